@@ -1,0 +1,101 @@
+"""Runs rows of a benchmark side by side with their peers, and prints one table.
+
+Each row runs in a process of its own, so that one row's memory cannot count against another.
+"""
+
+import multiprocessing
+import resource
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+ROUNDS = 5
+ENOUGH_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Race:
+    """Two ways from the same raw objects to a result, and a comparison of the results."""
+
+    ours: Callable[[], Any]
+    peer: Callable[[], Any]
+    agree: Callable[[Any, Any], bool]
+    target: float
+
+    def measure(self) -> list[str]:
+        ours = self.ours()  # also compiles
+        memory = peak_megabytes()
+        agree = self.agree(ours, self.peer())
+        times, started = [], time.perf_counter()
+        while len(times) < 2 or (
+            len(times) < ROUNDS and time.perf_counter() - started < ENOUGH_SECONDS
+        ):
+            times.append([seconds(self.ours), seconds(self.peer)])
+        mine, theirs = map(min, zip(*times, strict=True))
+        ratio = theirs / mine
+        cells = f"{mine:.3f} s", f"{theirs:.3f} s", f"{ratio:.1f}x", f"{self.target:g}x"
+        return [*cells, verdict(ratio >= self.target), memory, verdict(agree)]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A run with no peer. `judge(result)` gives a figure, its target, whether that is met, and
+    whether the result is right."""
+
+    ours: Callable[[], Any]
+    judge: Callable[[Any], tuple[str, str, bool, bool]]
+
+    def measure(self) -> list[str]:
+        result = self.ours()
+        memory = peak_megabytes()
+        figure, target, met, right = self.judge(result)
+        return [
+            f"{seconds(self.ours):.3f} s",
+            "",
+            figure,
+            target,
+            verdict(met),
+            memory,
+            verdict(right),
+        ]
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def peak_bytes() -> int:
+    """Of this whole process, with the interpreter and the input. Linux counts in KiB."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def peak_megabytes() -> str:
+    return f"{peak_bytes() / 1e6:.0f} MB"
+
+
+def verdict(passed: bool) -> str:
+    return "yes" if passed else "NO"
+
+
+def print_table(rows: dict[str, Callable[[], Race | Claim]]) -> bool:
+    """Measure each row, and say whether all results were right."""
+    print("| Work | gdbscan | Peer | Result | Target | Met | Peak memory | Results agree |")
+    print("|---" * 8 + "|")
+    right = True
+    for name, row in rows.items():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            try:
+                cells = process.submit(_measure, row).result()
+            except FileNotFoundError as error:
+                cells = [f"skipped: {error}", *[""] * 6]
+        print("|", " | ".join([name, *cells]), "|", flush=True)
+        right &= cells[-1] != "NO"
+    return right
+
+
+def _measure(row: Callable[[], Race | Claim]) -> list[str]:
+    return row().measure()

@@ -1,0 +1,65 @@
+"""Exact density clustering of anything."""
+
+from gdbscan import text
+from gdbscan.api import cluster, core, dbscan, metric, neighborhood
+from gdbscan.data import Data
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.clustering import Clustering
+from gdbscan.engine.pairs import Block, Pairs
+from gdbscan.engine.protocols import Cores, Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.engine.textbook import Textbook
+from gdbscan.hookspecs import hookimpl
+from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.predicates.ball import Ball
+from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
+from gdbscan.predicates.listed import Neighbors
+from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.predicates.same import Same
+from gdbscan.predicates.where import Where
+from gdbscan.registry import PluginError
+from gdbscan.registry import registry as _registry
+from gdbscan.spaces.base import Measure, Space
+from gdbscan.spaces.function import Metric
+
+__version__ = "0.1.0"
+
+register = _registry.register
+unregister = _registry.unregister
+
+__all__ = [
+    "Additive",
+    "Ball",
+    "Block",
+    "Clustering",
+    "Core",
+    "CorePredicate",
+    "Cores",
+    "Data",
+    "Index",
+    "Measure",
+    "Metric",
+    "MinPoints",
+    "MinWeight",
+    "Need",
+    "Neighborhood",
+    "Neighborhoods",
+    "Neighbors",
+    "Pairs",
+    "PluginError",
+    "Run",
+    "Same",
+    "Search",
+    "Space",
+    "Textbook",
+    "Where",
+    "cluster",
+    "core",
+    "dbscan",
+    "hookimpl",
+    "metric",
+    "neighborhood",
+    "register",
+    "text",
+    "unregister",
+]

@@ -1,0 +1,147 @@
+"""The functions that users call."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Array, Mask, first_equal, first_equal_in_all, run_starts
+from gdbscan.data import Data, Key
+from gdbscan.engine.borders import BorderOption, border_rule
+from gdbscan.engine.clustering import Clustering
+from gdbscan.engine.gdbscan import gdbscan
+from gdbscan.engine.progress import ProgressOption
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Index
+from gdbscan.predicates.ball import Ball
+from gdbscan.predicates.combined import both
+from gdbscan.predicates.cores import CorePredicate, MinPoints, MinWeight, as_core
+from gdbscan.predicates.measures import MetricOption, as_measure
+from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood
+from gdbscan.predicates.same import Same
+from gdbscan.predicates.weights import read_weights
+from gdbscan.registry import registry
+from gdbscan.spaces.base import Measure
+
+
+def cluster(
+    data: Any,
+    neighborhood: Any,
+    core: Any,
+    *,
+    key: Key | None = None,
+    by: Any = None,
+    weights: Any = None,
+    duplicates: str = "count",
+    border: BorderOption = "nearest",
+    n_jobs: int | None = -1,
+    progress: ProgressOption = None,
+) -> Clustering:
+    """Generalized DBSCAN: cluster any objects by any two predicates.
+
+    Args:
+        data: A sequence or iterable, an array, a series or a data frame.
+        neighborhood: `Ball`, `Same`, `Where` and the like, or a function `(a, b) -> bool`.
+        core: `MinPoints`, `MinWeight`, `Core`, or a function `(obj, neighbours) -> bool`.
+        key: A function or columns: what the neighbourhood sees of each object.
+        by: A function, columns, or a value for each row. Clusters never cross these groups.
+        weights: A function, a column, or a number for each row: how many objects it stands for.
+        duplicates: "count" every row, or count each distinct value "once".
+        border: Which cluster a border object joins: that of the "nearest" core, the "first"
+            cluster, none ("noise"), or that of the core that `border(obj, cores)` returns.
+        n_jobs: Threads. -1 is one for each core.
+        progress: None shows a bar in a terminal or notebook if the run is long. Or True, False,
+            or a function `(done, total)`.
+    """
+    neighborhood, core = as_neighborhood(neighborhood), as_core(core)
+    checks.one_of("duplicates", duplicates, ("count", "once"))
+    with Run(n_jobs, progress) as run:
+        with run.step("bind"):
+            data = Data(data)
+            keys = data.select(key)
+            parts = [neighborhood.bind(keys, run)]
+            if by is not None:
+                parts.append(Same(by).bind(data, run))
+            neighborhoods = both(parts)
+            rule = border_rule(border, neighborhoods, data)
+            weights = None if weights is None else read_weights(weights, data)
+            cores = core.bind(data, weights)
+            if duplicates == "once":
+                cores = cores.counting(_one_of_each(parts, keys, weights))
+        labels, is_core = gdbscan(neighborhoods, cores, rule, run)
+    return Clustering(labels, is_core, data, neighborhoods, weights, run.stats())
+
+
+def dbscan(
+    data: Any,
+    eps: float,
+    min_samples: float = 5,
+    *,
+    metric: MetricOption = None,
+    key: Key | None = None,
+    index: str | Index = "auto",
+    by: Any = None,
+    weights: Any = None,
+    duplicates: str = "count",
+    border: BorderOption = "nearest",
+    n_jobs: int | None = -1,
+    progress: ProgressOption = None,
+) -> Clustering:
+    """DBSCAN: a core has `min_samples` objects within `eps`, itself included.
+
+    Args:
+        eps: The radius, in the metric's units. A distance of exactly `eps` is within it.
+        min_samples: A number of objects or, with `weights`, a total weight.
+        metric: A name, a rapidfuzz distance, a `Metric`, a function of two objects, or
+            "precomputed". None follows the data: Levenshtein for strings, Euclidean for numbers.
+        index: "auto", a name or an `Index`. It changes only the time.
+
+    The other arguments are those of `cluster`.
+    """
+    core = MinPoints(min_samples) if weights is None else MinWeight(min_samples)  # type: ignore[arg-type]
+    return cluster(
+        data,
+        Ball(eps, metric, index=index),
+        core,
+        key=key,
+        by=by,
+        weights=weights,
+        duplicates=duplicates,
+        border=border,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
+
+
+def metric(name: str, /, **options: Any) -> Measure:
+    """The registered metric of this name, with some of its options changed."""
+    measure: Any = as_measure(name)
+    fields = dataclasses.fields(measure) if dataclasses.is_dataclass(measure) else ()
+    for option in options:
+        checks.one_of(f"An option of the metric {name!r}", option, [f.name for f in fields])
+    return as_measure(dataclasses.replace(measure, **options) if options else measure)
+
+
+def neighborhood(name: str, /, *args: Any, **options: Any) -> Neighborhood:
+    """The registered neighbourhood predicate of this name, with these parameters."""
+    return as_neighborhood(registry.lookup("neighborhood", name)(*args, **options))
+
+
+def core(name: str, /, *args: Any, **options: Any) -> CorePredicate:
+    """The registered core predicate of this name, with these parameters."""
+    return as_core(registry.lookup("core", name)(*args, **options))
+
+
+def _one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) -> Mask:
+    """Of the rows with one value in one group, the first of the heaviest."""
+    rows = np.arange(keys.n)
+    twins = [part.twins(rows) for part in parts]
+    first = first_equal_in_all([first_equal(keys.hashables()) if t is None else t for t in twins])
+    if weights is None:
+        return np.asarray(first == rows)
+    order = np.lexsort((-weights.astype(float), first))
+    counted = np.zeros(keys.n, bool)
+    counted[order[run_starts(first[order])]] = True
+    return counted

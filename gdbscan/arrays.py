@@ -1,0 +1,104 @@
+"""Array types, and the few array idioms that every layer uses."""
+
+import itertools
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Rows = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+
+BLOCK = 1 << 19
+"""About how many pairs pass from one step to the next at a time."""
+
+
+def boxed(objects: Collection[Any]) -> Array:
+    """The objects in a flat array, so that rows can index them."""
+    return np.fromiter(objects, object, len(objects))
+
+
+def first_equal(values: Iterable[Hashable]) -> Rows:
+    """For each value, the position of the first one that equals it."""
+    first: dict[Hashable, int] = {}
+    return np.fromiter(map(first.setdefault, values, itertools.count()), np.intp)
+
+
+def first_equal_in_all(firsts: list[Rows]) -> Rows:
+    """Combine results of `first_equal`: the first position that is equal in each of them."""
+    first = firsts[0]
+    for other in firsts[1:]:
+        _, where, inverse = np.unique(first * len(first) + other, True, True)
+        first = where[inverse]
+    return first
+
+
+def offsets(sizes: Array) -> Rows:
+    """Where each of these consecutive runs starts, and then where the last one ends."""
+    starts = np.zeros(len(sizes) + 1, np.intp)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def ranges(starts: Rows, sizes: Rows) -> Rows:
+    """`arange(start, start + size)` for each start and size, end to end."""
+    ends = offsets(sizes)
+    return np.arange(ends[-1]) + np.repeat(starts - ends[:-1], sizes)
+
+
+def run_starts(ordered: Array) -> Rows:
+    """Where each run of equal values starts."""
+    changes = np.ones(len(ordered), bool)
+    changes[1:] = ordered[1:] != ordered[:-1]
+    return np.flatnonzero(changes)
+
+
+def batches(sizes: Array, limit: int = BLOCK) -> Iterator[slice]:
+    """Cut items into slices whose sizes add up to the limit, or to one item more."""
+    starts = run_starts(offsets(sizes)[:-1] // limit).tolist()
+    return itertools.starmap(slice, itertools.pairwise([*starts, len(sizes)]))
+
+
+def ranks(order: Array | list[int]) -> Rows:
+    """The inverse of a permutation."""
+    rank = np.empty(len(order), np.intp)
+    rank[order] = np.arange(len(order))
+    return rank
+
+
+def sample(n: int, size: int) -> Rows:
+    """Up to `size` distinct rows in no order, the same ones at every call."""
+    return np.random.default_rng(0).choice(n, min(n, size), replace=False)
+
+
+def sample_pairs(n: int, size: int) -> tuple[Rows, Rows]:
+    """About `size` pairs of distinct rows, or all pairs if there are no more than that."""
+    if n * (n - 1) // 2 <= size:
+        p, q = np.triu_indices(n, 1)
+        return p, q
+    p, q = np.random.default_rng(0).integers(n, size=(2, size))
+    return p[p != q], q[p != q]
+
+
+class Groups:
+    """The rows that carry each of the labels 0, 1, ..., in ascending order."""
+
+    def __init__(self, labels: Rows, count: int = 0) -> None:
+        self.labels = labels
+        self.sizes = np.bincount(labels, minlength=count)
+        self.starts = offsets(self.sizes)
+        # Sorting packed integers is several times faster than a stable argsort.
+        self.rows = np.sort(labels << 32 | np.arange(len(labels))) & 0xFFFFFFFF
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, label: int) -> Rows:
+        return self.rows[self.starts[label] : self.starts[label + 1]]
+
+    def members(self, labels: Rows) -> Rows:
+        """The rows of these groups, end to end."""
+        return self.rows[ranges(self.starts[labels], self.sizes[labels])]

@@ -1,0 +1,46 @@
+"""Each kind of parameter is validated here, once."""
+
+import math
+import numbers
+import reprlib
+from collections.abc import Collection
+from typing import Any
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 60
+brief = _brief.repr
+"""A repr that is short enough for a message, with control characters escaped."""
+
+
+def number(name: str, value: Any, least: float = -math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {brief(value)}.")
+    if not float(value) >= least:
+        wanted = "a number" if least == -math.inf else f"{least:g} or more"
+        raise ValueError(f"{name} must be {wanted}, not {value}.")
+
+
+def whole(name: str, value: Any, least: int = 1) -> None:
+    number(name, value, least)
+    if not float(value).is_integer():
+        raise ValueError(f"{name} must be a whole number, not {value}.")
+
+
+def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not any(
+        value is choice or (isinstance(value, str) and value == choice) for choice in choices
+    ):
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name} must be one of {listed}, not {brief(value)}.")
+
+
+def function(name: str, value: Any) -> None:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {brief(value)}.")
+
+
+def is_missing(value: Any) -> bool:
+    """Whether this is None, NaN, or pandas' NA or NaT."""
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return True
+    return isinstance(value, numbers.Real) and value != value

@@ -1,0 +1,49 @@
+"""What a radius implies for two strings: how many characters may lack a partner."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Rows
+from gdbscan.domains.strings.scorers import Scorer
+from gdbscan.jit import jitable
+
+_MARGIN = 1e-9  # bounds only prune, so they lean towards keeping a pair
+MAX_PREFIX = 4
+
+
+class Bounds(NamedTuple):
+    loss: Rows
+    """By the longer length: how many of its characters may lack a partner."""
+    edits: int
+    """The Levenshtein distance is at most `edits * loss`. For Jaro's distances this is 0."""
+    eps: float
+    prefix_weight: float
+
+
+def bounds_for(scorer: Scorer, eps: float, longest: int) -> Bounds:
+    lengths = np.arange(longest + 1)
+    eps = min(eps, longest + 1.0)
+    loss = eps * scorer.span * lengths + _MARGIN if scorer.normalized else eps
+    whole = np.minimum(loss, lengths).astype(np.intp)
+    return Bounds(whole, scorer.edits, eps, scorer.prefix_weight or 0.0)
+
+
+@jitable
+def unpaired(bounds: Bounds, a: int, b: int, prefix: int) -> int:
+    """The most characters without a partner in two neighbours of lengths a and b, together.
+
+    Less than `abs(a - b)` means that there are no such neighbours.
+    """
+    if bounds.edits:
+        return 2 * bounds.loss[max(a, b)] - abs(a - b)
+    # With m matches and no transposition, Jaro's distance is (2 - m/a - m/b) / 3.
+    matches = (2 - 3 * jaro_radius(bounds, prefix)) * a * b / max(a + b, 1)
+    return a + b - 2 * int(np.ceil(matches - _MARGIN * a))
+
+
+@jitable
+def jaro_radius(bounds: Bounds, prefix: int) -> float:
+    """The Jaro distance that Winkler's bonus for this common prefix brings within eps."""
+    bonus = min(bounds.eps / (1 - prefix * bounds.prefix_weight), 0.3)  # none from 0.3 on
+    return max(bounds.eps, bonus) + _MARGIN

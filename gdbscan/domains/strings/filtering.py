@@ -1,0 +1,116 @@
+"""What the string indexes share: a filter proposes pairs, a kernel tests them, rapidfuzz decides
+those that the kernel cannot.
+
+In `pairs` each place looks ahead, to strings that are no longer than its own.
+"""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, Array, Rows, ranks
+from gdbscan.domains.strings.bounds import Bounds, bounds_for
+from gdbscan.domains.strings.packed import pack
+from gdbscan.domains.strings.space import StringSpace
+from gdbscan.domains.strings.verify import UNSURE, verify
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.protocols import Joined
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.jit import startup_cost
+from gdbscan.spaces.base import Space
+
+STEPS = 1 << 24
+"""A filter returns after about this many steps, so that Ctrl-C is heard."""
+
+
+class Filter(Index):
+    def refusal(self, space: Space, need: Need) -> str | None:
+        if not isinstance(space, StringSpace) or not space.scorer.edits:
+            return "it needs strings under a built-in edit distance"
+        return None
+
+    def cost(self, space: Space, need: Need) -> float:
+        assert isinstance(space, StringSpace)
+        startup = startup_cost(space.n)
+        if space.n**2 / 2 * space.cost < startup:
+            return startup  # all pairs take less; even the estimate would be a waste
+        return startup + 1e-7 * space.n + self.estimate(space, bounds_in(space, need.eps))
+
+    @abstractmethod
+    def estimate(self, space: StringSpace, bounds: Bounds) -> float:
+        """Seconds to build the filter and to propose all pairs."""
+
+
+class FilterSearch(Search):
+    threads = True
+    space: StringSpace
+
+    def __init__(self, space: Space, need: Need, run: Run) -> None:
+        super().__init__(space)
+        self.text = pack(self.space.encoded, run)
+        self.bounds = bounds_in(self.space, need.eps)
+        self._own_names = np.arange(space.n, dtype=np.int32)
+
+    @abstractmethod
+    def propose(
+        self, places: Rows, ahead: bool, names: Array, ends: Rows, out: Array, room: int
+    ) -> int:
+        """Write other places to `out`, each once for each of `places`, until `room` is used up.
+
+        Those for `places[i]` end at `ends[i]`. Returns how many of `places` were done.
+        """
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        for done, pairs in self._search(self._places[rows], eps, None):
+            itself = self.text.rows[done]
+            yield Pairs.concatenate([Pairs(itself, itself, np.zeros(len(done))), pairs])
+
+    def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        return (pairs for _, pairs in self._search(turns, eps, joined))
+
+    @functools.cached_property
+    def _places(self) -> Rows:
+        return ranks(self.text.rows)
+
+    def _search(
+        self, places: Rows, eps: float, joined: Joined | None
+    ) -> Iterator[tuple[Rows, Pairs]]:
+        space, names, stale = self.space, self._own_names, 0.0
+        # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
+        room = int(min(BLOCK // 4, max(space.n, 1000), 0.05 / space.cost + 1))
+        ends, proposed = np.empty(len(places), np.intp), np.empty(room + space.n + 1, np.int32)
+        while len(places):
+            if joined and stale > space.n:  # by now new names cost less than they save
+                names, stale = joined(self.text.rows).astype(np.int32), 0
+            done = self.propose(places, joined is not None, names, ends, proposed, room)
+            out = np.empty((3, ends[done - 1] + 1), np.intp)
+            found, measured = verify(
+                places, ends[:done], proposed, self.text, self.bounds, names, out
+            )
+            space.calls.value += measured
+            stale += measured * max(2, space.cost / 1e-8)
+            yield places[:done], self._decided(out[:, :found], eps, joined)
+            places = places[done:]
+
+    def _decided(self, found: Array, eps: float, joined: Joined | None) -> Pairs:
+        space, (p, q, edits) = self.space, found
+        distance = edits.astype(np.float64)
+        if space.scorer.normalized:
+            lengths = space.encoded.lengths
+            distance /= np.maximum(np.maximum(lengths[p], lengths[q]), 1)
+        trusted = space.scorer.is_levenshtein and space.encoded.exact
+        unsure = np.flatnonzero(edits == UNSURE) if trusted else np.arange(len(p))
+        if len(unsure):
+            distance[unsure] = np.nan
+            if joined:
+                unsure = unsure[joined(p[unsure]) != joined(q[unsure])]
+            distance[unsure] = space.distances(p[unsure], q[unsure], eps)
+        near = distance <= eps
+        return Pairs(p, q, distance) if near.all() else Pairs(p, q, distance).where(near)
+
+
+def bounds_in(space: StringSpace, eps: float) -> Bounds:
+    return bounds_for(space.scorer, eps, max(len(space.encoded.histogram) - 1, 0))

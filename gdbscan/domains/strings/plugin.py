@@ -1,0 +1,32 @@
+"""The metrics and indexes for strings."""
+
+from rapidfuzz import distance as rf
+
+from gdbscan.domains.strings.deletions import Deletions
+from gdbscan.domains.strings.scorers import KNOWN, TOKEN_SET
+from gdbscan.domains.strings.segments import Segments
+from gdbscan.domains.strings.signatures import Signatures
+from gdbscan.domains.strings.space import StringMetric
+from gdbscan.hookspecs import hookimpl
+from gdbscan.indexes.base import Index
+from gdbscan.spaces.base import Measure
+
+
+@hookimpl
+def gdbscan_metrics() -> dict[str, Measure]:
+    scorers = {
+        "levenshtein": KNOWN[rf.Levenshtein.distance],
+        "normalized_levenshtein": KNOWN[rf.Levenshtein.normalized_distance],
+        "hamming": KNOWN[rf.Hamming.distance],
+        "damerau_levenshtein": KNOWN[rf.DamerauLevenshtein.distance],
+        "osa": KNOWN[rf.OSA.distance],
+        "indel": KNOWN[rf.Indel.distance],
+        "jaro_winkler": KNOWN[rf.JaroWinkler.distance],
+        "token_set": TOKEN_SET,
+    }
+    return {name: StringMetric(scorer) for name, scorer in scorers.items()}
+
+
+@hookimpl
+def gdbscan_indexes() -> dict[str, Index]:
+    return {"deletions": Deletions(), "segments": Segments(), "signatures": Signatures()}

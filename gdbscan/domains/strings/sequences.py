@@ -1,0 +1,74 @@
+"""The user's sequences as plain strings, which is all that the rest of this package sees."""
+
+import sys
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gdbscan.checks import is_missing
+from gdbscan.data import Data, is_frame
+
+MAX_LENGTH = 1_000_000  # one edit distance between two such strings takes half a minute
+
+
+class Tokens(dict[Hashable, str]):
+    """A character for each distinct token. rapidfuzz would compare tokens by their hashes."""
+
+    def __missing__(self, token: Hashable) -> str:
+        if len(self) >= sys.maxunicode:
+            raise ValueError(f"There are more distinct tokens than the limit of {len(self):,}.")
+        self[token] = chr(len(self) + 1)
+        return self[token]
+
+
+def as_strings(data: Data) -> tuple[list[str], str]:
+    """One string for each object, and all of them joined by NULs."""
+    strings, joined = _converted(data)
+    step = MAX_LENGTH // 2
+    # A string past the limit covers a whole step; only then is it worth measuring them all.
+    if any(joined.find("\0", at, at + step) < 0 for at in range(0, len(joined) - step, step)):
+        for row, string in enumerate(strings):
+            if len(string) > MAX_LENGTH:
+                raise ValueError(
+                    f"Row {row} has the length {len(string):,}, past the limit of {MAX_LENGTH:,}. "
+                    "Shorten it, or compare lists of words."
+                )
+    return strings, joined
+
+
+def _converted(data: Data) -> tuple[list[str], str]:
+    if is_frame(data.values):
+        if data.values.shape[1] != 1:
+            raise ValueError(f"Pass key= to pick one of the columns {list(data.values.columns)}.")
+        data = data.select(data.values.columns[0])
+    items = data.objects
+    try:
+        return items, "\0".join(items)  # the quickest check that all are strings
+    except TypeError:
+        pass
+
+    kinds = list(map(_kind, items))
+    for row, item in enumerate(items):
+        if is_missing(item):
+            raise ValueError(f"{data.show(row)} is missing. Drop the row, or fill it in.")
+    for row, kind in enumerate(kinds):
+        if kind is None or kind != kinds[0]:
+            raise TypeError(
+                f"{data.show(row)} is not {kinds[0] or 'a string'}{' like row 0' * (row > 0)}. "
+                "Convert it, for example with key=str."
+            )
+    if kinds[0] == "bytes":
+        strings = [item.decode("latin-1") for item in items]
+    else:
+        tokens = Tokens()
+        strings = ["".join(map(tokens.__getitem__, item)) for item in items]
+    return strings, "\0".join(strings)
+
+
+def _kind(item: Any) -> str | None:
+    if isinstance(item, str):
+        return "a string"
+    if isinstance(item, bytes | bytearray):
+        return "bytes"
+    return "a list of tokens" if isinstance(item, Sequence | np.ndarray) else None

@@ -1,0 +1,103 @@
+"""A scan of signatures among strings of fitting length, for radii too wide to look anything up.
+
+It visits many pairs, but spends a fraction of a nanosecond on each.
+"""
+
+import numpy as np
+
+from gdbscan.arrays import Array, Rows, offsets
+from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, unpaired
+from gdbscan.domains.strings.filtering import STEPS, Filter, FilterSearch
+from gdbscan.domains.strings.packed import Packed, popcount
+from gdbscan.domains.strings.space import StringSpace
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Need, Search
+from gdbscan.jit import kernel
+from gdbscan.spaces.base import Space
+
+
+class Signatures(Filter):
+    def refusal(self, space: Space, need: Need) -> str | None:
+        if isinstance(space, StringSpace) and space.scorer.prefix_weight is not None:
+            return None
+        return super().refusal(space, need)
+
+    def estimate(self, space: StringSpace, bounds: Bounds) -> float:
+        counts = space.encoded.histogram
+        lengths, shorter = np.arange(len(counts)), offsets(counts)
+        pairs = counts * (shorter[1:] - shorter[lengths - bounds.loss] - counts / 2)
+        # Long strings and small alphabets fill the signature, so that most pairs pass.
+        passing = np.minimum(1, (lengths * (bounds.loss + 1) / 30 / space.encoded.variety) ** 2)
+        return float(pairs @ (3e-10 + 2e-8 * passing)) if bounds.edits else 5e-10 * space.n**2
+
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        return _Scan(space, need, run)
+
+
+class _Scan(FilterSearch):
+    def __init__(self, space: Space, need: Need, run: Run) -> None:
+        super().__init__(space, need, run)
+        self._initials = self.text.codes[self.text.starts[:-1]]
+        self._lengths = np.flatnonzero(self.space.encoded.histogram)[::-1].copy()
+
+    def propose(
+        self, places: Rows, ahead: bool, names: Array, ends: Rows, out: Array, room: int
+    ) -> int:
+        return _scan(
+            places,
+            ahead,
+            names,
+            ends,
+            out,
+            room,
+            self.text,
+            self.bounds,
+            self._lengths,
+            self._initials,
+        )
+
+
+@kernel
+def _scan(
+    places: Rows,
+    ahead: bool,
+    names: Array,
+    ends: Rows,
+    out: Array,
+    room: int,
+    text: Packed,
+    bounds: Bounds,
+    lengths: Rows,
+    initials: Array,
+) -> int:
+    signatures, count, steps = text.signatures, 0, 0
+    for i, p in enumerate(places):
+        a = text.starts[p + 1] - text.starts[p]
+        signature, name, initial = signatures[p], names[p], initials[p]
+        for b in lengths:
+            if ahead and b > a:
+                continue
+            # Only strings with the same initial can have Winkler's bonus.
+            wide, narrow = unpaired(bounds, a, b, MAX_PREFIX), unpaired(bounds, a, b, 0)
+            if wide < abs(a - b):
+                if b < a:
+                    break
+                continue
+            first = max(text.longer[b], p + 1 if ahead else 0)
+            last = text.longer[b - 1] if b else len(names)
+            steps += last - first + 10
+            for start in range(first, last, 64):
+                passed = np.uint64(0)
+                for k in range(np.uint64(min(64, last - start))):
+                    q = np.uint64(start) + k
+                    most = wide if initials[q] == initial else narrow
+                    passes = (popcount(signatures[q] ^ signature) <= most) & (names[q] != name)
+                    passed |= np.uint64(passes) << k
+                while passed:
+                    rest = passed & (passed - np.uint64(1))
+                    out[count] = start + popcount((passed ^ rest) - np.uint64(1))
+                    count, passed = count + 1, rest
+        ends[i] = count
+        if count >= room or steps >= STEPS:
+            return i + 1
+    return len(places)

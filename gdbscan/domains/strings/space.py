@@ -1,0 +1,75 @@
+"""Strings under a rapidfuzz distance."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from rapidfuzz import process
+
+from gdbscan.arrays import Floats, Rows, first_equal, ranks
+from gdbscan.data import Data
+from gdbscan.domains.strings.packed import Encoded, encode
+from gdbscan.domains.strings.scorers import Scorer
+from gdbscan.domains.strings.sequences import as_strings
+from gdbscan.engine.pairs import Pairs
+from gdbscan.spaces.base import Measure, Space
+
+
+@dataclass(frozen=True)
+class StringMetric(Measure):
+    scorer: Scorer
+
+    def bind(self, data: Data) -> Space:
+        return StringSpace(self.scorer, *as_strings(data))
+
+
+class StringSpace(Space):
+    def __init__(self, scorer: Scorer, strings: list[str], joined: str) -> None:
+        super().__init__(len(strings))
+        self.scorer, self.triangle, self.strings = scorer, scorer.triangle, strings
+        self._compared = scorer.prepared(strings)
+        self._joined: str | None = joined
+        length = len(joined) / max(self.n, 1)
+        self.cost = scorer.slowness * 1e-9 * (1 + length / 3 + length**2 / 80)
+
+    @functools.cached_property
+    def encoded(self) -> Encoded:
+        """The strings as arrays, for the indexes."""
+        joined, self._joined = self._joined, None
+        return encode(self.strings, joined or "\0".join(self.strings))
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        scores = process.cpdist(
+            self._at(p),
+            self._at(q),
+            scorer=self.scorer.function,
+            score_cutoff=self.scorer.score_cutoff(cutoff),
+            dtype=np.float64,
+        )
+        return self.scorer.distances(scores)
+
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        self.calls.value += len(rows) * len(others)
+        matcher = process.Matcher(self._at(others), scorer=self.scorer.function)
+        found = matcher.within(self._at(rows), score_cutoff=self.scorer.score_cutoff(eps))
+        distance = self.scorer.distances(found.scores)
+        pairs = Pairs(np.repeat(rows, np.diff(found.indptr)), others[found.indices], distance)
+        return pairs.where(distance <= eps)
+
+    def keep(self, rows: Rows) -> None:
+        self.strings = _pick(self.strings, rows)
+        self._compared, self._joined = self.scorer.prepared(self.strings), None
+        vars(self).pop("encoded", None)
+
+    def rank(self, rows: Rows) -> Rows:
+        return ranks(sorted(range(len(rows)), key=_pick(self.strings, rows).__getitem__))
+
+    def twins(self, rows: Rows) -> Rows:
+        return first_equal(_pick(self.strings, rows))
+
+    def _at(self, rows: Rows) -> list[str]:
+        return _pick(self._compared, rows)
+
+
+def _pick(strings: list[str], rows: Rows) -> list[str]:
+    return [strings[row] for row in rows.tolist()]

@@ -1,0 +1,46 @@
+"""Cores that add up a weight for each neighbour: the kind that has fast paths."""
+
+import numpy as np
+
+from gdbscan.arrays import Mask, Rows
+from gdbscan.engine.pairs import Block
+from gdbscan.engine.protocols import Cores
+from gdbscan.jit import tiered
+
+MAX_THRESHOLD = 2**61
+
+
+class Additive(Cores):
+    """A row is a core when its neighbours' weights reach the threshold.
+
+    Weights are int64 between 0 and the threshold, which is at most `MAX_THRESHOLD`. So sums are
+    exact in any order, and cannot overflow if they stop at the threshold.
+    """
+
+    threads = monotone = True
+
+    def __init__(self, weights: Rows, threshold: int) -> None:
+        self.weights, self.threshold = weights, threshold
+
+    def test(self, block: Block) -> Mask:
+        owners = np.repeat(np.arange(len(block.rows)), np.diff(block.indptr))
+        return self.totals(owners, block.neighbors, len(block.rows)) >= self.threshold
+
+    def counting(self, counted: Mask) -> "Additive":
+        return Additive(self.weights * counted, self.threshold)
+
+    def totals(self, owners: Rows, rows: Rows, size: int) -> Rows:
+        """For each owner below `size`, the weight of its rows, up to the threshold."""
+        totals = np.zeros(size, np.intp)
+        self.add(totals, owners, rows)
+        return totals
+
+    def add(self, totals: Rows, owners: Rows, rows: Rows) -> None:
+        """Add the weight of `rows[i]` to `totals[owners[i]]`, up to the threshold."""
+        _add(owners, rows, self.weights, self.threshold, totals)
+
+
+@tiered
+def _add(owners: Rows, rows: Rows, weights: Rows, threshold: int, totals: Rows) -> None:
+    for i in range(len(owners)):
+        totals[owners[i]] = min(totals[owners[i]] + weights[rows[i]], threshold)

@@ -1,0 +1,94 @@
+"""The rules by which a border object picks one of the clusters that it touches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.checks import brief, one_of
+from gdbscan.data import Data
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.protocols import Neighborhoods
+
+BorderOption = str | Callable[[Any, list[Any]], Any]
+
+
+class Border(ABC):
+    every_core = False
+    """Whether the rule tells twins apart, and so must see them all."""
+
+    @abstractmethod
+    def choose(self, touching: Pairs, labels: Rows) -> Pairs:
+        """Narrow the cores `q` of each border object `p` to those of one cluster."""
+
+
+def border_rule(option: BorderOption, neighborhoods: Neighborhoods, data: Data) -> Border | None:
+    """The rule that `border=` names. There is none for DBSCAN*."""
+    if callable(option):
+        return _Chosen(option, data)
+    one_of("border, unless a function (obj, cores),", option, ("nearest", "first", "noise"))
+    return {"nearest": _Nearest(neighborhoods), "first": _First(), "noise": None}[option]
+
+
+class _First(Border):
+    def choose(self, touching: Pairs, labels: Rows) -> Pairs:
+        return touching.where(_is_least(touching.p, labels[touching.q]))
+
+
+class _Nearest(Border):
+    def __init__(self, neighborhoods: Neighborhoods) -> None:
+        self._neighborhoods = neighborhoods
+
+    def choose(self, touching: Pairs, labels: Rows) -> Pairs:
+        # Most objects touch one cluster only, and need neither distances nor ranks.
+        clear, torn = _split(touching, labels)
+        if self._neighborhoods.has_distances and torn.size:
+            distance = torn.distance
+            if distance is None:
+                distance = self._neighborhoods.distances(torn.p, torn.q)
+            torn = torn.where(_is_least(torn.p, distance))
+        near, tied = _split(torn, labels)
+        cores, which = np.unique(tied.q, return_inverse=True)
+        least = tied.where(_is_least(tied.p, self._neighborhoods.rank(cores)[which]))
+        return Pairs.concatenate([clear, near, least])
+
+
+class _Chosen(Border):
+    every_core = True
+
+    def __init__(self, function: Callable[[Any, list[Any]], Any], data: Data) -> None:
+        self._function, self._data = function, data
+
+    def choose(self, touching: Pairs, labels: Rows) -> Pairs:
+        rows, indptr, cores = touching.by_row()
+        chosen = [self._ask(p, cores[indptr[i] : indptr[i + 1]]) for i, p in enumerate(rows)]
+        return Pairs(rows, np.array(chosen, np.intp))
+
+    def _ask(self, row: int, cores: Rows) -> int:
+        objects = self._data.boxed[cores]
+        choice = self._function(self._data.objects[row], objects.tolist())
+        for same in (lambda core: core is choice, lambda core: np.array_equal(core, choice)):
+            for core, candidate in zip(cores, objects, strict=True):
+                if same(candidate):
+                    return int(core)
+        raise ValueError(
+            f"The border function returned {brief(choice)} for {self._data.show(row)}. "
+            "It must return one of the cores that it is given."
+        )
+
+
+def _is_least(p: Rows, values: Array) -> Mask:
+    """Whether each value is the least of those with the same `p`."""
+    least = np.empty(p.max(initial=0) + 1, values.dtype)
+    least[p] = values
+    np.minimum.at(least, p, values)
+    return np.asarray(values == least[p])
+
+
+def _split(pairs: Pairs, labels: Rows) -> tuple[Pairs, Pairs]:
+    """The pairs of the objects that touch one cluster, and of those that touch several."""
+    is_torn = np.zeros(len(labels), bool)
+    is_torn[pairs.p[~_is_least(pairs.p, labels[pairs.q])]] = True
+    return pairs.where(~is_torn[pairs.p]), pairs.where(is_torn[pairs.p])

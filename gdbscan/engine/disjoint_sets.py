@@ -1,0 +1,53 @@
+"""The one union-find. One thread links; any thread may ask for roots meanwhile."""
+
+import numpy as np
+
+from gdbscan.arrays import Mask, Rows
+from gdbscan.jit import jitable, tiered
+
+
+class DisjointSets:
+    """Sets of rows. Kernels take `parent` and `size`, and call `find` and `union`."""
+
+    def __init__(self, n: int) -> None:
+        self.parent = np.arange(n)
+        self.size = np.ones(n, np.intp)
+
+    def link(self, p: Rows, q: Rows, is_core: Mask) -> Mask:
+        """Join `p[i]` and `q[i]` wherever both are cores, and say where that was."""
+        return _link(p, q, is_core, self.parent, self.size)
+
+    def roots(self, rows: Rows) -> Rows:
+        """A name for each row's set. Equal names mean one set, even while sets merge."""
+        roots = self.parent[rows]
+        while not np.array_equal(above := self.parent[roots], roots):
+            roots = above
+        return roots
+
+
+@jitable
+def find(parent: Rows, row: int) -> int:
+    while parent[row] != row:
+        parent[row] = parent[parent[row]]
+        row = parent[row]
+    return row
+
+
+@jitable
+def union(parent: Rows, size: Rows, p: int, q: int) -> None:
+    p, q = find(parent, p), find(parent, q)
+    if p != q:
+        if size[p] < size[q]:
+            p, q = q, p
+        parent[q] = p
+        size[p] += size[q]
+
+
+@tiered
+def _link(p: Rows, q: Rows, is_core: Mask, parent: Rows, size: Rows) -> Mask:
+    linked = np.zeros(len(p), np.bool_)
+    for i in range(len(p)):
+        if is_core[p[i]] and is_core[q[i]]:
+            union(parent, size, p[i], q[i])
+            linked[i] = True
+    return linked

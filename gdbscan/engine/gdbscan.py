@@ -1,0 +1,85 @@
+"""Generalized DBSCAN (Sander, Ester, Kriegel and Xu 1998), over row numbers alone.
+
+The paper grows one cluster at a time:
+
+    for each unclassified Object:
+        seeds := neighborhood(Object, NPred)
+        if wCard(seeds) < MinCard: Object is noise, for now            (1)
+        else: start a cluster, and until no seed is left:
+            result := neighborhood(seed, NPred)
+            if wCard(result) >= MinCard: result's objects join seeds   (2)
+            each of them that has no cluster joins this one            (3)
+
+Here each numbered line is one question, asked of all objects at once, so that the answers can be
+found in any order, in blocks and on threads.
+
+Invariant: two cores share a label exactly when a chain of neighbouring cores joins them. Index,
+block size and thread count never change that.
+"""
+
+import numpy as np
+
+from gdbscan.arrays import Mask, Rows
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.borders import Border
+from gdbscan.engine.one_pass import OnePass
+from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.engine.stored import Stored
+from gdbscan.engine.textbook import Textbook
+from gdbscan.engine.twins import Collapsed, worth_collapsing
+
+NOISE = -1
+
+
+def gdbscan(
+    neighborhoods: Neighborhoods, core: Cores, border: Border | None, run: Run
+) -> tuple[Rows, Mask]:
+    """Each row's cluster, and whether it is a core."""
+    if neighborhoods.n == 0:
+        return np.empty(0, np.intp), np.empty(0, bool)
+    with run.step("index"):
+        answers = _best_answers(neighborhoods, core, border, run)
+
+    with run.step("cores"):  # (1) Which objects have a dense neighbourhood?
+        is_core = answers.cores()
+
+    with run.step("links"):  # (2) Which cores are reachable from each other?
+        labels = number_clusters(answers.links(is_core), is_core)
+
+    with run.step("borders"):  # (3) Which cluster does each other object join?
+        if border is not None and is_core.any():
+            for touching in answers.borders(is_core):
+                chosen = border.choose(touching, labels)
+                labels[chosen.p] = labels[chosen.q]
+
+    return labels, is_core
+
+
+def number_clusters(components: Rows, is_core: Mask) -> Rows:
+    """Label the cores, with clusters in the order of their first core. The rest is noise."""
+    cores = np.flatnonzero(is_core)
+    components = components[cores]
+    first = np.full(len(is_core), len(cores))
+    np.minimum.at(first, components, np.arange(len(cores)))
+    first = first[components]
+    labels = np.full(len(is_core), NOISE)
+    labels[cores] = (np.cumsum(first == np.arange(len(cores))) - 1)[first]
+    return labels
+
+
+def _best_answers(
+    neighborhoods: Neighborhoods, core: Cores, border: Border | None, run: Run
+) -> Answers:
+    def ask(neighborhoods: Neighborhoods, core: Cores) -> Answers:
+        neighborhoods.prepare()
+        if own := neighborhoods.answers(core, run):
+            return own
+        if isinstance(core, Additive):
+            return OnePass(neighborhoods, core, run)
+        stored = Stored.if_small(neighborhoods.n, Textbook(neighborhoods, core, run).pairs())
+        return Textbook(stored or neighborhoods, core, run)
+
+    if isinstance(core, Additive) and worth_collapsing(neighborhoods):
+        return Collapsed(neighborhoods, core, ask, border is not None and border.every_core)
+    return ask(neighborhoods, core)

@@ -1,0 +1,84 @@
+"""Neighbours as they pass between the steps: pairs of rows, in blocks of bounded size."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, Floats, Mask, Rows, run_starts
+
+
+class Pairs(NamedTuple):
+    """`q[i]` is a neighbour of `p[i]`, at `distance[i]` if distances are known."""
+
+    p: Rows
+    q: Rows
+    distance: Floats | None = None
+
+    @classmethod
+    def around(cls, row: int, neighbors: Any, distances: Any = None) -> "Pairs":
+        """One row's neighbours."""
+        q = np.asarray(neighbors, np.intp)
+        distance = None if distances is None else np.asarray(distances, np.float64)
+        return cls(np.full(len(q), row, np.intp), q, distance)
+
+    @classmethod
+    def concatenate(cls, blocks: Iterable["Pairs"]) -> "Pairs":
+        p, q, distances = zip(cls.around(0, [], []), *blocks, strict=True)
+        known = all(distance is not None for distance in distances)
+        return cls(
+            np.concatenate(p), np.concatenate(q), np.concatenate(distances) if known else None
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.p)
+
+    def where(self, keep: Mask | Rows | slice) -> "Pairs":
+        if isinstance(keep, np.ndarray) and keep.dtype == bool:
+            keep = np.flatnonzero(keep)  # faster than three masks
+        distance = None if self.distance is None else self.distance[keep]
+        return Pairs(self.p[keep], self.q[keep], distance)
+
+    def flipped(self) -> "Pairs":
+        return Pairs(self.q, self.p, self.distance)
+
+    def renumbered(self, rows: Rows) -> "Pairs":
+        """Pairs found among a subset of rows, in the numbers of the whole."""
+        return Pairs(rows[self.p], rows[self.q], self.distance)
+
+    def keys(self) -> Rows:
+        """One integer for each pair, which sorts by p and then by q."""
+        return self.p << 32 | self.q
+
+    def by_row(self) -> "Block":
+        keys = np.sort(self.keys())
+        p = keys >> 32
+        starts = run_starts(p)
+        return Block(p[starts], np.append(starts, len(p)), keys & 0xFFFFFFFF)
+
+
+class Block(NamedTuple):
+    """In CSR form: `rows[i]` has `neighbors[indptr[i] : indptr[i + 1]]`, in ascending order."""
+
+    rows: Rows
+    indptr: Rows
+    neighbors: Rows
+
+
+def budget(n: int) -> int:
+    """How many pairs a run may keep. Linear in n, and the only such store."""
+    return 8 * (BLOCK + n)
+
+
+def coalesced(blocks: Iterable[Pairs]) -> Iterator[Pairs]:
+    """Join small blocks, for steps that have a fixed cost for each."""
+    waiting, size = [], 0
+    for pairs in blocks:
+        waiting.append(pairs)
+        size += pairs.size + 100
+        if size >= BLOCK // 8:
+            yield Pairs.concatenate(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield Pairs.concatenate(waiting)

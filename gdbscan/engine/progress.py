@@ -1,0 +1,53 @@
+"""Progress goes to the user's callback, or to a bar once a run has proved long."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from gdbscan.checks import one_of
+
+ProgressOption = bool | Callable[[int, int], object] | None
+_QUIET_SECONDS = 2
+
+
+class Progress:
+    """Counts rows. Each pass over the data adds to the total, so `done` never falls."""
+
+    def __init__(self, option: ProgressOption) -> None:
+        if not callable(option):
+            one_of("progress, unless a function (done, total),", option, (None, True, False))
+        self._option = option
+        self._started = time.perf_counter()
+        self._bar: Any = None
+        self._done = self._total = 0
+
+    def expect(self, rows: int) -> None:
+        self._total += rows
+
+    def advance(self, rows: int, step: str) -> None:
+        self._done += rows
+        if callable(self._option):
+            self._option(self._done, self._total)
+        elif self._bar is not None:
+            self._bar.total = self._total
+            self._bar.set_description(step, refresh=False)
+            self._bar.update(rows)
+        elif self._wants_bar():
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(
+                desc=step, total=self._total, initial=self._done, unit="row", leave=False
+            )
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar, self._option = None, False
+
+    def _wants_bar(self) -> bool:
+        if self._option is not None:
+            return bool(self._option)
+        if time.perf_counter() - self._started < _QUIET_SECONDS:
+            return False
+        return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

@@ -1,0 +1,120 @@
+"""What the engine needs of two predicates, once they are bound to a data set.
+
+Each class has one abstract method. The others have defaults that follow from it, and are
+overridden only to save time: no override may change a result.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Mask, Rows, offsets
+from gdbscan.engine.pairs import Block, Pairs, coalesced
+from gdbscan.engine.run import Run
+
+Joined = Callable[[Rows], Rows]
+"""Gives a number for each row. Rows with equal numbers are cores of one cluster already."""
+
+
+class Answers(Protocol):
+    """The engine's three questions, asked once each and in this order."""
+
+    def cores(self) -> Mask:
+        """Which objects are cores?"""
+
+    def links(self, is_core: Mask) -> Rows:
+        """Which cores are linked? A number below n for each row, shared by linked cores."""
+
+    def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        """Which cores `q` does each other object `p` touch? All of one `p` in one block."""
+
+
+class Neighborhoods(ABC):
+    """The paper's NPred for the rows below `n`. Reflexive and symmetric."""
+
+    n: int
+    threads = False
+    """Whether several threads may search at once."""
+    has_distances = False
+    """Whether `distances` is more than the default."""
+
+    @abstractmethod
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        """Each neighbour of each of these distinct rows once, the row itself included.
+
+        A block holds whole neighbourhoods, and not many more than `BLOCK` pairs.
+        """
+
+    def prepare(self) -> None:  # noqa: B027
+        """Build what a search needs. Comes before `neighbors`, `pairs` and `answers`."""
+
+    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
+        """A share of all pairs of neighbours: the turns below n yield each once, either way round.
+
+        `turns` are consecutive. A pair that is `joined` may be left out, unmeasured.
+        """
+        for pairs in coalesced(self.neighbors(turns)):
+            yield pairs.where(pairs.p < pairs.q)
+
+    def answers(self, core: "Cores", run: Run) -> Answers | None:
+        """Better answers to the engine's questions than `neighbors` and `pairs` can give."""
+        return None
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        """Whether `p[i]` and `q[i]` are neighbours. Needs no `prepare`."""
+        self.prepare()
+        asked, found = Pairs(p, q).keys(), np.zeros(len(p), bool)
+        for pairs in coalesced(self.neighbors(np.unique(p))):
+            found |= np.isin(asked, pairs.keys())
+        return found
+
+    def effort(self) -> float:
+        """Expected seconds to list all pairs. In `a & b` the part with the least proposes."""
+        return 0
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        """How far apart any two rows are. By default 0 for neighbours and 1 for the rest."""
+        return 1.0 - self.test(p, q)
+
+    def rank(self, rows: Rows) -> Rows:
+        """The order of these distinct rows as cores that tie for a border object."""
+        return rows
+
+    def twins(self, rows: Rows) -> Rows | None:
+        """For each of these rows, the position of the first that nothing here tells from it."""
+        return None
+
+    def take(self, rows: Rows) -> "Neighborhoods | None":
+        """The same relation among these rows alone, numbered from 0. Needed with `twins`."""
+        return None
+
+
+class Cores(ABC):
+    """The paper's MinWeight, bound to a data set."""
+
+    threads = False
+    """Whether several threads may test at once."""
+    monotone = False
+    """Whether a core stays one when it gains neighbours."""
+
+    @abstractmethod
+    def test(self, block: Block) -> Mask:
+        """Whether each row of the block is a core."""
+
+    def counting(self, counted: Mask) -> "Cores":
+        """The same test, blind to the neighbours that are not counted."""
+        return _Counting(self, counted)
+
+
+class _Counting(Cores):
+    def __init__(self, core: Cores, counted: Mask) -> None:
+        self._core, self._counted = core, counted
+        self.threads, self.monotone = core.threads, core.monotone
+
+    def test(self, block: Block) -> Mask:
+        keep = self._counted[block.neighbors]
+        return self._core.test(
+            Block(block.rows, offsets(keep)[block.indptr], block.neighbors[keep])
+        )

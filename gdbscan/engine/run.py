@@ -1,0 +1,156 @@
+"""The one way to run work on threads, with progress, timing and Ctrl-C.
+
+Workers only produce. Results are merged on the calling thread, so nothing needs a lock, and that
+thread is free to take a KeyboardInterrupt. Pools last for one pass, which makes forks safe.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import Any, Generic, TypeVar
+
+from gdbscan.arrays import Rows
+from gdbscan.checks import whole
+from gdbscan.engine.progress import Progress, ProgressOption
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_CHUNK_SECONDS = 0.03  # long enough to hide overhead, short enough for a lively bar
+_ALONE_SECONDS = 0.001  # work that ends sooner is not worth a thread
+
+
+class Run:
+    """The threads, progress and statistics of one call."""
+
+    def __init__(self, n_jobs: int | None = -1, progress: ProgressOption = False) -> None:
+        self.workers = _workers(n_jobs)
+        self.progress = Progress(progress)
+        self.seconds: dict[str, float] = {}
+        self.choices: list[tuple[str, str]] = []
+        """Each index that was built, and why."""
+        self.counters: list[Callable[[], int]] = []
+        """Each gives the distance calls that one metric has had."""
+        self._step = "neighbours"
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.progress.close()
+
+    @contextlib.contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        """Name and time a step."""
+        self._step, started = name, time.perf_counter()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - started
+
+    def stats(self) -> dict[str, Any]:
+        reasons = dict(reversed(self.choices))
+        return {
+            "index": ", ".join(reversed(reasons)) or None,
+            "reason": "; ".join(reversed(reasons.values())) or "no predicate needed an index",
+            "distance_calls": sum(count() for count in self.counters),
+            "seconds": dict(self.seconds),
+        }
+
+    def stream(
+        self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
+    ) -> Iterator[T]:
+        """Everything that `produce(chunk)` yields for chunks of `rows`, in no fixed order.
+
+        A producer bounds its own memory and time by yielding often: it is resumed only as
+        fast as its results are taken.
+        """
+        self.progress.expect(len(rows))
+        chunks = _Chunks(produce, rows, first=64 if threads else 1)
+        parallel = threads and self.workers > 1
+        deadline = time.perf_counter() + _ALONE_SECONDS
+        while chunks.left and not (parallel and time.perf_counter() > deadline):
+            job = chunks.next(share=1)
+            while found := job.resume():
+                yield from found
+            self._finish(chunks, job)
+        if chunks.left:
+            yield from self._on_threads(chunks)
+
+    def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        """`function` of each item, on threads. Each call should be short and release the GIL."""
+        if self.workers == 1 or len(items) < 2:
+            return [function(item) for item in items]
+        with self._pool() as pool:
+            return list(pool.map(function, items))
+
+    def _on_threads(self, chunks: "_Chunks[T]") -> Iterator[T]:
+        with self._pool() as pool:
+            running = {}
+            while running or chunks.left:
+                while chunks.left and len(running) <= self.workers:
+                    job = chunks.next(share=2 * self.workers)
+                    running[pool.submit(job.resume)] = job
+                for future in wait(running, 0.2, FIRST_COMPLETED).done:
+                    job = running.pop(future)
+                    if found := future.result():
+                        running[pool.submit(job.resume)] = job
+                        yield from found
+                    else:
+                        self._finish(chunks, job)
+
+    def _finish(self, chunks: "_Chunks[T]", job: "_Job[T]") -> None:
+        chunks.learn(job)
+        self.progress.advance(job.size, self._step)
+
+    @contextlib.contextmanager
+    def _pool(self) -> Iterator[ThreadPoolExecutor]:
+        pool = ThreadPoolExecutor(self.workers, "gdbscan")
+        try:
+            yield pool
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+class _Job(Generic[T]):
+    """One chunk's producer."""
+
+    def __init__(self, produce: Callable[[Rows], Iterable[T]], rows: Rows) -> None:
+        self.size, self.seconds = len(rows), 0.0
+        self._items = (item for chunk in [rows] for item in produce(chunk))
+
+    def resume(self) -> list[T]:
+        """The next item, or none at the end."""
+        started = time.perf_counter()
+        found = [item for _, item in zip(range(1), self._items, strict=False)]
+        self.seconds += time.perf_counter() - started
+        return found
+
+
+class _Chunks(Generic[T]):
+    """Deals out rows in chunks that grow or shrink towards a fixed duration."""
+
+    def __init__(self, produce: Callable[[Rows], Iterable[T]], rows: Rows, first: int) -> None:
+        self._produce, self._rows, self._size = produce, rows, first
+        self.left = len(rows)
+
+    def next(self, share: int) -> _Job[T]:
+        """The next chunk: at most a share of what is left, so that threads end together."""
+        start = len(self._rows) - self.left
+        size = min(self._size, self.left, self.left // share + len(self._rows) // (8 * share) + 1)
+        self.left -= size
+        return _Job(self._produce, self._rows[start : start + size])
+
+    def learn(self, job: _Job[T]) -> None:
+        self._size = max(1, int(job.size * min(16, _CHUNK_SECONDS / (job.seconds + 1e-9))))
+
+
+def _workers(n_jobs: int | None) -> int:
+    """As in scikit-learn: -1 is every core, -2 all but one, None is one."""
+    if n_jobs is None:
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    whole("n_jobs", n_jobs, least=-(2**31))
+    if n_jobs == 0:
+        raise ValueError("n_jobs=0 leaves no thread to work. Use 1 or more, or -1 for every core.")
+    return int(n_jobs if n_jobs > 0 else max(1, (cores or 1) + 1 + n_jobs))

@@ -1,0 +1,1 @@
+"""Indexes that serve any metric, and the choice among all that are registered."""

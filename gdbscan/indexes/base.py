@@ -1,0 +1,56 @@
+"""An index is parameters; a search is an index built over a space.
+
+An index may change the time that a run takes, never its result: bounds only propose or prune,
+and the space's reference distance decides.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gdbscan.arrays import Rows
+from gdbscan.engine.pairs import Pairs, coalesced
+from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.spaces.base import Space
+
+
+class Need(NamedTuple):
+    """What a search will be asked."""
+
+    eps: float
+    """The largest radius."""
+
+
+class Index(ABC):
+    @abstractmethod
+    def refusal(self, space: Space, need: Need) -> str | None:
+        """Why this index cannot serve, or None if it can."""
+
+    @abstractmethod
+    def cost(self, space: Space, need: Need) -> float:
+        """Expected seconds on one core to build it and find all pairs."""
+
+    @abstractmethod
+    def build(self, space: Space, need: Need, run: Run) -> "Search": ...
+
+
+class Search(ABC):
+    """Only `within` is required. The rest mirrors `Neighborhoods`, with a radius."""
+
+    threads = False
+    """Whether several threads may search at once, if the space allows it too."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+
+    @abstractmethod
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        """Each row's closed ball, itself included, with distances. Whole balls to a block."""
+
+    def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        for pairs in coalesced(self.within(turns, eps)):
+            yield pairs.where(pairs.p < pairs.q)
+
+    def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
+        return None

@@ -1,0 +1,39 @@
+"""Which index serves a space: the one that was named, or the cheapest that can."""
+
+from typing import NamedTuple
+
+from gdbscan.checks import brief
+from gdbscan.indexes.base import Index, Need
+from gdbscan.registry import registry
+from gdbscan.spaces.base import Space
+
+
+class Choice(NamedTuple):
+    name: str
+    plan: Index
+    cost: float
+    reason: str
+
+
+def choose_index(option: str | Index, space: Space, need: Need) -> Choice:
+    if option == "auto":
+        able = [
+            (entry.value.cost(space, need), entry.name, entry.value)
+            for entry in registry.entries("index")
+            if entry.value.refusal(space, need) is None
+        ]
+        able.sort(key=lambda candidate: candidate[0])
+        cost, name, index = able[0]
+        estimates = ", ".join(f"{other} {seconds:.2g} s" for seconds, other, _ in able)
+        reason = (
+            f"the cheapest by estimate: {estimates}" if able[1:] else "no other index can serve"
+        )
+        return Choice(name, index, cost, reason)
+
+    name = option if isinstance(option, str) else type(option).__name__
+    index = registry.lookup("index", option) if isinstance(option, str) else option
+    if not isinstance(index, Index):
+        raise TypeError(f"index must be 'auto', a name or an Index, not {brief(index)}.")
+    if refusal := index.refusal(space, need):
+        raise ValueError(f"index={name!r} cannot serve here: {refusal}. Use index='auto'.")
+    return Choice(name, index, index.cost(space, need), "it was asked for")

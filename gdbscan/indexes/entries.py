@@ -1,0 +1,44 @@
+"""A sparse matrix of distances is its own index."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import Rows
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.protocols import Joined
+from gdbscan.engine.run import Run
+from gdbscan.engine.stored import Stored
+from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.spaces.base import Space
+from gdbscan.spaces.precomputed import SparseSpace
+
+
+class Entries(Index):
+    def refusal(self, space: Space, need: Need) -> str | None:
+        return None if isinstance(space, SparseSpace) else "it needs a sparse precomputed matrix"
+
+    def cost(self, space: Space, need: Need) -> float:
+        return 1e-8 * space.n
+
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        assert isinstance(space, SparseSpace)
+        return _EntrySearch(space, need.eps)
+
+
+class _EntrySearch(Search):
+    threads = True
+
+    def __init__(self, space: SparseSpace, eps: float) -> None:
+        super().__init__(space)
+        self._stored = Stored(space.n, _inside(space.entries, eps))
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        return (_inside(pairs, eps) for pairs in self._stored.neighbors(rows))
+
+    def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        return (_inside(pairs, eps) for pairs in self._stored.pairs(turns, joined))
+
+
+def _inside(pairs: Pairs, eps: float) -> Pairs:
+    return pairs.where(np.asarray(pairs.distance) <= eps)

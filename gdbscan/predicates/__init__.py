@@ -1,0 +1,1 @@
+"""The two predicates of GDBSCAN: who is a neighbour, and who is a core."""

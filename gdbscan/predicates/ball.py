@@ -1,0 +1,95 @@
+"""DBSCAN's neighbourhood: everything within a distance."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+
+from gdbscan import checks
+from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.data import Data, Key
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.indexes.choice import Choice, choose_index
+from gdbscan.predicates.measures import MetricOption, as_measure, default_metric
+from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.registry import registry
+from gdbscan.spaces.base import Space
+
+_SECONDS_A_PAIR = 1e-7  # to pass a proposed pair on and test it
+
+
+@dataclass(frozen=True)
+class Ball(Neighborhood):
+    """Neighbours are at most `eps` apart. With no `metric`, it follows the kind of object."""
+
+    eps: float
+    metric: MetricOption = None
+    _: KW_ONLY
+    key: Key | None = None
+    index: str | Index = "auto"
+
+    def __post_init__(self) -> None:
+        checks.number("eps", self.eps, least=0)
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        data = data.select(self.key)
+        space = as_measure(default_metric(data) if self.metric is None else self.metric).bind(data)
+        run.counters.append(lambda: space.calls.value)
+        if isinstance(self.index, str) and self.index != "auto":
+            registry.lookup("index", self.index)  # an error even if this ball never searches
+        return Balls(space, float(self.eps), self.index, run)
+
+
+class Balls(Neighborhoods):
+    """The balls of one radius in a space. The index is built only if they are searched."""
+
+    has_distances = True
+    _search: Search
+
+    def __init__(self, space: Space, eps: float, index: str | Index, run: Run) -> None:
+        self.n, self.threads = space.n, space.threads
+        self.space, self.eps, self._index, self._run = space, eps, index, run
+
+    def prepare(self) -> None:
+        if not hasattr(self, "_search"):
+            self.space.spot_check(self.eps)
+            self._search = self._choice.plan.build(self.space, Need(self.eps), self._run)
+            self.threads = self.space.threads and self._search.threads
+            self._run.choices.append((self._choice.name, self._choice.reason))
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        return map(self._confirmed, self._search.within(rows, self.eps))
+
+    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
+        return map(self._confirmed, self._search.pairs(turns, self.eps, joined))
+
+    def answers(self, core: Cores, run: Run) -> Answers | None:
+        return self._search.answers(self, self.eps, core, run)
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        return self.space.test(p, q, self.eps)
+
+    def effort(self) -> float:
+        return self._choice.cost + self.space.share(self.eps) * self.n**2 / 2 * _SECONDS_A_PAIR
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        return self.space.distances(p, q)
+
+    def rank(self, rows: Rows) -> Rows:
+        return self.space.rank(rows)
+
+    def twins(self, rows: Rows) -> Rows | None:
+        return self.space.twins(rows)
+
+    def take(self, rows: Rows) -> "Balls":
+        return type(self)(self.space.take(rows), self.eps, self._index, self._run)
+
+    @functools.cached_property
+    def _choice(self) -> Choice:
+        return choose_index(self._index, self.space, Need(self.eps))
+
+    def _confirmed(self, pairs: Pairs) -> Pairs:
+        self.space.confirm(pairs, self.eps)
+        return pairs

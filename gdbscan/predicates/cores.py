@@ -1,0 +1,147 @@
+"""Core predicates: when is a neighbourhood dense? `&` and `|` combine them."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Array, Mask, offsets, ranges
+from gdbscan.data import Data
+from gdbscan.engine.pairs import Block
+from gdbscan.engine.protocols import Cores
+from gdbscan.predicates.weights import read_weights, weight_at_least
+
+
+class CorePredicate(ABC):
+    """The paper's MinWeight: a test of an object and its neighbourhood, which includes it."""
+
+    @abstractmethod
+    def bind(self, data: Data, weights: Array | None) -> Cores:
+        """Prepare for one data set. `weights` are those of the call, if it has any."""
+
+    def __and__(self, other: Any) -> "CorePredicate":
+        return _Combination(self, "&", as_core(other))
+
+    def __or__(self, other: Any) -> "CorePredicate":
+        return _Combination(self, "|", as_core(other))
+
+    def __rand__(self, other: Any) -> "CorePredicate":
+        return as_core(other) & self
+
+    def __ror__(self, other: Any) -> "CorePredicate":
+        return as_core(other) | self
+
+    def __bool__(self) -> bool:
+        raise TypeError("Combine predicates with & and |; 'and' and 'or' would drop one of them.")
+
+
+def as_core(predicate: Any) -> CorePredicate:
+    if isinstance(predicate, CorePredicate):
+        return predicate
+    if callable(predicate) and not isinstance(predicate, type):
+        return Core(predicate)
+    raise TypeError(
+        "A core predicate must be such as MinPoints(5), or a function of an object and its "
+        f"neighbours, not {checks.brief(predicate)}."
+    )
+
+
+@dataclass(frozen=True)
+class MinPoints(CorePredicate):
+    """A core has at least `n` neighbours, itself included. Under `weights=`, that much weight."""
+
+    n: int
+
+    def __post_init__(self) -> None:
+        checks.whole("The number of points (min_samples)", self.n)
+
+    def bind(self, data: Data, weights: Array | None) -> Cores:
+        return weight_at_least(self.n, np.ones(data.n, np.intp) if weights is None else weights)
+
+
+@dataclass(frozen=True, eq=False)
+class MinWeight(CorePredicate):
+    """A core's neighbours weigh at least `total`.
+
+    `weights` is a number for each row, a column or a function; by default, those of the call.
+    """
+
+    total: float
+    weights: Any = None
+
+    def __post_init__(self) -> None:
+        checks.number("The total weight (min_samples)", self.total)
+
+    def bind(self, data: Data, weights: Array | None) -> Cores:
+        if self.weights is not None:
+            weights = read_weights(self.weights, data)
+        if weights is None:
+            raise ValueError("MinWeight needs weights: MinWeight(total, weights).")
+        total = self.total.item() if isinstance(self.total, np.generic) else self.total
+        return weight_at_least(total, weights)
+
+
+@dataclass(frozen=True)
+class Core(CorePredicate):
+    """A core is an object for which `fn(obj, neighbours)` is true.
+
+    `neighbours` is a list in row order that includes the object. `monotone` declares that more
+    neighbours never make it false. `threads` lets several threads call `fn` at once.
+    """
+
+    fn: Callable[..., Any]
+    monotone: bool = False
+    _: KW_ONLY
+    threads: bool = False
+
+    def __post_init__(self) -> None:
+        checks.function("Core's first argument", self.fn)
+
+    def bind(self, data: Data, weights: Array | None) -> Cores:
+        return _Called(self, data)
+
+
+class _Called(Cores):
+    def __init__(self, core: Core, data: Data) -> None:
+        self._fn, self._objects = core.fn, data.boxed
+        self.threads, self.monotone = core.threads, core.monotone
+
+    def test(self, block: Block) -> Mask:
+        near = self._objects[block.neighbors].tolist()
+        lists = (near[a:b] for a, b in itertools.pairwise(block.indptr.tolist()))
+        return np.array(list(map(bool, map(self._fn, self._objects[block.rows], lists))), bool)
+
+
+@dataclass(frozen=True)
+class _Combination(CorePredicate):
+    first: CorePredicate
+    operator: str
+    second: CorePredicate
+
+    def bind(self, data: Data, weights: Array | None) -> Cores:
+        first, second = self.first.bind(data, weights), self.second.bind(data, weights)
+        return _ShortCircuit(first, second, ask_if=self.operator == "&")
+
+    def __repr__(self) -> str:
+        return f"({self.first!r} {self.operator} {self.second!r})"
+
+
+class _ShortCircuit(Cores):
+    """The second test is asked only where the first leaves the answer open."""
+
+    def __init__(self, first: Cores, second: Cores, ask_if: bool) -> None:
+        self._first, self._second, self._ask_if = first, second, ask_if
+        self.threads = first.threads and second.threads
+        self.monotone = first.monotone and second.monotone
+
+    def test(self, block: Block) -> Mask:
+        passed = self._first.test(block)
+        open_ = np.flatnonzero(passed == self._ask_if)
+        sizes = np.diff(block.indptr)[open_]
+        neighbors = block.neighbors[ranges(block.indptr[open_], sizes)]
+        passed[open_] = self._second.test(Block(block.rows[open_], offsets(sizes), neighbors))
+        return passed

@@ -1,0 +1,96 @@
+"""Neighbours within groups: `Same`, alone or together with another neighbourhood."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, Floats, Groups, Mask, Rows, batches, first_equal_in_all, ranges
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.protocols import Joined, Neighborhoods
+
+_SMALL_GROUP = 64  # up to this size, testing all pairs costs less than starting a search
+
+
+class Grouped(Neighborhoods):
+    """Rows of one group that are also neighbours under `inner`, if there is one.
+
+    Large groups get a search each. The small ones are tested together, pair by pair.
+    """
+
+    def __init__(self, first: Rows, inner: Neighborhoods | None) -> None:
+        self.n, self.first, self.inner = len(first), first, inner
+        self.has_distances = inner is not None and inner.has_distances
+        self.threads = inner is None or inner.threads
+
+    def prepare(self) -> None:
+        self._groups = Groups(self.first)
+        self._searches: dict[int, Neighborhoods] = {}
+        self._is_large = self._groups.sizes > (_SMALL_GROUP if self.inner else self.n)
+        for group in np.flatnonzero(self._is_large).tolist():
+            search = self.inner and self.inner.take(self._groups[group])
+            assert search is not None
+            search.prepare()
+            self._searches[group] = search
+            self.threads &= search.threads
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        groups = self.first[rows]
+        large = self._is_large[groups]
+        small = groups[~large]
+        yield from self._tested(rows[~large], self._groups.starts[small], self._groups.sizes[small])
+        for group in np.unique(groups[large]).tolist():
+            members = self._groups[group]
+            for pairs in self._searches[group].neighbors(
+                members.searchsorted(rows[groups == group])
+            ):
+                yield pairs.renumbered(members)
+
+    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
+        # A turn is a place in the rows as they are sorted by group.
+        groups = self.first[self._groups.rows[turns]]
+        large = self._is_large[groups]
+        places, ends = turns[~large], self._groups.starts[groups[~large] + 1]
+        yield from self._tested(self._groups.rows[places], places + 1, ends - places - 1)
+        for group in np.unique(groups[large]).tolist():
+            own = turns[groups == group] - self._groups.starts[group]
+            yield from self._searched(group, own, joined)
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        holds = np.asarray(self.first[p] == self.first[q])
+        if self.inner:
+            left = np.flatnonzero(holds & (p != q))
+            holds[left] = self.inner.test(p[left], q[left])
+        return holds
+
+    def effort(self) -> float:
+        sizes = np.bincount(self.first)
+        return 1e-8 * float(sizes @ sizes)
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        return self.inner.distances(p, q) if self.inner else super().distances(p, q)
+
+    def rank(self, rows: Rows) -> Rows:
+        return self.inner.rank(rows) if self.inner else rows
+
+    def twins(self, rows: Rows) -> Rows | None:
+        if self.inner is None:
+            return self._firsts(rows)
+        inner = self.inner.twins(rows)
+        return None if inner is None else first_equal_in_all([self.first[rows], inner])
+
+    def take(self, rows: Rows) -> "Grouped":
+        return Grouped(self._firsts(rows), self.inner and self.inner.take(rows))
+
+    def _firsts(self, rows: Rows) -> Rows:
+        return first_equal_in_all([self.first[rows], np.zeros_like(rows)])
+
+    def _tested(self, rows: Rows, starts: Rows, sizes: Rows) -> Iterator[Pairs]:
+        for batch in batches(sizes, BLOCK // 8):
+            q = self._groups.rows[ranges(starts[batch], sizes[batch])]
+            p = np.repeat(rows[batch], sizes[batch])
+            yield Pairs(p, q).where(self.test(p, q))
+
+    def _searched(self, group: int, turns: Rows, joined: Joined) -> Iterator[Pairs]:
+        members = self._groups[group]
+        for pairs in self._searches[group].pairs(turns, lambda rows: joined(members[rows])):
+            yield pairs.renumbered(members)

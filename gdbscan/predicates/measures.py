@@ -1,0 +1,52 @@
+"""From what a user passes as `metric=` to a space."""
+
+from collections.abc import Set
+from typing import Any
+
+import numpy as np
+
+from gdbscan.checks import brief, is_missing
+from gdbscan.data import Data, is_frame
+from gdbscan.domains.strings.scorers import find_scorer
+from gdbscan.domains.strings.space import StringMetric
+from gdbscan.registry import registry
+from gdbscan.spaces.base import Measure
+from gdbscan.spaces.function import Metric
+
+MetricOption = Any
+"""A registered name, a `Measure`, a rapidfuzz distance, a function of two objects, or None."""
+
+
+def as_measure(metric: MetricOption) -> Measure:
+    if isinstance(metric, str):
+        metric = registry.lookup("metric", metric)
+    if isinstance(metric, Measure):
+        return metric
+    if callable(metric):
+        scorer = find_scorer(metric)
+        return StringMetric(scorer) if scorer else Metric(metric)
+    raise TypeError(f"metric must be a name, a Metric or a function, not {brief(metric)}.")
+
+
+def default_metric(data: Data) -> str:
+    """The name of the metric that suits the first object."""
+    if is_frame(data.values) and data.values.shape[1] == 1:
+        data = data.select(data.values.columns[0])
+    if not isinstance(data.values, list):
+        return "euclidean"
+    row = next((row for row, item in enumerate(data.values) if not is_missing(item)), None)
+    if row is None:
+        return "levenshtein"
+    first = data.values[row]
+    if isinstance(first, Set):
+        return "jaccard"
+    if isinstance(first, list | tuple | np.ndarray):
+        first = next((item[0] for item in data.values if np.iterable(item) and len(item)), "")
+    if isinstance(first, str | bytes):
+        return "levenshtein"
+    if isinstance(first, int | float | np.number):
+        return "euclidean"
+    raise TypeError(
+        f"There is no default metric for {data.show(row)}. Pass metric= with a function of two "
+        "objects, or key= to pick strings or numbers from them."
+    )

@@ -1,0 +1,21 @@
+"""The predicates that belong to no domain."""
+
+from collections.abc import Callable
+
+from gdbscan.hookspecs import hookimpl
+from gdbscan.predicates.ball import Ball
+from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
+from gdbscan.predicates.listed import Neighbors
+from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.predicates.same import Same
+from gdbscan.predicates.where import Where
+
+
+@hookimpl
+def gdbscan_neighborhoods() -> dict[str, Callable[..., Neighborhood]]:
+    return {"ball": Ball, "same": Same, "where": Where, "neighbors": Neighbors}
+
+
+@hookimpl
+def gdbscan_cores() -> dict[str, Callable[..., CorePredicate]]:
+    return {"min_points": MinPoints, "min_weight": MinWeight, "core": Core}

@@ -1,0 +1,21 @@
+"""Objects are neighbours if they have something in common."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gdbscan.data import Data
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.predicates.grouped import Grouped
+from gdbscan.predicates.neighborhood import Neighborhood
+
+
+@dataclass(frozen=True, eq=False)
+class Same(Neighborhood):
+    """Neighbours have equal keys. `key` is a function, columns, or a value for each row."""
+
+    key: Any = None
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        keys = data if self.key is None else data.column("The list of groups", self.key)
+        return Grouped(keys.groups("The group"), None)

@@ -1,0 +1,64 @@
+"""Weights, and sums of them that depend on no order."""
+
+import itertools
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, Mask
+from gdbscan.data import Data
+from gdbscan.engine.additive import MAX_THRESHOLD, Additive
+from gdbscan.engine.pairs import Block
+from gdbscan.engine.protocols import Cores
+
+_ROUNDING = 1e-12  # a total of fractions passes if it is short by no more than this share
+
+
+def read_weights(spec: Any, data: Data) -> Array:
+    """A finite number for each row, from a function, a column, or the numbers themselves."""
+    column = data.column("weights", spec)
+    weights = np.asarray(column.values)
+    if weights.ndim == 1 and weights.dtype.kind in "iubf" and np.isfinite(weights).all():
+        return weights
+    for row, weight in enumerate(column.objects):
+        if not (isinstance(weight, numbers.Real) and math.isfinite(weight)):
+            raise ValueError(
+                f"A weight must be a finite number, unlike that of {column.show(row)}."
+            )
+    return weights  # integers past 64 bits, or fractions
+
+
+def weight_at_least(total: float, weights: Array) -> Cores:
+    """The test that neighbours weigh `total`, as an `Additive` wherever that is exact."""
+    if weights.dtype.kind == "f" and np.all((weights % 1 == 0) & (abs(weights) <= 2**53)):
+        weights = weights.astype(np.int64)
+    exact = weights.dtype.kind in "iub" or all(isinstance(w, int) for w in weights)
+    if weights.min(initial=0) >= 0:
+        if total <= 0 or total == math.inf:
+            return Additive(np.zeros(len(weights), np.intp), int(total > 0))
+        if not exact:
+            shares = np.minimum(weights.astype(np.float64), total) / total
+            threshold = int(MAX_THRESHOLD * (1 - _ROUNDING))
+            return Additive(
+                np.minimum(np.rint(shares * MAX_THRESHOLD).astype(np.intp), threshold), threshold
+            )
+        if total <= MAX_THRESHOLD and weights.max(initial=0) <= MAX_THRESHOLD:
+            threshold = math.ceil(total)
+            return Additive(np.minimum(weights.astype(np.intp), threshold), threshold)
+    return _WholeSum(total, weights, exact)
+
+
+class _WholeSum(Cores):
+    """For negative weights, which rule out stopping early, and for huge integers."""
+
+    def __init__(self, total: float, weights: Array, exact: bool) -> None:
+        self._weights, self._sum = weights, sum if exact else math.fsum
+        self._total = total if exact or math.isinf(total) else total - _ROUNDING * abs(total)
+        self.monotone = bool(weights.min(initial=0) >= 0)
+
+    def test(self, block: Block) -> Mask:
+        weights = self._weights[block.neighbors].tolist()
+        spans = itertools.pairwise(block.indptr.tolist())
+        return np.array([self._sum(weights[a:b]) >= self._total for a, b in spans], bool)

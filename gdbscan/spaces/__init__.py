@@ -1,0 +1,1 @@
+"""Objects together with a distance between them."""

@@ -1,0 +1,94 @@
+"""A measure is a metric's parameters; a space is a measure bound to objects."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from typing import Self
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Mask, Rows, sample_pairs
+from gdbscan.data import Data
+from gdbscan.engine.pairs import Pairs
+
+
+class Measure(ABC):
+    """What `metric=` names. Immutable; if it is a dataclass, `gd.metric` can set its fields."""
+
+    @abstractmethod
+    def bind(self, data: Data) -> "Space":
+        """Check the objects and prepare to measure them."""
+
+
+class Counter:
+    """Distance calls, shared by a space and its subsets."""
+
+    value = 0
+
+
+class Space(ABC):
+    """Distances between the rows below `n`. Symmetric, and 0 from a row to itself."""
+
+    triangle = False
+    """Whether the triangle inequality holds, so that metric trees may prune."""
+    threads = True
+    """Whether several threads may measure at once."""
+    tiles = True
+    """Whether `within` is cheap enough for each pair that measuring some twice does no harm."""
+    cost = 1e-6
+    """Seconds for each pair that `within` compares."""
+
+    def __init__(self, n: int) -> None:
+        self.n, self.calls = n, Counter()
+
+    @abstractmethod
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        """The reference distance of each `p[i]` and `q[i]`. Past the cutoff, any value past it."""
+
+    @abstractmethod
+    def keep(self, rows: Rows) -> None:
+        """Narrow a shallow copy's objects to these rows. Replace attributes; do not alter them."""
+
+    def distances(self, p: Rows, q: Rows, cutoff: float = math.inf) -> Floats:
+        """`measure`, counted."""
+        self.calls.value += len(p)
+        return self.measure(p, q, cutoff)
+
+    def close(self, p: Rows, q: Rows, eps: float) -> Pairs:
+        """Those of the pairs `p[i]`, `q[i]` that are within eps."""
+        distance = self.distances(p, q, eps)
+        return Pairs(p, q, distance).where(distance <= eps)
+
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        """The pairs of one of `rows` and one of `others` that are within eps."""
+        return self.close(np.repeat(rows, len(others)), np.tile(others, len(rows)), eps)
+
+    def test(self, p: Rows, q: Rows, eps: float) -> Mask:
+        """Whether each pair is within eps."""
+        return self.distances(p, q, eps) <= eps
+
+    def share(self, eps: float) -> float:
+        """An estimate of the fraction of all pairs that are within eps."""
+        p, q = sample_pairs(self.n, min(self.n, 2000))
+        return float((self.distances(p, q, eps) <= eps).sum() / max(len(p), 1))
+
+    def take(self, rows: Rows) -> Self:
+        """The space of these rows alone, numbered from 0."""
+        subset = copy.copy(self)
+        subset.n = len(rows)
+        subset.keep(rows)
+        return subset
+
+    def spot_check(self, eps: float) -> None:  # noqa: B027
+        """Before a search: test on a sample what the metric's author has only claimed."""
+
+    def confirm(self, pairs: Pairs, eps: float) -> None:  # noqa: B027
+        """After a search: test the accepted pairs for symmetry, if that is in doubt."""
+
+    def rank(self, rows: Rows) -> Rows:
+        """The order of these rows by value, if the objects have one."""
+        return rows
+
+    def twins(self, rows: Rows) -> Rows | None:
+        """For each of these rows, the position of the first that is equal, if that is known."""
+        return None

@@ -1,0 +1,125 @@
+"""Distances that the user has in a matrix already, dense or sparse."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, Array, Floats, Rows, run_starts
+from gdbscan.data import Data, is_frame, is_sparse
+from gdbscan.engine.pairs import Pairs
+from gdbscan.spaces.base import Measure, Space
+
+
+@dataclass(frozen=True)
+class Precomputed(Measure):
+    def bind(self, data: Data) -> Space:
+        matrix = data.values.to_numpy() if is_frame(data.values) else data.values
+        if not is_sparse(matrix):
+            matrix = np.asarray(matrix) if data.n else np.empty((0, 0))
+        if matrix.shape != (data.n, data.n) or matrix.dtype.kind not in "fiub":
+            raise ValueError(
+                "metric='precomputed' needs a square matrix of numbers, but this has the shape "
+                f"{matrix.shape} and the type {matrix.dtype}."
+            )
+        return SparseSpace(matrix) if is_sparse(matrix) else DenseSpace(matrix)
+
+
+class DenseSpace(Space):
+    """Where rounding makes the two directions differ, the smaller counts."""
+
+    cost = 3e-9
+
+    def __init__(self, matrix: Array) -> None:
+        super().__init__(len(matrix))
+        self._matrix, self._rows = matrix, np.arange(self.n)
+        side = 512  # a tile and its mirror image stay in the cache
+        for top in range(0, self.n, side):
+            for left in range(top, self.n, side):
+                there = matrix[top : top + side, left : left + side]
+                back = matrix[left : left + side, top : top + side].T
+                if not (np.array_equal(there, back) and there.min() >= 0):
+                    p, q = np.indices(there.shape).reshape(2, -1)
+                    _check(p + top, q + left, there.ravel(), back.ravel())
+        _check_diagonal(self._rows, matrix.diagonal(), matrix[: BLOCK // (self.n + 1) + 1])
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        p, q = self._rows[p], self._rows[q]
+        return np.where(p == q, 0, np.minimum(self._matrix[p, q], self._matrix[q, p]).astype(float))
+
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        tile = self._matrix[self._rows[rows]][:, self._rows[others]]
+        # The other direction may be smaller, but only by what the check forgave.
+        near = tile <= np.float64(eps * (1 + 2 * _ROUNDING) + 2 * _NEAR_ZERO)
+        i, j = np.nonzero(near | (rows[:, None] == others))
+        return self.close(rows[i], others[j], eps)
+
+    def keep(self, rows: Rows) -> None:
+        self._rows = self._rows[rows]
+
+
+class SparseSpace(Space):
+    """A stored entry counts both ways, even if it is zero. A missing one is never a neighbour."""
+
+    cost = 1e-7
+    entries: Pairs
+    """Each stored pair once, with p < q, in order."""
+
+    def __init__(self, matrix: Any) -> None:
+        super().__init__(matrix.shape[0])
+        stored = matrix.tocoo()
+        p, q = (coordinate.astype(np.intp) for coordinate in stored.coords)
+        distance = stored.data.astype(np.float64)
+        _check_diagonal(p[p == q], distance[p == q], distance)
+        self._set(Pairs(p, q, distance).where(p != q))
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        asked = Pairs(np.minimum(p, q), np.maximum(p, q)).keys()
+        at = np.searchsorted(self._keys, asked)
+        return np.where(p == q, 0, np.where(self._keys[at] == asked, self._values[at], np.nan))
+
+    def keep(self, rows: Rows) -> None:
+        position = np.full(max(rows.max(), self.entries.q.max(initial=0)) + 1, -1)
+        position[rows] = np.arange(len(rows))
+        entries = self.entries.renumbered(position)
+        self._set(entries.where((entries.p >= 0) & (entries.q >= 0)))
+
+    def _set(self, pairs: Pairs) -> None:
+        pairs = Pairs(np.minimum(pairs.p, pairs.q), np.maximum(pairs.p, pairs.q), pairs.distance)
+        pairs = pairs.where(np.argsort(pairs.keys()))
+        assert pairs.distance is not None
+        starts = run_starts(pairs.keys())
+        least = np.minimum.reduceat(pairs.distance, starts)
+        self.entries = Pairs(pairs.p[starts], pairs.q[starts], least)
+        _check(*self.entries[:2], least, np.maximum.reduceat(pairs.distance, starts))
+        # A last entry that matches nothing keeps every search in bounds.
+        self._keys = np.append(self.entries.keys(), np.iinfo(np.intp).max)
+        self._values = np.append(least, np.nan)
+
+
+_ROUNDING = 1e-6  # relative, and wide enough for float32
+_NEAR_ZERO = 1e-12
+
+
+def _check(p: Rows, q: Rows, there: Array, back: Array) -> None:
+    """Refuse distances that are NaN or negative, or that depend on the direction."""
+    for values in (there, back):
+        for i in np.flatnonzero(~(values >= -_NEAR_ZERO))[:1]:
+            raise ValueError(
+                f"The distance between rows {p[i]} and {q[i]} is {values[i]}. It must be 0 or "
+                "more; use inf for objects that are never neighbours."
+            )
+    for i in np.flatnonzero(~np.isclose(there, back, _ROUNDING, _NEAR_ZERO))[:1]:
+        raise ValueError(
+            f"The matrix is not symmetric: rows {p[i]} and {q[i]} are both {there[i]} and "
+            f"{back[i]} apart. Mend the asymmetry; for a dense triangle D, pass D + D.T."
+        )
+
+
+def _check_diagonal(rows: Rows, diagonal: Array, typical: Array) -> None:
+    scale = np.max(typical, where=np.isfinite(typical), initial=0)
+    for i in np.flatnonzero(~(np.abs(diagonal) <= _ROUNDING * scale + _NEAR_ZERO))[:1]:
+        raise ValueError(
+            f"The diagonal must be 0, but row {rows[i]} has {diagonal[i]} there. If these are "
+            "similarities, turn them into distances first, for example by 1 - S."
+        )

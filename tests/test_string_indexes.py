@@ -1,0 +1,134 @@
+"""Every string index finds exactly the pairs that rapidfuzz does."""
+
+import random
+
+import numpy as np
+import pytest
+from oracle import expected_dbscan, outcome
+from rapidfuzz import distance as rf
+from rapidfuzz import process
+
+import gdbscan as gd
+from gdbscan.registry import registry
+
+FILTERS = ["deletions", "segments", "signatures"]
+EDITS = [rf.Levenshtein, rf.Hamming, rf.OSA, rf.DamerauLevenshtein, rf.Indel, rf.LCSseq, rf.Prefix]
+ALPHABETS = {
+    "two": "ab",
+    "dna": "ACGT\0",
+    "latin": "abcdefghijklmnopqrstuvwxyzé ",
+    "wide": "aбв\U0001f600\uf600\ud800Ł",
+    "more than a byte": "".join(map(chr, range(0x4E00, 0x5200))),
+}
+
+
+def family(seed, n, alphabet, lengths, edits):
+    """Strings that descend from each other by a few edits, so that many lie near the radius."""
+    rng = random.Random(seed)
+    strings = []
+    for _ in range(n):
+        if not strings or rng.random() < 0.15:
+            text = rng.choices(alphabet, k=rng.randint(*lengths))
+        else:
+            text = list(rng.choice(strings))
+            for _ in range(rng.randint(0, edits)):
+                at = rng.randint(0, len(text))
+                swapped, new = text[at : at + 2][::-1], [rng.choice(alphabet)]
+                size, part = rng.choice([(0, new), (1, new), (1, []), (2, swapped)])
+                text[at : at + size] = part
+        strings.append("".join(text))
+    return strings
+
+
+def matrix(strings, scorer):
+    strings = [[ord(char) + 2**17 for char in text] for text in strings]  # all of one width
+    return process.cdist(strings, strings, scorer=scorer, dtype=np.float64)
+
+
+def assert_finds_all_pairs(strings, scorer, eps, index):
+    distance, rows = matrix(strings, scorer), np.arange(len(strings))
+    balls = gd.Ball(eps, scorer, index=index).bind(gd.Data(strings), gd.Run())
+    balls.prepare()
+    whole = gd.Pairs.concatenate(balls.neighbors(rows))
+    once = gd.Pairs.concatenate(balls.pairs(rows, lambda some: some))
+    for pairs in (
+        whole,
+        gd.Pairs.concatenate([once, once.flipped(), gd.Pairs(rows, rows, 0 * rows)]),
+    ):
+        order = np.argsort(pairs.keys())
+        assert np.array_equal([pairs.p[order], pairs.q[order]], np.nonzero(distance <= eps))
+        assert np.array_equal(pairs.distance, distance[pairs.p, pairs.q])
+
+
+@pytest.mark.parametrize("index", [*FILTERS, "brute"])
+@pytest.mark.parametrize("alphabet", ALPHABETS)
+@pytest.mark.parametrize("module", EDITS, ids=lambda module: module.__name__.split(".")[-1])
+def test_short_strings(index, alphabet, module):
+    strings = family(len(alphabet), 300, ALPHABETS[alphabet], (0, 10), 2)
+    for eps in (0, 1, 2.5, 3):
+        assert_finds_all_pairs(strings, module.distance, eps, index)
+    for eps in (0.1, 0.25, 0.3):
+        assert_finds_all_pairs(strings, module.normalized_distance, eps, index)
+
+
+@pytest.mark.parametrize("index", FILTERS)
+@pytest.mark.parametrize("alphabet", ALPHABETS)
+@pytest.mark.parametrize("lengths", [(58, 70), (120, 135)])
+def test_strings_around_a_machine_word(index, alphabet, lengths):
+    strings = family(1, 120, ALPHABETS[alphabet], lengths, 3)
+    for eps in (1, 2) if index == "deletions" else (1, 2, 7, 70):
+        assert_finds_all_pairs(strings, rf.Levenshtein.distance, eps, index)
+        assert_finds_all_pairs(strings, rf.OSA.distance, eps, index)
+    for eps in (0.01,) if index == "deletions" else (0.05, 0.5, 1):
+        assert_finds_all_pairs(strings, rf.Levenshtein.normalized_distance, eps, index)
+
+
+@pytest.mark.parametrize("alphabet", ALPHABETS)
+@pytest.mark.parametrize("lengths", [(0, 5), (4, 20), (55, 75)])
+@pytest.mark.parametrize("scorer", [rf.Jaro.distance, rf.JaroWinkler.distance])
+def test_jaro(alphabet, lengths, scorer):
+    strings = family(2, 300, ALPHABETS[alphabet], lengths, 3)
+    on_the_threshold = np.unique(matrix(strings, scorer))[[1, 5, 11]]
+    for eps in (0, 0.1, 0.2, 0.29, 0.3, 0.5, 0.7, 1, *on_the_threshold):
+        assert_finds_all_pairs(strings, scorer, eps, "signatures")
+
+
+@pytest.mark.parametrize("index", [*FILTERS, "brute"])
+@pytest.mark.parametrize("border", ["nearest", "first", "noise"])
+@pytest.mark.parametrize("seed", range(3))
+def test_clusters_are_those_of_the_paper(index, border, seed):
+    strings = family(seed, 700, "abcd", (3, 9), 2)
+    distance = matrix(strings, rf.Levenshtein.distance)
+    for eps, min_samples in [(1, 6), (2, 30), (4, 3)]:
+        result = gd.dbscan(strings, eps, min_samples, index=index, border=border, n_jobs=seed + 1)
+        assert outcome(result) == expected_dbscan(distance, eps, min_samples, border, strings)
+
+
+@pytest.mark.parametrize(
+    ("alphabet", "lengths", "n", "eps", "index"),
+    [
+        ("latin", (5, 12), 10, 1, "brute"),
+        ("latin", (5, 12), 2000, 1, "brute"),
+        ("dna", (10, 12), 50_000, 1, "deletions"),
+        ("dna", (150, 150), 20_000, 3, "segments"),
+        ("latin", (5, 12), 8000, 4, "signatures"),
+    ],
+)
+def test_auto_picks_the_index_that_suits(alphabet, lengths, n, eps, index):
+    strings = family(0, n, ALPHABETS[alphabet], lengths, 3)
+    assert gd.dbscan(strings, eps).stats["index"] == index
+
+
+def test_filters_refuse_what_they_cannot_serve():
+    with pytest.raises(ValueError, match=r"'deletions' cannot serve.*edit distance"):
+        gd.dbscan(["a", "b"], 0.1, metric="jaro_winkler", index="deletions")
+    with pytest.raises(ValueError, match="deletion variants"):
+        gd.dbscan(["a" * 500, "b"], 100, index="deletions")
+    assert set(FILTERS) < {entry.name for entry in registry.entries("index")}
+
+
+def test_damerau_tells_apart_characters_with_the_same_low_byte():
+    for narrow, wide in ["AŁ", "\uf600\U0001f600"]:
+        strings = [f"{narrow}{narrow}x", f"{narrow}xy{wide}"]
+        assert gd.dbscan(strings, 2, 2, metric="damerau_levenshtein").n_clusters == 0
+        assert gd.dbscan(strings, 3, 2, metric="damerau_levenshtein").n_clusters == 1
