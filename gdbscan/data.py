@@ -175,7 +175,7 @@ def _field(item: Any, name: Any) -> Any:
         raise ValueError(f"No field {name!r} in {brief(item)}. Pass a function instead.") from error
 
 
-def _hashable(value: Any) -> Hashable:
+def _hashable(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if isinstance(value, Mapping):

@@ -5,6 +5,7 @@ Built-ins are plugins too. A plugin that cannot be loaded costs only its own nam
 
 import difflib
 import importlib
+import pkgutil
 import threading
 import warnings
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 import pluggy
 
+from gdbscan import domains
 from gdbscan.hookspecs import Hooks
 
 KINDS = {
@@ -24,8 +26,10 @@ _BUILT_IN = (
     "gdbscan.spaces.plugin",
     "gdbscan.indexes.plugin",
     "gdbscan.predicates.plugin",
-    "gdbscan.domains.strings.plugin",
-    "gdbscan.domains.vectors.plugin",
+    *(
+        f"{domain.name}.plugin"
+        for domain in pkgutil.iter_modules(domains.__path__, "gdbscan.domains.")
+    ),
 )
 
 

@@ -51,6 +51,15 @@ class Pairs(NamedTuple):
         """One integer for each pair, which sorts by p and then by q."""
         return self.p << 32 | self.q
 
+    def nearest(self, k: int) -> "Pairs":
+        """For each `p`, its k least distances and all that tie with them."""
+        assert self.distance is not None
+        order = np.lexsort((self.distance, self.p))
+        starts = run_starts(self.p[order])
+        sizes = np.diff(starts, append=self.size)
+        kth = self.distance[order[starts + np.minimum(sizes, k) - 1]]
+        return self.where(order[self.distance[order] <= np.repeat(kth, sizes)])
+
     def by_row(self) -> "Block":
         keys = np.sort(self.keys())
         p = keys >> 32

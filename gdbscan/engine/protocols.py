@@ -76,7 +76,7 @@ class Neighborhoods(ABC):
 
     def distances(self, p: Rows, q: Rows) -> Floats:
         """How far apart any two rows are. By default 0 for neighbours and 1 for the rest."""
-        return 1.0 - self.test(p, q)
+        return np.where(self.test(p, q), 0.0, 1.0)
 
     def rank(self, rows: Rows) -> Rows:
         """The order of these distinct rows as cores that tie for a border object."""

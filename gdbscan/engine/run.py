@@ -8,7 +8,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Generic, TypeVar
 
 from gdbscan.arrays import Rows
@@ -86,7 +86,7 @@ class Run:
 
     def _on_threads(self, chunks: "_Chunks[T]") -> Iterator[T]:
         with self._pool() as pool:
-            running = {}
+            running: dict[Future[list[T]], _Job[T]] = {}
             while running or chunks.left:
                 while chunks.left and len(running) <= self.workers:
                     job = chunks.next(share=2 * self.workers)

@@ -14,7 +14,7 @@ _SAMPLE = 16  # a sample of sqrt(16 n) rows holds about 16 pairs of twins if the
 
 
 def worth_collapsing(neighborhoods: Neighborhoods) -> bool:
-    """Whether a sample shows more pairs of twins than rows. Fewer cost less to meet than to find."""
+    """Whether a sample shows more pairs of twins than rows. Fewer are not worth finding."""
     rows = sample(neighborhoods.n, math.isqrt(_SAMPLE * neighborhoods.n))
     first = neighborhoods.twins(rows)
     if first is None:

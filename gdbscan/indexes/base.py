@@ -20,6 +20,8 @@ class Need(NamedTuple):
 
     eps: float
     """The largest radius."""
+    k: int = 0
+    """How many neighbours `nearest` will be asked for, or 0 if only whole balls are wanted."""
 
 
 class Index(ABC):
@@ -29,7 +31,7 @@ class Index(ABC):
 
     @abstractmethod
     def cost(self, space: Space, need: Need) -> float:
-        """Expected seconds on one core to build it and find all pairs."""
+        """Expected seconds on one core to build it and answer for every row."""
 
     @abstractmethod
     def build(self, space: Space, need: Need, run: Run) -> "Search": ...
@@ -42,11 +44,22 @@ class Search(ABC):
     """Whether several threads may search at once, if the space allows it too."""
 
     def __init__(self, space: Space) -> None:
-        self.space = space
+        self.space, self.n = space, space.n
 
     @abstractmethod
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         """Each row's closed ball, itself included, with distances. Whole balls to a block."""
+
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        """Of each row's ball, the k nearest (the row itself counts) and all that tie with them."""
+        return (pairs.nearest(k) for pairs in coalesced(self.within(rows, eps)))
+
+    def extended(self, space: Space) -> "Search | None":
+        """This search for an `extended` space, if it needs no new build.
+
+        `within` and `nearest` then take the new rows too, and find members (below `n`) only.
+        """
+        return None
 
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         for pairs in coalesced(self.within(turns, eps)):

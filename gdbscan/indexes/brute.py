@@ -1,5 +1,6 @@
 """All pairs, a tile at a time. Serves every space."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -34,9 +35,14 @@ class BruteSearch(Search):
         self._area = int(min(2 * BLOCK, _TILE_SECONDS / space.cost + 1))
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        height = max(1, self._area // self.space.n)
+        height = max(1, self._area // self.n)
         for top in range(0, len(rows), height):
             yield Pairs.concatenate(self._tiles(rows[top : top + height], self._all, eps))
+
+    def extended(self, space: Space) -> Search:
+        search = copy.copy(self)
+        search.space = space
+        return search
 
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         # Rows look ahead: in dense data the first few make cores of the rest, and join them.

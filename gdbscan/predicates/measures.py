@@ -41,7 +41,8 @@ def default_metric(data: Data) -> str:
     if isinstance(first, Set):
         return "jaccard"
     if isinstance(first, list | tuple | np.ndarray):
-        first = next((item[0] for item in data.values if np.iterable(item) and len(item)), "")
+        rows = (item for item in data.values if isinstance(item, list | tuple | np.ndarray))
+        first = next((item[0] for item in rows if len(item)), "")
     if isinstance(first, str | bytes):
         return "levenshtein"
     if isinstance(first, int | float | np.number):

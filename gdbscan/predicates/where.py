@@ -59,7 +59,7 @@ class _TruthSpace(FunctionSpace):
             open_ = np.flatnonzero(holds == (self._symmetrize == "both"))
             self.calls.value += len(open_)
             holds[open_] = self._holds(b[open_], a[open_])
-        return 1.0 - holds
+        return np.where(holds, 0.0, 1.0)
 
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
         # Another part has proposed these few pairs, so all of them can be asked both ways.

@@ -79,6 +79,10 @@ class Space(ABC):
         subset.keep(rows)
         return subset
 
+    def extended(self, data: Data) -> "Space":
+        """This space with new objects as rows n and up. What it learnt from the data stays."""
+        raise TypeError(f"{type(self).__name__} cannot measure new objects.")
+
     def spot_check(self, eps: float) -> None:  # noqa: B027
         """Before a search: test on a sample what the metric's author has only claimed."""
 

@@ -197,7 +197,7 @@ def _follow(
 ) -> int:
     seen = np.zeros(len(text_starts), np.bool_)
     chains = np.empty(used.max() + 1, np.uint32)
-    count, steps = np.uint64(0), 0
+    count = steps = np.uint64(0)
     for i, p in enumerate(places):
         length = text_starts[p + 1] - text_starts[p]
         entry = first[length] + (p - longer[length]) * each[length]
@@ -207,7 +207,7 @@ def _follow(
             active += np.uint64(start != _END)
         seen[p] = True
         while active:  # one step along every chain, so that their cache misses overlap
-            steps += np.int64(active)
+            steps += active
             left = np.uint64(0)
             for k in range(active):
                 q, onward = np.uint32(links[chains[k], 0]), links[chains[k], 1]

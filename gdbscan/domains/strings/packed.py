@@ -84,7 +84,7 @@ def pack(text: Encoded, run: Run) -> Packed:
 
 
 def _bits(text: Encoded) -> Array:
-    """The bit for each occurrence of each byte. Those that split the strings evenly get their own."""
+    """The bit for each occurrence of each byte. Those that split strings evenly get their own."""
     rows = sample(len(text.lengths), 1000)
     counts = np.zeros((256, _OCCURRENCES))
     _count(rows, text.codes, text.starts, counts)

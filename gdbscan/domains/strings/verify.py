@@ -76,7 +76,7 @@ def _levenshtein(positions: Array, a: int, codes: Array, bt: int, b: int, limit:
         equal = positions[codes[np.uint64(bt + j)]]
         level = (((equal & up) + up) ^ up) | equal | down
         if j + a >= b:
-            distance += np.int64(~level >> np.uint64(j + a - b) & _ONE)
+            distance += not level >> np.uint64(j + a - b) & _ONE
             if distance > limit:
                 break
         right_up = (down | ~(level | up)) << _ONE | _ONE
