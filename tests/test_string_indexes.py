@@ -9,6 +9,7 @@ from rapidfuzz import distance as rf
 from rapidfuzz import process
 
 import gdbscan as gd
+from gdbscan.domains.strings import one_edit
 from gdbscan.registry import registry
 
 FILTERS = ["deletions", "segments", "signatures"]
@@ -71,6 +72,23 @@ def test_short_strings(index, alphabet, module):
         assert_finds_all_pairs(strings, module.normalized_distance, eps, index)
 
 
+@pytest.mark.parametrize("alphabet", ALPHABETS)
+@pytest.mark.parametrize("lengths", [(0, 3), (0, 10), (60, 70)])
+@pytest.mark.parametrize("steps", [50, 10**6], ids=["split by position", "whole"])
+def test_one_edit(alphabet, lengths, steps, monkeypatch):
+    monkeypatch.setattr(one_edit, "STEPS", steps)
+    strings = family(3, 250, ALPHABETS[alphabet], lengths, 2)
+    for module in (rf.Levenshtein, rf.Hamming, rf.Indel):
+        for eps in (0, 1.5):
+            assert_finds_all_pairs(strings, module.distance, eps, "one_edit")
+    assert_finds_all_pairs(strings, rf.Levenshtein.normalized_distance, 0.02, "one_edit")
+
+
+def test_one_edit_hands_over_when_the_pairs_are_too_many(monkeypatch):
+    monkeypatch.setattr(one_edit, "budget", lambda n: n)
+    assert_finds_all_pairs(family(3, 300, "ab", (0, 6), 2), rf.Levenshtein.distance, 1, "one_edit")
+
+
 @pytest.mark.parametrize("index", FILTERS)
 @pytest.mark.parametrize("alphabet", ALPHABETS)
 @pytest.mark.parametrize("lengths", [(58, 70), (120, 135)])
@@ -109,7 +127,8 @@ def test_clusters_are_those_of_the_paper(index, border, seed):
     [
         ("latin", (5, 12), 10, 1, "brute"),
         ("latin", (5, 12), 2000, 1, "brute"),
-        ("dna", (10, 12), 50_000, 1, "deletions"),
+        ("dna", (10, 12), 50_000, 1, "one_edit"),
+        ("dna", (10, 12), 50_000, 2, "deletions"),
         ("dna", (150, 150), 20_000, 3, "segments"),
         ("latin", (5, 12), 8000, 4, "signatures"),
     ],

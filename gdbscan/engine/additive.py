@@ -32,15 +32,18 @@ class Additive(Cores):
     def totals(self, owners: Rows, rows: Rows, size: int) -> Rows:
         """For each owner below `size`, the weight of its rows, up to the threshold."""
         totals = np.zeros(size, np.intp)
-        self.add(totals, owners, rows)
+        self.add(totals, np.zeros(size, bool), owners, rows)
         return totals
 
-    def add(self, totals: Rows, owners: Rows, rows: Rows) -> None:
+    def add(self, totals: Rows, reached: Mask, owners: Rows, rows: Rows) -> None:
         """Add the weight of `rows[i]` to `totals[owners[i]]`, up to the threshold."""
-        _add(owners, rows, self.weights, self.threshold, totals)
+        _add(owners, rows, self.weights, self.threshold, totals, reached)
 
 
 @tiered
-def _add(owners: Rows, rows: Rows, weights: Rows, threshold: int, totals: Rows) -> None:
+def _add(
+    owners: Rows, rows: Rows, weights: Rows, threshold: int, totals: Rows, reached: Mask
+) -> None:
     for i in range(len(owners)):
-        totals[owners[i]] = min(totals[owners[i]] + weights[rows[i]], threshold)
+        total = totals[owners[i]] + weights[rows[i]]
+        totals[owners[i]], reached[owners[i]] = min(total, threshold), total >= threshold

@@ -27,9 +27,8 @@ class OnePass(Textbook):
         if totals.sum(dtype=float) < self.core.threshold * (1 - 1e-9):
             return is_core  # all objects together are too few
         for pairs in self.pairs():
-            for p, q, _ in (pairs, pairs.flipped()):
-                self.core.add(totals, p, q)
-                is_core[p] = totals[p] >= self.core.threshold
+            self.core.add(totals, is_core, pairs.p, pairs.q)
+            self.core.add(totals, is_core, pairs.q, pairs.p)
             rest = self._link(pairs, is_core)
             if self._kept is not None and rest.size:
                 self._kept.append(rest)

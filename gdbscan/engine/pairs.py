@@ -40,6 +40,10 @@ class Pairs(NamedTuple):
         distance = None if self.distance is None else self.distance[keep]
         return Pairs(self.p[keep], self.q[keep], distance)
 
+    def within(self, eps: float) -> "Pairs":
+        near = np.asarray(self.distance) <= eps
+        return self if near.all() else self.where(near)
+
     def flipped(self) -> "Pairs":
         return Pairs(self.q, self.p, self.distance)
 

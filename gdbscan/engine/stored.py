@@ -1,5 +1,6 @@
 """Neighbourhoods that are written down, so that asking again costs no search."""
 
+import functools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -15,10 +16,7 @@ class Stored(Neighborhoods):
     threads = True
 
     def __init__(self, n: int, pairs: Pairs) -> None:
-        self.n, self._size = n, pairs.size
-        itself = Pairs(np.arange(n), np.arange(n), np.zeros(n))
-        self._all = Pairs.concatenate([pairs, pairs.flipped(), itself])
-        self._by_row = Groups(self._all.p, n)
+        self.n, self._pairs = n, pairs
 
     @classmethod
     def if_small(cls, n: int, blocks: Iterable[Pairs]) -> "Stored | None":
@@ -32,9 +30,17 @@ class Stored(Neighborhoods):
         return cls(n, Pairs.concatenate(kept))
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        for batch in batches(self._by_row.sizes[rows]):
-            yield self._all.where(self._by_row.members(rows[batch]))
+        every, by_row = self._both_ways
+        for batch in batches(by_row.sizes[rows]):
+            yield every.where(by_row.members(rows[batch]))
 
     def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
-        start, stop = (int(turn) * self._size // self.n for turn in (turns[0], turns[-1] + 1))
-        yield self._all.where(slice(start, stop))
+        size = self._pairs.size
+        start, stop = (int(turn) * size // self.n for turn in (turns[0], turns[-1] + 1))
+        yield self._pairs.where(slice(start, stop))
+
+    @functools.cached_property
+    def _both_ways(self) -> tuple[Pairs, Groups]:
+        itself = Pairs(np.arange(self.n), np.arange(self.n), np.zeros(self.n))
+        every = Pairs.concatenate([self._pairs, self._pairs.flipped(), itself])
+        return every, Groups(every.p, self.n)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from gdbscan.arrays import Rows
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Joined
@@ -23,22 +21,20 @@ class Entries(Index):
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         assert isinstance(space, SparseSpace)
-        return _EntrySearch(space, need.eps)
+        return EntrySearch(space, space.entries, need.eps)
 
 
-class _EntrySearch(Search):
+class EntrySearch(Search):
+    """A search among pairs that are listed already, each once and with its distance."""
+
     threads = True
 
-    def __init__(self, space: SparseSpace, eps: float) -> None:
+    def __init__(self, space: Space, entries: Pairs, eps: float) -> None:
         super().__init__(space)
-        self._stored = Stored(space.n, _inside(space.entries, eps))
+        self._stored = Stored(space.n, entries.within(eps))
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        return (_inside(pairs, eps) for pairs in self._stored.neighbors(rows))
+        return (pairs.within(eps) for pairs in self._stored.neighbors(rows))
 
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        return (_inside(pairs, eps) for pairs in self._stored.pairs(turns, joined))
-
-
-def _inside(pairs: Pairs, eps: float) -> Pairs:
-    return pairs.where(np.asarray(pairs.distance) <= eps)
+        return (pairs.within(eps) for pairs in self._stored.pairs(turns, joined))

@@ -56,8 +56,7 @@ class Space(ABC):
 
     def close(self, p: Rows, q: Rows, eps: float) -> Pairs:
         """Those of the pairs `p[i]`, `q[i]` that are within eps."""
-        distance = self.distances(p, q, eps)
-        return Pairs(p, q, distance).where(distance <= eps)
+        return Pairs(p, q, self.distances(p, q, eps)).within(eps)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         """The pairs of one of `rows` and one of `others` that are within eps."""

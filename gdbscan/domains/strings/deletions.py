@@ -21,6 +21,7 @@ from gdbscan.jit import kernel
 from gdbscan.spaces.base import Space
 
 _END = 0  # entries count from 1, so that fresh memory is an empty table
+_BATCH = 256
 
 
 class Deletions(Filter):
@@ -42,7 +43,7 @@ class Deletions(Filter):
         for size, lengths in _tables(space.encoded.histogram, bounds.loss).items():
             entries = _entries(space.encoded.histogram, size, lengths)
             by_chance = entries**2 / 2 * space.encoded.variety**-size
-            seconds += 1e-8 * entries + 4e-9 * by_chance + 2e-5 * len(lengths)
+            seconds += 1.5e-8 * entries + 4e-9 * by_chance + 2e-5 * len(lengths)
         return seconds
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
@@ -196,30 +197,45 @@ def _follow(
     used: Rows,
 ) -> int:
     seen = np.zeros(len(text_starts), np.bool_)
-    chains = np.empty(used.max() + 1, np.uint32)
+    chains = np.empty(_BATCH + used.max() + 1, np.uint32)
+    tails = np.empty(_BATCH + 1, np.uint32)
     count = steps = np.uint64(0)
-    for i, p in enumerate(places):
-        length = text_starts[p + 1] - text_starts[p]
-        entry = first[length] + (p - longer[length]) * each[length]
-        active, own = np.uint64(0), count
-        for k in range(used[length]):
-            chains[active] = start = starts[np.uint64(entry + k)]
-            active += np.uint64(start != _END)
-        seen[p] = True
-        while active:  # one step along every chain, so that their cache misses overlap
-            steps += active
-            left = np.uint64(0)
-            for k in range(active):
-                q, onward = np.uint32(links[chains[k], 0]), links[chains[k], 1]
-                out[count], chains[left] = q, onward
-                count += np.uint64(not seen[q])
-                left += np.uint64(onward != _END)
-                seen[q] = True
-            active = left
-        seen[p] = False
-        for k in range(own, count):
-            seen[np.uint32(out[k])] = False
-        ends[i] = count
-        if count >= room or steps >= STEPS:
-            return i + 1
-    return len(places)
+    done = 0
+    while done < len(places):
+        # Most variants have no mate. Collect the other ones for many strings at once.
+        batch, active, tails[0] = 0, np.uint64(0), 0
+        while active < _BATCH and batch < min(_BATCH, len(places) - done):
+            p = places[done + batch]
+            length = text_starts[p + 1] - text_starts[p]
+            entry = first[length] + (p - longer[length]) * each[length]
+            for k in range(used[length]):
+                chains[active] = start = starts[np.uint64(entry + k)]
+                active += np.uint64(start != _END)
+            batch += 1
+            tails[batch] = active
+        # Reads that wait for nothing overlap, and bring the chains' first links into the cache.
+        for k in range(active):
+            link = chains[k]
+            for _ in range(4):
+                link = np.uint32(links[link, 1])
+            steps += np.uint64(link != _END)
+        for i in range(batch):
+            p, own = places[done], count
+            seen[p] = True
+            for k in range(tails[i], tails[i + 1]):
+                link = chains[k]
+                while link != _END:
+                    q = np.uint32(links[link, 0])
+                    link = np.uint32(links[link, 1])
+                    if not seen[q]:
+                        out[count], seen[q] = q, True
+                        count += np.uint64(1)
+                    steps += np.uint64(1)
+            seen[p] = False
+            for k in range(own, count):
+                seen[np.uint32(out[k])] = False
+            ends[done] = count
+            done += 1
+            if count >= room or steps >= STEPS:
+                return done
+    return done

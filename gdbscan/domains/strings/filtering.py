@@ -92,24 +92,27 @@ class FilterSearch(Search):
             )
             space.calls.value += measured
             stale += measured * max(2, space.cost / 1e-8)
-            yield places[:done], self._decided(out[:, :found], eps, joined)
+            yield places[:done], decided(space, out[:, :found], eps, joined)
             places = places[done:]
 
-    def _decided(self, found: Array, eps: float, joined: Joined | None) -> Pairs:
-        space, (p, q, edits) = self.space, found
-        distance = edits.astype(np.float64)
-        if space.scorer.normalized:
-            lengths = space.encoded.lengths
-            distance /= np.maximum(np.maximum(lengths[p], lengths[q]), 1)
-        trusted = space.scorer.is_levenshtein and space.encoded.exact
-        unsure = np.flatnonzero(edits == UNSURE) if trusted else np.arange(len(p))
-        if len(unsure):
-            distance[unsure] = np.nan
-            if joined:
-                unsure = unsure[joined(p[unsure]) != joined(q[unsure])]
-            distance[unsure] = space.distances(p[unsure], q[unsure], eps)
-        near = distance <= eps
-        return Pairs(p, q, distance) if near.all() else Pairs(p, q, distance).where(near)
+
+def decided(space: StringSpace, found: Array, eps: float, joined: Joined | None) -> Pairs:
+    """Those of the rows `found[0]` and `found[1]`, `found[2]` edits apart, that are within eps."""
+    p, q, edits = found
+    scorer, lengths = space.scorer, space.encoded.lengths
+    distance = edits.astype(np.float64)
+    if scorer.normalized:
+        distance /= np.maximum(np.maximum(lengths[p], lengths[q]), 1)
+    sure = (edits != UNSURE) & (scorer.substitutes and space.encoded.exact)
+    if not scorer.is_levenshtein:
+        sure &= (edits <= 1) & (lengths[p] == lengths[q])
+    if not sure.all():
+        unsure = np.flatnonzero(~sure)
+        distance[unsure] = np.nan
+        if joined:
+            unsure = unsure[joined(p[unsure]) != joined(q[unsure])]
+        distance[unsure] = space.distances(p[unsure], q[unsure], eps)
+    return Pairs(p, q, distance).within(eps)
 
 
 def bounds_in(space: StringSpace, eps: float) -> Bounds:

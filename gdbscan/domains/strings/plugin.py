@@ -3,6 +3,7 @@
 from rapidfuzz import distance as rf
 
 from gdbscan.domains.strings.deletions import Deletions
+from gdbscan.domains.strings.one_edit import OneEdit
 from gdbscan.domains.strings.scorers import KNOWN, TOKEN_SET
 from gdbscan.domains.strings.segments import Segments
 from gdbscan.domains.strings.signatures import Signatures
@@ -29,4 +30,9 @@ def gdbscan_metrics() -> dict[str, Measure]:
 
 @hookimpl
 def gdbscan_indexes() -> dict[str, Index]:
-    return {"deletions": Deletions(), "segments": Segments(), "signatures": Signatures()}
+    return {
+        "deletions": Deletions(),
+        "segments": Segments(),
+        "signatures": Signatures(),
+        "one_edit": OneEdit(),
+    }

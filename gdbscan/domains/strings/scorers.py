@@ -22,6 +22,8 @@ class Scorer:
     edits: int = 0
     """If not 0: at distance d, the longer string has at most d characters with no partner in a
     common subsequence, and the Levenshtein distance is at most `edits * d`."""
+    substitutes: bool = False
+    """Whether a lone substitution counts as one edit."""
     span: int = 1
     """A normalized distance is divided by at most `span` times the longer length."""
     prefix_weight: float | None = None
@@ -89,14 +91,16 @@ TOKEN_SET = _TokenSet(fuzz.token_set_ratio, normalized=True, slowness=100)
 KNOWN = {
     scorer.function: scorer
     for scorer in [
-        *_both_forms(rf.Levenshtein, triangle=True, edits=1),
-        *_both_forms(rf.Hamming, triangle=True, edits=1, slowness=3),
+        *_both_forms(rf.Levenshtein, triangle=True, edits=1, substitutes=True),
+        *_both_forms(rf.Hamming, triangle=True, edits=1, substitutes=True, slowness=3),
         *_both_forms(rf.Prefix, triangle=True, edits=1, slowness=3),
         *_both_forms(rf.Postfix, triangle=True, edits=1, slowness=3),
         *_both_forms(rf.Indel, triangle=True, edits=1, span=2),
         *_both_forms(rf.LCSseq, triangle=True, edits=2),
-        *_both_forms(rf.OSA, edits=2),
-        *_both_forms(rf.DamerauLevenshtein, _Damerau, triangle=True, edits=2, slowness=50),
+        *_both_forms(rf.OSA, edits=2, substitutes=True),
+        *_both_forms(
+            rf.DamerauLevenshtein, _Damerau, triangle=True, edits=2, substitutes=True, slowness=50
+        ),
         *_both_forms(rf.Jaro, prefix_weight=0.0, slowness=2),
         *_both_forms(rf.JaroWinkler, prefix_weight=0.1, slowness=2),
     ]

@@ -54,7 +54,7 @@ class StringSpace(Space):
         found = matcher.within(self._at(rows), score_cutoff=self.scorer.score_cutoff(eps))
         distance = self.scorer.distances(found.scores)
         pairs = Pairs(np.repeat(rows, np.diff(found.indptr)), others[found.indices], distance)
-        return pairs.where(distance <= eps)
+        return pairs.within(eps)
 
     def keep(self, rows: Rows) -> None:
         self.strings = _pick(self.strings, rows)

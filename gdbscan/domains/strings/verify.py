@@ -74,13 +74,14 @@ def _levenshtein(positions: Array, a: int, codes: Array, bt: int, b: int, limit:
     up, down = ~np.uint64(0), np.uint64(0)
     for j in range(min(b, WORD - (a - b))):
         equal = positions[codes[np.uint64(bt + j)]]
-        level = (((equal & up) + up) ^ up) | equal | down
+        carried = (equal & up) + up
+        level = (carried ^ up) | (equal | down)
         if j + a >= b:
             distance += not level >> np.uint64(j + a - b) & _ONE
             if distance > limit:
                 break
-        right_up = (down | ~(level | up)) << _ONE | _ONE
-        up, down = (level & up) << _ONE | ~(level | right_up), right_up & level
+        no_rise = ((carried | (up | equal)) & ~down) << _ONE
+        up, down = (level & up) << _ONE | (no_rise & ~level), level & ~no_rise
     return distance
 
 
