@@ -1,0 +1,67 @@
+"""The `gdbscan` command. Each sub-command is a module, and each `--method` a row in `methods`.
+
+Data flows one way: files -> formats -> table -> objects -> method -> results -> formats -> files.
+"""
+
+import warnings
+from collections.abc import Sequence
+
+import click
+
+import gdbscan as gd
+from gdbscan.cli.cluster import cluster
+from gdbscan.cli.plugins import plugins
+from gdbscan.cli.terminal import one_line, say
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> object:
+        try:
+            return super().invoke(context)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            if context.params["traceback"]:
+                raise
+            raise click.ClickException(_describe(error)) from error
+
+
+@click.group(
+    cls=_Commands,
+    commands=[cluster, plugins],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="""\b
+Examples:
+  gdbscan cluster firms.csv --column name --clean --eps 2 --min-samples 2 -o out.csv
+  gdbscan cluster --help
+  gdbscan plugins""",
+)
+@click.version_option(gd.__version__, prog_name="gdbscan")
+@click.option("--traceback", is_flag=True, help="On an error, show where in the code it arose.")
+def commands(traceback: bool) -> None:
+    """Exact density clustering of the rows of a file."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status. An error or a warning is one line."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {one_line(str(message))}")
+        try:
+            return commands.main(arguments, "gdbscan", standalone_mode=False) or 0
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            return error.exit_code
+        except click.ClickException as error:
+            say(f"Error: {one_line(error.format_message())}")
+            return error.exit_code
+        except click.Abort:
+            say("Interrupted.")
+            return 130
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, ValueError | TypeError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error} (`gdbscan --traceback ...` shows where)."

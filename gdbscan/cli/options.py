@@ -1,0 +1,138 @@
+"""The options that sub-commands share, in groups."""
+
+import codecs
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click import Option
+
+import gdbscan as gd
+from gdbscan.cli import formats
+from gdbscan.cli.calls import Named
+from gdbscan.cli.methods import METHODS
+from gdbscan.cli.objects import KINDS
+
+T = TypeVar("T")
+
+
+def take(group: type[T], options: dict[str, Any]) -> T:
+    """Move the options that are fields of a dataclass into one."""
+    return group(**{field.name: options.pop(field.name) for field in dataclasses.fields(group)})  # type: ignore[arg-type]
+
+
+def number(text: str) -> float:
+    """An int where it is written as one, so that a large total stays exact."""
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number such as 2 or 0.15.") from None
+
+
+def separator(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+
+
+def _character(text: str) -> str:
+    if len((text := separator(text)).encode()) != 1 or text in '"\r\n':
+        raise ValueError(f"{text!r} is not one ASCII character, 'tab' or 'space'.")
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError(f"{name!r} is unknown. Common ones are cp1252 and utf-16.") from None
+
+
+def _value(flags: str, metavar: str, help: str, type: Any = str, **more: Any) -> Option:
+    return Option(flags.split(), metavar=metavar, help=help, type=type, **more)
+
+
+def _flag(flags: str, help: str) -> Option:
+    return Option(flags.split(), is_flag=True, help=help)
+
+
+def _choice(flags: str, choices: Any, help: str, **more: Any) -> Option:
+    return Option(flags.split(), type=click.Choice(choices, False), help=help, **more)
+
+
+def _named(flag: str, make: Callable[..., Any], help: str) -> Option:
+    return _value(flag, "NAME", help, Named(make, gd.metric))
+
+
+OBJECTS = [
+    _value(
+        "-c --column --columns",
+        "NAMES",
+        "What to compare: a column, a list a,b or a range a..z. May be repeated.",
+        multiple=True,
+    ),
+    _choice(
+        "--as kind", KINDS, "How to read those cells. By default, as the metric or they suggest."
+    ),
+    _flag("--clean", "Ignore case, accents, punctuation and repeated spaces."),
+    _flag("--mask-numbers", "Treat all numbers, addresses and ids as equal, as for log lines."),
+    _value("--split", "SEP", "Cut each cell at SEP into a set, or a series of numbers.", separator),
+    _value("--by", "NAMES", "Cluster only among rows that agree in these columns.", multiple=True),
+    _value("--weight", "NAME", "A column that says how many objects each row stands for."),
+]
+
+METHOD = [
+    _choice("--method", METHODS, "The algorithm.", default="dbscan", show_default=True),
+    _value("--eps", "E", "The radius, in the metric's units. Exactly E is within it.", number),
+    _value(
+        "--min-samples",
+        "M",
+        "Rows within the radius that make a core, itself included; with --weight, their total "
+        "weight.  [default: 5]",
+        number,
+    ),
+    _named(
+        "--metric",
+        gd.metric,
+        "A name from `gdbscan plugins`, or 'name(option=value)'.  [default: levenshtein for "
+        "text, euclidean for numbers, jaccard for sets]",
+    ),
+    _named("--neighborhood", gd.neighborhood, "A predicate in place of --eps and --metric."),
+    _named("--core", gd.core, "A predicate in place of --min-samples."),
+    _choice(
+        "--border",
+        ("nearest", "first", "noise"),
+        "The cluster of a row that is near cores but is none.  [default: nearest]",
+    ),
+    _choice(
+        "--duplicates",
+        ("count", "once"),
+        "Count every row, or each distinct value once.  [default: count]",
+    ),
+    _value("--index", "NAME", "How neighbours are found. It changes only the time."),
+]
+
+JOBS = _value("-j --jobs", "N", "Threads.  [default: one for each core]", int, default=-1)
+
+READING = [
+    click.Argument(["file"], type=click.Path(exists=True, dir_okay=False, allow_dash=True)),
+    _choice("--format", formats.READ, "Of the input. By default, as its name ends."),
+    _value("--encoding", "NAME", "Of the input.  [default: utf-8]", _encoding, default="utf-8"),
+    _value(
+        "--separator", "CHAR", "Between cells.  [default: the header's , ; | or tab]", _character
+    ),
+    _choice("--decimal", ".,", "The decimal mark, where the cells leave it unclear."),
+    _flag("--no-header", "The first row is data, and the columns are named 1, 2, ..."),
+    _flag("--no-quotes", "Quotes in the input are ordinary characters."),
+]
+
+WRITING = [
+    _value(
+        "-o --output",
+        "FILE",
+        "Where the rows go; .gz compresses.  [default: standard output, unless a terminal]",
+        click.Path(dir_okay=False, allow_dash=True, readable=False),
+    ),
+    _choice("--to", formats.WRITTEN, "The output's format. By default its name's, or the input's."),
+    _flag("--overwrite-input", "Let the output replace the input."),
+    _flag("-q --quiet", "No summary and no progress bar."),
+]

@@ -1,0 +1,72 @@
+"""What the user gets: columns to add to the table, and a summary of them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+import gdbscan as gd
+from gdbscan.cli import files
+from gdbscan.cli.objects import Objects
+from gdbscan.cli.table import Table, unique
+from gdbscan.cli.terminal import count, short
+
+_NAMES = ("cluster", "role", "canonical")
+_SHOWN, _SPELLINGS = 5, 3
+
+
+def columns(table: Table, objects: Objects, result: gd.Clustering) -> pl.DataFrame:
+    """`cluster`, `role` and, for text, `canonical`. A row that had no object is noise."""
+    labels = np.full(table.cells.height, -1)
+    labels[objects.rows] = result.labels
+    roles = np.full(len(labels), "noise", object)
+    roles[objects.rows] = result.roles
+    added = [pl.Series(labels), pl.Series(roles.tolist(), dtype=pl.String)]
+    if objects.texts is not None:
+        rows, clustered = np.arange(len(labels)), labels >= 0
+        rows[clustered] = objects.rows[result.representatives()][labels[clustered]]
+        added.append(objects.texts.gather(rows))
+    return pl.DataFrame(dict(zip(unique(_NAMES, table.cells.columns), added, strict=False)))
+
+
+def summary(
+    table: Table, objects: Objects, added: pl.DataFrame, output: str | None
+) -> Iterator[str]:
+    labels, roles = added.get_columns()[:2]
+    sizes = np.bincount(labels.to_numpy() + 1, minlength=1)[1:]
+    tally = dict.fromkeys(["core", "border", "noise"], 0) | dict(roles.value_counts().iter_rows())
+    shares = ", ".join(f"{n:,} {role}" for role, n in tally.items())
+    yield f"{count(len(labels), 'row')} in {count(len(sizes), 'cluster')}: {shares}."
+    yield f"Compared {short(', '.join(objects.columns))} as {objects.kind}."
+    if empty := len(labels) - len(objects.rows):
+        yield f"Left as noise: {count(empty, 'row')} with an empty cell."
+    yield from table.notes
+    for name, free in zip(_NAMES, added.columns, strict=False):
+        if name != free:
+            yield f"The input has a column {name!r}, so the new one is {free!r}."
+
+    if len(objects.rows) and not len(sizes):
+        yield "No row is a core. Try a larger --eps or a smaller --min-samples."
+    elif len(objects.rows) >= 20 and sizes.max() > 0.9 * len(objects.rows):
+        yield "One cluster holds nearly every row. Try a smaller --eps or a larger --min-samples."
+    if len(sizes):
+        yield from ("", "  cluster      rows" + "  spellings" * (objects.texts is not None))
+        for label in np.argsort(-sizes, kind="stable")[:_SHOWN].tolist():
+            yield f"{label:>9} {sizes[label]:>9,}  {_spellings(objects, added, label)}".rstrip()
+        yield ""
+    if output is None:
+        yield "Pass -o FILE to write the rows."
+    elif output != files.STREAM:
+        yield f"Wrote {output}."
+
+
+def _spellings(objects: Objects, added: pl.DataFrame, label: int) -> str:
+    """The canonical one first."""
+    if objects.texts is None:
+        return ""
+    members = added.to_series(0) == label
+    canonical = added.to_series(2).filter(members).head(1)
+    texts = pl.concat([canonical, objects.texts.filter(members)]).unique(maintain_order=True)
+    more = f" | {len(texts) - _SPELLINGS:,} more" if len(texts) > _SPELLINGS else ""
+    shown = texts.head(_SPELLINGS)
+    return " | ".join(short(text, 70 // len(shown) + 10) for text in shown) + more

@@ -1,0 +1,277 @@
+"""Files as people save them, and output that harms nothing."""
+
+import datetime
+import gzip
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+from command import run  # noqa: F401
+
+from gdbscan.cli import delimited
+
+CLEAN = 'name,x,y\nAcmé,1.5,1200\n"Acmé, A",2.25,1200\nZed,-7.5,3\n'
+SEMICOLONS = "name;x;y\nAcmé;1,5;1200\nAcmé, A;2,25;1200\nZed;-7,5;3\n"
+SAVED = {
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "semicolons": SEMICOLONS,
+    "tabs": SEMICOLONS.replace(";", "\t"),
+    "bars": SEMICOLONS.replace(";", "|"),
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "thousands points": SEMICOLONS.replace("1200", "1.200", 1),
+    "thousands commas": CLEAN.replace("1200", '"1,200"', 1),
+    "thousands spaces": SEMICOLONS.replace("1200", "1\u00a0200,0", 1),
+    "quoted decimal commas": CLEAN.replace("1.5", '"1,5"')
+    .replace("2.25", '"2,25"')
+    .replace("-7.5", '"-7,5"'),
+    "typographic minus": CLEAN.replace("-", "−"),
+    "empty rows": "\n" + CLEAN.replace("\nZ", "\n\n  \n,,\nZ") + "\n\n",
+    "title": "Firms, by name\n\n" + CLEAN,
+    "padded title": '"Firms\nof 2024";;\n;;\n' + SEMICOLONS,
+    "title that is a column's name": "Name\n" + CLEAN,
+    "header's case and spaces": CLEAN.replace("name,x,y", "NAME , X,Y "),
+    "spaces after separators": CLEAN.replace(",", ", ").replace(",  A", ", A"),
+    "separator after each row": CLEAN.replace("\n", ",\n"),
+    "separator after each row but the header": CLEAN.replace("\n", ",\n").replace("y,", "y"),
+    "decomposed accent": CLEAN.replace("é", "e\u0301", 1),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_files_as_people_save_them(run, content):
+    rows = run.rows(content, "-c name --eps 3")
+    assert [(row["cluster"], row["canonical"]) for row in rows] == [
+        ("0", "Acmé"),
+        ("0", "Acmé"),
+        ("-1", "Zed"),
+    ]
+    assert run.labels(content, "-c x,y --eps 0.75") == [0, 0, -1]
+    assert run.labels(content, "-c x,y --eps 0.74") == [-1, -1, -1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "remedy"),
+    [
+        (CLEAN.encode("cp1252"), "Line 2 is not utf-8", "--encoding cp1252"),
+        (CLEAN.encode("utf-16"), "Line 1 is not utf-8", "--encoding utf-16"),
+        ('name,x\na,"1,200"\nb,1200\nc,7\n', "decimal mark of '1,200'", "--decimal ."),
+        ("name;x\na;1.200\nb;1200\nc;7\n", "decimal mark of '1.200'", "--decimal ,"),
+        ('name\tx\n"a" b\t1\nb\t1\nc\t7\n', "Line 2 has a quoted cell", "--no-quotes"),
+    ],
+)
+def test_an_unclear_file_names_its_option(run, content, message, remedy):
+    error = run.error(content, "-c x --eps 1")
+    assert message in error and remedy.split()[0] in error
+    assert run.labels(content, f"-c x --eps 1 {remedy}") == [0, 0, -1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("in.csv", "", "empty"),
+        ("in.csv", ",,\n,,\n", "No column 'x'"),
+        ("in.csv", "Title\nname,x\na,1\nb, c,2\n", "Line 4 has 3 cells"),
+        ("in.csv", 'name,x\na,1\n"b,2\nc,3\n', "Line 3 has a quoted cell"),
+        ("in.csv", 'name,x\n"a" or "b",2\n', "Line 2 has a quoted cell"),
+        ("in.csv", "x,x\n1,2\n", "2 columns are named 'x'"),
+        ("in.csv", "x\n1\n\n2\nabout 3\n", "'about 3' in row 5"),
+        ("in.csv", "x\n1\n2\ninf\n", "'inf' in row 4"),
+        ("in.csv", "x\n1\n2\n(3)\n", "'(3)' in row 4"),
+        ("in.csv", "x\n31/01/2024\n01/02/2024\n", "a date such as 2024-01-31"),
+        ("in.csv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        ("in.jsonl", '{"x": 1}\n\n{"x": 2\n', "Line 3 is not a JSON object"),
+        ("in.json", '[{"x": 1}, {"x": 2}]', "Line 1 is not a JSON object"),
+        ("in.parquet", CLEAN, "in.parquet cannot be read"),
+        ("in.xlsx", "PK", "workbook"),
+    ],
+)
+def test_a_bad_file_names_its_fault(run, name, content, message):
+    assert message in run.error(content, "-c x --eps 1", name=name)
+
+
+def test_cells_and_style_pass_through(run):
+    lines = ["id;;v;id", "007;NA;ab;1.50", '1e3;"a;""b""";ab ;=A1', ';"two\r\nlines";zz;null']
+    added = [";cluster;role;canonical", ";0;core;ab", ";0;core;ab", ";-1;noise;zz"]
+    expected = "".join(f"{line}{more}\r\n" for line, more in zip(lines, added, strict=True))
+    written = run.written("\ufeff" + "\r\n".join(lines), "-c v --eps 0")
+    assert written.decode() == "\ufeff" + expected
+
+
+def test_stray_quotes_and_short_rows(run):
+    rows = run.rows('v,n\n5" disk,1\nother\n5" disk,3\n', "-c v --eps 0")
+    assert [(row["v"], row["n"], row["cluster"]) for row in rows] == [
+        ('5" disk', "1", "0"),
+        ("other", "", "-1"),
+        ('5" disk', "3", "0"),
+    ]
+
+
+def test_one_column_needs_no_quotes(run):
+    rows = run.rows('name\nAcme, Inc\n""\n\n"Acme, Inc"\n', "--eps 0")
+    assert [(row["name"], row["cluster"]) for row in rows] == [
+        ("Acme, Inc", "0"),
+        ("", "-1"),
+        ("Acme, Inc", "0"),
+    ]
+
+
+def test_no_header(run):
+    written = run.written("0 0\n0 1\n5 5\n", "--no-header --separator space -c 1,2 --eps 1")
+    assert written == b"0 0 0 core\n0 1 0 core\n5 5 -1 noise\n"
+
+
+def test_lines(run):
+    rows = run.rows('\ufeff"a", b\r\n\r\n"a", b \rNA', "--eps 0", name="in.txt")
+    assert [(row["text"], row["cluster"]) for row in rows] == [
+        ('"a", b', "0"),
+        ('"a", b ', "0"),
+        ("NA", "-1"),
+    ]
+    assert "1 empty line" in run.summary
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+cmd", "-a", "@SUM(A1)", " =1", "＝1"])
+def test_no_added_cell_is_a_formula(run, text):
+    content = f"v,n\n{text},1\n{text},2\n-5,3\n"
+    rows = run.rows(content, "-c v --as text --eps 0")
+    assert [row["v"] for row in rows] == [text, text, "-5"]
+    assert [row["canonical"] for row in rows] == ["'" + text.strip()] * 2 + ["-5"]
+    first = run.written(content, "-c v --as text --eps 0", output="out.jsonl").splitlines()[0]
+    assert json.loads(first)["canonical"] == text.strip()
+
+
+def test_an_earlier_result_is_kept(run):
+    rows = run.rows("v,cluster,Role\na,7,boss\na,8,clerk\n", "-c v --eps 0")
+    assert rows[1] == {
+        "v": "a",
+        "cluster": "8",
+        "Role": "clerk",
+        "cluster_": "0",
+        "role_": "core",
+        "canonical": "a",
+    }
+    assert "the new one is 'cluster_'" in run.summary
+
+
+READERS = {
+    "csv": pl.read_csv,
+    "tsv": lambda content: pl.read_csv(content, separator="\t"),
+    "jsonl": pl.read_ndjson,
+    "parquet": pl.read_parquet,
+}
+
+
+@pytest.mark.parametrize("first", [*READERS, "csv.gz", "jsonl.gz", "parquet.gz"])
+@pytest.mark.parametrize("second", READERS)
+def test_from_each_format_to_each(run, first, second):
+    between = run.written(CLEAN, "-c name --eps 0", output=f"a.{first}")
+    assert between.startswith(b"\x1f\x8b") == first.endswith(".gz")
+    written = run.written(between, "-c x,y --eps 1", name=f"b.{first}", output=f"c.{second}")
+    frame = READERS[second](io.BytesIO(written))
+    assert frame["name"].to_list() == ["Acmé", "Acmé, A", "Zed"]
+    assert frame["cluster_"].to_list() == [0, 0, -1]
+
+
+def test_json_objects_keep_their_text(run):
+    lines = ['{"v": "ab", "n": 1.50, "m": NaN}', '{"n":12345678901234567890123,"v":"ab"}', "{ }"]
+    written = run.written("\n".join(lines), "-c v --eps 0", name="in.jsonl", output="out.jsonl")
+    found = ',"cluster":0,"role":"core","canonical":"ab"}'
+    assert written.decode().splitlines() == [
+        lines[0][:-1] + found,
+        lines[1][:-1] + found,
+        '{"cluster":-1,"role":"noise","canonical":null}',
+    ]
+
+
+@pytest.mark.parametrize("column", ["day", "vector", "n"])
+def test_parquet_keeps_its_types(run, column):
+    frame = pl.DataFrame(
+        {
+            "day": [datetime.date(2024, 1, day) for day in (1, 2, 9)] + [None],
+            "vector": pl.Series([[0, 0], [0, 1], [5, 5], None], dtype=pl.Array(pl.Float32, 2)),
+            "n": [1, 2, 9, float("nan")],
+        },
+        strict=False,
+    )
+    frame.write_parquet(content := io.BytesIO())
+    arguments = content.getvalue(), f"-c {column} --eps 1"
+    written = pl.read_parquet(run.written(*arguments, name="in.pq", output="out.pq"))
+    assert written.drop("cluster", "role").equals(frame)
+    assert written["cluster"].to_list() == [0, 0, -1, -1]
+    assert json.loads(run.rows(*arguments, name="in.pq")[1]["vector"]) == [0, 1]
+
+
+@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+def test_output_never_replaces_the_input_by_accident(run, link):
+    Path("in.csv").touch()
+    if link:
+        link("in.csv", "same.csv")
+    output = "same.csv" if link else "./in.csv"
+    assert "--overwrite-input" in run.error(CLEAN, "-c name --eps 1", output=output)
+    assert Path("in.csv").read_bytes() == CLEAN.encode()
+    assert b"canonical" in run.written(CLEAN, "-c name --eps 1 --overwrite-input", output=output)
+
+
+def test_a_failed_write_leaves_the_old_output(run, monkeypatch):
+    def fail(table, added, format, file):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    Path("old.csv").write_text("old")
+    monkeypatch.setattr(delimited, "write", fail)
+    assert "No space" in run.error(CLEAN, "-c name --eps 1", output="old.csv")
+    assert Path("old.csv").read_text() == "old"
+    assert sorted(os.listdir()) == ["in.csv", "old.csv"]
+
+
+def test_a_private_output_stays_private(run):
+    Path("out.csv").touch(0o600)
+    run.written(CLEAN, "-c name --eps 1")
+    assert Path("out.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_missing_folder(run):
+    assert "no folder nowhere" in run.error(CLEAN, "-c name --eps 1", output="nowhere/out.csv")
+
+
+def process(*arguments, **options):
+    line = [sys.executable, "-m", "gdbscan", "cluster", "--eps", "0", "--min-samples", "2"]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.run([*line, *arguments], timeout=120, **streams | options)
+
+
+def test_standard_streams_in_an_ascii_locale():
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = process("-", input=gzip.compress("é\né\n".encode()), env=os.environ | locale)
+    assert done.stdout.decode() == "text,cluster,role,canonical\n" + "é,0,core,é\n" * 2
+    assert done.stderr.startswith(b"2 rows in 1 cluster") and b"\r" not in done.stderr
+
+
+def test_redirected_input_is_not_replaced(tmp_path):
+    (path := tmp_path / "in.txt").write_text("a\n")
+    with path.open() as file:
+        done = process("-", "-o", path, stdin=file)
+    assert done.returncode == 1 and path.read_text() == "a\n"
+
+
+def test_a_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = process("-", input=b"a\n", stdout=writer)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_a_terminal_gets_only_the_summary(run, monkeypatch):
+    Path("in.txt").write_text("a\x1b[2J\n")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    done = run("cluster in.txt --eps 1")
+    assert "Pass -o FILE" in done.out and "\x1b" not in done.out
