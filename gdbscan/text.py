@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from gdbscan.checks import brief, is_missing
+from gdbscan.checks import brief, is_missing, whole
 
 # Letters whose stroke or ligature Unicode does not count as an accent.
 _PLAIN = dict(zip("øłđðħŧıæœþ", ["o", "l", "d", "d", "h", "t", "i", "ae", "oe", "th"], strict=True))
@@ -51,6 +52,34 @@ def clean(text: Any) -> Any:
 def mask_numbers(text: Any) -> Any:
     """A `#` for each number, address, time or hexadecimal id, so that log lines differ in words."""
     return _NUMBER.sub("#", text) if isinstance(text, str) else _only_missing(text)
+
+
+def words(text: Any) -> Any:
+    """The set of words that `clean` leaves, for the Jaccard distance."""
+    return frozenset(clean(text).split()) if isinstance(text, str) else _only_missing(text)
+
+
+@dataclass(frozen=True)
+class qgrams:
+    """A key that gives the set of a string's substrings of length `q`, for the Jaccard distance.
+
+    A shorter string is its own only q-gram. With `clean`, that key is applied first.
+    """
+
+    q: int = 3
+    _: KW_ONLY
+    clean: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.q, str):
+            raise TypeError("qgrams makes a key from a length. Pass key=gd.text.qgrams(3).")
+        whole("q", self.q)
+
+    def __call__(self, text: Any) -> Any:
+        if not isinstance(text, str):
+            return _only_missing(text)
+        text, q = clean(text) if self.clean else text, int(self.q)
+        return frozenset([text[at : at + q] for at in range(len(text) - q + 1)] or [text])
 
 
 def _only_missing(value: Any) -> Any:

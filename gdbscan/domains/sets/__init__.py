@@ -1,0 +1,1 @@
+"""Sets and multisets under the Jaccard distance."""

@@ -1,0 +1,194 @@
+"""The metric, and how it reads sets, mappings to counts, lists of tokens and rows of a matrix."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Array, Rows, batches, offsets
+from gdbscan.data import Data, is_frame, is_sparse
+from gdbscan.domains.sets.packed import Batch, Vocabulary
+from gdbscan.domains.sets.space import SetSpace
+from gdbscan.spaces.base import Measure, Space
+
+MAX_COUNT = 2**31 - 1
+
+_chain = itertools.chain.from_iterable
+
+
+@dataclass(frozen=True)
+class Jaccard(Measure):
+    """The share of the elements of either object that are not in both.
+
+    Counts in a mapping always count. With `multiset`, so do repeats in a list and the values in a
+    matrix; without it these only say that an element is present.
+    """
+
+    multiset: bool = False
+
+    def __post_init__(self) -> None:
+        checks.one_of("multiset", self.multiset, (False, True))
+
+    def bind(self, data: Data) -> Space:
+        return SetSpace(functools.partial(self._read, _width(_unwrapped(data))), data)
+
+    def _read(self, width: int | None, data: Data, vocabulary: Vocabulary) -> Iterator[Batch]:
+        """New objects are read as the first were: as rows of this width, or else as collections."""
+        data = _unwrapped(data)
+        if width is not None and data.n:
+            return _read_matrix(data, width, self.multiset, vocabulary)
+        return _read_collections(data, self.multiset, vocabulary)
+
+
+def _unwrapped(data: Data) -> Data:
+    one_column = is_frame(data.values) and data.values.shape[1] == 1
+    return data.select(data.values.columns[0]) if one_column else data
+
+
+def _width(data: Data) -> int | None:
+    """The number of columns, if the objects are rows of a matrix."""
+    values = data.values
+    if not isinstance(values, list):
+        return values.shape[1] if len(values.shape) == 2 else None
+    if values and all(map(is_sparse, values)):
+        return int(values[0].shape[-1])
+    # As tokens, equally long lists of 0 and 1 would nearly all be the same set.
+    for row in values:
+        listed = isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim == 1)
+        if not listed or not 0 < len(row) == len(values[0]):
+            return None
+        try:
+            if not {0, 1}.issuperset(row.tolist() if isinstance(row, np.ndarray) else row):
+                return None
+        except TypeError:
+            return None
+    return len(values[0]) if values else None
+
+
+def _read_matrix(data: Data, width: int, multiset: bool, vocabulary: Vocabulary) -> Iterator[Batch]:
+    from scipy import sparse
+
+    values = data.values.to_numpy() if is_frame(data.values) else data.values
+    if isinstance(values, list) and is_sparse(values[0]):
+        values = sparse.vstack([row.reshape(1, -1) for row in values])
+    if not is_sparse(values):
+        try:
+            values = np.asarray(values)
+            values = values if values.dtype.kind == "b" else values.astype(np.float64, copy=False)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"Expected rows of {width} numbers, with 0 where an element is absent: {error}. "
+                "Pass key= to pick such columns, or one column of sets."
+            ) from None
+    if values.shape[1:] != (width,):
+        raise ValueError(f"Expected rows of {width} columns, not the shape {values.shape}.")
+    matrix = sparse.csr_array(values, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    lengths = np.diff(matrix.indptr)
+    for at in np.flatnonzero(matrix.data != matrix.data)[:1]:
+        raise ValueError(f"Row {_owner(lengths, at)} holds NaN. Fill it in or drop the row.")
+    counts = _counts(matrix.data, lengths, 0) if multiset else None
+    few = width <= matrix.nnz  # hashed features can have far more columns than entries
+    used, columns = (np.arange(width), matrix.indices) if few else np.unique_inverse(matrix.indices)
+    ids = vocabulary.number(used.tolist())
+    for batch in batches(lengths):
+        at = slice(matrix.indptr[batch.start], matrix.indptr[batch.stop])
+        yield Batch(lengths[batch], ids[columns[at]], None if counts is None else counts[at])
+
+
+def _read_collections(data: Data, multiset: bool, vocabulary: Vocabulary) -> Iterator[Batch]:
+    items = data.objects
+    kinds = set(map(type, items))
+    if not kinds <= {set, frozenset, list, tuple, Counter}:
+        items = [_collection(data, row) for row in range(data.n)]
+    counted = any(issubclass(kind, Mapping) for kind in kinds)
+    lengths = np.fromiter(map(len, items), np.intp, data.n)
+    for batch in batches(lengths):
+        some = items[batch]
+        try:
+            if counted:
+                some = [_mapping(item, multiset) for item in some]
+            ids = vocabulary.number(_chain(some))
+        except TypeError as error:
+            row = next(row for row in range(data.n) if not _all_hashable(items[row]))
+            raise TypeError(
+                f"{data.show(row)} has an element that no set can hold ({error}). "
+                "Convert it, for example to a tuple."
+            ) from None
+        if not counted:
+            yield Batch(lengths[batch], ids, repeats=multiset)
+            continue
+        sizes = np.fromiter(map(len, some), np.intp, len(some))
+        counts = _counts(list(_chain(item.values() for item in some)), sizes, batch.start)
+        present = counts > 0
+        yield Batch(np.diff(offsets(present)[offsets(sizes)]), ids[present], counts[present])
+    _refuse_nan(data, items, vocabulary)
+
+
+def _refuse_nan(data: Data, items: list[Any], vocabulary: Vocabulary) -> None:
+    """Whether two NaNs are one element would depend on how they were made."""
+    if set(map(type, vocabulary.ids)) <= {str, bytes, int, tuple}:
+        return
+    for element in vocabulary.ids:
+        if element is not None and checks.is_missing(element):
+            row = next(row for row, item in enumerate(items) if any(map(checks.is_missing, item)))
+            raise ValueError(f"{data.show(row)} has a missing element. Leave it out.")
+
+
+def _collection(data: Data, row: int) -> Any:
+    item = data.objects[row]
+    item = item.tolist() if isinstance(item, np.ndarray) else item
+    if checks.is_missing(item):
+        raise ValueError(f"{data.show(row)} is missing. Drop the row, or use an empty set.")
+    if isinstance(item, str | bytes):
+        raise TypeError(
+            f"{data.show(row)} is a string, and Jaccard compares sets. "
+            "Pass key=gd.text.words, key=gd.text.qgrams(3), or key=set for its characters."
+        )
+    if not isinstance(item, Collection):
+        raise TypeError(
+            f"{data.show(row)} is no set, Counter or list. Pass key= to make one of it."
+        )
+    return item
+
+
+def _mapping(item: Any, multiset: bool) -> Mapping[Any, Any]:
+    if isinstance(item, dict | Mapping):
+        return item
+    return Counter(item) if multiset else dict.fromkeys(item, 1)
+
+
+def _all_hashable(item: Any) -> bool:
+    try:
+        set(item)
+    except TypeError:
+        return False
+    return True
+
+
+def _counts(values: Any, lengths: Rows, first_row: int) -> Array:
+    """These values as integers. They belong to rows of these lengths, from `first_row` on."""
+    counts = values if isinstance(values, np.ndarray) else _numbers(values)
+    counts = counts.astype(np.float64)
+    for at in np.flatnonzero(~((counts >= 0) & (counts <= MAX_COUNT) & (counts == counts.round()))):
+        raise ValueError(
+            f"Row {first_row + _owner(lengths, at)} has the count {checks.brief(values[at])}, but "
+            f"counts are whole numbers from 0 to {MAX_COUNT:,}. Scale and round them, or pass sets."
+        )
+    return counts.astype(np.int32)
+
+
+def _numbers(values: list[Any]) -> Array:
+    """NaN stands for whatever is no number."""
+    kinds = {kind for kind in set(map(type, values)) if issubclass(kind, int | float | np.number)}
+    return np.array([value if type(value) in kinds else np.nan for value in values], np.float64)
+
+
+def _owner(lengths: Rows, at: np.integer) -> int:
+    return int(np.searchsorted(np.cumsum(lengths), at, "right"))

@@ -1,0 +1,17 @@
+"""The metric and the index for sets."""
+
+from gdbscan.domains.sets.jaccard import Jaccard
+from gdbscan.domains.sets.prefix import Prefix
+from gdbscan.hookspecs import hookimpl
+from gdbscan.indexes.base import Index
+from gdbscan.spaces.base import Measure
+
+
+@hookimpl
+def gdbscan_metrics() -> dict[str, Measure]:
+    return {"jaccard": Jaccard()}
+
+
+@hookimpl
+def gdbscan_indexes() -> dict[str, Index]:
+    return {"prefix": Prefix()}

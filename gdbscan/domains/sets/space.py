@@ -1,0 +1,74 @@
+"""Multisets under the Jaccard distance: the share of their union that only one of them holds."""
+
+import copy
+from collections.abc import Callable, Hashable, Iterable
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Rows, first_equal, ranks
+from gdbscan.data import Data
+from gdbscan.domains.sets.overlaps import MARGIN, all_overlaps, paired_overlaps
+from gdbscan.domains.sets.packed import EMPTY, Batch, Sets, Vocabulary, records
+from gdbscan.engine.pairs import Pairs
+from gdbscan.spaces.base import Space
+
+Reader = Callable[[Data, Vocabulary], Iterable[Batch]]
+"""Checks the objects, and gives the ids of their elements."""
+
+
+class SetSpace(Space):
+    triangle = True
+
+    def __init__(self, read: Reader, data: Data) -> None:
+        super().__init__(0)
+        self._read, self._ids = read, dict[Hashable, int]()
+        self._tokens, self.sets = np.empty(0, np.intp), Sets.concatenate([])
+        self._append(data)
+        self.cost = 2e-9 + 2e-10 * len(self.sets.tokens) / max(self.n, 1)
+
+    @property
+    def n_tokens(self) -> int:
+        return len(self._tokens)
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        return self._jaccard(p, q, paired_overlaps(self.sets, p, q))
+
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        self.calls.value += len(rows) * len(others)
+        a, b = self.sets.take(rows), self.sets.take(others)
+        overlaps = all_overlaps(a, b)
+        # A similarity of t takes an overlap of t / (1 + t) times the sum of both sizes.
+        t = max(0, 1 - eps - MARGIN)
+        least_a, least_b = ((s.sizes * t / (1 + t)).astype(overlaps.dtype) for s in (a, b))
+        at = np.flatnonzero(overlaps >= np.maximum(np.add.outer(least_a, least_b), t > 0))
+        p, q = rows[at // len(others)], others[at % len(others)]
+        distance = self._jaccard(p, q, overlaps.ravel()[at].astype(np.intp))
+        return Pairs(p, q, distance).where(distance <= eps)
+
+    def keep(self, rows: Rows) -> None:
+        self.sets = self.sets.take(rows)
+
+    def extended(self, data: Data) -> "SetSpace":
+        space = copy.copy(self)
+        space._append(data)
+        return space
+
+    def twins(self, rows: Rows) -> Rows:
+        sets = self.sets.take(rows)
+        return first_equal(records(np.column_stack([sets.tokens, sets.counts]), sets.starts))
+
+    def _jaccard(self, p: Rows, q: Rows, overlaps: Rows) -> Floats:
+        union = self.sets.sizes[p] + self.sets.sizes[q] - overlaps
+        return np.asarray((union - overlaps) / union)
+
+    def _append(self, data: Data) -> None:
+        """Add objects. Known elements keep their tokens; new ones follow, most frequent first."""
+        vocabulary = Vocabulary(self._ids)
+        read = list(self._read(data, vocabulary))
+        frequency = np.zeros(EMPTY + 1 + len(vocabulary.ids), np.intp)
+        for batch in read:
+            np.add.at(frequency, batch.ids, 1)
+        new = ranks(np.argsort(-frequency[self.n_tokens :])) + self.n_tokens
+        self._ids, self._tokens = dict(vocabulary.ids), np.append(self._tokens, new)
+        self.sets = Sets.concatenate([self.sets, *(Sets.pack(b, self._tokens) for b in read)])
+        self.n += data.n

@@ -1,0 +1,271 @@
+"""Jaccard, its input forms and its indexes, against the definition."""
+
+import os
+import pickle
+import random
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from oracle import expected_dbscan, outcome
+from scipy import sparse
+
+import gdbscan as gd
+from gdbscan.registry import registry
+
+INDEXES = ["brute", "prefix"]
+MULTISET = gd.metric("jaccard", multiset=True)
+
+
+def jaccard(a, b):
+    a, b = Counter(a), Counter(b)
+    union = (a | b).total()
+    return (union - (a & b).total()) / union if union else 0.0
+
+
+def matrix_of(objects, others=None):
+    return np.array([[jaccard(a, b) for b in others or objects] for a in objects])
+
+
+def families(seed, n, length, alphabet, most=1):
+    """Counters near a few ancestors, with empty and equal ones among them."""
+    rng = random.Random(seed)
+
+    def fresh(size):
+        return {int(alphabet * rng.random() ** 2): rng.randint(1, most) for _ in range(size)}
+
+    ancestors = [fresh(rng.randint(0, length)) for _ in range(n // 8)]
+    return [
+        Counter({e: c for e, c in old.items() if rng.random() < 0.85} | fresh(rng.randint(0, 2)))
+        for old in rng.choices(ancestors, k=n)
+    ]
+
+
+KINDS = {
+    "small sets": (4, 12, 1),
+    "sets": (25, 200, 1),
+    "large sets": (300, 10**6, 1),
+    "multisets": (10, 30, 5),
+    "huge counts": (5, 10, 2**31 - 1),
+}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def case(request):
+    objects = families(1, 64 if request.param == "large sets" else 160, *KINDS[request.param])
+    return objects, matrix_of(objects)
+
+
+def search_over(objects, index, need):
+    space = gd.metric("jaccard").bind(gd.Data(objects))
+    return registry.lookup("index", index).build(space, need, gd.Run())
+
+
+def listed(blocks):
+    return sorted(zip(*(a.tolist() for a in gd.Pairs.concatenate(blocks)), strict=True))
+
+
+def entries(distance, keep, first=0):
+    return [(p + first, q, distance[p, q]) for p, q in np.argwhere(keep).tolist()]
+
+
+@pytest.mark.parametrize("index", INDEXES)
+@pytest.mark.parametrize("eps", [0, 0.2, 1 / 3, 0.5, 0.8, 1 - 1e-12, 1, np.inf])
+def test_balls_and_pairs_are_those_of_the_definition(case, index, eps):
+    objects, distance = case
+    rows = np.arange(len(objects))
+    for widest in (eps, np.inf):
+        search = search_over(objects, index, gd.Need(widest))
+        assert listed(search.within(rows, eps)) == entries(distance, distance <= eps)
+        once = [(min(p, q), max(p, q), d) for p, q, d in listed(search.pairs(rows, eps, np.array))]
+        assert sorted(once) == entries(distance, np.triu(distance <= eps, 1))
+
+
+@pytest.mark.parametrize("index", INDEXES)
+@pytest.mark.parametrize(("k", "eps"), [(1, np.inf), (4, np.inf), (4, 0.4), (30, 1), (999, 0.9)])
+def test_nearest_includes_ties(case, index, k, eps):
+    objects, distance = case
+    found = search_over(objects, index, gd.Need(eps, k)).nearest(np.arange(len(objects)), k, eps)
+    kth = np.sort(distance)[:, min(k, len(objects)) - 1, None]
+    assert listed(found) == entries(distance, distance <= np.minimum(kth, eps))
+
+
+@pytest.mark.parametrize("index", INDEXES)
+@pytest.mark.parametrize("eps", [0.4, 1])
+def test_new_objects_find_members_only(case, index, eps):
+    old = case[0][:50]
+    new = [*case[0][50:], old[0] + Counter("x"), Counter("xy"), Counter()]
+    search = search_over(old, index, gd.Need(eps, 3))
+    longer = search.extended(search.space.extended(gd.Data(new)))
+    rows, distance = np.arange(len(new)) + 50, matrix_of(new, old)
+    assert listed(longer.within(rows, eps)) == entries(distance, distance <= eps, 50)
+    kth = np.minimum(np.sort(distance)[:, 2, None], eps)
+    assert listed(longer.nearest(rows, 3, eps)) == entries(distance, distance <= kth, 50)
+    assert search.space.n == len(search.space.sets.sizes) == 50
+
+
+@pytest.mark.parametrize("index", INDEXES)
+@pytest.mark.parametrize(("eps", "min_samples"), [(0.25, 3), (0.5, 8), (0.75, 20), (1, 5)])
+def test_clusters_are_those_of_the_paper(case, index, eps, min_samples):
+    objects, distance = case
+    result = gd.dbscan(objects, eps, min_samples, metric="jaccard", index=index)
+    assert outcome(result) == expected_dbscan(distance, eps, min_samples)
+
+
+def test_distances_and_twins(case):
+    objects, distance = case
+    space = pickle.loads(pickle.dumps(gd.metric("jaccard").bind(gd.Data(objects))))
+    p, q = np.indices(distance.shape).reshape(2, -1)
+    assert np.array_equal(space.distances(p, q), distance.ravel())
+    assert np.array_equal(space.twins(np.arange(space.n)), distance.argmin(axis=1))
+
+
+@pytest.mark.parametrize("eps", [0.3, 0.7, 1])
+def test_many_sets_on_threads(eps):
+    sets = list(map(set, families(2, 3500, 30, 300)))
+    rows = np.array([[e in item for e in range(300)] for item in sets], np.float32)
+    overlap = (rows @ rows.T).astype(float)
+    union = rows.sum(1) + rows.sum(1)[:, None] - overlap
+    distance = (union - overlap) / np.maximum(union, 1)
+    expected = outcome(gd.dbscan(distance, eps, 6, metric="precomputed"))
+    for index in INDEXES:
+        assert outcome(gd.dbscan(sets, eps, 6, index=index)) == expected
+
+
+def test_auto_spares_small_inputs_the_compiler_and_large_ones_all_pairs():
+    sets = list(map(set, families(3, 30_000, 40, 5000)))  # several batches
+    assert gd.dbscan(sets[:3000], 0.3).stats["index"] == "brute"
+    result = gd.dbscan([*sets, {"a", "b"}, {"a", "b"}], 0.3, 2)
+    assert result.stats["index"] == "prefix"
+    assert result.stats["distance_calls"] < 20 * len(sets)
+    assert result.labels[-1] == result.labels[-2] == result.n_clusters - 1
+
+
+@pytest.mark.parametrize("index", INDEXES)
+@pytest.mark.parametrize(
+    ("sets", "eps", "min_samples", "labels"),
+    [
+        ([set(), set(), {1}], 0.5, 2, [0, 0, -1]),
+        ([set(range(10)), set(range(7))], 0.3, 2, [0, 0]),
+        ([{1}, {2}, set()], 1, 3, [0, 0, 0]),
+        ([{-1}, {-2}], 0.5, 2, [-1, -1]),
+        ([{"a"}, {97}, {"97"}, {b"a"}], 0.5, 2, [-1] * 4),
+        ([Counter(a=0), set(), Counter(a=2), {"a"}, {"a": 2.0}], 0, 2, [0, 0, 1, -1, 1]),
+        ([{1}], 0, 1, [0]),
+        ([], 0.5, 2, []),
+    ],
+)
+def test_small_cases(index, sets, eps, min_samples, labels):
+    assert (
+        gd.dbscan(sets, eps, min_samples, metric="jaccard", index=index).labels.tolist() == labels
+    )
+
+
+def all_distances(data, metric):
+    space = metric.bind(gd.Data(data))
+    return space.distances(*np.indices((space.n,) * 2).reshape(2, -1)).reshape(space.n, -1)
+
+
+def test_every_form_of_input_gives_the_same_distances():
+    bags = families(4, 40, 6, 15, 3)
+    table = np.array([[bag[e] for e in range(15)] for bag in bags])
+    lists = [list(bag.elements()) for bag in bags]
+    either = [
+        lists,
+        list(map(np.array, lists)),
+        pd.Series(lists),
+        pl.DataFrame({"items": lists}),
+        table,
+        table.astype(">f4"),
+        pd.DataFrame(table),
+        sparse.coo_matrix(table),
+        list(sparse.csr_matrix(table)),
+        sparse.hstack([sparse.csr_array(table), sparse.csr_array((40, 2**20))]),
+    ]
+    present = table > 0
+    binary = [present, present.tolist(), list(present.astype(int)), pl.DataFrame(present)]
+    as_sets, as_multisets = matrix_of(list(map(set, bags))), matrix_of(bags)
+    for data in either + binary:
+        assert np.array_equal(all_distances(data, gd.metric("jaccard")), as_sets)
+    for data in [*either, bags, bags[:20] + lists[20:]]:
+        assert np.array_equal(all_distances(data, MULTISET), as_multisets)
+
+
+def test_stored_zeros_are_absent_and_the_matrix_is_kept():
+    matrix = sparse.csr_array(([1, 0, 1, 1], [0, 1, 0, 0], [0, 2, 4]), (2, 2))
+    assert gd.dbscan(matrix, 0, 2, metric="jaccard").labels.tolist() == [0, 0]
+    assert gd.dbscan(matrix, 0.4, 2, metric=MULTISET).labels.tolist() == [-1, -1]
+    assert matrix.data.tolist() == [1, 0, 1, 1]
+
+
+def test_new_objects_are_read_as_the_first_were():
+    first, new = np.array([0]), np.array([2])
+    rows = gd.metric("jaccard").bind(gd.Data([[0, 1, 1], [0, 0, 1]]))
+    assert rows.extended(gd.Data([[1, 1, 0]])).distances(first, new) == 2 / 3
+    with pytest.raises(ValueError, match="3 columns"):
+        rows.extended(gd.Data([[1, 1]]))
+    tokens = gd.metric("jaccard").bind(gd.Data([[0, 1, 2], [5]]))
+    assert tokens.extended(gd.Data([[1, 1, 0]])).distances(first, new) == 1 / 3
+
+
+@pytest.mark.parametrize(
+    ("data", "error", "message"),
+    [
+        (["ab", "cd"], TypeError, "row 0 .*gd.text.qgrams"),
+        ([{1}, None], ValueError, "row 1 .* missing"),
+        ([{1}, 5], TypeError, "row 1 .* no set"),
+        (np.arange(3), TypeError, "row 0 .* no set"),
+        ([[1], [[2]]], TypeError, "row 1 .* tuple"),
+        ([["a"], ["b", float("nan")]], ValueError, "row 1 .* missing"),
+        ([{"a": 1}, {"a": -1}], ValueError, "Row 1 has the count -1"),
+        ([{"a": 1}, {"a": 0.5}], ValueError, "Row 1 has the count 0.5"),
+        ([{"a": 1}, {"a": "2"}], ValueError, "Row 1 has the count '2'"),
+        ([{"a": 2**31}], ValueError, "2,147,483,647"),
+        (np.array([[1, 0], [np.nan, 1]]), ValueError, "Row 1 holds NaN"),
+        (pd.DataFrame({"a": ["x"], "b": [1]}), TypeError, "key="),
+    ],
+)
+def test_bad_input_names_the_cause(data, error, message):
+    with pytest.raises(error, match=message):
+        gd.dbscan(data, 0.5, metric="jaccard")
+
+
+def test_the_index_refuses_other_metrics():
+    with pytest.raises(ValueError, match="needs sets"):
+        gd.dbscan(["a", "b"], 1, index="prefix")
+
+
+def test_keys_for_strings():
+    assert gd.text.qgrams(2)("abab") == {"ab", "ba"}
+    assert gd.text.qgrams(3, clean=True)("Él-a") == {"el ", "l a"}
+    assert gd.text.words("The cat, the HAT.") == {"the", "cat", "hat"}
+    assert gd.dbscan(["a", "b", "a", ""], 0.5, 2, key=gd.text.qgrams(3)).labels.tolist() == [
+        *(0, -1, 0, -1)
+    ]
+    for key in (gd.text.words, gd.text.qgrams(4, clean=True)):
+        assert pickle.loads(pickle.dumps(key)) == key
+        with pytest.raises(ValueError, match=r"row 1 .* missing"):
+            gd.dbscan(["abc", None], 0.5, key=key)
+    with pytest.raises(TypeError, match=r"qgrams\(3\)"):
+        gd.dbscan(["abc"], 0.5, key=gd.text.qgrams)
+    with pytest.raises(ValueError, match="q must be 1 or more"):
+        gd.text.qgrams(0)
+
+
+def test_the_hash_seed_changes_nothing_and_numba_stays_unloaded():
+    script = """
+import itertools, random, sys, gdbscan as gd
+sets = random.Random(0).sample(list(map(set, itertools.combinations("abcdefghijklm", 4))), 90)
+result = gd.dbscan(sets, 0.4, 7)
+assert result.n_clusters > 1 and "numba" not in sys.modules
+print(result.labels.tolist(), result.representatives())
+"""
+    run = [sys.executable, "-c", script]
+    assert (
+        len({subprocess.check_output(run, env=os.environ | {"PYTHONHASHSEED": s}) for s in "12"})
+        == 1
+    )
