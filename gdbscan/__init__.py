@@ -1,8 +1,10 @@
 """Exact density clustering of anything."""
 
 from gdbscan import text
-from gdbscan.api import cluster, core, dbscan, metric, neighborhood
+from gdbscan.api import cluster, core, dbscan, metric, neighborhood, scan
 from gdbscan.data import Data
+from gdbscan.domains.graphs.communities import Communities
+from gdbscan.domains.graphs.predicates import Adjacent, Structural
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.pairs import Block, Pairs
@@ -29,9 +31,11 @@ unregister = _registry.unregister
 
 __all__ = [
     "Additive",
+    "Adjacent",
     "Ball",
     "Block",
     "Clustering",
+    "Communities",
     "Core",
     "CorePredicate",
     "Cores",
@@ -51,6 +55,7 @@ __all__ = [
     "Same",
     "Search",
     "Space",
+    "Structural",
     "Textbook",
     "Where",
     "cluster",
@@ -60,6 +65,7 @@ __all__ = [
     "metric",
     "neighborhood",
     "register",
+    "scan",
     "text",
     "unregister",
 ]

@@ -8,6 +8,8 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Mask, first_equal, first_equal_in_all, run_starts
 from gdbscan.data import Data, Key
+from gdbscan.domains.graphs.communities import Communities
+from gdbscan.domains.graphs.predicates import Structural, expects_graph
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.gdbscan import gdbscan
@@ -42,7 +44,7 @@ def cluster(
     """Generalized DBSCAN: cluster any objects by any two predicates.
 
     Args:
-        data: A sequence or iterable, an array, a series or a data frame.
+        data: A sequence or iterable, an array, a series, a data frame, or a graph's nodes.
         neighborhood: `Ball`, `Same`, `Where` and the like, or a function `(a, b) -> bool`.
         core: `MinPoints`, `MinWeight`, `Core`, or a function `(obj, neighbours) -> bool`.
         key: A function or columns: what the neighbourhood sees of each object.
@@ -59,7 +61,7 @@ def cluster(
     checks.one_of("duplicates", duplicates, ("count", "once"))
     with Run(n_jobs, progress) as run:
         with run.step("bind"):
-            data = Data(data)
+            data = Data(data, expects_graph(neighborhood))
             keys = data.select(key)
             parts = [neighborhood.bind(keys, run)]
             if by is not None:
@@ -95,16 +97,16 @@ def dbscan(
         eps: The radius, in the metric's units. A distance of exactly `eps` is within it.
         min_samples: A number of objects or, with `weights`, a total weight.
         metric: A name, a rapidfuzz distance, a `Metric`, a function of two objects, or
-            "precomputed". None follows the data: Levenshtein for strings, Euclidean for numbers.
+            "precomputed". None follows the data: Levenshtein for strings, Euclidean for numbers,
+            shortest paths for a graph.
         index: "auto", a name or an `Index`. It changes only the time.
 
     The other arguments are those of `cluster`.
     """
-    core = MinPoints(min_samples) if weights is None else MinWeight(min_samples)  # type: ignore[arg-type]
     return cluster(
         data,
         Ball(eps, metric, index=index),
-        core,
+        _at_least(min_samples, weights),
         key=key,
         by=by,
         weights=weights,
@@ -113,6 +115,30 @@ def dbscan(
         n_jobs=n_jobs,
         progress=progress,
     )
+
+
+def scan(
+    graph: Any,
+    similarity: float = 0.5,
+    min_samples: float = 3,
+    *,
+    weights: Any = None,
+    border: BorderOption = "nearest",
+    n_jobs: int | None = -1,
+    progress: ProgressOption = None,
+) -> Communities:
+    """SCAN: the communities of a graph, and the `hubs` and `outliers` that are in none.
+
+    Args:
+        graph: A NetworkX graph or a SciPy sparse adjacency matrix. Edge weights are ignored.
+        similarity: From 0 to 1: how much of their surroundings two adjacent nodes must share.
+        min_samples: How many such neighbours a core has, itself included.
+
+    The other arguments are those of `cluster`.
+    """
+    options: Any = {"weights": weights, "border": border, "n_jobs": n_jobs, "progress": progress}
+    core = _at_least(min_samples, weights)
+    return Communities(cluster(graph, Structural(similarity), core, **options))
 
 
 def metric(name: str, /, **options: Any) -> Measure:
@@ -132,6 +158,10 @@ def neighborhood(name: str, /, *args: Any, **options: Any) -> Neighborhood:
 def core(name: str, /, *args: Any, **options: Any) -> CorePredicate:
     """The registered core predicate of this name, with these parameters."""
     return as_core(registry.lookup("core", name)(*args, **options))
+
+
+def _at_least(min_samples: Any, weights: Any) -> CorePredicate:
+    return MinPoints(min_samples) if weights is None else MinWeight(min_samples)
 
 
 def _one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) -> Mask:

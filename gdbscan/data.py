@@ -5,6 +5,7 @@
 
 import copy
 import functools
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
 from typing import Any
 
@@ -33,9 +34,23 @@ class Record(dict[Any, Any]):
 class Data:
     """Objects by row. `values` is a list, a numeric array, a sparse matrix or a data frame."""
 
-    def __init__(self, source: Any) -> None:
-        self.values = _snapshot(source)
+    graph: Any
+    """The NetworkX graph or adjacency matrix that has a node for each row, or None.
+
+    It is the user's own, so only `bind` may read it.
+    """
+    are_nodes: bool
+    """Whether the objects are that graph's nodes, and not their keys."""
+
+    def __init__(self, source: Any, expects_graph: bool = False) -> None:
+        is_matrix = expects_graph and is_sparse(source)
+        self.are_nodes = is_matrix or is_graph(source)
+        self.graph = source if self.are_nodes else None
+        self.values: Any = list(range(source.shape[0])) if is_matrix else _snapshot(source)
         self.n: int = len(self.values) if isinstance(self.values, list) else self.values.shape[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"graph": None}
 
     @functools.cached_property
     def objects(self) -> list[Any]:
@@ -62,13 +77,19 @@ class Data:
         return f"row {row} ({brief(self.objects[row])})"
 
     def collect(self, rows: Rows) -> Any:
-        """The objects of one cluster."""
-        return self.boxed[rows].tolist()
+        """The objects of one cluster: a list or, as NetworkX has it, a set of nodes."""
+        objects = self.boxed[rows].tolist()
+        return set(objects) if self.are_nodes else objects
 
     def select(self, key: Key | None) -> "Data":
-        """What `key` picks from each object."""
+        """What `key` picks from each object. A node's fields are its attributes."""
         if key is None:
             return self
+        keys = self._select(key)
+        keys.graph = self.graph
+        return keys
+
+    def _select(self, key: Key) -> "Data":
         if callable(key):
             return Data(self._apply(key))
         names = list(key) if isinstance(key, list | tuple) else [key]
@@ -80,15 +101,16 @@ class Data:
             return Data(self.values[names if several else names[0]])
         if getattr(self.values, "ndim", 1) == 2 and all(isinstance(c, int) for c in names):
             return Data(self.values[:, names if several else names[0]])
+        field = self._attribute if self._has_attributes else _field
         if several:
-            return Data(self._apply(lambda item: tuple(_field(item, name) for name in names)))
-        return Data(self._apply(lambda item: _field(item, names[0])))
+            return Data(self._apply(lambda item: tuple(field(item, name) for name in names)))
+        return Data(self._apply(lambda item: field(item, names[0])))
 
     def column(self, name: str, spec: Any) -> "Data":
-        """One value for each row: `spec` is a key, or those values themselves."""
+        """One value for each row: `spec` is a key, those values themselves, or a dict by node."""
         if callable(spec) or isinstance(spec, str | int) or self._names_columns(spec):
             return self.select(spec)
-        values = Data(spec)
+        values = Data(self._by_node(name, spec) if self.graph is not None else spec)
         if values.n != self.n:
             raise ValueError(f"{name} has {values.n} values for {self.n} rows. Give one a row.")
         return values
@@ -129,11 +151,46 @@ class Data:
             return False
         if is_frame(self.values):
             columns = list(self.values.columns)
+        elif self._has_attributes and self.n:
+            columns = list(self.graph.nodes[self.values[0]])
         else:
             columns = list(self.values[0]) if self.n and isinstance(self.objects[0], dict) else []
         if not all(isinstance(name, str) for name in spec):
             return False
         return len(spec) < min(self.n, 10) or all(name in columns for name in spec)
+
+    @property
+    def _has_attributes(self) -> bool:
+        return self.are_nodes and is_graph(self.graph)
+
+    def _attribute(self, node: Any, name: Any) -> Any:
+        known = self.graph.nodes[node]
+        if name not in known:
+            raise ValueError(
+                f"The node {brief(node)} has no attribute {name!r}; it has {list(known)}. "
+                "Set it on every node, or pass a function of the node."
+            )
+        return known[name]
+
+    def _by_node(self, name: str, spec: Any) -> Any:
+        """Values in the order of the nodes, where `spec` says which node has which."""
+        nodes = list(self.graph) if is_graph(self.graph) else list(range(self.n))
+        if isinstance(spec, Mapping):
+            for node in nodes:
+                if node not in spec:
+                    raise ValueError(f"{name} has no value for the node {brief(node)}. Add one.")
+            return [spec[node] for node in nodes]
+        if hasattr(spec, "iloc") and list(spec.index) != nodes and set(spec.index) == set(nodes):
+            raise ValueError(
+                f"{name} is labelled by the nodes, but in another order than the graph's. Pass "
+                "its .to_dict() to match by node, or its .to_numpy() to match by position."
+            )
+        return spec
+
+
+def is_graph(value: Any) -> bool:
+    networkx = sys.modules.get("networkx")  # nobody has a graph unless it is imported
+    return isinstance(value, getattr(networkx, "Graph", ()))
 
 
 def is_frame(values: Any) -> bool:

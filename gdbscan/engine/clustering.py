@@ -47,10 +47,16 @@ class Clustering:
         names = np.array(["noise", "border", "core"], object)
         return names[(self.labels != NOISE).astype(int) + self.is_core]
 
-    def clusters(self) -> list[Any]:
-        """The objects of each cluster, by label. Noise is left out."""
-        groups = Groups(self.labels + 1)
-        return [self._data.collect(groups[label + 1]) for label in range(self.n_clusters)]
+    def clusters(self, singletons: bool = False) -> list[Any]:
+        """The objects of each cluster, by label: a list or, for a graph's nodes, a set.
+
+        Noise is left out. With `singletons` each noise object follows as a cluster of its own.
+        """
+        groups = Groups(self.labels + 1, 1)
+        clusters = [groups[label + 1] for label in range(self.n_clusters)]
+        return list(
+            map(self._data.collect, [*clusters, *groups[0][:, None]] if singletons else clusters)
+        )
 
     def to_dict(self) -> dict[Any, int]:
         """The label of each object. Rows of numbers become tuples."""
@@ -70,12 +76,18 @@ class Clustering:
         return result
 
     def to_frame(self) -> Any:
-        """The input's columns (or `object`), then `cluster` and `role`. Polars in, Polars out."""
+        """The input's columns (or `object`), then `cluster` and `role`. Polars in, Polars out.
+
+        A graph's nodes are both the index and the column `node`.
+        """
         added: dict[str, Any] = {"cluster": self.labels.copy(), "role": self.roles.tolist()}
         frame = self._data.values
         if not is_frame(frame):
             import pandas
 
+            if self._data.are_nodes:
+                nodes = pandas.Index(self._data.objects, tupleize_cols=False)
+                return pandas.DataFrame({"node": nodes, **added}, index=nodes)
             return pandas.DataFrame({"object": self._data.objects, **added})
         for name in list(added):
             free = name

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.checks import brief, is_missing
-from gdbscan.data import Data, is_frame
+from gdbscan.data import Data, is_frame, is_graph
 from gdbscan.domains.strings.scorers import find_scorer
 from gdbscan.domains.strings.space import StringMetric
 from gdbscan.registry import registry
@@ -30,6 +30,8 @@ def as_measure(metric: MetricOption) -> Measure:
 
 def default_metric(data: Data) -> str:
     """The name of the metric that suits the first object."""
+    if data.are_nodes:
+        return "shortest_path"
     if is_frame(data.values) and data.values.shape[1] == 1:
         data = data.select(data.values.columns[0])
     if not isinstance(data.values, list):
@@ -38,6 +40,8 @@ def default_metric(data: Data) -> str:
     if row is None:
         return "levenshtein"
     first = data.values[row]
+    if is_graph(first):
+        return "weisfeiler_lehman"
     if isinstance(first, Set):
         return "jaccard"
     if isinstance(first, list | tuple | np.ndarray):

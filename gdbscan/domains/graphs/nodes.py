@@ -1,0 +1,45 @@
+"""What the metrics on a graph's nodes share."""
+
+from abc import ABC
+
+import numpy as np
+
+from gdbscan.arrays import Rows
+from gdbscan.domains.graphs.graph import Graph
+from gdbscan.engine.pairs import Pairs
+from gdbscan.spaces.base import Measure, Space
+
+
+class NodeMeasure(Measure, ABC):
+    """A metric that reads edges, and so takes a sparse matrix as a graph."""
+
+
+class NodeSpace(Space, ABC):
+    """Rows are nodes. A subset keeps the whole graph, so no distance changes.
+
+    Nodes that can never be neighbours, at any radius, are NaN apart.
+    """
+
+    cost = 1e-5
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph.n)
+        self.graph = graph
+        self.nodes = np.arange(graph.n)
+        """The node of each row."""
+        self.whole = True
+        """Whether each row is the node of its own number."""
+
+    def keep(self, rows: Rows) -> None:
+        self.nodes, self.whole = self.nodes[rows], False
+        self._order = np.argsort(self.nodes)
+        self._sorted = np.append(self.nodes[self._order], self.graph.n)
+
+    def as_rows(self, pairs: Pairs) -> Pairs:
+        """Pairs of nodes as pairs of rows, without those whose `q` is no row."""
+        if self.whole:
+            return pairs
+        # A table from nodes to rows would take the whole graph's size for each of many subsets.
+        q = self._sorted.searchsorted(pairs.q)
+        found = Pairs(self._sorted.searchsorted(pairs.p), q, pairs.distance)
+        return found.where(self._sorted[q] == pairs.q).renumbered(self._order)

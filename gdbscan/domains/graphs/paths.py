@@ -1,0 +1,89 @@
+"""The shortest-path metric."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Rows, sample
+from gdbscan.checks import brief
+from gdbscan.data import Data
+from gdbscan.domains.graphs import dijkstra
+from gdbscan.domains.graphs.graph import Graph
+from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
+from gdbscan.domains.graphs.reading import AUTO, read_graph
+from gdbscan.engine.pairs import Pairs
+
+
+@dataclass(frozen=True)
+class ShortestPath(NodeMeasure):
+    """The length of the shortest path. Nodes that no path joins are never neighbours.
+
+    `weight` names the edge attribute that holds lengths, and None counts edges. "auto" takes the
+    attribute "weight" if the graph has it, or the values of a matrix.
+    """
+
+    weight: Hashable = AUTO
+
+    def __post_init__(self) -> None:
+        if callable(self.weight) or not isinstance(self.weight, Hashable):
+            raise TypeError(f"weight must name an edge attribute, not be {brief(self.weight)}.")
+
+    def bind(self, data: Data) -> "PathSpace":
+        return PathSpace(read_graph(data, self.weight))
+
+
+class PathSpace(NodeSpace):
+    rounding: float
+    """A bound on the relative error of a path's length, in any order of summing."""
+
+    def __init__(self, graph: Graph) -> None:
+        lengths = np.ones(len(graph.heads)) if graph.lengths is None else graph.lengths
+        super().__init__(graph._replace(lengths=lengths))
+        self._edges = graph.indptr, graph.heads, lengths
+        exact = graph.lengths is None or _sums_are_exact(lengths)
+        self.rounding = 0.0 if exact else (graph.n + 8) * 2.0**-49
+        # Equal lengths add up to the same from both ends.
+        self.margin = 0.0 if exact or lengths.min() == lengths.max() else self.rounding
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        # One search serves all pairs of a node, so start at the end that is in more of them.
+        _, which, counts = np.unique(np.append(p, q), return_inverse=True, return_counts=True)
+        swap = counts[which[: len(p)]] < counts[which[len(p) :]]
+        asked = Pairs(np.where(swap, q, p), np.where(swap, p, q)).renumbered(self.nodes)
+        keys, which = np.unique(asked.keys(), return_inverse=True)
+        options = keys >> 32, keys & 0xFFFFFFFF, cutoff * (1 + self.margin), self.margin
+        parts = dijkstra.rounds(dijkstra.between, len(keys), self._edges, *options)
+        return np.concatenate([np.empty(0), *parts])[which]
+
+    def share(self, eps: float) -> float:
+        sources = self.nodes[sample(self.n, 16)]
+        found = sum(self.as_rows(pairs).size for pairs in self.balls(sources, eps))
+        return (found - len(sources)) / max(len(sources) * self.n, 1)
+
+    def balls(
+        self, sources: Rows, eps: float, weights: Rows | None = None, enough: int = 1
+    ) -> Iterator[Pairs]:
+        """The nodes within eps of these; only as far as it takes for them to weigh `enough`."""
+        weights = np.zeros(self.graph.n, np.intp) if weights is None else weights
+        options = sources, eps * (1 + self.margin), weights, enough, self.margin
+        for p, q, distance in dijkstra.rounds(dijkstra.balls, len(sources), self._edges, *options):
+            pairs = Pairs(p, q, distance)
+            yield pairs.where(distance <= eps) if self.margin else pairs
+
+    def reach(self, sources: Rows, eps: float, weights: Rows, enough: int) -> Iterator[Pairs]:
+        """The node `q` at which the ball of `p` first weighs `enough`, if it does.
+
+        The distance is summed from `p`, and may be past eps by rounding.
+        """
+        options = sources, eps * (1 + self.margin), weights, enough
+        for found in dijkstra.rounds(dijkstra.reach, len(sources), self._edges, *options):
+            yield Pairs(*found)
+
+
+def _sums_are_exact(lengths: Floats) -> bool:
+    """Whether these are whole multiples of 1/1024, and all together fit in a float's digits."""
+    if lengths.max(initial=0) >= 2.0**42 / max(len(lengths), 1):
+        return False
+    units = lengths * 1024
+    return np.array_equal(units, np.rint(units))

@@ -1,0 +1,68 @@
+"""Neighbourhoods that follow a graph's edges."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from gdbscan import checks
+from gdbscan.data import Data
+from gdbscan.domains.graphs.nodes import NodeMeasure
+from gdbscan.domains.graphs.paths import ShortestPath
+from gdbscan.domains.graphs.reading import read_graph
+from gdbscan.domains.graphs.structural import StructuralSpace
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.predicates.measures import as_measure
+from gdbscan.predicates.neighborhood import Neighborhood
+
+
+@dataclass(frozen=True)
+class Adjacent(Neighborhood):
+    """Neighbours are joined by a path of at most `hops` edges, whatever their weights."""
+
+    hops: int = 1
+
+    def __post_init__(self) -> None:
+        checks.whole("hops", self.hops, least=0)
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        balls = _OneHop if self.hops <= 1 else Balls
+        return balls(ShortestPath(None).bind(data), float(self.hops), "dijkstra", run)
+
+
+class _OneHop(Balls):
+    has_distances = False  # all neighbours tie, so in `a & b` the other part should decide
+
+
+@dataclass(frozen=True)
+class Structural(Neighborhood):
+    """SCAN's neighbours: adjacent nodes that share enough of the nodes around them.
+
+    `|N[u] & N[v]| / sqrt(|N[u]| * |N[v]|)` must be at least `similarity`, where `N[u]` is `u` and
+    all that are adjacent to it. Weights are ignored.
+    """
+
+    similarity: float
+
+    def __post_init__(self) -> None:
+        checks.number("similarity", self.similarity, least=0)
+        if self.similarity > 1:
+            raise ValueError(f"similarity must be between 0 and 1, not {self.similarity}.")
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        # Not a ball of radius 1 - similarity: the subtraction would round.
+        space = StructuralSpace(read_graph(data), float(self.similarity))
+        run.counters.append(lambda: space.calls.value)
+        return Balls(space, math.inf, "edges", run)
+
+
+def expects_graph(part: Any) -> bool:
+    """Whether a neighbourhood, or any part of it, reads edges."""
+    if isinstance(part, Adjacent | Structural):
+        return True
+    if isinstance(part, Ball):
+        return part.metric is not None and isinstance(as_measure(part.metric), NodeMeasure)
+    if isinstance(part, Neighborhood):
+        part = tuple(vars(part).values())
+    return isinstance(part, tuple) and any(map(expects_graph, part))
