@@ -22,3 +22,11 @@ def register():
     yield lambda *args, **options: names.add(gd.register(*args, **options))
     for name in names:
         gd.unregister(name)
+
+
+@pytest.fixture(params=[None, 600, 0], ids=["kept", "tight", "dropped"])
+def budget(request, monkeypatch):
+    """Each test runs with room for all of its pairs, for some, and for none."""
+    if request.param is not None:
+        for module in ("one_pass", "stored"):
+            monkeypatch.setattr(f"gdbscan.engine.{module}.budget", lambda n: request.param)

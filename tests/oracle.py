@@ -43,7 +43,10 @@ def paper_gdbscan(objects, npred, min_weight):
 
 
 def expected(near, min_weight, border="nearest", distance=None, values=None):
-    """Labels and cores for a matrix of who is near whom, under each border rule."""
+    """Labels and cores for a matrix of who is near whom, under each border rule.
+
+    A function as `border` takes a row and its cores' rows. Ties go to the least of `values`.
+    """
     rows = range(len(near))
     near = [[bool(flag) for flag in row] for row in near]
     labels, is_core = paper_gdbscan(rows, lambda p, q: near[p][q], min_weight)
@@ -53,6 +56,9 @@ def expected(near, min_weight, border="nearest", distance=None, values=None):
             continue
         if border == "noise":
             labels[p] = NOISE
+            continue
+        if callable(border):
+            labels[p] = labels[border(p, cores)]
             continue
         ties = [(0 if distance is None else distance[p][q], values and values[q], q) for q in cores]
         labels[p] = labels[min(ties)[-1]]

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Rows, run_starts
+from gdbscan.arrays import Array, Floats, Rows, ranges, run_starts, sample
 from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Measure, Space
+
+_ROUNDING = 1e-6  # relative, and wide enough for float32
+_SAMPLE = 1 << 16  # entries that show the scale of a matrix
 
 
 @dataclass(frozen=True)
@@ -16,11 +19,15 @@ class Precomputed(Measure):
     def bind(self, data: Data) -> Space:
         matrix = data.values.to_numpy() if is_frame(data.values) else data.values
         if not is_sparse(matrix):
-            matrix = np.asarray(matrix) if data.n else np.empty((0, 0))
+            try:
+                matrix = np.asarray(matrix) if data.n else np.empty((0, 0))
+            except ValueError:  # rows of unlike length
+                matrix = data.boxed
         if matrix.shape != (data.n, data.n) or matrix.dtype.kind not in "fiub":
             raise ValueError(
                 "metric='precomputed' needs a square matrix of numbers, but this has the shape "
-                f"{matrix.shape} and the type {matrix.dtype}."
+                f"{matrix.shape} and the type {matrix.dtype}. SciPy's squareform makes one from "
+                "the result of pdist."
             )
         return SparseSpace(matrix) if is_sparse(matrix) else DenseSpace(matrix)
 
@@ -33,6 +40,7 @@ class DenseSpace(Space):
     def __init__(self, matrix: Array) -> None:
         super().__init__(len(matrix))
         self._matrix, self._rows = matrix, np.arange(self.n)
+        self._slack = _slack(matrix[sample(self.n, _SAMPLE // (self.n + 1) + 1)])
         side = 512  # a tile and its mirror image stay in the cache
         for top in range(0, self.n, side):
             for left in range(top, self.n, side):
@@ -40,17 +48,18 @@ class DenseSpace(Space):
                 back = matrix[left : left + side, top : top + side].T
                 if not (np.array_equal(there, back) and there.min() >= 0):
                     p, q = np.indices(there.shape).reshape(2, -1)
-                    _check(p + top, q + left, there.ravel(), back.ravel())
-        _check_diagonal(self._rows, matrix.diagonal(), matrix[: BLOCK // (self.n + 1) + 1])
+                    _check(p + top, q + left, there.ravel(), back.ravel(), self._slack)
+        _check_diagonal(self._rows, matrix.diagonal(), self._slack)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         p, q = self._rows[p], self._rows[q]
-        return np.where(p == q, 0, np.minimum(self._matrix[p, q], self._matrix[q, p]).astype(float))
+        smaller = np.minimum(self._matrix[p, q], self._matrix[q, p]).astype(float)
+        return np.where(p == q, 0, smaller.clip(0))
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        tile = self._matrix[self._rows[rows]][:, self._rows[others]]
+        tile = self._matrix[np.ix_(self._rows[rows], self._rows[others])]
         # The other direction may be smaller, but only by what the check forgave.
-        near = tile <= np.float64(eps * (1 + 2 * _ROUNDING) + 2 * _NEAR_ZERO)
+        near = tile <= np.float64(eps * (1 + 2 * _ROUNDING) + 2 * self._slack)
         i, j = np.nonzero(near | (rows[:, None] == others))
         return self.close(rows[i], others[j], eps)
 
@@ -70,7 +79,8 @@ class SparseSpace(Space):
         stored = matrix.tocoo()
         p, q = (coordinate.astype(np.intp) for coordinate in stored.coords)
         distance = stored.data.astype(np.float64)
-        _check_diagonal(p[p == q], distance[p == q], distance)
+        self._slack = _slack(distance[:: len(distance) // _SAMPLE + 1])
+        _check_diagonal(p[p == q], distance[p == q], self._slack)
         self._set(Pairs(p, q, distance).where(p != q))
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
@@ -79,10 +89,12 @@ class SparseSpace(Space):
         return np.where(p == q, 0, np.where(self._keys[at] == asked, self._values[at], np.nan))
 
     def keep(self, rows: Rows) -> None:
-        position = np.full(max(rows.max(), self.entries.q.max(initial=0)) + 1, -1)
-        position[rows] = np.arange(len(rows))
-        entries = self.entries.renumbered(position)
-        self._set(entries.where((entries.p >= 0) & (entries.q >= 0)))
+        # Reads only these rows' entries, since `by=` takes a subset for each of many groups.
+        starts, stops = self.entries.p.searchsorted([rows, rows + 1])
+        p, q, distance = self.entries.where(ranges(starts, stops - starts))
+        order = np.argsort(rows)
+        at = order[rows.searchsorted([p, q], sorter=order) % max(len(rows), 1)]
+        self._set(Pairs(at[0], at[1], distance).where(rows[at[1]] == q))
 
     def _set(self, pairs: Pairs) -> None:
         pairs = Pairs(np.minimum(pairs.p, pairs.q), np.maximum(pairs.p, pairs.q), pairs.distance)
@@ -90,35 +102,38 @@ class SparseSpace(Space):
         assert pairs.distance is not None
         starts = run_starts(pairs.keys())
         least = np.minimum.reduceat(pairs.distance, starts)
-        self.entries = Pairs(pairs.p[starts], pairs.q[starts], least)
-        _check(*self.entries[:2], least, np.maximum.reduceat(pairs.distance, starts))
+        self.entries = Pairs(pairs.p[starts], pairs.q[starts], least.clip(0))
+        _check(*self.entries[:2], least, np.maximum.reduceat(pairs.distance, starts), self._slack)
         # A last entry that matches nothing keeps every search in bounds.
         self._keys = np.append(self.entries.keys(), np.iinfo(np.intp).max)
-        self._values = np.append(least, np.nan)
+        self._values = np.append(least.clip(0), np.nan)
 
 
-_ROUNDING = 1e-6  # relative, and wide enough for float32
-_NEAR_ZERO = 1e-12
+def _slack(entries: Array) -> float:
+    """How far rounding may have moved a small entry, as in `1 - similarity`."""
+    values = np.unique(entries[np.isfinite(entries) & (entries > 0)]).astype(float)
+    # Not the largest, which may be a huge number that stands for "never".
+    scale = np.clip(1, values[(len(values) - 1) // 2], values[-1]) if len(values) else 0
+    return float(_ROUNDING * scale + 1e-12)
 
 
-def _check(p: Rows, q: Rows, there: Array, back: Array) -> None:
+def _check(p: Rows, q: Rows, there: Array, back: Array, slack: float) -> None:
     """Refuse distances that are NaN or negative, or that depend on the direction."""
     for values in (there, back):
-        for i in np.flatnonzero(~(values >= -_NEAR_ZERO))[:1]:
+        for i in np.flatnonzero(~(values >= -slack))[:1]:
             raise ValueError(
                 f"The distance between rows {p[i]} and {q[i]} is {values[i]}. It must be 0 or "
                 "more; use inf for objects that are never neighbours."
             )
-    for i in np.flatnonzero(~np.isclose(there, back, _ROUNDING, _NEAR_ZERO))[:1]:
+    for i in np.flatnonzero(~np.isclose(there, back, _ROUNDING, slack))[:1]:
         raise ValueError(
             f"The matrix is not symmetric: rows {p[i]} and {q[i]} are both {there[i]} and "
             f"{back[i]} apart. Mend the asymmetry; for a dense triangle D, pass D + D.T."
         )
 
 
-def _check_diagonal(rows: Rows, diagonal: Array, typical: Array) -> None:
-    scale = np.max(typical, where=np.isfinite(typical), initial=0)
-    for i in np.flatnonzero(~(np.abs(diagonal) <= _ROUNDING * scale + _NEAR_ZERO))[:1]:
+def _check_diagonal(rows: Rows, diagonal: Array, slack: float) -> None:
+    for i in np.flatnonzero(~(np.abs(diagonal) <= np.float64(slack)))[:1]:
         raise ValueError(
             f"The diagonal must be 0, but row {rows[i]} has {diagonal[i]} there. If these are "
             "similarities, turn them into distances first, for example by 1 - S."
