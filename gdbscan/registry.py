@@ -5,6 +5,7 @@ Built-ins are plugins too. A plugin that cannot be loaded costs only its own nam
 
 import difflib
 import importlib
+import os
 import pkgutil
 import threading
 import warnings
@@ -15,6 +16,8 @@ import pluggy
 
 from gdbscan import domains
 from gdbscan.hookspecs import Hooks
+from gdbscan.indexes.base import Index
+from gdbscan.spaces.base import Measure
 
 KINDS = {
     "metric": "gdbscan_metrics",
@@ -50,6 +53,11 @@ class Registry:
         self._plugins: dict[str, tuple[object, list[Entry]]] = {}
         self._failures: dict[str, str] = {}
         self._loaded = False
+        if hasattr(os, "register_at_fork"):  # or a child could inherit another thread's lock
+            release = self._lock.release
+            os.register_at_fork(
+                before=self._lock.acquire, after_in_parent=release, after_in_child=release
+            )
 
     def register(self, plugin: object, name: str | None = None) -> str:
         """Add a module or object with `@hookimpl` functions, and return its name.
@@ -71,6 +79,7 @@ class Registry:
     def unregister(self, plugin: object) -> None:
         """Remove a plugin, given itself or its name."""
         with self._lock:
+            self._load()
             names = [key for key, (old, _) in self._plugins.items() if plugin in (key, old)]
             if not names:
                 raise PluginError(f"No plugin {plugin!r} is registered.")
@@ -109,8 +118,12 @@ class Registry:
             name = module.__name__.removesuffix(".plugin")
             self._plugins[name] = module, _read(module, name)
         self._loaded = True  # a plugin may look names up while it is imported
-        for point in entry_points(group="gdbscan"):
-            self._load_installed(self._free(point.name), point.load)
+        try:
+            for point in entry_points(group="gdbscan"):
+                self._load_installed(self._free(point.name), point.load)
+        except KeyboardInterrupt:  # the next look-up starts again
+            self._loaded, self._plugins, self._failures = False, {}, {}
+            raise
         for message in self._failures.values():
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
@@ -126,8 +139,9 @@ class Registry:
 
     def _free(self, name: str) -> str:
         """A name that no plugin has yet."""
-        candidates = (f"{name} ({number})" for number in range(2, len(self._plugins) + 3))
-        return next(free for free in (name, *candidates) if free not in self._plugins)
+        taken = [*self._plugins, *self._failures]
+        candidates = (f"{name} ({number})" for number in range(2, len(taken) + 3))
+        return next(free for free in (name, *candidates) if free not in taken)
 
 
 def _read(plugin: object, name: str) -> list[Entry]:
@@ -144,10 +158,24 @@ def _read(plugin: object, name: str) -> list[Entry]:
         for offered in getattr(manager.hook, hook)():
             if not isinstance(offered, Mapping):
                 raise PluginError(f"{hook} of the plugin {name!r} must return a dict by name.")
-            entries += [Entry(kind, key, name, value) for key, value in offered.items()]
+            entries += [_checked(Entry(kind, key, name, value)) for key, value in offered.items()]
     if not entries:
         raise PluginError(f"The plugin {name!r} offers nothing. Mark its hooks with @gd.hookimpl.")
     return entries
+
+
+def _checked(entry: Entry) -> Entry:
+    """A faulty entry would fail far from its cause: "auto" asks every index, in every run."""
+    kind, name, plugin, value = entry
+    fits, wanted = {
+        "index": (isinstance(value, Index), "an instance of gd.Index"),
+        "metric": (isinstance(value, Measure) or callable(value), "a gd.Metric or a function"),
+    }.get(kind, (callable(value), "a function or class that makes a predicate"))
+    if not (fits and isinstance(name, str)):
+        raise PluginError(
+            f"The {kind} {name!r} of the plugin {plugin!r} must be {wanted}, named by a string."
+        )
+    return entry
 
 
 def _refuse_clash(claims: list[Entry]) -> None:
