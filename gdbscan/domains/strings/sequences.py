@@ -1,5 +1,6 @@
 """The user's sequences as plain strings, which is all that the rest of this package sees."""
 
+import contextlib
 import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -12,22 +13,13 @@ from gdbscan.data import Data, is_frame
 MAX_LENGTH = 1_000_000  # one edit distance between two such strings takes half a minute
 
 
-class Tokens(dict[Hashable, str]):
-    """A character for each distinct token. rapidfuzz would compare tokens by their hashes."""
-
-    def __missing__(self, token: Hashable) -> str:
-        if len(self) >= sys.maxunicode:
-            raise ValueError(f"There are more distinct tokens than the limit of {len(self):,}.")
-        self[token] = chr(len(self) + 1)
-        return self[token]
-
-
 def as_strings(data: Data) -> tuple[list[str], str]:
     """One string for each object, and all of them joined by NULs."""
     strings, joined = _converted(data)
     step = MAX_LENGTH // 2
-    # A string past the limit covers a whole step; only then is it worth measuring them all.
-    if any(joined.find("\0", at, at + step) < 0 for at in range(0, len(joined) - step, step)):
+    # A string past the limit covers a whole step or holds NULs; only then are all measured.
+    covered = (joined.find("\0", at, at + step) < 0 for at in range(0, len(joined) - step, step))
+    if any(covered) or joined.count("\0") >= len(strings):
         for row, string in enumerate(strings):
             if len(string) > MAX_LENGTH:
                 raise ValueError(
@@ -61,9 +53,27 @@ def _converted(data: Data) -> tuple[list[str], str]:
     if kinds[0] == "bytes":
         strings = [item.decode("latin-1") for item in items]
     else:
-        tokens = Tokens()
+        tokens = _alphabet(data)
         strings = ["".join(map(tokens.__getitem__, item)) for item in items]
     return strings, "\0".join(strings)
+
+
+def _alphabet(data: Data) -> dict[Hashable, str]:
+    """A character for each distinct token. rapidfuzz would compare tokens by their hashes."""
+    distinct: dict[Any, None] = {}
+    for row, item in enumerate(data.objects):
+        try:
+            distinct.update(dict.fromkeys(item))
+        except TypeError:
+            raise TypeError(
+                f"{data.show(row)} has a token that cannot be hashed. Use strings or tuples."
+            ) from None
+    if len(distinct) > sys.maxunicode:
+        raise ValueError(f"{len(distinct):,} distinct tokens are past the limit of 1,114,111.")
+    tokens = list(distinct)
+    with contextlib.suppress(TypeError):  # where tokens have an order, ties between cores follow it
+        tokens = sorted(tokens)
+    return {token: chr(code) for code, token in enumerate(tokens, 1)}
 
 
 def _kind(item: Any) -> str | None:
