@@ -6,6 +6,8 @@ import reprlib
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 60
 brief = _brief.repr
@@ -15,14 +17,14 @@ brief = _brief.repr
 def number(name: str, value: Any, least: float = -math.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {brief(value)}.")
-    if not float(value) >= least:
+    if value < least or value != value:
         wanted = "a number" if least == -math.inf else f"{least:g} or more"
         raise ValueError(f"{name} must be {wanted}, not {value}.")
 
 
 def whole(name: str, value: Any, least: int = 1) -> None:
     number(name, value, least)
-    if not float(value).is_integer():
+    if value == math.inf or value % 1:
         raise ValueError(f"{name} must be a whole number, not {value}.")
 
 
@@ -40,7 +42,7 @@ def function(name: str, value: Any) -> None:
 
 
 def is_missing(value: Any) -> bool:
-    """Whether this is None, NaN, or pandas' NA or NaT."""
+    """Whether this is None, NaN, NaT or pandas' NA."""
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return True
-    return isinstance(value, numbers.Real) and value != value
+    return isinstance(value, numbers.Number | np.datetime64) and bool(value != value)

@@ -23,16 +23,17 @@ class Progress:
         self._done = self._total = 0
 
     def expect(self, rows: int) -> None:
+        self._done = self._total  # an earlier pass may have been given up
         self._total += rows
 
     def advance(self, rows: int, step: str) -> None:
-        self._done += rows
+        self._done = min(self._done + rows, self._total)
         if callable(self._option):
             self._option(self._done, self._total)
         elif self._bar is not None:
             self._bar.total = self._total
             self._bar.set_description(step, refresh=False)
-            self._bar.update(rows)
+            self._bar.update(self._done - self._bar.n)
         elif self._wants_bar():
             from tqdm.auto import tqdm
 

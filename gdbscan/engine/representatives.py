@@ -8,9 +8,10 @@ from gdbscan.arrays import Floats, Groups, Rows, batches, offsets, ranges
 
 Distances = Callable[[Rows, Rows], Floats]
 
-# An exact medoid costs a cluster's size squared. So all tied values are measured against a few
-# members, and the best of them against many: (members to measure against, values to keep).
-_ROUNDS = ((8, 16), (256, 1))
+# An exact medoid costs a cluster's size squared. So past 256 values, all that tie are measured
+# against a few members, and the best against many: (members to measure against, values to keep).
+_ROUNDS = ((8, 256), (256, 1))
+_BATCH = 4096  # pairs; few enough that Ctrl-C is heard between long strings
 
 
 def representatives(labels: Rows, same: Rows, weights: Floats, distances: Distances) -> Rows:
@@ -24,9 +25,9 @@ def representatives(labels: Rows, same: Rows, weights: Floats, distances: Distan
 
     for probes, keep in _ROUNDS:
         crowded = np.bincount(labels[tied])[labels[tied]] > keep
-        spread = np.zeros(len(tied))
-        spread[crowded] = _spread(tied[crowded], labels, members, rows, probes, distances)
-        tied = tied[np.lexsort((tied, spread, labels[tied]))]
+        spread = np.zeros((2, len(tied)))
+        spread[:, crowded] = _spread(tied[crowded], labels, members, rows, probes, distances)
+        tied = tied[np.lexsort((tied, *spread, labels[tied]))]
         sizes = np.bincount(labels[tied])
         tied = tied[ranges(offsets(sizes)[:-1], np.minimum(sizes, keep))]
     return tied
@@ -35,14 +36,18 @@ def representatives(labels: Rows, same: Rows, weights: Floats, distances: Distan
 def _spread(
     tied: Rows, labels: Rows, members: Groups, rows: Rows, probes: int, distances: Distances
 ) -> Floats:
-    """Each tied row's total distance to some evenly spaced values of its cluster."""
-    spread = np.zeros(len(tied))
+    """From each tied row to evenly spaced values of its cluster: the total of the finite
+    distances, and the number of the others."""
+    spread = np.zeros((2, len(tied)))
     counts = np.minimum(members.sizes[labels[tied]], probes)
-    for batch in batches(counts):
+    for batch in batches(counts, _BATCH):
         owner = np.repeat(np.arange(batch.stop - batch.start), counts[batch])
         p, count = tied[batch][owner], counts[batch][owner]
         step = ranges(np.zeros_like(counts[batch]), counts[batch])
         q = rows[members.rows[members.starts[labels[p]] + step * members.sizes[labels[p]] // count]]
         apart = np.flatnonzero(p != q)
-        spread[batch] = np.bincount(owner[apart], distances(p[apart], q[apart]), owner[-1] + 1)
+        distance = distances(p[apart], q[apart])
+        far = np.isinf(distance)
+        terms = np.where(far, 0, distance), far
+        spread[:, batch] = [np.bincount(owner[apart], term, owner[-1] + 1) for term in terms]
     return spread

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 
+import numpy as np
+
 from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Data, Key
@@ -75,7 +77,7 @@ class Balls(Neighborhoods):
         return self._choice.cost + self.space.share(self.eps) * self.n**2 / 2 * _SECONDS_A_PAIR
 
     def distances(self, p: Rows, q: Rows) -> Floats:
-        return self.space.distances(p, q)
+        return np.fmin(self.space.distances(p, q), np.inf)  # NaN is a pair with no distance
 
     def rank(self, rows: Rows) -> Rows:
         return self.space.rank(rows)

@@ -34,6 +34,7 @@ class _Combined(Neighborhoods):
         self.parts, self.n = parts, parts[0].n
         self._measured = next((part for part in parts if part.has_distances), None)
         self.has_distances = self._measured is not None
+        self.threads = all(part.threads for part in parts)
 
     def distances(self, p: Rows, q: Rows) -> Floats:
         return self._measured.distances(p, q) if self._measured else super().distances(p, q)
@@ -54,7 +55,7 @@ class _Both(_Combined):
         self._proposer = min(self.parts, key=lambda part: part.effort())
         self._proposer.prepare()
         self._filters = [part for part in self.parts if part is not self._proposer]
-        self.threads = all(part.threads for part in self.parts)
+        self.threads &= self._proposer.threads
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         return map(self._filtered, self._proposer.neighbors(rows))
@@ -80,7 +81,7 @@ class Either(_Combined):
     def prepare(self) -> None:
         for part in self.parts:
             part.prepare()
-        self.threads = all(part.threads for part in self.parts)
+            self.threads &= part.threads
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         first, second = self.parts

@@ -81,8 +81,7 @@ class MinWeight(CorePredicate):
             weights = read_weights(self.weights, data)
         if weights is None:
             raise ValueError("MinWeight needs weights: MinWeight(total, weights).")
-        total = self.total.item() if isinstance(self.total, np.generic) else self.total
-        return weight_at_least(total, weights)
+        return weight_at_least(self.total, weights)
 
 
 @dataclass(frozen=True)
@@ -112,8 +111,10 @@ class _Called(Cores):
 
     def test(self, block: Block) -> Mask:
         near = self._objects[block.neighbors].tolist()
-        lists = (near[a:b] for a, b in itertools.pairwise(block.indptr.tolist()))
-        return np.array(list(map(bool, map(self._fn, self._objects[block.rows], lists))), bool)
+        spans = itertools.pairwise(block.indptr.tolist())
+        asked = zip(self._objects[block.rows], spans, strict=True)
+        # Not `map`, which would take the function's StopIteration for the end.
+        return np.array([bool(self._fn(obj, near[a:b])) for obj, (a, b) in asked], bool)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Joined, Neighborhoods
 
 _SMALL_GROUP = 64  # up to this size, testing all pairs costs less than starting a search
+_SMALL_CLIQUE = 256  # the same, where there is nothing to test
 
 
 class Grouped(Neighborhoods):
@@ -25,9 +26,10 @@ class Grouped(Neighborhoods):
     def prepare(self) -> None:
         self._groups = Groups(self.first)
         self._searches: dict[int, Neighborhoods] = {}
-        self._is_large = self._groups.sizes > (_SMALL_GROUP if self.inner else self.n)
+        self._is_large = self._groups.sizes > (_SMALL_GROUP if self.inner else _SMALL_CLIQUE)
         for group in np.flatnonzero(self._is_large).tolist():
-            search = self.inner and self.inner.take(self._groups[group])
+            members = self._groups[group]
+            search = self.inner.take(members) if self.inner else _Clique(len(members))
             assert search is not None
             search.prepare()
             self._searches[group] = search
@@ -94,3 +96,23 @@ class Grouped(Neighborhoods):
         members = self._groups[group]
         for pairs in self._searches[group].pairs(turns, lambda rows: joined(members[rows])):
             yield pairs.renumbered(members)
+
+
+class _Clique(Neighborhoods):
+    """All rows are neighbours. The first few join the rest, whose pairs then need no listing."""
+
+    threads = True
+
+    def __init__(self, n: int) -> None:
+        self.n = n
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        return (Pairs.around(row, np.arange(self.n)) for row in rows.tolist())
+
+    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
+        for row in turns.tolist():
+            names = joined(np.arange(row, self.n))
+            apart = np.flatnonzero(names != names[0])
+            if not len(apart):
+                return
+            yield Pairs.around(row, row + apart)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import numbers
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -19,27 +20,35 @@ _ROUNDING = 1e-12  # a total of fractions passes if it is short by no more than 
 def read_weights(spec: Any, data: Data) -> Array:
     """A finite number for each row, from a function, a column, or the numbers themselves."""
     column = data.column("weights", spec)
-    weights = np.asarray(column.values)
-    if weights.ndim == 1 and weights.dtype.kind in "iubf" and np.isfinite(weights).all():
-        return weights
+    values = column.values
+    if isinstance(values, list) and (types := set(map(type, values))) in ({int}, {float}):
+        values = _integers(values) if types == {int} else np.array(values)
+    is_numeric = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iubf"
+    if is_numeric and np.isfinite(values).all():
+        return np.asarray(values)
     for row, weight in enumerate(column.objects):
-        if not (isinstance(weight, numbers.Real) and math.isfinite(weight)):
+        if not (isinstance(weight, numbers.Real | Decimal | np.bool_) and _is_finite(weight)):
             raise ValueError(
                 f"A weight must be a finite number, unlike that of {column.show(row)}."
             )
-    return weights  # integers past 64 bits, or fractions
+    if any(weight != int(weight) for weight in column.objects):
+        return np.array(column.objects, np.float64)
+    return _integers(list(map(int, column.objects)))
 
 
 def weight_at_least(total: float, weights: Array) -> Cores:
     """The test that neighbours weigh `total`, as an `Additive` wherever that is exact."""
-    if weights.dtype.kind == "f" and np.all((weights % 1 == 0) & (abs(weights) <= 2**53)):
-        weights = weights.astype(np.int64)
-    exact = weights.dtype.kind in "iub" or all(isinstance(w, int) for w in weights)
+    total = int(total) if isinstance(total, numbers.Integral) else float(total)
+    if weights.dtype.kind == "f":
+        weights = weights.astype(np.float64)
+        if np.all((weights % 1 == 0) & (abs(weights) <= 2**53)):
+            weights = weights.astype(np.int64)
+    exact = weights.dtype.kind != "f"
     if weights.min(initial=0) >= 0:
         if total <= 0 or total == math.inf:
             return Additive(np.zeros(len(weights), np.intp), int(total > 0))
         if not exact:
-            shares = np.minimum(weights.astype(np.float64), total) / total
+            shares = np.minimum(weights, total) / total
             threshold = int(MAX_THRESHOLD * (1 - _ROUNDING))
             return Additive(
                 np.minimum(np.rint(shares * MAX_THRESHOLD).astype(np.intp), threshold), threshold
@@ -48,6 +57,15 @@ def weight_at_least(total: float, weights: Array) -> Cores:
             threshold = math.ceil(total)
             return Additive(np.minimum(weights.astype(np.intp), threshold), threshold)
     return _WholeSum(total, weights, exact)
+
+
+def _integers(values: list[int]) -> Array:
+    """Left to choose the type, NumPy would round some integers past 63 bits to floats."""
+    return np.array(values, np.int64 if max(map(abs, values), default=0) < 2**63 else object)
+
+
+def _is_finite(weight: Any) -> bool:
+    return isinstance(weight, int) or math.isfinite(weight)
 
 
 class _WholeSum(Cores):

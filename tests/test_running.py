@@ -1,0 +1,160 @@
+"""Threads, progress, Ctrl-C and forks."""
+
+import _thread
+import contextlib
+import io
+import itertools
+import multiprocessing
+import os
+import random
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from oracle import outcome
+
+import gdbscan as gd
+from gdbscan.registry import registry
+
+WORDS = ["".join(random.Random(seed).choices("abcdef", k=6)) for seed in range(6000)]
+
+
+def close(a, b):
+    return abs(a - b) <= 1
+
+
+@pytest.mark.parametrize("index", ["auto", "brute"])
+def test_threads_change_nothing(index, budget):
+    alone = gd.dbscan(WORDS, 1, 6, index=index, n_jobs=1)
+    assert set(alone.roles) == {"core", "border", "noise"}
+    for n_jobs in (None, 2, 7, -1, -99):
+        assert outcome(gd.dbscan(WORDS, 1, 6, index=index, n_jobs=n_jobs)) == outcome(alone)
+
+
+def test_a_users_functions_run_on_the_calling_thread(budget):
+    threads = set()
+
+    def spy(result):
+        def function(*args):
+            threads.add(threading.get_ident())
+            return result
+
+        return function
+
+    ball, words = gd.Ball(1), WORDS[:3000]
+    for near, core, by in [
+        (ball & spy(True), gd.MinPoints(4), None),
+        (ball & gd.Ball(1, spy(0)), gd.MinPoints(4), lambda word: word[0]),
+        (ball | gd.Neighbors(spy([])), gd.MinPoints(4), None),
+        (ball, gd.MinPoints(4) & spy(True), None),
+    ]:
+        gd.cluster(words, near, core, by=by, n_jobs=4, progress=spy(None)).representatives()
+    assert threads == {threading.get_ident()}
+
+
+@pytest.mark.parametrize("role", ["where", "metric", "core", "within groups"])
+def test_a_function_that_opts_in_runs_on_other_threads(role):
+    threads = set()
+
+    def function(a, b):
+        if a % 50 == 0:
+            time.sleep(1e-5)
+        threads.add(threading.get_ident())
+        return role == "metric"
+
+    near, core = {
+        "where": (gd.Where(function, threads=True), gd.MinPoints(2)),
+        "metric": (gd.Ball(0, gd.Metric(function, threads=True)), gd.MinPoints(2)),
+        "core": (gd.Ball(1, index="brute"), gd.Core(function, threads=True)),
+        "within groups": (
+            gd.Same(lambda x: x % 2) & gd.Ball(999) & gd.Where(function, threads=True),
+            gd.MinPoints(2),
+        ),
+    }[role]
+    gd.cluster(range(2000 if role == "core" else 300), near, core, n_jobs=2)
+    assert threads - {threading.get_ident()}
+
+
+def test_calls_from_several_threads_at_once():
+    def run(min_samples):
+        return outcome(gd.dbscan(WORDS, 1, min_samples, n_jobs=2))
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(run, range(2, 8))) == list(map(run, range(2, 8)))
+
+
+def labels_of_words():
+    return gd.dbscan(WORDS, 1, 6, n_jobs=2).labels.tolist()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_call_after_a_fork_while_another_thread_registers_a_plugin(register):
+    entered = threading.Event()
+
+    class Slow:
+        @gd.hookimpl
+        def gdbscan_metrics(self):
+            entered.set()
+            time.sleep(0.2)
+            return {"slow": close}
+
+    labels = labels_of_words()
+    thread = threading.Thread(target=register, args=[Slow()])
+    thread.start()
+    entered.wait()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        thread.join()
+        assert pool.apply_async(labels_of_words).get(timeout=30) == labels
+    assert registry.lookup("metric", "slow") is close
+
+
+@pytest.mark.parametrize("core", [gd.MinPoints(3), lambda p, near: len(near) >= 3])
+def test_progress_only_advances_and_ends_at_its_total(core, budget):
+    calls = []
+    gd.cluster(range(400), close, core, progress=lambda *call: calls.append(call))
+    assert len(calls) > 2
+    assert all(a[0] < b[0] and a[1] <= b[1] for a, b in itertools.pairwise(calls))
+    assert all(done <= total for done, total in calls)
+    assert calls[-1][0] == calls[-1][1]
+
+
+@pytest.mark.parametrize(
+    ("progress", "terminal", "long", "shown"),
+    [
+        (True, False, False, True),
+        (None, True, True, True),
+        (None, True, False, False),
+        (None, False, True, False),
+        (False, True, True, False),
+    ],
+)
+def test_when_the_bar_shows(progress, terminal, long, shown, monkeypatch):
+    stream = type("Stream", (io.StringIO,), {"isatty": lambda self: terminal})()
+    monkeypatch.setattr("gdbscan.engine.progress._QUIET_SECONDS", 0 if long else np.inf)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    with contextlib.redirect_stderr(stream):
+        gd.cluster(range(50), close, gd.MinPoints(2), progress=progress)
+    assert "/50" in stream.getvalue() if shown else stream.getvalue() == ""
+
+
+@pytest.mark.parametrize("threads", [False, True])
+def test_ctrl_c_stops_a_run_and_its_workers(threads):
+    calls = itertools.count()
+
+    def slow(a, b):
+        if next(calls) == 1000:
+            _thread.interrupt_main()
+        time.sleep(1e-4)
+        return 5
+
+    with pytest.raises(KeyboardInterrupt):
+        gd.dbscan(range(400), 1, metric=gd.Metric(slow, threads=threads), n_jobs=2)
+    for thread in threading.enumerate():
+        if thread.name.startswith("gdbscan"):
+            thread.join()
+    assert next(calls) < 400 * 399 / 2 / 4
+    assert gd.dbscan(["a", "b"], 1, 2).n_clusters == 1
