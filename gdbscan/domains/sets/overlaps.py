@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Rows, batches, offsets
+from gdbscan.arrays import BLOCK, Array, Rows, batches, offsets, ranges
 from gdbscan.domains.sets.packed import Sets
 
 MARGIN = 1e-9
@@ -21,31 +21,35 @@ def paired_overlaps(sets: Sets, p: Rows, q: Rows) -> Rows:
     return overlaps
 
 
-def all_overlaps(a: Sets, b: Sets) -> Array:
-    """How much each of `a` has in common with each of `b`, as a matrix.
+class Product:
+    """The overlaps of many rows with many, as a matrix product.
 
-    A sum of minima is a matrix product too. Each token and count that occurs in `a` is a feature:
-    a row of `a` has it or not, and a row of `b` offers its own count of the token, up to that one.
+    A sum of minima is one too. Each token and count that occurs is a feature: one row has it or
+    not, and the other offers its own count of the token, up to the feature's.
     """
-    from scipy import sparse
 
-    dtype = np.min_scalar_type(max(a.sizes.max(initial=0), b.sizes.max(initial=0)))
-    of_a, of_b = np.isin(a.tokens, b.tokens), np.isin(b.tokens, a.tokens)
-    keys = a.tokens[of_a].astype(np.intp) << 32 | a.counts[of_a]
-    features, feature = np.unique(keys, return_inverse=True)
-    tokens, limits = features >> 32, (features & 0xFFFFFFFF).astype(dtype)
-    has = sparse.csr_array(
-        (np.ones(len(keys), dtype), feature, offsets(of_a)[a.starts]), (len(a.sizes), len(features))
-    )
-    holders = sparse.csr_array(
-        (b.counts[of_b].astype(dtype), b.tokens[of_b], offsets(of_b)[b.starts]),
-        (len(b.sizes), tokens.max(initial=0) + 1),
-    ).T.tocsr()
+    def __init__(self, sets: Sets) -> None:
+        from scipy import sparse
 
-    overlaps = np.zeros((len(a.sizes), len(b.sizes)), dtype)
-    step = 1 + 8 * BLOCK // (len(b.sizes) + 1)
-    for first in range(0, len(features), step):
-        some = slice(first, first + step)
-        offers = holders[tokens[some]].toarray()
-        overlaps += has[:, some] @ np.minimum(offers, limits[some, None], out=offers)
-    return overlaps
+        self._sets, self._dtype = sets, np.min_scalar_type(sets.sizes.max(initial=0))
+        features, feature = np.unique_inverse(sets.tokens.astype(np.intp) << 32 | sets.counts)
+        self._limits = (features & 0xFFFFFFFF).astype(self._dtype)
+        self._tokens = features >> 32
+        ones = np.ones(len(feature), self._dtype)
+        self._has = sparse.csr_array((ones, feature, sets.starts), (len(sets.sizes), len(features)))
+
+    def overlaps(self, rows: Rows, others: Rows) -> Array:
+        """A row for each of `others`, and a column for each of `rows`."""
+        has, overlaps = self._has[others], np.zeros((len(others), len(rows)), self._dtype)
+        sets = self._sets.take(rows)
+        tokens, token = np.unique_inverse(sets.tokens)
+        owners, first = sets.owners(), np.searchsorted(self._tokens, tokens)
+        number = np.searchsorted(self._tokens, tokens, "right") - first
+        for some in batches(number * len(rows), 16 * BLOCK):
+            at = np.flatnonzero((some.start <= token) & (token < some.stop))
+            counts = np.zeros((some.stop - some.start, len(rows)), self._dtype)
+            counts[token[at] - some.start, owners[at]] = sets.counts[at]
+            features = ranges(first[some], number[some])
+            offers = np.minimum(np.repeat(counts, number[some], 0), self._limits[features, None])
+            overlaps += has[:, features] @ offers
+        return overlaps

@@ -36,6 +36,8 @@ class Prefix(Index):
         if space.n < 2 or pairs * space.cost < startup:
             return startup  # all pairs take less; even the estimate would be a waste
         eps = min(need.eps, _NEAREST if need.k else 1)
+        if eps == 1:
+            return startup + 2 * pairs * space.cost  # it can rule nothing out
         some = space.sets.take(sample(space.n, 500))
         holders = np.unique_counts(some.tokens[_rests(some) >= _least(some, 1 - eps)]).counts
         meetings = holders @ (holders - 1) / len(some.sizes) ** 2  # for each pair of rows
@@ -44,7 +46,7 @@ class Prefix(Index):
         return float(
             startup
             + 1e-8 * space.n * length
-            + pairs * (4e-10 * meetings + measured * (1e-8 + 5e-10 * length))
+            + pairs * (4e-10 * meetings + measured * (5e-9 + 5e-10 * length))
         )
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
@@ -64,6 +66,7 @@ class _PrefixSearch(Search):
         self._signatures = np.zeros((space.n, words), np.uint64)
         sign(space.sets, self._signatures)
         self._own_names = np.arange(space.n)
+        self._largest_first = np.argsort(-space.sets.sizes, kind="stable")
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self._search(rows, eps, 0, None)
@@ -72,7 +75,7 @@ class _PrefixSearch(Search):
         return self._search(rows, eps, k if k < self.n else 0, None)
 
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        return self._search(turns, eps, 0, joined)
+        return self._search(self._largest_first[turns], eps, 0, joined)
 
     def extended(self, space: Space) -> Search:
         assert isinstance(space, SetSpace)
@@ -93,7 +96,7 @@ class _PrefixSearch(Search):
         return self._postings(2 * self._similarity / (1 + self._similarity))
 
     def _postings(self, share: float) -> Postings:
-        order = np.argsort(self.space.sets.sizes[: self.n], kind="stable")
+        order = self._largest_first[::-1]
         sets = self.space.sets.take(order)
         rests = _rests(sets)
         at = np.flatnonzero(rests >= _least(sets, share))
@@ -114,6 +117,7 @@ class _PrefixSearch(Search):
         # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
         room = min(BLOCK // 4, max(self.n, 1000))
         scratch = np.zeros(self.n, np.int32), np.zeros(space.n_tokens, np.int32)
+        jumps = np.zeros(len(postings.rows), np.intp)
         rows = np.array(rows, np.intp)  # one array type, so that the kernel compiles once
         while len(rows):
             if joined and stale > self.n // 4:  # by now new names cost less than they save
@@ -122,7 +126,16 @@ class _PrefixSearch(Search):
             ends = np.empty(len(rows), np.intp)
             ask = float(min(eps, 1)), int(k), joined is not None
             done, measured = probe(
-                rows, *ask, space.sets, self._signatures, postings, names, *scratch, *out, ends
+                rows,
+                *ask,
+                space.sets,
+                self._signatures,
+                postings,
+                names,
+                *scratch,
+                jumps,
+                *out,
+                ends,
             )
             space.calls.value += measured
             stale += measured + ends[done - 1]

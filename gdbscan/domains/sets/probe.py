@@ -55,6 +55,7 @@ def probe(
     names: Rows,
     seen: Array,
     held: Array,
+    jumps: Rows,
     found: Rows,
     distances: Floats,
     ends: Rows,
@@ -63,7 +64,7 @@ def probe(
 
     The neighbours of `rows[i]` end at `found[ends[i]]`. With `k`, the radius shrinks to the kth
     least distance so far. With `smaller_only`, each pair is found from one end, and not at all if
-    both have one name. `seen` (by row) and `held` (by token) start as zeros.
+    both have one name. `seen` (by row), `held` (by token) and `jumps` (by posting) start as zeros.
     """
     starts, tokens, counts, sizes = sets
     count = steps = measured = 0
@@ -76,7 +77,7 @@ def probe(
         for at in range(starts[p], starts[p + 1]):
             held[tokens[at]] = counts[at]
 
-        rest = size
+        rest, steps = size, steps + 10 * (starts[p + 1] - starts[p])
         for at in range(starts[p + 1] - 1, starts[p] - 1, -1):
             t = max(1 - radius - MARGIN, 0.0)
             if rest < t * size:
@@ -85,9 +86,10 @@ def probe(
             largest = min(rest / share - size, size if smaller_only else np.inf)
             low, high = _fitting(postings, tokens[at], t * size, largest)
             rest -= counts[at]
-            steps += high - low + 10
-            for start in range(low, high, 64):
-                passed = _screen(postings, start, min(64, high - start), size, share, folded)
+            while low < high:
+                start = _skip(postings, low, high, names, names[p], jumps) if smaller_only else low
+                low, steps = min(start + 64, high), steps + 64
+                passed = _screen(postings, start, max(low - start, 0), size, share, folded)
                 while passed:
                     others = passed & (passed - np.uint64(1))
                     q = postings.rows[start + popcount((passed ^ others) - np.uint64(1))]
@@ -139,6 +141,17 @@ def _first_above(ordered: Floats, low: int, high: int, value: float) -> int:
         middle = (low + high) >> 1
         low, high = (low, middle) if ordered[middle] > value else (middle + 1, high)
     return low
+
+
+@jitable
+def _skip(postings: Postings, start: int, end: int, names: Rows, name: int, jumps: Rows) -> int:
+    """Pass over the rows of this name. Rows stay joined, so the next search can jump them."""
+    at = start
+    while at < end and names[postings.rows[at]] == name:
+        at = max(at + 1, jumps[at])
+    if at > start:
+        jumps[start] = at
+    return at
 
 
 @jitable

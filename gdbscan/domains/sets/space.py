@@ -1,13 +1,14 @@
 """Multisets under the Jaccard distance: the share of their union that only one of them holds."""
 
 import copy
+import functools
 from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows, first_equal, ranks
 from gdbscan.data import Data
-from gdbscan.domains.sets.overlaps import MARGIN, all_overlaps, paired_overlaps
+from gdbscan.domains.sets.overlaps import MARGIN, Product, paired_overlaps
 from gdbscan.domains.sets.packed import EMPTY, Batch, Sets, Vocabulary, records
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Space
@@ -35,18 +36,18 @@ class SetSpace(Space):
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         self.calls.value += len(rows) * len(others)
-        a, b = self.sets.take(rows), self.sets.take(others)
-        overlaps = all_overlaps(a, b)
+        overlaps, sizes = self._product.overlaps(rows, others), self.sets.sizes
         # A similarity of t takes an overlap of t / (1 + t) times the sum of both sizes.
         t = max(0, 1 - eps - MARGIN)
-        least_a, least_b = ((s.sizes * t / (1 + t)).astype(overlaps.dtype) for s in (a, b))
-        at = np.flatnonzero(overlaps >= np.maximum(np.add.outer(least_a, least_b), t > 0))
-        p, q = rows[at // len(others)], others[at % len(others)]
+        least = [(sizes[some] * t / (1 + t)).astype(overlaps.dtype) for some in (others, rows)]
+        at = np.flatnonzero(overlaps >= np.maximum(np.add.outer(*least), t > 0))
+        p, q = rows[at % len(rows)], others[at // len(rows)]
         distance = self._jaccard(p, q, overlaps.ravel()[at].astype(np.intp))
         return Pairs(p, q, distance).where(distance <= eps)
 
     def keep(self, rows: Rows) -> None:
         self.sets = self.sets.take(rows)
+        vars(self).pop("_product", None)
 
     def extended(self, data: Data) -> "SetSpace":
         space = copy.copy(self)
@@ -56,6 +57,10 @@ class SetSpace(Space):
     def twins(self, rows: Rows) -> Rows:
         sets = self.sets.take(rows)
         return first_equal(records(np.column_stack([sets.tokens, sets.counts]), sets.starts))
+
+    @functools.cached_property
+    def _product(self) -> Product:
+        return Product(self.sets)
 
     def _jaccard(self, p: Rows, q: Rows, overlaps: Rows) -> Floats:
         union = self.sets.sizes[p] + self.sets.sizes[q] - overlaps
@@ -72,3 +77,4 @@ class SetSpace(Space):
         self._ids, self._tokens = dict(vocabulary.ids), np.append(self._tokens, new)
         self.sets = Sets.concatenate([self.sets, *(Sets.pack(b, self._tokens) for b in read)])
         self.n += data.n
+        vars(self).pop("_product", None)
