@@ -8,6 +8,7 @@ from gdbscan.domains.strings.scorers import KNOWN, TOKEN_SET
 from gdbscan.domains.strings.segments import Segments
 from gdbscan.domains.strings.signatures import Signatures
 from gdbscan.domains.strings.space import StringMetric
+from gdbscan.domains.vectors.metrics import Hamming, NumbersOr
 from gdbscan.hookspecs import hookimpl
 from gdbscan.indexes.base import Index
 from gdbscan.spaces.base import Measure
@@ -18,14 +19,14 @@ def gdbscan_metrics() -> dict[str, Measure]:
     scorers = {
         "levenshtein": KNOWN[rf.Levenshtein.distance],
         "normalized_levenshtein": KNOWN[rf.Levenshtein.normalized_distance],
-        "hamming": KNOWN[rf.Hamming.distance],
         "damerau_levenshtein": KNOWN[rf.DamerauLevenshtein.distance],
         "osa": KNOWN[rf.OSA.distance],
         "indel": KNOWN[rf.Indel.distance],
         "jaro_winkler": KNOWN[rf.JaroWinkler.distance],
         "token_set": TOKEN_SET,
     }
-    return {name: StringMetric(scorer) for name, scorer in scorers.items()}
+    hamming = NumbersOr(Hamming(), StringMetric(KNOWN[rf.Hamming.distance]))
+    return {"hamming": hamming, **{name: StringMetric(scorer) for name, scorer in scorers.items()}}
 
 
 @hookimpl

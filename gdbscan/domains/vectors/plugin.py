@@ -1,10 +1,30 @@
-"""The metrics and indexes for rows of numbers."""
+"""The metrics and indexes for rows of numbers. "hamming" is registered with the strings."""
 
-from gdbscan.domains.vectors.space import Euclidean
+import math
+
+from gdbscan.domains.vectors import metrics, others, whitened
+from gdbscan.domains.vectors.indexes import Grid, KDTree
 from gdbscan.hookspecs import hookimpl
+from gdbscan.indexes.base import Index
 from gdbscan.spaces.base import Measure
 
 
 @hookimpl
 def gdbscan_metrics() -> dict[str, Measure]:
-    return {"euclidean": Euclidean()}
+    return {
+        **dict.fromkeys(["euclidean", "l2", "minkowski"], metrics.Minkowski(2)),
+        **dict.fromkeys(["manhattan", "cityblock", "l1"], metrics.Minkowski(1)),
+        "chebyshev": metrics.Minkowski(math.inf),
+        "sqeuclidean": metrics.SquaredEuclidean(),
+        "cosine": metrics.Cosine(),
+        "correlation": metrics.Correlation(),
+        "haversine": metrics.Haversine(),
+        "mahalanobis": whitened.Mahalanobis(),
+        "seuclidean": whitened.StandardizedEuclidean(),
+        **{name: others.SciPyMetric(name) for name in others.NAMES},
+    }
+
+
+@hookimpl
+def gdbscan_indexes() -> dict[str, Index]:
+    return {"grid": Grid(), "kdtree": KDTree()}

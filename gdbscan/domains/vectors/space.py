@@ -1,42 +1,183 @@
-"""Points under the Euclidean distance."""
+"""Every indexed metric has one form: embed each row as a point, sum the gaps of two points to a
+power, and finish that sum into a distance by a function that never falls.
 
-from dataclasses import dataclass
+So a radius is exactly a `limit` on the sum, and indexes compare sums and know no metric.
+"""
+
+import bisect
+import copy
+import math
+from abc import abstractmethod
+from typing import Any, Self
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows, ranks
-from gdbscan.data import Data, is_frame
+from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.data import Data, is_sparse
+from gdbscan.domains.vectors.rows import first_equal_rows, rank_rows, read_rows
+from gdbscan.domains.vectors.sums import crossed_sums, paired_squares, paired_sums
+from gdbscan.engine.pairs import Pairs
+from gdbscan.jit import SMALL
 from gdbscan.spaces.base import Measure, Space
 
+_WIDE = 6  # from this many columns on, a matrix product is the quicker way through a tile
+_BIT_PATTERNS = range(int(np.float64(math.inf).view(np.int64)) + 1)  # of 0.0 to inf, in order
 
-@dataclass(frozen=True)
-class Euclidean(Measure):
+
+class Norm(Measure):
+    """A metric of that form."""
+
+    @property
+    def power(self) -> float:
+        return 2.0
+
+    @property
+    def triangle(self) -> bool:
+        return True
+
+    @abstractmethod
+    def finish(self, sums: Floats) -> Floats:
+        """The distances of these sums."""
+
+    def fitted(self, values: Any) -> "Norm":
+        """This metric with whatever it learns from the rows."""
+        return self
+
+    def embed(self, values: Array, data: Data) -> Floats:
+        """Each row's point, which depends on no other row. `data` is for error messages."""
+        return np.ascontiguousarray(values, np.float64)
+
+    def embed_sparse(self, values: Any) -> Any:
+        """The same for sparse rows, or None if the points would be dense."""
+        return None
+
     def bind(self, data: Data) -> Space:
-        values = data.values.to_numpy() if is_frame(data.values) else data.values
-        try:
-            points = np.asarray(values, np.float64).reshape(data.n, -1 if data.n else 1)
-        except (TypeError, ValueError) as error:
-            raise TypeError(f"Expected rows of numbers, all of one length: {error}.") from None
-        for row in np.flatnonzero(~np.isfinite(points).all(axis=1))[:1]:
-            raise ValueError(f"{data.show(row)} is not finite. Fill it in or drop the row.")
-        return VectorSpace(points)
+        from gdbscan.domains.vectors.sparse import SparseVectors, densified, stays_sparse
+
+        values = read_rows(data)
+        if is_sparse(values) and stays_sparse(self, values):
+            return SparseVectors(self.fitted(values), values, data)
+        values = densified(values)
+        return Vectors(self.fitted(values), values, data)
 
 
-class VectorSpace(Space):
-    triangle = True
+class NormSpace(Space):
+    """What dense and sparse rows share. `values` are the user's, and `points` their embedding."""
 
-    def __init__(self, points: Floats) -> None:
-        super().__init__(len(points))
-        self.points, self.cost = points, 1e-8 * points.shape[1]
+    values: Any
+    points: Any
+
+    def __init__(self, norm: Norm, values: Any, data: Data) -> None:
+        super().__init__(data.n)
+        self.norm, self.power, self.triangle = norm, norm.power, norm.triangle
+        self.values, self.points = self._read(values, data)
+        self._limits: dict[float, float] = {}
+
+    @abstractmethod
+    def sums(self, p: Rows, q: Rows) -> Floats:
+        """The reference sum of each `p[i]` and `q[i]`."""
+
+    @abstractmethod
+    def _read(self, values: Any, data: Data) -> tuple[Any, Any]:
+        """The values in this space's format, and their points."""
+
+    @abstractmethod
+    def _stack(self, upper: Any, lower: Any) -> Any: ...
+
+    def limit(self, eps: float) -> float:
+        """The largest sum whose distance is at most eps."""
+
+        def distance(bits: int) -> float:
+            return float(self.norm.finish(np.array([bits], np.int64).view(np.float64))[0])
+
+        if eps not in self._limits:
+            with np.errstate(over="ignore"):
+                last = bisect.bisect_right(_BIT_PATTERNS, eps, key=distance) - 1
+            self._limits[eps] = float(np.int64(last).view(np.float64))
+        return self._limits[eps]
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        total = np.zeros(len(p))
-        for column in self.points.T:
-            total += (column[p] - column[q]) ** 2
-        return np.sqrt(total)
+        return self.norm.finish(self.sums(p, q))
 
     def keep(self, rows: Rows) -> None:
-        self.points = self.points[rows]
+        same = self.points is self.values
+        self.values = self.values[rows]
+        self.points = self.values if same else self.points[rows]
+
+    def extended(self, data: Data) -> Self:
+        space = copy.copy(self)
+        if data.n:
+            values = read_rows(data)
+            check_width(values, self.values)
+            values, points = self._read(values, data)
+            space.n += data.n
+            space.values = self._stack(self.values, values)
+            space.points = space.values if points is values else self._stack(self.points, points)
+        return space
+
+
+class Vectors(NormSpace):
+    """Dense rows."""
+
+    values: Array
+    points: Floats
+
+    def __init__(self, norm: Norm, values: Array, data: Data) -> None:
+        super().__init__(norm, values, data)
+        self.d = self.points.shape[1]
+        self._by_products = self.power == 2 and self.d >= _WIDE
+        self.slowness = 1 if self.power in (0, 1, 2, math.inf) else 30 if self.power % 1 else 2
+        self.cost = 1e-9 * (2 + self.d * (0.03 if self._by_products else 0.8 * self.slowness))
+
+    def sums(self, p: Rows, q: Rows) -> Floats:
+        if self.power == 2 and self.n > SMALL and len(p) * self.d > 1 << 20:
+            return paired_squares(self.points, np.ascontiguousarray(p), np.ascontiguousarray(q))
+        return paired_sums(self.points, p, q, self.power)
+
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        self.calls.value += len(rows) * len(others)
+        left, right, limit = self.points[rows], self.points[others], self.limit(eps)
+        if self._by_products and len(rows) > 1:
+            i, j = np.divmod(_maybe_within(left, right, limit), len(others))
+            p, q = rows[i], others[j]
+            sums = self.sums(p, q)
+            return Pairs(p, q, self.norm.finish(sums)).where(sums <= limit)
+        sums = crossed_sums(left, right, self.power).ravel()
+        found = np.flatnonzero(sums <= limit)
+        i, j = np.divmod(found, len(others))
+        return Pairs(rows[i], others[j], self.norm.finish(sums[found]))
 
     def rank(self, rows: Rows) -> Rows:
-        return ranks(np.lexsort(self.points[rows].T[::-1]))
+        return rank_rows(self.values[rows])
+
+    def twins(self, rows: Rows) -> Rows:
+        return first_equal_rows(self.values.take(rows, axis=0))
+
+    def _read(self, values: Any, data: Data) -> tuple[Array, Floats]:
+        values = values.toarray() if is_sparse(values) else values
+        # One layout and one flag, so that each kernel is compiled once.
+        return values, np.require(self.norm.embed(values, data), np.float64, ["C", "A", "W"])
+
+    def _stack(self, upper: Array, lower: Array) -> Array:
+        return np.concatenate([upper, lower])
+
+
+def check_width(new: Any, old: Any) -> None:
+    if new.shape[1] != old.shape[1]:
+        raise ValueError(
+            f"The new rows have {new.shape[1]} numbers each, but the clustered ones have "
+            f"{old.shape[1]}. Pass a collection of rows like those."
+        )
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _maybe_within(left: Floats, right: Floats, limit: float) -> Rows:
+    """The cells of a tile that |x|^2 + |y|^2 - 2xy, less its rounding, cannot rule out."""
+    left, right = left - left[0], right - left[0]
+    share = 0.5 - (left.shape[1] + 8) * 2.0**-51
+    halves = [np.einsum("ij,ij->i", side, side) * share for side in (left, right)]
+    for half in halves:
+        half[half > 1e300] = np.nan  # may overflow: leave it to the reference
+    products = left @ right.T
+    products -= halves[1]
+    return np.flatnonzero(~(products < (halves[0] - limit * (0.5 + 1e-9) - 1e-300)[:, None]))

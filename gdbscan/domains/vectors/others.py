@@ -1,0 +1,96 @@
+"""SciPy's other metrics. SciPy defines them, and no index but those for any metric serves them."""
+
+import copy
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats, Groups, Rows
+from gdbscan.data import Data
+from gdbscan.domains.vectors.rows import first_equal_rows, rank_rows, read_rows, refuse
+from gdbscan.domains.vectors.space import check_width
+from gdbscan.domains.vectors.sparse import densified
+from gdbscan.engine.pairs import Pairs
+from gdbscan.spaces.base import Measure, Space
+
+BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+NAMES = ("braycurtis", "canberra", "jensenshannon", *BOOLEAN)
+_TRUE_METRICS = ("canberra", "rogerstanimoto", "sokalsneath")
+
+
+@dataclass(frozen=True)
+class SciPyMetric(Measure):
+    name: str
+
+    def bind(self, data: Data) -> Space:
+        return _SciPySpace(self.name, _read(self.name, data))
+
+
+class _SciPySpace(Space):
+    def __init__(self, name: str, values: Array) -> None:
+        super().__init__(len(values))
+        self._name, self.triangle = name, name in _TRUE_METRICS
+        self.cost = 1e-9 * (4 + values.shape[1] * (30 if name == "jensenshannon" else 1))
+        self._hold(values)
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        distances = np.empty(len(p))
+        p, q = sorted((p, q), key=lambda rows: len(np.unique(rows)))  # a call for each distinct p
+        rows, which = np.unique(p, return_inverse=True)
+        groups = Groups(which)
+        for i in range(len(rows)):
+            distances[groups[i]] = self._tile(rows[i : i + 1], q[groups[i]])[0]
+        return distances
+
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        self.calls.value += len(rows) * len(others)
+        tile = self._tile(rows, others)
+        i, j = np.nonzero(tile <= eps)
+        return Pairs(rows[i], others[j], tile[i, j])
+
+    def keep(self, rows: Rows) -> None:
+        self._hold(self._values[rows])
+
+    def extended(self, data: Data) -> Self:
+        space = copy.copy(self)
+        if data.n:
+            values = _read(self._name, data)
+            check_width(values, self._values)
+            space.n += data.n
+            space._hold(np.concatenate([self._values, values]))
+        return space
+
+    def rank(self, rows: Rows) -> Rows:
+        return rank_rows(self._values[rows])
+
+    def twins(self, rows: Rows) -> Rows | None:
+        return None if self._name == "russellrao" else first_equal_rows(self._values[rows])
+
+    def _hold(self, values: Array) -> None:
+        self._values = values
+        # SciPy gives NaN for two zero rows. Only Russell-Rao really parts equal rows.
+        self._same = np.arange(self.n) if self._name == "russellrao" else first_equal_rows(values)
+
+    def _tile(self, rows: Rows, others: Rows) -> Floats:
+        from scipy.spatial.distance import cdist
+
+        left, right = self._values[rows], self._values[others]
+        tile = cdist(left, right, self._name)
+        if self._name == "jensenshannon":  # its rounding is not symmetric, and can fall below 0
+            tile = np.nan_to_num(np.minimum(tile, cdist(right, left, self._name).T))
+        tile[self._same[rows][:, None] == self._same[others]] = 0
+        for i, j in np.argwhere(np.isnan(tile))[:1]:
+            raise ValueError(
+                f"{self._name} is not defined for rows {rows[i]} and {others[j]}. "
+                "Drop one of them, or choose another metric."
+            )
+        return tile
+
+
+def _read(name: str, data: Data) -> Array:
+    values = densified(read_rows(data))
+    if name == "jensenshannon":
+        bad = np.flatnonzero((values < 0).any(axis=1) | ~values.any(axis=1))
+        refuse(data, bad, "is no distribution. Give numbers of 0 or more, not all 0.")
+    return values != 0 if name in BOOLEAN else values.astype(np.float64)

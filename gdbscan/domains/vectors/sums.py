@@ -1,0 +1,81 @@
+"""The reference sum of two points: their gaps, each to a power, added left to right.
+
+The power 0 counts the gaps that are not 0, and the power inf takes the largest. `lanes.py` does
+the same operations in the same order, so NumPy and the kernels agree to the last bit.
+"""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Rows
+from gdbscan.domains.vectors.rows import cached_slices
+from gdbscan.jit import kernel
+
+MULTIPLIED = 16
+"""Whole powers up to this one are products, which are many times faster than `pow`."""
+
+
+def terms(gaps: Floats, power: float) -> Floats:
+    """What each gap adds to the sum. Overwrites `gaps`."""
+    if power == 2:
+        return np.multiply(gaps, gaps, out=gaps)
+    np.abs(gaps, out=gaps)
+    if power == 0:
+        return np.sign(gaps, out=gaps)
+    if power in (1, math.inf):
+        return gaps
+    if power % 1 == 0 and power <= MULTIPLIED:
+        return math.prod([gaps] * (int(power) - 1), start=gaps)
+    return np.float_power(gaps, power)  # the C library's, as in a kernel; `power` is not
+
+
+@np.errstate(over="ignore")
+def paired_sums(points: Floats, p: Rows, q: Rows, power: float) -> Floats:
+    """The sum of each `p[i]` and `q[i]`."""
+    sums, d = np.empty(len(p)), points.shape[1]
+    for part in cached_slices(len(p), d):
+        gaps = terms(points.take(p[part], axis=0) - points.take(q[part], axis=0), power)
+        if len(gaps) > 4 * d:
+            sums[part] = _total(gaps.T, power)
+        else:
+            sums[part] = _adder(power).accumulate(gaps, axis=1)[:, -1]
+    return sums
+
+
+@np.errstate(over="ignore")
+def crossed_sums(left: Floats, right: Floats, power: float) -> Floats:
+    """The sum of each row of `left` with each of `right`."""
+    sums, columns = np.empty((len(left), len(right))), np.ascontiguousarray(right.T)
+    for part in cached_slices(len(left), len(right)):
+        gaps = map(np.subtract.outer, left[part].T, columns)
+        sums[part] = _total((terms(gap, power) for gap in gaps), power)
+    return sums
+
+
+@kernel
+def paired_squares(points: Floats, p: Rows, q: Rows) -> Floats:
+    """`paired_sums` for the power 2. Two pairs at a time, since each sum waits on itself."""
+    sums = np.empty(len(p))
+    for i in range(0, len(p), 2):
+        j = min(i + 1, len(p) - 1)
+        a, b, c, d = points[p[i]], points[q[i]], points[p[j]], points[q[j]]
+        first = second = 0.0
+        for axis in range(len(a)):
+            first += (a[axis] - b[axis]) * (a[axis] - b[axis])
+            second += (c[axis] - d[axis]) * (c[axis] - d[axis])
+        sums[i], sums[j] = first, second
+    return sums
+
+
+def _adder(power: float) -> np.ufunc:
+    return np.maximum if power == math.inf else np.add
+
+
+def _total(columns: Iterable[Floats], power: float) -> Floats:
+    rest, add = iter(columns), _adder(power)
+    total = np.ascontiguousarray(next(rest))
+    for column in rest:
+        add(total, column, out=total)
+    return total

@@ -1,0 +1,238 @@
+"""Balls and nearest neighbours from a tree.
+
+Rows that share a leaf walk it together, as a *packet* with a lane for each. A node is entered if
+its box is near any lane, and a leaf is measured against just those lanes.
+"""
+
+import copy
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, Floats, Rows, ranks
+from gdbscan.domains.vectors.heaps import push
+from gdbscan.domains.vectors.lanes import at_most, load, lowest, store, to_box, to_point, unlike
+from gdbscan.domains.vectors.space import Vectors
+from gdbscan.domains.vectors.tree import LANES, Tree, descend
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Search
+from gdbscan.jit import kernel
+from gdbscan.spaces.base import Space
+
+PATIENCE = 20_000_000
+"""After this many vector steps a kernel returns, so that Ctrl-C is heard."""
+
+
+class Labels(NamedTuple):
+    """A search leaves out the places that share the asking row's label."""
+
+    of_place: Floats
+    """With `LANES` to spare at the end."""
+    of_node: Floats
+    """NaN where a node's places differ."""
+
+
+_UNLABELLED = Labels(np.empty(0), np.empty(0))
+
+
+class TreeSearch(Search):
+    threads = True
+    space: Vectors
+
+    def __init__(self, space: Vectors, tree: Tree) -> None:
+        super().__init__(space)
+        self.tree = tree
+        self._crowd = 0.0  # the most pairs to a row that `pairs` has seen
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        return self.nearest(rows, 0, eps)
+
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        places, is_new = self._places[np.minimum(rows, self.n - 1)], rows >= self.n
+        if is_new.any():
+            places[is_new] = _closest_places(self.tree, self.space.points[rows[is_new]])
+        keys = np.sort(places << 32 | rows)
+        return self.search(keys & 0xFFFFFFFF, keys >> 32, eps, k=k if k < self.n else 0)
+
+    def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        # A turn is a place. Labels cost a look at every row, so they wait until they save more.
+        while len(turns):
+            crowded = self._crowd * len(turns) > self.n / 2
+            labels = self.labelled(joined(self.tree.order)) if crowded else _UNLABELLED
+            found = 0
+            for done, pairs in self._steps(self.tree.order[turns], turns, eps, 0, True, labels):
+                yield pairs
+                turns, found = turns[done:], found + pairs.size
+                self._crowd = max(self._crowd, pairs.size / done)
+                if found > self.n / 2:
+                    break
+
+    def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
+        from gdbscan.domains.vectors.tree_answers import TreeAnswers
+
+        return TreeAnswers(self, eps, balls, core, run) if isinstance(core, Additive) else None
+
+    def extended(self, space: Space) -> Search:
+        assert isinstance(space, Vectors)
+        search = copy.copy(self)
+        search.space = space
+        return search
+
+    def labelled(self, labels: Rows) -> Labels:
+        """Prepare a label for each place."""
+        of_place = np.zeros(self.n + LANES)
+        of_place[: self.n] = labels
+        return Labels(of_place, _common_labels(self.tree, of_place))
+
+    def search(
+        self, rows: Rows, places: Rows, eps: float, k: int = 0, labels: Labels = _UNLABELLED
+    ) -> Iterator[Pairs]:
+        """The balls of rows at or near these ascending places; with `k`, their nearest."""
+        return (pairs for _, pairs in self._steps(rows, places, eps, k, False, labels))
+
+    def _steps(
+        self, rows: Rows, places: Rows, eps: float, k: int, ahead: bool, labels: Labels
+    ) -> Iterator[tuple[int, Pairs]]:
+        """How many more rows are done, and their pairs."""
+        space, width, room = self.space, LANES, BLOCK // 4
+        finish, limit, slack = space.norm.finish, space.limit(eps), space.limit(0)
+        while len(rows):
+            done, calls, i, q, sums, kth = _search(
+                self.tree, space.points, space.power, limit, rows, places,
+                k, slack, ahead, labels, width, room,
+            )  # fmt: skip
+            space.calls.value += calls
+            if not done:  # one packet overflowed
+                width, room = (width, 4 * room) if room < self.n else (max(1, width // 4), room)
+                continue
+            distance = finish(sums)
+            pairs = Pairs(rows[i], q, distance)
+            yield done, pairs.where(distance <= finish(kth)[i]) if k else pairs
+            rows, places = rows[done:], places[done:]
+
+    @functools.cached_property
+    def _places(self) -> Rows:
+        return ranks(self.tree.order)
+
+
+def _closest_places(tree: Tree, points: Floats) -> Rows:
+    """For each new point, a leaf to start from."""
+    nodes = np.zeros(len(points), np.intp)
+    while len(inner := np.flatnonzero(tree.right[nodes])):
+        children, x = np.stack([nodes[inner] + 1, tree.right[nodes[inner]]]), points[inner]
+        with np.errstate(over="ignore"):
+            gaps = abs(x - np.clip(x, tree.low[children], tree.high[children])).sum(axis=2)
+        nodes[inner] = np.where(gaps[0] <= gaps[1], *children)
+    return tree.start[nodes]
+
+
+@kernel
+def _search(
+    tree: Tree,
+    points: Floats,
+    power: float,
+    limit: float,
+    rows: Rows,
+    places: Rows,
+    k: int,
+    slack: float,
+    ahead: bool,
+    labels: Labels,
+    width: int,
+    room: int,
+) -> tuple[int, int, Rows, Rows, Floats, Floats]:
+    """Search for as many of the rows as there is room for, in packets of at most `width`.
+
+    `ahead` keeps only later places. With `k`, a lane's limit falls to just above its k-th sum:
+    sums a little larger, by a share or by the `slack`, may still finish as the same distance.
+    """
+    order, start, stop, right, low, high, block, blocks, _ = tree
+    of_place, of_node = labels
+    asker, found, sums = np.empty(room, np.intp), np.empty(room, np.intp), np.empty(room)
+    packet, heaps = np.zeros((1, points.shape[1], LANES)), np.empty((width, max(k, 1)))
+    limits, own, measured = np.empty(LANES), np.empty(LANES), np.empty(LANES)
+    stack, kth = np.empty(len(start), np.intp), np.empty(len(rows))
+    done = size = steps = 0
+    while done < len(rows) and steps * points.shape[1] < PATIENCE:
+        top = descend(stop, right, places[done], stack)
+        home, lanes, end = stack[top - 1], 0, size
+        while lanes < width and done + lanes < len(rows) and places[done + lanes] < stop[home]:
+            for axis in range(points.shape[1]):
+                packet[0, axis, lanes] = points[rows[done + lanes], axis]
+            for rank in range(heaps.shape[1]):
+                heaps[lanes, rank] = np.inf
+            limits[lanes], own[lanes] = limit, of_place[places[done + lanes]] if len(of_node) else 0
+            lanes += 1
+
+        while top and end >= 0:
+            top -= 1
+            node, near = stack[top], (1 << lanes) - 1
+            if len(of_node):
+                near &= unlike(load(own, 0), of_node[node])
+            if not near or (ahead and node < home):
+                continue
+            near &= at_most(to_box(power, packet, 0, low, high, node), load(limits, 0))
+            steps += 1
+            if near and right[node]:
+                nearer = node + 1 if node > home else right[node]
+                stack[top], stack[top + 1] = node + 1 + right[node] - nearer, nearer
+                top += 2
+                continue
+            while near:
+                lane, near, steps = lowest(near), near & near - 1, steps + 1
+                to_leaf = to_point(power, blocks, block[node], packet, 0, lane)
+                hits = at_most(to_leaf, limits[lane]) & (1 << stop[node] - start[node]) - 1
+                if not hits:
+                    continue
+                if end + stop[node] - start[node] > room:
+                    end = -1
+                    break
+                if ahead and node == home:
+                    hits &= -2 << places[done + lane] - start[node]
+                if len(of_node):
+                    hits &= unlike(load(of_place, start[node]), own[lane])
+                store(to_leaf, measured)
+                while hits:
+                    hit, hits = lowest(hits), hits & hits - 1
+                    asker[end], found[end], sums[end] = (
+                        done + lane,
+                        start[node] + hit,
+                        measured[hit],
+                    )
+                    end += 1
+                    if k and measured[hit] < heaps[lane, 0]:
+                        push(heaps, lane, measured[hit])
+                        limits[lane] = min(limit, heaps[lane, 0] * (1 + 1e-9) + 3 * slack)
+                        hits &= at_most(to_leaf, limits[lane])
+
+        if end < 0:
+            break
+        for i in range(size, end):
+            keep = sums[i] <= limits[asker[i] - done]
+            asker[size], found[size], sums[size] = asker[i], order[found[i]], sums[i]
+            size += keep
+        for lane in range(lanes):
+            kth[done + lane] = heaps[lane, 0]
+        done += lanes
+    return done, steps * LANES, asker[:size], found[:size], sums[:size], kth[:done]
+
+
+@kernel
+def _common_labels(tree: Tree, of_place: Floats) -> Floats:
+    _, start, stop, right, _, _, _, _, _ = tree
+    of_node = np.empty(len(start))
+    for node in range(len(start) - 1, -1, -1):
+        label = of_place[start[node]]
+        if right[node]:
+            same = of_node[node + 1] == of_node[right[node]]
+        else:
+            same = (
+                not unlike(load(of_place, start[node]), label) & (1 << stop[node] - start[node]) - 1
+            )
+        of_node[node] = label if same else np.nan
+    return of_node

@@ -1,0 +1,102 @@
+"""Metrics that are Euclidean after a linear map, which is given or learnt from the rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats
+from gdbscan.data import Data
+from gdbscan.domains.vectors.rows import refuse
+from gdbscan.domains.vectors.space import Norm
+
+_FLAT = 1e-12  # a direction with less than this share of the largest variance has only rounding
+
+
+class _Euclidean(Norm):
+    def finish(self, sums: Floats) -> Floats:
+        return np.sqrt(sums)
+
+
+@dataclass(frozen=True, eq=False)
+class Mahalanobis(_Euclidean):
+    """`VI` is the inverse of the covariance; by default, of the rows' own."""
+
+    VI: Any = None
+
+    def fitted(self, values: Array) -> Norm:
+        d = values.shape[1]
+        if self.VI is None:
+            scales = _inverse(np.sqrt(_variances(values)))
+            scaled = (values - _origin(values)) * scales
+            correlations = np.cov(scaled.T).reshape(d, d) if scales.any() else np.eye(d)
+            variances, axes = np.linalg.eigh(correlations)
+            variances[variances < _FLAT * variances[-1]] = 0
+            return _Mapped(_origin(values), scales[:, None] * axes * _inverse(np.sqrt(variances)))
+        matrix = _option("VI", self.VI, (d, d))
+        scales = np.sqrt(abs(matrix.diagonal()))
+        unit = (matrix + matrix.T) / 2 * np.outer(_inverse(scales), _inverse(scales))
+        weights, axes = np.linalg.eigh(unit)
+        if weights[0] < -1e-8 or matrix[scales == 0].any():
+            raise ValueError("VI is not positive semi-definite. Pass the inverse of a covariance.")
+        return _Mapped(_origin(values), scales[:, None] * axes * np.sqrt(np.maximum(weights, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class StandardizedEuclidean(_Euclidean):
+    """`V` is the variance of each column; by default, the rows' own."""
+
+    V: Any = None
+
+    def fitted(self, values: Array) -> Norm:
+        variances = _variances(values) if self.V is None else _option("V", self.V, values.shape[1:])
+        if self.V is not None and variances.min() <= 0:
+            raise ValueError("V must hold a positive variance for each column.")
+        return _Mapped(_origin(values), _inverse(np.sqrt(variances)))
+
+
+class _Mapped(_Euclidean):
+    """`factors` is a matrix, or one number for each column."""
+
+    def __init__(self, origin: Floats, factors: Floats) -> None:
+        self._origin, self._factors = origin, factors
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def embed(self, values: Array, data: Data) -> Floats:
+        # Not `@`: BLAS rounds a row by its place in the matrix, which would part equal rows.
+        form = "ij,jk->ik" if self._factors.ndim == 2 else "ij,j->ij"
+        points = np.einsum(form, np.subtract(values, self._origin, order="C"), self._factors)
+        refuse(data, np.flatnonzero(~np.isfinite(points).all(axis=1)), "is too large. Rescale it.")
+        return points
+
+
+def _origin(values: Array) -> Floats:
+    """A middle value of each column. Unlike the mean, it leaves whole numbers whole."""
+    if not len(values):
+        return np.zeros(values.shape[1])
+    return np.partition(values, len(values) // 2, axis=0)[len(values) // 2].astype(np.float64)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _variances(values: Array) -> Floats:
+    if len(values) < 2:
+        return np.zeros(values.shape[1])
+    variances = np.var(values - _origin(values), axis=0, ddof=1)
+    for column in np.flatnonzero(~np.isfinite(variances))[:1]:
+        raise ValueError(f"The variance of column {column} overflows. Rescale the column.")
+    return variances
+
+
+def _inverse(scales: Floats) -> Floats:
+    """1 / scale, but 0 for a direction in which the rows do not vary."""
+    return np.divide(1, scales, out=np.zeros_like(scales), where=scales > 0)
+
+
+def _option(name: str, value: Any, shape: tuple[int, ...]) -> Floats:
+    array = np.array(value, np.float64)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(
+            f"{name} must be finite numbers of the shape {shape}, to match the columns. "
+            f"It has the shape {array.shape}."
+        )
+    return array
