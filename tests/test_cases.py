@@ -41,11 +41,11 @@ def strangers(n, letters="0123456789KLMNOPQRSTUVWXYZ", length=12):
 
 
 @pytest.mark.parametrize("padding", [0, 3200])
-@pytest.mark.parametrize("index", INDEXES)
 @pytest.mark.parametrize(("strings", "eps", "m", "labels"), STRINGS, ids=range(len(STRINGS)))
-def test_strings(strings, eps, m, labels, index, padding):
-    result = gd.dbscan(strangers(padding) + strings, eps, m, index=index)
-    assert result.labels.tolist() == [-1] * padding + labels
+def test_strings(strings, eps, m, labels, padding):
+    for index in [*INDEXES, "one_edit"] if eps < 2 else INDEXES:
+        result = gd.dbscan(strangers(padding) + strings, eps, m, index=index)
+        assert result.labels.tolist() == [-1] * padding + labels, index
 
 
 @pytest.mark.parametrize("index", INDEXES)
@@ -70,7 +70,7 @@ def test_few_edits_among_many_strings_do_not_take_all_pairs():
     assert result.stats["distance_calls"] < 100_000
 
 
-@pytest.mark.parametrize("index", INDEXES)
+@pytest.mark.parametrize("index", [*INDEXES, "one_edit"])
 def test_huge_buckets(index):
     barcodes = list(map("".join, itertools.product("ACGT", repeat=6)))
     assert gd.dbscan(barcodes, 1, 19, index=index).sizes.tolist() == [4096]

@@ -31,6 +31,7 @@ FORMS = {
     "fortran": np.asfortranarray,
     "inf": lambda d: np.where(d > 3, np.inf, d),
     "pandas": pd.DataFrame,
+    "nullable": lambda d: pd.DataFrame(d).convert_dtypes(),
     "polars": pl.DataFrame,
     "coo": lambda d: stored(d, d <= 3),
     "csr matrix": lambda d: sp.csr_matrix(stored(d, d <= 3)),
@@ -139,6 +140,8 @@ def test_a_bad_matrix_is_an_error_that_names_the_fault(matrix, message, form):
         (pdist(np.eye(3)), "squareform"),
         ([[0], [1, 0]], "square matrix"),
         ([["0", "1"], ["1", "0"]], "of numbers"),
+        (pd.DataFrame({"name": ["a", "b"], "a": [0, 1], "b": [1, 0]}), "of numbers"),
+        ([[0, None], [None, 0]], "rows 0 and 1 is nan"),
     ],
 )
 def test_what_is_no_full_matrix(matrix, message):

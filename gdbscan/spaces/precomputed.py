@@ -21,7 +21,9 @@ class Precomputed(Measure):
         if not is_sparse(matrix):
             try:
                 matrix = np.asarray(matrix) if data.n else np.empty((0, 0))
-            except ValueError:  # rows of unlike length
+                if matrix.dtype == object:  # as pandas' nullable columns are
+                    matrix = matrix.astype(np.float64)
+            except (TypeError, ValueError):  # rows of unlike length, or not of numbers
                 matrix = data.boxed
         if matrix.shape != (data.n, data.n) or matrix.dtype.kind not in "fiub":
             raise ValueError(
