@@ -158,6 +158,36 @@ def test_sets_by_a_separator(run, plugin):
 
 
 @pytest.mark.parametrize(
+    ("options", "key"),
+    [
+        ("--words", gd.text.words),
+        ("--qgrams 2", gd.text.qgrams(2)),
+        ("--qgrams 2 --clean --metric jaccard", gd.text.qgrams(2, clean=True)),
+        ("--split space", lambda name: set(name.split())),
+    ],
+)
+def test_sets_from_text(run, options, key):
+    expected = gd.dbscan(NAMES, 0.4, 2, key=key).labels.tolist()
+    assert run.labels(FIRMS, f"-c name --eps 0.4 {options}") == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ('{"s": ["a", "b"]}\n{"s": ["b", "a"]}\n{"s": []}', ""),
+        ('{"s": [1, 2]}\n{"s": [2, 1]}\n{"s": [1, 3]}', "--metric jaccard"),
+        ('{"s": "1 2"}\n{"s": "2 1"}\n{"s": "1"}', "--split space --metric jaccard"),
+        ('{"s": "ab c"}\n{"s": "ab  c"}\n{"s": "c ab"}', "--split space --metric levenshtein"),
+        ('{"s": "[1, 2]"}\n{"s": "[1.0,2]"}\n{"s": "[2, 1]"}', ""),
+        ('{"s": "1 2"}\n{"s": "1.0 2"}\n{"s": "2 1"}', "--metric euclidean"),
+        ('{"s": "a", "t": "b"}\n{"s": "b", "t": "a"}\n{"s": "a"}', "-c t --as sets"),
+    ],
+)
+def test_cells_that_are_lists(run, content, options):
+    assert run.labels(content, f"-c s --eps 0 {options}", name="in.jsonl") == [0, 0, -1]
+
+
+@pytest.mark.parametrize(
     ("options", "labels"),
     [
         ("-c name --neighborhood prefix", [0, 0, 0, 0]),
@@ -176,6 +206,13 @@ def test_predicates_by_name(run, plugin, options, labels):
         "abbb,B,1,0,2024-01-04\nabbB,B,9,9,2024-01-01\n"
     )
     assert run.labels(content, options) == labels
+
+
+@pytest.mark.parametrize(
+    ("content", "ball"), [("ab\nac\nxy\n", "1, hamming"), ("n,v\n1,ab\n2,ac\n3,xy\n", "1, key=v")]
+)
+def test_a_predicate_makes_a_table_only_by_naming_a_column(run, content, ball):
+    assert run.labels(content, f"--neighborhood 'ball({ball})'", name="in.txt") == [0, 0, -1]
 
 
 def test_plugins_lists_names_owners_and_parameters(run, plugin):
@@ -205,6 +242,8 @@ def test_plugins_lists_names_owners_and_parameters(run, plugin):
         ("-c name --eps 1 --weight city", "'Leeds' in row 2"),
         ("-c orders --eps 1 --as numbers --clean", "Only text"),
         ("-c name --eps 1 --encoding latin-99", "cp1252"),
+        ("-c name --eps 1 --metric jaccard", "--words, --qgrams or --split"),
+        ("-c name --eps 1 --words --qgrams 2", "only one"),
         ("-c name --eps 1 --colour", "--colour"),
     ],
 )

@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 from command import run  # noqa: F401
 
-from gdbscan.cli import delimited
+from gdbscan.cli import delimited, files
 
 CLEAN = 'name,x,y\nAcmé,1.5,1200\n"Acmé, A",2.25,1200\nZed,-7.5,3\n'
 SEMICOLONS = "name;x;y\nAcmé;1,5;1200\nAcmé, A;2,25;1200\nZed;-7,5;3\n"
@@ -41,6 +41,7 @@ SAVED = {
     "spaces after separators": CLEAN.replace(",", ", ").replace(",  A", ", A"),
     "separator after each row": CLEAN.replace("\n", ",\n"),
     "separator after each row but the header": CLEAN.replace("\n", ",\n").replace("y,", "y"),
+    "no-break space": CLEAN.replace(" ", "\u00a0"),
     "decomposed accent": CLEAN.replace("é", "e\u0301", 1),
 }
 
@@ -81,6 +82,7 @@ def test_an_unclear_file_names_its_option(run, content, message, remedy):
         ("in.csv", "Title\nname,x\na,1\nb, c,2\n", "Line 4 has 3 cells"),
         ("in.csv", 'name,x\na,1\n"b,2\nc,3\n', "Line 3 has a quoted cell"),
         ("in.csv", 'name,x\n"a" or "b",2\n', "Line 2 has a quoted cell"),
+        ("in.csv", f"```csv\n{CLEAN}```\n", "Markdown fence"),
         ("in.csv", "x,x\n1,2\n", "2 columns are named 'x'"),
         ("in.csv", "x\n1\n\n2\nabout 3\n", "'about 3' in row 5"),
         ("in.csv", "x\n1\n2\ninf\n", "'inf' in row 4"),
@@ -126,6 +128,22 @@ def test_one_column_needs_no_quotes(run):
 def test_no_header(run):
     written = run.written("0 0\n0 1\n5 5\n", "--no-header --separator space -c 1,2 --eps 1")
     assert written == b"0 0 0 core\n0 1 0 core\n5 5 -1 noise\n"
+
+
+def test_a_number_does_not_make_a_row_the_header(run):
+    assert "No column '1'" in run.error("x,y\n5,5\n1,2\n3,4\n", "-c 1,2 --eps 1")
+
+
+def test_summary_tells_what_was_doubtful(run):
+    content = "Firms\nv,city\na,Oslo\n\na,OSLO\nTotal,2\n"
+    assert run.labels(content, "-c v --by city --eps 0") == [-1, -1, -1]
+    for note in "1 row above", "1 empty row", "Row 6 looks like", "'Oslo' and 'OSLO'":
+        assert note in run.summary
+
+
+@pytest.mark.parametrize(("name", "rows"), [("in.txt", 3), ("in.csv", 2)])
+def test_text_that_starts_as_zlib_does(run, name, rows):
+    assert run.labels("x^2\nx^2\nx^2\n", "--eps 0 --as text", name=name) == [0] * rows
 
 
 def test_lines(run):
@@ -187,8 +205,15 @@ def test_json_objects_keep_their_text(run):
     assert written.decode().splitlines() == [
         lines[0][:-1] + found,
         lines[1][:-1] + found,
-        '{"cluster":-1,"role":"noise","canonical":null}',
+        '{ "cluster":-1,"role":"noise","canonical":null}',
     ]
+
+
+def test_keys_and_types_that_first_appear_late(run):
+    lines = [{"v": f"a{i}", "n": i} for i in range(500)] + [{"n": 0.5, "v": 1, "v2": 'x":"'}]
+    content = "\n".join(map(json.dumps, lines))
+    last = run.rows(content, "-c n --eps 0.5", name="in.jsonl")[-1]
+    assert last == {"v": "1", "n": "0.5", "v2": 'x":"', "cluster": "0", "role": "core"}
 
 
 @pytest.mark.parametrize("column", ["day", "vector", "n"])
@@ -238,8 +263,18 @@ def test_a_private_output_stays_private(run):
     assert Path("out.csv").stat().st_mode & 0o777 == 0o600
 
 
-def test_a_missing_folder(run):
-    assert "no folder nowhere" in run.error(CLEAN, "-c name --eps 1", output="nowhere/out.csv")
+@pytest.mark.parametrize(
+    ("output", "message"), [("nowhere/out.csv", "no folder nowhere"), ("new/", "no file name")]
+)
+def test_an_output_that_cannot_be(run, output, message):
+    assert message in run.error(CLEAN, "-c name --eps 1", output=output)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_input_past_the_limit(run, monkeypatch, pack):
+    monkeypatch.setattr(files, "MAX_BYTES", 100)
+    assert "limit of 100 bytes" in run.error(pack(b"a\n" * 51), "--eps 1")
+    assert run.labels(pack(b"a\n" * 50), "--eps 1") == [0] * 49
 
 
 def process(*arguments, **options):

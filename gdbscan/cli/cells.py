@@ -1,9 +1,13 @@
 """What a column's cells mean: text, numbers or lists. An empty cell is null."""
 
+from typing import TypeVar
+
 import polars as pl
 
 from gdbscan.checks import brief
 from gdbscan.cli.table import Table
+
+Cells = TypeVar("Cells", pl.Series, pl.Expr)
 
 _MISSING = r"(?i)^(?:#?n/?a|nan|null|none|)$"
 _SAMPLE = 1000
@@ -22,21 +26,35 @@ _WRITTEN = {
 
 
 def text(cells: pl.Series) -> pl.Series:
-    """Without outer spaces, and with accents composed: differences that nobody can see."""
     if cells.dtype.is_nested():
         raise ValueError(f"The column {cells.name!r} holds lists or objects, not single values.")
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
-    return cells.cast(pl.String).str.strip_chars().str.normalize("NFC").replace("", None)
+    cells = cells.cast(pl.String)
+    is_ascii = cells.str.len_bytes().sum() == cells.str.len_chars().sum()
+    return (cells.str.strip_chars() if is_ascii else _as_seen(cells)).replace("", None)
 
 
 def looks_numeric(cells: pl.Series) -> bool:
     """Whether most cells are numbers or dates. Codes such as 007 are text."""
     if cells.dtype != pl.String:
         return cells.dtype.is_numeric() or cells.dtype in (pl.Date, pl.Datetime)
-    sample = _plain(cells.gather_every(len(cells) // _SAMPLE + 1)).drop_nulls()
+    sample = _sample(cells)
     is_code = sample.str.contains(_CODE).any()
     return not is_code and sample.str.contains(_NUMERIC).sum() * 2 >= max(len(sample), 1)
+
+
+def looks_like_series(cells: pl.Series, bracketed: bool) -> bool:
+    """Whether most cells hold several numbers, and in brackets if that is asked."""
+    if cells.dtype != pl.String:
+        return False
+    sample = _sample(cells.head(100))
+    items = lists(sample, None)
+    several = (items.list.len() > 1) & ~sample.str.contains(
+        "|".join([*_WRITTEN.values(), _ISO_DATE])
+    )
+    several = sample.str.starts_with("[") | (several & (not bracketed))
+    return several.sum() * 2 > len(sample) and looks_numeric(items.explode())
 
 
 def numbers(table: Table, cells: pl.Series, rows: pl.Series | None = None) -> pl.Series:
@@ -75,8 +93,8 @@ def lists(cells: pl.Series, separator: str | None) -> pl.Series:
     return text(cells).str.strip_chars("[]").str.split(separator)
 
 
-def sets(lists: pl.Series) -> pl.Series:
-    items = pl.element().cast(pl.String).str.strip_chars().str.normalize("NFC")
+def tokens(lists: pl.Series) -> pl.Series:
+    items = _as_seen(pl.element())
     return _unless_empty(lists.list.eval(items.filter(items != "")))
 
 
@@ -91,8 +109,19 @@ def series(table: Table, lists: pl.Series) -> pl.Series:
     return _unless_empty(found.select(pl.when(whole).then(known).alias(lists.name)).to_series())
 
 
+def _as_seen(cells: Cells) -> Cells:
+    """Without differences that nobody can see: outer and no-break spaces, and split accents."""
+    plain = cells.cast(pl.String).str.strip_chars().str.replace_all("\xa0", " ", literal=True)
+    return plain.str.normalize("NFC")
+
+
 def _unless_empty(lists: pl.Series) -> pl.Series:
     return pl.select(pl.when(lists.list.len() > 0).then(lists)).to_series()
+
+
+def _sample(cells: pl.Series) -> pl.Series:
+    cells = cells.drop_nulls()
+    return _plain(cells.gather_every(len(cells) // _SAMPLE + 1)).drop_nulls()
 
 
 def _plain(cells: pl.Series) -> pl.Series:

@@ -58,7 +58,7 @@ def cluster(
 
     words = {name: calls[name].words for name in ("neighborhood", "core") if name in calls}
     all_words = [word for some in words.values() for word in some]
-    table = formats.read(file, reading, choice.names + all_words)
+    table = formats.read(file, reading, choice.names, all_words)
     to = formats.output_format(output or files.STREAM, to, table)
     mentioned = list(filter(table.has, all_words))
     objects = gather(table, choice, given.get("metric"), mentioned)

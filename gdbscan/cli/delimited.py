@@ -78,7 +78,8 @@ def write(table: Table, added: pl.DataFrame, format: str, file: Any) -> None:
 
 def _find_header(top: str, separators: str, reading: Reading, wanted: Sequence[str]) -> _Header:
     """The first row that has the most of the wanted names, and is as wide as the table."""
-    names = {fold(part) for name in wanted for part in [name, *re.split(r",|\.\.", name)]} - {""}
+    names = {fold(part) for name in wanted for part in [name, *re.split(r",|\.\.", name)]}
+    names = {name for name in names if name.strip("0123456789,.")}  # data has numbers too
     candidates = []
     for separator in separators:
         rows = list(_top_rows(top, separator, reading))

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import os
 import shutil
 import stat
@@ -15,6 +16,7 @@ from typing import Any
 import click
 
 STREAM = "-"
+MAX_BYTES = 2**31  # the whole table is held in memory, several times over
 
 
 def suffix(path: str) -> str:
@@ -28,11 +30,18 @@ def is_standard_output(path: str | None) -> bool:
 
 def read(path: str) -> bytes:
     with click.open_file(path, "rb") as file:
-        content = file.read()
+        content = file.read(MAX_BYTES + 1)
     try:
-        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+        if content.startswith(b"\x1f\x8b") and len(content) <= MAX_BYTES:
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_BYTES + 1)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{path} is a damaged gzip file ({error}). Fetch it again.") from None
+    if len(content) > MAX_BYTES:
+        raise ValueError(
+            f"The input is past the limit of {MAX_BYTES:,} bytes. "
+            "Keep only the columns that are needed, or call gdbscan from Python."
+        )
+    return bytes(content)
 
 
 def check_output(path: str, source: str, overwrite_input: bool = False) -> None:
@@ -42,6 +51,8 @@ def check_output(path: str, source: str, overwrite_input: bool = False) -> None:
         raise ValueError("The output is the input file. Name another, or pass --overwrite-input.")
     if is_standard_output(path):
         return
+    if not os.path.basename(path):
+        raise ValueError(f"The output {path!r} has no file name. Give one, such as out.csv.")
     target = Path(path).resolve()
     if not os.path.exists(path) and not target.parent.is_dir():
         raise ValueError(f"There is no folder {Path(path).parent} for the output. Create it first.")

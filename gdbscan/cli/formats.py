@@ -3,16 +3,14 @@
 import codecs
 import dataclasses
 import io
-import json
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from gdbscan.cli import delimited, files
-from gdbscan.cli.table import Reading, Table
+from gdbscan.cli import delimited, files, json_lines
+from gdbscan.cli.table import Reading, Table, fold
 from gdbscan.cli.terminal import count
 
 WRITTEN = ("csv", "tsv", "jsonl", "parquet")
@@ -26,15 +24,15 @@ _SUFFIXES = {f".{name}": name for name in WRITTEN} | {
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
-def read(path: str, reading: Reading, wanted: Sequence[str]) -> Table:
-    """`wanted` are the columns that the user has named, which show where the header is."""
+def read(path: str, reading: Reading, names: list[str], words: list[str]) -> Table:
+    """The user's `names` of columns, and `words` that may be such, show where the header is."""
     content, format = files.read(path), reading.format or _named_by(path)
     try:
         if format == "parquet" or (not format and content[:4] == content[-4:] == b"PAR1"):
             cells = pl.read_parquet(io.BytesIO(content))
             table = Table(cells, cells.columns, np.arange(cells.height) + 1, "parquet")
         else:
-            table = _read_text(content, format, reading, wanted)
+            table = _read_text(content, format, reading, names, words)
     except pl.exceptions.PolarsError as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(f"{path} cannot be read ({reason}). Is its --format right?") from None
@@ -78,11 +76,8 @@ def _write(table: Table, added: pl.DataFrame, format: str, file: Any) -> None:
         pl.DataFrame([*table.cells, *added]).write_parquet(file)
     elif table.records is None:
         pl.DataFrame([*table.cells, *added]).write_ndjson(file)
-    else:  # each object keeps its own text
-        start = table.records.str.head(-1).str.strip_chars_end()
-        comma = pl.when(start != "{").then(pl.lit(",")).otherwise(pl.lit(""))
-        lines = added.select(start + comma + pl.struct(pl.all()).struct.json_encode().str.slice(1))
-        lines.write_csv(file, include_header=False, quote_style="never")
+    else:
+        json_lines.write(table.records, added, file)
 
 
 def _named_by(path: str) -> str | None:
@@ -92,7 +87,7 @@ def _named_by(path: str) -> str | None:
 
 
 def _read_text(
-    content: bytes, format: str | None, reading: Reading, wanted: Sequence[str]
+    content: bytes, format: str | None, reading: Reading, names: list[str], words: list[str]
 ) -> Table:
     try:
         text = content.decode(reading.encoding).removeprefix("\ufeff")
@@ -102,50 +97,27 @@ def _read_text(
             f"Line {line} is not {reading.encoding} text. Name the file's --encoding, "
             "such as cp1252 or utf-16, or save it as UTF-8."
         ) from None
+    if format in ("csv", "tsv", "jsonl") and text.startswith("```"):
+        raise ValueError("The input has a Markdown fence around it. Delete the ``` lines.")
     if not text or text.isspace():
         raise ValueError("The input is empty. Check the step that made it.")
-    if not format and (wanted or reading.separator):
+    first_words = re.findall(r"\w+", fold(re.split("[\r\n]", text[:100_000], maxsplit=1)[0]))
+    if not format and (names or reading.separator or set(map(fold, words)) & set(first_words)):
         format = "jsonl" if re.match(r'\s*\{\s*"', text) else "csv"
     if format in delimited.SEPARATORS:
-        table = delimited.read(text, format, reading, wanted)
+        table = delimited.read(text, format, reading, names + words)
         newline = "\r\n" if re.match(r"[^\r\n]*\r\n", text) else "\n"
         return dataclasses.replace(table, newline=newline, bom=content.startswith(codecs.BOM_UTF8))
 
-    lines = pl.read_lines(io.StringIO(text, newline=None).read().encode()).to_series()
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    # After a blank line, since Polars would take a text that starts with "x^" for compressed.
+    lines = pl.read_lines(b"\n" + text.encode()).to_series().slice(1)
     filled = lines.str.contains(r"\S")
     lines, places = lines.filter(filled), np.flatnonzero(filled.to_numpy()) + 1
-    notes = (
-        [f"Left out {count(empty, 'empty line')}."] if (empty := len(filled) - len(lines)) else []
-    )
+    empty = len(filled) - len(lines)
+    notes = [f"Left out {count(empty, 'empty line')}."] if empty else []
     if format != "jsonl":
         return Table(lines.to_frame("text"), ["text"], places, "lines", notes)
     lines = lines.str.strip_chars()
-    cells = _read_objects(lines, places.tolist())
+    cells = json_lines.read(lines, places)
     return Table(cells, cells.columns, places, "jsonl", notes, records=lines)
-
-
-def _read_objects(lines: pl.Series, places: list[int]) -> pl.DataFrame:
-    # Python writes NaN and Infinity, which JSON lacks. Here they are empty cells.
-    if odd := lines.str.contains_any(["NaN", "Infinity"]).arg_true().to_list():
-        lines = lines.clone().scatter(odd, [json.dumps(_object(lines[i], places[i])) for i in odd])
-    try:
-        return pl.read_ndjson(lines.str.join("\n").item().encode(), infer_schema_length=None)
-    except pl.exceptions.PolarsError:
-        for line, place in zip(lines, places, strict=True):
-            _object(line, place)
-        raise ValueError(
-            "A key holds a list or an object in some lines, and another kind of value in others. "
-            "Give it one kind."
-        ) from None
-
-
-def _object(line: str, place: int) -> dict[str, Any]:
-    try:
-        if isinstance(value := json.loads(line, parse_constant=lambda _: None), dict):
-            return value
-    except ValueError:
-        pass
-    raise ValueError(
-        f"Line {place} is not a JSON object. JSON Lines has one whole object on each line, "
-        "with no commas or brackets around them (`jq -c '.[]'` makes that from an array)."
-    )

@@ -10,10 +10,9 @@ import polars as pl
 
 import gdbscan as gd
 from gdbscan.arrays import Rows
-from gdbscan.cli import cells
+from gdbscan.checks import brief
+from gdbscan.cli import cells, kinds
 from gdbscan.cli.table import Table
-
-KINDS = ("text", "numbers", "series", "sets", "records")
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,15 @@ class Choice:
     kind: str | None = None
     clean: bool = False
     mask_numbers: bool = False
+    words: bool = False
+    qgrams: int | None = None
     split: str | None = None
     by: Sequence[str] = ()
     weight: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.words + (self.qgrams is not None) + (self.split is not None) > 1:
+            raise ValueError("--words, --qgrams and --split each make a set. Pass only one.")
 
     @property
     def names(self) -> list[str]:
@@ -35,6 +40,8 @@ class Choice:
     def key(self) -> Callable[[Any], Any] | None:
         """What is compared of a text."""
         steps = [gd.text.mask_numbers] * self.mask_numbers + [gd.text.clean] * self.clean
+        if self.words or self.qgrams:
+            steps.append(gd.text.qgrams(self.qgrams) if self.qgrams else gd.text.words)
         return functools.reduce(lambda f, g: lambda text: g(f(text)), steps) if steps else None
 
 
@@ -49,6 +56,7 @@ class Objects:
     kind: str
     texts: pl.Series | None
     """For each of the table's rows, if the objects have a spelling."""
+    notes: list[str]
 
 
 def gather(
@@ -60,8 +68,8 @@ def gather(
         raise ValueError(f"Name what to cluster with --column. {table.listing()}")
     frame = pl.DataFrame([table.cells[name] for name in columns or table.cells.columns])
     kind = choice.kind or ("records" if mentioned and not choice.column else None)
-    kind = kind or _kind(frame, choice, metric)
     key = choice.key()
+    kind = kind or kinds.guess(frame, metric, choice.split, is_text=key is not None)
     if key and kind in ("numbers", "series"):
         raise ValueError(f"Only text can be cleaned, masked or cut into words, not {kind}.")
 
@@ -79,8 +87,8 @@ def gather(
         options["by"] = groups.to_series().to_numpy()
     if weights:
         options["weights"] = weights[0].filter(filled).to_numpy()
-    if kind == "sets":
-        key = functools.partial(_set, key or str)
+    if kind in ("sets", "tokens"):
+        key = functools.partial(_collect, frozenset if kind == "sets" else list, key or str)
     if mentioned or kind == "records":
         fields = {column.name: _keyed(column.filter(filled), key) for column in own}
         fields |= {name: fields[column] for name, column in named.items() if column in fields}
@@ -89,38 +97,19 @@ def gather(
         data = _plain(own.filter(filled), kind)
         options |= {"key": key} if key else {}
     texts = own.to_series() if kind == "text" else None
-    return Objects(data, options, np.flatnonzero(filled), own.columns, kind, texts)
+    notes = [note for column in by for note in _near_groups(column)]
+    return Objects(data, options, np.flatnonzero(filled), own.columns, kind, texts, notes)
 
 
-def _kind(frame: pl.DataFrame, choice: Choice, metric: Any) -> str:
-    """What the options ask for, else what the metric can measure, else what the cells look like."""
-    first = frame.to_series()
-    if choice.split is not None or isinstance(first.dtype, pl.List | pl.Array):
-        items = cells.lists(first.head(100), choice.split).explode()
-        is_series = cells.looks_numeric(items) and not _takes(metric, [{"a"}, {"b"}])
-        return "series" if is_series and not choice.key() else "sets"
-    if choice.key():
-        return "text"
-    takes_text = _takes(metric, ["a", "b"])
-    numeric = list(map(cells.looks_numeric, frame))
-    if takes_text and not (frame.width > 1 and all(numeric) and _takes(metric, np.eye(2))):
-        return "text"
-    if metric is None or isinstance(metric, gd.Metric):
-        return "numbers" if any(numeric) else "text"
-    if _takes(metric, [{"a"}, {"b"}]) and frame.width == 1:
-        raise ValueError("This metric compares sets. Make them with --words, --qgrams or --split.")
-    return "series" if frame.width == 1 and not any(numeric) else "numbers"
-
-
-def _takes(metric: Any, objects: Any) -> bool:
-    """Whether a metric that checks its objects accepts these."""
-    if metric is None or isinstance(metric, gd.Metric):
-        return False
-    try:
-        metric.bind(gd.Data(objects))
-    except (TypeError, ValueError):
-        return False
-    return True
+def _near_groups(column: pl.Series) -> list[str]:
+    """Groups that may have been meant as one."""
+    values = column.drop_nulls().unique(maintain_order=True).to_frame("value")
+    folded = pl.col("value").str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+    alike = values.group_by(folded.alias("folded"), maintain_order=True).agg("value")["value"]
+    return [
+        f"{brief(a)} and {brief(b)} in the column {column.name!r} are separate groups."
+        for a, b, *_ in alike.filter(alike.list.len() > 1).head(1)
+    ]
 
 
 def _read(table: Table, frame: pl.DataFrame, kind: str, split: str | None) -> pl.DataFrame:
@@ -138,7 +127,7 @@ def _read(table: Table, frame: pl.DataFrame, kind: str, split: str | None) -> pl
     else:
         lists = pl.select(pl.concat_list(list(map(cells.text, frame)))).to_series()
     lists = lists.alias(name)
-    return (cells.series(table, lists) if kind == "series" else cells.sets(lists)).to_frame()
+    return (cells.series(table, lists) if kind == "series" else cells.tokens(lists)).to_frame()
 
 
 def _value(table: Table, column: pl.Series) -> pl.Series:
@@ -149,7 +138,7 @@ def _value(table: Table, column: pl.Series) -> pl.Series:
 
 def _plain(frame: pl.DataFrame, kind: str) -> Any:
     if kind == "numbers":
-        return frame.to_numpy(order="c")
+        return frame.to_numpy(order="c") if frame.width > 1 else frame.to_series().to_numpy()
     column = frame.to_series()
     if kind == "series" and (lengths := column.list.len()).n_unique() == 1:
         return column.explode().to_numpy().reshape(-1, lengths[0])
@@ -159,8 +148,9 @@ def _plain(frame: pl.DataFrame, kind: str) -> Any:
 def _keyed(column: pl.Series, key: Callable[[Any], Any] | None) -> pl.Series:
     if key is None or column.dtype.is_numeric():
         return column
-    return pl.Series(column.name, list(map(key, column.to_list())), pl.Object)
+    keys = list(map(key, column.to_list()))
+    return pl.Series(column.name, keys, pl.String if set(map(type, keys)) <= {str} else pl.Object)
 
 
-def _set(key: Callable[[str], Any], items: list[str]) -> frozenset[Any]:
-    return frozenset(map(key, items))
+def _collect(container: type, key: Callable[[str], Any], items: list[str]) -> Any:
+    return container(map(key, items))

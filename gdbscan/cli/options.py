@@ -11,8 +11,8 @@ from click import Option
 import gdbscan as gd
 from gdbscan.cli import formats
 from gdbscan.cli.calls import Named
+from gdbscan.cli.kinds import KINDS
 from gdbscan.cli.methods import METHODS
-from gdbscan.cli.objects import KINDS
 
 T = TypeVar("T")
 
@@ -75,6 +75,8 @@ OBJECTS = [
     ),
     _flag("--clean", "Ignore case, accents, punctuation and repeated spaces."),
     _flag("--mask-numbers", "Treat all numbers, addresses and ids as equal, as for log lines."),
+    _flag("--words", "Compare sets of cleaned words."),
+    _value("--qgrams", "Q", "Compare sets of substrings of length Q.", click.IntRange(1)),
     _value("--split", "SEP", "Cut each cell at SEP into a set, or a series of numbers.", separator),
     _value("--by", "NAMES", "Cluster only among rows that agree in these columns.", multiple=True),
     _value("--weight", "NAME", "A column that says how many objects each row stands for."),

@@ -12,7 +12,7 @@ from gdbscan.cli.table import Table, unique
 from gdbscan.cli.terminal import count, short
 
 _NAMES = ("cluster", "role", "canonical")
-_SHOWN, _SPELLINGS = 5, 3
+_SHOWN, _WIDTH = 5, 76
 
 
 def columns(table: Table, objects: Objects, result: gd.Clustering) -> pl.DataFrame:
@@ -37,10 +37,11 @@ def summary(
     tally = dict.fromkeys(["core", "border", "noise"], 0) | dict(roles.value_counts().iter_rows())
     shares = ", ".join(f"{n:,} {role}" for role, n in tally.items())
     yield f"{count(len(labels), 'row')} in {count(len(sizes), 'cluster')}: {shares}."
-    yield f"Compared {short(', '.join(objects.columns))} as {objects.kind}."
+    compared = "the lines" if table.format == "lines" else short(", ".join(objects.columns))
+    yield f"Compared {compared} as {objects.kind}."
     if empty := len(labels) - len(objects.rows):
         yield f"Left as noise: {count(empty, 'row')} with an empty cell."
-    yield from table.notes
+    yield from table.notes + objects.notes
     for name, free in zip(_NAMES, added.columns, strict=False):
         if name != free:
             yield f"The input has a column {name!r}, so the new one is {free!r}."
@@ -67,6 +68,8 @@ def _spellings(objects: Objects, added: pl.DataFrame, label: int) -> str:
     members = added.to_series(0) == label
     canonical = added.to_series(2).filter(members).head(1)
     texts = pl.concat([canonical, objects.texts.filter(members)]).unique(maintain_order=True)
-    more = f" | {len(texts) - _SPELLINGS:,} more" if len(texts) > _SPELLINGS else ""
-    shown = texts.head(_SPELLINGS)
-    return " | ".join(short(text, 70 // len(shown) + 10) for text in shown) + more
+    shown = [short(text, _WIDTH) for text in texts.head(4)]
+    while len(" | ".join(shown)) > _WIDTH:
+        shown.pop()
+    more = len(texts) - len(shown)
+    return " | ".join(shown + [f"{more:,} more"] * bool(more))
