@@ -1,0 +1,82 @@
+"""The command: what reading and writing a file add to the function, each in a new process."""
+
+import pickle
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from harness import Claim, seconds
+from inputs import words
+
+N = 1_000_000
+EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "companies.csv"
+
+# The function's time has the import and the loading of compiled code, but not that of the objects.
+FUNCTION = """
+import pickle, sys, time
+data, eps = pickle.load(sys.stdin.buffer)
+started = time.perf_counter()
+import gdbscan
+labels = gdbscan.dbscan(data, eps).labels
+pickle.dump((time.perf_counter() - started, labels), sys.stdout.buffer)
+"""
+
+
+def strings():
+    some = words(600_000)
+    values = some + some[: N - len(some)]
+    return values, {"name": values}, 1
+
+
+def points():
+    values = np.random.default_rng(0).normal(size=(N, 2)).round(6)
+    return values, {"x": values[:, 0], "y": values[:, 1]}, 0.005
+
+
+def command(*arguments):
+    line = [sys.executable, "-m", "gdbscan", "cluster", *map(str, arguments)]
+    subprocess.run(line, check=True, capture_output=True)
+
+
+def million_rows(make, format):
+    data, columns, eps = make()
+    folder = tempfile.TemporaryDirectory()
+    source, output = (Path(folder.name, f"{name}.{format}") for name in ("in", "out"))
+    kind = format.replace("jsonl", "ndjson")
+    frame = pl.DataFrame(columns).with_row_index("id").with_columns(note=pl.lit("paid, in full"))
+    getattr(frame, f"write_{kind}")(source)
+    ours = partial(command, source, "--column", ",".join(columns), "--eps", eps, "-o", output)
+
+    def judge(_):
+        with_objects = {"input": pickle.dumps((data, eps)), "capture_output": True, "check": True}
+        done = subprocess.run([sys.executable, "-c", FUNCTION], **with_objects, cwd=folder.name)
+        function, labels = pickle.loads(done.stdout)
+        more = seconds(ours) - function
+        written = getattr(pl, f"read_{kind}")(output)["cluster"]
+        return f"{more:.2f} s more", "2 s more", more <= 2, np.array_equal(written, labels)
+
+    return Claim(ours, judge)
+
+
+def small_file():
+    ours = partial(command, EXAMPLE, "--column", "name", "--clean", "--eps", 2)
+
+    def judge(_):
+        taken = min(seconds(ours) for _ in range(3))
+        return f"{taken:.2f} s", "1 s", taken < 1, True
+
+    return Claim(ours, judge)
+
+
+ROWS = {
+    "Command: the example file, from start to end": small_file,
+    **{
+        f"Command: 1M {make.__name__}, {format}": partial(million_rows, make, format)
+        for make in (strings, points)
+        for format in ("csv", "jsonl", "parquet")
+    },
+}
