@@ -141,9 +141,9 @@ def test_summary_tells_what_was_doubtful(run):
         assert note in run.summary
 
 
-@pytest.mark.parametrize(("name", "rows"), [("in.txt", 3), ("in.csv", 2)])
-def test_text_that_starts_as_zlib_does(run, name, rows):
-    assert run.labels("x^2\nx^2\nx^2\n", "--eps 0 --as text", name=name) == [0] * rows
+@pytest.mark.parametrize("name", ["in.txt", "in.csv"])
+def test_text_that_starts_as_zlib_does(run, name):
+    assert run.rows("x^2\nb\n", "--eps 0", name=name)[-1]["canonical"] == "b"
 
 
 def test_lines(run):

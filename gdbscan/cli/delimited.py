@@ -117,7 +117,8 @@ def _parse(text: str, header: _Header, reading: Reading) -> pl.DataFrame:
     if pl.Series([text]).str.contains(f"\\A(?:(?:{cell})(?:{separator}|\r?\n|\\z))*\\z").item():
         try:
             return pl.read_csv(
-                text.encode(),
+                b"\n" + text.encode(),  # else Polars takes a start such as "x^" for zlib's
+                skip_lines=1,
                 has_header=False,
                 schema=schema,
                 separator=header.separator,
