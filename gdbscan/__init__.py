@@ -13,9 +13,11 @@ from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
 from gdbscan.hookspecs import hookimpl
 from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.lookup import Lookup
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
 from gdbscan.predicates.listed import Neighbors
+from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.predicates.where import Where
@@ -41,10 +43,12 @@ __all__ = [
     "Cores",
     "Data",
     "Index",
+    "Lookup",
     "Measure",
     "Metric",
     "MinPoints",
     "MinWeight",
+    "MutualNearest",
     "Need",
     "Neighborhood",
     "Neighborhoods",

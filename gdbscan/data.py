@@ -81,6 +81,15 @@ class Data:
         objects = self.boxed[rows].tolist()
         return set(objects) if self.are_nodes else objects
 
+    def followed_by(self, other: "Data") -> "Data":
+        """These objects, and then the other's."""
+        if (
+            isinstance(self.values, np.ndarray)
+            and self.values.shape[1:] == np.shape(other.values)[1:]
+        ):
+            return Data(np.concatenate([self.values, other.values]))
+        return Data(self.objects + other.objects)
+
     def select(self, key: Key | None) -> "Data":
         """What `key` picks from each object. A node's fields are its attributes."""
         if key is None:

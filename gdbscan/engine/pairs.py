@@ -40,7 +40,7 @@ class Pairs(NamedTuple):
         distance = None if self.distance is None else self.distance[keep]
         return Pairs(self.p[keep], self.q[keep], distance)
 
-    def within(self, eps: float) -> "Pairs":
+    def within(self, eps: float | Floats) -> "Pairs":
         near = np.asarray(self.distance) <= eps
         return self if near.all() else self.where(near)
 
@@ -82,6 +82,15 @@ class Block(NamedTuple):
 def budget(n: int) -> int:
     """How many pairs a run may keep. Linear in n, and the only such store."""
     return 8 * (BLOCK + n)
+
+
+def kth_distances(lists: Iterable[Pairs], k: int, n: int) -> Floats:
+    """From `nearest`: the k-th distance of each row below n, or infinity if it has too few."""
+    sizes, farthest = np.zeros(n, np.intp), np.zeros(n)
+    for pairs in lists:
+        np.add.at(sizes, pairs.p, 1)
+        np.maximum.at(farthest, pairs.p, np.asarray(pairs.distance))
+    return np.where(sizes >= k, farthest, np.inf)
 
 
 def coalesced(blocks: Iterable[Pairs]) -> Iterator[Pairs]:

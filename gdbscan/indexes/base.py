@@ -4,15 +4,18 @@ An index may change the time that a run takes, never its result: bounds only pro
 and the space's reference distance decides.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from gdbscan.arrays import Rows
 from gdbscan.engine.pairs import Pairs, coalesced
 from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.spaces.base import Space
+
+_FIXED = "This index cannot change once it is built. Use index='mtree'."
 
 
 class Need(NamedTuple):
@@ -25,9 +28,12 @@ class Need(NamedTuple):
 
 
 class Index(ABC):
-    @abstractmethod
+    needs_triangle = False
+    """Whether it prunes by the triangle inequality. It then gets only spaces that keep it."""
+
     def refusal(self, space: Space, need: Need) -> str | None:
         """Why this index cannot serve, or None if it can."""
+        return None
 
     @abstractmethod
     def cost(self, space: Space, need: Need) -> float:
@@ -55,11 +61,25 @@ class Search(ABC):
         return (pairs.nearest(k) for pairs in coalesced(self.within(rows, eps)))
 
     def extended(self, space: Space) -> "Search | None":
-        """This search for an `extended` space, if it needs no new build.
+        """This search for an `extended` space, if it needs no new build. `over` often does it.
 
         `within` and `nearest` then take the new rows too, and find members (below `n`) only.
         """
         return None
+
+    def over(self, space: Space) -> Self:
+        """A shallow copy that measures in another space."""
+        search = copy.copy(self)
+        search.space = space
+        return search
+
+    def insert(self, space: Space) -> None:
+        """Make members of the new rows of an `extended` space."""
+        raise TypeError(_FIXED)
+
+    def delete(self, rows: Rows) -> None:
+        """Find these members no more."""
+        raise TypeError(_FIXED)
 
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         for pairs in coalesced(self.within(turns, eps)):

@@ -1,12 +1,12 @@
 """All pairs, a tile at a time. Serves every space."""
 
-import copy
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Rows
-from gdbscan.engine.pairs import Pairs
+from gdbscan.arrays import BLOCK, Rows, sample
+from gdbscan.engine.pairs import Pairs, kth_distances
 from gdbscan.engine.protocols import Joined
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
@@ -16,9 +16,6 @@ _TILE_SECONDS = 0.05  # how long a thread may be deaf to Ctrl-C
 
 
 class Brute(Index):
-    def refusal(self, space: Space, need: Need) -> None:
-        return None
-
     def cost(self, space: Space, need: Need) -> float:
         return space.n**2 / 2 * space.cost
 
@@ -39,10 +36,29 @@ class BruteSearch(Search):
         for top in range(0, len(rows), height):
             yield Pairs.concatenate(self._tiles(rows[top : top + height], self._all, eps))
 
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        if not self.space.tiles or self.n < 64 * k:
+            yield from super().nearest(rows, k, eps)
+            return
+        # Each stage searches eight times more rows, as far as the k-th nearest of the earlier ones.
+        # Queries with like radii share a tile.
+        height = max(1, min(256, 16 * self._area // self.n))
+        for top in range(0, len(rows), height):
+            some = np.sort(rows[top : top + height])
+            best, radii, done = Pairs.concatenate([]), np.full(len(some), eps), 0
+            while done < self.n:
+                others, blocks = self._shuffled[done : 8 * done + 8 * k], [best]
+                for group in np.array_split(np.argsort(radii), len(some) // 64 + 1):
+                    for pairs in self._tiles(some[group], others, radii[group].max()):
+                        blocks.append(pairs.within(radii[some.searchsorted(pairs.p)]))
+                best, done = Pairs.concatenate(blocks).nearest(k), done + len(others)
+                radii = np.minimum(
+                    eps, kth_distances([best._replace(p=some.searchsorted(best.p))], k, len(some))
+                )
+            yield best
+
     def extended(self, space: Space) -> Search:
-        search = copy.copy(self)
-        search.space = space
-        return search
+        return self.over(space)
 
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         # Rows look ahead: in dense data the first few make cores of the rest, and join them.
@@ -56,6 +72,10 @@ class BruteSearch(Search):
             for pairs in self._tiles(rows, others, eps):
                 pairs = pairs.where(pairs.p < pairs.q)
                 yield pairs.where(joined(pairs.p) != joined(pairs.q)) if height > 1 else pairs
+
+    @functools.cached_property
+    def _shuffled(self) -> Rows:
+        return sample(self.n, self.n)
 
     def _tiles(self, rows: Rows, others: Rows, eps: float) -> Iterator[Pairs]:
         width = max(1, self._area // len(rows))

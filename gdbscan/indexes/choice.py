@@ -3,9 +3,13 @@
 from typing import NamedTuple
 
 from gdbscan.checks import brief
-from gdbscan.indexes.base import Index, Need
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.registry import registry
 from gdbscan.spaces.base import Space
+from gdbscan.spaces.claims import spot_check_triangles
+
+_NO_METRIC = "it prunes by the triangle inequality, which this metric does not keep"
 
 
 class Choice(NamedTuple):
@@ -14,12 +18,22 @@ class Choice(NamedTuple):
     cost: float
     reason: str
 
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        """Test what is claimed of the space, and build the search."""
+        space.spot_check(need.eps)
+        if self.plan.needs_triangle and not space.triangle:
+            spot_check_triangles(space)
+        search = self.plan.build(space, need, run)
+        run.choices.append((self.name, self.reason))
+        return search
+
 
 def choose_index(option: str | Index, space: Space, need: Need) -> Choice:
     if option == "auto":
         able = [
             (entry.value.cost(space, need), entry.name, entry.value)
             for entry in registry.entries("index")
+            if space.triangle or not entry.value.needs_triangle
             if entry.value.refusal(space, need) is None
         ]
         able.sort(key=lambda candidate: candidate[0])
@@ -34,6 +48,7 @@ def choose_index(option: str | Index, space: Space, need: Need) -> Choice:
     index = registry.lookup("index", option) if isinstance(option, str) else option
     if not isinstance(index, Index):
         raise TypeError(f"index must be 'auto', a name or an Index, not {brief(index)}.")
-    if refusal := index.refusal(space, need):
+    unfit = index.needs_triangle and not (space.triangle or space.opaque)
+    if refusal := _NO_METRIC if unfit else index.refusal(space, need):
         raise ValueError(f"index={name!r} cannot serve here: {refusal}. Use index='auto'.")
     return Choice(name, index, index.cost(space, need), "it was asked for")

@@ -4,8 +4,17 @@ from gdbscan.hookspecs import hookimpl
 from gdbscan.indexes.base import Index
 from gdbscan.indexes.brute import Brute
 from gdbscan.indexes.entries import Entries
+from gdbscan.indexes.metric.mtree import MTree
+from gdbscan.indexes.metric.pruning import PivotTable
+from gdbscan.indexes.metric.vptree import VPTree
 
 
 @hookimpl
 def gdbscan_indexes() -> dict[str, Index]:
-    return {"brute": Brute(), "entries": Entries()}
+    return {
+        "brute": Brute(),
+        "entries": Entries(),
+        "pivots": PivotTable(),
+        "vptree": VPTree(),
+        "mtree": MTree(),
+    }

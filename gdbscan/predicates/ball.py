@@ -14,7 +14,7 @@ from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.choice import Choice, choose_index
-from gdbscan.predicates.measures import MetricOption, as_measure, default_metric
+from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.registry import registry
 from gdbscan.spaces.base import Space
@@ -36,9 +36,7 @@ class Ball(Neighborhood):
         checks.number("eps", self.eps, least=0)
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        data = data.select(self.key)
-        space = as_measure(default_metric(data) if self.metric is None else self.metric).bind(data)
-        run.counters.append(lambda: space.calls.value)
+        space = bind_space(self.metric, data.select(self.key), run)
         if isinstance(self.index, str) and self.index != "auto":
             registry.lookup("index", self.index)  # an error even if this ball never searches
         return Balls(space, float(self.eps), self.index, run)
@@ -56,10 +54,8 @@ class Balls(Neighborhoods):
 
     def prepare(self) -> None:
         if not hasattr(self, "_search"):
-            self.space.spot_check(self.eps)
-            self._search = self._choice.plan.build(self.space, Need(self.eps), self._run)
+            self._search = self._choice.build(self.space, Need(self.eps), self._run)
             self.threads = self.space.threads and self._search.threads
-            self._run.choices.append((self._choice.name, self._choice.reason))
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         return map(self._confirmed, self._search.within(rows, self.eps))

@@ -1,6 +1,5 @@
 """Core predicates: when is a neighbourhood dense? `&` and `|` combine them."""
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -13,7 +12,9 @@ from gdbscan.arrays import Array, Mask, offsets, ranges
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.protocols import Cores
+from gdbscan.predicates.monotone import check_monotone
 from gdbscan.predicates.weights import read_weights, weight_at_least
+from gdbscan.spaces.calls import BlockFunction
 
 
 class CorePredicate(ABC):
@@ -88,13 +89,20 @@ class MinWeight(CorePredicate):
 class Core(CorePredicate):
     """A core is an object for which `fn(obj, neighbours)` is true.
 
-    `neighbours` is a list in row order that includes the object. `monotone` declares that more
-    neighbours never make it false. `threads` lets several threads call `fn` at once.
+    `neighbours` is a list in row order that includes the object; for a compiled function of
+    numbers, an array.
+
+    Args:
+        monotone: Declares that more neighbours never make it false.
+        batch: Whether to call `fn(objects, neighbours, starts)` for an array of answers. The
+            neighbours of `objects[i]` begin at `starts[i]`, as `np.add.reduceat` takes them.
+        threads: Whether several threads may call `fn` at once.
     """
 
     fn: Callable[..., Any]
     monotone: bool = False
     _: KW_ONLY
+    batch: bool = False
     threads: bool = False
 
     def __post_init__(self) -> None:
@@ -106,15 +114,15 @@ class Core(CorePredicate):
 
 class _Called(Cores):
     def __init__(self, core: Core, data: Data) -> None:
-        self._fn, self._objects = core.fn, data.boxed
-        self.threads, self.monotone = core.threads, core.monotone
+        self._ask, self._data = BlockFunction(core.fn, data, core.batch), data
+        self.threads = core.threads or self._ask.compiled
+        self.monotone = self._unchecked = core.monotone
 
     def test(self, block: Block) -> Mask:
-        near = self._objects[block.neighbors].tolist()
-        spans = itertools.pairwise(block.indptr.tolist())
-        asked = zip(self._objects[block.rows], spans, strict=True)
-        # Not `map`, which would take the function's StopIteration for the end.
-        return np.array([bool(self._fn(obj, near[a:b])) for obj, (a, b) in asked], bool)
+        if self._unchecked and len(block.neighbors) > len(block.rows) + 8:
+            self._unchecked = False
+            check_monotone(self._ask, block, self._data)
+        return self._ask(block)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,21 @@ from gdbscan.checks import brief, is_missing
 from gdbscan.data import Data, is_frame, is_graph
 from gdbscan.domains.strings.scorers import find_scorer
 from gdbscan.domains.strings.space import StringMetric
+from gdbscan.engine.run import Run
 from gdbscan.registry import registry
-from gdbscan.spaces.base import Measure
+from gdbscan.spaces.base import Measure, Space
 from gdbscan.spaces.function import Metric
 
 MetricOption = Any
 """A registered name, a `Measure`, a rapidfuzz distance, a function of two objects, or None."""
+
+
+def bind_space(metric: MetricOption, data: Data, run: Run) -> Space:
+    """The space of these objects, with its calls counted in the run's statistics."""
+    space = as_measure(default_metric(data) if metric is None else metric).bind(data)
+    calls = space.calls
+    run.counters.append(lambda: calls.value)
+    return space
 
 
 def as_measure(metric: MetricOption) -> Measure:

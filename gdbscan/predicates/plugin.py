@@ -6,6 +6,7 @@ from gdbscan.hookspecs import hookimpl
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
 from gdbscan.predicates.listed import Neighbors
+from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.predicates.where import Where
@@ -13,7 +14,13 @@ from gdbscan.predicates.where import Where
 
 @hookimpl
 def gdbscan_neighborhoods() -> dict[str, Callable[..., Neighborhood]]:
-    return {"ball": Ball, "same": Same, "where": Where, "neighbors": Neighbors}
+    return {
+        "ball": Ball,
+        "same": Same,
+        "where": Where,
+        "neighbors": Neighbors,
+        "mutual_nearest": MutualNearest,
+    }
 
 
 @hookimpl

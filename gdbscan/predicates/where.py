@@ -51,9 +51,9 @@ class _Passes(Balls):
 class _TruthSpace(FunctionSpace):
     def __init__(self, where: Where, data: Data) -> None:
         super().__init__(Metric(where.fn, batch=where.batch, threads=where.threads), data)
-        self._symmetrize = where.symmetrize
+        self._symmetrize, self._cutoff = where.symmetrize, None
 
-    def call(self, a: Rows, b: Rows) -> Floats:
+    def call(self, a: Rows, b: Rows, cutoff: float) -> Floats:
         holds = self._holds(a, b)
         if self._symmetrize:
             open_ = np.flatnonzero(holds == (self._symmetrize == "both"))
@@ -78,7 +78,7 @@ class _TruthSpace(FunctionSpace):
         )
 
     def _holds(self, a: Rows, b: Rows) -> Mask:
-        results = self.results(a, b)
+        results = self.function(a, b)
         return (
             results.astype(bool)
             if isinstance(results, np.ndarray)

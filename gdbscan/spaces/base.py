@@ -31,6 +31,8 @@ class Space(ABC):
 
     triangle = False
     """Whether the triangle inequality holds, so that metric trees may prune."""
+    opaque = False
+    """Whether the distances are the user's, who may declare that inequality by naming an index."""
     threads = True
     """Whether several threads may measure at once."""
     tiles = True
@@ -81,6 +83,10 @@ class Space(ABC):
     def extended(self, data: Data) -> "Space":
         """This space with new objects as rows n and up. What it learnt from the data stays."""
         raise TypeError(f"{type(self).__name__} cannot measure new objects.")
+
+    def show(self, row: int) -> str:
+        """This row, for a message."""
+        return f"row {row}"
 
     def spot_check(self, eps: float) -> None:  # noqa: B027
         """Before a search: test on a sample what the metric's author has only claimed."""

@@ -1,5 +1,9 @@
 """A user's own function as a metric. Nothing is assumed of it that is not checked."""
 
+import functools
+import inspect
+import math
+import time
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -11,27 +15,38 @@ from gdbscan.arrays import Array, Floats, Mask, Rows, sample_pairs
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Measure, Space
+from gdbscan.spaces.calls import PairFunction
+from gdbscan.spaces.claims import ROUNDING, spot_check_triangles
 
-_SPOT_CHECKS = 128
-_ROUNDING = 1e-6  # relative; wide enough for functions that work in float32
+_SPOT_CHECKS = 64
 
 
 @dataclass(frozen=True)
 class Metric(Measure):
     """A distance given by `fn(a, b)`: symmetric, and never negative or NaN.
 
-    `triangle` declares the triangle inequality. With `batch`, `fn` takes two equally long arrays
-    of objects and returns an array. `threads` lets several threads call it at once.
+    Args:
+        triangle: Declares the triangle inequality, so that most pairs need no call.
+        lower_bound: A cheap function of two objects that never exceeds `fn`.
+        cutoff: Whether to call `fn(a, b, cutoff)`. Past the cutoff it may return any value past
+            it. A parameter named `cutoff` that has no default says the same.
+        batch: Whether the functions take two equally long arrays of objects, and return an array.
+        threads: Whether several threads may call them at once. Compiled functions always may.
     """
 
     fn: Callable[..., Any]
     triangle: bool = False
     _: KW_ONLY
+    lower_bound: Callable[..., Any] | None = None
+    cutoff: bool = False
     batch: bool = False
     threads: bool = False
 
     def __post_init__(self) -> None:
         checks.function("Metric's first argument", self.fn)
+        if self.lower_bound is not None:
+            checks.function("lower_bound", self.lower_bound)
+        checks.one_of("cutoff", self.cutoff, (False, True))
 
     def bind(self, data: Data) -> Space:
         return FunctionSpace(self, data)
@@ -41,42 +56,93 @@ class FunctionSpace(Space):
     """Asks for each pair one way round, and for the accepted ones the other way too."""
 
     tiles = False
+    opaque = True
 
     def __init__(self, metric: Metric, data: Data) -> None:
         super().__init__(data.n)
-        self.metric, self.triangle, self.threads = metric, metric.triangle, metric.threads
+        self.metric, self.triangle = metric, metric.triangle
         self._data, self._rows = data, np.arange(data.n)
-        self._objects = data.stacked if metric.batch else data.boxed
+        self.function = PairFunction(metric.fn, data, metric.batch)
+        self._bound = metric.lower_bound and PairFunction(metric.lower_bound, data, metric.batch)
+        compiled = self.function.compiled and (not self._bound or self._bound.compiled)
+        self.threads = metric.threads or compiled
+        self._known: dict[str, float] = {}  # shared with subsets, so that each is learnt once
+
+    @property
+    def cost(self) -> float:  # type: ignore[override]
+        """As measured on the last of a few growing samples. The first call may compile."""
+        if "cost" not in self._known:
+            p, q = sample_pairs(self.n, 1365 if self.function.compiled or self.metric.batch else 21)
+            a, b = self._oriented(p, q)
+            done, seconds = 0, 1e-6
+            while done < len(a) and (done < 2 or done * seconds < 0.01):
+                part, started = slice(done, 4 * done + 1), time.perf_counter()
+                timed = len(self.call(a[part], b[part], math.inf))
+                done, seconds = done + timed, (time.perf_counter() - started) / timed
+            self.calls.value += done
+            self._known["cost"] = seconds + 2e-8
+        return self._known["cost"]
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         distance = np.zeros(len(p))
-        apart = np.flatnonzero(p != q)
-        distance[apart] = self.call(*self._oriented(p[apart], q[apart]))
+        open_ = np.flatnonzero(p != q)
+        a, b = self._oriented(p[open_], q[open_])
+        if self._bound and cutoff < math.inf:
+            distance[open_] = bounds = self._numbers(self._bound(a, b), a, b, -math.inf)
+            near = bounds <= cutoff * (1 + ROUNDING)
+            self.calls.value -= len(a) - int(near.sum())
+            open_, a, b = open_[near], a[near], b[near]
+        distance[open_] = self.call(a, b, cutoff)
         return distance
 
     def keep(self, rows: Rows) -> None:
         self._rows = self._rows[rows]
 
+    def extended(self, data: Data) -> Space:
+        space = FunctionSpace(self.metric, self._data.followed_by(data))
+        space.calls, space._known = self.calls, self._known
+        return space.take(np.append(self._rows, self._data.n + np.arange(data.n)))
+
+    def show(self, row: int) -> str:
+        return self._data.show(self._rows[row])
+
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
+        self.spot_check(eps)
         pairs = Pairs(p, q, self.distances(p, q, eps))
         accepted = np.asarray(pairs.distance) <= eps
         self.confirm(pairs.where(accepted), eps)
         return accepted
 
     def spot_check(self, eps: float) -> None:
+        if "checked" in self._known:
+            return
+        self._known["checked"] = True
         p, q = sample_pairs(self.n, _SPOT_CHECKS)
-        self.confirm(Pairs(p, q, self.distances(p, q)), eps)
+        distance = self.distances(p, q)
+        self.confirm(Pairs(p, q, distance), eps)
+        if self._cutoff:
+            self._check_cutoff(p, q, distance, eps)
+        if self.triangle:
+            spot_check_triangles(self)
 
     def confirm(self, pairs: Pairs, eps: float) -> None:
         p, q, there = pairs.where(pairs.p != pairs.q)
         assert there is not None
         a, b = self._oriented(p, q)
         self.calls.value += len(a)
-        back = self.call(b, a)
-        slack = _ROUNDING * eps if eps < np.inf else 0
-        differs = ~np.isclose(there, back, _ROUNDING, slack) & (np.minimum(there, back) <= eps)
+        back = self.call(b, a, math.inf)
+        slack = ROUNDING * eps if eps < np.inf else 0
+        differs = ~np.isclose(there, back, ROUNDING, slack) & (np.minimum(there, back) <= eps)
         for i in np.flatnonzero(differs)[:1]:
-            raise ValueError(self.asymmetry(self.show(a[i]), self.show(b[i]), there[i], back[i]))
+            first, second = self._data.show(a[i]), self._data.show(b[i])
+            raise ValueError(self.asymmetry(first, second, there[i], back[i]))
+        if self._bound:
+            bounds = self._numbers(self._bound(a, b), a, b, -math.inf)
+            for i in np.flatnonzero(bounds > there * (1 + ROUNDING) + slack)[:1]:
+                raise ValueError(
+                    f"lower_bound gives {bounds[i]} for {self._show(a[i], b[i])}, which are only "
+                    f"{there[i]} apart. It must never exceed the distance."
+                )
 
     def asymmetry(self, a: str, b: str, there: float, back: float) -> str:
         return (
@@ -84,36 +150,49 @@ class FunctionSpace(Space):
             "Make it so, for example by taking the larger of the two."
         )
 
-    def call(self, a: Rows, b: Rows) -> Floats:
+    def call(self, a: Rows, b: Rows, cutoff: float) -> Floats:
         """The function's value for each pair of the data's rows, in this direction."""
-        returned = self.results(a, b)
+        more = [float(cutoff)] * (self._cutoff == "third")
+        named = {"cutoff": float(cutoff)} if self._cutoff == "named" else {}
+        return self._numbers(self.function(a, b, *more, **named), a, b, 0)
+
+    @functools.cached_property
+    def _cutoff(self) -> str | None:
+        """How the function takes its cutoff, if it does."""
+        try:
+            named = inspect.signature(self.metric.fn).parameters.get("cutoff")
+        except ValueError:  # some built-in functions show no signature
+            named = None
+        if named and (self.metric.cutoff or named.default is named.empty):
+            return "named"
+        return "third" if self.metric.cutoff else None
+
+    def _check_cutoff(self, p: Rows, q: Rows, distance: Floats, eps: float) -> None:
+        cut = self.distances(p, q, eps)
+        wrong = np.where(distance <= eps, ~np.isclose(cut, distance, ROUNDING, 0), cut <= eps)
+        for i in np.flatnonzero(wrong)[:1]:
+            raise ValueError(
+                f"With the cutoff {eps} the metric gives {cut[i]} for {self.show(p[i])} and "
+                f"{self.show(q[i])}, which are {distance[i]} apart. Up to the cutoff it must give "
+                "the distance, and past it something larger than the cutoff."
+            )
+
+    def _numbers(self, returned: list[Any] | Array, a: Rows, b: Rows, least: float) -> Floats:
         try:
             distance = np.asarray(returned, np.float64).reshape(len(a))
         except (TypeError, ValueError):
             raise TypeError(
                 f"The metric must return one number for each pair, not {checks.brief(returned[0])}."
             ) from None
-        for i in np.flatnonzero(~(distance >= 0))[:1]:
+        for i in np.flatnonzero(~(distance >= least))[:1]:
             raise ValueError(
-                f"The metric gave {returned[i]} for {self.show(a[i])} and {self.show(b[i])}. "
+                f"The metric gave {returned[i]} for {self._show(a[i], b[i])}. "
                 "A distance must be 0 or more; return inf for objects that are never neighbours."
             )
         return distance
 
-    def results(self, a: Rows, b: Rows) -> list[Any] | Array:
-        first, second = self._objects[a], self._objects[b]
-        if not self.metric.batch:
-            return list(map(self.metric.fn, first, second))
-        returned = np.asarray(self.metric.fn(first, second) if len(a) else [])
-        if returned.shape != a.shape:
-            raise ValueError(
-                f"With batch=True the function must return one value for each of the {len(a)} "
-                f"pairs, but its result has the shape {returned.shape}."
-            )
-        return returned
-
-    def show(self, row: int) -> str:
-        return self._data.show(row)
+    def _show(self, a: int, b: int) -> str:
+        return f"{self._data.show(a)} and {self._data.show(b)}"
 
     def _oriented(self, p: Rows, q: Rows) -> tuple[Rows, Rows]:
         """The data's rows, each pair always the same way round.

@@ -38,6 +38,7 @@ class DenseSpace(Space):
     """Where rounding makes the two directions differ, the smaller counts."""
 
     cost = 3e-9
+    opaque = True
 
     def __init__(self, matrix: Array) -> None:
         super().__init__(len(matrix))

@@ -10,7 +10,7 @@ from gdbscan.arrays import Floats, Rows, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.domains.strings.packed import Encoded, encode
 from gdbscan.domains.strings.scorers import Scorer
-from gdbscan.domains.strings.sequences import as_strings
+from gdbscan.domains.strings.sequences import as_strings, one_column
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Measure, Space
 
@@ -20,12 +20,15 @@ class StringMetric(Measure):
     scorer: Scorer
 
     def bind(self, data: Data) -> Space:
-        return StringSpace(self.scorer, *as_strings(data))
+        return StringSpace(self.scorer, data)
 
 
 class StringSpace(Space):
-    def __init__(self, scorer: Scorer, strings: list[str], joined: str) -> None:
-        super().__init__(len(strings))
+    def __init__(self, scorer: Scorer, data: Data) -> None:
+        super().__init__(data.n)
+        strings, joined = as_strings(data)
+        self._data: Data = data
+        self._rows: Rows | None = None  # of the data, in a subset
         self.scorer, self.triangle, self.strings = scorer, scorer.triangle, strings
         self._compared = scorer.prepared(strings)
         self._joined: str | None = joined
@@ -58,8 +61,18 @@ class StringSpace(Space):
 
     def keep(self, rows: Rows) -> None:
         self.strings = _pick(self.strings, rows)
+        self._rows = rows if self._rows is None else self._rows[rows]
         self._compared, self._joined = self.scorer.prepared(self.strings), None
         vars(self).pop("encoded", None)
+
+    def extended(self, data: Data) -> Space:
+        # Tokens are numbered afresh, which changes no distance.
+        own = one_column(self._data)
+        own = own if self._rows is None else Data(own.boxed[self._rows])
+        as_strings(data)  # so that an error counts rows as the caller does
+        space = StringSpace(self.scorer, own.followed_by(one_column(data)))
+        space.calls = self.calls
+        return space
 
     def rank(self, rows: Rows) -> Rows:
         return ranks(sorted(range(len(rows)), key=_pick(self.strings, rows).__getitem__))

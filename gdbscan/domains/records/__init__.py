@@ -1,0 +1,1 @@
+"""Records that mix numbers and categories."""

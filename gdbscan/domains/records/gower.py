@@ -1,0 +1,149 @@
+"""Gower's distance (1971): the mean, over the columns that both records have, of a difference
+from 0 to 1."""
+
+import copy
+import datetime
+import decimal
+import numbers
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Floats, Rows, first_equal_in_all
+from gdbscan.data import Data, is_frame
+from gdbscan.spaces.base import Measure, Space
+
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Gower(Measure):
+    """Numbers and dates differ by a share of their column's range, the rest by 0 or 1.
+
+    `categorical` names columns of numbers that are only codes. `weights` is by column, and 1
+    where it says nothing.
+    """
+
+    categorical: Collection[Hashable] = ()
+    weights: Mapping[Hashable, float] | None = None
+
+    def bind(self, data: Data) -> Space:
+        table, weights = _columns(data), self.weights or {}
+        categorical = [self.categorical] if isinstance(self.categorical, str) else self.categorical
+        for name in [*categorical, *weights] if data.n else []:
+            if name not in table:
+                raise ValueError(f"No column {name!r}. There are {list(table)}.")
+        columns = [
+            _Column(name, cells, name in categorical, weights.get(name, 1))
+            for name, cells in table.items()
+        ]
+        return GowerSpace(columns, data)
+
+
+class _Column:
+    """Turns cells into numbers, with NaN for those that are missing."""
+
+    def __init__(self, name: Hashable, cells: list[Any], categorical: bool, weight: float) -> None:
+        checks.number(f"The weight of the column {name!r}", weight, least=0)
+        self.name, self.weight = name, float(weight)
+        ordered = [_is_ordered(cell) for cell in cells if not checks.is_missing(cell)]
+        self.codes: dict[Any, int] | None = None if any(ordered) and not categorical else {}
+        values = self.read(cells)
+        known = values[~np.isnan(values)]
+        self.range = float(np.ptp(known)) if self.codes is None else 0.0
+
+    def read(self, cells: list[Any]) -> Floats:
+        values = np.full(len(cells), np.nan)
+        for row, cell in enumerate(cells):
+            if checks.is_missing(cell):
+                continue
+            if self.codes is not None:
+                values[row] = self.codes.setdefault(cell, len(self.codes))
+            elif _is_ordered(cell) and np.isfinite(number := _number(cell)):
+                values[row] = number
+            else:
+                raise ValueError(
+                    f"The column {self.name!r} holds numbers or dates, but row {row} has "
+                    f"{checks.brief(cell)}. Mend it, or name the column in categorical=."
+                )
+        return values
+
+    def differences(self, gaps: Floats) -> Floats:
+        # A new object may lie outside the range, and counts as no further than all of it.
+        return np.minimum(gaps / self.range, 1) if self.range else np.minimum(np.ceil(gaps), 1)
+
+
+class GowerSpace(Space):
+    tiles = False
+
+    def __init__(self, columns: list[_Column], data: Data) -> None:
+        super().__init__(data.n)
+        self._columns, self.cost = columns, 5e-9 * (len(columns) + 2)
+        self._hold(self._read(data))
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        total, weight = np.zeros((2, len(p)))
+        for column, values in zip(self._columns, self._values, strict=True):
+            differences = column.differences(np.abs(values[p] - values[q]))
+            total += column.weight * np.fmax(differences, 0)
+            weight += column.weight * (differences == differences)
+        # Records with no column in common are as far apart as can be.
+        return np.divide(total, weight, out=(p != q).astype(float), where=weight > 0)
+
+    def keep(self, rows: Rows) -> None:
+        self._hold(self._values[:, rows])
+
+    def extended(self, data: Data) -> Space:
+        space = copy.copy(self)
+        space._hold(np.hstack([self._values, self._read(data)]))
+        return space
+
+    def twins(self, rows: Rows) -> Rows | None:
+        if not self.triangle:
+            return None
+        return first_equal_in_all(
+            [np.unique(v[rows], False, True)[1] for v in self._values] + [0 * rows]
+        )
+
+    def _hold(self, values: Floats) -> None:
+        self._values, self.n = values, values.shape[1]
+        self.triangle = not np.isnan(values).any() and any(c.weight for c in self._columns)
+
+    def _read(self, data: Data) -> Floats:
+        table = _columns(data)
+        for column in self._columns:
+            if column.name not in table:
+                raise ValueError(f"No column {column.name!r}. There are {list(table)}.")
+        return np.reshape(
+            [c.read(table[c.name]) for c in self._columns], (len(self._columns), data.n)
+        )
+
+
+def _columns(data: Data) -> dict[Hashable, list[Any]]:
+    if is_frame(data.values):
+        return {name: data.values[name].to_list() for name in data.values.columns}
+    table: dict[Hashable, list[Any]] = {}
+    for row, record in enumerate(data.objects):
+        if not isinstance(record, Mapping | list | tuple | np.ndarray):
+            raise TypeError(f"{data.show(row)} is no record. Pass a data frame, dicts or tuples.")
+        for name, cell in record.items() if isinstance(record, Mapping) else enumerate(record):
+            if name not in table:
+                table[name] = [None] * data.n
+            table[name][row] = cell
+    return table
+
+
+def _is_ordered(cell: Any) -> bool:
+    kinds = numbers.Real | decimal.Decimal | datetime.date | datetime.timedelta
+    return isinstance(cell, kinds) and not isinstance(cell, bool)
+
+
+def _number(cell: Any) -> float:
+    if isinstance(cell, datetime.datetime):
+        return cell.timestamp() if cell.tzinfo else (cell - _EPOCH).total_seconds()
+    if isinstance(cell, datetime.date):
+        cell -= _EPOCH.date()
+    return cell.total_seconds() if isinstance(cell, datetime.timedelta) else float(cell)

@@ -1,0 +1,161 @@
+"""Each object's distances to a few pivots (LAESA; Micó, Oncina and Vidal 1994).
+
+Two objects are at least as far apart as their distances to any pivot differ.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, Array, Floats, Rows, sample, sample_pairs
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Need
+from gdbscan.indexes.metric.halves import Halves, Spans
+from gdbscan.jit import kernel
+from gdbscan.spaces.base import Space
+from gdbscan.spaces.claims import ROUNDING, check_triangles, shell
+
+MOST_PIVOTS = 128
+_TRIAL = 4  # pivots are judged this many at a time, since one alone may be unlucky
+_LEAF = 32
+
+
+class Pivots:
+    """The table, and a tree over its columns that costs no distance call."""
+
+    def __init__(self, space: Space, need: Need, run: Run) -> None:
+        self.rows, columns = _choose(space, need, run)
+        self.table = np.column_stack(columns)
+        # Only a search for the nearest gains from the tightest lower bound.
+        self._bounding = len(columns) if need.k else min(len(columns), 8)
+        self._columns = np.zeros(space.n + 1, np.intp)
+        self.tree = Halves(space.n, _LEAF, self._split)
+
+    def coordinates(self, space: Space, rows: Rows) -> Floats:
+        """The distances from these rows to the pivots. Rows outside the table are measured."""
+        known = rows < len(self.table)
+        found = self.table[np.where(known, rows, 0)]
+        if not known.all():
+            p, q = np.broadcast_arrays(rows[~known, None], self.rows)
+            found[~known] = space.distances(p.ravel(), q.ravel()).reshape(p.shape)
+        return found
+
+    def spans(self, coordinates: Floats, radii: Floats, after: Rows) -> Spans:
+        return self.tree.spans(lambda i, nodes: coordinates[i, self._columns[nodes]], radii, after)
+
+    def around(self, coordinates: Floats, size: int) -> Spans:
+        """For each query, this many rows that may well be near it."""
+        n, count = len(self.tree.order), len(coordinates)
+        homes = self.tree.homes(lambda i, nodes: coordinates[i, self._columns[nodes]], count)
+        starts = np.clip(homes - size // 2, 0, max(n - size, 0))
+        return Spans(np.arange(count), starts, np.minimum(starts + size, n), self.tree.order)
+
+    def sift(
+        self, spans: Spans, coordinates: Floats, radii: Floats, names: Array, own: Array
+    ) -> Pairs:
+        """Each query `p`, the rows `q` that no pivot rules out, and a lower bound on the distance.
+
+        Rows whose name is the query's `own` are left out.
+        """
+        low, high = shell(coordinates, radii[:, None])
+        size = int((spans.stops - spans.starts).sum())
+        p, q, bounds = np.empty(size, np.intp), np.empty(size, np.intp), np.empty(size)
+        found = _sift(
+            p, q, bounds, *spans, self.table, coordinates, low, high, names, own, self._bounding
+        )
+        return Pairs(p[:found], q[:found], bounds[:found])
+
+    def _split(self, nodes: Rows, order: Rows, starts: Rows) -> Floats:
+        """Split each node on the column that varies most in a sample of it."""
+        sizes = np.diff(starts)
+        some = self.table[order[starts[:-1, None] + sizes[:, None] * np.arange(16) // 16]]
+        self._columns[nodes] = np.minimum(some, 1e100).std(axis=1).argmax(axis=1)
+        return self.table[order, np.repeat(self._columns[nodes], sizes)]
+
+
+def _choose(space: Space, need: Need, run: Run) -> tuple[Rows, list[Floats]]:
+    """Add pivots while they save more calls than they cost, as a sample of pairs shows."""
+    everyone, rng = np.arange(space.n), np.random.default_rng(0)
+    p, q = sample_pairs(space.n, min(16 * space.n, BLOCK))
+    calls_a_pair = space.n**2 / (1 if need.k else 2) / max(len(p), 1)
+    pivots: list[int] = []
+    columns: list[Floats] = []
+    left, radii, radius = [len(p)], [], need.eps
+    while len(pivots) < min(MOST_PIVOTS, space.n):
+        pivot = _best_of(space, rng.integers(space.n, size=8), p, q, radius)
+        column = measured(space, everyone, np.full(space.n, pivot), run)
+        if pivots:  # these triangles cost nothing, and are far more than a spot check has
+            check_triangles(space.show, pivots[-1], pivot, everyone, columns[-1], column)
+        pivots.append(pivot)
+        columns.append(column)
+        k = min(need.k or space.n, space.n) - 1
+        radii.append(min(need.eps, np.partition(column, k)[k]))
+        radius = sorted(radii)[len(radii) // 2]
+        low, high = shell(column, radius)
+        possible = np.flatnonzero((low[p] <= column[q]) & (column[q] <= high[p]))
+        p, q = p[possible], q[possible]
+        left.append(len(p))
+        if len(pivots) > _TRIAL and (left[-1 - _TRIAL] - len(p)) * calls_a_pair < _TRIAL * space.n:
+            break
+    return np.array(pivots), columns
+
+
+def _best_of(space: Space, candidates: Rows, p: Rows, q: Rows, radius: float) -> int:
+    """The one that parts most of some pairs, for a quarter of a pivot's calls (Bustos 2003)."""
+    some = sample(len(p), min(space.n // (8 * len(candidates)), 256))
+    ends, pivots = np.broadcast_arrays(np.array([p[some], q[some]])[:, None], candidates[:, None])
+    a, b = space.distances(ends.ravel(), pivots.ravel()).reshape(ends.shape)
+    low, high = shell(a, radius)
+    return int(candidates[((b < low) | (b > high)).sum(axis=1).argmax()])
+
+
+def measured(space: Space, p: Rows, q: Rows, run: Run) -> Floats:
+    """`space.distances`, with threads and progress."""
+
+    def chunk(some: Rows) -> Iterator[tuple[Rows, Floats]]:
+        yield some, space.distances(p[some], q[some])
+
+    distance = np.empty(len(p))
+    for some, values in run.stream(chunk, np.arange(len(p)), space.threads):
+        distance[some] = values
+    return distance
+
+
+@kernel
+def _sift(
+    p: Rows,
+    q: Rows,
+    bounds: Floats,
+    queries: Rows,
+    starts: Rows,
+    stops: Rows,
+    members: Rows,
+    table: Floats,
+    coordinates: Floats,
+    low: Floats,
+    high: Floats,
+    names: Array,
+    own: Array,
+    bounding: int,
+) -> int:
+    found, width = 0, np.uint64(table.shape[1])
+    for span in range(len(queries)):
+        i = np.uint64(queries[span])
+        for place in range(np.uint64(starts[span]), np.uint64(stops[span])):
+            row = np.uint64(members[place])
+            out, first = names[row] == own[i], np.uint64(0)
+            while first < width and not out:
+                last = min(first + np.uint64(16), width)
+                for j in range(first, last):
+                    out |= (table[row, j] < low[i, j]) | (table[row, j] > high[i, j])
+                first = last
+            if not out:
+                bound = 0.0
+                for j in range(np.uint64(bounding)):
+                    a, b = table[row, j], coordinates[i, j]
+                    if a != b:
+                        bound = max(bound, max(a, b) * (1 - 4 * ROUNDING) - min(a, b))
+                p[found], q[found], bounds[found] = i, row, bound
+                found += 1
+    return found

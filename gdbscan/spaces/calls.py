@@ -1,0 +1,130 @@
+"""The three forms of a user's function: plain, `batch=True`, and compiled by numba."""
+
+import functools
+import itertools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats, Mask, Rows
+from gdbscan.data import Data
+from gdbscan.engine.pairs import Block
+
+
+def _is_compiled(fn: Any) -> bool:
+    numba = sys.modules.get("numba")  # nobody has a compiled function unless it is imported
+    if numba is None or not numba.extending.is_jitted(fn):
+        return False
+    return not fn.targetoptions.get("forceobj")
+
+
+def _typed_objects(data: Data) -> Any:
+    """The objects in a form that compiled code can index, or None if they have none."""
+    from numba.typed import List
+
+    if isinstance(data.values, np.ndarray):
+        return data.values if data.values.dtype.isnative else None
+    kinds = {(type(item), *_layout(item)) for item in data.objects}
+    if len(kinds) != 1:
+        return None
+    if isinstance(data.objects[0], str | np.ndarray):
+        return List(data.objects)
+    values = np.array(data.objects) if isinstance(data.objects[0], int | float) else None
+    return None if values is None or values.dtype == object else values
+
+
+def _one_each(returned: Any, count: int, what: str) -> Array:
+    """The result of a `batch=True` function."""
+    values = np.asarray(returned)
+    if values.shape != (count,):
+        raise ValueError(
+            f"With batch=True the function must return one value for each of the {count} {what}, "
+            f"but its result has the shape {values.shape}."
+        )
+    return values
+
+
+class _Function:
+    def __init__(self, fn: Callable[..., Any], data: Data, batch: bool) -> None:
+        self._fn, self._batch = fn, batch
+        typed = _typed_objects(data) if _is_compiled(fn) and not batch else None
+        self.compiled = typed is not None
+        self._objects: Any = typed if self.compiled else data.stacked if batch else data.boxed
+
+
+class PairFunction(_Function):
+    """A function of two objects, asked about arrays of rows."""
+
+    def __call__(self, a: Rows, b: Rows, *more: Any, **named: Any) -> list[Any] | Array:
+        if not len(a):
+            return []
+        if self.compiled:
+            results: Array = _compiled(_each_pair)(
+                self._fn, self._objects, a, b, *more, *named.values()
+            )
+            return results
+        fn, first, second = self._fn, self._objects[a], self._objects[b]
+        if self._batch:
+            return _one_each(fn(first, second, *more, **named), len(a), "pairs")
+        pairs = zip(first.tolist(), second.tolist(), strict=True)
+        # Not `map`, which would take the function's StopIteration for the end.
+        if more or named:
+            return [fn(x, y, *more, **named) for x, y in pairs]
+        return [fn(x, y) for x, y in pairs]
+
+
+class BlockFunction(_Function):
+    """A test of an object and its neighbours, asked about a block."""
+
+    def __call__(self, block: Block) -> Mask:
+        fn, objects, (rows, indptr, neighbors) = self._fn, self._objects, block
+        if not len(rows):
+            return np.zeros(0, bool)
+        if self.compiled:
+            loop = _each_array if isinstance(objects, np.ndarray) else _each_list
+            passed: Mask = _compiled(loop)(fn, objects, *block)
+            return passed
+        if self._batch:
+            returned = fn(objects[rows], objects[neighbors], indptr[:-1])
+            return _one_each(returned, len(rows), "objects").astype(bool)
+        near, spans = objects[neighbors].tolist(), itertools.pairwise(indptr.tolist())
+        asked = zip(objects[rows].tolist(), spans, strict=True)
+        return np.array([bool(fn(obj, near[a:b])) for obj, (a, b) in asked], bool)
+
+
+@functools.cache
+def _compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop that calls the user's compiled function. The disk cache cannot hold such a loop."""
+    import numba
+
+    result: Callable[..., Any] = numba.njit(nogil=True)(loop)
+    return result
+
+
+def _each_pair(fn: Any, objects: Any, a: Rows, b: Rows, *more: Any) -> Floats:
+    results = np.empty(len(a))
+    for i in range(len(a)):
+        results[i] = fn(objects[a[i]], objects[b[i]], *more)
+    return results
+
+
+def _each_array(fn: Any, objects: Array, rows: Rows, indptr: Rows, neighbors: Rows) -> Mask:
+    passed, near = np.empty(len(rows), np.bool_), objects[neighbors]
+    for i in range(len(rows)):
+        passed[i] = fn(objects[rows[i]], near[indptr[i] : indptr[i + 1]])
+    return passed
+
+
+def _each_list(fn: Any, objects: Any, rows: Rows, indptr: Rows, neighbors: Rows) -> Mask:
+    passed = np.empty(len(rows), np.bool_)
+    for i in range(len(rows)):
+        passed[i] = fn(objects[rows[i]], [objects[q] for q in neighbors[indptr[i] : indptr[i + 1]]])
+    return passed
+
+
+def _layout(item: Any) -> tuple[Any, ...]:
+    if not isinstance(item, np.ndarray):
+        return ()
+    return item.dtype, item.ndim, item.flags.c_contiguous, item.flags.writeable

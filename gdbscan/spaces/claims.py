@@ -1,0 +1,48 @@
+"""The triangle inequality: what it proves despite rounding, and whether a metric keeps it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Rows, sample
+from gdbscan.spaces.base import Space
+
+ROUNDING = 1e-6
+"""Relative, and wide enough for functions that work in float32."""
+
+_SAMPLE = 12
+
+
+def shell(distance: Any, radius: Any) -> tuple[Floats, Floats]:
+    """How near and how far from a pivot a neighbour can be, of an object at this distance."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        low = distance * (1 - 4 * ROUNDING) - radius * (1 + 4 * ROUNDING)
+        return np.where(low > 0, low, 0.0), (distance + radius) * (1 + 4 * ROUNDING)
+
+
+def check_triangles(
+    show: Callable[[int], str], a: int, b: int, rows: Rows, to_a: Floats, to_b: Floats
+) -> None:
+    """Test the triangle that each of these rows, b among them, makes with a and b."""
+    sides = np.array([to_b, to_a, np.full(len(rows), to_a[rows == b][0])])
+    with np.errstate(over="ignore"):
+        broken = sides > (sides[[1, 2, 0]] + sides[[2, 0, 1]]) * (1 + ROUNDING)
+    for i in np.flatnonzero(broken.any(axis=0))[:1]:
+        short, middle, long = np.sort(sides[:, i])
+        corners = [a, b, rows[i]]
+        via = corners.pop(int(sides[:, i].argmax()))
+        raise ValueError(
+            f"The metric breaks the triangle inequality: {show(corners[0])} and "
+            f"{show(corners[1])} are {long} apart, but only {short} + {middle} by "
+            f"way of {show(via)}. Drop triangle=True, and name no metric index."
+        )
+
+
+def spot_check_triangles(space: Space) -> None:
+    rows = sample(space.n, _SAMPLE)
+    p, q = np.triu_indices(len(rows), 1)
+    matrix = np.zeros((len(rows), len(rows)))
+    matrix[p, q] = matrix[q, p] = space.distances(rows[p], rows[q])
+    for i, j in zip(p, q, strict=True):
+        check_triangles(space.show, rows[i], rows[j], rows, matrix[i], matrix[j])
