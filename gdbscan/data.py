@@ -149,7 +149,8 @@ class Data:
     def _apply(self, key: Callable[[Any], Any]) -> list[Any]:
         keys: list[Any] = []
         try:
-            keys.extend(map(key, self.objects))
+            for item in self.objects:  # `map` would take the key's StopIteration for the end
+                keys.append(key(item))
         except Exception as error:
             error.add_note(f"Raised by the key of {self.show(len(keys))}.")
             raise

@@ -271,3 +271,9 @@ def test_the_labels_of_elki(name, shared):
         assert result.is_core.sum() == case["n_core"]
         assert np.array_equal(result.labels < 0, theirs < 0)
         assert np.array_equal(result.labels[:, None] == result.labels, theirs[:, None] == theirs)
+
+
+@pytest.mark.parametrize("name", ["key", "by", "weights", "metric"])
+def test_stop_iteration_is_not_taken_for_the_end_of_the_rows(name):
+    with pytest.raises(StopIteration):
+        gd.dbscan([1, 1, 5, 1], 1, **{name: lambda *xs: next(x for x in xs if 5 not in xs)})
