@@ -119,7 +119,11 @@ class Data:
         """One value for each row: `spec` is a key, those values themselves, or a dict by node."""
         if callable(spec) or isinstance(spec, str | int) or self._names_columns(spec):
             return self.select(spec)
-        values = Data(self._by_node(name, spec) if self.graph is not None else spec)
+        if self.graph is not None:
+            spec = self._by_node(name, spec)
+        elif isinstance(spec, Mapping):
+            raise TypeError(f"{name} is a mapping. To look each object up, pass its .get.")
+        values = Data(spec)
         if values.n != self.n:
             raise ValueError(f"{name} has {values.n} values for {self.n} rows. Give one a row.")
         return values
@@ -138,7 +142,7 @@ class Data:
         try:
             first = first_equal(values)
         except TypeError:
-            values = [tuple(v.values() if isinstance(v, dict) else v) for v in values]
+            values = list(map(_frozen, values))
             first = first_equal(values)
         for row in np.flatnonzero(first == np.arange(self.n)).tolist():
             value = values[row]
@@ -240,6 +244,15 @@ def _field(item: Any, name: Any) -> Any:
         return item[name]
     except (AttributeError, LookupError, TypeError) as error:
         raise ValueError(f"No field {name!r} in {brief(item)}. Pass a function instead.") from error
+
+
+def _frozen(value: Any) -> Any:
+    """A hashable stand-in. Equal sets and dicts give equal ones, whatever their order."""
+    if isinstance(value, Record | np.ndarray | list | tuple):
+        return tuple(map(_frozen, value.values() if isinstance(value, Record) else value))
+    if isinstance(value, Mapping):
+        return frozenset((name, _frozen(item)) for name, item in value.items())
+    return frozenset(value) if isinstance(value, set) else value
 
 
 def _hashable(value: Any) -> Any:

@@ -277,3 +277,22 @@ def test_the_labels_of_elki(name, shared):
 def test_stop_iteration_is_not_taken_for_the_end_of_the_rows(name):
     with pytest.raises(StopIteration):
         gd.dbscan([1, 1, 5, 1], 1, **{name: lambda *xs: next(x for x in xs if 5 not in xs)})
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [{0, 8}, {8, 0}, {0}],
+        [{"a": 1, "b": 2}, {"b": 2, "a": 1}, {"b": 1, "a": 2}],
+        [[[1]], [[1]], 3],
+        [["a", "b"], ["a", "b"], "ab"],
+    ],
+)
+def test_unhashable_groups_are_equal_as_in_python(keys):
+    assert gd.cluster(keys, gd.Same(), PAIR).labels.tolist() == [0, 0, -1]
+
+
+@pytest.mark.parametrize("name", ["by", "weights"])
+def test_a_dict_is_not_taken_for_its_keys(name):
+    with pytest.raises(TypeError, match=r"mapping.*\.get"):
+        gd.dbscan([10, 11], 1, 5, **{name: {10: 1, 11: 1}})
