@@ -168,6 +168,8 @@ def _one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) 
     """Of the rows with one value in one group, the first of the heaviest."""
     rows = np.arange(keys.n)
     twins = [part.twins(rows) for part in parts]
+    if not parts[0].has_distances:  # a whole group is twins, yet of many values
+        twins.append(None)
     first = first_equal_in_all([first_equal(keys.hashables()) if t is None else t for t in twins])
     if weights is None:
         return np.asarray(first == rows)

@@ -334,3 +334,8 @@ def test_dense_data_needs_no_room_for_its_pairs(min_samples, monkeypatch):
     assert result.is_core.all()
     assert result.n_clusters == 1
     assert peak < 8 * 4000**2 / 8  # a quarter of one number for each pair
+
+
+def test_different_values_in_one_group_are_no_duplicates():
+    result = gd.cluster(["a1", "a2", "b1", "b1"], gd.Same(0), gd.MinPoints(2), duplicates="once")
+    assert result.labels.tolist() == [0, 0, -1, -1]
