@@ -195,3 +195,10 @@ def test_mask_numbers(line, masked):
 def test_a_ready_key_names_the_row_that_is_no_string(key):
     with pytest.raises(TypeError, match=r"(?s)Expected a string.*row 1"):
         gd.dbscan(["a", 7], 1, key=key)
+
+
+def test_token_set_refuses_lists_of_tokens():
+    lists = [["acme", "ltd"], ["ltd", "acme"]]
+    with pytest.raises(TypeError, match=r"key=' '\.join"):
+        gd.dbscan(lists, 0, 2, metric="token_set")
+    assert gd.dbscan(lists, 0, 2, metric="token_set", key=" ".join).n_clusters == 1

@@ -9,10 +9,12 @@ from rapidfuzz import process
 from gdbscan.arrays import Floats, Rows, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.domains.strings.packed import Encoded, encode
-from gdbscan.domains.strings.scorers import Scorer
+from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer
 from gdbscan.domains.strings.sequences import as_strings, one_column
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Measure, Space
+
+_TOKEN_LISTS = list, tuple, np.ndarray
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,11 @@ class StringMetric(Measure):
     scorer: Scorer
 
     def bind(self, data: Data) -> Space:
+        if self.scorer == TOKEN_SET and data.n and isinstance(data.objects[0], _TOKEN_LISTS):
+            raise TypeError(
+                "metric='token_set' splits strings into words itself. Pass key=' '.join, or "
+                "compare the tokens with metric='jaccard'."
+            )
         return StringSpace(self.scorer, data)
 
 
