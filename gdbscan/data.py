@@ -132,6 +132,8 @@ class Data:
         """A stand-in for each object that equals another's only if type and value do."""
         if isinstance(self.values, np.ndarray) and self.values.ndim == 1:
             return list(self.values.tolist())
+        if isinstance(self.values, np.ndarray) and self.values.dtype.kind in "iuf":
+            return [row.tobytes() for row in self.values + 0]  # adding 0 makes -0.0 into 0.0
         if set(map(type, self.objects)) <= {str}:
             return self.objects
         return list(map(_hashable, self.objects))

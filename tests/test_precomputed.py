@@ -1,5 +1,7 @@
 """Distances from a dense or sparse matrix."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -157,3 +159,14 @@ def test_an_empty_matrix(matrix):
 @pytest.mark.parametrize("form", ["inf", "coo"])
 def test_the_representative_is_central_though_some_distances_are_unknown(form):
     assert dbscan(FORMS[form](gaps(np.arange(9))), 1).representatives().tolist() == [3]
+
+
+def test_representatives_need_no_object_for_each_entry():
+    matrix = gaps(np.arange(501))
+    result = dbscan(matrix, 1)
+    tracemalloc.start()
+    (row,) = result.representatives()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert abs(row - 250) < 10
+    assert peak < 3 * matrix.nbytes
