@@ -339,3 +339,12 @@ def test_dense_data_needs_no_room_for_its_pairs(min_samples, monkeypatch):
 def test_different_values_in_one_group_are_no_duplicates():
     result = gd.cluster(["a1", "a2", "b1", "b1"], gd.Same(0), gd.MinPoints(2), duplicates="once")
     assert result.labels.tolist() == [0, 0, -1, -1]
+
+
+@pytest.mark.parametrize(
+    "core", [gd.MinPoints(3) & gd.MinWeight(2, len), gd.MinWeight(2, lambda word: len(word) - 2)]
+)
+def test_twins_are_collapsed_under_any_sums_of_whole_weights(core):
+    result = gd.cluster(["aaa"] * 2000 + ["aab", "z"], gd.Ball(1), core)
+    assert result.labels.tolist() == [0] * 2001 + [-1]
+    assert result.stats["distance_calls"] < 100

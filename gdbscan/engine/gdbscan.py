@@ -27,7 +27,7 @@ from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.engine.stored import Stored
 from gdbscan.engine.textbook import Textbook
-from gdbscan.engine.twins import Collapsed, worth_collapsing
+from gdbscan.engine.twins import collapsed
 
 NOISE = -1
 
@@ -80,6 +80,5 @@ def _best_answers(
         stored = Stored.if_small(neighborhoods.n, Textbook(neighborhoods, core, run).pairs())
         return Textbook(stored or neighborhoods, core, run)
 
-    if isinstance(core, Additive) and worth_collapsing(neighborhoods):
-        return Collapsed(neighborhoods, core, ask, border is not None and border.every_core)
-    return ask(neighborhoods, core)
+    every_core = border is not None and border.every_core
+    return collapsed(neighborhoods, core, ask, every_core) or ask(neighborhoods, core)

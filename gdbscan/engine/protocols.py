@@ -107,6 +107,10 @@ class Cores(ABC):
         """The same test, blind to the neighbours that are not counted."""
         return _Counting(self, counted)
 
+    def merged(self, sets: Rows, n: int) -> "Cores | None":
+        """The same test where each row is merged into `sets[row]`, below n, if there is one."""
+        return None
+
 
 class _Counting(Cores):
     def __init__(self, core: Cores, counted: Mask) -> None:

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gdbscan.arrays import Groups, Mask, Rows, batches, sample
-from gdbscan.engine.additive import Additive
 from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Answers, Neighborhoods
+from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
 
 _SAMPLE = 16  # a sample of sqrt(16 n) rows holds about 16 pairs of twins if the data holds n
 
 
-def worth_collapsing(neighborhoods: Neighborhoods) -> bool:
+def _worth_collapsing(neighborhoods: Neighborhoods) -> bool:
     """Whether a sample shows more pairs of twins than rows. Fewer are not worth finding."""
     rows = sample(neighborhoods.n, math.isqrt(_SAMPLE * neighborhoods.n))
     first = neighborhoods.twins(rows)
@@ -23,25 +22,32 @@ def worth_collapsing(neighborhoods: Neighborhoods) -> bool:
     return bool(sizes @ (sizes - 1) >= _SAMPLE)
 
 
-class Collapsed:
+def collapsed(
+    neighborhoods: Neighborhoods,
+    core: Cores,
+    ask: Callable[[Neighborhoods, Cores], Answers],
+    every_core: bool,
+) -> Answers | None:
+    """Ask about one row of each set of twins, if they are many and the core test can merge them."""
+    if not _worth_collapsing(neighborhoods):
+        return None
+    rows = np.arange(neighborhoods.n)
+    first = neighborhoods.twins(rows)
+    assert first is not None
+    firsts, sets = np.flatnonzero(first == rows), (np.cumsum(first == rows) - 1)[first]
+    merged = core.merged(sets, len(firsts))
+    if merged is None:
+        return None
+    distinct = neighborhoods.take(firsts)
+    assert distinct is not None
+    return _Collapsed(ask(distinct, merged), firsts, sets, every_core)
+
+
+class _Collapsed:
     """Answers for all rows, from those for one row of each set of twins with their total weight."""
 
-    def __init__(
-        self,
-        neighborhoods: Neighborhoods,
-        core: Additive,
-        ask: Callable[[Neighborhoods, Additive], Answers],
-        every_core: bool,
-    ) -> None:
-        rows = np.arange(neighborhoods.n)
-        first = neighborhoods.twins(rows)
-        assert first is not None
-        self._firsts = np.flatnonzero(first == rows)
-        self._set = (np.cumsum(first == rows) - 1)[first]
-        distinct = neighborhoods.take(self._firsts)
-        assert distinct is not None
-        weights = core.totals(self._set, rows, distinct.n)
-        self._answers = ask(distinct, Additive(weights, core.threshold))
+    def __init__(self, answers: Answers, firsts: Rows, sets: Rows, every_core: bool) -> None:
+        self._answers, self._firsts, self._set = answers, firsts, sets
         self._every_core = every_core
 
     def cores(self) -> Mask:

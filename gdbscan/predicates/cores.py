@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Mask, offsets, ranges
+from gdbscan.arrays import Array, Mask, Rows, offsets, ranges
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.protocols import Cores
@@ -154,3 +154,7 @@ class _ShortCircuit(Cores):
         neighbors = block.neighbors[ranges(block.indptr[open_], sizes)]
         passed[open_] = self._second.test(Block(block.rows[open_], offsets(sizes), neighbors))
         return passed
+
+    def merged(self, sets: Rows, n: int) -> Cores | None:
+        first, second = self._first.merged(sets, n), self._second.merged(sets, n)
+        return first and second and _ShortCircuit(first, second, self._ask_if)

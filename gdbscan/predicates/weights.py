@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Mask
+from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.engine.additive import MAX_THRESHOLD, Additive
 from gdbscan.engine.pairs import Block
@@ -80,3 +80,10 @@ class _WholeSum(Cores):
         weights = self._weights[block.neighbors].tolist()
         spans = itertools.pairwise(block.indptr.tolist())
         return np.array([self._sum(weights[a:b]) >= self._total for a, b in spans], bool)
+
+    def merged(self, sets: Rows, n: int) -> Cores | None:
+        if self._sum is not sum:
+            return None  # partial sums of fractions would be rounded
+        totals = np.zeros(n, object)
+        np.add.at(totals, sets, self._weights.astype(object))
+        return _WholeSum(self._total, totals, exact=True)
