@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -67,6 +68,41 @@ def against_product(load, eps, min_samples, target):
     )
 
 
+def reddit_threads():
+    import networkx as nx
+
+    edges = column("smallgraphs_reddit_threads.csv.gz", "edges")
+    return [nx.Graph(tuple(map(int, edge.split("-"))) for edge in row.split()) for row in edges]
+
+
+def hashes_and_product(graphs, eps, min_samples):
+    """Each occurrence of a label is an element of its own, which makes sets of multisets."""
+    import networkx as nx
+
+    def elements(graph):
+        by_node = nx.weisfeiler_lehman_subgraph_hashes(
+            graph, node_attr="degree", iterations=2, include_initial_labels=True
+        ).values()
+        counts = Counter(label for labels in by_node for label in enumerate(labels))
+        return [(label, i) for label, count in counts.items() for i in range(count)]
+
+    return product_and_sklearn(list(map(elements, graphs)), eps, min_samples)
+
+
+def against_networkx(eps):
+    graphs = reddit_threads()
+    # NetworkX's own first round joins degrees with nothing between: 1 and 12 read as 11 and 2.
+    for graph in graphs:
+        for node, neighbors in graph.adjacency():
+            graph.nodes[node]["degree"] = f"{len(neighbors):03}"
+    return Race(
+        lambda: gd.dbscan(graphs, eps, 5, metric="weisfeiler_lehman"),
+        lambda: hashes_and_product(graphs, eps, 5),
+        same_clusters,
+        target=5,
+    )
+
+
 ROWS = {
     f"Jaccard {eps}, {name}; sparse product": partial(against_product, load, eps, least, target)
     for name, load, eps, least, target in [
@@ -77,4 +113,7 @@ ROWS = {
         ("3-grams of 50k place names", place_names, 0.5, 5, 2),
         ("words of 5k titles", titles, 0.3, 2, 2),
     ]
+} | {
+    f"Weisfeiler-Lehman {eps}, 10k reply graphs; NetworkX": partial(against_networkx, eps)
+    for eps in (0.3, 0.6)
 }

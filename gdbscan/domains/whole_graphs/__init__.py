@@ -1,0 +1,1 @@
+"""Whole graphs as objects: molecules, reply trees, circuits."""

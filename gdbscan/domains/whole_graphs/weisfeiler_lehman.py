@@ -1,0 +1,65 @@
+"""A graph as the multiset of its Weisfeiler-Lehman labels (Shervashidze et al. 2011).
+
+In each round a node's new label stands for its old one and the multiset of its neighbours'. Labels
+come from a dictionary, not from a hash, so unlike surroundings never share one.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Array, offsets
+from gdbscan.data import Data
+from gdbscan.domains.sets.packed import Batch, Vocabulary, records
+from gdbscan.domains.sets.space import SetSpace
+from gdbscan.domains.whole_graphs.reading import (
+    Attribute,
+    Graphs,
+    check_attribute,
+    checked_graphs,
+    read_graphs,
+)
+from gdbscan.spaces.base import Measure, Space
+
+MAX_ROUNDS = 100
+
+
+@dataclass(frozen=True)
+class WeisfeilerLehman(Measure):
+    """The Jaccard distance of two graphs' labels from all rounds, `node_attr`'s own included."""
+
+    rounds: int = 3
+    node_attr: Attribute = None
+    edge_attr: Attribute = None
+
+    def __post_init__(self) -> None:
+        checks.whole("rounds", self.rounds, least=int(self.node_attr is None))
+        if self.rounds > MAX_ROUNDS:
+            raise ValueError(f"rounds={self.rounds} is past the limit of {MAX_ROUNDS}. Try 2 to 5.")
+        check_attribute("node_attr", self.node_attr)
+        check_attribute("edge_attr", self.edge_attr)
+
+    def bind(self, data: Data) -> Space:
+        return SetSpace(self._read, data)
+
+    def _read(self, data: Data, vocabulary: Vocabulary) -> Iterator[Batch]:
+        for graphs in read_graphs(checked_graphs(data), self.node_attr, self.edge_attr, vocabulary):
+            rounds = [graphs.node_labels]
+            for _ in range(int(self.rounds)):
+                rounds.append(self._relabelled(graphs, rounds[-1], vocabulary))
+            counted = rounds[1:] if self.node_attr is None else rounds
+            yield Batch(graphs.orders * len(counted), np.stack(counted, 1).ravel(), repeats=True)
+
+    def _relabelled(self, graphs: Graphs, labels: Array, vocabulary: Vocabulary) -> Array:
+        owners = np.repeat(np.arange(len(labels)) << 32, graphs.degrees)
+        heard = labels[graphs.targets]
+        if self.edge_attr is None:
+            heard = np.sort(owners | heard).astype(np.int32)
+        else:
+            both, which = np.unique_inverse(graphs.edge_labels.astype(np.intp) << 32 | heard)
+            heard = both[np.sort(owners | which) & 0xFFFFFFFF]
+        starts = offsets(graphs.degrees)
+        own_first = np.insert(heard, starts[:-1], labels)
+        return vocabulary.number(records(own_first, starts + np.arange(len(starts))))
