@@ -1,4 +1,7 @@
-"""The command: what reading and writing a file add to the function, each in a new process."""
+"""The command: what reading and writing a file add to the function, each in a new process.
+
+The table's peak memory is that of the process that starts the command, not the command's.
+"""
 
 import pickle
 import subprocess
@@ -11,6 +14,8 @@ import numpy as np
 import polars as pl
 from harness import Claim, seconds
 from inputs import words
+
+import gdbscan as gd
 
 N = 1_000_000
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "companies.csv"
@@ -39,7 +44,7 @@ def points():
 
 def command(*arguments):
     line = [sys.executable, "-m", "gdbscan", "cluster", *map(str, arguments)]
-    subprocess.run(line, check=True, capture_output=True)
+    return subprocess.run(line, check=True, capture_output=True).stdout
 
 
 def million_rows(make, format):
@@ -63,11 +68,13 @@ def million_rows(make, format):
 
 
 def small_file():
-    ours = partial(command, EXAMPLE, "--column", "name", "--clean", "--eps", 2)
+    ours = partial(command, EXAMPLE, "--column", "name", "--clean", "--eps", 2, "--min-samples", 2)
 
-    def judge(_):
+    def judge(output):
+        written = pl.read_csv(output)
+        labels = gd.dbscan(written["name"], 2, 2, key=gd.text.clean).labels
         taken = min(seconds(ours) for _ in range(3))
-        return f"{taken:.2f} s", "1 s", taken < 1, True
+        return f"{taken:.2f} s", "1 s", taken < 1, np.array_equal(written["cluster"], labels)
 
     return Claim(ours, judge)
 

@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 from command import run  # noqa: F401
 
-from gdbscan.cli import delimited, files
+from gdbscan.cli import delimited, files, json_lines
 
 CLEAN = 'name,x,y\nAcmé,1.5,1200\n"Acmé, A",2.25,1200\nZed,-7.5,3\n'
 SEMICOLONS = "name;x;y\nAcmé;1,5;1200\nAcmé, A;2,25;1200\nZed;-7,5;3\n"
@@ -209,11 +209,18 @@ def test_json_objects_keep_their_text(run):
     ]
 
 
-def test_keys_and_types_that_first_appear_late(run):
+def test_keys_and_types_that_first_appear_late(run, monkeypatch):
+    monkeypatch.setattr(json_lines, "_BATCH", 64)
     lines = [{"v": f"a{i}", "n": i} for i in range(500)] + [{"n": 0.5, "v": 1, "v2": 'x":"'}]
     content = "\n".join(map(json.dumps, lines))
     last = run.rows(content, "-c n --eps 0.5", name="in.jsonl")[-1]
     assert last == {"v": "1", "n": "0.5", "v2": 'x":"', "cluster": "0", "role": "core"}
+    written = run.written(content, "-c n --eps 0.5", name="in.jsonl", output="out.jsonl")
+    assert list(map(json.loads, written.splitlines())) == [
+        line
+        | ({"cluster": 0, "role": "core"} if line["n"] <= 1 else {"cluster": -1, "role": "noise"})
+        for line in lines
+    ]
 
 
 @pytest.mark.parametrize("column", ["day", "vector", "n"])

@@ -8,7 +8,8 @@ import polars as pl
 
 from gdbscan.arrays import Array
 
-_VALUE = r"""":\s*(?:"(?:[^"\\]|\\.)*|[0-9]{1,18}(?:(\.)[0-9]+)?)"""
+_BATCH = 1 << 16  # lines; reusing a little memory is faster than asking for much
+_VALUE = r"""":\s*(?:"(?:[^"\\]|\\.)*|-?[0-9]{1,18}(?:(\.)[0-9]+)?)"""
 
 
 def read(lines: pl.Series, places: Array) -> pl.DataFrame:
@@ -20,7 +21,8 @@ def read(lines: pl.Series, places: Array) -> pl.DataFrame:
         shapes = pl.first().str.replace_all(_VALUE, '":$1').is_first_distinct()
         distinct = lines.to_frame().lazy().filter(shapes).collect(engine="streaming").to_series()
         schema = pl.scan_ndjson(_joined(distinct), infer_schema_length=None).collect_schema()
-        return pl.read_ndjson(_joined(lines), schema=schema)
+        batches = (lines.slice(at, _BATCH) for at in range(0, len(lines), _BATCH))
+        return pl.concat(pl.read_ndjson(_joined(batch), schema=schema) for batch in batches)
     except pl.exceptions.PolarsError:
         for line, place in zip(lines, places, strict=True):
             _object(line, place)
@@ -31,6 +33,11 @@ def read(lines: pl.Series, places: Array) -> pl.DataFrame:
 
 
 def write(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
+    for at in range(0, len(lines), _BATCH):
+        _write_batch(lines.slice(at, _BATCH), added.slice(at, _BATCH), file)
+
+
+def _write_batch(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
     theirs = lines.str.head(-1).alias("theirs")
     ours = added.to_struct().struct.json_encode().str.slice(1)
     parts = pl.DataFrame([theirs, ours])  # as two cells, which the writer joins by a comma
