@@ -17,7 +17,7 @@ from inputs import words
 
 import gdbscan as gd
 
-N = 1_000_000
+N, ROUNDS = 1_000_000, 3
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "companies.csv"
 
 # The function's time has the import and the loading of compiled code, but not that of the objects.
@@ -32,8 +32,7 @@ pickle.dump((time.perf_counter() - started, labels), sys.stdout.buffer)
 
 
 def strings():
-    some = words(600_000)
-    values = some + some[: N - len(some)]
+    values = words(600_000) + words(N - 600_000)
     return values, {"name": values}, 1
 
 
@@ -58,9 +57,10 @@ def million_rows(make, format):
 
     def judge(_):
         with_objects = {"input": pickle.dumps((data, eps)), "capture_output": True, "check": True}
-        done = subprocess.run([sys.executable, "-c", FUNCTION], **with_objects, cwd=folder.name)
-        function, labels = pickle.loads(done.stdout)
-        more = seconds(ours) - function
+        call = partial(subprocess.run, [sys.executable, "-c", FUNCTION], cwd=folder.name)
+        calls = [pickle.loads(call(**with_objects).stdout) for _ in range(ROUNDS)]
+        function, labels = min(calls, key=lambda call: call[0])
+        more = min(seconds(ours) for _ in range(ROUNDS)) - function
         written = getattr(pl, f"read_{kind}")(output)["cluster"]
         return f"{more:.2f} s more", "2 s more", more <= 2, np.array_equal(written, labels)
 
@@ -73,7 +73,7 @@ def small_file():
     def judge(output):
         written = pl.read_csv(output)
         labels = gd.dbscan(written["name"], 2, 2, key=gd.text.clean).labels
-        taken = min(seconds(ours) for _ in range(3))
+        taken = min(seconds(ours) for _ in range(ROUNDS))
         return f"{taken:.2f} s", "1 s", taken < 1, np.array_equal(written["cluster"], labels)
 
     return Claim(ours, judge)
