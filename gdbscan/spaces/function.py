@@ -90,8 +90,8 @@ class FunctionSpace(Space):
         if self._bound and cutoff < math.inf:
             distance[open_] = bounds = self._numbers(self._bound(a, b), a, b, -math.inf)
             near = bounds <= cutoff * (1 + ROUNDING)
-            self.calls.value -= len(a) - int(near.sum())
             open_, a, b = open_[near], a[near], b[near]
+        self.calls.value -= len(p) - len(a)  # only the function's own calls count
         distance[open_] = self.call(a, b, cutoff)
         return distance
 

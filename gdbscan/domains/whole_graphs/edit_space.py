@@ -129,7 +129,7 @@ class Bounded(Brute):
     A metric tree would save calls, but one exact distance between far graphs costs more than all.
     """
 
-    def refusal(self, space: Space, need: Need) -> str | None:  # type: ignore[override]
+    def refusal(self, space: Space, need: Need) -> str | None:
         return None if isinstance(space, EditSpace) else "it needs the graph edit distance"
 
     def cost(self, space: Space, need: Need) -> float:

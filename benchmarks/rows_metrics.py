@@ -1,0 +1,140 @@
+"""Edit distance as an opaque Python function: against metric_dbscan and a ball tree."""
+
+import contextlib
+import io
+from functools import partial
+
+import numpy as np
+from harness import Claim, Race, seconds
+from inputs import column, shared, some, words
+from peers import same_clusters
+from rapidfuzz.distance import Levenshtein
+
+import gdbscan as gd
+
+N, MIN_SAMPLES = 4000, 3
+
+INPUTS = {
+    "words": (lambda: words(N), 2),
+    "place names": (lambda: some(column("names_places_europe.csv.gz", "name"), N), 2),
+    "CDR3": (lambda: some(column("tcr_vdjdb_beta.csv.gz", "cdr3"), N), 2),
+    "titles": (lambda: some(column("titles_dblp_acm.csv.gz", "title"), N), 5),
+    "barcodes": (lambda: some(shared("dna_scrbseq_barcodes.txt").read_text().split(), N), 1),
+}
+
+
+def opaque(a, b):
+    return Levenshtein.distance(a, b)
+
+
+def ours(strings, eps, index="auto"):
+    return gd.dbscan(strings, eps, MIN_SAMPLES, metric=gd.Metric(opaque, True), index=index)
+
+
+def metric_dbscan(strings, eps, distance=opaque):
+    from metric_dbscan import cluster_items
+
+    with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
+        return np.array(cluster_items(strings, distance, MIN_SAMPLES, eps))
+
+
+def same_partition_of_cores(result, labels):
+    pairs = set(zip(result.labels[result.is_core], labels[result.is_core], strict=True))
+    return len(pairs) == result.n_clusters == len({theirs for _, theirs in pairs} - {-1})
+
+
+def calls(source):
+    make, eps = INPUTS[source]
+    strings, targets = make(), {"auto": 10, "vptree": 3, "mtree": 2}
+
+    def judge(results):
+        count = [0]
+
+        def counted(a, b):
+            count[0] += 1
+            return opaque(a, b)
+
+        labels = metric_dbscan(strings, eps, counted)
+        ratios = [count[0] / result.stats["distance_calls"] for result in results]
+        return (
+            ", ".join(f"{ratio:.1f}x" for ratio in ratios),
+            ", ".join(f"{target}x" for target in targets.values()),
+            all(np.greater_equal(ratios, list(targets.values()))),
+            all(same_partition_of_cores(result, labels) for result in results),
+        )
+
+    return Claim(lambda: [ours(strings, eps, index) for index in targets], judge)
+
+
+def against_metric_dbscan(source):
+    make, eps = INPUTS[source]
+    strings = make()
+    peer = partial(metric_dbscan, strings, eps)
+    return Race(partial(ours, strings, eps), peer, same_partition_of_cores, target=10)
+
+
+def against_ball_tree(source):
+    from sklearn.cluster import DBSCAN
+
+    make, eps = INPUTS[source]
+    strings = make()
+
+    # The tree averages row numbers into centroids; truncation makes each of them a real string.
+    def by_row(a, b):
+        return opaque(strings[int(a[0])], strings[int(b[0])])
+
+    peer = DBSCAN(eps, min_samples=MIN_SAMPLES, metric=by_row, algorithm="ball_tree")
+    rows = np.arange(N, dtype=float)[:, None]
+    return Race(partial(ours, strings, eps), partial(peer.fit, rows), same_clusters, target=10)
+
+
+def bare_function():
+    strings = words(2000)
+
+    def plain_loop():
+        return [opaque(a, b) for i, a in enumerate(strings) for b in strings[:i]]
+
+    def run():
+        return gd.dbscan(strings, 2, MIN_SAMPLES, metric=opaque)
+
+    def judge(result):
+        count = result.stats["distance_calls"]
+        extra = min(seconds(run) for _ in range(3)) - min(seconds(plain_loop) for _ in range(3))
+        share = count / (len(strings) * (len(strings) - 1) / 2)
+        right = np.array_equal(result.is_core, gd.dbscan(strings, 2, MIN_SAMPLES).is_core)
+        figure = f"{extra / count * 1e6:.2f} us a call; {share:.3f} calls a pair"
+        return figure, "1 us; once", extra / count < 1e-6 and share < 1.01, right
+
+    return Claim(run, judge)
+
+
+def python_core():
+    strings = words(200_000)
+
+    def run(core=lambda word, near: len(near) >= MIN_SAMPLES):
+        return gd.cluster(strings, gd.Ball(1), core)
+
+    def judge(result):
+        built_in = partial(run, gd.MinPoints(MIN_SAMPLES))
+        extra = min(seconds(run) for _ in range(3)) - min(seconds(built_in) for _ in range(3))
+        each = extra / len(strings) * 1e6
+        right = np.array_equal(result.labels, built_in().labels)
+        return f"{each:.2f} us more a word", "3 us", each <= 3, right
+
+    return Claim(run, judge)
+
+
+ROWS = {
+    **{
+        f"Opaque function, 4k {s}: fewer calls by auto, vptree, mtree; metric_dbscan": partial(
+            calls, s
+        )
+        for s in INPUTS
+    },
+    **{
+        f"Opaque function, 4k {s}; metric_dbscan": partial(against_metric_dbscan, s) for s in INPUTS
+    },
+    "Opaque function, 4k CDR3; scikit-learn's ball tree": partial(against_ball_tree, "CDR3"),
+    "A bare function, 2k words; a plain loop": bare_function,
+    "A Python Core, 200k words; MinPoints": python_core,
+}

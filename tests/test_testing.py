@@ -1,0 +1,217 @@
+"""Every built-in passes the checks for plugin authors, and each check catches a broken plugin."""
+
+import math
+import random
+
+import networkx as nx
+import numpy as np
+import pytest
+from oracle import paper_gdbscan
+from scipy import sparse
+
+import gdbscan as gd
+from gdbscan.registry import registry
+from gdbscan.testing import check_core, check_index, check_metric, check_neighborhood, reference
+
+_rng = random.Random(0)
+NUMBERS = [_rng.randrange(200) for _ in range(60)]
+WORDS = ["".join(_rng.choices("ab c", k=_rng.randint(0, 7))) for _ in range(60)]
+POINTS = np.random.default_rng(0).integers(9, size=(60, 2)).astype(float)
+SETS = [set(_rng.sample(range(12), _rng.randint(0, 5))) for _ in range(60)]
+GRAPH = nx.gnm_random_graph(50, 120, seed=0)
+MATRIX = abs(np.subtract.outer(NUMBERS, NUMBERS))
+SMALL_GRAPHS = [nx.gnm_random_graph(4, edges % 6, seed=edges) for edges in range(8)]
+
+# By the plugin that offers the metric. A new built-in with no entry here fails the test.
+METRIC_DATA = {
+    "gdbscan.spaces": MATRIX,
+    "gdbscan.domains.strings": WORDS,
+    "gdbscan.domains.vectors": POINTS + 1,
+    "gdbscan.domains.sets": SETS,
+    "gdbscan.domains.graphs": GRAPH,
+    "gdbscan.domains.whole_graphs": SMALL_GRAPHS,
+    "gdbscan.domains.records": [
+        {"n": n, "word": w[:1]} for n, w in zip(NUMBERS, WORDS, strict=True)
+    ],
+}
+SPACES = [
+    (WORDS, None, [0, 1]),
+    (POINTS, None, None),
+    (SETS, None, None),
+    (GRAPH, None, None),
+    (GRAPH, "structural", None),
+    (SMALL_GRAPHS, None, None),
+    (SMALL_GRAPHS, "graph_edit", None),
+    (sparse.coo_array(MATRIX * (MATRIX < 20)), "precomputed", None),
+]
+
+
+def built_in(kind):
+    return {e.name: e for e in registry.entries(kind) if e.plugin.startswith("gdbscan.")}
+
+
+@pytest.mark.parametrize("name", built_in("metric"))
+def test_built_in_metrics_pass(name):
+    objects = METRIC_DATA[built_in("metric")[name].plugin]
+    if name in ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule"):
+        objects = np.random.default_rng(0).random((40, 12)) < 0.5
+    assert check_metric(name, objects) is None
+
+
+@pytest.mark.parametrize("name", built_in("index"))
+def test_built_in_indexes_pass(name):
+    served = 0
+    for objects, metric, radii in SPACES:
+        try:
+            check_index(name, objects, metric, radii)
+            served += 1
+        except ValueError as error:
+            assert "cannot serve" in str(error)
+    assert served
+
+
+def test_built_in_predicates_pass():
+    neighborhoods = {
+        "ball": (WORDS, 1),
+        "same": (WORDS, len),
+        "where": (NUMBERS, lambda a, b: abs(a - b) < 5),
+        "neighbors": (NUMBERS, lambda row: [row ^ 1]),
+        "mutual_nearest": (POINTS, 3),
+        "adjacent": (GRAPH, 2),
+        "structural": (GRAPH, 0.4),
+    }
+    cores = {
+        "min_points": [4],
+        "min_weight": [300, NUMBERS],
+        "core": [lambda p, n: max(n) > p, True],
+    }
+    own = {
+        name for name, entry in built_in("neighborhood").items() if "variants" not in entry.plugin
+    }
+    assert own == set(neighborhoods)
+    for name, (objects, parameter) in neighborhoods.items():
+        check_neighborhood(gd.neighborhood(name, parameter), objects)
+    check_neighborhood((gd.Ball(1) | gd.Same(len)) & gd.Ball(3), WORDS)
+    for name, parameters in cores.items():
+        check_core(gd.core(name, *parameters), NUMBERS)
+
+
+def test_the_reference_loop_is_the_paper_s():
+    labels, is_core = reference(
+        NUMBERS, lambda a, b: abs(a - b) <= 4, lambda p, near: len(near) >= 4
+    )
+    wanted = paper_gdbscan(NUMBERS, lambda p, q: MATRIX[p, q] <= 4, lambda p, near: len(near) >= 4)
+    assert (labels.tolist(), is_core.tolist()) == wanted
+
+
+def gap(a, b):
+    return abs(a - b)
+
+
+@pytest.mark.parametrize(
+    ("metric", "complaint"),
+    [
+        (lambda a, b: gap(a, b) + (a == 7 and b == 50), r"not symmetric.*row 7 \(7\)"),
+        (lambda a, b: gap(a, b) + 1, "from itself"),
+        (gd.Metric(lambda a, b: gap(a, b) + ({a, b} == {7, 50}), True), "triangle"),
+        (gd.Metric(gap, lower_bound=lambda a, b: 9 * ({a, b} == {7, 8})), "lower_bound"),
+        (lambda a, b, cutoff: min(gap(a, b), cutoff), "cutoff"),
+        (lambda a, b: math.nan if a + b == 3 else gap(a, b), "nan"),
+    ],
+)
+def test_check_metric_catches(metric, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        check_metric(metric, range(60))
+
+
+class Faulty(gd.Index):
+    def __init__(self, fault):
+        self.fault = fault
+
+    def cost(self, space, need):
+        return 0
+
+    def build(self, space, need, run):
+        fault = self.fault
+
+        class Lazy(gd.Textbook):
+            def links(self, is_core):
+                return np.zeros(len(is_core), np.intp)
+
+        class Search(gd.Search):
+            def within(self, rows, eps):
+                pairs = space.within(rows, np.arange(space.n), eps)
+                if fault == "open ball":
+                    pairs = pairs.where((pairs.distance < eps) | (pairs.distance == 0))
+                yield gd.Pairs.concatenate([pairs] * (2 if fault == "twice" else 1))
+
+            def nearest(self, rows, k, eps):
+                return super().nearest(rows, k - (fault == "too few"), eps)
+
+            def answers(self, balls, eps, core, run):
+                return Lazy(balls, core, run) if fault == "one cluster" else None
+
+        return Search(space)
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ("open ball", r"(?s)lost row .* these 2 objects"),
+        ("twice", r"(?s)repeats .* these 1 objects"),
+        ("too few", r"(?s)nearest 4 lost .* these [45] objects"),
+        ("one cluster", r"(?s)shortcut is wrong.* these 2 objects"),
+    ],
+)
+def test_check_index_catches_and_shrinks(fault, complaint):
+    check_index(Faulty(None), NUMBERS, gap)
+    with pytest.raises(AssertionError, match=complaint):
+        check_index(Faulty(fault), NUMBERS, gap)
+
+
+class Ring(gd.Neighborhood):
+    def __init__(self, steps, fault=None):
+        self.steps, self.fault = steps, fault
+
+    def bind(self, data, run):
+        steps, fault = self.steps, self.fault
+
+        class Bound(gd.Neighborhoods):
+            n = data.n
+
+            def neighbors(self, rows):
+                return (gd.Pairs.around(row, (row + np.array(steps)) % self.n) for row in rows)
+
+            def test(self, p, q):
+                return p == q if fault == "test" else super().test(p, q)
+
+        return Bound()
+
+
+@pytest.mark.parametrize(
+    ("neighborhood", "definition", "complaint"),
+    [
+        (Ring([0, 1]), None, "Not symmetric"),
+        (Ring([-1, 1]), None, "not its own neighbour"),
+        (Ring([-1, 0, 1], "test"), None, "test says False"),
+        (Ring([-1, 0, 1]), lambda a, b: gap(a, b) <= 2, r"lost row 2 \(2\)"),
+        (lambda a, b: (a, b) == (3, 20), None, "not symmetric"),
+    ],
+)
+def test_check_neighborhood_catches(neighborhood, definition, complaint):
+    check_neighborhood(Ring([-1, 0, 1]), range(30))
+    with pytest.raises(AssertionError, match=complaint):
+        check_neighborhood(neighborhood, range(30), definition)
+
+
+@pytest.mark.parametrize(
+    ("core", "definition", "complaint"),
+    [
+        (gd.Core(lambda p, near: np.mean(near) > 100, monotone=True), None, "not monotone"),
+        (gd.Core(lambda p, near, starts: p > p.mean(), batch=True), None, "alone in its block"),
+        (gd.MinPoints(3), lambda p, near: len(near) > 3, "by the definition"),
+    ],
+)
+def test_check_core_catches(core, definition, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        check_core(core, NUMBERS, definition)
