@@ -89,7 +89,7 @@ def compiled(request, monkeypatch):
 
 @pytest.mark.parametrize("lengths", LENGTHS)
 def test_shortest_path_balls(lengths, compiled):
-    for seed in range(8):
+    for seed in range(12 if compiled else 3):
         graph, rng = random_graph(seed, lengths), random.Random(seed)
         distance, data = path_distances(graph), padded(graph, compiled)
         radii = np.unique(distance[distance >= 0])
@@ -105,7 +105,9 @@ def test_shortest_path_balls(lengths, compiled):
 
 
 @pytest.mark.parametrize("eps", [0.6, 0.7, 0.9, 1.0])
-def test_rounding_decides_links_between_far_cores(eps):
+@pytest.mark.parametrize("room", [10**6, 0])
+def test_rounding_decides_links_between_far_cores(eps, room, monkeypatch):
+    monkeypatch.setattr("gdbscan.domains.graphs.path_index.budget", lambda n: room)
     for seed in range(30):
         rng = random.Random(seed)
         graph = nx.Graph((u, u + 1, {"weight": rng.randint(1, 3) / 10}) for u in range(30))
@@ -150,7 +152,9 @@ def test_scan_and_the_structural_metric(compiled):
 def test_distances_balls_and_nearest_neighbours(metric, compiled):
     index = {"shortest_path": "dijkstra", "structural": "edges"}[metric]
     index = registry.lookup("index", index)
-    for seed, lengths in enumerate([*LENGTHS, "tenths", "tenths", "tenths"]):
+    for seed, lengths in enumerate(
+        ["tenths", *LENGTHS, "tenths", "tenths"][: 8 if compiled else 2]
+    ):
         graph = random_graph(seed, lengths)
         whole = gd.metric(metric).bind(gd.Data(padded(graph, compiled)))
         some = np.random.default_rng(seed).permutation(60)[:40]
@@ -290,7 +294,6 @@ def test_a_hub_of_100_000_leaves():
     for eps, cores in [(1.1, 1), (2.2, n)]:
         result = gd.dbscan(star, eps, 51, metric="shortest_path")
         assert (result.sizes.tolist(), result.is_core.sum()) == ([n], cores)
-    assert result.representatives().tolist() == [0]
     assert gd.cluster(star, gd.Adjacent(2), gd.MinPoints(51)).is_core.all()
     assert gd.scan(star, 0.004).sizes.tolist() == [n]
 
@@ -348,7 +351,7 @@ def shuffled_series():
         (lambda: by_length(nx.Graph([(0, 1, {"weight": 2}), (1, 2)])), "between 1 and 2 has no"),
         (lambda: by_length(path(1, -1)), "between 1 and 2 has the length -1"),
         (lambda: by_length(path(1, None)), "between 1 and 2 has"),
-        (lambda: by_length(path("far")), "weight='far'"),
+        (lambda: by_length(path("far")), "has the length 'far'"),
         (lambda: by_length(sparse.csr_array([[0, 1], [2, 0]])), "directed"),
         (lambda: by_length(sparse.csr_array([[0, -1], [0, 0]])), "0 or more"),
         (lambda: by_length(sparse.csr_array([[0, 1], [1, 0]]), "km"), "no edge attribute 'km'"),

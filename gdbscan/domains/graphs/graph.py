@@ -1,12 +1,16 @@
 """An undirected graph as arrays."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, offsets, ranges, ranks
+from gdbscan.checks import brief
 from gdbscan.engine.pairs import Pairs
+
+AUTO = "auto"
+"""As a `weight`: the attribute "weight" if any edge has it, or the values of a matrix."""
 
 
 class Graph(NamedTuple):
@@ -49,3 +53,16 @@ def shortest_first(tails: Rows, lengths: Floats) -> Rows:
     """The order of edges by their near end, then by length. Faster than a lexsort."""
     order = np.argsort(lengths)
     return order[np.sort(tails << 32 | ranks(order)) & 0xFFFFFFFF]
+
+
+def check_lengths(edges: Pairs, nodes: Any) -> None:
+    assert edges.distance is not None
+    for i in np.flatnonzero(~(edges.distance >= 0) & (edges.p != edges.q))[:1]:
+        raise bad_length(nodes[edges.p[i]], nodes[edges.q[i]], edges.distance[i])
+
+
+def bad_length(u: Any, v: Any, length: Any) -> ValueError:
+    return ValueError(
+        f"The edge between {brief(u)} and {brief(v)} has the length {length}. It must be a "
+        "number, 0 or more; mend or remove the edge."
+    )

@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Mask, Rows
+from gdbscan.arrays import Mask, Rows, run_starts
+from gdbscan.domains.graphs import dijkstra
 from gdbscan.domains.graphs.paths import PathSpace
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.pairs import Pairs, budget
 from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
@@ -64,35 +66,33 @@ class _Voronoi(Textbook):
     ) -> None:
         super().__init__(balls, core, run)
         self._space, self._eps = space, eps
+        self._kept: list[Pairs] | None = []
 
     def cores(self) -> Mask:
-        is_core = np.zeros(len(self.rows), bool)
+        is_core, room = np.zeros(len(self.rows), bool), budget(len(self.rows))
         if self.core.weights.sum(dtype=float) < self.core.threshold * (1 - 1e-9):
-            return is_core
-        p, _, distance = self._reach(self.rows, self.core.weights, self.core.threshold)
-        is_core[p] = True
-        doubtful = p[np.asarray(distance) > self._eps]  # the other direction decides
-        for block in map(Pairs.by_row, self._balls(doubtful, self._eps)):
-            is_core[block.rows] = self.core.test(block)
+            return is_core  # all nodes together are too few
+        for pairs in self._light_balls(is_core):
+            room -= pairs.size
+            if self._kept is not None and room >= 0:
+                self._kept.append(pairs)
+            else:
+                self._kept = None
         return is_core
 
     def links(self, is_core: Mask) -> Rows:
         if not is_core.any():
             return self.rows
-        self._owned = self._reach(np.flatnonzero(~is_core), is_core.astype(np.intp), 1)
         owner, away = self.rows.copy(), np.where(is_core, 0, np.nan)
-        owner[self._owned.p], away[self._owned.p] = self._owned.q, self._owned.distance
+        for pairs in self._touching(is_core):
+            nearest = pairs.where(run_starts(pairs.p))
+            owner[nearest.p], away[nearest.p] = nearest.q, nearest.distance
         sure, possible = (self._eps * (1 + way * self._space.rounding) for way in (-1, 1))
-
-        doubts = []
-        for edges in self._space.graph.edges(np.flatnonzero(away >= 0)):
-            p, q, length = edges.where(edges.p < edges.q)
-            path = away[p] + length + away[q]
-            self.clusters.link(owner[p[path <= sure]], owner[q[path <= sure]], is_core)
-            doubts.append(Pairs(p, q).where((path > sure) & (path <= possible)))
+        options = owner, away, sure, possible, self.clusters.parent, self.clusters.size
+        found = dijkstra.rounds(dijkstra.link_cells, len(owner), self._space.edges, *options)
+        p, q = map(np.concatenate, zip(*found, strict=True))
 
         # Where rounding could matter, the cores nearby are asked for their whole balls.
-        p, q, _ = Pairs.concatenate(doubts)
         apart = self.clusters.roots(owner[p]) != self.clusters.roots(owner[q])
         nearby = np.zeros_like(is_core)
         for pairs in self._balls(np.unique(p[apart]), possible):
@@ -102,11 +102,29 @@ class _Voronoi(Textbook):
         return self.clusters.roots(self.rows)
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
-        return (pairs.where(is_core[pairs.q]) for pairs in self._balls(self._owned.p, self._eps))
+        for pairs in self._touching(is_core):
+            yield Pairs(pairs.p, pairs.q) if self._space.margin else pairs
 
-    def _reach(self, rows: Rows, weights: Rows, enough: int) -> Pairs:
-        search = functools.partial(self._space.reach, eps=self._eps, weights=weights, enough=enough)
-        return Pairs.concatenate(self.run.stream(search, rows, threads=True))
+    def _touching(self, is_core: Mask) -> Iterator[Pairs]:
+        """The cores in the ball of each other node, nearest first but for rounding."""
+        for pairs in self._light_balls(is_core) if self._kept is None else self._kept:
+            yield pairs.where(is_core[pairs.q] & ~is_core[pairs.p])
+
+    def _light_balls(self, is_core: Mask) -> Iterator[Pairs]:
+        """Mark the cores, and give the balls of all other nodes."""
+        space, core, doubtful = self._space, self.core, np.zeros_like(is_core)
+        options = self._eps, core.weights, core.threshold, space.rounding, is_core
+
+        def search(rows: Rows) -> Iterator[Any]:
+            return dijkstra.rounds(dijkstra.light_balls, len(rows), space.edges, rows, *options)
+
+        for p, q, distance in self.run.stream(search, np.flatnonzero(~is_core), threads=True):
+            doubtful[p[distance > self._eps]] = True
+            yield Pairs(p, q, distance).where(~doubtful[p])
+        for pairs in self._balls(np.flatnonzero(doubtful), self._eps):
+            block = pairs.by_row()
+            is_core[block.rows] = core.test(block)
+            yield pairs
 
     def _balls(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.run.stream(functools.partial(self._space.balls, eps=eps), rows, threads=True)

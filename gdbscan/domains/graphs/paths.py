@@ -9,9 +9,9 @@ from gdbscan.arrays import Floats, Rows, sample
 from gdbscan.checks import brief
 from gdbscan.data import Data
 from gdbscan.domains.graphs import dijkstra
-from gdbscan.domains.graphs.graph import Graph
+from gdbscan.domains.graphs.graph import AUTO, Graph
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
-from gdbscan.domains.graphs.reading import AUTO, read_graph
+from gdbscan.domains.graphs.reading import read_graph
 from gdbscan.engine.pairs import Pairs
 
 
@@ -40,7 +40,7 @@ class PathSpace(NodeSpace):
     def __init__(self, graph: Graph) -> None:
         lengths = np.ones(len(graph.heads)) if graph.lengths is None else graph.lengths
         super().__init__(graph._replace(lengths=lengths))
-        self._edges = graph.indptr, graph.heads, lengths
+        self.edges = graph.indptr, graph.heads, lengths
         exact = graph.lengths is None or _sums_are_exact(lengths)
         self.rounding = 0.0 if exact else (graph.n + 8) * 2.0**-49
         # Equal lengths add up to the same from both ends.
@@ -53,7 +53,7 @@ class PathSpace(NodeSpace):
         asked = Pairs(np.where(swap, q, p), np.where(swap, p, q)).renumbered(self.nodes)
         keys, which = np.unique(asked.keys(), return_inverse=True)
         options = keys >> 32, keys & 0xFFFFFFFF, cutoff * (1 + self.margin), self.margin
-        parts = dijkstra.rounds(dijkstra.between, len(keys), self._edges, *options)
+        parts = dijkstra.rounds(dijkstra.between, len(keys), self.edges, *options)
         return np.concatenate([np.empty(0), *parts])[which]
 
     def share(self, eps: float) -> float:
@@ -67,18 +67,9 @@ class PathSpace(NodeSpace):
         """The nodes within eps of these; only as far as it takes for them to weigh `enough`."""
         weights = np.zeros(self.graph.n, np.intp) if weights is None else weights
         options = sources, eps * (1 + self.margin), weights, enough, self.margin
-        for p, q, distance in dijkstra.rounds(dijkstra.balls, len(sources), self._edges, *options):
+        for p, q, distance in dijkstra.rounds(dijkstra.balls, len(sources), self.edges, *options):
             pairs = Pairs(p, q, distance)
             yield pairs.where(distance <= eps) if self.margin else pairs
-
-    def reach(self, sources: Rows, eps: float, weights: Rows, enough: int) -> Iterator[Pairs]:
-        """The node `q` at which the ball of `p` first weighs `enough`, if it does.
-
-        The distance is summed from `p`, and may be past eps by rounding.
-        """
-        options = sources, eps * (1 + self.margin), weights, enough
-        for found in dijkstra.rounds(dijkstra.reach, len(sources), self._edges, *options):
-            yield Pairs(*found)
 
 
 def _sums_are_exact(lengths: Floats) -> bool:

@@ -1,0 +1,72 @@
+"""Reads a SciPy adjacency matrix. A stored entry is an edge both ways, even if it is zero."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats, Rows, run_starts
+from gdbscan.domains.graphs.graph import AUTO, Graph, check_lengths
+from gdbscan.engine.pairs import Pairs
+from gdbscan.jit import tiered
+
+_ROUNDING = 1e-6  # relative, and wide enough for float32
+
+
+def from_matrix(matrix: Any, weight: Hashable) -> Graph:
+    n = matrix.shape[0]
+    if matrix.shape != (n, n):
+        raise ValueError(f"An adjacency matrix must be square, but this is {matrix.shape}.")
+    if weight not in (None, AUTO, "weight"):
+        raise ValueError(
+            f"A matrix has no edge attribute {weight!r}: its values are the lengths. "
+            "Leave weight out, or pass weight=None to count edges."
+        )
+    if weight is not None and matrix.dtype.kind not in "fiub":
+        raise ValueError(f"The lengths of edges must be real numbers, not {matrix.dtype}.")
+    if weight is None and matrix.format in ("csr", "csc"):
+        graph = Graph(matrix.indptr.astype(np.intp), matrix.indices.astype(np.int32))
+        if _is_simple(graph.heads, graph.indptr):
+            return graph
+    stored = matrix.tocoo()
+    p, q = (coordinate.astype(np.intp) for coordinate in stored.coords)
+    edges = Pairs(p, q, None if weight is None else stored.data.astype(np.float64)).where(p != q)
+    if weight is None:
+        keys = np.sort(np.concatenate([edges.keys(), edges.flipped().keys()]))
+        keys = keys[run_starts(keys)]
+        return Graph.of(n, Pairs(keys >> 32, keys & 0xFFFFFFFF))
+    check_lengths(edges, range(n))
+    edges, _ = _merged(edges)
+    edges, longest = _merged(Pairs.concatenate([edges, edges.flipped()]))
+    assert edges.distance is not None
+    for i in np.flatnonzero(~np.isclose(edges.distance, longest, _ROUNDING, 0))[:1]:
+        raise ValueError(
+            f"The matrix is that of a directed graph: the edge between {edges.p[i]} and "
+            f"{edges.q[i]} is {edges.distance[i]} long one way and {longest[i]} the other. Make "
+            "it undirected, with one length for each edge."
+        )
+    return Graph.of(n, edges)
+
+
+def _merged(edges: Pairs) -> tuple[Pairs, Floats]:
+    """Each edge once and in order, with its least length; and its greatest."""
+    edges = edges.where(np.argsort(edges.keys(), kind="stable"))
+    starts = run_starts(edges.keys())
+    assert edges.distance is not None
+    least, most = (pick.reduceat(edges.distance, starts) for pick in (np.minimum, np.maximum))
+    return Pairs(edges.p[starts], edges.q[starts], least), most
+
+
+@tiered
+def _is_simple(heads: Array, indptr: Rows) -> bool:
+    """Whether rows are sorted, with no loop or repeat, and each entry has its mirror image."""
+    mirror = indptr[:-1].copy()  # in each row, the first entry that no earlier row has matched
+    for u in range(len(indptr) - 1):
+        last = u
+        for edge in range(mirror[u], indptr[u + 1]):
+            v = heads[edge]
+            if v <= last or mirror[v] == indptr[v + 1] or heads[mirror[v]] != u:
+                return False
+            mirror[v] += 1
+            last = v
+    return True
