@@ -82,6 +82,24 @@ def test_text_or_numbers(run, cells, options, labels):
     assert run.labels("\n".join(["v", *cells.split()]), f"--eps 1 {options}") == labels
 
 
+@pytest.mark.parametrize(
+    ("metric", "eps", "measure"),
+    [
+        ("minkowski(p=3)", 3, gd.metric("minkowski", p=3)),
+        ("hamming", 0.5, "hamming"),
+        ("haversine(radius=50)", 3, gd.metric("haversine", radius=50)),
+        ("gower", 0.1, "gower"),
+    ],
+)
+def test_metrics_over_several_columns(run, metric, eps, measure):
+    frame = pl.DataFrame(np.random.default_rng(0).integers(40, size=(60, 2)), ["x", "y"])
+    if metric == "gower":
+        frame = frame.with_columns(y="kind " + (pl.col("y") % 20).cast(pl.String))
+    labels = run.labels(frame.write_csv(), f"-c x,y --metric '{metric}' --eps {eps}")
+    assert labels == gd.dbscan(frame, eps, 2, metric=measure).labels.tolist()
+    assert max(labels) > 0
+
+
 def test_text_columns_are_joined(run):
     rows = run.rows("first,last\nAda,Byron\nAda Byron,\nAda,King\n", "-c first,last --eps 0")
     assert [row["cluster"] for row in rows] == ["0", "0", "-1"]
