@@ -16,6 +16,7 @@ from scipy import sparse
 
 import gdbscan as gd
 from gdbscan.registry import registry
+from gdbscan.testing import check_index, check_metric
 
 INDEXES = ["brute", "prefix"]
 MULTISET = gd.metric("jaccard", multiset=True)
@@ -114,6 +115,12 @@ def test_clusters_are_those_of_the_paper(case, index, eps, min_samples):
     objects, distance = case
     result = gd.dbscan(objects, eps, min_samples, metric="jaccard", index=index)
     assert outcome(result) == expected_dbscan(distance, eps, min_samples)
+
+
+def test_the_kit_for_plugins_finds_no_fault():
+    bags = families(5, 80, 10, 30, 3)
+    check_metric("jaccard", bags)
+    check_index("prefix", bags, metric="jaccard")
 
 
 def test_distances_and_twins(case):

@@ -16,6 +16,7 @@ from oracle import expected_dbscan, outcome
 
 import gdbscan as gd
 from gdbscan.domains.whole_graphs import edits
+from gdbscan.testing import check_metric
 
 LABELLED = {"node_attr": "atom", "edge_attr": "bond"}
 METRICS = ["weisfeiler_lehman", "graph_edit"]
@@ -140,11 +141,26 @@ def test_edit_distance_is_the_fewest_edits(small):
         assert np.array_equal(all_distances(capped), np.minimum(distance, cap))
 
 
-def test_the_search_is_exact_where_bounds_decide_nothing(small, monkeypatch):
+@pytest.mark.parametrize("few_ways", [2000, np.inf])
+def test_the_search_is_exact_where_bounds_decide_nothing(small, monkeypatch, few_ways):
     graphs, options, distance = small
+    monkeypatch.setattr(edits, "_FEW_WAYS", few_ways)
     monkeypatch.setattr(edits._Pair, "_narrowed", lambda self, allowed, edits: allowed)
     p, q = np.arange(19), np.arange(1, 20)
     assert np.array_equal(bound("graph_edit", graphs, **options).distances(p, q), distance[p, q])
+
+
+def test_trees_whose_leaves_are_interchangeable(monkeypatch):
+    monkeypatch.setattr(edits, "_FEW_WAYS", 1)
+    trees = [*nx.nonisomorphic_trees(7), nx.complete_bipartite_graph(3, 3), nx.cycle_graph(7)]
+    p, q = np.triu_indices(len(trees), 4)
+    expected = [fewest_edits(trees[i], trees[j]) for i, j in zip(p, q, strict=True)]
+    assert bound("graph_edit", trees).distances(p, q).tolist() == expected
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_the_kit_for_plugins_finds_no_fault(name):
+    check_metric(gd.metric(name, **LABELLED), random_graphs(5, 20, 5))
 
 
 def test_edit_distance_agrees_with_plain_networkx():

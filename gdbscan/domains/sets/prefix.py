@@ -5,7 +5,6 @@ so what is left of each from there must hold all the overlap that the radius ask
 rare tokens, a set's *prefix*, leave that much, and only those are indexed and looked up.
 """
 
-import copy
 import functools
 from collections.abc import Iterator
 
@@ -82,8 +81,8 @@ class _PrefixSearch(Search):
         self._for_any  # noqa: B018 (built here once, not in each copy)
         added = np.zeros((space.n - self.n, self._signatures.shape[1]), np.uint64)
         sign(space.sets.take(np.arange(self.n, space.n)), added)
-        search = copy.copy(self)
-        search.space, search._signatures = space, np.vstack([self._signatures[: self.n], added])
+        search = self.over(space)
+        search._signatures = np.vstack([self._signatures[: self.n], added])
         return search
 
     @functools.cached_property

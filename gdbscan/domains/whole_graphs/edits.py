@@ -4,7 +4,8 @@ A graph is a table of labels: edges off the diagonal, loops on it, 0 for none, a
 the nodes. The smaller graph gets blank nodes, so that a way to edit is a partner for each node.
 
 Each distance is tried in turn, from a lower bound up. The cheapest assignment of partners bounds it
-from both sides, and rules partners out. NetworkX searches the rest where the bounds do not meet.
+from both sides, and rules partners out. Where the bounds do not meet, the choices are split into
+cases that are small enough for NetworkX to search.
 """
 
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Mask, Rows
+
+_FEW_WAYS = 100  # to choose partners; with many more, NetworkX can take minutes on a dozen nodes
 
 
 def edit_distance(a: Array, b: Array, lower: int, cutoff: float) -> int:
@@ -36,25 +39,31 @@ class _Pair:
         self._degrees = np.add.outer(self._at_a.sum(1), self._at_b.sum(0))
 
     def takes_at_most(self, edits: int) -> bool:
-        allowed = self._narrowed(np.ones(self._own.shape, bool), edits)
-        if isinstance(allowed, bool):
-            return allowed
-        # Joining two nodes on trial breaks the symmetries that the bounds cannot see through.
-        for node, partner in np.argwhere(allowed).tolist():
-            if not allowed[node, partner]:
+        waiting = [np.ones(self._own.shape, bool)]
+        while waiting:
+            allowed = self._narrowed(waiting.pop(), edits)
+            if isinstance(allowed, bool):
+                found = allowed
+            elif allowed.sum(1).prod(dtype=float) <= _FEW_WAYS:
+                found = self._search(allowed, edits)
+            else:
+                waiting += self._split(allowed)
                 continue
-            trial = allowed.copy()
-            trial[node] = trial[:, partner] = False
-            trial[node, partner] = True
-            verdict = self._narrowed(trial, edits)
-            if verdict is True:
+            if found:
                 return True
-            if verdict is False:
-                allowed[node, partner] = False
-                allowed = self._narrowed(allowed, edits)
-                if isinstance(allowed, bool):
-                    return allowed
-        return self._search(allowed, edits)
+        return False
+
+    def _split(self, allowed: Mask) -> list[Mask]:
+        """Two cases: the best-connected open node does not take its first choice, or it does."""
+        choices = allowed.sum(1)
+        node = np.lexsort((choices, -self._at_a.sum(1), choices == 1))[0]
+        partner = allowed[node].argmax()
+        apart, joined = allowed.copy(), allowed.copy()
+        # What fails for one leaf of a hub fails for the others.
+        apart[np.ix_(_twins(self._a, allowed, node), _twins(self._b, allowed.T, partner))] = False
+        joined[node] = joined[:, partner] = False
+        joined[node, partner] = True
+        return [apart, joined]
 
     def _narrowed(self, allowed: Mask, edits: int) -> Mask | bool:
         """Whether so many edits are enough with these partners, or else those that may serve."""
@@ -89,7 +98,7 @@ class _Pair:
         import networkx
 
         # NetworkX goes through the first graph's nodes in order if it has more, so it gets a spare.
-        first = _as_networkx(self._a, _connected_order(self._a, allowed.sum(1)))
+        first = _as_networkx(self._a, np.argsort(allowed.sum(1)).tolist())
         first.add_node(-1, row=-1)
         costs = np.vstack([np.where(allowed, self._own, edits + 1), [edits + 1] * self._order])
         # Loops count as part of their nodes: NetworkX would let one stand for another edge.
@@ -110,6 +119,11 @@ def _edges(table: Array) -> tuple[Rows, ...]:
     return np.nonzero((table[:, :-1] != 0) & ~np.eye(len(table), dtype=bool))
 
 
+def _twins(table: Array, allowed: Mask, node: np.integer) -> Mask:
+    """The nodes with this one's label, edges and choices."""
+    return np.asarray((table == table[node]).all(1) & (allowed == allowed[node]).all(1))
+
+
 def _assign(costs: Floats) -> Rows:
     from scipy.optimize import linear_sum_assignment
 
@@ -126,16 +140,6 @@ def _forced_totals(costs: Floats, partners: Rows) -> Floats:
     for via in range(len(costs)):
         chains = np.minimum(chains, chains[:, via, None] + chains[via])
     return np.asarray(paid.sum() + taking + chains.T)[:, np.argsort(partners)]
-
-
-def _connected_order(table: Array, choices: Rows) -> list[int]:
-    """Most edges to earlier nodes first, then fewest choices, so that a wrong step shows soon."""
-    order, links = [], np.zeros(len(table))
-    for _ in table:
-        order.append(node := int(np.lexsort((choices, -links))[0]))
-        links += table[node, :-1] != 0
-        links[node] = -np.inf
-    return order
 
 
 def _as_networkx(table: Array, nodes: list[int]) -> Any:
