@@ -1,9 +1,11 @@
 """The nodes of a graph: every path to a result, against the definitions."""
 
 import math
+import pickle
 import random
 import subprocess
 import sys
+from collections import Counter
 
 import networkx as nx
 import numpy as np
@@ -12,6 +14,7 @@ from oracle import expected, outcome
 from scipy import sparse
 
 import gdbscan as gd
+from gdbscan.domains.graphs import dijkstra
 from gdbscan.jit import SMALL
 from gdbscan.registry import registry
 
@@ -81,9 +84,8 @@ def counting(least):
 @pytest.fixture(params=[False, True], ids=["small", "compiled"])
 def compiled(request, monkeypatch):
     """Small graphs would turn to the compiler too, after so many runs."""
-    monkeypatch.setattr(
-        "gdbscan.domains.graphs.dijkstra._patience", math.inf if not request.param else 0
-    )
+    monkeypatch.setattr(dijkstra, "_PATIENCE", 0 if request.param else math.inf)
+    monkeypatch.setattr(dijkstra, "_steps", Counter())
     return request.param
 
 
@@ -301,6 +303,12 @@ def test_a_hub_of_100_000_leaves():
 def test_joined_cores_are_not_tested():
     graph = nx.to_scipy_sparse_array(nx.complete_graph(400))
     assert gd.scan(graph, n_jobs=1).stats["distance_calls"] < 400 * 399 / 2 / 2
+
+
+def test_a_saved_result_leaves_the_graph_behind():
+    graph = nx.path_graph(5)
+    graph.graph["unsaved"] = lambda: None
+    assert pickle.loads(pickle.dumps(gd.Data(graph))).collect(np.arange(2)) == {0, 1}
 
 
 def test_views_of_a_graph():

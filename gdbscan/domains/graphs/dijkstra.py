@@ -4,7 +4,8 @@ Each kernel starts at an item `i` and stops after about `budget` steps. It retur
 its steps, and its results.
 """
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,19 +17,20 @@ from gdbscan.jit import SMALL, jitable, kernel
 
 Found = tuple[int, int, tuple[Rows, Rows, Floats]]
 
-_patience = 400_000  # steps left to interpret: in all about as long as the compiler takes
+_PATIENCE = 400_000  # steps that take about as long to interpret as a kernel takes to compile
+_steps: Counter[Any] = Counter()
 
 
-def rounds(search: Callable[..., Any], size: int, edges: Edges, *args: Any) -> Iterator[Any]:
+def rounds(search: Any, size: int, edges: Edges, *args: Any) -> Iterator[Any]:
     """The results of a kernel for `size` items. Small graphs start without the compiler."""
-    global _patience
     i = 0
     while i < size:
-        if len(edges[0]) - 1 <= SMALL and _patience > 0:
-            i, steps, found = search.__wrapped__(i, BLOCK // 16, edges, *args)  # type: ignore[attr-defined]
-            _patience -= steps
+        if len(edges[0]) - 1 <= SMALL and _steps[search] < _PATIENCE:
+            i, steps, found = search.__wrapped__(i, BLOCK // 16, edges, *args)
+            _steps[search] += steps
         else:
             i, _, found = search(i, BLOCK, edges, *args)
+            _steps[search] = _PATIENCE
         yield found
 
 

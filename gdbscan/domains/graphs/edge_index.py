@@ -67,7 +67,9 @@ class _SortedEdges(Search):
         edges = edges.where(shortest_first(edges.p, edges.distance))
         assert edges.distance is not None
         self._graph = Graph.of(space.n, edges)
-        self._ties = np.union1d(run_starts(edges.distance), self._graph.indptr)
+        starts = np.zeros(edges.size + 1, bool)
+        starts[run_starts(edges.distance)] = starts[self._graph.indptr] = True
+        self._ties = np.flatnonzero(starts)  # where each run of one row and one distance starts
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.nearest(rows, self.n, eps)

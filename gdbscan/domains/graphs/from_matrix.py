@@ -24,10 +24,8 @@ def from_matrix(matrix: Any, weight: Hashable) -> Graph:
         )
     if weight is not None and matrix.dtype.kind not in "fiub":
         raise ValueError(f"The lengths of edges must be real numbers, not {matrix.dtype}.")
-    if weight is None and matrix.format in ("csr", "csc"):
-        graph = Graph(matrix.indptr.astype(np.intp), matrix.indices.astype(np.int32))
-        if _is_simple(graph.heads, graph.indptr):
-            return graph
+    if graph := _as_it_is(matrix, weight):
+        return graph
     stored = matrix.tocoo()
     p, q = (coordinate.astype(np.intp) for coordinate in stored.coords)
     edges = Pairs(p, q, None if weight is None else stored.data.astype(np.float64)).where(p != q)
@@ -46,6 +44,20 @@ def from_matrix(matrix: Any, weight: Hashable) -> Graph:
             "it undirected, with one length for each edge."
         )
     return Graph.of(n, edges)
+
+
+def _as_it_is(matrix: Any, weight: Hashable) -> Graph | None:
+    """The usual matrix needs no sorting and no mending."""
+    if matrix.format not in ("csr", "csc"):
+        return None
+    graph = Graph(matrix.indptr.astype(np.intp), matrix.indices.astype(np.int32))
+    if not _is_simple(graph.heads, graph.indptr):
+        return None
+    if weight is None:
+        return graph
+    if np.array_equal(matrix.tocsr().data, matrix.tocsc().data) and (matrix.data >= 0).all():
+        return graph._replace(lengths=matrix.data.astype(np.float64))
+    return None
 
 
 def _merged(edges: Pairs) -> tuple[Pairs, Floats]:
