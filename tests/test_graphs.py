@@ -289,6 +289,12 @@ def test_scan_on_the_threshold(graph, similarity, least, clusters, compiled):
     assert not result.hubs.any()
 
 
+def test_a_border_tie_counts_the_smaller_direction(compiled):
+    graph = path(0.7, 0.3, 0.2, 0.1, 0.6, 0.7)  # from node 4, both cores lie at 0.6
+    result = gd.dbscan(graph, 0.7, 1, weights=[1, 0, 0, 0, 0, 0, 1])
+    assert result.labels.tolist() == [0, 0, 0, 0, 0, 1, 1]
+
+
 def test_a_hub_of_100_000_leaves():
     n = 100_001
     lengths = 1 + np.random.default_rng(0).random(n - 1) / 10
