@@ -14,7 +14,7 @@ from gdbscan.indexes.base import Need
 from gdbscan.registry import registry
 
 TREES = ["grid", "kdtree"]
-INDEXES = ["brute", *TREES]
+INDEXES = ["brute", *TREES, "blocks"]
 POWERS = [1, 2, 3, 1.5, math.inf]
 
 

@@ -11,6 +11,7 @@ from gdbscan.jit import startup_cost
 from gdbscan.spaces.base import Space
 
 _GRID_AXES = 8
+_BLOCK_AXES = 100_000  # beyond this, float32 sums are too rough to rule anything out
 
 
 class KDTree(Index):
@@ -47,3 +48,23 @@ class Grid(KDTree):
 
         assert isinstance(space, Vectors)
         return TreeSearch(space, build_tree(space.points, run, sort_by_cell(space.points, run)))
+
+
+class Blocks(KDTree):
+    def refusal(self, space: Space, need: Need) -> str | None:
+        if isinstance(space, Vectors) and space.power != 2:
+            return "it needs a metric built on squares, such as 'euclidean' or 'cosine'"
+        if isinstance(space, Vectors) and space.d > _BLOCK_AXES:
+            return f"it takes at most {_BLOCK_AXES:,} dimensions"
+        return super().refusal(space, need)
+
+    def cost(self, space: Space, need: Need) -> float:
+        assert isinstance(space, Vectors)
+        n, d = space.n, space.d
+        return startup_cost(n) + n * (1e-6 + d * 1e-8 + n / 2 * (d + 8) * 8e-12)
+
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        from gdbscan.domains.vectors.block_search import BlockSearch
+
+        assert isinstance(space, Vectors)
+        return BlockSearch(space)

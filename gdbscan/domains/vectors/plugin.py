@@ -3,7 +3,7 @@
 import math
 
 from gdbscan.domains.vectors import metrics, others, whitened
-from gdbscan.domains.vectors.indexes import Grid, KDTree
+from gdbscan.domains.vectors.indexes import Blocks, Grid, KDTree
 from gdbscan.hookspecs import hookimpl
 from gdbscan.indexes.base import Index
 from gdbscan.spaces.base import Measure
@@ -27,4 +27,4 @@ def gdbscan_metrics() -> dict[str, Measure]:
 
 @hookimpl
 def gdbscan_indexes() -> dict[str, Index]:
-    return {"grid": Grid(), "kdtree": KDTree()}
+    return {"grid": Grid(), "kdtree": KDTree(), "blocks": Blocks()}

@@ -14,7 +14,7 @@ from gdbscan.jit import jitable, kernel
 LANES = 32
 """The most points in a leaf, which kernels measure all at once."""
 
-_TASK = 1 << 15  # the most points that one call splits all the way down, or copies
+_TASK = 1 << 16  # the most points that one call splits all the way down, or copies
 _SMALL_NODE = 8 * LANES  # up to this size, a split fills leaves; above it, it looks for a gap
 _SAMPLE = 24
 
@@ -45,12 +45,21 @@ def build_tree(points: Floats, run: Run, cells: tuple[Rows, Rows] | None = None)
     """A k-d tree. Given an order and its ascending cell numbers, it splits between cells first."""
     n, d = points.shape
     order, codes = cells or (np.arange(n), np.zeros(n, np.intp))
-    keys, found, tasks = np.empty(n), [np.array([[0, n]])], [(0, n)]
+    keys = np.empty(n)
+
+    def split(start: int, stop: int) -> tuple[Rows, list[list[int]]]:
+        """Some of the nodes below this one, and those of them that are still to be split."""
+        size, is_cheap = stop - start, codes[start] != codes[stop - 1]
+        grain = LANES if size <= _TASK else _TASK if is_cheap else size - 1
+        nodes = _split(points, order, codes, keys, start, stop, grain)
+        sizes = nodes[:, 1] - nodes[:, 0]
+        return nodes, nodes[(sizes > LANES) & (sizes <= grain)].tolist()
+
+    found, tasks = [np.array([[0, n]])], [[0, n]]
     while tasks:
-        parts = run.map(lambda task: _split(points, order, codes, keys, *task), tasks)
-        found += parts
-        halves = (part for (a, b), part in zip(tasks, parts, strict=True) if b - a > _TASK)
-        tasks = [(a, b) for part in halves for a, b in part.tolist()]
+        parts = run.map(lambda task: split(*task), tasks)
+        found += [nodes for nodes, _ in parts]
+        tasks = [task for _, more in parts for task in more]
     start, stop = np.concatenate(found).T
     preorder = np.sort(start << 32 | n - stop)
     start, stop = preorder >> 32, n - (preorder & 0xFFFFFFFF)
@@ -92,12 +101,14 @@ def descend(stop: Rows, right: Rows, place: int, stack: Rows) -> int:
 
 
 @kernel
-def _split(points: Floats, order: Rows, codes: Rows, keys: Floats, first: int, last: int) -> Rows:
-    """The (start, stop) of the nodes below this one: only its children, if it is large."""
-    nodes = np.empty((2 * min(last - first, _TASK), 2), np.intp)
-    start, stop, size, done = first, last, 0, 0
+def _split(
+    points: Floats, order: Rows, codes: Rows, keys: Floats, start: int, stop: int, grain: int
+) -> Rows:
+    """The (start, stop) of the nodes below this one, down to `grain` points."""
+    nodes = np.empty((2 * (stop - start), 2), np.intp)
+    size = done = 0
     while True:
-        if stop - start > LANES:
+        if stop - start > grain:
             if codes[start] != codes[stop - 1]:
                 middle = _between_cells(codes, start, stop)
             else:
@@ -105,7 +116,7 @@ def _split(points: Floats, order: Rows, codes: Rows, keys: Floats, first: int, l
             nodes[size, 0], nodes[size, 1] = start, middle
             nodes[size + 1, 0], nodes[size + 1, 1] = middle, stop
             size += 2
-        if done == size or last - first > _TASK:
+        if done == size:
             return nodes[:size].copy()
         start, stop = nodes[done, 0], nodes[done, 1]
         done += 1

@@ -13,7 +13,7 @@ from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.domains.vectors.lanes import at_most, load, lowest, to_box, to_point, unlike
 from gdbscan.domains.vectors.tree import LANES, Tree, descend
 from gdbscan.domains.vectors.tree_search import PATIENCE
-from gdbscan.engine.disjoint_sets import find
+from gdbscan.engine.disjoint_sets import find, union
 from gdbscan.jit import jitable, kernel
 
 _NO_CORES, _SEVERAL_SETS = -2, -1
@@ -53,12 +53,16 @@ def link_within_leaves(
     return len(leaves), steps, None
 
 
-def summaries(tree: Tree, cores: Rows) -> Rows:
+@kernel
+def summaries(right: Rows, cores: Rows) -> Rows:
     """What is known of each node before any two leaves are linked."""
-    before = np.concatenate([[0], np.cumsum(cores[tree.leaves] != 0)])
-    first = tree.block + (tree.right != 0)
-    last = np.searchsorted(tree.start[tree.leaves], tree.stop)
-    return np.where(before[last] > before[first], _SEVERAL_SETS, _NO_CORES)
+    summary = np.empty(len(right), np.intp)
+    for node in range(len(right) - 1, -1, -1):
+        if right[node]:
+            summary[node] = max(summary[node + 1], summary[right[node]])
+        else:
+            summary[node] = _SEVERAL_SETS if cores[node] else _NO_CORES
+    return summary
 
 
 @kernel
@@ -148,9 +152,11 @@ def _summarise_leaf(
 
 
 @kernel
-def name_clusters(order: Rows, parent: Rows) -> Rows:
-    """Each row's root."""
+def name_clusters(order: Rows, parent: Rows, size: Rows, p: Rows, q: Rows) -> Rows:
+    """Make the links again, on one thread, and return each row's root."""
+    for i in range(len(p)):
+        union(parent, size, p[i], q[i])
     roots = np.empty(len(order), np.intp)
     for place in range(len(order)):
-        roots[order[place]] = find(parent, place)
+        roots[np.uintp(order[place])] = find(parent, place)
     return roots

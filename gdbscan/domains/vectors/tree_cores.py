@@ -1,0 +1,118 @@
+"""The cores of a tree: each leaf's points walk it together, until they have weight enough."""
+
+import numpy as np
+
+from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.domains.vectors.lanes import at_most, count, lowest, to_box, to_point
+from gdbscan.domains.vectors.tree import LANES, Tree, descend
+from gdbscan.domains.vectors.tree_search import PATIENCE
+from gdbscan.jit import kernel
+
+_SIGHTINGS = 1 << 17
+
+
+@kernel
+def node_weights(tree: Tree, weights: Rows, threshold: int) -> Rows:
+    _, start, stop, right, _, _, _, _, _ = tree
+    totals = np.zeros(len(start), np.intp)
+    for node in range(len(start) - 1, -1, -1):
+        if right[node]:
+            totals[node] = min(totals[node + 1] + totals[right[node]], threshold)
+        else:
+            for place in range(start[node], stop[node]):
+                totals[node] = min(totals[node] + weights[place], threshold)
+    return totals
+
+
+@kernel
+def weigh(
+    tree: Tree,
+    power: float,
+    limit: float,
+    leaves: Rows,
+    weights: Rows,
+    of_node: Rows,
+    threshold: int,
+    wholesale: bool,
+    by_place: Mask,
+    by_row: Mask,
+) -> tuple[int, int, Array | None]:
+    """Mark the cores of these leaves. A lane leaves the walk once it has weight enough.
+
+    With no `weights`, points are counted. `wholesale` adds the nodes that lie inside a ball at
+    one stroke, which pays only if the threshold takes many points.
+
+    A light point's walk meets all its neighbours. They are returned as *sightings*, each a place,
+    a leaf and a mask, unless that would be too many.
+    """
+    order, start, stop, right, low, high, block, blocks, _ = tree
+    stack, asking = np.empty(len(start), np.intp), np.empty(len(start), np.intp)
+    totals = np.empty(LANES, np.intp)
+    seen = np.empty((_SIGHTINGS + 1, 3), np.uint32)
+    done = steps = size = 0
+    whole = not wholesale
+    while done < len(leaves) and steps * blocks.shape[1] < PATIENCE and size < _SIGHTINGS // 2:
+        home, done = leaves[done], done + 1
+        packet, light = block[home], (1 << stop[home] - start[home]) - 1
+        top, end = descend(stop, right, start[home], stack), size
+        for i in range(top):
+            asking[i] = light
+        for lane in range(LANES):
+            totals[lane] = 0
+
+        while top and light:
+            top, steps = top - 1, steps + 1
+            node, near = stack[top], asking[top] & light
+            near &= at_most(to_box(power, blocks, packet, low, high, node), limit)
+            if near and wholesale:
+                inside = near & at_most(to_box(power, blocks, packet, high, low, node), limit)
+                near ^= inside
+                while inside:
+                    lane, inside = lowest(inside), inside & inside - 1
+                    totals[lane] += of_node[node]
+                    light ^= (totals[lane] >= threshold) << lane
+            if near and right[node]:
+                nearer = node + 1 if node > home else right[node]
+                stack[top], stack[top + 1] = node + 1 + right[node] - nearer, nearer
+                asking[top] = asking[top + 1] = near
+                top += 2
+                continue
+            while near:
+                lane, near, steps = lowest(near), near & near - 1, steps + 1
+                hits = at_most(to_point(power, blocks, block[node], blocks, packet, lane), limit)
+                hits &= (1 << stop[node] - start[node]) - 1
+                seen[end, 0], seen[end, 1], seen[end, 2] = start[home] + lane, node, hits
+                end = min(end + (hits != 0), _SIGHTINGS)
+                if len(weights):
+                    while hits and totals[lane] < threshold:
+                        totals[lane] += weights[start[node] + lowest(hits)]
+                        hits &= hits - 1
+                else:
+                    totals[lane] += count(hits)
+                light ^= (totals[lane] >= threshold) << lane
+
+        for place in range(start[home], stop[home]):
+            by_place[place] = by_row[order[place]] = not light >> place - start[home] & 1
+        whole &= end < _SIGHTINGS
+        for i in range(size, end if light and whole else size):
+            place = seen[i, 0]
+            seen[size, 0], seen[size, 1], seen[size, 2] = place, seen[i, 1], seen[i, 2]
+            size += not by_place[place]
+    return done, steps, seen[:size].copy() if whole else None
+
+
+@kernel
+def sighted_cores(tree: Tree, seen: Array, cores: Rows) -> tuple[Rows, Rows]:
+    """The pairs of rows in these sightings that end in a core. `cores` is a mask for each leaf."""
+    order, start, _, _, _, _, _, _, _ = tree
+    size = 0
+    for i in range(len(seen)):
+        size += count(seen[i, 2] & cores[seen[i, 1]])
+    p, q = np.empty(size, np.intp), np.empty(size, np.intp)
+    for i in range(len(seen)):
+        hits = seen[i, 2] & cores[seen[i, 1]]
+        while hits:
+            size -= 1
+            p[size], q[size] = order[seen[i, 0]], order[start[seen[i, 1]] + lowest(hits)]
+            hits &= hits - 1
+    return p, q
