@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 import pytest
-from oracle import expected_dbscan, outcome
+from oracle import expected, expected_dbscan, outcome
+from sklearn.cluster import DBSCAN
 
 import gdbscan as gd
+from gdbscan.arrays import BLOCK
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
@@ -51,11 +53,19 @@ def triples(blocks):
     blocks = list(blocks)
     owners = np.concatenate([np.unique(block.p) for block in blocks])
     assert len(owners) == len(set(owners)), "a neighbourhood was split between blocks"
-    return sorted(zip(*(part.tolist() for part in Pairs.concatenate(blocks)), strict=True))
+    p, q, distance = Pairs.concatenate(blocks)
+    return in_order(p, q, distance)
 
 
 def expected_triples(rows, distances, keep):
-    return sorted((rows[i], j, distances[i, j]) for i, j in np.argwhere(keep).tolist())
+    i, j = np.nonzero(keep)
+    return in_order(rows[i], j, distances[i, j])
+
+
+def in_order(p, q, distance):
+    """A digest, since pytest would take minutes to show how such long lists differ."""
+    table = np.column_stack([p, q, distance])[np.argsort(p << 32 | q)]
+    return len(table), hash(table.tobytes())
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -106,3 +116,84 @@ def test_pairs_come_once_unless_joined(index):
                 np.add.at(seen, (np.minimum(p, q), np.maximum(p, q)), 1)
         apart = joined(np.arange(900))[:, None] != joined(np.arange(900))
         assert (seen <= near).all() and (seen == near)[apart].all()
+
+
+def by_scikit_learn(points, eps, total, weights=None):
+    fit = DBSCAN(eps, min_samples=total, algorithm="kd_tree").fit(points, sample_weight=weights)
+    return fit.labels_.tolist(), np.isin(np.arange(len(points)), fit.core_sample_indices_).tolist()
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "eps", "total", "weighted"),
+    [
+        (80_000, 2, 0.12, 8, False),  # several tasks to a build, and links on several threads
+        (80_000, 3, 0.6, 12, True),
+        (12_000, 2, 2.5, 40, False),  # cliques
+        (12_000, 2, 6, 1200, True),  # nodes inside balls, and borders by a search of their own
+        (6_000, 12, 11, 60, False),
+    ],
+)
+def test_larger_inputs(n, d, eps, total, weighted):
+    points = blobs(d, n, d, whole=False)
+    weights = np.random.default_rng(0).integers(0, 4, n) if weighted else None
+    want = by_scikit_learn(points, eps, total, weights)
+    for index in ["kdtree", "grid" if d < 9 else "blocks"]:
+        got = gd.dbscan(points, eps, total, weights=weights, index=index, border="first", n_jobs=4)
+        assert outcome(got) == want, index
+
+
+@pytest.mark.parametrize("index", ["brute", "kdtree", "blocks"])
+@pytest.mark.parametrize("offset", [0, 1e7])
+def test_wide_rows_near_the_threshold_and_far_outliers(index, offset):
+    rng = np.random.default_rng(0)
+    points = blobs(0, 900, 6) @ rng.integers(-1, 2, (6, 100))
+    points += rng.normal(size=points.shape) * 1e-7 + offset * rng.integers(2, size=(900, 1))
+    points[:6] = np.array([1e18, 1e18, 1e40, -1e40, 1e120, 1e120])[:, None]
+    distances = minkowski(points, points)
+    for k in 3, 30:
+        eps = radius(distances, k)
+        want = expected_dbscan(distances, eps, k, values=points.tolist())
+        assert outcome(gd.dbscan(points, eps, k, index=index)) == want
+    rows, keep = np.arange(900), distances <= np.sort(distances)[:, [4]]
+    found = search(index, points, k=5).nearest(rows, 5, math.inf)
+    assert triples(found) == expected_triples(rows, distances, keep)
+
+
+@pytest.mark.parametrize("index", [*TREES, "blocks"])
+def test_huge_balls_come_whole_in_bounded_blocks(index):
+    n = 150_000 if index in TREES else 40_000
+    found = search(index, np.random.default_rng(0).random((n, 2)))
+    rows = np.argsort(found.space.points.sum(axis=1))[:40]
+    sizes = []
+    for pairs in found.within(rows, 2):
+        assert pairs.size <= 2 * BLOCK
+        sizes += np.unique(pairs.p, return_counts=True)[1].tolist()
+    assert sizes == [n] * 40
+
+
+@pytest.mark.parametrize("index", [*TREES, "blocks"])
+def test_groups_custom_cores_and_combinations(index):
+    points = blobs(3, 600, 3)
+    place, time = minkowski(points[:, :2], points[:, :2]), minkowski(points[:, 2:], points[:, 2:])
+    groups = np.arange(600) % 3
+    near = (place <= 4) & (time <= 3) & (groups[:, None] == groups)
+    balls = gd.Ball(4, key=[0, 1], index=index) & gd.Ball(3, key=2, index=index)
+    want = expected(near, lambda p, rows: len(rows) >= 4, "first")
+    for core in gd.MinPoints(4), lambda p, rows: len(rows) >= 4:
+        assert outcome(gd.cluster(points, balls, core, by=groups, border="first")) == want
+
+
+def test_dense_groups_are_not_listed_pair_by_pair():
+    points = np.random.default_rng(0).random((40_000, 2))
+    result = gd.dbscan(points, 2, by=np.arange(40_000) % 2)
+    assert result.n_clusters == 2 and result.stats["distance_calls"] < 500 * 40_000
+
+
+def test_auto_follows_the_data():
+    rng = np.random.default_rng(0)
+    for points, eps, index in [
+        (rng.random((100_000, 2)), 0.001, "grid"),
+        (blobs(0, 8000, 40), 5, "kdtree"),
+        (rng.normal(size=(8000, 100)), 10, "blocks"),
+    ]:
+        assert gd.dbscan(points, eps).stats["index"] == index

@@ -1,20 +1,20 @@
 """Balls and nearest neighbours from blocked products. Sketches propose; the reference decides."""
 
 import copy
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Floats, Rows, ranges, run_starts
+from gdbscan.arrays import BLOCK, Floats, Rows, ranges
+from gdbscan.domains.vectors.crowds import Crowds
 from gdbscan.domains.vectors.products import Askers, propose
 from gdbscan.domains.vectors.sketch import Sketches
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import LANES
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.one_pass import OnePass
-from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.pairs import Pairs, coalesced
 from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Search
@@ -41,7 +41,7 @@ class BlockSearch(Search):
         super().__init__(space)
         self._sketches = Sketches(space.points)
         self._frame, self._panels = self._sketches.frame, self._sketches.panels
-        self._errors = self._frame.errors(self._panels.squares).ravel()
+        self._crowds = Crowds(space.n)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.nearest(rows, 0, eps)
@@ -58,17 +58,16 @@ class BlockSearch(Search):
                 yield pairs.nearest(k) if k else pairs
                 rows = rows[height:]
 
-    def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        return (self._decided(*found, eps) for found in self._ahead(turns, eps, joined))
-
-    def unmeasured_pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        """`pairs` without distances: only a pair near the threshold is measured."""
-        limit = self.space.limit(eps)
-        for rows, (i, q, _, upper) in self._ahead(turns, eps, joined):
-            near = upper < limit * self._frame.scale**2
-            doubtful = np.flatnonzero(~near)
-            near[doubtful] = self.space.sums(rows[i[doubtful]], q[doubtful]) <= limit
-            yield Pairs(rows[i], q).where(near)
+    def pairs(
+        self, turns: Rows, eps: float, joined: Joined, measured: bool = True
+    ) -> Iterator[Pairs]:
+        """Unless they must be `measured`, only the pairs near the threshold are."""
+        found = self._crowds.pairs(
+            turns,
+            lambda: joined(np.maximum(self._panels.order, 0)).astype(np.float64),
+            lambda turns, labels: self._ahead(turns, eps, labels, measured),
+        )
+        return coalesced(found)
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         return _BlockPass(self, eps, balls, core, run) if isinstance(core, Additive) else None
@@ -82,23 +81,34 @@ class BlockSearch(Search):
     def _whole_balls(self, rows: Rows, k: int, eps: float) -> Pairs | None:
         """None if these rows have too many neighbours for one block."""
         askers, found, size = self._askers(rows, k, eps), [], 0
-        for proposals in self._scan(rows, askers, None):
+        for proposals in self._scan(rows, askers, _UNLABELLED):
             found.append(proposals)
             size += len(proposals.i)
             if size > 2 * BLOCK and len(rows) > 1:
                 return None
         whole = _Proposals(*map(np.concatenate, zip(*found, strict=True)))
-        keep = np.flatnonzero(~(whole.lower > askers.limits[whole.i]))
-        return self._decided(rows, _Proposals(*(part[keep] for part in whole)), eps)
+        keep = ~(whole.lower > askers.limits[whole.i])
+        return self._measured(rows[whole.i[keep]], whole.q[keep], eps)
 
-    def _ahead(self, turns: Rows, eps: float, joined: Joined) -> Iterator[tuple[Rows, _Proposals]]:
+    def _ahead(
+        self, turns: Rows, eps: float, labels: Floats | None, measured: bool
+    ) -> Iterator[tuple[int, Pairs]]:
         """A turn is a row in the order of the places, and looks at later places."""
-        ordered = self._sketches.rows[turns]
-        starts = run_starts(self._sketches.group[ordered]).tolist()
-        for start, stop in itertools.pairwise([*starts, len(ordered)]):
-            for rows in np.array_split(ordered[start:stop], -((start - stop) // _ROWS)):
-                askers = self._askers(rows, 0, eps)._replace(after=self._sketches.place[rows])
-                yield from ((rows, found) for found in self._scan(rows, askers, joined))
+        ordered, limit = self._sketches.rows[turns], self.space.limit(eps)
+        for top in range(0, len(ordered), _ROWS):
+            rows = ordered[top : top + _ROWS]
+            askers = self._askers(rows, 0, eps)._replace(after=self._sketches.place[rows])
+            for i, q, _, upper in self._scan(
+                rows, askers, _UNLABELLED if labels is None else labels
+            ):
+                if measured:
+                    yield 0, self._measured(rows[i], q, eps)
+                    continue
+                near = upper < limit * self._frame.scale**2
+                doubtful = np.flatnonzero(~near)
+                near[doubtful] = self.space.sums(rows[i[doubtful]], q[doubtful]) <= limit
+                yield 0, Pairs(rows[i], q).where(near)
+            yield len(rows), Pairs.around(0, [], [])
 
     def _askers(self, rows: Rows, k: int, eps: float) -> Askers:
         if rows.max() < self.n:
@@ -119,34 +129,28 @@ class BlockSearch(Search):
             np.full((len(rows), k), np.inf),
         )
 
-    def _scan(self, rows: Rows, askers: Askers, joined: Joined | None) -> Iterator[_Proposals]:
+    def _scan(self, rows: Rows, askers: Askers, labels: Floats) -> Iterator[_Proposals]:
         """Pass the panels that may be near before these rows, those of the nearest groups first."""
-        sketches = self._sketches
-        apart = np.zeros(len(sketches.apart))
+        sketches, first = self._sketches, self._sketches.first_panel
+        apart, homes = np.zeros((1, len(first) - 1)), np.zeros_like(rows)
         if rows.max() < self.n:
-            homes = np.unique(sketches.group[rows])
-            apart = sketches.apart[homes].min(axis=0)
-            apart[homes] = -1
-        groups = np.argsort(apart, kind="stable")
-        sizes = np.diff(sketches.first_panel)[groups]
-        panels, apart = ranges(sketches.first_panel[groups], sizes), np.repeat(apart[groups], sizes)
-        later = panels >= askers.after.min() // LANES
-        panels, apart = panels[later], apart[later]
+            groups, homes = np.unique(sketches.group[rows], return_inverse=True)
+            apart = sketches.apart[groups]
+        least = apart.min(axis=0)
+        groups = np.flatnonzero((least <= askers.limits[0]) & (first[1:] * LANES > askers.after[0]))
+        groups = groups[np.argsort(least[groups], kind="stable")]
+        chosen = ranges(first[groups], first[groups + 1] - first[groups])
+        own = labels[askers.after] if len(labels) else labels
+        while len(chosen):
+            done, *found = propose(
+                self._panels, chosen, apart, homes, askers, own, labels, self._slack
+            )
+            self.space.calls.value += len(rows) * done * LANES
+            yield _Proposals._make(found)
+            chosen = chosen[done:]
 
-        step, own, labels = 16, _UNLABELLED, _UNLABELLED
-        while len(chosen := panels[:step][apart[:step] <= askers.limits.max()]):
-            if joined and not np.array_equal(roots := joined(rows), rows):
-                others = self._panels.order.reshape(-1, LANES)[chosen].ravel()
-                own, labels = roots.astype(float), joined(np.maximum(others, 0)).astype(float)
-            found = propose(self._panels, self._errors, chosen, askers, own, labels, self._slack)
-            self.space.calls.value += len(rows) * len(chosen) * LANES
-            yield _Proposals(*found)
-            own = labels = _UNLABELLED
-            panels, apart, step = panels[step:], apart[step:], BLOCK // (len(rows) * LANES) * 2
-
-    def _decided(self, rows: Rows, found: _Proposals, eps: float) -> Pairs:
-        p = rows[found.i]
-        return Pairs(p, found.q, self.space.measure(p, found.q, eps)).within(eps)
+    def _measured(self, p: Rows, q: Rows, eps: float) -> Pairs:
+        return Pairs(p, q, self.space.measure(p, q, eps)).within(eps)
 
     @property
     def _slack(self) -> float:
@@ -163,7 +167,7 @@ class _BlockPass(OnePass):
 
     def pairs(self) -> Iterator[Pairs]:
         return self.run.stream(
-            lambda turns: self._search.unmeasured_pairs(turns, self._eps, self.clusters.roots),
+            lambda turns: self._search.pairs(turns, self._eps, self.clusters.roots, measured=False),
             self.rows,
             threads=True,
         )

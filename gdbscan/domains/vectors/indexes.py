@@ -1,70 +1,127 @@
 """The indexes for dense rows, and what each expects to cost. Their kernels load on first use."""
 
 import math
+from abc import abstractmethod
+from weakref import WeakKeyDictionary
 
+import numpy as np
+
+from gdbscan.arrays import ranges, sample
 from gdbscan.domains.vectors.grid import sort_by_cell
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import build_tree
+from gdbscan.domains.vectors.tree import Tree, build_tree
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.jit import startup_cost
 from gdbscan.spaces.base import Space
 
-_GRID_AXES = 8
-_BLOCK_AXES = 100_000  # beyond this, float32 sums are too rough to rule anything out
+_FEW_AXES = 10  # with no more than these, a tree wins on any data
+
+_started: set[tuple[type, bool]] = set()
+"""The kinds of search that have run in this process, and so have no compiler to wait for."""
+_probed: WeakKeyDictionary[Space, tuple[Tree | None, float]] = WeakKeyDictionary()
+"""What `_probe` found, until an index is built."""
 
 
-class KDTree(Index):
+class _Compiled(Index):
+    most_axes = math.inf
+
+    @abstractmethod
+    def seconds(self, space: Vectors, met: float) -> float:
+        """The cost, if a k-d tree would measure each row against `met` others."""
+
+    @abstractmethod
+    def search(self, space: Vectors, run: Run) -> Search: ...
+
     def refusal(self, space: Space, need: Need) -> str | None:
-        if isinstance(space, Vectors):
-            return None
-        return "it needs dense rows of numbers under a metric such as 'euclidean' or 'cosine'"
+        if not isinstance(space, Vectors):
+            return "it needs dense rows of numbers under a metric such as 'euclidean' or 'cosine'"
+        if space.d > self.most_axes:
+            return f"it takes at most {self.most_axes:,} dimensions"
+        return None
 
     def cost(self, space: Space, need: Need) -> float:
         assert isinstance(space, Vectors)
-        n, d = space.n, space.d
-        met = min(n / 2, 40 * 1.6 ** min(d, 50))
-        return startup_cost(n) + n * (6e-9 * math.log2(n + 1) + met * d * 3e-11 * space.slowness)
+        return _wait(type(self), space, need) + self.seconds(space, _met(space, need))
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        from gdbscan.domains.vectors.tree_search import TreeSearch
-
         assert isinstance(space, Vectors)
-        return TreeSearch(space, build_tree(space.points, run))
+        search = self.search(space, run)
+        _started.add((type(self), need.k > 0))
+        _probed.pop(space, None)
+        return search
+
+
+class KDTree(_Compiled):
+    def seconds(self, space: Vectors, met: float) -> float:
+        pair = (10 + space.d * space.slowness) * (1 + space.d / 1000) * 4e-11
+        return space.n * (1.5e-7 + 5e-9 * space.d + met * pair)
+
+    def search(self, space: Vectors, run: Run) -> Search:
+        tree, _ = _probed.get(space, (None, 0))
+        return _tree_search(space, tree or build_tree(space.points, run))
 
 
 class Grid(KDTree):
-    def refusal(self, space: Space, need: Need) -> str | None:
-        if isinstance(space, Vectors) and space.d > _GRID_AXES:
-            return f"it takes at most {_GRID_AXES} dimensions"
-        return super().refusal(space, need)
+    most_axes = 8
 
-    def cost(self, space: Space, need: Need) -> float:
-        assert isinstance(space, Vectors)
-        return super().cost(space, need) * (0.6 if space.d <= 4 else 1.1)
+    def seconds(self, space: Vectors, met: float) -> float:
+        return 2e-3 + super().seconds(space, met) * (0.7 if space.d <= 3 else 1.2)
 
-    def build(self, space: Space, need: Need, run: Run) -> Search:
-        from gdbscan.domains.vectors.tree_search import TreeSearch
-
-        assert isinstance(space, Vectors)
-        return TreeSearch(space, build_tree(space.points, run, sort_by_cell(space.points, run)))
+    def search(self, space: Vectors, run: Run) -> Search:
+        return _tree_search(space, build_tree(space.points, run, sort_by_cell(space.points, run)))
 
 
-class Blocks(KDTree):
+class Blocks(_Compiled):
+    most_axes = 100_000  # beyond this, float32 sums are too rough to rule anything out
+
     def refusal(self, space: Space, need: Need) -> str | None:
         if isinstance(space, Vectors) and space.power != 2:
             return "it needs a metric built on squares, such as 'euclidean' or 'cosine'"
-        if isinstance(space, Vectors) and space.d > _BLOCK_AXES:
-            return f"it takes at most {_BLOCK_AXES:,} dimensions"
         return super().refusal(space, need)
 
-    def cost(self, space: Space, need: Need) -> float:
-        assert isinstance(space, Vectors)
+    def seconds(self, space: Vectors, met: float) -> float:
         n, d = space.n, space.d
-        return startup_cost(n) + n * (1e-6 + d * 1e-8 + n / 2 * (d + 8) * 8e-12)
+        met = min(n if met > n else n / 2, met * (1 + 30 / d))  # pivots gain on boxes as d grows
+        return 1e-3 + n * (4e-6 + 1.2e-8 * d + met * (d + 10) * 1e-11)
 
-    def build(self, space: Space, need: Need, run: Run) -> Search:
+    def search(self, space: Vectors, run: Run) -> Search:
         from gdbscan.domains.vectors.block_search import BlockSearch
 
-        assert isinstance(space, Vectors)
         return BlockSearch(space)
+
+
+def _tree_search(space: Vectors, tree: Tree) -> Search:
+    from gdbscan.domains.vectors.tree_search import TreeSearch
+
+    return TreeSearch(space, tree)
+
+
+def _wait(kind: type, space: Space, need: Need) -> float:
+    return 0 if (kind, need.k > 0) in _started else startup_cost(space.n)
+
+
+def _met(space: Vectors, need: Need) -> float:
+    """How many rows a k-d tree measures each against. Where the choice hangs on it, try one."""
+    if space.d <= _FEW_AXES:
+        return min(space.n / 2, 60 * 1.5**space.d)
+    if space.power != 2 or space.n < 1000 or _wait(KDTree, space, need):
+        return space.n / 2
+    if space not in _probed:
+        _probed[space] = _probe(space, need)
+    return _probed[space][1]
+
+
+def _probe(space: Vectors, need: Need) -> tuple[Tree | None, float]:
+    """Search a few leaves' rows: in the real tree if that is cheap, or else in a sample's."""
+    size = max(1500, space.n * 32 // space.d)
+    part = space if size >= space.n else space.take(sample(space.n, size))
+    tree, before = build_tree(part.points, Run(n_jobs=1)), space.calls.value
+    leaves = tree.leaves[sample(len(tree.leaves), 3 + min(part.n // 2000, 20))]
+    few = np.minimum(tree.stop[leaves] - tree.start[leaves], max(4, 512 // space.d))
+    rows = tree.order[ranges(tree.start[leaves], few)]
+    for _ in _tree_search(part, tree).nearest(rows, need.k or 10, need.eps):
+        pass
+    met = (space.calls.value - before) / len(rows)
+    met += max(met - 150, 0) * (space.n / part.n - 1)  # the nearest few leaves do not multiply
+    return tree if part is space else None, met * (1 if need.k else 0.65)  # a count stops early

@@ -77,7 +77,7 @@ class Code:
     def mask(self, flags: Any) -> Any:
         return self.ir.zext(self.ir.bitcast(flags, ir.IntType(LANES)), cgutils.intp_t)
 
-    def sums(self, power: Any, blocks: Any, gap: Callable[[Any], Any]) -> Any:
+    def sums(self, power: Any, by_axis: Any, gap: Callable[[Any], Any]) -> Any:
         """Add up `gap(axis)` to the power. There is a loop for each kind of power."""
         build = self.ir
         total, term = (cgutils.alloca_once(build, _DOUBLES) for _ in range(2))
@@ -107,7 +107,7 @@ class Code:
             (cgutils.true_bit, build.fadd, lambda gaps: self.call("pow", gaps, self.spread(power))),
         ]:
             with build.if_then(applies):
-                with cgutils.for_range(build, self.size(blocks, 1)) as axis:
+                with cgutils.for_range(build, self.size(by_axis, 1)) as axis:
                     added = raised(gap(axis.index))
                     build.store(add(build.load(total), added), total)
                 build.branch(end)
@@ -168,6 +168,18 @@ def to_box(code: Code, power: Any, blocks: Any, b: Any, low: Any, high: Any, nod
         return code.larger(code.larger(below, above), _ZEROS)
 
     return code.sums(power, blocks, gap)
+
+
+@operation(lanes)
+def between_boxes(code: Code, power: Any, low: Any, high: Any, a: Any, b: Any) -> Any:
+    """The least sum of a point of one box with a point of another, in every lane."""
+
+    def gap(axis: Any) -> Any:
+        below = code.ir.fsub(code.item(low, a, axis), code.item(high, b, axis))
+        above = code.ir.fsub(code.item(low, b, axis), code.item(high, a, axis))
+        return code.larger(code.larger(below, above), _ZEROS)
+
+    return code.sums(power, low, gap)
 
 
 @operation(lanes)

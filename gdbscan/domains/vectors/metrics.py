@@ -8,9 +8,10 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats
-from gdbscan.data import Data
+from gdbscan.data import Data, is_sparse
 from gdbscan.domains.vectors.rows import cached_slices, holds_numbers, refuse
 from gdbscan.domains.vectors.space import Norm
+from gdbscan.domains.vectors.sums import row_sums
 from gdbscan.spaces.base import Measure, Space
 
 EARTH_RADIUS = 6371.0088  # the mean radius in km
@@ -33,6 +34,19 @@ class Minkowski(Norm):
     def triangle(self) -> bool:
         return self.p >= 1
 
+    def fitted(self, values: Any) -> Norm:
+        # Powers of gaps can leave float64's range if all numbers are huge, or all are tiny.
+        # A power of two, which rescales exactly, brings them back.
+        cells = values.data if is_sparse(values) else values.ravel()
+        for some in cells[:: 1 + len(cells) // 100], cells:  # a few clear ordinary data
+            exponents = np.frexp(some[some != 0].astype(np.float64))[1]
+            if self.p in (1, math.inf) or (abs(exponents) * self.power < 500).any():
+                return self
+        if not len(exponents) or exponents.min() < 0 < exponents.max():
+            return self
+        exponent = int(exponents[abs(exponents).argmin()])
+        return _Rescaled(self.p, math.ldexp(1, max(min(exponent, 1000), -1000)))
+
     def embed_sparse(self, values: Any) -> Any:
         return values
 
@@ -40,6 +54,22 @@ class Minkowski(Norm):
         if self.p in (1, math.inf):
             return sums
         return np.sqrt(sums) if self.p == 2 else np.float_power(sums, 1 / self.power)
+
+
+@dataclass(frozen=True)
+class _Rescaled(Minkowski):
+    unit: float = 1
+
+    @np.errstate(over="ignore")
+    def embed(self, values: Array, data: Data) -> Floats:
+        return np.nan_to_num(values.astype(np.float64) / self.unit)  # a new row may overflow
+
+    def embed_sparse(self, values: Any) -> Any:
+        return values / self.unit
+
+    @np.errstate(over="ignore")
+    def finish(self, sums: Floats) -> Floats:
+        return super().finish(sums) * self.unit
 
 
 @dataclass(frozen=True)
@@ -83,7 +113,7 @@ class Cosine(Norm):
             # This division makes parallel rows equal, and keeps their squares in range.
             largest = np.abs(rows).max(axis=1, keepdims=True)
             rows /= np.where(largest == 0, 1, largest)
-            lengths = np.sqrt(np.maximum((rows * rows).sum(axis=1, keepdims=True), 1))
+            lengths = np.sqrt(np.maximum(row_sums(rows.copy(), 2), 1))[:, None]
             np.divide(rows, lengths, out=points[part, :-1])
             points[part, -1:] = largest == 0
         return points
@@ -93,7 +123,7 @@ class Cosine(Norm):
 
         points, sizes = values.copy(), np.diff(values.indptr)
         points.data /= np.repeat(abs(points).max(axis=1).toarray(), sizes)
-        points.data /= np.repeat(np.sqrt(points.power(2).sum(axis=1)), sizes)
+        points.data /= np.repeat(np.sqrt(points.power(2) @ np.ones(points.shape[1])), sizes)
         return sparse.hstack([points, sparse.csr_array((sizes == 0)[:, None] * 1.0)], "csr")
 
     def finish(self, sums: Floats) -> Floats:

@@ -11,11 +11,11 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.arrays import BLOCK, Array, Floats, Rows
 from gdbscan.domains.vectors.heaps import push
 from gdbscan.domains.vectors.lanes import Code, load, lowest, operation, unlike
 from gdbscan.domains.vectors.sketch import Panels
-from gdbscan.domains.vectors.tree import LANES
+from gdbscan.domains.vectors.tree import LANES, PATIENCE
 from gdbscan.jit import kernel
 
 HEIGHT = 6
@@ -85,36 +85,36 @@ class Askers(NamedTuple):
 @kernel
 def propose(
     panels: Panels,
-    errors: Floats,
     chosen: Rows,
+    apart: Floats,
+    homes: Rows,
     askers: Askers,
     own: Floats,
     labels: Floats,
     slack: float,
-) -> tuple[Rows, Rows, Floats, Floats]:
-    """Each asker and row of the chosen panels that may be near, with two bounds of their square.
+) -> tuple[int, Rows, Rows, Floats, Floats]:
+    """How many chosen panels are done; each asker and row that may be near; bounds of its square.
 
-    If there are `labels`, one for each lane of those panels, pairs that share one are left out.
+    `apart[homes[i], group]` is a lower bound for asker `i`. If there are `labels`, one
+    for each place, pairs that share one are left out.
     """
-    order, filled, sketches, squares, ends = panels
+    order, filled, group, sketches, squares, errors, ends = panels
     rows, own_squares, own_errors, after, limits, heaps = askers
-    room = len(rows) * len(chosen) * LANES
-    p, q, lower, upper = (
-        np.empty(room, np.intp),
-        np.empty(room, np.intp),
-        np.empty(room),
-        np.empty(room),
-    )
+    room = BLOCK // 8 + len(rows) * LANES
+    p, q = np.empty(room, np.intp), np.empty(room, np.intp)
+    lower, upper = np.empty(room), np.empty(room)
     which, wanted = np.zeros(len(rows) + HEIGHT, np.intp), np.empty(len(rows), np.intp)
-    tile, size = np.empty((HEIGHT, LANES), np.float32), 0
-    for c, panel in enumerate(chosen):
-        asking = 0
+    tile = np.empty((HEIGHT, LANES), np.float32)
+    done = size = 0
+    while done < len(chosen) and size < BLOCK // 8 and done * rows.size < PATIENCE:
+        panel, asking = chosen[done], 0
         for row in range(len(rows)):
             mask = filled[panel] & -1 << min(max(after[row] + 1 - panel * LANES, 0), LANES)
             if len(labels):
-                mask &= unlike(load(labels, c * LANES), own[row])
+                mask &= unlike(load(labels, panel * LANES), own[row])
             which[asking], wanted[row] = row, mask
-            asking += mask != 0
+            asking += (mask != 0) & (apart[homes[row], group[panel]] <= limits[row])
+        done += 1
 
         for first in range(0, asking, HEIGHT):
             if not _tile(
@@ -126,7 +126,7 @@ def propose(
                 hits = wanted[row] & _not_above(tile, i, limits, row)
                 while hits:
                     lane, hits = lowest(hits), hits & hits - 1
-                    most = tile[i, lane] + own_errors[row] + errors[panel * LANES + lane]
+                    most = tile[i, lane] + own_errors[row] + errors[panel, lane]
                     p[size], q[size] = row, order[panel * LANES + lane]
                     lower[size], upper[size] = tile[i, lane], most
                     size += 1
@@ -134,4 +134,4 @@ def propose(
                         push(heaps, row, most)
                         limits[row] = min(limits[row], heaps[row, 0] * (1 + 1e-6) + slack)
                         hits &= _not_above(tile, i, limits, row)
-    return p[:size].copy(), q[:size].copy(), lower[:size].copy(), upper[:size].copy()
+    return done, p[:size].copy(), q[:size].copy(), lower[:size].copy(), upper[:size].copy()

@@ -46,13 +46,8 @@ def holds_numbers(data: Data) -> bool:
 def first_equal_rows(values: Array) -> Rows:
     """For each row, the position of the first that equals it."""
     n, d = values.shape
-    hashes = np.empty(n, np.uint64)
-    factors = np.random.default_rng(0).integers(2**63, size=d, dtype=np.uint64) * 2 + 1
-    for part in cached_slices(n, d):
-        bits = np.add(values[part], 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
-        hashes[part] = (bits ^ bits >> 32) @ factors
     shift = n.bit_length()
-    keys = np.sort(hashes >> shift << shift | np.arange(n, dtype=np.uint64))
+    keys = np.sort(_hashes(values) >> shift << shift | np.arange(n, dtype=np.uint64))
     order, starts = (keys & (1 << shift) - 1).astype(np.intp), run_starts(keys >> shift)
     first = np.empty(n, np.intp)
     first[order] = np.repeat(order[starts], np.diff(starts, append=n))
@@ -72,6 +67,18 @@ def cached_slices(n: int, width: int) -> list[slice]:
 
 
 _NOT_FINITE = "has a missing or infinite number. Fill it in or drop the row."
+
+
+def _hashes(values: Array) -> Array:
+    n, d = values.shape
+    hashes = np.empty(n, np.uint64)
+    factors = np.random.default_rng(0).integers(2**63, size=d, dtype=np.uint64) * 2 + 1
+    for part in cached_slices(n, d):
+        bits = np.add(values[part], 0.0, dtype=np.float64, order="C").view(
+            np.uint64
+        )  # -0.0 becomes 0.0
+        hashes[part] = (bits ^ bits >> 32) @ factors
+    return hashes
 
 
 def _sparse(data: Data) -> Any:

@@ -67,10 +67,13 @@ class Panels(NamedTuple):
     """The row at each place, or -1 where a group's last panel is not full."""
     filled: Rows
     """For each panel, the mask of the lanes that hold a row."""
+    group: Rows
     sketches: Array
     """`sketches[panel, axis, lane]`."""
     squares: Array
     """`squares[panel, stage, lane]`."""
+    errors: Floats
+    """`errors[panel, lane]`."""
     ends: Rows
 
 
@@ -89,8 +92,16 @@ class Sketches:
         order = np.full(self.first_panel[-1] * LANES, -1)
         order[ranges(self.first_panel[:-1] * LANES, groups.sizes)] = groups.rows
         filled = (order >= 0).reshape(-1, LANES) @ (1 << np.arange(LANES))
-        lanes = (_by_lane(array, order) for array in (sketches, squares))
-        self.panels = Panels(order, filled, next(lanes), next(lanes), frame.ends)
+        sketches, squares = _by_lane(sketches, order), _by_lane(squares, order)
+        self.panels = Panels(
+            order,
+            filled,
+            self.group[order[::LANES]],
+            sketches,
+            squares,
+            frame.errors(squares),
+            frame.ends,
+        )
         self.rows = groups.rows
         self.place = np.empty(n, np.intp)
         self.place[self.rows] = np.flatnonzero(order >= 0)
@@ -136,7 +147,9 @@ def _pivots(sketches: Array, squares: Array) -> tuple[Rows, Floats]:
     size = 2 * abs(radius) + lengths
     margin = 1e-4 * (size[:, None] + size) + 1e-30
     gaps = np.fmax(between - reach - reach.T - margin, 0)  # fmax: NaN rules nothing out
-    return group, gaps**2 / (abs(between) + 1e-6 * (lengths[:, None] + lengths) + 1e-30) * 0.999
+    apart = gaps**2 / (abs(between) + 1e-6 * (lengths[:, None] + lengths) + 1e-30) * 0.999
+    np.fill_diagonal(apart, -1)  # so that a search starts at home
+    return group, apart
 
 
 def _nearest(sketches: Array, centres: Array) -> Rows:

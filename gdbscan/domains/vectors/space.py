@@ -127,10 +127,11 @@ class Vectors(NormSpace):
         self.d = self.points.shape[1]
         self._by_products = self.power == 2 and self.d >= _WIDE
         self.slowness = 1 if self.power in (0, 1, 2, math.inf) else 30 if self.power % 1 else 2
-        self.cost = 1e-9 * (2 + self.d * (0.03 if self._by_products else 0.8 * self.slowness))
+        per_axis = 0.1 + 30 / (self.n + 1) if self._by_products else 0.8 * self.slowness
+        self.cost = 1e-9 * (3 + self.d * per_axis)
 
     def sums(self, p: Rows, q: Rows) -> Floats:
-        if self.power == 2 and self.n > SMALL and len(p) * self.d > 1 << 20:
+        if self.power == 2 and self.n > SMALL and len(p) * self.d > 1 << 15:
             return paired_squares(self.points, np.ascontiguousarray(p), np.ascontiguousarray(q))
         return paired_sums(self.points, p, q, self.power)
 

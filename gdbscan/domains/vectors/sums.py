@@ -32,15 +32,20 @@ def terms(gaps: Floats, power: float) -> Floats:
 
 
 @np.errstate(over="ignore")
+def row_sums(gaps: Floats, power: float) -> Floats:
+    """The sum of each row of gaps. Overwrites them."""
+    added = terms(gaps, power)
+    if len(gaps) > 4 * gaps.shape[1]:
+        return _total(added.T, power)
+    return _adder(power).accumulate(added, axis=1)[:, -1]
+
+
+@np.errstate(over="ignore")
 def paired_sums(points: Floats, p: Rows, q: Rows, power: float) -> Floats:
     """The sum of each `p[i]` and `q[i]`."""
     sums, d = np.empty(len(p)), points.shape[1]
     for part in cached_slices(len(p), d):
-        gaps = terms(points.take(p[part], axis=0) - points.take(q[part], axis=0), power)
-        if len(gaps) > 4 * d:
-            sums[part] = _total(gaps.T, power)
-        else:
-            sums[part] = _adder(power).accumulate(gaps, axis=1)[:, -1]
+        sums[part] = row_sums(points.take(p[part], axis=0) - points.take(q[part], axis=0), power)
     return sums
 
 

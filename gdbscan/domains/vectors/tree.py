@@ -14,6 +14,9 @@ from gdbscan.jit import jitable, kernel
 LANES = 32
 """The most points in a leaf, which kernels measure all at once."""
 
+PATIENCE = 50_000_000
+"""After this many steps over one axis of a leaf, a kernel returns, so that Ctrl-C is heard."""
+
 _TASK = 1 << 16  # the most points that one call splits all the way down, or copies
 _SMALL_NODE = 8 * LANES  # up to this size, a split fills leaves; above it, it looks for a gap
 _SAMPLE = 24

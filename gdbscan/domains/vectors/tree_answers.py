@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.domains.vectors.sums import row_sums
 from gdbscan.domains.vectors.tree import LANES
-from gdbscan.domains.vectors.tree_cores import node_weights, sighted_cores, weigh
+from gdbscan.domains.vectors.tree_cores import node_weights, sighted_cores, units, weigh
 from gdbscan.domains.vectors.tree_links import (
-    link_leaves,
-    link_within_leaves,
+    link_between,
+    link_within,
     name_clusters,
     summaries,
 )
@@ -35,7 +36,7 @@ class TreeAnswers(Textbook):
         super().__init__(balls, core, run)
         self._search, self._tree, self._eps = search, search.tree, eps
         self._ball = search.space.power, search.space.limit(eps)
-        self._is_core = np.zeros(search.n, bool)
+        self._is_core = np.ones(search.n, bool)
         self._cores = np.zeros_like(search.tree.start)  # a mask for each leaf
         self._seen: list[Array] | None = []  # the non-cores' neighbours, while they fit the budget
 
@@ -48,25 +49,35 @@ class TreeAnswers(Textbook):
         else:
             weights, mean = weights[tree.order], float(weights.mean())
             of_node = node_weights(tree, weights, threshold)
-        is_core = np.zeros(len(self.rows), bool)
-        if of_node[0] >= threshold:
-            wholesale = threshold > 2 * LANES * mean
-            arguments = weights, of_node, threshold, wholesale, self._is_core, is_core
-            room = budget(len(self.rows))
-            for seen in self._for_leaves(weigh, *arguments):
-                if seen is None or (room := room - len(seen)) < 0:
-                    self._seen = None
-                elif self._seen is not None:
-                    self._seen.append(seen)
+        is_core = np.full(len(self.rows), of_node[0] >= threshold)
+        if not is_core[0]:
+            return is_core  # all points together are too light
+
+        # A clique is a node whose points are all neighbours, and heavy enough to be all cores.
+        power, limit = self._ball
+        with np.errstate(over="ignore"):
+            is_clique = (row_sums(tree.high - tree.low, power) <= limit) & (of_node >= threshold)
+        self._units = units(tree.right, is_clique)
+        leaves, room = self._units[~is_clique[self._units]], budget(len(self.rows))
+        wholesale = threshold > 2 * LANES * mean
+        arguments = weights, of_node, threshold, wholesale, self._is_core, is_core
+        for seen in self._for_each(leaves, weigh, *arguments):
+            if seen is None or (room := room - len(seen)) < 0:
+                self._seen = None
+            elif self._seen is not None:
+                self._seen.append(seen)
         return is_core
 
     def links(self, is_core: Mask) -> Rows:
-        tree, parent = self._tree, self.clusters.parent
-        cores, pieces = self._cores, np.empty(len(self.rows), np.uint32)
-        list(self._for_leaves(link_within_leaves, self._is_core, cores, pieces, parent))
-        summary = summaries(tree.right, cores)
-        p, q = zip(*self._for_leaves(link_leaves, cores, pieces, summary, parent), strict=True)
-        return name_clusters(tree.order, parent, self.clusters.size, *map(np.concatenate, (p, q)))
+        if not is_core.any():
+            return self.rows
+        tree, sets, cores = self._tree, self.clusters, self._cores
+        pieces = np.empty(len(self.rows), np.uint32)
+        list(self._for_each(self._units, link_within, self._is_core, cores, pieces, sets.parent))
+        summary = summaries(tree, cores, pieces, sets.parent)
+        links = self._for_each(self._units, link_between, cores, pieces, summary, sets.parent)
+        p, q = map(np.concatenate, zip(*links, strict=True))
+        return name_clusters(tree.order, sets.parent, sets.size, p, q)
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
         if self._seen is not None:
@@ -78,14 +89,16 @@ class TreeAnswers(Textbook):
             threads=True,
         )
 
-    def _for_leaves(self, work: Callable[..., tuple[int, int, T]], *arguments: Any) -> Iterator[T]:
-        """Run a kernel that returns how many leaves it has done, its steps, and a result."""
+    def _for_each(
+        self, nodes: Rows, work: Callable[..., tuple[int, int, T]], *arguments: Any
+    ) -> Iterator[T]:
+        """Run a kernel that returns how many nodes it has done, its steps, and a result."""
 
-        def resumed(leaves: Rows) -> Iterator[T]:
-            while len(leaves):
-                done, steps, result = work(self._tree, *self._ball, leaves, *arguments)
+        def resumed(nodes: Rows) -> Iterator[T]:
+            while len(nodes):
+                done, steps, result = work(self._tree, *self._ball, nodes, *arguments)
                 self._search.space.calls.value += steps * LANES
-                leaves = leaves[done:]
+                nodes = nodes[done:]
                 yield result
 
-        return self.run.stream(resumed, self._tree.leaves, threads=True)
+        return self.run.stream(resumed, nodes, threads=True)

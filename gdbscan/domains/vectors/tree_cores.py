@@ -4,8 +4,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.domains.vectors.lanes import at_most, count, lowest, to_box, to_point
-from gdbscan.domains.vectors.tree import LANES, Tree, descend
-from gdbscan.domains.vectors.tree_search import PATIENCE
+from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend
 from gdbscan.jit import kernel
 
 _SIGHTINGS = 1 << 17
@@ -25,6 +24,19 @@ def node_weights(tree: Tree, weights: Rows, threshold: int) -> Rows:
 
 
 @kernel
+def units(right: Rows, is_clique: Mask) -> Rows:
+    """The largest nodes that are cliques, and the leaves that lie in none."""
+    found, covered = np.empty(len(right), np.intp), np.zeros(len(right), np.bool_)
+    size = 0
+    for node in range(len(right)):
+        if not covered[node] and (is_clique[node] or not right[node]):
+            found[size], size = node, size + 1
+        if right[node]:
+            covered[node + 1] = covered[right[node]] = covered[node] or is_clique[node]
+    return found[:size]
+
+
+@kernel
 def weigh(
     tree: Tree,
     power: float,
@@ -37,7 +49,7 @@ def weigh(
     by_place: Mask,
     by_row: Mask,
 ) -> tuple[int, int, Array | None]:
-    """Mark the cores of these leaves. A lane leaves the walk once it has weight enough.
+    """Unmark those points of these leaves that are no cores.
 
     With no `weights`, points are counted. `wholesale` adds the nodes that lie inside a ball at
     one stroke, which pays only if the threshold takes many points.
@@ -91,8 +103,10 @@ def weigh(
                     totals[lane] += count(hits)
                 light ^= (totals[lane] >= threshold) << lane
 
-        for place in range(start[home], stop[home]):
-            by_place[place] = by_row[order[place]] = not light >> place - start[home] & 1
+        unmarked = light
+        while unmarked:
+            place, unmarked = start[home] + lowest(unmarked), unmarked & unmarked - 1
+            by_place[place] = by_row[order[place]] = False
         whole &= end < _SIGHTINGS
         for i in range(size, end if light and whole else size):
             place = seen[i, 0]

@@ -1,5 +1,6 @@
-"""Links between the cores of a tree: first within each leaf, then from each leaf to earlier ones.
+"""Links between the cores of a tree: first within each unit, then from each unit to earlier ones.
 
+A *unit* is a leaf, or a larger node that is a clique.
 A *piece* is the mask of a leaf's cores that are linked within it. A node whose cores are all one
 set is summarised by one of them, and skipped whole by the lanes that are in that set.
 
@@ -10,9 +11,16 @@ form, and it is always true. One may be overwritten, so each is also returned to
 import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows
-from gdbscan.domains.vectors.lanes import at_most, load, lowest, to_box, to_point, unlike
-from gdbscan.domains.vectors.tree import LANES, Tree, descend
-from gdbscan.domains.vectors.tree_search import PATIENCE
+from gdbscan.domains.vectors.lanes import (
+    at_most,
+    between_boxes,
+    load,
+    lowest,
+    to_box,
+    to_point,
+    unlike,
+)
+from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend
 from gdbscan.engine.disjoint_sets import find, union
 from gdbscan.jit import jitable, kernel
 
@@ -20,24 +28,32 @@ _NO_CORES, _SEVERAL_SETS = -2, -1
 
 
 @kernel
-def link_within_leaves(
+def link_within(
     tree: Tree,
     power: float,
     limit: float,
-    leaves: Rows,
+    units: Rows,
     is_core: Mask,
     cores: Rows,
     pieces: Array,
     parent: Rows,
 ) -> tuple[int, int, None]:
     """Set each leaf's mask of `cores`, and each core's piece, whose first place is its parent."""
-    _, start, stop, _, _, _, block, blocks, _ = tree
+    _, start, stop, right, _, _, block, blocks, leaves = tree
     steps = 0
-    for leaf in leaves:
-        first, b, left = start[leaf], block[leaf], 0
-        for lane in range(stop[leaf] - first):
+    for unit in units:
+        if right[unit]:
+            b, place = block[unit] + 1, start[unit]
+            while place < stop[unit]:
+                leaf, b = leaves[b], b + 1
+                cores[leaf], place = (1 << stop[leaf] - start[leaf]) - 1, stop[leaf]
+                for member in range(start[leaf], place):
+                    pieces[member], parent[member] = cores[leaf], start[unit]
+            continue
+        first, b, left = start[unit], block[unit], 0
+        for lane in range(stop[unit] - first):
             left |= is_core[first + lane] << lane
-        cores[leaf] = left
+        cores[unit] = left
         while left:
             leader = lowest(left)
             piece = seeds = 1 << leader
@@ -50,52 +66,64 @@ def link_within_leaves(
             while members:
                 place, members = first + lowest(members), members & members - 1
                 pieces[place], parent[place] = piece, first + leader
-    return len(leaves), steps, None
+    return len(units), steps, None
 
 
 @kernel
-def summaries(right: Rows, cores: Rows) -> Rows:
-    """What is known of each node before any two leaves are linked."""
-    summary = np.empty(len(right), np.intp)
+def summaries(tree: Tree, cores: Rows, pieces: Array, parent: Rows) -> Rows:
+    """What is known of each node before any two units are linked."""
+    _, start, _, right, _, _, _, _, _ = tree
+    summary = np.full(len(right), _SEVERAL_SETS)
     for node in range(len(right) - 1, -1, -1):
         if right[node]:
-            summary[node] = max(summary[node + 1], summary[right[node]])
+            _merge_summaries(summary, parent, node, right[node])
+        elif cores[node]:
+            _summarise_leaf(summary, parent, pieces, node, start[node], cores[node])
         else:
-            summary[node] = _SEVERAL_SETS if cores[node] else _NO_CORES
+            summary[node] = _NO_CORES
     return summary
 
 
 @kernel
-def link_leaves(
+def link_between(
     tree: Tree,
     power: float,
     limit: float,
-    leaves: Rows,
+    units: Rows,
     cores: Rows,
     pieces: Array,
     summary: Rows,
     parent: Rows,
 ) -> tuple[int, int, tuple[Rows, Rows]]:
-    """Link the cores of these leaves to those of earlier leaves, and return the links made."""
+    """Link the cores of these units to those of earlier ones, and return the links made."""
     _, start, stop, right, low, high, block, blocks, _ = tree
-    stack, roots = np.empty(len(start), np.intp), np.empty(LANES)
+    theirs, ours = np.empty(len(start) + 1, np.intp), np.empty(len(start) + 1, np.intp)
     p, q = np.empty(len(parent), np.intp), np.empty(len(parent), np.intp)
+    roots = np.empty(LANES)  # a recent root of each lane; one that is stale only costs time
     done = steps = size = 0
-    while done < len(leaves) and steps * blocks.shape[1] < PATIENCE:
-        home, done = leaves[done], done + 1
-        if not cores[home]:
+    while done < len(units) and steps * blocks.shape[1] < PATIENCE:
+        unit, done = units[done], done + 1
+        if summary[unit] == _NO_CORES:
             continue
-        first, packet = start[home], block[home]
-        for lane in range(stop[home] - first):
-            roots[lane] = parent[first + lane]
-        top = descend(stop, right, first, stack) - 1
+        if summary[unit] >= 0:
+            roots[:] = find(parent, summary[unit])
+        else:
+            for lane in range(stop[unit] - start[unit]):
+                roots[lane] = parent[start[unit] + lane]
+        top = descend(stop, right, start[unit], theirs)
+        ours[:top] = unit
 
         while top:
             top -= 1
-            node = stack[top]
-            if node > home or summary[node] == _NO_CORES:
+            node, own = theirs[top], ours[top]
+            if node >= unit or summary[node] == _NO_CORES:
                 continue
-            near = cores[home] & at_most(to_box(power, blocks, packet, low, high, node), limit)
+            if right[own]:
+                near = at_most(between_boxes(power, low, high, own, node), limit)
+            else:
+                near = cores[own] & at_most(
+                    to_box(power, blocks, block[own], low, high, node), limit
+                )
             steps += 1
             if not near:
                 continue
@@ -106,25 +134,28 @@ def link_leaves(
                     _summarise_leaf(summary, parent, pieces, node, start[node], cores[node])
             sole = find(parent, summary[node]) if summary[node] >= 0 else _SEVERAL_SETS
             near &= unlike(load(roots, 0), float(sole))
-            if near and right[node]:
-                stack[top], stack[top + 1] = node + 1, right[node]
+            if near and (right[node] or right[own]):  # halve the larger of the two
+                theirs[top + 1], ours[top + 1] = node, own
+                if right[node] and stop[node] - start[node] >= stop[own] - start[own]:
+                    theirs[top], theirs[top + 1] = node + 1, right[node]
+                else:
+                    ours[top], ours[top + 1] = right[own], own + 1
                 top += 2
                 continue
 
             while near:
                 lane, near, steps = lowest(near), near & near - 1, steps + 1
-                hits = at_most(to_point(power, blocks, block[node], blocks, packet, lane), limit)
-                hits &= cores[node]
+                sums = to_point(power, blocks, block[node], blocks, block[own], lane)
+                hits = cores[node] & at_most(sums, limit)
                 while hits:
                     other = start[node] + lowest(hits)
                     hits ^= hits & pieces[other]
-                    a, b = find(parent, first + lane), find(parent, other)
-                    root = min(a, b)
+                    a, b = find(parent, start[own] + lane), find(parent, other)
+                    root, stale = min(a, b), roots[lane]
                     if a != b:
                         parent[max(a, b)], p[size], q[size] = root, a, b
                         size += 1
-                    if roots[lane] != root:
-                        stale = roots[lane]
+                    if stale != root:
                         for i in range(LANES):
                             roots[i] = root if roots[i] == stale else roots[i]
                     if sole >= 0:

@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Rows, ranks
+from gdbscan.domains.vectors.crowds import Crowds
 from gdbscan.domains.vectors.heaps import push
 from gdbscan.domains.vectors.lanes import at_most, load, lowest, store, to_box, to_point, unlike
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import LANES, Tree, descend
+from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
@@ -23,9 +24,6 @@ from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Search
 from gdbscan.jit import kernel
 from gdbscan.spaces.base import Space
-
-PATIENCE = 20_000_000
-"""After this many vector steps a kernel returns, so that Ctrl-C is heard."""
 
 
 class Labels(NamedTuple):
@@ -47,7 +45,7 @@ class TreeSearch(Search):
     def __init__(self, space: Vectors, tree: Tree) -> None:
         super().__init__(space)
         self.tree = tree
-        self._crowd = 0.0  # the most pairs to a row that `pairs` has seen
+        self._crowds = Crowds(space.n)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.nearest(rows, 0, eps)
@@ -60,17 +58,14 @@ class TreeSearch(Search):
         return self.search(keys & 0xFFFFFFFF, keys >> 32, eps, k=k if k < self.n else 0)
 
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        # A turn is a place. Labels cost a look at every row, so they wait until they save more.
-        while len(turns):
-            crowded = self._crowd * len(turns) > self.n / 2
-            labels = self.labelled(joined(self.tree.order)) if crowded else _UNLABELLED
-            found = 0
-            for done, pairs in self._steps(self.tree.order[turns], turns, eps, 0, True, labels):
-                yield pairs
-                turns, found = turns[done:], found + pairs.size
-                self._crowd = max(self._crowd, pairs.size / done)
-                if found > self.n / 2:
-                    break
+        order = self.tree.order  # a turn is a place
+        return self._crowds.pairs(
+            turns,
+            lambda: self.labelled(joined(order)),
+            lambda turns, labels: self._steps(
+                order[turns], turns, eps, 0, True, labels or _UNLABELLED
+            ),
+        )
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         from gdbscan.domains.vectors.tree_answers import TreeAnswers
