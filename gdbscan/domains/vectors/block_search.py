@@ -1,6 +1,5 @@
 """Balls and nearest neighbours from blocked products. Sketches propose; the reference decides."""
 
-import copy
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -73,10 +72,7 @@ class BlockSearch(Search):
         return _BlockPass(self, eps, balls, core, run) if isinstance(core, Additive) else None
 
     def extended(self, space: Space) -> Search:
-        assert isinstance(space, Vectors)
-        search = copy.copy(self)
-        search.space = space
-        return search
+        return self.over(space)
 
     def _whole_balls(self, rows: Rows, k: int, eps: float) -> Pairs | None:
         """None if these rows have too many neighbours for one block."""

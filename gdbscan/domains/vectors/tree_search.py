@@ -4,7 +4,6 @@ Rows that share a leaf walk it together, as a *packet* with a lane for each. A n
 its box is near any lane, and a leaf is measured against just those lanes.
 """
 
-import copy
 import functools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -73,10 +72,7 @@ class TreeSearch(Search):
         return TreeAnswers(self, eps, balls, core, run) if isinstance(core, Additive) else None
 
     def extended(self, space: Space) -> Search:
-        assert isinstance(space, Vectors)
-        search = copy.copy(self)
-        search.space = space
-        return search
+        return self.over(space)
 
     def labelled(self, labels: Rows) -> Labels:
         """Prepare a label for each place."""
