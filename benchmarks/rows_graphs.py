@@ -13,9 +13,9 @@ import gdbscan as gd
 def adjacency(p, q):
     from scipy import sparse
 
-    nodes, (p, q) = np.unique([p, q], return_inverse=True)
-    p, q = p[p != q].astype(np.int32), q[p != q].astype(np.int32)
-    matrix = sparse.csr_array((np.ones(len(p), bool), (p, q)), (len(nodes),) * 2)
+    p, q = np.asarray(p, np.int32), np.asarray(q, np.int32)
+    n, p, q = max(p.max(), q.max()) + 1, p[p != q], q[p != q]
+    matrix = sparse.csr_array((np.ones(len(p), bool), (p, q)), (n, n))
     return (matrix + matrix.T).astype(np.int32)
 
 

@@ -11,6 +11,7 @@ Cells = TypeVar("Cells", pl.Series, pl.Expr)
 
 _MISSING = r"(?i)^(?:#?n/?a|nan|null|none|)$"
 _SAMPLE = 1000
+_REMEDY = "Mend or empty the cell, or pass --as text to compare spellings."
 _ISO_DATE = r"^\d{4}-\d\d-\d\d"
 # Also what was meant as a number or a date, so that it is refused and not compared by spelling.
 _NUMERIC = (
@@ -57,7 +58,9 @@ def looks_like_series(cells: pl.Series, bracketed: bool) -> bool:
     return several.sum() * 2 > len(sample) and looks_numeric(items.explode())
 
 
-def numbers(table: Table, cells: pl.Series, rows: pl.Series | None = None) -> pl.Series:
+def numbers(
+    table: Table, cells: pl.Series, rows: pl.Series | None = None, remedy: str = _REMEDY
+) -> pl.Series:
     """Finite floats; dates are days. `rows` is each cell's row, if some rows have several."""
     if cells.dtype in (pl.Date, pl.Datetime):
         return _days(cells)
@@ -76,8 +79,7 @@ def numbers(table: Table, cells: pl.Series, rows: pl.Series | None = None) -> pl
     for at in wrong.arg_true().head(1):
         raise ValueError(
             f"{brief(cells[at])} in row {table.places[at if rows is None else rows[at]]} of the "
-            f"column {cells.name!r} is not a finite number or a date such as 2024-01-31. Mend or "
-            "empty the cell, or pass --as text to compare spellings."
+            f"column {cells.name!r} is not a finite number or a date such as 2024-01-31. " + remedy
         )
     return values
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from gdbscan.cli import files, formats, options, results
+from gdbscan.cli import files, formats, graphs, options, results
 from gdbscan.cli.calls import Call
 from gdbscan.cli.methods import METHODS
-from gdbscan.cli.objects import Choice, gather
-from gdbscan.cli.table import Reading
+from gdbscan.cli.objects import Choice, Objects, gather
+from gdbscan.cli.table import Reading, Table
 from gdbscan.cli.terminal import say
 
 _EXAMPLES = """\b
@@ -23,11 +23,20 @@ Examples:
   Points with weights:
     gdbscan cluster towns.parquet -c x,y --eps 10 --weight people --min-samples 50000 -o out.tsv
   Predicates by name:
-    gdbscan cluster events.csv --neighborhood 'ball(5, key=[x, y]) & ball(30, key=date)'"""
+    gdbscan cluster events.csv --neighborhood 'ball(5, key=[x, y]) & ball(30, key=date)'
+  Communities, hubs and outliers of a network:
+    gdbscan cluster edges.csv --graph --method scan --similarity 0.5 -o nodes.csv"""
 
 
 @click.command(
-    params=[*options.OBJECTS, *options.METHOD, options.JOBS, *options.READING, *options.WRITING],
+    params=[
+        *options.OBJECTS,
+        *options.METHOD,
+        *options.GRAPH,
+        options.JOBS,
+        *options.READING,
+        *options.WRITING,
+    ],
     epilog=_EXAMPLES,
     no_args_is_help=True,
 )
@@ -47,6 +56,8 @@ def cluster(
     input. Noise is cluster -1.
     """
     reading, choice = options.take(Reading, given), options.take(Choice, given)
+    network = options.take(graphs.Network, given)
+    network.check(method, choice)
     calls = {name: call for name, call in given.items() if isinstance(call, Call)}
     given = {name: value for name, value in given.items() if value is not None}
     given |= {name: call.value for name, call in calls.items()}
@@ -54,17 +65,16 @@ def cluster(
     if output is None and not sys.stdout.isatty():
         output = files.STREAM
     if output is not None:
-        files.check_output(output, file, overwrite_input)
+        for source in filter(None, [file, network.nodes]):
+            files.check_output(output, source, overwrite_input)
 
-    words = {name: calls[name].words for name in ("neighborhood", "core") if name in calls}
-    all_words = [word for some in words.values() for word in some]
-    table = formats.read(file, reading, choice.names, all_words)
+    if network.graph:
+        words = [word for call in calls.values() for word in call.words] if calls else None
+        table, objects = graphs.gather(file, reading, choice, network, method, words)
+    else:
+        table, objects = _rows(file, reading, choice, calls)
     to = formats.output_format(output or files.STREAM, to, table)
-    mentioned = list(filter(table.has, all_words))
-    objects = gather(table, choice, given.get("metric"), mentioned)
     given |= objects.options
-    if mentioned and choice.column and not any(map(table.has, words.get("neighborhood", []))):
-        given["key"] = objects.columns  # only the core predicate sees the other columns
     METHODS[method].check(method, given)
 
     try:
@@ -81,5 +91,18 @@ def cluster(
     if output is not None:
         formats.write(table, added, output, to)
     if not quiet:
-        for line in results.summary(table, objects, added, output):
+        for line in results.summary(table, objects, added, output, method):
             say(line, err=files.is_standard_output(output))
+
+
+def _rows(
+    file: str, reading: Reading, choice: Choice, calls: dict[str, Call]
+) -> tuple[Table, Objects]:
+    words = {name: calls[name].words for name in ("neighborhood", "core") if name in calls}
+    all_words = [word for some in words.values() for word in some]
+    table = formats.read(file, reading, choice.names, all_words)
+    mentioned = list(filter(table.has, all_words))
+    objects = gather(table, choice, calls["metric"].value if "metric" in calls else None, mentioned)
+    if mentioned and choice.column and not any(map(table.has, words.get("neighborhood", []))):
+        objects.options["key"] = objects.columns  # only the core predicate sees the other columns
+    return table, objects

@@ -25,7 +25,11 @@ class Method:
                 raise click.UsageError(f"--method {name} needs {_flag(option)}.")
         for option in given:
             if option not in self.needs + self.takes:
-                raise click.UsageError(f"--method {name} takes no {_flag(option)}. Leave it out.")
+                others = [other for other, method in METHODS.items() if option in method.takes]
+                advice = f", or use --method {others[0]}" if len(others) == 1 else ""
+                raise click.UsageError(
+                    f"--method {name} takes no {_flag(option)}. Leave it out{advice}."
+                )
 
 
 def _generalized(data: Any, **options: Any) -> gd.Clustering:
@@ -50,10 +54,16 @@ def _generalized(data: Any, **options: Any) -> gd.Clustering:
     return gd.cluster(data, **options)
 
 
+def _adjacent(graph: Any, hops: int = 1, **options: Any) -> gd.Clustering:
+    return _generalized(graph, neighborhood=gd.Adjacent(hops), **options)
+
+
 METHODS = {
     "dbscan": Method(
         _generalized, (), ("eps", "min_samples", "neighborhood", "core", "by", "border", *_SPACE)
     ),
+    "scan": Method(gd.scan, (), ("similarity", "min_samples", "weights", "border")),
+    "adjacent": Method(_adjacent, (), ("hops", "min_samples", "core", "by", "weights", "border")),
 }
 
 

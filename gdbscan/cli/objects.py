@@ -75,7 +75,9 @@ def gather(
 
     own = _read(table, frame, kind, choice.split)
     named = {name: table.find(name) for name in mentioned}
-    extra = {name: _value(table, table.cells[c]) for name, c in named.items() if c not in frame}
+    extra = {
+        name: cell_values(table, table.cells[c]) for name, c in named.items() if c not in frame
+    }
     by = [cells.text(table.cells[name]) for name in table.select(choice.by)]
     weights = [cells.numbers(table, table.cells[table.find(w)]) for w in [choice.weight] if w]
     needed = [*own, *extra.values(), *by, *weights]
@@ -97,17 +99,17 @@ def gather(
         data = _plain(own.filter(filled), kind)
         options |= {"key": key} if key else {}
     texts = own.to_series() if kind == "text" else None
-    notes = [note for column in by for note in _near_groups(column)]
+    notes = [note for column in by for note in near_values(column, "groups")]
     return Objects(data, options, np.flatnonzero(filled), own.columns, kind, texts, notes)
 
 
-def _near_groups(column: pl.Series) -> list[str]:
-    """Groups that may have been meant as one."""
+def near_values(column: pl.Series, what: str) -> list[str]:
+    """Groups or nodes that may have been meant as one."""
     values = column.drop_nulls().unique(maintain_order=True).to_frame("value")
     folded = pl.col("value").str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
     alike = values.group_by(folded.alias("folded"), maintain_order=True).agg("value")["value"]
     return [
-        f"{brief(a)} and {brief(b)} in the column {column.name!r} are separate groups."
+        f"{brief(a)} and {brief(b)} in the column {column.name!r} are separate {what}."
         for a, b, *_ in alike.filter(alike.list.len() > 1).head(1)
     ]
 
@@ -118,7 +120,7 @@ def _read(table: Table, frame: pl.DataFrame, kind: str, split: str | None) -> pl
     if kind == "numbers":
         return pl.DataFrame([cells.numbers(table, column) for column in frame])
     if kind == "records":
-        return pl.DataFrame([_value(table, column) for column in frame])
+        return pl.DataFrame([cell_values(table, column) for column in frame])
     if kind == "text":
         joined = pl.concat_str(list(map(cells.text, frame)), separator=" ", ignore_nulls=True)
         return pl.select(joined.replace("", None).alias(name))
@@ -130,7 +132,7 @@ def _read(table: Table, frame: pl.DataFrame, kind: str, split: str | None) -> pl
     return (cells.series(table, lists) if kind == "series" else cells.tokens(lists)).to_frame()
 
 
-def _value(table: Table, column: pl.Series) -> pl.Series:
+def cell_values(table: Table, column: pl.Series) -> pl.Series:
     if column.dtype.is_nested():
         return column
     return cells.numbers(table, column) if cells.looks_numeric(column) else cells.text(column)

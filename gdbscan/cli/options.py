@@ -89,7 +89,7 @@ METHOD = [
         "--min-samples",
         "M",
         "Rows within the radius that make a core, itself included; with --weight, their total "
-        "weight.  [default: 5]",
+        "weight.  [default: 5; for scan 3]",
         number,
     ),
     _named(
@@ -111,6 +111,20 @@ METHOD = [
         "Count every row, or each distinct value once.  [default: count]",
     ),
     _value("--index", "NAME", "How neighbours are found. It changes only the time."),
+]
+
+GRAPH = [
+    _flag("--graph", "FILE lists edges, whose ends --column names. Cluster and write the nodes."),
+    _value("--length", "NAME", "The edges' lengths.  [default: weight, length, distance; or 1]"),
+    _value(
+        "--nodes",
+        "FILE",
+        "A row for each node, with columns for --weight, --by and predicates.",
+        click.Path(exists=True, dir_okay=False),
+    ),
+    _value("--node-column", "NAME", "What names a node there.  [default: node, id or name]"),
+    _value("--similarity", "S", "For --method scan, from 0 to 1.  [default: 0.5]", number),
+    _value("--hops", "H", "For --method adjacent: edges between neighbours.  [default: 1]", int),
 ]
 
 JOBS = _value("-j --jobs", "N", "Threads.  [default: one for each core]", int, default=-1)

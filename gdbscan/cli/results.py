@@ -13,6 +13,10 @@ from gdbscan.cli.terminal import count, short
 
 _NAMES = ("cluster", "role", "canonical")
 _SHOWN, _WIDTH = 5, 76
+_ADVICE = {
+    "scan": ("a lower --similarity", "a higher --similarity"),
+    "adjacent": ("more --hops", "fewer --hops"),
+}
 
 
 def columns(table: Table, objects: Objects, result: gd.Clustering) -> pl.DataFrame:
@@ -30,15 +34,18 @@ def columns(table: Table, objects: Objects, result: gd.Clustering) -> pl.DataFra
 
 
 def summary(
-    table: Table, objects: Objects, added: pl.DataFrame, output: str | None
+    table: Table, objects: Objects, added: pl.DataFrame, output: str | None, method: str
 ) -> Iterator[str]:
     labels, roles = added.get_columns()[:2]
     sizes = np.bincount(labels.to_numpy() + 1, minlength=1)[1:]
-    tally = dict.fromkeys(["core", "border", "noise"], 0) | dict(roles.value_counts().iter_rows())
+    left_out = ["hub", "outlier"] if method == "scan" else ["noise"]
+    tally = dict.fromkeys(["core", "border", *left_out], 0) | dict(roles.value_counts().iter_rows())
     shares = ", ".join(f"{n:,} {role}" for role, n in tally.items())
-    yield f"{count(len(labels), 'row')} in {count(len(sizes), 'cluster')}: {shares}."
+    row = "node" if objects.kind == "nodes" else "row"
+    yield f"{count(len(labels), row)} in {count(len(sizes), 'cluster')}: {shares}."
     compared = "the lines" if table.format == "lines" else short(", ".join(objects.columns))
-    yield f"Compared {compared} as {objects.kind}."
+    if row == "row":
+        yield f"Compared {compared} as {objects.kind}."
     if empty := len(labels) - len(objects.rows):
         yield f"Left as noise: {count(empty, 'row')} with an empty cell."
     yield from table.notes + objects.notes
@@ -46,12 +53,13 @@ def summary(
         if name != free:
             yield f"The input has a column {name!r}, so the new one is {free!r}."
 
+    looser, stricter = _ADVICE.get(method, ("a larger --eps", "a smaller --eps"))
     if len(objects.rows) and not len(sizes):
-        yield "No row is a core. Try a larger --eps or a smaller --min-samples."
+        yield f"No {row} is a core. Try {looser} or a smaller --min-samples."
     elif len(objects.rows) >= 20 and sizes.max() > 0.9 * len(objects.rows):
-        yield "One cluster holds nearly every row. Try a smaller --eps or a larger --min-samples."
+        yield f"One cluster holds nearly every {row}. Try {stricter} or a larger --min-samples."
     if len(sizes):
-        yield from ("", "  cluster      rows" + "  spellings" * (objects.texts is not None))
+        yield from ("", f"  cluster {row + 's':>9}" + "  spellings" * (objects.texts is not None))
         for label in np.argsort(-sizes, kind="stable")[:_SHOWN].tolist():
             yield f"{label:>9} {sizes[label]:>9,}  {_spellings(objects, added, label)}".rstrip()
         yield ""
