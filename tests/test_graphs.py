@@ -321,6 +321,15 @@ def test_views_of_a_graph():
     graph = random_graph(2, "whole")
     for view in [graph.subgraph(range(5, 25)), nx.DiGraph(graph).to_undirected(as_view=True)]:
         assert gd.dbscan(view, 2, 4).to_dict() == gd.dbscan(nx.Graph(view), 2, 4).to_dict()
+    assert gd.dbscan(parallel().subgraph([0, 1]), 1, 2).labels.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("shared_dict", [False, True])
+def test_edges_whose_two_ends_have_no_dict_of_their_own(shared_dict):
+    graph, one = nx.Graph([(0, 1), (1, 2), (3, 4), (5, 5)]), {}
+    for _, around in graph.adjacency():
+        around.update({node: one if shared_dict else {} for node in around})
+    assert gd.dbscan(graph, 1, 2).labels.tolist() == [0, 0, 0, 1, 1, -1]
 
 
 def test_results_are_keyed_by_node_and_are_snapshots():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, run_starts
-from gdbscan.domains.graphs.graph import AUTO, Graph, check_lengths
+from gdbscan.domains.graphs.graph import AUTO, Graph, bad_length
 from gdbscan.engine.pairs import Pairs
 from gdbscan.jit import tiered
 
@@ -33,7 +33,9 @@ def from_matrix(matrix: Any, weight: Hashable) -> Graph:
         keys = np.sort(np.concatenate([edges.keys(), edges.flipped().keys()]))
         keys = keys[run_starts(keys)]
         return Graph.of(n, Pairs(keys >> 32, keys & 0xFFFFFFFF))
-    check_lengths(edges, range(n))
+    assert edges.distance is not None
+    for i in np.flatnonzero(~(edges.distance >= 0))[:1]:
+        raise bad_length(int(edges.p[i]), int(edges.q[i]), edges.distance[i])
     edges, _ = _merged(edges)
     edges, longest = _merged(Pairs.concatenate([edges, edges.flipped()]))
     assert edges.distance is not None

@@ -55,12 +55,6 @@ def shortest_first(tails: Rows, lengths: Floats) -> Rows:
     return order[np.sort(tails << 32 | ranks(order)) & 0xFFFFFFFF]
 
 
-def check_lengths(edges: Pairs, nodes: Any) -> None:
-    assert edges.distance is not None
-    for i in np.flatnonzero(~(edges.distance >= 0) & (edges.p != edges.q))[:1]:
-        raise bad_length(nodes[edges.p[i]], nodes[edges.q[i]], edges.distance[i])
-
-
 def bad_length(u: Any, v: Any, length: Any) -> ValueError:
     return ValueError(
         f"The edge between {brief(u)} and {brief(v)} has the length {length}. It must be a "

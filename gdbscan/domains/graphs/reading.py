@@ -31,4 +31,6 @@ def read_graph(data: Data, weight: Hashable = None) -> Graph:
         return graph
     edges = Pairs(graph.tails(), graph.heads, graph.lengths)
     order = shortest_first(edges.p, graph.lengths)
-    return Graph.of(graph.n, edges.where(order[graph.lengths[order] < np.inf]))
+    if np.isinf(graph.lengths).any():  # such an edge is on no path
+        return Graph.of(graph.n, edges.where(order[graph.lengths[order] < np.inf]))
+    return Graph(graph.indptr, graph.heads[order], graph.lengths[order])
