@@ -11,8 +11,12 @@ from gdbscan.engine.pairs import Block, Pairs
 from gdbscan.engine.protocols import Cores, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
+from gdbscan.hierarchy.api import hdbscan, optics
+from gdbscan.hierarchy.hdbscan import Hierarchy
+from gdbscan.hierarchy.optics import Ordering
 from gdbscan.hookspecs import hookimpl
 from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.indexes.forest import Forest
 from gdbscan.lookup import Lookup
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
@@ -42,6 +46,8 @@ __all__ = [
     "CorePredicate",
     "Cores",
     "Data",
+    "Forest",
+    "Hierarchy",
     "Index",
     "Lookup",
     "Measure",
@@ -53,6 +59,7 @@ __all__ = [
     "Neighborhood",
     "Neighborhoods",
     "Neighbors",
+    "Ordering",
     "Pairs",
     "PluginError",
     "Run",
@@ -65,9 +72,11 @@ __all__ = [
     "cluster",
     "core",
     "dbscan",
+    "hdbscan",
     "hookimpl",
     "metric",
     "neighborhood",
+    "optics",
     "register",
     "scan",
     "text",

@@ -3,27 +3,21 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
-
 from gdbscan import checks
-from gdbscan.arrays import Array, Mask, first_equal, first_equal_in_all, run_starts
-from gdbscan.data import Data, Key
+from gdbscan.binding import at_least, bind
+from gdbscan.data import Key
 from gdbscan.domains.graphs.communities import Communities
-from gdbscan.domains.graphs.predicates import Structural, expects_graph
+from gdbscan.domains.graphs.predicates import Structural
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.gdbscan import gdbscan
 from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball
-from gdbscan.predicates.combined import both
-from gdbscan.predicates.cores import CorePredicate, MinPoints, MinWeight, as_core
+from gdbscan.predicates.cores import CorePredicate, as_core
 from gdbscan.predicates.measures import MetricOption, as_measure
 from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood
-from gdbscan.predicates.same import Same
-from gdbscan.predicates.weights import read_weights
 from gdbscan.registry import registry
 from gdbscan.spaces.base import Measure
 
@@ -57,22 +51,12 @@ def cluster(
         progress: None shows a bar in a terminal or notebook if the run is long. Or True, False,
             or a function `(done, total)`.
     """
-    neighborhood, core = as_neighborhood(neighborhood), as_core(core)
-    checks.one_of("duplicates", duplicates, ("count", "once"))
     with Run(n_jobs, progress) as run:
-        with run.step("bind"):
-            data = Data(data, expects_graph(neighborhood))
-            keys = data.select(key)
-            parts = [neighborhood.bind(keys, run)]
-            if by is not None:
-                parts.append(Same(by).bind(data, run))
-            neighborhoods = both(parts)
-            rule = border_rule(border, neighborhoods, data)
-            weights = None if weights is None else read_weights(weights, data)
-            cores = core.bind(data, weights)
-            if duplicates == "once":
-                cores = cores.counting(_one_of_each(parts, keys, weights))
-        labels, is_core = gdbscan(neighborhoods, cores, rule, run)
+        bound = bind(data, neighborhood, core, key, by, weights, duplicates, run)
+        data, neighborhoods, cores, weights, _ = bound
+        labels, is_core = gdbscan(
+            neighborhoods, cores, border_rule(border, neighborhoods, data), run
+        )
     return Clustering(labels, is_core, data, neighborhoods, weights, run.stats())
 
 
@@ -106,7 +90,7 @@ def dbscan(
     return cluster(
         data,
         Ball(eps, metric, index=index),
-        _at_least(min_samples, weights),
+        at_least(min_samples, weights),
         key=key,
         by=by,
         weights=weights,
@@ -137,7 +121,7 @@ def scan(
     The other arguments are those of `cluster`.
     """
     options: Any = {"weights": weights, "border": border, "n_jobs": n_jobs, "progress": progress}
-    core = _at_least(min_samples, weights)
+    core = at_least(min_samples, weights)
     return Communities(cluster(graph, Structural(similarity), core, **options))
 
 
@@ -158,22 +142,3 @@ def neighborhood(name: str, /, *args: Any, **options: Any) -> Neighborhood:
 def core(name: str, /, *args: Any, **options: Any) -> CorePredicate:
     """The registered core predicate of this name, with these parameters."""
     return as_core(registry.lookup("core", name)(*args, **options))
-
-
-def _at_least(min_samples: Any, weights: Any) -> CorePredicate:
-    return MinPoints(min_samples) if weights is None else MinWeight(min_samples)
-
-
-def _one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) -> Mask:
-    """Of the rows with one value in one group, the first of the heaviest."""
-    rows = np.arange(keys.n)
-    twins = [part.twins(rows) for part in parts]
-    if not parts[0].has_distances:  # a whole group is twins, yet of many values
-        twins.append(None)
-    first = first_equal_in_all([first_equal(keys.hashables()) if t is None else t for t in twins])
-    if weights is None:
-        return np.asarray(first == rows)
-    order = np.lexsort((-weights.astype(float), first))
-    counted = np.zeros(keys.n, bool)
-    counted[order[run_starts(first[order])]] = True
-    return counted

@@ -6,6 +6,8 @@ concurrent calls and after a fork. The disk cache notices edits to a kernel's ow
 
 import contextlib
 import functools
+import math
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,7 +16,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 SMALL = 3000
 """Up to this many objects, "auto" avoids indexes that would wait for the compiler."""
 
-_PATIENCE = 200_000  # loop steps that take about as long to interpret as numba takes to start
+_PATIENCE = 0.3  # seconds: about as long as numba takes to start
+_LONG = 100_000  # loop steps that take about that long to interpret
 _unregistered: list[Callable[..., Any]] = []
 
 
@@ -29,20 +32,25 @@ def kernel(function: F) -> F:
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        return _compile(function)(*args)
+        return _run(function, args)
 
     return cast(F, call)
 
 
 def tiered(function: F) -> F:
     """Interpret this loop over its first argument until it has had enough work to compile."""
-    steps = 0
+    spent = 0.0
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        nonlocal steps
-        steps += len(args[0])
-        return (function if steps < _PATIENCE else _compile(function))(*args)
+        nonlocal spent
+        if len(args[0]) > _LONG or spent > _PATIENCE:
+            spent = math.inf
+            return _run(function, args)
+        started = time.perf_counter()
+        result = function(*args)
+        spent += time.perf_counter() - started
+        return result
 
     return cast(F, call)
 
@@ -50,6 +58,16 @@ def tiered(function: F) -> F:
 def startup_cost(n: int) -> float:
     """Seconds that a compiled index adds to its estimate, so that small inputs do not wait."""
     return 1.0 if n <= SMALL else 0.0
+
+
+def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    try:
+        return _compile(function)(*args)
+    except SystemError as error:  # how numba passes on a Ctrl-C that meets it making the result
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        raise (cause if isinstance(cause, KeyboardInterrupt) else error) from None
 
 
 @functools.cache

@@ -22,6 +22,11 @@ class Additive(Cores):
     def __init__(self, weights: Rows, threshold: int) -> None:
         self.weights, self.threshold = weights, threshold
 
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether all rows together are surely too light."""
+        return bool(self.weights.sum(dtype=float) < self.threshold * (1 - 1e-9))
+
     def test(self, block: Block) -> Mask:
         owners = np.repeat(np.arange(len(block.rows)), np.diff(block.indptr))
         return self.totals(owners, block.neighbors, len(block.rows)) >= self.threshold

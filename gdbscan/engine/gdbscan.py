@@ -40,7 +40,10 @@ def gdbscan(
         return np.empty(0, np.intp), np.empty(0, bool)
     with run.step("index"):
         answers = _best_answers(neighborhoods, core, border, run)
+    return answer(answers, border, run)
 
+
+def answer(answers: Answers, border: Border | None, run: Run) -> tuple[Rows, Mask]:
     with run.step("cores"):  # (1) Which objects have a dense neighbourhood?
         is_core = answers.cores()
 

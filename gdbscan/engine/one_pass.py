@@ -24,8 +24,8 @@ class OnePass(Textbook):
         is_core = totals >= self.core.threshold
         room = limit = budget(len(self.rows))
         self._kept = []
-        if totals.sum(dtype=float) < self.core.threshold * (1 - 1e-9):
-            return is_core  # all objects together are too few
+        if self.core.is_out_of_reach:
+            return is_core
         for pairs in self.pairs():
             self.core.add(totals, is_core, pairs.p, pairs.q)
             self.core.add(totals, is_core, pairs.q, pairs.p)

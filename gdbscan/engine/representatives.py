@@ -11,7 +11,6 @@ Distances = Callable[[Rows, Rows], Floats]
 # An exact medoid costs a cluster's size squared. So past 256 values, all that tie are measured
 # against a few members, and the best against many: (members to measure against, values to keep).
 _ROUNDS = ((8, 256), (256, 1))
-_BATCH = 4096  # pairs; few enough that Ctrl-C is heard between long strings
 
 
 def representatives(labels: Rows, same: Rows, weights: Floats, distances: Distances) -> Rows:
@@ -40,7 +39,7 @@ def _spread(
     distances, and the number of the others."""
     spread = np.zeros((2, len(tied)))
     counts = np.minimum(members.sizes[labels[tied]], probes)
-    for batch in batches(counts, _BATCH):
+    for batch in batches(counts):
         owner = np.repeat(np.arange(batch.stop - batch.start), counts[batch])
         p, count = tied[batch][owner], counts[batch][owner]
         step = ranges(np.zeros_like(counts[batch]), counts[batch])

@@ -66,7 +66,7 @@ class Run:
         fast as its results are taken.
         """
         self.progress.expect(len(rows))
-        chunks = _Chunks(produce, rows, first=64 if threads else 1)
+        chunks = _Chunks(produce, rows, least=64 if threads else 1)
         parallel = threads and self.workers > 1
         deadline = time.perf_counter() + _ALONE_SECONDS
         while chunks.left and not (parallel and time.perf_counter() > deadline):
@@ -130,8 +130,8 @@ class _Job(Generic[T]):
 class _Chunks(Generic[T]):
     """Deals out rows in chunks that grow or shrink towards a fixed duration."""
 
-    def __init__(self, produce: Callable[[Rows], Iterable[T]], rows: Rows, first: int) -> None:
-        self._produce, self._rows, self._size = produce, rows, first
+    def __init__(self, produce: Callable[[Rows], Iterable[T]], rows: Rows, least: int) -> None:
+        self._produce, self._rows, self._size, self._least = produce, rows, least, least
         self.left = len(rows)
 
     def next(self, share: int) -> _Job[T]:
@@ -142,7 +142,9 @@ class _Chunks(Generic[T]):
         return _Job(self._produce, self._rows[start : start + size])
 
     def learn(self, job: _Job[T]) -> None:
-        self._size = max(1, int(job.size * min(16, _CHUNK_SECONDS / (job.seconds + 1e-9))))
+        self._size = max(
+            self._least, int(job.size * min(16, _CHUNK_SECONDS / (job.seconds + 1e-9)))
+        )
 
 
 def _workers(n_jobs: int | None) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,14 +13,22 @@ from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
 _SAMPLE = 16  # a sample of sqrt(16 n) rows holds about 16 pairs of twins if the data holds n
 
 
-def _worth_collapsing(neighborhoods: Neighborhoods) -> bool:
-    """Whether a sample shows more pairs of twins than rows. Fewer are not worth finding."""
-    rows = sample(neighborhoods.n, math.isqrt(_SAMPLE * neighborhoods.n))
+class Twins(NamedTuple):
+    firsts: Rows
+    """The first row of each set."""
+    sets: Rows
+    """The set of each row."""
+
+
+def worthwhile_twins(neighborhoods: Neighborhoods) -> Twins | None:
+    """All twins, if a sample shows more pairs of them than rows. Fewer are not worth finding."""
+    first = neighborhoods.twins(sample(neighborhoods.n, math.isqrt(_SAMPLE * neighborhoods.n)))
+    if first is None or (sizes := np.bincount(first)) @ (sizes - 1) < _SAMPLE:
+        return None
+    rows = np.arange(neighborhoods.n)
     first = neighborhoods.twins(rows)
-    if first is None:
-        return False
-    sizes = np.bincount(first)
-    return bool(sizes @ (sizes - 1) >= _SAMPLE)
+    assert first is not None
+    return Twins(np.flatnonzero(first == rows), (np.cumsum(first == rows) - 1)[first])
 
 
 def collapsed(
@@ -29,12 +38,9 @@ def collapsed(
     every_core: bool,
 ) -> Answers | None:
     """Ask about one row of each set of twins, if they are many and the core test can merge them."""
-    if not _worth_collapsing(neighborhoods):
+    if not (twins := worthwhile_twins(neighborhoods)):
         return None
-    rows = np.arange(neighborhoods.n)
-    first = neighborhoods.twins(rows)
-    assert first is not None
-    firsts, sets = np.flatnonzero(first == rows), (np.cumsum(first == rows) - 1)[first]
+    firsts, sets = twins
     merged = core.merged(sets, len(firsts))
     if merged is None:
         return None

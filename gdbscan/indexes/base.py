@@ -13,6 +13,7 @@ from gdbscan.arrays import Rows
 from gdbscan.engine.pairs import Pairs, coalesced
 from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
 from gdbscan.engine.run import Run
+from gdbscan.indexes.forest import Forest
 from gdbscan.spaces.base import Space
 
 _FIXED = "This index cannot change once it is built. Use index='mtree'."
@@ -48,6 +49,8 @@ class Search(ABC):
 
     threads = False
     """Whether several threads may search at once, if the space allows it too."""
+    finds_lightest = False
+    """Whether it has `lightest`. If not, hierarchies list its balls."""
 
     def __init__(self, space: Space) -> None:
         self.space, self.n = space, space.n
@@ -59,6 +62,13 @@ class Search(ABC):
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
         """Of each row's ball, the k nearest (the row itself counts) and all that tie with them."""
         return (pairs.nearest(k) for pairs in coalesced(self.within(rows, eps)))
+
+    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        """For each tree: the lightest edges from these of its rows to other trees, ties included.
+
+        Heavier ones do no harm. `forest.lighter` turns pairs into edges.
+        """
+        raise NotImplementedError
 
     def extended(self, space: Space) -> "Search | None":
         """This search for an `extended` space, if it needs no new build. `over` often does it.

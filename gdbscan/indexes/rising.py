@@ -4,24 +4,26 @@ Most rows are settled by a small ball, where a filter is quick. So the radius ri
 ever fewer rows, for as long as a step costs less than the search that it spares them.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows, sample
-from gdbscan.engine.pairs import Pairs, kth_distances
+from gdbscan.arrays import Rows, sample
+from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.indexes.brute import BruteSearch
+from gdbscan.indexes.brute import Brute, BruteSearch
 from gdbscan.indexes.choice import choose_index
 from gdbscan.spaces.base import Space
 
 _SAMPLE = 24
+_SECONDS_A_PAIR = 1e-7  # to list a neighbour and sort it in
 _BUILD = 0.2  # the share of an index's cost that does not fall with the number of queries
 
-Probe = Callable[[Search, Rows], Floats]
-"""For each of these rows, the radius that settles it."""
+Probe = Callable[[Pairs], float]
+"""From one row's widest ball, the radius that settles it."""
 
 
 class Rising:
@@ -39,19 +41,37 @@ class Rising:
             self._widest = self.last.build(self.space, self.need, self.run)
         return self._widest
 
+    @functools.cached_property
+    def _gains(self) -> bool:
+        """Whether any radius makes a search much cheaper."""
+        return 3 * choose_index(self._option, self.space, Need(0)).cost < self.last.cost
+
+    @functools.cached_property
+    def is_dense(self) -> bool:
+        """Whether listing the widest balls costs about as much as comparing all pairs."""
+        listing = choose_index(self._option, self.space, Need(self.need.eps)).cost
+        return 3 * listing > Brute().cost(self.space, self.need)
+
     def step(self, rows: Rows, above: float, probe: Probe) -> tuple[Search, float]:
         """The next search for these unsettled rows, and its radius, which is more than `above`."""
         space, share = self.space, len(rows) / self.space.n
         direct = 2 * share * self.last.cost
-        if not space.tiles or direct < 0.02 + 20 * _SAMPLE * space.n * space.cost:
+        if direct < 0.02 + 10 * _SAMPLE * space.n * space.cost or not self._gains:
             return self.widest, self.need.eps
-        radii = probe(BruteSearch(space), rows[sample(len(rows), _SAMPLE)])
-        best, chosen = 0.0, None
+        some = rows[sample(len(rows), _SAMPLE)]
+        blocks = BruteSearch(space).within(some, self.need.eps)
+        balls = [
+            pairs.where(pairs.p == row) for pairs in blocks for row in some[np.isin(some, pairs.p)]
+        ]
+        radii = np.array(list(map(probe, balls)))
+        distances = np.asarray(Pairs.concatenate(balls).distance)
+        best, chosen = 1.5, None
         for eps in np.unique(np.quantile(radii, [0.1, 0.3, 0.6, 0.9], method="lower")).tolist():
             if above < eps < self.need.eps:
                 choice = choose_index(self._option, space, Need(eps))
-                worth = direct * np.mean(radii <= eps) / (choice.cost * (_BUILD + 2 * share))
-                if worth > max(best, 1.5):
+                listed = np.count_nonzero(distances <= eps) * len(rows) / len(some)
+                cost = choice.cost * (_BUILD + 2 * share) + listed * _SECONDS_A_PAIR
+                if (worth := direct * np.mean(radii <= eps) / cost) > best:
                     best, chosen = worth, (choice, eps)
         if chosen is None:
             return self.widest, self.need.eps
@@ -60,29 +80,26 @@ class Rising:
     def nearest(self, rows: Rows, k: int) -> Iterator[Pairs]:
         """`Search.nearest` for these rows. Each comes in one block."""
 
-        def kth(search: Search, some: Rows) -> Floats:
-            return kth_distances(search.nearest(some, k, self.need.eps), k, self.space.n)[some]
+        def kth(ball: Pairs) -> float:
+            return (
+                np.partition(np.asarray(ball.distance), k - 1)[k - 1]
+                if ball.size >= k
+                else math.inf
+            )
 
         eps = -math.inf
         while len(rows) and eps < self.need.eps:
             search, eps = self.step(rows, eps, kth)
-            settled = np.zeros(self.space.n, bool)
-            for pairs in self.stream(search, _asking(search, k, eps), rows):
+            ask, settled = (
+                functools.partial(search.nearest, k=k, eps=eps),
+                np.zeros(self.space.n, bool),
+            )
+            for pairs in self.run.stream(ask, rows, search.threads and self.space.threads):
                 if eps < self.need.eps:
                     owners, which, sizes = np.unique(pairs.p, False, True, True)
                     settled[owners[sizes >= k]] = True
                     pairs = pairs.where(sizes[which] >= k)
+                self.space.confirm(pairs, float(np.max(np.asarray(pairs.distance), initial=0)))
                 yield pairs
             rows = rows[~settled[rows]]
-
-    def stream(
-        self, search: Search, ask: Callable[[Rows], Iterator[Pairs]], rows: Rows
-    ) -> Iterator[Pairs]:
-        """Run a search on threads, and test the pairs that it accepts for symmetry."""
-        for pairs in self.run.stream(ask, rows, search.threads and self.space.threads):
-            self.space.confirm(pairs, float(np.max(np.asarray(pairs.distance), initial=0)))
-            yield pairs
-
-
-def _asking(search: Search, k: int, eps: float) -> Callable[[Rows], Iterator[Pairs]]:
-    return lambda rows: search.nearest(rows, k, eps)
+            del search, ask  # before the next is built

@@ -50,7 +50,7 @@ class Balls(Neighborhoods):
 
     def __init__(self, space: Space, eps: float, index: str | Index, run: Run) -> None:
         self.n, self.threads = space.n, space.threads
-        self.space, self.eps, self._index, self._run = space, eps, index, run
+        self.space, self.eps, self.index, self._run = space, eps, index, run
 
     def prepare(self) -> None:
         if not hasattr(self, "_search"):
@@ -82,11 +82,11 @@ class Balls(Neighborhoods):
         return self.space.twins(rows)
 
     def take(self, rows: Rows) -> "Balls":
-        return type(self)(self.space.take(rows), self.eps, self._index, self._run)
+        return type(self)(self.space.take(rows), self.eps, self.index, self._run)
 
     @functools.cached_property
     def _choice(self) -> Choice:
-        return choose_index(self._index, self.space, Need(self.eps))
+        return choose_index(self.index, self.space, Need(self.eps))
 
     def _confirmed(self, pairs: Pairs) -> Pairs:
         self.space.confirm(pairs, self.eps)

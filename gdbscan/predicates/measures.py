@@ -1,5 +1,6 @@
 """From what a user passes as `metric=` to a space."""
 
+from collections import Counter
 from collections.abc import Set
 from typing import Any
 
@@ -51,7 +52,7 @@ def default_metric(data: Data) -> str:
     first = data.values[row]
     if is_graph(first):
         return "weisfeiler_lehman"
-    if isinstance(first, Set):
+    if isinstance(first, Set | Counter):
         return "jaccard"
     if isinstance(first, list | tuple | np.ndarray):
         rows = (item for item in data.values if isinstance(item, list | tuple | np.ndarray))

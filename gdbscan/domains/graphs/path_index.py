@@ -15,6 +15,7 @@ from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
 from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.indexes.forest import Forest
 from gdbscan.spaces.base import Space
 
 
@@ -30,7 +31,7 @@ class Dijkstra(Index):
 
 
 class _PathSearch(Search):
-    threads = True
+    threads = finds_lightest = True
     space: PathSpace
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
@@ -40,6 +41,23 @@ class _PathSearch(Search):
         for found in self.space.balls(self.space.nodes[rows], eps, self._is_row, k):
             pairs = self.space.as_rows(found)
             yield pairs.nearest(k) if self.space.margin else pairs
+
+    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        def search(rows: Rows, k: int) -> Iterator[Pairs]:
+            return self.nearest(rows, k, forest.radii(rows).max())
+
+        scouts, others = forest.scouts_first(rows)
+        for group in (scouts, others):
+            if group is others:  # where a scout has no way out, no row of its tree has
+                group = others[forest.radii(others) < np.inf]
+            k = 16
+            while len(group):
+                sizes, reach = np.zeros(self.n, np.intp), np.zeros(self.n)
+                for pairs in run.stream(functools.partial(search, k=k), group, threads=True):
+                    np.add.at(sizes, pairs.p, 1)
+                    np.maximum.at(reach, pairs.p, np.asarray(pairs.distance))
+                    yield forest.lighter(pairs)
+                group, k = group[(sizes[group] >= k) & (reach[group] < forest.radii(group))], 4 * k
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         if isinstance(core, Additive) and self.space.whole:
@@ -70,8 +88,8 @@ class _Voronoi(Textbook):
 
     def cores(self) -> Mask:
         is_core, room = np.zeros(len(self.rows), bool), budget(len(self.rows))
-        if self.core.weights.sum(dtype=float) < self.core.threshold * (1 - 1e-9):
-            return is_core  # all nodes together are too few
+        if self.core.is_out_of_reach:
+            return is_core
         for pairs in self._light_balls(is_core):
             room -= pairs.size
             if self._kept is not None and room >= 0:

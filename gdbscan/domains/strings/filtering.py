@@ -37,7 +37,8 @@ class Filter(Index):
         startup = startup_cost(space.n)
         if space.n**2 / 2 * space.cost < startup:
             return startup  # all pairs take less; even the estimate would be a waste
-        return startup + 1e-7 * space.n + self.estimate(space, bounds_in(space, need.eps))
+        listing = 5e-8 * space.n**2 * space.share(need.eps) if need.k else 0
+        return startup + listing + 1e-7 * space.n + self.estimate(space, bounds_in(space, need.eps))
 
     @abstractmethod
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:

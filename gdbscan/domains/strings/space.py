@@ -49,6 +49,10 @@ class StringSpace(Space):
         return encode(self.strings, joined or "\0".join(self.strings))
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        step = int(0.05 / self.cost) + 1  # so that Ctrl-C is heard between long strings
+        if len(p) > step:
+            parts = (slice(at, at + step) for at in range(0, len(p), step))
+            return np.concatenate([self.measure(p[part], q[part], cutoff) for part in parts])
         scores = process.cpdist(
             self._at(p),
             self._at(q),

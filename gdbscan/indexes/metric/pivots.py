@@ -110,11 +110,11 @@ def _best_of(space: Space, candidates: Rows, p: Rows, q: Rows, radius: float) ->
     return int(candidates[((b < low) | (b > high)).sum(axis=1).argmax()])
 
 
-def measured(space: Space, p: Rows, q: Rows, run: Run) -> Floats:
+def measured(space: Space, p: Rows, q: Rows, run: Run, cutoff: float = np.inf) -> Floats:
     """`space.distances`, with threads and progress."""
 
     def chunk(some: Rows) -> Iterator[tuple[Rows, Floats]]:
-        yield some, space.distances(p[some], q[some])
+        yield some, space.distances(p[some], q[some], cutoff)
 
     distance = np.empty(len(p))
     for some, values in run.stream(chunk, np.arange(len(p)), space.threads):

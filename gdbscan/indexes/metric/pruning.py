@@ -10,9 +10,12 @@ from gdbscan.engine.pairs import Pairs, kth_distances
 from gdbscan.engine.protocols import Joined
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.indexes.forest import Forest, reachability
 from gdbscan.indexes.metric.halves import Spans
 from gdbscan.indexes.metric.pivots import Pivots
 from gdbscan.spaces.base import Space
+
+_EDGES = 128  # that are measured before their trees' bounds are looked at again
 
 
 class PivotTable(Index):
@@ -36,7 +39,7 @@ class PivotTable(Index):
 class PivotSearch(Search):
     """A tree overrides `order` and `spans`."""
 
-    threads = True
+    threads = finds_lightest = True
 
     def __init__(self, space: Space, need: Need, run: Run) -> None:
         super().__init__(space)
@@ -86,6 +89,22 @@ class PivotSearch(Search):
             for found in self._candidates(some, radii.copy(), self.names, coordinates=coordinates):
                 best = self._closest(some, found, k, radii)
                 yield best._replace(p=some[best.p])
+
+    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        def search(rows: Rows) -> Iterator[Pairs]:
+            for found in self._candidates(
+                rows, forest.radii(rows), forest.names, forest.names[rows]
+            ):
+                least = reachability(found._replace(p=rows[found.p]), forest.core)
+                least = least.where(np.argsort(np.asarray(least.distance)))
+                for start in range(0, least.size, _EDGES):
+                    some = least.where(slice(start, start + _EDGES))
+                    p, q, _ = some.within(forest.radii(some.p))
+                    if len(p):
+                        yield forest.lighter(self.space.close(p, q, forest.radii(p).max()))
+
+        for group in forest.scouts_first(rows):
+            yield from run.stream(search, group, self.space.threads)
 
     def extended(self, space: Space) -> Search:
         return self.over(space)

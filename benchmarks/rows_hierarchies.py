@@ -1,0 +1,181 @@
+"""HDBSCAN and OPTICS. The peers remove equal edges one at a time, so a few labels may differ."""
+
+import math
+from functools import partial
+
+import numpy as np
+from harness import Claim, Race, peak_bytes
+from inputs import words
+from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
+
+import gdbscan as gd
+
+SIZE, MIN_SAMPLES = 25, 10
+
+
+def blobs(n, d, centres=30):
+    rng = np.random.default_rng(0)
+    which, spread = rng.integers(centres, size=n), rng.uniform(0.5, 3, centres)
+    points = (
+        rng.uniform(0, 100, (centres, d))[which] + rng.normal(size=(n, d)) * spread[which, None]
+    )
+    noise = rng.random(n) < 0.05
+    points[noise] = rng.uniform(0, 100, (noise.sum(), d))
+    return points
+
+
+def embeddings(n, d=384):
+    """Unit vectors around topics, with a spectrum that falls as that of text embeddings does."""
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(100, d))[rng.integers(100, size=n)] + rng.normal(size=(n, d))
+    points = (points / np.arange(1, d + 1) ** 0.4) @ np.linalg.qr(rng.normal(size=(d, d)))[0]
+    return points / np.linalg.norm(points, axis=1, keepdims=True)
+
+
+INPUTS = {
+    "400k points in 2-D": partial(blobs, 400_000, 2),
+    "100k points in 10-D": partial(blobs, 100_000, 10),
+    "20k embeddings": partial(embeddings, 20_000),
+}
+
+
+def alike(ours, labels, least=0.99):
+    from sklearn.metrics import adjusted_rand_score
+
+    return adjusted_rand_score(ours.labels, labels) > least
+
+
+def same_weight(ours, weights):
+    return math.isclose(ours.hierarchy.to_linkage()[:, 2].sum(), np.sum(weights), rel_tol=1e-6)
+
+
+def hdbscan_rs(points):
+    from hdbscan_rs import HDBSCAN
+
+    return HDBSCAN(min_cluster_size=SIZE, min_samples=MIN_SAMPLES).fit_predict(points)
+
+
+def fast_hdbscan(points):
+    from fast_hdbscan import HDBSCAN
+
+    return HDBSCAN(min_cluster_size=SIZE, min_samples=MIN_SAMPLES - 1).fit_predict(points)
+
+
+def quitefastmst(points):
+    from quitefastmst import mst_euclid
+
+    return mst_euclid(points, M=MIN_SAMPLES - 1)[0]
+
+
+def scikit_learn(points):
+    from sklearn.cluster import HDBSCAN
+
+    return HDBSCAN(SIZE, MIN_SAMPLES, algorithm="brute", n_jobs=-1, copy=False).fit_predict(points)
+
+
+def on_points(source, peer, target):
+    points = INPUTS[source]()
+    agree = same_weight if peer is quitefastmst else alike
+    return Race(
+        partial(gd.hdbscan, points, SIZE, MIN_SAMPLES), partial(peer, points), agree, target
+    )
+
+
+def on_strings():
+    from sklearn.cluster import HDBSCAN
+
+    strings = words(15_000)
+
+    def peer():
+        matrix = process.cdist(
+            strings, strings, scorer=Levenshtein.distance, dtype=float, workers=-1
+        )
+        return HDBSCAN(5, metric="precomputed", copy=False).fit(matrix)
+
+    # Whole-number distances tie everywhere, so only the trees can be compared.
+    return Race(
+        partial(gd.hdbscan, strings, 5),
+        peer,
+        lambda ours, theirs: same_weight(ours, theirs._single_linkage_tree_["value"]),
+        target=3,
+    )
+
+
+def many_words():
+    strings = words(200_000)
+
+    def judge(result):
+        memory, cut = peak_bytes(), result.hierarchy.cut(2)
+        return (
+            "",
+            "under 1 GB",
+            memory < 1e9,
+            np.array_equal(cut.labels, gd.dbscan(strings, 2).labels),
+        )
+
+    return Claim(partial(gd.hdbscan, strings, 5), judge)
+
+
+def optics_against_scikit_learn():
+    from sklearn.cluster import OPTICS
+
+    points = blobs(10_000, 2)
+
+    def ours():
+        return gd.optics(points, MIN_SAMPLES).xi()
+
+    def agree(valleys, theirs):
+        return np.allclose(valleys.ordering.reachability, theirs.reachability_)
+
+    return Race(ours, partial(OPTICS(min_samples=MIN_SAMPLES).fit, points), agree, target=100)
+
+
+def optics_against_hdbscan():
+    points = blobs(1_000_000, 2)
+
+    def agree(ordering, result):
+        return np.array_equal(ordering.cut(0.05).labels, result.hierarchy.cut(0.05).labels)
+
+    peer = partial(gd.hdbscan, points, SIZE, MIN_SAMPLES)
+    return Race(partial(gd.optics, points, MIN_SAMPLES), peer, agree, target=0.2)
+
+
+def opaque_metric(method):
+    points = blobs(4000, 5, 12)
+    objects, metric = points.tolist(), gd.Metric(math.dist, triangle=True)
+
+    def judge(result):
+        ratio = len(points) * (len(points) - 1) / 2 / result.stats["distance_calls"]
+        built_in = method(points, min_samples=MIN_SAMPLES)
+        field = "labels" if method is gd.hdbscan else "reachability"
+        right = np.allclose(getattr(result, field), getattr(built_in, field))
+        return f"{ratio:.1f}x fewer calls", "5x", ratio >= 5, right
+
+    return Claim(partial(method, objects, min_samples=MIN_SAMPLES, metric=metric), judge)
+
+
+ROWS = {
+    **{
+        f"HDBSCAN, {source}; {name}": partial(on_points, source, peer, target)
+        for source, name, peer, target in [
+            *(
+                (source, *peer)
+                for source in list(INPUTS)[:2]
+                for peer in [
+                    ("hdbscan-rs", hdbscan_rs, 4),
+                    ("fast_hdbscan", fast_hdbscan, 1),
+                    ("quitefastmst's tree alone", quitefastmst, 1),
+                ]
+            ),
+            ("20k embeddings", "hdbscan-rs", hdbscan_rs, 2),
+            ("20k embeddings", "scikit-learn", scikit_learn, 2),
+        ]
+    },
+    "HDBSCAN, 15k words; rapidfuzz and scikit-learn": on_strings,
+    "HDBSCAN, 200k words": many_words,
+    "OPTICS, 10k points; scikit-learn": optics_against_scikit_learn,
+    "OPTICS, 1M points in 2-D; our HDBSCAN": optics_against_hdbscan,
+    "HDBSCAN, an opaque metric, 4k points; all pairs": partial(opaque_metric, gd.hdbscan),
+    "OPTICS, an opaque metric, 4k points; all pairs": partial(opaque_metric, gd.optics),
+}

@@ -1,0 +1,153 @@
+"""The lightest edges out of each tree of a forest, for Borůvka's rounds.
+
+The kernel works on sums. It knows each core distance only as two sums that bracket it, so it
+proposes a few edges too many, and the reference decides.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, Floats, Rows
+from gdbscan.domains.vectors.lanes import at_most, load, lowest, store, to_box, to_point, unlike
+from gdbscan.domains.vectors.space import Vectors
+from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.run import Run
+from gdbscan.indexes.forest import Forest
+from gdbscan.jit import kernel
+
+_GRID = 1 << 14
+
+
+class TreeEdges:
+    """Holds what stays the same from round to round."""
+
+    def __init__(self, space: Vectors, tree: Tree, core: Floats) -> None:
+        self._space, self._tree = space, tree
+        finite = core[(core > 0) & (core < np.inf)]
+        ends = [space.limit(float(r)) for r in (finite.min(initial=1), finite.max(initial=0))]
+        # The bits of positive floats are ordered like the floats, and about their logarithms.
+        first, last = np.sort(ends).view(np.int64).tolist()
+        bits = np.linspace(first, last, _GRID).astype(np.int64)
+        self._sums = np.concatenate([[0], bits.view(np.float64) * (1 + 1e-9), [np.inf]])
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._grid = space.norm.finish(self._sums[:-1])
+        at = np.append(core[tree.order], np.full(LANES, np.inf))
+        above = self._grid.searchsorted(at, "right")
+        below = np.maximum(self._grid.searchsorted(self._grid)[above - 1] - 1, 0)
+        self._low = np.where(at < np.inf, self._sums[below], np.nan)
+        self._high = self._sums[above]
+
+    def lightest(
+        self, places: Rows, forest: Forest, labels: tuple[Floats, Floats], run: Run
+    ) -> Iterator[Pairs]:
+        space, tree, limits = self._space, self._tree, np.empty(self._space.n)
+        names = np.flatnonzero(np.bincount(forest.names[tree.order[places]]))
+        bounds = forest.bounds[names]
+        limits[names] = self._sums[self._grid.searchsorted(bounds, "right")]
+        widest = space.limit(float(bounds.max()))
+        limits[names] = np.minimum(limits[names], widest)
+
+        def search(places: Rows) -> Iterator[Pairs]:
+            room = BLOCK // 8
+            while len(places):
+                done, calls, p, q, sums = _search(
+                    tree,
+                    space.power,
+                    places,
+                    *labels,
+                    self._low,
+                    self._high,
+                    limits,
+                    3 * space.limit(0),
+                    room,
+                )
+                space.calls.value += calls
+                room *= 1 if done else 4
+                yield Pairs(p, q, space.norm.finish(sums))
+                places = places[done:]
+
+        return map(forest.lighter, run.stream(search, places, threads=True))
+
+
+@kernel
+def _search(
+    tree: Tree,
+    power: float,
+    places: Rows,
+    of_place: Floats,
+    of_node: Floats,
+    core_low: Floats,
+    core_high: Floats,
+    shared: Floats,
+    slack: float,
+    room: int,
+) -> tuple[int, int, Rows, Rows, Floats]:
+    """The places of one leaf walk together. `shared` is the limit of each tree, and only falls."""
+    order, start, stop, right, low, high, block, blocks, _ = tree
+    asker, found, sums = np.empty(room, np.intp), np.empty(room, np.intp), np.empty(room)
+    limits, measured = np.zeros(LANES), np.empty(LANES)
+    stack = np.empty(len(start), np.intp)
+    done = size = steps = 0
+    while done < len(places) and steps * blocks.shape[1] < PATIENCE:
+        top = descend(stop, right, places[done], stack)
+        home, asking, lanes, end = stack[top - 1], 0, 0, size
+        while done + lanes < len(places) and places[done + lanes] < stop[home]:
+            place, lanes = places[done + lanes], lanes + 1
+            limits[place - start[home]] = shared[int(of_place[place])]
+            asking |= 1 << place - start[home]
+        own, floors = load(of_place, start[home]), load(core_low, start[home])
+
+        while top and end >= 0:
+            top -= 1
+            node = stack[top]
+            near = asking & unlike(own, of_node[node]) & at_most(floors, load(limits, 0))
+            if not near:
+                continue
+            near &= at_most(to_box(power, blocks, block[home], low, high, node), load(limits, 0))
+            steps += 1
+            if near and right[node]:
+                nearer = node + 1 if node > home else right[node]
+                stack[top], stack[top + 1] = node + 1 + right[node] - nearer, nearer
+                top += 2
+                continue
+            while near:
+                lane, near = lowest(near), near & near - 1
+                p = start[home] + lane
+                name = int(of_place[p])
+                limit = limits[lane] = shared[name]
+                hits = (
+                    unlike(load(of_place, start[node]), of_place[p])
+                    & (1 << stop[node] - start[node]) - 1
+                )
+                hits &= at_most(load(core_low, start[node]), limit)
+                if not hits:
+                    continue
+                to_leaf, steps = (
+                    to_point(power, blocks, block[node], blocks, block[home], lane),
+                    steps + 1,
+                )
+                hits &= at_most(to_leaf, limit)
+                if hits and end + LANES > room:
+                    end = -1
+                    break
+                store(to_leaf, measured)
+                while hits:
+                    hit, hits = lowest(hits), hits & hits - 1
+                    q = start[node] + hit
+                    asker[end], found[end], sums[end], end = p, q, measured[hit], end + 1
+                    most = max(measured[hit] * (1 + 1e-9) + slack, core_high[p], core_high[q])
+                    if most < limit:
+                        limit = limits[lane] = shared[name] = most
+                        hits &= at_most(to_leaf, limit)
+
+        if end < 0:
+            break
+        for i in range(size, end):
+            p, q = asker[i], found[i]
+            keep = max(sums[i], core_low[p], core_low[q]) <= shared[int(of_place[p])]
+            asker[size], found[size], sums[size] = order[p], order[q], sums[i]
+            size += keep
+        done += lanes
+    return done, steps * LANES, asker[:size], found[:size], sums[:size]

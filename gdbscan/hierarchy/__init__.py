@@ -1,0 +1,1 @@
+"""Density at every radius at once: OPTICS and HDBSCAN."""

@@ -1,0 +1,127 @@
+"""`optics` and `hdbscan`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.binding import Bound, at_least, bind
+from gdbscan.data import Key
+from gdbscan.engine.progress import ProgressOption
+from gdbscan.engine.run import Run
+from gdbscan.hierarchy.density import Survey
+from gdbscan.hierarchy.hdbscan import Hierarchy, Selection
+from gdbscan.hierarchy.optics import Ordering
+from gdbscan.hierarchy.selection import Options
+from gdbscan.hierarchy.walk import Offers, walk
+from gdbscan.indexes.base import Index
+from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.predicates.measures import MetricOption
+
+
+def optics(
+    data: Any,
+    min_samples: float | None = None,
+    *,
+    max_eps: float = math.inf,
+    core: Any = None,
+    metric: MetricOption = None,
+    key: Key | None = None,
+    index: str | Index = "auto",
+    weights: Any = None,
+    duplicates: str = "count",
+    n_jobs: int | None = -1,
+    progress: ProgressOption = None,
+) -> Ordering:
+    """OPTICS: an order of the objects that shows their clusters at every radius.
+
+    Args:
+        min_samples: As for `dbscan`; 5 by default.
+        max_eps: The largest radius. A smaller one saves time.
+        core: A monotone core predicate, in place of `min_samples`.
+
+    The other arguments are those of `dbscan`.
+    """
+    checks.number("max_eps", max_eps, least=0)
+    with Run(n_jobs, progress) as run:
+        dense = _core(core, min_samples, 5, weights)
+        bound = bind(
+            data, Ball(max_eps, metric, index=index), dense, key, None, weights, duplicates, run
+        )
+        survey = Survey(_balls(bound), bound.cores, run)
+        offers = Offers(len(survey.twins.firsts))
+        radii, forest = survey.measure(offers.add)
+        with run.step("order"):
+            walked = walk(survey, radii, offers)
+        ordering = Ordering(
+            bound.data, _balls(bound), bound.weights, *survey.of_all_rows(radii, forest), run
+        )
+    ordering.order, ordering.reachability, ordering.predecessor = walked
+    counts_rows = core is None and weights is None
+    ordering.min_pts = int(min_samples or 5) if counts_rows else survey.typical_size
+    return ordering
+
+
+def hdbscan(
+    data: Any,
+    min_cluster_size: float = 5,
+    min_samples: float | None = None,
+    *,
+    max_eps: float = math.inf,
+    core: Any = None,
+    cluster_selection_method: str = "eom",
+    cluster_selection_epsilon: float = 0,
+    allow_single_cluster: bool = False,
+    metric: MetricOption = None,
+    key: Key | None = None,
+    index: str | Index = "auto",
+    weights: Any = None,
+    duplicates: str = "count",
+    n_jobs: int | None = -1,
+    progress: ProgressOption = None,
+) -> Selection:
+    """HDBSCAN: the clusters that last longest as the radius shrinks, each at its own density.
+
+    Args:
+        min_cluster_size: A number of objects or, with `weights`, a total weight.
+        min_samples: As for `dbscan`; `min_cluster_size` by default.
+        cluster_selection_method: "eom" for the most stable clusters, "leaf" for the smallest.
+        cluster_selection_epsilon: Clusters that part only below this radius stay together.
+        allow_single_cluster: Whether all objects together may be the one cluster.
+
+    The other arguments are those of `optics`.
+    """
+    checks.number("max_eps", max_eps, least=0)
+    options = Options(
+        min_cluster_size, cluster_selection_method, cluster_selection_epsilon, allow_single_cluster
+    ).checked(weights is not None)
+    with Run(n_jobs, progress) as run:
+        dense = _core(core, min_samples, min_cluster_size, weights)
+        bound = bind(
+            data, Ball(max_eps, metric, index=index), dense, key, None, weights, duplicates, run
+        )
+        survey = Survey(_balls(bound), bound.cores, run)
+        measured = survey.of_all_rows(*survey.measure())
+        hierarchy = Hierarchy(bound.data, _balls(bound), bound.weights, *measured, run)
+    hierarchy.options, hierarchy.counted = options, bound.counted
+    return hierarchy.select()
+
+
+def _core(core: Any, min_samples: float | None, default: float, weights: Any) -> Any:
+    if core is None:
+        return at_least(default if min_samples is None else min_samples, weights)
+    if min_samples is not None:
+        raise ValueError("Pass min_samples or core, not both: core=gd.MinPoints(m) & ... has both.")
+    return core
+
+
+def _balls(bound: Bound) -> Balls:
+    if bound.weights is not None:
+        for row in np.flatnonzero(bound.weights < 0)[:1]:
+            raise ValueError(
+                f"The weight of {bound.data.show(row)} is negative, so a wider ball can weigh "
+                "less. A hierarchy cannot have that; use dbscan or gd.sweep."
+            )
+    assert isinstance(bound.neighborhoods, Balls)
+    return bound.neighborhoods

@@ -1,0 +1,84 @@
+"""The core distance: the smallest radius at which a monotone core predicate holds."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Rows, offsets, ranges, run_starts
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.pairs import Block, Pairs
+from gdbscan.engine.protocols import Cores
+from gdbscan.indexes.rising import Rising
+from gdbscan.jit import tiered
+
+
+def first_guess(core: Cores, n: int) -> int:
+    """How many neighbours to ask for at first."""
+    if not isinstance(core, Additive) or not core.weights.any():
+        return min(8, n)
+    enough = core.threshold / max(core.weights.min(), core.weights.mean() / 2)
+    return min(max(math.ceil(enough), 1), n)
+
+
+def core_balls(searches: Rising, core: Cores, radii: Floats) -> Iterator[Pairs]:
+    """Fill in each row's core distance, and yield its ball of that radius.
+
+    A row that never becomes a core keeps infinity, and its ball is the widest.
+    """
+    n, k = searches.space.n, searches.need.k
+    rows = np.arange(n)
+    counting = isinstance(core, Additive) and bool(
+        np.ptp(core.weights) == 0
+        and (k - 1) * int(core.weights[0]) < core.threshold <= k * int(core.weights[0])
+    )
+    sizes = np.zeros(n, np.intp)
+    while len(rows):
+        sizes[rows] = 0
+        for pairs in searches.nearest(rows, k):
+            pairs = pairs.within(np.finfo(float).max)
+            np.add.at(sizes, pairs.p, 1)
+            if counting:  # the k-th distance needs no sort
+                radii[pairs.p] = np.where(sizes[pairs.p] >= k, 0, np.inf)
+                np.maximum.at(radii, pairs.p, np.asarray(pairs.distance))
+            elif pairs.size:
+                pairs = pairs.where(np.lexsort((np.asarray(pairs.distance), pairs.p)))
+                starts = np.append(run_starts(pairs.p), pairs.size)
+                radii[pairs.p[starts[:-1]]] = _least_radii(core, pairs, starts)
+                done = (radii[pairs.p] < np.inf) | (sizes[pairs.p] < k) | (sizes[pairs.p] == n)
+                pairs = pairs.where(done & (np.asarray(pairs.distance) <= radii[pairs.p]))
+            yield pairs
+        rows = np.flatnonzero((radii == np.inf) & (sizes >= k) & (sizes < n))
+        k = min(4 * k, n)
+
+
+def _least_radii(core: Cores, lists: Pairs, starts: Rows) -> Floats:
+    """For each list, sorted by distance: where it first makes a core, or infinity."""
+    distance = np.append(np.asarray(lists.distance), np.inf)
+    if isinstance(core, Additive):
+        return distance[_reaching(lists.q, starts, core.weights, core.threshold)]
+    # A ball takes in all rows at one distance together.
+    new = np.union1d(run_starts(distance), starts)
+    low, last = new.searchsorted(starts[:-1]), new.searchsorted(starts[1:])
+    high, rows = last.copy(), lists.p[starts[:-1]]
+    while len(open_ := np.flatnonzero(low < high)):
+        middle = (low[open_] + high[open_]) // 2
+        sizes = new[middle + 1] - starts[open_]
+        keys = np.sort(lists.where(ranges(starts[open_], sizes)).keys())
+        passed = core.test(Block(rows[open_], offsets(sizes), keys & 0xFFFFFFFF))
+        high[open_[passed]], low[open_[~passed]] = middle[passed], middle[~passed] + 1
+    return np.where(low < last, distance[new[low]], np.inf)
+
+
+@tiered
+def _reaching(q: Rows, starts: Rows, weights: Rows, threshold: int) -> Rows:
+    """Where each list's weights reach the threshold, or -1."""
+    found = np.full(len(starts) - 1, -1)
+    for i in range(len(found)):
+        total = 0
+        for at in range(starts[i], starts[i + 1]):
+            total += weights[q[at]]
+            if total >= threshold:
+                found[i] = at
+                break
+    return found

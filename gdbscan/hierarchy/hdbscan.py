@@ -1,0 +1,134 @@
+"""HDBSCAN's results: the hierarchy, and flat clusters selected from it."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Array, Floats, Groups, Mask, Rows
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.clustering import Clustering
+from gdbscan.hierarchy.condensed import Condensed, Linkage, condense, linkage, sums_below
+from gdbscan.hierarchy.density import Density
+from gdbscan.hierarchy.selection import Levels, Options
+from gdbscan.predicates.weights import weight_at_least
+
+
+class Selection(Clustering):
+    """HDBSCAN's clusters. All their members count as cores: there are no borders."""
+
+    probabilities: Floats
+    """By row: how late it leaves its cluster, from 0 (noise) to 1."""
+    outlier_scores: Floats
+    """By row: GLOSH, from 0 to 1."""
+    hierarchy: "Hierarchy"
+    levels: Levels
+    selected: Rows
+    """By label: its cluster in the condensed tree."""
+
+    def condensed_tree(self) -> Any:
+        """A NetworkX tree of clusters from the root 0, with `birth` and `death` (as lambdas),
+        `size`, `stability`, `label` (-1 unless selected) and the `rows` that fall out of each."""
+        import networkx
+
+        levels, tree = self.levels, networkx.DiGraph()
+        labels = dict(zip(self.selected.tolist(), range(self.n_clusters), strict=True))
+        rows = Groups(levels.tree.home, len(levels.birth))
+        for cluster, parent in enumerate(levels.tree.parent.tolist()):
+            fields = {
+                name: float(getattr(levels, name)[cluster])
+                for name in ("birth", "death", "size", "stability")
+            }
+            tree.add_node(
+                cluster, **fields, label=labels.get(cluster, -1), rows=rows[cluster].tolist()
+            )
+            tree.add_edges_from([(parent, cluster)] * bool(cluster))
+        return tree
+
+
+class Hierarchy(Density):
+    """The single-linkage tree of mutual reachability. Nothing here measures it again."""
+
+    options: Options
+    """Those of the call that made it."""
+    counted: Mask | None = None
+    """Under `duplicates="once"`, the rows that count."""
+
+    def select(self, min_cluster_size: float | None = None, **options: Any) -> Selection:
+        """Select again. Takes `hdbscan`'s options for that; the others stay as in the call."""
+        if min_cluster_size is not None:
+            options["min_cluster_size"] = min_cluster_size
+        for name in options:
+            checks.one_of("An option of select", name, Options._fields)
+        chosen = self.options._replace(**options).checked(self._weights is not None)
+        levels = Levels(
+            self._condensed(chosen.min_cluster_size), self._masses.astype(float), self._least
+        )
+        enough = self._masses.sum(dtype=float) >= chosen.min_cluster_size * (1 - 1e-12)
+        clusters = levels.members(chosen if enough else chosen._replace(allow_single_cluster=False))
+        selection = Selection(
+            *self._flat(np.unique(np.append(clusters, -1), False, True)[1][:-1] - 1)
+        )
+        selection.hierarchy, selection.levels = self, levels
+        selection.probabilities, selection.outlier_scores = (
+            levels.probabilities(clusters),
+            levels.glosh(),
+        )
+        selection.selected = np.zeros(selection.n_clusters, np.intp)
+        selection.selected[selection.labels[clusters >= 0]] = clusters[clusters >= 0]
+        return selection
+
+    def to_linkage(self) -> Floats:
+        """SciPy's linkage matrix. Parts that nothing connects merge at infinity."""
+        n = len(self.core_distances)
+        if n < 2:
+            return np.empty((0, 4))
+        up, height = self._linkage
+        sizes = sums_below(up, (np.arange(len(up)) < n).astype(np.intp), n)
+        children = np.argsort(up[:-1], kind="stable").reshape(-1, 2)
+        return np.column_stack([children, height[n:], sizes[n:]])
+
+    def to_networkx(self) -> Any:
+        """The spanning forest over rows or a graph's nodes. `weight` is mutual reachability."""
+        import networkx
+
+        nodes = self._data.objects if self._data.are_nodes else range(self._data.n)
+        forest = networkx.Graph()
+        radii = self.core_distances.tolist()
+        forest.add_nodes_from(
+            (node, {"core_distance": radius}) for node, radius in zip(nodes, radii, strict=True)
+        )
+        edges = zip(*(np.asarray(part).tolist() for part in self._forest), strict=True)
+        forest.add_weighted_edges_from((nodes[p], nodes[q], weight) for p, q, weight in edges)
+        return forest
+
+    def __repr__(self) -> str:
+        return f"<Hierarchy of {len(self.core_distances):,} objects>"
+
+    def _condensed(self, min_cluster_size: float) -> Condensed:
+        if not len(self.core_distances):
+            return Condensed(
+                np.zeros(1, np.intp), np.full(1, np.inf), np.zeros(0, np.intp), np.zeros(0)
+            )
+        large = weight_at_least(min_cluster_size, self._masses)
+        if not isinstance(large, Additive):
+            raise ValueError("HDBSCAN takes weights up to 2^61. Divide them all by one number.")
+        return condense(self._linkage, large)
+
+    @functools.cached_property
+    def _linkage(self) -> Linkage:
+        return linkage(self._forest, self.core_distances)
+
+    @functools.cached_property
+    def _masses(self) -> Array:
+        masses = np.ones(self._data.n, np.intp) if self._weights is None else self._weights
+        return masses if self.counted is None else masses * self.counted
+
+    @property
+    def _least(self) -> float:
+        """The lightest edge above 0, as if a row of weight 2 were two rows."""
+        weights = np.append(
+            np.asarray(self._forest.distance), self.core_distances[self._masses > 1]
+        )
+        return float(weights.min(initial=np.inf, where=weights > 0))

@@ -1,0 +1,167 @@
+"""A minimum spanning forest under mutual reachability: max(core(p), core(q), distance(p, q)).
+
+1. A row with a neighbour as dense as itself has no lighter edge than that one.
+2. While a small radius is much cheaper than a large one, Kruskal's algorithm takes all edges up
+   to it.
+3. The widest search does the rest: in Borůvka's rounds if it can, or else in one more such sweep.
+
+Only rows outside the largest tree ever search.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.engine.disjoint_sets import DisjointSets, find, union
+from gdbscan.engine.pairs import Pairs, budget
+from gdbscan.indexes.base import Search
+from gdbscan.indexes.brute import BruteSearch
+from gdbscan.indexes.forest import Forest, reachability
+from gdbscan.indexes.rising import Rising
+from gdbscan.jit import tiered
+
+_TIED, _TAKEN = 1, 2
+
+
+class Spanning:
+    """Edges carry their weight as `distance`.
+
+    `rivals` is told of each edge that is longer than both core distances and lies in any minimum
+    forest, and of some more. OPTICS needs them to break ties as the textbook does.
+    """
+
+    def __init__(
+        self, searches: Rising, core: Floats, rivals: Callable[[Pairs], None] | None
+    ) -> None:
+        self._searches, self._core, self._rivals = searches, core, rivals
+        self._n, self._sets = len(core), DisjointSets(len(core))
+        self._names, self._edges = np.arange(self._n), [Pairs.concatenate([])]
+        self._floor = core.copy()  # each row has been through all its edges up to this weight
+
+    def forest(self, near: Pairs) -> Pairs:
+        """`near` is any number of pairs where `q` lies within the core distance of `p`."""
+        searches, core = self._searches, self._core
+        near = Pairs(near.p, near.q, np.maximum(core[near.p], core[near.q]))
+        self._take(
+            _one_each(near, near.p, (near.distance == core[near.p]) & (core[near.p] < np.inf))
+        )
+        radius = -np.inf
+        while len(rows := self._outside()) and radius < searches.need.eps:
+            search, radius = searches.step(rows, radius, self._probe)
+            if radius == searches.need.eps and search.finds_lightest:
+                self._boruvka(search, near)
+            elif radius == searches.need.eps and searches.space.tiles and searches.is_dense:
+                self._boruvka(BruteSearch(searches.space), near)
+            else:
+                self._kruskal(search, rows[core[rows] <= radius], radius)
+            del search  # before the next is built
+        return Pairs.concatenate(self._edges)
+
+    def _kruskal(self, search: Search, rows: Rows, radius: float) -> None:
+        if not len(rows):
+            return
+        names, space = self._names, search.space
+        run, threads = self._searches.run, search.threads and space.threads
+        if 2 * len(rows) < self._n and space.tiles:
+            blocks = run.stream(lambda some: search.within(some, radius), rows, threads)
+        else:
+            # Rows that are no cores yet have no edges, so they may pass for part of any tree.
+            alike = np.where(self._core <= radius, names, self._largest).__getitem__
+            turns = np.arange(self._n)
+            blocks = run.stream(lambda some: search.pairs(some, radius, alike), turns, threads)
+        kept, room = [], budget(self._n) // 4
+        for pairs in blocks:
+            pairs = reachability(pairs.where(names[pairs.p] != names[pairs.q]), self._core)
+            kept.append(pairs.within(min(radius, np.finfo(float).max)))
+            room -= kept[-1].size
+            if room < 0:
+                kept, room = [self._lightest_forest(kept)], budget(self._n) // 4
+        self._take(self._lightest_forest(kept))
+        np.maximum(self._floor, radius, out=self._floor)
+
+    def _lightest_forest(self, blocks: Iterable[Pairs]) -> Pairs:
+        edges, sets = Pairs.concatenate(blocks), DisjointSets(self._n)
+        edges = edges.where(np.argsort(np.asarray(edges.distance)))
+        fates = _fates(edges.renumbered(self._names), sets)
+        self._report(edges.where(fates >= _TIED))
+        return edges.where(fates == _TAKEN)
+
+    def _boruvka(self, search: Search, known: Pairs) -> None:
+        eps = self._searches.need.eps
+        known = known.within(np.finfo(float).max)
+        while len(rows := self._outside()):
+            names = self._names
+            known = known.where(names[known.p] != names[known.q])
+            least = _least(names, known, np.full(self._n, np.inf))
+            _least(names, known.flipped(), least)
+            rows = rows[self._floor[rows] < least[names[rows]]]
+            forest = Forest(names, self._core, np.minimum(least, eps))
+            found = [known]
+            for edges in search.lightest(rows, forest, self._searches.run) if len(rows) else ():
+                edges = edges.within(_least(names, edges, least)[names[edges.p]])
+                self._report(edges)
+                found.append(edges.where(np.unique(edges.p, return_index=True)[1]))
+            self._floor[rows] = least[names[rows]]
+            known = Pairs.concatenate(found)
+            both = Pairs.concatenate(
+                way.where((way.distance == least[names[way.p]]) & (names[way.p] != self._largest))
+                for way in (known, known.flipped())
+            )
+            if not both.size:
+                return
+            self._take(_one_each(both, names[both.p], np.ones(both.size, bool)))
+
+    def _take(self, edges: Pairs) -> None:
+        sets = self._sets
+        self._edges.append(edges.where(_fates(edges, sets) == _TAKEN))
+        self._names = sets.roots(self._names)
+        self._largest = int(sets.size.argmax())
+
+    def _outside(self) -> Rows:
+        """The rows outside the largest tree that may still have an edge."""
+        return np.flatnonzero((self._names != self._largest) & (self._floor < np.inf))
+
+    def _probe(self, ball: Pairs) -> float:
+        edges = reachability(ball.where(self._names[ball.p] != self._names[ball.q]), self._core)
+        return float(np.min(np.asarray(edges.distance), initial=np.inf))
+
+    def _report(self, edges: Pairs) -> None:
+        if self._rivals:
+            self._rivals(
+                edges.where(
+                    np.maximum(self._core[edges.p], self._core[edges.q])
+                    < np.asarray(edges.distance)
+                )
+            )
+
+
+def _least(names: Rows, edges: Pairs, least: Floats) -> Floats:
+    np.minimum.at(least, names[edges.p], np.asarray(edges.distance))
+    return least
+
+
+def _one_each(edges: Pairs, owners: Rows, eligible: Array) -> Pairs:
+    """Any one eligible edge of each owner."""
+    chosen, places = np.full(owners.max(initial=0) + 1, -1), np.flatnonzero(eligible)
+    chosen[owners[places]] = places
+    return edges.where(chosen[chosen >= 0])
+
+
+def _fates(edges: Pairs, sets: DisjointSets) -> Array:
+    return _sweep(edges.p, edges.q, np.asarray(edges.distance), sets.parent, sets.size)
+
+
+@tiered
+def _sweep(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows) -> Array:
+    """Take each edge in turn unless it closes a cycle. It is tied if only equal ones stop it."""
+    fates, first = np.zeros(len(p), np.int8), 0
+    for i in range(len(p)):
+        fates[i] = find(parent, p[i]) != find(parent, q[i])
+        if i + 1 == len(p) or weights[i + 1] != weights[i]:
+            for j in range(first, i + 1):
+                if fates[j] and find(parent, p[j]) != find(parent, q[j]):
+                    union(parent, size, p[j], q[j])
+                    fates[j] = _TAKEN
+            first = i + 1
+    return fates
