@@ -15,6 +15,7 @@ from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.indexes.choice import choose_index
 from gdbscan.predicates.measures import MetricOption, bind_space
+from gdbscan.spaces.base import Space
 
 
 class Found(NamedTuple):
@@ -46,9 +47,9 @@ class Lookup:
         space = bind_space(metric, Data(data).select(key), self._run)
         if not space.n:
             raise ValueError("There is nothing to look up. Start with one object or more.")
-        choice = choose_index(index, space, self._need)
-        self._search = choice.build(space, self._need, self._run)
-        self._live = np.ones(space.n, bool)
+        self._space, self._live = space, np.ones(space.n, bool)
+        self._choice = choose_index(index, space, self._need)
+        self._built: Search | None = self._build()
 
     @property
     def stats(self) -> dict[str, Any]:
@@ -56,7 +57,10 @@ class Lookup:
         return self._run.stats()
 
     def within(self, eps: float, objects: Any = None) -> list[Found]:
-        """The members within `eps` of each new object or, by default, of each member."""
+        """The members within `eps` of each new object or, by default, of each row.
+
+        A removed row keeps its place in the list, and has no neighbours.
+        """
         checks.number("eps", eps, least=0)
         if eps > self._need.eps:
             raise ValueError(
@@ -71,10 +75,17 @@ class Lookup:
 
     def add(self, objects: Any) -> Rows:
         """Make members of these objects, and return their rows."""
-        old = self._search.n
-        self._search.insert(self._search.space.extended(Data(objects).select(self._key)))
-        self._live = np.append(self._live, np.ones(self._search.n - old, bool))
-        return np.arange(old, self._search.n)
+        old, space = self._space.n, self._extended(objects)
+        if self._outgrows(space):
+            raise ValueError(
+                "With these objects the metric no longer keeps the triangle inequality, which "
+                "this index needs. Fill their missing values."
+            )
+        search, self._built = self._search, None  # half an insertion is built anew, without them
+        search.insert(space)
+        self._built, self._space = search, space
+        self._live = np.append(self._live, np.ones(space.n - old, bool))
+        return np.arange(old, space.n)
 
     def remove(self, rows: Any) -> None:
         """Drop these members. The others keep their rows."""
@@ -86,17 +97,42 @@ class Lookup:
         self._search.delete(rows)
         self._live[rows] = False
 
+    @property
+    def _search(self) -> Search:
+        if self._built is None:
+            self._built = self._build()
+        return self._built
+
+    def _build(self) -> Search:
+        search = self._choice.build(self._space, self._need, self._run)
+        if not self._live.all():
+            search.delete(np.flatnonzero(~self._live))
+        return search
+
+    def _extended(self, objects: Any) -> Space:
+        return self._space.extended(Data(objects).select(self._key))
+
+    def _outgrows(self, space: Space) -> bool:
+        """Whether new objects void the index's proofs, as missing values do under Gower."""
+        return self._choice.plan.needs_triangle and self._space.triangle and not space.triangle
+
     def _ask(self, objects: Any, ask: Callable[[Search, Rows], Iterator[Pairs]]) -> list[Found]:
-        search, first, rows = self._search, 0, np.flatnonzero(self._live)
+        space, live = self._space, np.flatnonzero(self._live)
+        search, first, rows, names = self._search, 0, live, np.arange(space.n)
         if objects is not None:
-            space = search.space.extended(Data(objects).select(self._key))
-            first, rows = search.n, np.arange(search.n, space.n)
-            search = search.extended(space) or BruteSearch(search.space).extended(space)
+            first, space = space.n, self._extended(objects)
+            rows, names = np.arange(first, space.n), np.arange(space.n)
+            if not self._outgrows(space) and (extended := search.extended(space)):
+                search = extended
+            else:
+                names = np.append(live, rows)
+                search = BruteSearch(space.take(live)).extended(space.take(names))
+                rows = np.arange(len(live), len(names))
         threads = search.threads and search.space.threads
-        p, q, distance = Pairs.concatenate(
-            self._run.stream(lambda r: ask(search, r), rows, threads)
-        )
+        blocks = self._run.stream(lambda r: ask(search, r), rows, threads) if search.n else []
+        p, q, distance = pairs = Pairs.concatenate(blocks).renumbered(names)
         assert distance is not None
+        space.confirm(pairs, float(distance.max(initial=0)))
         order = np.lexsort((q, distance, p))
-        cuts = offsets(np.bincount(p - first, minlength=search.space.n - first))
+        cuts = offsets(np.bincount(p - first, minlength=space.n - first))
         return [Found(q[some], distance[some]) for some in np.split(order, cuts[1:])[:-1]]

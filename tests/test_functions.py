@@ -129,7 +129,8 @@ def test_a_cutoff_is_passed_to_functions_that_ask(index, form):
     assert outcome(gd.dbscan(WORDS, 2, 9, metric=metric, index=index)) == expected_dbscan(
         EDITS, 2, 9
     )
-    assert cutoffs == ({99} if form == "unrelated" else {2, math.inf})
+    # The spot check also passes some pairs' own distances.
+    assert cutoffs == {99} if form == "unrelated" else cutoffs >= {2, math.inf}
 
 
 def test_a_function_that_returns_its_cutoff_is_an_error():
@@ -229,3 +230,102 @@ def test_mutual_nearest(objects, metric, distance, index, k, room, monkeypatch):
     near = distance <= np.minimum(kth[:, None], kth)
     result = gd.cluster(objects, gd.MutualNearest(k, metric, index=index), gd.MinPoints(4))
     assert outcome(result) == expected(near, lambda p, rows: len(rows) >= 4, distance=distance)
+
+
+def test_a_compiled_function_gets_its_cutoff_past_other_parameters():
+    scaled = numba.njit(lambda a, b, scale=1.0, cutoff=np.inf: abs(a - b) * scale)
+    result = gd.dbscan([0.0, 0.5, 1.5], 0.5, 2, metric=gd.Metric(scaled, cutoff=True))
+    assert result.labels.tolist() == [0, 0, -1]
+
+
+def test_a_cutoff_may_be_positional_only():
+    result = gd.dbscan([1, 2, 5], 1, 2, metric=lambda a, b, cutoff, /: abs(a - b))
+    assert result.labels.tolist() == [0, 0, -1]
+
+
+def test_a_compiled_function_reads_a_frame_of_numbers():
+    frame = pd.DataFrame({"x": [0, 1, 5], "y": [0.0, 0.0, 0.0], "name": list("abc")})
+    metric = numba.njit(lambda a, b: abs(a[0] - b[0]) + abs(a[1] - b[1]))
+    assert gd.dbscan(frame, 1, 2, metric=metric, key=["x", "y"]).labels.tolist() == [0, 0, -1]
+
+
+def test_a_cutoff_that_leaves_out_its_own_value_is_caught():
+    def open_ball(a, b, cutoff):
+        return abs(a - b) if abs(a - b) < cutoff else np.inf
+
+    with pytest.raises(ValueError, match="With the cutoff"):
+        gd.dbscan(range(2000), 1, 2, metric=open_ball)
+
+
+def test_a_bound_that_is_wrong_for_near_pairs_alone_is_caught():
+    metric = gd.Metric(lambda a, b: abs(a - b), lower_bound=lambda a, b: max(abs(a - b), 2))
+    with pytest.raises(ValueError, match="lower_bound gives 2"):
+        gd.dbscan(range(2000), 1, 2, metric=metric)
+
+
+def test_a_claim_is_true_or_false():
+    with pytest.raises(ValueError, match="triangle must be"):
+        gd.Metric(max, "no")
+
+
+def test_prepare_converts_each_object_once_and_new_ones_too():
+    seen = []
+    metric = gd.Metric(lambda a, b: abs(a - b), prepare=lambda text: seen.append(text) or int(text))
+    assert gd.dbscan(["1", "2", "9"], 1, 2, metric=metric).clusters() == [["1", "2"]]
+    assert seen == ["1", "2", "9"]
+    assert gd.Lookup(["1", "2", "9"], metric).nearest(1, ["7"])[0].rows.tolist() == [2]
+
+
+def test_a_lookup_checks_what_it_finds_for_symmetry():
+    def one_way(a, b):
+        return 0.5 if b == a + 150 else abs(a - b)
+
+    with pytest.raises(ValueError, match="not symmetric"):
+        gd.Lookup(range(170), one_way).within(0.5)
+
+
+def test_an_add_that_fails_halfway_adds_nothing():
+    calls_left = [np.inf]
+
+    def gap(a, b):
+        calls_left[0] -= 1
+        if not calls_left[0]:
+            raise KeyboardInterrupt
+        return abs(a - b)
+
+    lookup = gd.Lookup(range(500), gap, index="mtree")
+    lookup.remove([499])
+    calls_left[0] = 600
+    with pytest.raises(KeyboardInterrupt):
+        lookup.add(range(1000, 1050))
+    assert lookup.nearest(1, [1000])[0].rows.tolist() == [498]
+    assert lookup.add([2000]).tolist() == [500]
+
+
+def test_a_new_record_with_a_missing_value_loses_no_neighbor():
+    cells = np.random.default_rng(0).random((300, 2))
+    lookup = gd.Lookup([{"a": a, "b": b} for a, b in cells], "gower", index="mtree")
+    near = np.flatnonzero(abs(cells[:, 0] - 0.5) / np.ptp(cells[:, 0]) <= 0.05)
+    lookup.remove(near[:3])
+    for new in ({"a": 0.5, "b": None}, {"a": 0.5}):
+        assert sorted(lookup.within(0.05, [new])[0].rows) == near[3:].tolist()
+        with pytest.raises(ValueError, match="triangle inequality"):
+            lookup.add([new])
+
+
+def test_gower_measures_numpy_s_dates():
+    days = [(np.datetime64("2020-01-01") + day,) for day in (0, 1, 4)]
+    assert gd.Lookup(days, "gower").within(1)[0].distances.tolist() == [0, 0.25, 1]
+
+
+@pytest.mark.parametrize(
+    ("records", "weights", "message"),
+    [
+        ([([1],), ([2],)], None, "no number, date or category"),
+        ([(1e308,), (-1e308,)], None, "overflows"),
+        ([(1,), (2,)], {0: np.inf}, "must be finite"),
+    ],
+)
+def test_gower_refuses_what_it_cannot_measure(records, weights, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        gd.dbscan(records, 0.1, metric=gd.metric("gower", weights=weights))

@@ -1,6 +1,7 @@
 """The three forms of a user's function: plain, `batch=True`, and compiled by numba."""
 
 import functools
+import inspect
 import itertools
 import sys
 from collections.abc import Callable
@@ -9,8 +10,34 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Mask, Rows
-from gdbscan.data import Data
+from gdbscan.data import Data, is_frame
 from gdbscan.engine.pairs import Block
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def cutoff_arguments(fn: Any, asked: bool) -> Callable[[float], Arguments] | None:
+    """From a cutoff to what follows the two objects in a call, if the function takes one."""
+    try:
+        parameters = dict(inspect.signature(fn).parameters)
+    except ValueError:  # some built-in functions show no signature
+        parameters = {}
+    named = parameters.get("cutoff")
+    if not (asked or (named and named.default is named.empty)):
+        return None
+    if named and named.kind != named.POSITIONAL_ONLY and not _is_compiled(fn):
+        return _by_name
+    # A compiled loop passes no keywords, so the parameters on the way get their defaults.
+    between = list(parameters.values())[2 : list(parameters).index("cutoff")] if named else []
+    return functools.partial(_by_position, *(parameter.default for parameter in between))
+
+
+def _by_name(cutoff: float) -> Arguments:
+    return (), {"cutoff": cutoff}
+
+
+def _by_position(*values: Any) -> Arguments:
+    return values, {}
 
 
 def _is_compiled(fn: Any) -> bool:
@@ -26,6 +53,9 @@ def _typed_objects(data: Data) -> Any:
 
     if isinstance(data.values, np.ndarray):
         return data.values if data.values.dtype.isnative else None
+    if is_frame(data.values):  # compiled code can read no record, only its numbers
+        table = np.ascontiguousarray(data.values.to_numpy())
+        return table if table.dtype.kind in "iufb" else None
     kinds = {(type(item), *_layout(item)) for item in data.objects}
     if len(kinds) != 1:
         return None
@@ -61,9 +91,7 @@ class PairFunction(_Function):
         if not len(a):
             return []
         if self.compiled:
-            results: Array = _compiled(_each_pair)(
-                self._fn, self._objects, a, b, *more, *named.values()
-            )
+            results: Array = _compiled(_each_pair)(self._fn, self._objects, a, b, *more)
             return results
         fn, first, second = self._fn, self._objects[a], self._objects[b]
         if self._batch:

@@ -1,4 +1,4 @@
-"""The triangle inequality: what it proves despite rounding, and whether a metric keeps it."""
+"""What a metric's claims prove despite rounding, and whether it keeps them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows, sample
+from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Space
 
 ROUNDING = 1e-6
@@ -46,3 +47,23 @@ def spot_check_triangles(space: Space) -> None:
     matrix[p, q] = matrix[q, p] = space.distances(rows[p], rows[q])
     for i, j in zip(p, q, strict=True):
         check_triangles(space.show, rows[i], rows[j], rows, matrix[i], matrix[j])
+
+
+def spot_check_cutoff(space: Space, pairs: Pairs, eps: float) -> None:
+    """Try the radius, and then some pairs' own distances, since few random pairs are near."""
+    _check_cutoff(space, pairs, eps)
+    for i, distance in enumerate(np.asarray(pairs.distance)[:_SAMPLE].tolist()):
+        cutoff = distance if distance.is_integer() else distance * (1 + ROUNDING)
+        _check_cutoff(space, pairs.where(slice(i, i + 1)), cutoff)
+
+
+def _check_cutoff(space: Space, pairs: Pairs, cutoff: float) -> None:
+    p, q, distance = pairs.p, pairs.q, np.asarray(pairs.distance)
+    cut = space.distances(p, q, cutoff)
+    wrong = np.where(distance <= cutoff, ~np.isclose(cut, distance, ROUNDING, 0), cut <= cutoff)
+    for i in np.flatnonzero(wrong)[:1]:
+        raise ValueError(
+            f"With the cutoff {cutoff} the metric gives {cut[i]} for {space.show(p[i])} and "
+            f"{space.show(q[i])}, which are {distance[i]} apart. Up to the cutoff it must give "
+            "the distance, and past it something larger than the cutoff."
+        )

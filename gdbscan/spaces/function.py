@@ -1,7 +1,5 @@
 """A user's own function as a metric. Nothing is assumed of it that is not checked."""
 
-import functools
-import inspect
 import math
 import time
 from collections.abc import Callable
@@ -15,8 +13,8 @@ from gdbscan.arrays import Array, Floats, Mask, Rows, sample_pairs
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Measure, Space
-from gdbscan.spaces.calls import PairFunction
-from gdbscan.spaces.claims import ROUNDING, spot_check_triangles
+from gdbscan.spaces.calls import PairFunction, cutoff_arguments
+from gdbscan.spaces.claims import ROUNDING, spot_check_cutoff, spot_check_triangles
 
 _SPOT_CHECKS = 64
 
@@ -30,6 +28,8 @@ class Metric(Measure):
         lower_bound: A cheap function of two objects that never exceeds `fn`.
         cutoff: Whether to call `fn(a, b, cutoff)`. Past the cutoff it may return any value past
             it. A parameter named `cutoff` that has no default says the same.
+        prepare: A function that checks or converts each object once, new ones too. `fn` and
+            `lower_bound` get its results.
         batch: Whether the functions take two equally long arrays of objects, and return an array.
         threads: Whether several threads may call them at once. Compiled functions always may.
     """
@@ -39,14 +39,17 @@ class Metric(Measure):
     _: KW_ONLY
     lower_bound: Callable[..., Any] | None = None
     cutoff: bool = False
+    prepare: Callable[[Any], Any] | None = None
     batch: bool = False
     threads: bool = False
 
     def __post_init__(self) -> None:
         checks.function("Metric's first argument", self.fn)
-        if self.lower_bound is not None:
-            checks.function("lower_bound", self.lower_bound)
-        checks.one_of("cutoff", self.cutoff, (False, True))
+        for name in ("lower_bound", "prepare"):
+            if getattr(self, name) is not None:
+                checks.function(name, getattr(self, name))
+        for name in ("triangle", "cutoff", "batch", "threads"):
+            checks.one_of(name, getattr(self, name), (False, True))
 
     def bind(self, data: Data) -> Space:
         return FunctionSpace(self, data)
@@ -62,10 +65,12 @@ class FunctionSpace(Space):
         super().__init__(data.n)
         self.metric, self.triangle = metric, metric.triangle
         self._data, self._rows = data, np.arange(data.n)
-        self.function = PairFunction(metric.fn, data, metric.batch)
-        self._bound = metric.lower_bound and PairFunction(metric.lower_bound, data, metric.batch)
+        seen = data.select(metric.prepare)
+        self.function = PairFunction(metric.fn, seen, metric.batch)
+        self._bound = metric.lower_bound and PairFunction(metric.lower_bound, seen, metric.batch)
         compiled = self.function.compiled and (not self._bound or self._bound.compiled)
         self.threads = metric.threads or compiled
+        self._cutoff = cutoff_arguments(metric.fn, metric.cutoff)
         self._known: dict[str, float] = {}  # shared with subsets, so that each is learnt once
 
     @property
@@ -90,6 +95,7 @@ class FunctionSpace(Space):
         if self._bound and cutoff < math.inf:
             distance[open_] = bounds = self._numbers(self._bound(a, b), a, b, -math.inf)
             near = bounds <= cutoff * (1 + ROUNDING)
+            self._doubt(a[~near], b[~near], bounds[~near], cutoff)
             open_, a, b = open_[near], a[near], b[near]
         self.calls.value -= len(p) - len(a)  # only the function's own calls count
         distance[open_] = self.call(a, b, cutoff)
@@ -100,7 +106,7 @@ class FunctionSpace(Space):
 
     def extended(self, data: Data) -> Space:
         space = FunctionSpace(self.metric, self._data.followed_by(data))
-        space.calls, space._known = self.calls, self._known
+        space.calls, space._known, space.opaque = self.calls, self._known, self.opaque
         return space.take(np.append(self._rows, self._data.n + np.arange(data.n)))
 
     def show(self, row: int) -> str:
@@ -121,7 +127,7 @@ class FunctionSpace(Space):
         distance = self.distances(p, q)
         self.confirm(Pairs(p, q, distance), eps)
         if self._cutoff:
-            self._check_cutoff(p, q, distance, eps)
+            spot_check_cutoff(self, Pairs(p, q, distance), eps)
         if self.triangle:
             spot_check_triangles(self)
 
@@ -137,12 +143,7 @@ class FunctionSpace(Space):
             first, second = self._data.show(a[i]), self._data.show(b[i])
             raise ValueError(self.asymmetry(first, second, there[i], back[i]))
         if self._bound:
-            bounds = self._numbers(self._bound(a, b), a, b, -math.inf)
-            for i in np.flatnonzero(bounds > there * (1 + ROUNDING) + slack)[:1]:
-                raise ValueError(
-                    f"lower_bound gives {bounds[i]} for {self._show(a[i], b[i])}, which are only "
-                    f"{there[i]} apart. It must never exceed the distance."
-                )
+            self._check_bounds(a, b, self._numbers(self._bound(a, b), a, b, -math.inf), there, eps)
 
     def asymmetry(self, a: str, b: str, there: float, back: float) -> str:
         return (
@@ -152,29 +153,23 @@ class FunctionSpace(Space):
 
     def call(self, a: Rows, b: Rows, cutoff: float) -> Floats:
         """The function's value for each pair of the data's rows, in this direction."""
-        more = [float(cutoff)] * (self._cutoff == "third")
-        named = {"cutoff": float(cutoff)} if self._cutoff == "named" else {}
+        more, named = self._cutoff(float(cutoff)) if self._cutoff else ((), {})
         return self._numbers(self.function(a, b, *more, **named), a, b, 0)
 
-    @functools.cached_property
-    def _cutoff(self) -> str | None:
-        """How the function takes its cutoff, if it does."""
-        try:
-            named = inspect.signature(self.metric.fn).parameters.get("cutoff")
-        except ValueError:  # some built-in functions show no signature
-            named = None
-        if named and (self.metric.cutoff or named.default is named.empty):
-            return "named"
-        return "third" if self.metric.cutoff else None
+    def _doubt(self, a: Rows, b: Rows, bounds: Floats, cutoff: float) -> None:
+        """Measure a few of the pairs that the bound only just ruled out: a random pair is far."""
+        doubted = self._known.get("doubted", 0)
+        if len(a) and doubted < _SPOT_CHECKS:
+            self._known["doubted"], i = doubted + 1, [bounds.argmin()]
+            self.calls.value += 1
+            self._check_bounds(a[i], b[i], bounds[i], self.call(a[i], b[i], math.inf), cutoff)
 
-    def _check_cutoff(self, p: Rows, q: Rows, distance: Floats, eps: float) -> None:
-        cut = self.distances(p, q, eps)
-        wrong = np.where(distance <= eps, ~np.isclose(cut, distance, ROUNDING, 0), cut <= eps)
-        for i in np.flatnonzero(wrong)[:1]:
+    def _check_bounds(self, a: Rows, b: Rows, bounds: Floats, distance: Floats, eps: float) -> None:
+        slack = ROUNDING * eps if eps < np.inf else 0
+        for i in np.flatnonzero(bounds > distance * (1 + ROUNDING) + slack)[:1]:
             raise ValueError(
-                f"With the cutoff {eps} the metric gives {cut[i]} for {self.show(p[i])} and "
-                f"{self.show(q[i])}, which are {distance[i]} apart. Up to the cutoff it must give "
-                "the distance, and past it something larger than the cutoff."
+                f"lower_bound gives {bounds[i]} for {self._show(a[i], b[i])}, which are only "
+                f"{distance[i]} apart. It must never exceed the distance."
             )
 
     def _numbers(self, returned: list[Any] | Array, a: Rows, b: Rows, least: float) -> Floats:

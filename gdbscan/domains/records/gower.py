@@ -4,6 +4,7 @@ from 0 to 1."""
 import copy
 import datetime
 import decimal
+import math
 import numbers
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
@@ -48,18 +49,27 @@ class _Column:
 
     def __init__(self, name: Hashable, cells: list[Any], categorical: bool, weight: float) -> None:
         checks.number(f"The weight of the column {name!r}", weight, least=0)
+        if weight == math.inf:
+            raise ValueError(f"The weight of the column {name!r} must be finite.")
         self.name, self.weight = name, float(weight)
         ordered = [_is_ordered(cell) for cell in cells if not checks.is_missing(cell)]
         self.codes: dict[Any, int] | None = None if any(ordered) and not categorical else {}
         values = self.read(cells)
         known = values[~np.isnan(values)]
-        self.range = float(np.ptp(known)) if self.codes is None else 0.0
+        self.range = float(known.max()) - float(known.min()) if self.codes is None else 0.0
+        if self.range == math.inf:
+            raise ValueError(f"The range of the column {name!r} overflows. Scale it down.")
 
     def read(self, cells: list[Any]) -> Floats:
         values = np.full(len(cells), np.nan)
         for row, cell in enumerate(cells):
             if checks.is_missing(cell):
                 continue
+            if not isinstance(cell, Hashable):
+                raise TypeError(
+                    f"The column {self.name!r} has {checks.brief(cell)} in row {row}, which is "
+                    "no number, date or category. Leave the column out, or make it a tuple."
+                )
             if self.codes is not None:
                 values[row] = self.codes.setdefault(cell, len(self.codes))
             elif _is_ordered(cell) and np.isfinite(number := _number(cell)):
@@ -114,12 +124,13 @@ class GowerSpace(Space):
 
     def _read(self, data: Data) -> Floats:
         table = _columns(data)
-        for column in self._columns:
-            if column.name not in table:
-                raise ValueError(f"No column {column.name!r}. There are {list(table)}.")
-        return np.reshape(
-            [c.read(table[c.name]) for c in self._columns], (len(self._columns), data.n)
-        )
+        absent = [column.name for column in self._columns if column.name not in table]
+        # A dict may leave out what it does not know.
+        sparse = not is_frame(data.values) and table.keys() <= {c.name for c in self._columns}
+        if absent and not sparse:
+            raise ValueError(f"No column {absent[0]!r}. There are {list(table)}.")
+        values = [c.read(table.get(c.name, [None] * data.n)) for c in self._columns]
+        return np.reshape(values, (len(self._columns), data.n))
 
 
 def _columns(data: Data) -> dict[Hashable, list[Any]]:
@@ -137,11 +148,15 @@ def _columns(data: Data) -> dict[Hashable, list[Any]]:
 
 
 def _is_ordered(cell: Any) -> bool:
-    kinds = numbers.Real | decimal.Decimal | datetime.date | datetime.timedelta
+    kinds = numbers.Real | decimal.Decimal | datetime.date | datetime.timedelta | np.datetime64
     return isinstance(cell, kinds) and not isinstance(cell, bool)
 
 
 def _number(cell: Any) -> float:
+    if isinstance(cell, np.datetime64):
+        cell = cell - np.datetime64(0, "s")
+    if isinstance(cell, np.timedelta64):
+        return float(cell / np.timedelta64(1, "s"))
     if isinstance(cell, datetime.datetime):
         return cell.timestamp() if cell.tzinfo else (cell - _EPOCH).total_seconds()
     if isinstance(cell, datetime.date):
