@@ -31,6 +31,8 @@ class Need(NamedTuple):
 class Index(ABC):
     needs_triangle = False
     """Whether it prunes by the triangle inequality. It then gets only spaces that keep it."""
+    building = 0.1
+    """The share of its cost that does not fall if few rows ask."""
 
     def refusal(self, space: Space, need: Need) -> str | None:
         """Why this index cannot serve, or None if it can."""

@@ -17,6 +17,8 @@ _TILE_SECONDS = 0.05  # how long a thread may be deaf to Ctrl-C
 
 
 class Brute(Index):
+    building = 0
+
     def cost(self, space: Space, need: Need) -> float:
         return space.n**2 / 2 * space.cost
 

@@ -28,17 +28,25 @@ class Choice(NamedTuple):
         return search
 
 
-def choose_index(option: str | Index, space: Space, need: Need) -> Choice:
+def choose_index(
+    option: str | Index, space: Space, need: Need, asking: float | None = None
+) -> Choice:
+    """`asking` is the share of rows that will ask for balls, unless all pairs are wanted."""
+
+    def seconds(index: Index) -> float:
+        queries = 1 if asking is None else 2 * asking
+        return index.cost(space, need) * (index.building + (1 - index.building) * queries)
+
     if option == "auto":
         able = [
-            (entry.value.cost(space, need), entry.name, entry.value)
+            (seconds(entry.value), entry.name, entry.value)
             for entry in registry.entries("index")
             if space.triangle or not entry.value.needs_triangle
             if entry.value.refusal(space, need) is None
         ]
         able.sort(key=lambda candidate: candidate[0])
         cost, name, index = able[0]
-        estimates = ", ".join(f"{other} {seconds:.2g} s" for seconds, other, _ in able)
+        estimates = ", ".join(f"{other} {time:.2g} s" for time, other, _ in able)
         reason = (
             f"the cheapest by estimate: {estimates}" if able[1:] else "no other index can serve"
         )
@@ -51,4 +59,4 @@ def choose_index(option: str | Index, space: Space, need: Need) -> Choice:
     unfit = index.needs_triangle and not (space.triangle or space.opaque)
     if refusal := _NO_METRIC if unfit else index.refusal(space, need):
         raise ValueError(f"index={name!r} cannot serve here: {refusal}. Use index='auto'.")
-    return Choice(name, index, index.cost(space, need), "it was asked for")
+    return Choice(name, index, seconds(index), "it was asked for")

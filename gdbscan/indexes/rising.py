@@ -14,13 +14,12 @@ from gdbscan.arrays import Rows, sample
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.indexes.brute import Brute, BruteSearch
+from gdbscan.indexes.brute import Brute
 from gdbscan.indexes.choice import choose_index
 from gdbscan.spaces.base import Space
 
-_SAMPLE = 24
+_SAMPLE = 16
 _SECONDS_A_PAIR = 1e-7  # to list a neighbour and sort it in
-_BUILD = 0.2  # the share of an index's cost that does not fall with the number of queries
 
 Probe = Callable[[Pairs], float]
 """From one row's widest ball, the radius that settles it."""
@@ -59,23 +58,20 @@ class Rising:
         if direct < 0.02 + 10 * _SAMPLE * space.n * space.cost or not self._gains:
             return self.widest, self.need.eps
         some = rows[sample(len(rows), _SAMPLE)]
-        blocks = BruteSearch(space).within(some, self.need.eps)
-        balls = [
-            pairs.where(pairs.p == row) for pairs in blocks for row in some[np.isin(some, pairs.p)]
-        ]
-        radii = np.array(list(map(probe, balls)))
-        distances = np.asarray(Pairs.concatenate(balls).distance)
-        best, chosen = 1.5, None
-        for eps in np.unique(np.quantile(radii, [0.1, 0.3, 0.6, 0.9], method="lower")).tolist():
+        parts = np.array_split(np.arange(space.n), 1 + int(_SAMPLE * space.n * space.cost / 0.05))
+        tiles = [space.within(some, part, self.need.eps) for part in parts]
+        radii = np.array(
+            [probe(Pairs.concatenate(t.where(t.p == row) for t in tiles)) for row in some]
+        )
+        for eps in np.unique(np.quantile(radii, [0.3, 0.6, 0.9], method="lower")).tolist():
             if above < eps < self.need.eps:
-                choice = choose_index(self._option, space, Need(eps))
-                listed = np.count_nonzero(distances <= eps) * len(rows) / len(some)
-                cost = choice.cost * (_BUILD + 2 * share) + listed * _SECONDS_A_PAIR
-                if (worth := direct * np.mean(radii <= eps) / cost) > best:
-                    best, chosen = worth, (choice, eps)
-        if chosen is None:
-            return self.widest, self.need.eps
-        return chosen[0].build(space, Need(chosen[1]), self.run), chosen[1]
+                choice = choose_index(self._option, space, Need(eps), share)
+                listed = sum(np.count_nonzero(np.asarray(tile.distance) <= eps) for tile in tiles)
+                cost = choice.cost + listed * len(rows) / len(some) * _SECONDS_A_PAIR
+                if 1.5 * cost < direct * np.mean(radii <= eps):
+                    tiles.clear()
+                    return choice.build(space, Need(eps), self.run), eps
+        return self.widest, self.need.eps
 
     def nearest(self, rows: Rows, k: int) -> Iterator[Pairs]:
         """`Search.nearest` for these rows. Each comes in one block."""

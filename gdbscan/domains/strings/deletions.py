@@ -25,12 +25,14 @@ _BATCH = 256
 
 
 class Deletions(Filter):
+    building = 0.6
+
     def refusal(self, space: Space, need: Need) -> str | None:
         if refusal := super().refusal(space, need):
             return refusal
         assert isinstance(space, StringSpace)
         counts, loss = space.encoded.histogram, bounds_in(space, need.eps).loss
-        limit, total = min(2**25 + 64 * space.n, 2**31 - 2), 0
+        limit, total = min(2**24 + 64 * space.n, 2**31 - 2), 0
         for length in np.flatnonzero(counts)[::-1].tolist():
             depth = min(int(loss[length]), length // 2, 32)
             total += int(counts[length]) * math.comb(length, depth)
@@ -96,7 +98,7 @@ class _Chains(FilterSearch):
     @functools.cached_property
     def _heads(self) -> Array:
         """The first entry of each entry's chain. Strided like a column, so one kernel serves."""
-        heads = np.arange(len(self._links), dtype=np.int32)[::-1].copy()[::-1]
+        heads = np.arange(len(self._links) - 1, -1, -1, dtype=np.int32)[::-1]
         _find_heads(self._links, heads)
         return heads
 

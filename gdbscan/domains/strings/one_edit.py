@@ -21,6 +21,8 @@ from gdbscan.spaces.base import Space
 
 
 class OneEdit(Deletions):
+    building = 1
+
     def refusal(self, space: Space, need: Need) -> str | None:
         if refusal := super().refusal(space, need):
             return refusal

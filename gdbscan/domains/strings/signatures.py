@@ -17,6 +17,8 @@ from gdbscan.spaces.base import Space
 
 
 class Signatures(Filter):
+    building = 0.005
+
     def refusal(self, space: Space, need: Need) -> str | None:
         if isinstance(space, StringSpace) and space.scorer.prefix_weight is not None:
             return None
