@@ -5,11 +5,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.arrays import BLOCK, Array, Mask, Rows, batches
 from gdbscan.domains.vectors.sums import row_sums
 from gdbscan.domains.vectors.tree import LANES
 from gdbscan.domains.vectors.tree_cores import node_weights, sighted_cores, units, weigh
 from gdbscan.domains.vectors.tree_links import (
+    link_again,
     link_between,
     link_within,
     name_clusters,
@@ -77,17 +78,28 @@ class TreeAnswers(Textbook):
         summary = summaries(tree, cores, pieces, sets.parent)
         links = self._for_each(self._units, link_between, cores, pieces, summary, sets.parent)
         p, q = map(np.concatenate, zip(*links, strict=True))
-        return name_clusters(tree.order, sets.parent, sets.size, p, q)
+        link_again(sets.parent, sets.size, p, q)
+        roots, step = np.empty_like(self.rows), BLOCK // 4
+        self.run.map(
+            lambda first: name_clusters(tree.order, sets.parent, first, first + step, roots),
+            range(0, len(roots), step),
+        )
+        return roots
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
         if self._seen is not None:
-            return (Pairs(*sighted_cores(self._tree, seen, self._cores)) for seen in self._seen)
+            return self._sighted(self._seen)
         search, labels = self._search, self._search.labelled(self._is_core)
         return self.run.stream(
             lambda places: search.search(self._tree.order[places], places, self._eps, 0, labels),
             np.flatnonzero(~self._is_core),
             threads=True,
         )
+
+    def _sighted(self, seen: list[Array]) -> Iterator[Pairs]:
+        # Blocks grow with n, since the border rule has a cost of that size for each.
+        for batch in batches(np.array(list(map(len, seen))), BLOCK // 8 + len(self.rows) // 4):
+            yield Pairs(*sighted_cores(self._tree, np.concatenate(seen[batch]), self._cores))
 
     def _for_each(
         self, nodes: Rows, work: Callable[..., tuple[int, int, T]], *arguments: Any

@@ -183,11 +183,14 @@ def _summarise_leaf(
 
 
 @kernel
-def name_clusters(order: Rows, parent: Rows, size: Rows, p: Rows, q: Rows) -> Rows:
-    """Make the links again, on one thread, and return each row's root."""
+def name_clusters(order: Rows, parent: Rows, first: int, stop: int, roots: Rows) -> None:
+    """Give the rows at these places their roots."""
+    for place in range(first, min(stop, len(order))):
+        roots[np.uintp(order[place])] = find(parent, place)
+
+
+@kernel
+def link_again(parent: Rows, size: Rows, p: Rows, q: Rows) -> None:
+    """On one thread. `DisjointSets.link` would start out interpreted, which takes longer."""
     for i in range(len(p)):
         union(parent, size, p[i], q[i])
-    roots = np.empty(len(order), np.intp)
-    for place in range(len(order)):
-        roots[np.uintp(order[place])] = find(parent, place)
-    return roots

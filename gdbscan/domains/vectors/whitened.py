@@ -7,7 +7,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats
 from gdbscan.data import Data
-from gdbscan.domains.vectors.rows import refuse
+from gdbscan.domains.vectors.rows import cached_slices, refuse
 from gdbscan.domains.vectors.space import Norm
 
 _FLAT = 1e-12  # a direction with less than this share of the largest variance has only rounding
@@ -65,7 +65,9 @@ class _Mapped(_Euclidean):
     def embed(self, values: Array, data: Data) -> Floats:
         # Not `@`: BLAS rounds a row by its place in the matrix, which would part equal rows.
         form = "ij,jk->ik" if self._factors.ndim == 2 else "ij,j->ij"
-        points = np.einsum(form, np.subtract(values, self._origin, order="C"), self._factors)
+        points = np.subtract(values, self._origin, order="C")
+        for part in cached_slices(*points.shape):
+            points[part] = np.einsum(form, points[part], self._factors)
         refuse(data, np.flatnonzero(~np.isfinite(points).all(axis=1)), "is too large. Rescale it.")
         return points
 
