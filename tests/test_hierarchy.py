@@ -24,7 +24,7 @@ from sklearn.cluster import cluster_optics_xi
 from sklearn.metrics import adjusted_rand_score
 
 import gdbscan as gd
-from gdbscan.hierarchy import density, spanning, walk
+from gdbscan.hierarchy import spanning, survey, walk
 from gdbscan.indexes import rising
 
 
@@ -147,7 +147,7 @@ def test_rising_radii_and_tight_budgets(space, min_samples, monkeypatch):
         return self.last.build(self.space, gd.Need(eps), self.run), min(eps, self.need.eps)
 
     monkeypatch.setattr(rising.Rising, "step", step)
-    for module in (spanning, walk, density):
+    for module in (spanning, walk, survey):
         monkeypatch.setattr(module, "budget", lambda n: n // 8)
     assert_textbook(*SPACES[space](np.random.default_rng(7)), min_samples, math.inf)
     assert any(radii)

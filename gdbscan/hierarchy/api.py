@@ -10,10 +10,10 @@ from gdbscan.binding import Bound, at_least, bind
 from gdbscan.data import Key
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
-from gdbscan.hierarchy.density import Survey
 from gdbscan.hierarchy.hdbscan import Hierarchy, Selection
 from gdbscan.hierarchy.optics import Ordering
 from gdbscan.hierarchy.selection import Options
+from gdbscan.hierarchy.survey import Survey
 from gdbscan.hierarchy.walk import Offers, walk
 from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball, Balls

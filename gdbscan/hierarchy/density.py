@@ -1,98 +1,21 @@
-"""What OPTICS and HDBSCAN share: core distances, a spanning forest, and cuts through them."""
+"""Core distances and a spanning forest, and cuts through them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats, Mask, Rows, batches, ranges
+from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.gdbscan import answer, number_clusters
-from gdbscan.engine.pairs import Pairs, budget
-from gdbscan.engine.protocols import Cores
+from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
-from gdbscan.engine.twins import Twins, worthwhile_twins
-from gdbscan.hierarchy.core_distances import core_balls, first_guess
-from gdbscan.hierarchy.spanning import Spanning
-from gdbscan.indexes.base import Need
-from gdbscan.indexes.metric.pivots import measured
-from gdbscan.indexes.rising import Rising
 from gdbscan.predicates.ball import Balls
-from gdbscan.spaces.base import Space
-from gdbscan.spaces.precomputed import DenseSpace
-
-_NEAR = 8  # neighbours of each row that are kept to start the forest
-
-
-class Survey:
-    """One set of twins to a row: their core distances and spanning forest.
-
-    `witness` sees every pair within either's core distance, and then the forest's rivals.
-    """
-
-    def __init__(self, balls: Balls, core: Cores, run: Run) -> None:
-        if not core.monotone:
-            raise ValueError(
-                "A hierarchy needs a core predicate that stays true as the radius grows: no "
-                "negative weights, and Core(fn, monotone=True). For any other, use gd.sweep."
-            )
-        space, rows = balls.space, np.arange(balls.n)
-        self.typical_size = 1
-        """The mean number of rows within a core distance."""
-        self.twins, self.core, self.run = Twins(rows, rows), core, run
-        twins = worthwhile_twins(balls)
-        if twins and (merged := core.merged(twins.sets, len(twins.firsts))):
-            self.twins, self.core, space = twins, merged, space.take(twins.firsts)
-        if not space.n:
-            return
-        need = Need(balls.eps, first_guess(self.core, space.n))
-        self.searches = Rising(space, need, balls.index, run)
-        if (
-            self.searches.last.name == "brute"
-            and not space.tiles
-            and space.n**2 <= 2 * budget(space.n)
-        ):
-            self.searches = Rising(_Remembered(space, balls.eps, run), need, "brute", run)
-
-    def measure(self, witness: Callable[[Pairs], None] | None = None) -> tuple[Floats, Pairs]:
-        run, core = self.run, self.core
-        radii, near, listed = np.full(len(self.twins.firsts), np.inf), [], 0
-        if not len(radii) or (isinstance(core, Additive) and core.is_out_of_reach):
-            return radii, Pairs.concatenate([])  # all objects together are too few
-        with run.step("cores"):
-            for pairs in core_balls(self.searches, core, radii):
-                others = pairs.where(pairs.p != pairs.q)
-                stride = others.size // (_NEAR * (pairs.size - others.size) + 1) + 1
-                near.append(Pairs(others.p[::stride].copy(), others.q[::stride].copy()))
-                listed += pairs.size
-                if witness:
-                    witness(others)
-            self.typical_size = max(2, round(listed / len(radii)))
-        with run.step("tree"):
-            forest = Spanning(self.searches, radii, witness).forest(Pairs.concatenate(near))
-            bridges = forest.where(
-                np.maximum(radii[forest.p], radii[forest.q]) < np.asarray(forest.distance)
-            )
-            self.searches.space.confirm(
-                bridges, float(np.max(np.asarray(bridges.distance), initial=0))
-            )
-        return radii, forest
-
-    def of_all_rows(self, radii: Floats, forest: Pairs) -> tuple[Floats, Pairs]:
-        """Twins hang on the first of them, at their core distance. Edges come lightest first."""
-        firsts, sets = self.twins
-        if len(firsts) < len(sets):
-            radii, first = radii[sets], firsts[sets]
-            later = np.flatnonzero((first != np.arange(len(sets))) & (radii < np.inf))
-            forest = Pairs.concatenate(
-                [forest.renumbered(firsts), Pairs(first[later], later, radii[later])]
-            )
-        return radii, forest.where(np.argsort(np.asarray(forest.distance)))
 
 
 class Density:
@@ -157,19 +80,3 @@ class _Cut(Textbook):
         if not is_core.all():
             self.neighborhoods.prepare()
         return super().borders(is_core)
-
-
-class _Remembered(DenseSpace):
-    """All distances, measured once: few enough to keep, and costly to ask for again."""
-
-    def __init__(self, space: Space, eps: float, run: Run) -> None:
-        space.spot_check(eps)
-        rows, matrix = np.arange(space.n), np.zeros((space.n, space.n))
-        for batch in batches(rows):
-            p, q = np.repeat(rows[batch], rows[batch]), ranges(0 * rows[batch], rows[batch])
-            matrix[p, q] = matrix[q, p] = measured(space, p, q, run, eps)
-        super().__init__(matrix)
-        self._asked = space
-
-    def confirm(self, pairs: Pairs, eps: float) -> None:
-        self._asked.confirm(pairs, eps)

@@ -13,7 +13,7 @@ import numpy as np
 
 from gdbscan.arrays import Floats, Groups, Rows
 from gdbscan.engine.pairs import Pairs, budget
-from gdbscan.hierarchy.density import Survey
+from gdbscan.hierarchy.survey import Survey
 from gdbscan.jit import jitable, tiered
 
 _ABSENT, _DONE = -1, -2
