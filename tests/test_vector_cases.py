@@ -59,6 +59,7 @@ METRIC_CASES = [
     ("cosine", [(1, 1, 0), (1, 0, 1)], 0.5, 2, [0, 0]),
     ("cosine", [(1, 2, 3), (7, 14, 21), (1e-200, 2e-200, 3e-200)], 0, 3, [0, 0, 0]),
     ("cosine", [(1, 1, 1), (-1, -1, -1)], 2, 2, [0, 0]),
+    ("correlation", [(1.7e308, -1.7e308), (5, 4), (0.1, 0.1)], 0, 2, [0, 0, -1]),
     ("haversine", [(48, 2), (48.01, 2)], 5, 2, [0, 0]),
     ("haversine", [(0, 179.99), (0, -179.99), (0, 0)], 3, 2, [0, 0, -1]),
     ("haversine", [(90, 0), (90, 120), (89.99, -60), (89.9, 0)], 2, 3, [0, 0, 0, -1]),
@@ -172,6 +173,7 @@ def test_containers_give_one_result():
     [
         ([(0, 0), (1, math.nan)], {}, "row 1 .* missing or infinite"),
         (np.float32([0, 1, -np.inf]), {}, "row 2 .* missing or infinite"),
+        (np.array([0, "1e400"]).astype(np.longdouble), {}, "row 1 .* missing or infinite"),
         ([(0, 0), (1, None)], {}, "row 1 .* missing"),
         (pd.DataFrame({"x": [1, 2], "y": pd.array([1, None])}), {}, "row 1 .* missing"),
         (

@@ -142,6 +142,7 @@ class Correlation(Cosine):
         return None
 
     def _centred(self, rows: Floats) -> Floats:
+        rows = np.ldexp(rows, -np.frexp(abs(rows).max(axis=1, keepdims=True))[1])  # no overflow
         rows = rows - rows[:, :1]  # a constant row becomes exactly 0
         return rows - rows.mean(axis=1, keepdims=True)
 

@@ -20,6 +20,9 @@ def read_rows(data: Data) -> Any:
         values = np.empty(0, object)
     if values.dtype.kind not in "biuf":
         values = _converted(data)
+    if values.dtype.itemsize > 8:  # may be finite only while it is that wide
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float64)
     values = values.reshape(data.n, -1 if data.n else 1)
     if not values.shape[1]:
         raise ValueError("The rows have no columns. Give each at least one number.")

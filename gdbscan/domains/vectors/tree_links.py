@@ -1,8 +1,8 @@
 """Links between the cores of a tree: first within each unit, then from each unit to earlier ones.
 
-A *unit* is a leaf, or a larger node that is a clique.
-A *piece* is the mask of a leaf's cores that are linked within it. A node whose cores are all one
-set is summarised by one of them, and skipped whole by the lanes that are in that set.
+A *unit* is a leaf, or a larger node that is a clique. A *piece* is the mask of a leaf's cores that
+are linked within it. A node whose cores are all one set is summarised by one of them, and skipped
+whole by the lanes that are in that set.
 
 Threads share `parent` without a lock. A link always points to a lower place, so no cycle can
 form, and it is always true. One may be overwritten, so each is also returned to be made again.
