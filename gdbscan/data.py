@@ -3,6 +3,7 @@
 `Data` is a snapshot: the input is never changed, and later changes to it do not show.
 """
 
+import contextlib
 import copy
 import functools
 import sys
@@ -83,11 +84,9 @@ class Data:
 
     def followed_by(self, other: "Data") -> "Data":
         """These objects, and then the other's."""
-        if (
-            isinstance(self.values, np.ndarray)
-            and self.values.shape[1:] == np.shape(other.values)[1:]
-        ):
-            return Data(np.concatenate([self.values, other.values]))
+        if isinstance(self.values, np.ndarray):
+            with contextlib.suppress(ValueError):  # rows of other shapes stay objects
+                return Data(np.concatenate([self.values, other.values]))
         return Data(self.objects + other.objects)
 
     def select(self, key: Key | None) -> "Data":

@@ -1,5 +1,6 @@
 """Balls and nearest neighbours from blocked products. Sketches propose; the reference decides."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from gdbscan.engine.pairs import Pairs, coalesced
 from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Search
+from gdbscan.indexes.forest import Forest
 from gdbscan.spaces.base import Space
 
 _ROWS = 192  # that search together: their sketches stay in the cache while the panels pass
@@ -33,7 +35,7 @@ class _Proposals(NamedTuple):
 
 
 class BlockSearch(Search):
-    threads = True
+    threads = finds_lightest = True
     space: Vectors
 
     def __init__(self, space: Vectors) -> None:
@@ -67,6 +69,24 @@ class BlockSearch(Search):
             lambda turns, labels: self._ahead(turns, eps, labels, measured),
         )
         return coalesced(found)
+
+    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        labels = forest.names[np.maximum(self._panels.order, 0)].astype(np.float64)
+
+        def search(rows: Rows, k: int) -> Iterator[Pairs]:
+            for some in np.array_split(rows, len(rows) // _ROWS + 1):
+                radii, which = np.unique(forest.radii(some), return_inverse=True)
+                askers = self._askers(some, k, radii[-1])
+                askers.limits[:] = np.array(list(map(self._limit, radii.tolist())))[which]
+                for i, q, lower, _ in self._scan(some, askers, labels):
+                    keep = ~(lower > askers.limits[i]) & (forest.core[q] <= forest.radii(some[i]))
+                    yield forest.lighter(self._measured(some[i[keep]], q[keep], radii[-1]))
+
+        # The nearest outsider of any one row gives a bound to a tree that has none.
+        scouts = forest.scouts_first(rows[forest.radii(rows) == np.inf])[0]
+        for k, group in ((1, scouts), (0, rows)):
+            group = group[np.argsort(self._sketches.place[group])]
+            yield from run.stream(functools.partial(search, k=k), group, threads=True)
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         return _BlockPass(self, eps, balls, core, run) if isinstance(core, Additive) else None
@@ -115,15 +135,17 @@ class BlockSearch(Search):
             )
         else:
             sketches, squares = self._frame.sketch(self.space.points[rows])
-        limit = self.space.limit(eps) * self._frame.scale**2 * (1 + 1e-6) + self._slack
         return Askers(
             np.ascontiguousarray(-2 * sketches),
             np.ascontiguousarray(squares),
             self._frame.errors(squares),
             np.full(len(rows), -1),
-            np.full(len(rows), min(limit, 1e38), np.float32),
+            np.full(len(rows), self._limit(eps), np.float32),
             np.full((len(rows), k), np.inf),
         )
+
+    def _limit(self, eps: float) -> float:
+        return min(self.space.limit(eps) * self._frame.scale**2 * (1 + 1e-6) + self._slack, 1e38)
 
     def _scan(self, rows: Rows, askers: Askers, labels: Floats) -> Iterator[_Proposals]:
         """Pass the panels that may be near before these rows, those of the nearest groups first."""
@@ -133,10 +155,12 @@ class BlockSearch(Search):
             groups, homes = np.unique(sketches.group[rows], return_inverse=True)
             apart = sketches.apart[groups]
         least = apart.min(axis=0)
-        groups = np.flatnonzero((least <= askers.limits[0]) & (first[1:] * LANES > askers.after[0]))
+        groups = np.flatnonzero(
+            (least <= askers.limits.max()) & (first[1:] * LANES > askers.after[0])
+        )
         groups = groups[np.argsort(least[groups], kind="stable")]
         chosen = ranges(first[groups], first[groups + 1] - first[groups])
-        own = labels[askers.after] if len(labels) else labels
+        own = labels[sketches.place[rows]] if len(labels) else labels
         while len(chosen):
             done, *found = propose(
                 self._panels, chosen, apart, homes, askers, own, labels, self._slack

@@ -24,7 +24,7 @@ class TreeEdges:
     """Holds what stays the same from round to round."""
 
     def __init__(self, space: Vectors, tree: Tree, core: Floats) -> None:
-        self._space, self._tree = space, tree
+        self._space, self._tree, self.core = space, tree, core
         finite = core[(core > 0) & (core < np.inf)]
         ends = [space.limit(float(r)) for r in (finite.min(initial=1), finite.max(initial=0))]
         # The bits of positive floats are ordered like the floats, and about their logarithms.

@@ -16,11 +16,13 @@ from gdbscan.domains.vectors.heaps import push
 from gdbscan.domains.vectors.lanes import at_most, load, lowest, store, to_box, to_point, unlike
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend
+from gdbscan.domains.vectors.tree_edges import TreeEdges
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Search
+from gdbscan.indexes.forest import Forest
 from gdbscan.jit import kernel
 from gdbscan.spaces.base import Space
 
@@ -38,13 +40,14 @@ _UNLABELLED = Labels(np.empty(0), np.empty(0))
 
 
 class TreeSearch(Search):
-    threads = True
+    threads = finds_lightest = True
     space: Vectors
 
     def __init__(self, space: Vectors, tree: Tree) -> None:
         super().__init__(space)
         self.tree = tree
         self._crowds = Crowds(space.n)
+        self._edges: TreeEdges | None = None
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.nearest(rows, 0, eps)
@@ -65,6 +68,12 @@ class TreeSearch(Search):
                 order[turns], turns, eps, 0, True, labels or _UNLABELLED
             ),
         )
+
+    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        if not self._edges or self._edges.core is not forest.core:
+            self._edges = TreeEdges(self.space, self.tree, forest.core)
+        labels = self.labelled(forest.names[self.tree.order])
+        return self._edges.lightest(np.sort(self._places[rows]), forest, labels, run)
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         from gdbscan.domains.vectors.tree_answers import TreeAnswers

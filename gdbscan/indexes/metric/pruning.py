@@ -106,8 +106,9 @@ class PivotSearch(Search):
         for group in forest.scouts_first(rows):
             yield from run.stream(search, group, self.space.threads)
 
-    def extended(self, space: Space) -> Search:
-        return self.over(space)
+    def extended(self, space: Space) -> Search | None:
+        # New objects can void the inequality, as a gap does under Gower's distance.
+        return self.over(space) if space.triangle == self.space.triangle else None
 
     @property
     def _height(self) -> int:
