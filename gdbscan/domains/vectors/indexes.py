@@ -6,8 +6,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gdbscan.arrays import ranges, sample
+from gdbscan.arrays import ranges, sample, sample_pairs
 from gdbscan.domains.vectors.grid import sort_by_cell
+from gdbscan.domains.vectors.sketch import rounding
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import Tree, build_tree
 from gdbscan.engine.run import Run
@@ -27,7 +28,7 @@ class _Compiled(Index):
     most_axes = math.inf
 
     @abstractmethod
-    def seconds(self, space: Vectors, met: float) -> float:
+    def seconds(self, space: Vectors, need: Need, met: float) -> float:
         """The cost, if a k-d tree would measure each row against `met` others."""
 
     @abstractmethod
@@ -42,7 +43,7 @@ class _Compiled(Index):
 
     def cost(self, space: Space, need: Need) -> float:
         assert isinstance(space, Vectors)
-        return _wait(type(self), space, need) + self.seconds(space, _met(space, need))
+        return _wait(type(self), space, need) + self.seconds(space, need, _met(space, need))
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         assert isinstance(space, Vectors)
@@ -53,7 +54,7 @@ class _Compiled(Index):
 
 
 class KDTree(_Compiled):
-    def seconds(self, space: Vectors, met: float) -> float:
+    def seconds(self, space: Vectors, need: Need, met: float) -> float:
         pair = (10 + space.d * space.slowness) * (1 + space.d / 1000) * 4e-11
         return space.n * (1.5e-7 + 5e-9 * space.d + met * pair)
 
@@ -65,8 +66,8 @@ class KDTree(_Compiled):
 class Grid(KDTree):
     most_axes = 8
 
-    def seconds(self, space: Vectors, met: float) -> float:
-        return 2e-3 + super().seconds(space, met) * (0.7 if space.d <= 3 else 1.2)
+    def seconds(self, space: Vectors, need: Need, met: float) -> float:
+        return 2e-3 + super().seconds(space, need, met) * (0.7 if space.d <= 3 else 1.2)
 
     def search(self, space: Vectors, run: Run) -> Search:
         return _tree_search(space, build_tree(space.points, run, sort_by_cell(space.points, run)))
@@ -80,10 +81,14 @@ class Blocks(_Compiled):
             return "it needs a metric built on squares, such as 'euclidean' or 'cosine'"
         return super().refusal(space, need)
 
-    def seconds(self, space: Vectors, met: float) -> float:
+    def seconds(self, space: Vectors, need: Need, met: float) -> float:
         n, d = space.n, space.d
         met = min(n if met > n else n / 2, met * (1 + 30 / d))  # pivots gain on boxes as d grows
-        return 1e-3 + n * (4e-6 + 1.2e-8 * d + met * (d + 10) * 1e-11)
+        pair = (d + 10) * 1e-11
+        # Where the radius is lost in float32's rounding of the spread, the reference must decide.
+        spread = np.sort(space.sums(*sample_pairs(n, 15)))
+        rough = n > 1 and float(spread[len(spread) // 2]) * rounding(d) > space.limit(need.eps) / 30
+        return 1e-3 + n * (4e-6 + 1.2e-8 * d + met * pair + rough * min(met, 100) * d * 3e-10)
 
     def search(self, space: Vectors, run: Run) -> Search:
         from gdbscan.domains.vectors.block_search import BlockSearch

@@ -19,6 +19,11 @@ _GROUP, _MOST_GROUPS = 128, 1500
 _STEP = 2048  # rows to a matrix product
 
 
+def rounding(d: int) -> float:
+    """A square from the sketches is off by less than this share of |x|^2 + |y|^2."""
+    return (d + 64) * 2.0**-22
+
+
 class Frame:
     """The map from points to their sketches, learnt from a sample."""
 
@@ -36,8 +41,7 @@ class Frame:
         stages = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
         self.ends = np.array([*(end for end in stages if end * 1.3 < d), d])
         """The axes after which a pair may be ruled out."""
-        self.rounding = (d + 64) * 2.0**-22
-        """A computed square is off by less than this share of |x|^2 + |y|^2."""
+        self.rounding = rounding(d)
 
     @np.errstate(over="ignore", invalid="ignore")
     def sketch(self, points: Floats) -> tuple[Array, Array]:
