@@ -12,6 +12,7 @@ from gdbscan.arrays import Array, Mask, Rows, offsets, ranges
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.protocols import Cores
+from gdbscan.predicates.gated import Gated
 from gdbscan.predicates.monotone import check_monotone
 from gdbscan.predicates.weights import read_weights, weight_at_least
 from gdbscan.spaces.calls import BlockFunction
@@ -133,6 +134,9 @@ class _Combination(CorePredicate):
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
         first, second = self.first.bind(data, weights), self.second.bind(data, weights)
+        for gate, other in (first, second), (second, first):
+            if self.operator == "&" and isinstance(gate, Gated) and gate.core is None:
+                return Gated(gate.allowed, other)
         return _ShortCircuit(first, second, ask_if=self.operator == "&")
 
     def __repr__(self) -> str:

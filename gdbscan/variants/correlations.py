@@ -1,0 +1,41 @@
+"""The result of 4C, COPAC and ERiC: clusters that each lie along a line, a plane or the like."""
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Groups, Rows
+from gdbscan.engine.clustering import Clustering
+from gdbscan.engine.pairs import Block
+from gdbscan.engine.run import Run
+from gdbscan.variants.moments import covariances
+from gdbscan.variants.pca import Subspaces, decompose, weigh
+
+
+class Correlations(Clustering):
+    """A `Clustering` with the subspace of each cluster, by label."""
+
+    dimensionality: Rows
+    """1 for a line, 2 for a plane, and so on: the commonest among its cores, or the lower."""
+    centers: Floats
+    """The mean of its members."""
+    directions: list[Floats]
+    """Its members' first `dimensionality` principal axes, as rows of unit length."""
+
+    def __init__(self, clustering: Clustering, models: Subspaces, weighted: bool = False) -> None:
+        vars(self).update(vars(clustering))
+        votes = np.zeros((self.n_clusters, models.d + 1), np.intp)
+        np.add.at(votes, (self.labels[self.is_core], models.dims[self.is_core]), 1)
+        self.dimensionality = votes.argmax(axis=1)
+
+        groups = Groups(self.labels + 1, 1)
+        members, indptr = groups.rows[groups.sizes[0] :], groups.starts[1:] - groups.sizes[0]
+        block = Block(members[indptr[:-1]], indptr, members)
+        self.centers = np.add.reduceat(models.points[members], indptr[:-1]) / groups.sizes[1:, None]
+        weighting = "erfc_centroid" if weighted else None
+        weights = weigh(models.points, block, np.ones(len(members)), weighting)
+        spreads = covariances(models.points, block, weights)
+        _, axes = decompose(spreads, lambda values: np.zeros(len(values), np.intp), Run(1))
+        # An eigenvector's sign is arbitrary, so its largest number is made positive.
+        self._axes = axes * np.sign(np.take_along_axis(axes, abs(axes).argmax(2)[..., None], 2))
+        self.directions = [
+            own[:dim] for own, dim in zip(self._axes, self.dimensionality, strict=True)
+        ]

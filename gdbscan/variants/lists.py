@@ -1,0 +1,97 @@
+"""Lists of exactly so many nearest objects, with ties broken in a way that no index changes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Groups, Mask, Rows, batches, offsets, ranges
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Index
+from gdbscan.spaces.base import Space
+from gdbscan.variants.values import Nearest, Values
+
+
+def nearest_lists(space: Space, length: int, index: str | Index, run: Run) -> Any:
+    """A CSR matrix with a 1 for each of a row's nearest: `length` of them, if it can reach so many.
+
+    A list holds its own row and that row's equals. Other ties go to the lowest rows.
+    """
+    from scipy import sparse
+
+    values = Values(space)
+    counts, starts = values.counts.clip(0, length), values.rows.starts
+    table = np.full((values.n, length), -1, np.int32)
+    for pairs in Nearest(values.space, Additive(counts, length), index, run):
+        distance = np.where(pairs.p == pairs.q, -1, np.asarray(pairs.distance))
+        pairs = pairs._replace(distance=distance)
+        if values.n < space.n:
+            q, sizes = pairs.q, counts[pairs.q]
+            pairs = pairs.where(np.repeat(np.arange(pairs.size), sizes))
+            pairs = pairs._replace(q=values.rows.rows[ranges(starts[q], sizes)])
+        owners, indptr, members = _cut(pairs, length).by_row()
+        sizes = np.diff(indptr)
+        table.ravel()[ranges(owners * length, sizes)] = members
+
+    # More equals than a list holds each take those next to them, so that they chain together.
+    table = table[values.of_row]
+    places = np.flatnonzero(np.repeat(values.counts > length, values.counts))
+    crowd = values.of_row[values.rows.rows[places]]
+    first = np.clip(places - length // 2, starts[crowd], starts[crowd + 1] - length)
+    table[values.rows.rows[places]] = values.rows.rows[first[:, None] + np.arange(length)]
+
+    members, indptr = table[table >= 0], offsets((table >= 0).sum(axis=1))
+    indptr = indptr.astype(np.int32) if len(members) < 2**31 else indptr
+    return sparse.csr_array((np.ones(len(members), np.int32), members, indptr), (space.n,) * 2)
+
+
+def _cut(pairs: Pairs, length: int) -> Pairs:
+    """The first `length` of each `p`, by distance and then by row."""
+    is_long = np.bincount(pairs.p)[pairs.p] > length
+    long = pairs.where(is_long)
+    long = long.where(np.lexsort((long.q, np.asarray(long.distance), long.p)))
+    rank = np.arange(long.size) - long.p.searchsorted(long.p)
+    return Pairs.concatenate([pairs.where(~is_long), long.where(rank < length)])
+
+
+class Spread(Neighborhoods):
+    """A relation between values, as one between the rows that have them."""
+
+    threads = has_distances = True
+
+    def __init__(self, inner: Neighborhoods, of_row: Rows) -> None:
+        self.n, self._inner, self._of_row = len(of_row), inner, of_row
+
+    def prepare(self) -> None:
+        self._inner.prepare()
+        self._rows = Groups(self._of_row, self._inner.n)
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        asked = Groups(self._of_row[rows], self._inner.n)
+        for pairs in self._inner.neighbors(np.flatnonzero(asked.sizes)):
+            near = Groups(pairs.p, self._inner.n)
+            sizes = np.bincount(pairs.p, self._rows.sizes[pairs.q], len(near)).astype(np.intp)
+            owners = rows[asked.members(np.flatnonzero(near.sizes))]
+            for batch in batches(sizes[self._of_row[owners]]):
+                values = self._of_row[owners[batch]]
+                q = self._rows.members(pairs.q[near.members(values)])
+                yield Pairs(np.repeat(owners[batch], sizes[values]), q)
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        return self._inner.test(self._of_row[p], self._of_row[q])
+
+    def effort(self) -> float:
+        return self._inner.effort()
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        return self._inner.distances(self._of_row[p], self._of_row[q])
+
+    def twins(self, rows: Rows) -> Rows:
+        _, first, which = np.unique(self._of_row[rows], return_index=True, return_inverse=True)
+        return first[which]
+
+    def take(self, rows: Rows) -> "Spread":
+        return Spread(self._inner, self._of_row[rows])

@@ -1,0 +1,193 @@
+"""Predicates that rest on a local model: something learnt of each point from its surroundings.
+
+A variant gives its `Models`, which are a space with a distance of their own, and a `Local`
+neighbourhood that fits them. They are fitted once in a call, and `MaxDim` sees them too.
+"""
+
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.data import Data, Key, is_frame
+from gdbscan.domains.vectors.metrics import Minkowski
+from gdbscan.domains.vectors.rows import first_equal_rows, read_rows, refuse
+from gdbscan.domains.vectors.space import Vectors
+from gdbscan.domains.vectors.sparse import densified
+from gdbscan.engine.pairs import Block, Pairs, coalesced
+from gdbscan.engine.protocols import Answers, Cores, Joined
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Index
+from gdbscan.predicates.ball import Balls
+from gdbscan.predicates.cores import CorePredicate, MinPoints
+from gdbscan.predicates.gated import Gated
+from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.spaces.base import Space
+from gdbscan.variants.values import Values, search_order
+
+_LARGEST = 1e150  # sums of squares stay finite
+_bound: "weakref.WeakKeyDictionary[Data, list[tuple[Local, Balls]]]" = weakref.WeakKeyDictionary()
+
+
+class Models(Space):
+    """A model for each point. Every array among the attributes has a row for each."""
+
+    def __init__(self, points: Floats, dims: Rows) -> None:
+        super().__init__(len(points))
+        self.points, self.dims, self.d = points, dims, points.shape[1]
+
+    def gaps(self, p: Rows, q: Rows) -> Floats:
+        return self.points.take(q, axis=0) - self.points.take(p, axis=0)
+
+    def keep(self, rows: Rows) -> None:
+        arrays = {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
+        vars(self).update({name: array[rows] for name, array in arrays.items()})
+
+    def twins(self, rows: Rows) -> Rows:
+        return first_equal_rows(self.points.take(rows, axis=0))
+
+
+@dataclass(frozen=True)
+class Local(Neighborhood):
+    """Neighbours are close under the distance of their local models."""
+
+    _: KW_ONLY
+    key: Key | None = None
+    index: str | Index = "auto"
+
+    @abstractmethod
+    def fit(self, space: Vectors, run: Run) -> Balls:
+        """Learn the `Models` of these points, and return their balls."""
+
+    def bind(self, data: Data, run: Run) -> Balls:
+        known = _bound.setdefault(data, [])
+        for predicate, balls in known:
+            if predicate == self:
+                return balls
+        balls = self.fit(euclidean(data.select(self.key), run), run)
+        calls = balls.space.calls
+        run.counters.append(lambda: calls.value)
+        known.append((self, balls))
+        return balls
+
+    def models(self, data: Data) -> Any:
+        """The `Models` of this data, which are fitted unless they were before."""
+        return self.bind(data, Run()).space
+
+
+@dataclass(frozen=True)
+class MaxDim(CorePredicate):
+    """A core's local model has at most `n` dimensions; under PreDeCon, `n` preferred columns.
+
+    The model is that of the call's neighbourhood, or that of the predicate `of`.
+    """
+
+    n: int
+    of: Local | None = None
+
+    def __post_init__(self) -> None:
+        checks.whole("The number of dimensions (max_dim)", self.n, least=0)
+        if not isinstance(self.of, Local | None):
+            raise TypeError(f"of must be such as FourC(eps), not {checks.brief(self.of)}.")
+
+    def bind(self, data: Data, weights: Array | None) -> Cores:
+        known = [self.of] if self.of is not None else [local for local, _ in _bound.get(data, [])]
+        if len(known) != 1:
+            raise ValueError(
+                f"MaxDim needs one local model of the objects, and finds {len(known)}. Use it "
+                "beside one neighbourhood such as FourC(eps), with any key= given to that "
+                "neighbourhood and not to the call, or name the model: MaxDim(n, of=FourC(eps))."
+            )
+        return Gated(known[0].models(data).dims <= self.n)
+
+
+class Narrowed(Balls):
+    """Balls under a distance that is never below the Euclidean one, whose balls propose."""
+
+    def __init__(self, models: Space, euclidean: Balls) -> None:
+        self.n, self.threads = models.n, True
+        self.space, self.eps, self._wider = models, euclidean.eps, euclidean
+
+    def prepare(self) -> None:
+        self._wider.prepare()
+        self.threads = self._wider.threads
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        return (self.space.close(p, q, self.eps) for p, q, _ in self._wider.neighbors(rows))
+
+    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
+        for p, q, _ in self._wider.pairs(turns, joined):
+            apart = np.flatnonzero(joined(p) != joined(q))
+            yield self.space.close(p[apart], q[apart], self.eps)
+
+    def answers(self, core: Cores, run: Run) -> Answers | None:
+        return core.one_pass(self, run) if isinstance(core, Gated) else None
+
+    def effort(self) -> float:
+        return self._wider.effort()
+
+    def take(self, rows: Rows) -> "Narrowed":
+        return Narrowed(self.space.take(rows), self._wider.take(rows))
+
+
+def over_balls(
+    balls: Balls, learn: Callable[[Floats, Block, Floats], Floats], shape: tuple[int, ...], run: Run
+) -> Floats:
+    """What `learn(points, block, weights)` finds in each point's ball: an array of this shape.
+
+    Equal points come once, and `weights` has the count of each of the block's neighbours. They
+    come in the order of the rows, so no index can change how a sum is rounded.
+    """
+    values = Values(balls.space)
+    space, counts = values.space, values.counts.astype(float)
+    assert isinstance(space, Vectors)
+    found = np.empty((values.n, *shape))
+
+    def learnt(rows: Rows) -> Iterator[tuple[Rows, Floats]]:
+        for block in map(Pairs.by_row, coalesced(balls.neighbors(rows))):
+            yield block.rows, learn(space.points, block, counts[block.neighbors])
+
+    if values.n < balls.n:
+        balls = balls.take(values.rows.rows[values.rows.starts[:-1]])
+    if values.n:
+        balls.prepare()
+    for rows, some in run.stream(learnt, search_order(space, run), balls.threads):
+        found[rows] = some
+    return found if values.n == len(values.of_row) else found[values.of_row]
+
+
+def euclidean(data: Data, run: Run) -> Vectors:
+    """The objects as dense points."""
+    points = np.asarray(densified(read_rows(data)), np.float64)
+    if max(points.max(initial=0), -points.min(initial=0)) > _LARGEST:
+        huge = np.flatnonzero(abs(points).max(axis=1) > _LARGEST)
+        refuse(data, huge, f"has a number beyond {_LARGEST:g}. Scale the columns down.")
+    space = Vectors(Minkowski(2), points, data)
+    calls = space.calls
+    run.counters.append(lambda: calls.value)
+    return space
+
+
+def column_names(data: Data, key: Key | None, d: int) -> list[Any]:
+    """What the user calls each of the d columns that are clustered: by default, its position."""
+    if key is None:
+        names = list(data.values.columns) if is_frame(data.values) else []
+    else:
+        names = [] if callable(key) else list(key) if isinstance(key, list | tuple) else [key]
+    return names if len(names) == d else list(range(d))
+
+
+def dense_and_flat(min_samples: int, max_dim: int | None) -> CorePredicate:
+    """The core test of PreDeCon and 4C."""
+    return MinPoints(min_samples) if max_dim is None else MinPoints(min_samples) & MaxDim(max_dim)
+
+
+def check_kappa(kappa: float) -> None:
+    checks.number("kappa", kappa, least=1)
+    if kappa == np.inf:
+        raise ValueError("kappa must be finite. A large one, such as 1e6, has the same effect.")

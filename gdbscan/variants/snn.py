@@ -1,0 +1,170 @@
+"""SNN (Ertoz, Steinbach and Kumar 2003): neighbours share many of their nearest objects.
+
+Each list here is *closed*: it holds its own object. The lists are the rows of a sparse matrix of
+ones, so the objects that two lists share are a product of rows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.api import cluster
+from gdbscan.arrays import BLOCK, Floats, Mask, Rows, batches
+from gdbscan.data import Data, Key
+from gdbscan.engine.borders import BorderOption
+from gdbscan.engine.clustering import Clustering
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.progress import ProgressOption
+from gdbscan.engine.protocols import Joined, Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Index
+from gdbscan.predicates.cores import MinPoints, MinWeight
+from gdbscan.predicates.measures import MetricOption, bind_space
+from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.variants.lists import Spread, nearest_lists
+from gdbscan.variants.values import Values, check_enough_rows
+
+
+@dataclass(frozen=True)
+class SharedNearest(Neighborhood):
+    """Neighbours have `shared` of their `k` nearest in common. See `snn`."""
+
+    k: int
+    shared: int
+    metric: MetricOption = None
+    _: KW_ONLY
+    mutual: bool = True
+    duplicates: str = "count"
+    key: Key | None = None
+    index: str | Index = "auto"
+
+    def __post_init__(self) -> None:
+        checks.whole("k", self.k)
+        checks.whole("shared", self.shared)
+        checks.one_of("mutual", self.mutual, (True, False))
+        checks.one_of("duplicates", self.duplicates, ("count", "once"))
+        if self.shared > self.k:
+            raise ValueError(f"Lists of k={self.k} cannot share {self.shared}. Lower shared.")
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        keys = data.select(self.key)
+        space = bind_space(self.metric, keys, run)
+        values = Values(space, keys) if self.duplicates == "once" else None
+        space, length = values.space if values else space, int(self.k) + self.mutual
+        check_enough_rows(self.k, length, space.n)
+        lists = nearest_lists(space, length, self.index, run)
+        # The paper counts what two open lists share, plus 1. Mutual closed lists share 2 more.
+        near = _Mutual(lists, self.shared + 1) if self.mutual else _Shared(lists, self.shared)
+        return Spread(near, values.of_row) if values else near
+
+
+class _Shared(Neighborhoods):
+    """Lists that have at least `least` in common. The more, the nearer."""
+
+    threads = has_distances = True
+
+    def __init__(self, lists: Any, least: int) -> None:
+        self.n, self._lists, self._least = lists.shape[0], lists, least
+        self._length = int(np.diff(lists.indptr).max(initial=0))
+
+    def prepare(self) -> None:
+        self._listers = self._lists.T.tocsr()
+        self._work = self._lists @ np.diff(self._listers.indptr).astype(np.intp)
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        for batch in batches(self._work[rows], 4 * BLOCK):
+            some = rows[batch]
+            common = self._lists[some] @ self._listers
+            found = np.flatnonzero(common.data >= self._least)
+            p, q = some[common.indptr.searchsorted(found, "right") - 1], common.indices[found]
+            others = Pairs(p, q.astype(np.intp)).where(p != q)
+            yield Pairs.concatenate([Pairs(some, some), others])
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        return (self._common(p, q) >= self._least) | (p == q)
+
+    def effort(self) -> float:
+        return 3e-9 * self.n * self._length**2
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        return np.where(p == q, 0.0, self._length - self._common(p, q))
+
+    def _common(self, p: Rows, q: Rows) -> Rows:
+        common = np.empty(len(p), np.intp)
+        for batch in batches(np.full(len(p), self._length)):
+            common[batch] = np.diff(self._lists[p[batch]].multiply(self._lists[q[batch]]).indptr)
+        return common
+
+
+class _Mutual(_Shared):
+    """The same, for objects that are in each other's lists."""
+
+    def __init__(self, lists: Any, least: int) -> None:
+        super().__init__(lists, least)
+        self._mutual = lists.multiply(lists.T).tocsr()
+
+    def prepare(self) -> None:
+        pass
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        return (pairs.where(_Shared.test(self, *pairs[:2])) for pairs in self._listed(rows))
+
+    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
+        for pairs in self._listed(turns):
+            pairs = pairs.where(pairs.p < pairs.q)
+            yield pairs.where(super().test(pairs.p, pairs.q))
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        holds = self._mutual[p, q] > 0 if len(p) else np.zeros(0, bool)
+        holds[holds] = super().test(p[holds], q[holds])
+        return holds
+
+    def _listed(self, rows: Rows) -> Iterator[Pairs]:
+        for batch in batches(np.full(len(rows), self._length**2), 32 * BLOCK):
+            i, q = self._mutual[rows[batch]].tocoo().coords
+            yield Pairs(rows[batch][i], q.astype(np.intp))
+
+
+def snn(
+    data: Any,
+    k: int,
+    shared: int,
+    min_samples: float,
+    *,
+    mutual: bool = True,
+    metric: MetricOption = None,
+    key: Key | None = None,
+    index: str | Index = "auto",
+    weights: Any = None,
+    duplicates: str = "count",
+    border: BorderOption = "nearest",
+    n_jobs: int | None = -1,
+    progress: ProgressOption = None,
+) -> Clustering:
+    """Shared nearest neighbours: clusters of unlike densities, with no radius to choose.
+
+    Args:
+        k: The length of each object's list of its nearest. Ties go to the lowest row.
+        shared: How many objects the lists of two neighbours have in common, at least.
+        mutual: True is the paper's form, and R's: a list holds k others, neighbours are in each
+            other's lists, and that counts as one more shared. False is ELKI's: a list holds the
+            object itself, and any two may be neighbours.
+        weights: They count towards `min_samples`, and leave the lists as they are.
+        duplicates: With "once", the lists too hold each distinct value once.
+
+    The other arguments are those of `dbscan`. The "nearest" core is the one that shares most.
+    """
+    return cluster(
+        data,
+        SharedNearest(k, shared, metric, mutual=mutual, duplicates=duplicates, index=index),
+        MinPoints(min_samples) if weights is None else MinWeight(min_samples),  # type: ignore[arg-type]
+        key=key,
+        weights=weights,
+        duplicates=duplicates,
+        border=border,
+        n_jobs=n_jobs,
+        progress=progress,
+    )

@@ -1,0 +1,132 @@
+"""SUBCLU (Kailing, Kriegel and Kroeger 2004): DBSCAN in every set of columns that has a cluster.
+
+One more column never shortens a distance. So a set of columns has clusters only if its subsets
+have, and only among the rows that are clustered in all of them.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.data import Data, Key
+from gdbscan.engine.borders import BorderOption, border_rule
+from gdbscan.engine.clustering import Clustering
+from gdbscan.engine.gdbscan import NOISE, gdbscan
+from gdbscan.engine.progress import ProgressOption
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Index
+from gdbscan.predicates.ball import Ball
+from gdbscan.predicates.cores import MinPoints
+from gdbscan.variants.local import column_names, euclidean
+
+Subspace = tuple[int, ...]
+
+
+def subclu(
+    data: Any,
+    eps: float,
+    min_samples: int,
+    *,
+    max_dim: int | None = None,
+    max_subspaces: int = 5000,
+    key: Key | None = None,
+    index: str | Index = "auto",
+    border: BorderOption = "nearest",
+    n_jobs: int | None = -1,
+    progress: ProgressOption = None,
+) -> dict[tuple[Any, ...], Clustering]:
+    """The DBSCAN clusters of each set of columns that has any, smaller sets first.
+
+    Args:
+        max_dim: The most columns in a set.
+        max_subspaces: A run that would have to search more sets than this is refused.
+
+    The other arguments are those of `dbscan`. Columns go by name if they have names.
+    """
+    ball, core = Ball(eps, "euclidean", index=index), MinPoints(min_samples)
+    checks.whole("max_subspaces", max_subspaces)
+    if max_dim is not None:
+        checks.whole("max_dim", max_dim)
+    data = Data(data)
+    found: dict[tuple[Any, ...], Clustering] = {}
+    with Run(n_jobs, progress) as run:
+        points = euclidean(data.select(key), run).points
+        names = column_names(data, key, points.shape[1])
+
+        def search(subspace: Subspace, among: Mask) -> Mask:
+            """Cluster these rows in these columns, and say which are within eps of a core."""
+            rows, labels, is_core = np.flatnonzero(among), np.full(data.n, NOISE), among.copy()
+            projected = Data(points[:, subspace][rows])
+            balls = ball.bind(projected, run)
+            objects = Data(data.boxed[rows]) if callable(border) else projected
+            rule = border_rule(border, balls, objects) or border_rule("first", balls, objects)
+            labels[rows], is_core[rows] = gdbscan(balls, core.bind(projected, None), rule, run)
+            clustered = labels != NOISE
+            if clustered.any():
+                labels = np.where(is_core, labels, NOISE) if border == "noise" else labels
+                name = tuple(names[column] for column in subspace)
+                found[name] = _Projected(labels, is_core, data, run, ball, points, subspace)
+            return clustered
+
+        candidates: list[Subspace] = [(column,) for column in range(points.shape[1])]
+        kept: dict[Subspace, Mask] = {(): np.ones(data.n, bool)}
+        left = int(max_subspaces)
+        while candidates and len(candidates[0]) <= (max_dim or points.shape[1]):
+            if (left := left - len(candidates)) < 0:
+                raise ValueError(_too_many(max_subspaces, len(candidates[0])))
+            below, kept = kept, {}
+            for subspace in candidates:
+                among = np.logical_and.reduce([below[subset] for subset in _subsets(subspace)])
+                if among.sum() >= min_samples and (clustered := search(subspace, among)).any():
+                    kept[subspace] = clustered
+            candidates = list(itertools.islice(_candidates(kept), left + 1))
+    return found
+
+
+def _candidates(kept: dict[Subspace, Mask]) -> Iterator[Subspace]:
+    """The sets of one more column whose subsets were all kept, in order."""
+    for _, siblings in itertools.groupby(kept, key=lambda subspace: subspace[:-1]):
+        for first, second in itertools.combinations(siblings, 2):
+            joined = first + second[-1:]
+            if all(subset in kept for subset in _subsets(joined)):
+                yield joined
+
+
+def _subsets(subspace: Subspace) -> Iterator[Subspace]:
+    return itertools.combinations(subspace, len(subspace) - 1)
+
+
+def _too_many(limit: int, size: int) -> str:
+    fewer = f"Pass max_dim={size - 1}, a smaller eps or a larger min_samples"
+    return (
+        f"SUBCLU would search more than {limit:,} sets of columns by those of size {size}. "
+        f"{fewer if size > 1 else 'Use fewer columns'}, or raise max_subspaces."
+    )
+
+
+class _Projected(Clustering):
+    """Copies its columns only when asked for a distance, since there may be thousands like it."""
+
+    def __init__(
+        self,
+        labels: Rows,
+        is_core: Mask,
+        data: Data,
+        run: Run,
+        ball: Ball,
+        points: Floats,
+        subspace: Subspace,
+    ) -> None:
+        super().__init__(labels, is_core, data, None, None, run.stats())  # type: ignore[arg-type]
+        del self._neighborhoods
+        self._ball, self._points, self._subspace = ball, points, subspace
+
+    @functools.cached_property
+    def _neighborhoods(self) -> Neighborhoods:  # type: ignore[override]
+        return self._ball.bind(Data(self._points[:, self._subspace]), Run())
