@@ -29,6 +29,14 @@ from gdbscan.registry import PluginError
 from gdbscan.registry import registry as _registry
 from gdbscan.spaces.base import Measure, Space
 from gdbscan.spaces.function import Metric
+from gdbscan.variants.copac import COPAC, copac
+from gdbscan.variants.eric import ERiC, eric
+from gdbscan.variants.four_c import FourC, four_c
+from gdbscan.variants.local import MaxDim
+from gdbscan.variants.lsdbc import lsdbc
+from gdbscan.variants.predecon import PreDeCon, predecon
+from gdbscan.variants.snn import SharedNearest, snn
+from gdbscan.variants.subclu import subclu
 
 __version__ = "0.1.0"
 
@@ -36,6 +44,7 @@ register = _registry.register
 unregister = _registry.unregister
 
 __all__ = [
+    "COPAC",
     "Additive",
     "Adjacent",
     "Ball",
@@ -46,10 +55,13 @@ __all__ = [
     "CorePredicate",
     "Cores",
     "Data",
+    "ERiC",
     "Forest",
+    "FourC",
     "Hierarchy",
     "Index",
     "Lookup",
+    "MaxDim",
     "Measure",
     "Metric",
     "MinPoints",
@@ -62,23 +74,32 @@ __all__ = [
     "Ordering",
     "Pairs",
     "PluginError",
+    "PreDeCon",
     "Run",
     "Same",
     "Search",
+    "SharedNearest",
     "Space",
     "Structural",
     "Textbook",
     "Where",
     "cluster",
+    "copac",
     "core",
     "dbscan",
+    "eric",
+    "four_c",
     "hdbscan",
     "hookimpl",
+    "lsdbc",
     "metric",
     "neighborhood",
     "optics",
+    "predecon",
     "register",
     "scan",
+    "snn",
+    "subclu",
     "text",
     "unregister",
 ]

@@ -29,6 +29,7 @@ _BUILT_IN = (
     "gdbscan.spaces.plugin",
     "gdbscan.indexes.plugin",
     "gdbscan.predicates.plugin",
+    "gdbscan.variants.plugin",
     *(
         f"{domain.name}.plugin"
         for domain in pkgutil.iter_modules(domains.__path__, "gdbscan.domains.")
