@@ -22,6 +22,8 @@ Examples:
     tail -5000 app.log | gdbscan cluster - --mask-numbers --eps 3 > out.csv
   Points with weights:
     gdbscan cluster towns.parquet -c x,y --eps 10 --weight people --min-samples 50000 -o out.tsv
+  Clusters of different densities, with no radius to choose:
+    gdbscan cluster points.csv -c x,y --method hdbscan --min-cluster-size 20 -o out.csv
   Predicates by name:
     gdbscan cluster events.csv --neighborhood 'ball(5, key=[x, y]) & ball(30, key=date)'
   Communities, hubs and outliers of a network:
@@ -32,6 +34,7 @@ Examples:
     params=[
         *options.OBJECTS,
         *options.METHOD,
+        *options.HIERARCHY,
         *options.GRAPH,
         options.JOBS,
         *options.READING,

@@ -18,8 +18,17 @@ class Method:
     """Called with the objects, `n_jobs`, and those of its options that the user gave."""
     needs: tuple[str, ...]
     takes: tuple[str, ...]
+    if_none: str = "a larger --eps or a smaller --min-samples"
+    """What to try if there is no cluster."""
+    if_one: str = "a smaller --eps or a larger --min-samples"
+    """What to try if one cluster holds nearly everything."""
 
     def check(self, name: str, given: dict[str, Any]) -> None:
+        if "core" in given and "min_samples" in given:
+            raise click.UsageError(
+                "--core takes the place of --min-samples. "
+                "Combine them: --core 'min_points(M) & ...'."
+            )
         for option in self.needs:
             if option not in given:
                 raise click.UsageError(f"--method {name} needs {_flag(option)}.")
@@ -40,10 +49,6 @@ def _generalized(data: Any, **options: Any) -> gd.Clustering:
             f"--neighborhood takes the place of {_flag(next(iter(ball)))}. "
             "Combine them there: --neighborhood 'ball(EPS, METRIC) & ...'."
         )
-    if "core" in options and "min_samples" in options:
-        raise click.UsageError(
-            "--core takes the place of --min-samples. Combine them: --core 'min_points(M) & ...'."
-        )
     if "neighborhood" not in options:
         if "eps" not in ball:
             raise click.UsageError("Give the radius with --eps, or else a --neighborhood.")
@@ -58,12 +63,59 @@ def _adjacent(graph: Any, hops: int = 1, **options: Any) -> gd.Clustering:
     return _generalized(graph, neighborhood=gd.Adjacent(hops), **options)
 
 
+def _optics(data: Any, **options: Any) -> gd.Clustering:
+    """A cut at `--eps` or, without one, the valleys that `--xi` finds."""
+    cut, xi = (
+        {name: options.pop(name) for name in names if name in options} for names in (_CUT, _XI)
+    )
+    if cut and xi:
+        raise click.UsageError(
+            f"{_flag(next(iter(cut)))} is for a cut at one radius, and {_flag(next(iter(xi)))} for "
+            "valleys at any. Pass only one; --max-eps limits the radius of valleys."
+        )
+    if not cut:
+        return gd.optics(data, **options).xi(**xi)
+    if "eps" not in cut:
+        raise click.UsageError("Valleys have no border rows. Leave out --border, or pass --eps.")
+    return gd.optics(data, **{"max_eps": cut["eps"]} | options).cut(**cut)
+
+
+_CUT, _XI = ("eps", "border"), ("xi", "min_cluster_size")
+_HIERARCHY = ("min_samples", "core", "max_eps", *_SPACE)
+_SELECTION = ("cluster_selection_method", "cluster_selection_epsilon", "allow_single_cluster")
+
 METHODS = {
     "dbscan": Method(
         _generalized, (), ("eps", "min_samples", "neighborhood", "core", "by", "border", *_SPACE)
     ),
-    "scan": Method(gd.scan, (), ("similarity", "min_samples", "weights", "border")),
-    "adjacent": Method(_adjacent, (), ("hops", "min_samples", "core", "by", "weights", "border")),
+    "optics": Method(
+        _optics,
+        (),
+        (*_CUT, *_XI, *_HIERARCHY),
+        "a smaller --min-samples, and a smaller --xi or a larger --eps",
+        "a smaller --xi or --eps",
+    ),
+    "hdbscan": Method(
+        gd.hdbscan,
+        (),
+        ("min_cluster_size", *_SELECTION, *_HIERARCHY),
+        "a smaller --min-cluster-size, or --allow-single-cluster",
+        "--cluster-selection-method leaf or a smaller --min-cluster-size",
+    ),
+    "scan": Method(
+        gd.scan,
+        (),
+        ("similarity", "min_samples", "weights", "border"),
+        "a lower --similarity or a smaller --min-samples",
+        "a higher --similarity or a larger --min-samples",
+    ),
+    "adjacent": Method(
+        _adjacent,
+        (),
+        ("hops", "min_samples", "core", "by", "weights", "border"),
+        "more --hops or a smaller --min-samples",
+        "fewer --hops or a larger --min-samples",
+    ),
 }
 
 

@@ -51,8 +51,8 @@ def _value(flags: str, metavar: str, help: str, type: Any = str, **more: Any) ->
     return Option(flags.split(), metavar=metavar, help=help, type=type, **more)
 
 
-def _flag(flags: str, help: str) -> Option:
-    return Option(flags.split(), is_flag=True, help=help)
+def _flag(flags: str, help: str, **more: Any) -> Option:
+    return Option(flags.split(), is_flag=True, help=help, **more)
 
 
 def _choice(flags: str, choices: Any, help: str, **more: Any) -> Option:
@@ -89,7 +89,7 @@ METHOD = [
         "--min-samples",
         "M",
         "Rows within the radius that make a core, itself included; with --weight, their total "
-        "weight.  [default: 5; for scan 3]",
+        "weight.  [default: 5; for scan 3; for hdbscan --min-cluster-size]",
         number,
     ),
     _named(
@@ -111,6 +111,30 @@ METHOD = [
         "Count every row, or each distinct value once.  [default: count]",
     ),
     _value("--index", "NAME", "How neighbours are found. It changes only the time."),
+]
+
+HIERARCHY = [
+    _value(
+        "--min-cluster-size",
+        "N",
+        "For hdbscan and optics: the rows of the smallest cluster.  [default: 5; for optics "
+        "--min-samples]",
+        number,
+    ),
+    _value("--max-eps", "E", "For hdbscan and optics: the largest radius. It saves time.", number),
+    _value("--xi", "X", "For optics: how steep a valley's walls are.  [default: 0.05]", number),
+    _choice(
+        "--cluster-selection-method",
+        ("eom", "leaf"),
+        "For hdbscan: the most stable clusters, or the smallest.  [default: eom]",
+    ),
+    _value(
+        "--cluster-selection-epsilon",
+        "E",
+        "For hdbscan: clusters that part only below this radius stay together.",
+        number,
+    ),
+    _flag("--allow-single-cluster", "For hdbscan: all rows may be one cluster.", default=None),
 ]
 
 GRAPH = [

@@ -7,30 +7,32 @@ import polars as pl
 
 import gdbscan as gd
 from gdbscan.cli import files
+from gdbscan.cli.methods import METHODS
 from gdbscan.cli.objects import Objects
 from gdbscan.cli.table import Table, unique
 from gdbscan.cli.terminal import count, short
 
-_NAMES = ("cluster", "role", "canonical")
+_SCORES = {"probability": "probabilities", "outlier_score": "outlier_scores"}
 _SHOWN, _WIDTH = 5, 76
-_ADVICE = {
-    "scan": ("a lower --similarity", "a higher --similarity"),
-    "adjacent": ("more --hops", "fewer --hops"),
-}
 
 
 def columns(table: Table, objects: Objects, result: gd.Clustering) -> pl.DataFrame:
-    """`cluster`, `role` and, for text, `canonical`. A row that had no object is noise."""
+    """`cluster`, `role`, for text `canonical`, and any scores. A row with no object is noise."""
     labels = np.full(table.cells.height, -1)
     labels[objects.rows] = result.labels
     roles = np.full(len(labels), "noise", object)
     roles[objects.rows] = result.roles
-    added = [pl.Series(labels), pl.Series(roles.tolist(), dtype=pl.String)]
+    added = {"cluster": pl.Series(labels), "role": pl.Series(roles.tolist(), dtype=pl.String)}
     if objects.texts is not None:
         rows, clustered = np.arange(len(labels)), labels >= 0
         rows[clustered] = objects.rows[result.representatives()][labels[clustered]]
-        added.append(objects.texts.gather(rows))
-    return pl.DataFrame(dict(zip(unique(_NAMES, table.cells.columns), added, strict=False)))
+        added["canonical"] = objects.texts.gather(rows)
+    for name, attribute in _SCORES.items():
+        if hasattr(result, attribute):
+            scores = np.full(len(labels), np.nan)
+            scores[objects.rows] = getattr(result, attribute)
+            added[name] = pl.Series(scores, nan_to_null=True)
+    return pl.DataFrame(dict(zip(unique(added, table.cells.columns), added.values(), strict=True)))
 
 
 def summary(
@@ -49,15 +51,14 @@ def summary(
     if empty := len(labels) - len(objects.rows):
         yield f"Left as noise: {count(empty, 'row')} with an empty cell."
     yield from table.notes + objects.notes
-    for name, free in zip(_NAMES, added.columns, strict=False):
-        if name != free:
+    for free in added.columns:
+        if (name := free.rstrip("_")) != free:
             yield f"The input has a column {name!r}, so the new one is {free!r}."
 
-    looser, stricter = _ADVICE.get(method, ("a larger --eps", "a smaller --eps"))
     if len(objects.rows) and not len(sizes):
-        yield f"No {row} is a core. Try {looser} or a smaller --min-samples."
+        yield f"No {row} is a core. Try {METHODS[method].if_none}."
     elif len(objects.rows) >= 20 and sizes.max() > 0.9 * len(objects.rows):
-        yield f"One cluster holds nearly every {row}. Try {stricter} or a larger --min-samples."
+        yield f"One cluster holds nearly every {row}. Try {METHODS[method].if_one}."
     if len(sizes):
         yield from ("", f"  cluster {row + 's':>9}" + "  spellings" * (objects.texts is not None))
         for label in np.argsort(-sizes, kind="stable")[:_SHOWN].tolist():
