@@ -23,6 +23,7 @@ from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import Border
 from gdbscan.engine.one_pass import OnePass
+from gdbscan.engine.pairs import coalesced
 from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.engine.stored import Stored
@@ -52,7 +53,7 @@ def answer(answers: Answers, border: Border | None, run: Run) -> tuple[Rows, Mas
 
     with run.step("borders"):  # (3) Which cluster does each other object join?
         if border is not None and is_core.any():
-            for touching in answers.borders(is_core):
+            for touching in coalesced(answers.borders(is_core)):
                 chosen = border.choose(touching, labels)
                 labels[chosen.p] = labels[chosen.q]
 

@@ -34,6 +34,10 @@ class Pairs(NamedTuple):
     def size(self) -> int:
         return len(self.p)
 
+    @property
+    def longest(self) -> float:
+        return float(np.max(np.asarray(self.distance), initial=0))
+
     def where(self, keep: Mask | Rows | slice) -> "Pairs":
         if isinstance(keep, np.ndarray) and keep.dtype == bool:
             keep = np.flatnonzero(keep)  # faster than three masks
@@ -100,7 +104,7 @@ def coalesced(blocks: Iterable[Pairs]) -> Iterator[Pairs]:
         waiting.append(pairs)
         size += pairs.size + 100
         if size >= BLOCK // 8:
-            yield Pairs.concatenate(waiting)
+            yield Pairs.concatenate(waiting) if waiting[1:] else pairs
             waiting, size = [], 0
     if waiting:
         yield Pairs.concatenate(waiting)

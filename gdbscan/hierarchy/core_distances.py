@@ -21,6 +21,13 @@ def first_guess(core: Cores, n: int) -> int:
     return min(max(math.ceil(enough), 1), n)
 
 
+def counts_to(core: Cores, k: int) -> bool:
+    """Whether the core distance is simply that of the k-th neighbour."""
+    if not isinstance(core, Additive) or np.ptp(core.weights):
+        return False
+    return (k - 1) * int(core.weights[0]) < core.threshold <= k * int(core.weights[0])
+
+
 def core_balls(searches: Rising, core: Cores, radii: Floats) -> Iterator[Pairs]:
     """Fill in each row's core distance, and yield its ball of that radius.
 
@@ -28,10 +35,7 @@ def core_balls(searches: Rising, core: Cores, radii: Floats) -> Iterator[Pairs]:
     """
     n, k = searches.space.n, searches.need.k
     rows = np.arange(n)
-    counting = isinstance(core, Additive) and bool(
-        np.ptp(core.weights) == 0
-        and (k - 1) * int(core.weights[0]) < core.threshold <= k * int(core.weights[0])
-    )
+    counting = counts_to(core, k)
     sizes = np.zeros(n, np.intp)
     while len(rows):
         sizes[rows] = 0

@@ -21,6 +21,7 @@ from gdbscan.indexes.forest import Forest, reachability
 from gdbscan.indexes.rising import Rising
 from gdbscan.jit import tiered
 
+Witness = Callable[[Pairs], None]
 _TIED, _TAKEN = 1, 2
 
 
@@ -31,21 +32,21 @@ class Spanning:
     forest, and of some more. OPTICS needs them to break ties as the textbook does.
     """
 
-    def __init__(
-        self, searches: Rising, core: Floats, rivals: Callable[[Pairs], None] | None
-    ) -> None:
+    def __init__(self, searches: Rising, core: Floats, rivals: Witness | None) -> None:
         self._searches, self._core, self._rivals = searches, core, rivals
         self._n, self._sets = len(core), DisjointSets(len(core))
         self._names, self._edges = np.arange(self._n), [Pairs.concatenate([])]
+        self._trees = self._names
         self._floor = core.copy()  # each row has been through all its edges up to this weight
 
     def forest(self, near: Pairs) -> Pairs:
         """`near` is any number of pairs where `q` lies within the core distance of `p`."""
         searches, core = self._searches, self._core
         near = Pairs(near.p, near.q, np.maximum(core[near.p], core[near.q]))
-        self._take(
-            _one_each(near, near.p, (near.distance == core[near.p]) & (core[near.p] < np.inf))
-        )
+        safe = near.within(np.minimum(core[near.p], np.finfo(float).max))
+        chosen = np.full(self._n, -1)
+        chosen[safe.p] = np.arange(safe.size)  # any one for each row
+        self._take(safe.where(chosen[chosen >= 0]))
         radius = -np.inf
         while len(rows := self._outside()) and radius < searches.need.eps:
             search, radius = searches.step(rows, radius, self._probe)
@@ -88,35 +89,28 @@ class Spanning:
         return edges.where(fates == _TAKEN)
 
     def _boruvka(self, search: Search, known: Pairs) -> None:
-        eps = self._searches.need.eps
-        known = known.within(np.finfo(float).max)
-        while len(rows := self._outside()):
-            names = self._names
+        eps, ends = self._searches.need.eps, np.empty((self._n, 2), np.intp)
+        while len(self._trees) > 1:
+            names, least = self._names, np.full(self._n, np.inf)
+            least[self._largest] = -np.inf
             known = known.where(names[known.p] != names[known.q])
-            least = _least(names, known, np.full(self._n, np.inf))
-            _least(names, known.flipped(), least)
-            rows = rows[self._floor[rows] < least[names[rows]]]
-            forest = Forest(names, self._core, np.minimum(least, eps))
-            found = [known]
-            for edges in search.lightest(rows, forest, self._searches.run) if len(rows) else ():
-                edges = edges.within(_least(names, edges, least)[names[edges.p]])
-                self._report(edges)
-                found.append(edges.where(np.unique(edges.p, return_index=True)[1]))
-            self._floor[rows] = least[names[rows]]
-            known = Pairs.concatenate(found)
-            both = Pairs.concatenate(
-                way.where((way.distance == least[names[way.p]]) & (names[way.p] != self._largest))
-                for way in (known, known.flipped())
-            )
-            if not both.size:
+            _offer(known.p, known.q, np.asarray(known.distance), names, least, ends)
+            if len(rows := np.flatnonzero(self._floor < least[names])):
+                forest = Forest(names, self._core, np.clip(least, 0, eps))
+                for edges in search.lightest(rows, forest, self._searches.run):
+                    _offer(edges.p, edges.q, np.asarray(edges.distance), names, least, ends)
+                    self._report(edges)
+                np.maximum(self._floor, least[names], out=self._floor)
+            if not len(trees := self._trees[np.isfinite(least[self._trees])]):
                 return
-            self._take(_one_each(both, names[both.p], np.ones(both.size, bool)))
+            self._take(Pairs(ends[trees, 0], ends[trees, 1], least[trees]))
 
     def _take(self, edges: Pairs) -> None:
-        sets = self._sets
+        sets, trees = self._sets, self._trees
         self._edges.append(edges.where(_fates(edges, sets) == _TAKEN))
-        self._names = sets.roots(self._names)
-        self._largest = int(sets.size.argmax())
+        sets.parent[trees] = roots = sets.roots(trees)
+        self._names, self._trees = sets.parent[self._names], trees[roots == trees]
+        self._largest = int(self._trees[sets.size[self._trees].argmax()])
 
     def _outside(self) -> Rows:
         """The rows outside the largest tree that may still have an edge."""
@@ -128,24 +122,21 @@ class Spanning:
 
     def _report(self, edges: Pairs) -> None:
         if self._rivals:
-            self._rivals(
-                edges.where(
-                    np.maximum(self._core[edges.p], self._core[edges.q])
-                    < np.asarray(edges.distance)
-                )
-            )
+            self._rivals(longer_than_cores(edges, self._core))
 
 
-def _least(names: Rows, edges: Pairs, least: Floats) -> Floats:
-    np.minimum.at(least, names[edges.p], np.asarray(edges.distance))
-    return least
+def longer_than_cores(edges: Pairs, core: Floats) -> Pairs:
+    """The edges whose weight is their plain distance."""
+    return edges.where(np.maximum(core[edges.p], core[edges.q]) < np.asarray(edges.distance))
 
 
-def _one_each(edges: Pairs, owners: Rows, eligible: Array) -> Pairs:
-    """Any one eligible edge of each owner."""
-    chosen, places = np.full(owners.max(initial=0) + 1, -1), np.flatnonzero(eligible)
-    chosen[owners[places]] = places
-    return edges.where(chosen[chosen >= 0])
+@tiered
+def _offer(p: Rows, q: Rows, weights: Floats, names: Rows, least: Floats, ends: Rows) -> None:
+    """Keep the lightest edge of each tree."""
+    for i in range(len(p)):
+        for name in (names[p[i]], names[q[i]]):
+            if weights[i] < least[name]:
+                least[name], ends[name, 0], ends[name, 1] = weights[i], p[i], q[i]
 
 
 def _fates(edges: Pairs, sets: DisjointSets) -> Array:
@@ -157,11 +148,12 @@ def _sweep(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows) -> Array
     """Take each edge in turn unless it closes a cycle. It is tied if only equal ones stop it."""
     fates, first = np.zeros(len(p), np.int8), 0
     for i in range(len(p)):
-        fates[i] = find(parent, p[i]) != find(parent, q[i])
-        if i + 1 == len(p) or weights[i + 1] != weights[i]:
+        ends_group = i + 1 == len(p) or weights[i + 1] != weights[i]
+        fates[i] = (ends_group and i == first) or find(parent, p[i]) != find(parent, q[i])
+        if ends_group:
             for j in range(first, i + 1):
-                if fates[j] and find(parent, p[j]) != find(parent, q[j]):
-                    union(parent, size, p[j], q[j])
-                    fates[j] = _TAKEN
+                a, b = find(parent, p[j]), find(parent, q[j])
+                union(parent, size, a, b)
+                fates[j] = _TAKEN if a != b else fates[j] * (i > first)
             first = i + 1
     return fates

@@ -1,7 +1,5 @@
 """The one pass over the data that OPTICS and HDBSCAN share."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from gdbscan.arrays import Floats, batches, ranges
@@ -10,8 +8,8 @@ from gdbscan.engine.pairs import Pairs, budget
 from gdbscan.engine.protocols import Cores
 from gdbscan.engine.run import Run
 from gdbscan.engine.twins import Twins, worthwhile_twins
-from gdbscan.hierarchy.core_distances import core_balls, first_guess
-from gdbscan.hierarchy.spanning import Spanning
+from gdbscan.hierarchy.core_distances import core_balls, counts_to, first_guess
+from gdbscan.hierarchy.spanning import Spanning, Witness, longer_than_cores
 from gdbscan.indexes.base import Need
 from gdbscan.indexes.metric.pivots import measured
 from gdbscan.indexes.rising import Rising
@@ -19,7 +17,7 @@ from gdbscan.predicates.ball import Balls
 from gdbscan.spaces.base import Space
 from gdbscan.spaces.precomputed import DenseSpace
 
-_NEAR = 8  # neighbours of each row that are kept to start the forest
+_NEAR = 6  # neighbours of each row that are kept to start the forest
 
 
 class Survey:
@@ -52,29 +50,36 @@ class Survey:
         ):
             self.searches = Rising(_Remembered(space, balls.eps, run), need, "brute", run)
 
-    def measure(self, witness: Callable[[Pairs], None] | None = None) -> tuple[Floats, Pairs]:
-        run, core = self.run, self.core
-        radii, near, listed = np.full(len(self.twins.firsts), np.inf), [], 0
-        if not len(radii) or (isinstance(core, Additive) and core.is_out_of_reach):
-            return radii, Pairs.concatenate([])  # all objects together are too few
-        with run.step("cores"):
-            for pairs in core_balls(self.searches, core, radii):
-                others = pairs.where(pairs.p != pairs.q)
-                stride = others.size // (_NEAR * (pairs.size - others.size) + 1) + 1
-                near.append(Pairs(others.p[::stride].copy(), others.q[::stride].copy()))
-                listed += pairs.size
-                if witness:
-                    witness(others)
-            self.typical_size = max(2, round(listed / len(radii)))
-        with run.step("tree"):
-            forest = Spanning(self.searches, radii, witness).forest(Pairs.concatenate(near))
-            bridges = forest.where(
-                np.maximum(radii[forest.p], radii[forest.q]) < np.asarray(forest.distance)
-            )
-            self.searches.space.confirm(
-                bridges, float(np.max(np.asarray(bridges.distance), initial=0))
-            )
+    def measure(self, witness: Witness | None = None) -> tuple[Floats, Pairs]:
+        n = len(self.twins.firsts)
+        if not n or (isinstance(self.core, Additive) and self.core.is_out_of_reach):
+            return np.full(n, np.inf), Pairs.concatenate([])
+        with self.run.step("cores"):
+            radii, near = self._core_distances(witness)
+        with self.run.step("tree"):
+            forest = Spanning(self.searches, radii, witness).forest(near)
+            if self.searches.space.opaque:
+                bridges = longer_than_cores(forest, radii)
+                self.searches.space.confirm(bridges, bridges.longest)
         return radii, forest
+
+    def _core_distances(self, witness: Witness | None) -> tuple[Floats, Pairs]:
+        """With a few pairs of each ball, unless the index can do without the balls."""
+        (eps, k), near, listed = self.searches.need, [], 0
+        if not witness and counts_to(self.core, k):
+            radii = self.searches.widest.kth_distances(k, eps, self.run)
+            if radii is not None:
+                return radii, Pairs.concatenate([])
+        radii = np.full(len(self.twins.firsts), np.inf)
+        for pairs in core_balls(self.searches, self.core, radii):
+            others = pairs.where(pairs.p != pairs.q)
+            stride = others.size // (_NEAR * (pairs.size - others.size) + 1) + 1
+            near.append(Pairs(others.p[::stride].copy(), others.q[::stride].copy()))
+            listed += pairs.size
+            if witness:
+                witness(others)
+        self.typical_size = max(2, round(listed / len(radii)))
+        return radii, Pairs.concatenate(near)
 
     def of_all_rows(self, radii: Floats, forest: Pairs) -> tuple[Floats, Pairs]:
         """Twins hang on the first of them, at their core distance. Edges come lightest first."""

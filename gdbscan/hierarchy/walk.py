@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Groups, Rows
+from gdbscan.arrays import Array, Floats, Groups, Rows, ranks
 from gdbscan.engine.pairs import Pairs, budget
 from gdbscan.hierarchy.survey import Survey
 from gdbscan.jit import jitable, tiered
@@ -23,27 +23,49 @@ class Offers:
     """Collects those edges or, if they outgrow their budget, only each row's longest."""
 
     def __init__(self, n: int) -> None:
-        self.radii, self._room = np.zeros(n), 4 * budget(n)
-        self._kept: list[Pairs] = []
+        self.radii, self.room = np.zeros(n), 4 * budget(n)
+        self._kept: list[tuple[Array, Array, Floats]] = []
+        self._arrival = np.full(n, self.room)
 
     def add(self, pairs: Pairs) -> None:
-        self._room -= pairs.size
-        self._kept.append(pairs)
-        while self._room < 0 and self._kept:
-            p, q, distance = self._kept.pop()
-            for ends in (p, q):
-                np.maximum.at(self.radii, ends, np.asarray(distance))
+        np.minimum.at(self._arrival, pairs.p, np.arange(-self.room, pairs.size - self.room))
+        self.room -= pairs.size
+        self._kept.append(
+            (pairs.p.astype(np.int32), pairs.q.astype(np.int32), np.asarray(pairs.distance))
+        )
+        while self.room < 0 and self._kept:
+            *ends, distance = self._kept.pop()
+            for rows in ends:
+                np.maximum.at(self.radii, rows, distance)
 
-    def edges(self, core: Floats) -> Pairs | None:
-        """Each way round once or more, where `p` is a core."""
-        if self._room < 0:
-            return None
-        ways = []
+    def arrival(self) -> Rows:
+        """Indexes answer for near rows together, so this order suits the cache."""
+        return np.argsort(self._arrival)
+
+    def lists(self, core: Floats, numbers: Rows) -> tuple[Rows, Array, Floats]:
+        """Who offers to whom in CSR form, with `numbers` in place of the rows."""
+        ends, nowhere = np.zeros(len(core) + 1, np.intp), (np.empty(0, np.int32), np.empty(0))
+        for p, q, distance in self._kept:
+            p[:], q[:] = numbers[p], numbers[q]
+            _deal(p, q, distance, core, ends[1:], *nowhere)
+        starts = np.cumsum(ends)
+        free, lists = starts.copy(), (np.empty(starts[-1], np.int32), np.empty(starts[-1]))
         while self._kept:
-            pairs = self._kept.pop()
-            back = pairs.where(core[pairs.q] < np.asarray(pairs.distance)).flipped()
-            ways += [pairs, back]
-        return Pairs.concatenate(ways)
+            _deal(*self._kept.pop(), core, free, *lists)
+        return starts, *lists
+
+
+@tiered
+def _deal(
+    p: Array, q: Array, distance: Floats, core: Floats, free: Rows, near: Array, far: Floats
+) -> None:
+    """Count or, given room, write each edge. One within q's core distance is in q's list anyway."""
+    for i in range(len(p)):
+        for way in range(1 + (core[q[i]] < distance[i])):
+            a, b = (q[i], p[i]) if way else (p[i], q[i])
+            if len(near):
+                near[free[a]], far[free[a]] = b, distance[i]
+            free[a] += 1
 
 
 class _State(NamedTuple):
@@ -65,6 +87,9 @@ def walk(survey: Survey, core: Floats, offers: Offers) -> tuple[Rows, Floats, Ro
     """The order and, by row, reachability and predecessor."""
     (firsts, sets), run = survey.twins, survey.run
     n, m = len(sets), len(firsts)
+    arrival = offers.arrival()
+    numbers = ranks(arrival)
+    firsts, sets, core = firsts[arrival], numbers[sets], core[arrival]
     by_set, following = Groups(sets).rows, np.full(n, -1)
     same = sets[by_set[1:]] == sets[by_set[:-1]]
     following[by_set[:-1][same]] = by_set[1:][same]
@@ -79,15 +104,9 @@ def walk(survey: Survey, core: Floats, offers: Offers) -> tuple[Rows, Floats, Ro
     out = np.empty(n, np.intp), np.full(n, np.inf), np.full(n, -1)
     fixed = state, core, sets, firsts, following, *out
 
-    if (edges := offers.edges(core)) is not None:
-        groups = Groups(edges.p, m)
-        _, q, distance = edges.where(groups.rows)
-        del edges
-        for _ in run.stream(
-            lambda turns: [_steps(turns, groups.starts, q, np.asarray(distance), *fixed)],
-            np.arange(n),
-            threads=False,
-        ):
+    if offers.room >= 0:
+        lists = offers.lists(core, numbers)
+        for _ in run.stream(lambda turns: [_steps(turns, *lists, *fixed)], np.arange(n), False):
             pass
         return out
 
@@ -97,9 +116,15 @@ def walk(survey: Survey, core: Floats, offers: Offers) -> tuple[Rows, Floats, Ro
         last = out[0][turn - 1] if turn else 0
         own, ball = sets[last], Pairs.concatenate([])
         if turn and last == firsts[own] and core[own] < np.inf:
-            ball = Pairs.concatenate(search.within(np.array([own]), offers.radii[own]))
+            ball = Pairs.concatenate(search.within(arrival[[own]], offers.radii[arrival[own]]))
         starts[own], starts[own + 1] = 0, ball.size
-        _steps(np.array([turn]), starts, ball.q, np.asarray(ball.distance), *fixed)
+        _steps(
+            np.array([turn]),
+            starts,
+            numbers[ball.q].astype(np.int32),
+            np.asarray(ball.distance),
+            *fixed,
+        )
         run.progress.advance(1, "order")
     return out
 
@@ -108,7 +133,7 @@ def walk(survey: Survey, core: Floats, offers: Offers) -> tuple[Rows, Floats, Ro
 def _steps(
     turns: Rows,
     starts: Rows,
-    near: Rows,
+    near: Array,
     distance: Floats,
     state: _State,
     core: Floats,

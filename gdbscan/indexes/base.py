@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-from gdbscan.arrays import Rows
+from gdbscan.arrays import Floats, Rows
 from gdbscan.engine.pairs import Pairs, coalesced
 from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
 from gdbscan.engine.run import Run
@@ -65,10 +65,15 @@ class Search(ABC):
         """Of each row's ball, the k nearest (the row itself counts) and all that tie with them."""
         return (pairs.nearest(k) for pairs in coalesced(self.within(rows, eps)))
 
+    def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
+        """Each row's k-th distance (infinity past eps), if that is quicker than `nearest`."""
+        return None
+
     def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         """For each tree: the lightest edges from these of its rows to other trees, ties included.
 
-        Heavier ones do no harm. `forest.lighter` turns pairs into edges.
+        Heavier ones do no harm, and a tie is needless if it is no longer than a core distance.
+        `forest.lighter` turns pairs into edges.
         """
         raise NotImplementedError
 

@@ -95,7 +95,7 @@ class Rising:
                     owners, which, sizes = np.unique(pairs.p, False, True, True)
                     settled[owners[sizes >= k]] = True
                     pairs = pairs.where(sizes[which] >= k)
-                self.space.confirm(pairs, float(np.max(np.asarray(pairs.distance), initial=0)))
+                self.space.confirm(pairs, pairs.longest)
                 yield pairs
             rows = rows[~settled[rows]]
             del search, ask  # before the next is built

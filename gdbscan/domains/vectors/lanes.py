@@ -193,6 +193,17 @@ def store(code: Code, values: Any, array: Any) -> None:
     code.store(values, array, 0)
 
 
+@operation(types.void)
+def sift(code: Code, values: Any, ordered: Any) -> None:
+    """Sort the values into the lanes of `ordered`, a flat array of rows. The largest drop out."""
+    build = code.ir
+    carried, step = cgutils.alloca_once_value(build, values), cgutils.intp_t(LANES)
+    with cgutils.for_range_slice(build, step.type(0), code.size(ordered, 0), step) as (at, _):
+        old, new = code.load(ordered, at), build.load(carried)
+        code.store(build.select(build.fcmp_ordered("<", new, old), new, old), ordered, at)
+        build.store(code.larger(new, old), carried)
+
+
 @operation(types.intp)
 def at_most(code: Code, values: Any, limit: Any) -> Any:
     """The mask of `values <= limit`. The limit is one number, or one in each lane."""

@@ -17,7 +17,7 @@ from gdbscan.engine.run import Run
 from gdbscan.indexes.forest import Forest
 from gdbscan.jit import kernel
 
-_GRID = 1 << 14
+_GRID = 1 << 12
 
 
 class TreeEdges:
@@ -34,20 +34,21 @@ class TreeEdges:
         with np.errstate(over="ignore", invalid="ignore"):
             self._grid = space.norm.finish(self._sums[:-1])
         at = np.append(core[tree.order], np.full(LANES, np.inf))
-        above = self._grid.searchsorted(at, "right")
-        below = np.maximum(self._grid.searchsorted(self._grid)[above - 1] - 1, 0)
-        self._low = np.where(at < np.inf, self._sums[below], np.nan)
-        self._high = self._sums[above]
+        above = _above(at, self._grid)
+        below = np.maximum(self._grid.searchsorted(self._grid) - 1, 0)[above - 1]
+        low = np.where(at < np.inf, self._sums[below], np.nan)
+        self._cores = at, low, self._sums[above]
 
     def lightest(
         self, places: Rows, forest: Forest, labels: tuple[Floats, Floats], run: Run
     ) -> Iterator[Pairs]:
-        space, tree, limits = self._space, self._tree, np.empty(self._space.n)
-        names = np.flatnonzero(np.bincount(forest.names[tree.order[places]]))
-        bounds = forest.bounds[names]
-        limits[names] = self._sums[self._grid.searchsorted(bounds, "right")]
-        widest = space.limit(float(bounds.max()))
-        limits[names] = np.minimum(limits[names], widest)
+        space, tree, widest = self._space, self._tree, float(forest.bounds.max())
+        limits, bounded = (
+            np.full(space.n, space.limit(widest)),
+            np.flatnonzero(forest.bounds < widest),
+        )
+        above = self._sums[_above(forest.bounds[bounded], self._grid)]
+        limits[bounded] = np.minimum(limits[bounded], above)
 
         def search(places: Rows) -> Iterator[Pairs]:
             room = BLOCK // 8
@@ -57,18 +58,29 @@ class TreeEdges:
                     space.power,
                     places,
                     *labels,
-                    self._low,
-                    self._high,
+                    *self._cores,
                     limits,
                     3 * space.limit(0),
                     room,
                 )
                 space.calls.value += calls
                 room *= 1 if done else 4
-                yield Pairs(p, q, space.norm.finish(sums))
+                yield forest.lighter(Pairs(p, q, space.norm.finish(sums)))
                 places = places[done:]
 
-        return map(forest.lighter, run.stream(search, places, threads=True))
+        return run.stream(search, places, threads=True)
+
+
+@kernel
+def _above(values: Floats, grid: Floats) -> Rows:
+    """`grid.searchsorted(values, "right")`, a halving at a time for all, so that nothing waits."""
+    last, size = np.zeros(len(values), np.uint32), len(grid)
+    while size > 1:
+        half = np.uint32(size // 2)
+        for i in range(len(values)):
+            last[i] += half * (grid[last[i] + half] <= values[i])
+        size -= size // 2
+    return last.astype(np.intp) + 1
 
 
 @kernel
@@ -78,6 +90,7 @@ def _search(
     places: Rows,
     of_place: Floats,
     of_node: Floats,
+    core: Floats,
     core_low: Floats,
     core_high: Floats,
     shared: Floats,
@@ -99,7 +112,7 @@ def _search(
             asking |= 1 << place - start[home]
         own, floors = load(of_place, start[home]), load(core_low, start[home])
 
-        while top and end >= 0:
+        while top and asking and end >= 0:
             top -= 1
             node = stack[top]
             near = asking & unlike(own, of_node[node]) & at_most(floors, load(limits, 0))
@@ -133,6 +146,11 @@ def _search(
                     end = -1
                     break
                 store(to_leaf, measured)
+                # A neighbour as dense as p is all that p needs.
+                best = hits & at_most(to_leaf, core_low[p])
+                best &= at_most(load(core, start[node]), core[p])
+                if best:
+                    hits, asking = best & -best, asking & ~(1 << lane)
                 while hits:
                     hit, hits = lowest(hits), hits & hits - 1
                     q = start[node] + hit

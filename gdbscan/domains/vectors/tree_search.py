@@ -17,6 +17,7 @@ from gdbscan.domains.vectors.lanes import at_most, load, lowest, store, to_box, 
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend
 from gdbscan.domains.vectors.tree_edges import TreeEdges
+from gdbscan.domains.vectors.tree_radii import MOST_K, kth_distances
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
@@ -69,11 +70,16 @@ class TreeSearch(Search):
             ),
         )
 
+    def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
+        return kth_distances(self.space, self.tree, k, eps, run) if k <= MOST_K else None
+
     def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         if not self._edges or self._edges.core is not forest.core:
             self._edges = TreeEdges(self.space, self.tree, forest.core)
         labels = self.labelled(forest.names[self.tree.order])
-        return self._edges.lightest(np.sort(self._places[rows]), forest, labels, run)
+        asking = np.zeros(self.n, bool)
+        asking[rows] = True
+        return self._edges.lightest(np.flatnonzero(asking[self.tree.order]), forest, labels, run)
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         from gdbscan.domains.vectors.tree_answers import TreeAnswers
