@@ -7,7 +7,7 @@ forest. No other pair can change the order, a reachability or a predecessor.
 Twins are one entry of the heap. They come out in row order, and only the first makes offers.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -102,7 +102,7 @@ def walk(survey: Survey, core: Floats, offers: Offers) -> tuple[Rows, Floats, Ro
         np.zeros(2, np.intp),
     )
     out = np.empty(n, np.intp), np.full(n, np.inf), np.full(n, -1)
-    fixed = state, core, sets, firsts, following, *out
+    fixed: tuple[Any, ...] = state, core, sets, firsts, following, *out
 
     if offers.room >= 0:
         lists = offers.lists(core, numbers)
