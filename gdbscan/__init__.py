@@ -2,6 +2,10 @@
 
 from gdbscan import text
 from gdbscan.api import cluster, core, dbscan, metric, neighborhood, scan
+from gdbscan.choosing.api import suggest_eps, sweep
+from gdbscan.choosing.knee import Suggestion
+from gdbscan.choosing.table import Sweep
+from gdbscan.choosing.validity import dbcv
 from gdbscan.data import Data
 from gdbscan.domains.graphs.communities import Communities
 from gdbscan.domains.graphs.predicates import Adjacent, Structural
@@ -81,11 +85,14 @@ __all__ = [
     "SharedNearest",
     "Space",
     "Structural",
+    "Suggestion",
+    "Sweep",
     "Textbook",
     "Where",
     "cluster",
     "copac",
     "core",
+    "dbcv",
     "dbscan",
     "eric",
     "four_c",
@@ -100,6 +107,8 @@ __all__ = [
     "scan",
     "snn",
     "subclu",
+    "suggest_eps",
+    "sweep",
     "text",
     "unregister",
 ]

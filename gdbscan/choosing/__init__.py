@@ -1,0 +1,1 @@
+"""Choosing a radius: the k-distance curve, sweeps, and scores."""
