@@ -89,6 +89,11 @@ class Data:
                 return Data(np.concatenate([self.values, other.values]))
         return Data(self.objects + other.objects)
 
+    def unwrapped(self) -> "Data":
+        """A frame of one column stands for that column."""
+        is_column = is_frame(self.values) and self.values.shape[1] == 1
+        return self.select(self.values.columns[0]) if is_column else self
+
     def select(self, key: Key | None) -> "Data":
         """What `key` picks from each object. A node's fields are its attributes."""
         if key is None:

@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 SMALL = 3000
@@ -19,6 +21,9 @@ SMALL = 3000
 _PATIENCE = 0.3  # seconds: about as long as numba takes to start
 _LONG = 100_000  # loop steps that take about that long to interpret
 _unregistered: list[Callable[..., Any]] = []
+
+watchers: list[Callable[[], None]] = []
+"""Each is called when a kernel is about to be compiled, because the disk cache lacks it."""
 
 
 def jitable(function: F) -> F:
@@ -60,6 +65,15 @@ def startup_cost(n: int) -> float:
     return 1.0 if n <= SMALL else 0.0
 
 
+@jitable
+def popcount(x: np.uint64) -> int:
+    # The compiler knows this idiom, and emits one instruction.
+    x = x - ((x >> np.uint64(1)) & np.uint64(0x5555555555555555))
+    x = (x & np.uint64(0x3333333333333333)) + ((x >> np.uint64(2)) & np.uint64(0x3333333333333333))
+    x = (x + (x >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return np.int64((x * np.uint64(0x0101010101010101)) >> np.uint64(56))  # type: ignore[return-value]
+
+
 def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     try:
         return _compile(function)(*args)
@@ -79,7 +93,24 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
         register_jitable(error_model="numpy", forceinline=True)(helper)
         with contextlib.suppress(ValueError):  # another thread was quicker
             _unregistered.remove(helper)
+    _watch_compiler()
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
     with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
         compiled.enable_caching()
     return cast(Callable[..., Any], compiled)
+
+
+@functools.cache
+def _watch_compiler() -> None:
+    from numba.core import event
+
+    class Listener(event.Listener):
+        def on_start(self, started: Any) -> None:
+            if started.data["dispatcher"].py_func.__module__.startswith("gdbscan."):
+                for watcher in watchers[:]:
+                    watcher()
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    event.register("numba:compile", Listener())

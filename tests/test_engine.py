@@ -348,3 +348,17 @@ def test_twins_are_collapsed_under_any_sums_of_whole_weights(core):
     result = gd.cluster(["aaa"] * 2000 + ["aab", "z"], gd.Ball(1), core)
     assert result.labels.tolist() == [0] * 2001 + [-1]
     assert result.stats["distance_calls"] < 100
+
+
+@pytest.mark.parametrize("border", ["nearest", "first"])
+def test_large_groups_use_their_index_s_own_answers(border, monkeypatch):
+    from gdbscan.predicates import grouped
+
+    monkeypatch.setattr(grouped, "_OWN_ANSWERS", 150)
+    rng = np.random.default_rng(0)
+    points = rng.integers(25, size=(600, 2)) + rng.random((600, 2)).round(1)
+    groups = rng.choice(4, 600, p=[0.4, 0.35, 0.2, 0.05])
+    apart = np.sqrt(((points[:, None] - points) ** 2).sum(axis=2))
+    distance = np.where(groups[:, None] == groups, apart, np.inf)
+    result = gd.dbscan(points, 2, 5, by=groups, index="kdtree", border=border)
+    assert outcome(result) == expected_dbscan(distance, 2, 5, border, points.tolist())

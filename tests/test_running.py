@@ -158,3 +158,18 @@ def test_ctrl_c_stops_a_run_and_its_workers(threads):
             thread.join()
     assert next(calls) < 400 * 399 / 2 / 4
     assert gd.dbscan(["a", "b"], 1, 2).n_clusters == 1
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_a_wait_for_the_compiler_is_explained_once(progress, capsys):
+    from gdbscan import jit
+
+    def fresh():
+        scope = {"__name__": "gdbscan.fresh"}  # it has no file, and so no cache
+        exec("def one(): return 1", scope)
+        return jit.kernel(scope["one"])
+
+    with gd.Run(progress=progress):
+        assert fresh()() + fresh()() == 2
+    assert capsys.readouterr().err.count("Compiling") == progress
+    assert not jit.watchers

@@ -1,10 +1,12 @@
 """Progress goes to the user's callback, or to a bar once a run has proved long."""
 
+import contextlib
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
+from gdbscan import jit
 from gdbscan.checks import one_of
 
 ProgressOption = bool | Callable[[int, int], object] | None
@@ -21,6 +23,8 @@ class Progress:
         self._started = time.perf_counter()
         self._bar: Any = None
         self._done = self._total = 0
+        if option is True or (option is None and _is_watched()):
+            jit.watchers.append(self._explain_wait)
 
     def expect(self, rows: int) -> None:
         self._done = self._total  # an earlier pass may have been given up
@@ -42,6 +46,8 @@ class Progress:
             )
 
     def close(self) -> None:
+        with contextlib.suppress(ValueError):
+            jit.watchers.remove(self._explain_wait)
         if self._bar is not None:
             self._bar.close()
         self._bar, self._option = None, False
@@ -51,4 +57,14 @@ class Progress:
             return bool(self._option)
         if time.perf_counter() - self._started < _QUIET_SECONDS:
             return False
-        return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        return _is_watched()
+
+    def _explain_wait(self) -> None:
+        with contextlib.suppress(ValueError):  # another thread has said it
+            jit.watchers.remove(self._explain_wait)
+            say = print if self._bar is None else self._bar.write
+            say("Compiling for a few seconds. Later runs will not wait for this.", file=sys.stderr)
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

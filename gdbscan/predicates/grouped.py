@@ -1,15 +1,21 @@
 """Neighbours within groups: `Same`, alone or together with another neighbourhood."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Groups, Mask, Rows, batches, first_equal_in_all, ranges
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Joined, Neighborhoods
+from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.engine.stored import Stored
 
 _SMALL_GROUP = 64  # up to this size, testing all pairs costs less than starting a search
 _SMALL_CLIQUE = 256  # the same, where there is nothing to test
+_OWN_ANSWERS = 2000  # from this size on, an index's own answers repay their fixed cost
 
 
 class Grouped(Neighborhoods):
@@ -57,6 +63,19 @@ class Grouped(Neighborhoods):
             own = turns[groups == group] - self._groups.starts[group]
             yield from self._searched(group, own, joined)
 
+    def answers(self, core: Cores, run: Run) -> Answers | None:
+        if not isinstance(core, Additive):
+            return None
+        parts, rest = [], copy.copy(self)
+        rest._searches = dict(self._searches)
+        for group, search in self._searches.items():
+            members = self._groups[group]
+            within = Additive(core.weights[members], core.threshold)
+            if len(members) >= _OWN_ANSWERS and (own := search.answers(within, run)):
+                parts.append((members, own))
+                rest._searches[group] = Stored(len(members), Pairs.concatenate([]))
+        return _Overlaid(OnePass(rest, core, run), parts) if parts else None
+
     def test(self, p: Rows, q: Rows) -> Mask:
         holds = np.asarray(self.first[p] == self.first[q])
         if self.inner:
@@ -96,6 +115,31 @@ class Grouped(Neighborhoods):
         members = self._groups[group]
         for pairs in self._searches[group].pairs(turns, lambda rows: joined(members[rows])):
             yield pairs.renumbered(members)
+
+
+class _Overlaid:
+    """Some groups answer for themselves. In `rest` their rows have no neighbours."""
+
+    def __init__(self, rest: Answers, parts: list[tuple[Rows, Answers]]) -> None:
+        self._rest, self._parts = rest, parts
+
+    def cores(self) -> Mask:
+        is_core = self._rest.cores()
+        for rows, own in self._parts:
+            is_core[rows] = own.cores()
+        return is_core
+
+    def links(self, is_core: Mask) -> Rows:
+        names = self._rest.links(is_core)
+        for rows, own in self._parts:
+            names[rows] = rows[own.links(is_core[rows])]
+        return names
+
+    def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        yield from self._rest.borders(is_core)
+        for rows, own in self._parts:
+            if is_core[rows].any():
+                yield from (pairs.renumbered(rows) for pairs in own.borders(is_core[rows]))
 
 
 class _Clique(Neighborhoods):

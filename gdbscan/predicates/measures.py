@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.checks import brief, is_missing
-from gdbscan.data import Data, is_frame, is_graph
+from gdbscan.data import Data, is_graph
 from gdbscan.domains.strings.scorers import find_scorer
 from gdbscan.domains.strings.space import StringMetric
 from gdbscan.engine.run import Run
@@ -42,8 +42,7 @@ def default_metric(data: Data) -> str:
     """The name of the metric that suits the first object."""
     if data.are_nodes:
         return "shortest_path"
-    if is_frame(data.values) and data.values.shape[1] == 1:
-        data = data.select(data.values.columns[0])
+    data = data.unwrapped()
     if not isinstance(data.values, list):
         return "euclidean"
     row = next((row for row, item in enumerate(data.values) if not is_missing(item)), None)

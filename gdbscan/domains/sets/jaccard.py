@@ -35,20 +35,14 @@ class Jaccard(Measure):
         checks.one_of("multiset", self.multiset, (False, True))
 
     def bind(self, data: Data) -> Space:
-        return SetSpace(functools.partial(self._read, _width(unwrapped(data))), data)
+        return SetSpace(functools.partial(self._read, _width(data.unwrapped())), data)
 
     def _read(self, width: int | None, data: Data, vocabulary: Vocabulary) -> Iterator[Batch]:
         """New objects are read as the first were: as rows of this width, or else as collections."""
-        data = unwrapped(data)
+        data = data.unwrapped()
         if width is not None and data.n:
             return _read_matrix(data, width, self.multiset, vocabulary)
         return _read_collections(data, self.multiset, vocabulary)
-
-
-def unwrapped(data: Data) -> Data:
-    """A frame of one column stands for that column."""
-    one_column = is_frame(data.values) and data.values.shape[1] == 1
-    return data.select(data.values.columns[0]) if one_column else data
 
 
 def _width(data: Data) -> int | None:

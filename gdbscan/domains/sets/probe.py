@@ -8,8 +8,7 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.domains.sets.overlaps import MARGIN
 from gdbscan.domains.sets.packed import Sets
-from gdbscan.domains.strings.packed import popcount
-from gdbscan.jit import jitable, kernel
+from gdbscan.jit import jitable, kernel, popcount
 
 _STEPS = 1 << 24  # `probe` returns after about this many, so that Ctrl-C is heard
 _OCCURRENCES = 32  # of one token, that a signature tells apart

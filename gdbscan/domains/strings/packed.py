@@ -11,7 +11,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, offsets, sample
 from gdbscan.engine.run import Run
-from gdbscan.jit import jitable, kernel
+from gdbscan.jit import kernel
 
 _OCCURRENCES = 32  # of one character, that a signature can tell apart
 _OWN_BITS = 48
@@ -95,15 +95,6 @@ def _bits(text: Encoded) -> Array:
     bits = np.zeros(len(order), np.uint64)
     bits[order] = np.where((rank < _OWN_BITS) | (share[order] < 0.2), np.uint64(1) << bit, 0)
     return bits.reshape(counts.shape)
-
-
-@jitable
-def popcount(x: np.uint64) -> int:
-    # The compiler knows this idiom, and emits one instruction.
-    x = x - ((x >> np.uint64(1)) & np.uint64(0x5555555555555555))
-    x = (x & np.uint64(0x3333333333333333)) + ((x >> np.uint64(2)) & np.uint64(0x3333333333333333))
-    x = (x + (x >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
-    return np.int64((x * np.uint64(0x0101010101010101)) >> np.uint64(56))  # type: ignore[return-value]
 
 
 @kernel

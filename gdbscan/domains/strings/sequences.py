@@ -15,7 +15,7 @@ MAX_LENGTH = 1_000_000  # one edit distance between two such strings takes half 
 
 def as_strings(data: Data) -> tuple[list[str], str]:
     """One string for each object, and all of them joined by NULs."""
-    strings, joined = _converted(one_column(data))
+    strings, joined = _converted(data.unwrapped())
     step = MAX_LENGTH // 2
     # A string past the limit covers a whole step or holds NULs; only then are all measured.
     covered = (joined.find("\0", at, at + step) < 0 for at in range(0, len(joined) - step, step))
@@ -29,15 +29,9 @@ def as_strings(data: Data) -> tuple[list[str], str]:
     return strings, joined
 
 
-def one_column(data: Data) -> Data:
-    if not is_frame(data.values):
-        return data
-    if data.values.shape[1] != 1:
-        raise ValueError(f"Pass key= to pick one of the columns {list(data.values.columns)}.")
-    return data.select(data.values.columns[0])
-
-
 def _converted(data: Data) -> tuple[list[str], str]:
+    if is_frame(data.values):
+        raise ValueError(f"Pass key= to pick one of the columns {list(data.values.columns)}.")
     items = data.objects
     try:
         return items, "\0".join(items)  # the quickest check that all are strings

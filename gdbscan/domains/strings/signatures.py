@@ -8,11 +8,11 @@ import numpy as np
 from gdbscan.arrays import Array, Rows, offsets
 from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, unpaired
 from gdbscan.domains.strings.filtering import STEPS, Filter, FilterSearch
-from gdbscan.domains.strings.packed import Packed, popcount
+from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need, Search
-from gdbscan.jit import kernel
+from gdbscan.jit import kernel, popcount
 from gdbscan.spaces.base import Space
 
 

@@ -10,7 +10,7 @@ from gdbscan.arrays import Floats, Rows, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.domains.strings.packed import Encoded, encode
 from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer
-from gdbscan.domains.strings.sequences import as_strings, one_column
+from gdbscan.domains.strings.sequences import as_strings
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Measure, Space
 
@@ -78,10 +78,10 @@ class StringSpace(Space):
 
     def extended(self, data: Data) -> Space:
         # Tokens are numbered afresh, which changes no distance.
-        own = one_column(self._data)
+        own = self._data.unwrapped()
         own = own if self._rows is None else Data(own.boxed[self._rows])
         as_strings(data)  # so that an error counts rows as the caller does
-        space = StringSpace(self.scorer, own.followed_by(one_column(data)))
+        space = StringSpace(self.scorer, own.followed_by(data.unwrapped()))
         space.calls = self.calls
         return space
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows
 from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, jaro_radius, unpaired
-from gdbscan.domains.strings.packed import Packed, popcount
-from gdbscan.jit import jitable, kernel
+from gdbscan.domains.strings.packed import Packed
+from gdbscan.jit import jitable, kernel, popcount
 
 WORD = 64
 UNSURE = -1

@@ -10,7 +10,6 @@ import numpy as np
 from gdbscan.arrays import BLOCK, Array, Rows, batches
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import Data
-from gdbscan.domains.sets.jaccard import unwrapped
 from gdbscan.domains.sets.packed import Vocabulary
 
 Attribute = Hashable | list[Hashable]
@@ -35,7 +34,7 @@ class Graphs(NamedTuple):
 def checked_graphs(data: Data) -> list[Any]:
     import networkx
 
-    data = unwrapped(data)
+    data = data.unwrapped()
     for row, graph in enumerate(data.objects):
         if not isinstance(graph, networkx.Graph):
             raise TypeError(
