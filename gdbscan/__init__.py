@@ -10,7 +10,6 @@ from gdbscan.data import Data
 from gdbscan.domains.graphs.communities import Communities
 from gdbscan.domains.graphs.predicates import Adjacent, Structural
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.pairs import Block, Pairs
 from gdbscan.engine.protocols import Cores, Neighborhoods
 from gdbscan.engine.run import Run
@@ -31,6 +30,7 @@ from gdbscan.predicates.same import Same
 from gdbscan.predicates.where import Where
 from gdbscan.registry import PluginError
 from gdbscan.registry import registry as _registry
+from gdbscan.results.clustering import Clustering
 from gdbscan.spaces.base import Measure, Space
 from gdbscan.spaces.function import Metric
 from gdbscan.variants.copac import COPAC, copac

@@ -9,7 +9,6 @@ from gdbscan.data import Key
 from gdbscan.domains.graphs.communities import Communities
 from gdbscan.domains.graphs.predicates import Structural
 from gdbscan.engine.borders import BorderOption, border_rule
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.gdbscan import gdbscan
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
@@ -19,6 +18,7 @@ from gdbscan.predicates.cores import CorePredicate, as_core
 from gdbscan.predicates.measures import MetricOption, as_measure
 from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood
 from gdbscan.registry import registry
+from gdbscan.results.clustering import Clustering
 from gdbscan.spaces.base import Measure
 
 
@@ -52,12 +52,10 @@ def cluster(
             or a function `(done, total)`.
     """
     with Run(n_jobs, progress) as run:
-        bound = bind(data, neighborhood, core, key, by, weights, duplicates, run)
-        data, neighborhoods, cores, weights, _ = bound
-        labels, is_core = gdbscan(
-            neighborhoods, cores, border_rule(border, neighborhoods, data), run
-        )
-    return Clustering(labels, is_core, data, neighborhoods, weights, run.stats())
+        bound = bind(data, neighborhood, core, key, by, weights, duplicates, run, border)
+        rule = border_rule(border, bound.neighborhoods, bound.data)
+        labels, is_core = gdbscan(bound.neighborhoods, bound.cores, rule, run)
+    return Clustering(labels, is_core, bound.data, bound.recipe, bound.heaviness, run.stats())
 
 
 def dbscan(

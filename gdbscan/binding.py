@@ -7,14 +7,14 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Mask, first_equal, first_equal_in_all, run_starts
 from gdbscan.data import Data, Key
-from gdbscan.domains.graphs.predicates import expects_graph
+from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.protocols import Cores, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.predicates.combined import both
-from gdbscan.predicates.cores import CorePredicate, MinPoints, MinWeight, as_core
+from gdbscan.predicates.cores import CorePredicate, MinPoints, MinWeight, _Combination, as_core
 from gdbscan.predicates.neighborhood import as_neighborhood
-from gdbscan.predicates.same import Same
 from gdbscan.predicates.weights import read_weights
+from gdbscan.results.recipe import Recipe
 
 
 class Bound(NamedTuple):
@@ -24,6 +24,9 @@ class Bound(NamedTuple):
     weights: Array | None
     counted: Mask | None
     """Under `duplicates="once"`, the rows that count."""
+    recipe: Recipe
+    heaviness: Array | None
+    """What picks representatives: `weights`, or else those of the core predicate."""
 
 
 def bind(
@@ -35,25 +38,36 @@ def bind(
     weights: Any,
     duplicates: str,
     run: Run,
+    border: BorderOption = "nearest",
 ) -> Bound:
     neighborhood, core = as_neighborhood(neighborhood), as_core(core)
     checks.one_of("duplicates", duplicates, ("count", "once"))
     with run.step("bind"):
-        data = Data(data, expects_graph(neighborhood))
-        keys = data.select(key)
-        parts = [neighborhood.bind(keys, run)]
-        if by is not None:
-            parts.append(Same(by).bind(data, run))
+        recipe, keys = Recipe.bound(data, neighborhood, key, by, border, run)
+        data, parts = recipe.data, recipe.operands()
         weights = None if weights is None else read_weights(weights, data)
+        core, own_weights = _with_weights_read(core, data)
         cores = core.bind(data, weights)
-        if duplicates == "count":
-            return Bound(data, both(parts), cores, weights, None)
-        counted = _one_of_each(parts, keys, weights)
-        return Bound(data, both(parts), cores.counting(counted), weights, counted)
+        counted = None if duplicates == "count" else _one_of_each(parts, keys, weights)
+        cores = cores if counted is None else cores.counting(counted)
+        heaviness = own_weights if weights is None else weights
+        return Bound(data, both(parts), cores, weights, counted, recipe, heaviness)
 
 
 def at_least(min_samples: Any, weights: Any) -> CorePredicate:
     return MinPoints(min_samples) if weights is None else MinWeight(min_samples)
+
+
+def _with_weights_read(core: CorePredicate, data: Data) -> tuple[CorePredicate, Array | None]:
+    """The same predicate, and the weights of its first `MinWeight` that has its own."""
+    if type(core) is MinWeight and core.weights is not None:
+        weights = read_weights(core.weights, data)
+        return MinWeight(core.total, weights), weights
+    if isinstance(core, _Combination):
+        first, left = _with_weights_read(core.first, data)
+        second, right = _with_weights_read(core.second, data)
+        return _Combination(first, core.operator, second), right if left is None else left
+    return core, None
 
 
 def _one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) -> Mask:

@@ -54,13 +54,10 @@ def optics(
         radii, forest = survey.measure(offers.add)
         with run.step("order"):
             walked = walk(survey, radii, offers)
-        ordering = Ordering(
-            bound.data, _balls(bound), bound.weights, *survey.of_all_rows(radii, forest), run
-        )
-    ordering.order, ordering.reachability, ordering.predecessor = walked
+        measured = survey.of_all_rows(radii, forest)
     counts_rows = core is None and weights is None
-    ordering.min_pts = int(min_samples or 5) if counts_rows else survey.typical_size
-    return ordering
+    min_pts = int(min_samples or 5) if counts_rows else survey.typical_size
+    return Ordering(bound, *measured, run.stats(), walked, min_pts)
 
 
 def hdbscan(
@@ -103,9 +100,7 @@ def hdbscan(
         )
         survey = Survey(_balls(bound), bound.cores, run)
         measured = survey.of_all_rows(*survey.measure())
-        hierarchy = Hierarchy(bound.data, _balls(bound), bound.weights, *measured, run)
-    hierarchy.options, hierarchy.counted = options, bound.counted
-    return hierarchy.select()
+    return Hierarchy(bound, *measured, run.stats(), options).select()
 
 
 def _core(core: Any, min_samples: float | None, default: float, weights: Any) -> Any:

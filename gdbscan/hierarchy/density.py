@@ -1,42 +1,40 @@
 """Core distances and a spanning forest, and cuts through them."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats, Mask, Rows
-from gdbscan.data import Data
+from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.binding import Bound
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption, border_rule
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.gdbscan import answer, number_clusters
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
 from gdbscan.predicates.ball import Balls
+from gdbscan.results.chains import path
+from gdbscan.results.clustering import Clustering, Lean
+from gdbscan.results.predictor import Predictor
 
 
-class Density:
+class Density(Lean):
     """The clusters of one core predicate at every radius up to `max_eps`."""
 
     core_distances: Floats
     """By row: the smallest radius at which it is a core, or infinity."""
     stats: dict[str, Any]
 
-    def __init__(
-        self,
-        data: Data,
-        balls: Balls,
-        weights: Array | None,
-        radii: Floats,
-        forest: Pairs,
-        run: Run,
-    ) -> None:
-        self.core_distances, self.max_eps, self.stats = radii, balls.eps, run.stats()
-        self._data, self._balls, self._weights, self._forest = data, balls, weights, forest
-        self._n_jobs = run.workers
+    def __init__(self, bound: Bound, radii: Floats, forest: Pairs, stats: dict[str, Any]) -> None:
+        self.core_distances, self.stats = radii, stats
+        self._recipe, self._heaviness, self._forest = bound.recipe, bound.heaviness, forest
+
+    @property
+    def max_eps(self) -> float:
+        return float(self._recipe.neighborhood.eps)  # type: ignore[attr-defined]
 
     def cut(self, eps: float, border: BorderOption = "nearest") -> Clustering:
         """What `cluster` gives at this radius. Only the objects that are no cores are searched."""
@@ -45,20 +43,42 @@ class Density:
             raise ValueError(
                 f"eps={eps} is past max_eps={self.max_eps}. Run again with a larger one."
             )
-        with Run(self._n_jobs, None) as run:
-            space = self._balls.space
-            before = space.calls.value
-            run.counters.append(lambda: space.calls.value - before)
-            balls = Balls(space, float(eps), self._balls.index, run)
+        with Run(self._recipe.workers, None) as run:
+            recipe = self._recipe.at(eps, border, run)
+            data, balls = recipe.data, recipe.neighborhoods()
+            assert isinstance(balls, Balls)
+            calls, before = balls.space.calls, balls.space.calls.value
+            run.counters.append(lambda: calls.value - before)
             answers = _Cut(balls, self.core_distances, self._forest, run)
-            labels, is_core = answer(answers, border_rule(border, balls, self._data), run)
-        return Clustering(labels, is_core, self._data, balls, self._weights, run.stats())
+            labels, is_core = answer(answers, border_rule(border, balls, data), run)
+        return Clustering(labels, is_core, data, recipe, self._heaviness, run.stats())
 
-    def _flat(self, groups: Rows) -> tuple[Any, ...]:
-        """The arguments of a `Clustering` that has these groups below n, and no borders."""
-        member = groups >= 0
-        labels = number_clusters(groups, member)
-        return labels, member, self._data, self._balls, self._weights, self.stats
+
+class Flat(Clustering):
+    """Clusters at unlike radii from one `Density`. All members count as cores: none is a border.
+
+    A new object joins the cluster of the nearest fitted one, if it is within that cluster's reach.
+    """
+
+    def __init__(self, density: Density, groups: Rows) -> None:
+        """`groups` has a number below n for each row, or -1."""
+        labels, recipe = number_clusters(groups, groups >= 0), density._recipe
+        super().__init__(
+            labels, groups >= 0, recipe.data, recipe, density._heaviness, density.stats
+        )
+        self._density = density
+
+    def _reach(self) -> Floats:
+        """By label, how far from a member a new object may lie."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        everyone, reach = np.ones(len(self.labels), bool), np.append(self._reach(), 0)
+        return Predictor(self._density._recipe, self.labels, everyone, reach)
+
+    def _chain(self, a: int, b: int) -> Rows:
+        return path(self._density._forest, len(self.labels), a, b)
 
 
 class _Cut(Textbook):

@@ -7,25 +7,49 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Groups, Mask, Rows
+from gdbscan.binding import Bound
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.clustering import Clustering
+from gdbscan.engine.pairs import Pairs
 from gdbscan.hierarchy.condensed import Condensed, Linkage, condense, linkage, sums_below
-from gdbscan.hierarchy.density import Density
+from gdbscan.hierarchy.density import Density, Flat
 from gdbscan.hierarchy.selection import Levels, Options
 from gdbscan.predicates.weights import weight_at_least
 
 
-class Selection(Clustering):
+class Selection(Flat):
     """HDBSCAN's clusters. All their members count as cores: there are no borders."""
 
     probabilities: Floats
     """By row: how late it leaves its cluster, from 0 (noise) to 1."""
     outlier_scores: Floats
     """By row: GLOSH, from 0 to 1."""
-    hierarchy: "Hierarchy"
-    levels: Levels
+    options: Options
     selected: Rows
     """By label: its cluster in the condensed tree."""
+
+    _density: "Hierarchy"
+
+    def __init__(self, hierarchy: "Hierarchy", options: Options) -> None:
+        self.options, self._density = options, hierarchy
+        enough = hierarchy._masses.sum(dtype=float) >= options.min_cluster_size * (1 - 1e-12)
+        clusters = self.levels.members(
+            options if enough else options._replace(allow_single_cluster=False)
+        )
+        super().__init__(hierarchy, np.unique(np.append(clusters, -1), False, True)[1][:-1] - 1)
+        self.probabilities = self.levels.probabilities(clusters)
+        self.outlier_scores = self.levels.glosh()
+        self.selected = np.zeros(self.n_clusters, np.intp)
+        self.selected[self.labels[clusters >= 0]] = clusters[clusters >= 0]
+
+    @property
+    def hierarchy(self) -> "Hierarchy":
+        return self._density
+
+    @functools.cached_property
+    def levels(self) -> Levels:
+        hierarchy = self.hierarchy
+        tree = hierarchy._condensed(self.options.min_cluster_size)
+        return Levels(tree, hierarchy._masses.astype(float), hierarchy._least)
 
     def condensed_tree(self) -> Any:
         """A NetworkX tree of clusters from the root 0, with `birth` and `death` (as lambdas),
@@ -46,14 +70,28 @@ class Selection(Clustering):
             tree.add_edges_from([(parent, cluster)] * bool(cluster))
         return tree
 
+    def _reach(self) -> Floats:
+        """Up to the level of its birth or, where that is infinite, its last member's joining."""
+        tree, members = self.levels.tree, np.flatnonzero(self.is_core)
+        widest, birth = np.zeros(self.n_clusters), tree.birth[self.selected]
+        exits = tree.exit[members]
+        np.maximum.at(widest, self.labels[members], np.where(exits < np.inf, exits, 0))
+        return np.where(birth < np.inf, np.nextafter(birth, 0), widest)
+
 
 class Hierarchy(Density):
     """The single-linkage tree of mutual reachability. Nothing here measures it again."""
 
     options: Options
     """Those of the call that made it."""
-    counted: Mask | None = None
+    counted: Mask | None
     """Under `duplicates="once"`, the rows that count."""
+
+    def __init__(
+        self, bound: Bound, radii: Floats, forest: Pairs, stats: dict[str, Any], options: Options
+    ) -> None:
+        super().__init__(bound, radii, forest, stats)
+        self.options, self.counted, self._weights = options, bound.counted, bound.weights
 
     def select(self, min_cluster_size: float | None = None, **options: Any) -> Selection:
         """Select again. Takes `hdbscan`'s options for that; the others stay as in the call."""
@@ -62,22 +100,7 @@ class Hierarchy(Density):
         for name in options:
             checks.one_of("An option of select", name, Options._fields)
         chosen = self.options._replace(**options).checked(self._weights is not None)
-        levels = Levels(
-            self._condensed(chosen.min_cluster_size), self._masses.astype(float), self._least
-        )
-        enough = self._masses.sum(dtype=float) >= chosen.min_cluster_size * (1 - 1e-12)
-        clusters = levels.members(chosen if enough else chosen._replace(allow_single_cluster=False))
-        selection = Selection(
-            *self._flat(np.unique(np.append(clusters, -1), False, True)[1][:-1] - 1)
-        )
-        selection.hierarchy, selection.levels = self, levels
-        selection.probabilities, selection.outlier_scores = (
-            levels.probabilities(clusters),
-            levels.glosh(),
-        )
-        selection.selected = np.zeros(selection.n_clusters, np.intp)
-        selection.selected[selection.labels[clusters >= 0]] = clusters[clusters >= 0]
-        return selection
+        return Selection(self, chosen)
 
     def to_linkage(self) -> Floats:
         """SciPy's linkage matrix. Parts that nothing connects merge at infinity."""
@@ -93,7 +116,8 @@ class Hierarchy(Density):
         """The spanning forest over rows or a graph's nodes. `weight` is mutual reachability."""
         import networkx
 
-        nodes = self._data.objects if self._data.are_nodes else range(self._data.n)
+        data = self._recipe.data
+        nodes = data.objects if data.are_nodes else range(data.n)
         forest = networkx.Graph()
         radii = self.core_distances.tolist()
         forest.add_nodes_from(
@@ -122,7 +146,9 @@ class Hierarchy(Density):
 
     @functools.cached_property
     def _masses(self) -> Array:
-        masses = np.ones(self._data.n, np.intp) if self._weights is None else self._weights
+        masses = (
+            np.ones(len(self.core_distances), np.intp) if self._weights is None else self._weights
+        )
         return masses if self.counted is None else masses * self.counted
 
     @property

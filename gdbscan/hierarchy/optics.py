@@ -1,20 +1,40 @@
 """The result of OPTICS."""
 
+from typing import Any
+
 import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Floats, Rows, ranks
-from gdbscan.engine.clustering import Clustering
-from gdbscan.hierarchy.density import Density
+from gdbscan.binding import Bound
+from gdbscan.engine.pairs import Pairs
+from gdbscan.hierarchy.density import Density, Flat
 from gdbscan.hierarchy.xi import innermost, xi_ranges
 
 
-class Valleys(Clustering):
+class Valleys(Flat):
     """The innermost clusters that xi finds. All their members count as cores."""
 
     ranges: Rows
     """The first and last position in `ordering.order` of every cluster, nested ones first."""
-    ordering: "Ordering"
+    _density: "Ordering"
+
+    def __init__(self, ordering: "Ordering", ranges: Rows) -> None:
+        super().__init__(ordering, innermost(ranges, len(ordering.order))[ranks(ordering.order)])
+        self.ranges = ranges
+
+    @property
+    def ordering(self) -> "Ordering":
+        return self._density
+
+    def _reach(self) -> Floats:
+        """The highest reachability inside each valley. That of its first row is the wall's."""
+        order, reach = self.ordering.order, np.zeros(self.n_clusters)
+        before, labels = self.labels[order[:-1]], self.labels[order[1:]]
+        heights = self.ordering.reachability[order[1:]]
+        inside = (labels == before) & (labels >= 0) & (heights < np.inf)
+        np.maximum.at(reach, labels[inside], heights[inside])
+        return reach
 
 
 class Ordering(Density):
@@ -28,6 +48,19 @@ class Ordering(Density):
     min_pts: int
     """`min_samples` or, for weights and other core predicates, a core's mean number of rows."""
 
+    def __init__(
+        self,
+        bound: Bound,
+        radii: Floats,
+        forest: Pairs,
+        stats: dict[str, Any],
+        walked: tuple[Rows, Floats, Rows],
+        min_pts: int,
+    ) -> None:
+        super().__init__(bound, radii, forest, stats)
+        self.order, self.reachability, self.predecessor = walked
+        self.min_pts = min_pts
+
     def xi(self, xi: float = 0.05, min_cluster_size: int | None = None) -> Valleys:
         """The valleys whose walls rise by the share `xi`, of at least `min_cluster_size` rows."""
         checks.number("xi", xi, least=0)
@@ -38,9 +71,7 @@ class Ordering(Density):
         places, before = ranks(self.order), self.predecessor[self.order]
         sources = np.where(before < 0, -1, places[before])
         ranges = xi_ranges(self.reachability[self.order], sources, xi, self.min_pts, least)
-        valleys = Valleys(*self._flat(innermost(ranges, len(places))[places]))
-        valleys.ranges, valleys.ordering = ranges, self
-        return valleys
+        return Valleys(self, ranges)
 
     def __repr__(self) -> str:
         return f"<Ordering of {len(self.order):,} objects>"

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gdbscan.arrays import Floats, Groups, Rows
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.run import Run
+from gdbscan.results.clustering import Clustering
 from gdbscan.variants.moments import covariances
 from gdbscan.variants.pca import Subspaces, decompose, weigh
 

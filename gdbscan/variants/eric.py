@@ -14,12 +14,12 @@ from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Key
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Balls
+from gdbscan.results.clustering import Clustering
 from gdbscan.variants.copac import MinCorrelated, Offsets
 from gdbscan.variants.correlations import Correlations
 from gdbscan.variants.pca import NearestPCA

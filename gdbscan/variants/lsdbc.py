@@ -13,7 +13,6 @@ from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Data, Key
 from gdbscan.domains.vectors.space import NormSpace
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.gdbscan import NOISE, number_clusters
 from gdbscan.engine.pairs import budget
 from gdbscan.engine.progress import ProgressOption
@@ -23,6 +22,7 @@ from gdbscan.jit import SMALL, kernel
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.weights import read_weights, weight_at_least
+from gdbscan.results.clustering import Clustering
 from gdbscan.variants.values import Nearest, Values, check_enough_rows
 
 

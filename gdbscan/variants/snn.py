@@ -15,7 +15,6 @@ from gdbscan.api import cluster
 from gdbscan.arrays import BLOCK, Floats, Mask, Rows, batches
 from gdbscan.data import Data, Key
 from gdbscan.engine.borders import BorderOption
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.protocols import Joined, Neighborhoods
@@ -24,6 +23,7 @@ from gdbscan.indexes.base import Index
 from gdbscan.predicates.cores import MinPoints, MinWeight
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.results.clustering import Clustering
 from gdbscan.variants.lists import Spread, nearest_lists
 from gdbscan.variants.values import Values, check_enough_rows
 

@@ -15,7 +15,6 @@ from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Data, Key
 from gdbscan.engine.borders import BorderOption, border_rule
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.gdbscan import NOISE, gdbscan
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.protocols import Neighborhoods
@@ -23,6 +22,7 @@ from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import MinPoints
+from gdbscan.results.clustering import Clustering
 from gdbscan.variants.local import column_names, euclidean
 
 Subspace = tuple[int, ...]
@@ -128,5 +128,5 @@ class _Projected(Clustering):
         self._ball, self._points, self._subspace = ball, points, subspace
 
     @functools.cached_property
-    def _neighborhoods(self) -> Neighborhoods:  # type: ignore[override]
+    def _neighborhoods(self) -> Neighborhoods:
         return self._ball.bind(Data(self._points[:, self._subspace]), Run())

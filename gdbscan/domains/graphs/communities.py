@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from gdbscan.arrays import Array, Mask
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.gdbscan import NOISE
+from gdbscan.results.clustering import Clustering
 
 
 class Communities(Clustering):
@@ -14,13 +14,13 @@ class Communities(Clustering):
 
     def __init__(self, clustering: Clustering) -> None:
         vars(self).update(vars(clustering))
-        self._graph = clustering._neighborhoods.space.graph  # type: ignore[attr-defined]
 
     @functools.cached_property
     def hubs(self) -> Mask:
         """Whether each row is in no cluster, and is adjacent to two or more."""
         hubs, seen = np.zeros(len(self.labels), bool), np.empty_like(self.labels)
-        for edges in self._graph.edges(np.flatnonzero(self.labels == NOISE)):
+        graph = self._neighborhoods.space.graph  # type: ignore[attr-defined]
+        for edges in graph.edges(np.flatnonzero(self.labels == NOISE)):
             p, q, _ = edges.where(self.labels[edges.q] != NOISE)
             seen[p] = self.labels[q]
             hubs[p[self.labels[q] != seen[p]]] = True

@@ -1,0 +1,1 @@
+"""What a run returns, and the questions that can be put to it later."""

@@ -1,0 +1,208 @@
+"""The result of a run."""
+
+import functools
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Array, Groups, Mask, Rows, first_equal, first_equal_in_all
+from gdbscan.data import Data
+from gdbscan.engine.gdbscan import NOISE
+from gdbscan.engine.progress import ProgressOption
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.results import views
+from gdbscan.results.chains import chain
+from gdbscan.results.predictor import Predictor
+from gdbscan.results.recipe import Recipe
+from gdbscan.results.representatives import representatives
+
+
+class Lean:
+    """Pickles and files leave out what `cached_property` can make again."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), functools.cached_property)
+        }
+
+
+class Clustering(Lean):
+    """Which cluster each object is in. Arrays are in the order of the input's rows."""
+
+    labels: Rows
+    """The cluster of each row, numbered from 0 by first core. Noise is -1."""
+    is_core: Mask
+    n_clusters: int
+    stats: dict[str, Any]
+    """The `index` that was used and the `reason`, `distance_calls`, and `seconds` by step."""
+
+    def __init__(
+        self,
+        labels: Rows,
+        is_core: Mask,
+        data: Data,
+        recipe: Recipe | Neighborhoods,
+        weights: Array | None,
+        stats: dict[str, Any],
+    ) -> None:
+        """If no predicate made the clusters, bound neighbourhoods find their central rows."""
+        self.labels, self.is_core, self.stats = labels, is_core, stats
+        self.n_clusters = int(labels.max(initial=NOISE)) + 1
+        self._data, self._weights = data, weights
+        self._recipe = recipe if isinstance(recipe, Recipe) else None
+        if not isinstance(recipe, Recipe):
+            self._neighborhoods = recipe
+
+    @property
+    def sizes(self) -> Rows:
+        """The number of rows in each cluster."""
+        return np.bincount(self.labels + 1, minlength=1)[1:]
+
+    @property
+    def roles(self) -> Array:
+        """For each row, "core", "border" or "noise"."""
+        names = np.array(["noise", "border", "core"], object)
+        return names[(self.labels != NOISE).astype(int) + self.is_core]
+
+    def clusters(self, singletons: bool = False) -> list[Any]:
+        """The objects of each cluster, by label: a list or, for a graph's nodes, a set.
+
+        Noise is left out. With `singletons` each noise object follows as a cluster of its own.
+        """
+        groups = Groups(self.labels + 1, 1)
+        clusters = [groups[label + 1] for label in range(self.n_clusters)]
+        return list(
+            map(self._data.collect, [*clusters, *groups[0][:, None]] if singletons else clusters)
+        )
+
+    def to_dict(self) -> dict[Any, int]:
+        """The label of each object. Rows of numbers become tuples."""
+        result: dict[Any, int] = {}
+        for row, label in enumerate(self.labels.tolist()):
+            item = self._data.objects[row]
+            item = item.tolist() if isinstance(item, np.ndarray | np.generic) else item
+            item = tuple(item) if isinstance(item, list) else item
+            item = frozenset(item) if isinstance(item, set) else item
+            if not isinstance(item, Hashable):
+                raise TypeError(f"{self._data.show(row)} cannot be a key. Use to_frame().")
+            if result.setdefault(item, label) != label:
+                raise ValueError(
+                    f"{self._data.show(row)} equals an earlier row in another cluster, "
+                    "so a dict would lose one of them. Use to_frame()."
+                )
+        return result
+
+    def to_frame(self) -> Any:
+        """The input's columns (or `object`), then `cluster` and `role`. Polars in, Polars out.
+
+        A pandas index is kept. A graph's nodes are both the index and the column `node`.
+        """
+        added = {"cluster": self.labels.copy(), "role": self.roles.tolist()}
+        return views.as_frame(self._data, self._recipe and self._recipe.series, added)
+
+    def representatives(self) -> Rows:
+        """A row for each cluster: its most frequent or heaviest value, then the most central."""
+        return self._representatives.copy()
+
+    def canonical(self) -> list[Any]:
+        """For each row, the object that represents its cluster. Noise stands for itself."""
+        rows = np.arange(len(self.labels))
+        clustered = self.labels != NOISE
+        rows[clustered] = self._representatives[self.labels[clustered]]
+        return list(self._data.boxed[rows])
+
+    def memberships(self, row: int) -> set[int]:
+        """The labels of all clusters that have a core in this row's neighbourhood."""
+        row = self._row(row)
+        if self.is_core[row]:
+            return {int(self.labels[row])}
+        if self.labels[row] == NOISE and not (self._recipe and self._recipe.border == "noise"):
+            return set()
+        return {
+            label
+            for _, q, _ in self._searched.neighbors(np.array([row]))
+            for label in np.unique(self.labels[q[self.is_core[q]]]).tolist()
+        }
+
+    def explain(self, a: int, b: int) -> list[int]:
+        """Why two rows are together: a chain of neighbours from `a` through cores to `b`."""
+        a, b = self._row(a), self._row(b)
+        if self.labels[a] != self.labels[b] or self.labels[a] == NOISE:
+            first, second = (
+                f"{self._data.show(row)} is {'noise' if label < 0 else f'in cluster {label}'}"
+                for row, label in zip((a, b), self.labels[[a, b]], strict=True)
+            )
+            raise ValueError(f"No chain joins them: {first}, and {second}.")
+        rows = [a] if a == b else self._chain(a, b).tolist()
+        if not rows:
+            raise ValueError(f"The rows {a} and {b} share a label, but no chain joins them.")
+        return list(rows)
+
+    def predict(self, objects: Any, *, by: Any = None, progress: ProgressOption = None) -> Rows:
+        """The label of each new object, as if it were a border object. Nothing changes.
+
+        `by` gives their groups, if the call had a list of groups.
+        """
+        with Run(self._made_by("predict").workers, progress) as run:
+            return self._predictor(objects, by, run)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state if self._recipe else state | {"_representatives": self._representatives}
+
+    def _repr_html_(self) -> str:
+        return views.as_html(repr(self).strip("<>"), self._data, self.labels, self.sizes)
+
+    def __repr__(self) -> str:
+        n, cores, noise = len(self.labels), self.is_core.sum(), (self.labels == NOISE).sum()
+        text = (
+            f"{n:,} object{'s' * (n != 1)} in {self.n_clusters:,} "
+            f"cluster{'s' * (self.n_clusters != 1)}: "
+            f"{cores:,} core, {n - cores - noise:,} border, {noise:,} noise"
+        )
+        largest = ", ".join(f"{size:,}" for size in np.sort(self.sizes)[:-4:-1])
+        return f"<Clustering of {text}{'; largest ' * bool(largest)}{largest}>"
+
+    @functools.cached_property
+    def _representatives(self) -> Rows:
+        same = first_equal_in_all([self.labels + 1, first_equal(self._data.hashables())])
+        weights = np.ones(len(same)) if self._weights is None else self._weights.astype(float)
+        return representatives(self.labels, same, weights, self._neighborhoods.distances)
+
+    @functools.cached_property
+    def _neighborhoods(self) -> Neighborhoods:
+        return self._made_by("distances").neighborhoods()
+
+    @functools.cached_property
+    def _searched(self) -> Neighborhoods:
+        neighborhoods = self._made_by("memberships").neighborhoods()
+        neighborhoods.prepare()
+        return neighborhoods
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._made_by("predict"), self.labels, self.is_core)
+
+    def _chain(self, a: int, b: int) -> Rows:
+        cores = np.flatnonzero(self.is_core & (self.labels == self.labels[a]))
+        neighborhoods = self._made_by("explain").neighborhoods()
+        return chain(neighborhoods, cores, a, b, bool(self.is_core[[a, b]].any()))
+
+    def _made_by(self, wanted: str) -> Recipe:
+        if self._recipe is None:
+            raise TypeError(
+                f"This result has no {wanted}: its clusters do not come from one neighbourhood "
+                "predicate. Those of dbscan, cluster and hdbscan have it."
+            )
+        return self._recipe
+
+    def _row(self, row: Any) -> int:
+        checks.whole("A row", row, least=0)
+        if row >= len(self.labels):
+            raise ValueError(f"There is no row {row} among {len(self.labels):,}, counted from 0.")
+        return int(row)

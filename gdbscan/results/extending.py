@@ -1,0 +1,108 @@
+"""A recipe's neighbourhoods over some of its rows, the members, and then new objects."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Rows
+from gdbscan.checks import brief
+from gdbscan.data import Data
+from gdbscan.domains.graphs.nodes import NodeSpace
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Need
+from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.predicates.same import Same
+from gdbscan.predicates.where import Where
+from gdbscan.results.across import Across
+from gdbscan.results.groups import Given, Joining, ValueGroups
+from gdbscan.results.recipe import Recipe
+from gdbscan.results.subset import among
+from gdbscan.results.visitors import Host, Visits
+from gdbscan.spaces.precomputed import DenseSpace, SparseSpace
+
+Extend = Callable[[Data, Run], Neighborhoods]
+
+
+class Extending:
+    """No ball is searched past `farthest`."""
+
+    def __init__(self, recipe: Recipe, members: Rows, farthest: float) -> None:
+        self._recipe, self._members, self._farthest = recipe, members, farthest
+        self._parts = list(map(self._extend, recipe.predicates, recipe.parts))
+
+    def __call__(self, seen: list[Data], run: Run) -> Neighborhoods:
+        """`seen` is what each part sees of the new objects."""
+        parts = [extend(new, run) for extend, new in zip(self._parts, seen, strict=True)]
+        return self._recipe.neighborhoods(parts)
+
+    def _extend(self, predicate: Neighborhood, part: Neighborhoods) -> Extend:
+        members = self._members
+        if isinstance(part, ValueGroups):
+            joining = Joining(part, members)
+            return lambda new, run: joining.extended(new)
+        if hasattr(part, "extended"):
+            return lambda new, run: among(
+                part.extended(new), np.append(members, part.n + np.arange(new.n))
+            )
+        if type(predicate) is Ball and isinstance(part, Balls):
+            return self._extend_ball(predicate, part)
+        if type(predicate) is Where and isinstance(part, Balls):
+            return self._extend_where(predicate, part)
+        raise TypeError(
+            f"{type(predicate).__name__} cannot place new objects: it relates only the rows that "
+            "it was given. Cluster the old and the new objects together."
+        )
+
+    def _extend_ball(self, ball: Ball, balls: Balls) -> Extend:
+        eps, recipe = min(balls.eps, self._farthest), self._recipe
+        if is_matrix(balls):
+            return lambda new, run: Across(new.select(ball.key), balls.n, self._members, eps)
+        only_nearest = len(recipe.parts) == 1 and recipe.border in ("nearest", "noise")
+        space = balls.space.take(self._members)
+        host = Host(space, Need(eps, int(only_nearest)), balls.index)
+        return lambda new, run: Visits(host, space.extended(new.select(ball.key)), True, run)
+
+    def _extend_where(self, where: Where, passes: Balls) -> Extend:
+        host = Host(passes.space.take(self._members), Need(0), "brute")
+        keys = self._recipe.data.select(self._recipe.key)
+
+        def extend(new: Data, run: Run) -> Neighborhoods:
+            rows = np.append(self._members, keys.n + np.arange(new.n))
+            space = where.bind(keys.followed_by(new), run).space  # type: ignore[attr-defined]
+            return Visits(host, space.take(rows), False, run)
+
+        return extend
+
+
+def new_groups(recipe: Recipe, new: Data, keys: Data, by: Any) -> list[Data]:
+    """What each part sees of new objects: for a part that groups them, their groups."""
+    given = [part for part in recipe.predicates if isinstance(part, Given)]
+    if len(given) > 1:
+        raise TypeError("predict cannot take two lists of groups. Cluster by one list of tuples.")
+    listed = given[0] if given else recipe.by
+    if by is None and given:
+        raise ValueError("The groups were given as a list. Pass those of the new objects as by=.")
+    if by is not None and listed is None:
+        raise ValueError(f"by={brief(by)} has no meaning: the objects were clustered with none.")
+
+    def seen(part: Neighborhood, data: Data) -> Data:
+        if part is listed and by is not None:
+            return new.column("by", by)
+        return data.select(part.key) if type(part) is Same else data
+
+    return [seen(*pair) for pair in recipe.seeing(new, keys)]
+
+
+def is_matrix(part: Neighborhoods) -> bool:
+    return isinstance(getattr(part, "space", None), DenseSpace | SparseSpace)
+
+
+def takes_nodes(recipe: Recipe, new: Data) -> bool:
+    """Whether only the fitted graph can say where these objects lie."""
+    spaces = (getattr(part, "space", None) for part in recipe.parts)
+    return any(isinstance(space, NodeSpace) for space in spaces) or bool(
+        recipe.attributes and not new.are_nodes
+    )

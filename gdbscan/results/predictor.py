@@ -1,0 +1,154 @@
+"""`predict`: new objects go through the engine's border step. They become no cores."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all
+from gdbscan.data import Data, is_frame
+from gdbscan.engine.borders import border_rule
+from gdbscan.engine.gdbscan import NOISE
+from gdbscan.engine.pairs import Pairs, coalesced
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.results.across import is_same_matrix
+from gdbscan.results.extending import Extending, is_matrix, new_groups, takes_nodes
+from gdbscan.results.groups import ValueGroups
+from gdbscan.results.recipe import Recipe
+
+
+class Predictor:
+    """Labels new objects by the `members` near them.
+
+    With `reach`, by label, an object takes the label of the nearest member only from so far.
+    """
+
+    def __init__(
+        self, recipe: Recipe, labels: Rows, members: Mask, reach: Floats | None = None
+    ) -> None:
+        self._recipe, self._labels, self._reach = recipe, labels, reach
+        self._rows = np.flatnonzero(members)
+
+    def __call__(self, objects: Any, by: Any, run: Run) -> Rows:
+        recipe, new = self._recipe, _aligned(Data(objects), self._recipe)
+        if takes_nodes(recipe, new):
+            return self._of_nodes(new)
+        extending = self._extending
+        if not new.n:
+            return np.empty(0, np.intp)
+        keys = new.select(recipe.key)
+        if is_matrix(recipe.parts[0]) and is_same_matrix(recipe.data, new) and by is None:
+            return self._labels.copy()
+        seen = new_groups(recipe, new, keys, by)
+        if not len(self._members):
+            return np.full(new.n, NOISE)
+        labels, doubtful = self._by_border_rule(extending(seen, run), new, run)
+        if doubtful.any():
+            groups = [seen[i] for i in self._groups]
+            for row, identity in enumerate(_identities(new, groups)):
+                if doubtful[row]:
+                    labels[row] = self._fitted.get(identity, labels[row])
+        return labels
+
+    def _by_border_rule(self, near: Neighborhoods, new: Data, run: Run) -> tuple[Rows, Mask]:
+        """The labels, and where a fitted object might not get its own back."""
+        border, first = self._recipe.border, len(self._members)
+        visitors, objects = np.arange(first, near.n), new
+        labels = np.append(self._labels[self._members], np.full(new.n, NOISE))
+        twins = None if callable(border) else near.twins(visitors)
+        if callable(border):
+            objects = Data(self._recipe.data.boxed[self._members].tolist() + new.objects)
+        rule = border_rule("nearest" if border == "noise" else border, near, objects)
+        assert rule is not None
+        # A user's function need not put an object near itself, nor only equal ones at distance 0.
+        unsure = border == "noise" or near.twins(visitors[:1]) is None
+        doubtful = np.full(near.n, unsure and not is_matrix(self._recipe.parts[0]))
+
+        def touching(rows: Rows) -> Iterator[Pairs]:
+            for pairs in coalesced(near.neighbors(rows)):
+                yield pairs.where(pairs.q < first)
+
+        near.prepare()
+        asked = visitors if twins is None else visitors[twins == np.arange(new.n)]
+        for pairs in run.stream(touching, asked, near.threads):
+            if border == "noise":  # only a core's double is in its cluster
+                same = near.distances(pairs.p, pairs.q) == 0
+                pairs = pairs.where(same & near.has_distances)
+            if self._reach is None:
+                chosen = rule.choose(pairs, labels)
+                labels[chosen.p] = labels[chosen.q]
+                continue
+            chosen = rule.choose(pairs := pairs.nearest(1), labels)
+            chosen = chosen.within(self._reach[labels[chosen.q]])
+            labels[chosen.p] = labels[chosen.q]
+            same = pairs.within(0)
+            doubtful[same.p[labels[same.p] != labels[same.q]]] = True
+        rows = visitors if twins is None else visitors[twins]
+        return labels[rows], doubtful[rows]
+
+    def _of_nodes(self, nodes: Data) -> Rows:
+        for row, node in enumerate(nodes.objects):
+            if not isinstance(node, Hashable) or node not in self._nodes:
+                raise ValueError(
+                    f"predict takes nodes of the graph that was clustered, and {nodes.show(row)} "
+                    "is none. New nodes and edges change the old ones' neighbours: cluster again."
+                )
+        return np.array([self._nodes[node] for node in nodes.objects], np.intp)
+
+    @functools.cached_property
+    def _nodes(self) -> dict[Any, int]:
+        return dict(zip(self._recipe.data.objects, self._labels.tolist(), strict=True))
+
+    @functools.cached_property
+    def _members(self) -> Rows:
+        """One for all twins of one label, unless a border function must see them all."""
+        rows, recipe = self._rows, self._recipe
+        twins = (
+            None if callable(recipe.border) or not len(rows) else recipe.neighborhoods().twins(rows)
+        )
+        if twins is None:
+            return rows
+        if self._reach is not None and (self._labels[rows] != self._labels[rows[twins]]).any():
+            twins = first_equal_in_all([self._labels[rows] + 1, twins])
+        return rows[twins == np.arange(len(rows))]
+
+    @functools.cached_property
+    def _extending(self) -> Callable[[list[Data], Run], Neighborhoods]:
+        farthest = np.inf if self._reach is None else float(self._reach.max(initial=0))
+        return Extending(self._recipe, self._members, farthest)
+
+    @functools.cached_property
+    def _groups(self) -> dict[int, Data]:
+        parts = enumerate(self._recipe.parts)
+        return {i: part.values for i, part in parts if isinstance(part, ValueGroups)}
+
+    @functools.cached_property
+    def _fitted(self) -> dict[Hashable, int]:
+        identities = _identities(self._recipe.data, list(self._groups.values()))
+        return dict(zip(identities, self._labels.tolist(), strict=True))
+
+
+def _identities(data: Data, groups: list[Data]) -> list[Hashable]:
+    if not groups:
+        return data.hashables()
+    return list(zip(*(part.hashables() for part in (data, *groups)), strict=True))
+
+
+def _aligned(new: Data, recipe: Recipe) -> Data:
+    """A frame's columns as they were fitted, since metrics read them by position."""
+    old = recipe.data.values
+    if not (is_frame(old) and is_frame(new.values)) or list(old.columns) == list(
+        new.values.columns
+    ):
+        return new
+    absent = [name for name in old.columns if name not in new.values.columns]
+    if not absent:
+        return Data(new.values[list(old.columns)])
+    balls = [part for part in recipe.predicates if hasattr(part, "metric")]
+    if recipe.key is None and any(getattr(part, "key", None) is None for part in balls):
+        raise ValueError(
+            f"The new rows have no column {absent[0]!r}. Pass the columns {list(old.columns)}."
+        )
+    return new

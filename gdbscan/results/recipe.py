@@ -1,0 +1,139 @@
+"""How a result's neighbourhoods were made: the data, the predicate, `key`, `by` and `border`.
+
+A recipe keeps each bound part of the predicate, but no index. Pickles and files leave the bound
+parts out too: binding the same data again learns the same metric.
+"""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+from gdbscan.data import Data, Key
+from gdbscan.domains.graphs.predicates import expects_graph
+from gdbscan.engine.borders import BorderOption
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.predicates.combined import Either, both
+from gdbscan.predicates.neighborhood import Neighborhood, _And, _Or
+from gdbscan.predicates.same import Same
+from gdbscan.results import graphs
+from gdbscan.results.groups import bind_groups, with_own_values
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Recipe:
+    data: Data
+    neighborhood: Neighborhood
+    key: Key | None = None
+    by: Neighborhood | None = None
+    border: BorderOption = "nearest"
+    workers: int = -1
+    series: Any = None
+    """The pandas or Polars series that held the objects, if one did."""
+    attributes: dict[Any, list[Any]] = dataclasses.field(default_factory=dict)
+    """The attributes of a graph's nodes that keys name."""
+    edges: list[Any] = dataclasses.field(default_factory=list)
+    """By part, what it read of a graph, which the user may change at any time."""
+
+    @classmethod
+    def bound(
+        cls,
+        source: Any,
+        neighborhood: Neighborhood,
+        key: Key | None,
+        by: Any,
+        border: BorderOption,
+        run: Run,
+    ) -> tuple[Self, Data]:
+        """The recipe of a call with its parts bound, and the keys of its objects."""
+        data = Data(source, expects_graph(neighborhood))
+        keys = data.select(key)
+        neighborhood = fold(neighborhood, lambda part: with_own_values(part, keys), _and, _or)
+        by = None if by is None else with_own_values(Same(by), data)
+        recipe = cls(data, neighborhood, key, by, border, run.workers, series_of(source))
+        recipe.parts = [_bind(*pair, run) for pair in recipe.seeing(data, keys)]
+        if data.graph is not None:
+            named = [key, *(getattr(part, "key", None) for part in recipe.predicates)]
+            recipe.attributes = graphs.read_attributes(data, named)
+            pairs = zip(recipe.predicates, recipe.parts, strict=True)
+            recipe.edges = [graphs.edges_read(*pair, data) for pair in pairs]
+        return recipe, keys
+
+    @property
+    def predicates(self) -> list[Neighborhood]:
+        """The operands of all `&` and `|`, in order, and then `by`."""
+        found: list[Neighborhood] = []
+        fold(self.neighborhood, found.append, lambda _: None, lambda _: None)
+        return found if self.by is None else [*found, self.by]
+
+    def seeing(self, data: Data, keys: Data) -> list[tuple[Neighborhood, Data]]:
+        """Each of `predicates` with what it sees of these objects."""
+        return [(part, data if part is self.by else keys) for part in self.predicates]
+
+    @functools.cached_property
+    def parts(self) -> list[Neighborhoods]:
+        """Each of `predicates`, bound."""
+        data, run = graphs.with_attributes(self.data, self.attributes), Run(self.workers)
+        pairs = self.seeing(data, data.select(self.key))
+        return [
+            _bind(*graphs.with_edges(*pair, edges), run)
+            for pair, edges in zip(pairs, self.edges or [None] * len(pairs), strict=True)
+        ]
+
+    def operands(self, parts: list[Neighborhoods] | None = None) -> list[Neighborhoods]:
+        """The neighbourhood and `by`, put together from these parts or from copies of its own."""
+        if parts is None:  # an index then goes with the copy that built it
+            parts = [copy.copy(part) if isinstance(part, Balls) else part for part in self.parts]
+        left = iter(parts)
+        return [fold(self.neighborhood, lambda _: next(left), both, Either), *left]
+
+    def neighborhoods(self, parts: list[Neighborhoods] | None = None) -> Neighborhoods:
+        return both(self.operands(parts))
+
+    def at(self, eps: float, border: BorderOption, run: Run) -> Self:
+        """The recipe of one ball, at another radius."""
+        ball, (balls,) = self.neighborhood, self.parts
+        assert isinstance(ball, Ball) and isinstance(balls, Balls)
+        ball = dataclasses.replace(ball, eps=eps)
+        recipe = dataclasses.replace(self, neighborhood=ball, border=border)
+        recipe.parts = [Balls(balls.space, float(eps), balls.index, run)]
+        return recipe
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+
+def fold(
+    predicate: Neighborhood,
+    part: Callable[[Neighborhood], T],
+    all_of: Callable[[list[T]], T],
+    any_of: Callable[[list[T]], T],
+) -> T:
+    """Work through a predicate's `&` and `|`, from left to right."""
+    if isinstance(predicate, _And):
+        return all_of([fold(inner, part, all_of, any_of) for inner in predicate.parts])
+    if isinstance(predicate, _Or):
+        operands = predicate.first, predicate.second
+        return any_of([fold(inner, part, all_of, any_of) for inner in operands])
+    return part(predicate)
+
+
+def series_of(source: Any) -> Any:
+    return copy.copy(source) if hasattr(source, "to_frame") and hasattr(source, "name") else None
+
+
+def _bind(predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods:
+    return bind_groups(predicate, data) if type(predicate) is Same else predicate.bind(data, run)
+
+
+def _and(parts: list[Neighborhood]) -> Neighborhood:
+    return _And(tuple(parts))
+
+
+def _or(parts: list[Neighborhood]) -> Neighborhood:
+    return _Or(*parts)

@@ -1,0 +1,81 @@
+"""A result as a table: for pandas or Polars, and for a notebook."""
+
+import html
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Rows
+from gdbscan.checks import brief
+from gdbscan.data import Data, is_frame, is_sparse
+
+_CLUSTERS, _MEMBERS = 10, 8
+_COUNTED = 2000  # rows of a cluster among which its commonest members are found
+
+
+def as_frame(data: Data, series: Any, added: dict[str, Any]) -> Any:
+    frame = data.values
+    if series is not None:
+        frame = series.to_frame("object")
+    elif not is_frame(frame):
+        import pandas
+
+        if data.are_nodes:
+            nodes = pandas.Index(data.objects, tupleize_cols=False)
+            return pandas.DataFrame({"node": nodes, **added}, index=nodes)
+        return pandas.DataFrame({"object": data.objects, **added})
+    for name in list(added):
+        free = name
+        while free in frame.columns:
+            free += "_"
+        added[free] = added.pop(name)
+    if hasattr(frame, "assign"):
+        return frame.assign(**added)
+    return frame.hstack(type(frame)(added))
+
+
+def as_html(summary: str, data: Data, labels: Rows, sizes: Rows) -> str:
+    """The largest clusters and the noise, with some members each. All of the user's is text."""
+    largest = np.argsort(-sizes, kind="stable")[:_CLUSTERS].tolist()
+    lines = [_line(str(label), data, np.flatnonzero(labels == label)) for label in largest]
+    if more := len(sizes) - len(largest):
+        rest = sizes.sum() - sizes[largest].sum()
+        lines.append(f"<tr><td>{more:,} more</td><td>{rest:,}</td><td></td></tr>")
+    if len(noise := np.flatnonzero(labels < 0)):
+        lines.append(_line("noise", data, noise))
+    # These classes keep MathJax from reading dollar signs as formulas.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(summary)}</p><table>'
+        '<thead><tr><th>cluster</th><th>size</th><th style="text-align: left">members</th></tr>'
+        f"</thead><tbody>{''.join(lines)}</tbody></table></div>"
+    )
+
+
+def _line(name: str, data: Data, rows: Rows) -> str:
+    some = rows[:: -(-len(rows) // _COUNTED)]
+    objects = _picked(data, some)
+    texts = objects if all(type(item) is str for item in objects) else map(_text, objects[:200])
+    common = Counter(texts).most_common(_MEMBERS + 1)
+    show = brief if texts is objects else str
+    cells = [f"<code>{html.escape(show(text))}</code>" for text, _ in common[:_MEMBERS]]
+    whole = len(common) <= _MEMBERS and sum(count for _, count in common) == len(rows)
+    members = ", ".join(cells if whole else [*cells, "&hellip;"])
+    return (
+        f'<tr><td>{name}</td><td>{len(rows):,}</td><td style="text-align: left">{members}</td></tr>'
+    )
+
+
+def _text(item: Any) -> str:
+    item = item.tolist() if isinstance(item, np.ndarray | np.generic) else item
+    return brief(dict(item) if isinstance(item, dict) else item)
+
+
+def _picked(data: Data, rows: Rows) -> list[Any]:
+    """These rows' objects, without making one of every row."""
+    values = data.values
+    if isinstance(values, list):
+        return [values[row] for row in rows.tolist()]
+    if is_sparse(values):
+        return [f"row {row}" for row in rows.tolist()]
+    return Data(getattr(values, "iloc", values)[rows]).objects

@@ -1,0 +1,94 @@
+"""The balls of new objects among fixed members. Members are the first rows, and visitors follow."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import Rows
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.indexes.brute import BruteSearch
+from gdbscan.indexes.choice import Choice, choose_index
+from gdbscan.predicates.ball import Balls
+from gdbscan.spaces.base import Space
+
+_NOTICEABLE = 0.02  # seconds
+
+
+class Host:
+    """Searches members for visitors. It builds an index once scanning has cost as much as that."""
+
+    def __init__(self, members: Space, need: Need, index: str | Index) -> None:
+        self.members, self.need, self._index = members, need, index
+        self._spent = 0.0
+        self._built: Search | None = None
+        self._extends = True
+
+    def scanning(self, space: Space) -> float:
+        """Seconds to compare each visitor with each member."""
+        return (space.n - self.members.n) * self.members.n * self.members.cost
+
+    def search(self, space: Space, run: Run) -> tuple[Search, int]:
+        """A search of an extended space, and its `k`. If that is 0, it may find visitors too."""
+        scanning, members = self.scanning(space), self.members
+        self._spent += scanning
+        # New objects can void an index's proofs, as missing values do under Gower.
+        if self._spent > _NOTICEABLE and space.triangle == members.triangle:
+            choice = self._choice
+            if (
+                self._extends
+                and not self._built
+                and self._spent > choice.cost * choice.plan.building
+            ):
+                self._built = choice.build(members, self.need, run)
+            if (built := self._built) and (search := built.extended(space)):
+                return search, self.need.k
+            if built:
+                self._built, self._extends = None, False
+            if not self._extends and scanning > _NOTICEABLE:
+                need = Need(self.need.eps)
+                choice = choose_index("auto", space, need, 1 - members.n / space.n)
+                if choice.cost < scanning:
+                    return choice.build(space, need, run), 0
+        return BruteSearch(members).extended(space), self.need.k
+
+    @functools.cached_property
+    def _choice(self) -> Choice:
+        # To name a tree declares the triangle inequality of a bare function.
+        declared = self.members.opaque and not self.members.triangle
+        return choose_index(self._index if declared else "auto", self.members, self.need)
+
+
+class Visits(Balls):
+    """Each visitor's neighbours among the members, and itself. Only visitors may ask."""
+
+    def __init__(self, host: Host, space: Space, has_distances: bool, run: Run) -> None:
+        super().__init__(space, host.need.eps, "auto", run)
+        self._host, self.has_distances = host, has_distances
+
+    def prepare(self) -> None:
+        self._search, self._k = self._host.search(self.space, self._run)
+        self.threads = self.space.threads and self._search.threads
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        search, eps = self._search, self.eps
+        found = search.nearest(rows, self._k, eps) if self._k else search.within(rows, eps)
+        owners = [np.empty(0, np.intp)]
+        for pairs in found:
+            pairs = self._confirmed(pairs.where(pairs.q < self._host.members.n))
+            owners.append(np.unique(pairs.p))
+            yield Pairs.concatenate([pairs, _themselves(owners[-1])])
+        yield _themselves(np.setdiff1d(rows, np.concatenate(owners), assume_unique=True))
+
+    def effort(self) -> float:
+        return self._host.scanning(self.space)
+
+    def take(self, rows: Rows) -> Neighborhoods | None:  # type: ignore[override]
+        return None
+
+
+def _themselves(rows: Rows) -> Pairs:
+    return Pairs(rows, rows, np.zeros(len(rows)))
