@@ -13,6 +13,7 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.api import cluster
 from gdbscan.arrays import BLOCK, Floats, Mask, Rows, batches
+from gdbscan.binding import at_least
 from gdbscan.data import Data, Key
 from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.pairs import Pairs
@@ -20,7 +21,6 @@ from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.protocols import Joined, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index
-from gdbscan.predicates.cores import MinPoints, MinWeight
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.results.clustering import Clustering
@@ -160,7 +160,7 @@ def snn(
     return cluster(
         data,
         SharedNearest(k, shared, metric, mutual=mutual, duplicates=duplicates, index=index),
-        MinPoints(min_samples) if weights is None else MinWeight(min_samples),  # type: ignore[arg-type]
+        at_least(min_samples, weights),
         key=key,
         weights=weights,
         duplicates=duplicates,
