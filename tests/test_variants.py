@@ -40,9 +40,8 @@ def at_least(n, allowed=None):
 def tier(request, monkeypatch):
     """Each test runs the way of small inputs, and that of large ones."""
     if request.param == "compiled":
-        for module in ("moments", "values", "lsdbc"):
+        for module in ("moments", "values", "lsdbc", "slabs"):
             monkeypatch.setattr(f"gdbscan.variants.{module}.SMALL", 0)
-        monkeypatch.setattr("gdbscan.variants.slabs._WIDTH", 37)
 
 
 def eigen(points, weights=None):
@@ -177,7 +176,7 @@ def test_copac_and_eric_follow_their_definitions(options, repeats, tier):
             assert (result.dimensionality[result.labels[clustered]] == dims[clustered]).all()
 
 
-def test_slabs_lose_no_pair_far_from_the_origin_or_past_the_budget(budget):
+def test_slabs_lose_no_pair_far_from_the_origin_or_past_the_budget(budget, tier):
     points = np.vstack([flats(120) + 1e9, flats(120, seed=1)])
     distance, dims = offsets_by_definition(points, 12)
     wanted = expected(distance <= 0.05, at_least(5, dims < 3), "nearest", distance)
@@ -258,7 +257,7 @@ def test_a_model_is_fitted_once_among_other_predicates(
         gd.cluster(frame, predicate(0.5, **options), gd.MaxDim(1), key=list("xyz"))
 
 
-def test_the_registered_predicates_pass_the_checks():
+def test_the_registered_predicates_pass_the_checks(tier):
     points = flats(60, repeats=12)
     for near in [
         gd.neighborhood("snn", 6, 3),

@@ -67,9 +67,11 @@ class _Lists:
         self.stops, kept, size = np.zeros(n, np.intp), [np.empty(0, np.intp)], 0
         for pairs in nearest:
             np.maximum.at(self.radii, pairs.p, np.asarray(pairs.distance))
-            enough.add(totals, is_full, pairs.p, pairs.q)
+            rows, indptr, members = pairs.by_row()
+            is_full[rows] = np.diff(indptr) >= nearest.k
+            if not is_full[rows].all():
+                enough.add(totals, is_full, pairs.p, pairs.q)
             if size + pairs.size <= budget(n) + n * k:
-                rows, indptr, members = pairs.by_row()
                 self.starts[rows], self.stops[rows] = size + indptr[:-1], size + indptr[1:]
                 kept.append(members)
                 size += pairs.size

@@ -45,25 +45,25 @@ class Nearest:
         self._space, self._enough, self._run = space, enough, run
         # Any k rows weigh enough if the k lightest do.
         reached = np.flatnonzero(np.cumsum(np.sort(enough.weights)) >= enough.threshold)
-        self._k = int(reached[0]) + 1 if len(reached) else space.n
+        self.k = int(reached[0]) + 1 if len(reached) else space.n
         self._by_count = bool((enough.weights == 1).all())
         if space.n:
-            self._searches = Rising(space, Need(math.inf, self._k), index, run)
+            self._searches = Rising(space, Need(math.inf, self.k), index, run)
 
     def __iter__(self) -> Iterator[Pairs]:
         """Every row's ball, whole in one block."""
         if self._space.n:
             rows = search_order(self._space, self._run)
-            yield from map(self._trimmed, coalesced(self._searches.nearest(rows, self._k)))
+            yield from map(self._trimmed, coalesced(self._searches.nearest(rows, self.k)))
 
     def of(self, row: int) -> Rows:
-        lists = self._searches.widest.nearest(np.array([row]), self._k, math.inf)
+        lists = self._searches.widest.nearest(np.array([row]), self.k, math.inf)
         return self._trimmed(Pairs.concatenate(lists)).q
 
     def _trimmed(self, pairs: Pairs) -> Pairs:
         if self._by_count:
             return pairs
-        is_long = np.full(self._space.n, self._k != self._enough.threshold)
+        is_long = np.full(self._space.n, self.k != self._enough.threshold)
         is_long[pairs.p[self._enough.weights[pairs.q] != 1]] = True
         long = pairs.where(is_long[pairs.p])
         long = long.where(np.lexsort((np.asarray(long.distance), long.p)))
