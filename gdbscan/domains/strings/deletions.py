@@ -32,7 +32,7 @@ class Deletions(Filter):
             return refusal
         assert isinstance(space, StringSpace)
         counts, loss = space.encoded.histogram, bounds_in(space, need.eps).loss
-        limit, total = min(2**24 + 64 * space.n, 2**31 - 2), 0
+        limit, total = min(2**24 + 128 * space.n, 2**31 - 2), 0
         for length in np.flatnonzero(counts)[::-1].tolist():
             depth = min(int(loss[length]), length // 2, 32)
             total += int(counts[length]) * math.comb(length, depth)

@@ -25,7 +25,9 @@ _HALF = np.uint64(32)
 class Segments(Filter):
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         counts, pieces = space.encoded.histogram, _pieces(bounds)
-        lookups = float(counts @ ((bounds.loss + 1.0) * (pieces**2 / 3 + 1)))
+        present, lengths = offsets(counts > 0), np.arange(len(counts))
+        fitting = present[1:] - present[lengths - bounds.loss]
+        lookups = float(counts @ (fitting * (pieces**2 / 3 + 1)))
         mean = float(counts @ pieces) / space.n
         strings = [space.strings[row] for row in sample(space.n, int(600 / mean) + 2).tolist()]
         buckets = collections.Counter(

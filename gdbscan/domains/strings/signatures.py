@@ -10,6 +10,7 @@ from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, unpaired
 from gdbscan.domains.strings.filtering import STEPS, Filter, FilterSearch
 from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.space import StringSpace
+from gdbscan.domains.strings.verify import WORD
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need, Search
 from gdbscan.jit import kernel, popcount
@@ -30,7 +31,9 @@ class Signatures(Filter):
         pairs = counts * (shorter[1:] - shorter[lengths - bounds.loss] - counts / 2)
         # Long strings and small alphabets fill the signature, so that most pairs pass.
         passing = np.minimum(1, (lengths * (bounds.loss + 1) / 30 / space.encoded.variety) ** 2)
-        return float(pairs @ (3e-10 + 2e-8 * passing)) if bounds.edits else 5e-10 * space.n**2
+        # The kernel sees one word of a string, where many edits cannot rule a pair out.
+        check = np.where(2 * bounds.loss > WORD, 2e-9 * lengths * (1 + bounds.loss / WORD), 2e-8)
+        return float(pairs @ (3e-10 + check * passing)) if bounds.edits else 5e-10 * space.n**2
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         return _Scan(space, need, run)
