@@ -18,6 +18,7 @@ from gdbscan.hierarchy.api import hdbscan, optics
 from gdbscan.hierarchy.hdbscan import Hierarchy
 from gdbscan.hierarchy.optics import Ordering
 from gdbscan.hookspecs import hookimpl
+from gdbscan.incremental.api import Incremental
 from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.forest import Forest
 from gdbscan.lookup import Lookup
@@ -63,6 +64,7 @@ __all__ = [
     "Forest",
     "FourC",
     "Hierarchy",
+    "Incremental",
     "Index",
     "Lookup",
     "MaxDim",

@@ -1,0 +1,1 @@
+"""DBSCAN of a set that changes (Ester, Kriegel, Sander, Wimmer and Xu 1998)."""

@@ -1,0 +1,103 @@
+"""The objects in the order of their coming, and the containers that they came in."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Array, Rows
+from gdbscan.data import Data, is_frame, is_sparse
+from gdbscan.incremental.table import Table
+
+
+class Form(NamedTuple):
+    """A kind of container, and its columns or the shape of its rows."""
+
+    kind: Any
+    columns: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, data: Data) -> "Form":
+        values = data.values
+        if is_frame(values):
+            return cls(type(values), tuple(values.columns))
+        if isinstance(values, list):
+            return cls(list)
+        return cls("sparse" if is_sparse(values) else np.ndarray, values.shape[1:])
+
+    def followed_by(self, other: "Form") -> "Form":
+        if self == other:
+            return self
+        if {self.kind, other.kind} <= {list, np.ndarray}:
+            return Form(list)
+        raise ValueError(f"The objects so far came as {self}, but these as {other}. Add the same.")
+
+    def holding(self, objects: Array) -> Data:
+        items = objects.tolist()
+        if self.kind is list or not items:
+            return Data(items)
+        if self.kind is np.ndarray:
+            return Data(np.array(items))
+        if self.kind == "sparse":
+            from scipy import sparse
+
+            return Data(sparse.vstack([row.reshape(1, -1) for row in items], "csr"))
+        return Data(self.kind({name: [item[name] for item in items] for name in self.columns}))
+
+    def __str__(self) -> str:
+        if self.kind in (list, np.ndarray):
+            return "a list or an array"
+        if self.kind == "sparse":
+            return f"a sparse matrix with rows of the shape {self.columns}"
+        return f"a {self.kind.__module__.split('.')[0]} frame with the columns {list(self.columns)}"
+
+
+class Ledger:
+    """A row for each object since the last fresh start, removed or not."""
+
+    def __init__(self) -> None:
+        rows, objects = np.empty(0, np.intp), np.empty(0, object)
+        self.table = Table(
+            id=rows, item=objects, key=objects, weight=rows, site=rows, live=np.empty(0, bool)
+        )
+        self.size = self.ids = 0
+        """How many objects are live, and how many there have ever been."""
+        self.form = self.key_form = Form(list)
+
+    def appended(self, data: Data, keys: Data, weights: Array) -> "Ledger":
+        new = copy.copy(self)
+        new.form, new.key_form = Form.of(data), Form.of(keys)
+        if self.size:
+            new.form = self.form.followed_by(new.form)
+            new.key_form = self.key_form.followed_by(new.key_form)
+        new.size, new.ids = self.size + data.n, self.ids + data.n
+        columns = {"item": data.boxed, "key": keys.boxed, "weight": weights, "live": True}
+        new.table = self.table.appended(data.n, id=np.arange(self.ids, new.ids), **columns)
+        return new
+
+    def compacted(self) -> "Ledger":
+        new, live = copy.copy(self), self.live()
+        names = "id", "item", "key", "weight", "site", "live"
+        new.table = Table(**{name: getattr(self.table, name)[live] for name in names})
+        return new
+
+    def live(self) -> Rows:
+        return np.flatnonzero(self.table.live)
+
+    def keys(self, rows: Rows) -> Data:
+        return self.key_form.holding(self.table.key[rows])
+
+    def rows(self, ids: Any) -> Rows:
+        """The row of each id. One id may stand alone."""
+        ids = ids if isinstance(ids, np.ndarray) or np.iterable(ids) else [ids]
+        if not (isinstance(ids, np.ndarray) and ids.dtype.kind == "i"):
+            for value in (ids := list(ids)):
+                checks.whole("An id", value, least=0)
+            ids = [min(value, 2**62) for value in ids]
+        ids, table = np.array(ids, np.intp).ravel(), self.table
+        rows = np.minimum(table.id.searchsorted(ids), table.n - 1)
+        for wrong in (ids[(table.id[rows] != ids) | ~table.live[rows]] if table.n else ids)[:1]:
+            why = "is removed already" if 0 <= wrong < self.ids else "was never given out"
+            raise ValueError(f"The id {wrong} {why}. Pass ids that add() returned.")
+        return rows

@@ -1,0 +1,159 @@
+"""Adding and removing objects. Each gives a new state, and journals what it writes in the old.
+
+A fresh start binds the metric to the live objects alone. It frees the removed ones, lets the
+metric learn again, and is rare enough to add a constant share to the time.
+"""
+
+import copy
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Array, Rows, first_equal
+from gdbscan.data import Data
+from gdbscan.engine.gdbscan import NOISE
+from gdbscan.engine.run import Run
+from gdbscan.incremental.clusters import Clusters
+from gdbscan.incremental.ledger import Ledger
+from gdbscan.incremental.members import Balls, Members
+from gdbscan.incremental.scale import Scale, is_small
+from gdbscan.incremental.sites import Sites
+from gdbscan.incremental.spaces import growing, learnt
+from gdbscan.incremental.table import Journal
+from gdbscan.predicates.ball import Ball
+from gdbscan.predicates.measures import as_measure, default_metric
+from gdbscan.spaces.base import Space
+from gdbscan.spaces.function import Metric
+
+_GROWTH = 8  # a fresh start follows growth by this factor, for new spot checks and estimates
+_SWEEP = 64  # a batch of this share of the sites, or more, is compared with all of them for twins
+
+
+class Settings(NamedTuple):
+    ball: Ball
+    min_samples: float
+    once: bool
+
+
+class State:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.ledger, self.journal = settings, Ledger(), Journal()
+        self.sites: Sites | None = None
+        self.cluster_ids = self._bound = self._placed = 0
+        self._learnt: Any = None
+        self._prepare: Any = None
+
+    def added(self, data: Data, keys: Data, weights: Array, run: Run) -> "State":
+        new = self._next(self.ledger.appended(data, keys, weights))
+        if self.sites is None or new._is_outgrown(weights):
+            new._start(run, keys if self.sites is None else None)
+            return new
+        old, rows = self.sites.members, np.arange(self.ledger.table.n, new.ledger.table.n)
+        balls = Balls(old.extended(keys.select(self._prepare)), run)
+        sites, kept = new._place(rows, old.space.n, balls)
+        if len(kept) < len(rows):
+            distinct = new.ledger.keys(rows[kept]).select(self._prepare)
+            balls = Balls(old.extended(distinct) if len(kept) else old, run)
+        new.ledger.table.site[rows] = sites
+        new._update(np.unique(sites), rows, True, balls, self.journal)
+        return new
+
+    def removed(self, rows: Rows, run: Run) -> "State":
+        assert self.sites is not None
+        new, table = self._next(copy.copy(self.ledger)), self.ledger.table
+        self.journal.write(table.live, rows, False)
+        new.ledger.size -= len(rows)
+        if new._is_outgrown(table.weight[rows]):
+            new._start(run)
+            return new
+        sites, counts = np.unique(table.site[rows], return_counts=True)
+        left = shared = sites[self.sites.table.count[sites] > counts]
+        if len(shared):
+            left = np.flatnonzero(np.isin(table.site, shared) & table.live)
+        new._update(sites, left, False, Balls(self.sites.members, run), self.journal)
+        return new
+
+    def _next(self, ledger: Ledger) -> "State":
+        new = copy.copy(self)
+        new.ledger, new.journal = ledger, Journal()
+        return new
+
+    def _is_outgrown(self, weights: Array) -> bool:
+        """Whether a fresh start is due, now that objects of these weights have come or gone."""
+        assert self.sites is not None
+        ledger, scale, total = self.ledger, self.sites.scale, self.settings.min_samples
+        if ledger.table.n > 2 * ledger.size or ledger.size > _GROWTH * self._bound:
+            return True
+        if not is_small(weights):
+            # A fraction changes the threshold, so only the first to come and the last to go do.
+            weights = ledger.table.weight
+            if scale != Scale.of(weights[ledger.table.live], total):
+                return True
+        return self._learnt is not None and self._learnt != self._bind(ledger.keys(ledger.live()))[1]
+
+    def _bind(self, keys: Data) -> tuple[Space, Any]:
+        metric = self.settings.ball.metric
+        measure = as_measure(default_metric(keys) if metric is None else metric)
+        if isinstance(measure, Metric):  # `extended` would prepare every object again
+            self._prepare, measure = measure.prepare, dataclasses.replace(measure, prepare=None)
+        space = measure.bind(keys.select(self._prepare))
+        return space, learnt(measure, space)
+
+    def _start(self, run: Run, keys: Data | None = None) -> None:
+        before, ids = np.full(self.ledger.size, NOISE), self.cluster_ids
+        ledger = self.ledger = self.ledger.compacted()
+        if self.sites is not None:
+            old = ledger.table.id < self._placed
+            before[old] = self.sites.table.cluster[ledger.table.site[old]]
+        self.sites, self._bound, rows = None, ledger.size, np.arange(ledger.size)
+        if not ledger.size:
+            return
+        keys, ball, scratch = keys or ledger.keys(rows), self.settings.ball, Journal()
+        space, self._learnt = self._bind(keys)
+        members = Members(growing(space, keys), float(ball.eps), ball.index)
+        ledger.table.site[:], kept = self._place(rows, 0, Balls(members, run))
+        if len(kept) < len(rows):
+            members.space = members.space.take(kept)
+        scale = Scale.of(ledger.table.weight, self.settings.min_samples)
+        self.sites, balls = Sites(members, scale, self.settings.once), Balls(members, run)
+        self._update(np.arange(len(kept)), rows, False, balls, scratch)
+
+        table, inherited = self.sites.table, np.full(len(kept), NOISE)
+        np.maximum.at(inherited, ledger.table.site, before)
+        cores, clusters = np.flatnonzero(table.cluster != NOISE), Clusters(table, balls, scratch, ids)
+        clusters.name(cores, table.cluster[cores], inherited[cores])
+        self.cluster_ids = self.sites.ids = clusters.ids
+
+    def _place(self, rows: Rows, old: int, balls: Balls) -> tuple[Rows, Rows]:
+        """The site of each new object, and which of them get one of their own.
+
+        The objects are the rows of the space from `old` on.
+        """
+        space, own = balls.members.space, np.arange(len(rows))
+        if not self.settings.once and space.twins(own[:1]) is None:
+            return old + own, own
+        if len(rows) * max(_SWEEP, len(rows) / _SWEEP) >= old:
+            rivals = np.arange(old)
+        else:
+            found = (q[(distance == 0) & (q < old)] for _, q, distance in balls(old + own))
+            rivals = np.empty(0, np.intp)
+            for some in found:
+                rivals = np.union1d(rivals, some)
+        if len(rivals) + len(rows) == 1:
+            return old + own, own
+        first = space.twins(np.append(rivals, old + own))
+        if first is None:
+            assert self.sites is not None or not old
+            known = self.sites.table.oldest[rivals] if self.sites else rivals
+            first = first_equal(self.ledger.keys(np.append(known, rows)).hashables())
+        first = first[len(rivals) :]
+        is_first = first == len(rivals) + own
+        return np.append(rivals, old + np.cumsum(is_first) - 1)[first], own[is_first]
+
+    def _update(self, sites: Rows, rows: Rows, keep: bool, balls: Balls, journal: Journal) -> None:
+        assert self.sites is not None
+        table = self.ledger.table
+        which = sites.searchsorted(table.site[rows])
+        self.sites = self.sites.updated(sites, which, rows, table.weight[rows], keep, balls, journal)
+        self.cluster_ids, self._placed = self.sites.ids, self.ledger.ids

@@ -1,0 +1,336 @@
+import copy
+import itertools
+import pickle
+import tracemalloc
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from oracle import expected_dbscan, outcome
+from scipy import sparse
+
+import gdbscan as gd
+
+
+def point(rng, side=9):
+    return rng.integers(side, size=2).tolist()
+
+
+def word(rng, letters="abcd", longest=6):
+    return "".join(rng.choice(list(letters), rng.integers(longest + 1)))
+
+
+def basket(rng):
+    return set(rng.integers(7, size=rng.integers(1, 5)).tolist())
+
+
+def record(rng):
+    size = None if rng.random() < 0.02 else int(rng.integers(12))
+    return {"size": size, "kind": word(rng, "ab", 1), "age": int(rng.integers(6))}
+
+
+def weighted(*weights):
+    return lambda rng: (*point(rng, 7), weights[rng.integers(len(weights))])
+
+
+def taxicab(a, b):
+    return abs(a[0] - b[0]) + abs(a[1] - b[1])
+
+
+def frame(kind):
+    return lambda rows: kind({"x": [row[0] for row in rows], "y": [row[1] for row in rows]})
+
+
+BY_WEIGHT = {"eps": 1, "key": [0, 1], "weights": 2}
+TRUE_METRIC = gd.Metric(taxicab, triangle=True)
+CASES = {
+    "points": (point, np.array, {"eps": 1, "min_samples": 4}),
+    "chains": (lambda rng: int(rng.integers(70)), list, {"eps": 1, "min_samples": 1}),
+    "k-d tree": (point, list, {"eps": 1.5, "min_samples": 5, "index": "kdtree"}),
+    "once": (point, list, {"eps": 1, "min_samples": 4, "duplicates": "once"}),
+    "first": (point, list, {"eps": 1, "min_samples": 4, "border": "first"}),
+    "no borders": (point, list, {"eps": 1, "min_samples": 4, "border": "noise"}),
+    "chosen": (point, list, {"eps": 1, "min_samples": 4, "border": lambda p, cores: cores[-1]}),
+    "cosine": (point, np.array, {"eps": 0.002, "min_samples": 4, "metric": "cosine"}),
+    "canberra": (point, np.array, {"eps": 0.15, "min_samples": 4, "metric": "canberra"}),
+    "sparse": (point, sparse.csr_array, {"eps": 1, "min_samples": 4}),
+    "pandas": (point, frame(pd.DataFrame), {"eps": 1, "min_samples": 4}),
+    "polars": (point, frame(pl.DataFrame), {"eps": 0, "key": "x", "weights": "y"}),
+    "mahalanobis": (point, np.array, {"eps": 0.5, "min_samples": 4, "metric": "mahalanobis"}),
+    "gower": (record, list, {"eps": 0.11, "min_samples": 4, "metric": "gower"}),
+    "words": (word, list, {"eps": 1, "min_samples": 4}),
+    "bytes": (word, list, {"eps": 1, "min_samples": 4, "key": str.encode}),
+    "tokens": (word, list, {"eps": 1, "min_samples": 5, "key": tuple, "duplicates": "once"}),
+    "sets": (basket, list, {"eps": 0.34, "min_samples": 5}),
+    "function": (point, list, {"eps": 1, "min_samples": 4, "metric": taxicab}),
+    "function, once": (point, list, {"eps": 2, "metric": taxicab, "duplicates": "once"}),
+    "m-tree": (point, list, {"eps": 1, "min_samples": 4, "metric": TRUE_METRIC, "index": "mtree"}),
+    "whole weights": (weighted(0, 1, 3), list, {"min_samples": 6, **BY_WEIGHT}),
+    "fractions": (weighted(0.1, 0.2, 0.1, 0.3, 1e18), list, {"min_samples": 0.8, **BY_WEIGHT}),
+    "negative": (weighted(-2, 1, 2), list, {"min_samples": 2, **BY_WEIGHT}),
+    "heaviest": (weighted(-1, 1, 2.5), list, {"min_samples": 3, "duplicates": "once", **BY_WEIGHT}),
+    "huge": (weighted(2**70, 1), list, {"min_samples": 2**71 + 1, **BY_WEIGHT}),
+}
+
+
+@pytest.fixture(params=["scans", "rebuilds"])
+def patience(request, monkeypatch):
+    """The clock decides when the index is built anew. Here it is never, or always."""
+    from gdbscan.incremental.members import Members
+
+    build = Members._build
+
+    def fixed(self, run):
+        built = build(self, run)
+        built.credit = np.inf if request.param == "scans" else -1
+        return built
+
+    monkeypatch.setattr(Members, "_build", fixed)
+    if request.param == "rebuilds":
+        monkeypatch.setattr("gdbscan.incremental.members.budget", lambda n: 0)
+    else:
+        monkeypatch.setattr("gdbscan.incremental.state._SWEEP", 0.5)
+
+
+def cores_by_cluster(result):
+    return dict(zip(*(a[result.is_core].tolist() for a in (result.ids, result.cluster_ids))))  # noqa: B905
+
+
+def check_ids(before, after, used):
+    """A cluster that shares cores with just one earlier one, and it with no other, keeps its id."""
+    heirs = {(before[i], after[i]) for i in before.keys() & after.keys()}
+    splits, merges = Counter(old for old, _ in heirs), Counter(new for _, new in heirs)
+    assert all(old == new for old, new in heirs if splits[old] == merges[new] == 1)
+    assert not (set(after.values()) - set(before.values())) & used
+    used.update(after.values())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_any_sequence_of_updates_gives_a_fresh_run(case, patience):
+    make, holder, options = CASES[case]
+    rng, live, cores, used = np.random.default_rng(len(case)), {}, {}, set()
+    model = gd.Incremental(**options)
+    for step in range(70):
+        size = rng.choice([1, 1, 2, 5, 20])
+        if len(live) < rng.integers(20, 110):
+            objects = [make(rng) for _ in range(size)]
+            live.update(zip(model.add(holder(objects)).tolist(), objects, strict=True))
+        else:
+            ids = rng.permutation(list(live))[: size if step != 50 else None]
+            model.remove(ids)
+            live = {i: item for i, item in live.items() if i not in ids}
+        result = model.result()
+        assert result.ids.tolist() == list(live)
+        if live:
+            assert outcome(result) == outcome(gd.dbscan(holder(list(live.values())), **options))
+        pairs = set(zip(result.labels, result.cluster_ids, strict=True))
+        assert len(pairs) == len(set(result.labels)) == len(set(result.cluster_ids))
+        check_ids(cores, cores := cores_by_cluster(result), used)
+    assert model.cluster_ids(result.ids[::-3]).tolist() == result.cluster_ids[::-3].tolist()
+    assert len(used) > 1
+
+
+def test_small_updates_of_a_tangled_set_match_the_definition(patience):
+    """Near the threshold of percolation, where most removals split something."""
+    rng = np.random.default_rng(0)
+    points = rng.random((900, 2)) * 21
+    model = gd.Incremental(1, 3)
+    model.add(points[:600])
+    for step in range(60):
+        model.remove(rng.permutation(model.result().ids)[: [1, 3, 11][step % 3]])
+        model.add(points[600 + 5 * step :][:5])
+        result = model.result()
+        assert outcome(result) == outcome(gd.dbscan(points[result.ids], 1, 3))
+    live = points[result.ids]
+    distance = np.linalg.norm(live[:, None] - live, axis=2)
+    assert outcome(result) == expected_dbscan(distance, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("metric", "eps"),
+    [("levenshtein", 1), ("normalized_levenshtein", 0.25), ("jaro_winkler", 0.08), ("osa", 1)],
+)
+def test_signatures_lose_no_neighbour(metric, eps, monkeypatch, patience):
+    monkeypatch.setattr("gdbscan.incremental.spaces.SMALL", 0)
+    rng = np.random.default_rng(1)
+    words = [word(rng, "abc!ŁA", 6) for _ in range(500)]
+    model = gd.Incremental(eps, 4, metric=metric)
+    model.add(words[:400])
+    for i in range(400, 500, 2):
+        model.add(words[i : i + 2])
+        model.remove(i - 400)
+    result = model.result()
+    assert outcome(result) == outcome(gd.dbscan([words[i] for i in result.ids], eps, 4, metric=metric))
+
+
+def test_the_larger_part_keeps_the_id_through_splits_and_merges():
+    model = gd.Incremental(1, 1)
+    model.add(range(300))
+    model.remove([100])  # so long and thin that the search from both sides gives up
+    assert model.cluster_ids([0, 99, 101, 299]).tolist() == [1, 1, 0, 0]
+    model.remove([297])
+    assert model.cluster_ids([0, 101, 299]).tolist() == [1, 0, 2]
+    model.remove(range(120, 297))  # and a fresh start
+    model.add([100])
+    assert model.cluster_ids([0, 101, 299]).tolist() == [1, 1, 2]
+
+
+def test_a_piece_between_two_gaps_does_not_hide_the_split_of_the_rest():
+    model = gd.Incremental(1, 1)
+    model.add(range(200))
+    model.remove([98, 101])
+    assert model.result().sizes.tolist() == [98, 2, 98]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_call_that_fails_at_any_point_changes_nothing(error, patience):
+    fuse = [-1]
+
+    def fragile(a, b):
+        fuse[0] -= 1
+        if not fuse[0]:
+            raise error
+        return taxicab(a, b)
+
+    rng = np.random.default_rng(0)
+    points, model = [point(rng, 6) for _ in range(60)], gd.Incremental(1, 4, metric=fragile)
+    model.add(points[:40])
+    updates = [(model.add, points[40:43]), (model.remove, range(6)), (model.remove, range(6, 30))]
+    for update, argument in [*updates, (model.add, points[43:])]:
+        before = model.result()
+        for calls in itertools.count(1, 23):
+            fuse[0] = calls
+            try:
+                update(argument)
+                break
+            except error:
+                fuse[0] = -1
+            after = model.result()
+            assert (after.ids == before.ids).all() and (after.is_core == before.is_core).all()
+            assert (after.cluster_ids == before.cluster_ids).all()
+        assert calls > 100
+        fuse[0] = -1
+        result = model.result()
+        fresh = gd.dbscan([points[i] for i in result.ids], 1, 4, metric=taxicab)
+        assert outcome(result) == outcome(fresh)
+
+
+@pytest.mark.parametrize(
+    ("method", "argument", "message"),
+    [
+        ("remove", [1, 99], "id 99 was never given out"),
+        ("remove", [1, 0], "id 0 is removed already"),
+        ("remove", np.array([-1]), "never given out"),
+        ("remove", [1.5], "whole number"),
+        ("remove", np.array([True, False]), "must be a number"),
+        ("remove", "1", "must be a number"),
+        ("add", [[0, 1], [np.nan, 1]], "row 1 .* missing"),
+        ("add", [[0, 1, 2]], "3 numbers"),
+        ("add", ["word"], "not all numbers"),
+        ("add", pd.DataFrame({"x": [0], "y": [0]}), "came as a list or an array"),
+    ],
+)
+def test_bad_input_is_refused_and_changes_nothing(method, argument, message):
+    model = gd.Incremental(1, 2)
+    model.add([[0, 0], [0, 1], [0, 2], [5, 5]])
+    model.remove(0)
+    with pytest.raises((TypeError, ValueError), match=message):
+        getattr(model, method)(argument)
+    assert model.add([[5, 6]]).tolist() == [4]
+    assert model.result().labels.tolist() == [0, 0, 1, 1]
+
+
+def test_what_cannot_work_is_refused():
+    with pytest.raises(TypeError, match="measure new objects"):
+        gd.Incremental(1, metric="precomputed").add(np.zeros((2, 2)))
+    with pytest.raises(TypeError, match=r"add\(objects, weights"):
+        gd.Incremental(1, weights=[1, 2])
+    with pytest.raises(ValueError, match="not symmetric"):
+        model = gd.Incremental(1, metric=lambda a, b: max(a - b, 0))
+        model.add([0])
+        model.add([5])
+    model = gd.Incremental(1)
+    model.add(pd.DataFrame({"x": [0], "y": [1]}))
+    with pytest.raises(ValueError, match="columns"):
+        model.add(pd.DataFrame({"y": [1], "x": [0]}))
+
+
+def test_a_result_is_a_whole_clustering_that_later_updates_leave_alone():
+    model = gd.Incremental(1, 2, key="name")
+    assert model.result().labels.tolist() == model.add([]).tolist() == []
+    model.add(pd.DataFrame({"name": ["ann", "anne", "bob", "anne"], "age": [1, 2, 3, 4]}))
+    result = model.result()
+    model.remove([0, 1, 3])
+    model.add(pd.DataFrame({"name": ["rob"], "age": [5]}), weights=[2])
+    assert result.to_frame().cluster.tolist() == [0, 0, -1, 0]
+    assert [row.age for row in result.canonical()] == [2, 2, 3, 2]
+    assert model.result().to_frame().age.tolist() == [3, 5]
+
+
+def test_a_buffer_may_be_used_again():
+    model, buffer = gd.Incremental(1, 1), np.zeros(2)
+    for x in range(20):
+        buffer[0] = 3 * x
+        model.add([buffer])
+    assert model.result().n_clusters == 20
+
+
+def test_objects_are_prepared_about_once():
+    seen = []
+    model = gd.Incremental(1, metric=gd.Metric(taxicab, prepare=lambda p: seen.append(p) or p))
+    model.add([(x, 0) for x in range(50)])
+    model.add([(0, 1)])
+    assert len(seen) == 51
+
+
+@pytest.mark.parametrize("clone", [copy.copy, lambda model: pickle.loads(pickle.dumps(model))])
+@pytest.mark.parametrize("make", [point, word])
+def test_a_copy_goes_its_own_way(clone, make):
+    rng = np.random.default_rng(0)
+    objects, model = [make(rng) for _ in range(70)], gd.Incremental(1, 4)
+    model.add(objects[:50])
+    model.add(objects[50:52])
+    other = clone(model)
+    other.add(objects[52:60])
+    model.add(objects[60:])
+    assert outcome(other.result()) == outcome(gd.dbscan(objects[:60], 1, 4))
+    assert outcome(model.result()) == outcome(gd.dbscan(objects[:52] + objects[60:], 1, 4))
+
+
+def test_threads_take_turns():
+    points, model = np.random.default_rng(0).random((200, 2)) * 10, gd.Incremental(1, 4)
+    with ThreadPoolExecutor(4) as pool:
+        ids = np.concatenate(list(pool.map(model.add, points[:, None])))
+    assert outcome(model.result()) == outcome(gd.dbscan(points[np.argsort(ids)], 1, 4))
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_equal_objects_cost_no_pairs():
+    model = gd.Incremental(1, 50_000)
+    model.add(["same"] * 49_999)
+    model.add(["same", "sane"])
+    model.remove([0])
+    result = model.result()
+    assert result.is_core.all() and result.stats["distance_calls"] < 100
+
+
+def test_memory_does_not_grow_with_the_pairs_or_with_the_past(monkeypatch):
+    monkeypatch.setattr("gdbscan.incremental.members.budget", lambda n: 8 * n)
+    points, model = np.random.default_rng(0).random((3000, 2)), gd.Incremental(2, 2000)
+    gd.Incremental(2).add(points[:500])  # compiles
+    assert peak_bytes(lambda: model.add(points)) < 3000**2 * 24 * 0.7
+    for _ in range(20):
+        model.remove(model.result().ids[100:])
+        model.add(points[:100] + np.random.default_rng(len(model)).random())
+    assert len(pickle.dumps(model)) < 200_000
