@@ -163,7 +163,9 @@ def test_signatures_lose_no_neighbour(metric, eps, monkeypatch, patience):
         model.add(words[i : i + 2])
         model.remove(i - 400)
     result = model.result()
-    assert outcome(result) == outcome(gd.dbscan([words[i] for i in result.ids], eps, 4, metric=metric))
+    assert outcome(result) == outcome(
+        gd.dbscan([words[i] for i in result.ids], eps, 4, metric=metric)
+    )
 
 
 def test_the_larger_part_keeps_the_id_through_splits_and_merges():

@@ -102,7 +102,9 @@ class Incremental:
                 result = Snapshot(self._state, self._border, run)
                 return result.cluster_ids[result.ids.searchsorted(ledger.table.id[rows])]
             at = ledger.table.site[rows]
-            return sites.table.cluster[at] if self._border == "noise" else sites.clusters_of(at, run)
+            return (
+                sites.table.cluster[at] if self._border == "noise" else sites.clusters_of(at, run)
+            )
 
     def __len__(self) -> int:
         return self._state.ledger.size

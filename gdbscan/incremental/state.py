@@ -90,7 +90,9 @@ class State:
             weights = ledger.table.weight
             if scale != Scale.of(weights[ledger.table.live], total):
                 return True
-        return self._learnt is not None and self._learnt != self._bind(ledger.keys(ledger.live()))[1]
+        return (
+            self._learnt is not None and self._learnt != self._bind(ledger.keys(ledger.live()))[1]
+        )
 
     def _bind(self, keys: Data) -> tuple[Space, Any]:
         metric = self.settings.ball.metric
@@ -121,7 +123,10 @@ class State:
 
         table, inherited = self.sites.table, np.full(len(kept), NOISE)
         np.maximum.at(inherited, ledger.table.site, before)
-        cores, clusters = np.flatnonzero(table.cluster != NOISE), Clusters(table, balls, scratch, ids)
+        cores, clusters = (
+            np.flatnonzero(table.cluster != NOISE),
+            Clusters(table, balls, scratch, ids),
+        )
         clusters.name(cores, table.cluster[cores], inherited[cores])
         self.cluster_ids = self.sites.ids = clusters.ids
 
@@ -155,5 +160,7 @@ class State:
         assert self.sites is not None
         table = self.ledger.table
         which = sites.searchsorted(table.site[rows])
-        self.sites = self.sites.updated(sites, which, rows, table.weight[rows], keep, balls, journal)
+        self.sites = self.sites.updated(
+            sites, which, rows, table.weight[rows], keep, balls, journal
+        )
         self.cluster_ids, self._placed = self.sites.ids, self.ledger.ids
