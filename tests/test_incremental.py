@@ -269,7 +269,9 @@ def test_a_result_is_a_whole_clustering_that_later_updates_leave_alone():
     model.add(pd.DataFrame({"name": ["rob"], "age": [5]}), weights=[2])
     assert result.to_frame().cluster.tolist() == [0, 0, -1, 0]
     assert [row.age for row in result.canonical()] == [2, 2, 3, 2]
-    assert model.result().to_frame().age.tolist() == [3, 5]
+    assert result.predict([{"name": "anna"}, {"name": "rob"}]).tolist() == [0, -1]
+    assert b"anne" not in (stored := pickle.dumps(model.result()))
+    assert pickle.loads(stored).to_frame().age.tolist() == [3, 5]
 
 
 def test_a_buffer_may_be_used_again():

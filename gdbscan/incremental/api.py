@@ -91,7 +91,7 @@ class Incremental:
     def result(self) -> Snapshot:
         """The clustering of the live objects, oldest first: that of `dbscan` on them."""
         with self._turn() as run:
-            return Snapshot(self._state, self._border, run)
+            return Snapshot(self._state, self._key, self._border, run)
 
     def cluster_ids(self, ids: Any) -> Rows:
         """The id of each of these objects' clusters, or -1, without a look at all the others."""
@@ -99,7 +99,7 @@ class Incremental:
             ledger, sites = self._state.ledger, self._state.sites
             rows = ledger.rows(ids)
             if sites is None or self._border not in ("nearest", "noise"):
-                result = Snapshot(self._state, self._border, run)
+                result = Snapshot(self._state, self._key, self._border, run)
                 return result.cluster_ids[result.ids.searchsorted(ledger.table.id[rows])]
             at = ledger.table.site[rows]
             return (

@@ -128,7 +128,7 @@ class Members:
                 yield rows[top : top + height], others[left : left + area // height]
 
 
-class Balls:
+class Queries:
     """Queries for the length of one update. It keeps the first one's answer, if that is small."""
 
     def __init__(self, members: Members, run: Run) -> None:

@@ -34,7 +34,7 @@ class Scale(NamedTuple):
 
 
 def is_small(weights: Array) -> bool:
-    return bool(np.all((weights % 1 == 0) & (-_LARGE < weights) & (weights < _LARGE)))
+    return bool(np.all((weights % 1 == 0) & (weights > -_LARGE) & (weights < _LARGE)))
 
 
 def _fixed(number: float) -> int:

@@ -13,7 +13,7 @@ from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
 from gdbscan.incremental.clusters import Clusters
-from gdbscan.incremental.members import Balls, Members
+from gdbscan.incremental.members import Members, Queries
 from gdbscan.incremental.scale import Scale
 from gdbscan.incremental.table import Journal, Table
 
@@ -36,7 +36,7 @@ class Sites:
         )
 
     def updated(
-        self, sites: Rows, which: Rows, rows: Rows, weights: Array, keep: bool, balls: Balls,
+        self, sites: Rows, which: Rows, rows: Rows, weights: Array, keep: bool, balls: Queries,
         journal: Journal,
     ) -> "Sites":  # fmt: skip
         """With the object `rows[i]` at `sites[which[i]]`. Unless `keep`, they have no others."""
@@ -81,7 +81,7 @@ class Sites:
         ids[at] = np.where(anchors == NOISE, NOISE, cluster[anchors])
         return ids
 
-    def _spread(self, sites: Rows, born: Rows, balls: Balls, journal: Journal) -> None:
+    def _spread(self, sites: Rows, born: Rows, balls: Queries, journal: Journal) -> None:
         """Pass each change of weight on to the totals around it. New sites add up their own."""
         table = self.table
         journal.write(table.total, sites, table.total[sites])  # so that these are looked at
@@ -96,7 +96,7 @@ class Sites:
             journal.add(table.total, q, table.change[p])
         journal.write(table.slot, born, 0)
 
-    def _recluster(self, balls: Balls, journal: Journal) -> None:
+    def _recluster(self, balls: Queries, journal: Journal) -> None:
         table = self.table
         sites = journal.written(table.total)
         is_core = (table.count[sites] > 0) & (table.total[sites] >= self.scale.threshold)
@@ -108,7 +108,7 @@ class Sites:
             clusters.gain(gained)
         self.ids = clusters.ids
 
-    def _unsettling(self, balls: Balls, sites: Rows) -> Iterator[Pairs]:
+    def _unsettling(self, balls: Queries, sites: Rows) -> Iterator[Pairs]:
         """Balls, whose sites then look for their nearest core again when they are next asked."""
         for pairs in balls(sites):
             self.table.anchor[pairs.q] = _STALE  # never wrong, so it needs no journal

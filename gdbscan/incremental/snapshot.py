@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Rows
-from gdbscan.data import Data
+from gdbscan.arrays import Array, Rows
+from gdbscan.data import Data, Key
 from gdbscan.engine.borders import BorderOption, border_rule
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
 from gdbscan.incremental.state import State
+from gdbscan.results.clustering import Clustering
+from gdbscan.results.recipe import Recipe
+
+_GATHERED = "_data", "_recipe", "_weights"
 
 
 class Snapshot(Clustering):
@@ -27,9 +29,10 @@ class Snapshot(Clustering):
     cluster_ids: Rows
     """For each row, its cluster's id, which stays while the cluster lasts. Noise is -1."""
 
-    def __init__(self, state: State, border: BorderOption, run: Run) -> None:
+    def __init__(self, state: State, key: Key | None, border: BorderOption, run: Run) -> None:
         ledger, sites = state.ledger, state.sites
-        self._ledger, self._ball, self._rows = ledger, state.settings.ball, ledger.live()
+        self._ledger, self._rows = ledger, ledger.live()
+        self._options = state.settings.ball, key, None, border, run.workers
         self.ids, at = ledger.table.id[self._rows], ledger.table.site[self._rows]
         self.cluster_ids = sites.table.cluster[at] if sites else at
         self.is_core = self.cluster_ids != NOISE
@@ -42,24 +45,28 @@ class Snapshot(Clustering):
             self.cluster_ids = np.append(ids, NOISE)[self.labels]
         self.stats = run.stats() | (sites.members.stats() if sites else {})
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__() | {name: getattr(self, name) for name in _GATHERED}
+        # The ledger also has objects that were removed.
+        return {name: state[name] for name in state if name not in ("_ledger", "_rows", "_options")}
+
     @functools.cached_property
     def _data(self) -> Data:  # type: ignore[override]
         return self._ledger.form.holding(self._ledger.table.item[self._rows])
 
     @functools.cached_property
-    def _neighborhoods(self) -> Neighborhoods:  # type: ignore[override]
-        return self._ball.bind(self._ledger.keys(self._rows), Run())
+    def _recipe(self) -> Recipe:  # type: ignore[override]
+        return Recipe(self._data, *self._options)
 
     @functools.cached_property
-    def _weights(self) -> Any:  # type: ignore[override]
+    def _weights(self) -> Array:  # type: ignore[override]
         return self._ledger.table.weight[self._rows]
 
     def _choose_borders(self, border: BorderOption, run: Run) -> None:
         """These rules look at whole clusters or ask the user, so no earlier answer holds."""
-        balls: Any = self._neighborhoods
+        balls = self._searched
         rule = border_rule(border, balls, self._data)
         assert rule is not None
-        balls.prepare()
         for touching in Textbook(balls, None, run).borders(self.is_core):  # type: ignore[arg-type]
             chosen = rule.choose(touching, self.labels)
             self.labels[chosen.p] = self.labels[chosen.q]

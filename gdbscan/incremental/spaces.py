@@ -10,14 +10,13 @@ from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.data import Data
 from gdbscan.domains.records.gower import GowerSpace
 from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, bounds_for, unpaired
-from gdbscan.domains.strings.packed import popcount
-from gdbscan.domains.strings.sequences import as_strings, one_column
+from gdbscan.domains.strings.sequences import as_strings
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.vectors.space import NormSpace, Vectors
 from gdbscan.domains.vectors.whitened import Mahalanobis, StandardizedEuclidean
 from gdbscan.engine.pairs import Pairs
 from gdbscan.incremental.table import Table
-from gdbscan.jit import SMALL, kernel
+from gdbscan.jit import SMALL, kernel, popcount
 from gdbscan.spaces.base import Measure, Space
 
 _FEW = 64  # for more queries than this, rapidfuzz's own scan repays its preparation
@@ -70,7 +69,7 @@ class GrowingStrings(Space):
     def __init__(self, space: StringSpace, keys: Data) -> None:
         super().__init__(keys.n)
         self.scorer, self.triangle, self.cost = space.scorer, space.triangle, space.cost
-        self._table = Table(**_sketched(one_column(keys)))
+        self._table = Table(**_sketched(keys.unwrapped()))
         self._longest = int(self._table.length.max())
 
     def plain(self, rows: Rows) -> StringSpace:
@@ -101,7 +100,7 @@ class GrowingStrings(Space):
         )
 
     def extended(self, data: Data) -> Self:
-        data, space = one_column(data), copy.copy(self)
+        data, space = data.unwrapped(), copy.copy(self)
         as_strings(data)
         as_strings(Data([self._table.item[0], *data.objects[:1]]))  # one kind, old and new
         space._table = self._table.appended(data.n, **_sketched(data))

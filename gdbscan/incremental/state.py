@@ -16,7 +16,7 @@ from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.run import Run
 from gdbscan.incremental.clusters import Clusters
 from gdbscan.incremental.ledger import Ledger
-from gdbscan.incremental.members import Balls, Members
+from gdbscan.incremental.members import Members, Queries
 from gdbscan.incremental.scale import Scale, is_small
 from gdbscan.incremental.sites import Sites
 from gdbscan.incremental.spaces import growing, learnt
@@ -50,11 +50,11 @@ class State:
             new._start(run, keys if self.sites is None else None)
             return new
         old, rows = self.sites.members, np.arange(self.ledger.table.n, new.ledger.table.n)
-        balls = Balls(old.extended(keys.select(self._prepare)), run)
+        balls = Queries(old.extended(keys.select(self._prepare)), run)
         sites, kept = new._place(rows, old.space.n, balls)
         if len(kept) < len(rows):
             distinct = new.ledger.keys(rows[kept]).select(self._prepare)
-            balls = Balls(old.extended(distinct) if len(kept) else old, run)
+            balls = Queries(old.extended(distinct) if len(kept) else old, run)
         new.ledger.table.site[rows] = sites
         new._update(np.unique(sites), rows, True, balls, self.journal)
         return new
@@ -71,7 +71,7 @@ class State:
         left = shared = sites[self.sites.table.count[sites] > counts]
         if len(shared):
             left = np.flatnonzero(np.isin(table.site, shared) & table.live)
-        new._update(sites, left, False, Balls(self.sites.members, run), self.journal)
+        new._update(sites, left, False, Queries(self.sites.members, run), self.journal)
         return new
 
     def _next(self, ledger: Ledger) -> "State":
@@ -114,11 +114,11 @@ class State:
         keys, ball, scratch = keys or ledger.keys(rows), self.settings.ball, Journal()
         space, self._learnt = self._bind(keys)
         members = Members(growing(space, keys), float(ball.eps), ball.index)
-        ledger.table.site[:], kept = self._place(rows, 0, Balls(members, run))
+        ledger.table.site[:], kept = self._place(rows, 0, Queries(members, run))
         if len(kept) < len(rows):
             members.space = members.space.take(kept)
         scale = Scale.of(ledger.table.weight, self.settings.min_samples)
-        self.sites, balls = Sites(members, scale, self.settings.once), Balls(members, run)
+        self.sites, balls = Sites(members, scale, self.settings.once), Queries(members, run)
         self._update(np.arange(len(kept)), rows, False, balls, scratch)
 
         table, inherited = self.sites.table, np.full(len(kept), NOISE)
@@ -130,7 +130,7 @@ class State:
         clusters.name(cores, table.cluster[cores], inherited[cores])
         self.cluster_ids = self.sites.ids = clusters.ids
 
-    def _place(self, rows: Rows, old: int, balls: Balls) -> tuple[Rows, Rows]:
+    def _place(self, rows: Rows, old: int, balls: Queries) -> tuple[Rows, Rows]:
         """The site of each new object, and which of them get one of their own.
 
         The objects are the rows of the space from `old` on.
@@ -156,7 +156,9 @@ class State:
         is_first = first == len(rivals) + own
         return np.append(rivals, old + np.cumsum(is_first) - 1)[first], own[is_first]
 
-    def _update(self, sites: Rows, rows: Rows, keep: bool, balls: Balls, journal: Journal) -> None:
+    def _update(
+        self, sites: Rows, rows: Rows, keep: bool, balls: Queries, journal: Journal
+    ) -> None:
         assert self.sites is not None
         table = self.ledger.table
         which = sites.searchsorted(table.site[rows])

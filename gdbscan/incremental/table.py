@@ -65,7 +65,7 @@ class Journal:
         if self._saved.get(id(column), 0) > len(column):
             return np.arange(len(column))
         rows = [rows for saved, rows, _ in self._entries if saved is column]
-        return np.unique(np.concatenate([np.empty(0, np.intp), *rows]))  # type: ignore[list-item]
+        return np.unique(np.concatenate([np.empty(0, np.intp), *rows]))
 
     def undo(self) -> None:
         """May be interrupted, and called again."""
