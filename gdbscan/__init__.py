@@ -1,6 +1,6 @@
 """Exact density clustering of anything."""
 
-from gdbscan import text
+from gdbscan import plot, text
 from gdbscan.api import cluster, core, dbscan, metric, neighborhood, scan
 from gdbscan.choosing.api import suggest_eps, sweep
 from gdbscan.choosing.knee import Suggestion
@@ -104,6 +104,7 @@ __all__ = [
     "metric",
     "neighborhood",
     "optics",
+    "plot",
     "predecon",
     "register",
     "scan",

@@ -12,8 +12,8 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Floats, Groups, Mask, Rows
+from gdbscan.choosing.labels import read_labels
 from gdbscan.data import Data, Key
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
@@ -44,10 +44,7 @@ def dbcv(
     The other arguments are those of `dbscan`. The time is quadratic in the clustered objects.
     """
     data = Data(data)
-    labels = data.column("labels", labels.labels if isinstance(labels, Clustering) else labels)
-    labels = np.asarray(labels.values)
-    if labels.size and (labels.ndim != 1 or labels.dtype.kind not in "iu"):
-        raise TypeError("labels must be a Clustering, or an integer for each row with -1 as noise.")
+    labels = read_labels(labels, data.n)
     with Run(n_jobs, progress) as run:
         keys = data.select(key)
         space = bind_space(metric, keys, run)
@@ -69,7 +66,7 @@ def dimension(keys: Data, metric: MetricOption) -> int:
 def validity(space: Space, labels: Rows, dim: float, run: Run) -> float:
     checks.number("dim", dim, least=math.ulp(0))
     clustered = np.flatnonzero(labels >= 0)
-    groups = Groups(np.unique(labels[clustered], return_inverse=True)[1])
+    groups = Groups(labels[clustered])
     clusters = [clustered[groups[label]] for label in np.flatnonzero(groups.sizes > 1).tolist()]
     if len(clusters) < 2:
         return math.nan

@@ -1,0 +1,60 @@
+"""What the pictures share: an Axes, colours, and users' text that stays text."""
+
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Rows, ranks
+from gdbscan.checks import brief
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+else:
+    Axes = Any
+
+GREY = (0.72, 0.72, 0.72, 1.0)
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+"""Options of any text that comes from the data, in which $ is only a dollar."""
+
+
+def require_matplotlib() -> None:
+    if importlib.util.find_spec("matplotlib") is None:
+        raise ImportError("Plots need matplotlib. Install it: pip install 'gdbscan[plot]'")
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        require_matplotlib()
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    return ax
+
+
+def expect(value: Any, kind: type, source: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"This plot takes the result of {source}, not {brief(value)}.")
+
+
+def legend_below(ax: Axes, handles: list[Any], gap: float, scale: float = 1) -> None:
+    """Where it hides nothing. `gap` is in lines of text."""
+    place: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": gap}
+    ax.legend(handles=handles, ncols=3, frameon=False, markerscale=scale, **place)
+
+
+def palette(labels: Rows) -> Floats:
+    """A colour for each label, and last, for -1, grey. The largest clusters get the clearest."""
+    from matplotlib import colormaps
+
+    pairs = np.delete(colormaps["tab20"](np.arange(20)).reshape(10, 2, 4), 7, axis=0)  # 7 is grey
+    colors = pairs.transpose(1, 0, 2).reshape(-1, 4)
+    by_size = ranks(np.argsort(-np.bincount(labels[labels >= 0]), kind="stable"))
+    return np.vstack([colors[by_size % len(colors)], GREY])
+
+
+def caption(value: Any, limit: int = 40) -> str:
+    """One short line, with escapes for what cannot be printed."""
+    text = str(value)
+    text = text if len(text) <= limit else text[: limit - 1] + "…"
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
