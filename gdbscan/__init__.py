@@ -32,6 +32,7 @@ from gdbscan.predicates.where import Where
 from gdbscan.registry import PluginError
 from gdbscan.registry import registry as _registry
 from gdbscan.results.clustering import Clustering
+from gdbscan.saving.files import load
 from gdbscan.spaces.base import Measure, Space
 from gdbscan.spaces.function import Metric
 from gdbscan.variants.copac import COPAC, copac
@@ -100,6 +101,7 @@ __all__ = [
     "four_c",
     "hdbscan",
     "hookimpl",
+    "load",
     "lsdbc",
     "metric",
     "neighborhood",

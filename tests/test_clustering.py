@@ -200,3 +200,21 @@ def test_all_noise_stands_for_itself():
 def test_what_is_no_collection(data):
     with pytest.raises(TypeError, match="collection of objects"):
         gd.dbscan(data, 1)
+
+
+def test_representatives_follow_the_weights_of_the_core_predicate():
+    words, own = ["aa", "ab", "bb"], gd.MinWeight(2, [1, 1, 5])
+    for core in (own, gd.MinPoints(1) & own):
+        assert gd.cluster(words, gd.Ball(1), core).canonical() == ["bb"] * 3
+        assert gd.optics(words, core=core).cut(1).canonical() == ["bb"] * 3
+    assert gd.cluster(words, gd.Ball(1), own, weights=[5, 1, 1]).canonical() == ["aa"] * 3
+
+
+def test_a_series_keeps_its_index_and_its_library():
+    series = pd.Series(["cat", "cot", "zebra"], [7, 5, 3], name="word")
+    result = gd.dbscan(series, 1, 2)
+    series[7] = "changed"
+    assert result.to_frame()["object"].to_dict() == {7: "cat", 5: "cot", 3: "zebra"}
+    assert result.to_frame()["cluster"].to_dict() == {7: 0, 5: 0, 3: -1}
+    frame = gd.dbscan(pl.Series([1, 2, 9]), 1, 2).to_frame()
+    assert frame.rows() == [(1, 0, "core"), (2, 0, "core"), (9, -1, "noise")]

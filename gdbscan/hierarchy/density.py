@@ -17,11 +17,11 @@ from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
 from gdbscan.predicates.ball import Balls
 from gdbscan.results.chains import path
-from gdbscan.results.clustering import Clustering, Lean
+from gdbscan.results.clustering import Clustering, Result
 from gdbscan.results.predictor import Predictor
 
 
-class Density(Lean):
+class Density(Result):
     """The clusters of one core predicate at every radius up to `max_eps`."""
 
     core_distances: Floats

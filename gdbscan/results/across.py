@@ -1,10 +1,11 @@
 """New objects under metric="precomputed": a row of distances to the fitted objects for each."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Mask, Rows, batches, ranges, run_starts
+from gdbscan.arrays import Array, Floats, Mask, Rows, batches, ranges, run_starts
 from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Neighborhoods
@@ -77,5 +78,10 @@ def is_same_matrix(first: Data, second: Data) -> bool:
         return False
     if not is_sparse(a):
         return np.array_equal(a, b)
-    a, b = a.tocoo(), b.tocoo()
-    return a.shape == b.shape and all(map(np.array_equal, (*a.coords, a.data), (*b.coords, b.data)))
+    return a.shape == b.shape and all(map(np.array_equal, _entries(a), _entries(b)))
+
+
+def _entries(matrix: Any) -> list[Array]:
+    stored = matrix.tocoo()
+    order = np.lexsort(stored.coords)
+    return [column[order] for column in (*stored.coords, stored.data)]

@@ -1,6 +1,7 @@
 """The result of a run."""
 
 import functools
+import os
 from collections.abc import Hashable
 from typing import Any
 
@@ -20,8 +21,17 @@ from gdbscan.results.recipe import Recipe
 from gdbscan.results.representatives import representatives
 
 
-class Lean:
+class Result:
     """Pickles and files leave out what `cached_property` can make again."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `gd.load`, whole or not at all. It holds no code.
+
+        Objects of your own classes and your own functions are left out: `load` asks for them.
+        """
+        from gdbscan.saving.files import save  # which must know every kind of result
+
+        save(self, path)
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -31,7 +41,7 @@ class Lean:
         }
 
 
-class Clustering(Lean):
+class Clustering(Result):
     """Which cluster each object is in. Arrays are in the order of the input's rows."""
 
     labels: Rows

@@ -53,7 +53,7 @@ class Recipe:
         """The recipe of a call with its parts bound, and the keys of its objects."""
         data = Data(source, expects_graph(neighborhood))
         keys = data.select(key)
-        neighborhood = fold(neighborhood, lambda part: with_own_values(part, keys), _and, _or)
+        neighborhood = with_snapshots(neighborhood, keys)
         by = None if by is None else with_own_values(Same(by), data)
         recipe = cls(data, neighborhood, key, by, border, run.workers, series_of(source))
         recipe.parts = [_bind(*pair, run) for pair in recipe.seeing(data, keys)]
@@ -121,6 +121,11 @@ def fold(
         operands = predicate.first, predicate.second
         return any_of([fold(inner, part, all_of, any_of) for inner in operands])
     return part(predicate)
+
+
+def with_snapshots(predicate: Neighborhood, keys: Data) -> Neighborhood:
+    """The predicate, with its own copy of each list of groups."""
+    return fold(predicate, lambda part: with_own_values(part, keys), _and, _or)
 
 
 def series_of(source: Any) -> Any:

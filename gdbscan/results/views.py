@@ -8,7 +8,7 @@ import numpy as np
 
 from gdbscan.arrays import Rows
 from gdbscan.checks import brief
-from gdbscan.data import Data, is_frame, is_sparse
+from gdbscan.data import Data, is_frame, is_graph, is_sparse
 
 _CLUSTERS, _MEMBERS = 10, 8
 _COUNTED = 2000  # rows of a cluster among which its commonest members are found
@@ -67,6 +67,8 @@ def _line(name: str, data: Data, rows: Rows) -> str:
 
 
 def _text(item: Any) -> str:
+    if is_graph(item):
+        return brief(str(item))  # its size, where a repr has only an address
     item = item.tolist() if isinstance(item, np.ndarray | np.generic) else item
     return brief(dict(item) if isinstance(item, dict) else item)
 

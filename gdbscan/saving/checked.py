@@ -1,0 +1,50 @@
+"""What cannot be written, and what must hold of all that is read: a file may come from anyone."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array
+
+_COLLISIONS = 256
+
+
+class Foreign(TypeError):
+    """A value of the user's own, which the format has no way to hold."""
+
+    def __init__(self, value: Any) -> None:
+        named = value if hasattr(value, "__qualname__") else type(value)
+        super().__init__(str(named.__qualname__))
+
+
+def expect(holds: Any, what: str) -> None:
+    if not holds:
+        raise ValueError(f"{what} is wrong")
+
+
+def sequence(items: Any) -> list[Any]:
+    expect(type(items) is list, "a list")
+    return items
+
+
+def hashable(items: Any) -> list[Any]:
+    """Items for a set or dict. Many with one hash would take quadratic time there."""
+    if len(sequence(items)) > _COLLISIONS:
+        expect(max(Counter(map(hash, items)).values()) <= _COLLISIONS, "a set")
+    return items
+
+
+def array(value: Any, kinds: str, *shape: int | None) -> Array:
+    """An array of one of these NumPy kinds. None is any length."""
+    expect(type(value) is np.ndarray and value.dtype.kind in kinds, "an array's type")
+    fits = all(size in (None, own) for size, own in zip(shape, value.shape, strict=True))
+    expect(fits, "an array's shape")
+    return value
+
+
+def rows(value: Any, length: int | None, stop: int, least: int = 0) -> Array:
+    """Whole numbers from `least` to below `stop`. Compiled code indexes by them unchecked."""
+    numbers = array(value, "i", length)
+    expect(not len(numbers) or least <= numbers.min() <= numbers.max() < stop, "a row number")
+    return numbers.astype(np.intp, copy=False)

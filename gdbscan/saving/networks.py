@@ -1,0 +1,80 @@
+"""Sparse matrices and graphs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, offsets
+from gdbscan.data import is_graph
+from gdbscan.domains.graphs.graph import Graph
+from gdbscan.results.graphs import as_matrix
+from gdbscan.saving.checked import Foreign, array, expect, hashable, rows, sequence
+
+_CLASSES = "Graph", "MultiGraph", "DiGraph", "MultiDiGraph"
+
+
+def described(value: Any) -> tuple[str, dict[str, Any]]:
+    if isinstance(value, Graph):
+        return "edges", {"matrix": as_matrix(value)}
+    if is_graph(value):
+        return "graph", _graph_fields(value)
+    from scipy.sparse import issparse, spmatrix
+
+    if not issparse(value) or value.ndim != 2:
+        raise Foreign(value)
+    stored = value.tocoo()  # `tocsr` would add up repeated entries
+    order = np.argsort(stored.row, kind="stable")
+    return "sparse", {
+        "indptr": offsets(np.bincount(stored.row, minlength=value.shape[0])),
+        "indices": stored.col[order],
+        "values": stored.data[order],
+        "width": int(value.shape[1]),
+        "legacy": isinstance(value, spmatrix),
+    }
+
+
+def _graph_fields(graph: Any) -> dict[str, Any]:
+    if not type(graph).__module__.startswith("networkx.") or type(graph).__name__ not in _CLASSES:
+        raise Foreign(graph)
+    places = {node: place for place, node in enumerate(graph)}
+    edges = graph.edges(data=True, **({"keys": True} if graph.is_multigraph() else {}))
+    return {
+        "kind": type(graph).__name__,
+        "attributes": dict(graph.graph),
+        "nodes": list(graph),
+        "node_attributes": [dict(known) for _, known in graph.nodes(data=True)],
+        "edges": [[places[u], places[v], *rest] for u, v, *rest in edges],
+    }
+
+
+def _graph(kind: str, attributes: Any, nodes: Any, node_attributes: Any, edges: Any) -> Any:
+    import networkx
+
+    expect(kind in _CLASSES, "a graph's kind")
+    graph = getattr(networkx, kind)()
+    graph.graph.update(attributes)
+    graph.add_nodes_from(zip(hashable(nodes), map(dict, sequence(node_attributes)), strict=True))
+    edges = [(nodes[u], nodes[v], *rest) for u, v, *rest in map(sequence, sequence(edges))]
+    if graph.is_multigraph():
+        hashable([(u, v, key) for u, v, key, _ in edges])
+    graph.add_edges_from(edges)
+    return graph
+
+
+def _sparse(indptr: Array, indices: Array, values: Array, width: int, legacy: bool) -> Any:
+    from scipy.sparse import csr_array, csr_matrix
+
+    count = len(array(values, "biufc", None))
+    indptr, indices = rows(indptr, None, count + 1), rows(indices, count, width)
+    expect(indptr[0] == 0 and indptr[-1] == count and (np.diff(indptr) >= 0).all(), "a matrix")
+    kind = csr_matrix if legacy else csr_array
+    return kind((values, indices, indptr), shape=(len(indptr) - 1, width))
+
+
+def _edges(matrix: Any) -> Graph:
+    expect(matrix.shape[0] == matrix.shape[1] and matrix.dtype == float, "a graph")
+    return Graph(matrix.indptr.astype(np.intp), matrix.indices.astype(np.int32), matrix.data)
+
+
+MAKERS: dict[str, Callable[..., Any]] = {"graph": _graph, "sparse": _sparse, "edges": _edges}
