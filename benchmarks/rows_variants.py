@@ -100,10 +100,15 @@ def r_snn(points):
     return float(log), [np.flatnonzero(labels == label) for label in np.unique(labels)]
 
 
-def same_partition(ours, clusters):
-    """Each of their groups holds the cores of just one cluster, or only noise."""
-    seen = []
+def same_partition(ours, clusters, least=0):
+    """Each of their groups holds the cores of just one cluster, or only noise.
+
+    ELKI's SNN drops a cluster of fewer than `least` rows, so those are not compared.
+    """
+    seen = np.flatnonzero(ours.sizes < least).tolist()
+    dropped = np.isin(ours.labels, seen)
     for rows in clusters:
+        rows = np.asarray(rows)[~dropped[rows]]
         labels, is_core = ours.labels[rows], ours.is_core[rows]
         seen += set(labels[is_core].tolist())
         if len(set(labels[is_core])) > 1 or (labels == -1).any() == is_core.any():
@@ -170,6 +175,7 @@ ROWS = {
         (20_000, 5),
         "SNNClustering",
         "-sharedNearestNeighbors 20 -snn.epsilon 10 -snn.minpts 10",
+        partial(same_partition, least=10),
     ),
     **ball_rows(20_000, 5, 0.04),
     **ball_rows(100_000, 3, 0.015),

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 import tracemalloc
 
 import networkx as nx
@@ -384,6 +385,17 @@ def test_subclu_is_dbscan_in_every_subspace(border):
     assert (0, 1, 2) in wanted and len(wanted) < 15
     assert {s: outcome(r) for s, r in gd.subclu(points, 1.5, 7, border=border).items()} == wanted
     assert list(gd.subclu(points, 1.5, 7, max_dim=2)) == [s for s in wanted if len(s) <= 2]
+
+
+def test_results_pickle_and_subclu_s_place_new_rows():
+    points = flats(200)
+    for data, key in (points, None), (points.tolist(), [2, 0]), (pd.DataFrame(points[:, 1]), None):
+        found = pickle.loads(pickle.dumps(gd.subclu(data, 0.03, 6, key=key)))
+        assert found and all((r.predict(data) == r.labels).all() for r in found.values())
+    for call in CALLS.values():
+        result = call(points)
+        loaded = pickle.loads(pickle.dumps(result))
+        assert loaded.representatives().tolist() == result.representatives().tolist()
 
 
 def test_subclu_refuses_an_endless_run_before_it_starts_on_a_size():

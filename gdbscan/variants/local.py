@@ -179,7 +179,7 @@ def column_names(data: Data, key: Key | None, d: int) -> list[Any]:
         names = list(data.values.columns) if is_frame(data.values) else []
     else:
         names = [] if callable(key) else list(key) if isinstance(key, list | tuple) else [key]
-    return names if len(names) == d else list(range(d))
+    return names if len(set(names)) == len(names) == d else list(range(d))
 
 
 def dense_and_flat(min_samples: int, max_dim: int | None) -> CorePredicate:

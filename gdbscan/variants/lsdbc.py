@@ -66,7 +66,8 @@ class _Lists:
         self.starts = -1 - np.arange(n)  # of a list that is not kept
         self.stops, kept, size = np.zeros(n, np.intp), [np.empty(0, np.intp)], 0
         for pairs in nearest:
-            np.maximum.at(self.radii, pairs.p, np.asarray(pairs.distance))
+            # A view, since `at` is ten times slower on the dtype of a cached kernel's array.
+            np.maximum.at(self.radii, pairs.p, np.asarray(pairs.distance).view(float))
             rows, indptr, members = pairs.by_row()
             is_full[rows] = np.diff(indptr) >= nearest.k
             if not is_full[rows].all():
@@ -151,9 +152,9 @@ def _enough(k: int, values: Values, weights: Any, duplicates: str) -> Additive:
         raise ValueError("LSDBC takes no negative weights: a density must grow with the radius.")
     by_row = weight_at_least(k + 1, np.minimum(weights.astype(float), k + 1))
     assert isinstance(by_row, Additive)
-    enough = by_row.merged(values.of_row, values.n)
+    enough = by_row if values.n == len(weights) else by_row.merged(values.of_row, values.n)
     if duplicates == "once":  # as the heaviest of its rows
-        enough.weights[:] = 0
+        enough = Additive(np.zeros(values.n, np.intp), by_row.threshold)
         np.maximum.at(enough.weights, values.of_row, by_row.weights)
     total = enough.weights.sum(dtype=float) / enough.threshold * (k + 1)
     check_enough_rows(k, k + 1, round(total, 6))

@@ -4,25 +4,25 @@ One more column never shortens a distance. So a set of columns has clusters only
 have, and only among the rows that are clustered in all of them.
 """
 
-import functools
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.arrays import Mask
 from gdbscan.data import Data, Key
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.gdbscan import NOISE, gdbscan
 from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import MinPoints
 from gdbscan.results.clustering import Clustering
+from gdbscan.results.recipe import Recipe
 from gdbscan.variants.local import column_names, euclidean
 
 Subspace = tuple[int, ...]
@@ -56,7 +56,11 @@ def subclu(
     data = Data(data)
     found: dict[tuple[Any, ...], Clustering] = {}
     with Run(n_jobs, progress) as run:
-        points = euclidean(data.select(key), run).points
+        keys = data.select(key)
+        if getattr(keys.values, "ndim", 1) > 2:
+            raise ValueError("SUBCLU needs rows and columns. Reshape the array to two axes.")
+        points = euclidean(keys, run).points
+        fields = column_names(keys, None, points.shape[1])
         names = column_names(data, key, points.shape[1])
 
         def search(subspace: Subspace, among: Mask) -> Mask:
@@ -70,8 +74,11 @@ def subclu(
             clustered = labels != NOISE
             if clustered.any():
                 labels = np.where(is_core, labels, NOISE) if border == "noise" else labels
+                # A recipe is bound only when it is asked, so thousands take little room.
+                own = replace(ball, key=[fields[j] for j in subspace]) if fields[1:] else ball
+                recipe = Recipe(data, own, key, None, border, run.workers)
                 name = tuple(names[column] for column in subspace)
-                found[name] = _Projected(labels, is_core, data, run, ball, points, subspace)
+                found[name] = Clustering(labels, is_core, data, recipe, None, run.stats())
             return clustered
 
         candidates: list[Subspace] = [(column,) for column in range(points.shape[1])]
@@ -108,25 +115,3 @@ def _too_many(limit: int, size: int) -> str:
         f"SUBCLU would search more than {limit:,} sets of columns by those of size {size}. "
         f"{fewer if size > 1 else 'Use fewer columns'}, or raise max_subspaces."
     )
-
-
-class _Projected(Clustering):
-    """Copies its columns only when asked for a distance, since there may be thousands like it."""
-
-    def __init__(
-        self,
-        labels: Rows,
-        is_core: Mask,
-        data: Data,
-        run: Run,
-        ball: Ball,
-        points: Floats,
-        subspace: Subspace,
-    ) -> None:
-        super().__init__(labels, is_core, data, None, None, run.stats())  # type: ignore[arg-type]
-        del self._neighborhoods
-        self._ball, self._points, self._subspace = ball, points, subspace
-
-    @functools.cached_property
-    def _neighborhoods(self) -> Neighborhoods:
-        return self._ball.bind(Data(self._points[:, self._subspace]), Run())

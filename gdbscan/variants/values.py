@@ -3,6 +3,7 @@
 Equal objects have equal surroundings, so each value is searched once, and counts for its rows.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from gdbscan.arrays import Groups, Rows, first_equal, run_starts
 from gdbscan.data import Data
+from gdbscan.domains.vectors.grid import sort_by_cell
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import build_tree
 from gdbscan.engine.additive import Additive
@@ -19,6 +21,9 @@ from gdbscan.indexes.base import Index, Need
 from gdbscan.indexes.rising import Rising
 from gdbscan.jit import SMALL
 from gdbscan.spaces.base import Space
+
+_LARGE = 10_000  # pairs: a block that is not worth copying to join it to others
+_GRID_AXES = 4
 
 
 class Values:
@@ -54,7 +59,9 @@ class Nearest:
         """Every row's ball, whole in one block."""
         if self._space.n:
             rows = search_order(self._space, self._run)
-            yield from map(self._trimmed, coalesced(self._searches.nearest(rows, self.k)))
+            lists = self._searches.nearest(rows, self.k)
+            for are_small, some in itertools.groupby(lists, lambda pairs: pairs.size < _LARGE):
+                yield from map(self._trimmed, (coalesced if are_small else iter)(some))
 
     def of(self, row: int) -> Rows:
         lists = self._searches.widest.nearest(np.array([row]), self.k, math.inf)
@@ -72,14 +79,15 @@ class Nearest:
         totals -= np.repeat((totals - weights)[starts], np.diff(starts, append=long.size))
         reached = long.where(totals >= self._enough.threshold)
         radii = np.full(self._space.n, np.inf)
-        np.minimum.at(radii, reached.p, np.asarray(reached.distance))
+        np.minimum.at(radii, reached.p, np.asarray(reached.distance).view(float))
         return pairs.within(radii[pairs.p])
 
 
 def search_order(space: Space, run: Run) -> Rows:
     """All rows, near ones together if that is cheap to arrange: they then share their search."""
     if isinstance(space, Vectors) and space.n > SMALL:
-        return build_tree(space.points, run).order
+        few = space.d <= _GRID_AXES
+        return sort_by_cell(space.points, run)[0] if few else build_tree(space.points, run).order
     return np.arange(space.n)
 
 
