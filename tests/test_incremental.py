@@ -274,6 +274,13 @@ def test_a_result_is_a_whole_clustering_that_later_updates_leave_alone():
     assert pickle.loads(stored).to_frame().age.tolist() == [3, 5]
 
 
+def test_tokens_are_not_read_as_bits_because_the_first_ones_looked_like_them():
+    model = gd.Incremental(0, 2, metric="jaccard")
+    model.add([[0, 1]])
+    model.add([[3, 4], [5, 6]])
+    assert model.result().n_clusters == 0
+
+
 def test_a_buffer_may_be_used_again():
     model, buffer = gd.Incremental(1, 1), np.zeros(2)
     for x in range(20):

@@ -9,6 +9,7 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.data import Data
 from gdbscan.domains.records.gower import GowerSpace
+from gdbscan.domains.sets.jaccard import Jaccard, _width
 from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, bounds_for, unpaired
 from gdbscan.domains.strings.sequences import as_strings
 from gdbscan.domains.strings.space import StringSpace
@@ -33,12 +34,14 @@ def growing(space: Space, keys: Data) -> Space:
     return GrowingStrings(space, keys) if type(space) is StringSpace else space
 
 
-def learnt(measure: Measure, space: Space) -> Hashable:
+def learnt(measure: Measure, space: Space, keys: Data) -> Hashable:
     """What this space has taken from its objects, or None if its distances depend on no others."""
     if isinstance(measure, Mahalanobis) and measure.VI is None:
         return object()  # equal to nothing, since any change moves a covariance
     if isinstance(measure, StandardizedEuclidean) and measure.V is None:
         return object()
+    if isinstance(measure, Jaccard) and isinstance(keys.values, list):
+        return _width(keys)  # lists of 0 and 1 are rows of a matrix only while all lists are such
     if isinstance(space, GowerSpace):
         return space.triangle, *((c.name, c.range, c.codes is None) for c in space._columns)
     return getattr(space.norm, "unit", None) if isinstance(space, NormSpace) else None

@@ -100,7 +100,7 @@ class State:
         if isinstance(measure, Metric):  # `extended` would prepare every object again
             self._prepare, measure = measure.prepare, dataclasses.replace(measure, prepare=None)
         space = measure.bind(keys.select(self._prepare))
-        return space, learnt(measure, space)
+        return space, learnt(measure, space, keys)
 
     def _start(self, run: Run, keys: Data | None = None) -> None:
         before, ids = np.full(self.ledger.size, NOISE), self.cluster_ids

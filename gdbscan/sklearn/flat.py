@@ -1,0 +1,131 @@
+"""DBSCAN, and its generalization to any two predicates."""
+# mypy: disable-error-code="import-untyped"
+
+import math
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn import cluster
+from sklearn.base import BaseEstimator, ClusterMixin
+
+from gdbscan import api
+from gdbscan.data import is_frame, is_sparse
+from gdbscan.domains.vectors.metrics import Correlation, Cosine, Minkowski
+from gdbscan.predicates.ball import Ball
+from gdbscan.predicates.cores import MinPoints
+from gdbscan.results.clustering import Clustering
+from gdbscan.sklearn.inputs import pick, read, read_weights
+from gdbscan.sklearn.metrics import Powered, translated
+from gdbscan.spaces.base import Measure
+
+
+def with_any_metric(estimator: Any) -> dict[str, Any]:
+    return estimator._parameter_constraints | {"metric": [str, callable, Measure]}
+
+
+def running(estimator: Any) -> dict[str, Any]:
+    return {"n_jobs": effective_n_jobs(estimator.n_jobs), "progress": False}
+
+
+class DBSCAN(cluster.DBSCAN):
+    """`sklearn.cluster.DBSCAN`, with the same labels, in linear memory.
+
+    `metric` may also be any of gdbscan's, and `X` any objects. `algorithm` and `leaf_size` have
+    no effect.
+    """
+
+    _parameter_constraints: ClassVar = with_any_metric(cluster.DBSCAN)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        self._validate_params()
+        X, numeric = read(self, X, self.metric)
+        if self.metric == "precomputed" and is_sparse(X) and _is_directed(X, self.eps):
+            self.result_ = None  # no neighbourhood in DBSCAN's sense: only its own loop agrees
+            return super().fit(X, sample_weight=sample_weight)
+        metric, eps = translated(self, numeric), float(self.eps)
+        if type(metric) is Minkowski and metric.p not in (1, math.inf):
+            metric, eps = Powered(metric.p), eps * eps if metric.p == 2 else eps**metric.p
+        result = api.dbscan(
+            X.astype(np.float64, copy=False) if numeric and callable(metric) else X,
+            eps,
+            self.min_samples,
+            metric=metric,
+            by=_loners(X, metric, eps) if numeric else None,
+            weights=read_weights(sample_weight, X),
+            border="first",
+            **running(self),
+        )
+        _publish(self, result, X)
+        return self
+
+
+class GDBSCAN(ClusterMixin, BaseEstimator):
+    """`gdbscan.cluster` as an estimator. By default `Ball(0.5)` and `MinPoints(5)`.
+
+    The fitted attributes are those of `DBSCAN`.
+    """
+
+    def __init__(
+        self,
+        neighborhood: Any = None,
+        core: Any = None,
+        *,
+        key: Any = None,
+        by: Any = None,
+        duplicates: str = "count",
+        border: Any = "nearest",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.neighborhood, self.core, self.key, self.by = neighborhood, core, key, by
+        self.duplicates, self.border, self.n_jobs = duplicates, border, n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        near = Ball(0.5) if self.neighborhood is None else self.neighborhood
+        whole_rows = isinstance(near, Ball) and near.key is self.key is self.by is None
+        checked, _ = read(self, X, near.metric if whole_rows else "any")
+        X = X if is_frame(X) else checked  # predicates may name its columns
+        result = api.cluster(
+            X,
+            near,
+            MinPoints(5) if self.core is None else self.core,
+            key=self.key,
+            by=self.by,
+            weights=read_weights(sample_weight, X),
+            duplicates=self.duplicates,
+            border=self.border,
+            **running(self),
+        )
+        _publish(self, result, checked)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags, metric = super().__sklearn_tags__(), getattr(self.neighborhood, "metric", None)
+        tags.input_tags.sparse, tags.input_tags.pairwise = True, metric == "precomputed"
+        return tags
+
+
+def _publish(estimator: Any, result: Clustering, X: Any) -> None:
+    cores = np.flatnonzero(result.is_core)
+    estimator.result_, estimator.labels_ = result, result.labels.copy()
+    estimator.core_sample_indices_ = cores
+    no_rows = is_sparse(X) and not len(cores)
+    estimator.components_ = np.empty((0, X.shape[1])) if no_rows else pick(X, cores)
+
+
+def _is_directed(matrix: Any, eps: float) -> bool:
+    """Whether some pair is within eps one way only, as in a graph of the k nearest."""
+    near = matrix.copy()
+    near.data = near.data <= eps
+    return near.shape[0] == near.shape[1] and bool((near != near.T).nnz)
+
+
+def _loners(X: Any, metric: Any, eps: float) -> Any:
+    """A group for each row that has no direction: in scikit-learn it is near none of its like."""
+    if isinstance(metric, Correlation) and not is_sparse(X):
+        flat = (X[:, :1] == X).all(axis=1)
+    elif type(metric) is Cosine and eps < 1:
+        flat = np.asarray((X != 0).sum(axis=1)).ravel() == 0
+    else:
+        return None
+    return np.cumsum(flat) * flat if flat.any() else None

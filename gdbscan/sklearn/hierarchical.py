@@ -1,0 +1,180 @@
+"""OPTICS and HDBSCAN."""
+# mypy: disable-error-code="import-untyped"
+
+import functools
+import math
+import numbers
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import cluster
+
+from gdbscan.arrays import Floats, Groups, Rows, batches
+from gdbscan.data import Data, is_sparse
+from gdbscan.engine.gdbscan import NOISE, number_clusters
+from gdbscan.engine.run import Run
+from gdbscan.hierarchy.api import hdbscan, optics
+from gdbscan.hierarchy.hdbscan import Selection
+from gdbscan.hierarchy.selection import Levels
+from gdbscan.predicates.measures import bind_space
+from gdbscan.sklearn.flat import running, with_any_metric
+from gdbscan.sklearn.inputs import count, pick, read
+from gdbscan.sklearn.metrics import translated
+from gdbscan.spaces.base import Space
+
+_INFINITE, _MISSING = -2, -3  # scikit-learn's labels for rows that hold such a number
+
+
+class OPTICS(cluster.OPTICS):
+    """`sklearn.cluster.OPTICS`. gdbscan orders the objects; scikit-learn's rules cut the order.
+
+    `metric` may also be any of gdbscan's, and `X` any objects. `algorithm`, `leaf_size` and
+    `memory` have no effect.
+    """
+
+    _parameter_constraints: ClassVar = with_any_metric(cluster.OPTICS)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._validate_params()
+        eps = self.max_eps if self.eps is None else self.eps
+        if self.cluster_method == "dbscan" and eps > self.max_eps:
+            raise ValueError(f"Specify an epsilon smaller than {self.max_eps}. Got {eps}.")
+        X, numeric = read(self, X, self.metric, dtype=np.float64)
+        n, least = count(X), self.min_samples
+        least = int(least) if isinstance(least, numbers.Integral) else max(2, int(least * n))
+        _check_enough(least, n)
+        metric = translated(self, numeric)
+        result = self.result_ = optics(
+            X, least, max_eps=self.max_eps, metric=metric, **running(self)
+        )
+        self.ordering_, self.reachability_ = result.order.copy(), result.reachability.copy()
+        self.core_distances_ = result.core_distances.copy()
+        self.predecessor_ = result.predecessor.copy()
+        plot = {"reachability": self.reachability_, "ordering": self.ordering_}
+        if self.cluster_method == "dbscan":
+            self.labels_ = cluster.cluster_optics_dbscan(
+                **plot, core_distances=self.core_distances_, eps=eps
+            )
+            return self
+        with np.errstate(divide="ignore"):  # between equal objects
+            self.labels_, self.cluster_hierarchy_ = cluster.cluster_optics_xi(
+                **plot,
+                predecessor=self.predecessor_,
+                min_samples=least,
+                min_cluster_size=self.min_cluster_size,
+                xi=self.xi,
+                predecessor_correction=self.predecessor_correction,
+            )
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.pairwise = True, self.metric == "precomputed"
+        return tags
+
+
+class HDBSCAN(cluster.HDBSCAN):
+    """`sklearn.cluster.HDBSCAN`, with clusters that do not depend on the order of the rows.
+
+    `metric` may also be any of gdbscan's, and `X` any objects. `algorithm`, `leaf_size` and `copy`
+    have no effect.
+    """
+
+    _parameter_constraints: ClassVar = with_any_metric(cluster.HDBSCAN)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._validate_params()
+        if self.alpha != 1:
+            self.result_ = None  # gdbscan has no such variant
+            return super().fit(X)
+        if self.metric == "precomputed" and self.store_centers:
+            raise ValueError("Cannot store centers when using a precomputed distance matrix.")
+        X, numeric = read(self, X, self.metric, dtype=np.float64, ensure_all_finite=False)
+        labels = np.full(count(X), NOISE)
+        if numeric and self.metric != "precomputed":
+            with np.errstate(invalid="ignore"):
+                sums = np.asarray(X.sum(axis=1)).ravel()
+            labels[np.isinf(sums)], labels[np.isnan(sums)] = _INFINITE, _MISSING
+        rows = np.flatnonzero(labels == NOISE)
+        X, metric = X if len(rows) == len(labels) else X[rows], translated(self, numeric)
+        _check_enough(self.min_samples or self.min_cluster_size, len(rows))
+        result = hdbscan(
+            X,
+            self.min_cluster_size,
+            self.min_samples,
+            cluster_selection_method=self.cluster_selection_method,
+            cluster_selection_epsilon=self.cluster_selection_epsilon,
+            allow_single_cluster=self.allow_single_cluster,
+            metric=metric,
+            **running(self),
+        )
+        if self.max_cluster_size is not None:
+            result = _Limited(result, self.max_cluster_size)
+        self.result_, self.labels_ = result, labels
+        self.probabilities_ = np.where(labels == _MISSING, np.nan, 0.0)
+        found, strength = result.labels.copy(), result.probabilities.copy()
+        if 0 in result.selected and not self.cluster_selection_epsilon:
+            # Of a single cluster, scikit-learn keeps only the rows that stay to its end.
+            found[strength < 1], strength[strength < 1] = NOISE, 0
+        self.labels_[rows], self.probabilities_[rows] = found, strength
+        if self.store_centers:
+            self._store_centers(X, numeric, metric, found, strength)
+        return self
+
+    def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Rows:
+        """DBSCAN* just below this radius, without the clusters that are too small."""
+        if self.result_ is None:
+            return super().dbscan_clustering(cut_distance, min_cluster_size)
+        parts = self.result_.hierarchy.cut(math.nextafter(cut_distance, 0), "noise").labels
+        alone = parts == NOISE
+        parts[alone] = parts.max() + 1 + np.arange(alone.sum())
+        labels = self.labels_.copy()
+        large = np.bincount(parts)[parts] >= min_cluster_size
+        labels[labels >= NOISE] = number_clusters(parts, large)
+        return labels
+
+    def _store_centers(
+        self, X: Any, numeric: bool, metric: Any, labels: Rows, strength: Floats
+    ) -> None:
+        groups = Groups(labels + 1)
+        clusters = [groups[label] for label in range(1, len(groups))]
+        if self.store_centers != "medoid":
+            if not numeric:
+                raise ValueError("Only numbers have a centroid. Pass store_centers='medoid'.")
+            centroids = [strength[rows] @ X[rows] / strength[rows].sum() for rows in clusters]
+            self.centroids_ = np.reshape(centroids, (-1, X.shape[1]))
+        if self.store_centers != "centroid":
+            space = bind_space(metric, Data(X), Run())
+            medoids = pick(X, np.array([_medoid(space, c, strength) for c in clusters], np.intp))
+            self.medoids_ = medoids.toarray() if is_sparse(medoids) else medoids
+
+
+class _Limited(Selection):
+    """A selection in which no larger cluster is stable."""
+
+    def __init__(self, selection: Selection, largest: int) -> None:
+        self._largest = largest
+        super().__init__(selection.hierarchy, selection.options)
+
+    @functools.cached_property
+    def levels(self) -> Levels:
+        levels = super().levels
+        levels.stability[levels.size > self._largest] = -math.inf
+        return levels
+
+
+def _check_enough(min_samples: Any, n: int) -> None:
+    if n < 2 or min_samples > n:
+        raise ValueError(
+            f"min_samples ({min_samples}) must be at most the number of samples, and that must be "
+            f"more than one, but n_samples={n}."
+        )
+
+
+def _medoid(space: Space, rows: Rows, strength: Floats) -> int:
+    space, strength = space.take(rows), strength[rows]
+    places, sums = np.arange(len(rows)), np.zeros(len(rows))
+    for batch in batches(np.full(len(rows), len(rows))):
+        p, q, distance = space.within(places[batch], places, math.inf)
+        sums += np.bincount(p, np.asarray(distance) * strength[q], len(rows))
+    return int(rows[sums.argmin()])

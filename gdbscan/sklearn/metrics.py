@@ -1,0 +1,90 @@
+"""scikit-learn's metrics, in its units and with its options."""
+# mypy: disable-error-code="import-untyped"
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.neighbors import VALID_METRICS
+
+from gdbscan import api
+from gdbscan.arrays import Array, Floats
+from gdbscan.data import Data
+from gdbscan.domains.vectors.metrics import Haversine, Minkowski
+from gdbscan.domains.vectors.space import Norm
+from gdbscan.spaces.base import Measure
+from gdbscan.spaces.function import Metric
+
+_ALIASES = {
+    "p": "minkowski",
+    "infinity": "chebyshev",
+    "matching": "hamming",
+    "nan_euclidean": "euclidean",  # no row with a NaN gets this far
+    "sokalmichener": "rogerstanimoto",
+}
+_NAMES = {*VALID_METRICS["brute"], *_ALIASES}
+
+
+def is_sklearns(metric: Any) -> bool:
+    """Whether scikit-learn would take this metric too. None stands for the data's default."""
+    return metric in _NAMES if isinstance(metric, str) else not isinstance(metric, Measure)
+
+
+def translated(estimator: Any, numeric: bool) -> Any:
+    """What gdbscan takes for an estimator's `metric`, `metric_params` and `p`."""
+    metric, options = estimator.metric, dict(estimator.metric_params or {})
+    if not isinstance(metric, str):
+        if options and isinstance(metric, Measure):
+            raise ValueError("metric_params cannot change a Measure. Give it the options itself.")
+        return functools.partial(metric, **options) if options else metric
+    name = _ALIASES.get(metric, metric)
+    if not numeric and name in ("euclidean", "minkowski"):
+        return None  # the default, which follows the objects
+    if name == "minkowski":
+        p = options.pop("p", getattr(estimator, "p", None))
+        options["p"] = p = 2 if p is None else p
+        if (w := options.pop("w", None)) is not None:
+            weighted = functools.partial(_weighted, np.asarray(w, float), p)
+            return Metric(weighted, triangle=bool(p >= 1), batch=True)
+    elif name in _NAMES:
+        options.pop("p", None)  # scikit-learn ignores it too
+    if name == "haversine" and numeric:
+        return Radians(1.0)
+    if name == "mahalanobis" and "V" in options:
+        options["VI"] = np.linalg.inv(options.pop("V"))
+    return api.metric(name, **options)
+
+
+@dataclass(frozen=True)
+class Radians(Haversine):
+    """Any two angles: scikit-learn does not ask that the first be a latitude."""
+
+    def embed(self, values: Array, data: Data) -> Floats:
+        if values.shape[1] != 2:
+            raise ValueError("haversine is only valid in 2 dimensions: latitude and longitude.")
+        north, east = values.T.astype(np.float64)
+        ring = np.cos(north)
+        return np.stack([ring * np.cos(east), ring * np.sin(east), np.sin(north)], 1)
+
+
+@dataclass(frozen=True)
+class Powered(Minkowski):
+    """A Minkowski distance to its power p. scikit-learn compares that with `eps ** p`, which
+    rounds otherwise than the root does, and so decides some ties the other way."""
+
+    triangle = False
+
+    def fitted(self, values: Any) -> Norm:
+        return self
+
+    def finish(self, sums: Floats) -> Floats:
+        return sums
+
+
+def _weighted(w: Floats, p: float, a: Array, b: Array) -> Any:
+    if w.shape != a.shape[1:] or (w < 0).any():
+        raise ValueError(f"w must hold a weight of 0 or more for each of {a.shape[1]} columns.")
+    gaps = abs(np.subtract(a, b, dtype=float))
+    return (gaps * (w > 0)).max(axis=1) if p == math.inf else (w * gaps**p).sum(axis=1) ** (1 / p)
