@@ -34,12 +34,12 @@ class Suggestion(float):
         return float(np.mean(self.curve <= self.eps))
 
     def radii(self, steps: int = 20) -> Floats:
-        """Round radii for a sweep, up to about twice this one. Whole if the distances are."""
+        """Round radii for a sweep, up to at least twice this one. Whole if the distances are."""
         finite = self.curve[self.curve < np.inf]
         top = 2 * self.eps or float(finite.max()) or 1
         if (finite % 1 == 0).all() and top <= steps:
             return np.arange(min(top, finite.max() + 1) + 1.0)
-        step = decimal.Context(2).create_decimal(top / steps)
+        step = decimal.Context(1, decimal.ROUND_UP).create_decimal(f"{top / steps:.3g}")
         return np.array([float(step * (i + 1)) for i in range(steps)])
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import click
 
 import gdbscan as gd
+from gdbscan.cli.choosing import suggest, sweep
 from gdbscan.cli.cluster import cluster
 from gdbscan.cli.plugins import plugins
 from gdbscan.cli.terminal import one_line, say
@@ -28,10 +29,12 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[cluster, plugins],
+    commands=[cluster, suggest, sweep, plugins],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:
+  gdbscan suggest firms.csv --column name --clean --min-samples 2
+  gdbscan sweep firms.csv --column name --clean --min-samples 2 --eps 0..5
   gdbscan cluster firms.csv --column name --clean --eps 2 --min-samples 2 -o out.csv
   gdbscan cluster --help
   gdbscan plugins""",
@@ -62,6 +65,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    if isinstance(error, ValueError | TypeError | OSError):
+    if isinstance(error, ValueError | TypeError | OSError | ImportError):
         return str(error)
     return f"{type(error).__name__}: {error} (`gdbscan --traceback ...` shows where)."

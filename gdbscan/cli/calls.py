@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from gdbscan.cli.remedies import reworded
+
 _CONSTANTS = {"true": True, "false": False, "inf": float("inf")}
 
 
@@ -36,7 +38,7 @@ class Named(click.ParamType):
         except SyntaxError:
             self.fail(f"{value!r} is not of the form name or 'name(1, option=2)'.", param, context)
         except (TypeError, ValueError) as error:
-            self.fail(str(error), param, context)
+            self.fail(reworded(str(error)), param, context)
 
     def _build(self, node: ast.expr, words: list[str]) -> Any:
         match node:

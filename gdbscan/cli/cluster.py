@@ -1,16 +1,13 @@
 """`gdbscan cluster`."""
 
-import re
 import sys
 from typing import Any
 
 import click
 
-from gdbscan.cli import files, formats, graphs, options, results
-from gdbscan.cli.calls import Call
+from gdbscan.cli import files, formats, options, pictures, results
+from gdbscan.cli.job import Job
 from gdbscan.cli.methods import METHODS
-from gdbscan.cli.objects import Choice, Objects, gather
-from gdbscan.cli.table import Reading, Table
 from gdbscan.cli.terminal import say
 
 _EXAMPLES = """\b
@@ -39,18 +36,18 @@ Examples:
         options.JOBS,
         *options.READING,
         *options.WRITING,
+        *options.KEEPING,
     ],
     epilog=_EXAMPLES,
     no_args_is_help=True,
 )
 def cluster(
-    file: str,
     method: str,
-    jobs: int,
+    plot: str | None,
+    plot_kind: str | None,
     output: str | None,
     to: str | None,
     overwrite_input: bool,
-    quiet: bool,
     **given: Any,
 ) -> None:
     """Write the rows of FILE with their cluster, role and canonical spelling.
@@ -58,54 +55,30 @@ def cluster(
     FILE is CSV, TSV, JSON Lines, Parquet or one string a line, perhaps gzipped; - is standard
     input. Noise is cluster -1.
     """
-    reading, choice = options.take(Reading, given), options.take(Choice, given)
-    network = options.take(graphs.Network, given)
-    network.check(method, choice)
-    calls = {name: call for name, call in given.items() if isinstance(call, Call)}
-    given = {name: value for name, value in given.items() if value is not None}
-    given |= {name: call.value for name, call in calls.items()}
-    METHODS[method].check(method, given)
+    job = Job(given, method)
+    METHODS[method].check(method, job.given)
     if output is None and not sys.stdout.isatty():
         output = files.STREAM
-    if output is not None:
-        for source in filter(None, [file, network.nodes]):
-            files.check_output(output, source, overwrite_input)
+    if plot:
+        pictures.check(plot)
+    elif plot_kind:
+        raise click.UsageError("--plot-kind needs a file to draw in. Add --plot FILE.")
+    files.check_outputs([output, plot], job.sources, overwrite_input)
 
-    if network.graph:
-        words = [word for call in calls.values() for word in call.words] if calls else None
-        table, objects = graphs.gather(file, reading, choice, network, method, words)
-    else:
-        table, objects = _rows(file, reading, choice, calls)
+    job.read()
+    table, objects = job.table, job.objects
     to = formats.output_format(output or files.STREAM, to, table)
-    given |= objects.options
-    METHODS[method].check(method, given)
-
-    try:
-        result = METHODS[method].run(
-            objects.data, n_jobs=jobs, progress=False if quiet else None, **given
-        )
-    except (TypeError, ValueError) as error:
-        # The library counts objects from 0; the user counts the file's rows.
-        places = dict(enumerate(table.places[objects.rows].tolist()))
-        message = re.sub(r"(?<=\brow )\d+", lambda n: str(places.get(int(n[0]), n[0])), str(error))
-        raise ValueError(message) from error
+    METHODS[method].check(method, job.given)
+    kind = pictures.choose(job, plot_kind) if plot else ""
+    result = job.call(METHODS[method].run)
 
     added = results.columns(table, objects, result)
+    if plot:
+        with pictures.drawing(plot) as ax:
+            pictures.draw(job, result, kind, ax)
     if output is not None:
         formats.write(table, added, output, to)
-    if not quiet:
-        for line in results.summary(table, objects, added, output, method):
+    if not job.quiet:
+        advice = results.advice(objects, result, method, job.given)
+        for line in results.summary(table, objects, added, method, advice, output, plot):
             say(line, err=files.is_standard_output(output))
-
-
-def _rows(
-    file: str, reading: Reading, choice: Choice, calls: dict[str, Call]
-) -> tuple[Table, Objects]:
-    words = {name: calls[name].words for name in ("neighborhood", "core") if name in calls}
-    all_words = [word for some in words.values() for word in some]
-    table = formats.read(file, reading, choice.names, all_words)
-    mentioned = list(filter(table.has, all_words))
-    objects = gather(table, choice, calls["metric"].value if "metric" in calls else None, mentioned)
-    if mentioned and choice.column and not any(map(table.has, words.get("neighborhood", []))):
-        objects.options["key"] = objects.columns  # only the core predicate sees the other columns
-    return table, objects

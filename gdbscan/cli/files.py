@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import io
+import itertools
 import os
 import shutil
 import stat
@@ -44,11 +45,29 @@ def read(path: str) -> bytes:
     return bytes(content)
 
 
-def check_output(path: str, source: str, overwrite_input: bool = False) -> None:
-    """Refuse now what would otherwise lose the input, or fail after the work is done."""
-    written, kept = _regular(path, sys.stdout), _regular(source, sys.stdin)
-    if written and kept and os.path.samestat(written, kept) and not overwrite_input:
-        raise ValueError("The output is the input file. Name another, or pass --overwrite-input.")
+def check_outputs(paths: list[str | None], sources: list[str], may: bool | None = None) -> None:
+    """Refuse now what would otherwise lose a file, or fail after the work is done.
+
+    `may` is --overwrite-input, if the command has it. It frees only the first path.
+    """
+    named = [path for path in paths if path is not None]
+    for path, source in itertools.product(named, sources):
+        if _are_one(path, _regular(source, sys.stdin)) and not (may and path is paths[0]):
+            remedy = ", or pass --overwrite-input" * (may is not None and path is paths[0])
+            raise ValueError(f"The output is the input file {source}. Name another{remedy}.")
+    for a, b in itertools.combinations(named, 2):
+        if os.path.realpath(a) == os.path.realpath(b) or _are_one(a, _regular(b, sys.stdout)):
+            raise ValueError(f"Two outputs would both go to {b}. Name another file for one.")
+    for path in named:
+        _check_writable(path)
+
+
+def _are_one(output: str, other: os.stat_result | None) -> bool:
+    written = _regular(output, sys.stdout)
+    return bool(written and other and os.path.samestat(written, other))
+
+
+def _check_writable(path: str) -> None:
     if is_standard_output(path):
         return
     if not os.path.basename(path):

@@ -39,8 +39,9 @@ def read(path: str, reading: Reading, names: list[str], words: list[str]) -> Tab
     return dataclasses.replace(table, decimal=reading.decimal)
 
 
-def output_format(path: str, asked: str | None, table: Table) -> str:
-    return asked or _named_by(path) or (table.format if table.format in WRITTEN else "csv")
+def output_format(path: str, asked: str | None, table: Table | None) -> str:
+    own = table.format if table and table.format in WRITTEN else "csv"
+    return asked or _named_by(path) or own
 
 
 def write(table: Table, added: pl.DataFrame, path: str, format: str) -> None:

@@ -85,7 +85,8 @@ def gather(
     if lone := len(is_edge) - len(p):
         notes.append(f"Found no edge in {count(lone, 'row')} with an empty end.")
     notes = [" ".join(notes), *table.notes, *near_values(names, "nodes")]
-    return nodes, Objects(graph, options, np.arange(len(names)), columns, "nodes", None, notes)
+    rows = np.arange(len(names))
+    return nodes, Objects(graph, options, rows, columns, "nodes", None, notes, names)
 
 
 def _nodes_of(table: Table, ends: list[pl.Series]) -> tuple[Table, pl.Series]:

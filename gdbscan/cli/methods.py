@@ -77,7 +77,10 @@ def _optics(data: Any, **options: Any) -> gd.Clustering:
         return gd.optics(data, **options).xi(**xi)
     if "eps" not in cut:
         raise click.UsageError("Valleys have no border rows. Leave out --border, or pass --eps.")
-    return gd.optics(data, **{"max_eps": cut["eps"]} | options).cut(**cut)
+    ordering = gd.optics(data, **{"max_eps": cut["eps"]} | options)
+    result: Any = ordering.cut(**cut)
+    result.ordering = ordering  # for --plot, as valleys have it
+    return result
 
 
 _CUT, _XI = ("eps", "border"), ("xi", "min_cluster_size")

@@ -57,6 +57,8 @@ class Objects:
     texts: pl.Series | None
     """For each of the table's rows, if the objects have a spelling."""
     notes: list[str]
+    names: pl.Series | None = None
+    """Of a graph's nodes."""
 
 
 def gather(

@@ -2,13 +2,14 @@
 
 import codecs
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
 from click import Option
 
 import gdbscan as gd
+from gdbscan.choosing.api import MAX_RADII
 from gdbscan.cli import formats
 from gdbscan.cli.calls import Named
 from gdbscan.cli.kinds import KINDS
@@ -19,7 +20,16 @@ T = TypeVar("T")
 
 def take(group: type[T], options: dict[str, Any]) -> T:
     """Move the options that are fields of a dataclass into one."""
-    return group(**{field.name: options.pop(field.name) for field in dataclasses.fields(group)})  # type: ignore[arg-type]
+    names = [field.name for field in dataclasses.fields(group)]  # type: ignore[arg-type]
+    return group(**{name: options.pop(name) for name in names if name in options})
+
+
+def only(group: Sequence[Any], *names: str) -> list[Any]:
+    return [option for option in group if option.name in names]
+
+
+def without(group: Sequence[Any], *names: str) -> list[Any]:
+    return [option for option in group if option.name not in names]
 
 
 def number(text: str) -> float:
@@ -28,6 +38,13 @@ def number(text: str) -> float:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
         raise ValueError(f"{text!r} is not a number such as 2 or 0.15.") from None
+
+
+def _radii(text: str) -> tuple[list[float], bool]:
+    """The numbers, and whether they are the ends of a range."""
+    is_range = ".." in text
+    parts = text.split("..", 1) if is_range else text.split(",")
+    return [number(part.strip()) for part in parts], is_range
 
 
 def separator(text: str) -> str:
@@ -149,6 +166,50 @@ GRAPH = [
     _value("--node-column", "NAME", "What names a node there.  [default: node, id or name]"),
     _value("--similarity", "S", "For --method scan, from 0 to 1.  [default: 0.5]", number),
     _value("--hops", "H", "For --method adjacent: edges between neighbours.  [default: 1]", int),
+]
+
+SUGGESTING = [
+    _choice(
+        "--duplicates",
+        ("once", "count"),
+        "Count each distinct value once, or every row.  [default: once; with --weight, count]",
+    ),
+    _value("--max-eps", "E", "Where the curve stops. It saves time.", number),
+]
+
+SWEEPING = [
+    _value(
+        "--eps --radii radii",
+        "LIST",
+        "Radii such as 1,2,4 or 0.05..0.5.  [default: around what `gdbscan suggest` gives]",
+        _radii,
+    ),
+    _value(
+        "--steps",
+        "N",
+        "The most radii in a range.  [default: 20]",
+        click.IntRange(2, MAX_RADII),
+        default=20,
+    ),
+    _value("--truth", "NAME", "A column of known clusters. Adds the scores ari and pair_f."),
+    _choice(
+        "--noise",
+        ("singletons", "class"),
+        "For those scores: each noise row stands alone, or all are one.  [default: singletons]",
+    ),
+    _flag("--dbcv", "Add a score that needs no truth. Its time is quadratic."),
+]
+
+_OUTPUT = click.Path(dir_okay=False, readable=False)
+PLOT = _value("--plot", "FILE", "Draw a picture: .png, .svg or .pdf. Needs matplotlib.", _OUTPUT)
+
+KEEPING = [
+    PLOT,
+    _choice(
+        "--plot-kind",
+        ("tree", "reachability", "graph", "points", "sizes"),
+        "The picture. By default the first of these that suits the method and the rows.",
+    ),
 ]
 
 JOBS = _value("-j --jobs", "N", "Threads.  [default: one for each core]", int, default=-1)

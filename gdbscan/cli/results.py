@@ -1,6 +1,7 @@
 """What the user gets: columns to add to the table, and a summary of them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -36,29 +37,24 @@ def columns(table: Table, objects: Objects, result: gd.Clustering) -> pl.DataFra
 
 
 def summary(
-    table: Table, objects: Objects, added: pl.DataFrame, output: str | None, method: str
+    table: Table,
+    objects: Objects,
+    added: pl.DataFrame,
+    method: str,
+    advice: list[str],
+    output: str | None,
+    *others: str | None,
 ) -> Iterator[str]:
     labels, roles = added.get_columns()[:2]
     sizes = np.bincount(labels.to_numpy() + 1, minlength=1)[1:]
     left_out = ["hub", "outlier"] if method == "scan" else ["noise"]
     tally = dict.fromkeys(["core", "border", *left_out], 0) | dict(roles.value_counts().iter_rows())
     shares = ", ".join(f"{n:,} {role}" for role, n in tally.items())
-    row = "node" if objects.kind == "nodes" else "row"
+    row = _unit(objects)
     yield f"{count(len(labels), row)} in {count(len(sizes), 'cluster')}: {shares}."
-    compared = "the lines" if table.format == "lines" else short(", ".join(objects.columns))
-    if row == "row":
-        yield f"Compared {compared} as {objects.kind}."
-    if empty := len(labels) - len(objects.rows):
-        yield f"Left as noise: {count(empty, 'row')} with an empty cell."
-    yield from table.notes + objects.notes
-    for free in added.columns:
-        if (name := free.rstrip("_")) != free:
-            yield f"The input has a column {name!r}, so the new one is {free!r}."
-
-    if len(objects.rows) and not len(sizes):
-        yield f"No {row} is a core. Try {METHODS[method].if_none}."
-    elif len(objects.rows) >= 20 and sizes.max() > 0.9 * len(objects.rows):
-        yield f"One cluster holds nearly every {row}. Try {METHODS[method].if_one}."
+    yield from notes(table, objects, "Left as noise")
+    yield from renamed(added)
+    yield from advice
     if len(sizes):
         yield from ("", f"  cluster {row + 's':>9}" + "  spellings" * (objects.texts is not None))
         for label in np.argsort(-sizes, kind="stable")[:_SHOWN].tolist():
@@ -66,8 +62,50 @@ def summary(
         yield ""
     if output is None:
         yield "Pass -o FILE to write the rows."
-    elif output != files.STREAM:
-        yield f"Wrote {output}."
+    yield from written(output, *others)
+
+
+def notes(table: Table, objects: Objects, fate: str = "Left out") -> Iterator[str]:
+    """How the file was read."""
+    compared = "the lines" if table.format == "lines" else short(", ".join(objects.columns))
+    if objects.kind != "nodes":
+        yield f"Compared {compared} as {objects.kind}."
+    if empty := table.cells.height - len(objects.rows):
+        yield f"{fate}: {count(empty, 'row')} with an empty cell."
+    yield from table.notes + objects.notes
+
+
+def renamed(added: pl.DataFrame) -> Iterator[str]:
+    for free in added.columns:
+        if (name := free.rstrip("_")) != free:
+            yield f"The input has a column {name!r}, so the new one is {free!r}."
+
+
+def advice(objects: Objects, result: gd.Clustering, name: str, given: dict[str, Any]) -> list[str]:
+    """What to try if the result tells nothing."""
+    n, row, method = len(objects.rows), _unit(objects), METHODS[name]
+    if n and not result.n_clusters:
+        fault, remedy = f"No {row} is a core.", method.if_none
+    elif n >= 20 and result.sizes.max() > 0.9 * n:
+        fault, remedy = f"One cluster holds nearly every {row}.", method.if_one
+    else:
+        return []
+    if "neighborhood" in given:
+        return [f"{fault} Try a {'narrower' if result.n_clusters else 'wider'} --neighborhood."]
+    if "core" in given:
+        remedy = remedy.replace("smaller --min-samples", "looser --core")
+        remedy = remedy.replace("larger --min-samples", "stricter --core")
+    helpers = ["`gdbscan suggest` finds a radius, and `gdbscan sweep` compares several."]
+    return [f"{fault} Try {remedy}.", *helpers * (name == "dbscan")]
+
+
+def written(*paths: str | None) -> list[str]:
+    named = [path for path in paths if path not in (None, files.STREAM)]
+    return [f"Wrote {', '.join(map(str, named))}."] if named else []
+
+
+def _unit(objects: Objects) -> str:
+    return "node" if objects.kind == "nodes" else "row"
 
 
 def _spellings(objects: Objects, added: pl.DataFrame, label: int) -> str:

@@ -1,0 +1,104 @@
+"""`--plot`: which picture suits a result, and its file."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import polars as pl
+
+import gdbscan as gd
+from gdbscan.cli import files
+from gdbscan.cli.job import Job
+from gdbscan.plot.canvas import Axes, require_matplotlib
+from gdbscan.plot.clusters import MAX_LAID_OUT
+
+_FORMATS = (".png", ".svg", ".pdf")
+_OWN = {"hdbscan": "tree", "optics": "reachability"}
+
+
+def check(path: str) -> None:
+    if Path(path).suffix.lower() not in _FORMATS:
+        raise click.UsageError(f"The name of a --plot ends in .png, .svg or .pdf, unlike {path}.")
+    require_matplotlib()
+
+
+@contextlib.contextmanager
+def drawing(path: str) -> Iterator[Axes]:
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 5.5), dpi=130, layout="constrained")
+    yield figure.subplots()
+    with files.writing(path) as file, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figure.savefig(file, format=Path(path).suffix[1:].lower())
+    if any("missing from" in str(warning.message) for warning in caught):  # one for each letter
+        warnings.warn(
+            "The plot's font lacks some letters. Set another font.family in a matplotlibrc file.",
+            stacklevel=1,
+        )
+
+
+def choose(job: Job, asked: str | None) -> str:
+    """The first kind that can show this job, unless another was asked for."""
+    objects, kinds = job.objects, [_OWN[job.method]] if job.method in _OWN else []
+    if objects.kind == "nodes" and len(objects.rows) <= MAX_LAID_OUT:
+        kinds.append("graph")
+    if objects.kind == "numbers":
+        kinds.append("points")
+    kinds.append("sizes")
+    if asked not in (None, *kinds):
+        raise click.UsageError(
+            f"--plot-kind {asked} cannot show {len(objects.rows):,} rows of {objects.kind} under "
+            f"--method {job.method}. Use {' or '.join(kinds)}."
+        )
+    if (asked or kinds[0]) == "reachability":
+        job.given.setdefault("max_eps", math.inf)  # to show what lies above a cut
+    return asked or kinds[0]
+
+
+def draw(job: Job, result: Any, kind: str, ax: Axes) -> None:
+    objects = job.objects
+    if kind == "tree":
+        gd.plot.condensed_tree(result, ax)
+    elif kind == "reachability":
+        gd.plot.reachability(result.ordering, result, ax, eps=job.given.get("eps"))
+    elif kind == "graph":
+        gd.plot.graph(_named(objects.data, objects.names), result, ax)
+    elif kind == "points":
+        gd.plot.points(_coordinates(job), result, ax)
+    else:
+        gd.plot.sizes(result, ax, names=_names(job))
+
+
+def _coordinates(job: Job) -> pl.DataFrame:
+    data, columns = job.objects.data, job.objects.columns
+    if not isinstance(data, pl.DataFrame):
+        data = pl.DataFrame(data.reshape(-1, len(columns)), columns, orient="row")
+    is_map = job.given.get("metric") == gd.metric("haversine")  # the longitude goes across
+    return pl.DataFrame([data[name] for name in (columns[::-1] if is_map else columns)])
+
+
+def _named(graph: Any, names: Any) -> Any:
+    import networkx
+
+    if isinstance(graph, networkx.Graph):
+        return graph
+    named = networkx.empty_graph(names)
+    named.add_edges_from(zip(names[graph.row], names[graph.col], strict=True))
+    return named
+
+
+def _names(job: Job) -> Any:
+    """Each object as the file spells it."""
+    objects = job.objects
+    if objects.names is not None:
+        return objects.names
+    if objects.texts is not None:
+        return objects.texts.gather(objects.rows)
+    shown = [name for name in objects.columns if name in job.table.cells]
+    rows = job.table.cells[objects.rows, shown[:8] or job.table.cells.columns[:8]].iter_rows()
+    return [", ".join(map(str, row)) for row in rows]
