@@ -32,6 +32,7 @@ Examples:
         *options.OBJECTS,
         *options.METHOD,
         *options.HIERARCHY,
+        *options.VARIANTS,
         *options.GRAPH,
         options.JOBS,
         *options.READING,

@@ -1,5 +1,6 @@
 """What `--method` can name. A new method is a row here, and any new option in `options.METHOD`."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import click
 
 import gdbscan as gd
+from gdbscan.cli.variants import Overlapping
 
 _SPACE = ("metric", "index", "key", "weights", "duplicates")
 _FLAGS = {"weights": "--weight", "key": "--clean, --mask-numbers, --words or --qgrams"}
@@ -86,6 +88,13 @@ def _optics(data: Any, **options: Any) -> gd.Clustering:
 _CUT, _XI = ("eps", "border"), ("xi", "min_cluster_size")
 _HIERARCHY = ("min_samples", "core", "max_eps", *_SPACE)
 _SELECTION = ("cluster_selection_method", "cluster_selection_epsilon", "allow_single_cluster")
+_POINTS = ("min_samples", "border", "index")
+_STRETCH, _PCA = ("delta", "kappa", "max_dim"), ("alpha", "weighting", "filter")
+
+
+def _dense(method: Callable[..., gd.Clustering]) -> Callable[..., gd.Clustering]:
+    return functools.partial(method, min_samples=5)
+
 
 METHODS = {
     "dbscan": Method(
@@ -118,6 +127,25 @@ METHODS = {
         ("hops", "min_samples", "core", "by", "weights", "border"),
         "more --hops or a smaller --min-samples",
         "fewer --hops or a larger --min-samples",
+    ),
+    "snn": Method(
+        _dense(gd.snn),
+        ("k", "shared"),
+        ("mutual", "min_samples", "border", *_SPACE),
+        "a smaller --shared or --min-samples",
+        "a larger --shared or --min-samples",
+    ),
+    "lsdbc": Method(gd.lsdbc, ("k", "alpha"), ("dim", *_SPACE), *["a smaller --k or --alpha"] * 2),
+    "predecon": Method(_dense(gd.predecon), ("eps", "delta"), (*_STRETCH, *_POINTS)),
+    "subclu": Method(_dense(Overlapping), ("eps",), ("max_dim", "max_subspaces", *_POINTS)),
+    "4c": Method(_dense(gd.four_c), ("eps",), (*_STRETCH, *_POINTS)),
+    "copac": Method(_dense(gd.copac), ("k", "eps"), (*_PCA, *_POINTS)),
+    "eric": Method(
+        _dense(gd.eric),
+        ("k",),
+        ("delta", "tau", *_PCA, *_POINTS),
+        "a larger --tau or --delta, or a smaller --min-samples",
+        "a smaller --tau or --delta, or a larger --min-samples",
     ),
 }
 

@@ -14,6 +14,7 @@ from gdbscan.cli import formats
 from gdbscan.cli.calls import Named
 from gdbscan.cli.kinds import KINDS
 from gdbscan.cli.methods import METHODS
+from gdbscan.variants.pca import FILTERS, WEIGHTINGS
 
 T = TypeVar("T")
 
@@ -152,6 +153,41 @@ HIERARCHY = [
         number,
     ),
     _flag("--allow-single-cluster", "For hdbscan: all rows may be one cluster.", default=None),
+]
+
+VARIANTS = [
+    _value("--k", "K", "For snn, lsdbc, copac and eric: how many nearest rows to look at.", int),
+    _value("--shared", "N", "For snn: how many of them two neighbours have in common.", int),
+    _flag(
+        "--mutual/--no-mutual",
+        "For snn: neighbours are among each other's nearest.  [default: mutual]",
+        default=None,
+    ),
+    _value(
+        "--alpha",
+        "A",
+        "For lsdbc: halvings of a peak's density. For copac and eric: the threshold of --filter.  "
+        "[default there: 0.85]",
+        number,
+    ),
+    _value("--dim", "D", "For lsdbc: the dimension.  [default: the number of columns]", number),
+    _value(
+        "--delta",
+        "D",
+        "For predecon: the most variance in a preferred column. For 4c and eric: the tolerance of "
+        "a direction.  [default there: 0.1]",
+        number,
+    ),
+    _value(
+        "--kappa", "K", "For predecon and 4c: a thin direction's weight.  [default: 20]", number
+    ),
+    _value(
+        "--tau", "T", "For eric: how far a row may lie from a subspace.  [default: 0.1]", number
+    ),
+    _value("--max-dim", "N", "For predecon, 4c and subclu: the most dimensions.", int),
+    _value("--max-subspaces", "N", "For subclu: the most to search.  [default: 5000]", int),
+    _choice("--weighting", WEIGHTINGS[1:], "For copac and eric: far rows count for less."),
+    _choice("--filter", FILTERS, "For copac and eric: the strong axes.  [default: percentage]"),
 ]
 
 GRAPH = [

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli import files
+from gdbscan.cli import files, variants
 from gdbscan.cli.methods import METHODS
 from gdbscan.cli.objects import Objects
 from gdbscan.cli.table import Table, unique
@@ -33,6 +33,7 @@ def columns(table: Table, objects: Objects, result: gd.Clustering) -> pl.DataFra
             scores = np.full(len(labels), np.nan)
             scores[objects.rows] = getattr(result, attribute)
             added[name] = pl.Series(scores, nan_to_null=True)
+    added |= variants.columns(result, objects.columns, objects.rows, len(labels))
     return pl.DataFrame(dict(zip(unique(added, table.cells.columns), added.values(), strict=True)))
 
 
