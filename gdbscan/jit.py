@@ -76,12 +76,18 @@ def popcount(x: np.uint64) -> int:
 
 def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     try:
-        return _compile(function)(*args)
+        result = _compile(function)(*args)
     except SystemError as error:  # how numba passes on a Ctrl-C that meets it making the result
         cause: BaseException | None = error
         while isinstance(cause, SystemError):
             cause = cause.__cause__
         raise (cause if isinstance(cause, KeyboardInterrupt) else error) from None
+    return tuple(map(_plain, result)) if type(result) is tuple else _plain(result)
+
+
+def _plain(value: Any) -> Any:
+    """A cached kernel's arrays have copies of NumPy's dtypes, on which `ufunc.at` is slow."""
+    return value.view(value.dtype.type) if isinstance(value, np.ndarray) else value
 
 
 @functools.cache

@@ -66,8 +66,7 @@ class _Lists:
         self.starts = -1 - np.arange(n)  # of a list that is not kept
         self.stops, kept, size = np.zeros(n, np.intp), [np.empty(0, np.intp)], 0
         for pairs in nearest:
-            # A view, since `at` is ten times slower on the dtype of a cached kernel's array.
-            np.maximum.at(self.radii, pairs.p, np.asarray(pairs.distance).view(float))
+            np.maximum.at(self.radii, pairs.p, np.asarray(pairs.distance))
             rows, indptr, members = pairs.by_row()
             is_full[rows] = np.diff(indptr) >= nearest.k
             if not is_full[rows].all():

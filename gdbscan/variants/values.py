@@ -79,7 +79,7 @@ class Nearest:
         totals -= np.repeat((totals - weights)[starts], np.diff(starts, append=long.size))
         reached = long.where(totals >= self._enough.threshold)
         radii = np.full(self._space.n, np.inf)
-        np.minimum.at(radii, reached.p, np.asarray(reached.distance).view(float))
+        np.minimum.at(radii, reached.p, np.asarray(reached.distance))
         return pairs.within(radii[pairs.p])
 
 
