@@ -3,6 +3,7 @@
 Each row runs in a process of its own, so that one row's memory cannot count against another.
 """
 
+import math
 import multiprocessing
 import resource
 import time
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 ROUNDS = 5
-ENOUGH_SECONDS = 10
+ENOUGH_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,14 @@ class Race:
     def measure(self) -> list[str]:
         ours = self.ours()  # also compiles
         memory = peak_megabytes()
-        agree = self.agree(ours, self.peer())
-        times, started = [], time.perf_counter()
-        while len(times) < 2 or (
-            len(times) < ROUNDS and time.perf_counter() - started < ENOUGH_SECONDS
+        started = time.perf_counter()
+        theirs = self.peer()
+        times = [[math.inf, time.perf_counter() - started]]
+        agree = self.agree(ours, theirs)
+        del ours, theirs
+        started = time.perf_counter()
+        while len(times) < (2 if times[0][1] > ENOUGH_SECONDS else 3) or (
+            len(times) <= ROUNDS and time.perf_counter() - started < ENOUGH_SECONDS
         ):
             times.append([seconds(self.ours), seconds(self.peer)])
         mine, theirs = map(min, zip(*times, strict=True))
