@@ -216,5 +216,6 @@ def test_a_series_keeps_its_index_and_its_library():
     series[7] = "changed"
     assert result.to_frame()["object"].to_dict() == {7: "cat", 5: "cot", 3: "zebra"}
     assert result.to_frame()["cluster"].to_dict() == {7: 0, 5: 0, 3: -1}
+    assert gd.dbscan(series.index, 2, 2).to_frame()["object"].tolist() == [7, 5, 3]
     frame = gd.dbscan(pl.Series([1, 2, 9]), 1, 2).to_frame()
     assert frame.rows() == [(1, 0, "core"), (2, 0, "core"), (9, -1, "noise")]

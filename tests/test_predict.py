@@ -109,6 +109,22 @@ def test_combinations(border):
             assert copy.predict(old).tolist() == result.labels.tolist()
 
 
+@pytest.mark.parametrize("border", ["nearest", "first"])
+def test_many_objects_in_groups_of_all_sizes(border):
+    rng = np.random.default_rng(5)
+    old, new = (np.c_[rng.integers(0, 40, (1500, 2)), rng.geometric(0.3, 1500)] for _ in "ab")
+    new[:100, 2], new[new[:, 2] == 2, 2] = (
+        99,
+        1,
+    )  # a group with no members, and one with no visitors
+    distance = cdist(new[:, :2], old[:, :2])
+    touches = (distance <= 3) & (new[:, 2:] == old[:, 2])
+    result = gd.dbscan(old, 3, 6, key=[0, 1], by=2, border=border)
+    wanted = by_definition(result, touches, distance, border, old[:, :2].tolist())
+    assert result.predict(new).tolist() == wanted
+    assert result.predict(new[200:250]).tolist() == wanted[200:250]
+
+
 def test_without_borders_only_cores_have_a_label():
     for options in ({}, {"metric": gap}):
         result = gd.dbscan([0, 1, 2, 3], 1, 3, border="noise", **options)

@@ -15,6 +15,7 @@ from test_saving import CALLS, WORDS
 
 import gdbscan as gd
 
+DEEP = json.loads("[" * 200 + "]" * 200)
 ODD = [None, True, -1, 0, 1, 3, 2**31, 2**70, 0.5, "", "x", "<f8", "|O", [], [0], [[]], {}]
 
 
@@ -128,6 +129,8 @@ def array(dtype, *shape):
         (array("|O", 1), "array's type"),
         ({"$": "function", "name": "os.system"}, "os.system"),
         ({"$": "fraction", "text": "1e999999999"}, "invalid literal"),
+        ({"$": "decimal", "text": "1e999999999"}, "a decimal"),
+        ({"$": "polars_series", "name": "", "values": DEEP, "dtype": ["Int8"]}, "a cell"),
         ({"$": "set", "items": [i * (2**61 - 1) for i in range(5000)]}, "a set"),
         ({"$": "polars_series", "name": "", "values": [None], "dtype": ["Array", 10**9]}, "type"),
     ],

@@ -60,9 +60,9 @@ class Extending:
         eps, recipe = min(balls.eps, self._farthest), self._recipe
         if is_matrix(balls):
             return lambda new, run: Across(new.select(ball.key), balls.n, self._members, eps)
-        only_nearest = len(recipe.parts) == 1 and recipe.border in ("nearest", "noise")
+        k = int(recipe.neighborhood is ball and recipe.border in ("nearest", "noise"))
         space = balls.space.take(self._members)
-        host = Host(space, Need(eps, int(only_nearest)), balls.index)
+        host = Host(space, Need(eps, k if recipe.by is None else 0), balls.index, k)
         return lambda new, run: Visits(host, space.extended(new.select(ball.key)), True, run)
 
     def _extend_where(self, where: Where, passes: Balls) -> Extend:

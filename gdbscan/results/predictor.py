@@ -13,6 +13,7 @@ from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.pairs import Pairs, coalesced
 from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
+from gdbscan.predicates.grouped import Grouped
 from gdbscan.results.across import is_same_matrix
 from gdbscan.results.extending import Extending, is_matrix, new_groups, takes_nodes
 from gdbscan.results.groups import ValueGroups
@@ -60,7 +61,8 @@ class Predictor:
         twins = None if callable(border) else near.twins(visitors)
         if callable(border):
             objects = Data(self._recipe.data.boxed[self._members].tolist() + new.objects)
-        rule = border_rule("nearest" if border == "noise" else border, near, objects)
+        ranked = _Ranked(near, lambda rows: self._whole.rank(self._members[rows]))
+        rule = border_rule("nearest" if border == "noise" else border, ranked, objects)
         assert rule is not None
         # A user's function need not put an object near itself, nor only equal ones at distance 0.
         unsure = border == "noise" or near.twins(visitors[:1]) is None
@@ -72,6 +74,8 @@ class Predictor:
 
         near.prepare()
         asked = visitors if twins is None else visitors[twins == np.arange(new.n)]
+        if isinstance(near, Grouped):  # so that a batch asks few groups
+            asked = asked[np.argsort(near.first[asked], kind="stable")]
         for pairs in run.stream(touching, asked, near.threads):
             if border == "noise":  # only a core's double is in its cluster
                 same = near.distances(pairs.p, pairs.q) == 0
@@ -102,12 +106,14 @@ class Predictor:
         return dict(zip(self._recipe.data.objects, self._labels.tolist(), strict=True))
 
     @functools.cached_property
+    def _whole(self) -> Neighborhoods:
+        return self._recipe.neighborhoods()
+
+    @functools.cached_property
     def _members(self) -> Rows:
         """One for all twins of one label, unless a border function must see them all."""
         rows, recipe = self._rows, self._recipe
-        twins = (
-            None if callable(recipe.border) or not len(rows) else recipe.neighborhoods().twins(rows)
-        )
+        twins = None if callable(recipe.border) or not len(rows) else self._whole.twins(rows)
         if twins is None:
             return rows
         if self._reach is not None and (self._labels[rows] != self._labels[rows[twins]]).any():
@@ -128,6 +134,22 @@ class Predictor:
     def _fitted(self) -> dict[Hashable, int]:
         identities = _identities(self._recipe.data, list(self._groups.values()))
         return dict(zip(identities, self._labels.tolist(), strict=True))
+
+
+class _Ranked(Neighborhoods):
+    """Members that tie keep the order that they had as fitted rows."""
+
+    def __init__(self, near: Neighborhoods, rank: Callable[[Rows], Rows]) -> None:
+        self.n, self.has_distances, self._near, self._rank = near.n, near.has_distances, near, rank
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        return self._near.neighbors(rows)
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        return self._near.distances(p, q)
+
+    def rank(self, rows: Rows) -> Rows:
+        return self._rank(rows)
 
 
 def _identities(data: Data, groups: list[Data]) -> list[Hashable]:

@@ -7,6 +7,7 @@ parts out too: binding the same data again learns the same metric.
 import copy
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
@@ -129,7 +130,8 @@ def with_snapshots(predicate: Neighborhood, keys: Data) -> Neighborhood:
 
 
 def series_of(source: Any) -> Any:
-    return copy.copy(source) if hasattr(source, "to_frame") and hasattr(source, "name") else None
+    kinds = tuple(getattr(sys.modules.get(name), "Series", ()) for name in ("pandas", "polars"))
+    return copy.copy(source) if isinstance(source, kinds) else None
 
 
 def _bind(predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods:

@@ -38,6 +38,3 @@ class _Subset(Neighborhoods):
 
     def distances(self, p: Rows, q: Rows) -> Floats:
         return self._whole.distances(self._rows[p], self._rows[q])
-
-    def rank(self, rows: Rows) -> Rows:
-        return self._whole.rank(self._rows[rows])

@@ -7,7 +7,6 @@ import numpy as np
 
 from gdbscan.arrays import Rows
 from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.brute import BruteSearch
@@ -16,16 +15,22 @@ from gdbscan.predicates.ball import Balls
 from gdbscan.spaces.base import Space
 
 _NOTICEABLE = 0.02  # seconds
+_MANY = 200
 
 
 class Host:
     """Searches members for visitors. It builds an index once scanning has cost as much as that."""
 
-    def __init__(self, members: Space, need: Need, index: str | Index) -> None:
-        self.members, self.need, self._index = members, need, index
+    def __init__(self, members: Space, need: Need, index: str | Index, k_in_group: int = 0) -> None:
+        """With a `k` of 1, only the nearest member matters: of all, or of the visitor's group."""
+        self._k_in_group = k_in_group
+        self.members, self.need, self.index = members, need, index
         self._spent = 0.0
         self._built: Search | None = None
         self._extends = True
+
+    def take(self, rows: Rows) -> "Host":
+        return Host(self.members.take(rows), Need(self.need.eps, self._k_in_group), self.index)
 
     def scanning(self, space: Space) -> float:
         """Seconds to compare each visitor with each member."""
@@ -59,21 +64,25 @@ class Host:
     def _choice(self) -> Choice:
         # To name a tree declares the triangle inequality of a bare function.
         declared = self.members.opaque and not self.members.triangle
-        return choose_index(self._index if declared else "auto", self.members, self.need)
+        return choose_index(self.index if declared else "auto", self.members, self.need)
 
 
 class Visits(Balls):
     """Each visitor's neighbours among the members, and itself. Only visitors may ask."""
 
     def __init__(self, host: Host, space: Space, has_distances: bool, run: Run) -> None:
-        super().__init__(space, host.need.eps, "auto", run)
+        super().__init__(space, host.need.eps, host.index, run)
         self._host, self.has_distances = host, has_distances
 
     def prepare(self) -> None:
-        self._search, self._k = self._host.search(self.space, self._run)
-        self.threads = self.space.threads and self._search.threads
+        if 0 < self._host.members.n < self.n:
+            self._search, self._k = self._host.search(self.space, self._run)
+            self.threads = self.space.threads and self._search.threads
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        if not self._host.members.n:
+            yield _themselves(rows)
+            return
         search, eps = self._search, self.eps
         found = search.nearest(rows, self._k, eps) if self._k else search.within(rows, eps)
         owners = [np.empty(0, np.intp)]
@@ -86,8 +95,13 @@ class Visits(Balls):
     def effort(self) -> float:
         return self._host.scanning(self.space)
 
-    def take(self, rows: Rows) -> Neighborhoods | None:  # type: ignore[override]
-        return None
+    def take(self, rows: Rows) -> "Visits | None":  # type: ignore[override]
+        """For a search in each group. That repays only many visitors, since none is kept."""
+        first = self._host.members.n
+        if self.n - first < max(_MANY, first // _MANY):
+            return None
+        host = self._host.take(rows[rows < first])
+        return Visits(host, self.space.take(rows), self.has_distances, self._run)
 
 
 def _themselves(rows: Rows) -> Pairs:

@@ -12,6 +12,7 @@ from typing import Any
 
 from gdbscan.arrays import Array
 from gdbscan.checks import brief
+from gdbscan.saving.checked import mapping
 
 VERSION = 1
 _HEADER, _RESULT, _ARRAYS = "header.json", "result.json", "arrays.bin"
@@ -76,4 +77,4 @@ def read(file: Any, path: Path) -> tuple[dict[str, str], bytes, bytes]:
                 f"{path} has the format version {brief(version)}, newer than this gdbscan's "
                 f"{VERSION}. Upgrade gdbscan."
             )
-        return dict(header["asks"]), member(_RESULT), member(_ARRAYS)
+        return mapping(header["asks"]), member(_RESULT), member(_ARRAYS)

@@ -1,6 +1,5 @@
 """What cannot be written, and what must hold of all that is read: a file may come from anyone."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -28,10 +27,18 @@ def sequence(items: Any) -> list[Any]:
     return items
 
 
+def mapping(fields: Any) -> dict[Any, Any]:
+    expect(type(fields) is dict, "a mapping")
+    return fields
+
+
 def hashable(items: Any) -> list[Any]:
-    """Items for a set or dict. Many with one hash would take quadratic time there."""
-    if len(sequence(items)) > _COLLISIONS:
-        expect(max(Counter(map(hash, items)).values()) <= _COLLISIONS, "a set")
+    """Items for a set or dict. Many unlike ones with one hash would take quadratic time there."""
+    if len(sequence(items)) > _COLLISIONS and len(set(map(hash, items))) < len(items) - _COLLISIONS:
+        by_hash: dict[int, set[Any]] = {}
+        for item in items:
+            (alike := by_hash.setdefault(hash(item), set())).add(item)
+            expect(len(alike) <= _COLLISIONS, "a set")
     return items
 
 

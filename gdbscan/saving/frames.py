@@ -10,6 +10,8 @@ import numpy as np
 
 from gdbscan.saving.checked import Foreign, array, expect, hashable, sequence
 
+_DEPTH = 8  # of lists in a Polars column, whose native code recurses through them
+_CELLS = {type(None), bool, int, float, str, bytes, datetime.date, datetime.time}
 _PANDAS = re.compile(r"object|str|string|boolean|(U?Int|Float)\d\d?")
 _POLARS = re.compile(r"String|Binary|Boolean|Null|Categorical|Date|Time|(U?Int|Float)\d+")
 
@@ -59,6 +61,8 @@ def _pandas_index(names: Any, levels: Any) -> Any:
 
     columns = [_pandas_column(**level) for level in sequence(levels)]
     if len(columns) != 1:
+        for column in columns:
+            hashable(column.tolist() if column.dtype == object else [])
         return pandas.MultiIndex.from_arrays(columns, names=sequence(names))
     return pandas.Index(columns[0], columns[0].dtype, name=names[0], tupleize_cols=False)
 
@@ -111,24 +115,24 @@ def _polars_fields(series: Any) -> dict[str, Any]:
     return {"name": series.name, "values": values, "dtype": _polars_name(dtype)}
 
 
-def _polars_name(dtype: Any, nested: bool = False) -> list[Any]:
+def _polars_name(dtype: Any, depth: int = 0) -> list[Any]:
     kind = type(dtype).__name__
-    if kind == "List":
-        return [kind, _polars_name(dtype.inner, True)]
+    if kind == "List" and depth < _DEPTH:
+        return [kind, _polars_name(dtype.inner, depth + 1)]
     if kind == "Enum":
         return [kind, dtype.categories.to_list()]
-    if kind in ("Datetime", "Duration") and not nested:
+    if kind in ("Datetime", "Duration") and not depth:
         return [kind, dtype.time_unit, *([dtype.time_zone] if kind == "Datetime" else [])]
     if _POLARS.fullmatch(kind):
         return [kind]
     raise Foreign(dtype)
 
 
-def _polars_type(kind: str, *options: Any) -> Any:
+def _polars_type(kind: str, *options: Any, depth: int = 0) -> Any:
     import polars
 
-    if kind == "List":
-        return polars.List(_polars_type(*options[0]))
+    if kind == "List" and depth < _DEPTH:
+        return polars.List(_polars_type(*options[0], depth=depth + 1))
     plain = _POLARS.fullmatch(kind) and not options
     expect(plain or kind in ("Enum", "Datetime", "Duration"), "a column's type")
     return getattr(polars, kind)(*options)
@@ -141,11 +145,18 @@ def _polars_series(name: str, values: Any, dtype: Any) -> Any:
         if dtype is None:
             return polars.Series(name, array(values, "iuf", *[None] * values.ndim))
         kind = _polars_type(*sequence(dtype))
+        expect(_are_cells(sequence(values), _DEPTH), "a cell")
         if kind.is_temporal():
             return polars.Series(name, sequence(values), polars.Int64).cast(kind)
         return polars.Series(name, sequence(values), kind)
     except polars.exceptions.PanicException as error:
         raise ValueError("a column is wrong") from error
+
+
+def _are_cells(values: list[Any], depth: int) -> bool:
+    inner = [cell for value in values if type(value) is list for cell in value]
+    plain = set(map(type, values)) <= {*_CELLS, list}
+    return plain and (not inner or (depth > 0 and _are_cells(inner, depth - 1)))
 
 
 def _polars_frame(columns: Any) -> Any:

@@ -13,7 +13,7 @@ from gdbscan.hierarchy.optics import Ordering, Valleys
 from gdbscan.hierarchy.selection import Options
 from gdbscan.incremental.snapshot import Snapshot
 from gdbscan.results.clustering import Clustering
-from gdbscan.saving.checked import array, expect, rows, sequence
+from gdbscan.saving.checked import array, expect, mapping, rows, sequence
 from gdbscan.variants.correlations import Correlations
 from gdbscan.variants.eric import CorrelationHierarchy
 from gdbscan.variants.predecon import Preferences
@@ -70,7 +70,7 @@ def _forest(value: Any, n: int, k: int) -> Pairs:
     return forest
 
 
-_SHARED: dict[str, Check] = {"stats": lambda value, n, k: dict(value)}
+_SHARED: dict[str, Check] = {"stats": lambda value, n, k: mapping(value)}
 _CLUSTERING: dict[str, Check] = _SHARED | {
     "labels": lambda value, n, k: rows(value, n, k, -1),
     "is_core": lambda value, n, k: array(value, "b", n),

@@ -9,7 +9,7 @@ from gdbscan.arrays import Array, offsets
 from gdbscan.data import is_graph
 from gdbscan.domains.graphs.graph import Graph
 from gdbscan.results.graphs import as_matrix
-from gdbscan.saving.checked import Foreign, array, expect, hashable, rows, sequence
+from gdbscan.saving.checked import Foreign, array, expect, hashable, mapping, rows, sequence
 
 _CLASSES = "Graph", "MultiGraph", "DiGraph", "MultiDiGraph"
 
@@ -53,9 +53,9 @@ def _graph(kind: str, attributes: Any, nodes: Any, node_attributes: Any, edges: 
 
     expect(kind in _CLASSES, "a graph's kind")
     graph = getattr(networkx, kind)()
-    graph.graph.update(attributes)
-    graph.add_nodes_from(zip(hashable(nodes), map(dict, sequence(node_attributes)), strict=True))
-    edges = [(nodes[u], nodes[v], *rest) for u, v, *rest in map(sequence, sequence(edges))]
+    graph.graph.update(mapping(attributes))
+    graph.add_nodes_from(zip(hashable(nodes), map(mapping, sequence(node_attributes)), strict=True))
+    edges = [(nodes[u], nodes[v], *key, mapping(known)) for u, v, *key, known in sequence(edges)]
     if graph.is_multigraph():
         hashable([(u, v, key) for u, v, key, _ in edges])
     graph.add_edges_from(edges)

@@ -11,7 +11,7 @@ from gdbscan.results.graphs import with_attributes
 from gdbscan.results.groups import Given, with_own_values
 from gdbscan.results.recipe import Recipe, series_of, with_snapshots
 from gdbscan.saving.archive import Refused
-from gdbscan.saving.checked import Foreign, expect, hashable, sequence
+from gdbscan.saving.checked import Foreign, expect, hashable, mapping, sequence
 from gdbscan.saving.networks import Graph
 from gdbscan.saving.values import Writer
 
@@ -75,7 +75,7 @@ def read_recipe(stored: dict[str, Any], asks: dict[str, str]) -> tuple[Data, Rec
     if (fields := stored["recipe"]) is None:
         return data, None
 
-    attributes, edges, border = dict(fields["attributes"]), fields["edges"], fields["border"]
+    attributes, edges, border = mapping(fields["attributes"]), fields["edges"], fields["border"]
     expect(all(len(sequence(values)) == n for values in attributes.values()), "an attribute")
     if not callable(border):
         one_of("border", border, ("nearest", "first", "noise"))

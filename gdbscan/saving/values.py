@@ -22,6 +22,7 @@ from gdbscan.saving.checked import Foreign, expect, hashable, sequence
 
 _PLAIN = {type(None), bool, int, str}
 _DTYPE = re.compile(r"[<|][biufcMm]\d\d?(\[\w{1,8}\])?")
+_EXPONENT = 1000  # of a decimal, which may be turned into an integer
 _COLLECTIONS: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
 _MAPPINGS: dict[type, str] = {dict: "dict", Counter: "counter", Record: "record"}
 _TEXTS = {decimal.Decimal: "decimal", datetime.date: "date", datetime.time: "time"}
@@ -73,6 +74,8 @@ def _described(value: Any) -> tuple[str, dict[str, Any]]:
         return _COLLECTIONS[kind], {"items": list(value)}
     if kind in _MAPPINGS:
         return _MAPPINGS[kind], {"keys": list(value), "values": list(value.values())}
+    if kind is decimal.Decimal and not _is_modest(value):
+        raise Foreign(value)
     if kind in _TEXTS or kind is float:
         return _TEXTS.get(kind, "float"), {"text": str(value)}
     if kind is bytes:
@@ -130,6 +133,15 @@ def _datetime(text: str, zone: str | None) -> datetime.datetime:
     return moment if zone is None else moment.astimezone(zoneinfo.ZoneInfo(zone))
 
 
+def _decimal(text: str) -> decimal.Decimal:
+    expect(_is_modest(number := decimal.Decimal(text)), "a decimal")
+    return number
+
+
+def _is_modest(number: decimal.Decimal) -> bool:
+    return abs(number.adjusted()) <= _EXPONENT
+
+
 def _scalar(array: Array) -> Any:
     expect(type(array) is np.ndarray and array.ndim == 0, "a scalar")
     return array[()]
@@ -141,7 +153,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "frozenset": _set(frozenset),
     **{tag: _mapping(kind) for kind, tag in _MAPPINGS.items()},
     "float": lambda text: {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}[text],
-    "decimal": lambda text: decimal.Decimal(text),
+    "decimal": _decimal,
     "date": lambda text: datetime.date.fromisoformat(text),
     "time": lambda text: datetime.time.fromisoformat(text),
     "bytes": lambda text: bytes.fromhex(text),
