@@ -68,6 +68,7 @@ CALLS = {
     "four_c": lambda: gd.four_c(POINTS, 1, 3),
     "copac": lambda: gd.copac(POINTS, 9, 0.5, 3),
     "eric": lambda: gd.eric(POINTS, 9, 3),
+    "subclu": lambda: gd.subclu(POINTS, 0.4, 4)[0, 1],
 }
 
 
