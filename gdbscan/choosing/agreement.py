@@ -8,8 +8,8 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Rows, first_equal
 from gdbscan.data import Data
-from gdbscan.engine.clustering import Clustering
 from gdbscan.engine.gdbscan import NOISE
+from gdbscan.results.clustering import Clustering
 
 
 class Truth:

@@ -12,6 +12,7 @@ import gdbscan as gd
 from gdbscan.cli.choosing import suggest, sweep
 from gdbscan.cli.cluster import cluster
 from gdbscan.cli.plugins import plugins
+from gdbscan.cli.predict import predict
 from gdbscan.cli.terminal import one_line, say
 
 
@@ -29,13 +30,15 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[cluster, suggest, sweep, plugins],
+    commands=[cluster, suggest, sweep, predict, plugins],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:
   gdbscan suggest firms.csv --column name --clean --min-samples 2
   gdbscan sweep firms.csv --column name --clean --min-samples 2 --eps 0..5
-  gdbscan cluster firms.csv --column name --clean --eps 2 --min-samples 2 -o out.csv
+  gdbscan cluster firms.csv --column name --clean --eps 2 --min-samples 2 -o out.csv \\
+      --save firms.gdbscan
+  gdbscan predict firms.gdbscan new.csv -o out.csv
   gdbscan cluster --help
   gdbscan plugins""",
 )

@@ -20,6 +20,7 @@ class Call:
     value: Any
     words: list[str]
     """The strings among the arguments, some of which may name columns."""
+    text: str
 
 
 class Named(click.ParamType):
@@ -33,8 +34,10 @@ class Named(click.ParamType):
         words: list[str] = []
         try:
             if not set(value) & set("(&|=:"):  # a name, which may have hyphens
-                return Call(self._make(value.strip()), words)
-            return Call(self._build(ast.parse(value.strip(), mode="eval").body, words), words)
+                return Call(self._make(value.strip()), words, value)
+            return Call(
+                self._build(ast.parse(value.strip(), mode="eval").body, words), words, value
+            )
         except SyntaxError:
             self.fail(f"{value!r} is not of the form name or 'name(1, option=2)'.", param, context)
         except (TypeError, ValueError) as error:

@@ -1,11 +1,12 @@
 """`gdbscan cluster`."""
 
+import os
 import sys
 from typing import Any
 
 import click
 
-from gdbscan.cli import files, formats, options, pictures, results
+from gdbscan.cli import files, formats, models, options, pictures, results
 from gdbscan.cli.job import Job
 from gdbscan.cli.methods import METHODS
 from gdbscan.cli.terminal import say
@@ -46,6 +47,7 @@ def cluster(
     method: str,
     plot: str | None,
     plot_kind: str | None,
+    save: str | None,
     output: str | None,
     to: str | None,
     overwrite_input: bool,
@@ -64,22 +66,30 @@ def cluster(
         pictures.check(plot)
     elif plot_kind:
         raise click.UsageError("--plot-kind needs a file to draw in. Add --plot FILE.")
-    files.check_outputs([output, plot], job.sources, overwrite_input)
+    if save is not None and (
+        save == files.STREAM or (os.path.exists(save) and not os.path.isfile(save))
+    ):
+        raise click.UsageError("--save writes only to a file. Name one, such as firms.gdbscan.")
+    files.check_outputs([output, plot, save], job.sources, overwrite_input)
 
     job.read()
     table, objects = job.table, job.objects
     to = formats.output_format(output or files.STREAM, to, table)
     METHODS[method].check(method, job.given)
     kind = pictures.choose(job, plot_kind) if plot else ""
+    if save:
+        models.prepare(job)
     result = job.call(METHODS[method].run)
 
     added = results.columns(table, objects, result)
     if plot:
         with pictures.drawing(plot) as ax:
             pictures.draw(job, result, kind, ax)
+    if save:
+        models.save(job, result, save)
     if output is not None:
         formats.write(table, added, output, to)
     if not job.quiet:
         advice = results.advice(objects, result, method, job.given)
-        for line in results.summary(table, objects, added, method, advice, output, plot):
+        for line in results.summary(table, objects, added, method, advice, output, plot, save):
             say(line, err=files.is_standard_output(output))

@@ -21,10 +21,10 @@ class Job:
         self.reading, self.choice = options.take(Reading, given), options.take(Choice, given)
         self.network, self.method = options.take(graphs.Network, given), method
         self.network.check(method, self.choice)
-        self._calls = {name: call for name, call in given.items() if isinstance(call, Call)}
+        self.calls = {name: call for name, call in given.items() if isinstance(call, Call)}
         self.given = {name: value for name, value in given.items() if value is not None}
         """The arguments of the library's function."""
-        self.given |= {name: call.value for name, call in self._calls.items()}
+        self.given |= {name: call.value for name, call in self.calls.items()}
 
     @property
     def sources(self) -> list[str]:
@@ -32,9 +32,9 @@ class Job:
 
     def read(self) -> None:
         if self.network.graph:
-            words = [word for call in self._calls.values() for word in call.words]
+            words = [word for call in self.calls.values() for word in call.words]
             arguments = self.file, self.reading, self.choice, self.network, self.method
-            self.table, self.objects = graphs.gather(*arguments, words if self._calls else None)
+            self.table, self.objects = graphs.gather(*arguments, words if self.calls else None)
         else:
             self._read_rows()
         self.given |= self.objects.options
@@ -45,7 +45,7 @@ class Job:
             return function(self.objects.data, **running | self.given | more)
 
     def _read_rows(self) -> None:
-        calls, choice = self._calls, self.choice
+        calls, choice = self.calls, self.choice
         words = {name: calls[name].words for name in ("neighborhood", "core") if name in calls}
         all_words = [word for some in words.values() for word in some]
         table = self.table = formats.read(self.file, self.reading, choice.names, all_words)

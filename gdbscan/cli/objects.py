@@ -1,8 +1,7 @@
 """From a table's columns to the objects that are clustered. A row with an empty cell has none."""
 
-import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import gdbscan as gd
 from gdbscan.arrays import Rows
 from gdbscan.checks import brief
 from gdbscan.cli import cells, kinds
-from gdbscan.cli.table import Table
+from gdbscan.cli.table import Table, fold
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,19 @@ class Choice:
 
     def key(self) -> Callable[[Any], Any] | None:
         """What is compared of a text."""
-        steps = [gd.text.mask_numbers] * self.mask_numbers + [gd.text.clean] * self.clean
-        if self.words or self.qgrams:
-            steps.append(gd.text.qgrams(self.qgrams) if self.qgrams else gd.text.words)
-        return functools.reduce(lambda f, g: lambda text: g(f(text)), steps) if steps else None
+        last: Any = gd.text.words if self.words else gd.text.clean if self.clean else None
+        if self.qgrams:
+            last = gd.text.qgrams(self.qgrams, clean=self.clean)
+        if self.mask_numbers and last:
+            return lambda text: last(gd.text.mask_numbers(text))
+        return gd.text.mask_numbers if self.mask_numbers else last
+
+    def key_of(self, kind: str) -> Callable[[Any], Any] | None:
+        """What is compared of an object of this kind."""
+        key, container = self.key(), {"sets": frozenset, "tokens": list}.get(kind)
+        if key and container:
+            return lambda items: container(map(key, items))
+        return key or container
 
 
 @dataclass(frozen=True)
@@ -59,12 +67,23 @@ class Objects:
     notes: list[str]
     names: pl.Series | None = None
     """Of a graph's nodes."""
+    sources: list[str] = field(default_factory=list)
+    """The table's columns that make `columns`."""
+    groups: Callable[[], pl.Series] | None = None
+    """Gives `by` as a text for each object, which means the same in another file."""
 
 
 def gather(
-    table: Table, choice: Choice, metric: Any = None, mentioned: Sequence[str] = ()
+    table: Table,
+    choice: Choice,
+    metric: Any = None,
+    mentioned: Sequence[str] = (),
+    numeric: Mapping[str, bool] | None = None,
 ) -> Objects:
-    """`mentioned` are the columns that predicates name. They make each object a record."""
+    """`mentioned` are the columns that predicates name. They make each object a record.
+
+    `numeric` says, by folded name, which of a record's fields are numbers. Else their cells do.
+    """
     columns = table.select(choice.column) or list(dict.fromkeys(map(table.find, mentioned)))
     if not columns and table.cells.width != 1:
         raise ValueError(f"Name what to cluster with --column. {table.listing()}")
@@ -75,24 +94,27 @@ def gather(
     if key and kind in ("numbers", "series"):
         raise ValueError(f"Only text can be cleaned, masked or cut into words, not {kind}.")
 
-    own = _read(table, frame, kind, choice.split)
+    def field_of(column: pl.Series) -> pl.Series:
+        return cell_values(table, column, (numeric or {}).get(fold(column.name)))
+
+    if kind == "records":
+        own = pl.DataFrame(list(map(field_of, frame)))
+    else:
+        own = _read(table, frame, kind, choice.split)
     named = {name: table.find(name) for name in mentioned}
-    extra = {
-        name: cell_values(table, table.cells[c]) for name, c in named.items() if c not in frame
-    }
+    extra = {name: field_of(table.cells[c]) for name, c in named.items() if c not in frame}
     by = [cells.text(table.cells[name]) for name in table.select(choice.by)]
     weights = [cells.numbers(table, table.cells[table.find(w)]) for w in [choice.weight] if w]
     needed = [*own, *extra.values(), *by, *weights]
     filled = np.logical_and.reduce([column.is_not_null().to_numpy() for column in needed])
 
     options: dict[str, Any] = {}
-    if by:
-        groups = pl.DataFrame(by).filter(filled).select(pl.struct(pl.all()).rank("dense"))
-        options["by"] = groups.to_series().to_numpy()
+    groups = pl.DataFrame(by).filter(filled).to_struct() if by else None
+    if groups is not None:
+        options["by"] = groups.rank("dense").to_numpy()
     if weights:
         options["weights"] = weights[0].filter(filled).to_numpy()
-    if kind in ("sets", "tokens"):
-        key = functools.partial(_collect, frozenset if kind == "sets" else list, key or str)
+    key = choice.key_of(kind)
     if mentioned or kind == "records":
         fields = {column.name: _keyed(column.filter(filled), key) for column in own}
         fields |= {name: fields[column] for name, column in named.items() if column in fields}
@@ -102,7 +124,13 @@ def gather(
         options |= {"key": key} if key else {}
     texts = own.to_series() if kind == "text" else None
     notes = [note for column in by for note in near_values(column, "groups")]
-    return Objects(data, options, np.flatnonzero(filled), own.columns, kind, texts, notes)
+    rows, named_groups = (
+        np.flatnonzero(filled),
+        None if groups is None else groups.struct.json_encode,
+    )
+    return Objects(
+        data, options, rows, own.columns, kind, texts, notes, None, frame.columns, named_groups
+    )
 
 
 def near_values(column: pl.Series, what: str) -> list[str]:
@@ -121,8 +149,6 @@ def _read(table: Table, frame: pl.DataFrame, kind: str, split: str | None) -> pl
     name = " ".join(frame.columns)
     if kind == "numbers":
         return pl.DataFrame([cells.numbers(table, column) for column in frame])
-    if kind == "records":
-        return pl.DataFrame([cell_values(table, column) for column in frame])
     if kind == "text":
         joined = pl.concat_str(list(map(cells.text, frame)), separator=" ", ignore_nulls=True)
         return pl.select(joined.replace("", None).alias(name))
@@ -134,10 +160,11 @@ def _read(table: Table, frame: pl.DataFrame, kind: str, split: str | None) -> pl
     return (cells.series(table, lists) if kind == "series" else cells.tokens(lists)).to_frame()
 
 
-def cell_values(table: Table, column: pl.Series) -> pl.Series:
+def cell_values(table: Table, column: pl.Series, is_numeric: bool | None = None) -> pl.Series:
     if column.dtype.is_nested():
         return column
-    return cells.numbers(table, column) if cells.looks_numeric(column) else cells.text(column)
+    is_numeric = cells.looks_numeric(column) if is_numeric is None else is_numeric
+    return cells.numbers(table, column) if is_numeric else cells.text(column)
 
 
 def _plain(frame: pl.DataFrame, kind: str) -> Any:
@@ -154,7 +181,3 @@ def _keyed(column: pl.Series, key: Callable[[Any], Any] | None) -> pl.Series:
         return column
     keys = list(map(key, column.to_list()))
     return pl.Series(column.name, keys, pl.String if set(map(type, keys)) <= {str} else pl.Object)
-
-
-def _collect(container: type, key: Callable[[str], Any], items: list[str]) -> Any:
-    return container(map(key, items))

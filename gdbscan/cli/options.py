@@ -246,6 +246,17 @@ KEEPING = [
         ("tree", "reachability", "graph", "points", "sizes"),
         "The picture. By default the first of these that suits the method and the rows.",
     ),
+    _value("--save", "MODEL", "Keep the clusters for `gdbscan predict` or gd.load.", _OUTPUT),
+]
+
+PREDICTING = [
+    _value(
+        "-c --column --columns",
+        "NAMES",
+        "The columns to compare, in the old ones' order.  [default: those of the same names]",
+        multiple=True,
+    ),
+    *only(OBJECTS, "split"),
 ]
 
 JOBS = _value("-j --jobs", "N", "Threads.  [default: one for each core]", int, default=-1)

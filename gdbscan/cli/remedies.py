@@ -19,6 +19,8 @@ _PHRASES = {
     r"Pass a list of graphs, or key= .*": "The command reads none: choose another --metric.",
     r"Pass networkx\.Graph\(edges\) .*": "Pass --graph if the file lists edges.",
     r"Core\(fn, monotone=True\)": "a monotone --core",
+    r"with save\(\)": "with `gdbscan cluster --save`",
+    r"Pass those of the new objects as by=": "Predict in Python, or save with the command",
     r"gd\.sweep": "`gdbscan sweep`",
     r"\bn_jobs=(\d+)": r"--jobs \1",
     r"\b(metric|index)='([\w-]+)'": r"--\1 \2",

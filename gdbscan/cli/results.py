@@ -34,6 +34,11 @@ def columns(table: Table, objects: Objects, result: gd.Clustering) -> pl.DataFra
             scores[objects.rows] = getattr(result, attribute)
             added[name] = pl.Series(scores, nan_to_null=True)
     added |= variants.columns(result, objects.columns, objects.rows, len(labels))
+    return beside(table, added)
+
+
+def beside(table: Table, added: dict[str, pl.Series]) -> pl.DataFrame:
+    """These columns, under names that the table does not have."""
     return pl.DataFrame(dict(zip(unique(added, table.cells.columns), added.values(), strict=True)))
 
 
@@ -61,9 +66,7 @@ def summary(
         for label in np.argsort(-sizes, kind="stable")[:_SHOWN].tolist():
             yield f"{label:>9} {sizes[label]:>9,}  {_spellings(objects, added, label)}".rstrip()
         yield ""
-    if output is None:
-        yield "Pass -o FILE to write the rows."
-    yield from written(output, *others)
+    yield from closing(output, *others)
 
 
 def notes(table: Table, objects: Objects, fate: str = "Left out") -> Iterator[str]:
@@ -98,6 +101,10 @@ def advice(objects: Objects, result: gd.Clustering, name: str, given: dict[str, 
         remedy = remedy.replace("larger --min-samples", "stricter --core")
     helpers = ["`gdbscan suggest` finds a radius, and `gdbscan sweep` compares several."]
     return [f"{fault} Try {remedy}.", *helpers * (name == "dbscan")]
+
+
+def closing(output: str | None, *others: str | None) -> list[str]:
+    return ["Pass -o FILE to write the rows."] * (output is None) + written(output, *others)
 
 
 def written(*paths: str | None) -> list[str]:

@@ -9,8 +9,8 @@ from gdbscan import checks
 from gdbscan.arrays import Floats
 from gdbscan.choosing.labels import read_labels
 from gdbscan.data import Data, is_frame, is_graph, is_sparse
-from gdbscan.engine.clustering import Clustering
 from gdbscan.plot.canvas import GREY, PLAIN, Axes, axes, caption, expect, legend_below, palette
+from gdbscan.results.clustering import Clustering
 
 MAX_LAID_OUT = 2000
 _NAMED = 40  # nodes

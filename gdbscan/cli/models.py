@@ -1,0 +1,138 @@
+"""`--save`: a result that also remembers how its file was read, in `stats["command"]`."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import polars as pl
+
+import gdbscan as gd
+from gdbscan.cli import options
+from gdbscan.cli.job import Job
+from gdbscan.cli.objects import Choice
+from gdbscan.cli.remedies import in_the_commands_terms
+from gdbscan.cli.table import fold
+from gdbscan.data import is_frame
+from gdbscan.saving import archive
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What reads new rows as the old ones were read."""
+
+    choice: Choice
+    """With the kind that was used, and each column by itself."""
+    headers: dict[str, str] = field(default_factory=dict)
+    """Each column that is needed, with its name as it was written."""
+    mentioned: list[str] = field(default_factory=list)
+    """The columns that the neighbourhood names."""
+    numeric: dict[str, bool] = field(default_factory=dict)
+    """For the fields of records, which a few new cells might not tell."""
+    calls: dict[str, str] = field(default_factory=dict)
+    """The text of --metric and --neighborhood."""
+    spellings: list[str] | None = None
+    """By label: the canonical one."""
+    is_lines: bool = False
+
+
+def prepare(job: Job) -> None:
+    """Before the run: refuse what no file can hold, and let groups keep their values."""
+    data = job.objects.data
+    if isinstance(data, pl.DataFrame) and pl.Object in data.dtypes:
+        raise click.UsageError(
+            "--save cannot keep sets or tokens beside columns that a predicate names. "
+            "Use --by and --weight for those columns, or leave out --save."
+        )
+    if job.objects.groups is not None:
+        job.given["by"] = job.objects.groups()
+
+
+def save(job: Job, result: gd.Clustering, path: str) -> None:
+    if type(result) is gd.Clustering:
+        vars(result).pop("ordering", None)  # only --plot needed that of a cut
+    result.stats = result.stats | {"command": dataclasses.asdict(_habits(job, result))}
+    result.save(path)
+
+
+def load(path: str) -> tuple[gd.Clustering, Habits]:
+    """A file holds no code, so what it asks for is made again from the options."""
+    if not Path(path).is_file():
+        raise ValueError(f"{path} is no regular file. Name one that --save wrote.")
+    with in_the_commands_terms(np.empty(0)):
+        result = gd.load(path, **_asked(Path(path)))
+    if not isinstance(result, gd.Clustering):
+        raise ValueError(f"{path} holds no clusters yet. Save one of its cuts or selections.")
+    stored = result.stats.get("command")
+    habits = _habits_of_python(result) if stored is None else _restored(stored)
+    if habits.choice.kind == "nodes":
+        raise ValueError(
+            f"{path} holds a graph's clusters. New nodes change the old ones' neighbours, so "
+            "run `gdbscan cluster` again on all edges."
+        )
+    return result, habits
+
+
+def _habits(job: Job, result: gd.Clustering) -> Habits:
+    table, objects, data = job.table, job.objects, job.objects.data
+    if job.network.graph:
+        return Habits(Choice([], "nodes", by=[]))
+    near = job.calls.get("neighborhood")
+    mentioned = list(filter(table.has, near.words if near else []))
+    own = [] if mentioned and not job.choice.column else objects.sources
+    if isinstance(data, pl.DataFrame):
+        mentioned = mentioned or own[:1]  # which makes each object a record again
+    by = table.select(job.choice.by)
+    written = dict(zip(table.cells.columns, table.header, strict=True))
+    needed = [*own, *by, *(name if name in own else table.find(name) for name in mentioned)]
+    texts = objects.texts
+    return Habits(
+        dataclasses.replace(job.choice, column=own, kind=objects.kind, by=by, weight=None),
+        {name: written[name] for name in needed},
+        mentioned,
+        {fold(c.name): c.dtype.is_numeric() for c in data} if is_frame(data) else {},
+        {name: call.text for name, call in job.calls.items() if name != "core"},
+        None if texts is None else texts.gather(objects.rows[result.representatives()]).to_list(),
+        table.format == "lines",
+    )
+
+
+def _restored(stored: Any) -> Habits:
+    return Habits(**stored | {"choice": Choice(**stored["choice"])})
+
+
+def _habits_of_python(result: gd.Clustering) -> Habits:
+    """Of a result that `save()` wrote: what its objects show."""
+    data = result._data
+    if data.are_nodes:
+        return Habits(Choice(kind="nodes"))
+    if is_frame(data.values):
+        return Habits(Choice(kind="records"))
+    if data.n and isinstance(data.values, list) and isinstance(data.values[0], str):
+        return Habits(Choice(kind="text"), spellings=list(data.boxed[result.representatives()]))
+    return Habits(Choice())
+
+
+def _asked(path: Path) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            asks, text, _ = archive.read(file, path)
+        stored = json.loads(text)["result"]["stats"].get("command") if asks else None
+    except Exception:
+        return {}  # `gd.load` says what is wrong with it
+    if not asks:
+        return {}
+    if stored is None:
+        raise ValueError(
+            f"{path} was saved from Python with a {' and a '.join(asks)} of your own, which it "
+            "cannot hold. Load it there, with gd.load."
+        )
+    habits, own = _restored(stored), {}
+    if "key" in asks:
+        own["key"] = habits.choice.key_of(str(habits.choice.kind))
+    for option in options.only(options.METHOD, *habits.calls.keys() & asks.keys()):
+        own[option.name] = option.type.convert(habits.calls[option.name], option, None).value
+    return own

@@ -1,0 +1,114 @@
+"""`gdbscan predict`."""
+
+import dataclasses
+import re
+import sys
+from typing import Any
+
+import click
+import numpy as np
+import polars as pl
+
+from gdbscan.cli import files, formats, models, options, results
+from gdbscan.cli.models import Habits
+from gdbscan.cli.objects import Objects, gather
+from gdbscan.cli.remedies import in_the_commands_terms
+from gdbscan.cli.table import Reading, Table, unique
+from gdbscan.cli.terminal import count, say
+
+
+@click.command(
+    params=[
+        click.Argument(["model"], type=click.Path(exists=True, dir_okay=False)),
+        *options.PREDICTING,
+        *options.READING,
+        *options.WRITING,
+    ],
+    epilog="""\b
+Examples:
+  gdbscan cluster firms.csv -c name --clean --eps 2 --min-samples 2 --save firms.gdbscan
+  gdbscan predict firms.gdbscan new.csv -o out.csv
+  echo 'Quilbrook Paper Mils' | gdbscan predict firms.gdbscan - -o -""",
+    no_args_is_help=True,
+)
+def predict(
+    model: str,
+    file: str,
+    column: tuple[str, ...],
+    split: str | None,
+    output: str | None,
+    to: str | None,
+    overwrite_input: bool,
+    quiet: bool,
+    **given: Any,
+) -> None:
+    """Write the rows of FILE with the cluster that each would join in MODEL.
+
+    MODEL is a file of `gdbscan cluster --save`. FILE's rows are read and cleaned as those were.
+    They make no new clusters, and those that join none are -1.
+    """
+    if output is None and not sys.stdout.isatty():
+        output = files.STREAM
+    files.check_outputs([output], [file], overwrite_input)
+    files.check_outputs([output], [model])
+    result, habits = models.load(model)
+    if split is not None:
+        habits = dataclasses.replace(habits, choice=dataclasses.replace(habits.choice, split=split))
+    table, objects = _read(file, options.take(Reading, given), habits, list(column))
+    to = formats.output_format(output or files.STREAM, to, table)
+
+    labels = np.full(table.cells.height, -1)
+    with in_the_commands_terms(table.places[objects.rows]):
+        by = objects.groups and objects.groups()
+        labels[objects.rows] = result.predict(
+            objects.data, by=by, progress=False if quiet else None
+        )
+    added = {"cluster": pl.Series(labels)}
+    if habits.spellings is not None and objects.texts is not None:
+        known = pl.Series([*habits.spellings, None], dtype=pl.String)
+        added["canonical"] = known.gather(labels).fill_null(objects.texts)
+    frame = results.beside(table, added)
+    if output is not None:
+        formats.write(table, frame, output, to)
+    if not quiet:
+        joined = labels[labels >= 0]
+        tally = (
+            f"{count(len(labels), 'row')}: {len(joined):,} in {len(np.unique(joined)):,} of "
+            f"{count(result.n_clusters, 'cluster')}, {len(labels) - len(joined):,} noise."
+        )
+        notes = [*results.notes(table, objects, "Left as noise"), *results.renamed(frame)]
+        for line in [tally, *notes, *results.closing(output)]:
+            say(line, err=files.is_standard_output(output))
+
+
+def _read(file: str, reading: Reading, habits: Habits, named: list[str]) -> tuple[Table, Objects]:
+    choice, headers = habits.choice, habits.headers
+    if not headers:  # saved from Python
+        table = formats.read(file, reading, named, [])
+        every = table.cells.columns if choice.kind == "records" else []
+        return table, gather(table, dataclasses.replace(choice, column=named or every))
+
+    # One column may come as lines of text, unless the first of them has its name.
+    names = [] if habits.is_lines else list(headers.values())
+    words = [*names, *re.findall(r"\w+", " ".join(names))]
+    table = formats.read(file, reading, named + names * (len(names) > 1), words)
+    alone = table.cells.width == len(headers) == 1 and (habits.is_lines or table.format == "lines")
+    own = table.cells.columns if alone and not named else table.select(named)
+    old = choice.column or [name for name in headers if name not in choice.by]
+    if own and len(own) != len(old):
+        raise ValueError(
+            f"The clusters were made from {count(len(old), 'column')}, {', '.join(old)}. "
+            f"Name as many with --column, not {len(own)}."
+        )
+    found = dict(zip(old, own, strict=False))
+    try:
+        found |= {name: table.find(headers[name]) for name in headers if name not in found}
+    except ValueError as error:
+        raise ValueError(f"{error} If they have other names, give those with --column.") from None
+
+    # Under their old names. The other columns stay, since they may show the decimal mark.
+    others = table.cells.drop(found.values())
+    others.columns = unique(others.columns, list(found))
+    cells = pl.DataFrame([*(table.cells[new].alias(name) for name, new in found.items()), *others])
+    view = dataclasses.replace(table, cells=cells, header=cells.columns)
+    return table, gather(view, choice, None, habits.mentioned, habits.numeric)
