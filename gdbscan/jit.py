@@ -49,7 +49,8 @@ def tiered(function: F) -> F:
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         nonlocal spent
-        if len(args[0]) > _LONG or spent > _PATIENCE:
+        has_started = _compile.cache_info().currsize > 0
+        if len(args[0]) > (SMALL if has_started else _LONG) or spent > _PATIENCE:
             spent = math.inf
             return _run(function, args)
         started = time.perf_counter()
