@@ -6,6 +6,8 @@ from typing import Any
 from gdbscan import checks
 from gdbscan.binding import at_least, bind
 from gdbscan.data import Key
+from gdbscan.distributed.clients import is_collection
+from gdbscan.distributed.pool import employing
 from gdbscan.domains.graphs.communities import Communities
 from gdbscan.domains.graphs.predicates import Structural
 from gdbscan.engine.borders import BorderOption, border_rule
@@ -34,6 +36,7 @@ def cluster(
     border: BorderOption = "nearest",
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
+    executor: Any = None,
 ) -> Clustering:
     """Generalized DBSCAN: cluster any objects by any two predicates.
 
@@ -50,8 +53,18 @@ def cluster(
         n_jobs: Threads. -1 is one for each core.
         progress: None shows a bar in a terminal or notebook if the run is long. Or True, False,
             or a function `(done, total)`.
+        executor: A Dask `Client` or a `concurrent.futures` executor, whose workers make the calls
+            of costly functions. A Dask array, series or bag is clustered in parts, and the
+            result's `labels` and `is_core` are Dask arrays.
     """
-    with Run(n_jobs, progress) as run:
+    if is_collection(data):
+        from gdbscan.distributed.collection import cluster_collection
+        from gdbscan.distributed.job import Job
+
+        job = Job(neighborhood, core, key, by, weights, duplicates, border)
+        with Run(n_jobs, progress) as run:
+            return cluster_collection(data, job, executor, run)  # type: ignore[return-value]
+    with Run(n_jobs, progress) as run, employing(executor, run):
         bound = bind(data, neighborhood, core, key, by, weights, duplicates, run, border)
         rule = border_rule(border, bound.neighborhoods, bound.data)
         labels, is_core = gdbscan(bound.neighborhoods, bound.cores, rule, run)
@@ -72,6 +85,7 @@ def dbscan(
     border: BorderOption = "nearest",
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
+    executor: Any = None,
 ) -> Clustering:
     """DBSCAN: a core has `min_samples` objects within `eps`, itself included.
 
@@ -96,6 +110,7 @@ def dbscan(
         border=border,
         n_jobs=n_jobs,
         progress=progress,
+        executor=executor,
     )
 
 
@@ -108,6 +123,7 @@ def scan(
     border: BorderOption = "nearest",
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
+    executor: Any = None,
 ) -> Communities:
     """SCAN: the communities of a graph, and the `hubs` and `outliers` that are in none.
 
@@ -120,7 +136,7 @@ def scan(
     """
     options: Any = {"weights": weights, "border": border, "n_jobs": n_jobs, "progress": progress}
     core = at_least(min_samples, weights)
-    return Communities(cluster(graph, Structural(similarity), core, **options))
+    return Communities(cluster(graph, Structural(similarity), core, executor=executor, **options))
 
 
 def metric(name: str, /, **options: Any) -> Measure:

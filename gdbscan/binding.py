@@ -7,6 +7,8 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Mask, first_equal, first_equal_in_all, run_starts
 from gdbscan.data import Data, Key
+from gdbscan.distributed.clients import is_collection
+from gdbscan.distributed.spaces import spread
 from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.protocols import Cores, Neighborhoods
 from gdbscan.engine.run import Run
@@ -42,13 +44,20 @@ def bind(
 ) -> Bound:
     neighborhood, core = as_neighborhood(neighborhood), as_core(core)
     checks.one_of("duplicates", duplicates, ("count", "once"))
+    if is_collection(data):
+        raise TypeError(
+            "Only dbscan and cluster take a Dask collection. Call .compute() on it; executor= "
+            "still spreads the calls of a costly metric."
+        )
     with run.step("bind"):
         recipe, keys = Recipe.bound(data, neighborhood, key, by, border, run)
+        for part in recipe.parts:
+            spread(part)
         data, parts = recipe.data, recipe.operands()
         weights = None if weights is None else read_weights(weights, data)
         core, own_weights = _with_weights_read(core, data)
         cores = core.bind(data, weights)
-        counted = None if duplicates == "count" else _one_of_each(parts, keys, weights)
+        counted = None if duplicates == "count" else one_of_each(parts, keys, weights)
         cores = cores if counted is None else cores.counting(counted)
         heaviness = own_weights if weights is None else weights
         return Bound(data, both(parts), cores, weights, counted, recipe, heaviness)
@@ -70,7 +79,7 @@ def _with_weights_read(core: CorePredicate, data: Data) -> tuple[CorePredicate, 
     return core, None
 
 
-def _one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) -> Mask:
+def one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) -> Mask:
     """Of the rows with one value in one group, the first of the heaviest."""
     rows = np.arange(keys.n)
     twins = [part.twins(rows) for part in parts]

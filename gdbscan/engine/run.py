@@ -19,6 +19,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _CHUNK_SECONDS = 0.03  # long enough to hide overhead, short enough for a lively bar
+_AWAY_SECONDS = 1.0  # the same, where a chunk waits for other processes
 _ALONE_SECONDS = 0.001  # work that ends sooner is not worth a thread
 
 
@@ -33,6 +34,8 @@ class Run:
         """Each index that was built, and why."""
         self.counters: list[Callable[[], int]] = []
         """Each gives the distance calls that one metric has had."""
+        self.waiters = self.tasks = 0
+        """With an executor: the threads that may wait on it at once, and the tasks it has had."""
         self._step = "neighbours"
 
     def __enter__(self) -> "Run":
@@ -55,7 +58,7 @@ class Run:
             "reason": "; ".join(reversed(reasons.values())) or "no predicate needed an index",
             "distance_calls": sum(count() for count in self.counters),
             "seconds": dict(self.seconds),
-        }
+        } | ({"tasks": self.tasks} if self.tasks else {})
 
     def stream(
         self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
@@ -66,30 +69,32 @@ class Run:
         fast as its results are taken.
         """
         self.progress.expect(len(rows))
-        chunks = _Chunks(produce, rows, least=64 if threads else 1)
-        parallel = threads and self.workers > 1
-        deadline = time.perf_counter() + _ALONE_SECONDS
+        seconds = _AWAY_SECONDS if self.waiters else _CHUNK_SECONDS
+        chunks = _Chunks(produce, rows, 64 if threads else 1, seconds)
+        workers = self.waiters or self.workers
+        parallel = threads and workers > 1
+        deadline = time.perf_counter() + (-1 if self.waiters else _ALONE_SECONDS)
         while chunks.left and not (parallel and time.perf_counter() > deadline):
             job = chunks.next(share=1)
             while found := job.resume():
                 yield from found
             self._finish(chunks, job)
         if chunks.left:
-            yield from self._on_threads(chunks)
+            yield from self._on_threads(chunks, workers)
 
     def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
         """`function` of each item, on threads. Each call should be short and release the GIL."""
         if self.workers == 1 or len(items) < 2:
             return [function(item) for item in items]
-        with self._pool() as pool:
+        with self._pool(self.workers) as pool:
             return list(pool.map(function, items))
 
-    def _on_threads(self, chunks: "_Chunks[T]") -> Iterator[T]:
-        with self._pool() as pool:
+    def _on_threads(self, chunks: "_Chunks[T]", workers: int) -> Iterator[T]:
+        with self._pool(workers) as pool:
             running: dict[Future[list[T]], _Job[T]] = {}
             while running or chunks.left:
-                while chunks.left and len(running) <= self.workers:
-                    job = chunks.next(share=2 * self.workers)
+                while chunks.left and len(running) <= workers:
+                    job = chunks.next(share=2 * workers)
                     running[pool.submit(job.resume)] = job
                 for future in wait(running, 0.2, FIRST_COMPLETED).done:
                     job = running.pop(future)
@@ -104,8 +109,8 @@ class Run:
         self.progress.advance(job.size, self._step)
 
     @contextlib.contextmanager
-    def _pool(self) -> Iterator[ThreadPoolExecutor]:
-        pool = ThreadPoolExecutor(self.workers, "gdbscan")
+    def _pool(self, workers: int) -> Iterator[ThreadPoolExecutor]:
+        pool = ThreadPoolExecutor(workers, "gdbscan")
         try:
             yield pool
         finally:
@@ -130,9 +135,11 @@ class _Job(Generic[T]):
 class _Chunks(Generic[T]):
     """Deals out rows in chunks that grow or shrink towards a fixed duration."""
 
-    def __init__(self, produce: Callable[[Rows], Iterable[T]], rows: Rows, least: int) -> None:
+    def __init__(
+        self, produce: Callable[[Rows], Iterable[T]], rows: Rows, least: int, seconds: float
+    ) -> None:
         self._produce, self._rows, self._size, self._least = produce, rows, least, least
-        self.left = len(rows)
+        self.left, self._seconds = len(rows), seconds
 
     def next(self, share: int) -> _Job[T]:
         """The next chunk: at most a share of what is left, so that threads end together."""
@@ -142,9 +149,7 @@ class _Chunks(Generic[T]):
         return _Job(self._produce, self._rows[start : start + size])
 
     def learn(self, job: _Job[T]) -> None:
-        self._size = max(
-            self._least, int(job.size * min(16, _CHUNK_SECONDS / (job.seconds + 1e-9)))
-        )
+        self._size = max(self._least, int(job.size * min(16, self._seconds / (job.seconds + 1e-9))))
 
 
 def _workers(n_jobs: int | None) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.binding import Bound, at_least, bind
 from gdbscan.data import Key
+from gdbscan.distributed.pool import employing
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
 from gdbscan.hierarchy.hdbscan import Hierarchy, Selection
@@ -33,6 +34,7 @@ def optics(
     duplicates: str = "count",
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
+    executor: Any = None,
 ) -> Ordering:
     """OPTICS: an order of the objects that shows their clusters at every radius.
 
@@ -44,7 +46,7 @@ def optics(
     The other arguments are those of `dbscan`.
     """
     checks.number("max_eps", max_eps, least=0)
-    with Run(n_jobs, progress) as run:
+    with Run(n_jobs, progress) as run, employing(executor, run):
         dense = _core(core, min_samples, 5, weights)
         bound = bind(
             data, Ball(max_eps, metric, index=index), dense, key, None, weights, duplicates, run
@@ -77,6 +79,7 @@ def hdbscan(
     duplicates: str = "count",
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
+    executor: Any = None,
 ) -> Selection:
     """HDBSCAN: the clusters that last longest as the radius shrinks, each at its own density.
 
@@ -93,7 +96,7 @@ def hdbscan(
     options = Options(
         min_cluster_size, cluster_selection_method, cluster_selection_epsilon, allow_single_cluster
     ).checked(weights is not None)
-    with Run(n_jobs, progress) as run:
+    with Run(n_jobs, progress) as run, employing(executor, run):
         dense = _core(core, min_samples, min_cluster_size, weights)
         bound = bind(
             data, Ball(max_eps, metric, index=index), dense, key, None, weights, duplicates, run

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,21 @@ from gdbscan.data import Data, is_frame
 from gdbscan.engine.pairs import Block
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+POOL: ContextVar[Any] = ContextVar("pool", default=None)
+"""The `distributed.pool.Pool` of the call that is binding its predicates, if it has an executor."""
+
+
+def errand_for(owner: Any, threads: bool) -> Any:
+    """The way to this object's methods on the executor's workers, or None if there are none."""
+    pool = POOL.get()
+    return pool and pool.errand(owner, threads)
+
+
+def cost_away(seconds: float) -> float:
+    """What indexes are told of a call on a worker. They size blocks by it, and these must be
+    longer than a round trip."""
+    return seconds / 25 + 1e-7
 
 
 def cutoff_arguments(fn: Any, asked: bool) -> Callable[[float], Arguments] | None:
@@ -78,10 +94,13 @@ def _one_each(returned: Any, count: int, what: str) -> Array:
 
 class _Function:
     def __init__(self, fn: Callable[..., Any], data: Data, batch: bool) -> None:
-        self._fn, self._batch = fn, batch
+        self._fn, self._data, self._batch = fn, data, batch
         typed = _typed_objects(data) if _is_compiled(fn) and not batch else None
         self.compiled = typed is not None
         self._objects: Any = typed if self.compiled else data.stacked if batch else data.boxed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._fn, self._data, self._batch)  # a typed list has no pickle
 
 
 class PairFunction(_Function):
@@ -106,10 +125,23 @@ class PairFunction(_Function):
 class BlockFunction(_Function):
     """A test of an object and its neighbours, asked about a block."""
 
+    def __init__(self, fn: Callable[..., Any], data: Data, batch: bool) -> None:
+        super().__init__(fn, data, batch)
+        self._errand = errand_for(self, self.compiled)
+
     def __call__(self, block: Block) -> Mask:
-        fn, objects, (rows, indptr, neighbors) = self._fn, self._objects, block
-        if not len(rows):
+        def cut(part: slice) -> tuple[Block]:
+            ends = block.indptr[part.start : part.stop + 1]
+            return (Block(block.rows[part], ends - ends[0], block.neighbors[ends[0] : ends[-1]]),)
+
+        if not len(block.rows):
             return np.zeros(0, bool)
+        if self._errand:
+            return np.concatenate(self._errand.map("_test", len(block.rows), cut))
+        return self._test(block)
+
+    def _test(self, block: Block) -> Mask:
+        fn, objects, (rows, indptr, neighbors) = self._fn, self._objects, block
         if self.compiled:
             loop = _each_array if isinstance(objects, np.ndarray) else _each_list
             passed: Mask = _compiled(loop)(fn, objects, *block)

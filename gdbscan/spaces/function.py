@@ -1,5 +1,6 @@
 """A user's own function as a metric. Nothing is assumed of it that is not checked."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -12,8 +13,8 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Mask, Rows, sample_pairs
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Pairs
-from gdbscan.spaces.base import Measure, Space
-from gdbscan.spaces.calls import PairFunction, cutoff_arguments
+from gdbscan.spaces.base import Counter, Measure, Space
+from gdbscan.spaces.calls import PairFunction, cost_away, cutoff_arguments, errand_for
 from gdbscan.spaces.claims import ROUNDING, spot_check_cutoff, spot_check_triangles
 
 _SPOT_CHECKS = 64
@@ -69,36 +70,40 @@ class FunctionSpace(Space):
         self.function = PairFunction(metric.fn, seen, metric.batch)
         self._bound = metric.lower_bound and PairFunction(metric.lower_bound, seen, metric.batch)
         compiled = self.function.compiled and (not self._bound or self._bound.compiled)
-        self.threads = metric.threads or compiled
+        self._reentrant = metric.threads or compiled
+        self._errand = errand_for(self, self._reentrant)
         self._cutoff = cutoff_arguments(metric.fn, metric.cutoff)
         self._known: dict[str, float] = {}  # shared with subsets, so that each is learnt once
 
     @property
+    def threads(self) -> bool:  # type: ignore[override]
+        return self._reentrant or self._is_away
+
+    @property
     def cost(self) -> float:  # type: ignore[override]
-        """As measured on the last of a few growing samples. The first call may compile."""
         if "cost" not in self._known:
             p, q = sample_pairs(self.n, 1365 if self.function.compiled or self.metric.batch else 21)
-            a, b = self._oriented(p, q)
-            done, seconds = 0, 1e-6
-            while done < len(a) and (done < 2 or done * seconds < 0.01):
-                part, started = slice(done, 4 * done + 1), time.perf_counter()
-                timed = len(self.call(a[part], b[part], math.inf))
-                done, seconds = done + timed, (time.perf_counter() - started) / timed
+            pairs = self._oriented(p, q)
+            [(seconds, done)] = (
+                self._errand.map("_timed", 1, lambda _: pairs)
+                if self._errand
+                else [self._timed(*pairs)]
+            )
             self.calls.value += done
             self._known["cost"] = seconds + 2e-8
-        return self._known["cost"]
+        return cost_away(self._known["cost"]) if self._is_away else self._known["cost"]
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         distance = np.zeros(len(p))
         open_ = np.flatnonzero(p != q)
         a, b = self._oriented(p[open_], q[open_])
         if self._bound and cutoff < math.inf:
-            distance[open_] = bounds = self._numbers(self._bound(a, b), a, b, -math.inf)
+            distance[open_] = bounds = self._ask("_bounds", a, b)
             near = bounds <= cutoff * (1 + ROUNDING)
             self._doubt(a[~near], b[~near], bounds[~near], cutoff)
             open_, a, b = open_[near], a[near], b[near]
         self.calls.value -= len(p) - len(a)  # only the function's own calls count
-        distance[open_] = self.call(a, b, cutoff)
+        distance[open_] = self._ask("call", a, b, cutoff)
         return distance
 
     def keep(self, rows: Rows) -> None:
@@ -136,14 +141,14 @@ class FunctionSpace(Space):
         assert there is not None
         a, b = self._oriented(p, q)
         self.calls.value += len(a)
-        back = self.call(b, a, math.inf)
+        back = self._ask("call", b, a, math.inf)
         slack = ROUNDING * eps if eps < np.inf else 0
         differs = ~np.isclose(there, back, ROUNDING, slack) & (np.minimum(there, back) <= eps)
         for i in np.flatnonzero(differs)[:1]:
             first, second = self._data.show(a[i]), self._data.show(b[i])
             raise ValueError(self.asymmetry(first, second, there[i], back[i]))
         if self._bound:
-            self._check_bounds(a, b, self._numbers(self._bound(a, b), a, b, -math.inf), there, eps)
+            self._check_bounds(a, b, self._ask("_bounds", a, b), there, eps)
 
     def asymmetry(self, a: str, b: str, there: float, back: float) -> str:
         return (
@@ -156,13 +161,46 @@ class FunctionSpace(Space):
         more, named = self._cutoff(float(cutoff)) if self._cutoff else ((), {})
         return self._numbers(self.function(a, b, *more, **named), a, b, 0)
 
+    def _bounds(self, a: Rows, b: Rows) -> Floats:
+        assert self._bound
+        return self._numbers(self._bound(a, b), a, b, -math.inf)
+
+    @property
+    def _is_away(self) -> bool:
+        return bool(self._errand and self._errand.is_away)
+
+    def _ask(self, method: str, a: Rows, b: Rows, *more: float) -> Floats:
+        """`call` or `_bounds`, on the executor's workers if there are any."""
+        if not (self._errand and len(a)):
+            return np.asarray(getattr(self, method)(a, b, *more))
+        pieces = self._errand.map("_counted", len(a), lambda at: (method, a[at], b[at], *more))
+        self.calls.value += sum(calls for _, calls in pieces)
+        return np.concatenate([values for values, _ in pieces])
+
+    def _counted(self, method: str, *arguments: Any) -> tuple[Floats, int]:
+        """A method's result, and the calls that it counts itself, for a caller elsewhere."""
+        space = copy.copy(self)
+        space.calls = Counter()
+        return getattr(space, method)(*arguments), space.calls.value
+
+    def _timed(self, a: Rows, b: Rows) -> tuple[float, int]:
+        """Seconds a call on the last of a few growing samples, since the first may compile, and
+        the number of calls."""
+        done, seconds = 0, 1e-6
+        while done < len(a) and (done < 2 or done * seconds < 0.01):
+            part, started = slice(done, 4 * done + 1), time.perf_counter()
+            timed = len(self.call(a[part], b[part], math.inf))
+            done, seconds = done + timed, (time.perf_counter() - started) / timed
+        return seconds, done
+
     def _doubt(self, a: Rows, b: Rows, bounds: Floats, cutoff: float) -> None:
         """Measure a few of the pairs that the bound only just ruled out: a random pair is far."""
         doubted = self._known.get("doubted", 0)
         if len(a) and doubted < _SPOT_CHECKS:
             self._known["doubted"], i = doubted + 1, [bounds.argmin()]
             self.calls.value += 1
-            self._check_bounds(a[i], b[i], bounds[i], self.call(a[i], b[i], math.inf), cutoff)
+            distance = self._ask("call", a[i], b[i], math.inf)
+            self._check_bounds(a[i], b[i], bounds[i], distance, cutoff)
 
     def _check_bounds(self, a: Rows, b: Rows, bounds: Floats, distance: Floats, eps: float) -> None:
         slack = ROUNDING * eps if eps < np.inf else 0

@@ -1,0 +1,182 @@
+"""Two worker processes on loopback, against the same call in one process."""
+
+import contextlib
+import multiprocessing
+import random
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from harness import peak_bytes, peak_megabytes, seconds, verdict
+from inputs import words
+
+import gdbscan as gd
+
+CHUNKS = 10
+MEMORY_SHARE = 0.8  # of the local run's peak, for each worker
+
+
+@contextlib.contextmanager
+def dask_client(memory_limit=0):
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            memory_limit=memory_limit,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its health checks
+            silence_logs=40,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def process_pool():
+    return ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
+
+
+def same(ours, local):
+    pairs = (ours.labels, local.labels), (ours.is_core, local.is_core)
+    return all(np.array_equal(np.asarray(mine), theirs) for mine, theirs in pairs)
+
+
+def timed(work):
+    results = []
+    return seconds(lambda: results.append(work())), results[0]
+
+
+def edit_distance(a, b):
+    """The textbook's table, in plain Python."""
+    above = list(range(len(b) + 1))
+    for i, x in enumerate(a, 1):
+        row = [i]
+        for j, y in enumerate(b):
+            row.append(min(above[j] + (x != y), above[j + 1] + 1, row[j] + 1))
+        above = row
+    return above[-1]
+
+
+def reads(n, length=24):
+    """Families of about ten, each with a few substitutions."""
+    rng = random.Random(0)
+    roots = [rng.choices("ACGT", k=length) for _ in range(n // 10)]
+    return [
+        "".join(rng.choice("ACGT") if rng.random() < 0.06 else base for base in rng.choice(roots))
+        for _ in range(n)
+    ]
+
+
+@dataclass
+class Costly:
+    workers: Any
+    n: int
+    triangle: bool
+
+    def measure(self):
+        metric = gd.Metric(lambda a, b: edit_distance(a, b), self.triangle)
+        run, objects = partial(gd.dbscan, eps=2, min_samples=4, metric=metric), reads(self.n)
+        with self.workers() as executor:
+            run(objects[:100], executor=executor, index="pivots" if self.triangle else "auto")
+            mine, ours = timed(lambda: run(objects, executor=executor))
+        theirs, local = timed(lambda: run(objects))
+        calls = local.stats["distance_calls"]
+        figure = (
+            f"{theirs / mine:.2f}x; {theirs / calls * 1e6:.0f} us a call, "
+            f"{ours.stats['distance_calls'] / calls:.2f} times the calls, "
+            f"{ours.stats['tasks']} tasks"
+        )
+        met, right = verdict(theirs / mine >= 1.7), verdict(same(ours, local))
+        return [f"{mine:.2f} s", f"{theirs:.2f} s", figure, "1.7x", met, peak_megabytes(), right]
+
+
+def points(chunk, n):
+    """Blobs of unlike size and width, and 5% noise."""
+    layout, rng, size = np.random.default_rng(0), np.random.default_rng([1, chunk]), n // CHUNKS
+    centres, widths = layout.uniform(0, 1000, (200, 2)), layout.uniform(2, 12, (200, 1))
+    blob = (200 * rng.random(size) ** 2).astype(int)
+    found = centres[blob] + widths[blob] * rng.standard_normal((size, 2))
+    found[::20] = rng.uniform(0, 1000, found[::20].shape)
+    return found
+
+
+def variants(chunk, n):
+    """English words, each with two random substitutions."""
+    rng, found = random.Random(chunk), []
+    for word in rng.choices(words(600_000), k=n // CHUNKS):
+        for _ in range(2):
+            at = rng.randrange(len(word))
+            word = word[:at] + rng.choice("abcdefghijklmnopqrstuvwxyz") + word[at + 1 :]
+        found.append(word)
+    return found
+
+
+@dataclass
+class InParts:
+    """The input lies in memory before the clock starts: in one array or list, or on the workers."""
+
+    make: Any
+    n: int
+    eps: float
+    min_samples: int
+
+    def measure(self):
+        run = partial(gd.dbscan, eps=self.eps, min_samples=self.min_samples)
+        chunks = (self.make(chunk, self.n) for chunk in range(CHUNKS))
+        is_array = self.make is points
+        objects = np.concatenate(list(chunks)) if is_array else [w for c in chunks for w in c]
+        run(objects)
+        need = peak_bytes()
+        theirs, local = timed(lambda: run(objects))
+        limit = int(MEMORY_SHARE * need)
+
+        import dask
+        import dask.array
+        import dask.bag
+
+        with dask_client(limit) as client:
+            pieces = [dask.delayed(self.make)(chunk, self.n) for chunk in range(CHUNKS)]
+            if is_array:
+                shape = self.n // CHUNKS, 2
+                data = dask.array.concatenate(
+                    [dask.array.from_delayed(p, shape, float) for p in pieces]
+                )
+            else:
+                data = dask.bag.from_delayed(pieces)
+            data, workers = data.persist(), set(client.nthreads())
+            run(data, executor=client)  # also compiles
+            mine, ours = timed(lambda: run(data, executor=client))
+            right = same(ours, local) and set(client.nthreads()) == workers  # none was restarted
+            peak, stats = max(client.run(_peak_resident).values()), ours.stats
+        figure = (
+            f"{mine / theirs:.1f} times as long; {stats['halo_share']:.1%} in halos, "
+            f"{stats['copies']:.2f} copies, {stats['bytes_moved'] / 1e6:.0f} MB moved, "
+            f"{stats['parts']} parts, {stats['tasks']} tasks"
+        )
+        memory = f"{peak / 1e6:.0f} MB a worker (limit {limit / 1e6:.0f}, local {need / 1e6:.0f})"
+        met = verdict(mine <= 3 * theirs)
+        return [f"{mine:.2f} s", f"{theirs:.2f} s", figure, "3 times", met, memory, verdict(right)]
+
+
+def _peak_resident():
+    """`ru_maxrss` would include the parent's peak, which a new process inherits."""
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+
+
+ROWS = {
+    "distributed: Python metric, all pairs of 450, Dask": partial(Costly, dask_client, 450, False),
+    "distributed: Python metric, all pairs of 450, process pool": partial(
+        Costly, process_pool, 450, False
+    ),
+    "distributed: Python metric, pivots among 3,000, Dask": partial(
+        Costly, dask_client, 3000, True
+    ),
+    "distributed: 10M points in parts": partial(InParts, points, 10_000_000, 0.3, 10),
+    "distributed: 4M words in parts": partial(InParts, variants, 4_000_000, 1, 5),
+}

@@ -1,0 +1,160 @@
+"""The steps that run where a chunk of the input lies, which speaks for its rows."""
+
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, Rows, offsets, sample
+from gdbscan.binding import one_of_each
+from gdbscan.data import Data, is_sparse
+from gdbscan.distributed.covers import Layout
+from gdbscan.distributed.job import LOCAL, Job
+from gdbscan.distributed.mail import Mail, Outcome, Table, opened, stack, take
+from gdbscan.domains.strings.space import StringSpace
+from gdbscan.domains.vectors.space import Vectors
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.borders import border_rule
+from gdbscan.engine.gdbscan import NOISE
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.run import Run
+from gdbscan.engine.twins import worthwhile_twins
+from gdbscan.predicates.measures import default_metric
+from gdbscan.predicates.weights import read_weights, weight_at_least
+
+_SAMPLE = 1024
+
+
+def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Outcome:
+    """Check the objects, keep one of each set of twins, and tell the caller a sample."""
+    data = keys = Data(chunk)
+    if is_sparse(data.values):
+        raise TypeError(f"Sparse rows cannot be clustered in parts. {LOCAL}")
+    if not data.n:
+        return Outcome({}, {}, n=0)
+    for key in job.keys:
+        keys = keys.select(key)
+    balls = job.balls(keys, run)
+    if isinstance(balls.space, Vectors):
+        objects = {"value": balls.space.values}
+    else:
+        objects = {
+            "value": (keys.unwrapped() if isinstance(balls.space, StringSpace) else keys).stacked
+        }
+    rows: Table = {}
+    if callable(job.border):  # it sees the user's own objects, and each twin
+        objects["object"] = data.boxed
+    elif twins := worthwhile_twins(balls):
+        objects, rows["set"] = take(objects, twins.firsts) | {"first": twins.firsts}, twins.sets
+    weights = job.weights if weights is None else weights
+    if weights is not None:
+        rows["weight"] = read_weights(weights, data)
+        for row in np.flatnonzero(rows["weight"] < 0)[:1]:
+            raise ValueError(f"The weight of {data.show(row)} is negative. {LOCAL}")
+    if job.once and "set" in rows:
+        rows["counted"] = one_of_each([balls], keys, rows.get("weight"))
+    count = len(objects["value"])
+    return Outcome(
+        {"objects": objects, "rows": rows},
+        {},
+        n=data.n,
+        count=count,
+        sample=objects["value"][sample(count, min(_SAMPLE, count // 8 + 16))],
+        metric=None if job.metric else default_metric(keys),
+        whole=weights is None or _are_whole(rows["weight"]),
+    )
+
+
+def additive(job: Job, weights: Array, whole: bool) -> Additive:
+    """The core test in the integers that it has for all chunks together."""
+    # One fraction in any chunk changes the unit of all.
+    core = weight_at_least(job.total, weights if whole else np.append(weights.astype(float), 0.5))
+    if not isinstance(core, Additive):
+        raise ValueError(f"Weights past 2**61 cannot be added up in parts. {LOCAL}")
+    return Additive(core.weights[: len(weights)], core.threshold)
+
+
+def route(
+    job: Job,
+    run: Run,
+    layout: Layout,
+    start: int,
+    whole: bool,
+    chunk: Outcome,
+    repeats: list[Outcome],
+) -> Outcome:
+    """Send each object to its parts. The chunk's rows are numbered from `start`."""
+    objects, rows = dict(chunk.kept["objects"]), chunk.kept["rows"]
+    n, count = chunk.told["n"], chunk.told["count"]
+    core = additive(job, rows.get("weight", np.ones(n, np.int8)), whole)
+    if "counted" in rows:
+        core = core.counting(rows["counted"])
+    if "set" in rows:
+        core = core.merged(rows["set"], count)
+    objects["row"] = start + objects.pop("first", np.arange(count))
+    objects["weight"] = core.weights.astype(np.min_scalar_type(core.threshold))
+    for table in opened(repeats):
+        objects["weight"][objects["row"].searchsorted(table["row"])] = 0
+    places = list(layout.assign(objects["value"], objects["row"], job, run))
+    copies = np.zeros(count, np.int32)
+    for _, members, _ in places:
+        copies[members] += 1
+    objects["shared"] = copies > 1
+    mail = {to: [take(objects, at) | {"tag": tags}] for to, at, tags in places if len(at)}
+    return Outcome({}, mail, copies=int(copies.sum()), shared=int(objects["shared"].sum()))
+
+
+def settle(job: Job, run: Run, threshold: int, inbox: list[Outcome]) -> Outcome:
+    """Tell the parts that share a row whether it is a core, and one name for its cluster."""
+    if not (reports := opened(inbox)):
+        return Outcome({}, {})
+    heard = stack(reports)
+    owners = heard["row"] - heard["row"].min()
+    size = int(owners.max()) + 1
+    totals = Additive(heard["total"].astype(np.intp), threshold).merged(owners, size).weights
+    names = np.full(size, np.iinfo(np.intp).max)
+    np.minimum.at(names, owners, heard["name"])
+    answers = {"name": np.where(totals >= threshold, names, NOISE)[owners]}
+    ends = offsets(np.array([len(report["row"]) for report in reports]))
+    mail: Mail = {
+        int(report["part"][0]): [take(answers, slice(ends[i], ends[i + 1]))]
+        for i, report in enumerate(reports)
+    }
+    return Outcome({}, mail)
+
+
+def finish(job: Job, run: Run, start: int, chunk: Outcome, inbox: list[Outcome]) -> Outcome:
+    """The labels of the chunk's rows, from its cores' labels and its other rows' cores."""
+    objects, rows, tables = chunk.kept["objects"], chunk.kept["rows"], opened(inbox)
+    labels = np.full(chunk.told["n"], NOISE)
+    for table in tables:
+        if "core" not in table:
+            labels[table["row"] - start] = table["label"]
+    is_core = labels != NOISE
+    if offers := [table for table in tables if "core" in table]:
+        offered = stack(offers)
+        borders, p = np.unique(offered["row"] - start, return_inverse=True)
+        own = take(objects, rows["set"][borders] if "set" in rows else borders)
+        labels[borders] = _choose(job, run, own, p, offered)
+    if "set" in rows:
+        first = objects["first"][rows["set"]]
+        labels, is_core = labels[first], is_core[first]
+    return Outcome({"result": {"labels": labels, "is_core": is_core}}, {})
+
+
+def _choose(job: Job, run: Run, own: Table, p: Rows, offered: Table) -> Rows:
+    """The engine's border rule, among these objects and the cores that the parts offer them."""
+    _, firsts, q = np.unique(offered["core"], True, True)
+    count, cores = len(own["value"]), take(offered, firsts)
+    both = {name: np.concatenate([own[name], cores[name]]) for name in own if name in cores}
+    labels = np.append(np.full(count, NOISE), cores["label"])
+    keys = np.unique(Pairs(p, count + q).keys())
+    seen = Data(both.get("object", []))
+    rule = border_rule(job.border, job.balls(both["value"], run), seen)
+    assert rule is not None
+    chosen = rule.choose(Pairs(keys >> 32, keys & 0xFFFFFFFF), labels)
+    labels[chosen.p] = labels[chosen.q]
+    return labels[:count]
+
+
+def _are_whole(weights: Array) -> bool:
+    return weights.dtype.kind != "f" or bool(np.all((weights % 1 == 0) & (weights <= 2**53)))

@@ -1,0 +1,44 @@
+"""The few things that a Dask `Client` does differently from a plain executor."""
+
+import os
+import sys
+from typing import Any
+
+from gdbscan.checks import brief
+from gdbscan.distributed import shelf
+
+
+def is_client(executor: Any) -> bool:
+    distributed = sys.modules.get("distributed")  # nobody has a client unless it is imported
+    return isinstance(executor, getattr(distributed, "Client", ()))
+
+
+def is_collection(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
+
+
+def slots(executor: Any) -> int:
+    """How many tasks it runs at once."""
+    if is_client(executor):
+        return max(1, sum(executor.nthreads().values()))
+    if not callable(getattr(executor, "submit", None)):
+        raise TypeError(
+            f"executor must be a Dask Client or a concurrent.futures executor, not "
+            f"{brief(executor)}. For threads alone, use n_jobs."
+        )
+    return getattr(executor, "_max_workers", None) or os.cpu_count() or 1
+
+
+def deliver(client: Any, parcel: shelf.Parcel) -> None:
+    """Have the scheduler hand this parcel to each worker, also to those that start later."""
+    from distributed import WorkerPlugin
+
+    class Delivery(WorkerPlugin):
+        def setup(self, worker: Any) -> None:
+            shelf.keep(parcel)
+
+        def teardown(self, worker: Any) -> None:
+            shelf.discard(parcel.name)
+
+    parcel.pack()
+    client.register_plugin(Delivery(), name=parcel.name)

@@ -1,0 +1,214 @@
+"""DBSCAN of a Dask collection, with no process that holds all of it.
+
+    chunks  load ─ route ─╮          ╭─ settle ─╮                      ╭─ finish
+    parts                 ╰─ search ─╯          ╰─ link ─╮   ╭─ label ─╯
+    one task      plan                                   merge
+
+Every task is a function of its inputs, so Dask can repeat any that a lost worker held.
+"""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+from dask.delayed import Delayed
+
+from gdbscan.arrays import offsets
+from gdbscan.distributed import chunks, clients, parts
+from gdbscan.distributed.job import Job
+from gdbscan.distributed.mail import Graph, Key, Outcome
+from gdbscan.distributed.plan import plan
+from gdbscan.engine.run import Run
+
+_LEAST_PART = 32
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class DistributedClustering:
+    """`labels` and `is_core` are Dask arrays, with a chunk for each of the input's."""
+
+    labels: Any
+    is_core: Any
+    n_clusters: int
+    stats: dict[str, Any]
+
+    def __repr__(self) -> str:
+        n, k = len(self.labels), self.n_clusters
+        counts = f"{n:,} object{'s' * (n != 1)} in {k:,} cluster{'s' * (k != 1)}"
+        return f"<DistributedClustering of {counts}>"
+
+
+def cluster_collection(data: Any, job: Job, executor: Any, run: Run) -> DistributedClustering:
+    slots = 1 if executor is None else clients.slots(executor)
+    inputs, job = [_partitions(data)], copy.copy(job)
+    if job.weights is not None and not (callable(job.weights) or np.isscalar(job.weights)):
+        inputs.append(_weights(job.weights, data, len(inputs[0])))
+        job.weights = None
+    tasks = _Tasks(job, executor, run)
+    with run.step("load"):
+        for graph in {id(piece.dask): piece.dask for pieces in inputs for piece in pieces}.values():
+            tasks.tasks.update(graph)
+        loaded = [
+            tasks.step(chunks.load, f"chunk {i}", [], *(piece.key for piece in pieces))
+            for i, pieces in enumerate(zip(*inputs, strict=True))
+        ]
+        told = tasks.compute(loaded, loaded)
+    sizes = [chunk["n"] for chunk in told]
+    filled = {key: chunk for key, chunk in zip(loaded, told, strict=True) if chunk["n"]}
+    with run.step("parts"):
+        finished, n_clusters, stats = _cluster(tasks, filled, slots) if filled else ([], 0, {})
+    labels, is_core = (
+        tasks.array(finished, sizes, name, kind)
+        for name, kind in (("labels", np.intp), ("is_core", np.bool_))
+    )
+    return DistributedClustering(labels, is_core, n_clusters, run.stats() | stats)
+
+
+def _cluster(
+    tasks: "_Tasks", loaded: dict[Key, Any], slots: int
+) -> tuple[list[Key], int, dict[str, Any]]:
+    told = {
+        name: [chunk[name] for chunk in loaded.values()] for name in next(iter(loaded.values()))
+    }
+    if len(metrics := set(told["metric"])) > 1:
+        raise TypeError(f"The chunks call for the metrics {sorted(metrics)}. Make them one kind.")
+    # The user's chunks show how much a task may hold.
+    count, starts, whole = sum(told["count"]), offsets(np.array(told["n"])), all(told["whole"])
+    size = max(min(max(told["n"]), math.ceil(count / max(slots, 4))), _LEAST_PART)
+    planned = tasks.step(plan, "a sample", [told["sample"], told["count"], size])
+    layout = tasks.compute(list(loaded), [planned])[0]["layout"]
+    threshold = chunks.additive(tasks.job, np.ones(0, np.intp), whole).threshold
+    cells, origins = layout.parts(), range(len(loaded))
+
+    def route(repeats: list[list[Key]]) -> list[list[Key]]:
+        routed[:] = [
+            tasks.step(chunks.route, "a chunk", [layout, int(start), whole], chunk, inbox)
+            for start, chunk, inbox in zip(starts[:-1], loaded, repeats, strict=True)
+        ]
+        return tasks.exchange("objects", routed, range(len(cells)))
+
+    routed: list[Key] = []
+    inboxes = route([[] for _ in origins])
+    if tasks.job.once:
+        found = [tasks.step(parts.repeats, "a part", [starts], inbox) for inbox in inboxes]
+        inboxes = route(tasks.exchange("repeats", found, origins))
+    searched = [
+        tasks.step(parts.search, "a part", [cells[i], i, threshold, starts], inbox)
+        for i, inbox in enumerate(inboxes)
+    ]
+    settled = [
+        tasks.step(chunks.settle, "a chunk", [threshold], inbox)
+        for inbox in tasks.exchange("totals", searched, origins)
+    ]
+    linked = [
+        tasks.step(parts.link, "a part", [], searched[i], inbox)
+        for i, inbox in enumerate(tasks.exchange("cores", settled, range(len(cells))))
+    ]
+    merged = tasks.step(parts.merge, "the merge", [], *tasks.exchange("names", linked, range(1)))
+    labelled = [
+        tasks.step(parts.label, "a part", [starts], linked[i], inbox)
+        for i, inbox in enumerate(tasks.exchange("numbers", [merged], range(len(cells))))
+    ]
+    inboxes = tasks.exchange("labels", labelled, origins)
+    finished = [
+        tasks.step(chunks.finish, "a chunk", [int(start)], chunk, inbox)
+        for start, chunk, inbox in zip(starts[:-1], loaded, inboxes, strict=True)
+    ]
+    steps = [*routed, *searched, *settled, *linked, merged, *labelled, *finished]
+    reports = tasks.compute(finished, steps)
+    totals = {
+        name: sum(report.get(name, 0) for report in reports)
+        for name in ("clusters", "copies", "shared", "bytes")
+    }
+    return (
+        finished,
+        totals["clusters"],
+        {
+            "partition": layout.cover.name,
+            "parts": len(cells),
+            "largest_part": max(report.get("members", 0) for report in reports),
+            "halo_share": totals["shared"] / count,
+            "copies": totals["copies"] / count,
+            "bytes_moved": totals["bytes"],
+        },
+    )
+
+
+class _Tasks(Graph):
+    def __init__(self, job: Job, executor: Any, run: Run) -> None:
+        super().__init__()
+        self.job, self._executor, self._run = job, executor, run
+
+    def step(self, step: Callable[..., Outcome], where: str, fixed: list[Any], *inputs: Any) -> Key:
+        return self.add(step.__name__, partial(self.job.do, step, where, *fixed), *inputs)
+
+    def compute(self, kept: list[Key], telling: list[Key]) -> list[Any]:
+        """Run the tasks, and return what some of them tell. Only the `kept` ones stay."""
+        told = [self.add("told", attrgetter("told"), key) for key in telling]
+        pending = [Delayed(key, self.tasks) for key in [*kept, *told]]
+        progress, executor = self._run.progress, self._executor
+        self._run.tasks += len(self.tasks)
+        progress.expect(len(told))
+        if clients.is_client(executor):
+            from distributed import as_completed
+
+            results = executor.get(self.tasks, [*kept, *told], sync=False)
+            for future in as_completed(results[len(kept) :], loop=executor.loop):
+                if future.status != "finished":
+                    future.result()
+                progress.advance(1, "tasks")
+            reports = executor.gather(results[len(kept) :])
+        else:
+            get = dask.base.get_scheduler(scheduler=executor, collections=pending)
+            results = get(self.tasks, [*kept, *told])
+            reports = list(results[len(kept) :])
+            progress.advance(len(told), "tasks")
+        self.tasks = dict(zip(kept, results, strict=False))
+        calls = sum(report["calls"] for report in reports)
+        self._run.counters.append(lambda: calls)
+        self._run.choices += [choice for report in reports for choice in report["choices"]]
+        return list(reports)
+
+    def array(self, finished: list[Key], sizes: list[int], column: str, kind: type) -> Any:
+        name, chunk = f"{column}-{self._token}", iter(finished)
+        graph: Any = self.tasks | {
+            (name, i): (partial(_column, column), next(chunk)) if size else np.empty(0, kind)
+            for i, size in enumerate(sizes)
+        }
+        return dask.array.Array(graph, name, (tuple(sizes),), meta=np.empty(0, kind))
+
+
+def _column(name: str, finished: Outcome) -> Any:
+    return finished.kept["result"][name]
+
+
+def _partitions(collection: Any) -> list[Delayed]:
+    if isinstance(collection, dask.array.Array):
+        collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+        return list(collection.to_delayed().ravel())
+    return list(collection.to_delayed())
+
+
+def _weights(weights: Any, data: Any, count: int) -> list[Delayed]:
+    """A piece for each chunk of the data."""
+    rows = data.chunks[0] if isinstance(data, dask.array.Array) else [math.nan]
+    if not np.isnan(rows).any() and not hasattr(weights, "map_partitions"):
+        weights = dask.array.asarray(weights)
+        if len(weights) != sum(rows):
+            raise ValueError(
+                f"weights has {len(weights)} values for {sum(rows)} rows. Give one a row."
+            )
+        weights = weights.rechunk((rows,))
+    if not dask.is_dask_collection(weights) or len(pieces := _partitions(weights)) != count:
+        raise ValueError(
+            "weights must be a column, a function, or a Dask collection in the same chunks as the "
+            "data."
+        )
+    return pieces

@@ -1,0 +1,78 @@
+"""The arguments of one call on a Dask collection, as its tasks need them."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from gdbscan import checks
+from gdbscan.arrays import Array
+from gdbscan.data import Data, Key
+from gdbscan.distributed.mail import Outcome
+from gdbscan.engine.borders import BorderOption
+from gdbscan.engine.run import Run
+from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.predicates.cores import MinPoints, MinWeight
+from gdbscan.predicates.measures import as_measure, bind_space
+from gdbscan.registry import registry
+from gdbscan.spaces.function import Metric
+
+LOCAL = "Call .compute() on the data to cluster it in one process."
+
+_ONE_AT_A_TIME = threading.RLock()
+
+
+class Job:
+    """Names are looked up here, so that workers need not have the caller's plugins registered."""
+
+    def __init__(
+        self,
+        ball: Any,
+        core: Any,
+        key: Key | None,
+        by: Any,
+        weights: Any,
+        duplicates: str,
+        border: BorderOption,
+    ) -> None:
+        if not (isinstance(ball, Ball) and isinstance(core, MinPoints | MinWeight)):
+            raise TypeError(
+                "A Dask collection is clustered by one Ball, and by MinPoints or MinWeight, not "
+                f"by {checks.brief(ball)} and {checks.brief(core)}. {LOCAL}"
+            )
+        if by is not None:
+            raise ValueError(f"A Dask collection takes no by=. Cluster each group. Or: {LOCAL}")
+        checks.one_of("duplicates", duplicates, ("count", "once"))
+        if not callable(border):
+            checks.one_of("border", border, ("nearest", "first", "noise"))
+        self.eps, self.keys = float(ball.eps), (key, ball.key)
+        self.metric = None if ball.metric is None else as_measure(ball.metric)
+        self.index = ball.index
+        if isinstance(ball.index, str) and ball.index != "auto":
+            self.index = registry.lookup("index", ball.index)
+        self.total = core.n if isinstance(core, MinPoints) else core.total
+        own = getattr(core, "weights", None)
+        self.weights = weights if own is None else own
+        if isinstance(core, MinWeight) and self.weights is None:
+            raise ValueError("MinWeight needs weights: MinWeight(total, weights).")
+        if own is not None and duplicates == "once":
+            raise ValueError("With duplicates='once', pass weights= to the call, not to MinWeight.")
+        self.once, self.border = duplicates == "once", border
+        self._calls_user = any(map(callable, (*self.keys, self.weights, border))) or (
+            isinstance(self.metric, Metric) and not self.metric.threads
+        )
+
+    def balls(self, values: Array | Data, run: Run) -> Balls:
+        data = values if isinstance(values, Data) else Data(values)
+        return Balls(bind_space(self.metric, data, run), self.eps, self.index, run)
+
+    def do(self, step: Callable[..., Outcome], where: str, *arguments: Any) -> Outcome:
+        """Run a task on one thread: Dask has given the other cores their own."""
+        with _ONE_AT_A_TIME if self._calls_user else contextlib.nullcontext(), Run(1) as run:
+            try:
+                outcome = step(self, run, *arguments)
+            except Exception as error:
+                error.add_note(f"Raised in {where}. Row numbers count from its start.")
+                raise
+        outcome.told |= {"calls": run.stats()["distance_calls"], "choices": run.choices}
+        return outcome

@@ -1,0 +1,183 @@
+"""The steps that run in a part, and the one that joins the parts' clusters.
+
+A core of a part is a core of the whole, since more neighbours only add weight. Any other member is
+*unsure*, unless all its neighbours are here. The pairs of those are kept until their chunks have
+added up what each part found. A cluster is named by its first core's row.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from gdbscan.arrays import Mask, Rows
+from gdbscan.binding import one_of_each
+from gdbscan.data import Data
+from gdbscan.distributed.covers import Part
+from gdbscan.distributed.job import Job
+from gdbscan.distributed.mail import Outcome, Table, by_origin, opened, stack, take
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.borders import border_rule
+from gdbscan.engine.disjoint_sets import DisjointSets
+from gdbscan.engine.gdbscan import NOISE, _best_answers, number_clusters
+from gdbscan.engine.pairs import Pairs, budget, coalesced
+from gdbscan.engine.run import Run
+from gdbscan.predicates.ball import Balls
+
+
+def repeats(job: Job, run: Run, starts: Rows, inbox: list[Outcome]) -> Outcome:
+    """For `duplicates="once"`: name the members that a twin outranks. Any two meet in some part."""
+    if not (tables := opened(inbox)):
+        return Outcome({}, {})
+    members = stack(tables)
+    data = Data(members["value"])
+    counted = one_of_each([job.balls(data, run)], data, members["weight"])
+    return Outcome({}, by_origin({"row": members["row"][~counted]}, starts))
+
+
+def search(
+    job: Job, run: Run, part: Part, number: int, threshold: int, starts: Rows, inbox: list[Outcome]
+) -> Outcome:
+    """Run the engine on the members, and report on those that other parts have too."""
+    if not (tables := opened(inbox)):
+        return Outcome({}, {}, members=0)
+    members = stack(tables)
+    rows, data = members["row"], Data(members["value"])
+    balls, core = job.balls(data, run), Additive(members["weight"].astype(np.intp), threshold)
+    answers = _best_answers(balls, core, border_rule(job.border, balls, data), run)
+    is_core = answers.cores()
+    members["cluster"] = clusters = number_clusters(answers.links(is_core), is_core)
+    firsts, whole = _firsts(clusters), part.whole(members["tag"])
+    at_home = part.cover.at_home(members["tag"])
+    members["unsure"] = ~is_core & ~whole
+
+    found = answers.borders(is_core) if is_core.any() and whole.any() else ()
+    touching = _narrow(job, balls, (t.where(whole[t.p]) for t in found), clusters, firsts)
+    kept = {"members": members, "touching": {"p": touching.p, "q": touching.q}}
+    del answers, found
+
+    totals, blocks, room = np.where(is_core, threshold, 0), [], budget(len(rows))
+    for pairs in _unsure_pairs(balls, members, run):
+        owned = part.owns(rows, members["tag"], pairs.p, pairs.q)
+        core.add(totals, np.empty(len(rows), bool), pairs.p[owned], pairs.q[owned])
+        pairs = pairs.where((pairs.p != pairs.q) & (owned | at_home[pairs.q]))
+        if (room := room - pairs.size) >= 0:
+            blocks.append(pairs)
+    if room >= 0:  # or else they are searched for again
+        pairs = Pairs.concatenate(blocks)
+        kept["pairs"] = {"p": pairs.p.astype(np.int32), "q": pairs.q.astype(np.int32)}
+
+    shared = np.flatnonzero(members["shared"])
+    named = np.where(is_core[shared], np.append(firsts, 0)[clusters[shared]], shared)
+    total = totals[shared].astype(members.pop("weight").dtype)
+    mail = by_origin({"row": rows[shared], "total": total, "name": rows[named]}, starts)
+    for (report,) in mail.values():
+        report["part"] = np.array([number])
+    return Outcome(kept, mail, members=len(rows))
+
+
+def link(job: Job, run: Run, searched: Outcome, inbox: list[Outcome]) -> Outcome:
+    """With all cores known: link them, and find what each other member could join."""
+    if not searched.kept:
+        return Outcome({}, {})
+    members = searched.kept["members"]
+    rows, clusters, shared = members["row"], members["cluster"], np.flatnonzero(members["shared"])
+    names = np.concatenate([rows[:0], *(table["name"] for table in opened(inbox))])
+    is_core = clusters != NOISE
+    is_core[shared] = names != NOISE
+    late = np.flatnonzero(is_core & (clusters == NOISE))
+    groups, count = clusters.copy(), clusters.max() + 1
+    groups[late] = count + np.arange(len(late))
+    sets, balls = DisjointSets(count + len(late) + 1), job.balls(members["value"], run)
+
+    def touching() -> Iterator[Pairs]:
+        yield Pairs(**searched.kept["touching"])
+        for pairs in _kept_pairs(searched, balls, run):
+            p, q, _ = pairs.where(is_core[pairs.p] & is_core[pairs.q])
+            sets.link(groups[p], groups[q], np.ones(len(sets.size), bool))
+            for way in pairs, pairs.flipped():
+                yield way.where(~is_core[way.p] & is_core[way.q])
+
+    firsts = np.append(_firsts(clusters), late)
+    offers = _narrow(job, balls, touching(), groups, firsts)
+    offers = _narrow(job, balls, [offers], groups, firsts)
+    offers = offers.where(np.argsort(offers.p))
+    roots = sets.roots(np.arange(len(sets.size)))
+    cores, linked = np.flatnonzero(is_core), shared[names != NOISE]
+    objects: Table = {name: members[name] for name in ("value", "object") if name in members}
+    kept = {
+        "cores": {"row": rows[cores], "label": groups[cores]},
+        "offers": take(objects, offers.q)
+        | {"row": rows[offers.p], "core": rows[offers.q], "label": groups[offers.q]},
+    }
+    # Each group takes the least name in its set, and a shared core ties it to its other names.
+    least = np.full(len(roots), np.iinfo(np.intp).max)
+    np.minimum.at(least, roots[:-1], rows[firsts])
+    own = least[roots[:-1]]
+    others, which = np.unique(names[names != NOISE], return_inverse=True)
+    ties = np.unique(roots[groups[linked]] << 32 | which)
+    a, b = least[ties >> 32], others[ties & 0xFFFFFFFF]
+    distinct, place = np.unique(own, return_inverse=True)
+    kept["groups"] = {"place": place}
+    return Outcome(kept, {0: [{"name": distinct}, {"a": a[a != b], "b": b[a != b]}]})
+
+
+def merge(job: Job, run: Run, inbox: list[Outcome]) -> Outcome:
+    """Number the clusters. This one task sees the names of all parts' clusters, and no object."""
+    heard = {part: opened([held]) for part, held in enumerate(inbox) if held.mail}
+    ties = stack([ties for _, ties in heard.values()])
+    names = np.unique(np.concatenate([ties["b"], *(own["name"] for own, _ in heard.values())]))
+    sets, every = DisjointSets(len(names)), np.ones(len(names), bool)
+    sets.link(names.searchsorted(ties["a"]), names.searchsorted(ties["b"]), every)
+    labels = number_clusters(sets.roots(np.arange(len(names))), every)
+    mail = {
+        part: [{"label": labels[names.searchsorted(own["name"])]}]
+        for part, (own, _) in heard.items()
+    }
+    return Outcome({}, mail, clusters=int(labels.max(initial=NOISE)) + 1)
+
+
+def label(job: Job, run: Run, starts: Rows, linked: Outcome, inbox: list[Outcome]) -> Outcome:
+    """Send the cores' labels, and the other members' offers, back to their chunks."""
+    if not linked.kept:
+        return Outcome({}, {})
+    labels = opened(inbox)[0]["label"][linked.kept["groups"]["place"]]
+    cores, offers = (
+        by_origin(table | {"label": labels[table["label"]]}, starts)
+        for table in (linked.kept["cores"], linked.kept["offers"])
+    )
+    return Outcome({}, {to: cores.get(to, []) + offers.get(to, []) for to in cores | offers})
+
+
+def _firsts(clusters: Rows) -> Rows:
+    """The first member of each cluster. They are numbered in that order."""
+    highest = np.maximum.accumulate(clusters)
+    return highest.searchsorted(np.arange(highest[-1] + 1))
+
+
+def _unsure_pairs(balls: Balls, members: Table, run: Run) -> Iterator[Pairs]:
+    unsure: Mask = members["unsure"]
+    if unsure.any():
+        balls.prepare()
+        yield from coalesced(run.stream(balls.neighbors, np.flatnonzero(unsure), False))
+
+
+def _kept_pairs(searched: Outcome, balls: Balls, run: Run) -> Iterable[Pairs]:
+    if pairs := searched.kept.get("pairs"):
+        return [Pairs(pairs["p"].astype(np.intp), pairs["q"].astype(np.intp))]
+    return _unsure_pairs(balls, searched.kept["members"], run)
+
+
+def _narrow(job: Job, balls: Balls, blocks: Iterable[Pairs], groups: Rows, firsts: Rows) -> Pairs:
+    """Of the cores that each border object touches, those that its rule may yet choose."""
+    narrowed = []
+    for pairs in blocks:
+        if job.border == "first":
+            keys = np.unique(Pairs(pairs.p, firsts[groups[pairs.q]]).keys())
+            narrowed.append(Pairs(keys >> 32, keys & 0xFFFFFFFF))
+        elif job.border == "nearest":
+            rule = border_rule("nearest", balls, Data([]))
+            assert rule is not None
+            narrowed.append(rule.choose(pairs, np.arange(balls.n)))  # any two may prove apart
+        elif job.border != "noise":
+            narrowed.append(pairs)
+    return Pairs(*Pairs.concatenate(narrowed)[:2])
