@@ -19,10 +19,15 @@ MEMORY_SHARE = 0.8  # of the local run's peak, for each worker
 
 
 @contextlib.contextmanager
-def dask_client(memory_limit=0):
+def dask_client(memory_limit=0, trim=True):
+    import dask
     from distributed import Client, LocalCluster
 
+    settings = {"distributed.worker.profile.enabled": False}  # it only feeds the dashboard
+    if not trim:
+        settings["distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"] = None
     with (
+        dask.config.set(settings),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -62,7 +67,7 @@ def edit_distance(a, b):
     return above[-1]
 
 
-def reads(n, length=24):
+def reads(n, length=26):
     """Families of about ten, each with a few substitutions."""
     rng = random.Random(0)
     roots = [rng.choices("ACGT", k=length) for _ in range(n // 10)]
@@ -124,22 +129,24 @@ class InParts:
     n: int
     eps: float
     min_samples: int
+    trim: bool = True
+    """Dask's default, under which each large array costs page faults."""
 
     def measure(self):
         run = partial(gd.dbscan, eps=self.eps, min_samples=self.min_samples)
         chunks = (self.make(chunk, self.n) for chunk in range(CHUNKS))
         is_array = self.make is points
         objects = np.concatenate(list(chunks)) if is_array else [w for c in chunks for w in c]
-        run(objects)
+        local = run(objects)
         need = peak_bytes()
-        theirs, local = timed(lambda: run(objects))
+        theirs = min(seconds(lambda: run(objects)) for _ in range(2))
         limit = int(MEMORY_SHARE * need)
 
         import dask
         import dask.array
         import dask.bag
 
-        with dask_client(limit) as client:
+        with dask_client(limit, self.trim) as client:
             pieces = [dask.delayed(self.make)(chunk, self.n) for chunk in range(CHUNKS)]
             if is_array:
                 shape = self.n // CHUNKS, 2
@@ -149,10 +156,12 @@ class InParts:
             else:
                 data = dask.bag.from_delayed(pieces)
             data, workers = data.persist(), set(client.nthreads())
-            run(data, executor=client)  # also compiles
-            mine, ours = timed(lambda: run(data, executor=client))
-            right = same(ours, local) and set(client.nthreads()) == workers  # none was restarted
-            peak, stats = max(client.run(_peak_resident).values()), ours.stats
+            ours = run(data, executor=client)  # also compiles
+            right, stats = same(ours, local), ours.stats
+            del ours
+            mine = min(seconds(lambda: run(data, executor=client)) for _ in range(2))
+            right &= set(client.nthreads()) == workers  # none was restarted
+            peak = max(client.run(_peak_resident).values())
         figure = (
             f"{mine / theirs:.1f} times as long; {stats['halo_share']:.1%} in halos, "
             f"{stats['copies']:.2f} copies, {stats['bytes_moved'] / 1e6:.0f} MB moved, "
@@ -178,5 +187,6 @@ ROWS = {
         Costly, dask_client, 3000, True
     ),
     "distributed: 10M points in parts": partial(InParts, points, 10_000_000, 0.3, 10),
+    "distributed: 10M points in parts, no malloc trimming": partial(InParts, points, 10_000_000, 0.3, 10, False),
     "distributed: 4M words in parts": partial(InParts, variants, 4_000_000, 1, 5),
 }

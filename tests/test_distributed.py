@@ -390,9 +390,7 @@ def test_weights(fraction, duplicates):
     points, weights = lattice(900, 30), np.random.default_rng(0).integers(4, size=900) + 0.0
     weights[-100:] *= fraction  # only the last chunk has fractions
     in_parts(points, 1, 8, weights=weights, duplicates=duplicates)
-    in_parts(
-        words(600), 1, 6, weights=lambda word: len(word) % 4 + fraction, duplicates=duplicates
-    )
+    in_parts(words(600), 1, 6, weights=lambda word: len(word) % 4 + fraction, duplicates=duplicates)
 
 
 def test_frames_and_series():
@@ -430,6 +428,16 @@ def test_collections_on_workers(client):
     )
     assert stats["bytes_moved"] > 1500 * 16 and seen[-1][0] == seen[-1][1]
     in_parts(words(600), 1, 6, key=lambda word: word[::-1], executor=client)
+
+
+def test_collections_that_lie_on_the_workers_already(client):
+    points, strings = lattice(600, 40), words(600)
+    series = dd.from_pandas(pd.Series(strings), 3)
+    for local, data in (points, chunked(points, 3)), (strings, chunked(strings, 3)), (strings, series):
+        ours = gd.dbscan(client.persist(data), 1, 4, executor=client)
+        assert_same(ours, gd.dbscan(local, 1, 4), client)
+    with dask.config.set(scheduler=client):  # as `Client()` does
+        assert_same(gd.dbscan(client.persist(series), 1, 4), gd.dbscan(strings, 1, 4))
 
 
 def test_what_parts_cannot_do(monkeypatch):

@@ -9,7 +9,7 @@ from gdbscan.binding import one_of_each
 from gdbscan.data import Data, is_sparse
 from gdbscan.distributed.covers import Layout
 from gdbscan.distributed.job import LOCAL, Job
-from gdbscan.distributed.mail import Mail, Outcome, Table, opened, stack, take
+from gdbscan.distributed.mail import Mail, Outcome, Table, distinct, opened, stack, take
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.additive import Additive
@@ -85,22 +85,23 @@ def route(
     """Send each object to its parts. The chunk's rows are numbered from `start`."""
     objects, rows = dict(chunk.kept["objects"]), chunk.kept["rows"]
     n, count = chunk.told["n"], chunk.told["count"]
-    core = additive(job, rows.get("weight", np.ones(n, np.int8)), whole)
+    core = additive(job, rows.get("weight", np.ones(1, np.intp)), whole)
+    core.weights = np.broadcast_to(core.weights, n)
     if "counted" in rows:
         core = core.counting(rows["counted"])
     if "set" in rows:
-        core = core.merged(rows["set"], count)
-    objects["row"] = start + objects.pop("first", np.arange(count))
+        core = Additive(core.weights.copy(), core.threshold).merged(rows["set"], count)
+    objects["row"] = start + objects.pop("first") if "set" in rows else np.arange(start, start + n)
     objects["weight"] = core.weights.astype(np.min_scalar_type(core.threshold))
     for table in opened(repeats):
         objects["weight"][objects["row"].searchsorted(table["row"])] = 0
     places = list(layout.assign(objects["value"], objects["row"], job, run))
-    copies = np.zeros(count, np.int32)
-    for _, members, _ in places:
-        copies[members] += 1
-    objects["shared"] = copies > 1
+    seen, objects["shared"] = np.zeros((2, count), bool)
+    for _, at, _ in places:
+        objects["shared"][at[seen[at]]] = seen[at] = True
     mail = {to: [take(objects, at) | {"tag": tags}] for to, at, tags in places if len(at)}
-    return Outcome({}, mail, copies=int(copies.sum()), shared=int(objects["shared"].sum()))
+    copies = sum(len(at) for _, at, _ in places)
+    return Outcome({}, mail, copies=copies, shared=int(np.count_nonzero(objects["shared"])))
 
 
 def settle(job: Job, run: Run, threshold: int, inbox: list[Outcome]) -> Outcome:
@@ -123,13 +124,13 @@ def settle(job: Job, run: Run, threshold: int, inbox: list[Outcome]) -> Outcome:
 
 
 def finish(job: Job, run: Run, start: int, chunk: Outcome, inbox: list[Outcome]) -> Outcome:
-    """The labels of the chunk's rows, from its cores' labels and its other rows' cores."""
+    """The labels of the chunk's rows, from those that parts know and the cores that they offer."""
     objects, rows, tables = chunk.kept["objects"], chunk.kept["rows"], opened(inbox)
-    labels = np.full(chunk.told["n"], NOISE)
+    labels, is_core = np.full(chunk.told["n"], NOISE), np.zeros(chunk.told["n"], bool)
     for table in tables:
         if "core" not in table:
-            labels[table["row"] - start] = table["label"]
-    is_core = labels != NOISE
+            at = table["row"] - start
+            labels[at], is_core[at] = table["label"], table["is_core"]
     if offers := [table for table in tables if "core" in table]:
         offered = stack(offers)
         borders, p = np.unique(offered["row"] - start, return_inverse=True)
@@ -147,11 +148,10 @@ def _choose(job: Job, run: Run, own: Table, p: Rows, offered: Table) -> Rows:
     count, cores = len(own["value"]), take(offered, firsts)
     both = {name: np.concatenate([own[name], cores[name]]) for name in own if name in cores}
     labels = np.append(np.full(count, NOISE), cores["label"])
-    keys = np.unique(Pairs(p, count + q).keys())
     seen = Data(both.get("object", []))
     rule = border_rule(job.border, job.balls(both["value"], run), seen)
     assert rule is not None
-    chosen = rule.choose(Pairs(keys >> 32, keys & 0xFFFFFFFF), labels)
+    chosen = rule.choose(distinct(Pairs(p, count + q)), labels)
     labels[chosen.p] = labels[chosen.q]
     return labels[:count]
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import dask
 import dask.array
+import dask.threaded
 import numpy as np
 from dask.delayed import Delayed
 
@@ -46,6 +47,9 @@ class DistributedClustering:
 
 
 def cluster_collection(data: Any, job: Job, executor: Any, run: Run) -> DistributedClustering:
+    if executor is None:  # Dask's own choice, which may be a client
+        get = dask.base.get_scheduler()
+        executor = get.__self__ if clients.is_client(getattr(get, "__self__", None)) else None
     slots = 1 if executor is None else clients.slots(executor)
     inputs, job = [_partitions(data)], copy.copy(job)
     if job.weights is not None and not (callable(job.weights) or np.isscalar(job.weights)):
@@ -152,7 +156,6 @@ class _Tasks(Graph):
     def compute(self, kept: list[Key], telling: list[Key]) -> list[Any]:
         """Run the tasks, and return what some of them tell. Only the `kept` ones stay."""
         told = [self.add("told", attrgetter("told"), key) for key in telling]
-        pending = [Delayed(key, self.tasks) for key in [*kept, *told]]
         progress, executor = self._run.progress, self._executor
         self._run.tasks += len(self.tasks)
         progress.expect(len(told))
@@ -166,7 +169,7 @@ class _Tasks(Graph):
                 progress.advance(1, "tasks")
             reports = executor.gather(results[len(kept) :])
         else:
-            get = dask.base.get_scheduler(scheduler=executor, collections=pending)
+            get = dask.base.get_scheduler(scheduler=executor) or dask.threaded.get
             results = get(self.tasks, [*kept, *told])
             reports = list(results[len(kept) :])
             progress.advance(len(told), "tasks")

@@ -48,10 +48,6 @@ class Part(NamedTuple):
     def group(self, rows: Rows) -> Rows:
         return (rows * 0x9E3779B1 >> 16) % self.groups
 
-    def whole(self, tags: Array) -> Mask:
-        """Whether each member has all its neighbours here."""
-        return self.cover.at_home(tags) & (self.groups == 1)
-
     def owns(self, rows: Rows, tags: Array, p: Rows, q: Rows) -> Mask:
         owned = self.cover.owns(self.cell, tags, p, q)
         if self.groups == 1:

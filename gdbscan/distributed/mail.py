@@ -9,8 +9,10 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
+from dask.task_spec import List, Task, TaskRef
 
-from gdbscan.arrays import Array, Rows, sample
+from gdbscan.arrays import Array, Rows, run_starts, sample
+from gdbscan.engine.pairs import Pairs
 
 Table = dict[str, Array]
 Mail = dict[int, list[Table]]
@@ -22,7 +24,7 @@ DIRECT = 1024  # pairs of sender and addressee. Past this, mail is bundled on th
 
 def take(table: Table, at: Rows | slice) -> Table:
     if isinstance(at, slice):
-        return {name: column[at].copy() for name, column in table.items()}
+        return {name: column[at] for name, column in table.items()}
     return {name: column.take(at, axis=0) for name, column in table.items()}
 
 
@@ -34,6 +36,12 @@ def by_origin(table: Table, starts: Rows) -> Mail:
     """Address rows, which are in order, to the chunks that they came from."""
     ends = itertools.pairwise(table["row"].searchsorted(starts).tolist())
     return {chunk: [take(table, slice(a, b))] for chunk, (a, b) in enumerate(ends) if a < b}
+
+
+def distinct(pairs: Pairs) -> Pairs:
+    keys = np.sort(pairs.keys())
+    keys = keys[run_starts(keys)]
+    return Pairs(keys >> 32, keys & 0xFFFFFFFF)
 
 
 def weigh(table: Table) -> int:
@@ -61,15 +69,17 @@ class Outcome:
 
 
 class Graph:
-    """Tasks in Dask's plain form."""
+    """Tasks for any of Dask's schedulers."""
 
     def __init__(self) -> None:
         self.tasks: dict[Any, Any] = {}
         self._token, self._count = uuid.uuid4().hex, itertools.count()
 
     def add(self, step: str, function: Callable[..., Any], *inputs: Any) -> Key:
+        """Each input is a key, or a list of keys."""
         key = f"{step}-{self._token}", next(self._count)
-        self.tasks[key] = function, *inputs
+        refs = [List(*map(TaskRef, k)) if isinstance(k, list) else TaskRef(k) for k in inputs]
+        self.tasks[key] = Task(key, function, *refs)
         return key
 
     def exchange(self, step: str, senders: list[Key], addressees: range) -> list[list[Key]]:

@@ -14,7 +14,7 @@ from gdbscan.binding import one_of_each
 from gdbscan.data import Data
 from gdbscan.distributed.covers import Part
 from gdbscan.distributed.job import Job
-from gdbscan.distributed.mail import Outcome, Table, by_origin, opened, stack, take
+from gdbscan.distributed.mail import Outcome, Table, by_origin, distinct, opened, stack, take
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
 from gdbscan.engine.disjoint_sets import DisjointSets
@@ -43,32 +43,42 @@ def search(
     members = stack(tables)
     rows, data = members["row"], Data(members["value"])
     balls, core = job.balls(data, run), Additive(members["weight"].astype(np.intp), threshold)
-    answers = _best_answers(balls, core, border_rule(job.border, balls, data), run)
+    rule = border_rule(job.border, balls, data)
+    answers = _best_answers(balls, core, rule, run)
     is_core = answers.cores()
-    members["cluster"] = clusters = number_clusters(answers.links(is_core), is_core)
-    firsts, whole = _firsts(clusters), part.whole(members["tag"])
-    at_home = part.cover.at_home(members["tag"])
-    members["unsure"] = ~is_core & ~whole
+    clusters = number_clusters(answers.links(is_core), is_core).astype(np.int32)
+    firsts, at_home = _firsts(clusters), part.cover.at_home(members["tag"])
+    whole = at_home & (part.groups == 1) | ~members["shared"]
+    members |= {"cluster": clusters, "is_core": is_core, "unsure": ~is_core & ~whole}
+    kept = {"members": members, "clusters": {"first": firsts}}
 
-    found = answers.borders(is_core) if is_core.any() and whole.any() else ()
-    touching = _narrow(job, balls, (t.where(whole[t.p]) for t in found), clusters, firsts)
-    kept = {"members": members, "touching": {"p": touching.p, "q": touching.q}}
-    del answers, found
-
-    totals, blocks, room = np.where(is_core, threshold, 0), [], budget(len(rows))
+    totals, blocks, room = np.zeros(len(rows), np.intp), [], budget(len(rows))
+    waiting = members["shared"].copy()  # for news of a core from another part
     for pairs in _unsure_pairs(balls, members, run):
         owned = part.owns(rows, members["tag"], pairs.p, pairs.q)
         core.add(totals, np.empty(len(rows), bool), pairs.p[owned], pairs.q[owned])
-        pairs = pairs.where((pairs.p != pairs.q) & (owned | at_home[pairs.q]))
+        waiting[pairs.q] = True
+        pairs = Pairs(pairs.p, pairs.q).where((pairs.p != pairs.q) & (owned | at_home[pairs.q]))
         if (room := room - pairs.size) >= 0:
             blocks.append(pairs)
     if room >= 0:  # or else they are searched for again
-        pairs = Pairs.concatenate(blocks)
-        kept["pairs"] = {"p": pairs.p.astype(np.int32), "q": pairs.q.astype(np.int32)}
+        p, q, _ = Pairs.concatenate(blocks)
+        kept["pairs"] = {"p": p.astype(np.int32), "q": q.astype(np.int32)}
+
+    def touching() -> Iterator[Pairs]:
+        for pairs in coalesced(answers.borders(is_core) if rule and is_core.any() else ()):
+            if rule and job.border == "nearest":  # the other rules need more than a part knows
+                chosen = rule.choose(pairs.where(~waiting[pairs.p]), clusters)
+                clusters[chosen.p] = clusters[chosen.q]
+                pairs = pairs.where(waiting[pairs.p])
+            yield pairs.where(whole[pairs.p])
+
+    p, q, _ = _narrow(job, balls, touching(), clusters, firsts)
+    kept["touching"] = {"p": p, "q": q}
 
     shared = np.flatnonzero(members["shared"])
     named = np.where(is_core[shared], np.append(firsts, 0)[clusters[shared]], shared)
-    total = totals[shared].astype(members.pop("weight").dtype)
+    total = np.where(is_core[shared], threshold, totals[shared]).astype(members.pop("weight").dtype)
     mail = by_origin({"row": rows[shared], "total": total, "name": rows[named]}, starts)
     for (report,) in mail.values():
         report["part"] = np.array([number])
@@ -79,46 +89,41 @@ def link(job: Job, run: Run, searched: Outcome, inbox: list[Outcome]) -> Outcome
     """With all cores known: link them, and find what each other member could join."""
     if not searched.kept:
         return Outcome({}, {})
-    members = searched.kept["members"]
-    rows, clusters, shared = members["row"], members["cluster"], np.flatnonzero(members["shared"])
+    members, firsts = searched.kept["members"], searched.kept["clusters"]["first"]
+    rows, groups, is_core = members["row"], members["cluster"].copy(), members["is_core"].copy()
     names = np.concatenate([rows[:0], *(table["name"] for table in opened(inbox))])
-    is_core = clusters != NOISE
-    is_core[shared] = names != NOISE
-    late = np.flatnonzero(is_core & (clusters == NOISE))
-    groups, count = clusters.copy(), clusters.max() + 1
-    groups[late] = count + np.arange(len(late))
-    sets, balls = DisjointSets(count + len(late) + 1), job.balls(members["value"], run)
+    shared_cores, names = np.flatnonzero(members["shared"])[names != NOISE], names[names != NOISE]
+    late = shared_cores[~is_core[shared_cores]]
+    groups[late], is_core[late] = len(firsts) + np.arange(len(late)), True
+    firsts = np.append(firsts, late)
+    sets, every = DisjointSets(len(firsts)), np.ones(len(firsts), bool)
+    balls = job.balls(members["value"], run)
 
     def touching() -> Iterator[Pairs]:
         yield Pairs(**searched.kept["touching"])
         for pairs in _kept_pairs(searched, balls, run):
             p, q, _ = pairs.where(is_core[pairs.p] & is_core[pairs.q])
-            sets.link(groups[p], groups[q], np.ones(len(sets.size), bool))
+            sets.link(groups[p].astype(np.intp), groups[q].astype(np.intp), every)
             for way in pairs, pairs.flipped():
                 yield way.where(~is_core[way.p] & is_core[way.q])
 
-    firsts = np.append(_firsts(clusters), late)
-    offers = _narrow(job, balls, touching(), groups, firsts)
-    offers = _narrow(job, balls, [offers], groups, firsts)
+    offers = _narrow(job, balls, coalesced(touching()), groups, firsts)
     offers = offers.where(np.argsort(offers.p))
-    roots = sets.roots(np.arange(len(sets.size)))
-    cores, linked = np.flatnonzero(is_core), shared[names != NOISE]
     objects: Table = {name: members[name] for name in ("value", "object") if name in members}
+    # Each group takes the least name in its set, and a shared core ties that to its other name.
+    roots, least = sets.roots(np.arange(len(firsts))), rows[firsts]
+    np.minimum.at(least, roots, rows[firsts])
+    own, place = np.unique(least[roots], return_inverse=True)
+    others, which = np.unique(names, return_inverse=True)
+    ties = distinct(Pairs(place[groups[shared_cores]], which))
+    a, b = own[ties.p], others[ties.q]
     kept = {
-        "cores": {"row": rows[cores], "label": groups[cores]},
+        "members": {"row": rows, "label": groups, "is_core": is_core},
         "offers": take(objects, offers.q)
         | {"row": rows[offers.p], "core": rows[offers.q], "label": groups[offers.q]},
+        "groups": {"place": place},
     }
-    # Each group takes the least name in its set, and a shared core ties it to its other names.
-    least = np.full(len(roots), np.iinfo(np.intp).max)
-    np.minimum.at(least, roots[:-1], rows[firsts])
-    own = least[roots[:-1]]
-    others, which = np.unique(names[names != NOISE], return_inverse=True)
-    ties = np.unique(roots[groups[linked]] << 32 | which)
-    a, b = least[ties >> 32], others[ties & 0xFFFFFFFF]
-    distinct, place = np.unique(own, return_inverse=True)
-    kept["groups"] = {"place": place}
-    return Outcome(kept, {0: [{"name": distinct}, {"a": a[a != b], "b": b[a != b]}]})
+    return Outcome(kept, {0: [{"name": own}, {"a": a[a != b], "b": b[a != b]}]})
 
 
 def merge(job: Job, run: Run, inbox: list[Outcome]) -> Outcome:
@@ -129,29 +134,32 @@ def merge(job: Job, run: Run, inbox: list[Outcome]) -> Outcome:
     sets, every = DisjointSets(len(names)), np.ones(len(names), bool)
     sets.link(names.searchsorted(ties["a"]), names.searchsorted(ties["b"]), every)
     labels = number_clusters(sets.roots(np.arange(len(names))), every)
+    count = int(labels.max(initial=NOISE)) + 1
+    labels = labels.astype(np.min_scalar_type(-count - 1))
     mail = {
         part: [{"label": labels[names.searchsorted(own["name"])]}]
         for part, (own, _) in heard.items()
     }
-    return Outcome({}, mail, clusters=int(labels.max(initial=NOISE)) + 1)
+    return Outcome({}, mail, clusters=count)
 
 
 def label(job: Job, run: Run, starts: Rows, linked: Outcome, inbox: list[Outcome]) -> Outcome:
-    """Send the cores' labels, and the other members' offers, back to their chunks."""
+    """Send the labels that are known, and the other members' offers, back to their chunks."""
     if not linked.kept:
         return Outcome({}, {})
     labels = opened(inbox)[0]["label"][linked.kept["groups"]["place"]]
-    cores, offers = (
-        by_origin(table | {"label": labels[table["label"]]}, starts)
-        for table in (linked.kept["cores"], linked.kept["offers"])
+    members = linked.kept["members"]
+    known, offers = (
+        by_origin(table | {"label": labels.take(table["label"])}, starts)
+        for table in (take(members, np.flatnonzero(members["label"] != NOISE)), linked.kept["offers"])
     )
-    return Outcome({}, {to: cores.get(to, []) + offers.get(to, []) for to in cores | offers})
+    return Outcome({}, {to: known.get(to, []) + offers.get(to, []) for to in known | offers})
 
 
 def _firsts(clusters: Rows) -> Rows:
     """The first member of each cluster. They are numbered in that order."""
     highest = np.maximum.accumulate(clusters)
-    return highest.searchsorted(np.arange(highest[-1] + 1))
+    return highest.searchsorted(np.arange(highest[-1] + 1, dtype=highest.dtype))
 
 
 def _unsure_pairs(balls: Balls, members: Table, run: Run) -> Iterator[Pairs]:
@@ -172,8 +180,7 @@ def _narrow(job: Job, balls: Balls, blocks: Iterable[Pairs], groups: Rows, first
     narrowed = []
     for pairs in blocks:
         if job.border == "first":
-            keys = np.unique(Pairs(pairs.p, firsts[groups[pairs.q]]).keys())
-            narrowed.append(Pairs(keys >> 32, keys & 0xFFFFFFFF))
+            narrowed.append(distinct(Pairs(pairs.p, firsts[groups[pairs.q]])))
         elif job.border == "nearest":
             rule = border_rule("nearest", balls, Data([]))
             assert rule is not None

@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from gdbscan.spaces.calls import POOL
 
 _TASK_SECONDS = 0.25  # Dask spends a few milliseconds on a task
 _SHARE_SECONDS = 0.005  # less work than this is not worth waking an idle worker for
+_LINGER_SECONDS = 0.003  # for the threads that the last task has just woken to fill the next
 _MOST_THREADS = 512
 
 
@@ -54,8 +56,7 @@ class Pool:
         self._client = executor if clients.is_client(executor) else None
         self._executor = self._client.get_executor(pure=False) if self._client else executor
         self._run, self._closed = run, False
-        # Two tasks to a slot, so that a worker has its next one at hand.
-        self._couriers = ThreadPoolExecutor(min(2 * self.slots, _MOST_THREADS), "gdbscan")
+        self._couriers = ThreadPoolExecutor(min(self.slots, _MOST_THREADS), "gdbscan")
         self._lock = threading.Lock()
         self._waiting: collections.deque[_Piece] = collections.deque()
         self._tasks: set[Future[Any]] = set()
@@ -66,7 +67,7 @@ class Pool:
 
     def errand(self, owner: Any, threads: bool) -> "Errand":
         """The way to `owner` on the workers. `threads` lets several of a worker's call it."""
-        self._run.waiters = min(8 * self.slots, _MOST_THREADS)
+        self._run.waiters = min(32 * self.slots, _MOST_THREADS)
         errand = Errand(self, shelf.Parcel(owner, threads))
         self.undo.callback(errand.end)
         return errand
@@ -100,6 +101,8 @@ class Pool:
         self._client = self._executor = None
 
     def _carry(self) -> None:
+        if 0 < sum(piece.room for piece in self._waiting.copy()) < _TASK_SECONDS / 2:
+            time.sleep(_LINGER_SECONDS)
         pieces, room = list[_Piece](), _TASK_SECONDS
         with self._lock:
             while self._waiting and (not pieces or self._waiting[0].room <= room):

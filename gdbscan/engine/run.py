@@ -36,6 +36,7 @@ class Run:
         """Each gives the distance calls that one metric has had."""
         self.waiters = self.tasks = 0
         """With an executor: the threads that may wait on it at once, and the tasks it has had."""
+        self._sizes: dict[object, int] = {}
         self._step = "neighbours"
 
     def __enter__(self) -> "Run":
@@ -69,18 +70,24 @@ class Run:
         fast as its results are taken.
         """
         self.progress.expect(len(rows))
+        if self.waiters and threads:
+            # A round trip is slow, so a pass starts with the size that the last of its kind found.
+            kind = getattr(produce, "__code__", None)
+            chunks = _Chunks(produce, rows, 1, _AWAY_SECONDS, self._sizes.get(kind))
+            yield from self._on_threads(chunks, self.waiters, share=1)
+            self._sizes[kind] = chunks.size
+            return
         seconds = _AWAY_SECONDS if self.waiters else _CHUNK_SECONDS
         chunks = _Chunks(produce, rows, 64 if threads else 1, seconds)
-        workers = self.waiters or self.workers
-        parallel = threads and workers > 1
-        deadline = time.perf_counter() + (-1 if self.waiters else _ALONE_SECONDS)
+        parallel = threads and self.workers > 1
+        deadline = time.perf_counter() + _ALONE_SECONDS
         while chunks.left and not (parallel and time.perf_counter() > deadline):
             job = chunks.next(share=1)
             while found := job.resume():
                 yield from found
             self._finish(chunks, job)
         if chunks.left:
-            yield from self._on_threads(chunks, workers)
+            yield from self._on_threads(chunks, self.workers, share=2 * self.workers)
 
     def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
         """`function` of each item, on threads. Each call should be short and release the GIL."""
@@ -89,12 +96,12 @@ class Run:
         with self._pool(self.workers) as pool:
             return list(pool.map(function, items))
 
-    def _on_threads(self, chunks: "_Chunks[T]", workers: int) -> Iterator[T]:
+    def _on_threads(self, chunks: "_Chunks[T]", workers: int, share: int) -> Iterator[T]:
         with self._pool(workers) as pool:
             running: dict[Future[list[T]], _Job[T]] = {}
             while running or chunks.left:
                 while chunks.left and len(running) <= workers:
-                    job = chunks.next(share=2 * workers)
+                    job = chunks.next(share)
                     running[pool.submit(job.resume)] = job
                 for future in wait(running, 0.2, FIRST_COMPLETED).done:
                     job = running.pop(future)
@@ -136,20 +143,20 @@ class _Chunks(Generic[T]):
     """Deals out rows in chunks that grow or shrink towards a fixed duration."""
 
     def __init__(
-        self, produce: Callable[[Rows], Iterable[T]], rows: Rows, least: int, seconds: float
+        self, produce: Callable[[Rows], Iterable[T]], rows: Rows, least: int, seconds: float, size: int | None = None
     ) -> None:
-        self._produce, self._rows, self._size, self._least = produce, rows, least, least
+        self._produce, self._rows, self._least, self.size = produce, rows, least, size or least
         self.left, self._seconds = len(rows), seconds
 
     def next(self, share: int) -> _Job[T]:
         """The next chunk: at most a share of what is left, so that threads end together."""
         start = len(self._rows) - self.left
-        size = min(self._size, self.left, self.left // share + len(self._rows) // (8 * share) + 1)
+        size = min(self.size, self.left, self.left // share + len(self._rows) // (8 * share) + 1)
         self.left -= size
         return _Job(self._produce, self._rows[start : start + size])
 
     def learn(self, job: _Job[T]) -> None:
-        self._size = max(self._least, int(job.size * min(16, self._seconds / (job.seconds + 1e-9))))
+        self.size = max(self._least, int(job.size * min(16, self._seconds / (job.seconds + 1e-9))))
 
 
 def _workers(n_jobs: int | None) -> int:
