@@ -187,6 +187,8 @@ ROWS = {
         Costly, dask_client, 3000, True
     ),
     "distributed: 10M points in parts": partial(InParts, points, 10_000_000, 0.3, 10),
-    "distributed: 10M points in parts, no malloc trimming": partial(InParts, points, 10_000_000, 0.3, 10, False),
+    "distributed: 10M points in parts, no malloc trimming": partial(
+        InParts, points, 10_000_000, 0.3, 10, False
+    ),
     "distributed: 4M words in parts": partial(InParts, variants, 4_000_000, 1, 5),
 }

@@ -4,6 +4,7 @@ Most collections run on Dask's synchronous scheduler, which takes the same tasks
 worker processes on loopback serves the tests that need processes.
 """
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -272,6 +273,22 @@ def test_a_result_outlives_its_executor():
     assert pickle.loads(pickle.dumps(ours)).canonical() == local.canonical()
 
 
+@pytest.mark.parametrize("collection", [False, True])
+def test_an_interrupt_leaves_no_work_behind(client, collection):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    data = chunked(NUMBERS) if collection else NUMBERS
+    with pytest.raises(KeyboardInterrupt) as caught:
+        gd.dbscan(data, 4, metric=remote_gap(), executor=client, progress=interrupt)
+    gc.collect()  # the results of earlier tests
+    for _ in range(500):
+        if not client.cluster.scheduler.tasks:
+            break
+        time.sleep(0.02)
+    assert caught.traceback and not client.cluster.scheduler.tasks
+
+
 def test_what_is_no_executor():
     with pytest.raises(TypeError, match="Dask Client or a concurrent"):
         gd.dbscan(NUMBERS, 4, executor=2)
@@ -417,7 +434,7 @@ def test_few_objects_and_empty_chunks():
 
 
 def test_mail_that_is_bundled(monkeypatch):
-    monkeypatch.setattr("gdbscan.distributed.mail.DIRECT", 0)
+    monkeypatch.setattr("gdbscan.distributed.tasks.DIRECT", 0)
     in_parts(lattice(1500, 60), 2, 7, chunks=11)
 
 
@@ -433,7 +450,11 @@ def test_collections_on_workers(client):
 def test_collections_that_lie_on_the_workers_already(client):
     points, strings = lattice(600, 40), words(600)
     series = dd.from_pandas(pd.Series(strings), 3)
-    for local, data in (points, chunked(points, 3)), (strings, chunked(strings, 3)), (strings, series):
+    for local, data in (
+        (points, chunked(points, 3)),
+        (strings, chunked(strings, 3)),
+        (strings, series),
+    ):
         ours = gd.dbscan(client.persist(data), 1, 4, executor=client)
         assert_same(ours, gd.dbscan(local, 1, 4), client)
     with dask.config.set(scheduler=client):  # as `Client()` does

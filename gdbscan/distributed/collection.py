@@ -9,23 +9,19 @@ Every task is a function of its inputs, so Dask can repeat any that a lost worke
 
 import copy
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import dask
 import dask.array
-import dask.threaded
 import numpy as np
 from dask.delayed import Delayed
 
 from gdbscan.arrays import offsets
 from gdbscan.distributed import chunks, clients, parts
 from gdbscan.distributed.job import Job
-from gdbscan.distributed.mail import Graph, Key, Outcome
 from gdbscan.distributed.plan import plan
+from gdbscan.distributed.tasks import Key, Tasks
 from gdbscan.engine.run import Run
 
 _LEAST_PART = 32
@@ -55,10 +51,10 @@ def cluster_collection(data: Any, job: Job, executor: Any, run: Run) -> Distribu
     if job.weights is not None and not (callable(job.weights) or np.isscalar(job.weights)):
         inputs.append(_weights(job.weights, data, len(inputs[0])))
         job.weights = None
-    tasks = _Tasks(job, executor, run)
+    tasks = Tasks(job, executor, run)
     with run.step("load"):
         for graph in {id(piece.dask): piece.dask for pieces in inputs for piece in pieces}.values():
-            tasks.tasks.update(graph)
+            tasks.graph.update(graph)
         loaded = [
             tasks.step(chunks.load, f"chunk {i}", [], *(piece.key for piece in pieces))
             for i, pieces in enumerate(zip(*inputs, strict=True))
@@ -76,7 +72,7 @@ def cluster_collection(data: Any, job: Job, executor: Any, run: Run) -> Distribu
 
 
 def _cluster(
-    tasks: "_Tasks", loaded: dict[Key, Any], slots: int
+    tasks: Tasks, loaded: dict[Key, Any], slots: int
 ) -> tuple[list[Key], int, dict[str, Any]]:
     told = {
         name: [chunk[name] for chunk in loaded.values()] for name in next(iter(loaded.values()))
@@ -143,53 +139,6 @@ def _cluster(
             "bytes_moved": totals["bytes"],
         },
     )
-
-
-class _Tasks(Graph):
-    def __init__(self, job: Job, executor: Any, run: Run) -> None:
-        super().__init__()
-        self.job, self._executor, self._run = job, executor, run
-
-    def step(self, step: Callable[..., Outcome], where: str, fixed: list[Any], *inputs: Any) -> Key:
-        return self.add(step.__name__, partial(self.job.do, step, where, *fixed), *inputs)
-
-    def compute(self, kept: list[Key], telling: list[Key]) -> list[Any]:
-        """Run the tasks, and return what some of them tell. Only the `kept` ones stay."""
-        told = [self.add("told", attrgetter("told"), key) for key in telling]
-        progress, executor = self._run.progress, self._executor
-        self._run.tasks += len(self.tasks)
-        progress.expect(len(told))
-        if clients.is_client(executor):
-            from distributed import as_completed
-
-            results = executor.get(self.tasks, [*kept, *told], sync=False)
-            for future in as_completed(results[len(kept) :], loop=executor.loop):
-                if future.status != "finished":
-                    future.result()
-                progress.advance(1, "tasks")
-            reports = executor.gather(results[len(kept) :])
-        else:
-            get = dask.base.get_scheduler(scheduler=executor) or dask.threaded.get
-            results = get(self.tasks, [*kept, *told])
-            reports = list(results[len(kept) :])
-            progress.advance(len(told), "tasks")
-        self.tasks = dict(zip(kept, results, strict=False))
-        calls = sum(report["calls"] for report in reports)
-        self._run.counters.append(lambda: calls)
-        self._run.choices += [choice for report in reports for choice in report["choices"]]
-        return list(reports)
-
-    def array(self, finished: list[Key], sizes: list[int], column: str, kind: type) -> Any:
-        name, chunk = f"{column}-{self._token}", iter(finished)
-        graph: Any = self.tasks | {
-            (name, i): (partial(_column, column), next(chunk)) if size else np.empty(0, kind)
-            for i, size in enumerate(sizes)
-        }
-        return dask.array.Array(graph, name, (tuple(sizes),), meta=np.empty(0, kind))
-
-
-def _column(name: str, finished: Outcome) -> Any:
-    return finished.kept["result"][name]
 
 
 def _partitions(collection: Any) -> list[Delayed]:

@@ -1,15 +1,10 @@
-"""Columns of arrays, and their way from each task of one step to each task of the next."""
+"""Columns of arrays, as the tasks on a Dask collection keep them and send them to each other."""
 
 import itertools
-import math
-import uuid
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
-from dask.task_spec import List, Task, TaskRef
 
 from gdbscan.arrays import Array, Rows, run_starts, sample
 from gdbscan.engine.pairs import Pairs
@@ -17,9 +12,6 @@ from gdbscan.engine.pairs import Pairs
 Table = dict[str, Array]
 Mail = dict[int, list[Table]]
 """By addressee, in the order of the senders."""
-Key = tuple[str, int]
-
-DIRECT = 1024  # pairs of sender and addressee. Past this, mail is bundled on the way
 
 
 def take(table: Table, at: Rows | slice) -> Table:
@@ -68,52 +60,5 @@ class Outcome:
         return self._size  # Dask moves tasks to their largest input, and spills by size
 
 
-class Graph:
-    """Tasks for any of Dask's schedulers."""
-
-    def __init__(self) -> None:
-        self.tasks: dict[Any, Any] = {}
-        self._token, self._count = uuid.uuid4().hex, itertools.count()
-
-    def add(self, step: str, function: Callable[..., Any], *inputs: Any) -> Key:
-        """Each input is a key, or a list of keys."""
-        key = f"{step}-{self._token}", next(self._count)
-        refs = [List(*map(TaskRef, k)) if isinstance(k, list) else TaskRef(k) for k in inputs]
-        self.tasks[key] = Task(key, function, *refs)
-        return key
-
-    def exchange(self, step: str, senders: list[Key], addressees: range) -> list[list[Key]]:
-        """For each addressee, the tasks that hold its mail, in the order of the senders."""
-
-        def pick(senders: Sequence[Key], addressees: range) -> list[Key]:
-            return [self.add(step, partial(_pick, addressees), sender) for sender in senders]
-
-        if len(senders) * len(addressees) <= DIRECT or min(len(senders), len(addressees)) < 4:
-            return [pick(senders, range(to, to + 1)) for to in addressees]
-        # As at a post office: n senders and addressees need n sqrt(n) tasks, not n squared.
-        inboxes = []
-        for district in _bundles(addressees):
-            sacks = [self.add(step, _pool, pick(some, district)) for some in _bundles(senders)]
-            inboxes += [pick(sacks, range(to, to + 1)) for to in district]
-        return inboxes
-
-
 def opened(inbox: list[Outcome]) -> list[Table]:
     return [table for held in inbox for tables in held.mail.values() for table in tables]
-
-
-def _bundles(items: Any) -> list[Any]:
-    size = math.isqrt(len(items))
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def _pick(addressees: range, sender: Outcome) -> Outcome:
-    return Outcome({}, {to: sender.mail[to] for to in addressees if to in sender.mail})
-
-
-def _pool(senders: list[Outcome]) -> Outcome:
-    mail: Mail = {}
-    for sender in senders:
-        for to, tables in sender.mail.items():
-            mail.setdefault(to, []).extend(tables)
-    return Outcome({}, mail)

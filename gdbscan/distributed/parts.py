@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Mask, Rows
+from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.binding import one_of_each
 from gdbscan.data import Data
 from gdbscan.distributed.covers import Part
@@ -46,7 +46,7 @@ def search(
     rule = border_rule(job.border, balls, data)
     answers = _best_answers(balls, core, rule, run)
     is_core = answers.cores()
-    clusters = number_clusters(answers.links(is_core), is_core).astype(np.int32)
+    clusters: Array = number_clusters(answers.links(is_core), is_core).astype(np.int32)
     firsts, at_home = _firsts(clusters), part.cover.at_home(members["tag"])
     whole = at_home & (part.groups == 1) | ~members["shared"]
     members |= {"cluster": clusters, "is_core": is_core, "unsure": ~is_core & ~whole}
@@ -151,7 +151,10 @@ def label(job: Job, run: Run, starts: Rows, linked: Outcome, inbox: list[Outcome
     members = linked.kept["members"]
     known, offers = (
         by_origin(table | {"label": labels.take(table["label"])}, starts)
-        for table in (take(members, np.flatnonzero(members["label"] != NOISE)), linked.kept["offers"])
+        for table in (
+            take(members, np.flatnonzero(members["label"] != NOISE)),
+            linked.kept["offers"],
+        )
     )
     return Outcome({}, {to: known.get(to, []) + offers.get(to, []) for to in known | offers})
 

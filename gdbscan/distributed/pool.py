@@ -21,7 +21,7 @@ from gdbscan.spaces.calls import POOL
 _TASK_SECONDS = 0.25  # Dask spends a few milliseconds on a task
 _SHARE_SECONDS = 0.005  # less work than this is not worth waking an idle worker for
 _LINGER_SECONDS = 0.003  # for the threads that the last task has just woken to fill the next
-_MOST_THREADS = 512
+_MOST_THREADS = 256
 
 
 @contextlib.contextmanager

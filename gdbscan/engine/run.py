@@ -143,7 +143,12 @@ class _Chunks(Generic[T]):
     """Deals out rows in chunks that grow or shrink towards a fixed duration."""
 
     def __init__(
-        self, produce: Callable[[Rows], Iterable[T]], rows: Rows, least: int, seconds: float, size: int | None = None
+        self,
+        produce: Callable[[Rows], Iterable[T]],
+        rows: Rows,
+        least: int,
+        seconds: float,
+        size: int | None = None,
     ) -> None:
         self._produce, self._rows, self._least, self.size = produce, rows, least, size or least
         self.left, self._seconds = len(rows), seconds

@@ -98,12 +98,12 @@ class FunctionSpace(Space):
         open_ = np.flatnonzero(p != q)
         a, b = self._oriented(p[open_], q[open_])
         if self._bound and cutoff < math.inf:
-            distance[open_] = bounds = self._ask("_bounds", a, b)
+            distance[open_] = bounds = self._ask_bounds(a, b)
             near = bounds <= cutoff * (1 + ROUNDING)
             self._doubt(a[~near], b[~near], bounds[~near], cutoff)
             open_, a, b = open_[near], a[near], b[near]
         self.calls.value -= len(p) - len(a)  # only the function's own calls count
-        distance[open_] = self._ask("call", a, b, cutoff)
+        distance[open_] = self._ask(a, b, cutoff)
         return distance
 
     def keep(self, rows: Rows) -> None:
@@ -141,14 +141,14 @@ class FunctionSpace(Space):
         assert there is not None
         a, b = self._oriented(p, q)
         self.calls.value += len(a)
-        back = self._ask("call", b, a, math.inf)
+        back = self._ask(b, a, math.inf)
         slack = ROUNDING * eps if eps < np.inf else 0
         differs = ~np.isclose(there, back, ROUNDING, slack) & (np.minimum(there, back) <= eps)
         for i in np.flatnonzero(differs)[:1]:
             first, second = self._data.show(a[i]), self._data.show(b[i])
             raise ValueError(self.asymmetry(first, second, there[i], back[i]))
         if self._bound:
-            self._check_bounds(a, b, self._ask("_bounds", a, b), there, eps)
+            self._check_bounds(a, b, self._ask_bounds(a, b), there, eps)
 
     def asymmetry(self, a: str, b: str, there: float, back: float) -> str:
         return (
@@ -161,27 +161,32 @@ class FunctionSpace(Space):
         more, named = self._cutoff(float(cutoff)) if self._cutoff else ((), {})
         return self._numbers(self.function(a, b, *more, **named), a, b, 0)
 
-    def _bounds(self, a: Rows, b: Rows) -> Floats:
-        assert self._bound
-        return self._numbers(self._bound(a, b), a, b, -math.inf)
-
     @property
     def _is_away(self) -> bool:
         return bool(self._errand and self._errand.is_away)
 
-    def _ask(self, method: str, a: Rows, b: Rows, *more: float) -> Floats:
-        """`call` or `_bounds`, on the executor's workers if there are any."""
+    def _ask(self, a: Rows, b: Rows, cutoff: float) -> Floats:
+        """`call`, on the executor's workers if there are any."""
         if not (self._errand and len(a)):
-            return np.asarray(getattr(self, method)(a, b, *more))
-        pieces = self._errand.map("_counted", len(a), lambda at: (method, a[at], b[at], *more))
+            return self.call(a, b, cutoff)
+        pieces = self._errand.map("_counted", len(a), lambda at: (a[at], b[at], cutoff))
         self.calls.value += sum(calls for _, calls in pieces)
-        return np.concatenate([values for values, _ in pieces])
+        return np.concatenate([distance for distance, _ in pieces])
 
-    def _counted(self, method: str, *arguments: Any) -> tuple[Floats, int]:
-        """A method's result, and the calls that it counts itself, for a caller elsewhere."""
+    def _ask_bounds(self, a: Rows, b: Rows) -> Floats:
+        if not (self._errand and len(a)):
+            return self._bounds(a, b)
+        return np.concatenate(self._errand.map("_bounds", len(a), lambda at: (a[at], b[at])))
+
+    def _counted(self, a: Rows, b: Rows, cutoff: float) -> tuple[Floats, int]:
+        """`call`, and the further calls that it counts itself, for a caller elsewhere."""
         space = copy.copy(self)
         space.calls = Counter()
-        return getattr(space, method)(*arguments), space.calls.value
+        return space.call(a, b, cutoff), space.calls.value
+
+    def _bounds(self, a: Rows, b: Rows) -> Floats:
+        assert self._bound
+        return self._numbers(self._bound(a, b), a, b, -math.inf)
 
     def _timed(self, a: Rows, b: Rows) -> tuple[float, int]:
         """Seconds a call on the last of a few growing samples, since the first may compile, and
@@ -199,8 +204,7 @@ class FunctionSpace(Space):
         if len(a) and doubted < _SPOT_CHECKS:
             self._known["doubted"], i = doubted + 1, [bounds.argmin()]
             self.calls.value += 1
-            distance = self._ask("call", a[i], b[i], math.inf)
-            self._check_bounds(a[i], b[i], bounds[i], distance, cutoff)
+            self._check_bounds(a[i], b[i], bounds[i], self._ask(a[i], b[i], math.inf), cutoff)
 
     def _check_bounds(self, a: Rows, b: Rows, bounds: Floats, distance: Floats, eps: float) -> None:
         slack = ROUNDING * eps if eps < np.inf else 0

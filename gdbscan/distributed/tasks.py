@@ -1,0 +1,119 @@
+"""A graph of tasks, which any of Dask's schedulers can run."""
+
+import itertools
+import math
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import dask.array
+import dask.base
+import dask.threaded
+import numpy as np
+from dask.task_spec import List, Task, TaskRef
+
+from gdbscan.distributed import clients
+from gdbscan.distributed.job import Job
+from gdbscan.distributed.mail import Mail, Outcome
+from gdbscan.engine.run import Run
+
+Key = tuple[str, int]
+
+DIRECT = 1024  # pairs of sender and addressee. Past this, mail is bundled on the way
+
+
+class Tasks:
+    def __init__(self, job: Job, executor: Any, run: Run) -> None:
+        self.job, self._executor, self._run = job, executor, run
+        self.graph: dict[Any, Any] = {}
+        self._token, self._count = uuid.uuid4().hex, itertools.count()
+
+    def add(self, step: str, function: Callable[..., Any], *inputs: Any) -> Key:
+        """Each input is a key, or a list of keys."""
+        key = f"{step}-{self._token}", next(self._count)
+        refs = [List(*map(TaskRef, k)) if isinstance(k, list) else TaskRef(k) for k in inputs]
+        self.graph[key] = Task(key, function, *refs)
+        return key
+
+    def step(self, step: Callable[..., Outcome], where: str, fixed: list[Any], *inputs: Any) -> Key:
+        return self.add(step.__name__, partial(self.job.do, step, where, *fixed), *inputs)
+
+    def exchange(self, step: str, senders: list[Key], addressees: range) -> list[list[Key]]:
+        """For each addressee, the tasks that hold its mail, in the order of the senders."""
+
+        def pick(senders: Sequence[Key], addressees: range) -> list[Key]:
+            return [self.add(step, partial(_pick, addressees), sender) for sender in senders]
+
+        if len(senders) * len(addressees) <= DIRECT or min(len(senders), len(addressees)) < 4:
+            return [pick(senders, range(to, to + 1)) for to in addressees]
+        # As at a post office: n senders and addressees need n sqrt(n) tasks, not n squared.
+        inboxes = []
+        for district in _bundles(addressees):
+            sacks = [self.add(step, _pool, pick(some, district)) for some in _bundles(senders)]
+            inboxes += [pick(sacks, range(to, to + 1)) for to in district]
+        return inboxes
+
+    def compute(self, kept: list[Key], telling: list[Key]) -> list[Any]:
+        """Run the graph, and return what some tasks tell. Only the `kept` ones stay in it."""
+        told = [self.add("told", attrgetter("told"), key) for key in telling]
+        self._run.tasks += len(self.graph)
+        self._run.progress.expect(len(told))
+        if clients.is_client(self._executor):
+            results = self._executor.get(self.graph, [*kept, *told], sync=False)
+            reports = self._await(results, results[len(kept) :])
+        else:
+            get = dask.base.get_scheduler(scheduler=self._executor) or dask.threaded.get
+            results = get(self.graph, [*kept, *told])
+            reports = list(results[len(kept) :])
+            self._run.progress.advance(len(told), "tasks")
+        self.graph = dict(zip(kept, results, strict=False))
+        calls = sum(report["calls"] for report in reports)
+        self._run.counters.append(lambda: calls)
+        self._run.choices += [choice for report in reports for choice in report["choices"]]
+        return reports
+
+    def array(self, finished: list[Key], sizes: list[int], column: str, kind: type) -> Any:
+        """A column of the results. Empty chunks have had no task."""
+        name, chunk = f"{column}-{self._token}", iter(finished)
+        graph: Any = self.graph | {
+            (name, i): (partial(_column, column), next(chunk)) if size else np.empty(0, kind)
+            for i, size in enumerate(sizes)
+        }
+        return dask.array.Array(graph, name, (tuple(sizes),), meta=np.empty(0, kind))
+
+    def _await(self, futures: list[Any], told: list[Any]) -> list[Any]:
+        from distributed import as_completed
+
+        try:
+            for future in as_completed(told, loop=self._executor.loop):
+                if future.status != "finished":
+                    future.result()
+                self._run.progress.advance(1, "tasks")
+            return list(self._executor.gather(told))
+        except BaseException:
+            for future in futures:  # or the traceback would keep the cluster at work
+                future.release()
+            raise
+
+
+def _column(name: str, finished: Outcome) -> Any:
+    return finished.kept["result"][name]
+
+
+def _bundles(items: Any) -> list[Any]:
+    size = math.isqrt(len(items))
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _pick(addressees: range, sender: Outcome) -> Outcome:
+    return Outcome({}, {to: sender.mail[to] for to in addressees if to in sender.mail})
+
+
+def _pool(senders: list[Outcome]) -> Outcome:
+    mail: Mail = {}
+    for sender in senders:
+        for to, tables in sender.mail.items():
+            mail.setdefault(to, []).extend(tables)
+    return Outcome({}, mail)
