@@ -1,7 +1,8 @@
 """Updates: against incdbscan and incdbscan-rs, and against a fresh run.
 
 Both sides start from the same loaded set, which is not timed. Each round takes other objects.
-Timed with each update is the reading of its new objects' clusters.
+Each `add` is timed with the reading of its objects' clusters. Removals in a row are settled
+together, so they are timed with one reading at the end, and also with one after each.
 """
 
 import time
@@ -39,6 +40,7 @@ class Updates:
     removing: bool
     size: int
     calls: int
+    reading: bool = True
     d: int = 2
     eps: float = 0.25
 
@@ -50,7 +52,20 @@ class Updates:
         theirs.insert(points[:N])
         if self.removing:
             order = np.random.default_rng(1).permutation(N)[: len(points) - N]
-            sides = ours.remove, lambda rows: theirs.delete(points[rows])
+            kept = np.setdiff1d(np.arange(N), order)[:1]
+            reads = set(order[:: self.size] if self.reading else order[[0, -self.size]])
+
+            def remove(rows):
+                ours.remove(rows)
+                if rows[0] in reads:
+                    ours.cluster_ids(kept)
+
+            def delete(rows):
+                theirs.delete(points[rows])
+                if rows[0] in reads:
+                    theirs.get_cluster_labels(points[kept])
+
+            sides = remove, delete
         else:
             order = np.arange(N, len(points))
             sides = (
@@ -73,7 +88,7 @@ class Updates:
 
 @dataclass(frozen=True)
 class OneWord:
-    """The mean of adding a word and reading its cluster, and of removing one."""
+    """The mean of adding and of removing a word, each with the reading of a cluster."""
 
     eps: int
 
@@ -86,19 +101,24 @@ class OneWord:
                 started = time.perf_counter()
             model.cluster_ids(model.add([strings[n + i]]))
             model.remove([i])
+            model.cluster_ids([n])
         mine = (time.perf_counter() - started) / (2 * (calls - 20))
         fresh = partial(gd.dbscan, strings[calls:], self.eps, 3)
         right = np.array_equal(model.result().labels, fresh().labels)
         return cells(mine, min(seconds(fresh) for _ in range(3)), 100, right)
 
 
+WORK = {
+    "add 1": (False, 1, 100),
+    "add 1,000": (False, 1000, 3),
+    "remove 1": (True, 1, 1000, False),
+    "remove 1 and read": (True, 1, 1000),
+    "remove 1,000": (True, 1000, 3),
+}
 ROWS = {
-    f"Incremental, 100k points, {verb} {size:,} ({peer})": partial(
-        Updates, peer, verb == "remove", size, calls
-    )
+    f"Incremental, 100k points, {work} ({peer})": partial(Updates, peer, *options)
     for peer in ("incdbscan", "incdbscan_rs")
-    for verb in ("add", "remove")
-    for size, calls in ((1, 200), (1000, 3))
+    for work, options in WORK.items()
 } | {
     f"Incremental, 200k words, {eps} edit{'s' * (eps > 1)} (a fresh run)": partial(OneWord, eps)
     for eps in (1, 2)

@@ -17,6 +17,7 @@ from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
 from gdbscan.incremental.snapshot import Snapshot
 from gdbscan.incremental.state import Settings, State
+from gdbscan.incremental.table import distinct
 from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import MetricOption, as_measure
@@ -84,8 +85,8 @@ class Incremental:
 
     def remove(self, ids: Any) -> None:
         """Remove the objects with these ids."""
-        with self._turn() as run:
-            if len(rows := np.unique(self._state.ledger.rows(ids))):
+        with self._turn(settle=False) as run:
+            if len(rows := distinct(self._state.ledger.rows(ids))):
                 self._state = self._state.removed(rows, run)
 
     def result(self) -> Snapshot:
@@ -123,8 +124,10 @@ class Incremental:
         return copy.deepcopy(self)  # two that shared their columns would spoil each other
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[Run]:
+    def _turn(self, settle: bool = True) -> Iterator[Run]:
         """An update takes effect by one assignment. One that fell short of it is undone here."""
         with self._lock, Run(*self._run_options) as run:
             self._state.journal.undo()
+            if settle:
+                self._state = self._state.settled(run, self._state.journal)
             yield run

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Mask, Rows, ranges, run_starts
+from gdbscan.arrays import Groups, Mask, Rows, ranges
 from gdbscan.engine.disjoint_sets import DisjointSets
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.pairs import Pairs
-from gdbscan.incremental.table import Journal, Table
+from gdbscan.incremental.table import Journal, Table, distinct
 
+_FEW = 32  # balls that cost little more than one
 _ROWS_A_ROUND = 500  # a round's overhead would pay for the balls of this many rows
 
 
@@ -102,8 +103,8 @@ class Clusters:
         slot, count = self._slot, len(seeds)
         searches, around = DisjointSets(count), DisjointSets(int(gaps.max()) + 1)
         self._write(slot, seeds, np.arange(1, count + 1))
-        seen, frontier, quota = [seeds], seeds, 4 * len(np.unique(gaps))
-        for _ in range(20 + len(slot) // _ROWS_A_ROUND):
+        seen, frontier = [seeds], seeds
+        for rounds in range(20 + len(slot) // _ROWS_A_ROUND):
             roots = searches.roots(np.arange(count))
             owners, going = roots[slot[frontier] - 1], np.zeros(count, bool)
             going[owners] = True
@@ -112,20 +113,19 @@ class Clusters:
             busy = _contested(around.roots(gaps), roots, going)
             if not busy.any():
                 break
-            turn = _in_turn(owners, busy, quota)
+            turn = _in_turn(owners, busy, gaps[slot[frontier] - 1], 2 ** min(rounds, 30))
             asking, frontier = np.sort(frontier[turn]), np.delete(frontier, turn)
             for p, q, _ in self._cores_near(asking):
                 unseen = slot[q] == 0
                 self._write(slot, q[unseen], slot[p[unseen]])
-                seen.append(np.unique(q[unseen]))
+                seen.append(distinct(q[unseen]))
                 frontier = np.append(frontier, seen[-1])
                 _join(searches, slot[p] - 1, slot[q] - 1)
-            quota = min(2 * quota, len(slot))
         else:  # long, thin pieces: it is cheaper to link all their cores at once
             self._write(slot, np.concatenate(seen), 0)
-            return self._relink(self._cores_of(np.unique(self._cluster[seeds])))
+            return self._relink(self._cores_of(distinct(self._cluster[seeds])))
         if len(ended):
-            ids = np.unique(self._cluster[seeds[ended]])
+            ids = distinct(self._cluster[seeds[ended]])
             cores = self._cores_of(ids)
             old, pieces = self._cluster[cores], roots[slot[cores] - 1]
             rest = (slot[cores] == 0) | going[pieces]
@@ -161,11 +161,21 @@ def _contested(gaps: Rows, roots: Rows, going: Mask) -> Mask:
     return busy
 
 
-def _in_turn(owners: Rows, busy: Mask, quota: int) -> Rows:
-    """Up to `quota` places in the frontier: each busy search's first, then its second, and on."""
+def _in_turn(owners: Rows, busy: Mask, gaps: Rows, share: int) -> Rows:
+    """Places in the frontier: a share for each busy search, and a few shares at most for a gap.
+
+    In dense data a few balls join a gap's many seeds.
+    """
     places = np.flatnonzero(busy[owners])
-    if len(places) <= quota:
+    if len(places) <= _FEW:
         return places
-    places = places[np.argsort(owners[places], kind="stable")]
-    sizes = np.diff(run_starts(owners[places]), append=len(places))
-    return places[np.lexsort((places, ranges(np.zeros_like(sizes), sizes)))[:quota]]
+    turns = _occurrences(owners[places])
+    places = places[turns < share][np.argsort(turns[turns < share], kind="stable")]
+    return places[_occurrences(gaps[places]) < 3 * share]
+
+
+def _occurrences(values: Rows) -> Rows:
+    """For each value, how often it came before."""
+    groups, counts = Groups(values), np.empty_like(values)
+    counts[groups.rows] = ranges(np.zeros_like(groups.sizes), groups.sizes)
+    return counts

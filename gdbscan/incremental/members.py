@@ -88,7 +88,9 @@ class Members:
         started, space, need = time.perf_counter(), self.space, Need(self._eps)
         rows = np.arange(space.n)
         space = space.plain(rows) if isinstance(space, GrowingStrings) else space
-        choice = choose_index(self._index, space, need)
+        # Objects that are members already must not be refused for the named index's sake.
+        unfit = self._built is not None and self._built.choice.plan.refusal(space, need)
+        choice = choose_index("auto" if unfit else self._index, space, need)
         search = choice.build(space, need, run)
         self._built = _Built(choice, search, rows, time.perf_counter() - started)
         return self._built

@@ -15,7 +15,7 @@ from gdbscan.engine.run import Run
 from gdbscan.incremental.clusters import Clusters
 from gdbscan.incremental.members import Members, Queries
 from gdbscan.incremental.scale import Scale
-from gdbscan.incremental.table import Journal, Table
+from gdbscan.incremental.table import Journal, Table, distinct
 
 _STALE = -2
 
@@ -69,7 +69,7 @@ class Sites:
         ids = cluster[sites]
         at = np.flatnonzero(ids == NOISE)
         others = sites[at]
-        if len(stale := np.unique(others[anchor[others] == _STALE])):
+        if len(stale := distinct(others[anchor[others] == _STALE])):
             anchors, best = np.full(len(stale), NOISE), Pairs.concatenate([])
             for pairs in self.members.within(stale, run):
                 best = Pairs.concatenate([best, pairs.where(cluster[pairs.q] != NOISE)])

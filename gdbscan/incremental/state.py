@@ -20,7 +20,7 @@ from gdbscan.incremental.members import Members, Queries
 from gdbscan.incremental.scale import Scale, is_small
 from gdbscan.incremental.sites import Sites
 from gdbscan.incremental.spaces import growing, learnt
-from gdbscan.incremental.table import Journal
+from gdbscan.incremental.table import Journal, Table, distinct
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import as_measure, default_metric
 from gdbscan.spaces.base import Space
@@ -43,6 +43,7 @@ class State:
         self.cluster_ids = self._bound = self._placed = 0
         self._learnt: Any = None
         self._prepare: Any = None
+        self._leaving = Table(row=np.empty(0, np.intp))
 
     def added(self, data: Data, keys: Data, weights: Array, run: Run) -> "State":
         new = self._next(self.ledger.appended(data, keys, weights))
@@ -53,17 +54,27 @@ class State:
         balls = Queries(old.extended(keys.select(self._prepare)), run)
         sites, kept = new._place(rows, old.space.n, balls)
         if len(kept) < len(rows):
-            distinct = new.ledger.keys(rows[kept]).select(self._prepare)
-            balls = Queries(old.extended(distinct) if len(kept) else old, run)
+            own = new.ledger.keys(rows[kept]).select(self._prepare)
+            balls = Queries(old.extended(own) if len(kept) else old, run)
         new.ledger.table.site[rows] = sites
-        new._update(np.unique(sites), rows, True, balls, self.journal)
+        new._update(distinct(sites), rows, True, balls, self.journal)
         return new
 
     def removed(self, rows: Rows, run: Run) -> "State":
+        """Removals wait to be `settled` together, unless a user's function could make one fail."""
         assert self.sites is not None
-        new, table = self._next(copy.copy(self.ledger)), self.ledger.table
-        self.journal.write(table.live, rows, False)
+        new = self._next(copy.copy(self.ledger))
+        self.journal.write(self.ledger.table.live, rows, False)
         new.ledger.size -= len(rows)
+        new._leaving = self._leaving.appended(len(rows), row=rows)
+        return new.settled(run, self.journal) if self.sites.members.space.opaque else new
+
+    def settled(self, run: Run, journal: Journal) -> "State":
+        if not self._leaving.n:
+            return self
+        assert self.sites is not None
+        new, table, rows = self._next(self.ledger), self.ledger.table, self._leaving.row
+        new._leaving = Table(row=np.empty(0, np.intp))
         if new._is_outgrown(table.weight[rows]):
             new._start(run)
             return new
@@ -71,7 +82,7 @@ class State:
         left = shared = sites[self.sites.table.count[sites] > counts]
         if len(shared):
             left = np.flatnonzero(np.isin(table.site, shared) & table.live)
-        new._update(sites, left, False, Queries(self.sites.members, run), self.journal)
+        new._update(sites, left, False, Queries(self.sites.members, run), journal)
         return new
 
     def _next(self, ledger: Ledger) -> "State":

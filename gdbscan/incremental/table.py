@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows
+from gdbscan.arrays import Array, Rows, run_starts
+
+
+def distinct(rows: Rows) -> Rows:
+    """`np.unique`, which takes several times as long by hashing."""
+    rows = np.sort(rows)
+    return rows[run_starts(rows)] if len(rows) > 1 else rows
 
 
 class Table:
@@ -65,7 +71,7 @@ class Journal:
         if self._saved.get(id(column), 0) > len(column):
             return np.arange(len(column))
         rows = [rows for saved, rows, _ in self._entries if saved is column]
-        return np.unique(np.concatenate([np.empty(0, np.intp), *rows]))
+        return distinct(np.concatenate([np.empty(0, np.intp), *rows]))
 
     def undo(self) -> None:
         """May be interrupted, and called again."""
