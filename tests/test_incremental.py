@@ -1,9 +1,11 @@
 import copy
 import itertools
 import pickle
+import sys
 import tracemalloc
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -65,6 +67,7 @@ CASES = {
     "bytes": (word, list, {"eps": 1, "min_samples": 4, "key": str.encode}),
     "tokens": (word, list, {"eps": 1, "min_samples": 5, "key": tuple, "duplicates": "once"}),
     "sets": (basket, list, {"eps": 0.34, "min_samples": 5}),
+    "prefix": (basket, list, {"eps": 0.34, "min_samples": 5, "index": "prefix"}),
     "function": (point, list, {"eps": 1, "min_samples": 4, "metric": taxicab}),
     "function, once": (point, list, {"eps": 2, "metric": taxicab, "duplicates": "once"}),
     "m-tree": (point, list, {"eps": 1, "min_samples": 4, "metric": TRUE_METRIC, "index": "mtree"}),
@@ -93,6 +96,7 @@ def patience(request, monkeypatch):
         monkeypatch.setattr("gdbscan.incremental.members.budget", lambda n: 0)
     else:
         monkeypatch.setattr("gdbscan.incremental.state._SWEEP", 0.5)
+        monkeypatch.setattr("gdbscan.incremental.dense._SPARE", 1)
 
 
 def cores_by_cluster(result):
@@ -154,7 +158,7 @@ def test_small_updates_of_a_tangled_set_match_the_definition(patience):
     [("levenshtein", 1), ("normalized_levenshtein", 0.25), ("jaro_winkler", 0.08), ("osa", 1)],
 )
 def test_signatures_lose_no_neighbour(metric, eps, monkeypatch, patience):
-    monkeypatch.setattr("gdbscan.incremental.spaces.SMALL", 0)
+    monkeypatch.setattr("gdbscan.incremental.strings.SMALL", 0)
     rng = np.random.default_rng(1)
     words = [word(rng, "abc!ŁA", 6) for _ in range(500)]
     model = gd.Incremental(eps, 4, metric=metric)
@@ -218,6 +222,46 @@ def test_a_call_that_fails_at_any_point_changes_nothing(error, patience):
         result = model.result()
         fresh = gd.dbscan([points[i] for i in result.ids], 1, 4, metric=taxicab)
         assert outcome(result) == outcome(fresh)
+
+
+def test_ctrl_c_at_any_line_changes_nothing():
+    def interrupted(work, lines):
+        def trace(frame, event, _):
+            nonlocal lines
+            if (
+                "incremental" not in frame.f_globals["__name__"]
+                or "api" in frame.f_globals["__name__"]
+            ):
+                return None
+            if not (lines := lines - 1):
+                raise KeyboardInterrupt
+            return trace
+
+        previous = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            work()
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.settrace(previous)
+        return False
+
+    values, model = [*range(20), *range(21, 30), 20, 40, 3], gd.Incremental(1, 3)
+    model.add(values[:-3])
+    before = model.result().cluster_ids.tolist()
+    for lines in itertools.count(1, 7):
+        if not interrupted(lambda: model.add(values[-3:]), lines):
+            break
+        assert model.result().cluster_ids.tolist() == before
+    model.remove([3, 10])
+    assert (
+        sum(1 for _ in itertools.takewhile(partial(interrupted, model.result), range(1, 9999, 7)))
+        > 30
+    )
+    result = model.result()
+    assert lines > 200 and result.n_clusters == 2
+    assert outcome(result) == outcome(gd.dbscan([values[i] for i in result.ids], 1, 3))
 
 
 @pytest.mark.parametrize(
@@ -336,8 +380,24 @@ def test_equal_objects_cost_no_pairs():
     assert result.is_core.all() and result.stats["distance_calls"] < 100
 
 
+def test_dense_data_takes_few_of_its_pairs_and_its_bounds_run_out_safely(monkeypatch):
+    rng = np.random.default_rng(0)
+    model = gd.Incremental(2)
+    model.add(rng.random((20_000, 2)))
+    assert model.result().stats["distance_calls"] < 20_000**2 / 10
+
+    monkeypatch.setattr("gdbscan.incremental.dense._SPARE", 3)
+    points = np.vstack([rng.random((200, 2)), 9 + rng.random((600, 2))])
+    model = gd.Incremental(2, 190)
+    model.add(points)
+    for removed in range(1, 15):
+        model.remove(removed)
+        assert model.result().n_clusters == 1 + (removed <= 10)
+
+
 def test_memory_does_not_grow_with_the_pairs_or_with_the_past(monkeypatch):
     monkeypatch.setattr("gdbscan.incremental.members.budget", lambda n: 8 * n)
+    monkeypatch.setattr("gdbscan.incremental.dense._SPARE", 10**9)
     points, model = np.random.default_rng(0).random((3000, 2)), gd.Incremental(2, 2000)
     gd.Incremental(2).add(points[:500])  # compiles
     assert peak_bytes(lambda: model.add(points)) < 3000**2 * 24 * 0.7

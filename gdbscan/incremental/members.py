@@ -15,10 +15,11 @@ from gdbscan.arrays import BLOCK, Floats, Rows
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Pairs, budget, coalesced
 from gdbscan.engine.run import Run
-from gdbscan.incremental.spaces import GrowingStrings
+from gdbscan.incremental.strings import GrowingStrings
 from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.choice import Choice, choose_index
 from gdbscan.indexes.metric.pruning import PivotSearch
+from gdbscan.predicates.ball import Balls
 from gdbscan.spaces.base import Space
 from gdbscan.spaces.claims import shell
 
@@ -38,14 +39,14 @@ class _Built:
 
 class Members:
     def __init__(self, space: Space, eps: float, index: str | Index) -> None:
-        self.space, self._eps, self._index = space, eps, index
+        self.space, self.eps, self._index = space, eps, index
         self._built: _Built | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_built": None}
 
     def extended(self, data: Data) -> "Members":
-        members = Members(self.space.extended(data), self._eps, self._index)
+        members = Members(self.space.extended(data), self.eps, self._index)
         members._built = copy.copy(self._built)
         return members
 
@@ -60,8 +61,15 @@ class Members:
         built = self._ready(rows, run)
         threads = self.space.threads and built.search.threads
         for pairs in run.stream(lambda some: coalesced(self._balls(built, some)), rows, threads):
-            self.space.confirm(pairs, self._eps)
+            self.space.confirm(pairs, self.eps)
             yield pairs
+
+    def for_engine(self, run: Run) -> Balls:
+        return Balls(self._plain(), self.eps, self._index, run)
+
+    def _plain(self) -> Space:
+        space = self.space
+        return space.plain(np.arange(space.n)) if isinstance(space, GrowingStrings) else space
 
     def _ready(self, rows: Rows, run: Run) -> _Built:
         built, space = self._built, self.space
@@ -85,24 +93,22 @@ class Members:
         return built
 
     def _build(self, run: Run) -> _Built:
-        started, space, need = time.perf_counter(), self.space, Need(self._eps)
-        rows = np.arange(space.n)
-        space = space.plain(rows) if isinstance(space, GrowingStrings) else space
+        started, space, need = time.perf_counter(), self._plain(), Need(self.eps)
         # Objects that are members already must not be refused for the named index's sake.
         unfit = self._built is not None and self._built.choice.plan.refusal(space, need)
         choice = choose_index("auto" if unfit else self._index, space, need)
         search = choice.build(space, need, run)
-        self._built = _Built(choice, search, rows, time.perf_counter() - started)
+        self._built = _Built(choice, search, np.arange(space.n), time.perf_counter() - started)
         return self._built
 
     def _balls(self, built: _Built, rows: Rows) -> Iterator[Pairs]:
         search = built.search
         known = rows if search.space is self.space else rows[rows < search.n]
         if len(known):
-            yield from search.within(known, self._eps)
+            yield from search.within(known, self.eps)
         if len(known) < len(rows):
             for some, others in self._tiles(rows[rows >= search.n], built.rows):
-                yield self.space.within(some, others, self._eps)
+                yield self.space.within(some, others, self.eps)
         for some, others in self._tiles(rows, np.arange(search.n, self.space.n)):
             started = time.perf_counter()
             pairs = self._recent(built, some, others)
@@ -112,15 +118,15 @@ class Members:
     def _recent(self, built: _Built, rows: Rows, others: Rows) -> Pairs:
         search, table = built.search, built.coordinates
         if table is None or not isinstance(search, PivotSearch):
-            return self.space.within(rows, others, self._eps)
+            return self.space.within(rows, others, self.eps)
         own = search.pivots.table[np.minimum(rows, search.n - 1)]
         own[rows >= search.n] = table[rows[rows >= search.n] - search.n]
-        low, high = shell(own, self._eps)
+        low, high = shell(own, self.eps)
         possible = np.ones((len(rows), len(others)), bool)
         for least, most, column in zip(low.T, high.T, table[others - search.n].T, strict=True):
             possible &= (least[:, None] <= column) & (column <= most[:, None])
         i, j = np.nonzero(possible)
-        return self.space.close(rows[i], others[j], self._eps)
+        return self.space.close(rows[i], others[j], self.eps)
 
     def _tiles(self, rows: Rows, others: Rows) -> Iterator[tuple[Rows, Rows]]:
         area = int(min(2 * BLOCK, _TILE_SECONDS / self.space.cost + 1))
@@ -134,7 +140,7 @@ class Queries:
     """Queries for the length of one update. It keeps the first one's answer, if that is small."""
 
     def __init__(self, members: Members, run: Run) -> None:
-        self.members, self._run = members, run
+        self.members, self.run = members, run
         self._kept: tuple[Rows, list[Pairs]] | None = None
 
     def __call__(self, rows: Rows) -> Iterator[Pairs]:
@@ -148,11 +154,11 @@ class Queries:
             yield from blocks
         elif count:
             yield from (pairs.where(np.isin(pairs.p, rows[known])) for pairs in blocks)
-        yield from self.members.within(rows[~known], self._run)
+        yield from self.members.within(rows[~known], self.run)
 
     def _keeping(self, rows: Rows) -> Iterator[Pairs]:
         blocks, room = [], budget(self.members.space.n)
-        for pairs in self.members.within(rows, self._run):
+        for pairs in self.members.within(rows, self.run):
             room -= pairs.size
             blocks.append(pairs)
             if room < 0:

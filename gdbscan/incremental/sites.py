@@ -8,10 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows
+from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
+from gdbscan.incremental import dense
 from gdbscan.incremental.clusters import Clusters
 from gdbscan.incremental.members import Members, Queries
 from gdbscan.incremental.scale import Scale
@@ -21,6 +22,9 @@ _STALE = -2
 
 
 class Sites:
+    density = 0.0
+    """Above 0 if some totals may be partial."""
+
     def __init__(self, members: Members, scale: Scale, once: bool) -> None:
         self.members, self.scale, self._once, self.ids = members, scale, once, 0
         rows, units = np.empty(0, np.intp), scale.units(np.empty(0, np.intp))
@@ -29,6 +33,7 @@ class Sites:
             oldest=rows,  # of its objects, as a row of the ledger
             weight=units,
             total=units,
+            partial=np.empty(0, bool),  # whether the total is only a lower bound
             change=units,  # scratch
             slot=rows,
             cluster=rows,
@@ -38,8 +43,11 @@ class Sites:
     def updated(
         self, sites: Rows, which: Rows, rows: Rows, weights: Array, keep: bool, balls: Queries,
         journal: Journal,
-    ) -> "Sites":  # fmt: skip
-        """With the object `rows[i]` at `sites[which[i]]`. Unless `keep`, they have no others."""
+    ) -> "Sites | None":  # fmt: skip
+        """With the object `rows[i]` at `sites[which[i]]`. Unless `keep`, they have no others.
+
+        None means that it takes a fresh start.
+        """
         new = copy.copy(self)
         new.members, added = balls.members, balls.members.space.n - self.table.n
         table = new.table = (
@@ -59,8 +67,17 @@ class Sites:
         table.change[sites] = weight - table.weight[sites]
         for column, values in (table.count, count), (table.oldest, oldest), (table.weight, weight):
             journal.write(column, sites, values)
+        if not self.table.n and (share := dense.density(table, self.scale, balls)):
+            dense.load(table, self.scale.threshold, balls)
+            new.density, new.ids = share, int(table.cluster.max()) + 1
+            return new
         new._spread(sites, born, balls, journal)
-        new._recluster(balls, journal)
+        sites = journal.written(table.total)
+        live = table.count[sites] > 0
+        is_core = live & (table.total[sites] >= self.scale.threshold)
+        if self.density and (table.partial[sites] & live & ~is_core).any():
+            return None
+        new._recluster(sites, is_core, balls, journal)
         return new
 
     def clusters_of(self, sites: Rows, run: Run) -> Rows:
@@ -86,6 +103,7 @@ class Sites:
         table = self.table
         journal.write(table.total, sites, table.total[sites])  # so that these are looked at
         journal.write(table.total, born, 0)
+        journal.write(table.partial, born, False)
         journal.write(table.slot, born, 1)
         for p, q, _ in self._unsettling(balls, sites):
             if len(born):
@@ -96,10 +114,8 @@ class Sites:
             journal.add(table.total, q, table.change[p])
         journal.write(table.slot, born, 0)
 
-    def _recluster(self, balls: Queries, journal: Journal) -> None:
+    def _recluster(self, sites: Rows, is_core: Mask, balls: Queries, journal: Journal) -> None:
         table = self.table
-        sites = journal.written(table.total)
-        is_core = (table.count[sites] > 0) & (table.total[sites] >= self.scale.threshold)
         was_core = table.cluster[sites] != NOISE
         clusters = Clusters(table, lambda some: self._unsettling(balls, some), journal, self.ids)
         if len(lost := sites[was_core & ~is_core]):

@@ -21,13 +21,15 @@ from gdbscan.incremental.scale import Scale, is_small
 from gdbscan.incremental.sites import Sites
 from gdbscan.incremental.spaces import growing, learnt
 from gdbscan.incremental.table import Journal, Table, distinct
+from gdbscan.jit import SMALL
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import as_measure, default_metric
 from gdbscan.spaces.base import Space
 from gdbscan.spaces.function import Metric
 
 _GROWTH = 8  # a fresh start follows growth by this factor, for new spot checks and estimates
-_SWEEP = 64  # a batch of this share of the sites, or more, is compared with all of them for twins
+_PAIRS_A_ROW = 100  # about what a fresh start costs in dense data
+_SWEEP = 64  # a batch of this share of the set is worth a pass over all of it
 
 
 class Settings(NamedTuple):
@@ -95,6 +97,10 @@ class State:
         assert self.sites is not None
         ledger, scale, total = self.ledger, self.sites.scale, self.settings.min_samples
         if ledger.table.n > 2 * ledger.size or ledger.size > _GROWTH * self._bound:
+            return True
+        if len(weights) * self.sites.density > _PAIRS_A_ROW:
+            return True
+        if 2 * len(weights) > ledger.size > SMALL:  # the batch itself may be dense
             return True
         if not is_small(weights):
             # A fraction changes the threshold, so only the first to come and the last to go do.
@@ -173,7 +179,7 @@ class State:
         assert self.sites is not None
         table = self.ledger.table
         which = sites.searchsorted(table.site[rows])
-        self.sites = self.sites.updated(
-            sites, which, rows, table.weight[rows], keep, balls, journal
-        )
-        self.cluster_ids, self._placed = self.sites.ids, self.ledger.ids
+        new = self.sites.updated(sites, which, rows, table.weight[rows], keep, balls, journal)
+        if new is None:
+            return self._start(balls.run)
+        self.sites, self.cluster_ids, self._placed = new, new.ids, self.ledger.ids
