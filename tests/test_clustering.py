@@ -219,3 +219,9 @@ def test_a_series_keeps_its_index_and_its_library():
     assert gd.dbscan(series.index, 2, 2).to_frame()["object"].tolist() == [7, 5, 3]
     frame = gd.dbscan(pl.Series([1, 2, 9]), 1, 2).to_frame()
     assert frame.rows() == [(1, 0, "core"), (2, 0, "core"), (9, -1, "noise")]
+
+
+def test_the_summary_says_what_to_try():
+    assert "Nothing is a core: try a larger eps" in repr(gd.dbscan(range(30), 0.5))
+    assert "nearly everything: try a smaller eps" in repr(gd.dbscan(range(30), 5))
+    assert "try" not in repr(gd.dbscan([0, 9] * 15, 1)) + repr(gd.hdbscan(range(30), 20))

@@ -251,6 +251,25 @@ def test_hierarchies_repeat_their_labels(metric, seed):
             assert copy.predict(data[::-1]).tolist() == result.labels[::-1].tolist()
 
 
+@pytest.mark.parametrize("size", [200, 4000])
+def test_new_objects_hang_in_the_hierarchy_by_mutual_reachability(size):
+    rng = np.random.default_rng(6)
+    old, new = rng.random((size, 3)), rng.random((500, 3))
+    weights = rng.integers(1, 3, size)
+    result = gd.hdbscan(old, 8, weights=weights, cluster_selection_method="leaf")
+    tree, wanted = result.condensed_tree(), []
+    births = {
+        node["label"]: 1 / node["birth"] for _, node in tree.nodes(data=True) if node["birth"]
+    }
+    for distance in cdist(new, old):
+        core = np.sort(np.repeat(distance, weights))[8 - 2]
+        levels = np.maximum(core, result.hierarchy.core_distances)
+        level, _, q = min((levels[q], distance[q], q) for q in np.flatnonzero(distance <= core))
+        wanted.append(result.labels[q] if level < births[result.labels[q]] * (1 - 1e-12) else -1)
+    assert len(set(wanted)) > 4
+    assert result.predict(new).tolist() == wanted
+
+
 def test_cuts_and_valleys():
     old, new = np.random.default_rng(4).normal(size=(2, 300, 2))
     ordering = pickle.loads(pickle.dumps(gd.optics(old, 5)))

@@ -103,7 +103,10 @@ def hdbscan(
         )
         survey = Survey(_balls(bound), bound.cores, run)
         measured = survey.of_all_rows(*survey.measure())
-    return Hierarchy(bound, *measured, run.stats(), options).select()
+    least = (
+        float(min_cluster_size if min_samples is None else min_samples) if core is None else None
+    )
+    return Hierarchy(bound, *measured, run.stats(), options, least).select()
 
 
 def _core(core: Any, min_samples: float | None, default: float, weights: Any) -> Any:

@@ -19,6 +19,7 @@ from gdbscan.predicates.ball import Balls
 from gdbscan.results.chains import path
 from gdbscan.results.clustering import Clustering, Result
 from gdbscan.results.predictor import Predictor
+from gdbscan.results.reach import Reach
 
 
 class Density(Result):
@@ -55,10 +56,7 @@ class Density(Result):
 
 
 class Flat(Clustering):
-    """Clusters at unlike radii from one `Density`. All members count as cores: none is a border.
-
-    A new object joins the cluster of the nearest fitted one, if it is within that cluster's reach.
-    """
+    """Clusters at unlike radii from one `Density`. All members count as cores: none is a border."""
 
     def __init__(self, density: Density, groups: Rows) -> None:
         """`groups` has a number below n for each row, or -1."""
@@ -68,14 +66,16 @@ class Flat(Clustering):
         )
         self._density = density
 
-    def _reach(self) -> Floats:
-        """By label, how far from a member a new object may lie."""
+    def _reach(self) -> Reach:
         raise NotImplementedError
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
-        everyone, reach = np.ones(len(self.labels), bool), np.append(self._reach(), 0)
-        return Predictor(self._density._recipe, self.labels, everyone, reach)
+        everyone = np.ones(len(self.labels), bool)
+        return Predictor(self._density._recipe, self.labels, everyone, self._reach())
+
+    def _advice(self) -> str:
+        return ""  # there is no eps to change
 
     def _chain(self, a: int, b: int) -> Rows:
         return path(self._density._forest, len(self.labels), a, b)

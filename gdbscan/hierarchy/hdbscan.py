@@ -14,6 +14,7 @@ from gdbscan.hierarchy.condensed import Condensed, Linkage, condense, linkage, s
 from gdbscan.hierarchy.density import Density, Flat
 from gdbscan.hierarchy.selection import Levels, Options
 from gdbscan.predicates.weights import weight_at_least
+from gdbscan.results.reach import Reach
 
 
 class Selection(Flat):
@@ -70,13 +71,15 @@ class Selection(Flat):
             tree.add_edges_from([(parent, cluster)] * bool(cluster))
         return tree
 
-    def _reach(self) -> Floats:
+    def _reach(self) -> Reach:
         """Up to the level of its birth or, where that is infinite, its last member's joining."""
         tree, members = self.levels.tree, np.flatnonzero(self.is_core)
         widest, birth = np.zeros(self.n_clusters), tree.birth[self.selected]
         exits = tree.exit[members]
         np.maximum.at(widest, self.labels[members], np.where(exits < np.inf, exits, 0))
-        return np.where(birth < np.inf, np.nextafter(birth, 0), widest)
+        limits = np.append(np.where(birth < np.inf, np.nextafter(birth, 0), widest), 0)
+        density, masses = self.hierarchy, self.hierarchy._masses.astype(float)
+        return Reach(limits, density.core_distances, masses, density.min_samples or 1)
 
 
 class Hierarchy(Density):
@@ -84,13 +87,22 @@ class Hierarchy(Density):
 
     options: Options
     """Those of the call that made it."""
+    min_samples: float | None
+    """None under another core predicate."""
     counted: Mask | None
     """Under `duplicates="once"`, the rows that count."""
 
     def __init__(
-        self, bound: Bound, radii: Floats, forest: Pairs, stats: dict[str, Any], options: Options
+        self,
+        bound: Bound,
+        radii: Floats,
+        forest: Pairs,
+        stats: dict[str, Any],
+        options: Options,
+        min_samples: float | None,
     ) -> None:
         super().__init__(bound, radii, forest, stats)
+        self.min_samples = min_samples
         self.options, self.counted, self._weights = options, bound.counted, bound.weights
 
     def select(self, min_cluster_size: float | None = None, **options: Any) -> Selection:

@@ -10,6 +10,7 @@ from gdbscan.binding import Bound
 from gdbscan.engine.pairs import Pairs
 from gdbscan.hierarchy.density import Density, Flat
 from gdbscan.hierarchy.xi import innermost, xi_ranges
+from gdbscan.results.reach import Reach
 
 
 class Valleys(Flat):
@@ -27,14 +28,14 @@ class Valleys(Flat):
     def ordering(self) -> "Ordering":
         return self._density
 
-    def _reach(self) -> Floats:
+    def _reach(self) -> Reach:
         """The highest reachability inside each valley. That of its first row is the wall's."""
-        order, reach = self.ordering.order, np.zeros(self.n_clusters)
+        order, reach = self.ordering.order, np.zeros(self.n_clusters + 1)
         before, labels = self.labels[order[:-1]], self.labels[order[1:]]
         heights = self.ordering.reachability[order[1:]]
         inside = (labels == before) & (labels >= 0) & (heights < np.inf)
         np.maximum.at(reach, labels[inside], heights[inside])
-        return reach
+        return Reach(reach, np.zeros(len(order)), np.ones(len(order)), 1)
 
 
 class Ordering(Density):

@@ -14,6 +14,7 @@ from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
+from gdbscan.predicates.ball import Ball
 from gdbscan.results import views
 from gdbscan.results.chains import chain
 from gdbscan.results.predictor import Predictor
@@ -176,7 +177,17 @@ class Clustering(Result):
             f"{cores:,} core, {n - cores - noise:,} border, {noise:,} noise"
         )
         largest = ", ".join(f"{size:,}" for size in np.sort(self.sizes)[:-4:-1])
-        return f"<Clustering of {text}{'; largest ' * bool(largest)}{largest}>"
+        return f"<Clustering of {text}{'; largest ' * bool(largest)}{largest}{self._advice()}>"
+
+    def _advice(self) -> str:
+        """What to try, if a ball of many objects has told nothing."""
+        n, recipe = len(self.labels), self._recipe
+        if n < 20 or not (recipe and isinstance(recipe.neighborhood, Ball)):
+            return ""
+        if not self.n_clusters:
+            return ". Nothing is a core: try a larger eps or a smaller min_samples"
+        swallows = self.sizes.max() > 0.9 * n
+        return ". One cluster holds nearly everything: try a smaller eps" * bool(swallows)
 
     @functools.cached_property
     def _representatives(self) -> Rows:

@@ -27,10 +27,10 @@ Extend = Callable[[Data, Run], Neighborhoods]
 
 
 class Extending:
-    """No ball is searched past `farthest`."""
+    """No ball is searched past `need.eps`, nor a lone ball past its `need.k` nearest."""
 
-    def __init__(self, recipe: Recipe, members: Rows, farthest: float) -> None:
-        self._recipe, self._members, self._farthest = recipe, members, farthest
+    def __init__(self, recipe: Recipe, members: Rows, need: Need) -> None:
+        self._recipe, self._members, self._need = recipe, members, need
         self._parts = list(map(self._extend, recipe.predicates, recipe.parts))
 
     def __call__(self, seen: list[Data], run: Run) -> Neighborhoods:
@@ -57,10 +57,10 @@ class Extending:
         )
 
     def _extend_ball(self, ball: Ball, balls: Balls) -> Extend:
-        eps, recipe = min(balls.eps, self._farthest), self._recipe
+        eps, recipe = min(balls.eps, self._need.eps), self._recipe
         if is_matrix(balls):
             return lambda new, run: Across(new.select(ball.key), balls.n, self._members, eps)
-        k = int(recipe.neighborhood is ball and recipe.border in ("nearest", "noise"))
+        k = self._need.k * (recipe.neighborhood is ball and recipe.border in ("nearest", "noise"))
         space = balls.space.take(self._members)
         host = Host(space, Need(eps, k if recipe.by is None else 0), balls.index, k)
         return lambda new, run: Visits(host, space.extended(new.select(ball.key)), True, run)

@@ -8,26 +8,28 @@ import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all
 from gdbscan.data import Data, is_frame
-from gdbscan.engine.borders import border_rule
+from gdbscan.engine.borders import Border, border_rule
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.pairs import Pairs, coalesced
 from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Need
 from gdbscan.predicates.grouped import Grouped
 from gdbscan.results.across import is_same_matrix
 from gdbscan.results.extending import Extending, is_matrix, new_groups, takes_nodes
 from gdbscan.results.groups import ValueGroups
+from gdbscan.results.reach import Reach
 from gdbscan.results.recipe import Recipe
 
 
 class Predictor:
     """Labels new objects by the `members` near them.
 
-    With `reach`, by label, an object takes the label of the nearest member only from so far.
+    With a `reach`, all rows are members, and an object hangs on one as in their hierarchy.
     """
 
     def __init__(
-        self, recipe: Recipe, labels: Rows, members: Mask, reach: Floats | None = None
+        self, recipe: Recipe, labels: Rows, members: Mask, reach: Reach | None = None
     ) -> None:
         self._recipe, self._labels, self._reach = recipe, labels, reach
         self._rows = np.flatnonzero(members)
@@ -80,17 +82,22 @@ class Predictor:
             if border == "noise":  # only a core's double is in its cluster
                 same = near.distances(pairs.p, pairs.q) == 0
                 pairs = pairs.where(same & near.has_distances)
-            if self._reach is None:
-                chosen = rule.choose(pairs, labels)
-                labels[chosen.p] = labels[chosen.q]
-                continue
-            chosen = rule.choose(pairs := pairs.nearest(1), labels)
-            chosen = chosen.within(self._reach[labels[chosen.q]])
+            if self._reach is not None and pairs.size:
+                pairs = self._hung(pairs, rule, labels, doubtful)
+            chosen = rule.choose(pairs, labels)
             labels[chosen.p] = labels[chosen.q]
-            same = pairs.within(0)
-            doubtful[same.p[labels[same.p] != labels[same.q]]] = True
         rows = visitors if twins is None else visitors[twins]
         return labels[rows], doubtful[rows]
+
+    def _hung(self, pairs: Pairs, rule: Border, labels: Rows, doubtful: Mask) -> Pairs:
+        """The member on which each object hangs, if it does so within that cluster's reach."""
+        reach, k = self._of_members
+        pairs, levels = reach.lowest(pairs.nearest(k), k)
+        chosen = rule.choose(pairs, labels)
+        level = levels[pairs.p.searchsorted(chosen.p)]
+        same = pairs.where(levels < 0)
+        doubtful[same.p[1:][(np.diff(same.p) == 0) & (np.diff(labels[same.q]) != 0)]] = True
+        return chosen.where(level <= reach.limits[labels[chosen.q]])
 
     def _of_nodes(self, nodes: Data) -> Rows:
         for row, node in enumerate(nodes.objects):
@@ -110,20 +117,32 @@ class Predictor:
         return self._recipe.neighborhoods()
 
     @functools.cached_property
-    def _members(self) -> Rows:
-        """One for all twins of one label, unless a border function must see them all."""
-        rows, recipe = self._rows, self._recipe
-        twins = None if callable(recipe.border) or not len(rows) else self._whole.twins(rows)
+    def _twins(self) -> Rows:
+        """The first twin of the same label, unless a border function must see them all."""
+        rows, apart = self._rows, callable(self._recipe.border) or not len(self._rows)
+        twins = None if apart else self._whole.twins(rows)
         if twins is None:
-            return rows
-        if self._reach is not None and (self._labels[rows] != self._labels[rows[twins]]).any():
-            twins = first_equal_in_all([self._labels[rows] + 1, twins])
-        return rows[twins == np.arange(len(rows))]
+            return np.arange(len(rows))
+        if (self._labels[rows] != self._labels[rows[twins]]).any():
+            return first_equal_in_all([self._labels[rows] + 1, twins])
+        return twins
 
     @functools.cached_property
-    def _extending(self) -> Callable[[list[Data], Run], Neighborhoods]:
-        farthest = np.inf if self._reach is None else float(self._reach.max(initial=0))
-        return Extending(self._recipe, self._members, farthest)
+    def _members(self) -> Rows:
+        return self._rows[self._twins == np.arange(len(self._rows))]
+
+    @functools.cached_property
+    def _of_members(self) -> tuple[Reach, int]:
+        reach = self._reach
+        assert reach is not None
+        masses = np.bincount(self._twins, reach.masses)[self._members].astype(float)
+        return reach._replace(radii=reach.radii[self._members], masses=masses), reach.k
+
+    @functools.cached_property
+    def _extending(self) -> Extending:
+        reach = self._reach
+        need = Need(np.inf, 1) if reach is None else Need(float(reach.limits.max()), reach.k)
+        return Extending(self._recipe, self._members, need)
 
     @functools.cached_property
     def _groups(self) -> dict[int, Data]:

@@ -96,6 +96,7 @@ _SELECTION: dict[str, Check] = _CLUSTERING | {
 }
 _HIERARCHY: dict[str, Check] = _DENSITY | {
     "options": _options,
+    "min_samples": lambda value, n, k: None if value is None else float(value),
     "counted": lambda value, n, k: None if value is None else array(value, "b", n),
     "_weights": _weights,
 }
