@@ -8,6 +8,7 @@ that hash alike form a chain in order of place. A string finds its proposals alo
 import functools
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from gdbscan.spaces.base import Space
 
 _END = 0  # entries count from 1, so that fresh memory is an empty table
 _BATCH = 256
+_STRETCH = 1 << 22
 
 
 class Deletions(Filter):
@@ -86,7 +88,10 @@ class _Chains(FilterSearch):
         by_work = sorted(
             self._tables, key=lambda size: -_entries(self._counts, size, self._tables[size])
         )
-        run.map(self._link_table, by_work)
+        tables = list(map(self._link_table, by_work))
+        while tables:
+            paused = run.map(lambda table: next(table, False), tables)
+            tables = list(itertools.compress(tables, paused))
 
     def propose(
         self, places: Rows, ahead: bool, names: Array, ends: Rows, out: Array, room: int
@@ -99,28 +104,28 @@ class _Chains(FilterSearch):
     def _heads(self) -> Array:
         """The first entry of each entry's chain. Strided like a column, so one kernel serves."""
         heads = np.arange(len(self._links) - 1, -1, -1, dtype=np.int32)[::-1]
-        _find_heads(self._links, heads)
+        for start in range(1, len(heads), _STRETCH):
+            _find_heads(self._links, heads, start, min(start + _STRETCH, len(heads)))
         return heads
 
-    def _link_table(self, size: int) -> None:
+    def _link_table(self, size: int) -> Iterator[bool]:
+        """Pauses after every `_STRETCH` entries, so that Ctrl-C is heard."""
         table = np.zeros(2 * _entries(self._counts, size, self._tables[size]), np.int32)
+        linked = 0
         for length in self._tables[size]:
             deleted = np.array(
                 list(itertools.combinations(range(length), length - size)), np.uint64
             )
-            place, each = self.text.longer[length], self._each[length]
-            _link(
-                self.text.codes[self.text.starts[place] :],
-                place,
-                self._counts[length],
-                length,
-                deleted,
-                self._factors,
-                self._first[length] + self._offset[size, length],
-                each,
-                table,
-                self._links,
-            )
+            each, step = self._each[length], 1 + _STRETCH // len(deleted)
+            for skipped in reversed(range(0, self._counts[length], step)):
+                place = self.text.longer[length] + skipped
+                count = min(step, int(self._counts[length]) - skipped)
+                entry = self._first[length] + self._offset[size, length] + skipped * each
+                strings = self.text.codes[self.text.starts[place] :], place, count, length
+                _link(*strings, deleted, self._factors, entry, each, table, self._links)
+                if (linked := linked + count * len(deleted)) > _STRETCH:
+                    linked = 0
+                    yield True
 
 
 @kernel
@@ -179,8 +184,8 @@ def _link(
 
 
 @kernel
-def _find_heads(links: Array, heads: Array) -> None:
-    for entry in range(1, len(links)):
+def _find_heads(links: Array, heads: Array, start: int, stop: int) -> None:
+    for entry in range(start, stop):
         heads[links[entry, 1]] = heads[entry]
 
 
