@@ -9,7 +9,7 @@ from rapidfuzz import distance as rf
 from rapidfuzz import process
 
 import gdbscan as gd
-from gdbscan.domains.strings import one_edit
+from gdbscan.domains.strings import deletions, one_edit
 from gdbscan.registry import registry
 
 FILTERS = ["deletions", "segments", "signatures"]
@@ -82,6 +82,30 @@ def test_one_edit(alphabet, lengths, steps, monkeypatch):
         for eps in (0, 1.5):
             assert_finds_all_pairs(strings, module.distance, eps, "one_edit")
     assert_finds_all_pairs(strings, rf.Levenshtein.normalized_distance, 0.02, "one_edit")
+
+
+@pytest.mark.parametrize("alphabet", ALPHABETS)
+@pytest.mark.parametrize("lengths", [(0, 10), (16, 16), (60, 70)])
+def test_masks(alphabet, lengths):
+    for n in 1, 400:
+        strings = family(4, n, ALPHABETS[alphabet], lengths, 2)
+        for eps in (0, 1, 2.5, 3, 39):
+            assert_finds_all_pairs(strings, rf.Hamming.distance, eps, "masks")
+
+
+def test_auto_takes_masks_for_many_barcodes():
+    rng = random.Random(0)
+    barcodes = ["".join(rng.choices("ACGT", k=14)) for _ in range(50_000)]
+    ours = gd.dbscan(barcodes, 2, 2, metric="hamming")
+    assert ours.stats["index"] == "masks" and ours.n_clusters > 100
+    assert outcome(ours) == outcome(gd.dbscan(barcodes, 2, 2, metric="hamming", index="deletions"))
+
+
+@pytest.mark.parametrize("stretch", [7, 500])
+def test_deletions_are_built_in_stretches(stretch, monkeypatch):
+    monkeypatch.setattr(deletions, "_STRETCH", stretch)
+    strings = family(3, 300, "ACGT", (0, 10), 2)
+    assert_finds_all_pairs(strings, rf.Levenshtein.distance, 2, "deletions")
 
 
 def test_one_edit_hands_over_when_the_pairs_are_too_many(monkeypatch):

@@ -3,6 +3,7 @@
 from rapidfuzz import distance as rf
 
 from gdbscan.domains.strings.deletions import Deletions
+from gdbscan.domains.strings.masks import Masks
 from gdbscan.domains.strings.one_edit import OneEdit
 from gdbscan.domains.strings.scorers import KNOWN, TOKEN_SET
 from gdbscan.domains.strings.segments import Segments
@@ -36,4 +37,5 @@ def gdbscan_indexes() -> dict[str, Index]:
         "segments": Segments(),
         "signatures": Signatures(),
         "one_edit": OneEdit(),
+        "masks": Masks(),
     }
