@@ -155,6 +155,64 @@ def test_objects_that_python_calls_equal_are_not_collapsed(copies):
     assert result.labels.tolist() == ([0, 1, 2] * copies if copies > 1 else [-1] * 3)
 
 
+@pytest.mark.parametrize("index", ["pivots", "vptree", "mtree"])
+@pytest.mark.parametrize("padding", [0, 3200])
+def test_functions_under_the_metric_indexes(index, padding):
+    distant = list(range(100, 100 + 50 * padding, 50))
+    # Under a function, ties go to the lowest row, which here gives the labels of "first".
+    for points, eps, m, _, labels in NUMBERS["first"], NUMBERS["rounded triangle"]:
+        result = gd.dbscan(points + distant, eps, m, metric=gap, index=index)
+        assert result.labels.tolist() == labels + [-1] * padding
+    for strings, eps, m, labels in STRINGS[:6]:
+        result = gd.dbscan(strangers(padding // 10) + strings, eps, m, index=index)
+        assert result.labels.tolist() == [-1] * (padding // 10) + labels
+
+
+@pytest.mark.parametrize("index", ["auto", "brute", "prefix"])
+def test_sets_among_distant_ones(index):
+    distant = [{(row, 0), (row, 1)} for row in range(3200)]
+    for sets, eps, labels in [
+        ([set(), set(), {1}], 0.5, [0, 0, -1]),
+        ([set(range(10)), set(range(7))], 0.3, [0, 0]),
+        ([{-1}, {-2}], 0.5, [-1, -1]),
+    ]:
+        assert (
+            gd.dbscan(sets + distant, eps, 2, index=index).labels.tolist() == labels + [-1] * 3200
+        )
+    assert gd.dbscan([{1}, {2}, set(), *distant], 1, 3203, index=index).is_core.all()
+
+
+@pytest.mark.parametrize("index", ["auto", "grid", "kdtree", "blocks"])
+def test_angles_and_places_among_distant_ones(index):
+    south = [(-80 + row // 80, 4 * (row % 80)) for row in range(3200)]
+    for places, eps, m, labels in [
+        ([(48, 2), (48.01, 2)], 5, 2, [0, 0]),
+        ([(0, 179.99), (0, -179.99), (0, 0)], 3, 2, [0, 0, -1]),
+        ([(90, 0), (90, 120), (89.99, -60), (89.9, 0)], 2, 3, [0, 0, 0, -1]),
+    ]:
+        result = gd.dbscan(places + south, eps, m, metric="haversine", index=index)
+        assert result.labels.tolist() == labels + [-1] * 3200
+    for eps, cores in (20_000, 3200), (20_100, 3202), (40_000, 3202):
+        places = [(0, 0), (0, 180), *((10 + row / 100, 90) for row in range(3200))]
+        assert gd.dbscan(places, eps, 3202, metric="haversine", index=index).is_core.sum() == cores
+    leftwards = [(-1, row / 3200) for row in range(3200)]
+    result = gd.dbscan(
+        [(0, 0), (0, 0), (1, 0), (2, 0), *leftwards], 0.1, 2, metric="cosine", index=index
+    )
+    assert result.labels.tolist() == [0, 0, 1, 1] + [2] * 3200
+    line = [0, 5, 1e100, *range(10, 3210)]
+    assert [gd.dbscan(line, math.inf, m, index=index).n_clusters for m in (3203, 3204)] == [1, 0]
+
+
+def test_a_small_metric_index_does_not_load_the_compiler():
+    script = """
+import sys, gdbscan as gd
+result = gd.dbscan(range(3000), 0.5, 2, metric=gd.Metric(lambda a, b: abs(a - b), triangle=True))
+assert result.stats["index"] == "pivots" and "numba" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_equidistant_objects():
     one = gd.Metric(lambda a, b: 1, triangle=True)
     assert gd.dbscan(range(1200), 0.5, 2, metric=one).n_clusters == 0

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Rows, sample, sample_pairs
+from gdbscan.arrays import BLOCK, Array, Floats, Rows, ranges, sample, sample_pairs
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need
 from gdbscan.indexes.metric.halves import Halves, Spans
-from gdbscan.jit import kernel
+from gdbscan.jit import SMALL, kernel
 from gdbscan.spaces.base import Space
 from gdbscan.spaces.claims import ROUNDING, check_triangles, shell
 
@@ -59,12 +59,32 @@ class Pivots:
         Rows whose name is the query's `own` are left out.
         """
         low, high = shell(coordinates, radii[:, None])
+        if len(self.table) <= SMALL:
+            return self._sift_arrays(spans, coordinates, low, high, names, own)
         size = int((spans.stops - spans.starts).sum())
         p, q, bounds = np.empty(size, np.intp), np.empty(size, np.intp), np.empty(size)
         found = _sift(
             p, q, bounds, *spans, self.table, coordinates, low, high, names, own, self._bounding
         )
         return Pairs(p[:found], q[:found], bounds[:found])
+
+    @np.errstate(invalid="ignore")
+    def _sift_arrays(
+        self, spans: Spans, at: Floats, low: Floats, high: Floats, names: Array, own: Array
+    ) -> Pairs:
+        """`_sift` for a small table, which should not wait for the compiler."""
+        sizes = spans.stops - spans.starts
+        p, q = np.repeat(spans.queries, sizes), spans.members[ranges(spans.starts, sizes)]
+        kept = np.flatnonzero(names[q] != own[p])
+        for column, least, most in zip(self.table.T, low.T, high.T, strict=True):
+            p, q = p[kept], q[kept]
+            distance = column[q]
+            kept = np.flatnonzero(~((distance < least[p]) | (distance > most[p])))
+        p, q, bounds = p[kept], q[kept], np.zeros(len(kept))
+        for j in range(self._bounding):
+            a, b = self.table[:, j][q], at[:, j][p]
+            np.fmax(bounds, np.maximum(a, b) * (1 - 4 * ROUNDING) - np.minimum(a, b), out=bounds)
+        return Pairs(p, q, bounds)
 
     def _split(self, nodes: Rows, order: Rows, starts: Rows) -> Floats:
         """Split each node on the column that varies most in a sample of it."""
