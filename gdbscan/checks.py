@@ -15,7 +15,7 @@ brief = _brief.repr
 
 
 def number(name: str, value: Any, least: float = -math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool | np.timedelta64) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {brief(value)}.")
     if value < least or value != value:
         wanted = "a number" if least == -math.inf else f"{least:g} or more"

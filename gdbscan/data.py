@@ -3,6 +3,7 @@
 `Data` is a snapshot: the input is never changed, and later changes to it do not show.
 """
 
+import collections
 import contextlib
 import copy
 import functools
@@ -42,13 +43,18 @@ class Data:
     """
     are_nodes: bool
     """Whether the objects are that graph's nodes, and not their keys."""
+    is_boxed_column = False
+    """Whether the source was an array of one column, in which each row is a list of one string."""
 
     def __init__(self, source: Any, expects_graph: bool = False) -> None:
+        _check_size(source)
         is_matrix = expects_graph and is_sparse(source)
         self.are_nodes = is_matrix or is_graph(source)
         self.graph = source if self.are_nodes else None
         self.values: Any = list(range(source.shape[0])) if is_matrix else _snapshot(source)
         self.n: int = len(self.values) if isinstance(self.values, list) else self.values.shape[0]
+        if isinstance(source, np.ndarray) and source.shape[1:] == (1,) and self.n:
+            self.is_boxed_column = isinstance(source[0, 0], str | bytes)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"graph": None}
@@ -58,6 +64,7 @@ class Data:
         """What a user's function sees, and what results show."""
         if is_frame(self.values):
             names = list(self.values.columns)
+            _check_distinct(names)
             rows = zip(*(self.values[name].to_list() for name in names), strict=True)
             return [Record(zip(names, row, strict=True)) for row in rows]
         if is_sparse(self.values):
@@ -105,7 +112,7 @@ class Data:
     def _select(self, key: Key) -> "Data":
         if callable(key):
             return Data(self._apply(key))
-        names = list(key) if isinstance(key, list | tuple) else [key]
+        names = _names(key)
         several = len(names) != 1
         if is_frame(self.values):
             for name in names:
@@ -113,6 +120,9 @@ class Data:
                     raise ValueError(f"No column {name!r}. There are {list(self.values.columns)}.")
             return Data(self.values[names if several else names[0]])
         if getattr(self.values, "ndim", 1) == 2 and all(isinstance(c, int) for c in names):
+            width = self.values.shape[1]
+            if not all(-width <= column < width for column in names):
+                raise ValueError(f"No column {key!r}. They are numbered from 0 to {width - 1}.")
             return Data(self.values[:, names if several else names[0]])
         field = self._attribute if self._has_attributes else _field
         if several:
@@ -121,7 +131,9 @@ class Data:
 
     def column(self, name: str, spec: Any) -> "Data":
         """One value for each row: `spec` is a key, those values themselves, or a dict by node."""
-        if callable(spec) or isinstance(spec, str | int) or self._names_columns(spec):
+        if type(spec).__name__ == "NodeDataView":  # NetworkX's pairs of a node and its value
+            spec = dict(spec)
+        if callable(spec) or isinstance(spec, str | int | np.integer) or self._names_columns(spec):
             return self.select(spec)
         if self.graph is not None:
             spec = self._by_node(name, spec)
@@ -221,26 +233,49 @@ def is_sparse(values: Any) -> bool:
     return hasattr(values, "tocoo")
 
 
-def _snapshot(source: Any) -> Any:
-    if isinstance(source, str | bytes) or not isinstance(source, Iterable):
+def _check_size(source: Any) -> None:
+    is_scalar = isinstance(source, np.ndarray) and not source.ndim
+    if is_scalar or isinstance(source, str | bytes) or not isinstance(source, Iterable):
         raise TypeError(f"Expected a collection of objects, such as a list, not {brief(source)}.")
+    n = source.shape[0] if is_sparse(source) else len(source) if isinstance(source, Sized) else 0  # type: ignore[attr-defined]
+    if n > MAX_OBJECTS:
+        raise ValueError(f"{n:,} objects are past the limit of {MAX_OBJECTS:,}. Split the data.")
+
+
+def _snapshot(source: Any) -> Any:
     if is_sparse(source):
         return copy.deepcopy(source)
-    if isinstance(source, Sized) and len(source) > MAX_OBJECTS:
-        raise ValueError(f"{len(source):,} objects are past the limit of {MAX_OBJECTS:,}.")
     if is_frame(source):
         return copy.copy(source)
     if hasattr(source, "to_list") and hasattr(source, "to_numpy"):
-        if not str(source.dtype).lower().startswith(("int", "uint", "float")):  # type: ignore[attr-defined]
+        if not str(source.dtype).lower().startswith(("int", "uint", "float")):
             return source.to_list()
         source = source.to_numpy()
     if isinstance(source, np.ndarray):
-        if source.dtype.kind in "OUST":
+        if source.dtype.kind in "OUST" or _has_masked_cells(source):
             return source.tolist()
         # A distance matrix is not copied: that would take memory quadratic in n.
         is_matrix = source.ndim == 2 and source.shape[0] == source.shape[1] > _LARGE_MATRIX
         return np.asarray(source) if is_matrix else np.array(source, order="C")
     return list(source)
+
+
+def _has_masked_cells(array: Array) -> bool:
+    """If so, `tolist` makes them None, which is missing to every metric."""
+    return hasattr(array, "mask") and not array.dtype.names and np.ma.is_masked(array)
+
+
+def _names(key: Any) -> list[Any]:
+    if hasattr(key, "to_frame") and not hasattr(key, "get_loc"):
+        raise TypeError("key takes a column's name, not its values. Pass those as the data.")
+    key = key.tolist() if hasattr(key, "tolist") else key  # such as `frame.columns[:2]`
+    return list(key) if isinstance(key, list | tuple) else [key]
+
+
+def _check_distinct(columns: list[Any]) -> None:
+    for name, count in collections.Counter(columns).items():
+        if count > 1:
+            raise ValueError(f"{count} columns are named {name!r}. Rename or drop all but one.")
 
 
 def _field(item: Any, name: Any) -> Any:

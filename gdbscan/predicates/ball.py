@@ -9,6 +9,7 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Data, Key
+from gdbscan.domains.vectors.days import DURATIONS, in_days
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
 from gdbscan.engine.run import Run
@@ -24,7 +25,10 @@ _SECONDS_A_PAIR = 1e-7  # to pass a proposed pair on and test it
 
 @dataclass(frozen=True)
 class Ball(Neighborhood):
-    """Neighbours are at most `eps` apart. With no `metric`, it follows the kind of object."""
+    """Neighbours are at most `eps` apart. With no `metric`, it follows the kind of object.
+
+    For dates, `eps` is a timedelta or a number of days.
+    """
 
     eps: float
     metric: MetricOption = None
@@ -33,6 +37,9 @@ class Ball(Neighborhood):
     index: str | Index = "auto"
 
     def __post_init__(self) -> None:
+        if isinstance(self.eps, DURATIONS) and self.metric in (None, "days"):
+            object.__setattr__(self, "eps", in_days(self.eps))
+            object.__setattr__(self, "metric", "days")
         checks.number("eps", self.eps, least=0)
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:

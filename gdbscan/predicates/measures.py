@@ -1,5 +1,6 @@
 """From what a user passes as `metric=` to a space."""
 
+import numbers
 from collections import Counter
 from collections.abc import Set
 from typing import Any
@@ -10,6 +11,7 @@ from gdbscan.checks import brief, is_missing
 from gdbscan.data import Data, is_graph
 from gdbscan.domains.strings.scorers import find_scorer
 from gdbscan.domains.strings.space import StringMetric
+from gdbscan.domains.vectors.days import TIMES
 from gdbscan.engine.run import Run
 from gdbscan.registry import registry
 from gdbscan.spaces.base import Measure, Space
@@ -43,6 +45,8 @@ def default_metric(data: Data) -> str:
     if data.are_nodes:
         return "shortest_path"
     data = data.unwrapped()
+    if isinstance(data.values, np.ndarray) and data.values.dtype.kind in "mM":
+        return "days"
     if not isinstance(data.values, list):
         return "euclidean"
     row = next((row for row, item in enumerate(data.values) if not is_missing(item)), None)
@@ -51,6 +55,8 @@ def default_metric(data: Data) -> str:
     first = data.values[row]
     if is_graph(first):
         return "weisfeiler_lehman"
+    if isinstance(first, TIMES):
+        return "days"
     if isinstance(first, Set | Counter):
         return "jaccard"
     if isinstance(first, list | tuple | np.ndarray):
@@ -58,7 +64,7 @@ def default_metric(data: Data) -> str:
         first = next((item[0] for item in rows if len(item)), "")
     if isinstance(first, str | bytes):
         return "levenshtein"
-    if isinstance(first, int | float | np.number):
+    if isinstance(first, numbers.Number | np.bool_):
         return "euclidean"
     raise TypeError(
         f"There is no default metric for {data.show(row)}. Pass metric= with a function of two "

@@ -32,6 +32,10 @@ def as_strings(data: Data) -> tuple[list[str], str]:
 def _converted(data: Data) -> tuple[list[str], str]:
     if is_frame(data.values):
         raise ValueError(f"Pass key= to pick one of the columns {list(data.values.columns)}.")
+    if data.is_boxed_column:
+        raise ValueError(
+            "The array has one column, so each string would be a single token. Pass its .ravel()."
+        )
     items = data.objects
     try:
         return items, "\0".join(items)  # the quickest check that all are strings

@@ -122,8 +122,9 @@ class Cosine(Norm):
         from scipy import sparse
 
         points, sizes = values.copy(), np.diff(values.indptr)
+        owners = np.repeat(np.arange(len(sizes)), sizes)
         points.data /= np.repeat(abs(points).max(axis=1).toarray(), sizes)
-        points.data /= np.repeat(np.sqrt(points.power(2) @ np.ones(points.shape[1])), sizes)
+        points.data /= np.repeat(np.sqrt(np.bincount(owners, points.data**2, len(sizes))), sizes)
         return sparse.hstack([points, sparse.csr_array((sizes == 0)[:, None] * 1.0)], "csr")
 
     def finish(self, sums: Floats) -> Floats:

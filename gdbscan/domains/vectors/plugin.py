@@ -2,7 +2,7 @@
 
 import math
 
-from gdbscan.domains.vectors import metrics, others, whitened
+from gdbscan.domains.vectors import days, metrics, others, whitened
 from gdbscan.domains.vectors.indexes import Blocks, Grid, KDTree
 from gdbscan.hookspecs import hookimpl
 from gdbscan.indexes.base import Index
@@ -19,6 +19,7 @@ def gdbscan_metrics() -> dict[str, Measure]:
         "cosine": metrics.Cosine(),
         "correlation": metrics.Correlation(),
         "haversine": metrics.Haversine(),
+        "days": days.Days(),
         "mahalanobis": whitened.Mahalanobis(),
         "seuclidean": whitened.StandardizedEuclidean(),
         **{name: others.SciPyMetric(name) for name in others.NAMES},

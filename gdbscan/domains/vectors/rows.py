@@ -9,9 +9,13 @@ from gdbscan.arrays import Array, Rows, first_equal, ranks, run_starts
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, is_frame, is_sparse
 
+MAX_DIMENSIONS = 2**24
+
 
 def read_rows(data: Data) -> Any:
     """Finite real numbers, in an array or a canonical CSR matrix. Not to be written to."""
+    if is_frame(data.values) and data.n and data.values.shape[1] == 1:
+        data = data.unwrapped()  # the column may hold whole vectors
     if is_sparse(data.values):
         return _sparse(data)
     try:
@@ -26,9 +30,18 @@ def read_rows(data: Data) -> Any:
     values = values.reshape(data.n, -1 if data.n else 1)
     if not values.shape[1]:
         raise ValueError("The rows have no columns. Give each at least one number.")
+    check_dimensions(values, MAX_DIMENSIONS, "dense rows")
     if not np.isfinite(values).all():
         refuse(data, np.flatnonzero(~np.isfinite(values).all(axis=1)), _NOT_FINITE)
     return values
+
+
+def check_dimensions(values: Any, most: int, subject: str) -> None:
+    if values.shape[1] > most:
+        raise ValueError(
+            f"{values.shape[1]:,} dimensions are past the limit of {most:,} for {subject}. "
+            "Each row is one object: transpose the data, or keep fewer columns."
+        )
 
 
 def refuse(data: Data, rows: Rows, complaint: str) -> None:
@@ -89,7 +102,8 @@ def _sparse(data: Data) -> Any:
 
     if data.values.dtype.kind not in "biuf":
         raise TypeError(f"Expected real numbers, not {data.values.dtype}. Convert them.")
-    values = sparse.csr_array(data.values.reshape(data.n, -1), dtype=np.float64, copy=True)
+    rows = data.values if data.values.ndim == 2 else data.values.reshape(data.n, -1)
+    values = sparse.csr_array(rows, dtype=np.float64, copy=True)
     values.sum_duplicates()
     values.eliminate_zeros()
     bad = np.flatnonzero(~np.isfinite(values.data))

@@ -39,6 +39,10 @@ class Norm(Measure):
     def finish(self, sums: Floats) -> Floats:
         """The distances of these sums."""
 
+    def read(self, data: Data) -> Any:
+        """The objects as rows of numbers."""
+        return read_rows(data)
+
     def fitted(self, values: Any) -> "Norm":
         """This metric with whatever it learns from the rows."""
         return self
@@ -54,7 +58,7 @@ class Norm(Measure):
     def bind(self, data: Data) -> Space:
         from gdbscan.domains.vectors.sparse import SparseVectors, densified, stays_sparse
 
-        values = read_rows(data)
+        values = self.read(data)
         if is_sparse(values) and stays_sparse(self, values):
             return SparseVectors(self.fitted(values), values, data)
         values = densified(values)
@@ -107,7 +111,7 @@ class NormSpace(Space):
     def extended(self, data: Data) -> Self:
         space = copy.copy(self)
         if data.n:
-            values = read_rows(data)
+            values = self.norm.read(data)
             check_width(values, self.values)
             values, points = self._read(values, data)
             space.n += data.n

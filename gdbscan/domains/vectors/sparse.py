@@ -7,6 +7,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, batches, first_equal, ranks
 from gdbscan.data import Data, is_sparse
+from gdbscan.domains.vectors.rows import MAX_DIMENSIONS, check_dimensions
 from gdbscan.domains.vectors.space import Norm, NormSpace
 from gdbscan.domains.vectors.sums import terms
 from gdbscan.engine.pairs import Pairs
@@ -28,7 +29,20 @@ def densified(values: Any) -> Array:
             f"This metric needs dense rows, and {values.shape[0]:,} by {values.shape[1]:,} is past "
             f"the limit of {_MAX_CELLS:,} cells. Use 'cosine' or 'euclidean', or fewer columns."
         )
+    check_dimensions(values, MAX_DIMENSIONS, "a metric that needs dense rows")
     return values.toarray()
+
+
+def _narrowed(left: Any, right: Any) -> tuple[Any, Any]:
+    """Without the unused columns, if there are many: a product takes memory for each column."""
+    if left.shape[1] < 100 * (left.nnz + right.nnz):
+        return left, right
+    used = np.union1d(left.indices, right.indices)
+    left, right = (
+        type(side)((side.data, used.searchsorted(side.indices), side.indptr), (n, len(used)))
+        for side, n in [(left, left.shape[0]), (right, right.shape[0])]
+    )
+    return left, right
 
 
 class SparseVectors(NormSpace):
@@ -52,7 +66,7 @@ class SparseVectors(NormSpace):
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         if self.power != 2:
             return super().within(rows, others, eps)
-        left, right = self.points[rows], self.points[others]
+        left, right = _narrowed(self.points[rows], self.points[others])
         squares = [side.power(2).sum(axis=1) * (1 - 1e-9) for side in (left, right)]
         least = (right @ left.T).toarray()  # only the few `rows` are transposed
         least *= -2
