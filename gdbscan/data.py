@@ -268,6 +268,8 @@ def _has_masked_cells(array: Array) -> bool:
 def _names(key: Any) -> list[Any]:
     if hasattr(key, "to_frame") and not hasattr(key, "get_loc"):
         raise TypeError("key takes a column's name, not its values. Pass those as the data.")
+    if isinstance(key, Mapping):
+        raise TypeError("key is a mapping. To look each object up, pass its .get.")
     key = key.tolist() if hasattr(key, "tolist") else key  # such as `frame.columns[:2]`
     return list(key) if isinstance(key, list | tuple) else [key]
 

@@ -6,6 +6,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from rapidfuzz import fuzz
 from scipy import sparse
 
 import gdbscan as gd
@@ -51,6 +52,8 @@ def test_sparse_rows_cost_nothing_for_unused_columns(metric):
         (POINTS, {"weights": np.ma.masked_equal([1, 1, -9, 1], -9)}, "weight .* row 2"),
         (FRAME[["x", "x"]], {"metric": lambda a, b: 0}, "2 columns are named 'x'"),
         (FRAME, {"key": FRAME.x}, "column's name, not its values"),
+        (GRAPH, {"key": dict.fromkeys(GRAPH, "a")}, "pass its .get"),
+        (["cat"], {"metric": gd.Metric(fuzz.ratio)}, "is a similarity"),
         (POINTS, {"key": 2}, "No column 2.* 0 to 1"),
         (np.array(3.0), {}, "collection of objects"),
         (range(2**31), {}, "past the limit of 2,147,483,647"),

@@ -32,6 +32,8 @@ def bind_space(metric: MetricOption, data: Data, run: Run) -> Space:
 def as_measure(metric: MetricOption) -> Measure:
     if isinstance(metric, str):
         metric = registry.lookup("metric", metric)
+    if isinstance(metric, Metric):
+        find_scorer(metric.fn)  # refuses a similarity
     if isinstance(metric, Measure):
         return metric
     if callable(metric):
