@@ -7,7 +7,6 @@ from gdbscan.choosing.knee import Suggestion
 from gdbscan.choosing.table import Sweep
 from gdbscan.choosing.validity import dbcv
 from gdbscan.data import Data
-from gdbscan.domains.graphs.communities import Communities
 from gdbscan.domains.graphs.predicates import Adjacent, Structural
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.pairs import Block, Pairs
@@ -32,6 +31,7 @@ from gdbscan.predicates.where import Where
 from gdbscan.registry import PluginError
 from gdbscan.registry import registry as _registry
 from gdbscan.results.clustering import Clustering
+from gdbscan.results.communities import Communities
 from gdbscan.saving.files import load
 from gdbscan.spaces.base import Measure, Space
 from gdbscan.spaces.function import Metric

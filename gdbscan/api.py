@@ -8,7 +8,6 @@ from gdbscan.binding import at_least, bind
 from gdbscan.data import Key
 from gdbscan.distributed.clients import is_collection
 from gdbscan.distributed.pool import employing
-from gdbscan.domains.graphs.communities import Communities
 from gdbscan.domains.graphs.predicates import Structural
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.gdbscan import gdbscan
@@ -21,6 +20,7 @@ from gdbscan.predicates.measures import MetricOption, as_measure
 from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood
 from gdbscan.registry import registry
 from gdbscan.results.clustering import Clustering
+from gdbscan.results.communities import Communities
 from gdbscan.spaces.base import Measure
 
 

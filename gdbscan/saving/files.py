@@ -9,11 +9,11 @@ import numpy as np
 
 from gdbscan.checks import brief
 from gdbscan.data import Data
-from gdbscan.domains.graphs.communities import Communities
 from gdbscan.domains.graphs.predicates import Structural
 from gdbscan.hierarchy.density import Density
 from gdbscan.predicates.ball import Ball
 from gdbscan.results.clustering import Clustering
+from gdbscan.results.communities import Communities
 from gdbscan.results.recipe import Recipe
 from gdbscan.saving import archive
 from gdbscan.saving.archive import Refused
