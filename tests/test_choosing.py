@@ -55,10 +55,17 @@ CORES = {
 }
 
 
+@pytest.fixture
+def sharing(monkeypatch):
+    """Radii share a search wherever the budget allows, however quick a run would be."""
+    for cost in ("_SECONDS_A_PAIR", "_SECONDS_A_NEAREST", "_FOREST_SEARCHES"):
+        monkeypatch.setattr(many, cost, 0)
+
+
 @pytest.mark.parametrize("room", [10**6, 450, 120, 0])
 @pytest.mark.parametrize("core", CORES)
 @pytest.mark.parametrize("make", [grid, strings])
-def test_each_radius_is_the_definition(monkeypatch, make, core, room):
+def test_each_radius_is_the_definition(monkeypatch, sharing, make, core, room):
     monkeypatch.setattr(many, "budget", lambda n: room)
     for seed, border in enumerate(["nearest", "nearest", "first", "noise"]):
         data, distance, values = make(seed)
@@ -67,7 +74,7 @@ def test_each_radius_is_the_definition(monkeypatch, make, core, room):
 
 
 @pytest.mark.parametrize("core", ["count", "weight", "monotone"])
-def test_dense_data_takes_the_forest(monkeypatch, core):
+def test_dense_data_takes_the_forest(monkeypatch, sharing, core):
     monkeypatch.setattr(many, "budget", lambda n: 2000)
     radii = np.append(RADII, 30)
     for seed in range(4):
@@ -81,12 +88,20 @@ def test_dense_data_takes_the_forest(monkeypatch, core):
 
 
 @pytest.mark.parametrize("largest", [0.1, 3])
-def test_many_points_equal_dbscan(largest):
+def test_many_points_equal_dbscan(sharing, largest):
     points = np.random.default_rng(0).normal(size=(6000, 2)).round(2)
     radii = np.array([0.01, 0.03, 0.05, largest])
     found, steps = labellings(points, radii, gd.MinPoints(5))
     assert ("tree" in steps) == (largest == 3)
     assert [labels for labels, _ in found] == [gd.dbscan(points, r).labels.tolist() for r in radii]
+
+
+def test_a_quick_index_beats_listing_dense_balls():
+    points, radii = np.random.default_rng(0).uniform(size=(6000, 2)), np.array([0.01, 0.2, 0.3])
+    found, steps = labellings(points, radii, gd.MinPoints(300))
+    assert "index" in steps and "tree" not in steps
+    wanted = [gd.dbscan(points, eps, 300).labels.tolist() for eps in radii]
+    assert [labels for labels, _ in found] == wanted
 
 
 def test_other_spaces_equal_dbscan():

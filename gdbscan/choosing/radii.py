@@ -1,8 +1,8 @@
 """The engine's answers at many radii, from one search.
 
 Few pairs decide them all: every pair within the largest radius, if those fit the budget, or else
-a spanning forest and each row's neighbours within its core distance. A radius for which neither
-fits gets a run of its own.
+a spanning forest and each row's neighbours within its core distance. A radius gets a run of its own
+if neither fits, or if the index is quicker than listing its pairs.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Mask, Rows, sample
+from gdbscan.arrays import BLOCK, Floats, Mask, Rows, sample
 from gdbscan.choosing.growing import Growing, cores_by_radius
 from gdbscan.data import Data
 from gdbscan.engine.additive import Additive
@@ -21,11 +21,14 @@ from gdbscan.engine.protocols import Cores
 from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
 from gdbscan.engine.twins import worthwhile_twins
-from gdbscan.hierarchy.core_distances import first_guess
 from gdbscan.hierarchy.survey import Survey
+from gdbscan.indexes.base import Need
+from gdbscan.indexes.choice import choose_index
 from gdbscan.predicates.ball import Balls
 
 _PROBES = 32
+# Rough costs, which choose only among ways to one result.
+_SECONDS_A_PAIR, _SECONDS_A_NEAREST, _FOREST_SEARCHES = 1.5e-7, 4e-7, 4
 
 
 class _TooMany(Exception):
@@ -64,13 +67,21 @@ def at_each(
 
 
 def _growing(radii: Floats, balls: Balls, core: Cores, run: Run) -> Growing | None:
-    """Answers for as many of the radii as one search can serve."""
-    fitting = radii[_expected_pairs(radii, balls) <= budget(balls.n)]
-    size = first_guess(core, balls.n) if isinstance(core, Additive) else 1
-    if len(fitting) < len(radii) and core.monotone and size * balls.n <= budget(balls.n):
+    """Answers for as many of the radii as one search should serve."""
+    if balls.n * (balls.n - 1) // 2 <= budget(balls.n):
+        return _from_all_pairs(radii, balls, core, run)
+    balls.prepare()
+    search = choose_index(balls.index, balls.space, Need(balls.eps)).cost
+    pairs = np.append(0, _expected_pairs(radii, balls))
+    # The seconds that it takes if the first 0, 1, 2, ... radii share their pairs.
+    seconds = pairs * _SECONDS_A_PAIR + search * np.append(len(radii), np.arange(len(radii), 0, -1))
+    shared = int(np.argmin(seconds[pairs <= budget(balls.n)]))
+    near = balls.n * _core_size(core)
+    forest = _FOREST_SEARCHES * search + (near + 4 * balls.n) * _SECONDS_A_NEAREST
+    if core.monotone and near <= budget(balls.n) and forest < seconds[shared]:
         with contextlib.suppress(_TooMany):
             return _from_forest(radii, balls, core, run)
-    for some in fitting, fitting[: len(fitting) // 2]:  # the estimate may have been too low
+    for some in radii[:shared], radii[: shared // 2]:  # the estimate may have been too low
         if len(some):
             with contextlib.suppress(_TooMany):
                 return _from_all_pairs(some, _narrowed(balls, some[-1], run), core, run)
@@ -78,13 +89,22 @@ def _growing(radii: Floats, balls: Balls, core: Cores, run: Run) -> Growing | No
 
 
 def _expected_pairs(radii: Floats, balls: Balls) -> Floats:
-    if balls.n * (balls.n - 1) // 2 <= budget(balls.n):
-        return np.zeros(len(radii))
-    balls.prepare()
-    rows, counts = sample(balls.n, _PROBES), np.zeros(len(radii))
-    for pairs in balls.neighbors(rows):
-        counts += np.bincount(radii.searchsorted(np.asarray(pairs.distance)), None, len(radii))
-    return (counts.cumsum() / len(rows) - 1) * balls.n / 2
+    """Within each radius, from the balls of a few rows."""
+    counts, asked = np.zeros(len(radii)), 0
+    for rows in np.array_split(sample(balls.n, _PROBES), min(balls.n, 8)):
+        asked += len(rows)
+        for pairs in balls.neighbors(rows):
+            counts += np.bincount(radii.searchsorted(np.asarray(pairs.distance)), None, len(radii))
+        if counts.sum() > BLOCK:
+            break
+    return (counts.cumsum() / asked - 1) * balls.n / 2
+
+
+def _core_size(core: Cores) -> float:
+    """About how many neighbours make a core."""
+    if not isinstance(core, Additive):
+        return 8
+    return core.threshold / max(float(np.median(core.weights)), core.weights.mean() / 100, 1e-9)
 
 
 def _from_all_pairs(radii: Floats, balls: Balls, core: Cores, run: Run) -> Growing:

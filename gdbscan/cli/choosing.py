@@ -75,6 +75,7 @@ Examples:
   gdbscan sweep firms.csv -c name --clean --min-samples 2 --eps 0,1,2,3
   gdbscan sweep firms.csv -c name --clean --metric jaro_winkler --truth entity --plot sweep.png
   gdbscan sweep points.csv -c x,y --eps 0.1..2 --steps 10 --dbcv -o table.csv""",
+    short_help="Compare the clusters at many radii.",
     no_args_is_help=True,
 )
 def sweep(

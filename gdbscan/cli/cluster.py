@@ -41,6 +41,7 @@ Examples:
         *options.KEEPING,
     ],
     epilog=_EXAMPLES,
+    short_help="Write a file's rows with their clusters.",
     no_args_is_help=True,
 )
 def cluster(

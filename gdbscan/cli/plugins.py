@@ -9,7 +9,7 @@ from gdbscan.cli.terminal import say
 from gdbscan.registry import KINDS, Entry, registry
 
 
-@click.command()
+@click.command(short_help="List the metrics, indexes and predicates.")
 def plugins() -> None:
     """List the metrics, indexes and predicates, and the plugin that offers each."""
     rows = [("KIND", "NAME", "PLUGIN", "PARAMETERS")]

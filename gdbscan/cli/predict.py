@@ -29,6 +29,7 @@ Examples:
   gdbscan cluster firms.csv -c name --clean --eps 2 --min-samples 2 --save firms.gdbscan
   gdbscan predict firms.gdbscan new.csv -o out.csv
   echo 'Quilbrook Paper Mils' | gdbscan predict firms.gdbscan - -o -""",
+    short_help="Label new rows by saved clusters.",
     no_args_is_help=True,
 )
 def predict(
@@ -111,4 +112,7 @@ def _read(file: str, reading: Reading, habits: Habits, named: list[str]) -> tupl
     others.columns = unique(others.columns, list(found))
     cells = pl.DataFrame([*(table.cells[new].alias(name) for name, new in found.items()), *others])
     view = dataclasses.replace(table, cells=cells, header=cells.columns)
-    return table, gather(view, choice, None, habits.mentioned, habits.numeric)
+    try:
+        return table, gather(view, choice, None, habits.mentioned, habits.numeric)
+    except ValueError as error:
+        raise ValueError(re.sub(r", or pass --as text .*", ".", str(error))) from error
