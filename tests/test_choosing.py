@@ -58,8 +58,9 @@ CORES = {
 @pytest.fixture
 def sharing(monkeypatch):
     """Radii share a search wherever the budget allows, however quick a run would be."""
-    for cost in ("_SECONDS_A_PAIR", "_SECONDS_A_NEAREST", "_FOREST_SEARCHES"):
-        monkeypatch.setattr(many, cost, 0)
+    monkeypatch.setattr(many, "_SECONDS_A_PAIR", 0)
+    monkeypatch.setattr(many, "_SECONDS_A_NEAREST", 0)
+    monkeypatch.setattr(many, "_FOREST_SEARCHES", 1.5)
 
 
 @pytest.mark.parametrize("room", [10**6, 450, 120, 0])

@@ -73,8 +73,10 @@ def _growing(radii: Floats, balls: Balls, core: Cores, run: Run) -> Growing | No
     balls.prepare()
     search = choose_index(balls.index, balls.space, Need(balls.eps)).cost
     pairs = np.append(0, _expected_pairs(radii, balls))
+    listing = pairs * _SECONDS_A_PAIR
+    runs = search + listing[1:] * (not isinstance(core, Additive))  # only those can skip pairs
     # The seconds that it takes if the first 0, 1, 2, ... radii share their pairs.
-    seconds = pairs * _SECONDS_A_PAIR + search * np.append(len(radii), np.arange(len(radii), 0, -1))
+    seconds = listing + np.append(runs.sum(), search + runs.sum() - runs.cumsum())
     shared = int(np.argmin(seconds[pairs <= budget(balls.n)]))
     near = balls.n * _core_size(core)
     forest = _FOREST_SEARCHES * search + (near + 4 * balls.n) * _SECONDS_A_NEAREST
