@@ -465,3 +465,9 @@ def test_far_neighbours_take_linear_memory(name):
     tracemalloc.stop()
     assert result.sizes.tolist() == [20_000]  # 200 million pairs of neighbours
     assert peak < 150e6
+
+
+@pytest.mark.parametrize("weight", [0, 1e-9, 0.1])
+def test_lsdbc_refuses_weights_that_cannot_fill_a_list(weight):
+    with pytest.raises(ValueError, match=r"total weight of 6.*scale the weights up"):
+        gd.lsdbc(range(20), 5, 2, weights=[weight] * 20)

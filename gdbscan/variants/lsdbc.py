@@ -156,5 +156,10 @@ def _enough(k: int, values: Values, weights: Any, duplicates: str) -> Additive:
         enough = Additive(np.zeros(values.n, np.intp), by_row.threshold)
         np.maximum.at(enough.weights, values.of_row, by_row.weights)
     total = enough.weights.sum(dtype=float) / enough.threshold * (k + 1)
+    if values.n and total < (k + 1) * (1 - 1e-12) and (weights != 1).any():
+        raise ValueError(
+            f"k={k} needs a total weight of {k + 1}, but all rows weigh {total:.12g}. A weight is "
+            "a number of objects here, so scale the weights up or lower k."
+        )
     check_enough_rows(k, k + 1, round(total, 6))
     return enough
