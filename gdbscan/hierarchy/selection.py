@@ -1,6 +1,7 @@
 """Stability, and the choice of clusters from a condensed tree. A lambda is one over a distance."""
 
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Levels:
     def __init__(self, tree: Condensed, weights: Floats, least: float) -> None:
         self.tree, count = tree, len(tree.parent)
         # Distance 0 takes twice the largest finite lambda.
-        zero = max(least / 2, 1e-290) if least < math.inf else 1.0
+        zero = max(least / 2, sys.float_info.min) if least < math.inf else 1.0
         self.birth, self.exit = (1 / np.maximum(level, zero) for level in (tree.birth, tree.exit))
         self.death = self.birth.copy()
         np.maximum.at(self.death, tree.home, self.exit)
@@ -45,9 +46,13 @@ class Levels:
             size[parent] += size[cluster]
             deepest[parent] = max(deepest[parent], deepest[cluster])
         self.size, self._deepest = np.array(size), np.array(deepest)
+        # Where stabilities would leave the range of floats, all are scaled by one power of two.
+        exponent = math.frexp(size[0])[1] + math.frexp(deepest[0])[1]
+        shift = min(max(exponent, -500), 1000) - exponent
+        weights, sizes = np.ldexp(weights, shift), np.ldexp(self.size, shift)
         own = np.bincount(tree.home, weights * (self.exit - self.birth[tree.home]), count)
         self.stability = own + np.bincount(
-            tree.parent, self.size * (self.birth - self.birth[tree.parent]), count
+            tree.parent, sizes * (self.birth - self.birth[tree.parent]), count
         )
 
     def members(self, options: Options) -> Rows:
