@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows, offsets, ranges, run_starts
+from gdbscan.domains.graphs.graph import shortest_first
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.pairs import Block, Pairs
 from gdbscan.engine.protocols import Cores
@@ -46,7 +47,7 @@ def core_balls(searches: Rising, core: Cores, radii: Floats) -> Iterator[Pairs]:
                 radii[pairs.p] = np.where(sizes[pairs.p] >= k, 0, np.inf)
                 np.maximum.at(radii, pairs.p, np.asarray(pairs.distance))
             elif pairs.size:
-                pairs = pairs.where(np.lexsort((np.asarray(pairs.distance), pairs.p)))
+                pairs = pairs.where(shortest_first(pairs.p, np.asarray(pairs.distance)))
                 starts = np.append(run_starts(pairs.p), pairs.size)
                 radii[pairs.p[starts[:-1]]] = _least_radii(core, pairs, starts)
                 done = (radii[pairs.p] < np.inf) | (sizes[pairs.p] < k) | (sizes[pairs.p] == n)

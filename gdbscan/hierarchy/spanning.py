@@ -3,7 +3,7 @@
 1. A row with a neighbour as dense as itself has no lighter edge than that one.
 2. While a small radius is much cheaper than a large one, Kruskal's algorithm takes all edges up
    to it.
-3. The widest search does the rest: in Borůvka's rounds if it can, or else in one more such sweep.
+3. The widest search does the rest: in Borůvka's rounds if they pay, or else in one more sweep.
 
 Only rows outside the largest tree ever search.
 """
@@ -23,6 +23,8 @@ from gdbscan.jit import tiered
 
 Witness = Callable[[Pairs], None]
 _TIED, _TAKEN = 1, 2
+_SECONDS_TO_LIST = 5e-8  # a pair
+_ROUNDS = 3  # how many more of Borůvka's to expect
 
 
 class Spanning:
@@ -59,6 +61,13 @@ class Spanning:
             del search  # before the next is built
         return Pairs.concatenate(self._edges)
 
+    def _sweeps_sooner(self, search: Search, asking: int) -> bool:
+        """Whether to list all pairs once, since each round would measure them again."""
+        if not isinstance(search, BruteSearch):
+            return False
+        cost, swept = search.space.cost, min(len(self._outside()), self._n / 2)
+        return _ROUNDS * asking * cost > swept * (cost + _SECONDS_TO_LIST)
+
     def _kruskal(self, search: Search, rows: Rows, radius: float) -> None:
         if not len(rows):
             return
@@ -71,15 +80,32 @@ class Spanning:
             alike = np.where(self._core <= radius, names, self._largest).__getitem__
             turns = np.arange(self._n)
             blocks = run.stream(lambda some: search.pairs(some, radius, alike), turns, threads)
-        kept, room = [], budget(self._n) // 4
+        kept, room, sieve = [], budget(self._n) // 4, self._sieve()
         for pairs in blocks:
-            pairs = reachability(pairs.where(names[pairs.p] != names[pairs.q]), self._core)
-            kept.append(pairs.within(min(radius, np.finfo(float).max)))
+            pairs = pairs.where(names[pairs.p] != names[pairs.q])
+            if pairs.distance is None:  # an index may know that a pair is close, and no more
+                pairs = space.close(pairs.p, pairs.q, radius)
+            pairs = reachability(pairs, self._core)
+            kept.append(sieve(pairs.within(min(radius, np.finfo(float).max))))
             room -= kept[-1].size
             if room < 0:
                 kept, room = [self._lightest_forest(kept)], budget(self._n) // 4
         self._take(self._lightest_forest(kept))
         np.maximum(self._floor, radius, out=self._floor)
+
+    def _sieve(self) -> Callable[[Pairs], Pairs]:
+        """Where trees are few, it drops edges heavier than another between the same two."""
+        count = len(self._trees)
+        if count**2 > budget(self._n):
+            return lambda edges: edges
+        numbers, least = self._trees.searchsorted(self._names), np.full(count**2, np.inf)
+
+        def sieve(edges: Pairs) -> Pairs:
+            between = numbers[edges.p] * count + numbers[edges.q]
+            np.minimum.at(least, between, np.asarray(edges.distance))
+            return edges.within(least[between])
+
+        return sieve
 
     def _lightest_forest(self, blocks: Iterable[Pairs]) -> Pairs:
         edges, sets = Pairs.concatenate(blocks), DisjointSets(self._n)
@@ -95,7 +121,10 @@ class Spanning:
             least[self._largest] = -np.inf
             known = known.where(names[known.p] != names[known.q])
             _offer(known.p, known.q, np.asarray(known.distance), names, least, ends)
-            if len(rows := np.flatnonzero(self._floor < least[names])):
+            rows = np.flatnonzero(self._floor < least[names])
+            if self._sweeps_sooner(search, len(rows)):
+                return self._kruskal(search, self._outside(), eps)
+            if len(rows):
                 forest = Forest(names, self._core, np.clip(least, 0, eps))
                 for edges in search.lightest(rows, forest, self._searches.run):
                     _offer(edges.p, edges.q, np.asarray(edges.distance), names, least, ends)
