@@ -1,5 +1,6 @@
 """OPTICS and HDBSCAN against their definitions, through every way to grow the spanning forest."""
 
+import itertools
 import json
 import math
 import random
@@ -26,6 +27,7 @@ from sklearn.metrics import adjusted_rand_score
 import gdbscan as gd
 from gdbscan.hierarchy import spanning, survey, walk
 from gdbscan.indexes import rising
+from gdbscan.indexes.brute import BruteSearch
 
 
 def blobs(rng, n, d, whole=False):
@@ -237,6 +239,59 @@ def test_xi_follows_scikit_learn(seed):
             # On the last way up, we leave out what lies steeply above the valley's rim.
             trimmed = end < theirs[1] and np.all(np.diff(plot[end:]) >= 0)
             assert [start, end] == theirs or (trimmed and (1 - xi) * plot[end + 1] > plot[start])
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_xi_is_the_same_however_a_count_is_spelled(whole):
+    points = blobs(np.random.default_rng(0), 400, 2, whole)
+    wanted = gd.optics(points, 6, max_eps=2).xi().ranges.tolist()
+    spellings = [{"core": gd.MinPoints(6)}]
+    spellings += [{"min_samples": 6 * w, "weights": np.full(400, w)} for w in (1, 0.1, 1000)]
+    if not whole:
+        spellings.append({"core": gd.Core(lambda p, near: len(near) >= 6, monotone=True)})
+    for options in spellings:
+        assert gd.optics(points, max_eps=2, **options).xi().ranges.tolist() == wanted
+
+
+def test_xi_counts_equal_rows_under_a_combined_core():
+    core = gd.MinPoints(5) & gd.MinPoints(3)
+    assert gd.optics(np.repeat(np.arange(50), 8), core=core).min_pts == 8
+
+
+@pytest.mark.parametrize(("scale", "weight"), [(-1010, 0), (-1010, 200), (1000, -200)])
+def test_units_change_no_cluster(scale, weight):
+    _, distance, _ = vectors(2, False)(np.random.default_rng(0))
+    wanted = gd.hdbscan(distance, 5, metric="precomputed")
+    weights = np.full(300, 2.0**weight)
+    found = gd.hdbscan(distance * 2.0**scale, 5 * weights[0], metric="precomputed", weights=weights)
+    assert found.labels.tolist() == wanted.labels.tolist()
+    assert found.probabilities == pytest.approx(wanted.probabilities)
+
+
+@pytest.mark.parametrize("rounds", [0, 1, 2])
+@pytest.mark.parametrize("space", ["lattice brute", "normalized"])
+def test_a_sweep_may_finish_what_boruvka_began(space, rounds, monkeypatch):
+    answers = itertools.cycle([False] * rounds + [True])
+    monkeypatch.setattr(spanning.Spanning, "_sweeps_sooner", lambda *_: next(answers))
+    assert_textbook(*SPACES[space](np.random.default_rng(5)), 2, math.inf)
+
+
+def test_long_strings_are_not_measured_again_in_each_round():
+    rng = random.Random(0)
+    lines = [""]
+    for length in (2, 4, 8, 16, 32, 64):  # families within families
+        lines = [line + "".join(rng.choices("abcdef", k=192 // length)) for line in lines * 3]
+    result = gd.hdbscan(lines, 3, metric="normalized_levenshtein", index="brute")
+    assert result.stats["distance_calls"] < 1.7 * len(lines) ** 2
+
+
+def test_an_index_may_give_pairs_without_distances(monkeypatch):
+    pairs = BruteSearch.pairs
+    monkeypatch.setattr(
+        BruteSearch, "pairs", lambda *args: (p._replace(distance=None) for p in pairs(*args))
+    )
+    monkeypatch.setattr(spanning.Spanning, "_sweeps_sooner", lambda *_: True)
+    assert_textbook(*SPACES["lattice brute"](np.random.default_rng(5)), 2, math.inf)
 
 
 def test_xi_leaves_out_a_far_outlier_at_the_end():

@@ -47,7 +47,7 @@ class Ordering(Density):
     predecessor: Rows
     """By row: the row that gave it its reachability, or -1."""
     min_pts: int
-    """`min_samples` or, for weights and other core predicates, a core's mean number of rows."""
+    """`min_samples` or, for weights and other core predicates, the rows of a typical core."""
 
     def __init__(
         self,

@@ -1,5 +1,7 @@
 """The one pass over the data that OPTICS and HDBSCAN share."""
 
+import math
+
 import numpy as np
 
 from gdbscan.arrays import Floats, batches, ranges
@@ -34,7 +36,9 @@ class Survey:
             )
         space, rows = balls.space, np.arange(balls.n)
         self.typical_size = 1
-        """The mean number of rows within a core distance."""
+        """How many rows make a core: those of mean weight, or else the median in a core's ball."""
+        if isinstance(core, Additive) and (total := core.weights.sum(dtype=float)):
+            self.typical_size = max(1, math.ceil(min(core.threshold * balls.n / total, 2**62)))
         self.twins, self.core, self.run = Twins(rows, rows), core, run
         twins = worthwhile_twins(balls)
         if twins and (merged := core.merged(twins.sets, len(twins.firsts))):
@@ -65,20 +69,23 @@ class Survey:
 
     def _core_distances(self, witness: Witness | None) -> tuple[Floats, Pairs]:
         """With a few pairs of each ball, unless the index can do without the balls."""
-        (eps, k), near, listed = self.searches.need, [], 0
+        (eps, k), near = self.searches.need, []
         if not witness and counts_to(self.core, k):
             radii = self.searches.widest.kth_distances(k, eps, self.run)
             if radii is not None:
                 return radii, Pairs.concatenate([])
         radii = np.full(len(self.twins.firsts), np.inf)
+        counts, sizes = np.bincount(self.twins.sets), np.zeros(len(radii), np.intp)
         for pairs in core_balls(self.searches, self.core, radii):
             others = pairs.where(pairs.p != pairs.q)
             stride = others.size // (_NEAR * (pairs.size - others.size) + 1) + 1
             near.append(Pairs(others.p[::stride].copy(), others.q[::stride].copy()))
-            listed += pairs.size
+            if not isinstance(self.core, Additive):
+                np.add.at(sizes, pairs.p, counts[pairs.q])
             if witness:
                 witness(others)
-        self.typical_size = max(2, round(listed / len(radii)))
+        if (sizes := np.repeat(sizes, counts * (radii < np.inf))).any():
+            self.typical_size = math.ceil(np.median(sizes))
         return radii, Pairs.concatenate(near)
 
     def of_all_rows(self, radii: Floats, forest: Pairs) -> tuple[Floats, Pairs]:
