@@ -171,6 +171,12 @@ def test_save_refuses_before_the_run(run, options, message):
     assert message in run.error(TABLE, f"-c name --eps 0.5 {options}")
 
 
+def test_subclu_is_refused_what_needs_one_clustering(run):
+    subclu = "-c x,y --method subclu --eps 1"
+    assert "makes many" in run.error(TABLE, f"{subclu} --save m")
+    assert "Use points" in run.error(TABLE, f"{subclu} --plot p.png --plot-kind sizes")
+
+
 def test_a_graph_is_saved_but_has_no_new_rows(run):
     rows = saved(run, "--graph --method scan", "u,v\na,b\nb,c\nc,a\nd,\n")
     assert gd.load("m.gdbscan").labels.tolist() == labels(rows) == [0, 0, 0, -1]

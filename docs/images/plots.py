@@ -41,6 +41,7 @@ X, truth = shapes()
 eps, tree = gd.suggest_eps(X, 10), gd.hdbscan(X, 60, 10)
 table = gd.sweep(X, np.linspace(0.03, 0.75, 25), 10, truth=truth, dbcv=True)
 novel = nx.les_miserables_graph()
+places = nx.kamada_kawai_layout(novel, weight=None)
 with open(HERE.parents[1] / "examples" / "companies.csv", encoding="utf-8") as file:
     names = [row["name"] for row in csv.DictReader(file)]
 firms = gd.dbscan(names, 0.1, 2, metric="jaro_winkler", key=gd.text.clean)
@@ -64,7 +65,9 @@ draw(
 draw(
     "objects",
     {
-        "SCAN on Les Misérables": lambda ax: gd.plot.graph(novel, gd.scan(novel, 0.6, 3), ax),
+        "SCAN on Les Misérables": lambda ax: gd.plot.graph(
+            novel, gd.scan(novel, 0.6, 3), ax, pos=places
+        ),
         "Spellings of firms": lambda ax: gd.plot.sizes(firms, ax),
     },
 )

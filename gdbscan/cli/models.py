@@ -41,6 +41,8 @@ class Habits:
 
 def prepare(job: Job) -> None:
     """Before the run: refuse what no file can hold, and let groups keep their values."""
+    if job.method == "subclu":
+        raise click.UsageError("--save keeps one clustering, and subclu makes many. Leave it out.")
     data = job.objects.data
     if isinstance(data, pl.DataFrame) and pl.Object in data.dtypes:
         raise click.UsageError(

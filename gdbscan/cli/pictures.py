@@ -49,7 +49,10 @@ def choose(job: Job, asked: str | None) -> str:
         kinds.append("graph")
     if objects.kind == "numbers":
         kinds.append("points")
-    kinds.append("sizes")
+    if job.method != "subclu":  # whose clusters have no representatives
+        kinds.append("sizes")
+    elif not kinds:
+        raise click.UsageError("--plot draws subclu only from columns of numbers. Leave it out.")
     if asked not in (None, *kinds):
         raise click.UsageError(
             f"--plot-kind {asked} cannot show {len(objects.rows):,} rows of {objects.kind} under "

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats
+from gdbscan.arrays import Floats, Mask
 from gdbscan.choosing.labels import read_labels
 from gdbscan.data import Data, is_frame, is_graph, is_sparse
 from gdbscan.plot.canvas import GREY, PLAIN, Axes, axes, caption, expect, legend_below, palette
@@ -77,7 +77,7 @@ def graph(
         if rows.any():
             style: Any = {"marker": marker, "label": name, "linewidth": 0, "zorder": 2}
             ax.scatter(xy[rows, 0], xy[rows, 1], share * area, color, **style)
-    named = np.ones(len(xy), bool) if len(xy) <= _NAMED else hubs & (hubs.sum() <= _NAMED // 4)
+    named = np.ones(len(xy), bool) if len(xy) <= _NAMED else _uncrowded(xy, hubs)
     for node, row in nodes.items():
         if named[row]:
             offset: Any = {"xytext": (5, 4), "textcoords": "offset points", "fontsize": "small"}
@@ -121,6 +121,14 @@ def _plane(data: Data) -> tuple[Floats, list[str]]:
     cells -= cells.mean(axis=0)
     directions = np.linalg.svd(cells[:: data.n // 2000 + 1], full_matrices=False)[2]
     return cells @ directions[[0, 1 % len(directions)]].T, ["component 1", "component 2"]
+
+
+def _uncrowded(xy: Floats, hubs: Mask) -> Mask:
+    """The hubs whose names have room, if they are few."""
+    named, room = np.zeros(len(xy), bool), np.ptp(xy, axis=0) * [0.2, 0.06]
+    for row in np.flatnonzero(hubs & (hubs.sum() <= _NAMED // 4)):
+        named[row] = not (abs(xy[named] - xy[row]) < room).all(axis=1).any()
+    return named
 
 
 def _springs(n: int, ends: Any, inside: Any) -> Floats:
