@@ -111,6 +111,10 @@ class _Chains(FilterSearch):
     def _link_table(self, size: int) -> Iterator[bool]:
         """Pauses after every `_STRETCH` entries, so that Ctrl-C is heard."""
         table = np.zeros(2 * _entries(self._counts, size, self._tables[size]), np.int32)
+        # Scattered writes to a large fresh table would fault in all of its pages in one stretch.
+        for start in range(4 * _STRETCH, len(table), 4 * _STRETCH):
+            table[start : start + 4 * _STRETCH] = _END
+            yield True
         linked = 0
         for length in self._tables[size]:
             deleted = np.array(
