@@ -5,16 +5,16 @@ import gzip
 import io
 import itertools
 import os
-import shutil
 import stat
 import sys
-import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
+
+from gdbscan.saving.archive import replacing
 
 STREAM = "-"
 MAX_BYTES = 2**31  # the whole table is held in memory, several times over
@@ -85,22 +85,12 @@ def writing(path: str) -> Iterator[Any]:
     path = STREAM if is_standard_output(path) else path
     with contextlib.ExitStack() as stack:
         is_stream = path == STREAM or (os.path.exists(path) and not os.path.isfile(path))
-        draft = path if is_stream else stack.enter_context(_replacing(Path(path).resolve()))
+        draft = path if is_stream else stack.enter_context(replacing(Path(path)))
         file: Any = stack.enter_context(click.open_file(draft, "wb"))
         if path.lower().endswith(".gz"):
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
         yield file
         file.flush()
-
-
-@contextlib.contextmanager
-def _replacing(target: Path) -> Iterator[str]:
-    with tempfile.TemporaryDirectory(prefix=".gdbscan-", dir=target.parent) as folder:
-        draft = os.path.join(folder, target.name)
-        yield draft
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
 
 
 def _regular(path: str, stream: Any) -> os.stat_result | None:
