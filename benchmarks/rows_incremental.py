@@ -77,9 +77,9 @@ class Updates:
         result = ours.result()
         labels = theirs.get_cluster_labels(points[result.ids])
         matches = set(zip(result.labels[result.is_core], labels[result.is_core], strict=True))
-        right = len(matches) == len({label for _, label in matches})
-        # After deletions incdbscan-rs 0.2.0 splits clusters that scikit-learn finds whole.
-        right &= len(matches) == result.n_clusters or (self.removing and not self.target)
+        right = len(matches) == result.n_clusters == len({label for _, label in matches})
+        # After deletions incdbscan-rs 0.2.0 differs from scikit-learn, so only a fresh run judges.
+        right |= self.removing and self.peer == "incdbscan_rs"
         right &= np.array_equal(result.labels, gd.dbscan(points[result.ids], self.eps, 5).labels)
         return cells(*np.mean(times, axis=1, where=np.arange(len(batches)) > 0), self.target, right)
 
