@@ -88,7 +88,7 @@ def test_an_unclear_file_names_its_option(run, content, message, remedy):
         ("in.csv", "x\n1\n2\ninf\n", "'inf' in row 4"),
         ("in.csv", "x\n1\n2\n(3)\n", "'(3)' in row 4"),
         ("in.csv", "x\n31/01/2024\n01/02/2024\n", "a date such as 2024-01-31"),
-        ("in.csv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        ("in.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         ("in.jsonl", '{"x": 1}\n\n{"x": 2\n', "Line 3 is not a JSON object"),
         ("in.json", '[{"x": 1}, {"x": 2}]', "Line 1 is not a JSON object"),
         ("in.parquet", CLEAN, "in.parquet cannot be read"),

@@ -162,11 +162,11 @@ def test_the_representative_is_central_though_some_distances_are_unknown(form):
 
 
 def test_representatives_need_no_object_for_each_entry():
-    matrix = gaps(np.arange(501))
+    matrix = gaps(np.arange(1001))
     result = dbscan(matrix, 1)
     tracemalloc.start()
     (row,) = result.representatives()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert abs(row - 250) < 10
+    assert abs(row - 500) < 20
     assert peak < 3 * matrix.nbytes
