@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.domains.strings.space import StringSpace
 from gdbscan.engine.disjoint_sets import DisjointSets, find, union
 from gdbscan.engine.pairs import Pairs, budget
 from gdbscan.indexes.base import Search
@@ -23,7 +24,7 @@ from gdbscan.jit import tiered
 
 Witness = Callable[[Pairs], None]
 _TIED, _TAKEN = 1, 2
-_SECONDS_TO_LIST = 5e-8  # a pair
+_SECONDS_TO_LIST = 2e-7  # a pair
 _ROUNDS = 3  # how many more of Borůvka's to expect
 
 
@@ -63,7 +64,8 @@ class Spanning:
 
     def _sweeps_sooner(self, search: Search, asking: int) -> bool:
         """Whether to list all pairs once, since each round would measure them again."""
-        if not isinstance(search, BruteSearch):
+        # Other tiles sift pairs far more cheaply than they measure them, and gain from bounds.
+        if not (isinstance(search, BruteSearch) and isinstance(search.space, StringSpace)):
             return False
         cost, swept = search.space.cost, min(len(self._outside()), self._n / 2)
         return _ROUNDS * asking * cost > swept * (cost + _SECONDS_TO_LIST)
