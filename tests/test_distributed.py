@@ -10,6 +10,7 @@ import os
 import pickle
 import random
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -25,6 +26,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from command import run  # noqa: F401
 from distributed import Client, LocalCluster
 from oracle import paper_gdbscan
 from rapidfuzz.distance import Levenshtein
@@ -97,7 +99,7 @@ def in_parts(objects, *arguments, chunks=6, executor=None, **options):
 def test_the_cluster_listens_on_loopback_only(client):
     def hosts():
         sockets = psutil.Process().net_connections()
-        return {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"}
+        return {one.laddr.ip for one in sockets if one.status == "LISTEN"}
 
     assert hosts().union(*client.run(hosts).values()) == {"127.0.0.1"}
 
@@ -147,16 +149,16 @@ def test_hierarchies(client):
 
 
 def test_both_predicates_and_answers_that_have_no_pickle(client):
-    def run(distance, **options):
+    def clustered(distance, **options):
         near = gd.Where(lambda a, b: re.match("[0-4]$", str(distance(a, b))), symmetrize="both")
         dense = gd.Core(lambda p, near: sum(distance(p, q) for q in near) > 5)
         return gd.cluster(NUMBERS, near & gd.Ball(3), dense, **options)
 
-    assert_same(run(remote_gap(), executor=client), run(gap))
+    assert_same(clustered(remote_gap(), executor=client), clustered(gap))
 
 
 def test_bounds_cutoffs_and_batches(client):
-    def run(distance, **options):
+    def clustered(distance, **options):
         metric = gd.Metric(
             lambda a, b, cutoff: np.minimum(distance(a, b), cutoff + 1),
             lower_bound=lambda a, b: distance(a, b) / 2,
@@ -164,7 +166,7 @@ def test_bounds_cutoffs_and_batches(client):
         )
         return gd.dbscan(np.array(NUMBERS), 4, 4, metric=metric, **options)
 
-    assert_same(run(remote_gap(), executor=client), run(gap))
+    assert_same(clustered(remote_gap(), executor=client), clustered(gap))
 
 
 def test_a_plugin_that_only_the_caller_has(client, register):
@@ -302,6 +304,34 @@ def test_dask_is_not_imported_unasked():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.filterwarnings("default:Nothing here")
+def test_the_command(client, run, register):  # noqa: F811
+    class Plugin:
+        @gd.hookimpl
+        def gdbscan_metrics(self):
+            return {"away": remote_gap(), "here": gap}
+
+    register(Plugin())
+    rows, scheduler = (
+        "\n".join(map(str, ["x", *NUMBERS[:40]])),
+        f"--scheduler {client.scheduler.address}",
+    )
+    for options in "--eps 12", "--method optics":
+        local = run.labels(rows, f"-c x {options} --metric here")
+        assert run.labels(rows, f"-c x {options} --metric away {scheduler}") == local
+    assert "Nothing here was costly" in run.cluster(rows, f"-c x --eps 2 {scheduler}").err
+
+
+def test_the_command_without_a_scheduler(run):  # noqa: F811
+    rows = "x\n1\n2\n"
+    assert "needs an address" in run.error(rows, "--eps 1 --scheduler ''")
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        deaf.bind(("127.0.0.1", 0))
+        option = f"--scheduler 127.0.0.1:{deaf.getsockname()[1]}"
+        assert "No Dask scheduler answers" in run.error(rows, f"--eps 1 {option}")
+        assert "takes no --scheduler" in run.error(rows, f"--method snn --k 1 --shared 1 {option}")
+
+
 # Collections
 
 
@@ -340,8 +370,8 @@ def test_strings(eps, border):
     ("metric", "eps", "chunks"),
     [
         ("levenshtein", 0, 4),
-        ("levenshtein", 2, 25),
-        ("osa", 1, 25),
+        ("levenshtein", 2, 12),
+        ("osa", 1, 12),
         ("hamming", 1, 9),
         ("indel", 1, 9),
     ],

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -9,8 +10,10 @@ import click
 from gdbscan.cli import files, formats, models, options, pictures, results
 from gdbscan.cli.job import Job
 from gdbscan.cli.methods import METHODS
+from gdbscan.cli.scheduler import connected
 from gdbscan.cli.terminal import say
 
+_SPREAD = ("dbscan", "optics", "hdbscan", "scan")
 _EXAMPLES = """\b
 Examples:
   Spellings of one name:
@@ -36,6 +39,7 @@ Examples:
         *options.VARIANTS,
         *options.GRAPH,
         options.JOBS,
+        options.SCHEDULER,
         *options.READING,
         *options.WRITING,
         *options.KEEPING,
@@ -49,6 +53,7 @@ def cluster(
     plot: str | None,
     plot_kind: str | None,
     save: str | None,
+    scheduler: str | None,
     output: str | None,
     to: str | None,
     overwrite_input: bool,
@@ -61,6 +66,8 @@ def cluster(
     """
     job = Job(given, method)
     METHODS[method].check(method, job.given)
+    if scheduler is not None and method not in _SPREAD:
+        raise click.UsageError(f"--method {method} takes no --scheduler. Leave it out.")
     if output is None and not sys.stdout.isatty():
         output = files.STREAM
     if plot:
@@ -80,7 +87,10 @@ def cluster(
     kind = pictures.choose(job, plot_kind) if plot else ""
     if save:
         models.prepare(job)
-    result = job.call(METHODS[method].run)
+    with connected(scheduler) as workers:
+        result = job.call(METHODS[method].run, **workers)
+    if workers and "tasks" not in getattr(result, "ordering", result).stats:
+        warnings.warn("Nothing here was costly enough to send to the scheduler.", stacklevel=1)
 
     added = results.columns(table, objects, result)
     if plot:

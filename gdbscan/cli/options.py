@@ -260,6 +260,11 @@ PREDICTING = [
 ]
 
 JOBS = _value("-j --jobs", "N", "Threads.  [default: one for each core]", int, default=-1)
+SCHEDULER = _value(
+    "--scheduler",
+    "ADDRESS",
+    "A running Dask scheduler, whose workers make the calls of a costly metric or predicate.",
+)
 
 READING = [
     click.Argument(["file"], type=click.Path(exists=True, dir_okay=False, allow_dash=True)),
