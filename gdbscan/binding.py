@@ -92,3 +92,11 @@ def one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) -
     counted = np.zeros(keys.n, bool)
     counted[order[run_starts(first[order])]] = True
     return counted
+
+
+def core_or_count(core: Any, min_samples: float | None, default: float, weights: Any) -> Any:
+    if core is None:
+        return at_least(default if min_samples is None else min_samples, weights)
+    if min_samples is not None:
+        raise ValueError("Pass min_samples or core, not both: core=gd.MinPoints(m) & ... has both.")
+    return core

@@ -36,6 +36,7 @@ METRIC_DATA = {
 }
 SPACES = [
     (WORDS, None, [0, 1]),
+    (WORDS, "hamming", [1, 2]),
     (POINTS, None, None),
     (SETS, None, None),
     (GRAPH, None, None),
@@ -55,6 +56,8 @@ def test_built_in_metrics_pass(name):
     objects = METRIC_DATA[built_in("metric")[name].plugin]
     if name in ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule"):
         objects = np.random.default_rng(0).random((40, 12)) < 0.5
+    if name == "days":
+        objects = np.array(NUMBERS, "datetime64[D]")
     assert check_metric(name, objects) is None
 
 

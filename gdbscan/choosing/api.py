@@ -9,7 +9,7 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Floats
-from gdbscan.binding import bind
+from gdbscan.binding import bind, core_or_count
 from gdbscan.choosing.agreement import Truth
 from gdbscan.choosing.knee import Suggestion, knee
 from gdbscan.choosing.radii import at_each
@@ -19,7 +19,6 @@ from gdbscan.data import Key
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
-from gdbscan.hierarchy.api import _core
 from gdbscan.hierarchy.core_distances import core_balls
 from gdbscan.hierarchy.survey import Survey
 from gdbscan.indexes.base import Index
@@ -59,7 +58,7 @@ def suggest_eps(
         duplicates = "once" if weights is None else "count"
     with Run(n_jobs, progress) as run:
         ball = Ball(max_eps, metric, index=index)
-        dense = _core(core, min_samples, 5, weights)
+        dense = core_or_count(core, min_samples, 5, weights)
         bound = bind(data, ball, dense, key, None, weights, duplicates, run)
         assert isinstance(bound.neighborhoods, Balls)
         if not bound.cores.monotone:
@@ -112,7 +111,7 @@ def sweep(
     checks.one_of("The border of a sweep", border, ("nearest", "first", "noise"))
     with Run(n_jobs, progress) as run:
         ball = Ball(radii[-1], metric, index=index)
-        dense = _core(core, min_samples, 5, weights)
+        dense = core_or_count(core, min_samples, 5, weights)
         bound = bind(data, ball, dense, key, None, weights, duplicates, run)
         data, balls, rows = bound.data, bound.neighborhoods, []
         assert isinstance(balls, Balls)

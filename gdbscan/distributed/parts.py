@@ -18,7 +18,7 @@ from gdbscan.distributed.mail import Outcome, Table, by_origin, distinct, opened
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
 from gdbscan.engine.disjoint_sets import DisjointSets
-from gdbscan.engine.gdbscan import NOISE, _best_answers, number_clusters
+from gdbscan.engine.gdbscan import NOISE, best_answers, number_clusters
 from gdbscan.engine.pairs import Pairs, budget, coalesced
 from gdbscan.engine.run import Run
 from gdbscan.predicates.ball import Balls
@@ -44,7 +44,7 @@ def search(
     rows, data = members["row"], Data(members["value"])
     balls, core = job.balls(data, run), Additive(members["weight"].astype(np.intp), threshold)
     rule = border_rule(job.border, balls, data)
-    answers = _best_answers(balls, core, rule, run)
+    answers = best_answers(balls, core, rule, run)
     is_core = answers.cores()
     clusters: Array = number_clusters(answers.links(is_core), is_core).astype(np.int32)
     firsts, at_home = _firsts(clusters), part.cover.at_home(members["tag"])

@@ -40,7 +40,7 @@ def gdbscan(
     if neighborhoods.n == 0:
         return np.empty(0, np.intp), np.empty(0, bool)
     with run.step("index"):
-        answers = _best_answers(neighborhoods, core, border, run)
+        answers = best_answers(neighborhoods, core, border, run)
     return answer(answers, border, run)
 
 
@@ -72,7 +72,7 @@ def number_clusters(components: Rows, is_core: Mask) -> Rows:
     return labels
 
 
-def _best_answers(
+def best_answers(
     neighborhoods: Neighborhoods, core: Cores, border: Border | None, run: Run
 ) -> Answers:
     def ask(neighborhoods: Neighborhoods, core: Cores) -> Answers:

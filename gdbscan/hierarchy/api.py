@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.binding import Bound, at_least, bind
+from gdbscan.binding import Bound, bind, core_or_count
 from gdbscan.data import Key
 from gdbscan.distributed.pool import employing
 from gdbscan.engine.progress import ProgressOption
@@ -47,7 +47,7 @@ def optics(
     """
     checks.number("max_eps", max_eps, least=0)
     with Run(n_jobs, progress) as run, employing(executor, run):
-        dense = _core(core, min_samples, 5, weights)
+        dense = core_or_count(core, min_samples, 5, weights)
         bound = bind(
             data, Ball(max_eps, metric, index=index), dense, key, None, weights, duplicates, run
         )
@@ -97,7 +97,7 @@ def hdbscan(
         min_cluster_size, cluster_selection_method, cluster_selection_epsilon, allow_single_cluster
     ).checked(weights is not None)
     with Run(n_jobs, progress) as run, employing(executor, run):
-        dense = _core(core, min_samples, min_cluster_size, weights)
+        dense = core_or_count(core, min_samples, min_cluster_size, weights)
         bound = bind(
             data, Ball(max_eps, metric, index=index), dense, key, None, weights, duplicates, run
         )
@@ -107,14 +107,6 @@ def hdbscan(
         float(min_cluster_size if min_samples is None else min_samples) if core is None else None
     )
     return Hierarchy(bound, *measured, run.stats(), options, least).select()
-
-
-def _core(core: Any, min_samples: float | None, default: float, weights: Any) -> Any:
-    if core is None:
-        return at_least(default if min_samples is None else min_samples, weights)
-    if min_samples is not None:
-        raise ValueError("Pass min_samples or core, not both: core=gd.MinPoints(m) & ... has both.")
-    return core
 
 
 def _balls(bound: Bound) -> Balls:

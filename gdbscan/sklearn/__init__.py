@@ -2,7 +2,6 @@
 
 Each keeps gdbscan's own result as `result_`.
 """
-# mypy: disable-error-code="import-untyped"
 
 try:
     import sklearn  # noqa: F401

@@ -1,5 +1,4 @@
 """DBSCAN, and its generalization to any two predicates."""
-# mypy: disable-error-code="import-untyped"
 
 import math
 from typing import Any, ClassVar, Self

@@ -1,5 +1,4 @@
 """OPTICS and HDBSCAN."""
-# mypy: disable-error-code="import-untyped"
 
 import functools
 import math

@@ -1,5 +1,4 @@
 """`X`: rows of numbers, which scikit-learn checks in its own way, or any other objects."""
-# mypy: disable-error-code="import-untyped"
 
 import numbers
 from collections.abc import Iterator

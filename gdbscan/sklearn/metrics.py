@@ -1,5 +1,4 @@
 """scikit-learn's metrics, in its units and with its options."""
-# mypy: disable-error-code="import-untyped"
 
 import functools
 import math

@@ -15,7 +15,7 @@ from gdbscan.indexes.metric.halves import Spans
 from gdbscan.indexes.metric.pivots import Pivots
 from gdbscan.spaces.base import Space
 
-_EDGES = 128  # that are measured before their trees' bounds are looked at again
+_EDGES = 128  # or more are measured before their trees' bounds are looked at again
 
 
 class PivotTable(Index):
@@ -91,14 +91,16 @@ class PivotSearch(Search):
                 yield best._replace(p=some[best.p])
 
     def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        step = max(_EDGES, int(3e-4 / self.space.cost))
+
         def search(rows: Rows) -> Iterator[Pairs]:
             for found in self._candidates(
                 rows, forest.radii(rows), forest.names, forest.names[rows]
             ):
                 least = reachability(found._replace(p=rows[found.p]), forest.core)
                 least = least.where(np.argsort(np.asarray(least.distance)))
-                for start in range(0, least.size, _EDGES):
-                    some = least.where(slice(start, start + _EDGES))
+                for start in range(0, least.size, step):
+                    some = least.where(slice(start, start + step))
                     p, q, _ = some.within(forest.radii(some.p))
                     if len(p):
                         yield forest.lighter(self.space.close(p, q, forest.radii(p).max()))
