@@ -44,13 +44,14 @@ def kernel(function: F) -> F:
 
 def tiered(function: F) -> F:
     """Interpret this loop over its first argument until it has had enough work to compile."""
-    spent = 0.0
+    spent, steps = 0.0, 0
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        nonlocal spent
-        has_started = _compile.cache_info().currsize > 0
-        if len(args[0]) > (SMALL if has_started else _LONG) or spent > _PATIENCE:
+        nonlocal spent, steps
+        if _compile.cache_info().currsize:  # numba has started, so little is left to wait for
+            steps += len(args[0])
+        if steps > SMALL or len(args[0]) > _LONG or spent > _PATIENCE:
             spent = math.inf
             return _run(function, args)
         started = time.perf_counter()

@@ -25,6 +25,7 @@ from sklearn.cluster import cluster_optics_xi
 from sklearn.metrics import adjusted_rand_score
 
 import gdbscan as gd
+from gdbscan.domains.vectors.indexes import KDTree
 from gdbscan.hierarchy import spanning, survey, walk
 from gdbscan.indexes import rising
 from gdbscan.indexes.brute import BruteSearch
@@ -197,6 +198,13 @@ def test_other_core_predicates(kind):
         assert ordering.core_distances.tolist() == wanted
         assert ordering.order.tolist() == textbook_optics(distance, wanted, max_eps)[0]
         assert outcome(ordering.cut(4)) == outcome(gd.cluster(points, gd.Ball(4), core))
+
+
+def test_an_index_that_needs_no_radius_serves_alone():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(40, 200))[rng.integers(40, size=5000)] + rng.normal(size=(5000, 200))
+    result = gd.hdbscan(rows / np.arange(1, 201) ** 0.4, 25)
+    assert (result.stats["index"], result.n_clusters) == ("blocks", 40)
 
 
 def test_a_predicate_that_never_holds():
@@ -412,3 +420,10 @@ def test_football_conferences(shared):
     labels = gd.hdbscan(graph, metric="structural").labels
     singletons = np.where(labels < 0, -1 - np.arange(len(labels)), labels)
     assert adjusted_rand_score(truth[list(graph)], singletons) > 0.87
+
+
+def test_an_estimate_for_one_radius_is_not_reused_for_another():
+    rows = gd.Data(np.random.default_rng(0).normal(size=(4000, 64)))
+    tree, need = KDTree(), gd.Need(12.0)
+    fresh, used = (gd.metric("euclidean").bind(rows) for _ in range(2))
+    assert tree.cost(used, gd.Need(0)) < tree.cost(used, need) == tree.cost(fresh, need)

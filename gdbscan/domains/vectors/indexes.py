@@ -20,7 +20,7 @@ _FEW_AXES = 10  # with no more than these, a tree wins on any data
 
 _started: set[tuple[type, bool]] = set()
 """The kinds of search that have run in this process, and so have no compiler to wait for."""
-_probed: WeakKeyDictionary[Space, tuple[Tree | None, float]] = WeakKeyDictionary()
+_probed: WeakKeyDictionary[Space, tuple[Tree | None, float, Need]] = WeakKeyDictionary()
 """What `_probe` found, until an index is built."""
 
 
@@ -59,7 +59,7 @@ class KDTree(_Compiled):
         return space.n * (1.5e-7 + 5e-9 * space.d + met * pair)
 
     def search(self, space: Vectors, run: Run) -> Search:
-        tree, _ = _probed.get(space, (None, 0))
+        tree = _probed[space][0] if space in _probed else None
         return _tree_search(space, tree or build_tree(space.points, run))
 
 
@@ -112,8 +112,8 @@ def _met(space: Vectors, need: Need) -> float:
         return min(space.n / 2, 60 * 1.5**space.d)
     if space.power != 2 or space.n < 1000 or _wait(KDTree, space, need):
         return space.n / 2
-    if space not in _probed:
-        _probed[space] = _probe(space, need)
+    if space not in _probed or _probed[space][2] != need:
+        _probed[space] = *_probe(space, need), need
     return _probed[space][1]
 
 
