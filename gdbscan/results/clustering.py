@@ -1,6 +1,7 @@
 """The result of a run."""
 
 import functools
+import itertools
 import os
 from collections.abc import Hashable
 from typing import Any
@@ -191,7 +192,12 @@ class Clustering(Result):
 
     @functools.cached_property
     def _representatives(self) -> Rows:
-        same = first_equal_in_all([self.labels + 1, first_equal(self._data.hashables())])
+        same, rows = np.arange(len(self.labels)), np.flatnonzero(self.labels >= 0)
+        first = first_equal(itertools.compress(self._data.hashables(), (self.labels >= 0).tolist()))
+        labels = self.labels[rows]
+        if not np.array_equal(labels[first], labels):  # as under `by=`
+            first = first_equal_in_all([labels, first])
+        same[rows] = rows[first]
         weights = np.ones(len(same)) if self._weights is None else self._weights.astype(float)
         return representatives(self.labels, same, weights, self._neighborhoods.distances)
 
