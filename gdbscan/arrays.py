@@ -69,6 +69,12 @@ def ranks(order: Array | list[int]) -> Rows:
     return rank
 
 
+def shortest_first(tails: Rows, lengths: Floats) -> Rows:
+    """The order of edges by their near end, then by length. Faster than a lexsort."""
+    order = np.argsort(lengths)
+    return order[np.sort(tails << 32 | ranks(order)) & 0xFFFFFFFF]
+
+
 def sample(n: int, size: int) -> Rows:
     """Up to `size` distinct rows in no order, the same ones at every call."""
     return np.random.default_rng(0).choice(n, min(n, size), replace=False)

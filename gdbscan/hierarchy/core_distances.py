@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows, offsets, ranges, run_starts
-from gdbscan.domains.graphs.graph import shortest_first
+from gdbscan.arrays import Floats, Rows, offsets, ranges, run_starts, shortest_first
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.pairs import Block, Pairs
 from gdbscan.engine.protocols import Cores

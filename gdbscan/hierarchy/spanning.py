@@ -18,7 +18,7 @@ from gdbscan.engine.disjoint_sets import DisjointSets, find, union
 from gdbscan.engine.pairs import Pairs, budget
 from gdbscan.indexes.base import Search
 from gdbscan.indexes.brute import BruteSearch
-from gdbscan.indexes.forest import Forest, reachability
+from gdbscan.indexes.forest import Forest, crossing, reachability
 from gdbscan.indexes.rising import Rising
 from gdbscan.jit import tiered
 
@@ -148,7 +148,7 @@ class Spanning:
         return np.flatnonzero((self._names != self._largest) & (self._floor < np.inf))
 
     def _probe(self, ball: Pairs) -> float:
-        edges = reachability(ball.where(self._names[ball.p] != self._names[ball.q]), self._core)
+        edges = crossing(ball, self._names, self._core)
         return float(np.min(np.asarray(edges.distance), initial=np.inf))
 
     def _report(self, edges: Pairs) -> None:

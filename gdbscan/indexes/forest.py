@@ -26,10 +26,15 @@ class Forest(NamedTuple):
 
     def lighter(self, pairs: Pairs) -> Pairs:
         """The edges among these pairs that leave the tree of `p`, and are its lightest so far."""
-        edges = reachability(pairs.where(self.names[pairs.p] != self.names[pairs.q]), self.core)
+        edges = crossing(pairs, self.names, self.core)
         edges = edges.within(np.minimum(self.radii(edges.p), np.finfo(float).max))
         np.minimum.at(self.bounds, self.names[edges.p], np.asarray(edges.distance))
         return edges.within(self.radii(edges.p))
+
+
+def crossing(pairs: Pairs, names: Rows, core: Floats) -> Pairs:
+    """The edges that these pairs make between different trees."""
+    return reachability(pairs.where(names[pairs.p] != names[pairs.q]), core)
 
 
 def reachability(pairs: Pairs, core: Floats) -> Pairs:

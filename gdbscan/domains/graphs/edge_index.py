@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Rows, batches, run_starts
-from gdbscan.domains.graphs.graph import Graph, shortest_first
+from gdbscan.arrays import BLOCK, Array, Rows, batches, run_starts, shortest_first
+from gdbscan.domains.graphs.graph import Graph
 from gdbscan.domains.graphs.structural import StructuralSpace
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Joined

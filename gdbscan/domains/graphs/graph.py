@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, offsets, ranges, ranks
+from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, offsets, ranges
 from gdbscan.checks import brief
 from gdbscan.engine.pairs import Pairs
 
@@ -47,12 +47,6 @@ class Graph(NamedTuple):
             yield Pairs(
                 np.repeat(nodes[batch], sizes[batch]), self.heads[at].astype(np.intp), lengths
             )
-
-
-def shortest_first(tails: Rows, lengths: Floats) -> Rows:
-    """The order of edges by their near end, then by length. Faster than a lexsort."""
-    order = np.argsort(lengths)
-    return order[np.sort(tails << 32 | ranks(order)) & 0xFFFFFFFF]
 
 
 def bad_length(u: Any, v: Any, length: Any) -> ValueError:

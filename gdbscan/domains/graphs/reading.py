@@ -7,11 +7,12 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from gdbscan.arrays import shortest_first
 from gdbscan.checks import brief
 from gdbscan.data import Data, is_sparse
 from gdbscan.domains.graphs.from_matrix import from_matrix
 from gdbscan.domains.graphs.from_networkx import from_networkx
-from gdbscan.domains.graphs.graph import Graph, shortest_first
+from gdbscan.domains.graphs.graph import Graph
 from gdbscan.engine.pairs import Pairs
 
 

@@ -80,8 +80,9 @@ class PivotSearch(Search):
                     yield self.space.close(p[apart], q[apart], eps)
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        for top in range(0, len(rows), max(1, self._height // (1 + k // 64))):
-            some = rows[top : top + max(1, self._height // (1 + k // 64))]
+        height = max(1, self._height // (1 + k // 64))
+        for top in range(0, len(rows), height):
+            some = rows[top : top + height]
             coordinates, radii = self.pivots.coordinates(self.space, some), np.full(len(some), eps)
             spans = self.pivots.around(coordinates, 4 * k + 32)
             seeds = self.pivots.sift(spans, coordinates, radii, self.names, np.full(len(some), -1))
