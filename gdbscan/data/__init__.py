@@ -1,0 +1,7 @@
+"""The user's objects, whatever holds them, as rows numbered from 0."""
+
+from gdbscan.data.holders import Record, is_frame, is_graph, is_sparse
+from gdbscan.data.keys import Key
+from gdbscan.data.rows import Data
+
+__all__ = ["Data", "Key", "Record", "is_frame", "is_graph", "is_sparse"]

@@ -1,0 +1,79 @@
+"""What a key names: columns of a table, fields of an object, or attributes of a node."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gdbscan.checks import brief
+from gdbscan.data.holders import is_frame
+
+Key = Callable[[Any], Any] | Hashable | list[Any]
+"""A function of an object, a column's name or number, or a list of columns."""
+
+
+def names_in(key: Any) -> list[Any]:
+    if hasattr(key, "to_frame") and not hasattr(key, "get_loc"):
+        raise TypeError("key takes a column's name, not its values. Pass those as the data.")
+    if isinstance(key, Mapping):
+        raise TypeError("key is a mapping. To look each object up, pass its .get.")
+    key = key.tolist() if hasattr(key, "tolist") else key  # such as `frame.columns[:2]`
+    return list(key) if isinstance(key, list | tuple) else [key]
+
+
+def columns(values: Any, names: list[Any]) -> Any:
+    """These columns of a frame or matrix, or None if the values have no columns."""
+    which = names[0] if len(names) == 1 else names
+    if is_frame(values):
+        for name in names:
+            if name not in list(values.columns):
+                raise ValueError(f"No column {name!r}. There are {list(values.columns)}.")
+        return values[which]
+    if getattr(values, "ndim", 1) != 2 or not all(isinstance(name, int) for name in names):
+        return None
+    width = values.shape[1]
+    if not all(-width <= name < width for name in names):
+        raise ValueError(f"No column {which!r}. They are numbered from 0 to {width - 1}.")
+    return values[:, which]
+
+
+def getter(names: list[Any], graph: Any) -> Callable[[Any], Any]:
+    """The function that picks these fields or, given their graph, these attributes of nodes."""
+    get = _field if graph is None else lambda node, name: _attribute(graph, node, name)
+    if len(names) == 1:
+        return lambda item: get(item, names[0])
+    return lambda item: tuple(get(item, name) for name in names)
+
+
+def by_node(name: str, spec: Any, nodes: list[Any]) -> Any:
+    """Values in the order of the nodes, where `spec` says which node has which."""
+    if isinstance(spec, Mapping):
+        for node in nodes:
+            if node not in spec:
+                raise ValueError(f"{name} has no value for the node {brief(node)}. Add one.")
+        return [spec[node] for node in nodes]
+    if hasattr(spec, "iloc") and list(spec.index) != nodes and set(spec.index) == set(nodes):
+        raise ValueError(
+            f"{name} is labelled by the nodes, but in another order than the graph's. Pass "
+            "its .to_dict() to match by node, or its .to_numpy() to match by position."
+        )
+    return spec
+
+
+def _field(item: Any, name: Any) -> Any:
+    try:
+        if isinstance(name, str) and not isinstance(item, Mapping | np.void):
+            return getattr(item, name)
+        return item[name]
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ValueError(f"No field {name!r} in {brief(item)}. Pass a function instead.") from error
+
+
+def _attribute(graph: Any, node: Any, name: Any) -> Any:
+    known = graph.nodes[node]
+    if name not in known:
+        raise ValueError(
+            f"The node {brief(node)} has no attribute {name!r}; it has {list(known)}. "
+            "Set it on every node, or pass a function of the node."
+        )
+    return known[name]

@@ -1,0 +1,159 @@
+"""`Data` is a snapshot: the input is never changed, and later changes to it do not show."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, Rows, boxed, first_equal
+from gdbscan.checks import brief, is_missing
+from gdbscan.data.equality import by_type_and_value, by_value
+from gdbscan.data.holders import check_size, is_frame, is_graph, is_sparse, records, snapshot
+from gdbscan.data.keys import Key, by_node, columns, getter, names_in
+
+
+class Data:
+    """Objects by row. `values` is a list, a numeric array, a sparse matrix or a data frame."""
+
+    graph: Any
+    """The NetworkX graph or adjacency matrix that has a node for each row, or None.
+
+    It is the user's own, so only `bind` may read it.
+    """
+    are_nodes: bool
+    """Whether the objects are that graph's nodes, and not their keys."""
+    is_boxed_column = False
+    """Whether the source was an array of one column, in which each row is a list of one string."""
+
+    def __init__(self, source: Any, expects_graph: bool = False) -> None:
+        check_size(source)
+        is_matrix = expects_graph and is_sparse(source)
+        self.are_nodes = is_matrix or is_graph(source)
+        self.graph = source if self.are_nodes else None
+        self.values: Any = list(range(source.shape[0])) if is_matrix else snapshot(source)
+        self.n: int = len(self.values) if isinstance(self.values, list) else self.values.shape[0]
+        if isinstance(source, np.ndarray) and source.shape[1:] == (1,) and self.n:
+            self.is_boxed_column = isinstance(source[0, 0], str | bytes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"graph": None}
+
+    @functools.cached_property
+    def objects(self) -> list[Any]:
+        """What a user's function sees, and what results show."""
+        if is_frame(self.values):
+            return records(self.values)
+        if is_sparse(self.values):
+            return list(self.values.tocsr())
+        return self.values if isinstance(self.values, list) else list(self.values)
+
+    @functools.cached_property
+    def boxed(self) -> Array:
+        """The objects in a flat array, so that rows can index them."""
+        return boxed(self.objects)
+
+    @property
+    def stacked(self) -> Array:
+        """What a `batch=True` function sees a part of: numbers as they are, the rest boxed."""
+        return self.values if isinstance(self.values, np.ndarray) else self.boxed
+
+    def show(self, row: Any) -> str:
+        return f"row {row} ({brief(self.objects[row])})"
+
+    def collect(self, rows: Rows) -> Any:
+        """The objects of one cluster: a list or, as NetworkX has it, a set of nodes."""
+        objects = self.boxed[rows].tolist()
+        return set(objects) if self.are_nodes else objects
+
+    def followed_by(self, other: "Data") -> "Data":
+        """These objects, and then the other's."""
+        if isinstance(self.values, np.ndarray):
+            with contextlib.suppress(ValueError):  # rows of other shapes stay objects
+                return Data(np.concatenate([self.values, other.values]))
+        return Data(self.objects + other.objects)
+
+    def unwrapped(self) -> "Data":
+        """A frame of one column stands for that column."""
+        is_column = is_frame(self.values) and self.values.shape[1] == 1
+        return self.select(self.values.columns[0]) if is_column else self
+
+    def select(self, key: Key | None) -> "Data":
+        """What `key` picks from each object. A node's fields are its attributes."""
+        if key is None:
+            return self
+        if callable(key):
+            values = self._apply(key)
+        elif (values := columns(self.values, names := names_in(key))) is None:
+            values = self._apply(getter(names, self._attributed))
+        keys = Data(values)
+        keys.graph = self.graph
+        return keys
+
+    def column(self, name: str, spec: Any) -> "Data":
+        """One value for each row: `spec` is a key, those values themselves, or a dict by node."""
+        if type(spec).__name__ == "NodeDataView":  # NetworkX's pairs of a node and its value
+            spec = dict(spec)
+        if callable(spec) or isinstance(spec, str | int | np.integer) or self._names_columns(spec):
+            return self.select(spec)
+        if self.graph is not None:
+            spec = by_node(name, spec, list(self.graph if is_graph(self.graph) else range(self.n)))
+        elif isinstance(spec, Mapping):
+            raise TypeError(f"{name} is a mapping. To look each object up, pass its .get.")
+        values = Data(spec)
+        if values.n != self.n:
+            raise ValueError(f"{name} has {values.n} values for {self.n} rows. Give one a row.")
+        return values
+
+    def hashables(self) -> list[Hashable]:
+        """A stand-in for each object that equals another's only if type and value do."""
+        if isinstance(self.values, np.ndarray) and self.values.ndim == 1:
+            return list(self.values.tolist())
+        if isinstance(self.values, np.ndarray) and self.values.dtype.kind in "iuf":
+            return [row.tobytes() for row in self.values + 0]  # adding 0 makes -0.0 into 0.0
+        if set(map(type, self.objects)) <= {str}:
+            return self.objects
+        return list(map(by_type_and_value, self.objects))
+
+    def groups(self, name: str) -> Rows:
+        """For each row, the first row with an equal value."""
+        values = self.values.tolist() if isinstance(self.values, np.ndarray) else self.objects
+        try:
+            first = first_equal(values)
+        except TypeError:
+            values = list(map(by_value, values))
+            first = first_equal(values)
+        for row in np.flatnonzero(first == np.arange(self.n)).tolist():
+            value = values[row]
+            if any(map(is_missing, value if isinstance(value, tuple) else [value])):
+                raise ValueError(f"{name} is missing in {self.show(row)}. Fill it or drop the row.")
+        return first
+
+    def _apply(self, key: Callable[[Any], Any]) -> list[Any]:
+        keys: list[Any] = []
+        try:
+            for item in self.objects:  # `map` would take the key's StopIteration for the end
+                keys.append(key(item))
+        except Exception as error:
+            error.add_note(f"Raised by the key of {self.show(len(keys))}.")
+            raise
+        return keys
+
+    def _names_columns(self, spec: Any) -> bool:
+        if not isinstance(spec, list | tuple) or not spec:
+            return False
+        if is_frame(self.values):
+            known = list(self.values.columns)
+        elif self._attributed is not None and self.n:
+            known = list(self.graph.nodes[self.values[0]])
+        else:
+            known = list(self.values[0]) if self.n and isinstance(self.objects[0], dict) else []
+        if not all(isinstance(name, str) for name in spec):
+            return False
+        return len(spec) < min(self.n, 10) or all(name in known for name in spec)
+
+    @property
+    def _attributed(self) -> Any:
+        """The NetworkX graph that holds these objects' attributes, or None."""
+        return self.graph if self.are_nodes and is_graph(self.graph) else None
