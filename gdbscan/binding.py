@@ -13,7 +13,7 @@ from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.protocols import Cores, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.predicates.combined import both
-from gdbscan.predicates.cores import CorePredicate, MinPoints, MinWeight, _Combination, as_core
+from gdbscan.predicates.cores import Combination, CorePredicate, MinPoints, MinWeight, as_core
 from gdbscan.predicates.neighborhood import as_neighborhood
 from gdbscan.predicates.weights import read_weights
 from gdbscan.results.recipe import Recipe
@@ -72,10 +72,10 @@ def _with_weights_read(core: CorePredicate, data: Data) -> tuple[CorePredicate, 
     if type(core) is MinWeight and core.weights is not None:
         weights = read_weights(core.weights, data)
         return MinWeight(core.total, weights), weights
-    if isinstance(core, _Combination):
+    if isinstance(core, Combination):
         first, left = _with_weights_read(core.first, data)
         second, right = _with_weights_read(core.second, data)
-        return _Combination(first, core.operator, second), right if left is None else left
+        return Combination(first, core.operator, second), right if left is None else left
     return core, None
 
 

@@ -70,3 +70,8 @@ def test_links_lead_somewhere_and_the_readme_has_every_page():
         targets = {(page.parent / link).resolve() for link in links}
         assert all(target.exists() for target in targets), page
         assert page != readme or pages <= targets
+
+
+def test_no_module_imports_another_s_private_name():
+    names = {name for path in (ROOT / "gdbscan").rglob("*.py") for name in imports(path)}
+    assert not {name for name in names if re.fullmatch(r"gdbscan\..*\._[^_]\w*", name)}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Array, boxed
-from gdbscan.predicates.weights import _ROUNDING
+from gdbscan.predicates.weights import ROUNDING
 
 _SHIFT = 1074  # every float is a whole multiple of 2**-1074
 _LARGE = 2**31  # that many smaller weights add up within 64 bits
@@ -25,7 +25,7 @@ class Scale(NamedTuple):
         if is_small(weights):
             return cls(True, math.ceil(total))
         whole = not np.any(weights % 1)
-        return cls(False, _fixed(math.ceil(total) if whole else total - _ROUNDING * abs(total)))
+        return cls(False, _fixed(math.ceil(total) if whole else total - ROUNDING * abs(total)))
 
     def units(self, weights: Array) -> Array:
         if self.small:

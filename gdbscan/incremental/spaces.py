@@ -9,7 +9,7 @@ import numpy as np
 from gdbscan.arrays import Rows
 from gdbscan.data import Data
 from gdbscan.domains.records.gower import GowerSpace
-from gdbscan.domains.sets.jaccard import Jaccard, _width
+from gdbscan.domains.sets.jaccard import Jaccard, matrix_width
 from gdbscan.domains.sets.packed import Sets
 from gdbscan.domains.sets.space import SetSpace
 from gdbscan.domains.strings.space import StringSpace
@@ -41,7 +41,7 @@ def learnt(measure: Measure, space: Space, keys: Data) -> Hashable:
     if isinstance(measure, StandardizedEuclidean) and measure.V is None:
         return object()
     if isinstance(measure, Jaccard) and isinstance(keys.values, list):
-        return _width(keys)  # lists of 0 and 1 are rows of a matrix only while all lists are such
+        return width(keys)  # lists of 0 and 1 are rows of a matrix only while all lists are such
     if isinstance(space, GowerSpace):
         return space.triangle, *((c.name, c.range, c.codes is None) for c in space._columns)
     return getattr(space.norm, "unit", None) if isinstance(space, NormSpace) else None

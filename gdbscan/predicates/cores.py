@@ -26,10 +26,10 @@ class CorePredicate(ABC):
         """Prepare for one data set. `weights` are those of the call, if it has any."""
 
     def __and__(self, other: Any) -> "CorePredicate":
-        return _Combination(self, "&", as_core(other))
+        return Combination(self, "&", as_core(other))
 
     def __or__(self, other: Any) -> "CorePredicate":
-        return _Combination(self, "|", as_core(other))
+        return Combination(self, "|", as_core(other))
 
     def __rand__(self, other: Any) -> "CorePredicate":
         return as_core(other) & self
@@ -127,7 +127,7 @@ class _Called(Cores):
 
 
 @dataclass(frozen=True)
-class _Combination(CorePredicate):
+class Combination(CorePredicate):
     first: CorePredicate
     operator: str
     second: CorePredicate

@@ -20,10 +20,10 @@ class Neighborhood(ABC):
         """Prepare for one data set. Leave costly work to `Neighborhoods.prepare`."""
 
     def __and__(self, other: Any) -> "Neighborhood":
-        return _And((*_parts(self), *_parts(other)))
+        return And((*_parts(self), *_parts(other)))
 
     def __or__(self, other: Any) -> "Neighborhood":
-        return _Or(self, as_neighborhood(other))
+        return Or(self, as_neighborhood(other))
 
     def __rand__(self, other: Any) -> "Neighborhood":
         return as_neighborhood(other) & self
@@ -48,7 +48,7 @@ def as_neighborhood(predicate: Any) -> Neighborhood:
 
 
 @dataclass(frozen=True)
-class _And(Neighborhood):
+class And(Neighborhood):
     parts: tuple[Neighborhood, ...]
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
@@ -59,7 +59,7 @@ class _And(Neighborhood):
 
 
 @dataclass(frozen=True)
-class _Or(Neighborhood):
+class Or(Neighborhood):
     first: Neighborhood
     second: Neighborhood
 
@@ -71,4 +71,4 @@ class _Or(Neighborhood):
 
 
 def _parts(predicate: Any) -> tuple[Neighborhood, ...]:
-    return predicate.parts if isinstance(predicate, _And) else (as_neighborhood(predicate),)
+    return predicate.parts if isinstance(predicate, And) else (as_neighborhood(predicate),)

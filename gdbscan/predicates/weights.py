@@ -14,7 +14,7 @@ from gdbscan.engine.additive import MAX_THRESHOLD, Additive
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.protocols import Cores
 
-_ROUNDING = 1e-12  # a total of fractions passes if it is short by no more than this share
+ROUNDING = 1e-12  # a total of fractions passes if it is short by no more than this share
 
 
 def read_weights(spec: Any, data: Data) -> Array:
@@ -51,7 +51,7 @@ def weight_at_least(total: float, weights: Array) -> Cores:
             return Additive(np.zeros(len(weights), np.intp), int(total > 0))
         if not exact:
             shares = np.minimum(weights, total) / total
-            threshold = int(MAX_THRESHOLD * (1 - _ROUNDING))
+            threshold = int(MAX_THRESHOLD * (1 - ROUNDING))
             return Additive(
                 np.minimum(np.rint(shares * MAX_THRESHOLD).astype(np.intp), threshold), threshold
             )
@@ -75,7 +75,7 @@ class _WholeSum(Cores):
 
     def __init__(self, total: float, weights: Array, exact: bool) -> None:
         self._weights, self._sum = weights, sum if exact else math.fsum
-        self._total = total if exact or math.isinf(total) else total - _ROUNDING * abs(total)
+        self._total = total if exact or math.isinf(total) else total - ROUNDING * abs(total)
         self.monotone = bool(weights.min(initial=0) >= 0)
 
     def test(self, block: Block) -> Mask:

@@ -18,7 +18,7 @@ from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.combined import Either, both
-from gdbscan.predicates.neighborhood import Neighborhood, _And, _Or
+from gdbscan.predicates.neighborhood import And, Neighborhood, Or
 from gdbscan.predicates.same import Same
 from gdbscan.results import graphs
 from gdbscan.results.groups import bind_groups, with_own_values
@@ -116,9 +116,9 @@ def fold(
     any_of: Callable[[list[T]], T],
 ) -> T:
     """Work through a predicate's `&` and `|`, from left to right."""
-    if isinstance(predicate, _And):
+    if isinstance(predicate, And):
         return all_of([fold(inner, part, all_of, any_of) for inner in predicate.parts])
-    if isinstance(predicate, _Or):
+    if isinstance(predicate, Or):
         operands = predicate.first, predicate.second
         return any_of([fold(inner, part, all_of, any_of) for inner in operands])
     return part(predicate)
@@ -139,8 +139,8 @@ def _bind(predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods:
 
 
 def _and(parts: list[Neighborhood]) -> Neighborhood:
-    return _And(tuple(parts))
+    return And(tuple(parts))
 
 
 def _or(parts: list[Neighborhood]) -> Neighborhood:
-    return _Or(*parts)
+    return Or(*parts)

@@ -9,14 +9,14 @@ import rapidfuzz.distance
 from gdbscan import api, text
 from gdbscan.domains.strings.scorers import KNOWN
 from gdbscan.predicates.measures import as_measure
-from gdbscan.predicates.neighborhood import Neighborhood, _And, _Or
+from gdbscan.predicates.neighborhood import And, Neighborhood, Or
 from gdbscan.registry import registry
 from gdbscan.results.groups import Given
 from gdbscan.saving.archive import Refused
 from gdbscan.saving.checked import Foreign, expect
 from gdbscan.spaces.base import Measure
 
-_OPERATORS: dict[type, str] = {_And: "and", _Or: "or", Given: "groups"}
+_OPERATORS: dict[type, str] = {And: "and", Or: "or", Given: "groups"}
 _METHODS = str.lower, str.upper, str.casefold, str.strip, str.split
 _FUNCTIONS: dict[str, Any] = {
     **{f"text.{key.__name__}": key for key in (text.clean, text.mask_numbers, text.words)},
@@ -102,8 +102,8 @@ def _operands(*parts: Any) -> tuple[Neighborhood, ...]:
 MAKERS: dict[str, Callable[..., Any]] = {
     "function": lambda name: _FUNCTIONS[name],
     "qgrams": text.qgrams,
-    "and": lambda parts: _And(_operands(*parts)),
-    "or": lambda first, second: _Or(*_operands(first, second)),
+    "and": lambda parts: And(_operands(*parts)),
+    "or": lambda first, second: Or(*_operands(first, second)),
     "groups": Given,
     "neighborhood": _neighborhood,
     "metric": _metric,

@@ -35,7 +35,7 @@ class Jaccard(Measure):
         checks.one_of("multiset", self.multiset, (False, True))
 
     def bind(self, data: Data) -> Space:
-        return SetSpace(functools.partial(self._read, _width(data.unwrapped())), data)
+        return SetSpace(functools.partial(self._read, matrix_width(data.unwrapped())), data)
 
     def _read(self, width: int | None, data: Data, vocabulary: Vocabulary) -> Iterator[Batch]:
         """New objects are read as the first were: as rows of this width, or else as collections."""
@@ -45,7 +45,7 @@ class Jaccard(Measure):
         return _read_collections(data, self.multiset, vocabulary)
 
 
-def _width(data: Data) -> int | None:
+def matrix_width(data: Data) -> int | None:
     """The number of columns, if the objects are rows of a matrix."""
     values = data.values
     if not isinstance(values, list):
