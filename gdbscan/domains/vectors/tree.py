@@ -103,6 +103,20 @@ def descend(stop: Rows, right: Rows, place: int, stack: Rows) -> int:
     return size + 1
 
 
+@jitable
+def branch(right: Rows, node: int, home: int, stack: Rows, size: int) -> int:
+    """Stack a node's children, with the one on the side of the leaf `home` on top."""
+    nearer = node + 1 if node > home else right[node]
+    stack[size], stack[size + 1] = node + 1 + right[node] - nearer, nearer
+    return size + 2
+
+
+@jitable
+def filled(start: Rows, stop: Rows, leaf: int) -> int:
+    """The mask of the lanes that hold a leaf's points."""
+    return int((1 << stop[leaf] - start[leaf]) - 1)
+
+
 @kernel
 def _split(
     points: Floats, order: Rows, codes: Rows, keys: Floats, start: int, stop: int, grain: int

@@ -4,7 +4,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.domains.vectors.lanes import at_most, count, lowest, to_box, to_point
-from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend
+from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, branch, descend, filled
 from gdbscan.jit import kernel
 
 _SIGHTINGS = 1 << 17
@@ -65,7 +65,7 @@ def weigh(
     whole = not wholesale
     while done < len(leaves) and steps * blocks.shape[1] < PATIENCE and size < _SIGHTINGS // 2:
         home, done = leaves[done], done + 1
-        packet, light = block[home], (1 << stop[home] - start[home]) - 1
+        packet, light = block[home], filled(start, stop, home)
         top, end = descend(stop, right, start[home], stack), size
         for i in range(top):
             asking[i] = light
@@ -84,15 +84,13 @@ def weigh(
                     totals[lane] += of_node[node]
                     light ^= (totals[lane] >= threshold) << lane
             if near and right[node]:
-                nearer = node + 1 if node > home else right[node]
-                stack[top], stack[top + 1] = node + 1 + right[node] - nearer, nearer
                 asking[top] = asking[top + 1] = near
-                top += 2
+                top = branch(right, node, home, stack, top)
                 continue
             while near:
                 lane, near, steps = lowest(near), near & near - 1, steps + 1
                 hits = at_most(to_point(power, blocks, block[node], blocks, packet, lane), limit)
-                hits &= (1 << stop[node] - start[node]) - 1
+                hits &= filled(start, stop, node)
                 seen[end, 0], seen[end, 1], seen[end, 2] = start[home] + lane, node, hits
                 end = min(end + (hits != 0), _SIGHTINGS)
                 if len(weights):

@@ -11,7 +11,7 @@ import numpy as np
 from gdbscan.arrays import BLOCK, Floats, Rows
 from gdbscan.domains.vectors.lanes import at_most, load, lowest, store, to_box, to_point, unlike
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend
+from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, branch, descend, filled
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
 from gdbscan.indexes.forest import Forest
@@ -121,19 +121,14 @@ def _search(
             near &= at_most(to_box(power, blocks, block[home], low, high, node), load(limits, 0))
             steps += 1
             if near and right[node]:
-                nearer = node + 1 if node > home else right[node]
-                stack[top], stack[top + 1] = node + 1 + right[node] - nearer, nearer
-                top += 2
+                top = branch(right, node, home, stack, top)
                 continue
             while near:
                 lane, near = lowest(near), near & near - 1
                 p = start[home] + lane
                 name = int(of_place[p])
                 limit = limits[lane] = shared[name]
-                hits = (
-                    unlike(load(of_place, start[node]), of_place[p])
-                    & (1 << stop[node] - start[node]) - 1
-                )
+                hits = unlike(load(of_place, start[node]), of_place[p]) & filled(start, stop, node)
                 hits &= at_most(load(core_low, start[node]), limit)
                 if not hits:
                     continue

@@ -20,7 +20,7 @@ from gdbscan.domains.vectors.lanes import (
     to_point,
     unlike,
 )
-from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend
+from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend, filled
 from gdbscan.engine.disjoint_sets import find, union
 from gdbscan.jit import jitable, kernel
 
@@ -46,7 +46,7 @@ def link_within(
             b, place = block[unit] + 1, start[unit]
             while place < stop[unit]:
                 leaf, b = leaves[b], b + 1
-                cores[leaf], place = (1 << stop[leaf] - start[leaf]) - 1, stop[leaf]
+                cores[leaf], place = filled(start, stop, leaf), stop[leaf]
                 for member in range(start[leaf], place):
                     pieces[member], parent[member] = cores[leaf], start[unit]
             continue

@@ -11,7 +11,7 @@ import numpy as np
 from gdbscan.arrays import Floats, Rows
 from gdbscan.domains.vectors.lanes import at_most, count, load, lowest, sift, to_box, to_point
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, aligned, descend
+from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, aligned, branch, descend, filled
 from gdbscan.engine.run import Run
 from gdbscan.jit import kernel
 
@@ -42,7 +42,7 @@ def _search(
     done = steps = 0
     while done < len(leaves) and steps * (blocks.shape[1] + len(least) // LANES) < PATIENCE:
         home = leaves[done]
-        own, lanes = block[home], (1 << stop[home] - start[home]) - 1
+        own, lanes = block[home], filled(start, stop, home)
         least[:] = np.nextafter(limit, np.inf)
         top = descend(stop, right, start[home], stack)
         while top:
@@ -50,11 +50,9 @@ def _search(
             node, kth = stack[top], load(least, last)
             near = lanes & ~at_most(kth, to_box(power, blocks, own, low, high, node))
             if near and right[node]:
-                nearer = node + 1 if node > home else right[node]
-                stack[top], stack[top + 1] = node + 1 + right[node] - nearer, nearer
-                top += 2
+                top = branch(right, node, home, stack, top)
             elif near:
-                points = (1 << stop[node] - start[node]) - 1
+                points = filled(start, stop, node)
                 if 2 * count(near) < count(points):  # it pays to find those that matter first
                     hits = 0
                     while near:

@@ -15,7 +15,7 @@ from gdbscan.domains.vectors.crowds import Crowds
 from gdbscan.domains.vectors.heaps import push
 from gdbscan.domains.vectors.lanes import at_most, load, lowest, store, to_box, to_point, unlike
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend
+from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, branch, descend, filled
 from gdbscan.domains.vectors.tree_edges import TreeEdges
 from gdbscan.domains.vectors.tree_radii import MOST_K, kth_distances
 from gdbscan.engine.additive import Additive
@@ -185,14 +185,12 @@ def _search(
             near &= at_most(to_box(power, packet, 0, low, high, node), load(limits, 0))
             steps += 1
             if near and right[node]:
-                nearer = node + 1 if node > home else right[node]
-                stack[top], stack[top + 1] = node + 1 + right[node] - nearer, nearer
-                top += 2
+                top = branch(right, node, home, stack, top)
                 continue
             while near:
                 lane, near, steps = lowest(near), near & near - 1, steps + 1
                 to_leaf = to_point(power, blocks, block[node], packet, 0, lane)
-                hits = at_most(to_leaf, limits[lane]) & (1 << stop[node] - start[node]) - 1
+                hits = at_most(to_leaf, limits[lane]) & filled(start, stop, node)
                 if not hits:
                     continue
                 if end + stop[node] - start[node] > room:
@@ -237,8 +235,6 @@ def _common_labels(tree: Tree, of_place: Floats) -> Floats:
         if right[node]:
             same = of_node[node + 1] == of_node[right[node]]
         else:
-            same = (
-                not unlike(load(of_place, start[node]), label) & (1 << stop[node] - start[node]) - 1
-            )
+            same = not unlike(load(of_place, start[node]), label) & filled(start, stop, node)
         of_node[node] = label if same else np.nan
     return of_node
