@@ -41,7 +41,8 @@ def learnt(measure: Measure, space: Space, keys: Data) -> Hashable:
     if isinstance(measure, StandardizedEuclidean) and measure.V is None:
         return object()
     if isinstance(measure, Jaccard) and isinstance(keys.values, list):
-        return width(keys)  # lists of 0 and 1 are rows of a matrix only while all lists are such
+        # Lists of 0 and 1 are rows of a matrix only while all lists are such.
+        return matrix_width(keys)
     if isinstance(space, GowerSpace):
         return space.triangle, *((c.name, c.range, c.codes is None) for c in space._columns)
     return getattr(space.norm, "unit", None) if isinstance(space, NormSpace) else None
