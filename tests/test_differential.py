@@ -20,7 +20,7 @@ from scipy import sparse
 import gdbscan as gd
 from gdbscan.registry import registry
 
-SEEDS = range(*map(int, os.environ.get("GDBSCAN_SEEDS", "0:8").split(":")))
+SEEDS = range(*map(int, os.environ.get("GDBSCAN_SEEDS", "0:12").split(":")))
 
 
 def strings(rng, n):
@@ -116,10 +116,11 @@ def case(metric, seed):
     return Case(data, distance, eps, int(rng.integers(1, 7)), space)
 
 
-@pytest.fixture(autouse=True)
-def threads_at_once(monkeypatch):
-    """Cases this small would end before a second thread starts."""
-    monkeypatch.setattr("gdbscan.engine.run._ALONE_SECONDS", -1)
+def seeds(step, monkeypatch):
+    """Cases this small end before a second thread starts, so every fourth starts them at once."""
+    for seed in SEEDS[::step]:
+        monkeypatch.setattr("gdbscan.engine.run._ALONE_SECONDS", -1 if seed % 4 == 3 else 1)
+        yield seed
 
 
 def test_the_cases_reach_every_metric_and_index():
@@ -130,9 +131,9 @@ def test_the_cases_reach_every_metric_and_index():
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_dbscan_by_every_index(metric):
+def test_dbscan_by_every_index(metric, monkeypatch):
     runs = 0
-    for seed in SEEDS:
+    for seed in seeds(1, monkeypatch):
         data, distance, eps, min_samples, space = some = case(metric, seed)
         weights = np.random.default_rng(seed).integers(3, size=space.n) if seed % 4 == 0 else None
         order = space.rank(np.arange(space.n)).tolist()
@@ -147,8 +148,8 @@ def test_dbscan_by_every_index(metric):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_hierarchies_by_every_index(metric):
-    for seed in SEEDS[::7]:
+def test_hierarchies_by_every_index(metric, monkeypatch):
+    for seed in seeds(11, monkeypatch):
         data, distance, eps, min_samples, _ = some = case(metric, seed)
         eps = math.inf if seed % 2 else eps
         core = core_distances(distance, lambda p, near, m=min_samples: len(near) >= m, eps)
