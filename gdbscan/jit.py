@@ -49,7 +49,7 @@ def tiered(function: F) -> F:
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         nonlocal spent, steps
-        if _compile.cache_info().currsize:  # numba has started, so little is left to wait for
+        if has_started():
             steps += len(args[0])
         if steps > SMALL or len(args[0]) > _LONG or spent > _PATIENCE:
             spent = math.inf
@@ -60,6 +60,11 @@ def tiered(function: F) -> F:
         return result
 
     return cast(F, call)
+
+
+def has_started() -> bool:
+    """Whether numba has run in this process, so that little is left to wait for."""
+    return _compile.cache_info().currsize > 0
 
 
 def startup_cost(n: int) -> float:

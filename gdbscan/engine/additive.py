@@ -5,7 +5,7 @@ import numpy as np
 from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.protocols import Cores
-from gdbscan.jit import tiered
+from gdbscan.jit import SMALL, has_started, tiered
 
 MAX_THRESHOLD = 2**61
 
@@ -45,7 +45,11 @@ class Additive(Cores):
 
     def add(self, totals: Rows, reached: Mask, owners: Rows, rows: Rows) -> None:
         """Add the weight of `rows[i]` to `totals[owners[i]]`, up to the threshold."""
-        _add(owners, rows, self.weights, self.threshold, totals, reached)
+        if len(totals) > SMALL or has_started() or int(self.threshold) * (len(rows) + 1) >= 2**63:
+            return _add(owners, rows, self.weights, self.threshold, totals, reached)
+        np.add.at(totals, owners, self.weights[rows])
+        np.minimum(totals, self.threshold, out=totals)
+        reached[owners] = totals[owners] >= self.threshold
 
 
 @tiered

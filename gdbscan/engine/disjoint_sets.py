@@ -3,7 +3,7 @@
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
-from gdbscan.jit import jitable, tiered
+from gdbscan.jit import SMALL, has_started, jitable, tiered
 
 
 class DisjointSets:
@@ -15,7 +15,18 @@ class DisjointSets:
 
     def link(self, p: Rows, q: Rows, is_core: Mask) -> Mask:
         """Join `p[i]` and `q[i]` wherever both are cores, and say where that was."""
-        return _link(p, q, is_core, self.parent, self.size)
+        if len(self.parent) > SMALL or has_started() or len(p) < 30:
+            return _link(p, q, is_core, self.parent, self.size)
+        # Few rows do not wait for the compiler: in each round, roots go under lower ones.
+        linked = is_core[p] & is_core[q]
+        p, q = self.roots(p[linked]), self.roots(q[linked])
+        while len(apart := np.flatnonzero(p != q)):
+            p, q = p[apart], q[apart]
+            np.minimum.at(self.parent, np.maximum(p, q), np.minimum(p, q))
+            while not np.array_equal(above := self.parent[self.parent], self.parent):
+                self.parent[:] = above
+            p, q, self.size[:] = above[p], above[q], np.bincount(above, minlength=len(above))
+        return linked
 
     def roots(self, rows: Rows) -> Rows:
         """A name for each row's set. Equal names mean one set, even while sets merge."""
