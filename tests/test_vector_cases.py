@@ -15,7 +15,7 @@ from sklearn.cluster import DBSCAN
 
 import gdbscan as gd
 
-INDEXES = ["brute", "grid", "kdtree", "blocks"]
+INDEXES = ["brute", "cells", "grid", "kdtree", "blocks"]
 SIDE = 5.773502691896258
 STRIDED = np.arange(12.0).reshape(4, 3)[::-1, ::2]
 READ_ONLY = STRIDED.copy()

@@ -10,13 +10,14 @@ from sklearn.cluster import DBSCAN
 import gdbscan as gd
 from gdbscan.arrays import BLOCK
 from gdbscan.data import Data
+from gdbscan.domains.vectors.cells import CellSearch
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need
 from gdbscan.registry import registry
 
 TREES = ["grid", "kdtree"]
-INDEXES = ["brute", *TREES, "blocks"]
+INDEXES = ["brute", "cells", *TREES, "blocks"]
 POWERS = [1, 2, 3, 1.5, math.inf]
 
 
@@ -116,6 +117,33 @@ def test_pairs_come_once_unless_joined(index):
                 np.add.at(seen, (np.minimum(p, q), np.maximum(p, q)), 1)
         apart = joined(np.arange(900))[:, None] != joined(np.arange(900))
         assert (seen <= near).all() and (seen == near)[apart].all()
+
+
+@pytest.mark.parametrize("p", POWERS)
+@pytest.mark.parametrize(("d", "scale"), [(1, 0.1), (2, 1), (3, 1e-3), (7, 0.3)])
+def test_cells_lose_no_pair_on_their_edges_or_far_out(d, scale, p):
+    points, rows = blobs(d, 400, d) * scale, np.arange(400)
+    points[:40] += np.repeat([1e5, -1e7, 1e12, 1e40], 10)[:, None]
+    space = gd.metric("minkowski", p=p).bind(Data(points))
+    distances = space.distances(np.repeat(rows, 400), np.tile(rows, 400)).reshape(400, 400)
+    for eps in 0.0, scale, radius(distances, 20), 1e300:
+        found, ball = CellSearch(space, eps), distances <= eps
+        assert triples(found.within(rows, eps)) == expected_triples(rows, distances, ball)
+        chunks = (found.pairs(turns, eps, lambda r: r) for turns in np.array_split(rows, 3))
+        a, b, gaps = Pairs.concatenate(pairs for chunk in chunks for pairs in chunk)
+        once = in_order(np.minimum(a, b), np.maximum(a, b), gaps)
+        assert once == expected_triples(rows, distances, np.triu(ball, 1))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_small_inputs_before_the_compiler_has_started(seed, monkeypatch):
+    for module in "additive", "disjoint_sets":
+        monkeypatch.setattr(f"gdbscan.engine.{module}.has_started", lambda: False)
+    points = blobs(seed, 900, seed + 1, whole=False)
+    distances, weights = minkowski(points, points), np.arange(900) % 3 if seed % 2 else None
+    eps = radius(distances, 6)
+    want = expected_dbscan(distances, eps, 5, "nearest", points.tolist(), weights)
+    assert outcome(gd.dbscan(points, eps, 5, weights=weights, index="cells")) == want
 
 
 def by_scikit_learn(points, eps, total, weights=None):

@@ -17,6 +17,7 @@ from gdbscan.jit import startup_cost
 from gdbscan.spaces.base import Space
 
 _FEW_AXES = 10  # with no more than these, a tree wins on any data
+_FEW_ROWS = 1000  # with no more than these, a look at the data costs more than it saves
 
 _started: set[tuple[type, bool]] = set()
 """The kinds of search that have run in this process, and so have no compiler to wait for."""
@@ -86,8 +87,8 @@ class Blocks(_Compiled):
         met = min(n if met > n else n / 2, met * (1 + 30 / d))  # pivots gain on boxes as d grows
         pair = (d + 10) * 1e-11
         # Where the radius is lost in float32's rounding of the spread, the reference must decide.
-        spread = np.sort(space.sums(*sample_pairs(n, 15)))
-        rough = n > 1 and float(spread[len(spread) // 2]) * rounding(d) > space.limit(need.eps) / 30
+        spread = np.median(space.sums(*sample_pairs(n, 15))) if n > _FEW_ROWS else 0
+        rough = float(spread) * rounding(d) > space.limit(need.eps) / 30
         return 1e-3 + n * (4e-6 + 1.2e-8 * d + met * pair + rough * min(met, 100) * d * 3e-10)
 
     def search(self, space: Vectors, run: Run) -> Search:
@@ -110,7 +111,7 @@ def _met(space: Vectors, need: Need) -> float:
     """How many rows a k-d tree measures each against. Where the choice hangs on it, try one."""
     if space.d <= _FEW_AXES:
         return min(space.n / 2, 60 * 1.5**space.d)
-    if space.power != 2 or space.n < 1000 or _wait(KDTree, space, need):
+    if space.power != 2 or space.n <= _FEW_ROWS or _wait(KDTree, space, need):
         return space.n / 2
     if space not in _probed or _probed[space][2] != need:
         _probed[space] = *_probe(space, need), need

@@ -41,13 +41,16 @@ class _SciPySpace(Space):
         groups = Groups(which)
         for i in range(len(rows)):
             distances[groups[i]] = self._tile(rows[i : i + 1], q[groups[i]])[0]
-        return distances
+        return self._mended(p, q, distances)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         self.calls.value += len(rows) * len(others)
         tile = self._tile(rows, others)
-        i, j = np.nonzero(tile <= eps)
-        return Pairs(rows[i], others[j], tile[i, j])
+        far = tile > eps
+        if self._name in ("russellrao", "jensenshannon"):  # may part a row from itself
+            far &= self._same[rows][:, None] != self._same[others]
+        i, j = np.divmod(np.flatnonzero(~far), len(others))
+        return Pairs(rows[i], others[j], self._mended(rows[i], others[j], tile[i, j])).within(eps)
 
     def keep(self, rows: Rows) -> None:
         self._hold(self._values[rows])
@@ -79,13 +82,16 @@ class _SciPySpace(Space):
         tile = cdist(left, right, self._name)
         if self._name == "jensenshannon":  # its rounding is not symmetric, and can fall below 0
             tile = np.nan_to_num(np.minimum(tile, cdist(right, left, self._name).T))
-        tile[self._same[rows][:, None] == self._same[others]] = 0
-        for i, j in np.argwhere(np.isnan(tile))[:1]:
+        return tile
+
+    def _mended(self, p: Rows, q: Rows, distances: Floats) -> Floats:
+        distances[self._same[p] == self._same[q]] = 0
+        for i in np.flatnonzero(np.isnan(distances))[:1]:
             raise ValueError(
-                f"{self._name} is not defined for rows {rows[i]} and {others[j]}. "
+                f"{self._name} is not defined for rows {p[i]} and {q[i]}. "
                 "Drop one of them, or choose another metric."
             )
-        return tile
+        return distances
 
 
 def _read(name: str, data: Data) -> Array:

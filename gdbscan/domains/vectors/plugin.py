@@ -3,6 +3,7 @@
 import math
 
 from gdbscan.domains.vectors import days, metrics, others, whitened
+from gdbscan.domains.vectors.cells import Cells
 from gdbscan.domains.vectors.indexes import Blocks, Grid, KDTree
 from gdbscan.hookspecs import hookimpl
 from gdbscan.indexes.base import Index
@@ -28,4 +29,4 @@ def gdbscan_metrics() -> dict[str, Measure]:
 
 @hookimpl
 def gdbscan_indexes() -> dict[str, Index]:
-    return {"grid": Grid(), "kdtree": KDTree(), "blocks": Blocks()}
+    return {"cells": Cells(), "grid": Grid(), "kdtree": KDTree(), "blocks": Blocks()}

@@ -1,5 +1,6 @@
 """The user's numbers as a matrix with a row for each object, whatever held them."""
 
+import functools
 import numbers
 from typing import Any
 
@@ -88,13 +89,16 @@ _NOT_FINITE = "has a missing or infinite number. Fill it in or drop the row."
 def _hashes(values: Array) -> Array:
     n, d = values.shape
     hashes = np.empty(n, np.uint64)
-    factors = np.random.default_rng(0).integers(2**63, size=d, dtype=np.uint64) * 2 + 1
     for part in cached_slices(n, d):
-        bits = np.add(values[part], 0.0, dtype=np.float64, order="C").view(
-            np.uint64
-        )  # -0.0 becomes 0.0
-        hashes[part] = (bits ^ bits >> 32) @ factors
+        # Adding 0.0 makes -0.0 the same as 0.0.
+        bits = np.add(values[part], 0.0, dtype=np.float64, order="C").view(np.uint64)
+        hashes[part] = (bits ^ bits >> 32) @ _factors(d)
     return hashes
+
+
+@functools.lru_cache(1)
+def _factors(d: int) -> Array:
+    return np.random.default_rng(0).integers(2**63, size=d, dtype=np.uint64) * 2 + 1
 
 
 def _sparse(data: Data) -> Any:

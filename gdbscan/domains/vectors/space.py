@@ -4,7 +4,6 @@ power, and finish that sum into a distance by a function that never falls.
 So a radius is exactly a `limit` on the sum, and indexes compare sums and know no metric.
 """
 
-import bisect
 import copy
 import math
 from abc import abstractmethod
@@ -15,13 +14,19 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.data import Data, is_sparse
 from gdbscan.domains.vectors.rows import first_equal_rows, rank_rows, read_rows
-from gdbscan.domains.vectors.sums import crossed_sums, paired_squares, paired_sums
+from gdbscan.domains.vectors.sums import (
+    ROUGH_POWERS,
+    crossed_sums,
+    maybe_within,
+    paired_squares,
+    paired_sums,
+)
 from gdbscan.engine.pairs import Pairs
 from gdbscan.jit import SMALL
 from gdbscan.spaces.base import Measure, Space
 
-_WIDE = 6  # from this many columns on, a matrix product is the quicker way through a tile
-_BIT_PATTERNS = range(int(np.float64(math.inf).view(np.int64)) + 1)  # of 0.0 to inf, in order
+_WIDE = 6  # from this many columns on, a tile is quicker if a rough sum rules most of it out
+_BYTES = np.arange(256)
 
 
 class Norm(Measure):
@@ -91,13 +96,13 @@ class NormSpace(Space):
     def limit(self, eps: float) -> float:
         """The largest sum whose distance is at most eps."""
 
-        def distance(bits: int) -> float:
-            return float(self.norm.finish(np.array([bits], np.int64).view(np.float64))[0])
-
         if eps not in self._limits:
-            with np.errstate(over="ignore"):
-                last = bisect.bisect_right(_BIT_PATTERNS, eps, key=distance) - 1
-            self._limits[eps] = float(np.int64(last).view(np.float64))
+            bits = 0  # floats of one sign are in the order of their bits
+            for shift in range(56, -1, -8):
+                sums = (bits + (_BYTES[: 128 if shift == 56 else 256] << shift)).view(np.float64)
+                with np.errstate(over="ignore", invalid="ignore"):
+                    bits += int(np.count_nonzero(self.norm.finish(sums) <= eps)) - 1 << shift
+            self._limits[eps] = float(np.int64(bits).view(np.float64))
         return self._limits[eps]
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
@@ -129,9 +134,11 @@ class Vectors(NormSpace):
     def __init__(self, norm: Norm, values: Array, data: Data) -> None:
         super().__init__(norm, values, data)
         self.d = self.points.shape[1]
-        self._by_products = self.power == 2 and self.d >= _WIDE
+        self._by_rough_sums = self.power in ROUGH_POWERS and self.d >= _WIDE
         self.slowness = 1 if self.power in (0, 1, 2, math.inf) else 30 if self.power % 1 else 2
-        per_axis = 0.1 + 30 / (self.n + 1) if self._by_products else 0.8 * self.slowness
+        per_axis = 0.8 * self.slowness
+        if self._by_rough_sums:
+            per_axis = 0.1 + 30 / (self.n + 1) if self.power == 2 else 0.4
         self.cost = 1e-9 * (3 + self.d * per_axis)
 
     def sums(self, p: Rows, q: Rows) -> Floats:
@@ -142,8 +149,8 @@ class Vectors(NormSpace):
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         self.calls.value += len(rows) * len(others)
         left, right, limit = self.points[rows], self.points[others], self.limit(eps)
-        if self._by_products and len(rows) > 1:
-            i, j = np.divmod(_maybe_within(left, right, limit), len(others))
+        if self._by_rough_sums and len(rows) > 1:
+            i, j = np.divmod(maybe_within(left, right, self.power, limit), len(others))
             p, q = rows[i], others[j]
             sums = self.sums(p, q)
             return Pairs(p, q, self.norm.finish(sums)).where(sums <= limit)
@@ -173,16 +180,3 @@ def check_width(new: Any, old: Any) -> None:
             f"The new rows have {new.shape[1]} numbers each, but the clustered ones have "
             f"{old.shape[1]}. Pass a collection of rows like those."
         )
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _maybe_within(left: Floats, right: Floats, limit: float) -> Rows:
-    """The cells of a tile that |x|^2 + |y|^2 - 2xy, less its rounding, cannot rule out."""
-    left, right = left - left[0], right - left[0]
-    share = 0.5 - (left.shape[1] + 8) * 2.0**-51
-    halves = [np.einsum("ij,ij->i", side, side) * share for side in (left, right)]
-    for half in halves:
-        half[half > 1e300] = np.nan  # may overflow: leave it to the reference
-    products = left @ right.T
-    products -= halves[1]
-    return np.flatnonzero(~(products < (halves[0] - limit * (0.5 + 1e-9) - 1e-300)[:, None]))

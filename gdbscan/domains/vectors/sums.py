@@ -16,6 +16,9 @@ from gdbscan.jit import kernel
 MULTIPLIED = 16
 """Whole powers up to this one are products, which are many times faster than `pow`."""
 
+ROUGH_POWERS = {0: "hamming", 1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
+"""Those for which `maybe_within` has a quick way, with SciPy's name for their sum."""
+
 
 def terms(gaps: Floats, power: float) -> Floats:
     """What each gap adds to the sum. Overwrites `gaps`."""
@@ -57,6 +60,26 @@ def crossed_sums(left: Floats, right: Floats, power: float) -> Floats:
         gaps = map(np.subtract.outer, left[part].T, columns)
         sums[part] = _total((terms(gap, power) for gap in gaps), power)
     return sums
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def maybe_within(left: Floats, right: Floats, power: float, limit: float) -> Rows:
+    """The cells of `crossed_sums` that a rougher sum, less its rounding, cannot rule out."""
+    d = left.shape[1]
+    if power != 2:
+        from scipy.spatial.distance import cdist
+
+        most = limit / (d if power == 0 else 1) * (1 + (d + 8) * 2.0**-51)
+        return np.flatnonzero(cdist(left, right, ROUGH_POWERS[power]) <= most)
+    # One product gives xy - |y|^2 / 2, since each side has one more column.
+    x, y = np.ones((len(left), d + 1)), np.empty((len(right), d + 1))
+    halves = []
+    for points, moved in (left, x[:, :d]), (right, y[:, :d]):
+        np.subtract(points, left[0], out=moved)
+        half = np.einsum("ij,ij->i", moved, moved) * (0.5 - (d + 8) * 2.0**-50)
+        halves.append(np.where(half > 1e300, np.nan, half))  # may overflow: the reference decides
+    y[:, d] = -halves[1]
+    return np.flatnonzero(~(x @ y.T < (halves[0] - limit * (0.5 + 1e-9) - 1e-300)[:, None]))
 
 
 @kernel
