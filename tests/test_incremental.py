@@ -158,7 +158,7 @@ def test_small_updates_of_a_tangled_set_match_the_definition(patience):
     [("levenshtein", 1), ("normalized_levenshtein", 0.25), ("jaro_winkler", 0.08), ("osa", 1)],
 )
 def test_signatures_lose_no_neighbour(metric, eps, monkeypatch, patience):
-    monkeypatch.setattr("gdbscan.incremental.strings.SMALL", 0)
+    monkeypatch.setattr("gdbscan.domains.strings.growing.SMALL", 0)
     rng = np.random.default_rng(1)
     words = [word(rng, "abc!ŁA", 6) for _ in range(500)]
     model = gd.Incremental(eps, 4, metric=metric)

@@ -15,7 +15,6 @@ from gdbscan.arrays import BLOCK, Floats, Rows
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Pairs, budget, coalesced
 from gdbscan.engine.run import Run
-from gdbscan.incremental.strings import GrowingStrings
 from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.choice import Choice, choose_index
 from gdbscan.indexes.metric.pruning import PivotSearch
@@ -65,11 +64,7 @@ class Members:
             yield pairs
 
     def for_engine(self, run: Run) -> Balls:
-        return Balls(self._plain(), self.eps, self._index, run)
-
-    def _plain(self) -> Space:
-        space = self.space
-        return space.plain(np.arange(space.n)) if isinstance(space, GrowingStrings) else space
+        return Balls(self.space, self.eps, self._index, run)
 
     def _ready(self, rows: Rows, run: Run) -> _Built:
         built, space = self._built, self.space
@@ -79,7 +74,7 @@ class Members:
         if old == space.n:
             return built
         # The extended search replaces the other, so that what it caches is kept.
-        if built.search.space is not space and not isinstance(space, GrowingStrings):
+        if built.search.space is not space:
             built.search = built.search.extended(space) or built.search
         strangers = 0 if built.search.space is space else np.count_nonzero(rows >= old)
         seconds = (len(rows) * (space.n - old) + strangers * old * (strangers > 1)) * space.cost
@@ -93,7 +88,7 @@ class Members:
         return built
 
     def _build(self, run: Run) -> _Built:
-        started, space, need = time.perf_counter(), self._plain(), Need(self.eps)
+        started, space, need = time.perf_counter(), self.space, Need(self.eps)
         # Objects that are members already must not be refused for the named index's sake.
         unfit = self._built is not None and self._built.choice.plan.refusal(space, need)
         choice = choose_index("auto" if unfit else self._index, space, need)

@@ -5,7 +5,6 @@ metric learn again, and is rare enough to add a constant share to the time.
 """
 
 import copy
-import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +14,16 @@ from gdbscan.data import Data
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.run import Run
 from gdbscan.incremental.clusters import Clusters
+from gdbscan.incremental.learning import learnt
 from gdbscan.incremental.ledger import Ledger
 from gdbscan.incremental.members import Members, Queries
 from gdbscan.incremental.scale import Scale, is_small
 from gdbscan.incremental.sites import Sites
-from gdbscan.incremental.spaces import growing, learnt
 from gdbscan.incremental.table import Journal, Table, distinct
 from gdbscan.jit import SMALL
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import as_measure, default_metric
 from gdbscan.spaces.base import Space
-from gdbscan.spaces.function import Metric
 
 _GROWTH = 8  # a fresh start follows growth by this factor, for new spot checks and estimates
 _PAIRS_A_ROW = 100  # about what a fresh start costs in dense data
@@ -44,7 +42,6 @@ class State:
         self.sites: Sites | None = None
         self.cluster_ids = self._bound = self._placed = 0
         self._learnt: Any = None
-        self._prepare: Any = None
         self._leaving = Table(row=np.empty(0, np.intp))
 
     def added(self, data: Data, keys: Data, weights: Array, run: Run) -> "State":
@@ -53,10 +50,10 @@ class State:
             new._start(run, keys if self.sites is None else None)
             return new
         old, rows = self.sites.members, np.arange(self.ledger.table.n, new.ledger.table.n)
-        balls = Queries(old.extended(keys.select(self._prepare)), run)
+        balls = Queries(old.extended(keys), run)
         sites, kept = new._place(rows, old.space.n, balls)
         if len(kept) < len(rows):
-            own = new.ledger.keys(rows[kept]).select(self._prepare)
+            own = new.ledger.keys(rows[kept])
             balls = Queries(old.extended(own) if len(kept) else old, run)
         new.ledger.table.site[rows] = sites
         new._update(distinct(sites), rows, True, balls, self.journal)
@@ -114,9 +111,12 @@ class State:
     def _bind(self, keys: Data) -> tuple[Space, Any]:
         metric = self.settings.ball.metric
         measure = as_measure(default_metric(keys) if metric is None else metric)
-        if isinstance(measure, Metric):  # `extended` would prepare every object again
-            self._prepare, measure = measure.prepare, dataclasses.replace(measure, prepare=None)
-        space = measure.bind(keys.select(self._prepare))
+        space = measure.bind(keys)
+        if type(space).extended is Space.extended:
+            raise TypeError(
+                "Incremental needs a metric that can measure new objects, which a distance matrix "
+                "or a graph cannot. Add row numbers or nodes, with a function of two as metric."
+            )
         return space, learnt(measure, space, keys)
 
     def _start(self, run: Run, keys: Data | None = None) -> None:
@@ -130,7 +130,7 @@ class State:
             return
         keys, ball, scratch = keys or ledger.keys(rows), self.settings.ball, Journal()
         space, self._learnt = self._bind(keys)
-        members = Members(growing(space, keys), float(ball.eps), ball.index)
+        members = Members(space, float(ball.eps), ball.index)
         ledger.table.site[:], kept = self._place(rows, 0, Queries(members, run))
         if len(kept) < len(rows):
             members.space = members.space.take(kept)

@@ -50,7 +50,8 @@ class Extending:
         if type(predicate) is Ball and isinstance(part, Balls):
             return self._extend_ball(predicate, part)
         if type(predicate) is Where and isinstance(part, Balls):
-            return self._extend_where(predicate, part)
+            host = Host(part.space.take(members), Need(0), "brute")
+            return lambda new, run: Visits(host, host.members.extended(new), False, run)
         raise TypeError(
             f"{type(predicate).__name__} cannot place new objects: it relates only the rows that "
             "it was given. Cluster the old and the new objects together."
@@ -64,17 +65,6 @@ class Extending:
         space = balls.space.take(self._members)
         host = Host(space, Need(eps, k if recipe.by is None else 0), balls.index, k)
         return lambda new, run: Visits(host, space.extended(new.select(ball.key)), True, run)
-
-    def _extend_where(self, where: Where, passes: Balls) -> Extend:
-        host = Host(passes.space.take(self._members), Need(0), "brute")
-        keys = self._recipe.data.select(self._recipe.key)
-
-        def extend(new: Data, run: Run) -> Neighborhoods:
-            rows = np.append(self._members, keys.n + np.arange(new.n))
-            space = where.bind(keys.followed_by(new), run).space  # type: ignore[attr-defined]
-            return Visits(host, space.take(rows), False, run)
-
-        return extend
 
 
 def new_groups(recipe: Recipe, new: Data, keys: Data, by: Any) -> list[Data]:

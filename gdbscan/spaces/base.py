@@ -64,6 +64,13 @@ class Space(ABC):
         """The pairs of one of `rows` and one of `others` that are within eps."""
         return self.close(np.repeat(rows, len(others)), np.tile(others, len(rows)), eps)
 
+    def within_taken(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        """`within`, asked of a space of these rows alone."""
+        names = np.concatenate([rows, others])
+        places = np.arange(len(names))
+        pairs = self.take(names).within(places[: len(rows)], places[len(rows) :], eps)
+        return pairs.renumbered(names)
+
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
         """Whether each pair is within eps."""
         return self.distances(p, q, eps) <= eps

@@ -65,13 +65,8 @@ class FunctionSpace(Space):
     def __init__(self, metric: Metric, data: Data) -> None:
         super().__init__(data.n)
         self.metric, self.triangle = metric, metric.triangle
-        self._data, self._rows = data, np.arange(data.n)
-        seen = data.select(metric.prepare)
-        self.function = PairFunction(metric.fn, seen, metric.batch)
-        self._bound = metric.lower_bound and PairFunction(metric.lower_bound, seen, metric.batch)
-        compiled = self.function.compiled and (not self._bound or self._bound.compiled)
-        self._reentrant = metric.threads or compiled
-        self._errand = errand_for(self, self._reentrant)
+        self._rows = np.arange(data.n)
+        self._hold(data, data.select(metric.prepare))
         self._cutoff = cutoff_arguments(metric.fn, metric.cutoff)
         self._known: dict[str, float] = {}  # shared with subsets, so that each is learnt once
 
@@ -110,9 +105,14 @@ class FunctionSpace(Space):
         self._rows = self._rows[rows]
 
     def extended(self, data: Data) -> Space:
-        space = FunctionSpace(self.metric, self._data.followed_by(data))
-        space.calls, space._known, space.opaque = self.calls, self._known, self.opaque
-        return space.take(np.append(self._rows, self._data.n + np.arange(data.n)))
+        space, prepare = copy.copy(self), self.metric.prepare
+        whole = self._data.followed_by(data)
+        space._hold(whole, self._seen.followed_by(data.select(prepare)) if prepare else whole)
+        space.n, space._rows = (
+            self.n + data.n,
+            np.append(self._rows, np.arange(self._data.n, whole.n)),
+        )
+        return space
 
     def show(self, row: int) -> str:
         return self._data.show(self._rows[row])
@@ -160,6 +160,14 @@ class FunctionSpace(Space):
         """The function's value for each pair of the data's rows, in this direction."""
         more, named = self._cutoff(float(cutoff)) if self._cutoff else ((), {})
         return self._numbers(self.function(a, b, *more, **named), a, b, 0)
+
+    def _hold(self, data: Data, seen: Data) -> None:
+        metric, self._data, self._seen = self.metric, data, seen
+        self.function = PairFunction(metric.fn, seen, metric.batch)
+        self._bound = metric.lower_bound and PairFunction(metric.lower_bound, seen, metric.batch)
+        compiled = self.function.compiled and (not self._bound or self._bound.compiled)
+        self._reentrant = metric.threads or compiled
+        self._errand = errand_for(self, self._reentrant)
 
     @property
     def _is_away(self) -> bool:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Array, Rows, offsets, ranges, run_starts
+from gdbscan.spaces.room import grown
 
 EMPTY = 0
 """The id of what an empty set holds."""
@@ -71,6 +72,11 @@ class Sets(NamedTuple):
         nothing = cls(np.zeros(1, np.intp), none, none, np.empty(0, np.intp))
         starts, *rest = zip(nothing, *parts, strict=True)
         return cls(offsets(np.concatenate(list(map(np.diff, starts)))), *map(np.concatenate, rest))
+
+    def followed_by(self, other: "Sets") -> "Sets":
+        if not len(self.sizes):
+            return other
+        return Sets(*map(grown, self, other._replace(starts=other.starts[1:] + self.starts[-1])))
 
     def lengths(self, rows: Rows) -> Rows:
         """How many distinct tokens each of these rows has."""

@@ -19,6 +19,7 @@ Reader = Callable[[Data, Vocabulary], Iterable[Batch]]
 
 class SetSpace(Space):
     triangle = True
+    _is_extended = False
 
     def __init__(self, read: Reader, data: Data) -> None:
         super().__init__(0)
@@ -35,6 +36,8 @@ class SetSpace(Space):
         return self._jaccard(p, q, paired_overlaps(self.sets, p, q))
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        if self._is_extended and 4 * (len(rows) + len(others)) < self.n:
+            return self.within_taken(rows, others, eps)  # a product of all would not repay
         self.calls.value += len(rows) * len(others)
         overlaps, sizes = self._product.overlaps(rows, others), self.sets.sizes
         # A similarity of t takes an overlap of t / (1 + t) times the sum of both sizes.
@@ -52,6 +55,7 @@ class SetSpace(Space):
     def extended(self, data: Data) -> "SetSpace":
         space = copy.copy(self)
         space._append(data)
+        space._is_extended = True
         return space
 
     def twins(self, rows: Rows) -> Rows:
@@ -75,6 +79,8 @@ class SetSpace(Space):
             np.add.at(frequency, batch.ids, 1)
         new = ranks(np.argsort(-frequency[self.n_tokens :])) + self.n_tokens
         self._ids, self._tokens = dict(vocabulary.ids), np.append(self._tokens, new)
-        self.sets = Sets.concatenate([self.sets, *(Sets.pack(b, self._tokens) for b in read)])
+        self.sets = self.sets.followed_by(
+            Sets.concatenate(Sets.pack(b, self._tokens) for b in read)
+        )
         self.n += data.n
         vars(self).pop("_product", None)

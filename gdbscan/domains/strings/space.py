@@ -75,21 +75,23 @@ class StringSpace(Space):
         self._rows = rows if self._rows is None else self._rows[rows]
         self._compared, self._joined = self.scorer.prepared(self.strings), None
         vars(self).pop("encoded", None)
+        vars(self).pop("_growing", None)
 
     def extended(self, data: Data) -> Space:
-        # Tokens are numbered afresh, which changes no distance.
-        own = self._data.unwrapped()
-        own = own if self._rows is None else Data(own.boxed[self._rows])
-        as_strings(data)  # so that an error counts rows as the caller does
-        space = StringSpace(self.scorer, own.followed_by(data.unwrapped()))
-        space.calls = self.calls
-        return space
+        return self._growing.extended(data)
 
     def rank(self, rows: Rows) -> Rows:
         return ranks(sorted(range(len(rows)), key=_pick(self.strings, rows).__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
         return first_equal(_pick(self.strings, rows))
+
+    @functools.cached_property
+    def _growing(self) -> Space:
+        from gdbscan.domains.strings.growing import GrowingStrings  # a subclass
+
+        own = self._data.unwrapped()
+        return GrowingStrings(self, own if self._rows is None else Data(own.boxed[self._rows]))
 
     def _at(self, rows: Rows) -> list[str]:
         return _pick(self._compared, rows)

@@ -24,6 +24,7 @@ from gdbscan.domains.vectors.sums import (
 from gdbscan.engine.pairs import Pairs
 from gdbscan.jit import SMALL
 from gdbscan.spaces.base import Measure, Space
+from gdbscan.spaces.room import grown
 
 _WIDE = 6  # from this many columns on, a tile is quicker if a rough sum rules most of it out
 _BYTES = np.arange(256)
@@ -171,7 +172,7 @@ class Vectors(NormSpace):
         return values, np.require(self.norm.embed(values, data), np.float64, ["C", "A", "W"])
 
     def _stack(self, upper: Array, lower: Array) -> Array:
-        return np.concatenate([upper, lower])
+        return grown(upper, lower)
 
 
 def check_width(new: Any, old: Any) -> None:

@@ -1,0 +1,151 @@
+"""Strings that take in new ones without a pass over the old, and a quick scan for a few."""
+
+import copy
+import functools
+import itertools
+from typing import Any, Self
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.data import Data
+from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, bounds_for, unpaired
+from gdbscan.domains.strings.packed import Encoded
+from gdbscan.domains.strings.sequences import as_strings
+from gdbscan.domains.strings.space import StringSpace
+from gdbscan.engine.pairs import Pairs
+from gdbscan.jit import SMALL, kernel, popcount, tiered
+from gdbscan.spaces.base import Space
+from gdbscan.spaces.room import grown
+
+_FEW = 64  # for more queries than this, rapidfuzz's own scan repays its preparation
+
+
+class GrowingStrings(StringSpace):
+    """Keeps the sequences as they came, and makes a `StringSpace` of those that are measured.
+
+    Tokens are then numbered afresh, which changes no distance.
+    """
+
+    def __init__(self, space: StringSpace, data: Data) -> None:
+        Space.__init__(self, data.n)
+        self.scorer, self.triangle, self.cost = space.scorer, space.triangle, space.cost
+        self.calls, self._columns = space.calls, _sketched(data)
+        self._longest = int(self._columns[1].max(initial=0))
+
+    @property
+    def strings(self) -> list[str]:  # type: ignore[override]
+        return self._whole.strings
+
+    @property
+    def encoded(self) -> Encoded:
+        return self._whole.encoded
+
+    def take(self, rows: Rows) -> StringSpace:  # type: ignore[override]
+        space = StringSpace(self.scorer, Data(self._columns[0][rows].tolist()))
+        space.calls = self.calls
+        return space
+
+    def extended(self, data: Data) -> Self:
+        data, space = data.unwrapped(), copy.copy(self)
+        as_strings(data)
+        if self.n and data.n and type(self._columns[0][0]) is not type(data.objects[0]):
+            as_strings(Data([self._columns[0][0], data.objects[0]]))  # one kind, old and new
+        space.n, space._columns = self.n + data.n, tuple(map(grown, self._columns, _sketched(data)))
+        space._longest = max([self._longest, *map(len, data.objects)])
+        vars(space).pop("_whole", None)
+        return space
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        if self._is_worth_whole(len(p)):
+            return self._whole.measure(p, q, cutoff)
+        first = np.arange(len(p))
+        return self.take(np.concatenate([p, q])).measure(first, first + len(p), cutoff)
+
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        bounded = self.scorer.edits or self.scorer.prefix_weight is not None
+        if bounded and self.n > SMALL and len(rows) <= _FEW:
+            bounds, room = _bounds(self.scorer, eps, self._longest), len(others) // 4 + _FEW
+            p, q = _sift(rows, np.ascontiguousarray(others), *self._columns[1:], bounds, room)
+            if len(p) < room:
+                return self.close(p, q, eps)
+        if self._is_worth_whole(len(others)):
+            return self._whole.within(rows, others, eps)
+        return self.within_taken(rows, others, eps)
+
+    def rank(self, rows: Rows) -> Rows:
+        return self.take(rows).rank(np.arange(len(rows)))
+
+    def twins(self, rows: Rows) -> Rows:
+        return self.take(rows).twins(np.arange(len(rows)))
+
+    @functools.cached_property
+    def _whole(self) -> StringSpace:
+        return self.take(np.arange(self.n))
+
+    def _is_worth_whole(self, count: int) -> bool:
+        return 2 * count > self.n or "_whole" in vars(self)
+
+
+_bounds = functools.lru_cache(16)(bounds_for)
+
+
+def _sketched(data: Data) -> tuple[Array, ...]:
+    """The sequences, their lengths and their signatures."""
+    lengths = np.fromiter(map(len, data.objects), np.int32, data.n)
+    try:
+        codes = np.frombuffer("".join(data.objects).encode("utf-32-le", "surrogatepass"), np.uint32)
+    except TypeError:
+        tokens = itertools.chain.from_iterable(data.objects)
+        codes = np.fromiter(map(_code, tokens), np.intp)
+    signatures = np.zeros(data.n, np.uint64)
+    _sign(lengths, (codes % 64).astype(np.uint8), signatures)
+    return data.boxed, lengths, signatures
+
+
+def _code(token: Any) -> int:
+    """Unlike `hash`, the same in the process that loads a pickle."""
+    if isinstance(token, str):
+        return sum(map(ord, token))
+    return hash(token) if isinstance(token, int | float | np.number) and token == token else 0
+
+
+@tiered
+def _sign(lengths: Array, codes: Array, signatures: Array) -> None:
+    """A bit for each fact such as "has a second e", as in `Packed`, but fixed for all time."""
+    seen, end = np.zeros(64, np.uint8), 0
+    for row in range(len(lengths)):
+        start, end = end, end + int(lengths[row])
+        for code in codes[start:end]:
+            seen[code] = (seen[code] + 27) % 64  # past the other letters
+            signatures[row] |= np.uint64(1) << np.uint64((code + seen[code]) % 64)
+        seen[:] = 0
+
+
+@kernel
+def _sift(
+    rows: Rows, others: Rows, lengths: Array, signatures: Array, bounds: Bounds, room: int
+) -> tuple[Rows, Rows]:
+    """The pairs that neither their lengths nor their signatures rule out, while there is room."""
+    p, q, count = np.empty(room, np.intp), np.empty(room, np.intp), 0
+    most, first, strays = np.empty(len(bounds.loss), np.intp), others[0] if len(others) else 0, 0
+    for i in range(len(others)):
+        strays |= others[i] ^ (first + i)
+    scanned = signatures[others] if strays else signatures[first : first + len(others)]
+    for row in rows:
+        length, signature = np.intp(lengths[row]), signatures[row]
+        for other_length in range(len(most)):
+            spare = unpaired(bounds, length, other_length, MAX_PREFIX)  # type: ignore[arg-type]
+            most[other_length] = spare if spare >= abs(length - other_length) else -1
+        widest = most.max()
+        for start in range(0, len(others), 64):
+            passed = np.uint64(0)
+            for k in range(np.uint64(min(64, len(others) - start))):
+                near = popcount(scanned[np.uint64(start) + k] ^ signature) <= widest
+                passed |= np.uint64(near) << k
+            while passed and count < room:
+                rest = passed & (passed - np.uint64(1))
+                other, passed = others[start + popcount((passed ^ rest) - np.uint64(1))], rest
+                p[count], q[count] = row, other
+                count += popcount(signatures[other] ^ signature) <= most[lengths[other]]
+    return p[:count], q[:count]
