@@ -1,0 +1,134 @@
+"""Seconds for each algorithm, interface and method of a result, on each kind of fresh input.
+
+Give parts of kinds' names, or sizes, to run only those. A call is stopped after `PATIENCE` seconds.
+The last column names the call that was deaf to Ctrl-C for longest.
+"""
+
+import itertools
+import multiprocessing
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from fresh import KINDS
+from scipy import sparse
+
+import gdbscan as gd
+from gdbscan.sklearn import DBSCAN
+
+SIZES, PATIENCE = (100, 10_000, 1_000_000), 10
+COLUMNS = [
+    *("dbscan", "estimator", "command", "sweep", "snn", "hdbscan", "optics"),
+    *("cut", "predict", "explain", "canonical", "save"),
+]
+
+
+class Watch:
+    """Times calls, and the gaps in which Python ran no signal handler."""
+
+    def __init__(self):
+        self.cells, self.deafest = dict.fromkeys(COLUMNS, ""), (0.0, "")
+
+    def time(self, name, call):
+        """The call's result, or None if it took too long. Quick calls run twice."""
+        try:
+            result, seconds = self._once(name, call)
+            if seconds < 1:
+                seconds = min(seconds, self._once(name, call)[1])
+        except TimeoutError:
+            self.cells[name] = f"> {PATIENCE}"
+            return None
+        self.cells[name] = f"{seconds:.2g}" if seconds > 1e-3 else "0.001"
+        return result
+
+    def _once(self, name, call):
+        beats = [time.perf_counter()]
+
+        def beat(*_):
+            beats.append(time.perf_counter())
+            if beats[-1] - beats[0] > PATIENCE:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                raise TimeoutError
+
+        signal.signal(signal.SIGALRM, beat)
+        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+        try:
+            return call(), time.perf_counter() - beats[0]
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            gaps = np.diff([*beats, time.perf_counter()])
+            self.deafest = max(self.deafest, (gaps.max(), name))
+
+
+def table(data):
+    if sparse.issparse(data):
+        edges = sparse.triu(data)
+        return pl.DataFrame({"source": edges.row, "target": edges.col, "weight": edges.data})
+    if isinstance(data[0], set):
+        return pl.DataFrame({"items": [list(map(str, items)) for items in data]})
+    return pl.DataFrame(data)
+
+
+def command(kind, data, folder):
+    frame, source = table(data), folder / "in.parquet"
+    frame.write_parquet(source)
+    columns = [] if sparse.issparse(data) else ["--column", ",".join(frame.columns)]
+    line = [source, *columns, *kind.flags.split(), "--eps", kind.eps, "-o", folder / "out.parquet"]
+    line = [sys.executable, "-m", "gdbscan", "cluster", *map(str, line)]
+    return partial(subprocess.run, line, check=True, capture_output=True)
+
+
+def estimator(kind, data):
+    if kind.metric == "haversine":
+        return partial(DBSCAN(kind.eps / 6371.0088, metric="haversine", n_jobs=-1).fit, data)
+    return partial(DBSCAN(kind.eps, metric=kind.metric or "euclidean", n_jobs=-1).fit, data)
+
+
+def row(name, n):
+    kind, watch = KINDS[name], Watch()
+    data, options = kind.make(np.random.default_rng(n), n), {"metric": kind.metric}
+    radii = np.linspace(0, kind.eps, 11)[1:]
+    with tempfile.TemporaryDirectory() as folder:
+        result = watch.time("dbscan", lambda: gd.dbscan(data, kind.eps, **options))
+        if result is not None:
+            if not sparse.issparse(data):
+                given = np.radians(data) if kind.metric == "haversine" else data
+                watch.time("estimator", estimator(kind, given))
+                watch.time("predict", lambda: result.predict(data[:100]))
+            if kind.flags is not None:
+                watch.time("command", command(kind, data, Path(folder)))
+            watch.time("sweep", lambda: gd.sweep(data, radii, **options))
+            if result.n_clusters:
+                largest = np.flatnonzero(
+                    result.labels == np.bincount(result.labels + 1)[1:].argmax()
+                )
+                watch.time("explain", lambda: result.explain(largest[0], largest[-1]))
+            watch.time("canonical", result.canonical)
+            if not isinstance(kind.metric, gd.Metric):
+                watch.time("save", lambda: result.save(Path(folder, "saved")))
+    watch.time("snn", lambda: gd.snn(data, 10, 4, 4, **options))
+    if watch.time("hdbscan", lambda: gd.hdbscan(data, **options)) is not None:
+        ordering = watch.time("optics", lambda: gd.optics(data, **options))
+        if ordering is not None:
+            watch.time("cut", lambda: ordering.cut(kind.eps))
+    return [*watch.cells.values(), "{:.1f} in {}".format(*watch.deafest)]
+
+
+if __name__ == "__main__":
+    sizes = [int(word) for word in sys.argv[1:] if word.isdigit()] or SIZES
+    parts = [word for word in sys.argv[1:] if not word.isdigit()] or [""]
+    print("| Input | Objects |", " | ".join(COLUMNS), "| Deaf |")
+    print("|---" * (len(COLUMNS) + 3) + "|")
+    for name, kind in KINDS.items():
+        wanted = sorted({min(n, kind.largest) for n in sizes})
+        for n, _ in itertools.product(wanted, [part for part in parts if part in name][:1]):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                cells = process.submit(row, name, n).result()
+            print(f"| {name} | {n:,} |", " | ".join(cells), "|", flush=True)
