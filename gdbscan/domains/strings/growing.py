@@ -14,7 +14,7 @@ from gdbscan.domains.strings.packed import Encoded
 from gdbscan.domains.strings.sequences import as_strings
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.engine.pairs import Pairs
-from gdbscan.jit import SMALL, kernel, popcount, tiered
+from gdbscan.jit import SMALL, kernel, popcount
 from gdbscan.spaces.base import Space
 from gdbscan.spaces.room import grown
 
@@ -30,8 +30,9 @@ class GrowingStrings(StringSpace):
     def __init__(self, space: StringSpace, data: Data) -> None:
         Space.__init__(self, data.n)
         self.scorer, self.triangle, self.cost = space.scorer, space.triangle, space.cost
-        self.calls, self._columns = space.calls, _sketched(data)
-        self._longest = int(self._columns[1].max(initial=0))
+        self.calls, self._items, self._longest = space.calls, data.boxed, 0
+        self._lengths, self._signatures = np.empty(0, np.int32), np.empty(0, np.uint64)
+        self._sketch()
 
     @property
     def strings(self) -> list[str]:  # type: ignore[override]
@@ -42,17 +43,17 @@ class GrowingStrings(StringSpace):
         return self._whole.encoded
 
     def take(self, rows: Rows) -> StringSpace:  # type: ignore[override]
-        space = StringSpace(self.scorer, Data(self._columns[0][rows].tolist()))
+        space = StringSpace(self.scorer, Data(self._items[rows].tolist()))
         space.calls = self.calls
         return space
 
     def extended(self, data: Data) -> Self:
         data, space = data.unwrapped(), copy.copy(self)
         as_strings(data)
-        if self.n and data.n and type(self._columns[0][0]) is not type(data.objects[0]):
-            as_strings(Data([self._columns[0][0], data.objects[0]]))  # one kind, old and new
-        space.n, space._columns = self.n + data.n, tuple(map(grown, self._columns, _sketched(data)))
-        space._longest = max([self._longest, *map(len, data.objects)])
+        if self.n and data.n and type(self._items[0]) is not type(data.objects[0]):
+            as_strings(Data([self._items[0], data.objects[0]]))  # one kind, old and new
+        space.n, space._items = self.n + data.n, grown(self._items, data.boxed)
+        space._sketch()
         vars(space).pop("_whole", None)
         return space
 
@@ -63,10 +64,10 @@ class GrowingStrings(StringSpace):
         return self.take(np.concatenate([p, q])).measure(first, first + len(p), cutoff)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        bounded = self.scorer.edits or self.scorer.prefix_weight is not None
-        if bounded and self.n > SMALL and len(rows) <= _FEW:
+        if len(self._signatures) and len(rows) <= _FEW:
             bounds, room = _bounds(self.scorer, eps, self._longest), len(others) // 4 + _FEW
-            p, q = _sift(rows, np.ascontiguousarray(others), *self._columns[1:], bounds, room)
+            others = np.ascontiguousarray(others)
+            p, q = _sift(rows, others, self._lengths, self._signatures, bounds, room)
             if len(p) < room:
                 return self.close(p, q, eps)
         if self._is_worth_whole(len(others)):
@@ -86,21 +87,25 @@ class GrowingStrings(StringSpace):
     def _is_worth_whole(self, count: int) -> bool:
         return 2 * count > self.n or "_whole" in vars(self)
 
+    def _sketch(self) -> None:
+        """Find the lengths and signatures that are missing, if `_sift` would use them."""
+        if self.n > SMALL and (self.scorer.edits or self.scorer.prefix_weight is not None):
+            items = self._items[len(self._lengths) :].tolist()
+            lengths = np.fromiter(map(len, items), np.int32, len(items))
+            self._longest = int(lengths.max(initial=self._longest))
+            self._signatures = grown(self._signatures, _signatures(lengths, _codes(items)))
+            self._lengths = grown(self._lengths, lengths)
+
 
 _bounds = functools.lru_cache(16)(bounds_for)
 
 
-def _sketched(data: Data) -> tuple[Array, ...]:
-    """The sequences, their lengths and their signatures."""
-    lengths = np.fromiter(map(len, data.objects), np.int32, data.n)
+def _codes(items: list[Any]) -> Array:
     try:
-        codes = np.frombuffer("".join(data.objects).encode("utf-32-le", "surrogatepass"), np.uint32)
+        codes = np.frombuffer("".join(items).encode("utf-32-le", "surrogatepass"), np.uint32)
     except TypeError:
-        tokens = itertools.chain.from_iterable(data.objects)
-        codes = np.fromiter(map(_code, tokens), np.intp)
-    signatures = np.zeros(data.n, np.uint64)
-    _sign(lengths, (codes % 64).astype(np.uint8), signatures)
-    return data.boxed, lengths, signatures
+        codes = np.fromiter(map(_code, itertools.chain.from_iterable(items)), np.intp)
+    return codes.astype(np.uint8)
 
 
 def _code(token: Any) -> int:
@@ -110,16 +115,16 @@ def _code(token: Any) -> int:
     return hash(token) if isinstance(token, int | float | np.number) and token == token else 0
 
 
-@tiered
-def _sign(lengths: Array, codes: Array, signatures: Array) -> None:
+@kernel
+def _signatures(lengths: Array, codes: Array) -> Array:
     """A bit for each fact such as "has a second e", as in `Packed`, but fixed for all time."""
-    seen, end = np.zeros(64, np.uint8), 0
+    signatures, seen, end = np.zeros(len(lengths), np.uint64), np.empty(64, np.uint8), 0
     for row in range(len(lengths)):
-        start, end = end, end + int(lengths[row])
+        start, end, seen[:] = end, end + lengths[row], 0
         for code in codes[start:end]:
-            seen[code] = (seen[code] + 27) % 64  # past the other letters
-            signatures[row] |= np.uint64(1) << np.uint64((code + seen[code]) % 64)
-        seen[:] = 0
+            seen[code % 64] += 27  # past the other letters
+            signatures[row] |= np.uint64(1) << np.uint64((code + seen[code % 64]) % 64)
+    return signatures
 
 
 @kernel
