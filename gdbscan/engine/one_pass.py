@@ -51,6 +51,10 @@ class OnePass(Textbook):
         both_ways = (way for pairs in self._kept for way in (pairs, pairs.flipped()))
         return iter([Pairs.concatenate(way.where(is_core[way.q]) for way in both_ways)])
 
+    def unlinked(self) -> list[Pairs] | None:
+        """After `links`: each pair with an end that is no core, if they have all been kept."""
+        return None if self.core.is_out_of_reach else self._kept
+
     def _link(self, pairs: Pairs, is_core: Mask) -> Pairs:
         """Link the pairs of cores, and return the others."""
         return pairs.where(np.logical_not(self.clusters.link(pairs.p, pairs.q, is_core)))
