@@ -9,12 +9,15 @@ import numpy as np
 
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, is_frame
+from gdbscan.domains.strings.column import StringColumn
 
 MAX_LENGTH = 1_000_000  # one edit distance between two such strings takes half a minute
 
 
-def as_strings(data: Data) -> tuple[list[str], str]:
-    """One string for each object, and all of them joined by NULs."""
+def as_strings(data: Data) -> tuple[Any, str]:
+    """One string for each object, in a list or a column, and all of them joined by NULs."""
+    if isinstance(data.values, StringColumn):
+        return data.values, data.values.joined()
     strings, joined = _converted(data.unwrapped())
     step = MAX_LENGTH // 2
     # A string past the limit covers a whole step or holds NULs; only then are all measured.

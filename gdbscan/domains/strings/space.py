@@ -8,6 +8,7 @@ from rapidfuzz import process
 
 from gdbscan.arrays import Floats, Rows, first_equal, ranks
 from gdbscan.data import Data
+from gdbscan.domains.strings.column import StringColumn
 from gdbscan.domains.strings.packed import Encoded, encode
 from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer
 from gdbscan.domains.strings.sequences import as_strings
@@ -97,5 +98,7 @@ class StringSpace(Space):
         return _pick(self._compared, rows)
 
 
-def _pick(strings: list[str], rows: Rows) -> list[str]:
+def _pick(strings: list[str] | StringColumn, rows: Rows) -> list[str]:
+    if isinstance(strings, StringColumn):
+        return strings.pick(rows)
     return [strings[row] for row in rows.tolist()]
