@@ -10,6 +10,7 @@ from gdbscan.data import Data, is_sparse
 from gdbscan.distributed.covers import Layout
 from gdbscan.distributed.job import LOCAL, Job
 from gdbscan.distributed.mail import Mail, Outcome, Table, distinct, opened, stack, take
+from gdbscan.domains.strings.column import StringColumn
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.additive import Additive
@@ -20,6 +21,7 @@ from gdbscan.engine.run import Run
 from gdbscan.engine.twins import worthwhile_twins
 from gdbscan.predicates.measures import default_metric
 from gdbscan.predicates.weights import read_weights, weight_at_least
+from gdbscan.spaces.base import Space
 
 _SAMPLE = 1024
 
@@ -34,12 +36,7 @@ def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Outcome:
     for key in job.keys:
         keys = keys.select(key)
     balls = job.balls(keys, run)
-    if isinstance(balls.space, Vectors):
-        objects = {"value": balls.space.values}
-    else:
-        objects = {
-            "value": (keys.unwrapped() if isinstance(balls.space, StringSpace) else keys).stacked
-        }
+    objects: Table = {"value": _values(balls.space, keys)}
     rows: Table = {}
     if callable(job.border):  # it sees the user's own objects, and each twin
         objects["object"] = data.boxed
@@ -58,7 +55,7 @@ def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Outcome:
         {},
         n=data.n,
         count=count,
-        sample=objects["value"][sample(count, min(_SAMPLE, count // 8 + 16))],
+        sample=np.asarray(objects["value"].take(sample(count, min(_SAMPLE, count // 8 + 16)), 0)),
         metric=None if job.metric else default_metric(keys),
         whole=weights is None or _are_whole(rows["weight"]),
     )
@@ -112,12 +109,14 @@ def settle(job: Job, run: Run, threshold: int, inbox: list[Outcome]) -> Outcome:
     owners = heard["row"] - heard["row"].min()
     size = int(owners.max()) + 1
     totals = Additive(heard["total"].astype(np.intp), threshold).merged(owners, size).weights
+    own = np.zeros(size, np.intp)
+    own[owners] = heard["weight"]
     names = np.full(size, np.iinfo(np.intp).max)
     np.minimum.at(names, owners, heard["name"])
-    answers = {"name": np.where(totals >= threshold, names, NOISE)[owners]}
+    answers = {"name": np.where(own + totals >= threshold, names, NOISE)[owners]}
     ends = offsets(np.array([len(report["row"]) for report in reports]))
     mail: Mail = {
-        int(report["part"][0]): [take(answers, slice(ends[i], ends[i + 1]))]
+        int(report["part"][0]): [take(answers, np.arange(ends[i], ends[i + 1]))]
         for i, report in enumerate(reports)
     }
     return Outcome({}, mail)
@@ -146,7 +145,7 @@ def _choose(job: Job, run: Run, own: Table, p: Rows, offered: Table) -> Rows:
     """The engine's border rule, among these objects and the cores that the parts offer them."""
     _, firsts, q = np.unique(offered["core"], True, True)
     count, cores = len(own["value"]), take(offered, firsts)
-    both = {name: np.concatenate([own[name], cores[name]]) for name in own if name in cores}
+    both = stack([{name: own[name] for name in own if name in cores}, cores])
     labels = np.append(np.full(count, NOISE), cores["label"])
     seen = Data(both.get("object", []))
     rule = border_rule(job.border, job.balls(both["value"], run), seen)
@@ -154,6 +153,17 @@ def _choose(job: Job, run: Run, own: Table, p: Rows, offered: Table) -> Rows:
     chosen = rule.choose(distinct(Pairs(p, count + q)), labels)
     labels[chosen.p] = labels[chosen.q]
     return labels[:count]
+
+
+def _values(space: Space, keys: Data) -> Any:
+    """What the metric needs of the objects, in the form that travels best."""
+    if isinstance(space, Vectors):
+        return space.values
+    if not isinstance(space, StringSpace):
+        return keys.stacked
+    keys = keys.unwrapped()
+    is_text = type(space) is StringSpace and isinstance(keys.objects[0], str)
+    return StringColumn.of(keys.objects) if is_text else keys.stacked
 
 
 def _are_whole(weights: Array) -> bool:

@@ -83,7 +83,8 @@ def _cluster(
     count, starts, whole = sum(told["count"]), offsets(np.array(told["n"])), all(told["whole"])
     size = max(min(max(told["n"]), math.ceil(count / max(slots, 4))), _LEAST_PART)
     planned = tasks.step(plan, "a sample", [told["sample"], told["count"], size])
-    layout = tasks.compute(list(loaded), [planned])[0]["layout"]
+    [chosen] = tasks.compute(list(loaded), [planned])
+    layout, tasks.job.metric = chosen["layout"], chosen["metric"]
     threshold = chunks.additive(tasks.job, np.ones(0, np.intp), whole).threshold
     cells, origins = layout.parts(), range(len(loaded))
 

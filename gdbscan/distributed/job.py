@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from gdbscan import checks
-from gdbscan.arrays import Array
 from gdbscan.data import Data, Key
 from gdbscan.distributed.mail import Outcome
+from gdbscan.domains.strings.column import ColumnData, StringColumn
 from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.run import Run
 from gdbscan.predicates.ball import Ball, Balls
@@ -62,9 +62,8 @@ class Job:
             isinstance(self.metric, Metric) and not self.metric.threads
         )
 
-    def balls(self, values: Array | Data, run: Run) -> Balls:
-        data = values if isinstance(values, Data) else Data(values)
-        return Balls(bind_space(self.metric, data, run), self.eps, self.index, run)
+    def balls(self, values: Any, run: Run) -> Balls:
+        return Balls(bind_space(self.metric, as_data(values), run), self.eps, self.index, run)
 
     def do(self, step: Callable[..., Outcome], where: str, *arguments: Any) -> Outcome:
         """Run a task on one thread: Dask has given the other cores their own."""
@@ -76,3 +75,9 @@ class Job:
                 raise
         outcome.told |= {"calls": run.stats()["distance_calls"], "choices": run.choices}
         return outcome
+
+
+def as_data(values: Any) -> Data:
+    if isinstance(values, StringColumn):
+        return ColumnData(values)
+    return values if isinstance(values, Data) else Data(values)

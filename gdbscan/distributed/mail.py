@@ -6,28 +6,32 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, run_starts, sample
+from gdbscan.arrays import Rows, run_starts, sample
+from gdbscan.domains.strings.column import StringColumn
 from gdbscan.engine.pairs import Pairs
 
-Table = dict[str, Array]
+Table = dict[str, Any]
+"""Equally long arrays by name. A `StringColumn` may stand in for one."""
 Mail = dict[int, list[Table]]
 """By addressee, in the order of the senders."""
 
 
-def take(table: Table, at: Rows | slice) -> Table:
-    if isinstance(at, slice):
-        return {name: column[at] for name, column in table.items()}
+def take(table: Table, at: Rows) -> Table:
     return {name: column.take(at, axis=0) for name, column in table.items()}
 
 
 def stack(tables: list[Table]) -> Table:
-    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    def joined(columns: list[Any]) -> Any:
+        packed = all(isinstance(column, StringColumn) for column in columns)
+        return (StringColumn if packed else np).concatenate(columns)
+
+    return {name: joined([table[name] for table in tables]) for name in tables[0]}
 
 
 def by_origin(table: Table, starts: Rows) -> Mail:
     """Address rows, which are in order, to the chunks that they came from."""
     ends = itertools.pairwise(table["row"].searchsorted(starts).tolist())
-    return {chunk: [take(table, slice(a, b))] for chunk, (a, b) in enumerate(ends) if a < b}
+    return {chunk: [take(table, np.arange(a, b))] for chunk, (a, b) in enumerate(ends) if a < b}
 
 
 def distinct(pairs: Pairs) -> Pairs:
@@ -40,7 +44,7 @@ def weigh(table: Table) -> int:
     """Bytes. Those of Python objects are estimated from the pickle of a few."""
     total = 0
     for column in table.values():
-        if column.dtype == object and len(column):
+        if isinstance(column, np.ndarray) and column.dtype == object and len(column):
             some = column[sample(len(column), 32)].tolist()
             total += len(cloudpickle.dumps(some)) * len(column) // len(some)
         else:

@@ -13,13 +13,15 @@ from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.binding import one_of_each
 from gdbscan.data import Data
 from gdbscan.distributed.covers import Part
-from gdbscan.distributed.job import Job
+from gdbscan.distributed.job import Job, as_data
 from gdbscan.distributed.mail import Outcome, Table, by_origin, distinct, opened, stack, take
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
 from gdbscan.engine.disjoint_sets import DisjointSets
 from gdbscan.engine.gdbscan import NOISE, best_answers, number_clusters
+from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.pairs import Pairs, budget, coalesced
+from gdbscan.engine.protocols import Answers
 from gdbscan.engine.run import Run
 from gdbscan.predicates.ball import Balls
 
@@ -29,7 +31,7 @@ def repeats(job: Job, run: Run, starts: Rows, inbox: list[Outcome]) -> Outcome:
     if not (tables := opened(inbox)):
         return Outcome({}, {})
     members = stack(tables)
-    data = Data(members["value"])
+    data = as_data(members["value"])
     counted = one_of_each([job.balls(data, run)], data, members["weight"])
     return Outcome({}, by_origin({"row": members["row"][~counted]}, starts))
 
@@ -41,29 +43,27 @@ def search(
     if not (tables := opened(inbox)):
         return Outcome({}, {}, members=0)
     members = stack(tables)
-    rows, data = members["row"], Data(members["value"])
-    balls, core = job.balls(data, run), Additive(members["weight"].astype(np.intp), threshold)
-    rule = border_rule(job.border, balls, data)
+    rows, tags, balls = members["row"], members.pop("tag"), job.balls(members["value"], run)
+    core = Additive(members["weight"].astype(np.intp), threshold)
+    rule = border_rule(job.border, balls, Data([]))
     answers = best_answers(balls, core, rule, run)
     is_core = answers.cores()
     clusters: Array = number_clusters(answers.links(is_core), is_core).astype(np.int32)
-    firsts, at_home = _firsts(clusters), part.cover.at_home(members["tag"])
+    firsts, at_home = _firsts(clusters), part.cover.at_home(tags)
     whole = at_home & (part.groups == 1) | ~members["shared"]
-    members |= {"cluster": clusters, "is_core": is_core, "unsure": ~is_core & ~whole}
-    kept = {"members": members, "clusters": {"first": firsts}}
+    unsure = ~is_core & ~whole
 
     totals, blocks, room = np.zeros(len(rows), np.intp), [], budget(len(rows))
     waiting = members["shared"].copy()  # for news of a core from another part
-    for pairs in _unsure_pairs(balls, members, run):
-        owned = part.owns(rows, members["tag"], pairs.p, pairs.q)
+    needed = np.zeros(len(rows), bool)
+    for pairs in _unsure_pairs(balls, unsure, run, answers):
+        owned = part.owns(rows, tags, pairs.p, pairs.q)
         core.add(totals, np.empty(len(rows), bool), pairs.p[owned], pairs.q[owned])
         waiting[pairs.q] = True
-        pairs = Pairs(pairs.p, pairs.q).where((pairs.p != pairs.q) & (owned | at_home[pairs.q]))
+        pairs = pairs.where(owned | at_home[pairs.q])
+        needed[pairs.p] = needed[pairs.q] = True
         if (room := room - pairs.size) >= 0:
             blocks.append(pairs)
-    if room >= 0:  # or else they are searched for again
-        p, q, _ = Pairs.concatenate(blocks)
-        kept["pairs"] = {"p": p.astype(np.int32), "q": q.astype(np.int32)}
 
     def touching() -> Iterator[Pairs]:
         for pairs in coalesced(answers.borders(is_core) if rule and is_core.any() else ()):
@@ -73,13 +73,27 @@ def search(
                 pairs = pairs.where(waiting[pairs.p])
             yield pairs.where(whole[pairs.p])
 
-    p, q, _ = _narrow(job, balls, touching(), clusters, firsts)
-    kept["touching"] = {"p": p, "q": q}
+    borders = _narrow(job, balls, touching(), clusters, firsts)
+    needed[borders.p] = True
 
-    shared = np.flatnonzero(members["shared"])
+    # The rest are noise, for all that this part can tell. In sparse data they are most.
+    needed |= clusters != NOISE
+    members |= {"cluster": clusters, "is_core": is_core, "unsure": unsure}
+    place = np.cumsum(needed, dtype=np.int32) - 1
+    kept = {
+        "members": take(members, np.flatnonzero(needed)),
+        "clusters": {"first": place[firsts].astype(np.intp)},
+        "touching": _stored(borders, place),
+    }
+    if room >= 0:  # or else they are searched for again
+        kept["pairs"] = _stored(Pairs.concatenate(blocks), place)
+
+    shared = np.flatnonzero(needed & members["shared"])
     named = np.where(is_core[shared], np.append(firsts, 0)[clusters[shared]], shared)
-    total = np.where(is_core[shared], threshold, totals[shared]).astype(members.pop("weight").dtype)
-    mail = by_origin({"row": rows[shared], "total": total, "name": rows[named]}, starts)
+    weight = members["weight"][shared]
+    total = np.where(is_core[shared], threshold, totals[shared]).astype(weight.dtype)
+    reports = {"row": rows[shared], "weight": weight, "total": total, "name": rows[named]}
+    mail = by_origin(reports, starts)
     for (report,) in mail.values():
         report["part"] = np.array([number])
     return Outcome(kept, mail, members=len(rows))
@@ -87,10 +101,11 @@ def search(
 
 def link(job: Job, run: Run, searched: Outcome, inbox: list[Outcome]) -> Outcome:
     """With all cores known: link them, and find what each other member could join."""
-    if not searched.kept:
+    if not searched.kept or not len(searched.kept["members"]["row"]):
         return Outcome({}, {})
     members, firsts = searched.kept["members"], searched.kept["clusters"]["first"]
-    rows, groups, is_core = members["row"], members["cluster"].copy(), members["is_core"].copy()
+    rows, is_core = members["row"], members["is_core"].copy()
+    groups: Rows = members["cluster"].astype(np.intp)
     names = np.concatenate([rows[:0], *(table["name"] for table in opened(inbox))])
     shared_cores, names = np.flatnonzero(members["shared"])[names != NOISE], names[names != NOISE]
     late = shared_cores[~is_core[shared_cores]]
@@ -100,10 +115,10 @@ def link(job: Job, run: Run, searched: Outcome, inbox: list[Outcome]) -> Outcome
     balls = job.balls(members["value"], run)
 
     def touching() -> Iterator[Pairs]:
-        yield Pairs(**searched.kept["touching"])
+        yield _restored(searched.kept["touching"])
         for pairs in _kept_pairs(searched, balls, run):
             p, q, _ = pairs.where(is_core[pairs.p] & is_core[pairs.q])
-            sets.link(groups[p].astype(np.intp), groups[q].astype(np.intp), every)
+            sets.link(groups[p], groups[q], every)
             for way in pairs, pairs.flipped():
                 yield way.where(~is_core[way.p] & is_core[way.q])
 
@@ -129,6 +144,8 @@ def link(job: Job, run: Run, searched: Outcome, inbox: list[Outcome]) -> Outcome
 def merge(job: Job, run: Run, inbox: list[Outcome]) -> Outcome:
     """Number the clusters. This one task sees the names of all parts' clusters, and no object."""
     heard = {part: opened([held]) for part, held in enumerate(inbox) if held.mail}
+    if not heard:
+        return Outcome({}, {}, clusters=0)
     ties = stack([ties for _, ties in heard.values()])
     names = np.unique(np.concatenate([ties["b"], *(own["name"] for own, _ in heard.values())]))
     sets, every = DisjointSets(len(names)), np.ones(len(names), bool)
@@ -165,17 +182,32 @@ def _firsts(clusters: Rows) -> Rows:
     return highest.searchsorted(np.arange(highest[-1] + 1, dtype=highest.dtype))
 
 
-def _unsure_pairs(balls: Balls, members: Table, run: Run) -> Iterator[Pairs]:
-    unsure: Mask = members["unsure"]
-    if unsure.any():
+def _unsure_pairs(
+    balls: Balls, unsure: Mask, run: Run, answers: Answers | None = None
+) -> Iterator[Pairs]:
+    """Each unsure member `p` with each of its other neighbours `q`."""
+    if isinstance(answers, OnePass) and (known := answers.unlinked()) is not None:
+        for pairs in known:
+            yield from (way.where(unsure[way.p]) for way in (pairs, pairs.flipped()))
+    elif unsure.any():
         balls.prepare()
-        yield from coalesced(run.stream(balls.neighbors, np.flatnonzero(unsure), False))
+        for pairs in coalesced(run.stream(balls.neighbors, np.flatnonzero(unsure), False)):
+            yield pairs.where(pairs.p != pairs.q)
+
+
+def _stored(pairs: Pairs, place: Array) -> Table:
+    known = {} if pairs.distance is None else {"distance": pairs.distance}
+    return {"p": place[pairs.p], "q": place[pairs.q]} | known
+
+
+def _restored(table: Table) -> Pairs:
+    return Pairs(table["p"].astype(np.intp), table["q"].astype(np.intp), table.get("distance"))
 
 
 def _kept_pairs(searched: Outcome, balls: Balls, run: Run) -> Iterable[Pairs]:
-    if pairs := searched.kept.get("pairs"):
-        return [Pairs(pairs["p"].astype(np.intp), pairs["q"].astype(np.intp))]
-    return _unsure_pairs(balls, searched.kept["members"], run)
+    if "pairs" in searched.kept:
+        return [_restored(searched.kept["pairs"])]
+    return _unsure_pairs(balls, searched.kept["members"]["unsure"], run)
 
 
 def _narrow(job: Job, balls: Balls, blocks: Iterable[Pairs], groups: Rows, firsts: Rows) -> Pairs:
@@ -190,4 +222,4 @@ def _narrow(job: Job, balls: Balls, blocks: Iterable[Pairs], groups: Rows, first
             narrowed.append(rule.choose(pairs, np.arange(balls.n)))  # any two may prove apart
         elif job.border != "noise":
             narrowed.append(pairs)
-    return Pairs(*Pairs.concatenate(narrowed)[:2])
+    return Pairs.concatenate(narrowed)

@@ -11,7 +11,7 @@ from gdbscan.distributed.cells import Cells, Shells
 from gdbscan.distributed.covers import Cover, Layout
 from gdbscan.distributed.job import Job
 from gdbscan.distributed.mail import Outcome
-from gdbscan.domains.strings.space import StringSpace
+from gdbscan.domains.strings.space import StringMetric, StringSpace
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.whitened import Mahalanobis, StandardizedEuclidean
 from gdbscan.domains.whole_graphs.edit_space import EditSpace
@@ -46,7 +46,9 @@ def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int)
             f"{MOST_COPIES}: too many lie within eps of each other, or the metric gives no way to "
             "part them. Use larger chunks, a smaller eps, or a metric with the triangle inequality."
         )
-    return Outcome({}, {}, layout=layout)
+    # Packed strings are opened by any look at their kind, so that is settled here.
+    metric = StringMetric(space.scorer) if type(space) is StringSpace else job.metric
+    return Outcome({}, {}, layout=layout, metric=metric)
 
 
 def _covers(space: Space, values: Array, size: float, job: Job, run: Run) -> Iterator[Cover]:

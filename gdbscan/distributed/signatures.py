@@ -10,15 +10,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Array, Mask, Rows, offsets, run_starts
+from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.distributed.covers import Cover
 from gdbscan.distributed.job import Job
+from gdbscan.domains.strings.column import StringColumn
 from gdbscan.engine.run import Run
+from gdbscan.jit import tiered
 
 MOST_EDITS = 4
 WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_ODD = 0x61C88647
 
 
 class Signatures(Cover):
@@ -34,21 +36,13 @@ class Signatures(Cover):
         return edits**2 + 1
 
     def assign(self, values: Array, job: Job, run: Run) -> Iterator[tuple[int, Rows, Array]]:
-        strings, k = values.tolist(), self._edits
-        lengths = np.fromiter(map(len, strings), np.intp, len(strings))
-        text = np.frombuffer("".join([*strings, "\0"]).encode("utf-32-le", "surrogatepass"), "<u4")
-        starts = offsets(lengths)[:-1]
-        own, wider = (np.minimum((lengths + more) // (k + 1), self._width) for more in (0, k))
-        first = self._sign(text, starts, lengths, own)
-        second, short = first.copy(), np.flatnonzero(own != wider)
-        second[short] = self._sign(text, starts[short], lengths[short], wider[short])
-        tags = np.hstack([first, second]).astype(np.min_scalar_type(self.count))
-        rows = np.append(np.arange(len(first)), short)[:, None]
-        keys = np.sort((np.vstack([first, second[short]]) << 32 | rows).ravel())
-        keys = keys[run_starts(keys)]
-        for some in np.split(keys, run_starts(keys >> 32)[1:]):
-            members = some & 0xFFFFFFFF
-            yield int(some[0] >> 32), members, tags.take(members, axis=0)
+        text = values if isinstance(values, StringColumn) else StringColumn.of(values.tolist())
+        tags = np.empty((len(text), 2 * self.pieces(self._edits)), np.min_scalar_type(self.count))
+        _sign(tags, text.starts, text.codes, self._edits, self._width, self.count)
+        rows, starts = _deal(tags, self.count)
+        for cell in np.flatnonzero(np.diff(starts)).tolist():
+            members = rows[starts[cell] : starts[cell + 1]]
+            yield cell, members, tags.take(members, axis=0)
 
     @staticmethod
     def at_home(tags: Array) -> Mask:
@@ -61,17 +55,42 @@ class Signatures(Cover):
             owned &= (own >= cell) | (own != others).all(axis=0)
         return owned
 
-    def _sign(self, text: Array, starts: Rows, lengths: Rows, widths: Rows) -> Rows:
-        """The cell of each piece of each string. A piece that sticks out is hashed as it is cut."""
-        k = self._edits
-        places = [(i, i * widths + move) for i in range(k) for move in range(-i, i + 1)]
-        cells = []
-        for i, place in [*places, (k, lengths - widths)]:
-            hashes = np.full(len(starts), i + 1, np.uint64)
-            for j in range(int(widths.max(initial=0))):
-                inside = (j < widths) & (place + j >= 0) & (place + j < lengths)
-                code = text.take(starts + place + j, mode="clip")
-                hashes = np.where(inside, hashes * _ODD + code, hashes)
-            hashes *= _ODD
-            cells.append(((hashes ^ hashes >> 29) * _ODD >> 32) * self.count >> 32)
-        return np.column_stack(cells).astype(np.intp)
+
+@tiered
+def _sign(tags: Array, starts: Rows, codes: Array, k: int, widest: int, count: int) -> None:
+    """The cell of each piece of each string. A piece that sticks out is hashed as it is cut."""
+    pieces = k * k + 1
+    for s in range(len(tags)):
+        start, length = starts[s], starts[s + 1] - starts[s] - 1
+        own = min(length // (k + 1), widest)
+        for width in range(own, min((length + k) // (k + 1), widest) + 1):
+            piece = 0
+            for i in range(k + 1):
+                for move in range(-i, i + 1) if i < k else range(1):
+                    place, hashed = i * width + move if i < k else length - width, i + 1
+                    for at in range(start + max(place, 0), start + min(place + width, length)):
+                        hashed = (hashed * _ODD + int(codes[at])) & 0xFFFFFFFF
+                    hashed = hashed * _ODD & 0xFFFFFFFF
+                    cell = ((hashed ^ hashed >> 15) * _ODD & 0xFFFFFFFF) * count >> 32
+                    tags[s, piece + pieces * (width - own)] = tags[s, piece + pieces] = cell
+                    piece += 1
+
+
+@tiered
+def _deal(tags: Array, count: int) -> tuple[Rows, Rows]:
+    """The members of each cell, end to end, and where each cell starts."""
+    starts, rows = np.zeros(count + 2, np.intp), np.empty(0, np.intp)
+    for filling in range(2):  # the first round only counts
+        last = np.full(count, -1)
+        for s in range(len(tags)):
+            for piece in range(tags.shape[1]):
+                cell = int(tags[s, piece])
+                if last[cell] != s:
+                    if filling:
+                        rows[starts[cell + 1]] = s
+                    starts[cell + 2 - filling] += 1
+                    last[cell] = s
+        if not filling:
+            starts = np.cumsum(starts)
+            rows = np.empty(starts[-1], np.intp)
+    return rows, starts[:-1]
