@@ -37,10 +37,10 @@ class Watch:
         self.cells, self.deafest = dict.fromkeys(COLUMNS, ""), (0.0, "")
 
     def time(self, name, call):
-        """The call's result, or None if it took too long. Quick calls run twice."""
+        """The call's result, or None if it took too long. Quick calls run again, warm."""
         try:
             result, seconds = self._once(name, call)
-            if seconds < 1:
+            if seconds < PATIENCE / 3:
                 seconds = min(seconds, self._once(name, call)[1])
         except TimeoutError:
             self.cells[name] = f"> {PATIENCE}"

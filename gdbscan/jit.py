@@ -84,11 +84,11 @@ def popcount(x: np.uint64) -> int:
 def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     try:
         result = _compile(function)(*args)
-    except SystemError as error:  # how numba passes on a Ctrl-C that meets it making the result
-        cause: BaseException | None = error
-        while isinstance(cause, SystemError):
+    except SystemError as error:  # how numba passes on Ctrl-C, or what another signal raises
+        cause: BaseException = error
+        while isinstance(cause, SystemError) and cause.__cause__:
             cause = cause.__cause__
-        raise (cause if isinstance(cause, KeyboardInterrupt) else error) from None
+        raise cause from None
     return tuple(map(_plain, result)) if type(result) is tuple else _plain(result)
 
 

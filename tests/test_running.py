@@ -7,6 +7,7 @@ import itertools
 import multiprocessing
 import os
 import random
+import signal
 import sys
 import threading
 import time
@@ -17,6 +18,7 @@ import pytest
 from oracle import outcome
 
 import gdbscan as gd
+from gdbscan import jit
 from gdbscan.registry import registry
 
 WORDS = ["".join(random.Random(seed).choices("abcdef", k=6)) for seed in range(6000)]
@@ -162,8 +164,6 @@ def test_ctrl_c_stops_a_run_and_its_workers(threads):
 
 @pytest.mark.parametrize("progress", [True, False])
 def test_a_wait_for_the_compiler_is_explained_once(progress, capsys):
-    from gdbscan import jit
-
     def fresh():
         scope = {"__name__": "gdbscan.fresh"}  # it has no file, and so no cache
         exec("def one(): return 1", scope)
@@ -173,3 +173,28 @@ def test_a_wait_for_the_compiler_is_explained_once(progress, capsys):
         assert fresh()() + fresh()() == 2
     assert capsys.readouterr().err.count("Compiling") == progress
     assert not jit.watchers
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, TimeoutError])
+def test_what_a_signal_raises_during_a_kernel_reaches_the_caller(kind):
+    def handler(*_):
+        raise kind
+
+    _spin(1)
+    old = signal.signal(signal.SIGVTALRM, handler)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+        with pytest.raises(kind):
+            _spin(30_000_000)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, old)
+
+
+@jit.kernel
+def _spin(steps):
+    total = np.ones(1)
+    for _ in range(steps):
+        total[0] = np.sqrt(total[0] + 1)
+    return total, total.copy()
