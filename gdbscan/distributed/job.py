@@ -8,6 +8,7 @@ from typing import Any
 from gdbscan import checks
 from gdbscan.data import Data, Key
 from gdbscan.distributed.mail import Outcome
+from gdbscan.distributed.memory import recycling
 from gdbscan.domains.strings.column import ColumnData, StringColumn
 from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.run import Run
@@ -67,7 +68,11 @@ class Job:
 
     def do(self, step: Callable[..., Outcome], where: str, *arguments: Any) -> Outcome:
         """Run a task on one thread: Dask has given the other cores their own."""
-        with _ONE_AT_A_TIME if self._calls_user else contextlib.nullcontext(), Run(1) as run:
+        with (
+            _ONE_AT_A_TIME if self._calls_user else contextlib.nullcontext(),
+            recycling(),
+            Run(1) as run,
+        ):
             try:
                 outcome = step(self, run, *arguments)
             except Exception as error:
