@@ -126,15 +126,20 @@ class TreeSearch(Search):
         return ranks(self.tree.order)
 
 
+@kernel
 def _closest_places(tree: Tree, points: Floats) -> Rows:
     """For each new point, a leaf to start from."""
-    nodes = np.zeros(len(points), np.intp)
-    while len(inner := np.flatnonzero(tree.right[nodes])):
-        children, x = np.stack([nodes[inner] + 1, tree.right[nodes[inner]]]), points[inner]
-        with np.errstate(over="ignore"):
-            gaps = abs(x - np.clip(x, tree.low[children], tree.high[children])).sum(axis=2)
-        nodes[inner] = np.where(gaps[0] <= gaps[1], *children)
-    return tree.start[nodes]
+    places = np.empty(len(points), np.intp)
+    for i, point in enumerate(points):
+        node = 0
+        while tree.right[node]:
+            lead = 0.0  # of the left child's box over the right one's
+            for child, sign in ((node + 1, -1), (np.intp(tree.right[node]), 1)):
+                for axis, x in enumerate(point):
+                    lead += sign * max(tree.low[child, axis] - x, x - tree.high[child, axis], 0.0)
+            node = node + 1 if lead >= 0 else tree.right[node]
+        places[i] = tree.start[node]
+    return places
 
 
 @kernel
