@@ -93,10 +93,10 @@ def patience(request, monkeypatch):
 
     monkeypatch.setattr(Members, "_build", fixed)
     if request.param == "rebuilds":
-        monkeypatch.setattr("gdbscan.incremental.members.budget", lambda n: 0)
+        monkeypatch.setattr("gdbscan.incremental.graph.budget", lambda n: 2 * n)
     else:
         monkeypatch.setattr("gdbscan.incremental.state._SWEEP", 0.5)
-        monkeypatch.setattr("gdbscan.incremental.dense._SPARE", 1)
+        monkeypatch.setattr("gdbscan.incremental.start._SPARE", 1)
 
 
 def cores_by_cluster(result):
@@ -386,7 +386,7 @@ def test_dense_data_takes_few_of_its_pairs_and_its_bounds_run_out_safely(monkeyp
     model.add(rng.random((20_000, 2)))
     assert model.result().stats["distance_calls"] < 20_000**2 / 10
 
-    monkeypatch.setattr("gdbscan.incremental.dense._SPARE", 3)
+    monkeypatch.setattr("gdbscan.incremental.start._SPARE", 3)
     points = np.vstack([rng.random((200, 2)), 9 + rng.random((600, 2))])
     model = gd.Incremental(2, 190)
     model.add(points)
@@ -396,8 +396,8 @@ def test_dense_data_takes_few_of_its_pairs_and_its_bounds_run_out_safely(monkeyp
 
 
 def test_memory_does_not_grow_with_the_pairs_or_with_the_past(monkeypatch):
-    monkeypatch.setattr("gdbscan.incremental.members.budget", lambda n: 8 * n)
-    monkeypatch.setattr("gdbscan.incremental.dense._SPARE", 10**9)
+    monkeypatch.setattr("gdbscan.incremental.graph.budget", lambda n: 8 * n)
+    monkeypatch.setattr("gdbscan.incremental.start._SPARE", 10**9)
     points, model = np.random.default_rng(0).random((3000, 2)), gd.Incremental(2, 2000)
     gd.Incremental(2).add(points[:500])  # compiles
     assert peak_bytes(lambda: model.add(points)) < 3000**2 * 24 * 0.7

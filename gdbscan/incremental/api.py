@@ -127,7 +127,7 @@ class Incremental:
     def _turn(self, settle: bool = True) -> Iterator[Run]:
         """An update takes effect by one assignment. One that fell short of it is undone here."""
         with self._lock, Run(*self._run_options) as run:
-            self._state.journal.undo()
+            self._state.restore()
             if settle:
                 self._state = self._state.settled(run, self._state.journal)
             yield run

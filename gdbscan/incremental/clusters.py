@@ -1,78 +1,73 @@
 """Which cluster each core is in, as cores are lost and gained."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Groups, Mask, Rows, ranges
-from gdbscan.engine.disjoint_sets import DisjointSets
+from gdbscan.arrays import Rows
+from gdbscan.engine.disjoint_sets import find, union
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.pairs import Pairs
-from gdbscan.incremental.table import Journal, Table, distinct
+from gdbscan.incremental.table import Journal, rows_with
 
-_FEW = 32  # balls that cost little more than one
-_ROWS_A_ROUND = 500  # a round's overhead would pay for the balls of this many rows
+
+class Outgrown(Exception):
+    """A fresh start would serve better than this update."""
 
 
 class Clusters:
-    """Writes the column `cluster`: a stable id for a core, and NOISE for any other site.
+    """Writes `cluster`: a stable id for a core, and NOISE for any other site."""
 
-    `slot` is scratch: 0, or a site's number from 1 in the disjoint sets of the step under way.
-    """
-
-    def __init__(
-        self, sites: Table, balls: Callable[[Rows], Iterator[Pairs]], journal: Journal, ids: int
-    ) -> None:
-        self._cluster, self._slot = sites.cluster, sites.slot
-        self._balls, self._write = balls, journal.write
+    def __init__(self, cluster: Rows, ids: int, journal: Journal) -> None:
+        self._cluster, self._write = cluster, journal.write
         self.ids = ids
         """How many ids have been given out."""
 
-    def lose(self, lost: Rows) -> None:
-        """Make these cores none, and split the clusters that only they held together."""
-        cluster, slot = self._cluster, self._slot
-        # A gap is a connected set of lost cores. Each core next to one is a seed.
-        gaps, found, gap_of = DisjointSets(len(lost) + 1), [], []
-        self._write(slot, lost, np.arange(1, len(lost) + 1))
-        for pairs in self._cores_near(lost):
-            new, first = np.unique(pairs.q[slot[pairs.q] == 0], return_index=True)
-            gap_of.append(slot[pairs.p[slot[pairs.q] == 0][first]])
-            self._write(slot, new, gap_of[-1])
-            found.append(new)
-            _join(gaps, slot[pairs.p], slot[pairs.q])
-        seeds = np.concatenate(found)
-        self._write(slot, np.append(lost, seeds), 0)
-        self._write(cluster, lost, NOISE)
-        if len(seeds) > 1:
-            self._split(seeds, gaps.roots(np.concatenate(gap_of)))
+    def lose(self, lost: Rows, ball: Callable[[int], list[int]], deadline: float) -> None:
+        """Make these cores none, one by one, and split the clusters that only they held."""
+        cluster = self._cluster.data
 
-    def gain(self, gained: Rows) -> None:
+        def cores_near(site: int) -> set[int]:
+            if time.perf_counter() > deadline:
+                raise Outgrown
+            return {other for other in ball(site) if cluster[other] != NOISE}
+
+        self._write(self._cluster, lost, self._cluster[lost])
+        piece_of: dict[int, int] = {}
+        pieces = 0
+        for site in lost.tolist():
+            cluster[site] = NOISE
+            piece_of.pop(site, None)
+            for piece in _cut_off(cores_near(site), cores_near):
+                piece_of.update(dict.fromkeys(piece, pieces))
+                pieces += 1
+        if piece_of:
+            sites, ids = np.fromiter(piece_of, np.intp), sorted({cluster[s] for s in piece_of})
+            cores = rows_with(self._cluster, ids)
+            old = self._cluster[cores]
+            parts = pieces + np.searchsorted(ids, old)
+            parts[cores.searchsorted(sites)] = list(piece_of.values())
+            self.name(cores, parts, old)
+
+    def gain(self, gained: Rows, balls: Iterable[Pairs]) -> None:
         """Make these sites cores, and merge the clusters that they join."""
-        cluster, slot = self._cluster, self._slot
-        sets, met = DisjointSets(len(gained) + 1), dict[int, int]()
-        self._write(slot, gained, np.arange(1, len(gained) + 1))
-        for p, q, _ in self._balls(gained):
-            p, other, old = slot[p], slot[q], cluster[q]
-            _join(sets, p[other > p], other[other > p])
-            if len(at := np.flatnonzero(old != NOISE)):
-                ids, first, which = np.unique(old[at], True, True)
-                firsts = map(met.setdefault, ids.tolist(), p[at[first]].tolist())
-                _join(sets, p[at], np.fromiter(firsts, np.intp)[which])
-        self._write(slot, gained, 0)
-        pieces = sets.roots(np.arange(1, len(gained) + 1))
-        ids = np.array(sorted(met), np.intp)
-        joined = sets.roots(np.array([met[i] for i in ids.tolist()], np.intp))
-        names = np.full(len(gained) + 1, NOISE)
-        names[joined] = ids
-        if (merging := names[joined] != ids).any():
-            names[joined[merging]] = NOISE
-        plain = names[pieces] != NOISE
-        if not plain.all():
-            cores = self._cores_of(ids[names[joined] == NOISE])
-            sites = np.append(cores, gained[~plain])
-            pieces_of = np.append(joined[ids.searchsorted(cluster[cores])], pieces[~plain])
-            self.name(sites, pieces_of, cluster[sites])
-        self._write(cluster, gained[plain], names[pieces[plain]])
+        cluster, own = self._cluster, range(self.ids, self.ids + len(gained))
+        self._write(cluster, gained, own)  # for now, each is a cluster of its own
+        parent: Any = _Parents()
+        size: Any = defaultdict(lambda: 1)
+        for p, q, _ in balls:
+            for a, b in set(zip(cluster[p].tolist(), cluster[q].tolist(), strict=True)):
+                if NOISE < b < a:
+                    union(parent, size, a, b)
+        roots = [find(parent, name) for name in own]
+        names = self._merge({old: find(parent, old) for old in list(parent) if old < self.ids})
+        for root in roots:
+            if root not in names:
+                names[root], self.ids = self.ids, self.ids + 1
+        cluster[gained] = [names[root] for root in roots]
 
     def name(self, cores: Rows, pieces: Rows, old: Rows) -> None:
         """Give each piece an id. An old one goes to the piece with most of its cores, and a piece
@@ -94,88 +89,56 @@ class Clusters:
         changed = np.flatnonzero(names[pieces] != self._cluster[cores])
         self._write(self._cluster, cores[changed], names[pieces[changed]])
 
-    def _split(self, seeds: Rows, gaps: Rows) -> None:
-        """Search from all seeds at one pace, so that the largest piece is never searched whole.
-
-        A search that ends has found a piece. That is as good as lost to the rest, so its gaps
-        are one. What remains is connected once no gap has two searches going.
-        """
-        slot, count = self._slot, len(seeds)
-        searches, around = DisjointSets(count), DisjointSets(int(gaps.max()) + 1)
-        self._write(slot, seeds, np.arange(1, count + 1))
-        seen, frontier = [seeds], seeds
-        for rounds in range(20 + len(slot) // _ROWS_A_ROUND):
-            roots = searches.roots(np.arange(count))
-            owners, going = roots[slot[frontier] - 1], np.zeros(count, bool)
-            going[owners] = True
-            if len(ended := np.flatnonzero(~going[roots])):
-                _join(around, gaps[ended], gaps[roots[ended]])
-            busy = _contested(around.roots(gaps), roots, going)
-            if not busy.any():
-                break
-            turn = _in_turn(owners, busy, gaps[slot[frontier] - 1], 2 ** min(rounds, 30))
-            asking, frontier = np.sort(frontier[turn]), np.delete(frontier, turn)
-            for p, q, _ in self._cores_near(asking):
-                unseen = slot[q] == 0
-                self._write(slot, q[unseen], slot[p[unseen]])
-                seen.append(distinct(q[unseen]))
-                frontier = np.append(frontier, seen[-1])
-                _join(searches, slot[p] - 1, slot[q] - 1)
-        else:  # long, thin pieces: it is cheaper to link all their cores at once
-            self._write(slot, np.concatenate(seen), 0)
-            return self._relink(self._cores_of(distinct(self._cluster[seeds])))
-        if len(ended):
-            ids = distinct(self._cluster[seeds[ended]])
-            cores = self._cores_of(ids)
-            old, pieces = self._cluster[cores], roots[slot[cores] - 1]
-            rest = (slot[cores] == 0) | going[pieces]
-            self.name(cores, np.where(rest, count + ids.searchsorted(old), pieces), old)
-        self._write(slot, np.concatenate(seen), 0)
-
-    def _relink(self, cores: Rows) -> None:
-        sets = DisjointSets(len(self._cluster))
-        for p, q, _ in self._cores_near(cores):
-            _join(sets, p, q)
-        self.name(cores, sets.roots(cores), self._cluster[cores])
-
-    def _cores_near(self, sites: Rows) -> Iterator[Pairs]:
-        return (pairs.where(self._cluster[pairs.q] != NOISE) for pairs in self._balls(sites))
-
-    def _cores_of(self, ids: Rows) -> Rows:
-        return np.flatnonzero(np.isin(self._cluster, ids)) if len(ids) else ids
+    def _merge(self, groups: dict[int, int]) -> dict[int, int]:
+        """The id of each group of clusters: that of its largest, or of equals the oldest."""
+        names = {group: old for old, group in groups.items()}
+        if len(names) < len(groups):
+            torn = {group for old, group in groups.items() if names[group] != old}
+            cores = rows_with(
+                self._cluster, [old for old, group in groups.items() if group in torn]
+            )
+            ids, sizes = np.unique(old_ids := self._cluster[cores], return_counts=True)
+            names |= {groups[old]: old for old in ids[np.lexsort((-ids, sizes))].tolist()}
+            heirs = np.array([names[groups[old]] for old in ids.tolist()])
+            self._write(self._cluster, cores, heirs[ids.searchsorted(old_ids)])
+        return names
 
 
-def _join(sets: DisjointSets, p: Rows, q: Rows) -> None:
-    if len(p):
-        sets.link(p, q, np.ones(len(sets.parent), bool))
+def _cut_off(seeds: set[int], near: Callable[[int], set[int]]) -> Iterator[set[int]]:
+    """All but one of the connected pieces that these cores are in.
 
-
-def _contested(gaps: Rows, roots: Rows, going: Mask) -> Mask:
-    """For each search, whether it is going and shares a gap with another that is."""
-    gaps, roots = gaps[going[roots]], roots[going[roots]]
-    size = gaps.max(initial=0) + 1
-    some, shared, busy = np.empty(size, np.intp), np.zeros(size, bool), np.zeros_like(going)
-    some[gaps] = roots
-    shared[gaps[some[gaps] != roots]] = True
-    busy[roots[shared[gaps]]] = True
-    return busy
-
-
-def _in_turn(owners: Rows, busy: Mask, gaps: Rows, share: int) -> Rows:
-    """Places in the frontier: a share for each busy search, and a few shares at most for a gap.
-
-    In dense data a few balls join a gap's many seeds.
+    Of two floods the smaller spreads, until it meets the other or runs dry. So the largest piece
+    is never searched whole, and in dense data a few balls join many seeds.
     """
-    places = np.flatnonzero(busy[owners])
-    if len(places) <= _FEW:
-        return places
-    turns = _occurrences(owners[places])
-    places = places[turns < share][np.argsort(turns[turns < share], kind="stable")]
-    return places[_occurrences(gaps[places]) < 3 * share]
+    if not seeds:
+        return
+    large = _Flood(seeds.pop())
+    while seeds:
+        small = _Flood(seeds.pop())
+        while small.frontier:
+            new = near(small.frontier.popleft()) - small.seen
+            seeds -= new
+            small.take_in(new, new)
+            if not new.isdisjoint(large.seen):
+                large.take_in(small.seen, small.frontier)
+                break
+            if len(small.seen) > len(large.seen):
+                small, large = large, small
+        else:
+            yield small.seen
 
 
-def _occurrences(values: Rows) -> Rows:
-    """For each value, how often it came before."""
-    groups, counts = Groups(values), np.empty_like(values)
-    counts[groups.rows] = ranges(np.zeros_like(groups.sizes), groups.sizes)
-    return counts
+class _Flood:
+    def __init__(self, seed: int) -> None:
+        self.seen, self.frontier = {seed}, deque([seed])
+
+    def take_in(self, seen: set[int], frontier: Iterable[int]) -> None:
+        self.seen |= seen
+        self.frontier.extend(frontier)
+
+
+class _Parents(dict[int, int]):
+    """Disjoint sets of the few ids that an update meets."""
+
+    def __missing__(self, name: int) -> int:
+        return self.setdefault(name, name)

@@ -1,6 +1,5 @@
 """The objects in the order of their coming, and the containers that they came in."""
 
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,10 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Rows
 from gdbscan.data import Data, is_frame, is_sparse
-from gdbscan.incremental.table import Table
+from gdbscan.incremental.table import Table, shallow
+
+NOWHERE = -1
+"""The site of an object that has none yet."""
 
 
 class Form(NamedTuple):
@@ -66,18 +68,25 @@ class Ledger:
         self.form = self.key_form = Form(list)
 
     def appended(self, data: Data, keys: Data, weights: Array) -> "Ledger":
-        new = copy.copy(self)
+        new = shallow(self)
         new.form, new.key_form = Form.of(data), Form.of(keys)
         if self.size:
             new.form = self.form.followed_by(new.form)
             new.key_form = self.key_form.followed_by(new.key_form)
         new.size, new.ids = self.size + data.n, self.ids + data.n
-        columns = {"item": data.boxed, "key": keys.boxed, "weight": weights, "live": True}
-        new.table = self.table.appended(data.n, id=np.arange(self.ids, new.ids), **columns)
+        columns: dict[str, Any] = {
+            "item": data.boxed,
+            "key": keys.boxed,
+            "weight": weights,
+            "live": True,
+        }
+        new.table = self.table.appended(
+            data.n, id=np.arange(self.ids, new.ids), site=NOWHERE, **columns
+        )
         return new
 
     def compacted(self) -> "Ledger":
-        new, live = copy.copy(self), self.live()
+        new, live = shallow(self), self.live()
         names = "id", "item", "key", "weight", "site", "live"
         new.table = Table(**{name: getattr(self.table, name)[live] for name in names})
         return new
@@ -96,8 +105,10 @@ class Ledger:
                 checks.whole("An id", value, least=0)
             ids = [min(value, 2**62) for value in ids]
         ids, table = np.array(ids, np.intp).ravel(), self.table
-        rows = np.minimum(table.id.searchsorted(ids), table.n - 1)
-        for wrong in (ids[(table.id[rows] != ids) | ~table.live[rows]] if table.n else ids)[:1]:
+        rows = table.id[:-1].searchsorted(ids)
+        right = (table.id[rows] == ids) & table.live[rows] if table.n else np.zeros(len(ids), bool)
+        if np.count_nonzero(right) < len(ids):
+            wrong = ids[right.argmin()]
             why = "is removed already" if 0 <= wrong < self.ids else "was never given out"
             raise ValueError(f"The id {wrong} {why}. Pass ids that add() returned.")
         return rows

@@ -3,8 +3,8 @@
 The index is built anew once the scans have cost as much as that does. Removed rows stay in it.
 """
 
-import copy
 import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +13,14 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Rows
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Pairs, budget, coalesced
+from gdbscan.engine.pairs import Pairs, coalesced
 from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.incremental.graph import Graph
+from gdbscan.incremental.table import distinct, shallow
+from gdbscan.indexes.base import Need, Search
 from gdbscan.indexes.choice import Choice, choose_index
 from gdbscan.indexes.metric.pruning import PivotSearch
-from gdbscan.predicates.ball import Balls
+from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.spaces.base import Space
 from gdbscan.spaces.claims import shell
 
@@ -29,7 +31,6 @@ _TILE_SECONDS = 0.05  # how long a scan may be deaf to Ctrl-C
 class _Built:
     choice: Choice
     search: Search
-    rows: Rows
     credit: float
     """The seconds that it took to build, less those of the scans since."""
     coordinates: Floats | None = None
@@ -37,16 +38,25 @@ class _Built:
 
 
 class Members:
-    def __init__(self, space: Space, eps: float, index: str | Index) -> None:
-        self.space, self.eps, self._index = space, eps, index
+    def __init__(self, space: Space, ball: Ball) -> None:
+        self.space, self.eps, self._index = space, float(ball.eps), ball.index
+        self.graph = Graph(space.n)
         self._built: _Built | None = None
+        self._all = np.arange(space.n)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_built": None}
 
     def extended(self, data: Data) -> "Members":
-        members = Members(self.space.extended(data), self.eps, self._index)
-        members._built = copy.copy(self._built)
+        """Only the new rows may ask for their balls until the graph has `announce`d them."""
+        members = shallow(self)
+        members.space, members._built = (
+            self.space.extended(data),
+            self._built and shallow(self._built),
+        )
+        if len(self._all) < members.space.n:
+            members._all = np.arange(members.space.n * 5 // 4)
+        self.graph.extend(self.space.n, data.n)
         return members
 
     def stats(self) -> dict[str, Any]:
@@ -54,17 +64,33 @@ class Members:
         return {"index": name, "reason": reason, "distance_calls": self.space.calls.value}
 
     def within(self, rows: Rows, run: Run) -> Iterator[Pairs]:
-        """Each pair of these distinct rows' balls once. A ball may come in several blocks."""
-        if not len(rows):
-            return
+        """Each pair of these ascending rows' balls once. A ball may come in several blocks."""
+        known = self.graph.knows(rows)
+        if count := np.count_nonzero(known):
+            yield from self.graph.balls(rows[known])
+        if count < len(rows):
+            yield from self.graph.learning(rows[~known], self._search(rows[~known], run))
+
+    def ball(self, row: int, run: Run) -> list[int]:
+        """The same for a loop in Python."""
+        if (ball := self.graph.ball(row)) is None:
+            ball = Pairs.concatenate(self.within(np.array([row]), run)).q.tolist()
+        return ball
+
+    def expect(self, rows: Rows, run: Run) -> None:
+        """Search at once for balls that would be asked for one by one."""
+        if len(unknown := rows[~self.graph.knows(rows)]):
+            deque(self.within(distinct(unknown), run), 0)
+
+    def for_engine(self, run: Run) -> Balls:
+        return Balls(self.space, self.eps, self._index, run)
+
+    def _search(self, rows: Rows, run: Run) -> Iterator[Pairs]:
         built = self._ready(rows, run)
         threads = self.space.threads and built.search.threads
         for pairs in run.stream(lambda some: coalesced(self._balls(built, some)), rows, threads):
             self.space.confirm(pairs, self.eps)
             yield pairs
-
-    def for_engine(self, run: Run) -> Balls:
-        return Balls(self.space, self.eps, self._index, run)
 
     def _ready(self, rows: Rows, run: Run) -> _Built:
         built, space = self._built, self.space
@@ -93,18 +119,19 @@ class Members:
         unfit = self._built is not None and self._built.choice.plan.refusal(space, need)
         choice = choose_index("auto" if unfit else self._index, space, need)
         search = choice.build(space, need, run)
-        self._built = _Built(choice, search, np.arange(space.n), time.perf_counter() - started)
+        self._built = _Built(choice, search, time.perf_counter() - started)
         return self._built
 
     def _balls(self, built: _Built, rows: Rows) -> Iterator[Pairs]:
-        search = built.search
+        search, n = built.search, self.space.n
         known = rows if search.space is self.space else rows[rows < search.n]
-        if len(known):
-            yield from search.within(known, self.eps)
         if len(known) < len(rows):
-            for some, others in self._tiles(rows[rows >= search.n], built.rows):
+            for some, others in self._tiles(rows[rows >= search.n], self._all[:n]):
                 yield self.space.within(some, others, self.eps)
-        for some, others in self._tiles(rows, np.arange(search.n, self.space.n)):
+        if not len(known):
+            return
+        yield from search.within(known, self.eps)
+        for some, others in self._tiles(known, self._all[search.n : n]):
             started = time.perf_counter()
             pairs = self._recent(built, some, others)
             built.credit -= time.perf_counter() - started
@@ -129,35 +156,3 @@ class Members:
         for top in range(0, len(rows), height):
             for left in range(0, len(others), area // height):
                 yield rows[top : top + height], others[left : left + area // height]
-
-
-class Queries:
-    """Queries for the length of one update. It keeps the first one's answer, if that is small."""
-
-    def __init__(self, members: Members, run: Run) -> None:
-        self.members, self.run = members, run
-        self._kept: tuple[Rows, list[Pairs]] | None = None
-
-    def __call__(self, rows: Rows) -> Iterator[Pairs]:
-        """`rows` are distinct and ascending."""
-        if self._kept is None:
-            yield from self._keeping(rows)
-            return
-        asked, blocks = self._kept
-        known = asked[np.minimum(asked.searchsorted(rows), len(asked) - 1)] == rows
-        if (count := np.count_nonzero(known)) == len(asked):
-            yield from blocks
-        elif count:
-            yield from (pairs.where(np.isin(pairs.p, rows[known])) for pairs in blocks)
-        yield from self.members.within(rows[~known], self.run)
-
-    def _keeping(self, rows: Rows) -> Iterator[Pairs]:
-        blocks, room = [], budget(self.members.space.n)
-        for pairs in self.members.within(rows, self.run):
-            room -= pairs.size
-            blocks.append(pairs)
-            if room < 0:
-                blocks.clear()
-            yield pairs
-        if room >= 0 and len(rows):
-            self._kept = rows, blocks

@@ -27,6 +27,10 @@ class Scale(NamedTuple):
         whole = not np.any(weights % 1)
         return cls(False, _fixed(math.ceil(total) if whole else total - ROUNDING * abs(total)))
 
+    @property
+    def dtype(self) -> type:
+        return np.int64 if self.small else object
+
     def units(self, weights: Array) -> Array:
         if self.small:
             return weights.astype(np.int64)
@@ -34,7 +38,8 @@ class Scale(NamedTuple):
 
 
 def is_small(weights: Array) -> bool:
-    return bool(np.all((weights % 1 == 0) & (weights > -_LARGE) & (weights < _LARGE)))
+    small = (weights % 1 == 0) & (weights > -_LARGE) & (weights < _LARGE)
+    return np.count_nonzero(small) == len(weights)
 
 
 def _fixed(number: float) -> int:

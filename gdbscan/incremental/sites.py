@@ -1,142 +1,149 @@
-"""Density at each site: a row of the space, which stands for one object or for many equal ones.
+"""Density at each site: a row of the space, which stands for one object or for many equal ones."""
 
-A site keeps the total weight in its ball and no list of neighbours, so memory is linear.
-"""
-
-import copy
+import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.arrays import Array, Rows, run_starts
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
-from gdbscan.incremental import dense
-from gdbscan.incremental.clusters import Clusters
-from gdbscan.incremental.members import Members, Queries
+from gdbscan.incremental import start
+from gdbscan.incremental.clusters import Clusters, Outgrown
+from gdbscan.incremental.members import Members
 from gdbscan.incremental.scale import Scale
-from gdbscan.incremental.table import Journal, Table, distinct
+from gdbscan.incremental.table import Journal, Table, distinct, shallow
 
 _STALE = -2
+_FEW = 64  # balls that cost little more to search than one
+
+
+class Tally(NamedTuple):
+    """What some sites hold."""
+
+    objects: Rows
+    """How many; 0 once they are removed."""
+    oldest: Rows
+    """Of those, as a row of the ledger."""
+    weight: Array
+
+    @classmethod
+    def nothing(cls, n: int, scale: Scale) -> "Tally":
+        return cls(np.zeros(n, np.intp), np.zeros(n, np.intp), np.zeros(n, scale.dtype))
+
+    def add(self, at: Rows, rows: Rows, units: Array, once: bool) -> None:
+        first = self.objects[at] == 0
+        self.oldest[at[first]] = rows[first]
+        np.minimum.at(self.oldest, at, rows)
+        if once:
+            self.weight[at[first]] = units[first]
+        (np.maximum if once else np.add).at(self.weight, at, units)
+        np.add.at(self.objects, at, 1)
 
 
 class Sites:
-    density = 0.0
-    """Above 0 if some totals may be partial."""
-
-    def __init__(self, members: Members, scale: Scale, once: bool) -> None:
-        self.members, self.scale, self._once, self.ids = members, scale, once, 0
-        rows, units = np.empty(0, np.intp), scale.units(np.empty(0, np.intp))
+    def __init__(self, members: Members, scale: Scale, tally: Tally, run: Run) -> None:
+        started, n = time.perf_counter(), members.space.n
+        self.members, self.scale, self.ids = members, scale, 0
         self.table = Table(
-            count=rows,  # of its objects; 0 once they are removed
-            oldest=rows,  # of its objects, as a row of the ledger
-            weight=units,
-            total=units,
-            partial=np.empty(0, bool),  # whether the total is only a lower bound
-            change=units,  # scratch
-            slot=rows,
-            cluster=rows,
-            anchor=rows,  # the core that a border site joins: NOISE for none, or _STALE
+            **tally._asdict(),
+            total=np.zeros(n, scale.dtype),  # of the weights in its ball
+            partial=np.zeros(n, bool),  # whether that is only a lower bound
+            cluster=np.full(n, NOISE),
+            anchor=np.full(n, _STALE),  # the core that a border site joins, or NOISE for none
         )
-
-    def updated(
-        self, sites: Rows, which: Rows, rows: Rows, weights: Array, keep: bool, balls: Queries,
-        journal: Journal,
-    ) -> "Sites | None":  # fmt: skip
-        """With the object `rows[i]` at `sites[which[i]]`. Unless `keep`, they have no others.
-
-        None means that it takes a fresh start.
-        """
-        new = copy.copy(self)
-        new.members, added = balls.members, balls.members.space.n - self.table.n
-        table = new.table = (
-            self.table.appended(added, cluster=NOISE, anchor=_STALE) if added else self.table
+        self.density = start.density(self.table, scale, members)
+        """Above 0 if some totals may be partial."""
+        (start.load_dense if self.density else start.load)(
+            self.table, scale.threshold, members, run
         )
-        count = table.count[sites] * keep
-        oldest, units = table.oldest[sites], self.scale.units(weights)
-        weight, first = table.weight[sites] * (count > 0), count[which] == 0
-        oldest[which[first]] = rows[first]
-        np.minimum.at(oldest, which, rows)
-        if self._once:
-            weight[which[first]] = units[first]
-        (np.maximum if self._once else np.add).at(weight, which, units)
-        np.add.at(count, which, 1)
+        self._seconds_a_site = (time.perf_counter() - started) / n
 
-        born = sites[(table.count[sites] == 0) & (count > 0)]
-        table.change[sites] = weight - table.weight[sites]
-        for column, values in (table.count, count), (table.oldest, oldest), (table.weight, weight):
-            journal.write(column, sites, values)
-        if not self.table.n and (share := dense.density(table, self.scale, balls)):
-            dense.load(table, self.scale.threshold, balls)
-            new.density, new.ids = share, int(table.cluster.max()) + 1
-            return new
-        new._spread(sites, born, balls, journal)
-        sites = journal.written(table.total)
-        live = table.count[sites] > 0
-        is_core = live & (table.total[sites] >= self.scale.threshold)
-        if self.density and (table.partial[sites] & live & ~is_core).any():
-            return None
-        new._recluster(sites, is_core, balls, journal)
+    def extended(self, members: Members) -> "Sites":
+        """With an empty site for each new row."""
+        new, count = shallow(self), members.space.n - self.table.n
+        new.members = members
+        new.table = self.table.appended(count, cluster=NOISE, anchor=_STALE)
         return new
+
+    def update(self, sites: Rows, tally: Tally, old: int, run: Run, journal: Journal) -> None:
+        """Let these ascending sites hold this. Those from `old` on are new. May be `Outgrown`."""
+        table, change = self.table, tally.weight - self.table.weight[sites]
+        for column, values in zip((table.objects, table.oldest, table.weight), tally, strict=True):
+            journal.write(column, sites, values)
+        if old < table.n:
+            self.members.graph.announce(old)
+        # Each change is passed on to the totals around it, but a new site adds up its own.
+        journal.write(table.total, sites, table.total[sites])  # so that these are looked at
+        for p, q, _ in self._unsettling(sites, run):
+            more = change[sites.searchsorted(p)]
+            if old < table.n:
+                journal.add(table.total, p, table.weight[q] * (p >= old))
+                more *= q < old
+            journal.add(table.total, q, more)
+        self._recluster(journal.written(table.total), run, journal)
 
     def clusters_of(self, sites: Rows, run: Run) -> Rows:
         """The cluster of each site: a core's own, or that of the nearest core in its ball."""
         cluster, anchor = self.table.cluster, self.table.anchor
         ids = cluster[sites]
-        at = np.flatnonzero(ids == NOISE)
+        if not len(at := (ids == NOISE).nonzero()[0]):
+            return ids
         others = sites[at]
         if len(stale := distinct(others[anchor[others] == _STALE])):
-            anchors, best = np.full(len(stale), NOISE), Pairs.concatenate([])
-            for pairs in self.members.within(stale, run):
-                best = Pairs.concatenate([best, pairs.where(cluster[pairs.q] != NOISE)])
-                best = self._nearest(best) if best.size > 2 * len(stale) else best
-            best = self._nearest(best)
-            anchors[stale.searchsorted(best.p)] = best.q
-            anchor[stale] = anchors
+            anchor[stale] = self._anchors(stale, run)
         anchors = anchor[others]
         ids[at] = np.where(anchors == NOISE, NOISE, cluster[anchors])
         return ids
 
-    def _spread(self, sites: Rows, born: Rows, balls: Queries, journal: Journal) -> None:
-        """Pass each change of weight on to the totals around it. New sites add up their own."""
-        table = self.table
-        journal.write(table.total, sites, table.total[sites])  # so that these are looked at
-        journal.write(table.total, born, 0)
-        journal.write(table.partial, born, False)
-        journal.write(table.slot, born, 1)
-        for p, q, _ in self._unsettling(balls, sites):
-            if len(born):
-                adding = np.flatnonzero(table.slot[p])
-                journal.add(table.total, p[adding], table.weight[q[adding]])
-                told = np.flatnonzero(table.slot[q] == 0)
-                p, q = p[told], q[told]
-            journal.add(table.total, q, table.change[p])
-        journal.write(table.slot, born, 0)
-
-    def _recluster(self, sites: Rows, is_core: Mask, balls: Queries, journal: Journal) -> None:
-        table = self.table
-        was_core = table.cluster[sites] != NOISE
-        clusters = Clusters(table, lambda some: self._unsettling(balls, some), journal, self.ids)
-        if len(lost := sites[was_core & ~is_core]):
-            clusters.lose(lost)
-        if len(gained := sites[is_core & ~was_core]):
-            clusters.gain(gained)
+    def _recluster(self, sites: Rows, run: Run, journal: Journal) -> None:
+        table, members = self.table, self.members
+        live = table.objects[sites] > 0
+        is_core = live & (table.total[sites] >= self.scale.threshold)
+        if self.density and (table.partial[sites] & live & ~is_core).any():
+            raise Outgrown
+        was_core, clusters = (
+            table.cluster[sites] != NOISE,
+            Clusters(table.cluster, self.ids, journal),
+        )
+        if len(lost := sites[was_core > is_core]):
+            deadline = time.perf_counter() + 0.01 + self._seconds_a_site * table.n
+            seeds = lost[:0]
+            for _, q, _ in self._unsettling(lost, run):
+                if len(seeds) + len(q) < _FEW * len(lost):
+                    seeds = np.concatenate([seeds, q[table.cluster[q] != NOISE]])
+            members.expect(seeds, run)
+            clusters.lose(lost, lambda site: members.ball(site, run), deadline)
+        if len(gained := sites[is_core > was_core]):
+            clusters.gain(gained, self._unsettling(gained, run))
         self.ids = clusters.ids
 
-    def _unsettling(self, balls: Queries, sites: Rows) -> Iterator[Pairs]:
+    def _unsettling(self, sites: Rows, run: Run) -> Iterator[Pairs]:
         """Balls, whose sites then look for their nearest core again when they are next asked."""
-        for pairs in balls(sites):
+        for pairs in self.members.within(sites, run):
             self.table.anchor[pairs.q] = _STALE  # never wrong, so it needs no journal
             yield pairs
 
+    def _anchors(self, sites: Rows, run: Run) -> Rows:
+        anchors, best = np.full(len(sites), NOISE), None
+        for pairs in self.members.within(sites, run):
+            if len(cores := (self.table.cluster[pairs.q] != NOISE).nonzero()[0]):
+                pairs = pairs.where(cores)
+                best = Pairs.concatenate([best, pairs]) if best else pairs
+                best = self._nearest(best) if best.size > 2 * len(sites) else best
+        if best:
+            best = self._nearest(best)
+            anchors[sites.searchsorted(best.p)] = best.q
+        return anchors
+
     def _nearest(self, touching: Pairs) -> Pairs:
         """One core for each `p`. Ties go as in a fresh run: by value, or else to the oldest."""
-        if not touching.size:
-            return touching
-        near = touching.nearest(1)
+        near = touching.nearest(1) if touching.size > 1 else touching
+        if len(run_starts(near.p)) == near.size:
+            return near
         _, first, which = np.unique(self.table.oldest[near.q], True, True)
-        if len(first) > 1:
-            rank = self.members.space.take(near.q[first]).rank(np.arange(len(first)))
-            near = near.where(np.argsort(rank[which]))
-        return near.where(np.unique(near.p, return_index=True)[1])
+        rank = self.members.space.take(near.q[first]).rank(np.arange(len(first)))
+        near = near.where(np.lexsort((rank[which], near.p)))
+        return near.where(run_starts(near.p))

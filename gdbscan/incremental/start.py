@@ -1,7 +1,8 @@
-"""A fresh start in dense data, where exact totals would take nearly all pairs.
+"""The totals and clusters of sites that are all new.
 
-The engine finds the clusters, and the sites that have weight to spare. Those get a `partial`
-total, which is a lower bound. Once one no longer proves a core, it is time to start afresh.
+In dense data exact totals would take nearly all pairs. There the engine finds the clusters, and
+the sites that have weight to spare. Those get a `partial` total, which is a lower bound. Once one
+no longer proves a core, it is time to start afresh.
 """
 
 import math
@@ -10,32 +11,44 @@ import numpy as np
 
 from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.gdbscan import gdbscan
-from gdbscan.incremental.members import Queries
+from gdbscan.engine.disjoint_sets import DisjointSets
+from gdbscan.engine.gdbscan import gdbscan, number_clusters
+from gdbscan.engine.run import Run
+from gdbscan.incremental.members import Members
 from gdbscan.incremental.scale import Scale
 from gdbscan.incremental.table import Table
 
 _SPARE = 256  # neighbours that a site can lose before its bound runs out
 
 
-def density(table: Table, scale: Scale, queries: Queries) -> float:
-    """The share of all pairs that are neighbours, if `load` should serve them, or else 0."""
+def density(table: Table, scale: Scale, members: Members) -> float:
+    """The share of all pairs that are neighbours, if `load_dense` should serve them, or else 0."""
     if not (scale.small and 0 < scale.threshold < 2**60 and table.weight.min() >= 0):
         return 0
-    members = queries.members
     share = members.space.share(members.eps) if table.n > 2 * _SPARE else 0
     return share if share * table.n > 2 * _SPARE else 0
 
 
-def load(table: Table, threshold: int, queries: Queries) -> None:
-    """Fill in the totals and clusters of sites that are all new."""
-    balls = queries.members.for_engine(queries.run)
+def load(table: Table, threshold: int, members: Members, run: Run) -> None:
+    _add_up(table, members, run)
+    sets, is_core = DisjointSets(table.n), table.total >= threshold
+    for p, q, _ in members.within(np.flatnonzero(is_core), run):
+        sets.link(p, q, is_core)
+    table.cluster[:] = number_clusters(sets.roots(np.arange(table.n)), is_core)
+
+
+def load_dense(table: Table, threshold: int, members: Members, run: Run) -> None:
+    balls = members.for_engine(run)
 
     def clustered(least: int) -> tuple[Rows, Mask]:
-        return gdbscan(balls, Additive(np.minimum(table.weight, least), least), None, queries.run)
+        return gdbscan(balls, Additive(np.minimum(table.weight, least), least), None, run)
 
     plenty = threshold + _SPARE * math.ceil(table.weight.mean())
     table.cluster[:], table.partial[:] = clustered(threshold)[0], clustered(plenty)[1]
     table.total[table.partial] = plenty
-    for p, q, _ in queries(np.flatnonzero(~table.partial)):
+    _add_up(table, members, run)
+
+
+def _add_up(table: Table, members: Members, run: Run) -> None:
+    for p, q, _ in members.within(np.flatnonzero(~table.partial), run):
         np.add.at(table.total, p, table.weight[q])

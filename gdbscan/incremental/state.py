@@ -4,7 +4,6 @@ A fresh start binds the metric to the live objects alone. It frees the removed o
 metric learn again, and is rare enough to add a constant share to the time.
 """
 
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +12,13 @@ from gdbscan.arrays import Array, Rows, first_equal
 from gdbscan.data import Data
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.run import Run
-from gdbscan.incremental.clusters import Clusters
+from gdbscan.incremental.clusters import Clusters, Outgrown
 from gdbscan.incremental.learning import learnt
-from gdbscan.incremental.ledger import Ledger
-from gdbscan.incremental.members import Members, Queries
+from gdbscan.incremental.ledger import NOWHERE, Ledger
+from gdbscan.incremental.members import Members
 from gdbscan.incremental.scale import Scale, is_small
-from gdbscan.incremental.sites import Sites
-from gdbscan.incremental.table import Journal, Table, distinct
+from gdbscan.incremental.sites import Sites, Tally
+from gdbscan.incremental.table import Journal, Table, distinct, rows_with, shallow
 from gdbscan.jit import SMALL
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import as_measure, default_metric
@@ -28,6 +27,7 @@ from gdbscan.spaces.base import Space
 _GROWTH = 8  # a fresh start follows growth by this factor, for new spot checks and estimates
 _PAIRS_A_ROW = 100  # about what a fresh start costs in dense data
 _SWEEP = 64  # a batch of this share of the set is worth a pass over all of it
+_NOBODY = Table(row=np.empty(0, np.intp))
 
 
 class Settings(NamedTuple):
@@ -40,29 +40,36 @@ class State:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.ledger, self.journal = settings, Ledger(), Journal()
         self.sites: Sites | None = None
-        self.cluster_ids = self._bound = self._placed = 0
+        self._cluster_ids = self._size_at_start = 0
         self._learnt: Any = None
-        self._leaving = Table(row=np.empty(0, np.intp))
+        self._has_twins = False
+        self._leaving = _NOBODY
+
+    def restore(self) -> None:
+        """Take back what an update wrote, if it gave no new state."""
+        if self.sites and self.journal:
+            self.sites.members.graph.forget()
+        self.journal.undo()
 
     def added(self, data: Data, keys: Data, weights: Array, run: Run) -> "State":
         new = self._next(self.ledger.appended(data, keys, weights))
         if self.sites is None or new._is_outgrown(weights):
-            new._start(run, keys if self.sites is None else None)
-            return new
+            return new._started(run, keys if self.sites is None else None)
         old, rows = self.sites.members, np.arange(self.ledger.table.n, new.ledger.table.n)
-        balls = Queries(old.extended(keys), run)
-        sites, kept = new._place(rows, old.space.n, balls)
-        if len(kept) < len(rows):
-            own = new.ledger.keys(rows[kept])
-            balls = Queries(old.extended(own) if len(kept) else old, run)
-        new.ledger.table.site[rows] = sites
-        new._update(distinct(sites), rows, True, balls, self.journal)
-        return new
+        members = old.extended(keys)
+        at, own = new._place(rows, old.space.n, members, run)
+        if len(own) < len(rows):
+            members = old  # first, so that the next can grow where that one did
+            members = old.extended(new.ledger.keys(rows[own])) if len(own) else old
+        new.ledger.table.site[rows], new.sites = at, self.sites.extended(members)
+        sites, table = distinct(at), new.sites.table
+        tally = Tally(table.objects[sites], table.oldest[sites], table.weight[sites])
+        return new._updated(sites, tally, rows, old.space.n, run, self.journal)
 
     def removed(self, rows: Rows, run: Run) -> "State":
         """Removals wait to be `settled` together, unless a user's function could make one fail."""
         assert self.sites is not None
-        new = self._next(copy.copy(self.ledger))
+        new = self._next(shallow(self.ledger))
         self.journal.write(self.ledger.table.live, rows, False)
         new.ledger.size -= len(rows)
         new._leaving = self._leaving.appended(len(rows), row=rows)
@@ -73,27 +80,41 @@ class State:
             return self
         assert self.sites is not None
         new, table, rows = self._next(self.ledger), self.ledger.table, self._leaving.row
-        new._leaving = Table(row=np.empty(0, np.intp))
+        new._leaving, new.sites = _NOBODY, shallow(self.sites)
         if new._is_outgrown(table.weight[rows]):
-            new._start(run)
-            return new
-        sites, counts = np.unique(table.site[rows], return_counts=True)
-        left = shared = sites[self.sites.table.count[sites] > counts]
-        if len(shared):
-            left = np.flatnonzero(np.isin(table.site, shared) & table.live)
-        new._update(sites, left, False, Queries(self.sites.members, run), journal)
-        return new
+            return new._started(run)
+        sites, left = distinct(table.site[rows]), rows[:0]
+        if sum(self.sites.table.objects[sites].tolist()) > len(rows):
+            left = rows_with(table.site, sites)
+            left = left[table.live[left]]
+        tally = Tally.nothing(len(sites), self.sites.scale)
+        return new._updated(sites, tally, left, self.sites.table.n, run, journal)
 
     def _next(self, ledger: Ledger) -> "State":
-        new = copy.copy(self)
+        new = shallow(self)
         new.ledger, new.journal = ledger, Journal()
         return new
+
+    def _updated(
+        self, sites: Rows, tally: Tally, rows: Rows, old: int, run: Run, journal: Journal
+    ) -> "State":
+        """The sites are to hold this tally, and these rows of the ledger."""
+        assert self.sites is not None
+        if len(rows):
+            table = self.ledger.table
+            units = self.sites.scale.units(table.weight[rows])
+            tally.add(sites.searchsorted(table.site[rows]), rows, units, self.settings.once)
+        try:
+            self.sites.update(sites, tally, old, run, journal)
+        except Outgrown:
+            return self._started(run)
+        return self
 
     def _is_outgrown(self, weights: Array) -> bool:
         """Whether a fresh start is due, now that objects of these weights have come or gone."""
         assert self.sites is not None
         ledger, scale, total = self.ledger, self.sites.scale, self.settings.min_samples
-        if ledger.table.n > 2 * ledger.size or ledger.size > _GROWTH * self._bound:
+        if ledger.table.n > 2 * ledger.size or ledger.size > _GROWTH * self._size_at_start:
             return True
         if len(weights) * self.sites.density > _PAIRS_A_ROW:
             return True
@@ -119,67 +140,55 @@ class State:
             )
         return space, learnt(measure, space, keys)
 
-    def _start(self, run: Run, keys: Data | None = None) -> None:
-        before, ids = np.full(self.ledger.size, NOISE), self.cluster_ids
+    def _started(self, run: Run, keys: Data | None = None) -> "State":
+        ball, min_samples, once = self.settings
         ledger = self.ledger = self.ledger.compacted()
+        table, before = ledger.table, np.full(ledger.size, NOISE)
         if self.sites is not None:
-            old = ledger.table.id < self._placed
-            before[old] = self.sites.table.cluster[ledger.table.site[old]]
-        self.sites, self._bound, rows = None, ledger.size, np.arange(ledger.size)
+            placed = table.site != NOWHERE
+            before[placed] = self.sites.table.cluster[table.site[placed]]
+            self._cluster_ids = self.sites.ids
+        self.sites, self._size_at_start, rows = None, ledger.size, np.arange(ledger.size)
         if not ledger.size:
-            return
-        keys, ball, scratch = keys or ledger.keys(rows), self.settings.ball, Journal()
-        space, self._learnt = self._bind(keys)
-        members = Members(space, float(ball.eps), ball.index)
-        ledger.table.site[:], kept = self._place(rows, 0, Queries(members, run))
-        if len(kept) < len(rows):
-            members.space = members.space.take(kept)
-        scale = Scale.of(ledger.table.weight, self.settings.min_samples)
-        self.sites, balls = Sites(members, scale, self.settings.once), Queries(members, run)
-        self._update(np.arange(len(kept)), rows, False, balls, scratch)
+            return self
+        space, self._learnt = self._bind(keys or ledger.keys(rows))
+        self._has_twins = once or space.twins(rows[:1]) is not None
+        table.site[:], own = self._numbered(space, rows[:0], rows, 0)
+        members = Members(space.take(own) if len(own) < space.n else space, ball)
+        tally = Tally.nothing(len(own), scale := Scale.of(table.weight, min_samples))
+        tally.add(table.site, rows, scale.units(table.weight), once)
+        self.sites = Sites(members, scale, tally, run)
 
-        table, inherited = self.sites.table, np.full(len(kept), NOISE)
-        np.maximum.at(inherited, ledger.table.site, before)
-        cores, clusters = (
-            np.flatnonzero(table.cluster != NOISE),
-            Clusters(table, balls, scratch, ids),
-        )
-        clusters.name(cores, table.cluster[cores], inherited[cores])
-        self.cluster_ids = self.sites.ids = clusters.ids
+        cluster, inherited = self.sites.table.cluster, np.full(len(own), NOISE)
+        np.maximum.at(inherited, table.site, before)
+        cores = np.flatnonzero(cluster != NOISE)
+        clusters = Clusters(cluster, self._cluster_ids, Journal())
+        clusters.name(cores, cluster[cores], inherited[cores])
+        self.sites.ids = clusters.ids
+        return self
 
-    def _place(self, rows: Rows, old: int, balls: Queries) -> tuple[Rows, Rows]:
+    def _place(self, rows: Rows, old: int, members: Members, run: Run) -> tuple[Rows, Rows]:
+        """`_numbered`, once the old sites are found that the new objects might equal."""
+        rivals = rows[:0]
+        if self._has_twins and len(rows) * max(_SWEEP, len(rows) / _SWEEP) >= old:
+            rivals = np.arange(old)
+        elif self._has_twins:
+            for _, q, distance in members.within(np.arange(old, old + len(rows)), run):
+                rivals = distinct(np.concatenate([rivals, q[(distance == 0) & (q < old)]]))
+        return self._numbered(members.space, rivals, rows, old)
+
+    def _numbered(self, space: Space, rivals: Rows, rows: Rows, old: int) -> tuple[Rows, Rows]:
         """The site of each new object, and which of them get one of their own.
 
         The objects are the rows of the space from `old` on.
         """
-        space, own = balls.members.space, np.arange(len(rows))
-        if not self.settings.once and space.twins(own[:1]) is None:
-            return old + own, own
-        if len(rows) * max(_SWEEP, len(rows) / _SWEEP) >= old:
-            rivals = np.arange(old)
-        else:
-            found = (q[(distance == 0) & (q < old)] for _, q, distance in balls(old + own))
-            rivals = np.empty(0, np.intp)
-            for some in found:
-                rivals = np.union1d(rivals, some)
-        if len(rivals) + len(rows) == 1:
+        own = np.arange(len(rows))
+        if not self._has_twins or len(rivals) + len(rows) == 1:
             return old + own, own
         first = space.twins(np.append(rivals, old + own))
         if first is None:
-            assert self.sites is not None or not old
             known = self.sites.table.oldest[rivals] if self.sites else rivals
             first = first_equal(self.ledger.keys(np.append(known, rows)).hashables())
         first = first[len(rivals) :]
         is_first = first == len(rivals) + own
         return np.append(rivals, old + np.cumsum(is_first) - 1)[first], own[is_first]
-
-    def _update(
-        self, sites: Rows, rows: Rows, keep: bool, balls: Queries, journal: Journal
-    ) -> None:
-        assert self.sites is not None
-        table = self.ledger.table
-        which = sites.searchsorted(table.site[rows])
-        new = self.sites.updated(sites, which, rows, table.weight[rows], keep, balls, journal)
-        if new is None:
-            return self._start(balls.run)
-        self.sites, self.cluster_ids, self._placed = new, new.ids, self.ledger.ids

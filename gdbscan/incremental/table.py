@@ -1,17 +1,32 @@
 """Columns that grow without being copied, and a journal that takes back what was written."""
 
-import copy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from gdbscan.arrays import Array, Rows, run_starts
 
+T = TypeVar("T")
+
+
+def shallow(value: T) -> T:
+    """`copy.copy`, in a fifth of the time and without asking for a pickle's state."""
+    other = object.__new__(type(value))
+    vars(other).update(vars(value))
+    return other
+
 
 def distinct(rows: Rows) -> Rows:
     """`np.unique`, which takes several times as long by hashing."""
+    if len(rows) < 50:
+        return np.array(sorted(set(rows.tolist())), np.intp)
     rows = np.sort(rows)
-    return rows[run_starts(rows)] if len(rows) > 1 else rows
+    return rows[run_starts(rows)]
+
+
+def rows_with(column: Array, values: Rows | list[int]) -> Rows:
+    # With a few values, "sort" makes NumPy compare with each, which is several times faster.
+    return np.flatnonzero(np.isin(column, values, kind="sort" if len(values) < 8 else None))
 
 
 class Table:
@@ -28,26 +43,22 @@ class Table:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_room": {name: getattr(self, name) for name in self._room}}
 
-    def appended(self, count: int, **columns: Any) -> "Table":
-        """A table with more rows, 0 where no values are given.
+    def appended(self, count: int, after: int | None = None, **columns: Any) -> "Table":
+        """A table of the first rows, or of all, and then more: 0 where no values are given.
 
-        This table stays valid, but an earlier one that was made from it does not.
+        The rows that it shares stay valid here, but not an earlier table that was made from this.
         """
-        table = copy.copy(self)
-        table.n, table._room = self.n + count, dict(self._room)
+        table, start = object.__new__(Table), self.n if after is None else after
+        fields, n, rooms = vars(table), start + count, dict(self._room)
         for name, room in self._room.items():
-            values = columns.get(name, 0)
-            dtype = np.result_type(room, values) if isinstance(values, np.ndarray) else room.dtype
-            if table.n > len(room) or dtype != room.dtype:
-                room = table._room[name] = np.empty((table.n + self.n // 2, *room.shape[1:]), dtype)
-                room[: self.n] = getattr(self, name)
-            room[self.n : table.n] = values
-            setattr(table, name, room[: table.n])
-        return table
-
-    def __copy__(self) -> "Table":
-        table = object.__new__(Table)
-        vars(table).update(vars(self))
+            values, dtype = columns.get(name, 0), room.dtype
+            if getattr(values, "dtype", dtype) != dtype:
+                dtype = np.result_type(room, values)
+            if n > len(room) or dtype != room.dtype:
+                rooms[name] = np.empty(n + start // 2, dtype)
+                rooms[name][:start], room = room[:start], rooms[name]
+            room[start:n], fields[name] = values, room[:n]
+        table.n, table._room = n, rooms
         return table
 
 
@@ -57,6 +68,9 @@ class Journal:
     def __init__(self) -> None:
         self._entries: list[tuple[Array, Rows | slice, Array]] = []
         self._saved: dict[int, int] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
 
     def write(self, column: Array, rows: Rows, values: Any) -> None:
         self._save(column, rows)
