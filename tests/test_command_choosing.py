@@ -10,8 +10,8 @@ import pytest
 from command import COMPANIES, run  # noqa: F401
 
 import gdbscan as gd
-from gdbscan.cli import pictures
 from gdbscan.cli.remedies import reworded
+from gdbscan.cli.results import pictures
 
 NAMES = pl.read_csv(COMPANIES)["name"]
 FIRMS = f"{COMPANIES} -c name --clean --min-samples 2"

@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 from command import run  # noqa: F401
 
-from gdbscan.cli import delimited, files, json_lines
+from gdbscan.cli.tables import delimited, files, json_lines
 
 CLEAN = 'name,x,y\nAcmé,1.5,1200\n"Acmé, A",2.25,1200\nZed,-7.5,3\n'
 SEMICOLONS = "name;x;y\nAcmé;1,5;1200\nAcmé, A;2,25;1200\nZed;-7,5;3\n"

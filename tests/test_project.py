@@ -18,7 +18,8 @@ ORDER = """
     predicates domains.graphs results
     distributed.shelf distributed.clients distributed.pool distributed.spaces binding distributed
     lookup hierarchy choosing api variants incremental saving plot testing sklearn
-    __init__ cli __main__
+    __init__ cli.terminal cli.remedies cli.tables cli.objects cli.methods cli.options cli.job
+    cli.results cli.commands cli __main__
 """
 LAYERS = ORDER.split()
 # `save` is a method, and must know every kind of result.

@@ -1,6 +1,11 @@
-"""The `gdbscan` command. Each sub-command is a module, and each `--method` a row in `methods`.
+"""The `gdbscan` command. Data flows through its folders in this order:
 
-Data flows one way: files -> formats -> table -> objects -> method -> results -> formats -> files.
+    tables    a file -> its cells, and back
+    objects   cells -> what is clustered
+    methods   objects -> a result
+    results   a result -> more columns, a summary, a picture, a model
+
+Each of `commands` takes its `options` and, as a `Job`, walks that way.
 """
 
 import warnings
@@ -9,10 +14,11 @@ from collections.abc import Sequence
 import click
 
 import gdbscan as gd
-from gdbscan.cli.choosing import suggest, sweep
-from gdbscan.cli.cluster import cluster
-from gdbscan.cli.plugins import plugins
-from gdbscan.cli.predict import predict
+from gdbscan.cli.commands.cluster import cluster
+from gdbscan.cli.commands.plugins import plugins
+from gdbscan.cli.commands.predict import predict
+from gdbscan.cli.commands.suggest import suggest
+from gdbscan.cli.commands.sweep import sweep
 from gdbscan.cli.terminal import one_line, say
 
 
@@ -68,6 +74,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
+    if isinstance(error, MemoryError):
+        return "Out of memory. Keep only the rows and columns that are needed, or free some."
     if isinstance(error, ValueError | TypeError | OSError | ImportError):
         return str(error)
     return f"{type(error).__name__}: {error} (`gdbscan --traceback ...` shows where)."

@@ -1,42 +1,51 @@
-"""What the sub-commands share: from their options to a table, its objects and a call."""
+"""What `cluster`, `suggest` and `sweep` share: from their options to a call of the library."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from gdbscan.cli import formats, graphs, options
-from gdbscan.cli.calls import Call
-from gdbscan.cli.objects import Choice, Objects, gather
+import click
+
+from gdbscan.cli.objects import graphs, rows
+from gdbscan.cli.objects.base import Choice, Objects
+from gdbscan.cli.options.base import only, take, without
+from gdbscan.cli.options.calls import Call
+from gdbscan.cli.options.data import GRAPH, OBJECTS
+from gdbscan.cli.options.methods import METHOD
 from gdbscan.cli.remedies import in_the_commands_terms
-from gdbscan.cli.table import Reading, Table
+from gdbscan.cli.tables import files, formats
+from gdbscan.cli.tables.table import Reading, Table
 
 T = TypeVar("T")
 
+SPACE = [*without(OBJECTS, "by"), *only(METHOD, "min_samples", "metric", "core", "index"), *GRAPH]
+"""The options of a job that has no radius yet."""
+
 
 class Job:
+    given: dict[str, Any]
+    """The arguments of the library's function."""
     table: Table
     objects: Objects
 
-    def __init__(self, given: dict[str, Any], method: str = "dbscan") -> None:
-        self.file, self.jobs, self.quiet = map(given.pop, ("file", "jobs", "quiet"))
-        self.reading, self.choice = options.take(Reading, given), options.take(Choice, given)
-        self.network, self.method = options.take(graphs.Network, given), method
+    def __init__(self, options: dict[str, Any], method: str = "dbscan") -> None:
+        self.file, self.jobs, self.quiet = map(options.pop, ("file", "jobs", "quiet"))
+        self.reading, self.choice = take(Reading, options), take(Choice, options)
+        self.network, self.method = take(graphs.Network, options), method
         self.network.check(method, self.choice)
-        self.calls = {name: call for name, call in given.items() if isinstance(call, Call)}
-        self.given = {name: value for name, value in given.items() if value is not None}
-        """The arguments of the library's function."""
+        self.calls = {name: call for name, call in options.items() if isinstance(call, Call)}
+        self.given = {name: value for name, value in options.items() if value is not None}
         self.given |= {name: call.value for name, call in self.calls.items()}
+        if "core" in self.given and "min_samples" in self.given:
+            raise click.UsageError(
+                "--core takes the place of --min-samples. "
+                "Combine them: --core 'min_points(M) & ...'."
+            )
 
-    @property
-    def sources(self) -> list[str]:
-        return list(filter(None, [self.file, self.network.nodes]))
-
-    def read(self) -> None:
-        if self.network.graph:
-            words = [word for call in self.calls.values() for word in call.words]
-            arguments = self.file, self.reading, self.choice, self.network, self.method
-            self.table, self.objects = graphs.gather(*arguments, words if self.calls else None)
-        else:
-            self._read_rows()
+    def read(self, outputs: list[str | None], overwrite_input: bool | None = None) -> None:
+        """Make `table` and `objects`, unless one of the outputs could not be written."""
+        sources = list(filter(None, [self.file, self.network.nodes]))
+        files.check_outputs(outputs, sources, overwrite_input)
+        self.table, self.objects = self._graph() if self.network.graph else self._rows()
         self.given |= self.objects.options
 
     def call(self, function: Callable[..., T], **more: Any) -> T:
@@ -44,12 +53,19 @@ class Job:
         with in_the_commands_terms(self.table.places[self.objects.rows]):
             return function(self.objects.data, **running | self.given | more)
 
-    def _read_rows(self) -> None:
-        calls, choice = self.calls, self.choice
-        words = {name: calls[name].words for name in ("neighborhood", "core") if name in calls}
-        all_words = [word for some in words.values() for word in some]
-        table = self.table = formats.read(self.file, self.reading, choice.names, all_words)
-        mentioned = list(filter(table.has, all_words))
-        objects = self.objects = gather(table, choice, self.given.get("metric"), mentioned)
-        if mentioned and choice.column and not any(map(table.has, words.get("neighborhood", []))):
+    def words(self, *options: str) -> list[str]:
+        """The strings in the calls of these options, some of which may name columns."""
+        return [word for name in options if name in self.calls for word in self.calls[name].words]
+
+    def _graph(self) -> tuple[Table, Objects]:
+        words = self.words(*self.calls) if self.calls else None
+        return graphs.gather(self.file, self.reading, self.choice, self.network, self.method, words)
+
+    def _rows(self) -> tuple[Table, Objects]:
+        words = self.words("neighborhood", "core")
+        table = formats.read(self.file, self.reading, self.choice.names, words)
+        mentioned = list(filter(table.has, words))
+        objects = rows.gather(table, self.choice, self.given.get("metric"), mentioned)
+        if mentioned and self.choice.column and not any(map(table.has, self.words("neighborhood"))):
             objects.options["key"] = objects.columns  # only the core sees the other columns
+        return table, objects

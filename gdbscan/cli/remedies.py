@@ -19,6 +19,7 @@ _PHRASES = {
     r"Pass a list of graphs, or key= .*": "The command reads none: choose another --metric.",
     r"Pass networkx\.Graph\(edges\) .*": "Pass --graph if the file lists edges.",
     r"Core\(fn, monotone=True\)": "a monotone --core",
+    r"that save\(\) wrote": "that --save wrote",
     r"with save\(\)": "with `gdbscan cluster --save`",
     r"Pass those of the new objects as by=": "Predict in Python, or save with the command",
     r"gd\.sweep": "`gdbscan sweep`",

@@ -10,11 +10,12 @@ _UNSAFE = {"Cc", "Cs", "Zl", "Zp"}
 _REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
-def say(line: str, err: bool = True) -> None:
-    """Print one line, with escapes for control codes and for what the terminal cannot show."""
+def say(*lines: str, err: bool = True, kept: str = "") -> None:
+    """Print lines, with escapes for what the terminal cannot show and control codes not `kept`."""
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    text = "".join(map(_visible, line))
-    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
+    for line in lines:
+        text = "".join(char if char in kept else _visible(char) for char in line)
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
 def one_line(text: str) -> str:

@@ -17,6 +17,10 @@ class Foreign(TypeError):
         super().__init__(str(named.__qualname__))
 
 
+class Refused(ValueError):
+    """A reason to stop loading that is worded for the user."""
+
+
 def expect(holds: Any, what: str) -> None:
     if not holds:
         raise ValueError(f"{what} is wrong")

@@ -16,8 +16,7 @@ from gdbscan.results.clustering import Clustering
 from gdbscan.results.communities import Communities
 from gdbscan.results.recipe import Recipe
 from gdbscan.saving import archive
-from gdbscan.saving.archive import Refused
-from gdbscan.saving.checked import Foreign, expect, rows
+from gdbscan.saving.checked import Foreign, Refused, expect, rows
 from gdbscan.saving.kinds import DENSITIES, FIELDS
 from gdbscan.saving.recipes import read_recipe, write_recipe
 from gdbscan.saving.values import Reader, Writer
@@ -47,24 +46,22 @@ def load(path: str | os.PathLike[str], **own: Any) -> Any:
             `data`, `neighborhood`, `metric`, `key`, `by` or `border`. An error names those needed.
     """
     path = Path(path)
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is no regular file. Name one that save() wrote.")
-    with open(path, "rb") as file:
-        try:
-            asks, text, arrays = archive.read(file, path)
-            _check_given(asks, own, path)
-            stored = json.loads(text, object_hook=Reader(arrays, own))
-            return _read(stored["result"], *read_recipe(stored, asks))
-        except Refused as refusal:
-            raise ValueError(str(refusal)) from None
-        except (ImportError, MemoryError):
-            raise
-        except Exception as error:
-            theirs = f", or what was passed as {' or '.join(own)} does not fit it" * bool(own)
-            raise ValueError(
-                f"{path} is cut off or damaged{theirs}: {str(error)[:200]!r}. "
-                "Fetch it or save it again."
-            ) from error
+    path.stat()  # a missing file is not a damaged one
+    try:
+        asks, text, arrays = archive.read(path)
+        _check_given(asks, own, path)
+        stored = json.loads(text, object_hook=Reader(arrays, own))
+        return _read(stored["result"], *read_recipe(stored, asks))
+    except Refused as refusal:
+        raise ValueError(str(refusal)) from None
+    except (ImportError, MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        theirs = f", or what was passed as {' or '.join(own)} does not fit it" * bool(own)
+        raise ValueError(
+            f"{path} is cut off or damaged{theirs}: {str(error)[:200]!r}. "
+            "Fetch it or save it again."
+        ) from error
 
 
 def _check_given(asks: dict[str, str], own: dict[str, Any], path: Path) -> None:

@@ -12,8 +12,7 @@ from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.neighborhood import And, Neighborhood, Or
 from gdbscan.registry import registry
 from gdbscan.results.groups import Given
-from gdbscan.saving.archive import Refused
-from gdbscan.saving.checked import Foreign, expect
+from gdbscan.saving.checked import Foreign, Refused, expect
 from gdbscan.spaces.base import Measure
 
 _OPERATORS: dict[type, str] = {And: "and", Or: "or", Given: "groups"}

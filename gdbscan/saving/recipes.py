@@ -5,14 +5,13 @@ from typing import Any
 
 from gdbscan.checks import brief, one_of
 from gdbscan.data import Data, is_frame, is_graph, is_sparse
+from gdbscan.domains.graphs.graph import Graph
 from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.results.graphs import with_attributes
 from gdbscan.results.groups import Given, with_own_values
 from gdbscan.results.recipe import Recipe, series_of, with_snapshots
-from gdbscan.saving.archive import Refused
-from gdbscan.saving.checked import Foreign, expect, hashable, mapping, sequence
-from gdbscan.saving.networks import Graph
+from gdbscan.saving.checked import Foreign, Refused, expect, hashable, mapping, sequence
 from gdbscan.saving.values import Writer
 
 

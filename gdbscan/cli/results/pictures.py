@@ -11,19 +11,12 @@ import click
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli import files
 from gdbscan.cli.job import Job
-from gdbscan.plot.canvas import Axes, require_matplotlib
+from gdbscan.cli.tables import files
+from gdbscan.plot.canvas import Axes
 from gdbscan.plot.clusters import MAX_LAID_OUT
 
-_FORMATS = (".png", ".svg", ".pdf")
 _OWN = {"hdbscan": "tree", "optics": "reachability"}
-
-
-def check(path: str) -> None:
-    if Path(path).suffix.lower() not in _FORMATS:
-        raise click.UsageError(f"The name of a --plot ends in .png, .svg or .pdf, unlike {path}.")
-    require_matplotlib()
 
 
 @contextlib.contextmanager

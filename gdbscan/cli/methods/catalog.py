@@ -1,4 +1,4 @@
-"""What `--method` can name. A new method is a row here, and any new option in `options.METHOD`."""
+"""What `--method` can name. A new method is a row here, with its options in `options.methods`."""
 
 import functools
 from collections.abc import Callable
@@ -8,9 +8,15 @@ from typing import Any
 import click
 
 import gdbscan as gd
-from gdbscan.cli.variants import Overlapping
+from gdbscan.binding import at_least
+from gdbscan.cli.methods.subspaces import Overlapping
 
 _SPACE = ("metric", "index", "key", "weights", "duplicates")
+_CUT, _XI = ("eps", "border"), ("xi", "min_cluster_size")
+_HIERARCHY = ("min_samples", "core", "max_eps", *_SPACE)
+_SELECTION = ("cluster_selection_method", "cluster_selection_epsilon", "allow_single_cluster")
+_POINTS = ("min_samples", "border", "index")
+_STRETCH, _PCA = ("delta", "kappa", "max_dim"), ("alpha", "weighting", "filter")
 _FLAGS = {"weights": "--weight", "key": "--clean, --mask-numbers, --words or --qgrams"}
 
 
@@ -26,11 +32,6 @@ class Method:
     """What to try if one cluster holds nearly everything."""
 
     def check(self, name: str, given: dict[str, Any]) -> None:
-        if "core" in given and "min_samples" in given:
-            raise click.UsageError(
-                "--core takes the place of --min-samples. "
-                "Combine them: --core 'min_points(M) & ...'."
-            )
         for option in self.needs:
             if option not in given:
                 raise click.UsageError(f"--method {name} needs {_flag(option)}.")
@@ -45,7 +46,7 @@ class Method:
 
 def _generalized(data: Any, **options: Any) -> gd.Clustering:
     """DBSCAN, in which a named predicate may take the place of either of its own."""
-    ball = {name: options.pop(name) for name in ("eps", "metric", "index") if name in options}
+    ball = _popped(options, "eps", "metric", "index")
     if "neighborhood" in options and ball:
         raise click.UsageError(
             f"--neighborhood takes the place of {_flag(next(iter(ball)))}. "
@@ -56,8 +57,7 @@ def _generalized(data: Any, **options: Any) -> gd.Clustering:
             raise click.UsageError("Give the radius with --eps, or else a --neighborhood.")
         options["neighborhood"] = gd.Ball(**ball)
     if "core" not in options:
-        dense = gd.MinWeight if "weights" in options else gd.MinPoints
-        options["core"] = dense(options.pop("min_samples", 5))
+        options["core"] = at_least(options.pop("min_samples", 5), options.get("weights"))
     return gd.cluster(data, **options)
 
 
@@ -67,9 +67,7 @@ def _adjacent(graph: Any, hops: int = 1, **options: Any) -> gd.Clustering:
 
 def _optics(data: Any, **options: Any) -> gd.Clustering:
     """A cut at `--eps` or, without one, the valleys that `--xi` finds."""
-    cut, xi = (
-        {name: options.pop(name) for name in names if name in options} for names in (_CUT, _XI)
-    )
+    cut, xi = _popped(options, *_CUT), _popped(options, *_XI)
     if cut and xi:
         raise click.UsageError(
             f"{_flag(next(iter(cut)))} is for a cut at one radius, and {_flag(next(iter(xi)))} for "
@@ -83,13 +81,6 @@ def _optics(data: Any, **options: Any) -> gd.Clustering:
     result: Any = ordering.cut(**cut)
     result.ordering = ordering  # for --plot, as valleys have it
     return result
-
-
-_CUT, _XI = ("eps", "border"), ("xi", "min_cluster_size")
-_HIERARCHY = ("min_samples", "core", "max_eps", *_SPACE)
-_SELECTION = ("cluster_selection_method", "cluster_selection_epsilon", "allow_single_cluster")
-_POINTS = ("min_samples", "border", "index")
-_STRETCH, _PCA = ("delta", "kappa", "max_dim"), ("alpha", "weighting", "filter")
 
 
 def _dense(method: Callable[..., gd.Clustering]) -> Callable[..., gd.Clustering]:
@@ -148,6 +139,10 @@ METHODS = {
         "a smaller --tau or --delta, or a larger --min-samples",
     ),
 }
+
+
+def _popped(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names if name in options}
 
 
 def _flag(option: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from gdbscan.cli.table import Reading, Table, fold, unique
+from gdbscan.cli.tables.table import Reading, Table, fold, unique
 from gdbscan.cli.terminal import count
 
 SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
@@ -31,8 +31,8 @@ def read(text: str, format: str, reading: Reading, wanted: Sequence[str]) -> Tab
     csv.field_size_limit(2**31 - 1)
     separators = reading.separator or SEPARATORS[format]
     header = _find_header(text[:_TOP_CHARACTERS], separators, reading, wanted)
-    for _ in range(header.lines_above):
-        text = re.split(r"\r\n|\r|\n", text, maxsplit=1)[1]
+    if header.lines_above:
+        text = re.split(r"\r\n|\r|\n", text, maxsplit=header.lines_above)[-1]
     cells = _parse(text, header, reading)
 
     first = int(not reading.no_header)
@@ -126,23 +126,23 @@ def _parse(text: str, header: _Header, reading: Reading) -> pl.DataFrame:
             )
         except pl.exceptions.PolarsError:
             pass  # a row is too long
-    return pl.DataFrame(list(_loose_rows(text, header, reading)), schema, orient="row")
+    flat = list(itertools.chain.from_iterable(_loose_rows(text, header, reading)))
+    cells = pl.DataFrame({name: flat[int(name) :: len(schema)] for name in schema}, schema)
+    return cells.select(pl.all().replace("", None)) if cells.width > 1 else cells
 
 
-def _loose_rows(text: str, header: _Header, reading: Reading) -> Iterator[list[str | None]]:
+def _loose_rows(text: str, header: _Header, reading: Reading) -> Iterator[Sequence[str | None]]:
     width, line = len(header.cells), header.lines_above + 1
     spaced = header.separator + " " in re.split("[\r\n]", text, maxsplit=1)[0]
     rows = _reader(text, header.separator, reading, skipinitialspace=spaced, strict=True)
     try:
         for cells in rows:
-            if any(map(str.strip, cells[width:])):
+            if len(cells) > width and any(map(str.strip, cells[width:])):
                 raise ValueError(
                     f"Line {line} has {len(cells)} cells, but the header has {width}. Put quotes "
                     f"around cells that hold {header.separator!r}, or name another --separator."
                 )
-            yield ([cell or None for cell in cells] if width > 1 else cells)[:width] + [None] * (
-                width - len(cells)
-            )
+            yield cells if len(cells) == width else [*cells, *[None] * width][:width]
             line = header.lines_above + rows.line_num + 1
     except csv.Error as error:
         raise ValueError(

@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from gdbscan.checks import brief
-from gdbscan.cli import cells, edges, formats
-from gdbscan.cli.objects import Choice, Objects, cell_values, near_values
-from gdbscan.cli.table import Reading, Table
+from gdbscan.cli.objects import cells, edges
+from gdbscan.cli.objects.base import Choice, Objects
+from gdbscan.cli.tables import formats
+from gdbscan.cli.tables.table import Reading, Table
 from gdbscan.cli.terminal import count, short
 
 _UNWEIGHTED = ("scan", "adjacent")
@@ -72,10 +73,12 @@ def gather(
     else:
         named = {"weight": length} if length else {}
         named |= {word: table.find(word) for word in words if table.has(word)}
-        on_edges = {k: cell_values(table, table.cells[c]).filter(is_edge) for k, c in named.items()}
+        on_edges = {
+            k: cells.values(table, table.cells[c]).filter(is_edge) for k, c in named.items()
+        }
         on_nodes = {word: nodes.find(word) for word in words if nodes.has(word)}
         values = {
-            k: _filled(nodes, cell_values(nodes, nodes.cells[c])) for k, c in on_nodes.items()
+            k: _filled(nodes, cells.values(nodes, nodes.cells[c])) for k, c in on_nodes.items()
         }
         graph = _with_attributes(names, p, q, values, on_edges)
 
@@ -84,7 +87,7 @@ def gather(
         notes.append(f"Their lengths are in {length!r}." if length else "Each is 1 long.")
     if lone := len(is_edge) - len(p):
         notes.append(f"Found no edge in {count(lone, 'row')} with an empty end.")
-    notes = [" ".join(notes), *table.notes, *near_values(names, "nodes")]
+    notes = [" ".join(notes), *table.notes, *cells.alike(names, "nodes")]
     rows = np.arange(len(names))
     return nodes, Objects(graph, options, rows, columns, "nodes", None, notes, names)
 

@@ -1,72 +1,51 @@
-"""What the user gets: columns to add to the table, and a summary of them."""
+"""The lines that tell the user how a file was read, what was found, and what to try."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli import files, variants
-from gdbscan.cli.methods import METHODS
-from gdbscan.cli.objects import Objects
-from gdbscan.cli.table import Table, unique
+from gdbscan.cli.job import Job
+from gdbscan.cli.methods.catalog import METHODS
+from gdbscan.cli.objects.base import Objects
+from gdbscan.cli.tables import files
+from gdbscan.cli.tables.table import Table
 from gdbscan.cli.terminal import count, short
 
-_SCORES = {"probability": "probabilities", "outlier_score": "outlier_scores"}
 _SHOWN, _WIDTH = 5, 76
 
 
-def columns(table: Table, objects: Objects, result: gd.Clustering) -> pl.DataFrame:
-    """`cluster`, `role`, for text `canonical`, and any scores. A row with no object is noise."""
-    labels = np.full(table.cells.height, -1)
-    labels[objects.rows] = result.labels
-    roles = np.full(len(labels), "noise", object)
-    roles[objects.rows] = result.roles
-    added = {"cluster": pl.Series(labels), "role": pl.Series(roles.tolist(), dtype=pl.String)}
-    if objects.texts is not None:
-        rows, clustered = np.arange(len(labels)), labels >= 0
-        rows[clustered] = objects.rows[result.representatives()][labels[clustered]]
-        added["canonical"] = objects.texts.gather(rows)
-    for name, attribute in _SCORES.items():
-        if hasattr(result, attribute):
-            scores = np.full(len(labels), np.nan)
-            scores[objects.rows] = getattr(result, attribute)
-            added[name] = pl.Series(scores, nan_to_null=True)
-    added |= variants.columns(result, objects.columns, objects.rows, len(labels))
-    return beside(table, added)
-
-
-def beside(table: Table, added: dict[str, pl.Series]) -> pl.DataFrame:
-    """These columns, under names that the table does not have."""
-    return pl.DataFrame(dict(zip(unique(added, table.cells.columns), added.values(), strict=True)))
-
-
-def summary(
-    table: Table,
-    objects: Objects,
-    added: pl.DataFrame,
-    method: str,
-    advice: list[str],
-    output: str | None,
-    *others: str | None,
-) -> Iterator[str]:
+def of_result(job: Job, result: gd.Clustering, added: pl.DataFrame) -> Iterator[str]:
+    table, objects = job.table, job.objects
     labels, roles = added.get_columns()[:2]
     sizes = np.bincount(labels.to_numpy() + 1, minlength=1)[1:]
-    left_out = ["hub", "outlier"] if method == "scan" else ["noise"]
+    left_out = ["hub", "outlier"] if job.method == "scan" else ["noise"]
     tally = dict.fromkeys(["core", "border", *left_out], 0) | dict(roles.value_counts().iter_rows())
     shares = ", ".join(f"{n:,} {role}" for role, n in tally.items())
     row = _unit(objects)
     yield f"{count(len(labels), row)} in {count(len(sizes), 'cluster')}: {shares}."
     yield from notes(table, objects, "Left as noise")
-    yield from renamed(added)
-    yield from advice
+    yield from _renamed(added)
+    yield from _advice(job, result)
     if len(sizes):
         yield from ("", f"  cluster {row + 's':>9}" + "  spellings" * (objects.texts is not None))
         for label in np.argsort(-sizes, kind="stable")[:_SHOWN].tolist():
             yield f"{label:>9} {sizes[label]:>9,}  {_spellings(objects, added, label)}".rstrip()
         yield ""
-    yield from closing(output, *others)
+
+
+def of_prediction(
+    table: Table, objects: Objects, added: pl.DataFrame, n_clusters: int
+) -> Iterator[str]:
+    labels = added.to_series(0)
+    joined = labels.filter(labels >= 0)
+    yield (
+        f"{count(len(labels), 'row')}: {len(joined):,} in {joined.n_unique():,} of "
+        f"{count(n_clusters, 'cluster')}, {len(labels) - len(joined):,} noise."
+    )
+    yield from notes(table, objects, "Left as noise")
+    yield from _renamed(added)
 
 
 def notes(table: Table, objects: Objects, fate: str = "Left out") -> Iterator[str]:
@@ -79,30 +58,6 @@ def notes(table: Table, objects: Objects, fate: str = "Left out") -> Iterator[st
     yield from table.notes + objects.notes
 
 
-def renamed(added: pl.DataFrame) -> Iterator[str]:
-    for free in added.columns:
-        if (name := free.rstrip("_")) != free:
-            yield f"The input has a column {name!r}, so the new one is {free!r}."
-
-
-def advice(objects: Objects, result: gd.Clustering, name: str, given: dict[str, Any]) -> list[str]:
-    """What to try if the result tells nothing."""
-    n, row, method = len(objects.rows), _unit(objects), METHODS[name]
-    if n and not result.n_clusters:
-        fault, remedy = f"No {row} is a core.", method.if_none
-    elif n >= 20 and result.sizes.max() > 0.9 * n:
-        fault, remedy = f"One cluster holds nearly every {row}.", method.if_one
-    else:
-        return []
-    if "neighborhood" in given:
-        return [f"{fault} Try a {'narrower' if result.n_clusters else 'wider'} --neighborhood."]
-    if "core" in given:
-        remedy = remedy.replace("smaller --min-samples", "looser --core")
-        remedy = remedy.replace("larger --min-samples", "stricter --core")
-    helpers = ["`gdbscan suggest` finds a radius, and `gdbscan sweep` compares several."]
-    return [f"{fault} Try {remedy}.", *helpers * (name == "dbscan")]
-
-
 def closing(output: str | None, *others: str | None) -> list[str]:
     return ["Pass -o FILE to write the rows."] * (output is None) + written(output, *others)
 
@@ -110,6 +65,30 @@ def closing(output: str | None, *others: str | None) -> list[str]:
 def written(*paths: str | None) -> list[str]:
     named = [path for path in paths if path not in (None, files.STREAM)]
     return [f"Wrote {', '.join(map(str, named))}."] if named else []
+
+
+def _renamed(added: pl.DataFrame) -> Iterator[str]:
+    for free in added.columns:
+        if (name := free.rstrip("_")) != free:
+            yield f"The input has a column {name!r}, so the new one is {free!r}."
+
+
+def _advice(job: Job, result: gd.Clustering) -> list[str]:
+    """What to try if the result tells nothing."""
+    n, row, method = len(job.objects.rows), _unit(job.objects), METHODS[job.method]
+    if n and not result.n_clusters:
+        fault, remedy = f"No {row} is a core.", method.if_none
+    elif n >= 20 and result.sizes.max() > 0.9 * n:
+        fault, remedy = f"One cluster holds nearly every {row}.", method.if_one
+    else:
+        return []
+    if "neighborhood" in job.given:
+        return [f"{fault} Try a {'narrower' if result.n_clusters else 'wider'} --neighborhood."]
+    if "core" in job.given:
+        remedy = remedy.replace("smaller --min-samples", "looser --core")
+        remedy = remedy.replace("larger --min-samples", "stricter --core")
+    helpers = ["`gdbscan suggest` finds a radius, and `gdbscan sweep` compares several."]
+    return [f"{fault} Try {remedy}.", *helpers * (job.method == "dbscan")]
 
 
 def _unit(objects: Objects) -> str:

@@ -1,19 +1,35 @@
 """`gdbscan cluster`."""
 
-import os
-import sys
 import warnings
 from typing import Any
 
 import click
 
-from gdbscan.cli import files, formats, models, options, pictures, results
 from gdbscan.cli.job import Job
-from gdbscan.cli.methods import METHODS
-from gdbscan.cli.scheduler import connected
+from gdbscan.cli.methods.catalog import METHODS
+from gdbscan.cli.methods.scheduler import connected
+from gdbscan.cli.options.base import NEW_FILE, choice, value
+from gdbscan.cli.options.data import GRAPH, OBJECTS, PLOT, READING, WRITING
+from gdbscan.cli.options.methods import COMMUNITIES, HIERARCHY, JOBS, METHOD, VARIANTS
+from gdbscan.cli.results import columns, models, pictures, summary
+from gdbscan.cli.tables import files, formats
 from gdbscan.cli.terminal import say
 
 _SPREAD = ("dbscan", "optics", "hdbscan", "scan")
+_SCHEDULER = value(
+    "--scheduler",
+    "ADDRESS",
+    "A running Dask scheduler, whose workers make the calls of a costly metric or predicate.",
+)
+_KEEPING = [
+    PLOT,
+    choice(
+        "--plot-kind",
+        ("tree", "reachability", "graph", "points", "sizes"),
+        "The picture. By default the first of these that suits the method and the rows.",
+    ),
+    value("--save", "MODEL", "Keep the clusters for `gdbscan predict` or gd.load.", NEW_FILE),
+]
 _EXAMPLES = """\b
 Examples:
   Spellings of one name:
@@ -33,16 +49,8 @@ Examples:
 
 @click.command(
     params=[
-        *options.OBJECTS,
-        *options.METHOD,
-        *options.HIERARCHY,
-        *options.VARIANTS,
-        *options.GRAPH,
-        options.JOBS,
-        options.SCHEDULER,
-        *options.READING,
-        *options.WRITING,
-        *options.KEEPING,
+        *(*OBJECTS, *METHOD, *HIERARCHY, *VARIANTS, *GRAPH, *COMMUNITIES),
+        *(JOBS, _SCHEDULER, *READING, *WRITING, *_KEEPING),
     ],
     epilog=_EXAMPLES,
     short_help="Write a file's rows with their clusters.",
@@ -64,26 +72,18 @@ def cluster(
     FILE is CSV, TSV, JSON Lines, Parquet or one string a line, perhaps gzipped; - is standard
     input. Noise is cluster -1.
     """
-    job = Job(given, method)
+    job, output = Job(given, method), files.or_piped(output)
     METHODS[method].check(method, job.given)
     if scheduler is not None and method not in _SPREAD:
         raise click.UsageError(f"--method {method} takes no --scheduler. Leave it out.")
-    if output is None and not sys.stdout.isatty():
-        output = files.STREAM
-    if plot:
-        pictures.check(plot)
-    elif plot_kind:
+    if plot_kind and not plot:
         raise click.UsageError("--plot-kind needs a file to draw in. Add --plot FILE.")
-    if save is not None and (
-        save == files.STREAM or (os.path.exists(save) and not os.path.isfile(save))
-    ):
+    if save is not None and files.is_stream(save):
         raise click.UsageError("--save writes only to a file. Name one, such as firms.gdbscan.")
-    files.check_outputs([output, plot, save], job.sources, overwrite_input)
 
-    job.read()
-    table, objects = job.table, job.objects
-    to = formats.output_format(output or files.STREAM, to, table)
-    METHODS[method].check(method, job.given)
+    job.read([output, plot, save], overwrite_input)
+    METHODS[method].check(method, job.given)  # which now has the objects' own options
+    to = formats.output_format(output, to, job.table)
     kind = pictures.choose(job, plot_kind) if plot else ""
     if save:
         models.prepare(job)
@@ -92,15 +92,14 @@ def cluster(
     if workers and "tasks" not in getattr(result, "ordering", result).stats:
         warnings.warn("Nothing here was costly enough to send to the scheduler.", stacklevel=1)
 
-    added = results.columns(table, objects, result)
+    added = columns.of_result(job.table, job.objects, result)
     if plot:
         with pictures.drawing(plot) as ax:
             pictures.draw(job, result, kind, ax)
     if save:
         models.save(job, result, save)
     if output is not None:
-        formats.write(table, added, output, to)
+        formats.write(job.table, added, output, to)
     if not job.quiet:
-        advice = results.advice(objects, result, method, job.given)
-        for line in results.summary(table, objects, added, method, advice, output, plot, save):
-            say(line, err=files.is_standard_output(output))
+        lines = [*summary.of_result(job, result, added), *summary.closing(output, plot, save)]
+        say(*lines, err=files.is_standard_output(output))

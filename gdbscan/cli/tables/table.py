@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
 from gdbscan.arrays import Array
@@ -41,6 +42,10 @@ class Table:
     has_header: bool = True
     records: pl.Series | None = None
     """The text of each JSON object."""
+
+    @classmethod
+    def of(cls, cells: pl.DataFrame, format: str) -> "Table":
+        return cls(cells, cells.columns, np.arange(cells.height) + 1, format)
 
     def find(self, name: str) -> str:
         """The column of this name, or else the one that differs only in case and outer spaces."""

@@ -1,6 +1,5 @@
-"""`gdbscan suggest` and `gdbscan sweep`."""
+"""`gdbscan sweep`."""
 
-import decimal
 import sys
 from typing import Any
 
@@ -9,67 +8,53 @@ import numpy as np
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli import cells, files, formats, options, pictures, results
-from gdbscan.cli.job import Job
-from gdbscan.cli.methods import METHODS
-from gdbscan.cli.table import Table
-from gdbscan.cli.terminal import count, say
+from gdbscan.choosing.api import MAX_RADII
+from gdbscan.cli.job import SPACE, Job
+from gdbscan.cli.methods.catalog import METHODS
+from gdbscan.cli.objects import cells
+from gdbscan.cli.options.base import choice, flag, number, only, value, without
+from gdbscan.cli.options.data import PLOT, READING, WRITING
+from gdbscan.cli.options.methods import JOBS, METHOD
+from gdbscan.cli.results import pictures, summary
+from gdbscan.cli.tables import files, formats
+from gdbscan.cli.tables.table import Table
+from gdbscan.cli.terminal import say
 
-_SPACE = [
-    *options.without(options.OBJECTS, "by"),
-    *options.only(options.METHOD, "min_samples", "metric", "core", "index"),
-    *options.only(options.GRAPH, "graph", "length", "nodes", "node_column"),
+
+def _list_or_range(text: str) -> tuple[list[float], bool]:
+    """The numbers, and whether they are the ends of a range."""
+    is_range = ".." in text
+    parts = text.split("..", 1) if is_range else text.split(",")
+    return [number(part.strip()) for part in parts], is_range
+
+
+_OWN = [
+    value(
+        "--eps --radii radii",
+        "LIST",
+        "Radii such as 1,2,4 or 0.05..0.5.  [default: around what `gdbscan suggest` gives]",
+        _list_or_range,
+    ),
+    value(
+        "--steps",
+        "N",
+        "The most radii in a range.  [default: 20]",
+        click.IntRange(2, MAX_RADII),
+        default=20,
+    ),
+    value("--truth", "NAME", "A column of known clusters. Adds the scores ari and pair_f."),
+    choice(
+        "--noise",
+        ("singletons", "class"),
+        "For those scores: each noise row stands alone, or all are one.  [default: singletons]",
+    ),
+    flag("--dbcv", "Add a score that needs no truth. Its time is quadratic."),
+    *only(METHOD, "border", "duplicates"),
 ]
 
 
 @click.command(
-    params=[
-        *_SPACE,
-        *options.SUGGESTING,
-        options.PLOT,
-        options.JOBS,
-        *options.READING,
-        *options.only(options.WRITING, "quiet"),
-    ],
-    epilog="""\b
-Examples:
-  gdbscan suggest firms.csv -c name --clean --metric normalized_levenshtein --min-samples 2
-  gdbscan suggest points.csv -c x,y --min-samples 10 --plot curve.png""",
-    no_args_is_help=True,
-)
-def suggest(plot: str | None, **given: Any) -> None:
-    """Print a first --eps for FILE: the knee of its k-distance curve.
-
-    Only the number goes to standard output.
-    """
-    job = _prepared(given, None, plot)
-    suggestion = job.call(gd.suggest_eps)
-    if plot:
-        with pictures.drawing(plot) as ax:
-            gd.plot.k_distance(suggestion, ax)
-    # Rounded up, so that what is a core at the knee is one at the printed radius.
-    eps = float(decimal.Context(3, decimal.ROUND_UP).create_decimal(repr(suggestion.eps)))
-    if not job.quiet:
-        counted = job.given.get("duplicates", "count" if "weights" in job.given else "once")
-        unit = "node" if job.network.graph else "row" if counted == "count" else "distinct value"
-        things = count(len(suggestion.curve), unit)
-        for line in results.notes(job.table, job.objects):
-            say(line)
-        say(f"The knee is at --eps {eps:g}, where {suggestion.share:.0%} of {things} are cores.")
-        say(f"`gdbscan sweep` shows the clusters around it.{f' Wrote {plot}.' * bool(plot)}")
-    say(f"{eps:g}", err=False)
-
-
-@click.command(
-    params=[
-        *_SPACE,
-        *options.SWEEPING,
-        *options.only(options.METHOD, "border", "duplicates"),
-        options.PLOT,
-        options.JOBS,
-        *options.READING,
-        *options.without(options.WRITING, "overwrite_input"),
-    ],
+    params=[*SPACE, *_OWN, PLOT, JOBS, *READING, *without(WRITING, "overwrite_input")],
     epilog="""\b
 Examples:
   gdbscan sweep firms.csv -c name --clean --min-samples 2 --eps 0,1,2,3
@@ -90,33 +75,22 @@ def sweep(
     """Show the clusters, noise and largest cluster of FILE at each of many radii."""
     if output is None and (to or not sys.stdout.isatty()):
         output = files.STREAM
-    job = _prepared(given, output, plot)
-    to = formats.output_format(output or files.STREAM, to, None)
+    job = Job(given)
+    job.read([output, plot])
+    to = formats.output_format(output, to, None)
     known = None if truth is None else _truth(job, truth)
     table = job.call(gd.sweep, radii=_radii(job, radii, steps), truth=known)
     if plot:
         with pictures.drawing(plot) as ax:
             gd.plot.sweep(table, ax)
     if output is not None:
-        frame = pl.DataFrame(table.columns, nan_to_null=True)
-        formats.write(Table(frame[:, :1], ["eps"], np.empty(0), to), frame[:, 1:], output, to)
+        rows = Table.of(pl.DataFrame(table.columns, nan_to_null=True), to)
+        formats.write(rows, pl.DataFrame(), output, to)
     if not files.is_standard_output(output) and (output is None or not job.quiet):
-        for line in repr(table).split("\n"):
-            say(line, err=False)
+        say(*repr(table).split("\n"), err=False)
     if not job.quiet:
-        lines = [*results.notes(job.table, job.objects), *_verdict(table)]
-        for line in [*lines, *results.written(output, plot)]:
-            say(line, err=files.is_standard_output(output))
-
-
-def _prepared(given: dict[str, Any], output: str | None, plot: str | None) -> Job:
-    job = Job(given)
-    METHODS["dbscan"].check("dbscan", {k: k for k in ("core", "min_samples") if k in job.given})
-    if plot:
-        pictures.check(plot)
-    files.check_outputs([output, plot], job.sources)
-    job.read()
-    return job
+        lines = [*summary.notes(job.table, job.objects), *_verdict(table)]
+        say(*lines, *summary.written(output, plot), err=files.is_standard_output(output))
 
 
 def _radii(job: Job, radii: tuple[list[float], bool] | None, steps: int) -> Any:

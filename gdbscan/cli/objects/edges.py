@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from gdbscan.cli import cells
-from gdbscan.cli.table import Table
+from gdbscan.cli.objects import cells
+from gdbscan.cli.tables.table import Table
 
 ENDS = (
     ("source", "target"),

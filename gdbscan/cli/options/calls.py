@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+import gdbscan as gd
 from gdbscan.cli.remedies import reworded
 
 _CONSTANTS = {"true": True, "false": False, "inf": float("inf")}
@@ -23,21 +24,24 @@ class Call:
     text: str
 
 
-class Named(click.ParamType):
+def named(flag: str, make: Callable[..., Any], help: str) -> click.Option:
+    """An option whose value is a `Call` of `make(name, ...)`."""
+    return click.Option([flag], type=_Named(make), help=help)
+
+
+class _Named(click.ParamType):
     name = "name"
 
-    def __init__(self, make: Callable[..., Any], inner: Callable[..., Any]) -> None:
-        """`make(name, ...)` builds the thing, and `inner` any call among its arguments."""
-        self._make, self._inner = make, inner
+    def __init__(self, make: Callable[..., Any]) -> None:
+        self._make = make
 
     def convert(self, value: str, param: Any, context: Any) -> Call:
         words: list[str] = []
         try:
             if not set(value) & set("(&|=:"):  # a name, which may have hyphens
                 return Call(self._make(value.strip()), words, value)
-            return Call(
-                self._build(ast.parse(value.strip(), mode="eval").body, words), words, value
-            )
+            tree = ast.parse(value.strip(), mode="eval").body
+            return Call(self._build(tree, words), words, value)
         except SyntaxError:
             self.fail(f"{value!r} is not of the form name or 'name(1, option=2)'.", param, context)
         except (TypeError, ValueError) as error:
@@ -71,7 +75,7 @@ class Named(click.ParamType):
                 values = [self._argument(item, words) for item in items]
                 return values if isinstance(node, ast.List) else tuple(values)
             case ast.Call():
-                return self._call(self._inner, node, words)
+                return self._call(gd.metric, node, words)
         try:
             return ast.literal_eval(node)
         except ValueError:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli import cells
+from gdbscan.cli.objects import cells
 
 KINDS = ("text", "numbers", "series", "sets", "tokens", "records")
 

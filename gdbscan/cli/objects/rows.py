@@ -1,76 +1,14 @@
-"""From a table's columns to the objects that are clustered. A row with an empty cell has none."""
+"""An object for each row of a table. A row with an empty cell has none."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-import gdbscan as gd
-from gdbscan.arrays import Rows
-from gdbscan.checks import brief
-from gdbscan.cli import cells, kinds
-from gdbscan.cli.table import Table, fold
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What the user has said of the objects."""
-
-    column: Sequence[str] = ()
-    kind: str | None = None
-    clean: bool = False
-    mask_numbers: bool = False
-    words: bool = False
-    qgrams: int | None = None
-    split: str | None = None
-    by: Sequence[str] = ()
-    weight: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.words + (self.qgrams is not None) + (self.split is not None) > 1:
-            raise ValueError("--words, --qgrams and --split each make a set. Pass only one.")
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.column, *self.by, *filter(None, [self.weight])]
-
-    def key(self) -> Callable[[Any], Any] | None:
-        """What is compared of a text."""
-        last: Any = gd.text.words if self.words else gd.text.clean if self.clean else None
-        if self.qgrams:
-            last = gd.text.qgrams(self.qgrams, clean=self.clean)
-        if self.mask_numbers and last:
-            return lambda text: last(gd.text.mask_numbers(text))
-        return gd.text.mask_numbers if self.mask_numbers else last
-
-    def key_of(self, kind: str) -> Callable[[Any], Any] | None:
-        """What is compared of an object of this kind."""
-        key, container = self.key(), {"sets": frozenset, "tokens": list}.get(kind)
-        if key and container:
-            return lambda items: container(map(key, items))
-        return key or container
-
-
-@dataclass(frozen=True)
-class Objects:
-    data: Any
-    options: dict[str, Any]
-    """Those of `key`, `by` and `weights` that apply."""
-    rows: Rows
-    """The table's row of each object."""
-    columns: list[str]
-    kind: str
-    texts: pl.Series | None
-    """For each of the table's rows, if the objects have a spelling."""
-    notes: list[str]
-    names: pl.Series | None = None
-    """Of a graph's nodes."""
-    sources: list[str] = field(default_factory=list)
-    """The table's columns that make `columns`."""
-    groups: Callable[[], pl.Series] | None = None
-    """Gives `by` as a text for each object, which means the same in another file."""
+from gdbscan.cli.objects import cells, kinds
+from gdbscan.cli.objects.base import Choice, Objects
+from gdbscan.cli.tables.table import Table, fold
 
 
 def gather(
@@ -92,10 +30,12 @@ def gather(
     key = choice.key()
     kind = kind or kinds.guess(frame, metric, choice.split, is_text=key is not None)
     if key and kind in ("numbers", "series"):
-        raise ValueError(f"Only text can be cleaned, masked or cut into words, not {kind}.")
+        raise ValueError(
+            f"Only text can be cleaned, masked or cut into words, not {kind}. Pass --as text."
+        )
 
     def field_of(column: pl.Series) -> pl.Series:
-        return cell_values(table, column, (numeric or {}).get(fold(column.name)))
+        return cells.values(table, column, (numeric or {}).get(fold(column.name)))
 
     if kind == "records":
         own = pl.DataFrame(list(map(field_of, frame)))
@@ -123,25 +63,11 @@ def gather(
         data = _plain(own.filter(filled), kind)
         options |= {"key": key} if key else {}
     texts = own.to_series() if kind == "text" else None
-    notes = [note for column in by for note in near_values(column, "groups")]
-    rows, named_groups = (
-        np.flatnonzero(filled),
-        None if groups is None else groups.struct.json_encode,
-    )
+    notes = [note for column in by for note in cells.alike(column, "groups")]
+    rows = np.flatnonzero(filled)
     return Objects(
-        data, options, rows, own.columns, kind, texts, notes, None, frame.columns, named_groups
+        data, options, rows, own.columns, kind, texts, notes, sources=frame.columns, groups=groups
     )
-
-
-def near_values(column: pl.Series, what: str) -> list[str]:
-    """Groups or nodes that may have been meant as one."""
-    values = column.drop_nulls().unique(maintain_order=True).to_frame("value")
-    folded = pl.col("value").str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
-    alike = values.group_by(folded.alias("folded"), maintain_order=True).agg("value")["value"]
-    return [
-        f"{brief(a)} and {brief(b)} in the column {column.name!r} are separate {what}."
-        for a, b, *_ in alike.filter(alike.list.len() > 1).head(1)
-    ]
 
 
 def _read(table: Table, frame: pl.DataFrame, kind: str, split: str | None) -> pl.DataFrame:
@@ -158,13 +84,6 @@ def _read(table: Table, frame: pl.DataFrame, kind: str, split: str | None) -> pl
         lists = pl.select(pl.concat_list(list(map(cells.text, frame)))).to_series()
     lists = lists.alias(name)
     return (cells.series(table, lists) if kind == "series" else cells.tokens(lists)).to_frame()
-
-
-def cell_values(table: Table, column: pl.Series, is_numeric: bool | None = None) -> pl.Series:
-    if column.dtype.is_nested():
-        return column
-    is_numeric = cells.looks_numeric(column) if is_numeric is None else is_numeric
-    return cells.numbers(table, column) if is_numeric else cells.text(column)
 
 
 def _plain(frame: pl.DataFrame, kind: str) -> Any:

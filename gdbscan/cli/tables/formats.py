@@ -6,12 +6,11 @@ import io
 import re
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from gdbscan.cli import delimited, files, json_lines
-from gdbscan.cli.table import Reading, Table, fold
-from gdbscan.cli.terminal import count
+from gdbscan.cli.tables import delimited, files, json_lines, lines, parquet
+from gdbscan.cli.tables.table import Reading, Table, fold
+from gdbscan.cli.terminal import short
 
 WRITTEN = ("csv", "tsv", "jsonl", "parquet")
 READ = (*WRITTEN, "lines")
@@ -28,20 +27,21 @@ def read(path: str, reading: Reading, names: list[str], words: list[str]) -> Tab
     """The user's `names` of columns, and `words` that may be such, show where the header is."""
     content, format = files.read(path), reading.format or _named_by(path)
     try:
-        if format == "parquet" or (not format and content[:4] == content[-4:] == b"PAR1"):
-            cells = pl.read_parquet(io.BytesIO(content))
-            table = Table(cells, cells.columns, np.arange(cells.height) + 1, "parquet")
+        if format == "parquet" or (not format and content[:4] == content[-4:] == parquet.MARK):
+            table = parquet.read(content)
         else:
             table = _read_text(content, format, reading, names, words)
-    except pl.exceptions.PolarsError as error:
-        reason = str(error).partition("\n")[0]
-        raise ValueError(f"{path} cannot be read ({reason}). Is its --format right?") from None
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        reason = short(str(error).partition("\n")[0], 120)
+        raise ValueError(
+            f"{path} cannot be read ({reason}). Fetch it again, or name its --format."
+        ) from None
     return dataclasses.replace(table, decimal=reading.decimal)
 
 
-def output_format(path: str, asked: str | None, table: Table | None) -> str:
+def output_format(path: str | None, asked: str | None, table: Table | None) -> str:
     own = table.format if table and table.format in WRITTEN else "csv"
-    return asked or _named_by(path) or own
+    return asked or _named_by(path or files.STREAM) or own
 
 
 def write(table: Table, added: pl.DataFrame, path: str, format: str) -> None:
@@ -110,15 +110,4 @@ def _read_text(
         newline = "\r\n" if re.match(r"[^\r\n]*\r\n", text) else "\n"
         return dataclasses.replace(table, newline=newline, bom=content.startswith(codecs.BOM_UTF8))
 
-    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-    # After a blank line, since Polars would take a text that starts with "x^" for compressed.
-    lines = pl.read_lines(b"\n" + text.encode()).to_series().slice(1)
-    filled = lines.str.contains(r"\S")
-    lines, places = lines.filter(filled), np.flatnonzero(filled.to_numpy()) + 1
-    empty = len(filled) - len(lines)
-    notes = [f"Left out {count(empty, 'empty line')}."] if empty else []
-    if format != "jsonl":
-        return Table(lines.to_frame("text"), ["text"], places, "lines", notes)
-    lines = lines.str.strip_chars()
-    cells = json_lines.read(lines, places)
-    return Table(cells, cells.columns, places, "jsonl", notes, records=lines)
+    return json_lines.read(lines.read(text)) if format == "jsonl" else lines.read(text)

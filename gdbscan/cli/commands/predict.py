@@ -2,28 +2,36 @@
 
 import dataclasses
 import re
-import sys
 from typing import Any
 
 import click
-import numpy as np
 import polars as pl
 
-from gdbscan.cli import files, formats, models, options, results
-from gdbscan.cli.models import Habits
-from gdbscan.cli.objects import Objects, gather
+from gdbscan.cli.objects import rows
+from gdbscan.cli.objects.base import Objects
+from gdbscan.cli.options.base import only, take, value
+from gdbscan.cli.options.data import OBJECTS, READING, WRITING
 from gdbscan.cli.remedies import in_the_commands_terms
-from gdbscan.cli.table import Reading, Table, unique
+from gdbscan.cli.results import columns, models, summary
+from gdbscan.cli.results.models import Habits
+from gdbscan.cli.tables import files, formats
+from gdbscan.cli.tables.table import Reading, Table, unique
 from gdbscan.cli.terminal import count, say
+
+_OWN = [
+    click.Argument(["model"], type=click.Path(exists=True, dir_okay=False)),
+    value(
+        "-c --column --columns",
+        "NAMES",
+        "The columns to compare, in the old ones' order.  [default: those of the same names]",
+        multiple=True,
+    ),
+    *only(OBJECTS, "split"),
+]
 
 
 @click.command(
-    params=[
-        click.Argument(["model"], type=click.Path(exists=True, dir_okay=False)),
-        *options.PREDICTING,
-        *options.READING,
-        *options.WRITING,
-    ],
+    params=[*_OWN, *READING, *WRITING],
     epilog="""\b
 Examples:
   gdbscan cluster firms.csv -c name --clean --eps 2 --min-samples 2 --save firms.gdbscan
@@ -48,38 +56,23 @@ def predict(
     MODEL is a file of `gdbscan cluster --save`. FILE's rows are read and cleaned as those were.
     They make no new clusters, and those that join none are -1.
     """
-    if output is None and not sys.stdout.isatty():
-        output = files.STREAM
+    output = files.or_piped(output)
     files.check_outputs([output], [file], overwrite_input)
     files.check_outputs([output], [model])
     result, habits = models.load(model)
     if split is not None:
         habits = dataclasses.replace(habits, choice=dataclasses.replace(habits.choice, split=split))
-    table, objects = _read(file, options.take(Reading, given), habits, list(column))
-    to = formats.output_format(output or files.STREAM, to, table)
+    table, objects = _read(file, take(Reading, given), habits, list(column))
+    to = formats.output_format(output, to, table)
 
-    labels = np.full(table.cells.height, -1)
     with in_the_commands_terms(table.places[objects.rows]):
-        by = objects.groups and objects.groups()
-        labels[objects.rows] = result.predict(
-            objects.data, by=by, progress=False if quiet else None
-        )
-    added = {"cluster": pl.Series(labels)}
-    if habits.spellings is not None and objects.texts is not None:
-        known = pl.Series([*habits.spellings, None], dtype=pl.String)
-        added["canonical"] = known.gather(labels).fill_null(objects.texts)
-    frame = results.beside(table, added)
+        labels = result.predict(objects.data, by=objects.by, progress=False if quiet else None)
+    added = columns.of_prediction(table, objects, labels, habits.spellings)
     if output is not None:
-        formats.write(table, frame, output, to)
+        formats.write(table, added, output, to)
     if not quiet:
-        joined = labels[labels >= 0]
-        tally = (
-            f"{count(len(labels), 'row')}: {len(joined):,} in {len(np.unique(joined)):,} of "
-            f"{count(result.n_clusters, 'cluster')}, {len(labels) - len(joined):,} noise."
-        )
-        notes = [*results.notes(table, objects, "Left as noise"), *results.renamed(frame)]
-        for line in [tally, *notes, *results.closing(output)]:
-            say(line, err=files.is_standard_output(output))
+        lines = summary.of_prediction(table, objects, added, result.n_clusters)
+        say(*lines, *summary.closing(output), err=files.is_standard_output(output))
 
 
 def _read(file: str, reading: Reading, habits: Habits, named: list[str]) -> tuple[Table, Objects]:
@@ -87,7 +80,7 @@ def _read(file: str, reading: Reading, habits: Habits, named: list[str]) -> tupl
     if not headers:  # saved from Python
         table = formats.read(file, reading, named, [])
         every = table.cells.columns if choice.kind == "records" else []
-        return table, gather(table, dataclasses.replace(choice, column=named or every))
+        return table, rows.gather(table, dataclasses.replace(choice, column=named or every))
 
     # One column may come as lines of text, unless the first of them has its name.
     names = [] if habits.is_lines else list(headers.values())
@@ -108,11 +101,11 @@ def _read(file: str, reading: Reading, habits: Habits, named: list[str]) -> tupl
         raise ValueError(f"{error} If they have other names, give those with --column.") from None
 
     # Under their old names. The other columns stay, since they may show the decimal mark.
-    others = table.cells.drop(found.values())
-    others.columns = unique(others.columns, list(found))
-    cells = pl.DataFrame([*(table.cells[new].alias(name) for name, new in found.items()), *others])
+    others = [name for name in table.cells.columns if name not in found.values()]
+    found |= zip(unique(others, list(found)), others, strict=True)
+    cells = pl.DataFrame({name: table.cells[new] for name, new in found.items()})
     view = dataclasses.replace(table, cells=cells, header=cells.columns)
     try:
-        return table, gather(view, choice, None, habits.mentioned, habits.numeric)
+        return table, rows.gather(view, choice, None, habits.mentioned, habits.numeric)
     except ValueError as error:
         raise ValueError(re.sub(r", or pass --as text .*", ".", str(error))) from error

@@ -1,4 +1,4 @@
-"""Bytes in and out: standard streams, gzip, and output that is whole or absent."""
+"""Bytes in and out: standard streams, gzip, and outputs that harm nothing."""
 
 import contextlib
 import gzip
@@ -14,7 +14,8 @@ from typing import Any
 
 import click
 
-from gdbscan.saving.archive import replacing
+from gdbscan.cli.terminal import say
+from gdbscan.saving import atomic
 
 STREAM = "-"
 MAX_BYTES = 2**31  # the whole table is held in memory, several times over
@@ -29,20 +30,33 @@ def is_standard_output(path: str | None) -> bool:
     return path in (STREAM, "/dev/stdout")
 
 
+def is_stream(path: str) -> bool:
+    return is_standard_output(path) or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def or_piped(output: str | None) -> str | None:
+    """Rows go to standard output by default, unless that is a terminal."""
+    return STREAM if output is None and not sys.stdout.isatty() else output
+
+
 def read(path: str) -> bytes:
+    if status := _regular(path, sys.stdin):
+        check_size(status.st_size)
     with click.open_file(path, "rb") as file:
-        content = file.read(MAX_BYTES + 1)
+        content = _whole(file)
     try:
-        if content.startswith(b"\x1f\x8b") and len(content) <= MAX_BYTES:
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_BYTES + 1)
+        is_packed = content.startswith(b"\x1f\x8b")
+        return _whole(gzip.open(io.BytesIO(content))) if is_packed else content
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{path} is a damaged gzip file ({error}). Fetch it again.") from None
-    if len(content) > MAX_BYTES:
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
         raise ValueError(
             f"The input is past the limit of {MAX_BYTES:,} bytes. "
             "Keep only the columns that are needed, or call gdbscan from Python."
         )
-    return bytes(content)
 
 
 def check_outputs(paths: list[str | None], sources: list[str], may: bool | None = None) -> None:
@@ -58,39 +72,43 @@ def check_outputs(paths: list[str | None], sources: list[str], may: bool | None 
     for a, b in itertools.combinations(named, 2):
         if os.path.realpath(a) == os.path.realpath(b) or _are_one(a, _regular(b, sys.stdout)):
             raise ValueError(f"Two outputs would both go to {b}. Name another file for one.")
-    for path in named:
-        _check_writable(path)
+    for path in itertools.filterfalse(is_stream, named):
+        if not os.path.basename(path):
+            raise ValueError(f"The output {path!r} has no file name. Give one, such as out.csv.")
+        atomic.check(target := Path(path))
+        if not os.access(target if target.exists() else target.resolve().parent, os.W_OK):
+            raise ValueError(f"There is no permission to write {path}. Name another output.")
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[Any]:
+    """A binary file. If it is a regular one, it takes the place of `path` once it is complete."""
+    path = STREAM if is_standard_output(path) else path
+    if path == STREAM and sys.stdout.isatty():  # where the cells' control codes would act
+        yield (shown := io.BytesIO())
+        text = shown.getvalue().decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n")
+        say(text.removesuffix("\n"), err=False, kept="\t\n")
+        return
+    with click.open_file(path, "wb") if is_stream(path) else atomic.replacing(Path(path)) as file:
+        if path.lower().endswith(".gz"):
+            with gzip.GzipFile("", "wb", 1, file, mtime=0) as packed:
+                yield packed
+        else:
+            yield file
+        file.flush()
+
+
+def _whole(file: Any) -> bytes:
+    """In pieces, since one `read` would reserve the whole limit, and not hear Ctrl-C."""
+    content = io.BytesIO()
+    while content.write(file.read(1 << 20)):
+        check_size(content.tell())
+    return content.getvalue()
 
 
 def _are_one(output: str, other: os.stat_result | None) -> bool:
     written = _regular(output, sys.stdout)
     return bool(written and other and os.path.samestat(written, other))
-
-
-def _check_writable(path: str) -> None:
-    if is_standard_output(path):
-        return
-    if not os.path.basename(path):
-        raise ValueError(f"The output {path!r} has no file name. Give one, such as out.csv.")
-    target = Path(path).resolve()
-    if not os.path.exists(path) and not target.parent.is_dir():
-        raise ValueError(f"There is no folder {Path(path).parent} for the output. Create it first.")
-    if not os.access(path if os.path.exists(path) else target.parent, os.W_OK):
-        raise ValueError(f"There is no permission to write {path}. Name another output.")
-
-
-@contextlib.contextmanager
-def writing(path: str) -> Iterator[Any]:
-    """A binary file that takes the place of `path` only once it is complete."""
-    path = STREAM if is_standard_output(path) else path
-    with contextlib.ExitStack() as stack:
-        is_stream = path == STREAM or (os.path.exists(path) and not os.path.isfile(path))
-        draft = path if is_stream else stack.enter_context(replacing(Path(path)))
-        file: Any = stack.enter_context(click.open_file(draft, "wb"))
-        if path.lower().endswith(".gz"):
-            file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
-        yield file
-        file.flush()
 
 
 def _regular(path: str, stream: Any) -> os.stat_result | None:

@@ -1,21 +1,26 @@
 """`--save`: a result that also remembers how its file was read, in `stats["command"]`."""
 
+import contextlib
 import dataclasses
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 import click
 import numpy as np
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli import options
 from gdbscan.cli.job import Job
-from gdbscan.cli.objects import Choice
+from gdbscan.cli.objects.base import Choice
+from gdbscan.cli.objects.kinds import KINDS
+from gdbscan.cli.options.base import only
+from gdbscan.cli.options.methods import METHOD
 from gdbscan.cli.remedies import in_the_commands_terms
-from gdbscan.cli.table import fold
+from gdbscan.cli.results.columns import spellings
+from gdbscan.cli.tables.table import fold
 from gdbscan.data import is_frame
 from gdbscan.saving import archive
 
@@ -50,7 +55,7 @@ def prepare(job: Job) -> None:
             "Use --by and --weight for those columns, or leave out --save."
         )
     if job.objects.groups is not None:
-        job.given["by"] = job.objects.groups()
+        job.given["by"] = job.objects.by
 
 
 def save(job: Job, result: gd.Clustering, path: str) -> None:
@@ -62,14 +67,12 @@ def save(job: Job, result: gd.Clustering, path: str) -> None:
 
 def load(path: str) -> tuple[gd.Clustering, Habits]:
     """A file holds no code, so what it asks for is made again from the options."""
-    if not Path(path).is_file():
-        raise ValueError(f"{path} is no regular file. Name one that --save wrote.")
     with in_the_commands_terms(np.empty(0)):
-        result = gd.load(path, **_asked(Path(path)))
+        result = gd.load(path, **_asked(path))
     if not isinstance(result, gd.Clustering):
         raise ValueError(f"{path} holds no clusters yet. Save one of its cuts or selections.")
     stored = result.stats.get("command")
-    habits = _habits_of_python(result) if stored is None else _restored(stored)
+    habits = _habits_of_python(result) if stored is None else _restored(stored, path)
     if habits.choice.kind == "nodes":
         raise ValueError(
             f"{path} holds a graph's clusters. New nodes change the old ones' neighbours, so "
@@ -82,28 +85,44 @@ def _habits(job: Job, result: gd.Clustering) -> Habits:
     table, objects, data = job.table, job.objects, job.objects.data
     if job.network.graph:
         return Habits(Choice([], "nodes", by=[]))
-    near = job.calls.get("neighborhood")
-    mentioned = list(filter(table.has, near.words if near else []))
+    mentioned = list(filter(table.has, job.words("neighborhood")))
     own = [] if mentioned and not job.choice.column else objects.sources
     if isinstance(data, pl.DataFrame):
         mentioned = mentioned or own[:1]  # which makes each object a record again
     by = table.select(job.choice.by)
     written = dict(zip(table.cells.columns, table.header, strict=True))
     needed = [*own, *by, *(name if name in own else table.find(name) for name in mentioned)]
-    texts = objects.texts
     return Habits(
         dataclasses.replace(job.choice, column=own, kind=objects.kind, by=by, weight=None),
         {name: written[name] for name in needed},
         mentioned,
         {fold(c.name): c.dtype.is_numeric() for c in data} if is_frame(data) else {},
         {name: call.text for name, call in job.calls.items() if name != "core"},
-        None if texts is None else texts.gather(objects.rows[result.representatives()]).to_list(),
+        None if objects.texts is None else spellings(objects, result).to_list(),
         table.format == "lines",
     )
 
 
-def _restored(stored: Any) -> Habits:
-    return Habits(**stored | {"choice": Choice(**stored["choice"])})
+def _restored(stored: Any, path: str) -> Habits:
+    with contextlib.suppress(TypeError, KeyError, ValueError):
+        habits = Habits(**stored | {"choice": Choice(**stored["choice"])})
+        if _fits(habits, Habits) and habits.choice.kind in (*KINDS, "nodes"):
+            return habits
+    raise ValueError(f"{path} has a damaged record of how its rows were read. Save it again.")
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    """Whether what a file holds is of this annotated type."""
+    if dataclasses.is_dataclass(kind):
+        return all(_fits(getattr(value, f.name), f.type) for f in dataclasses.fields(kind))
+    outer, inner = get_origin(kind), get_args(kind)
+    if outer is UnionType:
+        return any(_fits(value, one) for one in inner)
+    if outer is dict:
+        return type(value) is dict and all(_fits(item, inner[1]) for item in value.values())
+    if outer:
+        return type(value) is list and all(_fits(item, inner[0]) for item in value)
+    return type(value) is kind
 
 
 def _habits_of_python(result: gd.Clustering) -> Habits:
@@ -118,10 +137,9 @@ def _habits_of_python(result: gd.Clustering) -> Habits:
     return Habits(Choice())
 
 
-def _asked(path: Path) -> dict[str, Any]:
+def _asked(path: str) -> dict[str, Any]:
     try:
-        with open(path, "rb") as file:
-            asks, text, _ = archive.read(file, path)
+        asks, text, _ = archive.read(Path(path))
         stored = json.loads(text)["result"]["stats"].get("command") if asks else None
     except Exception:
         return {}  # `gd.load` says what is wrong with it
@@ -132,9 +150,9 @@ def _asked(path: Path) -> dict[str, Any]:
             f"{path} was saved from Python with a {' and a '.join(asks)} of your own, which it "
             "cannot hold. Load it there, with gd.load."
         )
-    habits, own = _restored(stored), {}
+    habits, own = _restored(stored, path), {}
     if "key" in asks:
         own["key"] = habits.choice.key_of(str(habits.choice.kind))
-    for option in options.only(options.METHOD, *habits.calls.keys() & asks.keys()):
+    for option in only(METHOD, *habits.calls.keys() & asks.keys()):
         own[option.name] = option.type.convert(habits.calls[option.name], option, None).value
     return own

@@ -25,7 +25,7 @@ def _parameters(entry: Entry) -> str:
     """What can be set in `name(...)`, with the defaults that can be typed."""
     if entry.kind in ("neighborhood", "core"):
         parameters = inspect.signature(entry.value).parameters.values()
-        return ", ".join(str(p.replace(annotation=p.empty)) for p in parameters)
+        return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))[1:-1]
     if entry.kind == "index" or not dataclasses.is_dataclass(entry.value):
         return ""
     values = {f.name: getattr(entry.value, f.name) for f in dataclasses.fields(entry.value)}

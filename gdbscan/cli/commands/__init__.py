@@ -1,0 +1,1 @@
+"""One module for each sub-command, with the options that only it has."""

@@ -1,0 +1,1 @@
+"""The library's functions as the command calls them. Start at `catalog`."""

@@ -1,0 +1,1 @@
+"""From a file to a `Table` of its cells as they were written, and back. Start at `formats`."""

@@ -1,0 +1,89 @@
+"""JSON Lines. Each object is written back as the text that it was, with more keys at its end."""
+
+import dataclasses
+import io
+import itertools
+import json
+from typing import Any
+
+import polars as pl
+
+from gdbscan.checks import brief
+from gdbscan.cli.tables.table import Table
+
+MAX_DEPTH = 100  # Polars needs time that grows with its cube
+_BATCH = 1 << 16  # lines; reusing a little memory is faster than asking for much
+_KINDS = {list: "a list", dict: "an object", bool: "true or false"}
+
+
+def read(table: Table) -> Table:
+    """From a table of lines to one of their keys."""
+    records = lines = table.cells.to_series().str.strip_chars()
+    places = table.places
+    _check_depth(lines, places)
+    # Python writes NaN and Infinity, which JSON lacks. Here they are empty cells.
+    if odd := lines.str.contains_any(["NaN", "Infinity"]).arg_true().to_list():
+        lines = lines.clone().scatter(odd, [json.dumps(_object(lines[i], places[i])) for i in odd])
+    try:
+        cells = pl.read_ndjson(_joined(lines), infer_schema_length=None)
+    except pl.exceptions.PolarsError:
+        _find_fault(lines, places)
+        raise
+    changes: Any = {"cells": cells, "header": cells.columns, "format": "jsonl", "records": records}
+    return dataclasses.replace(table, **changes)
+
+
+def write(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
+    for at in range(0, len(lines), _BATCH):
+        _write_batch(lines.slice(at, _BATCH), added.slice(at, _BATCH), file)
+
+
+def _write_batch(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
+    theirs = lines.str.head(-1).alias("theirs")
+    ours = added.to_struct().struct.json_encode().str.slice(1)
+    parts = pl.DataFrame([theirs, ours])  # as two cells, which the writer joins by a comma
+    if (bare := theirs.str.contains(r"^\{\s*$")).any():
+        parts = pl.DataFrame(theirs + bare.replace_strict({True: "", False: ","}) + ours)
+    parts.write_csv(file, include_header=False, quote_style="never")
+
+
+def _joined(lines: pl.Series) -> bytes:
+    lines.to_frame().write_csv(buffer := io.BytesIO(), include_header=False, quote_style="never")
+    return buffer.getvalue()
+
+
+def _check_depth(lines: pl.Series, places: Any) -> None:
+    long = (lines.str.len_bytes() > 2 * MAX_DEPTH).arg_true()
+    many = long.filter(lines.gather(long).str.count_matches(r"[\[{]") > MAX_DEPTH)
+    brackets = lines.gather(many).str.replace_all(r'"(?:[^"\\]|\\.)*"|[^"\[\]{}]+', "")
+    for at, own in zip(many, brackets, strict=True):
+        if max(itertools.accumulate(1 if b in "[{" else -1 for b in own), default=0) > MAX_DEPTH:
+            raise ValueError(
+                f"Line {places[at]} is nested past the limit of {MAX_DEPTH} levels. Flatten it."
+            )
+
+
+def _find_fault(lines: pl.Series, places: Any) -> None:
+    """Polars names neither the line nor the key."""
+    first: dict[str, tuple[str, int]] = {}
+    for line, place in zip(lines, places, strict=True):
+        for key, value in _object(line, place).items():
+            if value is not None:
+                kind = _KINDS.get(type(value), "a number or text")
+                if kind != (old := first.setdefault(key, (kind, place)))[0]:
+                    raise ValueError(
+                        f"The key {brief(key)} holds {old[0]} in line {old[1]}, but {kind} in "
+                        f"line {place}. Give it one kind of value."
+                    )
+
+
+def _object(line: str, place: int) -> dict[str, Any]:
+    try:
+        if isinstance(value := json.loads(line, parse_constant=lambda _: None), dict):
+            return value
+    except (ValueError, RecursionError):
+        pass
+    raise ValueError(
+        f"Line {place} is not a JSON object. JSON Lines has one whole object on each line, "
+        "with no commas or brackets around them (`jq -c '.[]'` makes that from an array)."
+    )

@@ -1,0 +1,36 @@
+"""Files that appear whole or not at all."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+
+def check(path: Path) -> None:
+    """Refuse a place that no file can take."""
+    if not path.resolve().parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent}. Create it first.")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is no regular file. Name one, such as result.gdbscan.")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A draft that takes the place of `path` only once it is complete and on the disk."""
+    check(path)
+    target = path.resolve()
+    try:
+        with tempfile.TemporaryDirectory(prefix=".gdbscan-", dir=target.parent) as folder:
+            with open(draft := Path(folder, "draft"), "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            os.replace(draft, target)
+    except OSError as error:  # which would name the draft, or nothing
+        reason = f"{error.strerror or error}. It is unchanged; make room or write elsewhere"
+        raise OSError(error.errno, reason, str(path)) from error
