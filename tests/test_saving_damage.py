@@ -26,6 +26,10 @@ def path(tmp_path):
 
 def members(result, path):
     result.save(path)
+    return contents(path)
+
+
+def contents(path):
     with zipfile.ZipFile(path) as archive:
         header, stored, arrays = map(archive.read, archive.namelist())
     return json.loads(header), json.loads(stored), bytearray(arrays)
