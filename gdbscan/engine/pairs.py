@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Floats, Mask, Rows, run_starts
+from gdbscan.arrays import BLOCK, Floats, Mask, Rows, run_starts, shortest_first
 
 
 class Pairs(NamedTuple):
@@ -62,7 +62,7 @@ class Pairs(NamedTuple):
     def nearest(self, k: int) -> "Pairs":
         """For each `p`, its k least distances and all that tie with them."""
         assert self.distance is not None
-        order = np.lexsort((self.distance, self.p))
+        order = shortest_first(self.p, self.distance)
         starts = run_starts(self.p[order])
         sizes = np.diff(starts, append=self.size)
         kth = self.distance[order[starts + np.minimum(sizes, k) - 1]]
