@@ -26,7 +26,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import gdbscan as gd
 from gdbscan.domains.vectors.indexes import KDTree
-from gdbscan.hierarchy import spanning, survey, walk
+from gdbscan.hierarchy import offers, spanning, survey
 from gdbscan.indexes import rising
 from gdbscan.indexes.brute import BruteSearch
 
@@ -66,6 +66,28 @@ def baskets(rng):
     )
 
 
+def strangers(rng):
+    """Most of these sets share nothing with any other, and some are twins."""
+    sets = [set(rng.choice(500, rng.integers(1, 4)).tolist()) for _ in range(150)]
+    sets = [sets[row] for row in rng.integers(150, size=250)] if rng.random() < 0.6 else sets
+    return sets, np.array([[len(a ^ b) / len(a | b) for b in sets] for a in sets]), {}
+
+
+def rounded_paths(lengths):
+    """Sums that depend on the direction, and edges that add nothing to them."""
+
+    def make(rng):
+        graph = nx.barabasi_albert_graph(120, 1, seed=int(rng.integers(99)))
+        graph.add_edges_from(rng.integers(120, size=(40, 2)).tolist())
+        for edge in graph.edges.values():
+            edge["weight"] = rng.choice(lengths)
+        found = dict(nx.all_pairs_dijkstra_path_length(graph))
+        distance = np.array([[found[u][v] for v in graph] for u in graph], float)
+        return graph, np.minimum(distance, distance.T), {}
+
+    return make
+
+
 def roads(rng):
     graph = nx.gnm_random_graph(250, 280, seed=int(rng.integers(99)))
     for edge in graph.edges.values():
@@ -97,7 +119,10 @@ SPACES = {
     "opaque": words(opaque),
     "opaque pivots": words(opaque, index="pivots"),
     "sets": baskets,
+    "strangers": strangers,
     "roads": roads,
+    "tenths": rounded_paths([0.1, 0.2, 0.3, 0.7, 1.1, 4.3]),
+    "specks": rounded_paths([0, 1e-18, 0.1, 0.3, 0.3, 2.7, 2.7, 9.1]),
     "entries": entries,
 }
 
@@ -132,7 +157,9 @@ def test_order_tree_selection_and_cuts(space, min_samples, share):
         assert outcome(ordering.cut(eps)) == outcome(result.hierarchy.cut(eps)) == wanted
 
 
-@pytest.mark.parametrize("space", ["words", "normalized", "sets", "lattice kdtree", "opaque"])
+@pytest.mark.parametrize(
+    "space", ["words", "normalized", "sets", "strangers", "lattice kdtree", "opaque"]
+)
 @pytest.mark.parametrize("min_samples", [1, 5])
 def test_rising_radii_and_tight_budgets(space, min_samples, monkeypatch):
     radii = []
@@ -150,10 +177,45 @@ def test_rising_radii_and_tight_budgets(space, min_samples, monkeypatch):
         return self.last.build(self.space, gd.Need(eps), self.run), min(eps, self.need.eps)
 
     monkeypatch.setattr(rising.Rising, "step", step)
-    for module in (spanning, walk, survey):
+    for module in (spanning, offers, survey):
         monkeypatch.setattr(module, "budget", lambda n: n // 8)
     assert_textbook(*SPACES[space](np.random.default_rng(7)), min_samples, math.inf)
     assert any(radii)
+
+
+@pytest.mark.parametrize("space", ["points kdtree", "lattice grid", "specks"])
+def test_offers_are_few_where_balls_are_too_many_to_keep(space, monkeypatch):
+    data, distance, options = SPACES[space](np.random.default_rng(3))
+    added, add = [], offers.Offers.add
+    monkeypatch.setattr(offers, "budget", lambda n: 5 * n)
+    monkeypatch.setattr(
+        offers.Offers, "add", lambda *args: (added.append(args[1].size), add(*args))
+    )
+    assert_textbook(data, distance, options, 40, math.inf)
+    assert sum(added) < 20 * len(distance) or space == "specks"
+
+
+def test_ties_and_far_parts_are_not_listed(monkeypatch):
+    made, new = [], gd.Pairs.within
+    monkeypatch.setattr(
+        gd.Pairs, "within", lambda *args: (made.append(args[0].size), new(*args))[1]
+    )
+    halves = nx.path_graph(1000)
+    nx.set_edge_attributes(
+        halves, {edge: 1e6 if 500 in edge else 1 for edge in halves.edges}, "weight"
+    )
+    strangers = [{row} for row in range(4000)]
+    for method, data, highest in [
+        (gd.hdbscan, nx.star_graph(1000), 2),
+        (gd.hdbscan, halves, 1e6 + 1),
+        (gd.optics, halves, 1e6 + 1),
+        (gd.hdbscan, strangers, 1),
+        (gd.optics, strangers, 1),
+    ]:
+        made.clear()
+        result = method(data, 5)
+        assert getattr(result, "hierarchy", result).core_distances.max() == highest
+        assert 0 < sum(made) < 50 * len(data)
 
 
 def test_many_strings_go_through_the_filters():

@@ -16,10 +16,8 @@ from gdbscan.choosing.radii import at_each
 from gdbscan.choosing.table import Sweep
 from gdbscan.choosing.validity import dimension, validity
 from gdbscan.data import Key
-from gdbscan.engine.additive import Additive
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
-from gdbscan.hierarchy.core_distances import core_balls
 from gdbscan.hierarchy.survey import Survey
 from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball, Balls
@@ -66,7 +64,7 @@ def suggest_eps(
                 "A k-distance curve needs cores that stay cores as the radius grows: no negative "
                 "weights, and a monotone predicate. For any other, sweep over radii of your own."
             )
-        curve = _core_distances(Survey(bound.neighborhoods, bound.cores, run))
+        curve = Survey(bound.neighborhoods, bound.cores, run).core_distances()
     curve = np.sort(curve if bound.counted is None else curve[bound.counted])
     if not np.isfinite(curve).any():
         which = "distinct values" if duplicates == "once" else "objects"
@@ -128,15 +126,6 @@ def sweep(
             rows.append(row)
     columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     return Sweep({"eps": radii, **columns}, data.n, run.stats())
-
-
-def _core_distances(survey: Survey) -> Floats:
-    core, radii = survey.core, np.full(len(survey.twins.firsts), np.inf)
-    if len(radii) and not (isinstance(core, Additive) and core.is_out_of_reach):
-        with survey.run.step("cores"):
-            for _ in core_balls(survey.searches, core, radii):
-                pass
-    return radii[survey.twins.sets]
 
 
 def _read_radii(radii: Any) -> Floats:

@@ -12,10 +12,11 @@ from gdbscan.distributed.pool import employing
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
 from gdbscan.hierarchy.hdbscan import Hierarchy, Selection
+from gdbscan.hierarchy.offers import measure_offers
 from gdbscan.hierarchy.optics import Ordering
 from gdbscan.hierarchy.selection import Options
 from gdbscan.hierarchy.survey import Survey
-from gdbscan.hierarchy.walk import Offers, walk
+from gdbscan.hierarchy.walk import walk
 from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.measures import MetricOption
@@ -52,8 +53,7 @@ def optics(
             data, Ball(max_eps, metric, index=index), dense, key, None, weights, duplicates, run
         )
         survey = Survey(_balls(bound), bound.cores, run)
-        offers = Offers(len(survey.twins.firsts))
-        radii, forest = survey.measure(offers.add)
+        radii, forest, offers = measure_offers(survey)
         with run.step("order"):
             walked = walk(survey, radii, offers)
         measured = survey.of_all_rows(radii, forest)

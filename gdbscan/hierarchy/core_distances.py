@@ -1,16 +1,19 @@
 """The core distance: the smallest radius at which a monotone core predicate holds."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows, offsets, ranges, run_starts, shortest_first
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Block, Pairs
+from gdbscan.engine.pairs import Block, Pairs, kth_distances
 from gdbscan.engine.protocols import Cores
+from gdbscan.indexes.forest import LARGEST
 from gdbscan.indexes.rising import Rising
 from gdbscan.jit import tiered
+
+Witness = Callable[[Pairs], None]
 
 
 def first_guess(core: Cores, n: int) -> int:
@@ -28,32 +31,33 @@ def counts_to(core: Cores, k: int) -> bool:
     return (k - 1) * int(core.weights[0]) < core.threshold <= k * int(core.weights[0])
 
 
-def core_balls(searches: Rising, core: Cores, radii: Floats) -> Iterator[Pairs]:
-    """Fill in each row's core distance, and yield its ball of that radius.
+def core_distances(searches: Rising, core: Cores, witness: Witness) -> Floats:
+    """Each row's core distance. `witness` sees its ball of that radius, whole and once.
 
-    A row that never becomes a core keeps infinity, and its ball is the widest.
+    A row that never becomes a core has infinity, and its ball is the widest.
     """
     n, k = searches.space.n, searches.need.k
-    rows = np.arange(n)
-    counting = counts_to(core, k)
-    sizes = np.zeros(n, np.intp)
+    rows, radii, sizes = np.arange(n), np.full(n, np.inf), np.zeros(n, np.intp)
+
+    def seen(pairs: Pairs) -> Pairs:
+        witness(pairs := pairs.within(LARGEST))
+        return pairs
+
+    if counts_to(core, k):
+        return kth_distances(map(seen, searches.nearest(rows, k)), k, n)
     while len(rows):
         sizes[rows] = 0
         for pairs in searches.nearest(rows, k):
-            pairs = pairs.within(np.finfo(float).max)
-            np.add.at(sizes, pairs.p, 1)
-            if counting:  # the k-th distance needs no sort
-                radii[pairs.p] = np.where(sizes[pairs.p] >= k, 0, np.inf)
-                np.maximum.at(radii, pairs.p, np.asarray(pairs.distance))
-            elif pairs.size:
-                pairs = pairs.where(shortest_first(pairs.p, np.asarray(pairs.distance)))
-                starts = np.append(run_starts(pairs.p), pairs.size)
-                radii[pairs.p[starts[:-1]]] = _least_radii(core, pairs, starts)
-                done = (radii[pairs.p] < np.inf) | (sizes[pairs.p] < k) | (sizes[pairs.p] == n)
-                pairs = pairs.where(done & (np.asarray(pairs.distance) <= radii[pairs.p]))
-            yield pairs
+            pairs = pairs.within(LARGEST)
+            pairs = pairs.where(shortest_first(pairs.p, np.asarray(pairs.distance)))
+            starts = np.append(run_starts(pairs.p), pairs.size)
+            own = pairs.p[starts[:-1]]
+            radii[own], sizes[own] = _least_radii(core, pairs, starts), np.diff(starts)
+            done = (radii[pairs.p] < np.inf) | (sizes[pairs.p] < k) | (sizes[pairs.p] == n)
+            witness(pairs.where(done & (np.asarray(pairs.distance) <= radii[pairs.p])))
         rows = np.flatnonzero((radii == np.inf) & (sizes >= k) & (sizes < n))
         k = min(4 * k, n)
+    return radii
 
 
 def _least_radii(core: Cores, lists: Pairs, starts: Rows) -> Floats:

@@ -15,6 +15,7 @@ from gdbscan.engine.gdbscan import answer, number_clusters
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
+from gdbscan.indexes.forest import LARGEST
 from gdbscan.predicates.ball import Balls
 from gdbscan.results.chains import path
 from gdbscan.results.clustering import Clustering, Result
@@ -86,7 +87,7 @@ class _Cut(Textbook):
 
     def __init__(self, balls: Balls, radii: Floats, forest: Pairs, run: Run) -> None:
         super().__init__(balls, Additive(np.zeros(0, np.intp), 0), run)
-        self._is_core = radii <= min(balls.eps, np.finfo(float).max)
+        self._is_core = radii <= min(balls.eps, LARGEST)
         self._edges = forest.within(balls.eps)
 
     def cores(self) -> Mask:

@@ -3,26 +3,26 @@
 1. A row with a neighbour as dense as itself has no lighter edge than that one.
 2. While a small radius is much cheaper than a large one, Kruskal's algorithm takes all edges up
    to it.
-3. The widest search does the rest: in Borůvka's rounds if they pay, or else in one more sweep.
+3. The widest search does the rest: from its skeleton if it has one, in Borůvka's rounds if they
+   pay, or else in one more sweep.
 
 Only rows outside the largest tree ever search.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows
-from gdbscan.domains.strings.space import StringSpace
 from gdbscan.engine.disjoint_sets import DisjointSets, find, union
 from gdbscan.engine.pairs import Pairs, budget
+from gdbscan.hierarchy.core_distances import Witness
 from gdbscan.indexes.base import Search
 from gdbscan.indexes.brute import BruteSearch
-from gdbscan.indexes.forest import Forest, crossing, reachability
+from gdbscan.indexes.forest import LARGEST, Forest, crossing, reachability
 from gdbscan.indexes.rising import Rising
 from gdbscan.jit import tiered
 
-Witness = Callable[[Pairs], None]
 _TIED, _TAKEN = 1, 2
 _SECONDS_TO_LIST = 2e-7  # a pair
 _ROUNDS = 3  # how many more of Borůvka's to expect
@@ -42,53 +42,63 @@ class Spanning:
         self._trees = self._names
         self._floor = core.copy()  # each row has been through all its edges up to this weight
 
-    def forest(self, near: Pairs) -> Pairs:
-        """`near` is any number of pairs where `q` lies within the core distance of `p`."""
+    def forest(self, near: Pairs, top: float) -> Pairs:
+        """The edges, lightest first. `near` is some pairs within the core distance of `p`.
+
+        If `top` is finite, the trees that are left meet there.
+        """
         searches, core = self._searches, self._core
         near = Pairs(near.p, near.q, np.maximum(core[near.p], core[near.q]))
-        safe = near.within(np.minimum(core[near.p], np.finfo(float).max))
+        safe = near.within(np.minimum(core[near.p], LARGEST))
         chosen = np.full(self._n, -1)
         chosen[safe.p] = np.arange(safe.size)  # any one for each row
         self._take(safe.where(chosen[chosen >= 0]))
-        radius = -np.inf
-        while len(rows := self._outside()) and radius < searches.need.eps:
+        radius, eps = -np.inf, searches.need.eps
+        while len(rows := self._outside()) and radius < eps:
             search, radius = searches.step(rows, radius, self._probe)
-            if radius == searches.need.eps and search.finds_lightest:
+            if radius < eps:
+                self._kruskal(self._pairs(search, radius), radius)
+            elif skeleton := search.skeleton(core, eps, bool(self._rivals), searches.run):
+                self._kruskal(skeleton, eps)
+            elif search.finds_lightest:
                 self._boruvka(search, near)
-            elif radius == searches.need.eps and searches.space.tiles and searches.is_dense:
+            elif searches.space.tiles and searches.is_dense:
                 self._boruvka(BruteSearch(searches.space), near)
             else:
-                self._kruskal(search, rows[core[rows] <= radius], radius)
+                self._kruskal(self._pairs(search, eps), eps)
             del search  # before the next is built
-        return Pairs.concatenate(self._edges)
+        if top < np.inf:
+            self._take(Pairs.around(self._largest, self._trees, np.full(len(self._trees), top)))
+        return lightest_first(self._edges)
 
-    def _sweeps_sooner(self, search: Search, asking: int) -> bool:
+    def _sweeps_sooner(self, asking: int) -> bool:
         """Whether to list all pairs once, since each round would measure them again."""
-        # Other tiles sift pairs far more cheaply than they measure them, and gain from bounds.
-        if not (isinstance(search, BruteSearch) and isinstance(search.space, StringSpace)):
+        space = self._searches.space
+        if space.sifts:
             return False
-        cost, swept = search.space.cost, min(len(self._outside()), self._n / 2)
-        return _ROUNDS * asking * cost > swept * (cost + _SECONDS_TO_LIST)
+        swept = min(len(self._outside()), self._n / 2)
+        return _ROUNDS * asking * space.cost > swept * (space.cost + _SECONDS_TO_LIST)
 
-    def _kruskal(self, search: Search, rows: Rows, radius: float) -> None:
-        if not len(rows):
-            return
-        names, space = self._names, search.space
-        run, threads = self._searches.run, search.threads and space.threads
-        if 2 * len(rows) < self._n and space.tiles:
-            blocks = run.stream(lambda some: search.within(some, radius), rows, threads)
-        else:
-            # Rows that are no cores yet have no edges, so they may pass for part of any tree.
-            alike = np.where(self._core <= radius, names, self._largest).__getitem__
-            turns = np.arange(self._n)
-            blocks = run.stream(lambda some: search.pairs(some, radius, alike), turns, threads)
+    def _pairs(self, search: Search, radius: float) -> Iterator[Pairs]:
+        """Among them, all edges up to the radius."""
+        rows, space, run = self._outside(), search.space, self._searches.run
+        rows, threads = rows[self._core[rows] <= radius], search.threads and space.threads
+        if not len(rows) or (2 * len(rows) < self._n and space.tiles):
+            return run.stream(lambda some: search.within(some, radius), rows, threads)
+        # Rows that are no cores yet have no edges, so they may pass for part of any tree.
+        alike = np.where(self._core <= radius, self._names, self._largest).__getitem__
+        turns = np.arange(self._n)
+        return run.stream(lambda some: search.pairs(some, radius, alike), turns, threads)
+
+    def _kruskal(self, blocks: Iterable[Pairs], radius: float) -> None:
+        names, space = self._names, self._searches.space
         kept, room, sieve = [], budget(self._n) // 4, self._sieve()
         for pairs in blocks:
             pairs = pairs.where(names[pairs.p] != names[pairs.q])
             if pairs.distance is None:  # an index may know that a pair is close, and no more
                 pairs = space.close(pairs.p, pairs.q, radius)
             pairs = reachability(pairs, self._core)
-            kept.append(sieve(pairs.within(min(radius, np.finfo(float).max))))
+            kept.append(sieve(pairs.within(min(radius, LARGEST))))
             room -= kept[-1].size
             if room < 0:
                 kept, room = [self._lightest_forest(kept)], budget(self._n) // 4
@@ -110,9 +120,8 @@ class Spanning:
         return sieve
 
     def _lightest_forest(self, blocks: Iterable[Pairs]) -> Pairs:
-        edges, sets = Pairs.concatenate(blocks), DisjointSets(self._n)
-        edges = edges.where(np.argsort(np.asarray(edges.distance)))
-        fates = _fates(edges.renumbered(self._names), sets)
+        edges = lightest_first(blocks)
+        fates = _fates(edges.renumbered(self._names), DisjointSets(self._n))
         self._report(edges.where(fates >= _TIED))
         return edges.where(fates == _TAKEN)
 
@@ -124,8 +133,8 @@ class Spanning:
             known = known.where(names[known.p] != names[known.q])
             _offer(known.p, known.q, np.asarray(known.distance), names, least, ends)
             rows = np.flatnonzero(self._floor < least[names])
-            if self._sweeps_sooner(search, len(rows)):
-                return self._kruskal(search, self._outside(), eps)
+            if isinstance(search, BruteSearch) and self._sweeps_sooner(len(rows)):
+                return self._kruskal(self._pairs(search, eps), eps)
             if len(rows):
                 forest = Forest(names, self._core, np.clip(least, 0, eps))
                 for edges in search.lightest(rows, forest, self._searches.run):
@@ -154,6 +163,11 @@ class Spanning:
     def _report(self, edges: Pairs) -> None:
         if self._rivals:
             self._rivals(longer_than_cores(edges, self._core))
+
+
+def lightest_first(blocks: Iterable[Pairs]) -> Pairs:
+    edges = Pairs.concatenate(blocks)
+    return edges.where(np.argsort(np.asarray(edges.distance)))
 
 
 def longer_than_cores(edges: Pairs, core: Floats) -> Pairs:

@@ -6,13 +6,14 @@ import numpy as np
 
 from gdbscan.arrays import Floats, batches, ranges
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Pairs, budget
+from gdbscan.engine.pairs import Block, Pairs, budget
 from gdbscan.engine.protocols import Cores
 from gdbscan.engine.run import Run
 from gdbscan.engine.twins import Twins, worthwhile_twins
-from gdbscan.hierarchy.core_distances import core_balls, counts_to, first_guess
-from gdbscan.hierarchy.spanning import Spanning, Witness, longer_than_cores
+from gdbscan.hierarchy.core_distances import Witness, core_distances, counts_to, first_guess
+from gdbscan.hierarchy.spanning import Spanning, lightest_first, longer_than_cores
 from gdbscan.indexes.base import Need
+from gdbscan.indexes.forest import LARGEST
 from gdbscan.indexes.metric.pivots import measured
 from gdbscan.indexes.rising import Rising
 from gdbscan.predicates.ball import Balls
@@ -23,10 +24,7 @@ _NEAR = 6  # neighbours of each row that are kept to start the forest
 
 
 class Survey:
-    """One set of twins to a row: their core distances and spanning forest.
-
-    `witness` sees every pair within either's core distance, and then the forest's rivals.
-    """
+    """One set of twins to a row: their core distances and spanning forest."""
 
     def __init__(self, balls: Balls, core: Cores, run: Run) -> None:
         if not core.monotone:
@@ -43,40 +41,52 @@ class Survey:
         twins = worthwhile_twins(balls)
         if twins and (merged := core.merged(twins.sets, len(twins.firsts))):
             self.twins, self.core, space = twins, merged, space.take(twins.firsts)
-        if not space.n:
+        self.has_cores = space.n > 0 and not (isinstance(core, Additive) and core.is_out_of_reach)
+        """False if it is plain that there are none. Then there are no `searches` either."""
+        self.top = math.inf
+        """The diameter, if all rows are cores of one cluster there. Searches stop short of it."""
+        if not self.has_cores:
             return
-        need = Need(balls.eps, first_guess(self.core, space.n))
+        if isinstance(core, Additive) and space.diameter <= min(balls.eps, LARGEST):
+            is_enough = core.test(Block(rows[:1], np.array([0, balls.n]), rows))[0]
+            self.top = space.diameter if is_enough else math.inf
+        eps = balls.eps if self.top == math.inf else math.nextafter(self.top, 0)
+        need = Need(eps, first_guess(self.core, space.n))
         self.searches = Rising(space, need, balls.index, run)
-        if (
-            self.searches.last.name == "brute"
-            and not space.tiles
-            and space.n**2 <= 2 * budget(space.n)
-        ):
+        is_few = space.n**2 <= 2 * budget(space.n)
+        if is_few and self.searches.last.plan.exhaustive and not space.tiles:
             self.searches = Rising(_Remembered(space, balls.eps, run), need, "brute", run)
 
-    def measure(self, witness: Witness | None = None) -> tuple[Floats, Pairs]:
-        n = len(self.twins.firsts)
-        if not n or (isinstance(self.core, Additive) and self.core.is_out_of_reach):
-            return np.full(n, np.inf), Pairs.concatenate([])
-        with self.run.step("cores"):
-            radii, near = self._core_distances(witness)
+    def measure(
+        self, witness: Witness | None = None, rivals: Witness | None = None
+    ) -> tuple[Floats, Pairs]:
+        """The core distances and the forest.
+
+        `witness` sees each core ball whole and once, but for its centre and rows at the `top`.
+        `Spanning` says what `rivals` is told.
+        """
+        radii, near = self._balls(witness)
+        if not self.has_cores:
+            return radii, near
         with self.run.step("tree"):
-            forest = Spanning(self.searches, radii, witness).forest(near)
+            forest = Spanning(self.searches, radii, rivals).forest(near, self.top)
             if self.searches.space.opaque:
                 bridges = longer_than_cores(forest, radii)
                 self.searches.space.confirm(bridges, bridges.longest)
-        return radii, forest
+        return np.minimum(radii, self.top), forest
 
-    def _core_distances(self, witness: Witness | None) -> tuple[Floats, Pairs]:
-        """With a few pairs of each ball, unless the index can do without the balls."""
-        (eps, k), near = self.searches.need, []
-        if not witness and counts_to(self.core, k):
-            radii = self.searches.widest.kth_distances(k, eps, self.run)
-            if radii is not None:
-                return radii, Pairs.concatenate([])
-        radii = np.full(len(self.twins.firsts), np.inf)
-        counts, sizes = np.bincount(self.twins.sets), np.zeros(len(radii), np.intp)
-        for pairs in core_balls(self.searches, self.core, radii):
+    def core_distances(self) -> Floats:
+        """Of all rows, with no forest."""
+        return np.minimum(self._balls(None)[0], self.top)[self.twins.sets]
+
+    def _balls(self, witness: Witness | None) -> tuple[Floats, Pairs]:
+        """The core distances, with a few pairs of each ball unless the index can do without."""
+        counts, near = np.bincount(self.twins.sets), []
+        sizes = np.zeros_like(counts)
+        if not self.has_cores:
+            return np.full(len(counts), np.inf), Pairs.concatenate([])
+
+        def keep(pairs: Pairs) -> None:
             others = pairs.where(pairs.p != pairs.q)
             stride = others.size // (_NEAR * (pairs.size - others.size) + 1) + 1
             near.append(Pairs(others.p[::stride].copy(), others.q[::stride].copy()))
@@ -84,8 +94,15 @@ class Survey:
                 np.add.at(sizes, pairs.p, counts[pairs.q])
             if witness:
                 witness(others)
-        if (sizes := np.repeat(sizes, counts * (radii < np.inf))).any():
-            self.typical_size = math.ceil(np.median(sizes))
+
+        with self.run.step("cores"):
+            (eps, k), radii = self.searches.need, None
+            if not witness and counts_to(self.core, k):
+                radii = self.searches.widest.kth_distances(k, eps, self.run)
+            if radii is None:
+                radii = core_distances(self.searches, self.core, keep)
+        if sizes.any() and (radii < np.inf).any():
+            self.typical_size = math.ceil(np.median(np.repeat(sizes, counts * (radii < np.inf))))
         return radii, Pairs.concatenate(near)
 
     def of_all_rows(self, radii: Floats, forest: Pairs) -> tuple[Floats, Pairs]:
@@ -94,10 +111,9 @@ class Survey:
         if len(firsts) < len(sets):
             radii, first = radii[sets], firsts[sets]
             later = np.flatnonzero((first != np.arange(len(sets))) & (radii < np.inf))
-            forest = Pairs.concatenate(
-                [forest.renumbered(firsts), Pairs(first[later], later, radii[later])]
-            )
-        return radii, forest.where(np.argsort(np.asarray(forest.distance)))
+            hung = Pairs(first[later], later, radii[later])
+            forest = lightest_first([forest.renumbered(firsts), hung])
+        return radii, forest
 
 
 class _Remembered(DenseSpace):

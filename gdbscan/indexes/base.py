@@ -33,6 +33,8 @@ class Index(ABC):
     """Whether it prunes by the triangle inequality. It then gets only spaces that keep it."""
     building = 0.1
     """The share of its cost that does not fall if few rows ask."""
+    exhaustive = False
+    """Whether it compares every pair, however small the radius."""
 
     def refusal(self, space: Space, need: Need) -> str | None:
         """Why this index cannot serve, or None if it can."""
@@ -76,6 +78,14 @@ class Search(ABC):
         `forest.lighter` turns pairs into edges.
         """
         raise NotImplementedError
+
+    def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
+        """If it knows few of them: pairs within eps that hold a minimum forest, in one pass.
+
+        With `ties`, they hold each edge of any such forest that is longer than both core
+        distances. A distance may be too long if the pair is needless, or also comes with its own.
+        """
+        return None
 
     def extended(self, space: Space) -> "Search | None":
         """This search for an `extended` space, if it needs no new build. `over` often does it.

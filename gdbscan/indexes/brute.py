@@ -18,6 +18,7 @@ _TILE_SECONDS = 0.05  # how long a thread may be deaf to Ctrl-C
 
 class Brute(Index):
     building = 0
+    exhaustive = True
 
     def cost(self, space: Space, need: Need) -> float:
         return space.n**2 / 2 * space.cost

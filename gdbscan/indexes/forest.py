@@ -7,6 +7,9 @@ import numpy as np
 from gdbscan.arrays import Floats, Rows
 from gdbscan.engine.pairs import Pairs
 
+LARGEST = float(np.finfo(float).max)
+"""The heaviest edge. Rows that are infinitely far apart have none."""
+
 
 class Forest(NamedTuple):
     names: Rows
@@ -27,7 +30,7 @@ class Forest(NamedTuple):
     def lighter(self, pairs: Pairs) -> Pairs:
         """The edges among these pairs that leave the tree of `p`, and are its lightest so far."""
         edges = crossing(pairs, self.names, self.core)
-        edges = edges.within(np.minimum(self.radii(edges.p), np.finfo(float).max))
+        edges = edges.within(np.minimum(self.radii(edges.p), LARGEST))
         np.minimum.at(self.bounds, self.names[edges.p], np.asarray(edges.distance))
         return edges.within(self.radii(edges.p))
 

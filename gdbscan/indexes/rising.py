@@ -43,7 +43,7 @@ class Rising:
     @functools.cached_property
     def _gains(self) -> bool:
         """Whether any radius makes a search much cheaper."""
-        if self.last.name != "brute" and self.widest.finds_lightest:
+        if not self.last.plan.exhaustive and self.widest.finds_lightest:
             return False  # it shrinks its own radii as it goes
         return 3 * choose_index(self._option, self.space, Need(0)).cost < self.last.cost
 

@@ -37,6 +37,10 @@ class Space(ABC):
     """Whether several threads may measure at once."""
     tiles = True
     """Whether `within` is cheap enough for each pair that measuring some twice does no harm."""
+    sifts = True
+    """Whether `within` passes over far pairs much more cheaply than it measures near ones."""
+    diameter = math.inf
+    """If finite: every pair has a distance, none is larger, and very many are just this."""
     cost = 1e-6
     """Seconds for each pair that `within` compares."""
 

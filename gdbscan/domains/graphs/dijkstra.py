@@ -82,18 +82,38 @@ def balls(
     radius: float,
     weights: Rows,
     enough: int,
+    ties: float,
     margin: float,
 ) -> Found:
-    """Each source's ball, as far as the ties of the node that brings `enough` weight."""
+    """Each source's ball, as far as the `ties` of the node that brings `enough` weight."""
     tree, (p, q, distance) = new_tree(len(weights)), _new_pairs(budget + len(weights))
     size = steps = 0
     while i < len(sources) and steps < budget:
-        count, work, _ = grow(tree, edges, sources[i], radius, weights, enough, margin)
+        count, work, _ = grow(tree, edges, sources[i], radius, weights, enough, ties)
         for s in range(count):
             p[size], q[size], distance[size] = sources[i], tree.node[s], tree.distance[s]
             if margin:
                 distance[size], more = either_way(tree, count, edges, s, margin)
                 work += more
+            size += 1
+        i, steps = i + 1, steps + work
+    return i, steps, (p[:size], q[:size], distance[:size])
+
+
+@kernel
+def skeleton(
+    i: int, budget: int, edges: Edges, sources: Rows, eps: float, core: Floats, tiny: float
+) -> Found:
+    """The paths from each source that a minimum forest may need, summed from there only.
+
+    A path through a node that is a core by then is needless: its two halves link its ends.
+    """
+    tree, (p, q, distance) = new_tree(len(core)), _new_pairs(budget + len(core))
+    size, steps, weights = 0, 0, np.zeros(len(core), np.intp)
+    while i < len(sources) and steps < budget:
+        count, work, _ = grow(tree, edges, sources[i], eps, weights, 1, 0.0, core, tiny)
+        for s in range(1, count):
+            p[size], q[size], distance[size] = sources[i], tree.node[s], tree.distance[s]
             size += 1
         i, steps = i + 1, steps + work
     return i, steps, (p[:size], q[:size], distance[:size])

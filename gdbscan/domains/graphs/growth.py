@@ -50,12 +50,23 @@ def slot_of(slot: Rows, node: Rows, count: int, v: int) -> int:
 
 @jitable
 def grow(
-    tree: Tree, edges: Edges, source: int, radius: float, weights: Rows, enough: int, ties: float
+    tree: Tree,
+    edges: Edges,
+    source: int,
+    radius: float,
+    weights: Rows,
+    enough: int,
+    ties: float,
+    core: Floats | None = None,
+    tiny: float = 0,
 ) -> tuple[int, int, bool]:
     """Settle nodes until they weigh `enough`, then those within the share `ties` of the last.
 
     A negative `ties` stops at once. Returns how many nodes that is, the steps, and whether
     they weigh enough.
+
+    Given `core` distances, a path goes on only from nodes that are less dense than the source, and
+    stays within their core distance, unless it is `tiny` up to there or its next edge is.
     """
     (slot, node, distance, second, parent, edge), (indptr, heads, lengths) = tree, edges
     heap = [(0.0, -1, -1)]  # a distance, and the slot and edge that offer it
@@ -83,6 +94,10 @@ def grow(
                 offer = distance[s] + lengths[e]
                 if offer > limit:
                     break
+                if core is not None and s and min(distance[s], lengths[e]) > tiny:
+                    cap = core[node[s]]
+                    if offer > cap or cap <= core[source]:
+                        break
                 steps, head = steps + 1, slot_of(slot, node, count, heads[e])
                 if head < 0:
                     heappush(heap, (offer, s, e))

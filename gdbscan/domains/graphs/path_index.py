@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Mask, Rows, run_starts
+from gdbscan.arrays import Floats, Mask, Rows, run_starts
 from gdbscan.domains.graphs import dijkstra
 from gdbscan.domains.graphs.paths import PathSpace
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Pairs, budget
+from gdbscan.engine.pairs import Pairs, budget, kth_distances
 from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
 from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.indexes.forest import Forest
 from gdbscan.spaces.base import Space
 
 
@@ -31,33 +30,35 @@ class Dijkstra(Index):
 
 
 class _PathSearch(Search):
-    threads = finds_lightest = True
+    threads = True
     space: PathSpace
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return map(self.space.as_rows, self.space.balls(self.space.nodes[rows], eps))
 
-    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        for found in self.space.balls(self.space.nodes[rows], eps, self._is_row, k):
+    def nearest(self, rows: Rows, k: int, eps: float, ties: bool = True) -> Iterator[Pairs]:
+        for found in self.space.balls(self.space.nodes[rows], eps, self._is_row, k, ties):
             pairs = self.space.as_rows(found)
             yield pairs.nearest(k) if self.space.margin else pairs
 
-    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
-        def search(rows: Rows, k: int) -> Iterator[Pairs]:
-            return self.nearest(rows, k, forest.radii(rows).max())
+    def kth_distances(self, k: int, eps: float, run: Run) -> Floats:
+        search = functools.partial(self.nearest, k=k, eps=eps, ties=False)
+        return kth_distances(run.stream(search, np.arange(self.n), threads=True), k, self.n)
 
-        scouts, others = forest.scouts_first(rows)
-        for group in (scouts, others):
-            if group is others:  # where a scout has no way out, no row of its tree has
-                group = others[forest.radii(others) < np.inf]
-            k = 16
-            while len(group):
-                sizes, reach = np.zeros(self.n, np.intp), np.zeros(self.n)
-                for pairs in run.stream(functools.partial(search, k=k), group, threads=True):
-                    np.add.at(sizes, pairs.p, 1)
-                    np.maximum.at(reach, pairs.p, np.asarray(pairs.distance))
-                    yield forest.lighter(pairs)
-                group, k = group[(sizes[group] >= k) & (reach[group] < forest.radii(group))], 4 * k
+    def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
+        space, is_core = self.space, core < np.inf
+        if not space.whole:
+            return None
+        # A path ties with one of its halves if the other is lost in its rounding.
+        longest = core.max(initial=0, where=is_core)
+        longest += space.edges[2].max(initial=0) * (1 + np.count_nonzero(~is_core))
+        options = float(eps), core, space.rounding * min(longest, eps) if ties else -1.0
+
+        def search(rows: Rows) -> Iterator[Pairs]:
+            found = dijkstra.rounds(dijkstra.skeleton, len(rows), space.edges, rows, *options)
+            return map(Pairs._make, found)
+
+        return run.stream(search, np.flatnonzero(is_core), threads=True)
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         if isinstance(core, Additive) and self.space.whole:

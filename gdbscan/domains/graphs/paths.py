@@ -62,11 +62,17 @@ class PathSpace(NodeSpace):
         return (found - len(sources)) / max(len(sources) * self.n, 1)
 
     def balls(
-        self, sources: Rows, eps: float, weights: Rows | None = None, enough: int = 1
+        self,
+        sources: Rows,
+        eps: float,
+        weights: Rows | None = None,
+        enough: int = 1,
+        ties: bool = True,
     ) -> Iterator[Pairs]:
         """The nodes within eps of these; only as far as it takes for them to weigh `enough`."""
         weights = np.zeros(self.graph.n, np.intp) if weights is None else weights
-        options = sources, eps * (1 + self.margin), weights, enough, self.margin
+        share = self.margin if ties or self.margin else -1.0
+        options = sources, eps * (1 + self.margin), weights, enough, share, self.margin
         for p, q, distance in dijkstra.rounds(dijkstra.balls, len(sources), self.edges, *options):
             pairs = Pairs(p, q, distance)
             yield pairs.where(distance <= eps) if self.margin else pairs

@@ -19,6 +19,7 @@ Reader = Callable[[Data, Vocabulary], Iterable[Batch]]
 
 class SetSpace(Space):
     triangle = True
+    diameter = 1.0
     _is_extended = False
 
     def __init__(self, read: Reader, data: Data) -> None:

@@ -32,6 +32,8 @@ class StringMetric(Measure):
 
 
 class StringSpace(Space):
+    sifts = False
+
     def __init__(self, scorer: Scorer, data: Data) -> None:
         super().__init__(data.n)
         strings, joined = as_strings(data)

@@ -1,0 +1,152 @@
+"""The few offers that can decide a step of OPTICS. A core p offers q max(core(p), distance).
+
+When the walk steps from p to q, either one lies within the other's core distance, or no edge out
+of the visited set has a lower mutual reachability, so that this one is in a minimum spanning
+forest. No other pair can change the order, a reachability or a predecessor.
+
+Most of these cannot either. Once the walk has visited a core, it takes no offer of some level
+before it has been through that core's whole cluster below the level, borders included.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats, Rows, offsets
+from gdbscan.engine.disjoint_sets import DisjointSets, find, union
+from gdbscan.engine.pairs import Pairs, budget
+from gdbscan.hierarchy.core_distances import core_distances
+from gdbscan.hierarchy.survey import Survey
+from gdbscan.jit import jitable, tiered
+
+Packed = tuple[Array, Array, Floats]
+"""Pairs with 32-bit rows."""
+
+
+class Offers:
+    """Pairs with the offer as their distance, for as long as there is room."""
+
+    def __init__(self, n: int) -> None:
+        self.room, self.kept = 4 * budget(n), list[Packed]()
+        self.dropped = np.full(n, -np.inf)
+        """By row: its highest offer that found no room. The walk must search that far again."""
+
+    def add(self, pairs: Pairs) -> None:
+        self.room -= pairs.size
+        if self.room >= 0:
+            self.kept.append(_packed(pairs))
+        else:
+            np.maximum.at(self.dropped, pairs.p, np.asarray(pairs.distance))
+
+    def add_both_ways(self, pairs: Pairs) -> None:
+        self.add(pairs)
+        self.add(pairs.flipped())
+
+    def lists(self) -> tuple[Rows, Array, Floats]:
+        """Who offers what to whom, in CSR form."""
+        sizes = np.zeros(len(self.dropped), np.intp)
+        for p, _, _ in self.kept:
+            np.add.at(sizes, p, 1)
+        starts = offsets(sizes)
+        free, lists = starts.copy(), (np.empty(starts[-1], np.int32), np.empty(starts[-1]))
+        while self.kept:
+            _deal(*self.kept.pop(), free, *lists)
+        return starts, *lists
+
+
+def measure_offers(survey: Survey) -> tuple[Floats, Pairs, Offers]:
+    """The core distances, the forest and the offers. Balls too many to keep are listed again."""
+    n = len(survey.twins.firsts)
+    balls, offers = Offers(n), Offers(n)
+    may_fit = not survey.has_cores or n * survey.searches.need.k <= balls.room
+    core, forest = survey.measure(balls.add if may_fit else None, offers.add_both_ways)
+    with survey.run.step("order"):
+        sets, clusters = DisjointSets(n), _Clusters(np.arange(n), np.full(n, np.inf))
+        _record(forest.p, forest.q, np.asarray(forest.distance), sets.parent, sets.size, clusters)
+        anchor, best, first = np.arange(n), core.copy(), np.full(n, n)
+
+        def sift(pairs: Packed) -> None:
+            offers.add(Pairs(*_needed(*pairs, core, clusters, anchor, best, first)))
+
+        if may_fit and balls.room >= 0:
+            while balls.kept:
+                sift(balls.kept.pop())
+        else:
+            balls.kept.clear()
+            core_distances(survey.searches, survey.core, lambda pairs: sift(_packed(pairs)))
+    return core, forest, offers
+
+
+class _Clusters(NamedTuple):
+    """The clusters at every level: each row is part of that of `above[row]` from `level` on."""
+
+    above: Rows
+    level: Floats
+
+
+def _packed(pairs: Pairs) -> Packed:
+    return pairs.p.astype(np.int32), pairs.q.astype(np.int32), np.asarray(pairs.distance)
+
+
+@tiered
+def _record(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows, out: _Clusters) -> None:
+    above, level = out
+    for i in range(len(p)):
+        a, b = find(parent, p[i]), find(parent, q[i])
+        union(parent, size, a, b)
+        lesser = a + b - parent[a]
+        above[lesser], level[lesser] = parent[a], weights[i]
+
+
+@jitable
+def _cluster(above: Rows, level: Floats, row: int, below: float) -> int:
+    while level[row] < below:
+        row = above[row]
+    return row
+
+
+@tiered
+def _needed(
+    p: Array,
+    q: Array,
+    distance: Floats,
+    core: Floats,
+    clusters: _Clusters,
+    anchor: Rows,
+    best: Floats,
+    first: Rows,
+) -> tuple[Rows, Rows, Floats]:
+    """The offers that matter among whole balls of `p`.
+
+    A row belongs to the cluster of its `anchor` from the level `best` on. `first` is the lowest
+    row in its ball that is denser than it, which takes its offer before any higher row does.
+    """
+    above, level = clusters
+    for i in range(len(p)):
+        a, b = p[i], q[i]
+        if core[b] < core[a]:
+            first[a] = min(first[a], b)
+            if max(core[b], distance[i]) < best[a]:
+                anchor[a], best[a] = b, max(core[b], distance[i])
+        elif core[a] < best[b]:
+            anchor[b], best[b] = a, core[a]
+
+    ends, offers, size = np.empty((2, 2 * len(p)), np.intp), np.empty(2 * len(p)), 0
+    for i in range(len(p)):
+        for way in range(1 + (core[q[i]] < distance[i])):  # or else it is in q's ball too
+            a, b = (q[i], p[i]) if way else (p[i], q[i])
+            offer, visited = max(core[a], distance[i]), a if way else first[a]
+            if best[b] < offer and (way or visited < b):
+                home = _cluster(above, level, anchor[b], offer)
+                if home == _cluster(above, level, visited, offer):
+                    continue
+            ends[0, size], ends[1, size], offers[size] = a, b, offer
+            size += offer < np.inf and a != b
+    return ends[0, :size], ends[1, :size], offers[:size].copy()
+
+
+@tiered
+def _deal(p: Array, q: Array, offers: Floats, free: Rows, near: Array, out: Floats) -> None:
+    for i in range(len(p)):
+        near[free[p[i]]], out[free[p[i]]] = q[i], offers[i]
+        free[p[i]] += 1
