@@ -21,6 +21,7 @@ SMALL = 3000
 _PATIENCE = 0.3  # seconds: about as long as numba takes to start
 _LONG = 100_000  # loop steps that take about that long to interpret
 _unregistered: list[Callable[..., Any]] = []
+_borrowing: set[Callable[..., Any]] = set()
 
 watchers: list[Callable[[], None]] = []
 """Each is called when a kernel is about to be compiled, because the disk cache lacks it."""
@@ -30,6 +31,15 @@ def jitable(function: F) -> F:
     """Let kernels call this plain function."""
     _unregistered.append(function)
     return function
+
+
+def borrowing(function: F) -> F:
+    """`jitable` for a hot function that makes no array, and so need not count references to any.
+
+    Where a function has loops, numba's counting stays in: an atomic step for each array and call.
+    """
+    _borrowing.add(function)
+    return jitable(function)
 
 
 def kernel(function: F) -> F:
@@ -81,6 +91,12 @@ def popcount(x: np.uint64) -> int:
     return np.int64((x * np.uint64(0x0101010101010101)) >> np.uint64(56))  # type: ignore[return-value]
 
 
+@jitable
+def trailing_zeros(x: np.uint64) -> int:
+    """The position of the lowest bit that is set, or 64."""
+    return popcount(~x & (x - np.uint64(1)))
+
+
 def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     try:
         result = _compile(function)(*args)
@@ -103,7 +119,9 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
     from numba.extending import register_jitable
 
     for helper in _unregistered[:]:
-        register_jitable(error_model="numpy", forceinline=True)(helper)
+        register_jitable(error_model="numpy", forceinline=True, _nrt=helper not in _borrowing)(
+            helper
+        )
         with contextlib.suppress(ValueError):  # another thread was quicker
             _unregistered.remove(helper)
     _watch_compiler()
