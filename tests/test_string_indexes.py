@@ -9,10 +9,10 @@ from rapidfuzz import distance as rf
 from rapidfuzz import process
 
 import gdbscan as gd
-from gdbscan.domains.strings import deletions, one_edit
+from gdbscan.domains.strings import bands, deletions, one_edit
 from gdbscan.registry import registry
 
-FILTERS = ["deletions", "segments", "signatures"]
+FILTERS = ["deletions", "segments", "signatures", "bands"]
 EDITS = [rf.Levenshtein, rf.Hamming, rf.OSA, rf.DamerauLevenshtein, rf.Indel, rf.LCSseq, rf.Prefix]
 ALPHABETS = {
     "two": "ab",
@@ -108,6 +108,20 @@ def test_deletions_are_built_in_stretches(stretch, monkeypatch):
     assert_finds_all_pairs(strings, rf.Levenshtein.distance, 2, "deletions")
 
 
+@pytest.mark.parametrize("module", [rf.Levenshtein, rf.OSA, rf.Indel])
+@pytest.mark.parametrize(("alphabet", "lengths"), [("two", (9, 10)), ("latin", (0, 30))])
+def test_bands_in_many_blocks(alphabet, lengths, module):
+    strings = family(5, 2500, ALPHABETS[alphabet], lengths, 1)
+    assert_finds_all_pairs(strings, module.distance, 2, "bands")
+
+
+def test_bands_with_too_little_room(monkeypatch):
+    monkeypatch.setattr(bands, "_TALLEST", 20)
+    monkeypatch.setattr(bands, "_BYTES", 0)
+    strings = family(5, 300, ALPHABETS["more than a byte"], (0, 40), 3)
+    assert_finds_all_pairs(strings, rf.Levenshtein.normalized_distance, 0.3, "bands")
+
+
 def test_one_edit_hands_over_when_the_pairs_are_too_many(monkeypatch):
     monkeypatch.setattr(one_edit, "budget", lambda n: n)
     assert_finds_all_pairs(family(3, 300, "ab", (0, 6), 2), rf.Levenshtein.distance, 1, "one_edit")
@@ -120,7 +134,8 @@ def test_strings_around_a_machine_word(index, alphabet, lengths):
     strings = family(1, 120, ALPHABETS[alphabet], lengths, 3)
     for eps in (1, 2) if index == "deletions" else (1, 2, 7, 70):
         assert_finds_all_pairs(strings, rf.Levenshtein.distance, eps, index)
-        assert_finds_all_pairs(strings, rf.OSA.distance, eps, index)
+        for module in (rf.OSA, rf.Indel, rf.Hamming)[: 3 if index == "bands" else 1]:
+            assert_finds_all_pairs(strings, module.distance, eps, index)
     for eps in (0.01,) if index == "deletions" else (0.05, 0.5, 1):
         assert_finds_all_pairs(strings, rf.Levenshtein.normalized_distance, eps, index)
 
@@ -154,12 +169,19 @@ def test_clusters_are_those_of_the_paper(index, border, seed):
         ("dna", (10, 12), 50_000, 1, "one_edit"),
         ("dna", (10, 12), 50_000, 2, "deletions"),
         ("dna", (150, 150), 20_000, 3, "segments"),
-        ("latin", (5, 12), 8000, 4, "signatures"),
+        ("latin", (5, 12), 8000, 4, "bands"),
     ],
 )
 def test_auto_picks_the_index_that_suits(alphabet, lengths, n, eps, index):
     strings = family(0, n, ALPHABETS[alphabet], lengths, 3)
     assert gd.dbscan(strings, eps).stats["index"] == index
+
+
+def test_auto_scans_signatures_where_strings_start_alike():
+    strings = [
+        "https://example.org/" * 3 + s for s in family(0, 4000, ALPHABETS["latin"], (9, 20), 3)
+    ]
+    assert gd.dbscan(strings, 3).stats["index"] == "signatures"
 
 
 def test_filters_refuse_what_they_cannot_serve():

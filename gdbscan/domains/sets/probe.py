@@ -8,7 +8,7 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.domains.sets.overlaps import MARGIN
 from gdbscan.domains.sets.packed import Sets
-from gdbscan.jit import jitable, kernel, popcount
+from gdbscan.jit import borrowing, kernel, popcount
 
 _STEPS = 1 << 24  # `probe` returns after about this many, so that Ctrl-C is heard
 _OCCURRENCES = 32  # of one token, that a signature tells apart
@@ -124,7 +124,7 @@ def probe(
     return len(rows), measured
 
 
-@jitable
+@borrowing
 def _fitting(postings: Postings, token: int, smallest: float, largest: float) -> tuple[int, int]:
     """Where the token's rows of these sizes start and end."""
     if token + 1 >= len(postings.starts):  # only new objects have it
@@ -134,7 +134,7 @@ def _fitting(postings: Postings, token: int, smallest: float, largest: float) ->
     return low, _first_above(postings.sizes, low, high, largest)
 
 
-@jitable
+@borrowing
 def _first_above(ordered: Floats, low: int, high: int, value: float) -> int:
     while low < high:
         middle = (low + high) >> 1
@@ -142,7 +142,7 @@ def _first_above(ordered: Floats, low: int, high: int, value: float) -> int:
     return low
 
 
-@jitable
+@borrowing
 def _skip(postings: Postings, start: int, end: int, names: Rows, name: int, jumps: Rows) -> int:
     """Pass over the rows of this name. Rows stay joined, so the next search can jump them."""
     at = start
@@ -153,7 +153,7 @@ def _skip(postings: Postings, start: int, end: int, names: Rows, name: int, jump
     return at
 
 
-@jitable
+@borrowing
 def _screen(
     postings: Postings, start: int, length: int, size: int, share: float, folded: np.uint64
 ) -> np.uint64:
@@ -168,13 +168,13 @@ def _screen(
     return passed
 
 
-@jitable
+@borrowing
 def _is_due(p: int, q: int, sizes: Rows, names: Rows) -> bool:
     """Whether this pair is still of use, and is p's to report."""
     return bool(names[p] != names[q]) and (sizes[q] < sizes[p] or (sizes[q] == sizes[p] and q > p))
 
 
-@jitable
+@borrowing
 def _trim(found: Rows, distances: Floats, first: int, last: int, radius: float) -> int:
     """Drop what was found before the radius shrank past it, and return the new end."""
     for at in range(first, last):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Rows
-from gdbscan.domains.strings.scorers import Scorer
-from gdbscan.jit import jitable
+from gdbscan.domains.strings.scorers import INDELS, Scorer
+from gdbscan.jit import borrowing
 
 _MARGIN = 1e-9  # bounds only prune, so they lean towards keeping a pair
 MAX_PREFIX = 4
@@ -17,24 +17,30 @@ class Bounds(NamedTuple):
     """By the longer length: how many of its characters may lack a partner."""
     edits: int
     """The Levenshtein distance is at most `edits * loss`. For Jaro's distances this is 0."""
+    steps: int
+    limit: Rows
+    """By the longer length: how many of the scorer's steps may part two neighbours."""
     eps: float
     prefix_weight: float
 
 
 def bounds_for(scorer: Scorer, eps: float, longest: int) -> Bounds:
     lengths = np.arange(longest + 1)
-    eps = min(eps, longest + 1.0)
-    loss = eps * scorer.span * lengths + _MARGIN if scorer.normalized else eps
-    whole = np.minimum(loss, lengths).astype(np.intp)
-    return Bounds(whole, scorer.edits, eps, scorer.prefix_weight or 0.0)
+    eps = min(eps, 2 * longest + 1.0)
+    most = np.floor(eps * (1 + scorer.by_both) * lengths + _MARGIN if scorer.normalized else eps)
+    loss = np.minimum(most, lengths).astype(np.intp)
+    limit = np.minimum(most * scorer.stretch, 2 * lengths).astype(np.intp)
+    return Bounds(loss, scorer.edits, scorer.steps, limit, eps, scorer.prefix_weight or 0.0)
 
 
-@jitable
+@borrowing
 def unpaired(bounds: Bounds, a: int, b: int, prefix: int) -> int:
     """The most characters without a partner in two neighbours of lengths a and b, together.
 
     Less than `abs(a - b)` means that there are no such neighbours.
     """
+    if bounds.steps == INDELS:
+        return bounds.limit[max(a, b)]
     if bounds.edits:
         return 2 * bounds.loss[max(a, b)] - abs(a - b)
     # With m matches and no transposition, Jaro's distance is (2 - m/a - m/b) / 3.
@@ -42,7 +48,7 @@ def unpaired(bounds: Bounds, a: int, b: int, prefix: int) -> int:
     return a + b - 2 * int(np.ceil(matches - _MARGIN * a))
 
 
-@jitable
+@borrowing
 def jaro_radius(bounds: Bounds, prefix: int) -> float:
     """The Jaro distance that Winkler's bonus for this common prefix brings within eps."""
     bonus = min(bounds.eps / (1 - prefix * bounds.prefix_weight), 0.3)  # none from 0.3 on

@@ -47,7 +47,7 @@ class Deletions(Filter):
         for size, lengths in _tables(space.encoded.histogram, bounds.loss).items():
             entries = _entries(space.encoded.histogram, size, lengths)
             by_chance = entries**2 / 2 * space.encoded.variety**-size
-            seconds += 1.5e-8 * entries + 4e-9 * by_chance + 2e-5 * len(lengths)
+            seconds += 2e-8 * entries + 8e-9 * by_chance + 2e-5 * len(lengths)
         return seconds
 
     def build(self, space: Space, need: Need, run: Run) -> Search:

@@ -98,15 +98,15 @@ class FilterSearch(Search):
 
 
 def decided(space: StringSpace, found: Array, eps: float, joined: Joined | None) -> Pairs:
-    """Those of the rows `found[0]` and `found[1]`, `found[2]` edits apart, that are within eps."""
-    p, q, edits = found
+    """Those of the rows `found[0]` and `found[1]`, `found[2]` steps apart, that are within eps."""
+    p, q, steps = found
     scorer, lengths = space.scorer, space.encoded.lengths
-    distance = edits.astype(np.float64)
+    distance = steps.astype(np.float64)
     if scorer.normalized:
-        distance /= np.maximum(np.maximum(lengths[p], lengths[q]), 1)
-    sure = (edits != UNSURE) & (scorer.substitutes and space.encoded.exact)
-    if not scorer.is_levenshtein:
-        sure &= (edits <= 1) & (lengths[p] == lengths[q])
+        distance /= np.maximum(
+            (np.add if scorer.by_both else np.maximum)(lengths[p], lengths[q]), 1
+        )
+    sure = (steps != UNSURE) & (steps <= (scorer.agrees if space.encoded.exact else -1))
     if not sure.all():
         unsure = np.flatnonzero(~sure)
         distance[unsure] = np.nan

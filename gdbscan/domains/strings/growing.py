@@ -35,7 +35,7 @@ class GrowingStrings(StringSpace):
         self._sketch()
 
     @property
-    def strings(self) -> list[str]:  # type: ignore[override]
+    def strings(self) -> list[str]:
         return self._whole.strings
 
     @property

@@ -11,7 +11,9 @@ from gdbscan.arrays import Array, Groups, Rows
 from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.deletions import Deletions
 from gdbscan.domains.strings.filtering import STEPS, bounds_in, decided
+from gdbscan.domains.strings.scorers import INDELS, MISMATCHES
 from gdbscan.domains.strings.space import StringSpace
+from gdbscan.domains.strings.verify import UNSURE
 from gdbscan.engine.pairs import Pairs, budget
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need, Search
@@ -52,7 +54,11 @@ class OneEdit(Deletions):
                 if found >= 0:
                     room -= found
                     space.calls.value += found
-                    return decided(space, out[:found].T.copy(), need.eps, None)
+                    pairs = out[:found].T.copy()
+                    if space.scorer.steps in (INDELS, MISMATCHES):  # an edit may take more steps
+                        replaced = text.lengths[pairs[0]] == text.lengths[pairs[1]]
+                        pairs[2, replaced == (space.scorer.steps == INDELS)] = UNSURE
+                    return decided(space, pairs, need.eps, None)
                 if size >= room:
                     room = 0
                 size = min(4 * size, room)

@@ -8,8 +8,9 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
+from rapidfuzz.distance import Prefix
 
-from gdbscan.arrays import Array, Rows, offsets, sample
+from gdbscan.arrays import Array, Rows, offsets, ranges, sample
 from gdbscan.engine.run import Run
 from gdbscan.jit import kernel
 
@@ -27,8 +28,23 @@ class Encoded(NamedTuple):
     """Whether different characters have different bytes."""
     histogram: Rows
     """How many strings have each length."""
+    frequencies: Rows
+    """How often each byte occurs in a sample."""
     variety: float
     """The size of an alphabet in which letters would meet as often by chance."""
+    alike: float
+    """How many characters two strings typically share at their start."""
+
+    def take(self, rows: Rows) -> "Encoded":
+        lengths = self.lengths[rows]
+        codes = self.codes.take(ranges(self.starts[rows], lengths + 1), mode="clip")
+        codes.flags.writeable = False
+        return self._replace(
+            codes=codes,
+            starts=offsets(lengths + 1),
+            lengths=lengths,
+            histogram=np.bincount(lengths),
+        )
 
 
 class Packed(NamedTuple):
@@ -42,6 +58,8 @@ class Packed(NamedTuple):
     rows: Rows
     longer: Rows
     """`longer[length]` strings are longer than that, so that is the first place with it."""
+    octets: Array
+    """`octets[i]` is `codes[i : i + 8]` as one number, the first in the lowest byte."""
 
 
 def encode(strings: list[str], joined: str) -> Encoded:
@@ -61,9 +79,13 @@ def encode(strings: list[str], joined: str) -> Encoded:
     lengths = np.diff(starts) - 1
     codes.flags.writeable = False  # one array type, so that kernels compile once
     some = sample(len(codes), 2000)
-    counts = np.bincount(codes[some][points[some] > 0])
+    counts = np.bincount(codes[some][points[some] > 0], minlength=256)
+    some_strings = [strings[row][:1000] for row in sample(len(strings), 32).tolist()]
+    alike = sum(map(Prefix.similarity, some_strings, some_strings[1:])) / 31
     variety = (1 + counts.sum() ** 2) / (1 + counts @ counts)
-    return Encoded(codes, starts, lengths, exact, np.bincount(lengths), float(variety))
+    return Encoded(
+        codes, starts, lengths, exact, np.bincount(lengths), counts, float(variety), alike
+    )
 
 
 def pack(text: Encoded, run: Run) -> Packed:
@@ -71,9 +93,9 @@ def pack(text: Encoded, run: Run) -> Packed:
     longer = n - np.cumsum(text.histogram)
     rows, starts = np.empty(n, np.intp), np.zeros(n + 1, np.intp)
     _sort(text.lengths, longer.copy(), rows, starts)
-    packed = Packed(
-        np.empty(starts[-1] + 1, np.uint8), starts, np.empty(n, np.uint64), rows, longer
-    )
+    codes = np.empty(starts[-1] + 9, np.uint8)
+    octets = np.ndarray(len(codes) - 7, "<u8", codes, strides=(1,))
+    packed = Packed(codes, starts, np.empty(n, np.uint64), rows, longer, octets)
     bits = _bits(text)
     cuts = np.linspace(0, n, min(1 + n // 10_000, 4 * run.workers) + 1).astype(np.intp)
     run.map(

@@ -2,6 +2,7 @@
 
 from rapidfuzz import distance as rf
 
+from gdbscan.domains.strings.bands import Bands
 from gdbscan.domains.strings.deletions import Deletions
 from gdbscan.domains.strings.masks import Masks
 from gdbscan.domains.strings.one_edit import OneEdit
@@ -38,4 +39,5 @@ def gdbscan_indexes() -> dict[str, Index]:
         "signatures": Signatures(),
         "one_edit": OneEdit(),
         "masks": Masks(),
+        "bands": Bands(),
     }

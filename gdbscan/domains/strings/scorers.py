@@ -13,6 +13,9 @@ from rapidfuzz import fuzz
 
 from gdbscan.arrays import Array, Floats
 
+# The steps of the four distances that our own kernels can find.
+EDITS, SWAPS, INDELS, MISMATCHES = range(4)
+
 
 @dataclass(frozen=True)
 class Scorer:
@@ -22,18 +25,17 @@ class Scorer:
     edits: int = 0
     """If not 0: at distance d, the longer string has at most d characters with no partner in a
     common subsequence, and the Levenshtein distance is at most `edits * d`."""
-    substitutes: bool = False
-    """Whether a lone substitution counts as one edit."""
-    span: int = 1
-    """A normalized distance is divided by at most `span` times the longer length."""
+    steps: int = EDITS
+    stretch: float = 1
+    """At distance d, two strings are at most `stretch * d` of those steps apart."""
+    agrees: float = math.inf
+    """Up to so many steps, their number is the distance, or its numerator."""
+    by_both: bool = False
+    """Whether a normalized distance is divided by the sum of the lengths, not by the longer."""
     prefix_weight: float | None = None
     """Winkler's weight, if this is a Jaro distance."""
     slowness: float = 1
     """Its time for a pair, relative to Levenshtein's."""
-
-    @property
-    def is_levenshtein(self) -> bool:
-        return self.function in (rf.Levenshtein.distance, rf.Levenshtein.normalized_distance)
 
     def prepared(self, strings: list[str]) -> list[str]:
         return strings
@@ -91,15 +93,22 @@ TOKEN_SET = _TokenSet(fuzz.token_set_ratio, normalized=True, slowness=100)
 KNOWN = {
     scorer.function: scorer
     for scorer in [
-        *_both_forms(rf.Levenshtein, triangle=True, edits=1, substitutes=True),
-        *_both_forms(rf.Hamming, triangle=True, edits=1, substitutes=True, slowness=3),
-        *_both_forms(rf.Prefix, triangle=True, edits=1, slowness=3),
-        *_both_forms(rf.Postfix, triangle=True, edits=1, slowness=3),
-        *_both_forms(rf.Indel, triangle=True, edits=1, span=2),
-        *_both_forms(rf.LCSseq, triangle=True, edits=2),
-        *_both_forms(rf.OSA, edits=2, substitutes=True),
+        *_both_forms(rf.Levenshtein, triangle=True, edits=1),
+        *_both_forms(rf.Hamming, triangle=True, edits=1, steps=MISMATCHES, slowness=3),
+        *_both_forms(rf.Prefix, triangle=True, edits=1, agrees=0, slowness=3),
+        *_both_forms(rf.Postfix, triangle=True, edits=1, agrees=0, slowness=3),
+        *_both_forms(rf.Indel, triangle=True, edits=1, steps=INDELS, by_both=True),
+        *_both_forms(rf.LCSseq, triangle=True, edits=2, steps=INDELS, stretch=2, agrees=0),
+        *_both_forms(rf.OSA, edits=2, steps=SWAPS),
         *_both_forms(
-            rf.DamerauLevenshtein, _Damerau, triangle=True, edits=2, substitutes=True, slowness=50
+            rf.DamerauLevenshtein,
+            _Damerau,
+            triangle=True,
+            edits=2,
+            steps=SWAPS,
+            stretch=1.5,  # a swap across a gap takes 2 edits or more, and one step more than that
+            agrees=2,
+            slowness=50,
         ),
         *_both_forms(rf.Jaro, prefix_weight=0.0, slowness=2),
         *_both_forms(rf.JaroWinkler, prefix_weight=0.1, slowness=2),

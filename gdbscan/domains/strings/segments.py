@@ -15,7 +15,7 @@ from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need, Search
-from gdbscan.jit import jitable, kernel
+from gdbscan.jit import borrowing, kernel
 from gdbscan.spaces.base import Space
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)
@@ -29,7 +29,8 @@ class Segments(Filter):
         fitting = present[1:] - present[lengths - bounds.loss]
         lookups = float(counts @ (fitting * (pieces**2 / 3 + 1)))
         mean = float(counts @ pieces) / space.n
-        strings = [space.strings[row] for row in sample(space.n, int(600 / mean) + 2).tolist()]
+        size = int(8 * space.n**0.5 / mean) + 2
+        strings = [space.strings[row] for row in sample(space.n, size).tolist()]
         buckets = collections.Counter(
             (len(text), i, text[len(text) * i // k : len(text) * (i + 1) // k])
             for text in strings
@@ -38,7 +39,7 @@ class Segments(Filter):
         )
         shared = sum(size * (size - 1) / 2 for size in buckets.values())
         proposals = shared * (space.n / len(strings)) ** 2 * mean
-        return 4e-8 * mean * space.n + 3e-8 * lookups + 1e-8 * proposals
+        return 8e-8 * mean * space.n + 5e-8 * lookups + 2e-8 * proposals
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         return _Buckets(space, need, run)
@@ -72,7 +73,7 @@ class _Buckets(FilterSearch):
         return _look_up(places, ahead, ends, out, room, self.text, self.bounds, *table)
 
 
-@jitable
+@borrowing
 def _hash_prefixes(text: Packed, place: int, prefixes: Array) -> int:
     at, length = text.starts[place], text.starts[place + 1] - text.starts[place]
     for i in range(length):
@@ -80,7 +81,7 @@ def _hash_prefixes(text: Packed, place: int, prefixes: Array) -> int:
     return length
 
 
-@jitable
+@borrowing
 def _key(prefixes: Array, powers: Array, start: int, stop: int, length: int, i: int) -> np.uint64:
     """32 bits for a substring as the i-th segment of a string of this length."""
     key = (prefixes[stop] - prefixes[start] * powers[stop - start]) * _BASE

@@ -3,17 +3,20 @@
 It visits many pairs, but spends a fraction of a nanosecond on each.
 """
 
+import math
+
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, offsets
+from gdbscan.arrays import Array, Rows, offsets, sample
 from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, unpaired
 from gdbscan.domains.strings.filtering import STEPS, Filter, FilterSearch
-from gdbscan.domains.strings.packed import Packed
+from gdbscan.domains.strings.packed import Packed, pack
+from gdbscan.domains.strings.scorers import INDELS
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import WORD
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need, Search
-from gdbscan.jit import kernel, popcount
+from gdbscan.jit import kernel, popcount, trailing_zeros
 from gdbscan.spaces.base import Space
 
 
@@ -28,12 +31,19 @@ class Signatures(Filter):
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         counts = space.encoded.histogram
         lengths, shorter = np.arange(len(counts)), offsets(counts)
-        pairs = counts * (shorter[1:] - shorter[lengths - bounds.loss] - counts / 2)
-        # Long strings and small alphabets fill the signature, so that most pairs pass.
-        passing = np.minimum(1, (lengths * (bounds.loss + 1) / 30 / space.encoded.variety) ** 2)
-        # The kernel sees one word of a string, where many edits cannot rule a pair out.
-        check = np.where(2 * bounds.loss > WORD, 2e-9 * lengths * (1 + bounds.loss / WORD), 2e-8)
-        return float(pairs @ (3e-10 + check * passing)) if bounds.edits else 5e-10 * space.n**2
+        pairs = float(counts @ (shorter[1:] - shorter[lengths - bounds.loss] - counts / 2))
+        if not bounds.edits:
+            return 5e-10 * space.n**2
+        if bounds.limit[-1] <= 1:  # a join is quicker, whatever a sample would show
+            return 1e-9 * pairs
+        some = pack(space.encoded.take(sample(space.n, 40 + math.isqrt(space.n) // 2)), Run(1))
+        p, q = np.triu_indices(len(some.rows), 1)
+        a, b = np.diff(some.starts)[[p, q],]
+        most = bounds.limit[a] if bounds.steps == INDELS else 2 * bounds.loss[a] - (a - b)
+        differing = np.bitwise_count(some.signatures[p] ^ some.signatures[q])
+        limits = bounds.limit[a[np.maximum(differing, a - b) <= most]]
+        check = (3e-8 + 2e-9 * limits + 1e-9 * limits**2 * (a[0] > WORD)).sum() / max(len(p), 1)
+        return 2.5e-10 * pairs + float(check) * space.n**2 / 2
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         return _Scan(space, need, run)
@@ -99,9 +109,8 @@ def _scan(
                     passes = (popcount(signatures[q] ^ signature) <= most) & (names[q] != name)
                     passed |= np.uint64(passes) << k
                 while passed:
-                    rest = passed & (passed - np.uint64(1))
-                    out[count] = start + popcount((passed ^ rest) - np.uint64(1))
-                    count, passed = count + 1, rest
+                    out[count] = start + trailing_zeros(passed)
+                    count, passed = count + 1, passed & (passed - np.uint64(1))
         ends[i] = count
         if count >= room or steps >= STEPS:
             return i + 1

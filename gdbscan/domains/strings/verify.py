@@ -1,14 +1,16 @@
-"""Bit-parallel tests of proposed pairs. A machine word holds one string's first 64 characters."""
+"""Tests of proposed pairs: a signature, one machine word of the table, and then its diagonals."""
 
 import numpy as np
 
 from gdbscan.arrays import Array, Rows
 from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, jaro_radius, unpaired
 from gdbscan.domains.strings.packed import Packed
-from gdbscan.jit import jitable, kernel, popcount
+from gdbscan.domains.strings.scorers import EDITS, INDELS, MISMATCHES, SWAPS
+from gdbscan.jit import borrowing, kernel, popcount, trailing_zeros
 
 WORD = 64
 UNSURE = -1
+_FEW, _MANY = 4, 40  # steps: the diagonals take their square, and rapidfuzz does better past that
 _ONE = np.uint64(1)
 
 
@@ -22,13 +24,13 @@ def verify(
     names: Array,
     out: Array,
 ) -> tuple[int, int]:
-    """Write the rows and Levenshtein distance (or UNSURE) of the pairs that may be neighbours.
+    """Write the rows and the steps (or UNSURE) of the pairs that may be neighbours.
 
     The proposals for `places[i]` end at `ends[i]`. Places with equal names need no test.
     Returns how many pairs were written, and how many were measured.
     """
     codes, starts, signatures = text.codes, text.starts, text.signatures
-    positions = np.zeros(256, np.uint64)
+    octets, positions, far = text.octets, np.zeros(256, np.uint64), np.empty(2 * _MANY + 3, np.intp)
     found = measured = start = 0
     for i in range(len(ends)):
         p, end = places[i], start
@@ -47,13 +49,22 @@ def verify(
                     continue
                 bt, b = starts[q], starts[q + _ONE] - starts[q]
                 measured += 1
-                if bounds.edits:
-                    limit = bounds.edits * bounds.loss[max(a, b)]
-                    edits = _levenshtein(positions, a, codes, bt, b, limit)
-                    near, edits = edits <= limit, edits if a <= WORD else UNSURE
+                limit, steps = bounds.limit[max(a, b)], UNSURE
+                if not bounds.edits:
+                    near = _jaro_allows(positions, at, a, codes, bt, b, bounds)
+                elif bounds.steps == MISMATCHES:
+                    steps = _hamming(codes, at, a, bt, b)
+                    near = steps <= limit
+                elif bounds.steps == EDITS and a <= WORD:
+                    steps = _levenshtein(positions, a, codes, bt, b, limit)
+                    near = steps <= limit
                 else:
-                    near, edits = _jaro_allows(positions, at, a, codes, bt, b, bounds), UNSURE
-                out[0, found], out[1, found], out[2, found] = text.rows[p], q, edits
+                    edits = bounds.edits * bounds.loss[max(a, b)]
+                    near = limit <= _FEW or _levenshtein(positions, a, codes, bt, b, edits) <= edits
+                    if near:
+                        steps = _furthest(octets, at, a, bt, b, limit, bounds.steps, far)
+                        near = steps <= limit
+                out[0, found], out[1, found], out[2, found] = text.rows[p], q, steps
                 found += near
             for k in range(min(a, WORD)):
                 positions[codes[at + k]] = 0
@@ -63,7 +74,7 @@ def verify(
     return found, measured
 
 
-@jitable
+@borrowing
 def _levenshtein(positions: Array, a: int, codes: Array, bt: int, b: int, limit: int) -> int:
     """Myers' algorithm (1999), following the diagonal that ends in the answer (Hyyrö 2003).
 
@@ -85,7 +96,50 @@ def _levenshtein(positions: Array, a: int, codes: Array, bt: int, b: int, limit:
     return distance
 
 
-@jitable
+@borrowing
+def _furthest(
+    octets: Array, at: int, a: int, bt: int, b: int, limit: int, steps: int, far: Rows
+) -> int:
+    """How far each number of steps leads along each diagonal (Ukkonen 1985; Landau and Vishkin).
+
+    Returns the number that leads to the end, anything past the limit, or UNSURE past `_MANY`.
+    """
+    most, goal, middle = min(limit, _MANY), b - a, _MANY + 1
+    far[middle] = -1 if steps != INDELS else 0
+    for taken in range(most + 1):
+        far[middle - taken - 1] = far[middle + taken + 1] = -2 - _MANY
+        low = max(-taken, goal - most + taken, -a)
+        left = far[np.uint64(middle + min(low, taken + 1) - 1)]
+        for d in range(low, min(taken, goal + most - taken, b) + 1):
+            here = far[np.uint64(middle + d)]
+            i, end = (
+                max(left, far[np.uint64(middle + d + 1)] + 1, here + (steps != INDELS)),
+                min(a, b - d),
+            )
+            if steps == SWAPS and 0 <= here < end - 1:
+                x, y = octets[np.uint64(at + here)], octets[np.uint64(bt + here + d)]
+                if np.uint8(x ^ y >> np.uint64(8)) == 0 and np.uint8(y ^ x >> np.uint64(8)) == 0:
+                    i = max(i, here + 2)
+            while i < end:
+                differing = octets[np.uint64(at + i)] ^ octets[np.uint64(bt + i + d)]
+                i += trailing_zeros(differing) >> 3
+                if differing:
+                    break
+            far[np.uint64(middle + d)], left = min(i, end), here
+            if d == goal and i >= end:
+                return taken
+    return UNSURE if most < limit else limit + 1
+
+
+@borrowing
+def _hamming(codes: Array, at: int, a: int, bt: int, b: int) -> int:
+    distance = abs(a - b)
+    for i in range(min(a, b)):
+        distance += codes[np.uint64(at + i)] != codes[np.uint64(bt + i)]
+    return distance
+
+
+@borrowing
 def _jaro_allows(
     positions: Array, at: int, a: int, codes: Array, bt: int, b: int, bounds: Bounds
 ) -> bool:
