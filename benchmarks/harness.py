@@ -97,10 +97,12 @@ def print_table(rows: dict[str, Callable[[], Race | Claim]]) -> bool:
                 cells = process.submit(_measure, row).result()
             except FileNotFoundError as error:
                 cells = [f"skipped: {error}", *[""] * 6]
-        print("|", " | ".join([name, *cells]), "|", flush=True)
-        right &= cells[-1] != "NO"
+        for case, line in cells.items() if isinstance(cells, dict) else [("", cells)]:
+            print("|", " | ".join([f"{name}: {case}" if case else name, *line]), "|", flush=True)
+            right &= line[-1] != "NO"
     return right
 
 
-def _measure(row: Callable[[], Race | Claim]) -> list[str]:
+def _measure(row: Callable[[], Race | Claim]) -> list[str] | dict[str, list[str]]:
+    """A row that is slow to set up may give the cells of several cases, by name."""
     return row().measure()

@@ -1,8 +1,8 @@
 """Updates: against incdbscan and incdbscan-rs, and against a fresh run.
 
-Both sides start from the same loaded set, which is not timed. Each round takes other objects.
-Each `add` is timed with the reading of its objects' clusters. Removals in a row are settled
-together, so they are timed with one reading at the end, and also with one after each.
+Both sides start from the same loaded set, which is not timed: incdbscan takes a minute for it.
+An `add` is timed with the reading of its objects' clusters. A removal is timed with the reading of
+the nearest object that stays, so that no side can put off its work.
 """
 
 import time
@@ -15,7 +15,7 @@ from inputs import words
 
 import gdbscan as gd
 
-N = 100_000
+N, EPS = 100_000, 0.25
 
 
 def blobs(n, d):
@@ -32,60 +32,72 @@ def cells(mine, theirs, target, right):
     return [*times, f"{target}x" if target else "", met, peak_megabytes(), verdict(right)]
 
 
+class Ours:
+    def __init__(self, points):
+        self.model = gd.Incremental(EPS, 5)
+        self.model.add(points[:N])
+        self.add = lambda rows: self.model.add(points[rows])
+        self.remove, self.read = self.model.remove, self.model.cluster_ids
+
+
+class Theirs:
+    def __init__(self, points, peer):
+        model = __import__(peer).IncrementalDBSCAN(eps=EPS, min_pts=5)
+        model.insert(points[:N])
+        self.add = lambda rows: model.insert(points[rows])
+        self.remove = lambda rows: model.delete(points[rows])
+        self.read = lambda rows: model.get_cluster_labels(points[rows])
+
+
+def mean_seconds(update, read, batches, reads):
+    """For each batch. Where `reads` has None, nothing is read."""
+    started = time.perf_counter()
+    for rows, asked in zip(batches, reads, strict=True):
+        update(rows)
+        if asked is not None:
+            read(asked)
+    return (time.perf_counter() - started) / len(batches)
+
+
 @dataclass(frozen=True)
 class Updates:
-    """The mean time of a call, over `calls` calls that each add or remove `size` points."""
-
     peer: str
-    removing: bool
-    size: int
-    calls: int
-    reading: bool = True
-    d: int = 2
-    eps: float = 0.25
 
     def measure(self):
-        points = blobs(N + self.size * (self.calls + 1), self.d)
-        ours = gd.Incremental(self.eps, 5)
-        theirs = __import__(self.peer).IncrementalDBSCAN(eps=self.eps, min_pts=5)
-        ours.add(points[:N])
-        theirs.insert(points[:N])
-        if self.removing:
-            order = np.random.default_rng(1).permutation(N)[: len(points) - N]
-            kept = np.setdiff1d(np.arange(N), order)[:1]
-            reads = set(order[:: self.size] if self.reading else order[[0, -self.size]])
+        from scipy.spatial import KDTree
 
-            def remove(rows):
-                ours.remove(rows)
-                if rows[0] in reads:
-                    ours.cluster_ids(kept)
+        points, target = blobs(N + 3100, 2), 2 if self.peer == "incdbscan" else None
+        leaving, staying = np.split(np.random.default_rng(1).permutation(N), [5000])
+        near = staying[KDTree(points[staying]).query(points[leaving])[1]]
+        ones, thousands = N + np.arange(100)[:, None], N + np.arange(100, 3100).reshape(3, -1)
+        work = {
+            "add 1": ("add", ones, ones),
+            "add 1,000": ("add", thousands, thousands),
+            "remove 1": ("remove", leaving[:1000, None], near[:1000, None]),
+            "remove 1, one read in 1,000": (
+                "remove",
+                leaving[1000:2000, None],
+                [None] * 999 + [near[:1]],
+            ),
+            "remove 1,000": ("remove", leaving[2000:].reshape(3, -1), near[2000:].reshape(3, -1)),
+        }
 
-            def delete(rows):
-                theirs.delete(points[rows])
-                if rows[0] in reads:
-                    theirs.get_cluster_labels(points[kept])
+        def times(side):
+            return [
+                mean_seconds(getattr(side, verb), side.read, *rest) for verb, *rest in work.values()
+            ]
 
-            sides = remove, delete
-        else:
-            order = np.arange(N, len(points))
-            sides = (
-                lambda rows: ours.cluster_ids(ours.add(points[rows])),
-                lambda rows: (theirs.insert(points[rows]), theirs.get_cluster_labels(points[rows])),
-            )
-        batches = order.reshape(-1, self.size)
-        times = [[seconds(partial(side, rows)) for rows in batches] for side in sides]
-        result = ours.result()
-        labels = theirs.get_cluster_labels(points[result.ids])
-        matches = set(zip(result.labels[result.is_core], labels[result.is_core], strict=True))
-        right = len(matches) == result.n_clusters == len({label for _, label in matches})
-        # After deletions incdbscan-rs 0.2.0 differs from scikit-learn, so only a fresh run judges.
-        right |= self.removing and self.peer == "incdbscan_rs"
-        right &= np.array_equal(result.labels, gd.dbscan(points[result.ids], self.eps, 5).labels)
-        return cells(*np.mean(times, axis=1, where=np.arange(len(batches)) > 0), self.target, right)
-
-    @property
-    def target(self):
-        return 2 if self.peer == "incdbscan" else None
+        times(Ours(points))  # compiles
+        mine, peers = times(ours := Ours(points)), times(theirs := Theirs(points, self.peer))
+        result = ours.model.result()
+        right = np.array_equal(result.labels, gd.dbscan(points[result.ids], EPS, 5).labels)
+        if target:  # after deletions incdbscan-rs 0.2.0 differs from scikit-learn
+            cores = result.ids[result.is_core]
+            matches = set(zip(ours.read(cores), theirs.read(cores), strict=True))
+            right &= len(matches) == result.n_clusters == len({label for _, label in matches})
+        return {
+            name: cells(a, b, target, right) for name, a, b in zip(work, mine, peers, strict=True)
+        }
 
 
 @dataclass(frozen=True)
@@ -95,32 +107,25 @@ class OneWord:
     eps: int
 
     def measure(self):
-        n, calls = 200_000, 500
-        strings, model = words(n + calls), gd.Incremental(self.eps, 3)
-        model.add(strings[:n])
-        for i in range(calls):
-            if i == 20:  # the first ones compile
-                started = time.perf_counter()
-            model.cluster_ids(model.add([strings[n + i]]))
-            model.remove([i])
-            model.cluster_ids([n])
-        mine = (time.perf_counter() - started) / (2 * (calls - 20))
+        n, calls = 200_000, 1000
+        strings = words(n + calls)
+        for _ in range(2):  # the first round compiles
+            model = gd.Incremental(self.eps, 3)
+            model.add(strings[:n])
+            started = time.perf_counter()
+            for i in range(calls):
+                model.cluster_ids(model.add([strings[n + i]]))
+                model.remove([i])
+                model.cluster_ids([i + 1])
+            mine = (time.perf_counter() - started) / (2 * calls)
         fresh = partial(gd.dbscan, strings[calls:], self.eps, 3)
         right = np.array_equal(model.result().labels, fresh().labels)
         return cells(mine, min(seconds(fresh) for _ in range(3)), 100, right)
 
 
-WORK = {
-    "add 1": (False, 1, 100),
-    "add 1,000": (False, 1000, 3),
-    "remove 1": (True, 1, 1000, False),
-    "remove 1 and read": (True, 1, 1000),
-    "remove 1,000": (True, 1000, 3),
-}
 ROWS = {
-    f"Incremental, 100k points, {work} ({peer})": partial(Updates, peer, *options)
+    f"Incremental, 100k points ({peer})": partial(Updates, peer)
     for peer in ("incdbscan", "incdbscan_rs")
-    for work, options in WORK.items()
 } | {
     f"Incremental, 200k words, {eps} edit{'s' * (eps > 1)} (a fresh run)": partial(OneWord, eps)
     for eps in (1, 2)
