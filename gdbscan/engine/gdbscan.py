@@ -24,7 +24,7 @@ from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import Border
 from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.pairs import coalesced
-from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
+from gdbscan.engine.protocols import Answers, Cores, Neighborhoods, deciding
 from gdbscan.engine.run import Run
 from gdbscan.engine.stored import Stored
 from gdbscan.engine.textbook import Textbook
@@ -53,7 +53,8 @@ def answer(answers: Answers, border: Border | None, run: Run) -> tuple[Rows, Mas
 
     with run.step("borders"):  # (3) Which cluster does each other object join?
         if border is not None and is_core.any():
-            for touching in coalesced(answers.borders(is_core)):
+            blocks = answers.borders(is_core) if border.every_core else deciding(answers, is_core)
+            for touching in coalesced(blocks):
                 chosen = border.choose(touching, labels)
                 labels[chosen.p] = labels[chosen.q]
 

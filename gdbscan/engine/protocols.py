@@ -31,6 +31,11 @@ class Answers(Protocol):
         """Which cores `q` does each other object `p` touch? All of one `p` in one block."""
 
 
+def deciding(answers: Answers, is_core: Mask) -> Iterator[Pairs]:
+    """`borders`, or a method `deciding`, which may give one core if all are of one cluster."""
+    return getattr(answers, "deciding", answers.borders)(is_core)
+
+
 class Neighborhoods(ABC):
     """The paper's NPred for the rows below `n`. Reflexive and symmetric."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdbscan.arrays import Groups, Mask, Rows, batches, sample
 from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
+from gdbscan.engine.protocols import Answers, Cores, Neighborhoods, deciding
 
 _SAMPLE = 16  # a sample of sqrt(16 n) rows holds about 16 pairs of twins if the data holds n
 
@@ -63,8 +63,14 @@ class _Collapsed:
         return self._answers.links(is_core[self._firsts])[self._set]
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        return self._of_all(self._answers.borders(is_core[self._firsts]))
+
+    def deciding(self, is_core: Mask) -> Iterator[Pairs]:
+        return self._of_all(deciding(self._answers, is_core[self._firsts]))
+
+    def _of_all(self, blocks: Iterator[Pairs]) -> Iterator[Pairs]:
         twins = Groups(self._set)
-        for pairs in self._answers.borders(is_core[self._firsts]):
+        for pairs in blocks:
             if self._every_core:
                 pairs = pairs.where(
                     np.repeat(np.arange(pairs.size), twins.sizes[pairs.q])
