@@ -5,6 +5,7 @@ import math
 from gdbscan.domains.vectors import days, metrics, others, whitened
 from gdbscan.domains.vectors.cells import Cells
 from gdbscan.domains.vectors.indexes import Blocks, Grid, KDTree
+from gdbscan.domains.vectors.inverted import Inverted
 from gdbscan.hookspecs import hookimpl
 from gdbscan.indexes.base import Index
 from gdbscan.spaces.base import Measure
@@ -29,4 +30,10 @@ def gdbscan_metrics() -> dict[str, Measure]:
 
 @hookimpl
 def gdbscan_indexes() -> dict[str, Index]:
-    return {"cells": Cells(), "grid": Grid(), "kdtree": KDTree(), "blocks": Blocks()}
+    return {
+        "cells": Cells(),
+        "grid": Grid(),
+        "kdtree": KDTree(),
+        "blocks": Blocks(),
+        "inverted": Inverted(),
+    }

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows, batches, first_equal, ranks
+from gdbscan.arrays import Array, Floats, Rows, batches, first_equal, offsets, ranks
 from gdbscan.data import Data, is_sparse
-from gdbscan.domains.vectors.rows import MAX_DIMENSIONS, check_dimensions
+from gdbscan.domains.vectors.rows import MAX_DIMENSIONS, check_dimensions, first_equal_rows
 from gdbscan.domains.vectors.space import Norm, NormSpace
 from gdbscan.domains.vectors.sums import terms
 from gdbscan.engine.pairs import Pairs
+from gdbscan.jit import SMALL, kernel
 
 _MAX_CELLS = 2**28  # of a sparse matrix that has to be made dense
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # a product with it mixes bits
 
 
 def stays_sparse(norm: Norm, values: Any) -> bool:
@@ -33,16 +35,15 @@ def densified(values: Any) -> Array:
     return values.toarray()
 
 
-def _narrowed(left: Any, right: Any) -> tuple[Any, Any]:
+def narrowed(*sides: Any) -> tuple[Any, ...]:
     """Without the unused columns, if there are many: a product takes memory for each column."""
-    if left.shape[1] < 100 * (left.nnz + right.nnz):
-        return left, right
-    used = np.union1d(left.indices, right.indices)
-    left, right = (
-        type(side)((side.data, used.searchsorted(side.indices), side.indptr), (n, len(used)))
-        for side, n in [(left, left.shape[0]), (right, right.shape[0])]
+    if sides[0].shape[1] < 100 * sum(side.nnz for side in sides):
+        return sides
+    used = np.unique(np.concatenate([side.indices for side in sides]))
+    return tuple(
+        type(s)((s.data, used.searchsorted(s.indices), s.indptr), (s.shape[0], len(used)))
+        for s in sides
     )
-    return left, right
 
 
 class SparseVectors(NormSpace):
@@ -50,11 +51,26 @@ class SparseVectors(NormSpace):
         super().__init__(norm, values, data)
         filled = self.points.nnz / self.n
         shared = np.unique(self.points.indices, return_counts=True)[1] / self.n
-        self.cost = 1e-8 * (1 + float(shared @ shared)) if self.power == 2 else 3e-8 * (2 + filled)
+        self.cost = 1e-8 * (1 + float(shared @ shared)) if self.power <= 2 else 3e-8 * (2 + filled)
+
+    @np.errstate(over="ignore")
+    def roots(self, points: Any) -> Any:
+        """For a power up to 2: rows whose squared distance is never above these points' sum."""
+        if self.power == 2:
+            return points
+        entries = np.sqrt(terms(points.data.copy(), self.power)), points.indices, points.indptr
+        return type(points)(entries, points.shape)
+
+    def most(self, eps: float) -> float:
+        """`limit`, with a margin for rounding."""
+        return self.limit(eps) * (1 + 1e-9) + 1e-290
 
     @np.errstate(over="ignore")
     def sums(self, p: Rows, q: Rows) -> Floats:
         sums, starts = np.zeros(len(p)), self.points.indptr
+        if self.power == 2 and self.n > SMALL and len(p) > 1000:
+            entries = starts, self.points.indices, self.points.data
+            return _paired_squares(*entries, np.ascontiguousarray(p), np.ascontiguousarray(q))
         for part in batches(starts[p + 1] - starts[p] + starts[q + 1] - starts[q] + 1):
             gaps = self.points[p[part]] - self.points[q[part]]
             owners = np.repeat(np.arange(gaps.shape[0]), np.diff(gaps.indptr))
@@ -64,15 +80,15 @@ class SparseVectors(NormSpace):
 
     @np.errstate(over="ignore", invalid="ignore")
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        if self.power != 2:
+        if self.power > 2:
             return super().within(rows, others, eps)
-        left, right = _narrowed(self.points[rows], self.points[others])
+        left, right = map(self.roots, narrowed(self.points[rows], self.points[others]))
         squares = [side.power(2).sum(axis=1) * (1 - 1e-9) for side in (left, right)]
         least = (right @ left.T).toarray()  # only the few `rows` are transposed
         least *= -2
         least += squares[0]
         least += squares[1][:, None]
-        ruled_out = (least > self.limit(eps) * (1 + 1e-9) + 1e-300) & (least < math.inf)
+        ruled_out = (least > self.most(eps)) & (least < math.inf)
         j, i = np.divmod(np.flatnonzero(~ruled_out), len(rows))
         self.calls.value += least.size - len(i)
         return self.close(rows[i], others[j], eps)
@@ -87,7 +103,16 @@ class SparseVectors(NormSpace):
         return ranks(sorted(range(len(rows)), key=keys.__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
-        return first_equal((where.tobytes(), what.tobytes()) for where, what in self._entries(rows))
+        some = self.values[rows]
+        bits = some.data.view(np.uint64) + some.indices.astype(np.uint64) * _ODD
+        bits = (bits ^ bits >> 32) * _ODD
+        hashes = np.diff(offsets((bits ^ bits >> 29).view(np.intp))[some.indptr])
+        first = first_equal_rows(hashes[:, None])
+        later = np.flatnonzero(first != np.arange(len(rows)))
+        clashes = later[np.diff((some[later] != some[first[later]]).indptr) > 0]
+        entries = ((at.tobytes(), cells.tobytes()) for at, cells in self._entries(rows[clashes]))
+        first[clashes] = clashes[first_equal(entries)]
+        return first
 
     def _entries(self, rows: Rows) -> list[tuple[Array, Floats]]:
         starts = self.values.indptr
@@ -104,3 +129,20 @@ class SparseVectors(NormSpace):
         from scipy import sparse
 
         return sparse.vstack([upper, lower], "csr")
+
+
+@kernel
+def _paired_squares(starts: Array, columns: Array, cells: Floats, p: Rows, q: Rows) -> Floats:
+    """`SparseVectors.sums` for the power 2: both rows are merged in the order of their columns."""
+    sums = np.empty(len(p))
+    for pair in range(len(p)):
+        i, j, total = np.uintp(starts[p[pair]]), np.uintp(starts[q[pair]]), 0.0
+        last_i, last_j = np.uintp(starts[p[pair] + 1]), np.uintp(starts[q[pair] + 1])
+        while i < last_i and j < last_j:
+            left, right = columns[i] <= columns[j], columns[j] <= columns[i]
+            gap = cells[i] * left - cells[j] * right
+            i, j, total = i + np.uintp(left), j + np.uintp(right), total + gap * gap
+        for cell in cells[i:last_i] if i < last_i else cells[j:last_j]:
+            total += cell * cell
+        sums[pair] = total
+    return sums
