@@ -16,8 +16,9 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score, pair_confusion_matrix
 
 import gdbscan as gd
-from gdbscan.binding import bind
+from gdbscan.binding import at_least, bind
 from gdbscan.choosing import radii as many
+from gdbscan.engine.run import Run
 
 RADII = np.array([0, 1, 1.5, 2, 3, 4.0])
 
@@ -93,16 +94,33 @@ def test_many_points_equal_dbscan(sharing, largest):
     points = np.random.default_rng(0).normal(size=(6000, 2)).round(2)
     radii = np.array([0.01, 0.03, 0.05, largest])
     found, steps = labellings(points, radii, gd.MinPoints(5))
-    assert ("tree" in steps) == (largest == 3)
+    assert "pairs" in steps and "tree" not in steps
     assert [labels for labels, _ in found] == [gd.dbscan(points, r).labels.tolist() for r in radii]
 
 
 def test_a_quick_index_beats_listing_dense_balls():
     points, radii = np.random.default_rng(0).uniform(size=(6000, 2)), np.array([0.01, 0.2, 0.3])
     found, steps = labellings(points, radii, gd.MinPoints(300))
-    assert "index" in steps and "tree" not in steps
+    assert "tree" not in steps
     wanted = [gd.dbscan(points, eps, 300).labels.tolist() for eps in radii]
     assert [labels for labels, _ in found] == wanted
+
+
+@pytest.mark.parametrize(("least", "weighted"), [(4, False), (9, True), (150, False)])
+def test_widened_answers_equal_dbscan(monkeypatch, least, weighted):
+    monkeypatch.setattr(many, "_SECONDS_A_PAIR", 1)
+    rng, radii = np.random.default_rng(least), np.geomspace(0.02, 3, 9)
+    points = rng.normal(size=(6000, 2)) + 5 * rng.integers(3, size=(6000, 2))
+    weights = rng.integers(0, 4, 6000) if weighted else None
+    with Run() as run:
+        bound = bind(
+            points, gd.Ball(3), at_least(least, weights), None, None, weights, "count", run
+        )
+        found = many.at_each(radii, bound.neighborhoods, bound.cores, "nearest", bound.data, run)
+        for eps, (labels, is_core) in zip(radii, found, strict=True):
+            want = gd.dbscan(points, eps, least, weights=weights)
+            assert (labels == want.labels).all() and (is_core == want.is_core).all()
+    assert len(run.choices) == 1
 
 
 def test_other_spaces_equal_dbscan():

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from oracle import expected, expected_dbscan, outcome
+from scipy import sparse
 from sklearn.cluster import DBSCAN
 
 import gdbscan as gd
@@ -215,6 +216,60 @@ def test_dense_groups_are_not_listed_pair_by_pair():
     points = np.random.default_rng(0).random((40_000, 2))
     result = gd.dbscan(points, 2, by=np.arange(40_000) % 2)
     assert result.n_clusters == 2 and result.stats["distance_calls"] < 500 * 40_000
+
+
+@pytest.mark.parametrize("index", ["grid", "kdtree"])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_borders_of_large_balls_between_clusters(index, copies):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(1500, 2)) + rng.integers(2, size=(1500, 2)) * 3.6
+    points = points.repeat(copies, axis=0)[: 1500 + 300 * (copies - 1)]
+    distances, least = minkowski(points, points), 75 + 30 * (copies - 1)
+    for border in "nearest", "first":
+        want = expected_dbscan(distances, 0.9, least, border, points.tolist())
+        assert outcome(gd.dbscan(points, 0.9, least, index=index, border=border)) == want
+    met = []
+    result = gd.dbscan(
+        points, 0.9, least, index=index, border=lambda _, cores: met.append(len(cores)) or cores[0]
+    )
+    touching = (distances <= 0.9)[~result.is_core] & result.is_core
+    assert sum(met) == touching.sum()
+    assert any(len(set(result.labels[cores])) > 1 for cores in touching)
+
+
+def documents(seed, n):
+    """Counts of common words and of a topic's, with some rows empty, equal, negative or huge."""
+    rng = np.random.default_rng(seed)
+    words = (3000 ** rng.random((n, 12))).astype(int)
+    words[:, :8] = rng.integers(3000, size=(n // 10, 8))[rng.integers(n // 10, size=n)]
+    counts = rng.integers(-1, 4, words.shape) * (rng.random(words.shape) < rng.random((n, 1)) + 0.4)
+    counts = counts * np.where(np.arange(n) == 50, [1, 1e9, 1e200][seed % 3], 1)[:, None]
+    counts[: seed % 2 * 5], words[10:20], counts[10:20] = 0, words[10], counts[10]
+    return sparse.csr_array((counts.ravel(), (np.arange(n).repeat(12), words.ravel())))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("metric", ["cosine", "euclidean", "manhattan", "hamming"])
+def test_sparse_rows_lose_no_pair(metric, seed):
+    space, rows = gd.metric(metric).bind(Data(documents(seed, 250))), np.arange(250)
+    distances = space.distances(rows.repeat(250), np.tile(rows, 250)).reshape(250, 250)
+    for eps in 0.0, radius(distances, 1), radius(distances, 5), radius(distances, 100), math.inf:
+        for index in "inverted", "brute":
+            found = registry.lookup("index", index).build(space, Need(eps), Run())
+            want = expected_triples(rows, distances, distances <= eps)
+            assert triples(found.within(rows, eps)) == want
+
+
+def test_many_sparse_rows():
+    rows = documents(0, 4000)
+    got = gd.dbscan(rows, 0.4, 3, metric="cosine")
+    assert got.stats["index"] == "inverted" and got.stats["distance_calls"] < 50 * 4000
+    assert outcome(got) == outcome(gd.dbscan(rows, 0.4, 3, metric="cosine", index="brute"))
+    space, (p, q) = gd.metric("cosine").bind(Data(rows)), np.arange(4000).reshape(2, -1)
+    few = space.take(np.append(p[:500], q[:500]))
+    assert (space.sums(p, q)[:500] == few.sums(p[:500], p[:500] + 500)).all()
+    equal = np.unique(rows[:400].toarray(), axis=0, return_index=True, return_inverse=True)
+    assert (space.twins(p[:400]) == equal[1][equal[2]]).all()
 
 
 def test_auto_follows_the_data():

@@ -2,11 +2,13 @@
 
 Few pairs decide them all: every pair within the largest radius, if those fit the budget, or else
 a spanning forest and each row's neighbours within its core distance. A radius gets a run of its own
-if neither fits, or if the index is quicker than listing its pairs.
+if neither fits, or if the index is quicker than listing its pairs. An index that can do so starts
+that run from the cores and links of the last.
 """
 
 import contextlib
 from collections.abc import Iterator
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -15,9 +17,9 @@ from gdbscan.choosing.growing import Growing, cores_by_radius
 from gdbscan.data import Data
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption, border_rule
-from gdbscan.engine.gdbscan import answer, gdbscan
+from gdbscan.engine.gdbscan import answer, best_answers
 from gdbscan.engine.pairs import Pairs, budget
-from gdbscan.engine.protocols import Cores
+from gdbscan.engine.protocols import Answers, Cores
 from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
 from gdbscan.engine.twins import worthwhile_twins
@@ -29,6 +31,13 @@ from gdbscan.predicates.ball import Balls
 _PROBES = 32
 # Rough costs, which choose only among ways to one result.
 _SECONDS_A_PAIR, _SECONDS_A_NEAREST, _FOREST_SEARCHES = 1.5e-7, 4e-7, 4
+_WIDENED = 0.4  # of a run's cost
+
+
+@runtime_checkable
+class Widening(Answers, Protocol):
+    def widened(self, eps: float) -> "Widening":
+        """Answers from the same search, at a radius no smaller than any that has been asked."""
 
 
 class _TooMany(Exception):
@@ -51,36 +60,50 @@ def at_each(
     radii: Floats, balls: Balls, core: Cores, border: BorderOption, data: Data, run: Run
 ) -> Iterator[tuple[Rows, Mask]]:
     """The labels and cores at each of these ascending radii. `balls` has the largest."""
+    if not balls.n:
+        yield from [(np.empty(0, np.intp), np.empty(0, bool))] * len(radii)
+        return
     sets: Rows | slice = slice(None)
-    twins = worthwhile_twins(balls) if balls.n else None
+    twins = worthwhile_twins(balls)
     if twins and (merged := core.merged(twins.sets, len(twins.firsts))):
         balls, core, sets = balls.take(twins.firsts), merged, twins.sets
     rule = border_rule(border, balls, data)
-    growing = _growing(radii, balls, core, run) if balls.n else None
-    for step, eps in enumerate(radii.tolist()):
-        if growing and step < growing.steps:
-            labels, is_core = answer(growing, rule, run)
-        else:
-            growing = None
-            labels, is_core = gdbscan(_narrowed(balls, eps, run), core, rule, run)
+    for answers in _answers(radii, balls, core, run):
+        labels, is_core = answer(answers, rule, run)
         yield labels[sets], is_core[sets]
 
 
-def _growing(radii: Floats, balls: Balls, core: Cores, run: Run) -> Growing | None:
-    """Answers for as many of the radii as one search should serve."""
-    if balls.n * (balls.n - 1) // 2 <= budget(balls.n):
-        return _from_all_pairs(radii, balls, core, run)
+def _answers(radii: Floats, balls: Balls, core: Cores, run: Run) -> Iterator[Answers]:
+    """For each radius in turn. Each must have been asked before the next is taken."""
+    if balls.space.cost > _SECONDS_A_PAIR and balls.n * (balls.n - 1) // 2 <= budget(balls.n):
+        yield from [_from_all_pairs(radii, balls, core, run)] * len(radii)  # too costly to probe
+        return
     balls.prepare()
+    own = balls.answers(core, run)
+    widening = own if isinstance(own, Widening) else None
+    if growing := _growing(radii, balls, core, bool(widening), run):
+        yield from [growing] * growing.steps
+        radii, growing = radii[growing.steps :], None
+    for eps in radii.tolist():
+        if widening:
+            yield (widening := widening.widened(eps))
+        else:
+            yield best_answers(_narrowed(balls, eps, run), core, None, run)
+
+
+def _growing(radii: Floats, balls: Balls, core: Cores, widens: bool, run: Run) -> Growing | None:
+    """Answers for as many of the radii as stored pairs should serve."""
     search = choose_index(balls.index, balls.space, Need(balls.eps)).cost
     pairs = np.append(0, _expected_pairs(radii, balls))
     listing = pairs * _SECONDS_A_PAIR
     runs = search + listing[1:] * (not isinstance(core, Additive))  # only those can skip pairs
+    runs *= _WIDENED if widens else 1
     # The seconds that it takes if the first 0, 1, 2, ... radii share their pairs.
     seconds = listing + np.append(runs.sum(), search + runs.sum() - runs.cumsum())
     shared = int(np.argmin(seconds[pairs <= budget(balls.n)]))
     near = balls.n * _core_size(core)
     forest = _FOREST_SEARCHES * search + (near + 4 * balls.n) * _SECONDS_A_NEAREST
-    if core.monotone and near <= budget(balls.n) and forest < seconds[shared]:
+    if core.monotone and not widens and near <= budget(balls.n) and forest < seconds[shared]:
         with contextlib.suppress(_TooMany):
             return _from_forest(radii, balls, core, run)
     for some in radii[:shared], radii[: shared // 2]:  # the estimate may have been too low

@@ -8,6 +8,7 @@ import numpy as np
 from gdbscan.arrays import BLOCK, Array, Mask, Rows, batches
 from gdbscan.domains.vectors.sums import row_sums
 from gdbscan.domains.vectors.tree import LANES
+from gdbscan.domains.vectors.tree_borders import NONE, SEVERAL, touch
 from gdbscan.domains.vectors.tree_cores import node_weights, sighted_cores, units, weigh
 from gdbscan.domains.vectors.tree_links import (
     link_again,
@@ -39,7 +40,16 @@ class TreeAnswers(Textbook):
         self._ball = search.space.power, search.space.limit(eps)
         self._is_core = np.ones(search.n, bool)
         self._cores = np.zeros_like(search.tree.start)  # a mask for each leaf
+        self._known = self.rows[:0], self.rows[:0]  # links from a smaller radius
+        self._pieces = np.empty(search.n, np.uint32)
         self._seen: list[Array] | None = []  # the non-cores' neighbours, while they fit the budget
+
+    def widened(self, eps: float) -> "TreeAnswers":
+        """The answers at a larger radius, which start from the cores and links found so far."""
+        wider = TreeAnswers(self._search, eps, self.neighborhoods, self.core, self.run)
+        linked = np.flatnonzero(self.clusters.parent != self.rows)
+        wider._cores, wider._known = self._cores.copy(), (linked, self.clusters.parent[linked])
+        return wider
 
     def cores(self) -> Mask:
         tree, weights, threshold = self._tree, self.core.weights, self.core.threshold
@@ -59,10 +69,10 @@ class TreeAnswers(Textbook):
         with np.errstate(over="ignore"):
             is_clique = (row_sums(tree.high - tree.low, power) <= limit) & (of_node >= threshold)
         self._units = units(tree.right, is_clique)
-        leaves, room = self._units[~is_clique[self._units]], budget(len(self.rows))
+        self._leaves, room = self._units[~is_clique[self._units]], budget(len(self.rows))
         wholesale = threshold > 2 * LANES * mean
-        arguments = weights, of_node, threshold, wholesale, self._is_core, is_core
-        for seen in self._for_each(leaves, weigh, *arguments):
+        arguments = weights, of_node, threshold, wholesale, self._cores, self._is_core, is_core
+        for seen in self._for_each(self._leaves, weigh, *arguments):
             if seen is None or (room := room - len(seen)) < 0:
                 self._seen = None
             elif self._seen is not None:
@@ -72,10 +82,10 @@ class TreeAnswers(Textbook):
     def links(self, is_core: Mask) -> Rows:
         if not is_core.any():
             return self.rows
-        tree, sets, cores = self._tree, self.clusters, self._cores
-        pieces = np.empty(len(self.rows), np.uint32)
+        tree, sets, cores, pieces = self._tree, self.clusters, self._cores, self._pieces
         list(self._for_each(self._units, link_within, self._is_core, cores, pieces, sets.parent))
-        summary = summaries(tree, cores, pieces, sets.parent)
+        link_again(sets.parent, sets.size, *self._known)
+        summary = self._summaries()
         links = self._for_each(self._units, link_between, cores, pieces, summary, sets.parent)
         p, q = map(np.concatenate, zip(*links, strict=True))
         link_again(sets.parent, sets.size, p, q)
@@ -89,12 +99,30 @@ class TreeAnswers(Textbook):
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
         if self._seen is not None:
             return self._sighted(self._seen)
-        search, labels = self._search, self._search.labelled(self._is_core)
-        return self.run.stream(
-            lambda places: search.search(self._tree.order[places], places, self._eps, 0, labels),
-            np.flatnonzero(~self._is_core),
-            threads=True,
-        )
+        return self._searched(np.flatnonzero(~self._is_core))
+
+    def deciding(self, is_core: Mask) -> Iterator[Pairs]:
+        if self._seen is not None:
+            yield from self._sighted(self._seen)
+            return
+        tree, touched = self._tree, np.full(len(self.rows), NONE)
+        sets = self._cores, self._pieces, self._summaries(), self.clusters.parent
+        list(self._for_each(self._leaves, touch, *sets, touched))
+        clear = np.flatnonzero(touched >= 0)
+        yield Pairs(clear, touched[clear]).renumbered(tree.order)
+        yield from self._searched(np.flatnonzero(touched == SEVERAL))
+
+    def _summaries(self) -> Rows:
+        return summaries(self._tree, self._cores, self._pieces, self.clusters.parent)
+
+    def _searched(self, places: Rows) -> Iterator[Pairs]:
+        if len(places):
+            search, labels = self._search, self._search.labelled(self._is_core)
+            yield from self.run.stream(
+                lambda some: search.search(self._tree.order[some], some, self._eps, 0, labels),
+                places,
+                threads=True,
+            )
 
     def _sighted(self, seen: list[Array]) -> Iterator[Pairs]:
         # Blocks grow with n, since the border rule has a cost of that size for each.

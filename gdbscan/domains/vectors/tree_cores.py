@@ -46,10 +46,11 @@ def weigh(
     of_node: Rows,
     threshold: int,
     wholesale: bool,
+    cores: Rows,
     by_place: Mask,
     by_row: Mask,
 ) -> tuple[int, int, Array | None]:
-    """Unmark those points of these leaves that are no cores.
+    """Unmark those points of these leaves that are no cores, unless the mask in `cores` has them.
 
     With no `weights`, points are counted. `wholesale` adds the nodes that lie inside a ball at
     one stroke, which pays only if the threshold takes many points.
@@ -65,7 +66,7 @@ def weigh(
     whole = not wholesale
     while done < len(leaves) and steps * blocks.shape[1] < PATIENCE and size < _SIGHTINGS // 2:
         home, done = leaves[done], done + 1
-        packet, light = block[home], filled(start, stop, home)
+        packet, light = block[home], filled(start, stop, home) ^ cores[home]
         top, end = descend(stop, right, start[home], stack), size
         for i in range(top):
             asking[i] = light

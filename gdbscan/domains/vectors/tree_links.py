@@ -24,7 +24,7 @@ from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend, filled
 from gdbscan.engine.disjoint_sets import find, union
 from gdbscan.jit import jitable, kernel
 
-_NO_CORES, _SEVERAL_SETS = -2, -1
+NO_CORES, _SEVERAL_SETS = -2, -1
 
 
 @kernel
@@ -80,7 +80,7 @@ def summaries(tree: Tree, cores: Rows, pieces: Array, parent: Rows) -> Rows:
         elif cores[node]:
             _summarise_leaf(summary, parent, pieces, node, start[node], cores[node])
         else:
-            summary[node] = _NO_CORES
+            summary[node] = NO_CORES
     return summary
 
 
@@ -103,7 +103,7 @@ def link_between(
     done = steps = size = 0
     while done < len(units) and steps * blocks.shape[1] < PATIENCE:
         unit, done = units[done], done + 1
-        if summary[unit] == _NO_CORES:
+        if summary[unit] == NO_CORES:
             continue
         if summary[unit] >= 0:
             roots[:] = find(parent, summary[unit])
@@ -116,7 +116,7 @@ def link_between(
         while top:
             top -= 1
             node, own = theirs[top], ours[top]
-            if node >= unit or summary[node] == _NO_CORES:
+            if node >= unit or summary[node] == NO_CORES:
                 continue
             if right[own]:
                 near = at_most(between_boxes(power, low, high, own, node), limit)
@@ -167,7 +167,7 @@ def link_between(
 @jitable
 def _merge_summaries(summary: Rows, parent: Rows, node: int, right: int) -> None:
     a, b = summary[node + 1], summary[right]
-    if min(a, b) == _NO_CORES or (min(a, b) >= 0 and find(parent, a) == find(parent, b)):
+    if min(a, b) == NO_CORES or (min(a, b) >= 0 and find(parent, a) == find(parent, b)):
         summary[node] = max(a, b)
 
 
