@@ -62,11 +62,6 @@ class Data:
     def show(self, row: Any) -> str:
         return f"row {row} ({brief(self.objects[row])})"
 
-    def collect(self, rows: Rows) -> Any:
-        """The objects of one cluster: a list or, as NetworkX has it, a set of nodes."""
-        objects = self.boxed[rows].tolist()
-        return set(objects) if self.are_nodes else objects
-
     def followed_by(self, other: "Data") -> "Data":
         """These objects, and then the other's."""
         if isinstance(self.values, np.ndarray):

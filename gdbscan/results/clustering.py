@@ -3,13 +3,12 @@
 import functools
 import itertools
 import os
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Groups, Mask, Rows, first_equal, first_equal_in_all
+from gdbscan.arrays import Array, Groups, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.progress import ProgressOption
@@ -87,27 +86,14 @@ class Clustering(Result):
         Noise is left out. With `singletons` each noise object follows as a cluster of its own.
         """
         groups = Groups(self.labels + 1, 1)
-        clusters = [groups[label + 1] for label in range(self.n_clusters)]
-        return list(
-            map(self._data.collect, [*clusters, *groups[0][:, None]] if singletons else clusters)
-        )
+        objects, cuts = self._data.boxed[groups.rows].tolist(), groups.starts[1:].tolist()
+        clusters = [objects[start:stop] for start, stop in itertools.pairwise(cuts)]
+        clusters += [[item] for item in objects[: cuts[0] * singletons]]
+        return list(map(set, clusters)) if self._data.are_nodes else clusters
 
     def to_dict(self) -> dict[Any, int]:
         """The label of each object. Rows of numbers become tuples."""
-        result: dict[Any, int] = {}
-        for row, label in enumerate(self.labels.tolist()):
-            item = self._data.objects[row]
-            item = item.tolist() if isinstance(item, np.ndarray | np.generic) else item
-            item = tuple(item) if isinstance(item, list) else item
-            item = frozenset(item) if isinstance(item, set) else item
-            if not isinstance(item, Hashable):
-                raise TypeError(f"{self._data.show(row)} cannot be a key. Use to_frame().")
-            if result.setdefault(item, label) != label:
-                raise ValueError(
-                    f"{self._data.show(row)} equals an earlier row in another cluster, "
-                    "so a dict would lose one of them. Use to_frame()."
-                )
-        return result
+        return views.as_dict(self._data, self.labels)
 
     def to_frame(self) -> Any:
         """The input's columns (or `object`), then `cluster` and `role`. Polars in, Polars out.
@@ -126,7 +112,7 @@ class Clustering(Result):
         rows = np.arange(len(self.labels))
         clustered = self.labels != NOISE
         rows[clustered] = self._representatives[self.labels[clustered]]
-        return list(self._data.boxed[rows])
+        return list(self._data.boxed[rows].tolist())
 
     def memberships(self, row: int) -> set[int]:
         """The labels of all clusters that have a core in this row's neighbourhood."""
@@ -192,14 +178,8 @@ class Clustering(Result):
 
     @functools.cached_property
     def _representatives(self) -> Rows:
-        same, rows = np.arange(len(self.labels)), np.flatnonzero(self.labels >= 0)
-        first = first_equal(itertools.compress(self._data.hashables(), (self.labels >= 0).tolist()))
-        labels = self.labels[rows]
-        if not np.array_equal(labels[first], labels):  # as under `by=`
-            first = first_equal_in_all([labels, first])
-        same[rows] = rows[first]
-        weights = np.ones(len(same)) if self._weights is None else self._weights.astype(float)
-        return representatives(self.labels, same, weights, self._neighborhoods.distances)
+        weights = np.ones(self._data.n) if self._weights is None else self._weights.astype(float)
+        return representatives(self._data, self.labels, weights, self._neighborhoods)
 
     @functools.cached_property
     def _neighborhoods(self) -> Neighborhoods:

@@ -1,52 +1,109 @@
-"""One row to stand for each cluster: its heaviest value, and among equals the most central."""
+"""One row to stand for each cluster: its heaviest value, and among equals the most central.
 
-from collections.abc import Callable
+The most central is infinitely far from the fewest values, and then has the least total distance.
+"""
+
+import itertools
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Groups, Rows, batches, offsets, ranges
+from gdbscan.arrays import (
+    BLOCK,
+    Floats,
+    Groups,
+    Mask,
+    Rows,
+    batches,
+    first_equal,
+    first_equal_in_all,
+    offsets,
+    ranges,
+)
+from gdbscan.data import Data
+from gdbscan.domains.vectors.rows import first_equal_rows
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.predicates.ball import Balls
 
-Distances = Callable[[Rows, Rows], Floats]
-
-# An exact medoid costs a cluster's size squared. So past 256 values, all that tie are measured
-# against a few members, and the best against many: (members to measure against, values to keep).
-_ROUNDS = ((8, 256), (256, 1))
-
-
-def representatives(labels: Rows, same: Rows, weights: Floats, distances: Distances) -> Rows:
-    """A row for each label. `same` is the first row with the same value in the same cluster."""
-    totals = np.bincount(same, weights, len(labels))
-    rows = np.flatnonzero((same == np.arange(len(labels))) & (labels >= 0))
-    heaviest = np.full(labels.max(initial=-1) + 1, -np.inf)
-    np.maximum.at(heaviest, labels[rows], totals[rows])
-    members = Groups(labels[rows])
-    tied = rows[totals[rows] == heaviest[labels[rows]]]
-
-    for probes, keep in _ROUNDS:
-        crowded = np.bincount(labels[tied])[labels[tied]] > keep
-        spread = np.zeros((2, len(tied)))
-        spread[:, crowded] = _spread(tied[crowded], labels, members, rows, probes, distances)
-        tied = tied[np.lexsort((tied, *spread, labels[tied]))]
-        sizes = np.bincount(labels[tied])
-        tied = tied[ranges(offsets(sizes)[:-1], np.minimum(sizes, keep))]
-    return tied
+# An exact medoid costs a cluster's size squared. So in a larger cluster than this, all that tie
+# are measured against a few values, and the best against this many.
+_EXACT, _FEW, _BEST = 256, 8, 16
+_TILED = 48  # from this size on, a cluster repays a call of a space's `within`
 
 
-def _spread(
-    tied: Rows, labels: Rows, members: Groups, rows: Rows, probes: int, distances: Distances
-) -> Floats:
-    """From each tied row to evenly spaced values of its cluster: the total of the finite
-    distances, and the number of the others."""
-    spread = np.zeros((2, len(tied)))
-    counts = np.minimum(members.sizes[labels[tied]], probes)
-    for batch in batches(counts):
-        owner = np.repeat(np.arange(batch.stop - batch.start), counts[batch])
-        p, count = tied[batch][owner], counts[batch][owner]
-        step = ranges(np.zeros_like(counts[batch]), counts[batch])
-        q = rows[members.rows[members.starts[labels[p]] + step * members.sizes[labels[p]] // count]]
-        apart = np.flatnonzero(p != q)
-        distance = distances(p[apart], q[apart])
-        far = np.isinf(distance)
-        terms = np.where(far, 0, distance), far
-        spread[:, batch] = [np.bincount(owner[apart], term, owner[-1] + 1) for term in terms]
-    return spread
+def representatives(data: Data, labels: Rows, weights: Floats, near: Neighborhoods) -> Rows:
+    """A row for each label."""
+    rows = np.flatnonzero(labels >= 0)
+    first = _first_equal(data, labels, rows)
+    is_first = first == np.arange(len(rows))
+    rows, totals = rows[is_first], np.bincount(first, weights[rows], len(rows))[is_first]
+    values, heaviest = Groups(own := labels[rows]), np.full(labels.max(initial=-1) + 1, -np.inf)
+    np.maximum.at(heaviest, own, totals)
+    is_tied = totals == heaviest[own]
+
+    chosen = np.empty(len(values), np.intp)
+    chosen[own[is_tied]] = rows[is_tied]
+    tiles = isinstance(near, Balls) and near.space.tiles and near.space.cost < 1e-7
+    is_open = np.bincount(own[is_tied], minlength=len(values)) > 1
+    is_large = values.sizes > (_TILED if tiles else _EXACT)
+    for label in np.flatnonzero(is_open & is_large).tolist():
+        members, tied = rows[values[label]], rows[values[label][is_tied[values[label]]]]
+        if len(members) > _EXACT and len(tied) > _BEST:
+            tied = np.sort(_most_central(tied, _spaced(members, _FEW), near, tiles)[:_BEST])
+        chosen[label] = _most_central(tied, _spaced(members, _EXACT), near, tiles)[0]
+    small = np.flatnonzero(is_open & ~is_large)
+    for batch in batches(values.sizes[small] ** 2):
+        at = values.members(small[batch])
+        chosen[small[batch]] = _medoids(rows[at], values.sizes[small[batch]], is_tied[at], near)
+    return chosen
+
+
+def _first_equal(data: Data, labels: Rows, rows: Rows) -> Rows:
+    """For each of these rows, the position of the first with the same value and label."""
+    values = data.values
+    if isinstance(values, np.ndarray) and values.ndim == 2 and values.dtype.kind in "iuf":
+        first = first_equal_rows(values[rows])
+    else:
+        first = first_equal(itertools.compress(data.hashables(), (labels >= 0).tolist()))
+    if np.array_equal(labels[rows[first]], labels[rows]):
+        return first
+    return first_equal_in_all([labels[rows], first])  # as under `by=`
+
+
+def _spaced(rows: Rows, most: int) -> Rows:
+    return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]
+
+
+def _most_central(tied: Rows, probes: Rows, near: Neighborhoods, tiles: bool) -> Rows:
+    """Ascending rows of one cluster, in the order of their distances from the probes."""
+    reached, total, step = np.zeros(len(tied)), np.zeros(len(tied)), 8 * BLOCK // len(tied) + 1
+    for some in np.split(probes, range(step, len(probes), step)):
+        if tiles and isinstance(near, Balls):
+            space, places = near.space.take(np.append(tied, some)), np.arange(len(tied) + len(some))
+            _, at, distance = space.within(places[len(tied) :], places[: len(tied)], np.inf)
+        else:
+            at = np.tile(np.arange(len(tied)), len(some))
+            distance = near.distances(np.repeat(some, len(tied)), tied[at])
+        _add(reached, total, at, np.asarray(distance))
+    return tied[np.lexsort((total, -reached))]
+
+
+def _medoids(rows: Rows, sizes: Rows, is_tied: Mask, near: Neighborhoods) -> Rows:
+    """Of clusters that follow each other in `rows`. Each pair is measured once."""
+    starts, places = offsets(sizes), np.arange(len(rows))
+    later = np.repeat(starts[1:], sizes) - places - 1
+    pairs = Pairs(np.repeat(places, later), ranges(places + 1, later))
+    p, q, _ = pairs.where(is_tied[pairs.p] | is_tied[pairs.q])
+    distance = near.distances(rows[p], rows[q])
+    reached, total = np.zeros(len(rows)), np.zeros(len(rows))
+    _add(reached, total, np.append(q, p), np.tile(distance, 2))
+    for score in -reached, total:
+        score = np.where(is_tied, score, np.inf)
+        is_tied = is_tied & (score == np.repeat(np.minimum.reduceat(score, starts[:-1]), sizes))
+    return np.minimum.reduceat(np.where(is_tied, rows, rows.max()), starts[:-1])
+
+
+def _add(reached: Floats, total: Floats, at: Rows, distance: Floats) -> None:
+    finite = distance < np.inf
+    reached += np.bincount(at, finite, len(reached))
+    total += np.bincount(at, np.where(finite, distance, 0), len(total))

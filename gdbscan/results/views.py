@@ -1,4 +1,4 @@
-"""A result as a table: for pandas or Polars, and for a notebook."""
+"""A result as a dict or a table: for pandas or Polars, and for a notebook."""
 
 import html
 from collections import Counter
@@ -12,6 +12,33 @@ from gdbscan.data import Data, is_frame, is_graph, is_sparse
 
 _CLUSTERS, _MEMBERS = 10, 8
 _COUNTED = 2000  # rows of a cluster among which its commonest members are found
+
+
+def as_dict(data: Data, labels: Rows) -> dict[Any, int]:
+    values, numbers = data.values, labels.tolist()
+    if isinstance(values, np.ndarray) and values.ndim == 2 and values.size:
+        keys = list(zip(*values.T.tolist(), strict=True))
+    else:
+        keys = values.tolist() if isinstance(values, np.ndarray) else data.objects
+        keys = keys if set(map(type, keys)) <= {str, int} else list(map(_key, keys))
+    result, firsts = dict[Any, int](), list[int]()
+    try:
+        firsts.extend(map(result.setdefault, keys, numbers))
+    except TypeError:
+        raise TypeError(f"{data.show(len(firsts))} cannot be a key. Use to_frame().") from None
+    if firsts != numbers:
+        raise ValueError(
+            f"{data.show(np.argmax(firsts != labels))} equals an earlier row in another cluster, "
+            "so a dict would lose one of them. Use to_frame()."
+        )
+    return result
+
+
+def _key(item: Any) -> Any:
+    if isinstance(item, set):
+        return frozenset(item)
+    item = item.tolist() if isinstance(item, (np.ndarray, np.generic)) else item
+    return tuple(item) if isinstance(item, list) else item
 
 
 def as_frame(data: Data, series: Any, added: dict[str, Any]) -> Any:

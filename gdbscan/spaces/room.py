@@ -31,6 +31,11 @@ def grown(array: Array, more: Array) -> Array:
     return _start(room, n, more)
 
 
+def roomy(array: Array) -> Array:
+    """The same values, where `grown` need not copy them."""
+    return array if isinstance(array.base, _Room) else grown(array, array[:0])
+
+
 def _start(room: _Room, n: int, more: Array) -> Array:
     # NumPy makes this view the base of its own slices, so it lives as long as any of them.
     start = room[:n].view(np.ndarray)

@@ -24,7 +24,7 @@ from gdbscan.domains.vectors.sums import (
 from gdbscan.engine.pairs import Pairs
 from gdbscan.jit import SMALL
 from gdbscan.spaces.base import Measure, Space
-from gdbscan.spaces.room import grown
+from gdbscan.spaces.room import grown, roomy
 
 _WIDE = 6  # from this many columns on, a tile is quicker if a rough sum rules most of it out
 _BYTES = np.arange(256)
@@ -159,6 +159,13 @@ class Vectors(NormSpace):
         found = np.flatnonzero(sums <= limit)
         i, j = np.divmod(found, len(others))
         return Pairs(rows[i], others[j], self.norm.finish(sums[found]))
+
+    def extended(self, data: Data) -> Self:
+        # Moved once to where they can grow, these rows are not copied for each `predict`.
+        values = roomy(self.values)
+        self.points = values if self.points is self.values else roomy(self.points)
+        self.values = values
+        return super().extended(data)
 
     def rank(self, rows: Rows) -> Rows:
         return rank_rows(self.values[rows])
