@@ -102,32 +102,41 @@ def _choose(space: Space, need: Need, run: Run) -> tuple[Rows, list[Floats]]:
     pivots: list[int] = []
     columns: list[Floats] = []
     left, radii, radius = [len(p)], [], need.eps
-    while len(pivots) < min(MOST_PIVOTS, space.n):
-        pivot = _best_of(space, rng.integers(space.n, size=8), p, q, radius)
-        column = measured(space, everyone, np.full(space.n, pivot), run)
-        if pivots:  # these triangles cost nothing, and are far more than a spot check has
-            check_triangles(space.show, pivots[-1], pivot, everyone, columns[-1], column)
-        pivots.append(pivot)
-        columns.append(column)
-        k = min(need.k or space.n, space.n) - 1
-        radii.append(min(need.eps, np.partition(column, k)[k]))
-        radius = sorted(radii)[len(radii) // 2]
-        low, high = shell(column, radius)
-        possible = np.flatnonzero((low[p] <= column[q]) & (column[q] <= high[p]))
-        p, q = p[possible], q[possible]
-        left.append(len(p))
-        if len(pivots) > _TRIAL and (left[-1 - _TRIAL] - len(p)) * calls_a_pair < _TRIAL * space.n:
-            break
+
+    def due() -> int:
+        """How many more will come whatever they save. Workers measure those in one trip."""
+        saved = (np.array(left[-1 - _TRIAL :]) - len(p)) * calls_a_pair
+        sure = max(np.count_nonzero(saved >= _TRIAL * space.n), _TRIAL + 1 - len(pivots))
+        return min(int(sure), len(pivots) or 1, min(MOST_PIVOTS, space.n) - len(pivots))
+
+    while count := due():
+        chosen = _best_of(space, rng.integers(space.n, size=(count, 8)), p, q, radius)
+        found = measured(space, np.tile(everyone, count), np.repeat(chosen, space.n), run)
+        for pivot, column in zip(chosen.tolist(), found.reshape(count, -1), strict=True):
+            if pivots:  # these triangles cost nothing, and are far more than a spot check has
+                check_triangles(space.show, pivots[-1], pivot, everyone, columns[-1], column)
+            pivots.append(pivot)
+            columns.append(column)
+            k = min(need.k or space.n, space.n) - 1
+            radii.append(min(need.eps, np.partition(column, k)[k]))
+            radius = sorted(radii)[len(radii) // 2]
+            low, high = shell(column, radius)
+            possible = np.flatnonzero((low[p] <= column[q]) & (column[q] <= high[p]))
+            p, q = p[possible], q[possible]
+            left.append(len(p))
     return np.array(pivots), columns
 
 
-def _best_of(space: Space, candidates: Rows, p: Rows, q: Rows, radius: float) -> int:
-    """The one that parts most of some pairs, for a quarter of a pivot's calls (Bustos 2003)."""
-    some = sample(len(p), min(space.n // (8 * len(candidates)), 256))
-    ends, pivots = np.broadcast_arrays(np.array([p[some], q[some]])[:, None], candidates[:, None])
+def _best_of(space: Space, candidates: Rows, p: Rows, q: Rows, radius: float) -> Rows:
+    """Of each row, the one that parts most of some pairs, for a quarter of a pivot's calls
+    (Bustos 2003)."""
+    count, width = candidates.shape
+    some = sample(len(p), count * min(space.n // (8 * width), 256))
+    some = some[: len(some) // count * count].reshape(count, 1, -1)
+    ends, pivots = np.broadcast_arrays(np.array([p[some], q[some]]), candidates[:, :, None])
     a, b = space.distances(ends.ravel(), pivots.ravel()).reshape(ends.shape)
     low, high = shell(a, radius)
-    return int(candidates[((b < low) | (b > high)).sum(axis=1).argmax()])
+    return candidates[np.arange(count), ((b < low) | (b > high)).sum(axis=2).argmax(axis=1)]
 
 
 def measured(space: Space, p: Rows, q: Rows, run: Run, cutoff: float = np.inf) -> Floats:
@@ -137,7 +146,8 @@ def measured(space: Space, p: Rows, q: Rows, run: Run, cutoff: float = np.inf) -
         yield some, space.distances(p[some], q[some], cutoff)
 
     distance = np.empty(len(p))
-    for some, values in run.stream(chunk, np.arange(len(p)), space.threads):
+    threads = space.threads and not run.waiters  # workers share one long request best
+    for some, values in run.stream(chunk, np.arange(len(p)), threads):
         distance[some] = values
     return distance
 
