@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gdbscan.arrays import Rows, sample
-from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.pairs import Pairs, coalesced
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.brute import Brute
@@ -92,7 +92,8 @@ class Rising:
                 functools.partial(search.nearest, k=k, eps=eps),
                 np.zeros(self.space.n, bool),
             )
-            for pairs in self.run.stream(ask, rows, search.threads and self.space.threads):
+            blocks = self.run.stream(ask, rows, search.threads and self.space.threads)
+            for pairs in coalesced(blocks):  # on workers, each `confirm` waits for a round trip
                 if eps < self.need.eps:
                     owners, which, sizes = np.unique(pairs.p, False, True, True)
                     settled[owners[sizes >= k]] = True
