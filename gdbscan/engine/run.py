@@ -70,22 +70,14 @@ class Run:
         fast as its results are taken.
         """
         self.progress.expect(len(rows))
-        if self.waiters and threads:
-            # A round trip is slow, so a pass starts with the size that the last of its kind found.
-            kind = getattr(produce, "__code__", None)
-            chunks = _Chunks(produce, rows, 1, _AWAY_SECONDS, self._sizes.get(kind))
-            yield from self._on_threads(chunks, self.waiters, share=1)
-            self._sizes[kind] = chunks.size
+        if self.waiters:
+            yield from self._away(produce, rows, threads)
             return
-        seconds = _AWAY_SECONDS if self.waiters else _CHUNK_SECONDS
-        chunks = _Chunks(produce, rows, 64 if threads else 1, seconds)
+        chunks = _Chunks(produce, rows, 64 if threads else 1, _CHUNK_SECONDS)
         parallel = threads and self.workers > 1
         deadline = time.perf_counter() + _ALONE_SECONDS
         while chunks.left and not (parallel and time.perf_counter() > deadline):
-            job = chunks.next(share=1)
-            while found := job.resume():
-                yield from found
-            self._finish(chunks, job)
+            yield from self._here(chunks)
         if chunks.left:
             yield from self._on_threads(chunks, self.workers, share=2 * self.workers)
 
@@ -95,6 +87,25 @@ class Run:
             return [function(item) for item in items]
         with self._pool(self.workers) as pool:
             return list(pool.map(function, items))
+
+    def _away(
+        self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
+    ) -> Iterator[T]:
+        # A round trip is slow, so a pass starts with the size that the last of its kind found.
+        kind = getattr(produce, "__code__", None)
+        size = self._sizes.get(kind, 1 if threads else self.waiters)
+        chunks = _Chunks(produce, rows, 1, _AWAY_SECONDS, size)
+        if threads:  # many at once, since each may make many short trips
+            yield from self._on_threads(chunks, self.waiters, share=self.waiters // 8)
+        while chunks.left:
+            yield from self._here(chunks)
+        self._sizes[kind] = chunks.size
+
+    def _here(self, chunks: "_Chunks[T]") -> Iterator[T]:
+        job = chunks.next(share=1)
+        while found := job.resume():
+            yield from found
+        self._finish(chunks, job)
 
     def _on_threads(self, chunks: "_Chunks[T]", workers: int, share: int) -> Iterator[T]:
         with self._pool(workers) as pool:
