@@ -47,8 +47,8 @@ def process_pool():
 
 
 def same(ours, local):
-    pairs = (ours.labels, local.labels), (ours.is_core, local.is_core)
-    return all(np.array_equal(np.asarray(mine), theirs) for mine, theirs in pairs)
+    names = ("order", "reachability") if hasattr(local, "order") else ("labels", "is_core")
+    return all(np.array_equal(np.asarray(getattr(ours, n)), getattr(local, n)) for n in names)
 
 
 def timed(work):
@@ -77,22 +77,38 @@ def reads(n, length=26):
     ]
 
 
+DECLARED = gd.Metric(edit_distance, triangle=True)
+BARE = partial(gd.dbscan, eps=2, min_samples=4, metric=edit_distance)
+
+
+def few_edits(objects, **options):
+    return gd.cluster(objects, lambda a, b: edit_distance(a, b) <= 2, gd.MinPoints(4), **options)
+
+
+def tight(objects, **options):
+    def is_core(read, near):
+        return sum(edit_distance(read, other) for other in near) < 4 * len(near)
+
+    return gd.cluster(objects, gd.Ball(8), is_core, **options)
+
+
 @dataclass
 class Costly:
-    workers: Any
+    run: Any
     n: int
-    triangle: bool
+    workers: Any = dask_client
 
     def measure(self):
-        metric = gd.Metric(lambda a, b: edit_distance(a, b), self.triangle)
-        run, objects = partial(gd.dbscan, eps=2, min_samples=4, metric=metric), reads(self.n)
+        run, objects = self.run, reads(self.n)
+        gd.dbscan(reads(5000), 2)  # starts the compiled loops, for both
         with self.workers() as executor:
-            run(objects[:100], executor=executor, index="pivots" if self.triangle else "auto")
+            run(objects[:100], executor=executor)
             mine, ours = timed(lambda: run(objects, executor=executor))
         theirs, local = timed(lambda: run(objects))
         calls = local.stats["distance_calls"]
+        call = seconds(lambda: list(map(edit_distance, objects[:200], objects[200:]))) / 200
         figure = (
-            f"{theirs / mine:.2f}x; {theirs / calls * 1e6:.0f} us a call, "
+            f"{theirs / mine:.2f}x; {call * 1e6:.0f} us a call, "
             f"{ours.stats['distance_calls'] / calls:.2f} times the calls, "
             f"{ours.stats['tasks']} tasks"
         )
@@ -179,13 +195,21 @@ def _peak_resident():
 
 
 ROWS = {
-    "distributed: Python metric, all pairs of 450, Dask": partial(Costly, dask_client, 450, False),
+    "distributed: Python metric, all pairs of 450, Dask": partial(Costly, BARE, 450),
     "distributed: Python metric, all pairs of 450, process pool": partial(
-        Costly, process_pool, 450, False
+        Costly, BARE, 450, process_pool
     ),
     "distributed: Python metric, pivots among 3,000, Dask": partial(
-        Costly, dask_client, 3000, True
+        Costly, partial(gd.dbscan, eps=2, min_samples=4, metric=DECLARED), 3000
     ),
+    "distributed: Python metric, HDBSCAN of all pairs of 450, Dask": partial(
+        Costly, partial(gd.hdbscan, metric=edit_distance), 450
+    ),
+    "distributed: Python metric, OPTICS by pivots among 600, Dask": partial(
+        Costly, partial(gd.optics, max_eps=4, metric=DECLARED), 600
+    ),
+    "distributed: Python Where, all pairs of 450, Dask": partial(Costly, few_edits, 450),
+    "distributed: Python Core, 9,000 reads, Dask": partial(Costly, tight, 9000),
     "distributed: 10M points in parts": partial(InParts, points, 10_000_000, 0.3, 10),
     "distributed: 10M points in parts, no malloc trimming": partial(
         InParts, points, 10_000_000, 0.3, 10, False

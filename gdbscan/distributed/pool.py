@@ -56,7 +56,8 @@ class Pool:
         self._client = executor if clients.is_client(executor) else None
         self._executor = self._client.get_executor(pure=False) if self._client else executor
         self._run, self._closed = run, False
-        self._couriers = ThreadPoolExecutor(min(self.slots, _MOST_THREADS), "gdbscan")
+        # Two for each worker, so that its next task is there when one ends.
+        self._couriers = ThreadPoolExecutor(min(2 * self.slots, _MOST_THREADS), "gdbscan")
         self._lock = threading.Lock()
         self._waiting: collections.deque[_Piece] = collections.deque()
         self._tasks: set[Future[Any]] = set()
@@ -103,9 +104,11 @@ class Pool:
     def _carry(self) -> None:
         if 0 < sum(piece.room for piece in self._waiting.copy()) < _TASK_SECONDS / 2:
             time.sleep(_LINGER_SECONDS)
-        pieces, room = list[_Piece](), _TASK_SECONDS
+        pieces = list[_Piece]()
         with self._lock:
-            while self._waiting and (not pieces or self._waiting[0].room <= room):
+            fair = sum(piece.room for piece in self._waiting) / self.slots
+            room = min(max(fair, _TASK_SECONDS / 5), _TASK_SECONDS)
+            while self._waiting and (not pieces or self._waiting[0].room <= 2 * room):
                 pieces.append(self._waiting.popleft())
                 room -= pieces[-1].room
         if not pieces:
@@ -166,6 +169,8 @@ class Errand:
             stop = size if seconds > _TASK_SECONDS else min(size, start + int(64 * items) + 1)
             expected = (stop - start) * seconds / max(items, 1)
             shares = min(self._pool.idle, int(expected / _SHARE_SECONDS))
+            if shares > 1:  # as many tasks for each, so that they end together
+                shares *= math.ceil(expected / shares / _TASK_SECONDS)
             count = min(stop - start, max(shares, math.ceil(expected / _TASK_SECONDS), 1))
             room = _TASK_SECONDS if count > 1 else expected
             ends = [start + (stop - start) * i // count for i in range(count + 1)]
