@@ -11,12 +11,14 @@ import re
 import zoneinfo
 from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from gdbscan.arrays import Array, boxed
 from gdbscan.data import Record, is_graph, is_sparse
+from gdbscan.domains.graphs.graph import Graph
 from gdbscan.saving import frames, networks, parameters
 from gdbscan.saving.checked import Foreign, expect, hashable, sequence
 
@@ -40,7 +42,7 @@ class Writer:
         if kind in _PLAIN or kind is np.str_ or (kind is float and math.isfinite(value)):
             return value
         if kind is list:
-            return value if set(map(type, value)) <= _PLAIN else list(map(self, value))
+            return self._list(value)
         if kind is dict and "$" not in value and set(map(type, value)) <= {str}:
             return {name: self(item) for name, item in value.items()}
         if kind is np.ndarray and value.dtype != object:
@@ -57,6 +59,16 @@ class Writer:
             self.arrays[count:], self.size = [], size
             raise error if isinstance(error, Foreign) else Foreign(value) from None
 
+    def _list(self, items: list[Any]) -> list[Any]:
+        """The usual data is checked in bulk: plain values, or collections of them."""
+        if _are_plain(items):
+            return items
+        kind, *others = set(map(type, items))
+        if others or kind not in (list, *_COLLECTIONS) or not _are_plain([*chain(*items)]):
+            return list(map(self, items))
+        tag = _COLLECTIONS.get(kind)
+        return [{"$": tag, "items": tuple(item)} for item in items] if tag else items
+
     def _array(self, array: Array) -> dict[str, Any]:
         dtype, start = array.dtype.newbyteorder("<"), self.size
         if not _DTYPE.fullmatch(dtype.str):
@@ -66,6 +78,12 @@ class Writer:
         self.arrays.append(np.ascontiguousarray(array, dtype) if array.size else padding)
         self.size += self.arrays[-1].nbytes
         return {"$": "array", "dtype": dtype.str, "shape": list(array.shape), "start": start}
+
+
+def _are_plain(items: list[Any]) -> bool:
+    kinds = set(map(type, items))
+    floats = (item for item in items if type(item) is float) if float in kinds else ()
+    return kinds <= {*_PLAIN, float} and all(map(math.isfinite, floats))
 
 
 def _described(value: Any) -> tuple[str, dict[str, Any]]:
@@ -92,7 +110,7 @@ def _described(value: Any) -> tuple[str, dict[str, Any]]:
         return "scalar", {"array": np.array(value)}
     if kind is np.ndarray and value.ndim == 1:
         return "objects", {"items": value.tolist()}
-    if is_sparse(value) or is_graph(value) or kind is networks.Graph:
+    if is_sparse(value) or is_graph(value) or kind is Graph:
         return networks.described(value)
     if kind.__module__.partition(".")[0] in ("pandas", "polars"):
         return frames.described(value)
