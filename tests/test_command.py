@@ -147,7 +147,7 @@ class Plugin:
 
     @gd.hookimpl
     def gdbscan_cores(self):
-        return {"mixed": lambda of, n: gd.Core(lambda p, near: len({q[of] for q in near}) >= n)}
+        return {"mixed": lambda of, *, n: gd.Core(lambda p, near: len({q[of] for q in near}) >= n)}
 
 
 @pytest.fixture
@@ -236,7 +236,7 @@ def test_a_predicate_makes_a_table_only_by_naming_a_column(run, content, ball):
 def test_plugins_lists_names_owners_and_parameters(run, plugin):
     lines = [line.split() for line in run("plugins").out.splitlines()]
     assert ["metric", "totals", "trial", "scale=1"] in lines
-    assert ["core", "mixed", "trial", "of,", "n"] in lines
+    assert ["core", "mixed", "trial", "of,", "*,", "n"] in lines
     assert ["index", "brute", "gdbscan.indexes"] in lines
 
 

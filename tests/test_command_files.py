@@ -5,15 +5,18 @@ import gzip
 import io
 import json
 import os
+import resource
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import polars as pl
 import pytest
-from command import run  # noqa: F401
+from command import COMPANIES, run  # noqa: F401
 
-from gdbscan.cli.tables import delimited, files, json_lines
+from gdbscan.cli.tables import files, json_lines, table
 
 CLEAN = 'name,x,y\nAcmé,1.5,1200\n"Acmé, A",2.25,1200\nZed,-7.5,3\n'
 SEMICOLONS = "name;x;y\nAcmé;1,5;1200\nAcmé, A;2,25;1200\nZed;-7,5;3\n"
@@ -91,6 +94,9 @@ def test_an_unclear_file_names_its_option(run, content, message, remedy):
         ("in.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         ("in.jsonl", '{"x": 1}\n\n{"x": 2\n', "Line 3 is not a JSON object"),
         ("in.json", '[{"x": 1}, {"x": 2}]', "Line 1 is not a JSON object"),
+        ("in.jsonl", '{"x": 1, "t": [1]}\n{"t": 2}', "'t' holds a list in line 1, but a number"),
+        ("in.jsonl", '{"x": 1e999}', "too large"),
+        ("in.jsonl", '{"x": 1}\n{"t": ' + "[" * 900 + "]" * 900 + "}", "Line 2 is nested past"),
         ("in.parquet", CLEAN, "in.parquet cannot be read"),
         ("in.xlsx", "PK", "workbook"),
     ],
@@ -223,6 +229,47 @@ def test_keys_and_types_that_first_appear_late(run, monkeypatch):
     ]
 
 
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [
+        ({"k": None}, {"k": 2}),
+        ({"k": []}, {"k": ["a"]}),
+        ({"k": {"a": 1}}, {"k": {"a": 1, "x": 2}}),
+        ({"k": {"a": 1}}, {"a": 2}),
+        ({"k": "a"}, {'"k': 2}),
+        ({"k": 1}, {"k": 1.5}),
+        ({"k": 1}, {"k": 'a "NaN": NaN'}),
+    ],
+)
+def test_no_late_value_is_lost(run, early, late):
+    content = "\n".join(json.dumps({"x": 1} | line) for line in [early] * 150 + [late])
+    written = run.written(content, "-c x --eps 0", name="in.jsonl", output="out.parquet")
+    assert pl.read_parquet(written).row(-1, named=True).items() >= late.items()
+
+
+def test_pythons_words_for_no_number(run):
+    content = "\n".join(json.dumps({"x": float(x)}) for x in ["1", "nan", "-inf", "inf", "1"])
+    assert run.labels(content, "-c x --eps 0", name="in.jsonl") == [0, -1, -1, -1, 0]
+
+
+def test_series_that_are_empty_short_or_have_a_gap(run):
+    series = [[], [1, 2], None, [1, None, 2], [1, 2, None], [None], [5, 5]]
+    content = "\n".join(json.dumps({"s": one}) for one in series)
+    assert run.labels(content, "-c s --eps 0", name="in.jsonl") == [-1, 0, -1, -1, 0, -1, -1]
+
+
+@pytest.mark.parametrize("name", ["*", "^.*$"])
+@pytest.mark.parametrize("options", ["-c '{}'", "-c '{},y' --by y", "-c '{}' --split /"])
+def test_a_name_that_polars_takes_for_a_pattern(run, name, options):
+    options = options.format(name) + " --eps 0 --save m"
+    assert run.labels(f"{name},y\n1,5\n1,5\n2,5\n", options) == [0, 0, -1]
+    assert run("predict m in.csv").out.splitlines()[1].startswith("1,5,0")
+
+
+def test_many_columns_of_one_name(run):
+    assert run.labels("x" + ",0" * 2000 + "\n1\n1\n", "-c x --eps 0") == [0, 0]
+
+
 @pytest.mark.parametrize("column", ["day", "vector", "n"])
 def test_parquet_keeps_its_types(run, column):
     frame = pl.DataFrame(
@@ -252,18 +299,6 @@ def test_output_never_replaces_the_input_by_accident(run, link):
     assert b"canonical" in run.written(CLEAN, "-c name --eps 1 --overwrite-input", output=output)
 
 
-def test_a_failed_write_leaves_the_old_output(run, monkeypatch):
-    def fail(table, added, format, file):
-        file.write(b"half")
-        raise OSError(28, "No space left on device")
-
-    Path("old.csv").write_text("old")
-    monkeypatch.setattr(delimited, "write", fail)
-    assert "No space" in run.error(CLEAN, "-c name --eps 1", output="old.csv")
-    assert Path("old.csv").read_text() == "old"
-    assert sorted(os.listdir()) == ["in.csv", "old.csv"]
-
-
 def test_a_private_output_stays_private(run):
     Path("out.csv").touch(0o600)
     run.written(CLEAN, "-c name --eps 1")
@@ -282,6 +317,43 @@ def test_input_past_the_limit(run, monkeypatch, pack):
     monkeypatch.setattr(files, "MAX_BYTES", 100)
     assert "limit of 100 bytes" in run.error(pack(b"a\n" * 51), "--eps 1")
     assert run.labels(pack(b"a\n" * 50), "--eps 1") == [0] * 49
+
+
+def test_cells_past_the_limit(run, monkeypatch):
+    content = "\n".join(json.dumps({"x": 1, "in": {f"k{i}": 1}}) for i in range(10))
+    parquet = run.written(content, "-c x --eps 1", name="in.jsonl", output="out.pq")
+    monkeypatch.setattr(table, "MAX_CELLS", 39)
+    assert "10 rows with 12 columns" in run.error(content, "-c x --eps 1", name="in.jsonl")
+    assert "10 rows with 4 columns" in run.error(parquet, "-c x --eps 1", name="in.pq")
+
+
+@pytest.mark.parametrize(
+    "option", ["-o o.csv", "-o o.csv.gz", "-o o.jsonl", "-o o.pq", "--save m", "--plot p.svg"]
+)
+def test_a_full_disk_leaves_the_old_file(run, option):
+    line = f"cluster {COMPANIES} -c name --eps 1 {option}"
+    assert run(line).status == 0
+    old = (path := Path(option.split()[1])).read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        done = run(line)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert done.status == 1 and done.err.startswith(f"Error: {path}: File too large.")
+    assert path.read_bytes() == old and os.listdir() == [path.name]
+
+
+def test_ctrl_c_while_waiting_for_input(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    line = [sys.executable, "-m", "gdbscan", "cluster", pipe, "--eps", "1"]
+    old = signal.signal(signal.SIGINT, signal.default_int_handler)  # not inherited as ignored
+    child = subprocess.Popen(line, stderr=subprocess.PIPE)
+    signal.signal(signal.SIGINT, old)
+    with child, open(pipe, "wb"):
+        time.sleep(0.1)  # from opening to reading
+        child.send_signal(signal.SIGINT)
+        assert child.wait(60) == 130
 
 
 def process(*arguments, **options):
@@ -317,3 +389,4 @@ def test_a_terminal_gets_only_the_summary(run, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     done = run("cluster in.txt --eps 1")
     assert "Pass -o FILE" in done.out and "\x1b" not in done.out
+    assert run("cluster in.txt --eps 1 -o - --to tsv").out.endswith("\t-1\tnoise\ta\\x1b[2J\n")

@@ -8,6 +8,11 @@
 Each of `commands` takes its `options` and, as a `Job`, walks that way.
 """
 
+import atexit
+import errno
+import gc
+import signal
+import sys
 import warnings
 from collections.abc import Sequence
 
@@ -56,6 +61,8 @@ def commands(traceback: bool) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status. An error or a warning is one line."""
+    if arguments is None:
+        _own_the_process()
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {one_line(str(message))}")
         try:
@@ -71,9 +78,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 130
 
 
+def _own_the_process() -> None:
+    if sys.platform != "win32":  # Polars' import has made a wait for input deaf to Ctrl-C
+        signal.siginterrupt(signal.SIGINT, True)
+    # The rows live to the end, so the collector would search millions of objects in vain.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG):
+        return f"The output is cut off: {error.strerror}. Make room or write elsewhere."
     if isinstance(error, MemoryError):
         return "Out of memory. Keep only the rows and columns that are needed, or free some."
     if isinstance(error, ValueError | TypeError | OSError | ImportError):

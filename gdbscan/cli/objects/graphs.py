@@ -174,7 +174,7 @@ def _with_attributes(
     def records(columns: dict[str, Any], size: int) -> list[dict[str, Any]]:
         return pl.DataFrame(columns).to_dicts() if columns else [{}] * size
 
-    graph = networkx.MultiGraph()
-    graph.add_nodes_from(zip(names, records(on_nodes, len(names)), strict=True))
-    graph.add_edges_from(zip(names[p], names[q], records(on_edges, len(p)), strict=True))
+    graph, nodes = networkx.MultiGraph(), names.to_numpy()
+    graph.add_nodes_from(zip(nodes, records(on_nodes, len(nodes)), strict=True))
+    graph.add_edges_from(zip(nodes[p], nodes[q], records(on_edges, len(p)), strict=True))
     return graph

@@ -41,7 +41,7 @@ def or_piped(output: str | None) -> str | None:
 
 def read(path: str) -> bytes:
     if status := _regular(path, sys.stdin):
-        check_size(status.st_size)
+        _check_size(status.st_size)
     with click.open_file(path, "rb") as file:
         content = _whole(file)
     try:
@@ -49,14 +49,6 @@ def read(path: str) -> bytes:
         return _whole(gzip.open(io.BytesIO(content))) if is_packed else content
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{path} is a damaged gzip file ({error}). Fetch it again.") from None
-
-
-def check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise ValueError(
-            f"The input is past the limit of {MAX_BYTES:,} bytes. "
-            "Keep only the columns that are needed, or call gdbscan from Python."
-        )
 
 
 def check_outputs(paths: list[str | None], sources: list[str], may: bool | None = None) -> None:
@@ -102,8 +94,16 @@ def _whole(file: Any) -> bytes:
     """In pieces, since one `read` would reserve the whole limit, and not hear Ctrl-C."""
     content = io.BytesIO()
     while content.write(file.read(1 << 20)):
-        check_size(content.tell())
+        _check_size(content.tell())
     return content.getvalue()
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(
+            f"The input is past the limit of {MAX_BYTES:,} bytes. "
+            "Keep only the columns that are needed, or call gdbscan from Python."
+        )
 
 
 def _are_one(output: str, other: os.stat_result | None) -> bool:

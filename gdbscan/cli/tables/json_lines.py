@@ -1,5 +1,6 @@
 """JSON Lines. Each object is written back as the text that it was, with more keys at its end."""
 
+import contextlib
 import dataclasses
 import io
 import itertools
@@ -9,27 +10,31 @@ from typing import Any
 import polars as pl
 
 from gdbscan.checks import brief
-from gdbscan.cli.tables.table import Table
+from gdbscan.cli.tables.table import Table, check_size
 
 MAX_DEPTH = 100  # Polars needs time that grows with its cube
 _BATCH = 1 << 16  # lines; reusing a little memory is faster than asking for much
+_SAMPLE = 30_000  # lines, whose keys are counted
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 _KINDS = {list: "a list", dict: "an object", bool: "true or false"}
 
 
 def read(table: Table) -> Table:
     """From a table of lines to one of their keys."""
-    records = lines = table.cells.to_series().str.strip_chars()
-    places = table.places
+    lines, places = table.cells.to_series().str.strip_chars(), table.places
     _check_depth(lines, places)
-    # Python writes NaN and Infinity, which JSON lacks. Here they are empty cells.
-    if odd := lines.str.contains_any(["NaN", "Infinity"]).arg_true().to_list():
-        lines = lines.clone().scatter(odd, [json.dumps(_object(lines[i], places[i])) for i in odd])
+    keys = lines.gather_every(len(lines) // _SAMPLE + 1).str.extract_all(_STRING + r"\s*:")
+    check_size(len(lines), keys.explode().n_unique())  # each is a column, at any depth
     try:
-        cells = pl.read_ndjson(_joined(lines), infer_schema_length=None)
-    except pl.exceptions.PolarsError:
+        cells = _parse(_without_nan(lines))
+    except pl.exceptions.PolarsError as error:
         _find_fault(lines, places)
-        raise
-    changes: Any = {"cells": cells, "header": cells.columns, "format": "jsonl", "records": records}
+        raise ValueError(
+            "A number is too large, or a list or an inner key holds several kinds of value "
+            f"({brief(str(error))}). Mend it, or keep only the keys that are needed."
+        ) from None
+    changes: Any = {"cells": cells, "header": cells.columns, "format": "jsonl", "records": lines}
     return dataclasses.replace(table, **changes)
 
 
@@ -47,6 +52,34 @@ def _write_batch(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
     parts.write_csv(file, include_header=False, quote_style="never")
 
 
+def _parse(lines: pl.Series) -> pl.DataFrame:
+    content = _joined(lines)
+    # Finding keys and types takes four times as long as reading, so the first lines stand for all
+    # that have no other key and no inner object. If a later value does not fit, Polars raises.
+    with contextlib.suppress(pl.exceptions.PolarsError):
+        first = _schema(lines.head(100))
+        typed = [key for key, kind in first.items() if "Null" not in str(kind)]
+        known = "|".join(pl.escape_regex(json.dumps(key, ensure_ascii=False)) for key in typed)
+        usual = lines.str.contains(rf'^\{{(?:[^"{{]|(?:{known})\s*:|{_STRING}\s*[,\]}}])*$')
+        if usual.any():
+            schema = _schema(pl.concat([lines.head(100), lines.filter(~usual)]))
+            return pl.read_ndjson(content, schema=schema)
+    return pl.read_ndjson(content, schema=_schema(lines))
+
+
+def _schema(lines: pl.Series) -> pl.Schema:
+    return pl.scan_ndjson(_joined(lines), infer_schema_length=None).collect_schema()
+
+
+def _without_nan(lines: pl.Series) -> pl.Series:
+    """Python writes NaN and Infinity, which JSON lacks. Here they are empty cells."""
+    if not lines.str.contains_any(_NOT_FINITE).any():
+        return lines
+    # Those outside strings come to stand between two NULs, of which JSON has none.
+    marked = lines.str.replace_all(f"({_STRING})|({'|'.join(_NOT_FINITE)})", "${1}\0${2}\0")
+    return marked.str.replace_many({"\0\0": ""} | {f"\0{word}\0": "null" for word in _NOT_FINITE})
+
+
 def _joined(lines: pl.Series) -> bytes:
     lines.to_frame().write_csv(buffer := io.BytesIO(), include_header=False, quote_style="never")
     return buffer.getvalue()
@@ -55,7 +88,7 @@ def _joined(lines: pl.Series) -> bytes:
 def _check_depth(lines: pl.Series, places: Any) -> None:
     long = (lines.str.len_bytes() > 2 * MAX_DEPTH).arg_true()
     many = long.filter(lines.gather(long).str.count_matches(r"[\[{]") > MAX_DEPTH)
-    brackets = lines.gather(many).str.replace_all(r'"(?:[^"\\]|\\.)*"|[^"\[\]{}]+', "")
+    brackets = lines.gather(many).str.replace_all(_STRING + r'|[^"\[\]{}]+', "")
     for at, own in zip(many, brackets, strict=True):
         if max(itertools.accumulate(1 if b in "[{" else -1 for b in own), default=0) > MAX_DEPTH:
             raise ValueError(

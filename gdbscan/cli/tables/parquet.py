@@ -6,18 +6,15 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from gdbscan.cli.tables import files
-from gdbscan.cli.tables.table import Table
+from gdbscan.cli.tables.table import Table, check_size
 
 MARK = b"PAR1"
-_CELL = 4  # bytes, at about the least. A small file can hold billions of equal cells
 
 
 def read(content: bytes) -> Table:
     with _muted():
         stored = pl.scan_parquet(content)
-        height, width = stored.select(pl.len()).collect().item(), len(stored.collect_schema())
-        files.check_size(_CELL * height * width)
+        check_size(stored.select(pl.len()).collect().item(), len(stored.collect_schema()))
         return Table.of(stored.collect(), "parquet")
 
 

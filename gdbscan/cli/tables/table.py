@@ -11,6 +11,8 @@ import polars as pl
 from gdbscan.arrays import Array
 from gdbscan.checks import brief
 
+MAX_CELLS = 500_000_000  # of Parquet and JSON Lines, in which a small file can mean many
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -81,6 +83,14 @@ class Table:
         return exact or [column for column, written in pairs if fold(written) == fold(name)]
 
 
+def check_size(rows: int, columns: int) -> None:
+    if rows * columns > MAX_CELLS:
+        raise ValueError(
+            f"{rows:,} rows with {columns:,} columns or keys are past the limit of {MAX_CELLS:,} "
+            "cells. Keep only the columns that are needed, or call gdbscan from Python."
+        )
+
+
 def fold(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().strip()
 
@@ -88,9 +98,12 @@ def fold(name: str) -> str:
 def unique(names: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
     """These names, each with as many `_` after it as it needs to differ from those before."""
     seen, result = set(map(fold, taken)), []
+    last: dict[str, str] = {}  # from which the next of one name goes on
     for name in names:
-        while fold(name) in seen:
-            name += "_"
-        seen.add(fold(name))
-        result.append(name)
+        free = last.get(name, name)
+        while (folded := fold(free)) in seen:
+            free += "_"
+        seen.add(folded)
+        result.append(free)
+        last[name] = free
     return result
