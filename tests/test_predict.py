@@ -205,8 +205,8 @@ def test_graphs_keep_what_was_read_and_answer_for_their_nodes():
 
 
 def test_predicates_that_have_no_meaning_for_new_objects():
-    with pytest.raises(TypeError, match="MutualNearest cannot place"):
-        gd.cluster(range(9), gd.MutualNearest(2), gd.MinPoints(2)).predict([1])
+    with pytest.raises(TypeError, match="Neighbors cannot place"):
+        gd.cluster(range(9), gd.Neighbors(lambda row: [row]), gd.MinPoints(2)).predict([1])
     with pytest.raises(TypeError, match="no predict"):
         gd.lsdbc(np.arange(9.0), 2, 1).predict([1])
 

@@ -42,12 +42,17 @@ class _Mutual(Neighborhoods):
     has_distances = True
 
     def __init__(self, searches: Rising) -> None:
-        self._searches, self._space, self._k = searches, searches.space, searches.need.k
-        self.n = self._space.n
+        self._searches, self.space, self._k = searches, searches.space, searches.need.k
+        self.n = self.space.n
+
+    @property
+    def radii(self) -> Floats:
+        """Each row's distance from the last of its nearest."""
+        return self._found[0]
 
     def prepare(self) -> None:
         self.threads = self._found[1] is not None or (
-            self._space.threads and self._searches.widest.threads
+            self.space.threads and self._searches.widest.threads
         )
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
@@ -62,11 +67,10 @@ class _Mutual(Neighborhoods):
         return stored.pairs(turns, joined) if stored else super().pairs(turns, joined)
 
     def test(self, p: Rows, q: Rows) -> Mask:
-        radii = self._found[0]
-        return self._space.distances(p, q) <= np.minimum(radii[p], radii[q])
+        return self.space.distances(p, q) <= np.minimum(self.radii[p], self.radii[q])
 
     def distances(self, p: Rows, q: Rows) -> Floats:
-        return np.fmin(self._space.distances(p, q), np.inf)
+        return np.fmin(self.space.distances(p, q), np.inf)
 
     @functools.cached_property
     def _found(self) -> tuple[Floats, Stored | None]:

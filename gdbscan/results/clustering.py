@@ -204,7 +204,7 @@ class Clustering(Result):
         if self._recipe is None:
             raise TypeError(
                 f"This result has no {wanted}: its clusters do not come from one neighbourhood "
-                "predicate. Those of dbscan, cluster and hdbscan have it."
+                "predicate. Those of LSDBC, for one, follow from the order in which they grew."
             )
         return self._recipe
 

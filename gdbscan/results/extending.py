@@ -1,6 +1,5 @@
 """A recipe's neighbourhoods over some of its rows, the members, and then new objects."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,16 @@ from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need
 from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.predicates.where import Where
 from gdbscan.results.across import Across
 from gdbscan.results.groups import Given, Joining, ValueGroups
 from gdbscan.results.recipe import Recipe
-from gdbscan.results.subset import among
-from gdbscan.results.visitors import Host, Visits
+from gdbscan.results.subset import Subset, among
+from gdbscan.results.visitors import Extend, Host, MutualVisits
 from gdbscan.spaces.precomputed import DenseSpace, SparseSpace
-
-Extend = Callable[[Data, Run], Neighborhoods]
 
 
 class Extending:
@@ -51,10 +49,10 @@ class Extending:
             return self._extend_ball(predicate, part)
         if type(predicate) is Where and isinstance(part, Balls):
             host = Host(part.space.take(members), Need(0), "brute")
-            return lambda new, run: Visits(host, host.members.extended(new), False, run)
-        raise TypeError(
-            f"{type(predicate).__name__} cannot place new objects: it relates only the rows that "
-            "it was given. Cluster the old and the new objects together."
+            return lambda new, run: host.visits(new, run, has_distances=False)
+        visit = _visit_all(predicate, part, self._recipe)
+        return lambda new, run: Subset(
+            visit(new, run), np.append(members, part.n + np.arange(new.n))
         )
 
     def _extend_ball(self, ball: Ball, balls: Balls) -> Extend:
@@ -64,7 +62,20 @@ class Extending:
         k = self._need.k * (recipe.neighborhood is ball and recipe.border in ("nearest", "noise"))
         space = balls.space.take(self._members)
         host = Host(space, Need(eps, k if recipe.by is None else 0), balls.index, k)
-        return lambda new, run: Visits(host, space.extended(new.select(ball.key)), True, run)
+        return lambda new, run: host.visits(new.select(ball.key), run)
+
+
+def _visit_all(predicate: Neighborhood, part: Any, recipe: Recipe) -> Extend:
+    """For predicates under which a new object's neighbours depend on all the rows around it."""
+    if type(predicate) is MutualNearest:
+        host = Host(part.space, Need(np.inf, int(predicate.k) + 1), predicate.index)
+        return lambda new, run: MutualVisits(host, new.select(predicate.key), part.radii, run)
+    if hasattr(predicate, "visited"):
+        return predicate.visited(part, recipe.objects.select(recipe.key))
+    raise TypeError(
+        f"{type(predicate).__name__} cannot place new objects: it knows only the rows that it was "
+        "given, and has no rule for others. Cluster the old and the new objects together."
+    )
 
 
 def new_groups(recipe: Recipe, new: Data, keys: Data, by: Any) -> list[Data]:

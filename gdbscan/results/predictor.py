@@ -1,5 +1,6 @@
 """`predict`: new objects go through the engine's border step. They become no cores."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all
-from gdbscan.data import Data, is_frame
+from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.engine.borders import Border, border_rule
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.pairs import Pairs, coalesced
@@ -17,9 +18,10 @@ from gdbscan.indexes.base import Need
 from gdbscan.predicates.grouped import Grouped
 from gdbscan.results.across import is_same_matrix
 from gdbscan.results.extending import Extending, is_matrix, new_groups, takes_nodes
-from gdbscan.results.groups import ValueGroups
+from gdbscan.results.groups import Given, ValueGroups
 from gdbscan.results.reach import Reach
 from gdbscan.results.recipe import Recipe
+from gdbscan.results.subset import Subset
 
 
 class Predictor:
@@ -37,7 +39,7 @@ class Predictor:
     def __call__(self, objects: Any, by: Any, run: Run) -> Rows:
         recipe, new = self._recipe, _aligned(Data(objects), self._recipe)
         if takes_nodes(recipe, new):
-            return self._of_nodes(new)
+            return self._of_nodes(Data(objects, True) if is_sparse(objects) else new, by, run)
         extending = self._extending
         if not new.n:
             return np.empty(0, np.intp)
@@ -99,18 +101,33 @@ class Predictor:
         doubtful[same.p[1:][(np.diff(same.p) == 0) & (np.diff(labels[same.q]) != 0)]] = True
         return chosen.where(level <= reach.limits[labels[chosen.q]])
 
-    def _of_nodes(self, nodes: Data) -> Rows:
-        for row, node in enumerate(nodes.objects):
-            if not isinstance(node, Hashable) or node not in self._nodes:
-                raise ValueError(
-                    f"predict takes nodes of the graph that was clustered, and {nodes.show(row)} "
-                    "is none. New nodes and edges change the old ones' neighbours: cluster again."
-                )
-        return np.array([self._nodes[node] for node in nodes.objects], np.intp)
+    def _of_nodes(self, nodes: Data, by: Any, run: Run) -> Rows:
+        """Fitted nodes keep their labels. New ones need the graph in which they have edges."""
+        rows = np.array(
+            [self._nodes.get(n, -1) if isinstance(n, Hashable) else -1 for n in nodes.objects],
+            np.intp,
+        )
+        labels, new = np.append(self._labels, NOISE)[rows], np.flatnonzero(rows < 0)
+        if not len(new):
+            return labels
+        if not nodes.are_nodes or len(rows) - len(new) < len(self._labels):
+            raise ValueError(
+                f"predict takes nodes of the graph that was clustered, and {nodes.show(new[0])} is "
+                "none. To place new nodes, pass that whole graph with them and their edges added."
+            )
+        recipe = dataclasses.replace(self._recipe, data=nodes, attributes={}, edges=[])
+        new_groups(recipe, nodes, nodes.select(recipe.key), by)  # is `by` missing, or meaningless?
+        if by is not None:
+            recipe.by = Given(nodes.column("by", by).values)
+        if len(self._members):
+            places = np.argsort(rows)[len(new) :][self._members]
+            near = Subset(recipe.neighborhoods(), np.append(places, new))
+            labels[new] = self._by_border_rule(near, Data(nodes.boxed[new].tolist()), run)[0]
+        return labels
 
     @functools.cached_property
     def _nodes(self) -> dict[Any, int]:
-        return dict(zip(self._recipe.data.objects, self._labels.tolist(), strict=True))
+        return {node: row for row, node in enumerate(self._recipe.data.objects)}
 
     @functools.cached_property
     def _whole(self) -> Neighborhoods:

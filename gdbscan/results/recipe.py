@@ -76,10 +76,15 @@ class Recipe:
         """Each of `predicates` with what it sees of these objects."""
         return [(part, data if part is self.by else keys) for part in self.predicates]
 
+    @property
+    def objects(self) -> Data:
+        """`data`, from which keys can pick the attributes of nodes again."""
+        return graphs.with_attributes(self.data, self.attributes)
+
     @functools.cached_property
     def parts(self) -> list[Neighborhoods]:
         """Each of `predicates`, bound."""
-        data, run = graphs.with_attributes(self.data, self.attributes), Run(self.workers)
+        data, run = self.objects, Run(self.workers)
         pairs = self.seeing(data, data.select(self.key))
         return [
             _bind(*graphs.with_edges(*pair, edges), run)

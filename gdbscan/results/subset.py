@@ -17,10 +17,10 @@ def distinct(neighborhoods: Neighborhoods, rows: Rows) -> Rows:
 
 def among(neighborhoods: Neighborhoods, rows: Rows) -> Neighborhoods:
     """`take`, also where the predicate offers none."""
-    return neighborhoods.take(rows) or _Subset(neighborhoods, rows)
+    return neighborhoods.take(rows) or Subset(neighborhoods, rows)
 
 
-class _Subset(Neighborhoods):
+class Subset(Neighborhoods):
     def __init__(self, whole: Neighborhoods, rows: Rows) -> None:
         self.n, self.has_distances = len(rows), whole.has_distances
         self._whole, self._rows, self._places = whole, rows, np.full(whole.n, -1)

@@ -1,18 +1,23 @@
 """The balls of new objects among fixed members. Members are the first rows, and visitors follow."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Rows
-from gdbscan.engine.pairs import Pairs
+from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.data import Data
+from gdbscan.engine.pairs import Pairs, coalesced
+from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.indexes.choice import Choice, choose_index
 from gdbscan.predicates.ball import Balls
 from gdbscan.spaces.base import Space
+
+Extend = Callable[[Data, Run], Neighborhoods]
+"""From new objects to a relation in which they are the last rows. Only they may ask."""
 
 _NOTICEABLE = 0.02  # seconds
 _MANY = 200
@@ -28,6 +33,9 @@ class Host:
         self._spent = 0.0
         self._built: Search | None = None
         self._extends = True
+
+    def visits(self, new: Data, run: Run, has_distances: bool = True) -> "Visits":
+        return Visits(self, self.members.extended(new), has_distances, run)
 
     def take(self, rows: Rows) -> "Host":
         return Host(self.members.take(rows), Need(self.need.eps, self._k_in_group), self.index)
@@ -92,6 +100,16 @@ class Visits(Balls):
             yield Pairs.concatenate([pairs, _themselves(owners[-1])])
         yield _themselves(np.setdiff1d(rows, np.concatenate(owners), assume_unique=True))
 
+    def surroundings(self) -> Iterator[Pairs]:
+        """Each visitor's ball; with a `k`, its k nearest and their ties, counting itself."""
+        self.prepare()
+        visitors, k = np.arange(self._host.members.n, self.n), self._host.need.k
+        for pairs in self._run.stream(
+            lambda r: coalesced(self.neighbors(r)), visitors, self.threads
+        ):
+            if pairs.size:
+                yield pairs.nearest(k) if k else pairs
+
     def effort(self) -> float:
         return self._host.scanning(self.space)
 
@@ -102,6 +120,21 @@ class Visits(Balls):
             return None
         host = self._host.take(rows[rows < first])
         return Visits(host, self.space.take(rows), self.has_distances, self._run)
+
+
+class MutualVisits(Visits):
+    """Only among a visitor's k nearest, and only those whose `radii` reach it."""
+
+    def __init__(self, host: Host, new: Data, radii: Floats, run: Run) -> None:
+        super().__init__(host, host.members.extended(new), True, run)
+        self._radii = np.append(radii, np.zeros(new.n))
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        lists = (pairs.nearest(self._host.need.k) for pairs in super().neighbors(rows))
+        return (pairs.within(self._radii[pairs.q]) for pairs in lists)
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        return Neighborhoods.test(self, p, q)
 
 
 def _themselves(rows: Rows) -> Pairs:

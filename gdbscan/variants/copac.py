@@ -36,7 +36,10 @@ class COPAC(NearestPCA):
         checks.number("eps", self.eps, least=0)
 
     def fit(self, space: Vectors, run: Run) -> Balls:
-        return Offsets(space.points, *self.subspaces(space, run)).balls(self.eps, run)
+        return Offsets.balls(self.subspaces(space, run), self.eps, run)
+
+    def model(self, points: Floats, learnt: Floats, run: Run) -> "Offsets":
+        return Offsets(points, *self.directions(learnt, run))
 
 
 class Offsets(Subspaces):

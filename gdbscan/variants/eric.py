@@ -39,7 +39,10 @@ class ERiC(NearestPCA):
         checks.number("tau", self.tau, least=0)
 
     def fit(self, space: Vectors, run: Run) -> Balls:
-        return _Aligned(space.points, *self.subspaces(space, run), self.delta).balls(self.tau, run)
+        return Offsets.balls(self.subspaces(space, run), self.tau, run)
+
+    def model(self, points: Floats, learnt: Floats, run: Run) -> Offsets:
+        return _Aligned(points, *self.directions(learnt, run), self.delta)
 
 
 class _Aligned(Offsets):

@@ -14,9 +14,10 @@ from gdbscan.arrays import Floats, Rows
 from gdbscan.data import Key
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
+from gdbscan.engine.pairs import Block
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index
+from gdbscan.indexes.base import Index, Need
 from gdbscan.predicates.ball import Balls
 from gdbscan.variants import local, pca
 from gdbscan.variants.correlations import Correlations
@@ -42,9 +43,19 @@ class FourC(local.Local):
     def fit(self, space: Vectors, run: Run) -> Balls:
         pca.check_size(space)
         balls = Balls(space, float(self.eps), self.index, run)
-        spreads = local.over_balls(balls, covariances, (space.d, space.d), run)
-        dims, axes = pca.decompose(spreads, lambda e: (e >= self.delta * e[:, :1]).sum(axis=1), run)
-        return local.Narrowed(_Stretched(space.points, dims, axes, float(self.kappa)), balls)
+        spreads = local.over_balls(balls, self.learn, (space.d, space.d), run)
+        return local.Narrowed(self.model(space.points, spreads, run), balls)
+
+    @property
+    def surroundings(self) -> Need:
+        return Need(float(self.eps))
+
+    def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
+        return covariances(points, block, counts)
+
+    def model(self, points: Floats, learnt: Floats, run: Run) -> local.Models:
+        dims, axes = pca.decompose(learnt, lambda e: (e >= self.delta * e[:, :1]).sum(axis=1), run)
+        return _Stretched(points, dims, axes, float(self.kappa))
 
 
 class _Stretched(pca.Subspaces):

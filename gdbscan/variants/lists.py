@@ -32,7 +32,7 @@ def nearest_lists(space: Space, length: int, index: str | Index, run: Run) -> An
             q, sizes = pairs.q, counts[pairs.q]
             pairs = pairs.where(np.repeat(np.arange(pairs.size), sizes))
             pairs = pairs._replace(q=values.rows.rows[ranges(starts[q], sizes)])
-        owners, indptr, members = _cut(pairs, length).by_row()
+        owners, indptr, members = cut(pairs, length).by_row()
         sizes = np.diff(indptr)
         table.ravel()[ranges(owners * length, sizes)] = members
 
@@ -48,7 +48,7 @@ def nearest_lists(space: Space, length: int, index: str | Index, run: Run) -> An
     return sparse.csr_array((np.ones(len(members), np.int32), members, indptr), (space.n,) * 2)
 
 
-def _cut(pairs: Pairs, length: int) -> Pairs:
+def cut(pairs: Pairs, length: int) -> Pairs:
     """The first `length` of each `p`, by distance and then by row."""
     is_long = np.bincount(pairs.p)[pairs.p] > length
     long = pairs.where(is_long)
@@ -63,35 +63,35 @@ class Spread(Neighborhoods):
     threads = has_distances = True
 
     def __init__(self, inner: Neighborhoods, of_row: Rows) -> None:
-        self.n, self._inner, self._of_row = len(of_row), inner, of_row
+        self.n, self.inner, self.of_row = len(of_row), inner, of_row
 
     def prepare(self) -> None:
-        self._inner.prepare()
-        self._rows = Groups(self._of_row, self._inner.n)
+        self.inner.prepare()
+        self._rows = Groups(self.of_row, self.inner.n)
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        asked = Groups(self._of_row[rows], self._inner.n)
-        for pairs in self._inner.neighbors(np.flatnonzero(asked.sizes)):
-            near = Groups(pairs.p, self._inner.n)
+        asked = Groups(self.of_row[rows], self.inner.n)
+        for pairs in self.inner.neighbors(np.flatnonzero(asked.sizes)):
+            near = Groups(pairs.p, self.inner.n)
             sizes = np.bincount(pairs.p, self._rows.sizes[pairs.q], len(near)).astype(np.intp)
             owners = rows[asked.members(np.flatnonzero(near.sizes))]
-            for batch in batches(sizes[self._of_row[owners]]):
-                values = self._of_row[owners[batch]]
+            for batch in batches(sizes[self.of_row[owners]]):
+                values = self.of_row[owners[batch]]
                 q = self._rows.members(pairs.q[near.members(values)])
                 yield Pairs(np.repeat(owners[batch], sizes[values]), q)
 
     def test(self, p: Rows, q: Rows) -> Mask:
-        return self._inner.test(self._of_row[p], self._of_row[q])
+        return self.inner.test(self.of_row[p], self.of_row[q])
 
     def effort(self) -> float:
-        return self._inner.effort()
+        return self.inner.effort()
 
     def distances(self, p: Rows, q: Rows) -> Floats:
-        return self._inner.distances(self._of_row[p], self._of_row[q])
+        return self.inner.distances(self.of_row[p], self.of_row[q])
 
     def twins(self, rows: Rows) -> Rows:
-        _, first, which = np.unique(self._of_row[rows], return_index=True, return_inverse=True)
+        _, first, which = np.unique(self.of_row[rows], return_index=True, return_inverse=True)
         return first[which]
 
     def take(self, rows: Rows) -> "Spread":
-        return Spread(self._inner, self._of_row[rows])
+        return Spread(self.inner, self.of_row[rows])

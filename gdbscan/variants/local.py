@@ -4,6 +4,7 @@ A variant gives its `Models`, which are a space with a distance of their own, an
 neighbourhood that fits them. They are fitted once in a call, and `MaxDim` sees them too.
 """
 
+import copy
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -22,11 +23,12 @@ from gdbscan.domains.vectors.sparse import densified
 from gdbscan.engine.pairs import Block, Pairs, coalesced
 from gdbscan.engine.protocols import Answers, Cores, Joined
 from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index
+from gdbscan.indexes.base import Index, Need
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.cores import CorePredicate, MinPoints
 from gdbscan.predicates.gated import Gated
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.results.visitors import Extend, Host
 from gdbscan.spaces.base import Space
 from gdbscan.variants.values import Values, search_order
 
@@ -45,8 +47,16 @@ class Models(Space):
         return self.points.take(q, axis=0) - self.points.take(p, axis=0)
 
     def keep(self, rows: Rows) -> None:
-        arrays = {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
-        vars(self).update({name: array[rows] for name, array in arrays.items()})
+        vars(self).update({name: array[rows] for name, array in self._arrays()})
+
+    def followed_by(self, other: "Models") -> "Models":
+        both = copy.copy(self)
+        both.n += other.n
+        vars(both).update({k: np.concatenate([a, vars(other)[k]]) for k, a in self._arrays()})
+        return both
+
+    def _arrays(self) -> list[tuple[str, Array]]:
+        return [(name, a) for name, a in vars(self).items() if isinstance(a, np.ndarray)]
 
     def twins(self, rows: Rows) -> Rows:
         return first_equal_rows(self.points.take(rows, axis=0))
@@ -63,6 +73,37 @@ class Local(Neighborhood):
     @abstractmethod
     def fit(self, space: Vectors, run: Run) -> Balls:
         """Learn the `Models` of these points, and return their balls."""
+
+    @property
+    @abstractmethod
+    def surroundings(self) -> Need:
+        """From which neighbours a point learns."""
+
+    @abstractmethod
+    def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
+        """What each row finds in its surroundings. A neighbour stands for `counts` points."""
+
+    @abstractmethod
+    def model(self, points: Floats, learnt: Floats, run: Run) -> Models: ...
+
+    def visited(self, bound: Balls, data: Data) -> Extend:
+        """A new point learns from the fitted points around it, whose models stay."""
+        host = Host(euclidean(data.select(self.key), Run()), self.surroundings, self.index)
+
+        def extend(new: Data, run: Run) -> Balls:
+            around = host.visits(new.select(self.key), run)
+            points, n = around.space.points, data.n  # type: ignore[attr-defined]
+            _check_size(points[n:], new)
+            blocks = map(Pairs.by_row, around.surroundings())
+            found = [(b.rows, self.learn(points, b, np.ones(len(b.neighbors)))) for b in blocks]
+            rows, learnt = map(np.concatenate, zip(*found, strict=True))
+            own = self.model(points[n:], learnt[np.argsort(rows)], run)
+            models = bound.space.followed_by(own)  # type: ignore[attr-defined]
+            if isinstance(bound, Narrowed):
+                return Narrowed(models, around)
+            return Balls(models, bound.eps, bound.index, run)
+
+        return extend
 
     def bind(self, data: Data, run: Run) -> Balls:
         known = _bound.setdefault(data, [])
@@ -164,13 +205,17 @@ def over_balls(
 def euclidean(data: Data, run: Run) -> Vectors:
     """The objects as dense points."""
     points = np.asarray(densified(read_rows(data)), np.float64)
-    if max(points.max(initial=0), -points.min(initial=0)) > _LARGEST:
-        huge = np.flatnonzero(abs(points).max(axis=1) > _LARGEST)
-        refuse(data, huge, f"has a number beyond {_LARGEST:g}. Scale the columns down.")
+    _check_size(points, data)
     space = Vectors(Minkowski(2), points, data)
     calls = space.calls
     run.counters.append(lambda: calls.value)
     return space
+
+
+def _check_size(points: Floats, data: Data) -> None:
+    if max(points.max(initial=0), -points.min(initial=0)) > _LARGEST:
+        huge = np.flatnonzero(abs(points).max(axis=1) > _LARGEST)
+        refuse(data, huge, f"has a number beyond {_LARGEST:g}. Scale the columns down.")
 
 
 def column_names(data: Data, key: Key | None, d: int) -> list[Any]:

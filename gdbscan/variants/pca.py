@@ -5,6 +5,7 @@ A filter takes eigenvalues, a descending row for each point, and says how many a
 
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Need
 from gdbscan.variants.local import Local, Models
 from gdbscan.variants.moments import covariances, weak_squares
 from gdbscan.variants.values import Nearest, Values, check_enough_rows
@@ -87,8 +89,18 @@ class NearestPCA(Local):
             wanted = "above 1, such as 1.1" if self.filter == "relative" else "from 0 to 1"
             raise ValueError(f"filter={self.filter!r} takes an alpha {wanted}, not {self.alpha}.")
 
-    def subspaces(self, space: Vectors, run: Run) -> tuple[Rows, Floats]:
-        """The `dims` and `axes` of each point."""
+    @property
+    def surroundings(self) -> Need:
+        return Need(np.inf, int(self.k))
+
+    def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
+        return covariances(points, block, weigh(points, block, counts, self.weighting))
+
+    def directions(self, spreads: Floats, run: Run) -> tuple[Rows, Floats]:
+        return decompose(spreads, lambda e: FILTERS[self.filter](e, self.alpha), run)
+
+    def subspaces(self, space: Vectors, run: Run) -> Any:
+        """The `model` of each point."""
         check_size(space)
         check_enough_rows(k := int(self.k), k, space.n)
         values = Values(space)
@@ -97,10 +109,9 @@ class NearestPCA(Local):
         for pairs in Nearest(values.space, Additive(values.counts.clip(0, k), k), self.index, run):
             block = pairs.by_row()
             counts = values.counts[block.neighbors].astype(float)
-            weights = weigh(points, block, counts, self.weighting)
-            spreads[block.rows] = covariances(points, block, weights)
-        dims, axes = decompose(spreads, lambda e: FILTERS[self.filter](e, self.alpha), run)
-        return (dims, axes) if values.n == space.n else (dims[values.of_row], axes[values.of_row])
+            spreads[block.rows] = self.learn(points, block, counts)
+        models = self.model(points, spreads, run)
+        return models if values.n == space.n else models.take(values.of_row)
 
 
 def weigh(points: Floats, block: Block, counts: Floats, weighting: str | None) -> Floats:

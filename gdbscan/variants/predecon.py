@@ -17,7 +17,7 @@ from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index
+from gdbscan.indexes.base import Index, Need
 from gdbscan.predicates.ball import Balls
 from gdbscan.results.clustering import Clustering
 from gdbscan.variants import local
@@ -39,17 +39,23 @@ class PreDeCon(local.Local):
 
     def fit(self, space: Vectors, run: Run) -> Balls:
         balls = Balls(space, float(self.eps), self.index, run)
-        preferred = local.over_balls(balls, _variances, (space.d,), run) <= self.delta
-        return local.Narrowed(_Preferences(space.points, preferred, float(self.kappa)), balls)
+        variances = local.over_balls(balls, self.learn, (space.d,), run)
+        return local.Narrowed(self.model(space.points, variances, run), balls)
 
+    @property
+    def surroundings(self) -> Need:
+        return Need(float(self.eps))
 
-def _variances(points: Floats, block: Block, weights: Floats) -> Floats:
-    """Of each ball in each column, about the point and not about the mean."""
-    starts, sizes, sums = block.indptr[:-1], np.diff(block.indptr), []
-    for column in points.T:
-        gaps = column[block.neighbors] - np.repeat(column[block.rows], sizes)
-        sums.append(np.add.reduceat(gaps * gaps * weights, starts))
-    return np.transpose(sums / np.add.reduceat(weights, starts))
+    def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
+        """The variance in each column, about the point and not about the mean."""
+        starts, sizes, sums = block.indptr[:-1], np.diff(block.indptr), []
+        for column in points.T:
+            gaps = column[block.neighbors] - np.repeat(column[block.rows], sizes)
+            sums.append(np.add.reduceat(gaps * gaps * counts, starts))
+        return np.transpose(sums / np.add.reduceat(counts, starts))
+
+    def model(self, points: Floats, learnt: Floats, run: Run) -> local.Models:
+        return _Preferences(points, learnt <= self.delta, float(self.kappa))
 
 
 class _Preferences(local.Models):

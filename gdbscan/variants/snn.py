@@ -20,11 +20,13 @@ from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.protocols import Joined, Neighborhoods
 from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index
+from gdbscan.indexes.base import Index, Need
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.results.clustering import Clustering
-from gdbscan.variants.lists import Spread, nearest_lists
+from gdbscan.results.visitors import Extend, Host
+from gdbscan.spaces.base import Space
+from gdbscan.variants.lists import Spread, cut, nearest_lists
 from gdbscan.variants.values import Values, check_enough_rows
 
 
@@ -60,6 +62,46 @@ class SharedNearest(Neighborhood):
         near = _Mutual(lists, self.shared + 1) if self.mutual else _Shared(lists, self.shared)
         return Spread(near, values.of_row) if values else near
 
+    def visited(self, bound: Any, data: Data) -> Extend:
+        """A new object lists the fitted ones. It is in the list of those whose last it beats."""
+        from scipy import sparse
+
+        spread = bound if isinstance(bound, Spread) else None
+        space, length = bind_space(self.metric, data.select(self.key), Run()), self.k + self.mutual
+        if spread:
+            space, bound = space.take(np.unique(spread.of_row, True)[1]), spread.inner
+        host, n = Host(space, Need(np.inf, length), self.index), space.n
+        lists, radii = bound.lists, _radii(space, bound.lists, length) if self.mutual else None
+
+        def extend(new: Data, run: Run) -> Neighborhoods:
+            def matrix(pairs: Pairs) -> Any:
+                ones = np.ones(pairs.size, np.int32)
+                return sparse.csr_array((ones, pairs[:2]), (n + new.n,) * 2)
+
+            found = host.visits(new.select(self.key), run).surroundings()
+            own = Pairs.concatenate(
+                cut(Pairs(p, q, np.where(p == q, -1, np.asarray(d))), length) for p, q, d in found
+            )
+            old = sparse.block_diag(
+                [lists, sparse.csr_array((new.n, new.n), dtype=np.int32)], "csr"
+            )
+            near = _Shared(old + matrix(own), self.shared)
+            if radii is not None:  # the new object itself is the one more that they must share
+                admitted = own.within(np.nextafter(np.append(radii, np.zeros(new.n)), -1)[own.q])
+                near = _Mutual(near.lists, self.shared, matrix(admitted))
+            return Spread(near, np.append(spread.of_row, n + np.arange(new.n))) if spread else near
+
+        return extend
+
+
+def _radii(space: Space, lists: Any, length: int) -> Floats:
+    """How far each list reaches. One that is not full would take anything."""
+    sizes, radii = np.diff(lists.indptr), np.zeros(space.n)
+    for batch in batches(sizes):
+        p, q = (rows.astype(np.intp) for rows in lists[batch].tocoo().coords)
+        np.maximum.at(radii, p + batch.start, space.distances(p + batch.start, q))
+    return np.where(sizes < length, np.inf, radii)
+
 
 class _Shared(Neighborhoods):
     """Lists that have at least `least` in common. The more, the nearer."""
@@ -67,17 +109,17 @@ class _Shared(Neighborhoods):
     threads = has_distances = True
 
     def __init__(self, lists: Any, least: int) -> None:
-        self.n, self._lists, self._least = lists.shape[0], lists, least
+        self.n, self.lists, self._least = lists.shape[0], lists, least
         self._length = int(np.diff(lists.indptr).max(initial=0))
 
     def prepare(self) -> None:
-        self._listers = self._lists.T.tocsr()
-        self._work = self._lists @ np.diff(self._listers.indptr).astype(np.intp)
+        self._listers = self.lists.T.tocsr()
+        self._work = self.lists @ np.diff(self._listers.indptr).astype(np.intp)
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         for batch in batches(self._work[rows], 4 * BLOCK):
             some = rows[batch]
-            common = self._lists[some] @ self._listers
+            common = self.lists[some] @ self._listers
             found = np.flatnonzero(common.data >= self._least)
             p, q = some[common.indptr.searchsorted(found, "right") - 1], common.indices[found]
             others = Pairs(p, q.astype(np.intp)).where(p != q)
@@ -95,16 +137,16 @@ class _Shared(Neighborhoods):
     def _common(self, p: Rows, q: Rows) -> Rows:
         common = np.empty(len(p), np.intp)
         for batch in batches(np.full(len(p), self._length)):
-            common[batch] = np.diff(self._lists[p[batch]].multiply(self._lists[q[batch]]).indptr)
+            common[batch] = np.diff(self.lists[p[batch]].multiply(self.lists[q[batch]]).indptr)
         return common
 
 
 class _Mutual(_Shared):
     """The same, for objects that are in each other's lists."""
 
-    def __init__(self, lists: Any, least: int) -> None:
+    def __init__(self, lists: Any, least: int, mutual: Any = None) -> None:
         super().__init__(lists, least)
-        self._mutual = lists.multiply(lists.T).tocsr()
+        self._mutual = lists.multiply(lists.T).tocsr() if mutual is None else mutual
 
     def prepare(self) -> None:
         pass
