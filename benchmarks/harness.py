@@ -86,17 +86,21 @@ def verdict(passed: bool) -> str:
     return "yes" if passed else "NO"
 
 
+def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *args).result()
+
+
 def print_table(rows: dict[str, Callable[[], Race | Claim]]) -> bool:
     """Measure each row, and say whether all results were right."""
     print("| Work | gdbscan | Peer | Result | Target | Met | Peak memory | Results agree |")
     print("|---" * 8 + "|")
     right = True
     for name, row in rows.items():
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            try:
-                cells = process.submit(_measure, row).result()
-            except FileNotFoundError as error:
-                cells = [f"skipped: {error}", *[""] * 6]
+        try:
+            cells = in_new_process(_measure, row)
+        except FileNotFoundError as error:
+            cells = [f"skipped: {error}", *[""] * 6]
         for case, line in cells.items() if isinstance(cells, dict) else [("", cells)]:
             print("|", " | ".join([f"{name}: {case}" if case else name, *line]), "|", flush=True)
             right &= line[-1] != "NO"

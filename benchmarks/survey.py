@@ -4,20 +4,18 @@ Give parts of kinds' names, or sizes, to run only those. A call is stopped after
 The last column names the call that was deaf to Ctrl-C for longest.
 """
 
-import itertools
-import multiprocessing
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from fresh import KINDS
+from harness import in_new_process
 from scipy import sparse
 
 import gdbscan as gd
@@ -127,8 +125,8 @@ if __name__ == "__main__":
     print("| Input | Objects |", " | ".join(COLUMNS), "| Deaf |")
     print("|---" * (len(COLUMNS) + 3) + "|")
     for name, kind in KINDS.items():
-        wanted = sorted({min(n, kind.largest) for n in sizes})
-        for n, _ in itertools.product(wanted, [part for part in parts if part in name][:1]):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                cells = process.submit(row, name, n).result()
-            print(f"| {name} | {n:,} |", " | ".join(cells), "|", flush=True)
+        if any(part in name for part in parts):
+            for n in sorted({min(n, kind.largest) for n in sizes}):
+                print(
+                    f"| {name} | {n:,} |", " | ".join(in_new_process(row, name, n)), "|", flush=True
+                )
