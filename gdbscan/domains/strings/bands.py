@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, offsets
+from gdbscan.arrays import Array, Rows, offsets, ranks
 from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.filtering import Filter, FilterSearch
+from gdbscan.domains.strings.scorers import MISMATCHES
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need, Search
@@ -25,7 +26,7 @@ _BYTES = 1 << 28  # in a larger table, rare characters share their slices
 
 
 class Blocks(NamedTuple):
-    """Consecutive places, whose strings are padded in front to the length of the first."""
+    """Consecutive places, whose strings are padded to the length of the first."""
 
     firsts: Rows
     """The first place of each block, and then the number of places."""
@@ -39,16 +40,20 @@ class Blocks(NamedTuple):
     """For each byte, a number from 1 up. Kind 0 is any character but padding."""
     table: Array
     """`table[start + kind * height + i]` says which strings have that kind at position i."""
+    exact: bool
+    """Whether each byte has a kind of its own."""
 
 
 class Bands(Filter):
     building = 0.02
+    skips_joined = True
 
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         text = space.encoded
         firsts, heights, pads = _cut(text.histogram)
         sizes, limits = np.diff(firsts), bounds.limit[heights]
-        column = 6e-9 + 2e-9 * (np.minimum(limits + pads / 2, heights) + 1)
+        width = np.minimum(limits + pads / 2, heights) * (bounds.steps != MISMATCHES)
+        column = 8e-9 + 2e-9 * width
         # Past what all have in common, unlike strings part at a steady rate, and the last later.
         rate, luck = 1 - 0.9 / text.variety**0.5, math.log(2 * _WIDTH, text.variety + 0.5)
         seconds = 3e-8 + column * np.minimum(heights, text.alike + limits / rate + luck)
@@ -90,21 +95,25 @@ class _Sweep(FilterSearch):
         super().__init__(space, need, run)
         firsts, heights, pads = _cut(self.space.encoded.histogram)
         rows = np.where(heights > _TALLEST, 0, heights)
-        counts = self.space.encoded.frequencies
-        most = max(_BYTES // (8 * WORDS * int(rows.sum()) + 1), 32)
-        count = min(int(np.count_nonzero(counts)) + 1, most)  # the last has those not sampled
-        kinds = np.empty(256, np.intp)
-        kinds[np.argsort(-counts)] = 1 + np.minimum(np.arange(256), count - 1)
+        counts = np.zeros(256, np.intp)
+        np.add.at(counts, self.text.codes[: self.text.starts[-1]], 1)
+        used = int(np.count_nonzero(counts))
+        count = min(used, max(_BYTES // (8 * WORDS * int(rows.sum()) + 1), 32))
+        kinds = 1 + np.minimum(ranks(np.argsort(-counts)), count - 1)
         starts = offsets(rows * (count + 1))
-        self._blocks = Blocks(firsts, heights, pads, starts, kinds, _aligned(starts[-1]))
+        table = _aligned(starts[-1])
+        self._blocks = blocks = Blocks(firsts, heights, pads, starts, kinds, table, count == used)
         self._rows = int(rows.max(initial=0))
         parts = np.array_split(np.arange(len(rows)), 1 + len(self.text.codes) // 2**18)
-        run.map(lambda part: fill(part, self.text, self._blocks), parts)
+        run.map(lambda part: fill(part, self.text, blocks, self.bounds.steps != MISMATCHES), parts)
 
-    def propose(
-        self, places: Rows, ahead: bool, names: Array, ends: Rows, out: Array, room: int
-    ) -> int:
-        from gdbscan.domains.strings.band_sweep import COUNTER, sweep
+    def find(self, places: Rows, ahead: bool, names: Array, room: int) -> tuple[int, Array, int]:
+        from gdbscan.domains.strings.band_sweep import sweep
 
-        index = self.text, self.bounds, self._blocks, _aligned(COUNTER + 2 * self._rows)
-        return sweep(places, ahead, names, ends, out, room, *index)
+        out, scratch = (
+            np.empty((3, room + self.n), np.intp),
+            (_aligned(32), _aligned(3 * self._rows)),
+        )
+        index = self.text, self.bounds, self._blocks
+        done, found = sweep(places, ahead, names, room, out, *index, *scratch)
+        return done, out[:, :found].copy(), found

@@ -14,7 +14,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows
 from gdbscan.domains.strings.bounds import Bounds
-from gdbscan.domains.strings.filtering import STEPS, Filter, FilterSearch, bounds_in
+from gdbscan.domains.strings.filtering import STEPS, Filter, ProposingSearch, bounds_in
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need, Search
@@ -67,7 +67,7 @@ def _entries(counts: Rows, size: int, lengths: list[int]) -> int:
     return sum(int(counts[length]) * math.comb(length, size) for length in lengths)
 
 
-class _Chains(FilterSearch):
+class _Chains(ProposingSearch):
     def __init__(self, space: Space, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
         self._counts = self.space.encoded.histogram

@@ -27,6 +27,9 @@ STEPS = 1 << 24
 
 
 class Filter(Index):
+    skips_joined = False
+    """Whether it passes over the neighbours that are in one cluster already."""
+
     def refusal(self, space: Space, need: Need) -> str | None:
         if not isinstance(space, StringSpace) or not space.scorer.edits:
             return "it needs strings under a built-in edit distance"
@@ -37,8 +40,10 @@ class Filter(Index):
         startup = startup_cost(space.n)
         if space.n**2 / 2 * space.cost < startup:
             return startup  # all pairs take less; even the estimate would be a waste
-        listing = 5e-8 * space.n**2 * space.share(need.eps) if need.k else 0
-        return startup + listing + 1e-7 * space.n + self.estimate(space, bounds_in(space, need.eps))
+        seconds = 1e-7 * space.n + self.estimate(space, bounds_in(space, need.eps))
+        if need.k or (not self.skips_joined and seconds > 0.02):  # then a sample is worth its time
+            seconds += 5e-8 * space.n**2 * space.share(need.eps)
+        return startup + seconds
 
     @abstractmethod
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
@@ -56,12 +61,10 @@ class FilterSearch(Search):
         self._own_names = np.arange(space.n, dtype=np.int32)
 
     @abstractmethod
-    def propose(
-        self, places: Rows, ahead: bool, names: Array, ends: Rows, out: Array, room: int
-    ) -> int:
-        """Write other places to `out`, each once for each of `places`, until `room` is used up.
+    def find(self, places: Rows, ahead: bool, names: Array, room: int) -> tuple[int, Array, int]:
+        """Search around `places`, other than among their own names, until `room` is used up.
 
-        Those for `places[i]` end at `ends[i]`. Returns how many of `places` were done.
+        Returns how many were done, what `decided` takes, and how many pairs were measured.
         """
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
@@ -82,19 +85,32 @@ class FilterSearch(Search):
         space, names, stale = self.space, self._own_names, 0.0
         # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
         room = int(min(BLOCK // 4, max(space.n, 1000), 0.05 / space.cost + 1))
-        ends, proposed = np.empty(len(places), np.intp), np.empty(room + space.n + 1, np.int32)
         while len(places):
             if joined and stale > space.n:  # by now new names cost less than they save
                 names, stale = joined(self.text.rows).astype(np.int32), 0
-            done = self.propose(places, joined is not None, names, ends, proposed, room)
-            out = np.empty((3, ends[done - 1] + 1), np.intp)
-            found, measured = verify(
-                places, ends[:done], proposed, self.text, self.bounds, names, out
-            )
+            done, found, measured = self.find(places, joined is not None, names, room)
             space.calls.value += measured
             stale += measured * max(2, space.cost / 1e-8)
-            yield places[:done], decided(space, out[:, :found], eps, joined)
+            yield places[:done], decided(space, found, eps, joined)
             places = places[done:]
+
+
+class ProposingSearch(FilterSearch):
+    @abstractmethod
+    def propose(
+        self, places: Rows, ahead: bool, names: Array, ends: Rows, out: Array, room: int
+    ) -> int:
+        """Write other places to `out`, each once for each of `places`, until `room` is used up.
+
+        Those for `places[i]` end at `ends[i]`. Returns how many of `places` were done.
+        """
+
+    def find(self, places: Rows, ahead: bool, names: Array, room: int) -> tuple[int, Array, int]:
+        ends, proposed = np.empty(len(places), np.intp), np.empty(room + self.n + 1, np.int32)
+        done = self.propose(places, ahead, names, ends, proposed, room)
+        out = np.empty((3, ends[done - 1] + 1), np.intp)
+        found, measured = verify(places, ends[:done], proposed, self.text, self.bounds, names, out)
+        return done, out[:, :found], measured
 
 
 def decided(space: StringSpace, found: Array, eps: float, joined: Joined | None) -> Pairs:

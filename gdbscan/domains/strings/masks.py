@@ -12,7 +12,7 @@ from rapidfuzz import distance as rf
 
 from gdbscan.arrays import Array, Rows
 from gdbscan.domains.strings.bounds import Bounds
-from gdbscan.domains.strings.filtering import STEPS, Filter, FilterSearch
+from gdbscan.domains.strings.filtering import STEPS, Filter, ProposingSearch
 from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.engine.run import Run
@@ -54,7 +54,7 @@ def _plan(space: StringSpace, k: int) -> tuple[float, int]:
     return min(plans)
 
 
-class _Runs(FilterSearch):
+class _Runs(ProposingSearch):
     def __init__(self, space: Space, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
         k = int(self.bounds.eps)

@@ -28,8 +28,6 @@ class Encoded(NamedTuple):
     """Whether different characters have different bytes."""
     histogram: Rows
     """How many strings have each length."""
-    frequencies: Rows
-    """How often each byte occurs in a sample."""
     variety: float
     """The size of an alphabet in which letters would meet as often by chance."""
     alike: float
@@ -60,6 +58,7 @@ class Packed(NamedTuple):
     """`longer[length]` strings are longer than that, so that is the first place with it."""
     octets: Array
     """`octets[i]` is `codes[i : i + 8]` as one number, the first in the lowest byte."""
+    exact: bool
 
 
 def encode(strings: list[str], joined: str) -> Encoded:
@@ -79,13 +78,11 @@ def encode(strings: list[str], joined: str) -> Encoded:
     lengths = np.diff(starts) - 1
     codes.flags.writeable = False  # one array type, so that kernels compile once
     some = sample(len(codes), 2000)
-    counts = np.bincount(codes[some][points[some] > 0], minlength=256)
+    counts = np.bincount(codes[some][points[some] > 0])
     some_strings = [strings[row][:1000] for row in sample(len(strings), 32).tolist()]
     alike = sum(map(Prefix.similarity, some_strings, some_strings[1:])) / 31
     variety = (1 + counts.sum() ** 2) / (1 + counts @ counts)
-    return Encoded(
-        codes, starts, lengths, exact, np.bincount(lengths), counts, float(variety), alike
-    )
+    return Encoded(codes, starts, lengths, exact, np.bincount(lengths), float(variety), alike)
 
 
 def pack(text: Encoded, run: Run) -> Packed:
@@ -95,7 +92,7 @@ def pack(text: Encoded, run: Run) -> Packed:
     _sort(text.lengths, longer.copy(), rows, starts)
     codes = np.empty(starts[-1] + 9, np.uint8)
     octets = np.ndarray(len(codes) - 7, "<u8", codes, strides=(1,))
-    packed = Packed(codes, starts, np.empty(n, np.uint64), rows, longer, octets)
+    packed = Packed(codes, starts, np.empty(n, np.uint64), rows, longer, octets, text.exact)
     bits = _bits(text)
     cuts = np.linspace(0, n, min(1 + n // 10_000, 4 * run.workers) + 1).astype(np.intp)
     run.map(

@@ -10,7 +10,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, offsets, sample
 from gdbscan.domains.strings.bounds import Bounds
-from gdbscan.domains.strings.filtering import STEPS, Filter, FilterSearch
+from gdbscan.domains.strings.filtering import STEPS, Filter, ProposingSearch
 from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.engine.run import Run
@@ -52,7 +52,7 @@ def _pieces(bounds: Bounds) -> Rows:
     return bounds.edits * bounds.loss[longest] + 1
 
 
-class _Buckets(FilterSearch):
+class _Buckets(ProposingSearch):
     def __init__(self, space: Space, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
         counts, self._pieces = self.space.encoded.histogram, _pieces(self.bounds)

@@ -9,9 +9,8 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, offsets, sample
 from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, unpaired
-from gdbscan.domains.strings.filtering import STEPS, Filter, FilterSearch
+from gdbscan.domains.strings.filtering import STEPS, Filter, ProposingSearch
 from gdbscan.domains.strings.packed import Packed, pack
-from gdbscan.domains.strings.scorers import INDELS
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import WORD
 from gdbscan.engine.run import Run
@@ -22,6 +21,7 @@ from gdbscan.spaces.base import Space
 
 class Signatures(Filter):
     building = 0.005
+    skips_joined = True
 
     def refusal(self, space: Space, need: Need) -> str | None:
         if isinstance(space, StringSpace) and space.scorer.prefix_weight is not None:
@@ -31,25 +31,25 @@ class Signatures(Filter):
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         counts = space.encoded.histogram
         lengths, shorter = np.arange(len(counts)), offsets(counts)
-        pairs = float(counts @ (shorter[1:] - shorter[lengths - bounds.loss] - counts / 2))
-        if not bounds.edits:
-            return 5e-10 * space.n**2
-        if bounds.limit[-1] <= 1:  # a join is quicker, whatever a sample would show
+        least = lengths - bounds.loss if bounds.edits else lengths // 2
+        pairs = float(counts @ (shorter[1:] - shorter[least] - counts / 2))
+        if bounds.edits and bounds.limit[-1] <= 1:  # a join is quicker, whatever a sample shows
             return 1e-9 * pairs
         some = pack(space.encoded.take(sample(space.n, 40 + math.isqrt(space.n) // 2)), Run(1))
-        p, q = np.triu_indices(len(some.rows), 1)
-        a, b = np.diff(some.starts)[[p, q],]
-        most = bounds.limit[a] if bounds.steps == INDELS else 2 * bounds.loss[a] - (a - b)
+        sizes, (p, q) = np.diff(some.starts), np.triu_indices(len(some.rows), 1)
+        most = np.array([unpaired(bounds, size, size, 0) for size in sizes.tolist()])[p]
         differing = np.bitwise_count(some.signatures[p] ^ some.signatures[q])
-        limits = bounds.limit[a[np.maximum(differing, a - b) <= most]]
-        check = (3e-8 + 2e-9 * limits + 1e-9 * limits**2 * (a[0] > WORD)).sum() / max(len(p), 1)
+        a = sizes[p[(differing <= most) & (least[sizes[p]] <= sizes[q])]]
+        # Past a word, a check follows the diagonals, or leaves Jaro's distance to rapidfuzz.
+        more = 1e-9 * bounds.limit[a] ** 2 if bounds.edits else 3 * space.cost
+        check = (4e-8 + more * (a > WORD)).sum() / max(len(p), 1)
         return 2.5e-10 * pairs + float(check) * space.n**2 / 2
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         return _Scan(space, need, run)
 
 
-class _Scan(FilterSearch):
+class _Scan(ProposingSearch):
     def __init__(self, space: Space, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
         self._initials = self.text.codes[self.text.starts[:-1]]

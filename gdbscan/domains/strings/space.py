@@ -33,6 +33,7 @@ class StringMetric(Measure):
 
 class StringSpace(Space):
     sifts = False
+    _share = -1.0, 0.0
 
     def __init__(self, scorer: Scorer, data: Data) -> None:
         super().__init__(data.n)
@@ -73,11 +74,17 @@ class StringSpace(Space):
         pairs = Pairs(np.repeat(rows, np.diff(found.indptr)), others[found.indices], distance)
         return pairs.within(eps)
 
+    def share(self, eps: float) -> float:
+        if self._share[0] != eps:  # each filter asks in turn
+            self._share = eps, super().share(eps)
+        return self._share[1]
+
     def keep(self, rows: Rows) -> None:
         self.strings = _pick(self.strings, rows)
         self._rows = rows if self._rows is None else self._rows[rows]
         self._compared, self._joined = self.scorer.prepared(self.strings), None
         vars(self).pop("encoded", None)
+        vars(self).pop("_share", None)
         vars(self).pop("_growing", None)
 
     def extended(self, data: Data) -> Space:

@@ -51,7 +51,7 @@ def verify(
                 measured += 1
                 limit, steps = bounds.limit[max(a, b)], UNSURE
                 if not bounds.edits:
-                    near = _jaro_allows(positions, at, a, codes, bt, b, bounds)
+                    near = _jaro_allows(positions, at, a, codes, bt, b, bounds, text.exact)
                 elif bounds.steps == MISMATCHES:
                     steps = _hamming(codes, at, a, bt, b)
                     near = steps <= limit
@@ -141,18 +141,25 @@ def _hamming(codes: Array, at: int, a: int, bt: int, b: int) -> int:
 
 @borrowing
 def _jaro_allows(
-    positions: Array, at: int, a: int, codes: Array, bt: int, b: int, bounds: Bounds
+    positions: Array, at: int, a: int, codes: Array, bt: int, b: int, bounds: Bounds, exact: bool
 ) -> bool:
-    """Whether enough characters match within Jaro's window, even with no transposition."""
+    """Whether enough characters match within Jaro's window, and few of them are transposed."""
     prefix = 0
     while prefix < min(a, b, MAX_PREFIX) and codes[at + prefix] == codes[bt + prefix]:
         prefix += 1
     if max(a, b) > WORD or min(a, b) == 0:
         return unpaired(bounds, a, b, prefix) >= abs(a - b)
     reach = max(max(a, b) // 2 - 1, 0)
-    window, matched = (_ONE << np.uint64(reach + 1)) - _ONE, np.uint64(0)
+    window, in_a, in_b = (_ONE << np.uint64(reach + 1)) - _ONE, np.uint64(0), np.uint64(0)
     for j in range(b):
-        free = positions[codes[np.uint64(bt + j)]] & window & ~matched
-        matched |= free & (~free + _ONE)
+        free = positions[codes[np.uint64(bt + j)]] & window & ~in_a
+        in_a |= free & (~free + _ONE)
+        in_b |= np.uint64(free != 0) << np.uint64(j)
         window = window << _ONE | np.uint64(j < reach)
-    return popcount(matched) * (a + b) >= (2 - 3 * jaro_radius(bounds, prefix)) * a * b
+    matches, misplaced = popcount(in_a), 0
+    spare = matches / a + matches / b - 2 + 3 * jaro_radius(bounds, prefix)
+    while in_a and spare >= 0 and exact:
+        x, y = np.uint64(at + trailing_zeros(in_a)), np.uint64(bt + trailing_zeros(in_b))
+        misplaced += codes[x] != codes[y]
+        in_a, in_b = in_a & (in_a - _ONE), in_b & (in_b - _ONE)
+    return misplaced // 2 <= spare * matches and spare >= 0
