@@ -150,6 +150,39 @@ def test_jaro(alphabet, lengths, scorer):
         assert_finds_all_pairs(strings, scorer, eps, "signatures")
 
 
+@pytest.mark.parametrize(
+    "alphabet",
+    [
+        "ab ",
+        "abcdefgh\0 \t",
+        "abcdefgh  \xa0\x85\x1cŁ\u3000\u180e\u200b",
+        ALPHABETS["more than a byte"] + " " * 300,
+    ],
+    ids=["two", "eight", "odd spaces", "more than a byte"],
+)
+def test_words(alphabet):
+    strings = family(6, 200, alphabet, (0, 24), 3)
+    strings += [" ".join(text.split(" ")[:0:-1]) for text in strings[:60]]
+
+    def pairs(index, eps):
+        balls = gd.Ball(eps, "token_set", index=index).bind(gd.Data(strings), gd.Run())
+        balls.prepare()
+        rows = np.arange(len(strings))
+        whole = gd.Pairs.concatenate(balls.neighbors(rows))
+        once = gd.Pairs.concatenate(balls.pairs(rows, lambda some: some))
+        assert 2 * once.size + len(rows) == whole.size
+        return sorted(zip(*(column.tolist() for column in whole), strict=True))
+
+    for eps in 0, 0.1, 0.2, 0.25, 0.5, 1:
+        assert pairs("words", eps) == pairs("brute", eps)
+
+
+def test_auto_takes_words_for_many_names():
+    strings = family(0, 5000, ALPHABETS["latin"] + "   ", (10, 30), 3)
+    ours = gd.dbscan(strings, 0.1, metric="token_set")
+    assert ours.stats["index"] == "words" and ours.stats["distance_calls"] < 5000**2 / 100
+
+
 @pytest.mark.parametrize("index", [*FILTERS, "brute"])
 @pytest.mark.parametrize("border", ["nearest", "first", "noise"])
 @pytest.mark.parametrize("seed", range(3))

@@ -8,7 +8,7 @@ from gdbscan.arrays import Rows
 from gdbscan.domains.strings.scorers import INDELS, Scorer
 from gdbscan.jit import borrowing
 
-_MARGIN = 1e-9  # bounds only prune, so they lean towards keeping a pair
+MARGIN = 1e-9  # bounds only prune, so they lean towards keeping a pair
 MAX_PREFIX = 4
 
 
@@ -27,7 +27,7 @@ class Bounds(NamedTuple):
 def bounds_for(scorer: Scorer, eps: float, longest: int) -> Bounds:
     lengths = np.arange(longest + 1)
     eps = min(eps, 2 * longest + 1.0)
-    most = np.floor(eps * (1 + scorer.by_both) * lengths + _MARGIN if scorer.normalized else eps)
+    most = np.floor(eps * (1 + scorer.by_both) * lengths + MARGIN if scorer.normalized else eps)
     loss = np.minimum(most, lengths).astype(np.intp)
     limit = np.minimum(most * scorer.stretch, 2 * lengths).astype(np.intp)
     return Bounds(loss, scorer.edits, scorer.steps, limit, eps, scorer.prefix_weight or 0.0)
@@ -45,11 +45,11 @@ def unpaired(bounds: Bounds, a: int, b: int, prefix: int) -> int:
         return 2 * bounds.loss[max(a, b)] - abs(a - b)
     # With m matches and no transposition, Jaro's distance is (2 - m/a - m/b) / 3.
     matches = (2 - 3 * jaro_radius(bounds, prefix)) * a * b / max(a + b, 1)
-    return a + b - 2 * int(np.ceil(matches - _MARGIN * a))
+    return a + b - 2 * int(np.ceil(matches - MARGIN * a))
 
 
 @borrowing
 def jaro_radius(bounds: Bounds, prefix: int) -> float:
     """The Jaro distance that Winkler's bonus for this common prefix brings within eps."""
     bonus = min(bounds.eps / (1 - prefix * bounds.prefix_weight), 0.3)  # none from 0.3 on
-    return max(bounds.eps, bonus) + _MARGIN
+    return max(bounds.eps, bonus) + MARGIN

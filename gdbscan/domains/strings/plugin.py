@@ -10,6 +10,7 @@ from gdbscan.domains.strings.scorers import KNOWN, TOKEN_SET
 from gdbscan.domains.strings.segments import Segments
 from gdbscan.domains.strings.signatures import Signatures
 from gdbscan.domains.strings.space import StringMetric
+from gdbscan.domains.strings.words import Words
 from gdbscan.domains.vectors.metrics import Hamming, NumbersOr
 from gdbscan.hookspecs import hookimpl
 from gdbscan.indexes.base import Index
@@ -40,4 +41,5 @@ def gdbscan_indexes() -> dict[str, Index]:
         "one_edit": OneEdit(),
         "masks": Masks(),
         "bands": Bands(),
+        "words": Words(),
     }
