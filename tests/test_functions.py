@@ -173,7 +173,9 @@ def table(n, gaps):
 
 
 @pytest.mark.parametrize("holder", [list, pd.DataFrame, pl.DataFrame])
-@pytest.mark.parametrize(("gaps", "index"), [(0, "pivots"), (0, "auto"), (0.2, "auto")])
+@pytest.mark.parametrize(
+    ("gaps", "index"), [(0, "pivots"), (0, "auto"), (0.2, "auto"), (0.2, "boxes")]
+)
 def test_gower(holder, gaps, index):
     rows, weights = table(200, gaps), {"age": 2, "town": 1, "zip": 1, "member": 0.5, "since": 1}
     known = {
@@ -194,6 +196,24 @@ def test_gower(holder, gaps, index):
     result = gd.dbscan(holder(rows), 0.13, 5, metric=metric, index=index)
     assert outcome(result) == expected_dbscan(distance, 0.13, 5)
     assert result.n_clusters > 2
+
+
+@pytest.mark.parametrize("gaps", [0, 0.02, 0.7])
+def test_boxes_find_the_pairs_and_distances_of_a_scan(gaps):
+    records = [row | {"same": 3} for row in table(900, gaps)]
+    metric = gd.metric("gower", weights={"age": 2, "member": 0})
+    rows = np.arange(len(records))
+
+    def pairs(index, eps):
+        balls = gd.Ball(eps, metric, index=index).bind(gd.Data(records), gd.Run())
+        balls.prepare()
+        whole = gd.Pairs.concatenate(balls.neighbors(rows))
+        once = gd.Pairs.concatenate(balls.pairs(rows, lambda some: some))
+        assert 2 * once.size + len(rows) == whole.size
+        return np.array(whole.where(np.argsort(whole.keys())))
+
+    for eps in 0, 0.05, 0.2, 1:
+        assert np.array_equal(pairs("boxes", eps), pairs("brute", eps))
 
 
 def test_gower_keeps_its_ranges_for_new_records():

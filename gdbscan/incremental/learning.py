@@ -20,5 +20,5 @@ def learnt(measure: Measure, space: Space, keys: Data) -> Hashable:
         # Lists of 0 and 1 are rows of a matrix only while all lists are such.
         return matrix_width(keys)
     if isinstance(space, GowerSpace):
-        return space.triangle, *((c.name, c.range, c.codes is None) for c in space._columns)
+        return space.triangle, *((c.name, c.range, c.codes is None) for c in space.columns)
     return getattr(space.norm, "unit", None) if isinstance(space, NormSpace) else None

@@ -4,6 +4,7 @@ from 0 to 1."""
 import copy
 import datetime
 import decimal
+import functools
 import math
 import numbers
 from collections.abc import Collection, Hashable, Mapping
@@ -13,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats, Rows, first_equal_in_all
+from gdbscan.arrays import Floats, Rows, first_equal, first_equal_in_all
 from gdbscan.data import Data, is_frame
 from gdbscan.spaces.base import Measure, Space
 
 _EPOCH = datetime.datetime(1970, 1, 1)
+_NUMBERS = {int, float, np.int64, np.float64, type(None)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,7 @@ class _Column:
         if weight == math.inf:
             raise ValueError(f"The weight of the column {name!r} must be finite.")
         self.name, self.weight = name, float(weight)
-        ordered = [_is_ordered(cell) for cell in cells if not checks.is_missing(cell)]
+        ordered = (_is_ordered(type(cell)) and not checks.is_missing(cell) for cell in cells)
         self.codes: dict[Any, int] | None = None if any(ordered) and not categorical else {}
         values = self.read(cells)
         known = values[~np.isnan(values)]
@@ -61,8 +63,13 @@ class _Column:
             raise ValueError(f"The range of the column {name!r} overflows. Scale it down.")
 
     def read(self, cells: list[Any]) -> Floats:
-        values = np.full(len(cells), np.nan)
-        for row, cell in enumerate(cells):
+        if self.codes is None and set(map(type, cells)) <= _NUMBERS:
+            values = np.array(cells, np.float64)
+            if not np.isinf(values).any():
+                return values
+        values, first = np.full(len(cells), np.nan), _first_alike(cells)
+        for row in np.unique(first).tolist():
+            cell = cells[row]
             if checks.is_missing(cell):
                 continue
             if not isinstance(cell, Hashable):
@@ -72,14 +79,14 @@ class _Column:
                 )
             if self.codes is not None:
                 values[row] = self.codes.setdefault(cell, len(self.codes))
-            elif _is_ordered(cell) and np.isfinite(number := _number(cell)):
+            elif _is_ordered(type(cell)) and np.isfinite(number := _number(cell)):
                 values[row] = number
             else:
                 raise ValueError(
                     f"The column {self.name!r} holds numbers or dates, but row {row} has "
                     f"{checks.brief(cell)}. Mend it, or name the column in categorical=."
                 )
-        return values
+        return values[first]
 
     def differences(self, gaps: Floats) -> Floats:
         # A new object may lie outside the range, and counts as no further than all of it.
@@ -91,12 +98,12 @@ class GowerSpace(Space):
 
     def __init__(self, columns: list[_Column], data: Data) -> None:
         super().__init__(data.n)
-        self._columns, self.cost = columns, 5e-9 * (len(columns) + 2)
+        self.columns, self.cost = columns, 5e-9 * (len(columns) + 2)
         self._hold(self._read(data))
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         total, weight = np.zeros((2, len(p)))
-        for column, values in zip(self._columns, self._values, strict=True):
+        for column, values in zip(self.columns, self.values, strict=True):
             differences = column.differences(np.abs(values[p] - values[q]))
             total += column.weight * np.fmax(differences, 0)
             weight += column.weight * (differences == differences)
@@ -104,33 +111,33 @@ class GowerSpace(Space):
         return np.divide(total, weight, out=(p != q).astype(float), where=weight > 0)
 
     def keep(self, rows: Rows) -> None:
-        self._hold(self._values[:, rows])
+        self._hold(self.values[:, rows])
 
     def extended(self, data: Data) -> Space:
         space = copy.copy(self)
-        space._hold(np.hstack([self._values, self._read(data)]))
+        space._hold(np.hstack([self.values, self._read(data)]))
         return space
 
     def twins(self, rows: Rows) -> Rows | None:
         if not self.triangle:
             return None
         return first_equal_in_all(
-            [np.unique(v[rows], False, True)[1] for v in self._values] + [0 * rows]
+            [np.unique(v[rows], False, True)[1] for v in self.values] + [0 * rows]
         )
 
     def _hold(self, values: Floats) -> None:
-        self._values, self.n = values, values.shape[1]
-        self.triangle = not np.isnan(values).any() and any(c.weight for c in self._columns)
+        self.values, self.n = values, values.shape[1]
+        self.triangle = not np.isnan(values).any() and any(c.weight for c in self.columns)
 
     def _read(self, data: Data) -> Floats:
         table = _columns(data)
-        absent = [column.name for column in self._columns if column.name not in table]
+        absent = [column.name for column in self.columns if column.name not in table]
         # A dict may leave out what it does not know.
-        sparse = not is_frame(data.values) and table.keys() <= {c.name for c in self._columns}
+        sparse = not is_frame(data.values) and table.keys() <= {c.name for c in self.columns}
         if absent and not sparse:
             raise ValueError(f"No column {absent[0]!r}. There are {list(table)}.")
-        values = [c.read(table.get(c.name, [None] * data.n)) for c in self._columns]
-        return np.reshape(values, (len(self._columns), data.n))
+        values = [c.read(table.get(c.name, [None] * data.n)) for c in self.columns]
+        return np.reshape(values, (len(self.columns), data.n))
 
 
 def _columns(data: Data) -> dict[Hashable, list[Any]]:
@@ -147,9 +154,18 @@ def _columns(data: Data) -> dict[Hashable, list[Any]]:
     return table
 
 
-def _is_ordered(cell: Any) -> bool:
+def _first_alike(cells: list[Any]) -> Rows:
+    """For each cell the first of its type and value, so that each is looked at once."""
+    try:
+        return first_equal(zip(map(type, cells), cells, strict=True))
+    except TypeError:
+        return np.arange(len(cells))
+
+
+@functools.cache
+def _is_ordered(kind: type) -> bool:
     kinds = numbers.Real | decimal.Decimal | datetime.date | datetime.timedelta | np.datetime64
-    return isinstance(cell, kinds) and not isinstance(cell, bool)
+    return issubclass(kind, kinds) and kind is not bool
 
 
 def _number(cell: Any) -> float:
