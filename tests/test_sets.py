@@ -276,3 +276,8 @@ print(result.labels.tolist(), result.representatives())
         len({subprocess.check_output(run, env=os.environ | {"PYTHONHASHSEED": s}) for s in "12"})
         == 1
     )
+
+
+def test_dice_on_sets_points_to_jaccard():
+    with pytest.raises(TypeError, match=r"'jaccard'.*2 \* d / \(1 \+ d\)"):
+        gd.dbscan([{1, 2}, {2, 3}], 0.2, metric="dice")

@@ -95,6 +95,10 @@ class _SciPySpace(Space):
 
 
 def _read(name: str, data: Data) -> Array:
+    first = data.values[0] if isinstance(data.values, list) and data.n else None
+    if name in BOOLEAN and isinstance(first, set | frozenset):
+        same = ": its eps=2 * d / (1 + d) gives the neighbours of Dice's d" * (name == "dice")
+        raise TypeError(f"metric={name!r} takes rows of 0 and 1. Sets need 'jaccard'{same}.")
     values = densified(read_rows(data))
     if name == "jensenshannon":
         bad = np.flatnonzero((values < 0).any(axis=1) | ~values.any(axis=1))
