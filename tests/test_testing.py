@@ -37,6 +37,8 @@ METRIC_DATA = {
 SPACES = [
     (WORDS, None, [0, 1]),
     (WORDS, "hamming", [1, 2]),
+    (WORDS, "token_set", [0, 0.3]),
+    (METRIC_DATA["gdbscan.domains.records"], "gower", [0, 0.3]),
     (POINTS, None, None),
     (SETS, None, None),
     (GRAPH, None, None),

@@ -54,7 +54,7 @@ class _Column:
         if weight == math.inf:
             raise ValueError(f"The weight of the column {name!r} must be finite.")
         self.name, self.weight = name, float(weight)
-        ordered = (_is_ordered(type(cell)) and not checks.is_missing(cell) for cell in cells)
+        ordered = (_is_ordered(cell.__class__) and not checks.is_missing(cell) for cell in cells)
         self.codes: dict[Any, int] | None = None if any(ordered) and not categorical else {}
         values = self.read(cells)
         known = values[~np.isnan(values)]
@@ -79,7 +79,7 @@ class _Column:
                 )
             if self.codes is not None:
                 values[row] = self.codes.setdefault(cell, len(self.codes))
-            elif _is_ordered(type(cell)) and np.isfinite(number := _number(cell)):
+            elif _is_ordered(cell.__class__) and np.isfinite(number := _number(cell)):
                 values[row] = number
             else:
                 raise ValueError(
@@ -163,7 +163,7 @@ def _first_alike(cells: list[Any]) -> Rows:
 
 
 @functools.cache
-def _is_ordered(kind: type) -> bool:
+def _is_ordered(kind: Any) -> bool:
     kinds = numbers.Real | decimal.Decimal | datetime.date | datetime.timedelta | np.datetime64
     return issubclass(kind, kinds) and kind is not bool
 

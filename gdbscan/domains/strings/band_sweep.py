@@ -85,7 +85,7 @@ def sweep(
                     lane, bits = trailing_zeros(bits), bits & (bits - _ONE)
                     q, work = first + 64 * word + lane, work + 1
                     if q < last and names[q] != name and (q > p or not ahead):
-                        spare = 0
+                        spare = np.intp(0)
                         for k in range(digits):
                             spare += np.intp(~counter[k, word] >> np.uint64(lane) & _ONE) << k
                         out[0, found], out[1, found] = rows[p], rows[q]
