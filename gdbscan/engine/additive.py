@@ -45,10 +45,12 @@ class Additive(Cores):
 
     def add(self, totals: Rows, reached: Mask, owners: Rows, rows: Rows) -> None:
         """Add the weight of `rows[i]` to `totals[owners[i]]`, up to the threshold."""
-        if len(totals) > SMALL or has_started() or int(self.threshold) * (len(rows) + 1) >= 2**63:
+        if len(totals) > SMALL or has_started():
             return _add(owners, rows, self.weights, self.threshold, totals, reached)
-        np.add.at(totals, owners, self.weights[rows])
-        np.minimum(totals, self.threshold, out=totals)
+        weights = self.weights[rows]
+        may_wrap = np.bincount(owners, weights, len(totals)) > 2 * MAX_THRESHOLD
+        np.add.at(totals, owners, weights)
+        totals[may_wrap | (totals > self.threshold)] = self.threshold
         reached[owners] = totals[owners] >= self.threshold
 
 
