@@ -59,7 +59,8 @@ def test_sparse_rows_cost_nothing_for_unused_columns(metric):
         (range(2**31), {}, "past the limit of 2,147,483,647"),
         (sparse.coo_array((2**31, 2**31)), {"metric": "shortest_path"}, "past the limit"),
         (sparse.coo_array((2**31, 2)), {}, "past the limit"),
-        (np.broadcast_to(False, (1, 2**24 + 1)), {}, "past the limit of 16,777,216"),
+        (np.broadcast_to(0.0, (10**6, 2**24 + 1)), {}, "past the limit of 16,777,216"),
+        ([np.broadcast_to(0.0, 2**24 + 1)] * 10**5, {}, "past the limit of 16,777,216"),
         (np.zeros((2, 4097)), {"metric": "mahalanobis"}, "past the limit of 4,096"),
     ],
 )

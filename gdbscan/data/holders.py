@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import math
 import sys
 from collections.abc import Iterable, Sized
 from typing import Any
@@ -12,6 +13,7 @@ from gdbscan.arrays import Array
 from gdbscan.checks import brief
 
 MAX_OBJECTS = 2**31 - 1  # indexes hold row numbers in 32 bits
+MAX_DIMENSIONS = 2**24
 _LARGE_MATRIX = 2000
 
 
@@ -45,6 +47,16 @@ def check_size(source: Any) -> None:
     n = source.shape[0] if is_sparse(source) else len(source) if isinstance(source, Sized) else 0  # type: ignore[attr-defined]
     if n > MAX_OBJECTS:
         raise ValueError(f"{n:,} objects are past the limit of {MAX_OBJECTS:,}. Split the data.")
+    if isinstance(source, np.ndarray):
+        check_dimensions(math.prod(source.shape[1:]))
+
+
+def check_dimensions(d: int, most: int = MAX_DIMENSIONS, subject: str = "dense rows") -> None:
+    if d > most:
+        raise ValueError(
+            f"{d:,} dimensions are past the limit of {most:,} for {subject}. "
+            "Each row is one object: transpose the data, or keep fewer columns."
+        )
 
 
 def snapshot(source: Any) -> Any:

@@ -9,12 +9,15 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from gdbscan.arrays import Rows
 from gdbscan.data import Data, is_frame, is_graph, is_sparse
+from gdbscan.data.holders import check_size
 from gdbscan.sklearn.metrics import is_sklearns
 
 
 def read(estimator: Any, X: Any, metric: Any, **options: Any) -> tuple[Any, bool]:
     """Something that gdbscan takes, and whether it is a checked matrix of numbers."""
     X = list(X) if isinstance(X, Iterator) else X
+    if isinstance(X, np.ndarray) and X.ndim:
+        check_size(X)
     if is_sklearns(metric) and not is_graph(X) and _holds_numbers(X, metric):
         return validate_data(estimator, X, accept_sparse="csr", **options), True
     for name in "n_features_in_", "feature_names_in_":  # those of an earlier fit

@@ -2,6 +2,7 @@
 
 import functools
 import numbers
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,7 @@ import numpy as np
 from gdbscan.arrays import Array, Rows, first_equal, ranks, run_starts
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, is_frame, is_sparse
-
-MAX_DIMENSIONS = 2**24
+from gdbscan.data.holders import check_dimensions
 
 
 def read_rows(data: Data) -> Any:
@@ -19,6 +19,9 @@ def read_rows(data: Data) -> Any:
         data = data.unwrapped()  # the column may hold whole vectors
     if is_sparse(data.values):
         return _sparse(data)
+    if isinstance(data.values, list) and data.n:  # before the rows are copied
+        first = data.values[0]
+        check_dimensions(first.size if isinstance(first, np.ndarray) else length_hint(first))
     try:
         values = np.asarray(data.values.to_numpy() if is_frame(data.values) else data.values)
     except ValueError:  # rows of unlike lengths
@@ -31,18 +34,10 @@ def read_rows(data: Data) -> Any:
     values = values.reshape(data.n, -1 if data.n else 1)
     if not values.shape[1]:
         raise ValueError("The rows have no columns. Give each at least one number.")
-    check_dimensions(values, MAX_DIMENSIONS, "dense rows")
+    check_dimensions(values.shape[1])
     if not np.isfinite(values).all():
         refuse(data, np.flatnonzero(~np.isfinite(values).all(axis=1)), _NOT_FINITE)
     return values
-
-
-def check_dimensions(values: Any, most: int, subject: str) -> None:
-    if values.shape[1] > most:
-        raise ValueError(
-            f"{values.shape[1]:,} dimensions are past the limit of {most:,} for {subject}. "
-            "Each row is one object: transpose the data, or keep fewer columns."
-        )
 
 
 def refuse(data: Data, rows: Rows, complaint: str) -> None:

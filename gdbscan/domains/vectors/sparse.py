@@ -7,7 +7,8 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, batches, first_equal, offsets, ranks
 from gdbscan.data import Data, is_sparse
-from gdbscan.domains.vectors.rows import MAX_DIMENSIONS, check_dimensions, first_equal_rows
+from gdbscan.data.holders import check_dimensions
+from gdbscan.domains.vectors.rows import first_equal_rows
 from gdbscan.domains.vectors.space import Norm, NormSpace
 from gdbscan.domains.vectors.sums import terms
 from gdbscan.engine.pairs import Pairs
@@ -31,7 +32,7 @@ def densified(values: Any) -> Array:
             f"This metric needs dense rows, and {values.shape[0]:,} by {values.shape[1]:,} is past "
             f"the limit of {_MAX_CELLS:,} cells. Use 'cosine' or 'euclidean', or fewer columns."
         )
-    check_dimensions(values, MAX_DIMENSIONS, "a metric that needs dense rows")
+    check_dimensions(values.shape[1], subject="a metric that needs dense rows")
     return values.toarray()
 
 

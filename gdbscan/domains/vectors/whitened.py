@@ -7,7 +7,8 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats
 from gdbscan.data import Data
-from gdbscan.domains.vectors.rows import cached_slices, check_dimensions, refuse
+from gdbscan.data.holders import check_dimensions
+from gdbscan.domains.vectors.rows import cached_slices, refuse
 from gdbscan.domains.vectors.space import Norm
 
 MAX_WHITENED = 4096  # dimensions: the covariance takes their square in memory, their cube in time
@@ -26,7 +27,7 @@ class Mahalanobis(_Euclidean):
     VI: Any = None
 
     def fitted(self, values: Array) -> Norm:
-        check_dimensions(values, MAX_WHITENED, "'mahalanobis'")
+        check_dimensions(values.shape[1], MAX_WHITENED, "'mahalanobis'")
         d = values.shape[1]
         if self.VI is None:
             scales = _inverse(np.sqrt(_variances(values)))
