@@ -134,6 +134,25 @@ def test_hdbscan_gives_scikit_learns_clusters_where_no_edges_tie(options):
         assert adjusted_rand_score(*cuts) == 1 and ((cuts[0] < 0) == (cuts[1] < 0)).all()
 
 
+@pytest.mark.parametrize("name", ["DBSCAN", "OPTICS", "HDBSCAN"])
+def test_a_matrix_that_only_scikit_learn_takes(name):
+    options = {"metric": "precomputed"} | ({"copy": False} if name == "HDBSCAN" else {})
+    matrix = pairwise_distances(APART) + 0.1 * np.eye(len(APART))
+    kept = matrix.copy()
+    with pytest.warns(UserWarning, match="diagonal must be 0.*scikit-learn's own code"):
+        ours = globals()[name](**options).fit(matrix)
+    assert ours.result_ is None and (matrix == kept).all()
+    assert (ours.labels_ == getattr(cluster, name)(**options).fit_predict(matrix)).all()
+
+
+def test_the_dendrogram_follows_each_fit():
+    ours = HDBSCAN()
+    for X in APART, BLOBS:
+        tree = ours.fit(X)._single_linkage_tree_
+        theirs = cluster.HDBSCAN(copy=True).fit(X)._single_linkage_tree_
+        assert tree.dtype == theirs.dtype and np.allclose(tree["value"], theirs["value"])
+
+
 def test_hdbscan_sets_rows_aside_that_are_not_finite():
     X = np.vstack([[[np.nan, 0], [np.inf, 0]], APART])
     model = HDBSCAN().fit(X)

@@ -142,7 +142,7 @@ def test_small_inputs_before_the_compiler_has_started(seed, monkeypatch):
         monkeypatch.setattr(f"gdbscan.engine.{module}.has_started", lambda: False)
     points = blobs(seed, 900, seed + 1, whole=False)
     distances, weights = minkowski(points, points), np.arange(900) % 3 if seed % 2 else None
-    eps = radius(distances, 6)
+    weights, eps = weights * 1.75 if seed == 3 else weights, radius(distances, 6)
     want = expected_dbscan(distances, eps, 5, "nearest", points.tolist(), weights)
     assert outcome(gd.dbscan(points, eps, 5, weights=weights, index="cells")) == want
 

@@ -4,7 +4,6 @@ import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from joblib import effective_n_jobs
 from sklearn import cluster
 from sklearn.base import BaseEstimator, ClusterMixin
 
@@ -14,17 +13,9 @@ from gdbscan.domains.vectors.metrics import Correlation, Cosine, Minkowski
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import MinPoints
 from gdbscan.results.clustering import Clustering
+from gdbscan.sklearn.common import any_matrix_of, by_sklearn, running, with_any_metric
 from gdbscan.sklearn.inputs import pick, read, read_weights
 from gdbscan.sklearn.metrics import Powered, translated
-from gdbscan.spaces.base import Measure
-
-
-def with_any_metric(estimator: Any) -> dict[str, Any]:
-    return estimator._parameter_constraints | {"metric": [str, callable, Measure]}
-
-
-def running(estimator: Any) -> dict[str, Any]:
-    return {"n_jobs": effective_n_jobs(estimator.n_jobs), "progress": False}
 
 
 class DBSCAN(cluster.DBSCAN):
@@ -36,12 +27,13 @@ class DBSCAN(cluster.DBSCAN):
 
     _parameter_constraints: ClassVar = with_any_metric(cluster.DBSCAN)
 
+    @any_matrix_of(cluster.DBSCAN)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         self._validate_params()
         X, numeric = read(self, X, self.metric)
         if self.metric == "precomputed" and is_sparse(X) and _is_directed(X, self.eps):
-            self.result_ = None  # no neighbourhood in DBSCAN's sense: only its own loop agrees
-            return super().fit(X, sample_weight=sample_weight)
+            # No neighbourhood in DBSCAN's sense, so only scikit-learn's own loop agrees.
+            return by_sklearn(super().fit, X, sample_weight=sample_weight)
         metric, eps = translated(self, numeric), float(self.eps)
         if type(metric) is Minkowski and metric.p not in (1, math.inf):
             metric, eps = Powered(metric.p), eps * eps if metric.p == 2 else eps**metric.p

@@ -3,12 +3,14 @@
 import functools
 import math
 import numbers
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.lib.recfunctions import unstructured_to_structured
 from sklearn import cluster
 
-from gdbscan.arrays import Floats, Groups, Rows, batches
+from gdbscan.arrays import Array, Floats, Groups, Rows, batches
 from gdbscan.data import Data, is_sparse
 from gdbscan.engine.gdbscan import NOISE, number_clusters
 from gdbscan.engine.run import Run
@@ -16,12 +18,15 @@ from gdbscan.hierarchy.api import hdbscan, optics
 from gdbscan.hierarchy.hdbscan import Selection
 from gdbscan.hierarchy.selection import Levels
 from gdbscan.predicates.measures import bind_space
-from gdbscan.sklearn.flat import running, with_any_metric
+from gdbscan.sklearn.common import any_matrix_of, by_sklearn, running, with_any_metric
 from gdbscan.sklearn.inputs import count, pick, read
 from gdbscan.sklearn.metrics import translated
 from gdbscan.spaces.base import Space
 
 _INFINITE, _MISSING = -2, -3  # scikit-learn's labels for rows that hold such a number
+_MERGE = np.dtype(
+    [("left_node", int), ("right_node", int), ("value", float), ("cluster_size", int)]
+)
 
 
 class OPTICS(cluster.OPTICS):
@@ -33,6 +38,7 @@ class OPTICS(cluster.OPTICS):
 
     _parameter_constraints: ClassVar = with_any_metric(cluster.OPTICS)
 
+    @any_matrix_of(cluster.OPTICS)
     def fit(self, X: Any, y: Any = None) -> Self:
         self._validate_params()
         eps = self.max_eps if self.eps is None else self.eps
@@ -49,6 +55,12 @@ class OPTICS(cluster.OPTICS):
         self.ordering_, self.reachability_ = result.order.copy(), result.reachability.copy()
         self.core_distances_ = result.core_distances.copy()
         self.predecessor_ = result.predecessor.copy()
+        if np.isinf(self.reachability_).all():
+            warnings.warn(
+                "All reachability values are inf. Set a larger max_eps or all data will be "
+                "considered outliers.",
+                stacklevel=3,
+            )
         plot = {"reachability": self.reachability_, "ordering": self.ordering_}
         if self.cluster_method == "dbscan":
             self.labels_ = cluster.cluster_optics_dbscan(
@@ -81,11 +93,12 @@ class HDBSCAN(cluster.HDBSCAN):
 
     _parameter_constraints: ClassVar = with_any_metric(cluster.HDBSCAN)
 
+    @any_matrix_of(cluster.HDBSCAN)
     def fit(self, X: Any, y: Any = None) -> Self:
         self._validate_params()
-        if self.alpha != 1:
-            self.result_ = None  # gdbscan has no such variant
-            return super().fit(X)
+        self.__dict__.pop("_single_linkage_tree_", None)
+        if self.alpha != 1:  # gdbscan has no such variant
+            return by_sklearn(super().fit, X)
         if self.metric == "precomputed" and self.store_centers:
             raise ValueError("Cannot store centers when using a precomputed distance matrix.")
         X, numeric = read(self, X, self.metric, dtype=np.float64, ensure_all_finite=False)
@@ -131,6 +144,11 @@ class HDBSCAN(cluster.HDBSCAN):
         large = np.bincount(parts)[parts] >= min_cluster_size
         labels[labels >= NOISE] = number_clusters(parts, large)
         return labels
+
+    @functools.cached_property
+    def _single_linkage_tree_(self) -> Array:
+        """Private in scikit-learn, but the way to its dendrogram. Of the finite rows."""
+        return unstructured_to_structured(self.result_.hierarchy.to_linkage(), _MERGE)
 
     def _store_centers(
         self, X: Any, numeric: bool, metric: Any, labels: Rows, strength: Floats
