@@ -15,6 +15,8 @@ from gdbscan.spaces.base import Space
 
 Reader = Callable[[Data, Vocabulary], Iterable[Batch]]
 """Checks the objects, and gives the ids of their elements."""
+Layer = tuple[dict[Hashable, int], Rows]
+"""The ids of some elements, and the token of each id."""
 
 
 class SetSpace(Space):
@@ -24,14 +26,10 @@ class SetSpace(Space):
 
     def __init__(self, read: Reader, data: Data) -> None:
         super().__init__(0)
-        self._read, self._ids = read, dict[Hashable, int]()
-        self._tokens, self.sets = np.empty(0, np.intp), Sets.concatenate([])
+        self._read, self.sets, self.n_tokens = read, Sets.concatenate([]), 0
+        self._layers: list[Layer] = []
         self._append(data)
         self.cost = 2e-9 + 2e-10 * len(self.sets.tokens) / max(self.n, 1)
-
-    @property
-    def n_tokens(self) -> int:
-        return len(self._tokens)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         return self._jaccard(p, q, paired_overlaps(self.sets, p, q))
@@ -73,15 +71,28 @@ class SetSpace(Space):
 
     def _append(self, data: Data) -> None:
         """Add objects. Known elements keep their tokens; new ones follow, most frequent first."""
-        vocabulary = Vocabulary(self._ids)
-        read = list(self._read(data, vocabulary))
-        frequency = np.zeros(EMPTY + 1 + len(vocabulary.ids), np.intp)
+        vocabulary = Vocabulary({})
+        read, ids = list(self._read(data, vocabulary)), vocabulary.ids
+        frequency, tokens = np.zeros(1 + len(ids), np.intp), np.full(1 + len(ids), -1)
         for batch in read:
             np.add.at(frequency, batch.ids, 1)
-        new = ranks(np.argsort(-frequency[self.n_tokens :])) + self.n_tokens
-        self._ids, self._tokens = dict(vocabulary.ids), np.append(self._tokens, new)
-        self.sets = self.sets.followed_by(
-            Sets.concatenate(Sets.pack(b, self._tokens) for b in read)
-        )
+        for known, their_tokens in self._layers:
+            found = np.array([EMPTY, *(known.get(element, -1) for element in ids)])
+            tokens[found >= 0] = their_tokens[found[found >= 0]]
+        if len(new := np.flatnonzero(tokens < 0)):
+            tokens[new] = ranks(np.argsort(-frequency[new])) + self.n_tokens
+            self.n_tokens += len(new)
+            self._layers = _with_layer(self._layers, dict(ids), tokens)
+        packed = Sets.concatenate(Sets.pack(batch, tokens) for batch in read)
+        self.sets = self.sets.followed_by(packed)
         self.n += data.n
         vars(self).pop("_product", None)
+
+
+def _with_layer(layers: list[Layer], ids: dict[Hashable, int], tokens: Rows) -> list[Layer]:
+    """Only layers of like size merge, so that a few new objects copy no large vocabulary."""
+    while layers and len(layers[-1][1]) <= 4 * len(tokens):
+        *layers, (older, their_tokens) = layers
+        later = {element: i + len(their_tokens) for element, i in ids.items()}
+        ids, tokens = later | older, np.append(their_tokens, tokens)
+    return [*layers, (ids, tokens)]
