@@ -55,7 +55,7 @@ class Survey:
         self.searches = Rising(space, need, balls.index, run)
         is_few = space.n**2 <= 2 * budget(space.n)
         if is_few and self.searches.last.plan.exhaustive and not space.tiles:
-            self.searches = Rising(_Remembered(space, balls.eps, run), need, "brute", run)
+            self.searches = Rising(_Remembered(space, balls.eps, run), need, "matrix", run)
 
     def measure(
         self, witness: Witness | None = None, rivals: Witness | None = None

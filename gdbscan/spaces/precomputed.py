@@ -42,7 +42,7 @@ class DenseSpace(Space):
 
     def __init__(self, matrix: Array) -> None:
         super().__init__(len(matrix))
-        self._matrix, self._rows = matrix, np.arange(self.n)
+        self._matrix, self._rows, self._is_whole = matrix, np.arange(self.n), True
         self._slack = _slack(matrix[sample(self.n, _SAMPLE // (self.n + 1) + 1)])
         side = 512  # a tile and its mirror image stay in the cache
         for top in range(0, self.n, side):
@@ -50,8 +50,10 @@ class DenseSpace(Space):
                 there = matrix[top : top + side, left : left + side]
                 back = matrix[left : left + side, top : top + side].T
                 if not (np.array_equal(there, back) and there.min() >= 0):
-                    p, q = np.indices(there.shape).reshape(2, -1)
-                    _check(p + top, q + left, there.ravel(), back.ravel(), self._slack)
+                    with np.errstate(invalid="ignore"):
+                        is_odd = ~(abs(np.subtract(there, back, dtype=float)) <= self._slack)
+                    p, q = np.nonzero(is_odd | (there < 0) | (back < 0))
+                    _check(p + top, q + left, there[p, q], back[p, q], self._slack)
         _check_diagonal(self._rows, matrix.diagonal(), self._slack)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
@@ -61,13 +63,23 @@ class DenseSpace(Space):
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         tile = self._matrix[np.ix_(self._rows[rows], self._rows[others])]
-        # The other direction may be smaller, but only by what the check forgave.
-        near = tile <= np.float64(eps * (1 + 2 * _ROUNDING) + 2 * self._slack)
+        near = tile <= self.widened(np.array([eps]))
         i, j = np.nonzero(near | (rows[:, None] == others))
         return self.close(rows[i], others[j], eps)
 
+    def strip(self, rows: Rows) -> Array:
+        """These rows' entries for all rows. A distance is at most its entry, or else 0."""
+        if self._is_whole:
+            return self._matrix[rows]
+        return self._matrix[np.ix_(self._rows[rows], self._rows)]
+
+    def widened(self, radii: Floats) -> Floats:
+        """The largest entry of a pair within each radius: the check forgave some asymmetry."""
+        with np.errstate(over="ignore"):
+            return radii * (1 + 2 * _ROUNDING) + 2 * self._slack
+
     def keep(self, rows: Rows) -> None:
-        self._rows = self._rows[rows]
+        self._rows, self._is_whole = self._rows[rows], False
 
 
 class SparseSpace(Space):
