@@ -172,11 +172,11 @@ def _across_widest(points: Floats, order: Rows, keys: Floats, start: int, stop: 
     half = start + (size + LANES) // (2 * LANES) * LANES
     pivot, low_end, high_end = midpoint, start, stop
     while True:  # quickselect, which leaves at the first cut if that is good enough
-        cut = _partition(keys, order, low_end, high_end, pivot)
+        cut = partition(keys, order, low_end, high_end, pivot)
         if high_end - low_end == size > _SMALL_NODE and min(cut - start, stop - cut) > size >> 6:
             return cut
         if cut == low_end:  # none is below the pivot: set those that equal it aside
-            cut = min(half, _partition(keys, order, low_end, high_end, np.nextafter(pivot, np.inf)))
+            cut = min(half, partition(keys, order, low_end, high_end, np.nextafter(pivot, np.inf)))
         if cut == half:
             return half
         low_end, high_end = (cut, high_end) if cut < half else (low_end, cut)
@@ -184,13 +184,14 @@ def _across_widest(points: Floats, order: Rows, keys: Floats, start: int, stop: 
 
 
 @jitable
-def _partition(keys: Floats, order: Rows, start: int, stop: int, pivot: float) -> int:
+def partition(keys: Floats, order: Rows | None, start: int, stop: int, pivot: float) -> int:
     """Move the keys below the pivot to the front, with no branch to mispredict."""
     cut = np.uintp(start)
     for place in range(cut, np.uintp(stop)):
-        key, row = keys[place], order[place]
-        keys[place], order[place] = keys[cut], order[cut]
-        keys[cut], order[cut] = key, row
+        key = keys[place]
+        keys[place], keys[cut] = keys[cut], key
+        if order is not None:
+            order[place], order[cut] = order[cut], order[place]
         cut += np.uintp(key < pivot)
     return np.intp(cut)  # type: ignore[return-value]
 

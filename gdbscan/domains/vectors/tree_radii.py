@@ -1,7 +1,8 @@
 """Each row's k-th distance, without the neighbours: core distances at a fraction of the cost.
 
 A leaf keeps its rows' k least sums sorted, in lanes. A new point passes down all lanes at once,
-swapping places with each larger sum, so there is no heap and no branch.
+swapping places with each larger sum, so there is no heap and no branch. That takes k steps, so
+for a large k each row gathers its sums instead, and halves them by selection when it has 2 k.
 """
 
 from collections.abc import Iterator
@@ -9,23 +10,42 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows
-from gdbscan.domains.vectors.lanes import at_most, count, load, lowest, sift, to_box, to_point
+from gdbscan.domains.vectors.lanes import (
+    at_most,
+    count,
+    load,
+    lowest,
+    sift,
+    store,
+    to_box,
+    to_point,
+)
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, aligned, branch, descend, filled
+from gdbscan.domains.vectors.tree import (
+    LANES,
+    PATIENCE,
+    Tree,
+    aligned,
+    branch,
+    descend,
+    filled,
+    partition,
+)
 from gdbscan.engine.run import Run
-from gdbscan.jit import kernel
+from gdbscan.indexes.forest import LARGEST
+from gdbscan.jit import jitable, kernel
 
-MOST_K = 256
-"""Past this, heaps do better."""
+_MOST_SIFTED = 64
 
 
 def kth_distances(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> Floats:
-    sums, limit = np.empty(space.n), space.limit(eps)
+    sums, limit = np.empty(space.n), min(space.limit(eps), LARGEST)
 
     def search(leaves: Rows) -> Iterator[int]:
-        least = aligned((k * LANES,), np.float64)
+        walk, size = (_sifting, k) if k <= _MOST_SIFTED else (_selecting, 2 * k + LANES)
+        least = aligned((size * LANES,), np.float64)
         while len(leaves):
-            done, calls = _search(tree, space.power, limit, leaves, least, sums)
+            done, calls = walk(tree, space.power, limit, leaves, least, sums)
             leaves = leaves[done:]
             yield calls
 
@@ -34,7 +54,7 @@ def kth_distances(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> F
 
 
 @kernel
-def _search(
+def _sifting(
     tree: Tree, power: float, limit: float, leaves: Rows, least: Floats, sums: Floats
 ) -> tuple[int, int]:
     order, start, stop, right, low, high, block, blocks, _ = tree
@@ -69,3 +89,55 @@ def _search(
             sums[order[start[home] + lane]] = least[last + lane]
         done += 1
     return done, steps * LANES
+
+
+@kernel
+def _selecting(
+    tree: Tree, power: float, limit: float, leaves: Rows, least: Floats, sums: Floats
+) -> tuple[int, int]:
+    order, start, stop, right, low, high, block, blocks, _ = tree
+    stack, room = np.empty(len(start), np.intp), len(least) // LANES
+    limits, measured, sizes = np.empty(LANES), np.empty(LANES), np.empty(LANES, np.intp)
+    done, steps, k = 0, 0, (room - LANES) // 2
+    while done < len(leaves) and steps * (blocks.shape[1] + LANES) < PATIENCE:
+        home, done = leaves[done], done + 1
+        for lane in range(LANES):
+            limits[lane], sizes[lane] = limit, 0
+        top = descend(stop, right, start[home], stack)
+        while top:
+            top, steps = top - 1, steps + 1
+            node, near = stack[top], filled(start, stop, home)
+            near &= at_most(to_box(power, blocks, block[home], low, high, node), load(limits, 0))
+            if near and right[node]:
+                top = branch(right, node, home, stack, top)
+                continue
+            while near:
+                lane, near, steps = lowest(near), near & near - 1, steps + 1
+                to_leaf = to_point(power, blocks, block[node], blocks, block[home], lane)
+                hits = at_most(to_leaf, limits[lane]) & filled(start, stop, node)
+                at, sizes[lane] = lane * room + sizes[lane], sizes[lane] + count(hits)
+                store(to_leaf, measured)
+                while hits:
+                    least[np.uintp(at)], at, hits = measured[lowest(hits)], at + 1, hits & hits - 1
+                if sizes[lane] >= 2 * k:  # more sums that equal the k-th would change nothing
+                    kth = _select(least, lane * room, sizes[lane], k)
+                    limits[lane], sizes[lane] = np.nextafter(kth, -1), k
+        for lane in range(stop[home] - start[home]):
+            kth = _select(least, lane * room, sizes[lane], k) if sizes[lane] >= k else np.inf
+            sums[order[start[home] + lane]] = kth
+    return done, steps * LANES
+
+
+@jitable
+def _select(values: Floats, first: int, size: int, k: int) -> float:
+    """Move the k least of `values[first : first + size]` to the front, and return the k-th."""
+    low, high, wanted = first, first + size, first + k
+    pivot = 0.0
+    while low < wanted:
+        pivot = values[low + (size * 7919 + low + high) % (high - low)]
+        cut = partition(values, None, low, high, pivot)
+        if cut == low:  # none is below the pivot: set those that equal it aside
+            low = partition(values, None, low, high, np.nextafter(pivot, np.inf))
+        else:
+            low, high = (cut, high) if cut < wanted else (low, cut)
+    return pivot

@@ -17,7 +17,7 @@ from gdbscan.domains.vectors.lanes import at_most, load, lowest, store, to_box, 
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, branch, descend, filled
 from gdbscan.domains.vectors.tree_edges import TreeEdges
-from gdbscan.domains.vectors.tree_radii import MOST_K, kth_distances
+from gdbscan.domains.vectors.tree_radii import kth_distances
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
@@ -70,8 +70,8 @@ class TreeSearch(Search):
             ),
         )
 
-    def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
-        return kth_distances(self.space, self.tree, k, eps, run) if k <= MOST_K else None
+    def kth_distances(self, k: int, eps: float, run: Run) -> Floats:
+        return kth_distances(self.space, self.tree, k, eps, run)
 
     def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         if not self._edges or self._edges.core is not forest.core:
