@@ -8,50 +8,36 @@ Most of these cannot either. Once the walk has visited a core, it takes no offer
 before it has been through that core's whole cluster below the level, borders included.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows, offsets
+from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.engine.disjoint_sets import DisjointSets, find, union
 from gdbscan.engine.pairs import Pairs, budget
 from gdbscan.hierarchy.core_distances import core_distances
 from gdbscan.hierarchy.survey import Survey
 from gdbscan.jit import jitable, tiered
 
-Packed = tuple[Array, Array, Floats]
-"""Pairs with 32-bit rows."""
-
 
 class Offers:
     """Pairs with the offer as their distance, for as long as there is room."""
 
     def __init__(self, n: int) -> None:
-        self.room, self.kept = 4 * budget(n), list[Packed]()
+        self.room, self.kept = 4 * budget(n), list[Pairs]()
         self.dropped = np.full(n, -np.inf)
         """By row: its highest offer that found no room. The walk must search that far again."""
 
     def add(self, pairs: Pairs) -> None:
         self.room -= pairs.size
         if self.room >= 0:
-            self.kept.append(_packed(pairs))
+            self.kept.append(_narrow(pairs))
         else:
             np.maximum.at(self.dropped, pairs.p, np.asarray(pairs.distance))
 
     def add_both_ways(self, pairs: Pairs) -> None:
         self.add(pairs)
         self.add(pairs.flipped())
-
-    def lists(self) -> tuple[Rows, Array, Floats]:
-        """Who offers what to whom, in CSR form."""
-        sizes = np.zeros(len(self.dropped), np.intp)
-        for p, _, _ in self.kept:
-            np.add.at(sizes, p, 1)
-        starts = offsets(sizes)
-        free, lists = starts.copy(), (np.empty(starts[-1], np.int32), np.empty(starts[-1]))
-        while self.kept:
-            _deal(*self.kept.pop(), free, *lists)
-        return starts, *lists
 
 
 def measure_offers(survey: Survey) -> tuple[Floats, Pairs, Offers]:
@@ -65,15 +51,18 @@ def measure_offers(survey: Survey) -> tuple[Floats, Pairs, Offers]:
         _record(forest.p, forest.q, np.asarray(forest.distance), sets.parent, sets.size, clusters)
         anchor, best, first = np.arange(n), core.copy(), np.full(n, n)
 
-        def sift(pairs: Packed) -> None:
-            offers.add(Pairs(*_needed(*pairs, core, clusters, anchor, best, first)))
+        def sift(pairs: Pairs) -> None:
+            p, q, distance = _narrow(pairs)
+            offers.add(
+                Pairs(*_needed(p, q, np.asarray(distance), core, clusters, anchor, best, first))
+            )
 
         if may_fit and balls.room >= 0:
             while balls.kept:
                 sift(balls.kept.pop())
         else:
             balls.kept.clear()
-            core_distances(survey.searches, survey.core, lambda pairs: sift(_packed(pairs)))
+            core_distances(survey.searches, survey.core, sift)
     return core, forest, offers
 
 
@@ -84,8 +73,9 @@ class _Clusters(NamedTuple):
     level: Floats
 
 
-def _packed(pairs: Pairs) -> Packed:
-    return pairs.p.astype(np.int32), pairs.q.astype(np.int32), np.asarray(pairs.distance)
+def _narrow(pairs: Pairs) -> Pairs:
+    p, q = (np.asarray(rows, np.int32) for rows in pairs[:2])
+    return Pairs(cast(Rows, p), cast(Rows, q), pairs.distance)
 
 
 @tiered
@@ -143,10 +133,3 @@ def _needed(
             ends[0, size], ends[1, size], offers[size] = a, b, offer
             size += offer < np.inf and a != b
     return ends[0, :size], ends[1, :size], offers[:size].copy()
-
-
-@tiered
-def _deal(p: Array, q: Array, offers: Floats, free: Rows, near: Array, out: Floats) -> None:
-    for i in range(len(p)):
-        near[free[p[i]]], out[free[p[i]]] = q[i], offers[i]
-        free[p[i]] += 1

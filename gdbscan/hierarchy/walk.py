@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Groups, Rows
+from gdbscan.domains.graphs.graph import Graph
 from gdbscan.hierarchy.offers import Offers
 from gdbscan.hierarchy.survey import Survey
 from gdbscan.jit import jitable, tiered
@@ -53,7 +54,19 @@ def walk(survey: Survey, core: Floats, offers: Offers) -> Walked:
         np.zeros(2, np.intp),
     )
     walked = Walked(np.empty(n, np.intp), np.full(n, np.inf), np.full(n, -1))
-    fixed = *offers.lists(), offers.dropped, state, core, sets, firsts, following, walked
+    starts, near, levels = Graph.of_blocks(m, offers.kept)
+    fixed = (
+        starts,
+        near,
+        np.asarray(levels),
+        offers.dropped,
+        state,
+        core,
+        sets,
+        firsts,
+        following,
+        walked,
+    )
 
     def steps(turns: Rows) -> Iterator[None]:
         while len(turns):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Rows, batches, run_starts, shortest_first
+from gdbscan.arrays import BLOCK, Array, Rows, batches, run_starts
 from gdbscan.domains.graphs.graph import Graph
 from gdbscan.domains.graphs.structural import StructuralSpace
 from gdbscan.engine.pairs import Pairs
@@ -61,14 +61,11 @@ class _SortedEdges(Search):
             return (space.close(p, q, eps) for p, q, _ in _candidates(space, turns, eps))
 
         rows = np.arange(space.n)
-        edges = Pairs.concatenate(run.stream(close, rows, threads=True))
-        edges = Pairs.concatenate([edges, edges.flipped(), _themselves(rows)])
-        assert edges.distance is not None
-        edges = edges.where(shortest_first(edges.p, edges.distance))
-        assert edges.distance is not None
-        self._graph = Graph.of(space.n, edges)
-        starts = np.zeros(edges.size + 1, bool)
-        starts[run_starts(edges.distance)] = starts[self._graph.indptr] = True
+        blocks = list(run.stream(close, rows, threads=True))
+        blocks += [*map(Pairs.flipped, blocks), _themselves(rows)]
+        self._graph = Graph.of_blocks(space.n, blocks).shortest_first()
+        starts = np.zeros(len(self._graph.heads) + 1, bool)
+        starts[run_starts(np.asarray(self._graph.lengths))] = starts[self._graph.indptr] = True
         self._ties = np.flatnonzero(starts)  # where each run of one row and one distance starts
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows, run_starts
+from gdbscan.arrays import Array, Rows, run_starts
 from gdbscan.domains.graphs.graph import AUTO, Graph, bad_length
 from gdbscan.engine.pairs import Pairs
 from gdbscan.jit import tiered
@@ -36,16 +36,9 @@ def from_matrix(matrix: Any, weight: Hashable) -> Graph:
     assert edges.distance is not None
     for i in np.flatnonzero(~(edges.distance >= 0))[:1]:
         raise bad_length(int(edges.p[i]), int(edges.q[i]), edges.distance[i])
-    edges, _ = _merged(edges)
-    edges, longest = _merged(Pairs.concatenate([edges, edges.flipped()]))
-    assert edges.distance is not None
-    for i in np.flatnonzero(~np.isclose(edges.distance, longest, _ROUNDING, 0))[:1]:
-        raise ValueError(
-            f"The matrix is that of a directed graph: the edge between {edges.p[i]} and "
-            f"{edges.q[i]} is {edges.distance[i]} long one way and {longest[i]} the other. Make "
-            "it undirected, with one length for each edge."
-        )
-    return Graph.of(n, edges)
+    blocks = list(Graph.of_blocks(n, [edges]).changed(_merged).edges(np.arange(n)))
+    both_ways = Graph.of_blocks(n, [*blocks, *map(Pairs.flipped, blocks)])
+    return both_ways.changed(lambda edges: _merged(edges, must_agree=True))
 
 
 def _as_it_is(matrix: Any, weight: Hashable) -> Graph | None:
@@ -62,13 +55,19 @@ def _as_it_is(matrix: Any, weight: Hashable) -> Graph | None:
     return None
 
 
-def _merged(edges: Pairs) -> tuple[Pairs, Floats]:
-    """Each edge once and in order, with its least length; and its greatest."""
-    edges = edges.where(np.argsort(edges.keys(), kind="stable"))
-    starts = run_starts(edges.keys())
-    assert edges.distance is not None
-    least, most = (pick.reduceat(edges.distance, starts) for pick in (np.minimum, np.maximum))
-    return Pairs(edges.p[starts], edges.q[starts], least), most
+def _merged(edges: Pairs, must_agree: bool = False) -> Pairs:
+    """Each edge once and in order, with its least length."""
+    edges = edges.where(np.argsort(edges.keys()))
+    starts, lengths = run_starts(edges.keys()), np.asarray(edges.distance)
+    p, q, least = edges.p[starts], edges.q[starts], np.minimum.reduceat(lengths, starts)
+    most = np.maximum.reduceat(lengths, starts) if must_agree else least
+    for i in np.flatnonzero(~np.isclose(least, most, _ROUNDING, 0))[:1]:
+        raise ValueError(
+            f"The matrix is that of a directed graph: the edge between {p[i]} and {q[i]} is "
+            f"{least[i]} long one way and {most[i]} the other. Make it undirected, with one "
+            "length for each edge."
+        )
+    return Pairs(p, q, least)
 
 
 @tiered

@@ -1,13 +1,24 @@
 """An undirected graph as arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, offsets, ranges
+from gdbscan.arrays import (
+    BLOCK,
+    Array,
+    Floats,
+    Rows,
+    batches,
+    offsets,
+    ranges,
+    shortest_first,
+)
 from gdbscan.checks import brief
 from gdbscan.engine.pairs import Pairs
+from gdbscan.indexes.forest import LARGEST
+from gdbscan.jit import tiered
 
 AUTO = "auto"
 """As a `weight`: the attribute "weight" if any edge has it, or the values of a matrix."""
@@ -26,6 +37,40 @@ class Graph(NamedTuple):
         """From edges in the order of `p`."""
         indptr = offsets(np.bincount(edges.p, minlength=n))
         return cls(indptr, edges.q.astype(np.int32), edges.distance)
+
+    @classmethod
+    def of_blocks(cls, n: int, blocks: list[Pairs]) -> "Graph":
+        """From edges with lengths, in any order. It empties the list, to spare memory."""
+        sizes = np.zeros(n, np.intp)
+        for edges in blocks:
+            np.add.at(sizes, edges.p, 1)
+        free = offsets(sizes)
+        heads, lengths = np.empty(free[-1], np.int32), np.empty(free[-1])
+        graph = cls(free.copy(), heads, lengths)
+        while blocks:
+            edges = blocks.pop()
+            for start in range(0, edges.size, BLOCK):
+                p, q, distance = edges.where(slice(start, start + BLOCK))
+                _deal(p, q, np.asarray(distance), free, heads, lengths)
+        return graph
+
+    def changed(self, change: Callable[[Pairs], Pairs]) -> "Graph":
+        """With each block of edges sorted or thinned, so that no step is too long for Ctrl-C."""
+        sizes, size = np.zeros(self.n, np.intp), 0
+        heads, lengths = np.empty_like(self.heads), np.empty(len(self.heads))
+        for edges in map(change, self.edges(np.arange(self.n))):
+            np.add.at(sizes, edges.p, 1)
+            part, size = slice(size, size + edges.size), size + edges.size
+            heads[part], lengths[part] = edges.q, edges.distance
+        return Graph(offsets(sizes), heads[:size], lengths[:size])
+
+    def shortest_first(self) -> "Graph":
+        """With each node's edges by rising length. An infinite one is on no path, and goes."""
+
+        def ordered(edges: Pairs) -> Pairs:
+            return edges.where(shortest_first(edges.p, np.asarray(edges.distance))).within(LARGEST)
+
+        return self.changed(ordered)
 
     @property
     def n(self) -> int:
@@ -47,6 +92,13 @@ class Graph(NamedTuple):
             yield Pairs(
                 np.repeat(nodes[batch], sizes[batch]), self.heads[at].astype(np.intp), lengths
             )
+
+
+@tiered
+def _deal(p: Array, q: Array, distance: Floats, free: Rows, heads: Array, lengths: Floats) -> None:
+    for i in range(len(p)):
+        heads[free[p[i]]], lengths[free[p[i]]] = q[i], distance[i]
+        free[p[i]] += 1
 
 
 def bad_length(u: Any, v: Any, length: Any) -> ValueError:

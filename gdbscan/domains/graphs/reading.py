@@ -5,15 +5,11 @@ Loops are dropped. Of parallel edges the shortest stays.
 
 from collections.abc import Hashable
 
-import numpy as np
-
-from gdbscan.arrays import shortest_first
 from gdbscan.checks import brief
 from gdbscan.data import Data, is_sparse
 from gdbscan.domains.graphs.from_matrix import from_matrix
 from gdbscan.domains.graphs.from_networkx import from_networkx
 from gdbscan.domains.graphs.graph import Graph
-from gdbscan.engine.pairs import Pairs
 
 
 def read_graph(data: Data, weight: Hashable = None) -> Graph:
@@ -28,10 +24,4 @@ def read_graph(data: Data, weight: Hashable = None) -> Graph:
             f"Expected a NetworkX graph or a SciPy sparse adjacency matrix, not {brief(source)}. "
             "Pass networkx.Graph(edges) for a list of edges, or scipy.sparse.csr_array(array)."
         )
-    if graph.lengths is None:
-        return graph
-    edges = Pairs(graph.tails(), graph.heads, graph.lengths)
-    order = shortest_first(edges.p, graph.lengths)
-    if np.isinf(graph.lengths).any():  # such an edge is on no path
-        return Graph.of(graph.n, edges.where(order[graph.lengths[order] < np.inf]))
-    return Graph(graph.indptr, graph.heads[order], graph.lengths[order])
+    return graph if graph.lengths is None else graph.shortest_first()
