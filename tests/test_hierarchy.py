@@ -21,6 +21,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 from scipy import sparse
 from scipy.cluster import hierarchy as scipy_hierarchy
+from scipy.spatial import distance as scipy_distance
 from sklearn.cluster import cluster_optics_xi
 from sklearn.metrics import adjusted_rand_score
 
@@ -103,6 +104,18 @@ def entries(rng):
     return stored, np.where(distance < 4, distance, np.nan), {"metric": "precomputed"}
 
 
+def matrix(dtype):
+    def make(rng):
+        """Its two directions differ by rounding, and some rows are infinitely far from the rest."""
+        _, distance, _ = vectors(2, True)(rng)
+        distance[:9, 9:] = distance[9:, :9] = np.inf
+        given = (distance * rng.choice([1, 1 + 2e-7], distance.shape)).astype(dtype)
+        distance = np.minimum(given, given.T).astype(float)
+        return given, np.where(distance < np.inf, distance, np.nan), {"metric": "precomputed"}
+
+    return make
+
+
 def opaque(a, b, **_):
     return Levenshtein.distance(a, b)
 
@@ -124,6 +137,8 @@ SPACES = {
     "tenths": rounded_paths([0.1, 0.2, 0.3, 0.7, 1.1, 4.3]),
     "specks": rounded_paths([0, 1e-18, 0.1, 0.3, 0.3, 2.7, 2.7, 9.1]),
     "entries": entries,
+    "matrix": matrix(np.float64),
+    "matrix of float32": matrix(np.float32),
 }
 
 
@@ -164,7 +179,7 @@ def test_order_tree_selection_and_cuts(space, min_samples, share):
 def test_rising_radii_and_tight_budgets(space, min_samples, monkeypatch):
     radii = []
 
-    def step(self, rows, above, probe):
+    def step(self, rows, above, probe, lists=False):
         everyone = np.arange(self.space.n)
         needed = np.array(
             [probe(self.space.within(row, everyone, math.inf)) for row in rows[:, None]]
@@ -432,6 +447,35 @@ def test_refusals(method):
     with pytest.raises(ValueError, match="past max_eps"):
         result = method(range(9), max_eps=1)
         getattr(result, "hierarchy", result).cut(2)
+
+
+@pytest.mark.parametrize("method", [gd.optics, gd.hdbscan])
+def test_radii_for_dates_may_be_durations(method):
+    def cut(data, eps, **options):
+        result = method(data, 2, **options)
+        return getattr(result, "hierarchy", result).cut(eps).labels.tolist()
+
+    times = np.datetime64("2024-05-01") + np.array([0, 2, 4, 9, 60, 61], "m8[h]")
+    hours = pd.Timedelta("2h")
+    assert cut(times, hours) == cut(times, hours, max_eps=2 * hours) == [0, 0, 0, -1, 1, 1]
+    with pytest.raises(TypeError, match="eps must be a number"):
+        cut(range(9), hours)
+
+
+@pytest.mark.parametrize("size", [10**30, 1e300])
+def test_a_size_past_all_rows_leaves_noise(size):
+    for options in ({}, {"min_samples": 2}, {"min_samples": 2, "weights": [3] * 9}):
+        assert gd.hdbscan(range(9), size, **options).labels.tolist() == [-1] * 9
+
+
+@pytest.mark.parametrize("k", [65, 700])
+@pytest.mark.parametrize("whole", [False, True])
+def test_core_distances_for_a_large_count(k, whole):
+    points = np.unique(blobs(np.random.default_rng(k), 2500, 3, whole), axis=0)
+    wanted = np.sort(scipy_distance.cdist(points, points))[:, k - 1]
+    for max_eps in (math.inf, np.median(wanted) + 1e-9):
+        found = gd.hdbscan(points, k, max_eps=max_eps, index="kdtree").hierarchy.core_distances
+        assert found == pytest.approx(np.where(wanted <= max_eps, wanted, np.inf), rel=1e-14)
 
 
 def test_a_bare_function_is_asked_about_each_pair_once():

@@ -9,6 +9,7 @@ from gdbscan import checks
 from gdbscan.binding import Bound, bind, core_or_count
 from gdbscan.data import Key
 from gdbscan.distributed.pool import employing
+from gdbscan.domains.vectors.days import DURATIONS
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
 from gdbscan.hierarchy.hdbscan import Hierarchy, Selection
@@ -41,17 +42,15 @@ def optics(
 
     Args:
         min_samples: As for `dbscan`; 5 by default.
-        max_eps: The largest radius. A smaller one saves time.
+        max_eps: The largest radius. A smaller one saves time. For dates, it may be a timedelta.
         core: A monotone core predicate, in place of `min_samples`.
 
     The other arguments are those of `dbscan`.
     """
-    checks.number("max_eps", max_eps, least=0)
+    ball = _widest(max_eps, metric, index)
     with Run(n_jobs, progress) as run, employing(executor, run):
         dense = core_or_count(core, min_samples, 5, weights)
-        bound = bind(
-            data, Ball(max_eps, metric, index=index), dense, key, None, weights, duplicates, run
-        )
+        bound = bind(data, ball, dense, key, None, weights, duplicates, run)
         survey = Survey(_balls(bound), bound.cores, run)
         radii, forest, offers = measure_offers(survey)
         with run.step("order"):
@@ -92,21 +91,25 @@ def hdbscan(
 
     The other arguments are those of `optics`.
     """
-    checks.number("max_eps", max_eps, least=0)
+    ball = _widest(max_eps, metric, index)
     options = Options(
         min_cluster_size, cluster_selection_method, cluster_selection_epsilon, allow_single_cluster
     ).checked(weights is not None)
     with Run(n_jobs, progress) as run, employing(executor, run):
         dense = core_or_count(core, min_samples, min_cluster_size, weights)
-        bound = bind(
-            data, Ball(max_eps, metric, index=index), dense, key, None, weights, duplicates, run
-        )
+        bound = bind(data, ball, dense, key, None, weights, duplicates, run)
         survey = Survey(_balls(bound), bound.cores, run)
         measured = survey.of_all_rows(*survey.measure())
     least = (
         float(min_cluster_size if min_samples is None else min_samples) if core is None else None
     )
     return Hierarchy(bound, *measured, run.stats(), options, least).select()
+
+
+def _widest(max_eps: float, metric: MetricOption, index: str | Index) -> Ball:
+    if not isinstance(max_eps, DURATIONS):
+        checks.number("max_eps", max_eps, least=0)
+    return Ball(max_eps, metric, index=index)
 
 
 def _balls(bound: Bound) -> Balls:

@@ -80,19 +80,19 @@ def _merge(p: Rows, q: Rows, parent: Rows, size: Rows, up: Rows) -> None:
 def _condense(up: Rows, height: Floats, is_large: Mask) -> tuple[Rows, Floats, Rows, Floats]:
     # A node as high as its parent is no part of its own: they fall apart together, as `whole`.
     root = len(up) - 1
-    whole, large_parts = np.arange(len(up)), np.zeros(len(up), np.int32)
+    whole, large_parts = np.full(len(up), root, np.int32), np.zeros(len(up), np.int32)
     for node in range(root - 1, -1, -1):
-        if height[node] == height[up[node]]:
-            whole[node] = whole[up[node]]
-        elif is_large[node]:
-            large_parts[whole[up[node]]] += 1
+        if is_large[node]:
+            is_part = height[node] != height[up[node]]
+            whole[node] = node if is_part else whole[up[node]]
+            large_parts[whole[up[node]]] += is_part
 
     parent, birth = [0], [np.inf]
     home, exit_ = np.zeros(len(up), np.intp), height.copy()
     for node in range(root - 1, -1, -1):
         above = up[node]
         home[node] = home[above]
-        if whole[node] != node or not is_large[node]:
+        if whole[node] != node:
             exit_[node] = exit_[above]
         elif large_parts[whole[above]] > 1:
             home[node] = len(parent)

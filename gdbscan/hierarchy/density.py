@@ -9,6 +9,7 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.binding import Bound
+from gdbscan.domains.vectors.days import DURATIONS, in_days, is_in_days
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.gdbscan import answer, number_clusters
@@ -39,7 +40,14 @@ class Density(Result):
         return float(self._recipe.neighborhood.eps)  # type: ignore[attr-defined]
 
     def cut(self, eps: float, border: BorderOption = "nearest") -> Clustering:
-        """What `cluster` gives at this radius. Only the objects that are no cores are searched."""
+        """What `cluster` gives at this radius. Only the objects that are no cores are searched.
+
+        For dates, `eps` is a timedelta or a number of days.
+        """
+        (widest,) = self._recipe.parts
+        assert isinstance(widest, Balls)
+        if isinstance(eps, DURATIONS) and is_in_days(widest.space):
+            eps = in_days(eps)
         checks.number("eps", eps, least=0)
         if eps > self.max_eps:
             raise ValueError(

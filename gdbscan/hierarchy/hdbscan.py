@@ -1,6 +1,7 @@
 """HDBSCAN's results: the hierarchy, and flat clusters selected from it."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -36,11 +37,13 @@ class Selection(Flat):
         clusters = self.levels.members(
             options if enough else options._replace(allow_single_cluster=False)
         )
-        super().__init__(hierarchy, np.unique(np.append(clusters, -1), False, True)[1][:-1] - 1)
+        numbers = np.cumsum(np.bincount(clusters + 1, minlength=1)[1:] > 0) - 1
+        super().__init__(hierarchy, np.append(numbers, -1)[clusters])
         self.probabilities = self.levels.probabilities(clusters)
         self.outlier_scores = self.levels.glosh()
-        self.selected = np.zeros(self.n_clusters, np.intp)
-        self.selected[self.labels[clusters >= 0]] = clusters[clusters >= 0]
+        selected = np.zeros(self.n_clusters + 1, np.intp)
+        selected[self.labels] = clusters
+        self.selected = selected[:-1]
 
     @property
     def hierarchy(self) -> "Hierarchy":
@@ -147,7 +150,8 @@ class Hierarchy(Density):
             return Condensed(
                 np.zeros(1, np.intp), np.full(1, np.inf), np.zeros(0, np.intp), np.zeros(0)
             )
-        large = weight_at_least(min_cluster_size, self._masses)
+        is_too_large = min_cluster_size > 2 * self._masses.sum(dtype=float)
+        large = weight_at_least(math.inf if is_too_large else min_cluster_size, self._masses)
         if not isinstance(large, Additive):
             raise ValueError("HDBSCAN takes weights up to 2^61. Divide them all by one number.")
         return condense(self._linkage, large)

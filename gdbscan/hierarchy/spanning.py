@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.engine.disjoint_sets import DisjointSets, find, union
 from gdbscan.engine.pairs import Pairs, budget
 from gdbscan.hierarchy.core_distances import Witness
@@ -37,9 +37,10 @@ class Spanning:
 
     def __init__(self, searches: Rising, core: Floats, rivals: Witness | None) -> None:
         self._searches, self._core, self._rivals = searches, core, rivals
-        self._n, self._sets = len(core), DisjointSets(len(core))
-        self._names, self._edges = np.arange(self._n), [Pairs.concatenate([])]
-        self._trees = self._names
+        self._n, self._edges = len(core), [Pairs.concatenate([])]
+        # Trees are numbered from 0, and anew after each merge.
+        self._names, self._sizes = np.arange(self._n), np.ones(self._n, np.intp)
+        self._largest = 0
         self._floor = core.copy()  # each row has been through all its edges up to this weight
 
     def forest(self, near: Pairs, top: float) -> Pairs:
@@ -54,21 +55,23 @@ class Spanning:
         chosen[safe.p] = np.arange(safe.size)  # any one for each row
         self._take(safe.where(chosen[chosen >= 0]))
         radius, eps = -np.inf, searches.need.eps
+        lists = not (searches.shrinks or (searches.space.tiles and searches.is_dense))
         while len(rows := self._outside()) and radius < eps:
-            search, radius = searches.step(rows, radius, self._probe)
+            search, radius = searches.step(rows, radius, self._probe, lists)
             if radius < eps:
                 self._kruskal(self._pairs(search, radius), radius)
             elif skeleton := search.skeleton(core, eps, bool(self._rivals), searches.run):
                 self._kruskal(skeleton, eps)
             elif search.finds_lightest:
                 self._boruvka(search, near)
-            elif searches.space.tiles and searches.is_dense:
+            elif not lists:
                 self._boruvka(BruteSearch(searches.space), near)
             else:
                 self._kruskal(self._pairs(search, eps), eps)
             del search  # before the next is built
         if top < np.inf:
-            self._take(Pairs.around(self._largest, self._trees, np.full(len(self._trees), top)))
+            rows = np.unique(self._names, return_index=True)[1]
+            self._take(Pairs.around(0, rows, np.full(len(rows), top)))
         return lightest_first(self._edges)
 
     def _sweeps_sooner(self, asking: int) -> bool:
@@ -107,28 +110,29 @@ class Spanning:
 
     def _sieve(self) -> Callable[[Pairs], Pairs]:
         """Where trees are few, it drops edges heavier than another between the same two."""
-        count = len(self._trees)
+        count = len(self._sizes)
         if count**2 > budget(self._n):
             return lambda edges: edges
-        numbers, least = self._trees.searchsorted(self._names), np.full(count**2, np.inf)
+        names, least = self._names, np.full(count**2, np.inf)
 
         def sieve(edges: Pairs) -> Pairs:
-            between = numbers[edges.p] * count + numbers[edges.q]
+            between = names[edges.p] * count + names[edges.q]
             np.minimum.at(least, between, np.asarray(edges.distance))
             return edges.within(least[between])
 
         return sieve
 
     def _lightest_forest(self, blocks: Iterable[Pairs]) -> Pairs:
-        edges = lightest_first(blocks)
-        fates = _fates(edges.renumbered(self._names), DisjointSets(self._n))
+        edges, sets = lightest_first(blocks), DisjointSets(len(self._sizes))
+        p, q, weights = edges.renumbered(self._names)
+        fates = _fates(p, q, np.asarray(weights), sets.parent, sets.size)
         self._report(edges.where(fates >= _TIED))
         return edges.where(fates == _TAKEN)
 
     def _boruvka(self, search: Search, known: Pairs) -> None:
-        eps, ends = self._searches.need.eps, np.empty((self._n, 2), np.intp)
-        while len(self._trees) > 1:
-            names, least = self._names, np.full(self._n, np.inf)
+        eps = self._searches.need.eps
+        while (count := len(self._sizes)) > 1:
+            names, least, ends = self._names, np.full(count, np.inf), np.empty((count, 2), np.intp)
             least[self._largest] = -np.inf
             known = known.where(names[known.p] != names[known.q])
             _offer(known.p, known.q, np.asarray(known.distance), names, least, ends)
@@ -141,16 +145,16 @@ class Spanning:
                     _offer(edges.p, edges.q, np.asarray(edges.distance), names, least, ends)
                     self._report(edges)
                 np.maximum(self._floor, least[names], out=self._floor)
-            if not len(trees := self._trees[np.isfinite(least[self._trees])]):
+            if not len(trees := np.flatnonzero(np.isfinite(least))):
                 return
             self._take(Pairs(ends[trees, 0], ends[trees, 1], least[trees]))
 
     def _take(self, edges: Pairs) -> None:
-        sets, trees = self._sets, self._trees
-        self._edges.append(edges.where(_fates(edges, sets) == _TAKEN))
-        sets.parent[trees] = roots = sets.roots(trees)
-        self._names, self._trees = sets.parent[self._names], trees[roots == trees]
-        self._largest = int(self._trees[sets.size[self._trees].argmax()])
+        sets = DisjointSets(len(self._sizes))
+        sets.size = self._sizes
+        taken, numbers, self._sizes = _join(edges.p, edges.q, self._names, sets.parent, sets.size)
+        self._edges.append(edges.where(taken))
+        self._names, self._largest = numbers[self._names], int(self._sizes.argmax())
 
     def _outside(self) -> Rows:
         """The rows outside the largest tree that may still have an edge."""
@@ -184,21 +188,33 @@ def _offer(p: Rows, q: Rows, weights: Floats, names: Rows, least: Floats, ends: 
                 least[name], ends[name, 0], ends[name, 1] = weights[i], p[i], q[i]
 
 
-def _fates(edges: Pairs, sets: DisjointSets) -> Array:
-    return _sweep(edges.p, edges.q, np.asarray(edges.distance), sets.parent, sets.size)
+@tiered
+def _join(p: Rows, q: Rows, names: Rows, parent: Rows, size: Rows) -> tuple[Mask, Rows, Rows]:
+    """Take each edge unless it closes a cycle. Also gives each tree's new number, and the sizes."""
+    taken, numbers = np.empty(len(p), np.bool_), np.empty(len(parent), np.intp)
+    for i in range(len(p)):
+        a, b = find(parent, names[p[i]]), find(parent, names[q[i]])
+        union(parent, size, a, b)
+        taken[i] = a != b
+    count = 0
+    for tree in range(len(parent)):
+        if parent[tree] == tree:
+            numbers[tree], size[count], count = count, size[tree], count + 1
+    for tree in range(len(parent)):
+        numbers[tree] = numbers[find(parent, tree)]
+    return taken, numbers, size[:count]
 
 
 @tiered
-def _sweep(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows) -> Array:
+def _fates(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows) -> Array:
     """Take each edge in turn unless it closes a cycle. It is tied if only equal ones stop it."""
     fates, first = np.zeros(len(p), np.int8), 0
     for i in range(len(p)):
-        ends_group = i + 1 == len(p) or weights[i + 1] != weights[i]
-        fates[i] = (ends_group and i == first) or find(parent, p[i]) != find(parent, q[i])
-        if ends_group:
+        fates[i] = find(parent, p[i]) != find(parent, q[i])
+        if i + 1 == len(p) or weights[i + 1] != weights[i]:
             for j in range(first, i + 1):
-                a, b = find(parent, p[j]), find(parent, q[j])
-                union(parent, size, a, b)
-                fates[j] = _TAKEN if a != b else fates[j] * (i > first)
+                if fates[j] and find(parent, p[j]) != find(parent, q[j]):
+                    union(parent, size, p[j], q[j])
+                    fates[j] = _TAKEN
             first = i + 1
     return fates

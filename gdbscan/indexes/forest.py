@@ -13,7 +13,7 @@ LARGEST = float(np.finfo(float).max)
 
 class Forest(NamedTuple):
     names: Rows
-    """The tree of each row."""
+    """The tree of each row, as an index into `bounds`."""
     core: Floats
     """Each row's core distance."""
     bounds: Floats
@@ -30,14 +30,15 @@ class Forest(NamedTuple):
     def lighter(self, pairs: Pairs) -> Pairs:
         """The edges among these pairs that leave the tree of `p`, and are its lightest so far."""
         edges = crossing(pairs, self.names, self.core)
-        edges = edges.within(np.minimum(self.radii(edges.p), LARGEST))
-        np.minimum.at(self.bounds, self.names[edges.p], np.asarray(edges.distance))
-        return edges.within(self.radii(edges.p))
+        trees = self.names[edges.p]
+        np.minimum.at(self.bounds, trees, np.asarray(edges.distance))
+        return edges.within(np.minimum(self.bounds[trees], LARGEST))
 
 
 def crossing(pairs: Pairs, names: Rows, core: Floats) -> Pairs:
     """The edges that these pairs make between different trees."""
-    return reachability(pairs.where(names[pairs.p] != names[pairs.q]), core)
+    apart = names[pairs.p] != names[pairs.q]
+    return reachability(pairs if apart.all() else pairs.where(apart), core)
 
 
 def reachability(pairs: Pairs, core: Floats) -> Pairs:

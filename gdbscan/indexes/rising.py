@@ -40,38 +40,49 @@ class Rising:
             self._widest = self.last.build(self.space, self.need, self.run)
         return self._widest
 
-    @functools.cached_property
-    def _gains(self) -> bool:
-        """Whether any radius makes a search much cheaper."""
-        if not self.last.plan.exhaustive and self.widest.finds_lightest:
-            return False  # it shrinks its own radii as it goes
-        return 3 * choose_index(self._option, self.space, Need(0)).cost < self.last.cost
+    @property
+    def shrinks(self) -> bool:
+        """Whether the widest search narrows its own radii as it goes."""
+        return not self.last.plan.exhaustive and self.widest.finds_lightest
 
-    @functools.cached_property
+    @property
     def is_dense(self) -> bool:
         """Whether listing the widest balls costs about as much as comparing all pairs."""
-        listing = choose_index(self._option, self.space, Need(self.need.eps)).cost
-        return 3 * listing > Brute().cost(self.space, self.need)
+        return 3 * self._listing > Brute().cost(self.space, self.need)
 
-    def step(self, rows: Rows, above: float, probe: Probe) -> tuple[Search, float]:
-        """The next search for these unsettled rows, and its radius, which is more than `above`."""
+    @functools.cached_property
+    def _listing(self) -> float:
+        return choose_index(self._option, self.space, Need(self.need.eps)).cost
+
+    @functools.cached_property
+    def _narrowest(self) -> float:
+        return choose_index(self._option, self.space, Need(0)).cost
+
+    def step(
+        self, rows: Rows, above: float, probe: Probe, lists: bool = False
+    ) -> tuple[Search, float]:
+        """The next search for these unsettled rows, and its radius, which is more than `above`.
+
+        `lists` says that the widest search would be asked for whole balls.
+        """
         space, share = self.space, len(rows) / self.space.n
-        direct = 2 * share * self.last.cost
-        if direct < 0.02 + 10 * _SAMPLE * space.n * space.cost or not self._gains:
+        widest = self._listing if lists else self.last.cost
+        direct = 2 * share * widest
+        is_quick = direct < 0.02 + 10 * _SAMPLE * space.n * space.cost
+        if is_quick or self.shrinks or 3 * self._narrowest >= widest:
             return self.widest, self.need.eps
         some = rows[sample(len(rows), _SAMPLE)]
         parts = np.array_split(np.arange(space.n), 1 + int(_SAMPLE * space.n * space.cost / 0.05))
-        tiles = [space.within(some, part, self.need.eps) for part in parts]
-        radii = np.array(
-            [probe(Pairs.concatenate(t.where(t.p == row) for t in tiles)) for row in some]
-        )
+        balls = Pairs.concatenate(space.within(some, part, self.need.eps) for part in parts)
+        radii = np.array([probe(balls.where(balls.p == row)) for row in some])
+        per_pair = len(rows) / len(some) * _SECONDS_A_PAIR
+        direct += lists * balls.size * per_pair
         for eps in np.unique(np.quantile(radii, [0.3, 0.6, 0.9], method="lower")).tolist():
             if above < eps < self.need.eps:
                 choice = choose_index(self._option, space, Need(eps), share)
-                listed = sum(np.count_nonzero(np.asarray(tile.distance) <= eps) for tile in tiles)
-                cost = choice.cost + listed * len(rows) / len(some) * _SECONDS_A_PAIR
+                cost = choice.cost + balls.within(eps).size * per_pair
                 if 1.5 * cost < direct * np.mean(radii <= eps):
-                    tiles.clear()
+                    del balls
                     return choice.build(space, Need(eps), self.run), eps
         return self.widest, self.need.eps
 

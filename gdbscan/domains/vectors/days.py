@@ -10,7 +10,8 @@ from gdbscan.arrays import Array, Floats
 from gdbscan.checks import is_missing
 from gdbscan.data import Data
 from gdbscan.domains.vectors.rows import refuse
-from gdbscan.domains.vectors.space import Norm
+from gdbscan.domains.vectors.space import Norm, NormSpace
+from gdbscan.spaces.base import Space
 
 DURATIONS = dt.timedelta, np.timedelta64
 TIMES = dt.date, np.datetime64, *DURATIONS
@@ -45,6 +46,10 @@ class Days(Norm):
 
     def finish(self, sums: Floats) -> Floats:
         return sums / _DAY
+
+
+def is_in_days(space: Space) -> bool:
+    return isinstance(space, NormSpace) and isinstance(space.norm, Days)
 
 
 def in_days(duration: Any) -> float:

@@ -14,7 +14,7 @@ from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, branch, descend, filled
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
-from gdbscan.indexes.forest import Forest
+from gdbscan.indexes.forest import Forest, reachability
 from gdbscan.jit import kernel
 
 _GRID = 1 << 12
@@ -35,37 +35,26 @@ class TreeEdges:
             self._grid = space.norm.finish(self._sums[:-1])
         at = np.append(core[tree.order], np.full(LANES, np.inf))
         above = _above(at, self._grid)
-        below = np.maximum(self._grid.searchsorted(self._grid) - 1, 0)[above - 1]
-        low = np.where(at < np.inf, self._sums[below], np.nan)
-        self._cores = at, low, self._sums[above]
+        below = self._sums[np.maximum(self._grid.searchsorted(self._grid) - 1, 0)]
+        self._cores = at, np.where(at < np.inf, below[above - 1], np.nan), self._sums[above]
 
     def lightest(
         self, places: Rows, forest: Forest, labels: tuple[Floats, Floats], run: Run
     ) -> Iterator[Pairs]:
         space, tree, widest = self._space, self._tree, float(forest.bounds.max())
-        limits, bounded = (
-            np.full(space.n, space.limit(widest)),
-            np.flatnonzero(forest.bounds < widest),
-        )
+        limits = np.full(len(forest.bounds), space.limit(widest))
+        bounded = np.flatnonzero(forest.bounds < widest)
         above = self._sums[_above(forest.bounds[bounded], self._grid)]
         limits[bounded] = np.minimum(limits[bounded], above)
+        fixed = *labels, *self._cores, limits, 3 * space.limit(0)
 
         def search(places: Rows) -> Iterator[Pairs]:
             room = BLOCK // 8
             while len(places):
-                done, calls, p, q, sums = _search(
-                    tree,
-                    space.power,
-                    places,
-                    *labels,
-                    *self._cores,
-                    limits,
-                    3 * space.limit(0),
-                    room,
-                )
+                done, calls, p, q, sums = _search(tree, space.power, places, *fixed, room)
                 space.calls.value += calls
                 room *= 1 if done else 4
-                yield forest.lighter(Pairs(p, q, space.norm.finish(sums)))
+                yield reachability(Pairs(p, q, space.norm.finish(sums)), self.core)
                 places = places[done:]
 
         return run.stream(search, places, threads=True)
