@@ -12,7 +12,7 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.api import cluster
-from gdbscan.arrays import BLOCK, Floats, Mask, Rows, batches
+from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches
 from gdbscan.binding import at_least
 from gdbscan.data import Data, Key
 from gdbscan.engine.borders import BorderOption
@@ -21,6 +21,7 @@ from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.protocols import Joined, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need
+from gdbscan.jit import SMALL, kernel
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.results.clustering import Clustering
@@ -135,6 +136,8 @@ class _Shared(Neighborhoods):
         return np.where(p == q, 0.0, self._length - self._common(p, q))
 
     def _common(self, p: Rows, q: Rows) -> Rows:
+        if self.n > SMALL:
+            return _count_common(self.lists.indptr, self.lists.indices, *np.array([p, q]))
         common = np.empty(len(p), np.intp)
         for batch in batches(np.full(len(p), self._length)):
             common[batch] = np.diff(self.lists[p[batch]].multiply(self.lists[q[batch]]).indptr)
@@ -157,6 +160,7 @@ class _Mutual(_Shared):
     def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
         for pairs in self._listed(turns):
             pairs = pairs.where(pairs.p < pairs.q)
+            pairs = pairs.where(joined(pairs.p) != joined(pairs.q))
             yield pairs.where(super().test(pairs.p, pairs.q))
 
     def test(self, p: Rows, q: Rows) -> Mask:
@@ -168,6 +172,22 @@ class _Mutual(_Shared):
         for batch in batches(np.full(len(rows), self._length**2), 32 * BLOCK):
             i, q = self._mutual[rows[batch]].tocoo().coords
             yield Pairs(rows[batch][i], q.astype(np.intp))
+
+
+@kernel
+def _count_common(indptr: Array, members: Array, p: Rows, q: Rows) -> Rows:
+    """The list of `p[i]` is marked, and stays so while `p` repeats."""
+    common, marked = np.empty(len(p), np.intp), np.zeros(len(indptr), np.uint8)
+    for i in range(len(p)):
+        if i == 0 or p[i] != p[i - 1]:
+            for row, mark in (p[max(i - 1, 0)], 0), (p[i], 1):
+                for member in members[indptr[row] : indptr[row + 1]]:
+                    marked[np.uintp(member)] = mark
+        total = 0
+        for member in members[indptr[q[i]] : indptr[q[i] + 1]]:
+            total += marked[np.uintp(member)]
+        common[i] = total
+    return common
 
 
 def snn(

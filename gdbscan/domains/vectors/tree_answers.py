@@ -10,13 +10,7 @@ from gdbscan.domains.vectors.sums import row_sums
 from gdbscan.domains.vectors.tree import LANES
 from gdbscan.domains.vectors.tree_borders import NONE, SEVERAL, touch
 from gdbscan.domains.vectors.tree_cores import node_weights, sighted_cores, units, weigh
-from gdbscan.domains.vectors.tree_links import (
-    link_again,
-    link_between,
-    link_within,
-    name_clusters,
-    summaries,
-)
+from gdbscan.domains.vectors.tree_links import link_between, link_within, name_clusters, summaries
 from gdbscan.domains.vectors.tree_search import TreeSearch
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.pairs import Pairs, budget
@@ -68,7 +62,7 @@ class TreeAnswers(Textbook):
         power, limit = self._ball
         with np.errstate(over="ignore"):
             is_clique = (row_sums(tree.high - tree.low, power) <= limit) & (of_node >= threshold)
-        self._units = units(tree.right, is_clique)
+        self._units = units(tree, is_clique)
         self._leaves, room = self._units[~is_clique[self._units]], budget(len(self.rows))
         wholesale = threshold > 2 * LANES * mean
         arguments = weights, of_node, threshold, wholesale, self._cores, self._is_core, is_core
@@ -84,11 +78,11 @@ class TreeAnswers(Textbook):
             return self.rows
         tree, sets, cores, pieces = self._tree, self.clusters, self._cores, self._pieces
         list(self._for_each(self._units, link_within, self._is_core, cores, pieces, sets.parent))
-        link_again(sets.parent, sets.size, *self._known)
+        sets.link(*self._known, self._is_core)
         summary = self._summaries()
         links = self._for_each(self._units, link_between, cores, pieces, summary, sets.parent)
         p, q = map(np.concatenate, zip(*links, strict=True))
-        link_again(sets.parent, sets.size, p, q)
+        sets.link(p, q, self._is_core)
         roots, step = np.empty_like(self.rows), BLOCK // 4
         self.run.map(
             lambda first: name_clusters(tree.order, sets.parent, first, first + step, roots),

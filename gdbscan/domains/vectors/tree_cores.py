@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.arrays import Array, Mask, Rows, offsets
 from gdbscan.domains.vectors.lanes import at_most, count, lowest, to_box, to_point
 from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, branch, descend, filled
 from gdbscan.jit import kernel
@@ -10,30 +10,17 @@ from gdbscan.jit import kernel
 _SIGHTINGS = 1 << 17
 
 
-@kernel
 def node_weights(tree: Tree, weights: Rows, threshold: int) -> Rows:
-    _, start, stop, right, _, _, _, _, _ = tree
-    totals = np.zeros(len(start), np.intp)
-    for node in range(len(start) - 1, -1, -1):
-        if right[node]:
-            totals[node] = min(totals[node + 1] + totals[right[node]], threshold)
-        else:
-            for place in range(start[node], stop[node]):
-                totals[node] = min(totals[node] + weights[place], threshold)
-    return totals
+    """The weight of each node, up to the threshold. The high bits show where a sum has wrapped."""
+    totals = offsets(weights), offsets(weights >> 30)
+    exact, high = (total[tree.stop] - total[tree.start] for total in totals)
+    return np.where(high > threshold >> 30, threshold, np.minimum(exact, threshold))
 
 
-@kernel
-def units(right: Rows, is_clique: Mask) -> Rows:
+def units(tree: Tree, is_clique: Mask) -> Rows:
     """The largest nodes that are cliques, and the leaves that lie in none."""
-    found, covered = np.empty(len(right), np.intp), np.zeros(len(right), np.bool_)
-    size = 0
-    for node in range(len(right)):
-        if not covered[node] and (is_clique[node] or not right[node]):
-            found[size], size = node, size + 1
-        if right[node]:
-            covered[node + 1] = covered[right[node]] = covered[node] or is_clique[node]
-    return found[:size]
+    covered = np.maximum.accumulate(np.append(0, tree.stop * is_clique))[:-1]
+    return np.flatnonzero((tree.start >= covered) & (is_clique | (tree.right == 0)))
 
 
 @kernel

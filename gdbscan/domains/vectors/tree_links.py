@@ -21,7 +21,7 @@ from gdbscan.domains.vectors.lanes import (
     unlike,
 )
 from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend, filled
-from gdbscan.engine.disjoint_sets import find, union
+from gdbscan.engine.disjoint_sets import find
 from gdbscan.jit import jitable, kernel
 
 NO_CORES, _SEVERAL_SETS = -2, -1
@@ -187,10 +187,3 @@ def name_clusters(order: Rows, parent: Rows, first: int, stop: int, roots: Rows)
     """Give the rows at these places their roots."""
     for place in range(first, min(stop, len(order))):
         roots[np.uintp(order[place])] = find(parent, place)
-
-
-@kernel
-def link_again(parent: Rows, size: Rows, p: Rows, q: Rows) -> None:
-    """On one thread. `DisjointSets.link` would start out interpreted, which takes longer."""
-    for i in range(len(p)):
-        union(parent, size, p[i], q[i])
