@@ -41,18 +41,23 @@ def points():
     return values, {"x": values[:, 0], "y": values[:, 1]}, 0.005
 
 
+def vectors():
+    values = np.random.default_rng(1).normal(size=(N, 3)).round(4)
+    return values, {"vector": values.tolist()}, 0.02
+
+
 def command(*arguments):
     line = [sys.executable, "-m", "gdbscan", "cluster", *map(str, arguments)]
     return subprocess.run(line, check=True, capture_output=True).stdout
 
 
-def million_rows(make, format):
+def million_rows(make, format, **style):
     data, columns, eps = make()
     folder = tempfile.TemporaryDirectory()
     source, output = (Path(folder.name, f"{name}.{format}") for name in ("in", "out"))
     kind = format.replace("jsonl", "ndjson")
     frame = pl.DataFrame(columns).with_row_index("id").with_columns(note=pl.lit("paid, in full"))
-    getattr(frame, f"write_{kind}")(source)
+    getattr(frame, f"write_{kind}")(source, **style)
     ours = partial(command, source, "--column", ",".join(columns), "--eps", eps, "-o", output)
 
     def judge(_):
@@ -61,7 +66,7 @@ def million_rows(make, format):
         calls = [pickle.loads(call(**with_objects).stdout) for _ in range(ROUNDS)]
         function, labels = min(calls, key=lambda call: call[0])
         more = min(seconds(ours) for _ in range(ROUNDS)) - function
-        written = getattr(pl, f"read_{kind}")(output)["cluster"]
+        written = getattr(pl, f"read_{kind}")(output, **style)["cluster"]
         return f"{more:.2f} s more", "2 s more", more <= 2, np.array_equal(written, labels)
 
     return Claim(ours, judge)
@@ -86,4 +91,8 @@ ROWS = {
         for make in (strings, points)
         for format in ("csv", "jsonl", "parquet")
     },
+    "Command: 1M points, csv with semicolons and decimal commas": partial(
+        million_rows, points, "csv", separator=";", decimal_comma=True
+    ),
+    "Command: 1M vectors, lists in parquet": partial(million_rows, vectors, "parquet"),
 }

@@ -81,3 +81,12 @@ def test_options_that_do_not_go_together(run, options, message):
 def test_advice_names_the_methods_own_options(run):
     run.rows(TABLE, "-c x,y --method hdbscan --min-cluster-size 100")
     assert "--allow-single-cluster" in run.summary and "--eps" not in run.summary
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["--eps 1", "--neighborhood 'ball(1)'", "--eps 1 --metric 'shortest_path(weight=length)'"],
+)
+def test_the_shortest_of_repeated_edges_counts(run, options):
+    edges = "u,v,length\na,b,5\nb,a,1\na,b,3\nb,c,2\n"
+    assert run.labels(edges, f"--graph {options}") == [0, 0, -1]

@@ -32,5 +32,5 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 shutil.copymode(target, draft)
             os.replace(draft, target)
     except OSError as error:  # which would name the draft, or nothing
-        reason = f"{error.strerror or error}. It is unchanged; make room or write elsewhere"
+        reason = f"{error.strerror or error}. Nothing was written; make room or write elsewhere"
         raise OSError(error.errno, reason, str(path)) from error

@@ -1,6 +1,5 @@
 """`--graph`: the file lists edges, and the rows that are clustered and written are the nodes."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +7,13 @@ import click
 import numpy as np
 import polars as pl
 
-from gdbscan.checks import brief
-from gdbscan.cli.objects import cells, edges
+from gdbscan.cli.objects import cells, edges, nodes
 from gdbscan.cli.objects.base import Choice, Objects
 from gdbscan.cli.tables import formats
 from gdbscan.cli.tables.table import Reading, Table
 from gdbscan.cli.terminal import count, short
 
 _UNWEIGHTED = ("scan", "adjacent")
-_IDS = ("node", "id", "name")
 
 
 @dataclass(frozen=True)
@@ -57,30 +54,26 @@ def gather(
     columns = edges.end_columns(table, choice.column)
     ends = [edges.node_names(table.cells[name]) for name in columns]
     if network.nodes is None:
-        nodes, names = _nodes_of(table, ends)
+        listed, names = nodes.of_edges(table, ends)
     else:
-        nodes, names = _listed_nodes(network, reading, choice, words or [])
-        _check_listed(table, ends, names)
+        listed, names = nodes.listed(
+            network.nodes, network.node_column, reading, choice, words or []
+        )
+        nodes.check_listed(table, ends, names)
 
     is_edge = ends[0].is_not_null() & ends[1].is_not_null()
     p, q = (end.filter(is_edge).cast(pl.Enum(names)).to_physical().to_numpy() for end in ends)
     length = None if method in _UNWEIGHTED else edges.length_column(table, network.length, columns)
-    options = _node_options(nodes, choice)
+    options = nodes.options(listed, choice)
     if words is None:
         lengths = length and edges.lengths(table, length, is_edge).filter(is_edge).to_numpy()
         graph = _matrix(len(names), p, q, lengths)
         options |= {} if method in _UNWEIGHTED else {"metric": "shortest_path"}
     else:
-        named = {"weight": length} if length else {}
-        named |= {word: table.find(word) for word in words if table.has(word)}
-        on_edges = {
-            k: cells.values(table, table.cells[c]).filter(is_edge) for k, c in named.items()
-        }
-        on_nodes = {word: nodes.find(word) for word in words if nodes.has(word)}
-        values = {
-            k: _filled(nodes, cells.values(nodes, nodes.cells[c])) for k, c in on_nodes.items()
-        }
-        graph = _with_attributes(names, p, q, values, on_edges)
+        on_nodes = {k: nodes.filled(listed, c) for k, c in _attributes(listed, words).items()}
+        on_edges = {"weight": cells.values(table, table.cells[length])} if length else {}
+        on_edges = {k: c.filter(is_edge) for k, c in (on_edges | _attributes(table, words)).items()}
+        graph = _with_attributes(names, p, q, on_nodes, on_edges)
 
     notes = [f"Read {count(len(p), 'edge')} between {short(' and '.join(columns))}."]
     if method not in _UNWEIGHTED:
@@ -89,72 +82,13 @@ def gather(
         notes.append(f"Found no edge in {count(lone, 'row')} with an empty end.")
     notes = [" ".join(notes), *table.notes, *cells.alike(names, "nodes")]
     rows = np.arange(len(names))
-    return nodes, Objects(graph, options, rows, columns, "nodes", None, notes, names)
+    return listed, Objects(graph, options, rows, columns, "nodes", None, notes, names)
 
 
-def _nodes_of(table: Table, ends: list[pl.Series]) -> tuple[Table, pl.Series]:
-    """Each node once, in the order in which the edges name them, for a file like theirs."""
-    in_turn = np.arange(2 * len(ends[0])).reshape(2, -1).T.ravel()
-    names = pl.concat(ends).gather(in_turn).alias("node")
-    first = (names.is_first_distinct() & names.is_not_null()).arg_true()
-    names, kinds = names.gather(first), {table.cells[end.name].dtype for end in ends}
-    shown = (
-        names.cast(kinds.pop()) if len(kinds) == 1 and all(k.is_integer() for k in kinds) else names
-    )
-    places = table.places[first.to_numpy() // 2]
-    changes: Any = {"header": ["node"], "notes": [], "has_header": True, "records": None}
-    changes["separator"] = table.separator if table.separator != " " else None
-    return dataclasses.replace(table, cells=shown.to_frame(), places=places, **changes), names
-
-
-def _listed_nodes(
-    network: Network, reading: Reading, choice: Choice, words: list[str]
-) -> tuple[Table, pl.Series]:
-    assert network.nodes is not None
-    reading = Reading(None, reading.encoding, None, reading.decimal, False, reading.no_quotes)
-    named = [*choice.by, *filter(None, [choice.weight, network.node_column])]
-    try:
-        table = formats.read(network.nodes, reading, named, [*_IDS, *words])
-    except ValueError as error:
-        raise ValueError(f"In the file of --nodes: {error}") from error
-    name = network.node_column or next(filter(table.has, _IDS), None)
-    if name is None and table.format != "lines":
-        raise ValueError(f"Say which column names the nodes with --node-column. {table.listing()}")
-    names = _filled(table, edges.node_names(table.cells[table.find(name or "text")]))
-    for at in (~names.is_first_distinct()).arg_true().head(1):
-        rows = table.places[(names == names[at]).arg_true().to_numpy()]
-        raise ValueError(
-            f"Rows {rows[0]} and {rows[1]} of the nodes both name {brief(names[at])}. Keep one."
-        )
-    return table, names
-
-
-def _check_listed(table: Table, ends: list[pl.Series], names: pl.Series) -> None:
-    for end in ends:
-        for at in (~end.is_in(names.implode())).arg_true().head(1):
-            raise ValueError(
-                f"Row {table.places[at]} of the edges names {brief(end[at])}, which the nodes' "
-                f"column {names.name!r} lacks. Add it there, or name another --node-column."
-            )
-
-
-def _filled(nodes: Table, column: pl.Series) -> pl.Series:
-    """A node cannot be left out as other rows are: that would change the paths of the rest."""
-    for at in column.is_null().arg_true().head(1):
-        raise ValueError(f"Row {nodes.places[at]} of the nodes has no {column.name!r}. Fill it in.")
-    return column
-
-
-def _node_options(nodes: Table, choice: Choice) -> dict[str, Any]:
-    options = {}
-    if by := [_filled(nodes, cells.text(nodes.cells[name])) for name in nodes.select(choice.by)]:
-        options["by"] = pl.DataFrame(by).to_struct().rank("dense").to_numpy()
-    if choice.weight:
-        weights = cells.numbers(
-            nodes, nodes.cells[nodes.find(choice.weight)], remedy="Mend the cell."
-        )
-        options["weights"] = _filled(nodes, weights).to_numpy()
-    return options
+def _attributes(table: Table, words: list[str]) -> dict[str, pl.Series]:
+    """The columns that these words name."""
+    named = filter(table.has, words)
+    return {word: cells.values(table, table.cells[table.find(word)]) for word in named}
 
 
 def _matrix(n: int, p: Any, q: Any, lengths: Any) -> Any:
@@ -174,7 +108,12 @@ def _with_attributes(
     def records(columns: dict[str, Any], size: int) -> list[dict[str, Any]]:
         return pl.DataFrame(columns).to_dicts() if columns else [{}] * size
 
-    graph, nodes = networkx.MultiGraph(), names.to_numpy()
-    graph.add_nodes_from(zip(nodes, records(on_nodes, len(nodes)), strict=True))
-    graph.add_edges_from(zip(nodes[p], nodes[q], records(on_edges, len(p)), strict=True))
+    graph, ids = networkx.MultiGraph(), names.to_numpy()
+    if on_edges.keys() <= {"weight"}:  # a simple graph is much faster, and keeps the last edge
+        graph = networkx.Graph()
+        if (lengths := on_edges.get("weight")) is not None:
+            order = lengths.arg_sort(descending=True, nulls_last=True).to_numpy()
+            p, q, on_edges = p[order], q[order], {"weight": lengths.gather(order)}
+    graph.add_nodes_from(zip(ids, records(on_nodes, len(ids)), strict=True))
+    graph.add_edges_from(zip(ids[p], ids[q], records(on_edges, len(p)), strict=True))
     return graph

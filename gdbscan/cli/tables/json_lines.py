@@ -14,6 +14,7 @@ from gdbscan.cli.tables.table import Table, check_size
 
 MAX_DEPTH = 100  # Polars needs time that grows with its cube
 _BATCH = 1 << 16  # lines; reusing a little memory is faster than asking for much
+_FIRST = 100  # lines, which show the usual keys
 _SAMPLE = 30_000  # lines, whose keys are counted
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
@@ -57,14 +58,18 @@ def _parse(lines: pl.Series) -> pl.DataFrame:
     # Finding keys and types takes four times as long as reading, so the first lines stand for all
     # that have no other key and no inner object. If a later value does not fit, Polars raises.
     with contextlib.suppress(pl.exceptions.PolarsError):
-        first = _schema(lines.head(100))
-        typed = [key for key, kind in first.items() if "Null" not in str(kind)]
-        known = "|".join(pl.escape_regex(json.dumps(key, ensure_ascii=False)) for key in typed)
-        usual = lines.str.contains(rf'^\{{(?:[^"{{]|(?:{known})\s*:|{_STRING}\s*[,\]}}])*$')
+        known = "|".join(itertools.starmap(_as_known, _schema(lines.head(_FIRST)).items()))
+        usual = lines.str.contains(rf'^\{{(?:[^"{{]|{known}|{_STRING}\s*[,\]}}])*$')
         if usual.any():
-            schema = _schema(pl.concat([lines.head(100), lines.filter(~usual)]))
+            schema = _schema(pl.concat([lines.head(_FIRST), lines.filter(~usual)]))
             return pl.read_ndjson(content, schema=schema)
     return pl.read_ndjson(content, schema=_schema(lines))
+
+
+def _as_known(key: str, kind: pl.DataType) -> str:
+    """A pattern for this key. While its type is unknown, only null tells nothing new."""
+    written = pl.escape_regex(json.dumps(key, ensure_ascii=False))
+    return written + r"\s*:" + r"\s*null" * ("Null" in str(kind))
 
 
 def _schema(lines: pl.Series) -> pl.Schema:
