@@ -26,9 +26,12 @@ class Clusters:
         self.ids = ids
         """How many ids have been given out."""
 
-    def lose(self, lost: Rows, ball: Callable[[int], list[int]], deadline: float) -> None:
-        """Make these cores none, one by one, and split the clusters that only they held."""
-        cluster = self._cluster.data
+    def lose(self, lost: Rows, ball: Callable[[int], list[int]], patience: float) -> None:
+        """Make these cores none, one by one, and split the clusters that only they held.
+
+        It is `Outgrown` once its pace shows that it would take more seconds than `patience`.
+        """
+        cluster, deadline = self._cluster.data, time.perf_counter() + patience / 4
 
         def cores_near(site: int) -> set[int]:
             if time.perf_counter() > deadline:
@@ -39,7 +42,7 @@ class Clusters:
         piece_of: dict[int, int] = {}
         pieces = 0
         for site in lost.tolist():
-            cluster[site] = NOISE
+            cluster[site], deadline = NOISE, deadline + patience / len(lost)
             piece_of.pop(site, None)
             for piece in _cut_off(cores_near(site), cores_near):
                 piece_of.update(dict.fromkeys(piece, pieces))

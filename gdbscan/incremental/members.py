@@ -88,7 +88,12 @@ class Members:
     def _search(self, rows: Rows, run: Run) -> Iterator[Pairs]:
         built = self._ready(rows, run)
         threads = self.space.threads and built.search.threads
-        for pairs in run.stream(lambda some: coalesced(self._balls(built, some)), rows, threads):
+        blocks = (
+            run.stream(lambda some: coalesced(self._balls(built, some)), rows, threads)
+            if len(rows) > 1
+            else self._balls(built, rows)
+        )
+        for pairs in blocks:
             self.space.confirm(pairs, self.eps)
             yield pairs
 

@@ -18,14 +18,15 @@ class Scale(NamedTuple):
     threshold: Any
 
     @classmethod
-    def of(cls, weights: Array, min_samples: Any) -> "Scale":
-        total = np.asarray(min_samples).item()
+    def of(cls, odd: tuple[int, int], min_samples: Any) -> "Scale":
+        """`odd` is what `count_odd` finds in all the weights."""
+        total, (fractions, large) = np.asarray(min_samples).item(), odd
+        small = not (fractions or large)
         if total in (math.inf, -math.inf):
-            return cls(is_small(weights), total)
-        if is_small(weights):
+            return cls(small, total)
+        if small:
             return cls(True, math.ceil(total))
-        whole = not np.any(weights % 1)
-        return cls(False, _fixed(math.ceil(total) if whole else total - ROUNDING * abs(total)))
+        return cls(False, _fixed(total - ROUNDING * abs(total) if fractions else math.ceil(total)))
 
     @property
     def dtype(self) -> type:
@@ -37,9 +38,11 @@ class Scale(NamedTuple):
         return boxed(list(map(_fixed, weights.tolist())))
 
 
-def is_small(weights: Array) -> bool:
-    small = (weights % 1 == 0) & (weights > -_LARGE) & (weights < _LARGE)
-    return np.count_nonzero(small) == len(weights)
+def count_odd(weights: Array, before: tuple[int, int] = (0, 0), sign: int = 1) -> tuple[int, int]:
+    """How many weights are fractions, and how many are large, once these have come or gone."""
+    fractions = np.count_nonzero(weights % 1)
+    large = np.count_nonzero((weights <= -_LARGE) | (weights >= _LARGE))
+    return before[0] + sign * int(fractions), before[1] + sign * int(large)
 
 
 def _fixed(number: float) -> int:

@@ -17,6 +17,8 @@ from gdbscan.incremental.scale import Scale
 from gdbscan.incremental.table import Journal, Table, distinct, shallow
 
 _STALE = -2
+_SECONDS_A_PAIR = 2e-7  # of an update
+_SECONDS_A_CORE = 3e-5  # that is lost, if it splits nothing
 _FEW = 64  # balls that cost little more to search than one
 
 
@@ -54,12 +56,16 @@ class Sites:
             cluster=np.full(n, NOISE),
             anchor=np.full(n, _STALE),  # the core that a border site joins, or NOISE for none
         )
-        self.density = start.density(self.table, scale, members)
+        self._density = start.density(self.table, scale, members)
         """Above 0 if some totals may be partial."""
-        (start.load_dense if self.density else start.load)(
+        (start.load_dense if self._density else start.load)(
             self.table, scale.threshold, members, run
         )
         self._seconds_a_site = (time.perf_counter() - started) / n
+
+    def is_too_dense_for(self, count: int) -> bool:
+        """Whether the balls of so many objects would take longer than a fresh start."""
+        return count * self._density * _SECONDS_A_PAIR > self._seconds_a_site
 
     def extended(self, members: Members) -> "Sites":
         """With an empty site for each new row."""
@@ -102,20 +108,22 @@ class Sites:
         table, members = self.table, self.members
         live = table.objects[sites] > 0
         is_core = live & (table.total[sites] >= self.scale.threshold)
-        if self.density and (table.partial[sites] & live & ~is_core).any():
+        if self._density and (table.partial[sites] & live & ~is_core).any():
             raise Outgrown
         was_core, clusters = (
             table.cluster[sites] != NOISE,
             Clusters(table.cluster, self.ids, journal),
         )
         if len(lost := sites[was_core > is_core]):
-            deadline = time.perf_counter() + 0.01 + self._seconds_a_site * table.n
+            patience = 0.01 + self._seconds_a_site * table.n
+            if len(lost) * _SECONDS_A_CORE > patience:
+                raise Outgrown
             seeds = lost[:0]
             for _, q, _ in self._unsettling(lost, run):
                 if len(seeds) + len(q) < _FEW * len(lost):
                     seeds = np.concatenate([seeds, q[table.cluster[q] != NOISE]])
             members.expect(seeds, run)
-            clusters.lose(lost, lambda site: members.ball(site, run), deadline)
+            clusters.lose(lost, lambda site: members.ball(site, run), patience)
         if len(gained := sites[is_core > was_core]):
             clusters.gain(gained, self._unsettling(gained, run))
         self.ids = clusters.ids

@@ -12,7 +12,7 @@ import numpy as np
 from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.disjoint_sets import DisjointSets
-from gdbscan.engine.gdbscan import gdbscan, number_clusters
+from gdbscan.engine.gdbscan import gdbscan
 from gdbscan.engine.run import Run
 from gdbscan.incremental.members import Members
 from gdbscan.incremental.scale import Scale
@@ -31,10 +31,15 @@ def density(table: Table, scale: Scale, members: Members) -> float:
 
 def load(table: Table, threshold: int, members: Members, run: Run) -> None:
     _add_up(table, members, run)
-    sets, is_core = DisjointSets(table.n), table.total >= threshold
-    for p, q, _ in members.within(np.flatnonzero(is_core), run):
-        sets.link(p, q, is_core)
-    table.cluster[:] = number_clusters(sets.roots(np.arange(table.n)), is_core)
+    cores = np.flatnonzero(is_core := table.total >= threshold)
+    if members.graph.knows(cores).all():
+        sets = DisjointSets(table.n)
+        for p, q, _ in members.graph.balls(cores):
+            sets.link(p, q, is_core)
+        table.cluster[cores] = sets.roots(cores)
+    else:  # the engine needs far fewer than all pairs
+        all_cores = Additive(np.ones_like(cores), 1)
+        table.cluster[cores] = gdbscan(members.for_engine(run).take(cores), all_cores, None, run)[0]
 
 
 def load_dense(table: Table, threshold: int, members: Members, run: Run) -> None:

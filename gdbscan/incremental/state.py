@@ -16,7 +16,7 @@ from gdbscan.incremental.clusters import Clusters, Outgrown
 from gdbscan.incremental.learning import learnt
 from gdbscan.incremental.ledger import NOWHERE, Ledger
 from gdbscan.incremental.members import Members
-from gdbscan.incremental.scale import Scale, is_small
+from gdbscan.incremental.scale import Scale, count_odd
 from gdbscan.incremental.sites import Sites, Tally
 from gdbscan.incremental.table import Journal, Table, distinct, rows_with, shallow
 from gdbscan.jit import SMALL
@@ -25,7 +25,6 @@ from gdbscan.predicates.measures import as_measure, default_metric
 from gdbscan.spaces.base import Space
 
 _GROWTH = 8  # a fresh start follows growth by this factor, for new spot checks and estimates
-_PAIRS_A_ROW = 100  # about what a fresh start costs in dense data
 _SWEEP = 64  # a batch of this share of the set is worth a pass over all of it
 _NOBODY = Table(row=np.empty(0, np.intp))
 
@@ -42,7 +41,7 @@ class State:
         self.sites: Sites | None = None
         self._cluster_ids = self._size_at_start = 0
         self._learnt: Any = None
-        self._has_twins = False
+        self._has_twins, self._odd = False, (0, 0)
         self._leaving = _NOBODY
 
     def restore(self) -> None:
@@ -53,7 +52,8 @@ class State:
 
     def added(self, data: Data, keys: Data, weights: Array, run: Run) -> "State":
         new = self._next(self.ledger.appended(data, keys, weights))
-        if self.sites is None or new._is_outgrown(weights):
+        new._odd = count_odd(weights, self._odd)
+        if self.sites is None or new._is_outgrown(data.n):
             return new._started(run, keys if self.sites is None else None)
         old, rows = self.sites.members, np.arange(self.ledger.table.n, new.ledger.table.n)
         members = old.extended(keys)
@@ -81,7 +81,8 @@ class State:
         assert self.sites is not None
         new, table, rows = self._next(self.ledger), self.ledger.table, self._leaving.row
         new._leaving, new.sites = _NOBODY, shallow(self.sites)
-        if new._is_outgrown(table.weight[rows]):
+        new._odd = count_odd(table.weight[rows], self._odd, -1)
+        if new._is_outgrown(len(rows)):
             return new._started(run)
         sites, left = distinct(table.site[rows]), rows[:0]
         if sum(self.sites.table.objects[sites].tolist()) > len(rows):
@@ -110,21 +111,16 @@ class State:
             return self._started(run)
         return self
 
-    def _is_outgrown(self, weights: Array) -> bool:
-        """Whether a fresh start is due, now that objects of these weights have come or gone."""
+    def _is_outgrown(self, count: int) -> bool:
+        """Whether a fresh start is due, now that so many objects have come or gone."""
         assert self.sites is not None
-        ledger, scale, total = self.ledger, self.sites.scale, self.settings.min_samples
+        ledger = self.ledger
         if ledger.table.n > 2 * ledger.size or ledger.size > _GROWTH * self._size_at_start:
             return True
-        if len(weights) * self.sites.density > _PAIRS_A_ROW:
+        if 2 * count > ledger.size > SMALL or self.sites.is_too_dense_for(count):
             return True
-        if 2 * len(weights) > ledger.size > SMALL:  # the batch itself may be dense
+        if self.sites.scale != Scale.of(self._odd, self.settings.min_samples):
             return True
-        if not is_small(weights):
-            # A fraction changes the threshold, so only the first to come and the last to go do.
-            weights = ledger.table.weight
-            if scale != Scale.of(weights[ledger.table.live], total):
-                return True
         return (
             self._learnt is not None and self._learnt != self._bind(ledger.keys(ledger.live()))[1]
         )
@@ -155,7 +151,7 @@ class State:
         self._has_twins = once or space.twins(rows[:1]) is not None
         table.site[:], own = self._numbered(space, rows[:0], rows, 0)
         members = Members(space.take(own) if len(own) < space.n else space, ball)
-        tally = Tally.nothing(len(own), scale := Scale.of(table.weight, min_samples))
+        tally = Tally.nothing(len(own), scale := Scale.of(self._odd, min_samples))
         tally.add(table.site, rows, scale.units(table.weight), once)
         self.sites = Sites(members, scale, tally, run)
 
