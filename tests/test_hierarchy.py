@@ -27,7 +27,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import gdbscan as gd
 from gdbscan.domains.vectors.indexes import KDTree
-from gdbscan.hierarchy import offers, spanning, survey
+from gdbscan.hierarchy import offers, remembered, spanning
 from gdbscan.indexes import rising
 from gdbscan.indexes.brute import BruteSearch
 
@@ -192,7 +192,7 @@ def test_rising_radii_and_tight_budgets(space, min_samples, monkeypatch):
         return self.last.build(self.space, gd.Need(eps), self.run), min(eps, self.need.eps)
 
     monkeypatch.setattr(rising.Rising, "step", step)
-    for module in (spanning, offers, survey):
+    for module in (spanning, offers, remembered):
         monkeypatch.setattr(module, "budget", lambda n: n // 8)
     assert_textbook(*SPACES[space](np.random.default_rng(7)), min_samples, math.inf)
     assert any(radii)
@@ -481,6 +481,15 @@ def test_core_distances_for_a_large_count(k, whole):
 def test_a_bare_function_is_asked_about_each_pair_once():
     calls = gd.hdbscan(range(300), metric=lambda a, b: abs(a - b)).stats["distance_calls"]
     assert 300 * 299 / 2 <= calls < 300 * 299 / 2 + 300 * 8
+
+
+def test_a_costly_metric_is_asked_about_no_pair_twice(monkeypatch):
+    monkeypatch.setattr(remembered, "_COSTLY", 0)
+    rng = np.random.default_rng(0)  # in many dimensions, pivots rule out little
+    points = rng.normal(size=(30, 40))[rng.integers(30, size=300)] + rng.normal(size=(300, 40)) / 9
+    found = gd.optics(points.tolist(), metric=math.dist, index="pivots")
+    assert found.stats["distance_calls"] < 300 * 299 / 2 + 300 * 8
+    assert found.order.tolist() == gd.optics(points.tolist(), metric=math.dist).order.tolist()
 
 
 def test_reference_cases(shared):

@@ -4,21 +4,18 @@ import math
 
 import numpy as np
 
-from gdbscan.arrays import Floats, batches, ranges
+from gdbscan.arrays import Floats
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Block, Pairs, budget
+from gdbscan.engine.pairs import Block, Pairs
 from gdbscan.engine.protocols import Cores
 from gdbscan.engine.run import Run
 from gdbscan.engine.twins import Twins, worthwhile_twins
 from gdbscan.hierarchy.core_distances import Witness, core_distances, counts_to, first_guess
+from gdbscan.hierarchy.remembered import thrifty_searches
 from gdbscan.hierarchy.spanning import Spanning, lightest_first, longer_than_cores
 from gdbscan.indexes.base import Need
 from gdbscan.indexes.forest import LARGEST
-from gdbscan.indexes.metric.pivots import measured
-from gdbscan.indexes.rising import Rising
 from gdbscan.predicates.ball import Balls
-from gdbscan.spaces.base import Space
-from gdbscan.spaces.precomputed import DenseSpace
 
 _NEAR = 6  # neighbours of each row that are kept to start the forest
 
@@ -52,10 +49,7 @@ class Survey:
             self.top = space.diameter if is_enough else math.inf
         eps = balls.eps if self.top == math.inf else math.nextafter(self.top, 0)
         need = Need(eps, first_guess(self.core, space.n))
-        self.searches = Rising(space, need, balls.index, run)
-        is_few = space.n**2 <= 2 * budget(space.n)
-        if is_few and self.searches.last.plan.exhaustive and not space.tiles:
-            self.searches = Rising(_Remembered(space, balls.eps, run), need, "matrix", run)
+        self.searches = thrifty_searches(space, need, balls.index, run)
 
     def measure(
         self, witness: Witness | None = None, rivals: Witness | None = None
@@ -114,19 +108,3 @@ class Survey:
             hung = Pairs(first[later], later, radii[later])
             forest = lightest_first([forest.renumbered(firsts), hung])
         return radii, forest
-
-
-class _Remembered(DenseSpace):
-    """All distances, measured once: few enough to keep, and costly to ask for again."""
-
-    def __init__(self, space: Space, eps: float, run: Run) -> None:
-        space.spot_check(eps)
-        rows, matrix = np.arange(space.n), np.zeros((space.n, space.n))
-        for batch in batches(rows):
-            p, q = np.repeat(rows[batch], rows[batch]), ranges(0 * rows[batch], rows[batch])
-            matrix[p, q] = matrix[q, p] = measured(space, p, q, run, eps)
-        super().__init__(matrix)
-        self._asked = space
-
-    def confirm(self, pairs: Pairs, eps: float) -> None:
-        self._asked.confirm(pairs, eps)

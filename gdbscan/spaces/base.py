@@ -39,6 +39,8 @@ class Space(ABC):
     """Whether `within` is cheap enough for each pair that measuring some twice does no harm."""
     sifts = True
     """Whether `within` passes over far pairs much more cheaply than it measures near ones."""
+    heeds_cutoff = True
+    """False if `measure` takes as long, and is as exact, whatever the cutoff."""
     diameter = math.inf
     """If finite: every pair has a distance, none is larger, and very many are just this."""
     cost = 1e-6

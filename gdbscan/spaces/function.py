@@ -68,6 +68,7 @@ class FunctionSpace(Space):
         self._rows = np.arange(data.n)
         self._hold(data, data.select(metric.prepare))
         self._cutoff = cutoff_arguments(metric.fn, metric.cutoff)
+        self.heeds_cutoff = bool(self._cutoff or metric.lower_bound)
         self._known: dict[str, float] = {}  # shared with subsets, so that each is learnt once
 
     @property
