@@ -10,6 +10,7 @@ import os
 import pickle
 import random
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -291,6 +292,31 @@ def test_an_interrupt_leaves_no_work_behind(client, collection):
     assert caught.traceback and not client.cluster.scheduler.tasks
 
 
+@pytest.mark.parametrize("on_threads", [False, True])
+def test_an_interrupt_stops_the_parts_that_are_running(client, tmp_path, on_threads):
+    calls = tmp_path / "calls"
+    calls.touch()
+
+    def distance(a, b):
+        time.sleep(0.001)  # so that a part takes minutes
+        with calls.open("a") as file:
+            file.write(".")
+        return abs(a - b)
+
+    def interrupt():
+        while calls.stat().st_size < 600:  # more than the checks of the metric make
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with ThreadPoolExecutor(2) as pool, pytest.raises(KeyboardInterrupt):
+        executor = pool if on_threads else client
+        gd.dbscan(chunked(list(range(900)), 2), 1, metric=distance, executor=executor)
+    while any(client.run(lambda dask_worker: len(dask_worker.state.executing)).values()):
+        time.sleep(0.02)
+    assert calls.stat().st_size < 50_000  # half of one part's
+
+
 def test_what_is_no_executor():
     with pytest.raises(TypeError, match="Dask Client or a concurrent"):
         gd.dbscan(NUMBERS, 4, executor=2)
@@ -414,7 +440,7 @@ def test_sets_and_tokens():
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("room", [0, 10**6], ids=["searched again", "kept"])
 def test_a_crowd_within_eps_is_split(seed, room, monkeypatch):
-    monkeypatch.setattr("gdbscan.distributed.parts.budget", lambda n: room)
+    monkeypatch.setattr("gdbscan.distributed.search.budget", lambda n: room)
     rng = np.random.default_rng(seed)
     points = np.vstack([rng.normal(20, 0.7, (500, 2)), lattice(500, 40, seed=seed)])
     stats = in_parts(rng.permutation(points), 2, 6, chunks=10, border=BORDERS[seed % 2])

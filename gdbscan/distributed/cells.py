@@ -16,6 +16,7 @@ from gdbscan.distributed.covers import Cover
 from gdbscan.distributed.job import Job
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.run import Run
+from gdbscan.indexes.metric.pivots import measured
 from gdbscan.spaces.claims import shell
 
 _AXES = 16  # that are tried for each cut
@@ -128,9 +129,9 @@ class Shells(Boxes):
 
     def coordinates(self, values: Array, job: Job, run: Run) -> Floats:
         n, count = len(values), len(self._pivots)
-        balls = job.balls(np.concatenate([values, self._pivots]), run)
+        space = job.balls(np.concatenate([values, self._pivots]), run).space
         p, q = np.repeat(np.arange(n), count), np.tile(n + np.arange(count), n)
-        return balls.distances(p, q).reshape(n, count)
+        return np.fmin(measured(space, p, q, run), np.inf).reshape(n, count)  # NaN is no distance
 
     def reach(self, at: float) -> tuple[Any, Any]:
         return shell(at, self._eps)

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, offsets, sample
+from gdbscan.arrays import Array, Rows, sample
 from gdbscan.binding import one_of_each
 from gdbscan.data import Data, is_sparse
 from gdbscan.distributed.covers import Layout
 from gdbscan.distributed.job import LOCAL, Job
-from gdbscan.distributed.mail import Mail, Outcome, Table, distinct, opened, stack, take
+from gdbscan.distributed.mail import Outcome, Table, addressed, distinct, opened, stack, take
 from gdbscan.domains.strings.column import StringColumn
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.vectors.space import Vectors
@@ -106,20 +106,13 @@ def settle(job: Job, run: Run, threshold: int, inbox: list[Outcome]) -> Outcome:
     if not (reports := opened(inbox)):
         return Outcome({}, {})
     heard = stack(reports)
-    owners = heard["row"] - heard["row"].min()
-    size = int(owners.max()) + 1
-    totals = Additive(heard["total"].astype(np.intp), threshold).merged(owners, size).weights
-    own = np.zeros(size, np.intp)
-    own[owners] = heard["weight"]
-    names = np.full(size, np.iinfo(np.intp).max)
+    rows, firsts, owners = np.unique(heard["row"], True, True)
+    others = Additive(heard["others"].astype(np.intp), threshold).merged(owners, len(rows)).weights
+    is_core = others + heard["weight"][firsts].astype(np.intp) >= threshold
+    names = heard["name"][firsts]
     np.minimum.at(names, owners, heard["name"])
-    answers = {"name": np.where(own + totals >= threshold, names, NOISE)[owners]}
-    ends = offsets(np.array([len(report["row"]) for report in reports]))
-    mail: Mail = {
-        int(report["part"][0]): [take(answers, np.arange(ends[i], ends[i + 1]))]
-        for i, report in enumerate(reports)
-    }
-    return Outcome({}, mail)
+    answers = {"name": np.where(is_core, names, NOISE)[owners]}
+    return Outcome({}, addressed(answers, heard["part"], np.arange(heard["part"][-1] + 2)))
 
 
 def finish(job: Job, run: Run, start: int, chunk: Outcome, inbox: list[Outcome]) -> Outcome:

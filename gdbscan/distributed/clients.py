@@ -1,7 +1,9 @@
 """The few things that a Dask `Client` does differently from a plain executor."""
 
+import contextlib
 import os
 import sys
+from concurrent.futures import Future
 from typing import Any
 
 from gdbscan.checks import brief
@@ -27,6 +29,25 @@ def slots(executor: Any) -> int:
             f"{brief(executor)}. For threads alone, use n_jobs."
         )
     return getattr(executor, "_max_workers", None) or os.cpu_count() or 1
+
+
+def awaited(future: Future[Any]) -> Any:
+    """Its result. Once Polars is imported, a wait with no time limit is deaf to Ctrl-C."""
+    while not future.done():
+        with contextlib.suppress(TimeoutError):
+            future.exception(0.2)
+    return future.result()
+
+
+def stop_if_cancelled() -> None:
+    """Dask cannot stop a task that nobody waits for any more, so the task must look."""
+    if distributed := sys.modules.get("distributed"):
+        try:
+            worker = distributed.get_worker()
+        except ValueError:  # this thread is no worker's
+            return
+        if worker.state.tasks[worker.get_current_task()].state == "cancelled":
+            raise distributed.Reschedule  # no error, in case it is wanted again meanwhile
 
 
 def deliver(client: Any, parcel: shelf.Parcel) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from gdbscan.arrays import offsets
-from gdbscan.distributed import chunks, clients, parts
+from gdbscan.distributed import chunks, clients, linking, search
 from gdbscan.distributed.job import Job
 from gdbscan.distributed.plan import plan
 from gdbscan.distributed.tasks import Key, Tasks
@@ -86,36 +86,38 @@ def _cluster(
     [chosen] = tasks.compute(list(loaded), [planned])
     layout, tasks.job.metric = chosen["layout"], chosen["metric"]
     threshold = chunks.additive(tasks.job, np.ones(0, np.intp), whole).threshold
-    cells, origins = layout.parts(), range(len(loaded))
+    cells = layout.parts()
+    origins, parts = range(len(loaded)), range(len(cells))
 
-    def route(repeats: list[list[Key]]) -> list[list[Key]]:
-        routed[:] = [
+    def route(repeats: list[list[Key]]) -> list[Key]:
+        return [
             tasks.step(chunks.route, "a chunk", [layout, int(start), whole], chunk, inbox)
             for start, chunk, inbox in zip(starts[:-1], loaded, repeats, strict=True)
         ]
-        return tasks.exchange("objects", routed, range(len(cells)))
 
-    routed: list[Key] = []
-    inboxes = route([[] for _ in origins])
+    routed = route([[] for _ in origins])
     if tasks.job.once:
-        found = [tasks.step(parts.repeats, "a part", [starts], inbox) for inbox in inboxes]
-        inboxes = route(tasks.exchange("repeats", found, origins))
+        found = [
+            tasks.step(search.repeats, "a part", [starts], inbox)
+            for inbox in tasks.exchange("objects", routed, parts)
+        ]
+        routed = route(tasks.exchange("repeats", found, origins))
     searched = [
-        tasks.step(parts.search, "a part", [cells[i], i, threshold, starts], inbox)
-        for i, inbox in enumerate(inboxes)
+        tasks.step(search.search, "a part", [cells[i], i, threshold, starts], inbox)
+        for i, inbox in enumerate(tasks.exchange("objects", routed, parts))
     ]
     settled = [
         tasks.step(chunks.settle, "a chunk", [threshold], inbox)
         for inbox in tasks.exchange("totals", searched, origins)
     ]
     linked = [
-        tasks.step(parts.link, "a part", [], searched[i], inbox)
-        for i, inbox in enumerate(tasks.exchange("cores", settled, range(len(cells))))
+        tasks.step(linking.link, "a part", [], searched[i], inbox)
+        for i, inbox in enumerate(tasks.exchange("cores", settled, parts))
     ]
-    merged = tasks.step(parts.merge, "the merge", [], *tasks.exchange("names", linked, range(1)))
+    merged = tasks.step(linking.merge, "the merge", [], *tasks.exchange("names", linked, range(1)))
     labelled = [
-        tasks.step(parts.label, "a part", [starts], linked[i], inbox)
-        for i, inbox in enumerate(tasks.exchange("numbers", [merged], range(len(cells))))
+        tasks.step(linking.label, "a part", [starts], linked[i], inbox)
+        for i, inbox in enumerate(tasks.exchange("numbers", [merged], parts))
     ]
     inboxes = tasks.exchange("labels", labelled, origins)
     finished = [

@@ -2,16 +2,19 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 
 from gdbscan import checks
+from gdbscan.arrays import Rows
 from gdbscan.data import Data, Key
+from gdbscan.distributed import clients
 from gdbscan.distributed.mail import Outcome
 from gdbscan.distributed.memory import recycling
 from gdbscan.domains.strings.column import ColumnData, StringColumn
 from gdbscan.engine.borders import BorderOption
-from gdbscan.engine.run import Run
+from gdbscan.engine.run import Run, T, U
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.cores import MinPoints, MinWeight
 from gdbscan.predicates.measures import as_measure, bind_space
@@ -25,6 +28,9 @@ _ONE_AT_A_TIME = threading.RLock()
 
 class Job:
     """Names are looked up here, so that workers need not have the caller's plugins registered."""
+
+    abandoned = False
+    """Whether the call has failed or was interrupted. Only tasks on its own threads see this."""
 
     def __init__(
         self,
@@ -67,12 +73,9 @@ class Job:
         return Balls(bind_space(self.metric, as_data(values), run), self.eps, self.index, run)
 
     def do(self, step: Callable[..., Outcome], where: str, *arguments: Any) -> Outcome:
-        """Run a task on one thread: Dask has given the other cores their own."""
-        with (
-            _ONE_AT_A_TIME if self._calls_user else contextlib.nullcontext(),
-            recycling(),
-            Run(1) as run,
-        ):
+        """Run a task. `where` is for error messages."""
+        alone = _ONE_AT_A_TIME if self._calls_user else contextlib.nullcontext()
+        with alone, recycling(), _TaskRun(self) as run:
             try:
                 outcome = step(self, run, *arguments)
             except Exception as error:
@@ -80,6 +83,31 @@ class Job:
                 raise
         outcome.told |= {"calls": run.stats()["distance_calls"], "choices": run.choices}
         return outcome
+
+
+class _TaskRun(Run):
+    """One thread, since Dask has given the other cores their own. Ctrl-C reaches only the caller,
+    so this looks between blocks whether the task is still wanted."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(1)
+        self._job = job
+        self._go_on(None)
+
+    def stream(
+        self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
+    ) -> Iterator[T]:
+        blocks = super().stream(lambda some: produce(self._go_on(some)), rows, threads)
+        return map(self._go_on, blocks)
+
+    def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        return [function(self._go_on(item)) for item in items]
+
+    def _go_on(self, item: T) -> T:
+        clients.stop_if_cancelled()
+        if self._job.abandoned:
+            raise CancelledError
+        return item
 
 
 def as_data(values: Any) -> Data:

@@ -6,7 +6,7 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 
-from gdbscan.arrays import Rows, run_starts, sample
+from gdbscan.arrays import Array, Rows, run_starts, sample
 from gdbscan.domains.strings.column import StringColumn
 from gdbscan.engine.pairs import Pairs
 
@@ -28,10 +28,10 @@ def stack(tables: list[Table]) -> Table:
     return {name: joined([table[name] for table in tables]) for name in tables[0]}
 
 
-def by_origin(table: Table, starts: Rows) -> Mail:
-    """Address rows, which are in order, to the chunks that they came from."""
-    ends = itertools.pairwise(table["row"].searchsorted(starts).tolist())
-    return {chunk: [take(table, np.arange(a, b))] for chunk, (a, b) in enumerate(ends) if a < b}
+def addressed(table: Table, keys: Array, starts: Rows) -> Mail:
+    """Addressee `i` gets the rows whose keys, which are in order, lie from `starts[i]` on."""
+    ends = itertools.pairwise(keys.searchsorted(starts).tolist())
+    return {to: [take(table, np.arange(a, b))] for to, (a, b) in enumerate(ends) if a < b}
 
 
 def distinct(pairs: Pairs) -> Pairs:

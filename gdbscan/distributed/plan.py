@@ -46,7 +46,7 @@ def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int)
             f"{MOST_COPIES}: too many lie within eps of each other, or the metric gives no way to "
             "part them. Use larger chunks, a smaller eps, or a metric with the triangle inequality."
         )
-    # Packed strings are opened by any look at their kind, so that is settled here.
+    # A `StringColumn` serves only the metric itself, not a name that looks at the objects first.
     metric = StringMetric(space.scorer) if type(space) is StringSpace else job.metric
     return Outcome({}, {}, layout=layout, metric=metric)
 
@@ -76,10 +76,9 @@ def _keeps_triangle(space: Space, job: Job) -> bool:
 
 def _check_fixed(space: Space, values: Array, job: Job, run: Run) -> None:
     """A metric that learns scales from its data would learn others in each part."""
+    # Even with their scales given, these round by the data's centre.
     if isinstance(job.metric, Mahalanobis | StandardizedEuclidean):
-        raise ValueError(
-            _LEARNS
-        )  # even with their scales given, rounding follows the data's centre
+        raise ValueError(_LEARNS)
     if isinstance(job.metric, Metric | None) or isinstance(space, EditSpace) or space.n < 3:
         return
     order = sample(space.n, space.n)

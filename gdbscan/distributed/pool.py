@@ -179,7 +179,7 @@ class Errand:
                 for a, b in itertools.pairwise(ends)
             ]
             self._pool.send(pieces)
-            results += [piece.result.result() for piece in pieces]
+            results += [clients.awaited(piece.result) for piece in pieces]
             start = stop
         return results
 

@@ -4,12 +4,14 @@ import itertools
 import math
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import dask.array
 import dask.base
+import dask.local
 import dask.threaded
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
@@ -28,6 +30,7 @@ class Tasks:
     def __init__(self, job: Job, executor: Any, run: Run) -> None:
         self.job, self._executor, self._run = job, executor, run
         self.graph: dict[Any, Any] = {}
+        self._futures: list[Any] = []
         self._token, self._count = uuid.uuid4().hex, itertools.count()
 
     def add(self, step: str, function: Callable[..., Any], *inputs: Any) -> Key:
@@ -60,14 +63,13 @@ class Tasks:
         told = [self.add("told", attrgetter("told"), key) for key in telling]
         self._run.tasks += len(self.graph)
         self._run.progress.expect(len(told))
-        if clients.is_client(self._executor):
-            results = self._executor.get(self.graph, [*kept, *told], sync=False)
-            reports = self._await(results, results[len(kept) :])
-        else:
-            get = dask.base.get_scheduler(scheduler=self._executor) or dask.threaded.get
-            results = get(self.graph, [*kept, *told])
-            reports = list(results[len(kept) :])
-            self._run.progress.advance(len(told), "tasks")
+        try:
+            results, reports = self._get(kept, told)
+        except BaseException:
+            self.job.abandoned = True
+            for future in self._futures:  # or the traceback would keep the cluster at work
+                future.release()
+            raise
         self.graph = dict(zip(kept, results, strict=False))
         calls = sum(report["calls"] for report in reports)
         self._run.counters.append(lambda: calls)
@@ -83,19 +85,28 @@ class Tasks:
         }
         return dask.array.Array(graph, name, (tuple(sizes),), meta=np.empty(0, kind))
 
-    def _await(self, futures: list[Any], told: list[Any]) -> list[Any]:
+    def _get(self, kept: list[Key], told: list[Key]) -> tuple[Any, list[Any]]:
+        """Results that may stay on the workers, and the values of the `told` ones."""
+        if not clients.is_client(self._executor):
+            get = dask.base.get_scheduler(scheduler=self._executor) or dask.threaded.get
+            if get is dask.local.get_sync:
+                results = get(self.graph, [*kept, *told])
+            else:
+                waiter = ThreadPoolExecutor(1, "gdbscan")
+                running = waiter.submit(get, self.graph, [*kept, *told])
+                waiter.shutdown(wait=False)
+                results = clients.awaited(running)
+            self._run.progress.advance(len(told), "tasks")
+            return results, list(results[len(kept) :])
         from distributed import as_completed
 
-        try:
-            for future in as_completed(told, loop=self._executor.loop):
-                if future.status != "finished":
-                    future.result()
-                self._run.progress.advance(1, "tasks")
-            return list(self._executor.gather(told))
-        except BaseException:
-            for future in futures:  # or the traceback would keep the cluster at work
-                future.release()
-            raise
+        futures = self._executor.get(self.graph, [*kept, *told], sync=False)
+        self._futures += futures
+        for future in as_completed(futures[len(kept) :], loop=self._executor.loop):
+            if future.status != "finished":
+                future.result()
+            self._run.progress.advance(1, "tasks")
+        return futures, list(self._executor.gather(futures[len(kept) :]))
 
 
 def _column(name: str, finished: Outcome) -> Any:

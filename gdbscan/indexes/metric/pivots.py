@@ -106,8 +106,8 @@ def _choose(space: Space, need: Need, run: Run) -> tuple[Rows, list[Floats]]:
     def due() -> int:
         """How many more will come whatever they save. Workers measure those in one trip."""
         saved = (np.array(left[-1 - _TRIAL :]) - len(p)) * calls_a_pair
-        sure = max(np.count_nonzero(saved >= _TRIAL * space.n), _TRIAL + 1 - len(pivots))
-        return min(int(sure), len(pivots) or 1, min(MOST_PIVOTS, space.n) - len(pivots))
+        sure = max(int((saved >= _TRIAL * space.n).sum()), _TRIAL + 1 - len(pivots))
+        return min(sure, len(pivots) or 1, min(MOST_PIVOTS, space.n) - len(pivots))
 
     while count := due():
         chosen = _best_of(space, rng.integers(space.n, size=(count, 8)), p, q, radius)
