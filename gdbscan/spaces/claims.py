@@ -26,13 +26,14 @@ def check_triangles(
     show: Callable[[int], str], a: int, b: int, rows: Rows, to_a: Floats, to_b: Floats
 ) -> None:
     """Test the triangle that each of these rows, b among them, makes with a and b."""
-    sides = np.array([to_b, to_a, np.full(len(rows), to_a[rows == b][0])])
+    base, near, far = to_a[rows == b][0], np.minimum(to_a, to_b), np.maximum(to_a, to_b)
     with np.errstate(over="ignore"):
-        broken = sides > (sides[[1, 2, 0]] + sides[[2, 0, 1]]) * (1 + ROUNDING)
-    for i in np.flatnonzero(broken.any(axis=0))[:1]:
-        short, middle, long = np.sort(sides[:, i])
+        broken = np.maximum(far, base) > (near + np.minimum(far, base)) * (1 + ROUNDING)
+    for i in np.flatnonzero(broken)[:1]:
+        sides = np.array([to_b[i], to_a[i], base])
+        short, middle, long = np.sort(sides)
         corners = [a, b, rows[i]]
-        via = corners.pop(int(sides[:, i].argmax()))
+        via = corners.pop(int(sides.argmax()))
         raise ValueError(
             f"The metric breaks the triangle inequality: {show(corners[0])} and "
             f"{show(corners[1])} are {long} apart, but only {short} + {middle} by "
@@ -45,7 +46,9 @@ def spot_check_triangles(space: Space) -> None:
     p, q = np.triu_indices(len(rows), 1)
     matrix = np.zeros((len(rows), len(rows)))
     matrix[p, q] = matrix[q, p] = space.distances(rows[p], rows[q])
-    for i, j in zip(p, q, strict=True):
+    with np.errstate(over="ignore"):
+        broken = matrix > (matrix[:, None] + matrix).min(axis=2, initial=np.inf) * (1 + ROUNDING)
+    for i, j in np.argwhere(broken)[:1]:
         check_triangles(space.show, rows[i], rows[j], rows, matrix[i], matrix[j])
 
 

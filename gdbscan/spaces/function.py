@@ -143,11 +143,12 @@ class FunctionSpace(Space):
         a, b = self._oriented(p, q)
         self.calls.value += len(a)
         back = self._ask(b, a, math.inf)
-        slack = ROUNDING * eps if eps < np.inf else 0
-        differs = ~np.isclose(there, back, ROUNDING, slack) & (np.minimum(there, back) <= eps)
-        for i in np.flatnonzero(differs)[:1]:
-            first, second = self._data.show(a[i]), self._data.show(b[i])
-            raise ValueError(self.asymmetry(first, second, there[i], back[i]))
+        if (there != back).any():
+            slack = ROUNDING * eps if eps < np.inf else 0
+            differs = ~np.isclose(there, back, ROUNDING, slack) & (np.minimum(there, back) <= eps)
+            for i in np.flatnonzero(differs)[:1]:
+                first, second = self._data.show(a[i]), self._data.show(b[i])
+                raise ValueError(self.asymmetry(first, second, there[i], back[i]))
         if self._bound:
             self._check_bounds(a, b, self._ask_bounds(a, b), there, eps)
 

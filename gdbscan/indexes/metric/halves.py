@@ -40,22 +40,25 @@ class Halves:
     def starts(self, level: int) -> Rows:
         return np.arange((1 << level) + 1) * len(self.order) >> level
 
-    def spans(self, key: Callable[[Rows, Rows], Floats], radii: Floats, after: Rows) -> Spans:
+    def spans(
+        self, key: Callable[[Rows, Rows], Floats], radii: Floats, after: Rows, spared: int = 0
+    ) -> Spans:
         """The leaves, past the place `after`, with keys within each query's radius of its own.
 
         `key(queries, nodes)` must differ between two objects by no more than their distance.
+        The lowest `spared` levels are taken whole.
         """
-        n = len(self.order)
+        n, depth = len(self.order), max(self.depth - spared, 0)
         queries, nodes = np.arange(len(radii)), np.ones(len(radii), np.intp)
-        for level in range(1, self.depth + 1):
+        for level in range(1, depth + 1):
             low, high = shell(key(queries, nodes), radii[queries])
             nodes = 2 * nodes[:, None] + (0, 1)
             keep = (self._low[nodes] <= high[:, None]) & (self._high[nodes] >= low[:, None])
             keep &= (nodes - (1 << level) + 1) * n >> level > after[queries, None] + 1
             queries, nodes = queries[np.nonzero(keep)[0]], nodes[keep]
-        leaves = nodes - (1 << self.depth)
-        starts = np.maximum(leaves * n >> self.depth, after[queries] + 1)
-        return Spans(queries, starts, (leaves + 1) * n >> self.depth, self.order)
+        leaves = nodes - (1 << depth)
+        starts = np.maximum(leaves * n >> depth, after[queries] + 1)
+        return Spans(queries, starts, (leaves + 1) * n >> depth, self.order)
 
     def homes(self, key: Callable[[Rows, Rows], Floats], count: int) -> Rows:
         """For each query, a place among rows with keys like its own."""

@@ -83,7 +83,7 @@ class MTreeSearch(PivotSearch):
     def insert(self, space: Space) -> None:
         """Take in the new rows of an `extended` space."""
         new = np.arange(self.n, space.n)
-        self.pivots.table = np.vstack([self.pivots.table, self.pivots.coordinates(space, new)])
+        self.pivots.append(self.pivots.coordinates(space, new))
         self.names = np.append(self.names, new)
         self._leaf = np.append(self._leaf, np.full(len(new), _NONE))
         self.space, self.n = space, space.n

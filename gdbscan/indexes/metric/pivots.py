@@ -7,28 +7,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Rows, ranges, sample, sample_pairs
-from gdbscan.engine.pairs import Pairs
+from gdbscan.arrays import BLOCK, Floats, Rows, sample, sample_pairs
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need
 from gdbscan.indexes.metric.halves import Halves, Spans
-from gdbscan.jit import SMALL, kernel
+from gdbscan.indexes.metric.sieve import Sieve
 from gdbscan.spaces.base import Space
-from gdbscan.spaces.claims import ROUNDING, check_triangles, shell
+from gdbscan.spaces.claims import check_triangles, shell
 
 MOST_PIVOTS = 128
 _TRIAL = 4  # pivots are judged this many at a time, since one alone may be unlucky
 _LEAF = 32
 
 
-class Pivots:
+class Pivots(Sieve):
     """The table, and a tree over its columns that costs no distance call."""
 
     def __init__(self, space: Space, need: Need, run: Run) -> None:
         self.rows, columns = _choose(space, need, run)
-        self.table = np.column_stack(columns)
         # Only a search for the nearest gains from the tightest lower bound.
-        self._bounding = len(columns) if need.k else min(len(columns), 8)
+        super().__init__(np.column_stack(columns), len(columns) if need.k else min(len(columns), 8))
         self._columns = np.zeros(space.n + 1, np.intp)
         self.tree = Halves(space.n, _LEAF, self._split)
 
@@ -42,7 +40,11 @@ class Pivots:
         return found
 
     def spans(self, coordinates: Floats, radii: Floats, after: Rows) -> Spans:
-        return self.tree.spans(lambda i, nodes: coordinates[i, self._columns[nodes]], radii, after)
+        def key(i: Rows, nodes: Rows) -> Floats:
+            return coordinates[i, self._columns[nodes]]
+
+        # The compiled sieve is through the last levels' rows sooner than NumPy is through them.
+        return self.tree.spans(key, radii, after, spared=3 if self.is_compiled else 0)
 
     def around(self, coordinates: Floats, size: int) -> Spans:
         """For each query, this many rows that may well be near it."""
@@ -50,41 +52,6 @@ class Pivots:
         homes = self.tree.homes(lambda i, nodes: coordinates[i, self._columns[nodes]], count)
         starts = np.clip(homes - size // 2, 0, max(n - size, 0))
         return Spans(np.arange(count), starts, np.minimum(starts + size, n), self.tree.order)
-
-    def sift(
-        self, spans: Spans, coordinates: Floats, radii: Floats, names: Array, own: Array
-    ) -> Pairs:
-        """Each query `p`, the rows `q` that no pivot rules out, and a lower bound on the distance.
-
-        Rows whose name is the query's `own` are left out.
-        """
-        low, high = shell(coordinates, radii[:, None])
-        if len(self.table) <= SMALL:
-            return self._sift_arrays(spans, coordinates, low, high, names, own)
-        size = int((spans.stops - spans.starts).sum())
-        p, q, bounds = np.empty(size, np.intp), np.empty(size, np.intp), np.empty(size)
-        found = _sift(
-            p, q, bounds, *spans, self.table, coordinates, low, high, names, own, self._bounding
-        )
-        return Pairs(p[:found], q[:found], bounds[:found])
-
-    @np.errstate(invalid="ignore")
-    def _sift_arrays(
-        self, spans: Spans, at: Floats, low: Floats, high: Floats, names: Array, own: Array
-    ) -> Pairs:
-        """`_sift` for a small table, which should not wait for the compiler."""
-        sizes = spans.stops - spans.starts
-        p, q = np.repeat(spans.queries, sizes), spans.members[ranges(spans.starts, sizes)]
-        kept = np.flatnonzero(names[q] != own[p])
-        for column, least, most in zip(self.table.T, low.T, high.T, strict=True):
-            p, q = p[kept], q[kept]
-            distance = column[q]
-            kept = np.flatnonzero(~((distance < least[p]) | (distance > most[p])))
-        p, q, bounds = p[kept], q[kept], np.zeros(len(kept))
-        for j in range(self._bounding):
-            a, b = self.table[:, j][q], at[:, j][p]
-            np.fmax(bounds, np.maximum(a, b) * (1 - 4 * ROUNDING) - np.minimum(a, b), out=bounds)
-        return Pairs(p, q, bounds)
 
     def _split(self, nodes: Rows, order: Rows, starts: Rows) -> Floats:
         """Split each node on the column that varies most in a sample of it."""
@@ -150,42 +117,3 @@ def measured(space: Space, p: Rows, q: Rows, run: Run, cutoff: float = np.inf) -
     for some, values in run.stream(chunk, np.arange(len(p)), threads):
         distance[some] = values
     return distance
-
-
-@kernel
-def _sift(
-    p: Rows,
-    q: Rows,
-    bounds: Floats,
-    queries: Rows,
-    starts: Rows,
-    stops: Rows,
-    members: Rows,
-    table: Floats,
-    coordinates: Floats,
-    low: Floats,
-    high: Floats,
-    names: Array,
-    own: Array,
-    bounding: int,
-) -> int:
-    found, width = 0, np.uint64(table.shape[1])
-    for span in range(len(queries)):
-        i = np.uint64(queries[span])
-        for place in range(np.uint64(starts[span]), np.uint64(stops[span])):
-            row = np.uint64(members[place])
-            out, first = names[row] == own[i], np.uint64(0)
-            while first < width and not out:
-                last = min(first + np.uint64(16), width)
-                for j in range(first, last):
-                    out |= (table[row, j] < low[i, j]) | (table[row, j] > high[i, j])
-                first = last
-            if not out:
-                bound = 0.0
-                for j in range(np.uint64(bounding)):
-                    a, b = table[row, j], coordinates[i, j]
-                    if a != b:
-                        bound = max(bound, max(a, b) * (1 - 4 * ROUNDING) - min(a, b))
-                p[found], q[found], bounds[found] = i, row, bound
-                found += 1
-    return found
