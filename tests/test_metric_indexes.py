@@ -9,6 +9,7 @@ from oracle import expected_dbscan, outcome
 from rapidfuzz.distance import Levenshtein
 
 import gdbscan as gd
+from gdbscan.indexes.metric import sieve
 from gdbscan.indexes.metric import mtree
 
 TREES = ["pivots", "vptree", "mtree"]
@@ -77,6 +78,19 @@ def test_clusters_are_those_of_the_paper(index, kind):
             metric = gd.Metric(distance, threads=threads)
             result = gd.dbscan(objects, eps, min_samples, metric=metric, index=index)
             assert outcome(result) == expected_dbscan(distances, eps, min_samples)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_compiled_sieve_loses_nothing(kind, monkeypatch):
+    monkeypatch.setattr(sieve, "SMALL", 0)
+    make, distance, radii = KINDS[kind]
+    objects = make(random.Random(1), 400)
+    distances = matrix(objects, objects, distance)
+    result = gd.dbscan(objects, radii[0], 4, metric=distance, index="pivots")
+    assert outcome(result) == expected_dbscan(distances, radii[0], 4)
+    lookup = gd.Lookup(objects[:20], distance, index="mtree")
+    lookup.add(objects[20:])
+    assert_answers(lookup, objects[:30], distances[:30], radii[-1], 5)
 
 
 @pytest.mark.parametrize("index", [*TREES, "brute"])

@@ -65,7 +65,9 @@ class _PrefixSearch(Search):
         self._signatures = np.zeros((space.n, words), np.uint64)
         sign(space.sets, self._signatures)
         self._own_names = np.arange(space.n)
-        self._largest_first = np.argsort(-space.sets.sizes, kind="stable")
+        # Sets with the same rarest token take turns together, and find the same rows in the cache.
+        rarest = space.sets.tokens[space.sets.starts[1:] - 1]
+        self._largest_first = np.argsort(-space.sets.sizes * space.n_tokens - rarest)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self._search(rows, eps, 0, None)

@@ -11,6 +11,7 @@ from gdbscan.jit import borrowing, kernel, popcount, trailing_zeros
 WORD = 64
 UNSURE = -1
 _FEW, _MANY = 4, 40  # steps: the diagonals take their square, and rapidfuzz does better past that
+_SHORT = 16  # for so few characters the word is quicker even then
 _ONE = np.uint64(1)
 
 
@@ -31,17 +32,23 @@ def verify(
     """
     codes, starts, signatures = text.codes, text.starts, text.signatures
     octets, positions, far = text.octets, np.zeros(256, np.uint64), np.empty(2 * _MANY + 3, np.intp)
-    found = measured = start = 0
-    for i in range(len(ends)):
-        p, end = places[i], start
-        at, a = starts[p], starts[p + 1] - starts[p]
-        most = 2 * bounds.loss[a] if bounds.edits else WORD
+    kept = start = 0
+    for i in range(len(ends)):  # reads that wait for nothing overlap their cache misses
+        p = places[i]
+        most = 2 * bounds.loss[starts[p + 1] - starts[p]] if bounds.edits else WORD
         for j in range(start, ends[i]):
             q = np.uint64(proposed[j])
-            proposed[end] = q
-            end += (popcount(signatures[p] ^ signatures[q]) <= most) | (q < p)
+            proposed[kept] = q
+            kept += (popcount(signatures[p] ^ signatures[q]) <= most) | (q < p)
+        start, ends[i] = ends[i], kept
+
+    found = measured = start = 0
+    for i in range(len(ends)):
+        p, end = places[i], ends[i]
+        at, a = starts[p], starts[p + 1] - starts[p]
         if end > start:
-            for k in range(min(a, WORD)):
+            is_few = bounds.edits > 0 and bounds.limit[a] <= _FEW and a > _SHORT
+            for k in range(0 if is_few else min(a, WORD)):
                 positions[codes[at + k]] |= _ONE << np.uint64(k)
             for j in range(start, end):
                 q = np.uint64(proposed[j])
@@ -55,18 +62,18 @@ def verify(
                 elif bounds.steps == MISMATCHES:
                     steps = _hamming(codes, at, a, bt, b)
                     near = steps <= limit
-                elif bounds.steps == EDITS and a <= WORD:
+                elif bounds.steps == EDITS and a <= WORD and not is_few:
                     steps = _levenshtein(positions, a, codes, bt, b, limit)
                     near = steps <= limit
                 else:
                     edits = bounds.edits * bounds.loss[max(a, b)]
-                    near = limit <= _FEW or _levenshtein(positions, a, codes, bt, b, edits) <= edits
+                    near = is_few or _levenshtein(positions, a, codes, bt, b, edits) <= edits
                     if near:
                         steps = _furthest(octets, at, a, bt, b, limit, bounds.steps, far)
                         near = steps <= limit
                 out[0, found], out[1, found], out[2, found] = text.rows[p], q, steps
                 found += near
-            for k in range(min(a, WORD)):
+            for k in range(0 if is_few else min(a, WORD)):
                 positions[codes[at + k]] = 0
         start = ends[i]
     for i in range(found):
