@@ -214,6 +214,9 @@ def test_boxes_find_the_pairs_and_distances_of_a_scan(gaps):
 
     for eps in 0, 0.05, 0.2, 1:
         assert np.array_equal(pairs("boxes", eps), pairs("brute", eps))
+    ours, scan = (gd.optics(records, 4, metric=metric, index=i) for i in ("boxes", "brute"))
+    assert np.array_equal(ours.order, scan.order)
+    assert np.array_equal(ours.reachability, scan.reachability)
 
 
 def test_gower_keeps_its_ranges_for_new_records():

@@ -9,19 +9,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Rows, ranks
+from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, ranks
 from gdbscan.domains.records.gower import GowerSpace
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Joined
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.brute import BruteSearch
+from gdbscan.indexes.forest import Forest
 from gdbscan.indexes.metric.halves import Halves
 from gdbscan.jit import kernel, startup_cost
 from gdbscan.spaces.base import Space
 
 _STEPS = 1 << 26  # the kernel returns after about this many, so that Ctrl-C is heard
 _MARGIN = 1 + 1e-9
+_NONE = np.empty(0)
 
 
 class Boxes(Index):
@@ -29,12 +31,8 @@ class Boxes(Index):
         return None if isinstance(space, GowerSpace) else "it needs records under 'gower'"
 
     def cost(self, space: Space, need: Need) -> float:
-        listing = space.share(need.eps) if need.k else 0
-        return (
-            startup_cost(space.n)
-            + space.n * 1e-6
-            + space.n**2 * (space.cost / 100 + 1e-7 * listing)
-        )
+        seconds = 1e-6 * space.n + space.n**2 * space.cost / 100
+        return startup_cost(space.n) + seconds * (3 if need.k else 1)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         assert isinstance(space, GowerSpace)
@@ -42,7 +40,7 @@ class Boxes(Index):
 
 
 class _BoxSearch(Search):
-    threads = True
+    threads = finds_lightest = True
 
     def __init__(self, space: GowerSpace) -> None:
         super().__init__(space)
@@ -68,38 +66,66 @@ class _BoxSearch(Search):
         ]
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        for done, pairs in self._search(self._places[rows], eps, None):
-            itself = self._rows[done]
-            yield Pairs.concatenate([Pairs(itself, itself, np.zeros(len(done))), pairs])
+        return self._balls(rows, np.full(len(rows), eps, float))
 
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        return (pairs for _, pairs in self._search(turns, eps, joined))
+        names, stale, radii = self._rows, 0, np.full(len(turns), eps, float)
+        while len(turns):
+            if stale > self.n:  # by now new names cost less than they save
+                names, stale = joined(self._rows), 0
+            done, pairs = self._search(turns, radii, names, ahead=True)
+            turns, stale = turns[done:], stale + pairs.size
+            yield pairs
+
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        width = min(4 * k + 16, self.n)
+        for batch in batches(np.full(len(rows), width)):
+            # The k-th nearest of the records beside a row is no nearer than the true one.
+            some = rows[batch]
+            starts = np.clip(self._places[some] - width // 2, 0, self.n - width)
+            beside = self._rows[starts[:, None] + np.arange(width)].ravel()
+            near = self.space.distances(np.repeat(some, width), beside).reshape(-1, width)
+            radii = np.minimum(np.sort(near)[:, min(k, width) - 1], eps)
+            yield from (pairs.nearest(k) for pairs in self._balls(some, radii))
+
+    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        names, core = forest.names[self._rows], forest.core[self._rows]
+
+        def search(rows: Rows) -> Iterator[Pairs]:
+            while len(rows):
+                done, pairs = self._search(self._places[rows], forest.radii(rows), names, core)
+                rows = rows[done:]
+                yield forest.lighter(pairs)
+
+        for group in forest.scouts_first(rows):
+            yield from run.stream(search, group, threads=True)
+
+    def _balls(self, rows: Rows, radii: Floats) -> Iterator[Pairs]:
+        while len(rows):
+            done, pairs = self._search(self._places[rows], radii, self._rows)
+            yield Pairs.concatenate([Pairs(rows[:done], rows[:done], np.zeros(done)), pairs])
+            rows, radii = rows[done:], radii[done:]
 
     def _search(
-        self, places: Rows, eps: float, joined: Joined | None
-    ) -> Iterator[tuple[Rows, Pairs]]:
-        names, stale, room = self._rows, 0, min(BLOCK // 4, max(self.n, 1000))
+        self, places: Rows, radii: Floats, names: Rows, core: Floats = _NONE, ahead: bool = False
+    ) -> tuple[int, Pairs]:
+        """The pairs of as many places as there is room for, and how many those are."""
+        room = min(BLOCK // 4, max(self.n, 1000)) + self.n
+        out, distances = np.empty((2, room), np.intp), np.empty(room)
         index = self._values, self._weights, self._ranges, self._starts, *self._box
-        while len(places):
-            if joined and stale > self.n:  # by now new names cost less than they save
-                names, stale = joined(self._rows), 0
-            out, distances = np.empty((2, room + self.n), np.intp), np.empty(room + self.n)
-            ask = joined is not None, float(eps), names, room
-            done, found, measured = _scan(places, *ask, out, distances, *index)
-            self.space.calls.value += measured
-            stale += found
-            p, q = self._rows[out[:, :found]]
-            yield places[:done], Pairs(p, q, distances[:found].copy())
-            places = places[done:]
+        done, found, measured = _scan(places, radii, names, core, ahead, out, distances, *index)
+        self.space.calls.value += measured
+        p, q = self._rows[out[:, :found]]
+        return done, Pairs(p, q, distances[:found].copy())
 
 
 @kernel
 def _scan(
     places: Rows,
-    ahead: bool,
-    eps: float,
+    radii: Floats,
     names: Rows,
-    room: int,
+    core: Floats,
+    ahead: bool,
     out: Array,
     distances: Floats,
     values: Floats,
@@ -109,22 +135,31 @@ def _scan(
     low: Floats,
     high: Floats,
 ) -> tuple[int, int, int]:
-    """Returns how many places were done, pairs found, and pairs measured, as `measure` does."""
+    """Returns how many places were done, pairs found, and pairs measured, as `measure` does.
+
+    Places of one name are no pair. With `core` distances, a radius shrinks to the lightest edge.
+    """
     boxes, found, measured = len(starts) - 1, 0, 0
     leaf = starts[-1] // boxes + 1
     bounds, totals, shared = np.empty(boxes), np.empty(leaf), np.empty(leaf)
     for turn, p in enumerate(places):
-        bounds[:], whole, home = 0, 0.0, p // leaf if ahead else 0
+        bounds[:], whole, home, eps = 0, 0.0, p * boxes // starts[-1], radii[turn]
         for c in range(len(weights)):
             own, weight, extent = values[c, p], weights[c], ranges[c]
             whole += weight * (own == own)
-            for box in range(np.uint64(home), np.uint64(boxes)):
+            for box in range(np.uint64(home * ahead), np.uint64(boxes)):
                 gap = max(low[c, box] - own, own - high[c, box])
                 bounds[box] += (weight * min(gap / extent, 1.0)) if gap > 0 else 0.0
-        for b in range(home, boxes):
+        for step in range(boxes - home * ahead):
+            b = home + step - boxes * (home + step >= boxes)
             first = max(starts[b], p + 1 if ahead else 0)
             size = starts[b + 1] - first
-            if size <= 0 or bounds[b] > eps * whole * _MARGIN:
+            if size <= 0 or bounds[b] > min(eps, 1) * whole * _MARGIN:
+                continue
+            others = False
+            for i in range(size):
+                others |= names[np.uint64(first + i)] != names[p]
+            if not others:
                 continue
             totals[:], shared[:], measured = 0, 0, measured + size
             for c in range(len(weights)):
@@ -139,6 +174,11 @@ def _scan(
                 if totals[i] <= eps and names[first + i] != names[p]:
                     out[0, found], out[1, found], distances[found] = p, first + i, totals[i]
                     found += 1
-        if found >= room or (measured + turn * boxes) * len(weights) >= _STEPS:
+                    if len(core):
+                        eps = min(eps, max(totals[i], core[p], core[first + i]))
+        if (
+            found + len(names) >= len(distances)
+            or (measured + turn * boxes) * len(weights) >= _STEPS
+        ):
             return turn + 1, found, measured
     return len(places), found, measured
