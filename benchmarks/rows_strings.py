@@ -8,10 +8,11 @@ import tempfile
 from functools import partial
 
 import numpy as np
+from fresh import german, reads
 from harness import Claim, Race, peak_bytes
 from inputs import column, shared, some, words
 from peers import same_clusters, sklearn_on_graph
-from rapidfuzz import process
+from rapidfuzz import fuzz, process
 from rapidfuzz.distance import JaroWinkler, Levenshtein
 
 import gdbscan as gd
@@ -30,7 +31,18 @@ INPUTS = {
     "25k place names": lambda: some(column("names_places_europe.csv.gz", "name"), 25_000),
     "5k titles": lambda: column("titles_dblp_acm.csv.gz", "title"),
     "10k log lines": lambda: column("logs_loghub.csv.gz", "message"),
+    "50k German words": lambda: german(np.random.default_rng(0), 50_000),
+    "10k DNA reads": lambda: reads(np.random.default_rng(0), 10_000),
+    "30k random ids": lambda: random_ids(30_000),
+    "300k random ids": lambda: random_ids(300_000),
+    "20k serial numbers": lambda: [f"INV-{i:08}" for i in range(20_000)],
+    "10k paths": lambda: [f"/srv/data/warehouse/events/2024/{w}/part-0.csv" for w in words(10_000)],
+    "5k place names": lambda: some(column("names_places_europe.csv.gz", "name"), 5000),
 }
+
+
+def random_ids(n):
+    return [f"{i:09}" for i in np.random.default_rng(0).integers(10**9, size=n).tolist()]
 
 
 def against_symscan(source, eps):
@@ -68,6 +80,16 @@ def against_rapidfuzz(source, scorer, eps, target):
         lambda: rapidfuzz_and_sklearn(strings, scorer, eps, MIN_SAMPLES),
         same_clusters,
         target,
+    )
+
+
+def token_set(source, eps):
+    strings, least = INPUTS[source](), 100 * (1 - eps) - 1e-6
+    return Race(
+        lambda: gd.dbscan(strings, eps, MIN_SAMPLES, metric="token_set"),
+        lambda: rapidfuzz_and_sklearn(strings, fuzz.token_set_ratio, least, MIN_SAMPLES),
+        same_clusters,
+        target=2,
     )
 
 
@@ -142,6 +164,7 @@ ROWS = {
             ("61k CDR3 of VDJdb", [1, 2]),
             ("75k CDR3 of a repertoire", [1, 2]),
             ("10k barcodes", [2]),
+            ("300k random ids", [1, 2]),
         ]
         for eps in radii
     },
@@ -153,6 +176,11 @@ ROWS = {
             ("Levenshtein", Levenshtein.distance, "50k words", [3, 4], 3),
             ("Levenshtein", Levenshtein.distance, "50k place names", [3], 3),
             ("Levenshtein", Levenshtein.distance, "61k CDR3 of VDJdb", [3], 3),
+            ("Levenshtein", Levenshtein.distance, "50k German words", [3], 2),
+            ("Levenshtein", Levenshtein.distance, "30k random ids", [4], 2),
+            ("Levenshtein", Levenshtein.distance, "20k serial numbers", [2], 2),
+            ("Levenshtein", Levenshtein.distance, "10k paths", [4], 2),
+            ("Normalized", Levenshtein.normalized_distance, "10k DNA reads", [0.3], 2),
             ("Normalized", Levenshtein.normalized_distance, "50k place names", [0.1, 0.2, 0.3], 5),
             ("Normalized", Levenshtein.normalized_distance, "5k titles", [0.1, 0.3], 2),
             ("Normalized", Levenshtein.normalized_distance, "10k log lines", [0.1, 0.3], 2),
@@ -160,6 +188,7 @@ ROWS = {
         ]
         for eps in radii
     },
+    "Token set 0.2, 5k place names; rapidfuzz": partial(token_set, "5k place names", 0.2),
     "New process, empty cache, 2,000 strings; scikit-learn on points": cold_start,
     "A million equal strings": partial(one_cluster_in_little_memory, equal_strings, 1),
     "65k strings, nearly all neighbours": partial(one_cluster_in_little_memory, all_8_mers, 7),
