@@ -41,7 +41,7 @@ def at_least(n, allowed=None):
 def tier(request, monkeypatch):
     """Each test runs the way of small inputs, and that of large ones."""
     if request.param == "compiled":
-        for module in ("moments", "values", "lsdbc", "slabs"):
+        for module in ("moments", "values", "lsdbc", "shared", "slabs"):
             monkeypatch.setattr(f"gdbscan.variants.{module}.SMALL", 0)
 
 

@@ -99,4 +99,4 @@ def copac(
     near = COPAC(k, eps, alpha=alpha, weighting=weighting, filter=filter, key=key, index=index)
     core = MinCorrelated(min_samples, near)
     found = cluster(data, near, core, border=border, n_jobs=n_jobs, progress=progress)
-    return Correlations(found, near.models(found._data), weighted=weighting is not None)
+    return Correlations(found, near)

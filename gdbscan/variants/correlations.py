@@ -6,8 +6,9 @@ from gdbscan.arrays import Floats, Groups, Rows
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.run import Run
 from gdbscan.results.clustering import Clustering
+from gdbscan.variants.local import Local
 from gdbscan.variants.moments import covariances
-from gdbscan.variants.pca import Subspaces, decompose, weigh
+from gdbscan.variants.pca import NearestPCA, decompose, weigh
 
 
 class Correlations(Clustering):
@@ -20,8 +21,9 @@ class Correlations(Clustering):
     directions: list[Floats]
     """Its members' first `dimensionality` principal axes, as rows of unit length."""
 
-    def __init__(self, clustering: Clustering, models: Subspaces, weighted: bool = False) -> None:
+    def __init__(self, clustering: Clustering, near: Local) -> None:
         vars(self).update(vars(clustering))
+        models = near.models(self._data)
         votes = np.zeros((self.n_clusters, models.d + 1), np.intp)
         np.add.at(votes, (self.labels[self.is_core], models.dims[self.is_core]), 1)
         self.dimensionality = votes.argmax(axis=1)
@@ -30,7 +32,7 @@ class Correlations(Clustering):
         members, indptr = groups.rows[groups.sizes[0] :], groups.starts[1:] - groups.sizes[0]
         block = Block(members[indptr[:-1]], indptr, members)
         self.centers = np.add.reduceat(models.points[members], indptr[:-1]) / groups.sizes[1:, None]
-        weighting = "erfc_centroid" if weighted else None
+        weighting = "erfc_centroid" if isinstance(near, NearestPCA) and near.weighting else None
         weights = weigh(models.points, block, np.ones(len(members)), weighting)
         spreads = covariances(models.points, block, weights)
         _, axes = decompose(spreads, lambda values: np.zeros(len(values), np.intp), Run(1))

@@ -76,7 +76,7 @@ class CorrelationHierarchy(Correlations):
     """By label, the least clusters of more dimensions in which it lies, or else [-1], the root."""
 
     def __init__(self, clustering: Clustering, near: ERiC) -> None:
-        super().__init__(clustering, near.models(clustering._data), near.weighting is not None)
+        super().__init__(clustering, near)
         clusters = _Aligned(self.centers, self.dimensionality, self._axes, near.delta)
 
         def lies_in(inner: int, outer: Rows) -> Mask:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan import checks
 from gdbscan.api import cluster
 from gdbscan.arrays import Floats, Rows
 from gdbscan.data import Key
@@ -17,38 +16,28 @@ from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need
-from gdbscan.predicates.ball import Balls
+from gdbscan.indexes.base import Index
 from gdbscan.variants import local, pca
 from gdbscan.variants.correlations import Correlations
 from gdbscan.variants.moments import covariances
+from gdbscan.variants.narrowed import Narrowing, dense_and_flat
 
 
 @dataclass(frozen=True)
-class FourC(local.Local):
+class FourC(Narrowing):
     """Neighbours are within `eps` once each one's weak directions are stretched. See `four_c`."""
 
-    eps: float
     _: KW_ONLY
     delta: float = 0.1
-    kappa: float = 20
 
     def __post_init__(self) -> None:
-        checks.number("eps", self.eps, least=0)
-        checks.number("delta", self.delta, least=0)
+        super().__post_init__()
         if self.delta > 1:
             raise ValueError(f"delta is a share of the largest variance: 0 to 1, not {self.delta}.")
-        local.check_kappa(self.kappa)
 
-    def fit(self, space: Vectors, run: Run) -> Balls:
+    def shape(self, space: Vectors) -> tuple[int, ...]:
         pca.check_size(space)
-        balls = Balls(space, float(self.eps), self.index, run)
-        spreads = local.over_balls(balls, self.learn, (space.d, space.d), run)
-        return local.Narrowed(self.model(space.points, spreads, run), balls)
-
-    @property
-    def surroundings(self) -> Need:
-        return Need(float(self.eps))
+        return space.d, space.d
 
     def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
         return covariances(points, block, counts)
@@ -95,6 +84,6 @@ def four_c(
     The other arguments are those of `dbscan`.
     """
     near = FourC(eps, delta=delta, kappa=kappa, key=key, index=index)
-    core = local.dense_and_flat(min_samples, max_dim)
+    core = dense_and_flat(min_samples, max_dim)
     found = cluster(data, near, core, border=border, n_jobs=n_jobs, progress=progress)
-    return Correlations(found, near.models(found._data))
+    return Correlations(found, near)

@@ -1,14 +1,12 @@
 """Lists of exactly so many nearest objects, with ties broken in a way that no index changes."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Groups, Mask, Rows, batches, offsets, ranges
+from gdbscan.arrays import offsets, ranges
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index
 from gdbscan.spaces.base import Space
@@ -55,43 +53,3 @@ def cut(pairs: Pairs, length: int) -> Pairs:
     long = long.where(np.lexsort((long.q, np.asarray(long.distance), long.p)))
     rank = np.arange(long.size) - long.p.searchsorted(long.p)
     return Pairs.concatenate([pairs.where(~is_long), long.where(rank < length)])
-
-
-class Spread(Neighborhoods):
-    """A relation between values, as one between the rows that have them."""
-
-    threads = has_distances = True
-
-    def __init__(self, inner: Neighborhoods, of_row: Rows) -> None:
-        self.n, self.inner, self.of_row = len(of_row), inner, of_row
-
-    def prepare(self) -> None:
-        self.inner.prepare()
-        self._rows = Groups(self.of_row, self.inner.n)
-
-    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        asked = Groups(self.of_row[rows], self.inner.n)
-        for pairs in self.inner.neighbors(np.flatnonzero(asked.sizes)):
-            near = Groups(pairs.p, self.inner.n)
-            sizes = np.bincount(pairs.p, self._rows.sizes[pairs.q], len(near)).astype(np.intp)
-            owners = rows[asked.members(np.flatnonzero(near.sizes))]
-            for batch in batches(sizes[self.of_row[owners]]):
-                values = self.of_row[owners[batch]]
-                q = self._rows.members(pairs.q[near.members(values)])
-                yield Pairs(np.repeat(owners[batch], sizes[values]), q)
-
-    def test(self, p: Rows, q: Rows) -> Mask:
-        return self.inner.test(self.of_row[p], self.of_row[q])
-
-    def effort(self) -> float:
-        return self.inner.effort()
-
-    def distances(self, p: Rows, q: Rows) -> Floats:
-        return self.inner.distances(self.of_row[p], self.of_row[q])
-
-    def twins(self, rows: Rows) -> Rows:
-        _, first, which = np.unique(self.of_row[rows], return_index=True, return_inverse=True)
-        return first[which]
-
-    def take(self, rows: Rows) -> "Spread":
-        return Spread(self.inner, self.of_row[rows])

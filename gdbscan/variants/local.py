@@ -7,7 +7,6 @@ neighbourhood that fits them. They are fitted once in a call, and `MaxDim` sees 
 import copy
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -20,17 +19,16 @@ from gdbscan.domains.vectors.metrics import Minkowski
 from gdbscan.domains.vectors.rows import first_equal_rows, read_rows, refuse
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sparse import densified
-from gdbscan.engine.pairs import Block, Pairs, coalesced
-from gdbscan.engine.protocols import Answers, Cores, Joined
+from gdbscan.engine.pairs import Block, Pairs
+from gdbscan.engine.protocols import Cores
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need
 from gdbscan.predicates.ball import Balls
-from gdbscan.predicates.cores import CorePredicate, MinPoints
+from gdbscan.predicates.cores import CorePredicate
 from gdbscan.predicates.gated import Gated
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.results.visitors import Extend, Host
 from gdbscan.spaces.base import Space
-from gdbscan.variants.values import Values, search_order
 
 _LARGEST = 1e150  # sums of squares stay finite
 _bound: "weakref.WeakKeyDictionary[Data, list[tuple[Local, Balls]]]" = weakref.WeakKeyDictionary()
@@ -86,6 +84,10 @@ class Local(Neighborhood):
     @abstractmethod
     def model(self, points: Floats, learnt: Floats, run: Run) -> Models: ...
 
+    def regrown(self, bound: Balls, models: Models, around: Balls, run: Run) -> Balls:
+        """Balls like `bound` for more models, whose points have the surroundings `around`."""
+        return Balls(models, bound.eps, bound.index, run)
+
     def visited(self, bound: Balls, data: Data) -> Extend:
         """A new point learns from the fitted points around it, whose models stay."""
         host = Host(euclidean(data.select(self.key), Run()), self.surroundings, self.index)
@@ -99,9 +101,7 @@ class Local(Neighborhood):
             rows, learnt = map(np.concatenate, zip(*found, strict=True))
             own = self.model(points[n:], learnt[np.argsort(rows)], run)
             models = bound.space.followed_by(own)  # type: ignore[attr-defined]
-            if isinstance(bound, Narrowed):
-                return Narrowed(models, around)
-            return Balls(models, bound.eps, bound.index, run)
+            return self.regrown(bound, models, around, run)
 
         return extend
 
@@ -147,61 +147,6 @@ class MaxDim(CorePredicate):
         return Gated(known[0].models(data).dims <= self.n)
 
 
-class Narrowed(Balls):
-    """Balls under a distance that is never below the Euclidean one, whose balls propose."""
-
-    def __init__(self, models: Space, euclidean: Balls) -> None:
-        self.n, self.threads = models.n, True
-        self.space, self.eps, self._wider = models, euclidean.eps, euclidean
-
-    def prepare(self) -> None:
-        self._wider.prepare()
-        self.threads = self._wider.threads
-
-    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        return (self.space.close(p, q, self.eps) for p, q, _ in self._wider.neighbors(rows))
-
-    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
-        for p, q, _ in self._wider.pairs(turns, joined):
-            apart = np.flatnonzero(joined(p) != joined(q))
-            yield self.space.close(p[apart], q[apart], self.eps)
-
-    def answers(self, core: Cores, run: Run) -> Answers | None:
-        return core.one_pass(self, run) if isinstance(core, Gated) else None
-
-    def effort(self) -> float:
-        return self._wider.effort()
-
-    def take(self, rows: Rows) -> "Narrowed":
-        return Narrowed(self.space.take(rows), self._wider.take(rows))
-
-
-def over_balls(
-    balls: Balls, learn: Callable[[Floats, Block, Floats], Floats], shape: tuple[int, ...], run: Run
-) -> Floats:
-    """What `learn(points, block, weights)` finds in each point's ball: an array of this shape.
-
-    Equal points come once, and `weights` has the count of each of the block's neighbours. They
-    come in the order of the rows, so no index can change how a sum is rounded.
-    """
-    values = Values(balls.space)
-    space, counts = values.space, values.counts.astype(float)
-    assert isinstance(space, Vectors)
-    found = np.empty((values.n, *shape))
-
-    def learnt(rows: Rows) -> Iterator[tuple[Rows, Floats]]:
-        for block in map(Pairs.by_row, coalesced(balls.neighbors(rows))):
-            yield block.rows, learn(space.points, block, counts[block.neighbors])
-
-    if values.n < balls.n:
-        balls = balls.take(values.rows.rows[values.rows.starts[:-1]])
-    if values.n:
-        balls.prepare()
-    for rows, some in run.stream(learnt, search_order(space, run), balls.threads):
-        found[rows] = some
-    return found if values.n == len(values.of_row) else found[values.of_row]
-
-
 def euclidean(data: Data, run: Run) -> Vectors:
     """The objects as dense points."""
     points = np.asarray(densified(read_rows(data)), np.float64)
@@ -225,14 +170,3 @@ def column_names(data: Data, key: Key | None, d: int) -> list[Any]:
     else:
         names = [] if callable(key) else list(key) if isinstance(key, list | tuple) else [key]
     return names if len(set(names)) == len(names) == d else list(range(d))
-
-
-def dense_and_flat(min_samples: int, max_dim: int | None) -> CorePredicate:
-    """The core test of PreDeCon and 4C."""
-    return MinPoints(min_samples) if max_dim is None else MinPoints(min_samples) & MaxDim(max_dim)
-
-
-def check_kappa(kappa: float) -> None:
-    checks.number("kappa", kappa, least=1)
-    if kappa == np.inf:
-        raise ValueError("kappa must be finite. A large one, such as 1e6, has the same effect.")

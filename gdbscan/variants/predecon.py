@@ -3,12 +3,11 @@
 A point *prefers* the columns in which its ball varies little, and weighs them more.
 """
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gdbscan import checks
 from gdbscan.api import cluster
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Key
@@ -17,34 +16,18 @@ from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need
-from gdbscan.predicates.ball import Balls
+from gdbscan.indexes.base import Index
 from gdbscan.results.clustering import Clustering
 from gdbscan.variants import local
+from gdbscan.variants.narrowed import Narrowing, dense_and_flat
 
 
 @dataclass(frozen=True)
-class PreDeCon(local.Local):
+class PreDeCon(Narrowing):
     """Neighbours are within `eps` under each one's weights. See `predecon`."""
 
-    eps: float
-    _: KW_ONLY
-    delta: float
-    kappa: float = 20
-
-    def __post_init__(self) -> None:
-        checks.number("eps", self.eps, least=0)
-        checks.number("delta", self.delta, least=0)
-        local.check_kappa(self.kappa)
-
-    def fit(self, space: Vectors, run: Run) -> Balls:
-        balls = Balls(space, float(self.eps), self.index, run)
-        variances = local.over_balls(balls, self.learn, (space.d,), run)
-        return local.Narrowed(self.model(space.points, variances, run), balls)
-
-    @property
-    def surroundings(self) -> Need:
-        return Need(float(self.eps))
+    def shape(self, space: Vectors) -> tuple[int, ...]:
+        return (space.d,)
 
     def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
         """The variance in each column, about the point and not about the mean."""
@@ -110,6 +93,6 @@ def predecon(
     The other arguments are those of `dbscan`.
     """
     near = PreDeCon(eps, delta=delta, kappa=kappa, key=key, index=index)
-    core = local.dense_and_flat(min_samples, max_dim)
+    core = dense_and_flat(min_samples, max_dim)
     found = cluster(data, near, core, border=border, n_jobs=n_jobs, progress=progress)
     return Preferences(found, near)

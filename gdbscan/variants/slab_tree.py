@@ -5,15 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Groups, Rows
-from gdbscan.domains.vectors.tree import Tree, build_tree
+from gdbscan.domains.vectors.tree import PATIENCE, Tree, build_tree
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Joined
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Search
-from gdbscan.jit import jitable, kernel
+from gdbscan.jit import borrowing, kernel
 from gdbscan.variants.pca import Subspaces
-
-_PATIENCE = 50_000_000  # products, after which a kernel returns so that Ctrl-C is heard
 
 
 class SlabTrees(Search):
@@ -29,10 +27,8 @@ class SlabTrees(Search):
         for dim in np.flatnonzero(self._by_dim.sizes[:-1]).tolist():
             tree = build_tree(space.points[self._by_dim[dim]], run)
             rows = self._by_dim[dim][tree.order]
-            self._trees[dim], self._places[rows] = (
-                (tree, rows, space.points[rows]),
-                range(len(rows)),
-            )
+            self._trees[dim] = tree, rows, space.points[rows]
+            self._places[rows] = np.arange(len(rows))
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         dims = self.space.dims[rows]
@@ -84,7 +80,7 @@ def _walk(
 
     ps, qs = np.empty(BLOCK // 4 + len(rows), np.intp), np.empty(BLOCK // 4 + len(rows), np.intp)
     limit, done, size, steps = eps * eps * (1 + 1e-9) + 1e-300, 0, 0, 0
-    while done < len(places) and size < BLOCK // 4 and steps * points.shape[1] ** 2 < _PATIENCE:
+    while done < len(places) and size < BLOCK // 4 and steps * points.shape[1] ** 2 < PATIENCE:
         own, done, stack[0], top = places[done], done + 1, 0, 1
         first, weak, x = own + 1 if len(names) else 0, axes[rows[own], dim:], points[own]
         while top:
@@ -92,7 +88,7 @@ def _walk(
             node = stack[top]
             if stop[node] <= first or (len(names) and common[node] == names[own]):
                 continue
-            if _least_square(weak, x, low, high, node) > limit:
+            if not _reaches(weak, x, low, high, node, limit):
                 continue
             if right[node]:
                 stack[top], stack[top + 1], top = right[node], node + 1, top + 2
@@ -101,13 +97,13 @@ def _walk(
                 steps += 1
                 if not (len(names) and names[place] == names[own]):
                     ps[size], qs[size] = rows[own], rows[place]
-                    size += _least_square(weak, x, points, points, place) <= limit
+                    size += _reaches(weak, x, points, points, place, limit)
     return done, ps[:size], qs[:size]
 
 
-@jitable
-def _least_square(weak: Floats, x: Floats, low: Floats, high: Floats, box: int) -> float:
-    """No point of the box has a smaller squared offset from the subspace through x.
+@borrowing
+def _reaches(weak: Floats, x: Floats, low: Floats, high: Floats, box: int, limit: float) -> bool:
+    """Whether a point of the box may have a squared offset from x's subspace within the limit.
 
     These are the steps of `weak_squares`, and rounding never reverses an order.
     """
@@ -119,4 +115,6 @@ def _least_square(weak: Floats, x: Floats, low: Floats, high: Floats, box: int) 
             least, most = least + min(a, b), most + max(a, b)
         gap = max(least, -most, 0.0)
         total += gap * gap
-    return total
+        if total > limit:
+            return False
+    return True
