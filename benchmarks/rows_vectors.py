@@ -49,7 +49,7 @@ def table(name, standardize=False):
     return np.ascontiguousarray(frame, np.float64)
 
 
-def agrees(points, eps, ours, labels, is_core):
+def agrees(points, eps, ours, labels, is_core, min_samples=MIN_SAMPLES):
     """The dbscan package loses up to 1% of the cores, so a direct count settles each dispute."""
     disputed = np.flatnonzero(ours.is_core != is_core)
     if len(disputed) > len(points) / 20:
@@ -58,7 +58,7 @@ def agrees(points, eps, ours, labels, is_core):
         from scipy.spatial import KDTree
 
         counts = KDTree(points).query_ball_point(points[disputed], eps, return_length=True)
-        if not np.array_equal(counts >= MIN_SAMPLES, ours.is_core[disputed]):
+        if not np.array_equal(counts >= min_samples, ours.is_core[disputed]):
             return False
     both = ours.is_core & is_core
     mine, theirs = ours.labels[both], labels[both]
@@ -110,6 +110,43 @@ def cities():
         lambda: peer.fit(np.radians(places), sample_weight=population),
         same_clusters,
         target=15,
+    )
+
+
+def documents(n, length=80, vocabulary=50_000):
+    """TF-IDF rows. Half of a document's words follow Zipf's law, and half are its topic's."""
+    from scipy import sparse
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    rng, half = np.random.default_rng(0), length // 2
+    words = (vocabulary ** rng.random((n, length))).astype(int) - 1
+    topics = rng.integers(vocabulary, size=(n // 20, half))[rng.integers(n // 20, size=n)]
+    words[:, :half] = np.take_along_axis(topics, (half ** rng.random((n, half))).astype(int), 1)
+    entries = np.ones(words.size), (np.arange(n).repeat(length), words.ravel())
+    return TfidfTransformer().fit_transform(sparse.csr_array(entries))
+
+
+def against_scikit_learn(make, eps, metric, target):
+    from sklearn.cluster import DBSCAN
+
+    rows = make()
+    return Race(
+        lambda: gd.dbscan(rows, eps, MIN_SAMPLES, metric=metric),
+        lambda: DBSCAN(eps, min_samples=MIN_SAMPLES, metric=metric).fit(rows),
+        same_clusters,
+        target,
+    )
+
+
+def large_balls(eps, min_samples):
+    import dbscan
+
+    points = varied(300_000, 3)
+    return Race(
+        lambda: gd.dbscan(points, eps, min_samples),
+        lambda: dbscan.DBSCAN(points, eps, min_samples),
+        lambda ours, theirs: agrees(points, eps, ours, *theirs, min_samples),
+        target=2,
     )
 
 
@@ -178,6 +215,17 @@ ROWS = {
             ("20 vague topics", (20, 1.5, 0.3), 0.58),
         ]
     },
+    **{
+        f"{name}; scikit-learn": partial(against_scikit_learn, make, eps, metric, target)
+        for name, make, eps, metric, target in [
+            ("Small: 100 points in 2-D", partial(varied, 100, 2), 15, "euclidean", 1),
+            ("Small: 1,000 points in 2-D", partial(varied, 1000, 2), 1.5, "euclidean", 1),
+            ("Small: 3,000 points in 3-D", partial(varied, 3000, 3), 1.5, "euclidean", 1),
+            ("10k TF-IDF rows, cosine", partial(documents, 10_000), 0.3, "cosine", 2),
+            ("10k TF-IDF rows, Euclidean", partial(documents, 10_000), 0.9, "euclidean", 2),
+        ]
+    },
+    "300k points in 3-D, min_samples 2,000; dbscan": partial(large_balls, 2, 2000),
     "235k cities, haversine, weighted; scikit-learn": cities,
     "1M points that are all neighbours": all_neighbours,
     "1M to 10M points in 2-D at one density": partial(tenfold, 2, 0.05),

@@ -78,6 +78,7 @@ def test_each_radius_is_the_definition(monkeypatch, sharing, make, core, room):
 @pytest.mark.parametrize("core", ["count", "weight", "monotone"])
 def test_dense_data_takes_the_forest(monkeypatch, sharing, core):
     monkeypatch.setattr(many, "budget", lambda n: 2000)
+    monkeypatch.setattr(many, "Widening", bool)  # whichever index serves, its answers are none
     radii = np.append(RADII, 30)
     for seed in range(4):
         points, distance, values = grid(seed)

@@ -28,21 +28,21 @@ class Mahalanobis(_Euclidean):
 
     def fitted(self, values: Array) -> Norm:
         check_dimensions(values.shape[1], MAX_WHITENED, "'mahalanobis'")
-        d = values.shape[1]
+        d, origin = values.shape[1], _origin(values)
         if self.VI is None:
-            scales = _inverse(np.sqrt(_variances(values)))
-            scaled = (values - _origin(values)) * scales
+            scales = _inverse(np.sqrt(_variances(values, origin)))
+            scaled = (values - origin) * scales
             correlations = np.cov(scaled.T).reshape(d, d) if scales.any() else np.eye(d)
             variances, axes = np.linalg.eigh(correlations)
             variances[variances < _FLAT * variances[-1]] = 0
-            return _Mapped(_origin(values), scales[:, None] * axes * _inverse(np.sqrt(variances)))
+            return _Mapped(origin, scales[:, None] * axes * _inverse(np.sqrt(variances)))
         matrix = _option("VI", self.VI, (d, d))
         scales = np.sqrt(abs(matrix.diagonal()))
         unit = (matrix + matrix.T) / 2 * np.outer(_inverse(scales), _inverse(scales))
         weights, axes = np.linalg.eigh(unit)
         if weights[0] < -1e-8 or matrix[scales == 0].any():
             raise ValueError("VI is not positive semi-definite. Pass the inverse of a covariance.")
-        return _Mapped(_origin(values), scales[:, None] * axes * np.sqrt(np.maximum(weights, 0)))
+        return _Mapped(origin, scales[:, None] * axes * np.sqrt(np.maximum(weights, 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +52,11 @@ class StandardizedEuclidean(_Euclidean):
     V: Any = None
 
     def fitted(self, values: Array) -> Norm:
-        variances = _variances(values) if self.V is None else _option("V", self.V, values.shape[1:])
+        origin, shape = _origin(values), values.shape[1:]
+        variances = _variances(values, origin) if self.V is None else _option("V", self.V, shape)
         if self.V is not None and variances.min() <= 0:
             raise ValueError("V must hold a positive variance for each column.")
-        return _Mapped(_origin(values), _inverse(np.sqrt(variances)))
+        return _Mapped(origin, _inverse(np.sqrt(variances)))
 
 
 class _Mapped(_Euclidean):
@@ -79,14 +80,16 @@ def _origin(values: Array) -> Floats:
     """A middle value of each column. Unlike the mean, it leaves whole numbers whole."""
     if not len(values):
         return np.zeros(values.shape[1])
-    return np.partition(values, len(values) // 2, axis=0)[len(values) // 2].astype(np.float64)
+    middle, parts = len(values) // 2, cached_slices(values.shape[1], len(values) // 16)
+    middles = [np.partition(values[:, part], middle, axis=0)[middle].copy() for part in parts]
+    return np.concatenate(middles, dtype=np.float64)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _variances(values: Array) -> Floats:
+def _variances(values: Array, origin: Floats) -> Floats:
     if len(values) < 2:
         return np.zeros(values.shape[1])
-    variances = np.var(values - _origin(values), axis=0, ddof=1)
+    variances = np.var(values - origin, axis=0, ddof=1)
     for column in np.flatnonzero(~np.isfinite(variances))[:1]:
         raise ValueError(f"The variance of column {column} overflows. Rescale the column.")
     return variances
