@@ -107,8 +107,10 @@ class Data:
             return list(self.values.tolist())
         if isinstance(self.values, np.ndarray) and self.values.dtype.kind in "iuf":
             return [row.tobytes() for row in self.values + 0]  # adding 0 makes -0.0 into 0.0
-        if set(map(type, self.objects)) <= {str}:
+        if (kinds := set(map(type, self.objects))) <= {str, int}:
             return self.objects
+        if kinds <= {set, frozenset}:
+            return list(map(frozenset, self.objects))
         return list(map(by_type_and_value, self.objects))
 
     def groups(self, name: str) -> Rows:
