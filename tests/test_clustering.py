@@ -225,3 +225,17 @@ def test_the_summary_says_what_to_try():
     assert "Nothing is a core: try a larger eps" in repr(gd.dbscan(range(30), 0.5))
     assert "nearly everything: try a smaller eps" in repr(gd.dbscan(range(30), 5))
     assert "try" not in repr(gd.dbscan([0, 9] * 15, 1)) + repr(gd.hdbscan(range(30), 20))
+
+
+@pytest.mark.parametrize("metric", ["cityblock", lambda a, b: abs(a - b).sum()])
+def test_representatives_are_medoids_in_clusters_of_every_size(metric):
+    rng = np.random.default_rng(0)
+    sizes = [1, 2, 3, 7, 48, 49, 256, 900]
+    points = np.vstack([rng.integers(2**20, size=(n, 2)) + i * 2**23 for i, n in enumerate(sizes)])
+    result = gd.dbscan(points := rng.permutation(points), 2**21, 1, metric=metric)
+    assert sorted(result.sizes) == sizes
+    for label, chosen in enumerate(result.representatives()):
+        rows = np.flatnonzero(result.labels == label)
+        totals = abs(points[rows, None] - points[rows]).sum(axis=(1, 2))
+        assert chosen == rows[totals.argmin()] or len(rows) > 256
+        assert totals[rows == chosen] < 1.15 * totals.min() + 1

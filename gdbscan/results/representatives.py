@@ -27,7 +27,8 @@ from gdbscan.predicates.ball import Balls
 
 # An exact medoid costs a cluster's size squared. So in a larger cluster than this, all that tie
 # are measured against a few values, and the best against this many.
-_EXACT, _FEW, _BEST = 256, 8, 16
+_EXACT = 256
+_HUGE = 20_000  # without tiles, each probe of such a cluster may be a search of a whole graph
 _TILED = 48  # from this size on, a cluster repays a call of a space's `within`
 
 
@@ -48,13 +49,16 @@ def representatives(data: Data, labels: Rows, weights: Floats, near: Neighborhoo
     is_large = values.sizes > (_TILED if tiles else _EXACT)
     for label in np.flatnonzero(is_open & is_large).tolist():
         members, tied = rows[values[label]], rows[values[label][is_tied[values[label]]]]
-        if len(members) > _EXACT and len(tied) > _BEST:
-            tied = np.sort(_most_central(tied, _spaced(members, _FEW), near, tiles)[:_BEST])
+        few, best = (8, 16) if tiles or len(members) < _HUGE else (4, 4)
+        if len(members) > _EXACT and len(tied) > best:
+            tied = np.sort(_most_central(tied, _spaced(members, few), near, tiles)[:best])
         chosen[label] = _most_central(tied, _spaced(members, _EXACT), near, tiles)[0]
     small = np.flatnonzero(is_open & ~is_large)
     for batch in batches(values.sizes[small] ** 2):
         at = values.members(small[batch])
-        chosen[small[batch]] = _medoids(rows[at], values.sizes[small[batch]], is_tied[at], near)
+        chosen[small[batch]] = _medoids(
+            rows[at], values.sizes[small[batch]], is_tied[at], near, tiles
+        )
     return chosen
 
 
@@ -88,13 +92,14 @@ def _most_central(tied: Rows, probes: Rows, near: Neighborhoods, tiles: bool) ->
     return tied[np.lexsort((total, -reached))]
 
 
-def _medoids(rows: Rows, sizes: Rows, is_tied: Mask, near: Neighborhoods) -> Rows:
+def _medoids(rows: Rows, sizes: Rows, is_tied: Mask, near: Neighborhoods, tiles: bool) -> Rows:
     """Of clusters that follow each other in `rows`. Each pair is measured once."""
     starts, places = offsets(sizes), np.arange(len(rows))
     later = np.repeat(starts[1:], sizes) - places - 1
     pairs = Pairs(np.repeat(places, later), ranges(places + 1, later))
     p, q, _ = pairs.where(is_tied[pairs.p] | is_tied[pairs.q])
-    distance = near.distances(rows[p], rows[q])
+    own = near.take(rows) if tiles else None  # objects that lie together are quicker to fetch
+    distance = own.distances(p, q) if own else near.distances(rows[p], rows[q])
     reached, total = np.zeros(len(rows)), np.zeros(len(rows))
     _add(reached, total, np.append(q, p), np.tile(distance, 2))
     for score in -reached, total:
