@@ -181,3 +181,21 @@ def test_a_graph_is_saved_but_has_no_new_rows(run):
     rows = saved(run, "--graph --method scan", "u,v\na,b\nb,c\nc,a\nd,\n")
     assert gd.load("m.gdbscan").labels.tolist() == labels(rows) == [0, 0, 0, -1]
     assert "again on all edges" in run("predict m.gdbscan in.csv").err
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "snn --k 8 --shared 3",
+        "predecon --eps 1 --delta 0.1",
+        "4c --eps 1",
+        "copac --k 9 --eps 1",
+        "eric --k 9",
+    ],
+)
+def test_the_variants_take_new_rows(run, options):
+    points = np.random.default_rng(0).normal(size=(70, 2)) * [1, 0.01]
+    old, new = (pl.DataFrame(part, ["x", "y"]).write_csv() for part in (points[:60], points[60:]))
+    run.written(old, f"-c x,y --method {options} --save m.gdbscan")
+    expected = gd.load("m.gdbscan").predict(points[60:]).tolist()
+    assert labels(predicted(run, new)) == expected and max(expected) >= 0

@@ -75,8 +75,8 @@ def load(path: str) -> tuple[gd.Clustering, Habits]:
     habits = _habits_of_python(result) if stored is None else _restored(stored, path)
     if habits.choice.kind == "nodes":
         raise ValueError(
-            f"{path} holds a graph's clusters. New nodes change the old ones' neighbours, so "
-            "run `gdbscan cluster` again on all edges."
+            f"{path} holds a graph's clusters, and the command predicts only rows. Predict in "
+            "Python, or run `gdbscan cluster` again on all edges."
         )
     return result, habits
 
