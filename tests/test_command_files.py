@@ -16,7 +16,7 @@ import polars as pl
 import pytest
 from command import COMPANIES, run  # noqa: F401
 
-from gdbscan.cli.tables import files, json_lines, table
+from gdbscan.cli.tables import files, json_lines, parquet
 
 CLEAN = 'name,x,y\nAcmé,1.5,1200\n"Acmé, A",2.25,1200\nZed,-7.5,3\n'
 SEMICOLONS = "name;x;y\nAcmé;1,5;1200\nAcmé, A;2,25;1200\nZed;-7,5;3\n"
@@ -320,11 +320,11 @@ def test_input_past_the_limit(run, monkeypatch, pack):
 
 
 def test_cells_past_the_limit(run, monkeypatch):
-    content = "\n".join(json.dumps({"x": 1, "in": {f"k{i}": 1}}) for i in range(10))
-    parquet = run.written(content, "-c x --eps 1", name="in.jsonl", output="out.pq")
-    monkeypatch.setattr(table, "MAX_CELLS", 39)
-    assert "10 rows with 12 columns" in run.error(content, "-c x --eps 1", name="in.jsonl")
-    assert "10 rows with 4 columns" in run.error(parquet, "-c x --eps 1", name="in.pq")
+    content = "\n".join(json.dumps({"x": 1, "in": {f"k{i}": 1}}) for i in range(20_000))
+    assert "with 20,002 different keys" in run.error(content, "-c x --eps 1", name="in.jsonl")
+    content = run.written(CLEAN, "-c x --eps 1", output="out.pq")
+    monkeypatch.setattr(parquet, "MAX_CELLS", 14)
+    assert "3 rows of 5 columns" in run.error(content, "-c x --eps 1", name="in.pq")
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,13 @@ from typing import Any
 import polars as pl
 
 from gdbscan.checks import brief
-from gdbscan.cli.tables.table import Table, check_size
+from gdbscan.cli.tables.table import Table
 
 MAX_DEPTH = 100  # Polars needs time that grows with its cube
+MAX_GAPS = 200_000_000  # keys that lines lack, each of which becomes an empty cell
 _BATCH = 1 << 16  # lines; reusing a little memory is faster than asking for much
 _FIRST = 100  # lines, which show the usual keys
-_SAMPLE = 30_000  # lines, whose keys are counted
+_SAMPLE = 100_000  # lines, whose keys are counted
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 _KINDS = {list: "a list", dict: "an object", bool: "true or false"}
@@ -25,8 +26,6 @@ def read(table: Table) -> Table:
     """From a table of lines to one of their keys."""
     lines, places = table.cells.to_series().str.strip_chars(), table.places
     _check_depth(lines, places)
-    keys = lines.gather_every(len(lines) // _SAMPLE + 1).str.extract_all(_STRING + r"\s*:")
-    check_size(len(lines), keys.explode().n_unique())  # each is a column, at any depth
     try:
         cells = _parse(_without_nan(lines))
     except pl.exceptions.PolarsError as error:
@@ -58,12 +57,13 @@ def _parse(lines: pl.Series) -> pl.DataFrame:
     # Finding keys and types takes four times as long as reading, so the first lines stand for all
     # that have no other key and no inner object. If a later value does not fit, Polars raises.
     with contextlib.suppress(pl.exceptions.PolarsError):
-        known = "|".join(itertools.starmap(_as_known, _schema(lines.head(_FIRST)).items()))
+        first = _schema(lines.head(_FIRST), lines)
+        known = "|".join(itertools.starmap(_as_known, first.items()))
         usual = lines.str.contains(rf'^\{{(?:[^"{{]|{known}|{_STRING}\s*[,\]}}])*$')
         if usual.any():
-            schema = _schema(pl.concat([lines.head(_FIRST), lines.filter(~usual)]))
-            return pl.read_ndjson(content, schema=schema)
-    return pl.read_ndjson(content, schema=_schema(lines))
+            telling = pl.concat([lines.head(_FIRST), lines.filter(~usual)])
+            return pl.read_ndjson(content, schema=_schema(telling, lines))
+    return pl.read_ndjson(content, schema=_schema(lines, lines))
 
 
 def _as_known(key: str, kind: pl.DataType) -> str:
@@ -72,8 +72,16 @@ def _as_known(key: str, kind: pl.DataType) -> str:
     return written + r"\s*:" + r"\s*null" * ("Null" in str(kind))
 
 
-def _schema(lines: pl.Series) -> pl.Schema:
-    return pl.scan_ndjson(_joined(lines), infer_schema_length=None).collect_schema()
+def _schema(some: pl.Series, lines: pl.Series) -> pl.Schema:
+    """The keys and types of some of these lines. Each key, at any depth, will be a column."""
+    keys = some.gather_every(len(some) // _SAMPLE + 1).str.extract_all(_STRING + r"\s*:")
+    width = keys.explode().n_unique()
+    if len(lines) * width > MAX_GAPS + lines.str.len_bytes().sum():
+        raise ValueError(
+            f"{len(lines):,} lines with {width:,} different keys are past the limit of "
+            f"{MAX_GAPS:,} empty cells. Keep only the keys that are needed (`jq -c '{{a, b}}'`)."
+        )
+    return pl.scan_ndjson(_joined(some), infer_schema_length=None).collect_schema()
 
 
 def _without_nan(lines: pl.Series) -> pl.Series:

@@ -11,8 +11,6 @@ import polars as pl
 from gdbscan.arrays import Array
 from gdbscan.checks import brief
 
-MAX_CELLS = 500_000_000  # of Parquet and JSON Lines, in which a small file can mean many
-
 
 @dataclass(frozen=True)
 class Reading:
@@ -81,14 +79,6 @@ class Table:
         pairs = list(zip(self.cells.columns, self.header, strict=True))
         exact = [column for column, written in pairs if written == name]
         return exact or [column for column, written in pairs if fold(written) == fold(name)]
-
-
-def check_size(rows: int, columns: int) -> None:
-    if rows * columns > MAX_CELLS:
-        raise ValueError(
-            f"{rows:,} rows with {columns:,} columns or keys are past the limit of {MAX_CELLS:,} "
-            "cells. Keep only the columns that are needed, or call gdbscan from Python."
-        )
 
 
 def fold(name: str) -> str:
