@@ -43,6 +43,7 @@ class Cells(Index):
 class CellSearch(BruteSearch):
     """A *place* is a position in the order of the cells. Only whole balls gain from them."""
 
+    threads = False  # its NumPy calls are so short that threads only wait for each other
     space: Vectors
 
     def __init__(self, space: Vectors, eps: float) -> None:
@@ -60,7 +61,8 @@ class CellSearch(BruteSearch):
     def pays(self) -> bool:
         """Whether so few rows share cells that this beats whole tiles."""
         met = self._runs(np.arange(0, self.n, self.n // 30 + 1), self._lines)[1].sum(axis=0).mean()
-        return bool(met * (6 + 4 * self.space.d) * 1e-9 < self.n * self.space.cost)
+        in_tile = min(self.space.cost, 4e-9) if self.space.power == 2 else self.space.cost
+        return bool(met * (6 + 4 * self.space.d) * 1e-9 < self.n * in_tile)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         places = ranks(self._order)[rows]
