@@ -19,13 +19,11 @@ MEMORY_SHARE = 0.8  # of the local run's peak, for each worker
 
 
 @contextlib.contextmanager
-def dask_client(memory_limit=0, trim=True):
+def dask_client(memory_limit=0):
     import dask
     from distributed import Client, LocalCluster
 
     settings = {"distributed.worker.profile.enabled": False}  # it only feeds the dashboard
-    if not trim:
-        settings["distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"] = None
     with (
         dask.config.set(settings),
         LocalCluster(
@@ -116,14 +114,20 @@ class Costly:
         return [f"{mine:.2f} s", f"{theirs:.2f} s", figure, "1.7x", met, peak_megabytes(), right]
 
 
-def points(chunk, n):
+def points(chunk, n, d=2):
     """Blobs of unlike size and width, and 5% noise."""
     layout, rng, size = np.random.default_rng(0), np.random.default_rng([1, chunk]), n // CHUNKS
-    centres, widths = layout.uniform(0, 1000, (200, 2)), layout.uniform(2, 12, (200, 1))
+    centres, widths = layout.uniform(0, 1000, (200, d)), layout.uniform(2, 12, (200, 1))
     blob = (200 * rng.random(size) ** 2).astype(int)
-    found = centres[blob] + widths[blob] * rng.standard_normal((size, 2))
+    found = centres[blob] + widths[blob] * rng.standard_normal((size, d))
     found[::20] = rng.uniform(0, 1000, found[::20].shape)
     return found
+
+
+def skewed(chunk, n):
+    """Round one centre, at distances that span ten orders of magnitude."""
+    rng, size = np.random.default_rng(chunk), n // CHUNKS
+    return rng.standard_normal((size, 2)) * np.exp(3 * rng.standard_normal((size, 1)))
 
 
 def variants(chunk, n):
@@ -145,27 +149,27 @@ class InParts:
     n: int
     eps: float
     min_samples: int
-    trim: bool = True
-    """Dask's default, under which each large array costs page faults."""
+    limited: bool = True
+    """Whether the input is large enough, beside a worker's own code, for a limit on memory."""
 
     def measure(self):
         run = partial(gd.dbscan, eps=self.eps, min_samples=self.min_samples)
         chunks = (self.make(chunk, self.n) for chunk in range(CHUNKS))
-        is_array = self.make is points
+        is_array = self.make is not variants
         objects = np.concatenate(list(chunks)) if is_array else [w for c in chunks for w in c]
         local = run(objects)
         need = peak_bytes()
         theirs = min(seconds(lambda: run(objects)) for _ in range(2))
-        limit = int(MEMORY_SHARE * need)
+        limit = int(MEMORY_SHARE * need) if self.limited else 0
 
         import dask
         import dask.array
         import dask.bag
 
-        with dask_client(limit, self.trim) as client:
+        with dask_client(limit) as client:
             pieces = [dask.delayed(self.make)(chunk, self.n) for chunk in range(CHUNKS)]
             if is_array:
-                shape = self.n // CHUNKS, 2
+                shape = self.n // CHUNKS, objects.shape[1]
                 data = dask.array.concatenate(
                     [dask.array.from_delayed(p, shape, float) for p in pieces]
                 )
@@ -183,7 +187,8 @@ class InParts:
             f"{stats['copies']:.2f} copies, {stats['bytes_moved'] / 1e6:.0f} MB moved, "
             f"{stats['parts']} parts, {stats['tasks']} tasks"
         )
-        memory = f"{peak / 1e6:.0f} MB a worker (limit {limit / 1e6:.0f}, local {need / 1e6:.0f})"
+        allowed = f"limit {limit / 1e6:.0f}, " if limit else ""
+        memory = f"{peak / 1e6:.0f} MB a worker ({allowed}local {need / 1e6:.0f})"
         met = verdict(mine <= 3 * theirs)
         return [f"{mine:.2f} s", f"{theirs:.2f} s", figure, "3 times", met, memory, verdict(right)]
 
@@ -211,8 +216,12 @@ ROWS = {
     "distributed: Python Where, all pairs of 450, Dask": partial(Costly, few_edits, 450),
     "distributed: Python Core, 9,000 reads, Dask": partial(Costly, tight, 9000),
     "distributed: 10M points in parts": partial(InParts, points, 10_000_000, 0.3, 10),
-    "distributed: 10M points in parts, no malloc trimming": partial(
-        InParts, points, 10_000_000, 0.3, 10, False
+    "distributed: 4M skewed points in parts": partial(InParts, skewed, 4_000_000, 0.01, 10, False),
+    "distributed: 4M points in 3-D in parts": partial(
+        InParts, partial(points, d=3), 4_000_000, 1, 10, False
+    ),
+    "distributed: 500k points in 10-D in parts": partial(
+        InParts, partial(points, d=10), 500_000, 10, 10, False
     ),
     "distributed: 4M words in parts": partial(InParts, variants, 4_000_000, 1, 5),
 }

@@ -52,6 +52,7 @@ def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int)
 
 
 def _covers(space: Space, values: Array, size: float, job: Job, run: Run) -> Iterator[Cover]:
+    yield Cover()
     if isinstance(space, Vectors) and space.power > 0:
         yield Cells(space, job.eps, size)
     elif _keeps_triangle(space, job):
@@ -62,7 +63,6 @@ def _covers(space: Space, values: Array, size: float, job: Job, run: Run) -> Ite
         if scorer.edits and not scorer.normalized and edits <= signatures.MOST_EDITS:
             count = math.ceil(signatures.Signatures.pieces(edits) * len(values) / size / 1.3)
             yield from (signatures.Signatures(edits, width, count) for width in signatures.WIDTHS)
-    yield Cover()
 
 
 def _keeps_triangle(space: Space, job: Job) -> bool:
