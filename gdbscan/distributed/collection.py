@@ -106,13 +106,14 @@ def _cluster(
         tasks.step(search.search, "a part", [cells[i], i, threshold, starts], inbox)
         for i, inbox in enumerate(tasks.exchange("objects", routed, parts))
     ]
+    light = 2 * (layout.copies - 1) * count < size  # the reports on objects in halos
     settled = [
         tasks.step(chunks.settle, "a chunk", [threshold], inbox)
-        for inbox in tasks.exchange("totals", searched, origins)
+        for inbox in tasks.exchange("totals", searched, origins, light)
     ]
     linked = [
         tasks.step(linking.link, "a part", [], searched[i], inbox)
-        for i, inbox in enumerate(tasks.exchange("cores", settled, parts))
+        for i, inbox in enumerate(tasks.exchange("cores", settled, parts, light))
     ]
     merged = tasks.step(linking.merge, "the merge", [], *tasks.exchange("names", linked, range(1)))
     labelled = [

@@ -43,12 +43,20 @@ class Tasks:
     def step(self, step: Callable[..., Outcome], where: str, fixed: list[Any], *inputs: Any) -> Key:
         return self.add(step.__name__, partial(self.job.do, step, where, *fixed), *inputs)
 
-    def exchange(self, step: str, senders: list[Key], addressees: range) -> list[list[Key]]:
-        """For each addressee, the tasks that hold its mail, in the order of the senders."""
+    def exchange(
+        self, step: str, senders: list[Key], addressees: range, light: bool = False
+    ) -> list[list[Key]]:
+        """For each addressee, the tasks that hold its mail, in the order of the senders.
+
+        Mail is `light` if one task can hold all of it.
+        """
 
         def pick(senders: Sequence[Key], addressees: range) -> list[Key]:
             return [self.add(step, partial(_pick, addressees), sender) for sender in senders]
 
+        if light:
+            sack = self.add(step, _pool, pick(senders, addressees))
+            return [pick([sack], range(to, to + 1)) for to in addressees]
         if len(senders) * len(addressees) <= DIRECT or min(len(senders), len(addressees)) < 4:
             return [pick(senders, range(to, to + 1)) for to in addressees]
         # As at a post office: n senders and addressees need n sqrt(n) tasks, not n squared.
