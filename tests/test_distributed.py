@@ -8,6 +8,7 @@ import gc
 import multiprocessing
 import os
 import pickle
+import platform
 import random
 import re
 import signal
@@ -33,7 +34,8 @@ from oracle import paper_gdbscan
 from rapidfuzz.distance import Levenshtein
 
 import gdbscan as gd
-from gdbscan.distributed import shelf
+from gdbscan.distributed import memory, shelf
+from gdbscan.domains.strings.column import StringColumn
 
 BORDERS = ["nearest", "first", "noise", lambda obj, cores: cores[-1]]
 
@@ -432,6 +434,18 @@ def test_a_true_metric_has_pivots_and_any_other_has_groups(border):
     assert stats["partition"] == "pairs of groups" and stats["largest_part"] < 150
 
 
+@pytest.mark.parametrize("letters", ["ab\0é", "abcŁ", "a\0\ud800\udc00😀"])
+def test_a_column_is_its_strings(letters):
+    strings = words(60, 300, letters) + words(60, 3) + [""]
+    halves = [StringColumn.of(strings[:60]), StringColumn.of(strings[60:])]
+    column = pickle.loads(pickle.dumps(StringColumn.concatenate(halves)))
+    assert column.joined() == "\0".join(strings) and column[70] == strings[70]
+    for rows in [], [120], [3, 3, 99], range(121), [5]:
+        rows, picked = np.array(rows, np.intp), [strings[row] for row in rows]
+        assert column.pick(rows) == list(column.take(rows)) == picked
+    in_parts(words(600, 9, letters), 1, 5)
+
+
 def test_sets_and_tokens():
     in_parts([set(word) for word in words(300, 9, "abcdefghijklmn")], 0.3, 4)
     in_parts([list(word) for word in words(300)], 1, 5)
@@ -492,6 +506,31 @@ def test_few_objects_and_empty_chunks():
 def test_mail_that_is_bundled(monkeypatch):
     monkeypatch.setattr("gdbscan.distributed.tasks.DIRECT", 0)
     in_parts(lattice(1500, 60), 2, 7, chunks=11)
+
+
+def test_thin_halos_need_fewer_tasks():
+    points = np.random.default_rng(0).uniform(0, 100, (8000, 2))
+    assert in_parts(points, 0.5, 3, chunks=4)["tasks"] < in_parts(points, 4, 45, chunks=4)["tasks"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a setting of glibc")
+def test_a_task_reuses_its_memory_and_leaves_the_worker_as_it_was(client):
+    def faults():
+        import resource
+
+        np.ones(2**18)
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(20):
+            np.ones(2**18)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    def inside_and_after():
+        with memory.recycling():
+            inside = faults()
+        return inside, faults()
+
+    inside, after = client.submit(inside_and_after).result()
+    assert 5 * inside < after
 
 
 def test_collections_on_workers(client):

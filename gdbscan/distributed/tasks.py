@@ -14,6 +14,7 @@ import dask.base
 import dask.local
 import dask.threaded
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
 
 from gdbscan.distributed import clients
@@ -50,6 +51,8 @@ class Tasks:
 
         Mail is `light` if one task can hold all of it.
         """
+
+        step += "-mail"
 
         def pick(senders: Sequence[Key], addressees: range) -> list[Key]:
             return [self.add(step, partial(_pick, addressees), sender) for sender in senders]
@@ -108,7 +111,11 @@ class Tasks:
             return results, list(results[len(kept) :])
         from distributed import as_completed
 
-        futures = self._executor.get(self.graph, [*kept, *told], sync=False)
+        # Mail goes first, or other workers would wait for it behind a long step.
+        urgency = {"priority": lambda key: int(isinstance(key, tuple) and "-mail-" in key[0])}
+        layer = MaterializedLayer(self.graph, annotations=urgency)
+        graph = HighLevelGraph({self._token: layer}, {self._token: set()})
+        futures = self._executor.get(graph, [*kept, *told], sync=False)
         self._futures += futures
         for future in as_completed(futures[len(kept) :], loop=self._executor.loop):
             if future.status != "finished":
