@@ -3,7 +3,7 @@
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
-from gdbscan.jit import SMALL, has_started, jitable, tiered
+from gdbscan.jit import SMALL, borrowing, has_started, tiered
 
 
 class DisjointSets:
@@ -36,7 +36,7 @@ class DisjointSets:
         return roots
 
 
-@jitable
+@borrowing
 def find(parent: Rows, row: int) -> int:
     while parent[row] != row:
         parent[row] = parent[parent[row]]
@@ -44,7 +44,7 @@ def find(parent: Rows, row: int) -> int:
     return row
 
 
-@jitable
+@borrowing
 def union(parent: Rows, size: Rows, p: int, q: int) -> None:
     p, q = find(parent, p), find(parent, q)
     if p != q:

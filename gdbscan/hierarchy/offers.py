@@ -17,7 +17,7 @@ from gdbscan.engine.disjoint_sets import DisjointSets, find, union
 from gdbscan.engine.pairs import Pairs, budget
 from gdbscan.hierarchy.core_distances import core_distances
 from gdbscan.hierarchy.survey import Survey
-from gdbscan.jit import jitable, tiered
+from gdbscan.jit import borrowing, tiered
 
 
 class Offers:
@@ -88,7 +88,7 @@ def _record(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows, out: _C
         above[lesser], level[lesser] = parent[a], weights[i]
 
 
-@jitable
+@borrowing
 def _cluster(above: Rows, level: Floats, row: int, below: float) -> int:
     while level[row] < below:
         row = above[row]

@@ -12,7 +12,7 @@ from gdbscan.arrays import Array, Floats, Groups, Rows
 from gdbscan.domains.graphs.graph import Graph
 from gdbscan.hierarchy.offers import Offers
 from gdbscan.hierarchy.survey import Survey
-from gdbscan.jit import jitable, tiered
+from gdbscan.jit import borrowing, tiered
 
 _ABSENT = -1
 
@@ -141,7 +141,7 @@ def _offer_all(near: Rows, offers: Floats, own: int, state: _State) -> None:
             _enter(reach, row, place, heap, counts, q)
 
 
-@jitable
+@borrowing
 def _enter(reach: Floats, row: Rows, place: Rows, heap: Rows, counts: Rows, q: int) -> None:
     """Move q to its place in the heap, where it may be new."""
     if place[q] == _ABSENT:
@@ -150,7 +150,7 @@ def _enter(reach: Floats, row: Rows, place: Rows, heap: Rows, counts: Rows, q: i
     _settle(reach, row, place, heap, counts[0], q)
 
 
-@jitable
+@borrowing
 def _settle(reach: Floats, row: Rows, place: Rows, heap: Rows, size: int, q: int) -> None:
     """Move q up or down from its place, by reachability and then by row."""
     at, key = place[q], (reach[q], row[q])

@@ -33,7 +33,7 @@ from gdbscan.domains.vectors.tree import (
 )
 from gdbscan.engine.run import Run
 from gdbscan.indexes.forest import LARGEST
-from gdbscan.jit import jitable, kernel
+from gdbscan.jit import borrowing, kernel
 
 _MOST_SIFTED = 64
 
@@ -128,7 +128,7 @@ def _selecting(
     return done, steps * LANES
 
 
-@jitable
+@borrowing
 def _select(values: Floats, first: int, size: int, k: int) -> float:
     """Move the k least of `values[first : first + size]` to the front, and return the k-th."""
     low, high, wanted = first, first + size, first + k
