@@ -50,10 +50,10 @@ def same_weight(ours, weights):
     return math.isclose(ours.hierarchy.to_linkage()[:, 2].sum(), np.sum(weights), rel_tol=1e-6)
 
 
-def hdbscan_rs(points):
+def hdbscan_rs(points, size=SIZE, min_samples=MIN_SAMPLES):
     from hdbscan_rs import HDBSCAN
 
-    return HDBSCAN(min_cluster_size=SIZE, min_samples=MIN_SAMPLES).fit_predict(points)
+    return HDBSCAN(min_cluster_size=size, min_samples=min_samples).fit_predict(points)
 
 
 def fast_hdbscan(points):
@@ -82,23 +82,45 @@ def on_points(source, peer, target):
     )
 
 
-def on_strings():
+def large_counts(points, count):
+    peer = partial(hdbscan_rs, points, count, count)
+    return Race(partial(gd.hdbscan, points, count), peer, alike, target=2)
+
+
+def against_matrix(data, distances, target, **options):
+    """Whole-number distances tie everywhere, so only the trees can be compared."""
     from sklearn.cluster import HDBSCAN
 
-    strings = words(15_000)
-
-    def peer():
-        matrix = process.cdist(
-            strings, strings, scorer=Levenshtein.distance, dtype=float, workers=-1
-        )
-        return HDBSCAN(5, metric="precomputed", copy=False).fit(matrix)
-
-    # Whole-number distances tie everywhere, so only the trees can be compared.
     return Race(
-        partial(gd.hdbscan, strings, 5),
-        peer,
+        partial(gd.hdbscan, data, 5, **options),
+        lambda: HDBSCAN(5, metric="precomputed", copy=distances is np.asarray).fit(distances(data)),
         lambda ours, theirs: same_weight(ours, theirs._single_linkage_tree_["value"]),
-        target=3,
+        target,
+    )
+
+
+def edit_distances(strings):
+    return process.cdist(strings, strings, scorer=Levenshtein.distance, dtype=float, workers=-1)
+
+
+def on_matrix():
+    from scipy.spatial.distance import pdist, squareform
+
+    return against_matrix(squareform(pdist(blobs(8000, 3))), np.asarray, 2, metric="precomputed")
+
+
+def on_two_towns(side=45):
+    import networkx
+    from scipy.sparse.csgraph import dijkstra
+
+    towns, rng = (
+        networkx.disjoint_union(*[networkx.grid_2d_graph(side, side)] * 2),
+        np.random.default_rng(0),
+    )
+    networkx.set_edge_attributes(towns, {e: rng.integers(20, 200) for e in towns.edges}, "weight")
+    towns.add_edge(0, side * side, weight=10**6)
+    return against_matrix(
+        networkx.to_scipy_sparse_array(towns), dijkstra, 2, metric="shortest_path"
     )
 
 
@@ -172,7 +194,14 @@ ROWS = {
             ("20k embeddings", "scikit-learn", scikit_learn, 2),
         ]
     },
-    "HDBSCAN, 15k words; rapidfuzz and scikit-learn": on_strings,
+    "HDBSCAN, 15k words; rapidfuzz and scikit-learn": lambda: against_matrix(
+        words(15_000), edit_distances, 3
+    ),
+    "HDBSCAN, 40k points in 2-D, min_samples 500; hdbscan-rs": lambda: large_counts(
+        blobs(40_000, 2), 500
+    ),
+    "HDBSCAN, a matrix of 8k rows; scikit-learn": on_matrix,
+    "HDBSCAN, two far towns of 2k junctions; SciPy and scikit-learn": on_two_towns,
     "HDBSCAN, 200k words": many_words,
     "OPTICS, 10k points; scikit-learn": optics_against_scikit_learn,
     "OPTICS, 1M points in 2-D; our HDBSCAN": optics_against_hdbscan,
