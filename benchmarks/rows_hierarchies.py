@@ -82,7 +82,8 @@ def on_points(source, peer, target):
     )
 
 
-def large_counts(points, count):
+def large_count(count=500):
+    points = blobs(40_000, 2)
     peer = partial(hdbscan_rs, points, count, count)
     return Race(partial(gd.hdbscan, points, count), peer, alike, target=2)
 
@@ -99,8 +100,11 @@ def against_matrix(data, distances, target, **options):
     )
 
 
-def edit_distances(strings):
-    return process.cdist(strings, strings, scorer=Levenshtein.distance, dtype=float, workers=-1)
+def on_strings():
+    def distances(strings):
+        return process.cdist(strings, strings, scorer=Levenshtein.distance, dtype=float, workers=-1)
+
+    return against_matrix(words(15_000), distances, 3)
 
 
 def on_matrix():
@@ -194,12 +198,8 @@ ROWS = {
             ("20k embeddings", "scikit-learn", scikit_learn, 2),
         ]
     },
-    "HDBSCAN, 15k words; rapidfuzz and scikit-learn": lambda: against_matrix(
-        words(15_000), edit_distances, 3
-    ),
-    "HDBSCAN, 40k points in 2-D, min_samples 500; hdbscan-rs": lambda: large_counts(
-        blobs(40_000, 2), 500
-    ),
+    "HDBSCAN, 15k words; rapidfuzz and scikit-learn": on_strings,
+    "HDBSCAN, 40k points in 2-D, min_samples 500; hdbscan-rs": large_count,
     "HDBSCAN, a matrix of 8k rows; scikit-learn": on_matrix,
     "HDBSCAN, two far towns of 2k junctions; SciPy and scikit-learn": on_two_towns,
     "HDBSCAN, 200k words": many_words,
