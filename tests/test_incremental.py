@@ -175,7 +175,7 @@ def test_signatures_lose_no_neighbour(metric, eps, monkeypatch, patience):
 def test_the_larger_part_keeps_the_id_through_splits_and_merges():
     model = gd.Incremental(1, 1)
     model.add(range(300))
-    model.remove([100])  # so long and thin that the search from both sides gives up
+    model.remove([100])
     assert model.cluster_ids([0, 99, 101, 299]).tolist() == [1, 1, 0, 0]
     model.remove([297])
     assert model.cluster_ids([0, 101, 299]).tolist() == [1, 0, 2]
@@ -405,3 +405,39 @@ def test_memory_does_not_grow_with_the_pairs_or_with_the_past(monkeypatch):
         model.remove(model.result().ids[100:])
         model.add(points[:100] + np.random.default_rng(len(model)).random())
     assert len(pickle.dumps(model)) < 200_000
+
+
+@pytest.mark.parametrize("index", ["auto", "mtree"])
+def test_a_removal_calls_no_metric(index):
+    rng = np.random.default_rng(0)
+    points, model = (
+        [point(rng, 14) for _ in range(200)],
+        gd.Incremental(1, 4, metric=TRUE_METRIC, index=index),
+    )
+    model.add(points[:150])
+    for one in points[150:]:
+        model.add([one])
+    calls = model.result().stats["distance_calls"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("time.perf_counter", lambda: 0.0)  # no pause may look like a long split
+        for i in range(0, 200, 3):
+            model.remove(i)
+    result = model.result()
+    assert result.stats["distance_calls"] == calls
+    assert outcome(result) == outcome(
+        gd.dbscan([points[i] for i in result.ids], 1, 4, metric=taxicab)
+    )
+
+
+def test_a_split_that_takes_too_long_gives_the_same_ids(monkeypatch):
+    def ids_after_each_removal():
+        rng, model = np.random.default_rng(0), gd.Incremental(1, 3)
+        model.add(rng.random((400, 2)) * 14)
+        for ids in rng.permutation(400)[:120].reshape(-1, 4):
+            model.remove(ids)
+            yield model.result().cluster_ids.tolist()
+
+    local = list(ids_after_each_removal())
+    monkeypatch.setattr("gdbscan.incremental.sites.Sites.is_outgrown_by", lambda *_: False)
+    monkeypatch.setattr("gdbscan.incremental.sites.Sites._patience", -1.0)
+    assert list(ids_after_each_removal()) == local

@@ -9,8 +9,7 @@ from oracle import expected_dbscan, outcome
 from rapidfuzz.distance import Levenshtein
 
 import gdbscan as gd
-from gdbscan.indexes.metric import sieve
-from gdbscan.indexes.metric import mtree
+from gdbscan.indexes.metric import mtree, sieve
 
 TREES = ["pivots", "vptree", "mtree"]
 

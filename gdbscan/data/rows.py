@@ -90,7 +90,7 @@ class Data:
         """One value for each row: `spec` is a key, those values themselves, or a dict by node."""
         if type(spec).__name__ == "NodeDataView":  # NetworkX's pairs of a node and its value
             spec = dict(spec)
-        if callable(spec) or isinstance(spec, str | int | np.integer) or self._names_columns(spec):
+        if callable(spec) or isinstance(spec, str | int | np.integer) or self.names_columns(spec):
             return self.select(spec)
         if self.graph is not None:
             spec = by_node(name, spec, list(self.graph if is_graph(self.graph) else range(self.n)))
@@ -137,7 +137,7 @@ class Data:
             raise
         return keys
 
-    def _names_columns(self, spec: Any) -> bool:
+    def names_columns(self, spec: Any) -> bool:
         if not isinstance(spec, list | tuple) or not spec:
             return False
         if is_frame(self.values):

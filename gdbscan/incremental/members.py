@@ -1,6 +1,7 @@
 """Balls in a space that grows: an ordinary index for the older rows, and a scan of the rest.
 
-The index is built anew once the scans have cost as much as that does. Removed rows stay in it.
+A dynamic index, such as the M-tree, takes in those rows at the next update. Any other is built anew
+once the scans have cost as much as that does. Removed rows stay in it.
 """
 
 import time
@@ -47,13 +48,11 @@ class Members:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_built": None}
 
-    def extended(self, data: Data) -> "Members":
+    def extended(self, data: Data, run: Run) -> "Members":
         """Only the new rows may ask for their balls until the graph has `announce`d them."""
+        built = self._caught_up(run)
         members = shallow(self)
-        members.space, members._built = (
-            self.space.extended(data),
-            self._built and shallow(self._built),
-        )
+        members.space, members._built = self.space.extended(data), shallow(built)
         if len(self._all) < members.space.n:
             members._all = np.arange(members.space.n * 5 // 4)
         self.graph.extend(self.space.n, data.n)
@@ -96,6 +95,17 @@ class Members:
         for pairs in blocks:
             self.space.confirm(pairs, self.eps)
             yield pairs
+
+    def _caught_up(self, run: Run) -> _Built:
+        """The index's upkeep, before new rows come that may not stay."""
+        built, space = self._built, self.space
+        if built and built.search.n < space.n and type(built.search).insert is not Search.insert:
+            self._built = None  # half an insertion is built anew
+            built.search.insert(space)
+            self._built = _Built(built.choice, built.search, built.credit)
+        elif built and 2 * (space.n - built.search.n) * space.cost > built.credit:
+            return self._build(run)
+        return self._built or self._build(run)
 
     def _ready(self, rows: Rows, run: Run) -> _Built:
         built, space = self._built, self.space

@@ -17,8 +17,7 @@ from gdbscan.incremental.scale import Scale
 from gdbscan.incremental.table import Journal, Table, distinct, shallow
 
 _STALE = -2
-_SECONDS_A_PAIR = 2e-7  # of an update
-_SECONDS_A_CORE = 3e-5  # that is lost, if it splits nothing
+_SECONDS_AN_OBJECT, _SECONDS_A_PAIR = 2e-5, 2e-7  # of an update, beside its searches
 _FEW = 64  # balls that cost little more to search than one
 
 
@@ -63,9 +62,10 @@ class Sites:
         )
         self._seconds_a_site = (time.perf_counter() - started) / n
 
-    def is_too_dense_for(self, count: int) -> bool:
-        """Whether the balls of so many objects would take longer than a fresh start."""
-        return count * self._density * _SECONDS_A_PAIR > self._seconds_a_site
+    def is_outgrown_by(self, count: int) -> bool:
+        """Whether an update of so many objects would take longer than a fresh start."""
+        ball = self._density * self.table.n
+        return count * (_SECONDS_AN_OBJECT + ball * _SECONDS_A_PAIR) > self._patience
 
     def extended(self, members: Members) -> "Sites":
         """With an empty site for each new row."""
@@ -80,6 +80,7 @@ class Sites:
         for column, values in zip((table.objects, table.oldest, table.weight), tally, strict=True):
             journal.write(column, sites, values)
         if old < table.n:
+            self.members.expect(np.arange(old, table.n), run)
             self.members.graph.announce(old)
         # Each change is passed on to the totals around it, but a new site adds up its own.
         journal.write(table.total, sites, table.total[sites])  # so that these are looked at
@@ -104,6 +105,11 @@ class Sites:
         ids[at] = np.where(anchors == NOISE, NOISE, cluster[anchors])
         return ids
 
+    @property
+    def _patience(self) -> float:
+        """The seconds that a fresh start would take, and a few more so that it stays rare."""
+        return 0.01 + self._seconds_a_site * self.table.n
+
     def _recluster(self, sites: Rows, run: Run, journal: Journal) -> None:
         table, members = self.table, self.members
         live = table.objects[sites] > 0
@@ -115,15 +121,12 @@ class Sites:
             Clusters(table.cluster, self.ids, journal),
         )
         if len(lost := sites[was_core > is_core]):
-            patience = 0.01 + self._seconds_a_site * table.n
-            if len(lost) * _SECONDS_A_CORE > patience:
-                raise Outgrown
             seeds = lost[:0]
             for _, q, _ in self._unsettling(lost, run):
                 if len(seeds) + len(q) < _FEW * len(lost):
                     seeds = np.concatenate([seeds, q[table.cluster[q] != NOISE]])
             members.expect(seeds, run)
-            clusters.lose(lost, lambda site: members.ball(site, run), patience)
+            clusters.lose(lost, lambda site: members.ball(site, run), self._patience)
         if len(gained := sites[is_core > was_core]):
             clusters.gain(gained, self._unsettling(gained, run))
         self.ids = clusters.ids

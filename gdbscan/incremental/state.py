@@ -56,11 +56,11 @@ class State:
         if self.sites is None or new._is_outgrown(data.n):
             return new._started(run, keys if self.sites is None else None)
         old, rows = self.sites.members, np.arange(self.ledger.table.n, new.ledger.table.n)
-        members = old.extended(keys)
+        members = old.extended(keys, run)
         at, own = new._place(rows, old.space.n, members, run)
         if len(own) < len(rows):
             members = old  # first, so that the next can grow where that one did
-            members = old.extended(new.ledger.keys(rows[own])) if len(own) else old
+            members = old.extended(new.ledger.keys(rows[own]), run) if len(own) else old
         new.ledger.table.site[rows], new.sites = at, self.sites.extended(members)
         sites, table = distinct(at), new.sites.table
         tally = Tally(table.objects[sites], table.oldest[sites], table.weight[sites])
@@ -117,7 +117,7 @@ class State:
         ledger = self.ledger
         if ledger.table.n > 2 * ledger.size or ledger.size > _GROWTH * self._size_at_start:
             return True
-        if 2 * count > ledger.size > SMALL or self.sites.is_too_dense_for(count):
+        if 2 * count > ledger.size > SMALL or self.sites.is_outgrown_by(count):
             return True
         if self.sites.scale != Scale.of(self._odd, self.settings.min_samples):
             return True

@@ -157,24 +157,8 @@ class Clustering(Result):
         return views.as_html(repr(self).strip("<>"), self._data, self.labels, self.sizes)
 
     def __repr__(self) -> str:
-        n, cores, noise = len(self.labels), self.is_core.sum(), (self.labels == NOISE).sum()
-        text = (
-            f"{n:,} object{'s' * (n != 1)} in {self.n_clusters:,} "
-            f"cluster{'s' * (self.n_clusters != 1)}: "
-            f"{cores:,} core, {n - cores - noise:,} border, {noise:,} noise"
-        )
-        largest = ", ".join(f"{size:,}" for size in np.sort(self.sizes)[:-4:-1])
-        return f"<Clustering of {text}{'; largest ' * bool(largest)}{largest}{self._advice()}>"
-
-    def _advice(self) -> str:
-        """What to try, if a ball of many objects has told nothing."""
-        n, recipe = len(self.labels), self._recipe
-        if n < 20 or not (recipe and isinstance(recipe.neighborhood, Ball)):
-            return ""
-        if not self.n_clusters:
-            return ". Nothing is a core: try a larger eps or a smaller min_samples"
-        swallows = self.sizes.max() > 0.9 * n
-        return ". One cluster holds nearly everything: try a smaller eps" * bool(swallows)
+        is_ball = bool(self._recipe and isinstance(self._recipe.neighborhood, Ball))
+        return f"<Clustering of {views.as_text(self.sizes, self.is_core, is_ball)}>"
 
     @functools.cached_property
     def _representatives(self) -> Rows:

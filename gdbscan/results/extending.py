@@ -6,7 +6,7 @@ import numpy as np
 
 from gdbscan.arrays import Rows
 from gdbscan.checks import brief
-from gdbscan.data import Data
+from gdbscan.data import Data, is_frame
 from gdbscan.domains.graphs.nodes import NodeSpace
 from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
@@ -76,6 +76,24 @@ def _visit_all(predicate: Neighborhood, part: Any, recipe: Recipe) -> Extend:
         f"{type(predicate).__name__} cannot place new objects: it knows only the rows that it was "
         "given, and has no rule for others. Cluster the old and the new objects together."
     )
+
+
+def aligned(new: Data, recipe: Recipe) -> Data:
+    """A frame's columns as they were fitted, since metrics read them by position."""
+    old = recipe.data.values
+    if not (is_frame(old) and is_frame(new.values)) or list(old.columns) == list(
+        new.values.columns
+    ):
+        return new
+    absent = [name for name in old.columns if name not in new.values.columns]
+    if not absent:
+        return Data(new.values[list(old.columns)])
+    balls = [part for part in recipe.predicates if hasattr(part, "metric")]
+    if recipe.key is None and any(getattr(part, "key", None) is None for part in balls):
+        raise ValueError(
+            f"The new rows have no column {absent[0]!r}. Pass the columns {list(old.columns)}."
+        )
+    return new
 
 
 def new_groups(recipe: Recipe, new: Data, keys: Data, by: Any) -> list[Data]:

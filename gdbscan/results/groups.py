@@ -52,7 +52,7 @@ def with_own_values(predicate: Neighborhood, data: Data) -> Neighborhood:
     """A `Same` that lists its values takes a snapshot of them."""
     if type(predicate) is not Same or (key := predicate.key) is None:
         return predicate
-    if callable(key) or isinstance(key, str | int) or data._names_columns(key):
+    if callable(key) or isinstance(key, str | int) or data.names_columns(key):
         return predicate
     return Given(data.column(_NAME, key).values)
 

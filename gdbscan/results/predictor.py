@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all
-from gdbscan.data import Data, is_frame, is_sparse
+from gdbscan.data import Data, is_sparse
 from gdbscan.engine.borders import Border, border_rule
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.pairs import Pairs, coalesced
@@ -17,7 +17,7 @@ from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need
 from gdbscan.predicates.grouped import Grouped
 from gdbscan.results.across import is_same_matrix
-from gdbscan.results.extending import Extending, is_matrix, new_groups, takes_nodes
+from gdbscan.results.extending import Extending, aligned, is_matrix, new_groups, takes_nodes
 from gdbscan.results.groups import Given, ValueGroups
 from gdbscan.results.reach import Reach
 from gdbscan.results.recipe import Recipe
@@ -37,7 +37,7 @@ class Predictor:
         self._rows = np.flatnonzero(members)
 
     def __call__(self, objects: Any, by: Any, run: Run) -> Rows:
-        recipe, new = self._recipe, _aligned(Data(objects), self._recipe)
+        recipe, new = self._recipe, aligned(Data(objects), self._recipe)
         if takes_nodes(recipe, new):
             return self._of_nodes(Data(objects, True) if is_sparse(objects) else new, by, run)
         extending = self._extending
@@ -192,21 +192,3 @@ def _identities(data: Data, groups: list[Data]) -> list[Hashable]:
     if not groups:
         return data.hashables()
     return list(zip(*(part.hashables() for part in (data, *groups)), strict=True))
-
-
-def _aligned(new: Data, recipe: Recipe) -> Data:
-    """A frame's columns as they were fitted, since metrics read them by position."""
-    old = recipe.data.values
-    if not (is_frame(old) and is_frame(new.values)) or list(old.columns) == list(
-        new.values.columns
-    ):
-        return new
-    absent = [name for name in old.columns if name not in new.values.columns]
-    if not absent:
-        return Data(new.values[list(old.columns)])
-    balls = [part for part in recipe.predicates if hasattr(part, "metric")]
-    if recipe.key is None and any(getattr(part, "key", None) is None for part in balls):
-        raise ValueError(
-            f"The new rows have no column {absent[0]!r}. Pass the columns {list(old.columns)}."
-        )
-    return new

@@ -1,4 +1,4 @@
-"""A result as a dict or a table: for pandas or Polars, and for a notebook."""
+"""A result as a line of text, a dict, a data frame, or a table for a notebook."""
 
 import html
 from collections import Counter
@@ -6,12 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Rows
+from gdbscan.arrays import Mask, Rows
 from gdbscan.checks import brief
 from gdbscan.data import Data, is_frame, is_graph, is_sparse
 
 _CLUSTERS, _MEMBERS = 10, 8
 _COUNTED = 2000  # rows of a cluster among which its commonest members are found
+
+
+def as_text(sizes: Rows, is_core: Mask, is_ball: bool) -> str:
+    """The counts, and what to try if a ball of many objects has told nothing."""
+    n, cores, clustered = len(is_core), is_core.sum(), sizes.sum()
+    text = (
+        f"{n:,} object{'s' * (n != 1)} in {len(sizes):,} cluster{'s' * (len(sizes) != 1)}: "
+        f"{cores:,} core, {clustered - cores:,} border, {n - clustered:,} noise"
+    )
+    if len(sizes):
+        text += "; largest " + ", ".join(f"{size:,}" for size in np.sort(sizes)[:-4:-1])
+    if is_ball and n >= 20 and not len(sizes):
+        return text + ". Nothing is a core: try a larger eps or a smaller min_samples"
+    if is_ball and n >= 20 and sizes.max() > 0.9 * n:
+        return text + ". One cluster holds nearly everything: try a smaller eps"
+    return text
 
 
 def as_dict(data: Data, labels: Rows) -> dict[Any, int]:
