@@ -170,7 +170,5 @@ class Hierarchy(Density):
     @property
     def _least(self) -> float:
         """The lightest edge above 0, as if a row of weight 2 were two rows."""
-        weights = np.append(
-            np.asarray(self._forest.distance), self.core_distances[self._masses > 1]
-        )
-        return float(weights.min(initial=np.inf, where=weights > 0))
+        parts = np.asarray(self._forest.distance), self.core_distances[self._masses > 1]
+        return min(float(part.min(initial=np.inf, where=part > 0)) for part in parts)

@@ -49,7 +49,7 @@ class Levels:
         # Where stabilities would leave the range of floats, all are scaled by one power of two.
         exponent = math.frexp(size[0])[1] + math.frexp(deepest[0])[1]
         shift = min(max(exponent, -500), 1000) - exponent
-        weights, sizes = np.ldexp(weights, shift), np.ldexp(self.size, shift)
+        weights, sizes = (np.ldexp(part, shift) if shift else part for part in (weights, self.size))
         own = np.bincount(tree.home, weights * (self.exit - self.birth[tree.home]), count)
         self.stability = own + np.bincount(
             tree.parent, sizes * (self.birth - self.birth[tree.parent]), count
@@ -65,26 +65,16 @@ class Levels:
         wanted[0] = wanted[0] and options.allow_single_cluster
         owner = self._topmost(wanted)
         if epsilon:
-            wanted, narrow = (
-                (owner == np.arange(len(owner))).tolist(),
-                (tree.birth < epsilon).tolist(),
-            )
+            wanted = (owner == np.arange(len(owner))).tolist()
+            narrow = (tree.birth < epsilon).tolist()
             for cluster, parent in self._upwards():
                 if wanted[cluster] and narrow[cluster] and (parent or options.allow_single_cluster):
                     wanted[parent] = True
             owner = self._topmost(wanted)
         clusters = owner[tree.home]
         if wanted[0]:  # the root is born at infinity, and holds what nothing connects as well
-            reach = (
-                max(
-                    epsilon,
-                    tree.birth[1:2].max(
-                        initial=tree.exit.min(initial=math.inf) if len(tree.birth) == 1 else 0
-                    ),
-                )
-                if epsilon
-                else math.inf
-            )
+            last = tree.birth[1] if len(tree.birth) > 1 else tree.exit.min(initial=math.inf)
+            reach = max(epsilon, last) if epsilon else math.inf
             clusters[(tree.exit > reach) | (self.exit == 0)] = -1
         return clusters
 

@@ -133,7 +133,7 @@ def between(
             wanted[q[end]] = 1
             end += 1
         count, work, _ = grow(tree, edges, p[i], radius, wanted, end - i, margin)
-        limit = steps + 2 * work + 8 * budget  # a search that is cut short must be repeated
+        limit = steps + work + work // 2 + budget  # a search that is cut short must be repeated
         steps += work
         while i < end and steps < limit:
             wanted[q[i]], s = 0, slot_of(tree.slot, tree.node, count, q[i])

@@ -119,6 +119,7 @@ def either_way(tree: Tree, count: int, edges: Edges, s: int, margin: float) -> t
         back, s, steps = back + lengths[edge[s]], parent[s], steps + 1
     if s:
         heap, seen = [(back, s)], np.zeros(count, np.bool_)
+        steps += count // 256
         while s:
             back, s = heappop(heap)
             if s and not seen[s]:
