@@ -40,8 +40,10 @@ class Filter(Index):
         startup = startup_cost(space.n)
         if space.n**2 / 2 * space.cost < startup:
             return startup  # all pairs take less; even the estimate would be a waste
-        seconds = 1e-7 * space.n + self.estimate(space, bounds_in(space, need.eps))
-        if need.k or (not self.skips_joined and seconds > 0.02):  # then a sample is worth its time
+        bounds = bounds_in(space, need.eps)
+        seconds = 1e-7 * space.n + self.estimate(space, bounds)
+        may_be_dense = bounds.limit[-1] > 1 and seconds > 0.02  # and a sample is worth its time
+        if need.k or (may_be_dense and not self.skips_joined):
             seconds += 5e-8 * space.n**2 * space.share(need.eps)
         return startup + seconds
 

@@ -35,11 +35,13 @@ class Encoded(NamedTuple):
 
     def take(self, rows: Rows) -> "Encoded":
         lengths = self.lengths[rows]
-        codes = self.codes.take(ranges(self.starts[rows], lengths + 1), mode="clip")
+        codes = np.zeros(lengths.sum() + len(rows), np.uint8)
+        starts = offsets(lengths + 1)
+        codes[ranges(starts[:-1], lengths)] = self.codes[ranges(self.starts[rows], lengths)]
         codes.flags.writeable = False
         return self._replace(
             codes=codes,
-            starts=offsets(lengths + 1),
+            starts=starts,
             lengths=lengths,
             histogram=np.bincount(lengths),
         )

@@ -4,14 +4,12 @@ Cut a string into k + 1 segments, and k edits leave one of them whole. Indeed, s
 whole with at most i edits before it and k - i after, which limits how far it can have moved.
 """
 
-import collections
-
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, offsets, sample
+from gdbscan.arrays import Array, Rows, offsets, ranges, sample
 from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.filtering import STEPS, Filter, ProposingSearch
-from gdbscan.domains.strings.packed import Packed
+from gdbscan.domains.strings.packed import Encoded, Packed
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need, Search
@@ -29,16 +27,8 @@ class Segments(Filter):
         fitting = present[1:] - present[lengths - bounds.loss]
         lookups = float(counts @ (fitting * (pieces**2 / 3 + 1)))
         mean = float(counts @ pieces) / space.n
-        size = int(8 * space.n**0.5 / mean) + 2
-        strings = [space.strings[row] for row in sample(space.n, size).tolist()]
-        buckets = collections.Counter(
-            (len(text), i, text[len(text) * i // k : len(text) * (i + 1) // k])
-            for text in strings
-            for k in [int(pieces[len(text)])]
-            for i in range(k)
-        )
-        shared = sum(size * (size - 1) / 2 for size in buckets.values())
-        proposals = shared * (space.n / len(strings)) ** 2 * mean
+        some = space.encoded.take(sample(space.n, int(5 * space.n**0.5 / mean) + 2))
+        proposals = _equal_segments(some, pieces) * (space.n / len(some.lengths)) ** 2 * mean
         return 8e-8 * mean * space.n + 5e-8 * lookups + 2e-8 * proposals
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
@@ -50,6 +40,20 @@ def _pieces(bounds: Bounds) -> Rows:
     lengths = np.arange(len(bounds.loss))
     longest = np.searchsorted(lengths - bounds.loss, lengths, "right") - 1
     return bounds.edits * bounds.loss[longest] + 1
+
+
+def _equal_segments(text: Encoded, pieces: Rows) -> float:
+    """How many pairs of segments have one length of string, one position and one content."""
+    cuts = pieces[text.lengths]
+    starts, length, k = (np.repeat(a, cuts) for a in (text.starts[:-1], text.lengths, cuts))
+    i, positions = ranges(0 * cuts, cuts), ranges(0 * cuts, text.lengths + 1)
+    factors = np.random.default_rng(0).integers(2**40, size=positions.max() + 1)
+    sums = offsets(text.codes * factors[positions])
+    keys = (
+        sums[starts + length * (i + 1) // k] - sums[starts + length * i // k] + (length << 20 | i)
+    )
+    counts = np.unique_counts(keys).counts
+    return float(counts @ (counts - 1)) / 2
 
 
 class _Buckets(ProposingSearch):
