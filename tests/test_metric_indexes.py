@@ -219,3 +219,12 @@ def test_lookup_errors():
         lookup.within(2)
     with pytest.raises(ValueError, match="Row 2 is no member"):
         gd.Lookup(["ab", "ac"], index="mtree").remove([0, 2])
+
+
+def test_a_hierarchy_of_few_objects_needs_not_many_more_calls_than_all_pairs():
+    rng = random.Random(0)
+    founders = [rng.choices("ACGT", k=60) for _ in range(30)]
+    reads = ["".join(c if rng.random() < 0.97 else "N" for c in f) for f in founders * 10]
+    ours = gd.hdbscan(reads, metric=gd.Metric(KINDS["words"][1]), index="pivots")
+    assert ours.stats["distance_calls"] < 1.5 * 300**2 / 2
+    assert np.array_equal(ours.labels, gd.hdbscan(reads).labels)

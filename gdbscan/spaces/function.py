@@ -76,6 +76,11 @@ class FunctionSpace(Space):
         return self._reentrant or self._is_away
 
     @property
+    def stops_early(self) -> bool:
+        """Whether a cutoff saves any work."""
+        return bool(self._cutoff or self._bound)
+
+    @property
     def cost(self) -> float:  # type: ignore[override]
         if "cost" not in self._known:
             p, q = sample_pairs(self.n, 1365 if self.function.compiled or self.metric.batch else 21)

@@ -32,7 +32,10 @@ class Product:
         from scipy import sparse
 
         self._sets, self._dtype = sets, np.min_scalar_type(sets.sizes.max(initial=0))
-        features, feature = np.unique_inverse(sets.tokens.astype(np.intp) << 32 | sets.counts)
+        if sets.counts.max(initial=1) == 1:  # plain sets need no sort, which Ctrl-C would wait for
+            features, feature = np.arange(sets.tokens.max(initial=0) + 1) << 32 | 1, sets.tokens
+        else:
+            features, feature = np.unique_inverse(sets.tokens.astype(np.intp) << 32 | sets.counts)
         self._limits = (features & 0xFFFFFFFF).astype(self._dtype)
         self._tokens = features >> 32
         ones = np.ones(len(feature), self._dtype)

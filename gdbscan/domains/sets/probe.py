@@ -8,7 +8,7 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.domains.sets.overlaps import MARGIN
 from gdbscan.domains.sets.packed import Sets
-from gdbscan.jit import borrowing, kernel, popcount
+from gdbscan.jit import borrowing, kernel, popcount, trailing_zeros
 
 _STEPS = 1 << 24  # `probe` returns after about this many, so that Ctrl-C is heard
 _OCCURRENCES = 32  # of one token, that a signature tells apart
@@ -90,9 +90,8 @@ def probe(
                 low, steps = min(start + 64, high), steps + 64
                 passed = _screen(postings, start, max(low - start, 0), size, share, folded)
                 while passed:
-                    others = passed & (passed - np.uint64(1))
-                    q = postings.rows[start + popcount((passed ^ others) - np.uint64(1))]
-                    passed = others
+                    q = postings.rows[start + trailing_zeros(passed)]
+                    passed &= passed - np.uint64(1)
                     if seen[q] == p + 1 or (smaller_only and not _is_due(p, q, sizes, names)):
                         continue
                     seen[q], total, differing = p + 1, size + sizes[q], 0

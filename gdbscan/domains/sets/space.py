@@ -2,11 +2,12 @@
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows, first_equal, ranks
+from gdbscan.arrays import Floats, Rows, batches, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.domains.sets.overlaps import MARGIN, Product, paired_overlaps
 from gdbscan.domains.sets.packed import EMPTY, Batch, Sets, Vocabulary, records
@@ -58,8 +59,9 @@ class SetSpace(Space):
         return space
 
     def twins(self, rows: Rows) -> Rows:
-        sets = self.sets.take(rows)
-        return first_equal(records(np.column_stack([sets.tokens, sets.counts]), sets.starts))
+        parts = (self.sets.take(rows[batch]) for batch in batches(self.sets.lengths(rows)))
+        packed = (records(np.column_stack([s.tokens, s.counts]), s.starts) for s in parts)
+        return first_equal(itertools.chain.from_iterable(packed))
 
     @functools.cached_property
     def _product(self) -> Product:

@@ -69,7 +69,7 @@ def sweep(
                 continue
             limit, sliced = bounds.limit[max(height, b)], starts[block] < starts[block + 1]
             shape = starts[block], height, pad, at, b, limit
-            work += 10 + b * (limit + 1) // 8
+            work += 10 + b * (limit + 1) // 2
             if not sliced:
                 alive, digits = filled(1), 0
             elif bounds.steps == MISMATCHES:

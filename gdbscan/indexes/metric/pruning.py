@@ -1,12 +1,13 @@
 """What the metric indexes share: a tree proposes leaves, pivots sift them, the metric decides."""
 
+import functools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, offsets, ranges
-from gdbscan.engine.pairs import Pairs, kth_distances
+from gdbscan.engine.pairs import Pairs, budget, kth_distances
 from gdbscan.engine.protocols import Joined
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
@@ -14,6 +15,7 @@ from gdbscan.indexes.forest import Forest, reachability
 from gdbscan.indexes.metric.halves import Spans
 from gdbscan.indexes.metric.pivots import Pivots
 from gdbscan.spaces.base import Space
+from gdbscan.spaces.function import FunctionSpace
 
 _EDGES = 128  # or more are measured before their trees' bounds are looked at again
 
@@ -104,7 +106,7 @@ class PivotSearch(Search):
                     some = least.where(slice(start, start + step))
                     p, q, _ = some.within(forest.radii(some.p))
                     if len(p):
-                        yield forest.lighter(self.space.close(p, q, forest.radii(p).max()))
+                        yield forest.lighter(self._recalled(p, q, forest.radii(p).max()))
 
         for group in forest.scouts_first(rows):
             yield from run.stream(search, group, self.space.threads)
@@ -117,6 +119,20 @@ class PivotSearch(Search):
     def _height(self) -> int:
         """Queries at a time: enough to hide NumPy's overhead, few enough to hear Ctrl-C."""
         return int(min(max(64 * BLOCK / self.n, 16), 1024, 1 + 0.01 / self.space.cost))
+
+    @functools.cached_property
+    def _known(self) -> Floats | None:
+        """Room for all distances, if they are few and whole: each round asks for the same ones."""
+        is_whole = isinstance(self.space, FunctionSpace) and not self.space.stops_early
+        fits = self.n**2 <= 2 * budget(self.n)
+        return np.full((self.n, self.n), np.nan) if is_whole and fits else None
+
+    def _recalled(self, p: Rows, q: Rows, radius: float) -> Pairs:
+        if (known := self._known) is None:
+            return self.space.close(p, q, radius)
+        new = np.isnan(known[p, q])
+        known[p[new], q[new]] = known[q[new], p[new]] = self.space.distances(p[new], q[new])
+        return Pairs(p, q, known[p, q]).within(radius)
 
     def _pieces(self, size: int) -> Iterator[slice]:
         step = int(max(0.002 / self.space.cost, 8 if self.space.cost < 0.01 else 1))
