@@ -18,14 +18,37 @@ EMPTY = 0
 """The id of what an empty set holds."""
 
 
-class Vocabulary:
-    """Gives equal ids to equal elements, starting from some that are known."""
+Layers = list[dict[Hashable, int]]
+"""The ids so far, each in one of a few dicts, so that new objects copy no large one."""
 
-    def __init__(self, known: dict[Hashable, int]) -> None:
-        self.ids = defaultdict(itertools.count(EMPTY + 1 + len(known)).__next__, known)
+
+class Vocabulary:
+    """Gives equal ids to equal elements. Those that are known keep theirs."""
+
+    def __init__(self, known: Layers) -> None:
+        self._known, self._first = known, EMPTY + 1 + sum(map(len, known))
+        self.ids: dict[Hashable, int] = defaultdict(itertools.count(self._first).__next__)
+        """Of the elements that are new."""
+
+    def __len__(self) -> int:
+        return self._first + len(self.ids)
 
     def number(self, elements: Iterable[Hashable]) -> Array:
-        return np.fromiter(map(self.ids.__getitem__, elements), np.int32)
+        if not self._known:
+            return np.fromiter(map(self.ids.__getitem__, elements), np.int32)
+        elements = list(elements)
+        asked, ids = dict.fromkeys(elements), dict[Hashable, int]()
+        for layer in self._known:
+            ids |= {element: layer[element] for element in asked if element in layer}
+        ids |= {element: self.ids[element] for element in asked if element not in ids}
+        return np.fromiter(map(ids.__getitem__, elements), np.int32)
+
+    def layers(self) -> Layers:
+        """The known ids with the new. Only layers of like size merge."""
+        layers, ids = self._known, dict(self.ids)
+        while layers and len(layers[-1]) <= 4 * len(ids):
+            layers, ids = layers[:-1], layers[-1] | ids
+        return [*layers, ids] if ids else layers
 
 
 class Batch(NamedTuple):

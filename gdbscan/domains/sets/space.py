@@ -3,21 +3,20 @@
 import copy
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows, batches, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.domains.sets.overlaps import MARGIN, Product, paired_overlaps
-from gdbscan.domains.sets.packed import EMPTY, Batch, Sets, Vocabulary, records
+from gdbscan.domains.sets.packed import Batch, Layers, Sets, Vocabulary, records
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Space
+from gdbscan.spaces.room import grown
 
 Reader = Callable[[Data, Vocabulary], Iterable[Batch]]
 """Checks the objects, and gives the ids of their elements."""
-Layer = tuple[dict[Hashable, int], Rows]
-"""The ids of some elements, and the token of each id."""
 
 
 class SetSpace(Space):
@@ -27,10 +26,14 @@ class SetSpace(Space):
 
     def __init__(self, read: Reader, data: Data) -> None:
         super().__init__(0)
-        self._read, self.sets, self.n_tokens = read, Sets.concatenate([]), 0
-        self._layers: list[Layer] = []
+        self._read, self.sets, self._tokens = read, Sets.concatenate([]), np.empty(0, np.intp)
+        self._ids: Layers = []
         self._append(data)
         self.cost = 2e-9 + 2e-10 * len(self.sets.tokens) / max(self.n, 1)
+
+    @property
+    def n_tokens(self) -> int:
+        return len(self._tokens)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         return self._jaccard(p, q, paired_overlaps(self.sets, p, q))
@@ -73,28 +76,14 @@ class SetSpace(Space):
 
     def _append(self, data: Data) -> None:
         """Add objects. Known elements keep their tokens; new ones follow, most frequent first."""
-        vocabulary = Vocabulary({})
-        read, ids = list(self._read(data, vocabulary)), vocabulary.ids
-        frequency, tokens = np.zeros(1 + len(ids), np.intp), np.full(1 + len(ids), -1)
+        vocabulary, first = Vocabulary(self._ids), self.n_tokens
+        read = list(self._read(data, vocabulary))
+        frequency = np.zeros(len(vocabulary) - first, np.intp)
         for batch in read:
-            np.add.at(frequency, batch.ids, 1)
-        for known, their_tokens in self._layers:
-            found = np.array([EMPTY, *(known.get(element, -1) for element in ids)])
-            tokens[found >= 0] = their_tokens[found[found >= 0]]
-        if len(new := np.flatnonzero(tokens < 0)):
-            tokens[new] = ranks(np.argsort(-frequency[new])) + self.n_tokens
-            self.n_tokens += len(new)
-            self._layers = _with_layer(self._layers, dict(ids), tokens)
-        packed = Sets.concatenate(Sets.pack(batch, tokens) for batch in read)
+            np.add.at(frequency, batch.ids[batch.ids >= first] - first, 1)
+        self._tokens = grown(self._tokens, first + ranks(np.argsort(-frequency)))
+        self._ids = vocabulary.layers()
+        packed = Sets.concatenate(Sets.pack(batch, self._tokens) for batch in read)
         self.sets = self.sets.followed_by(packed)
         self.n += data.n
         vars(self).pop("_product", None)
-
-
-def _with_layer(layers: list[Layer], ids: dict[Hashable, int], tokens: Rows) -> list[Layer]:
-    """Only layers of like size merge, so that a few new objects copy no large vocabulary."""
-    while layers and len(layers[-1][1]) <= 4 * len(tokens):
-        *layers, (older, their_tokens) = layers
-        later = {element: i + len(their_tokens) for element, i in ids.items()}
-        ids, tokens = later | older, np.append(their_tokens, tokens)
-    return [*layers, (ids, tokens)]

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Rows, boxed, first_equal, offsets
 from gdbscan.data import Data
 from gdbscan.domains.sets.overlaps import paired_overlaps
-from gdbscan.domains.sets.packed import Batch, Sets, Vocabulary
+from gdbscan.domains.sets.packed import Batch, Layers, Sets, Vocabulary
 from gdbscan.domains.whole_graphs.edits import edit_distance
 from gdbscan.domains.whole_graphs.reading import (
     Attribute,
@@ -58,7 +57,8 @@ class EditSpace(Space):
 
     def __init__(self, metric: GraphEdit, data: Data) -> None:
         super().__init__(0)
-        self._metric, self._ids, self._tables = metric, dict[Hashable, int](), boxed([])
+        self._metric, self._tables = metric, boxed([])
+        self._ids: Layers = []
         self._append(data)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
@@ -107,7 +107,7 @@ class EditSpace(Space):
                 )
         read = read_graphs(graphs, self._metric.node_attr, self._metric.edge_attr, vocabulary)
         tables = [*self._tables, *(table for some in read for table in _tables(some))]
-        self.n, self._ids, self._tables = len(tables), dict(vocabulary.ids), boxed(tables)
+        self.n, self._ids, self._tables = len(tables), vocabulary.layers(), boxed(tables)
         self._nodes = self._multisets([table[:, -1] for table in tables])
         self._edges = self._multisets(
             [table[np.nonzero(np.triu(table[:, :-1]))] for table in tables]
@@ -120,7 +120,7 @@ class EditSpace(Space):
     def _multisets(self, labels: list[Array]) -> Sets:
         lengths = np.fromiter(map(len, labels), np.intp)
         batch = Batch(lengths, np.concatenate([lengths[:0], *labels]), repeats=True)
-        return Sets.pack(batch, np.arange(len(self._ids) + 1))
+        return Sets.pack(batch, np.arange(len(Vocabulary(self._ids))))
 
 
 class Bounded(Brute):
