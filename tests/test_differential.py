@@ -32,7 +32,11 @@ def strings(rng, n):
 def points(rng, n):
     shape = n, rng.choice([1, 2, 3, 5, 17])
     values = rng.integers(-3, 4, shape) if rng.random() < 0.6 else rng.normal(size=shape)
-    return values * rng.choice([1, 0.1, 1e-9, 1e12])
+    values = values * rng.choice([1, 0.1, 1e-9, 1e12])
+    if rng.random() < 0.3:  # so wide that the rows stay sparse
+        filled = values * (rng.random(shape) < 0.6)
+        return sparse.hstack([sparse.csr_array(filled), sparse.csr_array((n, 300))], "csr")
+    return values
 
 
 def reads(rng, n):
