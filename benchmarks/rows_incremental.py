@@ -1,11 +1,12 @@
 """Updates: against incdbscan and incdbscan-rs, and against a fresh run.
 
-Both sides start from the same loaded set, which is not timed: incdbscan takes a minute for it.
+Both sides start from the same loaded set, which is not timed: incdbscan takes half a minute for it.
 An `add` is timed with the reading of its objects' clusters. A removal is timed with the reading of
 the nearest object that stays, so that no side can put off its work.
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -100,33 +101,39 @@ class Updates:
         }
 
 
-@dataclass(frozen=True)
-class OneWord:
-    """The mean of adding and of removing a word, each with the reading of a cluster."""
+def baskets(n):
+    return [set(row) for row in (np.random.default_rng(0).zipf(1.1, (n, 8)) % 10**6).tolist()]
 
-    eps: int
+
+@dataclass(frozen=True)
+class Window:
+    """The mean of adding an object and of removing the oldest, each followed by a reading."""
+
+    make: Callable[[int], list]
+    eps: float
+    target: int | None = 100
 
     def measure(self):
         n, calls = 200_000, 1000
-        strings = words(n + calls)
+        objects = self.make(n + calls)
         for _ in range(2):  # the first round compiles
             model = gd.Incremental(self.eps, 3)
-            model.add(strings[:n])
+            model.add(objects[:n])
             started = time.perf_counter()
             for i in range(calls):
-                model.cluster_ids(model.add([strings[n + i]]))
+                model.cluster_ids(model.add([objects[n + i]]))
                 model.remove([i])
                 model.cluster_ids([i + 1])
             mine = (time.perf_counter() - started) / (2 * calls)
-        fresh = partial(gd.dbscan, strings[calls:], self.eps, 3)
+        fresh = partial(gd.dbscan, objects[calls:], self.eps, 3)
         right = np.array_equal(model.result().labels, fresh().labels)
-        return cells(mine, min(seconds(fresh) for _ in range(3)), 100, right)
+        return cells(mine, min(seconds(fresh) for _ in range(3)), self.target, right)
 
 
 ROWS = {
-    f"Incremental, 100k points ({peer})": partial(Updates, peer)
-    for peer in ("incdbscan", "incdbscan_rs")
-} | {
-    f"Incremental, 200k words, {eps} edit{'s' * (eps > 1)} (a fresh run)": partial(OneWord, eps)
-    for eps in (1, 2)
+    "Incremental, 100k points (incdbscan)": partial(Updates, "incdbscan"),
+    "Incremental, 100k points (incdbscan-rs)": partial(Updates, "incdbscan_rs"),
+    "Incremental, 200k words, 1 edit (a fresh run)": partial(Window, words, 1),
+    "Incremental, 200k words, 2 edits (a fresh run)": partial(Window, words, 2),
+    "Incremental, 200k skewed sets (a fresh run)": partial(Window, baskets, 0.5, None),
 }
