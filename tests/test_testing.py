@@ -45,7 +45,9 @@ SPACES = [
     (GRAPH, "structural", None),
     (SMALL_GRAPHS, None, None),
     (SMALL_GRAPHS, "graph_edit", None),
+    (MATRIX, "precomputed", None),
     (sparse.coo_array(MATRIX * (MATRIX < 20)), "precomputed", None),
+    (sparse.random_array((60, 400), density=0.01, rng=0, format="csr"), None, None),
 ]
 
 

@@ -83,8 +83,8 @@ class Flat(Clustering):
         everyone = np.ones(len(self.labels), bool)
         return Predictor(self._density._recipe, self.labels, everyone, self._reach())
 
-    def _advice(self) -> str:
-        return ""  # there is no eps to change
+    def _has_eps(self) -> bool:
+        return False
 
     def _chain(self, a: int, b: int) -> Rows:
         return path(self._density._forest, len(self.labels), a, b)

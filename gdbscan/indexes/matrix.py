@@ -53,7 +53,8 @@ class _MatrixSearch(BruteSearch):
     def _strips(self, rows: Rows) -> Iterator[tuple[Rows, Array]]:
         height = max(1, BLOCK // 2 // self.n)
         for top in range(0, len(rows), height):
-            yield rows[top : top + height], self.space.strip(rows[top : top + height])
+            some = rows[top : top + height]
+            yield some, self.space.strip(some)[:, : self.n]
 
     def _close(self, rows: Rows, tile: Array, radii: Floats) -> Pairs:
         i, q = np.divmod(np.flatnonzero(tile <= self.space.widened(radii)[:, None]), self.n)

@@ -157,8 +157,10 @@ class Clustering(Result):
         return views.as_html(repr(self).strip("<>"), self._data, self.labels, self.sizes)
 
     def __repr__(self) -> str:
-        is_ball = bool(self._recipe and isinstance(self._recipe.neighborhood, Ball))
-        return f"<Clustering of {views.as_text(self.sizes, self.is_core, is_ball)}>"
+        return f"<Clustering of {views.as_text(self.sizes, self.is_core, self._has_eps())}>"
+
+    def _has_eps(self) -> bool:
+        return bool(self._recipe and isinstance(self._recipe.neighborhood, Ball))
 
     @functools.cached_property
     def _representatives(self) -> Rows:

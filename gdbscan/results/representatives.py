@@ -26,7 +26,7 @@ from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.predicates.ball import Balls
 
 # An exact medoid costs a cluster's size squared. So in a larger cluster than this, all that tie
-# are measured against a few values, and the best against this many.
+# are measured against a few values, the better ones against more, and the best against this many.
 _EXACT = 256
 _HUGE = 20_000  # without tiles, each probe of such a cluster may be a search of a whole graph
 _TILED = 48  # from this size on, a cluster repays a call of a space's `within`
@@ -49,9 +49,9 @@ def representatives(data: Data, labels: Rows, weights: Floats, near: Neighborhoo
     is_large = values.sizes > (_TILED if tiles else _EXACT)
     for label in np.flatnonzero(is_open & is_large).tolist():
         members, tied = rows[values[label]], rows[values[label][is_tied[values[label]]]]
-        few, best = (8, 16) if tiles or len(members) < _HUGE else (4, 4)
-        if len(members) > _EXACT and len(tied) > best:
-            tied = np.sort(_most_central(tied, _spaced(members, few), near, tiles)[:best])
+        for probes, kept in _rounds(len(members), tiles):
+            if len(tied) > kept:
+                tied = np.sort(_most_central(tied, _spaced(members, probes), near, tiles)[:kept])
         chosen[label] = _most_central(tied, _spaced(members, _EXACT), near, tiles)[0]
     small = np.flatnonzero(is_open & ~is_large)
     for batch in batches(values.sizes[small] ** 2):
@@ -74,8 +74,15 @@ def _first_equal(data: Data, labels: Rows, rows: Rows) -> Rows:
     return first_equal_in_all([labels[rows], first])  # as under `by=`
 
 
+def _rounds(size: int, tiles: bool) -> list[tuple[int, int]]:
+    """How many values to measure against, and how many rows to keep."""
+    if size >= _HUGE:
+        return [(8, 4096), (64, 64)] if tiles else [(4, 4)]
+    return [(16, size // 3), (64, size // 24)] if size > _EXACT else []
+
+
 def _spaced(rows: Rows, most: int) -> Rows:
-    return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]
+    return rows if len(rows) <= most else rows[np.arange(1, 2 * most, 2) * len(rows) // (2 * most)]
 
 
 def _most_central(tied: Rows, probes: Rows, near: Neighborhoods, tiles: bool) -> Rows:
