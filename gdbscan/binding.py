@@ -43,7 +43,7 @@ def bind(
     border: BorderOption = "nearest",
 ) -> Bound:
     neighborhood, core = as_neighborhood(neighborhood), as_core(core)
-    checks.one_of("duplicates", duplicates, ("count", "once"))
+    checks.duplicates(duplicates)
     if is_collection(data):
         raise TypeError(
             "Only dbscan and cluster take a Dask collection. Call .compute() on it; executor= "

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+BORDERS, DUPLICATES = ("nearest", "first", "noise"), ("count", "once")
+
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 60
 brief = _brief.repr
@@ -35,6 +37,15 @@ def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
     ):
         listed = ", ".join(map(repr, choices))
         raise ValueError(f"{name} must be one of {listed}, not {brief(value)}.")
+
+
+def border(value: Any) -> None:
+    if not callable(value):
+        one_of("border, unless a function (obj, cores),", value, BORDERS)
+
+
+def duplicates(value: Any) -> None:
+    one_of("duplicates", value, DUPLICATES)
 
 
 def function(name: str, value: Any) -> None:

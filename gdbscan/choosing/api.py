@@ -106,7 +106,7 @@ def sweep(
     The other arguments are those of `dbscan`.
     """
     radii = _read_radii(radii)
-    checks.one_of("The border of a sweep", border, ("nearest", "first", "noise"))
+    checks.one_of("The border of a sweep", border, checks.BORDERS)
     with Run(n_jobs, progress) as run:
         ball = Ball(radii[-1], metric, index=index)
         dense = core_or_count(core, min_samples, 5, weights)

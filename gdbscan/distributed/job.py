@@ -49,9 +49,8 @@ class Job:
             )
         if by is not None:
             raise ValueError(f"A Dask collection takes no by=. Cluster each group. Or: {LOCAL}")
-        checks.one_of("duplicates", duplicates, ("count", "once"))
-        if not callable(border):
-            checks.one_of("border", border, ("nearest", "first", "noise"))
+        checks.duplicates(duplicates)
+        checks.border(border)
         self.eps, self.keys = float(ball.eps), (key, ball.key)
         self.metric = None if ball.metric is None else as_measure(ball.metric)
         self.index = ball.index

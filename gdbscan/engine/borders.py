@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gdbscan import checks
 from gdbscan.arrays import Array, Mask, Rows
-from gdbscan.checks import brief, one_of
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Neighborhoods
@@ -26,9 +26,9 @@ class Border(ABC):
 
 def border_rule(option: BorderOption, neighborhoods: Neighborhoods, data: Data) -> Border | None:
     """The rule that `border=` names. There is none for DBSCAN*."""
+    checks.border(option)
     if callable(option):
         return _Chosen(option, data)
-    one_of("border, unless a function (obj, cores),", option, ("nearest", "first", "noise"))
     return {"nearest": _Nearest(neighborhoods), "first": _First(), "noise": None}[option]
 
 
@@ -74,7 +74,7 @@ class _Chosen(Border):
                 if same(candidate):
                     return int(core)
         raise ValueError(
-            f"The border function returned {brief(choice)} for {self._data.show(row)}. "
+            f"The border function returned {checks.brief(choice)} for {self._data.show(row)}. "
             "It must return one of the cores that it is given."
         )
 

@@ -57,9 +57,8 @@ class Incremental:
                 "Pass a number for each row with add(objects, weights=...)."
             )
         at_least(min_samples, weights)
-        checks.one_of("duplicates", duplicates, ("count", "once"))
-        if not callable(border):
-            checks.one_of("border, unless a function,", border, ("nearest", "first", "noise"))
+        checks.duplicates(duplicates)
+        checks.border(border)
         if isinstance(index, str) and index != "auto":
             registry.lookup("index", index)
         Run(n_jobs, progress)

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from gdbscan.checks import brief, one_of
+from gdbscan.checks import BORDERS, brief, one_of
 from gdbscan.data import Data, is_frame, is_graph, is_sparse
 from gdbscan.domains.graphs.graph import Graph
 from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood
@@ -77,7 +77,7 @@ def read_recipe(stored: dict[str, Any], asks: dict[str, str]) -> tuple[Data, Rec
     attributes, edges, border = mapping(fields["attributes"]), fields["edges"], fields["border"]
     expect(all(len(sequence(values)) == n for values in attributes.values()), "an attribute")
     if not callable(border):
-        one_of("border", border, ("nearest", "first", "noise"))
+        one_of("border", border, BORDERS)
     near, key, by = fields["neighborhood"], fields["key"], fields["by"]
     if "neighborhood" in asks:
         near = with_snapshots(as_neighborhood(near), with_attributes(data, attributes).select(key))

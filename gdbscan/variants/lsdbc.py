@@ -109,7 +109,7 @@ def lsdbc(
     """
     checks.whole("k", k)
     checks.number("alpha", alpha, least=0)
-    checks.one_of("duplicates", duplicates, ("count", "once"))
+    checks.duplicates(duplicates)
     with Run(n_jobs, progress) as run:
         with run.step("bind"):
             data = Data(data)

@@ -46,7 +46,7 @@ class SharedNearest(Neighborhood):
         checks.whole("k", self.k)
         checks.whole("shared", self.shared)
         checks.one_of("mutual", self.mutual, (True, False))
-        checks.one_of("duplicates", self.duplicates, ("count", "once"))
+        checks.duplicates(self.duplicates)
         if self.shared > self.k:
             raise ValueError(f"Lists of k={self.k} cannot share {self.shared}. Lower shared.")
 

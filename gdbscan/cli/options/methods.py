@@ -1,6 +1,7 @@
 """The options that say how to cluster. Each has the name of the library's argument."""
 
 import gdbscan as gd
+from gdbscan.checks import BORDERS, DUPLICATES
 from gdbscan.cli.methods.catalog import METHODS
 from gdbscan.cli.options.base import choice, flag, number, value
 from gdbscan.cli.options.calls import named
@@ -26,12 +27,12 @@ METHOD = [
     named("--core", gd.core, "A predicate in place of --min-samples."),
     choice(
         "--border",
-        ("nearest", "first", "noise"),
+        BORDERS,
         "The cluster of a row that is near cores but is none.  [default: nearest]",
     ),
     choice(
         "--duplicates",
-        ("count", "once"),
+        DUPLICATES,
         "Count every row, or each distinct value once.  [default: count]",
     ),
     value("--index", "NAME", "How neighbours are found. It changes only the time."),
