@@ -47,7 +47,7 @@ class Additive(Cores):
         """Add the weight of `rows[i]` to `totals[owners[i]]`, up to the threshold."""
         if len(totals) > SMALL or has_started():
             return _add(owners, rows, self.weights, self.threshold, totals, reached)
-        weights = self.weights[rows]
+        weights = self.weights[rows]  # few rows do not wait for the compiler
         may_wrap = np.bincount(owners, weights, len(totals)) > 2 * MAX_THRESHOLD
         np.add.at(totals, owners, weights)
         totals[may_wrap | (totals > self.threshold)] = self.threshold

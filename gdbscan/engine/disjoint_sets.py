@@ -17,15 +17,8 @@ class DisjointSets:
         """Join `p[i]` and `q[i]` wherever both are cores, and say where that was."""
         if len(self.parent) > SMALL or has_started() or len(p) < 30:
             return _link(p, q, is_core, self.parent, self.size)
-        # Few rows do not wait for the compiler: in each round, roots go under lower ones.
         linked = is_core[p] & is_core[q]
-        p, q = self.roots(p[linked]), self.roots(q[linked])
-        while len(apart := np.flatnonzero(p != q)):
-            p, q = p[apart], q[apart]
-            np.minimum.at(self.parent, np.maximum(p, q), np.minimum(p, q))
-            while not np.array_equal(above := self.parent[self.parent], self.parent):
-                self.parent[:] = above
-            p, q, self.size[:] = above[p], above[q], np.bincount(above, minlength=len(above))
+        self._hook(self.roots(p[linked]), self.roots(q[linked]))
         return linked
 
     def roots(self, rows: Rows) -> Rows:
@@ -34,6 +27,15 @@ class DisjointSets:
         while not np.array_equal(above := self.parent[roots], roots):
             roots = above
         return roots
+
+    def _hook(self, p: Rows, q: Rows) -> None:
+        """Join these roots with no wait for the compiler: each round hangs some on lower ones."""
+        while len(apart := np.flatnonzero(p != q)):
+            p, q = p[apart], q[apart]
+            np.minimum.at(self.parent, np.maximum(p, q), np.minimum(p, q))
+            while not np.array_equal(above := self.parent[self.parent], self.parent):
+                self.parent[:] = above
+            p, q, self.size[:] = above[p], above[q], np.bincount(above, minlength=len(above))
 
 
 @borrowing
