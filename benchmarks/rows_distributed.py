@@ -101,8 +101,13 @@ class Costly:
         gd.dbscan(reads(5000), 2)  # starts the compiled loops, for both
         with self.workers() as executor:
             run(objects[:100], executor=executor)
-            mine, ours = timed(lambda: run(objects, executor=executor))
-        theirs, local = timed(lambda: run(objects))
+            rounds = [
+                (timed(lambda: run(objects, executor=executor)), timed(lambda: run(objects)))
+                for _ in range(3)
+            ]
+        (mine, ours), (theirs, local) = (
+            min(side, key=lambda found: found[0]) for side in zip(*rounds, strict=True)
+        )
         calls = local.stats["distance_calls"]
         call = seconds(lambda: list(map(edit_distance, objects[:200], objects[200:]))) / 200
         figure = (
