@@ -4,6 +4,7 @@ Give parts of kinds' names, or sizes, to run only those. A call is stopped after
 The last column names the call that was deaf to Ctrl-C for longest.
 """
 
+import copy
 import signal
 import subprocess
 import sys
@@ -99,7 +100,7 @@ def row(name, n):
             if not sparse.issparse(data):
                 given = np.radians(data) if kind.metric == "haversine" else data
                 watch.time("estimator", estimator(kind, given))
-                watch.time("predict", lambda: result.predict(data[:100]))
+                watch.time("predict", lambda: copy.copy(result).predict(data[:100]))
             if kind.flags is not None:
                 watch.time("command", command(kind, data, Path(folder)))
             watch.time("sweep", lambda: gd.sweep(data, radii, **options))
@@ -108,7 +109,7 @@ def row(name, n):
                     result.labels == np.bincount(result.labels + 1)[1:].argmax()
                 )
                 watch.time("explain", lambda: result.explain(largest[0], largest[-1]))
-            watch.time("canonical", result.canonical)
+            watch.time("canonical", lambda: copy.copy(result).canonical())  # a copy has no cache
             if not isinstance(kind.metric, gd.Metric):
                 watch.time("save", lambda: result.save(Path(folder, "saved")))
     watch.time("snn", lambda: gd.snn(data, 10, 4, 4, **options))

@@ -425,3 +425,19 @@ def test_bremen(shared):
     edges = pandas.read_csv(shared / "data/roads_bremen_edges.csv.gz")
     result = gd.dbscan(nx.from_pandas_edgelist(edges, edge_attr="weight"), 200, 10)
     assert (result.n_clusters, (result.labels == -1).sum()) == (316, 7825)
+
+
+@pytest.mark.parametrize("paths", [2, 600])
+@pytest.mark.parametrize("by", [None, lambda node: 0])
+def test_representatives_of_a_large_graph_follow_paths_inside_their_cluster(paths, by):
+    """The hub is too far to be a neighbour, but its shortcuts move the centre of each path."""
+    graph = nx.Graph()
+    for first in range(0, 7 * paths, 7):
+        nx.add_path(graph, range(first, first + 7), weight=1)
+    hub = 7 * paths
+    graph.add_weighted_edges_from((hub, node, 1.01) for node in range(hub) if node % 7 in (1, 5, 6))
+    result = gd.dbscan(graph, 1, 2, by=by)
+    whole = dict(nx.all_pairs_dijkstra_path_length(graph.subgraph([*range(7), hub])))
+    medoid = min(range(7), key=lambda node: sum(whole[node][other] for other in range(7)))
+    assert medoid != 3
+    assert (result.representatives() % 7).tolist() == [3 if hub > 3000 else medoid] * paths

@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import gc
 import io
 import itertools
 import multiprocessing
@@ -198,3 +199,17 @@ def _spin(steps):
     for _ in range(steps):
         total[0] = np.sqrt(total[0] + 1)
     return total, total.copy()
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_the_cycle_collector_is_left_as_it_was(is_on, tmp_path):
+    result = gd.dbscan([{1}, {1}, {2}], 0, 2)
+    (gc.enable if is_on else gc.disable)()
+    try:
+        result.canonical()
+        result.save(tmp_path / "sets")
+        with pytest.raises(ValueError, match="does not ask"):
+            gd.load(tmp_path / "sets", key=len)
+        assert gc.isenabled() == is_on
+    finally:
+        gc.enable()

@@ -110,7 +110,7 @@ class Data:
         if (kinds := set(map(type, self.objects))) <= {str, int}:
             return self.objects
         if kinds <= {set, frozenset}:
-            return list(map(frozenset, self.objects))
+            return [frozenset(item) for item in self.objects]  # `map` would be deaf to Ctrl-C
         return list(map(by_type_and_value, self.objects))
 
     def groups(self, name: str) -> Rows:

@@ -19,11 +19,11 @@ class Progress:
     def __init__(self, option: ProgressOption) -> None:
         if not callable(option):
             one_of("progress, unless a function (done, total),", option, (None, True, False))
-        self._option = option
+        self._option = False if option is None and not _is_watched() else option
         self._started = time.perf_counter()
         self._bar: Any = None
         self._done = self._total = 0
-        if option is True or (option is None and _is_watched()):
+        if self._option is True or self._option is None:
             jit.watchers.append(self._explain_wait)
 
     def expect(self, rows: int) -> None:
@@ -55,9 +55,7 @@ class Progress:
     def _wants_bar(self) -> bool:
         if self._option is not None:
             return bool(self._option)
-        if time.perf_counter() - self._started < _QUIET_SECONDS:
-            return False
-        return _is_watched()
+        return time.perf_counter() - self._started >= _QUIET_SECONDS
 
     def _explain_wait(self) -> None:
         with contextlib.suppress(ValueError):  # another thread has said it

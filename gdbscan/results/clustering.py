@@ -19,7 +19,7 @@ from gdbscan.results import views
 from gdbscan.results.chains import chain
 from gdbscan.results.predictor import Predictor
 from gdbscan.results.recipe import Recipe
-from gdbscan.results.representatives import representatives
+from gdbscan.results.representatives import confined, representatives
 
 
 class Result:
@@ -165,7 +165,11 @@ class Clustering(Result):
     @functools.cached_property
     def _representatives(self) -> Rows:
         weights = np.ones(self._data.n) if self._weights is None else self._weights.astype(float)
-        return representatives(self._data, self.labels, weights, self._neighborhoods)
+        if recipe := self._recipe:
+            near = recipe.neighborhoods([confined(part, self.labels) for part in recipe.parts])
+        else:
+            near = confined(self._neighborhoods, self.labels)
+        return representatives(self._data, self.labels, weights, near)
 
     @functools.cached_property
     def _neighborhoods(self) -> Neighborhoods:

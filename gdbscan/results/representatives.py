@@ -3,7 +3,9 @@
 The most central is infinitely far from the fewest values, and then has the least total distance.
 """
 
+import copy
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +21,9 @@ from gdbscan.arrays import (
     offsets,
     ranges,
 )
+from gdbscan.collector import uncollected
 from gdbscan.data import Data
+from gdbscan.domains.graphs.paths import PathSpace
 from gdbscan.domains.vectors.rows import first_equal_rows
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Neighborhoods
@@ -29,6 +33,7 @@ from gdbscan.predicates.ball import Balls
 # are measured against a few values, the better ones against more, and the best against this many.
 _EXACT = 256
 _HUGE = 20_000  # without tiles, each probe of such a cluster may be a search of a whole graph
+_WHOLE_GRAPH = 3000  # nodes, up to which each of them can afford a search of all
 _TILED = 48  # from this size on, a cluster repays a call of a space's `within`
 
 
@@ -62,6 +67,18 @@ def representatives(data: Data, labels: Rows, weights: Floats, near: Neighborhoo
     return chosen
 
 
+def confined(part: Any, labels: Rows) -> Neighborhoods:
+    """This part, or a copy in which a large graph's paths stay inside their cluster.
+
+    Where there are hubs, a search across even a small cluster would reach most of the graph.
+    """
+    if isinstance(space := getattr(part, "space", None), PathSpace) and space.n > _WHOLE_GRAPH:
+        part = copy.copy(part)
+        part.space = space.confined(labels)
+    return part
+
+
+@uncollected()
 def _first_equal(data: Data, labels: Rows, rows: Rows) -> Rows:
     """For each of these rows, the position of the first with the same value and label."""
     values = data.values

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.checks import brief
+from gdbscan.collector import uncollected
 from gdbscan.data import Data
 from gdbscan.domains.graphs.predicates import Structural
 from gdbscan.hierarchy.density import Density
@@ -25,6 +26,7 @@ _KINDS = {kind.__name__: kind for kind in FIELDS}
 _ASKED = "data", "neighborhood", "metric", "key", "by", "border"
 
 
+@uncollected()
 def save(result: Any, path: str | os.PathLike[str]) -> None:
     write, asks, recipe = Writer(), dict[str, str](), result._recipe
     try:
@@ -38,6 +40,7 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
     archive.write(Path(path), asks, stored, write.arrays)
 
 
+@uncollected()
 def load(path: str | os.PathLike[str], **own: Any) -> Any:
     """The result that `save` wrote. No code is read from the file.
 

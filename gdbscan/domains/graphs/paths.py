@@ -56,6 +56,13 @@ class PathSpace(NodeSpace):
         parts = dijkstra.rounds(dijkstra.between, len(keys), self.edges, *options)
         return np.concatenate([np.empty(0), *parts])[which]
 
+    def confined(self, groups: Rows) -> "PathSpace":
+        """The same rows, with only the edges whose ends are in one group."""
+        of_node = np.full(self.graph.n, -1)
+        of_node[self.nodes] = groups
+        inner = self.graph.changed(lambda edges: edges.where(of_node[edges.p] == of_node[edges.q]))
+        return PathSpace(inner).take(self.nodes)
+
     def share(self, eps: float) -> float:
         sources = self.nodes[sample(self.n, 16)]
         found = sum(self.as_rows(pairs).size for pairs in self.balls(sources, eps))
