@@ -88,6 +88,17 @@ def large_count(count=500):
     return Race(partial(gd.hdbscan, points, count), peer, alike, target=2)
 
 
+def small(n, d, before):
+    """After so many earlier calls."""
+    from sklearn.cluster import HDBSCAN
+
+    points = blobs(n, d, 10)
+    for _ in range(before):
+        gd.hdbscan(points)
+    peer = partial(HDBSCAN(SIZE, MIN_SAMPLES, copy=False).fit_predict, points)
+    return Race(partial(gd.hdbscan, points, SIZE, MIN_SAMPLES), peer, alike, target=1)
+
+
 def against_matrix(data, distances, target, **options):
     """Whole-number distances tie everywhere, so only the trees can be compared."""
     from sklearn.cluster import HDBSCAN
@@ -197,6 +208,11 @@ ROWS = {
             ("20k embeddings", "hdbscan-rs", hdbscan_rs, 2),
             ("20k embeddings", "scikit-learn", scikit_learn, 2),
         ]
+    },
+    **{
+        f"Small: HDBSCAN, {n:,} points in {d}-D, {when}; scikit-learn": partial(small, n, d, before)
+        for n, d in [(300, 2), (1000, 2), (3000, 12)]
+        for when, before in [("first calls", 0), ("after 600 calls", 600)]
     },
     "HDBSCAN, 15k words; rapidfuzz and scikit-learn": on_strings,
     "HDBSCAN, 40k points in 2-D, min_samples 500; hdbscan-rs": large_count,

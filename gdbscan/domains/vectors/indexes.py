@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
@@ -18,9 +18,13 @@ from gdbscan.spaces.base import Space
 
 _FEW_AXES = 10  # with no more than these, a tree wins on any data
 _FEW_ROWS = 1000  # with no more than these, a look at the data costs more than it saves
+_PASSES = 10  # a hierarchy in NumPy takes as long as this many passes over all pairs
 
 _started: set[tuple[type, bool]] = set()
 """The kinds of search that have run in this process, and so have no compiler to wait for."""
+_forgone = {False: 0.0, True: 0.0}
+"""The seconds that the small spaces in `_counted` have cost: for balls, and for the nearest."""
+_counted: WeakSet[Space] = WeakSet()
 _probed: WeakKeyDictionary[Space, tuple[Tree | None, float, Need]] = WeakKeyDictionary()
 """What `_probe` found, until an index is built."""
 
@@ -104,7 +108,14 @@ def _tree_search(space: Vectors, tree: Tree) -> Search:
 
 
 def _wait(kind: type, space: Space, need: Need) -> float:
-    return 0 if (kind, need.k > 0) in _started else startup_cost(space.n)
+    """One small input should not wait for the compiler. A loop over many soon repays it."""
+    wait, nearest = startup_cost(space.n), need.k > 0
+    if not wait or (kind, nearest) in _started:
+        return 0
+    if space not in _counted:
+        _counted.add(space)
+        _forgone[nearest] += space.n**2 / 2 * space.cost * (_PASSES if nearest else 1)
+    return max(0, wait - _forgone[nearest])
 
 
 def _met(space: Vectors, need: Need) -> float:

@@ -38,8 +38,8 @@ def terms(gaps: Floats, power: float) -> Floats:
 def row_sums(gaps: Floats, power: float) -> Floats:
     """The sum of each row of gaps. Overwrites them."""
     added = terms(gaps, power)
-    if len(gaps) > 4 * gaps.shape[1]:
-        return _total(added.T, power)
+    if len(gaps) > 8:  # NumPy adds in order along any axis but the one that is fastest in memory
+        return _adder(power).reduce(np.ascontiguousarray(added.T))
     return _adder(power).accumulate(added, axis=1)[:, -1]
 
 
