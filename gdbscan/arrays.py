@@ -75,6 +75,12 @@ def shortest_first(tails: Rows, lengths: Floats) -> Rows:
     return order[np.sort(tails << 32 | ranks(order)) & 0xFFFFFFFF]
 
 
+def interleaved(*columns: Array) -> list[Array]:
+    """Copies of columns of 8-byte items, laid out by row: one cache miss fetches a whole row."""
+    table = np.stack([column.view(np.int64) for column in columns], axis=1)
+    return [table.view(column.dtype)[:, i] for i, column in enumerate(columns)]
+
+
 def sample(n: int, size: int) -> Rows:
     """Up to `size` distinct rows in no order, the same ones at every call."""
     return np.random.default_rng(0).choice(n, min(n, size), replace=False)

@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.arrays import Array, Floats, Rows, interleaved
 from gdbscan.engine.disjoint_sets import DisjointSets, find, union
 from gdbscan.engine.pairs import Pairs, budget
 from gdbscan.hierarchy.core_distances import core_distances
@@ -47,15 +47,13 @@ def measure_offers(survey: Survey) -> tuple[Floats, Pairs, Offers]:
     may_fit = not survey.has_cores or n * survey.searches.need.k <= balls.room
     core, forest = survey.measure(balls.add if may_fit else None, offers.add_both_ways)
     with survey.run.step("order"):
-        sets, clusters = DisjointSets(n), _Clusters(np.arange(n), np.full(n, np.inf))
-        _record(forest.p, forest.q, np.asarray(forest.distance), sets.parent, sets.size, clusters)
-        anchor, best, first = np.arange(n), core.copy(), np.full(n, n)
+        sets, rows = DisjointSets(n), np.arange(n)
+        known = _Known(*interleaved(core, rows, np.full(n, np.inf), rows, core, np.full(n, n)))
+        _record(forest.p, forest.q, np.asarray(forest.distance), sets.parent, sets.size, known)
 
         def sift(pairs: Pairs) -> None:
             p, q, distance = _narrow(pairs)
-            offers.add(
-                Pairs(*_needed(p, q, np.asarray(distance), core, clusters, anchor, best, first))
-            )
+            offers.add(Pairs(*_needed(p, q, np.asarray(distance), known)))
 
         if may_fit and balls.room >= 0:
             while balls.kept:
@@ -66,11 +64,18 @@ def measure_offers(survey: Survey) -> tuple[Floats, Pairs, Offers]:
     return core, forest, offers
 
 
-class _Clusters(NamedTuple):
-    """The clusters at every level: each row is part of that of `above[row]` from `level` on."""
+class _Known(NamedTuple):
+    """By row."""
 
+    core: Floats
     above: Rows
+    """The clusters at every level: it is part of that of this row from `level` on."""
     level: Floats
+    anchor: Rows
+    """It lies in the cluster of this row, if only as a border, from the level `best` on."""
+    best: Floats
+    first: Rows
+    """The lowest denser row in its ball, which takes its offer before any higher row does."""
 
 
 def _narrow(pairs: Pairs) -> Pairs:
@@ -79,8 +84,8 @@ def _narrow(pairs: Pairs) -> Pairs:
 
 
 @tiered
-def _record(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows, out: _Clusters) -> None:
-    above, level = out
+def _record(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows, known: _Known) -> None:
+    above, level = known.above, known.level
     for i in range(len(p)):
         a, b = find(parent, p[i]), find(parent, q[i])
         union(parent, size, a, b)
@@ -96,22 +101,9 @@ def _cluster(above: Rows, level: Floats, row: int, below: float) -> int:
 
 
 @tiered
-def _needed(
-    p: Array,
-    q: Array,
-    distance: Floats,
-    core: Floats,
-    clusters: _Clusters,
-    anchor: Rows,
-    best: Floats,
-    first: Rows,
-) -> tuple[Rows, Rows, Floats]:
-    """The offers that matter among whole balls of `p`.
-
-    A row belongs to the cluster of its `anchor` from the level `best` on. `first` is the lowest
-    row in its ball that is denser than it, which takes its offer before any higher row does.
-    """
-    above, level = clusters
+def _needed(p: Array, q: Array, distance: Floats, known: _Known) -> tuple[Rows, Rows, Floats]:
+    """The offers that matter among whole balls of `p`."""
+    core, above, level, anchor, best, first = known
     for i in range(len(p)):
         a, b = p[i], q[i]
         if core[b] < core[a]:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Groups, Rows
+from gdbscan.arrays import Array, Floats, Groups, Rows, interleaved
 from gdbscan.domains.graphs.graph import Graph
 from gdbscan.hierarchy.offers import Offers
 from gdbscan.hierarchy.survey import Survey
 from gdbscan.jit import borrowing, tiered
 
-_ABSENT = -1
+_SET = 0xFFFFFFFF
 
 
 class Walked(NamedTuple):
@@ -25,7 +25,7 @@ class Walked(NamedTuple):
 
 
 class _State(NamedTuple):
-    """By set of twins, except the heap itself."""
+    """By set of twins, except the heap and its levels."""
 
     reach: Floats
     source: Rows
@@ -33,8 +33,11 @@ class _State(NamedTuple):
     row: Rows
     """The lowest row that is not in the order yet."""
     place: Rows
-    """In the heap."""
+    """In the heap, or -1."""
     heap: Rows
+    """Each entry is a set's `row` and then the set, in 32 bits each."""
+    levels: Floats
+    """The `reach` of each entry, kept beside it for the cache."""
     counts: Rows
     """The size of the heap, and a row below which all are in the order."""
 
@@ -45,13 +48,12 @@ def walk(survey: Survey, core: Floats, offers: Offers) -> Walked:
     by_set, following = Groups(sets).rows, np.full(n, -1)
     same = sets[by_set[1:]] == sets[by_set[:-1]]
     following[by_set[:-1][same]] = by_set[1:][same]
+    nobody = np.full(m, -1)
+    reach, source, row, place, core, firsts = interleaved(
+        np.full(m, np.inf), nobody, firsts, nobody, core, firsts
+    )
     state = _State(
-        np.full(m, np.inf),
-        np.full(m, -1),
-        firsts.copy(),
-        np.full(m, _ABSENT),
-        np.empty(m, np.intp),
-        np.zeros(2, np.intp),
+        reach, source, row, place, np.empty(m, np.intp), np.empty(m), np.zeros(2, np.intp)
     )
     walked = Walked(np.empty(n, np.intp), np.full(n, np.inf), np.full(n, -1))
     starts, near, levels = Graph.of_blocks(m, offers.kept)
@@ -106,27 +108,28 @@ def _steps(
 
     Returns how many turns are done, and the set that stopped it with `dropped` offers, or -1.
     """
-    (reach, source, row, place, heap, counts), (order, reachability, predecessor) = state, walked
+    reach, source, row, place, heap, levels, counts = state
+    order, reachability, predecessor = walked
     for done, turn in enumerate(turns):
         while not counts[0] and (row[sets[counts[1]]] != counts[1]):
             counts[1] += 1
-        p = heap[0] if counts[0] else sets[counts[1]]
+        p = heap[0] & _SET if counts[0] else sets[counts[1]]
         own = order[turn] = row[p]
         reachability[own], predecessor[own], row[p] = reach[p], source[p], following[own]
-        if counts[0]:
-            counts[0] -= row[p] < 0
-            top = p if row[p] >= 0 else heap[counts[0]]
-            place[top] = 0
-            _settle(reach, row, place, heap, counts[0], top)
         if row[p] < 0:
             reach[p] = -np.inf  # it takes no more offers
+        if counts[0] and row[p] < 0:
+            last = counts[0] = counts[0] - 1
+            _settle(place, heap, levels, last, 0, levels[last], heap[last])
+        elif counts[0]:
+            _settle(place, heap, levels, counts[0], 0, reach[p], row[p] << 32 | p)
         if own != firsts[p]:
             continue
         for at in range(starts[p] - 1, starts[p + 1]):
             q, offer = (p, core[p]) if at < starts[p] else (near[at], offers[at])  # twins first
             if offer < reach[q]:
                 reach[q], source[q] = offer, own
-                _enter(reach, row, place, heap, counts, q)
+                _enter(place, heap, levels, counts, offer, row[q] << 32 | q)
         if dropped[p] >= 0:
             return done + 1, p
     return len(turns), -1
@@ -134,37 +137,36 @@ def _steps(
 
 @tiered
 def _offer_all(near: Rows, offers: Floats, own: int, state: _State) -> None:
-    reach, source, row, place, heap, counts = state
+    reach, source, row, place, heap, levels, counts = state
     for at, q in enumerate(near):
         if offers[at] < reach[q]:
             reach[q], source[q] = offers[at], own
-            _enter(reach, row, place, heap, counts, q)
+            _enter(place, heap, levels, counts, offers[at], row[q] << 32 | q)
 
 
 @borrowing
-def _enter(reach: Floats, row: Rows, place: Rows, heap: Rows, counts: Rows, q: int) -> None:
-    """Move q to its place in the heap, where it may be new."""
-    if place[q] == _ABSENT:
-        place[q] = counts[0]
-        counts[0] += 1
-    _settle(reach, row, place, heap, counts[0], q)
+def _enter(place: Rows, heap: Rows, levels: Floats, counts: Rows, level: float, entry: int) -> None:
+    """Give an entry, which may be new, a lower level."""
+    at = place[entry & _SET]
+    if at < 0:
+        at, counts[0] = counts[0], counts[0] + 1
+    _settle(place, heap, levels, counts[0], at, level, entry)
 
 
 @borrowing
-def _settle(reach: Floats, row: Rows, place: Rows, heap: Rows, size: int, q: int) -> None:
-    """Move q up or down from its place, by reachability and then by row."""
-    at, key = place[q], (reach[q], row[q])
+def _settle(
+    place: Rows, heap: Rows, levels: Floats, size: int, at: int, level: float, entry: int
+) -> None:
+    """Put an entry into the heap, up or down from `at`: by level and then by row."""
     while at:
-        above = heap[(at - 1) // 2]
-        if key >= (reach[above], row[above]):
+        to = (at - 1) >> 1
+        if (level, entry) >= (levels[to], heap[to]):
             break
-        heap[at], place[above], at = above, at, (at - 1) // 2
+        place[heap[to] & _SET], heap[at], levels[at], at = at, heap[to], levels[to], to
     while 2 * at + 1 < size:
-        child = 2 * at + 1
-        a, b = heap[child], heap[min(child + 1, size - 1)]
-        if (reach[b], row[b]) < (reach[a], row[a]):
-            a, child = b, child + 1
-        if key <= (reach[a], row[a]):
+        a, b = 2 * at + 1, min(2 * at + 2, size - 1)
+        to = a + ((levels[b] < levels[a]) | (levels[b] == levels[a]) & (heap[b] < heap[a]))
+        if (level, entry) <= (levels[to], heap[to]):
             break
-        heap[at], place[a], at = a, at, child
-    heap[at], place[q] = q, at
+        place[heap[to] & _SET], heap[at], levels[at], at = at, heap[to], levels[to], to
+    place[entry & _SET], heap[at], levels[at] = at, entry, level
