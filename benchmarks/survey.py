@@ -1,6 +1,7 @@
 """Seconds for each algorithm, interface and method of a result, on each kind of fresh input.
 
 Give parts of kinds' names, or sizes, to run only those. A call is stopped after `PATIENCE` seconds.
+`wide` is DBSCAN at twice the radius, and `crowded` with min_samples=500.
 The last column names the call that was deaf to Ctrl-C for longest.
 """
 
@@ -24,8 +25,9 @@ from gdbscan.sklearn import DBSCAN
 
 SIZES, PATIENCE = (100, 10_000, 1_000_000), 10
 COLUMNS = [
-    *("dbscan", "estimator", "command", "sweep", "snn", "hdbscan", "optics"),
-    *("cut", "predict", "explain", "canonical", "save"),
+    *("dbscan", "estimator", "command", "wide", "crowded", "sweep", "suggest"),
+    *("predict", "explain", "canonical", "save", "snn", "lsdbc", "hdbscan", "optics", "cut", "xi"),
+    *("scan", "predecon", "four_c", "copac", "eric", "subclu"),
 ]
 
 
@@ -103,6 +105,8 @@ def row(name, n):
                 watch.time("predict", lambda: copy.copy(result).predict(data[:100]))
             if kind.flags is not None:
                 watch.time("command", command(kind, data, Path(folder)))
+            watch.time("wide", lambda: gd.dbscan(data, 2 * kind.eps, **options))
+            watch.time("crowded", lambda: gd.dbscan(data, kind.eps, 500, **options))
             watch.time("sweep", lambda: gd.sweep(data, radii, **options))
             if result.n_clusters:
                 largest = np.flatnonzero(
@@ -112,12 +116,33 @@ def row(name, n):
             watch.time("canonical", lambda: copy.copy(result).canonical())  # a copy has no cache
             if not isinstance(kind.metric, gd.Metric):
                 watch.time("save", lambda: result.save(Path(folder, "saved")))
+    if sparse.issparse(data):
+        watch.time("scan", lambda: gd.scan(data))
+    if kind.metric is None and isinstance(data, np.ndarray):
+        on_coordinates(watch, data, kind.eps)
+    if watch.time("suggest", lambda: gd.suggest_eps(data, **options)) is not None:
+        by_nearest(watch, data, kind)
+    return [*watch.cells.values(), "{:.1f} in {}".format(*watch.deafest)]
+
+
+def on_coordinates(watch, data, eps):
+    watch.time("predecon", lambda: gd.predecon(data, eps, 5, delta=0.01))
+    watch.time("four_c", lambda: gd.four_c(data, eps, 5))
+    watch.time("copac", lambda: gd.copac(data, 20, eps / 50, 5))
+    watch.time("eric", lambda: gd.eric(data, 20, 5))
+    watch.time("subclu", lambda: gd.subclu(data[:, :5], eps, 5))
+
+
+def by_nearest(watch, data, kind):
+    """These need each object's nearest at any distance, as `suggest_eps` does."""
+    options = {"metric": kind.metric}
     watch.time("snn", lambda: gd.snn(data, 10, 4, 4, **options))
+    watch.time("lsdbc", lambda: gd.lsdbc(data, 10, 2, dim=2, **options))
     if watch.time("hdbscan", lambda: gd.hdbscan(data, **options)) is not None:
         ordering = watch.time("optics", lambda: gd.optics(data, **options))
         if ordering is not None:
             watch.time("cut", lambda: ordering.cut(kind.eps))
-    return [*watch.cells.values(), "{:.1f} in {}".format(*watch.deafest)]
+            watch.time("xi", ordering.xi)
 
 
 if __name__ == "__main__":
