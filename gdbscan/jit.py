@@ -5,6 +5,7 @@ concurrent calls and after a fork. The disk cache notices edits to a kernel's ow
 """
 
 import contextlib
+import errno
 import functools
 import math
 import time
@@ -99,13 +100,22 @@ def trailing_zeros(x: np.uint64) -> int:
 
 def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     try:
-        result = _compile(function)(*args)
+        result = _call(_compile(function), args)
     except SystemError as error:  # how numba passes on Ctrl-C, or what another signal raises
         cause: BaseException = error
         while isinstance(cause, SystemError) and cause.__cause__:
             cause = cause.__cause__
         raise cause from None
     return tuple(map(_plain, result)) if type(result) is tuple else _plain(result)
+
+
+def _call(compiled: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    try:
+        return compiled(*args)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+    return compiled(*args)  # the cache had no room for it, but it is in memory now
 
 
 def _plain(value: Any) -> Any:

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -213,3 +214,34 @@ def test_the_cycle_collector_is_left_as_it_was(is_on, tmp_path):
         assert gc.isenabled() == is_on
     finally:
         gc.enable()
+
+
+KERNEL = """
+import numpy as np
+from gdbscan.jit import kernel
+
+@kernel
+def count(tally):
+    tally[0] += 1
+
+count(tally := np.zeros(1, int))
+print(tally[0])
+"""
+FULL = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))"
+
+
+@pytest.mark.parametrize("trouble", ["no folder", "full"])
+def test_a_kernel_runs_once_though_it_cannot_be_cached(trouble, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(FULL + KERNEL if trouble == "full" else KERNEL)
+    cache = tmp_path / "__pycache__"
+    if trouble == "no folder":
+        cache.touch()  # even root can make no folder there
+    places = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(cache))
+    assert subprocess.check_output([sys.executable, script], env=os.environ | places) == b"1\n"
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_a_call_in_a_spawned_process():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply_async(labels_of_words).get(timeout=60) == labels_of_words()
