@@ -44,7 +44,7 @@ from gdbscan.variants.predecon import PreDeCon, predecon
 from gdbscan.variants.snn import SharedNearest, snn
 from gdbscan.variants.subclu import subclu
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 register = _registry.register
 unregister = _registry.unregister

@@ -576,3 +576,40 @@ def test_what_parts_cannot_do(monkeypatch):
     monkeypatch.setattr("gdbscan.distributed.plan.MOST_COPIES", 3)
     with pytest.raises(ValueError, match="past the limit of 3"):
         gd.dbscan(points, 100)
+
+
+@pytest.mark.parametrize("form", ["series", "array", "dates", "durations"])
+def test_times(form):
+    days = np.random.default_rng(0).integers(400, size=300).astype("m8[D]")
+    times = days if form == "durations" else np.datetime64("2020-01-01") + days
+    local = gd.dbscan(times, 1, 3)
+    assert local.n_clusters > 5
+    if form == "series":
+        data = dd.from_pandas(pd.Series(times), 4)
+    else:
+        data = da.from_array(times, 75) if form == "array" else db.from_sequence(times.tolist(), 75)
+    for eps in 1, pd.Timedelta("1D"):
+        assert_same(gd.dbscan(data, eps, 3), local)
+
+
+@pytest.mark.parametrize("multiset", [False, True])
+def test_a_part_reads_lists_as_the_whole_does(multiset):
+    baskets = [[0, 1], [1, 0], [1, 1], [7, 8, 8], [7, 8], [0, 1, 1]] * 2 + [[0, 0]] * 3
+    metric = gd.metric("jaccard", multiset=multiset)
+    result = gd.dbscan(db.from_sequence(baskets, 10), 0.3, 3, metric=metric)
+    assert_same(result, gd.dbscan(baskets, 0.3, 3, metric=metric))
+    with pytest.raises(TypeError, match="pass key=set"):
+        gd.dbscan(db.from_sequence(baskets, 3), 0.3, 3, metric=metric)
+
+
+def test_a_collection_with_lambdas_on_a_process_pool():
+    bag = db.from_sequence([1, 2, 3, 9], 2).map(lambda x: -x)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        result = gd.dbscan(bag, 1, 2, metric=lambda a, b: abs(a - b), executor=pool)
+    assert result.labels.compute().tolist() == [0, 0, 0, -1]
+    with pytest.raises(AttributeError, match=r"no 'canonical'.*compute"):
+        result.canonical()
+    with pytest.raises(TypeError, match="is the class ProcessPoolExecutor"):
+        gd.dbscan(bag, 1, executor=ProcessPoolExecutor)
+    with pytest.raises(TypeError, match="compute"):
+        gd.Incremental(1).add(bag)

@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -228,10 +229,8 @@ def test_ctrl_c_at_any_line_changes_nothing():
     def interrupted(work, lines):
         def trace(frame, event, _):
             nonlocal lines
-            if (
-                "incremental" not in frame.f_globals["__name__"]
-                or "api" in frame.f_globals["__name__"]
-            ):
+            package, _, module = frame.f_globals["__name__"].rpartition(".")
+            if package != "gdbscan.incremental" or module == "api":
                 return None
             if not (lines := lines - 1):
                 raise KeyboardInterrupt
@@ -250,7 +249,7 @@ def test_ctrl_c_at_any_line_changes_nothing():
     values, model = [*range(20), *range(21, 30), 20, 40, 3], gd.Incremental(1, 3)
     model.add(values[:-3])
     before = model.result().cluster_ids.tolist()
-    for lines in itertools.count(1, 7):
+    for lines in itertools.count(1):
         if not interrupted(lambda: model.add(values[-3:]), lines):
             break
         assert model.result().cluster_ids.tolist() == before
@@ -441,3 +440,44 @@ def test_a_split_that_takes_too_long_gives_the_same_ids(monkeypatch):
     monkeypatch.setattr("gdbscan.incremental.sites.Sites.is_outgrown_by", lambda *_: False)
     monkeypatch.setattr("gdbscan.incremental.sites.Sites._patience", -1.0)
     assert list(ids_after_each_removal()) == local
+
+
+@pytest.mark.parametrize("metric", [None, "shortest_path", "structural"])
+def test_a_graph_is_not_taken_for_its_nodes_names(metric):
+    with pytest.raises(TypeError, match="function of two"):
+        gd.Incremental(1, 2, metric=metric).add(nx.path_graph(5))
+
+
+TIED = [("a", "x"), ("a", "x", "p"), ("a", "x", "q"), (1, "y"), (1, "y", "p"), (1, "y", "q")]
+
+
+@pytest.mark.parametrize(
+    ("leaving", "staying", "eps", "m", "metric"),
+    [
+        ([5, 7], [[0, 1], [1, 0]], 0.4, 2, "jaccard"),
+        ((1,) * 9, [*TIED, ("a", "y")], 1, 4, "levenshtein"),
+    ],
+)
+def test_a_removed_object_has_no_say_in_how_the_others_are_read(leaving, staying, eps, m, metric):
+    model = gd.Incremental(eps, m, metric=metric)
+    model.add([leaving, *staying])
+    model.remove([0])
+    fresh = gd.dbscan(staying, eps, m, metric=metric)
+    assert model.result().labels.tolist() == fresh.labels.tolist()
+
+
+def test_a_polars_column_that_is_whole_in_one_batch_only():
+    model = gd.Incremental(1, 2)
+    for batch in [1, 2], [2.5, 9.0], [3] * 20:
+        model.add(pl.DataFrame({"x": batch}))
+    assert model.result().to_frame()[:4].rows() == [
+        *((x, 0, "core") for x in (1, 2, 2.5)),
+        (9, -1, "noise"),
+    ]
+
+
+def test_results_show_a_reused_buffer_as_it_was_added():
+    model, buffer = gd.Incremental(1, 2), [0]
+    for buffer[0] in range(3):
+        model.add([buffer])
+    assert model.result().clusters() == [[[0], [1], [2]]]

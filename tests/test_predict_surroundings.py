@@ -87,3 +87,20 @@ def test_new_nodes_come_with_their_graph():
     result = gd.dbscan(matrix[:8, :8], 1, 4, metric="shortest_path", by=[0] * 8)
     assert result.predict(matrix, by=[0] * 10).tolist() == [0] * 4 + [1] * 5 + [-1]
     assert result.predict(matrix, by=[0] * 8 + [1, 1]).tolist()[8:] == [-1, -1]
+
+
+@pytest.mark.parametrize("metric", [None, "structural"])
+def test_snn_places_the_nodes_of_a_graph(metric, tmp_path):
+    graph = nx.disjoint_union(nx.complete_graph(6), nx.complete_graph(6))
+    result = gd.snn(graph, 6, 3, 3, metric=metric)
+    result.save(tmp_path / "snn")
+    grown = nx.Graph([*graph.edges, *(("new", node) for node in range(6, 12))])
+    for fitted in result, gd.load(tmp_path / "snn"):
+        assert fitted.predict([0, 7]).tolist() == [0, 1]
+        assert fitted.predict(grown).tolist() == [0] * 6 + [1] * 7
+
+
+def test_lists_from_a_matrix_refuse_new_objects_with_a_remedy():
+    matrix = abs(np.subtract.outer(np.arange(9), np.arange(9)))
+    with pytest.raises(TypeError, match="old and the new objects together"):
+        gd.snn(matrix, 3, 1, 2, metric="precomputed").predict(matrix[:2])

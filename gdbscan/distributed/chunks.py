@@ -1,17 +1,21 @@
 """The steps that run where a chunk of the input lies, which speaks for its rows."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, sample
+from gdbscan.arrays import Array, Rows, boxed, sample
 from gdbscan.binding import one_of_each
 from gdbscan.data import Data, is_sparse
 from gdbscan.distributed.covers import Layout
 from gdbscan.distributed.job import LOCAL, Job
 from gdbscan.distributed.mail import Outcome, Table, addressed, distinct, opened, stack, take
+from gdbscan.domains.sets.jaccard import matrix_width
+from gdbscan.domains.sets.space import SetSpace
 from gdbscan.domains.strings.column import StringColumn
 from gdbscan.domains.strings.space import StringSpace
+from gdbscan.domains.vectors.days import is_in_days
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
@@ -36,7 +40,7 @@ def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Outcome:
     for key in job.keys:
         keys = keys.select(key)
     balls = job.balls(keys, run)
-    objects: Table = {"value": _values(balls.space, keys)}
+    objects: Table = {"value": _values(balls.space, keys, job)}
     rows: Table = {}
     if callable(job.border):  # it sees the user's own objects, and each twin
         objects["object"] = data.boxed
@@ -57,6 +61,7 @@ def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Outcome:
         count=count,
         sample=np.asarray(objects["value"].take(sample(count, min(_SAMPLE, count // 8 + 16)), 0)),
         metric=None if job.metric else default_metric(keys),
+        flags=_are_flags(balls.space, keys),
         whole=weights is None or _are_whole(rows["weight"]),
     )
 
@@ -148,15 +153,25 @@ def _choose(job: Job, run: Run, own: Table, p: Rows, offered: Table) -> Rows:
     return labels[:count]
 
 
-def _values(space: Space, keys: Data) -> Any:
-    """What the metric needs of the objects, in the form that travels best."""
+def _values(space: Space, keys: Data, job: Job) -> Any:
+    """What the metric needs of the objects, in a form that travels well and that any subset of
+    them is read in as the whole was."""
     if isinstance(space, Vectors):
-        return space.values
+        values = space.values
+        return values.astype(np.int64).view("M8[us]") if is_in_days(space) else values
+    if isinstance(space, SetSpace) and not _are_flags(space, keys):
+        kind, lists = Counter if getattr(job.metric, "multiset", False) else set, list | tuple
+        items = keys.unwrapped().objects
+        return boxed([kind(x) if isinstance(x, lists | np.ndarray) else x for x in items])
     if not isinstance(space, StringSpace):
         return keys.stacked
     keys = keys.unwrapped()
     is_text = type(space) is StringSpace and isinstance(keys.objects[0], str)
     return StringColumn.of(keys.objects) if is_text else keys.stacked
+
+
+def _are_flags(space: Space, keys: Data) -> bool:
+    return isinstance(space, SetSpace) and matrix_width(keys.unwrapped()) is not None
 
 
 def _are_whole(weights: Array) -> bool:

@@ -23,6 +23,8 @@ def slots(executor: Any) -> int:
     """How many tasks it runs at once."""
     if is_client(executor):
         return max(1, sum(executor.nthreads().values()))
+    if isinstance(executor, type):
+        raise TypeError(f"executor is the class {executor.__name__}. Call it, and pass the result.")
     if not callable(getattr(executor, "submit", None)):
         raise TypeError(
             f"executor must be a Dask Client or a concurrent.futures executor, not "

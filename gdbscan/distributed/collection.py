@@ -19,7 +19,7 @@ from dask.delayed import Delayed
 
 from gdbscan.arrays import offsets
 from gdbscan.distributed import chunks, clients, linking, search
-from gdbscan.distributed.job import Job
+from gdbscan.distributed.job import LOCAL, Job
 from gdbscan.distributed.plan import plan
 from gdbscan.distributed.tasks import Key, Tasks
 from gdbscan.engine.run import Run
@@ -35,6 +35,12 @@ class DistributedClustering:
     is_core: Any
     n_clusters: int
     stats: dict[str, Any]
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"The result for a Dask collection has labels, is_core, n_clusters and stats, but no "
+            f"{name!r}. For a full result: {LOCAL}"
+        )
 
     def __repr__(self) -> str:
         n, k = len(self.labels), self.n_clusters
@@ -79,6 +85,11 @@ def _cluster(
     }
     if len(metrics := set(told["metric"])) > 1:
         raise TypeError(f"The chunks call for the metrics {sorted(metrics)}. Make them one kind.")
+    if len(set(told["flags"])) > 1:
+        raise TypeError(
+            "Some chunks hold only equally long lists of 0 and 1, which Jaccard reads as rows of a "
+            "matrix, and others do not. If they all list elements, pass key=set."
+        )
     # The user's chunks show how much a task may hold.
     count, starts, whole = sum(told["count"]), offsets(np.array(told["n"])), all(told["whole"])
     size = max(min(max(told["n"]), math.ceil(count / max(slots, 4))), _LEAST_PART)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+import cloudpickle  # type: ignore[import-untyped]
 import dask.array
 import dask.base
 import dask.local
@@ -25,6 +27,7 @@ from gdbscan.engine.run import Run
 Key = tuple[str, int]
 
 DIRECT = 1024  # pairs of sender and addressee. Past this, mail is bundled on the way
+_PACKING = {"dumps": cloudpickle.dumps, "loads": pickle.loads}
 
 
 class Tasks:
@@ -99,12 +102,15 @@ class Tasks:
     def _get(self, kept: list[Key], told: list[Key]) -> tuple[Any, list[Any]]:
         """Results that may stay on the workers, and the values of the `told` ones."""
         if not clients.is_client(self._executor):
-            get = dask.base.get_scheduler(scheduler=self._executor) or dask.threaded.get
+            get: Any = dask.base.get_scheduler(scheduler=self._executor) or dask.threaded.get
             if get is dask.local.get_sync:
                 results = get(self.graph, [*kept, *told])
             else:
                 waiter = ThreadPoolExecutor(1, "gdbscan")
-                running = waiter.submit(get, self.graph, [*kept, *told])
+                # A pool's own pickling takes no lambda.
+                is_away = not isinstance(self._executor, ThreadPoolExecutor | None)
+                packing: Any = _PACKING if is_away else {}
+                running = waiter.submit(get, self.graph, [*kept, *told], **packing)
                 waiter.shutdown(wait=False)
                 results = clients.awaited(running)
             self._run.progress.advance(len(told), "tasks")

@@ -12,11 +12,13 @@ from gdbscan import checks
 from gdbscan.arrays import Rows
 from gdbscan.binding import at_least
 from gdbscan.data import Data, Key
+from gdbscan.distributed.clients import is_collection
+from gdbscan.domains.graphs.predicates import expects_graph
 from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.progress import ProgressOption
 from gdbscan.engine.run import Run
 from gdbscan.incremental.snapshot import Snapshot
-from gdbscan.incremental.state import Settings, State
+from gdbscan.incremental.state import NO_NEW_OBJECTS, Settings, State
 from gdbscan.incremental.table import distinct
 from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball
@@ -70,12 +72,16 @@ class Incremental:
 
     def add(self, objects: Any, weights: Any = None) -> Rows:
         """Add a collection of objects, and return an id for each. No id is given out twice."""
-        data = Data(objects)
+        if is_collection(objects):
+            raise TypeError("Incremental takes no Dask collection. Call .compute() on it.")
+        data, ball = Data(objects), self._state.settings.ball
         if not data.n:
             return np.empty(0, np.intp)
-        keys, weights = data.select(self._key), self._weights if weights is None else weights
-        if self._copies and isinstance(keys.values, list):  # the caller may use a buffer again
-            keys = Data(copy.copy(k) if isinstance(k, _MUTABLE) else k for k in keys.values)
+        if data.are_nodes and self._key is None and (ball.metric is None or expects_graph(ball)):
+            raise TypeError(NO_NEW_OBJECTS)
+        data = self._own(data)
+        keys = data if self._key is None else self._own(data.select(self._key))
+        weights = self._weights if weights is None else weights
         weights = np.ones(data.n, np.intp) if weights is None else read_weights(weights, data)
         with self._turn() as run:
             ids = self._state.ledger.ids + np.arange(data.n)
@@ -121,6 +127,12 @@ class Incremental:
 
     def __copy__(self) -> "Incremental":
         return copy.deepcopy(self)  # two that shared their columns would spoil each other
+
+    def _own(self, data: Data) -> Data:
+        """With copies of mutable objects, since the caller may use a buffer again."""
+        if not (self._copies and isinstance(data.values, list)) or data.are_nodes:
+            return data
+        return Data(copy.copy(item) if isinstance(item, _MUTABLE) else item for item in data.values)
 
     @contextlib.contextmanager
     def _turn(self, settle: bool = True) -> Iterator[Run]:

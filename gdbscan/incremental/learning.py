@@ -1,6 +1,6 @@
 """What a metric has learnt from the objects, and must learn again when they change."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from gdbscan.data import Data
 from gdbscan.domains.records.gower import GowerSpace
@@ -8,6 +8,13 @@ from gdbscan.domains.sets.jaccard import Jaccard, matrix_width
 from gdbscan.domains.vectors.space import NormSpace
 from gdbscan.domains.vectors.whitened import Mahalanobis, StandardizedEuclidean
 from gdbscan.spaces.base import Measure, Space
+
+_COLLECTIONS = "collections"
+
+
+def is_settled(taken: Hashable, one_object: Callable[[], Data]) -> bool:
+    """Whether what was `learnt` surely holds, with no look at all the objects."""
+    return taken is None or (taken == _COLLECTIONS and matrix_width(one_object()) is None)
 
 
 def learnt(measure: Measure, space: Space, keys: Data) -> Hashable:
@@ -18,7 +25,7 @@ def learnt(measure: Measure, space: Space, keys: Data) -> Hashable:
         return object()
     if isinstance(measure, Jaccard) and isinstance(keys.values, list):
         # Lists of 0 and 1 are rows of a matrix only while all lists are such.
-        return matrix_width(keys)
+        return matrix_width(keys) or _COLLECTIONS
     if isinstance(space, GowerSpace):
         return space.triangle, *((c.name, c.range, c.codes is None) for c in space.columns)
     return getattr(space.norm, "unit", None) if isinstance(space, NormSpace) else None

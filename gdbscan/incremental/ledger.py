@@ -45,7 +45,10 @@ class Form(NamedTuple):
             from scipy import sparse
 
             return Data(sparse.vstack([row.reshape(1, -1) for row in items], "csr"))
-        return Data(self.kind({name: [item[name] for item in items] for name in self.columns}))
+        # A column may have been whole in one batch and not in the next.
+        options = {"strict": False} if self.kind.__module__.startswith("polars") else {}
+        columns = {name: [item[name] for item in items] for name in self.columns}
+        return Data(self.kind(columns, **options))
 
     def __str__(self) -> str:
         if self.kind in (list, np.ndarray):
@@ -99,10 +102,10 @@ class Ledger:
 
     def rows(self, ids: Any) -> Rows:
         """The row of each id. One id may stand alone."""
-        ids = ids if isinstance(ids, np.ndarray) or np.iterable(ids) else [ids]
+        ids = ids if np.iterable(ids) and not isinstance(ids, str) else [ids]
         if not (isinstance(ids, np.ndarray) and ids.dtype.kind == "i"):
             for value in (ids := list(ids)):
-                checks.whole("An id", value, least=0)
+                checks.whole("An id, as add() returns it,", value, least=0)
             ids = [min(value, 2**62) for value in ids]
         ids, table = np.array(ids, np.intp).ravel(), self.table
         rows = table.id[:-1].searchsorted(ids)

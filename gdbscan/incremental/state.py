@@ -13,7 +13,7 @@ from gdbscan.data import Data
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.run import Run
 from gdbscan.incremental.clusters import Clusters, Outgrown
-from gdbscan.incremental.learning import learnt
+from gdbscan.incremental.learning import is_settled, learnt
 from gdbscan.incremental.ledger import NOWHERE, Ledger
 from gdbscan.incremental.members import Members
 from gdbscan.incremental.scale import Scale, count_odd
@@ -24,6 +24,10 @@ from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import as_measure, default_metric
 from gdbscan.spaces.base import Space
 
+NO_NEW_OBJECTS = (
+    "Incremental needs a metric that can measure new objects, which a distance matrix or a graph "
+    "cannot. Add row numbers or nodes, with a function of two as metric."
+)
 _GROWTH = 8  # a fresh start follows growth by this factor, for new spot checks and estimates
 _SWEEP = 64  # a batch of this share of the set is worth a pass over all of it
 _NOBODY = Table(row=np.empty(0, np.intp))
@@ -121,19 +125,18 @@ class State:
             return True
         if self.sites.scale != Scale.of(self._odd, self.settings.min_samples):
             return True
-        return (
-            self._learnt is not None and self._learnt != self._bind(ledger.keys(ledger.live()))[1]
-        )
+        if is_settled(
+            self._learnt, lambda: ledger.keys(ledger.table.live.argmax(0, keepdims=True))
+        ):
+            return False
+        return bool(self._learnt != self._bind(ledger.keys(ledger.live()))[1])
 
     def _bind(self, keys: Data) -> tuple[Space, Any]:
         metric = self.settings.ball.metric
         measure = as_measure(default_metric(keys) if metric is None else metric)
         space = measure.bind(keys)
         if type(space).extended is Space.extended:
-            raise TypeError(
-                "Incremental needs a metric that can measure new objects, which a distance matrix "
-                "or a graph cannot. Add row numbers or nodes, with a function of two as metric."
-            )
+            raise TypeError(NO_NEW_OBJECTS)
         return space, learnt(measure, space, keys)
 
     def _started(self, run: Run, keys: Data | None = None) -> "State":

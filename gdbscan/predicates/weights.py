@@ -30,8 +30,10 @@ def read_weights(spec: Any, data: Data) -> Array:
         return np.asarray(values)
     for row, weight in enumerate(column.objects):
         if not (isinstance(weight, numbers.Real | Decimal | np.bool_) and _is_finite(weight)):
+            hint = f" weights={spec} names a column; or pass a number for each row."
             raise ValueError(
                 f"A weight must be a finite number, unlike that of {column.show(row)}."
+                + hint * isinstance(spec, int)
             )
     if any(weight != int(weight) for weight in column.objects):
         return np.array(column.objects, np.float64)

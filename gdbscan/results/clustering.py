@@ -199,7 +199,7 @@ class Clustering(Result):
         return self._recipe
 
     def _row(self, row: Any) -> int:
-        checks.whole("A row", row, least=0)
+        checks.whole("A row (an object's position in the input, or in graph.nodes)", row, least=0)
         if row >= len(self.labels):
             raise ValueError(f"There is no row {row} among {len(self.labels):,}, counted from 0.")
         return int(row)

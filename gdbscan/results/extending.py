@@ -7,11 +7,12 @@ import numpy as np
 from gdbscan.arrays import Rows
 from gdbscan.checks import brief
 from gdbscan.data import Data, is_frame
-from gdbscan.domains.graphs.nodes import NodeSpace
+from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
 from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Need
 from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Same
@@ -122,6 +123,15 @@ def is_matrix(part: Neighborhoods) -> bool:
 def takes_nodes(recipe: Recipe, new: Data) -> bool:
     """Whether only the fitted graph can say where these objects lie."""
     spaces = (getattr(part, "space", None) for part in recipe.parts)
-    return any(isinstance(space, NodeSpace) for space in spaces) or bool(
-        recipe.attributes and not new.are_nodes
-    )
+    if any(isinstance(space, NodeSpace) for space in spaces):
+        return True
+    if recipe.data.are_nodes and recipe.key is None and any(map(_on_edges, recipe.predicates)):
+        return True
+    return bool(recipe.attributes and not new.are_nodes)
+
+
+def _on_edges(predicate: Any) -> bool:
+    """Whether it measures a graph's nodes by their edges, though its part may keep no space."""
+    if not hasattr(predicate, "metric") or getattr(predicate, "key", None) is not None:
+        return False
+    return predicate.metric is None or isinstance(as_measure(predicate.metric), NodeMeasure)

@@ -95,7 +95,10 @@ class Space(ABC):
 
     def extended(self, data: Data) -> "Space":
         """This space with new objects as rows n and up. What it learnt from the data stays."""
-        raise TypeError(f"{type(self).__name__} cannot measure new objects.")
+        raise TypeError(
+            f"This metric ({type(self).__name__}) cannot measure new objects here. Cluster the "
+            "old and the new objects together."
+        )
 
     def show(self, row: int) -> str:
         """This row, for a message."""

@@ -1,6 +1,7 @@
 """The user's sequences as plain strings, which is all that the rest of this package sees."""
 
 import contextlib
+import numbers
 import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -77,8 +78,13 @@ def _alphabet(data: Data) -> dict[Hashable, str]:
         raise ValueError(f"{len(distinct):,} distinct tokens are past the limit of 1,114,111.")
     tokens = list(distinct)
     with contextlib.suppress(TypeError):  # where tokens have an order, ties between cores follow it
-        tokens = sorted(tokens)
+        tokens = sorted(tokens, key=_by_kind)
     return {token: chr(code) for code, token in enumerate(tokens, 1)}
+
+
+def _by_kind(token: Any) -> tuple[int, Any]:
+    """Numbers, then strings, then the rest, so that no token's presence reorders two others."""
+    return 0 if isinstance(token, numbers.Real) else 1 if isinstance(token, str) else 2, token
 
 
 def _kind(item: Any) -> str | None:
