@@ -28,7 +28,7 @@ def test_chain():
         result.explain(0, 4)
     with pytest.raises(ValueError, match="no row 5"):
         result.memberships(5)
-    with pytest.raises(TypeError, match="A row must be a number"):
+    with pytest.raises(TypeError, match=r"position in the input.* must be a number"):
         result.explain("aaa", "bbb")
 
 
