@@ -43,8 +43,9 @@ class Lookup:
     ) -> None:
         checks.number("max_eps", max_eps, least=0)
         self._key, self._run = key, Run(n_jobs)
-        self._need = Need(float(max_eps), 0 if max_eps < math.inf else 8)
         space = bind_space(metric, Data(data).select(key), self._run)
+        self._max_eps = max_eps
+        self._need = Need(space.radius(max_eps), 0 if max_eps < math.inf else 8)
         if not space.n:
             raise ValueError("There is nothing to look up. Start with one object or more.")
         self._space, self._live = space, np.ones(space.n, bool)
@@ -63,10 +64,9 @@ class Lookup:
         """
         checks.number("eps", eps, least=0)
         if eps > self._need.eps:
-            raise ValueError(
-                f"eps={eps} is past max_eps={self._need.eps}. Build with a larger one."
-            )
-        return self._ask(objects, lambda search, rows: search.within(rows, float(eps)))
+            raise ValueError(f"eps={eps} is past max_eps={self._max_eps}. Build with a larger one.")
+        radius = self._space.radius(min(eps, self._max_eps))
+        return self._ask(objects, lambda search, rows: search.within(rows, radius))
 
     def nearest(self, k: int, objects: Any = None) -> list[Found]:
         """The k nearest members within `max_eps`, ties included. A member is its own nearest."""

@@ -115,7 +115,8 @@ def sweep(
         assert isinstance(balls, Balls)
         known = None if truth is None else Truth(truth, data, noise)
         dim = dimension(data.select(key), metric) if dbcv else 0
-        for labels, _ in at_each(radii, balls, bound.cores, border, data, run):
+        widened = np.array([balls.space.radius(eps) for eps in radii])
+        for labels, _ in at_each(widened, balls, bound.cores, border, data, run):
             sizes = np.bincount(labels + 1, minlength=1)
             row = {"n_clusters": len(sizes) - 1, "noise": sizes[0]}
             row["largest"] = sizes[1:].max(initial=0) / max(data.n, 1)

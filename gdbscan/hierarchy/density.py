@@ -49,12 +49,12 @@ class Density(Result):
         if isinstance(eps, DURATIONS) and is_in_days(widest.space):
             eps = in_days(eps)
         checks.number("eps", eps, least=0)
-        if eps > self.max_eps:
+        if eps > widest.eps:
             raise ValueError(
                 f"eps={eps} is past max_eps={self.max_eps}. Run again with a larger one."
             )
         with Run(self._recipe.workers, None) as run:
-            recipe = self._recipe.at(eps, border, run)
+            recipe = self._recipe.at(min(eps, self.max_eps), border, run)
             data, balls = recipe.data, recipe.neighborhoods()
             assert isinstance(balls, Balls)
             calls, before = balls.space.calls, balls.space.calls.value

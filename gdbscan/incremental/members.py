@@ -40,7 +40,7 @@ class _Built:
 
 class Members:
     def __init__(self, space: Space, ball: Ball) -> None:
-        self.space, self.eps, self._index = space, float(ball.eps), ball.index
+        self.space, self.eps, self._index = space, space.radius(ball.eps), ball.index
         self.graph = Graph(space.n)
         self._built: _Built | None = None
         self._all = np.arange(space.n)

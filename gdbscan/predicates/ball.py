@@ -46,7 +46,7 @@ class Ball(Neighborhood):
         space = bind_space(self.metric, data.select(self.key), run)
         if isinstance(self.index, str) and self.index != "auto":
             registry.lookup("index", self.index)  # an error even if this ball never searches
-        return Balls(space, float(self.eps), self.index, run)
+        return Balls(space, space.radius(self.eps), self.index, run)
 
 
 class Balls(Neighborhoods):

@@ -107,7 +107,7 @@ class Recipe:
         assert isinstance(ball, Ball) and isinstance(balls, Balls)
         ball = dataclasses.replace(ball, eps=eps)
         recipe = dataclasses.replace(self, neighborhood=ball, border=border)
-        recipe.parts = [Balls(balls.space, float(eps), balls.index, run)]
+        recipe.parts = [Balls(balls.space, balls.space.radius(eps), balls.index, run)]
         return recipe
 
     def __getstate__(self) -> dict[str, Any]:

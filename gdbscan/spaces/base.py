@@ -11,6 +11,9 @@ from gdbscan.arrays import Floats, Mask, Rows, sample_pairs
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Pairs
 
+_LAST_BITS = 2.0**-50  # a few roundings of a number near 1, as in `1 - 0.8`
+_MOST_FORGIVEN = 2.0**-20  # of the radius, so that a tiny one keeps its meaning
+
 
 class Measure(ABC):
     """What `metric=` names. Immutable; if it is a dataclass, `gd.metric` can set its fields."""
@@ -43,6 +46,8 @@ class Space(ABC):
     """False if `measure` takes as long, and is as exact, whatever the cutoff."""
     diameter = math.inf
     """If finite: every pair has a distance, none is larger, and very many are just this."""
+    is_ratio = False
+    """Whether the distances are ratios, so that `radius` forgives a user's radius its last bits."""
     cost = 1e-6
     """Seconds for each pair that `within` compares."""
 
@@ -56,6 +61,18 @@ class Space(ABC):
     @abstractmethod
     def keep(self, rows: Rows) -> None:
         """Narrow a shallow copy's objects to these rows. Replace attributes; do not alter them."""
+
+    def radius(self, eps: float) -> float:
+        """The largest distance that a user's radius takes in. Every other method is exact.
+
+        `1 - 0.8` is just below 0.2, and yet it is meant to take in the ratio 1/5.
+        """
+        eps = float(eps)
+        if not self.is_ratio:
+            return eps
+        wider = eps + min(_LAST_BITS * max(eps, 1), _MOST_FORGIVEN * eps)
+        # A radius just below the diameter asks for the pairs that have anything in common.
+        return min(wider, math.nextafter(self.diameter, 0)) if eps < self.diameter else wider
 
     def distances(self, p: Rows, q: Rows, cutoff: float = math.inf) -> Floats:
         """`measure`, counted."""
