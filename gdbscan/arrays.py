@@ -21,6 +21,17 @@ def boxed(objects: Collection[Any]) -> Array:
     return np.fromiter(objects, object, len(objects))
 
 
+def common_type(arrays: list[Array]) -> np.dtype[Any]:
+    """A type that holds all of these without rounding an integer: object, if no other does."""
+    common = np.result_type(*{array.dtype for array in arrays}) if arrays else np.dtype(float)
+    if common.kind == "f":
+        for array in arrays:
+            is_whole = array.dtype.kind in "iu" and array.size
+            if is_whole and max(int(array.max()), -int(array.min())) > 2**53:
+                return np.dtype(object)
+    return common
+
+
 def first_equal(values: Iterable[Hashable]) -> Rows:
     """For each value, the position of the first one that equals it."""
     first: dict[Hashable, int] = {}

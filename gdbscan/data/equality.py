@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.data.holders import Record
+from gdbscan.data.frames import Record
 
 
 def by_value(value: Any) -> Any:

@@ -1,6 +1,5 @@
-"""Lists, arrays, frames, sparse matrices and graphs, recognised without importing their library."""
+"""What may hold the objects: lists, arrays, frames, sparse matrices and graphs."""
 
-import collections
 import copy
 import math
 import sys
@@ -11,20 +10,11 @@ import numpy as np
 
 from gdbscan.arrays import Array
 from gdbscan.checks import brief
+from gdbscan.data import frames
 
 MAX_OBJECTS = 2**31 - 1  # indexes hold row numbers in 32 bits
 MAX_DIMENSIONS = 2**24
 _LARGE_MATRIX = 2000
-
-
-class Record(dict[Any, Any]):
-    """A row of a data frame: `record["name"]` or `record.name`."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(f"No column {name!r} among {list(self)}.") from None
 
 
 def is_graph(value: Any) -> bool:
@@ -32,17 +22,14 @@ def is_graph(value: Any) -> bool:
     return isinstance(value, getattr(networkx, "Graph", ()))
 
 
-def is_frame(values: Any) -> bool:
-    return hasattr(values, "columns") and hasattr(values, "shape")
-
-
 def is_sparse(values: Any) -> bool:
-    return hasattr(values, "tocoo")
+    return hasattr(type(values), "tocoo")  # a frame's columns are attributes too
 
 
 def check_size(source: Any) -> None:
     is_scalar = isinstance(source, np.ndarray) and not source.ndim
-    if is_scalar or isinstance(source, str | bytes) or not isinstance(source, Iterable):
+    is_collection = isinstance(source, Iterable) or frames.is_frame(source)
+    if is_scalar or isinstance(source, str | bytes) or not is_collection:
         raise TypeError(f"Expected a collection of objects, such as a list, not {brief(source)}.")
     n = source.shape[0] if is_sparse(source) else len(source) if isinstance(source, Sized) else 0  # type: ignore[attr-defined]
     if n > MAX_OBJECTS:
@@ -63,12 +50,10 @@ def snapshot(source: Any) -> Any:
     """A copy that later changes do not reach: a list, a numeric array, a matrix or a frame."""
     if is_sparse(source):
         return copy.deepcopy(source)
-    if is_frame(source):
-        return copy.copy(source)
-    if hasattr(source, "to_list") and hasattr(source, "to_numpy"):
-        if not str(source.dtype).lower().startswith(("int", "uint", "float")):
-            return source.to_list()
-        source = source.to_numpy()
+    if frames.is_frame(source):
+        return frames.copied(source)
+    if frames.is_series(source):
+        source = frames.objects_in(source)
     if isinstance(source, np.ndarray):
         if source.dtype.kind in "OUST" or _has_masked_cells(source):
             return source.tolist()
@@ -76,15 +61,6 @@ def snapshot(source: Any) -> Any:
         is_matrix = source.ndim == 2 and source.shape[0] == source.shape[1] > _LARGE_MATRIX
         return np.asarray(source) if is_matrix else np.array(source, order="C")
     return list(source)
-
-
-def records(frame: Any) -> list[Record]:
-    names = list(frame.columns)
-    for name, count in collections.Counter(names).items():
-        if count > 1:
-            raise ValueError(f"{count} columns are named {name!r}. Rename or drop all but one.")
-    rows = zip(*(frame[name].to_list() for name in names), strict=True)
-    return [Record(zip(names, row, strict=True)) for row in rows]
 
 
 def _has_masked_cells(array: Array) -> bool:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from gdbscan.checks import brief
-from gdbscan.data.holders import is_frame
+from gdbscan.data import frames
 
 Key = Callable[[Any], Any] | Hashable | list[Any]
 """A function of an object, a column's name or number, or a list of columns."""
 
 
 def names_in(key: Any) -> list[Any]:
-    if hasattr(key, "to_frame") and not hasattr(key, "get_loc"):
+    if frames.is_series(key) or frames.is_frame(key):
         raise TypeError("key takes a column's name, not its values. Pass those as the data.")
     if isinstance(key, Mapping):
         raise TypeError("key is a mapping. To look each object up, pass its .get.")
@@ -23,12 +23,9 @@ def names_in(key: Any) -> list[Any]:
 
 def columns(values: Any, names: list[Any]) -> Any:
     """These columns of a frame or matrix, or None if the values have no columns."""
+    if frames.is_frame(values):
+        return frames.pick(values, names)
     which = names[0] if len(names) == 1 else names
-    if is_frame(values):
-        for name in names:
-            if name not in list(values.columns):
-                raise ValueError(f"No column {name!r}. There are {list(values.columns)}.")
-        return values[which]
     if getattr(values, "ndim", 1) != 2 or not all(isinstance(name, int) for name in names):
         return None
     width = values.shape[1]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -9,8 +10,10 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, boxed, first_equal
 from gdbscan.checks import brief, is_missing
+from gdbscan.data import frames
 from gdbscan.data.equality import by_type_and_value, by_value
-from gdbscan.data.holders import check_size, is_frame, is_graph, is_sparse, records, snapshot
+from gdbscan.data.frames import is_frame, is_series, records
+from gdbscan.data.holders import check_size, is_graph, is_sparse, snapshot
 from gdbscan.data.keys import Key, by_node, columns, getter, names_in
 
 
@@ -26,9 +29,14 @@ class Data:
     """Whether the objects are that graph's nodes, and not their keys."""
     is_boxed_column = False
     """Whether the source was an array of one column, in which each row is a list of one string."""
+    series: Any = None
+    """A copy of the pandas, Polars or Arrow series that held the objects, if one did."""
 
     def __init__(self, source: Any, expects_graph: bool = False) -> None:
+        source = frames.readable(source)
         check_size(source)
+        if is_series(source):
+            self.series = frames.copied(source)
         is_matrix = expects_graph and is_sparse(source)
         self.are_nodes = is_matrix or is_graph(source)
         self.graph = source if self.are_nodes else None
@@ -48,6 +56,59 @@ class Data:
         if is_sparse(self.values):
             return list(self.values.tocsr())
         return self.values if isinstance(self.values, list) else list(self.values)
+
+    @functools.cached_property
+    def names(self) -> list[Any] | None:
+        """The names of the objects' fields, or None if they have none.
+
+        They are the columns of a frame or a structured array, the keys of dicts, the fields of
+        named tuples, or the several fields that `key` picked.
+        """
+        values = self.values
+        if is_frame(values):
+            return frames.column_names(values)
+        if isinstance(values, np.ndarray):
+            return list(values.dtype.names) if values.dtype.names else None
+        if not isinstance(values, list) or not values:
+            return None
+        if all(isinstance(item, Mapping) for item in values):
+            return list(dict.fromkeys(itertools.chain.from_iterable(values)))
+        fields = getattr(values[0], "_fields", None) if isinstance(values[0], tuple) else None
+        if fields and all(getattr(item, "_fields", None) == fields for item in values):
+            return list(fields)
+        return None
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether the objects came as a categorical, enum or dictionary-encoded series."""
+        return self.series is not None and frames.is_categorical(self.series)
+
+    def columns(self) -> list["Data"]:
+        """The columns that `names` names, in that order. Unnamed objects are one column.
+
+        The `values` of a frame's column or a series are an array of numbers, truth values,
+        datetime64 (in UTC, if zoned) or timedelta64 where nothing is missing. Otherwise they are
+        a list, with None for what is missing.
+        """
+        if is_frame(self.values):
+            return list(map(_typed, frames.split(self.values)))
+        if self.names is None:
+            return [self if self.series is None else _typed(self.series)]
+        if isinstance(self.values, np.ndarray) and self.values.dtype.names:
+            return [Data(self.values[name]) for name in self.names]
+        if self.n and isinstance(self.objects[0], Mapping):
+            cells: Any = ([item.get(name) for item in self.objects] for name in self.names)
+        else:
+            cells = ([item[i] for item in self.objects] for i in range(len(self.names)))
+        return [Data([None if is_missing(cell) else cell for cell in each]) for each in cells]
+
+    def matrix(self) -> Array | None:
+        """A frame's numbers and truth values as one array, not to be written to.
+
+        It is None if this is no frame, or if a column has another type. Missing cells are NaN.
+        Where no NumPy type holds all the integers exactly, it is an array of Python's numbers.
+        """
+        return frames.matrix(self.values) if is_frame(self.values) else None
 
     @functools.cached_property
     def boxed(self) -> Array:
@@ -72,17 +133,20 @@ class Data:
     def unwrapped(self) -> "Data":
         """A frame of one column stands for that column."""
         is_column = is_frame(self.values) and self.values.shape[1] == 1
-        return self.select(self.values.columns[0]) if is_column else self
+        return self.select(frames.column_names(self.values)) if is_column else self
 
     def select(self, key: Key | None) -> "Data":
         """What `key` picks from each object. A node's fields are its attributes."""
         if key is None:
             return self
         if callable(key):
-            values = self._apply(key)
-        elif (values := columns(self.values, names := names_in(key))) is None:
-            values = self._apply(getter(names, self._attributed))
-        keys = Data(values)
+            keys = Data(self._apply(key))
+        elif (values := columns(self.values, names := names_in(key))) is not None:
+            keys = Data(values)
+        else:
+            keys = Data(self._apply(getter(names, self._attributed)))
+            if len(names) > 1 and not all(isinstance(name, int) for name in names):
+                keys.names = names
         keys.graph = self.graph
         return keys
 
@@ -141,7 +205,7 @@ class Data:
         if not isinstance(spec, list | tuple) or not spec:
             return False
         if is_frame(self.values):
-            known = list(self.values.columns)
+            known = frames.column_names(self.values)
         elif self._attributed is not None and self.n:
             known = list(self.graph.nodes[self.values[0]])
         else:
@@ -154,3 +218,9 @@ class Data:
     def _attributed(self) -> Any:
         """The NetworkX graph that holds these objects' attributes, or None."""
         return self.graph if self.are_nodes and is_graph(self.graph) else None
+
+
+def _typed(series: Any) -> Data:
+    column = Data(frames.cells_in(series))
+    column.series = series
+    return column

@@ -7,11 +7,10 @@ parts out too: binding the same data again learns the same metric.
 import copy
 import dataclasses
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-from gdbscan.data import Data, Key
+from gdbscan.data import Data, Key, is_series
 from gdbscan.domains.graphs.predicates import expects_graph
 from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.protocols import Neighborhoods
@@ -35,7 +34,7 @@ class Recipe:
     border: BorderOption = "nearest"
     workers: int = -1
     series: Any = None
-    """The pandas or Polars series that held the objects, if one did."""
+    """The pandas, Polars or Arrow series that held the objects, if one did."""
     attributes: dict[Any, list[Any]] = dataclasses.field(default_factory=dict)
     """The attributes of a graph's nodes that keys name."""
     edges: list[Any] = dataclasses.field(default_factory=list)
@@ -56,7 +55,7 @@ class Recipe:
         keys = data.select(key)
         neighborhood = with_snapshots(neighborhood, keys)
         by = None if by is None else with_own_values(Same(by), data)
-        recipe = cls(data, neighborhood, key, by, border, run.workers, series_of(source))
+        recipe = cls(data, neighborhood, key, by, border, run.workers, data.series)
         recipe.parts = [_bind(*pair, run) for pair in recipe.seeing(data, keys)]
         if data.graph is not None:
             named = [key, *(getattr(part, "key", None) for part in recipe.predicates)]
@@ -135,8 +134,7 @@ def with_snapshots(predicate: Neighborhood, keys: Data) -> Neighborhood:
 
 
 def series_of(source: Any) -> Any:
-    kinds = tuple(getattr(sys.modules.get(name), "Series", ()) for name in ("pandas", "polars"))
-    return copy.copy(source) if isinstance(source, kinds) else None
+    return copy.copy(source) if is_series(source) else None
 
 
 def _bind(predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods:

@@ -1,0 +1,185 @@
+"""Frames and series of pandas, Polars and Arrow. They stay as they are, and narwhals reads them."""
+
+import collections
+import copy
+import sys
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, Rows, common_type
+from gdbscan.checks import is_missing
+
+
+class Record(dict[Any, Any]):
+    """A row of a data frame: `record["name"]` or `record.name`."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"No column {name!r} among {list(self)}.") from None
+
+
+def is_frame(value: Any) -> bool:
+    return _may_be_tabular(value) and _narwhals().dependencies.is_into_dataframe(value)
+
+
+def is_series(value: Any) -> bool:
+    return _may_be_tabular(value) and _narwhals().dependencies.is_into_series(value)
+
+
+def readable(source: Any) -> Any:
+    """A frame or series in place of its relatives: a lazy frame, a batch, an index, an array."""
+    if _is_a(source, "pyarrow", "Array"):
+        return sys.modules["pyarrow"].chunked_array([source])
+    if _is_a(source, "pyarrow", "RecordBatch"):
+        return sys.modules["pyarrow"].Table.from_batches([source])
+    if _is_a(source, "pandas", "MultiIndex"):
+        return source.to_list()
+    if _is_a(source, "pandas", "Index") or _is_a(source, "pandas.api.extensions", "ExtensionArray"):
+        return sys.modules["pandas"].Series(source)
+    if _is_a(source, "polars", "LazyFrame"):
+        return source.collect()
+    if _is_a(source, "narwhals", "DataFrame", "LazyFrame", "Series"):
+        return readable(source.to_native())
+    if _may_be_tabular(source) and not is_frame(source):
+        wrapped = _narwhals().from_native(source, pass_through=True)
+        if isinstance(wrapped, _narwhals().LazyFrame):
+            raise TypeError(
+                f"A {type(source).__name__} is a lazy frame, whose rows may have no fixed order. "
+                "Compute it, and pass the pandas, Polars or Arrow table."
+            )
+    return source
+
+
+def copied(holder: Any) -> Any:
+    """A frame or series that later changes to this one do not reach."""
+    return copy.copy(holder)
+
+
+def column_names(frame: Any) -> list[Any]:
+    return list(frame.columns if _is_pandas(frame) else wrap(frame).columns)
+
+
+def split(frame: Any) -> list[Any]:
+    """A series for each column."""
+    if _is_pandas(frame):  # narwhals refuses repeated names, which do no harm to vectors
+        return [series for _, series in frame.items()]
+    return [series.to_native() for series in wrap(frame).iter_columns()]
+
+
+def pick(frame: Any, names: list[Any]) -> Any:
+    """The series of one name, or the frame of several."""
+    known = column_names(frame)
+    for name in names:
+        if name not in known:
+            raise ValueError(f"No column {name!r}. There are {known}.")
+    if _is_pandas(frame):  # whose names need not be strings
+        return frame[names[0] if len(names) == 1 else names]
+    if len(names) == 1:
+        return wrap(frame).get_column(names[0]).to_native()
+    return wrap(frame).select(names).to_native()
+
+
+def take(holder: Any, rows: Rows) -> Any:
+    return holder.iloc[rows] if _is_pandas(holder) else wrap(holder)[rows].to_native()
+
+
+def index_of(holder: Any) -> Any:
+    """The labels of the rows, which only pandas has, or None."""
+    return holder.index if _is_pandas(holder) else None
+
+
+def records(frame: Any) -> list[Record]:
+    names = column_names(frame)
+    for name, count in collections.Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{count} columns are named {name!r}. Rename or drop all but one.")
+    rows = zip(*(wrap(series).to_list() for series in split(frame)), strict=True)
+    return [Record(zip(names, row, strict=True)) for row in rows]
+
+
+def is_categorical(series: Any) -> bool:
+    return isinstance(wrap(series).dtype, _narwhals().Categorical | _narwhals().Enum)
+
+
+def objects_in(series: Any) -> Array | list[Any]:
+    """Numbers in an array, and anything else as the objects that its own library gives."""
+    column = wrap(series)
+    numbers = None if column.dtype.is_boolean() else _numbers(column)
+    if numbers is None or (column.dtype.is_integer() and column.null_count()):
+        return list(column.to_list())
+    return np.array(numbers)
+
+
+def cells_in(series: Any) -> Array | list[Any]:
+    """An array of numbers or times (in UTC, if zoned), or a list with None for what is missing."""
+    column, nw = wrap(series), _narwhals()
+    array = _numbers(column)
+    if isinstance(column.dtype, nw.Datetime | nw.Duration):
+        array = column.to_numpy()
+    elif isinstance(column.dtype, nw.Date) and not column.null_count():
+        array = np.asarray(column.to_numpy(), "datetime64[D]")
+    if array is not None and not column.null_count() and not (array != array).any():
+        return array
+    return [None if is_missing(cell) else cell for cell in column.to_list()]
+
+
+def matrix(frame: Any) -> Array | None:
+    """See `Data.matrix`."""
+    if _is_pandas(frame) and len(types := set(frame.dtypes)) == 1:
+        (dtype,) = types
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            return frame.to_numpy()  # with no copy, for it may be a distance matrix
+    columns = []
+    for series in split(frame):
+        if (numbers := _numbers(wrap(series))) is None:
+            return None
+        columns.append(numbers)
+    table = np.empty((frame.shape[0], len(columns)), common_type(columns))
+    for position, numbers in enumerate(columns):
+        table[:, position] = numbers
+    return table
+
+
+def wrap(holder: Any) -> Any:
+    """The narwhals frame or series."""
+    return _narwhals().from_native(holder, eager_only=True, allow_series=True)
+
+
+def _numbers(column: Any) -> Array | None:
+    """A narwhals series of numbers or truth values, with NaN for the missing. Otherwise None."""
+    dtype, nw = column.dtype, _narwhals()
+    if dtype.is_float():
+        return column.to_numpy()
+    if isinstance(dtype, nw.Unknown) and _is_pandas(column.to_native()):  # as sparse columns are
+        array = column.to_numpy()
+        return array if array.dtype.kind in "biuf" else None
+    if not (dtype.is_integer() or dtype.is_boolean()):
+        return None
+    if not column.null_count() and not isinstance(dtype, nw.Int128 | nw.UInt128):
+        return column.to_numpy()
+    cells = [np.nan if is_missing(cell) else cell for cell in column.to_list()]
+    return np.array(cells, object if any(abs(cell) > 2**53 for cell in cells) else np.float64)
+
+
+def _may_be_tabular(value: Any) -> bool:
+    """False for the usual inputs, which thus never import narwhals."""
+    library = type(value).__module__.partition(".")[0]
+    return library not in ("builtins", "numpy", "scipy", "networkx", "gdbscan")
+
+
+def _is_pandas(value: Any) -> bool:
+    return _is_a(value, "pandas", "DataFrame", "Series")
+
+
+def _is_a(value: Any, module: str, *classes: str) -> bool:
+    """Nobody has an instance unless the module is imported."""
+    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in classes)
+
+
+def _narwhals() -> Any:
+    import narwhals
+
+    return narwhals
