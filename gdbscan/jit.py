@@ -1,13 +1,16 @@
 """The one door to numba, which is imported only when a loop first needs it.
 
 Kernels release the GIL and never use fastmath or numba's own threads, which are unsafe under
-concurrent calls and after a fork. The disk cache notices edits to a kernel's own file only.
+concurrent calls and after a fork.
 """
 
 import contextlib
-import errno
 import functools
+import importlib
 import math
+import os
+import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -16,13 +19,20 @@ import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-SMALL = 3000
+IS_DISABLED = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
+"""Whether the user has turned the compiler off. Every input then takes the small ones' route."""
+
+SMALL = sys.maxsize if IS_DISABLED else 3000
 """Up to this many objects, "auto" avoids indexes that would wait for the compiler."""
 
 _PATIENCE = 0.3  # seconds: about as long as numba takes to start
 _LONG = 100_000  # loop steps that take about that long to interpret
+_IMPORTED_AT = time.time()
+_NEVER = 1e12  # seconds: more than any index that needs no compiler
 _unregistered: list[Callable[..., Any]] = []
 _borrowing: set[Callable[..., Any]] = set()
+_starting = threading.RLock()
+_held_for_fork: list[Any] = []
 
 watchers: list[Callable[[], None]] = []
 """Each is called when a kernel is about to be compiled, because the disk cache lacks it."""
@@ -80,6 +90,8 @@ def has_started() -> bool:
 
 def startup_cost(n: int) -> float:
     """Seconds that a compiled index adds to its estimate, so that small inputs do not wait."""
+    if IS_DISABLED:
+        return _NEVER
     return 1.0 if n <= SMALL else 0.0
 
 
@@ -99,8 +111,10 @@ def trailing_zeros(x: np.uint64) -> int:
 
 
 def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    if IS_DISABLED:
+        return _interpret(function, args)
     try:
-        result = _call(_compile(function), args)
+        result = _compile(function)(*args)
     except SystemError as error:  # how numba passes on Ctrl-C, or what another signal raises
         cause: BaseException = error
         while isinstance(cause, SystemError) and cause.__cause__:
@@ -109,13 +123,15 @@ def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     return tuple(map(_plain, result)) if type(result) is tuple else _plain(result)
 
 
-def _call(compiled: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def _interpret(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     try:
-        return compiled(*args)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-    return compiled(*args)  # the cache had no room for it, but it is in memory now
+        with np.errstate(all="ignore"):  # Compiled arithmetic wraps around in silence.
+            return function(*args)
+    except NotImplementedError as error:  # SIMD operations exist only in compiled code.
+        raise RuntimeError(
+            "This index needs numba's compiler, which NUMBA_DISABLE_JIT turns off. Unset that "
+            "variable, or use index='auto'."
+        ) from error
 
 
 def _plain(value: Any) -> Any:
@@ -125,20 +141,22 @@ def _plain(value: Any) -> Any:
 
 @functools.cache
 def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
-    import numba
-    from numba.extending import register_jitable
+    with _starting:
+        import numba
+        from numba.extending import register_jitable
 
-    for helper in _unregistered[:]:
-        register_jitable(error_model="numpy", forceinline=True, _nrt=helper not in _borrowing)(
-            helper
-        )
-        with contextlib.suppress(ValueError):  # another thread was quicker
+        from gdbscan.compile_cache import KernelCache
+
+        while _unregistered:
+            helper = _unregistered[-1]
+            counts_references = helper not in _borrowing
+            register_jitable(error_model="numpy", forceinline=True, _nrt=counts_references)(helper)
             _unregistered.remove(helper)
-    _watch_compiler()
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
-        compiled.enable_caching()
-    return cast(Callable[..., Any], compiled)
+        _watch_compiler()
+        compiled = numba.njit(nogil=True, error_model="numpy")(function)
+        with contextlib.suppress(RuntimeError):  # With no writable folder, each process compiles.
+            compiled._cache = KernelCache(function, _IMPORTED_AT)
+        return cast(Callable[..., Any], compiled)
 
 
 @functools.cache
@@ -155,3 +173,27 @@ def _watch_compiler() -> None:
             pass
 
     event.register("numba:compile", Listener())
+
+
+def _before_fork() -> None:
+    """Wait for other threads' imports and compilations, whose locks a child would inherit shut."""
+    for name, module in list(sys.modules.items()):
+        is_ours = name.partition(".")[0] in ("gdbscan", "numba", "scipy")
+        if is_ours and getattr(getattr(module, "__spec__", None), "_initializing", False):
+            importlib.import_module(name)
+    _starting.acquire()
+    if locks := sys.modules.get("numba.core.compiler_lock"):
+        locks.global_compiler_lock.acquire()
+        _held_for_fork.append(locks.global_compiler_lock)
+
+
+def _after_fork() -> None:
+    if _held_for_fork:
+        _held_for_fork.pop().release()
+    _starting.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

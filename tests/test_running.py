@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import random
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -17,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import threadpoolctl
 from oracle import outcome
 
 import gdbscan as gd
@@ -216,32 +216,47 @@ def test_the_cycle_collector_is_left_as_it_was(is_on, tmp_path):
         gc.enable()
 
 
-KERNEL = """
-import numpy as np
-from gdbscan.jit import kernel
-
-@kernel
-def count(tally):
-    tally[0] += 1
-
-count(tally := np.zeros(1, int))
-print(tally[0])
-"""
-FULL = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))"
-
-
-@pytest.mark.parametrize("trouble", ["no folder", "full"])
-def test_a_kernel_runs_once_though_it_cannot_be_cached(trouble, tmp_path):
-    script = tmp_path / "script.py"
-    script.write_text(FULL + KERNEL if trouble == "full" else KERNEL)
-    cache = tmp_path / "__pycache__"
-    if trouble == "no folder":
-        cache.touch()  # even root can make no folder there
-    places = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(cache))
-    assert subprocess.check_output([sys.executable, script], env=os.environ | places) == b"1\n"
-    assert not list(tmp_path.rglob("*.nbc"))
-
-
 def test_a_call_in_a_spawned_process():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert pool.apply_async(labels_of_words).get(timeout=60) == labels_of_words()
+
+
+@pytest.fixture
+def eight_cores(monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
+    for name in ("OMP", "OPENBLAS", "MKL", "BLIS"):
+        monkeypatch.delenv(f"{name}_NUM_THREADS", raising=False)
+    with threadpoolctl.threadpool_limits(8):
+        yield
+
+
+def blas_threads():
+    return {
+        pool["num_threads"]
+        for pool in threadpoolctl.threadpool_info()
+        if pool["user_api"] == "blas"
+    }
+
+
+def test_every_core_means_those_that_the_process_may_use(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert (gd.Run(-1).workers, gd.Run(3).workers) == (1, 3)
+
+
+def test_the_limits_of_native_thread_pools_are_heeded(eight_cores, monkeypatch):
+    assert (gd.Run(-1).workers, gd.Run(-2).workers) == (8, 7)
+    with threadpoolctl.threadpool_limits(3):
+        assert gd.Run(-1).workers == 3
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    assert gd.Run(-1).workers == 2
+
+
+def test_n_jobs_limits_blas_until_the_last_run_ends(eight_cores):
+    if not blas_threads():
+        pytest.skip("NumPy has no BLAS that threadpoolctl knows")
+    first, second = gd.Run(1).__enter__(), gd.Run(1).__enter__()
+    assert gd.Run(-1).workers == 8
+    first.__exit__()
+    assert blas_threads() == {1}
+    second.__exit__()
+    assert blas_threads() == {8}

@@ -5,15 +5,15 @@ thread is free to take a KeyboardInterrupt. Pools last for one pass, which makes
 """
 
 import contextlib
-import os
+import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Generic, TypeVar
 
 from gdbscan.arrays import Rows
-from gdbscan.checks import whole
 from gdbscan.engine.progress import Progress, ProgressOption
+from gdbscan.engine.threads import blas_limit, check_n_jobs, thread_count
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -27,7 +27,8 @@ class Run:
     """The threads, progress and statistics of one call."""
 
     def __init__(self, n_jobs: int | None = -1, progress: ProgressOption = False) -> None:
-        self.workers = _workers(n_jobs)
+        check_n_jobs(n_jobs)
+        self.n_jobs = n_jobs
         self.progress = Progress(progress)
         self.seconds: dict[str, float] = {}
         self.choices: list[tuple[str, str]] = []
@@ -39,10 +40,19 @@ class Run:
         self._sizes: dict[object, int] = {}
         self._step = "neighbours"
 
+    @functools.cached_property
+    def workers(self) -> int:
+        """How many threads may work at once."""
+        return thread_count(self.n_jobs)
+
     def __enter__(self) -> "Run":
+        if self.n_jobs != -1:
+            blas_limit.hold(self.workers)
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self.n_jobs != -1:
+            blas_limit.release()
         self.progress.close()
 
     @contextlib.contextmanager
@@ -74,16 +84,17 @@ class Run:
             yield from self._away(produce, rows, threads)
             return
         chunks = _Chunks(produce, rows, 64 if threads else 1, _CHUNK_SECONDS)
-        parallel = threads and self.workers > 1
         deadline = time.perf_counter() + _ALONE_SECONDS
-        while chunks.left and not (parallel and time.perf_counter() > deadline):
+        while chunks.left:
+            if threads and time.perf_counter() > deadline and self.workers > 1:
+                break
             yield from self._here(chunks)
         if chunks.left:
             yield from self._on_threads(chunks, self.workers, share=2 * self.workers)
 
     def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
         """`function` of each item, on threads. Each call should be short and release the GIL."""
-        if self.workers == 1 or len(items) < 2:
+        if len(items) < 2 or self.workers == 1:
             return [function(item) for item in items]
         with self._pool(self.workers) as pool:
             return list(pool.map(function, items))
@@ -173,14 +184,3 @@ class _Chunks(Generic[T]):
 
     def learn(self, job: _Job[T]) -> None:
         self.size = max(self._least, int(job.size * min(16, self._seconds / (job.seconds + 1e-9))))
-
-
-def _workers(n_jobs: int | None) -> int:
-    """As in scikit-learn: -1 is every core, -2 all but one, None is one."""
-    if n_jobs is None:
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    whole("n_jobs", n_jobs, least=-(2**31))
-    if n_jobs == 0:
-        raise ValueError("n_jobs=0 leaves no thread to work. Use 1 or more, or -1 for every core.")
-    return int(n_jobs if n_jobs > 0 else max(1, (cores or 1) + 1 + n_jobs))

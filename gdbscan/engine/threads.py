@@ -1,0 +1,98 @@
+"""How many threads a run may use, under `n_jobs` and the limits that the process has."""
+
+import functools
+import os
+import sys
+import threading
+from typing import Any
+
+from gdbscan import checks
+
+
+def check_n_jobs(n_jobs: int | None) -> None:
+    if n_jobs is None:
+        return
+    checks.whole("n_jobs", n_jobs, least=-(2**31))
+    if n_jobs == 0:
+        raise ValueError("n_jobs=0 leaves no thread to work. Use 1 or more, or -1 for every core.")
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """As in scikit-learn: -1 is every usable core, -2 all but one, and None is one."""
+    if n_jobs is None:
+        return 1
+    if n_jobs > 0:
+        return int(n_jobs)
+    return max(1, _usable_cores() + 1 + int(n_jobs))
+
+
+def _usable_cores() -> int:
+    import joblib
+
+    # joblib heeds the affinity mask, a cgroup's quota and LOKY_MAX_CPU_COUNT.
+    limits = [joblib.cpu_count()]
+    openmp = os.environ.get("OMP_NUM_THREADS", "")
+    if openmp.isdecimal() and int(openmp) > 0:
+        limits.append(int(openmp))
+    # threadpoolctl limits every native pool. A variable that names one library speaks of it alone.
+    native = [
+        pool["num_threads"]
+        for pool in blas_limit.pools_as_found()
+        if f"{pool['internal_api'].upper()}_NUM_THREADS" not in os.environ
+    ]
+    if native:
+        limits.append(max(native))
+    return int(min(limits))
+
+
+class _BlasLimit:
+    """Keeps BLAS to `n_jobs` threads during runs. The last run to end restores the setting."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._found: list[dict[str, Any]] = []
+        self._limiter: Any = None
+
+    def pools_as_found(self) -> list[dict[str, Any]]:
+        """The native thread pools, with the sizes that the user gave them."""
+        with self._lock:
+            return self._found if self._holders else list(_controller().info())
+
+    def hold(self, threads: int) -> None:
+        with self._lock:
+            if not self._holders:
+                self._found = _controller().info()
+                blas = _controller().select(user_api="blas")
+                sizes = [pool["num_threads"] for pool in blas.info()]
+                self._limiter = blas.limit(limits=min([threads, *sizes]))
+            self._holders += 1
+
+    def release(self) -> None:
+        with self._lock:
+            if self._holders == 1:
+                self._limiter.restore_original_limits()
+            self._holders = max(self._holders - 1, 0)
+
+    def reset_in_child(self) -> None:
+        """The threads that held the limit or the lock do not exist after a fork."""
+        self._lock = threading.Lock()
+        self._holders = min(self._holders, 1)
+        self.release()
+
+
+def _controller() -> Any:
+    return _scan_libraries(len(sys.modules))
+
+
+@functools.lru_cache(1)
+def _scan_libraries(modules_loaded: int) -> Any:
+    """The scan takes milliseconds, and only an import can change what it finds."""
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
+
+
+blas_limit = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=blas_limit.reset_in_child)
