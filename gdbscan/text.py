@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from gdbscan.checks import brief, is_missing, whole
+from gdbscan.emptied import Emptied, EmptiedSet, emptied_string
 
 # Letters whose stroke or ligature Unicode does not count as an accent.
 _PLAIN = dict(zip("øłđðħŧıæœþ", ["o", "l", "d", "d", "h", "t", "i", "ae", "oe", "th"], strict=True))
@@ -46,17 +47,25 @@ def clean(text: Any) -> Any:
     if not isinstance(text, str):
         return _only_missing(text)
     simpler = unicodedata.normalize("NFKD", text).casefold().translate(_SIMPLER)
-    return unicodedata.normalize("NFC", " ".join(simpler.split()))
+    cleaned = unicodedata.normalize("NFC", " ".join(simpler.split()))
+    if not cleaned and (text or isinstance(text, Emptied)):
+        return emptied_string()
+    return cleaned
 
 
 def mask_numbers(text: Any) -> Any:
     """A `#` for each number, address, time or hexadecimal id, so that log lines differ in words."""
-    return _NUMBER.sub("#", text) if isinstance(text, str) else _only_missing(text)
+    if not isinstance(text, str):
+        return _only_missing(text)
+    return text if isinstance(text, Emptied) else _NUMBER.sub("#", text)
 
 
 def words(text: Any) -> Any:
     """The set of words that `clean` leaves, for the Jaccard distance."""
-    return frozenset(clean(text).split()) if isinstance(text, str) else _only_missing(text)
+    if not isinstance(text, str):
+        return _only_missing(text)
+    cleaned = clean(text)
+    return EmptiedSet() if isinstance(cleaned, Emptied) else frozenset(cleaned.split())
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,8 @@ class qgrams:
         if not isinstance(text, str):
             return _only_missing(text)
         text, q = clean(text) if self.clean else text, int(self.q)
+        if isinstance(text, Emptied):
+            return EmptiedSet()
         return frozenset([text[at : at + q] for at in range(len(text) - q + 1)] or [text])
 
 

@@ -63,7 +63,7 @@ class Bands(Filter):
         # A block that holds a neighbour is followed to its end.
         return float(asking @ seconds + 2 * sizes @ (column * heights)) + 2e-9 * len(text.codes)
 
-    def build(self, space: Space, need: Need, run: Run) -> Search:
+    def search(self, space: Space, need: Need, run: Run) -> Search:
         return _Sweep(space, need, run)
 
 

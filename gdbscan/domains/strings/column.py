@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, boxed, offsets
+from gdbscan.arrays import Array, Mask, Rows, boxed, offsets
 from gdbscan.data import Data
+from gdbscan.emptied import EmptiedString, find_emptied
 from gdbscan.jit import tiered
 
 
 class StringColumn:
     """Stands in for an array of strings. `codes` has the code points of each, and then a NUL."""
 
-    def __init__(self, codes: Array, lengths: Array) -> None:
+    def __init__(self, codes: Array, lengths: Array, emptied: Mask | None = None) -> None:
         self.codes, self.lengths, self.nbytes = codes, lengths, codes.nbytes + lengths.nbytes
+        self.emptied = emptied
         self._picked = 0
 
     @classmethod
@@ -28,15 +30,18 @@ class StringColumn:
         lengths = np.diff(np.flatnonzero(codes == 0), prepend=-1) - 1
         if len(lengths) != len(strings):  # some hold NULs of their own
             lengths = np.fromiter(map(len, strings), np.intp)
-        return cls(codes, _narrowed(lengths))
+        return cls(codes, _narrowed(lengths), None if lengths.all() else find_emptied(strings))
 
     @classmethod
     def concatenate(cls, columns: list["StringColumn"]) -> "StringColumn":
         codes, lengths = zip(*((column.codes, column.lengths) for column in columns), strict=True)
-        return cls(np.concatenate(codes), np.concatenate(lengths))
+        emptied = None
+        if any(column.emptied is not None for column in columns):
+            emptied = np.concatenate([column._is_emptied() for column in columns])
+        return cls(np.concatenate(codes), np.concatenate(lengths), emptied)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.codes, self.lengths)
+        return type(self), (self.codes, self.lengths, self.emptied)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -64,7 +69,7 @@ class StringColumn:
         lengths = self.lengths.take(rows)
         codes = np.empty(lengths.sum(dtype=np.intp) + len(rows), self.codes.dtype)
         _gather(rows, self.starts, self.codes, codes)
-        return StringColumn(codes, lengths)
+        return StringColumn(codes, lengths, None if self.emptied is None else self.emptied[rows])
 
     def pick(self, rows: Rows) -> list[str]:
         """These strings. All are made and kept once as many have been asked for."""
@@ -79,10 +84,16 @@ class StringColumn:
 
     def _split(self) -> list[str]:
         text = self.joined()
-        if len(strings := text.split("\0")) == len(self):
-            return strings
-        spans = zip(self.starts.tolist(), self.lengths.tolist(), strict=False)
-        return [text[start : start + length] for start, length in spans]
+        strings = text.split("\0")
+        if len(strings) != len(self):
+            spans = zip(self.starts.tolist(), self.lengths.tolist(), strict=False)
+            strings = [text[start : start + length] for start, length in spans]
+        for row in np.flatnonzero(self._is_emptied()).tolist():
+            strings[row] = EmptiedString()
+        return strings
+
+    def _is_emptied(self) -> Mask:
+        return np.zeros(len(self), bool) if self.emptied is None else self.emptied
 
 
 class ColumnData(Data):

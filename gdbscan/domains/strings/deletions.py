@@ -48,7 +48,7 @@ class Deletions(Filter):
             seconds += 2e-8 * entries + 8e-9 * by_chance + 2e-5 * len(lengths)
         return seconds
 
-    def build(self, space: Space, need: Need, run: Run) -> Search:
+    def search(self, space: Space, need: Need, run: Run) -> Search:
         return _Chains(space, need, run)
 
 

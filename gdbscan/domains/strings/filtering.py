@@ -19,6 +19,7 @@ from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Joined
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.indexes.brute import BruteSearch
 from gdbscan.jit import startup_cost
 from gdbscan.spaces.base import Space
 
@@ -50,6 +51,44 @@ class Filter(Index):
     @abstractmethod
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         """Seconds to build the filter and to propose all pairs."""
+
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        assert isinstance(space, StringSpace)
+        if space.emptied is None:
+            return self.search(space, need, run)
+        # To a filter, emptied strings would all look like each other's neighbours.
+        kept = np.flatnonzero(space.emptied < 0)
+        if not len(kept):
+            return BruteSearch(space)
+        return _WithoutEmptied(space, kept, self.search(space.take(kept), need, run))
+
+    @abstractmethod
+    def search(self, space: Space, need: Need, run: Run) -> Search:
+        """`build`, for a space in which no string is emptied."""
+
+
+class _WithoutEmptied(Search):
+    """A search of the `kept` rows. Each other row is alone in its ball."""
+
+    threads = True
+
+    def __init__(self, space: Space, kept: Rows, inner: Search) -> None:
+        super().__init__(space)
+        self._kept, self._inner = kept, inner
+        self._inner_rows = np.full(space.n, -1)
+        self._inner_rows[kept] = np.arange(len(kept))
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        inner_rows = self._inner_rows[rows]
+        for pairs in self._inner.within(inner_rows[inner_rows >= 0], eps):
+            yield pairs.renumbered(self._kept)
+        if len(alone := rows[inner_rows < 0]):
+            yield Pairs(alone, alone, np.zeros(len(alone)))
+
+    def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        turns = turns[turns < self._inner.n]
+        for pairs in self._inner.pairs(turns, eps, lambda rows: joined(self._kept[rows])):
+            yield pairs.renumbered(self._kept)
 
 
 class FilterSearch(Search):

@@ -30,6 +30,7 @@ class GrowingStrings(StringSpace):
     def __init__(self, space: StringSpace, data: Data) -> None:
         Space.__init__(self, data.n)
         self.scorer, self.triangle, self.cost = space.scorer, space.triangle, space.cost
+        self.is_ratio = space.is_ratio
         self.calls, self._items, self._longest = space.calls, data.boxed, 0
         self._lengths, self._signatures = np.empty(0, np.int32), np.empty(0, np.uint64)
         self._sketch()
@@ -42,9 +43,15 @@ class GrowingStrings(StringSpace):
     def encoded(self) -> Encoded:
         return self._whole.encoded
 
+    @property
+    def emptied(self) -> Rows | None:  # type: ignore[override]
+        return self._whole.emptied
+
     def take(self, rows: Rows) -> StringSpace:  # type: ignore[override]
         space = StringSpace(self.scorer, Data(self._items[rows].tolist()))
         space.calls = self.calls
+        if space.emptied is not None:  # a row that is taken twice must still be near itself
+            space.emptied = np.where(space.emptied < 0, -1, rows)
         return space
 
     def extended(self, data: Data) -> Self:

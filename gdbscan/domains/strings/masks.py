@@ -37,7 +37,7 @@ class Masks(Filter):
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         return _plan(space, int(bounds.eps))[0]
 
-    def build(self, space: Space, need: Need, run: Run) -> Search:
+    def search(self, space: Space, need: Need, run: Run) -> Search:
         return _Runs(space, need, run)
 
 

@@ -36,7 +36,7 @@ class OneEdit(Deletions):
         counts = space.encoded.histogram
         return 4e-9 * len(space.encoded.codes) + 3e-5 * np.count_nonzero(counts)
 
-    def build(self, space: Space, need: Need, run: Run) -> Search:
+    def search(self, space: Space, need: Need, run: Run) -> Search:
         assert isinstance(space, StringSpace)
         text, room = space.encoded, budget(space.n)
         lost = []

@@ -31,7 +31,7 @@ class Segments(Filter):
         proposals = _equal_segments(some, pieces) * (space.n / len(some.lengths)) ** 2 * mean
         return 8e-8 * mean * space.n + 5e-8 * lookups + 2e-8 * proposals
 
-    def build(self, space: Space, need: Need, run: Run) -> Search:
+    def search(self, space: Space, need: Need, run: Run) -> Search:
         return _Buckets(space, need, run)
 
 

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from gdbscan.arrays import Mask
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, is_frame
 from gdbscan.domains.strings.column import StringColumn
+from gdbscan.emptied import find_emptied
 
 MAX_LENGTH = 1_000_000  # one edit distance between two such strings takes half a minute
 
@@ -31,6 +33,16 @@ def as_strings(data: Data) -> tuple[Any, str]:
                     "Shorten it, or compare lists of words."
                 )
     return strings, joined
+
+
+def emptied_among(data: Data, strings: list[str] | StringColumn) -> Mask | None:
+    """Which of the objects behind these strings cleaning has emptied, or None if none."""
+    if isinstance(strings, StringColumn):
+        return strings.emptied
+    objects = data.unwrapped().objects
+    if objects is strings and all(strings):  # much quicker than a look at each type
+        return None
+    return find_emptied(objects)
 
 
 def _converted(data: Data) -> tuple[list[str], str]:

@@ -45,7 +45,7 @@ class Signatures(Filter):
         check = (4e-8 + more * (a > WORD)).sum() / max(len(p), 1)
         return 2.5e-10 * pairs + float(check) * space.n**2 / 2
 
-    def build(self, space: Space, need: Need, run: Run) -> Search:
+    def search(self, space: Space, need: Need, run: Run) -> Search:
         return _Scan(space, need, run)
 
 

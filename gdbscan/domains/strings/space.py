@@ -1,17 +1,18 @@
 """Strings under a rapidfuzz distance."""
 
 import functools
+import sys
 from dataclasses import dataclass
 
 import numpy as np
 from rapidfuzz import process
 
-from gdbscan.arrays import Floats, Rows, first_equal, ranks
+from gdbscan.arrays import Floats, Mask, Rows, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.domains.strings.column import StringColumn
 from gdbscan.domains.strings.packed import Encoded, encode
 from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer
-from gdbscan.domains.strings.sequences import as_strings
+from gdbscan.domains.strings.sequences import as_strings, emptied_among
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Measure, Space
 
@@ -33,6 +34,11 @@ class StringMetric(Measure):
 
 class StringSpace(Space):
     sifts = False
+    emptied: Rows | None = None
+    """If cleaning has emptied some strings: a number of its own for each, and -1 for the rest.
+
+    Rows with unlike numbers are infinitely far apart, and no radius makes them neighbours.
+    """
     _share = -1.0, 0.0
 
     def __init__(self, scorer: Scorer, data: Data) -> None:
@@ -41,6 +47,9 @@ class StringSpace(Space):
         self._data: Data = data
         self._rows: Rows | None = None  # of the data, in a subset
         self.scorer, self.triangle, self.strings = scorer, scorer.triangle, strings
+        self.is_ratio = scorer.normalized
+        if (is_emptied := emptied_among(data, strings)) is not None:
+            self.emptied = np.where(is_emptied, np.arange(self.n), -1)
         self._compared = scorer.prepared(strings)
         self._joined: str | None = joined
         length = len(joined) / max(self.n, 1)
@@ -64,9 +73,27 @@ class StringSpace(Space):
             score_cutoff=self.scorer.score_cutoff(cutoff),
             dtype=np.float64,
         )
-        return self.scorer.distances(scores)
+        distance = self.scorer.distances(scores)
+        if self.emptied is not None:
+            distance[self.emptied[p] != self.emptied[q]] = np.inf
+        return distance
+
+    def close(self, p: Rows, q: Rows, eps: float) -> Pairs:
+        return super().close(p, q, min(eps, sys.float_info.max))
+
+    def test(self, p: Rows, q: Rows, eps: float) -> Mask:
+        return super().test(p, q, min(eps, sys.float_info.max))
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        if self.emptied is None:
+            return self._compare(rows, others, eps)
+        own, theirs = self.emptied[rows], self.emptied[others]
+        pairs = self._compare(rows[own < 0], others[theirs < 0], eps)
+        _, i, j = np.intersect1d(own[own >= 0], theirs[theirs >= 0], return_indices=True)
+        itself = Pairs(rows[own >= 0][i], others[theirs >= 0][j], np.zeros(len(i)))
+        return Pairs.concatenate([pairs, itself])
+
+    def _compare(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         self.calls.value += len(rows) * len(others)
         matcher = process.Matcher(self._at(others), scorer=self.scorer.function)
         found = matcher.within(self._at(rows), score_cutoff=self.scorer.score_cutoff(eps))
@@ -82,6 +109,8 @@ class StringSpace(Space):
     def keep(self, rows: Rows) -> None:
         self.strings = _pick(self.strings, rows)
         self._rows = rows if self._rows is None else self._rows[rows]
+        if self.emptied is not None:
+            self.emptied = self.emptied[rows] if (self.emptied[rows] >= 0).any() else None
         self._compared, self._joined = self.scorer.prepared(self.strings), None
         vars(self).pop("encoded", None)
         vars(self).pop("_share", None)
@@ -94,7 +123,10 @@ class StringSpace(Space):
         return ranks(sorted(range(len(rows)), key=_pick(self.strings, rows).__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
-        return first_equal(_pick(self.strings, rows))
+        strings = _pick(self.strings, rows)
+        if self.emptied is None:
+            return first_equal(strings)
+        return first_equal(zip(strings, self.emptied[rows].tolist(), strict=True))
 
     @functools.cached_property
     def _growing(self) -> Space:

@@ -60,7 +60,7 @@ class Words(Filter):
         passing = np.triu((2 * partners >= (1 - bounds.eps) * (a + b)) | (a * b == 0), 1).mean()
         return 3e-6 * space.n + space.n**2 * (4e-10 + 2 * space.cost * float(passing))
 
-    def build(self, space: Space, need: Need, run: Run) -> Search:
+    def search(self, space: Space, need: Need, run: Run) -> Search:
         return _Scan(space, need, run)
 
 
