@@ -354,6 +354,54 @@ def test_the_weight_is_chosen_by_name():
         assert gd.dbscan(graph, 1, 2, metric=metric).labels.tolist() == labels
 
 
+def road(*names, kind=nx.Graph):
+    return kind([(u, u + 1, dict.fromkeys(names, d)) for u, d in enumerate([100, 100, 2000])])
+
+
+@pytest.mark.parametrize("kind", [nx.Graph, nx.MultiGraph])
+@pytest.mark.parametrize("name", ["length", "Weight", "distance", "length_m", "Dist (km)", "km"])
+def test_lengths_are_found_by_their_name(name, kind):
+    assert gd.dbscan(road(name, "lanes", kind=kind), 150, 3).labels.tolist() == [0, 0, 0, -1]
+
+
+def test_several_or_partial_lengths_are_not_guessed():
+    assert gd.dbscan(road("year", "wavelength"), 1, 3).labels.tolist() == [0] * 4
+    graph = road("length", "distance")
+    assert gd.dbscan(graph, 150, 3).labels.tolist() == [0, 0, 0, -1]
+    graph.edges[0, 1]["distance"] = 5
+    with pytest.raises(ValueError, match="Both 'distance' and 'length'"):
+        gd.dbscan(graph, 150, 3)
+    nx.set_edge_attributes(graph, 1, "weight")
+    assert gd.dbscan(graph, 1, 3).labels.tolist() == [0] * 4
+    graph = road("length")
+    graph.add_edge(3, 4)
+    with pytest.raises(ValueError, match="between 3 and 4 has no attribute 'length'"):
+        gd.dbscan(graph, 150, 3)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("shared", [3, 7, 8, 9])
+def test_scan_and_the_structural_ball_agree_on_the_threshold(shared, compiled):
+    graph = nx.Graph([("u", "v")])
+    graph.add_edges_from((end, i) for end in "uv" for i in range(shared - 2))
+    graph.add_edges_from((end, (end, i)) for end in "uv" for i in range(10 - shared))
+    graph = padded(graph, compiled)
+    similarity, eps = shared / 10, (10 - shared) / 10
+    results = [gd.scan(graph, s, 2) for s in (similarity, 1 - eps, shared * 0.1)]
+    results += [gd.dbscan(graph, e, 2, metric="structural") for e in (eps, 1 - similarity)]
+    for result in results:
+        assert result.labels[0] == result.labels[1] == 0
+        assert outcome(result) == outcome(results[0])
+
+
+def test_the_padding_of_a_matrix_is_no_edge():
+    matrix = sparse.csr_array(([5.0, 5], ([0, 2], [2, 0])), (4, 4))
+    flags = sparse.csr_array(([False, True, False, True], ([0, 0, 1, 2], [1, 2, 0, 0])), (4, 4))
+    for form in matrix.tobsr((2, 2)), matrix.todia(), flags:
+        assert gd.dbscan(form, 5, 2, metric="shortest_path").labels.tolist() == [0, -1, 0, -1]
+        assert gd.scan(form, 0.5, 2).labels.tolist() == [0, -1, 0, -1]
+
+
 def by_length(graph, weight="auto"):
     return gd.dbscan(graph, 1, metric=gd.metric("shortest_path", weight=weight))
 

@@ -172,6 +172,15 @@ def test_small_cases(index, sets, eps, min_samples, labels):
     )
 
 
+@pytest.mark.parametrize("metric", ["jaccard", "tanimoto"])
+@pytest.mark.parametrize("index", [*INDEXES, "pivots", "vptree"])
+def test_a_radius_from_a_similarity_takes_in_the_threshold(index, metric):
+    for shared in range(1, 20):
+        sets = [set(range(20)), set(range(shared))]
+        for eps, label in (1 - shared / 20, 0), (1 - shared / 20 - 1e-12, -1):
+            assert gd.dbscan(sets, eps, 2, metric=metric, index=index).labels[0] == label
+
+
 def all_distances(data, metric):
     space = metric.bind(gd.Data(data))
     return space.distances(*np.indices((space.n,) * 2).reshape(2, -1)).reshape(space.n, -1)

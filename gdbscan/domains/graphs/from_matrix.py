@@ -27,6 +27,10 @@ def from_matrix(matrix: Any, weight: Hashable) -> Graph:
     if graph := _as_it_is(matrix, weight):
         return graph
     stored = matrix.tocoo()
+    if matrix.format == "bsr" or matrix.dtype == bool:
+        # Zeros that only fill a block are no edges, and neither is False.
+        stored = stored.copy()
+        stored.eliminate_zeros()
     p, q = (coordinate.astype(np.intp) for coordinate in stored.coords)
     edges = Pairs(p, q, None if weight is None else stored.data.astype(np.float64)).where(p != q)
     if weight is None:
@@ -43,7 +47,7 @@ def from_matrix(matrix: Any, weight: Hashable) -> Graph:
 
 def _as_it_is(matrix: Any, weight: Hashable) -> Graph | None:
     """The usual matrix needs no sorting and no mending."""
-    if matrix.format not in ("csr", "csc"):
+    if matrix.format not in ("csr", "csc") or (matrix.dtype == bool and not matrix.data.all()):
         return None
     graph = Graph(matrix.indptr.astype(np.intp), matrix.indices.astype(np.int32))
     if not _is_simple(graph.heads, graph.indptr):

@@ -11,6 +11,7 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Rows, offsets
 from gdbscan.checks import brief
 from gdbscan.domains.graphs.graph import AUTO, Graph, bad_length
+from gdbscan.domains.graphs.lengths import length_names
 from gdbscan.engine.pairs import Pairs
 
 
@@ -67,10 +68,11 @@ def _mirrors(records: Array) -> Rows | None:
 
 def _lengths(records: list[Any], source: Any, weight: Hashable) -> Floats | None:
     """A record is an edge's attributes or, in a multigraph, those of parallel edges by key."""
-    name, attributes = "weight" if weight == AUTO else weight, records
+    attributes = records
     if source.is_multigraph():
         attributes = [known for parallel in records for known in parallel.values()]
-    if weight == AUTO and not any(map(contains, attributes, repeat(name))):
+    name = _length_attribute(attributes) if weight == AUTO else weight
+    if name is None:
         return None
     with contextlib.suppress(KeyError, TypeError, ValueError):
         lengths = np.fromiter(map(itemgetter(name), attributes), np.float64, len(attributes))
@@ -80,6 +82,20 @@ def _lengths(records: list[Any], source: Any, weight: Hashable) -> Floats | None
             return np.minimum.reduceat(lengths, offsets(np.fromiter(map(len, records), int))[:-1])
     faults = (_fault(u, v, known, name) for u, v, known in source.edges(data=True) if u != v)
     raise next(filter(None, faults))
+
+
+def _length_attribute(attributes: list[Any]) -> str | None:
+    """NetworkX's own `weight` if any edge has it, or else the one name that stands for a length."""
+    if any(map(contains, attributes, repeat("weight"))):
+        return "weight"
+    names = sorted(length_names(set(chain.from_iterable(attributes))))
+    for other in names[1:]:
+        if any(known.get(other) != known.get(names[0]) for known in attributes):
+            raise ValueError(
+                f"Both {names[0]!r} and {other!r} could be the lengths of the edges. Name one in "
+                "metric=gd.metric('shortest_path', weight=...). weight=None counts edges."
+            )
+    return names[0] if names else None
 
 
 def _fault(u: Any, v: Any, known: Any, name: Hashable) -> ValueError | None:

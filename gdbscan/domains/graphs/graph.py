@@ -21,7 +21,7 @@ from gdbscan.indexes.forest import LARGEST
 from gdbscan.jit import tiered
 
 AUTO = "auto"
-"""As a `weight`: the attribute "weight" if any edge has it, or the values of a matrix."""
+"""As a `weight`: the attribute that is named like a length, or the values of a matrix."""
 
 
 class Graph(NamedTuple):

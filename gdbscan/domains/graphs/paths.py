@@ -20,7 +20,7 @@ class ShortestPath(NodeMeasure):
     """The length of the shortest path. Nodes that no path joins are never neighbours.
 
     `weight` names the edge attribute that holds lengths, and None counts edges. "auto" takes the
-    attribute "weight" if the graph has it, or the values of a matrix.
+    attribute "weight", or else one such as "length" or "distance", or the values of a matrix.
     """
 
     weight: Hashable = AUTO

@@ -1,6 +1,5 @@
 """Neighbourhoods that follow a graph's edges."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,10 +50,9 @@ class Structural(Neighborhood):
             raise ValueError(f"similarity must be between 0 and 1, not {self.similarity}.")
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        # Not a ball of radius 1 - similarity: the subtraction would round.
-        space = StructuralSpace(read_graph(data), float(self.similarity))
+        space = StructuralSpace(read_graph(data))
         run.counters.append(lambda: space.calls.value)
-        return Balls(space, math.inf, "edges", run)
+        return Balls(space, space.radius(1 - float(self.similarity)), "edges", run)
 
 
 def expects_graph(part: Any) -> bool:

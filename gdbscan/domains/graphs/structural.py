@@ -31,11 +31,10 @@ class StructuralDistance(NodeMeasure):
 
 
 class StructuralSpace(NodeSpace):
-    """Nodes that are less similar than `least` are never neighbours either."""
+    is_ratio = True
 
-    def __init__(self, graph: Graph, least: float = 0.0) -> None:
+    def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self._least = least
         self.sizes = (np.diff(graph.indptr) + 1).astype(np.int32)
         """The size of each node's closed neighbourhood."""
 
@@ -52,7 +51,7 @@ class StructuralSpace(NodeSpace):
 
     def floor(self, eps: float) -> float:
         """A similarity that is just too low for a distance within eps."""
-        return max(self._least, 1 - eps) - _ROUNDING
+        return max(0, 1 - eps) - _ROUNDING
 
     def are_close(self, pairs: Pairs, eps: float) -> Mask:
         """Whether pairs of nodes are within eps. `p` comes in runs, and has the higher degree."""
@@ -70,7 +69,7 @@ class StructuralSpace(NodeSpace):
             else:
                 common = _common(p, q, self.graph.indptr, self.graph.heads, floor, ceiling)
             similarity[part] = common / np.sqrt(self.sizes[p].astype(np.intp) * self.sizes[q])
-        return np.where((similarity >= self._least) & (similarity > 0), 1 - similarity, np.nan)
+        return np.where(similarity > 0, 1 - similarity, np.nan)
 
     def _common_by_bits(self, p: Rows, q: Rows) -> Rows:
         """As `_common`, for graphs too small to wait for the compiler."""

@@ -32,6 +32,7 @@ class Gower(Measure):
 
     categorical: Collection[Hashable] = ()
     weights: Mapping[Hashable, float] | None = None
+    skips_missing = True
 
     def bind(self, data: Data) -> Space:
         table, weights = _columns(data), self.weights or {}
@@ -95,6 +96,7 @@ class _Column:
 
 class GowerSpace(Space):
     tiles = False
+    is_ratio = True
 
     def __init__(self, columns: list[_Column], data: Data) -> None:
         super().__init__(data.n)

@@ -9,7 +9,7 @@ from gdbscan.spaces.base import Measure
 
 @hookimpl
 def gdbscan_metrics() -> dict[str, Measure]:
-    return {"jaccard": Jaccard()}
+    return {"jaccard": Jaccard(), "tanimoto": Jaccard()}
 
 
 @hookimpl

@@ -21,6 +21,7 @@ Reader = Callable[[Data, Vocabulary], Iterable[Batch]]
 
 class SetSpace(Space):
     triangle = True
+    is_ratio = True
     diameter = 1.0
     _is_extended = False
 
