@@ -57,4 +57,6 @@ def is_missing(value: Any) -> bool:
     """Whether this is None, NaN, NaT or pandas' NA."""
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return True
-    return isinstance(value, numbers.Number | np.datetime64) and bool(value != value)
+    return isinstance(value, numbers.Number | np.datetime64 | np.timedelta64) and bool(
+        value != value
+    )

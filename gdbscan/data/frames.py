@@ -71,15 +71,46 @@ def split(frame: Any) -> list[Any]:
 
 def pick(frame: Any, names: list[Any]) -> Any:
     """The series of one name, or the frame of several."""
+    picked = select(frame, names)
+    return split(picked)[0] if len(names) == picked.shape[1] == 1 else picked
+
+
+def select(frame: Any, names: list[Any]) -> Any:
+    """The frame of these columns."""
     known = column_names(frame)
     for name in names:
         if name not in known:
             raise ValueError(f"No column {name!r}. There are {known}.")
     if _is_pandas(frame):  # whose names need not be strings
-        return frame[names[0] if len(names) == 1 else names]
-    if len(names) == 1:
-        return wrap(frame).get_column(names[0]).to_native()
+        return frame[names]
     return wrap(frame).select(names).to_native()
+
+
+def with_columns(holder: Any, added: dict[str, Any]) -> Any:
+    """A frame, or a series as the column `object`, and then these arrays under names still free."""
+    frame = wrap(holder).alias("object").to_frame().to_native() if is_series(holder) else holder
+    taken, columns = column_names(frame), {}
+    for name, values in added.items():
+        while name in taken:
+            name += "_"
+        columns[name] = values
+    if _is_pandas(frame):
+        return frame.assign(**columns)
+    nw, table = _narwhals(), wrap(frame)
+    extra = nw.from_dict(columns, backend=table.implementation)
+    return nw.concat([table, extra], how="horizontal").to_native()
+
+
+def built(kind: type, columns: dict[Any, list[Any]], categorical: tuple[Any, ...]) -> Any:
+    """A frame of the same library as this class."""
+    library = kind.__module__.partition(".")[0]
+    if library == "polars":  # a column may hold both integers and floats; categories are strings
+        return kind(columns, strict=False)
+    if library == "pyarrow":
+        arrays = {name: sys.modules[library].array(cells) for name, cells in columns.items()}
+        encoded = {name: arrays[name].dictionary_encode() for name in categorical}
+        return sys.modules[library].table(arrays | encoded)
+    return kind(columns).astype(dict.fromkeys(categorical, "category"))
 
 
 def take(holder: Any, rows: Rows) -> Any:
@@ -102,6 +133,14 @@ def records(frame: Any) -> list[Record]:
 
 def is_categorical(series: Any) -> bool:
     return isinstance(wrap(series).dtype, _narwhals().Categorical | _narwhals().Enum)
+
+
+def has_nanoseconds(series: Any) -> bool:
+    """Whether these are times with more digits than Python's own hold."""
+    if getattr(wrap(series).dtype, "time_unit", None) != "ns":
+        return False
+    cells = cells_in(series)
+    return isinstance(cells, np.ndarray) and bool((cells.view(np.int64) % 1000).any())
 
 
 def objects_in(series: Any) -> Array | list[Any]:

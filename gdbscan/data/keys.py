@@ -49,11 +49,6 @@ def by_node(name: str, spec: Any, nodes: list[Any]) -> Any:
             if node not in spec:
                 raise ValueError(f"{name} has no value for the node {brief(node)}. Add one.")
         return [spec[node] for node in nodes]
-    if hasattr(spec, "iloc") and list(spec.index) != nodes and set(spec.index) == set(nodes):
-        raise ValueError(
-            f"{name} is labelled by the nodes, but in another order than the graph's. Pass "
-            "its .to_dict() to match by node, or its .to_numpy() to match by position."
-        )
     return spec
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, boxed, first_equal
+from gdbscan.arrays import Array, Rows, boxed, common_type, first_equal, first_equal_in_all
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import frames
-from gdbscan.data.equality import by_type_and_value, by_value
+from gdbscan.data.alignment import aligned
+from gdbscan.data.equality import all_by_value, by_type_and_value
 from gdbscan.data.frames import is_frame, is_series, records
 from gdbscan.data.holders import check_size, is_graph, is_sparse, snapshot
 from gdbscan.data.keys import Key, by_node, columns, getter, names_in
@@ -31,12 +32,15 @@ class Data:
     """Whether the source was an array of one column, in which each row is a list of one string."""
     series: Any = None
     """A copy of the pandas, Polars or Arrow series that held the objects, if one did."""
+    index: Any = None
+    """The labels of the rows, if pandas held them."""
 
     def __init__(self, source: Any, expects_graph: bool = False) -> None:
         source = frames.readable(source)
         check_size(source)
         if is_series(source):
             self.series = frames.copied(source)
+        self.index = frames.index_of(source)
         is_matrix = expects_graph and is_sparse(source)
         self.are_nodes = is_matrix or is_graph(source)
         self.graph = source if self.are_nodes else None
@@ -126,8 +130,11 @@ class Data:
     def followed_by(self, other: "Data") -> "Data":
         """These objects, and then the other's."""
         if isinstance(self.values, np.ndarray):
-            with contextlib.suppress(ValueError):  # rows of other shapes stay objects
-                return Data(np.concatenate([self.values, other.values]))
+            with contextlib.suppress(TypeError, ValueError):  # unlike rows stay objects
+                arrays = [self.values, other.matrix() if is_frame(other.values) else other.values]
+                arrays = list(map(np.asarray, arrays))
+                if common_type(arrays).kind not in "OUS":
+                    return Data(np.concatenate(arrays))
         return Data(self.objects + other.objects)
 
     def unwrapped(self) -> "Data":
@@ -139,6 +146,8 @@ class Data:
         """What `key` picks from each object. A node's fields are its attributes."""
         if key is None:
             return self
+        if isinstance(key, tuple) and is_frame(self.values) and key in (self.names or ()):
+            key = [key]  # the name of a column under several levels of headers
         if callable(key):
             keys = Data(self._apply(key))
         elif (values := columns(self.values, names := names_in(key))) is not None:
@@ -148,6 +157,7 @@ class Data:
             if len(names) > 1 and not all(isinstance(name, int) for name in names):
                 keys.names = names
         keys.graph = self.graph
+        keys.index = self.index
         return keys
 
     def column(self, name: str, spec: Any) -> "Data":
@@ -155,15 +165,24 @@ class Data:
         if type(spec).__name__ == "NodeDataView":  # NetworkX's pairs of a node and its value
             spec = dict(spec)
         if callable(spec) or isinstance(spec, str | int | np.integer) or self.names_columns(spec):
-            return self.select(spec)
+            return self.select(spec).as_column()
         if self.graph is not None:
-            spec = by_node(name, spec, list(self.graph if is_graph(self.graph) else range(self.n)))
+            spec = by_node(name, spec, self._nodes())
         elif isinstance(spec, Mapping):
             raise TypeError(f"{name} is a mapping. To look each object up, pass its .get.")
-        values = Data(spec)
+        if isinstance(spec, set | frozenset):
+            raise TypeError(f"{name} is a set, which has no order. Pass a list.")
+        values = Data(self.in_row_order(name, spec))
         if values.n != self.n:
             raise ValueError(f"{name} has {values.n} values for {self.n} rows. Give one a row.")
-        return values
+        return values.as_column()
+
+    def in_row_order(self, name: str, values: Any) -> Any:
+        """These values, aligned by label if both they and the rows have labels."""
+        if frames.index_of(values) is None:
+            return values
+        labels = self._nodes() if is_graph(self.graph) else self.index
+        return values if labels is None else aligned(name, values, labels, self.values)
 
     def hashables(self) -> list[Hashable]:
         """A stand-in for each object that equals another's only if type and value do."""
@@ -179,17 +198,30 @@ class Data:
 
     def groups(self, name: str) -> Rows:
         """For each row, the first row with an equal value."""
-        values = self.values.tolist() if isinstance(self.values, np.ndarray) else self.objects
-        try:
-            first = first_equal(values)
-        except TypeError:
-            values = list(map(by_value, values))
-            first = first_equal(values)
+        if is_frame(self.values) and self.values.shape[1]:
+            columns = (Data(series) for series in frames.split(self.values))
+            return first_equal_in_all([column.groups(name) for column in columns])
+        own = self.as_column()
+        values = own.values.tolist() if isinstance(own.values, np.ndarray) else own.objects
+        values = all_by_value(values)
+        first = first_equal(values)
         for row in np.flatnonzero(first == np.arange(self.n)).tolist():
             value = values[row]
             if any(map(is_missing, value if isinstance(value, tuple) else [value])):
                 raise ValueError(f"{name} is missing in {self.show(row)}. Fill it or drop the row.")
         return first
+
+    def as_column(self) -> "Data":
+        """Values that no function of the user's will see: not in rows of one, and in full."""
+        column = self.unwrapped()
+        if isinstance(column.values, np.ndarray) and column.values.shape[1:] == (1,):
+            return column.select(0)
+        if column.series is not None and frames.has_nanoseconds(column.series):
+            return _typed(column.series)
+        return column
+
+    def _nodes(self) -> list[Any]:
+        return list(self.graph if is_graph(self.graph) else range(self.n))
 
     def _apply(self, key: Callable[[Any], Any]) -> list[Any]:
         keys: list[Any] = []
@@ -210,8 +242,9 @@ class Data:
             known = list(self.graph.nodes[self.values[0]])
         else:
             known = list(self.values[0]) if self.n and isinstance(self.objects[0], dict) else []
-        if not all(isinstance(name, str) for name in spec):
-            return False
+        if not all(isinstance(name, str) for name in spec):  # pandas allows any names
+            is_short = is_frame(self.values) and len(spec) != self.n
+            return is_short and all(isinstance(name, Hashable) and name in known for name in spec)
         return len(spec) < min(self.n, 10) or all(name in known for name in spec)
 
     @property

@@ -1,12 +1,13 @@
 """The objects in the order of their coming, and the containers that they came in."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Rows
-from gdbscan.data import Data, is_frame, is_sparse
+from gdbscan.arrays import Array, Rows, common_type
+from gdbscan.data import Data, frames, is_frame, is_sparse
 from gdbscan.incremental.table import Table, shallow
 
 NOWHERE = -1
@@ -18,18 +19,23 @@ class Form(NamedTuple):
 
     kind: Any
     columns: tuple[Any, ...] = ()
+    categorical: tuple[Any, ...] = ()
+    """The names of a frame's categorical columns."""
 
     @classmethod
     def of(cls, data: Data) -> "Form":
         values = data.values
         if is_frame(values):
-            return cls(type(values), tuple(values.columns))
+            names = tuple(frames.column_names(values))
+            are_categorical = map(frames.is_categorical, frames.split(values))
+            return cls(type(values), names, tuple(itertools.compress(names, are_categorical)))
         if isinstance(values, list):
-            return cls(list)
+            are_tuples = bool(values) and isinstance(values[0], tuple)
+            return cls(list, tuple(data.names or ()) if are_tuples else ())
         return cls("sparse" if is_sparse(values) else np.ndarray, values.shape[1:])
 
     def followed_by(self, other: "Form") -> "Form":
-        if self == other:
+        if (self.kind, self.columns) == (other.kind, other.columns):
             return self
         if {self.kind, other.kind} <= {list, np.ndarray}:
             return Form(list)
@@ -37,18 +43,24 @@ class Form(NamedTuple):
 
     def holding(self, objects: Array) -> Data:
         items = objects.tolist()
-        if self.kind is list or not items:
+        if not items:
             return Data(items)
+        if self.kind is list:
+            data = Data(items)
+            if self.columns:
+                data.names = list(self.columns)
+            return data
         if self.kind is np.ndarray:
-            return Data(np.array(items))
+            array = np.array(items)
+            if array.dtype.kind == "f" and len({item.dtype for item in items}) > 1:
+                array = np.array([item.tolist() for item in items], common_type(items))
+            return Data(array)
         if self.kind == "sparse":
             from scipy import sparse
 
             return Data(sparse.vstack([row.reshape(1, -1) for row in items], "csr"))
-        # A column may have been whole in one batch and not in the next.
-        options = {"strict": False} if self.kind.__module__.startswith("polars") else {}
         columns = {name: [item[name] for item in items] for name in self.columns}
-        return Data(self.kind(columns, **options))
+        return Data(frames.built(self.kind, columns, self.categorical))
 
     def __str__(self) -> str:
         if self.kind in (list, np.ndarray):

@@ -23,8 +23,8 @@ def points(data: Any, labels: Any, ax: Axes | None = None) -> Axes:
     """
     data = Data(data)
     xy, names = _plane(data)
-    is_core = getattr(labels, "is_core", True)
-    labels = read_labels(labels, data.n)
+    is_core = labels.is_core if isinstance(labels, Clustering) else True
+    labels = read_labels(data.in_row_order("labels", labels), data.n)
     ax, colors = axes(ax), palette(labels)[labels]
     colors[(labels >= 0) & ~np.asarray(is_core), 3] = 0.45
     area = np.clip(20_000 / max(data.n, 1), 0.4, 30)
@@ -54,7 +54,7 @@ def graph(
     nodes = {node: row for row, node in enumerate(graph)}
     hubs = getattr(labels, "hubs", np.zeros(len(nodes), bool))
     lone = "outlier" if hasattr(labels, "hubs") else "noise"
-    labels = read_labels(labels, len(nodes))
+    labels = read_labels(Data(graph).in_row_order("labels", labels), len(nodes))
     ends = np.array([(nodes[u], nodes[v]) for u, v in graph.edges()], np.intp).reshape(-1, 2)
     shared = np.where(labels[ends[:, 0]] == labels[ends[:, 1]], labels[ends[:, 0]], -1)
     places = _springs(len(nodes), ends, shared >= 0) if pos is None else [pos[n] for n in nodes]
@@ -93,7 +93,7 @@ def sizes(result: Clustering, ax: Axes | None = None, *, top: int = 15, names: A
     expect(result, Clustering, "gd.dbscan or the like")
     checks.whole("top", top)
     ax, largest = axes(ax), np.argsort(-result.sizes, kind="stable")[: int(top)]
-    objects = result.canonical() if names is None else Data(names).objects
+    objects = result.canonical() if names is None else result._data.column("names", names).objects
     shown = [caption(objects[row]) for row in result.representatives()[largest].tolist()]
     places = np.arange(len(largest))
     bars = ax.barh(places, result.sizes[largest], color=palette(result.labels)[largest])
@@ -107,13 +107,17 @@ def sizes(result: Clustering, ax: Axes | None = None, *, top: int = 15, names: A
 def _plane(data: Data) -> tuple[Floats, list[str]]:
     """Two coordinates for each row, and their names."""
     try:
-        cells = np.array(data.values.to_numpy() if is_frame(data.values) else data.values, float)
+        values = data.unwrapped().values if (matrix := data.matrix()) is None else matrix
+        if is_frame(values):  # with numbers of Python's own, such as decimals
+            values = [list(record.values()) for record in data.objects]
+        cells = np.array(values, float)
         cells = cells.reshape(data.n, -1 if data.n else 2)
     except (TypeError, ValueError):
         raise TypeError(
             "points takes dense rows of numbers. Pick such columns, or draw plot.sizes(result)."
         ) from None
-    names = list(map(caption, getattr(data.values, "columns", ["", ""])))
+    names = [caption(name) for name in data.names or ()]
+    names = names if len(names) == cells.shape[1] else ["", ""]
     if cells.shape[1] == 1:
         return np.column_stack([cells, np.arange(data.n)]), [names[0], "row"]
     if cells.shape[1] == 2:

@@ -19,10 +19,8 @@ ROUNDING = 1e-12  # a total of fractions passes if it is short by no more than t
 
 def read_weights(spec: Any, data: Data) -> Array:
     """A finite number for each row, from a function, a column, or the numbers themselves."""
-    column = data.column("weights", spec).unwrapped()
+    column = data.column("weights", spec)
     values = column.values
-    if isinstance(values, np.ndarray) and values.shape[1:] == (1,):
-        values = (column := column.select(0)).values
     if isinstance(values, list) and (types := set(map(type, values))) in ({int}, {float}):
         values = _integers(values) if types == {int} else np.array(values)
     is_numeric = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iubf"

@@ -19,7 +19,7 @@ class Across(Neighborhoods):
     has_distances = threads = True
 
     def __init__(self, matrix: Data, n: int, members: Rows, eps: float) -> None:
-        values = matrix.values.to_numpy() if is_frame(matrix.values) else matrix.values
+        values = _cells(matrix)
         try:
             values = values if is_sparse(values) else np.asarray(values, np.float64)
         except (TypeError, ValueError):
@@ -73,12 +73,19 @@ class Across(Neighborhoods):
 
 def is_same_matrix(first: Data, second: Data) -> bool:
     """Whether both hold one matrix. Only as a whole does it show its symmetry and its diagonal."""
-    a, b = first.values, second.values
+    a, b = _cells(first), _cells(second)
     if first.n != second.n or is_sparse(a) != is_sparse(b):
         return False
     if not is_sparse(a):
         return np.array_equal(a, b)
     return a.shape == b.shape and all(map(np.array_equal, _entries(a), _entries(b)))
+
+
+def _cells(data: Data) -> Any:
+    if not is_frame(data.values):
+        return data.values
+    matrix = data.matrix()
+    return [list(record.values()) for record in data.objects] if matrix is None else matrix
 
 
 def _entries(matrix: Any) -> list[Array]:

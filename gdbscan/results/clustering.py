@@ -96,15 +96,19 @@ class Clustering(Result):
         return views.as_dict(self._data, self.labels)
 
     def to_frame(self) -> Any:
-        """The input's columns (or `object`), then `cluster` and `role`. Polars in, Polars out.
+        """The input's columns (or `object`), then `cluster` and `role`.
 
-        A pandas index is kept. A graph's nodes are both the index and the column `node`.
+        Polars and Arrow input give a frame of that library, and a pandas index is kept.
+        A graph's nodes are both the index and the column `node`.
         """
         added = {"cluster": self.labels.copy(), "role": self.roles.tolist()}
         return views.as_frame(self._data, self._recipe and self._recipe.series, added)
 
     def representatives(self) -> Rows:
-        """A row for each cluster: its most frequent or heaviest value, then the most central."""
+        """A row for each cluster: its most frequent or heaviest value, then the most central.
+
+        A row's value is what was compared, so columns that no `key` picked do not count.
+        """
         return self._representatives.copy()
 
     def canonical(self) -> list[Any]:
@@ -169,7 +173,7 @@ class Clustering(Result):
             near = recipe.neighborhoods([confined(part, self.labels) for part in recipe.parts])
         else:
             near = confined(self._neighborhoods, self.labels)
-        return representatives(self._data, self.labels, weights, near)
+        return representatives(self._data, recipe, self.labels, weights, near)
 
     @functools.cached_property
     def _neighborhoods(self) -> Neighborhoods:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gdbscan.arrays import Rows
 from gdbscan.checks import brief
-from gdbscan.data import Data, is_frame
+from gdbscan.data import Data, frames, is_frame
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
 from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
@@ -80,19 +80,20 @@ def _visit_all(predicate: Neighborhood, part: Any, recipe: Recipe) -> Extend:
 
 
 def aligned(new: Data, recipe: Recipe) -> Data:
-    """A frame's columns as they were fitted, since metrics read them by position."""
-    old = recipe.data.values
-    if not (is_frame(old) and is_frame(new.values)) or list(old.columns) == list(
-        new.values.columns
-    ):
+    """Named columns in the order in which they were fitted, since metrics read by position."""
+    old = recipe.data
+    if isinstance(old.values, list) or isinstance(new.values, list):
         return new
-    absent = [name for name in old.columns if name not in new.values.columns]
+    if old.names is None or new.names is None or old.names == new.names:
+        return new
+    absent = [name for name in old.names if name not in new.names]
     if not absent:
-        return Data(new.values[list(old.columns)])
+        is_table = is_frame(new.values)
+        return Data(frames.select(new.values, old.names) if is_table else new.values[old.names])
     balls = [part for part in recipe.predicates if hasattr(part, "metric")]
     if recipe.key is None and any(getattr(part, "key", None) is None for part in balls):
         raise ValueError(
-            f"The new rows have no column {absent[0]!r}. Pass the columns {list(old.columns)}."
+            f"The new rows have no column {absent[0]!r}. Pass the columns {old.names}."
         )
     return new
 

@@ -20,7 +20,7 @@ from gdbscan.predicates.combined import Either, both
 from gdbscan.predicates.neighborhood import And, Neighborhood, Or
 from gdbscan.predicates.same import Same
 from gdbscan.results import graphs
-from gdbscan.results.groups import bind_groups, with_own_values
+from gdbscan.results.groups import Given, bind_groups, with_own_values
 
 T = TypeVar("T")
 
@@ -54,8 +54,9 @@ class Recipe:
         data = Data(source, expects_graph(neighborhood))
         keys = data.select(key)
         neighborhood = with_snapshots(neighborhood, keys)
-        by = None if by is None else with_own_values(Same(by), data)
+        by = None if by is None else with_own_values(Same(by), data, "by")
         recipe = cls(data, neighborhood, key, by, border, run.workers, data.series)
+        recipe.keys = keys
         recipe.parts = [_bind(*pair, run) for pair in recipe.seeing(data, keys)]
         if data.graph is not None:
             named = [key, *(getattr(part, "key", None) for part in recipe.predicates)]
@@ -81,10 +82,21 @@ class Recipe:
         return graphs.with_attributes(self.data, self.attributes)
 
     @functools.cached_property
+    def keys(self) -> Data:
+        return self.objects.select(self.key)
+
+    def compared(self) -> list[Data]:
+        """What each operand of the neighbourhood looks at in the objects."""
+        operands = [part for part in self.predicates if part is not self.by]
+        keys = [getattr(part, "key", None) for part in operands if not isinstance(part, Given)]
+        source = self.objects if self.key is None else self.keys
+        return [source.select(key) for key in keys or [None]]
+
+    @functools.cached_property
     def parts(self) -> list[Neighborhoods]:
         """Each of `predicates`, bound."""
         data, run = self.objects, Run(self.workers)
-        pairs = self.seeing(data, data.select(self.key))
+        pairs = self.seeing(data, self.keys)
         return [
             _bind(*graphs.with_edges(*pair, edges), run)
             for pair, edges in zip(pairs, self.edges or [None] * len(pairs), strict=True)
@@ -106,6 +118,7 @@ class Recipe:
         assert isinstance(ball, Ball) and isinstance(balls, Balls)
         ball = dataclasses.replace(ball, eps=eps)
         recipe = dataclasses.replace(self, neighborhood=ball, border=border)
+        recipe.keys = self.keys
         recipe.parts = [Balls(balls.space, balls.space.radius(eps), balls.index, run)]
         return recipe
 

@@ -22,12 +22,15 @@ from gdbscan.arrays import (
     ranges,
 )
 from gdbscan.collector import uncollected
-from gdbscan.data import Data
+from gdbscan.data import Data, is_sparse
+from gdbscan.data.equality import sparse_rows
 from gdbscan.domains.graphs.paths import PathSpace
 from gdbscan.domains.vectors.rows import first_equal_rows
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.predicates.ball import Balls
+from gdbscan.results.extending import is_matrix
+from gdbscan.results.recipe import Recipe
 
 # An exact medoid costs a cluster's size squared. So in a larger cluster than this, all that tie
 # are measured against a few values, the better ones against more, and the best against this many.
@@ -37,16 +40,55 @@ _WHOLE_GRAPH = 3000  # nodes, up to which each of them can afford a search of al
 _TILED = 48  # from this size on, a cluster repays a call of a space's `within`
 
 
-def representatives(data: Data, labels: Rows, weights: Floats, near: Neighborhoods) -> Rows:
-    """A row for each label."""
-    rows = np.flatnonzero(labels >= 0)
-    first = _first_equal(data, labels, rows)
-    is_first = first == np.arange(len(rows))
-    rows, totals = rows[is_first], np.bincount(first, weights[rows], len(rows))[is_first]
-    values, heaviest = Groups(own := labels[rows]), np.full(labels.max(initial=-1) + 1, -np.inf)
-    np.maximum.at(heaviest, own, totals)
-    is_tied = totals == heaviest[own]
+def representatives(
+    data: Data, recipe: Recipe | None, labels: Rows, weights: Floats, near: Neighborhoods
+) -> Rows:
+    """A row for each label.
 
+    A value is what was compared, and of the rows that have it the heaviest object stands for it.
+    Strings go by their own spelling first, since a key for them only cleans or cuts them.
+    """
+    rows = np.flatnonzero(labels >= 0)
+    if recipe and is_sparse(data.values) and any(map(is_matrix, recipe.parts)):
+        return _best(rows, np.ones(len(rows), bool), labels, near)  # its rows are not the objects
+    same_object = _first_equal(data, labels, rows)
+    if recipe:
+        compared = recipe.compared()
+        firsts = [same_object if d is data else _first_equal(d, labels, rows) for d in compared]
+    else:
+        twins = near.twins(rows) if len(rows) else None
+        firsts = [same_object if twins is None else first_equal_in_all([labels[rows], twins])]
+    same_value = first_equal_in_all(firsts)
+
+    def heaviest(first: Rows, groups: Rows, allowed: Mask) -> Mask:
+        """The allowed rows whose equals weigh most in their group."""
+        totals = np.where(allowed, np.bincount(first, weights[rows])[first], -np.inf)
+        most = np.full(len(labels), -np.inf)
+        np.maximum.at(most, groups, totals)
+        return totals == most[groups]
+
+    own, every = labels[rows], np.ones(len(rows), bool)
+    if _are_strings(data):
+        is_kept = same_object == np.arange(len(rows))
+        is_tied = heaviest(same_value, own, heaviest(same_object, own, every))
+    else:
+        standing = np.flatnonzero(heaviest(same_object, same_value, every))
+        is_kept = np.zeros(len(rows), bool)
+        is_kept[standing[np.unique(same_value[standing], return_index=True)[1]]] = True
+        is_tied = heaviest(same_value, own, every)
+    return _best(rows[is_kept], is_tied[is_kept], labels, near)
+
+
+def _are_strings(data: Data) -> bool:
+    if data.are_nodes or not isinstance(data.values, list):
+        return False
+    return all(issubclass(kind, str | bytes) for kind in set(map(type, data.values)))
+
+
+def _best(rows: Rows, is_tied: Mask, labels: Rows, near: Neighborhoods) -> Rows:
+    """For each label, the most central of the tied among these rows, which differ in value."""
+    own = labels[rows]
+    values = Groups(own)
     chosen = np.empty(len(values), np.intp)
     chosen[own[is_tied]] = rows[is_tied]
     tiles = isinstance(near, Balls) and near.space.tiles and near.space.cost < 1e-7
@@ -81,11 +123,12 @@ def confined(part: Any, labels: Rows) -> Neighborhoods:
 @uncollected()
 def _first_equal(data: Data, labels: Rows, rows: Rows) -> Rows:
     """For each of these rows, the position of the first with the same value and label."""
-    values = data.values
+    values = data.values if (matrix := data.matrix()) is None else matrix
     if isinstance(values, np.ndarray) and values.ndim == 2 and values.dtype.kind in "iuf":
         first = first_equal_rows(values[rows])
     else:
-        first = first_equal(itertools.compress(data.hashables(), (labels >= 0).tolist()))
+        keys = sparse_rows(values) if is_sparse(values) else data.hashables()
+        first = first_equal(itertools.compress(keys, (labels >= 0).tolist()))
     if np.array_equal(labels[rows[first]], labels[rows]):
         return first
     return first_equal_in_all([labels[rows], first])  # as under `by=`

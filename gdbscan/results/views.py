@@ -8,7 +8,7 @@ import numpy as np
 
 from gdbscan.arrays import Mask, Rows
 from gdbscan.checks import brief
-from gdbscan.data import Data, is_frame, is_graph, is_sparse
+from gdbscan.data import Data, frames, is_frame, is_graph, is_sparse
 
 _CLUSTERS, _MEMBERS = 10, 8
 _COUNTED = 2000  # rows of a cluster among which its commonest members are found
@@ -32,7 +32,9 @@ def as_text(sizes: Rows, is_core: Mask, is_ball: bool) -> str:
 
 def as_dict(data: Data, labels: Rows) -> dict[Any, int]:
     values, numbers = data.values, labels.tolist()
-    if isinstance(values, np.ndarray) and values.ndim == 2 and values.size:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
+        keys = list(map(_key, data.objects))
+    elif isinstance(values, np.ndarray) and values.ndim == 2 and values.size:
         keys = list(zip(*values.T.tolist(), strict=True))
     else:
         keys = values.tolist() if isinstance(values, np.ndarray) else data.objects
@@ -53,29 +55,29 @@ def as_dict(data: Data, labels: Rows) -> dict[Any, int]:
 def _key(item: Any) -> Any:
     if isinstance(item, set):
         return frozenset(item)
-    item = item.tolist() if isinstance(item, (np.ndarray, np.generic)) else item
+    item = _plain(item)
     return tuple(item) if isinstance(item, list) else item
 
 
-def as_frame(data: Data, series: Any, added: dict[str, Any]) -> Any:
-    frame = data.values
-    if series is not None:
-        frame = series.to_frame("object")
-    elif not is_frame(frame):
-        import pandas
+def _plain(item: Any) -> Any:
+    """NumPy's values as Python's, but for times in nanoseconds, which would become integers."""
+    if not isinstance(item, np.ndarray | np.generic):
+        return item
+    if item.dtype.kind in "mM" and np.datetime_data(item.dtype)[0] == "ns":
+        return list(item) if isinstance(item, np.ndarray) else item
+    return item.tolist()
 
-        if data.are_nodes:
-            nodes = pandas.Index(data.objects, tupleize_cols=False)
-            return pandas.DataFrame({"node": nodes, **added}, index=nodes)
-        return pandas.DataFrame({"object": data.objects, **added})
-    for name in list(added):
-        free = name
-        while free in frame.columns:
-            free += "_"
-        added[free] = added.pop(name)
-    if hasattr(frame, "assign"):
-        return frame.assign(**added)
-    return frame.hstack(type(frame)(added))
+
+def as_frame(data: Data, series: Any, added: dict[str, Any]) -> Any:
+    holder = data.values if series is None else series
+    if series is not None or is_frame(holder):
+        return frames.with_columns(holder, added)
+    import pandas
+
+    if data.are_nodes:
+        nodes = pandas.Index(data.objects, tupleize_cols=False)
+        return pandas.DataFrame({"node": nodes, **added}, index=nodes)
+    return pandas.DataFrame({"object": data.objects, **added})
 
 
 def as_html(summary: str, data: Data, labels: Rows, sizes: Rows) -> str:
@@ -112,7 +114,7 @@ def _line(name: str, data: Data, rows: Rows) -> str:
 def _text(item: Any) -> str:
     if is_graph(item):
         return brief(str(item))  # its size, where a repr has only an address
-    item = item.tolist() if isinstance(item, np.ndarray | np.generic) else item
+    item = _plain(item)
     return brief(dict(item) if isinstance(item, dict) else item)
 
 
@@ -123,4 +125,4 @@ def _picked(data: Data, rows: Rows) -> list[Any]:
         return [values[row] for row in rows.tolist()]
     if is_sparse(values):
         return [f"row {row}" for row in rows.tolist()]
-    return Data(getattr(values, "iloc", values)[rows]).objects
+    return Data(frames.take(values, rows) if is_frame(values) else values[rows]).objects
