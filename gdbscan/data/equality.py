@@ -9,6 +9,7 @@ import numpy as np
 
 from gdbscan.checks import is_missing
 from gdbscan.data.frames import Record
+from gdbscan.emptied import Emptied
 
 _PLAIN = {str, int, float, bool, bytes}
 _TIMES = (date, timedelta, np.datetime64, np.timedelta64)
@@ -27,6 +28,8 @@ def by_value(value: Any) -> Any:
     """Equal sets, dicts, numbers and times give equal stand-ins, whatever their order or class."""
     if type(value) in _PLAIN:
         return value
+    if isinstance(value, Emptied):
+        return object()  # it equals no other
     if isinstance(value, _TIMES):
         return _by_instant(value)
     if isinstance(value, Record | np.ndarray | np.void | list | tuple):
@@ -41,6 +44,8 @@ def by_value(value: Any) -> Any:
 
 def by_type_and_value(value: Any) -> Any:
     """Tells 1 from 1.0 and True, as a user's function might. Unhashable objects are all unlike."""
+    if isinstance(value, Emptied):
+        return object()
     if isinstance(value, np.ndarray | np.void):
         value = value.tolist()
     if isinstance(value, Mapping):

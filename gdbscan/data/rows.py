@@ -16,6 +16,7 @@ from gdbscan.data.equality import all_by_value, by_type_and_value
 from gdbscan.data.frames import is_frame, is_series, records
 from gdbscan.data.holders import check_size, is_graph, is_sparse, snapshot
 from gdbscan.data.keys import Key, by_node, columns, getter, names_in
+from gdbscan.emptied import marking_emptied
 
 
 class Data:
@@ -226,8 +227,9 @@ class Data:
     def _apply(self, key: Callable[[Any], Any]) -> list[Any]:
         keys: list[Any] = []
         try:
-            for item in self.objects:  # `map` would take the key's StopIteration for the end
-                keys.append(key(item))
+            with marking_emptied(keys):
+                for item in self.objects:  # `map` would take the key's StopIteration for the end
+                    keys.append(key(item))
         except Exception as error:
             error.add_note(f"Raised by the key of {self.show(len(keys))}.")
             raise

@@ -50,8 +50,9 @@ def representatives(
     """
     rows = np.flatnonzero(labels >= 0)
     if recipe and is_sparse(data.values) and any(map(is_matrix, recipe.parts)):
-        return _best(rows, np.ones(len(rows), bool), labels, near)  # its rows are not the objects
-    same_object = _first_equal(data, labels, rows)
+        same_object = np.arange(len(rows))  # equal rows of such a matrix need not be one object
+    else:
+        same_object = _first_equal(data, labels, rows)
     if recipe:
         compared = recipe.compared()
         firsts = [same_object if d is data else _first_equal(d, labels, rows) for d in compared]
