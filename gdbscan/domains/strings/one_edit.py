@@ -67,7 +67,7 @@ class OneEdit(Deletions):
 
         blocks = run.map(join, _tasks(text.histogram, run.workers))
         if lost:
-            return super().build(space, need, run)
+            return super().search(space, need, run)
         return EntrySearch(space, Pairs.concatenate(blocks), need.eps)
 
 
