@@ -28,6 +28,7 @@ FRAME = pl.DataFrame(
 )
 NESTED = FRAME.with_columns(v=pl.concat_list("x", "n"), s=pl.concat_list("name", "day"))
 NESTED.write_parquet(PARQUET := io.BytesIO(), compression="uncompressed")
+FRAME.to_pandas().to_excel(WORKBOOK := io.BytesIO(), index=False, engine="openpyxl")
 CSV, EDGES = FRAME.write_csv(), "u,v,length\na,b,1\nb,c,0.5\nc,a,2\nc,7,1\n"
 COLUMNS = [
     *("-c name", "-c x,n", "-c day", "-c name --words", "-c name --by day --weight n"),
@@ -43,7 +44,10 @@ FILES = {
     "in.parquet": (PARQUET.getvalue(), LISTS),
     "in.txt": ("1 2\n1 3\n\n[4, 5]\n", ["", "--mask-numbers", "--split space", "--as series"]),
     "in.csv.gz": (gzip.compress(CSV.encode(), mtime=0), COLUMNS),
-    "utf-16.csv": (CSV.encode("utf-16"), ["-c name --encoding utf-16"]),
+    "utf-16.csv": (CSV.encode("utf-16"), ["-c name"]),
+    "in.fasta": (">a\nACGT\nAC\n>b\nACGT\n", [""]),
+    "in.fastq": ("@a\nACGT\n+\nIIII\n@b\nACGT\n+\n@III\n", [""]),
+    "in.xlsx": (WORKBOOK.getvalue(), COLUMNS),
     "-": (CSV, ["", *COLUMNS]),
     "edges.csv": (EDGES, ["--graph", "--graph --metric shortest_path"]),
     "pairs.txt": ("1 2 1\n2 3 1\n3 1 2\n", ["--graph --no-header --separator space"]),
@@ -93,7 +97,7 @@ def test_changed_files(run, monkeypatch, name):
         content = mutated(valid.encode() if isinstance(valid, str) else valid, rng)
         Path(name).write_bytes(content)
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
-        output = "out." + rng.choice(["csv", "jsonl", "parquet"])
+        output = "out." + rng.choice(["csv", "jsonl", "parquet", "xlsx"])
         line = f"cluster {source} {rng.choice(options)} --eps 1 --min-samples 2 -o {output}"
         check(done := run(line), (line, content))
         assert Path(output).exists() == (done.status == 0)

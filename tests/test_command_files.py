@@ -1,27 +1,38 @@
 """Files as people save them, and output that harms nothing."""
 
+import codecs
+import csv
 import datetime
 import gzip
 import io
 import json
 import os
+import random
 import resource
 import signal
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 
+import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from command import COMPANIES, run  # noqa: F401
 
-from gdbscan.cli.tables import files, json_lines, parquet
+from gdbscan.cli.tables import delimited, files, json_lines, parquet
 
 CLEAN = 'name,x,y\nAcmé,1.5,1200\n"Acmé, A",2.25,1200\nZed,-7.5,3\n'
 SEMICOLONS = "name;x;y\nAcmé;1,5;1200\nAcmé, A;2,25;1200\nZed;-7,5;3\n"
 SAVED = {
     "byte-order mark": "\ufeff" + CLEAN,
+    **{
+        f"{encoding} with a mark": ("\ufeff" + CLEAN).encode(encoding)
+        for encoding in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+    },
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.rstrip(),
@@ -65,7 +76,7 @@ def test_files_as_people_save_them(run, content):
     ("content", "message", "remedy"),
     [
         (CLEAN.encode("cp1252"), "Line 2 is not utf-8", "--encoding cp1252"),
-        (CLEAN.encode("utf-16"), "Line 1 is not utf-8", "--encoding utf-16"),
+        (CLEAN.encode("utf-16-le"), "Line 2 is not utf-8", "--encoding utf-16"),
         ('name,x\na,"1,200"\nb,1200\nc,7\n', "decimal mark of '1,200'", "--decimal ."),
         ("name;x\na;1.200\nb;1200\nc;7\n", "decimal mark of '1.200'", "--decimal ,"),
         ('name\tx\n"a" b\t1\nb\t1\nc\t7\n', "Line 2 has a quoted cell", "--no-quotes"),
@@ -97,8 +108,15 @@ def test_an_unclear_file_names_its_option(run, content, message, remedy):
         ("in.jsonl", '{"x": 1, "t": [1]}\n{"t": 2}', "'t' holds a list in line 1, but a number"),
         ("in.jsonl", '{"x": 1e999}', "too large"),
         ("in.jsonl", '{"x": 1}\n{"t": ' + "[" * 900 + "]" * 900 + "}", "Line 2 is nested past"),
-        ("in.parquet", CLEAN, "in.parquet cannot be read"),
-        ("in.xlsx", "PK", "workbook"),
+        ("in.parquet", CLEAN, "cannot be read as Parquet"),
+        ("in.xlsx", "PK", "cannot be read as a workbook"),
+        ("in.ods", "PK", "Use .xlsx or CSV"),
+        ("in.csv", "x\n1\n".encode("utf-16")[:-1], "Line 2 is not utf-16"),
+        ("in.fa", "ACGT\n", "Line 1 does not start with >"),
+        ("in.fa", ">a\nACGT\n40 40\n", "Line 3 is not a sequence"),
+        ("in.fq", "@a\nACGT\n+\nIII\n", "Line 4 breaks FASTQ"),
+        ("in.fq", "@a\nAC\nGT\n+\nII\nII\n", "Line 3 breaks FASTQ"),
+        ("in.fq", "@a\nACGT\n+\nIIII\n@b\nAC\n", "cut off at line 6"),
     ],
 )
 def test_a_bad_file_names_its_fault(run, name, content, message):
@@ -170,6 +188,149 @@ def test_no_added_cell_is_a_formula(run, text):
     assert [row["canonical"] for row in rows] == ["'" + text.strip()] * 2 + ["-5"]
     first = run.written(content, "-c v --as text --eps 0", output="out.jsonl").splitlines()[0]
     assert json.loads(first)["canonical"] == text.strip()
+
+
+def parquet_of(table):
+    pq.write_table(pa.table(table), content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "expected"),
+    [
+        ("in.txt", "=1+1\n", "", {"text": "'=1+1"}),
+        ("in.txt", "-1.5e3\n", "", {"text": "-1.5e3"}),
+        ("in.jsonl", '{"x": 1, "@k": "=1+1"}', "-c x", {"'@k": "'=1+1"}),
+        ("in.pq", {"x": [-1], "=k": ["=1+1"]}, "-c x", {"x": "-1", "'=k": "'=1+1"}),
+        ("in.pq", {"x": [1], "k": pd.Categorical(["=1+1"])}, "-c x", {"k": "'=1+1"}),
+        ("in.pq", {"x": [1], "k": [b"=1+1"]}, "-c x", {"k": "'=1+1"}),
+        ("in.fa", ">=1+1\nACGT\n", "", {"name": "'=1+1"}),
+        ("in.csv", "u,v\n=1+1,\n", "--graph", {"node": "'=1+1"}),
+        ("in.tsv", "x\t=k\n1\t=1+1\n", "-c x", {"=k": "=1+1"}),
+    ],
+)
+def test_only_cells_of_a_csv_stay_formulas(run, name, content, options, expected):
+    content = parquet_of(content) if name == "in.pq" else content
+    assert run.rows(content, f"{options} --eps 1", name=name)[0].items() >= expected.items()
+
+
+def test_excels_unicode_text(run):
+    content = "name\tn\r\nZoë\t1\r\n".encode("utf-16")
+    written = run.written(content, "-c name --eps 0", name="in.txt")
+    assert written.decode() == "\ufeffname,n,cluster,role,canonical\r\nZoë,1,-1,noise,Zoë\r\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_text_with_no_mark(run, encoding):
+    content = "Ann\nAnne\nBob\n".encode(encoding)
+    assert "--encoding" in run.error(content, "--eps 1", name="in.txt")
+    other = "utf-16-be" if encoding == "utf-16-le" else "utf-16-le"
+    assert "--encoding" in run.error(content, f"--eps 1 --encoding {other}", name="in.txt")
+    assert run.labels(content, f"--eps 1 --encoding {encoding}", name="in.txt") == [0, 0, -1]
+
+
+def test_nuls_that_belong_there(run):
+    assert run.labels("a\0\na\n", "--eps 1 --encoding utf-8", name="in.txt") == [0, 0]
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.txt"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig", "utf-16", "utf-8"])
+def test_excel_gets_the_mark_that_it_needs(run, name, encoding):
+    option = "--encoding cp1252" * (encoding != "utf-8")  # which a mark overrules
+    written = run.written("name\nZoë\n".encode(encoding), f"--eps 0 {option}", name=name)
+    assert written.startswith(codecs.BOM_UTF8) == (encoding != "utf-8")
+    assert "\nZoë," in written.decode()
+
+
+def test_any_cells_pass_through(run, monkeypatch):
+    monkeypatch.setattr(delimited, "_BATCH", 7)
+    rng = random.Random(0)
+    texts = ["".join(rng.choices('ab é,;"\r\n', k=rng.randrange(5))) for _ in range(600)]
+    rows = [["x", "a", "b"], *(["1", *texts[at : at + 2]] for at in range(0, 600, 2))]
+    csv.writer(content := io.StringIO()).writerows(rows)
+    written = run.written(content.getvalue(), "-c x --eps 0").decode()
+    assert [row[:3] for row in csv.reader(io.StringIO(written, newline=""))] == rows
+
+
+SEQUENCES = {
+    "fasta": ">r1 x\nACGT\nACGT\n\n>r2\nacgtACGA\n>r3\n>r4\nTTTTTTTT\n",
+    "fastq": "@r1 x\nACGTACGT\n+\n@IIIIIII\n@r2\nACGTACGA\n+r2\n+IIIIIII\n"
+    "@r3\n\n+\n\n@r4\nTTTTTTTT\n+\nIIIIIIII\n",
+}
+
+
+@pytest.mark.parametrize("format", SEQUENCES)
+def test_sequences(run, format):
+    content = SEQUENCES[format]
+    assert f"--format {format}" in run.error(content, "--eps 1", name="in.txt")
+    rows = run.rows(content, "--eps 1", name=f"in.{format}")
+    assert [(row["name"], row["sequence"], row["cluster"]) for row in rows] == [
+        ("r1 x", "ACGTACGT", "0"),
+        ("r2", "ACGTACGA", "0"),
+        ("r3", "", "-1"),
+        ("r4", "TTTTTTTT", "-1"),
+    ]
+    assert run.rows(content, f"--eps 1 --format {format}", name="in.txt") == rows
+
+
+@pytest.mark.parametrize("first", [2**53, -(2**60), 2**64])
+def test_long_integers_beside_a_float(run, first):
+    keys = [first, first + 1, first, 0.1234567890123456]
+    lines = [{"x": 1, "k": key, "in": {"k": [key]}, "f": 1e20} for key in keys]
+    arguments = "\n".join(map(json.dumps, lines)), "-c x --by k --eps 0"
+    frame = pl.read_parquet(run.written(*arguments, name="in.jsonl", output="out.pq"))
+    assert frame["cluster"].to_list() == [0, -1, 0, -1]
+    assert frame["k"].to_list() == list(map(str, keys))
+    assert frame["in"][1] == {"k": [str(first + 1)]}
+    assert frame["f"].dtype == pl.Float64
+
+
+def test_parquet_keeps_its_metadata(run):
+    frame = pd.DataFrame({"x": [1, 1], "id": pd.array([2**60 + 1, None], "Int64")}, ["b", "a"])
+    table = pa.Table.from_pandas(frame)
+    table = table.replace_schema_metadata(table.schema.metadata | {b"geo": b"{}"})
+    run.written(parquet_of(table), "-c x --eps 0", name="in.pq", output="out.pq")
+    pd.testing.assert_frame_equal(pd.read_parquet("out.pq")[["x", "id"]], frame)
+    assert pq.read_schema("out.pq").metadata[b"geo"] == b"{}"
+
+
+UUID = "12345678-1234-5678-1234-567812345678"
+INDIA, MINUTE = pa.timestamp("us", "+05:30"), datetime.timedelta(minutes=1)
+# A value, its type, and the value in JSON.
+TYPED = {
+    "binary": (b"\xff\0", pa.binary(), "ff00"),
+    "undeclared text": ("é".encode(), pa.binary(), "é"),
+    "uuid": (uuid.UUID(UUID).bytes, pa.uuid(), UUID),
+    "duration": (MINUTE, pa.duration("us"), "PT1M"),
+    "offset": (0, INDIA, "1970-01-01T00:00:00+00:00"),
+    "inner offset": ([0], pa.list_(INDIA), ["1970-01-01T00:00:00+00:00"]),
+    "array": ([b"\xff"], pa.list_(pa.binary(), 1), ["ff"]),
+    "struct": ({"*": [MINUTE]}, pa.struct({"*": pa.list_(pa.duration("ms"))}), {"*": ["PT1M"]}),
+    "map": ([(1, b"\xff")], pa.map_(pa.int8(), pa.binary()), [{"key": 1, "value": "ff"}]),
+    "json": ("{}", pa.json_(), "{}"),
+    "long decimal": (10**45, pa.decimal256(50, 0), str(10**45)),
+}
+
+
+@pytest.mark.parametrize(("value", "kind", "expected"), TYPED.values(), ids=TYPED)
+def test_types_that_other_formats_lack(run, value, kind, expected):
+    content = parquet_of({"x": [1, 1], "v": pa.array([value, None], kind)})
+
+    def written(output):
+        return io.BytesIO(run.written(content, "-c x --eps 0", name="in.pq", output=output))
+
+    assert pq.read_table(written("out.pq"))["v"] == pq.read_table("in.pq")["v"]
+    assert [json.loads(line)["v"] for line in written("out.jsonl")] == [expected, None]
+    for frame in (
+        pd.read_csv(written("o.csv"), dtype=str),
+        pd.read_excel(written("o.xlsx"), dtype=str),
+    ):
+        text, missing = frame["v"]
+        assert pd.isna(missing)
+        if kind == INDIA:
+            assert pd.Timestamp(text) == pd.Timestamp(expected)
+        else:
+            assert (text if isinstance(expected, str) else json.loads(text)) == expected
 
 
 def test_an_earlier_result_is_kept(run):
@@ -328,7 +489,8 @@ def test_cells_past_the_limit(run, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "option", ["-o o.csv", "-o o.csv.gz", "-o o.jsonl", "-o o.pq", "--save m", "--plot p.svg"]
+    "option",
+    ["-o o.csv", "-o o.csv.gz", "-o o.jsonl", "-o o.pq", "-o o.xlsx", "--save m", "--plot p.svg"],
 )
 def test_a_full_disk_leaves_the_old_file(run, option):
     line = f"cluster {COMPANIES} -c name --eps 1 {option}"

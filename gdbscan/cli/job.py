@@ -1,5 +1,6 @@
 """What `cluster`, `suggest` and `sweep` share: from their options to a call of the library."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -64,6 +65,8 @@ class Job:
     def _rows(self) -> tuple[Table, Objects]:
         words = self.words("neighborhood", "core")
         table = formats.read(self.file, self.reading, self.choice.names, words)
+        if table.default_column and not self.choice.column:
+            self.choice = dataclasses.replace(self.choice, column=(table.default_column,))
         mentioned = list(filter(table.has, words))
         objects = rows.gather(table, self.choice, self.given.get("metric"), mentioned)
         if mentioned and self.choice.column and not any(map(table.has, self.words("neighborhood"))):

@@ -53,7 +53,8 @@ GRAPH = [
 READING = [
     click.Argument(["file"], type=click.Path(exists=True, dir_okay=False, allow_dash=True)),
     choice("--format", formats.READ, "Of the input. By default, as its name ends."),
-    value("--encoding", "NAME", "Of the input.  [default: utf-8]", encoding, default="utf-8"),
+    value("--encoding", "NAME", "Of an input with no byte-order mark.  [default: utf-8]", encoding),
+    value("--sheet", "NAME", "Of a workbook that has several."),
     value("--separator", "CHAR", "Between cells.  [default: the header's , ; | or tab]", character),
     choice("--decimal", ".,", "The decimal mark, where the cells leave it unclear."),
     flag("--no-header", "The first row is data, and the columns are named 1, 2, ..."),

@@ -1,5 +1,6 @@
 """CSV and TSV as people save them: any common separator, and perhaps a title above the header."""
 
+import codecs
 import csv
 import io
 import itertools
@@ -11,13 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from gdbscan.cli.tables.table import Reading, Table, fold, unique
-from gdbscan.cli.terminal import count
+from gdbscan.cli.tables import headers, values
+from gdbscan.cli.tables.table import Reading, Table
 
 SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
 _NO_SEPARATOR = "\x1f"  # for one column, whose commas then need no quotes
-_TOP_ROWS, _TOP_CHARACTERS = 60, 1 << 20
+_TOP_CHARACTERS = 1 << 20
+_BATCH = 1 << 14  # cells; few enough to stay in the processor's cache
 _FORMULA = r"^(?:[\t\r]|\s*[=+\-@＝＋－＠])"
+_NEGATIVE = r"^-[0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?$"
 
 
 class _Header(NamedTuple):
@@ -44,50 +47,59 @@ def read(text: str, format: str, reading: Reading, wanted: Sequence[str]) -> Tab
     blank = pl.all().str.contains(r"^\s*$" if cells.width > 1 else r"^\s+$").fill_null(True)
     filled = ~cells.select(pl.all_horizontal(blank)).to_series()
     cells = cells.filter(filled)
-    cells.columns = unique(name or f"column_{i + 1}" for i, name in enumerate(names))
+    cells.columns = headers.column_names(names)
 
-    notes = []
-    if header.rows_above:
-        notes.append(f"Left out {count(header.rows_above, 'row')} above the header.")
-    if empty := len(filled) - cells.height:
-        notes.append(f"Left out {count(empty, 'empty row')}.")
     places = np.flatnonzero(filled.to_numpy()) + header.rows_above + first + 1
-    if cells.height and fold(cells[-1, 0] or "").rstrip(":") in ("total", "grand total", "sum"):
-        notes.append(f"Row {places[-1]} looks like a row of totals, but was read as data.")
+    notes = headers.notes(cells, places, header.rows_above, len(filled) - cells.height)
     separator = header.separator if cells.width > 1 else None
-    return Table(cells, names, places, format, notes, separator, has_header=bool(first))
+    return Table(
+        cells, names, places, format, notes, separator, has_header=bool(first), records=cells
+    )
 
 
 def write(table: Table, added: pl.DataFrame, format: str, file: Any) -> None:
-    """The user's cells as they were, then ours, which no spreadsheet will take for formulas."""
-    cells = table.cells
-    for name, kind in cells.schema.items():
-        if kind.is_nested():  # as JSON
-            text = pl.struct(_=cells[name]).struct.json_encode().str.slice(5).str.head(-1)
-            cells = cells.with_columns(pl.when(cells[name].is_not_null()).then(text).alias(name))
-    ours = pl.col(pl.String)
-    is_formula = ours.str.contains(_FORMULA) & ~ours.str.contains(r"^-[0-9]+(?:[.,][0-9]+)?$")
-    added = added.with_columns(pl.when(is_formula).then("'" + ours).otherwise(ours).name.keep())
-    header = pl.DataFrame([[name or None for name in table.header + added.columns]], orient="row")
+    """The cells of a CSV as they were. No spreadsheet will take any other for a formula."""
+    names = pl.Series([name or None for name in table.header], dtype=pl.String)
+    cells = table.cells.get_columns()
+    if table.format not in SEPARATORS or table.records is None:
+        names = _inert(names)
+        cells = list(map(_inert, cells))
+    header = [*names, *_inert(pl.Series(added.columns, dtype=pl.String))]
+    frames = [pl.DataFrame([*cells, *map(_inert, added)])]
+    if table.has_header:
+        frames.insert(0, pl.DataFrame([header], orient="row"))
+
     separator = (table.format == format and table.separator) or SEPARATORS[format][0]
     style: dict[str, Any] = {"separator": separator, "line_terminator": table.newline}
-    file.write(b"\xef\xbb\xbf" * table.bom)
-    for frame in [header] * table.has_header + [pl.DataFrame([*cells, *added])]:
+    if table.bom:
+        file.write(codecs.BOM_UTF8)
+    for frame in frames:
         frame.write_csv(file, include_header=False, **style)
+
+
+def _inert(cells: pl.Series) -> pl.Series:
+    """With a ' before each text that would start a formula."""
+    if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Date, pl.Datetime, pl.Time):
+        return cells
+    texts = values.as_text(cells)
+    is_formula = texts.str.contains(_FORMULA)
+    if not is_formula.any():
+        return texts
+    is_formula &= ~texts.str.contains(_NEGATIVE)
+    return ("'" + texts).zip_with(is_formula, texts).alias(cells.name)
 
 
 def _find_header(top: str, separators: str, reading: Reading, wanted: Sequence[str]) -> _Header:
     """The first row that has the most of the wanted names, and is as wide as the table."""
-    names = {fold(part) for name in wanted for part in [name, *re.split(r",|\.\.", name)]}
-    names = {name for name in names if name.strip("0123456789,.")}  # data has numbers too
+    names = headers.wanted_names(wanted)
     candidates = []
     for separator in separators:
         rows = list(_top_rows(top, separator, reading))
         widths = Counter(len(row.cells) for row in rows)
         for row in rows[:1] if reading.no_header else rows:
             width = len(row.cells)
-            filled = [name for name in map(fold, row.cells) if name]
-            named = 0 if reading.no_header else len(names.intersection(filled))
+            filled = [name for name in row.cells if name.strip()]
+            named = 0 if reading.no_header else headers.count_named(filled, names)
             # A separator that splits few of the rows is only a character in some cells.
             typical = widths[width] * 2 >= len(rows) and len(filled) * 2 >= width
             candidates.append(((named, typical and width > 1, widths[width] * (width > 1)), row))
@@ -101,56 +113,56 @@ def _find_header(top: str, separators: str, reading: Reading, wanted: Sequence[s
 
 def _top_rows(top: str, separator: str, reading: Reading) -> Iterator[_Header]:
     rows, lines = _reader(top, separator, reading, skipinitialspace=True), 0
-    for number, cells in enumerate(itertools.islice(rows, _TOP_ROWS)):
+    for number, cells in enumerate(itertools.islice(rows, headers.TOP_ROWS)):
         if any(map(str.strip, cells)):
             yield _Header(cells, separator, number, lines)
         lines = rows.line_num
 
 
 def _parse(text: str, header: _Header, reading: Reading) -> pl.DataFrame:
-    """Polars is fast, but defined only for RFC 4180. `csv` reads the rest, or finds its fault."""
-    schema = {str(i): pl.String for i in range(len(header.cells))}
-    separator = f"\\x{ord(header.separator):02x}"
-    cell = f"[^{separator}\r\n]*"
-    if not reading.no_quotes:
-        cell = f'"(?:[^"]|"")*"|[^"{separator}\r\n]*'
-    if pl.Series([text]).str.contains(f"\\A(?:(?:{cell})(?:{separator}|\r?\n|\\z))*\\z").item():
-        try:
-            return pl.read_csv(
-                b"\n" + text.encode(),  # else Polars takes a start such as "x^" for zlib's
-                skip_lines=1,
-                has_header=False,
-                schema=schema,
-                separator=header.separator,
-                quote_char=None if reading.no_quotes else '"',
-            )
-        except pl.exceptions.PolarsError:
-            pass  # a row is too long
-    flat = list(itertools.chain.from_iterable(_loose_rows(text, header, reading)))
-    cells = pl.DataFrame({name: flat[int(name) :: len(schema)] for name in schema}, schema)
-    return cells.select(pl.all().replace("", None)) if cells.width > 1 else cells
+    """By `csv`, since Polars refuses or misreads quotes within a cell, as in 5" disk."""
+    width = len(header.cells)
+    cells = itertools.chain.from_iterable(_rows(text, header, reading))
+    batches = []
+    while batch := list(itertools.islice(cells, _BATCH)):
+        batches.append(pl.Series(batch, dtype=pl.String))
+    flat = pl.concat(batches, rechunk=True)
+    if width > 1:
+        flat = flat.set((flat == "").fill_null(False), None)
+    return pl.DataFrame({str(at): flat.gather_every(width, at) for at in range(width)})
 
 
-def _loose_rows(text: str, header: _Header, reading: Reading) -> Iterator[Sequence[str | None]]:
-    width, line = len(header.cells), header.lines_above + 1
-    spaced = header.separator + " " in re.split("[\r\n]", text, maxsplit=1)[0]
+def _rows(text: str, header: _Header, reading: Reading) -> Iterator[Sequence[str | None]]:
+    """Each as wide as the header."""
+    width = len(header.cells)
+    # Spaces after separators stay in the cells, unless quotes follow them.
+    first_line = re.split("[\r\n]", text[:_TOP_CHARACTERS], maxsplit=1)[0]
+    spaced = header.separator + " " in first_line and header.separator + ' "' in text
     rows = _reader(text, header.separator, reading, skipinitialspace=spaced, strict=True)
+    lines_read = 0
     try:
         for cells in rows:
-            if len(cells) > width and any(map(str.strip, cells[width:])):
+            if len(cells) == width:
+                yield cells
+            elif not any(map(str.strip, cells[width:])):
+                yield [*cells, *[None] * width][:width]
+            else:
                 raise ValueError(
-                    f"Line {line} has {len(cells)} cells, but the header has {width}. Put quotes "
-                    f"around cells that hold {header.separator!r}, or name another --separator."
+                    f"Line {header.lines_above + lines_read + 1} has {len(cells)} cells, but the "
+                    f"header has {width}. Put quotes around cells that hold "
+                    f"{header.separator!r}, or name another --separator."
                 )
-            yield cells if len(cells) == width else [*cells, *[None] * width][:width]
-            line = header.lines_above + rows.line_num + 1
+            lines_read = rows.line_num
     except csv.Error as error:
         raise ValueError(
-            f"Line {line} has a quoted cell that does not end at its closing quote ({error}). "
-            "Mend it, or pass --no-quotes if quotes are ordinary characters in this file."
+            f"Line {header.lines_above + lines_read + 1} has a quoted cell that does not end at "
+            f"its closing quote ({error}). Mend it, or pass --no-quotes if quotes are ordinary "
+            "characters in this file."
         ) from None
 
 
 def _reader(text: str, separator: str, reading: Reading, **style: Any) -> Any:
     style["quoting"] = csv.QUOTE_NONE if reading.no_quotes else csv.QUOTE_MINIMAL
-    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, **style)
+    # A StringIO would take four bytes for each character.
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+    return csv.reader(lines, delimiter=separator, **style)

@@ -58,6 +58,11 @@ def check_outputs(paths: list[str | None], sources: list[str], may: bool | None 
     """
     named = [path for path in paths if path is not None]
     for path, source in itertools.product(named, sources):
+        if suffix(source) in (".xlsx", ".xlsm") and _are_one(path, _regular(source, sys.stdin)):
+            raise ValueError(
+                f"The output is the workbook {source}, which would lose its other sheets, "
+                "formulas and styles. Name another."
+            )
         if _are_one(path, _regular(source, sys.stdin)) and not (may and path is paths[0]):
             remedy = ", or pass --overwrite-input" * (may is not None and path is paths[0])
             raise ValueError(f"The output is the input file {source}. Name another{remedy}.")

@@ -1,6 +1,5 @@
 """From a file to a table, and back with more columns."""
 
-import codecs
 import dataclasses
 import io
 import re
@@ -8,27 +7,42 @@ from typing import Any
 
 import polars as pl
 
-from gdbscan.cli.tables import delimited, files, json_lines, lines, parquet
+from gdbscan.cli.tables import (
+    delimited,
+    encodings,
+    files,
+    json_lines,
+    lines,
+    parquet,
+    sequences,
+    workbooks,
+)
 from gdbscan.cli.tables.table import Reading, Table, fold
 from gdbscan.cli.terminal import short
 
-WRITTEN = ("csv", "tsv", "jsonl", "parquet")
-READ = (*WRITTEN, "lines")
-_SUFFIXES = {f".{name}": name for name in WRITTEN} | {
+WRITTEN = ("csv", "tsv", "jsonl", "parquet", "xlsx")
+READ = (*WRITTEN, "lines", "fasta", "fastq")
+_SUFFIXES = {
+    **{f".{name}": name for name in WRITTEN},
+    **dict.fromkeys([".json", ".ndjson"], "jsonl"),
+    **dict.fromkeys([".fasta", ".fa", ".fas", ".fna", ".faa", ".ffn"], "fasta"),
+    **dict.fromkeys([".fastq", ".fq"], "fastq"),
     ".tab": "tsv",
-    ".json": "jsonl",
-    ".ndjson": "jsonl",
     ".pq": "parquet",
+    ".xlsm": "xlsx",
 }
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods")
 
 
 def read(path: str, reading: Reading, names: list[str], words: list[str]) -> Table:
     """The user's `names` of columns, and `words` that may be such, show where the header is."""
-    content, format = files.read(path), reading.format or _named_by(path)
+    content = files.read(path)
+    format = reading.format or _named_by(path) or _marked_by(content)
     try:
-        if format == "parquet" or (not format and content[:4] == content[-4:] == parquet.MARK):
+        if format == "parquet":
             table = parquet.read(content)
+        elif format == "xlsx":
+            table = workbooks.read(content, reading, names + words)
         else:
             table = _read_text(content, format, reading, names, words)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -40,8 +54,18 @@ def read(path: str, reading: Reading, names: list[str], words: list[str]) -> Tab
 
 
 def output_format(path: str | None, asked: str | None, table: Table | None) -> str:
+    """The format to write. Call this before the run: it refuses a table that would not fit."""
+    if path is None:
+        return "csv"
     own = table.format if table and table.format in WRITTEN else "csv"
-    return asked or _named_by(path or files.STREAM) or own
+    if own == "xlsx" and files.is_stream(path):
+        own = "csv"
+    format = asked or _named_by(path) or own
+    if format not in WRITTEN or (not asked and files.suffix(path) == ".xlsm"):
+        raise ValueError(f"{path} names a format that is only read. End it in .csv, or pass --to.")
+    if format == "xlsx" and table:
+        workbooks.check(table)
+    return format
 
 
 def write(table: Table, added: pl.DataFrame, path: str, format: str) -> None:
@@ -62,6 +86,9 @@ class _Sink(io.RawIOBase):
     def __init__(self, file: Any) -> None:
         self._file = file
 
+    def writable(self) -> bool:
+        return True
+
     def write(self, content: Any) -> int:
         try:
             return int(self._file.write(content))
@@ -74,40 +101,53 @@ def _write(table: Table, added: pl.DataFrame, format: str, file: Any) -> None:
     if format in delimited.SEPARATORS:
         delimited.write(table, added, format, file)
     elif format == "parquet":
-        pl.DataFrame([*table.cells, *added]).write_parquet(file)
-    elif table.records is None:
-        pl.DataFrame([*table.cells, *added]).write_ndjson(file)
+        parquet.write(table, added, file)
+    elif format == "xlsx":
+        workbooks.write(table, added, file)
     else:
-        json_lines.write(table.records, added, file)
+        json_lines.write(table, added, file)
 
 
 def _named_by(path: str) -> str | None:
-    if files.suffix(path) in _WORKBOOKS:
-        raise ValueError(f"{path} names a workbook, which gdbscan cannot read or write. Use CSV.")
+    if files.suffix(path) in _OTHER_WORKBOOKS:
+        raise ValueError(f"{path} names a kind of workbook that gdbscan lacks. Use .xlsx or CSV.")
     return _SUFFIXES.get(files.suffix(path))
+
+
+def _marked_by(content: bytes) -> str | None:
+    if content.startswith(parquet.MARK) and content.endswith(parquet.MARK):
+        return "parquet"
+    return "xlsx" if content.startswith(workbooks.MARK) else None
 
 
 def _read_text(
     content: bytes, format: str | None, reading: Reading, names: list[str], words: list[str]
 ) -> Table:
-    try:
-        text = content.decode(reading.encoding).removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"Line {line} is not {reading.encoding} text. Name the file's --encoding, "
-            "such as cp1252 or utf-16, or save it as UTF-8."
-        ) from None
+    text, needs_mark = encodings.decode(content, reading.encoding)
     if format in ("csv", "tsv", "jsonl") and text.startswith("```"):
         raise ValueError("The input has a Markdown fence around it. Delete the ``` lines.")
     if not text or text.isspace():
         raise ValueError("The input is empty. Check the step that made it.")
-    first_words = re.findall(r"\w+", fold(re.split("[\r\n]", text[:100_000], maxsplit=1)[0]))
-    if not format and (names or reading.separator or set(map(fold, words)) & set(first_words)):
-        format = "jsonl" if re.match(r'\s*\{\s*"', text) else "csv"
+    if not format and (resembled := sequences.resembled_by(text)):
+        raise ValueError(
+            f"The input looks like {resembled.upper()}. Pass --format {resembled}, "
+            "or --format lines if each line is one string."
+        )
+    first_line = re.split("[\r\n]", text[:100_000], maxsplit=1)[0]
+    has_names = set(map(fold, words)) & set(re.findall(r"\w+", fold(first_line)))
+    if not format and (names or reading.separator or has_names):
+        # Excel saves "Unicode text" with tabs, but does not split a .csv at them.
+        delimited_format = "tsv" if needs_mark and "\t" in text[:100_000] else "csv"
+        format = "jsonl" if re.match(r'\s*\{\s*"', text) else delimited_format
+
     if format in delimited.SEPARATORS:
         table = delimited.read(text, format, reading, names + words)
-        newline = "\r\n" if re.match(r"[^\r\n]*\r\n", text) else "\n"
-        return dataclasses.replace(table, newline=newline, bom=content.startswith(codecs.BOM_UTF8))
-
-    return json_lines.read(lines.read(text)) if format == "jsonl" else lines.read(text)
+        if text.startswith("\r\n", len(first_line)):
+            table = dataclasses.replace(table, newline="\r\n")
+    elif format == "jsonl":
+        table = json_lines.read(lines.read(text))
+    elif format in ("fasta", "fastq"):
+        table = sequences.read(lines.read(text), format)
+    else:
+        table = lines.read(text)
+    return dataclasses.replace(table, bom=needs_mark)

@@ -1,6 +1,5 @@
 """JSON Lines. Each object is written back as the text that it was, with more keys at its end."""
 
-import contextlib
 import dataclasses
 import io
 import itertools
@@ -10,14 +9,15 @@ from typing import Any
 import polars as pl
 
 from gdbscan.checks import brief
+from gdbscan.cli.tables import values
 from gdbscan.cli.tables.table import Table
 
 MAX_DEPTH = 100  # Polars needs time that grows with its cube
 MAX_GAPS = 200_000_000  # keys that lines lack, each of which becomes an empty cell
 _BATCH = 1 << 16  # lines; reusing a little memory is faster than asking for much
-_FIRST = 100  # lines, which show the usual keys
 _SAMPLE = 100_000  # lines, whose keys are counted
 _STRING = r'"(?:[^"\\]|\\.)*"'
+_FLOAT = r"-?\d+[.eE][-+\deE]*"
 _NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 _KINDS = {list: "a list", dict: "an object", bool: "true or false"}
 
@@ -26,6 +26,7 @@ def read(table: Table) -> Table:
     """From a table of lines to one of their keys."""
     lines, places = table.cells.to_series().str.strip_chars(), table.places
     _check_depth(lines, places)
+    _check_keys(lines)
     try:
         cells = _parse(_without_nan(lines))
     except pl.exceptions.PolarsError as error:
@@ -38,9 +39,12 @@ def read(table: Table) -> Table:
     return dataclasses.replace(table, **changes)
 
 
-def write(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
-    for at in range(0, len(lines), _BATCH):
-        _write_batch(lines.slice(at, _BATCH), added.slice(at, _BATCH), file)
+def write(table: Table, added: pl.DataFrame, file: Any) -> None:
+    if table.format != "jsonl" or table.records is None:
+        pl.DataFrame([*map(values.for_json, table.cells), *added]).write_ndjson(file)
+        return
+    for at in range(0, added.height, _BATCH):
+        _write_batch(table.records.slice(at, _BATCH), added.slice(at, _BATCH), file)
 
 
 def _write_batch(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
@@ -53,35 +57,34 @@ def _write_batch(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
 
 
 def _parse(lines: pl.Series) -> pl.DataFrame:
-    content = _joined(lines)
-    # Finding keys and types takes four times as long as reading, so the first lines stand for all
-    # that have no other key and no inner object. If a later value does not fit, Polars raises.
-    with contextlib.suppress(pl.exceptions.PolarsError):
-        first = _schema(lines.head(_FIRST), lines)
-        known = "|".join(itertools.starmap(_as_known, first.items()))
-        usual = lines.str.contains(rf'^\{{(?:[^"{{]|{known}|{_STRING}\s*[,\]}}])*$')
-        if usual.any():
-            telling = pl.concat([lines.head(_FIRST), lines.filter(~usual)])
-            return pl.read_ndjson(content, schema=_schema(telling, lines))
-    return pl.read_ndjson(content, schema=_schema(lines, lines))
+    cells = pl.read_ndjson(_joined(lines), infer_schema_length=None)
+    rounded = [column.name for column in cells if _has_large_floats(column)]
+    if not rounded:
+        return cells
+    # One float makes floats of a key's integers. As text, the long ones keep their digits.
+    marked = lines.str.replace_all(rf"({_STRING}|{_FLOAT})|(-?\d{{16,}})", "${1}\0${2}\0")
+    quoted = marked.str.replace_all("\0\0", "").str.replace_all("\0", '"')
+    exact = pl.read_ndjson(_joined(quoted), infer_schema_length=None)
+    return cells.with_columns(exact[name] for name in rounded)
 
 
-def _as_known(key: str, kind: pl.DataType) -> str:
-    """A pattern for this key. While its type is unknown, only null tells nothing new."""
-    written = pl.escape_regex(json.dumps(key, ensure_ascii=False))
-    return written + r"\s*:" + r"\s*null" * ("Null" in str(kind))
+def _has_large_floats(cells: pl.Series) -> bool:
+    if isinstance(cells.dtype, pl.Struct):
+        return any(map(_has_large_floats, cells.struct.unnest()))
+    if isinstance(cells.dtype, pl.List):
+        return _has_large_floats(cells.explode(empty_as_null=False))
+    return cells.dtype.is_float() and bool((cells.abs() >= 2**53).any())
 
 
-def _schema(some: pl.Series, lines: pl.Series) -> pl.Schema:
-    """The keys and types of some of these lines. Each key, at any depth, will be a column."""
-    keys = some.gather_every(len(some) // _SAMPLE + 1).str.extract_all(_STRING + r"\s*:")
+def _check_keys(lines: pl.Series) -> None:
+    """Each key, at any depth, will be a column. Polars' time grows with their square."""
+    keys = lines.gather_every(len(lines) // _SAMPLE + 1).str.extract_all(_STRING + r"\s*:")
     width = keys.explode().n_unique()
     if len(lines) * width > MAX_GAPS + lines.str.len_bytes().sum():
         raise ValueError(
             f"{len(lines):,} lines with {width:,} different keys are past the limit of "
             f"{MAX_GAPS:,} empty cells. Keep only the keys that are needed (`jq -c '{{a, b}}'`)."
         )
-    return pl.scan_ndjson(_joined(some), infer_schema_length=None).collect_schema()
 
 
 def _without_nan(lines: pl.Series) -> pl.Series:

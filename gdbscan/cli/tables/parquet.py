@@ -1,35 +1,93 @@
-"""Parquet, whose cells keep their types."""
+"""Parquet. Arrow reads it and writes it back, since Polars changes types and drops metadata."""
 
-import contextlib
-import os
-from collections.abc import Iterator
+import dataclasses
+import uuid
+from typing import Any
 
 import polars as pl
 
-from gdbscan.cli.tables.table import Table
+from gdbscan.cli.tables.table import Table, unique
+from gdbscan.cli.terminal import short
 
 MARK = b"PAR1"
 MAX_CELLS = 500_000_000  # since a small file can hold billions of equal ones
+_JSON_VALUES = ("string", "large_string", "int", "uint", "float", "double", "bool")
 
 
 def read(content: bytes) -> Table:
-    with _muted():
-        stored = pl.scan_parquet(content)
-        height, width = stored.select(pl.len()).collect().item(), len(stored.collect_schema())
-        if height * width > MAX_CELLS:
-            raise ValueError(
-                f"{height:,} rows of {width:,} columns are past the limit of {MAX_CELLS:,} cells. "
-                "Keep only the columns that are needed, or call gdbscan from Python."
-            )
-        return Table.of(stored.collect(), "parquet")
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(pa.BufferReader(content))
+        _check_size(file.metadata.num_rows, len(file.schema_arrow))
+        stored = file.read()
+        stored.validate(full=True)  # Polars trusts what it is given
+        columns = list(map(_for_polars, stored.columns))
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        reason = short(str(error).partition("\n")[0], 120)
+        raise ValueError(
+            f"The input cannot be read as Parquet ({reason}). Fetch it again, or name its --format."
+        ) from None
+    header = stored.column_names
+    names = header if len(set(header)) == len(header) else unique(header)
+    table = Table.of(pl.DataFrame(dict(zip(names, columns, strict=True))), "parquet")
+    metadata = {
+        key.decode(errors="replace"): value.decode(errors="replace")
+        for key, value in (stored.schema.metadata or {}).items()
+    }
+    return dataclasses.replace(table, header=header, records=stored, metadata=metadata)
 
 
-@contextlib.contextmanager
-def _muted() -> Iterator[None]:
-    """Some damage makes Polars print a panic on standard error before it raises."""
-    with open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as own:
-        try:
-            os.dup2(nowhere.fileno(), 2)
-            yield
-        finally:
-            os.dup2(own.fileno(), 2)
+def write(table: Table, added: pl.DataFrame, file: Any) -> None:
+    if table.format != "parquet" or table.records is None:
+        pl.DataFrame([*table.cells, *added]).write_parquet(file)
+        return
+    import pyarrow.parquet as pq
+
+    stored = table.records
+    for column in added:
+        stored = stored.append_column(column.name, column.to_arrow())
+    pq.write_table(stored, file, compression="zstd")
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_CELLS:
+        raise ValueError(
+            f"{height:,} rows of {width:,} columns are past the limit of {MAX_CELLS:,} cells. "
+            "Keep only the columns that are needed, or call gdbscan from Python."
+        )
+
+
+def _for_polars(column: Any) -> pl.Series:
+    if getattr(column.type, "extension_name", None) == "arrow.uuid":
+        stored = column.cast(column.type.storage_type).to_pylist()
+        return pl.Series([one and str(uuid.UUID(bytes=one)) for one in stored], dtype=pl.String)
+    kind = _known_type(column.type)
+    return pl.Series(column if kind == column.type else column.cast(kind))
+
+
+def _known_type(kind: Any) -> Any:
+    """The nearest Arrow type that Polars can read, and write as text."""
+    import pyarrow as pa
+
+    def known(field: Any) -> Any:
+        return field.with_type(_known_type(field.type)).remove_metadata()
+
+    if isinstance(kind, pa.BaseExtensionType):
+        return _known_type(kind.storage_type)
+    if isinstance(kind, pa.TimestampType) and kind.tz and kind.tz[0] in "+-":
+        return kind if kind.tz.endswith(":00") else pa.timestamp(kind.unit, "UTC")
+    if isinstance(kind, pa.Decimal256Type):
+        return pa.string()
+    if isinstance(kind, pa.MapType):
+        is_object = kind.key_type == pa.string() and str(kind.item_type).startswith(_JSON_VALUES)
+        entry = pa.struct([known(kind.key_field), known(kind.item_field)])
+        return kind if is_object else pa.list_(entry)
+    if isinstance(kind, pa.FixedSizeListType):
+        return pa.list_(known(kind.value_field), kind.list_size)
+    if isinstance(kind, pa.ListType | pa.LargeListType):
+        return pa.large_list(known(kind.value_field))
+    if isinstance(kind, pa.StructType):
+        return pa.struct(list(map(known, kind)))
+    return kind

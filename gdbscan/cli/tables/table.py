@@ -4,6 +4,7 @@ import difflib
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,8 @@ class Reading:
     """What the user has said of the input."""
 
     format: str | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    sheet: str | None = None
     separator: str | None = None
     decimal: str | None = None
     no_header: bool = False
@@ -39,9 +41,15 @@ class Table:
     decimal: str | None = None
     newline: str = "\n"
     bom: bool = False
+    """Whether a CSV of these rows starts with a byte-order mark, which Excel needs."""
     has_header: bool = True
-    records: pl.Series | None = None
-    """The text of each JSON object."""
+    records: Any = None
+    """The rows as their own format writes them back: a CSV's cells, the text of JSON objects, a
+    sheet's cells or an Arrow table. None if they are not a file's own rows."""
+    metadata: dict[str, str] = field(default_factory=dict)
+    """A Parquet file's."""
+    default_column: str | None = None
+    """What is compared unless the user names a column."""
 
     @classmethod
     def of(cls, cells: pl.DataFrame, format: str) -> "Table":

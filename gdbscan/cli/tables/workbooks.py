@@ -1,0 +1,341 @@
+"""Excel's .xlsx: one sheet in, one sheet out. Cells keep their types, and text stays text."""
+
+import datetime
+import io
+import math
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gdbscan.checks import brief
+from gdbscan.cli.tables import headers, values
+from gdbscan.cli.tables.table import Reading, Table
+from gdbscan.cli.terminal import short
+
+MARK = b"PK\x03\x04"
+MAX_ROWS = 1_048_576  # this limit and the next three are Excel's
+MAX_COLUMNS = 16_384
+MAX_CHARACTERS = 32_767
+_MAX_DIGITS = 15
+MAX_CELLS = 20_000_000
+MAX_UNPACKED = 2**30
+MAX_RATIO = 100  # of unpacked to packed bytes; real workbooks stay below 30
+_SMALL = 2**24  # unpacked bytes, which may have any ratio
+_PLAIN_NUMBER = r"^(?:0|-?[1-9]\d*|-?(?:0|[1-9]\d*)\.(?:0|\d*[1-9]))$"
+# XML lacks most control codes, so a workbook holds them as _x001B_, and such a text's _ likewise.
+_NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
+
+Row = Sequence[Any]
+"""Of openpyxl's cells."""
+
+
+class _Refusal(ValueError):
+    """Our own message, as opposed to the library's errors."""
+
+
+def read(content: bytes, reading: Reading, wanted: Sequence[str]) -> Table:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of styles and charts, which are not read
+            _check_packing(content)
+            book = _open(content, results=True)
+            sheet = _choose_sheet(book, reading.sheet)
+            rows = dict(_filled_rows(sheet))
+            _check_formulas(content, sheet.title, rows)
+    except (_Refusal, MemoryError):
+        raise
+    except Exception as error:  # openpyxl has no error of its own for damage
+        raise ValueError(
+            f"The input cannot be read as a workbook ({short(str(error), 120)}). "
+            "Save it again as .xlsx with no password, or name its --format."
+        ) from None
+    rows = {place: row for place, row in rows.items() if not all(map(_is_empty, row))}
+    if not rows:
+        raise ValueError(f"The sheet {brief(sheet.title)} is empty. Name another --sheet.")
+    table = _table(rows, reading, wanted)
+    if len(book.sheetnames) > 1:
+        table.notes.insert(0, f"Read the sheet {brief(sheet.title)}.")
+    return table
+
+
+def check(table: Table, added_columns: int = 0) -> None:
+    """Refuse what Excel would cut off."""
+    remedy = "Write CSV or Parquet instead."
+    if table.cells.height + table.has_header > MAX_ROWS:
+        raise ValueError(
+            f"{table.cells.height:,} rows are past Excel's limit of {MAX_ROWS:,} with the header. "
+            + remedy
+        )
+    if table.cells.width + added_columns > MAX_COLUMNS:
+        raise ValueError(f"The columns are past Excel's limit of {MAX_COLUMNS:,}. {remedy}")
+    if any(len(name) > MAX_CHARACTERS for name in table.header):
+        raise ValueError(f"A name is past Excel's limit of {MAX_CHARACTERS:,} characters. {remedy}")
+    _check_lengths(table, table.cells)
+
+
+def write(table: Table, added: pl.DataFrame, file: Any) -> None:
+    import openpyxl
+
+    check(table, added.width)
+    _check_lengths(table, added)
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("Clusters")
+    is_original = table.format == "xlsx" and table.records is not None
+    columns = list(map(_python_values, added))
+    if not is_original:
+        is_untyped = table.format in ("csv", "tsv") and table.decimal != ","
+        typed = map(_with_numbers, table.cells) if is_untyped else table.cells
+        columns = [*map(_python_values, typed), *columns]
+
+    if table.has_header:
+        sheet.append([_new_cell(sheet, name or None) for name in table.header + added.columns])
+    for at, row in enumerate(zip(*columns, strict=True)):
+        copies = [_copy(sheet, cell) for cell in table.records[at]] if is_original else []
+        sheet.append(copies + [_new_cell(sheet, value) for value in row])
+    book.save(packed := io.BytesIO())
+    file.write(packed.getbuffer())
+
+
+def _check_packing(content: bytes) -> None:
+    """`zipfile` unpacks no more than a member declares, so a zip bomb shows here."""
+    size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
+    if size > min(MAX_UNPACKED, max(_SMALL, MAX_RATIO * len(content))):
+        raise _Refusal(
+            f"The workbook unpacks to {size:,} bytes, past the limit of {MAX_UNPACKED:,} or "
+            f"{MAX_RATIO} times its size. Save the sheet as CSV."
+        )
+
+
+def _open(content: bytes, results: bool) -> Any:
+    """With either the formulas' stored `results` or their text."""
+    import openpyxl
+
+    file = io.BytesIO(content)
+    book = openpyxl.load_workbook(file, read_only=True, data_only=results, keep_links=False)
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # which some writers state wrongly
+    return book
+
+
+def _choose_sheet(book: Any, name: str | None) -> Any:
+    """The one that is named, or else the only visible one that has cells."""
+    sheets = book.worksheets
+    if name is None:
+        visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+        found = [sheet for sheet in visible if any(_filled_rows(sheet))] or sheets[:1]
+    else:
+        found = [sheet for sheet in sheets if sheet.title.casefold() == name.casefold()]
+    if len(found) == 1:
+        return found[0]
+    fault = "The workbook has several sheets" if name is None else f"No sheet {brief(name)}"
+    listing = short(", ".join(brief(sheet.title) for sheet in found or sheets), 300)
+    raise _Refusal(f"{fault}. Name one of {listing} with --sheet.")
+
+
+def _filled_rows(sheet: Any) -> Iterator[tuple[int, Row]]:
+    """Each row that has a value or perhaps a formula, with its number."""
+    height = width = 0
+    for place, row in enumerate(sheet.iter_rows(), 1):
+        height += bool(row)
+        width = max(width, len(row))
+        if place > MAX_ROWS or height * width > MAX_CELLS:
+            raise _Refusal(
+                f"The sheet {brief(sheet.title)} is past the limit of {MAX_ROWS:,} rows or "
+                f"{MAX_CELLS:,} cells. Delete what is not needed, or save it as CSV."
+            )
+        if row:
+            yield place, row
+
+
+def _check_formulas(content: bytes, title: str, rows: dict[int, Row]) -> None:
+    """A program that writes formulas may store no results. They would pass for empty cells."""
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    blanks = {
+        (place, cell.column)
+        for place, row in rows.items()
+        for cell in row
+        if cell.value is None and cell is not EMPTY_CELL and cell.data_type == "n"
+    }
+    if not blanks:
+        return
+    for row in _open(content, results=False)[title].iter_rows(max_row=max(blanks)[0]):
+        for cell in row:
+            if cell.data_type == "f" and (cell.row, cell.column) in blanks:
+                raise _Refusal(
+                    f"The formula in {cell.coordinate} has no stored result. "
+                    "Open the workbook in a spreadsheet and save it."
+                )
+
+
+def _is_empty(cell: Any) -> bool:
+    return cell.value is None or (isinstance(cell.value, str) and not cell.value.strip())
+
+
+def _table(rows: dict[int, Row], reading: Reading, wanted: Sequence[str]) -> Table:
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    top = 0 if reading.no_header else _find_header(rows, wanted)
+    rows = {place: row for place, row in rows.items() if place >= top}
+    used = sorted({at for row in rows.values() for at, c in enumerate(row) if not _is_empty(c)})
+    rows = {
+        place: [row[at] if at < len(row) else EMPTY_CELL for at in used]
+        for place, row in rows.items()
+    }
+    names = [str(at + 1) for at in range(len(used))]
+    if top:
+        names = ["" if _is_empty(cell) else _text(_value(cell)) for cell in rows.pop(top)]
+    records = list(rows.values())
+    columns = [_column([_value(row[at]) for row in records]) for at in range(len(used))]
+    cells = pl.DataFrame(dict(zip(headers.column_names(names), columns, strict=True)))
+    places = np.array(list(rows), int)
+    empty = max(rows, default=top) - top - len(rows)
+    notes = headers.notes(cells, places, max(top - 1, 0), empty)
+    return Table(
+        cells, names, places, "xlsx", notes, bom=True, has_header=bool(top), records=records
+    )
+
+
+def _find_header(rows: dict[int, Row], wanted: Sequence[str]) -> int:
+    """The first row that has the most of the wanted names, and fills most of the table's width."""
+    names = headers.wanted_names(wanted)
+    texts = {
+        place: [str(cell.value) for cell in rows[place] if not _is_empty(cell)]
+        for place in list(rows)[: headers.TOP_ROWS]
+    }
+    width = max(map(len, texts.values()))
+
+    def rank(place: int) -> tuple[int, bool]:
+        return headers.count_named(texts[place], names), len(texts[place]) * 2 > width
+
+    return max(texts, key=rank)
+
+
+def _value(cell: Any) -> Any:
+    value = cell.value
+    if isinstance(value, str):
+        return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value) or None
+    # Postal codes are often numbers that only their format pads with zeros.
+    if type(value) is int and re.fullmatch("00+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))
+    return value
+
+
+def _column(cells: list[Any]) -> pl.Series:
+    """Of the cells' type if they have one, and else of text, as if from a CSV."""
+    kinds = set(map(type, cells)) - {type(None)}
+    largest = max((abs(cell) for cell in cells if type(cell) is int), default=0)
+    if kinds == {int, float} and largest <= 2**53:
+        return pl.Series(cells, dtype=pl.Float64)
+    if kinds == {datetime.datetime}:
+        times = pl.Series(cells)
+        return times.dt.date() if (times.dt.time() == datetime.time()).all() else times
+    if len(kinds) == 1 and largest < 2**63:
+        return pl.Series(cells)
+    # Beside the text 1,5 the number 1.234 must not pass for a thousand and more.
+    has_comma = any(isinstance(cell, str) and "," in cell for cell in cells)
+    texts = [None if cell is None else _text(cell) for cell in cells]
+    for at, cell in enumerate(cells if has_comma else []):
+        if isinstance(cell, float) and re.search(r"\.\d{3}$", repr(cell)):
+            texts[at] = f"{cell!r}0"
+    return pl.Series(texts, dtype=pl.String)
+
+
+def _text(value: Any) -> str:
+    text = str(value)
+    return text.removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else text
+
+
+def _check_lengths(table: Table, cells: pl.DataFrame) -> None:
+    for column in cells:
+        if column.dtype.is_numeric() or column.dtype.is_temporal():
+            continue
+        texts = values.as_text(column)
+        for at in (texts.str.len_bytes() > MAX_CHARACTERS // 7).arg_true():
+            # Excel counts in UTF-16, and openpyxl cuts off after escaping.
+            if len(_escape(texts[at]).encode("utf-16-le")) > 2 * MAX_CHARACTERS:
+                raise ValueError(
+                    f"Row {table.places[at]} of the column {brief(column.name)} is past Excel's "
+                    f"limit of {MAX_CHARACTERS:,} characters. Write CSV or Parquet instead."
+                )
+
+
+def _with_numbers(cells: pl.Series) -> pl.Series:
+    """A CSV's column as numbers, unless that would change a cell such as 007 or 1.50."""
+    if cells.dtype != pl.String or not cells.str.contains(_PLAIN_NUMBER).all():
+        return cells
+    if (cells.str.count_matches(r"\d") > _MAX_DIGITS).any():
+        # Such digits survive only if they are those of a float.
+        floats = cells.cast(pl.Float64, strict=False)
+        return floats if floats.cast(pl.String).equals(cells) else cells
+    has_fractions = cells.str.contains(".", literal=True).any()
+    numbers = cells.cast(pl.Float64 if has_fractions else pl.Int64, strict=False)
+    return numbers if numbers.null_count() == cells.null_count() else cells
+
+
+def _python_values(cells: pl.Series) -> list[Any]:
+    """Text where Excel has no such type, or would change a value."""
+    kind = cells.dtype
+    if kind.is_float():
+        return cells.cast(pl.String).cast(pl.Float64).to_list()  # so a Float32's 0.1 stays 0.1
+    if kind.is_numeric() or kind == pl.Boolean or _are_excel_times(cells):
+        return cells.to_list()
+    return values.as_text(cells).to_list()
+
+
+def _are_excel_times(cells: pl.Series) -> bool:
+    """Excel has no zones, nothing finer than a millisecond, and only the years 1900 to 9999."""
+    kind = cells.dtype
+    if kind not in (pl.Date, pl.Datetime, pl.Time) or getattr(kind, "time_zone", None):
+        return False
+    if kind != pl.Date and (cells.dt.nanosecond() % 1_000_000 != 0).any():
+        return False
+    return kind == pl.Time or bool(cells.dt.year().is_between(1900, 9999).all())
+
+
+def _new_cell(sheet: Any, value: Any) -> Any:
+    from openpyxl.cell import WriteOnlyCell
+
+    if isinstance(value, float) and math.isfinite(value):
+        cell = WriteOnlyCell(sheet, repr(value))  # openpyxl itself would drop the 17th digit
+        cell.data_type = "n"
+        return cell
+    if isinstance(value, int | Decimal):
+        digits = len(Decimal(value).as_tuple().digits)
+        if digits <= 11:  # Excel shows longer ones with an exponent, unless they have a format
+            return value
+        if digits <= _MAX_DIGITS:
+            cell = WriteOnlyCell(sheet, value)
+            cell.number_format = "0" if isinstance(value, int) else "General"
+            return cell
+    if isinstance(value, str | float | int | Decimal):
+        cell = WriteOnlyCell(sheet, _escape(str(value)))
+        cell.data_type = "s"  # else =1+1 would be a formula, and #N/A an error
+        return cell
+    return value
+
+
+def _copy(sheet: Any, old: Any) -> Any:
+    from openpyxl.cell import WriteOnlyCell
+
+    if old.value is None:
+        return None
+    value = _value(old) if isinstance(old.value, str) else old.value
+    cell = _new_cell(sheet, value)
+    if cell is value:
+        cell = WriteOnlyCell(sheet, value)
+    if old.data_type == "e":
+        cell.data_type = "e"
+    if old.number_format != "General":
+        cell.number_format = old.number_format
+    return cell
+
+
+def _escape(text: str) -> str:
+    return _NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
