@@ -6,7 +6,7 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Array, Mask, first_equal, first_equal_in_all, run_starts
-from gdbscan.data import Data, Key
+from gdbscan.data import Data, Key, is_series
 from gdbscan.distributed.clients import is_collection
 from gdbscan.distributed.spaces import spread
 from gdbscan.engine.borders import BorderOption
@@ -49,6 +49,12 @@ def bind(
             "Only dbscan and cluster take a Dask collection. Call .compute() on it; executor= "
             "still spreads the calls of a costly metric."
         )
+    if key is None and getattr(neighborhood, "metric", "") is None and _is_table(data):
+        raise TypeError(
+            "A dict stands for its keys, but this one looks like a table. To cluster its rows, "
+            "pass pandas.DataFrame(data); to cluster its values, key=data.get; and to cluster "
+            "its keys, list(data)."
+        )
     with run.step("bind"):
         recipe, keys = Recipe.bound(data, neighborhood, key, by, border, run)
         for part in recipe.parts:
@@ -65,6 +71,16 @@ def bind(
 
 def at_least(min_samples: Any, weights: Any) -> CorePredicate:
     return MinPoints(min_samples) if weights is None else MinWeight(min_samples)
+
+
+def _is_table(data: Any) -> bool:
+    """Whether this is a dict from names to columns of one length."""
+    if not isinstance(data, dict) or not all(isinstance(name, str) for name in data):
+        return False
+    if not all(isinstance(v, list) or is_series(v) or getattr(v, "ndim", 0) for v in data.values()):
+        return False
+    lengths = set(map(len, data.values()))
+    return len(lengths) == 1 and min(lengths) > 1
 
 
 def _with_weights_read(core: CorePredicate, data: Data) -> tuple[CorePredicate, Array | None]:

@@ -69,15 +69,16 @@ def representatives(
         return totals == most[groups]
 
     own, every = labels[rows], np.ones(len(rows), bool)
+    places = np.arange(len(rows))
     if _are_strings(data):
-        is_kept = same_object == np.arange(len(rows))
         is_tied = heaviest(same_value, own, heaviest(same_object, own, every))
-    else:
-        standing = np.flatnonzero(heaviest(same_object, same_value, every))
-        is_kept = np.zeros(len(rows), bool)
-        is_kept[standing[np.unique(same_value[standing], return_index=True)[1]]] = True
-        is_tied = heaviest(same_value, own, every)
-    return _best(rows[is_kept], is_tied[is_kept], labels, near)
+        kept = same_object == places
+        return _best(rows[kept], is_tied[kept], labels, near)
+    kept = same_value == places
+    chosen = _best(rows[kept], heaviest(same_value, own, every)[kept], labels, near)
+    standing, fit = np.full(len(rows), len(rows)), heaviest(same_object, same_value, every)
+    np.minimum.at(standing, same_value[fit], places[fit])
+    return rows[standing[rows.searchsorted(chosen)]]
 
 
 def _are_strings(data: Data) -> bool:
