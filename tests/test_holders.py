@@ -211,6 +211,14 @@ def test_an_id_does_not_hide_the_most_frequent_value(data, key):
     assert [result.representatives().tolist() for result in results] == [[1]] * 3
 
 
+@pytest.mark.parametrize("missing", [None, float("nan")])
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_rows_with_the_same_gap_are_one_value(make, missing):
+    frame = make({"x": [2.0, 1, 1, 3, 4], "y": [0.0, missing, missing, 0, 0]})
+    result = gd.dbscan(frame, 1, 2, metric=lambda a, b: abs(a.x - b.x))
+    assert result.representatives().tolist() == [1]
+
+
 def test_equal_sparse_rows_are_one_value():
     rows = np.array([[2.0], [1], [1], [3], [4]])
     assert gd.dbscan(sparse.csr_array(rows), 1, 2).representatives().tolist() == [1]

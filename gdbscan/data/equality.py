@@ -54,6 +54,8 @@ def by_type_and_value(value: Any) -> Any:
         return list, *map(by_type_and_value, value)
     if isinstance(value, datetime) and value.tzinfo is not None:
         return type(value), _by_instant(value), value.utcoffset()
+    if isinstance(value, float) and value != value:
+        return type(value), None  # NaN does not equal itself
     if isinstance(value, set):
         value = frozenset(value)
     return type(value), value if isinstance(value, Hashable) else id(value)

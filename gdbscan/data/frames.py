@@ -31,6 +31,8 @@ def is_series(value: Any) -> bool:
 
 def readable(source: Any) -> Any:
     """A frame or series in place of its relatives: a lazy frame, a batch, an index, an array."""
+    if not _may_be_tabular(source):
+        return source
     if _is_a(source, "pyarrow", "Array"):
         return sys.modules["pyarrow"].chunked_array([source])
     if _is_a(source, "pyarrow", "RecordBatch"):
@@ -43,7 +45,7 @@ def readable(source: Any) -> Any:
         return source.collect()
     if _is_a(source, "narwhals", "DataFrame", "LazyFrame", "Series"):
         return readable(source.to_native())
-    if _may_be_tabular(source) and not is_frame(source):
+    if not is_frame(source):
         wrapped = _narwhals().from_native(source, pass_through=True)
         if isinstance(wrapped, _narwhals().LazyFrame):
             raise TypeError(
@@ -206,7 +208,7 @@ def _numbers(column: Any) -> Array | None:
 def _may_be_tabular(value: Any) -> bool:
     """False for the usual inputs, which thus never import narwhals."""
     library = type(value).__module__.partition(".")[0]
-    return library not in ("builtins", "numpy", "scipy", "networkx", "gdbscan")
+    return library not in ("builtins", "collections", "numpy", "scipy", "networkx", "gdbscan")
 
 
 def _is_pandas(value: Any) -> bool:

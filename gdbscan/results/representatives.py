@@ -126,7 +126,8 @@ def confined(part: Any, labels: Rows) -> Neighborhoods:
 def _first_equal(data: Data, labels: Rows, rows: Rows) -> Rows:
     """For each of these rows, the position of the first with the same value and label."""
     values = data.values if (matrix := data.matrix()) is None else matrix
-    if isinstance(values, np.ndarray) and values.ndim == 2 and values.dtype.kind in "iuf":
+    is_numeric = isinstance(values, np.ndarray) and values.ndim == 2 and values.dtype.kind in "iuf"
+    if is_numeric and not np.isnan(values.min(initial=0)):
         first = first_equal_rows(values[rows])
     else:
         keys = sparse_rows(values) if is_sparse(values) else data.hashables()
