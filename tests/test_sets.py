@@ -181,6 +181,40 @@ def test_a_radius_from_a_similarity_takes_in_the_threshold(index, metric):
             assert gd.dbscan(sets, eps, 2, metric=metric, index=index).labels[0] == label
 
 
+def crowds(seed, n):
+    """Sets that are one of a few common parts and some elements of their own, and a few others."""
+    rng = random.Random(seed)
+    parts = [set(rng.sample("abcdefghijklm", rng.randint(7, 9))) for _ in range(seed % 3 + 1)]
+    parts = [parts[0], *parts, *[set("uvwxyz")] * (seed % 2)]
+    sets = [rng.choice(parts) | {(i, j) for j in range(rng.choice([1, 1, 2]))} for i in range(n)]
+    others = {frozenset(rng.sample("abcdnopqrst", 3)) for _ in range(20 * (seed > 0))}
+    return [*sets, *others, {"alone"}]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_hierarchies_of_sets_with_a_common_part_are_those_of_all_pairs(seed):
+    sets, k = crowds(seed, 1100), [5, 1, 2, 9, 3, 30][seed]
+    assert search_over(sets, "prefix", gd.Need(0.9, k)).finds_lightest
+    for max_eps in np.inf, 0.6:
+        ours, plain = (gd.hdbscan(sets, 8, k, max_eps=max_eps, index=i) for i in INDEXES[::-1])
+        assert np.array_equal(ours.labels, plain.labels)
+        assert np.array_equal(ours.probabilities, plain.probabilities)
+    ours, plain = (gd.optics(sets, k, index=index) for index in INDEXES[::-1])
+    assert np.array_equal(ours.order, plain.order)
+    assert np.array_equal(ours.reachability, plain.reachability)
+    ours, plain = (gd.dbscan(sets, 0.3, k, index=index) for index in INDEXES[::-1])
+    assert outcome(ours) == outcome(plain)
+
+
+@pytest.mark.parametrize("parts", [["abcdefgh"], ["abcdefgh", "efghijkl", "stuvwxyz"]])
+def test_a_common_part_takes_linear_work(parts):
+    sets = [set(parts[i % len(parts)]) | {i} for i in range(30_000)]
+    flat = gd.dbscan(sets, 0.25, n_jobs=1)
+    assert flat.n_clusters == len(parts)
+    assert flat.stats["distance_calls"] < 20 * len(sets)
+    assert gd.hdbscan(sets, 5, n_jobs=1).stats["distance_calls"] < 300 * len(sets)
+
+
 def all_distances(data, metric):
     space = metric.bind(gd.Data(data))
     return space.distances(*np.indices((space.n,) * 2).reshape(2, -1)).reshape(space.n, -1)

@@ -7,22 +7,28 @@ rare tokens, a set's *prefix*, leave that much, and only those are indexed and l
 
 import functools
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Groups, Rows, offsets, sample
+from gdbscan.arrays import BLOCK, Floats, Groups, Rows, offsets, ranks, sample, sample_pairs
 from gdbscan.domains.sets.overlaps import MARGIN
 from gdbscan.domains.sets.packed import Sets
-from gdbscan.domains.sets.probe import Postings, probe, sign
+from gdbscan.domains.sets.probe import Postings, Query, probe, sign
 from gdbscan.domains.sets.space import SetSpace
-from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.disjoint_sets import DisjointSets
+from gdbscan.engine.pairs import Pairs, kth_distances
 from gdbscan.engine.protocols import Joined
 from gdbscan.engine.run import Run
 from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.indexes.forest import Forest
 from gdbscan.jit import startup_cost
 from gdbscan.spaces.base import Space
 
 _NEAREST = 0.5  # a guess at how far away the k nearest are, for estimates
+_SAMPLE = 64  # rows whose nearest neighbours show whether ties abound
+_MANY_TIES = 200  # for each of those rows
+_NO_JUMPS = np.empty(0, np.intp)
 
 
 class Prefix(Index):
@@ -42,6 +48,10 @@ class Prefix(Index):
         meetings = holders @ (holders - 1) / len(some.sizes) ** 2  # for each pair of rows
         length = len(some.tokens) / len(some.sizes)
         measured = min(float(meetings), 1) * eps**5  # signatures rule out less as the radius grows
+        if meetings > 0:
+            # Where the sets that meet are neighbours, they are soon joined and then passed over.
+            near = np.mean(space.measure(*sample_pairs(space.n, 500), eps) <= eps)
+            pairs *= max(0, 1 - near / min(meetings, 1))
         return float(
             startup
             + 1e-8 * space.n * length
@@ -53,12 +63,24 @@ class Prefix(Index):
         return _PrefixSearch(space, need)
 
 
+@dataclass
+class _Pass:
+    """What the turns of one pass over all pairs share, so that none meets a whole cluster anew."""
+
+    joined: Joined
+    query: Query
+    stale: int = 0
+    """The work done since the names were last renewed."""
+
+
 class _PrefixSearch(Search):
     threads = True
     space: SetSpace
 
     def __init__(self, space: SetSpace, need: Need) -> None:
         super().__init__(space)
+        self._need = need
+        self._pass: _Pass | None = None
         self._similarity = max(0, 1 - need.eps)
         # About four bits for each token, so that few differences cancel.
         words = np.clip(len(space.sets.tokens) // (16 * space.n + 1) + 1, 2, 64)
@@ -70,13 +92,46 @@ class _PrefixSearch(Search):
         self._largest_first = np.argsort(-space.sets.sizes * space.n_tokens - rarest)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        return self._search(rows, eps, 0, None)
+        return self._search(rows, self._query(eps))
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        return self._search(rows, eps, k if k < self.n else 0, None)
+        return self._search(rows, self._query(eps, k))
 
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        return self._search(self._largest_first[turns], eps, 0, joined)
+        shared = self._pass
+        if shared is None or shared.joined != joined or shared.query.eps != min(eps, 1):
+            jumps = np.zeros(len(self._for_larger.rows), np.intp)
+            query = self._query(eps)._replace(jumps=jumps, turns=ranks(self._largest_first))
+            shared = self._pass = _Pass(joined, query)
+        return self._search(self._largest_first[turns], shared.query, shared)
+
+    @functools.cached_property
+    def finds_lightest(self) -> bool:  # type: ignore[override]
+        """Whether ties abound, as among sets with a large common part. Else lists are quicker."""
+        eps, k = self._need
+        if not k or self.n < _MANY_TIES:
+            return False
+        room = _SAMPLE * (k + _MANY_TIES)
+        for pairs in self.nearest(sample(self.n, _SAMPLE), max(k, 2), eps):
+            room -= pairs.size
+            if room < 0:
+                return True
+        return False
+
+    def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
+        if not self.finds_lightest:
+            return None
+        query = self._query(eps, k)._replace(gap=self._gap)
+        lists = run.stream(lambda rows: self._search(rows, query), self._own_names, threads=True)
+        return kth_distances(lists, k, self.n)
+
+    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        return map(forest.lighter, self._edges(rows, forest, self._need.eps, 0.0, run))
+
+    def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
+        if ties or eps >= 1 or not self.finds_lightest:
+            return None
+        return self._one_edge_a_tree(core, eps, run)
 
     def extended(self, space: Space) -> Search:
         assert isinstance(space, SetSpace)
@@ -112,34 +167,62 @@ class _PrefixSearch(Search):
             np.bitwise_xor.reduce(self._signatures, axis=1)[rows],
         )
 
-    def _search(self, rows: Rows, eps: float, k: int, joined: Joined | None) -> Iterator[Pairs]:
-        space, names, stale = self.space, self._own_names, 0
-        postings = self._for_larger if joined else self._for_any
+    @property
+    def _gap(self) -> float:
+        """Half the least difference of two distances, which are fractions of the union's size."""
+        return 0.5 / (2.0 * float(self.space.sets.sizes.max())) ** 2
+
+    def _query(self, eps: float, k: int = 0) -> Query:
+        return Query(float(min(eps, 1)), self._own_names, _NO_JUMPS, int(k) if k < self.n else 0)
+
+    def _one_edge_a_tree(self, core: Floats, eps: float, run: Run) -> Iterator[Pairs]:
+        """Borůvka's rounds with no ties, of which two clusters can have one for each pair."""
+        trees, everyone = DisjointSets(self.n), np.ones(self.n, bool)
+        rows = names = self._own_names
+        while len(rows):
+            forest = Forest(names, core, np.full(self.n, np.inf))
+            edges = Pairs.concatenate(self._edges(rows, forest, eps, self._gap, run))
+            edges = forest.lighter(edges)
+            yield edges
+            trees.link(edges.p, edges.q, everyone)
+            names = trees.roots(self._own_names)
+            # A tree that found no edge is complete, and the largest is found by the others.
+            is_growing = np.zeros(self.n, bool)
+            is_growing[names[edges.p]] = True
+            is_growing[np.bincount(names).argmax()] = False
+            rows = np.flatnonzero(is_growing[names])
+
+    def _edges(
+        self, rows: Rows, forest: Forest, eps: float, gap: float, run: Run
+    ) -> Iterator[Pairs]:
+        """Edges from these rows to other trees, among them the lightest of each tree."""
+        query = self._query(eps, 1)._replace(
+            names=forest.names,
+            jumps=np.zeros(len(self._for_any.rows), np.intp),
+            gap=gap,
+            core=np.ascontiguousarray(forest.core),
+            bounds=forest.bounds,
+        )
+        return run.stream(lambda some: self._search(some, query), rows, threads=True)
+
+    def _search(self, rows: Rows, query: Query, shared: _Pass | None = None) -> Iterator[Pairs]:
+        space = self.space
+        index = space.sets, self._signatures, self._for_larger if shared else self._for_any
         # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
         room = min(BLOCK // 4, max(self.n, 1000))
         scratch = np.zeros(self.n, np.int32), np.zeros(space.n_tokens, np.int32)
-        jumps = np.zeros(len(postings.rows), np.intp)
         rows = np.array(rows, np.intp)  # one array type, so that the kernel compiles once
         while len(rows):
-            if joined and stale > self.n // 4:  # by now new names cost less than they save
-                names, stale = joined(self._own_names), 0
+            if shared and shared.stale > self.n // 4:  # by now new names cost less than they save
+                shared.stale = 0
+                shared.query = query._replace(names=shared.joined(self._own_names))
             out = np.empty(room + self.n, np.intp), np.empty(room + self.n)
             ends = np.empty(len(rows), np.intp)
-            ask = float(min(eps, 1)), int(k), joined is not None
-            done, measured = probe(
-                rows,
-                *ask,
-                space.sets,
-                self._signatures,
-                postings,
-                names,
-                *scratch,
-                jumps,
-                *out,
-                ends,
-            )
+            current = shared.query if shared else query
+            done, measured = probe(rows, current, *index, *scratch, *out, ends)
             space.calls.value += measured
-            stale += measured + ends[done - 1]
+            if shared:
+                shared.stale += measured + ends[done - 1]
             p = np.repeat(rows[:done], np.diff(ends[:done], prepend=0))
             yield Pairs(p, out[0][: len(p)].copy(), out[1][: len(p)].copy())
             rows = rows[done:]

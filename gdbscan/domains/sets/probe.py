@@ -29,6 +29,26 @@ class Postings(NamedTuple):
     """Its signature, folded into one word."""
 
 
+class Query(NamedTuple):
+    """What `probe` looks for."""
+
+    eps: float
+    names: Rows
+    """Rows of one name are joined already. Only `turns` and `core` make use of that."""
+    jumps: Rows
+    """By posting: where a run of joined rows ends, if that is known, or 0."""
+    k: int = 0
+    """If above 0, a row's radius shrinks to its kth least distance so far."""
+    gap: float = 0.0
+    """It shrinks this much further, which leaves out the rows that only tie."""
+    turns: Rows = np.empty(0, np.intp)
+    """If given, each row's turn, the largest sets first. Only the earlier row finds a pair."""
+    core: Floats = np.empty(0)
+    """If given, mutual reachability takes the place of the distance."""
+    bounds: Floats = np.empty(0)
+    """With `core`, by name: the lightest edge so far, which limits the radius of its rows."""
+
+
 @kernel
 def sign(sets: Sets, signatures: Array) -> None:
     """Each element flips one bit, so two sets differ in at least as many elements as bits."""
@@ -45,31 +65,33 @@ def sign(sets: Sets, signatures: Array) -> None:
 @kernel
 def probe(
     rows: Rows,
-    eps: float,
-    k: int,
-    smaller_only: bool,
+    query: Query,
     sets: Sets,
     signatures: Array,
     postings: Postings,
-    names: Rows,
     seen: Array,
     held: Array,
-    jumps: Rows,
     found: Rows,
     distances: Floats,
     ends: Rows,
 ) -> tuple[int, int]:
     """Search around `rows` while there is room. Returns how many rows and distances that took.
 
-    The neighbours of `rows[i]` end at `found[ends[i]]`. With `k`, the radius shrinks to the kth
-    least distance so far. With `smaller_only`, each pair is found from one end, and not at all if
-    both have one name. `seen` (by row), `held` (by token) and `jumps` (by posting) start as zeros.
+    The neighbours of `rows[i]` end at `found[ends[i]]`. `seen` (by row) and `held` (by token) start
+    as zeros.
     """
+    eps, names, jumps, k, gap, turns, core, bounds = query
     starts, tokens, counts, sizes = sets
+    smaller_only = len(turns) > 0
+    wants_edges = len(core) > 0
+    skips_joined = smaller_only or wants_edges
     count = steps = measured = 0
     for i, p in enumerate(rows):
         size, radius, first = sizes[p], eps, count
-        least = [-eps] * max(k, 1)  # a heap of the k least distances, negated
+        if wants_edges:
+            radius = min(eps, bounds[names[p]] - gap)
+        nearest_possible = core[p] if wants_edges else 0.0
+        least = [-np.inf] * max(k, 1)  # a heap of the k least distances, negated
         folded = np.uint64(0)
         for word in range(signatures.shape[1]):
             folded ^= signatures[p, word]
@@ -79,20 +101,22 @@ def probe(
         rest, steps = size, steps + 10 * (starts[p + 1] - starts[p])
         for at in range(starts[p + 1] - 1, starts[p] - 1, -1):
             t = max(1 - radius - MARGIN, 0.0)
-            if rest < t * size:
+            if rest < t * size or radius < nearest_possible:
                 break
             share = t / (1 + t)  # of the sum of both sizes, that the overlap must reach
             largest = min(rest / share - size, size if smaller_only else np.inf)
             low, high = _fitting(postings, tokens[at], t * size, largest)
-            rest -= counts[at]
-            while low < high:
-                start = _skip(postings, low, high, names, names[p], jumps) if smaller_only else low
+            while low < high and radius >= nearest_possible:
+                before = radius
+                start = _skip(postings, low, high, names, names[p], jumps) if skips_joined else low
                 low, steps = min(start + 64, high), steps + 64
                 passed = _screen(postings, start, max(low - start, 0), size, share, folded)
                 while passed:
                     q = postings.rows[start + trailing_zeros(passed)]
                     passed &= passed - np.uint64(1)
-                    if seen[q] == p + 1 or (smaller_only and not _is_due(p, q, sizes, names)):
+                    if seen[q] == p + 1 or (smaller_only and not _is_due(p, q, turns, names)):
+                        continue
+                    if wants_edges and names[q] == names[p]:
                         continue
                     seen[q], total, differing = p + 1, size + sizes[q], 0
                     for word in range(signatures.shape[1]):
@@ -104,20 +128,29 @@ def probe(
                         overlap += min(held[np.uint32(tokens[other])], counts[other])
                     measured, steps = measured + 1, steps + starts[q + 1] - starts[q]
                     distance = (total - 2 * overlap) / (total - overlap)
+                    if wants_edges:
+                        distance = max(distance, core[p], core[q])
                     if distance <= radius:
                         found[count], distances[count], count = q, distance, count + 1
                         if k:
                             heapq.heapreplace(least, -distance)
-                            radius = -least[0]
+                            radius = min(radius, -least[0] - gap)
+                        if wants_edges:
+                            bounds[names[p]] = min(bounds[names[p]], distance)
+                if radius < before:  # the larger sets may no longer fit
+                    t = max(1 - radius - MARGIN, 0.0)
+                    share = t / (1 + t)
+                    high = _first_above(postings.sizes, low, high, rest / share - size)
+            rest -= counts[at]
 
         for at in range(starts[p], starts[p + 1]):
             held[tokens[at]] = 0
         if radius >= 1:  # sets that share nothing are within it too
             steps += len(seen)
             for q in range(len(seen)):
-                if seen[q] != p + 1 and (not smaller_only or _is_due(p, q, sizes, names)):
+                if seen[q] != p + 1 and (not smaller_only or _is_due(p, q, turns, names)):
                     found[count], distances[count], count = q, 1.0, count + 1
-        ends[i] = count = _trim(found, distances, first, count, radius)
+        ends[i] = count = _trim(found, distances, first, count, -least[0])
         if count + len(seen) > len(found) or steps > _STEPS:
             return i + 1, measured
     return len(rows), measured
@@ -168,9 +201,9 @@ def _screen(
 
 
 @borrowing
-def _is_due(p: int, q: int, sizes: Rows, names: Rows) -> bool:
+def _is_due(p: int, q: int, turns: Rows, names: Rows) -> bool:
     """Whether this pair is still of use, and is p's to report."""
-    return bool(names[p] != names[q]) and (sizes[q] < sizes[p] or (sizes[q] == sizes[p] and q > p))
+    return bool(names[p] != names[q] and turns[p] < turns[q])
 
 
 @borrowing
