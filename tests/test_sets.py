@@ -193,7 +193,7 @@ def crowds(seed, n):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_hierarchies_of_sets_with_a_common_part_are_those_of_all_pairs(seed):
-    sets, k = crowds(seed, 1100), [5, 1, 2, 9, 3, 30][seed]
+    sets, k = crowds(seed, 1400), [5, 1, 2, 9, 3, 12][seed]
     assert search_over(sets, "prefix", gd.Need(0.9, k)).finds_lightest
     for max_eps in np.inf, 0.6:
         ours, plain = (gd.hdbscan(sets, 8, k, max_eps=max_eps, index=i) for i in INDEXES[::-1])
@@ -243,6 +243,44 @@ def test_every_form_of_input_gives_the_same_distances():
         assert np.array_equal(all_distances(data, gd.metric("jaccard")), as_sets)
     for data in [*either, bags, bags[:20] + lists[20:]]:
         assert np.array_equal(all_distances(data, MULTISET), as_multisets)
+
+
+@pytest.mark.parametrize("multiset", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "meant"),
+    [
+        ([[2, 1, 0, 0], [0, 0, 1, 2], [3, 1, 0, 0]], "columns"),
+        ([[1.5, 0.25, 0], [0, 0.25, 0.5]], "columns"),
+        (np.random.default_rng(0).poisson(2, (30, 10)).tolist(), "columns"),
+        ([[10, 20, 30], [40, 50, 60]], "elements"),
+        ([[0, 1, 2], [0, 1, 3], [4, 5, 6]], "elements"),
+        ([[17, 25, 0, 0], [31, 42, 9, 0]], "elements"),
+        (np.random.default_rng(0).integers(50, size=(30, 8)).tolist(), "elements"),
+    ],
+)
+def test_the_container_of_equally_long_rows_never_changes_a_distance(rows, meant, multiset):
+    if multiset:
+        rows, meant = np.ceil(rows).astype(int).tolist(), "columns"
+    metric, table = gd.metric("jaccard", multiset=multiset), np.array(rows)
+    forms = {
+        "columns": [table, pd.DataFrame(table), pl.DataFrame(table, orient="row")],
+        "elements": [rows, list(table), pd.Series(rows), pl.Series(table.tolist())],
+    }
+    counts = [dict(enumerate(row)) for row in (table if multiset else 1 * (table > 0)).tolist()]
+    wanted = matrix_of(counts if meant == "columns" else list(map(set, rows)))
+    for data in forms.pop(meant):
+        assert np.array_equal(all_distances(data, metric), wanted)
+    for data in forms.popitem()[1]:
+        with pytest.raises(ValueError, match=r"could list their elements, or have .*key="):
+            all_distances(data, metric)
+
+
+@pytest.mark.parametrize("index", INDEXES)
+@pytest.mark.parametrize("key", [gd.text.words, gd.text.qgrams(3, clean=True)])
+def test_strings_that_cleaning_empties_share_nothing(key, index):
+    result = gd.dbscan(["-", "???", "...", "Li", "li!"] * 2, 0.9, 2, key=key, index=index)
+    assert result.labels.tolist() == [-1, -1, -1, 0, 0] * 2
+    assert result.predict(["-", "LI"]).tolist() == [-1, 0]
 
 
 def test_stored_zeros_are_absent_and_the_matrix_is_kept():

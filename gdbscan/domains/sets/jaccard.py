@@ -13,7 +13,9 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Rows, batches, offsets
 from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.domains.sets.packed import Batch, Vocabulary
+from gdbscan.domains.sets.readings import check_lists, check_matrix
 from gdbscan.domains.sets.space import SetSpace
+from gdbscan.emptied import Emptied
 from gdbscan.spaces.base import Measure, Space
 
 MAX_COUNT = 2**31 - 1
@@ -35,7 +37,14 @@ class Jaccard(Measure):
         checks.one_of("multiset", self.multiset, (False, True))
 
     def bind(self, data: Data) -> Space:
-        return SetSpace(functools.partial(self._read, matrix_width(data.unwrapped())), data)
+        data = data.unwrapped()
+        width = matrix_width(data)
+        if isinstance(data.values, list):
+            if width is None:
+                check_lists(data.values, self.multiset)
+        elif width is not None and not is_sparse(data.values):
+            check_matrix(_dense(data, width), self.multiset)
+        return SetSpace(functools.partial(self._read, width), data)
 
     def _read(self, width: int | None, data: Data, vocabulary: Vocabulary) -> Iterator[Batch]:
         """New objects are read as the first were: as rows of this width, or else as collections."""
@@ -65,21 +74,29 @@ def matrix_width(data: Data) -> int | None:
     return len(values[0]) if values else None
 
 
+def _dense(data: Data, width: int) -> Array:
+    """The rows as one array of truth values or floats."""
+    values = data.values
+    if is_frame(values) and (values := data.matrix()) is None:  # numbers may be held as objects
+        values = np.column_stack([column.boxed for column in data.columns()])
+    try:
+        table = np.asarray(values)
+        return table if table.dtype.kind == "b" else table.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"Expected rows of {width} numbers, with 0 where an element is absent: {error}. "
+            "Pass key= to pick such columns, or one column of sets."
+        ) from None
+
+
 def _read_matrix(data: Data, width: int, multiset: bool, vocabulary: Vocabulary) -> Iterator[Batch]:
     from scipy import sparse
 
-    values = data.values.to_numpy() if is_frame(data.values) else data.values
+    values = data.values
     if isinstance(values, list) and is_sparse(values[0]):
         values = sparse.vstack([row.reshape(1, -1) for row in values])
     if not is_sparse(values):
-        try:
-            values = np.asarray(values)
-            values = values if values.dtype.kind == "b" else values.astype(np.float64, copy=False)
-        except (TypeError, ValueError) as error:
-            raise TypeError(
-                f"Expected rows of {width} numbers, with 0 where an element is absent: {error}. "
-                "Pass key= to pick such columns, or one column of sets."
-            ) from None
+        values = _dense(data, width)
     if values.shape[1:] != (width,):
         raise ValueError(f"Expected rows of {width} columns, not the shape {values.shape}.")
     matrix = sparse.csr_array(values, copy=True)
@@ -138,6 +155,8 @@ def _refuse_nan(data: Data, items: list[Any], vocabulary: Vocabulary) -> None:
 
 def _collection(data: Data, row: int) -> Any:
     item = data.objects[row]
+    if isinstance(item, Emptied):
+        return {object()}  # an element of its own, so that it shares nothing with any other
     item = item.tolist() if isinstance(item, np.ndarray) else item
     if checks.is_missing(item):
         raise ValueError(f"{data.show(row)} is missing. Drop the row, or use an empty set.")
@@ -181,7 +200,8 @@ def _counts(values: Any, lengths: Rows, first_row: int) -> Array:
 
 def _numbers(values: list[Any]) -> Array:
     """NaN stands for whatever is no number."""
-    kinds = {kind for kind in set(map(type, values)) if issubclass(kind, int | float | np.number)}
+    numeric = int | float | np.number | np.bool_
+    kinds = {kind for kind in set(map(type, values)) if issubclass(kind, numeric)}
     return np.array([value if type(value) in kinds else np.nan for value in values], np.float64)
 
 

@@ -1,0 +1,222 @@
+"""The columns of records as numbers: codes for categories, and offsets for numbers and times."""
+
+import collections
+import datetime
+import decimal
+import enum
+import functools
+import math
+import numbers
+from collections.abc import Hashable, Mapping
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Array, Floats, first_equal
+from gdbscan.data import Data, is_frame
+from gdbscan.emptied import Emptied
+
+_EPOCH = datetime.datetime(1970, 1, 1)
+_MICROSECOND = datetime.timedelta(microseconds=1)
+_PLAIN = {int, float, np.int64, np.float64, type(None)}
+_EXACT = 2**53  # floats hold every integer below this
+_NANOSECONDS = {"W": 604_800 * 10**9, "D": 86_400 * 10**9, "h": 3600 * 10**9, "m": 60 * 10**9}
+_NANOSECONDS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+def read_table(data: Data) -> dict[Hashable, Data]:
+    """The columns by name, or by position if the records are tuples."""
+    values = data.values
+    if is_frame(values) or (isinstance(values, np.ndarray) and values.dtype.names):
+        names = data.names or []
+        for name, count in collections.Counter(names).items():
+            if count > 1:
+                raise ValueError(f"{count} columns are named {name!r}. Rename or drop all but one.")
+        return dict(zip(names, data.columns(), strict=True))
+    table: dict[Hashable, list[Any]] = {}
+    for row, record in enumerate(data.objects):
+        if not isinstance(record, Mapping | list | tuple | np.ndarray):
+            if data.series is not None:
+                return {0: data.columns()[0]}
+            raise TypeError(f"{data.show(row)} is no record. Pass a data frame, dicts or tuples.")
+        for name, cell in record.items() if isinstance(record, Mapping) else enumerate(record):
+            if name not in table:
+                table[name] = [None] * data.n
+            table[name][row] = cell
+    return {name: Data(cells) for name, cells in table.items()}
+
+
+class Column:
+    """Turns cells into numbers, with NaN for those that are missing."""
+
+    def __init__(self, name: Hashable, cells: Data, categorical: bool, weight: float) -> None:
+        checks.number(f"The weight of the column {name!r}", weight, least=0)
+        if weight == math.inf:
+            raise ValueError(f"The weight of the column {name!r} must be finite.")
+        self.name, self.weight = name, float(weight)
+        self._kind = None if categorical or cells.is_categorical else _kind_in(cells.values)
+        self.codes: dict[Any, int] | None = None if self._kind else {}
+        self._origin: int | None = None
+        """Subtracted before a value becomes a float, so that close large ones stay apart."""
+        values = self.read(cells)
+        known = values[~np.isnan(values)]
+        self.range = float(known.max()) - float(known.min()) if self._kind else 0.0
+        if self.range == math.inf:
+            raise self._overflow()
+
+    def read(self, cells: Data) -> Floats:
+        values = cells.values
+        if self.codes is not None:
+            return self._coded(values, self.codes)
+        is_typed = isinstance(values, np.ndarray) and _kind_in(values) == self._kind
+        offsets = self._offsets_of_array(values) if is_typed else None
+        return self._offsets(cells.objects) if offsets is None else offsets
+
+    def differences(self, gaps: Floats) -> Floats:
+        # A new object may lie outside the range, and counts as no further than all of it.
+        return np.minimum(gaps / self.range, 1) if self.range else np.minimum(np.ceil(gaps), 1)
+
+    def _coded(self, cells: Array | list[Any], codes: dict[Any, int]) -> Floats:
+        if isinstance(cells, np.ndarray):
+            distinct, which = np.unique_inverse(cells)
+            return self._coded(list(distinct), codes)[which]
+        kinds = set(map(type, cells))
+        if any(issubclass(kind, Emptied) or _kind(kind) not in (None, "numbers") for kind in kinds):
+            cells = list(map(_category, cells))
+        try:
+            first = first_equal(cells)
+        except TypeError:
+            row = next(row for row, cell in enumerate(cells) if not _is_hashable(cell))
+            raise TypeError(
+                f"The column {self.name!r} has {checks.brief(cells[row])} in row {row}, which is "
+                "no number, date or category. Leave the column out, or make it a tuple."
+            ) from None
+        values = np.full(len(cells), np.nan)
+        for row in np.unique(first).tolist():
+            if not checks.is_missing(cells[row]):
+                values[row] = codes.setdefault(cells[row], len(codes))
+        return values[first]
+
+    def _offsets_of_array(self, array: Array) -> Floats | None:
+        """What `_offsets` gives, or None if it takes a look at each cell."""
+        if array.dtype.kind not in "mM":
+            return self._small_numbers(array)
+        unit, multiple = np.datetime_data(array.dtype)
+        if unit not in _NANOSECONDS or np.isnat(array).any() or self._origin is not None:
+            return None
+        ticks, tick = array.astype(np.int64), _NANOSECONDS[unit] * multiple
+        if int(ticks.max()) - int(ticks.min()) >= (2**63 if tick == 1 else _EXACT):
+            return None
+        self._origin = int(ticks.min()) * tick
+        return np.asarray((ticks - ticks.min()) * float(tick))
+
+    def _small_numbers(self, cells: Any) -> Floats | None:
+        """These numbers as floats, if that loses no digit and no origin is in use."""
+        try:
+            values = np.array(cells, np.float64)
+        except OverflowError:
+            raise self._overflow() from None
+        if self._origin or (np.abs(values) >= _EXACT).any():
+            return None
+        self._origin = 0
+        return values
+
+    def _offsets(self, cells: list[Any]) -> Floats:
+        is_plain = self._kind == "numbers" and set(map(type, cells)) <= _PLAIN
+        if is_plain and (values := self._small_numbers(cells)) is not None:
+            return values
+        rows = [row for row, cell in enumerate(cells) if not checks.is_missing(cell)]
+        self._check(cells, rows)
+        exact = [_exact(cells[row]) for row in rows]
+        if self._origin is None:
+            is_small = self._kind == "numbers" and max(map(abs, exact)) < _EXACT
+            self._origin = 0 if is_small else math.floor(min(exact))
+        values = np.full(len(cells), np.nan)
+        try:
+            values[rows] = [float(value - self._origin) for value in exact]
+        except OverflowError:
+            raise self._overflow() from None
+        return values
+
+    def _check(self, cells: list[Any], rows: list[int]) -> None:
+        for row in rows:
+            cell = cells[row]
+            if _kind(type(cell)) != self._kind or (self._kind == "numbers" and _is_infinite(cell)):
+                raise ValueError(
+                    f"The column {self.name!r} holds {self._kind}, but row {row} has "
+                    f"{checks.brief(cell)}. Mend it, or name the column in categorical=."
+                )
+        times = (cells[row] for row in rows if isinstance(cells[row], datetime.datetime))
+        if len({time.tzinfo is None for time in times}) > 1:
+            raise ValueError(
+                f"The column {self.name!r} has times with a zone and times without one. Give "
+                "them all a zone."
+            )
+
+    def _overflow(self) -> ValueError:
+        return ValueError(f"The range of the column {self.name!r} overflows. Scale it down.")
+
+
+def _kind_in(cells: Array | list[Any]) -> str | None:
+    """The kind of the first cell that has an order, or None if all are categories."""
+    kinds = (
+        _kind(type(cell)) for cell in cells if _kind(type(cell)) and not checks.is_missing(cell)
+    )
+    return next(kinds, None)
+
+
+@functools.cache
+def _kind(cls: Any) -> str | None:
+    """What the values of this class measure, or None if they are categories."""
+    if issubclass(cls, datetime.date | np.datetime64):
+        return "dates"
+    if issubclass(cls, datetime.timedelta | np.timedelta64):
+        return "durations"
+    if issubclass(cls, numbers.Real | decimal.Decimal) and not issubclass(cls, bool | enum.Enum):
+        return "numbers"
+    return None
+
+
+def _exact(cell: Any) -> int | Fraction:
+    """A number with all its digits, a duration in nanoseconds, or a time as that since 1970."""
+    if isinstance(cell, np.datetime64):
+        cell = cell - np.datetime64(0, "D")  # months and years become days
+    if isinstance(cell, np.timedelta64):
+        unit, multiple = np.datetime_data(cell.dtype)
+        if unit not in _NANOSECONDS:
+            cell, unit, multiple = cell.astype("m8[ns]"), "ns", 1
+        return int(cell.astype(np.int64)) * multiple * _NANOSECONDS[unit]
+    if hasattr(cell, "asm8"):  # pandas' times have nanoseconds, and this one is in UTC
+        return _exact(cell.asm8)
+    if isinstance(cell, datetime.datetime):
+        # Python compares two times of one zone by the clock, which goes back in the autumn.
+        cell = cell - (_EPOCH.replace(tzinfo=datetime.UTC) if cell.tzinfo else _EPOCH)
+    elif isinstance(cell, datetime.date):
+        cell = cell - _EPOCH.date()
+    if isinstance(cell, datetime.timedelta):
+        return cell // _MICROSECOND * 1000
+    if isinstance(cell, numbers.Integral):
+        return int(cell)
+    return Fraction(cell if isinstance(cell, decimal.Decimal | Fraction) else float(cell))
+
+
+def _category(cell: Any) -> Any:
+    """A stand-in that is equal for the same instant, and for nothing that cleaning has emptied."""
+    if isinstance(cell, Emptied):
+        return object()
+    kind = _kind(type(cell))
+    return cell if kind in (None, "numbers") or checks.is_missing(cell) else (kind, _exact(cell))
+
+
+def _is_infinite(number: Any) -> bool:
+    return bool(abs(number) == math.inf)
+
+
+def _is_hashable(cell: Any) -> bool:
+    try:
+        hash(cell)
+    except TypeError:
+        return False
+    return True
