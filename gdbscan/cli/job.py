@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 
 import click
 
+import gdbscan as gd
 from gdbscan.cli.objects import graphs, rows
 from gdbscan.cli.objects.base import Choice, Objects
+from gdbscan.cli.objects.comparison import Comparison
 from gdbscan.cli.options.base import only, take, without
 from gdbscan.cli.options.calls import Call
 from gdbscan.cli.options.data import GRAPH, OBJECTS
@@ -60,7 +62,11 @@ class Job:
 
     def _graph(self) -> tuple[Table, Objects]:
         words = self.words(*self.calls) if self.calls else None
-        return graphs.gather(self.file, self.reading, self.choice, self.network, self.method, words)
+        said = self.file, self.reading, self.choice, self.network, self.method
+        return graphs.gather(*said, Comparison(self._neighborhood()), words)
+
+    def _neighborhood(self) -> Any:
+        return self.given.get("neighborhood", gd.Ball(0, self.given.get("metric")))
 
     def _rows(self) -> tuple[Table, Objects]:
         words = self.words("neighborhood", "core")
@@ -68,7 +74,9 @@ class Job:
         if table.default_column and not self.choice.column:
             self.choice = dataclasses.replace(self.choice, column=(table.default_column,))
         mentioned = list(filter(table.has, words))
-        objects = rows.gather(table, self.choice, self.given.get("metric"), mentioned)
+        counted = list(filter(table.has, self.words("core")))
+        comparison = Comparison(self._neighborhood(), mentioned, counted)
+        objects = rows.gather(table, self.choice, comparison)
         if mentioned and self.choice.column and not any(map(table.has, self.words("neighborhood"))):
             objects.options["key"] = objects.columns  # only the core sees the other columns
         return table, objects

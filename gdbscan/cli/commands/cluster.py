@@ -69,8 +69,8 @@ def cluster(
 ) -> None:
     """Write the rows of FILE with their cluster, role and canonical spelling.
 
-    FILE is CSV, TSV, JSON Lines, Parquet or one string a line, perhaps gzipped; - is standard
-    input. Noise is cluster -1.
+    FILE is CSV, TSV, JSON Lines, Parquet, Excel, FASTA, FASTQ or one string a line, perhaps
+    gzipped; - is standard input. Noise is cluster -1.
     """
     job, output = Job(given, method), files.or_piped(output)
     METHODS[method].check(method, job.given)

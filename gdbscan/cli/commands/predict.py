@@ -7,8 +7,10 @@ from typing import Any
 import click
 import polars as pl
 
+import gdbscan as gd
 from gdbscan.cli.objects import rows
-from gdbscan.cli.objects.base import Objects
+from gdbscan.cli.objects.base import Objects, Types
+from gdbscan.cli.objects.comparison import Comparison
 from gdbscan.cli.options.base import only, take, value
 from gdbscan.cli.options.data import OBJECTS, READING, WRITING
 from gdbscan.cli.remedies import in_the_commands_terms
@@ -17,6 +19,7 @@ from gdbscan.cli.results.models import Habits
 from gdbscan.cli.tables import files, formats
 from gdbscan.cli.tables.table import Reading, Table, unique
 from gdbscan.cli.terminal import count, say
+from gdbscan.data import is_frame
 
 _OWN = [
     click.Argument(["model"], type=click.Path(exists=True, dir_okay=False)),
@@ -62,7 +65,8 @@ def predict(
     result, habits = models.load(model)
     if split is not None:
         habits = dataclasses.replace(habits, choice=dataclasses.replace(habits.choice, split=split))
-    table, objects = _read(file, take(Reading, given), habits, list(column))
+    table, objects = _read(file, take(Reading, given), result, habits, list(column))
+    _allow_gaps(result, objects)
     to = formats.output_format(output, to, table)
 
     with in_the_commands_terms(table.places[objects.rows]):
@@ -75,12 +79,36 @@ def predict(
         say(*lines, *summary.closing(output), err=files.is_standard_output(output))
 
 
-def _read(file: str, reading: Reading, habits: Habits, named: list[str]) -> tuple[Table, Objects]:
+def _comparison(result: gd.Clustering, mentioned: list[str]) -> Comparison:
+    recipe = result._recipe
+    return Comparison(gd.Ball(0) if recipe is None else recipe.neighborhood, mentioned)
+
+
+def _allow_gaps(result: gd.Clustering, objects: Objects) -> None:
+    """Let the operands of `a | b` pass over the empty cells of the old rows and the new."""
+    frames = [
+        data for data in (result._data.values, objects.data) if isinstance(data, pl.DataFrame)
+    ]
+    gapped = [column.name for frame in frames for column in frame if column.has_nulls()]
+    comparison = _comparison(result, [])
+    if result._recipe is not None and len(comparison.operands) > 1:
+        near = comparison.around_gaps(gapped, objects.columns)
+        if near is not None:
+            result._recipe = dataclasses.replace(result._recipe, neighborhood=near)
+
+
+def _read(
+    file: str, reading: Reading, result: gd.Clustering, habits: Habits, named: list[str]
+) -> tuple[Table, Objects]:
     choice, headers = habits.choice, habits.headers
+    comparison = _comparison(result, habits.mentioned)
+    types = Types(habits.numeric, habits.times, is_frame(result._data.values))
     if not headers:  # saved from Python
         table = formats.read(file, reading, named, [])
         every = table.cells.columns if choice.kind == "records" else []
-        return table, rows.gather(table, dataclasses.replace(choice, column=named or every))
+        usual = [table.default_column] if table.default_column else every
+        choice = dataclasses.replace(choice, column=named or usual)
+        return table, rows.gather(table, choice, comparison, types if types.is_frame else None)
 
     # One column may come as lines of text, unless the first of them has its name.
     names = [] if habits.is_lines else list(headers.values())
@@ -89,6 +117,8 @@ def _read(file: str, reading: Reading, habits: Habits, named: list[str]) -> tupl
     alone = table.cells.width == len(headers) == 1 and (habits.is_lines or table.format == "lines")
     own = table.cells.columns if alone and not named else table.select(named)
     old = choice.column or [name for name in headers if name not in choice.by]
+    if table.default_column and not own and len(old) == 1:
+        own = [table.default_column]
     if own and len(own) != len(old):
         raise ValueError(
             f"The clusters were made from {count(len(old), 'column')}, {', '.join(old)}. "
@@ -106,6 +136,6 @@ def _read(file: str, reading: Reading, habits: Habits, named: list[str]) -> tupl
     cells = pl.DataFrame({name: table.cells[new] for name, new in found.items()})
     view = dataclasses.replace(table, cells=cells, header=cells.columns)
     try:
-        return table, rows.gather(view, choice, None, habits.mentioned, habits.numeric)
+        return table, rows.gather(view, choice, comparison, types)
     except ValueError as error:
         raise ValueError(re.sub(r", or pass --as text .*", ".", str(error))) from error

@@ -40,7 +40,6 @@ _OWN = [
         "N",
         "The most radii in a range.  [default: 20]",
         click.IntRange(2, MAX_RADII),
-        default=20,
     ),
     value("--truth", "NAME", "A column of known clusters. Adds the scores ari and pair_f."),
     choice(
@@ -65,7 +64,7 @@ Examples:
 )
 def sweep(
     radii: tuple[list[float], bool] | None,
-    steps: int,
+    steps: int | None,
     truth: str | None,
     plot: str | None,
     output: str | None,
@@ -75,11 +74,15 @@ def sweep(
     """Show the clusters, noise and largest cluster of FILE at each of many radii."""
     if output is None and (to or not sys.stdout.isatty()):
         output = files.STREAM
+    if steps is not None and radii is not None and not radii[1]:
+        raise click.UsageError("--steps is for a range such as --eps 0.1..2. Leave it out.")
+    if given["noise"] is not None and truth is None:
+        raise click.UsageError("--noise is for the scores against known clusters. Add --truth.")
     job = Job(given)
     job.read([output, plot])
     to = formats.output_format(output, to, None)
     known = None if truth is None else _truth(job, truth)
-    table = job.call(gd.sweep, radii=_radii(job, radii, steps), truth=known)
+    table = job.call(gd.sweep, radii=_radii(job, radii, steps or 20), truth=known)
     if plot:
         with pictures.drawing(plot) as ax:
             gd.plot.sweep(table, ax)

@@ -1,5 +1,6 @@
 """What a column's cells mean: text, numbers or lists. An empty cell is null."""
 
+import json
 from typing import TypeVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from gdbscan.arrays import Rows
 from gdbscan.checks import brief
 from gdbscan.cli.objects import numerals
 from gdbscan.cli.tables.table import Table
+from gdbscan.cli.tables.values import as_text
 
 Cells = TypeVar("Cells", pl.Series, pl.Expr)
 
@@ -16,9 +18,10 @@ _REMEDY = "Mend or empty the cell, or pass --as text to compare spellings."
 # Also what was meant as a number or a date, so that it is refused and not compared by spelling.
 _NUMERIC = (
     r"^[-+−(]?[$€£]?[\d.,\s]*\d\.?(?:[eE][-+]?\d+)?\s?[-)%€]?$"
-    r"|^\d{4}[-/]\d\d?[-/]\d\d?(?:[T ][\d:.+Z-]+)?$|^\d\d?[-/ ](?:\d\d?|\w{3})[-/ ]\d{4}$"
+    r"|^\d{4}[-/]\d\d?[-/]\d\d?(?:[T ][\d:.+Z -]+(?:UTC)?)?$|^\d\d?[-/ ](?:\d\d?|\w{3})[-/ ]\d{4}$"
 )
-_CODE = r"^0\d+$|^\d{16,}$|^\d{1,3}\.\d{1,2}\.\d{1,3}$|^\d{1,3}(?:\.\d{1,3}){3}$"
+_CODE = r"^0\d+$|^\d{1,3}\.\d{1,2}\.\d{1,3}$|^\d{1,3}(?:\.\d{1,3}){3}$"
+_LEADING_ZERO = r"^\s*0\d+\s*$"
 
 
 def text(cells: pl.Series) -> pl.Series:
@@ -28,18 +31,58 @@ def text(cells: pl.Series) -> pl.Series:
         )
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
-    cells = cells.cast(pl.String)
+    cells = as_text(cells)
     cells = cells.str.strip_chars() if numerals.is_ascii(cells) else _as_seen(cells)
     return cells.replace("", None)
 
 
 def looks_numeric(cells: pl.Series) -> bool:
-    """Whether most cells are numbers or dates. Codes such as 007 are text."""
+    """Whether most cells are numbers or times. Codes such as 007 are text."""
     if cells.dtype != pl.String:
-        return cells.dtype.is_numeric() or cells.dtype in (pl.Date, pl.Datetime)
+        return cells.dtype.is_numeric() or cells.dtype.is_temporal()
     sample = _sample(cells)
-    is_code = sample.str.contains(_CODE).any()
-    return not is_code and sample.str.contains(_NUMERIC).sum() * 2 >= max(len(sample), 1)
+    if sample.str.contains(_CODE).any() or not _mostly(sample, _NUMERIC):
+        return False
+    if cells.str.contains(_LEADING_ZERO).any():  # which a sample may miss
+        return False
+    is_long = sample.str.contains(r"^\d{16,}$").any()
+    return not is_long or numerals.integers(numerals.plain(cells)) is not None
+
+
+def looks_like_words(cells: pl.Series) -> bool:
+    """Whether most cells are neither numbers nor times, nor codes that could be numbers."""
+    if cells.dtype != pl.String:
+        return isinstance(cells.dtype, pl.Categorical | pl.Enum)
+    sample = _sample(cells)
+    return not sample.is_empty() and not _mostly(sample, _NUMERIC)
+
+
+def looks_like_hashes(cells: pl.Series) -> bool:
+    """Whether these are integers to compare by their bits, and not codes of equally many digits."""
+    if cells.dtype != pl.String:
+        return cells.dtype.is_integer()
+    cells = numerals.plain(cells).drop_nulls()
+    if not looks_numeric(cells) or numerals.integers(cells) is None:
+        return False
+    digits = cells.str.len_bytes().to_numpy()
+    is_ragged = digits.min() < digits.max()
+    is_binary = cells.str.contains("^[01]+$").all()
+    return not is_binary and digits.max() >= (13 if is_ragged else 17)
+
+
+def is_typed_as_codes(table: Table, cells: pl.Series) -> bool:
+    """Whether a file that has types stores these as text or categories, though they are digits."""
+    if cells.dtype != pl.String:
+        return cells.name in _categorical_in_pandas(table)
+    if table.format == "parquet":
+        return not has_fractions(cells) and not _sample(cells).str.contains(numerals.ISO_DATE).any()
+    return table.format == "jsonl" and cells.str.contains(r"^\d*$").all()
+
+
+def has_fractions(cells: pl.Series) -> bool:
+    if cells.dtype == pl.String:
+        return _sample(cells).str.contains(r"^[-+]?\d*[.,]\d*[1-9]").any()
+    return cells.dtype.is_float() and (cells.fill_nan(None) % 1 != 0).any()
 
 
 def looks_like_series(cells: pl.Series, bracketed: bool) -> bool:
@@ -55,13 +98,17 @@ def looks_like_series(cells: pl.Series, bracketed: bool) -> bool:
     return several.sum() * 2 > len(sample) and looks_numeric(items.explode())
 
 
-def numbers(
+def quantities(
     table: Table, cells: pl.Series, rows: Rows | None = None, remedy: str = _REMEDY
 ) -> pl.Series:
-    """Finite floats; dates are days. `rows` is each cell's row, if some rows have several."""
-    if cells.dtype in (pl.Date, pl.Datetime):
-        return numerals.days(cells)
-    if cells.dtype.is_numeric():
+    """Times, finite floats, or the integers that floats would round.
+
+    `rows` is each cell's row, if some rows have several.
+    """
+    if cells.dtype.is_temporal():
+        return numerals.in_utc(cells)
+    if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+        plain = cells
         values = cells.cast(pl.Float64).fill_nan(None)
         wrong = values.is_infinite()
     else:
@@ -72,13 +119,42 @@ def numbers(
             plain = numerals.plain(cells)
         if plain is not cells or table.separator == ";" or table.decimal == ",":
             values = numerals.parse(table, plain)
-        wrong = plain.is_not_null() & ~values.is_finite().fill_null(False)
+        is_read = values.is_finite() if values.dtype.is_float() else values.is_not_null()
+        wrong = plain.is_not_null() & ~is_read.fill_null(False)
     for at in wrong.arg_true().head(1):
         raise ValueError(
             f"{brief(cells[at])} in row {table.places[at if rows is None else rows[at]]} of the "
             f"column {cells.name!r} is not a finite number or a date such as 2024-01-31. " + remedy
         )
+    if values.dtype.is_float() and not cells.dtype.is_float() and (values.abs() >= 2**53).any():
+        return _unrounded(plain.cast(pl.String), values)
     return values
+
+
+def numbers(
+    table: Table, cells: pl.Series, rows: Rows | None = None, remedy: str = _REMEDY
+) -> pl.Series:
+    """`quantities`, with times in days."""
+    values = quantities(table, cells, rows, remedy)
+    return numerals.days(values) if values.dtype.is_temporal() else values
+
+
+def floats(table: Table, cells: pl.Series, remedy: str = _REMEDY) -> pl.Series:
+    return numbers(table, cells, remedy=remedy).cast(pl.Float64)
+
+
+def hashes(table: Table, cells: pl.Series) -> pl.Series:
+    """Integers of 64 bits. A negative one stands for its two's complement."""
+    written = numerals.plain(text(cells))
+    values = numerals.integers(written)
+    if values is not None:
+        return values.cast(pl.UInt64, wrap_numerical=True) if values.dtype == pl.Int64 else values
+    unsigned = written.cast(pl.UInt64, strict=False)
+    at = (written.is_not_null() & unsigned.is_null()).arg_true()[0]
+    raise ValueError(
+        f"{brief(cells[at])} in row {table.places[at]} of the column {cells.name!r} is not an "
+        f"integer from 0 to 2^64 - 1. {_REMEDY}"
+    )
 
 
 def lists(cells: pl.Series, separator: str | None) -> pl.Series:
@@ -112,12 +188,11 @@ def series(table: Table, lists: pl.Series) -> pl.Series:
     return series.gather(np.where(lengths, np.cumsum(lengths > 0) - 1, -1)).alias(lists.name)
 
 
-def values(table: Table, cells: pl.Series, is_numeric: bool | None = None) -> pl.Series:
-    """Numbers or text, as the cells look unless `is_numeric` says."""
+def values(table: Table, cells: pl.Series) -> pl.Series:
+    """Numbers or text, as the cells look."""
     if cells.dtype.is_nested():
         return cells
-    is_numeric = looks_numeric(cells) if is_numeric is None else is_numeric
-    return numbers(table, cells) if is_numeric else text(cells)
+    return numbers(table, cells) if looks_numeric(cells) else text(cells)
 
 
 def alike(column: pl.Series, what: str) -> list[str]:
@@ -129,6 +204,33 @@ def alike(column: pl.Series, what: str) -> list[str]:
         f"{brief(a)} and {brief(b)} in the column {column.name!r} are separate {what}."
         for a, b, *_ in groups.filter(groups.list.len() > 1).head(1)
     ]
+
+
+def _unrounded(written: pl.Series, rounded: pl.Series) -> pl.Series:
+    """Large numbers as integers if all are such, and else as floats that keep them apart."""
+    integers = numerals.integers(written)
+    if integers is not None:
+        return integers
+    is_whole = written.str.contains(r"^-?[1-9]\d*$").fill_null(False)
+    if rounded.filter(is_whole).n_unique() < written.filter(is_whole).n_unique():
+        raise ValueError(
+            f"The column {written.name!r} has integers that no float tells apart, beside numbers "
+            "that are no integers of 64 bits. Subtract a common offset, or pass --as text."
+        )
+    return rounded
+
+
+def _categorical_in_pandas(table: Table) -> list[str]:
+    """Parquet stores categories that are numbers as plain numbers. Only pandas' record tells."""
+    try:
+        columns = json.loads(table.metadata["pandas"])["columns"]
+        return [each["field_name"] for each in columns if each["pandas_type"] == "categorical"]
+    except (KeyError, TypeError, ValueError):
+        return []
+
+
+def _mostly(sample: pl.Series, pattern: str) -> bool:
+    return sample.str.contains(pattern).sum() * 2 >= max(len(sample), 1)
 
 
 def _as_seen(cells: Cells) -> Cells:

@@ -6,6 +6,7 @@ import polars as pl
 
 from gdbscan.cli.objects import cells
 from gdbscan.cli.tables.table import Table
+from gdbscan.domains.graphs.lengths import length_names
 
 ENDS = (
     ("source", "target"),
@@ -15,7 +16,7 @@ ENDS = (
     ("node1", "node2"),
     ("# FromNodeId", "ToNodeId"),  # as in the Stanford collection
 )
-LENGTHS = ("weight", "length", "distance")
+_USUAL_LENGTHS = ("weight", "length", "distance")  # which go before those such as km
 
 
 def end_columns(table: Table, named: Sequence[str]) -> list[str]:
@@ -37,7 +38,8 @@ def end_columns(table: Table, named: Sequence[str]) -> list[str]:
 def length_column(table: Table, named: str | None, ends: list[str]) -> str | None:
     if named is not None:
         return table.find(named)
-    found = [table.find(name) for name in LENGTHS if table.has(name)]
+    found = [table.find(name) for name in _USUAL_LENGTHS if table.has(name)]
+    found = found or length_names(table.cells.columns)
     if not table.has_header and ends == table.cells.columns[:2]:
         found = [name for name in table.cells.columns if table.cells[name].count()]
     found = [name for name in found if name not in ends]
@@ -49,7 +51,7 @@ def length_column(table: Table, named: str | None, ends: list[str]) -> str | Non
 
 
 def lengths(table: Table, column: str, is_edge: pl.Series) -> pl.Series:
-    values = cells.numbers(table, table.cells[column], remedy="Mend the cell.")
+    values = cells.floats(table, table.cells[column], remedy="Mend the cell.")
     for at in (is_edge & (values < 0).fill_null(True)).arg_true().head(1):
         found = "empty" if values[at] is None else f"{values[at]:g}"
         raise ValueError(

@@ -9,6 +9,7 @@ import polars as pl
 
 from gdbscan.cli.objects import cells, edges, nodes
 from gdbscan.cli.objects.base import Choice, Objects
+from gdbscan.cli.objects.comparison import Comparison
 from gdbscan.cli.tables import formats
 from gdbscan.cli.tables.table import Reading, Table
 from gdbscan.cli.terminal import count, short
@@ -46,6 +47,7 @@ def gather(
     choice: Choice,
     network: Network,
     method: str,
+    comparison: Comparison,
     words: list[str] | None,
 ) -> tuple[Table, Objects]:
     """The nodes and their graph. `words` are those of the named predicates, if there are any."""
@@ -63,7 +65,10 @@ def gather(
 
     is_edge = ends[0].is_not_null() & ends[1].is_not_null()
     p, q = (end.filter(is_edge).cast(pl.Enum(names)).to_physical().to_numpy() for end in ends)
-    length = None if method in _UNWEIGHTED else edges.length_column(table, network.length, columns)
+    asked = [] if method in _UNWEIGHTED else [operand.lengths for operand in comparison.operands]
+    if network.length is not None and "auto" not in asked:
+        raise click.UsageError("This metric or predicate takes no --length. Leave it out.")
+    length = edges.length_column(table, network.length, columns) if "auto" in asked else None
     options = nodes.options(listed, choice)
     if words is None:
         lengths = length and edges.lengths(table, length, is_edge).filter(is_edge).to_numpy()
@@ -76,8 +81,13 @@ def gather(
         graph = _with_attributes(names, p, q, on_nodes, on_edges)
 
     notes = [f"Read {count(len(p), 'edge')} between {short(' and '.join(columns))}."]
-    if method not in _UNWEIGHTED:
+    if "auto" in asked:
         notes.append(f"Their lengths are in {length!r}." if length else "Each is 1 long.")
+    used = [*columns, length, *(table.find(word) for word in words or [] if table.has(word))]
+    if unused := [name for name in table.cells.columns if name not in used]:
+        notes.append(f"Not used: {short(', '.join(map(repr, unused)))}.")
+        if method in _UNWEIGHTED:
+            notes.append(f"Under --method {method} all edges count alike.")
     if lone := len(is_edge) - len(p):
         notes.append(f"Found no edge in {count(lone, 'row')} with an empty end.")
     notes = [" ".join(notes), *table.notes, *cells.alike(names, "nodes")]
@@ -92,11 +102,14 @@ def _attributes(table: Table, words: list[str]) -> dict[str, pl.Series]:
 
 
 def _matrix(n: int, p: Any, q: Any, lengths: Any) -> Any:
-    """In one triangle, so that an edge listed from both ends is two parallel ones."""
+    """In one triangle, with the shortest of the edges between two nodes."""
     from scipy import sparse
 
-    ends = np.minimum(p, q).astype(np.intp), np.maximum(p, q).astype(np.intp)
-    return sparse.coo_array((np.ones(len(p)) if lengths is None else lengths, ends), (n, n))
+    lengths = np.ones(len(p)) if lengths is None else lengths
+    listed = pl.DataFrame({"low": np.minimum(p, q), "high": np.maximum(p, q), "length": lengths})
+    low, high, shortest = listed.group_by("low", "high", maintain_order=True).min()
+    ends = low.to_numpy().astype(np.intp), high.to_numpy().astype(np.intp)
+    return sparse.coo_array((shortest.to_numpy(writable=True), ends), (n, n))
 
 
 def _with_attributes(

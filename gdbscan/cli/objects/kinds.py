@@ -1,49 +1,102 @@
-"""How to read cells when `--as` does not say: by what the metric measures, else by their look."""
+"""How to read cells when `--as` does not say: by their look, and by what the metric accepts.
 
+A metric is offered only the user's own cells, in each reading that is in question.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 import gdbscan as gd
 from gdbscan.cli.objects import cells
+from gdbscan.cli.objects.base import Choice
+from gdbscan.cli.tables.table import Table
 
-KINDS = ("text", "numbers", "series", "sets", "tokens", "records")
+KINDS = ("text", "numbers", "hashes", "series", "sets", "tokens", "records")
 
-_TEXTS, _SETS, _POINTS = ["a", "b"], [{"a"}, {"b"}], np.eye(2)
+Reader = Callable[[pl.DataFrame, str], Any]
+"""Makes objects of one kind from some rows."""
+_Takes = Callable[[str], bool]
+
+_OFFERED = 100  # rows
+_OFFERED_ALONE = 5  # rows, so that one bad cell does not rule a reading out
 
 
-def guess(frame: pl.DataFrame, metric: Any, split: str | None, is_text: bool) -> str:
-    """`is_text` says that an option for text was given."""
-    checks = metric and not isinstance(metric, gd.Metric) and not _binds(metric, [object()] * 2)
+def guess(
+    table: Table, frame: pl.DataFrame, choice: Choice, measure: gd.Measure | None, read: Reader
+) -> str:
+    is_silent = measure is None or (isinstance(measure, gd.Metric) and measure.prepare is None)
 
-    def takes(objects: Any) -> bool:
-        return bool(checks) and _binds(metric, objects)
+    @functools.cache
+    def takes(kind: str) -> bool:
+        return not is_silent and _accepts(measure, frame, kind, read)
 
+    is_text = choice.key() is not None
     first = frame.to_series()
-    if split is not None or isinstance(first.dtype, pl.List | pl.Array):
-        if takes(_SETS):
-            return "sets"
-        if not is_text and cells.looks_numeric(cells.lists(first.head(100), split).explode()):
-            return "series"
-        return "tokens" if takes(_TEXTS) else "sets"
-    if frame.width > 1 and takes(pl.DataFrame({"text": _TEXTS, "number": [0.0, 1.0]})):
+    if choice.split is not None or isinstance(first.dtype, pl.List | pl.Array):
+        return _of_lists(cells.lists(first.head(_OFFERED), choice.split), is_text, takes)
+    if getattr(measure, "skips_missing", False):
         return "records"
     if is_text:
-        return "text"
-    if takes(_TEXTS):
-        is_points = frame.width > 1 and takes(_POINTS) and all(map(cells.looks_numeric, frame))
-        return "numbers" if is_points else "text"
-    if frame.width == 1 and takes(_SETS):
-        raise ValueError("This metric compares sets. Make them with --words, --qgrams or --split.")
-    if frame.width == 1 and cells.looks_like_series(first, bracketed=metric is None):
+        return "records" if frame.width > 1 and not takes("text") and takes("records") else "text"
+    if frame.width > 1:
+        return _of_columns(frame, takes)
+    return _of_column(table, first, measure is not None, takes)
+
+
+def _of_lists(lists: pl.Series, is_text: bool, takes: _Takes) -> str:
+    if takes("sets") and not takes("text"):
+        return "sets"
+    if not is_text and cells.looks_numeric(lists.explode()):
         return "series"
-    return "numbers" if checks or any(map(cells.looks_numeric, frame)) else "text"
+    return "tokens" if takes("tokens") and not takes("sets") else "sets"
 
 
-def _binds(metric: gd.Measure, objects: Any) -> bool:
-    try:
-        metric.bind(gd.Data(objects))
-    except Exception:  # a plugin may refuse in any way
-        return False
-    return True
+def _of_column(table: Table, column: pl.Series, has_metric: bool, takes: _Takes) -> str:
+    # A metric that takes both text and sets checks nothing, and so tells nothing.
+    if takes("text") and not takes("sets"):
+        return "hashes" if cells.looks_like_hashes(column) and takes("hashes") else "text"
+    if takes("sets") and not takes("text"):
+        raise ValueError("This metric compares sets. Make them with --words, --qgrams or --split.")
+    if cells.looks_like_series(column, bracketed=not has_metric):
+        return "series"
+    if cells.looks_numeric(column) and (has_metric or not cells.is_typed_as_codes(table, column)):
+        return "numbers"
+    if takes("text"):
+        return "text"
+    return "numbers" if takes("numbers") else "text"
+
+
+def _of_columns(frame: pl.DataFrame, takes: _Takes) -> str:
+    numeric = [column for column in frame if cells.looks_numeric(column)]
+    words = [column for column in frame if cells.looks_like_words(column)]
+    usual = "numbers" if numeric and not words else "text"
+    # Codes beside numbers are numbers too, unless the metric takes text as well.
+    kinds = ["numbers", "text"] if len(numeric) == frame.width else ["text", "numbers"]
+    if usual == "numbers" and takes("sets"):
+        kinds = ["numbers"]
+    accepted = next(filter(takes, [*kinds, "records"]), None)
+    fractional = [column.name for column in numeric if cells.has_fractions(column)]
+    if accepted is None and words and fractional:
+        raise ValueError(
+            f"The column {words[0].name!r} holds text, and {fractional[0]!r} numbers. Leave one "
+            "out, pass --metric gower to compare each in its own way, or --as text to join them."
+        )
+    return accepted or usual
+
+
+def _accepts(measure: Any, frame: pl.DataFrame, kind: str, read: Reader) -> bool:
+    filled = frame.filter(pl.any_horizontal(pl.all().is_not_null())).head(_OFFERED)
+    for rows in [filled, *filled.head(_OFFERED_ALONE).iter_slices(1)]:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the run itself will give them
+                data = gd.Data(read(rows, kind))
+                if data.n:
+                    measure.bind(data)
+                    return True
+        except Exception:  # a plugin may refuse in any way
+            continue
+    return False

@@ -34,7 +34,7 @@ def listed(
     path: str, column: str | None, reading: Reading, choice: Choice, words: list[str]
 ) -> tuple[Table, pl.Series]:
     """The file of --nodes, and its `column` that names them."""
-    reading = dataclasses.replace(reading, format=None, separator=None, no_header=False)
+    reading = dataclasses.replace(reading, format=None, sheet=None, separator=None, no_header=False)
     named = [*choice.by, *filter(None, [choice.weight, column])]
     try:
         table = formats.read(path, reading, named, [*_IDS, *words])
@@ -74,7 +74,7 @@ def options(table: Table, choice: Choice) -> dict[str, Any]:
     if by := [filled(table, cells.text(table.cells[name])) for name in table.select(choice.by)]:
         found["by"] = pl.DataFrame(by).to_struct().rank("dense").to_numpy()
     if choice.weight:
-        weights = cells.numbers(
+        weights = cells.floats(
             table, table.cells[table.find(choice.weight)], remedy="Mend the cell."
         )
         found["weights"] = filled(table, weights).to_numpy()

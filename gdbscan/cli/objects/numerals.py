@@ -1,5 +1,7 @@
 """Numbers and dates as people write them."""
 
+from typing import Any
+
 import polars as pl
 
 from gdbscan.checks import brief
@@ -12,7 +14,10 @@ WRITTEN = {
     mark: rf"^[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?$"
     for mark, other in (".,", ",.")
 }
-_MISSING = r"(?i)^(?:#?n/?a|nan|null|none|)$"
+_MISSING = r"(?i)^(?:#?n/?a|nan|null|none|nat|)$"
+_TRUTHS = {"false": 0.0, "true": 1.0}
+_TIMES = [f"%Y-%m-%dT{time}{zone}" for time in ("%H:%M:%S%.f", "%H:%M") for zone in ("", "%#z")]
+_TICKS_A_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def plain(cells: pl.Series) -> pl.Series:
@@ -28,14 +33,12 @@ def is_ascii(cells: pl.Series) -> bool:
 
 
 def parse(table: Table, cells: pl.Series) -> pl.Series:
-    """Floats from `plain` cells, and null for each that is no number. Dates are days."""
-    if cells.drop_nulls().head(1).str.contains(ISO_DATE).any():
-        found = cells.str.to_date("%Y-%m-%d", strict=False).cast(pl.Float64)
-        for form in ("%Y-%m-%dT%H:%M:%S%.f", "%+", "%Y-%m-%dT%H:%M"):
-            if found.null_count() > cells.null_count():
-                times = cells.str.replace(" ", "T").str.to_datetime(form, strict=False)
-                found = found.fill_null(days(times))
-        return found
+    """Floats or times from `plain` cells, and null for each that is none."""
+    first = cells.drop_nulls().head(1)
+    if first.str.contains(ISO_DATE).any():
+        return _times(cells)
+    if first.str.to_lowercase().is_in(list(_TRUTHS)).any():
+        return cells.str.to_lowercase().replace_strict(_TRUTHS, default=None)
     mark = table.decimal or _decimal_mark(table, cells)
     digits = cells.str.replace_all("[, ']" if mark == "." else "[. ']", "").str.replace(",", ".")
     values = digits.cast(pl.Float64, strict=False)
@@ -65,5 +68,40 @@ def _proven_marks(cells: pl.Series) -> list[str]:
     return ["."] * (point & ~comma).any() + [","] * (comma & ~point).any()
 
 
+def integers(cells: pl.Series) -> pl.Series | None:
+    """These `plain` cells as integers of 64 bits, if all are such."""
+    digits = cells.str.replace(r"\.0*$", "")
+    for dtype in pl.Int64, pl.UInt64:
+        values = digits.cast(dtype, strict=False)
+        if values.null_count() == cells.null_count():
+            return values
+    return None
+
+
+def in_utc(times: pl.Series) -> pl.Series:
+    """Dates and times with no zone, or durations. A time of day is the time since midnight."""
+    if isinstance(times.dtype, pl.Datetime):
+        return times.to_physical().cast(pl.Datetime(times.dtype.time_unit))
+    if times.dtype == pl.Time:
+        return times.to_physical().cast(pl.Duration("ns"))
+    return times.cast(pl.Datetime("us")) if times.dtype == pl.Date else times
+
+
 def days(times: pl.Series) -> pl.Series:
-    return times.dt.epoch("us") / 86_400e6
+    """Of times `in_utc`."""
+    ticks = times.to_physical()
+    in_a_day = _TICKS_A_SECOND[times.dtype.time_unit] * 86_400  # type: ignore[attr-defined]
+    return ticks / in_a_day
+
+
+def _times(cells: pl.Series) -> pl.Series:
+    """In UTC. Nanoseconds are kept only where they are written, since they span few centuries."""
+    unit: Any = "ns" if cells.str.contains(r"\.\d{7}").any() else "us"
+    found = cells.str.to_datetime("%Y-%m-%d", time_unit=unit, strict=False)
+    if found.null_count() > cells.null_count():
+        cells = cells.str.replace("UTC", "Z").str.replace(" ", "T").str.replace_all(" ", "")
+    for form in _TIMES:
+        if found.null_count() > cells.null_count():
+            times = cells.str.to_datetime(form, time_unit=unit, strict=False)
+            found = found.fill_null(in_utc(times))
+    return found

@@ -1,102 +1,214 @@
-"""An object for each row of a table. A row with an empty cell has none."""
+"""An object for each row of a table. A row that lacks the cells to be compared by has none."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from gdbscan.cli.objects import cells, kinds
-from gdbscan.cli.objects.base import Choice, Objects
+import gdbscan as gd
+from gdbscan.cli.objects import cells, kinds, numerals
+from gdbscan.cli.objects.base import Choice, Objects, Types
+from gdbscan.cli.objects.comparison import Comparison
 from gdbscan.cli.tables.table import Table, fold
+from gdbscan.cli.terminal import count
 
 
 def gather(
-    table: Table,
-    choice: Choice,
-    metric: Any = None,
-    mentioned: Sequence[str] = (),
-    numeric: Mapping[str, bool] | None = None,
+    table: Table, choice: Choice, comparison: Comparison, types: Types | None = None
 ) -> Objects:
-    """`mentioned` are the columns that predicates name. They make each object a record.
-
-    `numeric` says, by folded name, which of a record's fields are numbers. Else their cells do.
-    """
-    columns = table.select(choice.column) or list(dict.fromkeys(map(table.find, mentioned)))
+    """`types` are those of a saved model's rows. Without them the cells tell."""
+    named = {name: table.find(name) for name in comparison.mentioned}
+    columns = table.select(choice.column) or list(dict.fromkeys(named.values()))
     if not columns and table.cells.width != 1:
         raise ValueError(f"Name what to cluster with --column. {table.listing()}")
     frame = pl.DataFrame([table.cells[name] for name in columns or table.cells.columns])
-    kind = choice.kind or ("records" if mentioned and not choice.column else None)
-    key = choice.key()
-    kind = kind or kinds.guess(frame, metric, choice.split, is_text=key is not None)
-    if key and kind in ("numbers", "series"):
-        raise ValueError(
-            f"Only text can be cleaned, masked or cut into words, not {kind}. Pass --as text."
-        )
+    reader = _Reader(table, choice, comparison, frame.columns, types)
+    kind = choice.kind or ("records" if named and not choice.column else None)
+    kind = kind or kinds.guess(table, frame, choice, comparison.measure, reader.objects)
+    _check_options(choice, kind, frame)
 
-    def field_of(column: pl.Series) -> pl.Series:
-        return cells.values(table, column, (numeric or {}).get(fold(column.name)))
-
-    if kind == "records":
-        own = pl.DataFrame(list(map(field_of, frame)))
-    else:
-        own = _read(table, frame, kind, choice.split)
-    named = {name: table.find(name) for name in mentioned}
-    extra = {name: field_of(table.cells[c]) for name, c in named.items() if c not in frame}
+    own = reader.compared(frame, kind)
+    key = choice.key_of(kind)
+    are_records = bool(named) or kind == "records"
+    fields = {column.name: _keyed(column, key if are_records else None) for column in own}
+    for name, column in named.items():
+        fields[name] = fields[column] if column in fields else reader.field(table.cells[column])
+    has_cell = {name: column.is_not_null().to_numpy() for name, column in fields.items()}
+    filled = comparison.comparable(has_cell, own.columns)
     by = [cells.text(table.cells[name]) for name in table.select(choice.by)]
-    weights = [cells.numbers(table, table.cells[table.find(w)]) for w in [choice.weight] if w]
-    needed = [*own, *extra.values(), *by, *weights]
-    filled = np.logical_and.reduce([column.is_not_null().to_numpy() for column in needed])
+    weights = [cells.floats(table, table.cells[table.find(w)]) for w in [choice.weight] if w]
+    for needed in [*by, *weights]:
+        filled = filled & needed.is_not_null().to_numpy()
 
     options: dict[str, Any] = {}
+    notes = [note for column in by for note in cells.alike(column, "groups")]
     groups = pl.DataFrame(by).filter(filled).to_struct() if by else None
     if groups is not None:
         options["by"] = groups.rank("dense").to_numpy()
     if weights:
         options["weights"] = weights[0].filter(filled).to_numpy()
-    key = choice.key_of(kind)
-    if mentioned or kind == "records":
-        fields = {column.name: _keyed(column.filter(filled), key) for column in own}
-        fields |= {name: fields[column] for name, column in named.items() if column in fields}
-        data = pl.DataFrame(fields | {name: c.filter(filled) for name, c in extra.items()})
+    if are_records:
+        data = pl.DataFrame({name: column.filter(filled) for name, column in fields.items()})
+        gapped = [column.name for column in data if column.has_nulls()]
+        if (neighborhood := comparison.around_gaps(gapped, own.columns)) is not None:
+            options["neighborhood"] = neighborhood
+        if key and all(map(_is_quantity, own)):
+            notes.append("No compared column holds text, so none was cleaned, masked or cut.")
     else:
-        data = _plain(own.filter(filled), kind)
+        data = reader.plain(own.filter(filled), kind)
         options |= {"key": key} if key else {}
     texts = own.to_series() if kind == "text" else None
-    notes = [note for column in by for note in cells.alike(column, "groups")]
     rows = np.flatnonzero(filled)
     return Objects(
-        data, options, rows, own.columns, kind, texts, notes, sources=frame.columns, groups=groups
+        data,
+        options,
+        rows,
+        own.columns,
+        kind,
+        texts,
+        notes,
+        sources=frame.columns,
+        groups=groups,
+        types=Types(
+            {fold(name): _is_quantity(column) for name, column in fields.items()},
+            [fold(name) for name, column in fields.items() if column.dtype.is_temporal()],
+            isinstance(data, pl.DataFrame),
+        ),
     )
 
 
-def _read(table: Table, frame: pl.DataFrame, kind: str, split: str | None) -> pl.DataFrame:
-    """The columns that are compared. Several columns make one text, series or set."""
-    name = " ".join(frame.columns)
-    if kind == "numbers":
-        return pl.DataFrame([cells.numbers(table, column) for column in frame])
-    if kind == "text":
-        joined = pl.concat_str(list(map(cells.text, frame)), separator=" ", ignore_nulls=True)
-        return pl.select(joined.replace("", None).alias(name))
-    if frame.width == 1:
-        lists = cells.lists(frame.to_series(), split)
-    else:
-        lists = pl.select(pl.concat_list(list(map(cells.text, frame)))).to_series()
-    lists = lists.alias(name)
-    return (cells.series(table, lists) if kind == "series" else cells.tokens(lists)).to_frame()
+class _Reader:
+    """Makes objects of the cells of the `compared` columns."""
+
+    def __init__(
+        self,
+        table: Table,
+        choice: Choice,
+        comparison: Comparison,
+        compared: list[str],
+        types: Types | None,
+    ) -> None:
+        self._table = table
+        self._choice = choice
+        self._comparison = comparison
+        self._compared = compared
+        self._types = types
+
+    def objects(self, frame: pl.DataFrame, kind: str) -> Any:
+        """What the metric would see of these rows if they were of this kind."""
+        first = frame.to_series()
+        if kind == "text" and isinstance(first.dtype, pl.List | pl.Array):
+            frame = cells.tokens(cells.lists(first, None)).list.join(" ").to_frame()
+        own = self.compared(frame, kind).drop_nulls()
+        if kind == "records":
+            return own
+        data = self.plain(own, kind)
+        key = self._choice.key_of(kind)
+        return list(map(key, data)) if key else data
+
+    def compared(self, frame: pl.DataFrame, kind: str) -> pl.DataFrame:
+        """The columns that are compared. Several columns make one text, series or set."""
+        table = self._table
+        name = " ".join(frame.columns)
+        if kind == "records":
+            return pl.DataFrame(list(map(self.field, frame)))
+        if kind == "numbers":
+            return pl.DataFrame(list(map(self._quantities, frame)))
+        if kind == "hashes":
+            return cells.hashes(table, frame.to_series()).to_frame()
+        if kind == "text":
+            joined = pl.concat_str(list(map(cells.text, frame)), separator=" ", ignore_nulls=True)
+            return pl.select(joined.replace("", None).alias(name))
+        if frame.width == 1:
+            lists = cells.lists(frame.to_series(), self._choice.split)
+        else:
+            lists = pl.select(pl.concat_list(list(map(cells.text, frame)))).to_series()
+        lists = lists.alias(name)
+        return (cells.series(table, lists) if kind == "series" else cells.tokens(lists)).to_frame()
+
+    def field(self, column: pl.Series) -> pl.Series:
+        """One column of records: numbers, times or text."""
+        if column.dtype.is_nested():
+            return column
+        if self._types and fold(column.name) in self._types.numeric:
+            is_numeric = self._types.numeric[fold(column.name)]
+            return self._quantities(column) if is_numeric else cells.text(column)
+        is_code = cells.is_typed_as_codes(self._table, column) and self._takes_any_type(column.name)
+        if is_code or self._comparison.is_categorical(column.name):
+            return cells.text(column)
+        if not cells.looks_numeric(column):
+            return cells.text(column)
+        readers = self._comparison.readers(column.name, self._compared)
+        if readers and all(isinstance(reader.predicate, gd.Same) for reader in readers):
+            with contextlib.suppress(ValueError):  # groups may be named by numbers and by words
+                return self._quantities(column)
+            return cells.text(column)
+        return self._quantities(column)
+
+    def plain(self, frame: pl.DataFrame, kind: str) -> Any:
+        """Objects that are no records."""
+        column = frame.to_series()
+        if kind == "numbers" and frame.width > 1:
+            measure = self._comparison.measure
+            reads_names = getattr(measure, "reads_names", False)
+            if self._types.is_frame if self._types else reads_names:
+                return frame
+            if any(dtype.is_integer() for dtype in frame.dtypes):  # which floats would round
+                return gd.Data(frame).matrix()
+            return frame.to_numpy(order="c")
+        if kind in ("numbers", "hashes"):
+            return column.to_numpy()
+        if kind == "series" and (lengths := column.list.len()).n_unique() == 1:
+            return column.explode().to_numpy().reshape(-1, lengths[0])
+        return column.to_list()
+
+    def _quantities(self, column: pl.Series) -> pl.Series:
+        """Times stay times where their predicates take them, and count in days elsewhere."""
+        values = cells.quantities(self._table, column)
+        if not values.dtype.is_temporal():
+            was_time = self._types is not None and fold(column.name) in self._types.times
+            return (
+                values.cast(pl.Int64).cast(pl.Datetime)
+                if was_time and not values.count()
+                else values
+            )
+        if self._types:
+            return values if fold(column.name) in self._types.times else numerals.days(values)
+        is_in_days = self._takes_any_type(column.name, gd.metric("days"))
+        return values if is_in_days else numerals.days(values)
+
+    def _takes_any_type(self, name: str, measure: gd.Measure | None = None) -> bool:
+        """Whether all predicates that read this column take it as it is, or have this metric."""
+        return not self._comparison.is_counted(name) and all(
+            reader.takes_any_type(self._compared) or (measure and reader.measure == measure)
+            for reader in self._comparison.readers(name, self._compared)
+        )
 
 
-def _plain(frame: pl.DataFrame, kind: str) -> Any:
-    if kind == "numbers":
-        return frame.to_numpy(order="c") if frame.width > 1 else frame.to_series().to_numpy()
-    column = frame.to_series()
-    if kind == "series" and (lengths := column.list.len()).n_unique() == 1:
-        return column.explode().to_numpy().reshape(-1, lengths[0])
-    return column.to_list()
+def _check_options(choice: Choice, kind: str, frame: pl.DataFrame) -> None:
+    if choice.key() and kind in ("numbers", "hashes", "series"):
+        raise ValueError(
+            f"Only text can be cleaned, masked or cut into words, not {kind}. Pass --as text."
+        )
+    if kind == "hashes" and frame.width > 1:
+        raise ValueError(f"--as hashes reads one column, not {frame.width}. Name only one.")
+    if choice.split is not None and (frame.width > 1 or kind not in ("series", "sets", "tokens")):
+        raise ValueError(
+            "--split cuts the cells of one --column into a series, a set or tokens, and these "
+            f"are {count(frame.width, 'column')} of {kind}. Leave it out, or name one column."
+        )
+
+
+def _is_quantity(column: pl.Series) -> bool:
+    return column.dtype.is_numeric() or column.dtype.is_temporal()
 
 
 def _keyed(column: pl.Series, key: Callable[[Any], Any] | None) -> pl.Series:
-    if key is None or column.dtype.is_numeric():
+    """A cell of which the key leaves nothing is empty."""
+    if key is None or _is_quantity(column):
         return column
-    keys = list(map(key, column.to_list()))
-    return pl.Series(column.name, keys, pl.String if set(map(type, keys)) <= {str} else pl.Object)
+    keys = [None if cell is None else key(cell) or None for cell in column.to_list()]
+    is_text = all(isinstance(value, str | None) for value in keys)
+    return pl.Series(column.name, keys, pl.String if is_text else pl.Object)

@@ -74,6 +74,10 @@ class _Named(click.ParamType):
             case ast.List(items) | ast.Tuple(items):
                 values = [self._argument(item, words) for item in items]
                 return values if isinstance(node, ast.List) else tuple(values)
+            case ast.Dict(keys, items) if all(keys):
+                names = [self._argument(key, words) for key in keys if key]
+                values = [self._argument(item, words) for item in items]
+                return dict(zip(names, values, strict=True))
             case ast.Call():
                 return self._call(gd.metric, node, words)
         try:

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import datetime
+import decimal
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +44,8 @@ class Habits:
     spellings: list[str] | None = None
     """By label: the canonical one."""
     is_lines: bool = False
+    times: list[str] = field(default_factory=list)
+    """The columns whose times were kept. In the others, times count in days."""
 
 
 def prepare(job: Job) -> None:
@@ -82,12 +86,12 @@ def load(path: str) -> tuple[gd.Clustering, Habits]:
 
 
 def _habits(job: Job, result: gd.Clustering) -> Habits:
-    table, objects, data = job.table, job.objects, job.objects.data
+    table, objects = job.table, job.objects
     if job.network.graph:
         return Habits(Choice([], "nodes", by=[]))
     mentioned = list(filter(table.has, job.words("neighborhood")))
     own = [] if mentioned and not job.choice.column else objects.sources
-    if isinstance(data, pl.DataFrame):
+    if objects.kind == "records" or any(map(table.has, job.words("core"))):
         mentioned = mentioned or own[:1]  # which makes each object a record again
     by = table.select(job.choice.by)
     written = dict(zip(table.cells.columns, table.header, strict=True))
@@ -96,10 +100,11 @@ def _habits(job: Job, result: gd.Clustering) -> Habits:
         dataclasses.replace(job.choice, column=own, kind=objects.kind, by=by, weight=None),
         {name: written[name] for name in needed},
         mentioned,
-        {fold(c.name): c.dtype.is_numeric() for c in data} if is_frame(data) else {},
+        objects.types.numeric,
         {name: call.text for name, call in job.calls.items() if name != "core"},
-        None if objects.texts is None else spellings(objects, result).to_list(),
+        None if objects.texts is None else spellings(objects, result).fill_null("").to_list(),
         table.format == "lines",
+        objects.types.times,
     )
 
 
@@ -131,10 +136,25 @@ def _habits_of_python(result: gd.Clustering) -> Habits:
     if data.are_nodes:
         return Habits(Choice(kind="nodes"))
     if is_frame(data.values):
-        return Habits(Choice(kind="records"))
+        columns = dict(zip(map(fold, map(str, data.names or ())), data.columns(), strict=True))
+        numeric = {name: _type_of(column) in "iufmM" for name, column in columns.items()}
+        times = [name for name, column in columns.items() if _type_of(column) in "mM"]
+        return Habits(Choice(kind="records"), numeric=numeric, times=times)
+    if isinstance(data.values, np.ndarray) and data.values.ndim == 1:
+        return Habits(Choice(kind="hashes" if data.values.dtype == np.uint64 else "numbers"))
     if data.n and isinstance(data.values, list) and isinstance(data.values[0], str):
         return Habits(Choice(kind="text"), spellings=list(data.boxed[result.representatives()]))
     return Habits(Choice())
+
+
+def _type_of(column: gd.Data) -> str:
+    """NumPy's letter for the kind of value in a frame's column."""
+    first = next((cell for cell in column.values if cell is not None), None)
+    if column.is_categorical:
+        return "O"
+    if isinstance(first, datetime.date | datetime.timedelta):
+        return "M"
+    return "f" if isinstance(first, decimal.Decimal) else np.asarray(first).dtype.kind
 
 
 def _asked(path: str) -> dict[str, Any]:

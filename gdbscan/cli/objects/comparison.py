@@ -1,0 +1,128 @@
+"""What a neighbourhood asks of each column: how to read it, and whether a cell may be empty."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gdbscan as gd
+from gdbscan.arrays import Mask
+from gdbscan.cli.objects.gaps import WhereFilled
+from gdbscan.cli.tables.table import fold
+from gdbscan.predicates.measures import as_measure
+from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.results import recipe
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One of the predicates that `&` and `|` combine."""
+
+    predicate: Neighborhood
+
+    @functools.cached_property
+    def measure(self) -> gd.Measure | None:
+        metric = getattr(self.predicate, "metric", None)
+        return None if metric is None else as_measure(metric)
+
+    @property
+    def skips_missing(self) -> bool:
+        return getattr(self.measure, "skips_missing", False)
+
+    @property
+    def key(self) -> list[str]:
+        """The columns that it names."""
+        key = getattr(self.predicate, "key", None)
+        names = key if isinstance(key, list | tuple) else [key]
+        return [name for name in names if isinstance(name, str)]
+
+    @property
+    def lengths(self) -> str | None:
+        """What it takes for the lengths of edges: a column's name, "auto", or None for nothing."""
+        if self.key or not hasattr(self.predicate, "metric"):
+            return None
+        return "auto" if self.measure is None else getattr(self.measure, "weight", None)
+
+    def columns(self, compared: Sequence[str]) -> list[str]:
+        """What it reads: the columns that it names, or else all that are compared."""
+        return self.key or list(compared)
+
+    def takes_any_type(self, compared: Sequence[str]) -> bool:
+        """Whether it takes a column as it is, be it of text or of times."""
+        if self.skips_missing or isinstance(self.predicate, gd.Same):
+            return True
+        is_default = hasattr(self.predicate, "metric") and self.measure is None
+        return is_default and len(self.columns(compared)) == 1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    neighborhood: Neighborhood
+    """That of --neighborhood, or else a ball under --metric."""
+    mentioned: Sequence[str] = ()
+    """The columns that predicates name. They make each object a record."""
+    counted: Sequence[str] = ()
+    """Those of them that the core predicate names."""
+
+    @functools.cached_property
+    def operands(self) -> list[Operand]:
+        return self._fold(lambda operand: [operand], operator.add, operator.add)
+
+    @property
+    def measure(self) -> gd.Measure | None:
+        """The metric for what --column gives."""
+        measures = (operand.measure for operand in self.operands if not operand.key)
+        return next((measure for measure in measures if measure is not None), None)
+
+    def readers(self, column: str, compared: Sequence[str]) -> list[Operand]:
+        return [each for each in self.operands if _is_among(column, each.columns(compared))]
+
+    def is_categorical(self, column: str) -> bool:
+        """Whether a metric's option `categorical` names it."""
+        options = (getattr(operand.measure, "categorical", ()) for operand in self.operands)
+        return any(_is_among(column, [o] if isinstance(o, str) else o) for o in options)
+
+    def is_counted(self, column: str) -> bool:
+        return _is_among(column, self.counted)
+
+    def comparable(self, filled: Mapping[str, Mask], compared: Sequence[str]) -> Mask:
+        """The rows that could have a neighbour, given which cells of each column are filled."""
+
+        def has_cells(operand: Operand) -> Mask:
+            masks = [filled[name] for name in operand.columns(compared) if name in filled]
+            join = operator.or_ if operand.skips_missing else operator.and_
+            return functools.reduce(join, masks or filled.values())
+
+        rows: Mask = self._fold(has_cells, operator.and_, operator.or_)
+        for name, mask in filled.items():
+            if self.is_counted(name) or not self.readers(name, compared):
+                rows = rows & mask
+        return rows
+
+    def around_gaps(self, gapped: Sequence[str], compared: Sequence[str]) -> Neighborhood | None:
+        """The neighbourhood for rows with empty cells in these columns, if it needs a change."""
+
+        def gaps_of(operand: Operand) -> tuple[str, ...]:
+            columns = [] if operand.skips_missing else operand.columns(compared)
+            return tuple(name for name in columns if name in gapped)
+
+        def guarded(operand: Operand) -> Neighborhood:
+            gaps = gaps_of(operand)
+            return WhereFilled(operand.predicate, gaps) if gaps else operand.predicate
+
+        if not any(map(gaps_of, self.operands)):
+            return None
+        return self._fold(guarded, operator.and_, operator.or_)
+
+    def _fold(self, of_operand: Callable[[Operand], Any], both: Any, either: Any) -> Any:
+        return recipe.fold(
+            self.neighborhood,
+            lambda predicate: of_operand(Operand(predicate)),
+            functools.partial(functools.reduce, both),
+            functools.partial(functools.reduce, either),
+        )
+
+
+def _is_among(column: str, names: Any) -> bool:
+    return any(fold(column) == fold(str(name)) for name in names)

@@ -1,0 +1,106 @@
+"""Under `a | b`, a row with an empty cell that only `a` reads keeps its neighbours under `b`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.checks import is_missing
+from gdbscan.data import Data
+from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.protocols import Joined, Neighborhoods
+from gdbscan.engine.run import Run
+from gdbscan.indexes.base import Need
+from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.results.extending import Extending, new_groups
+from gdbscan.results.recipe import Recipe
+from gdbscan.results.visitors import Extend
+
+
+@dataclass(frozen=True)
+class WhereFilled(Neighborhood):
+    """A predicate among the rows that have a cell in each of these columns."""
+
+    predicate: Neighborhood
+    columns: tuple[str, ...]
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        is_filled, filled = self._filled(data)
+        recipe, _ = Recipe.bound(filled.values, self.predicate, None, None, "nearest", run)
+        return _Scattered(recipe.neighborhoods(), is_filled, recipe)
+
+    def visited(self, part: "_Scattered", data: Data) -> Extend:
+        """How new rows join the old ones, for `predict`."""
+        recipe = part.recipe
+        extending = Extending(recipe, np.arange(recipe.data.n), Need(np.inf))
+
+        def extend(new: Data, run: Run) -> Neighborhoods:
+            is_filled, filled = self._filled(new)
+            if filled.n and recipe.data.n:
+                inner = extending(new_groups(recipe, filled, filled, None), run)
+            else:
+                inner = recipe.neighborhoods()
+                is_filled[:] = False
+            return _Scattered(inner, np.append(part.is_filled, is_filled), recipe)
+
+        return extend
+
+    def _filled(self, data: Data) -> tuple[Mask, Data]:
+        is_filled = np.ones(data.n, bool)
+        for name in self.columns:
+            is_filled &= ~np.fromiter(map(is_missing, data.select(name).objects), bool, data.n)
+        return is_filled, data if is_filled.all() else Data(data.values.filter(is_filled))
+
+
+class _Scattered(Neighborhoods):
+    """The neighbourhoods of the filled rows, among other rows that are near only themselves."""
+
+    def __init__(self, inner: Neighborhoods, is_filled: Mask, recipe: Recipe) -> None:
+        self.n = len(is_filled)
+        self.threads = inner.threads
+        self.has_distances = inner.has_distances
+        self.is_filled = is_filled
+        self.recipe = recipe
+        self._inner = inner
+        self._rows = np.flatnonzero(is_filled)
+        self._places = np.cumsum(is_filled) - 1
+
+    def prepare(self) -> None:
+        if self._inner.n:
+            self._inner.prepare()
+            self.threads &= self._inner.threads
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        if len(alone := rows[~self.is_filled[rows]]):
+            yield Pairs(alone, alone, np.zeros(len(alone)))
+        if len(places := self._among_filled(rows)):
+            for pairs in self._inner.neighbors(places):
+                yield pairs.renumbered(self._rows)
+
+    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
+        if len(places := self._among_filled(turns)):
+            for pairs in self._inner.pairs(places, lambda rows: joined(self._rows[rows])):
+                yield pairs.renumbered(self._rows)
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        holds = np.asarray(p == q)
+        if (known := self.is_filled[p] & self.is_filled[q]).any():
+            holds[known] = self._inner.test(self._places[p[known]], self._places[q[known]])
+        return holds
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        found = np.where(p == q, 0.0, np.inf)
+        if (known := self.is_filled[p] & self.is_filled[q]).any():
+            found[known] = self._inner.distances(self._places[p[known]], self._places[q[known]])
+        return found
+
+    def effort(self) -> float:
+        return self._inner.effort() if self._inner.n else 0
+
+    def take(self, rows: Rows) -> Neighborhoods | None:
+        inner = self._inner.take(self._among_filled(rows))
+        return None if inner is None else _Scattered(inner, self.is_filled[rows], self.recipe)
+
+    def _among_filled(self, rows: Rows) -> Rows:
+        return self._places[rows[self.is_filled[rows]]]
