@@ -1,5 +1,6 @@
 """Awkward holders of ordinary data, and the limits on their size."""
 
+from collections import namedtuple
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -84,6 +85,7 @@ def test_bad_input_names_its_cause(data, options, message):
 
 SHOPS = pd.DataFrame({"x": 0, "town": list("aabb"), "staff": [1, 1, 5, 5]})
 NAMED = SHOPS.set_axis(list("pqrs"))
+LEVELS = SHOPS.set_axis(pd.MultiIndex.from_product([[1, 2], [1, 2]], names=["year", "shop"]))
 MIXED = [0, 2, 1, 3]
 
 
@@ -103,6 +105,7 @@ MIXED = [0, 2, 1, 3]
         (SHOPS, pd.Series(list("abab"), [9, 3, 7, 0]), [0, 1, 0, 1]),
         (NAMED, pd.Series(list("abab"), list("wxyz")), [0, 1, 0, 1]),
         (SHOPS.iloc[[1, 0, 3, 2]], pd.Series(list("aabb")), [0, 0, 1, 1]),
+        (LEVELS, LEVELS["town"].swaplevel().iloc[MIXED], [0, 0, 1, 1]),
         (np.zeros(4), SHOPS["town"].iloc[MIXED], [0, 1, 0, 1]),
         (nx.complete_graph("prqs"), NAMED["town"], [0, 1, 0, 1]),
     ],
@@ -272,3 +275,24 @@ def test_categories_stay_categories_in_batches(frame):
     growing.add(frame[:3])
     growing.add(frame[3:])
     assert growing.result().labels.tolist() == [0, -1, -1, 0]
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_result_shares_no_memory_with_a_frame(make):
+    numbers = np.array([0.0, 1.0])
+    result = gd.dbscan(make({"x": numbers}), 1, 2, key="x")
+    numbers[0] = 77
+    assert result.clusters() == [[{"x": 0}, {"x": 1}]]
+
+
+def test_new_named_tuples_are_matched_by_name():
+    point = namedtuple("Point", "y x")
+    result = gd.dbscan(pd.DataFrame({"x": [0, 10], "y": 0}), 10, 2)
+    assert result.predict([point(y=0, x=19), point(y=19, x=0)]).tolist() == [0, -1]
+
+
+def test_a_lazy_frame_that_is_not_collected_says_so():
+    import dask.dataframe
+
+    with pytest.raises(TypeError, match=r"lazy.*Compute it"):
+        gd.dbscan(FRAME, 1, 2).predict(dask.dataframe.from_pandas(FRAME, 1))

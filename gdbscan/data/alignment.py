@@ -18,6 +18,8 @@ def aligned(name: str, values: Any, labels: Any, frame: Any = None) -> Any:
     import pandas
 
     own, labels = values.index, _as_index(labels)
+    if own.nlevels > 1 and None not in own.names and set(own.names) == set(labels.names):
+        own = own if own.names == labels.names else own.reorder_levels(labels.names)
     if own.equals(labels):
         return values
     is_as_long = len(own) == len(labels)

@@ -12,6 +12,7 @@ from gdbscan.data.frames import Record
 from gdbscan.emptied import Emptied
 
 _PLAIN = {str, int, float, bool, bytes}
+_PLAIN_ALONE = {date, np.int64, np.float64, np.str_}  # unless they meet another class
 _TIMES = (date, timedelta, np.datetime64, np.timedelta64)
 _EPOCH = datetime(1970, 1, 1)
 
@@ -21,7 +22,8 @@ def all_by_value(values: list[Any]) -> list[Any]:
     kinds = set(map(type, values))
     if kinds == {tuple}:
         kinds = set(map(type, itertools.chain.from_iterable(values)))
-    return values if kinds <= _PLAIN else [by_value(value) for value in values]
+    is_uniform = len(kinds) == 1 and kinds <= _PLAIN_ALONE
+    return values if kinds <= _PLAIN or is_uniform else [by_value(value) for value in values]
 
 
 def by_value(value: Any) -> Any:
@@ -33,7 +35,8 @@ def by_value(value: Any) -> Any:
     if isinstance(value, _TIMES):
         return _by_instant(value)
     if isinstance(value, Record | np.ndarray | np.void | list | tuple):
-        return tuple(map(by_value, value.values() if isinstance(value, Record) else value))
+        items: Any = value.values() if isinstance(value, Record) else value
+        return tuple(map(by_value, items))
     if isinstance(value, Mapping):
         return frozenset((name, by_value(item)) for name, item in value.items())
     if isinstance(value, set | frozenset):

@@ -37,6 +37,8 @@ def readable(source: Any) -> Any:
         return sys.modules["pyarrow"].chunked_array([source])
     if _is_a(source, "pyarrow", "RecordBatch"):
         return sys.modules["pyarrow"].Table.from_batches([source])
+    if _is_a(source, "pyarrow", "RecordBatchReader"):
+        return source.read_all()
     if _is_a(source, "pandas", "MultiIndex"):
         return source.to_list()
     if _is_a(source, "pandas", "Index") or _is_a(source, "pandas.api.extensions", "ExtensionArray"):
@@ -45,19 +47,25 @@ def readable(source: Any) -> Any:
         return source.collect()
     if _is_a(source, "narwhals", "DataFrame", "LazyFrame", "Series"):
         return readable(source.to_native())
-    if not is_frame(source):
-        wrapped = _narwhals().from_native(source, pass_through=True)
-        if isinstance(wrapped, _narwhals().LazyFrame):
-            raise TypeError(
-                f"A {type(source).__name__} is a lazy frame, whose rows may have no fixed order. "
-                "Compute it, and pass the pandas, Polars or Arrow table."
-            )
+    if hasattr(type(source), "columns") and not is_frame(source):
+        raise TypeError(
+            f"This {type(source).__name__} is lazy or of an unknown library. Compute it, and pass "
+            "a pandas, Polars or Arrow table."
+        )
     return source
 
 
 def copied(holder: Any) -> Any:
     """A frame or series that later changes to this one do not reach."""
-    return copy.copy(holder)
+    if _is_pandas(holder):
+        return copy.copy(holder)
+    # The others never change, but may share their memory with a NumPy array that does.
+    arrow: Any = sys.modules.get("pyarrow")
+    if _is_a(holder, "pyarrow", "Table"):
+        return arrow.Table.from_arrays(list(map(copied, holder.columns)), schema=holder.schema)
+    if _is_a(holder, "pyarrow", "ChunkedArray"):
+        return arrow.chunked_array([arrow.concat_arrays([c]) for c in holder.chunks], holder.type)
+    return take(holder, np.arange(len(holder))) if len(holder) else holder
 
 
 def column_names(frame: Any) -> list[Any]:
@@ -116,6 +124,8 @@ def built(kind: type, columns: dict[Any, list[Any]], categorical: tuple[Any, ...
 
 
 def take(holder: Any, rows: Rows) -> Any:
+    if _is_a(holder, "pyarrow", "Table"):  # whose own `take` does not know every type
+        return sys.modules["pyarrow"].concat_tables([holder.slice(row, 1) for row in rows])
     return holder.iloc[rows] if _is_pandas(holder) else wrap(holder)[rows].to_native()
 
 
@@ -135,6 +145,11 @@ def records(frame: Any) -> list[Record]:
 
 def is_categorical(series: Any) -> bool:
     return isinstance(wrap(series).dtype, _narwhals().Categorical | _narwhals().Enum)
+
+
+def holds_times(series: Any) -> bool:
+    nw = _narwhals()
+    return isinstance(wrap(series).dtype, nw.Date | nw.Datetime | nw.Duration)
 
 
 def has_nanoseconds(series: Any) -> bool:

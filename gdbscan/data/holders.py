@@ -31,7 +31,7 @@ def check_size(source: Any) -> None:
     is_collection = isinstance(source, Iterable) or frames.is_frame(source)
     if is_scalar or isinstance(source, str | bytes) or not is_collection:
         raise TypeError(f"Expected a collection of objects, such as a list, not {brief(source)}.")
-    n = source.shape[0] if is_sparse(source) else len(source) if isinstance(source, Sized) else 0  # type: ignore[attr-defined]
+    n = source.shape[0] if is_sparse(source) else len(source) if isinstance(source, Sized) else 0
     if n > MAX_OBJECTS:
         raise ValueError(f"{n:,} objects are past the limit of {MAX_OBJECTS:,}. Split the data.")
     if isinstance(source, np.ndarray):

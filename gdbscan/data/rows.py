@@ -132,8 +132,8 @@ class Data:
         """These objects, and then the other's."""
         if isinstance(self.values, np.ndarray):
             with contextlib.suppress(TypeError, ValueError):  # unlike rows stay objects
-                arrays = [self.values, other.matrix() if is_frame(other.values) else other.values]
-                arrays = list(map(np.asarray, arrays))
+                added = other.matrix() if is_frame(other.values) else other.values
+                arrays = [self.values, np.asarray(added)]
                 if common_type(arrays).kind not in "OUS":
                     return Data(np.concatenate(arrays))
         return Data(self.objects + other.objects)
@@ -202,9 +202,14 @@ class Data:
         if is_frame(self.values) and self.values.shape[1]:
             columns = (Data(series) for series in frames.split(self.values))
             return first_equal_in_all([column.groups(name) for column in columns])
-        own = self.as_column()
-        values = own.values.tolist() if isinstance(own.values, np.ndarray) else own.objects
-        values = all_by_value(values)
+        has_times = self.series is not None and frames.holds_times(self.series)
+        own = _typed(self.series) if has_times else self
+        if not isinstance(own.values, np.ndarray):
+            values = all_by_value(own.objects)
+        elif own.values.ndim == 1 and not own.values.dtype.names:
+            values = own.values.tolist()
+        else:
+            values = all_by_value(list(map(tuple, own.values.tolist())))
         first = first_equal(values)
         for row in np.flatnonzero(first == np.arange(self.n)).tolist():
             value = values[row]

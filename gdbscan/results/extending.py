@@ -1,5 +1,7 @@
 """A recipe's neighbourhoods over some of its rows, the members, and then new objects."""
 
+import collections
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -82,20 +84,28 @@ def _visit_all(predicate: Neighborhood, part: Any, recipe: Recipe) -> Extend:
 def aligned(new: Data, recipe: Recipe) -> Data:
     """Named columns in the order in which they were fitted, since metrics read by position."""
     old = recipe.data
-    if isinstance(old.values, list) or isinstance(new.values, list):
-        return new
     if old.names is None or new.names is None or old.names == new.names:
         return new
+    if any(isinstance(d.values, list) and isinstance(d.values[0], Mapping) for d in (old, new)):
+        return new  # dicts are read by name, and may lack any
     absent = [name for name in old.names if name not in new.names]
     if not absent:
-        is_table = is_frame(new.values)
-        return Data(frames.select(new.values, old.names) if is_table else new.values[old.names])
+        return _with_only(old.names, new)
     balls = [part for part in recipe.predicates if hasattr(part, "metric")]
     if recipe.key is None and any(getattr(part, "key", None) is None for part in balls):
         raise ValueError(
             f"The new rows have no column {absent[0]!r}. Pass the columns {old.names}."
         )
     return new
+
+
+def _with_only(names: list[Any], data: Data) -> Data:
+    if is_frame(data.values):
+        return Data(frames.select(data.values, names))
+    if isinstance(data.values, np.ndarray):
+        return Data(data.values[names])
+    row = collections.namedtuple("Row", names, rename=True)  # type: ignore[misc]
+    return Data([row(*(getattr(item, name) for name in names)) for item in data.values])
 
 
 def new_groups(recipe: Recipe, new: Data, keys: Data, by: Any) -> list[Data]:

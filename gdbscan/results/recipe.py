@@ -89,7 +89,8 @@ class Recipe:
         """What each operand of the neighbourhood looks at in the objects."""
         operands = [part for part in self.predicates if part is not self.by]
         keys = [getattr(part, "key", None) for part in operands if not isinstance(part, Given)]
-        return [self.keys.select(key) for key in keys or [None]]
+        seen = self.objects if self.key is None else self.keys  # not the user's own graph
+        return [seen.select(key) for key in keys or [None]]
 
     @functools.cached_property
     def parts(self) -> list[Neighborhoods]:

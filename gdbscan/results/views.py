@@ -63,7 +63,7 @@ def _plain(item: Any) -> Any:
     """NumPy's values as Python's, but for times in nanoseconds, which would become integers."""
     if not isinstance(item, np.ndarray | np.generic):
         return item
-    if item.dtype.kind in "mM" and np.datetime_data(item.dtype)[0] == "ns":
+    if item.dtype.name in ("datetime64[ns]", "timedelta64[ns]"):
         return list(item) if isinstance(item, np.ndarray) else item
     return item.tolist()
 
