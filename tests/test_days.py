@@ -69,3 +69,23 @@ def test_a_column_of_dates_is_saved_and_predicts(tmp_path):
 def test_bad_input_names_its_cause(data, eps, message):
     with pytest.raises((TypeError, ValueError), match=message):
         gd.dbscan(data, eps)
+
+
+@pytest.mark.parametrize("far", [[], [10**17 + 1]])
+def test_nanoseconds_count(far):
+    times = np.datetime64("2026-01-01", "ns") + np.array([0, 100, 127, 129, *far], "m8[ns]")
+    index = pd.DatetimeIndex(times)
+    for data in times, index, list(index), index - index[0], pl.Series(times), list(times):
+        for eps in np.timedelta64(2, "ns"), pd.Timedelta(2):
+            assert gd.dbscan(data, eps, 2).labels.tolist() == [-1, -1, 0, 0] + [-1] * len(far)
+        assert gd.dbscan(data, pd.Timedelta(1), 2).n_clusters == 0
+
+
+def test_new_times_may_be_finer_or_coarser_but_not_of_another_kind():
+    coarse = np.array(["2026-01-01"] * 2, "M8[s]")
+    fine = coarse + np.array([2, 3], "m8[ns]")
+    assert gd.dbscan(coarse, pd.Timedelta(2), 2).predict(fine).tolist() == [0, -1]
+    assert gd.dbscan(fine, pd.Timedelta(2), 2).predict(coarse).tolist() == [0, 0]
+    for other in DATES.tz_localize("Asia/Tokyo"), DATES - DATES[0]:
+        with pytest.raises(TypeError, match="Make them alike"):
+            gd.dbscan(DATES, 2, 2).predict(other)

@@ -102,10 +102,7 @@ class Cells(Boxes):
     name = "cells"
 
     def __init__(self, space: Vectors, eps: float, size: float) -> None:
-        self._norm, limit = space.norm, space.limit(eps)
-        with np.errstate(over="ignore"):  # the margins are for rounding and for underflow
-            gap = limit if space.power == math.inf else np.power(limit + 1e-300, 1 / space.power)
-        self._gap = float(gap) * (1 + 1e-6)
+        self._norm, self._gap = space.norm, space.widest_gap(eps) * (1 + 1e-6)
         super().__init__(space.points, size)
 
     def coordinates(self, values: Array, job: Job, run: Run) -> Floats:

@@ -15,7 +15,6 @@ from gdbscan.domains.sets.jaccard import matrix_width
 from gdbscan.domains.sets.space import SetSpace
 from gdbscan.domains.strings.column import StringColumn
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.vectors.days import is_in_days
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
@@ -157,8 +156,7 @@ def _values(space: Space, keys: Data, job: Job) -> Any:
     """What the metric needs of the objects, in a form that travels well and that any subset of
     them is read in as the whole was."""
     if isinstance(space, Vectors):
-        values = space.values
-        return values.astype(np.int64).view("M8[us]") if is_in_days(space) else values
+        return space.values
     if isinstance(space, SetSpace) and not _are_flags(space, keys):
         kind, lists = Counter if getattr(job.metric, "multiset", False) else set, list | tuple
         items = keys.unwrapped().objects

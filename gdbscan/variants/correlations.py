@@ -31,7 +31,8 @@ class Correlations(Clustering):
         groups = Groups(self.labels + 1, 1)
         members, indptr = groups.rows[groups.sizes[0] :], groups.starts[1:] - groups.sizes[0]
         block = Block(members[indptr[:-1]], indptr, members)
-        self.centers = np.add.reduceat(models.points[members], indptr[:-1]) / groups.sizes[1:, None]
+        self._means = np.add.reduceat(models.points[members], indptr[:-1]) / groups.sizes[1:, None]
+        self.centers = self._means + models.origin
         weighting = "erfc_centroid" if isinstance(near, NearestPCA) and near.weighting else None
         weights = weigh(models.points, block, np.ones(len(members)), weighting)
         spreads = covariances(models.points, block, weights)

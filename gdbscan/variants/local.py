@@ -14,7 +14,7 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Rows
-from gdbscan.data import Data, Key, is_frame
+from gdbscan.data import Data, Key
 from gdbscan.domains.vectors.metrics import Minkowski
 from gdbscan.domains.vectors.rows import first_equal_rows, read_rows, refuse
 from gdbscan.domains.vectors.space import Vectors
@@ -36,6 +36,9 @@ _bound: "weakref.WeakKeyDictionary[Data, list[tuple[Local, Balls]]]" = weakref.W
 
 class Models(Space):
     """A model for each point. Every array among the attributes has a row for each."""
+
+    origin: tuple[float, ...]
+    """What was taken from each column to keep the digits of long integers."""
 
     def __init__(self, points: Floats, dims: Rows) -> None:
         super().__init__(len(points))
@@ -95,7 +98,7 @@ class Local(Neighborhood):
         def extend(new: Data, run: Run) -> Balls:
             around = host.visits(new.select(self.key), run)
             points, n = around.space.points, data.n  # type: ignore[attr-defined]
-            _check_size(points[n:], new)
+            _check_points(around.space, new)  # type: ignore[arg-type]
             blocks = map(Pairs.by_row, around.surroundings())
             found = [(b.rows, self.learn(points, b, np.ones(len(b.neighbors)))) for b in blocks]
             rows, learnt = map(np.concatenate, zip(*found, strict=True))
@@ -110,7 +113,11 @@ class Local(Neighborhood):
         for predicate, balls in known:
             if predicate == self:
                 return balls
-        balls = self.fit(euclidean(data.select(self.key), run), run)
+        keys = data.select(self.key)
+        space = euclidean(keys, run)
+        _check_points(space, keys)
+        balls = self.fit(space, run)
+        balls.space.origin = tuple(space.norm.origin)  # type: ignore[attr-defined]
         calls = balls.space.calls
         run.counters.append(lambda: calls.value)
         known.append((self, balls))
@@ -149,24 +156,35 @@ class MaxDim(CorePredicate):
 
 def euclidean(data: Data, run: Run) -> Vectors:
     """The objects as dense points."""
-    points = np.asarray(densified(read_rows(data)), np.float64)
-    _check_size(points, data)
-    space = Vectors(Minkowski(2), points, data)
+    values = densified(read_rows(data))
+    space = Vectors(Minkowski(2).fitted(values), values, data)
     calls = space.calls
     run.counters.append(lambda: calls.value)
     return space
 
 
-def _check_size(points: Floats, data: Data) -> None:
+def _check_points(space: Vectors, last: Data) -> None:
+    """Local models are made of the points, so these must be exact. `last` has the last rows."""
+    points = space.points[space.n - last.n :]
     if max(points.max(initial=0), -points.min(initial=0)) > _LARGEST:
         huge = np.flatnonzero(abs(points).max(axis=1) > _LARGEST)
-        refuse(data, huge, f"has a number beyond {_LARGEST:g}. Scale the columns down.")
+        refuse(last, huge, f"has a number beyond {_LARGEST:g}. Scale the columns down.")
+    if space.rounding:
+        raise ValueError(
+            "A column of integers spans more than 2**53, so local models would lose its last "
+            "digits. Use a coarser unit, or convert it with .astype(float) if that does no harm."
+        )
+    if space.is_tiny:
+        raise ValueError(
+            "Some rows differ only in numbers so small that their squares may vanish. Scale the "
+            "columns up, or round the numbers."
+        )
 
 
 def column_names(data: Data, key: Key | None, d: int) -> list[Any]:
     """What the user calls each of the d columns that are clustered: by default, its position."""
     if key is None:
-        names = list(data.values.columns) if is_frame(data.values) else []
+        names = data.names or []
     else:
         names = [] if callable(key) else list(key) if isinstance(key, list | tuple) else [key]
     return names if len(set(names)) == len(names) == d else list(range(d))

@@ -11,6 +11,7 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.domains.vectors.eigen import eigh
 from gdbscan.domains.vectors.rows import cached_slices
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.additive import Additive
@@ -141,7 +142,7 @@ def decompose(spreads: Floats, strong: Callable[[Floats], Rows], run: Run) -> tu
 
     def solved(rows: Rows) -> Iterator[tuple[Rows, Rows, Floats]]:
         for part in cached_slices(len(rows), d * d):
-            values, vectors = np.linalg.eigh(spreads[rows[part]])
+            values, vectors = eigh(spreads[rows[part]])
             values = np.where(values > _ROUNDING * values[:, -1:], values, 0)[:, ::-1]
             yield rows[part], np.where(values[:, 0] > 0, strong(values), d), vectors.mT[:, ::-1]
 

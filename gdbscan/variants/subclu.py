@@ -59,7 +59,7 @@ def subclu(
         keys = data.select(key)
         if getattr(keys.values, "ndim", 1) > 2:
             raise ValueError("SUBCLU needs rows and columns. Reshape the array to two axes.")
-        points = euclidean(keys, run).points
+        points = euclidean(keys, run).values
         fields = column_names(keys, None, points.shape[1])
         names = column_names(data, key, points.shape[1])
 

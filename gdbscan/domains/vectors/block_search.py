@@ -91,8 +91,8 @@ class BlockSearch(Search):
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         return _BlockPass(self, eps, balls, core, run) if isinstance(core, Additive) else None
 
-    def extended(self, space: Space) -> Search:
-        return self.over(space)
+    def extended(self, space: Space) -> Search | None:
+        return self.over(space) if isinstance(space, Vectors) and space.is_exact else None
 
     def _whole_balls(self, rows: Rows, k: int, eps: float) -> Pairs | None:
         """None if these rows have too many neighbours for one block."""

@@ -99,9 +99,7 @@ def _cells(space: Vectors, eps: float) -> Rows:
     some = np.sort(space.points[:: space.n // 64 + 1], axis=0)
     lower, origin, upper = some[len(some) * np.arange(1, 4) // 4]
     axes = np.argsort(lower - upper)[:_AXES]
-    side = space.limit(eps) * (1 + 1e-9) + 1e-300  # a smaller power of a gap may underflow
-    if space.power < math.inf:
-        side = np.float_power(side, 1 / space.power)
+    side = space.widest_gap(eps) + 2 * space.rounding
     cells = (space.points[:, axes] - origin[axes]) / (side * (1 + 1e-6) + 1e-300)
     if not side < 1e290:  # an offset that overflows may then be a near one
         cells[:] = 0

@@ -8,6 +8,7 @@ import numpy as np
 
 from gdbscan.arrays import ranges, sample, sample_pairs
 from gdbscan.domains.vectors.grid import sort_by_cell
+from gdbscan.domains.vectors.refined import RefinedSearch, Rough
 from gdbscan.domains.vectors.sketch import rounding
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import Tree, build_tree
@@ -39,6 +40,10 @@ class _Compiled(Index):
     @abstractmethod
     def search(self, space: Vectors, run: Run) -> Search: ...
 
+    def takes_squares(self, space: Vectors) -> bool:
+        """Whether squares, and not the largest gap, propose pairs if sums are not exact."""
+        return space.power == 2 and not (space.is_huge or space.is_tiny)
+
     def refusal(self, space: Space, need: Need) -> str | None:
         if not isinstance(space, Vectors):
             return "it needs dense rows of numbers under a metric such as 'euclidean' or 'cosine'"
@@ -52,7 +57,11 @@ class _Compiled(Index):
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         assert isinstance(space, Vectors)
-        search = self.search(space, run)
+        if space.is_exact:
+            search = self.search(space, run)
+        else:
+            rough = Rough(space, self.takes_squares(space))
+            search = RefinedSearch(rough, self.search(rough.space, run))
         _started.add((type(self), need.k > 0))
         _probed.pop(space, None)
         return search
@@ -81,6 +90,9 @@ class Grid(KDTree):
 class Blocks(_Compiled):
     most_axes = 100_000  # beyond this, float32 sums are too rough to rule anything out
 
+    def takes_squares(self, space: Vectors) -> bool:
+        return True
+
     def refusal(self, space: Space, need: Need) -> str | None:
         if isinstance(space, Vectors) and space.power != 2:
             return "it needs a metric built on squares, such as 'euclidean' or 'cosine'"
@@ -91,7 +103,9 @@ class Blocks(_Compiled):
         met = min(n if met > n else n / 2, met * (1 + 30 / d))  # pivots gain on boxes as d grows
         pair = (d + 10) * 1e-11
         # Where the radius is lost in float32's rounding of the spread, the reference must decide.
-        spread = np.median(space.sums(*sample_pairs(n, 15))) if n > _FEW_ROWS else 0
+        spread = (
+            np.median(space.sums(*sample_pairs(n, 15))) if n > _FEW_ROWS and space.is_exact else 0
+        )
         rough = float(spread) * rounding(d) > space.limit(need.eps) / 30
         return 1e-3 + n * (4e-6 + 1.2e-8 * d + met * pair + rough * min(met, 100) * d * 3e-10)
 
@@ -122,7 +136,7 @@ def _met(space: Vectors, need: Need) -> float:
     """How many rows a k-d tree measures each against. Where the choice hangs on it, try one."""
     if space.d <= _FEW_AXES:
         return min(space.n / 2, 60 * 1.5**space.d)
-    if space.power != 2 or space.n <= _FEW_ROWS or _wait(KDTree, space, need):
+    if space.power != 2 or not space.is_exact or space.n <= _FEW_ROWS or _wait(KDTree, space, need):
         return space.n / 2
     if space not in _probed or _probed[space][2] != need:
         _probed[space] = *_probe(space, need), need

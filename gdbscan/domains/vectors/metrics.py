@@ -9,9 +9,19 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats
 from gdbscan.data import Data, is_sparse
-from gdbscan.domains.vectors.rows import cached_slices, holds_numbers, refuse
+from gdbscan.domains.vectors.bits import Bits, holds_hashes
+from gdbscan.domains.vectors.coordinates import is_longitude_first
+from gdbscan.domains.vectors.digits import WHOLE, differences, long_columns
+from gdbscan.domains.vectors.gaps import Gaps, SquaredGaps
+from gdbscan.domains.vectors.rows import (
+    cached_slices,
+    categorical_columns,
+    holds_numbers,
+    read_rows,
+    refuse,
+)
 from gdbscan.domains.vectors.space import Norm
-from gdbscan.domains.vectors.sums import row_sums
+from gdbscan.domains.vectors.sums import roots, row_sums
 from gdbscan.spaces.base import Measure, Space
 
 EARTH_RADIUS = 6371.0088  # the mean radius in km
@@ -35,17 +45,7 @@ class Minkowski(Norm):
         return self.p >= 1
 
     def fitted(self, values: Any) -> Norm:
-        # Powers of gaps can leave float64's range if all numbers are huge, or all are tiny.
-        # A power of two, which rescales exactly, brings them back.
-        cells = values.data if is_sparse(values) else values.ravel()
-        for some in cells[:: 1 + len(cells) // 100], cells:  # a few clear ordinary data
-            exponents = np.frexp(some[some != 0].astype(np.float64))[1]
-            if self.p in (1, math.inf) or (abs(exponents) * self.power < 500).any():
-                return self
-        if not len(exponents) or exponents.min() < 0 < exponents.max():
-            return self
-        exponent = int(exponents[abs(exponents).argmin()])
-        return _Rescaled(self.p, math.ldexp(1, max(min(exponent, 1000), -1000)))
+        return Gaps(self, values)
 
     def embed_sparse(self, values: Any) -> Any:
         return values
@@ -53,28 +53,15 @@ class Minkowski(Norm):
     def finish(self, sums: Floats) -> Floats:
         if self.p in (1, math.inf):
             return sums
-        return np.sqrt(sums) if self.p == 2 else np.float_power(sums, 1 / self.power)
-
-
-@dataclass(frozen=True)
-class _Rescaled(Minkowski):
-    unit: float = 1
-
-    @np.errstate(over="ignore")
-    def embed(self, values: Array, data: Data) -> Floats:
-        return np.nan_to_num(values.astype(np.float64) / self.unit)  # a new row may overflow
-
-    def embed_sparse(self, values: Any) -> Any:
-        return values / self.unit
-
-    @np.errstate(over="ignore")
-    def finish(self, sums: Floats) -> Floats:
-        return super().finish(sums) * self.unit
+        return np.sqrt(sums) if self.p == 2 else roots(sums, self.power)
 
 
 @dataclass(frozen=True)
 class SquaredEuclidean(Norm):
     triangle = False
+
+    def fitted(self, values: Any) -> Norm:
+        return SquaredGaps(self, values)
 
     def embed_sparse(self, values: Any) -> Any:
         return values
@@ -85,13 +72,36 @@ class SquaredEuclidean(Norm):
 
 @dataclass(frozen=True)
 class Hamming(Norm):
-    """The fraction of the columns that differ, as in SciPy and scikit-learn."""
+    """The fraction of the columns that differ, as in SciPy and scikit-learn.
+
+    One column of integers holds hashes, and their distance is the number of bits that differ.
+    """
 
     columns: int = 1
     power = 0.0
+    is_ratio = True
+
+    def read(self, data: Data) -> Any:
+        values = read_rows(data, takes_categories=True)
+        if values.shape[1] != 1:
+            return values
+        if is_sparse(values):
+            values = values.toarray().astype(data.values.dtype)
+        if categorical_columns(data):  # the bits of a label mean nothing
+            return np.hstack([values, values])
+        if values.dtype.kind in "fO" and not holds_hashes(values):
+            long = np.flatnonzero(abs(values[:, 0].astype(np.float64)) > WHOLE)
+            refuse(
+                data,
+                long,
+                "is among floats, which lose the last bits of a hash. Read them as integers.",
+            )
+        return values
 
     def fitted(self, values: Any) -> Norm:
-        return replace(self, columns=values.shape[1])
+        if holds_hashes(values):
+            return Bits.of(values)
+        return Gaps(replace(self, columns=values.shape[1]), values)
 
     def embed_sparse(self, values: Any) -> Any:
         return values
@@ -105,11 +115,12 @@ class Cosine(Norm):
     """Half the squared distance of unit vectors. Zero vectors point along an axis of their own."""
 
     triangle = False
+    is_ratio = True
 
     def embed(self, values: Array, data: Data) -> Floats:
         points = np.empty((len(values), values.shape[1] + 1))
         for part in cached_slices(*values.shape):
-            rows = self._centred(values[part].astype(np.float64))
+            rows = self._centred(values[part])
             # This division makes parallel rows equal, and keeps their squares in range.
             largest = np.abs(rows).max(axis=1, keepdims=True)
             rows /= np.where(largest == 0, 1, largest)
@@ -131,8 +142,8 @@ class Cosine(Norm):
         # Rounding off the noise leaves right angles at 1 and (1,1,0), (1,0,1) at 0.5 exactly.
         return np.rint(np.minimum(sums, 4) * 0.5e14) / 1e14
 
-    def _centred(self, rows: Floats) -> Floats:
-        return rows
+    def _centred(self, rows: Array) -> Floats:
+        return rows.astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -142,7 +153,10 @@ class Correlation(Cosine):
     def embed_sparse(self, values: Any) -> None:
         return None
 
-    def _centred(self, rows: Floats) -> Floats:
+    def _centred(self, rows: Array) -> Floats:
+        if long_columns(rows).any():
+            rows = differences(rows, rows[:, :1])[0]
+        rows = rows.astype(np.float64)
         rows = np.ldexp(rows, -np.frexp(abs(rows).max(axis=1, keepdims=True))[1])  # no overflow
         rows = rows - rows[:, :1]  # a constant row becomes exactly 0
         return rows - rows.mean(axis=1, keepdims=True)
@@ -150,12 +164,24 @@ class Correlation(Cosine):
 
 @dataclass(frozen=True)
 class Haversine(Norm):
-    """The great-circle distance of (latitude, longitude) in degrees, in the units of `radius`."""
+    """The great-circle distance of (latitude, longitude) in degrees, in the units of `radius`.
+
+    Columns whose names tell which is which may come in either order.
+    """
 
     radius: float = EARTH_RADIUS
 
     def __post_init__(self) -> None:
         checks.number("The sphere's radius", self.radius, least=1e-300)
+
+    def arranged(self, values: Any, names: list[Any] | None, clustered: list[Any] | None) -> Any:
+        # New rows with no names are like the clustered ones.
+        names = (
+            names if names and any(isinstance(name, str | tuple) for name in names) else clustered
+        )
+        if names and len(names) == values.shape[1] == 2 and is_longitude_first(names):
+            return values[:, [1, 0]]
+        return values
 
     def embed(self, values: Array, data: Data) -> Floats:
         if len(values) and values.shape[1] != 2:
@@ -167,7 +193,8 @@ class Haversine(Norm):
         refuse(
             data,
             np.flatnonzero(abs(latitude) > 90),
-            "has a latitude beyond 90 degrees. The order is latitude, then longitude.",
+            "has a latitude beyond 90 degrees. Unless the columns are named such as lat and lon, "
+            "the order is latitude, then longitude.",
         )
         # One place is one point: at the poles, and a whole turn further on.
         ring = np.where(abs(latitude) == 90, 0, np.cos(np.radians(latitude)))

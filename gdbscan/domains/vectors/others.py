@@ -1,14 +1,16 @@
 """SciPy's other metrics. SciPy defines them, and no index but those for any metric serves them."""
 
 import copy
+import sys
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Groups, Rows
 from gdbscan.data import Data
-from gdbscan.domains.vectors.rows import first_equal_rows, rank_rows, read_rows, refuse
+from gdbscan.domains.vectors.digits import fits_floats
+from gdbscan.domains.vectors.rows import first_equal_rows, in_order, rank_rows, read_rows, refuse
 from gdbscan.domains.vectors.space import check_width
 from gdbscan.domains.vectors.sparse import densified
 from gdbscan.engine.pairs import Pairs
@@ -16,6 +18,7 @@ from gdbscan.spaces.base import Measure, Space
 
 BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 NAMES = ("braycurtis", "canberra", "jensenshannon", *BOOLEAN)
+_ROUND = "Use 'manhattan', which keeps all digits, or convert the numbers with .astype(float)."
 _TRUE_METRICS = ("canberra", "rogerstanimoto", "sokalsneath")
 
 
@@ -24,12 +27,15 @@ class SciPyMetric(Measure):
     name: str
 
     def bind(self, data: Data) -> Space:
-        return _SciPySpace(self.name, _read(self.name, data))
+        return _SciPySpace(self.name, _read(self.name, data), data.names)
 
 
 class _SciPySpace(Space):
-    def __init__(self, name: str, values: Array) -> None:
+    is_ratio = True
+
+    def __init__(self, name: str, values: Array, names: list[Any] | None) -> None:
         super().__init__(len(values))
+        self._names = names
         self._name, self.triangle = name, name in _TRUE_METRICS
         self.cost = 1e-9 * (4 + values.shape[1] * (30 if name == "jensenshannon" else 1))
         self._hold(values)
@@ -60,6 +66,7 @@ class _SciPySpace(Space):
         if data.n:
             values = _read(self._name, data)
             check_width(values, self._values)
+            values = in_order(values, data.names, self._names)
             space.n += data.n
             space._hold(np.concatenate([self._values, values]))
         return space
@@ -99,8 +106,19 @@ def _read(name: str, data: Data) -> Array:
     if name in BOOLEAN and isinstance(first, set | frozenset):
         same = ": its eps=2 * d / (1 + d) gives the neighbours of Dice's d" * (name == "dice")
         raise TypeError(f"metric={name!r} takes rows of 0 and 1. Sets need 'jaccard'{same}.")
-    values = densified(read_rows(data))
+    values = densified(read_rows(data, takes_categories=name in BOOLEAN))
     if name == "jensenshannon":
         bad = np.flatnonzero((values < 0).any(axis=1) | ~values.any(axis=1))
         refuse(data, bad, "is no distribution. Give numbers of 0 or more, not all 0.")
-    return values != 0 if name in BOOLEAN else values.astype(np.float64)
+    if name in BOOLEAN:
+        return values != 0
+    rounded = values.astype(np.float64)
+    if not fits_floats(values):
+        merged = np.flatnonzero((values[first_equal_rows(rounded)] != values).any(axis=1))
+        refuse(
+            data, merged, f"equals another row in float64, in which {name} is computed. {_ROUND}"
+        )
+    largest = abs(rounded).max(axis=1, initial=0)
+    huge = np.flatnonzero(largest > sys.float_info.max / (2 * values.shape[1]))
+    refuse(data, huge, f"is so large that the sums of {name} overflow. Scale the rows down.")
+    return rounded

@@ -1,7 +1,10 @@
 """The user's numbers as a matrix with a row for each object, whatever held them."""
 
+import contextlib
 import functools
 import numbers
+import sys
+from collections.abc import Mapping
 from operator import length_hint
 from typing import Any
 
@@ -9,25 +12,21 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, first_equal, ranks, run_starts
 from gdbscan.checks import is_missing
-from gdbscan.data import Data, is_frame, is_sparse
+from gdbscan.data import Data, frames, is_frame, is_sparse
 from gdbscan.data.holders import check_dimensions
+from gdbscan.domains.vectors.digits import WHOLE, fits_floats
 
 
-def read_rows(data: Data) -> Any:
-    """Finite real numbers, in an array or a canonical CSR matrix. Not to be written to."""
-    if is_frame(data.values) and data.n and data.values.shape[1] == 1:
-        data = data.unwrapped()  # the column may hold whole vectors
+def read_rows(data: Data, takes_categories: bool = False) -> Any:
+    """Finite real numbers, in an array or a canonical CSR matrix. Not to be written to.
+
+    Integers keep all their digits, if need be in an array of Python's numbers.
+    """
+    if not takes_categories:
+        _refuse_categories(data)
     if is_sparse(data.values):
         return _sparse(data)
-    if isinstance(data.values, list) and data.n:  # before the rows are copied
-        first = data.values[0]
-        check_dimensions(first.size if isinstance(first, np.ndarray) else length_hint(first))
-    try:
-        values = np.asarray(data.values.to_numpy() if is_frame(data.values) else data.values)
-    except ValueError:  # rows of unlike lengths
-        values = np.empty(0, object)
-    if values.dtype.kind not in "biuf":
-        values = _converted(data)
+    values = _dense(data)
     if values.dtype.itemsize > 8:  # may be finite only while it is that wide
         with np.errstate(over="ignore"):
             values = values.astype(np.float64)
@@ -35,9 +34,31 @@ def read_rows(data: Data) -> Any:
     if not values.shape[1]:
         raise ValueError("The rows have no columns. Give each at least one number.")
     check_dimensions(values.shape[1])
-    if not np.isfinite(values).all():
-        refuse(data, np.flatnonzero(~np.isfinite(values).all(axis=1)), _NOT_FINITE)
+    with np.errstate(invalid="ignore"):
+        is_finite = (
+            abs(values) <= sys.float_info.max if values.dtype == object else np.isfinite(values)
+        )
+    if not is_finite.all():
+        refuse(data, np.flatnonzero(~is_finite.all(axis=1)), _NOT_FINITE)
     return values
+
+
+def in_order(values: Any, names: list[Any] | None, wanted: list[Any] | None) -> Any:
+    """New rows with their columns as the clustered ones have them, if both have the same names."""
+    if not names or not wanted or names == wanted or set(names) != set(wanted):
+        return values
+    if not len(set(names)) == len(names) == len(wanted) == values.shape[1]:
+        return values
+    places = {name: place for place, name in enumerate(names)}
+    return values[:, [places[name] for name in wanted]]
+
+
+def categorical_columns(data: Data) -> list[Any]:
+    """The names of the columns that hold categories, with None for a series."""
+    if not is_frame(data.values):
+        return [None] if data.is_categorical else []
+    columns = zip(data.names or [], frames.split(data.values), strict=True)
+    return [name for name, series in columns if frames.is_categorical(series)]
 
 
 def refuse(data: Data, rows: Rows, complaint: str) -> None:
@@ -49,7 +70,7 @@ def refuse(data: Data, rows: Rows, complaint: str) -> None:
 def holds_numbers(data: Data) -> bool:
     """Whether the first object is a number or a row that starts with one."""
     if is_frame(data.values):
-        data = data.select([data.values.columns[0]])
+        data = data.select(frames.column_names(data.values)[:1])
     if not isinstance(data.values, list):
         return True
     return bool(data.n) and all(map(_is_number, _cells(data.values[0])[:1] or [None]))
@@ -78,6 +99,7 @@ def cached_slices(n: int, width: int) -> list[slice]:
     return [slice(top, top + height) for top in range(0, n, height)]
 
 
+_MOST_EXACT_CELLS = 2**24  # of a sparse matrix that is made dense to keep its digits
 _NOT_FINITE = "has a missing or infinite number. Fill it in or drop the row."
 
 
@@ -85,8 +107,10 @@ def _hashes(values: Array) -> Array:
     n, d = values.shape
     hashes = np.empty(n, np.uint64)
     for part in cached_slices(n, d):
-        # Adding 0.0 makes -0.0 the same as 0.0.
-        bits = np.add(values[part], 0.0, dtype=np.float64, order="C").view(np.uint64)
+        if values.dtype.kind in "iumM":
+            bits = values[part].astype(np.int64, order="C").view(np.uint64)
+        else:  # adding 0.0 makes -0.0 the same as 0.0
+            bits = (values[part].astype(np.float64, order="C") + 0.0).view(np.uint64)
         hashes[part] = (bits ^ bits >> 32) @ _factors(d)
     return hashes
 
@@ -96,12 +120,52 @@ def _factors(d: int) -> Array:
     return np.random.default_rng(0).integers(2**63, size=d, dtype=np.uint64) * 2 + 1
 
 
+def _refuse_categories(data: Data) -> None:
+    if not (names := categorical_columns(data)) or not data.n:
+        return
+    subject = "The column" if names[0] is None else f"The column {names[0]!r}"
+    raise TypeError(
+        f"{subject} is categorical: its values are labels, and have no gaps to measure. Use "
+        "metric='gower' or 'hamming', group with by=, or leave it out with key=. If they are "
+        "quantities, convert the column to numbers."
+    )
+
+
+def _dense(data: Data) -> Array:
+    if is_frame(data.values):
+        if (values := data.matrix()) is not None:
+            return values
+        if data.values.shape[1] != 1:
+            return _converted(data)
+        data = data.unwrapped()  # the column may hold whole vectors
+    is_list = isinstance(data.values, list)
+    if is_list and data.n:  # before the rows are copied
+        first = data.values[0]
+        check_dimensions(first.size if isinstance(first, np.ndarray) else length_hint(first))
+    try:
+        values = np.asarray(data.values)
+    except ValueError:  # rows of unlike lengths
+        return _converted(data)
+    if values.dtype.kind not in "biuf":
+        return _converted(data)
+    # NumPy rounds long integers that stand beside a float or an integer of another type.
+    may_be_rounded = is_list and values.dtype == np.float64 and abs(values).max(initial=0) >= WHOLE
+    return _converted(data) if may_be_rounded else values
+
+
 def _sparse(data: Data) -> Any:
     from scipy import sparse
 
     if data.values.dtype.kind not in "biuf":
         raise TypeError(f"Expected real numbers, not {data.values.dtype}. Convert them.")
     rows = data.values if data.values.ndim == 2 else data.values.reshape(data.n, -1)
+    if rows.dtype.kind in "iu" and not fits_floats(rows.tocoo().data[:, None]):
+        if rows.shape[0] * rows.shape[1] <= _MOST_EXACT_CELLS:
+            return rows.toarray()
+        raise ValueError(
+            "Sparse rows are measured in float64, which would round their integers beyond 2**53. "
+            "Pass a dense array, or convert them with .astype(float) if that does no harm."
+        )
     values = sparse.csr_array(rows, dtype=np.float64, copy=True)
     values.sum_duplicates()
     values.eliminate_zeros()
@@ -112,7 +176,10 @@ def _sparse(data: Data) -> Any:
 
 def _converted(data: Data) -> Array:
     """The slow way, which can say what is wrong."""
-    rows = list(map(_cells, data.objects))
+    objects, names = data.objects, data.names
+    if names and data.n and isinstance(objects[0], Mapping):
+        objects = [[item.get(name) for name in names] for item in objects]
+    rows = list(map(_cells, objects))
     for row, cells in enumerate(rows):
         if any(map(is_missing, cells)):
             raise ValueError(f"{data.show(row)} {_NOT_FINITE}")
@@ -126,12 +193,30 @@ def _converted(data: Data) -> Array:
                 f"{data.show(row)} has {len(cells)} numbers, but row 0 has {len(rows[0])}. "
                 "Give all rows one length."
             )
-    return np.array(rows, np.float64)
+    cells = [_plain(cell) for row in rows for cell in row]
+    if all(isinstance(cell, int) for cell in cells):
+        for dtype in np.int64, np.uint64:
+            with contextlib.suppress(OverflowError):
+                return np.array(cells, dtype)
+    is_long = any(isinstance(cell, int) and abs(cell) > WHOLE for cell in cells)
+    return np.array(cells, object if is_long else np.float64)
+
+
+def _plain(cell: Any) -> int | float:
+    """Python's own number. A long whole Decimal or Fraction keeps its digits."""
+    if isinstance(cell, numbers.Integral):
+        return int(cell)
+    number = float(cell)
+    if isinstance(cell, float | np.floating) or not WHOLE <= abs(number) < np.inf:
+        return number
+    return int(cell) if int(cell) == cell else number
 
 
 def _cells(item: Any) -> list[Any]:
-    if isinstance(item, dict):
-        return list(item.values()) if type(item) is not dict else [item]  # a frame's record
+    if isinstance(item, Mapping):
+        return list(item.values())
+    if isinstance(item, np.void) and item.dtype.names:
+        return list(item)  # type: ignore[call-overload]
     if isinstance(item, np.ndarray):
         return list(item.flat)
     return list(item) if isinstance(item, list | tuple) else [item]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Groups, Rows, offsets, ranges, sample
+from gdbscan.domains.vectors.eigen import eigh
 from gdbscan.domains.vectors.tree import LANES, aligned
 
 _MOST_ROTATED = 1100  # axes; past this, finding the principal ones costs more than it saves
@@ -37,7 +38,7 @@ class Frame:
         some = np.clip(some, -typical, typical) / (typical or 1)
         self._axes = None
         if d <= _MOST_ROTATED and n >= 8 * d:
-            self._axes = np.linalg.eigh(some.T @ some)[1][:, ::-1].copy()
+            self._axes = eigh(some.T @ some)[1][:, ::-1].copy()
         stages = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
         self.ends = np.array([*(end for end in stages if end * 1.3 < d), d])
         """The axes after which a pair may be ruled out."""

@@ -2,19 +2,28 @@
 power, and finish that sum into a distance by a function that never falls.
 
 So a radius is exactly a `limit` on the sum, and indexes compare sums and know no metric.
+Where the sums are not exact (see `gaps.py`), indexes only propose pairs (see `refined.py`).
 """
 
 import copy
 import math
 from abc import abstractmethod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.arrays import Array, Floats, Rows, common_type
 from gdbscan.data import Data, is_sparse
-from gdbscan.domains.vectors.rows import first_equal_rows, rank_rows, read_rows
+from gdbscan.domains.vectors.rows import (
+    cached_slices,
+    first_equal_rows,
+    in_order,
+    rank_rows,
+    read_rows,
+)
 from gdbscan.domains.vectors.sums import (
+    GREATEST_SUM,
+    LEAST_SUM,
     ROUGH_POWERS,
     crossed_sums,
     maybe_within,
@@ -33,6 +42,9 @@ _BYTES = np.arange(256)
 class Norm(Measure):
     """A metric of that form."""
 
+    rescales: ClassVar[bool] = False
+    """Whether `distances` is right where a power of a gap leaves float64's range."""
+
     @property
     def power(self) -> float:
         return 2.0
@@ -41,6 +53,10 @@ class Norm(Measure):
     def triangle(self) -> bool:
         return True
 
+    @property
+    def is_ratio(self) -> bool:
+        return False
+
     @abstractmethod
     def finish(self, sums: Floats) -> Floats:
         """The distances of these sums."""
@@ -48,6 +64,10 @@ class Norm(Measure):
     def read(self, data: Data) -> Any:
         """The objects as rows of numbers."""
         return read_rows(data)
+
+    def arranged(self, values: Any, names: list[Any] | None, clustered: list[Any] | None) -> Any:
+        """The columns in the order that `embed` takes. `clustered` names the old rows' own."""
+        return in_order(values, names, clustered)
 
     def fitted(self, values: Any) -> "Norm":
         """This metric with whatever it learns from the rows."""
@@ -61,10 +81,22 @@ class Norm(Measure):
         """The same for sparse rows, or None if the points would be dense."""
         return None
 
+    def rounding(self, values: Array, points: Floats) -> float:
+        """How far a point may be off along an axis, or 0 if the points define the distances."""
+        return 0
+
+    def distances(self, left: Array, right: Array) -> Floats:
+        """The distances of paired rows of values. Needed with `rounding` or `rescales`."""
+        raise NotImplementedError
+
+    def longest(self, eps: float) -> float:
+        """The length of the points' gaps at this distance. Needed with `distances`."""
+        raise NotImplementedError
+
     def bind(self, data: Data) -> Space:
         from gdbscan.domains.vectors.sparse import SparseVectors, densified, stays_sparse
 
-        values = self.read(data)
+        values = self.arranged(self.read(data), data.names, data.names)
         if is_sparse(values) and stays_sparse(self, values):
             return SparseVectors(self.fitted(values), values, data)
         values = densified(values)
@@ -76,12 +108,26 @@ class NormSpace(Space):
 
     values: Any
     points: Any
+    rounding = 0.0
+    """How far a point may be off along an axis."""
+    is_huge = False
+    """Whether a sum may overflow."""
+    is_tiny = False
+    """Whether the sum of two rows that differ may underflow."""
+    _has_small_cells = False
 
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
         super().__init__(data.n)
         self.norm, self.power, self.triangle = norm, norm.power, norm.triangle
+        self.is_ratio, self.names = norm.is_ratio, data.names
         self.values, self.points = self._read(values, data)
         self._limits: dict[float, float] = {}
+        self._inspect(self.values, self.points)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the sums of the points give the distances."""
+        return not (self.rounding or self.is_huge or self.is_tiny)
 
     @abstractmethod
     def sums(self, p: Rows, q: Rows) -> Floats:
@@ -93,6 +139,22 @@ class NormSpace(Space):
 
     @abstractmethod
     def _stack(self, upper: Any, lower: Any) -> Any: ...
+
+    def _inspect(self, values: Any, points: Any) -> None:
+        """Note what these rows, the last ones, do to the exactness of the sums."""
+        if not is_sparse(values):
+            self.rounding = max(self.rounding, self.norm.rounding(values, points))
+        if not self.norm.rescales or self.power in (0, 1, math.inf):
+            return
+        least, greatest = _sizes(points.data if is_sparse(points) else points.reshape(-1))
+        with np.errstate(over="ignore"):
+            widest = np.float_power(2 * greatest, self.power) * points.shape[1]
+        self.is_huge |= bool(widest > GREATEST_SUM)
+        # A number of this size is so far from any other that the power of their gap is in range.
+        safe = LEAST_SUM ** (1 / self.power) * 2.0**54
+        self._has_small_cells |= least < safe
+        if self._has_small_cells and self.is_exact:
+            self.is_tiny = is_sparse(points) or _differ_only_below(self.points, safe)
 
     def limit(self, eps: float) -> float:
         """The largest sum whose distance is at most eps."""
@@ -119,10 +181,15 @@ class NormSpace(Space):
         if data.n:
             values = self.norm.read(data)
             check_width(values, self.values)
+            values = self.norm.arranged(values, data.names, self.names)
             values, points = self._read(values, data)
             space.n += data.n
             space.values = self._stack(self.values, values)
-            space.points = space.values if points is values else self._stack(self.points, points)
+            if points is values and self.points is self.values:
+                space.points = space.values
+            else:
+                space.points = self._stack(self.points, points)
+            space._inspect(values, points)
         return space
 
 
@@ -141,6 +208,24 @@ class Vectors(NormSpace):
         if self._by_rough_sums:
             per_axis = 0.1 + 30 / (self.n + 1) if self.power == 2 else 0.4
         self.cost = 1e-9 * (3 + self.d * per_axis)
+        if not self.is_exact:
+            self.cost = 2e-8 * (1 + self.d)
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        if self.is_exact:
+            return super().measure(p, q, cutoff)
+        distances = np.empty(len(p))
+        for part in cached_slices(len(p), self.d):
+            distances[part] = self.norm.distances(self.values[p[part]], self.values[q[part]])
+        return distances
+
+    def widest_gap(self, eps: float) -> float:
+        """No two points within eps are farther apart along an axis, but for their `rounding`."""
+        if self.norm.rescales:
+            return self.norm.longest(eps) * (1 + 1e-9) + 1e-300
+        side = self.limit(eps) * (1 + 1e-9) + 1e-300  # a smaller power of a gap may underflow
+        with np.errstate(over="ignore"):
+            return side if self.power == math.inf else float(np.float_power(side, 1 / self.power))
 
     def sums(self, p: Rows, q: Rows) -> Floats:
         if self.power == 2 and self.n > SMALL and len(p) * self.d > 1 << 15:
@@ -148,6 +233,8 @@ class Vectors(NormSpace):
         return paired_sums(self.points, p, q, self.power)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        if not self.is_exact:
+            return super().within(rows, others, eps)
         self.calls.value += len(rows) * len(others)
         left, right, limit = self.points[rows], self.points[others], self.limit(eps)
         if self._by_rough_sums and len(rows) > 1:
@@ -179,7 +266,40 @@ class Vectors(NormSpace):
         return values, np.require(self.norm.embed(values, data), np.float64, ["C", "A", "W"])
 
     def _stack(self, upper: Array, lower: Array) -> Array:
+        if upper.dtype != lower.dtype:
+            dtype = _common_type(upper, lower)
+            upper, lower = upper.astype(dtype, copy=False), lower.astype(dtype, copy=False)
         return grown(upper, lower)
+
+
+def _common_type(upper: Array, lower: Array) -> Any:
+    """One that holds both exactly."""
+    if upper.dtype.kind not in "mM":
+        return common_type([upper, lower])
+    dtype = np.result_type(upper, lower)
+    if any((times.astype(dtype).astype(times.dtype) != times).any() for times in (upper, lower)):
+        raise ValueError("Nanoseconds cannot span these times. Round all of them to microseconds.")
+    return dtype
+
+
+def _sizes(cells: Floats) -> tuple[float, float]:
+    """The least size of a cell that is not 0, and the greatest."""
+    least, greatest = math.inf, 0.0
+    for part in cached_slices(len(cells), 1):
+        sizes = abs(cells[part])
+        greatest = max(greatest, float(sizes.max()))
+        smallest = sizes.min()
+        if smallest == 0:  # as an unsigned integer, 0 less 1 is the largest of all
+            bits = (sizes.view(np.uint64) - np.uint64(1)).min(keepdims=True) + np.uint64(1)
+            smallest = bits.view(np.float64)[0] or math.inf
+        least = min(least, float(smallest))
+    return least, greatest
+
+
+def _differ_only_below(points: Floats, size: float) -> bool:
+    """Whether two rows differ, but only in cells below this size."""
+    coarse = np.where(abs(points) < size, 0, points)
+    return bool((points[first_equal_rows(coarse)] != points).any())
 
 
 def check_width(new: Any, old: Any) -> None:

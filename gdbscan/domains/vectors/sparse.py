@@ -8,6 +8,8 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Rows, batches, first_equal, offsets, ranks
 from gdbscan.data import Data, is_sparse
 from gdbscan.data.holders import check_dimensions
+from gdbscan.domains.vectors.digits import fits_floats
+from gdbscan.domains.vectors.gaps import Gaps
 from gdbscan.domains.vectors.rows import first_equal_rows
 from gdbscan.domains.vectors.space import Norm, NormSpace
 from gdbscan.domains.vectors.sums import terms
@@ -79,6 +81,16 @@ class SparseVectors(NormSpace):
             add.at(sums[part], owners, terms(gaps.data, self.power))
         return sums
 
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        if self.is_exact or not isinstance(self.norm, Gaps):
+            return super().measure(p, q, cutoff)
+        distances, starts = np.empty(len(p)), self.points.indptr
+        for part in batches(starts[p + 1] - starts[p] + starts[q + 1] - starts[q] + 1):
+            gaps = self.points[p[part]] - self.points[q[part]]
+            owners = np.repeat(np.arange(gaps.shape[0]), np.diff(gaps.indptr))
+            distances[part] = self.norm.mended(self.sums(p[part], q[part]), gaps.data, owners)
+        return distances
+
     @np.errstate(over="ignore", invalid="ignore")
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         if self.power > 2:
@@ -123,7 +135,13 @@ class SparseVectors(NormSpace):
     def _read(self, values: Any, data: Data) -> tuple[Any, Any]:
         from scipy import sparse
 
-        values = values if is_sparse(values) else sparse.csr_array(values.astype(np.float64))
+        if not is_sparse(values):
+            if not fits_floats(values):
+                raise ValueError(
+                    "The clustered rows are sparse, and cannot hold the new rows' integers beyond "
+                    "2**53. Cluster dense rows, or convert the new ones with .astype(float)."
+                )
+            values = sparse.csr_array(values.astype(np.float64))
         return values, self.norm.embed_sparse(values)
 
     def _stack(self, upper: Any, lower: Any) -> Any:

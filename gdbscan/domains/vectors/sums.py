@@ -16,6 +16,9 @@ from gdbscan.jit import kernel
 MULTIPLIED = 16
 """Whole powers up to this one are products, which are many times faster than `pow`."""
 
+LEAST_SUM, GREATEST_SUM = 2.0**-960, 2.0**1000
+"""Between these, a sum has lost nothing to underflow or overflow."""
+
 ROUGH_POWERS = {0: "hamming", 1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
 """Those for which `maybe_within` has a quick way, with SciPy's name for their sum."""
 
@@ -32,6 +35,29 @@ def terms(gaps: Floats, power: float) -> Floats:
     if power % 1 == 0 and power <= MULTIPLIED:
         return math.prod([gaps] * (int(power) - 1), start=gaps)
     return np.float_power(gaps, power)  # the C library's, as in a kernel; `power` is not
+
+
+@np.errstate(over="ignore")
+def roots(sums: Floats, power: float) -> Floats:
+    """The inverse of `terms`, so that a lone gap is never shorter than its distance.
+
+    `pow` alone will not do: since 1/5 is rounded, it puts the fifth root of 10**5 above 10.
+    """
+    found = np.array(np.float_power(sums, 1 / power))
+    is_normal = (np.minimum(sums, found) > LEAST_SUM) & (np.maximum(sums, found) < GREATEST_SUM)
+    goals, near = sums[is_normal], found[is_normal]
+    near += near * (goals / terms(near.copy(), power) - 1) / power  # a step of Newton's method
+    if power < 2:  # several gaps may have one term, and the least of them is wanted
+        goals = np.nextafter(goals, 0)
+    # Settle on the largest number whose term is at most the goal.
+    moving = np.arange(len(near))
+    while len(moving := moving[terms(near[moving], power) > goals[moving]]):
+        near[moving] = np.nextafter(near[moving], 0)
+    moving = np.arange(len(near))
+    while len(moving := moving[terms(np.nextafter(near[moving], np.inf), power) <= goals[moving]]):
+        near[moving] = np.nextafter(near[moving], np.inf)
+    found[is_normal] = np.nextafter(near, np.inf) if power < 2 else near
+    return found
 
 
 @np.errstate(over="ignore")

@@ -86,8 +86,8 @@ class TreeSearch(Search):
 
         return TreeAnswers(self, eps, balls, core, run) if isinstance(core, Additive) else None
 
-    def extended(self, space: Space) -> Search:
-        return self.over(space)
+    def extended(self, space: Space) -> Search | None:
+        return self.over(space) if isinstance(space, Vectors) and space.is_exact else None
 
     def labelled(self, labels: Rows) -> Labels:
         """Prepare a label for each place."""
