@@ -6,7 +6,7 @@ from gdbscan.arrays import Floats, Groups, Rows
 from gdbscan.engine.pairs import Block
 from gdbscan.engine.run import Run
 from gdbscan.results.clustering import Clustering
-from gdbscan.variants.local import Local
+from gdbscan.variants.local import Local, Models
 from gdbscan.variants.moments import covariances
 from gdbscan.variants.pca import NearestPCA, decompose, weigh
 
@@ -28,11 +28,9 @@ class Correlations(Clustering):
         np.add.at(votes, (self.labels[self.is_core], models.dims[self.is_core]), 1)
         self.dimensionality = votes.argmax(axis=1)
 
-        groups = Groups(self.labels + 1, 1)
-        members, indptr = groups.rows[groups.sizes[0] :], groups.starts[1:] - groups.sizes[0]
+        members, indptr = self._by_cluster()
         block = Block(members[indptr[:-1]], indptr, members)
-        self._means = np.add.reduceat(models.points[members], indptr[:-1]) / groups.sizes[1:, None]
-        self.centers = self._means + models.origin
+        self.centers = self._means(models) + models.origin
         weighting = "erfc_centroid" if isinstance(near, NearestPCA) and near.weighting else None
         weights = weigh(models.points, block, np.ones(len(members)), weighting)
         spreads = covariances(models.points, block, weights)
@@ -42,3 +40,13 @@ class Correlations(Clustering):
         self.directions = [
             own[:dim] for own, dim in zip(self._axes, self.dimensionality, strict=True)
         ]
+
+    def _by_cluster(self) -> tuple[Rows, Rows]:
+        """The clustered rows by label, and where each cluster starts among them."""
+        groups = Groups(self.labels + 1, 1)
+        return groups.rows[groups.sizes[0] :], groups.starts[1:] - groups.sizes[0]
+
+    def _means(self, models: Models) -> Floats:
+        """The centres, less the models' origin."""
+        members, indptr = self._by_cluster()
+        return np.add.reduceat(models.points[members], indptr[:-1]) / np.diff(indptr)[:, None]

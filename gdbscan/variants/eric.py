@@ -77,7 +77,8 @@ class CorrelationHierarchy(Correlations):
 
     def __init__(self, clustering: Clustering, near: ERiC) -> None:
         super().__init__(clustering, near)
-        clusters = _Aligned(self._means, self.dimensionality, self._axes, near.delta)
+        means = self._means(near.models(self._data))
+        clusters = _Aligned(means, self.dimensionality, self._axes, near.delta)
 
         def lies_in(inner: int, outer: Rows) -> Mask:
             q = np.full(len(outer), inner)

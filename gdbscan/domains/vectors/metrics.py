@@ -170,6 +170,7 @@ class Haversine(Norm):
     """
 
     radius: float = EARTH_RADIUS
+    reads_names = True
 
     def __post_init__(self) -> None:
         checks.number("The sphere's radius", self.radius, least=1e-300)

@@ -39,7 +39,7 @@ def terms(gaps: Floats, power: float) -> Floats:
 
 @np.errstate(over="ignore")
 def roots(sums: Floats, power: float) -> Floats:
-    """The inverse of `terms`, so that a lone gap is never shorter than its distance.
+    """The root by `pow` or the inverse of `terms`, whichever is less. Neither ever falls.
 
     `pow` alone will not do: since 1/5 is rounded, it puts the fifth root of 10**5 above 10.
     """
@@ -56,7 +56,8 @@ def roots(sums: Floats, power: float) -> Floats:
     moving = np.arange(len(near))
     while len(moving := moving[terms(np.nextafter(near[moving], np.inf), power) <= goals[moving]]):
         near[moving] = np.nextafter(near[moving], np.inf)
-    found[is_normal] = np.nextafter(near, np.inf) if power < 2 else near
+    inverses = np.nextafter(near, np.inf) if power < 2 else near
+    found[is_normal] = np.minimum(found[is_normal], inverses)
     return found
 
 
