@@ -143,6 +143,8 @@ def metric(name: str, /, **options: Any) -> Measure:
     """The registered metric of this name, with some of its options changed."""
     measure: Any = as_measure(name)
     fields = dataclasses.fields(measure) if dataclasses.is_dataclass(measure) else ()
+    if options and not fields:
+        raise ValueError(f"The metric {name!r} has no options. Leave out {', '.join(options)}.")
     for option in options:
         checks.one_of(f"An option of the metric {name!r}", option, [f.name for f in fields])
     return as_measure(dataclasses.replace(measure, **options) if options else measure)

@@ -1,5 +1,6 @@
 """An index on its own, for questions about neighbours rather than clusters."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -97,6 +98,19 @@ class Lookup:
         self._search.delete(rows)
         self._live[rows] = False
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The index is left out, and built again when it is needed."""
+        return vars(self) | {"_built": None, "_run": self._run.workers}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _run=Run(state["_run"]))
+        self._run.choices.append((self._choice.name, self._choice.reason))
+        calls = self._space.calls
+        self._run.counters.append(lambda: calls.value)
+
+    def __copy__(self) -> "Lookup":
+        return copy.deepcopy(self)  # two that shared their members would spoil each other
+
     @property
     def _search(self) -> Search:
         if self._built is None:
@@ -110,7 +124,9 @@ class Lookup:
         return search
 
     def _extended(self, objects: Any) -> Space:
-        return self._space.extended(Data(objects).select(self._key))
+        space = self._space.extended(Data(objects).select(self._key))
+        space.spot_check(self._need.eps)  # the index may date from a time of one object
+        return space
 
     def _outgrows(self, space: Space) -> bool:
         """Whether new objects void the index's proofs, as missing values do under Gower."""

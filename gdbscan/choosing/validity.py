@@ -48,6 +48,7 @@ def dbcv(
     with Run(n_jobs, progress) as run:
         keys = data.select(key)
         space = bind_space(metric, keys, run)
+        space.spot_check(math.inf)
         return validity(space, labels, dimension(keys, metric) if dim is None else dim, run)
 
 

@@ -44,6 +44,8 @@ class Neighborhoods(ABC):
     """Whether several threads may search at once."""
     has_distances = False
     """Whether `distances` is more than the default."""
+    calls_function = False
+    """Whether it asks a user's function about pairs. In `a & b` the other parts then go first."""
 
     @abstractmethod
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:

@@ -85,6 +85,7 @@ class Members:
         return Balls(self.space, self.eps, self._index, run)
 
     def _search(self, rows: Rows, run: Run) -> Iterator[Pairs]:
+        self.space.spot_check(self.eps)  # the index may date from a time of one object
         built = self._ready(rows, run)
         threads = self.space.threads and built.search.threads
         blocks = (

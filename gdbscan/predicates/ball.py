@@ -19,6 +19,7 @@ from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.registry import registry
 from gdbscan.spaces.base import Space
+from gdbscan.spaces.function import FunctionSpace
 
 _SECONDS_A_PAIR = 1e-7  # to pass a proposed pair on and test it
 
@@ -58,6 +59,10 @@ class Balls(Neighborhoods):
     def __init__(self, space: Space, eps: float, index: str | Index, run: Run) -> None:
         self.n, self.threads = space.n, space.threads
         self.space, self.eps, self.index, self._run = space, eps, index, run
+
+    @property
+    def calls_function(self) -> bool:  # type: ignore[override]
+        return isinstance(self.space, FunctionSpace)
 
     def prepare(self) -> None:
         if not hasattr(self, "_search"):

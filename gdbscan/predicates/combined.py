@@ -13,10 +13,10 @@ from gdbscan.predicates.grouped import Grouped
 def both(parts: list[Neighborhoods]) -> Neighborhoods:
     """The intersection. Groups split the search, if the other parts can be split."""
     groups, rest = [], []
-    for part in parts:
+    for part in [operand for part in parts for operand in _operands(part)]:
         if isinstance(part, Grouped):
             groups.append(part.first)
-            rest += [part.inner] if part.inner else []
+            rest += _operands(part.inner) if part.inner else []
         else:
             rest.append(part)
     inner = _Both(rest) if len(rest) > 1 else rest[0] if rest else None
@@ -34,6 +34,7 @@ class _Combined(Neighborhoods):
         self.parts, self.n = parts, parts[0].n
         self._measured = next((part for part in parts if part.has_distances), None)
         self.has_distances = self._measured is not None
+        self.calls_function = any(part.calls_function for part in parts)
         self.threads = all(part.threads for part in parts)
 
     def distances(self, p: Rows, q: Rows) -> Floats:
@@ -49,12 +50,20 @@ class _Combined(Neighborhoods):
 
 
 class _Both(_Combined):
-    """The part with the least effort proposes pairs, and the others test them in order."""
+    """The part with the least effort proposes pairs, and the others test them in order.
+
+    A user's function sees only the pairs that all parts without one accept: its guards.
+    """
+
+    def __init__(self, parts: list[Neighborhoods]) -> None:
+        super().__init__(parts)
+        self._guards = [part for part in parts if not part.calls_function]
+        self._in_order = self._guards + [part for part in parts if part.calls_function]
 
     def prepare(self) -> None:
-        self._proposer = min(self.parts, key=lambda part: part.effort())
+        self._proposer = min(self._guards or self.parts, key=lambda part: part.effort())
         self._proposer.prepare()
-        self._filters = [part for part in self.parts if part is not self._proposer]
+        self._filters = [part for part in self._in_order if part is not self._proposer]
         self.threads &= self._proposer.threads
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
@@ -65,10 +74,18 @@ class _Both(_Combined):
             yield self._filtered(pairs.where(joined(pairs.p) != joined(pairs.q)))
 
     def test(self, p: Rows, q: Rows) -> Mask:
-        return _all_hold(self.parts, p, q)
+        return _all_hold(self._in_order, p, q)
 
     def effort(self) -> float:
-        return min(part.effort() for part in self.parts)
+        return min(part.effort() for part in self._guards or self.parts)
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        if not (self._measured and self._measured.calls_function):
+            return super().distances(p, q)
+        allowed = _all_hold(self._guards, p, q)
+        distance = np.full(len(p), np.inf)
+        distance[allowed] = self._measured.distances(p[allowed], q[allowed])
+        return distance
 
     def _filtered(self, pairs: Pairs) -> Pairs:
         pairs = pairs.where(_all_hold(self._filters, pairs.p, pairs.q))
@@ -106,6 +123,10 @@ class Either(_Combined):
 
     def effort(self) -> float:
         return sum(part.effort() for part in self.parts)
+
+
+def _operands(part: Neighborhoods) -> list[Neighborhoods]:
+    return part.parts if isinstance(part, _Both) else [part]
 
 
 def _all_hold(parts: list[Neighborhoods], p: Rows, q: Rows) -> Mask:

@@ -27,6 +27,7 @@ class Grouped(Neighborhoods):
     def __init__(self, first: Rows, inner: Neighborhoods | None) -> None:
         self.n, self.first, self.inner = len(first), first, inner
         self.has_distances = inner is not None and inner.has_distances
+        self.calls_function = inner is not None and inner.calls_function
         self.threads = inner is None or inner.threads
 
     def prepare(self) -> None:

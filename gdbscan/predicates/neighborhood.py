@@ -8,6 +8,7 @@ from gdbscan.checks import brief
 from gdbscan.data import Data
 from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
+from gdbscan.predicates.checked import Checked
 from gdbscan.predicates.combined import Either, both
 from gdbscan.registry import registry
 
@@ -47,12 +48,19 @@ def as_neighborhood(predicate: Any) -> Neighborhood:
     )
 
 
+def bind_checked(predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods:
+    """`bind`, with a check of the relation if a class from outside this package lists it."""
+    bound = predicate.bind(data, run)
+    is_built_in = type(bound).__module__.startswith("gdbscan.")
+    return bound if is_built_in else Checked(bound, data.show, run)
+
+
 @dataclass(frozen=True)
 class And(Neighborhood):
     parts: tuple[Neighborhood, ...]
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        return both([part.bind(data, run) for part in self.parts])
+        return both([bind_checked(part, data, run) for part in self.parts])
 
     def __repr__(self) -> str:
         return f"({' & '.join(map(repr, self.parts))})"
@@ -64,7 +72,7 @@ class Or(Neighborhood):
     second: Neighborhood
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        return Either([self.first.bind(data, run), self.second.bind(data, run)])
+        return Either([bind_checked(part, data, run) for part in (self.first, self.second)])
 
     def __repr__(self) -> str:
         return f"({self.first!r} | {self.second!r})"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Neighborhoods
@@ -15,6 +15,7 @@ from gdbscan.engine.run import Run
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.spaces.function import FunctionSpace, Metric
+from gdbscan.spaces.truth import NEARLY_ZERO, amounts, truths
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,28 @@ class _TruthSpace(FunctionSpace):
             f"{not back} the other way round. Use Where(fn, symmetrize='either') or 'both'."
         )
 
+    def refuse_similarity(self, pairs: Pairs) -> None:
+        """A test should be just that: true of an object and itself."""
+
     def _holds(self, a: Rows, b: Rows) -> Mask:
         results = self.function(a, b)
-        return (
-            results.astype(bool)
-            if isinstance(results, np.ndarray)
-            else np.fromiter(map(bool, results), bool)
-        )
+        if "counts" not in self._known and (values := amounts(results)).any():
+            self._refuse_measure(a, b, results, values)
+            self._known["counts"] = True
+        return truths(results)
+
+    def _refuse_measure(self, a: Rows, b: Rows, results: list[Any] | Array, values: Floats) -> None:
+        """A number is a truth value only if it says how much two objects have in common."""
+        i = np.where(values < 0, np.inf, values).argmax()  # a NaN, a negative or the largest
+        ends = np.array([a[i], b[i]])
+        self.calls.value += len(ends)
+        own = self._probed(ends)
+        is_distance = (abs(own) <= NEARLY_ZERO * values[i]).all()
+        is_fraction = not float(values[i]).is_integer()
+        is_similarity = is_fraction and (np.allclose(own, 1) or np.allclose(own, 100))
+        if is_distance or is_similarity or not values[i] > 0:
+            raise ValueError(
+                f"The neighbourhood's function gave {results[i]} for {self._show(a[i], b[i])}, "
+                "which is no truth value. For a distance, pass Ball(eps, fn). Otherwise compare "
+                "the number with a threshold, as in fn(a, b) >= 0.8."
+            )

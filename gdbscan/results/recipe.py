@@ -17,7 +17,7 @@ from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.combined import Either, both
-from gdbscan.predicates.neighborhood import And, Neighborhood, Or
+from gdbscan.predicates.neighborhood import And, Neighborhood, Or, bind_checked
 from gdbscan.predicates.same import Same
 from gdbscan.results import graphs
 from gdbscan.results.groups import Given, bind_groups, with_own_values
@@ -151,7 +151,9 @@ def series_of(source: Any) -> Any:
 
 
 def _bind(predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods:
-    return bind_groups(predicate, data) if type(predicate) is Same else predicate.bind(data, run)
+    if type(predicate) is Same:
+        return bind_groups(predicate, data)
+    return bind_checked(predicate, data, run)
 
 
 def _and(parts: list[Neighborhood]) -> Neighborhood:

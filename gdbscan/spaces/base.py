@@ -18,6 +18,9 @@ _MOST_FORGIVEN = 2.0**-20  # of the radius, so that a tiny one keeps its meaning
 class Measure(ABC):
     """What `metric=` names. Immutable; if it is a dataclass, `gd.metric` can set its fields."""
 
+    skips_missing = False
+    """Whether it compares records by the columns that both have, so that cells may be missing."""
+
     @abstractmethod
     def bind(self, data: Data) -> "Space":
         """Check the objects and prepare to measure them."""

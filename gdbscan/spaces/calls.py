@@ -10,9 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Mask, Rows
+from gdbscan.arrays import Array, Floats, Mask, Rows, sample
 from gdbscan.data import Data, is_frame
 from gdbscan.engine.pairs import Block
+from gdbscan.spaces.truth import amounts, probe, truths
+
+_ALONE_CHECKS = 64
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -127,6 +130,7 @@ class BlockFunction(_Function):
 
     def __init__(self, fn: Callable[..., Any], data: Data, batch: bool) -> None:
         super().__init__(fn, data, batch)
+        self._counts = False
         self._errand = errand_for(self, self.compiled)
 
     def __call__(self, block: Block) -> Mask:
@@ -141,17 +145,36 @@ class BlockFunction(_Function):
         return self._test(block)
 
     def _test(self, block: Block) -> Mask:
+        results = self._call(block)
+        if not self._counts and (values := amounts(results)).any():
+            self._refuse_measure(block.rows, results, values)
+            self._counts = True
+        return truths(results)
+
+    def _refuse_measure(self, rows: Rows, results: list[Any] | Array, values: Floats) -> None:
+        """A number is a truth value only if it counts neighbours of a kind that can be absent."""
+        some = sample(self._data.n, _ALONE_CHECKS)
+        alone = probe(lambda: self._call(Block(some, np.arange(len(some) + 1), some)), len(some))
+        is_count = (values >= 0) & (values == np.floor(values))
+        if not (is_count.all() and (alone == 0).any() and np.isin(alone, (0, 1)).all()):
+            i = np.flatnonzero(values)[0]
+            raise ValueError(
+                f"The core predicate's function gave {results[i]} for {self._data.show(rows[i])}, "
+                "which is no truth value. Compare it with a threshold, as in len(neighbours) >= 5."
+            )
+
+    def _call(self, block: Block) -> list[Any] | Array:
         fn, objects, (rows, indptr, neighbors) = self._fn, self._objects, block
         if self.compiled:
             loop = _each_array if isinstance(objects, np.ndarray) else _each_list
-            passed: Mask = _compiled(loop)(fn, objects, *block)
-            return passed
+            results: Floats = _compiled(loop)(fn, objects, *block)
+            return results
         if self._batch:
             returned = fn(objects[rows], objects[neighbors], indptr[:-1])
-            return _one_each(returned, len(rows), "objects").astype(bool)
+            return _one_each(returned, len(rows), "objects")
         near, spans = objects[neighbors].tolist(), itertools.pairwise(indptr.tolist())
         asked = zip(objects[rows].tolist(), spans, strict=True)
-        return np.array([bool(fn(obj, near[a:b])) for obj, (a, b) in asked], bool)
+        return [fn(obj, near[a:b]) for obj, (a, b) in asked]
 
 
 @functools.cache
@@ -170,18 +193,20 @@ def _each_pair(fn: Any, objects: Any, a: Rows, b: Rows, *more: Any) -> Floats:
     return results
 
 
-def _each_array(fn: Any, objects: Array, rows: Rows, indptr: Rows, neighbors: Rows) -> Mask:
-    passed, near = np.empty(len(rows), np.bool_), objects[neighbors]
+def _each_array(fn: Any, objects: Array, rows: Rows, indptr: Rows, neighbors: Rows) -> Floats:
+    results, near = np.empty(len(rows)), objects[neighbors]
     for i in range(len(rows)):
-        passed[i] = fn(objects[rows[i]], near[indptr[i] : indptr[i + 1]])
-    return passed
+        results[i] = fn(objects[rows[i]], near[indptr[i] : indptr[i + 1]])
+    return results
 
 
-def _each_list(fn: Any, objects: Any, rows: Rows, indptr: Rows, neighbors: Rows) -> Mask:
-    passed = np.empty(len(rows), np.bool_)
+def _each_list(fn: Any, objects: Any, rows: Rows, indptr: Rows, neighbors: Rows) -> Floats:
+    results = np.empty(len(rows))
     for i in range(len(rows)):
-        passed[i] = fn(objects[rows[i]], [objects[q] for q in neighbors[indptr[i] : indptr[i + 1]]])
-    return passed
+        results[i] = fn(
+            objects[rows[i]], [objects[q] for q in neighbors[indptr[i] : indptr[i + 1]]]
+        )
+    return results
 
 
 def _layout(item: Any) -> tuple[Any, ...]:

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats, Mask, Rows, sample_pairs
+from gdbscan.arrays import Array, Floats, Mask, Rows, sample, sample_pairs
 from gdbscan.data import Data
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Counter, Measure, Space
 from gdbscan.spaces.calls import PairFunction, cost_away, cutoff_arguments, errand_for
 from gdbscan.spaces.claims import ROUNDING, spot_check_cutoff, spot_check_triangles
+from gdbscan.spaces.truth import NEARLY_ZERO, probe
 
 _SPOT_CHECKS = 64
+_SELF_CHECKS = 4
 
 
 @dataclass(frozen=True)
@@ -124,23 +126,46 @@ class FunctionSpace(Space):
         return self._data.show(self._rows[row])
 
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
-        self.spot_check(eps)
+        # Another part has chosen these pairs, and the function may fail on any other.
+        if "pairs checked" not in self._known:
+            some = sample(len(p), _SPOT_CHECKS)
+            self._spot_check_pairs(p[some], q[some], eps)
         pairs = Pairs(p, q, self.distances(p, q, eps))
         accepted = np.asarray(pairs.distance) <= eps
         self.confirm(pairs.where(accepted), eps)
         return accepted
 
     def spot_check(self, eps: float) -> None:
-        if "checked" in self._known:
+        if "checked" in self._known or self.n < 2:
             return
-        self._known["checked"] = True
-        p, q = sample_pairs(self.n, _SPOT_CHECKS)
-        distance = self.distances(p, q)
-        self.confirm(Pairs(p, q, distance), eps)
-        if self._cutoff:
-            spot_check_cutoff(self, Pairs(p, q, distance), eps)
+        self._spot_check_pairs(*sample_pairs(self.n, _SPOT_CHECKS), eps)
         if self.triangle:
             spot_check_triangles(self)
+        self._known["checked"] = True
+
+    def refuse_similarity(self, pairs: Pairs) -> None:
+        """A similarity is largest for an object and itself, where a distance is least.
+
+        That need not be 0: a read with an unread base may differ from itself, and a rule that
+        keeps objects of one source apart gives inf.
+        """
+        if not (self._to_themselves(sample(self._data.n, _SELF_CHECKS)) > NEARLY_ZERO).any():
+            return
+        a, b = self._rows[pairs.p], self._rows[pairs.q]
+        own = np.stack([self._to_themselves(a), self._to_themselves(b)])
+        distance = np.asarray(pairs.distance)
+        if not (np.isfinite(own).all() and (distance <= own.max(axis=0) * (1 + ROUNDING)).all()):
+            return
+        is_closer = distance < own.min(axis=0) * (1 - ROUNDING)
+        others = self._to_themselves(sample(self._data.n, _SPOT_CHECKS))
+        if is_closer.any() or ((own > 0).all() and (others > 0).all()):
+            i = is_closer.argmax()
+            raise ValueError(
+                f"The metric looks like a similarity: it gives {own[0, i]} for "
+                f"{self._data.show(a[i])} and itself, and {distance[i]} for "
+                f"{self._show(a[i], b[i])}. Pass a distance, which is 0 for equal objects, such as "
+                "lambda a, b: 1 - similarity(a, b)."
+            )
 
     def confirm(self, pairs: Pairs, eps: float) -> None:
         p, q, there = pairs.where(pairs.p != pairs.q)
@@ -167,6 +192,28 @@ class FunctionSpace(Space):
         """The function's value for each pair of the data's rows, in this direction."""
         more, named = self._cutoff(float(cutoff)) if self._cutoff else ((), {})
         return self._numbers(self.function(a, b, *more, **named), a, b, 0)
+
+    def _spot_check_pairs(self, p: Rows, q: Rows, eps: float) -> None:
+        p, q, _ = Pairs(p, q).where(p != q)
+        if not len(p):
+            return
+        pairs = Pairs(p, q, self.distances(p, q))
+        self.refuse_similarity(pairs)
+        self.confirm(pairs, eps)
+        if self._cutoff:
+            spot_check_cutoff(self, pairs, eps)
+        self._known["pairs checked"] = True
+
+    def _to_themselves(self, rows: Rows) -> Floats:
+        """The function's value for each of the data's rows and itself, or NaN if it has none."""
+        self.calls.value += len(rows)
+        if not self._errand:
+            return self._probed(rows)
+        return np.concatenate(self._errand.map("_probed", len(rows), lambda at: (rows[at],)))
+
+    def _probed(self, rows: Rows) -> Floats:
+        more, named = self._cutoff(math.inf) if self._cutoff else ((), {})
+        return probe(lambda: self.function(rows, rows, *more, **named), len(rows))
 
     def _hold(self, data: Data, seen: Data) -> None:
         metric, self._data, self._seen = self.metric, data, seen
