@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from gdbscan.arrays import Floats
+from gdbscan.spaces.magnified import magnified
 
 _BODY = 0.98  # the share of the curve that counts: a few far outliers would flatten the rest
 
@@ -46,5 +47,6 @@ class Suggestion(float):
 def knee(curve: Floats) -> float:
     """Where an ascending curve lies farthest below the line between its ends."""
     body = curve[: int(_BODY * len(curve)) + 1]
-    chord = np.linspace(body[0], body[-1], len(body))
-    return float(body[np.argmax(chord - body)])
+    heights = magnified(body)
+    chord = np.linspace(heights[0], heights[-1], len(body))
+    return float(body[np.argmax(chord - heights)])

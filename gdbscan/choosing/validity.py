@@ -21,6 +21,7 @@ from gdbscan.indexes.brute import BruteSearch
 from gdbscan.indexes.forest import Forest
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.spaces.base import Space
+from gdbscan.spaces.magnified import Magnified, are_tiny
 
 MAX_CLUSTERED = 100_000
 
@@ -76,6 +77,9 @@ def validity(space: Space, labels: Rows, dim: float, run: Run) -> float:
             f"DBCV compares all pairs, and {len(clustered):,} clustered objects are past its limit "
             f"of {MAX_CLUSTERED:,}. Score a sample of the rows."
         )
+    firsts = np.array([rows[0] for rows in clusters])
+    if are_tiny(space.distances(firsts[:-1], firsts[1:])):
+        space = Magnified(space)
     core, names, sparseness = np.zeros(space.n), np.full(space.n, -1), np.zeros(len(clusters))
     with run.step("dbcv"):
         for name, rows in enumerate(clusters):

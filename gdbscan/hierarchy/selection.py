@@ -1,7 +1,6 @@
 """Stability, and the choice of clusters from a condensed tree. A lambda is one over a distance."""
 
 import math
-import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -34,9 +33,14 @@ class Levels:
 
     def __init__(self, tree: Condensed, weights: Floats, least: float) -> None:
         self.tree, count = tree, len(tree.parent)
+        # Where lambdas would leave the range of floats, all are scaled by one power of two.
+        exponent = math.frexp(least)[1]
+        unit = math.ldexp(1, exponent - min(max(exponent, -1000), 500))
         # Distance 0 takes twice the largest finite lambda.
-        zero = max(least / 2, sys.float_info.min) if least < math.inf else 1.0
-        self.birth, self.exit = (1 / np.maximum(level, zero) for level in (tree.birth, tree.exit))
+        top = 2 * unit / least if least < math.inf else 1.0
+        with np.errstate(divide="ignore", over="ignore"):
+            self.birth = np.minimum(unit / tree.birth, top)
+            self.exit = np.minimum(unit / tree.exit, top)
         self.death = self.birth.copy()
         np.maximum.at(self.death, tree.home, self.exit)
         np.maximum.at(self.death, tree.parent[1:], self.birth[1:])

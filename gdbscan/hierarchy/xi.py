@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.spaces.magnified import magnified
 
 
 @dataclass
@@ -24,7 +25,7 @@ def xi_ranges(plot: Floats, sources: Rows, xi: float, min_pts: int, least: float
 
     `sources` is, for each position, that of its predecessor or -1.
     """
-    values, t = np.append(plot, np.inf), 1 - xi
+    values, t = np.append(magnified(plot), np.inf), 1 - xi
     here, after = values[:-1], values[1:]
     steep_up = (here < after) & (here <= t * after)
     steep_down = (after < here) & (after <= t * here)

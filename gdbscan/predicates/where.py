@@ -54,7 +54,7 @@ class _TruthSpace(FunctionSpace):
         super().__init__(Metric(where.fn, batch=where.batch, threads=where.threads), data)
         self._symmetrize, self._cutoff = where.symmetrize, None
 
-    def call(self, a: Rows, b: Rows, cutoff: float) -> Floats:
+    def evaluate(self, a: Rows, b: Rows, cutoff: float) -> Floats:
         holds = self._holds(a, b)
         if self._symmetrize:
             open_ = np.flatnonzero(holds == (self._symmetrize == "both"))

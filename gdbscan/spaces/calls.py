@@ -73,8 +73,8 @@ def _typed_objects(data: Data) -> Any:
     if isinstance(data.values, np.ndarray):
         return data.values if data.values.dtype.isnative else None
     if is_frame(data.values):  # compiled code can read no record, only its numbers
-        table = np.ascontiguousarray(data.values.to_numpy())
-        return table if table.dtype.kind in "iufb" else None
+        table = data.matrix()
+        return None if table is None or table.dtype == object else np.ascontiguousarray(table)
     kinds = {(type(item), *_layout(item)) for item in data.objects}
     if len(kinds) != 1:
         return None

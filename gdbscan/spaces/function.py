@@ -12,6 +12,7 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Mask, Rows, sample, sample_pairs
 from gdbscan.data import Data
+from gdbscan.emptied import find_emptied
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Counter, Measure, Space
 from gdbscan.spaces.calls import PairFunction, cost_away, cutoff_arguments, errand_for
@@ -147,7 +148,7 @@ class FunctionSpace(Space):
         """A similarity is largest for an object and itself, where a distance is least.
 
         That need not be 0: a read with an unread base may differ from itself, and a rule that
-        keeps objects of one source apart gives inf.
+        keeps objects of one source apart gives inf. A table of the near pairs gives its default.
         """
         if not (self._to_themselves(sample(self._data.n, _SELF_CHECKS)) > NEARLY_ZERO).any():
             return
@@ -157,6 +158,10 @@ class FunctionSpace(Space):
         if not (np.isfinite(own).all() and (distance <= own.max(axis=0) * (1 + ROUNDING)).all()):
             return
         is_closer = distance < own.min(axis=0) * (1 - ROUNDING)
+        values = Data(self._data.boxed[np.append(a, b)].tolist()).hashables()
+        differ = np.array([x != y for x, y in zip(values[: len(a)], values[len(a) :], strict=True)])
+        if (differ & (distance == own).all(axis=0)).mean() > 0.5:
+            return
         others = self._to_themselves(sample(self._data.n, _SPOT_CHECKS))
         if is_closer.any() or ((own > 0).all() and (others > 0).all()):
             i = is_closer.argmax()
@@ -164,7 +169,7 @@ class FunctionSpace(Space):
                 f"The metric looks like a similarity: it gives {own[0, i]} for "
                 f"{self._data.show(a[i])} and itself, and {distance[i]} for "
                 f"{self._show(a[i], b[i])}. Pass a distance, which is 0 for equal objects, such as "
-                "lambda a, b: 1 - similarity(a, b)."
+                "lambda a, b: 1 - similarity(a, b). If it is one, return 0 where a is b."
             )
 
     def confirm(self, pairs: Pairs, eps: float) -> None:
@@ -190,19 +195,34 @@ class FunctionSpace(Space):
 
     def call(self, a: Rows, b: Rows, cutoff: float) -> Floats:
         """The function's value for each pair of the data's rows, in this direction."""
+        if self._emptied is None:
+            return self.evaluate(a, b, cutoff)
+        asked = self._comparable(a, b)
+        distance = np.where(a == b, 0, np.inf)
+        distance[asked] = self.evaluate(a[asked], b[asked], cutoff)
+        return distance
+
+    def evaluate(self, a: Rows, b: Rows, cutoff: float) -> Floats:
+        """`call`, for pairs that the function may see."""
         more, named = self._cutoff(float(cutoff)) if self._cutoff else ((), {})
         return self._numbers(self.function(a, b, *more, **named), a, b, 0)
 
     def _spot_check_pairs(self, p: Rows, q: Rows, eps: float) -> None:
-        p, q, _ = Pairs(p, q).where(p != q)
+        p, q, _ = Pairs(p, q).where((p != q) & self._comparable(self._rows[p], self._rows[q]))
         if not len(p):
             return
         pairs = Pairs(p, q, self.distances(p, q))
-        self.refuse_similarity(pairs)
         self.confirm(pairs, eps)
+        self.refuse_similarity(pairs)
         if self._cutoff:
             spot_check_cutoff(self, pairs, eps)
         self._known["pairs checked"] = True
+
+    def _comparable(self, a: Rows, b: Rows) -> Mask:
+        """For pairs of the data's rows: whether cleaning has left something of both."""
+        if self._emptied is None:
+            return np.ones(len(a), bool)
+        return np.asarray(~(self._emptied[a] | self._emptied[b]))
 
     def _to_themselves(self, rows: Rows) -> Floats:
         """The function's value for each of the data's rows and itself, or NaN if it has none."""
@@ -217,6 +237,7 @@ class FunctionSpace(Space):
 
     def _hold(self, data: Data, seen: Data) -> None:
         metric, self._data, self._seen = self.metric, data, seen
+        self._emptied = find_emptied(data.values) if isinstance(data.values, list) else None
         self.function = PairFunction(metric.fn, seen, metric.batch)
         self._bound = metric.lower_bound and PairFunction(metric.lower_bound, seen, metric.batch)
         compiled = self.function.compiled and (not self._bound or self._bound.compiled)
@@ -248,7 +269,11 @@ class FunctionSpace(Space):
 
     def _bounds(self, a: Rows, b: Rows) -> Floats:
         assert self._bound
-        return self._numbers(self._bound(a, b), a, b, -math.inf)
+        asked = self._comparable(a, b)
+        a, b = a[asked], b[asked]
+        bounds = np.zeros(len(asked))
+        bounds[asked] = self._numbers(self._bound(a, b), a, b, -math.inf)
+        return bounds
 
     def _timed(self, a: Rows, b: Rows) -> tuple[float, int]:
         """Seconds a call on the last of a few growing samples, since the first may compile, and

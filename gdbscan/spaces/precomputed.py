@@ -1,5 +1,6 @@
 """Distances that the user has in a matrix already, dense or sparse."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, ranges, run_starts, sample
 from gdbscan.data import Data, is_frame, is_sparse
+from gdbscan.data.frames import index_of
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Measure, Space
 
@@ -17,7 +19,7 @@ _SAMPLE = 1 << 16  # entries that show the scale of a matrix
 @dataclass(frozen=True)
 class Precomputed(Measure):
     def bind(self, data: Data) -> Space:
-        matrix = data.values.to_numpy() if is_frame(data.values) else data.values
+        matrix = _from_frame(data) if is_frame(data.values) else data.values
         if not is_sparse(matrix):
             try:
                 matrix = np.asarray(matrix) if data.n else np.empty((0, 0))
@@ -91,7 +93,7 @@ class SparseSpace(Space):
 
     def __init__(self, matrix: Any) -> None:
         super().__init__(matrix.shape[0])
-        stored = matrix.tocoo()
+        stored = stored_entries(matrix)
         p, q = (coordinate.astype(np.intp) for coordinate in stored.coords)
         distance = stored.data.astype(np.float64)
         self._slack = _slack(distance[:: len(distance) // _SAMPLE + 1])
@@ -122,6 +124,66 @@ class SparseSpace(Space):
         # A last entry that matches nothing keeps every search in bounds.
         self._keys = np.append(self.entries.keys(), np.iinfo(np.intp).max)
         self._values = np.append(least.clip(0), np.nan)
+
+
+def stored_entries(matrix: Any) -> Any:
+    """A sparse matrix in COO form, if it is clear which of its entries are distances."""
+    stored = matrix.tocoo()
+    p, q = (coordinate.astype(np.intp) for coordinate in stored.coords)
+    is_zero = stored.data == 0
+    if matrix.format == "bsr" and matrix.blocksize != (1, 1) and (is_zero & (p != q)).any():
+        raise ValueError(
+            "A zero in this BSR matrix may be a distance, or may only fill up its block. Pass "
+            "matrix.tocsr(), after its eliminate_zeros() if the zeros are no distances."
+        )
+    if not getattr(matrix, "has_canonical_format", True):
+        keys = np.sort(Pairs(p, q).keys())
+        repeated = keys[1:][keys[1:] == keys[:-1]]
+        doubtful = np.flatnonzero(~is_zero & np.isin(Pairs(p, q).keys(), repeated))
+        if len(doubtful):
+            raise ValueError(
+                f"The matrix stores the entry ({p[doubtful[0]]}, {q[doubtful[0]]}) more than once. "
+                "To SciPy that means their sum. Store each entry once or, if the sum is the "
+                "distance, call sum_duplicates() on the matrix."
+            )
+    return stored
+
+
+def column_order(frame: Data) -> Rows | None:
+    """Each row's column, if a frame's columns have the labels of its rows in another order."""
+    index = index_of(frame.values)
+    if index is None or frame.names is None:
+        return None
+    # A CSV file gives numbers in the index, and the same numbers as text in the header.
+    rows, columns = list(map(str, index)), list(map(str, frame.names))
+    if rows == columns or sorted(rows) != sorted(columns):
+        return None
+    places = {name: place for place, name in enumerate(columns)}
+    if len(places) < len(columns):
+        return None
+    order = np.array([places[name] for name in rows])
+    matrix = _numbers(frame)
+    if matrix.dtype.kind not in "fiub":
+        return None
+    # After reset_index the labels say nothing, and the zeros show that.
+    by_label = np.abs(matrix[np.arange(frame.n), order].astype(float)).sum()
+    by_position = np.abs(matrix.diagonal().astype(float)).sum()
+    return None if by_position < by_label else order
+
+
+def _from_frame(frame: Data) -> Array:
+    matrix, order = _numbers(frame), column_order(frame)
+    return matrix if order is None else matrix[:, order]
+
+
+def _numbers(frame: Data) -> Array:
+    """A frame's cells, also where its columns hold their numbers as objects."""
+    matrix = frame.matrix()
+    if matrix is None:
+        matrix = np.array([column.objects for column in frame.columns()], object).T
+    with contextlib.suppress(TypeError, ValueError):
+        return matrix.astype(np.float64) if matrix.dtype == object else matrix
+    return matrix
 
 
 def _slack(entries: Array) -> float:

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows, sample
+from gdbscan.arrays import Floats, Mask, Rows, sample
 from gdbscan.checks import brief
 from gdbscan.data import Data
-from gdbscan.domains.graphs import dijkstra
+from gdbscan.domains.graphs import dijkstra, hubs
 from gdbscan.domains.graphs.graph import AUTO, Graph
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
 from gdbscan.domains.graphs.reading import read_graph
 from gdbscan.engine.pairs import Pairs
+
+_MANY_PAIRS = 64
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class PathSpace(NodeSpace):
         lengths = np.ones(len(graph.heads)) if graph.lengths is None else graph.lengths
         super().__init__(graph._replace(lengths=lengths))
         self.edges = graph.indptr, graph.heads, lengths
+        self._bypasses: dict[float, tuple[Floats, PathSpace] | None] = {}  # shared with subsets
         exact = graph.lengths is None or _sums_are_exact(lengths)
         self.rounding = 0.0 if exact else (graph.n + 8) * 2.0**-49
         # Equal lengths add up to the same from both ends.
@@ -55,6 +58,34 @@ class PathSpace(NodeSpace):
         options = keys >> 32, keys & 0xFFFFFFFF, cutoff * (1 + self.margin), self.margin
         parts = dijkstra.rounds(dijkstra.between, len(keys), self.edges, *options)
         return np.concatenate([np.empty(0), *parts])[which]
+
+    def test(self, p: Rows, q: Rows, eps: float) -> Mask:
+        if len(p) < _MANY_PAIRS or not (bypass := self._bypass(eps)):
+            return super().test(p, q, eps)
+        table, rest = bypass
+        a, b = self.nodes[p], self.nodes[q]
+        through = np.full(len(p), np.nan)
+        for row in table:
+            np.fmin(through, row[a] + row[b], out=through)
+        self.calls.value += len(p)
+        holds = np.asarray(through * (1 + self.rounding) <= eps)
+        # Summed from a hub, a length may round otherwise than from the path's ends.
+        in_doubt = ~holds & (through * (1 - self.rounding) <= eps)
+        holds[in_doubt] = self.measure(p[in_doubt], q[in_doubt], eps) <= eps
+        far = ~holds & ~in_doubt
+        holds[far] = rest.measure(a[far], b[far], eps) <= eps
+        return holds
+
+    def _bypass(self, eps: float) -> "tuple[Floats, PathSpace] | None":
+        """The distances from the hubs and the space without them, if the graph has hubs."""
+        if eps not in self._bypasses:
+            found = hubs.find_hubs(self.graph)
+            bypass = None
+            if len(found):
+                table = hubs.distances_from(found, self.graph, eps * (1 + 2 * self.rounding))
+                bypass = table, PathSpace(hubs.without(found, self.graph))
+            self._bypasses[eps] = bypass
+        return self._bypasses[eps]
 
     def confined(self, groups: Rows) -> "PathSpace":
         """The same rows, with only the edges whose ends are in one group."""

@@ -1,0 +1,33 @@
+"""Distances so tiny that arithmetic on them would lose digits, scaled up by a power of two."""
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Rows
+from gdbscan.spaces.base import Space
+
+_FACTOR = 2.0**100
+
+
+def are_tiny(distances: Floats) -> bool:
+    """Whether all finite ones are near the subnormal floats, and not all are 0."""
+    return bool(0 < distances.max(initial=0, where=distances < np.inf) < 2.0**-900)
+
+
+def magnified(distances: Floats) -> Floats:
+    """The same distances, or a multiple of them if they are tiny."""
+    return distances * _FACTOR if are_tiny(distances) else distances
+
+
+class Magnified(Space):
+    """A multiple of another space's distances."""
+
+    def __init__(self, space: Space) -> None:
+        super().__init__(space.n)
+        self._space = space
+        self.threads = space.threads
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        return self._space.distances(p, q) * _FACTOR
+
+    def keep(self, rows: Rows) -> None:
+        self._space = self._space.take(rows)
