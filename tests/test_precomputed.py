@@ -170,3 +170,34 @@ def test_representatives_need_no_object_for_each_entry():
     tracemalloc.stop()
     assert abs(row - 500) < 20
     assert peak < 3 * matrix.nbytes
+
+
+def test_an_entry_that_is_stored_twice():
+    coo = sp.coo_array(([0.3, 0.3], ([0, 0], [1, 1])), shape=(2, 2))
+    layout = [0.3, 0.3], [1, 1], [0, 2, 2]
+    for matrix in coo, sp.csr_array(layout, shape=(2, 2)), sp.csc_matrix(layout, shape=(2, 2)):
+        with pytest.raises(ValueError, match=r"more than once.*sum_duplicates"):
+            dbscan(matrix, 0.5)
+    assert dbscan(coo.tocsr(), 0.5).n_clusters == 0
+    with pytest.raises(ValueError, match="more than once"):
+        dbscan(gaps([0, 1]), 1).predict(coo)
+
+
+def test_zeros_that_only_fill_a_format_are_no_distances():
+    matrix = sp.coo_array(([1.0, 9.0], ([0, 1], [2, 3])), shape=(4, 4))
+    for name in "csr", "csc", "lil", "dok", "dia":
+        assert dbscan(matrix.asformat(name), 1).labels.tolist() == [0, -1, 0, -1]
+    assert dbscan(matrix.tobsr((1, 1)), 1).labels.tolist() == [0, -1, 0, -1]
+    with pytest.raises(ValueError, match=r"BSR.*eliminate_zeros"):
+        dbscan(matrix.tobsr((2, 2)), 1)
+
+
+def test_a_frames_columns_are_matched_to_its_rows_by_label():
+    frame = pd.DataFrame(gaps([0, 1, 9, 10]), index=list("abcd"), columns=list("abcd"))
+    shuffled = frame[list("cadb")]
+    numbered = shuffled.set_axis([1, 2, 3, 4]).set_axis(list("3142"), axis=1)
+    unlabelled = frame.reset_index(drop=True).set_axis([2, 0, 3, 1], axis=1)
+    for matrix in shuffled, shuffled.astype("Float64"), numbered, unlabelled:
+        result = dbscan(matrix, 1)
+        assert result.labels.tolist() == [0, 0, 1, 1]
+        assert result.predict(matrix.iloc[[3, 0]]).tolist() == [1, 0]

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Rows
+from gdbscan.data import Data, is_series
 
 
-def read_labels(labels: Any, n: int) -> Rows:
+def read_labels(labels: Any, data: Data) -> Rows:
     """From a `Clustering` or n integers: labels below n, in the same order, with -1 as noise."""
-    labels = np.asarray(getattr(labels, "labels", labels))
+    if is_series(labels):
+        labels = Data(data.in_row_order("labels", labels)).values
+    labels, n = np.asarray(getattr(labels, "labels", labels)), data.n
     if labels.ndim != 1 or (labels.size and labels.dtype.kind not in "iu"):
         raise TypeError("labels must be a Clustering, or an integer for each row with -1 as noise.")
     if len(labels) != n:

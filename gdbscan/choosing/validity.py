@@ -45,7 +45,7 @@ def dbcv(
     The other arguments are those of `dbscan`. The time is quadratic in the clustered objects.
     """
     data = Data(data)
-    labels = read_labels(labels, data.n)
+    labels = read_labels(labels, data)
     with Run(n_jobs, progress) as run:
         keys = data.select(key)
         space = bind_space(metric, keys, run)

@@ -81,6 +81,10 @@ class Neighborhoods(ABC):
         """Expected seconds to list all pairs. In `a & b` the part with the least proposes."""
         return 0
 
+    def subset_effort(self) -> float:
+        """How many pair tests one row's search costs in a subset, however few rows that has."""
+        return 0
+
     def distances(self, p: Rows, q: Rows) -> Floats:
         """How far apart any two rows are. By default 0 for neighbours and 1 for the rest."""
         return np.where(self.test(p, q), 0.0, 1.0)

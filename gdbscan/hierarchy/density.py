@@ -44,8 +44,7 @@ class Density(Result):
 
         For dates, `eps` is a timedelta or a number of days.
         """
-        (widest,) = self._recipe.parts
-        assert isinstance(widest, Balls)
+        widest = self._widest
         if isinstance(eps, DURATIONS) and is_in_days(widest.space):
             eps = in_days(eps)
         checks.number("eps", eps, least=0)
@@ -62,6 +61,12 @@ class Density(Result):
             answers = _Cut(balls, self.core_distances, self._forest, run)
             labels, is_core = answer(answers, border_rule(border, balls, data), run)
         return Clustering(labels, is_core, data, recipe, self._heaviness, run.stats())
+
+    @property
+    def _widest(self) -> Balls:
+        (balls,) = self._recipe.parts
+        assert isinstance(balls, Balls)
+        return balls
 
 
 class Flat(Clustering):

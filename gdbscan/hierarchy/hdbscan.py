@@ -35,7 +35,8 @@ class Selection(Flat):
         self.options, self._density = options, hierarchy
         enough = hierarchy._masses.sum(dtype=float) >= options.min_cluster_size * (1 - 1e-12)
         clusters = self.levels.members(
-            options if enough else options._replace(allow_single_cluster=False)
+            options if enough else options._replace(allow_single_cluster=False),
+            hierarchy._slack(options.cluster_selection_epsilon),
         )
         numbers = np.cumsum(np.bincount(clusters + 1, minlength=1)[1:] > 0) - 1
         super().__init__(hierarchy, np.append(numbers, -1)[clusters])
@@ -144,6 +145,10 @@ class Hierarchy(Density):
 
     def __repr__(self) -> str:
         return f"<Hierarchy of {len(self.core_distances):,} objects>"
+
+    def _slack(self, eps: float) -> float:
+        """How much the metric forgives of this radius."""
+        return self._widest.space.radius(eps) - eps if 0 < eps < math.inf else 0
 
     def _condensed(self, min_cluster_size: float) -> Condensed:
         if not len(self.core_distances):

@@ -59,8 +59,8 @@ class Levels:
             tree.parent, sizes * (self.birth - self.birth[tree.parent]), count
         )
 
-    def members(self, options: Options) -> Rows:
-        """By row: its selected cluster, or -1."""
+    def members(self, options: Options, slack: float) -> Rows:
+        """By row: its selected cluster, or -1. A level within `slack` of the epsilon equals it."""
         tree, epsilon = self.tree, options.cluster_selection_epsilon
         if options.cluster_selection_method == "eom":
             wanted = self._excess_of_mass()
@@ -70,7 +70,7 @@ class Levels:
         owner = self._topmost(wanted)
         if epsilon:
             wanted = (owner == np.arange(len(owner))).tolist()
-            narrow = (tree.birth < epsilon).tolist()
+            narrow = (tree.birth < epsilon - slack).tolist()
             for cluster, parent in self._upwards():
                 if wanted[cluster] and narrow[cluster] and (parent or options.allow_single_cluster):
                     wanted[parent] = True
@@ -78,7 +78,7 @@ class Levels:
         clusters = owner[tree.home]
         if wanted[0]:  # the root is born at infinity, and holds what nothing connects as well
             last = tree.birth[1] if len(tree.birth) > 1 else tree.exit.min(initial=math.inf)
-            reach = max(epsilon, last) if epsilon else math.inf
+            reach = max(epsilon + slack, last) if epsilon else math.inf
             clusters[(tree.exit > reach) | (self.exit == 0)] = -1
         return clusters
 

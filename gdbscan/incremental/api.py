@@ -132,7 +132,13 @@ class Incremental:
         """With copies of mutable objects, since the caller may use a buffer again."""
         if not (self._copies and isinstance(data.values, list)) or data.are_nodes:
             return data
-        return Data(copy.copy(item) if isinstance(item, _MUTABLE) else item for item in data.values)
+        own = copy.copy(data)  # it keeps the names of the fields and the labels of the rows
+        own.values = [
+            copy.copy(item) if isinstance(item, _MUTABLE) else item for item in data.values
+        ]
+        for cached in ("objects", "boxed"):
+            vars(own).pop(cached, None)
+        return own
 
     @contextlib.contextmanager
     def _turn(self, settle: bool = True) -> Iterator[Run]:

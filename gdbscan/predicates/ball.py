@@ -84,6 +84,9 @@ class Balls(Neighborhoods):
     def effort(self) -> float:
         return self._choice.cost + self.space.share(self.eps) * self.n**2 / 2 * _SECONDS_A_PAIR
 
+    def subset_effort(self) -> float:
+        return self.space.subset_effort(self.eps)
+
     def distances(self, p: Rows, q: Rows) -> Floats:
         return np.fmin(self.space.distances(p, q), np.inf)  # NaN is a pair with no distance
 

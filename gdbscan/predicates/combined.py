@@ -1,5 +1,6 @@
 """Bound neighbourhoods, combined."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +14,7 @@ from gdbscan.predicates.grouped import Grouped
 def both(parts: list[Neighborhoods]) -> Neighborhoods:
     """The intersection. Groups split the search, if the other parts can be split."""
     groups, rest = [], []
-    for part in [operand for part in parts for operand in _operands(part)]:
+    for part in itertools.chain.from_iterable(map(_operands, parts)):
         if isinstance(part, Grouped):
             groups.append(part.first)
             rest += _operands(part.inner) if part.inner else []
@@ -79,6 +80,9 @@ class _Both(_Combined):
     def effort(self) -> float:
         return min(part.effort() for part in self._guards or self.parts)
 
+    def subset_effort(self) -> float:
+        return min(part.subset_effort() for part in self._guards or self.parts)
+
     def distances(self, p: Rows, q: Rows) -> Floats:
         if not (self._measured and self._measured.calls_function):
             return super().distances(p, q)
@@ -123,6 +127,9 @@ class Either(_Combined):
 
     def effort(self) -> float:
         return sum(part.effort() for part in self.parts)
+
+    def subset_effort(self) -> float:
+        return sum(part.subset_effort() for part in self.parts)
 
 
 def _operands(part: Neighborhoods) -> list[Neighborhoods]:

@@ -33,7 +33,7 @@ class Grouped(Neighborhoods):
     def prepare(self) -> None:
         self._groups = Groups(self.first)
         self._searches: dict[int, Neighborhoods] = {}
-        self._is_large = self._groups.sizes > (_SMALL_GROUP if self.inner else _SMALL_CLIQUE)
+        self._is_large = self._groups.sizes > self._largest_tested()
         for group in np.flatnonzero(self._is_large).tolist():
             members = self._groups[group]
             search = self.inner.take(members) if self.inner else _Clique(len(members))
@@ -102,6 +102,15 @@ class Grouped(Neighborhoods):
 
     def take(self, rows: Rows) -> "Grouped":
         return Grouped(self._firsts(rows), self.inner and self.inner.take(rows))
+
+    def _largest_tested(self) -> float:
+        """The size up to which a group's pairs are all tested."""
+        if self.inner is None:
+            return _SMALL_CLIQUE
+        sizes = self._groups.sizes
+        if not ((sizes > _SMALL_GROUP) & (sizes < _OWN_ANSWERS)).any():
+            return _SMALL_GROUP
+        return min(max(self.inner.subset_effort(), _SMALL_GROUP), _OWN_ANSWERS - 1)
 
     def _firsts(self, rows: Rows) -> Rows:
         return first_equal_in_all([self.first[rows], np.zeros_like(rows)])

@@ -9,6 +9,7 @@ from gdbscan.arrays import Array, Floats, Mask, Rows, batches, ranges, run_start
 from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.spaces.precomputed import stored_entries
 
 _ROUNDING = 1e-6  # as in `1 - similarity`
 
@@ -36,7 +37,7 @@ class Across(Neighborhoods):
         self.n, self._members, self._eps = len(members) + matrix.n, members, eps
         self._dense = None if is_sparse(values) else values
         if self._dense is None:
-            stored, places = values.tocoo(), np.full(n, -1)
+            stored, places = stored_entries(values), np.full(n, -1)
             places[members] = np.arange(len(members))
             p, q = stored.coords[0].astype(np.intp) + len(members), places[stored.coords[1]]
             pairs = Pairs(p, q, stored.data.astype(np.float64).clip(0)).where(q >= 0)

@@ -24,7 +24,7 @@ from gdbscan.results.groups import Given, Joining, ValueGroups
 from gdbscan.results.recipe import Recipe
 from gdbscan.results.subset import Subset, among
 from gdbscan.results.visitors import Extend, Host, MutualVisits
-from gdbscan.spaces.precomputed import DenseSpace, SparseSpace
+from gdbscan.spaces.precomputed import DenseSpace, SparseSpace, column_order
 
 
 class Extending:
@@ -84,13 +84,18 @@ def _visit_all(predicate: Neighborhood, part: Any, recipe: Recipe) -> Extend:
 def aligned(new: Data, recipe: Recipe) -> Data:
     """Named columns in the order in which they were fitted, since metrics read by position."""
     old = recipe.data
-    if old.names is None or new.names is None or old.names == new.names:
+    if old.names is None or new.names is None:
+        return new
+    names = old.names
+    if any(map(is_matrix, recipe.parts)) and (order := column_order(old)) is not None:
+        names = [names[column] for column in order]
+    if names == new.names:
         return new
     if any(isinstance(d.values, list) and isinstance(d.values[0], Mapping) for d in (old, new)):
         return new  # dicts are read by name, and may lack any
     absent = [name for name in old.names if name not in new.names]
     if not absent:
-        return _with_only(old.names, new)
+        return _with_only(names, new)
     balls = [part for part in recipe.predicates if hasattr(part, "metric")]
     if recipe.key is None and any(getattr(part, "key", None) is None for part in balls):
         raise ValueError(

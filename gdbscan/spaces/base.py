@@ -106,6 +106,10 @@ class Space(ABC):
         p, q = sample_pairs(self.n, min(self.n, 2000))
         return float((self.distances(p, q, eps) <= eps).sum() / max(len(p), 1))
 
+    def subset_effort(self, eps: float) -> float:
+        """How many pair tests one row's search costs in a subset, however few rows that has."""
+        return 0
+
     def take(self, rows: Rows) -> Self:
         """The space of these rows alone, numbered from 0."""
         subset = copy.copy(self)

@@ -33,6 +33,17 @@ def distances_from(hubs: Rows, graph: Graph, radius: float) -> Floats:
     return table
 
 
+def two_edges(hubs: Rows, graph: Graph, a: Rows, b: Rows) -> Floats:
+    """The shortest path of two edges through a hub, whose length is the same from both ends."""
+    shortest = np.full(len(a), np.nan)
+    for hub in hubs:
+        own = slice(graph.indptr[hub], graph.indptr[hub + 1])
+        lengths = np.full(graph.n, np.nan)
+        lengths[graph.heads[own]] = np.asarray(graph.lengths)[own]
+        np.fmin(shortest, lengths[a] + lengths[b], out=shortest)
+    return shortest
+
+
 def without(hubs: Rows, graph: Graph) -> Graph:
     """The graph with no edge at a hub."""
     is_hub = np.zeros(graph.n, bool)

@@ -43,7 +43,7 @@ class PathSpace(NodeSpace):
         lengths = np.ones(len(graph.heads)) if graph.lengths is None else graph.lengths
         super().__init__(graph._replace(lengths=lengths))
         self.edges = graph.indptr, graph.heads, lengths
-        self._bypasses: dict[float, tuple[Floats, PathSpace] | None] = {}  # shared with subsets
+        self._bypasses: dict[float, tuple[Rows, Floats, PathSpace] | None] = {}  # shared with subsets
         exact = graph.lengths is None or _sums_are_exact(lengths)
         self.rounding = 0.0 if exact else (graph.n + 8) * 2.0**-49
         # Equal lengths add up to the same from both ends.
@@ -62,7 +62,7 @@ class PathSpace(NodeSpace):
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
         if len(p) < _MANY_PAIRS or not (bypass := self._bypass(eps)):
             return super().test(p, q, eps)
-        table, rest = bypass
+        found, table, rest = bypass
         a, b = self.nodes[p], self.nodes[q]
         through = np.full(len(p), np.nan)
         for row in table:
@@ -71,19 +71,22 @@ class PathSpace(NodeSpace):
         holds = np.asarray(through * (1 + self.rounding) <= eps)
         # Summed from a hub, a length may round otherwise than from the path's ends.
         in_doubt = ~holds & (through * (1 - self.rounding) <= eps)
-        holds[in_doubt] = self.measure(p[in_doubt], q[in_doubt], eps) <= eps
+        if in_doubt.any():
+            holds[in_doubt] = hubs.two_edges(found, self.graph, a[in_doubt], b[in_doubt]) <= eps
+            in_doubt &= ~holds
+            holds[in_doubt] = self.measure(p[in_doubt], q[in_doubt], eps) <= eps
         far = ~holds & ~in_doubt
         holds[far] = rest.measure(a[far], b[far], eps) <= eps
         return holds
 
-    def _bypass(self, eps: float) -> "tuple[Floats, PathSpace] | None":
-        """The distances from the hubs and the space without them, if the graph has hubs."""
+    def _bypass(self, eps: float) -> "tuple[Rows, Floats, PathSpace] | None":
+        """If the graph has hubs: those, the distances from them, and the space without them."""
         if eps not in self._bypasses:
             found = hubs.find_hubs(self.graph)
             bypass = None
             if len(found):
                 table = hubs.distances_from(found, self.graph, eps * (1 + 2 * self.rounding))
-                bypass = table, PathSpace(hubs.without(found, self.graph))
+                bypass = found, table, PathSpace(hubs.without(found, self.graph))
             self._bypasses[eps] = bypass
         return self._bypasses[eps]
 
@@ -98,6 +101,10 @@ class PathSpace(NodeSpace):
         sources = self.nodes[sample(self.n, 16)]
         found = sum(self.as_rows(pairs).size for pairs in self.balls(sources, eps))
         return (found - len(sources)) / max(len(sources) * self.n, 1)
+
+    def subset_effort(self, eps: float) -> float:
+        # A search crosses its whole ball in the graph, and a test takes as long as a few nodes.
+        return self.share(eps) * self.n / 4
 
     def balls(
         self,
