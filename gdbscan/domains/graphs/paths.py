@@ -43,7 +43,9 @@ class PathSpace(NodeSpace):
         lengths = np.ones(len(graph.heads)) if graph.lengths is None else graph.lengths
         super().__init__(graph._replace(lengths=lengths))
         self.edges = graph.indptr, graph.heads, lengths
-        self._bypasses: dict[float, tuple[Rows, Floats, PathSpace] | None] = {}  # shared with subsets
+        self._bypasses: dict[
+            float, tuple[Rows, Floats, PathSpace] | None
+        ] = {}  # shared with subsets
         exact = graph.lengths is None or _sums_are_exact(lengths)
         self.rounding = 0.0 if exact else (graph.n + 8) * 2.0**-49
         # Equal lengths add up to the same from both ends.
