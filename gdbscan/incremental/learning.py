@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable
 from gdbscan.data import Data
 from gdbscan.domains.records.gower import GowerSpace
 from gdbscan.domains.sets.jaccard import Jaccard, matrix_width
-from gdbscan.domains.vectors.space import NormSpace
 from gdbscan.domains.vectors.whitened import Mahalanobis, StandardizedEuclidean
 from gdbscan.spaces.base import Measure, Space
 
@@ -28,4 +27,4 @@ def learnt(measure: Measure, space: Space, keys: Data) -> Hashable:
         return matrix_width(keys) or _COLLECTIONS
     if isinstance(space, GowerSpace):
         return space.triangle, *((c.name, c.range, c.codes is None) for c in space.columns)
-    return getattr(space.norm, "unit", None) if isinstance(space, NormSpace) else None
+    return None

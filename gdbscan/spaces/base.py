@@ -20,6 +20,8 @@ class Measure(ABC):
 
     skips_missing = False
     """Whether it compares records by the columns that both have, so that cells may be missing."""
+    reads_names = False
+    """Whether the names of columns mean something to it. The command then passes it a frame."""
 
     @abstractmethod
     def bind(self, data: Data) -> "Space":
