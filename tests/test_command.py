@@ -92,10 +92,10 @@ def test_text_or_numbers(run, cells, options, labels):
     ],
 )
 def test_metrics_over_several_columns(run, metric, eps, measure):
-    frame = pl.DataFrame(np.random.default_rng(0).integers(40, size=(60, 2)), ["x", "y"])
+    frame = pl.DataFrame(np.random.default_rng(0).integers(40, size=(60, 2)), ["a", "b"])
     if metric == "gower":
-        frame = frame.with_columns(y="kind " + (pl.col("y") % 20).cast(pl.String))
-    labels = run.labels(frame.write_csv(), f"-c x,y --metric '{metric}' --eps {eps}")
+        frame = frame.with_columns(b="kind " + (pl.col("b") % 20).cast(pl.String))
+    labels = run.labels(frame.write_csv(), f"-c a,b --metric '{metric}' --eps {eps}")
     assert labels == gd.dbscan(frame, eps, 2, metric=measure).labels.tolist()
     assert max(labels) > 0
 

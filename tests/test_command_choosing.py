@@ -96,7 +96,7 @@ def test_advice(run, options, advice):
     [
         (POINTS, "cluster -c x,y --eps 1", "points"),
         (POINTS, "cluster -c x --eps 1", "points"),
-        (POINTS, "cluster -c x,y --eps 200 --metric haversine", "points"),
+        (POINTS, "cluster -c y,x --eps 200 --metric haversine", "points"),
         (POINTS, "cluster -c x,y --eps 1 --plot-kind sizes", "sizes"),
         (POINTS, "cluster -c kind --eps 0", "sizes"),
         (POINTS, "cluster -c kind --words --eps 0", "sizes"),

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 import gdbscan as gd
+from gdbscan.cli.methods.catalog import METHODS
 from gdbscan.cli.objects import graphs, rows
 from gdbscan.cli.objects.base import Choice, Objects
 from gdbscan.cli.objects.comparison import Comparison
@@ -66,7 +67,9 @@ class Job:
         return graphs.gather(*said, Comparison(self._neighborhood()), words)
 
     def _neighborhood(self) -> Any:
-        return self.given.get("neighborhood", gd.Ball(0, self.given.get("metric")))
+        """That of the run, as far as it bears on how cells are read."""
+        usual = None if "metric" in METHODS[self.method].takes else "euclidean"
+        return self.given.get("neighborhood", gd.Ball(0, self.given.get("metric", usual)))
 
     def _rows(self) -> tuple[Table, Objects]:
         words = self.words("neighborhood", "core")

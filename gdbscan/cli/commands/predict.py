@@ -102,7 +102,7 @@ def _read(
 ) -> tuple[Table, Objects]:
     choice, headers = habits.choice, habits.headers
     comparison = _comparison(result, habits.mentioned)
-    types = Types(habits.numeric, habits.times, is_frame(result._data.values))
+    types = Types(habits.numeric, habits.times, is_frame(result._data.values), habits.trims_groups)
     if not headers:  # saved from Python
         table = formats.read(file, reading, named, [])
         every = table.cells.columns if choice.kind == "records" else []

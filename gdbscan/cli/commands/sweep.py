@@ -121,8 +121,8 @@ def _radii(job: Job, radii: tuple[list[float], bool] | None, steps: int) -> Any:
 def _truth(job: Job, name: str) -> list[Any]:
     if job.network.graph and job.network.nodes is None:
         raise click.UsageError("With --graph, --truth names a column of a file of --nodes.")
-    labels = cells.text(job.table.cells[job.table.find(name)]).gather(job.objects.rows)
-    return [-1 if label in ("-1", "-1.0") else label for label in labels.to_list()]
+    labels = cells.groups(job.table.cells[job.table.find(name)]).gather(job.objects.rows)
+    return [-1 if label == "-1" else label for label in labels.to_list()]
 
 
 def _verdict(table: gd.Sweep) -> list[str]:

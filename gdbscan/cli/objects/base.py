@@ -75,6 +75,8 @@ class Types:
     """Those whose times were kept. In the others, times count in days."""
     is_frame: bool = False
     """Whether the objects have named columns."""
+    trims_groups: bool = True
+    """Whether the group 7.0 is named 7."""
 
 
 @dataclass(frozen=True)

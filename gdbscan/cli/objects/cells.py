@@ -36,6 +36,11 @@ def text(cells: pl.Series) -> pl.Series:
     return cells.replace("", None)
 
 
+def groups(cells: pl.Series) -> pl.Series:
+    """The names of groups. They are text, so 007 is not 7, but 7.0 is."""
+    return text(cells).str.replace(r"^(-?\d+)\.0+$", "${1}")
+
+
 def looks_numeric(cells: pl.Series) -> bool:
     """Whether most cells are numbers or times. Codes such as 007 are text."""
     if cells.dtype != pl.String:

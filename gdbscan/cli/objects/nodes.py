@@ -71,7 +71,7 @@ def filled(table: Table, column: pl.Series) -> pl.Series:
 def options(table: Table, choice: Choice) -> dict[str, Any]:
     """`by` and `weights`, where the user has named their columns."""
     found = {}
-    if by := [filled(table, cells.text(table.cells[name])) for name in table.select(choice.by)]:
+    if by := [filled(table, cells.groups(table.cells[name])) for name in table.select(choice.by)]:
         found["by"] = pl.DataFrame(by).to_struct().rank("dense").to_numpy()
     if choice.weight:
         weights = cells.floats(

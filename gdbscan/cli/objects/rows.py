@@ -37,7 +37,8 @@ def gather(
         fields[name] = fields[column] if column in fields else reader.field(table.cells[column])
     has_cell = {name: column.is_not_null().to_numpy() for name, column in fields.items()}
     filled = comparison.comparable(has_cell, own.columns)
-    by = [cells.text(table.cells[name]) for name in table.select(choice.by)]
+    read_group = cells.groups if types is None or types.trims_groups else cells.text
+    by = [read_group(table.cells[name]) for name in table.select(choice.by)]
     weights = [cells.floats(table, table.cells[table.find(w)]) for w in [choice.weight] if w]
     for needed in [*by, *weights]:
         filled = filled & needed.is_not_null().to_numpy()

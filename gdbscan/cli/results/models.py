@@ -46,6 +46,8 @@ class Habits:
     is_lines: bool = False
     times: list[str] = field(default_factory=list)
     """The columns whose times were kept. In the others, times count in days."""
+    trims_groups: bool = False
+    """Whether the group 7.0 was named 7."""
 
 
 def prepare(job: Job) -> None:
@@ -105,6 +107,7 @@ def _habits(job: Job, result: gd.Clustering) -> Habits:
         None if objects.texts is None else spellings(objects, result).fill_null("").to_list(),
         table.format == "lines",
         objects.types.times,
+        objects.types.trims_groups,
     )
 
 

@@ -12,7 +12,9 @@ import polars as pl
 
 import gdbscan as gd
 from gdbscan.cli.job import Job
+from gdbscan.cli.objects import numerals
 from gdbscan.cli.tables import files
+from gdbscan.domains.vectors.coordinates import is_longitude_first
 from gdbscan.plot.canvas import Axes
 from gdbscan.plot.clusters import MAX_LAID_OUT
 
@@ -73,9 +75,12 @@ def draw(job: Job, result: Any, kind: str, ax: Axes) -> None:
 def _coordinates(job: Job) -> pl.DataFrame:
     data, columns = job.objects.data, job.objects.columns
     if not isinstance(data, pl.DataFrame):
-        data = pl.DataFrame(data.reshape(-1, len(columns)), columns, orient="row")
-    is_map = job.given.get("metric") == gd.metric("haversine")  # the longitude goes across
-    return pl.DataFrame([data[name] for name in (columns[::-1] if is_map else columns)])
+        data = data.astype(float) if data.dtype == object else data
+        data = pl.DataFrame(dict(zip(columns, data.reshape(-1, len(columns)).T, strict=True)))
+    if job.given.get("metric") == gd.metric("haversine") and not is_longitude_first(columns):
+        columns = columns[::-1]  # the longitude goes across
+    shown = (data[name] for name in columns)
+    return pl.DataFrame([numerals.days(c) if c.dtype.is_temporal() else c for c in shown])
 
 
 def _named(graph: Any, names: Any) -> Any:
