@@ -230,9 +230,12 @@ def test_a_one_way_cycle_is_not_taken_for_symmetric():
     assert gd.scan(cycle, 1, 3).labels.tolist() == [0, 0, 0]
 
 
-def test_repeated_entries_are_parallel_edges_and_stay_unchanged():
+def test_repeated_entries_are_not_guessed_and_stay_unchanged():
     matrix = sparse.csr_array(([5.0, 1, 1, 5], [1, 1, 0, 0], [0, 2, 4, 4]), (3, 3))
-    assert gd.dbscan(matrix, 1, 2, metric="shortest_path").labels.tolist() == [0, 0, -1]
+    for form in matrix, matrix.tocoo(), matrix.T:
+        with pytest.raises(ValueError, match=r"adds that up to 6.0, but the shortest .* is 1.0"):
+            gd.dbscan(form, 1, 2, metric="shortest_path")
+    assert gd.cluster(matrix, gd.Adjacent(), gd.MinPoints(2)).labels.tolist() == [0, 0, -1]
     assert gd.scan(matrix, 1, 3).n_clusters == 0
     assert matrix.data.tolist() == [5, 1, 1, 5]
 

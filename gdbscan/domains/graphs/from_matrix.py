@@ -40,7 +40,9 @@ def from_matrix(matrix: Any, weight: Hashable) -> Graph:
     assert edges.distance is not None
     for i in np.flatnonzero(~(edges.distance >= 0))[:1]:
         raise bad_length(int(edges.p[i]), int(edges.q[i]), edges.distance[i])
-    blocks = list(Graph.of_blocks(n, [edges]).changed(_merged).edges(np.arange(n)))
+    # SciPy adds True and True to True, which is also the least.
+    merged = _merged if matrix.dtype == bool else _unrepeated
+    blocks = list(Graph.of_blocks(n, [edges]).changed(merged).edges(np.arange(n)))
     both_ways = Graph.of_blocks(n, [*blocks, *map(Pairs.flipped, blocks)])
     return both_ways.changed(lambda edges: _merged(edges, must_agree=True))
 
@@ -57,6 +59,22 @@ def _as_it_is(matrix: Any, weight: Hashable) -> Graph | None:
     if np.array_equal(matrix.tocsr().data, matrix.tocsc().data) and (matrix.data >= 0).all():
         return graph._replace(lengths=matrix.data.astype(np.float64))
     return None
+
+
+def _unrepeated(edges: Pairs) -> Pairs:
+    """Each entry once and in order. A repeat is an error if its sum is not its least part."""
+    edges = edges.where(np.argsort(edges.keys()))
+    starts, lengths = run_starts(edges.keys()), np.asarray(edges.distance)
+    p, q = edges.p[starts], edges.q[starts]
+    least, total = np.minimum.reduceat(lengths, starts), np.add.reduceat(lengths, starts)
+    if (least != total).any():
+        i = np.argmax(least != total)
+        raise ValueError(
+            f"The entry ({p[i]}, {q[i]}) is stored more than once. SciPy adds that up to "
+            f"{total[i]}, but the shortest of parallel edges is {least[i]} long. Call the matrix's "
+            "sum_duplicates() for the sum, or pass a networkx.MultiGraph for the shortest."
+        )
+    return Pairs(p, q, least)
 
 
 def _merged(edges: Pairs, must_agree: bool = False) -> Pairs:

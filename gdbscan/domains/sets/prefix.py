@@ -97,6 +97,10 @@ class _PrefixSearch(Search):
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
         return self._search(rows, self._query(eps, k))
 
+    def any_nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        """As `nearest`, but without most of the rows that only tie with the k-th."""
+        return self._search(rows, self._query(eps, k)._replace(gap=self._gap))
+
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         shared = self._pass
         if shared is None or shared.joined != joined or shared.query.eps != min(eps, 1):
@@ -121,8 +125,7 @@ class _PrefixSearch(Search):
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
         if not self.finds_lightest:
             return None
-        query = self._query(eps, k)._replace(gap=self._gap)
-        lists = run.stream(lambda rows: self._search(rows, query), self._own_names, threads=True)
+        lists = run.stream(lambda rows: self.any_nearest(rows, k, eps), self._own_names, True)
         return kth_distances(lists, k, self.n)
 
     def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
@@ -139,6 +142,7 @@ class _PrefixSearch(Search):
         added = np.zeros((space.n - self.n, self._signatures.shape[1]), np.uint64)
         sign(space.sets.take(np.arange(self.n, space.n)), added)
         search = self.over(space)
+        vars(search).pop("_gap", None)  # a new set may be the largest
         search._signatures = np.vstack([self._signatures[: self.n], added])
         return search
 
@@ -167,7 +171,7 @@ class _PrefixSearch(Search):
             np.bitwise_xor.reduce(self._signatures, axis=1)[rows],
         )
 
-    @property
+    @functools.cached_property
     def _gap(self) -> float:
         """Half the least difference of two distances, which are fractions of the union's size."""
         return 0.5 / (2.0 * float(self.space.sets.sizes.max())) ** 2
