@@ -82,7 +82,7 @@ class Column:
         if isinstance(cells, np.ndarray):
             distinct, which = np.unique_inverse(cells)
             return self._coded(list(distinct), codes)[which]
-        kinds = set(map(type, cells))
+        kinds: set[Any] = set(map(type, cells))
         if any(issubclass(kind, Emptied) or _kind(kind) not in (None, "numbers") for kind in kinds):
             cells = list(map(_category, cells))
         try:
@@ -131,7 +131,7 @@ class Column:
         self._check(cells, rows)
         exact = [_exact(cells[row]) for row in rows]
         if self._origin is None:
-            is_small = self._kind == "numbers" and max(map(abs, exact)) < _EXACT
+            is_small = self._kind == "numbers" and all(abs(value) < _EXACT for value in exact)
             self._origin = 0 if is_small else math.floor(min(exact))
         values = np.full(len(cells), np.nan)
         try:
@@ -143,7 +143,9 @@ class Column:
     def _check(self, cells: list[Any], rows: list[int]) -> None:
         for row in rows:
             cell = cells[row]
-            if _kind(type(cell)) != self._kind or (self._kind == "numbers" and _is_infinite(cell)):
+            if _kind(cell.__class__) != self._kind or (
+                self._kind == "numbers" and _is_infinite(cell)
+            ):
                 raise ValueError(
                     f"The column {self.name!r} holds {self._kind}, but row {row} has "
                     f"{checks.brief(cell)}. Mend it, or name the column in categorical=."
@@ -162,7 +164,9 @@ class Column:
 def _kind_in(cells: Array | list[Any]) -> str | None:
     """The kind of the first cell that has an order, or None if all are categories."""
     kinds = (
-        _kind(type(cell)) for cell in cells if _kind(type(cell)) and not checks.is_missing(cell)
+        _kind(cell.__class__)
+        for cell in cells
+        if _kind(cell.__class__) and not checks.is_missing(cell)
     )
     return next(kinds, None)
 
@@ -206,7 +210,7 @@ def _category(cell: Any) -> Any:
     """A stand-in that is equal for the same instant, and for nothing that cleaning has emptied."""
     if isinstance(cell, Emptied):
         return object()
-    kind = _kind(type(cell))
+    kind = _kind(cell.__class__)
     return cell if kind in (None, "numbers") or checks.is_missing(cell) else (kind, _exact(cell))
 
 

@@ -50,8 +50,8 @@ class Prefix(Index):
         measured = min(float(meetings), 1) * eps**5  # signatures rule out less as the radius grows
         if meetings > 0:
             # Where the sets that meet are neighbours, they are soon joined and then passed over.
-            near = np.mean(space.measure(*sample_pairs(space.n, 500), eps) <= eps)
-            pairs *= max(0, 1 - near / min(meetings, 1))
+            near = float(np.mean(space.measure(*sample_pairs(space.n, 500), eps) <= eps))
+            pairs *= max(0, 1 - near / min(float(meetings), 1))
         return float(
             startup
             + 1e-8 * space.n * length
