@@ -131,7 +131,7 @@ class Column:
         self._check(cells, rows)
         exact = [_exact(cells[row]) for row in rows]
         if self._origin is None:
-            is_small = self._kind == "numbers" and all(abs(value) < _EXACT for value in exact)
+            is_small = self._kind == "numbers" and all(-_EXACT < value < _EXACT for value in exact)
             self._origin = 0 if is_small else math.floor(min(exact))
         values = np.full(len(cells), np.nan)
         try:
