@@ -293,3 +293,9 @@ def test_scores_need_no_heavy_import():
         "assert not {'matplotlib', 'pandas', 'scipy', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_series_of_labels_is_aligned_with_the_rows():
+    frame = pd.DataFrame({"x": [0, 1, 2, 10, 11, 13]}, index=[*"abcde", "labels"])
+    labels = pd.Series([0, 0, 0, 1, 1, 1], frame.index, "Int64")
+    assert gd.dbcv(frame, labels.iloc[[0, 3, 1, 4, 2, 5]]) == gd.dbcv(frame, labels.tolist()) > 0.5

@@ -8,11 +8,10 @@ from gdbscan.arrays import Rows
 from gdbscan.data import Data, is_series
 
 
-def read_labels(labels: Any, data: Data) -> Rows:
+def read_labels(labels: Any, n: int) -> Rows:
     """From a `Clustering` or n integers: labels below n, in the same order, with -1 as noise."""
-    if is_series(labels):
-        labels = Data(data.in_row_order("labels", labels)).values
-    labels, n = np.asarray(getattr(labels, "labels", labels)), data.n
+    labels = Data(labels).values if is_series(labels) else getattr(labels, "labels", labels)
+    labels = np.asarray(labels)
     if labels.ndim != 1 or (labels.size and labels.dtype.kind not in "iu"):
         raise TypeError("labels must be a Clustering, or an integer for each row with -1 as noise.")
     if len(labels) != n:

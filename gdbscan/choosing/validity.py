@@ -45,7 +45,7 @@ def dbcv(
     The other arguments are those of `dbscan`. The time is quadratic in the clustered objects.
     """
     data = Data(data)
-    labels = read_labels(labels, data)
+    labels = read_labels(data.in_row_order("labels", labels), data.n)
     with Run(n_jobs, progress) as run:
         keys = data.select(key)
         space = bind_space(metric, keys, run)

@@ -49,6 +49,8 @@ class Checked(Neighborhoods):
             stored = Stored.if_small(self.n, blocks)
             deque(blocks, 0)  # the check needs every row, even if they are too many to store
             self._stored = stored
+            if stored and not self._overrides("test"):
+                self.threads = True  # a search then runs none of the user's code
         self._is_prepared = True
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
@@ -90,7 +92,9 @@ class Checked(Neighborhoods):
 
     def take(self, rows: Rows) -> "Checked | None":
         subset = self._own.take(rows)
-        return subset and Checked(subset, lambda row: self._show(rows[row]), self._run)
+        if subset is None:
+            return None
+        return Checked(subset, lambda row: self._show(rows[row]), self._run)
 
     def _overrides(self, method: str) -> bool:
         return getattr(type(self._own), method) is not getattr(Neighborhoods, method)
