@@ -8,16 +8,83 @@ from typing import Any
 from gdbscan.checks import brief, is_missing, whole
 from gdbscan.emptied import Emptied, EmptiedSet, emptied_string
 
-# Letters whose stroke or ligature Unicode does not count as an accent.
-_PLAIN = dict(zip("øłđðħŧıæœþ", ["o", "l", "d", "d", "h", "t", "i", "ae", "oe", "th"], strict=True))
+# Letters that have a plainer form, of which Unicode's decompositions and names do not tell.
+_PLAIN = {
+    "ð": "d",
+    "ı": "i",
+    "æ": "ae",
+    "œ": "oe",
+    "þ": "th",
+    "\N{ARABIC LETTER ALEF WASLA}": "\N{ARABIC LETTER ALEF}",
+    "\N{ARABIC LETTER FARSI YEH}": "\N{ARABIC LETTER YEH}",
+    "\N{ARABIC LETTER KEHEH}": "\N{ARABIC LETTER KAF}",
+}
+_LATIN_WITH_STROKE = re.compile(r"LATIN SMALL LETTER ([A-Z]) WITH ")
+_CYRILLIC_LETTERS = "йўїѓќ"  # these decompose, but are letters of their own
+# Other marks stay: those of Indic scripts and of Thai, for example, are vowels.
+_OPTIONAL_MARK = re.compile(
+    r"""[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\ufe20-\ufe2f]          # accents
+      | [\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7]             # Hebrew points
+      | [\u0640\u064b-\u0655\u0670]                                     # Arabic vowels and tatweel
+      | [\ufe00-\ufe0f\U000e0100-\U000e01ef]                            # variation selectors
+    """,
+    re.VERBOSE,
+)
+# Apostrophes, the minus sign, the fraction slash, legal signs, and the mark of an unread byte.
+_LIKE_PUNCTUATION = "`\u02b9\u02bb\u02bc\u02be\u02bf\u2212\u2044™℠®©\ufffd"
+_BEFORE_POWER_OR_FRACTION = re.compile(r"(?<=\d)(?=[¹²³⁰⁴-⁹¼-¾⅐-⅞])")
+_HASH_BUT_NO_SHARP = re.compile(r"(?<!\b[a-z])#|#(?=[\w#])")
+
+_WEEKDAY = r"""(?: (?:mon|fri|sun)(?:day)? | tue(?:s|sday)? | wed(?:nesday)? | thu(?:rs?|rsday)?
+    | sat(?:urday)? )"""
+_MONTH = r"""(?: jan(?:uary)? | feb(?:ruary)? | mar(?:ch)? | apr(?:il)? | june? | july?
+    | aug(?:ust)? | sep(?:t|tember)? | oct(?:ober)? | (?:nov|dec)(?:ember)?
+    | (?-i:May|MAY) | may(?=\W\W?\d) )"""
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_YEAR = r"(?:19|20)\d\d"
+_ZONE = r"(?-i:Z|UTC?|GMT|[ECMP][SD]T|[CEW]ES?T|(?:A[CEWK]|NZ)[SD]T|[BHIJK]ST|MSK)"
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,:]\d+)?)?(?:\ ?[ap]m\b)?"
+_START = r"(?<![^\W_])"  # unlike \b, these take an underscore for the end of a word
+_END = r"(?![^\W_])"
+
+_DATE = re.compile(
+    rf"""{_START} (?=[\dadfjmnostw])
+    (?P<weekday> {_WEEKDAY} \.?,?\ {{1,2}} )?
+    (?: {_MONTH} \.?[-/\ ]\ ? (?: {_YEAR} | {_DAY} (?: (?:,?\ |[-/]) {_YEAR} )? )
+      | {_DAY} (?:\.?\ |\ of\ |[-/])? {_MONTH} (?: [.,]?[-/\ ]? {_YEAR} | [-/]\d\d )?
+      | {_YEAR} [-/\ ] {_MONTH} [-/\ ]\ ? {_DAY}
+      | {_YEAR} [-/]\d\d? [-/]\d\d?
+      | \d\d? [-/]\d\d? [-/] {_YEAR}
+    )
+    (?: (?:[T:_]|,?\ {{1,2}}(?:at\ )?) {_CLOCK} (?:\ ?{_ZONE})? (?:\ ?[-+]\d\d:?\d\d)?
+        (?(weekday) (?:\ {_YEAR})? )
+    )? {_END}
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+_HEX = "[0-9a-f]"
+_GROUPS = rf"{_HEX}{{1,4}}(?::{_HEX}{{1,4}}){{0,6}}"
+_IPV6 = rf"""(?=[a-f:]{{0,39}}\d)
+    (?: {_HEX}{{1,4}}(?::{_HEX}{{1,4}}){{7}} | (?:{_GROUPS})?::(?:{_GROUPS})? )
+    (?:[.:]\d+)* (?:%\w+)?"""
 
 _NUMBER = re.compile(
-    r"""
-      \b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b  # a UUID
-    | \b0x[0-9a-f]+\b
-    | \b(?=[a-f]*\d)[0-9a-f]{8,}\b                     # a hash
-    | (?:(?<![^\W_])-)?\d+(?:[.:,]\d+)*                # a number, address, version or time
-    """,
+    rf"""(?=[-\[:\da-f])
+    (?: \[ {_IPV6} \] (?::\d+)?
+      | {_START}
+        (?: {_HEX}{{8}} (?:-{_HEX}{{4}}){{3}} -{_HEX}{{12}}             # a UUID
+          | {_HEX}{{2}} (?:[-:]{_HEX}{{2}}){{5,}}                       # a MAC address
+          | (?=[\d.]*+[a-f]) {_HEX}{{4}} (?:\.{_HEX}{{4}}){{2}}         # the same, with dots
+          | {_IPV6}
+          | 0x{_HEX}+
+          | (?=\d*+[a-f]) (?=[a-f]*+\d|[a-f]{{12}}) {_HEX}{{7,}}+       # a hash
+          | (?=[a-f]*+\d++[a-f]) {_HEX}{{6}}                            # a short one
+          | \d\d?:\d\d(?::\d\d)?\ ?[ap]m
+        ) {_END}
+      | (?<!{_HEX}) (?=[a-f]*+\d++[a-f]) {_HEX}{{8,}}+ {_END}           # one joined to a prefix
+      | (?:{_START}-)? \d+ (?:[.:,]\d+)* (?:e[-+]?\d+{_END})?           # a number, address or time
+    )""",
     re.IGNORECASE | re.VERBOSE,
 )
 
@@ -26,27 +93,49 @@ class _Simpler(dict[int, str]):
     """A table for `str.translate` that learns each character when it first meets it."""
 
     def __missing__(self, code: int) -> str:
-        char = chr(code)
-        category = unicodedata.category(char)
-        # Only these marks are accents. Those of Indic scripts, for example, are vowels.
-        if "\u0300" <= char <= "\u036f" or category == "Cf":
-            simpler = ""
-        elif category[0] == "P" or category == "Cc" or char == "`":
-            simpler = " "
-        else:
-            simpler = _PLAIN.get(char, char)
-        self[code] = simpler
-        return simpler
+        self[code] = _simplified(chr(code))
+        return self[code]
 
 
 _SIMPLER = _Simpler()
 
 
+def _simplified(char: str) -> str:
+    category = unicodedata.category(char)
+    if char in _PLAIN:
+        return _PLAIN[char]
+    if char in _LIKE_PUNCTUATION:
+        return " "
+    # Without its stroke, a sign such as "not equal" would say the opposite.
+    is_negated = category == "Sm" and "0338" in unicodedata.decomposition(char)
+    if is_negated or char == "#" or char in _CYRILLIC_LETTERS:
+        return char
+    if category == "Cf" or _OPTIONAL_MARK.match(char):
+        return ""
+    for parts in (char.casefold(), unicodedata.normalize("NFKD", char)):
+        if parts != char:
+            return "".join(map(_simplified, parts))
+    if category[0] == "P" or category == "Cc":
+        return " "
+    if category == "Nd":
+        return str(unicodedata.decimal(char))
+    latin = _LATIN_WITH_STROKE.match(unicodedata.name(char, ""))
+    return latin[1].lower() if latin else char
+
+
 def clean(text: Any) -> Any:
-    """Lower case, no accents, punctuation as spaces, and single spaces between words."""
+    """Lower case, no accents, punctuation as spaces, and single spaces between words.
+
+    A string that loses all of its characters equals "", but is near no other string.
+    """
     if not isinstance(text, str):
         return _only_missing(text)
-    simpler = unicodedata.normalize("NFKD", text).casefold().translate(_SIMPLER)
+    simpler = text
+    if not text.isascii():
+        simpler = _BEFORE_POWER_OR_FRACTION.sub(" ", unicodedata.normalize("NFC", text))
+    simpler = simpler.translate(_SIMPLER)
+    if "#" in simpler:
+        simpler = _HASH_BUT_NO_SHARP.sub(" ", simpler)
     cleaned = unicodedata.normalize("NFC", " ".join(simpler.split()))
     if not cleaned and (text or isinstance(text, Emptied)):
         return emptied_string()
@@ -54,10 +143,15 @@ def clean(text: Any) -> Any:
 
 
 def mask_numbers(text: Any) -> Any:
-    """A `#` for each number, address, time or hexadecimal id, so that log lines differ in words."""
+    """A `#` for each number, address, time or hexadecimal id, and `#-#-#` for each date.
+
+    Log lines then differ only in their words.
+    """
     if not isinstance(text, str):
         return _only_missing(text)
-    return text if isinstance(text, Emptied) else _NUMBER.sub("#", text)
+    if isinstance(text, Emptied):
+        return emptied_string()
+    return _NUMBER.sub("#", _DATE.sub("#-#-#", text))
 
 
 def words(text: Any) -> Any:
