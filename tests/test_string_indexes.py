@@ -42,6 +42,11 @@ def family(seed, n, alphabet, lengths, edits):
 
 
 def matrix(strings, scorer):
+    if scorer in (rf.Jaro.distance, rf.JaroWinkler.distance):  # see the test against the textbook
+        rows = np.arange(len(strings))
+        balls = gd.Ball(1, scorer).bind(gd.Data(strings), gd.Run())
+        distance = balls.distances(np.repeat(rows, len(rows)), np.tile(rows, len(rows)))
+        return distance.reshape(len(rows), -1)
     strings = [[ord(char) + 2**17 for char in text] for text in strings]  # all of one width
     return process.cdist(strings, strings, scorer=scorer, dtype=np.float64)
 
@@ -57,7 +62,7 @@ def assert_finds_all_pairs(strings, scorer, eps, index):
         gd.Pairs.concatenate([once, once.flipped(), gd.Pairs(rows, rows, 0 * rows)]),
     ):
         order = np.argsort(pairs.keys())
-        assert np.array_equal([pairs.p[order], pairs.q[order]], np.nonzero(distance <= eps))
+        assert np.array_equal([pairs.p[order], pairs.q[order]], np.nonzero(distance <= balls.eps))
         assert np.array_equal(pairs.distance, distance[pairs.p, pairs.q])
 
 

@@ -1,4 +1,4 @@
-"""The kinds of string, their metrics, and the ready keys."""
+"""The kinds of string and their metrics."""
 
 import functools
 import math
@@ -11,16 +11,44 @@ import polars as pl
 import pytest
 from oracle import expected_dbscan, outcome
 from rapidfuzz import distance as rf
-from rapidfuzz import fuzz
+from rapidfuzz import fuzz, process
 
 import gdbscan as gd
 
 
 def token_set(a, b):
-    score = Fraction(fuzz.token_set_ratio(a, b) / 100).limit_denominator(1000)
+    a, b = " ".join(a.split()), " ".join(b.split())
+    score = Fraction(fuzz.token_set_ratio(a, b) / 100).limit_denominator(10**5)
     return float(1 - score) if a.split() or b.split() else 0
 
 
+def jaro(a, b, prefix_weight=0):
+    reach, free, matched = max(max(len(a), len(b)) // 2 - 1, 0), list(b), []
+    for i, char in enumerate(a):
+        window = range(max(i - reach, 0), min(i + reach + 1, len(b)))
+        if (j := next((j for j in window if free[j] == char), None)) is not None:
+            free[j] = None
+            matched.append(char)
+    if not (m := len(matched)):
+        return float(a != b)
+    partners = [char for char, left in zip(b, free, strict=True) if left is None]
+    t = sum(x != y for x, y in zip(matched, partners, strict=True)) // 2
+    similarity = (Fraction(m, len(a)) + Fraction(m, len(b)) + Fraction(m - t, m)) / 3
+    if similarity > Fraction(7, 10):
+        similarity += rf.Prefix.similarity(a[:4], b[:4]) * prefix_weight * (1 - similarity)
+    return float(1 - similarity)
+
+
+def jaro_winkler(a, b):
+    return jaro(a, b, Fraction(1, 10))
+
+
+TEXTBOOK = {
+    rf.Jaro.distance: jaro,
+    rf.Jaro.normalized_distance: jaro,
+    rf.JaroWinkler.distance: jaro_winkler,
+    rf.JaroWinkler.normalized_distance: jaro_winkler,
+}
 METRICS = {
     "levenshtein": rf.Levenshtein.distance,
     "normalized_levenshtein": rf.Levenshtein.normalized_distance,
@@ -28,7 +56,7 @@ METRICS = {
     "damerau_levenshtein": rf.DamerauLevenshtein.distance,
     "osa": rf.OSA.distance,
     "indel": rf.Indel.distance,
-    "jaro_winkler": rf.JaroWinkler.distance,
+    "jaro_winkler": jaro_winkler,
     "token_set": token_set,
 }
 WORDS = ["".join(random.Random(seed).choices("abcé ", k=seed % 9)) for seed in range(140)]
@@ -62,7 +90,7 @@ def test_every_metric_by_name(name):
     ],
 )
 def test_any_rapidfuzz_distance(function):
-    assert_as_defined(WORDS, function, function)
+    assert_as_defined(WORDS, function, TEXTBOOK.get(function, function))
 
 
 @pytest.mark.parametrize("name", ["levenshtein", "damerau_levenshtein", "jaro_winkler"])
@@ -158,47 +186,102 @@ def test_unequal_costs_of_insertion_and_deletion_are_asymmetric():
         gd.dbscan(["a", "ab"], 1, metric=metric)
 
 
-@pytest.mark.parametrize(
-    ("text", "cleaned"),
-    [
-        ("  Müller-Lüdenscheidt,  GmbH & Co. ", "muller ludenscheidt gmbh co"),
-        ("Mu\u0308ller\u00a0\tAG\n", "muller ag"),
-        ("STRAßE Ørsted Łódź İzmir Æon", "strasse orsted lodz izmir aeon"),
-        ("ﬁrma ＡＢＣ soft\u00adware", "firma abc software"),
-        ("O’Neil O'Neil O`Neil", "o neil o neil o neil"),
-        ("ΟΔΌΣ οδός", "οδοσ οδοσ"),
-        ("किताब 한국어 がっこう 東京", "किताब 한국어 がっこう 東京"),
-        ("C++ 3M $5", "c++ 3m $5"),
-        ("?!", ""),
-    ],
-)
-def test_clean(text, cleaned):
-    assert gd.text.clean(text) == gd.text.clean(cleaned) == cleaned
-
-
-@pytest.mark.parametrize(
-    ("line", "masked"),
-    [
-        ("took 12 ms, 0.5 s or 1,024 ticks.", "took # ms, # s or # ticks."),
-        ("10.0.0.1:8080 at 12:30:01.5", "# at #"),
-        ("2024-01-31 code -5 blk_-42 blk_42", "#-#-# code # blk_# blk_#"),
-        ("0xDEADbeef 3f2a9c1be4 deadbeef", "# # deadbeef"),
-        ("id 123e4567-e89b-12d3-a456-426614174000!", "id #!"),
-        ("eth0 added a facade", "eth# added a facade"),
-    ],
-)
-def test_mask_numbers(line, masked):
-    assert gd.text.mask_numbers(line) == masked
-
-
-@pytest.mark.parametrize("key", [gd.text.clean, gd.text.mask_numbers])
-def test_a_ready_key_names_the_row_that_is_no_string(key):
-    with pytest.raises(TypeError, match=r"(?s)Expected a string.*row 1"):
-        gd.dbscan(["a", 7], 1, key=key)
-
-
 def test_token_set_refuses_lists_of_tokens():
     lists = [["acme", "ltd"], ["ltd", "acme"]]
     with pytest.raises(TypeError, match=r"key=' '\.join"):
         gd.dbscan(lists, 0, 2, metric="token_set")
     assert gd.dbscan(lists, 0, 2, metric="token_set", key=" ".join).n_clusters == 1
+
+
+def matrix_of(strings, metric, eps=math.inf, **options):
+    """The distances that a lookup finds, and infinity for the rest."""
+    distance = np.full((len(strings), len(strings)), np.inf)
+    for row, found in enumerate(gd.Lookup(strings, metric, max_eps=eps, **options).within(eps)):
+        distance[row, found.rows] = found.distances
+    return distance
+
+
+def drawn(alphabet, n, shortest, longest):
+    rng = random.Random(n)
+    return ["".join(rng.choices(alphabet, k=rng.randint(shortest, longest))) for _ in range(n)]
+
+
+@pytest.mark.parametrize("function", [rf.Jaro.distance, rf.JaroWinkler.distance])
+def test_jaro_has_the_value_of_the_textbook(function):
+    strings = ["ccaggc", "ccata", *drawn("acgŁ\0", 70, 0, 9), *drawn("abcdefgh", 8, 50, 200)]
+    expected = np.array([[TEXTBOOK[function](a, b) for b in strings] for a in strings])
+    assert expected[0, 1] == 0.3  # a similarity of exactly 0.7 has no bonus
+    for eps in (0.25, 0.3, 1):
+        for index in ("brute", "signatures"):
+            found = matrix_of(strings, function, eps, index=index)
+            assert np.array_equal(found, np.where(expected <= eps, expected, np.inf))
+
+
+@pytest.mark.parametrize("index", ["brute", "words"])
+def test_token_set_splits_at_any_white_space(index):
+    strings = [f"b{space}a" for space in " \t\x1c\x85\xa0\u2003\u3000"] + ["a b"]
+    assert not matrix_of(strings, "token_set", 0, index=index).any()
+
+
+@pytest.mark.parametrize(
+    ("metric", "other", "indexes"),
+    [
+        ("normalized_levenshtein", "abcdefghXY", ["deletions", "segments", "signatures", "bands"]),
+        (rf.Indel.normalized_distance, "abcdefghXY", ["deletions", "segments", "signatures"]),
+        (rf.Hamming.normalized_distance, "abcdefghXY", ["deletions", "signatures"]),
+        ("jaro_winkler", "XYZdefghij", ["signatures"]),
+        ("token_set", "abcdefghXY", ["words"]),
+    ],
+)
+def test_a_ratio_forgives_the_radius_its_last_bits(metric, other, indexes):
+    for index in ["brute", *indexes]:
+        for eps, clusters in (1 - 0.8, 1), (0.2 - 1e-12, 0):
+            result = gd.dbscan(["abcdefghij", other], eps, 2, metric=metric, index=index)
+            assert result.n_clusters == clusters
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [*METRICS, rf.Indel.normalized_distance, rf.LCSseq.distance, rf.OSA.normalized_distance],
+)
+def test_outliers_have_their_distances(metric, monkeypatch):
+    monkeypatch.setattr("gdbscan.domains.strings.space.LONG", 40)
+    monkeypatch.setattr("gdbscan.domains.strings.outliers.LONG", 40)
+    long = [*drawn("abc ", 3, 90, 120), "a" * 90, "b" * 50 + "a" * 50, "c" * 90 + "ba" + "c" * 9]
+    strings = [*drawn("abcd", 50, 0, 6), *long, long[0][1:]]
+    function = METRICS.get(metric, metric)
+    expected = np.array([[function(a, b) for b in strings] for a in strings], float)
+    for eps in (1, np.median(expected[-1]), math.inf):
+        found = matrix_of(strings, metric, eps, index="brute")
+        assert np.array_equal(found, np.where(expected <= eps, expected, np.inf))
+
+
+@pytest.mark.parametrize("run", [gd.hdbscan, gd.optics, gd.suggest_eps, gd.dbscan])
+def test_one_huge_string_is_not_scanned_for_each_word(run, monkeypatch):
+    cells = []
+    cdist, cpdist = process.cdist, process.cpdist
+
+    def tile(a, b, **options):
+        cells.append(sum(map(len, a)) * sum(map(len, b)))
+        return cdist(a, b, **options)
+
+    def paired(a, b, **options):
+        cells.append(sum(len(x) * len(y) for x, y in zip(a, b, strict=True) if x != y))
+        return cpdist(a, b, **options)
+
+    monkeypatch.setattr(process, "cdist", tile)
+    monkeypatch.setattr(process, "cpdist", paired)
+    run([*drawn("abcdefgh", 400, 3, 9), "abcdefg" * 140_000], 3)
+    assert 0 < sum(cells) < 50_000_000  # one scan of it for each word would take 2e9
+
+
+@pytest.mark.parametrize("kind", ["string", "large_string", "string_view", "dictionary"])
+def test_strings_in_arrow(kind):
+    pa = pytest.importorskip("pyarrow")
+    column = pa.array(WORDS)
+    column = column.dictionary_encode() if kind == "dictionary" else column.cast(kind)
+    expected = outcome(gd.dbscan(WORDS, 1, 3))
+    for data in (column, pa.chunked_array([column[:9], column[9:]]), pa.table({"a": column})):
+        assert outcome(gd.dbscan(data, 1, 3)) == expected
+    with pytest.raises(ValueError, match=r"key= .*\['a', 'b'\]"):
+        gd.dbscan(pa.table({"a": column, "b": column}), 1, metric="levenshtein")

@@ -9,7 +9,6 @@ from gdbscan.domains.strings.scorers import INDELS, Scorer
 from gdbscan.jit import borrowing
 
 MARGIN = 1e-9  # bounds only prune, so they lean towards keeping a pair
-MAX_PREFIX = 4
 
 
 class Bounds(NamedTuple):

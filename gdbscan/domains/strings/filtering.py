@@ -70,23 +70,25 @@ class Filter(Index):
 class _WithoutEmptied(Search):
     """A search of the `kept` rows. Each other row is alone in its ball."""
 
-    threads = True
-
     def __init__(self, space: Space, kept: Rows, inner: Search) -> None:
         super().__init__(space)
         self._kept, self._inner = kept, inner
+        self.threads = inner.threads
         self._inner_rows = np.full(space.n, -1)
         self._inner_rows[kept] = np.arange(len(kept))
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         inner_rows = self._inner_rows[rows]
-        for pairs in self._inner.within(inner_rows[inner_rows >= 0], eps):
-            yield pairs.renumbered(self._kept)
+        if len(asked := inner_rows[inner_rows >= 0]):
+            for pairs in self._inner.within(asked, eps):
+                yield pairs.renumbered(self._kept)
         if len(alone := rows[inner_rows < 0]):
             yield Pairs(alone, alone, np.zeros(len(alone)))
 
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         turns = turns[turns < self._inner.n]
+        if not len(turns):
+            return
         for pairs in self._inner.pairs(turns, eps, lambda rows: joined(self._kept[rows])):
             yield pairs.renumbered(self._kept)
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.data import Data
-from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, bounds_for, unpaired
+from gdbscan.domains.strings.bounds import Bounds, bounds_for, unpaired
+from gdbscan.domains.strings.jaro import MAX_PREFIX
 from gdbscan.domains.strings.packed import Encoded
 from gdbscan.domains.strings.sequences import as_strings
 from gdbscan.domains.strings.space import StringSpace

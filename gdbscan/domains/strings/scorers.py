@@ -1,4 +1,4 @@
-"""rapidfuzz defines the string distances. This file says what the indexes may assume of each."""
+"""rapidfuzz computes the string distances. This file says what the indexes may assume of each."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ import numpy as np
 from rapidfuzz import distance as rf
 from rapidfuzz import fuzz
 
-from gdbscan.arrays import Array, Floats
+from gdbscan.arrays import Array, Floats, Mask
 
 # The steps of the four distances that our own kernels can find.
 EDITS, SWAPS, INDELS, MISMATCHES = range(4)
@@ -34,6 +34,8 @@ class Scorer:
     """Whether a normalized distance is divided by the sum of the lengths, not by the longer."""
     prefix_weight: float | None = None
     """Winkler's weight, if this is a Jaro distance."""
+    count_edits: Callable[..., Any] | None = None
+    """The distance before it is normalized, if it may insert a character anywhere for one edit."""
     slowness: float = 1
     """Its time for a pair, relative to Levenshtein's."""
 
@@ -41,7 +43,18 @@ class Scorer:
         return strings
 
     def score_cutoff(self, cutoff: float) -> float:
-        return min(cutoff, 1.0) if self.normalized else math.floor(min(cutoff, 2**40))
+        """rapidfuzz rounds a ratio's cutoff, so it gets a wider one and the distance decides."""
+        return min(cutoff + 1e-6, 1.0) if self.normalized else math.floor(min(cutoff, 2**40))
+
+    def score_type(self, cutoff: float) -> type[np.number[Any]]:
+        """The narrowest for a matrix of scores, in which `cutoff + 1` stands for all larger."""
+        if self.normalized or not self.edits:
+            return np.float64
+        return np.uint8 if cutoff < 255 else np.int32
+
+    def passing(self, scores: Array, cutoff: float) -> Mask:
+        """Which scores may be of a distance within the cutoff."""
+        return scores <= self.score_cutoff(cutoff)
 
     def distances(self, scores: Array) -> Floats:
         return scores.astype(np.float64, copy=False)
@@ -51,7 +64,8 @@ class _Damerau(Scorer):
     def prepared(self, strings: list[str]) -> list[str]:
         # Between strings of unlike width, rapidfuzz 4.0 can take U+0141 for U+0041 in a
         # transposition. So all characters are moved to one width.
-        alphabet = sorted(set("".join(strings)))
+        joined = "".join(strings)
+        alphabet = [] if joined.isascii() else sorted(set(joined))
         if not alphabet or alphabet[-1] <= "\xff":
             return strings
         first = 0 if len(alphabet) <= 256 else 0x10000
@@ -63,11 +77,15 @@ class _TokenSet(Scorer):
     """`fuzz.token_set_ratio`, a similarity from 0 to 100, as a distance from 0 to 1."""
 
     def prepared(self, strings: list[str]) -> list[str]:
+        # rapidfuzz's versions differ in what white space they split at, so all becomes plain.
         # Strings with no word would score 0 even against themselves.
-        return [text if text.strip() else "\U0010ffff" for text in strings]
+        return [" ".join(text.split()) or "\U0010ffff" for text in strings]
 
     def score_cutoff(self, cutoff: float) -> float:
-        return max(0, 100 * (1 - cutoff) - 1e-6)
+        return max(0, 100 * (1 - cutoff) - 1e-4)
+
+    def passing(self, scores: Array, cutoff: float) -> Mask:
+        return scores >= self.score_cutoff(cutoff)
 
     def distances(self, scores: Array) -> Floats:
         distinct, inverse = np.unique(scores, return_inverse=True)
@@ -83,6 +101,8 @@ def _one_division(score: float) -> float:
 def _both_forms(
     module: Any, kind: type[Scorer] = Scorer, triangle: bool = False, **facts: Any
 ) -> list[Scorer]:
+    if module in (rf.Levenshtein, rf.Indel, rf.LCSseq, rf.OSA, rf.DamerauLevenshtein):
+        facts["count_edits"] = module.distance
     return [
         kind(module.distance, "prefix_weight" in facts, triangle, **facts),
         kind(module.normalized_distance, True, **facts),

@@ -22,10 +22,7 @@ def as_strings(data: Data) -> tuple[Any, str]:
     if isinstance(data.values, StringColumn):
         return data.values, data.values.joined()
     strings, joined = _converted(data.unwrapped())
-    step = MAX_LENGTH // 2
-    # A string past the limit covers a whole step or holds NULs; only then are all measured.
-    covered = (joined.find("\0", at, at + step) < 0 for at in range(0, len(joined) - step, step))
-    if any(covered) or joined.count("\0") >= len(strings):
+    if may_reach(MAX_LENGTH, joined) or joined.count("\0") >= len(strings):
         for row, string in enumerate(strings):
             if len(string) > MAX_LENGTH:
                 raise ValueError(
@@ -33,6 +30,14 @@ def as_strings(data: Data) -> tuple[Any, str]:
                     "Shorten it, or compare lists of words."
                 )
     return strings, joined
+
+
+def may_reach(length: int, joined: str) -> bool:
+    """A quick test that is true if a joined string has this length or more, and holds no NUL."""
+    # Such a string covers a whole step.
+    step = length // 2
+    starts = range(0, len(joined) - step + 1, step)
+    return any(joined.find("\0", at, at + step) < 0 for at in starts)
 
 
 def emptied_among(data: Data, strings: list[str] | StringColumn) -> Mask | None:
@@ -47,7 +52,7 @@ def emptied_among(data: Data, strings: list[str] | StringColumn) -> Mask | None:
 
 def _converted(data: Data) -> tuple[list[str], str]:
     if is_frame(data.values):
-        raise ValueError(f"Pass key= to pick one of the columns {list(data.values.columns)}.")
+        raise ValueError(f"Pass key= to pick one of the columns {data.names}.")
     if data.is_boxed_column:
         raise ValueError(
             "The array has one column, so each string would be a single token. Pass its .ravel()."

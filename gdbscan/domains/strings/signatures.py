@@ -8,8 +8,9 @@ import math
 import numpy as np
 
 from gdbscan.arrays import Array, Rows, offsets, sample
-from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, unpaired
+from gdbscan.domains.strings.bounds import Bounds, unpaired
 from gdbscan.domains.strings.filtering import STEPS, Filter, ProposingSearch
+from gdbscan.domains.strings.jaro import MAX_PREFIX
 from gdbscan.domains.strings.packed import Packed, pack
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import WORD

@@ -7,12 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 from rapidfuzz import process
 
-from gdbscan.arrays import Floats, Mask, Rows, first_equal, ranks
+from gdbscan.arrays import Array, Floats, Mask, Rows, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.domains.strings.column import StringColumn
+from gdbscan.domains.strings.jaro import exact_distances, initials_of
+from gdbscan.domains.strings.outliers import (
+    LONG,
+    find_outliers,
+    mean_length_and_area,
+    scores_against,
+)
 from gdbscan.domains.strings.packed import Encoded, encode
 from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer
-from gdbscan.domains.strings.sequences import as_strings, emptied_among
+from gdbscan.domains.strings.sequences import as_strings, emptied_among, may_reach
 from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Measure, Space
 
@@ -39,6 +46,7 @@ class StringSpace(Space):
 
     Rows with unlike numbers are infinitely far apart, and no radius makes them neighbours.
     """
+    _is_outlier: Mask | None = None
     _share = -1.0, 0.0
 
     def __init__(self, scorer: Scorer, data: Data) -> None:
@@ -52,8 +60,13 @@ class StringSpace(Space):
             self.emptied = np.where(is_emptied, np.arange(self.n), -1)
         self._compared = scorer.prepared(strings)
         self._joined: str | None = joined
+        if may_reach(LONG, joined):
+            self._is_outlier = find_outliers(self._lengths)
         length = len(joined) / max(self.n, 1)
-        self.cost = scorer.slowness * 1e-9 * (1 + length / 3 + length**2 / 80)
+        area = length**2  # of the table of edit distances for a typical pair
+        if self._is_outlier is not None:
+            length, area = mean_length_and_area(self._lengths, self._is_outlier)
+        self.cost = scorer.slowness * 1e-9 * (1 + length / 3 + area / 80)
 
     @functools.cached_property
     def encoded(self) -> Encoded:
@@ -62,18 +75,11 @@ class StringSpace(Space):
         return encode(self.strings, joined or "\0".join(self.strings))
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        step = int(0.05 / self.cost) + 1  # so that Ctrl-C is heard between long strings
-        if len(p) > step:
-            parts = (slice(at, at + step) for at in range(0, len(p), step))
-            return np.concatenate([self.measure(p[part], q[part], cutoff) for part in parts])
-        scores = process.cpdist(
-            self._at(p),
-            self._at(q),
-            scorer=self.scorer.function,
-            score_cutoff=self.scorer.score_cutoff(cutoff),
-            dtype=np.float64,
-        )
-        distance = self.scorer.distances(scores)
+        if self._is_outlier is None:
+            scores = self._paired_scores(p, q, cutoff)
+        else:
+            scores = self._scores_with_outliers(p, q, cutoff, self._is_outlier)
+        distance = self._from_scores(scores, p, q)
         if self.emptied is not None:
             distance[self.emptied[p] != self.emptied[q]] = np.inf
         return distance
@@ -85,21 +91,17 @@ class StringSpace(Space):
         return super().test(p, q, min(eps, sys.float_info.max))
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        if self.emptied is None:
-            return self._compare(rows, others, eps)
-        own, theirs = self.emptied[rows], self.emptied[others]
-        pairs = self._compare(rows[own < 0], others[theirs < 0], eps)
-        _, i, j = np.intersect1d(own[own >= 0], theirs[theirs >= 0], return_indices=True)
-        itself = Pairs(rows[own >= 0][i], others[theirs >= 0][j], np.zeros(len(i)))
-        return Pairs.concatenate([pairs, itself])
-
-    def _compare(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        self.calls.value += len(rows) * len(others)
-        matcher = process.Matcher(self._at(others), scorer=self.scorer.function)
-        found = matcher.within(self._at(rows), score_cutoff=self.scorer.score_cutoff(eps))
-        distance = self.scorer.distances(found.scores)
-        pairs = Pairs(np.repeat(rows, np.diff(found.indptr)), others[found.indices], distance)
-        return pairs.within(eps)
+        blocks = []
+        if self.emptied is not None:
+            blocks.append(_same_number(self.emptied, rows, others))
+            rows, others = rows[self.emptied[rows] < 0], others[self.emptied[others] < 0]
+        if (is_outlier := self._is_outlier) is not None:
+            blocks.append(super().within(rows[is_outlier[rows]], others, eps))
+            rows = rows[~is_outlier[rows]]
+            blocks.append(super().within(rows, others[is_outlier[others]], eps))
+            others = others[~is_outlier[others]]
+        pairs = self._tile(rows, others, eps)
+        return Pairs.concatenate([pairs, *blocks]) if blocks else pairs
 
     def share(self, eps: float) -> float:
         if self._share[0] != eps:  # each filter asks in turn
@@ -112,9 +114,10 @@ class StringSpace(Space):
         if self.emptied is not None:
             self.emptied = self.emptied[rows] if (self.emptied[rows] >= 0).any() else None
         self._compared, self._joined = self.scorer.prepared(self.strings), None
-        vars(self).pop("encoded", None)
-        vars(self).pop("_share", None)
-        vars(self).pop("_growing", None)
+        if self._is_outlier is not None:
+            self._is_outlier = self._is_outlier[rows]
+        for cached in ("encoded", "_share", "_growing", "_lengths", "_initials"):
+            vars(self).pop(cached, None)
 
     def extended(self, data: Data) -> Space:
         return self._growing.extended(data)
@@ -135,8 +138,70 @@ class StringSpace(Space):
         own = self._data.unwrapped()
         return GrowingStrings(self, own if self._rows is None else Data(own.boxed[self._rows]))
 
+    @functools.cached_property
+    def _lengths(self) -> Rows:
+        if isinstance(self.strings, StringColumn):
+            return self.strings.lengths.astype(np.intp)
+        return np.fromiter(map(len, self.strings), np.intp, self.n)
+
+    @functools.cached_property
+    def _initials(self) -> Array | None:
+        return initials_of(self.strings) if self.scorer.prefix_weight else None
+
+    def _tile(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        self.calls.value += len(rows) * len(others)
+        scores = process.cdist(
+            self._at(rows),
+            self._at(others),
+            scorer=self.scorer.function,
+            score_cutoff=self.scorer.score_cutoff(eps),
+            dtype=self.scorer.score_type(eps),
+        ).ravel()
+        at = np.flatnonzero(self.scorer.passing(scores, eps))
+        lines = at // len(others)
+        p, q = rows[lines], others[at - lines * len(others)]
+        return Pairs(p, q, self._from_scores(scores[at], p, q)).within(eps)
+
+    def _paired_scores(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        step = int(0.05 / self.cost) + 1  # so that Ctrl-C is heard between long strings
+        if len(p) > step:
+            parts = (slice(at, at + step) for at in range(0, len(p), step))
+            return np.concatenate([self._paired_scores(p[part], q[part], cutoff) for part in parts])
+        return process.cpdist(
+            self._at(p),
+            self._at(q),
+            scorer=self.scorer.function,
+            score_cutoff=self.scorer.score_cutoff(cutoff),
+            dtype=np.float64,
+        )
+
+    def _scores_with_outliers(self, p: Rows, q: Rows, cutoff: float, is_outlier: Mask) -> Floats:
+        scores = np.empty(len(p))
+        alike = is_outlier[p] == is_outlier[q]
+        scores[alike] = self._paired_scores(p[alike], q[alike], cutoff)
+        long = np.where(is_outlier[p], p, q)
+        short = np.where(is_outlier[p], q, p)
+        for row in np.unique(long[~alike]).tolist():
+            at = np.flatnonzero((long == row) & ~alike)
+            scores[at] = scores_against(
+                self.scorer, self._compared[row], self._at(short[at]), cutoff
+            )
+        return scores
+
+    def _from_scores(self, scores: Array, p: Rows, q: Rows) -> Floats:
+        if self.scorer.prefix_weight is None or not len(scores):
+            return self.scorer.distances(scores)
+        return exact_distances(scores, p, q, self._lengths, self._initials)
+
     def _at(self, rows: Rows) -> list[str]:
         return _pick(self._compared, rows)
+
+
+def _same_number(emptied: Rows, rows: Rows, others: Rows) -> Pairs:
+    """Each emptied row with itself, if it is also among the others."""
+    rows, others = rows[emptied[rows] >= 0], others[emptied[others] >= 0]
+    _, i, j = np.intersect1d(emptied[rows], emptied[others], return_indices=True)
+    return Pairs(rows[i], others[j], np.zeros(len(i)))
 
 
 def _pick(strings: list[str] | StringColumn, rows: Rows) -> list[str]:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from gdbscan.arrays import Array, Rows
-from gdbscan.domains.strings.bounds import MAX_PREFIX, Bounds, jaro_radius, unpaired
+from gdbscan.domains.strings.bounds import Bounds, jaro_radius, unpaired
+from gdbscan.domains.strings.jaro import MAX_PREFIX
 from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.scorers import EDITS, INDELS, MISMATCHES, SWAPS
 from gdbscan.jit import borrowing, kernel, popcount, trailing_zeros

@@ -6,7 +6,6 @@ the sum of both lengths, and a character without a partner takes one of its step
 """
 
 import itertools
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +24,6 @@ from gdbscan.spaces.base import Space
 
 _KINDS = 48  # of characters: rare ones are counted together
 _STRETCH = 2048
-# Whether rapidfuzz splits at these depends on the rest of the string.
-_ODD_SPACE = re.compile(r"[^\S \t-\r]")
 
 
 class _Table(NamedTuple):
@@ -65,10 +62,7 @@ class Words(Filter):
 
 
 def _tabled(strings: list[str]) -> _Table:
-    split = [
-        set() if len(text) >= 2**16 or _ODD_SPACE.search(text) else set(text.split())
-        for text in strings
-    ]
+    split = [set() if len(text) >= 2**16 else set(text.split()) for text in strings]
     joined, words = list(map(" ".join, split)), list(itertools.chain.from_iterable(split))
     text, everyone = encode(joined, "\0".join(joined)), np.arange(len(strings))
     codes = np.delete(text.codes, text.starts[1:-1] - 1)

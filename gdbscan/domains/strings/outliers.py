@@ -1,0 +1,63 @@
+"""Strings far longer than the rest, such as a whole document in a column of names.
+
+A pass over one for each short string would take longer than all other pairs together.
+"""
+
+import numpy as np
+from rapidfuzz import process
+
+from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.domains.strings.scorers import Scorer
+
+LONG = 2000  # no shorter string is an outlier
+_TIMES_THE_MEDIAN = 16
+_CHARACTERS_A_CALL = 10**8  # so that Ctrl-C is heard
+
+
+def find_outliers(lengths: Rows) -> Mask | None:
+    """Which strings are outliers, or None if none is."""
+    median = np.quantile(lengths, 0.5, method="lower")
+    is_outlier = lengths >= max(LONG, _TIMES_THE_MEDIAN * median)
+    return is_outlier if is_outlier.any() else None
+
+
+def mean_length_and_area(lengths: Rows, is_outlier: Mask) -> tuple[float, float]:
+    """For an estimate of a pair's time. Only against another outlier does one count in full."""
+    length = float(np.where(is_outlier, LONG, lengths).mean())
+    shares = lengths[is_outlier] / len(lengths)
+    return length, length**2 + float(shares.sum() ** 2 - shares @ shares)
+
+
+def scores_against(scorer: Scorer, long: str, short: list[str], cutoff: float) -> Floats:
+    """rapidfuzz's score of one long string and each of some short ones."""
+    if scorer.count_edits is None:
+        return _scan(long, short, scorer=scorer.function, score_cutoff=scorer.score_cutoff(cutoff))
+    lengths = np.fromiter(map(len, short), np.intp, len(short))
+    scale = len(long) + scorer.by_both * lengths if scorer.normalized else 1
+    edits = (len(long) - lengths).astype(np.float64)  # no fewer can do
+    if (edits / scale <= cutoff).any():
+        head = _head(long, set("".join(short)), int(lengths.max()))
+        edits = _scan(head, short, scorer=scorer.count_edits) + (len(long) - len(head))
+    return edits / scale
+
+
+def _head(text: str, alphabet: set[str], length: int) -> str:
+    """A prefix with all of the text's subsequences over this alphabet, up to this length.
+
+    A string of that length aligns with the prefix as well as with the text, and so each further
+    character costs one insertion. Each round takes in the next occurrence of every letter.
+    """
+    end = 0
+    for _ in range(length):
+        found = {letter: text.find(letter, end) for letter in alphabet}
+        alphabet = {letter for letter, at in found.items() if at >= 0}
+        end = max([end, *found.values()]) + 1
+    return text[:end]
+
+
+def _scan(long: str, short: list[str], **options: object) -> Floats:
+    step = _CHARACTERS_A_CALL // (len(long) + 1)
+    parts = (short[at : at + step] for at in range(0, len(short), step))
+    return np.concatenate(
+        [process.cdist([long], part, dtype=np.float64, **options)[0] for part in parts]  # type: ignore[call-overload]
+    )
