@@ -333,6 +333,21 @@ def test_types_that_other_formats_lack(run, value, kind, expected):
             assert (text if isinstance(expected, str) else json.loads(text)) == expected
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([2**31 - 1], pa.date32()),
+        pa.array([[2**63 - 1]], pa.list_(pa.timestamp("us"))),
+        pa.array(pd.Series(pd.period_range("2024", periods=1, freq="M"))),
+    ],
+)
+def test_types_that_only_parquet_holds(run, column):
+    arguments = parquet_of({"x": [1], "v": column}), "-c x --eps 0"
+    assert "Write Parquet" in run.error(*arguments, name="in.pq")
+    run.written(*arguments, name="in.pq", output="out.pq")
+    assert pq.read_table("out.pq")["v"] == pq.read_table("in.pq")["v"]
+
+
 def test_an_earlier_result_is_kept(run):
     rows = run.rows("v,cluster,Role\na,7,boss\na,8,clerk\n", "-c v --eps 0")
     assert rows[1] == {

@@ -44,6 +44,7 @@ LAYOUTS = {
     "empty rows": {"a": [[], *ROWS[:2], [], [" "], *ROWS[2:]]},
     "margin": {"a": [[None, *row] for row in ROWS]},
     "numbers as text": {"a": [*ROWS[:3], ["Zed", "9"]]},
+    "notes": {"a": [["Read me"]], "b": ROWS},
     "empty sheets": {"a": [], "b": ROWS, "c": []},
 }
 
@@ -104,6 +105,11 @@ def test_cells_of_a_csv_survive(run):
     rows = written_cells(run, content, "-c x --eps 0", "in.csv")
     assert [cell.value for cell in rows[1]] == ["=2", *texts, *numbers, -1, "noise", "=2"]
     assert {cell.data_type for row in rows for cell in row} == {"s", "n"}
+
+
+def test_a_point_between_thousands_makes_no_fraction(run):
+    row = written_cells(run, "x;n\n1;1.234\n", "-c x --eps 0", "in.csv")[1]
+    assert [cell.value for cell in row[:2]] == [1, "1.234"]
 
 
 def test_typed_cells_survive(run):

@@ -63,6 +63,8 @@ def output_format(path: str | None, asked: str | None, table: Table | None) -> s
     format = asked or _named_by(path) or own
     if format not in WRITTEN or (not asked and files.suffix(path) == ".xlsm"):
         raise ValueError(f"{path} names a format that is only read. End it in .csv, or pass --to.")
+    if table and table.format == "parquet" and format != "parquet":
+        parquet.check_convertible(table)
     if format == "xlsx" and table:
         workbooks.check(table)
     return format

@@ -69,11 +69,9 @@ def _parse(lines: pl.Series) -> pl.DataFrame:
 
 
 def _has_large_floats(cells: pl.Series) -> bool:
-    if isinstance(cells.dtype, pl.Struct):
-        return any(map(_has_large_floats, cells.struct.unnest()))
-    if isinstance(cells.dtype, pl.List):
-        return _has_large_floats(cells.explode(empty_as_null=False))
-    return cells.dtype.is_float() and bool((cells.abs() >= 2**53).any())
+    if cells.dtype.is_float():
+        return bool((cells.abs() >= 2**53).any())
+    return any(map(_has_large_floats, values.inner_columns(cells)))
 
 
 def _check_keys(lines: pl.Series) -> None:

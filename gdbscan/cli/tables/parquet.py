@@ -6,11 +6,15 @@ from typing import Any
 
 import polars as pl
 
+from gdbscan.checks import brief
+from gdbscan.cli.tables import values
 from gdbscan.cli.tables.table import Table, unique
 from gdbscan.cli.terminal import short
 
 MARK = b"PAR1"
 MAX_CELLS = 500_000_000  # since a small file can hold billions of equal ones
+_MAX_DAYS = 90_000_000  # from 1970, near the end of Polars' calendar
+_PER_DAY = {"day": 1, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 _JSON_VALUES = ("string", "large_string", "int", "uint", "float", "double", "bool")
 
 
@@ -51,6 +55,37 @@ def write(table: Table, added: pl.DataFrame, file: Any) -> None:
     pq.write_table(stored, file, compression="zstd")
 
 
+def check_convertible(table: Table) -> None:
+    """Refuse the columns that no other format could show."""
+    faults = [(column.name, "endless dates") for column in table.cells if _has_far_dates(column)]
+    for field in table.records.schema if table.records is not None else []:
+        # Arrow knows this type only once pandas is imported. Its numbers mean nothing alone.
+        if "pandas.period" in f"{field.type} {field.metadata}":
+            faults.append((field.name, "pandas' periods"))
+    if faults:
+        name, fault = faults[0]
+        raise ValueError(
+            f"The column {brief(name)} has {fault}, which only Parquet can hold. "
+            "Write Parquet, or change that column."
+        )
+
+
+def _has_far_dates(cells: pl.Series) -> bool:
+    """Databases store the date "infinity" as the largest number, which Polars cannot print."""
+    if cells.dtype in (pl.Date, pl.Datetime):
+        per_day = _PER_DAY[getattr(cells.dtype, "time_unit", "day")]
+        return bool((cells.to_physical().cast(pl.Float64).abs() > _MAX_DAYS * per_day).any())
+    return any(map(_has_far_dates, values.inner_columns(cells)))
+
+
+def _is_known_zone(zone: str) -> bool:
+    try:
+        pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone(zone)
+    except pl.exceptions.PolarsError:
+        return False
+    return True
+
+
 def _check_size(height: int, width: int) -> None:
     if height * width > MAX_CELLS:
         raise ValueError(
@@ -76,8 +111,8 @@ def _known_type(kind: Any) -> Any:
 
     if isinstance(kind, pa.BaseExtensionType):
         return _known_type(kind.storage_type)
-    if isinstance(kind, pa.TimestampType) and kind.tz and kind.tz[0] in "+-":
-        return kind if kind.tz.endswith(":00") else pa.timestamp(kind.unit, "UTC")
+    if isinstance(kind, pa.TimestampType) and kind.tz and not _is_known_zone(kind.tz):
+        return pa.timestamp(kind.unit, "UTC")
     if isinstance(kind, pa.Decimal256Type):
         return pa.string()
     if isinstance(kind, pa.MapType):

@@ -22,6 +22,15 @@ def for_json(cells: pl.Series) -> pl.Series:
     return pl.select(_with_text(pl.lit(cells), cells.dtype)).to_series().alias(cells.name)
 
 
+def inner_columns(cells: pl.Series) -> list[pl.Series]:
+    """The fields of objects, or all items of lists. Single values have none."""
+    if isinstance(cells.dtype, pl.Struct):
+        return cells.struct.unnest().get_columns()
+    if isinstance(cells.dtype, pl.List | pl.Array):
+        return [cells.explode(empty_as_null=False)]
+    return []
+
+
 def _is_text(cells: pl.Series) -> bool:
     """Some writers of Parquet do not declare their strings as such."""
     try:

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import itertools
 import math
 import re
 import warnings
@@ -45,7 +46,7 @@ def read(content: bytes, reading: Reading, wanted: Sequence[str]) -> Table:
         with warnings.catch_warnings(action="ignore"):  # of styles and charts, which are not read
             _check_packing(content)
             book = _open(content, results=True)
-            sheet = _choose_sheet(book, reading.sheet)
+            sheet = _choose_sheet(book, reading.sheet, wanted)
             rows = dict(_filled_rows(sheet))
             _check_formulas(content, sheet.title, rows)
     except (_Refusal, MemoryError):
@@ -89,8 +90,9 @@ def write(table: Table, added: pl.DataFrame, file: Any) -> None:
     is_original = table.format == "xlsx" and table.records is not None
     columns = list(map(_python_values, added))
     if not is_original:
-        is_untyped = table.format in ("csv", "tsv") and table.decimal != ","
-        typed = map(_with_numbers, table.cells) if is_untyped else table.cells
+        typed = table.cells.get_columns()
+        if table.format in ("csv", "tsv"):
+            typed = [_with_numbers(table, column) for column in typed]
         columns = [*map(_python_values, typed), *columns]
 
     if table.has_header:
@@ -123,12 +125,15 @@ def _open(content: bytes, results: bool) -> Any:
     return book
 
 
-def _choose_sheet(book: Any, name: str | None) -> Any:
-    """The one that is named, or else the only visible one that has cells."""
+def _choose_sheet(book: Any, name: str | None, wanted: Sequence[str]) -> Any:
+    """The one that is named, or else the only visible one that has the wanted columns."""
     sheets = book.worksheets
     if name is None:
-        visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-        found = [sheet for sheet in visible if any(_filled_rows(sheet))] or sheets[:1]
+        names = headers.wanted_names(wanted)
+        tops = {sheet: _top_texts(sheet) for sheet in sheets if sheet.sheet_state == "visible"}
+        filled = [sheet for sheet, top in tops.items() if top]
+        matching = [sheet for sheet in filled if headers.count_named(tops[sheet], names)]
+        found = matching or filled or sheets[:1]
     else:
         found = [sheet for sheet in sheets if sheet.title.casefold() == name.casefold()]
     if len(found) == 1:
@@ -136,6 +141,12 @@ def _choose_sheet(book: Any, name: str | None) -> Any:
     fault = "The workbook has several sheets" if name is None else f"No sheet {brief(name)}"
     listing = short(", ".join(brief(sheet.title) for sheet in found or sheets), 300)
     raise _Refusal(f"{fault}. Name one of {listing} with --sheet.")
+
+
+def _top_texts(sheet: Any) -> list[str]:
+    rows = (row for _, row in _filled_rows(sheet) if not all(map(_is_empty, row)))
+    top = itertools.islice(rows, headers.TOP_ROWS)
+    return [str(cell.value) for row in top for cell in row if not _is_empty(cell)]
 
 
 def _filled_rows(sheet: Any) -> Iterator[tuple[int, Row]]:
@@ -266,15 +277,18 @@ def _check_lengths(table: Table, cells: pl.DataFrame) -> None:
                 )
 
 
-def _with_numbers(cells: pl.Series) -> pl.Series:
+def _with_numbers(table: Table, cells: pl.Series) -> pl.Series:
     """A CSV's column as numbers, unless that would change a cell such as 007 or 1.50."""
     if cells.dtype != pl.String or not cells.str.contains(_PLAIN_NUMBER).all():
+        return cells
+    has_fractions = cells.str.contains(".", literal=True).any()
+    decimal = table.decimal or ("," if table.separator == ";" else ".")
+    if has_fractions and decimal == ",":  # then 1.234 may be over a thousand
         return cells
     if (cells.str.count_matches(r"\d") > _MAX_DIGITS).any():
         # Such digits survive only if they are those of a float.
         floats = cells.cast(pl.Float64, strict=False)
         return floats if floats.cast(pl.String).equals(cells) else cells
-    has_fractions = cells.str.contains(".", literal=True).any()
     numbers = cells.cast(pl.Float64 if has_fractions else pl.Int64, strict=False)
     return numbers if numbers.null_count() == cells.null_count() else cells
 
