@@ -28,7 +28,7 @@ class Operand:
 
     @property
     def skips_missing(self) -> bool:
-        return getattr(self.measure, "skips_missing", False)
+        return self.measure is not None and self.measure.skips_missing
 
     @property
     def key(self) -> list[str]:

@@ -38,7 +38,7 @@ def guess(
     first = frame.to_series()
     if choice.split is not None or isinstance(first.dtype, pl.List | pl.Array):
         return _of_lists(cells.lists(first.head(_OFFERED), choice.split), is_text, takes)
-    if getattr(measure, "skips_missing", False):
+    if measure is not None and measure.skips_missing:
         return "records"
     if is_text:
         return "records" if frame.width > 1 and not takes("text") and takes("records") else "text"

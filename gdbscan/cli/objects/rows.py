@@ -153,7 +153,7 @@ class _Reader:
         column = frame.to_series()
         if kind == "numbers" and frame.width > 1:
             measure = self._comparison.measure
-            reads_names = getattr(measure, "reads_names", False)
+            reads_names = measure is not None and measure.reads_names
             if self._types.is_frame if self._types else reads_names:
                 return frame
             if any(dtype.is_integer() for dtype in frame.dtypes):  # which floats would round
