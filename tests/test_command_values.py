@@ -138,6 +138,11 @@ def test_zoned_times_are_instants(run, options, format):
     assert labels(run, columns, f"-c t {options}", format) == [0, 0, -1]
 
 
+def test_times_with_and_without_a_zone_are_refused(run):
+    content = "t\n2026-01-01 12:00+02:00\n2026-01-01 12:00\n"
+    assert "'2026-01-01 12:00' has none" in run.error(content, "--eps 0")
+
+
 def test_zones_as_people_write_them(run):
     times = ["2026-01-01 12:00+02:00", "2026-01-01 15:30:00 +0530", "2026-01-01T10:00Z"]
     content = "\n".join(["t", *times, "2026-01-01 10:00:00 UTC", "2026-01-01 12:00+01"])

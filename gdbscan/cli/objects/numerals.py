@@ -94,8 +94,9 @@ def days(times: pl.Series) -> pl.Series:
     return ticks / in_a_day
 
 
-def _times(cells: pl.Series) -> pl.Series:
+def _times(written: pl.Series) -> pl.Series:
     """In UTC. Nanoseconds are kept only where they are written, since they span few centuries."""
+    cells = written
     unit: Any = "ns" if cells.str.contains(r"\.\d{7}").any() else "us"
     found = cells.str.to_datetime("%Y-%m-%d", time_unit=unit, strict=False)
     if found.null_count() > cells.null_count():
@@ -104,4 +105,14 @@ def _times(cells: pl.Series) -> pl.Series:
         if found.null_count() > cells.null_count():
             times = cells.str.to_datetime(form, time_unit=unit, strict=False)
             found = found.fill_null(in_utc(times))
+    _check_zones(written.filter(found.is_not_null()))
     return found
+
+
+def _check_zones(times: pl.Series) -> None:
+    is_zoned = times.str.contains(r":\d.*[-+ZU]")
+    if is_zoned.any() and not is_zoned.all():
+        raise ValueError(
+            f"In the column {times.name!r}, {brief(times.filter(is_zoned)[0])} has a time zone, "
+            f"but {brief(times.filter(~is_zoned)[0])} has none. Give one to all, such as Z for UTC."
+        )
