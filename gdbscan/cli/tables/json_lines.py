@@ -77,7 +77,7 @@ def _has_large_floats(cells: pl.Series) -> bool:
 def _check_keys(lines: pl.Series) -> None:
     """Each key, at any depth, will be a column. Polars' time grows with their square."""
     keys = lines.gather_every(len(lines) // _SAMPLE + 1).str.extract_all(_STRING + r"\s*:")
-    width = keys.explode().n_unique()
+    width = keys.explode(empty_as_null=False).n_unique()
     if len(lines) * width > MAX_GAPS + lines.str.len_bytes().sum():
         raise ValueError(
             f"{len(lines):,} lines with {width:,} different keys are past the limit of "
