@@ -6,6 +6,9 @@ import numpy as np
 
 from gdbscan.arrays import Array
 
+MAX_DEPTH = 8  # of nested types in a column, through which native code recurses
+MAX_WIDTH = 2**13  # of a cell of fixed size, which takes its room even if it is null
+
 _COLLISIONS = 256
 
 

@@ -1,6 +1,7 @@
 """`save` and `load`."""
 
 import json
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,13 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
             "Pickle the result instead."
         ) from None
     archive.write(Path(path), asks, stored, write.arrays)
+    if "data" in asks:
+        logging.getLogger("gdbscan").warning(
+            "%s was saved without the objects, since it cannot hold a %s. Keep them for "
+            "gd.load(path, data=...), or pickle the result.",
+            path,
+            asks["data"],
+        )
 
 
 @uncollected()
@@ -47,6 +55,7 @@ def load(path: str | os.PathLike[str], **own: Any) -> Any:
     Args:
         own: The objects and functions that a file cannot hold, as they were passed to the call:
             `data`, `neighborhood`, `metric`, `key`, `by` or `border`. An error names those needed.
+            `data` may always be given, and then stands in for the objects in the file.
     """
     path = Path(path)
     path.stat()  # a missing file is not a damaged one
@@ -54,6 +63,8 @@ def load(path: str | os.PathLike[str], **own: Any) -> Any:
         asks, text, arrays = archive.read(path)
         _check_given(asks, own, path)
         stored = json.loads(text, object_hook=Reader(arrays, own))
+        if own.get("data") is not None:
+            stored["data"], asks = own["data"], asks | {"data": ""}
         return _read(stored["result"], *read_recipe(stored, asks))
     except Refused as refusal:
         raise ValueError(str(refusal)) from None
@@ -75,7 +86,7 @@ def _check_given(asks: dict[str, str], own: dict[str, Any], path: Path) -> None:
             f"{path} holds no code and no objects of your own classes, so it lacks: {held}. Pass "
             f"what the call had: gd.load(path, {', '.join(f'{name}=...' for name in asks)})."
         )
-    for name in own.keys() - asks.keys():
+    for name in own.keys() - asks.keys() - {"data"}:
         wanted = f"only {', '.join(asks)}" if asks else "nothing but the path"
         raise Refused(f"{path} does not ask for {name}=. Pass {wanted}.")
 

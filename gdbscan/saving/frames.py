@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.saving.checked import Foreign, array, expect, hashable, sequence
+from gdbscan.arrays import boxed
+from gdbscan.saving.checked import MAX_DEPTH, MAX_WIDTH, Foreign, array, expect, hashable, sequence
 
-_DEPTH = 8  # of lists in a Polars column, whose native code recurses through them
 _CELLS = {type(None), bool, int, float, str, bytes, datetime.date, datetime.time}
-_PANDAS = re.compile(r"object|str|string|boolean|(U?Int|Float)\d\d?")
+_PANDAS = re.compile(r"object|str|string(\[(python|pyarrow)\])?|boolean|(U?Int|Float)\d\d?")
 _POLARS = re.compile(r"String|Binary|Boolean|Null|Categorical|Date|Time|(U?Int|Float)\d+")
 
 
@@ -30,33 +30,57 @@ def described(value: Any) -> tuple[str, dict[str, Any]]:
         return "pandas_frame", {"names": value.columns, "columns": columns, "index": value.index}
     if library == "pandas" and kind.endswith("Index"):
         levels = [_column(value.get_level_values(level)) for level in range(value.nlevels)]
-        return "pandas_index", {"names": list(value.names), "levels": levels}
+        fields = {"names": list(value.names), "levels": levels}
+        return "pandas_index", fields | _frequency(value)
     if library == "pandas" and kind in ("NAType", "NaTType"):
         return "pandas_missing", {"time": kind == "NaTType"}
-    if library == "pandas" and kind in ("Timestamp", "Timedelta"):
+    if library == "pandas" and kind in ("Timestamp", "Timedelta", "Period", "Interval"):
         import pandas
 
         return "pandas_time", {"column": _column(pandas.Series([value]))}
     raise Foreign(value)
 
 
+def zone_name(zone: Any) -> str | None:
+    """The IANA name of a time zone of zoneinfo, pytz or dateutil, if it has one."""
+    return getattr(zone, "key", None) or getattr(zone, "zone", None)
+
+
+def _frequency(index: Any) -> dict[str, str]:
+    """That of regular times, unless it needs more than its name, as a list of holidays does."""
+    is_regular = getattr(index, "freq", None) is not None and index.dtype.kind in "mM"
+    return {"freq": index.freqstr} if is_regular and index.freq == index.freqstr else {}
+
+
 def _column(column: Any) -> dict[str, Any]:
-    dtype = column.dtype
+    import pandas
+
+    dtype, cells = column.dtype, column.array
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return {"values": column.to_numpy()}
-    if _PANDAS.fullmatch(str(dtype)):
-        return {"values": column.tolist(), "dtype": str(dtype)}
-    if str(dtype) == "category":
-        codes = np.array(column.array.codes)
+    if isinstance(dtype, pandas.ArrowDtype):
+        return {"arrow": cells.__arrow_array__()}
+    if _PANDAS.fullmatch(name := str(dtype)):
+        if name == "string" and dtype != pandas.StringDtype():
+            name = f"string[{dtype.storage}]"
+        return {"values": column.tolist(), "dtype": name}
+    if isinstance(dtype, pandas.CategoricalDtype):
+        codes = np.array(cells.codes)
         return {"values": codes, "categories": dtype.categories, "ordered": bool(dtype.ordered)}
-    if zone := getattr(dtype, "tz", None):
-        zone = getattr(zone, "key", None) or zone.utcoffset(None)
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        zone = zone_name(dtype.tz) or dtype.tz.utcoffset(None)
         if zone is not None:
-            return {"values": np.array(column.array.tz_convert(None)), "zone": zone}
+            return {"values": np.array(cells.tz_convert(None)), "zone": zone}
+    if isinstance(dtype, pandas.PeriodDtype):
+        return {"values": cells.asi8, "period": cells.freqstr}
+    if isinstance(dtype, pandas.IntervalDtype):
+        return {"left": cells.left, "right": cells.right, "closed": cells.closed}
+    if isinstance(dtype, pandas.SparseDtype):
+        return {"dense": _column(pandas.Series(cells.to_dense())), "fill": dtype.fill_value}
     raise Foreign(dtype)
 
 
-def _pandas_index(names: Any, levels: Any) -> Any:
+def _pandas_index(names: Any, levels: Any, freq: str | None = None) -> Any:
     import pandas
 
     columns = [_pandas_column(**level) for level in sequence(levels)]
@@ -64,25 +88,38 @@ def _pandas_index(names: Any, levels: Any) -> Any:
         for column in columns:
             hashable(column.tolist() if column.dtype == object else [])
         return pandas.MultiIndex.from_arrays(columns, names=sequence(names))
-    return pandas.Index(columns[0], columns[0].dtype, name=names[0], tupleize_cols=False)
+    index = pandas.Index(columns[0], columns[0].dtype, name=names[0], tupleize_cols=False)
+    if freq is not None:
+        index.freq = freq
+    return index
 
 
-def _pandas_column(
-    values: Any, dtype: Any = None, categories: Any = None, ordered: Any = None, zone: Any = None
-) -> Any:
+def _pandas_column(values: Any = None, **fields: Any) -> Any:
     import pandas
 
-    if dtype is not None:
-        expect(_PANDAS.fullmatch(dtype), "a column's type")
-        return pandas.Series(np.fromiter(sequence(values), object, len(values)), dtype=dtype)
+    if "arrow" in fields:
+        return pandas.Series(pandas.arrays.ArrowExtensionArray(fields["arrow"]))
+    if "closed" in fields:
+        ends = fields["left"], fields["right"]
+        return pandas.Series(pandas.arrays.IntervalArray.from_arrays(*ends, fields["closed"]))
+    if "dense" in fields:
+        dense = _pandas_column(**fields["dense"]).to_numpy()
+        return pandas.Series(pandas.arrays.SparseArray(dense, fill_value=fields["fill"]))
+    if "dtype" in fields:
+        expect(_PANDAS.fullmatch(fields["dtype"]), "a column's type")
+        return pandas.Series(boxed(sequence(values)), dtype=fields["dtype"])
     column = pandas.Series(array(values, "biufcMm", None))
-    if categories is not None:
-        hashable(categories.tolist())
-        return pandas.Series(pandas.Categorical.from_codes(values, categories, ordered))
-    if zone is None:
-        return column
-    zone = zoneinfo.ZoneInfo(zone) if isinstance(zone, str) else datetime.timezone(zone)
-    return column.dt.tz_localize("UTC").dt.tz_convert(zone)
+    if "categories" in fields:
+        hashable(fields["categories"].tolist())
+        return pandas.Series(pandas.Categorical.from_codes(values, **fields))
+    if "period" in fields:
+        return pandas.Series(pandas.PeriodIndex.from_ordinals(values, freq=fields["period"]))
+    if "zone" in fields:
+        zone = fields["zone"]
+        zone = zoneinfo.ZoneInfo(zone) if isinstance(zone, str) else datetime.timezone(zone)
+        return column.dt.tz_localize("UTC").dt.tz_convert(zone)
+    expect(not fields, "a column")
+    return column
 
 
 def _pandas_series(name: Any, column: Any, index: Any) -> Any:
@@ -106,36 +143,89 @@ def _pandas_missing(time: bool) -> Any:
 
 
 def _polars_fields(series: Any) -> dict[str, Any]:
+    import polars
+
     dtype = series.dtype
+    if dtype == polars.Object:
+        return {"name": series.name, "values": series.to_list(), "dtype": ["Object"]}
     inner = dtype.inner if type(dtype).__name__ == "Array" else dtype
     cells = series if inner is dtype else series.explode()
     if re.fullmatch(r"(U?Int|Float)(8|16|32|64)", str(inner)) and not cells.null_count():
         return {"name": series.name, "values": series.to_numpy(), "dtype": None}
-    values = (series.to_physical() if dtype.is_temporal() else series).to_list()
-    return {"name": series.name, "values": values, "dtype": _polars_name(dtype)}
+    name = _polars_name(dtype)
+    try:
+        plain = _as_plain(series, _polars_types(*name)[1])
+        _as_typed(plain, dtype)  # what cannot come back must not be written
+    except (ValueError, polars.exceptions.PolarsError) as error:
+        raise Foreign(dtype) from error
+    return {"name": series.name, "values": plain.to_list(), "dtype": name}
 
 
-def _polars_name(dtype: Any, depth: int = 0) -> list[Any]:
+def _polars_name(dtype: Any) -> list[Any]:
     kind = type(dtype).__name__
-    if kind == "List" and depth < _DEPTH:
-        return [kind, _polars_name(dtype.inner, depth + 1)]
+    if kind == "List":
+        return [kind, _polars_name(dtype.inner)]
+    if kind == "Array":
+        return [kind, _polars_name(dtype.inner), dtype.size]
+    if kind == "Struct":
+        return [kind, *([field.name, _polars_name(field.dtype)] for field in dtype.fields)]
+    if kind == "Map":
+        return [kind, _polars_name(dtype.key), _polars_name(dtype.value)]
+    if kind == "Extension":
+        return [kind, dtype.ext_name(), _polars_name(dtype.ext_storage()), dtype.ext_metadata()]
     if kind == "Enum":
         return [kind, dtype.categories.to_list()]
-    if kind in ("Datetime", "Duration") and not depth:
+    if kind == "Decimal":
+        return [kind, dtype.precision, dtype.scale]
+    if kind in ("Datetime", "Duration"):
         return [kind, dtype.time_unit, *([dtype.time_zone] if kind == "Datetime" else [])]
     if _POLARS.fullmatch(kind):
         return [kind]
     raise Foreign(dtype)
 
 
-def _polars_type(kind: str, *options: Any, depth: int = 0) -> Any:
+def _polars_types(kind: str, *options: Any, depth: int = 0, width: int = 1) -> tuple[Any, Any]:
+    """The type of this name, and the plain one whose Python values hold all that it does."""
     import polars
 
-    if kind == "List" and depth < _DEPTH:
-        return polars.List(_polars_type(*options[0], depth=depth + 1))
-    plain = _POLARS.fullmatch(kind) and not options
-    expect(plain or kind in ("Enum", "Datetime", "Duration"), "a column's type")
-    return getattr(polars, kind)(*options)
+    width *= options[1] if kind == "Array" else len(options) if kind == "Struct" else 1
+    expect(depth <= MAX_DEPTH and 0 <= width <= MAX_WIDTH, "a column's type")
+
+    def inner(name: Any) -> tuple[Any, Any]:
+        return _polars_types(*name, depth=depth + 1, width=width)
+
+    if kind in ("List", "Array"):
+        own, plain = inner(options[0])
+        return getattr(polars, kind)(own, *options[1:]), polars.List(plain)
+    if kind == "Struct":
+        fields = {name: inner(field) for name, field in options}
+        own = polars.Struct({name: own for name, (own, _) in fields.items()})
+        return own, polars.Struct({name: plain for name, (_, plain) in fields.items()})
+    if kind == "Map":
+        (key, plain_key), (value, plain_value) = map(inner, options)
+        entry = polars.Struct({"key": plain_key, "value": plain_value})
+        return polars.Map(key, value), polars.List(entry)
+    if kind == "Extension":
+        name, storage, metadata = options
+        own, plain = inner(storage)
+        return polars.Extension(name, own, metadata), plain
+    is_simple = _POLARS.fullmatch(kind) and not options
+    expect(is_simple or kind in ("Enum", "Decimal", "Datetime", "Duration"), "a column's type")
+    own = getattr(polars, kind)(*options)
+    if kind in ("Enum", "Categorical", "Decimal"):
+        return own, polars.String
+    return own, polars.Int64 if own.is_temporal() else own
+
+
+def _as_plain(series: Any, plain: Any) -> Any:
+    is_extension = type(series.dtype).__name__ == "Extension"
+    return (series.ext.storage() if is_extension else series).cast(plain)
+
+
+def _as_typed(plain: Any, dtype: Any) -> Any:
+    if type(dtype).__name__ == "Extension":
+        return plain.cast(dtype.ext_storage()).ext.to(dtype)
+    return plain.cast(dtype)
 
 
 def _polars_series(name: str, values: Any, dtype: Any) -> Any:
@@ -144,19 +234,26 @@ def _polars_series(name: str, values: Any, dtype: Any) -> Any:
     try:
         if dtype is None:
             return polars.Series(name, array(values, "iuf", *[None] * values.ndim))
-        kind = _polars_type(*sequence(dtype))
-        expect(_are_cells(sequence(values), _DEPTH), "a cell")
-        if kind.is_temporal():
-            return polars.Series(name, sequence(values), polars.Int64).cast(kind)
-        return polars.Series(name, sequence(values), kind)
+        if dtype == ["Object"]:
+            return polars.Series(name, sequence(values), polars.Object)
+        own, plain = _polars_types(*sequence(dtype))
+        cells = _polars_cells(sequence(values))
+        # Release 0.2.0 wrote the dates and times within lists as such.
+        has_times = not cells.isdisjoint({datetime.date, datetime.time})
+        return _as_typed(polars.Series(name, values, own if has_times else plain), own)
     except polars.exceptions.PanicException as error:
         raise ValueError("a column is wrong") from error
 
 
-def _are_cells(values: list[Any], depth: int) -> bool:
-    inner = [cell for value in values if type(value) is list for cell in value]
-    plain = set(map(type, values)) <= {*_CELLS, list}
-    return plain and (not inner or (depth > 0 and _are_cells(inner, depth - 1)))
+def _polars_cells(values: list[Any]) -> set[type]:
+    """The types of the cells within these lists and dicts, which must be simple ones."""
+    found: set[type] = set()
+    for _ in range(2 * MAX_DEPTH + 1):  # a map is a list of dicts
+        found.update(map(type, values))
+        nested = (value for value in values if type(value) in (list, dict))
+        values = [cell for v in nested for cell in (v.values() if type(v) is dict else v)]
+    expect(not values and found <= {*_CELLS, list, dict}, "a cell")
+    return found
 
 
 def _polars_frame(columns: Any) -> Any:

@@ -4,13 +4,13 @@ import dataclasses
 from typing import Any
 
 from gdbscan.checks import BORDERS, brief, one_of
-from gdbscan.data import Data, is_frame, is_graph, is_sparse
+from gdbscan.data import Data, is_frame, is_graph, is_series, is_sparse
 from gdbscan.domains.graphs.graph import Graph
 from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.results.graphs import with_attributes
 from gdbscan.results.groups import Given, with_own_values
-from gdbscan.results.recipe import Recipe, series_of, with_snapshots
+from gdbscan.results.recipe import Recipe, with_snapshots
 from gdbscan.saving.checked import Foreign, Refused, expect, hashable, mapping, sequence
 from gdbscan.saving.values import Writer
 
@@ -25,8 +25,7 @@ def write_recipe(
             asks[name] = str(error)
             return {"$": "asked", "name": name}
 
-    series = recipe and recipe.series
-    source = stored("data", data.values if series is None else series)
+    source = stored("data", data.values if data.series is None else data.series)
     written = {"rows": data.n, "data": source, "are_nodes": data.are_nodes}
     if recipe is None:
         return written | {"recipe": None}
@@ -60,7 +59,9 @@ def _without_metric(predicate: Any, write: Writer) -> Any:
 
 def read_recipe(stored: dict[str, Any], asks: dict[str, str]) -> tuple[Data, Recipe | None]:
     source, n = stored["data"], stored["rows"]
-    known = type(source) is list or is_sparse(source) or hasattr(source, "shape")
+    known = (
+        type(source) is list or is_sparse(source) or is_series(source) or hasattr(source, "shape")
+    )
     expect(("data" in asks or known) and type(stored["are_nodes"]) is bool, "the data")
     data = Data(source, stored["are_nodes"])
     if "data" in asks and data.n != n:
@@ -70,7 +71,7 @@ def read_recipe(stored: dict[str, Any], asks: dict[str, str]) -> tuple[Data, Rec
     if data.are_nodes:
         hashable(data.values)
     if is_frame(data.values):
-        hashable(list(data.values.columns))
+        hashable(data.names)
     if (fields := stored["recipe"]) is None:
         return data, None
 
@@ -84,7 +85,7 @@ def read_recipe(stored: dict[str, Any], asks: dict[str, str]) -> tuple[Data, Rec
     if by is not None and not isinstance(by, Given):
         by = with_own_values(Same(by), with_attributes(data, attributes))
     expect(isinstance(near, Neighborhood), "the predicate")
-    recipe = Recipe(data, near, key, by, border, -1, series_of(source), attributes, sequence(edges))
+    recipe = Recipe(data, near, key, by, border, -1, data.series, attributes, sequence(edges))
     expect(len(edges) in (0, len(recipe.predicates)), "the number of predicates")
     expect(all(part is None or _nodes(part) == n for part in edges), "a graph")
     return data, recipe

@@ -8,8 +8,9 @@ import decimal
 import fractions
 import math
 import re
+import uuid
 import zoneinfo
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
@@ -19,15 +20,25 @@ import numpy as np
 from gdbscan.arrays import Array, boxed
 from gdbscan.data import Record, is_graph, is_sparse
 from gdbscan.domains.graphs.graph import Graph
-from gdbscan.saving import frames, networks, parameters
+from gdbscan.saving import arrow, frames, networks, parameters
 from gdbscan.saving.checked import Foreign, expect, hashable, sequence
 
 _PLAIN = {type(None), bool, int, str}
-_DTYPE = re.compile(r"[<|][biufcMm]\d\d?(\[\w{1,8}\])?")
+_DTYPE = re.compile(r"[<|]([biufcMm]\d\d?(\[\w{1,8}\])?|[SU][1-9]\d{0,8})")
 _EXPONENT = 1000  # of a decimal, which may be turned into an integer
 _COLLECTIONS: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
-_MAPPINGS: dict[type, str] = {dict: "dict", Counter: "counter", Record: "record"}
-_TEXTS = {decimal.Decimal: "decimal", datetime.date: "date", datetime.time: "time"}
+_MAPPINGS: dict[type, str] = {
+    dict: "dict",
+    Counter: "counter",
+    Record: "record",
+    OrderedDict: "ordered_dict",
+}
+_TEXTS = {
+    decimal.Decimal: "decimal",
+    datetime.date: "date",
+    datetime.time: "time",
+    uuid.UUID: "uuid",
+}
 
 
 class Writer:
@@ -45,7 +56,7 @@ class Writer:
             return self._list(value)
         if kind is dict and "$" not in value and set(map(type, value)) <= {str}:
             return {name: self(item) for name, item in value.items()}
-        if kind is np.ndarray and value.dtype != object:
+        if kind is np.ndarray and value.dtype.kind not in "OVT":
             return self._array(value)
         tag, fields = _described(value)
         return {"$": tag, **{name: self(field) for name, field in fields.items()}}
@@ -96,24 +107,33 @@ def _described(value: Any) -> tuple[str, dict[str, Any]]:
         raise Foreign(value)
     if kind in _TEXTS or kind is float:
         return _TEXTS.get(kind, "float"), {"text": str(value)}
-    if kind is bytes:
-        return "bytes", {"text": value.hex()}
+    if kind in (bytes, bytearray):
+        return kind.__name__, {"text": value.hex()}
     if kind is complex:
         return "complex", {"real": value.real, "imag": value.imag}
     if kind is fractions.Fraction:
         return "fraction", {"text": str(value)}
     if kind is datetime.datetime:
-        return "datetime", {"text": value.isoformat(), "zone": getattr(value.tzinfo, "key", None)}
+        return "datetime", {"text": value.isoformat(), "zone": frames.zone_name(value.tzinfo)}
     if kind is datetime.timedelta:
         return "timedelta", {"microseconds": value // datetime.timedelta(microseconds=1)}
     if isinstance(value, np.generic):
         return "scalar", {"array": np.array(value)}
+    if kind is np.ndarray and value.dtype.names:
+        columns = [value[name] for name in value.dtype.names]
+        return "structured", {
+            "names": list(value.dtype.names),
+            "columns": columns,
+            "ndim": value.ndim,
+        }
     if kind is np.ndarray and value.ndim == 1:
         return "objects", {"items": value.tolist()}
     if is_sparse(value) or is_graph(value) or kind is Graph:
         return networks.described(value)
     if kind.__module__.partition(".")[0] in ("pandas", "polars"):
         return frames.described(value)
+    if kind.__module__.partition(".")[0] == "pyarrow":
+        return arrow.described(value)
     return parameters.described(value)
 
 
@@ -160,6 +180,16 @@ def _is_modest(number: decimal.Decimal) -> bool:
     return abs(number.adjusted()) <= _EXPONENT
 
 
+def _structured(names: list[str], columns: list[Array], ndim: int) -> Array:
+    (shape,) = {column.shape[:ndim] for column in sequence(columns)}
+    expect(all(type(column) is np.ndarray for column in columns), "a field")
+    fields = list(zip(sequence(names), columns, strict=True))
+    table = np.empty(shape, [(name, column.dtype, column.shape[ndim:]) for name, column in fields])
+    for name, column in fields:
+        table[name] = column
+    return table
+
+
 def _scalar(array: Array) -> Any:
     expect(type(array) is np.ndarray and array.ndim == 0, "a scalar")
     return array[()]
@@ -175,6 +205,9 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "date": lambda text: datetime.date.fromisoformat(text),
     "time": lambda text: datetime.time.fromisoformat(text),
     "bytes": lambda text: bytes.fromhex(text),
+    "bytearray": lambda text: bytearray.fromhex(text),
+    "uuid": lambda text: uuid.UUID(text),
+    "structured": _structured,
     "complex": complex,
     "fraction": lambda text: fractions.Fraction(*map(int, text.split("/"))),
     "datetime": _datetime,
@@ -183,5 +216,6 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "objects": lambda items: boxed(sequence(items)),
     **networks.MAKERS,
     **frames.MAKERS,
+    **arrow.MAKERS,
     **parameters.MAKERS,
 }
