@@ -10,13 +10,24 @@ import warnings
 import zipfile
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from test_saving import CALLS, WORDS
+from test_saving_types import ARROW, PANDAS, POLARS
 
 import gdbscan as gd
 
 DEEP = json.loads("[" * 200 + "]" * 200)
 ODD = [None, True, -1, 0, 1, 3, 2**31, 2**70, 0.5, "", "x", "<f8", "|O", [], [0], [[]], {}]
+
+TYPED = {
+    "arrow types": lambda: gd.dbscan(pa.table(ARROW | {"x": [0, 1, 5]}), 1, 2, key="x"),
+    "pandas types": lambda: gd.dbscan(pd.DataFrame(PANDAS | {"x": [0, 1, 5]}), 1, 2, key="x"),
+    "polars types": lambda: gd.dbscan(pl.DataFrame(POLARS | {"x": [0, 1, 5]}), 1, 2, key="x"),
+}
+WIDE = bytes(pa.schema([("", pa.list_(pa.float64(), 10**9))]).serialize()).hex()
 
 
 @pytest.fixture
@@ -53,7 +64,7 @@ def places(node):
 
 def fuzz(name, path, rounds, seed=0):
     """How many changed files were refused, and how many were read."""
-    rng, original, refused = random.Random(seed), CALLS[name](), 0
+    rng, original, refused = random.Random(seed), (CALLS | TYPED)[name](), 0
     saved = pickle.dumps(members(original, path))
     for _ in range(rounds):
         header, stored, arrays = pickle.loads(saved)
@@ -85,7 +96,8 @@ def fuzz(name, path, rounds, seed=0):
 
 
 @pytest.mark.parametrize(
-    "name", ["strings", "sparse rows", "gower", "polars", "whole graphs", "scan", "hdbscan", "xi"]
+    "name",
+    ["strings", "sparse rows", "gower", "polars", "whole graphs", "scan", "hdbscan", "xi", *TYPED],
 )
 def test_changed_contents(name, path):
     refused, read = fuzz(name, path, 60)
@@ -136,7 +148,19 @@ def array(dtype, *shape):
         ({"$": "decimal", "text": "1e999999999"}, "a decimal"),
         ({"$": "polars_series", "name": "", "values": DEEP, "dtype": ["Int8"]}, "a cell"),
         ({"$": "set", "items": [i * (2**61 - 1) for i in range(5000)]}, "a set"),
-        ({"$": "polars_series", "name": "", "values": [None], "dtype": ["Array", 10**9]}, "type"),
+        (
+            {
+                "$": "polars_series",
+                "name": "",
+                "values": [None],
+                "dtype": ["Array", ["Int8"], 10**9],
+            },
+            "type",
+        ),
+        (
+            {"$": "arrow_array", "schema": {"$": "bytes", "text": WIDE}, "column": [None]},
+            "FixedSize",
+        ),
     ],
 )
 def test_bombs(value, cause, path):

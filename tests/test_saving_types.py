@@ -72,8 +72,8 @@ POLARS = {
 
 @pytest.fixture
 def reloaded(tmp_path):
-    def objects(data, **own):
-        gd.cluster(data, gd.Same([0, 0, 1]), gd.MinPoints(2)).save(tmp_path / "result")
+    def objects(source, **own):
+        gd.cluster(source, gd.Same([0, 0, 1]), gd.MinPoints(2)).save(tmp_path / "result")
         loaded = gd.load(tmp_path / "result", **own)._data
         return loaded.values if loaded.series is None else loaded.series
 

@@ -128,6 +128,8 @@ def _described(value: Any) -> tuple[str, dict[str, Any]]:
         }
     if kind is np.ndarray and value.ndim == 1:
         return "objects", {"items": value.tolist()}
+    if kind is np.ndarray and value.size:
+        return "objects", {"items": value.ravel().tolist(), "shape": list(value.shape)}
     if is_sparse(value) or is_graph(value) or kind is Graph:
         return networks.described(value)
     if kind.__module__.partition(".")[0] in ("pandas", "polars"):
@@ -180,6 +182,12 @@ def _is_modest(number: decimal.Decimal) -> bool:
     return abs(number.adjusted()) <= _EXPONENT
 
 
+def _objects(items: list[Any], shape: list[int] | None = None) -> Array:
+    flat = boxed(sequence(items))
+    expect(shape is None or len(flat), "an array's size")
+    return flat if shape is None else flat.reshape(shape)
+
+
 def _structured(names: list[str], columns: list[Array], ndim: int) -> Array:
     (shape,) = {column.shape[:ndim] for column in sequence(columns)}
     expect(all(type(column) is np.ndarray for column in columns), "a field")
@@ -213,7 +221,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "datetime": _datetime,
     "timedelta": lambda microseconds: datetime.timedelta(microseconds=microseconds),
     "scalar": _scalar,
-    "objects": lambda items: boxed(sequence(items)),
+    "objects": _objects,
     **networks.MAKERS,
     **frames.MAKERS,
     **arrow.MAKERS,
