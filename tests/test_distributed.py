@@ -613,3 +613,26 @@ def test_a_collection_with_lambdas_on_a_process_pool():
         gd.dbscan(bag, 1, executor=ProcessPoolExecutor)
     with pytest.raises(TypeError, match="compute"):
         gd.Incremental(1).add(bag)
+
+
+@pytest.mark.parametrize("kind", ["array", "bag", "weights", "call"])
+def test_annotations_of_the_input_are_kept(kind, client, tmp_path):
+    def fails_once(chunk):
+        if not (tmp_path / "failed").exists():
+            (tmp_path / "failed").touch()
+            raise OSError("The disk is busy.")
+        return chunk
+
+    points = lattice(60, 20)
+    data, weights = da.from_array(points, chunks=(30, 2)), None
+    with dask.annotate(**{} if kind == "call" else {"retries": 3}):
+        if kind == "bag":
+            data = chunked(points.tolist(), 2).map_partitions(fails_once)
+        elif kind == "weights":
+            weights = da.ones(60, chunks=30).map_blocks(fails_once, meta=np.empty(0))
+        else:
+            data = data.map_blocks(fails_once, meta=points[:0])
+    with dask.annotate(**{"retries": 3} if kind == "call" else {}):
+        ours = gd.dbscan(data, 2, 3, weights=weights, executor=client)
+    assert (tmp_path / "failed").exists()
+    assert_same(ours, gd.dbscan(points, 2, 3), client)

@@ -147,3 +147,10 @@ def test_the_objects_may_be_given_though_the_file_holds_them(reloaded, caplog):
     assert not caplog.text
     with pytest.raises(ValueError, match="data has 1 objects, but 3"):
         reloaded(["a", "b", "c"], data=["x"])
+
+
+@pytest.mark.parametrize("key", [gd.text.clean, gd.text.words])
+def test_what_cleaning_has_emptied_stays_near_nothing(key, tmp_path):
+    gd.dbscan([key(text) for text in ("-", "?", "ab", "ab")], 0, 1).save(tmp_path / "result")
+    objects = gd.load(tmp_path / "result").canonical()
+    assert list(map(type, objects)) == [type(key(text)) for text in ("-", "?", "ab", "ab")]

@@ -3,6 +3,8 @@ import pickle
 import networkx as nx
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from rapidfuzz.distance import Levenshtein
 from scipy import sparse
@@ -10,6 +12,7 @@ from sklearn import cluster
 from sklearn.base import clone
 from sklearn.datasets import load_iris, make_blobs
 from sklearn.metrics import adjusted_rand_score, pairwise_distances
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsTransformer, RadiusNeighborsTransformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -198,3 +201,164 @@ def test_strings_in_a_pipeline_have_medoids_and_predictions():
     make_pipeline(lower, model).fit([name.upper() for name in NAMES])
     assert model.medoids_ == ["anna", "robert"]
     assert model.result_.predict(["robbert"]).tolist() == [1]
+
+
+def test_a_single_cluster_keeps_only_the_rows_within_epsilon():
+    model = HDBSCAN(4, 1, allow_single_cluster=True, cluster_selection_epsilon=3.0)
+    model.fit([[0], [1], [3], [7], [15], [31]])
+    assert model.labels_.tolist() == model.result_.labels.tolist() == [-1] * 6
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_hdbscan_selects_as_scikit_learn_does(seed):
+    rng = np.random.default_rng(seed)
+    # No two gaps are equal. Powers of two have exact lambdas, so epsilon may equal one.
+    gaps = rng.permutation(2.0 ** np.arange(rng.integers(6, 30)))
+    X = np.cumsum(gaps)[:, None] if seed % 2 else rng.normal(size=(40, 2)) * gaps[0]
+    options = {
+        "min_cluster_size": int(rng.integers(2, 6)),
+        "min_samples": 1,
+        "allow_single_cluster": bool(rng.integers(3)),
+        "cluster_selection_method": str(rng.choice(["eom", "leaf"])),
+        "cluster_selection_epsilon": rng.choice([0, gaps[0] / 2, gaps[1], gaps[2] * 1.5]),
+        "max_cluster_size": [None, 4, 12][rng.integers(3)],
+        "copy": True,
+    }
+    ours = HDBSCAN(**options).fit(X)
+    theirs = cluster.HDBSCAN(**options).fit(X)
+    assert ((ours.labels_ < 0) == (theirs.labels_ < 0)).all()
+    assert adjusted_rand_score(ours.labels_, theirs.labels_) == 1
+    np.testing.assert_allclose(ours.probabilities_, theirs.probabilities_)
+
+
+@pytest.mark.parametrize("holder", [np.array, sparse.csr_array])
+def test_rows_of_zeros_are_unlike_each_other_under_cosine(holder):
+    X = np.vstack([np.zeros((6, 2)), [[9, k] for k in range(6)], [[k, 11] for k in range(6)]])
+    wanted = [-1] * 6 + [0] * 6 + [1] * 6
+    model = HDBSCAN(3, metric="cosine", store_centers="medoid").fit(holder(X))
+    assert model.labels_.tolist() == wanted
+    assert model.result_.predict(holder([[0.0, 0], [1, 12]])).tolist() == [-1, 1]
+    options = {"min_samples": 3, "metric": "cosine", "cluster_method": "dbscan", "eps": 0.1}
+    ours, theirs = (kind(**options).fit(holder(X)) for kind in (OPTICS, cluster.OPTICS))
+    assert ours.labels_.tolist() == theirs.labels_.tolist() == wanted
+    np.testing.assert_allclose(ours.core_distances_, theirs.core_distances_)
+
+
+@pytest.mark.parametrize(
+    ("model", "X"),
+    [
+        (DBSCAN(1), APART),
+        (DBSCAN(0.15, metric="haversine"), ANGLES),
+        (HDBSCAN(max_cluster_size=50), APART),
+        (HDBSCAN(metric="cosine"), np.vstack([APART, np.zeros((2, 2))])),
+    ],
+)
+def test_the_result_of_an_estimator_is_saved_whole(model, X, tmp_path):
+    model.fit(X).result_.save(tmp_path / "result")
+    loaded = gd.load(tmp_path / "result")
+    assert loaded.labels.tolist() == model.labels_.tolist()
+    assert loaded.predict(X[:50]).tolist() == model.result_.predict(X[:50]).tolist()
+
+
+def test_the_parameters_of_predicates_are_nested():
+    model = GDBSCAN()
+    assert model.get_params()["neighborhood__eps"] == 0.5 and model.get_params()["core__n"] == 5
+    assert "core__n" not in model.get_params(deep=False)
+    model.set_params(neighborhood__eps=1, core__n=2, border="first")
+    assert (model.neighborhood, model.core, model.border) == (gd.Ball(1), gd.MinPoints(2), "first")
+
+    near = gd.Ball(1, gd.metric("minkowski", p=3)) & (gd.Same(0) | gd.Ball(2))
+    model.set_params(
+        neighborhood__0__metric__p=4, neighborhood=near, neighborhood__1__second__eps=5
+    )
+    wanted = gd.Ball(1, gd.metric("minkowski", p=4)) & (near.parts[1].first | gd.Ball(5))
+    assert model.neighborhood == wanted and near.parts[0].metric.p == 3
+    assert model.set_params(**model.get_params()).neighborhood == wanted
+    with pytest.raises(ValueError, match=r"'radius' for neighborhood=Ball.*'eps'"):
+        GDBSCAN().set_params(neighborhood__radius=1)
+    with pytest.raises(ValueError, match="Invalid parameter 'near'"):
+        GDBSCAN().set_params(near__eps=1)
+
+
+def test_a_grid_search_over_the_radius():
+    def score(pipeline, X):
+        return -abs(pipeline[-1].result_.n_clusters - 3) - (pipeline[-1].labels_ < 0).mean()
+
+    grid = {"gdbscan__neighborhood__eps": [0.001, 0.3, 50]}
+    rows = np.arange(len(APART))
+    pipeline = make_pipeline(StandardScaler(), GDBSCAN())
+    search = GridSearchCV(pipeline, grid, scoring=score, cv=[(rows, rows)]).fit(APART)
+    assert search.best_estimator_[-1].neighborhood == gd.Ball(0.3)
+
+
+def flat_estimators(eps, metric="euclidean"):
+    return [
+        DBSCAN(eps, min_samples=2, metric=metric),
+        OPTICS(min_samples=2, cluster_method="dbscan", eps=eps, metric=metric),
+    ]
+
+
+FRAMES = [pd.DataFrame, pl.DataFrame, pa.table]
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+def test_frames_keep_their_names_and_types(frame):
+    table = frame({"x": [0, 1, 9, 10], "y": [0.0, 0, 0, 0]})
+    for model in *flat_estimators(1), HDBSCAN(2), GDBSCAN(gd.Ball(1), gd.MinPoints(2)):
+        assert model.fit_predict(table).tolist() == [0, 0, 1, 1]
+        assert model.feature_names_in_.tolist() == ["x", "y"]
+        if not isinstance(model, OPTICS):
+            assert model.result_.predict(frame({"y": [0.0], "x": [9]})).tolist() == [1]
+            assert model.result_.predict(np.array([[9, 0]])).tolist() == [1]
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+def test_longitude_may_come_first(frame):
+    degrees = {"lon": [11.5, 11.6, 0], "lat": [48.1, 48.1, 0]}
+    radians = frame({name: np.radians(column) for name, column in degrees.items()})
+    for model in flat_estimators(10 / 6371, "haversine"):
+        assert model.fit_predict(radians).tolist() == [0, 0, -1]
+    model = GDBSCAN(gd.Ball(10, "haversine"), gd.MinPoints(2))
+    assert model.fit_predict(frame(degrees)).tolist() == [0, 0, -1]
+
+
+def test_categories_are_no_numbers_to_gower():
+    codes = pd.Series(pd.Categorical([10115, 10117, 99999]))
+    for model in (
+        *flat_estimators(0.3, "gower")[:1],
+        GDBSCAN(gd.Ball(0.3, "gower"), gd.MinPoints(2)),
+    ):
+        for X in codes, codes.to_frame("zip"):
+            assert model.fit_predict(X).tolist() == [-1] * 3
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda t: [[cell] for cell in t],
+        lambda t: np.array(t)[:, None],
+        *(lambda t, frame=frame: frame({"t": t, "x": [0.5] * len(t)}) for frame in FRAMES),
+    ],
+)
+def test_large_integers_keep_their_digits(holder):
+    X = holder([17 * 10**17 + step for step in (0, 1, 100, 101, 127, 129)])
+    for model in *flat_estimators(10), HDBSCAN(2), GDBSCAN(gd.Ball(10), gd.MinPoints(2)):
+        assert model.fit_predict(X).tolist() == [0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("model", [DBSCAN(1), GDBSCAN()])
+def test_a_series_of_weights_is_matched_by_label(model):
+    table = pd.DataFrame({"x": [0, 10, 20], "w": [5, 1, 1]})
+    labels = model.fit_predict(table.iloc[::-1][["x"]], sample_weight=table["w"])
+    assert labels.tolist() == [-1, -1, 0]
+
+
+@pytest.mark.parametrize("holder", [np.array, np.ndarray.tolist, pd.DataFrame])
+@pytest.mark.parametrize(
+    ("metric", "X"),
+    [("jaccard", GRID[:40] * 10), ("hamming", GRID[:40]), ("hamming", GRID[:40, :1].astype("u8"))],
+)
+def test_whole_numbers_are_read_as_scikit_learn_reads_them(metric, X, holder):
+    ours = DBSCAN(0.34, min_samples=3, metric=metric).fit_predict(holder(X))
+    theirs = cluster.DBSCAN(0.34, min_samples=3, metric=metric)
+    assert ours.tolist() == theirs.fit_predict(X != 0 if metric == "jaccard" else X).tolist()

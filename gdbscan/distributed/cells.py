@@ -117,8 +117,8 @@ class Shells(Boxes):
 
     name = "pivots"
 
-    def __init__(self, values: Array, size: float, job: Job, run: Run) -> None:
-        self._eps, self._pivots = job.eps, values[sample(len(values), _PIVOTS)]
+    def __init__(self, values: Array, eps: float, size: float, job: Job, run: Run) -> None:
+        self._eps, self._pivots = eps, values[sample(len(values), _PIVOTS)]
         super().__init__(self.coordinates(values, job, run), size)
         used = sorted({cut.axis for cut in self._cuts})
         self._pivots = self._pivots[used]

@@ -21,7 +21,7 @@ from gdbscan.arrays import offsets
 from gdbscan.distributed import chunks, clients, linking, search
 from gdbscan.distributed.job import LOCAL, Job
 from gdbscan.distributed.plan import plan
-from gdbscan.distributed.tasks import Key, Tasks
+from gdbscan.distributed.tasks import Key, Tasks, has_annotations
 from gdbscan.engine.run import Run
 
 _LEAST_PART = 32
@@ -60,7 +60,7 @@ def cluster_collection(data: Any, job: Job, executor: Any, run: Run) -> Distribu
     tasks = Tasks(job, executor, run)
     with run.step("load"):
         for graph in {id(piece.dask): piece.dask for pieces in inputs for piece in pieces}.values():
-            tasks.graph.update(graph)
+            tasks.include(graph)
         loaded = [
             tasks.step(chunks.load, f"chunk {i}", [], *(piece.key for piece in pieces))
             for i, pieces in enumerate(zip(*inputs, strict=True))
@@ -159,8 +159,11 @@ def _cluster(
 def _partitions(collection: Any) -> list[Delayed]:
     if isinstance(collection, dask.array.Array):
         collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-        return list(collection.to_delayed().ravel())
-    return list(collection.to_delayed())
+    # A data frame is an expression, which takes no annotations.
+    is_annotated = not hasattr(collection, "expr") and has_annotations(collection.dask)
+    # Dask drops the annotations of the tasks that it fuses.
+    pieces = collection.to_delayed(optimize_graph=not is_annotated)
+    return list(pieces.ravel() if isinstance(pieces, np.ndarray) else pieces)
 
 
 def _weights(weights: Any, data: Any, count: int) -> list[Delayed]:

@@ -69,7 +69,8 @@ class Job:
         )
 
     def balls(self, values: Any, run: Run) -> Balls:
-        return Balls(bind_space(self.metric, as_data(values), run), self.eps, self.index, run)
+        space = bind_space(self.metric, as_data(values), run)
+        return Balls(space, space.radius(self.eps), self.index, run)
 
     def do(self, step: Callable[..., Outcome], where: str, *arguments: Any) -> Outcome:
         """Run a task. `where` is for error messages."""

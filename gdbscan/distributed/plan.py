@@ -54,9 +54,9 @@ def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int)
 def _covers(space: Space, values: Array, size: float, job: Job, run: Run) -> Iterator[Cover]:
     yield Cover()
     if isinstance(space, Vectors) and space.power > 0:
-        yield Cells(space, job.eps, size)
+        yield Cells(space, space.radius(job.eps), size)
     elif _keeps_triangle(space, job):
-        yield Shells(values, size, job, run)
+        yield Shells(values, space.radius(job.eps), size, job, run)
     if isinstance(space, StringSpace) and isinstance(values[0], str):
         scorer = space.scorer
         edits = scorer.edits * math.floor(min(job.eps, 100))

@@ -34,8 +34,16 @@ class Tasks:
     def __init__(self, job: Job, executor: Any, run: Run) -> None:
         self.job, self._executor, self._run = job, executor, run
         self.graph: dict[Any, Any] = {}
+        self._annotated: list[HighLevelGraph] = []
         self._futures: list[Any] = []
         self._token, self._count = uuid.uuid4().hex, itertools.count()
+
+    def include(self, graph: Any) -> None:
+        """Add the tasks of an input. For a client they keep annotations such as `retries`."""
+        if clients.is_client(self._executor) and has_annotations(graph):
+            self._annotated.append(graph)
+        else:
+            self.graph.update(graph)
 
     def add(self, step: str, function: Callable[..., Any], *inputs: Any) -> Key:
         """Each input is a key, or a list of keys."""
@@ -75,7 +83,7 @@ class Tasks:
     def compute(self, kept: list[Key], telling: list[Key]) -> list[Any]:
         """Run the graph, and return what some tasks tell. Only the `kept` ones stay in it."""
         told = [self.add("told", attrgetter("told"), key) for key in telling]
-        self._run.tasks += len(self.graph)
+        self._run.tasks += len(self.graph) + sum(map(len, self._annotated))
         self._run.progress.expect(len(told))
         try:
             results, reports = self._get(kept, told)
@@ -85,6 +93,7 @@ class Tasks:
                 future.release()
             raise
         self.graph = dict(zip(kept, results, strict=False))
+        self._annotated = []
         calls = sum(report["calls"] for report in reports)
         self._run.counters.append(lambda: calls)
         self._run.choices += [choice for report in reports for choice in report["choices"]]
@@ -120,7 +129,11 @@ class Tasks:
         # Mail goes first, or other workers would wait for it behind a long step.
         urgency = {"priority": lambda key: int(isinstance(key, tuple) and "-mail-" in key[0])}
         layer = MaterializedLayer(self.graph, annotations=urgency)
-        graph = HighLevelGraph({self._token: layer}, {self._token: set()})
+        inputs = HighLevelGraph.merge(*self._annotated)
+        graph = HighLevelGraph(
+            {**inputs.layers, self._token: layer},
+            {**inputs.dependencies, self._token: set(inputs.layers)},
+        )
         futures = self._executor.get(graph, [*kept, *told], sync=False)
         self._futures += futures
         for future in as_completed(futures[len(kept) :], loop=self._executor.loop):
@@ -128,6 +141,11 @@ class Tasks:
                 future.result()
             self._run.progress.advance(1, "tasks")
         return futures, list(self._executor.gather(futures[len(kept) :]))
+
+
+def has_annotations(graph: Any) -> bool:
+    layers = graph.layers.values() if isinstance(graph, HighLevelGraph) else ()
+    return any(layer.annotations for layer in layers)
 
 
 def _column(name: str, finished: Outcome) -> Any:

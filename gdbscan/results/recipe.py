@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-from gdbscan.data import Data, Key, is_series
+from gdbscan.data import Data, Key
 from gdbscan.domains.graphs.predicates import expects_graph
 from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.protocols import Neighborhoods
@@ -144,10 +144,6 @@ def fold(
 def with_snapshots(predicate: Neighborhood, keys: Data) -> Neighborhood:
     """The predicate, with its own copy of each list of groups."""
     return fold(predicate, lambda part: with_own_values(part, keys), _and, _or)
-
-
-def series_of(source: Any) -> Any:
-    return copy.copy(source) if is_series(source) else None
 
 
 def _bind(predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods:

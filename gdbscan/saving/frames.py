@@ -70,7 +70,8 @@ def _column(column: Any) -> dict[str, Any]:
     if isinstance(dtype, pandas.DatetimeTZDtype):
         zone = zone_name(dtype.tz) or dtype.tz.utcoffset(None)
         if zone is not None:
-            return {"values": np.array(cells.tz_convert(None)), "zone": zone}
+            fields = {"values": np.array(cells.tz_convert(None)), "zone": zone}
+            return fields | ({"pytz": True} if hasattr(dtype.tz, "localize") else {})
     if isinstance(dtype, pandas.PeriodDtype):
         return {"values": cells.asi8, "period": cells.freqstr}
     if isinstance(dtype, pandas.IntervalDtype):
@@ -117,6 +118,8 @@ def _pandas_column(values: Any = None, **fields: Any) -> Any:
     if "zone" in fields:
         zone = fields["zone"]
         zone = zoneinfo.ZoneInfo(zone) if isinstance(zone, str) else datetime.timezone(zone)
+        if fields.get("pytz") and isinstance(zone, zoneinfo.ZoneInfo):
+            zone = zone.key  # for which pandas 2 takes pytz again
         return column.dt.tz_localize("UTC").dt.tz_convert(zone)
     expect(not fields, "a column")
     return column

@@ -36,6 +36,8 @@ def described(value: Any) -> tuple[str, dict[str, Any]]:
         return "function", {"name": name}
     if type(value) is text.qgrams:
         return "qgrams", _fields(value)
+    if type(value).__module__ == "gdbscan.sklearn.metrics":
+        return "estimator_metric", {"name": type(value).__name__, "options": _fields(value)}
     if type(value) in _OPERATORS:
         return _OPERATORS[type(value)], _fields(value)
     if isinstance(value, Neighborhood) and dataclasses.is_dataclass(value):
@@ -81,6 +83,12 @@ def _metric(name: str, options: dict[str, Any]) -> Measure:
     return api.metric(name, **options)
 
 
+def _estimator_metric(name: str, options: dict[str, Any]) -> Measure:
+    from gdbscan.sklearn.metrics import CONVENTIONS
+
+    return CONVENTIONS[name](**options)
+
+
 def _neighborhood(name: str, options: dict[str, Any]) -> Neighborhood:
     _registered("neighborhood", name)
     expect(dataclasses.is_dataclass(registry.lookup("neighborhood", name)), "a predicate")
@@ -106,4 +114,5 @@ MAKERS: dict[str, Callable[..., Any]] = {
     "groups": Given,
     "neighborhood": _neighborhood,
     "metric": _metric,
+    "estimator_metric": _estimator_metric,
 }

@@ -20,6 +20,7 @@ import numpy as np
 from gdbscan.arrays import Array, boxed
 from gdbscan.data import Record, is_graph, is_sparse
 from gdbscan.domains.graphs.graph import Graph
+from gdbscan.emptied import EmptiedSet, EmptiedString, EmptiedTokens
 from gdbscan.saving import arrow, frames, networks, parameters
 from gdbscan.saving.checked import Foreign, expect, hashable, sequence
 
@@ -33,6 +34,7 @@ _MAPPINGS: dict[type, str] = {
     Record: "record",
     OrderedDict: "ordered_dict",
 }
+_EMPTIED: dict[type, type] = {EmptiedString: str, EmptiedSet: frozenset, EmptiedTokens: tuple}
 _TEXTS = {
     decimal.Decimal: "decimal",
     datetime.date: "date",
@@ -101,6 +103,8 @@ def _described(value: Any) -> tuple[str, dict[str, Any]]:
     kind = type(value)
     if kind in _COLLECTIONS:
         return _COLLECTIONS[kind], {"items": list(value)}
+    if kind in _EMPTIED:
+        return "emptied", {"value": _EMPTIED[kind](value)}
     if kind in _MAPPINGS:
         return _MAPPINGS[kind], {"keys": list(value), "values": list(value.values())}
     if kind is decimal.Decimal and not _is_modest(value):
@@ -182,6 +186,11 @@ def _is_modest(number: decimal.Decimal) -> bool:
     return abs(number.adjusted()) <= _EXPONENT
 
 
+def _emptied(value: Any) -> Any:
+    (kind,) = (kind for kind, base in _EMPTIED.items() if type(value) is base)
+    return kind(value)
+
+
 def _objects(items: list[Any], shape: list[int] | None = None) -> Array:
     flat = boxed(sequence(items))
     expect(shape is None or len(flat), "an array's size")
@@ -216,6 +225,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "bytearray": lambda text: bytearray.fromhex(text),
     "uuid": lambda text: uuid.UUID(text),
     "structured": _structured,
+    "emptied": _emptied,
     "complex": complex,
     "fraction": lambda text: fractions.Fraction(*map(int, text.split("/"))),
     "datetime": _datetime,

@@ -15,7 +15,10 @@ from gdbscan.predicates.cores import MinPoints
 from gdbscan.results.clustering import Clustering
 from gdbscan.sklearn.common import any_matrix_of, by_sklearn, running, with_any_metric
 from gdbscan.sklearn.inputs import pick, read, read_weights
-from gdbscan.sklearn.metrics import Powered, translated
+from gdbscan.sklearn.metrics import Powered, are_zeros, translated
+from gdbscan.sklearn.nested import nested, replaced, split
+
+_DEFAULTS = {"neighborhood": Ball(0.5), "core": MinPoints(5)}
 
 
 class DBSCAN(cluster.DBSCAN):
@@ -30,20 +33,21 @@ class DBSCAN(cluster.DBSCAN):
     @any_matrix_of(cluster.DBSCAN)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         self._validate_params()
-        X, numeric = read(self, X, self.metric)
+        rows = read(self, X, self.metric)
+        weights, X = read_weights(sample_weight, X, rows), rows.checked
         if self.metric == "precomputed" and is_sparse(X) and _is_directed(X, self.eps):
             # No neighbourhood in DBSCAN's sense, so only scikit-learn's own loop agrees.
-            return by_sklearn(super().fit, X, sample_weight=sample_weight)
-        metric, eps = translated(self, numeric), float(self.eps)
+            return by_sklearn(super().fit, X, sample_weight=weights)
+        metric, eps = translated(self, rows.numeric), float(self.eps)
         if type(metric) is Minkowski and metric.p not in (1, math.inf):
             metric, eps = Powered(metric.p), eps * eps if metric.p == 2 else eps**metric.p
         result = api.dbscan(
-            X.astype(np.float64, copy=False) if numeric and callable(metric) else X,
+            rows.objects,
             eps,
             self.min_samples,
             metric=metric,
-            by=_loners(X, metric, eps) if numeric else None,
-            weights=read_weights(sample_weight, X),
+            by=_loners(X, metric, eps) if rows.numeric else None,
+            weights=weights,
             border="first",
             **running(self),
         )
@@ -71,23 +75,47 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         self.neighborhood, self.core, self.key, self.by = neighborhood, core, key, by
         self.duplicates, self.border, self.n_jobs = duplicates, border, n_jobs
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters and, if `deep`, those of the predicates, such as `neighborhood__eps`."""
+        params: dict[str, Any] = super().get_params(deep)
+        if deep:
+            for name in _DEFAULTS:
+                params.update(nested(name, self._predicate(name)))
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set any of `get_params`. A predicate is replaced by a changed copy."""
+        whole, within = split(params)
+        for name, changes in within.items():
+            if name in _DEFAULTS:
+                predicate = whole.get(name, getattr(self, name))
+                predicate = _DEFAULTS[name] if predicate is None else predicate
+                whole[name] = replaced(name, predicate, changes)
+            else:
+                whole.update({f"{name}__{rest}": value for rest, value in changes.items()})
+        super().set_params(**whole)
+        return self
+
+    def _predicate(self, name: str) -> Any:
+        predicate = getattr(self, name)
+        return _DEFAULTS[name] if predicate is None else predicate
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        near = Ball(0.5) if self.neighborhood is None else self.neighborhood
+        near = self._predicate("neighborhood")
         whole_rows = isinstance(near, Ball) and near.key is self.key is self.by is None
-        checked, _ = read(self, X, near.metric if whole_rows else "any")
-        X = X if is_frame(X) else checked  # predicates may name its columns
+        rows = read(self, X, near.metric if whole_rows else "any")
         result = api.cluster(
-            X,
+            X if is_frame(X) else rows.objects,  # predicates may name its columns
             near,
-            MinPoints(5) if self.core is None else self.core,
+            self._predicate("core"),
             key=self.key,
             by=self.by,
-            weights=read_weights(sample_weight, X),
+            weights=read_weights(sample_weight, X, rows),
             duplicates=self.duplicates,
             border=self.border,
             **running(self),
         )
-        _publish(self, result, checked)
+        _publish(self, result, rows.checked)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -116,7 +144,7 @@ def _loners(X: Any, metric: Any, eps: float) -> Any:
     if isinstance(metric, Correlation) and not is_sparse(X):
         flat = (X[:, :1] == X).all(axis=1)
     elif type(metric) is Cosine and eps < 1:
-        flat = np.asarray((X != 0).sum(axis=1)).ravel() == 0
+        flat = are_zeros(X)
     else:
         return None
     return np.cumsum(flat) * flat if flat.any() else None

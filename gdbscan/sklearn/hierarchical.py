@@ -15,12 +15,11 @@ from gdbscan.data import Data, is_sparse
 from gdbscan.engine.gdbscan import NOISE, number_clusters
 from gdbscan.engine.run import Run
 from gdbscan.hierarchy.api import hdbscan, optics
-from gdbscan.hierarchy.hdbscan import Selection
-from gdbscan.hierarchy.selection import Levels
 from gdbscan.predicates.measures import bind_space
 from gdbscan.sklearn.common import any_matrix_of, by_sklearn, running, with_any_metric
-from gdbscan.sklearn.inputs import count, pick, read
-from gdbscan.sklearn.metrics import translated
+from gdbscan.sklearn.inputs import Input, count, pick, read
+from gdbscan.sklearn.metrics import translated, with_lone_zeros
+from gdbscan.sklearn.selection import reselected
 from gdbscan.spaces.base import Space
 
 _INFINITE, _MISSING = -2, -3  # scikit-learn's labels for rows that hold such a number
@@ -44,13 +43,13 @@ class OPTICS(cluster.OPTICS):
         eps = self.max_eps if self.eps is None else self.eps
         if self.cluster_method == "dbscan" and eps > self.max_eps:
             raise ValueError(f"Specify an epsilon smaller than {self.max_eps}. Got {eps}.")
-        X, numeric = read(self, X, self.metric, dtype=np.float64)
-        n, least = count(X), self.min_samples
+        given = read(self, X, self.metric, dtype=np.float64)
+        n, least = count(given.checked), self.min_samples
         least = int(least) if isinstance(least, numbers.Integral) else max(2, int(least * n))
         _check_enough(least, n)
-        metric = translated(self, numeric)
+        metric = _metric(self, given)
         result = self.result_ = optics(
-            X, least, max_eps=self.max_eps, metric=metric, **running(self)
+            given.objects, least, max_eps=self.max_eps, metric=metric, **running(self)
         )
         self.ordering_, self.reachability_ = result.order.copy(), result.reachability.copy()
         self.core_distances_ = result.core_distances.copy()
@@ -101,17 +100,19 @@ class HDBSCAN(cluster.HDBSCAN):
             return by_sklearn(super().fit, X)
         if self.metric == "precomputed" and self.store_centers:
             raise ValueError("Cannot store centers when using a precomputed distance matrix.")
-        X, numeric = read(self, X, self.metric, dtype=np.float64, ensure_all_finite=False)
-        labels = np.full(count(X), NOISE)
-        if numeric and self.metric != "precomputed":
+        given = read(self, X, self.metric, dtype=np.float64, ensure_all_finite=False)
+        labels = np.full(count(given.checked), NOISE)
+        if given.numeric and self.metric != "precomputed":
             with np.errstate(invalid="ignore"):
-                sums = np.asarray(X.sum(axis=1)).ravel()
+                sums = np.asarray(given.checked.sum(axis=1)).ravel()
             labels[np.isinf(sums)], labels[np.isnan(sums)] = _INFINITE, _MISSING
         rows = np.flatnonzero(labels == NOISE)
-        X, metric = X if len(rows) == len(labels) else X[rows], translated(self, numeric)
+        if len(rows) < len(labels):
+            given = given.take(rows)
+        metric = _metric(self, given)
         _check_enough(self.min_samples or self.min_cluster_size, len(rows))
         result = hdbscan(
-            X,
+            given.objects,
             self.min_cluster_size,
             self.min_samples,
             cluster_selection_method=self.cluster_selection_method,
@@ -120,17 +121,13 @@ class HDBSCAN(cluster.HDBSCAN):
             metric=metric,
             **running(self),
         )
-        if self.max_cluster_size is not None:
-            result = _Limited(result, self.max_cluster_size)
+        if self.max_cluster_size or self.cluster_selection_epsilon or self.allow_single_cluster:
+            result = reselected(result, self.max_cluster_size)
         self.result_, self.labels_ = result, labels
         self.probabilities_ = np.where(labels == _MISSING, np.nan, 0.0)
-        found, strength = result.labels.copy(), result.probabilities.copy()
-        if 0 in result.selected and not self.cluster_selection_epsilon:
-            # Of a single cluster, scikit-learn keeps only the rows that stay to its end.
-            found[strength < 1], strength[strength < 1] = NOISE, 0
-        self.labels_[rows], self.probabilities_[rows] = found, strength
+        self.labels_[rows], self.probabilities_[rows] = result.labels, result.probabilities
         if self.store_centers:
-            self._store_centers(X, numeric, metric, found, strength)
+            self._store_centers(given, metric, result.labels, result.probabilities)
         return self
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Rows:
@@ -150,34 +147,24 @@ class HDBSCAN(cluster.HDBSCAN):
         """Private in scikit-learn, but the way to its dendrogram. Of the finite rows."""
         return unstructured_to_structured(self.result_.hierarchy.to_linkage(), _MERGE)
 
-    def _store_centers(
-        self, X: Any, numeric: bool, metric: Any, labels: Rows, strength: Floats
-    ) -> None:
+    def _store_centers(self, given: Input, metric: Any, labels: Rows, strength: Floats) -> None:
+        X = given.checked
         groups = Groups(labels + 1)
         clusters = [groups[label] for label in range(1, len(groups))]
         if self.store_centers != "medoid":
-            if not numeric:
+            if not given.numeric:
                 raise ValueError("Only numbers have a centroid. Pass store_centers='medoid'.")
             centroids = [strength[rows] @ X[rows] / strength[rows].sum() for rows in clusters]
             self.centroids_ = np.reshape(centroids, (-1, X.shape[1]))
         if self.store_centers != "centroid":
-            space = bind_space(metric, Data(X), Run())
+            space = bind_space(metric, Data(given.objects), Run())
             medoids = pick(X, np.array([_medoid(space, c, strength) for c in clusters], np.intp))
             self.medoids_ = medoids.toarray() if is_sparse(medoids) else medoids
 
 
-class _Limited(Selection):
-    """A selection in which no larger cluster is stable."""
-
-    def __init__(self, selection: Selection, largest: int) -> None:
-        self._largest = largest
-        super().__init__(selection.hierarchy, selection.options)
-
-    @functools.cached_property
-    def levels(self) -> Levels:
-        levels = super().levels
-        levels.stability[levels.size > self._largest] = -math.inf
-        return levels
+def _metric(estimator: Any, given: Input) -> Any:
+    metric = translated(estimator, given.numeric)
+    return with_lone_zeros(metric, given.checked) if given.numeric else metric
 
 
 def _check_enough(min_samples: Any, n: int) -> None:

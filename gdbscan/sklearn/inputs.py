@@ -2,37 +2,53 @@
 
 import numbers
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from gdbscan.arrays import Rows
-from gdbscan.data import Data, is_frame, is_graph, is_sparse
+from gdbscan.data import Data, frames, is_frame, is_graph, is_series, is_sparse
 from gdbscan.data.holders import check_size
 from gdbscan.sklearn.metrics import is_sklearns
 
 
-def read(estimator: Any, X: Any, metric: Any, **options: Any) -> tuple[Any, bool]:
-    """Something that gdbscan takes, and whether it is a checked matrix of numbers."""
-    X = list(X) if isinstance(X, Iterator) else X
+class Input(NamedTuple):
+    objects: Any
+    """What gdbscan clusters. A frame stays one, and integers keep their digits."""
+    checked: Any
+    """The matrix that scikit-learn makes of numbers, or else the objects."""
+    numeric: bool
+
+    def take(self, rows: Rows) -> "Input":
+        """These rows of numbers."""
+        objects = frames.take(self.objects, rows) if is_frame(self.objects) else self.objects[rows]
+        return Input(objects, self.checked[rows], self.numeric)
+
+
+def read(estimator: Any, X: Any, metric: Any, **options: Any) -> Input:
+    X = list(X) if isinstance(X, Iterator) else frames.readable(X)
     if isinstance(X, np.ndarray) and X.ndim:
         check_size(X)
     if is_sklearns(metric) and not is_graph(X) and _holds_numbers(X, metric):
-        return validate_data(estimator, X, accept_sparse="csr", **options), True
+        checked = validate_data(estimator, X, accept_sparse="csr", **options)
+        return Input(_exact(X, checked, metric), checked, True)
     for name in "n_features_in_", "feature_names_in_":  # those of an earlier fit
         vars(estimator).pop(name, None)
     if is_frame(X):
         validate_data(estimator, X, skip_check_array=True)
     if isinstance(X, np.ndarray) and X.shape[1:] == (1,) and X.dtype.kind in "OUS":
         X = X[:, 0]  # a pipeline hands one column on as a matrix
-    return X, False
+    return Input(X, X, False)
 
 
-def read_weights(sample_weight: Any, X: Any) -> Any:
+def read_weights(sample_weight: Any, given: Any, X: Input) -> Any:
+    """`given` is X as it was passed, whose labels a series of weights is matched with."""
     if sample_weight is None:
         return None
-    return _check_sample_weight(sample_weight, np.empty((count(X), 0)))
+    if is_series(sample_weight) and (is_frame(given) or is_series(given)):
+        sample_weight = Data(given).column("sample_weight", sample_weight).values
+    return _check_sample_weight(sample_weight, np.empty((count(X.checked), 0)))
 
 
 def count(X: Any) -> int:
@@ -44,9 +60,25 @@ def pick(X: Any, rows: Rows) -> Any:
     return X[rows] if is_sparse(X) or isinstance(X, np.ndarray) else Data(X).boxed[rows].tolist()
 
 
+def _exact(X: Any, checked: Any, metric: Any) -> Any:
+    """The numbers with the names and digits that scikit-learn's conversion would take away."""
+    if callable(metric):
+        return checked.astype(np.float64, copy=False)
+    if metric == "precomputed" or is_sparse(X):
+        return checked
+    if is_frame(X):
+        return X if Data(X).matrix() is not None else checked
+    if checked.dtype.kind == "f" and (abs(checked) >= 2**53).any():
+        integers = np.asarray(X)
+        return integers if integers.dtype.kind in "iu" else checked
+    return checked
+
+
 def _holds_numbers(X: Any, metric: Any) -> bool:
     """What is neither numbers nor objects counts as numbers, so that scikit-learn refuses it."""
     if is_sparse(X) or (isinstance(metric, str) and metric == "precomputed"):
+        return True
+    if is_frame(X) and Data(X).matrix() is not None:
         return True
     try:
         cells = np.asarray(X, object if isinstance(X, list | tuple) else None)

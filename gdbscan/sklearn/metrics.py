@@ -2,18 +2,20 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.neighbors import VALID_METRICS
 
 from gdbscan import api
-from gdbscan.arrays import Array, Floats
+from gdbscan.arrays import Array, Floats, Mask
 from gdbscan.data import Data
-from gdbscan.domains.vectors.metrics import Haversine, Minkowski
+from gdbscan.domains.vectors.metrics import Cosine, Haversine, Minkowski
 from gdbscan.domains.vectors.space import Norm
-from gdbscan.spaces.base import Measure
+from gdbscan.spaces.base import Measure, Space
 from gdbscan.spaces.function import Metric
 
 _ALIASES = {
@@ -80,6 +82,49 @@ class Powered(Minkowski):
 
     def finish(self, sums: Floats) -> Floats:
         return sums
+
+
+@dataclass(frozen=True)
+class LoneZeros(Cosine):
+    """scikit-learn's cosine distance, under which a row of zeros is 1 from every other row.
+
+    Each such row gets an axis of its own, after the `columns` of the data.
+    """
+
+    columns: int
+    zeros: int
+
+    def bind(self, data: Data) -> Space:
+        values = sparse.csr_array(super().read(data))
+        rows = np.flatnonzero(are_zeros(values))
+        axes = sparse.csr_array(
+            (np.ones(len(rows)), (rows, np.arange(len(rows)))), (data.n, self.zeros)
+        )
+        return super().bind(Data(sparse.hstack([values, axes], "csr")))
+
+    def read(self, data: Data) -> Any:
+        values = super().read(data)
+        if values.shape[1] != self.columns:
+            return values
+        padding = sparse.csr_array((data.n, self.zeros))
+        return sparse.hstack([sparse.csr_array(values), padding], "csr")
+
+
+CONVENTIONS: dict[str, Callable[..., Measure]] = {
+    kind.__name__: kind for kind in (Radians, Powered, LoneZeros)
+}
+"""What a saved result may name."""
+
+
+def are_zeros(X: Any) -> Mask:
+    return np.asarray((X != 0).sum(axis=1)).ravel() == 0
+
+
+def with_lone_zeros(metric: Any, X: Any) -> Any:
+    """The metric of a hierarchy over these checked rows."""
+    if type(metric) is Cosine and (zeros := int(are_zeros(X).sum())) > 1:
+        return LoneZeros(X.shape[1], zeros)
+    return metric
 
 
 def _weighted(w: Floats, p: float, a: Array, b: Array) -> Any:
