@@ -3,6 +3,7 @@
 import collections
 import datetime
 import uuid
+import zoneinfo
 from decimal import Decimal
 
 import dateutil.tz
@@ -96,7 +97,7 @@ def test_pandas(name, reloaded):
     frame.index = pd.date_range("2020-01-01", periods=3, tz="Asia/Tokyo")
     copy = reloaded(frame)
     if name == "zone of dateutil":
-        frame[name] = frame[name].dt.tz_convert("Europe/Berlin")
+        frame[name] = frame[name].dt.tz_convert(zoneinfo.ZoneInfo("Europe/Berlin"))
     if name == "codes":
         assert copy[name].dtype == frame[name].dtype and copy[name].tolist() == [7, 9, 7]
     else:

@@ -51,8 +51,10 @@ class _Levels(Levels):
         for cluster in np.unique(clusters[clusters != NOISE]).tolist():
             wanted[cluster] = True
             rising[cluster] = birth[cluster] < epsilon
+        # One born at epsilon exactly stays, even within another that is selected.
+        stays = (clusters != NOISE) & ~np.array(rising)[clusters]
         for cluster, parent in self._upwards():
             if rising[cluster] and (parent or may_be_root):
                 wanted[parent] = True
                 rising[parent] = birth[parent] <= epsilon
-        return self._topmost(wanted)[self.tree.home]
+        return np.where(stays, clusters, self._topmost(wanted)[self.tree.home])
