@@ -636,3 +636,74 @@ def test_annotations_of_the_input_are_kept(kind, client, tmp_path):
         ours = gd.dbscan(data, 2, 3, weights=weights, executor=client)
     assert (tmp_path / "failed").exists()
     assert_same(ours, gd.dbscan(points, 2, 3), client)
+
+
+def test_the_radius_of_a_ratio_is_forgiven_in_parts():
+    sets = [set(range(9 * i, 9 * i + size)) for i in range(40) for size in (4, 5)] + [{-1}]
+    in_parts(sets, 1 - 0.8, 2)
+    strings = [letter * 4 + end for letter in "abcdefghijklmnopqrst" for end in "yz"] + ["u"]
+    in_parts(strings, 1 - 0.8, 2, metric="normalized_levenshtein")
+    in_parts(lattice(200, 4, 5), 1 - 0.8, 4, metric="hamming")
+
+
+@pytest.mark.parametrize("far", [0, 2**60])
+@pytest.mark.parametrize("form", ["array", "list", "mixed", "unsigned", "times"])
+def test_long_integers_keep_their_digits_in_parts(form, far):
+    steps = np.random.default_rng(0).integers(2000, size=300)
+    numbers = 17 * 10**17 + steps - far * (np.arange(300) % 3)
+    objects = {
+        "array": numbers,
+        "list": numbers.tolist(),
+        "mixed": [*numbers.tolist(), 0.5],
+        "unsigned": [*numbers.tolist(), *(2**63 + int(step) for step in steps), -1],
+        "times": np.append(numbers[:50] // 1000 * 1000, numbers).view("M8[ns]"),
+    }[form]
+    in_parts(objects, np.timedelta64(10, "ns") if form == "times" else 10, 3)
+
+
+@pytest.mark.parametrize("form", ["unsigned", "signed", "list", "long"])
+def test_hashes_differ_by_bits_in_parts(form):
+    rng = random.Random(0)
+    roots = [rng.getrandbits(rng.choice([20, 64])) for _ in range(60)]
+    hashes = sorted(rng.choice(roots) ^ 1 << rng.randrange(64) for _ in range(240))
+    objects = {
+        "unsigned": np.array(hashes, np.uint64),
+        "signed": np.array(hashes, np.uint64).view(np.int64),
+        "list": hashes,
+        "long": [*hashes, 2**100, 2**100 + 1],
+    }[form]
+    in_parts(objects, 2, 4, metric="hamming")
+
+
+def test_the_names_of_coordinates_count_in_parts():
+    frame = pd.DataFrame(lattice(300, 25) / 10 + [100, 60], columns=["lon", "lat"])
+    local = gd.dbscan(frame[["lat", "lon"]].to_numpy(), 12, 4, metric="haversine")
+    assert local.n_clusters > 1
+    for data in dd.from_pandas(frame, 5), chunked(frame.to_dict("records")):
+        assert_same(gd.dbscan(data, 12, 4, metric="haversine"), local)
+    with pytest.raises(ValueError, match=r"unlike columns.*key="):
+        gd.dbscan(chunked([{"x": 0, "y": 1}, {"y": 1, "x": 0}], 2), 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("key", "eps"),
+    [(gd.text.clean, 1), (gd.text.words, 0.1), (lambda text: gd.text.clean(text).split(), 0)],
+)
+@pytest.mark.parametrize("duplicates", ["count", "once"])
+def test_emptied_strings_are_near_nothing_in_parts(key, eps, duplicates):
+    texts = ["-", "???", "", "a"] * 20 + words(200) + ["...", "-"] * 20
+    options = {"key": key, "duplicates": duplicates}
+    if eps == 0:
+        options["metric"] = "jaccard"
+    least = 2 if duplicates == "count" else 1
+    local = gd.dbscan(texts, eps, least, **options)
+    assert local.labels[0] == -1 or local.labels[0] != local.labels[4]
+    assert_same(gd.dbscan(chunked(texts), eps, least, **options), local)
+
+
+def test_counts_are_read_as_a_matrix_in_every_part():
+    counts = np.random.default_rng(0).poisson(0.7, (240, 9))
+    in_parts(counts, 0.2, 4, metric="jaccard")
+    frame = pd.DataFrame(counts, columns=list("abcdefghi"))
+    ours = gd.dbscan(dd.from_pandas(frame, 4), 0.2, 4, metric="jaccard")
+    assert_same(ours, gd.dbscan(counts, 0.2, 4, metric="jaccard"))

@@ -381,3 +381,9 @@ def test_whole_numbers_are_read_as_scikit_learn_reads_them(metric, X, holder):
     ours = DBSCAN(0.34, min_samples=3, metric=metric).fit_predict(holder(X))
     theirs = cluster.DBSCAN(0.34, min_samples=3, metric=metric)
     assert ours.tolist() == theirs.fit_predict(X != 0 if metric == "jaccard" else X).tolist()
+
+
+def test_high_powers_stay_in_range():
+    options = {"min_samples": 2, "metric": "minkowski"}
+    assert DBSCAN(1e-5, p=100, **options).fit_predict([[0], [1e-4]]).tolist() == [-1, -1]
+    assert DBSCAN(2e7, p=50, **options).fit_predict([[0], [1e7]]).tolist() == [0, 0]

@@ -109,7 +109,8 @@ class Cells(Boxes):
         return self._norm.embed(values, Data([]))  # they were checked when they were loaded
 
     def reach(self, at: float) -> tuple[Any, Any]:
-        return math.nextafter(at - self._gap, -math.inf), math.nextafter(at + self._gap, math.inf)
+        gap = self._gap + abs(at) * 2.0**-50  # the points of long integers are rounded
+        return math.nextafter(at - gap, -math.inf), math.nextafter(at + gap, math.inf)
 
 
 class Shells(Boxes):

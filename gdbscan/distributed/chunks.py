@@ -7,7 +7,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, boxed, sample
 from gdbscan.binding import one_of_each
-from gdbscan.data import Data, is_sparse
+from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.distributed.covers import Layout
 from gdbscan.distributed.job import LOCAL, Job
 from gdbscan.distributed.mail import Outcome, Table, addressed, distinct, opened, stack, take
@@ -16,6 +16,7 @@ from gdbscan.domains.sets.space import SetSpace
 from gdbscan.domains.strings.column import StringColumn
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.vectors.space import Vectors
+from gdbscan.emptied import Emptied
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
 from gdbscan.engine.gdbscan import NOISE
@@ -60,6 +61,8 @@ def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Outcome:
         count=count,
         sample=np.asarray(objects["value"].take(sample(count, min(_SAMPLE, count // 8 + 16)), 0)),
         metric=None if job.metric else default_metric(keys),
+        extremes=_extremes(balls.space),
+        columns=_columns(balls.space, keys),
         flags=_are_flags(balls.space, keys),
         whole=weights is None or _are_whole(rows["weight"]),
     )
@@ -85,6 +88,7 @@ def route(
 ) -> Outcome:
     """Send each object to its parts. The chunk's rows are numbered from `start`."""
     objects, rows = dict(chunk.kept["objects"]), chunk.kept["rows"]
+    objects["value"] = job.alike(objects["value"])
     n, count = chunk.told["n"], chunk.told["count"]
     core = additive(job, rows.get("weight", np.ones(1, np.intp)), whole)
     core.weights = np.broadcast_to(core.weights, n)
@@ -131,6 +135,7 @@ def finish(job: Job, run: Run, start: int, chunk: Outcome, inbox: list[Outcome])
         offered = stack(offers)
         borders, p = np.unique(offered["row"] - start, return_inverse=True)
         own = take(objects, rows["set"][borders] if "set" in rows else borders)
+        own["value"] = job.alike(own["value"])
         labels[borders] = _choose(job, run, own, p, offered)
     if "set" in rows:
         first = objects["first"][rows["set"]]
@@ -157,15 +162,41 @@ def _values(space: Space, keys: Data, job: Job) -> Any:
     them is read in as the whole was."""
     if isinstance(space, Vectors):
         return space.values
-    if isinstance(space, SetSpace) and not _are_flags(space, keys):
-        kind, lists = Counter if getattr(job.metric, "multiset", False) else set, list | tuple
-        items = keys.unwrapped().objects
-        return boxed([kind(x) if isinstance(x, lists | np.ndarray) else x for x in items])
+    if isinstance(space, SetSpace):
+        return _sets(keys.unwrapped(), getattr(job.metric, "multiset", False))
     if not isinstance(space, StringSpace):
         return keys.stacked
     keys = keys.unwrapped()
     is_text = type(space) is StringSpace and isinstance(keys.objects[0], str)
     return StringColumn.of(keys.objects) if is_text else keys.stacked
+
+
+def _sets(keys: Data, multiset: bool) -> Array:
+    if matrix_width(keys) is None:
+        kind = Counter if multiset else set
+
+        def is_listed(item: Any) -> bool:
+            return isinstance(item, list | tuple | np.ndarray) and not isinstance(item, Emptied)
+
+        return boxed([kind(item) if is_listed(item) else item for item in keys.objects])
+    if is_sparse(keys.objects[0] if isinstance(keys.values, list) else None):
+        return keys.stacked
+    table = keys.matrix() if is_frame(keys.values) else np.asarray(keys.values)
+    if table is None:  # its numbers are held as objects
+        table = np.column_stack([column.boxed for column in keys.columns()]).astype(float)
+    return table if multiset else table != 0
+
+
+def _extremes(space: Space) -> Array | None:
+    """Of a chunk of points, numbers that show which types can hold them all."""
+    if not isinstance(space, Vectors):
+        return None
+    return np.array([space.values.min(), space.values.max()], space.values.dtype)
+
+
+def _columns(space: Space, keys: Data) -> tuple[Any, ...] | None:
+    """The names of a chunk's coordinates, whose order all chunks must share."""
+    return tuple(keys.names) if isinstance(space, Vectors) and keys.names else None
 
 
 def _are_flags(space: Space, keys: Data) -> bool:

@@ -17,7 +17,8 @@ import dask.array
 import numpy as np
 from dask.delayed import Delayed
 
-from gdbscan.arrays import offsets
+from gdbscan.arrays import common_type, offsets
+from gdbscan.checks import brief
 from gdbscan.distributed import chunks, clients, linking, search
 from gdbscan.distributed.job import LOCAL, Job
 from gdbscan.distributed.plan import plan
@@ -90,6 +91,13 @@ def _cluster(
             "Some chunks hold only equally long lists of 0 and 1, which Jaccard reads as rows of a "
             "matrix, and others do not. If they all list elements, pass key=set."
         )
+    if len(orders := set(told["columns"]) - {None}) > 1:
+        raise ValueError(
+            f"The chunks have unlike columns: {brief(sorted(orders, key=str))}. Pass key= with "
+            "the names of those to compare."
+        )
+    if all(extremes is not None for extremes in told["extremes"]):
+        tasks.job.number_type = common_type(told["extremes"])
     # The user's chunks show how much a task may hold.
     count, starts, whole = sum(told["count"]), offsets(np.array(told["n"])), all(told["whole"])
     size = max(min(max(told["n"]), math.ceil(count / max(slots, 4))), _LEAST_PART)

@@ -32,6 +32,9 @@ class Job:
     abandoned = False
     """Whether the call has failed or was interrupted. Only tasks on its own threads see this."""
 
+    number_type: Any = None
+    """For points: the type that holds the numbers of every chunk."""
+
     def __init__(
         self,
         ball: Any,
@@ -67,6 +70,10 @@ class Job:
         self._calls_user = any(map(callable, (*self.keys, self.weights, border))) or (
             isinstance(self.metric, Metric) and not self.metric.threads
         )
+
+    def alike(self, values: Any) -> Any:
+        """A chunk's values in the type of all, since NumPy rounds as it joins unlike ones."""
+        return values if self.number_type is None else values.astype(self.number_type, copy=False)
 
     def balls(self, values: Any, run: Run) -> Balls:
         space = bind_space(self.metric, as_data(values), run)

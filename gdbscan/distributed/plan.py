@@ -12,6 +12,7 @@ from gdbscan.distributed.covers import Cover, Layout
 from gdbscan.distributed.job import Job
 from gdbscan.distributed.mail import Outcome
 from gdbscan.domains.strings.space import StringMetric, StringSpace
+from gdbscan.domains.vectors.bits import Bits
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.whitened import Mahalanobis, StandardizedEuclidean
 from gdbscan.domains.whole_graphs.edit_space import EditSpace
@@ -30,6 +31,7 @@ _LEARNS = (
 def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int) -> Outcome:
     """Each chunk has given a sample of its `count` objects. A part should hold `size`."""
     rate = min(len(some) / count for some, count in zip(samples, counts, strict=True))
+    samples = list(map(job.alike, samples))
     values = np.concatenate(
         [some[: math.ceil(rate * count)] for some, count in zip(samples, counts, strict=True)]
     )
@@ -53,7 +55,7 @@ def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int)
 
 def _covers(space: Space, values: Array, size: float, job: Job, run: Run) -> Iterator[Cover]:
     yield Cover()
-    if isinstance(space, Vectors) and space.power > 0:
+    if isinstance(space, Vectors) and space.power > 0 and not isinstance(space.norm, Bits):
         yield Cells(space, space.radius(job.eps), size)
     elif _keeps_triangle(space, job):
         yield Shells(values, space.radius(job.eps), size, job, run)

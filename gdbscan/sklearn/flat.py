@@ -1,6 +1,5 @@
 """DBSCAN, and its generalization to any two predicates."""
 
-import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,13 +8,13 @@ from sklearn.base import BaseEstimator, ClusterMixin
 
 from gdbscan import api
 from gdbscan.data import is_frame, is_sparse
-from gdbscan.domains.vectors.metrics import Correlation, Cosine, Minkowski
+from gdbscan.domains.vectors.metrics import Correlation, Cosine
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import MinPoints
 from gdbscan.results.clustering import Clustering
 from gdbscan.sklearn.common import any_matrix_of, by_sklearn, running, with_any_metric
 from gdbscan.sklearn.inputs import pick, read, read_weights
-from gdbscan.sklearn.metrics import Powered, are_zeros, translated
+from gdbscan.sklearn.metrics import are_zeros, powered, translated
 from gdbscan.sklearn.nested import nested, replaced, split
 
 _DEFAULTS = {"neighborhood": Ball(0.5), "core": MinPoints(5)}
@@ -39,8 +38,8 @@ class DBSCAN(cluster.DBSCAN):
             # No neighbourhood in DBSCAN's sense, so only scikit-learn's own loop agrees.
             return by_sklearn(super().fit, X, sample_weight=weights)
         metric, eps = translated(self, rows.numeric), float(self.eps)
-        if type(metric) is Minkowski and metric.p not in (1, math.inf):
-            metric, eps = Powered(metric.p), eps * eps if metric.p == 2 else eps**metric.p
+        if rows.numeric:
+            metric, eps = powered(metric, eps, X)
         result = api.dbscan(
             rows.objects,
             eps,

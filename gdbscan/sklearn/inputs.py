@@ -27,11 +27,15 @@ class Input(NamedTuple):
 
 
 def read(estimator: Any, X: Any, metric: Any, **options: Any) -> Input:
+    if hasattr(X, "__dask_graph__"):
+        X = X.compute()
     X = list(X) if isinstance(X, Iterator) else frames.readable(X)
     if isinstance(X, np.ndarray) and X.ndim:
         check_size(X)
     if is_sklearns(metric) and not is_graph(X) and _holds_numbers(X, metric):
         checked = validate_data(estimator, X, accept_sparse="csr", **options)
+        if getattr(estimator, "metric", None) == "jaccard":
+            return Input(checked != 0, checked, True)  # each column is an element
         return Input(_exact(X, checked, metric), checked, True)
     for name in "n_features_in_", "feature_names_in_":  # those of an earlier fit
         vars(estimator).pop(name, None)
@@ -67,7 +71,8 @@ def _exact(X: Any, checked: Any, metric: Any) -> Any:
     if metric == "precomputed" or is_sparse(X):
         return checked
     if is_frame(X):
-        return X if Data(X).matrix() is not None else checked
+        has_categories = any(map(frames.is_categorical, frames.split(X)))
+        return X if has_categories or frames.matrix(X) is not None else checked
     if checked.dtype.kind == "f" and (abs(checked) >= 2**53).any():
         integers = np.asarray(X)
         return integers if integers.dtype.kind in "iu" else checked
@@ -78,7 +83,7 @@ def _holds_numbers(X: Any, metric: Any) -> bool:
     """What is neither numbers nor objects counts as numbers, so that scikit-learn refuses it."""
     if is_sparse(X) or (isinstance(metric, str) and metric == "precomputed"):
         return True
-    if is_frame(X) and Data(X).matrix() is not None:
+    if is_frame(X) and frames.matrix(X) is not None:
         return True
     try:
         cells = np.asarray(X, object if isinstance(X, list | tuple) else None)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,11 @@ from sklearn.neighbors import VALID_METRICS
 
 from gdbscan import api
 from gdbscan.arrays import Array, Floats, Mask
-from gdbscan.data import Data
-from gdbscan.domains.vectors.metrics import Cosine, Haversine, Minkowski
+from gdbscan.data import Data, is_sparse
+from gdbscan.domains.vectors.digits import WHOLE
+from gdbscan.domains.vectors.gaps import Gaps
+from gdbscan.domains.vectors.metrics import Cosine, Hamming, Haversine, Minkowski
+from gdbscan.domains.vectors.rows import read_rows
 from gdbscan.domains.vectors.space import Norm
 from gdbscan.spaces.base import Measure, Space
 from gdbscan.spaces.function import Metric
@@ -53,6 +56,8 @@ def translated(estimator: Any, numeric: bool) -> Any:
         options.pop("p", None)  # scikit-learn ignores it too
     if name == "haversine" and numeric:
         return Radians(1.0)
+    if name == "hamming" and numeric:
+        return Mismatches(**options)
     if name == "mahalanobis" and "V" in options:
         options["VI"] = np.linalg.inv(options.pop("V"))
     return api.metric(name, **options)
@@ -84,6 +89,28 @@ class Powered(Minkowski):
         return sums
 
 
+def powered(metric: Any, eps: float, X: Any) -> tuple[Any, float]:
+    """A ball as scikit-learn tests it, unless its powers would lose digits or leave the range."""
+    if type(metric) is not Minkowski or metric.p in (1, math.inf):
+        return metric, eps
+    cells = X.data if is_sparse(X) else X
+    is_long = cells.size and max(float(cells.max()), -float(cells.min())) >= WHOLE
+    if is_long or abs(math.log10(eps)) * metric.p > 200:
+        return metric, eps
+    return Powered(metric.p), eps * eps if metric.p == 2 else eps**metric.p
+
+
+@dataclass(frozen=True)
+class Mismatches(Hamming):
+    """The fraction of the columns that differ, even if there is one column of integers."""
+
+    def read(self, data: Data) -> Any:
+        return read_rows(data, takes_categories=True)
+
+    def fitted(self, values: Any) -> Norm:
+        return Gaps(replace(self, columns=values.shape[1]), values)
+
+
 @dataclass(frozen=True)
 class LoneZeros(Cosine):
     """scikit-learn's cosine distance, under which a row of zeros is 1 from every other row.
@@ -111,7 +138,7 @@ class LoneZeros(Cosine):
 
 
 CONVENTIONS: dict[str, Callable[..., Measure]] = {
-    kind.__name__: kind for kind in (Radians, Powered, LoneZeros)
+    kind.__name__: kind for kind in (Radians, Powered, Mismatches, LoneZeros)
 }
 """What a saved result may name."""
 
