@@ -37,6 +37,8 @@ POINTS = np.vstack(
 )
 NEW_POINTS = np.array([[1, 1.01, 0], [20, 2, 7], [-50, 9, -90]])
 PLACES = np.array([[48.1, 11.5], [48.1, 11.6], [52.5, 13.4], [52.52, 13.4], [0, 0]])
+TOKENS = np.array([[10, 20, 30], [40, 50, 60], [1, 0, 3]])
+COUNTS = [[2, 1, 0, 0], [0, 0, 1, 2], [3, 1, 0, 0]]
 DAYS = [datetime.datetime(2020, 1, day) for day in (1, 2, 20, 21, 30)]
 PEOPLE = {
     "name": ["Ann", "ann.", "Bob", "Bobo", "Cyrus"],
@@ -208,6 +210,21 @@ CASES = {
     "four-c": Case(lambda: gd.four_c(POINTS, 1.5, 3)),
     "copac": Case(lambda: gd.copac(POINTS, 9, 0.5, 3)),
     "eric": Case(lambda: gd.eric(POINTS, 9, 3)),
+    # Later releases refuse these as ambiguous.
+    "jaccard-array": Case(
+        lambda: gd.dbscan(TOKENS, 0.1, 2, metric="jaccard"), np.array([[7, 8, 9], [0, 0, 1]])
+    ),
+    "jaccard-lists": Case(
+        lambda: gd.dbscan(COUNTS, 0.3, 2, metric="jaccard"), [[0, 1, 2, 2], [9, 8, 7, 6]]
+    ),
+    "categories": Case(
+        lambda: gd.dbscan(pd.DataFrame({"a": pd.Categorical([1, 2, 9]), "b": 0}), 1, 2),
+        np.array([[3, 0], [5, 0]]),
+    ),
+    "haversine-x-y": Case(
+        lambda: gd.dbscan(pd.DataFrame(PLACES, columns=["x", "y"]), 10, 2, metric="haversine"),
+        PLACES + 0.01,
+    ),
     "subclu": Case(lambda: gd.subclu(POINTS, 1, 3)[0, 1]),
 }
 FIELDS = [

@@ -12,6 +12,7 @@ from gdbscan.results.graphs import with_attributes
 from gdbscan.results.groups import Given, with_own_values
 from gdbscan.results.recipe import Recipe, with_snapshots
 from gdbscan.saving.checked import Foreign, Refused, expect, hashable, mapping, sequence
+from gdbscan.saving.earlier import LoadedRecipe
 from gdbscan.saving.values import Writer
 
 
@@ -85,7 +86,7 @@ def read_recipe(stored: dict[str, Any], asks: dict[str, str]) -> tuple[Data, Rec
     if by is not None and not isinstance(by, Given):
         by = with_own_values(Same(by), with_attributes(data, attributes))
     expect(isinstance(near, Neighborhood), "the predicate")
-    recipe = Recipe(data, near, key, by, border, -1, data.series, attributes, sequence(edges))
+    recipe = LoadedRecipe(data, near, key, by, border, -1, data.series, attributes, sequence(edges))
     expect(len(edges) in (0, len(recipe.predicates)), "the number of predicates")
     expect(all(part is None or _nodes(part) == n for part in edges), "a graph")
     return data, recipe

@@ -1,0 +1,67 @@
+"""Objects that an earlier release clustered, and that today's refuses as ambiguous.
+
+The file's labels have settled how they are read, so a loaded result reads them that way again.
+"""
+
+import dataclasses
+import functools
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from gdbscan.data import Data, is_frame
+from gdbscan.domains.sets.jaccard import Jaccard
+from gdbscan.domains.vectors.rows import read_rows
+from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.predicates.measures import as_measure, default_metric
+from gdbscan.predicates.neighborhood import And, Neighborhood, Or
+from gdbscan.results.recipe import Recipe, fold
+from gdbscan.spaces.base import Measure, Space
+
+
+class LoadedRecipe(Recipe):
+    @functools.cached_property
+    def parts(self) -> list[Neighborhoods]:
+        try:
+            return super().parts
+        except (TypeError, ValueError):
+            near = fold(
+                self.neighborhood,
+                _settled,
+                lambda parts: And(tuple(parts)),
+                lambda parts: Or(*parts),
+            )
+            return Recipe(**self.__getstate__() | {"neighborhood": near}).parts
+
+
+def _settled(predicate: Any) -> Neighborhood:
+    if dataclasses.is_dataclass(predicate) and "metric" in vars(predicate):
+        return dataclasses.replace(predicate, metric=_Settled(predicate.metric))
+    return predicate
+
+
+@dataclasses.dataclass(frozen=True)
+class _Settled(Measure):
+    metric: Any
+
+    def bind(self, data: Data) -> Space:
+        measure = as_measure(default_metric(data) if self.metric is None else self.metric)
+        try:
+            return measure.bind(data)
+        except (TypeError, ValueError):
+            if isinstance(measure, Jaccard):
+                return measure.bind(_as_sets(data.unwrapped(), measure.multiset))
+            if not type(measure).__module__.startswith("gdbscan.domains.vectors."):
+                raise
+        # Categories were numbers, and the names of columns said nothing.
+        return measure.bind(Data(read_rows(data, takes_categories=True)))
+
+
+def _as_sets(data: Data, multiset: bool) -> Data:
+    """Lists held elements, and arrays and frames had a column for each."""
+    from scipy.sparse import csr_array
+
+    if isinstance(data.values, list):
+        return Data(list(map(Counter if multiset else set, data.values)))
+    return Data(csr_array(read_rows(data) if is_frame(data.values) else np.asarray(data.values)))
