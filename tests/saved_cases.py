@@ -217,6 +217,11 @@ CASES = {
     "jaccard-lists": Case(
         lambda: gd.dbscan(COUNTS, 0.3, 2, metric="jaccard"), [[0, 1, 2, 2], [9, 8, 7, 6]]
     ),
+    "repeated-entries": Case(
+        lambda: gd.dbscan(
+            sparse.coo_array(([0.3, 0.3], ([0, 0], [1, 1])), (3, 3)), 0.5, 2, metric="precomputed"
+        )
+    ),
     "categories": Case(
         lambda: gd.dbscan(pd.DataFrame({"a": pd.Categorical([1, 2, 9]), "b": 0}), 1, 2),
         np.array([[3, 0], [5, 0]]),

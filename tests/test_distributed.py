@@ -682,7 +682,7 @@ def test_the_names_of_coordinates_count_in_parts():
     for data in dd.from_pandas(frame, 5), chunked(frame.to_dict("records")):
         assert_same(gd.dbscan(data, 12, 4, metric="haversine"), local)
     with pytest.raises(ValueError, match=r"unlike columns.*key="):
-        gd.dbscan(chunked([{"x": 0, "y": 1}, {"y": 1, "x": 0}], 2), 1, 2)
+        gd.dbscan(chunked([{"x": 0, "y": 1}, {"y": 1, "x": 0}], 2), 1, 2, metric="euclidean")
 
 
 @pytest.mark.parametrize(

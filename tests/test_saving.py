@@ -44,7 +44,7 @@ CALLS = {
     "sparse rows": lambda: gd.dbscan(sparse.csr_matrix(POINTS), 0.1, 3, metric="cosine"),
     "matrix": lambda: gd.dbscan(abs(LINE[:, None] - LINE), 1, 2, metric="precomputed"),
     "half a sparse matrix": lambda: gd.dbscan(
-        sparse.coo_array(([0.0, 1, 1], ([1, 0, 0], [2, 1, 1])), (4, 4)), 1, 3, metric="precomputed"
+        sparse.coo_array(([0.0, 1], ([1, 0], [2, 1])), (4, 4)), 1, 3, metric="precomputed"
     ),
     "gower": lambda: gd.dbscan(pd.DataFrame(TOWNS), 0.4, 2, metric="gower"),
     "polars": lambda: gd.cluster(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.data import Data, is_frame
+from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.domains.sets.jaccard import Jaccard
 from gdbscan.domains.vectors.rows import read_rows
 from gdbscan.engine.protocols import Neighborhoods
@@ -18,6 +18,7 @@ from gdbscan.predicates.measures import as_measure, default_metric
 from gdbscan.predicates.neighborhood import And, Neighborhood, Or
 from gdbscan.results.recipe import Recipe, fold
 from gdbscan.spaces.base import Measure, Space
+from gdbscan.spaces.precomputed import Precomputed
 
 
 class LoadedRecipe(Recipe):
@@ -52,10 +53,23 @@ class _Settled(Measure):
         except (TypeError, ValueError):
             if isinstance(measure, Jaccard):
                 return measure.bind(_as_sets(data.unwrapped(), measure.multiset))
+            if isinstance(measure, Precomputed) and is_sparse(data.values):
+                return measure.bind(Data(_without_repeats(data.values)))
             if not type(measure).__module__.startswith("gdbscan.domains.vectors."):
                 raise
         # Categories were numbers, and the names of columns said nothing.
         return measure.bind(Data(read_rows(data, takes_categories=True)))
+
+
+def _without_repeats(matrix: Any) -> Any:
+    """Of an entry that was stored several times, the least value counted."""
+    from scipy.sparse import coo_array
+
+    stored = matrix.tocoo()
+    order = np.argsort(stored.data)
+    coordinates = np.array(stored.coords)[:, order]
+    coordinates, firsts = np.unique(coordinates, axis=1, return_index=True)
+    return coo_array((stored.data[order][firsts], tuple(coordinates)), matrix.shape)
 
 
 def _as_sets(data: Data, multiset: bool) -> Data:

@@ -152,7 +152,7 @@ def _polars_fields(series: Any) -> dict[str, Any]:
     if dtype == polars.Object:
         return {"name": series.name, "values": series.to_list(), "dtype": ["Object"]}
     inner = dtype.inner if type(dtype).__name__ == "Array" else dtype
-    cells = series if inner is dtype else series.explode()
+    cells = series if inner is dtype else series.explode(empty_as_null=True)
     if re.fullmatch(r"(U?Int|Float)(8|16|32|64)", str(inner)) and not cells.null_count():
         return {"name": series.name, "values": series.to_numpy(), "dtype": None}
     name = _polars_name(dtype)
