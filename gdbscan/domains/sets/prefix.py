@@ -26,6 +26,7 @@ from gdbscan.jit import startup_cost
 from gdbscan.spaces.base import Space
 
 _NEAREST = 0.5  # a guess at how far away the k nearest are, for estimates
+_WIDE = 0.9  # so wide a ball is asked for by hierarchies, which list it and pass over nothing
 _SAMPLE = 64  # rows whose nearest neighbours show whether ties abound
 _MANY_TIES = 200  # for each of those rows
 _NO_JUMPS = np.empty(0, np.intp)
@@ -48,7 +49,7 @@ class Prefix(Index):
         meetings = holders @ (holders - 1) / len(some.sizes) ** 2  # for each pair of rows
         length = len(some.tokens) / len(some.sizes)
         measured = min(float(meetings), 1) * eps**5  # signatures rule out less as the radius grows
-        if meetings > 0:
+        if meetings > 0 and eps < _WIDE:
             # Where the sets that meet are neighbours, they are soon joined and then passed over.
             near = float(np.mean(space.measure(*sample_pairs(space.n, 500), eps) <= eps))
             pairs *= max(0, 1 - near / min(float(meetings), 1))
