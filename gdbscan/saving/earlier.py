@@ -15,7 +15,7 @@ from gdbscan.domains.sets.jaccard import Jaccard
 from gdbscan.domains.vectors.rows import read_rows
 from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.predicates.measures import as_measure, default_metric
-from gdbscan.predicates.neighborhood import And, Neighborhood, Or
+from gdbscan.predicates.neighborhood import And, Or
 from gdbscan.results.recipe import Recipe, fold
 from gdbscan.spaces.base import Measure, Space
 from gdbscan.spaces.precomputed import Precomputed
@@ -33,13 +33,15 @@ class LoadedRecipe(Recipe):
                 lambda parts: And(tuple(parts)),
                 lambda parts: Or(*parts),
             )
-            return Recipe(**self.__getstate__() | {"neighborhood": near}).parts
+            fields = self.__getstate__()
+            fields["neighborhood"] = near
+            return Recipe(**fields).parts
 
 
-def _settled(predicate: Any) -> Neighborhood:
-    if dataclasses.is_dataclass(predicate) and "metric" in vars(predicate):
-        return dataclasses.replace(predicate, metric=_Settled(predicate.metric))
-    return predicate
+def _settled(predicate: Any) -> Any:
+    if "metric" not in getattr(predicate, "__dataclass_fields__", ()):
+        return predicate
+    return dataclasses.replace(predicate, metric=_Settled(predicate.metric))
 
 
 @dataclasses.dataclass(frozen=True)
