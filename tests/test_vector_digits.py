@@ -132,6 +132,7 @@ def test_a_year_of_nanoseconds_is_not_listed_pair_by_pair():
     times = T + np.random.default_rng(0).integers(YEAR, size=n)
     result = gd.dbscan(times, YEAR // 4, 5, index="kdtree")
     assert result.n_clusters == 1 and result.stats["distance_calls"] < n**2 / 20
+    assert gd.hdbscan(times, index="kdtree").stats["distance_calls"] < n**2 / 10
 
 
 @pytest.mark.parametrize(

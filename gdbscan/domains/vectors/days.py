@@ -102,7 +102,7 @@ class _Ticks(Gaps):
     def finish(self, sums: Floats) -> Floats:
         return sums / self._day
 
-    def longest(self, eps: float) -> float:
+    def longest(self, eps: Any) -> Any:
         return eps * self._day
 
 

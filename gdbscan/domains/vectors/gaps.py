@@ -89,7 +89,7 @@ class Gaps(Norm):
         """The distances of gaps that are `units` times as long."""
         return distances * units
 
-    def longest(self, eps: float) -> float:
+    def longest(self, eps: Any) -> Any:
         return eps
 
 
@@ -100,5 +100,5 @@ class SquaredGaps(Gaps):
         # Rows that differ are never at 0, however small the square.
         return np.where(distances > 0, np.maximum(distances * units * units, math.ulp(0)), 0)
 
-    def longest(self, eps: float) -> float:
-        return math.sqrt(eps + math.ulp(0))
+    def longest(self, eps: Any) -> Any:
+        return np.sqrt(eps + math.ulp(0))

@@ -7,6 +7,7 @@ never parts equal numbers.
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
 from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
 from gdbscan.indexes.base import Search
+from gdbscan.indexes.forest import Forest
 from gdbscan.spaces.base import Space
 
 _CLIP = 1e140  # squares of clipped points stay finite, and clipping lengthens no gap
@@ -43,11 +45,19 @@ class Rough:
         self.space.calls = exact.calls
 
     @np.errstate(over="ignore")
-    def outer(self, eps: float) -> float:
+    def outer(self, eps: Any) -> Any:
         """A rough radius that holds every pair within eps."""
         if self.exact.power == 0:
             return eps
         return self.exact.norm.longest(eps) / self.unit * (1 + _SLACK) + self._margin
+
+    @np.errstate(over="ignore")
+    def limits(self, radii: Floats) -> Floats:
+        """Rough sums that hold every pair within these radii."""
+        outer = self.outer(radii)
+        if self.exact.power == 0:
+            return np.asarray(outer * self.exact.d + 0.5)
+        return np.asarray(outer * outer if self.squares else outer)
 
     def inner(self, eps: float) -> float:
         """A rough radius that holds only pairs within eps. It is negative if none is known."""
@@ -55,7 +65,7 @@ class Rough:
         if exact.power < 1 or eps < 1e-300 or (self.squares and exact.is_huge):
             return -1
         corner = 1 if self.squares else exact.d ** (1 / exact.power)
-        return exact.norm.longest(eps) / self.unit / corner * (1 - _SLACK) - self._margin
+        return float(exact.norm.longest(eps)) / self.unit / corner * (1 - _SLACK) - self._margin
 
 
 class RefinedSearch(Search):
@@ -65,6 +75,8 @@ class RefinedSearch(Search):
         super().__init__(rough.exact)
         self._rough, self._search = rough, search
         self.n, self.threads = search.n, search.threads
+        self.finds_lightest = hasattr(search, "unlike")
+        self._core = self._rough_core = np.empty(0)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         for p, q, _ in self._search.within(rows, self._rough.outer(eps)):
@@ -84,12 +96,25 @@ class RefinedSearch(Search):
                 found = Pairs(p, proposed.q, self.space.distances(proposed.p, proposed.q)).nearest(
                     k
                 )
-                needed = map(self._rough.outer, _farthest(found, len(owners)).tolist())
-                is_open = _farthest(proposed._replace(p=p), len(owners)) < list(needed)
+                needed = self._rough.outer(_farthest(found, len(owners)))
+                is_open = _farthest(proposed._replace(p=p), len(owners)) < needed
                 is_open &= (counts >= asked) & (counts < self.n)
                 left.append(owners[is_open])
                 yield found._replace(p=owners[found.p]).where(~is_open[found.p]).within(eps)
             rows, asked = np.concatenate(left), 3 * asked
+
+    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        """The roughly lightest edges give each tree a bound, and all edges within it follow."""
+        rough, names = self._rough, forest.names
+        if self._core is not forest.core:  # the search prepares anew for each new array
+            self._core, self._rough_core = forest.core, rough.outer(forest.core)
+        rough_forest = Forest(names, self._rough_core, np.array(rough.outer(forest.bounds)))
+        for p, q, _ in self._search.lightest(rows, rough_forest, run):
+            yield forest.lighter(Pairs(p, q, self.space.distances(p, q)))
+        radii = forest.bounds[names]
+        rows = rows[forest.core[rows] <= radii[rows]]
+        for p, q, _ in self._search.unlike(rows, rough.limits(radii), names, run):  # type: ignore[attr-defined]
+            yield forest.lighter(Pairs(p, q, self.space.distances(p, q)))
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         inner = self._rough.inner(eps)

@@ -89,8 +89,8 @@ class Norm(Measure):
         """The distances of paired rows of values. Needed with `rounding` or `rescales`."""
         raise NotImplementedError
 
-    def longest(self, eps: float) -> float:
-        """The length of the points' gaps at this distance. Needed with `distances`."""
+    def longest(self, eps: Any) -> Any:
+        """The length of the points' gaps at these distances. Needed with `distances`."""
         raise NotImplementedError
 
     def bind(self, data: Data) -> Space:
@@ -208,21 +208,26 @@ class Vectors(NormSpace):
         if self._by_rough_sums:
             per_axis = 0.1 + 30 / (self.n + 1) if self.power == 2 else 0.4
         self.cost = 1e-9 * (3 + self.d * per_axis)
-        if not self.is_exact:
+        if self.rounding or self.is_huge:
             self.cost = 2e-8 * (1 + self.d)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         if self.is_exact:
             return super().measure(p, q, cutoff)
-        distances = np.empty(len(p))
-        for part in cached_slices(len(p), self.d):
-            distances[part] = self.norm.distances(self.values[p[part]], self.values[q[part]])
+        distances, lost = np.empty(len(p)), np.arange(len(p))
+        if not self.rounding:  # most sums are in range
+            sums = self.sums(p, q)
+            distances = self.norm.finish(sums)
+            lost = np.flatnonzero((sums < LEAST_SUM) | (sums > GREATEST_SUM))
+        for part in cached_slices(len(lost), self.d):
+            left, right = self.values[p[lost[part]]], self.values[q[lost[part]]]
+            distances[lost[part]] = self.norm.distances(left, right)
         return distances
 
     def widest_gap(self, eps: float) -> float:
         """No two points within eps are farther apart along an axis, but for their `rounding`."""
         if self.norm.rescales:
-            return self.norm.longest(eps) * (1 + 1e-9) + 1e-300
+            return float(self.norm.longest(eps)) * (1 + 1e-9) + 1e-300
         side = self.limit(eps) * (1 + 1e-9) + 1e-300  # a smaller power of a gap may underflow
         with np.errstate(over="ignore"):
             return side if self.power == math.inf else float(np.float_power(side, 1 / self.power))
@@ -233,10 +238,16 @@ class Vectors(NormSpace):
         return paired_sums(self.points, p, q, self.power)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        if not self.is_exact:
+        if self.rounding or self.is_huge:
             return super().within(rows, others, eps)
+        if not self.is_tiny:
+            return self._within_limit(rows, others, self.limit(eps))
+        p, q, _ = self._within_limit(rows, others, max(self.limit(eps), LEAST_SUM))
+        return self.close(p, q, eps)
+
+    def _within_limit(self, rows: Rows, others: Rows, limit: float) -> Pairs:
         self.calls.value += len(rows) * len(others)
-        left, right, limit = self.points[rows], self.points[others], self.limit(eps)
+        left, right = self.points[rows], self.points[others]
         if self._by_rough_sums and len(rows) > 1:
             i, j = np.divmod(maybe_within(left, right, self.power, limit), len(others))
             p, q = rows[i], others[j]

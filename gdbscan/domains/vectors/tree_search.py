@@ -66,7 +66,7 @@ class TreeSearch(Search):
             turns,
             lambda: self.labelled(joined(order)),
             lambda turns, labels: self._steps(
-                order[turns], turns, eps, 0, True, labels or _UNLABELLED
+                order[turns], turns, self.space.limit(eps), 0, True, labels or _UNLABELLED
             ),
         )
 
@@ -99,17 +99,29 @@ class TreeSearch(Search):
         self, rows: Rows, places: Rows, eps: float, k: int = 0, labels: Labels = _UNLABELLED
     ) -> Iterator[Pairs]:
         """The balls of rows at or near these ascending places; with `k`, their nearest."""
-        return (pairs for _, pairs in self._steps(rows, places, eps, k, False, labels))
+        steps = self._steps(rows, places, self.space.limit(eps), k, False, labels)
+        return (pairs for _, pairs in steps)
+
+    def unlike(self, rows: Rows, limits: Floats, names: Rows, run: Run) -> Iterator[Pairs]:
+        """Each row's pairs with rows of other names, up to its own limit on the sum."""
+        order, labels = self.tree.order, self.labelled(names[self.tree.order])
+
+        def search(places: Rows) -> Iterator[Pairs]:
+            steps = self._steps(order[places], places, limits[order[places]], 0, False, labels)
+            return (pairs for _, pairs in steps)
+
+        return run.stream(search, np.sort(self._places[rows]), threads=True)
 
     def _steps(
-        self, rows: Rows, places: Rows, eps: float, k: int, ahead: bool, labels: Labels
+        self, rows: Rows, places: Rows, limit: float | Floats, k: int, ahead: bool, labels: Labels
     ) -> Iterator[tuple[int, Pairs]]:
         """How many more rows are done, and their pairs."""
         space, width, room = self.space, LANES, BLOCK // 4
-        finish, limit, slack = space.norm.finish, space.limit(eps), space.limit(0)
+        finish, slack = space.norm.finish, space.limit(0)
+        limits = np.full(len(rows), limit)
         while len(rows):
             done, calls, i, q, sums, kth = _search(
-                self.tree, space.points, space.power, limit, rows, places,
+                self.tree, space.points, space.power, limits, rows, places,
                 k, slack, ahead, labels, width, room,
             )  # fmt: skip
             space.calls.value += calls
@@ -119,7 +131,7 @@ class TreeSearch(Search):
             distance = finish(sums)
             pairs = Pairs(rows[i], q, distance)
             yield done, pairs.where(distance <= finish(kth)[i]) if k else pairs
-            rows, places = rows[done:], places[done:]
+            rows, places, limits = rows[done:], places[done:], limits[done:]
 
     @functools.cached_property
     def _places(self) -> Rows:
@@ -147,7 +159,7 @@ def _search(
     tree: Tree,
     points: Floats,
     power: float,
-    limit: float,
+    row_limits: Floats,
     rows: Rows,
     places: Rows,
     k: int,
@@ -177,7 +189,8 @@ def _search(
                 packet[0, axis, lanes] = points[rows[done + lanes], axis]
             for rank in range(heaps.shape[1]):
                 heaps[lanes, rank] = np.inf
-            limits[lanes], own[lanes] = limit, of_place[places[done + lanes]] if len(of_node) else 0
+            limits[lanes] = row_limits[done + lanes]
+            own[lanes] = of_place[places[done + lanes]] if len(of_node) else 0
             lanes += 1
 
         while top and end >= 0:
@@ -216,7 +229,7 @@ def _search(
                     end += 1
                     if k and measured[hit] < heaps[lane, 0]:
                         push(heaps, lane, measured[hit])
-                        limits[lane] = min(limit, heaps[lane, 0] * (1 + 1e-9) + 3 * slack)
+                        limits[lane] = min(limits[lane], heaps[lane, 0] * (1 + 1e-9) + 3 * slack)
                         hits &= at_most(to_leaf, limits[lane])
 
         if end < 0:
