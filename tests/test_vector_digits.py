@@ -127,6 +127,15 @@ def test_every_index_agrees_with_exact_arithmetic(kind, p):
         assert gd.hdbscan(values, 5, metric=metric, index=index).labels.tolist() == hierarchy
 
 
+@pytest.mark.parametrize("scales", [[2.0**-700, 2.0**-700, 1], [2.0**-1074]])
+def test_blocks_serve_rows_that_are_mostly_tiny(scales):
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 30, (200, 2)) * rng.choice(scales, (200, 1))
+    for eps in 2 * scales[0], 2 * scales[-1]:
+        found = [outcome(gd.dbscan(values, eps, 4, index=index)) for index in ("brute", "blocks")]
+        assert found[0] == found[1]
+
+
 def test_a_year_of_nanoseconds_is_not_listed_pair_by_pair():
     n = 20_000
     times = T + np.random.default_rng(0).integers(YEAR, size=n)

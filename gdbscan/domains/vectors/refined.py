@@ -36,9 +36,11 @@ class Rough:
         self.unit = unit or (_typical(exact.points) if squares else 1.0)
         self._margin = 2 * exact.rounding / self.unit
         points, d = exact.points, exact.d
+        self._is_clipped = False
         if squares:
             with np.errstate(over="ignore"):
                 points = np.clip(points / self.unit, -_CLIP, _CLIP)
+            self._is_clipped = bool(abs(points).max() == _CLIP)
             self._margin = (self._margin + 1 / _CLIP) * math.sqrt(d)
         norm = Hamming(d) if exact.power == 0 else Minkowski(2 if squares else math.inf)
         self.space = Vectors(norm, points, Data(range(exact.n)))
@@ -49,7 +51,8 @@ class Rough:
         """A rough radius that holds every pair within eps."""
         if self.exact.power == 0:
             return eps
-        return self.exact.norm.longest(eps) / self.unit * (1 + _SLACK) + self._margin
+        # A distance may have been rounded down to the subnormal eps.
+        return self.exact.norm.longest(eps + math.ulp(0)) / self.unit * (1 + _SLACK) + self._margin
 
     @np.errstate(over="ignore")
     def limits(self, radii: Floats) -> Floats:
@@ -62,7 +65,7 @@ class Rough:
     def inner(self, eps: float) -> float:
         """A rough radius that holds only pairs within eps. It is negative if none is known."""
         exact = self.exact
-        if exact.power < 1 or eps < 1e-300 or (self.squares and exact.is_huge):
+        if exact.power < 1 or eps < 1e-300 or self._is_clipped:
             return -1
         corner = 1 if self.squares else exact.d ** (1 / exact.power)
         return float(exact.norm.longest(eps)) / self.unit / corner * (1 - _SLACK) - self._margin
