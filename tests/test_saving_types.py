@@ -98,8 +98,9 @@ def test_pandas(name, reloaded):
     copy = reloaded(frame)
     if name == "zone of dateutil":
         frame[name] = frame[name].dt.tz_convert(zoneinfo.ZoneInfo("Europe/Berlin"))
-    if name == "codes":
-        assert copy[name].dtype == frame[name].dtype and copy[name].tolist() == [7, 9, 7]
+    if name in ("codes", "uuid"):  # pandas cannot compare these itself
+        assert copy[name].dtype == frame[name].dtype
+        assert pa.array(copy[name]).to_pylist() == ARROW[name].to_pylist()
     else:
         pd.testing.assert_frame_equal(copy, frame, check_exact=True)
 

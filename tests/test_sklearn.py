@@ -355,6 +355,7 @@ def test_categories_are_no_numbers_to_gower():
     "holder",
     [
         lambda t: [[cell] for cell in t],
+        lambda t: [[cell, 0.5] for cell in t],
         lambda t: np.array(t)[:, None],
         *(lambda t, frame=frame: frame({"t": t, "x": [0.5] * len(t)}) for frame in FRAMES),
     ],

@@ -10,6 +10,7 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 from gdbscan.arrays import Rows
 from gdbscan.data import Data, frames, is_frame, is_graph, is_series, is_sparse
 from gdbscan.data.holders import check_size
+from gdbscan.domains.vectors.digits import WHOLE
 from gdbscan.sklearn.metrics import is_sklearns
 
 
@@ -73,10 +74,13 @@ def _exact(X: Any, checked: Any, metric: Any) -> Any:
     if is_frame(X):
         has_categories = any(map(frames.is_categorical, frames.split(X)))
         return X if has_categories or frames.matrix(X) is not None else checked
-    if checked.dtype.kind == "f" and (abs(checked) >= 2**53).any():
-        integers = np.asarray(X)
-        return integers if integers.dtype.kind in "iu" else checked
-    return checked
+    if checked.dtype.kind != "f" or not (abs(checked) >= WHOLE).any():
+        return checked
+    cells = np.asarray(X, object if isinstance(X, list | tuple) else None)
+    is_exact = cells.dtype.kind in "iu" or (
+        cells.dtype == object and all(isinstance(cell, numbers.Real) for cell in cells.flat)
+    )
+    return cells if is_exact else checked
 
 
 def _holds_numbers(X: Any, metric: Any) -> bool:
