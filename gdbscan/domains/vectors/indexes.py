@@ -18,6 +18,8 @@ from gdbscan.jit import startup_cost
 from gdbscan.spaces.base import Space
 
 _FEW_AXES = 10  # with no more than these, a tree wins on any data
+_MANY_AXES = 200
+_SLOW_CELLS = 10**6  # under a fractional power, one leaf takes about a second against this many
 _FEW_ROWS = 1000  # with no more than these, a look at the data costs more than it saves
 _PASSES = 10  # a hierarchy in NumPy takes as long as this many passes over all pairs
 
@@ -70,6 +72,9 @@ class _Compiled(Index):
 class KDTree(_Compiled):
     def seconds(self, space: Vectors, need: Need, met: float) -> float:
         pair = (10 + space.d * space.slowness) * (1 + space.d / 1000) * 4e-11
+        # A kernel hears Ctrl-C only between leaves, and among so many axes a leaf meets all rows.
+        if space.slowness > 2 and space.d > _MANY_AXES and space.n * space.d > _SLOW_CELLS:
+            pair = 2 * space.cost
         return space.n * (1.5e-7 + 5e-9 * space.d + met * pair)
 
     def search(self, space: Vectors, run: Run) -> Search:

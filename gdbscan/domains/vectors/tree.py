@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.domains.vectors.sums import MULTIPLIED
 from gdbscan.engine.run import Run
 from gdbscan.jit import jitable, kernel
 
@@ -84,6 +85,14 @@ def aligned(shape: tuple[int, ...], dtype: type) -> Array:
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
     return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+@jitable
+def patience(power: float) -> int:
+    """`PATIENCE`, less for the powers whose steps take longer."""
+    if power == 0 or power == 1 or power == 2 or power == np.inf:
+        return PATIENCE
+    return PATIENCE // (8 if power % 1 == 0 and power <= MULTIPLIED else 100)
 
 
 @jitable

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows
 from gdbscan.domains.vectors.lanes import at_most, load, lowest, to_box, to_point, unlike
-from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, branch, descend, filled
+from gdbscan.domains.vectors.tree import LANES, Tree, branch, descend, filled, patience
 from gdbscan.domains.vectors.tree_links import NO_CORES
 from gdbscan.engine.disjoint_sets import find
 from gdbscan.jit import kernel
@@ -32,7 +32,7 @@ def touch(
     _, start, stop, right, low, high, block, blocks, _ = tree
     stack, roots = np.empty(len(start), np.intp), np.empty(LANES)
     done = steps = 0
-    while done < len(leaves) and steps * blocks.shape[1] < PATIENCE:
+    while done < len(leaves) and steps * blocks.shape[1] < patience(power):
         home, done = leaves[done], done + 1
         packet, asking = block[home], filled(start, stop, home) ^ cores[home]
         top = descend(stop, right, start[home], stack)

@@ -4,7 +4,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows, offsets
 from gdbscan.domains.vectors.lanes import at_most, count, lowest, to_box, to_point
-from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, branch, descend, filled
+from gdbscan.domains.vectors.tree import LANES, Tree, branch, descend, filled, patience
 from gdbscan.jit import kernel
 
 _SIGHTINGS = 1 << 17
@@ -51,7 +51,9 @@ def weigh(
     seen = np.empty((_SIGHTINGS + 1, 3), np.uint32)
     done = steps = size = 0
     whole = not wholesale
-    while done < len(leaves) and steps * blocks.shape[1] < PATIENCE and size < _SIGHTINGS // 2:
+    while (
+        done < len(leaves) and steps * blocks.shape[1] < patience(power) and size < _SIGHTINGS // 2
+    ):
         home, done = leaves[done], done + 1
         packet, light = block[home], filled(start, stop, home) ^ cores[home]
         top, end = descend(stop, right, start[home], stack), size

@@ -11,7 +11,7 @@ import numpy as np
 from gdbscan.arrays import BLOCK, Floats, Rows
 from gdbscan.domains.vectors.lanes import at_most, load, lowest, store, to_box, to_point, unlike
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, branch, descend, filled
+from gdbscan.domains.vectors.tree import LANES, Tree, branch, descend, filled, patience
 from gdbscan.engine.pairs import Pairs
 from gdbscan.engine.run import Run
 from gdbscan.indexes.forest import Forest, reachability
@@ -92,7 +92,7 @@ def _search(
     limits, measured = np.zeros(LANES), np.empty(LANES)
     stack = np.empty(len(start), np.intp)
     done = size = steps = 0
-    while done < len(places) and steps * blocks.shape[1] < PATIENCE:
+    while done < len(places) and steps * blocks.shape[1] < patience(power):
         top = descend(stop, right, places[done], stack)
         home, asking, lanes, end = stack[top - 1], 0, 0, size
         while done + lanes < len(places) and places[done + lanes] < stop[home]:

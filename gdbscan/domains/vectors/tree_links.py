@@ -20,7 +20,7 @@ from gdbscan.domains.vectors.lanes import (
     to_point,
     unlike,
 )
-from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, descend, filled
+from gdbscan.domains.vectors.tree import LANES, Tree, descend, filled, patience
 from gdbscan.engine.disjoint_sets import find
 from gdbscan.jit import jitable, kernel
 
@@ -101,7 +101,7 @@ def link_between(
     p, q = np.empty(len(parent), np.intp), np.empty(len(parent), np.intp)
     roots = np.empty(LANES)  # a recent root of each lane; one that is stale only costs time
     done = steps = size = 0
-    while done < len(units) and steps * blocks.shape[1] < PATIENCE:
+    while done < len(units) and steps * blocks.shape[1] < patience(power):
         unit, done = units[done], done + 1
         if summary[unit] == NO_CORES:
             continue

@@ -23,13 +23,13 @@ from gdbscan.domains.vectors.lanes import (
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import (
     LANES,
-    PATIENCE,
     Tree,
     aligned,
     branch,
     descend,
     filled,
     partition,
+    patience,
 )
 from gdbscan.engine.run import Run
 from gdbscan.indexes.forest import LARGEST
@@ -60,7 +60,7 @@ def _sifting(
     order, start, stop, right, low, high, block, blocks, _ = tree
     stack, last = np.empty(len(start), np.intp), len(least) - LANES
     done = steps = 0
-    while done < len(leaves) and steps * (blocks.shape[1] + len(least) // LANES) < PATIENCE:
+    while done < len(leaves) and steps * (blocks.shape[1] + len(least) // LANES) < patience(power):
         home = leaves[done]
         own, lanes = block[home], filled(start, stop, home)
         least[:] = np.nextafter(limit, np.inf)
@@ -99,7 +99,7 @@ def _selecting(
     stack, room = np.empty(len(start), np.intp), len(least) // LANES
     limits, measured, sizes = np.empty(LANES), np.empty(LANES), np.empty(LANES, np.intp)
     done, steps, k = 0, 0, (room - LANES) // 2
-    while done < len(leaves) and steps * (blocks.shape[1] + LANES) < PATIENCE:
+    while done < len(leaves) and steps * (blocks.shape[1] + LANES) < patience(power):
         home, done = leaves[done], done + 1
         for lane in range(LANES):
             limits[lane], sizes[lane] = limit, 0

@@ -15,7 +15,7 @@ from gdbscan.domains.vectors.crowds import Crowds
 from gdbscan.domains.vectors.heaps import push
 from gdbscan.domains.vectors.lanes import at_most, load, lowest, store, to_box, to_point, unlike
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import LANES, PATIENCE, Tree, branch, descend, filled
+from gdbscan.domains.vectors.tree import LANES, Tree, branch, descend, filled, patience
 from gdbscan.domains.vectors.tree_edges import TreeEdges
 from gdbscan.domains.vectors.tree_radii import kth_distances
 from gdbscan.engine.additive import Additive
@@ -181,7 +181,7 @@ def _search(
     limits, own, measured = np.empty(LANES), np.empty(LANES), np.empty(LANES)
     stack, kth = np.empty(len(start), np.intp), np.empty(len(rows))
     done = size = steps = 0
-    while done < len(rows) and steps * points.shape[1] < PATIENCE:
+    while done < len(rows) and steps * points.shape[1] < patience(power):
         top = descend(stop, right, places[done], stack)
         home, lanes, end = stack[top - 1], 0, size
         while lanes < width and done + lanes < len(rows) and places[done + lanes] < stop[home]:
