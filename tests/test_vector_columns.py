@@ -65,6 +65,7 @@ def test_they_do_in_any_container_and_for_new_rows():
         for new in holders:
             assert result.predict(new).tolist() == [0, 0]
             assert [len(found.rows) for found in lookup.within(10, new)] == [2, 2]
+    assert places(pl.DataFrame({"place": frame.to_dict("records")})).n_clusters == 1
     assert places(frame).predict([(11.5, 48.1), (48.1, 11.5)]).tolist() == [0, -1]
     assert places(np.column_stack([LAT, LON])).predict(frame).tolist() == [0, 0]
     growing = gd.Incremental(10, 2, metric="haversine", key=["lon", "lat"])

@@ -215,6 +215,8 @@ def test_one_column_of_integers_is_compared_by_bits():
         assert labels(data, 0.5, metric="hamming") == [0, 0, -1]
     with pytest.raises(ValueError, match="last bits of a hash"):
         labels([2.0**60, 1], 1, metric="hamming")
+    with pytest.raises(ValueError, match="limit of 1,023 bits"):
+        labels([1, 2**2000], 1, metric="hamming")
     with pytest.raises(ValueError, match="does not fit in the 64 bits"):
         gd.dbscan(hashes, 1, 2, metric="hamming").predict([2**70])
 

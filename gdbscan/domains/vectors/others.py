@@ -10,7 +10,14 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Groups, Rows
 from gdbscan.data import Data
 from gdbscan.domains.vectors.digits import fits_floats
-from gdbscan.domains.vectors.rows import first_equal_rows, in_order, rank_rows, read_rows, refuse
+from gdbscan.domains.vectors.rows import (
+    cell_names,
+    first_equal_rows,
+    in_order,
+    rank_rows,
+    read_rows,
+    refuse,
+)
 from gdbscan.domains.vectors.space import check_width
 from gdbscan.domains.vectors.sparse import densified
 from gdbscan.engine.pairs import Pairs
@@ -27,7 +34,7 @@ class SciPyMetric(Measure):
     name: str
 
     def bind(self, data: Data) -> Space:
-        return _SciPySpace(self.name, _read(self.name, data), data.names)
+        return _SciPySpace(self.name, _read(self.name, data), cell_names(data))
 
 
 class _SciPySpace(Space):
@@ -66,7 +73,7 @@ class _SciPySpace(Space):
         if data.n:
             values = _read(self._name, data)
             check_width(values, self._values)
-            values = in_order(values, data.names, self._names)
+            values = in_order(values, cell_names(data), self._names)
             space.n += data.n
             space._hold(np.concatenate([self._values, values]))
         return space

@@ -39,8 +39,15 @@ def read_rows(data: Data, takes_categories: bool = False) -> Any:
             abs(values) <= sys.float_info.max if values.dtype == object else np.isfinite(values)
         )
     if not is_finite.all():
-        refuse(data, np.flatnonzero(~is_finite.all(axis=1)), _NOT_FINITE)
+        rows = np.flatnonzero(~is_finite.all(axis=1))
+        is_long = isinstance(values[rows[0], is_finite[rows[0]].argmin()], int)
+        refuse(data, rows, _TOO_LONG if is_long else _NOT_FINITE)
     return values
+
+
+def cell_names(data: Data) -> list[Any] | None:
+    """The names of each row's numbers. A lone column may hold records with names of their own."""
+    return data.unwrapped().names or data.names
 
 
 def in_order(values: Any, names: list[Any] | None, wanted: list[Any] | None) -> Any:
@@ -100,6 +107,7 @@ def cached_slices(n: int, width: int) -> list[slice]:
 
 
 _MOST_EXACT_CELLS = 2**24  # of a sparse matrix that is made dense to keep its digits
+_TOO_LONG = "has an integer past the limit of 1,023 bits. Scale it down, or pass a hash as text."
 _NOT_FINITE = "has a missing or infinite number. Fill it in or drop the row."
 
 

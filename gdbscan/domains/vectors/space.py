@@ -16,6 +16,7 @@ from gdbscan.arrays import Array, Floats, Rows, common_type
 from gdbscan.data import Data, is_sparse
 from gdbscan.domains.vectors.rows import (
     cached_slices,
+    cell_names,
     first_equal_rows,
     in_order,
     rank_rows,
@@ -96,7 +97,7 @@ class Norm(Measure):
     def bind(self, data: Data) -> Space:
         from gdbscan.domains.vectors.sparse import SparseVectors, densified, stays_sparse
 
-        values = self.arranged(self.read(data), data.names, data.names)
+        values = self.arranged(self.read(data), cell_names(data), cell_names(data))
         if is_sparse(values) and stays_sparse(self, values):
             return SparseVectors(self.fitted(values), values, data)
         values = densified(values)
@@ -119,7 +120,7 @@ class NormSpace(Space):
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
         super().__init__(data.n)
         self.norm, self.power, self.triangle = norm, norm.power, norm.triangle
-        self.is_ratio, self.names = norm.is_ratio, data.names
+        self.is_ratio, self.names = norm.is_ratio, cell_names(data)
         self.values, self.points = self._read(values, data)
         self._limits: dict[float, float] = {}
         self._inspect(self.values, self.points)
@@ -181,7 +182,7 @@ class NormSpace(Space):
         if data.n:
             values = self.norm.read(data)
             check_width(values, self.values)
-            values = self.norm.arranged(values, data.names, self.names)
+            values = self.norm.arranged(values, cell_names(data), self.names)
             values, points = self._read(values, data)
             space.n += data.n
             space.values = self._stack(self.values, values)
