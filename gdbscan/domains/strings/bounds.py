@@ -32,6 +32,14 @@ def bounds_for(scorer: Scorer, eps: float, longest: int) -> Bounds:
     return Bounds(loss, scorer.edits, scorer.steps, limit, eps, scorer.prefix_weight or 0.0)
 
 
+def partner_lengths(scorer: Scorer, eps: float, shortest: int, longest: int) -> tuple[float, float]:
+    """Under an edit distance: the least and greatest length of a neighbour of such strings."""
+    if not scorer.normalized:
+        return shortest - eps, longest + eps
+    kept = 1 - eps * (1 + scorer.by_both) - MARGIN
+    return shortest * kept, longest / kept if kept > 0 else np.inf
+
+
 @borrowing
 def unpaired(bounds: Bounds, a: int, b: int, prefix: int) -> int:
     """The most characters without a partner in two neighbours of lengths a and b, together.

@@ -143,7 +143,10 @@ def find_scorer(function: Callable[..., Any]) -> Scorer | None:
     if not module.startswith("rapidfuzz"):
         return None
     if not name.endswith("distance"):
-        owner = module.rpartition(".")[2]
+        # In rapidfuzz 3, `__module__` names a compiled module that users never import.
+        public = {**vars(rf), "fuzz": fuzz}
+        owners = (key for key, value in public.items() if getattr(value, name, None) is plain)
+        owner = min(owners, key=lambda key: "_" in key, default=module.rpartition(".")[2])
         instead = {"token_set_ratio": "'token_set'", "ratio": "Indel.normalized_distance"}.get(
             name,
             f"{owner}.{name.replace('similarity', 'distance')}"

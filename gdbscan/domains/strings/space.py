@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from rapidfuzz import process
 
 from gdbscan.arrays import Array, Floats, Mask, Rows, first_equal, ranks
 from gdbscan.data import Data
+from gdbscan.domains.strings.bounds import partner_lengths
 from gdbscan.domains.strings.column import StringColumn
 from gdbscan.domains.strings.jaro import exact_distances, initials_of
 from gdbscan.domains.strings.outliers import (
@@ -24,6 +26,7 @@ from gdbscan.engine.pairs import Pairs
 from gdbscan.spaces.base import Measure, Space
 
 _TOKEN_LISTS = list, tuple, np.ndarray
+_BAND = 64  # rows of like length that repay a call of their own
 
 
 @dataclass(frozen=True)
@@ -100,8 +103,8 @@ class StringSpace(Space):
             rows = rows[~is_outlier[rows]]
             blocks.append(super().within(rows, others[is_outlier[others]], eps))
             others = others[~is_outlier[others]]
-        pairs = self._tile(rows, others, eps)
-        return Pairs.concatenate([pairs, *blocks]) if blocks else pairs
+        blocks += [self._tile(*band, eps) for band in self._by_length(rows, others, eps)]
+        return blocks[0] if len(blocks) == 1 else Pairs.concatenate(blocks)
 
     def share(self, eps: float) -> float:
         if self._share[0] != eps:  # each filter asks in turn
@@ -147,6 +150,18 @@ class StringSpace(Space):
     @functools.cached_property
     def _initials(self) -> Array | None:
         return initials_of(self.strings) if self.scorer.prefix_weight else None
+
+    def _by_length(self, rows: Rows, others: Rows, eps: float) -> Iterator[tuple[Rows, Rows]]:
+        """Bands of the rows, each with the others that their lengths do not rule out."""
+        if self.scorer.edits and len(rows) >= 2 * _BAND:
+            own, theirs = self._lengths[rows], self._lengths[others]
+            least, _ = partner_lengths(self.scorer, eps, own.max(), own.max())
+            if least > own.min():
+                for band in np.array_split(np.argsort(own), len(rows) // _BAND):
+                    least, most = partner_lengths(self.scorer, eps, own[band[0]], own[band[-1]])
+                    yield rows[band], others[(theirs >= least) & (theirs <= most)]
+                return
+        yield rows, others
 
     def _tile(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         self.calls.value += len(rows) * len(others)
