@@ -180,3 +180,13 @@ def test_a_copy_of_a_lookup_has_its_own_members(duplicate):
     twin.add([4])
     assert twin.within(9, [0])[0].rows.tolist() == [2, 3, 4]
     assert lookup.within(9, [0])[0].rows.tolist() == [0, 2, 3]
+
+
+def test_weighted_sets_that_all_tie_need_no_list_of_the_ties():
+    def run(n, **options):
+        sets = [set("abcdefgh") | {i} for i in range(n)]
+        return gd.hdbscan(sets, 5, weights=np.arange(n) % 7 + 1, **options)
+
+    found, wanted = (run(300, index=index).hierarchy for index in ("prefix", "brute"))
+    assert np.array_equal(found.core_distances, wanted.core_distances)
+    assert np.array_equal(found.to_linkage()[:, 2], wanted.to_linkage()[:, 2])

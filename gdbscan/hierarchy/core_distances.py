@@ -31,10 +31,11 @@ def counts_to(core: Cores, k: int) -> bool:
     return (k - 1) * int(core.weights[0]) < core.threshold <= k * int(core.weights[0])
 
 
-def core_distances(searches: Rising, core: Cores, witness: Witness) -> Floats:
+def core_distances(searches: Rising, core: Cores, witness: Witness, ties: bool) -> Floats:
     """Each row's core distance. `witness` sees its ball of that radius, whole and once.
 
-    A row that never becomes a core has infinity, and its ball is the widest.
+    A row that never becomes a core has infinity, and its ball is the widest. Without `ties`, a ball
+    may lack rows at its very edge, which only a sum of weights can do without.
     """
     n, k = searches.space.n, searches.need.k
     rows, radii, sizes = np.arange(n), np.full(n, np.inf), np.zeros(n, np.intp)
@@ -44,10 +45,10 @@ def core_distances(searches: Rising, core: Cores, witness: Witness) -> Floats:
         return pairs
 
     if counts_to(core, k):
-        return kth_distances(map(seen, searches.nearest(rows, k)), k, n)
+        return kth_distances(map(seen, searches.nearest(rows, k, ties)), k, n)
     while len(rows):
         sizes[rows] = 0
-        for pairs in searches.nearest(rows, k):
+        for pairs in searches.nearest(rows, k, ties):
             pairs = pairs.within(LARGEST)
             pairs = pairs.where(shortest_first(pairs.p, np.asarray(pairs.distance)))
             starts = np.append(run_starts(pairs.p), pairs.size)

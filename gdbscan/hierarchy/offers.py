@@ -60,7 +60,7 @@ def measure_offers(survey: Survey) -> tuple[Floats, Pairs, Offers]:
                 sift(balls.kept.pop())
         else:
             balls.kept.clear()
-            core_distances(survey.searches, survey.core, sift)
+            core_distances(survey.searches, survey.core, sift, ties=True)
     return core, forest, offers
 
 

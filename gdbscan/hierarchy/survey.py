@@ -94,7 +94,8 @@ class Survey:
             if not witness and counts_to(self.core, k):
                 radii = self.searches.widest.kth_distances(k, eps, self.run)
             if radii is None:
-                radii = core_distances(self.searches, self.core, keep)
+                ties = witness is not None or not isinstance(self.core, Additive)
+                radii = core_distances(self.searches, self.core, keep, ties)
         if sizes.any() and (radii < np.inf).any():
             self.typical_size = math.ceil(np.median(np.repeat(sizes, counts * (radii < np.inf))))
         return radii, Pairs.concatenate(near)

@@ -67,6 +67,10 @@ class Search(ABC):
         """Of each row's ball, the k nearest (the row itself counts) and all that tie with them."""
         return (pairs.nearest(k) for pairs in coalesced(self.within(rows, eps)))
 
+    def any_nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        """As `nearest`, but it may leave out rows that only tie with the k-th."""
+        return self.nearest(rows, k, eps)
+
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
         """Each row's k-th distance (infinity past eps), if that is quicker than `nearest`."""
         return None

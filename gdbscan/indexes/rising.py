@@ -86,8 +86,8 @@ class Rising:
                     return choice.build(space, Need(eps), self.run), eps
         return self.widest, self.need.eps
 
-    def nearest(self, rows: Rows, k: int) -> Iterator[Pairs]:
-        """`Search.nearest` for these rows. Each comes in one block."""
+    def nearest(self, rows: Rows, k: int, ties: bool = True) -> Iterator[Pairs]:
+        """`Search.nearest` for these rows, or without `ties` `any_nearest`. Each is in one block."""
 
         def kth(ball: Pairs) -> float:
             return (
@@ -99,10 +99,8 @@ class Rising:
         eps = -math.inf
         while len(rows) and eps < self.need.eps:
             search, eps = self.step(rows, eps, kth)
-            ask, settled = (
-                functools.partial(search.nearest, k=k, eps=eps),
-                np.zeros(self.space.n, bool),
-            )
+            ask = functools.partial(search.nearest if ties else search.any_nearest, k=k, eps=eps)
+            settled = np.zeros(self.space.n, bool)
             blocks = self.run.stream(ask, rows, search.threads and self.space.threads)
             for pairs in coalesced(blocks):  # on workers, each `confirm` waits for a round trip
                 if eps < self.need.eps:
