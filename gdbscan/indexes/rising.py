@@ -87,7 +87,7 @@ class Rising:
         return self.widest, self.need.eps
 
     def nearest(self, rows: Rows, k: int, ties: bool = True) -> Iterator[Pairs]:
-        """`Search.nearest` for these rows, or without `ties` `any_nearest`. Each is in one block."""
+        """`Search.nearest`, or `any_nearest` if not `ties`. Each row comes in one block."""
 
         def kth(ball: Pairs) -> float:
             return (
