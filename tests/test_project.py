@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # A module may import from its own layer and from earlier ones. The longest prefix counts.
 ORDER = """
     arrays checks collector compile_cache jit
-    hookspecs data text engine spaces indexes.forest indexes.base
+    hookspecs emptied data text engine spaces indexes.forest indexes.base
     domains registry indexes
     domains.vectors domains.strings domains.sets domains.records domains.whole_graphs
     predicates domains.graphs results

@@ -52,7 +52,7 @@ class Density(Result):
             raise ValueError(
                 f"eps={eps} is past max_eps={self.max_eps}. Run again with a larger one."
             )
-        with Run(self._recipe.workers, None) as run:
+        with Run(self._recipe.n_jobs, None) as run:
             recipe = self._recipe.at(min(eps, self.max_eps), border, run)
             data, balls = recipe.data, recipe.neighborhoods()
             assert isinstance(balls, Balls)

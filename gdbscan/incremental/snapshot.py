@@ -32,7 +32,7 @@ class Snapshot(Clustering):
     def __init__(self, state: State, key: Key | None, border: BorderOption, run: Run) -> None:
         ledger, sites = state.ledger, state.sites
         self._ledger, self._rows = ledger, ledger.live()
-        self._options = state.settings.ball, key, None, border, run.workers
+        self._options = state.settings.ball, key, None, border, run.n_jobs
         self.ids, at = ledger.table.id[self._rows], ledger.table.site[self._rows]
         self.cluster_ids = sites.table.cluster[at] if sites else at
         self.is_core = self.cluster_ids != NOISE

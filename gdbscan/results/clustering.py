@@ -150,7 +150,7 @@ class Clustering(Result):
 
         `by` gives their groups, if the call had a list of groups.
         """
-        with Run(self._made_by("predict").workers, progress) as run:
+        with Run(self._made_by("predict").n_jobs, progress) as run:
             return self._predictor(objects, by, run)
 
     def __getstate__(self) -> dict[str, Any]:

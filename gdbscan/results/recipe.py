@@ -32,7 +32,7 @@ class Recipe:
     key: Key | None = None
     by: Neighborhood | None = None
     border: BorderOption = "nearest"
-    workers: int = -1
+    n_jobs: int | None = -1
     series: Any = None
     """The pandas, Polars or Arrow series that held the objects, if one did."""
     attributes: dict[Any, list[Any]] = dataclasses.field(default_factory=dict)
@@ -55,7 +55,7 @@ class Recipe:
         keys = data.select(key)
         neighborhood = with_snapshots(neighborhood, keys)
         by = None if by is None else with_own_values(Same(by), data, "by")
-        recipe = cls(data, neighborhood, key, by, border, run.workers, data.series)
+        recipe = cls(data, neighborhood, key, by, border, run.n_jobs, data.series)
         recipe.keys = keys
         recipe.parts = [_bind(*pair, run) for pair in recipe.seeing(data, keys)]
         if data.graph is not None:
@@ -95,7 +95,7 @@ class Recipe:
     @functools.cached_property
     def parts(self) -> list[Neighborhoods]:
         """Each of `predicates`, bound."""
-        data, run = self.objects, Run(self.workers)
+        data, run = self.objects, Run(self.n_jobs)
         pairs = self.seeing(data, self.keys)
         return [
             _bind(*graphs.with_edges(*pair, edges), run)

@@ -76,7 +76,7 @@ def subclu(
                 labels = np.where(is_core, labels, NOISE) if border == "noise" else labels
                 # A recipe is bound only when it is asked, so thousands take little room.
                 own = replace(ball, key=[fields[j] for j in subspace]) if fields[1:] else ball
-                recipe = Recipe(data, own, key, None, border, run.workers)
+                recipe = Recipe(data, own, key, None, border, run.n_jobs)
                 name = tuple(names[column] for column in subspace)
                 found[name] = Clustering(labels, is_core, data, recipe, None, run.stats())
             return clustered
