@@ -9,18 +9,13 @@ from gdbscan.choosing.validity import dbcv
 from gdbscan.data import Data
 from gdbscan.domains.graphs.predicates import Adjacent, Structural
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Block, Pairs
-from gdbscan.engine.protocols import Cores, Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
 from gdbscan.hierarchy.api import hdbscan, optics
 from gdbscan.hierarchy.hdbscan import Hierarchy
 from gdbscan.hierarchy.optics import Ordering
-from gdbscan.hookspecs import hookimpl
 from gdbscan.incremental.api import Incremental
-from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.indexes.forest import Forest
 from gdbscan.lookup import Lookup
+from gdbscan.pairs import Block, Pairs
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
 from gdbscan.predicates.listed import Neighbors
@@ -28,12 +23,17 @@ from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.predicates.where import Where
+from gdbscan.protocols.hooks import hookimpl
+from gdbscan.protocols.indexes import Forest, Index, Need, Search
+from gdbscan.protocols.predicates import Cores, Neighborhoods
+from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.protocols.views import GraphView, PointView, SetView, StringView
 from gdbscan.registry import PluginError
 from gdbscan.registry import registry as _registry
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.communities import Communities
+from gdbscan.runtime.run import Run
 from gdbscan.saving.files import load
-from gdbscan.spaces.base import Measure, Space
 from gdbscan.spaces.function import Metric
 from gdbscan.variants.copac import COPAC, copac
 from gdbscan.variants.eric import ERiC, eric
@@ -64,6 +64,7 @@ __all__ = [
     "ERiC",
     "Forest",
     "FourC",
+    "GraphView",
     "Hierarchy",
     "Incremental",
     "Index",
@@ -81,12 +82,15 @@ __all__ = [
     "Ordering",
     "Pairs",
     "PluginError",
+    "PointView",
     "PreDeCon",
     "Run",
     "Same",
     "Search",
+    "SetView",
     "SharedNearest",
     "Space",
+    "StringView",
     "Structural",
     "Suggestion",
     "Sweep",

@@ -11,17 +11,17 @@ from gdbscan.distributed.pool import employing
 from gdbscan.domains.graphs.predicates import Structural
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.gdbscan import gdbscan
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import CorePredicate, as_core
 from gdbscan.predicates.measures import MetricOption, as_measure
 from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood
+from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.spaces import Measure
 from gdbscan.registry import registry
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.communities import Communities
-from gdbscan.spaces.base import Measure
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 
 
 def cluster(

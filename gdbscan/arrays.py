@@ -1,5 +1,6 @@
 """Array types, and the few array idioms that every layer uses."""
 
+import functools
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any
@@ -14,6 +15,9 @@ Floats = NDArray[np.float64]
 
 BLOCK = 1 << 19
 """About how many pairs pass from one step to the next at a time."""
+
+LARGEST = float(np.finfo(float).max)
+"""The heaviest edge. Rows that are infinitely far apart have none."""
 
 
 def boxed(objects: Collection[Any]) -> Array:
@@ -80,10 +84,24 @@ def ranks(order: Array | list[int]) -> Rows:
     return rank
 
 
+def pack(high: Rows, low: Rows) -> Rows:
+    """Two row numbers in one integer, which sorts by the first and then by the second."""
+    return high << 32 | low
+
+
+def unpack(packed: Rows) -> tuple[Rows, Rows]:
+    """The inverse of `pack`."""
+    return packed >> 32, low_half(packed)
+
+
+def low_half(packed: Rows) -> Rows:
+    return packed & 0xFFFFFFFF
+
+
 def shortest_first(tails: Rows, lengths: Floats) -> Rows:
     """The order of edges by their near end, then by length. Faster than a lexsort."""
     order = np.argsort(lengths)
-    return order[np.sort(tails << 32 | ranks(order)) & 0xFFFFFFFF]
+    return order[low_half(np.sort(pack(tails, ranks(order))))]
 
 
 def interleaved(*columns: Array) -> list[Array]:
@@ -114,7 +132,7 @@ class Groups:
         self.sizes = np.bincount(labels, minlength=count)
         self.starts = offsets(self.sizes)
         # Sorting packed integers is several times faster than a stable argsort.
-        self.rows = np.sort(labels << 32 | np.arange(len(labels))) & 0xFFFFFFFF
+        self.rows = low_half(np.sort(pack(labels, np.arange(len(labels)))))
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -125,3 +143,39 @@ class Groups:
     def members(self, labels: Rows) -> Rows:
         """The rows of these groups, end to end."""
         return self.rows[ranges(self.starts[labels], self.sizes[labels])]
+
+
+def first_equal_rows(values: Array) -> Rows:
+    """For each row, the position of the first that equals it."""
+    n, d = values.shape
+    shift = n.bit_length()
+    keys = np.sort(_hashes(values) >> shift << shift | np.arange(n, dtype=np.uint64))
+    order, starts = (keys & (1 << shift) - 1).astype(np.intp), run_starts(keys >> shift)
+    first = np.empty(n, np.intp)
+    first[order] = np.repeat(order[starts], np.diff(starts, append=n))
+    clashes = np.unique(np.flatnonzero(values.take(first, axis=0) != values) // d)
+    first[clashes] = clashes[first_equal(map(tuple, values[clashes].tolist()))]
+    return first
+
+
+def cached_slices(n: int, width: int) -> list[slice]:
+    """Slices of n rows, so small that NumPy's temporaries stay in the processor's cache."""
+    height = max(1, (1 << 15) // max(width, 1))
+    return [slice(top, top + height) for top in range(0, n, height)]
+
+
+def _hashes(values: Array) -> Array:
+    n, d = values.shape
+    hashes = np.empty(n, np.uint64)
+    for part in cached_slices(n, d):
+        if values.dtype.kind in "iumM":
+            bits = values[part].astype(np.int64, order="C").view(np.uint64)
+        else:  # adding 0.0 makes -0.0 the same as 0.0
+            bits = (values[part].astype(np.float64, order="C") + 0.0).view(np.uint64)
+        hashes[part] = (bits ^ bits >> 32) @ _factors(d)
+    return hashes
+
+
+@functools.lru_cache(1)
+def _factors(d: int) -> Array:
+    return np.random.default_rng(0).integers(2**63, size=d, dtype=np.uint64) * 2 + 1

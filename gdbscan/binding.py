@@ -10,13 +10,13 @@ from gdbscan.data import Data, Key, is_series
 from gdbscan.distributed.clients import is_collection
 from gdbscan.distributed.spaces import spread
 from gdbscan.engine.borders import BorderOption
-from gdbscan.engine.protocols import Cores, Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.predicates.combined import both
 from gdbscan.predicates.cores import Combination, CorePredicate, MinPoints, MinWeight, as_core
 from gdbscan.predicates.neighborhood import as_neighborhood
 from gdbscan.predicates.weights import read_weights
+from gdbscan.protocols.predicates import Cores, Neighborhoods
 from gdbscan.results.recipe import Recipe
+from gdbscan.runtime.run import Run
 
 
 class Bound(NamedTuple):

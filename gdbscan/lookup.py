@@ -10,13 +10,13 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Floats, Rows, offsets
 from gdbscan.data import Data, Key
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.indexes.choice import choose_index
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption, bind_space
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 
 class Found(NamedTuple):
@@ -100,7 +100,7 @@ class Lookup:
 
     def __getstate__(self) -> dict[str, Any]:
         """The index is left out, and built again when it is needed."""
-        return vars(self) | {"_built": None, "_run": self._run.workers}
+        return vars(self) | {"_built": None, "_run": self._run.n_jobs}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _run=Run(state["_run"]))

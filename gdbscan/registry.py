@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import pluggy
 
 from gdbscan import domains
-from gdbscan.hookspecs import Hooks
-from gdbscan.indexes.base import Index
-from gdbscan.spaces.base import Measure
+from gdbscan.protocols.hooks import Hooks
+from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.spaces import Measure
 
 KINDS = {
     "metric": "gdbscan_metrics",

@@ -1,9 +1,11 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 
 import gdbscan as gd
+from gdbscan.runtime import jit, policy
 
 
 @pytest.fixture(scope="session")
@@ -24,9 +26,21 @@ def register():
         gd.unregister(name)
 
 
+@pytest.fixture(autouse=True)
+def inject():
+    """Changes the policy until the test ends: `inject(small=0)`, `inject(overrides={LIMIT: 3})`.
+
+    Each test starts with no index warmed up, so that its route does not depend on earlier tests.
+    """
+    warm_up = policy.WarmUp()
+    warm_up.finish(jit.NUMBA)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(policy.using(warm_up=warm_up))
+        yield lambda **changes: stack.enter_context(policy.using(**changes))
+
+
 @pytest.fixture(params=[None, 600, 0], ids=["kept", "tight", "dropped"])
-def budget(request, monkeypatch):
+def budget(request, inject):
     """Each test runs with room for all of its pairs, for some, and for none."""
     if request.param is not None:
-        for module in ("one_pass", "stored"):
-            monkeypatch.setattr(f"gdbscan.engine.{module}.budget", lambda n: request.param)
+        inject(pair_budget=lambda n: request.param)

@@ -19,6 +19,7 @@ from scipy import sparse
 
 import gdbscan as gd
 from gdbscan.registry import registry
+from gdbscan.runtime.run import ALONE_SECONDS
 
 SEEDS = range(*map(int, os.environ.get("GDBSCAN_SEEDS", "0:12").split(":")))
 
@@ -120,10 +121,10 @@ def case(metric, seed):
     return Case(data, distance, eps, int(rng.integers(1, 7)), space)
 
 
-def seeds(step, monkeypatch):
+def seeds(step, inject):
     """Cases this small end before a second thread starts, so every fourth starts them at once."""
     for seed in SEEDS[::step]:
-        monkeypatch.setattr("gdbscan.engine.run._ALONE_SECONDS", -1 if seed % 4 == 3 else 1)
+        inject(overrides={ALONE_SECONDS: -1 if seed % 4 == 3 else 1})
         yield seed
 
 

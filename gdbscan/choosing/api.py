@@ -16,12 +16,12 @@ from gdbscan.choosing.radii import at_each
 from gdbscan.choosing.table import Sweep
 from gdbscan.choosing.validity import dimension, validity
 from gdbscan.data import Key
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.run import Run
 from gdbscan.hierarchy.survey import Survey
-from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.measures import MetricOption
+from gdbscan.protocols.indexes import Index
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 
 MAX_RADII = 10_000
 

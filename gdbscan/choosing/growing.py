@@ -6,13 +6,13 @@ import numpy as np
 
 from gdbscan.arrays import Groups, Mask, Rows, batches, offsets, ranges
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.disjoint_sets import DisjointSets
-from gdbscan.engine.pairs import Block, Pairs
-from gdbscan.engine.protocols import Cores
-from gdbscan.engine.run import Run
+from gdbscan.engine.union_find import DisjointSets
+from gdbscan.pairs import Block, Pairs
+from gdbscan.protocols.predicates import Answers, Cores
+from gdbscan.runtime.run import Run
 
 
-class Growing:
+class Growing(Answers):
     """Each pair arrives at its step, and waits until both of its ends are cores.
 
     Clusters only merge until a core stops being one. Then they are linked anew.

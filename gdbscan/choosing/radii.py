@@ -8,7 +8,6 @@ that run from the cores and links of the last.
 
 import contextlib
 from collections.abc import Iterator
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -17,27 +16,22 @@ from gdbscan.choosing.growing import Growing, cores_by_radius
 from gdbscan.data import Data
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption, border_rule
+from gdbscan.engine.duplicates import Duplicates
 from gdbscan.engine.gdbscan import answer, best_answers
-from gdbscan.engine.pairs import Pairs, budget
-from gdbscan.engine.protocols import Answers, Cores
-from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
-from gdbscan.engine.twins import worthwhile_twins
 from gdbscan.hierarchy.survey import Survey
-from gdbscan.indexes.base import Need
 from gdbscan.indexes.choice import choose_index
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Balls
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.predicates import Answers, Cores
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
 
 _PROBES = 32
 # Rough costs, which choose only among ways to one result.
 _SECONDS_A_PAIR, _SECONDS_A_NEAREST, _FOREST_SEARCHES = 1.5e-7, 4e-7, 4
 _WIDENED = 0.4  # of a run's cost
-
-
-@runtime_checkable
-class Widening(Answers, Protocol):
-    def widened(self, eps: float) -> "Widening":
-        """Answers from the same search, at a radius no smaller than any that has been asked."""
 
 
 class _TooMany(Exception):
@@ -64,7 +58,7 @@ def at_each(
         yield from [(np.empty(0, np.intp), np.empty(0, bool))] * len(radii)
         return
     sets: Rows | slice = slice(None)
-    twins = worthwhile_twins(balls)
+    twins = Duplicates.if_many(balls)
     if twins and (merged := core.merged(twins.sets, len(twins.firsts))):
         balls, core, sets = balls.take(twins.firsts), merged, twins.sets
     rule = border_rule(border, balls, data)
@@ -80,13 +74,15 @@ def _answers(radii: Floats, balls: Balls, core: Cores, run: Run) -> Iterator[Ans
         return
     balls.prepare()
     own = balls.answers(core, run)
-    widening = own if isinstance(own, Widening) else None
+    widening = own and own.widened(float(radii[0]))
     if growing := _growing(radii, balls, core, bool(widening), run):
         yield from [growing] * growing.steps
         radii, growing = radii[growing.steps :], None
     for eps in radii.tolist():
         if widening:
-            yield (widening := widening.widened(eps))
+            widening = widening.widened(eps)
+        if widening:
+            yield widening
         else:
             yield best_answers(_narrowed(balls, eps, run), core, None, run)
 

@@ -14,13 +14,13 @@ from gdbscan import checks
 from gdbscan.arrays import Floats, Groups, Mask, Rows
 from gdbscan.choosing.labels import read_labels
 from gdbscan.data import Data, Key
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.run import Run
 from gdbscan.indexes.brute import BruteSearch
-from gdbscan.indexes.forest import Forest
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption, bind_space
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Forest
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.magnified import Magnified, are_tiny
 
 MAX_CLUSTERED = 100_000
@@ -88,7 +88,7 @@ def validity(space: Space, labels: Rows, dim: float, run: Run) -> float:
             names[rows[inner]] = name
         rows = np.flatnonzero(names >= 0)
         forest = Forest(names[rows], core[rows], np.full(len(clusters), np.inf))
-        for _ in BruteSearch(space.take(rows)).lightest(np.arange(len(rows)), forest, run):
+        for _ in BruteSearch(space.take(rows)).minimum_edges(np.arange(len(rows)), forest, run):
             pass  # the search lowers each cluster's bound to its separation
     low, high = np.sort([forest.bounds, sparseness], axis=0)
     ratio = np.divide(low, high, np.ones(len(low)), where=low < high)

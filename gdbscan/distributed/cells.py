@@ -15,8 +15,8 @@ from gdbscan.data import Data
 from gdbscan.distributed.covers import Cover
 from gdbscan.distributed.job import Job
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.engine.run import Run
 from gdbscan.indexes.metric.pivots import measured
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import shell
 
 _AXES = 16  # that are tried for each cut

@@ -8,24 +8,24 @@ import numpy as np
 from gdbscan.arrays import Array, Rows, boxed, sample
 from gdbscan.binding import one_of_each
 from gdbscan.data import Data, is_frame, is_sparse
+from gdbscan.data.strings import StringColumn
 from gdbscan.distributed.covers import Layout
 from gdbscan.distributed.job import LOCAL, Job
 from gdbscan.distributed.mail import Outcome, Table, addressed, distinct, opened, stack, take
 from gdbscan.domains.sets.jaccard import matrix_width
 from gdbscan.domains.sets.space import SetSpace
-from gdbscan.domains.strings.column import StringColumn
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.emptied import Emptied
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
+from gdbscan.engine.duplicates import Duplicates
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.run import Run
-from gdbscan.engine.twins import worthwhile_twins
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import default_metric
 from gdbscan.predicates.weights import read_weights, weight_at_least
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 _SAMPLE = 1024
 
@@ -44,7 +44,7 @@ def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Outcome:
     rows: Table = {}
     if callable(job.border):  # it sees the user's own objects, and each twin
         objects["object"] = data.boxed
-    elif twins := worthwhile_twins(balls):
+    elif twins := Duplicates.if_many(balls):
         objects, rows["set"] = take(objects, twins.firsts) | {"first": twins.firsts}, twins.sets
     weights = job.weights if weights is None else weights
     if weights is not None:

@@ -23,7 +23,7 @@ from gdbscan.distributed import chunks, clients, linking, search
 from gdbscan.distributed.job import LOCAL, Job
 from gdbscan.distributed.plan import plan
 from gdbscan.distributed.tasks import Key, Tasks, has_annotations
-from gdbscan.engine.run import Run
+from gdbscan.runtime.run import Run
 
 _LEAST_PART = 32
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.distributed.job import Job
-from gdbscan.engine.run import Run
+from gdbscan.runtime.run import Run
 
 
 class Cover:

@@ -9,16 +9,16 @@ from typing import Any
 from gdbscan import checks
 from gdbscan.arrays import Rows
 from gdbscan.data import Data, Key
+from gdbscan.data.strings import ColumnData, StringColumn
 from gdbscan.distributed import clients
 from gdbscan.distributed.mail import Outcome
 from gdbscan.distributed.memory import recycling
-from gdbscan.domains.strings.column import ColumnData, StringColumn
 from gdbscan.engine.borders import BorderOption
-from gdbscan.engine.run import Run, T, U
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.cores import MinPoints, MinWeight
 from gdbscan.predicates.measures import as_measure, bind_space
 from gdbscan.registry import registry
+from gdbscan.runtime.run import Run, T, U
 from gdbscan.spaces.function import Metric
 
 LOCAL = "Call .compute() on the data to cluster it in one process."

@@ -8,10 +8,10 @@ from gdbscan.arrays import Rows
 from gdbscan.distributed.job import Job
 from gdbscan.distributed.mail import Outcome, Table, addressed, distinct, opened, stack, take
 from gdbscan.distributed.search import as_pairs, narrowed, unsure_pairs
-from gdbscan.engine.disjoint_sets import DisjointSets
 from gdbscan.engine.gdbscan import NOISE, number_clusters
-from gdbscan.engine.pairs import Pairs, coalesced
-from gdbscan.engine.run import Run
+from gdbscan.engine.union_find import DisjointSets
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.runtime.run import Run
 
 
 def link(job: Job, run: Run, searched: Outcome, inbox: list[Outcome]) -> Outcome:

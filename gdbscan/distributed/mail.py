@@ -7,8 +7,8 @@ import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 
 from gdbscan.arrays import Array, Rows, run_starts, sample
-from gdbscan.domains.strings.column import StringColumn
-from gdbscan.engine.pairs import Pairs
+from gdbscan.data.strings import StringColumn
+from gdbscan.pairs import Pairs
 
 Table = dict[str, Any]
 """Equally long arrays by name. A `StringColumn` may stand in for one."""

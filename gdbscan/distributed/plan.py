@@ -16,8 +16,8 @@ from gdbscan.domains.vectors.bits import Bits
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.whitened import Mahalanobis, StandardizedEuclidean
 from gdbscan.domains.whole_graphs.edit_space import EditSpace
-from gdbscan.engine.run import Run
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import spot_check_triangles
 from gdbscan.spaces.function import Metric
 

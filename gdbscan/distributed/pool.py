@@ -15,7 +15,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from gdbscan.distributed import clients, shelf
-from gdbscan.engine.run import Run
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.calls import POOL
 
 _TASK_SECONDS = 0.25  # Dask spends a few milliseconds on a task

@@ -18,11 +18,11 @@ from gdbscan.distributed.mail import Outcome, Table, addressed, distinct, opened
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import Border, border_rule
 from gdbscan.engine.gdbscan import NOISE, best_answers, number_clusters
-from gdbscan.engine.one_pass import OnePass
-from gdbscan.engine.pairs import Pairs, budget, coalesced
-from gdbscan.engine.protocols import Answers
-from gdbscan.engine.run import Run
+from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.ball import Balls
+from gdbscan.protocols.predicates import Answers
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
 
 
 def repeats(job: Job, run: Run, starts: Rows, inbox: list[Outcome]) -> Outcome:
@@ -99,7 +99,7 @@ def unsure_pairs(
     balls: Balls, unsure: Mask, run: Run, answers: Answers | None = None
 ) -> Iterator[Pairs]:
     """Each unsure member `p` with each of its other neighbours `q`."""
-    if isinstance(answers, OnePass) and (known := answers.unlinked()) is not None:
+    if answers is not None and (known := answers.unlinked()) is not None:
         for pairs in known:
             yield from (way.where(unsure[way.p]) for way in (pairs, pairs.flipped()))
     elif unsure.any():

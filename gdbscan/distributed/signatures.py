@@ -11,11 +11,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.data.strings import StringColumn
 from gdbscan.distributed.covers import Cover
 from gdbscan.distributed.job import Job
-from gdbscan.domains.strings.column import StringColumn
-from gdbscan.engine.run import Run
-from gdbscan.jit import tiered
+from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.run import Run
 
 MOST_EDITS = 4
 WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)

@@ -13,10 +13,10 @@ from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.distributed.pool import Errand, Pool
 from gdbscan.domains.graphs.nodes import NodeSpace
 from gdbscan.domains.graphs.structural import StructuralSpace
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Balls
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.protocols.spaces import Space
 from gdbscan.spaces.calls import POOL, cost_away
 from gdbscan.spaces.function import FunctionSpace
 

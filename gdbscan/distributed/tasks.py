@@ -22,7 +22,7 @@ from dask.task_spec import List, Task, TaskRef
 from gdbscan.distributed import clients
 from gdbscan.distributed.job import Job
 from gdbscan.distributed.mail import Mail, Outcome
-from gdbscan.engine.run import Run
+from gdbscan.runtime.run import Run
 
 Key = tuple[str, int]
 

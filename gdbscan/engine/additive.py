@@ -3,9 +3,9 @@
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
-from gdbscan.engine.pairs import Block
-from gdbscan.engine.protocols import Cores
-from gdbscan.jit import SMALL, has_started, tiered
+from gdbscan.pairs import Block
+from gdbscan.protocols.predicates import Cores
+from gdbscan.runtime.jit import prefers_kernel, tiered
 
 MAX_THRESHOLD = 2**61
 
@@ -45,7 +45,7 @@ class Additive(Cores):
 
     def add(self, totals: Rows, reached: Mask, owners: Rows, rows: Rows) -> None:
         """Add the weight of `rows[i]` to `totals[owners[i]]`, up to the threshold."""
-        if len(totals) > SMALL or has_started():
+        if prefers_kernel(len(totals)):
             return _add(owners, rows, self.weights, self.threshold, totals, reached)
         weights = self.weights[rows]  # few rows do not wait for the compiler
         may_wrap = np.bincount(owners, weights, len(totals)) > 2 * MAX_THRESHOLD

@@ -9,8 +9,8 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.predicates import Neighborhoods
 
 BorderOption = str | Callable[[Any, list[Any]], Any]
 
@@ -22,6 +22,12 @@ class Border(ABC):
     @abstractmethod
     def choose(self, touching: Pairs, labels: Rows) -> Pairs:
         """Narrow the cores `q` of each border object `p` to those of one cluster."""
+
+    def assign(self, touching: Pairs, labels: Rows) -> Pairs:
+        """Give each border object `p` the label of its chosen cores, and return those pairs."""
+        chosen = self.choose(touching, labels)
+        labels[chosen.p] = labels[chosen.q]
+        return chosen
 
 
 def border_rule(option: BorderOption, neighborhoods: Neighborhoods, data: Data) -> Border | None:

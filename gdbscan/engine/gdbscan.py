@@ -22,13 +22,13 @@ import numpy as np
 from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import Border
+from gdbscan.engine.duplicates import CollapsedAnswers, collapse
 from gdbscan.engine.one_pass import OnePass
-from gdbscan.engine.pairs import coalesced
-from gdbscan.engine.protocols import Answers, Cores, Neighborhoods, deciding
-from gdbscan.engine.run import Run
 from gdbscan.engine.stored import Stored
 from gdbscan.engine.textbook import Textbook
-from gdbscan.engine.twins import collapsed
+from gdbscan.pairs import coalesced
+from gdbscan.protocols.predicates import Answers, Cores, Neighborhoods
+from gdbscan.runtime.run import Run
 
 NOISE = -1
 
@@ -53,10 +53,9 @@ def answer(answers: Answers, border: Border | None, run: Run) -> tuple[Rows, Mas
 
     with run.step("borders"):  # (3) Which cluster does each other object join?
         if border is not None and is_core.any():
-            blocks = answers.borders(is_core) if border.every_core else deciding(answers, is_core)
-            for touching in coalesced(blocks):
-                chosen = border.choose(touching, labels)
-                labels[chosen.p] = labels[chosen.q]
+            ask = answers.borders if border.every_core else answers.deciding_borders
+            for touching in coalesced(ask(is_core)):
+                border.assign(touching, labels)
 
     return labels, is_core
 
@@ -76,14 +75,22 @@ def number_clusters(components: Rows, is_core: Mask) -> Rows:
 def best_answers(
     neighborhoods: Neighborhoods, core: Cores, border: Border | None, run: Run
 ) -> Answers:
-    def ask(neighborhoods: Neighborhoods, core: Cores) -> Answers:
-        neighborhoods.prepare()
-        if own := neighborhoods.answers(core, run):
-            return own
-        if isinstance(core, Additive):
-            return OnePass(neighborhoods, core, run)
-        stored = Stored.if_small(neighborhoods.n, Textbook(neighborhoods, core, run).pairs())
-        return Textbook(stored or neighborhoods, core, run)
-
+    """The quickest way to the answers that these predicates allow."""
+    collapsed = collapse(neighborhoods, core)
+    if collapsed is None:
+        return _direct_answers(neighborhoods, core, run)
+    duplicates, merged_core = collapsed
+    distinct = neighborhoods.take(duplicates.firsts)
+    assert distinct is not None
     every_core = border is not None and border.every_core
-    return collapsed(neighborhoods, core, ask, every_core) or ask(neighborhoods, core)
+    return CollapsedAnswers(_direct_answers(distinct, merged_core, run), duplicates, every_core)
+
+
+def _direct_answers(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Answers:
+    neighborhoods.prepare()
+    if own := neighborhoods.answers(core, run):
+        return own
+    if isinstance(core, Additive):
+        return OnePass(neighborhoods, core, run)
+    stored = Stored.if_small(neighborhoods.n, Textbook(neighborhoods, core, run).pairs())
+    return Textbook(stored or neighborhoods, core, run)

@@ -11,49 +11,49 @@ import numpy as np
 
 from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Pairs, budget, coalesced
 from gdbscan.engine.textbook import Textbook
+from gdbscan.pairs import PairBuffer, Pairs, coalesced
+from gdbscan.runtime.policy import budget
 
 
 class OnePass(Textbook):
     core: Additive
-    _kept: list[Pairs] | None
+    _kept: PairBuffer
 
     def cores(self) -> Mask:
         totals = self.core.weights.copy()
         is_core = totals >= self.core.threshold
-        room = limit = budget(len(self.rows))
-        self._kept = []
+
+        def link_again(blocks: list[Pairs]) -> list[Pairs]:
+            return [self._link(pairs, is_core) for pairs in blocks]
+
+        self._kept = PairBuffer(budget(len(self.rows)), compact=link_again)
         if self.core.is_out_of_reach:
             return is_core
         for pairs in self.pairs():
             self.core.add(totals, is_core, pairs.p, pairs.q)
             self.core.add(totals, is_core, pairs.q, pairs.p)
-            rest = self._link(pairs, is_core)
-            if self._kept is not None and rest.size:
-                self._kept.append(rest)
-                room -= rest.size
-                if room < 0:
-                    kept = [self._link(old, is_core) for old in self._kept]
-                    room = limit - sum(old.size for old in kept)
-                    self._kept = kept if room > limit // 4 else None
+            unlinked = self._link(pairs, is_core)
+            if unlinked.size:
+                self._kept.add(unlinked)
         return is_core
 
     def links(self, is_core: Mask) -> Rows:
-        if self._kept is None:
+        if self._kept.overflowed:
             return super().links(is_core)
-        self._kept = [self._link(pairs, is_core) for pairs in coalesced(self._kept)]
+        self._kept.blocks = [self._link(pairs, is_core) for pairs in coalesced(self._kept.blocks)]
         return self.clusters.roots(self.rows)
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
-        if self._kept is None:
+        if self._kept.overflowed:
             return super().borders(is_core)
-        both_ways = (way for pairs in self._kept for way in (pairs, pairs.flipped()))
+        both_ways = (way for pairs in self._kept.blocks for way in (pairs, pairs.flipped()))
         return iter([Pairs.concatenate(way.where(is_core[way.q]) for way in both_ways)])
 
     def unlinked(self) -> list[Pairs] | None:
-        """After `links`: each pair with an end that is no core, if they have all been kept."""
-        return None if self.core.is_out_of_reach else self._kept
+        if self.core.is_out_of_reach or self._kept.overflowed:
+            return None
+        return self._kept.blocks
 
     def _link(self, pairs: Pairs, is_core: Mask) -> Pairs:
         """Link the pairs of cores, and return the others."""

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gdbscan.arrays import Groups, Rows, batches
-from gdbscan.engine.pairs import Pairs, budget
-from gdbscan.engine.protocols import Joined, Neighborhoods
+from gdbscan.pairs import PairBuffer, Pairs
+from gdbscan.protocols.predicates import Joined, Neighborhoods
+from gdbscan.runtime.policy import budget
 
 
 class Stored(Neighborhoods):
@@ -16,27 +17,23 @@ class Stored(Neighborhoods):
     threads = True
 
     def __init__(self, n: int, pairs: Pairs) -> None:
-        self.n, self._pairs = n, pairs
+        self.n = n
+        self._pairs = pairs
 
     @classmethod
     def if_small(cls, n: int, blocks: Iterable[Pairs]) -> "Stored | None":
         """Store these pairs, unless they outgrow the budget."""
-        kept, room = [], budget(n)
-        for pairs in blocks:
-            kept.append(pairs)
-            room -= pairs.size
-            if room < 0:
-                return None
-        return cls(n, Pairs.concatenate(kept))
+        buffer = PairBuffer(budget(n))
+        return cls(n, buffer.concatenated()) if buffer.extend(blocks) else None
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         every, by_row = self._both_ways
         for batch in batches(by_row.sizes[rows]):
             yield every.where(by_row.members(rows[batch]))
 
-    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
-        size = self._pairs.size
-        start, stop = (int(turn) * size // self.n for turn in (turns[0], turns[-1] + 1))
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        start = int(positions[0]) * self._pairs.size // self.n
+        stop = (int(positions[-1]) + 1) * self._pairs.size // self.n
         yield self._pairs.where(slice(start, stop))
 
     @functools.cached_property

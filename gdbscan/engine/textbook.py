@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
-from gdbscan.engine.disjoint_sets import DisjointSets
-from gdbscan.engine.pairs import Pairs, coalesced
-from gdbscan.engine.protocols import Cores, Neighborhoods
-from gdbscan.engine.run import Run
+from gdbscan.engine.union_find import DisjointSets
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.predicates import Answers, Cores, Neighborhoods
+from gdbscan.runtime.run import Run
 
 
-class Textbook:
+class Textbook(Answers):
     """A pass over the data for each question. A fast path overrides the ones it does better."""
 
     def __init__(self, neighborhoods: Neighborhoods, core: Cores, run: Run) -> None:
@@ -47,7 +47,7 @@ class Textbook:
     def pairs(self) -> Iterator[Pairs]:
         """Each pair of neighbours once, except some that `clusters` has joined by then."""
         return self.run.stream(
-            lambda turns: self.neighborhoods.pairs(turns, self.clusters.roots),
+            lambda positions: self.neighborhoods.pairs(positions, self.clusters.roots),
             self.rows,
             self.neighborhoods.threads,
         )

@@ -10,17 +10,17 @@ from gdbscan.binding import Bound, bind, core_or_count
 from gdbscan.data import Key
 from gdbscan.distributed.pool import employing
 from gdbscan.domains.vectors.days import DURATIONS
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.run import Run
 from gdbscan.hierarchy.hdbscan import Hierarchy, Selection
 from gdbscan.hierarchy.offers import measure_offers
 from gdbscan.hierarchy.optics import Ordering
 from gdbscan.hierarchy.selection import Options
 from gdbscan.hierarchy.survey import Survey
 from gdbscan.hierarchy.walk import walk
-from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.measures import MetricOption
+from gdbscan.protocols.indexes import Index
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 
 
 def optics(

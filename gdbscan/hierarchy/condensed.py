@@ -6,9 +6,9 @@ import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.disjoint_sets import DisjointSets, find, union
-from gdbscan.engine.pairs import Pairs
-from gdbscan.jit import tiered
+from gdbscan.engine.union_find import DisjointSets, find, union
+from gdbscan.pairs import Pairs
+from gdbscan.runtime.jit import tiered
 
 
 class Linkage(NamedTuple):

@@ -7,21 +7,20 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.arrays import LARGEST, Floats, Mask, Rows
 from gdbscan.binding import Bound
 from gdbscan.domains.vectors.days import DURATIONS, in_days, is_in_days
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.gdbscan import answer, number_clusters
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
-from gdbscan.indexes.forest import LARGEST
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Balls
 from gdbscan.results.chains import path
 from gdbscan.results.clustering import Clustering, Result
 from gdbscan.results.predictor import Predictor
 from gdbscan.results.reach import Reach
+from gdbscan.runtime.run import Run
 
 
 class Density(Result):

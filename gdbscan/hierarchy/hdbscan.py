@@ -10,10 +10,10 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Groups, Mask, Rows
 from gdbscan.binding import Bound
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Pairs
 from gdbscan.hierarchy.condensed import Condensed, Linkage, condense, linkage, sums_below
 from gdbscan.hierarchy.density import Density, Flat
 from gdbscan.hierarchy.selection import Levels, Options
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.weights import weight_at_least
 from gdbscan.results.reach import Reach
 

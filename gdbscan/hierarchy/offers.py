@@ -13,11 +13,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, interleaved
-from gdbscan.engine.disjoint_sets import DisjointSets, find, union
-from gdbscan.engine.pairs import Pairs, budget
-from gdbscan.hierarchy.core_distances import core_distances
+from gdbscan.engine.union_find import DisjointSets, find, union
 from gdbscan.hierarchy.survey import Survey
-from gdbscan.jit import borrowing, tiered
+from gdbscan.indexes.core_distances import core_distances
+from gdbscan.pairs import Pairs
+from gdbscan.runtime.jit import borrowing, tiered
+from gdbscan.runtime.policy import budget
 
 
 class Offers:

@@ -7,9 +7,9 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Floats, Rows, ranks
 from gdbscan.binding import Bound
-from gdbscan.engine.pairs import Pairs
 from gdbscan.hierarchy.density import Density, Flat
 from gdbscan.hierarchy.xi import innermost, xi_ranges
+from gdbscan.pairs import Pairs
 from gdbscan.results.reach import Reach
 
 

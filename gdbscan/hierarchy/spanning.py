@@ -13,15 +13,15 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Mask, Rows
-from gdbscan.engine.disjoint_sets import DisjointSets, find, union
-from gdbscan.engine.pairs import Pairs, budget
-from gdbscan.hierarchy.core_distances import Witness
-from gdbscan.indexes.base import Search
+from gdbscan.arrays import LARGEST, Array, Floats, Mask, Rows
+from gdbscan.engine.union_find import DisjointSets, find, union
 from gdbscan.indexes.brute import BruteSearch
-from gdbscan.indexes.forest import LARGEST, Forest, crossing, reachability
-from gdbscan.indexes.rising import Rising
-from gdbscan.jit import tiered
+from gdbscan.indexes.core_distances import Witness
+from gdbscan.indexes.expanding import ExpandingSearch
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Forest, Search, crossing, reachability
+from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.policy import budget
 
 _TIED, _TAKEN = 1, 2
 _SECONDS_TO_LIST = 2e-7  # a pair
@@ -35,7 +35,7 @@ class Spanning:
     forest, and of some more. OPTICS needs them to break ties as the textbook does.
     """
 
-    def __init__(self, searches: Rising, core: Floats, rivals: Witness | None) -> None:
+    def __init__(self, searches: ExpandingSearch, core: Floats, rivals: Witness | None) -> None:
         self._searches, self._core, self._rivals = searches, core, rivals
         self._n, self._edges = len(core), [Pairs.concatenate([])]
         # Trees are numbered from 0, and anew after each merge.
@@ -62,7 +62,7 @@ class Spanning:
                 self._kruskal(self._pairs(search, radius), radius)
             elif skeleton := search.skeleton(core, eps, bool(self._rivals), searches.run):
                 self._kruskal(skeleton, eps)
-            elif search.finds_lightest:
+            elif search.finds_minimum_edges:
                 self._boruvka(search, near)
             elif not lists:
                 self._boruvka(BruteSearch(searches.space), near)
@@ -77,7 +77,7 @@ class Spanning:
     def _sweeps_sooner(self, asking: int) -> bool:
         """Whether to list all pairs once, since each round would measure them again."""
         space = self._searches.space
-        if space.sifts:
+        if space.rejects_cheaply:
             return False
         swept = min(len(self._outside()), self._n / 2)
         return _ROUNDS * asking * space.cost > swept * (space.cost + _SECONDS_TO_LIST)
@@ -141,7 +141,7 @@ class Spanning:
                 return self._kruskal(self._pairs(search, eps), eps)
             if len(rows):
                 forest = Forest(names, self._core, np.clip(least, 0, eps))
-                for edges in search.lightest(rows, forest, self._searches.run):
+                for edges in search.minimum_edges(rows, forest, self._searches.run):
                     _offer(edges.p, edges.q, np.asarray(edges.distance), names, least, ends)
                     self._report(edges)
                 np.maximum(self._floor, least[names], out=self._floor)

@@ -4,18 +4,17 @@ import math
 
 import numpy as np
 
-from gdbscan.arrays import Floats
+from gdbscan.arrays import LARGEST, Floats
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Block, Pairs
-from gdbscan.engine.protocols import Cores
-from gdbscan.engine.run import Run
-from gdbscan.engine.twins import Twins, worthwhile_twins
-from gdbscan.hierarchy.core_distances import Witness, core_distances, counts_to, first_guess
-from gdbscan.hierarchy.remembered import thrifty_searches
+from gdbscan.engine.duplicates import Duplicates
 from gdbscan.hierarchy.spanning import Spanning, lightest_first, longer_than_cores
-from gdbscan.indexes.base import Need
-from gdbscan.indexes.forest import LARGEST
+from gdbscan.indexes.core_distances import Witness, core_distances, counts_to, first_guess
+from gdbscan.indexes.memoized import memoized_searches
+from gdbscan.pairs import Block, Pairs
 from gdbscan.predicates.ball import Balls
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.predicates import Cores
+from gdbscan.runtime.run import Run
 
 _NEAR = 6  # neighbours of each row that are kept to start the forest
 
@@ -34,8 +33,8 @@ class Survey:
         """How many rows make a core: those of mean weight, or else the median in a core's ball."""
         if isinstance(core, Additive) and (total := core.weights.sum(dtype=float)):
             self.typical_size = max(1, math.ceil(min(core.threshold * balls.n / total, 2**62)))
-        self.twins, self.core, self.run = Twins(rows, rows), core, run
-        twins = worthwhile_twins(balls)
+        self.twins, self.core, self.run = Duplicates.none(balls.n), core, run
+        twins = Duplicates.if_many(balls)
         if twins and (merged := core.merged(twins.sets, len(twins.firsts))):
             self.twins, self.core, space = twins, merged, space.take(twins.firsts)
         self.has_cores = space.n > 0 and not (isinstance(core, Additive) and core.is_out_of_reach)
@@ -49,7 +48,7 @@ class Survey:
             self.top = space.diameter if is_enough else math.inf
         eps = balls.eps if self.top == math.inf else math.nextafter(self.top, 0)
         need = Need(eps, first_guess(self.core, space.n))
-        self.searches = thrifty_searches(space, need, balls.index, run)
+        self.searches = memoized_searches(space, need, balls.index, run)
 
     def measure(
         self, witness: Witness | None = None, rivals: Witness | None = None

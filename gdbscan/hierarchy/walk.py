@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Groups, Rows, interleaved
-from gdbscan.domains.graphs.graph import Graph
+from gdbscan.data.graph import Graph
 from gdbscan.hierarchy.offers import Offers
 from gdbscan.hierarchy.survey import Survey
-from gdbscan.jit import borrowing, tiered
+from gdbscan.runtime.jit import borrowing, tiered
 
 _SET = 0xFFFFFFFF
 

@@ -15,16 +15,16 @@ from gdbscan.data import Data, Key
 from gdbscan.distributed.clients import is_collection
 from gdbscan.domains.graphs.predicates import expects_graph
 from gdbscan.engine.borders import BorderOption
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.run import Run
 from gdbscan.incremental.snapshot import Snapshot
 from gdbscan.incremental.state import NO_NEW_OBJECTS, Settings, State
 from gdbscan.incremental.table import distinct
-from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import MetricOption, as_measure
 from gdbscan.predicates.weights import read_weights
+from gdbscan.protocols.indexes import Index
 from gdbscan.registry import registry
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.function import Metric
 
 _MUTABLE = np.ndarray, list, set, dict, bytearray

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Rows
-from gdbscan.engine.disjoint_sets import find, union
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.engine.pairs import Pairs
+from gdbscan.engine.union_find import find, union
 from gdbscan.incremental.table import Journal, rows_with
+from gdbscan.pairs import Pairs
 
 
 class Outgrown(Exception):

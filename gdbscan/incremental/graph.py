@@ -8,9 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, batches
-from gdbscan.engine.pairs import Pairs, budget
 from gdbscan.incremental.table import Table
-from gdbscan.jit import tiered
+from gdbscan.pairs import Pairs
+from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.policy import budget
 
 _UNKNOWN = _END = -1
 

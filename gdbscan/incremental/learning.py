@@ -6,7 +6,7 @@ from gdbscan.data import Data
 from gdbscan.domains.records.gower import GowerSpace
 from gdbscan.domains.sets.jaccard import Jaccard, matrix_width
 from gdbscan.domains.vectors.whitened import Mahalanobis, StandardizedEuclidean
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.protocols.spaces import Measure, Space
 
 _COLLECTIONS = "collections"
 

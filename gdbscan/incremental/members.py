@@ -14,15 +14,15 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Rows
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Pairs, coalesced
-from gdbscan.engine.run import Run
 from gdbscan.incremental.graph import Graph
 from gdbscan.incremental.table import distinct, shallow
-from gdbscan.indexes.base import Need, Search
 from gdbscan.indexes.choice import Choice, choose_index
 from gdbscan.indexes.metric.pruning import PivotSearch
+from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.ball import Ball, Balls
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import shell
 
 _TILE_SECONDS = 0.05  # how long a scan may be deaf to Ctrl-C
@@ -59,7 +59,9 @@ class Members:
         return members
 
     def stats(self) -> dict[str, Any]:
-        name, _, _, reason = self._built.choice if self._built else (None, 0, 0, "none is built")
+        name, _, _, reason = (
+            self._built.choice[:4] if self._built else (None, 0, 0, "none is built")
+        )
         return {"index": name, "reason": reason, "distance_calls": self.space.calls.value}
 
     def within(self, rows: Rows, run: Run) -> Iterator[Pairs]:

@@ -8,13 +8,13 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, run_starts
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.run import Run
 from gdbscan.incremental import start
 from gdbscan.incremental.clusters import Clusters, Outgrown
 from gdbscan.incremental.members import Members
 from gdbscan.incremental.scale import Scale
 from gdbscan.incremental.table import Journal, Table, distinct, shallow
+from gdbscan.pairs import Pairs
+from gdbscan.runtime.run import Run
 
 _STALE = -2
 _SECONDS_AN_OBJECT, _SECONDS_A_PAIR = 2e-5, 2e-7  # of an update, beside its searches

@@ -9,11 +9,11 @@ from gdbscan.arrays import Array, Rows
 from gdbscan.data import Data, Key
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
 from gdbscan.incremental.state import State
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.recipe import Recipe
+from gdbscan.runtime.run import Run
 
 _GATHERED = "_data", "_recipe", "_weights"
 

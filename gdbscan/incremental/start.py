@@ -11,12 +11,12 @@ import numpy as np
 
 from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.disjoint_sets import DisjointSets
 from gdbscan.engine.gdbscan import gdbscan
-from gdbscan.engine.run import Run
+from gdbscan.engine.union_find import DisjointSets
 from gdbscan.incremental.members import Members
 from gdbscan.incremental.scale import Scale
 from gdbscan.incremental.table import Table
+from gdbscan.runtime.run import Run
 
 _SPARE = 256  # neighbours that a site can lose before its bound runs out
 

@@ -11,7 +11,6 @@ import numpy as np
 from gdbscan.arrays import Array, Rows, first_equal
 from gdbscan.data import Data
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.engine.run import Run
 from gdbscan.incremental.clusters import Clusters, Outgrown
 from gdbscan.incremental.learning import is_settled, learnt
 from gdbscan.incremental.ledger import NOWHERE, Ledger
@@ -19,10 +18,11 @@ from gdbscan.incremental.members import Members
 from gdbscan.incremental.scale import Scale, count_odd
 from gdbscan.incremental.sites import Sites, Tally
 from gdbscan.incremental.table import Journal, Table, distinct, rows_with, shallow
-from gdbscan.jit import SMALL
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import as_measure, default_metric
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.policy import is_small
+from gdbscan.runtime.run import Run
 
 NO_NEW_OBJECTS = (
     "Incremental needs a metric that can measure new objects, which a distance matrix or a graph "
@@ -121,7 +121,9 @@ class State:
         ledger = self.ledger
         if ledger.table.n > 2 * ledger.size or ledger.size > _GROWTH * self._size_at_start:
             return True
-        if 2 * count > ledger.size > SMALL or self.sites.is_outgrown_by(count):
+        if (2 * count > ledger.size and not is_small(ledger.size)) or self.sites.is_outgrown_by(
+            count
+        ):
             return True
         if self.sites.scale != Scale.of(self._odd, self.settings.min_samples):
             return True

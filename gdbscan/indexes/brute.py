@@ -6,12 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Rows, sample
-from gdbscan.engine.pairs import Pairs, kth_distances
-from gdbscan.engine.protocols import Joined
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.indexes.forest import Forest
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs, kth_distances
+from gdbscan.protocols.indexes import Forest, Index, Need, Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 _TILE_SECONDS = 0.05  # how long a thread may be deaf to Ctrl-C
 
@@ -32,7 +31,7 @@ class BruteSearch(Search):
 
     def __init__(self, space: Space) -> None:
         super().__init__(space)
-        self.finds_lightest = space.tiles
+        self.finds_minimum_edges = space.tiles
         self._all = np.arange(space.n)
         self._area = int(min(2 * BLOCK, _TILE_SECONDS / space.cost + 1))
 
@@ -62,10 +61,10 @@ class BruteSearch(Search):
                 )
             yield best
 
-    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         def search(rows: Rows) -> Iterator[Pairs]:
             for some in np.array_split(rows, len(rows) // 256 + 1):
-                names, done = forest.names[some], 0
+                names, done = forest.components[some], 0
                 while done < self.n:  # the first few others bring the bounds down for the rest
                     others = self._shuffled[
                         done : done + min(4 * done + 256, self._area // len(some) + 1)
@@ -73,10 +72,10 @@ class BruteSearch(Search):
                     done, radius = done + len(others), forest.radii(some).max()
                     wanted = forest.core[others] <= radius
                     if (names == names[0]).all():
-                        wanted &= forest.names[others] != names[0]
-                    yield from map(forest.lighter, self._tiles(some, others[wanted], radius))
+                        wanted &= forest.components[others] != names[0]
+                    yield from map(forest.best_edges, self._tiles(some, others[wanted], radius))
 
-        order = np.lexsort((forest.names[rows], forest.radii(rows)))
+        order = np.lexsort((forest.components[rows], forest.radii(rows)))
         return run.stream(search, rows[order], self.space.threads)
 
     def extended(self, space: Space) -> Search:

@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 from gdbscan.checks import brief
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.spaces import Space
 from gdbscan.registry import registry
-from gdbscan.spaces.base import Space
+from gdbscan.runtime import policy
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import spot_check_triangles
 
 _NO_METRIC = "it prunes by the triangle inequality, which this metric does not keep"
+_PASSES = 10  # A hierarchy in NumPy takes as long as this many passes over all pairs.
 
 
 class Choice(NamedTuple):
@@ -17,6 +19,8 @@ class Choice(NamedTuple):
     plan: Index
     cost: float
     reason: str
+    waiting: tuple[Index, ...] = ()
+    """The compiled indexes that could serve, but whose kernels are not loaded yet."""
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         """Test what is claimed of the space, and build the search."""
@@ -24,6 +28,10 @@ class Choice(NamedTuple):
         if self.plan.needs_triangle and not space.triangle:
             spot_check_triangles(space)
         search = self.plan.build(space, need, run)
+        warm_up = policy.current().warm_up
+        warm_up.finish(self.plan.warm_up_key(need))
+        for index in self.waiting:
+            warm_up.charge(index.warm_up_key(need), self.cost * (_PASSES if need.k else 1))
         run.choices.append((self.name, self.reason))
         return search
 
@@ -38,19 +46,28 @@ def choose_index(
         return index.cost(space, need) * (index.building + (1 - index.building) * queries)
 
     if option == "auto":
-        able = [
-            (seconds(entry.value), entry.name, entry.value)
+        entries = [
+            (entry.value.startup(space, need), entry.name, entry.value)
             for entry in registry.entries("index")
             if space.triangle or not entry.value.needs_triangle
             if entry.value.refusal(space, need) is None
         ]
+        ready = {name: seconds(index) for wait, name, index in entries if not wait}
+        best = min(ready.values())
+        able = []
+        for wait, name, index in entries:
+            if not wait:
+                able.append((ready[name], name, index))
+            else:  # If the wait alone is too long, even the estimate would be a waste.
+                able.append((wait if wait >= best else wait + seconds(index), name, index))
+        waiting = tuple(index for wait, _, index in entries if wait)
         able.sort(key=lambda candidate: candidate[0])
         cost, name, index = able[0]
         estimates = ", ".join(f"{other} {time:.2g} s" for time, other, _ in able)
         reason = (
             f"the cheapest by estimate: {estimates}" if able[1:] else "no other index can serve"
         )
-        return Choice(name, index, cost, reason)
+        return Choice(name, index, cost, reason, waiting)
 
     name = option if isinstance(option, str) else type(option).__name__
     index = registry.lookup("index", option) if isinstance(option, str) else option

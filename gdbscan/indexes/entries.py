@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from gdbscan.arrays import Rows
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Joined
-from gdbscan.engine.run import Run
 from gdbscan.engine.stored import Stored
-from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.precomputed import SparseSpace
 
 

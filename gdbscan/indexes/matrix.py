@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need, Search
 from gdbscan.indexes.brute import Brute, BruteSearch
-from gdbscan.indexes.forest import Forest
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Forest, Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.precomputed import DenseSpace
 
 
@@ -38,15 +37,15 @@ class _MatrixSearch(BruteSearch):
             kth = np.partition(tile, k - 1)[:, k - 1].astype(float)
             yield self._close(some, tile, kth.clip(0, eps)).nearest(k)
 
-    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         def search(rows: Rows) -> Iterator[Pairs]:
             for some, tile in self._strips(rows):
                 tile = np.maximum(tile, forest.core)
-                np.putmask(tile, forest.names[some, None] == forest.names, np.inf)
+                np.putmask(tile, forest.components[some, None] == forest.components, np.inf)
                 least = np.maximum(tile.min(axis=1), forest.core[some])
-                np.minimum.at(forest.bounds, forest.names[some], least)
+                np.minimum.at(forest.bounds, forest.components[some], least)
                 radii = np.where(least < np.inf, forest.radii(some), -np.inf)
-                yield forest.lighter(self._close(some, tile, radii))
+                yield forest.best_edges(self._close(some, tile, radii))
 
         return run.stream(search, rows, threads=True)
 

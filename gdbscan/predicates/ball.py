@@ -10,15 +10,15 @@ from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Data, Key
 from gdbscan.domains.vectors.days import DURATIONS, in_days
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.choice import Choice, choose_index
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.spaces import Space
 from gdbscan.registry import registry
-from gdbscan.spaces.base import Space
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.function import FunctionSpace
 
 _SECONDS_A_PAIR = 1e-7  # to pass a proposed pair on and test it

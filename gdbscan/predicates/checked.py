@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, sample
-from gdbscan.engine.pairs import Pairs, coalesced
-from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.engine.stored import Stored
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.runtime.run import Run
 
 _SEEDS = 32
 _NEAR_SEEDS = 256

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all
-from gdbscan.engine.pairs import Pairs, coalesced
-from gdbscan.engine.protocols import Joined, Neighborhoods
+from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.grouped import Grouped
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 
 
 def both(parts: list[Neighborhoods]) -> Neighborhoods:

@@ -10,11 +10,11 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Mask, Rows, offsets, ranges
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Block
-from gdbscan.engine.protocols import Cores
+from gdbscan.pairs import Block
 from gdbscan.predicates.gated import Gated
 from gdbscan.predicates.monotone import check_monotone
 from gdbscan.predicates.weights import read_weights, weight_at_least
+from gdbscan.protocols.predicates import Cores
 from gdbscan.spaces.calls import BlockFunction
 
 

@@ -5,9 +5,9 @@ import numpy as np
 from gdbscan.arrays import Mask, Rows, offsets
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.one_pass import OnePass
-from gdbscan.engine.pairs import Block
-from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
-from gdbscan.engine.run import Run
+from gdbscan.pairs import Block
+from gdbscan.protocols.predicates import Answers, Cores, Neighborhoods
+from gdbscan.runtime.run import Run
 
 
 class Gated(Cores):

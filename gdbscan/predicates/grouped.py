@@ -8,10 +8,10 @@ import numpy as np
 from gdbscan.arrays import BLOCK, Floats, Groups, Mask, Rows, batches, first_equal_in_all, ranges
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.one_pass import OnePass
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.engine.stored import Stored
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.runtime.run import Run
 
 _SMALL_GROUP = 64  # up to this size, testing all pairs costs less than starting a search
 _SMALL_CLIQUE = 256  # the same, where there is nothing to test
@@ -127,7 +127,7 @@ class Grouped(Neighborhoods):
             yield pairs.renumbered(members)
 
 
-class _Overlaid:
+class _Overlaid(Answers):
     """Some groups answer for themselves. In `rest` their rows have no neighbours."""
 
     def __init__(self, rest: Answers, parts: list[tuple[Rows, Answers]]) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Rows
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.checked import Checked
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.run import Run
 
 
 @dataclass(frozen=True)

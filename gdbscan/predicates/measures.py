@@ -12,9 +12,9 @@ from gdbscan.data import Data, is_graph
 from gdbscan.domains.strings.scorers import find_scorer
 from gdbscan.domains.strings.space import StringMetric
 from gdbscan.domains.vectors.days import TIMES
-from gdbscan.engine.run import Run
+from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.registry import registry
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.function import Metric
 
 MetricOption = Any

@@ -7,7 +7,7 @@ import numpy as np
 from gdbscan.arrays import Mask, offsets, sample
 from gdbscan.checks import brief
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Block
+from gdbscan.pairs import Block
 
 _STEPS = 8
 

@@ -10,14 +10,15 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Data, Key
-from gdbscan.engine.pairs import Pairs, budget, kth_distances
-from gdbscan.engine.protocols import Joined, Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.engine.stored import Stored
-from gdbscan.indexes.base import Index, Need
-from gdbscan.indexes.rising import Rising
+from gdbscan.indexes.expanding import ExpandingSearch
+from gdbscan.pairs import Pairs, kth_distances
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.indexes import Index, Need
+from gdbscan.protocols.predicates import Joined, Neighborhoods
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,13 @@ class MutualNearest(Neighborhood):
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         space = bind_space(self.metric, data.select(self.key), run)
-        return _Mutual(Rising(space, Need(math.inf, int(self.k) + 1), self.index, run))
+        return _Mutual(ExpandingSearch(space, Need(math.inf, int(self.k) + 1), self.index, run))
 
 
 class _Mutual(Neighborhoods):
     has_distances = True
 
-    def __init__(self, searches: Rising) -> None:
+    def __init__(self, searches: ExpandingSearch) -> None:
         self._searches, self.space, self._k = searches, searches.space, searches.need.k
         self.n = self.space.n
 

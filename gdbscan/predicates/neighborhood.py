@@ -6,11 +6,11 @@ from typing import Any
 
 from gdbscan.checks import brief
 from gdbscan.data import Data
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.predicates.checked import Checked
 from gdbscan.predicates.combined import Either, both
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.registry import registry
+from gdbscan.runtime.run import Run
 
 
 class Neighborhood(ABC):

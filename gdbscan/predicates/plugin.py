@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from gdbscan.hookspecs import hookimpl
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
 from gdbscan.predicates.listed import Neighbors
@@ -10,6 +9,7 @@ from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.predicates.where import Where
+from gdbscan.protocols.hooks import hookimpl
 
 
 @hookimpl

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from gdbscan.data import Data
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.predicates.grouped import Grouped
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.run import Run
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ import numpy as np
 from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.engine.additive import MAX_THRESHOLD, Additive
-from gdbscan.engine.pairs import Block
-from gdbscan.engine.protocols import Cores
+from gdbscan.pairs import Block
+from gdbscan.protocols.predicates import Cores
 
 ROUNDING = 1e-12  # a total of fractions passes if it is short by no more than this share
 

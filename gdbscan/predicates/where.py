@@ -9,11 +9,11 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.function import FunctionSpace, Metric
 from gdbscan.spaces.truth import NEARLY_ZERO, amounts, truths
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Mask, Rows, batches, ranges, run_starts
 from gdbscan.data import Data, is_frame, is_sparse
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.spaces.precomputed import stored_entries
 
 _ROUNDING = 1e-6  # as in `1 - similarity`

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Rows, sample
-from gdbscan.engine.disjoint_sets import DisjointSets
-from gdbscan.engine.pairs import Pairs, budget, coalesced
-from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.engine.union_find import DisjointSets
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results.subset import among, distinct
+from gdbscan.runtime.policy import budget
 
 
 def chain(neighborhoods: Neighborhoods, cores: Rows, a: int, b: int, either_is_core: bool) -> Rows:

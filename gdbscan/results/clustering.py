@@ -11,15 +11,15 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Groups, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.predicates.ball import Ball
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results import views
 from gdbscan.results.chains import chain
 from gdbscan.results.predictor import Predictor
 from gdbscan.results.recipe import Recipe
 from gdbscan.results.representatives import confined, representatives
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 
 
 class Result:

@@ -10,20 +10,20 @@ from gdbscan.arrays import Rows
 from gdbscan.checks import brief
 from gdbscan.data import Data, frames, is_frame
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.predicates.where import Where
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results.across import Across
 from gdbscan.results.groups import Given, Joining, ValueGroups
 from gdbscan.results.recipe import Recipe
 from gdbscan.results.subset import Subset, among
 from gdbscan.results.visitors import Extend, Host, MutualVisits
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.precomputed import DenseSpace, SparseSpace, column_order
 
 

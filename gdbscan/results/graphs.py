@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from gdbscan.data import Data, is_graph
-from gdbscan.domains.graphs.graph import Graph
+from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs.paths import PathSpace, ShortestPath
 from gdbscan.domains.graphs.predicates import Adjacent, Structural
 from gdbscan.domains.graphs.structural import StructuralSpace
-from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.listed import Neighbors
 from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.predicates.where import Where
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results.groups import Given
 
 

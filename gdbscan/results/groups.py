@@ -7,11 +7,11 @@ import numpy as np
 
 from gdbscan.arrays import Rows, first_equal_in_all
 from gdbscan.data import Data, is_frame
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.predicates.grouped import Grouped
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Same
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.run import Run
 
 _NAME = "The list of groups"
 

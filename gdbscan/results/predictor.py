@@ -11,17 +11,17 @@ from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all
 from gdbscan.data import Data, is_sparse
 from gdbscan.engine.borders import Border, border_rule
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.engine.pairs import Pairs, coalesced
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need
+from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.grouped import Grouped
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results.across import is_same_matrix
 from gdbscan.results.extending import Extending, aligned, is_matrix, new_groups, takes_nodes
 from gdbscan.results.groups import Given, ValueGroups
 from gdbscan.results.reach import Reach
 from gdbscan.results.recipe import Recipe
 from gdbscan.results.subset import Subset
+from gdbscan.runtime.run import Run
 
 
 class Predictor:

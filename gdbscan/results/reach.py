@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Floats, run_starts
-from gdbscan.engine.pairs import Pairs
+from gdbscan.pairs import Pairs
 
 _WEIGHED = 256  # under weights, a core distance is sought among no more neighbours than this
 

@@ -13,14 +13,14 @@ from typing import Any, Self, TypeVar
 from gdbscan.data import Data, Key
 from gdbscan.domains.graphs.predicates import expects_graph
 from gdbscan.engine.borders import BorderOption
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.combined import Either, both
 from gdbscan.predicates.neighborhood import And, Neighborhood, Or, bind_checked
 from gdbscan.predicates.same import Same
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results import graphs
 from gdbscan.results.groups import Given, bind_groups, with_own_values
+from gdbscan.runtime.run import Run
 
 T = TypeVar("T")
 

@@ -18,6 +18,7 @@ from gdbscan.arrays import (
     batches,
     first_equal,
     first_equal_in_all,
+    first_equal_rows,
     offsets,
     ranges,
 )
@@ -25,10 +26,9 @@ from gdbscan.collector import uncollected
 from gdbscan.data import Data, is_sparse
 from gdbscan.data.equality import sparse_rows
 from gdbscan.domains.graphs.paths import PathSpace
-from gdbscan.domains.vectors.rows import first_equal_rows
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Balls
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results.extending import is_matrix
 from gdbscan.results.recipe import Recipe
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Neighborhoods
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.predicates import Neighborhoods
 
 
 def distinct(neighborhoods: Neighborhoods, rows: Rows) -> Rows:

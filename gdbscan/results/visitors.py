@@ -7,14 +7,14 @@ import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Pairs, coalesced
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.indexes.choice import Choice, choose_index
+from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.ball import Balls
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 Extend = Callable[[Data, Run], Neighborhoods]
 """From new objects to a relation in which they are the last rows. Only they may ask."""

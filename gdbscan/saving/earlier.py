@@ -13,11 +13,11 @@ import numpy as np
 from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.domains.sets.jaccard import Jaccard
 from gdbscan.domains.vectors.rows import read_rows
-from gdbscan.engine.protocols import Neighborhoods
 from gdbscan.predicates.measures import as_measure, default_metric
 from gdbscan.predicates.neighborhood import And, Or
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.results.recipe import Recipe, fold
-from gdbscan.spaces.base import Measure, Space
 from gdbscan.spaces.precomputed import Precomputed
 
 

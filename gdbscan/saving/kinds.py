@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Array
-from gdbscan.engine.pairs import Pairs
 from gdbscan.hierarchy.hdbscan import Hierarchy, Selection
 from gdbscan.hierarchy.optics import Ordering, Valleys
 from gdbscan.hierarchy.selection import Options
 from gdbscan.incremental.snapshot import Snapshot
+from gdbscan.pairs import Pairs
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.communities import Communities
 from gdbscan.saving.checked import array, expect, mapping, rows, sequence

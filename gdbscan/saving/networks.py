@@ -7,7 +7,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, offsets
 from gdbscan.data import is_graph
-from gdbscan.domains.graphs.graph import Graph
+from gdbscan.data.graph import Graph
 from gdbscan.results.graphs import as_matrix
 from gdbscan.saving.checked import Foreign, array, expect, hashable, mapping, rows, sequence
 

@@ -10,10 +10,10 @@ from gdbscan import api, text
 from gdbscan.domains.strings.scorers import KNOWN
 from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.neighborhood import And, Neighborhood, Or
+from gdbscan.protocols.spaces import Measure
 from gdbscan.registry import registry
 from gdbscan.results.groups import Given
 from gdbscan.saving.checked import Foreign, Refused, expect
-from gdbscan.spaces.base import Measure
 
 _OPERATORS: dict[type, str] = {And: "and", Or: "or", Given: "groups"}
 _METHODS = str.lower, str.upper, str.casefold, str.strip, str.split

@@ -5,7 +5,7 @@ from typing import Any
 
 from gdbscan.checks import BORDERS, brief, one_of
 from gdbscan.data import Data, is_frame, is_graph, is_series, is_sparse
-from gdbscan.domains.graphs.graph import Graph
+from gdbscan.data.graph import Graph
 from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.results.graphs import with_attributes

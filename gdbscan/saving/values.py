@@ -19,7 +19,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, boxed
 from gdbscan.data import Record, is_graph, is_sparse
-from gdbscan.domains.graphs.graph import Graph
+from gdbscan.data.graph import Graph
 from gdbscan.emptied import EmptiedSet, EmptiedString, EmptiedTokens
 from gdbscan.saving import arrow, frames, networks, parameters
 from gdbscan.saving.checked import Foreign, expect, hashable, sequence

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from joblib import effective_n_jobs
 
-from gdbscan.spaces.base import Measure
+from gdbscan.protocols.spaces import Measure
 
 F = TypeVar("F", bound=Callable[..., Any])
 

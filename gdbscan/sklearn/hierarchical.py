@@ -13,14 +13,14 @@ from sklearn import cluster
 from gdbscan.arrays import Array, Floats, Groups, Rows, batches
 from gdbscan.data import Data, is_sparse
 from gdbscan.engine.gdbscan import NOISE, number_clusters
-from gdbscan.engine.run import Run
 from gdbscan.hierarchy.api import hdbscan, optics
 from gdbscan.predicates.measures import bind_space
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 from gdbscan.sklearn.common import any_matrix_of, by_sklearn, running, with_any_metric
 from gdbscan.sklearn.inputs import Input, count, pick, read
 from gdbscan.sklearn.metrics import translated, with_lone_zeros
 from gdbscan.sklearn.selection import reselected
-from gdbscan.spaces.base import Space
 
 _INFINITE, _MISSING = -2, -3  # scikit-learn's labels for rows that hold such a number
 _MERGE = np.dtype(

@@ -18,7 +18,7 @@ from gdbscan.domains.vectors.gaps import Gaps
 from gdbscan.domains.vectors.metrics import Cosine, Hamming, Haversine, Minkowski
 from gdbscan.domains.vectors.rows import read_rows
 from gdbscan.domains.vectors.space import Norm
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.spaces.function import Metric
 
 _ALIASES = {

@@ -12,7 +12,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Mask, Rows, sample
 from gdbscan.data import Data, is_frame
-from gdbscan.engine.pairs import Block
+from gdbscan.pairs import Block
 from gdbscan.spaces.truth import amounts, probe, truths
 
 _ALONE_CHECKS = 64

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows, sample
-from gdbscan.engine.pairs import Pairs
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.spaces import Space
 
 ROUNDING = 1e-6
 """Relative, and wide enough for functions that work in float32."""

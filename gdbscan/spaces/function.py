@@ -13,8 +13,8 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Mask, Rows, sample, sample_pairs
 from gdbscan.data import Data
 from gdbscan.emptied import find_emptied
-from gdbscan.engine.pairs import Pairs
-from gdbscan.spaces.base import Counter, Measure, Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.spaces import CallCounter, Measure, Space
 from gdbscan.spaces.calls import PairFunction, cost_away, cutoff_arguments, errand_for
 from gdbscan.spaces.claims import ROUNDING, spot_check_cutoff, spot_check_triangles
 from gdbscan.spaces.truth import NEARLY_ZERO, probe
@@ -71,7 +71,7 @@ class FunctionSpace(Space):
         self._rows = np.arange(data.n)
         self._hold(data, data.select(metric.prepare))
         self._cutoff = cutoff_arguments(metric.fn, metric.cutoff)
-        self.heeds_cutoff = bool(self._cutoff or metric.lower_bound)
+        self.uses_cutoff = bool(self._cutoff or metric.lower_bound)
         self._known: dict[str, float] = {}  # shared with subsets, so that each is learnt once
 
     @property
@@ -264,7 +264,7 @@ class FunctionSpace(Space):
     def _counted(self, a: Rows, b: Rows, cutoff: float) -> tuple[Floats, int]:
         """`call`, and the further calls that it counts itself, for a caller elsewhere."""
         space = copy.copy(self)
-        space.calls = Counter()
+        space.calls = CallCounter()
         return space.call(a, b, cutoff), space.calls.value
 
     def _bounds(self, a: Rows, b: Rows) -> Floats:

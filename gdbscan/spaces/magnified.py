@@ -3,7 +3,7 @@
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.spaces import Space
 
 _FACTOR = 2.0**100
 

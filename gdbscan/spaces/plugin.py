@@ -1,7 +1,7 @@
 """The metrics that belong to no domain."""
 
-from gdbscan.hookspecs import hookimpl
-from gdbscan.spaces.base import Measure
+from gdbscan.protocols.hooks import hookimpl
+from gdbscan.protocols.spaces import Measure
 from gdbscan.spaces.precomputed import Precomputed
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Rows, ranges, run_starts, sample
 from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.data.frames import index_of
-from gdbscan.engine.pairs import Pairs
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.spaces import Measure, Space
 
 _ROUNDING = 1e-6  # relative, and wide enough for float32
 _SAMPLE = 1 << 16  # entries that show the scale of a matrix

@@ -7,11 +7,11 @@ import numpy as np
 
 from gdbscan.arrays import Rows, offsets
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Block
-from gdbscan.engine.protocols import Cores
+from gdbscan.pairs import Block
 from gdbscan.predicates.cores import as_core
 from gdbscan.predicates.monotone import check_monotone
 from gdbscan.predicates.weights import read_weights
+from gdbscan.protocols.predicates import Cores
 from gdbscan.testing.faults import as_failure, few_enough
 
 _ROUNDS = 8

@@ -7,7 +7,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Pairs
+from gdbscan.pairs import Pairs
 
 MOST_OBJECTS = 2000
 _MOST_TRIALS = 200

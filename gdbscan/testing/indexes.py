@@ -7,12 +7,12 @@ import numpy as np
 
 from gdbscan.arrays import Floats, Rows
 from gdbscan.data import Data
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need
 from gdbscan.indexes.choice import choose_index
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.measures import MetricOption, bind_space
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Index, Need
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 from gdbscan.testing.faults import Show, few_enough, same_pairs, shrinking
 from gdbscan.testing.metrics import distance_matrix, radii_for
 from gdbscan.testing.neighborhoods import check_bound

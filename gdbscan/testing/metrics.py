@@ -8,10 +8,10 @@ import numpy as np
 
 from gdbscan.arrays import Floats, sample
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.run import Run
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption, bind_space
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import check_triangles
 from gdbscan.spaces.function import FunctionSpace
 from gdbscan.testing.faults import Show, all_pairs, as_failure, few_enough, no_pair, same_pairs

@@ -9,11 +9,11 @@ from gdbscan.arrays import Floats, Mask, Rows, sample
 from gdbscan.data import Data
 from gdbscan.engine.borders import border_rule
 from gdbscan.engine.gdbscan import gdbscan
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.neighborhood import as_neighborhood
 from gdbscan.predicates.weights import weight_at_least
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.run import Run
 from gdbscan.testing.faults import Show, all_pairs, as_failure, few_enough, no_pair, same_pairs
 from gdbscan.testing.textbook import reference
 

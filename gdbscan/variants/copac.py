@@ -14,12 +14,12 @@ from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.data import Data, Key
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.protocols import Cores
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.cores import MinPoints
+from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.predicates import Cores
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 from gdbscan.variants.correlations import Correlations
 from gdbscan.variants.pca import NearestPCA, Subspaces
 from gdbscan.variants.slabs import Slabs

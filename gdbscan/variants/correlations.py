@@ -3,9 +3,9 @@
 import numpy as np
 
 from gdbscan.arrays import Floats, Groups, Rows
-from gdbscan.engine.pairs import Block
-from gdbscan.engine.run import Run
+from gdbscan.pairs import Block
 from gdbscan.results.clustering import Clustering
+from gdbscan.runtime.run import Run
 from gdbscan.variants.local import Local, Models
 from gdbscan.variants.moments import covariances
 from gdbscan.variants.pca import NearestPCA, decompose, weigh

@@ -15,11 +15,11 @@ from gdbscan.data import Key
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Balls
+from gdbscan.protocols.indexes import Index
 from gdbscan.results.clustering import Clustering
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 from gdbscan.variants.copac import MinCorrelated, Offsets
 from gdbscan.variants.correlations import Correlations
 from gdbscan.variants.pca import NearestPCA

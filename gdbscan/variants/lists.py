@@ -6,10 +6,10 @@ import numpy as np
 
 from gdbscan.arrays import offsets, ranges
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 from gdbscan.variants.values import Nearest, Values
 
 

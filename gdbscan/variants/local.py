@@ -13,22 +13,22 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.arrays import Array, Floats, Rows, first_equal_rows
 from gdbscan.data import Data, Key
 from gdbscan.domains.vectors.metrics import Minkowski
-from gdbscan.domains.vectors.rows import first_equal_rows, read_rows, refuse
+from gdbscan.domains.vectors.rows import read_rows, refuse
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sparse import densified
-from gdbscan.engine.pairs import Block, Pairs
-from gdbscan.engine.protocols import Cores
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need
+from gdbscan.pairs import Block, Pairs
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.cores import CorePredicate
 from gdbscan.predicates.gated import Gated
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.indexes import Index, Need
+from gdbscan.protocols.predicates import Cores
+from gdbscan.protocols.spaces import Space
 from gdbscan.results.visitors import Extend, Host
-from gdbscan.spaces.base import Space
+from gdbscan.runtime.run import Run
 
 _LARGEST = 1e150  # sums of squares stay finite
 _bound: "weakref.WeakKeyDictionary[Data, list[tuple[Local, Balls]]]" = weakref.WeakKeyDictionary()

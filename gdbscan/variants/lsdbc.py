@@ -14,15 +14,15 @@ from gdbscan.data import Data, Key
 from gdbscan.domains.vectors.space import NormSpace
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE, number_clusters
-from gdbscan.engine.pairs import budget
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index
-from gdbscan.jit import SMALL, kernel
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.weights import read_weights, weight_at_least
+from gdbscan.protocols.indexes import Index
 from gdbscan.results.clustering import Clustering
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.policy import budget, is_small
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 from gdbscan.variants.values import Nearest, Values, check_enough_rows
 
 
@@ -124,7 +124,7 @@ def lsdbc(
         with run.step("links"), np.errstate(over="ignore"):
             order = np.argsort(lists.radii, kind="stable")
             order = order[lists.radii[order] < np.inf]  # with too few in reach, none is a peak
-            compiled = values.n > SMALL and lists.starts.min() >= 0
+            compiled = not is_small(values.n) and lists.starts.min() >= 0
             grow, members = (kernel(_grow), lists.kept) if compiled else (_grow, lists)
             seeds, expanded = grow(order, lists.radii, factor, lists.starts, lists.stops, members)
     by_seed = np.append(number_clusters(seeds, expanded), NOISE)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows
-from gdbscan.domains.vectors.rows import cached_slices
-from gdbscan.engine.pairs import Block
-from gdbscan.jit import SMALL, kernel
+from gdbscan.arrays import Floats, Rows, cached_slices
+from gdbscan.pairs import Block
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.policy import is_small
 
 _WIDE = 24  # from this many columns on, a matrix product for each point beats a loop
 
@@ -13,7 +13,7 @@ _WIDE = 24  # from this many columns on, a matrix product for each point beats a
 def covariances(points: Floats, block: Block, weights: Floats) -> Floats:
     """Of each row's neighbours, about their mean. Gaps from the row keep equal numbers exact."""
     d = points.shape[1]
-    if len(points) > SMALL and d < _WIDE:
+    if not is_small(len(points)) and d < _WIDE:
         return _covariances(points, *block, weights)
     found = np.empty((len(block.rows), d, d))
     for i, p in enumerate(block.rows):
@@ -29,7 +29,7 @@ def weak_squares(axes: Floats, dims: Rows, p: Rows, vectors: Floats) -> Floats:
 
     Both ways do the same operations in the same order, and agree to the last bit.
     """
-    if len(axes) > SMALL:
+    if not is_small(len(axes)):
         return _weak_squares(axes, dims, np.ascontiguousarray(p), np.ascontiguousarray(vectors))
     squares, d = np.zeros(len(p)), axes.shape[1]
     for part in cached_slices(len(p), d):

@@ -9,14 +9,14 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Floats, Rows
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.engine.pairs import Pairs, coalesced
-from gdbscan.engine.protocols import Answers, Cores, Joined
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need
+from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.cores import CorePredicate, MinPoints
 from gdbscan.predicates.gated import Gated
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.predicates import Answers, Cores, Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 from gdbscan.variants.local import Local, MaxDim, Models
 from gdbscan.variants.values import Values, search_order
 

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.arrays import Floats, Mask, Rows, cached_slices
 from gdbscan.domains.vectors.eigen import eigh
-from gdbscan.domains.vectors.rows import cached_slices
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Block
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need
+from gdbscan.pairs import Block
+from gdbscan.protocols.indexes import Need
+from gdbscan.runtime.run import Run
 from gdbscan.variants.local import Local, Models
 from gdbscan.variants.moments import covariances, weak_squares
 from gdbscan.variants.values import Nearest, Values, check_enough_rows

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from gdbscan.hookspecs import hookimpl
 from gdbscan.predicates.cores import CorePredicate
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.hooks import hookimpl
 from gdbscan.variants.copac import COPAC
 from gdbscan.variants.eric import ERiC
 from gdbscan.variants.four_c import FourC

@@ -13,11 +13,11 @@ from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Key
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
-from gdbscan.engine.pairs import Block
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index
+from gdbscan.pairs import Block
+from gdbscan.protocols.indexes import Index
 from gdbscan.results.clustering import Clustering
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 from gdbscan.variants import local
 from gdbscan.variants.narrowed import Narrowing, dense_and_flat
 

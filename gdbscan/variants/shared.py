@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Groups, Mask, Rows, batches
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Joined, Neighborhoods
-from gdbscan.jit import SMALL, kernel
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.predicates import Joined, Neighborhoods
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.policy import is_small
 
 
 class Shared(Neighborhoods):
@@ -43,7 +44,7 @@ class Shared(Neighborhoods):
         return np.where(p == q, 0.0, self._length - self._common(p, q))
 
     def _common(self, p: Rows, q: Rows) -> Rows:
-        if self.n > SMALL:
+        if not is_small(self.n):
             return _count_common(self.lists.indptr, self.lists.indices, *np.array([p, q]))
         common = np.empty(len(p), np.intp)
         for batch in batches(np.full(len(p), self._length)):

@@ -6,11 +6,11 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Groups, Rows
 from gdbscan.domains.vectors.tree import PATIENCE, Tree, build_tree
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Joined
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Search
-from gdbscan.jit import borrowing, kernel
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.runtime.jit import borrowing, kernel
+from gdbscan.runtime.run import Run
 from gdbscan.variants.pca import Subspaces
 
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Joined
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.jit import SMALL
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.policy import is_small
+from gdbscan.runtime.run import Run
 from gdbscan.variants.pca import Subspaces
 from gdbscan.variants.slab_tree import SlabTrees
 
@@ -29,7 +29,7 @@ class Slabs(Index):
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         assert isinstance(space, Subspaces)
-        return SlabTrees(space, run) if space.n > SMALL else _SlabTiles(space)
+        return SlabTrees(space, run) if not is_small(space.n) else _SlabTiles(space)
 
 
 class _SlabTiles(Search):

@@ -14,16 +14,16 @@ from gdbscan.arrays import Floats, batches
 from gdbscan.binding import at_least
 from gdbscan.data import Data, Key
 from gdbscan.engine.borders import BorderOption
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.indexes import Index, Need
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.protocols.spaces import Space
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.visitors import Extend, Host
-from gdbscan.spaces.base import Space
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 from gdbscan.variants.lists import cut, nearest_lists
 from gdbscan.variants.shared import Mutual, Shared, Spread
 from gdbscan.variants.values import Values, check_enough_rows

@@ -16,13 +16,13 @@ from gdbscan.arrays import Mask
 from gdbscan.data import Data, Key
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.gdbscan import NOISE, gdbscan
-from gdbscan.engine.progress import ProgressOption
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import MinPoints
+from gdbscan.protocols.indexes import Index
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.recipe import Recipe
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 from gdbscan.variants.local import column_names, euclidean
 
 Subspace = tuple[int, ...]

@@ -15,12 +15,12 @@ from gdbscan.domains.vectors.grid import sort_by_cell
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import build_tree
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Pairs, coalesced
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need
-from gdbscan.indexes.rising import Rising
-from gdbscan.jit import SMALL
-from gdbscan.spaces.base import Space
+from gdbscan.indexes.expanding import ExpandingSearch
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.indexes import Index, Need
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.policy import is_small
+from gdbscan.runtime.run import Run
 
 _LARGE = 10_000  # pairs: a block that is not worth copying to join it to others
 _GRID_AXES = 4
@@ -53,7 +53,7 @@ class Nearest:
         self.k = int(reached[0]) + 1 if len(reached) else space.n
         self._by_count = bool((enough.weights == 1).all())
         if space.n:
-            self._searches = Rising(space, Need(math.inf, self.k), index, run)
+            self._searches = ExpandingSearch(space, Need(math.inf, self.k), index, run)
 
     def __iter__(self) -> Iterator[Pairs]:
         """Every row's ball, whole in one block."""
@@ -85,7 +85,7 @@ class Nearest:
 
 def search_order(space: Space, run: Run) -> Rows:
     """All rows, near ones together if that is cheap to arrange: they then share their search."""
-    if isinstance(space, Vectors) and space.n > SMALL:
+    if isinstance(space, Vectors) and not is_small(space.n):
         few = space.d <= _GRID_AXES
         return sort_by_cell(space.points, run)[0] if few else build_tree(space.points, run).order
     return np.arange(space.n)

@@ -8,14 +8,14 @@ import numpy as np
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.checks import is_missing
 from gdbscan.data import Data
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Joined, Neighborhoods
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.results.extending import Extending, new_groups
 from gdbscan.results.recipe import Recipe
 from gdbscan.results.visitors import Extend
+from gdbscan.runtime.run import Run
 
 
 @dataclass(frozen=True)

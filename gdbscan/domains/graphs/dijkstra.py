@@ -12,8 +12,9 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Mask, Rows
 from gdbscan.domains.graphs.growth import Edges, either_way, grow, new_tree, slot_of
-from gdbscan.engine.disjoint_sets import union
-from gdbscan.jit import SMALL, jitable, kernel
+from gdbscan.engine.union_find import union
+from gdbscan.runtime.jit import jitable, kernel
+from gdbscan.runtime.policy import is_small
 
 Found = tuple[int, int, tuple[Rows, Rows, Floats]]
 
@@ -25,7 +26,7 @@ def rounds(search: Any, size: int, edges: Edges, *args: Any) -> Iterator[Any]:
     """The results of a kernel for `size` items. Small graphs start without the compiler."""
     i = 0
     while i < size:
-        if len(edges[0]) - 1 <= SMALL and _steps[search] < _PATIENCE:
+        if is_small(len(edges[0]) - 1) and _steps[search] < _PATIENCE:
             i, steps, found = search.__wrapped__(i, BLOCK // 16, edges, *args)
             _steps[search] += steps
         else:

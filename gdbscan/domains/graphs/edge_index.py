@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Rows, batches, run_starts
-from gdbscan.domains.graphs.graph import Graph
+from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs.structural import StructuralSpace
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Joined
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.jit import SMALL, jitable, kernel
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.jit import jitable, kernel
+from gdbscan.runtime.policy import is_small
+from gdbscan.runtime.run import Run
 
 
 class Edges(Index):
@@ -87,7 +88,7 @@ def _themselves(rows: Rows) -> Pairs:
 def _candidates(space: StructuralSpace, turns: Rows, eps: float) -> Iterator[Pairs]:
     """The edges from these rows to lower degrees that could be within eps."""
     graph, nodes, ratio = space.graph, space.nodes[turns], max(space.floor(eps), 0) ** 2
-    if graph.n <= SMALL:
+    if is_small(graph.n):
         for edges in graph.edges(nodes):
             yield space.as_rows(edges.where(_could_pass(edges.p, edges.q, space.sizes, ratio)))
     else:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Array, Rows, run_starts
-from gdbscan.domains.graphs.graph import AUTO, Graph, bad_length
-from gdbscan.engine.pairs import Pairs
-from gdbscan.jit import tiered
+from gdbscan.data.graph import AUTO, Graph, bad_length
+from gdbscan.pairs import Pairs
+from gdbscan.runtime.jit import tiered
 
 _ROUNDING = 1e-6  # relative, and wide enough for float32
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, offsets
 from gdbscan.checks import brief
-from gdbscan.domains.graphs.graph import AUTO, Graph, bad_length
+from gdbscan.data.graph import AUTO, Graph, bad_length
 from gdbscan.domains.graphs.lengths import length_names
-from gdbscan.engine.pairs import Pairs
+from gdbscan.pairs import Pairs
 
 
 def from_networkx(source: Any, weight: Hashable) -> Graph:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows
-from gdbscan.jit import jitable
+from gdbscan.runtime.jit import jitable
 
 Edges = tuple[Rows, Array, Floats]
 

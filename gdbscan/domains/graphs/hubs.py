@@ -7,8 +7,8 @@ distances from a table, and only the paths that avoid all hubs are searched for.
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows
+from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs import dijkstra
-from gdbscan.domains.graphs.graph import Graph
 
 _MOST_HUBS = 32
 _LEAST_DEGREE = 256

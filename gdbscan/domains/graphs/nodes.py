@@ -5,9 +5,9 @@ from abc import ABC
 import numpy as np
 
 from gdbscan.arrays import Rows
-from gdbscan.domains.graphs.graph import Graph
-from gdbscan.engine.pairs import Pairs
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.data.graph import Graph
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.spaces import Measure, Space
 
 
 class NodeMeasure(Measure, ABC):

@@ -10,12 +10,13 @@ from gdbscan.arrays import Floats, Mask, Rows, run_starts
 from gdbscan.domains.graphs import dijkstra
 from gdbscan.domains.graphs.paths import PathSpace
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Pairs, budget, kth_distances
-from gdbscan.engine.protocols import Answers, Cores, Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
-from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs, kth_distances
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.predicates import Answers, Cores, Neighborhoods
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
 
 
 class Dijkstra(Index):

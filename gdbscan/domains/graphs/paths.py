@@ -8,11 +8,11 @@ import numpy as np
 from gdbscan.arrays import Floats, Mask, Rows, sample
 from gdbscan.checks import brief
 from gdbscan.data import Data
+from gdbscan.data.graph import AUTO, Graph
 from gdbscan.domains.graphs import dijkstra, hubs
-from gdbscan.domains.graphs.graph import AUTO, Graph
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
 from gdbscan.domains.graphs.reading import read_graph
-from gdbscan.engine.pairs import Pairs
+from gdbscan.pairs import Pairs
 
 _MANY_PAIRS = 64
 

@@ -7,10 +7,10 @@ from gdbscan.domains.graphs.path_index import Dijkstra
 from gdbscan.domains.graphs.paths import ShortestPath
 from gdbscan.domains.graphs.predicates import Adjacent, Structural
 from gdbscan.domains.graphs.structural import StructuralDistance
-from gdbscan.hookspecs import hookimpl
-from gdbscan.indexes.base import Index
 from gdbscan.predicates.neighborhood import Neighborhood
-from gdbscan.spaces.base import Measure
+from gdbscan.protocols.hooks import hookimpl
+from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.spaces import Measure
 
 
 @hookimpl

@@ -9,11 +9,11 @@ from gdbscan.domains.graphs.nodes import NodeMeasure
 from gdbscan.domains.graphs.paths import ShortestPath
 from gdbscan.domains.graphs.reading import read_graph
 from gdbscan.domains.graphs.structural import StructuralSpace
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.run import Run
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from collections.abc import Hashable
 
 from gdbscan.checks import brief
 from gdbscan.data import Data, is_sparse
+from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs.from_matrix import from_matrix
 from gdbscan.domains.graphs.from_networkx import from_networkx
-from gdbscan.domains.graphs.graph import Graph
 
 
 def read_graph(data: Data, weight: Hashable = None) -> Graph:

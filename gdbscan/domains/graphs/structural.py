@@ -12,11 +12,12 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows
 from gdbscan.data import Data
-from gdbscan.domains.graphs.graph import Graph
+from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
 from gdbscan.domains.graphs.reading import read_graph
-from gdbscan.engine.pairs import Pairs
-from gdbscan.jit import SMALL, kernel
+from gdbscan.pairs import Pairs
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.policy import is_small
 
 _ROUNDING = 1e-12
 _PART = BLOCK // 8  # pairs to a call, for Ctrl-C
@@ -64,7 +65,7 @@ class StructuralSpace(NodeSpace):
         for start in range(0, pairs.size, _PART):
             part = slice(start, start + _PART)
             p, q, _ = pairs.where(part)
-            if self.graph.n <= SMALL:
+            if is_small(self.graph.n):
                 common = self._common_by_bits(p, q)
             else:
                 common = _common(p, q, self.graph.indptr, self.graph.heads, floor, ceiling)

@@ -11,15 +11,14 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, ranks
 from gdbscan.domains.records.gower import GowerSpace
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Joined
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.brute import BruteSearch
-from gdbscan.indexes.forest import Forest
 from gdbscan.indexes.metric.halves import Halves
-from gdbscan.jit import kernel, startup_cost
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Forest, Index, Need, Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.run import Run
 
 _STEPS = 1 << 26  # the kernel returns after about this many, so that Ctrl-C is heard
 _MARGIN = 1 + 1e-9
@@ -27,12 +26,14 @@ _NONE = np.empty(0)
 
 
 class Boxes(Index):
+    compiled = True
+
     def refusal(self, space: Space, need: Need) -> str | None:
         return None if isinstance(space, GowerSpace) else "it needs records under 'gower'"
 
     def cost(self, space: Space, need: Need) -> float:
         seconds = 1e-6 * space.n + space.n**2 * space.cost / 100
-        return startup_cost(space.n) + seconds * (3 if need.k else 1)
+        return seconds * (3 if need.k else 1)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         assert isinstance(space, GowerSpace)
@@ -40,7 +41,7 @@ class Boxes(Index):
 
 
 class _BoxSearch(Search):
-    threads = finds_lightest = True
+    threads = finds_minimum_edges = True
 
     def __init__(self, space: GowerSpace) -> None:
         super().__init__(space)
@@ -88,16 +89,16 @@ class _BoxSearch(Search):
             radii = np.minimum(np.sort(near)[:, min(k, width) - 1], eps)
             yield from (pairs.nearest(k) for pairs in self._balls(some, radii))
 
-    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
-        names, core = forest.names[self._rows], forest.core[self._rows]
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        names, core = forest.components[self._rows], forest.core[self._rows]
 
         def search(rows: Rows) -> Iterator[Pairs]:
             while len(rows):
                 done, pairs = self._search(self._places[rows], forest.radii(rows), names, core)
                 rows = rows[done:]
-                yield forest.lighter(pairs)
+                yield forest.best_edges(pairs)
 
-        for group in forest.scouts_first(rows):
+        for group in forest.one_of_each_first(rows):
             yield from run.stream(search, group, threads=True)
 
     def _balls(self, rows: Rows, radii: Floats) -> Iterator[Pairs]:

@@ -10,7 +10,7 @@ import numpy as np
 from gdbscan.arrays import Floats, Rows, first_equal_in_all
 from gdbscan.data import Data, is_frame
 from gdbscan.domains.records.columns import Column, read_table
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.protocols.spaces import Measure, Space
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from gdbscan.domains.sets.packed import Batch, Vocabulary
 from gdbscan.domains.sets.readings import check_lists, check_matrix
 from gdbscan.domains.sets.space import SetSpace
 from gdbscan.emptied import Emptied
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.protocols.spaces import Measure, Space
 
 MAX_COUNT = 2**31 - 1
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Array, Rows, offsets, ranges, run_starts
-from gdbscan.spaces.room import grown
+from gdbscan.growable import appended
 
 EMPTY = 0
 """The id of what an empty set holds."""
@@ -99,7 +99,7 @@ class Sets(NamedTuple):
     def followed_by(self, other: "Sets") -> "Sets":
         if not len(self.sizes):
             return other
-        return Sets(*map(grown, self, other._replace(starts=other.starts[1:] + self.starts[-1])))
+        return Sets(*map(appended, self, other._replace(starts=other.starts[1:] + self.starts[-1])))
 
     def lengths(self, rows: Rows) -> Rows:
         """How many distinct tokens each of these rows has."""

@@ -2,9 +2,9 @@
 
 from gdbscan.domains.sets.jaccard import Jaccard
 from gdbscan.domains.sets.prefix import Prefix
-from gdbscan.hookspecs import hookimpl
-from gdbscan.indexes.base import Index
-from gdbscan.spaces.base import Measure
+from gdbscan.protocols.hooks import hookimpl
+from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.spaces import Measure
 
 
 @hookimpl

@@ -16,14 +16,13 @@ from gdbscan.domains.sets.overlaps import MARGIN
 from gdbscan.domains.sets.packed import Sets
 from gdbscan.domains.sets.probe import Postings, Query, probe, sign
 from gdbscan.domains.sets.space import SetSpace
-from gdbscan.engine.disjoint_sets import DisjointSets
-from gdbscan.engine.pairs import Pairs, kth_distances
-from gdbscan.engine.protocols import Joined
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.indexes.forest import Forest
-from gdbscan.jit import startup_cost
-from gdbscan.spaces.base import Space
+from gdbscan.engine.union_find import DisjointSets
+from gdbscan.pairs import Pairs, kth_distances
+from gdbscan.protocols.indexes import Forest, Index, Need, Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
+from gdbscan.runtime.run import Run
 
 _NEAREST = 0.5  # a guess at how far away the k nearest are, for estimates
 _WIDE = 0.9  # so wide a ball is asked for by hierarchies, which list it and pass over nothing
@@ -33,17 +32,19 @@ _NO_JUMPS = np.empty(0, np.intp)
 
 
 class Prefix(Index):
+    compiled = True
+
     def refusal(self, space: Space, need: Need) -> str | None:
         return None if isinstance(space, SetSpace) else "it needs sets under the Jaccard distance"
 
     def cost(self, space: Space, need: Need) -> float:
         assert isinstance(space, SetSpace)
-        startup, pairs = startup_cost(space.n), space.n**2 / 2
-        if space.n < 2 or pairs * space.cost < startup:
-            return startup  # all pairs take less; even the estimate would be a waste
+        pairs = space.n**2 / 2
+        if space.n < 2 or pairs * space.cost < rates.SETUP:
+            return rates.SETUP  # all pairs take less; even the estimate would be a waste
         eps = min(need.eps, _NEAREST if need.k else 1)
         if eps == 1:
-            return startup + 2 * pairs * space.cost  # it can rule nothing out
+            return 2 * pairs * space.cost  # it can rule nothing out
         some = space.sets.take(sample(space.n, 500))
         holders = np.unique_counts(some.tokens[_rests(some) >= _least(some, 1 - eps)]).counts
         meetings = holders @ (holders - 1) / len(some.sizes) ** 2  # for each pair of rows
@@ -54,8 +55,7 @@ class Prefix(Index):
             near = float(np.mean(space.measure(*sample_pairs(space.n, 500), eps) <= eps))
             pairs *= max(0, 1 - near / min(float(meetings), 1))
         return float(
-            startup
-            + 1e-8 * space.n * length
+            1e-8 * space.n * length
             + pairs * (4e-10 * meetings + measured * (5e-9 + 5e-10 * length))
         )
 
@@ -111,7 +111,7 @@ class _PrefixSearch(Search):
         return self._search(self._largest_first[turns], shared.query, shared)
 
     @functools.cached_property
-    def finds_lightest(self) -> bool:  # type: ignore[override]
+    def finds_minimum_edges(self) -> bool:  # type: ignore[override]
         """Whether ties abound, as among sets with a large common part. Else lists are quicker."""
         eps, k = self._need
         if not k or self.n < _MANY_TIES:
@@ -124,16 +124,16 @@ class _PrefixSearch(Search):
         return False
 
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
-        if not self.finds_lightest:
+        if not self.finds_minimum_edges:
             return None
         lists = run.stream(lambda rows: self.any_nearest(rows, k, eps), self._own_names, True)
         return kth_distances(lists, k, self.n)
 
-    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
-        return map(forest.lighter, self._edges(rows, forest, self._need.eps, 0.0, run))
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        return map(forest.best_edges, self._edges(rows, forest, self._need.eps, 0.0, run))
 
     def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
-        if ties or eps >= 1 or not self.finds_lightest:
+        if ties or eps >= 1 or not self.finds_minimum_edges:
             return None
         return self._one_edge_a_tree(core, eps, run)
 
@@ -187,7 +187,7 @@ class _PrefixSearch(Search):
         while len(rows):
             forest = Forest(names, core, np.full(self.n, np.inf))
             edges = Pairs.concatenate(self._edges(rows, forest, eps, self._gap, run))
-            edges = forest.lighter(edges)
+            edges = forest.best_edges(edges)
             yield edges
             trees.link(edges.p, edges.q, everyone)
             names = trees.roots(self._own_names)
@@ -202,7 +202,7 @@ class _PrefixSearch(Search):
     ) -> Iterator[Pairs]:
         """Edges from these rows to other trees, among them the lightest of each tree."""
         query = self._query(eps, 1)._replace(
-            names=forest.names,
+            names=forest.components,
             jumps=np.zeros(len(self._for_any.rows), np.intp),
             gap=gap,
             core=np.ascontiguousarray(forest.core),

@@ -8,7 +8,7 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.domains.sets.overlaps import MARGIN
 from gdbscan.domains.sets.packed import Sets
-from gdbscan.jit import borrowing, kernel, popcount, trailing_zeros
+from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
 
 _STEPS = 1 << 24  # `probe` returns after about this many, so that Ctrl-C is heard
 _OCCURRENCES = 32  # of one token, that a signature tells apart

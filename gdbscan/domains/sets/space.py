@@ -11,9 +11,9 @@ from gdbscan.arrays import Floats, Rows, batches, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.domains.sets.overlaps import MARGIN, Product, paired_overlaps
 from gdbscan.domains.sets.packed import Batch, Layers, Sets, Vocabulary, records
-from gdbscan.engine.pairs import Pairs
-from gdbscan.spaces.base import Space
-from gdbscan.spaces.room import grown
+from gdbscan.growable import appended
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.spaces import Space
 
 Reader = Callable[[Data, Vocabulary], Iterable[Batch]]
 """Checks the objects, and gives the ids of their elements."""
@@ -82,7 +82,7 @@ class SetSpace(Space):
         frequency = np.zeros(len(vocabulary) - first, np.intp)
         for batch in read:
             np.add.at(frequency, batch.ids[batch.ids >= first] - first, 1)
-        self._tokens = grown(self._tokens, first + ranks(np.argsort(-frequency)))
+        self._tokens = appended(self._tokens, first + ranks(np.argsort(-frequency)))
         self._ids = vocabulary.layers()
         packed = Sets.concatenate(Sets.pack(batch, self._tokens) for batch in read)
         self.sets = self.sets.followed_by(packed)

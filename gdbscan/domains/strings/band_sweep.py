@@ -12,7 +12,7 @@ from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.scorers import INDELS, MISMATCHES, SWAPS
 from gdbscan.domains.strings.slices import filled, get, none, put
 from gdbscan.domains.strings.verify import UNSURE
-from gdbscan.jit import borrowing, kernel, trailing_zeros
+from gdbscan.runtime.jit import borrowing, kernel, trailing_zeros
 
 _ONE = np.uint64(1)
 

@@ -15,9 +15,9 @@ from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.filtering import Filter, FilterSearch
 from gdbscan.domains.strings.scorers import MISMATCHES
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need, Search
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 WORDS = 16
 _WIDTH = 64 * WORDS

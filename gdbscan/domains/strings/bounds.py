@@ -6,7 +6,7 @@ import numpy as np
 
 from gdbscan.arrays import Rows
 from gdbscan.domains.strings.scorers import INDELS, Scorer
-from gdbscan.jit import borrowing
+from gdbscan.runtime.jit import borrowing
 
 MARGIN = 1e-9  # bounds only prune, so they lean towards keeping a pair
 

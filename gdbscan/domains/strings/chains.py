@@ -4,7 +4,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows
 from gdbscan.domains.strings.filtering import STEPS
-from gdbscan.jit import kernel
+from gdbscan.runtime.jit import kernel
 
 END = 0  # entries count from 1, so that fresh memory is an empty table
 _BATCH = 256

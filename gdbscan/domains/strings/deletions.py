@@ -17,9 +17,9 @@ from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.chains import END, find_heads, follow, link_variants
 from gdbscan.domains.strings.filtering import Filter, ProposingSearch, bounds_in
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need, Search
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 _STRETCH = 1 << 22
 

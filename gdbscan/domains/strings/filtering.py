@@ -15,19 +15,20 @@ from gdbscan.domains.strings.bounds import Bounds, bounds_for
 from gdbscan.domains.strings.packed import pack
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import UNSURE, verify
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Joined
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.brute import BruteSearch
-from gdbscan.jit import startup_cost
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
+from gdbscan.runtime.run import Run
 
 STEPS = 1 << 24
 """A filter returns after about this many steps, so that Ctrl-C is heard."""
 
 
 class Filter(Index):
+    compiled = True
     skips_joined = False
     """Whether it passes over the neighbours that are in one cluster already."""
 
@@ -38,15 +39,14 @@ class Filter(Index):
 
     def cost(self, space: Space, need: Need) -> float:
         assert isinstance(space, StringSpace)
-        startup = startup_cost(space.n)
-        if space.n**2 / 2 * space.cost < startup:
-            return startup  # all pairs take less; even the estimate would be a waste
+        if space.n**2 / 2 * space.cost < rates.SETUP:
+            return rates.SETUP  # all pairs take less; even the estimate would be a waste
         bounds = bounds_in(space, need.eps)
         seconds = 1e-7 * space.n + self.estimate(space, bounds)
         may_be_dense = bounds.limit[-1] > 1 and seconds > 0.02  # and a sample is worth its time
         if need.k or (may_be_dense and not self.skips_joined):
             seconds += 5e-8 * space.n**2 * space.share(need.eps)
-        return startup + seconds
+        return seconds
 
     @abstractmethod
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:

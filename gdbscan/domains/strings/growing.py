@@ -14,10 +14,11 @@ from gdbscan.domains.strings.jaro import MAX_PREFIX
 from gdbscan.domains.strings.packed import Encoded
 from gdbscan.domains.strings.sequences import as_strings
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.engine.pairs import Pairs
-from gdbscan.jit import SMALL, kernel, popcount
-from gdbscan.spaces.base import Space
-from gdbscan.spaces.room import grown
+from gdbscan.growable import appended
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.jit import kernel, popcount
+from gdbscan.runtime.policy import is_small
 
 _FEW = 64  # for more queries than this, rapidfuzz's own scan repays its preparation
 
@@ -60,7 +61,7 @@ class GrowingStrings(StringSpace):
         as_strings(data)
         if self.n and data.n and type(self._items[0]) is not type(data.objects[0]):
             as_strings(Data([self._items[0], data.objects[0]]))  # one kind, old and new
-        space.n, space._items = self.n + data.n, grown(self._items, data.boxed)
+        space.n, space._items = self.n + data.n, appended(self._items, data.boxed)
         space._sketch()
         vars(space).pop("_whole", None)
         return space
@@ -97,12 +98,12 @@ class GrowingStrings(StringSpace):
 
     def _sketch(self) -> None:
         """Find the lengths and signatures that are missing, if `_sift` would use them."""
-        if self.n > SMALL and (self.scorer.edits or self.scorer.prefix_weight is not None):
+        if not is_small(self.n) and (self.scorer.edits or self.scorer.prefix_weight is not None):
             items = self._items[len(self._lengths) :].tolist()
             lengths = np.fromiter(map(len, items), np.int32, len(items))
             self._longest = int(lengths.max(initial=self._longest))
-            self._signatures = grown(self._signatures, _signatures(lengths, _codes(items)))
-            self._lengths = grown(self._lengths, lengths)
+            self._signatures = appended(self._signatures, _signatures(lengths, _codes(items)))
+            self._lengths = appended(self._lengths, lengths)
 
 
 _bounds = functools.lru_cache(16)(bounds_for)

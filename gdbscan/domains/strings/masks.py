@@ -15,10 +15,10 @@ from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.filtering import STEPS, Filter, ProposingSearch
 from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need, Search
-from gdbscan.jit import kernel
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.run import Run
 
 _MOST_MASKS = 40  # each takes 12 bytes a string
 _HALF = np.uint64(32)

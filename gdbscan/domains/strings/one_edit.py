@@ -14,12 +14,13 @@ from gdbscan.domains.strings.filtering import STEPS, bounds_in, decided
 from gdbscan.domains.strings.scorers import INDELS, MISMATCHES
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import UNSURE
-from gdbscan.engine.pairs import Pairs, budget
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need, Search
 from gdbscan.indexes.entries import EntrySearch
-from gdbscan.jit import kernel
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
 
 
 class OneEdit(Deletions):

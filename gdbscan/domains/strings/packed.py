@@ -11,8 +11,8 @@ import numpy as np
 from rapidfuzz.distance import Prefix
 
 from gdbscan.arrays import Array, Rows, offsets, ranges, sample
-from gdbscan.engine.run import Run
-from gdbscan.jit import kernel
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.run import Run
 
 _OCCURRENCES = 32  # of one character, that a signature can tell apart
 _OWN_BITS = 48

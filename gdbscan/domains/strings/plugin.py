@@ -12,9 +12,9 @@ from gdbscan.domains.strings.signatures import Signatures
 from gdbscan.domains.strings.space import StringMetric
 from gdbscan.domains.strings.words import Words
 from gdbscan.domains.vectors.metrics import Hamming, NumbersOr
-from gdbscan.hookspecs import hookimpl
-from gdbscan.indexes.base import Index
-from gdbscan.spaces.base import Measure
+from gdbscan.protocols.hooks import hookimpl
+from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.spaces import Measure
 
 
 @hookimpl

@@ -11,10 +11,10 @@ from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.filtering import STEPS, Filter, ProposingSearch
 from gdbscan.domains.strings.packed import Encoded, Packed
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need, Search
-from gdbscan.jit import borrowing, kernel
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.jit import borrowing, kernel
+from gdbscan.runtime.run import Run
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)

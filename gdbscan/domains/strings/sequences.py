@@ -11,7 +11,7 @@ import numpy as np
 from gdbscan.arrays import Mask
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, is_frame
-from gdbscan.domains.strings.column import StringColumn
+from gdbscan.data.strings import StringColumn
 from gdbscan.emptied import find_emptied
 
 MAX_LENGTH = 1_000_000  # one edit distance between two such strings takes half a minute

@@ -14,10 +14,10 @@ from gdbscan.domains.strings.jaro import MAX_PREFIX
 from gdbscan.domains.strings.packed import Packed, pack
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import WORD
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need, Search
-from gdbscan.jit import kernel, popcount, trailing_zeros
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.jit import kernel, popcount, trailing_zeros
+from gdbscan.runtime.run import Run
 
 
 class Signatures(Filter):

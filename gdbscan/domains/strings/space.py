@@ -10,8 +10,8 @@ from rapidfuzz import process
 
 from gdbscan.arrays import Array, Floats, Mask, Rows, first_equal, ranks
 from gdbscan.data import Data
+from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import partner_lengths
-from gdbscan.domains.strings.column import StringColumn
 from gdbscan.domains.strings.jaro import exact_distances, initials_of
 from gdbscan.domains.strings.outliers import (
     LONG,
@@ -22,8 +22,8 @@ from gdbscan.domains.strings.outliers import (
 from gdbscan.domains.strings.packed import Encoded, encode
 from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer
 from gdbscan.domains.strings.sequences import as_strings, emptied_among, may_reach
-from gdbscan.engine.pairs import Pairs
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.spaces import Measure, Space
 
 _TOKEN_LISTS = list, tuple, np.ndarray
 _BAND = 64  # rows of like length that repay a call of their own
@@ -43,7 +43,7 @@ class StringMetric(Measure):
 
 
 class StringSpace(Space):
-    sifts = False
+    rejects_cheaply = False
     emptied: Rows | None = None
     """If cleaning has emptied some strings: a number of its own for each, and -1 for the rest.
 

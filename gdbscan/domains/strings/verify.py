@@ -7,7 +7,7 @@ from gdbscan.domains.strings.bounds import Bounds, jaro_radius, unpaired
 from gdbscan.domains.strings.jaro import MAX_PREFIX
 from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.scorers import EDITS, INDELS, MISMATCHES, SWAPS
-from gdbscan.jit import borrowing, kernel, popcount, trailing_zeros
+from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
 
 WORD = 64
 UNSURE = -1

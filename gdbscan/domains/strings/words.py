@@ -17,10 +17,10 @@ from gdbscan.domains.strings.packed import encode
 from gdbscan.domains.strings.scorers import TOKEN_SET
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import UNSURE
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need, Search
-from gdbscan.jit import kernel, trailing_zeros
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.jit import kernel, trailing_zeros
+from gdbscan.runtime.run import Run
 
 _KINDS = 48  # of characters: rare ones are counted together
 _STRETCH = 2048

@@ -14,12 +14,11 @@ from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import LANES
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.one_pass import OnePass
-from gdbscan.engine.pairs import Pairs, coalesced
-from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Search
-from gdbscan.indexes.forest import Forest
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.indexes import Forest, Search
+from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 _ROWS = 192  # that search together: their sketches stay in the cache while the panels pass
 _UNLABELLED = np.empty(0)
@@ -35,7 +34,7 @@ class _Proposals(NamedTuple):
 
 
 class BlockSearch(Search):
-    threads = finds_lightest = True
+    threads = finds_minimum_edges = True
     space: Vectors
 
     def __init__(self, space: Vectors) -> None:
@@ -70,8 +69,8 @@ class BlockSearch(Search):
         )
         return coalesced(found)
 
-    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
-        labels = forest.names[np.maximum(self._panels.order, 0)].astype(np.float64)
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        labels = forest.components[np.maximum(self._panels.order, 0)].astype(np.float64)
 
         def search(rows: Rows, k: int) -> Iterator[Pairs]:
             for some in np.array_split(rows, len(rows) // _ROWS + 1):
@@ -80,10 +79,10 @@ class BlockSearch(Search):
                 askers.limits[:] = np.array(list(map(self._limit, radii.tolist())))[which]
                 for i, q, lower, _ in self._scan(some, askers, labels):
                     keep = ~(lower > askers.limits[i]) & (forest.core[q] <= forest.radii(some[i]))
-                    yield forest.lighter(self._measured(some[i[keep]], q[keep], radii[-1]))
+                    yield forest.best_edges(self._measured(some[i[keep]], q[keep], radii[-1]))
 
         # The nearest outsider of any one row gives a bound to a tree that has none.
-        scouts = forest.scouts_first(rows[forest.radii(rows) == np.inf])[0]
+        scouts = forest.one_of_each_first(rows[forest.radii(rows) == np.inf])[0]
         for k, group in ((1, scouts), (0, rows)):
             group = group[np.argsort(self._sketches.place[group])]
             yield from run.stream(functools.partial(search, k=k), group, threads=True)

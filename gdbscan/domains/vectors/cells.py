@@ -12,12 +12,12 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Rows, batches, ranges, ranks
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Joined
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
 from gdbscan.indexes.brute import BruteSearch
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 _AXES = 3
 _BITS = 20  # of a cell's number on one axis. Points farther out share the outermost cells.

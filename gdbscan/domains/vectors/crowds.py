@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from gdbscan.arrays import Rows
-from gdbscan.engine.pairs import Pairs
+from gdbscan.pairs import Pairs
 
 T = TypeVar("T")
 

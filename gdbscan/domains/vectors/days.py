@@ -13,7 +13,7 @@ from gdbscan.domains.vectors.digits import WHOLE
 from gdbscan.domains.vectors.gaps import Gaps
 from gdbscan.domains.vectors.rows import refuse
 from gdbscan.domains.vectors.space import Norm, Vectors
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.spaces import Space
 
 DURATIONS = dt.timedelta, np.timedelta64
 TIMES = dt.date, np.datetime64, *DURATIONS

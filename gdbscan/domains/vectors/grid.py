@@ -7,8 +7,8 @@ a tree. Cells decide no distance: a far outlier is put in an edge cell and does 
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows, sample
-from gdbscan.engine.run import Run
-from gdbscan.jit import kernel
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.run import Run
 
 _HALF = 11  # bits that one look-up spreads out; an axis has up to twice as many
 _TASK = 1 << 17

@@ -1,7 +1,7 @@
 """The k least sums that a search has met so far, for each of its rows."""
 
 from gdbscan.arrays import Floats
-from gdbscan.jit import jitable
+from gdbscan.runtime.jit import jitable
 
 
 @jitable

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,27 +12,21 @@ from gdbscan.domains.vectors.refined import RefinedSearch, Rough
 from gdbscan.domains.vectors.sketch import rounding
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import Tree, build_tree
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.jit import startup_cost
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 _FEW_AXES = 10  # with no more than these, a tree wins on any data
 _MANY_AXES = 200
 _SLOW_CELLS = 10**6  # under a fractional power, one leaf takes about a second against this many
 _FEW_ROWS = 1000  # with no more than these, a look at the data costs more than it saves
-_PASSES = 10  # a hierarchy in NumPy takes as long as this many passes over all pairs
 
-_started: set[tuple[type, bool]] = set()
-"""The kinds of search that have run in this process, and so have no compiler to wait for."""
-_forgone = {False: 0.0, True: 0.0}
-"""The seconds that the small spaces in `_counted` have cost: for balls, and for the nearest."""
-_counted: WeakSet[Space] = WeakSet()
 _probed: WeakKeyDictionary[Space, tuple[Tree | None, float, Need]] = WeakKeyDictionary()
 """What `_probe` found, until an index is built."""
 
 
 class _Compiled(Index):
+    compiled = True
     most_axes = math.inf
 
     @abstractmethod
@@ -55,7 +49,7 @@ class _Compiled(Index):
 
     def cost(self, space: Space, need: Need) -> float:
         assert isinstance(space, Vectors)
-        return _wait(type(self), space, need) + self.seconds(space, need, _met(space, need))
+        return self.seconds(space, need, _met(space, need))
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         assert isinstance(space, Vectors)
@@ -64,7 +58,6 @@ class _Compiled(Index):
         else:
             rough = Rough(space, self.takes_squares(space))
             search = RefinedSearch(rough, self.search(rough.space, run))
-        _started.add((type(self), need.k > 0))
         _probed.pop(space, None)
         return search
 
@@ -126,22 +119,16 @@ def _tree_search(space: Vectors, tree: Tree) -> Search:
     return TreeSearch(space, tree)
 
 
-def _wait(kind: type, space: Space, need: Need) -> float:
-    """One small input should not wait for the compiler. A loop over many soon repays it."""
-    wait, nearest = startup_cost(space.n), need.k > 0
-    if not wait or (kind, nearest) in _started:
-        return 0
-    if space not in _counted:
-        _counted.add(space)
-        _forgone[nearest] += space.n**2 / 2 * space.cost * (_PASSES if nearest else 1)
-    return max(0, wait - _forgone[nearest])
-
-
 def _met(space: Vectors, need: Need) -> float:
     """How many rows a k-d tree measures each against. Where the choice hangs on it, try one."""
     if space.d <= _FEW_AXES:
         return min(space.n / 2, 60 * 1.5**space.d)
-    if space.power != 2 or not space.is_exact or space.n <= _FEW_ROWS or _wait(KDTree, space, need):
+    if (
+        space.power != 2
+        or not space.is_exact
+        or space.n <= _FEW_ROWS
+        or KDTree().startup(space, need)
+    ):
         return space.n / 2
     if space not in _probed or _probed[space][2] != need:
         _probed[space] = *_probe(space, need), need

@@ -13,11 +13,11 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, offsets, ranks, sample
 from gdbscan.domains.vectors.sparse import SparseVectors, narrowed
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Joined
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 _REST = (
     0.35  # of the square that a prefix could leave out: a longer one rules out more of its pairs

@@ -7,22 +7,16 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats
+from gdbscan.arrays import Array, Floats, cached_slices
 from gdbscan.data import Data, is_sparse
 from gdbscan.domains.vectors.bits import Bits, holds_hashes
 from gdbscan.domains.vectors.coordinates import is_longitude_first
 from gdbscan.domains.vectors.digits import WHOLE, differences, long_columns
 from gdbscan.domains.vectors.gaps import Gaps, SquaredGaps
-from gdbscan.domains.vectors.rows import (
-    cached_slices,
-    categorical_columns,
-    holds_numbers,
-    read_rows,
-    refuse,
-)
+from gdbscan.domains.vectors.rows import categorical_columns, holds_numbers, read_rows, refuse
 from gdbscan.domains.vectors.space import Norm
 from gdbscan.domains.vectors.sums import roots, row_sums
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.protocols.spaces import Measure, Space
 
 EARTH_RADIUS = 6371.0088  # the mean radius in km
 

@@ -7,21 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Groups, Rows
+from gdbscan.arrays import Array, Floats, Groups, Rows, first_equal_rows
 from gdbscan.data import Data
 from gdbscan.domains.vectors.digits import fits_floats
-from gdbscan.domains.vectors.rows import (
-    cell_names,
-    first_equal_rows,
-    in_order,
-    rank_rows,
-    read_rows,
-    refuse,
-)
+from gdbscan.domains.vectors.rows import cell_names, in_order, rank_rows, read_rows, refuse
 from gdbscan.domains.vectors.space import check_width
 from gdbscan.domains.vectors.sparse import densified
-from gdbscan.engine.pairs import Pairs
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.spaces import Measure, Space
 
 BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 NAMES = ("braycurtis", "canberra", "jensenshannon", *BOOLEAN)

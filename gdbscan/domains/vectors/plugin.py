@@ -6,9 +6,9 @@ from gdbscan.domains.vectors import days, metrics, others, whitened
 from gdbscan.domains.vectors.cells import Cells
 from gdbscan.domains.vectors.indexes import Blocks, Grid, KDTree
 from gdbscan.domains.vectors.inverted import Inverted
-from gdbscan.hookspecs import hookimpl
-from gdbscan.indexes.base import Index
-from gdbscan.spaces.base import Measure
+from gdbscan.protocols.hooks import hookimpl
+from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.spaces import Measure
 
 
 @hookimpl

@@ -16,7 +16,7 @@ from gdbscan.domains.vectors.heaps import push
 from gdbscan.domains.vectors.lanes import Code, load, lowest, operation, unlike
 from gdbscan.domains.vectors.sketch import Panels
 from gdbscan.domains.vectors.tree import LANES, PATIENCE
-from gdbscan.jit import kernel
+from gdbscan.runtime.jit import kernel
 
 HEIGHT = 6
 

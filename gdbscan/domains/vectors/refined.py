@@ -15,13 +15,12 @@ from gdbscan.arrays import Floats, Mask, Rows, sample
 from gdbscan.data import Data
 from gdbscan.domains.vectors.metrics import Hamming, Minkowski
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.engine.pairs import Pairs, coalesced
-from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
-from gdbscan.indexes.base import Search
-from gdbscan.indexes.forest import Forest
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.indexes import Forest, Search
+from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 _CLIP = 1e140  # squares of clipped points stay finite, and clipping lengthens no gap
 _SLACK = 1e-9  # covers the rounding of any sum
@@ -78,7 +77,7 @@ class RefinedSearch(Search):
         super().__init__(rough.exact)
         self._rough, self._search = rough, search
         self.n, self.threads = search.n, search.threads
-        self.finds_lightest = hasattr(search, "unlike")
+        self.finds_minimum_edges = hasattr(search, "unlike")
         self._core = self._rough_core = np.empty(0)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
@@ -106,18 +105,18 @@ class RefinedSearch(Search):
                 yield found._replace(p=owners[found.p]).where(~is_open[found.p]).within(eps)
             rows, asked = np.concatenate(left), 3 * asked
 
-    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         """The roughly lightest edges give each tree a bound, and all edges within it follow."""
-        rough, names = self._rough, forest.names
+        rough, names = self._rough, forest.components
         if self._core is not forest.core:  # the search prepares anew for each new array
             self._core, self._rough_core = forest.core, rough.outer(forest.core)
         rough_forest = Forest(names, self._rough_core, np.array(rough.outer(forest.bounds)))
-        for p, q, _ in self._search.lightest(rows, rough_forest, run):
-            yield forest.lighter(Pairs(p, q, self.space.distances(p, q)))
+        for p, q, _ in self._search.minimum_edges(rows, rough_forest, run):
+            yield forest.best_edges(Pairs(p, q, self.space.distances(p, q)))
         radii = forest.bounds[names]
         rows = rows[forest.core[rows] <= radii[rows]]
         for p, q, _ in self._search.unlike(rows, rough.limits(radii), names, run):  # type: ignore[attr-defined]
-            yield forest.lighter(Pairs(p, q, self.space.distances(p, q)))
+            yield forest.best_edges(Pairs(p, q, self.space.distances(p, q)))
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         inner = self._rough.inner(eps)

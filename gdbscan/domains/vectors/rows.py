@@ -1,7 +1,6 @@
 """The user's numbers as a matrix with a row for each object, whatever held them."""
 
 import contextlib
-import functools
 import numbers
 import sys
 from collections.abc import Mapping
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, first_equal, ranks, run_starts
+from gdbscan.arrays import Array, Rows, ranks
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, frames, is_frame, is_sparse
 from gdbscan.data.holders import check_dimensions
@@ -83,49 +82,13 @@ def holds_numbers(data: Data) -> bool:
     return bool(data.n) and all(map(_is_number, _cells(data.values[0])[:1] or [None]))
 
 
-def first_equal_rows(values: Array) -> Rows:
-    """For each row, the position of the first that equals it."""
-    n, d = values.shape
-    shift = n.bit_length()
-    keys = np.sort(_hashes(values) >> shift << shift | np.arange(n, dtype=np.uint64))
-    order, starts = (keys & (1 << shift) - 1).astype(np.intp), run_starts(keys >> shift)
-    first = np.empty(n, np.intp)
-    first[order] = np.repeat(order[starts], np.diff(starts, append=n))
-    clashes = np.unique(np.flatnonzero(values.take(first, axis=0) != values) // d)
-    first[clashes] = clashes[first_equal(map(tuple, values[clashes].tolist()))]
-    return first
-
-
 def rank_rows(values: Array) -> Rows:
     return ranks(np.lexsort(values.T[::-1])) if len(values) else np.empty(0, np.intp)
-
-
-def cached_slices(n: int, width: int) -> list[slice]:
-    """Slices of n rows, so small that NumPy's temporaries stay in the processor's cache."""
-    height = max(1, (1 << 15) // max(width, 1))
-    return [slice(top, top + height) for top in range(0, n, height)]
 
 
 _MOST_EXACT_CELLS = 2**24  # of a sparse matrix that is made dense to keep its digits
 _TOO_LONG = "has an integer past the limit of 1,023 bits. Scale it down, or pass a hash as text."
 _NOT_FINITE = "has a missing or infinite number. Fill it in or drop the row."
-
-
-def _hashes(values: Array) -> Array:
-    n, d = values.shape
-    hashes = np.empty(n, np.uint64)
-    for part in cached_slices(n, d):
-        if values.dtype.kind in "iumM":
-            bits = values[part].astype(np.int64, order="C").view(np.uint64)
-        else:  # adding 0.0 makes -0.0 the same as 0.0
-            bits = (values[part].astype(np.float64, order="C") + 0.0).view(np.uint64)
-        hashes[part] = (bits ^ bits >> 32) @ _factors(d)
-    return hashes
-
-
-@functools.lru_cache(1)
-def _factors(d: int) -> Array:
-    return np.random.default_rng(0).integers(2**63, size=d, dtype=np.uint64) * 2 + 1
 
 
 def _refuse_categories(data: Data) -> None:

@@ -12,16 +12,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows, common_type
+from gdbscan.arrays import Array, Floats, Rows, cached_slices, common_type, first_equal_rows
 from gdbscan.data import Data, is_sparse
-from gdbscan.domains.vectors.rows import (
-    cached_slices,
-    cell_names,
-    first_equal_rows,
-    in_order,
-    rank_rows,
-    read_rows,
-)
+from gdbscan.domains.vectors.rows import cell_names, in_order, rank_rows, read_rows
 from gdbscan.domains.vectors.sums import (
     GREATEST_SUM,
     LEAST_SUM,
@@ -31,10 +24,10 @@ from gdbscan.domains.vectors.sums import (
     paired_squares,
     paired_sums,
 )
-from gdbscan.engine.pairs import Pairs
-from gdbscan.jit import SMALL
-from gdbscan.spaces.base import Measure, Space
-from gdbscan.spaces.room import grown, roomy
+from gdbscan.growable import appended, with_capacity
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.runtime.policy import is_small
 
 _WIDE = 6  # from this many columns on, a tile is quicker if a rough sum rules most of it out
 _BYTES = np.arange(256)
@@ -234,7 +227,7 @@ class Vectors(NormSpace):
             return side if self.power == math.inf else float(np.float_power(side, 1 / self.power))
 
     def sums(self, p: Rows, q: Rows) -> Floats:
-        if self.power == 2 and self.n > SMALL and len(p) * self.d > 1 << 15:
+        if self.power == 2 and not is_small(self.n) and len(p) * self.d > 1 << 15:
             return paired_squares(self.points, np.ascontiguousarray(p), np.ascontiguousarray(q))
         return paired_sums(self.points, p, q, self.power)
 
@@ -261,8 +254,8 @@ class Vectors(NormSpace):
 
     def extended(self, data: Data) -> Self:
         # Moved once to where they can grow, these rows are not copied for each `predict`.
-        values = roomy(self.values)
-        self.points = values if self.points is self.values else roomy(self.points)
+        values = with_capacity(self.values)
+        self.points = values if self.points is self.values else with_capacity(self.points)
         self.values = values
         return super().extended(data)
 
@@ -281,7 +274,7 @@ class Vectors(NormSpace):
         if upper.dtype != lower.dtype:
             dtype = _common_type(upper, lower)
             upper, lower = upper.astype(dtype, copy=False), lower.astype(dtype, copy=False)
-        return grown(upper, lower)
+        return appended(upper, lower)
 
 
 def _common_type(upper: Array, lower: Array) -> Any:

@@ -5,16 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows, batches, first_equal, offsets, ranks
+from gdbscan.arrays import (
+    Array,
+    Floats,
+    Rows,
+    batches,
+    first_equal,
+    first_equal_rows,
+    offsets,
+    ranks,
+)
 from gdbscan.data import Data, is_sparse
 from gdbscan.data.holders import check_dimensions
 from gdbscan.domains.vectors.digits import fits_floats
 from gdbscan.domains.vectors.gaps import Gaps
-from gdbscan.domains.vectors.rows import first_equal_rows
 from gdbscan.domains.vectors.space import Norm, NormSpace
 from gdbscan.domains.vectors.sums import terms
-from gdbscan.engine.pairs import Pairs
-from gdbscan.jit import SMALL, kernel
+from gdbscan.pairs import Pairs
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.policy import is_small
 
 _MAX_CELLS = 2**28  # of a sparse matrix that has to be made dense
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # a product with it mixes bits
@@ -71,7 +80,7 @@ class SparseVectors(NormSpace):
     @np.errstate(over="ignore")
     def sums(self, p: Rows, q: Rows) -> Floats:
         sums, starts = np.zeros(len(p)), self.points.indptr
-        if self.power == 2 and self.n > SMALL and len(p) > 1000:
+        if self.power == 2 and not is_small(self.n) and len(p) > 1000:
             entries = starts, self.points.indices, self.points.data
             return _paired_squares(*entries, np.ascontiguousarray(p), np.ascontiguousarray(q))
         for part in batches(starts[p + 1] - starts[p] + starts[q + 1] - starts[q] + 1):

@@ -9,9 +9,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows
-from gdbscan.domains.vectors.rows import cached_slices
-from gdbscan.jit import kernel
+from gdbscan.arrays import Floats, Rows, cached_slices
+from gdbscan.runtime.jit import kernel
 
 MULTIPLIED = 16
 """Whole powers up to this one are products, which are many times faster than `pow`."""

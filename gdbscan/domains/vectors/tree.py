@@ -9,8 +9,8 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.domains.vectors.sums import MULTIPLIED
-from gdbscan.engine.run import Run
-from gdbscan.jit import jitable, kernel
+from gdbscan.runtime.jit import jitable, kernel
+from gdbscan.runtime.run import Run
 
 LANES = 32
 """The most points in a leaf, which kernels measure all at once."""

@@ -13,10 +13,11 @@ from gdbscan.domains.vectors.tree_cores import node_weights, sighted_cores, unit
 from gdbscan.domains.vectors.tree_links import link_between, link_within, name_clusters, summaries
 from gdbscan.domains.vectors.tree_search import TreeSearch
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Pairs, budget
-from gdbscan.engine.protocols import Neighborhoods
-from gdbscan.engine.run import Run
 from gdbscan.engine.textbook import Textbook
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
 
 T = TypeVar("T")
 
@@ -95,7 +96,7 @@ class TreeAnswers(Textbook):
             return self._sighted(self._seen)
         return self._searched(np.flatnonzero(~self._is_core))
 
-    def deciding(self, is_core: Mask) -> Iterator[Pairs]:
+    def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
         if self._seen is not None:
             yield from self._sighted(self._seen)
             return

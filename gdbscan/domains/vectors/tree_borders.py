@@ -10,8 +10,8 @@ from gdbscan.arrays import Array, Rows
 from gdbscan.domains.vectors.lanes import at_most, load, lowest, to_box, to_point, unlike
 from gdbscan.domains.vectors.tree import LANES, Tree, branch, descend, filled, patience
 from gdbscan.domains.vectors.tree_links import NO_CORES
-from gdbscan.engine.disjoint_sets import find
-from gdbscan.jit import kernel
+from gdbscan.engine.union_find import find
+from gdbscan.runtime.jit import kernel
 
 NONE, SEVERAL = -1, -2
 

@@ -5,7 +5,7 @@ import numpy as np
 from gdbscan.arrays import Array, Mask, Rows, offsets
 from gdbscan.domains.vectors.lanes import at_most, count, lowest, to_box, to_point
 from gdbscan.domains.vectors.tree import LANES, Tree, branch, descend, filled, patience
-from gdbscan.jit import kernel
+from gdbscan.runtime.jit import kernel
 
 _SIGHTINGS = 1 << 17
 

@@ -12,10 +12,10 @@ from gdbscan.arrays import BLOCK, Floats, Rows
 from gdbscan.domains.vectors.lanes import at_most, load, lowest, store, to_box, to_point, unlike
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import LANES, Tree, branch, descend, filled, patience
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.run import Run
-from gdbscan.indexes.forest import Forest, reachability
-from gdbscan.jit import kernel
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Forest, reachability
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.run import Run
 
 _GRID = 1 << 12
 
@@ -38,7 +38,7 @@ class TreeEdges:
         below = self._sums[np.maximum(self._grid.searchsorted(self._grid) - 1, 0)]
         self._cores = at, np.where(at < np.inf, below[above - 1], np.nan), self._sums[above]
 
-    def lightest(
+    def minimum_edges(
         self, places: Rows, forest: Forest, labels: tuple[Floats, Floats], run: Run
     ) -> Iterator[Pairs]:
         space, tree, widest = self._space, self._tree, float(forest.bounds.max())

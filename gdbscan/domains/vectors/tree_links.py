@@ -21,8 +21,8 @@ from gdbscan.domains.vectors.lanes import (
     unlike,
 )
 from gdbscan.domains.vectors.tree import LANES, Tree, descend, filled, patience
-from gdbscan.engine.disjoint_sets import find
-from gdbscan.jit import jitable, kernel
+from gdbscan.engine.union_find import find
+from gdbscan.runtime.jit import jitable, kernel
 
 NO_CORES, _SEVERAL_SETS = -2, -1
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows
+from gdbscan.arrays import LARGEST, Floats, Rows
 from gdbscan.domains.vectors.lanes import (
     at_most,
     count,
@@ -31,9 +31,8 @@ from gdbscan.domains.vectors.tree import (
     partition,
     patience,
 )
-from gdbscan.engine.run import Run
-from gdbscan.indexes.forest import LARGEST
-from gdbscan.jit import borrowing, kernel
+from gdbscan.runtime.jit import borrowing, kernel
+from gdbscan.runtime.run import Run
 
 _MOST_SIFTED = 64
 

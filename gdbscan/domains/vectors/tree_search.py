@@ -19,13 +19,12 @@ from gdbscan.domains.vectors.tree import LANES, Tree, branch, descend, filled, p
 from gdbscan.domains.vectors.tree_edges import TreeEdges
 from gdbscan.domains.vectors.tree_radii import kth_distances
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.pairs import Pairs
-from gdbscan.engine.protocols import Answers, Cores, Joined, Neighborhoods
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Search
-from gdbscan.indexes.forest import Forest
-from gdbscan.jit import kernel
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Forest, Search
+from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.run import Run
 
 
 class Labels(NamedTuple):
@@ -41,7 +40,7 @@ _UNLABELLED = Labels(np.empty(0), np.empty(0))
 
 
 class TreeSearch(Search):
-    threads = finds_lightest = True
+    threads = finds_minimum_edges = True
     space: Vectors
 
     def __init__(self, space: Vectors, tree: Tree) -> None:
@@ -73,13 +72,15 @@ class TreeSearch(Search):
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats:
         return kth_distances(self.space, self.tree, k, eps, run)
 
-    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         if not self._edges or self._edges.core is not forest.core:
             self._edges = TreeEdges(self.space, self.tree, forest.core)
-        labels = self.labelled(forest.names[self.tree.order])
+        labels = self.labelled(forest.components[self.tree.order])
         asking = np.zeros(self.n, bool)
         asking[rows] = True
-        return self._edges.lightest(np.flatnonzero(asking[self.tree.order]), forest, labels, run)
+        return self._edges.minimum_edges(
+            np.flatnonzero(asking[self.tree.order]), forest, labels, run
+        )
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         from gdbscan.domains.vectors.tree_answers import TreeAnswers

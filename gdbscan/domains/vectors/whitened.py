@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats
+from gdbscan.arrays import Array, Floats, cached_slices, first_equal_rows
 from gdbscan.data import Data
 from gdbscan.data.holders import check_dimensions
 from gdbscan.domains.vectors.digits import differences, long_columns
 from gdbscan.domains.vectors.eigen import eigh
 from gdbscan.domains.vectors.gaps import Gaps
-from gdbscan.domains.vectors.rows import cached_slices, first_equal_rows, refuse
+from gdbscan.domains.vectors.rows import refuse
 from gdbscan.domains.vectors.space import Norm
 
 MAX_WHITENED = 4096  # dimensions: the covariance takes their square in memory, their cube in time

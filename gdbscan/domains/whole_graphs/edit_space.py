@@ -19,9 +19,9 @@ from gdbscan.domains.whole_graphs.reading import (
     checked_graphs,
     read_graphs,
 )
-from gdbscan.indexes.base import Need
 from gdbscan.indexes.brute import Brute
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.spaces import Measure, Space
 
 MAX_NODES = 30
 

@@ -2,9 +2,9 @@
 
 from gdbscan.domains.whole_graphs.edit_space import Bounded, GraphEdit
 from gdbscan.domains.whole_graphs.weisfeiler_lehman import WeisfeilerLehman
-from gdbscan.hookspecs import hookimpl
-from gdbscan.indexes.base import Index
-from gdbscan.spaces.base import Measure
+from gdbscan.protocols.hooks import hookimpl
+from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.spaces import Measure
 
 
 @hookimpl

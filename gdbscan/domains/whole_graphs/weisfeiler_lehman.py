@@ -21,7 +21,7 @@ from gdbscan.domains.whole_graphs.reading import (
     checked_graphs,
     read_graphs,
 )
-from gdbscan.spaces.base import Measure, Space
+from gdbscan.protocols.spaces import Measure, Space
 
 MAX_ROUNDS = 100
 

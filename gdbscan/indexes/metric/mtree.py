@@ -10,12 +10,12 @@ import itertools
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, ranges
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need, Search
 from gdbscan.indexes.metric.halves import Spans
 from gdbscan.indexes.metric.pivots import measured
 from gdbscan.indexes.metric.pruning import PivotSearch, PivotTable
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import shell
 
 CAPACITY = 48

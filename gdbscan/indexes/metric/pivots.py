@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Rows, sample, sample_pairs
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need
 from gdbscan.indexes.metric.halves import Halves, Spans
 from gdbscan.indexes.metric.sieve import Sieve
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import check_triangles, shell
 
 MOST_PIVOTS = 128

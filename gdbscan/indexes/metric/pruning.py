@@ -7,14 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, offsets, ranges
-from gdbscan.engine.pairs import Pairs, budget, kth_distances
-from gdbscan.engine.protocols import Joined
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Index, Need, Search
-from gdbscan.indexes.forest import Forest, reachability
 from gdbscan.indexes.metric.halves import Spans
 from gdbscan.indexes.metric.pivots import Pivots
-from gdbscan.spaces.base import Space
+from gdbscan.pairs import Pairs, kth_distances
+from gdbscan.protocols.indexes import Forest, Index, Need, Search, reachability
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.function import FunctionSpace
 
 _EDGES = 128  # or more are measured before their trees' bounds are looked at again
@@ -41,7 +41,7 @@ class PivotTable(Index):
 class PivotSearch(Search):
     """A tree overrides `order` and `spans`."""
 
-    threads = finds_lightest = True
+    threads = finds_minimum_edges = True
 
     def __init__(self, space: Space, need: Need, run: Run) -> None:
         super().__init__(space)
@@ -93,12 +93,12 @@ class PivotSearch(Search):
                 best = self._closest(some, found, k, radii)
                 yield best._replace(p=some[best.p])
 
-    def lightest(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         step = max(_EDGES, int(3e-4 / self.space.cost))
 
         def search(rows: Rows) -> Iterator[Pairs]:
             for found in self._candidates(
-                rows, forest.radii(rows), forest.names, forest.names[rows]
+                rows, forest.radii(rows), forest.components, forest.components[rows]
             ):
                 least = reachability(found._replace(p=rows[found.p]), forest.core)
                 least = least.where(np.argsort(np.asarray(least.distance)))
@@ -106,9 +106,9 @@ class PivotSearch(Search):
                     some = least.where(slice(start, start + step))
                     p, q, _ = some.within(forest.radii(some.p))
                     if len(p):
-                        yield forest.lighter(self._recalled(p, q, forest.radii(p).max()))
+                        yield forest.best_edges(self._recalled(p, q, forest.radii(p).max()))
 
-        for group in forest.scouts_first(rows):
+        for group in forest.one_of_each_first(rows):
             yield from run.stream(search, group, self.space.threads)
 
     def extended(self, space: Space) -> Search | None:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, ranges
-from gdbscan.engine.pairs import Pairs
 from gdbscan.indexes.metric.halves import Spans
-from gdbscan.jit import SMALL, kernel
+from gdbscan.pairs import Pairs
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.policy import is_small
 from gdbscan.spaces.claims import ROUNDING, shell
 
 _TOPS = np.uint64(0x8080808080808080)
@@ -22,7 +23,7 @@ class Sieve:
 
     @property
     def is_compiled(self) -> bool:
-        return len(self.table) > SMALL
+        return not is_small(len(self.table))
 
     def append(self, rows: Floats) -> None:
         self.table = np.vstack([self.table, rows])

@@ -3,12 +3,12 @@
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows
-from gdbscan.engine.run import Run
-from gdbscan.indexes.base import Need, Search
 from gdbscan.indexes.metric.halves import Halves, Spans
 from gdbscan.indexes.metric.pivots import measured
 from gdbscan.indexes.metric.pruning import PivotSearch, PivotTable
-from gdbscan.spaces.base import Space
+from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.run import Run
 
 
 class VPTree(PivotTable):

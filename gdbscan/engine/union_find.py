@@ -1,0 +1,112 @@
+"""Union-find with union by size and path halving (Tarjan and van Leeuwen 1984).
+
+Invariant: a row's parent is always in its own set. So one thread may link while others ask for
+roots: a stale answer can keep two linked rows apart, but never joins two that are not.
+"""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from gdbscan.arrays import Mask, Rows
+from gdbscan.runtime.jit import borrowing, prefers_kernel, tiered
+
+T = TypeVar("T")
+
+_FEW_PAIRS = 30  # For fewer pairs than this, an interpreted loop beats NumPy's calls.
+
+
+class DisjointSets:
+    """Sets of the rows below n. Kernels take `parent` and `size`, and call `find` and `union`."""
+
+    def __init__(self, n: int) -> None:
+        self.parent = np.arange(n)
+        self.size = np.ones(n, np.intp)
+
+    def link(self, p: Rows, q: Rows, is_core: Mask) -> Mask:
+        """Join `p[i]` and `q[i]` wherever both are cores, and say where that was."""
+        if prefers_kernel(len(self.parent)) or len(p) < _FEW_PAIRS:
+            return _link(p, q, is_core, self.parent, self.size)
+        linked = is_core[p] & is_core[q]
+        self._hook(self.roots(p[linked]), self.roots(q[linked]))
+        return linked
+
+    def roots(self, rows: Rows) -> Rows:
+        """The root of each row's set. Equal roots mean one set, even while sets merge."""
+        roots = self.parent[rows]
+        while True:
+            parents = self.parent[roots]
+            if np.array_equal(parents, roots):
+                return roots
+            roots = parents
+
+    def _hook(self, p: Rows, q: Rows) -> None:
+        """Join these roots in NumPy, by hooking and pointer jumping (Shiloach and Vishkin 1982)."""
+        apart = p != q
+        while apart.any():
+            p, q = p[apart], q[apart]
+            np.minimum.at(self.parent, np.maximum(p, q), np.minimum(p, q))
+            self._flatten()
+            p, q = self.parent[p], self.parent[q]
+            apart = p != q
+
+    def _flatten(self) -> None:
+        """Point every row at its root."""
+        grandparents = self.parent[self.parent]
+        while not np.array_equal(grandparents, self.parent):
+            self.parent[:] = grandparents
+            grandparents = self.parent[self.parent]
+        self.size[:] = np.bincount(self.parent, minlength=len(self.parent))
+
+
+class CachedLabels(Generic[T]):
+    """A copy of each row's component, by which a search skips pairs that are linked already.
+
+    Stale labels are safe, since they only skip fewer pairs. Fresh ones take a pass over all rows,
+    so `look_up` is called once the work done under the old ones has passed its `cost`.
+    """
+
+    def __init__(self, initial: T, look_up: Callable[[], T] | None, cost: float) -> None:
+        self._labels = initial
+        self._look_up = look_up
+        self._cost = cost
+        self._work = 0.0
+
+    def charge(self, work: float) -> None:
+        """Record work that fresher labels might have spared."""
+        self._work += work
+
+    def get(self) -> T:
+        if self._look_up is not None and self._work > self._cost:
+            self._labels = self._look_up()
+            self._work = 0.0
+        return self._labels
+
+
+@borrowing
+def find(parent: Rows, row: int) -> int:
+    while parent[row] != row:
+        parent[row] = parent[parent[row]]
+        row = parent[row]
+    return row
+
+
+@borrowing
+def union(parent: Rows, size: Rows, p: int, q: int) -> None:
+    p, q = find(parent, p), find(parent, q)
+    if p != q:
+        if size[p] < size[q]:
+            p, q = q, p
+        parent[q] = p
+        size[p] += size[q]
+
+
+@tiered
+def _link(p: Rows, q: Rows, is_core: Mask, parent: Rows, size: Rows) -> Mask:
+    linked = np.zeros(len(p), np.bool_)
+    for i in range(len(p)):
+        if is_core[p[i]] and is_core[q[i]]:
+            union(parent, size, p[i], q[i])
+            linked[i] = True
+    return linked

@@ -1,0 +1,159 @@
+"""Neighbours as they pass between the steps: pairs of rows, in blocks of bounded size."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, Floats, Mask, Rows, pack, run_starts, shortest_first, unpack
+
+
+class Pairs(NamedTuple):
+    """`q[i]` is a neighbour of `p[i]`, at `distance[i]` if distances are known."""
+
+    p: Rows
+    q: Rows
+    distance: Floats | None = None
+
+    @classmethod
+    def around(cls, row: int, neighbors: Any, distances: Any = None) -> "Pairs":
+        """One row's neighbours."""
+        q = np.asarray(neighbors, np.intp)
+        distance = None if distances is None else np.asarray(distances, np.float64)
+        return cls(np.full(len(q), row, np.intp), q, distance)
+
+    @classmethod
+    def concatenate(cls, blocks: Iterable["Pairs"]) -> "Pairs":
+        p, q, distances = zip(cls.around(0, [], []), *blocks, strict=True)
+        known = all(distance is not None for distance in distances)
+        return cls(
+            np.concatenate(p), np.concatenate(q), np.concatenate(distances) if known else None
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.p)
+
+    @property
+    def longest(self) -> float:
+        return float(np.max(np.asarray(self.distance), initial=0))
+
+    def where(self, keep: Mask | Rows | slice) -> "Pairs":
+        if isinstance(keep, np.ndarray) and keep.dtype == bool:
+            keep = np.flatnonzero(keep)  # faster than three masks
+        distance = None if self.distance is None else self.distance[keep]
+        return Pairs(self.p[keep], self.q[keep], distance)
+
+    def within(self, eps: float | Floats) -> "Pairs":
+        near = np.asarray(self.distance) <= eps
+        return self if near.all() else self.where(near)
+
+    def flipped(self) -> "Pairs":
+        return Pairs(self.q, self.p, self.distance)
+
+    def renumbered(self, rows: Rows) -> "Pairs":
+        """Pairs found among a subset of rows, in the numbers of the whole."""
+        return Pairs(rows[self.p], rows[self.q], self.distance)
+
+    def keys(self) -> Rows:
+        """One integer for each pair, which sorts by p and then by q."""
+        return pack(self.p, self.q)
+
+    def nearest(self, k: int) -> "Pairs":
+        """For each `p`, its k least distances and all that tie with them."""
+        assert self.distance is not None
+        order = shortest_first(self.p, self.distance)
+        starts = run_starts(self.p[order])
+        sizes = np.diff(starts, append=self.size)
+        kth = self.distance[order[starts + np.minimum(sizes, k) - 1]]
+        return self.where(order[self.distance[order] <= np.repeat(kth, sizes)])
+
+    def by_row(self) -> "Block":
+        """The same pairs in CSR form, without their distances."""
+        p, q = unpack(np.sort(self.keys()))
+        starts = run_starts(p)
+        return Block(p[starts], np.append(starts, len(p)), q)
+
+
+class Block(NamedTuple):
+    """In CSR form: `rows[i]` has `neighbors[indptr[i] : indptr[i + 1]]`, in ascending order."""
+
+    rows: Rows
+    indptr: Rows
+    neighbors: Rows
+
+
+class PairBuffer:
+    """Keeps blocks of pairs for as long as they fit. Past that, the caller searches again.
+
+    Parameters
+    ----------
+    capacity : int
+        The most pairs to keep, usually `budget(n)`.
+    compact : callable, optional
+        From the blocks to fewer pairs that serve as well. It is tried when they overflow.
+    keep_partial : bool
+        Whether the blocks that did fit stay after an overflow.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        compact: Callable[[list[Pairs]], list[Pairs]] | None = None,
+        keep_partial: bool = False,
+    ) -> None:
+        self.blocks: list[Pairs] = []
+        self.size = 0
+        self.overflowed = False
+        self._capacity = capacity
+        self._compact = compact
+        self._keep_partial = keep_partial
+
+    def add(self, pairs: Pairs) -> bool:
+        """Keep these pairs if they fit, and say whether they did. After an overflow, none do."""
+        if self.overflowed:
+            return False
+        if self.size + pairs.size <= self._capacity:
+            self.blocks.append(pairs)
+            self.size += pairs.size
+            return True
+        if self._compact is not None:
+            self.blocks = self._compact([*self.blocks, pairs])
+            self.size = sum(block.size for block in self.blocks)
+            # A buffer that stays nearly full would be compacted again at every block.
+            if 4 * self.size <= 3 * self._capacity:
+                return True
+        self.overflowed = True
+        if not self._keep_partial:
+            self.blocks = []
+            self.size = 0
+        return False
+
+    def extend(self, blocks: Iterable[Pairs]) -> bool:
+        """Keep these blocks, and say whether all fit. It stops reading at an overflow."""
+        return all(map(self.add, blocks))
+
+    def concatenated(self) -> Pairs:
+        return Pairs.concatenate(self.blocks)
+
+
+def kth_distances(lists: Iterable[Pairs], k: int, n: int) -> Floats:
+    """From `nearest`: the k-th distance of each row below n, or infinity if it has too few."""
+    sizes, farthest = np.zeros(n, np.intp), np.zeros(n)
+    for pairs in lists:
+        np.add.at(sizes, pairs.p, 1)
+        np.maximum.at(farthest, pairs.p, np.asarray(pairs.distance))
+    return np.where(sizes >= k, farthest, np.inf)
+
+
+def coalesced(blocks: Iterable[Pairs]) -> Iterator[Pairs]:
+    """Join small blocks, for steps that have a fixed cost for each."""
+    waiting, size = [], 0
+    for pairs in blocks:
+        waiting.append(pairs)
+        size += pairs.size + 100
+        if size >= BLOCK // 8:
+            yield Pairs.concatenate(waiting) if waiting[1:] else pairs
+            waiting, size = [], 0
+    if waiting:
+        yield Pairs.concatenate(waiting)

@@ -1,0 +1,261 @@
+"""Indexes. An index is parameters, and a search is an index built over a space.
+
+Invariant: an index may change the time that a run takes, never its result. Bounds only propose or
+prune, and the space's reference distance decides.
+"""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gdbscan.arrays import LARGEST, Floats, Rows
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import policy
+from gdbscan.runtime.run import Run
+
+_FIXED = "This index cannot change once it is built. Use index='mtree'."
+
+
+class Need(NamedTuple):
+    """What a search will be asked, so that an index can estimate its cost and size itself.
+
+    Attributes
+    ----------
+    eps : float
+        The largest radius.
+    k : int
+        How many neighbours `nearest` will be asked for, or 0 if only whole balls are wanted.
+
+    Examples
+    --------
+    >>> gd.Need(0.5)
+    Need(eps=0.5, k=0)
+    """
+
+    eps: float
+    k: int = 0
+
+
+class Forest(NamedTuple):
+    """What an index sees of a minimum spanning forest during one round of Borůvka's algorithm.
+
+    The weight of an edge is its mutual reachability: `max(core[p], core[q], distance)`.
+
+    Attributes
+    ----------
+    components : ndarray of int
+        The tree of each row, as an index into `bounds`.
+    core : ndarray of float64
+        Each row's core distance.
+    bounds : ndarray of float64
+        For each tree: no heavier edge out of it is wanted. `best_edges` lowers them.
+
+    Examples
+    --------
+    >>> forest = gd.Forest(np.array([0, 1, 1]), np.ones(3), np.full(2, np.inf))
+    >>> forest.best_edges(gd.Pairs.around(0, [1, 2], [0.5, 4.0])).distance
+    array([1.])
+    """
+
+    components: Rows
+    core: Floats
+    bounds: Floats
+
+    def radii(self, rows: Rows) -> Floats:
+        """How far each of these rows needs to search."""
+        return self.bounds[self.components[rows]]
+
+    def one_of_each_first(self, rows: Rows) -> tuple[Rows, Rows]:
+        """One row of each tree, whose search gives it a bound, and then the others."""
+        firsts = np.unique(self.components[rows], return_index=True)[1]
+        return rows[firsts], np.delete(rows, firsts)
+
+    def best_edges(self, pairs: Pairs) -> Pairs:
+        """The edges among these pairs that leave the tree of `p`, and weigh least so far."""
+        edges = crossing(pairs, self.components, self.core)
+        trees = self.components[edges.p]
+        np.minimum.at(self.bounds, trees, np.asarray(edges.distance))
+        return edges.within(np.minimum(self.bounds[trees], LARGEST))
+
+
+def crossing(pairs: Pairs, components: Rows, core: Floats) -> Pairs:
+    """The edges that these pairs make between different trees."""
+    apart = components[pairs.p] != components[pairs.q]
+    return reachability(pairs if apart.all() else pairs.where(apart), core)
+
+
+def reachability(pairs: Pairs, core: Floats) -> Pairs:
+    """The same pairs, with their mutual reachability in place of their distance."""
+    cores = np.maximum(core[pairs.p], core[pairs.q])
+    return pairs._replace(distance=np.maximum(cores, np.asarray(pairs.distance)))
+
+
+class Index(ABC):
+    """An index's parameters: what `index=` names.
+
+    `cost` and `build` are required. `index="auto"` asks every registered index, and builds the
+    cheapest that does not refuse. `gdbscan.testing.check_index` tests all that one offers.
+
+    Attributes
+    ----------
+    needs_triangle : bool
+        Whether it prunes by the triangle inequality. It then gets only spaces that keep it.
+    exhaustive : bool
+        Whether it compares every pair, however small the radius.
+    compiled : bool
+        Whether it needs numba. Small inputs then avoid it until the wait would pay.
+    building : float
+        The share of its cost that does not fall if few rows ask.
+
+    Examples
+    --------
+    >>> class Scan(gd.Search):
+    ...     def within(self, rows, eps):
+    ...         for row in rows:
+    ...             yield self.space.within(np.array([row]), np.arange(self.n), eps)
+    >>> class Scanning(gd.Index):
+    ...     def cost(self, space, need):
+    ...         return space.n**2 * space.cost
+    ...     def build(self, space, need, run):
+    ...         return Scan(space)
+    >>> gd.dbscan([0, 1, 5], 1, 2, index=Scanning()).labels
+    array([ 0,  0, -1])
+    """
+
+    needs_triangle = False
+    exhaustive = False
+    compiled = False
+    building = 0.1
+
+    def refusal(self, space: Space, need: Need) -> str | None:
+        """Why this index cannot serve, or None if it can."""
+        return None
+
+    @abstractmethod
+    def cost(self, space: Space, need: Need) -> float:
+        """Expected seconds on one core to build it and answer for every row. It changes nothing."""
+
+    @abstractmethod
+    def build(self, space: Space, need: Need, run: Run) -> "Search":
+        """The search over this space."""
+
+    def startup(self, space: Space, need: Need) -> float:
+        """Seconds of waiting for the compiler, which the choice adds to `cost`."""
+        if not self.compiled or not policy.is_small(space.n):
+            return 0.0
+        return policy.current().warm_up.wait(self.warm_up_key(need))
+
+    def warm_up_key(self, need: Need) -> tuple[type, bool]:
+        """A name for its kernels. Balls and nearest neighbours have separate ones."""
+        return type(self), need.k > 0
+
+
+class Search(ABC):
+    """An index built over the rows below `n` of a space. Only `within` is required.
+
+    Parameters
+    ----------
+    space : Space
+        What it measures in.
+
+    Attributes
+    ----------
+    threads : bool
+        Whether several threads may search at once, if the space allows it too.
+    finds_minimum_edges : bool
+        Whether it has `minimum_edges`. If not, hierarchies list its balls.
+
+    Examples
+    --------
+    >>> class Scan(gd.Search):
+    ...     def within(self, rows, eps):
+    ...         yield self.space.within(rows, np.arange(self.n), eps)
+    >>> search = Scan(gd.metric("euclidean").bind(gd.Data([0, 1, 5])))
+    >>> next(search.nearest(np.array([2]), 2, np.inf)).q
+    array([2, 1])
+    """
+
+    threads = False
+    finds_minimum_edges = False
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.n = space.n
+
+    @abstractmethod
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        """Each row's closed ball, itself included, with distances. Whole balls to a block."""
+
+    # Shortcuts for DBSCAN.
+
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        """A share of all pairs within eps, as `Neighborhoods.pairs` describes."""
+        for pairs in coalesced(self.within(positions, eps)):
+            yield pairs.where(pairs.p < pairs.q)
+
+    def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
+        """Its own answers to the engine's three questions, if they beat listing the pairs."""
+        return None
+
+    # Shortcuts for hierarchies.
+
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        """Of each row's ball, the k nearest (the row itself counts) and all that tie with them."""
+        return (pairs.nearest(k) for pairs in coalesced(self.within(rows, eps)))
+
+    def any_nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        """As `nearest`, but it may leave out rows that only tie with the k-th."""
+        return self.nearest(rows, k, eps)
+
+    def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
+        """Each row's k-th distance (infinity past eps), if that is quicker than `nearest`."""
+        return None
+
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        """Borůvka's step: each tree's minimum outgoing edges from these of its rows, with ties.
+
+        Heavier ones do no harm, and a tie is needless if it is no longer than a core distance.
+        `forest.best_edges` turns pairs into edges.
+        """
+        raise NotImplementedError
+
+    def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
+        """If it knows few of them: pairs within eps that hold a minimum spanning forest.
+
+        With `ties`, they hold each edge of any such forest that is longer than both core
+        distances. A distance may be too long if the pair is needless, or also comes with its own.
+        """
+        return None
+
+    # New objects.
+
+    def extended(self, space: Space) -> "Search | None":
+        """This search for an `extended` space, if it needs no new build. `over` often does it.
+
+        `within` and `nearest` then take the new rows too, and find members (below `n`) only.
+        """
+        return None
+
+    def over(self, space: Space) -> Self:
+        """A shallow copy that measures in another space."""
+        search = copy.copy(self)
+        search.space = space
+        return search
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether it has `insert`."""
+        return type(self).insert is not Search.insert
+
+    def insert(self, space: Space) -> None:
+        """Make members of the new rows of an `extended` space."""
+        raise TypeError(_FIXED)
+
+    def delete(self, rows: Rows) -> None:
+        """Find these members no more."""
+        raise TypeError(_FIXED)

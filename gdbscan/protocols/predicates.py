@@ -1,0 +1,149 @@
+"""What the engine needs of two predicates, once they are bound to a data set.
+
+Each class has one abstract method. The others have defaults that follow from it, and are
+overridden only to save time: no override may change a result.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Mask, Rows, offsets
+from gdbscan.pairs import Block, Pairs, coalesced
+from gdbscan.runtime.run import Run
+
+Joined = Callable[[Rows], Rows]
+"""Gives a number for each row. Rows with equal numbers are cores of one cluster already."""
+
+
+class Answers(ABC):
+    """The engine's three questions, asked once each and in this order.
+
+    `Textbook` answers them for any two predicates. Subclass that, and override what you know
+    better. The methods after the first three are shortcuts, whose defaults are always right.
+    """
+
+    @abstractmethod
+    def cores(self) -> Mask:
+        """Which objects are cores?"""
+
+    @abstractmethod
+    def links(self, is_core: Mask) -> Rows:
+        """Which cores are linked? A number below n for each row, shared by linked cores."""
+
+    @abstractmethod
+    def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        """Which cores `q` does each other object `p` touch? All of one `p` in one block."""
+
+    def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
+        """As `borders`, but one core may stand for all that `p` touches if they share a cluster."""
+        return self.borders(is_core)
+
+    def unlinked(self) -> list[Pairs] | None:
+        """After `links`: each pair with an end that is no core, if they have all been kept."""
+        return None
+
+    def widened(self, eps: float) -> "Answers | None":
+        """Answers for balls of a radius no smaller than any so far, if the same search serves."""
+        return None
+
+
+class Neighborhoods(ABC):
+    """The paper's NPred for the rows below `n`. Reflexive and symmetric."""
+
+    n: int
+    threads = False
+    """Whether several threads may search at once."""
+    has_distances = False
+    """Whether `distances` is more than the default."""
+    calls_function = False
+    """Whether it asks a user's function about pairs. In `a & b` the other parts then go first."""
+
+    @abstractmethod
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        """Each neighbour of each of these distinct rows once, the row itself included.
+
+        A block holds whole neighbourhoods, and not many more than `BLOCK` pairs.
+        """
+
+    def prepare(self) -> None:  # noqa: B027
+        """Build what a search needs. Comes before `neighbors`, `pairs` and `answers`."""
+
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        """A share of all pairs of neighbours, for consecutive `positions` in an order of its own.
+
+        The positions below n together yield each pair once, either way round.
+        A pair that is `joined` may be left out, unmeasured.
+        """
+        for pairs in coalesced(self.neighbors(positions)):
+            yield pairs.where(pairs.p < pairs.q)
+
+    def answers(self, core: "Cores", run: Run) -> Answers | None:
+        """Better answers to the engine's questions than `neighbors` and `pairs` can give."""
+        return None
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        """Whether `p[i]` and `q[i]` are neighbours. Needs no `prepare`."""
+        self.prepare()
+        asked, found = Pairs(p, q).keys(), np.zeros(len(p), bool)
+        for pairs in coalesced(self.neighbors(np.unique(p))):
+            found |= np.isin(asked, pairs.keys())
+        return found
+
+    def effort(self) -> float:
+        """Expected seconds to list all pairs. In `a & b` the part with the least proposes."""
+        return 0
+
+    def subset_effort(self) -> float:
+        """How many pair tests one row's search costs in a subset, however few rows that has."""
+        return 0
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        """How far apart any two rows are. By default 0 for neighbours and 1 for the rest."""
+        return np.where(self.test(p, q), 0.0, 1.0)
+
+    def rank(self, rows: Rows) -> Rows:
+        """The order of these distinct rows as cores that tie for a border object."""
+        return rows
+
+    def twins(self, rows: Rows) -> Rows | None:
+        """For each of these rows, the position of the first that nothing here tells from it."""
+        return None
+
+    def take(self, rows: Rows) -> "Neighborhoods | None":
+        """The same relation among these rows alone, numbered from 0. Needed with `twins`."""
+        return None
+
+
+class Cores(ABC):
+    """The paper's MinWeight, bound to a data set."""
+
+    threads = False
+    """Whether several threads may test at once."""
+    monotone = False
+    """Whether a core stays one when it gains neighbours."""
+
+    @abstractmethod
+    def test(self, block: Block) -> Mask:
+        """Whether each row of the block is a core."""
+
+    def counting(self, counted: Mask) -> "Cores":
+        """The same test, blind to the neighbours that are not counted."""
+        return _Counting(self, counted)
+
+    def merged(self, sets: Rows, n: int) -> "Cores | None":
+        """The same test where each row is merged into `sets[row]`, below n, if there is one."""
+        return None
+
+
+class _Counting(Cores):
+    def __init__(self, core: Cores, counted: Mask) -> None:
+        self._core, self._counted = core, counted
+        self.threads, self.monotone = core.threads, core.monotone
+
+    def test(self, block: Block) -> Mask:
+        keep = self._counted[block.neighbors]
+        return self._core.test(
+            Block(block.rows, offsets(keep)[block.indptr], block.neighbors[keep])
+        )

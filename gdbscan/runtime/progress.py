@@ -1,0 +1,71 @@
+"""Progress goes to the user's callback, or to a bar once a run has proved long."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from gdbscan.checks import one_of
+from gdbscan.runtime import jit
+from gdbscan.runtime.policy import Tunable
+
+ProgressOption = bool | Callable[[int, int], object] | None
+
+QUIET_SECONDS = Tunable(2.0)
+"""By default, only a run that takes longer shows a bar."""
+
+
+class Progress:
+    """Counts rows. Each pass over the data adds to the total, so `done` never falls."""
+
+    def __init__(self, option: ProgressOption) -> None:
+        if not callable(option):
+            one_of("progress, unless a function (done, total),", option, (None, True, False))
+        self._option = False if option is None and not _is_watched() else option
+        self._started = time.perf_counter()
+        self._bar: Any = None
+        self._done = self._total = 0
+        if self._option is True or self._option is None:
+            jit.watchers.append(self._explain_wait)
+
+    def expect(self, rows: int) -> None:
+        self._done = self._total  # an earlier pass may have been given up
+        self._total += rows
+
+    def advance(self, rows: int, step: str) -> None:
+        self._done = min(self._done + rows, self._total)
+        if callable(self._option):
+            self._option(self._done, self._total)
+        elif self._bar is not None:
+            self._bar.total = self._total
+            self._bar.set_description(step, refresh=False)
+            self._bar.update(self._done - self._bar.n)
+        elif self._wants_bar():
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(
+                desc=step, total=self._total, initial=self._done, unit="row", leave=False
+            )
+
+    def close(self) -> None:
+        with contextlib.suppress(ValueError):
+            jit.watchers.remove(self._explain_wait)
+        if self._bar is not None:
+            self._bar.close()
+        self._bar, self._option = None, False
+
+    def _wants_bar(self) -> bool:
+        if self._option is not None:
+            return bool(self._option)
+        return time.perf_counter() - self._started >= QUIET_SECONDS()
+
+    def _explain_wait(self) -> None:
+        with contextlib.suppress(ValueError):  # another thread has said it
+            jit.watchers.remove(self._explain_wait)
+            say = print if self._bar is None else self._bar.write
+            say("Compiling for a few seconds. Later runs will not wait for this.", file=sys.stderr)
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

@@ -1,0 +1,189 @@
+"""The one way to run work on threads, with progress, timing and Ctrl-C.
+
+Workers only produce. Results are merged on the calling thread, so nothing needs a lock, and that
+thread is free to take a KeyboardInterrupt. Pools last for one pass, which makes forks safe.
+"""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any, Generic, TypeVar
+
+from gdbscan.arrays import Rows
+from gdbscan.runtime import policy
+from gdbscan.runtime.progress import Progress, ProgressOption
+from gdbscan.runtime.threads import blas_limit, check_n_jobs, thread_count
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_CHUNK_SECONDS = 0.03  # long enough to hide overhead, short enough for a lively bar
+_AWAY_SECONDS = 1.0  # the same, where a chunk waits for other processes
+
+ALONE_SECONDS = policy.Tunable(0.001)
+"""Work that ends sooner than this is not worth a thread."""
+
+
+class Run:
+    """The threads, progress and statistics of one call."""
+
+    def __init__(self, n_jobs: int | None = -1, progress: ProgressOption = False) -> None:
+        check_n_jobs(n_jobs)
+        self.n_jobs = n_jobs
+        self.progress = Progress(progress)
+        self.seconds: dict[str, float] = {}
+        self.choices: list[tuple[str, str]] = []
+        """Each index that was built, and why."""
+        self.counters: list[Callable[[], int]] = []
+        """Each gives the distance calls that one metric has had."""
+        self.waiters = self.tasks = 0
+        """With an executor: the threads that may wait on it at once, and the tasks it has had."""
+        self._sizes: dict[object, int] = {}
+        self._step = "neighbours"
+
+    @functools.cached_property
+    def workers(self) -> int:
+        """How many threads may work at once."""
+        return thread_count(self.n_jobs)
+
+    def __enter__(self) -> "Run":
+        if self.n_jobs != -1:
+            blas_limit.hold(self.workers)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.n_jobs != -1:
+            blas_limit.release()
+        self.progress.close()
+
+    @contextlib.contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        """Name and time a step."""
+        self._step, started = name, time.perf_counter()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - started
+
+    def stats(self) -> dict[str, Any]:
+        reasons = dict(reversed(self.choices))
+        return {
+            "index": ", ".join(reversed(reasons)) or None,
+            "reason": "; ".join(reversed(reasons.values())) or "no predicate needed an index",
+            "distance_calls": sum(count() for count in self.counters),
+            "seconds": dict(self.seconds),
+        } | ({"tasks": self.tasks} if self.tasks else {})
+
+    def stream(
+        self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
+    ) -> Iterator[T]:
+        """Everything that `produce(chunk)` yields for chunks of `rows`, in no fixed order.
+
+        A producer bounds its own memory and time by yielding often: it is resumed only as
+        fast as its results are taken.
+        """
+        self.progress.expect(len(rows))
+        if self.waiters:
+            yield from self._away(produce, rows, threads)
+            return
+        chunks = _Chunks(produce, rows, 64 if threads else 1, _CHUNK_SECONDS)
+        deadline = time.perf_counter() + ALONE_SECONDS()
+        while chunks.left:
+            if threads and time.perf_counter() > deadline and self.workers > 1:
+                break
+            yield from self._here(chunks)
+        if chunks.left:
+            yield from self._on_threads(chunks, self.workers, share=2 * self.workers)
+
+    def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        """`function` of each item, on threads. Each call should be short and release the GIL."""
+        if len(items) < 2 or self.workers == 1:
+            return [function(item) for item in items]
+        with self._pool(self.workers) as pool:
+            return list(pool.map(function, items))
+
+    def _away(
+        self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
+    ) -> Iterator[T]:
+        # A round trip is slow, so a pass starts with the size that the last of its kind found.
+        kind = getattr(produce, "__code__", None)
+        size = self._sizes.get(kind, 1 if threads else self.waiters)
+        chunks = _Chunks(produce, rows, 1, _AWAY_SECONDS, size)
+        if threads:  # many at once, since each may make many short trips
+            yield from self._on_threads(chunks, self.waiters, share=self.waiters // 8)
+        while chunks.left:
+            yield from self._here(chunks)
+        self._sizes[kind] = chunks.size
+
+    def _here(self, chunks: "_Chunks[T]") -> Iterator[T]:
+        job = chunks.next(share=1)
+        while found := job.resume():
+            yield from found
+        self._finish(chunks, job)
+
+    def _on_threads(self, chunks: "_Chunks[T]", workers: int, share: int) -> Iterator[T]:
+        with self._pool(workers) as pool:
+            running: dict[Future[list[T]], _Job[T]] = {}
+            while running or chunks.left:
+                while chunks.left and len(running) <= workers:
+                    job = chunks.next(share)
+                    running[pool.submit(job.resume)] = job
+                for future in wait(running, 0.2, FIRST_COMPLETED).done:
+                    job = running.pop(future)
+                    if found := future.result():
+                        running[pool.submit(job.resume)] = job
+                        yield from found
+                    else:
+                        self._finish(chunks, job)
+
+    def _finish(self, chunks: "_Chunks[T]", job: "_Job[T]") -> None:
+        chunks.learn(job)
+        self.progress.advance(job.size, self._step)
+
+    @contextlib.contextmanager
+    def _pool(self, workers: int) -> Iterator[ThreadPoolExecutor]:
+        pool = ThreadPoolExecutor(workers, "gdbscan", policy.adopt, (policy.current(),))
+        try:
+            yield pool
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+class _Job(Generic[T]):
+    """One chunk's producer."""
+
+    def __init__(self, produce: Callable[[Rows], Iterable[T]], rows: Rows) -> None:
+        self.size, self.seconds = len(rows), 0.0
+        self._items = (item for chunk in [rows] for item in produce(chunk))
+
+    def resume(self) -> list[T]:
+        """The next item, or none at the end."""
+        started = time.perf_counter()
+        found = [item for _, item in zip(range(1), self._items, strict=False)]
+        self.seconds += time.perf_counter() - started
+        return found
+
+
+class _Chunks(Generic[T]):
+    """Deals out rows in chunks that grow or shrink towards a fixed duration."""
+
+    def __init__(
+        self,
+        produce: Callable[[Rows], Iterable[T]],
+        rows: Rows,
+        least: int,
+        seconds: float,
+        size: int | None = None,
+    ) -> None:
+        self._produce, self._rows, self._least, self.size = produce, rows, least, size or least
+        self.left, self._seconds = len(rows), seconds
+
+    def next(self, share: int) -> _Job[T]:
+        """The next chunk: at most a share of what is left, so that threads end together."""
+        start = len(self._rows) - self.left
+        size = min(self.size, self.left, self.left // share + len(self._rows) // (8 * share) + 1)
+        self.left -= size
+        return _Job(self._produce, self._rows[start : start + size])
+
+    def learn(self, job: _Job[T]) -> None:
+        self.size = max(self._least, int(job.size * min(16, self._seconds / (job.seconds + 1e-9))))

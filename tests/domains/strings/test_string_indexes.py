@@ -1,0 +1,237 @@
+"""Every string index finds exactly the pairs that rapidfuzz does."""
+
+import random
+
+import numpy as np
+import pytest
+from oracle import expected_dbscan, outcome
+from rapidfuzz import distance as rf
+from rapidfuzz import process
+
+import gdbscan as gd
+from gdbscan.domains.strings import bands, deletions, one_edit
+from gdbscan.registry import registry
+
+FILTERS = ["deletions", "segments", "signatures", "bands"]
+EDITS = [rf.Levenshtein, rf.Hamming, rf.OSA, rf.DamerauLevenshtein, rf.Indel, rf.LCSseq, rf.Prefix]
+ALPHABETS = {
+    "two": "ab",
+    "dna": "ACGT\0",
+    "latin": "abcdefghijklmnopqrstuvwxyzé ",
+    "wide": "aбв\U0001f600\uf600\ud800Ł",
+    "more than a byte": "".join(map(chr, range(0x4E00, 0x5200))),
+}
+
+
+def family(seed, n, alphabet, lengths, edits):
+    """Strings that descend from each other by a few edits, so that many lie near the radius."""
+    rng = random.Random(seed)
+    strings = []
+    for _ in range(n):
+        if not strings or rng.random() < 0.15:
+            text = rng.choices(alphabet, k=rng.randint(*lengths))
+        else:
+            text = list(rng.choice(strings))
+            for _ in range(rng.randint(0, edits)):
+                at = rng.randint(0, len(text))
+                swapped, new = text[at : at + 2][::-1], [rng.choice(alphabet)]
+                size, part = rng.choice([(0, new), (1, new), (1, []), (2, swapped)])
+                text[at : at + size] = part
+        strings.append("".join(text))
+    return strings
+
+
+def matrix(strings, scorer):
+    if scorer in (rf.Jaro.distance, rf.JaroWinkler.distance):  # see the test against the textbook
+        rows = np.arange(len(strings))
+        balls = gd.Ball(1, scorer).bind(gd.Data(strings), gd.Run())
+        distance = balls.distances(np.repeat(rows, len(rows)), np.tile(rows, len(rows)))
+        return distance.reshape(len(rows), -1)
+    strings = [[ord(char) + 2**17 for char in text] for text in strings]  # all of one width
+    return process.cdist(strings, strings, scorer=scorer, dtype=np.float64)
+
+
+def assert_finds_all_pairs(strings, scorer, eps, index):
+    distance, rows = matrix(strings, scorer), np.arange(len(strings))
+    balls = gd.Ball(eps, scorer, index=index).bind(gd.Data(strings), gd.Run())
+    balls.prepare()
+    whole = gd.Pairs.concatenate(balls.neighbors(rows))
+    once = gd.Pairs.concatenate(balls.pairs(rows, lambda some: some))
+    for pairs in (
+        whole,
+        gd.Pairs.concatenate([once, once.flipped(), gd.Pairs(rows, rows, 0 * rows)]),
+    ):
+        order = np.argsort(pairs.keys())
+        assert np.array_equal([pairs.p[order], pairs.q[order]], np.nonzero(distance <= balls.eps))
+        assert np.array_equal(pairs.distance, distance[pairs.p, pairs.q])
+
+
+@pytest.mark.parametrize("index", [*FILTERS, "brute"])
+@pytest.mark.parametrize("alphabet", ALPHABETS)
+@pytest.mark.parametrize("module", EDITS, ids=lambda module: module.__name__.split(".")[-1])
+def test_short_strings(index, alphabet, module):
+    strings = family(len(alphabet), 300, ALPHABETS[alphabet], (0, 10), 2)
+    for eps in (0, 1, 2.5, 3):
+        assert_finds_all_pairs(strings, module.distance, eps, index)
+    for eps in (0.1, 0.25, 0.3):
+        assert_finds_all_pairs(strings, module.normalized_distance, eps, index)
+
+
+@pytest.mark.parametrize("alphabet", ALPHABETS)
+@pytest.mark.parametrize("lengths", [(0, 3), (0, 10), (60, 70)])
+@pytest.mark.parametrize("steps", [50, 10**6], ids=["split by position", "whole"])
+def test_one_edit(alphabet, lengths, steps, monkeypatch):
+    monkeypatch.setattr(one_edit, "STEPS", steps)
+    strings = family(3, 250, ALPHABETS[alphabet], lengths, 2)
+    for module in (rf.Levenshtein, rf.Hamming, rf.Indel):
+        for eps in (0, 1.5):
+            assert_finds_all_pairs(strings, module.distance, eps, "one_edit")
+    assert_finds_all_pairs(strings, rf.Levenshtein.normalized_distance, 0.02, "one_edit")
+
+
+@pytest.mark.parametrize("alphabet", ALPHABETS)
+@pytest.mark.parametrize("lengths", [(0, 10), (16, 16), (60, 70)])
+def test_masks(alphabet, lengths):
+    for n in 1, 400:
+        strings = family(4, n, ALPHABETS[alphabet], lengths, 2)
+        for eps in (0, 1, 2.5, 3, 39):
+            assert_finds_all_pairs(strings, rf.Hamming.distance, eps, "masks")
+
+
+def test_auto_takes_masks_for_many_barcodes():
+    rng = random.Random(0)
+    barcodes = ["".join(rng.choices("ACGT", k=14)) for _ in range(50_000)]
+    ours = gd.dbscan(barcodes, 2, 2, metric="hamming")
+    assert ours.stats["index"] == "masks" and ours.n_clusters > 100
+    assert outcome(ours) == outcome(gd.dbscan(barcodes, 2, 2, metric="hamming", index="deletions"))
+
+
+@pytest.mark.parametrize("stretch", [7, 500])
+def test_deletions_are_built_in_stretches(stretch, monkeypatch):
+    monkeypatch.setattr(deletions, "_STRETCH", stretch)
+    strings = family(3, 300, "ACGT", (0, 10), 2)
+    assert_finds_all_pairs(strings, rf.Levenshtein.distance, 2, "deletions")
+
+
+@pytest.mark.parametrize("module", [rf.Levenshtein, rf.OSA, rf.Indel])
+@pytest.mark.parametrize(("alphabet", "lengths"), [("two", (9, 10)), ("latin", (0, 30))])
+def test_bands_in_many_blocks(alphabet, lengths, module):
+    strings = family(5, 2500, ALPHABETS[alphabet], lengths, 1)
+    assert_finds_all_pairs(strings, module.distance, 2, "bands")
+
+
+def test_bands_with_too_little_room(monkeypatch):
+    monkeypatch.setattr(bands, "_TALLEST", 20)
+    monkeypatch.setattr(bands, "_BYTES", 0)
+    strings = family(5, 300, ALPHABETS["more than a byte"], (0, 40), 3)
+    assert_finds_all_pairs(strings, rf.Levenshtein.normalized_distance, 0.3, "bands")
+
+
+def test_one_edit_hands_over_when_the_pairs_are_too_many(inject):
+    inject(pair_budget=lambda n: n)
+    assert_finds_all_pairs(family(3, 300, "ab", (0, 6), 2), rf.Levenshtein.distance, 1, "one_edit")
+
+
+@pytest.mark.parametrize("index", FILTERS)
+@pytest.mark.parametrize("alphabet", ALPHABETS)
+@pytest.mark.parametrize("lengths", [(58, 70), (120, 135)])
+def test_strings_around_a_machine_word(index, alphabet, lengths):
+    strings = family(1, 120, ALPHABETS[alphabet], lengths, 3)
+    for eps in (1, 2) if index == "deletions" else (1, 2, 7, 70):
+        assert_finds_all_pairs(strings, rf.Levenshtein.distance, eps, index)
+        for module in (rf.OSA, rf.Indel, rf.Hamming)[: 3 if index == "bands" else 1]:
+            assert_finds_all_pairs(strings, module.distance, eps, index)
+    for eps in (0.01,) if index == "deletions" else (0.05, 0.5, 1):
+        assert_finds_all_pairs(strings, rf.Levenshtein.normalized_distance, eps, index)
+
+
+@pytest.mark.parametrize("alphabet", ALPHABETS)
+@pytest.mark.parametrize("lengths", [(0, 5), (4, 20), (55, 75)])
+@pytest.mark.parametrize("scorer", [rf.Jaro.distance, rf.JaroWinkler.distance])
+def test_jaro(alphabet, lengths, scorer):
+    strings = family(2, 300, ALPHABETS[alphabet], lengths, 3)
+    on_the_threshold = np.unique(matrix(strings, scorer))[[1, 5, 11]]
+    for eps in (0, 0.1, 0.2, 0.29, 0.3, 0.5, 0.7, 1, *on_the_threshold):
+        assert_finds_all_pairs(strings, scorer, eps, "signatures")
+
+
+@pytest.mark.parametrize(
+    "alphabet",
+    [
+        "ab ",
+        "abcdefgh\0 \t",
+        "abcdefgh  \xa0\x85\x1cŁ\u3000\u180e\u200b",
+        ALPHABETS["more than a byte"] + " " * 300,
+    ],
+    ids=["two", "eight", "odd spaces", "more than a byte"],
+)
+def test_words(alphabet):
+    strings = family(6, 200, alphabet, (0, 24), 3)
+    strings += [" ".join(text.split(" ")[:0:-1]) for text in strings[:60]]
+
+    def pairs(index, eps):
+        balls = gd.Ball(eps, "token_set", index=index).bind(gd.Data(strings), gd.Run())
+        balls.prepare()
+        rows = np.arange(len(strings))
+        whole = gd.Pairs.concatenate(balls.neighbors(rows))
+        once = gd.Pairs.concatenate(balls.pairs(rows, lambda some: some))
+        assert 2 * once.size + len(rows) == whole.size
+        return sorted(zip(*(column.tolist() for column in whole), strict=True))
+
+    for eps in 0, 0.1, 0.2, 0.25, 0.5, 1:
+        assert pairs("words", eps) == pairs("brute", eps)
+
+
+def test_auto_takes_words_for_many_names():
+    strings = family(0, 5000, ALPHABETS["latin"] + "   ", (10, 30), 3)
+    ours = gd.dbscan(strings, 0.1, metric="token_set")
+    assert ours.stats["index"] == "words" and ours.stats["distance_calls"] < 5000**2 / 100
+
+
+@pytest.mark.parametrize("index", [*FILTERS, "brute"])
+@pytest.mark.parametrize("border", ["nearest", "first", "noise"])
+@pytest.mark.parametrize("seed", range(3))
+def test_clusters_are_those_of_the_paper(index, border, seed):
+    strings = family(seed, 700, "abcd", (3, 9), 2)
+    distance = matrix(strings, rf.Levenshtein.distance)
+    for eps, min_samples in [(1, 6), (2, 30), (4, 3)]:
+        result = gd.dbscan(strings, eps, min_samples, index=index, border=border, n_jobs=seed + 1)
+        assert outcome(result) == expected_dbscan(distance, eps, min_samples, border, strings)
+
+
+@pytest.mark.parametrize(
+    ("alphabet", "lengths", "n", "eps", "index"),
+    [
+        ("latin", (5, 12), 10, 1, "brute"),
+        ("latin", (5, 12), 2000, 1, "brute"),
+        ("dna", (10, 12), 50_000, 1, "one_edit"),
+        ("dna", (10, 12), 50_000, 2, "deletions"),
+        ("dna", (150, 150), 20_000, 3, "segments"),
+        ("latin", (5, 12), 8000, 4, "bands"),
+    ],
+)
+def test_auto_picks_the_index_that_suits(alphabet, lengths, n, eps, index):
+    strings = family(0, n, ALPHABETS[alphabet], lengths, 3)
+    assert gd.dbscan(strings, eps).stats["index"] == index
+
+
+def test_auto_scans_signatures_where_strings_start_alike():
+    strings = [
+        "https://example.org/" * 3 + s for s in family(0, 4000, ALPHABETS["latin"], (9, 20), 3)
+    ]
+    assert gd.dbscan(strings, 3).stats["index"] == "signatures"
+
+
+def test_filters_refuse_what_they_cannot_serve():
+    with pytest.raises(ValueError, match=r"'deletions' cannot serve.*edit distance"):
+        gd.dbscan(["a", "b"], 0.1, metric="jaro_winkler", index="deletions")
+    with pytest.raises(ValueError, match="deletion variants"):
+        gd.dbscan(["a" * 500, "b"], 100, index="deletions")
+    assert set(FILTERS) < {entry.name for entry in registry.entries("index")}
+
+
+def test_damerau_tells_apart_characters_with_the_same_low_byte():
+    for narrow, wide in ["AŁ", "\uf600\U0001f600"]:
+        strings = [f"{narrow}{narrow}x", f"{narrow}xy{wide}"]
+        assert gd.dbscan(strings, 2, 2, metric="damerau_levenshtein").n_clusters == 0
+        assert gd.dbscan(strings, 3, 2, metric="damerau_levenshtein").n_clusters == 1

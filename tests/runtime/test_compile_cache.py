@@ -1,0 +1,166 @@
+"""The compiler's disk cache, forks while it compiles, and runs without it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gdbscan as gd
+
+HELPER = """
+from gdbscan.runtime.jit import jitable
+
+@jitable
+def value():
+    return {}
+"""
+CALLER = """
+from gdbscan.helper import value
+from gdbscan.runtime.jit import kernel
+
+@kernel
+def call():
+    return value()
+"""
+CALL = """
+from gdbscan.runtime import jit
+from gdbscan.caller import call
+{}
+jit.watchers.append(lambda: print("compiled"))
+print(call())
+"""
+
+
+class Installation:
+    """A copy of the package with one more kernel, whose helper is in another file."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        package = Path(gd.__file__).parent
+        shutil.copytree(package, folder / "gdbscan", ignore=shutil.ignore_patterns("__pycache__"))
+        (folder / "gdbscan" / "caller.py").write_text(CALLER)
+        self.helper = folder / "gdbscan" / "helper.py"
+        self.helper.write_text(HELPER.format(1))
+
+    def call(self, first=""):
+        """What the kernel returns in a new process, and whether it was compiled for that."""
+        places = {"PYTHONPATH": str(self.folder), "NUMBA_CACHE_DIR": str(self.folder / "cache")}
+        command = [sys.executable, "-c", CALL.format(first)]
+        words = subprocess.check_output(command, cwd=self.folder, env=os.environ | places).split()
+        return int(words[-1]), b"compiled" in words
+
+    def cached(self, suffix):
+        (path,) = (self.folder / "cache").rglob(f"*{suffix}")
+        return path
+
+
+@pytest.fixture
+def installed(tmp_path):
+    return Installation(tmp_path)
+
+
+def test_an_upgrade_of_a_helper_alone_reaches_the_kernel(installed):
+    assert installed.call() == (1, True)
+    old_code = installed.cached(".nbc").read_bytes()
+    installed.helper.write_text(HELPER.format(22))
+    assert installed.call() == (22, True)
+    # A full disk can leave the new index beside the old code.
+    installed.cached(".nbc").write_bytes(old_code)
+    assert installed.call() == (22, True)
+
+
+def test_a_process_that_outlives_an_upgrade_does_not_cache_its_old_code(installed):
+    upgrade = f"open({str(installed.helper)!r}, 'w').write({HELPER.format(22)!r})"
+    assert installed.call(upgrade) == (1, True)
+    assert installed.call() == (22, True)
+
+
+def test_a_damaged_cache_is_filled_again(installed):
+    installed.call()
+    for suffix, size in [(".nbi", 0), (".nbc", 100)]:
+        os.truncate(installed.cached(suffix), size)
+        assert installed.call() == (1, True)
+    assert installed.call() == (1, False)
+
+
+KERNEL = """
+import numpy as np
+from gdbscan.runtime.jit import kernel
+
+@kernel
+def count(tally):
+    tally[0] += 1
+
+count(tally := np.zeros(1, int))
+print(tally[0])
+"""
+FULL = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))"
+
+
+@pytest.mark.parametrize("trouble", ["no folder", "full"])
+def test_a_kernel_runs_once_though_it_cannot_be_cached(trouble, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(FULL + KERNEL if trouble == "full" else KERNEL)
+    cache = tmp_path / "__pycache__"
+    if trouble == "no folder":
+        cache.touch()  # even root can make no folder there
+    places = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(cache))
+    assert subprocess.check_output([sys.executable, script], env=os.environ | places) == b"1\n"
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+FORK = """
+import os, signal, sys, threading, time
+from gdbscan.runtime import jit
+
+def fresh():
+    scope = {"__name__": "gdbscan.fresh"}
+    exec("def one(): return 1", scope)
+    return jit.kernel(scope["one"])
+
+compiling = threading.Event()
+jit.watchers.append(lambda: (compiling.set(), time.sleep(0.2)))
+threading.Thread(target=fresh()).start()
+while not (compiling.is_set() if sys.argv[1] == "compiles" else "numba.core" in sys.modules):
+    time.sleep(0.001)
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(fresh()() + 6)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("activity", ["imports numba", "compiles"])
+def test_a_child_runs_though_another_thread_was_busy_at_the_fork(activity):
+    assert subprocess.check_output([sys.executable, "-c", FORK, activity]) == b"7\n"
+
+
+LARGE = """
+import numpy as np
+import gdbscan as gd
+
+rng = np.random.default_rng(0)
+points = rng.random((50_000, 2))
+words = ["".join(row) for row in rng.choice(list("abcdef"), (3500, 7))]
+baskets = [set(row) for row in rng.integers(40, size=(3500, 4)).tolist()]
+results = [
+    gd.dbscan(points, 0.005),
+    gd.hdbscan(points[:3500]),
+    gd.dbscan(words, 1, 2),
+    gd.dbscan(baskets, 0.3, 2),
+]
+"""
+
+
+def test_large_inputs_need_no_compiler_if_it_is_turned_off():
+    scope = {}
+    exec(LARGE, scope)
+    expected = [result.labels.tolist() for result in scope["results"]]
+    script = LARGE + "print([result.labels.tolist() for result in results])"
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed.strip() == str(expected)
