@@ -3,6 +3,7 @@
 import collections
 import copy
 import sys
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -144,7 +145,13 @@ def records(frame: Any) -> list[Record]:
 
 
 def is_categorical(series: Any) -> bool:
-    return isinstance(wrap(series).dtype, _narwhals().Categorical | _narwhals().Enum)
+    """Whether its values are codes. Categories that are ordered numbers are measured as numbers."""
+    if not isinstance(wrap(series).dtype, _narwhals().Categorical | _narwhals().Enum):
+        return False
+    if not _narwhals().is_ordered_categorical(wrap(series)):
+        return True
+    cells = (cell for cell in wrap(series).to_list() if not is_missing(cell))
+    return not isinstance(next(cells, None), Real)
 
 
 def holds_times(series: Any) -> bool:
