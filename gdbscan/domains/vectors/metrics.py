@@ -10,7 +10,7 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Floats, cached_slices
 from gdbscan.data import Data, is_sparse
 from gdbscan.domains.vectors.bits import Bits, holds_hashes
-from gdbscan.domains.vectors.coordinates import is_longitude_first
+from gdbscan.data.coordinates import is_longitude_first
 from gdbscan.domains.vectors.digits import WHOLE, differences, long_columns
 from gdbscan.domains.vectors.gaps import Gaps, SquaredGaps
 from gdbscan.domains.vectors.rows import categorical_columns, holds_numbers, read_rows, refuse

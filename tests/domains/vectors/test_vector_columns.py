@@ -75,11 +75,13 @@ def test_they_do_in_any_container_and_for_new_rows():
 
 
 def test_other_names_leave_the_latitude_first_unless_they_leave_doubt():
-    for names in ["a", "b"], ["y", "x"], ["flat", "gallon"], [0, 1]:
+    for names in ["a", "b"], ["y", "x"], ["x", "y"], ["flat", "gallon"], [0, 1]:
         assert places(pd.DataFrame(zip(LAT, LON, strict=True), columns=names)).n_clusters == 1
-    for names, message in (["x", "y"], r"key=\['y', 'x'\]"), (["lat1", "lat2"], "both latitudes"):
-        with pytest.raises(ValueError, match=message):
-            places(pd.DataFrame(zip(LON, LAT, strict=True), columns=names))
+    frame = pd.DataFrame({"y": LON, "x": LAT})
+    assert places(frame, key=["x", "y"]).n_clusters == 1
+    assert places(frame, key=["y", "x"]).n_clusters == 0
+    with pytest.raises(ValueError, match="both latitudes"):
+        places(pd.DataFrame({"lat1": LON, "lat2": LAT}))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "canberra"])
