@@ -16,6 +16,8 @@ _WORD = 64
 class Bits(Norm):
     """The number of bits that differ, which is the squared distance of rows of 0 and 1."""
 
+    has_coordinates = False
+
     width: int
     """How many bits a hash has. A negative one is in two's complement."""
 

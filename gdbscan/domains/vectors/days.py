@@ -11,12 +11,11 @@ from gdbscan.checks import is_missing
 from gdbscan.data import Data
 from gdbscan.domains.vectors.digits import WHOLE
 from gdbscan.domains.vectors.gaps import Gaps
-from gdbscan.domains.vectors.rows import refuse
+from gdbscan.domains.vectors.rows import DURATIONS, TIMES, are_times, refuse
 from gdbscan.domains.vectors.space import Norm, Vectors
 from gdbscan.protocols.spaces import Space
 
-DURATIONS = dt.timedelta, np.timedelta64
-TIMES = dt.date, np.datetime64, *DURATIONS
+__all__ = ["DURATIONS", "TIMES"]
 
 _DAY = 86_400 * 10**6  # microseconds
 _FINER = ("ns", "ps", "fs", "as")
@@ -36,6 +35,12 @@ class Days(Norm):
     of exactly `eps` is near."""
 
     power = 1.0
+
+    def is_default_for(self, data: Data) -> bool:
+        return are_times(data)
+
+    def convert_radius(self, eps: Any) -> float | None:
+        return in_days(eps) if isinstance(eps, DURATIONS) else None
 
     def read(self, data: Data) -> Array:
         """One column of datetime64 or timedelta64, in microseconds or nanoseconds."""

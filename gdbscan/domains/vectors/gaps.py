@@ -42,6 +42,9 @@ class Gaps(Norm):
     def is_ratio(self) -> bool:
         return self._metric.is_ratio
 
+    def convert_radius(self, eps: Any) -> float | None:
+        return self._metric.convert_radius(eps)
+
     def read(self, data: Data) -> Any:
         return self._metric.read(data)
 

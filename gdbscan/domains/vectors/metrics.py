@@ -9,11 +9,18 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats, cached_slices
 from gdbscan.data import Data, is_sparse
-from gdbscan.domains.vectors.bits import Bits, holds_hashes
 from gdbscan.data.coordinates import is_longitude_first
+from gdbscan.domains.vectors.bits import Bits, holds_hashes
 from gdbscan.domains.vectors.digits import WHOLE, differences, long_columns
 from gdbscan.domains.vectors.gaps import Gaps, SquaredGaps
-from gdbscan.domains.vectors.rows import categorical_columns, holds_numbers, read_rows, refuse
+from gdbscan.domains.vectors.rows import (
+    are_numbers,
+    as_plain_numbers,
+    categorical_columns,
+    holds_numbers,
+    read_rows,
+    refuse,
+)
 from gdbscan.domains.vectors.space import Norm
 from gdbscan.domains.vectors.sums import roots, row_sums
 from gdbscan.protocols.spaces import Measure, Space
@@ -37,6 +44,9 @@ class Minkowski(Norm):
     @property
     def triangle(self) -> bool:
         return self.p >= 1
+
+    def is_default_for(self, data: Data) -> bool:
+        return self == Minkowski(2) and are_numbers(data)
 
     def fitted(self, values: Any) -> Norm:
         return Gaps(self, values)
@@ -209,3 +219,85 @@ class NumbersOr(Measure):
 
     def bind(self, data: Data) -> Space:
         return (self.numbers if holds_numbers(data) else self.others).bind(data)
+
+    def as_saved(self, data: Data) -> Data | None:
+        return as_plain_numbers(data)
+
+
+# The conventions of scikit-learn, which its estimators ask the registry for.
+
+
+@dataclass(frozen=True)
+class Radians(Haversine):
+    """The great-circle distance of any two angles in radians. The first need be no latitude."""
+
+    radius: float = 1.0
+
+    def embed(self, values: Array, data: Data) -> Floats:
+        if values.shape[1] != 2:
+            raise ValueError("haversine is only valid in 2 dimensions: latitude and longitude.")
+        north, east = values.T.astype(np.float64)
+        ring = np.cos(north)
+        return np.stack([ring * np.cos(east), ring * np.sin(east), np.sin(north)], 1)
+
+
+@dataclass(frozen=True)
+class Powered(Minkowski):
+    """A Minkowski distance to its power p.
+
+    scikit-learn compares that with `eps ** p`, which rounds otherwise than the root does, and so
+    decides some ties the other way.
+    """
+
+    triangle = False
+
+    def fitted(self, values: Any) -> Norm:
+        return self
+
+    def finish(self, sums: Floats) -> Floats:
+        return sums
+
+
+@dataclass(frozen=True)
+class Mismatches(Hamming):
+    """The fraction of the columns that differ, even if there is one column of integers."""
+
+    def read(self, data: Data) -> Any:
+        return read_rows(data, takes_categories=True)
+
+    def fitted(self, values: Any) -> Norm:
+        return Gaps(replace(self, columns=values.shape[1]), values)
+
+
+@dataclass(frozen=True)
+class LoneZeros(Cosine):
+    """The cosine distance under which a row of zeros is 1 from every other row.
+
+    The data has `columns` columns and `zeros` such rows. Each gets a further axis of its own.
+    """
+
+    columns: int = 0
+    zeros: int = 0
+
+    def bind(self, data: Data) -> Space:
+        from scipy import sparse
+
+        values = sparse.csr_array(super().read(data))
+        rows = np.flatnonzero((values != 0).sum(axis=1) == 0)
+        if len(rows) > self.zeros:
+            raise ValueError(
+                f"{len(rows)} rows are all zeros. Give this metric the options zeros={len(rows)} "
+                f"and columns={values.shape[1]}, or use 'cosine'."
+            )
+        entries = np.ones(len(rows)), (rows, np.arange(len(rows)))
+        axes = sparse.csr_array(entries, (data.n, self.zeros))
+        return super().bind(Data(sparse.hstack([values, axes], "csr")))
+
+    def read(self, data: Data) -> Any:
+        from scipy import sparse
+
+        values = super().read(data)
+        if values.shape[1] != self.columns:  # `bind` has added the axes.
+            return values
+        padding = sparse.csr_array((data.n, self.zeros))
+        return sparse.hstack([sparse.csr_array(values), padding], "csr")

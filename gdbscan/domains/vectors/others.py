@@ -10,7 +10,14 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Groups, Rows, first_equal_rows
 from gdbscan.data import Data
 from gdbscan.domains.vectors.digits import fits_floats
-from gdbscan.domains.vectors.rows import cell_names, in_order, rank_rows, read_rows, refuse
+from gdbscan.domains.vectors.rows import (
+    as_plain_numbers,
+    cell_names,
+    in_order,
+    rank_rows,
+    read_rows,
+    refuse,
+)
 from gdbscan.domains.vectors.space import check_width
 from gdbscan.domains.vectors.sparse import densified
 from gdbscan.pairs import Pairs
@@ -29,9 +36,12 @@ class SciPyMetric(Measure):
     def bind(self, data: Data) -> Space:
         return _SciPySpace(self.name, _read(self.name, data), cell_names(data))
 
+    def as_saved(self, data: Data) -> Data | None:
+        return as_plain_numbers(data)
+
 
 class _SciPySpace(Space):
-    is_ratio = True
+    is_ratio = is_pairwise = True
 
     def __init__(self, name: str, values: Array, names: list[Any] | None) -> None:
         super().__init__(len(values))

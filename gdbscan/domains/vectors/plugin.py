@@ -25,6 +25,10 @@ def gdbscan_metrics() -> dict[str, Measure]:
         "mahalanobis": whitened.Mahalanobis(),
         "seuclidean": whitened.StandardizedEuclidean(),
         **{name: others.SciPyMetric(name) for name in others.NAMES},
+        "sklearn_haversine": metrics.Radians(),
+        "sklearn_minkowski": metrics.Powered(),
+        "sklearn_hamming": metrics.Mismatches(),
+        "sklearn_cosine": metrics.LoneZeros(),
     }
 
 

@@ -1,6 +1,7 @@
 """The user's numbers as a matrix with a row for each object, whatever held them."""
 
 import contextlib
+import datetime as dt
 import numbers
 import sys
 from collections.abc import Mapping
@@ -14,6 +15,10 @@ from gdbscan.checks import is_missing
 from gdbscan.data import Data, frames, is_frame, is_sparse
 from gdbscan.data.holders import check_dimensions
 from gdbscan.domains.vectors.digits import WHOLE, fits_floats
+
+DURATIONS = dt.timedelta, np.timedelta64
+TIMES = dt.date, np.datetime64, *DURATIONS
+_SEQUENCES = list, tuple, np.ndarray
 
 
 def read_rows(data: Data, takes_categories: bool = False) -> Any:
@@ -80,6 +85,40 @@ def holds_numbers(data: Data) -> bool:
     if not isinstance(data.values, list):
         return True
     return bool(data.n) and all(map(_is_number, _cells(data.values[0])[:1] or [None]))
+
+
+def first_object(data: Data) -> Any:
+    """Of objects in a list: the first that is not missing, or None."""
+    return next((item for item in data.values if not is_missing(item)), None)
+
+
+def are_times(data: Data) -> bool:
+    """Whether the objects look like dates or durations."""
+    if data.are_nodes:
+        return False
+    data = data.unwrapped()
+    if isinstance(data.values, list):
+        return isinstance(first_object(data), TIMES)
+    return isinstance(data.values, np.ndarray) and data.values.dtype.kind in "mM"
+
+
+def are_numbers(data: Data) -> bool:
+    """Whether the objects look like numbers or rows of numbers. Any matrix or frame does."""
+    if data.are_nodes or are_times(data):
+        return False
+    data = data.unwrapped()
+    if not isinstance(data.values, list):
+        return True
+    first = first_object(data)
+    if isinstance(first, _SEQUENCES):
+        rows = (item for item in data.values if isinstance(item, _SEQUENCES))
+        first = next((row[0] for row in rows if len(row)), None)
+    return isinstance(first, numbers.Number | np.bool_)
+
+
+def as_plain_numbers(data: Data) -> Data:
+    """The rows without their columns' names, and with categories read as numbers."""
+    return Data(read_rows(data, takes_categories=True))
 
 
 def rank_rows(values: Array) -> Rows:

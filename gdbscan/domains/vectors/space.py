@@ -6,15 +6,22 @@ Where the sums are not exact (see `gaps.py`), indexes only propose pairs (see `r
 """
 
 import copy
+import functools
 import math
 from abc import abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, cached_slices, common_type, first_equal_rows
 from gdbscan.data import Data, is_sparse
-from gdbscan.domains.vectors.rows import cell_names, in_order, rank_rows, read_rows
+from gdbscan.domains.vectors.rows import (
+    as_plain_numbers,
+    cell_names,
+    in_order,
+    rank_rows,
+    read_rows,
+)
 from gdbscan.domains.vectors.sums import (
     GREATEST_SUM,
     LEAST_SUM,
@@ -27,7 +34,10 @@ from gdbscan.domains.vectors.sums import (
 from gdbscan.growable import appended, with_capacity
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.protocols.views import PointView
 from gdbscan.runtime.policy import is_small
+
+V = TypeVar("V")
 
 _WIDE = 6  # from this many columns on, a tile is quicker if a rough sum rules most of it out
 _BYTES = np.arange(256)
@@ -38,6 +48,18 @@ class Norm(Measure):
 
     rescales: ClassVar[bool] = False
     """Whether `distances` is right where a power of a gap leaves float64's range."""
+    has_coordinates: ClassVar[bool] = True
+    """Whether the points are worth showing as a `PointView`."""
+
+    @property
+    def is_pairwise(self) -> bool:
+        return True
+
+    def check_portable(self) -> None:
+        """Raise if other processes, with other rows, would not measure alike."""
+
+    def as_saved(self, data: Data) -> Data | None:
+        return as_plain_numbers(data)
 
     @property
     def power(self) -> float:
@@ -115,6 +137,7 @@ class NormSpace(Space):
         self.norm, self.power, self.triangle = norm, norm.power, norm.triangle
         self.is_ratio, self.names = norm.is_ratio, cell_names(data)
         self.values, self.points = self._read(values, data)
+        self.is_pairwise = norm.is_pairwise
         self._limits: dict[float, float] = {}
         self._inspect(self.values, self.points)
 
@@ -149,6 +172,10 @@ class NormSpace(Space):
         self._has_small_cells |= least < safe
         if self._has_small_cells and self.is_exact:
             self.is_tiny = is_sparse(points) or _differ_only_below(self.points, safe)
+
+    def radius(self, eps: Any) -> float:
+        converted = self.norm.convert_radius(eps)
+        return super().radius(eps if converted is None else converted)
 
     def limit(self, eps: float) -> float:
         """The largest sum whose distance is at most eps."""
@@ -217,6 +244,31 @@ class Vectors(NormSpace):
             left, right = self.values[p[lost[part]]], self.values[q[lost[part]]]
             distances[lost[part]] = self.norm.distances(left, right)
         return distances
+
+    def view(self, kind: type[V]) -> V | None:
+        if kind is PointView and self.norm.has_coordinates:
+            # The rows that `embed` gets have been checked, so no message will show them.
+            embed = functools.partial(self.norm.embed, data=Data([]))
+            return cast(V, PointView(self.points, self.power, self._largest_sum, embed))
+        return super().view(kind)
+
+    def portable(self, data: Data) -> Array:
+        self.norm.check_portable()
+        return self.values
+
+    @np.errstate(over="ignore")
+    def _largest_sum(self, eps: float) -> float:
+        """`limit`, widened by what inexact points or sums may add."""
+        if self.is_exact or self.power == 0:
+            return self.limit(eps)
+        length = self.widest_gap(eps)
+        error = 2 * self.rounding
+        if self.power == math.inf:
+            return length + error
+        if self.power < 1:  # Such a power is subadditive.
+            return float(length**self.power + self.d * error**self.power)
+        length += error * self.d ** (1 / self.power)
+        return max(float(np.float_power(length, self.power)), LEAST_SUM)
 
     def widest_gap(self, eps: float) -> float:
         """No two points within eps are farther apart along an axis, but for their `rounding`."""

@@ -30,6 +30,10 @@ class Mahalanobis(_Euclidean):
 
     VI: Any = None
 
+    @property
+    def is_pairwise(self) -> bool:
+        return self.VI is not None
+
     def fitted(self, values: Array) -> Norm:
         check_dimensions(values.shape[1], MAX_WHITENED, "'mahalanobis'")
         d, origin = values.shape[1], _origin(values)
@@ -55,6 +59,10 @@ class StandardizedEuclidean(_Euclidean):
 
     V: Any = None
 
+    @property
+    def is_pairwise(self) -> bool:
+        return self.V is not None
+
     def fitted(self, values: Array) -> Norm:
         origin = _origin(values)
         if self.V is None:
@@ -70,6 +78,18 @@ class _Mapped(Gaps):
 
     def __init__(self, metric: Norm, origin: Array, factors: Floats) -> None:
         self._metric, self._origin, self._factors = metric, origin, factors
+
+    @property
+    def is_pairwise(self) -> bool:
+        return self._metric.is_pairwise
+
+    def check_portable(self) -> None:
+        # Even with its scales given, the map rounds by the data's centre.
+        raise ValueError(
+            "This metric learns from all of the data, which no worker has. Scale the columns "
+            "first, and use a metric such as 'euclidean'. Or call .compute() to cluster in one "
+            "process."
+        )
 
     def embed(self, values: Array, data: Data) -> Floats:
         points = self._mapped(_moved(values, self._origin))
