@@ -10,8 +10,8 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, offsets
 from gdbscan.checks import brief
+from gdbscan.data.edge_lengths import compound_length_names, cost_names, length_names
 from gdbscan.data.graph import AUTO, Graph, bad_length
-from gdbscan.domains.graphs.lengths import length_names
 from gdbscan.pairs import Pairs
 
 
@@ -88,14 +88,42 @@ def _length_attribute(attributes: list[Any]) -> str | None:
     """NetworkX's own `weight` if any edge has it, or else the one name that stands for a length."""
     if any(map(contains, attributes, repeat("weight"))):
         return "weight"
-    names = sorted(length_names(set(chain.from_iterable(attributes))))
+    present = set(chain.from_iterable(attributes))
+    names = sorted(length_names(present)) or _numeric(compound_length_names(present), attributes)
+    if not names:
+        costs = _numeric(cost_names(present), attributes)
+        if costs:
+            raise ValueError(
+                f"The edge attribute {costs[0]!r} may or may not be the edges' length. Pass "
+                f"metric=gd.metric('shortest_path', weight={costs[0]!r}) to add it up along "
+                "paths, or weight=None there to count edges."
+            )
+        return None
     for other in names[1:]:
         if any(known.get(other) != known.get(names[0]) for known in attributes):
             raise ValueError(
                 f"Both {names[0]!r} and {other!r} could be the lengths of the edges. Name one in "
                 "metric=gd.metric('shortest_path', weight=...). weight=None counts edges."
             )
-    return names[0] if names else None
+    return names[0]
+
+
+def _numeric(names: list[str], attributes: list[Any]) -> list[str]:
+    """Those of these attributes, in order, that hold a number on some edge."""
+    return [
+        name for name in sorted(names) if any(_is_number(edge.get(name)) for edge in attributes)
+    ]
+
+
+def _is_number(value: Any) -> bool:
+    """Numerals count too, since some file formats give every attribute as text."""
+    if isinstance(value, bool | np.bool_):
+        return False
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _fault(u: Any, v: Any, known: Any, name: Hashable) -> ValueError | None:

@@ -366,6 +366,37 @@ def test_lengths_are_found_by_their_name(name, kind):
     assert gd.dbscan(road(name, "lanes", kind=kind), 150, 3).labels.tolist() == [0, 0, 0, -1]
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["edge_length", "road_length", "len", "roadLength", "pathlength", "Shape_Leng", "road_km"],
+)
+def test_a_name_that_contains_a_word_for_a_length_is_one(name):
+    assert gd.dbscan(road(name, "cost", "lanes"), 150, 3).labels.tolist() == [0, 0, 0, -1]
+    graph = road("length")
+    nx.set_edge_attributes(graph, 1, name)
+    assert gd.dbscan(graph, 150, 3).labels.tolist() == [0, 0, 0, -1]
+
+
+@pytest.mark.parametrize("kind", [nx.Graph, nx.MultiGraph])
+@pytest.mark.parametrize("name", ["cost", "travel_time", "traveltime", "Duration", "minutes"])
+def test_a_cost_may_or_may_not_be_a_length(name, kind):
+    graph = road(name, kind=kind)
+    with pytest.raises(ValueError, match=f"weight='{name}'.*weight=None"):
+        gd.dbscan(graph, 150, 3)
+    for weight, last in [(name, -1), (None, 0)]:
+        metric = gd.metric("shortest_path", weight=weight)
+        assert gd.dbscan(graph, 150, 3, metric=metric).labels.tolist() == [0, 0, 0, last]
+    assert gd.cluster(graph, gd.Adjacent(), gd.MinPoints(3)).labels.tolist() == [0] * 4
+
+
+def test_attributes_that_are_no_lengths_leave_edges_counted():
+    graph = road("year", "id", "colour", "dist_id", "km_per_hour", "timestamp", "calendar", 7)
+    nx.set_edge_attributes(graph, "morning", "time")
+    nx.set_edge_attributes(graph, "long", "trip_length")
+    nx.set_edge_attributes(graph, True, "toll")
+    assert gd.dbscan(graph, 1, 3).labels.tolist() == [0] * 4
+
+
 def test_several_or_partial_lengths_are_not_guessed():
     assert gd.dbscan(road("year", "wavelength"), 1, 3).labels.tolist() == [0] * 4
     graph = road("length", "distance")

@@ -117,3 +117,11 @@ def test_records_with_nothing_known_are_no_twins():
     for eps, least in (0, 2), (0.25, 150):
         result = gd.dbscan(cells, eps, least, metric="gower")
         assert outcome(result) == expected_dbscan(distance, eps, least)
+
+
+def test_ordered_categories_of_numbers_are_measured_by_their_values():
+    def frame(ordered):
+        return pd.DataFrame({"x": pd.Categorical([1, 2, 5], ordered=ordered)})
+
+    assert from_first(frame(ordered=True)) == [0, 0.25, 1]
+    assert from_first(frame(ordered=False)) == [0, 1, 1]

@@ -1,0 +1,56 @@
+"""Which edge attributes, or columns of a list of edges, hold lengths, to judge by their names."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+_UNIT = r"(?:kilo)?met(?:re|er)s|km|miles|feet"
+_WITH_UNIT = rf"(?:length|distance|dist)[ _(\[]+(?:m|mi|ft|{_UNIT})[)\]]?"
+_LENGTH_NAME = re.compile(f"weight|length|distance|dist|{_UNIT}|{_WITH_UNIT}", re.IGNORECASE)
+
+# The rest are matched against each word of a name.
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_LENGTH_WORD = re.compile(rf"(?:(?!wave).*(?:length|distance)|len|leng|dist|weight)s?|{_UNIT}")
+_COST_WORD = re.compile(
+    r"(?:.*(?:cost|time|duration)|delay|latency|impedance|price|fare|toll|effort|resistance"
+    r"|dissimilarity|sec|second|minute|hour|day|mileage|metre|meter|mile|weighting)s?|mins|ms|w|wt"
+)
+# With one of these, a name is about something else: `length_unit`, `km_per_hour`, `dist_id`.
+_OTHER_WORD = re.compile(
+    "id|code|name|class|type|category|unit|units|per|speed|limit|zone|stamp|wave|width|height"
+    "|elevation|altitude|depth|kg|tons|h"
+)
+
+
+def length_names(names: Iterable[Any]) -> list[str]:
+    """The names that are a word for a length, such as `weight`, `Length` or `distance_km`."""
+    return [
+        name for name in names if isinstance(name, str) and _LENGTH_NAME.fullmatch(name.strip())
+    ]
+
+
+def compound_length_names(names: Iterable[Any]) -> list[str]:
+    """The names that contain a word for a length, such as `edge_length`, `roadKm` or `len`.
+
+    They hold the lengths if they hold numbers, and there are no `length_names`.
+    """
+    return _with_word(names, _LENGTH_WORD)
+
+
+def cost_names(names: Iterable[Any]) -> list[str]:
+    """The names that may or may not mean a length, such as `cost` or `travel_time`.
+
+    If they hold numbers and nothing else is a length, the user must choose.
+    """
+    return _with_word(names, _COST_WORD)
+
+
+def _with_word(names: Iterable[Any], wanted: re.Pattern[str]) -> list[str]:
+    found = []
+    for name in names:
+        if not isinstance(name, str):
+            continue
+        words = [word.lower() for word in _WORD.findall(name)]
+        if any(map(wanted.fullmatch, words)) and not any(map(_OTHER_WORD.fullmatch, words)):
+            found.append(name)
+    return found
