@@ -19,13 +19,12 @@ from gdbscan.runtime.run import Run
 
 class Edges(Index):
     def refusal(self, space: Space, need: Need) -> str | None:
-        return None if isinstance(space, StructuralSpace) else "it needs the structural distance"
+        return None if space.view(StructuralSpace) else "it needs the structural distance"
 
     def cost(self, space: Space, need: Need) -> float:
         return 1e-6 * space.n
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        assert isinstance(space, StructuralSpace)
         return _SortedEdges(space, need.eps, run) if need.k else _PrunedEdges(space)
 
 
@@ -33,21 +32,19 @@ class _PrunedEdges(Search):
     """Tests each edge once, unless the degrees rule it out or its ends are joined already."""
 
     threads = True
-    space: StructuralSpace
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        space = self.space
+        space = self.space.view(StructuralSpace)
+        assert space is not None
         for batch in batches(space.sizes[space.nodes[rows]]):
             edges = Pairs.concatenate(space.graph.edges(space.nodes[rows[batch]]))
             p, q, _ = space.as_rows(edges)
-            yield Pairs.concatenate([space.close(p, q, eps), _themselves(rows[batch])])
+            yield Pairs.concatenate([self.space.close(p, q, eps), _themselves(rows[batch])])
 
     def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         for pairs in _candidates(self.space, turns, eps):
             pairs = pairs.where(joined(pairs.p) != joined(pairs.q))
-            self.space.calls.value += pairs.size
-            nodes = pairs if self.space.whole else pairs.renumbered(self.space.nodes)
-            yield pairs.where(self.space.are_close(nodes, eps))
+            yield pairs.where(self.space.test(pairs.p, pairs.q, eps))
 
 
 class _SortedEdges(Search):
@@ -55,7 +52,7 @@ class _SortedEdges(Search):
 
     threads = True
 
-    def __init__(self, space: StructuralSpace, eps: float, run: Run) -> None:
+    def __init__(self, space: Space, eps: float, run: Run) -> None:
         super().__init__(space)
 
         def close(turns: Rows) -> Iterator[Pairs]:
@@ -85,8 +82,10 @@ def _themselves(rows: Rows) -> Pairs:
     return Pairs(rows, rows, np.zeros(len(rows)))
 
 
-def _candidates(space: StructuralSpace, turns: Rows, eps: float) -> Iterator[Pairs]:
+def _candidates(outer: Space, turns: Rows, eps: float) -> Iterator[Pairs]:
     """The edges from these rows to lower degrees that could be within eps."""
+    space = outer.view(StructuralSpace)
+    assert space is not None
     graph, nodes, ratio = space.graph, space.nodes[turns], max(space.floor(eps), 0) ** 2
     if is_small(graph.n):
         for edges in graph.edges(nodes):

@@ -1,17 +1,21 @@
 """What the metrics on a graph's nodes share."""
 
 from abc import ABC
+from typing import Any, cast
 
 import numpy as np
 
 from gdbscan.arrays import Rows
 from gdbscan.data.graph import Graph
 from gdbscan.pairs import Pairs
-from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.protocols.spaces import Measure, Space, V
+from gdbscan.protocols.views import GraphView
 
 
 class NodeMeasure(Measure, ABC):
     """A metric that reads edges, and so takes a sparse matrix as a graph."""
+
+    reads_graph = True
 
 
 class NodeSpace(Space, ABC):
@@ -34,6 +38,16 @@ class NodeSpace(Space, ABC):
         self.nodes, self.whole = self.nodes[rows], False
         self._order = np.argsort(self.nodes)
         self._sorted = np.append(self.nodes[self._order], self.graph.n)
+
+    def view(self, kind: type[V]) -> V | None:
+        if kind is GraphView:
+            return cast(
+                V, GraphView(self.graph.indptr, self.graph.heads, self.graph.lengths, self.nodes)
+            )
+        return super().view(kind)
+
+    def graph_snapshot(self, graph: Any) -> Graph:
+        return self.graph
 
     def as_rows(self, pairs: Pairs) -> Pairs:
         """Pairs of nodes as pairs of rows, without those whose `q` is no row."""

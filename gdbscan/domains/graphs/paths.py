@@ -15,6 +15,7 @@ from gdbscan.domains.graphs.reading import read_graph
 from gdbscan.pairs import Pairs
 
 _MANY_PAIRS = 64
+_WHOLE_GRAPH = 3000
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class ShortestPath(NodeMeasure):
 
     def bind(self, data: Data) -> "PathSpace":
         return PathSpace(read_graph(data, self.weight))
+
+    def is_default_for(self, data: Data) -> bool:
+        return data.are_nodes
 
 
 class PathSpace(NodeSpace):
@@ -94,6 +98,8 @@ class PathSpace(NodeSpace):
 
     def confined(self, groups: Rows) -> "PathSpace":
         """The same rows, with only the edges whose ends are in one group."""
+        if self.n <= _WHOLE_GRAPH:
+            return self
         of_node = np.full(self.graph.n, -1)
         of_node[self.nodes] = groups
         inner = self.graph.changed(lambda edges: edges.where(of_node[edges.p] == of_node[edges.q]))

@@ -21,6 +21,7 @@ class Adjacent(Neighborhood):
     """Neighbours are joined by a path of at most `hops` edges, whatever their weights."""
 
     hops: int = 1
+    reads_graph = True
 
     def __post_init__(self) -> None:
         checks.whole("hops", self.hops, least=0)
@@ -43,6 +44,7 @@ class Structural(Neighborhood):
     """
 
     similarity: float
+    reads_graph = True
 
     def __post_init__(self) -> None:
         checks.number("similarity", self.similarity, least=0)

@@ -15,7 +15,9 @@ from gdbscan.domains.graphs.from_networkx import from_networkx
 def read_graph(data: Data, weight: Hashable = None) -> Graph:
     """With a `weight`, edges have lengths if the graph has any, and come shortest first."""
     source = data.values if data.graph is None else data.graph
-    if is_sparse(source):
+    if isinstance(source, Graph):
+        graph = source._replace(lengths=None) if weight is None else source
+    elif is_sparse(source):
         graph = from_matrix(source, weight)
     elif data.graph is not None:
         graph = from_networkx(source, weight)

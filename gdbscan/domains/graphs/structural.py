@@ -47,6 +47,17 @@ class StructuralSpace(NodeSpace):
         distance[order] = self._distances(pairs.where(order), self.floor(cutoff), math.inf)
         return np.where(p == q, 0, distance)
 
+    def test(self, p: Rows, q: Rows, eps: float) -> Mask:
+        nodes = Pairs(p, q) if self.whole else Pairs(p, q).renumbered(self.nodes)
+        if (
+            (p[1:] < p[:-1]).any()
+            or (p == q).any()
+            or (self.sizes[nodes.p] < self.sizes[nodes.q]).any()
+        ):
+            return super().test(p, q, eps)
+        self.calls.value += len(p)
+        return self.are_close(nodes, eps)
+
     def share(self, eps: float) -> float:
         return len(self.graph.heads) / max(self.graph.n, 1) ** 2
 

@@ -4,6 +4,7 @@ from 0 to 1."""
 import copy
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -72,6 +73,12 @@ class GowerSpace(Space):
         space = copy.copy(self)
         space._hold(np.hstack([self.values, self._read(data)]))
         return space
+
+    def learnt(self) -> Hashable:
+        return self.triangle, *((c.name, c.range, c.codes is None) for c in self.columns)
+
+    def graph_snapshot(self, graph: Any) -> None:
+        return None
 
     def twins(self, rows: Rows) -> Rows:
         values = self.values[:, rows]
