@@ -4,7 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -78,6 +78,31 @@ class CallCounter:
     value = 0
 
 
+class Remote(Protocol):
+    """An object that has a copy on each worker of an executor. It pickles as None."""
+
+    is_active: bool
+    """False once the run has ended. `map` then calls the object in this process."""
+
+    def map(
+        self, method: str, size: int, arguments: Callable[[slice], tuple[Any, ...]]
+    ) -> list[Any]:
+        """The method's results for consecutive slices of `size` items, with `arguments(slice)`."""
+
+    def cost(self, seconds: float) -> float:
+        """The `Space.cost` of a call that takes this long in one process."""
+
+
+class Workers(Protocol):
+    """The executor that a call was given."""
+
+    def remote(self, target: Any, threads: bool) -> Remote:
+        """Send `target` to the workers. With `threads`, several of a worker's may call it."""
+
+    def spread(self, space: "Space") -> "Space":
+        """A space with the same distances, which the workers compute if that pays."""
+
+
 class Space(ABC):
     """Distances between the rows below `n`: symmetric, and 0 from a row to itself.
 
@@ -114,6 +139,8 @@ class Space(ABC):
         False if `measure` takes as long, and is as exact, whatever the cutoff.
     suits_pivots : bool
         False if the exact distance of a far pair costs far more than a test at a small radius.
+    suits_workers : bool
+        False if it measures in compiled code on threads, so that `executor=` would gain nothing.
 
     Examples
     --------
@@ -141,6 +168,7 @@ class Space(ABC):
     rejects_cheaply = True
     uses_cutoff = True
     suits_pivots = True
+    suits_workers = True
 
     def __init__(self, n: int) -> None:
         self.n = n
@@ -270,6 +298,13 @@ class Space(ABC):
         The measure must read any selection of them as it read the whole.
         """
         return data.stacked
+
+    def on_workers(self, workers: Workers) -> "Space | None":
+        """A copy that sends its own costly step to the workers, through `workers.remote`.
+
+        By default there is none, and a wrapper sends them `measure` and `within`.
+        """
+        return None
 
     def graph_snapshot(self, graph: Any) -> Any:
         """What a result must keep as `data.graph` to bind the measure again, or None."""

@@ -46,7 +46,8 @@ class StringView(NamedTuple):
     Attributes
     ----------
     strings : sequence of str
-        One for each row. In a sequence of tokens, each token has become one character.
+        One for each row. In a sequence of tokens, each token has become one character. If the
+        objects are strings themselves, each row's must depend on its own object alone.
     max_edits : callable
         `max_edits(eps)` is the largest Levenshtein distance that two rows within `eps` can have,
         or infinity if the metric sets no such bound.

@@ -133,6 +133,10 @@ class BlockFunction(_Function):
         self._counts = False
         self._errand = errand_for(self, self.compiled)
 
+    def use_workers(self, workers: Any) -> None:
+        """Make the calls on these workers from now on."""
+        self._errand = workers.remote(self, self.compiled)
+
     def __call__(self, block: Block) -> Mask:
         def cut(part: slice) -> tuple[Block]:
             ends = block.indptr[part.start : part.stop + 1]

@@ -64,6 +64,7 @@ class FunctionSpace(Space):
 
     tiles = False
     opaque = True
+    is_pairwise = True
 
     def __init__(self, metric: Metric, data: Data) -> None:
         super().__init__(data.n)
