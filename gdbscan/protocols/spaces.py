@@ -71,6 +71,13 @@ class Measure(ABC):
         """A radius that is no number, such as a timedelta, in this metric's units, or None."""
         return None
 
+    def read_leniently(self, data: Data) -> Data | None:
+        """Objects that `bind` refuses as ambiguous, as an earlier release read them, or None.
+
+        Only `load` asks, since the labels in a file have settled how its objects are read.
+        """
+        return None
+
 
 class CallCounter:
     """Distance calls, shared by a space and its subsets."""
