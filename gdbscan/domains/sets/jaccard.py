@@ -42,8 +42,10 @@ class Jaccard(Measure):
         if isinstance(data.values, list):
             if width is None:
                 check_lists(data.values, self.multiset)
-        elif width is not None and not is_sparse(data.values):
-            check_matrix(_dense(data, width), self.multiset)
+        elif width is not None and not is_sparse(data.values) and not self.multiset:
+            table = data.matrix() if is_frame(data.values) else data.values
+            if table is not None:
+                check_matrix(table)
         return SetSpace(functools.partial(self._read, width), data)
 
     def _read(self, width: int | None, data: Data, vocabulary: Vocabulary) -> Iterator[Batch]:

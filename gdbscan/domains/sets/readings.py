@@ -1,42 +1,51 @@
 """Equally long rows of numbers can be a matrix, with a column for each element, or list elements.
 
-An array is read in the first way and lists in the second. So that the container never changes a
-result, the values must bear that reading out, and no values bear out both.
+An array is read in the first way and lists in the second. Either is refused only where its values
+show plainly that the other reading was meant.
 """
 
+import itertools
 import numbers
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from gdbscan.arrays import Array
 
+_SMALL_COUNT = 3  # The median of a matrix of counts is seldom larger.
+_HIGHEST_RATING = 10
+_FEWEST_IDS = 6  # So many counts or ratings are seldom all different.
+_COMPARED_ROWS = 32
 
-def check_matrix(table: Array, multiset: bool) -> None:
-    """Refuse a dense matrix whose rows may as well list their elements."""
-    if multiset or table.dtype == bool or len(table) < 2 or _looks_like_counts(table):
+
+def check_matrix(table: Array) -> None:
+    """Refuse an array of ids, whose rows would all be the same set if they were read by column."""
+    if table.dtype.kind not in "iu" or len(table) < 2:
         return
-    if np.isin(table, (0, 1)).all():
+    present = table != 0
+    if (present != present[0]).any() or (table == table[0]).all() or not _is_padded(table):
         return
-    if np.isnan(table).any():  # reading it gives an error that names the row
-        return
-    raise ValueError(
-        "Under Jaccard these rows could list their elements, or have a column for each element "
-        "with 0 where it is absent. For the first, pass key=set, or for a frame "
-        "key=lambda row: set(row.values()). For the second, pass data != 0 or a sparse matrix."
-    )
+    values = table[present]
+    are_distinct = len(values) >= _FEWEST_IDS and len(np.unique(values)) == len(values)
+    if are_distinct or np.median(values) > _HIGHEST_RATING:
+        raise ValueError(
+            "Under Jaccard these rows could list their elements, or have a column for each element "
+            "with 0 where it is absent. For the first, pass key=set, or for a frame "
+            "key=lambda row: set(row.values()). For the second, pass data != 0 or a sparse matrix."
+        )
 
 
 def check_lists(rows: list[Any], multiset: bool) -> None:
-    """Refuse lists of elements that may as well be the rows of a matrix."""
+    """Refuse lists that are plainly rows of counts, if reading them as tokens would matter."""
     table = _stacked(rows)
-    if table is None or not (multiset or _looks_like_counts(table)):
-        return
-    raise ValueError(
-        "Under Jaccard these equally long rows could list their elements, or have a count for "
-        f"each element. For the first, pass key={'collections.Counter' if multiset else 'set'}. "
-        "For the second, stack them with numpy.array(rows)."
-    )
+    if table is not None and _looks_like_counts(table) and _readings_differ(table, multiset):
+        key = "collections.Counter" if multiset else "set"
+        raise ValueError(
+            "Under Jaccard these equally long rows could list their elements, or have a count for "
+            f"each element. For the first, pass key={key}. "
+            "For the second, stack them with numpy.array(rows)."
+        )
 
 
 def _stacked(rows: list[Any]) -> Array | None:
@@ -47,30 +56,39 @@ def _stacked(rows: list[Any]) -> Array | None:
         if len(set(map(len, rows))) > 1 or not isinstance(rows[0][0], numbers.Real):
             return None
         table = np.array(rows)
-    except (TypeError, ValueError, IndexError):  # empty rows, or elements of other shapes
+    except (TypeError, ValueError, IndexError):  # The rows are empty, or hold other shapes.
         return None
     return table if table.ndim == 2 and table.dtype.kind in "iuf" else None
 
 
-def _looks_like_counts(table: Array) -> bool:
-    """Counts have many zeros and repeat within a row. The numbers of elements seldom do."""
-    zeros = table.size - np.count_nonzero(table)
-    if not zeros or _is_padded(table):
-        return False
-    if 5 * zeros >= table.size and zeros > len(table):  # the usual case needs no sort
-        return True
-    if (table != table.round()).any():
-        return True
-    ordered = np.sort(table)
-    repeats = np.count_nonzero(ordered[:, 1:] == ordered[:, :-1])
-    return bool(3 * repeats >= table.size or (repeats and 5 * zeros >= table.size))
-
-
 def _is_padded(table: Array) -> bool:
-    """Whether each row is distinct large numbers and then zeros, as padded lists of ids are."""
-    if not table[:, 0].all() or table.max() <= table.shape[1]:
-        return False
-    if ((table[:, :-1] == 0) & (table[:, 1:] != 0)).any():
+    """Whether the zeros, if any, only fill up the ends of all rows, or only their starts."""
+    is_zero = table == 0
+    zero_before_value = is_zero[:, :-1] & ~is_zero[:, 1:]
+    zero_after_value = ~is_zero[:, :-1] & is_zero[:, 1:]
+    return not (zero_before_value.any() and zero_after_value.any())
+
+
+def _looks_like_counts(table: Array) -> bool:
+    """Counts are small, have zeros among them, and are often 0 or repeat within a row."""
+    if _is_padded(table) or not np.median(np.abs(table)) <= _SMALL_COUNT:
         return False
     ordered = np.sort(table)
-    return not ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != 0)).any()
+    return bool(np.mean(table == 0) >= 1 / 4 or (ordered[:, 1:] == ordered[:, :-1]).any())
+
+
+def _readings_differ(table: Array, multiset: bool) -> bool:
+    """Whether some of the distinct rows are at other distances as tokens than by column."""
+    rows = np.unique(table, axis=0)[:_COMPARED_ROWS].tolist()
+    if multiset:
+        as_tokens = [Counter(row) for row in rows]
+        by_column = [Counter(dict(enumerate(row))) for row in rows]
+    else:
+        as_tokens = [Counter(set(row)) for row in rows]
+        by_column = [Counter(np.flatnonzero(row).tolist()) for row in rows]
+    return _similarities(as_tokens) != _similarities(by_column)
+
+
+def _similarities(multisets: list[Counter[Any]]) -> list[float]:
+    pairs = itertools.combinations(multisets, 2)
+    return [(a & b).total() / ((a | b).total() or 1) for a, b in pairs]

@@ -245,34 +245,72 @@ def test_every_form_of_input_gives_the_same_distances():
         assert np.array_equal(all_distances(data, MULTISET), as_multisets)
 
 
-@pytest.mark.parametrize("multiset", [False, True])
+def random_rows(draw, *args):
+    return getattr(np.random.default_rng(0), draw)(*args)
+
+
+def as_arrays(rows):
+    table = np.array(rows)
+    return [table, pd.DataFrame(table), pl.DataFrame(table, orient="row")]
+
+
+def as_lists(rows):
+    return [rows, list(np.array(rows)), pd.Series(rows), pl.Series(rows)]
+
+
 @pytest.mark.parametrize(
-    ("rows", "meant"),
+    "table",
     [
-        ([[2, 1, 0, 0], [0, 0, 1, 2], [3, 1, 0, 0]], "columns"),
-        ([[1.5, 0.25, 0], [0, 0.25, 0.5]], "columns"),
-        (np.random.default_rng(0).poisson(2, (30, 10)).tolist(), "columns"),
-        ([[10, 20, 30], [40, 50, 60]], "elements"),
-        ([[0, 1, 2], [0, 1, 3], [4, 5, 6]], "elements"),
-        ([[17, 25, 0, 0], [31, 42, 9, 0]], "elements"),
-        (np.random.default_rng(0).integers(50, size=(30, 8)).tolist(), "elements"),
+        random_rows("poisson", 2, (60, 4)),
+        random_rows("poisson", 6, (60, 4)),
+        random_rows("integers", 1, 6, (60, 4)),
+        random_rows("random", (60, 4)),
+        np.array([[17, 25, 0, 0], [31, 42, 9, 0]]),
     ],
 )
-def test_the_container_of_equally_long_rows_never_changes_a_distance(rows, meant, multiset):
-    if multiset:
-        rows, meant = np.ceil(rows).astype(int).tolist(), "columns"
-    metric, table = gd.metric("jaccard", multiset=multiset), np.array(rows)
-    forms = {
-        "columns": [table, pd.DataFrame(table), pl.DataFrame(table, orient="row")],
-        "elements": [rows, list(table), pd.Series(rows), pl.Series(table.tolist())],
-    }
-    counts = [dict(enumerate(row)) for row in (table if multiset else 1 * (table > 0)).tolist()]
-    wanted = matrix_of(counts if meant == "columns" else list(map(set, rows)))
-    for data in forms.pop(meant):
-        assert np.array_equal(all_distances(data, metric), wanted)
-    for data in forms.popitem()[1]:
-        with pytest.raises(ValueError, match=r"could list their elements, or have .*key="):
-            all_distances(data, metric)
+def test_counts_ratings_and_fractions_are_read_by_column(table):
+    wanted = matrix_of([set(np.flatnonzero(row)) for row in table])
+    for data in as_arrays(table):
+        assert np.array_equal(all_distances(data, gd.metric("jaccard")), wanted)
+    growing = gd.Incremental(0.3, 3, metric="jaccard")
+    for row in range(len(table)):
+        growing.add(table[row : row + 1])
+    assert outcome(growing.result()) == outcome(gd.dbscan(wanted, 0.3, 3, metric="precomputed"))
+
+
+@pytest.mark.parametrize("multiset", [False, True])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[10, 20, 30], [40, 50, 60]],
+        [[1, 1, 2], [1, 2, 2]],
+        [[0, 1, 2], [0, 1, 3], [4, 5, 6]],
+        [[1, 2, 0, 0], [3, 3, 1, 0]],
+        [[0, 0, 1, 2], [0, 3, 3, 1]],
+        [[2, 0, 1], [2, 0, 1]],
+        random_rows("integers", 0, 50, (30, 8)).tolist(),
+    ],
+)
+def test_equally_long_lists_are_tokens(rows, multiset):
+    wanted = matrix_of(rows if multiset else list(map(set, rows)))
+    for data in as_lists(rows):
+        assert np.array_equal(all_distances(data, gd.metric("jaccard", multiset=multiset)), wanted)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *as_arrays([[10, 20, 30], [40, 50, 60]]),
+        *as_arrays([[1, 2, 3], [4, 5, 6]]),
+        *as_arrays([[11, 12, 0, 0], [45, 46, 0, 0], [7, 7, 0, 0]]),
+        *as_lists([[2, 1, 0, 0], [0, 0, 1, 2], [3, 1, 0, 0]]),
+        *as_lists([[2, 1, 0], [1, 0, 2], [0, 1, 2]]),
+        *as_lists(random_rows("poisson", 2, (30, 10)).tolist()),
+    ],
+)
+def test_rows_that_plainly_mean_the_other_reading_are_refused(data):
+    with pytest.raises(ValueError, match=r"could list their elements, or have .*key="):
+        all_distances(data, gd.metric("jaccard"))
 
 
 @pytest.mark.parametrize("index", INDEXES)
