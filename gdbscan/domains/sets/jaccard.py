@@ -3,14 +3,14 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Rows, batches, offsets
+from gdbscan.arrays import Array, Rows, batches, boxed, offsets
 from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.domains.sets.packed import Batch, Vocabulary
 from gdbscan.domains.sets.readings import check_lists, check_matrix
@@ -46,14 +46,61 @@ class Jaccard(Measure):
             table = data.matrix() if is_frame(data.values) else data.values
             if table is not None:
                 check_matrix(table)
-        return SetSpace(functools.partial(self._read, width), data)
+        return _JaccardSpace(data, width, self.multiset)
 
-    def _read(self, width: int | None, data: Data, vocabulary: Vocabulary) -> Iterator[Batch]:
-        """New objects are read as the first were: as rows of this width, or else as collections."""
+    def is_default_for(self, data: Data) -> bool:
+        return isinstance(first_object(data), Set | Counter)
+
+
+class _JaccardSpace(SetSpace):
+    """New objects are read as the first were: as rows of this width, or else as collections."""
+
+    def __init__(self, data: Data, width: int | None, multiset: bool) -> None:
+        super().__init__(functools.partial(_read, width, multiset), data)
+        self._width = width
+        self._multiset = multiset
+        self._was_list = isinstance(data.values, list)
+
+    def learnt(self) -> Hashable:
+        # Lists of 0 and 1 are the rows of a matrix only while all lists are such.
+        if not self._was_list:
+            return None
+        return self._width or "collections"
+
+    def learns_the_same_with(self, some: Callable[[], Data]) -> bool:
+        if not self._was_list:
+            return True
+        return self._width is None and matrix_width(some().unwrapped()) is None
+
+    def portable(self, data: Data) -> Any:
         data = data.unwrapped()
-        if width is not None and data.n:
-            return _read_matrix(data, width, self.multiset, vocabulary)
-        return _read_collections(data, self.multiset, vocabulary)
+        if self._width is None:
+            # As sets, a few of the lists cannot be mistaken for the rows of a matrix.
+            kind = Counter if self._multiset else set
+            return boxed([kind(item) if _lists_tokens(item) else item for item in data.objects])
+        if is_sparse(data.values) or (self._was_list and is_sparse(data.values[0])):
+            return data.stacked
+        table = _dense(data, self._width)
+        return table if self._multiset else table != 0
+
+
+def first_object(data: Data) -> Any:
+    """The first of a list of objects that is not missing. None for nodes, arrays and frames."""
+    values = None if data.are_nodes else data.unwrapped().values
+    if not isinstance(values, list):
+        return None
+    return next((item for item in values if not checks.is_missing(item)), None)
+
+
+def _lists_tokens(item: Any) -> bool:
+    return isinstance(item, list | tuple | np.ndarray) and not isinstance(item, Emptied)
+
+
+def _read(width: int | None, multiset: bool, data: Data, vocabulary: Vocabulary) -> Iterator[Batch]:
+    data = data.unwrapped()
+    if width is not None and data.n:
+        return _read_matrix(data, width, multiset, vocabulary)
+    return _read_collections(data, multiset, vocabulary)
 
 
 def matrix_width(data: Data) -> int | None:

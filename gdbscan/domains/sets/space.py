@@ -4,6 +4,7 @@ import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterable
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from gdbscan.domains.sets.packed import Batch, Layers, Sets, Vocabulary, records
 from gdbscan.growable import appended
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Space
+from gdbscan.protocols.views import SetView
+
+V = TypeVar("V")
 
 Reader = Callable[[Data, Vocabulary], Iterable[Batch]]
 """Checks the objects, and gives the ids of their elements."""
@@ -21,6 +25,7 @@ Reader = Callable[[Data, Vocabulary], Iterable[Batch]]
 
 class SetSpace(Space):
     triangle = True
+    is_pairwise = True
     is_ratio = True
     diameter = 1.0
     _is_extended = False
@@ -51,6 +56,11 @@ class SetSpace(Space):
         p, q = rows[at % len(rows)], others[at // len(rows)]
         distance = self._jaccard(p, q, overlaps.ravel()[at].astype(np.intp))
         return Pairs(p, q, distance).where(distance <= eps)
+
+    def view(self, kind: type[V]) -> V | None:
+        if kind is SetView:
+            return cast(V, SetView(self.sets.starts, self.sets.tokens, self.sets.counts))
+        return super().view(kind)
 
     def keep(self, rows: Rows) -> None:
         self.sets = self.sets.take(rows)

@@ -9,7 +9,7 @@ from gdbscan.domains.strings.one_edit import OneEdit
 from gdbscan.domains.strings.scorers import KNOWN, TOKEN_SET
 from gdbscan.domains.strings.segments import Segments
 from gdbscan.domains.strings.signatures import Signatures
-from gdbscan.domains.strings.space import StringMetric
+from gdbscan.domains.strings.space import string_metric
 from gdbscan.domains.strings.words import Words
 from gdbscan.domains.vectors.metrics import Hamming, NumbersOr
 from gdbscan.protocols.hooks import hookimpl
@@ -28,8 +28,8 @@ def gdbscan_metrics() -> dict[str, Measure]:
         "jaro_winkler": KNOWN[rf.JaroWinkler.distance],
         "token_set": TOKEN_SET,
     }
-    hamming = NumbersOr(Hamming(), StringMetric(KNOWN[rf.Hamming.distance]))
-    return {"hamming": hamming, **{name: StringMetric(scorer) for name, scorer in scorers.items()}}
+    hamming = NumbersOr(Hamming(), string_metric(KNOWN[rf.Hamming.distance]))
+    return {"hamming": hamming, **{name: string_metric(scorer) for name, scorer in scorers.items()}}
 
 
 @hookimpl

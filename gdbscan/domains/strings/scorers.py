@@ -39,6 +39,12 @@ class Scorer:
     slowness: float = 1
     """Its time for a pair, relative to Levenshtein's."""
 
+    def max_edits(self, eps: float) -> float:
+        """The largest Levenshtein distance of two strings within eps, or infinity."""
+        if not self.edits or self.normalized or eps == math.inf:
+            return math.inf
+        return self.edits * math.floor(eps)
+
     def prepared(self, strings: list[str]) -> list[str]:
         return strings
 

@@ -17,6 +17,20 @@ from gdbscan.emptied import find_emptied
 MAX_LENGTH = 1_000_000  # one edit distance between two such strings takes half a minute
 
 
+def holds_strings(data: Data) -> bool:
+    """Whether the first object is a string, bytes or a list of them, or all are missing."""
+    if data.are_nodes:
+        return False
+    values = data.unwrapped().values
+    if not isinstance(values, list):
+        return isinstance(values, StringColumn)
+    first = next((item for item in values if not is_missing(item)), "")
+    if isinstance(first, list | tuple | np.ndarray):
+        rows = (item for item in values if isinstance(item, list | tuple | np.ndarray))
+        first = next((row[0] for row in rows if len(row)), "")
+    return isinstance(first, str | bytes)
+
+
 def as_strings(data: Data) -> tuple[Any, str]:
     """One string for each object, in a list or a column, and all of them joined by NULs."""
     if isinstance(data.values, StringColumn):

@@ -2,11 +2,12 @@
 
 import functools
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
 
 from gdbscan.arrays import Array, Floats, Mask, Rows, first_equal, ranks
 from gdbscan.data import Data
@@ -20,18 +21,40 @@ from gdbscan.domains.strings.outliers import (
     scores_against,
 )
 from gdbscan.domains.strings.packed import Encoded, encode
-from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer
-from gdbscan.domains.strings.sequences import as_strings, emptied_among, may_reach
+from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer, find_scorer
+from gdbscan.domains.strings.sequences import as_strings, emptied_among, holds_strings, may_reach
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.protocols.views import StringView
+
+V = TypeVar("V")
 
 _TOKEN_LISTS = list, tuple, np.ndarray
 _BAND = 64  # rows of like length that repay a call of their own
 
 
-@dataclass(frozen=True)
 class StringMetric(Measure):
-    scorer: Scorer
+    """A rapidfuzz distance. It has no options, and so it is no dataclass."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer = scorer
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StringMetric) and self.scorer == other.scorer
+
+    def __hash__(self) -> int:
+        return hash(self.scorer)
+
+    def __repr__(self) -> str:
+        function = self.scorer.function
+        return f"StringMetric({function.__module__}.{function.__name__})"
+
+    def is_default_for(self, data: Data) -> bool:
+        return self.scorer.function is Levenshtein.distance and holds_strings(data)
+
+    def recognize(self, function: Callable[..., Any]) -> Measure | None:
+        scorer = find_scorer(function)
+        return None if scorer is None else string_metric(scorer)
 
     def bind(self, data: Data) -> Space:
         if self.scorer == TOKEN_SET and data.n and isinstance(data.objects[0], _TOKEN_LISTS):
@@ -42,7 +65,14 @@ class StringMetric(Measure):
         return StringSpace(self.scorer, data)
 
 
+@functools.cache
+def string_metric(scorer: Scorer) -> StringMetric:
+    """The one metric of this scorer, so that a recognized function is its registered name."""
+    return StringMetric(scorer)
+
+
 class StringSpace(Space):
+    is_pairwise = True
     rejects_cheaply = False
     emptied: Rows | None = None
     """If cleaning has emptied some strings: a number of its own for each, and -1 for the rest.
@@ -121,6 +151,16 @@ class StringSpace(Space):
             self._is_outlier = self._is_outlier[rows]
         for cached in ("encoded", "_share", "_growing", "_lengths", "_initials"):
             vars(self).pop(cached, None)
+
+    def view(self, kind: type[V]) -> V | None:
+        if kind is StringView:
+            return cast(V, StringView(cast(list[str], self.strings), self.scorer.max_edits))
+        return super().view(kind)
+
+    def portable(self, data: Data) -> Any:
+        data = data.unwrapped()
+        is_text = data.n and isinstance(data.objects[0], str)
+        return StringColumn.of(data.objects) if is_text else data.stacked
 
     def extended(self, data: Data) -> Space:
         return self._growing.extended(data)

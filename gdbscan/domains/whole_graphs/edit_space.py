@@ -48,6 +48,8 @@ class GraphEdit(Measure):
 
 class EditSpace(Space):
     triangle = True
+    is_pairwise = True
+    suits_pivots = False
     threads = False  # the search is Python, and only the main thread hears Ctrl-C
     tiles = False
     cost = 1e-4  # a blend: the bounds take a microsecond, and a search can take seconds

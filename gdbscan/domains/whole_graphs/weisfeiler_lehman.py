@@ -11,7 +11,8 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Array, offsets
-from gdbscan.data import Data
+from gdbscan.data import Data, is_graph
+from gdbscan.domains.sets.jaccard import first_object
 from gdbscan.domains.sets.packed import Batch, Vocabulary, records
 from gdbscan.domains.sets.space import SetSpace
 from gdbscan.domains.whole_graphs.reading import (
@@ -43,6 +44,9 @@ class WeisfeilerLehman(Measure):
 
     def bind(self, data: Data) -> Space:
         return SetSpace(self._read, data)
+
+    def is_default_for(self, data: Data) -> bool:
+        return is_graph(first_object(data))
 
     def _read(self, data: Data, vocabulary: Vocabulary) -> Iterator[Batch]:
         for graphs in read_graphs(checked_graphs(data), self.node_attr, self.edge_attr, vocabulary):
