@@ -26,6 +26,7 @@ Reader = Callable[[Data, Vocabulary], Iterable[Batch]]
 class SetSpace(Space):
     triangle = True
     is_pairwise = True
+    suits_workers = False
     is_ratio = True
     diameter = 1.0
     _is_extended = False

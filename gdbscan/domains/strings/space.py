@@ -73,6 +73,7 @@ def string_metric(scorer: Scorer) -> StringMetric:
 
 class StringSpace(Space):
     is_pairwise = True
+    suits_workers = False
     rejects_cheaply = False
     emptied: Rows | None = None
     """If cleaning has emptied some strings: a number of its own for each, and -1 for the rest.

@@ -132,7 +132,7 @@ class Bounded(Brute):
     """
 
     def refusal(self, space: Space, need: Need) -> str | None:
-        return None if isinstance(space, EditSpace) else "it needs the graph edit distance"
+        return None if space.view(EditSpace) else "it needs the graph edit distance"
 
     def cost(self, space: Space, need: Need) -> float:
         return 1e-6 * space.n
