@@ -15,6 +15,11 @@ from gdbscan.runtime.run import Run
 _TILE_SECONDS = 0.05  # how long a thread may be deaf to Ctrl-C
 
 
+def tile_area(space: Space) -> int:
+    """How many pairs to compare in one call."""
+    return int(min(2 * BLOCK, _TILE_SECONDS / space.cost + 1))
+
+
 class Brute(Index):
     building = 0
     exhaustive = True
@@ -28,12 +33,13 @@ class Brute(Index):
 
 class BruteSearch(Search):
     threads = True
+    exhaustive = True
 
     def __init__(self, space: Space) -> None:
         super().__init__(space)
         self.finds_minimum_edges = space.tiles
         self._all = np.arange(space.n)
-        self._area = int(min(2 * BLOCK, _TILE_SECONDS / space.cost + 1))
+        self._area = tile_area(space)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         height = max(1, self._area // self.n)

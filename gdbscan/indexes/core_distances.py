@@ -1,33 +1,59 @@
-"""The core distance: the smallest radius at which a monotone core predicate holds."""
+"""The core distance: the smallest radius at which a monotone core predicate holds.
+
+It generalizes the distance to the k-th neighbour in OPTICS (Ankerst, Breunig, Kriegel and Sander
+1999) to weights, and to any predicate that stays true as a ball grows. Each row's k nearest
+neighbours are listed, and the rows that those do not make cores are asked again with a larger k.
+
+Invariant: a ball takes in all rows at one distance together, so ties never depend on order.
+"""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from gdbscan.arrays import LARGEST, Floats, Rows, offsets, ranges, run_starts, shortest_first
+from gdbscan.arrays import (
+    LARGEST,
+    Array,
+    Floats,
+    offsets,
+    ranges,
+    run_starts,
+    shortest_first,
+    unpack,
+)
 from gdbscan.engine.additive import Additive
 from gdbscan.indexes.expanding import ExpandingSearch
 from gdbscan.pairs import Block, Pairs, kth_distances
 from gdbscan.protocols.predicates import Cores
-from gdbscan.runtime.jit import tiered
 
 Witness = Callable[[Pairs], None]
+"""A function that is shown pairs as they are found."""
+
+_FIRST_K = 8  # For a predicate that gives no hint of the size of a core's ball.
+_GROWTH = 4  # Each round asks for this many times more neighbours.
 
 
 def first_guess(core: Cores, n: int) -> int:
-    """How many neighbours to ask for at first."""
+    """How many neighbours to ask for at first. It is enough for most rows."""
     if not isinstance(core, Additive) or not core.weights.any():
-        return min(8, n)
+        return min(_FIRST_K, n)
     enough = core.threshold / max(core.weights.min(), core.weights.mean() / 2)
     return min(max(math.ceil(enough), 1), n)
+
+
+def sufficient_k(core: Additive) -> int:
+    """The least k such that any k rows weigh enough, or else the number of rows."""
+    reached = np.flatnonzero(np.cumsum(np.sort(core.weights)) >= core.threshold)
+    return int(reached[0]) + 1 if len(reached) else len(core.weights)
 
 
 def counts_to(core: Cores, k: int) -> bool:
     """Whether the core distance is simply that of the k-th neighbour."""
     if not isinstance(core, Additive) or np.ptp(core.weights):
         return False
-    return (k - 1) * int(core.weights[0]) < core.threshold <= k * int(core.weights[0])
+    weight = int(core.weights[0])
+    return (k - 1) * weight < core.threshold <= k * weight
 
 
 def core_distances(searches: ExpandingSearch, core: Cores, witness: Witness, ties: bool) -> Floats:
@@ -37,56 +63,82 @@ def core_distances(searches: ExpandingSearch, core: Cores, witness: Witness, tie
     may lack rows at its very edge, which only a sum of weights can do without.
     """
     n, k = searches.space.n, searches.need.k
-    rows, radii, sizes = np.arange(n), np.full(n, np.inf), np.zeros(n, np.intp)
+    rows = np.arange(n)
 
-    def seen(pairs: Pairs) -> Pairs:
-        witness(pairs := pairs.within(LARGEST))
-        return pairs
+    def witnessed(lists: Pairs) -> Pairs:
+        lists = lists.within(LARGEST)
+        witness(lists)
+        return lists
 
     if counts_to(core, k):
-        return kth_distances(map(seen, searches.nearest(rows, k, ties)), k, n)
+        return kth_distances(map(witnessed, searches.nearest(rows, k, ties)), k, n)
+
+    radii = np.full(n, np.inf)
+    sizes = np.zeros(n, np.intp)
     while len(rows):
         sizes[rows] = 0
-        for pairs in searches.nearest(rows, k, ties):
-            pairs = pairs.within(LARGEST)
-            pairs = pairs.where(shortest_first(pairs.p, np.asarray(pairs.distance)))
-            starts = np.append(run_starts(pairs.p), pairs.size)
-            own = pairs.p[starts[:-1]]
-            radii[own], sizes[own] = _least_radii(core, pairs, starts), np.diff(starts)
-            done = (radii[pairs.p] < np.inf) | (sizes[pairs.p] < k) | (sizes[pairs.p] == n)
-            witness(pairs.where(done & (np.asarray(pairs.distance) <= radii[pairs.p])))
+        for lists in searches.nearest(rows, k, ties):
+            lists = _sorted(lists.within(LARGEST))
+            starts = run_starts(lists.p)
+            owners = lists.p[starts]
+            sizes[owners] = np.diff(starts, append=lists.size)
+            if isinstance(core, Additive):
+                radii[owners] = weighted_radii(lists, core.weights, core.threshold)
+            else:
+                radii[owners] = _bisected_radii(lists, core)
+            # A list that is short, or has every row, would not grow with k.
+            is_final = (radii[lists.p] < np.inf) | (sizes[lists.p] < k) | (sizes[lists.p] == n)
+            witness(lists.where(is_final & (np.asarray(lists.distance) <= radii[lists.p])))
         rows = np.flatnonzero((radii == np.inf) & (sizes >= k) & (sizes < n))
-        k = min(4 * k, n)
+        k = min(_GROWTH * k, n)
     return radii
 
 
-def _least_radii(core: Cores, lists: Pairs, starts: Rows) -> Floats:
-    """For each list, sorted by distance: where it first makes a core, or infinity."""
+def smallest_balls(lists: Pairs, core: Additive, k: int) -> Pairs:
+    """Cut each list of the k nearest down to the smallest ball that weighs enough, if one does."""
+    is_too_long = np.full(len(core.weights), k != core.threshold)
+    # A list of as many rows of weight 1 as the threshold needs no sorting.
+    is_too_long[lists.p[core.weights[lists.q] != 1]] = True
+    long = _sorted(lists.where(is_too_long[lists.p]))
+    radii = np.full(len(core.weights), np.inf)
+    radii[long.p[run_starts(long.p)]] = weighted_radii(long, core.weights, core.threshold)
+    return lists.within(radii[lists.p])
+
+
+def weighted_radii(lists: Pairs, weights: Array, threshold: float) -> Floats:
+    """For each list, the distance at which its weights reach the threshold, or infinity.
+
+    The pairs are sorted by `p`, and then by distance. `weights` has an entry for each row `q`.
+    """
+    if not lists.size:
+        return np.empty(0)
+    starts = run_starts(lists.p)
+    weights = weights[lists.q]
+    totals = np.cumsum(weights)  # Integers may wrap, but not before their own list has enough.
+    totals -= np.repeat(totals[starts] - weights[starts], np.diff(starts, append=lists.size))
+    reaching = np.where(totals >= threshold, np.asarray(lists.distance), np.inf)
+    return np.minimum.reduceat(reaching, starts)
+
+
+def _bisected_radii(lists: Pairs, core: Cores) -> Floats:
+    """As `weighted_radii` for any monotone predicate, by a binary search in all lists at once."""
     distance = np.append(np.asarray(lists.distance), np.inf)
-    if isinstance(core, Additive):
-        return distance[_reaching(lists.q, starts, core.weights, core.threshold)]
-    # A ball takes in all rows at one distance together.
-    new = np.union1d(run_starts(distance), starts)
-    low, last = new.searchsorted(starts[:-1]), new.searchsorted(starts[1:])
-    high, rows = last.copy(), lists.p[starts[:-1]]
-    while len(open_ := np.flatnonzero(low < high)):
-        middle = (low[open_] + high[open_]) // 2
-        sizes = new[middle + 1] - starts[open_]
-        keys = np.sort(lists.where(ranges(starts[open_], sizes)).keys())
-        passed = core.test(Block(rows[open_], offsets(sizes), keys & 0xFFFFFFFF))
-        high[open_[passed]], low[open_[~passed]] = middle[passed], middle[~passed] + 1
-    return np.where(low < last, distance[new[low]], np.inf)
+    starts = run_starts(lists.p)
+    stops = np.append(starts, lists.size)[1:]
+    # A step is a run of pairs at one distance. Step i is `steps[i] : steps[i + 1]`.
+    steps = np.union1d(run_starts(distance), np.append(starts, lists.size))
+    past_last = steps.searchsorted(stops)
+    low = steps.searchsorted(starts)
+    high = past_last.copy()
+    while len(undecided := np.flatnonzero(low < high)):
+        middle = (low[undecided] + high[undecided]) // 2
+        sizes = steps[middle + 1] - starts[undecided]
+        _, neighbors = unpack(np.sort(lists.where(ranges(starts[undecided], sizes)).keys()))
+        passed = core.test(Block(lists.p[starts[undecided]], offsets(sizes), neighbors))
+        high[undecided[passed]] = middle[passed]
+        low[undecided[~passed]] = middle[~passed] + 1
+    return np.where(low < past_last, distance[steps[low]], np.inf)
 
 
-@tiered
-def _reaching(q: Rows, starts: Rows, weights: Rows, threshold: int) -> Rows:
-    """Where each list's weights reach the threshold, or -1."""
-    found = np.full(len(starts) - 1, -1)
-    for i in range(len(found)):
-        total = 0
-        for at in range(starts[i], starts[i + 1]):
-            total += weights[q[at]]
-            if total >= threshold:
-                found[i] = at
-                break
-    return found
+def _sorted(lists: Pairs) -> Pairs:
+    return lists.where(shortest_first(lists.p, np.asarray(lists.distance)))

@@ -6,7 +6,7 @@ prune, and the space's reference distance decides.
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -169,6 +169,8 @@ class Search(ABC):
         Whether several threads may search at once, if the space allows it too.
     finds_minimum_edges : bool
         Whether it has `minimum_edges`. If not, hierarchies list its balls.
+    exhaustive : bool
+        Whether each round of `minimum_edges` measures its pairs again, having no bounds to keep.
 
     Examples
     --------
@@ -182,6 +184,7 @@ class Search(ABC):
 
     threads = False
     finds_minimum_edges = False
+    exhaustive = False
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -246,6 +249,13 @@ class Search(ABC):
         search = copy.copy(self)
         search.space = space
         return search
+
+    def scanner(self) -> Callable[[Rows, Rows, float], Pairs]:
+        """Of an `extended` search: `space.within` for `others` from `n` on, or a quicker equal.
+
+        `Incremental` scans its latest objects with it, until the index is built again.
+        """
+        return self.space.within
 
     @property
     def is_dynamic(self) -> bool:

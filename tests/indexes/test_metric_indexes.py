@@ -10,6 +10,7 @@ from rapidfuzz.distance import Levenshtein
 
 import gdbscan as gd
 from gdbscan.indexes.metric import mtree
+from gdbscan.runtime.run import Run
 
 TREES = ["pivots", "vptree", "mtree"]
 
@@ -142,7 +143,7 @@ def test_the_m_tree_splits_stay_balanced_and_its_radii_cover(monkeypatch):
     objects = points(random.Random(5), 500)
     lookup = gd.Lookup(objects[:1], math.dist, index="mtree")
     lookup.add(objects[1:])
-    tree = lookup._search
+    tree = lookup._index.search(Run())
 
     def members(node, routing, level):
         found = []

@@ -1,0 +1,284 @@
+"""Searching a set of members that new objects are compared with, or join.
+
+`predict`, `Lookup` and `Incremental` share the problem: an index is built over fixed rows, and new
+rows keep coming. So the index serves the rows that it holds, and a scan serves the rest. An index
+is built, or built again, once the scans have cost as much as that does. This is the break-even
+rule for ski rental, so at most about half of the time is wasted.
+
+Invariant: the indexed rows are the first rows of the space, and together with the scanned rows
+they cover each member exactly once.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Mask, Rows
+from gdbscan.indexes.brute import BruteSearch, tile_area
+from gdbscan.indexes.choice import Choice, choose_index
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import policy, rates
+from gdbscan.runtime.run import Run
+
+SCANS_PER_BUILD = policy.Tunable(1.0)
+"""How many times as long as the last build the scans may take, before the next build."""
+
+_CHOOSING = 20 * rates.SETUP  # Scans shorter than this do not repay even the choice of an index.
+_TILE_HEIGHT = 256
+
+
+@dataclass
+class _Built:
+    """An index over the first `search.n` members."""
+
+    choice: Choice
+    search: Search
+    credit: float
+    """The seconds that the build took, less those spent since on scanning the later members."""
+
+
+class MemberIndex:
+    """An index over the members of a set, which is built when it is needed.
+
+    Parameters
+    ----------
+    members : Space
+        A row for each member.
+    need : Need
+        What the searches will be asked.
+    index : str or Index
+        What `index=` names.
+    """
+
+    def __init__(self, members: Space, need: Need, index: str | Index) -> None:
+        self.members = members
+        self.need = need
+        self.index = index
+        self._built: _Built | None = None
+        self._is_live: Mask | None = None  # None until a member is deleted.
+        self._scanned = 0.0  # The seconds that all scans for new objects would have taken.
+        self._extends = True  # False once the index has proved unable to take new objects.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The index is left out, and built again when it is needed."""
+        return vars(self) | {"_built": None}
+
+    @functools.cached_property
+    def choice(self) -> Choice:
+        """The index that was first chosen for the members."""
+        return choose_index(self.index, self.members, self.need)
+
+    @property
+    def built_choice(self) -> Choice | None:
+        """The index that serves now, if one is built."""
+        return self._built.choice if self._built else None
+
+    def search(self, run: Run) -> Search:
+        """The index itself, built now if it is not yet."""
+        return (self._built or self._build(self.choice, run)).search
+
+    # New objects that only ask.
+
+    def scan_cost(self, space: Space) -> float:
+        """Seconds to compare each new row of an `extended` space with each member."""
+        return (space.n - self.members.n) * self.members.n * self.members.cost
+
+    def search_for_new(self, space: Space, run: Run) -> Search:
+        """A search for the new rows of an `extended` space. It finds members only."""
+        scan_cost = self.scan_cost(space)
+        self._scanned += scan_cost
+        # New objects can void an index's proofs, as missing values do under Gower's distance.
+        if space.triangle == self.members.triangle:
+            search = self._extended_index(space, run) or self._joint_index(space, scan_cost, run)
+            if search is not None:
+                return search
+        scan = BruteSearch(self.members).extended(space)
+        return scan if self._is_live is None else _MembersOnly(scan, self._is_member(space))
+
+    def _extended_index(self, space: Space, run: Run) -> Search | None:
+        """The members' index for these new rows, if it is built or now worth building."""
+        if self._built:
+            search = self._built.search.extended(space)
+        elif self._extends and self._scans_repay_building():
+            search = self.search(run).extended(space)
+            if search is None:
+                self._built = None
+        else:
+            return None
+        self._extends = search is not None
+        return search
+
+    def _scans_repay_building(self) -> bool:
+        if self._scanned <= _CHOOSING:
+            return False
+        return self._scanned > self.choice.cost * self.choice.plan.building
+
+    def _joint_index(self, space: Space, scan_cost: float, run: Run) -> Search | None:
+        """An index over members and new rows together, if only that costs less than the scan."""
+        if self._extends or self.index != "auto" or scan_cost <= _CHOOSING:
+            return None
+        need = Need(self.need.eps)
+        choice = choose_index("auto", space, need, asking=1 - self.members.n / space.n)
+        if choice.cost >= scan_cost:
+            return None
+        return _MembersOnly(choice.build(space, need, run), self._is_member(space))
+
+    def _is_member(self, space: Space) -> Mask:
+        is_member = np.zeros(space.n, bool)
+        is_member[: self.members.n] = True if self._is_live is None else self._is_live
+        return is_member
+
+    # Changes to a dynamic index, such as the M-tree.
+
+    def live_rows(self) -> Rows:
+        """The members that are not deleted."""
+        return np.flatnonzero(self._is_member(self.members))
+
+    def is_live(self, row: int) -> bool:
+        return row < self.members.n and (self._is_live is None or bool(self._is_live[row]))
+
+    def insert(self, space: Space, run: Run) -> None:
+        """Make members of the new rows of an `extended` space. If it fails, none is added."""
+        self._insert(self._built or self._build(self.choice, run), space)
+        if self._is_live is not None:
+            self._is_live = np.append(self._is_live, np.ones(space.n - self.members.n, bool))
+        self.members = space
+
+    def delete(self, rows: Rows, run: Run) -> None:
+        """Find these members no more. They keep their rows."""
+        self.search(run).delete(rows)
+        if self._is_live is None:
+            self._is_live = np.ones(self.members.n, bool)
+        self._is_live[rows] = False
+
+    def _insert(self, built: _Built, space: Space) -> None:
+        self._built = None  # If the insertion fails halfway, the index is built again.
+        built.search.insert(space)
+        self._built = built
+
+    # New objects that join under any index.
+
+    def grown(self, space: Space, run: Run) -> "MemberIndex":
+        """A copy whose members include the new rows of an `extended` space. `balls` searches it.
+
+        The new rows stay out of the index until the next call, so the copy may be dropped.
+        """
+        built = self._caught_up(run)
+        grown = object.__new__(MemberIndex)
+        vars(grown).update(vars(self))
+        grown.members = space
+        grown._built = _Built(built.choice, built.search, built.credit)
+        return grown
+
+    def balls(self, rows: Rows, run: Run) -> Iterator[Pairs]:
+        """Each pair of these members' balls once. A ball may come in several blocks."""
+        space, eps = self.members, self.need.eps
+        space.spot_check(eps)  # The index may date from a time when there was one object.
+        built = self._ready_for(rows, run)
+        is_extended = built.search.space is space and built.search.n < space.n
+        scan = built.search.scanner() if is_extended else space.within
+        if len(rows) == 1:
+            blocks = self._balls(built, scan, rows)
+        else:
+            threads = space.threads and built.search.threads
+            blocks = run.stream(lambda r: coalesced(self._balls(built, scan, r)), rows, threads)
+        for pairs in blocks:
+            space.confirm(pairs, eps)
+            yield pairs
+
+    def _caught_up(self, run: Run) -> _Built:
+        """The index, after it has taken in the unindexed members or been rebuilt, if that pays."""
+        built = self._built
+        if built is None:
+            return self._rebuild(run)
+        unindexed = self.members.n - built.search.n
+        if unindexed and built.search.is_dynamic:
+            self._insert(built, self.members)
+        elif 2 * unindexed * self.members.cost > built.credit:  # The next update's scans.
+            return self._rebuild(run)
+        return built
+
+    def _ready_for(self, rows: Rows, run: Run) -> _Built:
+        """The index, rebuilt if the scans for these rows would use up its credit."""
+        built, space = self._built, self.members
+        if built is None:
+            return self._rebuild(run)
+        indexed = built.search.n
+        if indexed == space.n:
+            return built
+        if built.search.space is not space:
+            # The extended search replaces the other, so that what it caches is kept.
+            built.search = built.search.extended(space) or built.search
+        scanned_pairs = len(rows) * (space.n - indexed)
+        if built.search.space is not space:
+            # Unindexed rows must scan the indexed ones too. One alone would again after a rebuild.
+            unindexed_rows = np.count_nonzero(rows >= indexed)
+            if unindexed_rows > 1:
+                scanned_pairs += int(unindexed_rows) * indexed
+        return self._rebuild(run) if scanned_pairs * space.cost > built.credit else built
+
+    def _balls(
+        self, built: _Built, scan: Callable[[Rows, Rows, float], Pairs], rows: Rows
+    ) -> Iterator[Pairs]:
+        search, space, eps = built.search, self.members, self.need.eps
+        if search.space is not space:  # The index cannot answer for rows that it does not hold.
+            for some, others in self._tiles(rows[rows >= search.n], 0):
+                yield space.within(some, others, eps)
+            rows = rows[rows < search.n]
+        if not len(rows):
+            return
+        yield from search.within(rows, eps)
+        clock = policy.current().clock
+        for some, others in self._tiles(rows, search.n):
+            started = clock()
+            pairs = scan(some, others, eps)
+            built.credit -= clock() - started
+            yield pairs
+
+    def _tiles(self, rows: Rows, first: int) -> Iterator[tuple[Rows, Rows]]:
+        """Tiles that pair these rows with each member from `first` on."""
+        area = tile_area(self.members)
+        height = max(1, min(len(rows), area, _TILE_HEIGHT))
+        width = area // height
+        for top in range(0, len(rows), height):
+            for left in range(first, self.members.n, width):
+                yield rows[top : top + height], np.arange(left, min(left + width, self.members.n))
+
+    # Building.
+
+    def _rebuild(self, run: Run) -> _Built:
+        """Choose again for the members as they are now, and build."""
+        clock = policy.current().clock
+        started = clock()
+        index = self.index
+        if self._built and self._built.choice.plan.refusal(self.members, self.need):
+            index = "auto"  # Objects that are members already must not be refused.
+        built = self._build(choose_index(index, self.members, self.need), run)
+        built.credit = (clock() - started) * SCANS_PER_BUILD()
+        return built
+
+    def _build(self, choice: Choice, run: Run) -> _Built:
+        search = choice.build(self.members, self.need, run)
+        if self._is_live is not None:
+            search.delete(np.flatnonzero(~self._is_live))
+        self._built = _Built(choice, search, credit=0.0)
+        return self._built
+
+
+class _MembersOnly(Search):
+    """Another search, with the rows that are no members left out of its answers."""
+
+    def __init__(self, search: Search, is_member: Mask) -> None:
+        super().__init__(search.space)
+        self.threads = search.threads
+        self._search = search
+        self._is_member = is_member
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        for pairs in self._search.within(rows, eps):
+            yield pairs.where(self._is_member[pairs.q])
