@@ -3,6 +3,7 @@
 Built-ins are plugins too. A plugin that cannot be loaded costs only its own names.
 """
 
+import dataclasses
 import difflib
 import importlib
 import os
@@ -15,15 +16,39 @@ from typing import Any, NamedTuple
 import pluggy
 
 from gdbscan import domains
+from gdbscan.protocols.command import Method, Reader
 from gdbscan.protocols.hooks import Hooks
 from gdbscan.protocols.indexes import Index
 from gdbscan.protocols.spaces import Measure
 
+
+class Kind(NamedTuple):
+    """One kind of thing that plugins offer."""
+
+    hook: str
+    fits: Callable[[Any], bool]
+    wanted: str
+    """What a value must be, for the error about one that does not fit."""
+    built_in: str | None = None
+    """A plugin that offers only this kind, and is imported only when this kind is looked up."""
+
+
 KINDS = {
-    "metric": "gdbscan_metrics",
-    "index": "gdbscan_indexes",
-    "neighborhood": "gdbscan_neighborhoods",
-    "core": "gdbscan_cores",
+    "metric": Kind(
+        "gdbscan_metrics",
+        lambda value: isinstance(value, Measure) or callable(value),
+        "a gd.Metric or a function",
+    ),
+    "index": Kind(
+        "gdbscan_indexes", lambda value: isinstance(value, Index), "an instance of gd.Index"
+    ),
+    "neighborhood": Kind(
+        "gdbscan_neighborhoods", callable, "a function or class that makes a predicate"
+    ),
+    "core": Kind("gdbscan_cores", callable, "a function or class that makes a predicate"),
+    "key": Kind("gdbscan_keys", callable, "a function of one object, or a class of such"),
+    "method": Kind("gdbscan_methods", lambda value: isinstance(value, Method), "a gd.Method"),
+    "reader": Kind("gdbscan_readers", lambda value: isinstance(value, Reader), "a gd.Reader"),
 }
 _BUILT_IN = (
     "gdbscan.spaces.plugin",
@@ -38,60 +63,124 @@ _BUILT_IN = (
 
 
 class PluginError(ValueError):
-    """A plugin is faulty, or claims a name that another has."""
+    """A plugin is faulty, or claims a name that another has.
+
+    Examples
+    --------
+    >>> try:
+    ...     gd.register(object(), "empty")
+    ... except gd.PluginError as error:
+    ...     print(error)
+    The plugin 'empty' offers nothing. Mark its hooks with @gd.hookimpl.
+    """
 
 
 class Entry(NamedTuple):
+    """One thing that a plugin offers."""
+
     kind: str
     name: str
     plugin: str
     value: Any
 
 
+class _Plugin(NamedTuple):
+    source: object
+    """The module or object that has the hooks."""
+    entries: list[Entry]
+
+
 class Registry:
+    """The plugins of this process, and what they offer. Several threads may use it."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._plugins: dict[str, tuple[object, list[Entry]]] = {}
+        self._plugins: dict[str, _Plugin] = {}
         self._failures: dict[str, str] = {}
         self._loaded = False
-        if hasattr(os, "register_at_fork"):  # or a child could inherit another thread's lock
+        self._on_demand: dict[str, list[Entry]] = {}  # By kind, the entries of `Kind.built_in`.
+        # A forked child must not inherit the lock from a thread that it does not have.
+        if hasattr(os, "register_at_fork"):
             release = self._lock.release
             os.register_at_fork(
                 before=self._lock.acquire, after_in_parent=release, after_in_child=release
             )
 
     def register(self, plugin: object, name: str | None = None) -> str:
-        """Add a module or object with `@hookimpl` functions, and return its name.
+        """Add a plugin to this process. An installed one needs an entry point instead.
 
-        Giving a `name` again replaces that plugin, so a notebook's cell can be run twice.
+        Parameters
+        ----------
+        plugin : module, class or object
+            It has functions that are marked with `@gd.hookimpl`.
+        name : str, optional
+            By default the plugin's own. Giving a name again replaces that plugin, so a notebook's
+            cell can be run twice.
+
+        Returns
+        -------
+        str
+            The name under which it is registered.
+
+        Raises
+        ------
+        PluginError
+            If it is faulty, or claims a name that another plugin has. Nothing is then added.
+
+        Examples
+        --------
+        >>> class Gaps:
+        ...     @gd.hookimpl
+        ...     def gdbscan_metrics(self):
+        ...         return {"length_gap": lambda a, b: abs(len(a) - len(b))}
+        >>> gd.register(Gaps)
+        'Gaps'
+        >>> gd.dbscan(["ab", "cd", "efgh"], 0, 2, metric="length_gap").labels
+        array([ 0,  0, -1])
+        >>> gd.unregister(Gaps)
         """
         with self._lock:
             self._load()
-            if name is None:
-                name = next((key for key, (old, _) in self._plugins.items() if old is plugin), None)
-            name = name or self._free(getattr(plugin, "__name__", type(plugin).__name__))
+            name = name or self._name_of(plugin)
+            name = name or self._unused(getattr(plugin, "__name__", type(plugin).__name__))
             entries = _read(plugin, name)
-            others = [entry for entry in self.entries() if entry.plugin != name]
+            others = [entry for entry in self._loaded_entries() if entry.plugin != name]
             for new in entries:
-                _refuse_clash([entry for entry in others if entry[:2] == new[:2]] + [new])
-            self._plugins[name] = plugin, entries
+                rivals = [old for old in others if (old.kind, old.name) == (new.kind, new.name)]
+                _refuse_clash([*rivals, new])
+            self._plugins[name] = _Plugin(plugin, entries)
             return name
 
     def unregister(self, plugin: object) -> None:
-        """Remove a plugin, given itself or its name."""
+        """Remove a plugin, and all that it offers.
+
+        Parameters
+        ----------
+        plugin : module, class, object or str
+            The plugin as it was registered, or its name.
+
+        Examples
+        --------
+        >>> class Initials:
+        ...     @gd.hookimpl
+        ...     def gdbscan_keys(self):
+        ...         return {"initial": lambda word: word[:1]}
+        >>> gd.unregister(gd.register(Initials))
+        """
         with self._lock:
             self._load()
-            names = [key for key, (old, _) in self._plugins.items() if plugin in (key, old)]
-            if not names:
+            name = plugin if isinstance(plugin, str) else self._name_of(plugin)
+            if name is None or name not in self._plugins:
                 raise PluginError(f"No plugin {plugin!r} is registered.")
-            del self._plugins[names[0]]
+            del self._plugins[name]
 
     def entries(self, kind: str | None = None) -> list[Entry]:
-        """Everything that is registered, built-ins first."""
+        """What is registered of this kind, or of all kinds. Built-ins come first."""
         with self._lock:
             self._load()
-            found = [entry for _, entries in self._plugins.values() for entry in entries]
-        return [entry for entry in found if kind in (None, entry.kind)]
+            for each in KINDS if kind is None else [kind]:
+                self._load_on_demand(each)
+            return [entry for entry in self._loaded_entries() if kind in (None, entry.kind)]
 
     def failures(self) -> dict[str, str]:
         """The installed plugins that could not be loaded, and why."""
@@ -100,49 +189,71 @@ class Registry:
             return dict(self._failures)
 
     def lookup(self, kind: str, name: str) -> Any:
+        """The value of this kind and name. The error for an unknown name lists the close ones."""
         entries = self.entries(kind)
-        if claims := [entry for entry in entries if entry.name == name]:
+        claims = [entry for entry in entries if entry.name == name]
+        if claims:
             _refuse_clash(claims)
             return claims[0].value
         known = sorted({entry.name for entry in entries})
         close = difflib.get_close_matches(name.lower(), known)
-        advice = f"Did you mean {' or '.join(map(repr, close))}?" if close else ""
-        failed = "".join(f" {message}" for message in self._failures.values())
-        raise ValueError(f"Unknown {kind} {name!r}. {advice or f'Choose from {known}.'}{failed}")
+        advice = f"Choose from {known}."
+        if close:
+            advice = f"Did you mean {' or '.join(map(repr, close))}?"
+        raise ValueError(" ".join([f"Unknown {kind} {name!r}.", advice, *self._failures.values()]))
+
+    def _loaded_entries(self) -> list[Entry]:
+        lists = [*self._on_demand.values(), *(each.entries for each in self._plugins.values())]
+        return [entry for entries in lists for entry in entries]
 
     def _load(self) -> None:
+        """Read the built-in plugins and the installed ones, once."""
         if self._loaded:
             return
         from importlib.metadata import entry_points
 
         for module in map(importlib.import_module, _BUILT_IN):
             name = module.__name__.removesuffix(".plugin")
-            self._plugins[name] = module, _read(module, name)
-        self._loaded = True  # a plugin may look names up while it is imported
+            self._plugins[name] = _Plugin(module, _read(module, name))
+        self._loaded = True  # A plugin may look names up while it is imported.
         try:
             for point in entry_points(group="gdbscan"):
-                self._load_installed(self._free(point.name), point.load)
-        except KeyboardInterrupt:  # the next look-up starts again
-            self._loaded, self._plugins, self._failures = False, {}, {}
+                self._load_installed(self._unused(point.name), point.load)
+        except KeyboardInterrupt:  # The next look-up starts again.
+            self._loaded = False
+            self._plugins.clear()
+            self._failures.clear()
             raise
         for message in self._failures.values():
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
+    def _load_on_demand(self, kind: str) -> None:
+        """The command's own plugins import click and Polars, which a run in Python is spared."""
+        module = KINDS[kind].built_in
+        if module is not None and kind not in self._on_demand:
+            self._on_demand[kind] = _read(importlib.import_module(module), "gdbscan.cli")
+
     def _load_installed(self, name: str, load: Callable[[], object]) -> None:
         try:
             plugin = load()
-            self._plugins[name] = plugin, _read(plugin, name)
+            self._plugins[name] = _Plugin(plugin, _read(plugin, name))
         except (Exception, SystemExit) as error:
             self._failures[name] = (
                 f"The plugin {name!r} failed to load ({type(error).__name__}: {error}). "
                 "Repair or uninstall it."
             )
 
-    def _free(self, name: str) -> str:
-        """A name that no plugin has yet."""
-        taken = [*self._plugins, *self._failures]
-        candidates = (f"{name} ({number})" for number in range(2, len(taken) + 3))
-        return next(free for free in (name, *candidates) if free not in taken)
+    def _name_of(self, plugin: object) -> str | None:
+        return next((name for name, old in self._plugins.items() if old.source is plugin), None)
+
+    def _unused(self, name: str) -> str:
+        """This name, with a number after it if a plugin has it already."""
+        candidate = name
+        number = 1
+        while candidate in self._plugins or candidate in self._failures:
+            number += 1
+            candidate = f"{name} ({number})"
+        return candidate
 
 
 def _read(plugin: object, name: str) -> list[Entry]:
@@ -153,13 +264,15 @@ def _read(plugin: object, name: str) -> list[Entry]:
         manager.register(plugin() if isinstance(plugin, type) else plugin, name)
         manager.check_pending()
     except pluggy.PluginValidationError as error:
-        raise PluginError(f"{error}. The hooks are {', '.join(KINDS.values())}.") from None
+        hooks = ", ".join(kind.hook for kind in KINDS.values())
+        raise PluginError(f"{error}. The hooks are {hooks}.") from None
     entries = []
-    for kind, hook in KINDS.items():
+    for kind in KINDS:
+        hook = KINDS[kind].hook
         for offered in getattr(manager.hook, hook)():
             if not isinstance(offered, Mapping):
                 raise PluginError(f"{hook} of the plugin {name!r} must return a dict by name.")
-            entries += [_checked(Entry(kind, key, name, value)) for key, value in offered.items()]
+            entries += [_checked(Entry(kind, own, name, value)) for own, value in offered.items()]
     if not entries:
         raise PluginError(f"The plugin {name!r} offers nothing. Mark its hooks with @gd.hookimpl.")
     return entries
@@ -167,14 +280,11 @@ def _read(plugin: object, name: str) -> list[Entry]:
 
 def _checked(entry: Entry) -> Entry:
     """A faulty entry would fail far from its cause: "auto" asks every index, in every run."""
-    kind, name, plugin, value = entry
-    fits, wanted = {
-        "index": (isinstance(value, Index), "an instance of gd.Index"),
-        "metric": (isinstance(value, Measure) or callable(value), "a gd.Metric or a function"),
-    }.get(kind, (callable(value), "a function or class that makes a predicate"))
-    if not (fits and isinstance(name, str)):
+    kind = KINDS[entry.kind]
+    if not (kind.fits(entry.value) and isinstance(entry.name, str)):
         raise PluginError(
-            f"The {kind} {name!r} of the plugin {plugin!r} must be {wanted}, named by a string."
+            f"The {entry.kind} {entry.name!r} of the plugin {entry.plugin!r} must be "
+            f"{kind.wanted}, named by a string."
         )
     return entry
 
@@ -189,3 +299,33 @@ def _refuse_clash(claims: list[Entry]) -> None:
 
 
 registry = Registry()
+
+
+def key(name: str, /, *args: Any, **options: Any) -> Callable[[Any], Any]:
+    """Return the registered key of this name: a function of one object, to pass as `key=`.
+
+    A saved result records such a key by its name, and so loads without being given it again.
+
+    Parameters
+    ----------
+    name : str
+        One of the keys that `gdbscan plugins` lists.
+    *args, **options
+        The parameters of a key that has some, such as the length for "qgrams".
+
+    Returns
+    -------
+    callable
+
+    Examples
+    --------
+    >>> sorted(gd.key("qgrams", 2)("abc"))
+    ['ab', 'bc']
+    """
+    found: Callable[..., Any] = registry.lookup("key", name)
+    if dataclasses.is_dataclass(found) and isinstance(found, type):
+        made: Callable[[Any], Any] = found(*args, **options)
+        return made
+    if args or options:
+        raise ValueError(f"The key {name!r} has no parameters. Give only its name.")
+    return found
