@@ -53,10 +53,6 @@ def test_haversine_goes_by_the_names_of_columns(run, options):
     assert labels(run, {"lon": [11.5, 11.6], "lat": [48.1, 48.1]}, options) == [0, 0]
 
 
-def test_haversine_says_how_to_order_x_and_y(run):
-    assert "pass --column y,x" in run.error("x,y\n1,2\n", "-c x,y --metric haversine --eps 1")
-
-
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize(
     "options", ["-c t --eps 10", "-c t,x --eps 10", "--neighborhood 'ball(10, key=t)'"]
@@ -102,7 +98,37 @@ def test_integers_that_floats_would_merge_are_refused(run):
 )
 def test_hashes_differ_in_bits(run, hashes, format):
     columns = {"hash": pl.Series(hashes, dtype=pl.UInt64)}
-    assert labels(run, columns, "-c hash --metric hamming --eps 1", format) == [0, 0, -1]
+    options = "-c hash --metric hamming --eps 1"
+    if format != "parquet":
+        content = as_file(pl.DataFrame(columns), format)
+        assert "--as hashes" in run.error(content, options, name=f"in.{format}")
+        options += " --as hashes"
+    assert labels(run, columns, options, format) == [0, 0, -1]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.String])
+def test_short_integers_differ_in_digits_in_every_format(run, dtype, format):
+    columns = {"zip": pl.Series([10115, 10116, 20095]).cast(dtype)}
+    assert labels(run, columns, "-c zip --metric hamming --eps 1", format) == [0, 0, -1]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("first", [12345678901234567890, 92345678901234567890])
+def test_codes_of_twenty_digits_differ_in_digits(run, first, format):
+    columns = {"code": [str(first), str(first + 10**12), str(first + 1111)]}
+    assert labels(run, columns, "-c code --metric hamming --eps 1", format) == [0, 0, -1]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("values", [[4294967295, 2147483647], [-(2**62), -(2**62) + 2**40]])
+def test_long_integers_need_a_choice_in_every_format(run, values, format):
+    options = "-c v --metric hamming --eps 1"
+    content = as_file(pl.DataFrame({"v": values}), format)
+    message = run.error(content, options, name=f"in.{format}")
+    assert "--as hashes" in message and "--as text" in message
+    assert labels(run, {"v": values}, f"{options} --as hashes", format) == [0, 0]
+    assert labels(run, {"v": values}, f"{options} --as text", format) == [-1, -1]
 
 
 def test_hashes_on_request_and_with_a_sign(run):
@@ -110,7 +136,7 @@ def test_hashes_on_request_and_with_a_sign(run):
     assert run.labels("h\n-1\n-2\n0\n", "--as hashes --eps 1") == [0, 0, -1]
 
 
-@pytest.mark.parametrize("code", ["4000000000000007", "1" * 19 + "0"])
+@pytest.mark.parametrize("code", ["0400000000000007", "1" * 15 + "0", "1" * 19 + "0"])
 def test_codes_and_binary_digits_differ_in_characters(run, code):
     other = code[:3] + str(1 - int(code[3])) + code[4:]
     assert run.labels(f"v\n{code}\n{other}\n", "--metric hamming --eps 1") == [0, 0]

@@ -22,6 +22,9 @@ _NUMERIC = (
 )
 _CODE = r"^0\d+$|^\d{1,3}\.\d{1,2}\.\d{1,3}$|^\d{1,3}(?:\.\d{1,3}){3}$"
 _LEADING_ZERO = r"^\s*0\d+\s*$"
+_SHORTEST_HASH = len(str(2**32 - 1))  # In digits: most hashes of 32 bits are as long.
+_LONGEST_HASH = len(str(2**64 - 1))
+_LONGEST_CARRY = 4  # Counting from 9998 to 10000 changes many digits and few bits, as a hash does.
 
 
 def text(cells: pl.Series) -> pl.Series:
@@ -62,17 +65,40 @@ def looks_like_words(cells: pl.Series) -> bool:
     return not sample.is_empty() and not _mostly(sample, _NUMERIC)
 
 
-def looks_like_hashes(cells: pl.Series) -> bool:
-    """Whether these are integers to compare by their bits, and not codes of equally many digits."""
-    if cells.dtype != pl.String:
-        return cells.dtype.is_integer()
-    cells = numerals.plain(cells).drop_nulls()
-    if not looks_numeric(cells) or numerals.integers(cells) is None:
+def is_typed_as_hashes(table: Table, cells: pl.Series) -> bool:
+    """Whether the file itself declares unsigned integers of 64 bits."""
+    return table.format == "parquet" and cells.dtype == pl.UInt64
+
+
+def could_be_hashes(cells: pl.Series) -> bool:
+    """Whether these may be hashes, which differ in bits, as well as codes, which differ in digits.
+
+    Only the values count, so that each file format gives the same answer.
+    """
+    written = numerals.plain(text(cells)).drop_nulls()
+    values = numerals.integers(written)
+    if values is None or written.is_empty():
         return False
-    digits = cells.str.len_bytes().to_numpy()
-    is_ragged = digits.min() < digits.max()
-    is_binary = cells.str.contains("^[01]+$").all()
-    return not is_binary and digits.max() >= (13 if is_ragged else 17)
+    if written.str.contains(_LEADING_ZERO).any() or written.str.contains("^[01]+$").all():
+        return False
+    digits = values.cast(pl.String).str.strip_prefix("-").str.len_bytes().to_numpy()
+    # Over half of all hashes are shorter than the longest, so such a column is rarely of hashes.
+    if (digits == _LONGEST_HASH).all():
+        return _has_pair_near_only_in_bits(values.head(numerals.SAMPLE))
+    return bool(digits.max() >= _SHORTEST_HASH)
+
+
+def _has_pair_near_only_in_bits(values: pl.Series) -> bool:
+    """Whether two of these equally long integers differ in far fewer bits than digits."""
+    numbers = values.to_numpy()
+    bits = np.unpackbits(numbers.view(np.uint8).reshape(len(numbers), -1), axis=1)
+    digits = np.array([list(str(number)) for number in numbers])
+    for row in range(len(numbers)):
+        bits_apart = (bits != bits[row]).sum(axis=1)
+        digits_apart = (digits != digits[row]).sum(axis=1)
+        if (digits_apart - bits_apart > _LONGEST_CARRY).any():
+            return True
+    return False
 
 
 def is_typed_as_codes(table: Table, cells: pl.Series) -> bool:

@@ -58,7 +58,7 @@ def _of_lists(lists: pl.Series, is_text: bool, takes: _Takes) -> str:
 def _of_column(table: Table, column: pl.Series, has_metric: bool, takes: _Takes) -> str:
     # A metric that takes both text and sets checks nothing, and so tells nothing.
     if takes("text") and not takes("sets"):
-        return "hashes" if cells.looks_like_hashes(column) and takes("hashes") else "text"
+        return _text_or_hashes(table, column, takes)
     if takes("sets") and not takes("text"):
         raise ValueError("This metric compares sets. Make them with --words, --qgrams or --split.")
     if cells.looks_like_series(column, bracketed=not has_metric):
@@ -68,6 +68,20 @@ def _of_column(table: Table, column: pl.Series, has_metric: bool, takes: _Takes)
     if takes("text"):
         return "text"
     return "numbers" if takes("numbers") else "text"
+
+
+def _text_or_hashes(table: Table, column: pl.Series, takes: _Takes) -> str:
+    """Under a metric for text. Hamming's also counts the bits in which integers differ."""
+    if not takes("hashes"):
+        return "text"
+    if cells.is_typed_as_hashes(table, column):
+        return "hashes"
+    if cells.could_be_hashes(column):
+        raise ValueError(
+            f"The long integers in the column {column.name!r} may be hashes or codes. Pass --as "
+            "hashes to count the bits that differ, or --as text to count the digits."
+        )
+    return "text"
 
 
 def _of_columns(frame: pl.DataFrame, takes: _Takes) -> str:
