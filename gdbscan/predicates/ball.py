@@ -12,8 +12,7 @@ from gdbscan.data import Data, Key
 from gdbscan.domains.vectors.days import DURATIONS, in_days
 from gdbscan.indexes.choice import Choice, choose_index
 from gdbscan.pairs import Pairs
-from gdbscan.predicates.measures import MetricOption, bind_space
-from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.predicates.measures import MetricNeighborhood, MetricOption, bind_space
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
@@ -25,7 +24,7 @@ _SECONDS_A_PAIR = 1e-7  # to pass a proposed pair on and test it
 
 
 @dataclass(frozen=True)
-class Ball(Neighborhood):
+class Ball(MetricNeighborhood):
     """Neighbours are at most `eps` apart. With no `metric`, it follows the kind of object.
 
     For dates, `eps` is a timedelta or a number of days.

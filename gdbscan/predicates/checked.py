@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, sample
+from gdbscan.data import Data
 from gdbscan.engine.stored import Stored
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
@@ -95,6 +96,13 @@ class Checked(Neighborhoods):
         if subset is None:
             return None
         return Checked(subset, lambda row: self._show(rows[row]), self._run)
+
+    def extended(self, data: Data) -> Neighborhoods:
+        return self._own.extended(data)
+
+    @property
+    def can_extend(self) -> bool:
+        return self._own.can_extend
 
     def _overrides(self, method: str) -> bool:
         return getattr(type(self._own), method) is not getattr(Neighborhoods, method)

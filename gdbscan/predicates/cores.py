@@ -14,7 +14,8 @@ from gdbscan.pairs import Block
 from gdbscan.predicates.gated import Gated
 from gdbscan.predicates.monotone import check_monotone
 from gdbscan.predicates.weights import read_weights, weight_at_least
-from gdbscan.protocols.predicates import Cores
+from gdbscan.protocols.predicates import Cores, Neighborhoods
+from gdbscan.protocols.spaces import Workers
 from gdbscan.spaces.calls import BlockFunction
 
 
@@ -24,6 +25,10 @@ class CorePredicate(ABC):
     @abstractmethod
     def bind(self, data: Data, weights: Array | None) -> Cores:
         """Prepare for one data set. `weights` are those of the call, if it has any."""
+
+    def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
+        """`bind`, for a test that reads the bound operands of the call's neighbourhood."""
+        return self.bind(data, weights)
 
     def __and__(self, other: Any) -> "CorePredicate":
         return Combination(self, "&", as_core(other))
@@ -125,6 +130,9 @@ class _Called(Cores):
             check_monotone(self._ask, block, self._data)
         return self._ask(block)
 
+    def use_workers(self, workers: Workers) -> None:
+        self._ask.use_workers(workers)
+
 
 @dataclass(frozen=True)
 class Combination(CorePredicate):
@@ -133,7 +141,11 @@ class Combination(CorePredicate):
     second: CorePredicate
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
-        first, second = self.first.bind(data, weights), self.second.bind(data, weights)
+        return self.bind_beside([], data, weights)
+
+    def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
+        first = self.first.bind_beside(parts, data, weights)
+        second = self.second.bind_beside(parts, data, weights)
         for gate, other in (first, second), (second, first):
             if self.operator == "&" and isinstance(gate, Gated) and gate.core is None:
                 return Gated(gate.allowed, other)
@@ -158,6 +170,10 @@ class _ShortCircuit(Cores):
         neighbors = block.neighbors[ranges(block.indptr[open_], sizes)]
         passed[open_] = self._second.test(Block(block.rows[open_], offsets(sizes), neighbors))
         return passed
+
+    def use_workers(self, workers: Workers) -> None:
+        self._first.use_workers(workers)
+        self._second.use_workers(workers)
 
     def merged(self, sets: Rows, n: int) -> Cores | None:
         first, second = self._first.merged(sets, n), self._second.merged(sets, n)

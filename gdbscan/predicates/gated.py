@@ -7,6 +7,7 @@ from gdbscan.engine.additive import Additive
 from gdbscan.engine.one_pass import OnePass
 from gdbscan.pairs import Block
 from gdbscan.protocols.predicates import Answers, Cores, Neighborhoods
+from gdbscan.protocols.spaces import Workers
 from gdbscan.runtime.run import Run
 
 
@@ -24,6 +25,10 @@ class Gated(Cores):
             asked = Block(block.rows[passed], offsets(sizes[passed]), neighbors)
             passed[passed] = self.core.test(asked)
         return passed
+
+    def use_workers(self, workers: Workers) -> None:
+        if self.core:
+            self.core.use_workers(workers)
 
     def counting(self, counted: Mask) -> Cores:
         return Gated(self.allowed, self.core and self.core.counting(counted))

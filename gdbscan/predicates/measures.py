@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from gdbscan.checks import brief, is_missing
-from gdbscan.data import Data, is_graph
+from gdbscan.data import Data, Key, is_graph
 from gdbscan.domains.strings.scorers import find_scorer
 from gdbscan.domains.strings.space import StringMetric
 from gdbscan.domains.vectors.days import TIMES
+from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.registry import registry
 from gdbscan.runtime.run import Run
@@ -19,6 +20,25 @@ from gdbscan.spaces.function import Metric
 
 MetricOption = Any
 """A registered name, a `Measure`, a rapidfuzz distance, a function of two objects, or None."""
+
+
+class MetricNeighborhood(Neighborhood):
+    """The base of predicates that measure the `key` of each object by a `metric`."""
+
+    metric: MetricOption
+    key: Key | None
+
+    @property
+    def reads_graph(self) -> bool:  # type: ignore[override]
+        return self.metric is not None and as_measure(self.metric).reads_graph
+
+    def reads_all_columns(self) -> bool:
+        return self.key is None
+
+    def follows_edges(self, data: Data) -> bool:
+        if self.metric is None:
+            return data.are_nodes and self.key is None
+        return self.reads_graph
 
 
 def bind_space(metric: MetricOption, data: Data, run: Run) -> Space:

@@ -13,8 +13,7 @@ from gdbscan.data import Data, Key
 from gdbscan.engine.stored import Stored
 from gdbscan.indexes.expanding import ExpandingSearch
 from gdbscan.pairs import Pairs, kth_distances
-from gdbscan.predicates.measures import MetricOption, bind_space
-from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.predicates.measures import MetricNeighborhood, MetricOption, bind_space
 from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.runtime.policy import budget
@@ -22,7 +21,7 @@ from gdbscan.runtime.run import Run
 
 
 @dataclass(frozen=True)
-class MutualNearest(Neighborhood):
+class MutualNearest(MetricNeighborhood):
     """Each of two neighbours is among the `k` nearest others of the other, all ties included."""
 
     k: int

@@ -1,27 +1,154 @@
-"""A neighbourhood predicate is immutable parameters. `&` and `|` combine them."""
+"""The base class of neighbourhood predicates, and the formulas that `&` and `|` make of them.
 
+A `Neighborhood` holds only parameters. Binding it to a data set gives the `Neighborhoods` that the
+engine searches.
+"""
+
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from gdbscan.arrays import Rows
 from gdbscan.checks import brief
 from gdbscan.data import Data
 from gdbscan.predicates.checked import Checked
-from gdbscan.predicates.combined import Either, both
+from gdbscan.predicates.combined import Either, Subset, among, both
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.registry import registry
 from gdbscan.runtime.run import Run
 
+T = TypeVar("T")
+
+Extend = Callable[[Data, Run], Neighborhoods]
+"""From new objects to a relation whose rows are `Fitted.members` and then those objects.
+
+Only the new objects are asked for their neighbours.
+"""
+
+
+class Fitted(NamedTuple):
+    """What `Neighborhood.extender` is told about the clustered objects.
+
+    Attributes
+    ----------
+    bound : Neighborhoods
+        What `bind` returned.
+    data : Data
+        The objects that `bind` saw.
+    members : ndarray of int
+        The rows that a new object may join, such as the cores, in ascending order.
+    eps : float
+        Neighbours that are farther away than this may be left out.
+    k : int
+        If not 0, only the k nearest members and their ties are needed.
+    grouped : bool
+        Whether those k are the nearest within the new object's group, and not among all members.
+
+    Examples
+    --------
+    >>> class Parity(gd.Neighborhood):
+    ...     def bind(self, data, run):
+    ...         return gd.Same(lambda x: x % 2).bind(data, run)
+    ...     def extender(self, fitted):
+    ...         def extend(new, run):
+    ...             everyone = gd.Data(fitted.data.objects + new.objects)
+    ...             return fitted.among_members(self.bind(everyone, run))
+    ...         return extend
+    >>> gd.cluster([1, 3, 4], Parity(), gd.MinPoints(2)).predict([7, 8])
+    array([ 0, -1])
+    """
+
+    bound: Neighborhoods
+    data: Data
+    members: Rows
+    eps: float = math.inf
+    k: int = 0
+    grouped: bool = False
+
+    def among_members(self, extended: Neighborhoods) -> Neighborhoods:
+        """Narrow a relation over all fitted and new objects to the members and the new ones."""
+        return Subset(extended, self.members_and_new(extended.n))
+
+    def members_and_new(self, n: int) -> Rows:
+        """The members, and then the new rows of a relation that has been extended to n rows."""
+        return np.append(self.members, np.arange(self.bound.n, n))
+
 
 class Neighborhood(ABC):
-    """The paper's NPred: a reflexive and symmetric relation between objects."""
+    """A reflexive and symmetric relation between objects: the NPred of Sander et al.
+
+    Only `bind` is required. `a & b` holds where both predicates do, and `a | b` where either does.
+
+    Attributes
+    ----------
+    reads_graph : bool
+        Whether `bind` reads `data.graph`. A sparse matrix is then taken as a graph's edges, and
+        the objects are its nodes.
+
+    Examples
+    --------
+    >>> class SameLength(gd.Neighborhood):
+    ...     def bind(self, data, run):
+    ...         return gd.Same(len).bind(data, run)
+    >>> gd.cluster(["ab", "cd", "efg"], SameLength(), gd.MinPoints(2)).labels
+    array([ 0,  0, -1])
+
+    References
+    ----------
+    Sander, Ester, Kriegel and Xu (1998), "Density-based clustering in spatial databases: the
+    algorithm GDBSCAN and its applications".
+    """
+
+    reads_graph = False
 
     @abstractmethod
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        """Prepare for one data set. Leave costly work to `Neighborhoods.prepare`."""
+        """Apply the predicate to one data set. Leave costly work to `Neighborhoods.prepare`."""
+
+    def extender(self, fitted: Fitted) -> Extend:
+        """A function that relates new objects to the fitted ones, for `predict`.
+
+        A result asks once and keeps the function, which may therefore keep an index. By default
+        it calls `Neighborhoods.extended` on what `bind` returned.
+        """
+        if not fitted.bound.can_extend:
+            raise TypeError(
+                f"{type(self).__name__} cannot place new objects: it knows only the rows that it "
+                "was given, and has no rule for others. Cluster the old and the new objects "
+                "together."
+            )
+
+        def extend(new: Data, run: Run) -> Neighborhoods:
+            rows = fitted.members_and_new(fitted.bound.n + new.n)
+            return among(fitted.bound.extended(new), rows)
+
+        return extend
+
+    def own_key(self) -> Any:
+        """What it picks from each object, or None for all. By default, its attribute `key`."""
+        return getattr(self, "key", None)
+
+    def reads_all_columns(self) -> bool:
+        """Whether new rows must have every column that the fitted rows had."""
+        return False
+
+    def follows_edges(self, data: Data) -> bool:
+        """Whether only the edges of a graph relate these objects, so that new ones need theirs."""
+        return self.reads_graph
+
+    def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> Any:
+        """What a result must keep as `data.graph` to bind this again, or None if nothing.
+
+        The user may change the graph after the call, so the default is a copy.
+        """
+        return graph.copy()
 
     def __and__(self, other: Any) -> "Neighborhood":
-        return And((*_parts(self), *_parts(other)))
+        return And((*_conjuncts(self), *_conjuncts(other)))
 
     def __or__(self, other: Any) -> "Neighborhood":
         return Or(self, as_neighborhood(other))
@@ -36,7 +163,43 @@ class Neighborhood(ABC):
         raise TypeError("Combine predicates with & and |; 'and' and 'or' would drop one of them.")
 
 
+@dataclass(frozen=True)
+class And(Neighborhood):
+    """The intersection of predicates, which `a & b` makes."""
+
+    parts: tuple[Neighborhood, ...]
+
+    @property
+    def reads_graph(self) -> bool:  # type: ignore[override]
+        return any(part.reads_graph for part in self.parts)
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        return both([bind_checked(part, data, run) for part in self.parts])
+
+    def __repr__(self) -> str:
+        return f"({' & '.join(map(repr, self.parts))})"
+
+
+@dataclass(frozen=True)
+class Or(Neighborhood):
+    """The union of two predicates, which `a | b` makes."""
+
+    first: Neighborhood
+    second: Neighborhood
+
+    @property
+    def reads_graph(self) -> bool:  # type: ignore[override]
+        return self.first.reads_graph or self.second.reads_graph
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        return Either([bind_checked(part, data, run) for part in (self.first, self.second)])
+
+    def __repr__(self) -> str:
+        return f"({self.first!r} | {self.second!r})"
+
+
 def as_neighborhood(predicate: Any) -> Neighborhood:
+    """The predicate itself, or `Where` for a function of two objects."""
     if isinstance(predicate, Neighborhood):
         return predicate
     if callable(predicate) and not isinstance(predicate, type):
@@ -55,28 +218,20 @@ def bind_checked(predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods
     return bound if is_built_in else Checked(bound, data.show, run)
 
 
-@dataclass(frozen=True)
-class And(Neighborhood):
-    parts: tuple[Neighborhood, ...]
-
-    def bind(self, data: Data, run: Run) -> Neighborhoods:
-        return both([bind_checked(part, data, run) for part in self.parts])
-
-    def __repr__(self) -> str:
-        return f"({' & '.join(map(repr, self.parts))})"
-
-
-@dataclass(frozen=True)
-class Or(Neighborhood):
-    first: Neighborhood
-    second: Neighborhood
-
-    def bind(self, data: Data, run: Run) -> Neighborhoods:
-        return Either([bind_checked(part, data, run) for part in (self.first, self.second)])
-
-    def __repr__(self) -> str:
-        return f"({self.first!r} | {self.second!r})"
+def fold(
+    predicate: Neighborhood,
+    operand: Callable[[Neighborhood], T],
+    all_of: Callable[[list[T]], T],
+    any_of: Callable[[list[T]], T],
+) -> T:
+    """Evaluate a formula from left to right, with `all_of` for `&` and `any_of` for `|`."""
+    if isinstance(predicate, And):
+        return all_of([fold(inner, operand, all_of, any_of) for inner in predicate.parts])
+    if isinstance(predicate, Or):
+        sides = predicate.first, predicate.second
+        return any_of([fold(inner, operand, all_of, any_of) for inner in sides])
+    return operand(predicate)
 
 
-def _parts(predicate: Any) -> tuple[Neighborhood, ...]:
+def _conjuncts(predicate: Any) -> tuple[Neighborhood, ...]:
     return predicate.parts if isinstance(predicate, And) else (as_neighborhood(predicate),)

@@ -1,64 +1,191 @@
-"""Weights, and sums of them that depend on no order."""
+"""Weights, and the one rule by which their sum is compared with a total.
+
+Invariant: whether a neighbourhood weighs enough depends on no order of addition. Weights become
+integers, whose sums are exact. The unit depends on the kinds of weight in the whole data set, so a
+caller that sees the weights in parts adds up their `WeightKinds` first.
+"""
 
 import itertools
 import math
 import numbers
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.arrays import Array, Mask, Rows, boxed
 from gdbscan.data import Data
 from gdbscan.engine.additive import MAX_THRESHOLD, Additive
 from gdbscan.pairs import Block
 from gdbscan.protocols.predicates import Cores
 
-ROUNDING = 1e-12  # a total of fractions passes if it is short by no more than this share
+ROUNDING = 1e-12
+"""A sum of fractions passes if it falls short of the total by no more than this share."""
+
+_LARGEST_WHOLE_FLOAT = 2**53
+_FLOAT_UNITS = 2**1074  # Every float is a whole multiple of one over this.
 
 
 def read_weights(spec: Any, data: Data) -> Array:
     """A finite number for each row, from a function, a column, or the numbers themselves."""
     column = data.column("weights", spec)
     values = column.values
-    if isinstance(values, list) and (types := set(map(type, values))) in ({int}, {float}):
-        values = _integers(values) if types == {int} else np.array(values)
+    if isinstance(values, list):
+        types = set(map(type, values))
+        if types == {int}:
+            values = _integers(values)
+        elif types == {float}:
+            values = np.array(values)
     is_numeric = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iubf"
     if is_numeric and np.isfinite(values).all():
         return np.asarray(values)
     for row, weight in enumerate(column.objects):
-        if not (isinstance(weight, numbers.Real | Decimal | np.bool_) and _is_finite(weight)):
-            hint = f" weights={spec} names a column; or pass a number for each row."
-            raise ValueError(
-                f"A weight must be a finite number, unlike that of {column.show(row)}."
-                + hint * isinstance(spec, int)
-            )
+        if not _is_finite_number(weight):
+            message = f"A weight must be a finite number, unlike that of {column.show(row)}."
+            if isinstance(spec, int):
+                message += f" weights={spec} names a column; or pass a number for each row."
+            raise ValueError(message)
     if any(weight != int(weight) for weight in column.objects):
         return np.array(column.objects, np.float64)
     return _integers(list(map(int, column.objects)))
 
 
-def weight_at_least(total: float, weights: Array) -> Cores:
-    """The test that neighbours weigh `total`, as an `Additive` wherever that is exact."""
-    total = int(total) if isinstance(total, numbers.Integral) else float(total)
+class WeightKinds(NamedTuple):
+    """How many weights there are of each kind that changes the unit."""
+
+    fractions: int = 0
+    """Floats that are not whole, or are too large to be told from their rounding."""
+    negative: int = 0
+    huge: int = 0
+    """Weights past `MAX_THRESHOLD`."""
+
+    @classmethod
+    def of(cls, weights: Array) -> "WeightKinds":
+        fractions = 0
+        if weights.dtype.kind == "f":
+            weights = weights.astype(np.float64, copy=False)
+            is_whole = (weights % 1 == 0) & (abs(weights) <= _LARGEST_WHOLE_FLOAT)
+            fractions = int(np.count_nonzero(~is_whole))
+        negative = int(np.count_nonzero(weights < 0))
+        huge = int(np.count_nonzero(weights > MAX_THRESHOLD))
+        return cls(fractions, negative, huge)
+
+    def plus(self, other: "WeightKinds") -> "WeightKinds":
+        return WeightKinds(*(own + more for own, more in zip(self, other, strict=True)))
+
+    def minus(self, other: "WeightKinds") -> "WeightKinds":
+        return WeightKinds(*(own - less for own, less in zip(self, other, strict=True)))
+
+
+class WeightScale(NamedTuple):
+    """Weights as integers: rows weigh `total` exactly if their `units` add up to `threshold`.
+
+    Two scales that are equal give the same units.
+    """
+
+    total: float
+    has_fractions: bool
+    is_additive: bool
+    """Whether the units are int64 from 0 to the threshold, as `Additive` needs them.
+
+    If not, they are Python's integers, and may be negative.
+    """
+
+    @classmethod
+    def of(cls, total: float, kinds: WeightKinds) -> "WeightScale":
+        """The scale for a data set with these kinds of weight."""
+        total = int(total) if isinstance(total, numbers.Integral) else float(total)
+        has_fractions = kinds.fractions > 0
+        fits = total <= MAX_THRESHOLD and not kinds.huge
+        is_additive = not kinds.negative and (has_fractions or fits or _is_trivial(total))
+        return cls(total, has_fractions, is_additive)
+
+    @property
+    def threshold(self) -> Any:
+        """The least sum of units that passes: an integer, or for some infinite totals a float."""
+        if self.is_additive and _is_trivial(self.total):
+            return int(self.total > 0)
+        if abs(self.total) == math.inf:
+            return self.total
+        if not self.has_fractions:
+            return math.ceil(self.total)
+        if self.is_additive:
+            return int(MAX_THRESHOLD * (1 - ROUNDING))
+        return _least_that_rounds_to(least_total(self.total, True))
+
+    def units(self, weights: Array) -> Array:
+        """Any of the data set's weights, as integers."""
+        if not self.is_additive:
+            convert = _in_float_units if self.has_fractions else int
+            return boxed(list(map(convert, weights.tolist())))
+        if _is_trivial(self.total):
+            return np.zeros(len(weights), np.intp)
+        if self.has_fractions:
+            shares = np.minimum(weights.astype(np.float64, copy=False), self.total) / self.total
+            weights = np.rint(shares * MAX_THRESHOLD)
+        return np.minimum(weights.astype(np.intp), self.threshold)
+
+
+def weight_at_least(total: float, weights: Array, kinds: WeightKinds | None = None) -> Cores:
+    """The test that neighbours weigh `total`, as an `Additive` wherever that is exact.
+
+    If `weights` are only a part of the data set's, pass the `kinds` of the whole.
+    """
+    scale = WeightScale.of(total, WeightKinds.of(weights) if kinds is None else kinds)
+    if scale.is_additive:
+        return Additive(scale.units(weights), scale.threshold)
+    if scale.has_fractions:
+        return _FullSum(least_total(scale.total, True), weights.astype(np.float64))
     if weights.dtype.kind == "f":
-        weights = weights.astype(np.float64)
-        if np.all((weights % 1 == 0) & (abs(weights) <= 2**53)):
-            weights = weights.astype(np.int64)
-    exact = weights.dtype.kind != "f"
-    if weights.min(initial=0) >= 0:
-        if total <= 0 or total == math.inf:
-            return Additive(np.zeros(len(weights), np.intp), int(total > 0))
-        if not exact:
-            shares = np.minimum(weights, total) / total
-            threshold = int(MAX_THRESHOLD * (1 - ROUNDING))
-            return Additive(
-                np.minimum(np.rint(shares * MAX_THRESHOLD).astype(np.intp), threshold), threshold
-            )
-        if total <= MAX_THRESHOLD and weights.max(initial=0) <= MAX_THRESHOLD:
-            threshold = math.ceil(total)
-            return Additive(np.minimum(weights.astype(np.intp), threshold), threshold)
-    return _WholeSum(total, weights, exact)
+        weights = weights.astype(np.int64)
+    return _FullSum(scale.total, weights)
+
+
+def least_total(total: float, has_fractions: bool) -> float:
+    """The least sum of weights that counts as this total."""
+    if has_fractions and not math.isinf(total):
+        return total - ROUNDING * abs(total)
+    return total
+
+
+class _FullSum(Cores):
+    """Adds up every neighbour. Negative weights rule out stopping early, and huge ones int64."""
+
+    def __init__(self, total: float, weights: Array) -> None:
+        self._total = total
+        self._weights = weights
+        self._has_fractions = weights.dtype.kind == "f"
+        self.monotone = bool(weights.min(initial=0) >= 0)
+
+    def test(self, block: Block) -> Mask:
+        # `fsum` rounds the exact sum once, so its result depends on no order.
+        add_up = math.fsum if self._has_fractions else sum
+        weights = self._weights[block.neighbors].tolist()
+        spans = itertools.pairwise(block.indptr.tolist())
+        return np.array([add_up(weights[a:b]) >= self._total for a, b in spans], bool)
+
+    def merged(self, sets: Rows, n: int) -> Cores | None:
+        if self._has_fractions:
+            return None  # Partial sums would be rounded.
+        totals = np.zeros(n, object)
+        np.add.at(totals, sets, self._weights.astype(object))
+        return _FullSum(self._total, totals)
+
+
+def _is_trivial(total: float) -> bool:
+    """Whether weights that are not negative always reach this total, or never do."""
+    return total <= 0 or total == math.inf
+
+
+def _in_float_units(number: float) -> int:
+    numerator, denominator = float(number).as_integer_ratio()
+    return numerator * _FLOAT_UNITS // denominator
+
+
+def _least_that_rounds_to(total: float) -> int:
+    """In float units, the least exact sum for which `math.fsum` gives this total."""
+    middle = (_in_float_units(math.nextafter(total, -math.inf)) + _in_float_units(total)) // 2
+    return middle if middle / _FLOAT_UNITS >= total else middle + 1
 
 
 def _integers(values: list[int]) -> Array:
@@ -66,26 +193,7 @@ def _integers(values: list[int]) -> Array:
     return np.array(values, np.int64 if max(map(abs, values), default=0) < 2**63 else object)
 
 
-def _is_finite(weight: Any) -> bool:
+def _is_finite_number(weight: Any) -> bool:
+    if not isinstance(weight, numbers.Real | Decimal | np.bool_):
+        return False
     return isinstance(weight, int) or math.isfinite(weight)
-
-
-class _WholeSum(Cores):
-    """For negative weights, which rule out stopping early, and for huge integers."""
-
-    def __init__(self, total: float, weights: Array, exact: bool) -> None:
-        self._weights, self._sum = weights, sum if exact else math.fsum
-        self._total = total if exact or math.isinf(total) else total - ROUNDING * abs(total)
-        self.monotone = bool(weights.min(initial=0) >= 0)
-
-    def test(self, block: Block) -> Mask:
-        weights = self._weights[block.neighbors].tolist()
-        spans = itertools.pairwise(block.indptr.tolist())
-        return np.array([self._sum(weights[a:b]) >= self._total for a, b in spans], bool)
-
-    def merged(self, sets: Rows, n: int) -> Cores | None:
-        if self._sum is not sum:
-            return None  # partial sums of fractions would be rounded
-        totals = np.zeros(n, object)
-        np.add.at(totals, sets, self._weights.astype(object))
-        return _WholeSum(self._total, totals, exact=True)

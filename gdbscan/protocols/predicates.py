@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, offsets
+from gdbscan.data import Data
 from gdbscan.pairs import Block, Pairs, coalesced
+from gdbscan.protocols.spaces import Workers
 from gdbscan.runtime.run import Run
 
 Joined = Callable[[Rows], Rows]
@@ -115,6 +117,15 @@ class Neighborhoods(ABC):
         """The same relation among these rows alone, numbered from 0. Needed with `twins`."""
         return None
 
+    def extended(self, data: Data) -> "Neighborhoods":
+        """The same relation with new objects as rows n and up. `predict` needs it."""
+        raise NotImplementedError
+
+    @property
+    def can_extend(self) -> bool:
+        """Whether it has `extended`."""
+        return type(self).extended is not Neighborhoods.extended
+
 
 class Cores(ABC):
     """The paper's MinWeight, bound to a data set."""
@@ -132,6 +143,9 @@ class Cores(ABC):
         """The same test, blind to the neighbours that are not counted."""
         return _Counting(self, counted)
 
+    def use_workers(self, workers: Workers) -> None:  # noqa: B027
+        """Let these workers make the calls of a user's function, if the test has one."""
+
     def merged(self, sets: Rows, n: int) -> "Cores | None":
         """The same test where each row is merged into `sets[row]`, below n, if there is one."""
         return None
@@ -141,6 +155,9 @@ class _Counting(Cores):
     def __init__(self, core: Cores, counted: Mask) -> None:
         self._core, self._counted = core, counted
         self.threads, self.monotone = core.threads, core.monotone
+
+    def use_workers(self, workers: Workers) -> None:
+        self._core.use_workers(workers)
 
     def test(self, block: Block) -> Mask:
         keep = self._counted[block.neighbors]

@@ -7,8 +7,8 @@ import numpy as np
 from gdbscan.arrays import BLOCK, Rows, sample
 from gdbscan.engine.union_find import DisjointSets
 from gdbscan.pairs import Pairs, coalesced
+from gdbscan.predicates.combined import among, distinct
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.results.subset import among, distinct
 from gdbscan.runtime.policy import budget
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from gdbscan.data import Data
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.predicates.ball import Ball
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.results import views
+from gdbscan.results import fields, views
+from gdbscan.results.base import Column, Result
 from gdbscan.results.chains import chain
 from gdbscan.results.predictor import Predictor
 from gdbscan.results.recipe import Recipe
@@ -22,27 +23,7 @@ from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 
 
-class Result:
-    """Pickles and files leave out what `cached_property` can make again."""
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file for `gd.load`, whole or not at all. It holds no code.
-
-        Objects of your own classes and your own functions are left out: `load` asks for them.
-        """
-        from gdbscan.saving.files import save  # which must know every kind of result
-
-        save(self, path)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if not isinstance(getattr(type(self), name, None), functools.cached_property)
-        }
-
-
-class Clustering(Result):
+class Clustering(Result, saved_as="Clustering"):
     """Which cluster each object is in. Arrays are in the order of the input's rows."""
 
     labels: Rows
@@ -51,6 +32,13 @@ class Clustering(Result):
     n_clusters: int
     stats: dict[str, Any]
     """The `index` that was used and the `reason`, `distance_calls`, and `seconds` by step."""
+
+    saved_fields = Result.saved_fields | {
+        "labels": lambda value, n, k: fields.rows(value, n, k, NOISE),
+        "is_core": lambda value, n, k: fields.array(value, "b", n),
+        "n_clusters": fields.count_field,
+        "_weights": fields.weights_field,
+    }
 
     def __init__(
         self,
@@ -68,6 +56,15 @@ class Clustering(Result):
         self._recipe = recipe if isinstance(recipe, Recipe) else None
         if not isinstance(recipe, Recipe):
             self._neighborhoods = recipe
+
+    def adopt(self, clustering: "Clustering") -> None:
+        """Take over another result's clusters. A subclass calls this in place of `__init__`."""
+        vars(self).update(vars(clustering))
+
+    @property
+    def neighborhoods(self) -> Neighborhoods:
+        """The neighbourhood predicate, bound to the clustered objects. It holds no index."""
+        return self._neighborhoods
 
     @property
     def sizes(self) -> Rows:
@@ -152,6 +149,25 @@ class Clustering(Result):
         """
         with Run(self._made_by("predict").n_jobs, progress) as run:
             return self._predictor(objects, by, run)
+
+    def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
+        return {
+            "cluster": Column(self.labels, int, NOISE),
+            "role": Column(self.roles, str, "noise"),
+        }
+
+    def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
+        super().restore(stored, data, recipe)
+        self._data = data
+        sizes = np.bincount(self.labels + 1, minlength=self.n_clusters + 1)[1:]
+        fields.expect(sizes.all(), "a label")
+        fields.expect((self.labels[self.is_core] != NOISE).all(), "a core's label")
+        if recipe is None:
+            self._representatives = fields.rows(stored["representatives"], self.n_clusters, data.n)
+
+    def _saved_attributes(self) -> list[str]:
+        names = super()._saved_attributes()
+        return names if self._recipe else [*names, "_representatives"]
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

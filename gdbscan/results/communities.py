@@ -1,15 +1,21 @@
 """The result of SCAN, which tells two kinds of unclustered node apart."""
 
 import functools
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from gdbscan.arrays import Array, Mask
+from gdbscan.data import Data
+from gdbscan.data.graph import Graph
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.results.clustering import Clustering
+from gdbscan.results.fields import expect
+from gdbscan.results.recipe import Recipe
 
 
-class Communities(Clustering):
+class Communities(Clustering, saved_as="Communities"):
     """A `Clustering` of a graph's nodes whose noise is either a hub or an outlier."""
 
     def __init__(self, clustering: Clustering) -> None:
@@ -37,6 +43,10 @@ class Communities(Clustering):
         roles = super().roles
         roles[self.hubs], roles[self.outliers] = "hub", "outlier"
         return roles
+
+    def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
+        super().restore(stored, data, recipe)
+        expect(recipe and recipe.edges and isinstance(recipe.edges[0], Graph), "the graph")
 
     def __repr__(self) -> str:
         hubs, outliers = int(self.hubs.sum()), int(self.outliers.sum())

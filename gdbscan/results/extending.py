@@ -11,9 +11,10 @@ from gdbscan.checks import brief
 from gdbscan.data import Data, frames, is_frame
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
 from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.predicates.combined import Subset
 from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.mutual import MutualNearest
-from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.predicates.neighborhood import Fitted, Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.predicates.where import Where
 from gdbscan.protocols.indexes import Need
@@ -21,7 +22,6 @@ from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results.across import Across
 from gdbscan.results.groups import Given, Joining, ValueGroups
 from gdbscan.results.recipe import Recipe
-from gdbscan.results.subset import Subset, among
 from gdbscan.results.visitors import Extend, Host, MutualVisits
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.precomputed import DenseSpace, SparseSpace, column_order
@@ -44,9 +44,9 @@ class Extending:
         if isinstance(part, ValueGroups):
             joining = Joining(part, members)
             return lambda new, run: joining.extended(new)
-        if hasattr(part, "extended"):
-            return lambda new, run: among(
-                part.extended(new), np.append(members, part.n + np.arange(new.n))
+        if part.can_extend or type(predicate).extender is not Neighborhood.extender:
+            return predicate.extender(
+                Fitted(part, self._recipe.objects.select(self._recipe.key), members)
             )
         if type(predicate) is Ball and isinstance(part, Balls):
             return self._extend_ball(predicate, part)

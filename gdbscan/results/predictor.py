@@ -12,6 +12,7 @@ from gdbscan.data import Data, is_sparse
 from gdbscan.engine.borders import Border, border_rule
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.pairs import Pairs, coalesced
+from gdbscan.predicates.combined import Subset
 from gdbscan.predicates.grouped import Grouped
 from gdbscan.protocols.indexes import Need
 from gdbscan.protocols.predicates import Neighborhoods
@@ -20,7 +21,6 @@ from gdbscan.results.extending import Extending, aligned, is_matrix, new_groups,
 from gdbscan.results.groups import Given, ValueGroups
 from gdbscan.results.reach import Reach
 from gdbscan.results.recipe import Recipe
-from gdbscan.results.subset import Subset
 from gdbscan.runtime.run import Run
 
 

@@ -7,15 +7,13 @@ parts out too: binding the same data again learns the same metric.
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 from gdbscan.data import Data, Key
-from gdbscan.domains.graphs.predicates import expects_graph
 from gdbscan.engine.borders import BorderOption
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.combined import Either, both
-from gdbscan.predicates.neighborhood import And, Neighborhood, Or, bind_checked
+from gdbscan.predicates.neighborhood import And, Neighborhood, Or, bind_checked, fold
 from gdbscan.predicates.same import Same
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results import graphs
@@ -51,7 +49,7 @@ class Recipe:
         run: Run,
     ) -> tuple[Self, Data]:
         """The recipe of a call with its parts bound, and the keys of its objects."""
-        data = Data(source, expects_graph(neighborhood))
+        data = Data(source, neighborhood.reads_graph)
         keys = data.select(key)
         neighborhood = with_snapshots(neighborhood, keys)
         by = None if by is None else with_own_values(Same(by), data, "by")
@@ -124,21 +122,6 @@ class Recipe:
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-
-def fold(
-    predicate: Neighborhood,
-    part: Callable[[Neighborhood], T],
-    all_of: Callable[[list[T]], T],
-    any_of: Callable[[list[T]], T],
-) -> T:
-    """Work through a predicate's `&` and `|`, from left to right."""
-    if isinstance(predicate, And):
-        return all_of([fold(inner, part, all_of, any_of) for inner in predicate.parts])
-    if isinstance(predicate, Or):
-        operands = predicate.first, predicate.second
-        return any_of([fold(inner, part, all_of, any_of) for inner in operands])
-    return part(predicate)
 
 
 def with_snapshots(predicate: Neighborhood, keys: Data) -> Neighborhood:
