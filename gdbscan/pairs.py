@@ -7,9 +7,24 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Mask, Rows, pack, run_starts, shortest_first, unpack
 
+_BLOCK_OVERHEAD = 100  # A waiting block takes about as much memory as this many pairs.
+
 
 class Pairs(NamedTuple):
-    """`q[i]` is a neighbour of `p[i]`, at `distance[i]` if distances are known."""
+    """Pairs of rows, as neighbours pass from an index to the engine.
+
+    Attributes
+    ----------
+    p, q : ndarray of int
+        Row `q[i]` is a neighbour of row `p[i]`.
+    distance : ndarray of float64, optional
+        The distance of each pair, if it is known.
+
+    Examples
+    --------
+    >>> gd.Pairs.around(0, [0, 4, 7], [0.0, 2.5, 1.0]).within(1).q
+    array([0, 7])
+    """
 
     p: Rows
     q: Rows
@@ -24,6 +39,7 @@ class Pairs(NamedTuple):
 
     @classmethod
     def concatenate(cls, blocks: Iterable["Pairs"]) -> "Pairs":
+        """These blocks as one. It has distances only if they all do."""
         p, q, distances = zip(cls.around(0, [], []), *blocks, strict=True)
         known = all(distance is not None for distance in distances)
         return cls(
@@ -32,23 +48,28 @@ class Pairs(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of pairs."""
         return len(self.p)
 
     @property
     def longest(self) -> float:
+        """The largest distance, or 0."""
         return float(np.max(np.asarray(self.distance), initial=0))
 
     def where(self, keep: Mask | Rows | slice) -> "Pairs":
+        """The pairs that a mask, positions or a slice pick."""
         if isinstance(keep, np.ndarray) and keep.dtype == bool:
             keep = np.flatnonzero(keep)  # faster than three masks
         distance = None if self.distance is None else self.distance[keep]
         return Pairs(self.p[keep], self.q[keep], distance)
 
     def within(self, eps: float | Floats) -> "Pairs":
+        """The pairs whose distance is at most eps, which may differ for each pair."""
         near = np.asarray(self.distance) <= eps
         return self if near.all() else self.where(near)
 
     def flipped(self) -> "Pairs":
+        """The same pairs, with `p` and `q` exchanged."""
         return Pairs(self.q, self.p, self.distance)
 
     def renumbered(self, rows: Rows) -> "Pairs":
@@ -76,7 +97,21 @@ class Pairs(NamedTuple):
 
 
 class Block(NamedTuple):
-    """In CSR form: `rows[i]` has `neighbors[indptr[i] : indptr[i + 1]]`, in ascending order."""
+    """Whole neighbourhoods in CSR form, as a core predicate gets them.
+
+    Attributes
+    ----------
+    rows : ndarray of int
+        The rows to test.
+    indptr, neighbors : ndarray of int
+        `rows[i]` has `neighbors[indptr[i] : indptr[i + 1]]`, in ascending order.
+
+    Examples
+    --------
+    >>> block = gd.Pairs.around(3, [5, 3]).by_row()
+    >>> block.rows, block.indptr, block.neighbors
+    (array([3]), array([0, 2]), array([3, 5]))
+    """
 
     rows: Rows
     indptr: Rows
@@ -139,7 +174,8 @@ class PairBuffer:
 
 def kth_distances(lists: Iterable[Pairs], k: int, n: int) -> Floats:
     """From `nearest`: the k-th distance of each row below n, or infinity if it has too few."""
-    sizes, farthest = np.zeros(n, np.intp), np.zeros(n)
+    sizes = np.zeros(n, np.intp)
+    farthest = np.zeros(n)
     for pairs in lists:
         np.add.at(sizes, pairs.p, 1)
         np.maximum.at(farthest, pairs.p, np.asarray(pairs.distance))
@@ -148,12 +184,14 @@ def kth_distances(lists: Iterable[Pairs], k: int, n: int) -> Floats:
 
 def coalesced(blocks: Iterable[Pairs]) -> Iterator[Pairs]:
     """Join small blocks, for steps that have a fixed cost for each."""
-    waiting, size = [], 0
+    waiting: list[Pairs] = []
+    size = 0
     for pairs in blocks:
         waiting.append(pairs)
-        size += pairs.size + 100
+        size += pairs.size + _BLOCK_OVERHEAD
         if size >= BLOCK // 8:
-            yield Pairs.concatenate(waiting) if waiting[1:] else pairs
-            waiting, size = [], 0
+            yield pairs if len(waiting) == 1 else Pairs.concatenate(waiting)
+            waiting = []
+            size = 0
     if waiting:
         yield Pairs.concatenate(waiting)

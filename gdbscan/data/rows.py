@@ -18,9 +18,34 @@ from gdbscan.data.holders import check_size, is_graph, is_sparse, snapshot
 from gdbscan.data.keys import Key, by_node, columns, getter, names_in
 from gdbscan.emptied import marking_emptied
 
+_FEW_NAMES = 10  # A shorter list of strings means names, even if one is misspelt.
+
 
 class Data:
-    """Objects by row. `values` is a list, a numeric array, a sparse matrix or a data frame."""
+    """The user's objects by row, whatever container they came in. `bind` methods get one.
+
+    It is a snapshot: the input is never changed, and later changes to it do not show.
+
+    Parameters
+    ----------
+    source : sequence, array, series, data frame, sparse matrix or graph
+        The objects.
+    expects_graph : bool, default False
+        Whether a sparse matrix is an adjacency matrix, whose objects are the nodes 0, 1, ...
+
+    Attributes
+    ----------
+    n : int
+        The number of rows.
+    values : list, ndarray, sparse matrix or data frame
+        The objects in their own form. `objects` has them as a list.
+
+    Examples
+    --------
+    >>> data = gd.Data([{"name": "Ann", "age": 31}, {"name": "Bo", "age": 47}])
+    >>> data.n, data.select("age").objects
+    (2, [31, 47])
+    """
 
     graph: Any
     """The NetworkX graph or adjacency matrix that has a node for each row, or None.
@@ -126,7 +151,20 @@ class Data:
         return self.values if isinstance(self.values, np.ndarray) else self.boxed
 
     def show(self, row: Any) -> str:
+        """This row and its object, for a message."""
         return f"row {row} ({brief(self.objects[row])})"
+
+    def take(self, rows: Rows) -> "Data":
+        """The objects of these rows, in the same kind of container. It has no graph."""
+        if is_frame(self.values):
+            return Data(frames.take(self.values, rows))
+        if self.series is not None:
+            return Data(frames.take(self.series, rows))
+        if is_sparse(self.values):
+            return Data(self.values.tocsr()[rows])
+        if isinstance(self.values, np.ndarray):
+            return Data(self.values[rows])
+        return Data(self.boxed[rows].tolist())
 
     def followed_by(self, other: "Data") -> "Data":
         """These objects, and then the other's."""
@@ -241,6 +279,7 @@ class Data:
         return keys
 
     def names_columns(self, spec: Any) -> bool:
+        """Whether this is a list of column names, and not a value for each row."""
         if not isinstance(spec, list | tuple) or not spec:
             return False
         if is_frame(self.values):
@@ -252,7 +291,7 @@ class Data:
         if not all(isinstance(name, str) for name in spec):  # pandas allows any names
             is_short = is_frame(self.values) and len(spec) != self.n
             return is_short and all(isinstance(name, Hashable) and name in known for name in spec)
-        return len(spec) < min(self.n, 10) or all(name in known for name in spec)
+        return len(spec) < min(self.n, _FEW_NAMES) or all(name in known for name in spec)
 
     @property
     def _attributed(self) -> Any:

@@ -8,24 +8,38 @@ from gdbscan.protocols.predicates import Cores
 from gdbscan.runtime.jit import prefers_kernel, tiered
 
 MAX_THRESHOLD = 2**61
+_MARGIN = 1e-9  # For the rounding of a sum in floats.
 
 
 class Additive(Cores):
-    """A row is a core when its neighbours' weights reach the threshold.
+    """A bound core test that adds up a weight for each neighbour: the kind that has fast paths.
 
-    Weights are int64 between 0 and the threshold, which is at most `MAX_THRESHOLD`. So sums are
-    exact in any order, and cannot overflow if they stop at the threshold.
+    Sums are exact in any order, and cannot overflow because they stop at the threshold.
+
+    Parameters
+    ----------
+    weights : ndarray of int64
+        Each row's weight, from 0 to the threshold.
+    threshold : int
+        The total that makes a core, at most 2**61.
+
+    Examples
+    --------
+    >>> core = gd.Additive(np.array([1, 3, 1]), 4)
+    >>> core.test(gd.Pairs.around(0, [0, 1]).by_row())
+    array([ True])
     """
 
     threads = monotone = True
 
     def __init__(self, weights: Rows, threshold: int) -> None:
-        self.weights, self.threshold = weights, threshold
+        self.weights = weights
+        self.threshold = threshold
 
     @property
     def is_out_of_reach(self) -> bool:
         """Whether all rows together are surely too light."""
-        return bool(self.weights.sum(dtype=float) < self.threshold * (1 - 1e-9))
+        return bool(self.weights.sum(dtype=float) < self.threshold * (1 - _MARGIN))
 
     def test(self, block: Block) -> Mask:
         owners = np.repeat(np.arange(len(block.rows)), np.diff(block.indptr))
@@ -47,7 +61,7 @@ class Additive(Cores):
         """Add the weight of `rows[i]` to `totals[owners[i]]`, up to the threshold."""
         if prefers_kernel(len(totals)):
             return _add(owners, rows, self.weights, self.threshold, totals, reached)
-        weights = self.weights[rows]  # few rows do not wait for the compiler
+        weights = self.weights[rows]  # A small input does not wait for the compiler.
         may_wrap = np.bincount(owners, weights, len(totals)) > 2 * MAX_THRESHOLD
         np.add.at(totals, owners, weights)
         totals[may_wrap | (totals > self.threshold)] = self.threshold
@@ -60,4 +74,5 @@ def _add(
 ) -> None:
     for i in range(len(owners)):
         total = totals[owners[i]] + weights[rows[i]]
-        totals[owners[i]], reached[owners[i]] = min(total, threshold), total >= threshold
+        totals[owners[i]] = min(total, threshold)
+        reached[owners[i]] = total >= threshold

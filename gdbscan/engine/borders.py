@@ -17,7 +17,7 @@ BorderOption = str | Callable[[Any, list[Any]], Any]
 
 class Border(ABC):
     every_core = False
-    """Whether the rule tells twins apart, and so must see them all."""
+    """Whether the rule tells duplicates apart, and so must see them all."""
 
     @abstractmethod
     def choose(self, touching: Pairs, labels: Rows) -> Pairs:
@@ -39,33 +39,40 @@ def border_rule(option: BorderOption, neighborhoods: Neighborhoods, data: Data) 
 
 
 class _First(Border):
+    """The cluster with the lowest label, which the textbook's loop would have grown first."""
+
     def choose(self, touching: Pairs, labels: Rows) -> Pairs:
         return touching.where(_is_least(touching.p, labels[touching.q]))
 
 
 class _Nearest(Border):
+    """The cluster of the nearest core. A tie goes to the core of lowest rank."""
+
     def __init__(self, neighborhoods: Neighborhoods) -> None:
         self._neighborhoods = neighborhoods
 
     def choose(self, touching: Pairs, labels: Rows) -> Pairs:
         # Most objects touch one cluster only, and need neither distances nor ranks.
-        clear, torn = _split(touching, labels)
-        if self._neighborhoods.has_distances and torn.size:
-            distance = torn.distance
+        clear, contested = _split(touching, labels)
+        if self._neighborhoods.has_distances and contested.size:
+            distance = contested.distance
             if distance is None:
-                distance = self._neighborhoods.distances(torn.p, torn.q)
-            torn = torn.where(_is_least(torn.p, distance))
-        near, tied = _split(torn, labels)
+                distance = self._neighborhoods.distances(contested.p, contested.q)
+            contested = contested.where(_is_least(contested.p, distance))
+        near, tied = _split(contested, labels)
         cores, which = np.unique(tied.q, return_inverse=True)
         least = tied.where(_is_least(tied.p, self._neighborhoods.rank(cores)[which]))
         return Pairs.concatenate([clear, near, least])
 
 
 class _Chosen(Border):
+    """The cluster of the core that the user's function returns."""
+
     every_core = True
 
     def __init__(self, function: Callable[[Any, list[Any]], Any], data: Data) -> None:
-        self._function, self._data = function, data
+        self._function = function
+        self._data = data
 
     def choose(self, touching: Pairs, labels: Rows) -> Pairs:
         rows, indptr, cores = touching.by_row()
@@ -95,6 +102,6 @@ def _is_least(p: Rows, values: Array) -> Mask:
 
 def _split(pairs: Pairs, labels: Rows) -> tuple[Pairs, Pairs]:
     """The pairs of the objects that touch one cluster, and of those that touch several."""
-    is_torn = np.zeros(len(labels), bool)
-    is_torn[pairs.p[~_is_least(pairs.p, labels[pairs.q])]] = True
-    return pairs.where(~is_torn[pairs.p]), pairs.where(is_torn[pairs.p])
+    is_contested = np.zeros(len(labels), bool)
+    is_contested[pairs.p[~_is_least(pairs.p, labels[pairs.q])]] = True
+    return pairs.where(~is_contested[pairs.p]), pairs.where(is_contested[pairs.p])

@@ -12,10 +12,37 @@ from gdbscan.runtime.run import Run
 
 
 class Textbook(Answers):
-    """A pass over the data for each question. A fast path overrides the ones it does better."""
+    """The engine's three questions, answered by a pass over the neighbourhoods for each.
+
+    This is right for any two predicates. An index that knows better subclasses it, overrides some
+    answers, and returns an instance from `Search.answers`.
+
+    Parameters
+    ----------
+    neighborhoods : Neighborhoods
+        The prepared neighbourhoods.
+    core : Cores
+        The bound core test.
+    run : Run
+        The threads to work on.
+
+    Attributes
+    ----------
+    clusters : DisjointSets
+        The cores that are linked so far.
+
+    Examples
+    --------
+    >>> near = gd.Ball(1).bind(gd.Data([0, 1, 5]), gd.Run())
+    >>> near.prepare()
+    >>> gd.Textbook(near, gd.Additive(np.ones(3, int), 2), gd.Run()).cores()
+    array([ True,  True, False])
+    """
 
     def __init__(self, neighborhoods: Neighborhoods, core: Cores, run: Run) -> None:
-        self.neighborhoods, self.core, self.run = neighborhoods, core, run
+        self.neighborhoods = neighborhoods
+        self.core = core
+        self.run = run
         self.rows = np.arange(neighborhoods.n)
         self.clusters = DisjointSets(neighborhoods.n)
 

@@ -12,6 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Generic, TypeVar
 
 from gdbscan.arrays import Rows
+from gdbscan.docstrings import documented
 from gdbscan.runtime import policy
 from gdbscan.runtime.progress import Progress, ProgressOption
 from gdbscan.runtime.threads import blas_limit, check_n_jobs, thread_count
@@ -26,8 +27,20 @@ ALONE_SECONDS = policy.Tunable(0.001)
 """Work that ends sooner than this is not worth a thread."""
 
 
+@documented
 class Run:
-    """The threads, progress and statistics of one call."""
+    """The threads, progress and statistics of one call. `bind` and `build` methods get one.
+
+    Parameters
+    ----------
+    {n_jobs}
+    {progress}
+
+    Examples
+    --------
+    >>> gd.Run(n_jobs=2).map(abs, [-1, -2, 3])
+    [1, 2, 3]
+    """
 
     def __init__(self, n_jobs: int | None = -1, progress: ProgressOption = False) -> None:
         check_n_jobs(n_jobs)
@@ -66,6 +79,7 @@ class Run:
         self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - started
 
     def stats(self) -> dict[str, Any]:
+        """The index and the reason for it, the distance calls, and the seconds of each step."""
         reasons = dict(reversed(self.choices))
         return {
             "index": ", ".join(reversed(reasons)) or None,

@@ -4,10 +4,8 @@ Each check takes a few dozen to a few hundred objects like the real ones, and ra
 AssertionError that shows a small counter-example.
 """
 
-from gdbscan.testing.cores import check_core
 from gdbscan.testing.indexes import check_index
 from gdbscan.testing.metrics import check_metric
-from gdbscan.testing.neighborhoods import check_neighborhood
-from gdbscan.testing.textbook import reference
+from gdbscan.testing.predicates import check_core, check_neighborhood, reference
 
 __all__ = ["check_core", "check_index", "check_metric", "check_neighborhood", "reference"]

@@ -1,23 +1,27 @@
-"""Does this index find exactly what all pairs do?"""
+"""Does this index find exactly what all pairs do, through each method that it offers?
+
+Everything is held to one matrix, `d`: the distance of each two rows with no cutoff.
+"""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import Floats, Rows
-from gdbscan.data import Data
 from gdbscan.indexes.choice import choose_index
+from gdbscan.pairs import Pairs, kth_distances
 from gdbscan.predicates.ball import Balls
-from gdbscan.predicates.measures import MetricOption, bind_space
-from gdbscan.protocols.indexes import Index, Need
+from gdbscan.predicates.measures import MetricOption
+from gdbscan.protocols.indexes import Forest, Index, Need, Search, reachability
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
-from gdbscan.testing.faults import Show, few_enough, same_pairs, shrinking
-from gdbscan.testing.metrics import distance_matrix, radii_for
-from gdbscan.testing.neighborhoods import check_bound
+from gdbscan.testing.comparison import Show, assert_none, assert_same_pairs, check_and_shrink
+from gdbscan.testing.metrics import distance_matrix, radii_for, read_for
+from gdbscan.testing.predicates import check_bound
 
 _K = 4
+_TREES = 5
 
 
 def check_index(
@@ -26,40 +30,197 @@ def check_index(
     metric: MetricOption = None,
     radii: Iterable[float] | None = None,
 ) -> None:
-    """Test balls, nearest neighbours, new objects and shortcuts. `radii` follow the data."""
-    data, run = Data(objects), Run()
-    few_enough(data)
-    space = bind_space(metric, data, run)
+    """Test an index against all pairs of some objects.
+
+    It asks for balls, pairs, clusters and nearest neighbours, for the shortcuts of hierarchies
+    (`kth_distances`, `minimum_edges` and `skeleton`), and about new, inserted and deleted objects.
+
+    Parameters
+    ----------
+    index : str or Index
+        A registered name or an instance.
+    objects : collection
+        From 2 to 2,000 objects like the real ones, with ties and copies among them.
+    metric : str, Measure or callable, optional
+        Anything that `metric=` takes. By default it follows the objects.
+    radii : iterable of float, optional
+        By default, four from tight to wide, each exactly some pair's distance.
+
+    Raises
+    ------
+    AssertionError
+        With a counter-example, and the few objects that it needs.
+    ValueError
+        If the index refuses this metric or a radius.
+
+    Notes
+    -----
+    Time and memory are quadratic in the number of objects.
+
+    Examples
+    --------
+    >>> check_index("vptree", "rain ruin run rein snow slow show sun sun".split())
+    """
+    measure, data = read_for(metric, objects)
+    space = measure.bind(data)
     distances = distance_matrix(space)
     radii = radii_for(distances) if radii is None else list(map(float, radii))
     for eps in radii:
-        choose_index(index, space, Need(eps))  # a refusal is the test's mistake, not a failure
+        choose_index(index, space, Need(eps))  # A refusal is the test's mistake, not a failure.
 
     def check(rows: Rows) -> None:
-        subset, d = space.take(rows), distances[np.ix_(rows, rows)]
-
-        def show(row: int) -> str:
-            return data.show(rows[row])
-
+        subset = space.take(rows)
+        d = distances[np.ix_(rows, rows)]
         for eps in radii:
+            case = _Case(index, subset, d, eps, lambda row: data.show(rows[row]), Run())
             try:
-                check_bound(Balls(subset, eps, index, run), d <= eps, d, show, run)
-                _check_queries(index, subset, d, eps, show, run)
+                check_bound(Balls(subset, eps, index, case.run), d <= eps, d, case.show, case.run)
+                _check_new_objects(case)
+                _check_hierarchy(case)
             except AssertionError as error:
                 raise AssertionError(f"At radius {eps}: {error}") from None
 
-    shrinking(data, check)
+    check_and_shrink(data, check)
 
 
-def _check_queries(
-    index: str | Index, space: Space, d: Floats, eps: float, show: Show, run: Run
-) -> None:
+class _Case(NamedTuple):
+    """One index, space and radius."""
+
+    option: str | Index
+    space: Space
+    d: Floats
+    eps: float
+    show: Show
+    run: Run
+
+    def search(self, members: int) -> Search:
+        """The index, built over the first rows."""
+        need = Need(self.eps, _K)
+        choice = choose_index(self.option, self.space, need)
+        return choice.build(self.space.take(np.arange(members)), need, self.run)
+
+
+def _check_new_objects(case: _Case) -> None:
     """Build over all rows but the last few, which then stand for new objects."""
-    need, members = Need(eps, _K), space.n - space.n // 5
-    search = choose_index(index, space, need).build(space.take(np.arange(members)), need, run)
-    search = search.extended(space) or search
-    rows, d = np.arange(search.space.n), d[: search.space.n, :members]
-    smaller = float(d[d <= eps / 2].max())
-    same_pairs(f"within {smaller}", search.within(rows, smaller), d <= smaller, show, d)
-    kth = np.fmin(np.sort(d, axis=1)[:, min(_K, members) - 1], eps)
-    same_pairs(f"nearest {_K}", search.nearest(rows, _K, eps), d <= kth[:, None], show, d)
+    n = case.space.n
+    members = n - n // 5
+    search = case.search(members)
+    _check_queries(case, search.extended(case.space) or search, members)
+    if search.is_dynamic:
+        search.insert(case.space)
+        _check_queries(case, search, n)
+        search.delete(np.arange(members, n))
+        wanted = case.d[:members] <= case.eps
+        wanted[:, members:] = False
+        found = search.within(np.arange(members), case.eps)
+        assert_same_pairs("After delete, within", found, wanted, case.show)
+
+
+def _check_queries(case: _Case, search: Search, members: int) -> None:
+    rows = np.arange(search.space.n)
+    d = case.d[: len(rows), :members]
+    smaller = float(d[d <= case.eps / 2].max())
+    assert_same_pairs(f"within {smaller}", search.within(rows, smaller), d <= smaller, case.show, d)
+    kth = np.fmin(np.sort(d, axis=1)[:, min(_K, members) - 1], case.eps)
+    found = search.nearest(rows, _K, case.eps)
+    assert_same_pairs(f"nearest {_K}", found, d <= kth[:, None], case.show, d)
+
+
+def _check_hierarchy(case: _Case) -> None:
+    n = case.space.n
+    if n < _K:
+        return
+    search = case.search(n)
+    within = np.where(case.d <= case.eps, case.d, np.inf)
+    core = np.sort(within, axis=1)[:, _K - 1]
+    lists = search.any_nearest(np.arange(n), _K, case.eps)
+    _assert_core_distances("any_nearest", kth_distances(lists, _K, n), core, case.show)
+    if (found := search.kth_distances(_K, case.eps, case.run)) is not None:
+        _assert_core_distances("kth_distances", found, core, case.show)
+
+    weights = np.maximum(within, np.maximum.outer(core, core))
+    if search.finds_minimum_edges:
+        _check_minimum_edges(case, search, core, weights)
+    for ties in (False, True):
+        if (blocks := search.skeleton(core, case.eps, ties, case.run)) is not None:
+            _check_skeleton(case, Pairs.concatenate(blocks), core, weights, ties)
+
+
+def _assert_core_distances(what: str, found: Floats, core: Floats, show: Show) -> None:
+    assert_none(
+        found != core,
+        lambda p: f"{what} puts neighbour {_K} of {show(p)} at {found[p]}, not at {core[p]}.",
+    )
+
+
+def _check_minimum_edges(case: _Case, search: Search, core: Floats, weights: Floats) -> None:
+    """Deal the rows into a few trees, and ask for each tree's minimum outgoing edge."""
+    components = np.arange(len(core)) % _TREES
+    outgoing = np.where(components[:, None] != components, weights, np.inf)
+    wanted = np.full(_TREES, np.inf)
+    np.minimum.at(wanted, components, outgoing.min(axis=1))
+
+    cores = np.flatnonzero(np.isfinite(core))
+    forest = Forest(components, core, np.full(_TREES, case.eps))
+    edges = Pairs.concatenate(search.minimum_edges(cores, forest, case.run) if len(cores) else [])
+    found_weights = np.asarray(edges.distance)
+    assert_none(
+        found_weights != outgoing[edges.p, edges.q],
+        lambda i: (
+            f"minimum_edges gives an edge of weight {found_weights[i]} from "
+            f"{case.show(edges.p[i])} to {case.show(edges.q[i])}, which is none."
+        ),
+    )
+    found = np.full(_TREES, np.inf)
+    np.minimum.at(found, components[edges.p], found_weights)
+    assert_none(
+        found != wanted,
+        lambda tree: (
+            f"minimum_edges finds {found[tree]} for the tree of {case.show(tree)}, whose minimum "
+            f"outgoing edge weighs {wanted[tree]}."
+        ),
+    )
+
+
+def _check_skeleton(case: _Case, pairs: Pairs, core: Floats, weights: Floats, ties: bool) -> None:
+    """It holds a minimum spanning forest if it joins each two rows as low as all pairs do."""
+    if pairs.distance is None:
+        pairs = case.space.close(pairs.p, pairs.q, case.eps)
+    edges = reachability(pairs, core).within(case.eps)
+    offered = np.full(weights.shape, np.inf)
+    np.minimum.at(offered, (edges.p, edges.q), np.asarray(edges.distance))
+    offered = np.minimum(offered, offered.T)
+    found = _minimax_distances(offered)
+    wanted = _minimax_distances(weights)
+    assert_none(
+        found != wanted,
+        lambda p, q: (
+            f"skeleton joins {case.show(p)} and {case.show(q)} at {found[p, q]}, but all pairs "
+            f"join them at {wanted[p, q]}."
+        ),
+    )
+    if ties:
+        in_some_forest = np.isfinite(weights) & (weights == wanted)
+        assert_none(
+            in_some_forest & (weights > np.maximum.outer(core, core)) & (offered != weights),
+            lambda p, q: f"skeleton lost the tied edge of {case.show(p)} and {case.show(q)}.",
+        )
+
+
+def _minimax_distances(weights: Floats) -> Floats:
+    """For each two rows, the least possible heaviest edge of a path, by Prim's algorithm."""
+    n = len(weights)
+    heights = np.zeros((n, n))
+    is_reached = np.zeros(n, bool)
+    best = np.full(n, np.inf)
+    parent = np.zeros(n, np.intp)
+    for _ in range(n):
+        unreached = np.flatnonzero(~is_reached)
+        row = unreached[best[unreached].argmin()]
+        through_parent = np.maximum(heights[parent[row], is_reached], best[row])
+        heights[row, is_reached] = heights[is_reached, row] = through_parent
+        is_reached[row] = True
+        is_nearer = weights[row] < best
+        best[is_nearer] = weights[row, is_nearer]
+        parent[is_nearer] = row
+    return heights

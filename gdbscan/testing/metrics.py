@@ -1,89 +1,209 @@
-"""Is this a distance, and are its claims and shortcuts right?"""
+"""Is this a distance, and does its space keep each capability that it declares?
 
+Everything is held to one matrix, `d`: the distance of each two rows with no cutoff.
+"""
+
+import copy
 import functools
 import math
+import pickle
 from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Floats, sample
-from gdbscan.data import Data
+from gdbscan.arrays import Floats, Rows, sample
+from gdbscan.data import Data, is_sparse
 from gdbscan.pairs import Pairs
-from gdbscan.predicates.measures import MetricOption, bind_space
-from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.run import Run
-from gdbscan.spaces.claims import check_triangles
+from gdbscan.predicates.measures import MetricOption, as_measure, default_metric
+from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.spaces.claims import ROUNDING, check_triangles
 from gdbscan.spaces.function import FunctionSpace
-from gdbscan.testing.faults import Show, all_pairs, as_failure, few_enough, no_pair, same_pairs
+from gdbscan.testing.comparison import (
+    Show,
+    all_pairs,
+    as_failure,
+    assert_duplicates,
+    assert_none,
+    assert_same_pairs,
+    check_size,
+    differs,
+)
+from gdbscan.testing.views import check_views
 
-_CORNERS = 60  # every triangle with two corners among this many objects is tested
+_CORNERS = 60  # Every triangle with two corners among this many objects is tested.
+_NEARLY_ZERO = 1e-12
 
 
 def check_metric(metric: MetricOption, objects: Any) -> None:
-    """Test symmetry, zero distances, and any claim: triangle, lower bound, cutoff, twins."""
-    data = Data(objects)
-    few_enough(data)
-    space, show, rows = bind_space(metric, data, Run()), data.show, np.arange(data.n)
+    """Test a metric on all pairs of some objects.
+
+    It must be symmetric, never negative, and 0 from an object to itself. It must also keep all that
+    it declares: the triangle inequality, a lower bound, a cutoff, a diameter, subsets, duplicates,
+    views, new objects, what it has learnt, the form in which objects travel, and what it keeps of
+    a graph.
+
+    Parameters
+    ----------
+    metric : str, Measure or callable
+        Anything that `metric=` takes.
+    objects : collection
+        From 2 to 2,000 objects like the real ones, with ties and copies among them.
+
+    Raises
+    ------
+    AssertionError
+        With the first counter-example.
+
+    Notes
+    -----
+    It measures each pair about a dozen times.
+
+    Examples
+    --------
+    >>> check_metric(lambda a, b: abs(a - b), [0, 1, 5])
+    >>> check_metric(gd.Metric(lambda a, b: (a - b) ** 2, triangle=True), [0, 1, 5])
+    Traceback (most recent call last):
+    AssertionError: The metric breaks the triangle inequality: ...
+    """
+    measure, data = read_for(metric, objects)
+    space = measure.bind(data)
     with as_failure():
         d = distance_matrix(space)
-        own = space.call(rows, rows, math.inf) if isinstance(space, FunctionSpace) else d.diagonal()
-        no_pair(
-            np.diag(~(own <= 1e-6 * radii_for(d)[-1] + 1e-12)),
-            lambda p, _: f"{show(p)} is {own[p]} from itself, not 0.",
-        )
-        no_pair(d < 0, lambda p, q: f"{show(p)} and {show(q)} are {d[p, q]} apart.")
-        no_pair(
-            _differs(d, d.T),
-            lambda p, q: f"Not symmetric: {d[p, q]} from {show(p)} to {show(q)}, {d[q, p]} back.",
-        )
-        p, q = np.triu_indices(data.n, 1)
-        space.confirm(Pairs(p, q, d[p, q]), math.inf)
-        corners = sample(data.n, _CORNERS if space.triangle else 0)
-        for i, a in enumerate(corners):
-            for b in corners[:i]:
-                check_triangles(show, a, b, rows, d[a], d[b])
-        for eps in radii_for(d):
-            _check_radius(space, d, eps, show)
-        _check_subsets(space, d, show)
+        _check_axioms(space, d, data.show)
+        radii = radii_for(d)
+        for eps in radii:
+            _check_radius(space, d, eps, data.show)
+        _check_subsets(space, d, data.show)
+        check_views(space, d, radii, data.show)
+        if data.graph is not None:
+            _check_graph_snapshot(measure, space, data, d)
+        if space.can_extend:
+            _check_learning(measure, space, data, d)
+            _check_portable(measure, space, data, d)
+
+
+def read_for(metric: MetricOption, objects: Any) -> tuple[Measure, Data]:
+    """The measure, and the objects as a run would read them for it."""
+    measure = as_measure(default_metric(Data(objects)) if metric is None else metric)
+    data = Data(objects, measure.reads_graph)
+    check_size(data)
+    return measure, data
 
 
 def distance_matrix(space: Space) -> Floats:
     return all_pairs(space.n, space.distances)
 
 
-def radii_for(distances: Floats) -> list[float]:
+def radii_for(d: Floats) -> list[float]:
     """Radii from tight to wide, each exactly some pair's distance."""
-    apart = distances[np.triu_indices(len(distances), 1)]
+    apart = d[np.triu_indices(len(d), 1)]
     apart = np.append(apart[np.isfinite(apart)], 0)
     return sorted(set(np.quantile(apart, [0, 0.01, 0.05, 0.3], method="higher").tolist()))
 
 
+def _check_axioms(space: Space, d: Floats, show: Show) -> None:
+    rows = np.arange(space.n)
+    # A function's space spares the call for a row and itself, so the function is asked directly.
+    function = space.view(FunctionSpace)
+    own = d.diagonal() if function is None else function.call(rows, rows, math.inf)
+    tolerance = ROUNDING * radii_for(d)[-1] + _NEARLY_ZERO
+    assert_none(~(own <= tolerance), lambda p: f"{show(p)} is {own[p]} from itself, not 0.")
+    assert_none(d < 0, lambda p, q: f"{show(p)} and {show(q)} are {d[p, q]} apart.")
+    assert_none(
+        differs(d, d.T),
+        lambda p, q: f"Not symmetric: {d[p, q]} from {show(p)} to {show(q)}, {d[q, p]} back.",
+    )
+    p, q = np.triu_indices(space.n, 1)
+    space.confirm(Pairs(p, q, d[p, q]), math.inf)
+    if space.triangle:
+        corners = sample(space.n, _CORNERS)
+        for i, a in enumerate(corners):
+            for b in corners[:i]:
+                check_triangles(show, a, b, rows, d[a], d[b])
+    if space.diameter < math.inf:
+        assert_none(
+            ~(d <= space.diameter),
+            lambda p, q: f"{show(p)} and {show(q)} are {d[p, q]} apart, past the diameter.",
+        )
+
+
 def _check_radius(space: Space, d: Floats, eps: float, show: Show) -> None:
+    if not eps <= space.radius(eps) <= eps * (1 + ROUNDING):
+        raise AssertionError(f"radius({eps}) is {space.radius(eps)}. It may forgive only rounding.")
     cut = all_pairs(space.n, functools.partial(space.distances, cutoff=eps))
-    no_pair(
-        np.where(d <= eps, cut != d, cut <= eps),
+    assert_none(
+        np.where(d <= eps, cut != d, cut <= eps) if space.uses_cutoff else differs(cut, d),
         lambda p, q: (
             f"{show(p)} and {show(q)} are {d[p, q]} apart, but {cut[p, q]} with cutoff {eps}."
         ),
     )
     rows = np.arange(space.n)
-    same_pairs(f"At radius {eps}, within", [space.within(rows, rows, eps)], d <= eps, show, d)
+    found = [space.within(rows, rows, eps)]
+    assert_same_pairs(f"At radius {eps}, within", found, d <= eps, show, d)
 
 
 def _check_subsets(space: Space, d: Floats, show: Show) -> None:
-    some = np.sort(sample(space.n, space.n // 2 + 1))
-    no_pair(
-        _differs(distance_matrix(space.take(some)), d[np.ix_(some, some)]),
-        lambda p, q: f"In a subset, {show(some[p])} and {show(some[q])} change their distance.",
+    some = _half_of(space.n)
+    _assert_same_distances("In a subset", space.take(some), some, d, show)
+    rows = np.arange(space.n)
+    assert_duplicates(space.twins(rows), d, show)
+    if len(np.unique(space.rank(rows))) < space.n:
+        raise AssertionError("rank gives two rows one rank. Equal objects go by their position.")
+    groups = rows % 2
+    assert_none(
+        (distance_matrix(space.confined(groups)) < d) & (groups[:, None] == groups),
+        lambda p, q: f"confined brings {show(p)} and {show(q)} nearer than they are.",
     )
-    if (first := space.twins(np.arange(space.n))) is not None:
-        no_pair(
-            _differs(d, d[first]),
-            lambda p, q: (
-                f"{show(p)} and {show(first[p])} are no twins: {show(q)} tells them apart."
-            ),
-        )
 
 
-def _differs(a: Floats, b: Floats) -> Any:
-    return (a != b) & ~(np.isnan(a) & np.isnan(b))
+def _check_learning(measure: Measure, space: Space, data: Data, d: Floats) -> None:
+    """Bind half of the objects alone. If that learns the same, it must measure the same."""
+    old = _half_of(space.n)
+    try:
+        half = measure.bind(data.take(old))
+    except ValueError:  # A metric may refuse to learn from so few objects.
+        return
+    if half.learnt() != space.learnt():
+        if space.learns_the_same_with(lambda: data.take(old)):
+            raise AssertionError("learns_the_same_with is true, but half the objects learn less.")
+        return
+    claim = "is_pairwise or learnt is wrong. Among half of the objects"
+    _assert_same_distances(claim, half, old, d, data.show)
+    new = np.setdiff1d(np.arange(space.n), old)
+    extended = half.extended(data.take(new))
+    _assert_same_distances("In the extended space", extended, np.append(old, new), d, data.show)
+
+
+def _check_portable(measure: Measure, space: Space, data: Data, d: Floats) -> None:
+    if space.learnt() is not None or is_sparse(data.values):
+        return
+    try:
+        portable = space.portable(data)
+    except ValueError:  # A space may refuse to travel.
+        return
+    some = _half_of(space.n)
+    sent = np.asarray(portable.take(some, 0))
+    arrived = Data(pickle.loads(pickle.dumps(sent)))
+    _assert_same_distances("In portable form", measure.bind(arrived), some, d, data.show)
+
+
+def _check_graph_snapshot(measure: Measure, space: Space, data: Data, d: Floats) -> None:
+    kept = copy.copy(data)
+    kept.graph = space.graph_snapshot(data.graph)
+    try:
+        again = measure.bind(kept)
+    except (AttributeError, TypeError) as error:
+        raise AssertionError(f"The metric cannot bind to its graph_snapshot: {error}") from error
+    _assert_same_distances("On its graph_snapshot", again, np.arange(space.n), d, data.show)
+
+
+def _assert_same_distances(where: str, space: Space, rows: Rows, d: Floats, show: Show) -> None:
+    """The rows of `space` stand for these rows of `d`."""
+    assert_none(
+        differs(distance_matrix(space), d[np.ix_(rows, rows)]),
+        lambda p, q: f"{where}, {show(rows[p])} and {show(rows[q])} change their distance.",
+    )
+
+
+def _half_of(n: int) -> Rows:
+    return np.sort(sample(n, n // 2 + 1))

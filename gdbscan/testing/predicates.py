@@ -1,0 +1,269 @@
+"""Do these predicates keep their definitions, and do all the ways to ask them agree?"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Mask, Rows, offsets, sample
+from gdbscan.data import Data
+from gdbscan.engine.borders import border_rule
+from gdbscan.engine.gdbscan import NOISE, gdbscan
+from gdbscan.pairs import Block, Pairs
+from gdbscan.predicates.cores import as_core
+from gdbscan.predicates.monotone import check_monotone
+from gdbscan.predicates.neighborhood import as_neighborhood
+from gdbscan.predicates.weights import read_weights, weight_at_least
+from gdbscan.protocols.predicates import Cores, Neighborhoods
+from gdbscan.runtime.run import Run
+from gdbscan.testing.comparison import (
+    Show,
+    all_pairs,
+    as_failure,
+    assert_duplicates,
+    assert_none,
+    assert_same_pairs,
+    check_size,
+)
+
+_NEIGHBORHOOD_SIZES = 16
+
+
+def reference(
+    objects: Iterable[Any],
+    neighborhood: Callable[[Any, Any], Any],
+    core: Callable[[Any, list[Any]], Any],
+) -> tuple[Rows, Mask]:
+    """Generalized DBSCAN as the textbook's loop, with no index and no shortcut.
+
+    Parameters
+    ----------
+    objects : iterable
+        The objects to cluster.
+    neighborhood : callable
+        `neighborhood(a, b)` says whether two objects are neighbours.
+    core : callable
+        `core(obj, neighbours)` says whether an object is a core.
+
+    Returns
+    -------
+    labels, is_core : ndarray
+        What `cluster(..., border="first")` must give.
+
+    Notes
+    -----
+    Time and memory are quadratic in the number of objects.
+
+    References
+    ----------
+    Sander, Ester, Kriegel and Xu (1998), "Density-based clustering in spatial databases: the
+    algorithm GDBSCAN and its applications".
+
+    Examples
+    --------
+    >>> reference([0, 1, 5], lambda a, b: abs(a - b) <= 1, lambda _, near: len(near) >= 2)
+    (array([ 0,  0, -1]), array([ True,  True, False]))
+    """
+    items = list(objects)
+    near = [
+        [q for q, b in enumerate(items) if p == q or neighborhood(a, b)]
+        for p, a in enumerate(items)
+    ]
+    is_core = np.array(
+        [bool(core(a, [items[q] for q in near[p]])) for p, a in enumerate(items)], bool
+    )
+    labels = np.full(len(items), NOISE)
+    cluster = 0
+    for start in np.flatnonzero(is_core).tolist():
+        if labels[start] != NOISE:
+            continue
+        labels[start] = cluster
+        seeds = [start]
+        while seeds:
+            for q in near[seeds.pop()]:
+                if labels[q] == NOISE:
+                    labels[q] = cluster
+                    if is_core[q]:
+                        seeds.append(q)
+        cluster += 1
+    return labels, is_core
+
+
+def check_neighborhood(
+    neighborhood: Any, objects: Any, definition: Callable[[Any, Any], Any] | None = None
+) -> None:
+    """Test a neighbourhood predicate on all pairs of some objects.
+
+    It must be reflexive and symmetric. Its pairs, tests, subsets, duplicates, own answers and
+    answers about new objects must agree with its lists of neighbours.
+
+    Parameters
+    ----------
+    neighborhood : Neighborhood or callable
+        Anything that `cluster` takes as its neighbourhood.
+    objects : collection
+        From 2 to 2,000 objects like the real ones, with ties and copies among them.
+    definition : callable, optional
+        `definition(a, b)` says which objects should be neighbours.
+
+    Raises
+    ------
+    AssertionError
+        With the first counter-example.
+
+    Notes
+    -----
+    Time and memory are quadratic in the number of objects.
+
+    Examples
+    --------
+    >>> check_neighborhood(gd.Ball(1), [0, 1, 5], lambda a, b: abs(a - b) <= 1)
+    """
+    predicate = as_neighborhood(neighborhood)
+    data = Data(objects, predicate.reads_graph)
+    check_size(data)
+    run = Run()
+    show = data.show
+    with as_failure():
+        bound = predicate.bind(data, run)
+        near = _relation(bound)
+        assert_none(~near.diagonal(), lambda p: f"{show(p)} is not its own neighbour.")
+        assert_none(
+            near & ~near.T, lambda p, q: f"Not symmetric: {show(p)} has {show(q)}, but not back."
+        )
+        if definition:
+            near = np.array([[bool(definition(a, b)) for b in data.objects] for a in data.objects])
+            np.fill_diagonal(near, True)
+        distances = all_pairs(data.n, bound.distances) if bound.has_distances else None
+        check_bound(bound, near, distances, show, run)
+        _check_subset(bound, near, show)
+        assert_duplicates(bound.twins(np.arange(data.n)), near, show)
+
+
+def _relation(bound: Neighborhoods) -> Mask:
+    bound.prepare()
+    near = np.zeros((bound.n, bound.n), bool)
+    for pairs in bound.neighbors(np.arange(bound.n)):
+        near[pairs.p, pairs.q] = True
+    return near
+
+
+def _check_subset(bound: Neighborhoods, near: Mask, show: Show) -> None:
+    some = np.sort(sample(bound.n, bound.n // 2 + 1))
+    if subset := bound.take(some):
+        subset.prepare()
+        found = subset.neighbors(np.arange(len(some)))
+        assert_same_pairs("A subset", found, near[np.ix_(some, some)], lambda row: show(some[row]))
+
+
+def check_bound(
+    bound: Neighborhoods, near: Mask, distances: Floats | None, show: Show, run: Run
+) -> None:
+    """Hold `neighbors`, `pairs`, `test` and `answers` to the relation `near`."""
+    bound.prepare()
+    rows = np.arange(bound.n)
+    chunks = [chunk for chunk in np.array_split(rows, 3) if len(chunk)]
+    blocks = [pairs for chunk in chunks for pairs in bound.neighbors(chunk[::-1].copy())]
+    assert_same_pairs("neighbors", blocks, near, show, distances)
+    blocks_by_row = np.bincount(np.concatenate([np.unique(pairs.p) for pairs in blocks]))
+    assert_none(
+        blocks_by_row > 1, lambda p: f"The neighbours of {show(p)} come in more than one block."
+    )
+
+    def nothing_joined(rows: Rows) -> Rows:
+        return rows
+
+    once = Pairs.concatenate(p for chunk in chunks for p in bound.pairs(chunk, nothing_joined))
+    assert_same_pairs("pairs", [once, once.flipped(), Pairs(rows, rows)], near, show, distances)
+    tested = all_pairs(bound.n, bound.test)
+    assert_none(
+        tested != near, lambda p, q: f"test says {tested[p, q]} for {show(p)} and {show(q)}."
+    )
+    for weights in (np.ones_like(rows), rows % 3):
+        for total in np.unique(np.quantile(near @ weights, [0.2, 0.6, 0.9], method="higher")):
+            _check_clusters(bound, near, weights, int(total), show, run)
+
+
+def _check_clusters(
+    bound: Neighborhoods, near: Mask, weights: Rows, total: int, show: Show, run: Run
+) -> None:
+    first = border_rule("first", bound, Data([]))
+    labels, is_core = gdbscan(bound, weight_at_least(total, weights), first, run)
+    table = near.tolist()
+    right_labels, right_cores = reference(
+        range(bound.n), lambda p, q: table[p][q], lambda _, q: weights[q].sum() >= total
+    )
+    unit = "points" if weights.min() else "weight, with the weights 0, 1, 2, 0, ..."
+    where = f"A shortcut is wrong. Where a core needs {total} {unit},"
+    assert_none(
+        is_core != right_cores,
+        lambda p: f"{where} {show(p)} gets the is_core {is_core[p]} instead of {right_cores[p]}.",
+    )
+    assert_none(
+        labels != right_labels,
+        lambda p: f"{where} {show(p)} gets the label {labels[p]} instead of {right_labels[p]}.",
+    )
+
+
+def check_core(
+    core: Any,
+    objects: Any,
+    definition: Callable[[Any, list[Any]], Any] | None = None,
+    weights: Any = None,
+) -> None:
+    """Test a core predicate on random neighbourhoods of some objects.
+
+    Its answer must depend on an object's neighbours alone, and must be monotone if it says so.
+
+    Parameters
+    ----------
+    core : CorePredicate or callable
+        Anything that `cluster` takes as its core predicate.
+    objects : collection
+        From 2 to 2,000 objects like the real ones.
+    definition : callable, optional
+        `definition(obj, neighbours)` says which objects should be cores.
+    weights : callable, column, or a number for each row, optional
+        The weights of the call, as `cluster` takes them.
+
+    Raises
+    ------
+    AssertionError
+        With a counter-example that has few neighbours.
+
+    Notes
+    -----
+    It tests each object with neighbourhoods of 16 sizes.
+
+    Examples
+    --------
+    >>> check_core(gd.MinPoints(3), range(10), lambda _, near: len(near) >= 3)
+    """
+    data = Data(objects)
+    check_size(data)
+    bound = as_core(core).bind(data, None if weights is None else read_weights(weights, data))
+    rng = np.random.default_rng(0)
+    rows = np.arange(data.n)
+    # Small neighbourhoods come first, so that a counter-example is small.
+    for size in np.unique(np.geomspace(1, data.n, _NEIGHBORHOOD_SIZES).astype(int)).tolist():
+        lists = [np.union1d(rng.choice(data.n, size - 1, replace=False), [row]) for row in rows]
+        block = Block(rows, offsets(np.array(list(map(len, lists)))), np.concatenate(lists))
+        with as_failure():
+            together = bound.test(block)
+            if bound.monotone:
+                check_monotone(bound.test, block, data, most=data.n)
+            for row, near in enumerate(lists):
+                answers = {"alone in its block": _test_alone(bound, row, near)}
+                if definition:
+                    near_objects = data.boxed[near].tolist()
+                    answers["by the definition"] = bool(definition(data.objects[row], near_objects))
+                for how, answer in answers.items():
+                    if answer != together[row]:
+                        raise AssertionError(
+                            f"With the neighbours {near.tolist()}, the test of {data.show(row)} "
+                            f"gives {together[row]}, but {answer} {how}."
+                        )
+
+
+def _test_alone(bound: Cores, row: int, near: Rows) -> bool:
+    return bool(bound.test(Block(np.array([row]), np.array([0, len(near)]), near))[0])
