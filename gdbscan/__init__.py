@@ -23,12 +23,13 @@ from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.predicates.where import Where
+from gdbscan.protocols.command import Method, Option, Reader, Reading
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Forest, Index, Need, Search
 from gdbscan.protocols.predicates import Cores, Neighborhoods
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.protocols.views import GraphView, PointView, SetView, StringView
-from gdbscan.registry import PluginError
+from gdbscan.registry import PluginError, key
 from gdbscan.registry import registry as _registry
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.communities import Communities
@@ -71,6 +72,7 @@ __all__ = [
     "Lookup",
     "MaxDim",
     "Measure",
+    "Method",
     "Metric",
     "MinPoints",
     "MinWeight",
@@ -79,11 +81,14 @@ __all__ = [
     "Neighborhood",
     "Neighborhoods",
     "Neighbors",
+    "Option",
     "Ordering",
     "Pairs",
     "PluginError",
     "PointView",
     "PreDeCon",
+    "Reader",
+    "Reading",
     "Run",
     "Same",
     "Search",
@@ -105,6 +110,7 @@ __all__ = [
     "four_c",
     "hdbscan",
     "hookimpl",
+    "key",
     "load",
     "lsdbc",
     "metric",

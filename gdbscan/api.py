@@ -8,7 +8,7 @@ from gdbscan.binding import at_least, bind
 from gdbscan.data import Key
 from gdbscan.distributed.clients import is_collection
 from gdbscan.distributed.pool import employing
-from gdbscan.domains.graphs.predicates import Structural
+from gdbscan.docstrings import documented
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.gdbscan import gdbscan
 from gdbscan.predicates.ball import Ball
@@ -24,6 +24,7 @@ from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 
 
+@documented
 def cluster(
     data: Any,
     neighborhood: Any,
@@ -38,24 +39,51 @@ def cluster(
     progress: ProgressOption = None,
     executor: Any = None,
 ) -> Clustering:
-    """Generalized DBSCAN: cluster any objects by any two predicates.
+    """Cluster any objects by any two predicates: Generalized DBSCAN.
 
-    Args:
-        data: A sequence or iterable, an array, a series, a data frame, or a graph's nodes.
-        neighborhood: `Ball`, `Same`, `Where` and the like, or a function `(a, b) -> bool`.
-        core: `MinPoints`, `MinWeight`, `Core`, or a function `(obj, neighbours) -> bool`.
-        key: A function or columns: what the neighbourhood sees of each object.
-        by: A function, columns, or a value for each row. Clusters never cross these groups.
-        weights: A function, a column, or a number for each row: how many objects it stands for.
-        duplicates: "count" every row, or count each distinct value "once".
-        border: Which cluster a border object joins: that of the "nearest" core, the "first"
-            cluster, none ("noise"), or that of the core that `border(obj, cores)` returns.
-        n_jobs: Threads. -1 is one for each core.
-        progress: None shows a bar in a terminal or notebook if the run is long. Or True, False,
-            or a function `(done, total)`.
-        executor: A Dask `Client` or a `concurrent.futures` executor, whose workers make the calls
-            of costly functions. A Dask array, series or bag is clustered in parts, and the
-            result's `labels` and `is_core` are Dask arrays.
+    An object is a core if its neighbourhood, which includes itself, passes the core predicate. Cores
+    that a chain of neighbouring cores joins are one cluster. Any other object joins the cluster of
+    a neighbouring core, or is noise if it has none.
+
+    Parameters
+    ----------
+    {data}
+    neighborhood : Neighborhood or callable
+        Which objects are neighbours: `Ball`, `Same`, `Where` and the like, combined by `&` and `|`,
+        or a symmetric function `(a, b) -> bool`.
+    core : CorePredicate or callable
+        Which neighbourhoods are dense: `MinPoints`, `MinWeight` or `Core`, combined by `&` and `|`,
+        or a function `(obj, neighbours) -> bool`.
+    {key}
+    {by}
+    {weights}
+    {duplicates}
+    {border}
+    {n_jobs}
+    {progress}
+    {executor}
+
+    Returns
+    -------
+    Clustering
+        A label for each row, with -1 for noise. For a Dask array, series or bag, which is
+        clustered in parts, `labels` and `is_core` are Dask arrays.
+
+    Notes
+    -----
+    Memory is linear in the number of objects. A plain function as the neighbourhood is called for
+    all pairs, unless `&` joins it to a predicate that has an index.
+
+    References
+    ----------
+    Sander, Ester, Kriegel and Xu (1998), "Density-based clustering in spatial databases: the
+    algorithm GDBSCAN and its applications".
+
+    Examples
+    --------
+    >>> words = ["cat", "cot", "bat", "dog"]
+    >>> gd.cluster(words, gd.Ball(1) & gd.Same(lambda word: word[0]), gd.MinPoints(2)).labels
+    array([ 0,  0, -1, -1])
     """
     if is_collection(data):
         from gdbscan.distributed.collection import cluster_collection
@@ -71,6 +99,7 @@ def cluster(
     return Clustering(labels, is_core, bound.data, bound.recipe, bound.heaviness, run.stats())
 
 
+@documented
 def dbscan(
     data: Any,
     eps: float,
@@ -87,17 +116,48 @@ def dbscan(
     progress: ProgressOption = None,
     executor: Any = None,
 ) -> Clustering:
-    """DBSCAN: a core has `min_samples` objects within `eps`, itself included.
+    """Find the clusters in which objects have many others within a radius: DBSCAN.
 
-    Args:
-        eps: The radius, in the metric's units. A distance of exactly `eps` is within it.
-        min_samples: A number of objects or, with `weights`, a total weight.
-        metric: A name, a rapidfuzz distance, a `Metric`, a function of two objects, or
-            "precomputed". None follows the data: Levenshtein for strings, Euclidean for numbers,
-            shortest paths for a graph.
-        index: "auto", a name or an `Index`. It changes only the time.
+    An object is a core if `min_samples` objects, itself included, lie within `eps` of it. This is
+    `cluster` with the predicates `Ball(eps)` and `MinPoints(min_samples)`.
 
-    The other arguments are those of `cluster`.
+    Parameters
+    ----------
+    {data}
+    eps : float or timedelta
+        The radius, in the metric's units. A distance of exactly `eps` is within it.
+    min_samples : float, default 5
+        The number of objects that makes a core or, with `weights`, their total weight.
+    {metric}
+    {key}
+    {index}
+    {by}
+    {weights}
+    {duplicates}
+    {border}
+    {n_jobs}
+    {progress}
+    {executor}
+
+    Returns
+    -------
+    Clustering
+        A label for each row, with -1 for noise.
+
+    Notes
+    -----
+    Memory is linear in the number of objects. With an index and a small radius, time is nearly
+    linear too. It is quadratic at worst.
+
+    References
+    ----------
+    Ester, Kriegel, Sander and Xu (1996), "A density-based algorithm for discovering clusters in
+    large spatial databases with noise".
+
+    Examples
+    --------
+    >>> gd.dbscan(["Meier", "Meyer", "Okafor", "Meyers"], eps=1, min_samples=2).labels
+    array([ 0,  0, -1,  0])
     """
     return cluster(
         data,
@@ -114,6 +174,7 @@ def dbscan(
     )
 
 
+@documented
 def scan(
     graph: Any,
     similarity: float = 0.5,
@@ -125,22 +186,76 @@ def scan(
     progress: ProgressOption = None,
     executor: Any = None,
 ) -> Communities:
-    """SCAN: the communities of a graph, and the `hubs` and `outliers` that are in none.
+    """Find the communities of a graph, and the hubs and outliers between them: SCAN.
 
-    Args:
-        graph: A NetworkX graph or a SciPy sparse adjacency matrix. Edge weights are ignored.
-        similarity: From 0 to 1: how much of their surroundings two adjacent nodes must share.
-        min_samples: How many such neighbours a core has, itself included.
+    Two adjacent nodes are neighbours if the cosine similarity of their closed adjacency sets is at
+    least `similarity`.
 
-    The other arguments are those of `cluster`.
+    Parameters
+    ----------
+    graph : networkx.Graph or sparse matrix
+        An undirected graph. Edge weights are ignored.
+    similarity : float, default 0.5
+        From 0 to 1. Raise it if communities merge.
+    min_samples : float, default 3
+        The neighbours that a core node needs, itself included.
+    {weights}
+    {border}
+    {n_jobs}
+    {progress}
+    {executor}
+
+    Returns
+    -------
+    Communities
+        A label for each node, with the masks `hubs` and `outliers`.
+
+    Notes
+    -----
+    For m edges, time is O(m^1.5) at worst, and memory is O(m).
+
+    References
+    ----------
+    Xu, Yuruk, Feng and Schweiger (2007), "SCAN: a structural clustering algorithm for networks".
+
+    Examples
+    --------
+    >>> gd.scan(nx.barbell_graph(4, 0), 0.7).n_clusters
+    2
     """
-    options: Any = {"weights": weights, "border": border, "n_jobs": n_jobs, "progress": progress}
-    core = at_least(min_samples, weights)
-    return Communities(cluster(graph, Structural(similarity), core, executor=executor, **options))
+    clustering = cluster(
+        graph,
+        neighborhood("structural", similarity),
+        at_least(min_samples, weights),
+        weights=weights,
+        border=border,
+        n_jobs=n_jobs,
+        progress=progress,
+        executor=executor,
+    )
+    return Communities(clustering)
 
 
 def metric(name: str, /, **options: Any) -> Measure:
-    """The registered metric of this name, with some of its options changed."""
+    """Get a registered metric, with some of its options changed.
+
+    Parameters
+    ----------
+    name : str
+        A name that `gdbscan plugins` lists.
+    **options
+        New values for the metric's options.
+
+    Returns
+    -------
+    Measure
+        A value for `metric=`.
+
+    Examples
+    --------
+    >>> gd.dbscan([[0, 0], [1, 1]], 1.5, 2, metric=gd.metric("minkowski", p=1)).n_clusters
+    0
+    """
     measure: Any = as_measure(name)
     fields = dataclasses.fields(measure) if dataclasses.is_dataclass(measure) else ()
     if options and not fields:
@@ -151,10 +266,46 @@ def metric(name: str, /, **options: Any) -> Measure:
 
 
 def neighborhood(name: str, /, *args: Any, **options: Any) -> Neighborhood:
-    """The registered neighbourhood predicate of this name, with these parameters."""
+    """Make a registered neighbourhood predicate.
+
+    Parameters
+    ----------
+    name : str
+        A name that `gdbscan plugins` lists.
+    *args, **options
+        The predicate's own parameters.
+
+    Returns
+    -------
+    Neighborhood
+        A predicate for `cluster`.
+
+    Examples
+    --------
+    >>> gd.neighborhood("ball", 2) == gd.Ball(2)
+    True
+    """
     return as_neighborhood(registry.lookup("neighborhood", name)(*args, **options))
 
 
 def core(name: str, /, *args: Any, **options: Any) -> CorePredicate:
-    """The registered core predicate of this name, with these parameters."""
+    """Make a registered core predicate.
+
+    Parameters
+    ----------
+    name : str
+        A name that `gdbscan plugins` lists.
+    *args, **options
+        The predicate's own parameters.
+
+    Returns
+    -------
+    CorePredicate
+        A predicate for `cluster`.
+
+    Examples
+    --------
+    >>> gd.core("min_points", 2) == gd.MinPoints(2)
+    True
+    """
     return as_core(registry.lookup("core", name)(*args, **options))

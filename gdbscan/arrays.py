@@ -148,11 +148,14 @@ class Groups:
 def first_equal_rows(values: Array) -> Rows:
     """For each row, the position of the first that equals it."""
     n, d = values.shape
-    shift = n.bit_length()
-    keys = np.sort(_hashes(values) >> shift << shift | np.arange(n, dtype=np.uint64))
-    order, starts = (keys & (1 << shift) - 1).astype(np.intp), run_starts(keys >> shift)
+    # One sort groups the rows by hash: a key has the hash in its high bits and the row below.
+    row_bits = n.bit_length()
+    keys = np.sort(_hashes(values) >> row_bits << row_bits | np.arange(n, dtype=np.uint64))
+    order = (keys & ((1 << row_bits) - 1)).astype(np.intp)
+    starts = run_starts(keys >> row_bits)
     first = np.empty(n, np.intp)
     first[order] = np.repeat(order[starts], np.diff(starts, append=n))
+    # Unequal rows with one hash are rare, and are compared as tuples.
     clashes = np.unique(np.flatnonzero(values.take(first, axis=0) != values) // d)
     first[clashes] = clashes[first_equal(map(tuple, values[clashes].tolist()))]
     return first

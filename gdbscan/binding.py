@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan import checks
+from gdbscan import checks, errors
 from gdbscan.arrays import Array, Mask, first_equal, first_equal_in_all, run_starts
 from gdbscan.data import Data, Key, is_series
 from gdbscan.distributed.clients import is_collection
@@ -114,5 +114,9 @@ def core_or_count(core: Any, min_samples: float | None, default: float, weights:
     if core is None:
         return at_least(default if min_samples is None else min_samples, weights)
     if min_samples is not None:
-        raise ValueError("Pass min_samples or core, not both: core=gd.MinPoints(m) & ... has both.")
+        raise ValueError(
+            "Pass "
+            + errors.argument("min_samples")
+            + " or core, not both: core=gd.MinPoints(m) & ... has both."
+        )
     return core

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gdbscan import errors
+
 BORDERS, DUPLICATES = ("nearest", "first", "noise"), ("count", "once")
 
 _brief = reprlib.Repr()
@@ -18,16 +20,16 @@ brief = _brief.repr
 
 def number(name: str, value: Any, least: float = -math.inf) -> None:
     if isinstance(value, bool | np.timedelta64) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {brief(value)}.")
+        raise TypeError(errors.argument(name) + f" must be a number, not {brief(value)}.")
     if value < least or value != value:
         wanted = "a number" if least == -math.inf else f"{least:g} or more"
-        raise ValueError(f"{name} must be {wanted}, not {value}.")
+        raise ValueError(errors.argument(name) + f" must be {wanted}, not {value}.")
 
 
 def whole(name: str, value: Any, least: int = 1) -> None:
     number(name, value, least)
     if value == math.inf or value % 1:
-        raise ValueError(f"{name} must be a whole number, not {value}.")
+        raise ValueError(errors.argument(name) + f" must be a whole number, not {value}.")
 
 
 def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -36,7 +38,7 @@ def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
         value is choice or (isinstance(value, str) and value == choice) for choice in choices
     ):
         listed = ", ".join(map(repr, choices))
-        raise ValueError(f"{name} must be one of {listed}, not {brief(value)}.")
+        raise ValueError(errors.argument(name) + f" must be one of {listed}, not {brief(value)}.")
 
 
 def border(value: Any) -> None:
@@ -50,7 +52,7 @@ def duplicates(value: Any) -> None:
 
 def function(name: str, value: Any) -> None:
     if not callable(value):
-        raise TypeError(f"{name} must be a function, not {brief(value)}.")
+        raise TypeError(errors.argument(name) + f" must be a function, not {brief(value)}.")
 
 
 def is_missing(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Which value of a labelled series belongs to which row: the one at its label, or at its place."""
+"""Which value of a labelled series belongs to which row: the one at its label, or at its position."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def aligned(name: str, values: Any, labels: Any, frame: Any = None) -> Any:
         return values
     is_as_long = len(own) == len(labels)
     is_numbered = _is_numbered(labels) or (is_as_long and _is_numbered(own))
-    if (rows := _places(own, labels)) is None:
+    if (rows := _positions(own, labels)) is None:
         if is_as_long and not is_numbered and _contradict(own, labels):
             raise _unclear(name, "repeats or lacks some of the rows' labels, and has others moved")
         return values
@@ -51,7 +51,7 @@ def _is_numbered(labels: Any) -> bool:
     return labels.dtype.kind in "iu" and np.array_equal(labels, np.arange(len(labels)))
 
 
-def _places(own: Any, labels: Any) -> Rows | None:
+def _positions(own: Any, labels: Any) -> Rows | None:
     """Where each label is among `own`, or None unless each is there once."""
     if not own.is_unique or (len(own) == len(labels) and not labels.is_unique):
         return None
@@ -60,7 +60,7 @@ def _places(own: Any, labels: Any) -> Rows | None:
 
 
 def _contradict(own: Any, labels: Any) -> bool:
-    """Whether a label that both have is at different places."""
+    """Whether a label that both have is at different positions."""
     own, labels = own.to_list(), labels.to_list()
     shared = set(own).intersection(labels)
     return any(a != b and (a in shared or b in shared) for a, b in zip(own, labels, strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gdbscan import errors
 from gdbscan.arrays import Array, Rows, boxed, common_type, first_equal, first_equal_in_all
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import frames
@@ -152,7 +153,7 @@ class Data:
 
     def show(self, row: Any) -> str:
         """This row and its object, for a message."""
-        return f"row {row} ({brief(self.objects[row])})"
+        return "row " + errors.row_number(row) + f" ({brief(self.objects[row])})"
 
     def take(self, rows: Rows) -> "Data":
         """The objects of these rows, in the same kind of container. It has no graph."""
@@ -252,7 +253,9 @@ class Data:
         for row in np.flatnonzero(first == np.arange(self.n)).tolist():
             value = values[row]
             if any(map(is_missing, value if isinstance(value, tuple) else [value])):
-                raise ValueError(f"{name} is missing in {self.show(row)}. Fill it or drop the row.")
+                raise ValueError(
+                    f"{name} is missing in " + self.show(row) + ". Fill it or drop the row."
+                )
         return first
 
     def as_column(self) -> "Data":

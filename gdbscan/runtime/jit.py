@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from gdbscan import errors
 from gdbscan.runtime import policy, rates
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -126,7 +127,7 @@ def _interpret(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     except NotImplementedError as error:  # SIMD operations exist only in compiled code.
         raise RuntimeError(
             "This index needs numba's compiler, which NUMBA_DISABLE_JIT turns off. Unset that "
-            "variable, or use index='auto'."
+            "variable, or use " + errors.argument("index", "auto") + "."
         ) from error
 
 

@@ -1,7 +1,7 @@
 """The one way to run work on threads, with progress, timing and Ctrl-C.
 
-Workers only produce. Results are merged on the calling thread, so nothing needs a lock, and that
-thread is free to take a KeyboardInterrupt. Pools last for one pass, which makes forks safe.
+Results are merged on the calling thread, which is thus free to take a KeyboardInterrupt. A pool
+of threads lasts for one pass, which makes forks safe.
 """
 
 import contextlib
@@ -53,6 +53,10 @@ class Run:
         """Each gives the distance calls that one metric has had."""
         self.waiters = self.tasks = 0
         """With an executor: the threads that may wait on it at once, and the tasks it has had."""
+        self.pool: Any = None
+        """With an executor: its `Workers`."""
+        self.notes: dict[str, str] = {}
+        """Further entries for `stats`."""
         self._sizes: dict[object, int] = {}
         self._step = "neighbours"
 
@@ -81,12 +85,15 @@ class Run:
     def stats(self) -> dict[str, Any]:
         """The index and the reason for it, the distance calls, and the seconds of each step."""
         reasons = dict(reversed(self.choices))
-        return {
+        stats = {
             "index": ", ".join(reversed(reasons)) or None,
             "reason": "; ".join(reversed(reasons.values())) or "no predicate needed an index",
             "distance_calls": sum(count() for count in self.counters),
             "seconds": dict(self.seconds),
-        } | ({"tasks": self.tasks} if self.tasks else {})
+        }
+        if self.tasks:
+            stats["tasks"] = self.tasks
+        return stats | self.notes
 
     def stream(
         self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool

@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import Any
 
-from gdbscan import checks
+from gdbscan import checks, errors
 
 
 def check_n_jobs(n_jobs: int | None) -> None:
@@ -14,7 +14,10 @@ def check_n_jobs(n_jobs: int | None) -> None:
         return
     checks.whole("n_jobs", n_jobs, least=-(2**31))
     if n_jobs == 0:
-        raise ValueError("n_jobs=0 leaves no thread to work. Use 1 or more, or -1 for every core.")
+        raise ValueError(
+            errors.argument("n_jobs", 0)
+            + " leaves no thread to work. Use 1 or more, or -1 for every core."
+        )
 
 
 def thread_count(n_jobs: int | None) -> int:

@@ -83,7 +83,5 @@ def _assert_bounded(
 def _assert_close(name: str, values: Floats, d: Floats, show: Show) -> None:
     assert_none(
         ~np.isclose(values, d, _MARGIN, 0),
-        lambda p, q: (
-            f"The {name} puts {show(p)} and {show(q)} {values[p, q]} apart, not {d[p, q]}."
-        ),
+        lambda p, q: f"The {name} has {values[p, q]} for {show(p)} and {show(q)}, not {d[p, q]}.",
     )
