@@ -41,7 +41,7 @@ def cluster(
 ) -> Clustering:
     """Cluster any objects by any two predicates: Generalized DBSCAN.
 
-    An object is a core if its neighbourhood, which includes itself, passes the core predicate. Cores
+    An object is a core if its neighbourhood, itself included, passes the core predicate. Cores
     that a chain of neighbouring cores joins are one cluster. Any other object joins the cluster of
     a neighbouring core, or is noise if it has none.
 

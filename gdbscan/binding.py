@@ -62,7 +62,9 @@ def bind(
         data, parts = recipe.data, recipe.operands()
         weights = None if weights is None else read_weights(weights, data)
         core, own_weights = _with_weights_read(core, data)
-        cores = core.bind(data, weights)
+        cores = core.bind_beside(recipe.parts, data, weights)
+        if run.pool is not None:
+            cores.use_workers(run.pool)
         counted = None if duplicates == "count" else one_of_each(parts, keys, weights)
         cores = cores if counted is None else cores.counting(counted)
         heaviness = own_weights if weights is None else weights
@@ -117,6 +119,7 @@ def core_or_count(core: Any, min_samples: float | None, default: float, weights:
         raise ValueError(
             "Pass "
             + errors.argument("min_samples")
-            + " or core, not both: core=gd.MinPoints(m) & ... has both."
+            + " or core, not both: "
+            + "core=gd.MinPoints(m) & ... has both."
         )
     return core

@@ -1,12 +1,18 @@
 """Imports run one way, heavy ones are lazy, and the manual is whole."""
 
 import ast
+import inspect
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
+import pytest
+
 import gdbscan as gd
+from gdbscan import sklearn as estimators
+from gdbscan import testing
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -77,3 +83,58 @@ def test_links_lead_somewhere_and_the_readme_has_every_page():
 def test_no_module_imports_another_s_private_name():
     names = {name for path in (ROOT / "gdbscan").rglob("*.py") for name in imports(path)}
     assert not {name for name in names if re.fullmatch(r"gdbscan\..*\._[^_]\w*", name)}
+
+
+def modules():
+    """The dotted name below the package, and the path, of each module."""
+    for path in sorted((ROOT / "gdbscan").rglob("*.py")):
+        yield ".".join(path.relative_to(ROOT / "gdbscan").with_suffix("").parts), path
+
+
+def nodes(path):
+    return ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+
+
+def test_nothing_outside_the_domains_knows_a_domain():
+    may_know = {"__init__": "gdbscan.domains", "variants": "gdbscan.domains.vectors"}
+    knowing = set()
+    for own, path in modules():
+        folder = own.partition(".")[0]
+        texts = [n.value for n in nodes(path) if isinstance(getattr(n, "value", None), str)]
+        for name in [*imports(path), *texts]:
+            is_allowed = folder in may_know and name.startswith(may_know[folder])
+            if name.startswith("gdbscan.domains") and folder != "domains" and not is_allowed:
+                knowing.add(own)
+    assert knowing == {"registry"}  # It lists the built-in plugins.
+
+
+def test_no_two_classes_share_a_name():
+    classes = (n for _, path in modules() for n in nodes(path) if isinstance(n, ast.ClassDef))
+    counts = Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_tests_patch_no_private_name():
+    private = re.compile(r"setattr\(\s*[^,]*(\._[a-zA-Z]|,\s*\"_[a-zA-Z])")
+    paths = (ROOT / "tests").rglob("*.py")
+    assert [path.name for path in paths if private.search(path.read_text(encoding="utf-8"))] == []
+
+
+PUBLIC = {
+    f"{module.__name__}.{name}": value
+    for module in (gd, gd.text, gd.plot, estimators, testing)
+    for name in module.__all__
+    if callable(value := getattr(module, name)) and value is not gd.hookimpl
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_name_documents_each_parameter_and_has_an_example(name):
+    value = PUBLIC[name]
+    text = inspect.cleandoc(value.__doc__)
+    assert "Examples\n--------\n" in text
+    if inspect.isclass(value) and (issubclass(value, Exception) or hasattr(value, "save")):
+        return  # Users construct no errors and no results.
+    headings = re.findall(r"^([\w*, ]+?)(?: : .*)?\n    \S", text, re.MULTILINE)
+    described = set(re.findall(r"\w+", " ".join(headings)))
+    assert set(inspect.signature(value).parameters) <= described

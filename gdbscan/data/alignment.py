@@ -1,4 +1,4 @@
-"""Which value of a labelled series belongs to which row: the one at its label, or at its position."""
+"""Which value of a labelled series belongs to which row: by its label, or by its position."""
 
 from typing import Any
 
