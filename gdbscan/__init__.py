@@ -20,7 +20,7 @@ from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
 from gdbscan.predicates.listed import Neighbors
 from gdbscan.predicates.mutual import MutualNearest
-from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.predicates.neighborhood import Fitted, Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.predicates.where import Where
 from gdbscan.protocols.command import Method, Option, Reader, Reading
@@ -31,6 +31,7 @@ from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.protocols.views import GraphView, PointView, SetView, StringView
 from gdbscan.registry import PluginError, key
 from gdbscan.registry import registry as _registry
+from gdbscan.results.base import Column, Result
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.communities import Communities
 from gdbscan.runtime.run import Run
@@ -57,12 +58,14 @@ __all__ = [
     "Ball",
     "Block",
     "Clustering",
+    "Column",
     "Communities",
     "Core",
     "CorePredicate",
     "Cores",
     "Data",
     "ERiC",
+    "Fitted",
     "Forest",
     "FourC",
     "GraphView",
@@ -89,6 +92,7 @@ __all__ = [
     "PreDeCon",
     "Reader",
     "Reading",
+    "Result",
     "Run",
     "Same",
     "Search",
