@@ -1,7 +1,7 @@
-"""An undirected graph as arrays."""
+"""An undirected graph in compressed sparse row (CSR) form."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from gdbscan.arrays import (
     ranges,
     shortest_first,
 )
-from gdbscan.checks import brief
 from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import tiered
 
@@ -44,28 +43,35 @@ class Graph(NamedTuple):
         sizes = np.zeros(n, np.intp)
         for edges in blocks:
             np.add.at(sizes, edges.p, 1)
-        free = offsets(sizes)
-        heads, lengths = np.empty(free[-1], np.int32), np.empty(free[-1])
-        graph = cls(free.copy(), heads, lengths)
+        indptr = offsets(sizes)
+        heads = np.empty(indptr[-1], np.int32)
+        lengths = np.empty(indptr[-1])
+        next_free = indptr.copy()
         while blocks:
             edges = blocks.pop()
             for start in range(0, edges.size, BLOCK):
                 p, q, distance = edges.where(slice(start, start + BLOCK))
-                _deal(p, q, np.asarray(distance), free, heads, lengths)
-        return graph
+                _scatter(p, q, np.asarray(distance), next_free, heads, lengths)
+        return cls(indptr, heads, lengths)
 
     def changed(self, change: Callable[[Pairs], Pairs]) -> "Graph":
-        """With each block of edges sorted or thinned, so that no step is too long for Ctrl-C."""
-        sizes, size = np.zeros(self.n, np.intp), 0
-        heads, lengths = np.empty_like(self.heads), np.empty(len(self.heads))
+        """The graph whose edges are what `change` leaves of each block of these.
+
+        It may drop edges, and reorder those of one node. Blocks keep each step short for Ctrl-C.
+        """
+        sizes = np.zeros(self.n, np.intp)
+        heads = np.empty_like(self.heads)
+        lengths = np.empty(len(self.heads))
+        size = 0
         for edges in map(change, self.edges(np.arange(self.n))):
             np.add.at(sizes, edges.p, 1)
-            part, size = slice(size, size + edges.size), size + edges.size
-            heads[part], lengths[part] = edges.q, edges.distance
+            heads[size : size + edges.size] = edges.q
+            lengths[size : size + edges.size] = edges.distance
+            size += edges.size
         return Graph(offsets(sizes), heads[:size], lengths[:size])
 
     def shortest_first(self) -> "Graph":
-        """With each node's edges by rising length. An infinite one is on no path, and goes."""
+        """With each node's edges in the order of length. An infinite one is on no path, and goes."""
 
         def ordered(edges: Pairs) -> Pairs:
             return edges.where(shortest_first(edges.p, np.asarray(edges.distance))).within(LARGEST)
@@ -87,22 +93,19 @@ class Graph(NamedTuple):
         """These nodes' edges, or the first `sizes` of them. All of one node in one block."""
         sizes = self.degrees(nodes) if sizes is None else sizes
         for batch in batches(sizes, BLOCK // 4):
-            at = ranges(self.indptr[nodes[batch]], sizes[batch])
-            lengths = None if self.lengths is None else self.lengths[at]
-            yield Pairs(
-                np.repeat(nodes[batch], sizes[batch]), self.heads[at].astype(np.intp), lengths
-            )
+            entries = ranges(self.indptr[nodes[batch]], sizes[batch])
+            tails = np.repeat(nodes[batch], sizes[batch])
+            lengths = None if self.lengths is None else self.lengths[entries]
+            yield Pairs(tails, self.heads[entries].astype(np.intp), lengths)
 
 
 @tiered
-def _deal(p: Array, q: Array, distance: Floats, free: Rows, heads: Array, lengths: Floats) -> None:
+def _scatter(
+    p: Array, q: Array, distance: Floats, next_free: Rows, heads: Array, lengths: Floats
+) -> None:
+    """A step of counting sort: write each edge to the next free entry of its node `p`."""
     for i in range(len(p)):
-        heads[free[p[i]]], lengths[free[p[i]]] = q[i], distance[i]
-        free[p[i]] += 1
-
-
-def bad_length(u: Any, v: Any, length: Any) -> ValueError:
-    return ValueError(
-        f"The edge between {brief(u)} and {brief(v)} has the length {length}. It must be a "
-        "number, 0 or more; mend or remove the edge."
-    )
+        entry = next_free[p[i]]
+        heads[entry] = q[i]
+        lengths[entry] = distance[i]
+        next_free[p[i]] += 1

@@ -1,70 +1,116 @@
-"""Searches from many sources, in parts that each take a moment.
+"""Bounded searches for shortest paths, whose cost follows the nodes found and not the graph.
 
-Each kernel starts at an item `i` and stops after about `budget` steps. It returns the next item,
-its steps, and its results.
+`search` is Dijkstra's algorithm in the form of Spira (1973): a settled node has only its shortest
+unused edge in the heap, so a hub costs only those of its edges that are used. Each node's edges
+must come shortest first. Invariant: nodes are settled in the order of their distances.
+
+The length of a path is a sum of floats, which depends on the end at which it starts. The smaller
+sum is the distance. A `margin` bounds their relative difference, and is 0 if there can be none.
+
+The kernels search from many sources. So that Ctrl-C is heard, each starts at item `i`, stops after
+about `budget` steps, and returns the next item, its steps and its results. `run_kernel` drives them.
 """
 
-from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from heapq import heappop, heappush
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Floats, Mask, Rows
-from gdbscan.domains.graphs.growth import Edges, either_way, grow, new_tree, slot_of
+from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows
 from gdbscan.engine.union_find import union
+from gdbscan.runtime import policy, rates
 from gdbscan.runtime.jit import jitable, kernel
-from gdbscan.runtime.policy import is_small
 
-Found = tuple[int, int, tuple[Rows, Rows, Floats]]
+PairArrays = tuple[Rows, Rows, Floats]
+"""Sources, the nodes that they reach, and the distances."""
 
-_PATIENCE = 400_000  # steps that take about as long to interpret as a kernel takes to compile
-_steps: Counter[Any] = Counter()
+NO_TIES = -1.0
+"""As `tie_margin`: stop at the node that brings enough weight."""
+
+INTERPRETED_STEPS = policy.Tunable(400_000.0)
+"""So many steps take about as long to interpret as a kernel takes to compile."""
 
 
-def rounds(search: Any, size: int, edges: Edges, *args: Any) -> Iterator[Any]:
-    """The results of a kernel for `size` items. Small graphs start without the compiler."""
+class WeightedGraph(NamedTuple):
+    """A `Graph` that has lengths, with each node's edges shortest first."""
+
+    indptr: Rows
+    heads: Array
+    lengths: Floats
+
+
+class PathTree(NamedTuple):
+    """The nodes that a search has settled, each in a slot, in the order of distance.
+
+    Slot 0 is the source. Nothing is cleared between searches: see `_slot_of`.
+    """
+
+    slot: Rows
+    """By node. All other arrays are by slot."""
+    node: Rows
+    distance: Floats
+    second_best: Floats
+    """The length of the shortest path that was seen to arrive by another edge."""
+    parent: Rows
+    """The slot from which the node was reached."""
+    edge: Rows
+    """The edge by which the node was reached."""
+
+
+def run_kernel(function: Any, items: int, graph: WeightedGraph, *args: Any) -> Iterator[Any]:
+    """The results of a kernel for so many items. Small graphs start without the compiler."""
+    warm_up = policy.current().warm_up
+    compile_seconds = INTERPRETED_STEPS() * rates.PYTHON_CALL
+    is_small = policy.is_small(len(graph.indptr) - 1)
     i = 0
-    while i < size:
-        if is_small(len(edges[0]) - 1) and _steps[search] < _PATIENCE:
-            i, steps, found = search.__wrapped__(i, BLOCK // 16, edges, *args)
-            _steps[search] += steps
+    while i < items:
+        if is_small and warm_up.wait(function, compile_seconds):
+            i, steps, found = function.__wrapped__(i, BLOCK // 16, graph, *args)
+            warm_up.charge(function, steps * rates.PYTHON_CALL)
         else:
-            i, _, found = search(i, BLOCK, edges, *args)
-            _steps[search] = _PATIENCE
+            i, _, found = function(i, BLOCK, graph, *args)
+            warm_up.finish(function)
         yield found
 
 
 @kernel
-def light_balls(
+def mark_cores(
     i: int,
     budget: int,
-    edges: Edges,
+    graph: WeightedGraph,
     sources: Rows,
     eps: float,
     weights: Rows,
     enough: int,
     rounding: float,
     is_core: Mask,
-) -> Found:
-    """Mark the sources that have `enough` weight within eps, and give the others' balls.
+) -> tuple[int, int, PairArrays]:
+    """Mark the sources that have `enough` weight within eps, and return the others' balls.
 
     Distances are summed from the source only. One past eps shows that its ball is in doubt.
-    Threads share the marks, since one that comes late costs only time.
+    Threads share `is_core`, since a mark that comes late costs only time.
     """
-    tree, (p, q, distance) = new_tree(len(weights)), _new_pairs(budget + len(weights))
-    sure, possible = eps * (1 - rounding), eps * (1 + rounding)
+    tree = _new_tree(len(weights))
+    p, q, distance = _new_pairs(budget + len(weights))
+    surely_within = eps * (1 - rounding)
+    possibly_within = eps * (1 + rounding)
     size = steps = 0
     while i < len(sources) and steps < budget:
-        source, i = sources[i], i + 1
+        source = sources[i]
+        i += 1
         if is_core[source]:
             continue
-        count, work, reached = grow(tree, edges, source, possible, weights, enough, -1.0)
-        far, steps = tree.distance[count - 1], steps + work
-        if reached and far <= eps:
+        count, work, reached = search(
+            tree, graph, source, possibly_within, weights, enough, NO_TIES
+        )
+        steps += work
+        core_distance = tree.distance[count - 1]
+        if reached and core_distance <= eps:
             is_core[source] = True
-            for s in range(count):  # a node close by reaches the same weight through the source
-                if tree.distance[s] + far > sure:
+            # A node close by reaches the same weight through the source.
+            for s in range(count):
+                if tree.distance[s] + core_distance > surely_within:
                     break
                 is_core[tree.node[s]] = True
         else:
@@ -78,70 +124,81 @@ def light_balls(
 def balls(
     i: int,
     budget: int,
-    edges: Edges,
+    graph: WeightedGraph,
     sources: Rows,
     radius: float,
     weights: Rows,
     enough: int,
-    ties: float,
+    tie_margin: float,
     margin: float,
-) -> Found:
-    """Each source's ball, as far as the `ties` of the node that brings `enough` weight."""
-    tree, (p, q, distance) = new_tree(len(weights)), _new_pairs(budget + len(weights))
+) -> tuple[int, int, PairArrays]:
+    """Each source's ball, as far as `search` goes with these arguments."""
+    tree = _new_tree(len(weights))
+    p, q, distance = _new_pairs(budget + len(weights))
     size = steps = 0
     while i < len(sources) and steps < budget:
-        count, work, _ = grow(tree, edges, sources[i], radius, weights, enough, ties)
+        count, work, _ = search(tree, graph, sources[i], radius, weights, enough, tie_margin)
+        steps += work
         for s in range(count):
             p[size], q[size], distance[size] = sources[i], tree.node[s], tree.distance[s]
             if margin:
-                distance[size], more = either_way(tree, count, edges, s, margin)
-                work += more
+                distance[size], work = _symmetric_distance(tree, count, graph, s, margin)
+                steps += work
             size += 1
-        i, steps = i + 1, steps + work
+        i += 1
     return i, steps, (p[:size], q[:size], distance[:size])
 
 
 @kernel
 def skeleton(
-    i: int, budget: int, edges: Edges, sources: Rows, eps: float, core: Floats, tiny: float
-) -> Found:
-    """The paths from each source that a minimum forest may need, summed from there only.
+    i: int, budget: int, graph: WeightedGraph, sources: Rows, eps: float, core: Floats, tiny: float
+) -> tuple[int, int, PairArrays]:
+    """The paths from each source that a minimum spanning forest may need, summed from there only.
 
-    A path through a node that is a core by then is needless: its two halves link its ends.
+    `core` holds the core distances. A path through a node that is a core at the path's length is
+    needless, since its two halves link its ends.
     """
-    tree, (p, q, distance) = new_tree(len(core)), _new_pairs(budget + len(core))
-    size, steps, weights = 0, 0, np.zeros(len(core), np.intp)
+    tree = _new_tree(len(core))
+    p, q, distance = _new_pairs(budget + len(core))
+    no_weights = np.zeros(len(core), np.intp)
+    size = steps = 0
     while i < len(sources) and steps < budget:
-        count, work, _ = grow(tree, edges, sources[i], eps, weights, 1, 0.0, core, tiny)
+        count, work, _ = search(tree, graph, sources[i], eps, no_weights, 1, 0.0, core, tiny)
+        steps += work
         for s in range(1, count):
             p[size], q[size], distance[size] = sources[i], tree.node[s], tree.distance[s]
             size += 1
-        i, steps = i + 1, steps + work
+        i += 1
     return i, steps, (p[:size], q[:size], distance[:size])
 
 
 @kernel
 def between(
-    i: int, budget: int, edges: Edges, p: Rows, q: Rows, radius: float, margin: float
+    i: int, budget: int, graph: WeightedGraph, p: Rows, q: Rows, radius: float, margin: float
 ) -> tuple[int, int, Floats]:
-    """The distances of distinct pairs in the order of `p`. NaN past the radius."""
-    tree, wanted = new_tree(len(edges[0])), np.zeros(len(edges[0]), np.intp)
-    first, distance = i, np.empty(len(p) - i)
+    """The distances of distinct pairs that come in the order of `p`. NaN past the radius."""
+    tree = _new_tree(len(graph.indptr))
+    # Each target weighs 1, so a search ends when it has found them all.
+    is_target = np.zeros(len(graph.indptr), np.intp)
+    distance = np.empty(len(p) - i)
+    first = i
     steps = 0
     while i < len(p) and steps < budget:
         end = i
         while end < len(p) and p[end] == p[i]:
-            wanted[q[end]] = 1
+            is_target[q[end]] = 1
             end += 1
-        count, work, _ = grow(tree, edges, p[i], radius, wanted, end - i, margin)
-        limit = steps + work + work // 2 + budget  # a search that is cut short must be repeated
+        count, work, _ = search(tree, graph, p[i], radius, is_target, end - i, margin)
         steps += work
+        # The budget is stretched, because stopping among these pairs means searching again.
+        limit = steps + work // 2 + budget
         while i < end and steps < limit:
-            wanted[q[i]], s = 0, slot_of(tree.slot, tree.node, count, q[i])
+            is_target[q[i]] = 0
+            s = _slot_of(tree.slot, tree.node, count, q[i])
             distance[i - first] = np.nan if s < 0 else tree.distance[s]
             if margin and s >= 0:
-                distance[i - first], more = either_way(tree, count, edges, s, margin)
-                steps += more
+                distance[i - first], work = _symmetric_distance(tree, count, graph, s, margin)
+                steps += work
             i += 1
     return i, steps, distance[: i - first]
 
@@ -150,32 +207,159 @@ def between(
 def link_cells(
     i: int,
     budget: int,
-    edges: Edges,
-    owner: Rows,
-    away: Floats,
-    sure: float,
-    possible: float,
+    graph: WeightedGraph,
+    nearest_core: Rows,
+    to_core: Floats,
+    surely_within: float,
+    possibly_within: float,
     parent: Rows,
     size: Rows,
 ) -> tuple[int, int, tuple[Rows, Rows]]:
-    """Link the owners of each edge's ends if the path between them is surely short enough.
+    """Link the nearest cores of each edge's ends if the path between them is surely short enough.
 
-    Gives the edges for which it only possibly is.
+    `to_core` is each node's distance from that core, or NaN. `parent` and `size` are those of a
+    `DisjointSets`. The result is the edges whose path is only possibly short enough.
     """
-    (indptr, heads, lengths), (p, q, _) = edges, _new_pairs(budget + len(owner))
-    doubts = steps = 0
-    while i < len(owner) and steps < budget:
+    indptr, heads, lengths = graph
+    p, q, _ = _new_pairs(budget + len(nearest_core))
+    doubtful = steps = 0
+    while i < len(nearest_core) and steps < budget:
         for e in range(indptr[i], indptr[i + 1]):
-            path = away[i] + lengths[e] + away[heads[e]]
-            if i < heads[e] and path <= sure:
-                union(parent, size, owner[i], owner[heads[e]])
-            elif i < heads[e] and path <= possible:
-                p[doubts], q[doubts] = i, heads[e]
-                doubts += 1
-        i, steps = i + 1, steps + indptr[i + 1] - indptr[i]
-    return i, steps, (p[:doubts].copy(), q[:doubts].copy())
+            path = to_core[i] + lengths[e] + to_core[heads[e]]
+            if i < heads[e] and path <= surely_within:
+                union(parent, size, nearest_core[i], nearest_core[heads[e]])
+            elif i < heads[e] and path <= possibly_within:
+                p[doubtful], q[doubtful] = i, heads[e]
+                doubtful += 1
+        steps += indptr[i + 1] - indptr[i]
+        i += 1
+    return i, steps, (p[:doubtful].copy(), q[:doubtful].copy())
 
 
 @jitable
-def _new_pairs(size: int) -> tuple[Rows, Rows, Floats]:
+def search(
+    tree: PathTree,
+    graph: WeightedGraph,
+    source: int,
+    radius: float,
+    weights: Rows,
+    enough: int,
+    tie_margin: float,
+    core: Floats | None = None,
+    tiny: float = 0,
+) -> tuple[int, int, bool]:
+    """Settle nodes within the radius until they weigh `enough`, and then those that tie.
+
+    A node ties if it is farther than the last by no more than the share `tie_margin`. Returns how
+    many nodes are settled, the steps taken, and whether the nodes weigh enough.
+
+    Given `core` distances, a path goes on only from nodes that are less dense than the source, and
+    stays within their core distance, unless it is `tiny` up to there or its next edge is.
+    """
+    slot, node, distance, second_best, parent, edge = tree
+    indptr, heads, lengths = graph
+    # An entry is a path's length, the slot of its last node but one, and its last edge.
+    heap = [(0.0, -1, -1)]
+    count = steps = total = 0
+    limit = float(radius)
+    while heap and heap[0][0] <= limit:
+        length, tail, last_edge = heappop(heap)
+        v = source if tail < 0 else heads[last_edge]
+        known = _slot_of(slot, node, count, v)
+        if known < 0:
+            slot[v] = count
+            node[count] = v
+            distance[count] = length
+            second_best[count] = np.inf
+            parent[count] = tail
+            edge[count] = last_edge
+            count += 1
+            steps += 1
+            total += weights[v]
+            if total >= enough:
+                if tie_margin < 0:
+                    break
+                limit = min(limit, length * (1 + tie_margin))
+        else:
+            second_best[known] = min(second_best[known], length)
+
+        # Pass 0 pushes the tail's next edge, if there is a tail. Pass 1 pushes the first edge of
+        # the node, if that is newly settled.
+        first_pass = 1 if tail < 0 else 0
+        last_pass = 1 if known < 0 else 0
+        for this_pass in range(first_pass, last_pass + 1):
+            s = count - 1 if this_pass else tail
+            first_edge = indptr[v] if this_pass else last_edge + 1
+            for e in range(first_edge, indptr[node[s] + 1]):
+                longer = distance[s] + lengths[e]
+                if longer > limit:
+                    break
+                if core is not None and s and min(distance[s], lengths[e]) > tiny:
+                    core_distance = core[node[s]]
+                    if longer > core_distance or core_distance <= core[source]:
+                        break
+                steps += 1
+                head = _slot_of(slot, node, count, heads[e])
+                if head < 0:
+                    heappush(heap, (longer, s, e))
+                    break
+                second_best[head] = min(second_best[head], longer)
+    return count, steps, total >= enough
+
+
+@jitable
+def _symmetric_distance(
+    tree: PathTree, count: int, graph: WeightedGraph, s: int, margin: float
+) -> tuple[float, int]:
+    """The smaller of a slot's distances from and to the source, and the steps that this took.
+
+    The way back can only follow paths that are shortest but for rounding, and mostly there is one.
+    """
+    slot, node, distance, second_best, parent, edge = tree
+    indptr, heads, lengths = graph
+    forward = distance[s]
+    slack = forward * margin
+    backward = 0.0
+    # These steps are counted in eighths of one of `search`, which uses the heap.
+    eighths = 0
+    while s and second_best[s] > distance[s] + slack:
+        backward += lengths[edge[s]]
+        s = parent[s]
+        eighths += 1
+    if s:
+        # Several paths nearly tie, so the rest is a search of its own among those.
+        heap = [(backward, s)]
+        seen = np.zeros(count, np.bool_)
+        eighths += count // 256
+        while s:
+            backward, s = heappop(heap)
+            if s and not seen[s]:
+                seen[s] = True
+                eighths += 8
+                if second_best[s] > distance[s] + slack:
+                    heappush(heap, (backward + lengths[edge[s]], parent[s]))
+                    continue
+                for e in range(indptr[node[s]], indptr[node[s] + 1]):
+                    t = _slot_of(slot, node, count, heads[e])
+                    if t >= 0 and distance[t] + lengths[e] <= distance[s] + slack:
+                        heappush(heap, (backward + lengths[e], t))
+    return min(forward, backward), eighths // 8
+
+
+@jitable
+def _slot_of(slot: Rows, node: Rows, count: int, v: int) -> int:
+    """The slot of node v, or -1. An entry counts only if that slot is in use and holds v."""
+    s = slot[v]
+    return s if 0 <= s < count and node[s] == v else -1
+
+
+@jitable
+def _new_tree(n: int) -> PathTree:
+    rows = np.empty((4, n), np.intp)
+    floats = np.empty((2, n))
+    return PathTree(rows[0], rows[1], floats[0], floats[1], rows[2], rows[3])
+
+
+@jitable
+def _new_pairs(size: int) -> PairArrays:
     return np.empty(size, np.intp), np.empty(size, np.intp), np.empty(size)

@@ -1,4 +1,4 @@
-"""What the metrics on a graph's nodes share."""
+"""What the metrics on a graph's nodes share: rows that stand for nodes of the whole graph."""
 
 from abc import ABC
 from typing import Any, cast
@@ -10,6 +10,7 @@ from gdbscan.data.graph import Graph
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space, V
 from gdbscan.protocols.views import GraphView
+from gdbscan.runtime import rates
 
 
 class NodeMeasure(Measure, ABC):
@@ -24,26 +25,27 @@ class NodeSpace(Space, ABC):
     Nodes that can never be neighbours, at any radius, are NaN apart.
     """
 
-    cost = 1e-5
+    cost = 1000 * rates.RANDOM_ACCESS  # One pair takes a visit to many edges.
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph.n)
         self.graph = graph
         self.nodes = np.arange(graph.n)
         """The node of each row."""
-        self.whole = True
+        self.is_whole = True
         """Whether each row is the node of its own number."""
 
     def keep(self, rows: Rows) -> None:
-        self.nodes, self.whole = self.nodes[rows], False
-        self._order = np.argsort(self.nodes)
-        self._sorted = np.append(self.nodes[self._order], self.graph.n)
+        self.nodes = self.nodes[rows]
+        self.is_whole = False
+        self._rows_by_node = np.argsort(self.nodes)
+        # The last entry is a sentinel, so that a binary search never falls off the end.
+        self._sorted_nodes = np.append(self.nodes[self._rows_by_node], self.graph.n)
 
     def view(self, kind: type[V]) -> V | None:
         if kind is GraphView:
-            return cast(
-                V, GraphView(self.graph.indptr, self.graph.heads, self.graph.lengths, self.nodes)
-            )
+            indptr, heads, lengths = self.graph
+            return cast(V, GraphView(indptr, heads, lengths, self.nodes))
         return super().view(kind)
 
     def graph_snapshot(self, graph: Any) -> Graph:
@@ -51,9 +53,10 @@ class NodeSpace(Space, ABC):
 
     def as_rows(self, pairs: Pairs) -> Pairs:
         """Pairs of nodes as pairs of rows, without those whose `q` is no row."""
-        if self.whole:
+        if self.is_whole:
             return pairs
         # A table from nodes to rows would take the whole graph's size for each of many subsets.
-        q = self._sorted.searchsorted(pairs.q)
-        found = Pairs(self._sorted.searchsorted(pairs.p), q, pairs.distance)
-        return found.where(self._sorted[q] == pairs.q).renumbered(self._order)
+        p = self._sorted_nodes.searchsorted(pairs.p)
+        q = self._sorted_nodes.searchsorted(pairs.q)
+        is_row = self._sorted_nodes[q] == pairs.q
+        return Pairs(p, q, pairs.distance).where(is_row).renumbered(self._rows_by_node)

@@ -5,17 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Mask, Rows, sample
+from gdbscan.arrays import Floats, Mask, Rows, sample, unpack
 from gdbscan.checks import brief
 from gdbscan.data import Data
 from gdbscan.data.graph import AUTO, Graph
-from gdbscan.domains.graphs import dijkstra, hubs
+from gdbscan.domains.graphs import dijkstra
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
 from gdbscan.domains.graphs.reading import read_graph
 from gdbscan.pairs import Pairs
 
-_MANY_PAIRS = 64
-_WHOLE_GRAPH = 3000
+_ROUNDING_PER_EDGE = 2.0**-49  # A generous bound on the relative error of one addition.
+_SAMPLED_SOURCES = 16
+_NODES_PER_TEST = 4  # Testing one pair takes as long as settling so many nodes.
+_SMALL_GRAPH = 3000  # Up to so many nodes, each of them can afford a search of the whole graph.
+
+_MANY_PAIRS = 64  # Fewer pairs do not repay a table of the distances from hubs.
+_MOST_HUBS = 32
+_LEAST_HUB_DEGREE = 256
+_HUB_TO_MEAN_DEGREE = 16
 
 
 @dataclass(frozen=True)
@@ -40,79 +47,74 @@ class ShortestPath(NodeMeasure):
 
 
 class PathSpace(NodeSpace):
+    """Nodes under the shortest-path metric. Without lengths, each edge counts 1."""
+
     rounding: float
     """A bound on the relative error of a path's length, in any order of summing."""
+    margin: float
+    """A bound on the relative difference between the sums from a path's two ends."""
 
     def __init__(self, graph: Graph) -> None:
         lengths = np.ones(len(graph.heads)) if graph.lengths is None else graph.lengths
         super().__init__(graph._replace(lengths=lengths))
-        self.edges = graph.indptr, graph.heads, lengths
-        self._bypasses: dict[
-            float, tuple[Rows, Floats, PathSpace] | None
-        ] = {}  # shared with subsets
-        exact = graph.lengths is None or _sums_are_exact(lengths)
-        self.rounding = 0.0 if exact else (graph.n + 8) * 2.0**-49
+        self.weighted = dijkstra.WeightedGraph(graph.indptr, graph.heads, lengths)
+        self._hub_tables: dict[float, _HubTable | None] = {}  # By radius. Subsets share it.
+        is_exact = graph.lengths is None or _sums_are_exact(lengths)
+        self.rounding = 0.0 if is_exact else (graph.n + 8) * _ROUNDING_PER_EDGE
         # Equal lengths add up to the same from both ends.
-        self.margin = 0.0 if exact or lengths.min() == lengths.max() else self.rounding
+        self.margin = 0.0 if is_exact or lengths.min() == lengths.max() else self.rounding
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         # One search serves all pairs of a node, so start at the end that is in more of them.
-        _, which, counts = np.unique(np.append(p, q), return_inverse=True, return_counts=True)
-        swap = counts[which[: len(p)]] < counts[which[len(p) :]]
+        _, ends, counts = np.unique(np.append(p, q), return_inverse=True, return_counts=True)
+        swap = counts[ends[: len(p)]] < counts[ends[len(p) :]]
         asked = Pairs(np.where(swap, q, p), np.where(swap, p, q)).renumbered(self.nodes)
-        keys, which = np.unique(asked.keys(), return_inverse=True)
-        options = keys >> 32, keys & 0xFFFFFFFF, cutoff * (1 + self.margin), self.margin
-        parts = dijkstra.rounds(dijkstra.between, len(keys), self.edges, *options)
+        distinct, which = np.unique(asked.keys(), return_inverse=True)
+        sources, targets = unpack(distinct)
+        radius = cutoff * (1 + self.margin)
+        parts = dijkstra.run_kernel(
+            dijkstra.between, len(distinct), self.weighted, sources, targets, radius, self.margin
+        )
         return np.concatenate([np.empty(0), *parts])[which]
 
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
-        if len(p) < _MANY_PAIRS or not (bypass := self._bypass(eps)):
+        hubs = self._hub_table(eps) if len(p) >= _MANY_PAIRS else None
+        if hubs is None:
             return super().test(p, q, eps)
-        found, table, rest = bypass
-        a, b = self.nodes[p], self.nodes[q]
-        through = np.full(len(p), np.nan)
-        for row in table:
-            np.fmin(through, row[a] + row[b], out=through)
         self.calls.value += len(p)
-        holds = np.asarray(through * (1 + self.rounding) <= eps)
+        u, v = self.nodes[p], self.nodes[q]
+        through_hub = hubs.shortest_through(u, v)
+        is_near = np.asarray(through_hub * (1 + self.rounding) <= eps)
         # Summed from a hub, a length may round otherwise than from the path's ends.
-        in_doubt = ~holds & (through * (1 - self.rounding) <= eps)
+        in_doubt = ~is_near & (through_hub * (1 - self.rounding) <= eps)
         if in_doubt.any():
-            holds[in_doubt] = hubs.two_edges(found, self.graph, a[in_doubt], b[in_doubt]) <= eps
-            in_doubt &= ~holds
-            holds[in_doubt] = self.measure(p[in_doubt], q[in_doubt], eps) <= eps
-        far = ~holds & ~in_doubt
-        holds[far] = rest.measure(a[far], b[far], eps) <= eps
-        return holds
-
-    def _bypass(self, eps: float) -> "tuple[Rows, Floats, PathSpace] | None":
-        """If the graph has hubs: those, the distances from them, and the space without them."""
-        if eps not in self._bypasses:
-            found = hubs.find_hubs(self.graph)
-            bypass = None
-            if len(found):
-                table = hubs.distances_from(found, self.graph, eps * (1 + 2 * self.rounding))
-                bypass = found, table, PathSpace(hubs.without(found, self.graph))
-            self._bypasses[eps] = bypass
-        return self._bypasses[eps]
+            is_near[in_doubt] = hubs.shortest_of_two_edges(u[in_doubt], v[in_doubt]) <= eps
+            in_doubt &= ~is_near
+            is_near[in_doubt] = self.measure(p[in_doubt], q[in_doubt], eps) <= eps
+        rest = ~is_near & ~in_doubt
+        is_near[rest] = hubs.without_hubs.measure(u[rest], v[rest], eps) <= eps
+        return is_near
 
     def confined(self, groups: Rows) -> "PathSpace":
-        """The same rows, with only the edges whose ends are in one group."""
-        if self.n <= _WHOLE_GRAPH:
+        """In a large graph: the same rows, with only the edges whose ends are in one group.
+
+        Where there are hubs, a search across even a small group would reach most of the graph.
+        """
+        if self.n <= _SMALL_GRAPH:
             return self
-        of_node = np.full(self.graph.n, -1)
-        of_node[self.nodes] = groups
-        inner = self.graph.changed(lambda edges: edges.where(of_node[edges.p] == of_node[edges.q]))
+        group = np.full(self.graph.n, -1)
+        group[self.nodes] = groups
+        inner = self.graph.changed(lambda edges: edges.where(group[edges.p] == group[edges.q]))
         return PathSpace(inner).take(self.nodes)
 
     def share(self, eps: float) -> float:
-        sources = self.nodes[sample(self.n, 16)]
+        sources = self.nodes[sample(self.n, _SAMPLED_SOURCES)]
         found = sum(self.as_rows(pairs).size for pairs in self.balls(sources, eps))
         return (found - len(sources)) / max(len(sources) * self.n, 1)
 
     def subset_effort(self, eps: float) -> float:
-        # A search crosses its whole ball in the graph, and a test takes as long as a few nodes.
-        return self.share(eps) * self.n / 4
+        # A search crosses its whole ball in the graph, however few of those nodes are rows.
+        return self.share(eps) * self.n / _NODES_PER_TEST
 
     def balls(
         self,
@@ -122,18 +124,81 @@ class PathSpace(NodeSpace):
         enough: int = 1,
         ties: bool = True,
     ) -> Iterator[Pairs]:
-        """The nodes within eps of these; only as far as it takes for them to weigh `enough`."""
-        weights = np.zeros(self.graph.n, np.intp) if weights is None else weights
-        share = self.margin if ties or self.margin else -1.0
-        options = sources, eps * (1 + self.margin), weights, enough, share, self.margin
-        for p, q, distance in dijkstra.rounds(dijkstra.balls, len(sources), self.edges, *options):
-            pairs = Pairs(p, q, distance)
-            yield pairs.where(distance <= eps) if self.margin else pairs
+        """The nodes within eps of these nodes.
+
+        With `weights`, a ball goes only as far as it takes to weigh `enough`. Without `ties`, it
+        may leave out nodes at its very edge.
+        """
+        if weights is None:
+            weights = np.zeros(self.graph.n, np.intp)
+        tie_margin = self.margin if ties or self.margin else dijkstra.NO_TIES
+        arguments = sources, eps * (1 + self.margin), weights, enough, tie_margin, self.margin
+        for found in dijkstra.run_kernel(dijkstra.balls, len(sources), self.weighted, *arguments):
+            pairs = Pairs(*found)
+            yield pairs.within(eps) if self.margin else pairs
+
+    def _hub_table(self, eps: float) -> "_HubTable | None":
+        """The table for this radius, or None if the graph has no hubs."""
+        if eps not in self._hub_tables:
+            hubs = _find_hubs(self.graph)
+            radius = eps * (1 + 2 * self.rounding)
+            self._hub_tables[eps] = _HubTable(self, hubs, radius) if len(hubs) else None
+        return self._hub_tables[eps]
+
+
+class _HubTable:
+    """The distances from a graph's hubs, up to a radius.
+
+    A search from one end of a pair would visit all that lies around a hub. Instead, a path through
+    a hub is two distances from this table, and only the paths that avoid all hubs are searched.
+    """
+
+    def __init__(self, space: PathSpace, hubs: Rows, radius: float) -> None:
+        graph = space.graph
+        self._graph = space.weighted
+        self._hubs = hubs
+        self._distances = np.full((len(hubs), graph.n), np.nan)
+        no_weights = np.zeros(graph.n, np.intp)
+        for row, hub in zip(self._distances, hubs, strict=True):
+            arguments = np.array([hub]), radius, no_weights, 1, 0.0, 0.0
+            for _, nodes, found in dijkstra.run_kernel(dijkstra.balls, 1, self._graph, *arguments):
+                row[nodes] = found
+
+        is_hub = np.zeros(graph.n, bool)
+        is_hub[hubs] = True
+        rest = graph.changed(lambda edges: edges.where(~(is_hub[edges.p] | is_hub[edges.q])))
+        self.without_hubs = PathSpace(rest)
+
+    def shortest_through(self, u: Rows, v: Rows) -> Floats:
+        """The shortest path through a hub, summed from the hub, or NaN."""
+        shortest = np.full(len(u), np.nan)
+        for row in self._distances:
+            np.fmin(shortest, row[u] + row[v], out=shortest)
+        return shortest
+
+    def shortest_of_two_edges(self, u: Rows, v: Rows) -> Floats:
+        """The shortest path of two edges through a hub, whose sum is the same from both ends."""
+        indptr, heads, lengths = self._graph
+        shortest = np.full(len(u), np.nan)
+        for hub in self._hubs:
+            edges = slice(indptr[hub], indptr[hub + 1])
+            from_hub = np.full(len(indptr) - 1, np.nan)
+            from_hub[heads[edges]] = lengths[edges]
+            np.fmin(shortest, from_hub[u] + from_hub[v], out=shortest)
+        return shortest
+
+
+def _find_hubs(graph: Graph) -> Rows:
+    """The few nodes whose degree is far above the mean."""
+    degrees = np.diff(graph.indptr)
+    mean_degree = len(graph.heads) / max(graph.n, 1)
+    hubs = np.flatnonzero(degrees > max(_LEAST_HUB_DEGREE, _HUB_TO_MEAN_DEGREE * mean_degree))
+    return hubs[np.argsort(-degrees[hubs], kind="stable")[:_MOST_HUBS]]
 
 
 def _sums_are_exact(lengths: Floats) -> bool:
-    """Whether these are whole multiples of 1/1024, and all together fit in a float's digits."""
+    """Whether these are whole multiples of 2**-10, whose total fits in a float's 52 bits."""
     if lengths.max(initial=0) >= 2.0**42 / max(len(lengths), 1):
         return False
-    units = lengths * 1024
+    units = lengths * 2**10
     return np.array_equal(units, np.rint(units))

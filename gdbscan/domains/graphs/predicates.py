@@ -18,7 +18,24 @@ from gdbscan.runtime.run import Run
 
 @dataclass(frozen=True)
 class Adjacent(Neighborhood):
-    """Neighbours are joined by a path of at most `hops` edges, whatever their weights."""
+    """Neighbours are joined by a path of at most `hops` edges, whatever their weights.
+
+    Parameters
+    ----------
+    hops : int, default 1
+        The most edges between two neighbours.
+
+    Notes
+    -----
+    The objects are the nodes of a NetworkX graph or of a sparse adjacency matrix. A search costs
+    as much as the nodes that it finds, whatever the size of the graph.
+
+    Examples
+    --------
+    >>> graph = nx.Graph([(0, 1), (1, 2), (3, 4)])
+    >>> gd.cluster(graph, gd.Adjacent(), gd.MinPoints(3)).labels
+    array([ 0,  0,  0, -1, -1])
+    """
 
     hops: int = 1
     reads_graph = True
@@ -32,7 +49,9 @@ class Adjacent(Neighborhood):
 
 
 class _OneHop(Balls):
-    has_distances = False  # all neighbours tie, so in `a & b` the other part should decide
+    """Adjacent nodes all tie, so in `a & b` the other part says which core is nearest."""
+
+    has_distances = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +60,24 @@ class Structural(Neighborhood):
 
     `|N[u] & N[v]| / sqrt(|N[u]| * |N[v]|)` must be at least `similarity`, where `N[u]` is `u` and
     all that are adjacent to it. Weights are ignored.
+
+    Parameters
+    ----------
+    similarity : float
+        From 0 to 1. Raise it if communities merge, and lower it if most nodes are left out.
+
+    Notes
+    -----
+    Each edge is tested at most once, in time that follows the lower degree of its ends.
+
+    References
+    ----------
+    Xu, Yuruk, Feng and Schweiger, "SCAN: a structural clustering algorithm for networks", 2007.
+
+    Examples
+    --------
+    >>> gd.cluster(nx.barbell_graph(3, 0), gd.Structural(0.7), gd.MinPoints(3)).labels
+    array([0, 0, 0, 1, 1, 1])
     """
 
     similarity: float

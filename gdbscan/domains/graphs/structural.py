@@ -1,26 +1,37 @@
 """The structural similarity of SCAN (Xu, Yuruk, Feng and Schweiger 2007), as a distance.
 
 For adjacent nodes it is `|N[u] & N[v]| / sqrt(|N[u]| * |N[v]|)`, where `N[u]` is `u` and all that
-are adjacent to it. The distance is 1 minus that. Other nodes are never neighbours.
+are adjacent to it. The distance is 1 minus that. Other nodes are never neighbours, so the index
+only needs to go through the edges. It prunes as pSCAN does (Chang, Li, Lin, Qin and Zhang 2016).
 """
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows
+from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, run_starts
 from gdbscan.data import Data
 from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
 from gdbscan.domains.graphs.reading import read_graph
 from gdbscan.pairs import Pairs
-from gdbscan.runtime.jit import kernel
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
+from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.runtime.policy import is_small
+from gdbscan.runtime.run import Run
 
-_ROUNDING = 1e-12
-_PART = BLOCK // 8  # pairs to a call, for Ctrl-C
+_ROUNDING = 1e-12  # Far more than the error of a similarity.
+_PAIRS_PER_CALL = BLOCK // 8  # Ctrl-C is heard between calls of a kernel.
+_EDGES_PER_CHECK = 16  # Asking less often whether a count may stop is faster.
+_EDGES_PER_NODE = 10  # A guess, for the estimate of cost.
+_WORD_BITS = 64
 
 
 @dataclass(frozen=True)
@@ -32,98 +43,237 @@ class StructuralDistance(NodeMeasure):
 
 
 class StructuralSpace(NodeSpace):
+    """Nodes under the structural distance.
+
+    Counting common neighbours is quickest if the pairs come in runs of one `p`, and `p` is the
+    end of higher degree: its neighbours are marked once, and the other end's are looked up.
+    """
+
     is_ratio = True
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self.sizes = (np.diff(graph.indptr) + 1).astype(np.int32)
-        """The size of each node's closed neighbourhood."""
+        """`|N[u]|` for each node."""
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        p, q = self.nodes[p], self.nodes[q]
-        swap = self.sizes[p] < self.sizes[q]
-        pairs = Pairs(np.where(swap, q, p), np.where(swap, p, q))
-        order, distance = np.argsort(pairs.p), np.empty(len(p))
-        distance[order] = self._distances(pairs.where(order), self.floor(cutoff), math.inf)
-        return np.where(p == q, 0, distance)
+        u, v = self.nodes[p], self.nodes[q]
+        swap = self.sizes[u] < self.sizes[v]
+        pairs = Pairs(np.where(swap, v, u), np.where(swap, u, v))
+        order = np.argsort(pairs.p)
+        distance = np.empty(len(p))
+        distance[order] = self._distances(pairs.where(order), _similarity_floor(cutoff), math.inf)
+        return np.where(u == v, 0, distance)
 
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
-        nodes = Pairs(p, q) if self.whole else Pairs(p, q).renumbered(self.nodes)
-        if (
-            (p[1:] < p[:-1]).any()
-            or (p == q).any()
-            or (self.sizes[nodes.p] < self.sizes[nodes.q]).any()
-        ):
+        pairs = Pairs(p, q) if self.is_whole else Pairs(p, q).renumbered(self.nodes)
+        are_in_runs = (p[:-1] <= p[1:]).all()
+        if not (are_in_runs and _belongs_to_first(pairs.p, pairs.q, self.sizes).all()):
             return super().test(p, q, eps)
         self.calls.value += len(p)
-        return self.are_close(nodes, eps)
+        floor = _similarity_floor(eps)
+        return self._distances(pairs, floor, floor + 2 * _ROUNDING) <= eps
 
     def share(self, eps: float) -> float:
         return len(self.graph.heads) / max(self.graph.n, 1) ** 2
 
-    def floor(self, eps: float) -> float:
-        """A similarity that is just too low for a distance within eps."""
-        return max(0, 1 - eps) - _ROUNDING
-
-    def are_close(self, pairs: Pairs, eps: float) -> Mask:
-        """Whether pairs of nodes are within eps. `p` comes in runs, and has the higher degree."""
-        floor = self.floor(eps)
-        return self._distances(pairs, floor, floor + 2 * _ROUNDING) <= eps
+    def candidates(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        """The edges that belong to these rows, and whose degrees allow a distance within eps."""
+        graph = self.graph
+        nodes = self.nodes[rows]
+        ratio = max(_similarity_floor(eps), 0) ** 2
+        if is_small(graph.n):
+            for edges in graph.edges(nodes):
+                yield self.as_rows(edges.where(_is_candidate(edges.p, edges.q, self.sizes, ratio)))
+        else:
+            for batch in batches(self.sizes[nodes], BLOCK // 2):
+                found = _list_candidates(nodes[batch], graph.indptr, graph.heads, self.sizes, ratio)
+                yield self.as_rows(Pairs(*found))
 
     def _distances(self, pairs: Pairs, floor: float, ceiling: float) -> Floats:
-        """Exact for similarities between the floor and the ceiling, else on the right side."""
+        """The distances of pairs of distinct nodes.
+
+        One is exact if the similarity lies between the floor and the ceiling. Otherwise it only
+        lies on the right side of them.
+        """
         similarity = np.empty(pairs.size)
-        for start in range(0, pairs.size, _PART):
-            part = slice(start, start + _PART)
-            p, q, _ = pairs.where(part)
+        for start in range(0, pairs.size, _PAIRS_PER_CALL):
+            part = slice(start, start + _PAIRS_PER_CALL)
+            u, v, _ = pairs.where(part)
             if is_small(self.graph.n):
-                common = self._common_by_bits(p, q)
+                common = self._count_common_by_bits(u, v)
             else:
-                common = _common(p, q, self.graph.indptr, self.graph.heads, floor, ceiling)
-            similarity[part] = common / np.sqrt(self.sizes[p].astype(np.intp) * self.sizes[q])
+                common = _count_common(u, v, self.graph.indptr, self.graph.heads, floor, ceiling)
+            similarity[part] = common / np.sqrt(self.sizes[u].astype(np.intp) * self.sizes[v])
         return np.where(similarity > 0, 1 - similarity, np.nan)
 
-    def _common_by_bits(self, p: Rows, q: Rows) -> Rows:
-        """As `_common`, for graphs too small to wait for the compiler."""
-        adjacent = self._bits[q >> 6, p] >> (q & 63).astype(np.uint64) & 1
-        common = np.full(len(p), 2)
-        for word in self._bits:
-            common += np.bitwise_count(word[p] & word[q])
-        return np.where(adjacent, common, 0)
+    def _count_common_by_bits(self, u: Rows, v: Rows) -> Rows:
+        """As `_count_common`, for graphs too small to wait for the compiler."""
+        words, masks = _word_and_mask(v)
+        are_adjacent = self._adjacency_bits[words, u] & masks
+        common = np.full(len(u), 2)  # The two nodes themselves.
+        for word in self._adjacency_bits:
+            common += np.bitwise_count(word[u] & word[v])
+        return np.where(are_adjacent, common, 0)
 
     @functools.cached_property
-    def _bits(self) -> Array:
-        heads = self.graph.heads
-        bits = np.zeros((self.graph.n // 64 + 1, self.graph.n), np.uint64)
-        np.add.at(bits, (heads >> 6, self.graph.tails()), 1 << (heads & 63).astype(np.uint64))
+    def _adjacency_bits(self) -> Array:
+        """The adjacency matrix, with a bit set in column u for each node adjacent to u."""
+        bits = np.zeros((self.graph.n // _WORD_BITS + 1, self.graph.n), np.uint64)
+        words, masks = _word_and_mask(self.graph.heads)
+        np.add.at(bits, (words, self.graph.tails()), masks)
         return bits
 
 
+class Edges(Index):
+    """The index for the structural distance: only the two ends of an edge can be neighbours.
+
+    Its searches take the edges from the `StructuralSpace`, but measure in the space that they are
+    given, which may be a wrapper that sends the work to other processes.
+    """
+
+    def refusal(self, space: Space, need: Need) -> str | None:
+        return None if space.view(StructuralSpace) else "it needs the structural distance"
+
+    def cost(self, space: Space, need: Need) -> float:
+        return space.n * _EDGES_PER_NODE * rates.PAIR
+
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        structure = space.view(StructuralSpace)
+        assert structure is not None
+        if need.k:
+            return _SortedEdges(space, structure, need.eps, run)
+        return _PrunedEdges(space, structure)
+
+
+class _PrunedEdges(Search):
+    """Tests each edge once, unless the degrees rule it out or its ends are joined already."""
+
+    threads = True
+
+    def __init__(self, space: Space, structure: StructuralSpace) -> None:
+        super().__init__(space)
+        self._structure = structure
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        structure = self._structure
+        nodes = structure.nodes[rows]
+        for batch in batches(structure.sizes[nodes]):
+            p, q, _ = structure.as_rows(Pairs.concatenate(structure.graph.edges(nodes[batch])))
+            yield Pairs.concatenate([self.space.close(p, q, eps), _self_pairs(rows[batch])])
+
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        for pairs in self._structure.candidates(positions, eps):
+            pairs = pairs.where(joined(pairs.p) != joined(pairs.q))
+            yield pairs.where(self.space.test(pairs.p, pairs.q, eps))
+
+
+class _SortedEdges(Search):
+    """Measures each edge once, and keeps each row's neighbours in the order of distance."""
+
+    threads = True
+
+    def __init__(self, space: Space, structure: StructuralSpace, eps: float, run: Run) -> None:
+        super().__init__(space)
+
+        def close_edges(rows: Rows) -> Iterator[Pairs]:
+            return (space.close(p, q, eps) for p, q, _ in structure.candidates(rows, eps))
+
+        rows = np.arange(space.n)
+        blocks = list(run.stream(close_edges, rows, threads=True))
+        blocks += [*map(Pairs.flipped, blocks), _self_pairs(rows)]
+        self._lists = Graph.of_blocks(space.n, blocks).shortest_first()
+
+        # A run of ties is the entries of one row at one distance.
+        starts_run = np.zeros(len(self._lists.heads) + 1, bool)
+        starts_run[run_starts(np.asarray(self._lists.lengths))] = True
+        starts_run[self._lists.indptr] = True
+        self._run_starts = np.flatnonzero(starts_run)
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        return self.nearest(rows, self.n, eps)
+
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        starts = self._lists.indptr[rows]
+        after_kth = starts + np.minimum(self._lists.degrees(rows), k)
+        after_ties = self._run_starts[self._run_starts.searchsorted(after_kth)]
+        return (pairs.within(eps) for pairs in self._lists.edges(rows, after_ties - starts))
+
+
+def _similarity_floor(eps: float) -> float:
+    """A similarity that is just too low for a distance within eps."""
+    return max(0, 1 - eps) - _ROUNDING
+
+
+def _self_pairs(rows: Rows) -> Pairs:
+    return Pairs(rows, rows, np.zeros(len(rows)))
+
+
+def _word_and_mask(nodes: Array) -> tuple[Array, Array]:
+    """Where each node lies in a bit set."""
+    return nodes // _WORD_BITS, 1 << (nodes % _WORD_BITS).astype(np.uint64)
+
+
+@jitable
+def _belongs_to_first(u: Any, v: Any, sizes: Array) -> Any:
+    """An edge belongs to its end of higher degree, or in a tie to the lower node."""
+    return sizes[v] < sizes[u] + (u < v)
+
+
+@jitable
+def _is_candidate(u: Any, v: Any, sizes: Array, ratio: float) -> Any:
+    """A similarity is at most `sqrt(|N[v]| / |N[u]|)`. `ratio` is the least allowed, squared."""
+    return (sizes[v] >= ratio * sizes[u]) & _belongs_to_first(u, v, sizes)
+
+
 @kernel
-def _common(p: Rows, q: Rows, indptr: Rows, heads: Array, floor: float, ceiling: float) -> Rows:
+def _list_candidates(
+    nodes: Rows, indptr: Rows, heads: Array, sizes: Array, ratio: float
+) -> tuple[Rows, Rows]:
+    """The two ends of each edge from these nodes that passes `_is_candidate`."""
+    capacity = 1
+    for u in nodes:
+        capacity += sizes[u]
+    p = np.empty(capacity, np.intp)
+    q = np.empty(capacity, np.intp)
+    found = 0
+    for u in nodes:
+        for e in range(indptr[u], indptr[u + 1]):
+            # Every edge is written, and the next overwrites one that fails. This spares a branch.
+            p[found], q[found] = u, heads[e]
+            found += _is_candidate(u, heads[e], sizes, ratio)
+    return p[:found], q[:found]
+
+
+@kernel
+def _count_common(
+    p: Rows, q: Rows, indptr: Rows, heads: Array, floor: float, ceiling: float
+) -> Rows:
     """`|N[p] & N[q]|` for adjacent nodes, else 0.
 
-    As in pSCAN (Chang, Li, Lin, Qin and Zhang 2016), a count stops once the similarity is known
-    to be below the floor or above the ceiling.
+    A count stops once the similarity is known to be below the floor or above the ceiling.
+    Unsigned indices spare numba's test for negative ones.
     """
     common = np.zeros(len(p), np.intp)
-    marked = np.zeros(len(indptr), np.uint8)
+    is_next_to_p = np.zeros(len(indptr), np.uint8)
     for i in range(len(p)):
-        first, last = indptr[p[i]], indptr[p[i] + 1]
+        p_start, p_end = indptr[p[i]], indptr[p[i] + 1]
         if i == 0 or p[i] != p[i - 1]:
-            for e in range(first, last):
-                marked[np.uint32(heads[e])] = 1
-        if marked[q[i]]:
-            e, end = indptr[q[i]], indptr[q[i] + 1]
-            scale = math.sqrt((last - first + 1) * (end - e + 1))
-            count, needed, plenty = 2, floor * scale, ceiling * scale
-            while e < end and count + end - e >= needed and count < plenty:
-                stop = min(end, e + 16)  # asking less often is faster
+            for e in range(p_start, p_end):
+                is_next_to_p[np.uint32(heads[e])] = 1
+        if is_next_to_p[q[i]]:
+            e, q_end = indptr[q[i]], indptr[q[i] + 1]
+            scale = math.sqrt((p_end - p_start + 1) * (q_end - e + 1))
+            needed = floor * scale
+            plenty = ceiling * scale
+            count = 2  # The two nodes themselves.
+            while e < q_end and count + q_end - e >= needed and count < plenty:
+                stop = min(q_end, e + _EDGES_PER_CHECK)
                 for at in range(e, stop):
-                    count += marked[np.uint32(heads[np.uintp(at)])]
+                    count += is_next_to_p[np.uint32(heads[np.uintp(at)])]
                 e = stop
             common[i] = count
         if i + 1 == len(p) or p[i] != p[i + 1]:
-            for e in range(first, last):
-                marked[np.uint32(heads[e])] = 0
+            for e in range(p_start, p_end):
+                is_next_to_p[np.uint32(heads[e])] = 0
     return common

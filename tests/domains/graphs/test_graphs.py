@@ -5,7 +5,6 @@ import pickle
 import random
 import subprocess
 import sys
-from collections import Counter
 
 import networkx as nx
 import numpy as np
@@ -81,10 +80,9 @@ def counting(least):
 
 
 @pytest.fixture(params=[False, True], ids=["small", "compiled"])
-def compiled(request, monkeypatch):
+def compiled(request, inject):
     """Small graphs would turn to the compiler too, after so many runs."""
-    monkeypatch.setattr(dijkstra, "_PATIENCE", 0 if request.param else math.inf)
-    monkeypatch.setattr(dijkstra, "_steps", Counter())
+    inject(overrides={dijkstra.INTERPRETED_STEPS: 0 if request.param else math.inf})
     return request.param
 
 
@@ -106,9 +104,9 @@ def test_shortest_path_balls(lengths, compiled):
 
 
 @pytest.mark.parametrize("eps", [0.6, 0.7, 0.9, 1.0])
-@pytest.mark.parametrize("room", [10**6, 0])
-def test_rounding_decides_links_between_far_cores(eps, room, inject):
-    inject(pair_budget=lambda n: room)
+@pytest.mark.parametrize("capacity", [10**6, 0])
+def test_rounding_decides_links_between_far_cores(eps, capacity, inject):
+    inject(pair_budget=lambda n: capacity)
     for seed in range(30):
         rng = random.Random(seed)
         graph = nx.Graph((u, u + 1, {"weight": rng.randint(1, 3) / 10}) for u in range(30))
