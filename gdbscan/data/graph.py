@@ -71,7 +71,7 @@ class Graph(NamedTuple):
         return Graph(offsets(sizes), heads[:size], lengths[:size])
 
     def shortest_first(self) -> "Graph":
-        """With each node's edges in the order of length. An infinite one is on no path, and goes."""
+        """With each node's edges sorted by length, less the infinite, which are on no path."""
 
         def ordered(edges: Pairs) -> Pairs:
             return edges.where(shortest_first(edges.p, np.asarray(edges.distance))).within(LARGEST)

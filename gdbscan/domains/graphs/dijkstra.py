@@ -8,7 +8,7 @@ The length of a path is a sum of floats, which depends on the end at which it st
 sum is the distance. A `margin` bounds their relative difference, and is 0 if there can be none.
 
 The kernels search from many sources. So that Ctrl-C is heard, each starts at item `i`, stops after
-about `budget` steps, and returns the next item, its steps and its results. `run_kernel` drives them.
+about `budget` steps, and returns the next item, its steps and its results: see `run_kernel`.
 """
 
 from collections.abc import Iterator

@@ -49,6 +49,8 @@ class ShortestPath(NodeMeasure):
 class PathSpace(NodeSpace):
     """Nodes under the shortest-path metric. Without lengths, each edge counts 1."""
 
+    suits_workers = False  # Its index searches the graph, and measures no pairs.
+
     rounding: float
     """A bound on the relative error of a path's length, in any order of summing."""
     margin: float

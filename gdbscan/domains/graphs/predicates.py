@@ -1,5 +1,6 @@
 """Neighbourhoods that follow a graph's edges."""
 
+from abc import ABC
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +17,18 @@ from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
 
 
+class _OnEdges(Neighborhood, ABC):
+    """A neighbourhood that is the balls of a space of nodes."""
+
+    reads_graph = True
+
+    def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> Any:
+        assert isinstance(bound, Balls)
+        return bound.space.graph_snapshot(graph)
+
+
 @dataclass(frozen=True)
-class Adjacent(Neighborhood):
+class Adjacent(_OnEdges):
     """Neighbours are joined by a path of at most `hops` edges, whatever their weights.
 
     Parameters
@@ -38,7 +49,6 @@ class Adjacent(Neighborhood):
     """
 
     hops: int = 1
-    reads_graph = True
 
     def __post_init__(self) -> None:
         checks.whole("hops", self.hops, least=0)
@@ -55,7 +65,7 @@ class _OneHop(Balls):
 
 
 @dataclass(frozen=True)
-class Structural(Neighborhood):
+class Structural(_OnEdges):
     """SCAN's neighbours: adjacent nodes that share enough of the nodes around them.
 
     `|N[u] & N[v]| / sqrt(|N[u]| * |N[v]|)` must be at least `similarity`, where `N[u]` is `u` and
@@ -81,7 +91,6 @@ class Structural(Neighborhood):
     """
 
     similarity: float
-    reads_graph = True
 
     def __post_init__(self) -> None:
         checks.number("similarity", self.similarity, least=0)

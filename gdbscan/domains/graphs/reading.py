@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gdbscan import errors
 from gdbscan.arrays import Array, Floats, Rows, offsets, run_starts, unpack
 from gdbscan.checks import brief
 from gdbscan.data import Data, is_sparse
@@ -34,7 +35,10 @@ def read_graph(data: Data, weight: Hashable = None) -> Graph:
     else:
         raise TypeError(
             f"Expected a NetworkX graph or a SciPy sparse adjacency matrix, not {brief(source)}. "
-            "Pass networkx.Graph(edges) for a list of edges, or scipy.sparse.csr_array(array)."
+            + errors.wording(
+                "Pass networkx.Graph(edges) for a list of edges, or scipy.sparse.csr_array(array).",
+                "Pass --graph if the file lists edges.",
+            )
         )
     return graph if graph.lengths is None else graph.shortest_first()
 
@@ -240,8 +244,8 @@ def _read_lengths(records: list[Any], source: Any, weight: Hashable) -> Floats |
             starts = offsets(np.fromiter(map(len, records), int))[:-1]
             return np.minimum.reduceat(lengths, starts)
     # Some length is missing or wrong. A slow pass finds the edge, for the message.
-    errors = (_edge_error(u, v, edge, name) for u, v, edge in source.edges(data=True) if u != v)
-    raise next(filter(None, errors))
+    faults = (_edge_error(u, v, edge, name) for u, v, edge in source.edges(data=True) if u != v)
+    raise next(filter(None, faults))
 
 
 def _length_attribute(attributes: list[Any]) -> str | None:
