@@ -18,11 +18,10 @@ from gdbscan.lookup import Lookup
 from gdbscan.pairs import Block, Pairs
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
-from gdbscan.predicates.listed import Neighbors
+from gdbscan.predicates.functions import Neighbors, Where
 from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Fitted, Neighborhood
 from gdbscan.predicates.same import Same
-from gdbscan.predicates.where import Where
 from gdbscan.protocols.command import Method, Option, Reader, Reading
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Forest, Index, Need, Search

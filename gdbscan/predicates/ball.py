@@ -1,33 +1,72 @@
-"""DBSCAN's neighbourhood: everything within a distance."""
+"""DBSCAN's neighbourhood: everything within a distance (Ester, Kriegel, Sander and Xu 1996).
+
+`Ball` is the predicate, and `Balls` is that predicate bound to a space. `BallQueries` finds the
+balls of new objects among clustered ones.
+"""
 
 import functools
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Data, Key
-from gdbscan.domains.vectors.days import DURATIONS, in_days
+from gdbscan.docstrings import documented
 from gdbscan.indexes.choice import Choice, choose_index
-from gdbscan.pairs import Pairs
-from gdbscan.predicates.measures import MetricNeighborhood, MetricOption, bind_space
+from gdbscan.indexes.members import MemberIndex
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.predicates.checked import self_pairs
+from gdbscan.predicates.measures import (
+    MetricNeighborhood,
+    MetricOption,
+    bind_space,
+    converted_radius,
+)
+from gdbscan.predicates.neighborhood import Extend, Fitted
+from gdbscan.predicates.precomputed import PrecomputedBalls, is_matrix
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.registry import registry
+from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.function import FunctionSpace
 
-_SECONDS_A_PAIR = 1e-7  # to pass a proposed pair on and test it
+# Under `by=`, a search for each group is built anew at each `predict`. That pays only for this
+# many new objects, and only if there are no more than this many members for each of them.
+_MANY_NEW = 200
+_MEMBERS_PER_NEW = 200
 
 
+@documented
 @dataclass(frozen=True)
 class Ball(MetricNeighborhood):
-    """Neighbours are at most `eps` apart. With no `metric`, it follows the kind of object.
+    """Neighbours are at most `eps` apart.
 
-    For dates, `eps` is a timedelta or a number of days.
+    Parameters
+    ----------
+    eps : float or timedelta
+        The radius of the closed ball. For dates, a number counts days.
+    {metric}
+    {key}
+    {index}
+
+    Notes
+    -----
+    An index finds the neighbours where the metric has one. Otherwise each pair is measured.
+
+    Examples
+    --------
+    >>> gd.cluster(["cat", "cot", "zebra"], gd.Ball(1), gd.MinPoints(2)).labels
+    array([ 0,  0, -1])
+
+    References
+    ----------
+    Ester, Kriegel, Sander and Xu (1996), "A density-based algorithm for discovering clusters in
+    large spatial databases with noise".
     """
 
     eps: float
@@ -37,42 +76,69 @@ class Ball(MetricNeighborhood):
     index: str | Index = "auto"
 
     def __post_init__(self) -> None:
-        if isinstance(self.eps, DURATIONS) and self.metric in (None, "days"):
-            object.__setattr__(self, "eps", in_days(self.eps))
-            object.__setattr__(self, "metric", "days")
-        checks.number("eps", self.eps, least=0)
+        eps, metric = converted_radius(self.eps, self.metric)
+        checks.number("eps", eps, least=0)
+        object.__setattr__(self, "eps", eps)
+        object.__setattr__(self, "metric", metric)
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         space = bind_space(self.metric, data.select(self.key), run)
         if isinstance(self.index, str) and self.index != "auto":
-            registry.lookup("index", self.index)  # an error even if this ball never searches
+            # An unknown name is an error even if this ball never searches.
+            registry.lookup("index", self.index)
         return Balls(space, space.radius(self.eps), self.index, run)
+
+    def extender(self, fitted: Fitted) -> Extend:
+        balls = fitted.bound
+        assert isinstance(balls, Balls)
+        eps = min(balls.eps, fitted.eps)
+        if is_matrix(balls):
+            return lambda new, run: PrecomputedBalls(
+                new.select(self.key), balls.n, fitted.members, eps
+            )
+        # The k nearest of all members may lie in other groups.
+        need = Need(eps, 0 if fitted.grouped else fitted.k)
+        queries = BallQueries(balls.space.take(fitted.members), need, self.index, fitted.k)
+        return lambda new, run: queries.balls(new.select(self.key), run)
+
+    def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> Any:
+        assert isinstance(bound, Balls)
+        return bound.space.graph_snapshot(graph)
 
 
 class Balls(Neighborhoods):
     """The balls of one radius in a space. The index is built only if they are searched."""
 
     has_distances = True
+    needs_check = False
+    space: Space
     _search: Search
+    _is_prepared = False
 
     def __init__(self, space: Space, eps: float, index: str | Index, run: Run) -> None:
-        self.n, self.threads = space.n, space.threads
-        self.space, self.eps, self.index, self._run = space, eps, index, run
+        self.n = space.n
+        self.threads = space.threads
+        self.space = space
+        self.eps = eps
+        self.index = index
+        self._run = run
 
     @property
     def calls_function(self) -> bool:  # type: ignore[override]
-        return isinstance(self.space, FunctionSpace)
+        return self.space.view(FunctionSpace) is not None
 
     def prepare(self) -> None:
-        if not hasattr(self, "_search"):
-            self._search = self._choice.build(self.space, Need(self.eps), self._run)
-            self.threads = self.space.threads and self._search.threads
+        if self._is_prepared:
+            return
+        self._search = self._choice.build(self.space, Need(self.eps), self._run)
+        self.threads = self.space.threads and self._search.threads
+        self._is_prepared = True
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         return map(self._confirmed, self._search.within(rows, self.eps))
 
-    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
-        return map(self._confirmed, self._search.pairs(turns, self.eps, joined))
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        return map(self._confirmed, self._search.pairs(positions, self.eps, joined))
 
     def answers(self, core: Cores, run: Run) -> Answers | None:
         return self._search.answers(self, self.eps, core, run)
@@ -81,13 +147,15 @@ class Balls(Neighborhoods):
         return self.space.test(p, q, self.eps)
 
     def effort(self) -> float:
-        return self._choice.cost + self.space.share(self.eps) * self.n**2 / 2 * _SECONDS_A_PAIR
+        expected_pairs = self.space.share(self.eps) * self.n**2 / 2
+        return self._choice.cost + expected_pairs * rates.PAIR
 
     def subset_effort(self) -> float:
         return self.space.subset_effort(self.eps)
 
     def distances(self, p: Rows, q: Rows) -> Floats:
-        return np.fmin(self.space.distances(p, q), np.inf)  # NaN is a pair with no distance
+        # A pair that has no distance gives NaN, and counts as infinitely far.
+        return np.fmin(self.space.distances(p, q), np.inf)
 
     def rank(self, rows: Rows) -> Rows:
         return self.space.rank(rows)
@@ -103,5 +171,97 @@ class Balls(Neighborhoods):
         return choose_index(self.index, self.space, Need(self.eps))
 
     def _confirmed(self, pairs: Pairs) -> Pairs:
+        """The same pairs, once the space has checked them for symmetry."""
         self.space.confirm(pairs, self.eps)
         return pairs
+
+
+class BallQueries:
+    """Finds the balls of new objects among fixed members, for any number of batches.
+
+    Parameters
+    ----------
+    members : Space
+        A row for each member.
+    need : Need
+        The radius. If its `k` is not 0, a ball may be cut to its k nearest members.
+    index : str or Index
+        What the call's `index=` named.
+    k_in_group : int
+        The `k` for a search that has been narrowed to the members of one group.
+    """
+
+    def __init__(self, members: Space, need: Need, index: str | Index, k_in_group: int = 0) -> None:
+        self.members = members
+        self.need = need
+        self.index = index
+        self._k_in_group = k_in_group
+        # Naming a tree declares the triangle inequality of a bare function. Any other name was
+        # chosen for the clustering, and need not suit these queries.
+        declares_triangle = members.opaque and not members.triangle
+        self.member_index = MemberIndex(members, need, index if declares_triangle else "auto")
+
+    def balls(self, new: Data, run: Run) -> "NewBalls":
+        """The balls of these objects, which are the rows after the members."""
+        return NewBalls(self, self.members.extended(new), run)
+
+    def take(self, rows: Rows) -> "BallQueries":
+        """Queries among the members of one group."""
+        need = Need(self.need.eps, self._k_in_group)
+        return BallQueries(self.members.take(rows), need, self.index)
+
+
+class NewBalls(Balls):
+    """Each new object's ball: itself and the members near it. Only the new rows may be asked."""
+
+    def __init__(self, queries: BallQueries, space: Space, run: Run) -> None:
+        super().__init__(space, queries.need.eps, queries.index, run)
+        self._queries = queries
+        self._n_members = queries.members.n
+
+    def prepare(self) -> None:
+        if 0 < self._n_members < self.n:
+            self._search = self._queries.member_index.search_for_new(self.space, self._run)
+            self.threads = self.space.threads and self._search.threads
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        if not self._n_members:
+            yield self_pairs(rows)
+            return
+        k = self._queries.need.k
+        if k:
+            blocks = self._search.nearest(rows, k, self.eps)
+        else:
+            blocks = self._search.within(rows, self.eps)
+        answered = [np.empty(0, np.intp)]
+        for pairs in blocks:
+            pairs = self._confirmed(pairs.where(pairs.q < self._n_members))
+            owners = np.unique(pairs.p)
+            answered.append(owners)
+            yield Pairs.concatenate([pairs, self_pairs(owners)])
+        yield self_pairs(np.setdiff1d(rows, np.concatenate(answered), assume_unique=True))
+
+    def surroundings(self) -> Iterator[Pairs]:
+        """Every new object's ball. With a `k`, its k nearest and their ties, counting itself."""
+        self.prepare()
+        k = self._queries.need.k
+        new_rows = np.arange(self._n_members, self.n)
+
+        def search(rows: Rows) -> Iterator[Pairs]:
+            return coalesced(self.neighbors(rows))
+
+        for pairs in self._run.stream(search, new_rows, self.threads):
+            if pairs.size:
+                yield pairs.nearest(k) if k else pairs
+
+    def effort(self) -> float:
+        return self._queries.member_index.scan_cost(self.space)
+
+    def take(self, rows: Rows) -> "NewBalls | None":  # type: ignore[override]
+        n_new = self.n - self._n_members
+        if n_new < max(_MANY_NEW, self._n_members // _MEMBERS_PER_NEW):
+            return None
+        queries = self._queries.take(rows[rows < self._n_members])
+        subset = NewBalls(queries, self.space.take(rows), self._run)
+        subset.has_distances = self.has_distances
+        return subset

@@ -1,161 +1,171 @@
-"""Neighbourhoods that a user's code lists, held to the paper's terms: reflexive and symmetric."""
+"""Neighbourhoods that a user's code lists, held to the paper's terms: reflexive and symmetric.
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Any
+Symmetry is checked in linear memory by fingerprints. Each row has a random number, and the sum
+over the rows that it lists must equal the sum over the rows that list it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, sample
-from gdbscan.data import Data
 from gdbscan.engine.stored import Stored
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
 from gdbscan.runtime.run import Run
 
-_SEEDS = 32
-_NEAR_SEEDS = 256
+# A spot check takes this many random rows, and this many of their neighbours.
+_SAMPLED_ROWS = 32
+_SAMPLED_NEIGHBORS = 256
 
 
 class Checked(Neighborhoods):
     """A user's `Neighborhoods`, in which each row has itself and each neighbour once.
 
-    A pair that holds one way only is an error.
+    A pair that holds one way only is an error. `show` describes a row for that message.
     """
+
+    needs_check = False
 
     def __init__(self, own: Neighborhoods, show: Callable[[int], str], run: Run) -> None:
         self.n = own.n
         self.threads = own.threads
         self.has_distances = own.has_distances
-        self._own, self._show, self._run = own, show, run
+        self.own = own
+        self._show = show
+        self._run = run
         self._is_prepared = False
         self._stored: Stored | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        """What else the user's class offers, such as `extended`."""
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._own, name)
 
     def prepare(self) -> None:
         if self._is_prepared:
             return
-        self._own.prepare()
-        self.threads = self._own.threads
+        self.own.prepare()
+        self.threads = self.own.threads
         if self._overrides("pairs") or self._overrides("answers"):
-            # These shortcuts are there to spare a list of all pairs.
-            deque(self._symmetric_pairs(self._some_rows()), 0)
+            # These shortcuts are there to spare a list of all pairs, so only a sample is checked.
+            _exhaust(self._symmetric_pairs(self._sampled_rows()))
         else:
             blocks = self._symmetric_pairs(np.arange(self.n))
             stored = Stored.if_small(self.n, blocks)
-            deque(blocks, 0)  # the check needs every row, even if they are too many to store
+            _exhaust(blocks)  # The check needs every row, even if they are too many to store.
             self._stored = stored
             if stored and not self._overrides("test"):
-                self.threads = True  # a search then runs none of the user's code
+                self.threads = True  # A search then runs none of the user's code.
         self._is_prepared = True
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         return self._stored.neighbors(rows) if self._stored else self._listed(rows)
 
-    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
         if self._stored:
-            return self._stored.pairs(turns, joined)
+            return self._stored.pairs(positions, joined)
         if self._overrides("pairs"):
-            return self._own.pairs(turns, joined)
-        return super().pairs(turns, joined)
+            return self.own.pairs(positions, joined)
+        return super().pairs(positions, joined)
 
     def answers(self, core: Cores, run: Run) -> Answers | None:
-        return self._own.answers(core, run)
+        return self.own.answers(core, run)
 
     def test(self, p: Rows, q: Rows) -> Mask:
         if not self._overrides("test"):
             return super().test(p, q)
-        there = np.asarray(self._own.test(p, q), bool)
-        one_way = np.flatnonzero(there != np.asarray(self._own.test(q, p), bool))
+        forward = np.asarray(self.own.test(p, q), bool)
+        backward = np.asarray(self.own.test(q, p), bool)
+        one_way = np.flatnonzero(forward != backward)
         if len(one_way):
             i = one_way[0]
-            raise self._asymmetry(p[i], q[i]) if there[i] else self._asymmetry(q[i], p[i])
-        return np.asarray(there | (p == q))
+            raise self._asymmetry(p[i], q[i]) if forward[i] else self._asymmetry(q[i], p[i])
+        return np.asarray(forward | (p == q))
 
     def effort(self) -> float:
-        return self._own.effort()
+        return self.own.effort()
 
     def distances(self, p: Rows, q: Rows) -> Floats:
-        return (
-            self._own.distances(p, q) if self._overrides("distances") else super().distances(p, q)
-        )
+        if self._overrides("distances"):
+            return self.own.distances(p, q)
+        return super().distances(p, q)
 
     def rank(self, rows: Rows) -> Rows:
-        return self._own.rank(rows)
+        return self.own.rank(rows)
 
     def twins(self, rows: Rows) -> Rows | None:
-        return self._own.twins(rows)
+        return self.own.twins(rows)
 
     def take(self, rows: Rows) -> "Checked | None":
-        subset = self._own.take(rows)
+        subset = self.own.take(rows)
         if subset is None:
             return None
         return Checked(subset, lambda row: self._show(rows[row]), self._run)
 
-    def extended(self, data: Data) -> Neighborhoods:
-        return self._own.extended(data)
-
-    @property
-    def can_extend(self) -> bool:
-        return self._own.can_extend
-
     def _overrides(self, method: str) -> bool:
-        return getattr(type(self._own), method) is not getattr(Neighborhoods, method)
+        """Whether the user's class has its own version of this method of the protocol."""
+        return getattr(type(self.own), method) is not getattr(Neighborhoods, method)
 
     def _listed(self, rows: Rows) -> Iterator[Pairs]:
-        unseen = rows
-        for pairs in coalesced(self._own.neighbors(rows)):
+        """The user's lists, with each row added to its own and with repeats dropped."""
+        unanswered = rows
+        for pairs in coalesced(self.own.neighbors(rows)):
             owners = np.unique(pairs.p)
-            unseen = np.setdiff1d(unseen, owners, assume_unique=True)
-            pairs = Pairs.concatenate([_themselves(owners), pairs])
+            unanswered = np.setdiff1d(unanswered, owners, assume_unique=True)
+            pairs = Pairs.concatenate([self_pairs(owners), pairs])
             _, firsts = np.unique(pairs.keys(), return_index=True)
             yield pairs.where(firsts)
-        if len(unseen):
-            yield _themselves(unseen)
+        if len(unanswered):
+            yield self_pairs(unanswered)
 
-    def _some_rows(self) -> Rows:
+    def _sampled_rows(self) -> Rows:
         """A few rows and some of their neighbours, since few random pairs are near."""
-        seeds = sample(self.n, _SEEDS)
-        near = np.unique(Pairs.concatenate(self._listed(seeds)).q)
-        return np.union1d(seeds, near[sample(len(near), _NEAR_SEEDS)])
+        rows = sample(self.n, _SAMPLED_ROWS)
+        neighbors = np.unique(Pairs.concatenate(self._listed(rows)).q)
+        return np.union1d(rows, neighbors[sample(len(neighbors), _SAMPLED_NEIGHBORS)])
 
     def _symmetric_pairs(self, rows: Rows) -> Iterator[Pairs]:
         """Each pair of these rows once, and at the end an error if one is listed one way only."""
-        # A random token for each row: who lists me must add up to whom I list.
-        token = np.random.default_rng(0).integers(2**62, size=self.n)
+        fingerprints = np.random.default_rng(0).integers(2**62, size=self.n)
         balance = np.zeros(self.n, np.int64)
         is_asked = np.zeros(self.n, bool)
         is_asked[rows] = True
         for pairs in self._run.stream(self._listed, rows, self.threads):
             pairs = pairs.where(is_asked[pairs.q])
-            np.add.at(balance, pairs.p, token[pairs.q])
-            np.subtract.at(balance, pairs.q, token[pairs.p])
+            np.add.at(balance, pairs.p, fingerprints[pairs.q])
+            np.subtract.at(balance, pairs.q, fingerprints[pairs.p])
             yield pairs.where(pairs.p < pairs.q)
         if balance.any():
             raise self._one_way_pair(int(np.flatnonzero(balance)[0]), rows)
 
     def _one_way_pair(self, row: int, rows: Rows) -> ValueError:
-        listed = Pairs.concatenate(self._listed(np.array([row]))).q
-        listing = Pairs.concatenate(pairs.where(pairs.q == row) for pairs in self._listed(rows)).p
-        differing = np.setxor1d(np.intersect1d(listed, rows), listing)
+        """The error for a row whose sums differ. It names a row at the pair's other end."""
+        outgoing = Pairs.concatenate(self._listed(np.array([row]))).q
+        incoming = Pairs.concatenate(pairs.where(pairs.q == row) for pairs in self._listed(rows)).p
+        differing = np.setxor1d(np.intersect1d(outgoing, rows), incoming)
         if not len(differing):
             return ValueError(
-                f"The neighbours of {self._show(row)} change from call to call. They must not."
+                "The neighbours of " + self._show(row) + " change from call to call. They must not."
             )
         other = differing[0]
-        return self._asymmetry(row, other) if other in listed else self._asymmetry(other, row)
+        return self._asymmetry(row, other) if other in outgoing else self._asymmetry(other, row)
 
     def _asymmetry(self, a: int, b: int) -> ValueError:
         return ValueError(
-            f"The neighbourhood is not symmetric: {self._show(a)} lists {self._show(b)}, which "
-            "does not list it. List each pair from both ends."
+            "The neighbourhood is not symmetric: "
+            + self._show(a)
+            + " lists "
+            + self._show(b)
+            + ", which does not list it. List each pair from both ends."
         )
 
 
-def _themselves(rows: Rows) -> Pairs:
+def unchecked(bound: Neighborhoods) -> Neighborhoods:
+    """What the predicate's own `bind` returned, if `Checked` has been put around it."""
+    return bound.own if isinstance(bound, Checked) else bound
+
+
+def self_pairs(rows: Rows) -> Pairs:
+    """Each of these rows as its own neighbour, at distance 0."""
     return Pairs(rows, rows, np.zeros(len(rows)))
+
+
+def _exhaust(blocks: Iterable[Pairs]) -> None:
+    for _ in blocks:
+        pass

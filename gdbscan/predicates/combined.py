@@ -1,38 +1,45 @@
-"""Bound neighbourhoods, combined."""
+"""Bound neighbourhoods that are made from others: intersections, unions and subsets."""
 
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all
+from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all, unpack
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.grouped import Grouped
 from gdbscan.protocols.predicates import Joined, Neighborhoods
 
 
 def both(parts: list[Neighborhoods]) -> Neighborhoods:
-    """The intersection. Groups split the search, if the other parts can be split."""
-    groups, rest = [], []
-    for part in itertools.chain.from_iterable(map(_operands, parts)):
-        if isinstance(part, Grouped):
-            groups.append(part.first)
-            rest += _operands(part.inner) if part.inner else []
-        else:
-            rest.append(part)
-    inner = _Both(rest) if len(rest) > 1 else rest[0] if rest else None
-    if inner and not groups:
+    """The intersection of these parts. Groups split the search, if the other parts can be split."""
+    groupings: list[Rows] = []
+    others: list[Neighborhoods] = []
+    for part in itertools.chain.from_iterable(map(_conjuncts, parts)):
+        if not isinstance(part, Grouped):
+            others.append(part)
+            continue
+        groupings.append(part.first)
+        if part.inner:
+            others += _conjuncts(part.inner)
+    if not others:
+        return Grouped(first_equal_in_all(groupings), None)
+    inner = _Both(others) if len(others) > 1 else others[0]
+    if not groupings:
         return inner
-    if inner and inner.n and inner.take(np.arange(1)) is None:
-        return _Both([*rest, Grouped(first_equal_in_all(groups), None)])
-    return Grouped(first_equal_in_all(groups), inner)
+    groups = first_equal_in_all(groupings)
+    can_split = not inner.n or inner.take(np.arange(1)) is not None
+    return Grouped(groups, inner) if can_split else _Both([*others, Grouped(groups, None)])
 
 
 class _Combined(Neighborhoods):
-    """Distances are those of the first part that has any."""
+    """What an intersection and a union share. Distances are those of the first part with any."""
+
+    needs_check = False
 
     def __init__(self, parts: list[Neighborhoods]) -> None:
-        self.parts, self.n = parts, parts[0].n
+        self.parts = parts
+        self.n = parts[0].n
         self._measured = next((part for part in parts if part.has_distances), None)
         self.has_distances = self._measured is not None
         self.calls_function = any(part.calls_function for part in parts)
@@ -42,46 +49,49 @@ class _Combined(Neighborhoods):
         return self._measured.distances(p, q) if self._measured else super().distances(p, q)
 
     def twins(self, rows: Rows) -> Rows | None:
-        firsts = [first for part in self.parts if (first := part.twins(rows)) is not None]
-        return first_equal_in_all(firsts) if len(firsts) == len(self.parts) else None
+        firsts = [part.twins(rows) for part in self.parts]
+        known = [first for first in firsts if first is not None]
+        return first_equal_in_all(known) if len(known) == len(self.parts) else None
 
     def take(self, rows: Rows) -> Neighborhoods | None:
-        parts = [subset for part in self.parts if (subset := part.take(rows)) is not None]
-        return type(self)(parts) if len(parts) == len(self.parts) else None
+        subsets = [part.take(rows) for part in self.parts]
+        known = [subset for subset in subsets if subset is not None]
+        return type(self)(known) if len(known) == len(self.parts) else None
 
 
 class _Both(_Combined):
-    """The part with the least effort proposes pairs, and the others test them in order.
+    """An intersection. The part with the least effort proposes pairs, and the others test them.
 
-    A user's function sees only the pairs that all parts without one accept: its guards.
+    The parts that call no user's function are guards: such a function sees only what they accept.
     """
 
     def __init__(self, parts: list[Neighborhoods]) -> None:
         super().__init__(parts)
         self._guards = [part for part in parts if not part.calls_function]
-        self._in_order = self._guards + [part for part in parts if part.calls_function]
+        self._guards_first = self._guards + [part for part in parts if part.calls_function]
+        self._may_propose = self._guards or parts
 
     def prepare(self) -> None:
-        self._proposer = min(self._guards or self.parts, key=lambda part: part.effort())
+        self._proposer = min(self._may_propose, key=lambda part: part.effort())
         self._proposer.prepare()
-        self._filters = [part for part in self._in_order if part is not self._proposer]
+        self._filters = [part for part in self._guards_first if part is not self._proposer]
         self.threads &= self._proposer.threads
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         return map(self._filtered, self._proposer.neighbors(rows))
 
-    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
-        for pairs in self._proposer.pairs(turns, joined):
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        for pairs in self._proposer.pairs(positions, joined):
             yield self._filtered(pairs.where(joined(pairs.p) != joined(pairs.q)))
 
     def test(self, p: Rows, q: Rows) -> Mask:
-        return _all_hold(self._in_order, p, q)
+        return _all_hold(self._guards_first, p, q)
 
     def effort(self) -> float:
-        return min(part.effort() for part in self._guards or self.parts)
+        return min(part.effort() for part in self._may_propose)
 
     def subset_effort(self) -> float:
-        return min(part.subset_effort() for part in self._guards or self.parts)
+        return min(part.subset_effort() for part in self._may_propose)
 
     def distances(self, p: Rows, q: Rows) -> Floats:
         if not (self._measured and self._measured.calls_function):
@@ -92,6 +102,7 @@ class _Both(_Combined):
         return distance
 
     def _filtered(self, pairs: Pairs) -> Pairs:
+        """The proposed pairs that pass. They keep their distances only if those are ours."""
         pairs = pairs.where(_all_hold(self._filters, pairs.p, pairs.q))
         return pairs if self._proposer is self._measured else Pairs(pairs.p, pairs.q)
 
@@ -106,23 +117,24 @@ class Either(_Combined):
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         first, second = self.parts
-        for some in coalesced(first.neighbors(rows)):
-            for more in coalesced(second.neighbors(np.unique(some.p))):
-                keys = np.union1d(some.where(np.isin(some.p, more.p)).keys(), more.keys())
-                yield Pairs(keys >> 32, keys & 0xFFFFFFFF)
+        # A block must hold whole neighbourhoods, and the two parts cut their blocks differently.
+        for block in coalesced(first.neighbors(rows)):
+            for from_second in coalesced(second.neighbors(np.unique(block.p))):
+                from_first = block.where(np.isin(block.p, from_second.p))
+                yield Pairs(*unpack(np.union1d(from_first.keys(), from_second.keys())))
 
-    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
         first, second = self.parts
-        for p, q, _ in first.pairs(turns, joined):
+        for p, q, _ in first.pairs(positions, joined):
             yield Pairs(p, q)
-        for p, q, _ in second.pairs(turns, joined):
+        for p, q, _ in second.pairs(positions, joined):
             yield Pairs(p, q).where(~first.test(p, q))
 
     def test(self, p: Rows, q: Rows) -> Mask:
         first, second = self.parts
         holds = first.test(p, q)
-        rest = np.flatnonzero(~holds)
-        holds[rest] = second.test(p[rest], q[rest])
+        undecided = np.flatnonzero(~holds)
+        holds[undecided] = second.test(p[undecided], q[undecided])
         return holds
 
     def effort(self) -> float:
@@ -132,47 +144,44 @@ class Either(_Combined):
         return sum(part.subset_effort() for part in self.parts)
 
 
-def _operands(part: Neighborhoods) -> list[Neighborhoods]:
-    return part.parts if isinstance(part, _Both) else [part]
-
-
-def _all_hold(parts: list[Neighborhoods], p: Rows, q: Rows) -> Mask:
-    holds = np.ones(len(p), bool)
-    for part in parts:
-        left = np.flatnonzero(holds & (p != q))
-        holds[left] = part.test(p[left], q[left])
-    return holds
-
-
-# Any neighbourhoods, among some of their rows.
-
-
-def distinct(neighborhoods: Neighborhoods, rows: Rows) -> Rows:
-    """The first of each set of twins among these rows."""
-    first = neighborhoods.twins(rows) if len(rows) else None
-    return rows if first is None else rows[first == np.arange(len(rows))]
-
-
 def among(neighborhoods: Neighborhoods, rows: Rows) -> Neighborhoods:
-    """`take`, also where the predicate offers none."""
+    """The relation among these rows alone, numbered from 0, even if it offers no `take`."""
     return neighborhoods.take(rows) or Subset(neighborhoods, rows)
 
 
 class Subset(Neighborhoods):
+    """Some rows of a relation. It searches the whole, and drops the neighbours outside them."""
+
     def __init__(self, whole: Neighborhoods, rows: Rows) -> None:
-        self.n, self.has_distances = len(rows), whole.has_distances
-        self._whole, self._rows, self._places = whole, rows, np.full(whole.n, -1)
-        self._places[rows] = np.arange(self.n)
+        self.n = len(rows)
+        self.has_distances = whole.has_distances
+        self._whole = whole
+        self._rows = rows
+        self._positions = np.full(whole.n, -1)
+        self._positions[rows] = np.arange(self.n)
 
     def prepare(self) -> None:
         self._whole.prepare()
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         for pairs in self._whole.neighbors(self._rows[rows]):
-            yield pairs.where(self._places[pairs.q] >= 0).renumbered(self._places)
+            yield pairs.where(self._positions[pairs.q] >= 0).renumbered(self._positions)
 
     def test(self, p: Rows, q: Rows) -> Mask:
         return self._whole.test(self._rows[p], self._rows[q])
 
     def distances(self, p: Rows, q: Rows) -> Floats:
         return self._whole.distances(self._rows[p], self._rows[q])
+
+
+def _conjuncts(part: Neighborhoods) -> list[Neighborhoods]:
+    return part.parts if isinstance(part, _Both) else [part]
+
+
+def _all_hold(parts: list[Neighborhoods], p: Rows, q: Rows) -> Mask:
+    """Whether every part accepts each pair. A part sees only what those before it accepted."""
+    holds = np.ones(len(p), bool)
+    for part in parts:
+        undecided = np.flatnonzero(holds & (p != q))
+        holds[undecided] = part.test(p[undecided], q[undecided])
+    return holds

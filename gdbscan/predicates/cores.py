@@ -1,4 +1,8 @@
-"""Core predicates: when is a neighbourhood dense? `&` and `|` combine them."""
+"""Core predicates, which say when a neighbourhood is dense: the MinWeight of Sander et al. (1998).
+
+A `CorePredicate` holds only parameters. Binding it to a data set gives the `Cores` that the engine
+asks. The predicates come first in this file, and then their bound forms.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -7,24 +11,48 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan import checks
-from gdbscan.arrays import Array, Mask, Rows, offsets, ranges
+from gdbscan import checks, errors
+from gdbscan.arrays import Array, Mask, Rows, offsets, sample
 from gdbscan.data import Data
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.one_pass import OnePass
 from gdbscan.pairs import Block
-from gdbscan.predicates.gated import Gated
-from gdbscan.predicates.monotone import check_monotone
 from gdbscan.predicates.weights import read_weights, weight_at_least
-from gdbscan.protocols.predicates import Cores, Neighborhoods
+from gdbscan.protocols.predicates import Answers, Cores, Neighborhoods
 from gdbscan.protocols.spaces import Workers
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.calls import BlockFunction
+
+# What error messages call the first argument of `MinPoints` and of `MinWeight`.
+_NUMBER_OF_POINTS = "The number of points (" + errors.argument("min_samples") + ")"
+_TOTAL_WEIGHT = "The total weight (" + errors.argument("min_samples") + ")"
+
+_FEW_PAIRS = 8  # A block with no more pairs of distinct rows cannot show much about monotonicity.
+_SIZES_TRIED = 8  # That check grows each neighbourhood in this many steps.
 
 
 class CorePredicate(ABC):
-    """The paper's MinWeight: a test of an object and its neighbourhood, which includes it."""
+    """A test of an object and its neighbourhood, which includes the object.
+
+    Only `bind` is required. `a & b` and `a | b` ask `b` only where `a` leaves the answer open.
+
+    Examples
+    --------
+    >>> class NotAlone(gd.CorePredicate):
+    ...     def bind(self, data, weights):
+    ...         return gd.MinPoints(2).bind(data, None)
+    >>> gd.cluster([1, 2, 9], gd.Ball(1), NotAlone()).is_core
+    array([ True,  True, False])
+
+    References
+    ----------
+    Sander, Ester, Kriegel and Xu (1998), "Density-based clustering in spatial databases: the
+    algorithm GDBSCAN and its applications".
+    """
 
     @abstractmethod
     def bind(self, data: Data, weights: Array | None) -> Cores:
-        """Prepare for one data set. `weights` are those of the call, if it has any."""
+        """Apply the predicate to one data set. `weights` are those of the call, if it has any."""
 
     def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
         """`bind`, for a test that reads the bound operands of the call's neighbourhood."""
@@ -47,6 +75,7 @@ class CorePredicate(ABC):
 
 
 def as_core(predicate: Any) -> CorePredicate:
+    """The predicate itself, or `Core` for a function of an object and its neighbours."""
     if isinstance(predicate, CorePredicate):
         return predicate
     if callable(predicate) and not isinstance(predicate, type):
@@ -59,12 +88,27 @@ def as_core(predicate: Any) -> CorePredicate:
 
 @dataclass(frozen=True)
 class MinPoints(CorePredicate):
-    """A core has at least `n` neighbours, itself included. Under `weights=`, that much weight."""
+    """A core has at least `n` neighbours, itself included.
+
+    Parameters
+    ----------
+    n : int
+        DBSCAN's MinPts. Under the call's `weights=`, the neighbours must weigh this much.
+
+    Notes
+    -----
+    Counting stops at `n`, so no neighbourhood needs to be listed whole.
+
+    Examples
+    --------
+    >>> gd.cluster([1, 2, 3, 9], gd.Ball(1), gd.MinPoints(3)).is_core
+    array([False,  True, False, False])
+    """
 
     n: int
 
     def __post_init__(self) -> None:
-        checks.whole("The number of points (min_samples)", self.n)
+        checks.whole(_NUMBER_OF_POINTS, self.n)
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
         return weight_at_least(self.n, np.ones(data.n, np.intp) if weights is None else weights)
@@ -72,16 +116,30 @@ class MinPoints(CorePredicate):
 
 @dataclass(frozen=True, eq=False)
 class MinWeight(CorePredicate):
-    """A core's neighbours weigh at least `total`.
+    """A core's neighbours, itself included, weigh at least `total`.
 
-    `weights` is a number for each row, a column or a function; by default, those of the call.
+    Parameters
+    ----------
+    total : float
+        The least weight. A sum of fractions may fall short of it by a relative 1e-12.
+    weights : callable, column, or a number for each row, optional
+        The weight of each object. By default, the call's `weights=`.
+
+    Notes
+    -----
+    Adding stops at `total`. With a negative weight, each neighbourhood is listed whole.
+
+    Examples
+    --------
+    >>> gd.cluster([1, 2, 9], gd.Ball(1), gd.MinWeight(5, [1, 1, 7])).is_core
+    array([False, False,  True])
     """
 
     total: float
     weights: Any = None
 
     def __post_init__(self) -> None:
-        checks.number("The total weight (min_samples)", self.total)
+        checks.number(_TOTAL_WEIGHT, self.total)
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
         if self.weights is not None:
@@ -95,14 +153,28 @@ class MinWeight(CorePredicate):
 class Core(CorePredicate):
     """A core is an object for which `fn(obj, neighbours)` is true.
 
-    `neighbours` is a list in row order that includes the object; for a compiled function of
-    numbers, an array.
+    Parameters
+    ----------
+    fn : callable
+        `neighbours` is a list in row order that includes the object. For a compiled function of
+        numbers, it is an array.
+    monotone : bool, default False
+        Declares that more neighbours never make `fn` false. The claim is spot-checked.
+    batch : bool, default False
+        Whether to call `fn(objects, neighbours, starts)` for an array of answers. The neighbours
+        of `objects[i]` begin at `starts[i]`, as `np.add.reduceat` takes them.
+    threads : bool, default False
+        Whether several threads may call `fn` at once.
 
-    Args:
-        monotone: Declares that more neighbours never make it false.
-        batch: Whether to call `fn(objects, neighbours, starts)` for an array of answers. The
-            neighbours of `objects[i]` begin at `starts[i]`, as `np.add.reduceat` takes them.
-        threads: Whether several threads may call `fn` at once.
+    Notes
+    -----
+    Each neighbourhood is listed whole, and costs one call.
+
+    Examples
+    --------
+    >>> is_peak = gd.Core(lambda x, near: x == max(near))
+    >>> gd.cluster([1, 2, 3, 9], gd.Ball(1), is_peak).is_core
+    array([False, False,  True,  True])
     """
 
     fn: Callable[..., Any]
@@ -115,27 +187,13 @@ class Core(CorePredicate):
         checks.function("Core's first argument", self.fn)
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
-        return _Called(self, data)
-
-
-class _Called(Cores):
-    def __init__(self, core: Core, data: Data) -> None:
-        self._ask, self._data = BlockFunction(core.fn, data, core.batch), data
-        self.threads = core.threads or self._ask.compiled
-        self.monotone = self._unchecked = core.monotone
-
-    def test(self, block: Block) -> Mask:
-        if self._unchecked and len(block.neighbors) > len(block.rows) + 8:
-            self._unchecked = False
-            check_monotone(self._ask, block, self._data)
-        return self._ask(block)
-
-    def use_workers(self, workers: Workers) -> None:
-        self._ask.use_workers(workers)
+        return _FunctionCores(self, data)
 
 
 @dataclass(frozen=True)
 class Combination(CorePredicate):
+    """`first & second` or `first | second`."""
+
     first: CorePredicate
     operator: str
     second: CorePredicate
@@ -146,29 +204,52 @@ class Combination(CorePredicate):
     def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
         first = self.first.bind_beside(parts, data, weights)
         second = self.second.bind_beside(parts, data, weights)
+        if self.operator == "|":
+            return _ShortCircuit(first, second, ask_if=False)
+        # A bare gate takes the other test inside it, which keeps that test's fast path.
         for gate, other in (first, second), (second, first):
-            if self.operator == "&" and isinstance(gate, Gated) and gate.core is None:
+            if isinstance(gate, Gated) and gate.core is None:
                 return Gated(gate.allowed, other)
-        return _ShortCircuit(first, second, ask_if=self.operator == "&")
+        return _ShortCircuit(first, second, ask_if=True)
 
     def __repr__(self) -> str:
         return f"({self.first!r} {self.operator} {self.second!r})"
 
 
+class _FunctionCores(Cores):
+    """`Core`, bound. A claim to be monotone is checked on the first block that is large enough."""
+
+    def __init__(self, core: Core, data: Data) -> None:
+        self._function = BlockFunction(core.fn, data, core.batch)
+        self._data = data
+        self._needs_check = core.monotone
+        self.monotone = core.monotone
+        self.threads = core.threads or self._function.compiled
+
+    def test(self, block: Block) -> Mask:
+        if self._needs_check and len(block.neighbors) - len(block.rows) > _FEW_PAIRS:
+            self._needs_check = False
+            check_monotone(self._function, block, self._data)
+        return self._function(block)
+
+    def use_workers(self, workers: Workers) -> None:
+        self._function.use_workers(workers)
+
+
 class _ShortCircuit(Cores):
-    """The second test is asked only where the first leaves the answer open."""
+    """Two tests, of which the second decides only where the first gives `ask_if`."""
 
     def __init__(self, first: Cores, second: Cores, ask_if: bool) -> None:
-        self._first, self._second, self._ask_if = first, second, ask_if
+        self._first = first
+        self._second = second
+        self._ask_if = ask_if
         self.threads = first.threads and second.threads
         self.monotone = first.monotone and second.monotone
 
     def test(self, block: Block) -> Mask:
         passed = self._first.test(block)
-        open_ = np.flatnonzero(passed == self._ask_if)
-        sizes = np.diff(block.indptr)[open_]
-        neighbors = block.neighbors[ranges(block.indptr[open_], sizes)]
-        passed[open_] = self._second.test(Block(block.rows[open_], offsets(sizes), neighbors))
+        undecided = passed == self._ask_if
+        passed[undecided] = self._second.test(_only(block, undecided))
         return passed
 
     def use_workers(self, workers: Workers) -> None:
@@ -176,5 +257,100 @@ class _ShortCircuit(Cores):
         self._second.use_workers(workers)
 
     def merged(self, sets: Rows, n: int) -> Cores | None:
-        first, second = self._first.merged(sets, n), self._second.merged(sets, n)
-        return first and second and _ShortCircuit(first, second, self._ask_if)
+        first = self._first.merged(sets, n)
+        second = self._second.merged(sets, n)
+        if first is None or second is None:
+            return None
+        return _ShortCircuit(first, second, self._ask_if)
+
+
+class Gated(Cores):
+    """A core is `allowed`, whatever its neighbours, and passes the test `core` if there is one."""
+
+    def __init__(self, allowed: Mask, core: Cores | None = None) -> None:
+        self.allowed = allowed
+        self.core = core
+        self.threads = core is None or core.threads
+        self.monotone = core is None or core.monotone
+
+    def test(self, block: Block) -> Mask:
+        passed = self.allowed[block.rows]
+        if self.core:
+            passed[passed] = self.core.test(_only(block, passed))
+        return passed
+
+    def use_workers(self, workers: Workers) -> None:
+        if self.core:
+            self.core.use_workers(workers)
+
+    def counting(self, counted: Mask) -> Cores:
+        return Gated(self.allowed, self.core.counting(counted) if self.core else None)
+
+    def merged(self, sets: Rows, n: int) -> Cores | None:
+        allowed = np.zeros(n, bool)
+        allowed[sets] = self.allowed
+        if not np.array_equal(allowed[sets], self.allowed):
+            return None  # Some set has both allowed and barred rows.
+        if self.core is None:
+            return Gated(allowed)
+        core = self.core.merged(sets, n)
+        return None if core is None else Gated(allowed, core)
+
+    def one_pass(self, neighborhoods: Neighborhoods, run: Run) -> Answers | None:
+        """The answers for an additive test, which need no whole neighbourhoods."""
+        if not isinstance(self.core, Additive):
+            return None
+        gated = _GatedAdditive(self.core, self.allowed)
+        # OnePass would stop early if the allowed rows were too light, or pass all rows at 0.
+        suits = gated.weights.sum(dtype=float) >= gated.threshold > 0
+        return OnePass(neighborhoods, gated, run) if suits else None
+
+
+class _GatedAdditive(Additive):
+    """A barred row weighs nothing to itself and never has enough, but counts for others."""
+
+    def __init__(self, core: Additive, allowed: Mask) -> None:
+        super().__init__(core.weights * allowed, core.threshold)
+        self._core = core
+        self._allowed = allowed
+
+    def add(self, totals: Rows, reached: Mask, owners: Rows, rows: Rows) -> None:
+        self._core.add(totals, reached, owners, rows)
+        reached &= self._allowed
+
+
+def check_monotone(test: Callable[[Block], Mask], block: Block, data: Data, most: int = 16) -> None:
+    """Raise if more neighbours unmake a core, in up to `most` of the block's neighbourhoods."""
+    rng = np.random.default_rng(0)
+    with_others = np.flatnonzero(np.diff(block.indptr) > 1)
+    for i in with_others[sample(len(with_others), most)].tolist():
+        row = block.rows[i]
+        lists = _growing_lists(row, block.neighbors[block.indptr[i] : block.indptr[i + 1]], rng)
+        sizes = np.array([len(neighbors) for neighbors in lists])
+        passed = test(Block(np.full(len(lists), row), offsets(sizes), np.concatenate(lists)))
+        failures = np.flatnonzero(passed[:-1] & ~passed[1:])
+        if len(failures):
+            fewer = checks.brief(data.boxed[lists[failures[0]]].tolist())
+            more = checks.brief(data.boxed[lists[failures[0] + 1]].tolist())
+            raise ValueError(
+                "The core predicate is not monotone: "
+                + data.show(row)
+                + f" is a core with the neighbours {fewer}, but not with {more}. "
+                "Drop monotone=True."
+            )
+
+
+def _growing_lists(row: int, neighbors: Rows, rng: np.random.Generator) -> list[Rows]:
+    """Nested parts of a neighbourhood, from the row alone to all, in a random order of growth."""
+    # The row is missing from its own list if it is a duplicate that does not count.
+    itself = neighbors[neighbors == row]
+    others = rng.permutation(neighbors[neighbors != row])
+    sizes = np.unique(np.geomspace(1, len(others) + 1, _SIZES_TRIED).round().astype(int))
+    lists = [np.sort(np.append(others[: size - 1], itself)) for size in sizes]
+    return [part for part in lists if len(part)]
+
+
+def _only(block: Block, keep: Mask) -> Block:
+    """The neighbourhoods of some of the block's rows."""
+    sizes = np.diff(block.indptr)
+    return Block(block.rows[keep], offsets(sizes[keep]), block.neighbors[np.repeat(keep, sizes)])

@@ -1,4 +1,8 @@
-"""Neighbours within groups: `Same`, alone or together with another neighbourhood."""
+"""The search for neighbours within groups: `Same`, alone or together with another neighbourhood.
+
+A group is numbered by its first row. Each large group gets a search of its own. The small groups
+are handled together, by testing each pair inside them.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -11,29 +15,44 @@ from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.stored import Stored
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.runtime import rates
+from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
 
-_SMALL_GROUP = 64  # up to this size, testing all pairs costs less than starting a search
-_SMALL_CLIQUE = 256  # the same, where there is nothing to test
-_OWN_ANSWERS = 2000  # from this size on, an index's own answers repay their fixed cost
+OWN_ANSWERS_FROM = Tunable(2000)
+"""The size of group from which an index's own answers repay their fixed cost."""
+
+_SMALL_GROUP = 64  # Up to this size, testing all pairs costs less than starting a search.
+_SMALL_CLIQUE = 256  # The same, where there is nothing to test.
+_TESTED_AT_ONCE = BLOCK // 8
+
+
+def first_in_group(groups: Rows) -> Rows:
+    """For each position, the first that has the same group number."""
+    _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
+    return firsts[inverse]
 
 
 class Grouped(Neighborhoods):
     """Rows of one group that are also neighbours under `inner`, if there is one.
 
-    Large groups get a search each. The small ones are tested together, pair by pair.
+    `first` has the first row of each row's group. `inner` must offer `take`.
     """
 
+    needs_check = False
+
     def __init__(self, first: Rows, inner: Neighborhoods | None) -> None:
-        self.n, self.first, self.inner = len(first), first, inner
+        self.n = len(first)
+        self.first = first
+        self.inner = inner
         self.has_distances = inner is not None and inner.has_distances
         self.calls_function = inner is not None and inner.calls_function
         self.threads = inner is None or inner.threads
 
     def prepare(self) -> None:
         self._groups = Groups(self.first)
-        self._searches: dict[int, Neighborhoods] = {}
         self._is_large = self._groups.sizes > self._largest_tested()
+        self._searches: dict[int, Neighborhoods] = {}
         for group in np.flatnonzero(self._is_large).tolist():
             members = self._groups[group]
             search = self.inner.take(members) if self.inner else _Clique(len(members))
@@ -44,49 +63,57 @@ class Grouped(Neighborhoods):
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         groups = self.first[rows]
-        large = self._is_large[groups]
-        small = groups[~large]
-        yield from self._tested(rows[~large], self._groups.starts[small], self._groups.sizes[small])
-        for group in np.unique(groups[large]).tolist():
+        is_large = self._is_large[groups]
+        small = groups[~is_large]
+        starts = self._groups.starts[small]
+        yield from self._tested(rows[~is_large], starts, self._groups.sizes[small])
+        for group in np.unique(groups[is_large]).tolist():
             members = self._groups[group]
-            for pairs in self._searches[group].neighbors(
-                members.searchsorted(rows[groups == group])
-            ):
+            asked = members.searchsorted(rows[groups == group])
+            for pairs in self._searches[group].neighbors(asked):
                 yield pairs.renumbered(members)
 
-    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
-        # A turn is a place in the rows as they are sorted by group.
-        groups = self.first[self._groups.rows[turns]]
-        large = self._is_large[groups]
-        places, ends = turns[~large], self._groups.starts[groups[~large] + 1]
-        yield from self._tested(self._groups.rows[places], places + 1, ends - places - 1)
-        for group in np.unique(groups[large]).tolist():
-            own = turns[groups == group] - self._groups.starts[group]
-            yield from self._searched(group, own, joined)
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        # The positions count the rows as they are sorted by group.
+        rows = self._groups.rows[positions]
+        groups = self.first[rows]
+        is_large = self._is_large[groups]
+        # In a small group, each row is tested against the rows after it.
+        starts = positions[~is_large] + 1
+        stops = self._groups.starts[groups[~is_large] + 1]
+        yield from self._tested(rows[~is_large], starts, stops - starts)
+        for group in np.unique(groups[is_large]).tolist():
+            within_group = positions[groups == group] - self._groups.starts[group]
+            yield from self._searched(group, within_group, joined)
 
     def answers(self, core: Cores, run: Run) -> Answers | None:
+        """The largest groups take their index's own answers, and one pass serves the others."""
         if not isinstance(core, Additive):
             return None
-        parts, rest = [], copy.copy(self)
+        answered = []
+        rest = copy.copy(self)
         rest._searches = dict(self._searches)
         for group, search in self._searches.items():
             members = self._groups[group]
-            within = Additive(core.weights[members], core.threshold)
-            if len(members) >= _OWN_ANSWERS and (own := search.answers(within, run)):
-                parts.append((members, own))
+            if len(members) < OWN_ANSWERS_FROM():
+                continue
+            own = search.answers(Additive(core.weights[members], core.threshold), run)
+            if own:
+                answered.append((members, own))
                 rest._searches[group] = Stored(len(members), Pairs.concatenate([]))
-        return _Overlaid(OnePass(rest, core, run), parts) if parts else None
+        return _GroupAnswers(OnePass(rest, core, run), answered) if answered else None
 
     def test(self, p: Rows, q: Rows) -> Mask:
         holds = np.asarray(self.first[p] == self.first[q])
         if self.inner:
-            left = np.flatnonzero(holds & (p != q))
-            holds[left] = self.inner.test(p[left], q[left])
+            undecided = np.flatnonzero(holds & (p != q))
+            holds[undecided] = self.inner.test(p[undecided], q[undecided])
         return holds
 
     def effort(self) -> float:
         sizes = np.bincount(self.first)
-        return 1e-8 * float(sizes @ sizes)
+        pairs_in_groups = float(sizes @ sizes)
+        return pairs_in_groups * rates.RANDOM_ACCESS
 
     def distances(self, p: Rows, q: Rows) -> Floats:
         return self.inner.distances(p, q) if self.inner else super().distances(p, q)
@@ -96,58 +123,61 @@ class Grouped(Neighborhoods):
 
     def twins(self, rows: Rows) -> Rows | None:
         if self.inner is None:
-            return self._firsts(rows)
+            return first_in_group(self.first[rows])
         inner = self.inner.twins(rows)
         return None if inner is None else first_equal_in_all([self.first[rows], inner])
 
     def take(self, rows: Rows) -> "Grouped":
-        return Grouped(self._firsts(rows), self.inner and self.inner.take(rows))
+        inner = self.inner.take(rows) if self.inner else None
+        return Grouped(first_in_group(self.first[rows]), inner)
 
     def _largest_tested(self) -> float:
         """The size up to which a group's pairs are all tested."""
         if self.inner is None:
             return _SMALL_CLIQUE
         sizes = self._groups.sizes
-        if not ((sizes > _SMALL_GROUP) & (sizes < _OWN_ANSWERS)).any():
+        largest = OWN_ANSWERS_FROM() - 1
+        # The estimate takes time, so it is made only if some group depends on it.
+        if not ((sizes > _SMALL_GROUP) & (sizes <= largest)).any():
             return _SMALL_GROUP
-        return min(max(self.inner.subset_effort(), _SMALL_GROUP), _OWN_ANSWERS - 1)
-
-    def _firsts(self, rows: Rows) -> Rows:
-        return first_equal_in_all([self.first[rows], np.zeros_like(rows)])
+        return min(max(self.inner.subset_effort(), _SMALL_GROUP), largest)
 
     def _tested(self, rows: Rows, starts: Rows, sizes: Rows) -> Iterator[Pairs]:
-        for batch in batches(sizes, BLOCK // 8):
-            q = self._groups.rows[ranges(starts[batch], sizes[batch])]
+        """Test `rows[i]` against `sizes[i]` rows from `starts[i]` on, in the order by group."""
+        for batch in batches(sizes, _TESTED_AT_ONCE):
             p = np.repeat(rows[batch], sizes[batch])
+            q = self._groups.rows[ranges(starts[batch], sizes[batch])]
             yield Pairs(p, q).where(self.test(p, q))
 
-    def _searched(self, group: int, turns: Rows, joined: Joined) -> Iterator[Pairs]:
+    def _searched(self, group: int, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        """`pairs` of one large group's search, in the row numbers of the whole."""
         members = self._groups[group]
-        for pairs in self._searches[group].pairs(turns, lambda rows: joined(members[rows])):
+        for pairs in self._searches[group].pairs(positions, lambda rows: joined(members[rows])):
             yield pairs.renumbered(members)
 
 
-class _Overlaid(Answers):
-    """Some groups answer for themselves. In `rest` their rows have no neighbours."""
+class _GroupAnswers(Answers):
+    """Some groups have `answered` for their own rows. In `rest`, those rows have no neighbours."""
 
-    def __init__(self, rest: Answers, parts: list[tuple[Rows, Answers]]) -> None:
-        self._rest, self._parts = rest, parts
+    def __init__(self, rest: Answers, answered: list[tuple[Rows, Answers]]) -> None:
+        self._rest = rest
+        self._answered = answered
 
     def cores(self) -> Mask:
         is_core = self._rest.cores()
-        for rows, own in self._parts:
+        for rows, own in self._answered:
             is_core[rows] = own.cores()
         return is_core
 
     def links(self, is_core: Mask) -> Rows:
-        names = self._rest.links(is_core)
-        for rows, own in self._parts:
-            names[rows] = rows[own.links(is_core[rows])]
-        return names
+        components = self._rest.links(is_core)
+        for rows, own in self._answered:
+            components[rows] = rows[own.links(is_core[rows])]
+        return components
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
         yield from self._rest.borders(is_core)
-        for rows, own in self._parts:
+        for rows, own in self._answered:
             if is_core[rows].any():
                 yield from (pairs.renumbered(rows) for pairs in own.borders(is_core[rows]))
 
@@ -163,10 +193,10 @@ class _Clique(Neighborhoods):
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         return (Pairs.around(row, np.arange(self.n)) for row in rows.tolist())
 
-    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
-        for row in turns.tolist():
-            names = joined(np.arange(row, self.n))
-            apart = np.flatnonzero(names != names[0])
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        for row in positions.tolist():
+            components = joined(np.arange(row, self.n))
+            apart = np.flatnonzero(components != components[0])
             if not len(apart):
                 return
             yield Pairs.around(row, row + apart)

@@ -1,17 +1,17 @@
-"""From what a user passes as `metric=` to a space."""
+"""From what a user passes as `metric=` to a measure, and from there to a space.
+
+Nothing here knows a kind of object. The registered metrics are asked in turn, built-in ones first.
+"""
 
 import numbers
-from collections import Counter
-from collections.abc import Set
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from gdbscan import errors
 from gdbscan.checks import brief, is_missing
-from gdbscan.data import Data, Key, is_graph
-from gdbscan.domains.strings.scorers import find_scorer
-from gdbscan.domains.strings.space import StringMetric
-from gdbscan.domains.vectors.days import TIMES
+from gdbscan.data import Data, Key
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.registry import registry
@@ -42,53 +42,80 @@ class MetricNeighborhood(Neighborhood):
 
 
 def bind_space(metric: MetricOption, data: Data, run: Run) -> Space:
-    """The space of these objects, with its calls counted in the run's statistics."""
-    space = as_measure(default_metric(data) if metric is None else metric).bind(data)
+    """The space of these objects under this metric, as a part of this run."""
+    measure = _default(data)[1] if metric is None else as_measure(metric)
+    return in_run(measure.bind(data), run)
+
+
+def in_run(space: Space, run: Run) -> Space:
+    """The space with its calls counted in the run's statistics, and made by the run's workers."""
     calls = space.calls
     run.counters.append(lambda: calls.value)
-    return space
+    return space if run.pool is None else run.pool.spread(space)
 
 
 def as_measure(metric: MetricOption) -> Measure:
+    """The measure that a name or a function stands for."""
     if isinstance(metric, str):
         metric = registry.lookup("metric", metric)
     if isinstance(metric, Metric):
-        find_scorer(metric.fn)  # refuses a similarity
+        _recognized(metric.fn)  # This refuses a function that is known to be a similarity.
     if isinstance(metric, Measure):
         return metric
     if callable(metric):
-        scorer = find_scorer(metric)
-        return StringMetric(scorer) if scorer else Metric(metric)
+        return _recognized(metric) or Metric(metric)
     raise TypeError(f"metric must be a name, a Metric or a function, not {brief(metric)}.")
 
 
 def default_metric(data: Data) -> str:
-    """The name of the metric that suits the first object."""
-    if data.are_nodes:
-        return "shortest_path"
+    """The name of the metric that `metric=None` means for these objects."""
+    return _default(data)[0]
+
+
+def converted_radius(eps: Any, metric: MetricOption) -> tuple[Any, MetricOption]:
+    """A radius such as a timedelta as a number, and the metric in whose units that is.
+
+    Without a metric, the radius picks one. A radius that no metric converts comes back as it is.
+    """
+    if isinstance(eps, numbers.Real) and not isinstance(eps, np.timedelta64):
+        return eps, metric
+    candidates = _registered() if metric is None else [(metric, as_measure(metric))]
+    for option, measure in candidates:
+        radius = measure.convert_radius(eps)
+        if radius is not None:
+            return radius, option
+    return eps, metric
+
+
+def _registered() -> Iterator[tuple[str, Measure]]:
+    """Each registered measure with its name, built-in ones first."""
+    for entry in registry.entries("metric"):
+        if isinstance(entry.value, Measure):
+            yield entry.name, entry.value
+
+
+def _recognized(function: Callable[..., Any]) -> Measure | None:
+    """A registered metric's faster equivalent of this function, if there is one."""
+    for _, measure in _registered():
+        equivalent = measure.recognize(function)
+        if equivalent is not None:
+            return equivalent
+    return None
+
+
+def _default(data: Data) -> tuple[str, Measure]:
+    for name, measure in _registered():
+        if measure.is_default_for(data):
+            return name, measure
     data = data.unwrapped()
-    if isinstance(data.values, np.ndarray) and data.values.dtype.kind in "mM":
-        return "days"
-    if not isinstance(data.values, list):
-        return "euclidean"
-    row = next((row for row, item in enumerate(data.values) if not is_missing(item)), None)
-    if row is None:
-        return "levenshtein"
-    first = data.values[row]
-    if is_graph(first):
-        return "weisfeiler_lehman"
-    if isinstance(first, TIMES):
-        return "days"
-    if isinstance(first, Set | Counter):
-        return "jaccard"
-    if isinstance(first, list | tuple | np.ndarray):
-        rows = (item for item in data.values if isinstance(item, list | tuple | np.ndarray))
-        first = next((item[0] for item in rows if len(item)), "")
-    if isinstance(first, str | bytes):
-        return "levenshtein"
-    if isinstance(first, numbers.Number | np.bool_):
-        return "euclidean"
+    row = next((row for row, item in enumerate(data.objects) if not is_missing(item)), 0)
+    remedy = errors.wording(
+        "metric= with a function of two objects, or key=", "--metric, or --column"
+    )
     raise TypeError(
-        f"There is no default metric for {data.show(row)}. Pass metric= with a function of two "
-        "objects, or key= to pick strings or numbers from them."
+        "There is no default metric for "
+        + data.show(row)
+        + ". Pass "
+        + remedy
+        + " to pick strings or numbers from them."
     )

@@ -82,6 +82,7 @@ class Neighborhood(ABC):
     """A reflexive and symmetric relation between objects: the NPred of Sander et al.
 
     Only `bind` is required. `a & b` holds where both predicates do, and `a | b` where either does.
+    A subclass that replaces its parent's `bind` inherits neither `extender` nor `graph_snapshot`.
 
     Attributes
     ----------
@@ -104,6 +105,14 @@ class Neighborhood(ABC):
     """
 
     reads_graph = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # These two methods are written for one `bind`, and would be wrong for a subclass's own.
+        for method in "extender", "graph_snapshot":
+            owner = next(base for base in cls.__mro__ if method in vars(base))
+            if vars(owner).get("bind", cls.bind) is not cls.bind:
+                setattr(cls, method, vars(Neighborhood)[method])
 
     @abstractmethod
     def bind(self, data: Data, run: Run) -> Neighborhoods:
@@ -212,10 +221,9 @@ def as_neighborhood(predicate: Any) -> Neighborhood:
 
 
 def bind_checked(predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods:
-    """`bind`, with a check of the relation if a class from outside this package lists it."""
+    """`bind`, with a check of the relation unless its class is known to get it right."""
     bound = predicate.bind(data, run)
-    is_built_in = type(bound).__module__.startswith("gdbscan.")
-    return bound if is_built_in else Checked(bound, data.show, run)
+    return Checked(bound, data.show, run) if bound.needs_check else bound
 
 
 def fold(
@@ -231,6 +239,13 @@ def fold(
         sides = predicate.first, predicate.second
         return any_of([fold(inner, operand, all_of, any_of) for inner in sides])
     return operand(predicate)
+
+
+def map_operands(
+    predicate: Neighborhood, change: Callable[[Neighborhood], Neighborhood]
+) -> Neighborhood:
+    """The same formula, with each operand changed."""
+    return fold(predicate, change, lambda parts: And(tuple(parts)), lambda parts: Or(*parts))
 
 
 def _conjuncts(predicate: Any) -> tuple[Neighborhood, ...]:

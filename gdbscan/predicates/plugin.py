@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
-from gdbscan.predicates.listed import Neighbors
+from gdbscan.predicates.functions import Neighbors, Where
 from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Same
-from gdbscan.predicates.where import Where
 from gdbscan.protocols.hooks import hookimpl
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from gdbscan.arrays import Floats, Mask, Rows, offsets
 from gdbscan.data import Data
 from gdbscan.pairs import Block, Pairs, coalesced
-from gdbscan.protocols.spaces import Workers
+from gdbscan.protocols.spaces import Space, Workers
 from gdbscan.runtime.run import Run
 
 Joined = Callable[[Rows], Rows]
@@ -61,6 +61,10 @@ class Neighborhoods(ABC):
     """Whether `distances` is more than the default."""
     calls_function = False
     """Whether it asks a user's function about pairs. In `a & b` the other parts then go first."""
+    needs_check = True
+    """Whether a run must add each row to its own list, drop repeats, and check the symmetry."""
+    space: Space | None = None
+    """The space whose distances define it, if one does."""
 
     @abstractmethod
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:

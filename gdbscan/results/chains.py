@@ -1,65 +1,124 @@
-"""`explain`: a chain of neighbouring cores from one row to another, in linear memory."""
+"""`explain`: a chain of neighbouring cores from one row to another, in linear memory.
+
+The chain is a shortest path in a subgraph of the cluster. Invariant: the subgraph connects what the
+pairs searched so far connect, and has a bounded number of other edges at each row. If the cluster
+has few pairs, it has them all, and the chain is a shortest one.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Rows, sample
+from gdbscan.arrays import BLOCK, Mask, Rows, sample
+from gdbscan.engine.duplicates import Duplicates
 from gdbscan.engine.union_find import DisjointSets
 from gdbscan.pairs import Pairs, coalesced
-from gdbscan.predicates.combined import among, distinct
+from gdbscan.predicates.combined import among
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.runtime.policy import budget
+from gdbscan.runtime.policy import Tunable, budget
+
+PAIRS_PER_BATCH = Tunable(BLOCK)
+"""About how many pairs one batch of rows should list."""
+
+_MOST_ROWS_PER_BATCH = 2**16
+_LEAST_DEGREE = 4
+_GROWTH = 4  # Each round searches rows that lie in this many times as many balls.
+
+# The two ends of the chain are the first rows of the subgraph.
+_START = 0
+_END = 1
 
 
 def chain(neighborhoods: Neighborhoods, cores: Rows, a: int, b: int, either_is_core: bool) -> Rows:
-    """`cores` are those of the one cluster of the distinct rows `a` and `b`."""
-    between = distinct(neighborhoods, cores[(cores != a) & (cores != b)])
+    """The rows of a chain from `a` to `b`, which differ. `cores` are those of their cluster."""
+    between = cores[(cores != a) & (cores != b)]
+    first = neighborhoods.twins(between) if len(between) else None
+    if first is not None:
+        between = between[Duplicates.of(first).firsts]
     rows = np.concatenate([[a, b], between])
     near = among(neighborhoods, rows)
-    if either_is_core and near.test(np.array([0]), np.array([1]))[0]:
-        return rows[:2]
+    if either_is_core and near.test(np.array([_START]), np.array([_END]))[0]:
+        return rows[[_START, _END]]
     near.prepare()
-    return rows[path(Pairs.concatenate(_links(near)), near.n, 0, 1)]
+    edges = Pairs.concatenate(_Subgraph(near).edges())
+    return rows[path(edges, near.n, _START, _END)]
 
 
 def path(edges: Pairs, n: int, a: int, b: int) -> Rows:
-    """The fewest steps from `a` to `b`. Empty if there is no way."""
+    """The rows of a path from `a` to `b` with the fewest edges. It is empty if there is none."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import breadth_first_order
 
     graph = csr_array((np.ones(edges.size, bool), (edges.p, edges.q)), shape=(n, n))
-    _, towards = breadth_first_order(graph, b, directed=False)
-    rows, towards = [a], towards.tolist()
-    while towards[rows[-1]] >= 0:
-        rows.append(towards[rows[-1]])
+    _, predecessors = breadth_first_order(graph, b, directed=False)
+    towards_b = predecessors.tolist()
+    rows = [a]
+    while towards_b[rows[-1]] >= 0:
+        rows.append(towards_b[rows[-1]])
     return np.array(rows if rows[-1] == b else [], np.intp)
 
 
-def _links(near: Neighborhoods) -> Iterator[Pairs]:
-    """Pairs of neighbours that connect the rows 0 and 1 through others: all, if they are few.
+class _Subgraph:
+    """Finds enough pairs of neighbours to connect the two ends through other rows.
 
-    In a dense cluster, a row that lies in many searched balls is put off: its own ball has
-    little that is new. Such rows get their turn only while the two are still apart.
+    In a dense cluster, a row that lies in many searched balls is postponed, since its own ball has
+    little that is new. Such rows are searched in later rounds, while the ends are still apart.
     """
-    n, room = near.n, max(4, budget(near.n) // near.n)
-    sets, seen, everyone = DisjointSets(n), np.zeros(n, np.intp), np.ones(n, bool)
-    waiting, most, size = sample(n, n), room, 1
-    while len(waiting) and np.ptp(sets.roots(np.arange(2))):
-        put_off, done, listed = [], 0, 0
-        while done < len(waiting):
-            rows, start = waiting[done : done + size], listed
-            put_off.append(rows[seen[rows] >= most])
-            asked, done = np.sort(rows[seen[rows] < most]), done + len(rows)
-            for p, q, _ in coalesced(near.neighbors(asked)) if len(asked) else ():
-                listed += len(p)
-                pairs = Pairs(p, q).where((p != q) & (p + q > 1))
-                roots = Pairs(sets.roots(pairs.p), sets.roots(pairs.q))
-                keep = seen[pairs.q] < room
-                new = np.flatnonzero((roots.p != roots.q) & ~keep)
-                keep[new[np.unique(roots.where(new).keys(), return_index=True)[1]]] = True
-                np.add.at(seen, pairs.q, 1)
-                yield (pairs := pairs.where(keep))
-                sets.link(pairs.p, pairs.q, everyone)
-            size = max(1, min(2 * size, size * BLOCK // (listed - start + 1), 2**16))
-        waiting, most, size = np.concatenate(put_off), 4 * most, 1
+
+    def __init__(self, near: Neighborhoods) -> None:
+        self._near = near
+        self._degree = max(_LEAST_DEGREE, budget(near.n) // near.n)
+        self._components = DisjointSets(near.n)
+        self._times_found = np.zeros(near.n, np.intp)
+        self._all_rows = np.ones(near.n, bool)
+
+    def edges(self) -> Iterator[Pairs]:
+        waiting = sample(self._near.n, self._near.n)
+        limit = self._degree
+        while len(waiting) and not self._joins_ends():
+            postponed: list[Rows] = []
+            yield from self._round(waiting, limit, postponed)
+            waiting = np.concatenate(postponed)
+            limit *= _GROWTH
+
+    def _joins_ends(self) -> bool:
+        start, end = self._components.roots(np.array([_START, _END]))
+        return bool(start == end)
+
+    def _round(self, rows: Rows, limit: int, postponed: list[Rows]) -> Iterator[Pairs]:
+        """Search the rows that lie in fewer than `limit` balls so far, and postpone the others."""
+        done = 0
+        size = 1
+        while done < len(rows):
+            batch = rows[done : done + size]
+            done += len(batch)
+            is_covered = self._times_found[batch] >= limit
+            postponed.append(batch[is_covered])
+            listed = 0
+            if not is_covered.all():
+                for pairs in coalesced(self._near.neighbors(np.sort(batch[~is_covered]))):
+                    listed += pairs.size
+                    yield self._add(pairs)
+            fitting = size * PAIRS_PER_BATCH() // (listed + 1)
+            size = max(1, min(2 * size, fitting, _MOST_ROWS_PER_BATCH))
+
+    def _add(self, pairs: Pairs) -> Pairs:
+        """Take these pairs in, and return those that become edges."""
+        p, q, _ = pairs
+        # Two ends that are neighbours get here only if neither is a core, so that is no link.
+        pairs = Pairs(p, q).where((p != q) & (np.maximum(p, q) > _END))
+        keep = self._times_found[pairs.q] < self._degree
+        keep |= self._bridges(pairs, ~keep)
+        np.add.at(self._times_found, pairs.q, 1)
+        edges = pairs.where(keep)
+        self._components.link(edges.p, edges.q, self._all_rows)
+        return edges
+
+    def _bridges(self, pairs: Pairs, is_candidate: Mask) -> Mask:
+        """Among the candidates, one pair for each two components that they join."""
+        roots = Pairs(self._components.roots(pairs.p), self._components.roots(pairs.q))
+        crossing = np.flatnonzero((roots.p != roots.q) & is_candidate)
+        _, firsts = np.unique(roots.where(crossing).keys(), return_index=True)
+        is_bridge = np.zeros(pairs.size, bool)
+        is_bridge[crossing[firsts]] = True
+        return is_bridge

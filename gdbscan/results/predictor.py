@@ -1,132 +1,275 @@
-"""`predict`: new objects go through the engine's border step. They become no cores."""
+"""`predict`: new objects go through the engine's border step, and become no cores.
 
+The fitted rows that a new object may join are the members. Each operand of the neighbourhood
+relates new objects to them by its own `extender`, and the call's border rule then picks a cluster.
+
+Invariant: a fitted object that is passed again gets its own label back.
+"""
+
+import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all
-from gdbscan.data import Data, is_sparse
+from gdbscan import errors
+from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all, run_starts
+from gdbscan.checks import brief
+from gdbscan.data import Data, frames, is_frame, is_sparse
 from gdbscan.engine.borders import Border, border_rule
+from gdbscan.engine.duplicates import Duplicates
 from gdbscan.engine.gdbscan import NOISE
+from gdbscan.indexes.core_distances import weighted_radii
 from gdbscan.pairs import Pairs, coalesced
+from gdbscan.predicates.checked import unchecked
 from gdbscan.predicates.combined import Subset
 from gdbscan.predicates.grouped import Grouped
-from gdbscan.protocols.indexes import Need
+from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
+from gdbscan.predicates.precomputed import is_matrix, is_same_matrix
+from gdbscan.predicates.same import Given, Grouping, ValueGroups
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.results.across import is_same_matrix
-from gdbscan.results.extending import Extending, aligned, is_matrix, new_groups, takes_nodes
-from gdbscan.results.groups import Given, ValueGroups
-from gdbscan.results.reach import Reach
 from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.run import Run
+from gdbscan.spaces.precomputed import column_order
+
+_MOST_WEIGHED = 256  # Under weights, a core distance is sought among no more neighbours than this.
+_EQUAL = -1.0  # The level of a member at distance 0, which comes before all others.
+_NEW_NODE = -1
+
+
+class Reach(NamedTuple):
+    """Where a new object would attach to a hierarchy, if it changed nothing there.
+
+    It attaches to the row of least mutual reachability (Campello, Moulavi and Sander 2013), and
+    joins that row's cluster if this level is within the cluster's limit.
+    """
+
+    limits: Floats
+    """By label: the highest level at which an object joins. The last entry is for noise."""
+    radii: Floats
+    """By row: its core distance."""
+    masses: Floats
+    """By row: its weight."""
+    min_samples: float
+    """The weight within a core distance, of which the new object is 1."""
+
+    @property
+    def k(self) -> int:
+        """How many nearest rows to ask for."""
+        most = len(self.masses) if self.masses.max(initial=1) <= 1 else _MOST_WEIGHED
+        return max(1, math.ceil(min(self.min_samples - 1, most)))
+
+    def lowest(self, lists: Pairs, k: int) -> tuple[Pairs, Floats]:
+        """For each new object `p`, the rows `q` of least mutual reachability, and that level.
+
+        `lists` has the k nearest rows of each object, sorted by `p` and then by distance. Only
+        rows within the object's core distance count.
+        """
+        distance = np.asarray(lists.distance)
+        starts = run_starts(lists.p)
+        sizes = np.diff(starts, append=lists.size)
+        radii = weighted_radii(lists, self.masses, self.min_samples - 1)
+        # A list of full length counts as heavy enough, since no more neighbours are sought.
+        farthest = np.where(sizes >= k, distance[starts + sizes - 1], np.inf)
+        core_distance = np.repeat(np.minimum(radii, farthest), sizes)
+
+        levels = np.maximum(core_distance, self.radii[lists.q])
+        levels[distance > core_distance] = np.inf
+        levels[distance == 0] = _EQUAL
+        is_lowest = levels == np.repeat(np.minimum.reduceat(levels, starts), sizes)
+        return lists.where(is_lowest), levels[is_lowest]
+
+
+class Extender:
+    """Relates new objects to some rows of a recipe, under its whole neighbourhood and its `by`.
+
+    Neighbours past `eps` may be left out. If `k` is not 0, the k nearest members are enough.
+    """
+
+    def __init__(self, recipe: Recipe, members: Rows, eps: float = math.inf, k: int = 0) -> None:
+        self._recipe = recipe
+        self._members = members
+        self._extenders: list[Extend] = []
+        grouped = recipe.by is not None
+        for (predicate, data), part in zip(recipe.fitted_inputs(), recipe.parts, strict=True):
+            # In a formula, another operand may reject the nearest members.
+            own_k = k if predicate is recipe.neighborhood else 0
+            fitted = Fitted(unchecked(part), data, members, eps, own_k, grouped)
+            if hasattr(predicate, "visited"):  # TRANSITIONAL
+                visit = predicate.visited(fitted.bound, data)
+                self._extenders.append(lambda n, r, f=fitted, v=visit: f.among_members(v(n, r)))
+                continue
+            self._extenders.append(predicate.extender(fitted))
+
+    def __call__(self, inputs: list[tuple[Neighborhood, Data]], run: Run) -> Neighborhoods:
+        """The relation over the members and then the new objects. See `new_inputs`."""
+        parts = []
+        for i, (predicate, new) in enumerate(inputs):
+            extend = self._extenders[i]
+            if predicate is not self._recipe.predicates[i]:
+                extend = self._by_given_groups
+            parts.append(extend(new, run))
+        return self._recipe.neighborhoods(parts)
+
+    @functools.cached_property
+    def _by_given_groups(self) -> Extend:
+        """For a call whose `by` was a key, if the new objects' groups are given all the same."""
+        groups = self._recipe.parts[-1]
+        assert isinstance(groups, ValueGroups)
+        return Given(groups.values).extender(Fitted(groups, groups.values, self._members))
+
+
+def new_inputs(recipe: Recipe, new: Data, by: Any = None) -> list[tuple[Neighborhood, Data]]:
+    """Each of the recipe's predicates, with what it sees of new objects whose groups are `by`."""
+    inputs = recipe.seeing(new, new.select(recipe.key))
+    given = [i for i, predicate in enumerate(recipe.predicates) if isinstance(predicate, Given)]
+    if len(given) > 1:
+        raise TypeError("predict cannot take two lists of groups. Cluster by one list of tuples.")
+    if by is None and given:
+        remedy = errors.wording(
+            "Pass those of the new objects as by=", "Predict in Python, or save with the command"
+        )
+        raise ValueError("The groups were given as a list. " + remedy + ".")
+    if by is None:
+        return inputs
+    if not given and recipe.by is None:
+        raise ValueError(f"by={brief(by)} has no meaning: the objects were clustered with none.")
+    groups = new.column("by", by)
+    if given:
+        inputs[given[0]] = recipe.predicates[given[0]], groups
+    else:
+        inputs[-1] = Given(groups), groups
+    return inputs
 
 
 class Predictor:
-    """Labels new objects by the `members` near them.
+    """Labels new objects by the `members` near them. It keeps its indexes between calls.
 
-    With a `reach`, all rows are members, and an object hangs on one as in their hierarchy.
+    With a `reach`, all rows are members, and an object attaches to one as in their hierarchy.
     """
 
     def __init__(
         self, recipe: Recipe, labels: Rows, members: Mask, reach: Reach | None = None
     ) -> None:
-        self._recipe, self._labels, self._reach = recipe, labels, reach
+        self._recipe = recipe
+        self._labels = labels
         self._rows = np.flatnonzero(members)
+        self._reach = reach
 
     def __call__(self, objects: Any, by: Any, run: Run) -> Rows:
-        recipe, new = self._recipe, aligned(Data(objects), self._recipe)
-        if takes_nodes(recipe, new):
-            return self._of_nodes(Data(objects, True) if is_sparse(objects) else new, by, run)
-        extending = self._extending
+        recipe = self._recipe
+        new = _with_fitted_columns(Data(objects), recipe)
+        if self._needs_graph(new):
+            nodes = Data(objects, True) if is_sparse(objects) else new
+            return self._label_nodes(nodes, by, run)
+        extender = self._extender  # A predicate that cannot predict refuses even no objects.
         if not new.n:
             return np.empty(0, np.intp)
-        keys = new.select(recipe.key)
-        if is_matrix(recipe.parts[0]) and is_same_matrix(recipe.data, new) and by is None:
+        if is_matrix(recipe.parts[0]) and by is None and is_same_matrix(recipe.data, new):
             return self._labels.copy()
-        seen = new_groups(recipe, new, keys, by)
+        inputs = new_inputs(recipe, new, by)
         if not len(self._members):
             return np.full(new.n, NOISE)
-        labels, doubtful = self._by_border_rule(extending(seen, run), new, run)
-        if doubtful.any():
-            groups = [seen[i] for i in self._groups]
-            for row, identity in enumerate(_identities(new, groups)):
-                if doubtful[row]:
-                    labels[row] = self._fitted.get(identity, labels[row])
+
+        labels, is_doubtful = self._label(extender(inputs, run), new, run)
+        if is_doubtful.any():
+            groups = [part.values_of(data) for part, data in inputs if isinstance(part, Grouping)]
+            identities = _identities(new, groups)
+            for row in np.flatnonzero(is_doubtful).tolist():
+                labels[row] = self._fitted_labels.get(identities[row], labels[row])
         return labels
 
-    def _by_border_rule(self, near: Neighborhoods, new: Data, run: Run) -> tuple[Rows, Mask]:
-        """The labels, and where a fitted object might not get its own back."""
-        border, first = self._recipe.border, len(self._members)
-        visitors, objects = np.arange(first, near.n), new
+    def _label(self, near: Neighborhoods, new: Data, run: Run) -> tuple[Rows, Mask]:
+        """The new objects' labels, and where a fitted object might not have got its own back."""
+        border = self._recipe.border
+        n_members = len(self._members)
+        new_rows = np.arange(n_members, near.n)
         labels = np.append(self._labels[self._members], np.full(new.n, NOISE))
-        twins = None if callable(border) else near.twins(visitors)
+        rule = self._border_rule(near, new)
+
+        # One of each set of duplicates is asked, unless a border function might tell them apart.
+        first = None if callable(border) else near.twins(new_rows)
+        duplicates = Duplicates.none(new.n) if first is None else Duplicates.of(first)
+        distinct = new_rows[duplicates.firsts]
+
+        # A user's function need not put an object near itself, nor only equal ones at distance 0.
+        may_miss = border == "noise" or near.twins(new_rows[:1]) is None
+        is_doubtful = np.full(near.n, may_miss and not is_matrix(self._recipe.parts[0]))
+
+        for pairs in _members_near(near, distinct, n_members, run):
+            if border == "noise":  # Only a core's duplicate is then in its cluster.
+                is_equal = near.distances(pairs.p, pairs.q) == 0
+                pairs = pairs.where(is_equal & near.has_distances)
+            if self._reach is not None and pairs.size:
+                pairs = self._attached(pairs, rule, labels, is_doubtful)
+            rule.assign(pairs, labels)
+        asked = distinct[duplicates.sets]
+        return labels[asked], is_doubtful[asked]
+
+    def _border_rule(self, near: Neighborhoods, new: Data) -> Border:
+        border = self._recipe.border
+        objects = new
         if callable(border):
             objects = Data(self._recipe.data.boxed[self._members].tolist() + new.objects)
         ranked = _Ranked(near, lambda rows: self._whole.rank(self._members[rows]))
         rule = border_rule("nearest" if border == "noise" else border, ranked, objects)
         assert rule is not None
-        # A user's function need not put an object near itself, nor only equal ones at distance 0.
-        unsure = border == "noise" or near.twins(visitors[:1]) is None
-        doubtful = np.full(near.n, unsure and not is_matrix(self._recipe.parts[0]))
+        return rule
 
-        def touching(rows: Rows) -> Iterator[Pairs]:
-            for pairs in coalesced(near.neighbors(rows)):
-                yield pairs.where(pairs.q < first)
+    def _attached(self, pairs: Pairs, rule: Border, labels: Rows, is_doubtful: Mask) -> Pairs:
+        """The member to which each object attaches, if it does so within that cluster's limit."""
+        assert self._reach is not None
+        k = self._nearest_needed
+        lowest, levels = self._members_reach.lowest(pairs.nearest(k), k)
+        # An object that equals members of several clusters may be any one of them.
+        equal = lowest.where(levels == _EQUAL)
+        differs = (np.diff(equal.p) == 0) & (np.diff(labels[equal.q]) != 0)
+        is_doubtful[equal.p[1:][differs]] = True
 
-        near.prepare()
-        asked = visitors if twins is None else visitors[twins == np.arange(new.n)]
-        if isinstance(near, Grouped):  # so that a batch asks few groups
-            asked = asked[np.argsort(near.first[asked], kind="stable")]
-        for pairs in run.stream(touching, asked, near.threads):
-            if border == "noise":  # only a core's double is in its cluster
-                same = near.distances(pairs.p, pairs.q) == 0
-                pairs = pairs.where(same & near.has_distances)
-            if self._reach is not None and pairs.size:
-                pairs = self._hung(pairs, rule, labels, doubtful)
-            chosen = rule.choose(pairs, labels)
-            labels[chosen.p] = labels[chosen.q]
-        rows = visitors if twins is None else visitors[twins]
-        return labels[rows], doubtful[rows]
+        chosen = rule.choose(lowest, labels)
+        level = levels[lowest.p.searchsorted(chosen.p)]
+        return chosen.where(level <= self._reach.limits[labels[chosen.q]])
 
-    def _hung(self, pairs: Pairs, rule: Border, labels: Rows, doubtful: Mask) -> Pairs:
-        """The member on which each object hangs, if it does so within that cluster's reach."""
-        reach, k = self._of_members
-        pairs, levels = reach.lowest(pairs.nearest(k), k)
-        chosen = rule.choose(pairs, labels)
-        level = levels[pairs.p.searchsorted(chosen.p)]
-        same = pairs.where(levels < 0)
-        doubtful[same.p[1:][(np.diff(same.p) == 0) & (np.diff(labels[same.q]) != 0)]] = True
-        return chosen.where(level <= reach.limits[labels[chosen.q]])
+    def _needs_graph(self, new: Data) -> bool:
+        """Whether only a graph can say where these objects lie."""
+        recipe = self._recipe
+        if any(predicate.follows_edges(recipe.keys) for predicate in recipe.predicates):
+            return True
+        return bool(recipe.attributes) and not new.are_nodes
 
-    def _of_nodes(self, nodes: Data, by: Any, run: Run) -> Rows:
+    def _label_nodes(self, nodes: Data, by: Any, run: Run) -> Rows:
         """Fitted nodes keep their labels. New ones need the graph in which they have edges."""
-        rows = np.array(
-            [self._nodes.get(n, -1) if isinstance(n, Hashable) else -1 for n in nodes.objects],
-            np.intp,
-        )
-        labels, new = np.append(self._labels, NOISE)[rows], np.flatnonzero(rows < 0)
+        fitted_rows = np.array([self._row_of(node) for node in nodes.objects], np.intp)
+        labels = np.append(self._labels, NOISE)[fitted_rows]
+        new = np.flatnonzero(fitted_rows == _NEW_NODE)
         if not len(new):
             return labels
-        if not nodes.are_nodes or len(rows) - len(new) < len(self._labels):
+        if not nodes.are_nodes or nodes.n - len(new) < len(self._labels):
             raise ValueError(
-                f"predict takes nodes of the graph that was clustered, and {nodes.show(new[0])} is "
-                "none. To place new nodes, pass that whole graph with them and their edges added."
+                "predict takes nodes of the graph that was clustered, and "
+                + nodes.show(new[0])
+                + " is none. To place new nodes, pass that whole graph with them and their edges "
+                "added."
             )
         recipe = dataclasses.replace(self._recipe, data=nodes, attributes={}, edges=[])
-        new_groups(recipe, nodes, nodes.select(recipe.key), by)  # is `by` missing, or meaningless?
+        new_inputs(recipe, nodes, by)  # This raises if `by` is missing, or has no meaning.
         if by is not None:
             recipe.by = Given(nodes.column("by", by).values)
         if len(self._members):
-            places = np.argsort(rows)[len(new) :][self._members]
-            near = Subset(recipe.neighborhoods(), np.append(places, new))
-            labels[new] = self._by_border_rule(near, Data(nodes.boxed[new].tolist()), run)[0]
+            # The new nodes sort first, and the fitted ones follow in their old order.
+            members = np.argsort(fitted_rows)[len(new) :][self._members]
+            near = Subset(recipe.neighborhoods(), np.append(members, new))
+            labels[new], _ = self._label(near, Data(nodes.boxed[new].tolist()), run)
         return labels
 
+    def _row_of(self, node: Any) -> int:
+        return self._node_rows.get(node, _NEW_NODE) if isinstance(node, Hashable) else _NEW_NODE
+
     @functools.cached_property
-    def _nodes(self) -> dict[Any, int]:
+    def _node_rows(self) -> dict[Any, int]:
         return {node: row for row, node in enumerate(self._recipe.data.objects)}
 
     @functools.cached_property
@@ -134,49 +277,62 @@ class Predictor:
         return self._recipe.neighborhoods()
 
     @functools.cached_property
-    def _twins(self) -> Rows:
-        """The first twin of the same label, unless a border function must see them all."""
-        rows, apart = self._rows, callable(self._recipe.border) or not len(self._rows)
-        twins = None if apart else self._whole.twins(rows)
-        if twins is None:
-            return np.arange(len(rows))
-        if (self._labels[rows] != self._labels[rows[twins]]).any():
-            return first_equal_in_all([self._labels[rows] + 1, twins])
-        return twins
+    def _duplicates(self) -> Duplicates:
+        """The duplicates of one label among `_rows`, unless a border function must see them all."""
+        rows = self._rows
+        first = None if callable(self._recipe.border) or not len(rows) else self._whole.twins(rows)
+        if first is None:
+            return Duplicates.none(len(rows))
+        labels = self._labels[rows]
+        if (labels != labels[first]).any():
+            first = first_equal_in_all([labels + 1, first])
+        return Duplicates.of(first)
 
     @functools.cached_property
     def _members(self) -> Rows:
-        return self._rows[self._twins == np.arange(len(self._rows))]
+        """The rows that are searched: one of each set of duplicates."""
+        return self._rows[self._duplicates.firsts]
 
     @functools.cached_property
-    def _of_members(self) -> tuple[Reach, int]:
+    def _members_reach(self) -> Reach:
+        """The reach among `_members`, each of which carries the weight of its duplicates."""
         reach = self._reach
         assert reach is not None
-        masses = np.bincount(self._twins, reach.masses)[self._members].astype(float)
-        return reach._replace(radii=reach.radii[self._members], masses=masses), reach.k
+        masses = np.bincount(self._duplicates.sets, reach.masses).astype(float)
+        return reach._replace(radii=reach.radii[self._members], masses=masses)
 
     @functools.cached_property
-    def _extending(self) -> Extending:
-        reach = self._reach
-        need = Need(np.inf, 1) if reach is None else Need(float(reach.limits.max()), reach.k)
-        return Extending(self._recipe, self._members, need)
+    def _nearest_needed(self) -> int:
+        """How many of the nearest members decide a label, or 0 if all in the ball may."""
+        if self._recipe.border not in ("nearest", "noise"):
+            return 0
+        return 1 if self._reach is None else self._reach.k
 
     @functools.cached_property
-    def _groups(self) -> dict[int, Data]:
-        parts = enumerate(self._recipe.parts)
-        return {i: part.values for i, part in parts if isinstance(part, ValueGroups)}
+    def _extender(self) -> Extender:
+        eps = math.inf if self._reach is None else float(self._reach.limits.max())
+        return Extender(self._recipe, self._members, eps, self._nearest_needed)
 
     @functools.cached_property
-    def _fitted(self) -> dict[Hashable, int]:
-        identities = _identities(self._recipe.data, list(self._groups.values()))
-        return dict(zip(identities, self._labels.tolist(), strict=True))
+    def _fitted_labels(self) -> dict[Hashable, int]:
+        """The label of each fitted object, by its value and its groups."""
+        recipe = self._recipe
+        groups = [
+            part.values
+            for predicate, part in zip(recipe.predicates, recipe.parts, strict=True)
+            if isinstance(predicate, Grouping) and isinstance(part, ValueGroups)
+        ]
+        return dict(zip(_identities(recipe.data, groups), self._labels.tolist(), strict=True))
 
 
 class _Ranked(Neighborhoods):
-    """Members that tie keep the order that they had as fitted rows."""
+    """A relation in which members that tie keep the order that they had as fitted rows."""
 
     def __init__(self, near: Neighborhoods, rank: Callable[[Rows], Rows]) -> None:
-        self.n, self.has_distances, self._near, self._rank = near.n, near.has_distances, near, rank
+        self.n = near.n
+        self.has_distances = near.has_distances
+        self._near = near
+        self._rank = rank
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         return self._near.neighbors(rows)
@@ -188,7 +344,57 @@ class _Ranked(Neighborhoods):
         return self._rank(rows)
 
 
+def _members_near(near: Neighborhoods, rows: Rows, n_members: int, run: Run) -> Iterator[Pairs]:
+    """The members in the neighbourhood of each of these new rows."""
+
+    def search(batch: Rows) -> Iterator[Pairs]:
+        for pairs in coalesced(near.neighbors(batch)):
+            yield pairs.where(pairs.q < n_members)
+
+    near.prepare()
+    if isinstance(near, Grouped):  # In this order, a batch asks few groups.
+        rows = rows[np.argsort(near.first[rows], kind="stable")]
+    return run.stream(search, rows, near.threads)
+
+
 def _identities(data: Data, groups: list[Data]) -> list[Hashable]:
+    """For each row, a key that is equal for equal objects in the same groups."""
     if not groups:
         return data.hashables()
     return list(zip(*(part.hashables() for part in (data, *groups)), strict=True))
+
+
+def _with_fitted_columns(new: Data, recipe: Recipe) -> Data:
+    """Named columns in the order in which they were fitted, since metrics read by position."""
+    old = recipe.data
+    if old.names is None or new.names is None:
+        return new
+    names = old.names
+    order = column_order(old) if any(map(is_matrix, recipe.parts)) else None
+    if order is not None:
+        names = [names[column] for column in order]
+    # Dicts are read by name, and may lack any.
+    if names == new.names or _holds_dicts(old) or _holds_dicts(new):
+        return new
+    absent = [name for name in old.names if name not in new.names]
+    if not absent:
+        return _with_only(names, new)
+    if recipe.key is None and any(part.reads_all_columns() for part in recipe.predicates):
+        raise ValueError(
+            f"The new rows have no column {absent[0]!r}. Pass the columns {old.names}."
+        )
+    return new
+
+
+def _holds_dicts(data: Data) -> bool:
+    return isinstance(data.values, list) and isinstance(data.values[0], Mapping)
+
+
+def _with_only(names: list[Any], data: Data) -> Data:
+    """These columns of a frame, a structured array, or a list of named tuples."""
+    if is_frame(data.values):
+        return Data(frames.select(data.values, names))
+    if isinstance(data.values, np.ndarray):
+        return Data(data.values[names])
+    row = collections.namedtuple("Row", names, rename=True)  # type: ignore[misc]
+    return Data([row(*(getattr(item, name) for name in names)) for item in data.values])

@@ -1,30 +1,34 @@
 """How a result's neighbourhoods were made: the data, the predicate, `key`, `by` and `border`.
 
-A recipe keeps each bound part of the predicate, but no index. Pickles and files leave the bound
-parts out too: binding the same data again learns the same metric.
+A recipe keeps each bound operand of the predicate, but no index. Pickles and files leave the bound
+operands out too, since binding the same data again learns the same metric.
+
+The user may change a graph after the call. So a recipe keeps a snapshot of what was read of it: the
+attributes that keys name, and the edges that each operand needs.
 """
 
 import copy
 import dataclasses
 import functools
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-from gdbscan.data import Data, Key
+import numpy as np
+
+from gdbscan.data import Data, Key, is_graph
 from gdbscan.engine.borders import BorderOption
 from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.predicates.checked import unchecked
 from gdbscan.predicates.combined import Either, both
-from gdbscan.predicates.neighborhood import And, Neighborhood, Or, bind_checked, fold
-from gdbscan.predicates.same import Same
+from gdbscan.predicates.neighborhood import Neighborhood, bind_checked, fold, map_operands
+from gdbscan.predicates.same import Given, Same, with_own_values
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.results import graphs
-from gdbscan.results.groups import Given, bind_groups, with_own_values
 from gdbscan.runtime.run import Run
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Recipe:
+    """The arguments of a call, from which its neighbourhoods can be bound again."""
+
     data: Data
     neighborhood: Neighborhood
     key: Key | None = None
@@ -34,9 +38,9 @@ class Recipe:
     series: Any = None
     """The pandas, Polars or Arrow series that held the objects, if one did."""
     attributes: dict[Any, list[Any]] = dataclasses.field(default_factory=dict)
-    """The attributes of a graph's nodes that keys name."""
+    """For each attribute of a graph's nodes that a key names, its value in each row."""
     edges: list[Any] = dataclasses.field(default_factory=list)
-    """By part, what it read of a graph, which the user may change at any time."""
+    """The `graph_snapshot` of each of `predicates`, if the input was a graph."""
 
     @classmethod
     def bound(
@@ -48,71 +52,83 @@ class Recipe:
         border: BorderOption,
         run: Run,
     ) -> tuple[Self, Data]:
-        """The recipe of a call with its parts bound, and the keys of its objects."""
+        """The recipe of a call with its `parts` bound, and the keys of its objects."""
         data = Data(source, neighborhood.reads_graph)
         keys = data.select(key)
         neighborhood = with_snapshots(neighborhood, keys)
         by = None if by is None else with_own_values(Same(by), data, "by")
         recipe = cls(data, neighborhood, key, by, border, run.n_jobs, data.series)
         recipe.keys = keys
-        recipe.parts = [_bind(*pair, run) for pair in recipe.seeing(data, keys)]
+        recipe.parts = [bind_checked(part, seen, run) for part, seen in recipe.seeing(data, keys)]
         if data.graph is not None:
-            named = [key, *(getattr(part, "key", None) for part in recipe.predicates)]
-            recipe.attributes = graphs.read_attributes(data, named)
-            pairs = zip(recipe.predicates, recipe.parts, strict=True)
-            recipe.edges = [graphs.edges_read(*pair, data) for pair in pairs]
+            own_keys = [predicate.own_key() for predicate in recipe.predicates]
+            recipe.attributes = _read_attributes(data, [key, *own_keys])
+            recipe.edges = [
+                predicate.graph_snapshot(unchecked(part), data.graph)
+                for predicate, part in zip(recipe.predicates, recipe.parts, strict=True)
+            ]
         return recipe, keys
 
     @property
     def predicates(self) -> list[Neighborhood]:
         """The operands of all `&` and `|`, in order, and then `by`."""
-        found: list[Neighborhood] = []
-        fold(self.neighborhood, found.append, lambda _: None, lambda _: None)
-        return found if self.by is None else [*found, self.by]
-
-    def seeing(self, data: Data, keys: Data) -> list[tuple[Neighborhood, Data]]:
-        """Each of `predicates` with what it sees of these objects."""
-        return [(part, data if part is self.by else keys) for part in self.predicates]
-
-    @property
-    def objects(self) -> Data:
-        """`data`, from which keys can pick the attributes of nodes again."""
-        return graphs.with_attributes(self.data, self.attributes)
-
-    @functools.cached_property
-    def keys(self) -> Data:
-        return self.objects.select(self.key)
-
-    def compared(self) -> list[Data]:
-        """What each operand of the neighbourhood looks at in the objects."""
-        operands = [part for part in self.predicates if part is not self.by]
-        keys = [getattr(part, "key", None) for part in operands if not isinstance(part, Given)]
-        seen = self.objects if self.key is None else self.keys  # not the user's own graph
-        return [seen.select(key) for key in keys or [None]]
+        operands = fold(self.neighborhood, lambda part: [part], _joined, _joined)
+        return operands if self.by is None else [*operands, self.by]
 
     @functools.cached_property
     def parts(self) -> list[Neighborhoods]:
         """Each of `predicates`, bound."""
-        data, run = self.objects, Run(self.n_jobs)
-        pairs = self.seeing(data, self.keys)
+        run = Run(self.n_jobs)
+        inputs = self.seeing(self.objects, self.keys)
+        edges = self.edges or [None] * len(inputs)
         return [
-            _bind(*graphs.with_edges(*pair, edges), run)
-            for pair, edges in zip(pairs, self.edges or [None] * len(pairs), strict=True)
+            bind_checked(predicate, _with_graph(data, graph), run)
+            for (predicate, data), graph in zip(inputs, edges, strict=True)
         ]
+
+    @property
+    def objects(self) -> Data:
+        """`data`, from which keys can pick the attributes of nodes again."""
+        return with_attributes(self.data, self.attributes)
+
+    @functools.cached_property
+    def keys(self) -> Data:
+        """What the call's `key` picks from each object."""
+        return self.objects.select(self.key)
+
+    def seeing(self, data: Data, keys: Data) -> list[tuple[Neighborhood, Data]]:
+        """Each of `predicates` with its input: the objects for `by`, and their keys otherwise."""
+        return [(part, data if part is self.by else keys) for part in self.predicates]
+
+    def fitted_inputs(self) -> list[tuple[Neighborhood, Data]]:
+        """`seeing` for the clustered objects."""
+        objects = self.objects
+        # Without a key, `keys` would read attributes from the user's own graph.
+        return self.seeing(objects, objects if self.key is None else self.keys)
+
+    def compared(self) -> list[Data]:
+        """What each operand of the neighbourhood looks at in the objects."""
+        inputs = [(part, data) for part, data in self.fitted_inputs() if part is not self.by]
+        selected = [data.select(p.own_key()) for p, data in inputs if not isinstance(p, Given)]
+        return selected or [inputs[0][1]]
 
     def operands(self, parts: list[Neighborhoods] | None = None) -> list[Neighborhoods]:
         """The neighbourhood and `by`, put together from these parts or from copies of its own."""
-        if parts is None:  # an index then goes with the copy that built it
+        if parts is None:
+            # An index is then kept by the copy that built it, and not by the recipe.
             parts = [copy.copy(part) if isinstance(part, Balls) else part for part in self.parts]
-        left = iter(parts)
-        return [fold(self.neighborhood, lambda _: next(left), both, Either), *left]
+        remaining = iter(parts)
+        neighborhoods = fold(self.neighborhood, lambda _: next(remaining), both, Either)
+        return [neighborhoods, *remaining]
 
     def neighborhoods(self, parts: list[Neighborhoods] | None = None) -> Neighborhoods:
+        """The whole relation: the intersection of `operands`."""
         return both(self.operands(parts))
 
     def at(self, eps: float, border: BorderOption, run: Run) -> Self:
         """The recipe of one ball, at another radius."""
-        ball, (balls,) = self.neighborhood, self.parts
+        ball = self.neighborhood
+        [balls] = self.parts
         assert isinstance(ball, Ball) and isinstance(balls, Balls)
         ball = dataclasses.replace(ball, eps=eps)
         recipe = dataclasses.replace(self, neighborhood=ball, border=border)
@@ -126,18 +142,44 @@ class Recipe:
 
 def with_snapshots(predicate: Neighborhood, keys: Data) -> Neighborhood:
     """The predicate, with its own copy of each list of groups."""
-    return fold(predicate, lambda part: with_own_values(part, keys), _and, _or)
+    return map_operands(predicate, lambda part: with_own_values(part, keys))
 
 
-def _bind(predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods:
-    if type(predicate) is Same:
-        return bind_groups(predicate, data)
-    return bind_checked(predicate, data, run)
+def with_attributes(data: Data, attributes: dict[Any, list[Any]]) -> Data:
+    """The same nodes, in a graph that has these attributes and no edges."""
+    if not attributes:
+        return data
+    import networkx
+
+    rows = zip(*attributes.values(), strict=True)
+    records = (dict(zip(attributes, row, strict=True)) for row in rows)
+    graph = networkx.Graph()
+    graph.add_nodes_from(zip(data.values, records, strict=True))
+    return Data(graph)
 
 
-def _and(parts: list[Neighborhood]) -> Neighborhood:
-    return And(tuple(parts))
+def _read_attributes(data: Data, keys: list[Any]) -> dict[Any, list[Any]]:
+    """Each node's value of every attribute that one of these keys names."""
+    if not is_graph(data.graph) or not data.n:
+        return {}
+    names = _joined([list(key) if isinstance(key, list | tuple) else [key] for key in keys])
+    names = [name for name in names if name is not None and np.ndim(name) == 0]
+    first_node = data.graph.nodes[data.values[0]]
+    return {
+        name: [value for _, value in data.graph.nodes(data=name)]
+        for name in first_node
+        if name in names
+    }
 
 
-def _or(parts: list[Neighborhood]) -> Neighborhood:
-    return Or(*parts)
+def _with_graph(data: Data, graph: Any) -> Data:
+    """The same objects with this snapshot as their graph, if there is one."""
+    if graph is None:
+        return data
+    data = copy.copy(data)
+    data.graph = graph
+    return data
+
+
+def _joined(lists: list[list[Any]]) -> list[Any]:
+    return [item for items in lists for item in items]

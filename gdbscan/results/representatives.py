@@ -1,11 +1,14 @@
 """One row to stand for each cluster: its heaviest value, and among equals the most central.
 
-The most central is infinitely far from the fewest values, and then has the least total distance.
+The most central value is the medoid. It is infinitely far from the fewest values, and then has the
+least total distance. An exact medoid costs the square of a cluster's size. So in a large cluster
+the candidates are measured against a few values, the better ones against more, and so on, as in
+correlated sequential halving (Baharav and Tse 2019).
 """
 
 import copy
 import itertools
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,22 +25,22 @@ from gdbscan.arrays import (
     offsets,
     ranges,
 )
-from gdbscan.collector import uncollected
 from gdbscan.data import Data, is_sparse
 from gdbscan.data.equality import sparse_rows
-from gdbscan.domains.graphs.paths import PathSpace
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Balls
+from gdbscan.predicates.precomputed import is_matrix
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.results.extending import is_matrix
+from gdbscan.protocols.spaces import Space
 from gdbscan.results.recipe import Recipe
+from gdbscan.runtime import rates
 
-# An exact medoid costs a cluster's size squared. So in a larger cluster than this, all that tie
-# are measured against a few values, the better ones against more, and the best against this many.
-_EXACT = 256
-_HUGE = 20_000  # without tiles, each probe of such a cluster may be a search of a whole graph
-_WHOLE_GRAPH = 3000  # nodes, up to which each of them can afford a search of all
-_TILED = 48  # from this size on, a cluster repays a call of a space's `within`
+# Sizes of clusters, in distinct values.
+_EXACT = 256  # Up to this size the medoid is exact. The last round measures against this many.
+_HUGE = 20_000  # Without tiles, each probe of such a cluster may be a search of a whole graph.
+_TILED = 48  # From this size on, a cluster repays a call of a space's `within`.
+
+_DISTANCES_AT_ONCE = 8 * BLOCK
 
 
 def representatives(
@@ -48,84 +51,68 @@ def representatives(
     A value is what was compared, and of the rows that have it the heaviest object stands for it.
     Strings go by their own spelling first, since a key for them only cleans or cuts them.
     """
+    # All arrays below have an entry for each of these rows.
     rows = np.flatnonzero(labels >= 0)
-    if recipe and is_sparse(data.values) and any(map(is_matrix, recipe.parts)):
-        same_object = np.arange(len(rows))  # equal rows of such a matrix need not be one object
-    else:
-        same_object = _first_equal(data, labels, rows)
-    if recipe:
-        compared = recipe.compared()
-        firsts = [same_object if d is data else _first_equal(d, labels, rows) for d in compared]
-    else:
-        twins = near.twins(rows) if len(rows) else None
-        firsts = [same_object if twins is None else first_equal_in_all([labels[rows], twins])]
-    same_value = first_equal_in_all(firsts)
+    positions = np.arange(len(rows))
+    cluster = labels[rows]
+    same_object, same_value = _duplicates(data, recipe, labels, rows, near)
+    medoids = _Medoids(near)
 
-    def heaviest(first: Rows, groups: Rows, allowed: Mask) -> Mask:
-        """The allowed rows whose equals weigh most in their group."""
-        totals = np.where(allowed, np.bincount(first, weights[rows])[first], -np.inf)
+    def heaviest(first: Rows, groups: Rows, among: Mask | bool = True) -> Mask:
+        """Whether a row and those equal to it by `first` weigh most in their group."""
+        totals = np.where(among, np.bincount(first, weights[rows])[first], -np.inf)
         most = np.full(len(labels), -np.inf)
         np.maximum.at(most, groups, totals)
-        return totals == most[groups]
+        return np.asarray(totals == most[groups])
 
-    own, every = labels[rows], np.ones(len(rows), bool)
-    places = np.arange(len(rows))
     if _are_strings(data):
-        is_tied = heaviest(same_value, own, heaviest(same_object, own, every))
-        kept = same_object == places
-        return _best(rows[kept], is_tied[kept], labels, near)
-    kept = same_value == places
-    chosen = _best(rows[kept], heaviest(same_value, own, every)[kept], labels, near)
-    standing, fit = np.full(len(rows), len(rows)), heaviest(same_object, same_value, every)
-    np.minimum.at(standing, same_value[fit], places[fit])
-    return rows[standing[rows.searchsorted(chosen)]]
+        is_candidate = heaviest(same_value, cluster, among=heaviest(same_object, cluster))
+        is_first = same_object == positions
+        return medoids.by_label(rows[is_first], cluster[is_first], is_candidate[is_first])
+
+    is_candidate = heaviest(same_value, cluster)
+    is_first = same_value == positions
+    chosen = medoids.by_label(rows[is_first], cluster[is_first], is_candidate[is_first])
+    # Each chosen value is shown by the first of its heaviest objects.
+    is_heaviest = heaviest(same_object, same_value)
+    shown_by = np.full(len(rows), len(rows))
+    np.minimum.at(shown_by, same_value[is_heaviest], positions[is_heaviest])
+    return rows[shown_by[rows.searchsorted(chosen)]]
 
 
-def _are_strings(data: Data) -> bool:
-    if data.are_nodes or not isinstance(data.values, list):
-        return False
-    return all(issubclass(kind, str | bytes) for kind in set(map(type, data.values)))
-
-
-def _best(rows: Rows, is_tied: Mask, labels: Rows, near: Neighborhoods) -> Rows:
-    """For each label, the most central of the tied among these rows, which differ in value."""
-    own = labels[rows]
-    values = Groups(own)
-    chosen = np.empty(len(values), np.intp)
-    chosen[own[is_tied]] = rows[is_tied]
-    tiles = isinstance(near, Balls) and near.space.tiles and near.space.cost < 1e-7
-    is_open = np.bincount(own[is_tied], minlength=len(values)) > 1
-    is_large = values.sizes > (_TILED if tiles else _EXACT)
-    for label in np.flatnonzero(is_open & is_large).tolist():
-        members, tied = rows[values[label]], rows[values[label][is_tied[values[label]]]]
-        for probes, kept in _rounds(len(members), tiles):
-            if len(tied) > kept:
-                tied = np.sort(_most_central(tied, _spaced(members, probes), near, tiles)[:kept])
-        chosen[label] = _most_central(tied, _spaced(members, _EXACT), near, tiles)[0]
-    small = np.flatnonzero(is_open & ~is_large)
-    for batch in batches(values.sizes[small] ** 2):
-        at = values.members(small[batch])
-        chosen[small[batch]] = _medoids(
-            rows[at], values.sizes[small[batch]], is_tied[at], near, tiles
-        )
-    return chosen
-
-
-def confined(part: Any, labels: Rows) -> Neighborhoods:
-    """This part, or a copy in which a large graph's paths stay inside their cluster.
-
-    Where there are hubs, a search across even a small cluster would reach most of the graph.
-    """
-    if isinstance(space := getattr(part, "space", None), PathSpace) and space.n > _WHOLE_GRAPH:
+def confined(part: Neighborhoods, labels: Rows) -> Neighborhoods:
+    """This part, or a copy that measures only inside each cluster, if its space gains by that."""
+    if part.space is None:
+        return part
+    space = part.space.confined(labels)
+    if space is not part.space:
         part = copy.copy(part)
-        part.space = space.confined(labels)
+        part.space = space
     return part
 
 
-@uncollected()
+def _duplicates(
+    data: Data, recipe: Recipe | None, labels: Rows, rows: Rows, near: Neighborhoods
+) -> tuple[Rows, Rows]:
+    """For each row, the position of its cluster's first equal object, and first equal value."""
+    if recipe and is_sparse(data.values) and any(map(is_matrix, recipe.parts)):
+        same_object = np.arange(len(rows))  # Equal rows of such a matrix need not be one object.
+    else:
+        same_object = _first_equal(data, labels, rows)
+    if recipe:
+        firsts = [
+            same_object if compared is data else _first_equal(compared, labels, rows)
+            for compared in recipe.compared()
+        ]
+        return same_object, first_equal_in_all(firsts)
+    first = near.twins(rows) if len(rows) else None
+    return same_object, same_object if first is None else first_equal_in_all([labels[rows], first])
+
+
 def _first_equal(data: Data, labels: Rows, rows: Rows) -> Rows:
-    """For each of these rows, the position of the first with the same value and label."""
-    values = data.values if (matrix := data.matrix()) is None else matrix
+    """For each clustered row, the position of the first with the same value and label."""
+    matrix = data.matrix()
+    values = data.values if matrix is None else matrix
     is_numeric = isinstance(values, np.ndarray) and values.ndim == 2 and values.dtype.kind in "iuf"
     if is_numeric and not np.isnan(values.min(initial=0)):
         first = first_equal_rows(values[rows])
@@ -134,51 +121,121 @@ def _first_equal(data: Data, labels: Rows, rows: Rows) -> Rows:
         first = first_equal(itertools.compress(keys, (labels >= 0).tolist()))
     if np.array_equal(labels[rows[first]], labels[rows]):
         return first
-    return first_equal_in_all([labels[rows], first])  # as under `by=`
+    return first_equal_in_all([labels[rows], first])  # Under `by=`, equal values can be apart.
 
 
-def _rounds(size: int, tiles: bool) -> list[tuple[int, int]]:
-    """How many values to measure against, and how many rows to keep."""
-    if size >= _HUGE:
-        return [(8, 4096), (64, 64)] if tiles else [(4, 4)]
-    return [(16, size // 3), (64, size // 24)] if size > _EXACT else []
+def _are_strings(data: Data) -> bool:
+    if data.are_nodes or not isinstance(data.values, list):
+        return False
+    return all(issubclass(kind, str | bytes) for kind in set(map(type, data.values)))
 
 
-def _spaced(rows: Rows, most: int) -> Rows:
-    return rows if len(rows) <= most else rows[np.arange(1, 2 * most, 2) * len(rows) // (2 * most)]
+class _Round(NamedTuple):
+    """One round of elimination."""
+
+    probes: int
+    """How many values each candidate is measured against."""
+    survivors: int
 
 
-def _most_central(tied: Rows, probes: Rows, near: Neighborhoods, tiles: bool) -> Rows:
-    """Ascending rows of one cluster, in the order of their distances from the probes."""
-    reached, total, step = np.zeros(len(tied)), np.zeros(len(tied)), 8 * BLOCK // len(tied) + 1
-    for some in np.split(probes, range(step, len(probes), step)):
-        if tiles and isinstance(near, Balls):
-            space, places = near.space.take(np.append(tied, some)), np.arange(len(tied) + len(some))
-            _, at, distance = space.within(places[len(tied) :], places[: len(tied)], np.inf)
-        else:
-            at = np.tile(np.arange(len(tied)), len(some))
-            distance = near.distances(np.repeat(some, len(tied)), tied[at])
-        _add(reached, total, at, np.asarray(distance))
-    return tied[np.lexsort((total, -reached))]
+class _Medoids:
+    """Finds the most central of some candidates in each cluster. Ties go to the lowest row."""
+
+    def __init__(self, near: Neighborhoods) -> None:
+        self._near = near
+        self._tiles: Space | None = None  # The space, if it measures whole tiles very cheaply.
+        if isinstance(near, Balls) and near.space.tiles and near.space.cost < rates.PAIR:
+            self._tiles = near.space
+
+    def by_label(self, rows: Rows, labels: Rows, is_candidate: Mask) -> Rows:
+        """The medoid of each cluster. The rows differ in value, and have these labels."""
+        clusters = Groups(labels)
+        chosen = np.empty(len(clusters), np.intp)
+        chosen[labels[is_candidate]] = rows[is_candidate]
+        has_choice = np.bincount(labels[is_candidate], minlength=len(clusters)) > 1
+        is_large = clusters.sizes > (_TILED if self._tiles else _EXACT)
+
+        for label in np.flatnonzero(has_choice & is_large).tolist():
+            members = rows[clusters[label]]
+            chosen[label] = self._of_large(members, members[is_candidate[clusters[label]]])
+
+        small = np.flatnonzero(has_choice & ~is_large)
+        for batch in batches(clusters.sizes[small] ** 2):
+            some = small[batch]
+            at = clusters.members(some)
+            chosen[some] = self._of_small(rows[at], clusters.sizes[some], is_candidate[at])
+        return chosen
+
+    def _of_large(self, members: Rows, candidates: Rows) -> int:
+        for probes, survivors in self._rounds(len(members)):
+            if len(candidates) > survivors:
+                ranked = self._ranked(candidates, _evenly_spaced(members, probes))
+                candidates = np.sort(ranked[:survivors])
+        return int(self._ranked(candidates, _evenly_spaced(members, _EXACT))[0])
+
+    def _rounds(self, size: int) -> list[_Round]:
+        """The rounds that come before the last, for a cluster of this size."""
+        if size <= _EXACT:
+            return []
+        if size < _HUGE:
+            return [_Round(probes=16, survivors=size // 3), _Round(probes=64, survivors=size // 24)]
+        if self._tiles:
+            return [_Round(probes=8, survivors=4096), _Round(probes=64, survivors=64)]
+        return [_Round(probes=4, survivors=4)]
+
+    def _ranked(self, candidates: Rows, probes: Rows) -> Rows:
+        """Ascending candidates, sorted from the most to the least central among the probes."""
+        sums = _DistanceSums(len(candidates))
+        step = _DISTANCES_AT_ONCE // len(candidates) + 1
+        for start in range(0, len(probes), step):
+            some = probes[start : start + step]
+            if self._tiles:
+                space = self._tiles.take(np.append(candidates, some))
+                own, others = np.split(np.arange(space.n), [len(candidates)])
+                _, at, distance = space.within(others, own, np.inf)
+            else:
+                at = np.tile(np.arange(len(candidates)), len(some))
+                distance = self._near.distances(np.repeat(some, len(candidates)), candidates[at])
+            sums.add(at, np.asarray(distance))
+        return candidates[np.lexsort((sums.total, -sums.reached))]
+
+    def _of_small(self, rows: Rows, sizes: Rows, is_candidate: Mask) -> Rows:
+        """The exact medoids of clusters of these sizes, which follow each other in `rows`."""
+        bounds = offsets(sizes)
+        starts = bounds[:-1]
+        # Each pair is measured once, from its earlier row.
+        positions = np.arange(len(rows))
+        n_later = np.repeat(bounds[1:], sizes) - positions - 1
+        pairs = Pairs(np.repeat(positions, n_later), ranges(positions + 1, n_later))
+        p, q, _ = pairs.where(is_candidate[pairs.p] | is_candidate[pairs.q])
+        # Objects that lie together in memory are quicker to fetch.
+        gathered = self._near.take(rows) if self._tiles else None
+        distance = gathered.distances(p, q) if gathered else self._near.distances(rows[p], rows[q])
+        sums = _DistanceSums(len(rows))
+        sums.add(np.append(q, p), np.tile(distance, 2))
+
+        for score in -sums.reached, sums.total:
+            score = np.where(is_candidate, score, np.inf)
+            best = np.repeat(np.minimum.reduceat(score, starts), sizes)
+            is_candidate = is_candidate & (score == best)
+        return np.minimum.reduceat(np.where(is_candidate, rows, rows.max()), starts)
 
 
-def _medoids(rows: Rows, sizes: Rows, is_tied: Mask, near: Neighborhoods, tiles: bool) -> Rows:
-    """Of clusters that follow each other in `rows`. Each pair is measured once."""
-    starts, places = offsets(sizes), np.arange(len(rows))
-    later = np.repeat(starts[1:], sizes) - places - 1
-    pairs = Pairs(np.repeat(places, later), ranges(places + 1, later))
-    p, q, _ = pairs.where(is_tied[pairs.p] | is_tied[pairs.q])
-    own = near.take(rows) if tiles else None  # objects that lie together are quicker to fetch
-    distance = own.distances(p, q) if own else near.distances(rows[p], rows[q])
-    reached, total = np.zeros(len(rows)), np.zeros(len(rows))
-    _add(reached, total, np.append(q, p), np.tile(distance, 2))
-    for score in -reached, total:
-        score = np.where(is_tied, score, np.inf)
-        is_tied = is_tied & (score == np.repeat(np.minimum.reduceat(score, starts[:-1]), sizes))
-    return np.minimum.reduceat(np.where(is_tied, rows, rows.max()), starts[:-1])
+class _DistanceSums:
+    """For each candidate, how many of its distances are finite, and the total of those."""
+
+    def __init__(self, n: int) -> None:
+        self.reached = np.zeros(n)
+        self.total = np.zeros(n)
+
+    def add(self, candidates: Rows, distance: Floats) -> None:
+        is_finite = distance < np.inf
+        self.reached += np.bincount(candidates, is_finite, len(self.reached))
+        self.total += np.bincount(candidates, np.where(is_finite, distance, 0), len(self.total))
 
 
-def _add(reached: Floats, total: Floats, at: Rows, distance: Floats) -> None:
-    finite = distance < np.inf
-    reached += np.bincount(at, finite, len(reached))
-    total += np.bincount(at, np.where(finite, distance, 0), len(total))
+def _evenly_spaced(rows: Rows, most: int) -> Rows:
+    """All rows if they are few enough, or else the middle row of each of `most` equal slices."""
+    if len(rows) <= most:
+        return rows
+    return rows[np.arange(1, 2 * most, 2) * len(rows) // (2 * most)]

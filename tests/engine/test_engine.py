@@ -351,10 +351,10 @@ def test_twins_are_collapsed_under_any_sums_of_whole_weights(core):
 
 
 @pytest.mark.parametrize("border", ["nearest", "first"])
-def test_large_groups_use_their_index_s_own_answers(border, monkeypatch):
+def test_large_groups_use_their_index_s_own_answers(border, inject):
     from gdbscan.predicates import grouped
 
-    monkeypatch.setattr(grouped, "_OWN_ANSWERS", 150)
+    inject(overrides={grouped.OWN_ANSWERS_FROM: 150})
     rng = np.random.default_rng(0)
     points = rng.integers(25, size=(600, 2)) + rng.random((600, 2)).round(1)
     groups = rng.choice(4, 600, p=[0.4, 0.35, 0.2, 0.05])

@@ -11,6 +11,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import gdbscan as gd
+from gdbscan.results.chains import PAIRS_PER_BATCH
 
 
 def test_tied_borders():
@@ -61,9 +62,9 @@ def test_against_the_definitions(kind):
         assert len(chain) == nx.shortest_path_length(allowed, a, b) + 1
 
 
-def test_dense_clusters_with_one_narrow_bridge(monkeypatch, inject):
+def test_dense_clusters_with_one_narrow_bridge(inject):
     inject(pair_budget=lambda n: 0)
-    monkeypatch.setattr("gdbscan.results.chains.BLOCK", 100)
+    inject(overrides={PAIRS_PER_BATCH: 100})
     points = np.concatenate([np.arange(400) / 128 + start for start in (0, 399 / 128 + 1)])
     chain = gd.dbscan(points, 1, 5).explain(0, 799)
     assert (chain[0], chain[-1]) == (0, 799) and {399, 400} <= set(chain)

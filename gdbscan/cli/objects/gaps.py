@@ -9,12 +9,10 @@ from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.checks import is_missing
 from gdbscan.data import Data
 from gdbscan.pairs import Pairs
-from gdbscan.predicates.neighborhood import Neighborhood
-from gdbscan.protocols.indexes import Need
+from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
 from gdbscan.protocols.predicates import Joined, Neighborhoods
-from gdbscan.results.extending import Extending, new_groups
+from gdbscan.results.predictor import Extender, new_inputs
 from gdbscan.results.recipe import Recipe
-from gdbscan.results.visitors import Extend
 from gdbscan.runtime.run import Run
 
 
@@ -30,19 +28,21 @@ class WhereFilled(Neighborhood):
         recipe, _ = Recipe.bound(filled.values, self.predicate, None, None, "nearest", run)
         return _Scattered(recipe.neighborhoods(), is_filled, recipe)
 
-    def visited(self, part: "_Scattered", data: Data) -> Extend:
-        """How new rows join the old ones, for `predict`."""
+    def extender(self, fitted: Fitted) -> Extend:
+        part = fitted.bound
+        assert isinstance(part, _Scattered)
         recipe = part.recipe
-        extending = Extending(recipe, np.arange(recipe.data.n), Need(np.inf))
+        extender = Extender(recipe, np.arange(recipe.data.n))
 
         def extend(new: Data, run: Run) -> Neighborhoods:
             is_filled, filled = self._filled(new)
             if filled.n and recipe.data.n:
-                inner = extending(new_groups(recipe, filled, filled, None), run)
+                inner = extender(new_inputs(recipe, filled), run)
             else:
                 inner = recipe.neighborhoods()
                 is_filled[:] = False
-            return _Scattered(inner, np.append(part.is_filled, is_filled), recipe)
+            everyone = _Scattered(inner, np.append(part.is_filled, is_filled), recipe)
+            return fitted.among_members(everyone)
 
         return extend
 
@@ -55,6 +55,8 @@ class WhereFilled(Neighborhood):
 
 class _Scattered(Neighborhoods):
     """The neighbourhoods of the filled rows, among other rows that are near only themselves."""
+
+    needs_check = False
 
     def __init__(self, inner: Neighborhoods, is_filled: Mask, recipe: Recipe) -> None:
         self.n = len(is_filled)

@@ -1,0 +1,220 @@
+"""Neighbourhoods that a user's function defines: `Where` tests pairs, and `Neighbors` lists rows.
+
+`Where` is bound as balls of radius 0, in a space where a pair that fails the test is at distance 1.
+So it shares the calling conventions and the checks of a user's metric.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks, errors
+from gdbscan.arrays import Array, Floats, Mask, Rows
+from gdbscan.data import Data
+from gdbscan.pairs import Pairs
+from gdbscan.predicates.ball import BallQueries, Balls
+from gdbscan.predicates.checked import Checked
+from gdbscan.predicates.measures import in_run
+from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.run import Run
+from gdbscan.spaces.function import FunctionSpace, Metric
+from gdbscan.spaces.truth import NEARLY_ZERO, amounts, truths
+
+
+@dataclass(frozen=True)
+class Where(Neighborhood):
+    """Neighbours are the objects for which `fn(a, b)` is true.
+
+    Parameters
+    ----------
+    fn : callable
+        A test of two objects. It need not be true of an object and itself.
+    symmetrize : {"either", "both"}, optional
+        For a one-way rule: whether one direction suffices, or both must hold. Without it, a pair
+        that holds one way only is an error.
+    batch : bool, default False
+        Whether `fn` takes two equally long arrays, and returns an array of answers.
+    threads : bool, default False
+        Whether several threads may call `fn` at once.
+
+    Notes
+    -----
+    Alone it costs a call for each pair. In `a & b` it sees only the pairs that the built-in
+    operands accept.
+
+    Examples
+    --------
+    >>> contains = gd.Where(lambda a, b: a in b, symmetrize="either")
+    >>> gd.cluster(["rain", "rainbow", "bow", "sun"], contains, gd.MinPoints(2)).labels
+    array([ 0,  0,  0, -1])
+    """
+
+    fn: Callable[..., Any]
+    _: KW_ONLY
+    symmetrize: str | None = None
+    batch: bool = False
+    threads: bool = False
+
+    def __post_init__(self) -> None:
+        checks.function("Where's first argument", self.fn)
+        checks.one_of("symmetrize", self.symmetrize, (None, "either", "both"))
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        return _PassingPairs(in_run(_TruthSpace(self, data), run), 0, "brute", run)
+
+    def extender(self, fitted: Fitted) -> Extend:
+        assert isinstance(fitted.bound, Balls)
+        queries = BallQueries(fitted.bound.space.take(fitted.members), Need(0), "brute")
+
+        def extend(new: Data, run: Run) -> Neighborhoods:
+            passing = queries.balls(new, run)
+            passing.has_distances = False
+            return passing
+
+        return extend
+
+    def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> None:
+        return None
+
+
+class _PassingPairs(Balls):
+    """`Where`, bound. All neighbours tie, so it offers no distances."""
+
+    has_distances = False
+
+    def effort(self) -> float:
+        return self.n**2 * self.space.cost
+
+
+class _TruthSpace(FunctionSpace):
+    """The distance is 0 where the function is true, and 1 where it is false."""
+
+    def __init__(self, where: Where, data: Data) -> None:
+        super().__init__(Metric(where.fn, batch=where.batch, threads=where.threads), data)
+        self._symmetrize = where.symmetrize
+        self._cutoff = None
+
+    def evaluate(self, a: Rows, b: Rows, cutoff: float) -> Floats:
+        holds = self._holds(a, b)
+        if self._symmetrize:
+            undecided = np.flatnonzero(holds if self._symmetrize == "both" else ~holds)
+            self.calls.value += len(undecided)
+            holds[undecided] = self._holds(b[undecided], a[undecided])
+        return np.where(holds, 0.0, 1.0)
+
+    def test(self, p: Rows, q: Rows, eps: float) -> Mask:
+        # Another part has proposed these few pairs, so all of them can be asked both ways.
+        distance = self.distances(p, q)
+        self.confirm(Pairs(p, q, distance), eps)
+        return np.asarray(distance == 0)
+
+    def confirm(self, pairs: Pairs, eps: float) -> None:
+        if not self._symmetrize:
+            super().confirm(pairs, eps)
+
+    def asymmetry(self, a: str, b: str, there: float, back: float) -> str:
+        return (
+            f"The neighbourhood is not symmetric: it is {not there} for "
+            + a
+            + " and "
+            + b
+            + f", but {not back} the other way round. Use Where(fn, symmetrize='either') or 'both'."
+        )
+
+    def refuse_similarity(self, pairs: Pairs) -> None:
+        """Refuse nothing: a test may well be true of an object and itself."""
+
+    def _holds(self, a: Rows, b: Rows) -> Mask:
+        results = self.function(a, b)
+        if "counts" not in self._known:
+            numbers = amounts(results)
+            if numbers.any():
+                self._refuse_unless_count(a, b, results, numbers)
+                self._known["counts"] = True
+        return truths(results)
+
+    def _refuse_unless_count(
+        self, a: Rows, b: Rows, results: list[Any] | Array, numbers: Floats
+    ) -> None:
+        """A number is a truth value only if it says how much two objects have in common."""
+        # The most telling result is a NaN, a negative number, or else the largest.
+        i = np.where(numbers < 0, np.inf, numbers).argmax()
+        ends = np.array([a[i], b[i]])
+        self.calls.value += len(ends)
+        to_themselves = self._probed(ends)
+        is_distance = (abs(to_themselves) <= NEARLY_ZERO * numbers[i]).all()
+        is_fraction = not float(numbers[i]).is_integer()
+        is_full_score = np.allclose(to_themselves, 1) or np.allclose(to_themselves, 100)
+        is_similarity = is_fraction and is_full_score
+        if is_distance or is_similarity or not numbers[i] > 0:
+            raise ValueError(
+                f"The neighbourhood's function gave {results[i]} for "
+                + self._show(a[i], b[i])
+                + ", which is no truth value. For a distance, pass Ball(eps, fn). Otherwise "
+                "compare the number with a threshold, as in fn(a, b) >= 0.8."
+            )
+
+
+@dataclass(frozen=True)
+class Neighbors(Neighborhood):
+    """Neighbours are the rows that `fn(row)` lists, as from an index or a graph of your own.
+
+    Parameters
+    ----------
+    fn : callable
+        From a row number to the row numbers of its neighbours. It need not list the row itself,
+        but each pair must be listed from both ends.
+
+    Notes
+    -----
+    It costs a call for each row, or a few calls if the lists are too long to keep.
+
+    Examples
+    --------
+    >>> links = [[1], [0, 2], [1], []]
+    >>> gd.cluster(list("abcd"), gd.Neighbors(links.__getitem__), gd.MinPoints(3)).labels
+    array([ 0,  0,  0, -1])
+    """
+
+    fn: Callable[[int], Iterable[int]]
+
+    def __post_init__(self) -> None:
+        checks.function("Neighbors' first argument", self.fn)
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        listed = Checked(_Listed(self.fn, data.n), data.show, run)
+        listed.prepare()
+        return listed
+
+    def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> None:
+        return None
+
+
+class _Listed(Neighborhoods):
+    """The lists as the function gives them. `Checked` makes a relation of them."""
+
+    def __init__(self, fn: Callable[[int], Iterable[int]], n: int) -> None:
+        self.n = n
+        self._fn = fn
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        return (Pairs.around(row, self._listed(row)) for row in rows.tolist())
+
+    def _listed(self, row: int) -> Rows:
+        returned = self._fn(row)
+        rows = np.array(list(returned) if np.iterable(returned) else returned)
+        if rows.ndim != 1 or (rows.size and not _are_rows(rows, self.n)):
+            raise ValueError(
+                f"Neighbors' function gave {checks.brief(returned)} for row "
+                + errors.row_number(row)
+                + f". It must give row numbers from 0 to {self.n - 1}."
+            )
+        return rows
+
+
+def _are_rows(rows: Rows, n: int) -> bool:
+    return bool(rows.dtype.kind in "iu" and rows.min() >= 0 and rows.max() < n)
