@@ -8,7 +8,6 @@ from gdbscan import checks, errors
 from gdbscan.arrays import Array, Mask, first_equal, first_equal_in_all, run_starts
 from gdbscan.data import Data, Key, is_series
 from gdbscan.distributed.clients import is_collection
-from gdbscan.distributed.spaces import spread
 from gdbscan.engine.borders import BorderOption
 from gdbscan.predicates.combined import both
 from gdbscan.predicates.cores import Combination, CorePredicate, MinPoints, MinWeight, as_core
@@ -57,8 +56,6 @@ def bind(
         )
     with run.step("bind"):
         recipe, keys = Recipe.bound(data, neighborhood, key, by, border, run)
-        for part in recipe.parts:
-            spread(part)
         data, parts = recipe.data, recipe.operands()
         weights = None if weights is None else read_weights(weights, data)
         core, own_weights = _with_weights_read(core, data)

@@ -1,8 +1,10 @@
 """Work on other processes, in two ways.
 
-Costly calls on an executor, while the engine runs on the caller: `pool` sends them, `shelf` makes
-them, and `spaces` leads those of built-in and plugin spaces there.
+With ordinary data and `executor=`, the engine runs on the caller, and only costly calls travel.
+`pool` batches them into tasks, `workers` holds what runs on the far side, and `spaces` wraps a
+space so that its distances are computed there.
 
-A Dask collection in parts: `collection` wires the steps of `chunks`, `search` and `linking` into
-`tasks` that exchange `mail`. `plan` picks one of the `covers`, such as `cells` or `signatures`.
+A Dask collection is clustered in parts. `collection` builds the task graph from the steps in
+`chunks` and `parts`, which exchange tables through `shuffle`. `layout` cuts the data into parts, by
+one of the `covers`.
 """

@@ -1,207 +1,253 @@
-"""The steps that run where a chunk of the input lies, which speaks for its rows."""
+"""The steps that run where a chunk of the input lies. A chunk has the last word on its own rows.
 
-from collections import Counter
-from typing import Any
+Each step is a task that takes the job and a run. `parts` has the steps that lie between these.
+"""
+
+import functools
+import numbers
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, boxed, sample
+from gdbscan.arrays import Array, Rows, common_type, sample
 from gdbscan.binding import one_of_each
-from gdbscan.data import Data, is_frame, is_sparse
-from gdbscan.data.strings import StringColumn
-from gdbscan.distributed.covers import Layout
+from gdbscan.checks import brief
+from gdbscan.data import Data, is_sparse
 from gdbscan.distributed.job import LOCAL, Job
-from gdbscan.distributed.mail import Outcome, Table, addressed, distinct, opened, stack, take
-from gdbscan.domains.sets.jaccard import matrix_width
-from gdbscan.domains.sets.space import SetSpace
-from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.vectors.space import Vectors
-from gdbscan.emptied import Emptied
+from gdbscan.distributed.layout import LEARNS, Layout
+from gdbscan.distributed.parts import distinct
+from gdbscan.distributed.shuffle import Output, Table, concatenate, received, split_by_range, take
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
 from gdbscan.engine.duplicates import Duplicates
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.pairs import Pairs
-from gdbscan.predicates.measures import default_metric
-from gdbscan.predicates.weights import read_weights, weight_at_least
-from gdbscan.protocols.spaces import Space
+from gdbscan.predicates.measures import as_measure, default_metric
+from gdbscan.predicates.weights import WeightKinds, read_weights
 from gdbscan.runtime.run import Run
 
-_SAMPLE = 1024
+_LARGEST_SAMPLE = 1024
+_SMALLEST_SAMPLE = 16
+_SAMPLED_ONE_IN = 8
 
 
-def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Outcome:
-    """Check the objects, keep one of each set of twins, and tell the caller a sample."""
-    data = keys = Data(chunk)
+class ChunkSummary(NamedTuple):
+    """What the caller learns of a loaded chunk."""
+
+    n: int
+    """Its rows."""
+    distinct: int
+    """Its objects, once duplicates are collapsed."""
+    sample: Array
+    default_metric: str | None
+    learnt: Hashable
+    """`Space.learnt`, or None if the space does not say."""
+    extremes: Array | None
+    """If its objects are rows of numbers: the least and the greatest, in their own type."""
+    columns: tuple[Any, ...] | None
+    """The names of those rows' columns, which do not travel with them."""
+    weight_kinds: WeightKinds
+
+
+def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Output:
+    """Check the objects, collapse their duplicates, and report a `ChunkSummary`.
+
+    The table "objects" has the `value` that the metric needs, and for a user's border rule the
+    `object`. "rows" may have a `weight` for each row, and whether it is `counted`. If duplicates
+    were collapsed, each object has its `first` row, and each row its `set`.
+    """
+    data = Data(chunk)
     if is_sparse(data.values):
         raise TypeError(f"Sparse rows cannot be clustered in parts. {LOCAL}")
     if not data.n:
-        return Outcome({}, {}, n=0)
-    for key in job.keys:
-        keys = keys.select(key)
+        return Output(summary=None)
+    keys = functools.reduce(Data.select, job.keys, data)
     balls = job.balls(keys, run)
-    objects: Table = {"value": _values(balls.space, keys, job)}
+    values = balls.space.portable(keys)
+    objects: Table = {"value": values}
     rows: Table = {}
-    if callable(job.border):  # it sees the user's own objects, and each twin
+    if callable(job.border):  # It sees the user's own objects, and each duplicate.
         objects["object"] = data.boxed
-    elif twins := Duplicates.if_many(balls):
-        objects, rows["set"] = take(objects, twins.firsts) | {"first": twins.firsts}, twins.sets
+    elif duplicates := Duplicates.if_many(balls):
+        objects = take(objects, duplicates.firsts) | {"first": duplicates.firsts}
+        rows["set"] = duplicates.sets
     weights = job.weights if weights is None else weights
     if weights is not None:
-        rows["weight"] = read_weights(weights, data)
-        for row in np.flatnonzero(rows["weight"] < 0)[:1]:
-            raise ValueError(f"The weight of {data.show(row)} is negative. {LOCAL}")
+        rows["weight"] = _read_weights(weights, data)
     if job.once and "set" in rows:
         rows["counted"] = one_of_each([balls], keys, rows.get("weight"))
+
     count = len(objects["value"])
-    return Outcome(
-        {"objects": objects, "rows": rows},
-        {},
+    sampled = sample(count, min(_LARGEST_SAMPLE, count // _SAMPLED_ONE_IN + _SMALLEST_SAMPLE))
+    learnt = balls.space.learnt()
+    extremes = _extremes(objects["value"])
+    summary = ChunkSummary(
         n=data.n,
-        count=count,
-        sample=np.asarray(objects["value"].take(sample(count, min(_SAMPLE, count // 8 + 16)), 0)),
-        metric=None if job.metric else default_metric(keys),
-        extremes=_extremes(balls.space),
-        columns=_columns(balls.space, keys),
-        flags=_are_flags(balls.space, keys),
-        whole=weights is None or _are_whole(rows["weight"]),
+        distinct=count,
+        sample=np.asarray(objects["value"].take(sampled, axis=0)),
+        default_metric=None if job.metric else default_metric(keys),
+        learnt=None if type(learnt) is object else learnt,
+        extremes=extremes,
+        columns=tuple(keys.names) if extremes is not None and keys.names else None,
+        weight_kinds=WeightKinds() if weights is None else WeightKinds.of(rows["weight"]),
     )
+    return Output({"objects": objects, "rows": rows}, summary=summary)
 
 
-def additive(job: Job, weights: Array, whole: bool) -> Additive:
-    """The core test in the integers that it has for all chunks together."""
-    # One fraction in any chunk changes the unit of all.
-    core = weight_at_least(job.total, weights if whole else np.append(weights.astype(float), 0.5))
-    if not isinstance(core, Additive):
-        raise ValueError(f"Weights past 2**61 cannot be added up in parts. {LOCAL}")
-    return Additive(core.weights[: len(weights)], core.threshold)
+def agree(job: Job, summaries: list[ChunkSummary]) -> None:
+    """On the caller: refuse chunks that were read in unlike ways, and tell the job of the whole."""
+    metrics = {chunk.default_metric for chunk in summaries if chunk.default_metric}
+    if len(metrics) > 1:
+        raise TypeError(f"The chunks call for the metrics {sorted(metrics)}. Make them one kind.")
+    learnt = {chunk.learnt for chunk in summaries}
+    if len(learnt) > 1:
+        if len({chunk.sample.ndim for chunk in summaries}) == 1:
+            raise ValueError(LEARNS)
+        raise TypeError(
+            "The metric reads some chunks as rows of a matrix, as Jaccard does with equally long "
+            "lists of 0 and 1, and others not. If they all list elements, pass key=set."
+        )
+    orders = {chunk.columns for chunk in summaries} - {None}
+    if len(orders) > 1:
+        raise ValueError(
+            f"The chunks have unlike columns: {brief(sorted(orders, key=str))}. Pass key= with "
+            "the names of those to compare."
+        )
+    if metrics:
+        job.metric = as_measure(metrics.pop())
+    extremes = [chunk.extremes for chunk in summaries if chunk.extremes is not None]
+    if len(extremes) == len(summaries):
+        job.number_type = common_type(extremes)
+    kinds = (chunk.weight_kinds for chunk in summaries)
+    job.weight_kinds = functools.reduce(WeightKinds.plus, kinds)
 
 
 def route(
-    job: Job,
-    run: Run,
-    layout: Layout,
-    start: int,
-    whole: bool,
-    chunk: Outcome,
-    repeats: list[Outcome],
-) -> Outcome:
-    """Send each object to its parts. The chunk's rows are numbered from `start`."""
-    objects, rows = dict(chunk.kept["objects"]), chunk.kept["rows"]
-    objects["value"] = job.alike(objects["value"])
-    n, count = chunk.told["n"], chunk.told["count"]
-    core = additive(job, rows.get("weight", np.ones(1, np.intp)), whole)
-    core.weights = np.broadcast_to(core.weights, n)
-    if "counted" in rows:
-        core = core.counting(rows["counted"])
-    if "set" in rows:
-        core = Additive(core.weights.copy(), core.threshold).merged(rows["set"], count)
-    objects["row"] = start + objects.pop("first") if "set" in rows else np.arange(start, start + n)
-    objects["weight"] = core.weights.astype(np.min_scalar_type(core.threshold))
-    for table in opened(repeats):
+    job: Job, run: Run, layout: Layout, start: int, chunk: Output, uncounted: list[Output]
+) -> Output:
+    """Send each object to its parts, with its `row` in the collection, `weight` and `tag`.
+
+    An object is `shared` if it goes to several. The chunk's rows are numbered from `start`, and
+    `uncounted` is the inbox from `parts.find_uncounted`.
+    """
+    objects = dict(chunk.state["objects"])
+    summary = chunk.report["summary"]
+    objects["value"] = job.in_common_type(objects["value"])
+    if "first" in objects:
+        objects["row"] = start + objects.pop("first")
+    else:
+        objects["row"] = np.arange(start, start + summary.n)
+    objects["weight"] = _object_weights(job, chunk.state["rows"], summary)
+    for table in received(uncounted):
         objects["weight"][objects["row"].searchsorted(table["row"])] = 0
-    places = list(layout.assign(objects["value"], objects["row"], job, run))
-    seen, objects["shared"] = np.zeros((2, count), bool)
-    for _, at, _ in places:
-        objects["shared"][at[seen[at]]] = seen[at] = True
-    mail = {to: [take(objects, at) | {"tag": tags}] for to, at, tags in places if len(at)}
-    copies = sum(len(at) for _, at, _ in places)
-    return Outcome({}, mail, copies=copies, shared=int(np.count_nonzero(objects["shared"])))
+
+    parts = list(layout.assign(objects["value"], objects["row"], job, run))
+    seen = np.zeros(summary.distinct, bool)
+    shared = np.zeros(summary.distinct, bool)
+    for part in parts:
+        shared[part.rows[seen[part.rows]]] = True
+        seen[part.rows] = True
+    objects["shared"] = shared
+    outbox = {
+        part.number: [take(objects, part.rows) | {"tag": part.tags}]
+        for part in parts
+        if len(part.rows)
+    }
+    copies = sum(len(part.rows) for part in parts)
+    return Output(outbox=outbox, copies=copies, shared=int(np.count_nonzero(shared)))
 
 
-def settle(job: Job, run: Run, threshold: int, inbox: list[Outcome]) -> Outcome:
-    """Tell the parts that share a row whether it is a core, and one name for its cluster."""
-    if not (reports := opened(inbox)):
-        return Outcome({}, {})
-    heard = stack(reports)
-    rows, firsts, owners = np.unique(heard["row"], True, True)
-    others = Additive(heard["others"].astype(np.intp), threshold).merged(owners, len(rows)).weights
-    is_core = others + heard["weight"][firsts].astype(np.intp) >= threshold
-    names = heard["name"][firsts]
-    np.minimum.at(names, owners, heard["name"])
-    answers = {"name": np.where(is_core, names, NOISE)[owners]}
-    return Outcome({}, addressed(answers, heard["part"], np.arange(heard["part"][-1] + 2)))
+def decide_cores(job: Job, run: Run, inbox: list[Output]) -> Output:
+    """Add up the neighbours that the parts found for each shared row, and answer each part.
+
+    The answer for a core is the least id that any part has for its cluster, and else `NOISE`.
+    """
+    tables = received(inbox)
+    if not tables:
+        return Output()
+    found = concatenate(tables)
+    threshold = job.scale.threshold
+    rows, firsts, owners = np.unique(found["row"], return_index=True, return_inverse=True)
+    by_part = Additive(found["others"].astype(np.intp), threshold)
+    others = by_part.merged(owners, len(rows)).weights
+    is_core = others + found["weight"][firsts].astype(np.intp) >= threshold
+    ids = found["id"][firsts]
+    np.minimum.at(ids, owners, found["id"])
+    answers = {"id": np.where(is_core, ids, NOISE)[owners]}
+    return Output(outbox=split_by_range(answers, found["part"], np.arange(found["part"][-1] + 2)))
 
 
-def finish(job: Job, run: Run, start: int, chunk: Outcome, inbox: list[Outcome]) -> Outcome:
-    """The labels of the chunk's rows, from those that parts know and the cores that they offer."""
-    objects, rows, tables = chunk.kept["objects"], chunk.kept["rows"], opened(inbox)
-    labels, is_core = np.full(chunk.told["n"], NOISE), np.zeros(chunk.told["n"], bool)
-    for table in tables:
-        if "core" not in table:
-            at = table["row"] - start
-            labels[at], is_core[at] = table["label"], table["is_core"]
-    if offers := [table for table in tables if "core" in table]:
-        offered = stack(offers)
-        borders, p = np.unique(offered["row"] - start, return_inverse=True)
-        own = take(objects, rows["set"][borders] if "set" in rows else borders)
-        own["value"] = job.alike(own["value"])
-        labels[borders] = _choose(job, run, own, p, offered)
-    if "set" in rows:
-        first = objects["first"][rows["set"]]
-        labels, is_core = labels[first], is_core[first]
-    return Outcome({"result": {"labels": labels, "is_core": is_core}}, {})
+def finish(job: Job, run: Run, start: int, chunk: Output, inbox: list[Output]) -> Output:
+    """The labels of the chunk's rows, from the labels and the candidate cores that parts sent."""
+    objects = chunk.state["objects"]
+    sets = chunk.state["rows"].get("set")
+    n = chunk.report["summary"].n
+    labels = np.full(n, NOISE)
+    is_core = np.zeros(n, bool)
+    candidate_tables = []
+    for table in received(inbox):
+        if "core" in table:
+            candidate_tables.append(table)
+        else:
+            rows = table["row"] - start
+            labels[rows] = table["label"]
+            is_core[rows] = table["is_core"]
+    if candidate_tables:
+        candidates = concatenate(candidate_tables)
+        rows, owners = np.unique(candidates["row"] - start, return_inverse=True)
+        borders = take(objects, rows if sets is None else sets[rows])
+        borders["value"] = job.in_common_type(borders["value"])
+        labels[rows] = _border_labels(job, run, borders, owners, candidates)
+    if sets is not None:
+        first = objects["first"][sets]
+        labels = labels[first]
+        is_core = is_core[first]
+    return Output({"result": {"labels": labels, "is_core": is_core}})
 
 
-def _choose(job: Job, run: Run, own: Table, p: Rows, offered: Table) -> Rows:
-    """The engine's border rule, among these objects and the cores that the parts offer them."""
-    _, firsts, q = np.unique(offered["core"], True, True)
-    count, cores = len(own["value"]), take(offered, firsts)
-    both = stack([{name: own[name] for name in own if name in cores}, cores])
+def _border_labels(job: Job, run: Run, borders: Table, owners: Rows, candidates: Table) -> Rows:
+    """The engine's border rule, where candidate core i touches the border object `owners[i]`."""
+    _, firsts, which = np.unique(candidates["core"], return_index=True, return_inverse=True)
+    cores = take(candidates, firsts)
+    count = len(borders["value"])
+    both = concatenate([{name: borders[name] for name in borders if name in cores}, cores])
     labels = np.append(np.full(count, NOISE), cores["label"])
-    seen = Data(both.get("object", []))
-    rule = border_rule(job.border, job.balls(both["value"], run), seen)
+    rule = border_rule(job.border, job.balls(both["value"], run), Data(both.get("object", [])))
     assert rule is not None
-    chosen = rule.choose(distinct(Pairs(p, count + q)), labels)
-    labels[chosen.p] = labels[chosen.q]
+    rule.assign(distinct(Pairs(owners, count + which)), labels)
     return labels[:count]
 
 
-def _values(space: Space, keys: Data, job: Job) -> Any:
-    """What the metric needs of the objects, in a form that travels well and that any subset of
-    them is read in as the whole was."""
-    if isinstance(space, Vectors):
-        return space.values
-    if isinstance(space, SetSpace):
-        return _sets(keys.unwrapped(), getattr(job.metric, "multiset", False))
-    if not isinstance(space, StringSpace):
-        return keys.stacked
-    keys = keys.unwrapped()
-    is_text = type(space) is StringSpace and isinstance(keys.objects[0], str)
-    return StringColumn.of(keys.objects) if is_text else keys.stacked
+def _read_weights(weights: Any, data: Data) -> Array:
+    values = read_weights(weights, data)
+    is_negative = values < 0
+    if is_negative.any():
+        raise ValueError(
+            "The weight of " + data.show(is_negative.argmax()) + f" is negative. {LOCAL}"
+        )
+    return values
 
 
-def _sets(keys: Data, multiset: bool) -> Array:
-    if matrix_width(keys) is None:
-        kind = Counter if multiset else set
-
-        def is_listed(item: Any) -> bool:
-            return isinstance(item, list | tuple | np.ndarray) and not isinstance(item, Emptied)
-
-        return boxed([kind(item) if is_listed(item) else item for item in keys.objects])
-    if is_sparse(keys.objects[0] if isinstance(keys.values, list) else None):
-        return keys.stacked
-    table = keys.matrix() if is_frame(keys.values) else np.asarray(keys.values)
-    if table is None:  # its numbers are held as objects
-        table = np.column_stack([column.boxed for column in keys.columns()]).astype(float)
-    return table if multiset else table != 0
+def _object_weights(job: Job, rows: Table, summary: ChunkSummary) -> Array:
+    """The weight of each object together with its duplicates, in the job's integers."""
+    scale = job.scale
+    units = scale.units(rows.get("weight", np.ones(1, np.intp)))
+    core = Additive(np.broadcast_to(units, summary.n), scale.threshold)
+    if "counted" in rows:
+        core = core.counting(rows["counted"])
+    if "set" in rows:
+        # The kernel that merges is compiled for ordinary arrays, and not for a broadcast.
+        core = Additive(core.weights.copy(), core.threshold).merged(rows["set"], summary.distinct)
+    return core.weights.astype(np.min_scalar_type(core.threshold))
 
 
-def _extremes(space: Space) -> Array | None:
-    """Of a chunk of points, numbers that show which types can hold them all."""
-    if not isinstance(space, Vectors):
+def _extremes(values: Any) -> Array | None:
+    """Of a table of numbers, two that show which types can hold them all."""
+    if not (isinstance(values, np.ndarray) and values.ndim == 2 and values.size):
         return None
-    return np.array([space.values.min(), space.values.max()], space.values.dtype)
-
-
-def _columns(space: Space, keys: Data) -> tuple[Any, ...] | None:
-    """The names of a chunk's coordinates, whose order all chunks must share."""
-    return tuple(keys.names) if isinstance(space, Vectors) and keys.names else None
-
-
-def _are_flags(space: Space, keys: Data) -> bool:
-    return isinstance(space, SetSpace) and matrix_width(keys.unwrapped()) is not None
-
-
-def _are_whole(weights: Array) -> bool:
-    return weights.dtype.kind != "f" or bool(np.all((weights % 1 == 0) & (weights <= 2**53)))
+    if values.dtype == object:
+        are_numbers = all(isinstance(value, numbers.Number) for value in values.flat)
+    else:
+        are_numbers = values.dtype.kind in "biufmM"
+    return np.array([values.min(), values.max()], values.dtype) if are_numbers else None

@@ -1,13 +1,15 @@
 """DBSCAN of a Dask collection, with no process that holds all of it.
 
-    chunks  load ─ route ─╮          ╭─ settle ─╮                      ╭─ finish
-    parts                 ╰─ search ─╯          ╰─ link ─╮   ╭─ label ─╯
-    one task      plan                                   merge
+    chunks  load ─ route ─╮          ╭─ decide_cores ─╮                      ╭─ finish
+    parts                 ╰─ search ─╯                ╰─ link ─╮   ╭─ label ─╯
+    one task      plan                                         merge
 
+A chunk is a piece of the user's collection. A part holds objects that lie near each other.
 Every task is a function of its inputs, so Dask can repeat any that a lost worker held.
 """
 
 import copy
+import inspect
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -17,20 +19,40 @@ import dask.array
 import numpy as np
 from dask.delayed import Delayed
 
-from gdbscan.arrays import common_type, offsets
-from gdbscan.checks import brief
-from gdbscan.distributed import chunks, clients, linking, search
+from gdbscan.arrays import Rows, offsets
+from gdbscan.distributed import chunks, clients, parts
 from gdbscan.distributed.job import LOCAL, Job
-from gdbscan.distributed.plan import plan
-from gdbscan.distributed.tasks import Key, Tasks, has_annotations
+from gdbscan.distributed.layout import Layout, plan
+from gdbscan.distributed.tasks import Key, TaskGraph, has_annotations
 from gdbscan.runtime.run import Run
 
-_LEAST_PART = 32
+_SMALLEST_PART = 32
+_FEWEST_PARTS = 4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class DistributedClustering:
-    """`labels` and `is_core` are Dask arrays, with a chunk for each of the input's."""
+    """The result of `dbscan` or `cluster` for a Dask collection.
+
+    Attributes
+    ----------
+    labels : dask.array.Array of int
+        The cluster of each row, or -1 for noise, with a chunk for each of the input's.
+    is_core : dask.array.Array of bool
+        Whether each row is a core, in the same chunks.
+    n_clusters : int
+        The number of clusters.
+    stats : dict
+        Those of a local run, and how the data was cut: `partition`, `parts`, `largest_part`,
+        `halo_share`, `copies` and `bytes_moved`.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> result = gd.dbscan(da.from_array(np.array([1, 2, 9, 3]), chunks=2), 1, 2)
+    >>> result.labels.compute()
+    array([ 0,  0, -1,  0])
+    """
 
     labels: Any
     is_core: Any
@@ -44,127 +66,144 @@ class DistributedClustering:
         )
 
     def __repr__(self) -> str:
-        n, k = len(self.labels), self.n_clusters
-        counts = f"{n:,} object{'s' * (n != 1)} in {k:,} cluster{'s' * (k != 1)}"
-        return f"<DistributedClustering of {counts}>"
+        objects = _counted(len(self.labels), "object")
+        return f"<DistributedClustering of {objects} in {_counted(self.n_clusters, 'cluster')}>"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def cluster_collection(data: Any, job: Job, executor: Any, run: Run) -> DistributedClustering:
-    if executor is None:  # Dask's own choice, which may be a client
-        get = dask.base.get_scheduler()
-        executor = get.__self__ if clients.is_client(getattr(get, "__self__", None)) else None
+    """Run the job on a Dask array, series, frame or bag."""
+    if executor is None:
+        executor = _default_client()
     slots = 1 if executor is None else clients.slots(executor)
-    inputs, job = [_partitions(data)], copy.copy(job)
+    job = copy.copy(job)
+    inputs = [_partitions(data)]
     if job.weights is not None and not (callable(job.weights) or np.isscalar(job.weights)):
         inputs.append(_weights(job.weights, data, len(inputs[0])))
-        job.weights = None
-    tasks = Tasks(job, executor, run)
+        job.weights = None  # Each chunk gets only its own.
+    graph = TaskGraph(job, executor, run)
     with run.step("load"):
-        for graph in {id(piece.dask): piece.dask for pieces in inputs for piece in pieces}.values():
-            tasks.include(graph)
-        loaded = [
-            tasks.step(chunks.load, f"chunk {i}", [], *(piece.key for piece in pieces))
-            for i, pieces in enumerate(zip(*inputs, strict=True))
-        ]
-        told = tasks.compute(loaded, loaded)
-    sizes = [chunk["n"] for chunk in told]
-    filled = {key: chunk for key, chunk in zip(loaded, told, strict=True) if chunk["n"]}
+        summaries = _load(graph, inputs)
+
+    filled = {key: summary for key, summary in summaries.items() if summary is not None}
+    finished: list[Key] = []
+    stats: dict[str, Any] = {}
+    n_clusters = 0
     with run.step("parts"):
-        finished, n_clusters, stats = _cluster(tasks, filled, slots) if filled else ([], 0, {})
-    labels, is_core = (
-        tasks.array(finished, sizes, name, kind)
-        for name, kind in (("labels", np.intp), ("is_core", np.bool_))
-    )
+        if filled:
+            finished, n_clusters, stats = _cluster(graph, filled, slots)
+    sizes = [0 if summary is None else summary.n for summary in summaries.values()]
+    labels = graph.array(finished, sizes, "labels", np.intp)
+    is_core = graph.array(finished, sizes, "is_core", np.bool_)
     return DistributedClustering(labels, is_core, n_clusters, run.stats() | stats)
 
 
-def _cluster(
-    tasks: Tasks, loaded: dict[Key, Any], slots: int
-) -> tuple[list[Key], int, dict[str, Any]]:
-    told = {
-        name: [chunk[name] for chunk in loaded.values()] for name in next(iter(loaded.values()))
-    }
-    if len(metrics := set(told["metric"])) > 1:
-        raise TypeError(f"The chunks call for the metrics {sorted(metrics)}. Make them one kind.")
-    if len(set(told["flags"])) > 1:
-        raise TypeError(
-            "Some chunks hold only equally long lists of 0 and 1, which Jaccard reads as rows of a "
-            "matrix, and others do not. If they all list elements, pass key=set."
-        )
-    if len(orders := set(told["columns"]) - {None}) > 1:
-        raise ValueError(
-            f"The chunks have unlike columns: {brief(sorted(orders, key=str))}. Pass key= with "
-            "the names of those to compare."
-        )
-    if all(extremes is not None for extremes in told["extremes"]):
-        tasks.job.number_type = common_type(told["extremes"])
-    # The user's chunks show how much a task may hold.
-    count, starts, whole = sum(told["count"]), offsets(np.array(told["n"])), all(told["whole"])
-    size = max(min(max(told["n"]), math.ceil(count / max(slots, 4))), _LEAST_PART)
-    planned = tasks.step(plan, "a sample", [told["sample"], told["count"], size])
-    [chosen] = tasks.compute(list(loaded), [planned])
-    layout, tasks.job.metric = chosen["layout"], chosen["metric"]
-    threshold = chunks.additive(tasks.job, np.ones(0, np.intp), whole).threshold
-    cells = layout.parts()
-    origins, parts = range(len(loaded)), range(len(cells))
-
-    def route(repeats: list[list[Key]]) -> list[Key]:
-        return [
-            tasks.step(chunks.route, "a chunk", [layout, int(start), whole], chunk, inbox)
-            for start, chunk, inbox in zip(starts[:-1], loaded, repeats, strict=True)
-        ]
-
-    routed = route([[] for _ in origins])
-    if tasks.job.once:
-        found = [
-            tasks.step(search.repeats, "a part", [starts], inbox)
-            for inbox in tasks.exchange("objects", routed, parts)
-        ]
-        routed = route(tasks.exchange("repeats", found, origins))
-    searched = [
-        tasks.step(search.search, "a part", [cells[i], i, threshold, starts], inbox)
-        for i, inbox in enumerate(tasks.exchange("objects", routed, parts))
+def _load(graph: TaskGraph, inputs: list[list[Delayed]]) -> dict[Key, chunks.ChunkSummary | None]:
+    """Load each chunk from its piece of every input. An empty chunk has no summary."""
+    distinct_graphs = {id(piece.dask): piece.dask for pieces in inputs for piece in pieces}
+    for input_graph in distinct_graphs.values():
+        graph.include(input_graph)
+    loaded = [
+        graph.step(chunks.load, f"chunk {i}", [], *(piece.key for piece in pieces))
+        for i, pieces in enumerate(zip(*inputs, strict=True))
     ]
-    light = 2 * (layout.copies - 1) * count < size  # the reports on objects in halos
-    settled = [
-        tasks.step(chunks.settle, "a chunk", [threshold], inbox)
-        for inbox in tasks.exchange("totals", searched, origins, light)
+    reports = graph.compute(loaded, loaded)
+    return {key: report["summary"] for key, report in zip(loaded, reports, strict=True)}
+
+
+def _cluster(
+    graph: TaskGraph, loaded: dict[Key, chunks.ChunkSummary], slots: int
+) -> tuple[list[Key], int, dict[str, Any]]:
+    """The tasks that hold each chunk's labels, the number of clusters, and the statistics."""
+    summaries = list(loaded.values())
+    chunks.agree(graph.job, summaries)
+    rows = [summary.n for summary in summaries]
+    counts = [summary.distinct for summary in summaries]
+    count = sum(counts)
+    # The user's chunks show how much a task may hold.
+    size = max(min(max(rows), math.ceil(count / max(slots, _FEWEST_PARTS))), _SMALLEST_PART)
+    samples = [summary.sample for summary in summaries]
+    planned = graph.step(plan, "a sample", [samples, counts, size])
+    [report] = graph.compute(list(loaded), [planned])
+    layout = report["layout"]
+
+    # An object in a halo is reported by that part and by its home.
+    has_thin_halos = 2 * (layout.copies - 1) * count < size
+    steps = _add_steps(graph, list(loaded), offsets(np.array(rows)), layout, has_thin_halos)
+    finished = steps[-len(loaded) :]
+    reports = graph.compute(finished, steps)
+
+    def total(name: str) -> int:
+        return sum(report.get(name, 0) for report in reports)
+
+    stats = {
+        "partition": layout.cover.name,
+        "parts": len(layout.parts()),
+        "largest_part": max(report.get("members", 0) for report in reports),
+        "halo_share": total("shared") / count,
+        "copies": total("copies") / count,
+        "bytes_moved": total("bytes"),
+    }
+    return finished, total("clusters"), stats
+
+
+def _add_steps(
+    graph: TaskGraph, loaded: list[Key], starts: Rows, layout: Layout, has_thin_halos: bool
+) -> list[Key]:
+    """Add the steps from `route` to `finish`, and return their keys in that order."""
+    all_parts = layout.parts()
+    n_chunks = len(loaded)
+    n_parts = len(all_parts)
+
+    def route(inboxes: list[list[Key]]) -> list[Key]:
+        return [
+            graph.step(chunks.route, "a chunk", [layout, int(starts[i])], loaded[i], inbox)
+            for i, inbox in enumerate(inboxes)
+        ]
+
+    routed = route([[] for _ in loaded])
+    if graph.job.once:  # A first round finds the duplicates across chunks.
+        uncounted = [
+            graph.step(parts.find_uncounted, "a part", [starts], inbox)
+            for inbox in graph.shuffle("objects", routed, n_parts)
+        ]
+        routed = route(graph.shuffle("uncounted", uncounted, n_chunks))
+    searched = [
+        graph.step(parts.search, "a part", [all_parts[i], i, starts], inbox)
+        for i, inbox in enumerate(graph.shuffle("objects", routed, n_parts))
+    ]
+    decided = [
+        graph.step(chunks.decide_cores, "a chunk", [], inbox)
+        for inbox in graph.shuffle("totals", searched, n_chunks, has_thin_halos)
     ]
     linked = [
-        tasks.step(linking.link, "a part", [], searched[i], inbox)
-        for i, inbox in enumerate(tasks.exchange("cores", settled, parts, light))
+        graph.step(parts.link, "a part", [], searched[i], inbox)
+        for i, inbox in enumerate(graph.shuffle("cores", decided, n_parts, has_thin_halos))
     ]
-    merged = tasks.step(linking.merge, "the merge", [], *tasks.exchange("names", linked, range(1)))
+    [ids] = graph.shuffle("ids", linked, 1)
+    merged = graph.step(parts.merge, "the merge", [], ids)
     labelled = [
-        tasks.step(linking.label, "a part", [starts], linked[i], inbox)
-        for i, inbox in enumerate(tasks.exchange("numbers", [merged], parts))
+        graph.step(parts.label, "a part", [starts], linked[i], inbox)
+        for i, inbox in enumerate(graph.shuffle("numbers", [merged], n_parts))
     ]
-    inboxes = tasks.exchange("labels", labelled, origins)
     finished = [
-        tasks.step(chunks.finish, "a chunk", [int(start)], chunk, inbox)
-        for start, chunk, inbox in zip(starts[:-1], loaded, inboxes, strict=True)
+        graph.step(chunks.finish, "a chunk", [int(starts[i])], loaded[i], inbox)
+        for i, inbox in enumerate(graph.shuffle("labels", labelled, n_chunks))
     ]
-    steps = [*routed, *searched, *settled, *linked, merged, *labelled, *finished]
-    reports = tasks.compute(finished, steps)
-    totals = {
-        name: sum(report.get(name, 0) for report in reports)
-        for name in ("clusters", "copies", "shared", "bytes")
-    }
-    return (
-        finished,
-        totals["clusters"],
-        {
-            "partition": layout.cover.name,
-            "parts": len(cells),
-            "largest_part": max(report.get("members", 0) for report in reports),
-            "halo_share": totals["shared"] / count,
-            "copies": totals["copies"] / count,
-            "bytes_moved": totals["bytes"],
-        },
-    )
+    return [*routed, *searched, *decided, *linked, merged, *labelled, *finished]
+
+
+def _default_client() -> Any:
+    """The client that Dask would use by itself, or None. It gives that client's method `get`."""
+    get = dask.base.get_scheduler()
+    return get.__self__ if inspect.ismethod(get) and clients.is_client(get.__self__) else None
 
 
 def _partitions(collection: Any) -> list[Delayed]:
+    """A piece for each chunk of whole rows."""
     if isinstance(collection, dask.array.Array):
         collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
     # A data frame is an expression, which takes no annotations.
@@ -184,7 +223,8 @@ def _weights(weights: Any, data: Any, count: int) -> list[Delayed]:
                 f"weights has {len(weights)} values for {sum(rows)} rows. Give one a row."
             )
         weights = weights.rechunk((rows,))
-    if not dask.is_dask_collection(weights) or len(pieces := _partitions(weights)) != count:
+    pieces = _partitions(weights) if dask.is_dask_collection(weights) else []
+    if len(pieces) != count:
         raise ValueError(
             "weights must be a column, a function, or a Dask collection in the same chunks as the "
             "data."

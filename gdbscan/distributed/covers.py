@@ -1,30 +1,63 @@
 """A cover puts objects into overlapping cells, so that any two neighbours share one.
 
-Of the cells that they share, one *owns* the pair and counts it. A cell that is too full for one
-task is dealt into groups at random, and each two groups make a part, which needs no geometry.
+Invariant: of the cells that two neighbours share, exactly one *owns* the pair and counts it.
+Covers know a space only by its views and its declared properties.
 """
 
-import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.arrays import Array, Floats, Mask, Rows, sample
+from gdbscan.data.strings import StringColumn
 from gdbscan.distributed.job import Job
+from gdbscan.indexes.metric.pivots import measured
+from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.spaces import Space
+from gdbscan.protocols.views import PointView, StringView
+from gdbscan.runtime.jit import tiered
 from gdbscan.runtime.run import Run
+from gdbscan.spaces.claims import shell, spot_check_triangles
+
+_TRIED_AXES = 16
+_PIVOTS = 12
+_MOST_GROWTH = 1.5  # One cut's halos may add this much. Pairs of groups would double it.
+_LARGEST_SIDE = 0.9  # Each side of a cut keeps at most this share, which bounds the depth.
+_OVERFILL = 0.3  # A cell may exceed its size by this share before another cell is added.
+
+_GAP_MARGIN = 1e-6  # This is relative, and covers the rounding of a power and its root.
+_UNDERFLOW = 1e-300  # A power of a gap that is below this may have become 0.
+_COORDINATE_ROUNDING = 2.0**-50  # The points of long integers are rounded.
+_NO_OVERFLOW = 1e100  # Up to here, coordinates can be squared.
+
+_MOST_EDITS = 4
+_PIECE_WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
+_MULTIPLIER = 0x61C88647
+_LOW_32_BITS = 0xFFFFFFFF
+
+
+class Members(NamedTuple):
+    """The objects of one cell or part."""
+
+    number: int
+    rows: Rows
+    """In ascending order."""
+    tags: Array
+    """For each row, what the cover's `at_home` and `owns` need to know of it."""
 
 
 class Cover:
-    """The cover of last resort: one cell."""
+    """The cover of last resort: one cell, which `Layout` then splits into pairs of groups."""
 
     name = "pairs of groups"
     count = 1
 
-    def assign(self, values: Array, job: Job, run: Run) -> Iterator[tuple[int, Rows, Array]]:
-        """Each cell, its members in order, and a tag for each that `owns` can read."""
-        yield 0, np.arange(len(values)), np.ones(len(values), bool)
+    def assign(self, values: Array, job: Job, run: Run) -> Iterator[Members]:
+        """The cells of these objects."""
+        yield Members(0, np.arange(len(values)), np.ones(len(values), bool))
 
     @staticmethod
     def at_home(tags: Array) -> Mask:
@@ -37,59 +70,279 @@ class Cover:
         return np.asarray(tags[p])
 
 
-class Part(NamedTuple):
-    """The members of a cell that are in one of two of its groups."""
-
-    cover: type[Cover]
-    cell: int
-    groups: int
-    pair: tuple[int, int]
-
-    def group(self, rows: Rows) -> Rows:
-        return (rows * 0x9E3779B1 >> 16) % self.groups
-
-    def owns(self, rows: Rows, tags: Array, p: Rows, q: Rows) -> Mask:
-        owned = self.cover.owns(self.cell, tags, p, q)
-        if self.groups == 1:
-            return owned
-        own, other = self.group(rows[p]), self.group(rows[q])
-        # A pair within one group counts where that group meets the next.
-        partner = np.where(own == other, (own + 1) % self.groups, other)
-        return np.asarray(owned & (own + partner == sum(self.pair)))
+def covers(space: Space, values: Array, size: float, job: Job, run: Run) -> Iterator[Cover]:
+    """The covers that suit this space of sampled `values`, with about `size` in each cell."""
+    eps = space.radius(job.eps)
+    yield Cover()
+    points = space.view(PointView)
+    if points is not None and points.power > 0:
+        yield CoordinateCover(points, eps, size)
+    elif space.suits_pivots and _has_triangle(space, job.index):
+        spot_check_triangles(space)
+        yield PivotCover(values, eps, size, job, run)
+    # Each space numbers tokens in its own way, so only strings hash alike in all chunks.
+    strings = space.view(StringView) if isinstance(values[0], str) else None
+    if strings is not None and strings.max_edits(eps) <= _MOST_EDITS:
+        edits = int(strings.max_edits(eps))
+        count = math.ceil(_signature_count(edits) * len(values) / size / (1 + _OVERFILL))
+        yield from (SignatureCover(edits, width, count) for width in _PIECE_WIDTHS)
 
 
-class Layout:
-    """The parts of a cover, none of which should hold more than twice `size` objects."""
+def _has_triangle(space: Space, index: str | Index) -> bool:
+    """A user also declares the inequality by naming an index that needs it."""
+    is_declared = space.opaque and not isinstance(index, str) and index.needs_triangle
+    return space.triangle or is_declared
 
-    def __init__(self, cover: Cover, sample: Array, size: float, job: Job, run: Run) -> None:
-        """`size` is in objects of the sample."""
-        members = np.zeros(cover.count)
-        for cell, rows, _ in cover.assign(sample, job, run):
-            members[cell] = len(rows)
-        self.cover = cover
-        self._groups = [math.ceil(m / size) if m > 2 * size else 1 for m in members]
-        self._firsts = [0, *itertools.accumulate(math.comb(g, 2) or 1 for g in self._groups)]
-        self.copies = float(members @ np.maximum(np.array(self._groups) - 1, 1)) / len(sample)
-        """How many parts an object is expected to be in."""
 
-    def parts(self) -> list[Part]:
-        return [part for cell in range(self.cover.count) for part in self._parts(cell)]
+# Boxes.
 
-    def assign(
-        self, values: Array, rows: Rows, job: Job, run: Run
-    ) -> Iterator[tuple[int, Rows, Array]]:
-        """As `Cover.assign`, by part."""
-        for cell, members, tags in self.cover.assign(values, job, run):
-            parts = self._parts(cell)
-            if len(parts) == 1:
-                yield self._firsts[cell], members, tags
+
+class _Split(NamedTuple):
+    """A node of the tree. Below `at` is home on the left. The halos reach from `low` to `high`.
+
+    A child is another cut's position or, if it is negative, `~cell`.
+    """
+
+    axis: int
+    at: float
+    low: float
+    high: float
+    left: int = 0
+    right: int = 0
+
+
+class BoxCover(Cover, ABC):
+    """The leaves of a k-d tree over a sample, in coordinates that neighbours nearly share.
+
+    As in MR-DBSCAN (He et al. 2011), an object has one home, and is in the halo of each other box
+    that its ball may reach. Its tag says whether it is at home.
+    """
+
+    def __init__(self, points: Floats, size: float) -> None:
+        """Cut until no box holds much more than `size` of these points, halo included."""
+        self.count = 0
+        self._cuts: list[_Split] = []
+        self._root = self._grow(points, size)
+
+    @abstractmethod
+    def coordinates(self, values: Array, job: Job, run: Run) -> Floats:
+        """The point of each object."""
+
+    @abstractmethod
+    def reach(self, at: float) -> tuple[Any, Any]:
+        """The least and the greatest coordinate that a neighbour of this one can have."""
+
+    def assign(self, values: Array, job: Job, run: Run) -> Iterator[Members]:
+        points = self.coordinates(values, job, run)
+        stack = [(self._root, np.arange(len(values)), np.ones(len(values), bool))]
+        while stack:
+            node, rows, at_home = stack.pop()
+            if node < 0:
+                yield Members(~node, rows, at_home)
                 continue
-            group = parts[0].group(rows[members])
-            for number, part in enumerate(parts, self._firsts[cell]):
-                at = np.flatnonzero((group == part.pair[0]) | (group == part.pair[1]))
-                yield number, members[at], tags[at]
+            cut = self._cuts[node]
+            x = points[:, cut.axis][rows]
+            below = x < cut.at
+            for child, is_near, is_inside in (
+                (cut.left, x <= cut.high, below),
+                (cut.right, x >= cut.low, ~below),
+            ):
+                near = np.flatnonzero(is_near)
+                if len(near):
+                    stack.append((child, rows.take(near), (at_home & is_inside).take(near)))
 
-    def _parts(self, cell: int) -> list[Part]:
-        groups = self._groups[cell]
-        pairs = itertools.combinations(range(max(groups, 2)), 2)
-        return [Part(type(self.cover), cell, groups, pair) for pair in pairs]
+    def _grow(self, points: Floats, size: float) -> int:
+        """Build the subtree of these points, and return its root."""
+        boxes = math.ceil(len(points) / size - _OVERFILL)
+        candidates = list(self._candidate_cuts(points, boxes // 2 / boxes)) if boxes > 1 else []
+        if not candidates:
+            cell = self.count
+            self.count += 1
+            return ~cell
+        _, cut = min(candidates)
+        x = points[:, cut.axis]
+        left = self._grow(points[x <= cut.high], size)
+        right = self._grow(points[x >= cut.low], size)
+        self._cuts.append(cut._replace(left=left, right=right))
+        return len(self._cuts) - 1
+
+    def _candidate_cuts(self, points: Floats, share: float) -> Iterator[tuple[float, _Split]]:
+        """Cuts with about this share on the left, each after its cost in halos and imbalance."""
+        n = len(points)
+        spread = np.clip(points, -_NO_OVERFLOW, _NO_OVERFLOW).std(axis=0)
+        for axis in np.argsort(-spread)[:_TRIED_AXES].tolist():
+            x = np.sort(points[:, axis])
+            quantile = x[int(share * n)]
+            # A cut lies between two values, since many objects may have each.
+            for i in x.searchsorted(quantile), x.searchsorted(quantile, "right"):
+                if not 0 < i < n:
+                    continue
+                at = float(x[i - 1] / 2 + x[i] / 2)
+                low, high = map(float, self.reach(at))
+                left = x.searchsorted(high, "right")
+                right = n - x.searchsorted(low)
+                if left + right <= _MOST_GROWTH * n and max(left, right) <= _LARGEST_SIDE * n:
+                    yield float(left + right + abs(i - share * n)), _Split(axis, at, low, high)
+
+
+class CoordinateCover(BoxCover):
+    """For a `PointView`: no gap along one axis exceeds the length of the whole difference."""
+
+    name = "cells"
+
+    def __init__(self, view: PointView, eps: float, size: float) -> None:
+        self._embed = view.embed
+        gap = view.limit(eps)
+        if view.power < math.inf:
+            with np.errstate(over="ignore"):
+                gap = float(np.float_power(gap + _UNDERFLOW, 1 / view.power))
+        self._gap = gap * (1 + _GAP_MARGIN)
+        super().__init__(view.points, size)
+
+    def coordinates(self, values: Array, job: Job, run: Run) -> Floats:
+        return self._embed(values)
+
+    def reach(self, at: float) -> tuple[Any, Any]:
+        gap = self._gap + abs(at) * _COORDINATE_ROUNDING
+        return math.nextafter(at - gap, -math.inf), math.nextafter(at + gap, math.inf)
+
+
+class PivotCover(BoxCover):
+    """For a true metric: the distances of neighbours to a pivot differ by at most the radius."""
+
+    name = "pivots"
+
+    def __init__(self, values: Array, eps: float, size: float, job: Job, run: Run) -> None:
+        self._eps = eps
+        self._pivots = values[sample(len(values), _PIVOTS)]
+        super().__init__(self.coordinates(values, job, run), size)
+        # Each pivot costs a distance for every object, so those that no cut uses are dropped.
+        used = sorted({cut.axis for cut in self._cuts})
+        self._pivots = self._pivots[used]
+        self._cuts = [cut._replace(axis=used.index(cut.axis)) for cut in self._cuts]
+
+    def coordinates(self, values: Array, job: Job, run: Run) -> Floats:
+        n = len(values)
+        count = len(self._pivots)
+        space = job.balls(np.concatenate([values, self._pivots]), run).space
+        p, q = np.repeat(np.arange(n), count), np.tile(n + np.arange(count), n)
+        distances = np.fmin(measured(space, p, q, run), np.inf)  # NaN is a pair with no distance.
+        return distances.reshape(n, count)
+
+    def reach(self, at: float) -> tuple[Any, Any]:
+        return shell(at, self._eps)
+
+
+# Signatures.
+
+
+class SignatureCover(Cover):
+    """For a `StringView` within k edits: a cell for each hash of a piece that edits may spare.
+
+    This is the pigeonhole filter of Pass-Join (Li, Deng, Wang and Feng 2011). Cut k pieces of one
+    width from the start of the longer string, and call the rest piece k. Then some piece i is
+    whole and has i edits before it. So it has moved by at most i positions, and if it is the rest,
+    both strings end alike. Short strings have narrower pieces, and also hash those of their longer
+    neighbours.
+
+    A tag lists all of a string's cells. The lowest that two strings share owns their pair.
+    """
+
+    name = "signatures"
+
+    def __init__(self, edits: int, width: int, count: int) -> None:
+        self._edits = edits
+        self._width = width
+        self.count = count
+
+    def assign(self, values: Array, job: Job, run: Run) -> Iterator[Members]:
+        strings = _as_column(values, job, run)
+        shape = len(strings), 2 * _signature_count(self._edits)
+        tags = np.empty(shape, np.min_scalar_type(self.count))
+        _hash_pieces(tags, strings.starts, strings.codes, self._edits, self._width, self.count)
+        rows, starts = _rows_by_cell(tags, self.count)
+        for cell in np.flatnonzero(np.diff(starts)).tolist():
+            members = rows[starts[cell] : starts[cell + 1]]
+            yield Members(cell, members, tags.take(members, axis=0))
+
+    @staticmethod
+    def at_home(tags: Array) -> Mask:
+        return np.zeros(len(tags), bool)
+
+    @staticmethod
+    def owns(cell: int, tags: Array, p: Rows, q: Rows) -> Mask:
+        owned = np.ones(len(p), bool)
+        cells_of_q = tags.take(q, axis=0).T.copy()
+        for cell_of_p in tags.take(p, axis=0).T.copy():
+            owned &= (cell_of_p >= cell) | (cell_of_p != cells_of_q).all(axis=0)
+        return owned
+
+
+def _signature_count(edits: int) -> int:
+    """Piece i < k has 2i + 1 positions, and the last piece has one."""
+    return edits**2 + 1
+
+
+def _as_column(values: Array, job: Job, run: Run) -> StringColumn:
+    """The strings that the metric compares, which need not be the objects themselves."""
+    if isinstance(values, StringColumn):
+        return values
+    view = job.balls(values, run).space.view(StringView)
+    assert view is not None
+    return StringColumn.of(list(view.strings))
+
+
+@tiered
+def _hash_pieces(tags: Array, starts: Rows, codes: Array, k: int, widest: int, count: int) -> None:
+    """Fill row s of `tags` with the cells of string s, which begins at `codes[starts[s]]`.
+
+    The first half of a row is for the string's own width of piece, and the second for that of its
+    longest neighbours, which may be the same. A piece that sticks out is hashed as it is cut.
+    """
+    half = k * k + 1
+    for s in range(len(tags)):
+        start = starts[s]
+        length = starts[s + 1] - start - 1
+        own_width = min(length // (k + 1), widest)
+        for width in range(own_width, min((length + k) // (k + 1), widest) + 1):
+            column = 0
+            for i in range(k + 1):
+                for shift in range(-i, i + 1) if i < k else range(1):
+                    first = i * width + shift if i < k else length - width
+                    hashed = i + 1
+                    for at in range(start + max(first, 0), start + min(first + width, length)):
+                        hashed = (hashed * _MULTIPLIER + int(codes[at])) & _LOW_32_BITS
+                    hashed = hashed * _MULTIPLIER & _LOW_32_BITS
+                    hashed = (hashed ^ hashed >> 15) * _MULTIPLIER & _LOW_32_BITS
+                    cell = hashed * count >> 32  # This scales 32 bits to below `count`.
+                    tags[s, column + half * (width - own_width)] = cell
+                    tags[s, column + half] = cell
+                    column += 1
+
+
+@tiered
+def _rows_by_cell(tags: Array, count: int) -> tuple[Rows, Rows]:
+    """A counting sort: the members of each cell end to end, and where each cell starts.
+
+    The first pass counts cell c in `starts[c + 2]`. After the cumulative sum `starts[c + 1]` is its
+    start, and the second pass advances that to its end, which is the start of cell c + 1.
+    """
+    starts = np.zeros(count + 2, np.intp)
+    rows = np.empty(0, np.intp)
+    for is_filling in range(2):
+        last_member = np.full(count, -1)  # Several pieces of one string may have one cell.
+        for s in range(len(tags)):
+            for column in range(tags.shape[1]):
+                cell = int(tags[s, column])
+                if last_member[cell] == s:
+                    continue
+                last_member[cell] = s
+                if is_filling:
+                    rows[starts[cell + 1]] = s
+                    starts[cell + 1] += 1
+                else:
+                    starts[cell + 2] += 1
+        if not is_filling:
+            starts = np.cumsum(starts)
+            rows = np.empty(starts[-1], np.intp)
+    return rows, starts[:-1]

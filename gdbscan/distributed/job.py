@@ -1,4 +1,4 @@
-"""The arguments of one call on a Dask collection, as its tasks need them."""
+"""The arguments of one call on a Dask collection, and how a task runs under them."""
 
 import contextlib
 import threading
@@ -7,33 +7,40 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from gdbscan import checks
-from gdbscan.arrays import Rows
+from gdbscan.arrays import Array, Rows
 from gdbscan.data import Data, Key
 from gdbscan.data.strings import ColumnData, StringColumn
 from gdbscan.distributed import clients
-from gdbscan.distributed.mail import Outcome
-from gdbscan.distributed.memory import recycling
+from gdbscan.distributed.shuffle import Output
+from gdbscan.distributed.workers import CallerPolicy
 from gdbscan.engine.borders import BorderOption
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.cores import MinPoints, MinWeight
 from gdbscan.predicates.measures import as_measure, bind_space
+from gdbscan.predicates.weights import WeightKinds, WeightScale
 from gdbscan.registry import registry
 from gdbscan.runtime.run import Run, T, U
 from gdbscan.spaces.function import Metric
 
 LOCAL = "Call .compute() on the data to cluster it in one process."
 
-_ONE_AT_A_TIME = threading.RLock()
+_USER_CODE_LOCK = threading.RLock()  # A user's function need not be safe for threads.
 
 
 class Job:
-    """Names are looked up here, so that workers need not have the caller's plugins registered."""
+    """What every task needs to know. Arguments that parts cannot honour are refused here.
 
-    abandoned = False
-    """Whether the call has failed or was interrupted. Only tasks on its own threads see this."""
+    Names are looked up on the caller, so that workers need not have its plugins registered.
 
-    number_type: Any = None
-    """For points: the type that holds the numbers of every chunk."""
+    Attributes
+    ----------
+    number_type : dtype or None
+        Once the chunks are loaded: the type that holds the numbers of all, if they are numbers.
+    weight_kinds : WeightKinds
+        Once the chunks are loaded: the kinds of all their weights.
+    abandoned : bool
+        Whether the call has failed or was interrupted. Only tasks on its own threads see this.
+    """
 
     def __init__(
         self,
@@ -54,70 +61,99 @@ class Job:
             raise ValueError(f"A Dask collection takes no by=. Cluster each group. Or: {LOCAL}")
         checks.duplicates(duplicates)
         checks.border(border)
-        self.eps, self.keys = float(ball.eps), (key, ball.key)
+        self.eps = float(ball.eps)
+        self.keys = key, ball.key
         self.metric = None if ball.metric is None else as_measure(ball.metric)
         self.index = ball.index
         if isinstance(ball.index, str) and ball.index != "auto":
             self.index = registry.lookup("index", ball.index)
+        self.border = border
+        self.once = duplicates == "once"
         self.total = core.n if isinstance(core, MinPoints) else core.total
-        own = getattr(core, "weights", None)
-        self.weights = weights if own is None else own
-        if isinstance(core, MinWeight) and self.weights is None:
-            raise ValueError("MinWeight needs weights: MinWeight(total, weights).")
-        if own is not None and duplicates == "once":
-            raise ValueError("With duplicates='once', pass weights= to the call, not to MinWeight.")
-        self.once, self.border = duplicates == "once", border
-        self._calls_user = any(map(callable, (*self.keys, self.weights, border))) or (
+        self.weights = _weights(core, weights, self.once)
+        self.number_type: Any = None
+        self.weight_kinds = WeightKinds()
+        self.abandoned = False
+        self._policy = CallerPolicy()
+        self._calls_user_code = any(map(callable, (*self.keys, self.weights, border))) or (
             isinstance(self.metric, Metric) and not self.metric.threads
         )
 
-    def alike(self, values: Any) -> Any:
+    @property
+    def scale(self) -> WeightScale:
+        """The integers in which the weights of all chunks are added up."""
+        scale = WeightScale.of(self.total, self.weight_kinds)
+        if not scale.is_additive:
+            raise ValueError(f"Weights past 2**61 cannot be added up in parts. {LOCAL}")
+        return scale
+
+    def in_common_type(self, values: Array) -> Array:
         """A chunk's values in the type of all, since NumPy rounds as it joins unlike ones."""
-        return values if self.number_type is None else values.astype(self.number_type, copy=False)
+        if self.number_type is None:
+            return values
+        return values.astype(self.number_type, copy=False)
 
     def balls(self, values: Any, run: Run) -> Balls:
+        """The job's neighbourhood, bound to these objects."""
         space = bind_space(self.metric, as_data(values), run)
         return Balls(space, space.radius(self.eps), self.index, run)
 
-    def do(self, step: Callable[..., Outcome], where: str, *arguments: Any) -> Outcome:
-        """Run a task. `where` is for error messages."""
-        alone = _ONE_AT_A_TIME if self._calls_user else contextlib.nullcontext()
-        with alone, recycling(), _TaskRun(self) as run:
+    def run_step(self, step: Callable[..., Output], where: str, *arguments: Any) -> Output:
+        """The task `step(job, run, *arguments)`. `where` is for error messages."""
+        lock = _USER_CODE_LOCK if self._calls_user_code else contextlib.nullcontext()
+        with lock, self._policy.applied(), _TaskRun(self) as run:
             try:
-                outcome = step(self, run, *arguments)
+                output = step(self, run, *arguments)
             except Exception as error:
                 error.add_note(f"Raised in {where}. Row numbers count from its start.")
                 raise
-        outcome.told |= {"calls": run.stats()["distance_calls"], "choices": run.choices}
-        return outcome
+        output.report |= {"calls": run.stats()["distance_calls"], "choices": run.choices}
+        return output
+
+
+def as_data(values: Any) -> Data:
+    """Objects as they have travelled, for a metric to bind."""
+    if isinstance(values, StringColumn):
+        return ColumnData(values)
+    return values if isinstance(values, Data) else Data(values)
+
+
+def _weights(core: MinPoints | MinWeight, weights: Any, once: bool) -> Any:
+    """The core predicate's own weights, or else the call's."""
+    if isinstance(core, MinPoints):
+        return weights
+    if core.weights is None:
+        if weights is None:
+            raise ValueError("MinWeight needs weights: MinWeight(total, weights).")
+        return weights
+    if once:
+        raise ValueError("With duplicates='once', pass weights= to the call, not to MinWeight.")
+    return core.weights
 
 
 class _TaskRun(Run):
-    """One thread, since Dask has given the other cores their own. Ctrl-C reaches only the caller,
-    so this looks between blocks whether the task is still wanted."""
+    """A run on one thread, since Dask has given the other cores tasks of their own.
+
+    Ctrl-C reaches only the caller, so this looks between blocks whether the task is still wanted.
+    """
 
     def __init__(self, job: Job) -> None:
         super().__init__(1)
         self._job = job
-        self._go_on(None)
+        self._if_wanted(None)
 
     def stream(
         self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
     ) -> Iterator[T]:
-        blocks = super().stream(lambda some: produce(self._go_on(some)), rows, threads)
-        return map(self._go_on, blocks)
+        blocks = super().stream(lambda some: produce(self._if_wanted(some)), rows, threads)
+        return map(self._if_wanted, blocks)
 
     def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
-        return [function(self._go_on(item)) for item in items]
+        return [function(self._if_wanted(item)) for item in items]
 
-    def _go_on(self, item: T) -> T:
+    def _if_wanted(self, item: T) -> T:
+        """Pass the item on, or stop the task."""
         clients.stop_if_cancelled()
         if self._job.abandoned:
             raise CancelledError
         return item
-
-
-def as_data(values: Any) -> Data:
-    if isinstance(values, StringColumn):
-        return ColumnData(values)
-    return values if isinstance(values, Data) else Data(values)

@@ -1,12 +1,14 @@
 """Costly calls on an executor's workers, while the one engine runs on the caller.
 
-The engine's threads each ask for a block of calls and wait. Couriers pack what is waiting into
-tasks that are long enough to hide an executor's overhead. The executor schedules and retries them.
+Each of the engine's threads requests a block of calls, and waits. Dispatcher threads batch the
+waiting requests into tasks that are long enough to hide the executor's overhead. The executor
+schedules the tasks, and retries them.
 """
 
 import collections
 import contextlib
 import itertools
+import logging
 import math
 import threading
 import time
@@ -14,181 +16,251 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from gdbscan.distributed import clients, shelf
+from gdbscan.distributed import clients, workers
+from gdbscan.distributed.spaces import RemoteSpace
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
-from gdbscan.spaces.calls import POOL
 
-_TASK_SECONDS = 0.25  # Dask spends a few milliseconds on a task
-_SHARE_SECONDS = 0.005  # less work than this is not worth waking an idle worker for
-_LINGER_SECONDS = 0.003  # for the threads that the last task has just woken to fill the next
+_TASK_SECONDS = 0.25  # The length to aim at, since Dask spends a few milliseconds on each task.
+_LEAST_SPLIT_SECONDS = 5 * rates.SETUP  # Less work is not worth waking an idle worker for.
+_LINGER_SECONDS = 0.003  # This lets the threads that the last task has woken fill the next.
 _MOST_THREADS = 256
+_WAITERS_PER_SLOT = 32
+_MOST_EXTRAPOLATION = 64  # A measured pace is trusted for this many times its items.
+# Indexes size their blocks by a space's cost, and a block must outlast a round trip.
+_BLOCK_GROWTH = 25
 
 
 @contextlib.contextmanager
-def employing(executor: Any, run: Run) -> Iterator["Pool | None"]:
-    """Send the calls of all that is bound meanwhile to this executor, if there is one."""
-    pool = None if executor is None else Pool(executor, run)
-    token = POOL.set(pool)
+def employing(executor: Any, run: Run) -> Iterator[None]:
+    """Give the run a pool of this executor's workers, if there is one, for the `with` block."""
+    if executor is None:
+        yield
+        return
+    pool = Pool(executor, run)
+    run.pool = pool
     try:
-        yield pool
-        if pool:
-            pool.succeeded = True
+        yield
+        pool.succeeded = True
     finally:
-        POOL.reset(token)
-        if pool:
-            pool.close()
+        run.pool = None
+        pool.close()
+    if not run.tasks:
+        reason = pool.why_unused
+        run.notes["executor"] = f"unused: {reason}"
+        logging.getLogger("gdbscan").warning("executor= was given no work: %s.", reason)
 
 
-class _Piece(NamedTuple):
-    errand: "Errand"
-    method: str
-    arguments: tuple[Any, ...]
+class _Request(NamedTuple):
+    """A call on `size` items that waits for a task."""
+
+    remote: "RemoteObject"
+    call: workers.Call
     size: int
-    room: float
-    """The seconds of a task that it takes up."""
+    seconds: float
+    """How much of a task it takes up."""
     result: Future[Any]
 
 
 class Pool:
+    """The `Workers` of one run.
+
+    Attributes
+    ----------
+    slots : int
+        How many tasks the executor runs at once.
+    succeeded : bool
+        Whether the run has ended with no error.
+    why_unused : str
+        What to tell the user if no task is sent.
+    """
+
     def __init__(self, executor: Any, run: Run) -> None:
-        self.slots, self.succeeded = clients.slots(executor), False
-        self.undo = contextlib.ExitStack()
+        self.slots = clients.slots(executor)
+        self.succeeded = False
+        self.why_unused = "there was no call of a costly metric, of Where or of Core to send"
         self._client = executor if clients.is_client(executor) else None
         self._executor = self._client.get_executor(pure=False) if self._client else executor
-        self._run, self._closed = run, False
-        # Two for each worker, so that its next task is there when one ends.
-        self._couriers = ThreadPoolExecutor(min(2 * self.slots, _MOST_THREADS), "gdbscan")
+        self._run = run
+        self._closed = False
+        self._cleanup = contextlib.ExitStack()
+        # There are two for each slot, so that its next task is there when one ends.
+        self._dispatchers = ThreadPoolExecutor(min(2 * self.slots, _MOST_THREADS), "gdbscan")
         self._lock = threading.Lock()
-        self._waiting: collections.deque[_Piece] = collections.deque()
-        self._tasks: set[Future[Any]] = set()
+        self._queue: collections.deque[_Request] = collections.deque()
+        self._running: set[Future[Any]] = set()
 
     @property
     def idle(self) -> int:
-        return self.slots - len(self._tasks) - len(self._waiting)
+        """The slots that have no task, and none that waits for them."""
+        return self.slots - len(self._running) - len(self._queue)
 
-    def errand(self, owner: Any, threads: bool) -> "Errand":
-        """The way to `owner` on the workers. `threads` lets several of a worker's call it."""
-        self._run.waiters = min(32 * self.slots, _MOST_THREADS)
-        errand = Errand(self, shelf.Parcel(owner, threads))
-        self.undo.callback(errand.end)
-        return errand
+    def spread(self, space: Space) -> Space:
+        """A space with the same distances, which the workers compute if that pays."""
+        own = space.on_workers(self)
+        if own is not None:
+            return own
+        is_cheap = space.threads and space.cost < rates.PYTHON_CALL
+        if space.suits_workers and not is_cheap:
+            return RemoteSpace.around(space, self)
+        self.why_unused = (
+            "this metric is faster on the caller's threads than by way of a worker. "
+            "To spread it, pass a Dask collection"
+        )
+        return space
 
-    def deliver(self, parcel: shelf.Parcel) -> None:
+    def remote(self, target: Any, threads: bool) -> "RemoteObject":
+        """Send `target` to the workers. With `threads`, several of a worker's may call it."""
+        self._run.waiters = min(_WAITERS_PER_SLOT * self.slots, _MOST_THREADS)
+        remote = RemoteObject(self, workers.Broadcast(target, threads))
+        self._cleanup.callback(remote.end)
+        return remote
+
+    def register(self, broadcast: workers.Broadcast) -> None:
+        """Put an object in the workers' caches for this run. A plain executor's will ask for it."""
         if self._client:
-            clients.deliver(self._client, parcel)
-            self.undo.callback(self._withdraw, self._client, parcel.name)
-        self.undo.callback(shelf.discard, parcel.name)  # the workers may be our own threads
+            workers.register(self._client, broadcast)
+            self._cleanup.callback(workers.unregister, self._client, broadcast.name)
+        self._cleanup.callback(workers.evict, broadcast.name)  # The workers may be our threads.
 
-    def send(self, pieces: list[_Piece]) -> None:
+    def enqueue(self, requests: list[_Request]) -> None:
         with self._lock:
             if self._closed:
                 raise CancelledError
-            self._waiting += pieces
-            for _ in pieces:
-                self._couriers.submit(self._carry)
+            self._queue += requests
+            for _ in requests:
+                self._dispatchers.submit(self._dispatch)
 
     def close(self) -> None:
+        """Cancel all of this run's work, and take its objects from the workers."""
         with self._lock:
             self._closed = True
-            for piece in self._waiting:
-                piece.result.cancel()
-            self._waiting.clear()
-            for task in self._tasks:
+            for request in self._queue:
+                request.result.cancel()
+            self._queue.clear()
+            for task in self._running:
                 task.cancel()
-        self._couriers.shutdown(wait=False, cancel_futures=True)
+        self._dispatchers.shutdown(wait=False, cancel_futures=True)
         if self._client and self._client.status == "running":
-            self._executor.shutdown(wait=False)  # ends our own tasks, not the client
-        self.undo.close()
+            self._executor.shutdown(wait=False)  # This ends our own tasks, and not the client.
+        self._cleanup.close()
         self._client = self._executor = None
 
-    def _carry(self) -> None:
-        if 0 < sum(piece.room for piece in self._waiting.copy()) < _TASK_SECONDS / 2:
-            time.sleep(_LINGER_SECONDS)
-        pieces = list[_Piece]()
-        with self._lock:
-            fair = sum(piece.room for piece in self._waiting) / self.slots
-            room = min(max(fair, _TASK_SECONDS / 5), _TASK_SECONDS)
-            while self._waiting and (not pieces or self._waiting[0].room <= 2 * room):
-                pieces.append(self._waiting.popleft())
-                room -= pieces[-1].room
-        if not pieces:
+    def _dispatch(self) -> None:
+        """Run one task, and hand its results to the threads that wait for them."""
+        batch = self._next_batch()
+        if not batch:
             return
-        calls = [(piece.errand.parcel.name, piece.method, piece.arguments) for piece in pieces]
+        calls = [request.call for request in batch]
         try:
-            served = self._ask(calls) or self._ask(calls, list({p.errand.parcel for p in pieces}))
-            for piece, (result, seconds) in zip(pieces, served, strict=True):
-                piece.errand.learn(piece.method, piece.size, seconds)
-                piece.result.set_result(result)
+            results = self._run_task(calls, [])
+            if results is None:
+                results = self._run_task(calls, list({each.remote.broadcast for each in batch}))
+            for request, (result, seconds) in zip(batch, results, strict=True):
+                request.remote.record(request.call.method, request.size, seconds)
+                request.result.set_result(result)
         except BaseException as error:
-            for piece in pieces:
-                piece.result.set_exception(error)
+            for request in batch:
+                request.result.set_exception(error)
 
-    def _ask(self, *arguments: Any) -> Any:
+    def _next_batch(self) -> list[_Request]:
+        """Take one slot's fair share of the queue, up to about the length of a task."""
+        if 0 < sum(request.seconds for request in self._queue.copy()) < _TASK_SECONDS / 2:
+            time.sleep(_LINGER_SECONDS)
+        batch: list[_Request] = []
+        with self._lock:
+            fair_share = sum(request.seconds for request in self._queue) / self.slots
+            seconds_left = min(max(fair_share, _TASK_SECONDS / 5), _TASK_SECONDS)
+            # A request joins the batch if at least half of it fits.
+            while self._queue and (not batch or self._queue[0].seconds <= 2 * seconds_left):
+                batch.append(self._queue.popleft())
+                seconds_left -= batch[-1].seconds
+        return batch
+
+    def _run_task(self, calls: list[workers.Call], broadcasts: list[workers.Broadcast]) -> Any:
         with self._lock:
             if self._closed:
                 raise CancelledError
-            task = self._executor.submit(shelf.serve, *arguments)
-            self._tasks.add(task)
+            task = self._executor.submit(workers.run_calls, calls, broadcasts)
+            self._running.add(task)
             self._run.tasks += 1
         try:
             return task.result()
         finally:
             with self._lock:
-                self._tasks.remove(task)
-
-    @staticmethod
-    def _withdraw(client: Any, name: str) -> None:
-        if client.status == "running":
-            with contextlib.suppress(OSError):  # a worker that died has nothing left to drop
-                client.unregister_worker_plugin(name)
+                self._running.remove(task)
 
 
-class Errand:
+class _Pace(NamedTuple):
+    """The items of a method's recent calls, and the seconds that they took."""
+
+    items: float = 0
+    seconds: float = 0
+
+
+class RemoteObject:
     """Calls one object's methods on the workers. A result that outlives the run calls them here."""
 
-    def __init__(self, pool: Pool, parcel: shelf.Parcel) -> None:
-        self.parcel, self.is_away = parcel, True
-        self._pool, self._delivered, self._lock = pool, False, threading.Lock()
-        self._pace: dict[str, tuple[float, float]] = {}  # recent items, and their seconds
+    def __init__(self, pool: Pool, broadcast: workers.Broadcast) -> None:
+        self.broadcast = broadcast
+        self.is_active = True
+        self._pool = pool
+        self._is_registered = False
+        self._lock = threading.Lock()
+        self._paces: dict[str, _Pace] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # a copy has no workers
+        return type(None), ()  # A copy has no workers.
 
-    def map(self, method: str, size: int, cut: Callable[[slice], tuple[Any, ...]]) -> list[Any]:
-        """The method's results for consecutive slices of `size` items. `cut` gives arguments."""
-        if not self.is_away:
-            return [self.parcel.call(method, *cut(slice(0, size)))[0]]
+    def cost(self, seconds: float) -> float:
+        """The `Space.cost` of a call that takes this long in one process."""
+        return seconds / _BLOCK_GROWTH + rates.PAIR if self.is_active else seconds
+
+    def map(
+        self, method: str, size: int, arguments: Callable[[slice], tuple[Any, ...]]
+    ) -> list[Any]:
+        """The method's results for consecutive slices of `size` items, with `arguments(slice)`."""
+        if not self.is_active:
+            return [self.broadcast.call(method, arguments(slice(0, size))).result]
         with self._lock:
-            if not self._delivered:
-                self._pool.deliver(self.parcel)
-                self._delivered = True
-        results, start = [], 0
+            if not self._is_registered:
+                self._pool.register(self.broadcast)
+                self._is_registered = True
+        results: list[Any] = []
+        start = 0
         while start < size:
-            # The pace is trusted only for a multiple of the items that showed it.
-            items, seconds = self._pace.get(method, (0, 0))
-            stop = size if seconds > _TASK_SECONDS else min(size, start + int(64 * items) + 1)
-            expected = (stop - start) * seconds / max(items, 1)
-            shares = min(self._pool.idle, int(expected / _SHARE_SECONDS))
-            if shares > 1:  # as many tasks for each, so that they end together
-                shares *= math.ceil(expected / shares / _TASK_SECONDS)
-            count = min(stop - start, max(shares, math.ceil(expected / _TASK_SECONDS), 1))
-            room = _TASK_SECONDS if count > 1 else expected
-            ends = [start + (stop - start) * i // count for i in range(count + 1)]
-            pieces = [
-                _Piece(self, method, cut(slice(a, b)), b - a, room, Future())
-                for a, b in itertools.pairwise(ends)
-            ]
-            self._pool.send(pieces)
-            results += [clients.awaited(piece.result) for piece in pieces]
-            start = stop
+            ends, seconds = self._next_slices(method, start, size)
+            requests = []
+            for first, stop in itertools.pairwise(ends):
+                call = workers.Call(self.broadcast.name, method, arguments(slice(first, stop)))
+                requests.append(_Request(self, call, stop - first, seconds, Future()))
+            self._pool.enqueue(requests)
+            results += [clients.awaited(request.result) for request in requests]
+            start = ends[-1]
         return results
 
-    def learn(self, method: str, size: int, seconds: float) -> None:
-        items, spent = self._pace.get(method, (0, 0))
-        kept = 0.5 if spent > 8 * _TASK_SECONDS else 1
-        self._pace[method] = kept * items + size, kept * spent + seconds
+    def record(self, method: str, items: int, seconds: float) -> None:
+        """Learn from a finished call. Older calls fade once they add up to several tasks."""
+        pace = self._paces.get(method, _Pace())
+        kept = 0.5 if pace.seconds > 8 * _TASK_SECONDS else 1
+        self._paces[method] = _Pace(kept * pace.items + items, kept * pace.seconds + seconds)
 
     def end(self) -> None:
         # After an error, threads that are still running must not turn to the caller's copy.
-        self.is_away = not self._pool.succeeded
-        self.parcel.unpack()
+        self.is_active = not self._pool.succeeded
+        self.broadcast.deserialize()
+
+    def _next_slices(self, method: str, start: int, size: int) -> tuple[list[int], float]:
+        """The bounds of the slices to request next, and how much of a task each takes up."""
+        pace = self._paces.get(method, _Pace())
+        count = size - start
+        if pace.seconds <= _TASK_SECONDS:
+            count = min(count, int(_MOST_EXTRAPOLATION * pace.items) + 1)
+        expected = count * pace.seconds / max(pace.items, 1)
+        shares = min(self._pool.idle, int(expected / _LEAST_SPLIT_SECONDS))
+        if shares > 1:  # Each idle slot gets as many tasks, so that they end together.
+            shares *= math.ceil(expected / shares / _TASK_SECONDS)
+        slices = min(count, max(shares, math.ceil(expected / _TASK_SECONDS), 1))
+        ends = [start + count * i // slices for i in range(slices + 1)]
+        return ends, _TASK_SECONDS if slices > 1 else expected

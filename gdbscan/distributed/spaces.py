@@ -1,85 +1,190 @@
-"""Costly spaces other than a user's function, which finds the workers by itself.
+"""A wrapper that has an executor's workers compute the distances of any space.
 
-For the length of a run, an attribute of the space hides the method that does its heavy work. The
-space keeps its class, so the same indexes serve it.
+The workers hold the whole space. Only row numbers and results travel, also for a subset.
 """
 
 import copy
-from typing import Any
+import math
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows
-from gdbscan.distributed.pool import Errand, Pool
-from gdbscan.domains.graphs.nodes import NodeSpace
-from gdbscan.domains.graphs.structural import StructuralSpace
+from gdbscan.data import Data
 from gdbscan.pairs import Pairs
-from gdbscan.predicates.ball import Balls
-from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.protocols.spaces import Space
-from gdbscan.spaces.calls import POOL, cost_away
-from gdbscan.spaces.function import FunctionSpace
+from gdbscan.protocols.spaces import CallCounter, Remote, Space, Workers
 
-_COSTLY = 1e-6  # seconds a pair. Below this, threads beat the way to a worker and back
+V = TypeVar("V")
 
 
-def spread(neighborhoods: Neighborhoods) -> None:
-    """Have the workers measure for these neighbourhoods, if they are the balls of such a space."""
-    if not ((pool := POOL.get()) and isinstance(neighborhoods, Balls)):
-        return
-    space = neighborhoods.space
-    if isinstance(space, StructuralSpace):
-        _compare_away(space, pool.errand(copy.copy(space), True), pool)
-    elif _is_costly(space):
-        _measure_away(space, np.arange(space.n), pool.errand(copy.copy(space), space.threads), pool)
-        _hide(neighborhoods, pool, threads=True)
+class RemoteSpace(Space):
+    """Sends `measure` to the workers, and `test` and `within` if the space has its own.
 
+    Every other question goes to the space on the caller. `rows` are the numbers of that space's
+    rows in the one that the workers hold.
+    """
 
-def _is_costly(space: Space) -> bool:
-    if isinstance(space, FunctionSpace | NodeSpace) or type(space).within is not Space.within:
-        return False
-    return space.cost >= _COSTLY or not space.threads
+    def __init__(self, space: Space, remote: Remote, rows: Rows) -> None:
+        super().__init__(space.n)
+        self._space = space
+        self._remote = remote
+        self._rows = rows
+        self.calls = space.calls
+        self.triangle = space.triangle
+        self.opaque = space.opaque
+        self.is_pairwise = space.is_pairwise
+        self.is_ratio = space.is_ratio
+        self.diameter = space.diameter
+        self.tiles = space.tiles
+        self.rejects_cheaply = space.rejects_cheaply
+        self.uses_cutoff = space.uses_cutoff
+        self.suits_pivots = space.suits_pivots
 
+    @classmethod
+    def around(cls, space: Space, workers: Workers) -> "RemoteSpace":
+        return cls(space, workers.remote(_WorkerSpace(space), space.threads), np.arange(space.n))
 
-def _measure_away(space: Space, rows: Rows, errand: Errand, pool: Pool) -> None:
-    """`rows` are this space's in the one that the workers have."""
+    def __copy__(self) -> "RemoteSpace":
+        return RemoteSpace(self._space, self._remote, self._rows)
 
-    def measure(p: Rows, q: Rows, cutoff: float) -> Floats:
-        pieces = errand.map("measure", len(p), lambda at: (rows[p[at]], rows[q[at]], cutoff))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copy.copy, (self._space,)  # A pickle has no workers, and so needs no wrapper.
+
+    # What the workers answer.
+
+    @property
+    def threads(self) -> bool:  # type: ignore[override]
+        return self._remote.is_active or self._space.threads
+
+    @property
+    def cost(self) -> float:  # type: ignore[override]
+        return self._remote.cost(self._space.cost)
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        p, q = self._rows[p], self._rows[q]
+        pieces = self._ask("measure", len(p), lambda at: (p[at], q[at], cutoff))
         return np.concatenate([np.empty(0), *pieces])
 
-    def take(some: Rows) -> Space:
-        subset = plain.take(some)
-        _measure_away(subset, rows[some], errand, pool)
-        return subset
-
-    plain = copy.copy(space)
-    _hide(space, pool, measure=measure, take=take, threads=True, cost=cost_away(space.cost))
-
-
-def _compare_away(space: StructuralSpace, errand: Errand, pool: Pool) -> None:
-    def are_close(pairs: Pairs, eps: float) -> Mask:
-        pieces = errand.map("are_close", pairs.size, lambda at: (pairs.where(at), eps))
+    def test(self, p: Rows, q: Rows, eps: float) -> Mask:
+        if type(self._space).test is Space.test:
+            return super().test(p, q, eps)
+        p, q = self._rows[p], self._rows[q]
+        pieces = self._ask("test", len(p), lambda at: (p[at], q[at], eps))
         return np.concatenate([np.empty(0, bool), *pieces])
 
-    def take(some: Rows) -> Space:
-        subset = plain.take(some)
-        _compare_away(subset, errand, pool)
-        return subset
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        if type(self._space).within is Space.within:
+            return super().within(rows, others, eps)
+        involved = np.union1d(rows, others)
+        rows, others = involved.searchsorted(rows), involved.searchsorted(others)
+        subset = self._rows[involved]
 
-    plain = copy.copy(space)
-    _hide(space, pool, are_close=are_close, take=take)
+        def columns(at: slice) -> tuple[Any, ...]:
+            # Work is counted in pairs, but the tile is cut only between its columns.
+            start = math.ceil(at.start / max(len(rows), 1))
+            stop = math.ceil(at.stop / max(len(rows), 1))
+            return subset, rows, others[start:stop], eps
+
+        pieces = self._ask("within", len(rows) * len(others), columns)
+        return Pairs.concatenate(pieces).renumbered(involved)
+
+    def _ask(
+        self, method: str, size: int, arguments: Callable[[slice], tuple[Any, ...]]
+    ) -> list[Any]:
+        pieces = self._remote.map(method, size, arguments)
+        self.calls.value += sum(calls for _, calls in pieces)
+        return [result for result, _ in pieces]
+
+    # What the space on the caller answers.
+
+    def keep(self, rows: Rows) -> None:
+        self._space = self._space.take(rows)
+        self._rows = self._rows[rows]
+
+    def view(self, kind: type[V]) -> V | None:
+        return self._space.view(kind)
+
+    def share(self, eps: float) -> float:
+        if type(self._space).share is Space.share:
+            return super().share(eps)
+        return self._space.share(eps)
+
+    def subset_effort(self, eps: float) -> float:
+        return self._space.subset_effort(eps)
+
+    def radius(self, eps: float) -> float:
+        return self._space.radius(eps)
+
+    def rank(self, rows: Rows) -> Rows:
+        return self._space.rank(rows)
+
+    def twins(self, rows: Rows) -> Rows | None:
+        return self._space.twins(rows)
+
+    def show(self, row: int) -> str:
+        return self._space.show(row)
+
+    def spot_check(self, eps: float) -> None:
+        self._space.spot_check(eps)
+
+    def confirm(self, pairs: Pairs, eps: float) -> None:
+        self._space.confirm(pairs, eps)
+
+    def extended(self, data: Data) -> Space:
+        return self._space.extended(data)
+
+    @property
+    def can_extend(self) -> bool:
+        return self._space.can_extend
+
+    def learnt(self) -> Hashable:
+        return self._space.learnt()
+
+    def learns_the_same_with(self, some: Callable[[], Data]) -> bool:
+        return self._space.learns_the_same_with(some)
+
+    def portable(self, data: Data) -> Any:
+        return self._space.portable(data)
+
+    def on_workers(self, workers: Workers) -> Space:
+        return self
+
+    def graph_snapshot(self, graph: Any) -> Any:
+        return self._space.graph_snapshot(graph)
+
+    def confined(self, groups: Rows) -> Space:
+        return self._space.confined(groups)
 
 
-def _hide(owner: Space | Balls, pool: Pool, **attributes: Any) -> None:
-    own = vars(owner)
-    hidden = {name: own[name] for name in attributes if name in own}
+class _WorkerSpace:
+    """A space on a worker. Each method returns its result, and the calls that it has counted."""
 
-    def restore() -> None:
-        if pool.succeeded:  # or threads may still be at work, and must find the pool closed
-            for name in attributes:
-                del own[name]
-            own.update(hidden)
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._copies: dict[int, Space] = {}
 
-    own.update(attributes)
-    pool.undo.callback(restore)
+    def _own_copy(self) -> Space:
+        """This thread's shallow copy, with its counter at 0. It keeps what the space caches."""
+        thread = threading.get_ident()
+        if thread not in self._copies:
+            self._copies[thread] = copy.copy(self._space)
+        space = self._copies[thread]
+        space.calls = CallCounter()
+        return space
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> tuple[Floats, int]:
+        space = self._own_copy()
+        return space.measure(p, q, cutoff), space.calls.value
+
+    def test(self, p: Rows, q: Rows, eps: float) -> tuple[Mask, int]:
+        space = self._own_copy()
+        return space.test(p, q, eps), space.calls.value
+
+    def within(self, subset: Rows, rows: Rows, others: Rows, eps: float) -> tuple[Pairs, int]:
+        """`rows`, `others` and the result are positions in `subset`."""
+        if not (len(rows) and len(others)):
+            return Pairs(rows[:0], others[:0], np.empty(0)), 0
+        space = self._own_copy().take(subset)
+        return space.within(rows, others, eps), space.calls.value

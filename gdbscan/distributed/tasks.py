@@ -1,10 +1,9 @@
 """A graph of tasks, which any of Dask's schedulers can run."""
 
 import itertools
-import math
 import pickle
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import attrgetter
@@ -21,126 +20,117 @@ from dask.task_spec import List, Task, TaskRef
 
 from gdbscan.distributed import clients
 from gdbscan.distributed.job import Job
-from gdbscan.distributed.mail import Mail, Outcome
+from gdbscan.distributed.shuffle import Output, shuffle
 from gdbscan.runtime.run import Run
 
 Key = tuple[str, int]
 
-DIRECT = 1024  # pairs of sender and addressee. Past this, mail is bundled on the way
-_PACKING = {"dumps": cloudpickle.dumps, "loads": pickle.loads}
+_SHUFFLE = "shuffle"
+_CLOUDPICKLE = {"dumps": cloudpickle.dumps, "loads": pickle.loads}
 
 
-class Tasks:
+class TaskGraph:
+    """The tasks of one job. It grows by steps, and `compute` runs what has been added so far."""
+
     def __init__(self, job: Job, executor: Any, run: Run) -> None:
-        self.job, self._executor, self._run = job, executor, run
-        self.graph: dict[Any, Any] = {}
+        self.job = job
+        self._executor = executor
+        self._run = run
+        self._tasks: dict[Any, Any] = {}
         self._annotated: list[HighLevelGraph] = []
         self._futures: list[Any] = []
-        self._token, self._count = uuid.uuid4().hex, itertools.count()
+        self._token = uuid.uuid4().hex
+        self._numbers = itertools.count()
 
     def include(self, graph: Any) -> None:
         """Add the tasks of an input. For a client they keep annotations such as `retries`."""
         if clients.is_client(self._executor) and has_annotations(graph):
             self._annotated.append(graph)
         else:
-            self.graph.update(graph)
+            self._tasks.update(graph)
 
-    def add(self, step: str, function: Callable[..., Any], *inputs: Any) -> Key:
-        """Each input is a key, or a list of keys."""
-        key = f"{step}-{self._token}", next(self._count)
-        refs = [List(*map(TaskRef, k)) if isinstance(k, list) else TaskRef(k) for k in inputs]
-        self.graph[key] = Task(key, function, *refs)
-        return key
+    def step(self, step: Callable[..., Output], where: str, fixed: list[Any], *inputs: Any) -> Key:
+        """Add the task `step(job, run, *fixed, *inputs)`. `where` is for error messages."""
+        return self._add(step.__name__, partial(self.job.run_step, step, where, *fixed), *inputs)
 
-    def step(self, step: Callable[..., Outcome], where: str, fixed: list[Any], *inputs: Any) -> Key:
-        return self.add(step.__name__, partial(self.job.do, step, where, *fixed), *inputs)
-
-    def exchange(
-        self, step: str, senders: list[Key], addressees: range, light: bool = False
+    def shuffle(
+        self, name: str, senders: list[Key], receivers: int, is_small: bool = False
     ) -> list[list[Key]]:
-        """For each addressee, the tasks that hold its mail, in the order of the senders.
+        """Add a shuffle, and return each receiver's inbox."""
+        add_task = partial(self._add, f"{_SHUFFLE}-{name}")
+        return shuffle(add_task, senders, range(receivers), is_small)
 
-        Mail is `light` if one task can hold all of it.
-        """
-
-        step += "-mail"
-
-        def pick(senders: Sequence[Key], addressees: range) -> list[Key]:
-            return [self.add(step, partial(_pick, addressees), sender) for sender in senders]
-
-        if light:
-            sack = self.add(step, _pool, pick(senders, addressees))
-            return [pick([sack], range(to, to + 1)) for to in addressees]
-        if len(senders) * len(addressees) <= DIRECT or min(len(senders), len(addressees)) < 4:
-            return [pick(senders, range(to, to + 1)) for to in addressees]
-        # As at a post office: n senders and addressees need n sqrt(n) tasks, not n squared.
-        inboxes = []
-        for district in _bundles(addressees):
-            sacks = [self.add(step, _pool, pick(some, district)) for some in _bundles(senders)]
-            inboxes += [pick(sacks, range(to, to + 1)) for to in district]
-        return inboxes
-
-    def compute(self, kept: list[Key], telling: list[Key]) -> list[Any]:
-        """Run the graph, and return what some tasks tell. Only the `kept` ones stay in it."""
-        told = [self.add("told", attrgetter("told"), key) for key in telling]
-        self._run.tasks += len(self.graph) + sum(map(len, self._annotated))
-        self._run.progress.expect(len(told))
+    def compute(self, kept: list[Key], reporting: list[Key]) -> list[dict[str, Any]]:
+        """Run the graph, and return the reports of some tasks. Only the `kept` ones stay in it."""
+        report_keys = [self._add("report", attrgetter("report"), key) for key in reporting]
+        self._run.tasks += len(self._tasks) + sum(map(len, self._annotated))
+        self._run.progress.expect(len(report_keys))
+        run_graph = self._on_client if clients.is_client(self._executor) else self._on_scheduler
         try:
-            results, reports = self._get(kept, told)
+            results, reports = run_graph(kept, report_keys)
         except BaseException:
             self.job.abandoned = True
-            for future in self._futures:  # or the traceback would keep the cluster at work
+            for future in self._futures:  # The traceback would keep the cluster at work.
                 future.release()
             raise
-        self.graph = dict(zip(kept, results, strict=False))
+        self._tasks = dict(zip(kept, results, strict=True))
         self._annotated = []
         calls = sum(report["calls"] for report in reports)
         self._run.counters.append(lambda: calls)
         self._run.choices += [choice for report in reports for choice in report["choices"]]
         return reports
 
-    def array(self, finished: list[Key], sizes: list[int], column: str, kind: type) -> Any:
-        """A column of the results. Empty chunks have had no task."""
-        name, chunk = f"{column}-{self._token}", iter(finished)
-        graph: Any = self.graph | {
-            (name, i): (partial(_column, column), next(chunk)) if size else np.empty(0, kind)
+    def array(self, finished: list[Key], sizes: list[int], column: str, dtype: type) -> Any:
+        """A column of the results as a Dask array. Empty chunks have had no task."""
+        name = f"{column}-{self._token}"
+        keys = iter(finished)
+        graph: Any = self._tasks | {
+            (name, i): (partial(_column, column), next(keys)) if size else np.empty(0, dtype)
             for i, size in enumerate(sizes)
         }
-        return dask.array.Array(graph, name, (tuple(sizes),), meta=np.empty(0, kind))
+        return dask.array.Array(graph, name, (tuple(sizes),), meta=np.empty(0, dtype))
 
-    def _get(self, kept: list[Key], told: list[Key]) -> tuple[Any, list[Any]]:
-        """Results that may stay on the workers, and the values of the `told` ones."""
-        if not clients.is_client(self._executor):
-            get: Any = dask.base.get_scheduler(scheduler=self._executor) or dask.threaded.get
-            if get is dask.local.get_sync:
-                results = get(self.graph, [*kept, *told])
-            else:
-                waiter = ThreadPoolExecutor(1, "gdbscan")
-                # A pool's own pickling takes no lambda.
-                is_away = not isinstance(self._executor, ThreadPoolExecutor | None)
-                packing: Any = _PACKING if is_away else {}
-                running = waiter.submit(get, self.graph, [*kept, *told], **packing)
-                waiter.shutdown(wait=False)
-                results = clients.awaited(running)
-            self._run.progress.advance(len(told), "tasks")
-            return results, list(results[len(kept) :])
+    def _add(self, name: str, function: Callable[..., Any], *inputs: Any) -> Key:
+        """Each input is a key, or a list of keys."""
+        key = f"{name}-{self._token}", next(self._numbers)
+        refs = [List(*map(TaskRef, k)) if isinstance(k, list) else TaskRef(k) for k in inputs]
+        self._tasks[key] = Task(key, function, *refs)
+        return key
+
+    def _on_scheduler(self, kept: list[Key], wanted: list[Key]) -> tuple[list[Any], list[Any]]:
+        """The values of both lists of keys, from a scheduler that runs in this process."""
+        get: Any = dask.base.get_scheduler(scheduler=self._executor) or dask.threaded.get
+        if get is dask.local.get_sync:
+            values = get(self._tasks, [*kept, *wanted])
+        else:
+            # A process pool's own pickling takes no lambda.
+            on_threads = isinstance(self._executor, ThreadPoolExecutor | None)
+            options: Any = {} if on_threads else _CLOUDPICKLE
+            # The scheduler gets a thread of its own, so that this one hears Ctrl-C.
+            thread = ThreadPoolExecutor(1, "gdbscan")
+            running = thread.submit(get, self._tasks, [*kept, *wanted], **options)
+            thread.shutdown(wait=False)
+            values = clients.awaited(running)
+        self._run.progress.advance(len(wanted), "tasks")
+        return list(values[: len(kept)]), list(values[len(kept) :])
+
+    def _on_client(self, kept: list[Key], wanted: list[Key]) -> tuple[list[Any], list[Any]]:
+        """Futures of the `kept` keys, which stay on the workers, and the `wanted` values."""
         from distributed import as_completed
 
-        # Mail goes first, or other workers would wait for it behind a long step.
-        urgency = {"priority": lambda key: int(isinstance(key, tuple) and "-mail-" in key[0])}
-        layer = MaterializedLayer(self.graph, annotations=urgency)
+        layer = MaterializedLayer(self._tasks, annotations={"priority": _priority})
         inputs = HighLevelGraph.merge(*self._annotated)
         graph = HighLevelGraph(
             {**inputs.layers, self._token: layer},
             {**inputs.dependencies, self._token: set(inputs.layers)},
         )
-        futures = self._executor.get(graph, [*kept, *told], sync=False)
+        futures = self._executor.get(graph, [*kept, *wanted], sync=False)
         self._futures += futures
         for future in as_completed(futures[len(kept) :], loop=self._executor.loop):
             if future.status != "finished":
-                future.result()
+                future.result()  # This raises the task's error.
             self._run.progress.advance(1, "tasks")
-        return futures, list(self._executor.gather(futures[len(kept) :]))
+        return futures[: len(kept)], list(self._executor.gather(futures[len(kept) :]))
 
 
 def has_annotations(graph: Any) -> bool:
@@ -148,22 +138,10 @@ def has_annotations(graph: Any) -> bool:
     return any(layer.annotations for layer in layers)
 
 
-def _column(name: str, finished: Outcome) -> Any:
-    return finished.kept["result"][name]
+def _priority(key: Any) -> int:
+    """A shuffle goes first, or other workers would wait for it behind a long step."""
+    return int(isinstance(key, tuple) and key[0].startswith(f"{_SHUFFLE}-"))
 
 
-def _bundles(items: Any) -> list[Any]:
-    size = math.isqrt(len(items))
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def _pick(addressees: range, sender: Outcome) -> Outcome:
-    return Outcome({}, {to: sender.mail[to] for to in addressees if to in sender.mail})
-
-
-def _pool(senders: list[Outcome]) -> Outcome:
-    mail: Mail = {}
-    for sender in senders:
-        for to, tables in sender.mail.items():
-            mail.setdefault(to, []).extend(tables)
-    return Outcome({}, mail)
+def _column(name: str, finished: Output) -> Any:
+    return finished.state["result"][name]

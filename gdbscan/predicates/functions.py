@@ -21,8 +21,8 @@ from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
 from gdbscan.protocols.indexes import Need
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
+from gdbscan.spaces.calls import NEARLY_ZERO, amounts, truths
 from gdbscan.spaces.function import FunctionSpace, Metric
-from gdbscan.spaces.truth import NEARLY_ZERO, amounts, truths
 
 
 @dataclass(frozen=True)

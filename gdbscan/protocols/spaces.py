@@ -8,6 +8,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
+from gdbscan import errors
 from gdbscan.arrays import Floats, Mask, Rows, sample_pairs
 from gdbscan.data import Data
 from gdbscan.pairs import Pairs
@@ -265,7 +266,7 @@ class Space(ABC):
 
     def show(self, row: int) -> str:
         """This row, for a message."""
-        return f"row {row}"
+        return "row " + errors.row_number(row)
 
     def spot_check(self, eps: float) -> None:  # noqa: B027
         """Before a search: test on a sample what the metric's author has only claimed."""

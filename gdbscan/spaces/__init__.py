@@ -1,1 +1,1 @@
-"""Objects together with a distance between them."""
+"""The spaces that belong to no domain: a user's function, and a matrix of distances."""

@@ -1,11 +1,16 @@
-"""The three forms of a user's function: plain, `batch=True`, and compiled by numba."""
+"""Calling a user's function on many rows, and reading what it returns.
 
+A function has one of three forms: plain, `batch=True`, or compiled by numba. Where it should give
+a truth value, a count passes as one, but a distance does not.
+"""
+
+import datetime
 import functools
 import inspect
 import itertools
+import numbers
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -13,33 +18,26 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Mask, Rows, sample
 from gdbscan.data import Data, is_frame
 from gdbscan.pairs import Block
-from gdbscan.spaces.truth import amounts, probe, truths
+from gdbscan.protocols.spaces import Remote, Workers
 
-_ALONE_CHECKS = 64
+NEARLY_ZERO = 1e-3
+"""Rounding leaves less than this of a distance of 0, even in an arccos of float32."""
+
+_ALONE_CHECKS = 64  # This many objects are tested with no neighbour but themselves.
+_TRUTHS = {bool, np.bool_}
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-
-POOL: ContextVar[Any] = ContextVar("pool", default=None)
-"""The `distributed.pool.Pool` of the call that is binding its predicates, if it has an executor."""
+"""Positional and keyword arguments."""
 
 
-def errand_for(owner: Any, threads: bool) -> Any:
-    """The way to this object's methods on the executor's workers, or None if there are none."""
-    pool = POOL.get()
-    return pool and pool.errand(owner, threads)
-
-
-def cost_away(seconds: float) -> float:
-    """What indexes are told of a call on a worker. They size blocks by it, and these must be
-    longer than a round trip."""
-    return seconds / 25 + 1e-7
+# The arguments.
 
 
 def cutoff_arguments(fn: Any, asked: bool) -> Callable[[float], Arguments] | None:
     """From a cutoff to what follows the two objects in a call, if the function takes one."""
     try:
         parameters = dict(inspect.signature(fn).parameters)
-    except ValueError:  # some built-in functions show no signature
+    except ValueError:  # Some built-in functions show no signature.
         parameters = {}
     named = parameters.get("cutoff")
     if not (asked or (named and named.default is named.empty)):
@@ -60,7 +58,7 @@ def _by_position(*values: Any) -> Arguments:
 
 
 def _is_compiled(fn: Any) -> bool:
-    numba = sys.modules.get("numba")  # nobody has a compiled function unless it is imported
+    numba = sys.modules.get("numba")  # Nobody has a compiled function unless it is imported.
     if numba is None or not numba.extending.is_jitted(fn):
         return False
     return not fn.targetoptions.get("forceobj")
@@ -72,7 +70,7 @@ def _typed_objects(data: Data) -> Any:
 
     if isinstance(data.values, np.ndarray):
         return data.values if data.values.dtype.isnative else None
-    if is_frame(data.values):  # compiled code can read no record, only its numbers
+    if is_frame(data.values):  # Compiled code can read no record, only its numbers.
         table = data.matrix()
         return None if table is None or table.dtype == object else np.ascontiguousarray(table)
     kinds = {(type(item), *_layout(item)) for item in data.objects}
@@ -80,8 +78,63 @@ def _typed_objects(data: Data) -> Any:
         return None
     if isinstance(data.objects[0], str | np.ndarray):
         return List(data.objects)
-    values = np.array(data.objects) if isinstance(data.objects[0], int | float) else None
-    return None if values is None or values.dtype == object else values
+    if not isinstance(data.objects[0], int | float):
+        return None
+    values = np.array(data.objects)
+    return None if values.dtype == object else values
+
+
+def _layout(item: Any) -> tuple[Any, ...]:
+    """What makes two arrays different types to numba."""
+    if not isinstance(item, np.ndarray):
+        return ()
+    return item.dtype, item.ndim, item.flags.c_contiguous, item.flags.writeable
+
+
+# The results.
+
+
+def truths(results: list[Any] | Array) -> Mask:
+    """Each result as a truth value."""
+    if isinstance(results, np.ndarray):
+        return results.astype(bool)
+    return np.fromiter(map(bool, results), bool)
+
+
+def amounts(results: list[Any] | Array) -> Floats:
+    """The results that are numbers other than 0 and 1. Those two may just say no and yes."""
+    if isinstance(results, np.ndarray) and results.dtype.kind in "biuf":
+        values = results.astype(float)
+    elif set(map(type, results)) <= _TRUTHS:
+        return np.zeros(len(results))
+    else:
+        values = np.array([amount(result) or 0.0 for result in results])
+    return np.where(values == 1, 0, values)
+
+
+def amount(result: Any) -> float | None:
+    """A result as a number, or None if it is something else, such as a bool, a set or a match."""
+    if isinstance(result, np.ndarray) and result.size == 1:
+        result = result.flat[0]
+    if isinstance(result, datetime.timedelta):
+        return result.total_seconds()
+    if isinstance(result, np.timedelta64):
+        return float(result.astype(np.int64))
+    if isinstance(result, bool | complex) or not isinstance(result, numbers.Number):
+        return None
+    try:
+        return float(result)  # type: ignore[arg-type]
+    except OverflowError:  # This is a long mask of bits.
+        return None
+
+
+def probe(ask: Callable[[], list[Any] | Array], count: int) -> Floats:
+    """The numbers from calls that a function need not be ready for. NaN where there are none."""
+    try:
+        with np.errstate(all="ignore"):
+            return np.array([amount(result) for result in ask()], float)
+    except Exception:
+        return np.full(count, np.nan)
 
 
 def _one_each(returned: Any, count: int, what: str) -> Array:
@@ -95,15 +148,23 @@ def _one_each(returned: Any, count: int, what: str) -> Array:
     return values
 
 
+# The calls.
+
+
 class _Function:
+    """A function together with the objects, in the form that it takes them."""
+
     def __init__(self, fn: Callable[..., Any], data: Data, batch: bool) -> None:
-        self._fn, self._data, self._batch = fn, data, batch
-        typed = _typed_objects(data) if _is_compiled(fn) and not batch else None
-        self.compiled = typed is not None
-        self._objects: Any = typed if self.compiled else data.stacked if batch else data.boxed
+        self._fn = fn
+        self._data = data
+        self._batch = batch
+        self._objects: Any = _typed_objects(data) if _is_compiled(fn) and not batch else None
+        self.compiled = self._objects is not None
+        if not self.compiled:
+            self._objects = data.stacked if batch else data.boxed
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._fn, self._data, self._batch)  # a typed list has no pickle
+        return type(self), (self._fn, self._data, self._batch)  # A typed list has no pickle.
 
 
 class PairFunction(_Function):
@@ -115,7 +176,8 @@ class PairFunction(_Function):
         if self.compiled:
             results: Array = _compiled(_each_pair)(self._fn, self._objects, a, b, *more)
             return results
-        fn, first, second = self._fn, self._objects[a], self._objects[b]
+        fn = self._fn
+        first, second = self._objects[a], self._objects[b]
         if self._batch:
             return _one_each(fn(first, second, *more, **named), len(a), "pairs")
         pairs = zip(first.tolist(), second.tolist(), strict=True)
@@ -130,29 +192,31 @@ class BlockFunction(_Function):
 
     def __init__(self, fn: Callable[..., Any], data: Data, batch: bool) -> None:
         super().__init__(fn, data, batch)
-        self._counts = False
-        self._errand = errand_for(self, self.compiled)
+        self._returns_counts = False
+        self._remote: Remote | None = None
 
-    def use_workers(self, workers: Any) -> None:
+    def use_workers(self, workers: Workers) -> None:
         """Make the calls on these workers from now on."""
-        self._errand = workers.remote(self, self.compiled)
+        self._remote = workers.remote(self, self.compiled)
 
     def __call__(self, block: Block) -> Mask:
-        def cut(part: slice) -> tuple[Block]:
-            ends = block.indptr[part.start : part.stop + 1]
-            return (Block(block.rows[part], ends - ends[0], block.neighbors[ends[0] : ends[-1]]),)
+        def part_of_block(at: slice) -> tuple[Block]:
+            ends = block.indptr[at.start : at.stop + 1]
+            return (Block(block.rows[at], ends - ends[0], block.neighbors[ends[0] : ends[-1]]),)
 
         if not len(block.rows):
             return np.zeros(0, bool)
-        if self._errand:
-            return np.concatenate(self._errand.map("_test", len(block.rows), cut))
+        if self._remote:
+            return np.concatenate(self._remote.map("_test", len(block.rows), part_of_block))
         return self._test(block)
 
     def _test(self, block: Block) -> Mask:
         results = self._call(block)
-        if not self._counts and (values := amounts(results)).any():
-            self._refuse_measure(block.rows, results, values)
-            self._counts = True
+        if not self._returns_counts:
+            values = amounts(results)
+            if values.any():
+                self._refuse_measure(block.rows, results, values)
+                self._returns_counts = True
         return truths(results)
 
     def _refuse_measure(self, rows: Rows, results: list[Any] | Array, values: Floats) -> None:
@@ -163,12 +227,16 @@ class BlockFunction(_Function):
         if not (is_count.all() and (alone == 0).any() and np.isin(alone, (0, 1)).all()):
             i = np.flatnonzero(values)[0]
             raise ValueError(
-                f"The core predicate's function gave {results[i]} for {self._data.show(rows[i])}, "
-                "which is no truth value. Compare it with a threshold, as in len(neighbours) >= 5."
+                f"The core predicate's function gave {results[i]} for "
+                + self._data.show(rows[i])
+                + ", which is no truth value. Compare it with a threshold, as in "
+                "len(neighbours) >= 5."
             )
 
     def _call(self, block: Block) -> list[Any] | Array:
-        fn, objects, (rows, indptr, neighbors) = self._fn, self._objects, block
+        fn = self._fn
+        objects = self._objects
+        rows, indptr, neighbors = block
         if self.compiled:
             loop = _each_array if isinstance(objects, np.ndarray) else _each_list
             results: Floats = _compiled(loop)(fn, objects, *block)
@@ -176,7 +244,8 @@ class BlockFunction(_Function):
         if self._batch:
             returned = fn(objects[rows], objects[neighbors], indptr[:-1])
             return _one_each(returned, len(rows), "objects")
-        near, spans = objects[neighbors].tolist(), itertools.pairwise(indptr.tolist())
+        near = objects[neighbors].tolist()
+        spans = itertools.pairwise(indptr.tolist())
         asked = zip(objects[rows].tolist(), spans, strict=True)
         return [fn(obj, near[a:b]) for obj, (a, b) in asked]
 
@@ -198,22 +267,19 @@ def _each_pair(fn: Any, objects: Any, a: Rows, b: Rows, *more: Any) -> Floats:
 
 
 def _each_array(fn: Any, objects: Array, rows: Rows, indptr: Rows, neighbors: Rows) -> Floats:
-    results, near = np.empty(len(rows)), objects[neighbors]
+    """`fn` of each row of a block and its neighbours, where the objects are in an array."""
+    results = np.empty(len(rows))
+    near = objects[neighbors]
     for i in range(len(rows)):
         results[i] = fn(objects[rows[i]], near[indptr[i] : indptr[i + 1]])
     return results
 
 
 def _each_list(fn: Any, objects: Any, rows: Rows, indptr: Rows, neighbors: Rows) -> Floats:
+    """The same, where they are in a typed list."""
     results = np.empty(len(rows))
     for i in range(len(rows)):
         results[i] = fn(
             objects[rows[i]], [objects[q] for q in neighbors[indptr[i] : indptr[i + 1]]]
         )
     return results
-
-
-def _layout(item: Any) -> tuple[Any, ...]:
-    if not isinstance(item, np.ndarray):
-        return ()
-    return item.dtype, item.ndim, item.flags.c_contiguous, item.flags.writeable

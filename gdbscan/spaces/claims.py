@@ -1,4 +1,7 @@
-"""What a metric's claims prove despite rounding, and whether it keeps them."""
+"""What a user may claim of a metric: the triangle inequality, and a faithful cutoff.
+
+`shell` is what the inequality proves despite rounding. The checks test a claim on a sample.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,29 +29,38 @@ def check_triangles(
     show: Callable[[int], str], a: int, b: int, rows: Rows, to_a: Floats, to_b: Floats
 ) -> None:
     """Test the triangle that each of these rows, b among them, makes with a and b."""
-    base, near, far = to_a[rows == b][0], np.minimum(to_a, to_b), np.maximum(to_a, to_b)
+    base = to_a[rows == b][0]
+    near, far = np.minimum(to_a, to_b), np.maximum(to_a, to_b)
     with np.errstate(over="ignore"):
         broken = np.maximum(far, base) > (near + np.minimum(far, base)) * (1 + ROUNDING)
-    for i in np.flatnonzero(broken)[:1]:
-        sides = np.array([to_b[i], to_a[i], base])
-        short, middle, long = np.sort(sides)
+    if broken.any():
+        i = broken.argmax()
         corners = [a, b, rows[i]]
+        sides = np.array([to_b[i], to_a[i], base])  # Each lies opposite its corner.
+        short, middle, long = np.sort(sides)
         via = corners.pop(int(sides.argmax()))
         raise ValueError(
-            f"The metric breaks the triangle inequality: {show(corners[0])} and "
-            f"{show(corners[1])} are {long} apart, but only {short} + {middle} by "
-            f"way of {show(via)}. Drop triangle=True, and name no metric index."
+            "The metric breaks the triangle inequality: "
+            + show(corners[0])
+            + " and "
+            + show(corners[1])
+            + f" are {long} apart, but only {short} + {middle} by way of "
+            + show(via)
+            + ". Drop triangle=True, and name no metric index."
         )
 
 
 def spot_check_triangles(space: Space) -> None:
+    """Test every triangle of a few rows."""
     rows = sample(space.n, _SAMPLE)
     p, q = np.triu_indices(len(rows), 1)
     matrix = np.zeros((len(rows), len(rows)))
     matrix[p, q] = matrix[q, p] = space.distances(rows[p], rows[q])
     with np.errstate(over="ignore"):
-        broken = matrix > (matrix[:, None] + matrix).min(axis=2, initial=np.inf) * (1 + ROUNDING)
-    for i, j in np.argwhere(broken)[:1]:
+        shortest_detour = (matrix[:, None] + matrix).min(axis=2, initial=np.inf)
+        broken = matrix > shortest_detour * (1 + ROUNDING)
+    if broken.any():
+        i, j = np.argwhere(broken)[0]
         check_triangles(space.show, rows[i], rows[j], rows, matrix[i], matrix[j])
 
 
@@ -61,12 +73,17 @@ def spot_check_cutoff(space: Space, pairs: Pairs, eps: float) -> None:
 
 
 def _check_cutoff(space: Space, pairs: Pairs, cutoff: float) -> None:
-    p, q, distance = pairs.p, pairs.q, np.asarray(pairs.distance)
+    p, q = pairs.p, pairs.q
+    distance = np.asarray(pairs.distance)
     cut = space.distances(p, q, cutoff)
     wrong = np.where(distance <= cutoff, ~np.isclose(cut, distance, ROUNDING, 0), cut <= cutoff)
-    for i in np.flatnonzero(wrong)[:1]:
+    if wrong.any():
+        i = wrong.argmax()
         raise ValueError(
-            f"With the cutoff {cutoff} the metric gives {cut[i]} for {space.show(p[i])} and "
-            f"{space.show(q[i])}, which are {distance[i]} apart. Up to the cutoff it must give "
+            f"With the cutoff {cutoff} the metric gives {cut[i]} for "
+            + space.show(p[i])
+            + " and "
+            + space.show(q[i])
+            + f", which are {distance[i]} apart. Up to the cutoff it must give "
             "the distance, and past it something larger than the cutoff."
         )

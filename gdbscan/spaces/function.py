@@ -1,8 +1,11 @@
-"""A user's own function as a metric. Nothing is assumed of it that is not checked."""
+"""A user's own function as a metric. Nothing is assumed of it that is not checked.
+
+`p` and `q` are rows of a space, which may be a subset. `a` and `b` are rows of the whole data, in
+the order in which the function gets them.
+"""
 
 import copy
 import math
-import time
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -14,28 +17,53 @@ from gdbscan.arrays import Array, Floats, Mask, Rows, sample, sample_pairs
 from gdbscan.data import Data
 from gdbscan.emptied import find_emptied
 from gdbscan.pairs import Pairs
-from gdbscan.protocols.spaces import CallCounter, Measure, Space
-from gdbscan.spaces.calls import PairFunction, cost_away, cutoff_arguments, errand_for
+from gdbscan.protocols.spaces import CallCounter, Measure, Remote, Space, Workers
+from gdbscan.runtime import policy, rates
+from gdbscan.spaces.calls import NEARLY_ZERO, PairFunction, cutoff_arguments, probe
 from gdbscan.spaces.claims import ROUNDING, spot_check_cutoff, spot_check_triangles
-from gdbscan.spaces.truth import NEARLY_ZERO, probe
 
 _SPOT_CHECKS = 64
 _SELF_CHECKS = 4
+# A function is timed on samples of 1, 4, 16, ... pairs. These are the sums of three and of six.
+_TIMED_CALLS = 21
+_TIMED_FAST_CALLS = 1365
+_TIMING_SECONDS = 10 * rates.SETUP
 
 
 @dataclass(frozen=True)
 class Metric(Measure):
     """A distance given by `fn(a, b)`: symmetric, and never negative or NaN.
 
-    Args:
-        triangle: Declares the triangle inequality, so that most pairs need no call.
-        lower_bound: A cheap function of two objects that never exceeds `fn`.
-        cutoff: Whether to call `fn(a, b, cutoff)`. Past the cutoff it may return any value past
-            it. A parameter named `cutoff` that has no default says the same.
-        prepare: A function that checks or converts each object once, new ones too. `fn` and
-            `lower_bound` get its results.
-        batch: Whether the functions take two equally long arrays of objects, and return an array.
-        threads: Whether several threads may call them at once. Compiled functions always may.
+    Parameters
+    ----------
+    fn : callable
+        The distance of two objects. Infinity means that they are never neighbours. A function
+        that numba has compiled is called from a compiled loop.
+    triangle : bool, default False
+        Declares the triangle inequality, so that most pairs need no call.
+    lower_bound : callable, optional
+        A cheap function of two objects that never exceeds `fn`.
+    cutoff : bool, default False
+        Whether to call `fn(a, b, cutoff)`. Past the cutoff it may return any value past it. A
+        parameter named `cutoff` that has no default says the same.
+    prepare : callable, optional
+        Checks or converts each object once, new ones too. `fn` and `lower_bound` get its results.
+    batch : bool, default False
+        Whether the functions take two equally long arrays of objects, and return an array.
+    threads : bool, default False
+        Whether several threads may call them at once. Compiled functions always may.
+
+    Notes
+    -----
+    Without `triangle` or `lower_bound`, n objects take up to n(n - 1)/2 calls, and one more for
+    each pair of neighbours, which is tested for symmetry. `triangle`, `lower_bound` and `cutoff`
+    are tested on samples, and a broken claim raises `ValueError`.
+
+    Examples
+    --------
+    >>> gap = gd.Metric(lambda a, b: abs(len(a) - len(b)), triangle=True)
+    >>> gd.dbscan(["a", "bb", "cc", "eeeeee"], 1, 2, metric=gap).labels
+    array([ 0,  0,  0, -1])
     """
 
     fn: Callable[..., Any]
@@ -56,6 +84,7 @@ class Metric(Measure):
             checks.one_of(name, getattr(self, name), (False, True))
 
     def bind(self, data: Data) -> Space:
+        """The space of these objects under this function."""
         return FunctionSpace(self, data)
 
 
@@ -68,16 +97,18 @@ class FunctionSpace(Space):
 
     def __init__(self, metric: Metric, data: Data) -> None:
         super().__init__(data.n)
-        self.metric, self.triangle = metric, metric.triangle
-        self._rows = np.arange(data.n)
+        self.metric = metric
+        self.triangle = metric.triangle
+        self._rows = np.arange(data.n)  # These are the data's rows that this space has.
         self._hold(data, data.select(metric.prepare))
         self._cutoff = cutoff_arguments(metric.fn, metric.cutoff)
         self.uses_cutoff = bool(self._cutoff or metric.lower_bound)
-        self._known: dict[str, float] = {}  # shared with subsets, so that each is learnt once
+        # The cost, and which checks have passed. Subsets share it, so that each is learnt once.
+        self._known: dict[str, float] = {}
 
     @property
     def threads(self) -> bool:  # type: ignore[override]
-        return self._reentrant or self._is_away
+        return self._reentrant or bool(self._remote and self._remote.is_active)
 
     @property
     def stops_early(self) -> bool:
@@ -87,41 +118,47 @@ class FunctionSpace(Space):
     @property
     def cost(self) -> float:  # type: ignore[override]
         if "cost" not in self._known:
-            p, q = sample_pairs(self.n, 1365 if self.function.compiled or self.metric.batch else 21)
+            is_fast = self.function.compiled or self.metric.batch
+            p, q = sample_pairs(self.n, _TIMED_FAST_CALLS if is_fast else _TIMED_CALLS)
             pairs = self._oriented(p, q)
-            [(seconds, done)] = (
-                self._errand.map("_timed", 1, lambda _: pairs)
-                if self._errand
-                else [self._timed(*pairs)]
-            )
-            self.calls.value += done
-            self._known["cost"] = seconds + 2e-8
-        return cost_away(self._known["cost"]) if self._is_away else self._known["cost"]
+            if self._remote:
+                [(seconds, calls)] = self._remote.map("_timed", 1, lambda _: pairs)
+            else:
+                seconds, calls = self._timed(*pairs)
+            self.calls.value += calls
+            self._known["cost"] = seconds + 2 * rates.RANDOM_ACCESS  # Two objects are fetched.
+        return self._remote.cost(self._known["cost"]) if self._remote else self._known["cost"]
+
+    def on_workers(self, workers: Workers) -> Space:
+        # Only the calls travel. The checks stay here, where they see all of the results.
+        space = copy.copy(self)
+        space._remote = workers.remote(self, self._reentrant)
+        return space
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         distance = np.zeros(len(p))
-        open_ = np.flatnonzero(p != q)
-        a, b = self._oriented(p[open_], q[open_])
+        asked = np.flatnonzero(p != q)
+        a, b = self._oriented(p[asked], q[asked])
         if self._bound and cutoff < math.inf:
-            distance[open_] = bounds = self._ask_bounds(a, b)
+            distance[asked] = bounds = self._ask_bounds(a, b)
             near = bounds <= cutoff * (1 + ROUNDING)
-            self._doubt(a[~near], b[~near], bounds[~near], cutoff)
-            open_, a, b = open_[near], a[near], b[near]
-        self.calls.value -= len(p) - len(a)  # only the function's own calls count
-        distance[open_] = self._ask(a, b, cutoff)
+            self._spot_check_bound(a[~near], b[~near], bounds[~near], cutoff)
+            asked = asked[near]
+            a, b = a[near], b[near]
+        self.calls.value -= len(p) - len(a)  # Only the function's own calls count.
+        distance[asked] = self._ask(a, b, cutoff)
         return distance
 
     def keep(self, rows: Rows) -> None:
         self._rows = self._rows[rows]
 
     def extended(self, data: Data) -> Space:
-        space, prepare = copy.copy(self), self.metric.prepare
         whole = self._data.followed_by(data)
-        space._hold(whole, self._seen.followed_by(data.select(prepare)) if prepare else whole)
-        space.n, space._rows = (
-            self.n + data.n,
-            np.append(self._rows, np.arange(self._data.n, whole.n)),
-        )
+        prepare = self.metric.prepare
+        space = copy.copy(self)
+        space._hold(whole, self._prepared.followed_by(data.select(prepare)) if prepare else whole)
+        space.n = self.n + data.n
+        space._rows = np.append(self._rows, np.arange(self._data.n, whole.n))
         return space
 
     def show(self, row: int) -> str:
@@ -156,20 +193,23 @@ class FunctionSpace(Space):
         a, b = self._rows[pairs.p], self._rows[pairs.q]
         own = np.stack([self._to_themselves(a), self._to_themselves(b)])
         distance = np.asarray(pairs.distance)
+        # No similarity is infinite, or greater for two objects than for one and itself.
         if not (np.isfinite(own).all() and (distance <= own.max(axis=0) * (1 + ROUNDING)).all()):
             return
         is_closer = distance < own.min(axis=0) * (1 - ROUNDING)
         values = Data(self._data.boxed[np.append(a, b)].tolist()).hashables()
         differ = np.array([x != y for x, y in zip(values[: len(a)], values[len(a) :], strict=True)])
         if (differ & (distance == own).all(axis=0)).mean() > 0.5:
-            return
+            return  # One value for all is a table's default.
         others = self._to_themselves(sample(self._data.n, _SPOT_CHECKS))
         if is_closer.any() or ((own > 0).all() and (others > 0).all()):
             i = is_closer.argmax()
             raise ValueError(
                 f"The metric looks like a similarity: it gives {own[0, i]} for "
-                f"{self._data.show(a[i])} and itself, and {distance[i]} for "
-                f"{self._show(a[i], b[i])}. Pass a distance, which is 0 for equal objects, such as "
+                + self._data.show(a[i])
+                + f" and itself, and {distance[i]} for "
+                + self._show(a[i], b[i])
+                + ". Pass a distance, which is 0 for equal objects, such as "
                 "lambda a, b: 1 - similarity(a, b). If it is one, return 0 where a is b."
             )
 
@@ -182,15 +222,21 @@ class FunctionSpace(Space):
         if (there != back).any():
             slack = ROUNDING * eps if eps < np.inf else 0
             differs = ~np.isclose(there, back, ROUNDING, slack) & (np.minimum(there, back) <= eps)
-            for i in np.flatnonzero(differs)[:1]:
+            if differs.any():
+                i = differs.argmax()
                 first, second = self._data.show(a[i]), self._data.show(b[i])
                 raise ValueError(self.asymmetry(first, second, there[i], back[i]))
         if self._bound:
             self._check_bounds(a, b, self._ask_bounds(a, b), there, eps)
 
     def asymmetry(self, a: str, b: str, there: float, back: float) -> str:
+        """The message for two objects whose distance depends on the direction."""
         return (
-            f"The metric is not symmetric: it gives {there} from {a} to {b}, but {back} back. "
+            f"The metric is not symmetric: it gives {there} from "
+            + a
+            + " to "
+            + b
+            + f", but {back} back. "
             "Make it so, for example by taking the larger of the two."
         )
 
@@ -228,39 +274,40 @@ class FunctionSpace(Space):
     def _to_themselves(self, rows: Rows) -> Floats:
         """The function's value for each of the data's rows and itself, or NaN if it has none."""
         self.calls.value += len(rows)
-        if not self._errand:
+        if not self._remote:
             return self._probed(rows)
-        return np.concatenate(self._errand.map("_probed", len(rows), lambda at: (rows[at],)))
+        return np.concatenate(self._remote.map("_probed", len(rows), lambda at: (rows[at],)))
 
     def _probed(self, rows: Rows) -> Floats:
         more, named = self._cutoff(math.inf) if self._cutoff else ((), {})
         return probe(lambda: self.function(rows, rows, *more, **named), len(rows))
 
-    def _hold(self, data: Data, seen: Data) -> None:
-        metric, self._data, self._seen = self.metric, data, seen
+    def _hold(self, data: Data, prepared: Data) -> None:
+        """Take these objects, of which the functions see the `prepared` form."""
+        metric = self.metric
+        self._data = data
+        self._prepared = prepared
         self._emptied = find_emptied(data.values) if isinstance(data.values, list) else None
-        self.function = PairFunction(metric.fn, seen, metric.batch)
-        self._bound = metric.lower_bound and PairFunction(metric.lower_bound, seen, metric.batch)
+        self.function = PairFunction(metric.fn, prepared, metric.batch)
+        self._bound = None
+        if metric.lower_bound:
+            self._bound = PairFunction(metric.lower_bound, prepared, metric.batch)
         compiled = self.function.compiled and (not self._bound or self._bound.compiled)
         self._reentrant = metric.threads or compiled
-        self._errand = errand_for(self, self._reentrant)
-
-    @property
-    def _is_away(self) -> bool:
-        return bool(self._errand and self._errand.is_away)
+        self._remote: Remote | None = None  # The workers do not have these objects.
 
     def _ask(self, a: Rows, b: Rows, cutoff: float) -> Floats:
         """`call`, on the executor's workers if there are any."""
-        if not (self._errand and len(a)):
+        if not (self._remote and len(a)):
             return self.call(a, b, cutoff)
-        pieces = self._errand.map("_counted", len(a), lambda at: (a[at], b[at], cutoff))
+        pieces = self._remote.map("_counted", len(a), lambda at: (a[at], b[at], cutoff))
         self.calls.value += sum(calls for _, calls in pieces)
         return np.concatenate([distance for distance, _ in pieces])
 
     def _ask_bounds(self, a: Rows, b: Rows) -> Floats:
-        if not (self._errand and len(a)):
+        if not (self._remote and len(a)):
             return self._bounds(a, b)
-        return np.concatenate(self._errand.map("_bounds", len(a), lambda at: (a[at], b[at])))
+        return np.concatenate(self._remote.map("_bounds", len(a), lambda at: (a[at], b[at])))
 
     def _counted(self, a: Rows, b: Rows, cutoff: float) -> tuple[Floats, int]:
         """`call`, and the further calls that it counts itself, for a caller elsewhere."""
@@ -269,6 +316,7 @@ class FunctionSpace(Space):
         return space.call(a, b, cutoff), space.calls.value
 
     def _bounds(self, a: Rows, b: Rows) -> Floats:
+        """The lower bound of each pair, computed in this process."""
         assert self._bound
         asked = self._comparable(a, b)
         a, b = a[asked], b[asked]
@@ -277,47 +325,59 @@ class FunctionSpace(Space):
         return bounds
 
     def _timed(self, a: Rows, b: Rows) -> tuple[float, int]:
-        """Seconds a call on the last of a few growing samples, since the first may compile, and
-        the number of calls."""
-        done, seconds = 0, 1e-6
-        while done < len(a) and (done < 2 or done * seconds < 0.01):
-            part, started = slice(done, 4 * done + 1), time.perf_counter()
-            timed = len(self.call(a[part], b[part], math.inf))
-            done, seconds = done + timed, (time.perf_counter() - started) / timed
+        """The seconds for one call, and the number of calls made to learn that.
+
+        The samples grow, and only the last counts, since the first may wait for the compiler.
+        """
+        clock = policy.current().clock
+        done = 0
+        seconds = rates.PYTHON_CALL
+        while done < len(a) and (done < 2 or done * seconds < _TIMING_SECONDS):
+            part = slice(done, 4 * done + 1)
+            started = clock()
+            count = len(self.call(a[part], b[part], math.inf))
+            seconds = (clock() - started) / count
+            done += count
         return seconds, done
 
-    def _doubt(self, a: Rows, b: Rows, bounds: Floats, cutoff: float) -> None:
+    def _spot_check_bound(self, a: Rows, b: Rows, bounds: Floats, cutoff: float) -> None:
         """Measure a few of the pairs that the bound only just ruled out: a random pair is far."""
-        doubted = self._known.get("doubted", 0)
-        if len(a) and doubted < _SPOT_CHECKS:
-            self._known["doubted"], i = doubted + 1, [bounds.argmin()]
+        checked = self._known.get("bounds checked", 0)
+        if len(a) and checked < _SPOT_CHECKS:
+            self._known["bounds checked"] = checked + 1
+            i = [bounds.argmin()]
             self.calls.value += 1
             self._check_bounds(a[i], b[i], bounds[i], self._ask(a[i], b[i], math.inf), cutoff)
 
     def _check_bounds(self, a: Rows, b: Rows, bounds: Floats, distance: Floats, eps: float) -> None:
         slack = ROUNDING * eps if eps < np.inf else 0
-        for i in np.flatnonzero(bounds > distance * (1 + ROUNDING) + slack)[:1]:
+        exceeds = bounds > distance * (1 + ROUNDING) + slack
+        if exceeds.any():
+            i = exceeds.argmax()
             raise ValueError(
-                f"lower_bound gives {bounds[i]} for {self._show(a[i], b[i])}, which are only "
+                f"lower_bound gives {bounds[i]} for " + self._show(a[i], b[i]) + ", which are only "
                 f"{distance[i]} apart. It must never exceed the distance."
             )
 
     def _numbers(self, returned: list[Any] | Array, a: Rows, b: Rows, least: float) -> Floats:
+        """What a function returned, as one number for each pair. None may be below `least`."""
         try:
             distance = np.asarray(returned, np.float64).reshape(len(a))
         except (TypeError, ValueError):
             raise TypeError(
                 f"The metric must return one number for each pair, not {checks.brief(returned[0])}."
             ) from None
-        for i in np.flatnonzero(~(distance >= least))[:1]:
+        is_invalid = ~(distance >= least)
+        if is_invalid.any():
+            i = is_invalid.argmax()
             raise ValueError(
-                f"The metric gave {returned[i]} for {self._show(a[i], b[i])}. "
+                f"The metric gave {returned[i]} for " + self._show(a[i], b[i]) + ". "
                 "A distance must be 0 or more; return inf for objects that are never neighbours."
             )
         return distance
 
     def _show(self, a: int, b: int) -> str:
-        return f"{self._data.show(a)} and {self._data.show(b)}"
+        return self._data.show(a) + " and " + self._data.show(b)
 
     def _oriented(self, p: Rows, q: Rows) -> tuple[Rows, Rows]:
         """The data's rows, each pair always the same way round.
@@ -326,5 +386,10 @@ class FunctionSpace(Space):
         and so never be checked.
         """
         low, high = self._rows[np.minimum(p, q)], self._rows[np.maximum(p, q)]
-        swap = (low * 40503 + high * 30011) & 0x8000 != 0
+        swap = _hash_bit(low, high)
         return np.where(swap, high, low), np.where(swap, low, high)
+
+
+def _hash_bit(low: Rows, high: Rows) -> Mask:
+    """One bit of a multiplicative hash of each pair."""
+    return np.asarray((low * 40503 + high * 30011) & 0x8000 != 0)

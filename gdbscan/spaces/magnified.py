@@ -6,11 +6,12 @@ from gdbscan.arrays import Floats, Rows
 from gdbscan.protocols.spaces import Space
 
 _FACTOR = 2.0**100
+_TINY = 2.0**-900
 
 
 def are_tiny(distances: Floats) -> bool:
     """Whether all finite ones are near the subnormal floats, and not all are 0."""
-    return bool(0 < distances.max(initial=0, where=distances < np.inf) < 2.0**-900)
+    return bool(0 < distances.max(initial=0, where=distances < np.inf) < _TINY)
 
 
 def magnified(distances: Floats) -> Floats:

@@ -6,57 +6,81 @@ from typing import Any
 
 import numpy as np
 
+from gdbscan import errors
 from gdbscan.arrays import Array, Floats, Rows, ranges, run_starts, sample
 from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.data.frames import index_of
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.runtime import rates
+from gdbscan.spaces.claims import ROUNDING
 
-_ROUNDING = 1e-6  # relative, and wide enough for float32
-_SAMPLE = 1 << 16  # entries that show the scale of a matrix
+_SAMPLE = 1 << 16  # This many entries show the scale of a matrix.
+_TILE_SIDE = 512  # A tile and its mirror image stay in the cache.
+_LEAST_SLACK = 1e-12
 
 
 @dataclass(frozen=True)
 class Precomputed(Measure):
+    """The data is a square matrix, whose entry (i, j) is the distance of rows i and j."""
+
     def bind(self, data: Data) -> Space:
         matrix = _from_frame(data) if is_frame(data.values) else data.values
         if not is_sparse(matrix):
             try:
                 matrix = np.asarray(matrix) if data.n else np.empty((0, 0))
-                if matrix.dtype == object:  # as pandas' nullable columns are
+                if matrix.dtype == object:  # pandas' nullable columns give this.
                     matrix = matrix.astype(np.float64)
-            except (TypeError, ValueError):  # rows of unlike length, or not of numbers
+            except (TypeError, ValueError):  # The rows differ in length, or hold no numbers.
                 matrix = data.boxed
         if matrix.shape != (data.n, data.n) or matrix.dtype.kind not in "fiub":
             raise ValueError(
-                "metric='precomputed' needs a square matrix of numbers, but this has the shape "
+                errors.argument("metric", "precomputed")
+                + " needs a square matrix of numbers, but this has the shape "
                 f"{matrix.shape} and the type {matrix.dtype}. SciPy's squareform makes one from "
                 "the result of pdist."
             )
         return SparseSpace(matrix) if is_sparse(matrix) else DenseSpace(matrix)
 
+    def read_leniently(self, data: Data) -> Data | None:
+        """Of an entry that was stored several times, the least value counted."""
+        if not is_sparse(data.values):
+            return None
+        from scipy.sparse import coo_array
+
+        stored = data.values.tocoo()
+        order = np.argsort(stored.data)
+        coordinates = np.array(stored.coords)[:, order]
+        coordinates, firsts = np.unique(coordinates, axis=1, return_index=True)
+        return Data(coo_array((stored.data[order][firsts], tuple(coordinates)), stored.shape))
+
 
 class DenseSpace(Space):
-    """Where rounding makes the two directions differ, the smaller counts."""
+    """A dense matrix. Where rounding makes the two directions differ, the smaller counts."""
 
-    cost = 3e-9
+    cost = 3 * rates.OPERATION  # An entry is gathered, compared and listed.
     opaque = True
 
     def __init__(self, matrix: Array) -> None:
         super().__init__(len(matrix))
-        self._matrix, self._rows, self._is_whole = matrix, np.arange(self.n), True
+        self._matrix = matrix
+        self._rows = np.arange(self.n)  # A subset keeps the whole matrix, and these rows of it.
+        self._is_whole = True
         self._slack = _slack(matrix[sample(self.n, _SAMPLE // (self.n + 1) + 1)])
-        side = 512  # a tile and its mirror image stay in the cache
-        for top in range(0, self.n, side):
-            for left in range(top, self.n, side):
-                there = matrix[top : top + side, left : left + side]
-                back = matrix[left : left + side, top : top + side].T
-                if not (np.array_equal(there, back) and there.min() >= 0):
-                    with np.errstate(invalid="ignore"):
-                        is_odd = ~(abs(np.subtract(there, back, dtype=float)) <= self._slack)
-                    p, q = np.nonzero(is_odd | (there < 0) | (back < 0))
-                    _check(p + top, q + left, there[p, q], back[p, q], self._slack)
+        for top in range(0, self.n, _TILE_SIDE):
+            for left in range(top, self.n, _TILE_SIDE):
+                self._check_tile(top, left)
         _check_diagonal(self._rows, matrix.diagonal(), self._slack)
+
+    def _check_tile(self, top: int, left: int) -> None:
+        there = self._matrix[top : top + _TILE_SIDE, left : left + _TILE_SIDE]
+        back = self._matrix[left : left + _TILE_SIDE, top : top + _TILE_SIDE].T
+        if np.array_equal(there, back) and there.min() >= 0:
+            return
+        with np.errstate(invalid="ignore"):
+            differs = ~(abs(np.subtract(there, back, dtype=float)) <= self._slack)
+        p, q = np.nonzero(differs | (there < 0) | (back < 0))
+        _check(p + top, q + left, there[p, q], back[p, q], self._slack)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         p, q = self._rows[p], self._rows[q]
@@ -78,16 +102,17 @@ class DenseSpace(Space):
     def widened(self, radii: Floats) -> Floats:
         """The largest entry of a pair within each radius: the check forgave some asymmetry."""
         with np.errstate(over="ignore"):
-            return radii * (1 + 2 * _ROUNDING) + 2 * self._slack
+            return radii * (1 + 2 * ROUNDING) + 2 * self._slack
 
     def keep(self, rows: Rows) -> None:
-        self._rows, self._is_whole = self._rows[rows], False
+        self._rows = self._rows[rows]
+        self._is_whole = False
 
 
 class SparseSpace(Space):
     """A stored entry counts both ways, even if it is zero. A missing one is never a neighbour."""
 
-    cost = 1e-7
+    cost = rates.PAIR
     entries: Pairs
     """Each stored pair once, with p < q, in order."""
 
@@ -110,17 +135,20 @@ class SparseSpace(Space):
         starts, stops = self.entries.p.searchsorted([rows, rows + 1])
         p, q, distance = self.entries.where(ranges(starts, stops - starts))
         order = np.argsort(rows)
-        at = order[rows.searchsorted([p, q], sorter=order) % max(len(rows), 1)]
-        self._set(Pairs(at[0], at[1], distance).where(rows[at[1]] == q))
+        # A q that is not among the rows gets some other row's position, and is dropped below.
+        new_p, new_q = order[rows.searchsorted([p, q], sorter=order) % max(len(rows), 1)]
+        self._set(Pairs(new_p, new_q, distance).where(rows[new_q] == q))
 
     def _set(self, pairs: Pairs) -> None:
+        """Keep each pair once, with the least of its entries, which must all agree."""
         pairs = Pairs(np.minimum(pairs.p, pairs.q), np.maximum(pairs.p, pairs.q), pairs.distance)
         pairs = pairs.where(np.argsort(pairs.keys()))
         assert pairs.distance is not None
         starts = run_starts(pairs.keys())
         least = np.minimum.reduceat(pairs.distance, starts)
         self.entries = Pairs(pairs.p[starts], pairs.q[starts], least.clip(0))
-        _check(*self.entries[:2], least, np.maximum.reduceat(pairs.distance, starts), self._slack)
+        greatest = np.maximum.reduceat(pairs.distance, starts)
+        _check(self.entries.p, self.entries.q, least, greatest, self._slack)
         # A last entry that matches nothing keeps every search in bounds.
         self._keys = np.append(self.entries.keys(), np.iinfo(np.intp).max)
         self._values = np.append(least.clip(0), np.nan)
@@ -136,7 +164,7 @@ def stored_entries(matrix: Any) -> Any:
             "A zero in this BSR matrix may be a distance, or may only fill up its block. Pass "
             "matrix.tocsr(), after its eliminate_zeros() if the zeros are no distances."
         )
-    if not getattr(matrix, "has_canonical_format", True):
+    if not getattr(matrix, "has_canonical_format", True):  # Formats that lack it allow no repeats.
         keys = np.sort(Pairs(p, q).keys())
         repeated = keys[1:][keys[1:] == keys[:-1]]
         doubtful = np.flatnonzero(~is_zero & np.isin(Pairs(p, q).keys(), repeated))
@@ -158,10 +186,10 @@ def column_order(frame: Data) -> Rows | None:
     rows, columns = list(map(str, index)), list(map(str, frame.names))
     if rows == columns or sorted(rows) != sorted(columns):
         return None
-    places = {name: place for place, name in enumerate(columns)}
-    if len(places) < len(columns):
+    positions = {name: position for position, name in enumerate(columns)}
+    if len(positions) < len(columns):
         return None
-    order = np.array([places[name] for name in rows])
+    order = np.array([positions[name] for name in rows])
     matrix = _numbers(frame)
     if matrix.dtype.kind not in "fiub":
         return None
@@ -172,7 +200,8 @@ def column_order(frame: Data) -> Rows | None:
 
 
 def _from_frame(frame: Data) -> Array:
-    matrix, order = _numbers(frame), column_order(frame)
+    matrix = _numbers(frame)
+    order = column_order(frame)
     return matrix if order is None else matrix[:, order]
 
 
@@ -191,27 +220,41 @@ def _slack(entries: Array) -> float:
     values = np.unique(entries[np.isfinite(entries) & (entries > 0)]).astype(float)
     # Not the largest, which may be a huge number that stands for "never".
     scale = np.clip(1, values[(len(values) - 1) // 2], values[-1]) if len(values) else 0
-    return float(_ROUNDING * scale + 1e-12)
+    return float(ROUNDING * scale + _LEAST_SLACK)
 
 
 def _check(p: Rows, q: Rows, there: Array, back: Array, slack: float) -> None:
     """Refuse distances that are NaN or negative, or that depend on the direction."""
     for values in (there, back):
-        for i in np.flatnonzero(~(values >= -slack))[:1]:
+        is_invalid = ~(values >= -slack)
+        if is_invalid.any():
+            i = is_invalid.argmax()
             raise ValueError(
-                f"The distance between rows {p[i]} and {q[i]} is {values[i]}. It must be 0 or "
+                "The distance between "
+                + _two_rows(p[i], q[i])
+                + f" is {values[i]}. It must be 0 or "
                 "more; use inf for objects that are never neighbours."
             )
-    for i in np.flatnonzero(~np.isclose(there, back, _ROUNDING, slack))[:1]:
+    differs = ~np.isclose(there, back, ROUNDING, slack)
+    if differs.any():
+        i = differs.argmax()
         raise ValueError(
-            f"The matrix is not symmetric: rows {p[i]} and {q[i]} are both {there[i]} and "
+            "The matrix is not symmetric: " + _two_rows(p[i], q[i]) + f" are both {there[i]} and "
             f"{back[i]} apart. Mend the asymmetry; for a dense triangle D, pass D + D.T."
         )
 
 
+def _two_rows(p: int, q: int) -> str:
+    return "rows " + errors.row_number(p) + " and " + errors.row_number(q)
+
+
 def _check_diagonal(rows: Rows, diagonal: Array, slack: float) -> None:
-    for i in np.flatnonzero(~(np.abs(diagonal) <= np.float64(slack)))[:1]:
+    is_nonzero = ~(np.abs(diagonal) <= np.float64(slack))
+    if is_nonzero.any():
+        i = is_nonzero.argmax()
         raise ValueError(
-            f"The diagonal must be 0, but row {rows[i]} has {diagonal[i]} there. If these are "
+            "The diagonal must be 0, but row "
+            + errors.row_number(rows[i])
+            + f" has {diagonal[i]} there. If these are "
             "similarities, turn them into distances first, for example by 1 - S."
         )

@@ -8,7 +8,6 @@ import gc
 import multiprocessing
 import os
 import pickle
-import platform
 import random
 import re
 import signal
@@ -35,7 +34,14 @@ from rapidfuzz.distance import Levenshtein
 
 import gdbscan as gd
 from gdbscan.data.strings import StringColumn
-from gdbscan.distributed import memory, shelf
+from gdbscan.distributed import workers
+from gdbscan.distributed.covers import SignatureCover
+from gdbscan.distributed.layout import MOST_COPIES
+from gdbscan.distributed.pool import Pool
+from gdbscan.distributed.shuffle import MOST_DIRECT
+from gdbscan.distributed.spaces import RemoteSpace
+from gdbscan.runtime import policy
+from gdbscan.runtime.run import Run
 
 BORDERS = ["nearest", "first", "noise", lambda obj, cores: cores[-1]]
 
@@ -132,7 +138,7 @@ def test_workers_make_every_call_of_a_metric(client, triangle):
     )
     assert ours.labels.tolist() == labels and ours.is_core.tolist() == cores
     assert ours.stats["tasks"] > 0
-    assert not any(client.run(lambda: len(shelf._shelf)).values())
+    assert not any(client.run(workers.cached_names).values())
 
 
 def test_hierarchies(client):
@@ -210,7 +216,7 @@ def test_an_exception_on_a_worker_reaches_the_caller(client):
     lock = threading.Lock()
     with pytest.raises(TypeError, match="cannot be sent to the workers"):
         gd.dbscan(NUMBERS, 2, metric=lambda a, b: lock.locked(), executor=client)
-    assert not any(client.run(lambda: len(shelf._shelf)).values())
+    assert not any(client.run(workers.cached_names).values())
 
 
 @pytest.mark.parametrize("collection", [False, True])
@@ -414,12 +420,10 @@ def test_signatures(metric, eps, chunks):
 def test_neighbours_share_exactly_one_owner(edits, width):
     from rapidfuzz.process import cdist
 
-    from gdbscan.distributed.signatures import Signatures
-
     strings = words(400, 7 * edits + 7, "ab\0Ł")
     near = cdist(strings, strings, scorer=Levenshtein.distance) <= edits
-    cover, owners = Signatures(edits, width, 300), np.zeros(near.shape, int)
-    for cell, members, tags in cover.assign(np.array(strings, object), None, None):
+    cover, owners = SignatureCover(edits, width, 300), np.zeros(near.shape, int)
+    for cell, members, tags in cover.assign(StringColumn.of(strings), None, None):
         p, q = np.nonzero(near[np.ix_(members, members)])
         owners[members[p], members[q]] += cover.owns(cell, tags, p, q)
     assert (owners == near).all()
@@ -452,9 +456,9 @@ def test_sets_and_tokens():
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("room", [0, 10**6], ids=["searched again", "kept"])
-def test_a_crowd_within_eps_is_split(seed, room, inject):
-    inject(pair_budget=lambda n: room)
+@pytest.mark.parametrize("budget", [0, 10**6], ids=["searched again", "kept"])
+def test_many_objects_within_eps_are_split(seed, budget, inject):
+    inject(pair_budget=lambda n: budget)
     rng = np.random.default_rng(seed)
     points = np.vstack([rng.normal(20, 0.7, (500, 2)), lattice(500, 40, seed=seed)])
     stats = in_parts(rng.permutation(points), 2, 6, chunks=10, border=BORDERS[seed % 2])
@@ -503,34 +507,14 @@ def test_few_objects_and_empty_chunks():
     assert repr(ours) == "<DistributedClustering of 0 objects in 0 clusters>"
 
 
-def test_mail_that_is_bundled(monkeypatch):
-    monkeypatch.setattr("gdbscan.distributed.tasks.DIRECT", 0)
+def test_a_shuffle_in_two_stages(inject):
+    inject(overrides={MOST_DIRECT: 0})
     in_parts(lattice(1500, 60), 2, 7, chunks=11)
 
 
 def test_thin_halos_need_fewer_tasks():
     points = np.random.default_rng(0).uniform(0, 100, (8000, 2))
     assert in_parts(points, 0.5, 3, chunks=4)["tasks"] < in_parts(points, 4, 45, chunks=4)["tasks"]
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a setting of glibc")
-def test_a_task_reuses_its_memory_and_leaves_the_worker_as_it_was(client):
-    def faults():
-        import resource
-
-        np.ones(2**18)
-        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
-        for _ in range(20):
-            np.ones(2**18)
-        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
-
-    def inside_and_after():
-        with memory.recycling():
-            inside = faults()
-        return inside, faults()
-
-    inside, after = client.submit(inside_and_after).result()
-    assert 5 * inside < after
 
 
 def test_collections_on_workers(client):
@@ -556,7 +540,7 @@ def test_collections_that_lie_on_the_workers_already(client):
         assert_same(gd.dbscan(client.persist(series), 1, 4), gd.dbscan(strings, 1, 4))
 
 
-def test_what_parts_cannot_do(monkeypatch):
+def test_what_parts_cannot_do(inject):
     points = chunked(lattice(300, 30))
     holed = lattice(300, 30)
     holed[151] = np.nan
@@ -573,7 +557,7 @@ def test_what_parts_cannot_do(monkeypatch):
     ]:
         with pytest.raises(error, match=match):
             call()
-    monkeypatch.setattr("gdbscan.distributed.plan.MOST_COPIES", 3)
+    inject(overrides={MOST_COPIES: 3})
     with pytest.raises(ValueError, match="past the limit of 3"):
         gd.dbscan(points, 100)
 
@@ -707,3 +691,139 @@ def test_counts_are_read_as_a_matrix_in_every_part():
     frame = pd.DataFrame(counts, columns=list("abcdefghi"))
     ours = gd.dbscan(dd.from_pandas(frame, 4), 0.2, 4, metric="jaccard")
     assert_same(ours, gd.dbscan(counts, 0.2, 4, metric="jaccard"))
+
+
+# A plugin's spaces
+
+
+class Line(gd.Space):
+    """Numbers, or their text. It has a tile routine of its own, and notes which threads measure."""
+
+    is_pairwise = True
+
+    def __init__(self, data, threads_seen):
+        super().__init__(data.n)
+        self.x = np.array(list(data.objects), float)
+        self.threads_seen = threads_seen
+
+    def measure(self, p, q, cutoff):
+        self.threads_seen.add(("measure", threading.current_thread().name))
+        return abs(self.x[p] - self.x[q])
+
+    def within(self, rows, others, eps):
+        self.threads_seen.add(("within", threading.current_thread().name))
+        self.calls.value += len(rows) * len(others)
+        gaps = abs(self.x[rows, None] - self.x[others])
+        i, j = np.nonzero(gaps <= eps)
+        return gd.Pairs(rows[i], others[j], gaps[i, j])
+
+    def keep(self, rows):
+        self.x = self.x[rows]
+
+
+class Bound(gd.Measure):
+    def __init__(self, make):
+        self.make = make
+
+    def bind(self, data):
+        return self.make(data)
+
+
+@pytest.mark.parametrize("by", [None, lambda x: x % 2])
+def test_a_plugins_own_tiles_are_spread(by):
+    seen = set()
+    metric = Bound(lambda data: Line(data, seen))
+    with ThreadPoolExecutor(2, "worker") as pool:
+        ours = gd.dbscan(NUMBERS, 6, 3, metric=metric, by=by, executor=pool)
+    assert {thread[:6] for _, thread in seen} == {"worker"} and ours.stats["tasks"] > 0
+    assert by or "within" in {method for method, _ in seen}
+    local = gd.dbscan(NUMBERS, 6, 3, metric=gap, by=by)
+    assert_same(ours, local)
+    assert ours.canonical() == local.canonical() and ours.stats["distance_calls"] > 0
+
+
+def test_the_wrapper_passes_on_every_capability():
+    derived = {"distances", "close", "within_taken", "take", "suits_workers"}
+    with ThreadPoolExecutor(1) as executor:
+        wrapper = Pool(executor, Run()).spread(Line(gd.Data([1, 2]), set()))
+    public = {name for name in vars(gd.Space) if not name.startswith("_")}
+    assert public - derived <= {*vars(RemoteSpace), *vars(wrapper)}
+    assert type(wrapper.view(Line)) is Line
+
+
+def test_an_executor_that_gets_no_work_is_reported(caplog):
+    with ThreadPoolExecutor(1) as pool:
+        costly = gd.dbscan(NUMBERS, 4, metric=gap, executor=pool)
+        assert "executor" not in costly.stats and not caplog.text
+        for objects in NUMBERS, words(30, 2000):
+            stats = gd.dbscan(objects, 4, executor=pool).stats
+            assert "tasks" not in stats and "Dask collection" in stats["executor"]
+    assert caplog.text.count("executor= was given no work") == 2
+
+
+def test_a_plugins_points_are_cut_into_cells():
+    class Points(Line):
+        def portable(self, data):
+            return self.x
+
+        def view(self, kind):
+            if kind is gd.PointView:
+                return kind(self.x[:, None], 1.0, lambda eps: eps, lambda x: x[:, None])
+            return super().view(kind)
+
+    texts = list(map(str, np.random.default_rng(0).integers(900, size=300)))
+    stats = in_parts(texts, 4, 4, metric=Bound(lambda data: Points(data, set())))
+    assert stats["partition"] == "cells"
+
+
+def test_a_plugins_strings_are_cut_by_the_signatures_of_its_view():
+    class Folded(gd.Space):
+        is_pairwise = True
+
+        def __init__(self, data):
+            super().__init__(data.n)
+            self.inner = gd.metric("levenshtein").bind(gd.Data([s.lower() for s in data.objects]))
+
+        def measure(self, p, q, cutoff):
+            return self.inner.measure(p, q, cutoff)
+
+        def keep(self, rows):
+            self.inner = self.inner.take(rows)
+
+        def view(self, kind):
+            return self.inner.view(kind) if kind is gd.StringView else super().view(kind)
+
+    strings = [word.upper() if i % 2 else word for i, word in enumerate(words(600, 12))]
+    assert in_parts(strings, 1, 4, metric=Bound(Folded), chunks=10)["partition"] == "signatures"
+
+
+@pytest.mark.parametrize("declares", [False, True])
+def test_a_plugin_that_learns_is_refused(declares):
+    class Scaled(Line):
+        is_pairwise = False
+
+        def __init__(self, data):
+            super().__init__(data, set())
+            self.largest = self.x.max() + 1
+            self.x = self.x / self.largest
+
+        def learnt(self):
+            return self.largest if declares else super().learnt()
+
+    with pytest.raises(ValueError, match="learns from all"):
+        gd.dbscan(chunked(NUMBERS), 0.01, metric=Bound(Scaled))
+
+
+@pytest.mark.parametrize("on_threads", [False, True])
+def test_tasks_run_under_the_callers_policy(client, inject, on_threads):
+    def distance(a, b):
+        assert policy.current().small == 2999
+        return abs(a - b)
+
+    local = gd.dbscan(NUMBERS, 4, 4, metric=gap)
+    inject(small=2999)
+    with ThreadPoolExecutor(2) as pool:
+        for data in NUMBERS, chunked(NUMBERS, 2):
+            executor = pool if on_threads else client
+            ours = gd.dbscan(data, 4, 4, metric=distance, executor=executor)
+            assert_same(ours, local, None if on_threads else client)

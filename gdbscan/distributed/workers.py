@@ -1,0 +1,158 @@
+"""The worker's side of an executor: a cache of the caller's objects, and the task that calls them.
+
+An object, such as a space with its data, travels to each worker once. Later tasks only name it.
+"""
+
+import contextlib
+import pickle
+import threading
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gdbscan.runtime import policy
+
+# A plain executor's workers never hear that a run has ended, so the oldest objects are dropped.
+_CACHE_SIZE = 16
+
+_cache: dict[str, "Broadcast"] = {}
+
+
+class CallerPolicy:
+    """The policy of the thread that made this, for tasks to run under.
+
+    Another process gets only the settings that the caller has changed. `warm_up` and `overrides`
+    stay behind, since they refer to the code that is loaded in one process.
+    """
+
+    def __init__(self) -> None:
+        self._settings = dict(vars(policy.current()))
+
+    def __getstate__(self) -> bytes:
+        import cloudpickle  # type: ignore[import-untyped]
+
+        defaults = vars(policy.Policy())
+        changed = {
+            name: value
+            for name, value in self._settings.items()
+            if name not in ("warm_up", "overrides") and value != defaults[name]
+        }
+        return bytes(cloudpickle.dumps(changed))
+
+    def __setstate__(self, pickled: bytes) -> None:
+        self._settings = pickle.loads(pickled)
+
+    def applied(self) -> contextlib.AbstractContextManager[policy.Policy]:
+        return policy.using(**self._settings)
+
+
+class Call(NamedTuple):
+    """One call of a method of the broadcast object that has this name."""
+
+    name: str
+    method: str
+    arguments: tuple[Any, ...]
+
+
+class Timed(NamedTuple):
+    result: Any
+    seconds: float
+
+
+class Broadcast:
+    """An object that is sent to each worker once. It may hold lambdas.
+
+    Unless `threads` is true, only one thread of a process is let into it at a time.
+    """
+
+    def __init__(self, target: Any, threads: bool) -> None:
+        self.name = f"gdbscan-{uuid.uuid4().hex}"
+        self._target = target
+        self._threads = threads
+        self._policy = CallerPolicy()
+        self._pickled: bytes | None = None
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.name, self._threads, self._policy, self.serialize()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.name, self._threads, self._policy, self._pickled = state
+        self._target = None
+        self._lock = threading.RLock()
+
+    def serialize(self) -> bytes:
+        """The object's pickle, which is kept for the next worker."""
+        import cloudpickle
+
+        try:
+            self._pickled = self._pickled or cloudpickle.dumps(self._target)
+        except Exception as error:
+            raise TypeError(
+                f"The objects or a function cannot be sent to the workers: {error}. Open files, "
+                "locks and connections inside the function, or leave out executor=."
+            ) from error
+        return self._pickled
+
+    def deserialize(self) -> None:
+        """Hold the object itself, and free its pickle."""
+        if self._target is None:
+            self._target = pickle.loads(self.serialize())
+        self._pickled = None
+
+    def call(self, method: str, arguments: tuple[Any, ...]) -> Timed:
+        with self._lock:
+            # This waits until now, so that a module that the worker lacks fails a task.
+            self.deserialize()
+        with contextlib.nullcontext() if self._threads else self._lock, self._policy.applied():
+            started = time.perf_counter()
+            result = getattr(self._target, method)(*arguments)
+            return Timed(result, time.perf_counter() - started)
+
+
+def cached_names() -> list[str]:
+    """The names of the objects that this process holds, from the oldest to the newest."""
+    return list(_cache)
+
+
+def cache(broadcast: Broadcast) -> None:
+    _cache.setdefault(broadcast.name, broadcast)
+
+
+def evict(name: str) -> None:
+    _cache.pop(name, None)
+
+
+def run_calls(calls: list[Call], broadcasts: Sequence[Broadcast] = ()) -> list[Timed] | None:
+    """The task: make these calls, or return None if this worker must first get their objects."""
+    for broadcast in broadcasts:
+        cache(broadcast)
+    held = {broadcast.name: broadcast for broadcast in broadcasts} | _cache
+    if broadcasts:
+        for name in cached_names()[:-_CACHE_SIZE]:
+            evict(name)
+    if any(call.name not in held for call in calls):
+        return None
+    return [held[call.name].call(call.method, call.arguments) for call in calls]
+
+
+def register(client: Any, broadcast: Broadcast) -> None:
+    """Have Dask's scheduler hand this object to each worker, also to those that start later."""
+    from distributed import WorkerPlugin
+
+    class CachePlugin(WorkerPlugin):
+        def setup(self, worker: Any) -> None:
+            cache(broadcast)
+
+        def teardown(self, worker: Any) -> None:
+            evict(broadcast.name)
+
+    broadcast.serialize()  # If this fails, our message says more than Dask's.
+    client.register_plugin(CachePlugin(), name=broadcast.name)
+
+
+def unregister(client: Any, name: str) -> None:
+    if client.status == "running":
+        with contextlib.suppress(OSError):  # A worker that died has nothing left to drop.
+            client.unregister_worker_plugin(name)
