@@ -10,24 +10,58 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.api import cluster
-from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.arrays import LARGEST, Array, Floats, Rows
+from gdbscan.docstrings import documented
 from gdbscan.data import Data, Key
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.cores import MinPoints
 from gdbscan.protocols.indexes import Index
-from gdbscan.protocols.predicates import Cores
+from gdbscan.protocols.predicates import Cores, Neighborhoods
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.variants.correlations import Correlations
-from gdbscan.variants.pca import NearestPCA, Subspaces
+from gdbscan.variants.pca import NearestPCA, Subspaces, decompose
 from gdbscan.variants.slabs import Slabs
 
 
+@documented
 @dataclass(frozen=True)
 class COPAC(NearestPCA):
-    """Neighbours have subspaces of one dimensionality, each within `eps` of the other point."""
+    """COPAC's neighbours: subspaces of one dimensionality, each within `eps` of the other point.
+
+    Parameters
+    ----------
+    k : int
+        A point's subspace is the PCA of its k nearest, itself included.
+    eps : float
+        How far a neighbour may lie from that subspace.
+    alpha : float, default 0.85
+        The filter's threshold: by default, the share of variance that a subspace explains.
+    weighting : {None, "erfc", "erfc_centroid"}
+        Weights in the PCA that fall with the distance from the point, or from its neighbours' mean.
+    filter : {"percentage", "relative", "progressive"}, default "percentage"
+        What makes a direction strong.
+    {key}
+    {index}
+
+    Notes
+    -----
+    It costs a search for the k nearest and a PCA for each point, and keeps `n * d * d` numbers.
+    Neighbours may be far apart, so at worst all pairs of one dimensionality are compared.
+
+    References
+    ----------
+    Achtert, Böhm, Kriegel, Kröger and Zimek (2007), "Robust, complete, and efficient correlation
+    clustering".
+
+    Examples
+    --------
+    >>> dashes = [[x, 0] for x in (0, 1, 2, 50, 51, 52)] + [[x, 9] for x in (0, 1, 2)]
+    >>> gd.cluster(dashes, gd.COPAC(3, 0.1), gd.MinPoints(3)).labels
+    array([0, 0, 0, 0, 0, 0, 1, 1, 1])
+    """
 
     eps: float
 
@@ -36,26 +70,31 @@ class COPAC(NearestPCA):
         checks.number("eps", self.eps, least=0)
 
     def fit(self, space: Vectors, run: Run) -> Balls:
-        return Offsets.balls(self.subspaces(space, run), self.eps, run)
+        return slab_balls(self.subspaces(space, run), self.eps, run)
 
-    def model(self, points: Floats, learnt: Floats, run: Run) -> "Offsets":
-        return Offsets(points, *self.directions(learnt, run))
+    def model(self, points: Floats, summaries: Floats, run: Run) -> "Offsets":
+        return Offsets(points, *decompose(summaries, self.count_strong, run))
 
 
 class Offsets(Subspaces):
-    """The larger offset of two points from each other's subspace. Infinite for unlike ones."""
+    """The larger offset of two points from each other's subspace.
+
+    It is infinite unless both have the same dimensionality, and a weak direction.
+    """
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         gaps = self.gaps(p, q)
-        alike = (self.dims[p] == self.dims[q]) & (self.dims[p] < self.d) | (p == q)
-        return np.where(alike, np.maximum(self.off(p, gaps), self.off(q, gaps)), np.inf)
+        alike = ((self.dims[p] == self.dims[q]) & (self.dims[p] < self.d)) | (p == q)
+        return np.where(alike, np.maximum(self.offset(p, gaps), self.offset(q, gaps)), np.inf)
 
     def twins(self, rows: Rows) -> Rows:
         # A point with no weak direction is not even a neighbour of its equal.
         return np.where(self.dims[rows] < self.d, super().twins(rows), np.arange(len(rows)))
 
-    def balls(self, eps: float, run: Run) -> Balls:
-        return Balls(self, min(float(eps), np.finfo(float).max / 2), Slabs(), run)
+
+def slab_balls(subspaces: Subspaces, eps: float, run: Run) -> Balls:
+    """The balls of `Offsets`. The radius is kept finite, so that it takes in no infinite offset."""
+    return Balls(subspaces, min(float(eps), LARGEST / 2), Slabs(), run)
 
 
 @dataclass(frozen=True)
@@ -65,10 +104,14 @@ class MinCorrelated(MinPoints):
     of: NearestPCA
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
-        models = self.of.models(data)
+        return self.bind_beside([], data, weights)
+
+    def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
+        models = self.of.models(parts, data)
         return super().bind(data, weights).counting(models.dims < models.d)
 
 
+@documented
 def copac(
     data: Any,
     k: int,
@@ -84,19 +127,52 @@ def copac(
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
 ) -> Correlations:
-    """COPAC: clusters of points in one subspace, each with its `dimensionality` and `directions`.
+    """COPAC: clusters of points in one subspace, with gaps of any length.
 
-    Args:
-        k: A point's subspace is the PCA of its k nearest, itself included.
-        eps: How far a neighbour may lie from that subspace.
-        alpha: The filter's threshold: by default, the share of variance that a subspace explains.
-        weighting: None, or weights that fall with the distance from the point ("erfc") or from
-            the mean of its nearest ("erfc_centroid").
-        filter: What makes a direction strong: "percentage", "relative" or "progressive".
+    Parameters
+    ----------
+    data : array, data frame or sequence of rows
+        The points, in Euclidean space. The input is never changed.
+    k : int
+        A point's subspace is the PCA of its k nearest, itself included.
+    eps : float
+        How far a neighbour may lie from that subspace.
+    min_samples : int
+        The least number of neighbours of a core, itself included.
+    alpha : float, default 0.85
+        The filter's threshold: by default, the share of variance that a subspace explains.
+    weighting : {None, "erfc", "erfc_centroid"}
+        Weights in the PCA that fall with the distance from the point, or from its neighbours' mean.
+    filter : {"percentage", "relative", "progressive"}, default "percentage"
+        What makes a direction strong.
+    {key}
+    {index}
+    {border}
+    {n_jobs}
+    {progress}
 
-    The other arguments are those of `dbscan`.
+    Returns
+    -------
+    Correlations
+        A `Clustering` with the `dimensionality`, `centers` and `directions` of its clusters.
+
+    Notes
+    -----
+    It costs a search for the k nearest and a PCA for each point, and keeps `n * d * d` numbers.
+    Neighbours may be far apart, so at worst all pairs of one dimensionality are compared.
+
+    References
+    ----------
+    Achtert, Böhm, Kriegel, Kröger and Zimek (2007), "Robust, complete, and efficient correlation
+    clustering".
+
+    Examples
+    --------
+    >>> dashes = [[x, 0] for x in (0, 1, 2, 50, 51, 52)] + [[x, 9] for x in (0, 1, 2)]
+    >>> gd.copac(dashes, 3, 0.1, 3).labels
+    array([0, 0, 0, 0, 0, 0, 1, 1, 1])
     """
     near = COPAC(k, eps, alpha=alpha, weighting=weighting, filter=filter, key=key, index=index)
     core = MinCorrelated(min_samples, near)
     found = cluster(data, near, core, border=border, n_jobs=n_jobs, progress=progress)
-    return Correlations(found, near)
+    return Correlations(found, weighted=weighting is not None)

@@ -1,52 +1,92 @@
 """The result of 4C, COPAC and ERiC: clusters that each lie along a line, a plane or the like."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gdbscan.arrays import Floats, Groups, Rows
 from gdbscan.pairs import Block
+from gdbscan.results import fields
+from gdbscan.results.base import Column
 from gdbscan.results.clustering import Clustering
 from gdbscan.runtime.run import Run
-from gdbscan.variants.local import Local, Models
-from gdbscan.variants.moments import covariances
-from gdbscan.variants.pca import NearestPCA, decompose, weigh
+from gdbscan.variants.local import models_of
+from gdbscan.variants.pca import covariances, decompose, neighbor_weights
 
 
-class Correlations(Clustering):
-    """A `Clustering` with the subspace of each cluster, by label."""
+class Correlations(Clustering, saved_as="Correlations"):
+    """A `Clustering` with the subspace of each cluster, by label.
+
+    Parameters
+    ----------
+    clustering : Clustering
+        A result whose neighbourhood has local models, such as `FourC`.
+    weighted : bool, default False
+        Whether a member counts less for its cluster's axes, the farther it is from the centre.
+
+    Attributes
+    ----------
+    dimensionality : ndarray of int
+        1 for a line, 2 for a plane, and so on: the commonest among its cores, or the lower.
+    centers : ndarray of float64, shape (n_clusters, d)
+        The mean of its members.
+    directions : list of ndarray
+        Its members' first `dimensionality` principal axes, as rows of unit length.
+
+    Examples
+    --------
+    >>> result = gd.four_c([[0, 0], [1, 0], [2, 0]], 1.5, 2)
+    >>> result.dimensionality, result.centers
+    (array([1]), array([[1., 0.]]))
+    """
 
     dimensionality: Rows
-    """1 for a line, 2 for a plane, and so on: the commonest among its cores, or the lower."""
     centers: Floats
-    """The mean of its members."""
     directions: list[Floats]
-    """Its members' first `dimensionality` principal axes, as rows of unit length."""
 
-    def __init__(self, clustering: Clustering, near: Local) -> None:
-        vars(self).update(vars(clustering))
-        models = near.models(self._data)
+    saved_fields = Clustering.saved_fields | {
+        "dimensionality": lambda value, n, k: fields.array(value, "i", k),
+        "centers": lambda value, n, k: fields.array(value, "f", k, None),
+        "_axes": lambda value, n, k: fields.array(value, "f", k, None, None),
+        "directions": fields.by_label_field,
+    }
+
+    def __init__(self, clustering: Clustering, weighted: bool = False) -> None:
+        self.adopt(clustering)
+        models = models_of(self.neighborhoods)
         votes = np.zeros((self.n_clusters, models.d + 1), np.intp)
         np.add.at(votes, (self.labels[self.is_core], models.dims[self.is_core]), 1)
         self.dimensionality = votes.argmax(axis=1)
-
-        members, indptr = self._by_cluster()
-        block = Block(members[indptr[:-1]], indptr, members)
-        self.centers = self._means(models) + models.origin
-        weighting = "erfc_centroid" if isinstance(near, NearestPCA) and near.weighting else None
-        weights = weigh(models.points, block, np.ones(len(members)), weighting)
-        spreads = covariances(models.points, block, weights)
-        _, axes = decompose(spreads, lambda values: np.zeros(len(values), np.intp), Run(1))
-        # An eigenvector's sign is arbitrary, so its largest number is made positive.
-        self._axes = axes * np.sign(np.take_along_axis(axes, abs(axes).argmax(2)[..., None], 2))
+        self.centers = self._means(models.points) + models.origin
+        self._axes = _principal_axes(models.points, self._members(), weighted)
         self.directions = [
-            own[:dim] for own, dim in zip(self._axes, self.dimensionality, strict=True)
+            axes[:dim] for axes, dim in zip(self._axes, self.dimensionality, strict=True)
         ]
 
-    def _by_cluster(self) -> tuple[Rows, Rows]:
-        """The clustered rows by label, and where each cluster starts among them."""
-        groups = Groups(self.labels + 1, 1)
-        return groups.rows[groups.sizes[0] :], groups.starts[1:] - groups.sizes[0]
+    def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
+        dimensionality = Column.by_label(self.dimensionality, self.labels, int)
+        return super().columns(names) | {"dimensionality": dimensionality}
 
-    def _means(self, models: Models) -> Floats:
-        """The centres, less the models' origin."""
-        members, indptr = self._by_cluster()
-        return np.add.reduceat(models.points[members], indptr[:-1]) / np.diff(indptr)[:, None]
+    def _members(self) -> Block:
+        """Each cluster's members, as the neighbours of its first member."""
+        groups = Groups(self.labels + 1, 1)
+        n_noise = groups.sizes[0]
+        members = groups.rows[n_noise:]
+        indptr = groups.starts[1:] - n_noise
+        return Block(members[indptr[:-1]], indptr, members)
+
+    def _means(self, points: Floats) -> Floats:
+        """The mean of each cluster's points."""
+        _, indptr, members = self._members()
+        return np.add.reduceat(points[members], indptr[:-1]) / np.diff(indptr)[:, None]
+
+
+def _principal_axes(points: Floats, clusters: Block, weighted: bool) -> Floats:
+    """For each cluster, its axes as rows, from that of the most variance down."""
+    counts = np.ones(len(clusters.neighbors))
+    weights = neighbor_weights(points, clusters, counts, "erfc_centroid" if weighted else None)
+    matrices = covariances(points, clusters, weights)
+    _, axes = decompose(matrices, lambda eigenvalues: np.zeros(len(eigenvalues), np.intp), Run(1))
+    # An eigenvector's sign is arbitrary, so its largest number is made positive.
+    largest = np.take_along_axis(axes, abs(axes).argmax(axis=2)[..., None], axis=2)
+    return axes * np.sign(largest)

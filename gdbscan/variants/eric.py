@@ -3,6 +3,7 @@
 It is COPAC with a test of directions as well as of offsets, and then the same test of clusters.
 """
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.api import cluster
 from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.docstrings import documented
 from gdbscan.data import Key
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
@@ -20,14 +22,52 @@ from gdbscan.protocols.indexes import Index
 from gdbscan.results.clustering import Clustering
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.variants.copac import MinCorrelated, Offsets
+from gdbscan.variants.copac import MinCorrelated, Offsets, slab_balls
 from gdbscan.variants.correlations import Correlations
-from gdbscan.variants.pca import NearestPCA
+from gdbscan.variants.pca import NearestPCA, decompose
+from gdbscan.variants.local import models_of
+from gdbscan.results.base import Column
+from gdbscan.results.fields import by_label_field
 
 
+@documented
 @dataclass(frozen=True)
 class ERiC(NearestPCA):
-    """Neighbours have subspaces of one dimensionality that lie in each other. See `eric`."""
+    """ERiC's neighbours: subspaces of one dimensionality that lie in each other.
+
+    Parameters
+    ----------
+    k : int
+        A point's subspace is the PCA of its k nearest, itself included.
+    delta : float, default 0.1
+        The sine of the angle by which a neighbour's directions may leave a subspace.
+    tau : float, default 0.1
+        How far a neighbour may lie from that subspace.
+    alpha : float, default 0.85
+        The filter's threshold: by default, the share of variance that a subspace explains.
+    weighting : {None, "erfc", "erfc_centroid"}
+        Weights in the PCA that fall with the distance from the point, or from its neighbours' mean.
+    filter : {"percentage", "relative", "progressive"}, default "percentage"
+        What makes a direction strong.
+    {key}
+    {index}
+
+    Notes
+    -----
+    It costs a search for the k nearest and a PCA for each point, and keeps `n * d * d` numbers.
+    Neighbours may be far apart, so at worst all pairs of one dimensionality are compared.
+
+    References
+    ----------
+    Achtert, Böhm, Kriegel, Kröger and Zimek (2007), "On exploring complex relationships of
+    correlation clusters".
+
+    Examples
+    --------
+    >>> dashes = [[x, 0] for x in (0, 1, 2, 50, 51, 52)] + [[x, 9] for x in (0, 1, 2)]
+    >>> gd.cluster(dashes, gd.ERiC(3), gd.MinPoints(3)).labels
+    array([0, 0, 0, 0, 0, 0, 1, 1, 1])
+    """
 
     _: KW_ONLY
     delta: float = 0.1
@@ -39,13 +79,15 @@ class ERiC(NearestPCA):
         checks.number("tau", self.tau, least=0)
 
     def fit(self, space: Vectors, run: Run) -> Balls:
-        return Offsets.balls(self.subspaces(space, run), self.tau, run)
+        return slab_balls(self.subspaces(space, run), self.tau, run)
 
-    def model(self, points: Floats, learnt: Floats, run: Run) -> Offsets:
-        return _Aligned(points, *self.directions(learnt, run), self.delta)
+    def model(self, points: Floats, summaries: Floats, run: Run) -> Offsets:
+        return _Aligned(points, *decompose(summaries, self.count_strong, run), self.delta)
 
 
 class _Aligned(Offsets):
+    """`Offsets` that are also infinite where the two subspaces point in different directions."""
+
     def __init__(self, points: Floats, dims: Rows, axes: Floats, delta: float) -> None:
         super().__init__(points, dims, axes)
         self._delta = delta
@@ -65,36 +107,64 @@ class _Aligned(Offsets):
             asked = np.flatnonzero(self.gaps(p, q).any(axis=1) | (self.dims[p] != self.dims[q]))
             for axis in range(self.dims[q].max(initial=0)):
                 asked = asked[holds[asked] & (axis < self.dims[q[asked]])]
-                holds[asked] = self.off(p[asked], self.axes[q[asked], axis]) <= self._delta
+                holds[asked] = self.offset(p[asked], self.axes[q[asked], axis]) <= self._delta
         return holds
 
+    def lies_in(self, inner: int, outer: Rows, tau: float) -> Mask:
+        """Whether the subspace of one row lies in that of each of these."""
+        repeated = np.full(len(outer), inner)
+        is_close = self.offset(outer, self.gaps(outer, repeated)) <= tau
+        return is_close & self.runs_along(repeated, outer)
 
-class CorrelationHierarchy(Correlations):
-    """`Correlations` that know which cluster lies in which."""
+
+class CorrelationHierarchy(Correlations, saved_as="CorrelationHierarchy"):
+    """`Correlations` that know which cluster lies in which.
+
+    Parameters
+    ----------
+    clustering : Clustering
+        A result whose neighbourhood is `predicate`.
+    predicate : ERiC
+        Its `delta` and `tau` decide for clusters as they do for points.
+
+    Attributes
+    ----------
+    parents : list of list of int
+        By label, the least clusters of more dimensions in which it lies, or else [-1], the root.
+
+    Examples
+    --------
+    >>> gd.eric([[0, 0], [1, 0], [2, 0]], 3, 3).parents
+    [[-1]]
+    """
 
     parents: list[list[int]]
-    """By label, the least clusters of more dimensions in which it lies, or else [-1], the root."""
 
-    def __init__(self, clustering: Clustering, near: ERiC) -> None:
-        super().__init__(clustering, near)
-        means = self._means(near.models(self._data))
-        clusters = _Aligned(means, self.dimensionality, self._axes, near.delta)
+    saved_fields = Correlations.saved_fields | {"parents": by_label_field}
 
-        def lies_in(inner: int, outer: Rows) -> Mask:
-            q = np.full(len(outer), inner)
-            close = clusters.off(outer, clusters.gaps(outer, q)) <= near.tau
-            return close & clusters.runs_along(q, outer)
-
-        lowest_first, self.parents = np.argsort(self.dimensionality, kind="stable"), []
+    def __init__(self, clustering: Clustering, predicate: ERiC) -> None:
+        super().__init__(clustering, weighted=predicate.weighting is not None)
+        means = self._means(models_of(self.neighborhoods).points)
+        clusters = _Aligned(means, self.dimensionality, self._axes, predicate.delta)
+        lowest_first = np.argsort(self.dimensionality, kind="stable")
+        self.parents = []
         for child, dim in enumerate(self.dimensionality):
-            higher, parents = lowest_first[self.dimensionality[lowest_first] > dim], []
-            higher = higher[lies_in(child, higher)]
-            while len(higher):
-                parents.append(int(higher[0]))
-                higher = higher[1:][~lies_in(higher[0], higher[1:])]
+            higher = lowest_first[self.dimensionality[lowest_first] > dim]
+            ancestors = higher[clusters.lies_in(child, higher, predicate.tau)]
+            parents = []
+            while len(ancestors):
+                # The lowest ancestor is a parent, and those in which it lies are not.
+                parent, rest = int(ancestors[0]), ancestors[1:]
+                parents.append(parent)
+                ancestors = rest[~clusters.lies_in(parent, rest, predicate.tau)]
             self.parents.append(parents or [NOISE])
 
+    def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
+        listed = [" ".join(map(str, parents)) for parents in self.parents]
+        return super().columns(names) | {"parents": Column.by_label(listed, self.labels)}
 
+
+@documented
 def eric(
     data: Any,
     k: int,
@@ -111,13 +181,52 @@ def eric(
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
 ) -> CorrelationHierarchy:
-    """ERiC: clusters of points in one subspace, and the `parents` in which each of them lies.
+    """ERiC: clusters of points in one subspace, and the clusters in which each of them lies.
 
-    Args:
-        delta: The sine of the angle by which a neighbour's directions may leave a subspace.
-        tau: How far a neighbour may lie from that subspace.
+    Parameters
+    ----------
+    data : array, data frame or sequence of rows
+        The points, in Euclidean space. The input is never changed.
+    k : int
+        A point's subspace is the PCA of its k nearest, itself included.
+    min_samples : int
+        The least number of neighbours of a core, itself included.
+    delta : float, default 0.1
+        The sine of the angle by which a neighbour's directions may leave a subspace.
+    tau : float, default 0.1
+        How far a neighbour may lie from that subspace.
+    alpha : float, default 0.85
+        The filter's threshold: by default, the share of variance that a subspace explains.
+    weighting : {None, "erfc", "erfc_centroid"}
+        Weights in the PCA that fall with the distance from the point, or from its neighbours' mean.
+    filter : {"percentage", "relative", "progressive"}, default "percentage"
+        What makes a direction strong.
+    {key}
+    {index}
+    {border}
+    {n_jobs}
+    {progress}
 
-    The other arguments are those of `copac`.
+    Returns
+    -------
+    CorrelationHierarchy
+        A `Clustering` with the `dimensionality`, `directions` and `parents` of its clusters.
+
+    Notes
+    -----
+    It costs a search for the k nearest and a PCA for each point, and keeps `n * d * d` numbers.
+    Neighbours may be far apart, so at worst all pairs of one dimensionality are compared.
+
+    References
+    ----------
+    Achtert, Böhm, Kriegel, Kröger and Zimek (2007), "On exploring complex relationships of
+    correlation clusters".
+
+    Examples
+    --------
+    >>> dashes = [[x, 0] for x in (0, 1, 2, 50, 51, 52)] + [[x, 9] for x in (0, 1, 2)]
+    >>> gd.eric(dashes, 3, 3).labels
+    array([0, 0, 0, 0, 0, 0, 1, 1, 1])
     """
     near = ERiC(
         k,

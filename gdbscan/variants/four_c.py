@@ -10,6 +10,7 @@ import numpy as np
 
 from gdbscan.api import cluster
 from gdbscan.arrays import Floats, Rows
+from gdbscan.docstrings import documented
 from gdbscan.data import Key
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
@@ -17,15 +18,43 @@ from gdbscan.pairs import Block
 from gdbscan.protocols.indexes import Index
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.variants import local, pca
+from gdbscan.predicates.ball import Balls
+from gdbscan.variants import pca
 from gdbscan.variants.correlations import Correlations
-from gdbscan.variants.moments import covariances
-from gdbscan.variants.narrowed import Narrowing, dense_and_flat
+from gdbscan.variants.local import LocalModels, WeightedBall, dense_and_flat
 
 
+@documented
 @dataclass(frozen=True)
-class FourC(Narrowing):
-    """Neighbours are within `eps` once each one's weak directions are stretched. See `four_c`."""
+class FourC(WeightedBall):
+    """4C's neighbours: within `eps` once each one's weak directions are stretched.
+
+    Parameters
+    ----------
+    eps : float
+        The radius of the ball from which a point learns, and of its neighbourhood.
+    delta : float, default 0.1
+        A direction is strong if a ball's variance along it is this share of the largest.
+    kappa : float, default 20
+        The weight of a squared gap in a weak direction. Strong ones weigh 1.
+    {key}
+    {index}
+
+    Notes
+    -----
+    It costs two searches of every Euclidean ball and a PCA for each point, and keeps
+    `n * d * d` numbers.
+
+    References
+    ----------
+    Böhm, Kailing, Kröger and Zimek (2004), "Computing clusters of correlation connected objects".
+
+    Examples
+    --------
+    >>> cross = [[x, 0] for x in range(4)] + [[9, y] for y in range(4)]
+    >>> gd.cluster(cross, gd.FourC(1.5), gd.MinPoints(3)).labels
+    array([0, 0, 0, 0, 1, 1, 1, 1])
+    """
 
     _: KW_ONLY
     delta: float = 0.1
@@ -35,19 +64,27 @@ class FourC(Narrowing):
         if self.delta > 1:
             raise ValueError(f"delta is a share of the largest variance: 0 to 1, not {self.delta}.")
 
-    def shape(self, space: Vectors) -> tuple[int, ...]:
+    def fit(self, space: Vectors, run: Run) -> Balls:
         pca.check_size(space)
-        return space.d, space.d
+        return super().fit(space, run)
+
+    def summary_shape(self, d: int) -> tuple[int, ...]:
+        return d, d
 
     def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
-        return covariances(points, block, counts)
+        return pca.covariances(points, block, counts)
 
-    def model(self, points: Floats, learnt: Floats, run: Run) -> local.Models:
-        dims, axes = pca.decompose(learnt, lambda e: (e >= self.delta * e[:, :1]).sum(axis=1), run)
+    def model(self, points: Floats, summaries: Floats, run: Run) -> LocalModels:
+        dims, axes = pca.decompose(summaries, self._count_strong, run)
         return _Stretched(points, dims, axes, float(self.kappa))
+
+    def _count_strong(self, eigenvalues: Floats) -> Rows:
+        return np.count_nonzero(eigenvalues >= self.delta * eigenvalues[:, :1], axis=1)
 
 
 class _Stretched(pca.Subspaces):
+    """The larger of two points' distances when weak directions weigh `kappa`."""
+
     def __init__(self, points: Floats, dims: Rows, axes: Floats, kappa: float) -> None:
         super().__init__(points, dims, axes)
         self._kappa = kappa
@@ -56,10 +93,11 @@ class _Stretched(pca.Subspaces):
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         # The paper's sum over all axes, arranged so that rounding cannot take it below Euclid's.
         gaps = self.gaps(p, q)
-        weak = np.maximum(self.off_squared(p, gaps), self.off_squared(q, gaps))
+        weak = np.maximum(self.squared_offset(p, gaps), self.squared_offset(q, gaps))
         return np.sqrt(sum(np.square(gaps).T) + (self._kappa - 1) * weak)
 
 
+@documented
 def four_c(
     data: Any,
     eps: float,
@@ -74,16 +112,50 @@ def four_c(
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
 ) -> Correlations:
-    """4C: connected clusters, each with its `dimensionality` and `directions`.
+    """4C: connected clusters along lines, planes and so on.
 
-    Args:
-        delta: A direction is strong if a ball's variance along it is this share of the largest.
-        kappa: The weight of a squared gap in a weak direction. Strong ones weigh 1.
-        max_dim: The paper's lambda: a core has at most this many strong directions.
+    Parameters
+    ----------
+    data : array, data frame or sequence of rows
+        The points, in Euclidean space. The input is never changed.
+    eps : float
+        The radius of the ball from which a point learns, and of its neighbourhood.
+    min_samples : int
+        The least number of neighbours of a core, itself included.
+    delta : float, default 0.1
+        A direction is strong if a ball's variance along it is this share of the largest.
+    kappa : float, default 20
+        The weight of a squared gap in a weak direction. Strong ones weigh 1.
+    max_dim : int, optional
+        The paper's lambda: a core has at most this many strong directions.
+    {key}
+    {index}
+    {border}
+    {n_jobs}
+    {progress}
 
-    The other arguments are those of `dbscan`.
+    Returns
+    -------
+    Correlations
+        A `Clustering` with the `dimensionality`, `centers` and `directions` of its clusters.
+
+    Notes
+    -----
+    It costs two searches of every Euclidean ball and a PCA for each point, and keeps
+    `n * d * d` numbers.
+
+    References
+    ----------
+    Böhm, Kailing, Kröger and Zimek (2004), "Computing clusters of correlation connected objects".
+
+    Examples
+    --------
+    >>> cross = [[x, 0] for x in range(4)] + [[9, y] for y in range(4)]
+    >>> result = gd.four_c(cross, 1.5, 3)
+    >>> result.labels, result.dimensionality
+    (array([0, 0, 0, 0, 1, 1, 1, 1]), array([1, 1]))
     """
     near = FourC(eps, delta=delta, kappa=kappa, key=key, index=index)
     core = dense_and_flat(min_samples, max_dim)
     found = cluster(data, near, core, border=border, n_jobs=n_jobs, progress=progress)
-    return Correlations(found, near)
+    return Correlations(found)

@@ -1,157 +1,374 @@
 """Predicates that rest on a local model: something learnt of each point from its surroundings.
 
-A variant gives its `Models`, which are a space with a distance of their own, and a `Local`
-neighbourhood that fits them. They are fitted once in a call, and `MaxDim` sees them too.
+A variant says how a point's surroundings are summarized (`learn`), and turns the summaries into
+`LocalModels` (`model`), which are a space with a distance of their own. Its neighbourhoods are the
+balls of that space. PreDeCon and 4C learn from a Euclidean ball, and derive from `LocalBall`.
+COPAC and ERiC learn from the k nearest points: see `pca.NearestPCA`.
 """
 
 import copy
-import weakref
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Rows, first_equal_rows
 from gdbscan.data import Data, Key
+from gdbscan.docstrings import documented
 from gdbscan.domains.vectors.metrics import Minkowski
 from gdbscan.domains.vectors.rows import read_rows, refuse
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sparse import densified
-from gdbscan.pairs import Block, Pairs
-from gdbscan.predicates.ball import Balls
-from gdbscan.predicates.cores import CorePredicate
+from gdbscan.pairs import Block, Pairs, coalesced
+from gdbscan.predicates.ball import BallQueries, Balls
+from gdbscan.predicates.cores import CorePredicate, MinPoints
 from gdbscan.predicates.gated import Gated
-from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
 from gdbscan.protocols.indexes import Index, Need
-from gdbscan.protocols.predicates import Cores
+from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
-from gdbscan.results.visitors import Extend, Host
 from gdbscan.runtime.run import Run
+from gdbscan.variants.nearest import DistinctValues, search_order
 
-_LARGEST = 1e150  # sums of squares stay finite
-_bound: "weakref.WeakKeyDictionary[Data, list[tuple[Local, Balls]]]" = weakref.WeakKeyDictionary()
+_LARGEST_COORDINATE = 1e150  # Sums of squares then stay finite.
 
 
-class Models(Space):
-    """A model for each point. Every array among the attributes has a row for each."""
+class LocalModels(Space):
+    """A model for each point, and the distance that follows from two of them.
+
+    A subclass defines `measure`. Each array among its attributes must have a row for each point.
+
+    Parameters
+    ----------
+    points : ndarray of float64, shape (n, d)
+        The points.
+    dims : ndarray of int, shape (n,)
+        The dimensionality of each point's model, which `MaxDim` tests.
+
+    Attributes
+    ----------
+    d : int
+        The number of columns.
+    origin : tuple of float
+        What was taken from each column to keep the digits of long integers.
+
+    Examples
+    --------
+    >>> class Manhattan(gd.LocalModels):
+    ...     def measure(self, p, q, cutoff):
+    ...         return abs(self.gaps(p, q)).sum(axis=1)
+    >>> Manhattan(np.eye(2), np.ones(2, int)).distances(np.array([0]), np.array([1]))
+    array([2.])
+    """
 
     origin: tuple[float, ...]
-    """What was taken from each column to keep the digits of long integers."""
+    # `bind` records these, so that a core predicate can reuse the models and need not fit them.
+    predicate: "LocalNeighborhood"
+    data: Data
 
     def __init__(self, points: Floats, dims: Rows) -> None:
         super().__init__(len(points))
-        self.points, self.dims, self.d = points, dims, points.shape[1]
+        self.points = points
+        self.dims = dims
+        self.d = points.shape[1]
 
     def gaps(self, p: Rows, q: Rows) -> Floats:
+        """The vector from each point `p[i]` to `q[i]`."""
         return self.points.take(q, axis=0) - self.points.take(p, axis=0)
 
     def keep(self, rows: Rows) -> None:
-        vars(self).update({name: array[rows] for name, array in self._arrays()})
-
-    def followed_by(self, other: "Models") -> "Models":
-        both = copy.copy(self)
-        both.n += other.n
-        vars(both).update({k: np.concatenate([a, vars(other)[k]]) for k, a in self._arrays()})
-        return both
-
-    def _arrays(self) -> list[tuple[str, Array]]:
-        return [(name, a) for name, a in vars(self).items() if isinstance(a, np.ndarray)]
+        for name, array in self._arrays().items():
+            setattr(self, name, array[rows])
 
     def twins(self, rows: Rows) -> Rows:
         return first_equal_rows(self.points.take(rows, axis=0))
 
+    def followed_by(self, other: Self) -> Self:
+        """These models, and then the other's as rows n and up."""
+        both = copy.copy(self)
+        both.n += other.n
+        for name, array in self._arrays().items():
+            setattr(both, name, np.concatenate([array, vars(other)[name]]))
+        return both
+
+    def _arrays(self) -> dict[str, Array]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
 
 @dataclass(frozen=True)
-class Local(Neighborhood):
+class LocalNeighborhood(Neighborhood):
     """Neighbours are close under the distance of their local models."""
 
     _: KW_ONLY
     key: Key | None = None
     index: str | Index = "auto"
 
-    @abstractmethod
-    def fit(self, space: Vectors, run: Run) -> Balls:
-        """Learn the `Models` of these points, and return their balls."""
-
     @property
     @abstractmethod
     def surroundings(self) -> Need:
-        """From which neighbours a point learns."""
+        """From which Euclidean neighbours a point learns."""
 
     @abstractmethod
     def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
-        """What each row finds in its surroundings. A neighbour stands for `counts` points."""
+        """A summary of the surroundings of each of the block's rows, such as their covariance.
+
+        `block.neighbors[i]` stands for `counts[i]` equal points.
+        """
 
     @abstractmethod
-    def model(self, points: Floats, learnt: Floats, run: Run) -> Models: ...
+    def model(self, points: Floats, summaries: Floats, run: Run) -> LocalModels:
+        """The models of these points, from what `learn` gave for each."""
 
-    def regrown(self, bound: Balls, models: Models, around: Balls, run: Run) -> Balls:
-        """Balls like `bound` for more models, whose points have the surroundings `around`."""
-        return Balls(models, bound.eps, bound.index, run)
+    @abstractmethod
+    def fit(self, space: Vectors, run: Run) -> Balls:
+        """Learn the models of these points, and return their balls."""
 
-    def visited(self, bound: Balls, data: Data) -> Extend:
-        """A new point learns from the fitted points around it, whose models stay."""
-        host = Host(euclidean(data.select(self.key), Run()), self.surroundings, self.index)
-
-        def extend(new: Data, run: Run) -> Balls:
-            around = host.visits(new.select(self.key), run)
-            points, n = around.space.points, data.n  # type: ignore[attr-defined]
-            _check_points(around.space, new)  # type: ignore[arg-type]
-            blocks = map(Pairs.by_row, around.surroundings())
-            found = [(b.rows, self.learn(points, b, np.ones(len(b.neighbors)))) for b in blocks]
-            rows, learnt = map(np.concatenate, zip(*found, strict=True))
-            own = self.model(points[n:], learnt[np.argsort(rows)], run)
-            models = bound.space.followed_by(own)  # type: ignore[attr-defined]
-            return self.regrown(bound, models, around, run)
-
-        return extend
+    def extended_balls(self, fitted: Balls, models: LocalModels, around: Balls, run: Run) -> Balls:
+        """Balls like the `fitted` ones for more models, whose surroundings are `around`."""
+        return Balls(models, fitted.eps, fitted.index, run)
 
     def bind(self, data: Data, run: Run) -> Balls:
-        known = _bound.setdefault(data, [])
-        for predicate, balls in known:
-            if predicate == self:
-                return balls
         keys = data.select(self.key)
         space = euclidean(keys, run)
         _check_points(space, keys)
         balls = self.fit(space, run)
-        balls.space.origin = tuple(space.norm.origin)  # type: ignore[attr-defined]
-        calls = balls.space.calls
+        models = models_of(balls)
+        models.origin = tuple(space.norm.origin)
+        models.predicate = self
+        models.data = data
+        calls = models.calls
         run.counters.append(lambda: calls.value)
-        known.append((self, balls))
         return balls
 
-    def models(self, data: Data) -> Any:
-        """The `Models` of this data, which are fitted unless they were before."""
-        return self.bind(data, Run()).space
+    def extender(self, fitted: Fitted) -> Extend:
+        """A new point learns from the fitted points around it, whose models stay."""
+        old_points = euclidean(fitted.data.select(self.key), Run())
+        queries = BallQueries(old_points, self.surroundings, self.index)
+
+        def extend(new: Data, run: Run) -> Neighborhoods:
+            around = queries.balls(new.select(self.key), run)
+            space = cast(Vectors, around.space)
+            _check_points(space, new)
+            blocks = [pairs.by_row() for pairs in around.surroundings()]
+            summaries = [self.learn(space.points, b, np.ones(len(b.neighbors))) for b in blocks]
+            order = np.argsort(np.concatenate([block.rows for block in blocks]))
+            added = self.model(space.points[old_points.n :], np.concatenate(summaries)[order], run)
+            models = models_of(fitted.bound).followed_by(added)
+            balls = self.extended_balls(cast(Balls, fitted.bound), models, around, run)
+            return fitted.among_members(balls)
+
+        return extend
+
+    def models(self, parts: list[Neighborhoods], data: Data) -> LocalModels:
+        """This predicate's models of the data. They are fitted unless a bound part has them."""
+        for models in _models_among(parts):
+            if models.data is data and models.predicate == self:
+                return models
+        return models_of(self.bind(data, Run()))
+
+
+@documented
+@dataclass(frozen=True)
+class LocalBall(LocalNeighborhood):
+    """The base of variants in which a point learns from its Euclidean ball, and then narrows it.
+
+    A subclass defines `summary_shape`, `learn` and `model`. The distance of its models must never
+    be below the Euclidean one. Then the Euclidean indexes find its neighbours, and `MaxDim` and
+    `predict` work with it.
+
+    Parameters
+    ----------
+    eps : float
+        The radius of the ball from which a point learns, and of its neighbourhood.
+    {key}
+    {index}
+
+    Notes
+    -----
+    A run searches every Euclidean ball twice: to learn, and to cluster.
+
+    Examples
+    --------
+    Here a gap counts for more, the fewer points lie around its ends.
+
+    >>> class Scaled(gd.LocalModels):
+    ...     def measure(self, p, q, cutoff):
+    ...         scale = np.maximum(self.scale[p], self.scale[q])
+    ...         return np.linalg.norm(self.gaps(p, q), axis=1) * scale
+    >>> class ScaledBall(gd.LocalBall):
+    ...     def summary_shape(self, d):
+    ...         return ()
+    ...     def learn(self, points, block, counts):
+    ...         return np.add.reduceat(counts, block.indptr[:-1])
+    ...     def model(self, points, summaries, run):
+    ...         models = Scaled(points, np.ones(len(points), int))
+    ...         models.scale = 1 + 1 / summaries
+    ...         return models
+    >>> gd.cluster([0, 1, 2, 3, 10, 13], ScaledBall(4), gd.MinPoints(2)).labels
+    array([ 0,  0,  0,  0, -1, -1])
+    """
+
+    eps: float
+
+    def __post_init__(self) -> None:
+        checks.number("eps", self.eps, least=0)
+
+    @abstractmethod
+    def summary_shape(self, d: int) -> tuple[int, ...]:
+        """The shape of what `learn` gives for one point in d columns."""
+
+    @property
+    def surroundings(self) -> Need:
+        return Need(float(self.eps))
+
+    def fit(self, space: Vectors, run: Run) -> Balls:
+        balls = Balls(space, float(self.eps), self.index, run)
+        models = self.model(space.points, self._summaries(space, balls, run), run)
+        return _NarrowedBalls(models, balls)
+
+    def extended_balls(self, fitted: Balls, models: LocalModels, around: Balls, run: Run) -> Balls:
+        return _NarrowedBalls(models, around)
+
+    def _summaries(self, space: Vectors, balls: Balls, run: Run) -> Floats:
+        """What each point learns from its ball.
+
+        Duplicates come once, and neighbours in the order of rows, so no index changes a rounding.
+        """
+        values = DistinctValues(space)
+        has_duplicates = values.n < space.n
+        if has_duplicates:
+            balls = Balls(values.space, balls.eps, self.index, run)
+        if values.n:
+            balls.prepare()
+        points = cast(Vectors, values.space).points
+        counts = values.counts.astype(float)
+
+        def summarize(rows: Rows) -> Iterator[tuple[Rows, Floats]]:
+            for pairs in coalesced(balls.neighbors(rows)):
+                block = pairs.by_row()
+                yield block.rows, self.learn(points, block, counts[block.neighbors])
+
+        summaries = np.empty((values.n, *self.summary_shape(space.d)))
+        for rows, found in run.stream(summarize, search_order(values.space, run), balls.threads):
+            summaries[rows] = found
+        return summaries[values.of_row] if has_duplicates else summaries
+
+
+@dataclass(frozen=True)
+class WeightedBall(LocalBall):
+    """What PreDeCon and 4C share: `delta` finds thin directions, and `kappa` weighs gaps there."""
+
+    _: KW_ONLY
+    delta: float
+    kappa: float = 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.number("delta", self.delta, least=0)
+        checks.number("kappa", self.kappa, least=1)
+        if self.kappa == np.inf:
+            raise ValueError("kappa must be finite. A large one, such as 1e6, has the same effect.")
+
+
+class _NarrowedBalls(Balls):
+    """Balls under a distance that is never below the Euclidean one, whose balls propose pairs."""
+
+    def __init__(self, models: Space, euclidean: Balls) -> None:
+        self.n = models.n
+        self.threads = True
+        self.space = models
+        self.eps = euclidean.eps
+        self._euclidean = euclidean
+
+    def prepare(self) -> None:
+        self._euclidean.prepare()
+        self.threads = self._euclidean.threads
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        return (self.space.close(p, q, self.eps) for p, q, _ in self._euclidean.neighbors(rows))
+
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        for p, q, _ in self._euclidean.pairs(positions, joined):
+            apart = np.flatnonzero(joined(p) != joined(q))
+            yield self.space.close(p[apart], q[apart], self.eps)
+
+    def answers(self, core: Cores, run: Run) -> Answers | None:
+        return core.one_pass(self, run) if isinstance(core, Gated) else None
+
+    def effort(self) -> float:
+        return self._euclidean.effort()
+
+    def take(self, rows: Rows) -> "_NarrowedBalls":
+        return _NarrowedBalls(self.space.take(rows), self._euclidean.take(rows))
 
 
 @dataclass(frozen=True)
 class MaxDim(CorePredicate):
     """A core's local model has at most `n` dimensions; under PreDeCon, `n` preferred columns.
 
-    The model is that of the call's neighbourhood, or that of the predicate `of`.
+    Parameters
+    ----------
+    n : int
+        The most dimensions: the lambda of PreDeCon and 4C.
+    of : PreDeCon, FourC, COPAC, ERiC or another LocalBall, optional
+        The predicate whose models are meant. By default, the one in the call's neighbourhood.
+
+    Notes
+    -----
+    It costs nothing if the call's neighbourhood has fitted those models.
+
+    Examples
+    --------
+    >>> line = [[0, 0], [1, 0], [2, 0]]
+    >>> square = [[9, 0], [9, 1], [10, 0], [10, 1]]
+    >>> gd.cluster(line + square, gd.FourC(1.5), gd.MinPoints(2) & gd.MaxDim(1)).labels
+    array([ 0,  0,  0, -1, -1, -1, -1])
     """
 
     n: int
-    of: Local | None = None
+    of: LocalNeighborhood | None = None
 
     def __post_init__(self) -> None:
         checks.whole("The number of dimensions (max_dim)", self.n, least=0)
-        if not isinstance(self.of, Local | None):
+        if not isinstance(self.of, LocalNeighborhood | None):
             raise TypeError(f"of must be such as FourC(eps), not {checks.brief(self.of)}.")
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
-        known = [self.of] if self.of is not None else [local for local, _ in _bound.get(data, [])]
-        if len(known) != 1:
+        return self.bind_beside([], data, weights)
+
+    def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
+        found = _models_among(parts) if self.of is None else [self.of.models(parts, data)]
+        if len(found) != 1:
             raise ValueError(
-                f"MaxDim needs one local model of the objects, and finds {len(known)}. Use it "
-                "beside one neighbourhood such as FourC(eps), with any key= given to that "
-                "neighbourhood and not to the call, or name the model: MaxDim(n, of=FourC(eps))."
+                f"MaxDim needs one local model of the objects, and finds {len(found)}. Use it "
+                "beside one neighbourhood such as FourC(eps), or name the model: "
+                "MaxDim(n, of=FourC(eps))."
             )
-        return Gated(known[0].models(data).dims <= self.n)
+        return Gated(found[0].dims <= self.n)
+
+
+def dense_and_flat(min_samples: int, max_dim: int | None) -> CorePredicate:
+    """The core predicate of PreDeCon and 4C."""
+    return MinPoints(min_samples) if max_dim is None else MinPoints(min_samples) & MaxDim(max_dim)
+
+
+def models_of(bound: Neighborhoods) -> LocalModels:
+    """The models behind a bound `LocalNeighborhood`."""
+    (models,) = _models_among([bound])
+    return models
+
+
+def _models_among(parts: list[Neighborhoods]) -> list[LocalModels]:
+    """The models behind these parts. A predicate that occurs twice in a formula counts once."""
+    found: list[LocalModels] = []
+    for part in parts:
+        models = part.space.view(LocalModels) if isinstance(part, Balls) else None
+        if models is not None and all(models.predicate != other.predicate for other in found):
+            found.append(models)
+    return found
 
 
 def euclidean(data: Data, run: Run) -> Vectors:
@@ -163,12 +380,25 @@ def euclidean(data: Data, run: Run) -> Vectors:
     return space
 
 
+def column_names(data: Data, key: Key | None, d: int) -> list[Any]:
+    """What the user calls each of the d columns that are clustered: by default, its position."""
+    if key is None:
+        names = data.names or []
+    elif callable(key):
+        names = []
+    elif isinstance(key, list | tuple):
+        names = list(key)
+    else:
+        names = [key]
+    return names if len(set(names)) == len(names) == d else list(range(d))
+
+
 def _check_points(space: Vectors, last: Data) -> None:
     """Local models are made of the points, so these must be exact. `last` has the last rows."""
     points = space.points[space.n - last.n :]
-    if max(points.max(initial=0), -points.min(initial=0)) > _LARGEST:
-        huge = np.flatnonzero(abs(points).max(axis=1) > _LARGEST)
-        refuse(last, huge, f"has a number beyond {_LARGEST:g}. Scale the columns down.")
+    if max(points.max(initial=0), -points.min(initial=0)) > _LARGEST_COORDINATE:
+        huge = np.flatnonzero(abs(points).max(axis=1) > _LARGEST_COORDINATE)
+        refuse(last, huge, f"has a number beyond {_LARGEST_COORDINATE:g}. Scale the columns down.")
     if space.rounding:
         raise ValueError(
             "A column of integers spans more than 2**53, so local models would lose its last "
@@ -179,12 +409,3 @@ def _check_points(space: Vectors, last: Data) -> None:
             "Some rows differ only in numbers so small that their squares may vanish. Scale the "
             "columns up, or round the numbers."
         )
-
-
-def column_names(data: Data, key: Key | None, d: int) -> list[Any]:
-    """What the user calls each of the d columns that are clustered: by default, its position."""
-    if key is None:
-        names = data.names or []
-    else:
-        names = [] if callable(key) else list(key) if isinstance(key, list | tuple) else [key]
-    return names if len(set(names)) == len(names) == d else list(range(d))

@@ -10,6 +10,7 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.docstrings import documented
 from gdbscan.data import Data, Key
 from gdbscan.domains.vectors.space import NormSpace
 from gdbscan.engine.additive import Additive
@@ -18,32 +19,46 @@ from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.predicates.weights import read_weights, weight_at_least
 from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.spaces import Space
 from gdbscan.results.clustering import Clustering
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.policy import budget, is_small
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.variants.values import Nearest, Values, check_enough_rows
+from gdbscan.variants.nearest import DistinctValues, NearestBalls, check_enough_rows
+
+_LARGEST_EXPONENT = 1000.0  # A larger power of 2 would overflow.
+_ROUNDING = 1e-12  # For a sum of fractional weights.
 
 
-def _grow(
+def _grow_clusters(
     order: Rows, radii: Floats, factor: float, starts: Rows, stops: Rows, members: Any
 ) -> tuple[Rows, Mask]:
-    """Each row's seed, and whether it was expanded. K(p) is `members[starts[p] : stops[p]]`."""
+    """The paper's loop. It returns the seed of each row's cluster, and which rows were expanded.
+
+    Rows are tried as seeds in this `order`. The list of row p is `members[starts[p] : stops[p]]`,
+    and reaches as far as `radii[p]`.
+    A cluster expands through radii up to `factor` times its seed's.
+    """
     n = len(radii)
-    seeds, stack = np.full(n, NOISE), np.empty(n, np.intp)
-    is_noise, expanded = np.zeros(n, np.bool_), np.zeros(n, np.bool_)
+    seeds = np.full(n, NOISE)
+    is_noise = np.zeros(n, np.bool_)
+    expanded = np.zeros(n, np.bool_)
+    stack = np.empty(n, np.intp)
     for seed in order:
         if seeds[seed] != NOISE:
             continue
+        # Only a local maximum of density starts a cluster.
         for q in members[starts[seed] : stops[seed]]:
             if radii[q] < radii[seed]:
                 is_noise[seed] = True
                 break
         if is_noise[seed]:
             continue
-        seeds[seed], stack[0], size = seed, seed, 1
+        seeds[seed] = seed
         limit = radii[seed] * factor
+        stack[0] = seed
+        size = 1
         while size:
             size -= 1
             p = stack[size]
@@ -57,32 +72,53 @@ def _grow(
     return seeds, expanded
 
 
-class _Lists:
-    """Each row's radius and list. Where ties make the lists too long, they are searched again."""
+class _NeighborLists:
+    """Each row's radius, and its list as `self[starts[row] : stops[row]]`.
 
-    def __init__(self, nearest: Nearest, enough: Additive, k: int) -> None:
-        n, self._nearest = len(enough.weights), nearest
-        self.radii, totals, is_full = np.zeros(n), np.zeros(n, np.intp), np.zeros(n, bool)
-        self.starts = -1 - np.arange(n)  # of a list that is not kept
-        self.stops, kept, size = np.zeros(n, np.intp), [np.empty(0, np.intp)], 0
+    Ties can make the lists too long to keep. One that is not kept has the start `-1 - row`, and
+    is searched again when it is asked for.
+    """
+
+    def __init__(self, nearest: NearestBalls, enough: Additive, k: int) -> None:
+        n = len(enough.weights)
+        self._nearest = nearest
+        self.radii = np.zeros(n)
+        self.starts = -1 - np.arange(n)
+        self.stops = np.zeros(n, np.intp)
+        totals = np.zeros(n, np.intp)
+        has_enough = np.zeros(n, bool)
+        kept = [np.empty(0, np.intp)]
+        size = 0
+        capacity = budget(n) + n * k
         for pairs in nearest:
             np.maximum.at(self.radii, pairs.p, np.asarray(pairs.distance))
             rows, indptr, members = pairs.by_row()
-            is_full[rows] = np.diff(indptr) >= nearest.k
-            if not is_full[rows].all():
-                enough.add(totals, is_full, pairs.p, pairs.q)
-            if size + pairs.size <= budget(n) + n * k:
-                self.starts[rows], self.stops[rows] = size + indptr[:-1], size + indptr[1:]
+            has_enough[rows] = np.diff(indptr) >= nearest.k
+            if not has_enough[rows].all():
+                enough.add(totals, has_enough, pairs.p, pairs.q)
+            if size + pairs.size <= capacity:
+                self.starts[rows] = size + indptr[:-1]
+                self.stops[rows] = size + indptr[1:]
                 kept.append(members)
                 size += pairs.size
-        self.radii[~is_full] = np.inf
+        self.radii[~has_enough] = np.inf
         self.kept = np.concatenate(kept)
 
     def __getitem__(self, span: slice) -> list[int]:
         found = self.kept[span] if span.start >= 0 else self._nearest.of(-1 - span.start)
         return list(found.tolist())
 
+    def grow_clusters(self, factor: float) -> tuple[Rows, Mask]:
+        """`_grow_clusters` from the densest row down: compiled, if all lists are in one array."""
+        order = np.argsort(self.radii, kind="stable")
+        order = order[self.radii[order] < np.inf]  # A row with too few in reach is no peak.
+        arguments = order, self.radii, factor, self.starts, self.stops
+        if is_small(len(self.radii)) or self.starts.min() < 0:
+            return _grow_clusters(*arguments, self)
+        return kernel(_grow_clusters)(*arguments, self.kept)
 
+
+@documented
 def lsdbc(
     data: Any,
     k: int,
@@ -97,15 +133,42 @@ def lsdbc(
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
 ) -> Clustering:
-    """Locally scaled clustering: each cluster is dense in relation to its own peak.
+    """LSDBC: clusters that are each dense in relation to their own peak.
 
-    Args:
-        k: An object's density follows from the distance to its k-th nearest other.
-        alpha: How many halvings of its peak's density a cluster spreads through.
-        dim: The dimension in which a distance makes a density. By default, the number of columns.
-        weights: How many objects each row stands for.
+    Parameters
+    ----------
+    {data}
+    k : int
+        An object's density follows from the distance to its k-th nearest other.
+    alpha : float
+        How many halvings of its peak's density a cluster spreads through.
+    dim : float, optional
+        The dimension in which a distance makes a density. By default, the number of columns.
+    {metric}
+    {key}
+    {index}
+    {weights}
+    {duplicates}
+    {n_jobs}
+    {progress}
 
-    The other arguments are those of `dbscan`. The cores are the objects that were expanded.
+    Returns
+    -------
+    Clustering
+        Its cores are the objects that were expanded.
+
+    Notes
+    -----
+    It costs one search for the k nearest of each object, and keeps those lists.
+
+    References
+    ----------
+    Biçici and Yuret (2007), "Locally scaled density based clustering".
+
+    Examples
+    --------
+    >>> gd.lsdbc([0, 1, 2, 100, 110, 120], 2, 2).labels
+    array([0, 0, 0, 1, 1, 1])
     """
     checks.whole("k", k)
     checks.number("alpha", alpha, least=0)
@@ -115,36 +178,39 @@ def lsdbc(
             data = Data(data)
             keys = data.select(key)
             space = bind_space(metric, keys, run)
-            factor = 2 ** min(alpha / _dimension(dim, space), 1000.0)
+            factor = 2 ** min(alpha / _dimension(dim, space), _LARGEST_EXPONENT)
             weights = None if weights is None else read_weights(weights, data)
-            values = Values(space, keys if duplicates == "once" else None)
+            values = DistinctValues(space, keys if duplicates == "once" else None)
             enough = _enough(int(k), values, weights, duplicates)
         with run.step("neighbours"):
-            lists = _Lists(Nearest(values.space, enough, index, run), enough, int(k))
+            nearest = NearestBalls(values.space, enough, index, run)
+            lists = _NeighborLists(nearest, enough, int(k))
         with run.step("links"), np.errstate(over="ignore"):
-            order = np.argsort(lists.radii, kind="stable")
-            order = order[lists.radii[order] < np.inf]  # with too few in reach, none is a peak
-            compiled = not is_small(values.n) and lists.starts.min() >= 0
-            grow, members = (kernel(_grow), lists.kept) if compiled else (_grow, lists)
-            seeds, expanded = grow(order, lists.radii, factor, lists.starts, lists.stops, members)
-    by_seed = np.append(number_clusters(seeds, expanded), NOISE)
-    labels, is_core = by_seed[seeds][values.of_row], expanded[values.of_row]
+            seeds, expanded = lists.grow_clusters(factor)
+    # Noise has the seed -1, which picks the appended label.
+    label_of_seed = np.append(number_clusters(seeds, expanded), NOISE)
+    labels = label_of_seed[seeds][values.of_row]
+    is_core = expanded[values.of_row]
     return Clustering(labels, is_core, data, Balls(space, np.inf, index, run), weights, run.stats())
 
 
-def _dimension(dim: float | None, space: Any) -> float:
+def _dimension(dim: float | None, space: Space) -> float:
+    """The dimension that the user gave, or else the number of columns."""
     if dim is not None:
         checks.number("dim", dim, least=0.01)
         return dim
-    if isinstance(space, NormSpace) or not space.n:
-        return int(space.values.shape[1]) if space.n else 1
+    if not space.n:
+        return 1
+    vectors = space.view(NormSpace)
+    if vectors is not None:
+        return int(vectors.values.shape[1])
     raise ValueError(
         "LSDBC turns distances into densities by a dimension, which these objects do not show. "
         "Pass dim=, such as 2: only alpha / dim matters."
     )
 
 
-def _enough(k: int, values: Values, weights: Any, duplicates: str) -> Additive:
+def _enough(k: int, values: DistinctValues, weights: Any, duplicates: str) -> Additive:
     """The test that values weigh as much as an object and k others."""
     weights = np.ones(len(values.of_row), np.intp) if weights is None else weights
     if weights.min(initial=0) < 0:
@@ -152,11 +218,11 @@ def _enough(k: int, values: Values, weights: Any, duplicates: str) -> Additive:
     by_row = weight_at_least(k + 1, np.minimum(weights.astype(float), k + 1))
     assert isinstance(by_row, Additive)
     enough = by_row if values.n == len(weights) else by_row.merged(values.of_row, values.n)
-    if duplicates == "once":  # as the heaviest of its rows
+    if duplicates == "once":  # A value then weighs as much as the heaviest of its rows.
         enough = Additive(np.zeros(values.n, np.intp), by_row.threshold)
         np.maximum.at(enough.weights, values.of_row, by_row.weights)
     total = enough.weights.sum(dtype=float) / enough.threshold * (k + 1)
-    if values.n and total < (k + 1) * (1 - 1e-12) and (weights != 1).any():
+    if values.n and total < (k + 1) * (1 - _ROUNDING) and (weights != 1).any():
         raise ValueError(
             f"k={k} needs a total weight of {k + 1}, but all rows weigh {total:.12g}. A weight is "
             "a number of objects here, so scale the weights up or lower k."

@@ -1,11 +1,13 @@
 """Local PCA: the *strong* directions in which a point's surroundings spread, and the *weak* rest.
 
-A filter takes eigenvalues, a descending row for each point, and says how many are strong.
+A filter takes eigenvalues, a descending row for each point, and says how many are strong. The
+arithmetic has a NumPy form beside each kernel, so that small inputs never wait for the compiler.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -16,62 +18,92 @@ from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.additive import Additive
 from gdbscan.pairs import Block
 from gdbscan.protocols.indexes import Need
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
-from gdbscan.variants.local import Local, Models
-from gdbscan.variants.moments import covariances, weak_squares
-from gdbscan.variants.values import Nearest, Values, check_enough_rows
+from gdbscan.variants.local import LocalModels, LocalNeighborhood
+from gdbscan.variants.nearest import DistinctValues, NearestBalls, check_enough_rows
 
 MAX_NUMBERS = 500_000_000
 """The axes of n points in d columns are n * d * d numbers. This many take 4 GB."""
 
 WEIGHTINGS = (None, "erfc", "erfc_centroid")
-_TENTH = 1.1630871536766736  # where erfc is 0.1: the weight of the farthest neighbour
-_ROUNDING = 1e-14  # an eigenvalue below this share of the largest is 0
-_WEAK_ALPHA = 0.95
+_ERFC_IS_A_TENTH = 1.1630871536766736  # So the farthest neighbour weighs 0.1.
+_ROUNDING = 1e-14  # An eigenvalue below this share of the largest is 0.
+_WEAK_ALPHA = 0.95  # To `progressive`, an eigenvalue below this share of the mean is small.
+_MANY_COLUMNS = 24  # From here on, a matrix product for each point beats a compiled loop.
 
 
-def percentage(values: Floats, alpha: float) -> Rows:
+def percentage(eigenvalues: Floats, alpha: float) -> Rows:
     """The fewest that explain the share `alpha` of the variance."""
-    return _first(_shares(values) >= alpha, values.shape[1])
+    return _count_to_first(_explained(eigenvalues) >= alpha, eigenvalues.shape[1])
 
 
-def relative(values: Floats, alpha: float) -> Rows:
+def relative(eigenvalues: Floats, alpha: float) -> Rows:
     """Up to the last that is `alpha` times the mean of itself and the rest, and is not 0."""
-    d, rising = values.shape[1], values[:, ::-1]
-    stands_out = (rising >= alpha * (np.cumsum(rising, axis=1) / np.arange(1, d + 1))) & (
-        rising > 0
-    )
-    return d - _first(stands_out[:, 1:], 0)
+    d = eigenvalues.shape[1]
+    ascending = eigenvalues[:, ::-1]
+    means = np.cumsum(ascending, axis=1) / np.arange(1, d + 1)
+    stands_out = (ascending >= alpha * means) & (ascending > 0)
+    return d - _count_to_first(stands_out[:, 1:], 0)
 
 
-def progressive(values: Floats, alpha: float) -> Rows:
+def progressive(eigenvalues: Floats, alpha: float) -> Rows:
     """The fewest that explain a share which rises from `alpha`, unless one of them is small."""
-    d = values.shape[1]
-    dims = _first(_shares(values) >= alpha + (1 - alpha) * np.arange(1, d + 1) / d, d)
-    last = values[np.arange(len(values)), dims - 1]
-    return np.where(last < _WEAK_ALPHA * values.mean(axis=1), d, dims)
+    n, d = eigenvalues.shape
+    required = alpha + (1 - alpha) * np.arange(1, d + 1) / d
+    dims = _count_to_first(_explained(eigenvalues) >= required, d)
+    last_strong = eigenvalues[np.arange(n), dims - 1]
+    return np.where(last_strong < _WEAK_ALPHA * eigenvalues.mean(axis=1), d, dims)
 
 
 FILTERS = {"percentage": percentage, "relative": relative, "progressive": progressive}
 
 
-class Subspaces(Models):
+@np.errstate(invalid="ignore")
+def _explained(eigenvalues: Floats) -> Floats:
+    """The share of the variance that the first 1, 2, ... eigenvalues of each row explain."""
+    totals = np.cumsum(eigenvalues, axis=1)
+    return totals / totals[:, -1:]
+
+
+def _count_to_first(holds: Mask, otherwise: int) -> Rows:
+    """In each row, the position from 1 of the first that holds."""
+    misses = (np.cumsum(holds, axis=1) == 0).sum(axis=1)
+    return np.where(misses < holds.shape[1], misses + 1, otherwise)
+
+
+class Subspaces(LocalModels):
     """`axes[p]` has a unit vector in each row, of which the first `dims[p]` are strong."""
 
     def __init__(self, points: Floats, dims: Rows, axes: Floats) -> None:
         super().__init__(points, dims)
         self.axes = axes
 
-    def off_squared(self, p: Rows, vectors: Floats) -> Floats:
-        """How far each vector leaves the strong directions of `p[i]`, squared."""
-        return weak_squares(self.axes, self.dims, p, vectors)
+    def offset(self, p: Rows, vectors: Floats) -> Floats:
+        """How far each vector leaves the strong directions of `p[i]`."""
+        return np.sqrt(self.squared_offset(p, vectors))
 
-    def off(self, p: Rows, vectors: Floats) -> Floats:
-        return np.sqrt(self.off_squared(p, vectors))
+    def squared_offset(self, p: Rows, vectors: Floats) -> Floats:
+        """The squared length of each vector along the weak axes of `p[i]`.
+
+        Both forms do the same operations in the same order, and agree to the last bit.
+        """
+        if not is_small(self.n):
+            contiguous = np.ascontiguousarray(p), np.ascontiguousarray(vectors)
+            return _squared_offsets(self.axes, self.dims, *contiguous)
+        squares = np.zeros(len(p))
+        for part in cached_slices(len(p), self.d):
+            rows = p[part]
+            first = self.dims[rows].min()
+            along = sum(self.axes[rows, first:, j] * vectors[part, j, None] for j in range(self.d))
+            is_weak = np.arange(first, self.d) >= self.dims[rows, None]
+            squares[part] = sum((np.square(along) * is_weak).T)
+        return squares
 
 
 @dataclass(frozen=True)
-class NearestPCA(Local):
+class NearestPCA(LocalNeighborhood):
     """A neighbourhood whose models come from each point's `k` nearest, with all ties."""
 
     k: int
@@ -94,63 +126,34 @@ class NearestPCA(Local):
         return Need(np.inf, int(self.k))
 
     def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
-        return covariances(points, block, weigh(points, block, counts, self.weighting))
+        return covariances(points, block, neighbor_weights(points, block, counts, self.weighting))
 
-    def directions(self, spreads: Floats, run: Run) -> tuple[Rows, Floats]:
-        return decompose(spreads, lambda e: FILTERS[self.filter](e, self.alpha), run)
+    @abstractmethod
+    def model(self, points: Floats, summaries: Floats, run: Run) -> Subspaces:
+        """The subspaces of these points, from their covariances."""
 
-    def subspaces(self, space: Vectors, run: Run) -> Any:
+    def count_strong(self, eigenvalues: Floats) -> Rows:
+        return FILTERS[self.filter](eigenvalues, self.alpha)
+
+    def subspaces(self, space: Vectors, run: Run) -> Subspaces:
         """The `model` of each point."""
+        k = int(self.k)
         check_size(space)
-        check_enough_rows(k := int(self.k), k, space.n)
-        values = Values(space)
-        assert isinstance(values.space, Vectors)
-        points, spreads = values.space.points, np.empty((values.n, space.d, space.d))
-        for pairs in Nearest(values.space, Additive(values.counts.clip(0, k), k), self.index, run):
+        check_enough_rows(k, k, space.n)
+        values = DistinctValues(space)
+        points = cast(Vectors, values.space).points
+        k_points = Additive(values.counts.clip(0, k), k)
+        summaries = np.empty((values.n, space.d, space.d))
+        for pairs in NearestBalls(values.space, k_points, self.index, run):
             block = pairs.by_row()
             counts = values.counts[block.neighbors].astype(float)
-            spreads[block.rows] = self.learn(points, block, counts)
-        models = self.model(points, spreads, run)
+            summaries[block.rows] = self.learn(points, block, counts)
+        models = self.model(points, summaries, run)
         return models if values.n == space.n else models.take(values.of_row)
 
 
-def weigh(points: Floats, block: Block, counts: Floats, weighting: str | None) -> Floats:
-    """The weight of each neighbour, which stands for `counts` points."""
-    if weighting is None:
-        return counts
-    from scipy.special import erfc
-
-    starts, sizes = block.indptr[:-1], np.diff(block.indptr)
-    squares, totals = np.zeros(len(counts)), np.add.reduceat(counts, starts)
-    for column in points.T:
-        gaps = column[block.neighbors] - np.repeat(column[block.rows], sizes)
-        if weighting == "erfc_centroid":
-            gaps -= np.repeat(np.add.reduceat(gaps * counts, starts) / totals, sizes)
-        squares += gaps * gaps
-    farthest = np.repeat(np.maximum.reduceat(squares, starts), sizes)
-    return counts * erfc(_TENTH * np.sqrt(squares / np.where(farthest > 0, farthest, 1)))
-
-
-def decompose(spreads: Floats, strong: Callable[[Floats], Rows], run: Run) -> tuple[Rows, Floats]:
-    """The `dims` and `axes` of these covariances, which the axes overwrite.
-
-    Where nothing varies, no direction is weaker than another, so all are strong.
-    """
-    n, d, _ = spreads.shape
-    dims = np.empty(n, np.intp)
-
-    def solved(rows: Rows) -> Iterator[tuple[Rows, Rows, Floats]]:
-        for part in cached_slices(len(rows), d * d):
-            values, vectors = eigh(spreads[rows[part]])
-            values = np.where(values > _ROUNDING * values[:, -1:], values, 0)[:, ::-1]
-            yield rows[part], np.where(values[:, 0] > 0, strong(values), d), vectors.mT[:, ::-1]
-
-    for rows, some_dims, axes in run.stream(solved, np.arange(n), threads=True):
-        dims[rows], spreads[rows] = some_dims, axes
-    return dims, spreads
-
-
 def check_size(space: Vectors) -> None:
+    """Refuse points whose axes would not fit in memory."""
     if space.n * space.d**2 > MAX_NUMBERS:
         raise ValueError(
             f"Local PCA of {space.n:,} rows in {space.d:,} columns would keep "
@@ -159,13 +162,110 @@ def check_size(space: Vectors) -> None:
         )
 
 
-@np.errstate(invalid="ignore")
-def _shares(values: Floats) -> Floats:
-    totals = np.cumsum(values, axis=1)
-    return totals / totals[:, -1:]
+def neighbor_weights(points: Floats, block: Block, counts: Floats, weighting: str | None) -> Floats:
+    """The weight of each neighbour, which stands for `counts` points."""
+    if weighting is None:
+        return counts
+    from scipy.special import erfc
+
+    starts = block.indptr[:-1]
+    sizes = np.diff(block.indptr)
+    totals = np.add.reduceat(counts, starts)
+    squares = np.zeros(len(counts))
+    for column in points.T:
+        gaps = column[block.neighbors] - np.repeat(column[block.rows], sizes)
+        if weighting == "erfc_centroid":
+            gaps -= np.repeat(np.add.reduceat(gaps * counts, starts) / totals, sizes)
+        squares += gaps * gaps
+    farthest = np.repeat(np.maximum.reduceat(squares, starts), sizes)
+    return counts * erfc(_ERFC_IS_A_TENTH * np.sqrt(squares / np.where(farthest > 0, farthest, 1)))
 
 
-def _first(holds: Mask, otherwise: int) -> Rows:
-    """In each row, the position from 1 of the first that holds."""
-    misses = (np.cumsum(holds, axis=1) == 0).sum(axis=1)
-    return np.where(misses < holds.shape[1], misses + 1, otherwise)
+def covariances(points: Floats, block: Block, weights: Floats) -> Floats:
+    """The weighted covariance matrix of each row's neighbours.
+
+    The row's own point is subtracted first, so that a constant column has exactly no variance.
+    """
+    d = points.shape[1]
+    if not is_small(len(points)) and d < _MANY_COLUMNS:
+        return _covariances(points, *block, weights)
+    matrices = np.empty((len(block.rows), d, d))
+    for i, p in enumerate(block.rows):
+        span = slice(block.indptr[i], block.indptr[i + 1])
+        w = weights[span]
+        gaps = points[block.neighbors[span]] - points[p]
+        gaps -= w @ gaps / w.sum()
+        matrices[i] = gaps.T * w @ gaps / w.sum()
+    return matrices
+
+
+def decompose(
+    matrices: Floats, count_strong: Callable[[Floats], Rows], run: Run
+) -> tuple[Rows, Floats]:
+    """The `dims` and `axes` of these covariance matrices, which the axes overwrite.
+
+    Where nothing varies, no direction is weaker than another, so all are strong.
+    """
+    n, d, _ = matrices.shape
+
+    def solve(rows: Rows) -> Iterator[tuple[Rows, Rows, Floats]]:
+        for part in cached_slices(len(rows), d * d):
+            ascending, vectors = eigh(matrices[rows[part]])
+            eigenvalues = np.where(ascending > _ROUNDING * ascending[:, -1:], ascending, 0)[:, ::-1]
+            strong = np.where(eigenvalues[:, 0] > 0, count_strong(eigenvalues), d)
+            yield rows[part], strong, vectors.mT[:, ::-1]
+
+    dims = np.empty(n, np.intp)
+    for rows, strong, axes in run.stream(solve, np.arange(n), threads=True):
+        dims[rows] = strong
+        matrices[rows] = axes
+    return dims, matrices
+
+
+@kernel
+def _covariances(
+    points: Floats, rows: Rows, indptr: Rows, neighbors: Rows, weights: Floats
+) -> Floats:
+    """`covariances`, with the three arrays of the block. Each neighbour has a weight."""
+    d = points.shape[1]
+    longest = 0
+    for i in range(len(rows)):
+        longest = max(longest, indptr[i + 1] - indptr[i])
+    matrices = np.empty((len(rows), d, d))
+    gaps = np.empty((d, longest))  # From the mean, by column and neighbour.
+    for i in range(len(rows)):
+        near = neighbors[indptr[i] : indptr[i + 1]]
+        w = weights[indptr[i] : indptr[i + 1]]
+        total = w.sum()
+        for a in range(d):
+            origin = points[rows[i], a]
+            mean = 0.0
+            for j in range(len(near)):
+                gaps[a, j] = gap = points[np.uintp(near[j]), a] - origin
+                mean += w[j] * gap
+            mean /= total
+            for j in range(len(near)):
+                gaps[a, j] -= mean
+            for b in range(a + 1):
+                moment = 0.0
+                for j in range(len(near)):
+                    moment += w[j] * gaps[a, j] * gaps[b, j]
+                matrices[i, a, b] = matrices[i, b, a] = moment / total
+    return matrices
+
+
+@kernel
+def _squared_offsets(axes: Floats, dims: Rows, p: Rows, vectors: Floats) -> Floats:
+    """`Subspaces.squared_offset`. Unsigned indices spare numba's test for negative ones."""
+    d = np.uintp(axes.shape[1])
+    squares = np.zeros(len(p))
+    for i in range(len(p)):
+        row = np.uintp(p[i])
+        total = 0.0
+        for axis in range(np.uintp(dims[row]), d):
+            along = 0.0
+            for j in range(d):
+                along += axes[row, axis, j] * vectors[i, j]
+            total += along * along
+        squares[i] = total
+    return squares

@@ -3,72 +3,135 @@
 A point *prefers* the columns in which its ball varies little, and weighs them more.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from gdbscan.api import cluster
 from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.docstrings import documented
 from gdbscan.data import Key
-from gdbscan.domains.vectors.space import Vectors
+from gdbscan.results.base import Column
+from gdbscan.results.fields import by_label_field
 from gdbscan.engine.borders import BorderOption
 from gdbscan.pairs import Block
 from gdbscan.protocols.indexes import Index
 from gdbscan.results.clustering import Clustering
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.variants import local
-from gdbscan.variants.narrowed import Narrowing, dense_and_flat
+from gdbscan.variants.local import LocalModels, WeightedBall, column_names, models_of, dense_and_flat
 
 
+@documented
 @dataclass(frozen=True)
-class PreDeCon(Narrowing):
-    """Neighbours are within `eps` under each one's weights. See `predecon`."""
+class PreDeCon(WeightedBall):
+    """PreDeCon's neighbours: within `eps` under each one's weights of the columns.
 
-    def shape(self, space: Vectors) -> tuple[int, ...]:
-        return (space.d,)
+    Parameters
+    ----------
+    eps : float
+        The radius of the ball from which a point learns, and of its neighbourhood.
+    delta : float
+        A point prefers a column if the variance of its ball there is at most this.
+    kappa : float, default 20
+        The weight of a squared gap in a preferred column. Others weigh 1.
+    {key}
+    {index}
+
+    Notes
+    -----
+    It costs two searches of every Euclidean ball.
+
+    References
+    ----------
+    Böhm, Kailing, Kriegel and Kröger (2004), "Density connected clustering with local subspace
+    preferences".
+
+    Examples
+    --------
+    >>> cross = [[x, 0] for x in range(4)] + [[9, y] for y in range(4)]
+    >>> gd.cluster(cross, gd.PreDeCon(1.5, delta=0.1), gd.MinPoints(3)).labels
+    array([0, 0, 0, 0, 1, 1, 1, 1])
+    """
+
+    def summary_shape(self, d: int) -> tuple[int, ...]:
+        return (d,)
 
     def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
         """The variance in each column, about the point and not about the mean."""
-        starts, sizes, sums = block.indptr[:-1], np.diff(block.indptr), []
+        starts = block.indptr[:-1]
+        sizes = np.diff(block.indptr)
+        sums = []
         for column in points.T:
             gaps = column[block.neighbors] - np.repeat(column[block.rows], sizes)
             sums.append(np.add.reduceat(gaps * gaps * counts, starts))
         return np.transpose(sums / np.add.reduceat(counts, starts))
 
-    def model(self, points: Floats, learnt: Floats, run: Run) -> local.Models:
-        return _Preferences(points, learnt <= self.delta, float(self.kappa))
+    def model(self, points: Floats, summaries: Floats, run: Run) -> LocalModels:
+        return _WeightedColumns(points, summaries <= self.delta, float(self.kappa))
 
 
-class _Preferences(local.Models):
+class _WeightedColumns(LocalModels):
+    """The larger of two points' distances when their preferred columns weigh `kappa`."""
+
     def __init__(self, points: Floats, preferred: Mask, kappa: float) -> None:
         super().__init__(points, preferred.sum(axis=1))
-        self.preferred, self._weights = preferred, np.where(preferred, kappa, 1.0)
+        self.preferred = preferred
+        self._weights = np.where(preferred, kappa, 1.0)
 
     @np.errstate(over="ignore")
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         squares = np.square(self.gaps(p, q))
-        from_p, from_q = (sum((self._weights.take(o, axis=0) * squares).T) for o in (p, q))
+        # Python's `sum` adds the columns in one fixed order, which NumPy's does not promise.
+        from_p = sum((self._weights.take(p, axis=0) * squares).T)
+        from_q = sum((self._weights.take(q, axis=0) * squares).T)
         return np.sqrt(np.maximum(from_p, from_q))
 
 
-class Preferences(Clustering):
-    """A `Clustering` whose clusters are thin in some columns."""
+class Preferences(Clustering, saved_as="Preferences"):
+    """A `Clustering` whose clusters are thin in some columns.
+
+    Parameters
+    ----------
+    clustering : Clustering
+        A result whose neighbourhood is `PreDeCon`.
+
+    Attributes
+    ----------
+    preferred : list of tuple
+        By label, the columns that most of the cluster's cores prefer: names, or else positions.
+
+    Examples
+    --------
+    >>> gd.predecon([[0, 0], [1, 0], [2, 0]], 1.5, 2, delta=0.1).preferred
+    [(1,)]
+    """
 
     preferred: list[tuple[Any, ...]]
-    """By label, the columns that most of the cluster's cores prefer."""
 
-    def __init__(self, clustering: Clustering, predicate: PreDeCon) -> None:
-        vars(self).update(vars(clustering))
-        models = predicate.models(self._data)
+    saved_fields = Clustering.saved_fields | {"preferred": by_label_field}
+
+    def __init__(self, clustering: Clustering) -> None:
+        self.adopt(clustering)
+        models = cast(_WeightedColumns, models_of(self.neighborhoods))
+        labels = self.labels[self.is_core]
         votes = np.zeros((self.n_clusters, models.d), np.intp)
         for column, prefers in zip(votes.T, models.preferred[self.is_core].T, strict=True):
-            np.add.at(column, self.labels[self.is_core], 2 * prefers - 1)
-        names = local.column_names(self._data, predicate.key, models.d)
+            np.add.at(column, labels, np.where(prefers, 1, -1))
+        names = column_names(self._data, models.predicate.key, models.d)
         self.preferred = [tuple(names[j] for j in np.flatnonzero(row > 0)) for row in votes]
 
+    def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
+        def name_of(column: Any) -> str:
+            return names[column] if names is not None and isinstance(column, int) else str(column)
 
+        listed = [",".join(map(name_of, columns)) for columns in self.preferred]
+        return super().columns(names) | {"preferred": Column.by_label(listed, self.labels)}
+
+
+@documented
 def predecon(
     data: Any,
     eps: float,
@@ -83,16 +146,49 @@ def predecon(
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
 ) -> Preferences:
-    """PreDeCon: clusters that are thin in some columns, which the result calls `preferred`.
+    """PreDeCon: clusters that are thin in some columns.
 
-    Args:
-        delta: A point prefers a column if the variance of its ball there is at most this.
-        kappa: The weight of a squared gap in a preferred column. Others weigh 1.
-        max_dim: The paper's lambda: a core prefers at most this many columns.
+    Parameters
+    ----------
+    data : array, data frame or sequence of rows
+        The points, in Euclidean space. The input is never changed.
+    eps : float
+        The radius of the ball from which a point learns, and of its neighbourhood.
+    min_samples : int
+        The least number of neighbours of a core, itself included.
+    delta : float
+        A point prefers a column if the variance of its ball there is at most this.
+    kappa : float, default 20
+        The weight of a squared gap in a preferred column. Others weigh 1.
+    max_dim : int, optional
+        The paper's lambda: a core prefers at most this many columns.
+    {key}
+    {index}
+    {border}
+    {n_jobs}
+    {progress}
 
-    The other arguments are those of `dbscan`.
+    Returns
+    -------
+    Preferences
+        A `Clustering` with the columns in which each cluster is thin, as `preferred`.
+
+    Notes
+    -----
+    It costs two searches of every Euclidean ball.
+
+    References
+    ----------
+    Böhm, Kailing, Kriegel and Kröger (2004), "Density connected clustering with local subspace
+    preferences".
+
+    Examples
+    --------
+    >>> cross = [[x, 0] for x in range(4)] + [[9, y] for y in range(4)]
+    >>> gd.predecon(cross, 1.5, 3, delta=0.1).preferred
+    [(1,), (0,)]
     """
     near = PreDeCon(eps, delta=delta, kappa=kappa, key=key, index=index)
     core = dense_and_flat(min_samples, max_dim)
     found = cluster(data, near, core, border=border, n_jobs=n_jobs, progress=progress)
-    return Preferences(found, near)
+    return Preferences(found)

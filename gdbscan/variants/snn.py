@@ -1,8 +1,10 @@
 """SNN (Ertoz, Steinbach and Kumar 2003): neighbours share many of their nearest objects.
 
-Each list here is *closed*: it holds its own object.
+Each list here is *closed*: it holds its own object. The lists are the rows of a sparse matrix of
+ones, so the product of two rows counts what they share.
 """
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -10,98 +12,31 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.api import cluster
-from gdbscan.arrays import Floats, batches
+from gdbscan.arrays import BLOCK, Array, Floats, Groups, Mask, Rows, batches, offsets, ranges
 from gdbscan.binding import at_least
+from gdbscan.docstrings import documented
 from gdbscan.data import Data, Key
+from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption
 from gdbscan.pairs import Pairs
-from gdbscan.predicates.measures import MetricOption, bind_space
-from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.predicates.ball import BallQueries
+from gdbscan.predicates.measures import MetricNeighborhood, MetricOption, bind_space
+from gdbscan.predicates.neighborhood import Extend, Fitted
 from gdbscan.protocols.indexes import Index, Need
-from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.results.clustering import Clustering
-from gdbscan.results.visitors import Extend, Host
+from gdbscan.runtime import rates
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.variants.lists import cut, nearest_lists
-from gdbscan.variants.shared import Mutual, Shared, Spread
-from gdbscan.variants.values import Values, check_enough_rows
+from gdbscan.variants.nearest import DistinctValues, NearestBalls, check_enough_rows
+
+_OPERATIONS_PER_PRODUCT = 3  # For one multiply-add of a sparse matrix product.
 
 
-@dataclass(frozen=True)
-class SharedNearest(Neighborhood):
-    """Neighbours have `shared` of their `k` nearest in common. See `snn`."""
-
-    k: int
-    shared: int
-    metric: MetricOption = None
-    _: KW_ONLY
-    mutual: bool = True
-    duplicates: str = "count"
-    key: Key | None = None
-    index: str | Index = "auto"
-
-    def __post_init__(self) -> None:
-        checks.whole("k", self.k)
-        checks.whole("shared", self.shared)
-        checks.one_of("mutual", self.mutual, (True, False))
-        checks.duplicates(self.duplicates)
-        if self.shared > self.k:
-            raise ValueError(f"Lists of k={self.k} cannot share {self.shared}. Lower shared.")
-
-    def bind(self, data: Data, run: Run) -> Neighborhoods:
-        keys = data.select(self.key)
-        space = bind_space(self.metric, keys, run)
-        values = Values(space, keys) if self.duplicates == "once" else None
-        space, length = values.space if values else space, int(self.k) + self.mutual
-        check_enough_rows(self.k, length, space.n)
-        lists = nearest_lists(space, length, self.index, run)
-        # The paper counts what two open lists share, plus 1. Mutual closed lists share 2 more.
-        near = Mutual(lists, self.shared + 1) if self.mutual else Shared(lists, self.shared)
-        return Spread(near, values.of_row) if values else near
-
-    def visited(self, bound: Any, data: Data) -> Extend:
-        """A new object lists the fitted ones. It is in the list of those whose last it beats."""
-        from scipy import sparse
-
-        spread = bound if isinstance(bound, Spread) else None
-        space, length = bind_space(self.metric, data.select(self.key), Run()), self.k + self.mutual
-        if spread:
-            space, bound = space.take(np.unique(spread.of_row, True)[1]), spread.inner
-        host, n = Host(space, Need(np.inf, length), self.index), space.n
-        lists, radii = bound.lists, _radii(space, bound.lists, length) if self.mutual else None
-
-        def extend(new: Data, run: Run) -> Neighborhoods:
-            def matrix(pairs: Pairs) -> Any:
-                ones = np.ones(pairs.size, np.int32)
-                return sparse.csr_array((ones, pairs[:2]), (n + new.n,) * 2)
-
-            found = host.visits(new.select(self.key), run).surroundings()
-            own = Pairs.concatenate(
-                cut(Pairs(p, q, np.where(p == q, -1, np.asarray(d))), length) for p, q, d in found
-            )
-            old = sparse.block_diag(
-                [lists, sparse.csr_array((new.n, new.n), dtype=np.int32)], "csr"
-            )
-            near = Shared(old + matrix(own), self.shared)
-            if radii is not None:  # the new object itself is the one more that they must share
-                admitted = own.within(np.nextafter(np.append(radii, np.zeros(new.n)), -1)[own.q])
-                near = Mutual(near.lists, self.shared, matrix(admitted))
-            return Spread(near, np.append(spread.of_row, n + np.arange(new.n))) if spread else near
-
-        return extend
-
-
-def _radii(space: Space, lists: Any, length: int) -> Floats:
-    """How far each list reaches. One that is not full would take anything."""
-    sizes, radii = np.diff(lists.indptr), np.zeros(space.n)
-    for batch in batches(sizes):
-        p, q = (rows.astype(np.intp) for rows in lists[batch].tocoo().coords)
-        np.maximum.at(radii, p + batch.start, space.distances(p + batch.start, q))
-    return np.where(sizes < length, np.inf, radii)
-
-
+@documented
 def snn(
     data: Any,
     k: int,
@@ -120,16 +55,50 @@ def snn(
 ) -> Clustering:
     """Shared nearest neighbours: clusters of unlike densities, with no radius to choose.
 
-    Args:
-        k: The length of each object's list of its nearest. Ties go to the lowest row.
-        shared: How many objects the lists of two neighbours have in common, at least.
-        mutual: True is the paper's form, and R's: a list holds k others, neighbours are in each
-            other's lists, and that counts as one more shared. False is ELKI's: a list holds the
-            object itself, and any two may be neighbours.
-        weights: They count towards `min_samples`, and leave the lists as they are.
-        duplicates: With "once", the lists too hold each distinct value once.
+    The "nearest" core of a border object is the one that shares most with it.
 
-    The other arguments are those of `dbscan`. The "nearest" core is the one that shares most.
+    Parameters
+    ----------
+    {data}
+    k : int
+        The length of each object's list of its nearest. Ties go to the lowest row.
+    shared : int
+        How many objects the lists of two neighbours have in common, at least.
+    min_samples : int or float
+        The least number of neighbours of a core, itself included, or their least weight.
+    mutual : bool, default True
+        True is the paper's form, and R's: a list holds k others, neighbours are in each other's
+        lists, and that counts as one more shared. False is ELKI's: a list holds the object itself,
+        and any two may be neighbours.
+    {metric}
+    {key}
+    {index}
+    weights : callable, column, or a number for each row, optional
+        They count towards `min_samples`, and leave the lists as they are.
+    duplicates : {"count", "once"}, default "count"
+        Whether every row counts, or each distinct value only once. That holds for the lists too.
+    {border}
+    {n_jobs}
+    {progress}
+
+    Returns
+    -------
+    Clustering
+        The label and role of each object.
+
+    Notes
+    -----
+    It costs one search for the k nearest of each object, and about `n * k * k` further steps.
+
+    References
+    ----------
+    Ertöz, Steinbach and Kumar (2003), "Finding clusters of different sizes, shapes, and densities
+    in noisy, high dimensional data".
+
+    Examples
+    --------
+    >>> gd.snn([0, 1, 2, 100, 110, 120], 2, 2, 3).labels
+    array([0, 0, 0, 1, 1, 1])
     """
     return cluster(
         data,
@@ -142,3 +111,329 @@ def snn(
         n_jobs=n_jobs,
         progress=progress,
     )
+
+
+@documented
+@dataclass(frozen=True)
+class SharedNearest(MetricNeighborhood):
+    """SNN's neighbours: they have `shared` of their `k` nearest in common.
+
+    Parameters
+    ----------
+    k : int
+        The length of each object's list of its nearest. Ties go to the lowest row.
+    shared : int
+        How many objects the lists of two neighbours have in common, at least.
+    {metric}
+    mutual : bool, default True
+        True is the paper's form, and R's: a list holds k others, neighbours are in each other's
+        lists, and that counts as one more shared. False is ELKI's: a list holds the object itself,
+        and any two may be neighbours.
+    duplicates : {"count", "once"}, default "count"
+        Whether every row counts, or each distinct value only once. That holds for the lists too.
+    {key}
+    {index}
+
+    Notes
+    -----
+    It costs one search for the k nearest of each object, and about `n * k * k` further steps.
+
+    References
+    ----------
+    Ertöz, Steinbach and Kumar (2003), "Finding clusters of different sizes, shapes, and densities
+    in noisy, high dimensional data".
+
+    Examples
+    --------
+    >>> gd.cluster([0, 1, 2, 100, 110, 120], gd.SharedNearest(2, 2), gd.MinPoints(3)).labels
+    array([0, 0, 0, 1, 1, 1])
+    """
+
+    k: int
+    shared: int
+    metric: MetricOption = None
+    _: KW_ONLY
+    mutual: bool = True
+    duplicates: str = "count"
+    key: Key | None = None
+    index: str | Index = "auto"
+
+    def __post_init__(self) -> None:
+        checks.whole("k", self.k)
+        checks.whole("shared", self.shared)
+        checks.one_of("mutual", self.mutual, (True, False))
+        checks.duplicates(self.duplicates)
+        if self.shared > self.k:
+            raise ValueError(f"Lists of k={self.k} cannot share {self.shared}. Lower shared.")
+
+    @property
+    def _length(self) -> int:
+        """The length of a closed list. In the paper's form, k does not count the object itself."""
+        return int(self.k) + 1 if self.mutual else int(self.k)
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        keys = data.select(self.key)
+        space = bind_space(self.metric, keys, run)
+        if self.duplicates == "count":
+            return self._relation(space, run)
+        values = DistinctValues(space, keys)
+        return _OverDuplicates(self._relation(values.space, run), values.of_row)
+
+    def _relation(self, space: Space, run: Run) -> Neighborhoods:
+        check_enough_rows(self.k, self._length, space.n)
+        lists = _nearest_lists(space, self._length, self.index, run)
+        if not self.mutual:
+            return _Sharing(lists, self.shared)
+        # The paper counts what two open lists share, plus 1. Mutual closed lists share 2 more.
+        return _MutualSharing(lists, self.shared + 1, lists.multiply(lists.T).tocsr())
+
+    def extender(self, fitted: Fitted) -> Extend:
+        """A new object lists the fitted ones. It is in the list of those whose last it beats."""
+        from scipy import sparse
+
+        space = bind_space(self.metric, fitted.data.select(self.key), Run())
+        relation = fitted.bound
+        value_of_row = None
+        if isinstance(relation, _OverDuplicates):
+            value_of_row = relation.value_of_row
+            space = space.take(np.unique(value_of_row, return_index=True)[1])
+            relation = relation.inner
+        assert isinstance(relation, _Sharing)
+        old_lists = relation.lists
+        radii = _list_radii(space, old_lists, self._length) if self.mutual else None
+        queries = BallQueries(space, Need(np.inf, self._length), self.index)
+
+        def extend(new: Data, run: Run) -> Neighborhoods:
+            n = space.n + new.n
+            found = queries.balls(new.select(self.key), run).surroundings()
+            listed = Pairs.concatenate(_truncated(_self_first(b), self._length) for b in found)
+            no_lists = sparse.csr_array((new.n, new.n), dtype=np.int32)
+            lists = sparse.block_diag([old_lists, no_lists], "csr") + _as_matrix(listed, n)
+            extended: Neighborhoods
+            if radii is None:
+                extended = _Sharing(lists, self.shared)
+            else:
+                just_inside = np.nextafter(np.append(radii, np.zeros(new.n)), -1)
+                mutual = listed.within(just_inside[listed.q])
+                # The new object itself is the one more that they must share.
+                extended = _MutualSharing(lists, self.shared, _as_matrix(mutual, n))
+            if value_of_row is not None:
+                extended = _OverDuplicates(extended, np.append(value_of_row, np.arange(space.n, n)))
+            return fitted.among_members(extended)
+
+        return extend
+
+
+# The lists. Their ties are broken in a way that no index changes.
+
+
+def _nearest_lists(space: Space, length: int, index: str | Index, run: Run) -> Any:
+    """A CSR matrix with a 1 for each of a row's nearest: `length` of them, if it can reach so many.
+
+    A list holds its own row and that row's duplicates. Other ties go to the lowest rows.
+    """
+    from scipy import sparse
+
+    values = DistinctValues(space)
+    counts = values.counts.clip(0, length)
+    grouped_rows, group_starts = values.groups.rows, values.groups.starts
+    table = np.full((values.n, length), -1, np.int32)
+    for pairs in NearestBalls(values.space, Additive(counts, length), index, run):
+        pairs = _self_first(pairs)
+        if values.n < space.n:
+            # Each listed value becomes its first rows.
+            sizes = counts[pairs.q]
+            rows = grouped_rows[ranges(group_starts[pairs.q], sizes)]
+            pairs = pairs.where(np.repeat(np.arange(pairs.size), sizes))._replace(q=rows)
+        owners, indptr, members = _truncated(pairs, length).by_row()
+        table.ravel()[ranges(owners * length, np.diff(indptr))] = members
+    table = table[values.of_row]
+
+    # More duplicates than a list holds each take those next to them, so that they chain together.
+    positions = np.flatnonzero(np.repeat(values.counts > length, values.counts))
+    value = values.of_row[grouped_rows[positions]]
+    first = np.clip(positions - length // 2, group_starts[value], group_starts[value + 1] - length)
+    table[grouped_rows[positions]] = grouped_rows[first[:, None] + np.arange(length)]
+
+    is_filled = table >= 0
+    members = table[is_filled]
+    indptr = offsets(is_filled.sum(axis=1))
+    if len(members) < 2**31:
+        indptr = indptr.astype(np.int32)
+    return sparse.csr_array((np.ones(len(members), np.int32), members, indptr), (space.n, space.n))
+
+
+def _self_first(pairs: Pairs) -> Pairs:
+    """The same pairs, with each row nearer to itself than to any other."""
+    return pairs._replace(distance=np.where(pairs.p == pairs.q, -1, np.asarray(pairs.distance)))
+
+
+def _truncated(pairs: Pairs, length: int) -> Pairs:
+    """The first `length` of each `p`, by distance and then by row."""
+    is_long = np.bincount(pairs.p)[pairs.p] > length
+    long = pairs.where(is_long)
+    long = long.where(np.lexsort((long.q, np.asarray(long.distance), long.p)))
+    rank = np.arange(long.size) - long.p.searchsorted(long.p)
+    return Pairs.concatenate([pairs.where(~is_long), long.where(rank < length)])
+
+
+def _list_radii(space: Space, lists: Any, length: int) -> Floats:
+    """How far each list reaches. One that is not full would take anything."""
+    sizes = np.diff(lists.indptr)
+    radii = np.zeros(space.n)
+    for batch in batches(sizes):
+        p, q = (rows.astype(np.intp) for rows in lists[batch].tocoo().coords)
+        p += batch.start
+        np.maximum.at(radii, p, space.distances(p, q))
+    return np.where(sizes < length, np.inf, radii)
+
+
+def _as_matrix(pairs: Pairs, n: int) -> Any:
+    from scipy import sparse
+
+    return sparse.csr_array((np.ones(pairs.size, np.int32), (pairs.p, pairs.q)), (n, n))
+
+
+# The relations.
+
+
+class _Sharing(Neighborhoods):
+    """Neighbours' lists have at least `least` objects in common. The more, the nearer."""
+
+    threads = has_distances = True
+
+    def __init__(self, lists: Any, least: int) -> None:
+        self.n = lists.shape[0]
+        self.lists = lists
+        self._least = least
+        self._length = int(np.diff(lists.indptr).max(initial=0))
+
+    def prepare(self) -> None:
+        self._reverse_lists = self.lists.T.tocsr()
+        # For each row: how many multiply-adds its product with all lists takes.
+        self._work = self.lists @ np.diff(self._reverse_lists.indptr).astype(np.intp)
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        for batch in batches(self._work[rows], 4 * BLOCK):
+            asked = rows[batch]
+            common = self.lists[asked] @ self._reverse_lists
+            entries = np.flatnonzero(common.data >= self._least)
+            p = asked[common.indptr.searchsorted(entries, "right") - 1]
+            q = common.indices[entries].astype(np.intp)
+            yield Pairs.concatenate([Pairs(asked, asked), Pairs(p, q).where(p != q)])
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        return self._share_enough(p, q)
+
+    def effort(self) -> float:
+        return self.n * self._length**2 * _OPERATIONS_PER_PRODUCT * rates.OPERATION
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        return np.where(p == q, 0.0, self._length - self._common(p, q))
+
+    def _share_enough(self, p: Rows, q: Rows) -> Mask:
+        return (self._common(p, q) >= self._least) | (p == q)
+
+    def _common(self, p: Rows, q: Rows) -> Rows:
+        if not is_small(self.n):
+            # Stacking makes both contiguous and of one type, so the kernel is compiled once.
+            return _count_common(self.lists.indptr, self.lists.indices, *np.array([p, q]))
+        common = np.empty(len(p), np.intp)
+        for batch in batches(np.full(len(p), self._length)):
+            common[batch] = np.diff(self.lists[p[batch]].multiply(self.lists[q[batch]]).indptr)
+        return common
+
+
+class _MutualSharing(_Sharing):
+    """The same, but only for the pairs in the matrix `mutual`, which list each other."""
+
+    def __init__(self, lists: Any, least: int, mutual: Any) -> None:
+        super().__init__(lists, least)
+        self._mutual = mutual
+
+    def prepare(self) -> None:
+        """The mutual pairs are the candidates, so no reverse lists are needed."""
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        for pairs in self._candidates(rows):
+            yield pairs.where(self._share_enough(pairs.p, pairs.q))
+
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        for pairs in self._candidates(positions):
+            pairs = pairs.where(pairs.p < pairs.q)
+            pairs = pairs.where(joined(pairs.p) != joined(pairs.q))
+            yield pairs.where(self._share_enough(pairs.p, pairs.q))
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        holds = self._mutual[p, q] > 0 if len(p) else np.zeros(0, bool)
+        holds[holds] = self._share_enough(p[holds], q[holds])
+        return holds
+
+    def _candidates(self, rows: Rows) -> Iterator[Pairs]:
+        for batch in batches(np.full(len(rows), self._length**2), 32 * BLOCK):
+            i, q = self._mutual[rows[batch]].tocoo().coords
+            yield Pairs(rows[batch][i], q.astype(np.intp))
+
+
+class _OverDuplicates(Neighborhoods):
+    """A relation between distinct values, as one between the rows that have them."""
+
+    threads = has_distances = True
+
+    def __init__(self, inner: Neighborhoods, value_of_row: Rows) -> None:
+        self.n = len(value_of_row)
+        self.inner = inner
+        self.value_of_row = value_of_row
+
+    def prepare(self) -> None:
+        self.inner.prepare()
+        self._rows_by_value = Groups(self.value_of_row, self.inner.n)
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        asked_by_value = Groups(self.value_of_row[rows], self.inner.n)
+        for pairs in self.inner.neighbors(np.flatnonzero(asked_by_value.sizes)):
+            pairs_by_value = Groups(pairs.p, self.inner.n)
+            # For each value: how many rows are its neighbours.
+            sizes = np.bincount(pairs.p, self._rows_by_value.sizes[pairs.q], len(pairs_by_value))
+            sizes = sizes.astype(np.intp)
+            asked = rows[asked_by_value.members(np.flatnonzero(pairs_by_value.sizes))]
+            for batch in batches(sizes[self.value_of_row[asked]]):
+                values = self.value_of_row[asked[batch]]
+                q = self._rows_by_value.members(pairs.q[pairs_by_value.members(values)])
+                yield Pairs(np.repeat(asked[batch], sizes[values]), q)
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        return self.inner.test(self.value_of_row[p], self.value_of_row[q])
+
+    def effort(self) -> float:
+        return self.inner.effort()
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        return self.inner.distances(self.value_of_row[p], self.value_of_row[q])
+
+    def twins(self, rows: Rows) -> Rows:
+        _, first, which = np.unique(self.value_of_row[rows], return_index=True, return_inverse=True)
+        return first[which]
+
+    def take(self, rows: Rows) -> "_OverDuplicates":
+        return _OverDuplicates(self.inner, self.value_of_row[rows])
+
+
+@kernel
+def _count_common(indptr: Array, members: Array, p: Rows, q: Rows) -> Rows:
+    """How many members the lists of `p[i]` and `q[i]` share. The lists are in CSR form."""
+    common = np.empty(len(p), np.intp)
+    # The list of `p[i]` is marked here, and stays so while `p` repeats.
+    is_marked = np.zeros(len(indptr), np.uint8)
+    for i in range(len(p)):
+        if i == 0 or p[i] != p[i - 1]:
+            previous = p[max(i - 1, 0)]
+            for member in members[indptr[previous] : indptr[previous + 1]]:
+                is_marked[np.uintp(member)] = 0
+            for member in members[indptr[p[i]] : indptr[p[i] + 1]]:
+                is_marked[np.uintp(member)] = 1
+        total = 0
+        for member in members[indptr[q[i]] : indptr[q[i] + 1]]:
+            total += is_marked[np.uintp(member)]
+        common[i] = total
+    return common

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan import checks
+from gdbscan import checks, errors
 from gdbscan.arrays import Mask
+from gdbscan.docstrings import documented
 from gdbscan.data import Data, Key
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.gdbscan import NOISE, gdbscan
@@ -26,8 +27,10 @@ from gdbscan.runtime.run import Run
 from gdbscan.variants.local import column_names, euclidean
 
 Subspace = tuple[int, ...]
+"""The positions of some columns, in ascending order."""
 
 
+@documented
 def subclu(
     data: Any,
     eps: float,
@@ -41,15 +44,48 @@ def subclu(
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
 ) -> dict[tuple[Any, ...], Clustering]:
-    """The DBSCAN clusters of each set of columns that has any, smaller sets first.
+    """SUBCLU: the DBSCAN clusters of each set of columns that has any.
 
-    Args:
-        max_dim: The most columns in a set.
-        max_subspaces: A run that would have to search more sets than this is refused.
+    Parameters
+    ----------
+    data : array, data frame or sequence of rows
+        The points, in Euclidean space. The input is never changed.
+    eps : float
+        The largest Euclidean distance of two neighbours, in the columns of a set.
+    min_samples : int
+        The least number of neighbours of a core, itself included.
+    max_dim : int, optional
+        The most columns in a set.
+    max_subspaces : int, default 5000
+        A run that would have to search more sets than this is refused.
+    {key}
+    {index}
+    {border}
+    {n_jobs}
+    {progress}
 
-    The other arguments are those of `dbscan`. Columns go by name if they have names.
+    Returns
+    -------
+    dict
+        A `Clustering` for each tuple of columns, smaller sets first. Columns go by name if they
+        have names.
+
+    Notes
+    -----
+    It costs one DBSCAN for each set that is searched, of which there may be `2**d - 1`.
+
+    References
+    ----------
+    Kailing, Kriegel and Kröger (2004), "Density-connected subspace clustering for high-dimensional
+    data".
+
+    Examples
+    --------
+    >>> list(gd.subclu([[0, 0], [0, 5], [0, 9]], 1, 3))
+    [(0,)]
     """
-    ball, core = Ball(eps, "euclidean", index=index), MinPoints(min_samples)
+    ball = Ball(eps, "euclidean", index=index)
+    core = MinPoints(min_samples)
     checks.whole("max_subspaces", max_subspaces)
     if max_dim is not None:
         checks.whole("max_dim", max_dim)
@@ -57,7 +93,7 @@ def subclu(
     found: dict[tuple[Any, ...], Clustering] = {}
     with Run(n_jobs, progress) as run:
         keys = data.select(key)
-        if getattr(keys.values, "ndim", 1) > 2:
+        if isinstance(keys.values, np.ndarray) and keys.values.ndim > 2:
             raise ValueError("SUBCLU needs rows and columns. Reshape the array to two axes.")
         points = euclidean(keys, run).values
         fields = column_names(keys, None, points.shape[1])
@@ -65,39 +101,48 @@ def subclu(
 
         def search(subspace: Subspace, among: Mask) -> Mask:
             """Cluster these rows in these columns, and say which are within eps of a core."""
-            rows, labels, is_core = np.flatnonzero(among), np.full(data.n, NOISE), among.copy()
+            rows = np.flatnonzero(among)
             projected = Data(points[:, subspace][rows])
             balls = ball.bind(projected, run)
             objects = Data(data.boxed[rows]) if callable(border) else projected
+            # Under border="noise" too, larger sets must still search the border objects.
             rule = border_rule(border, balls, objects) or border_rule("first", balls, objects)
+            labels = np.full(data.n, NOISE)
+            is_core = np.zeros(data.n, bool)
             labels[rows], is_core[rows] = gdbscan(balls, core.bind(projected, None), rule, run)
             clustered = labels != NOISE
             if clustered.any():
                 labels = np.where(is_core, labels, NOISE) if border == "noise" else labels
-                # A recipe is bound only when it is asked, so thousands take little room.
-                own = replace(ball, key=[fields[j] for j in subspace]) if fields[1:] else ball
+                # A recipe is bound only when it is asked, so thousands take little memory.
+                own = replace(ball, key=[fields[j] for j in subspace]) if len(fields) > 1 else ball
                 recipe = Recipe(data, own, key, None, border, run.n_jobs)
                 name = tuple(names[column] for column in subspace)
                 found[name] = Clustering(labels, is_core, data, recipe, None, run.stats())
             return clustered
 
         candidates: list[Subspace] = [(column,) for column in range(points.shape[1])]
+        # For each set of the last size that has clusters: the rows in them.
         kept: dict[Subspace, Mask] = {(): np.ones(data.n, bool)}
-        left = int(max_subspaces)
+        searches_left = int(max_subspaces)
         while candidates and len(candidates[0]) <= (max_dim or points.shape[1]):
-            if (left := left - len(candidates)) < 0:
+            searches_left -= len(candidates)
+            if searches_left < 0:
                 raise ValueError(_too_many(max_subspaces, len(candidates[0])))
-            below, kept = kept, {}
+            smaller = kept
+            kept = {}
             for subspace in candidates:
-                among = np.logical_and.reduce([below[subset] for subset in _subsets(subspace)])
-                if among.sum() >= min_samples and (clustered := search(subspace, among)).any():
+                among = np.logical_and.reduce([smaller[subset] for subset in _subsets(subspace)])
+                if among.sum() < min_samples:
+                    continue
+                clustered = search(subspace, among)
+                if clustered.any():
                     kept[subspace] = clustered
-            candidates = list(itertools.islice(_candidates(kept), left + 1))
+            candidates = list(itertools.islice(_candidates(kept), searches_left + 1))
     return found
 
 
 def _candidates(kept: dict[Subspace, Mask]) -> Iterator[Subspace]:
-    """The sets of one more column whose subsets were all kept, in order."""
+    """The sets of one more column whose subsets were all kept, in order, as in Apriori."""
     for _, siblings in itertools.groupby(kept, key=lambda subspace: subspace[:-1]):
         for first, second in itertools.combinations(siblings, 2):
             joined = first + second[-1:]
@@ -110,8 +155,12 @@ def _subsets(subspace: Subspace) -> Iterator[Subspace]:
 
 
 def _too_many(limit: int, size: int) -> str:
-    fewer = f"Pass max_dim={size - 1}, a smaller eps or a larger min_samples"
+    remedy = "Use fewer columns"
+    if size > 1:
+        remedy = "Pass " + errors.argument("max_dim", size - 1)
+        remedy += ", a smaller " + errors.argument("eps")
+        remedy += " or a larger " + errors.argument("min_samples")
     return (
         f"SUBCLU would search more than {limit:,} sets of columns by those of size {size}. "
-        f"{fewer if size > 1 else 'Use fewer columns'}, or raise max_subspaces."
+        + remedy + ", or raise " + errors.argument("max_subspaces") + "."
     )

@@ -1,0 +1,94 @@
+"""The distinct values of a space, and their nearest neighbours.
+
+Duplicates have the same neighbours, so each value is searched once, and counts for all its rows.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import Groups, Rows, first_equal
+from gdbscan.data import Data
+from gdbscan.domains.vectors.grid import sort_by_cell
+from gdbscan.domains.vectors.space import Vectors
+from gdbscan.domains.vectors.tree import build_tree
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.duplicates import Duplicates
+from gdbscan.indexes.core_distances import smallest_balls, sufficient_k
+from gdbscan.indexes.expanding import ExpandingSearch
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.indexes import Index, Need
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.policy import is_small
+from gdbscan.runtime.run import Run
+
+_LARGE_BLOCK = 10_000  # A block of so many pairs is not worth copying to join it to others.
+_GRID_AXES = 4  # Up to so many columns, a grid orders points as well as a tree does.
+
+
+class DistinctValues:
+    """The values of a space, in the order of their first rows.
+
+    Where the space cannot tell duplicates, the values are those of `data`, or else all rows.
+    """
+
+    def __init__(self, space: Space, data: Data | None = None) -> None:
+        first = space.twins(np.arange(space.n)) if space.n else None
+        if first is None and data is not None:
+            first = first_equal(data.hashables())
+        duplicates = Duplicates.none(space.n) if first is None else Duplicates.of(first)
+        self.n = len(duplicates.firsts)
+        self.of_row = duplicates.sets
+        """The value of each row."""
+        self.groups = Groups(self.of_row)
+        """The rows of each value."""
+        self.counts = self.groups.sizes
+        self.space = space if self.n == space.n else space.take(duplicates.firsts)
+        """The space that has one row for each value."""
+
+
+class NearestBalls:
+    """Around each row, the smallest ball whose weight is `enough`, or all that it can reach."""
+
+    def __init__(self, space: Space, enough: Additive, index: str | Index, run: Run) -> None:
+        self._space = space
+        self._enough = enough
+        self._run = run
+        self._is_unweighted = bool((enough.weights == 1).all())
+        self.k = sufficient_k(enough)
+        if space.n:
+            self._searches = ExpandingSearch(space, Need(math.inf, self.k), index, run)
+
+    def __iter__(self) -> Iterator[Pairs]:
+        """Every row's ball, whole in one block."""
+        if not self._space.n:
+            return
+        lists = self._searches.nearest(search_order(self._space, self._run), self.k)
+        for are_small, blocks in itertools.groupby(lists, lambda pairs: pairs.size < _LARGE_BLOCK):
+            yield from map(self._trimmed, coalesced(blocks) if are_small else blocks)
+
+    def of(self, row: int) -> Rows:
+        """The members of one row's ball."""
+        lists = self._searches.widest.nearest(np.array([row]), self.k, math.inf)
+        return self._trimmed(Pairs.concatenate(lists)).q
+
+    def _trimmed(self, lists: Pairs) -> Pairs:
+        return lists if self._is_unweighted else smallest_balls(lists, self._enough, self.k)
+
+
+def search_order(space: Space, run: Run) -> Rows:
+    """All rows, near ones together if that is cheap to arrange: they then share their search."""
+    vectors = space.view(Vectors)
+    if vectors is None or is_small(space.n):
+        return np.arange(space.n)
+    if vectors.d <= _GRID_AXES:
+        return sort_by_cell(vectors.points, run)[0]
+    return build_tree(vectors.points, run).order
+
+
+def check_enough_rows(k: int, needed: int, n: float) -> None:
+    """Refuse a `k` that needs more than the n objects that there are, unless there are none."""
+    if 0 < n < needed:
+        raise ValueError(f"k={k} needs {needed} objects, but only {n:g} count here. Lower k.")
