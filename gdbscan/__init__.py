@@ -39,7 +39,7 @@ from gdbscan.spaces.function import Metric
 from gdbscan.variants.copac import COPAC, copac
 from gdbscan.variants.eric import ERiC, eric
 from gdbscan.variants.four_c import FourC, four_c
-from gdbscan.variants.local import MaxDim
+from gdbscan.variants.local import LocalBall, LocalModels, MaxDim
 from gdbscan.variants.lsdbc import lsdbc
 from gdbscan.variants.predecon import PreDeCon, predecon
 from gdbscan.variants.snn import SharedNearest, snn
@@ -71,6 +71,8 @@ __all__ = [
     "Hierarchy",
     "Incremental",
     "Index",
+    "LocalBall",
+    "LocalModels",
     "Lookup",
     "MaxDim",
     "Measure",

@@ -11,8 +11,8 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.api import cluster
 from gdbscan.arrays import LARGEST, Array, Floats, Rows
-from gdbscan.docstrings import documented
 from gdbscan.data import Data, Key
+from gdbscan.docstrings import documented
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
 from gdbscan.predicates.ball import Balls

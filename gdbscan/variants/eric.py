@@ -12,22 +12,22 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.api import cluster
 from gdbscan.arrays import Floats, Mask, Rows
-from gdbscan.docstrings import documented
 from gdbscan.data import Key
+from gdbscan.docstrings import documented
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.predicates.ball import Balls
 from gdbscan.protocols.indexes import Index
+from gdbscan.results.base import Column
 from gdbscan.results.clustering import Clustering
+from gdbscan.results.fields import by_label_field
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.variants.copac import MinCorrelated, Offsets, slab_balls
 from gdbscan.variants.correlations import Correlations
-from gdbscan.variants.pca import NearestPCA, decompose
 from gdbscan.variants.local import models_of
-from gdbscan.results.base import Column
-from gdbscan.results.fields import by_label_field
+from gdbscan.variants.pca import NearestPCA, decompose
 
 
 @documented

@@ -10,15 +10,15 @@ import numpy as np
 
 from gdbscan.api import cluster
 from gdbscan.arrays import Floats, Rows
-from gdbscan.docstrings import documented
 from gdbscan.data import Key
+from gdbscan.docstrings import documented
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
 from gdbscan.pairs import Block
+from gdbscan.predicates.ball import Balls
 from gdbscan.protocols.indexes import Index
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.predicates.ball import Balls
 from gdbscan.variants import pca
 from gdbscan.variants.correlations import Correlations
 from gdbscan.variants.local import LocalModels, WeightedBall, dense_and_flat

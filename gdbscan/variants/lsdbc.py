@@ -10,8 +10,8 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
-from gdbscan.docstrings import documented
 from gdbscan.data import Data, Key
+from gdbscan.docstrings import documented
 from gdbscan.domains.vectors.space import NormSpace
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE, number_clusters

@@ -11,17 +11,23 @@ import numpy as np
 
 from gdbscan.api import cluster
 from gdbscan.arrays import Floats, Mask, Rows
-from gdbscan.docstrings import documented
 from gdbscan.data import Key
-from gdbscan.results.base import Column
-from gdbscan.results.fields import by_label_field
+from gdbscan.docstrings import documented
 from gdbscan.engine.borders import BorderOption
 from gdbscan.pairs import Block
 from gdbscan.protocols.indexes import Index
+from gdbscan.results.base import Column
 from gdbscan.results.clustering import Clustering
+from gdbscan.results.fields import by_label_field
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.variants.local import LocalModels, WeightedBall, column_names, models_of, dense_and_flat
+from gdbscan.variants.local import (
+    LocalModels,
+    WeightedBall,
+    column_names,
+    dense_and_flat,
+    models_of,
+)
 
 
 @documented

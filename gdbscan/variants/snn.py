@@ -14,8 +14,8 @@ from gdbscan import checks
 from gdbscan.api import cluster
 from gdbscan.arrays import BLOCK, Array, Floats, Groups, Mask, Rows, batches, offsets, ranges
 from gdbscan.binding import at_least
-from gdbscan.docstrings import documented
 from gdbscan.data import Data, Key
+from gdbscan.docstrings import documented
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption
 from gdbscan.pairs import Pairs
@@ -301,6 +301,7 @@ class _Sharing(Neighborhoods):
     """Neighbours' lists have at least `least` objects in common. The more, the nearer."""
 
     threads = has_distances = True
+    needs_check = False
 
     def __init__(self, lists: Any, least: int) -> None:
         self.n = lists.shape[0]
@@ -379,6 +380,7 @@ class _OverDuplicates(Neighborhoods):
     """A relation between distinct values, as one between the rows that have them."""
 
     threads = has_distances = True
+    needs_check = False
 
     def __init__(self, inner: Neighborhoods, value_of_row: Rows) -> None:
         self.n = len(value_of_row)

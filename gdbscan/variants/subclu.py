@@ -13,8 +13,8 @@ import numpy as np
 
 from gdbscan import checks, errors
 from gdbscan.arrays import Mask
-from gdbscan.docstrings import documented
 from gdbscan.data import Data, Key
+from gdbscan.docstrings import documented
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.gdbscan import NOISE, gdbscan
 from gdbscan.predicates.ball import Ball
@@ -162,5 +162,8 @@ def _too_many(limit: int, size: int) -> str:
         remedy += " or a larger " + errors.argument("min_samples")
     return (
         f"SUBCLU would search more than {limit:,} sets of columns by those of size {size}. "
-        + remedy + ", or raise " + errors.argument("max_subspaces") + "."
+        + remedy
+        + ", or raise "
+        + errors.argument("max_subspaces")
+        + "."
     )

@@ -253,8 +253,11 @@ def test_a_model_is_fitted_once_among_other_predicates(
         result = gd.cluster(frame, both, gd.MinPoints(3) & flat, by="side", border="first")
         assert result.n_clusters and outcome(result) == wanted
     assert len(fits) == 2
-    with pytest.raises(ValueError, match="key= given to that neighbourhood"):
-        gd.cluster(frame, predicate(0.5, **options), gd.MaxDim(1), key=list("xyz"))
+    keyed_call = gd.cluster(frame, predicate(0.5, **options), gd.MaxDim(1), key=list("xyz"))
+    assert outcome(keyed_call) == outcome(gd.cluster(frame, near, gd.MaxDim(1)))
+    for none_or_two in gd.Ball(1, key="day"), near | predicate(0.4, key=list("xyz"), **options):
+        with pytest.raises(ValueError, match="MaxDim needs one local model"):
+            gd.cluster(frame, none_or_two, gd.MaxDim(1))
 
 
 def test_the_registered_predicates_pass_the_checks(tier):

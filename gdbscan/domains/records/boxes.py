@@ -1,43 +1,75 @@
-"""Records in boxes of similar values, for Gower's distance with or without gaps.
+"""The index for Gower's distance: records in boxes of similar values, the leaves of a k-d tree.
 
-A record's differences from a box, over the weight of all its own columns, bound its distance from
-the box's records. A column in which one of those has a gap adds nothing to the bound.
+Invariant: a record's differences from a box, over the weight of all its own columns, are a lower
+bound on its distance from the box's records. A column in which one of those has a missing cell
+adds nothing to the bound, so no triangle inequality is needed.
+
+A *position* is a record's index in the order of the boxes.
 """
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, ranks
 from gdbscan.domains.records.gower import GowerSpace
+from gdbscan.engine.union_find import CachedLabels
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.indexes.metric.halves import Halves
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Forest, Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime import rates
+from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.runtime.run import Run
 
-_STEPS = 1 << 26  # the kernel returns after about this many, so that Ctrl-C is heard
-_MARGIN = 1 + 1e-9
-_NONE = np.empty(0)
+_STEPS_PER_CALL = 1 << 26  # The kernel returns after about this many, so that Ctrl-C is heard.
+_MARGIN = 1 + 1e-9  # For the order in which a bound is summed.
+_SAMPLED_PAIRS = 8  # In each node, to choose the column that splits it.
+_NO_CORE_DISTANCES = np.empty(0)
+
+# For the estimate of cost.
+_ACCESSES_PER_RECORD = 100  # To build the tree.
+_SPEED_UP = 100  # Over comparing all pairs.
+_NEAREST_PASSES = 3
 
 
 class Boxes(Index):
+    """Bounds the distance to each box, and scans those that may hold neighbours."""
+
     compiled = True
 
     def refusal(self, space: Space, need: Need) -> str | None:
-        return None if isinstance(space, GowerSpace) else "it needs records under 'gower'"
+        return None if space.view(GowerSpace) else "it needs records under 'gower'"
 
     def cost(self, space: Space, need: Need) -> float:
-        seconds = 1e-6 * space.n + space.n**2 * space.cost / 100
-        return seconds * (3 if need.k else 1)
+        building = space.n * _ACCESSES_PER_RECORD * rates.RANDOM_ACCESS
+        searching = space.n**2 * space.cost / _SPEED_UP
+        return (building + searching) * (_NEAREST_PASSES if need.k else 1)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        assert isinstance(space, GowerSpace)
-        return _BoxSearch(space) if space.n and space.columns else BruteSearch(space)
+        records = space.view(GowerSpace)
+        assert records is not None
+        return _BoxSearch(records) if records.n and records.columns else BruteSearch(space)
+
+
+class _BoxedRecords(NamedTuple):
+    """What the kernel reads."""
+
+    values: Floats
+    """By column and position."""
+    weights: Floats
+    """By column."""
+    ranges: Floats
+    """By column. It is 0 for categories."""
+    starts: Rows
+    """Box b has the positions `starts[b] : starts[b + 1]`. Sizes differ by 1 at most."""
+    low: Floats
+    """By column and box: the least value, or NaN if one is missing."""
+    high: Floats
 
 
 class _BoxSearch(Search):
@@ -45,56 +77,64 @@ class _BoxSearch(Search):
 
     def __init__(self, space: GowerSpace) -> None:
         super().__init__(space)
-        self._weights = np.array([column.weight for column in space.columns])
-        self._ranges = np.array([column.range for column in space.columns])
 
-        def split(nodes: Rows, order: Rows, starts: Rows) -> Floats:
-            """By the column that differs most in a sample of each node. Gaps go to one end."""
+        def split_values(nodes: Rows, order: Rows, starts: Rows) -> Floats:
+            """Each record's value in the column that differs most in a sample of its node."""
             sizes = np.diff(starts)
-            some = space.values[:, order[starts[:-1, None] + sizes[:, None] * np.arange(16) // 16]]
-            spread = [
-                column.weight * np.fmax(column.differences(abs(v[:, 8:] - v[:, :8])), 0).sum(axis=1)
-                for column, v in zip(space.columns, some, strict=True)
-            ]
-            return space.values[np.repeat(np.argmax(spread, axis=0), sizes), order]
+            count = 2 * _SAMPLED_PAIRS
+            sampled = order[starts[:-1, None] + sizes[:, None] * np.arange(count) // count]
+            spreads = []
+            for column, values in zip(space.columns, space.values[:, sampled], strict=True):
+                gaps = abs(values[:, _SAMPLED_PAIRS:] - values[:, :_SAMPLED_PAIRS])
+                spreads.append(column.weight * np.fmax(column.differences(gaps), 0).sum(axis=1))
+            return space.values[np.repeat(np.argmax(spreads, axis=0), sizes), order]
 
-        tree = Halves(space.n, 64 + math.isqrt(space.n) // 2, split)
-        self._rows, self._places = tree.order, ranks(tree.order)
-        self._starts = tree.starts(tree.depth)
-        self._values = np.ascontiguousarray(space.values[:, tree.order])
-        self._box = [
-            f.reduceat(self._values, self._starts[:-1], 1) for f in (np.minimum, np.maximum)
-        ]
+        # Every search bounds all boxes, so their number and their size grow alike.
+        box_size = 64 + math.isqrt(space.n) // 2
+        tree = Halves(space.n, box_size, split_values)
+        self._rows = tree.order
+        self._positions = ranks(tree.order)
+        starts = tree.starts(tree.depth)
+        values = np.ascontiguousarray(space.values[:, tree.order])
+        self._boxes = _BoxedRecords(
+            values=values,
+            weights=space.weights,
+            ranges=np.array([column.range for column in space.columns]),
+            starts=starts,
+            low=np.minimum.reduceat(values, starts[:-1], axis=1),
+            high=np.maximum.reduceat(values, starts[:-1], axis=1),
+        )
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self._balls(rows, np.full(len(rows), eps, float))
 
-    def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        names, stale, radii = self._rows, 0, np.full(len(turns), eps, float)
-        while len(turns):
-            if stale > self.n:  # by now new names cost less than they save
-                names, stale = joined(self._rows), 0
-            done, pairs = self._search(turns, radii, names, ahead=True)
-            turns, stale = turns[done:], stale + pairs.size
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        labels = CachedLabels(self._rows, lambda: joined(self._rows), cost=self.n)
+        radii = np.full(len(positions), eps, float)
+        while len(positions):
+            done, pairs = self._search(positions, radii, labels.get(), only_later=True)
+            labels.charge(pairs.size)
+            positions = positions[done:]
             yield pairs
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        # The k-th nearest in a window of positions around a row is no nearer than the true one.
         width = min(4 * k + 16, self.n)
         for batch in batches(np.full(len(rows), width)):
-            # The k-th nearest of the records beside a row is no nearer than the true one.
-            some = rows[batch]
-            starts = np.clip(self._places[some] - width // 2, 0, self.n - width)
-            beside = self._rows[starts[:, None] + np.arange(width)].ravel()
-            near = self.space.distances(np.repeat(some, width), beside).reshape(-1, width)
-            radii = np.minimum(np.sort(near)[:, min(k, width) - 1], eps)
-            yield from (pairs.nearest(k) for pairs in self._balls(some, radii))
+            asked = rows[batch]
+            starts = np.clip(self._positions[asked] - width // 2, 0, self.n - width)
+            windows = self._rows[starts[:, None] + np.arange(width)].ravel()
+            distances = self.space.distances(np.repeat(asked, width), windows).reshape(-1, width)
+            radii = np.minimum(np.sort(distances)[:, min(k, width) - 1], eps)
+            yield from (pairs.nearest(k) for pairs in self._balls(asked, radii))
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
-        names, core = forest.components[self._rows], forest.core[self._rows]
+        labels = forest.components[self._rows]
+        core = forest.core[self._rows]
 
         def search(rows: Rows) -> Iterator[Pairs]:
             while len(rows):
-                done, pairs = self._search(self._places[rows], forest.radii(rows), names, core)
+                done, pairs = self._search(self._positions[rows], forest.radii(rows), labels, core)
                 rows = rows[done:]
                 yield forest.best_edges(pairs)
 
@@ -103,83 +143,110 @@ class _BoxSearch(Search):
 
     def _balls(self, rows: Rows, radii: Floats) -> Iterator[Pairs]:
         while len(rows):
-            done, pairs = self._search(self._places[rows], radii, self._rows)
-            yield Pairs.concatenate([Pairs(rows[:done], rows[:done], np.zeros(done)), pairs])
+            # With a label of its own, a record skips only itself.
+            done, others = self._search(self._positions[rows], radii, labels=self._rows)
+            yield Pairs.concatenate([Pairs(rows[:done], rows[:done], np.zeros(done)), others])
             rows, radii = rows[done:], radii[done:]
 
     def _search(
-        self, places: Rows, radii: Floats, names: Rows, core: Floats = _NONE, ahead: bool = False
+        self,
+        positions: Rows,
+        radii: Floats,
+        labels: Rows,
+        core: Floats = _NO_CORE_DISTANCES,
+        only_later: bool = False,
     ) -> tuple[int, Pairs]:
-        """The pairs of as many places as there is room for, and how many those are."""
-        room = min(BLOCK // 4, max(self.n, 1000)) + self.n
-        out, distances = np.empty((2, room), np.intp), np.empty(room)
-        index = self._values, self._weights, self._ranges, self._starts, *self._box
-        done, found, measured = _scan(places, radii, names, core, ahead, out, distances, *index)
+        """One call of `_scan_boxes`: how many of the positions are done, and their pairs."""
+        capacity = min(BLOCK // 4, max(self.n, 1000)) + self.n
+        ends = np.empty((2, capacity), np.intp)
+        distances = np.empty(capacity)
+        done, found, measured = _scan_boxes(
+            self._boxes, positions, radii, labels, core, only_later, ends, distances
+        )
         self.space.calls.value += measured
-        p, q = self._rows[out[:, :found]]
+        p, q = self._rows[ends[:, :found]]
         return done, Pairs(p, q, distances[:found].copy())
 
 
 @kernel
-def _scan(
-    places: Rows,
+def _scan_boxes(
+    boxes: _BoxedRecords,
+    positions: Rows,
     radii: Floats,
-    names: Rows,
+    labels: Rows,
     core: Floats,
-    ahead: bool,
-    out: Array,
+    only_later: bool,
+    ends: Array,
     distances: Floats,
-    values: Floats,
-    weights: Floats,
-    ranges: Floats,
-    starts: Rows,
-    low: Floats,
-    high: Floats,
 ) -> tuple[int, int, int]:
-    """Returns how many places were done, pairs found, and pairs measured, as `measure` does.
+    """Write the pairs within `radii[i]` of each `positions[i]` to `ends` and `distances`.
 
-    Places of one name are no pair. With `core` distances, a radius shrinks to the lightest edge.
+    `labels` and `core` are by position. Records with one label are no pair. With `core` distances,
+    a radius shrinks to the least mutual reachability so far. The arithmetic is that of
+    `GowerSpace.measure`, and unsigned indices let the compiler vectorize it.
+
+    Returns how many positions were done, pairs found, and pairs measured.
     """
-    boxes, found, measured = len(starts) - 1, 0, 0
-    leaf = starts[-1] // boxes + 1
-    bounds, totals, shared = np.empty(boxes), np.empty(leaf), np.empty(leaf)
-    for turn, p in enumerate(places):
-        bounds[:], whole, home, eps = 0, 0.0, p * boxes // starts[-1], radii[turn]
+    values, weights, ranges, starts, low, high = boxes
+    n = starts[-1]
+    n_boxes = len(starts) - 1
+    bounds = np.empty(n_boxes)
+    totals = np.empty(n // n_boxes + 1)  # These two are by record of one box.
+    shared_weights = np.empty(n // n_boxes + 1)
+    found = measured = 0
+    for done, p in enumerate(positions):
+        eps = radii[done]
+        home = p * n_boxes // n
+        first_box = home if only_later else 0
+
+        bounds[:] = 0
+        known_weight = 0.0
         for c in range(len(weights)):
-            own, weight, extent = values[c, p], weights[c], ranges[c]
-            whole += weight * (own == own)
-            for box in range(np.uint64(home * ahead), np.uint64(boxes)):
-                gap = max(low[c, box] - own, own - high[c, box])
-                bounds[box] += (weight * min(gap / extent, 1.0)) if gap > 0 else 0.0
-        for step in range(boxes - home * ahead):
-            b = home + step - boxes * (home + step >= boxes)
-            first = max(starts[b], p + 1 if ahead else 0)
-            size = starts[b + 1] - first
-            if size <= 0 or bounds[b] > min(eps, 1) * whole * _MARGIN:
+            value, weight, extent = values[c, p], weights[c], ranges[c]
+            known_weight += 0.0 if np.isnan(value) else weight
+            for b in range(np.uint64(first_box), np.uint64(n_boxes)):
+                gap = max(low[c, b] - value, value - high[c, b])
+                bounds[b] += _weighted_difference(gap, extent, weight)
+
+        # The record's own box comes first, where a shrinking radius gains most.
+        for step in range(home, home + n_boxes - first_box):
+            box = step if step < n_boxes else step - n_boxes
+            first = max(starts[box], p + 1 if only_later else 0)
+            size = starts[box + 1] - first
+            if size <= 0 or bounds[box] > min(eps, 1) * known_weight * _MARGIN:
                 continue
-            others = False
+            has_other_label = False
             for i in range(size):
-                others |= names[np.uint64(first + i)] != names[p]
-            if not others:
+                has_other_label |= labels[np.uint64(first + i)] != labels[p]
+            if not has_other_label:
                 continue
-            totals[:], shared[:], measured = 0, 0, measured + size
+
+            measured += size
+            totals[:] = 0
+            shared_weights[:] = 0
             for c in range(len(weights)):
-                own, weight, extent = values[c, p], weights[c], ranges[c]
+                value, weight, extent = values[c, p], weights[c], ranges[c]
                 for i in range(size):
-                    gap = abs(values[c, np.uint64(first + i)] - own)
-                    totals[i] += (weight * min(gap / extent, 1.0)) if gap > 0 else 0.0
-                    shared[i] += weight if gap == gap else 0.0
+                    gap = abs(values[c, np.uint64(first + i)] - value)
+                    totals[i] += _weighted_difference(gap, extent, weight)
+                    shared_weights[i] += 0.0 if np.isnan(gap) else weight
             for i in range(size):
-                totals[i] = totals[i] / shared[i] if shared[i] > 0 else 1.0
+                totals[i] = totals[i] / shared_weights[i] if shared_weights[i] > 0 else 1.0
             for i in range(size):
-                if totals[i] <= eps and names[first + i] != names[p]:
-                    out[0, found], out[1, found], distances[found] = p, first + i, totals[i]
+                if totals[i] <= eps and labels[first + i] != labels[p]:
+                    ends[0, found], ends[1, found] = p, first + i
+                    distances[found] = totals[i]
                     found += 1
                     if len(core):
                         eps = min(eps, max(totals[i], core[p], core[first + i]))
-        if (
-            found + len(names) >= len(distances)
-            or (measured + turn * boxes) * len(weights) >= _STEPS
-        ):
-            return turn + 1, found, measured
-    return len(places), found, measured
+
+        may_overflow = found + n >= len(distances)
+        if may_overflow or (measured + done * n_boxes) * len(weights) >= _STEPS_PER_CALL:
+            return done + 1, found, measured
+    return len(positions), found, measured
+
+
+@jitable
+def _weighted_difference(gap: float, extent: float, weight: float) -> float:
+    """One column's term. It is 0 for NaN, and the whole weight if the extent is 0."""
+    return weight * min(gap / extent, 1.0) if gap > 0 else 0.0

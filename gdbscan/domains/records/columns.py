@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan import checks
+from gdbscan import checks, errors
 from gdbscan.arrays import Array, Floats, first_equal
 from gdbscan.data import Data, is_frame
 from gdbscan.emptied import Emptied
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
-_PLAIN = {int, float, np.int64, np.float64, type(None)}
-_EXACT = 2**53  # floats hold every integer below this
+_PLAIN_NUMBERS = {int, float, np.int64, np.float64, type(None)}
+_EXACT = 2**53  # Floats hold every integer below this.
 _NANOSECONDS = {"W": 604_800 * 10**9, "D": 86_400 * 10**9, "h": 3600 * 10**9, "m": 60 * 10**9}
 _NANOSECONDS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
@@ -40,7 +40,7 @@ def read_table(data: Data) -> dict[Hashable, Data]:
         if not isinstance(record, Mapping | list | tuple | np.ndarray):
             if data.series is not None:
                 return {0: data.columns()[0]}
-            raise TypeError(f"{data.show(row)} is no record. Pass a data frame, dicts or tuples.")
+            raise TypeError(data.show(row) + " is no record. Pass a data frame, dicts or tuples.")
         for name, cell in record.items() if isinstance(record, Mapping) else enumerate(record):
             if name not in table:
                 table[name] = [None] * data.n
@@ -48,16 +48,21 @@ def read_table(data: Data) -> dict[Hashable, Data]:
     return {name: Data(cells) for name, cells in table.items()}
 
 
-class Column:
-    """Turns cells into numbers, with NaN for those that are missing."""
+class Field:
+    """One column of the records. It turns cells into numbers, with NaN for those that are missing.
+
+    Its kind, origin and range are learnt from the first cells, and stay for those read later.
+    """
 
     def __init__(self, name: Hashable, cells: Data, categorical: bool, weight: float) -> None:
         checks.number(f"The weight of the column {name!r}", weight, least=0)
         if weight == math.inf:
             raise ValueError(f"The weight of the column {name!r} must be finite.")
-        self.name, self.weight = name, float(weight)
+        self.name = name
+        self.weight = float(weight)
         self._kind = None if categorical or cells.is_categorical else _kind_in(cells.values)
         self.codes: dict[Any, int] | None = None if self._kind else {}
+        """The number of each category, or None if the column holds quantities."""
         self._origin: int | None = None
         """Subtracted before a value becomes a float, so that close large ones stay apart."""
         values = self.read(cells)
@@ -67,6 +72,7 @@ class Column:
             raise self._overflow()
 
     def read(self, cells: Data) -> Floats:
+        """A number for each cell."""
         values = cells.values
         if self.codes is not None:
             return self._coded(values, self.codes)
@@ -75,10 +81,14 @@ class Column:
         return self._offsets(cells.objects) if offsets is None else offsets
 
     def differences(self, gaps: Floats) -> Floats:
+        """From the absolute gaps between such numbers to differences from 0 to 1. NaN stays."""
+        if not self.range:  # For categories, and for a constant column, any gap counts in full.
+            return np.minimum(np.ceil(gaps), 1)
         # A new object may lie outside the range, and counts as no further than all of it.
-        return np.minimum(gaps / self.range, 1) if self.range else np.minimum(np.ceil(gaps), 1)
+        return np.minimum(gaps / self.range, 1)
 
     def _coded(self, cells: Array | list[Any], codes: dict[Any, int]) -> Floats:
+        """The code of each cell's category. New categories are added to `codes`."""
         if isinstance(cells, np.ndarray):
             distinct, which = np.unique_inverse(cells)
             return self._coded(list(distinct), codes)[which]
@@ -90,8 +100,9 @@ class Column:
         except TypeError:
             row = next(row for row, cell in enumerate(cells) if not _is_hashable(cell))
             raise TypeError(
-                f"The column {self.name!r} has {checks.brief(cells[row])} in row {row}, which is "
-                "no number, date or category. Leave the column out, or make it a tuple."
+                f"The column {self.name!r} has {checks.brief(cells[row])} in row "
+                + errors.row_number(row)
+                + ", which is no number, date or category. Leave the column out, or make it a tuple."
             ) from None
         values = np.full(len(cells), np.nan)
         for row in np.unique(first).tolist():
@@ -106,7 +117,9 @@ class Column:
         unit, multiple = np.datetime_data(array.dtype)
         if unit not in _NANOSECONDS or np.isnat(array).any() or self._origin is not None:
             return None
-        ticks, tick = array.astype(np.int64), _NANOSECONDS[unit] * multiple
+        ticks = array.astype(np.int64)
+        tick = _NANOSECONDS[unit] * multiple
+        # Offsets must be rounded only once: as they become floats, or as they are scaled.
         if int(ticks.max()) - int(ticks.min()) >= (2**63 if tick == 1 else _EXACT):
             return None
         self._origin = int(ticks.min()) * tick
@@ -124,9 +137,11 @@ class Column:
         return values
 
     def _offsets(self, cells: list[Any]) -> Floats:
-        is_plain = self._kind == "numbers" and set(map(type, cells)) <= _PLAIN
-        if is_plain and (values := self._small_numbers(cells)) is not None:
-            return values
+        """Each cell less the origin, subtracted exactly. The first call chooses the origin."""
+        if self._kind == "numbers" and set(map(type, cells)) <= _PLAIN_NUMBERS:
+            small = self._small_numbers(cells)
+            if small is not None:
+                return small
         rows = [row for row, cell in enumerate(cells) if not checks.is_missing(cell)]
         self._check(cells, rows)
         exact = [_exact(cells[row]) for row in rows]
@@ -141,14 +156,20 @@ class Column:
         return values
 
     def _check(self, cells: list[Any], rows: list[int]) -> None:
+        """Refuse cells of another kind, infinite ones, and times that cannot be compared."""
         for row in rows:
             cell = cells[row]
-            if _kind(cell.__class__) != self._kind or (
-                self._kind == "numbers" and _is_infinite(cell)
-            ):
+            kind = _kind(cell.__class__)
+            if kind != self._kind or (kind == "numbers" and abs(cell) == math.inf):
                 raise ValueError(
-                    f"The column {self.name!r} holds {self._kind}, but row {row} has "
-                    f"{checks.brief(cell)}. Mend it, or name the column in categorical=."
+                    f"The column {self.name!r} holds {self._kind}, but row "
+                    + errors.row_number(row)
+                    + f" has {checks.brief(cell)}. Mend it, or "
+                    + errors.wording(
+                        "name the column in categorical=",
+                        "pass --metric 'gower(categorical=[NAME])'",
+                    )
+                    + "."
                 )
         times = (cells[row] for row in rows if isinstance(cells[row], datetime.datetime))
         if len({time.tzinfo is None for time in times}) > 1:
@@ -186,13 +207,13 @@ def _kind(cls: Any) -> str | None:
 def _exact(cell: Any) -> int | Fraction:
     """A number with all its digits, a duration in nanoseconds, or a time as that since 1970."""
     if isinstance(cell, np.datetime64):
-        cell = cell - np.datetime64(0, "D")  # months and years become days
+        cell = cell - np.datetime64(0, "D")  # Months and years become days.
     if isinstance(cell, np.timedelta64):
         unit, multiple = np.datetime_data(cell.dtype)
         if unit not in _NANOSECONDS:
-            cell, unit, multiple = cell.astype("m8[ns]"), "ns", 1
+            return int(cell.astype("m8[ns]").astype(np.int64))
         return int(cell.astype(np.int64)) * multiple * _NANOSECONDS[unit]
-    if hasattr(cell, "asm8"):  # pandas' times have nanoseconds, and this one is in UTC
+    if hasattr(cell, "asm8"):  # The times of pandas have nanoseconds, and this form is in UTC.
         return _exact(cell.asm8)
     if isinstance(cell, datetime.datetime):
         # Python compares two times of one zone by the clock, which goes back in the autumn.
@@ -212,10 +233,6 @@ def _category(cell: Any) -> Any:
         return object()
     kind = _kind(cell.__class__)
     return cell if kind in (None, "numbers") or checks.is_missing(cell) else (kind, _exact(cell))
-
-
-def _is_infinite(number: Any) -> bool:
-    return bool(abs(number) == math.inf)
 
 
 def _is_hashable(cell: Any) -> bool:
