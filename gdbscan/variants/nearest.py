@@ -67,7 +67,8 @@ class NearestBalls:
             return
         lists = self._searches.nearest(search_order(self._space, self._run), self.k)
         for are_small, blocks in itertools.groupby(lists, lambda pairs: pairs.size < _LARGE_BLOCK):
-            yield from map(self._trimmed, coalesced(blocks) if are_small else blocks)
+            join = coalesced if are_small else iter
+            yield from map(self._trimmed, join(blocks))
 
     def of(self, row: int) -> Rows:
         """The members of one row's ball."""

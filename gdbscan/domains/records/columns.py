@@ -102,7 +102,8 @@ class Field:
             raise TypeError(
                 f"The column {self.name!r} has {checks.brief(cells[row])} in row "
                 + errors.row_number(row)
-                + ", which is no number, date or category. Leave the column out, or make it a tuple."
+                + ", which is no number, date or category. "
+                "Leave the column out, or make it a tuple."
             ) from None
         values = np.full(len(cells), np.nan)
         for row in np.unique(first).tolist():
