@@ -49,7 +49,7 @@ def lines_and_a_blob(seed):
     return np.vstack(shapes) + rng.normal(0, 0.005, (240, 3))
 
 
-@pytest.mark.parametrize("index", ["auto", "brute", "tree", "grid"])
+@pytest.mark.parametrize("index", ["auto", "brute", "kdtree", "grid"])
 def test_4c_in_public_names(index):
     points, new = lines_and_a_blob(0), lines_and_a_blob(1)
     own = gd.cluster(points, OwnFourC(0.2, index=index), gd.MinPoints(5) & gd.MaxDim(1))
