@@ -1,44 +1,103 @@
-"""Arrays that grow at their ends, so that a space is `extended` in time for the new rows only."""
+"""Arrays that grow at their ends, in amortized constant time for each row.
+
+An array is the start of a longer buffer, which is replaced by a larger one when it is full.
+`appended` is for arrays that anyone may share, such as those of a space that is `extended`.
+`Columns` is for arrays with one owner, who needs no check that the spare capacity is free.
+"""
 
 import threading
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gdbscan.arrays import Array
 
 
-class _Room(np.ndarray):
-    """Memory with space to spare. Each array that is handed out is a start of it."""
+class _SharedBuffer(np.ndarray):
+    """A buffer that knows which of its starts are still in use."""
 
     starts: list[weakref.ref[Array]]
-    """The shortest first."""
+    """The arrays that were handed out, the shortest first."""
     lock: threading.Lock
 
 
 def appended(array: Array, more: Array) -> Array:
     """`np.concatenate`, which writes behind `array` if it came from here and nobody uses that."""
-    n, dtype = len(array) + len(more), np.result_type(array, more)
-    room: Any = array.base.base if isinstance(array.base, _Room) else ()
-    if n < len(room) and dtype == room.dtype:
-        with room.lock:
-            room.starts = [start for start in room.starts if start() is not None]
-            if room.starts[-1]() is array:
-                return _start(room, n, more)
-    room = _Room((n + len(array) // 4, *array.shape[1:]), dtype)
-    room[: len(array)], room.starts, room.lock = array, [], threading.Lock()
-    return _start(room, n, more)
+    n = len(array) + len(more)
+    dtype = np.result_type(array, more)
+    buffer: Any = array.base.base if isinstance(array.base, _SharedBuffer) else ()
+    if n < len(buffer) and dtype == buffer.dtype:
+        with buffer.lock:
+            buffer.starts = [start for start in buffer.starts if start() is not None]
+            if buffer.starts[-1]() is array:
+                return _hand_out(buffer, n, more)
+    buffer = _reallocated(array, n, dtype, _SharedBuffer)
+    buffer.starts = []
+    buffer.lock = threading.Lock()
+    return _hand_out(buffer, n, more)
 
 
 def with_capacity(array: Array) -> Array:
     """The same values, where `appended` need not copy them."""
-    return array if isinstance(array.base, _Room) else appended(array, array[:0])
+    return array if isinstance(array.base, _SharedBuffer) else appended(array, array[:0])
 
 
-def _start(room: _Room, n: int, more: Array) -> Array:
+class Columns:
+    """Named arrays of `n` rows, which grow together. Each is an attribute."""
+
+    def __init__(self, **columns: Array) -> None:
+        self.n = len(next(iter(columns.values())))
+        self._buffers = columns
+        vars(self).update(columns)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Array: ...
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The spare capacity is left out."""
+        return vars(self) | {"_buffers": {name: vars(self)[name] for name in self._buffers}}
+
+    def selected(self, rows: Array) -> "Columns":
+        """A copy of these rows."""
+        return Columns(**{name: vars(self)[name][rows] for name in self._buffers})
+
+    def appended(self, count: int, after: int | None = None, **values: Any) -> "Columns":
+        """The first `after` rows, or all, and then `count` more: 0 where no values are given.
+
+        This object keeps its rows. The result of an earlier call on it loses its new ones.
+        """
+        kept = self.n if after is None else after
+        n = kept + count
+        grown = object.__new__(Columns)
+        columns = vars(grown)
+        buffers = dict(self._buffers)
+        for name, buffer in self._buffers.items():
+            more = values.get(name, 0)
+            dtype = buffer.dtype
+            if isinstance(more, np.ndarray) and more.dtype != dtype:
+                dtype = np.result_type(buffer, more)
+            if n > len(buffer) or dtype != buffer.dtype:
+                buffer = buffers[name] = _reallocated(buffer[:kept], n, dtype, np.ndarray)
+            buffer[kept:n] = more
+            columns[name] = buffer[:n]
+        grown.n = n
+        grown._buffers = buffers
+        return grown
+
+
+def _reallocated(array: Array, n: int, dtype: np.dtype[Any], kind: type[Array]) -> Any:
+    """A buffer that starts with the array, and has capacity for n rows and a share more."""
+    buffer = kind((n + len(array) // 4, *array.shape[1:]), dtype)
+    buffer[: len(array)] = array
+    return buffer
+
+
+def _hand_out(buffer: _SharedBuffer, n: int, more: Array) -> Array:
+    """The first n rows of the buffer, which end with `more`."""
     # NumPy makes this view the base of its own slices, so it lives as long as any of them.
-    start = room[:n].view(np.ndarray)
+    start = buffer[:n].view(np.ndarray)
     start[n - len(more) :] = more
-    room.starts.append(weakref.ref(start))
+    buffer.starts.append(weakref.ref(start))
     return start

@@ -17,7 +17,7 @@ from gdbscan.data import Data
 from gdbscan.incremental.graph import Graph
 from gdbscan.incremental.table import distinct, shallow
 from gdbscan.indexes.choice import Choice, choose_index
-from gdbscan.indexes.metric.pruning import PivotSearch
+from gdbscan.indexes.metric.pivot_table import PivotSearch
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.protocols.indexes import Need, Search

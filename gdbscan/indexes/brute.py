@@ -1,26 +1,35 @@
-"""All pairs, a tile at a time. Serves every space."""
+"""Brute force: compare all pairs, a tile of rows by columns at a time. It serves every space."""
 
 import functools
 from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Rows, sample
+from gdbscan.arrays import BLOCK, Floats, Rows, sample
 from gdbscan.pairs import Pairs, kth_distances
 from gdbscan.protocols.indexes import Forest, Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
 
-_TILE_SECONDS = 0.05  # how long a thread may be deaf to Ctrl-C
+LONGEST_CALL = 50 * rates.SETUP
+"""Seconds for one call into a space. Its overhead is then nothing, and Ctrl-C is heard soon."""
+TILE_HEIGHT = 256
+"""The most rows in a tile."""
+
+_STAGE_GROWTH = 8  # Each stage of `nearest` takes this many times more columns than all before.
+_GROUP = 64  # This many rows with like radii share the largest of them.
 
 
 def tile_area(space: Space) -> int:
     """How many pairs to compare in one call."""
-    return int(min(2 * BLOCK, _TILE_SECONDS / space.cost + 1))
+    return int(min(2 * BLOCK, LONGEST_CALL / space.cost + 1))
 
 
 class Brute(Index):
+    """The index "brute". It builds nothing, and needs no claim about the metric."""
+
     building = 0
     exhaustive = True
 
@@ -32,6 +41,8 @@ class Brute(Index):
 
 
 class BruteSearch(Search):
+    """A scan. It saves time only by small radii, and by skipping rows that are linked already."""
+
     threads = True
     exhaustive = True
 
@@ -46,62 +57,77 @@ class BruteSearch(Search):
         for top in range(0, len(rows), height):
             yield Pairs.concatenate(self._tiles(rows[top : top + height], self._all, eps))
 
-    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        if not self.space.tiles or self.n < 64 * k:
-            yield from super().nearest(rows, k, eps)
-            return
-        # Each stage searches eight times more rows, as far as the k-th nearest of the earlier ones.
-        # Queries with like radii share a tile.
-        height = max(1, min(256, 16 * self._area // self.n))
-        for top in range(0, len(rows), height):
-            some = np.sort(rows[top : top + height])
-            best, radii, done = Pairs.concatenate([]), np.full(len(some), eps), 0
-            while done < self.n:
-                others, blocks = self._shuffled[done : 8 * done + 8 * k], [best]
-                for group in np.array_split(np.argsort(radii), len(some) // 64 + 1):
-                    for pairs in self._tiles(some[group], others, radii[group].max()):
-                        blocks.append(pairs.within(radii[some.searchsorted(pairs.p)]))
-                best, done = Pairs.concatenate(blocks).nearest(k), done + len(others)
-                radii = np.minimum(
-                    eps, kth_distances([best._replace(p=some.searchsorted(best.p))], k, len(some))
-                )
-            yield best
-
-    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
-        def search(rows: Rows) -> Iterator[Pairs]:
-            for some in np.array_split(rows, len(rows) // 256 + 1):
-                names, done = forest.components[some], 0
-                while done < self.n:  # the first few others bring the bounds down for the rest
-                    others = self._shuffled[
-                        done : done + min(4 * done + 256, self._area // len(some) + 1)
-                    ]
-                    done, radius = done + len(others), forest.radii(some).max()
-                    wanted = forest.core[others] <= radius
-                    if (names == names[0]).all():
-                        wanted &= forest.components[others] != names[0]
-                    yield from map(forest.best_edges, self._tiles(some, others[wanted], radius))
-
-        order = np.lexsort((forest.components[rows], forest.radii(rows)))
-        return run.stream(search, rows[order], self.space.threads)
-
-    def extended(self, space: Space) -> Search:
-        return self.over(space)
-
-    def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        # Rows look ahead: in dense data the first few make cores of the rest, and join them.
-        height = min(256, int(self._area**0.5)) if self.space.tiles else 1
-        for top in range(0, len(turns), height):
-            rows = turns[top : top + height]
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        # Each row meets the later ones. In dense data the first few then make cores of the rest,
+        # and link them, so that most other pairs are skipped.
+        height = min(TILE_HEIGHT, int(self._area**0.5)) if self.space.tiles else 1
+        for top in range(0, len(positions), height):
+            rows = positions[top : top + height]
             others = self._all[rows[0] + 1 :]
-            own = joined(rows)
-            if (own == own[0]).all():
-                others = others[joined(others) != own[0]]
+            components = joined(rows)
+            if (components == components[0]).all():
+                others = others[joined(others) != components[0]]
             for pairs in self._tiles(rows, others, eps):
                 pairs = pairs.where(pairs.p < pairs.q)
                 yield pairs.where(joined(pairs.p) != joined(pairs.q)) if height > 1 else pairs
 
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        has_several_stages = self.n >= _STAGE_GROWTH**2 * k
+        if not (self.space.tiles and has_several_stages):
+            yield from super().nearest(rows, k, eps)
+            return
+        height = max(1, min(TILE_HEIGHT, 16 * self._area // self.n))
+        for top in range(0, len(rows), height):
+            yield self._nearest_in_stages(np.sort(rows[top : top + height]), k, eps)
+
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        def search(chunk: Rows) -> Iterator[Pairs]:
+            for some in np.array_split(chunk, len(chunk) // TILE_HEIGHT + 1):
+                yield from self._edges_in_stages(some, forest)
+
+        by_radius = np.lexsort((forest.components[rows], forest.radii(rows)))
+        return run.stream(search, rows[by_radius], self.space.threads)
+
+    def extended(self, space: Space) -> Search:
+        return self.over(space)
+
+    def _nearest_in_stages(self, rows: Rows, k: int, eps: float) -> Pairs:
+        """Each stage searches more columns, as far as the k-th nearest among the earlier ones."""
+        best = Pairs.concatenate([])
+        radii = np.full(len(rows), eps)
+        done = 0
+        while done < self.n:
+            others = self._shuffled[done : _STAGE_GROWTH * (done + k)]
+            done += len(others)
+            best = Pairs.concatenate([best, *self._within_radii(rows, others, radii)]).nearest(k)
+            by_position = best._replace(p=rows.searchsorted(best.p))
+            radii = np.minimum(eps, kth_distances([by_position], k, len(rows)))
+        return best
+
+    def _within_radii(self, rows: Rows, others: Rows, radii: Floats) -> Iterator[Pairs]:
+        """The pairs within a radius for each of these ascending rows."""
+        for group in np.array_split(np.argsort(radii), len(rows) // _GROUP + 1):
+            for pairs in self._tiles(rows[group], others, radii[group].max()):
+                yield pairs.within(radii[rows.searchsorted(pairs.p)])
+
+    def _edges_in_stages(self, rows: Rows, forest: Forest) -> Iterator[Pairs]:
+        """The first few columns bring the trees' bounds down, for a smaller radius in the rest."""
+        trees = forest.components[rows]
+        is_one_tree = (trees == trees[0]).all()
+        done = 0
+        while done < self.n:
+            width = min(4 * done + TILE_HEIGHT, self._area // len(rows) + 1)
+            others = self._shuffled[done : done + width]
+            done += len(others)
+            radius = forest.radii(rows).max()
+            wanted = forest.core[others] <= radius
+            if is_one_tree:
+                wanted &= forest.components[others] != trees[0]
+            yield from map(forest.best_edges, self._tiles(rows, others[wanted], radius))
+
     @functools.cached_property
     def _shuffled(self) -> Rows:
+        """All rows in random order, so that the first few are a fair sample."""
         return sample(self.n, self.n)
 
     def _tiles(self, rows: Rows, others: Rows, eps: float) -> Iterator[Pairs]:

@@ -1,7 +1,10 @@
-"""Searches with no radius given, from indexes that need one.
+"""Searches with no radius given, such as for the k nearest, from indexes that need one.
 
-Most rows are settled by a small ball, where a filter is quick. So the radius rises in steps, for
-ever fewer rows, for as long as a step costs less than the search that it spares them.
+Most rows are settled by a small ball, where a filter is quick. So the radius grows in steps, for
+ever fewer rows, for as long as a step costs less than the search that it spares them. The radii
+to try are quantiles of those that would settle a sample of the rows.
+
+Invariant: the last step is the search at the largest radius, so the steps change only the time.
 """
 
 import functools
@@ -11,34 +14,44 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gdbscan.arrays import Rows, sample
-from gdbscan.indexes.brute import Brute
+from gdbscan.indexes.brute import LONGEST_CALL, Brute
 from gdbscan.indexes.choice import choose_index
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
 
-_SAMPLE = 16
-_SECONDS_A_PAIR = 1e-7  # to list a neighbour and sort it in
+_SAMPLE = 16  # The rows whose widest balls are listed, to plan a step.
+_QUANTILES = [0.3, 0.6, 0.9]  # The shares of the sample that a step might settle.
+_PLANNING = 20 * rates.SETUP  # The fixed cost of estimating those steps.
+_MARGIN = 1.5  # A step must seem this many times cheaper than what it spares.
+_ABOUT_EQUAL = 3  # Estimates within this factor cannot be told apart.
 
 Probe = Callable[[Pairs], float]
 """From one row's widest ball, the radius that settles it."""
 
 
 class ExpandingSearch:
-    """The searches of one space. `need.eps` is the largest radius."""
+    """The searches of one space at growing radii, up to `need.eps`.
+
+    Attributes
+    ----------
+    last : Choice
+        The index for the largest radius.
+    """
 
     def __init__(self, space: Space, need: Need, option: str | Index, run: Run) -> None:
-        self.space, self.need, self.run, self._option = space, need, run, option
+        self.space = space
+        self.need = need
+        self.run = run
         self.last = choose_index(option, space, need)
-        self._widest: Search | None = None
+        self._option = option
 
-    @property
+    @functools.cached_property
     def widest(self) -> Search:
         """The search for the largest radius."""
-        if self._widest is None:
-            self._widest = self.last.build(self.space, self.need, self.run)
-        return self._widest
+        return self.last.build(self.space, self.need, self.run)
 
     @property
     def shrinks(self) -> bool:
@@ -48,15 +61,27 @@ class ExpandingSearch:
     @property
     def is_dense(self) -> bool:
         """Whether listing the widest balls costs about as much as comparing all pairs."""
-        return 3 * self._listing > Brute().cost(self.space, self.need)
+        return _ABOUT_EQUAL * self._listing_cost > Brute().cost(self.space, self.need)
 
-    @functools.cached_property
-    def _listing(self) -> float:
-        return choose_index(self._option, self.space, Need(self.need.eps)).cost
-
-    @functools.cached_property
-    def _narrowest(self) -> float:
-        return choose_index(self._option, self.space, Need(0)).cost
+    def nearest(self, rows: Rows, k: int, ties: bool = True) -> Iterator[Pairs]:
+        """`Search.nearest`, or `any_nearest` if not `ties`. Each row comes in one block."""
+        eps = -math.inf
+        while len(rows) and eps < self.need.eps:
+            search, eps = self.step(rows, eps, functools.partial(_kth_distance, k=k))
+            ask = functools.partial(search.nearest if ties else search.any_nearest, k=k, eps=eps)
+            is_settled = np.zeros(self.space.n, bool)
+            blocks = self.run.stream(ask, rows, search.threads and self.space.threads)
+            for pairs in coalesced(blocks):  # On workers, each `confirm` waits for a round trip.
+                if eps < self.need.eps:
+                    owners, which, sizes = np.unique(
+                        pairs.p, return_inverse=True, return_counts=True
+                    )
+                    is_settled[owners[sizes >= k]] = True
+                    pairs = pairs.where(sizes[which] >= k)
+                self.space.confirm(pairs, pairs.longest)
+                yield pairs
+            rows = rows[~is_settled[rows]]
+            del search, ask  # This index is freed before the next is built.
 
     def step(
         self, rows: Rows, above: float, probe: Probe, lists: bool = False
@@ -65,49 +90,46 @@ class ExpandingSearch:
 
         `lists` says that the widest search would be asked for whole balls.
         """
-        space, share = self.space, len(rows) / self.space.n
-        widest = self._listing if lists else self.last.cost
-        direct = 2 * share * widest
-        is_quick = direct < 0.02 + 10 * _SAMPLE * space.n * space.cost
-        if is_quick or self.shrinks or 3 * self._narrowest >= widest:
+        share = len(rows) / self.space.n
+        widest_cost = self._listing_cost if lists else self.last.cost
+        direct_cost = 2 * share * widest_cost  # Balls hold each pair twice.
+        sampling_cost = _SAMPLE * self.space.n * self.space.cost
+        if (
+            direct_cost < _PLANNING + 10 * sampling_cost
+            or self.shrinks
+            or _ABOUT_EQUAL * self._narrowest_cost >= widest_cost
+        ):
             return self.widest, self.need.eps
-        some = rows[sample(len(rows), _SAMPLE)]
-        parts = np.array_split(np.arange(space.n), 1 + int(_SAMPLE * space.n * space.cost / 0.05))
-        balls = Pairs.concatenate(space.within(some, part, self.need.eps) for part in parts)
-        radii = np.array([probe(balls.where(balls.p == row)) for row in some])
-        per_pair = len(rows) / len(some) * _SECONDS_A_PAIR
-        direct += lists * balls.size * per_pair
-        for eps in np.unique(np.quantile(radii, [0.3, 0.6, 0.9], method="lower")).tolist():
+
+        sampled = rows[sample(len(rows), _SAMPLE)]
+        parts = np.array_split(np.arange(self.space.n), 1 + int(sampling_cost / LONGEST_CALL))
+        balls = Pairs.concatenate(self.space.within(sampled, part, self.need.eps) for part in parts)
+        radii = np.array([probe(balls.where(balls.p == row)) for row in sampled])
+        # Each pair of the sample stands for this many seconds of listing pairs.
+        per_pair = len(rows) / len(sampled) * rates.PAIR
+        if lists:
+            direct_cost += balls.size * per_pair
+        for eps in np.unique(np.quantile(radii, _QUANTILES, method="lower")).tolist():
             if above < eps < self.need.eps:
-                choice = choose_index(self._option, space, Need(eps), share)
-                cost = choice.cost + balls.within(eps).size * per_pair
-                if 1.5 * cost < direct * np.mean(radii <= eps):
+                choice = choose_index(self._option, self.space, Need(eps), share)
+                step_cost = choice.cost + balls.within(eps).size * per_pair
+                if _MARGIN * step_cost < direct_cost * np.mean(radii <= eps):
                     del balls
-                    return choice.build(space, Need(eps), self.run), eps
+                    return choice.build(self.space, Need(eps), self.run), eps
         return self.widest, self.need.eps
 
-    def nearest(self, rows: Rows, k: int, ties: bool = True) -> Iterator[Pairs]:
-        """`Search.nearest`, or `any_nearest` if not `ties`. Each row comes in one block."""
+    @functools.cached_property
+    def _listing_cost(self) -> float:
+        """Seconds to list all pairs within the largest radius."""
+        return choose_index(self._option, self.space, Need(self.need.eps)).cost
 
-        def kth(ball: Pairs) -> float:
-            return (
-                np.partition(np.asarray(ball.distance), k - 1)[k - 1]
-                if ball.size >= k
-                else math.inf
-            )
+    @functools.cached_property
+    def _narrowest_cost(self) -> float:
+        """Seconds to list all pairs at distance 0. No step costs less."""
+        return choose_index(self._option, self.space, Need(0)).cost
 
-        eps = -math.inf
-        while len(rows) and eps < self.need.eps:
-            search, eps = self.step(rows, eps, kth)
-            ask = functools.partial(search.nearest if ties else search.any_nearest, k=k, eps=eps)
-            settled = np.zeros(self.space.n, bool)
-            blocks = self.run.stream(ask, rows, search.threads and self.space.threads)
-            for pairs in coalesced(blocks):  # on workers, each `confirm` waits for a round trip
-                if eps < self.need.eps:
-                    owners, which, sizes = np.unique(pairs.p, False, True, True)
-                    settled[owners[sizes >= k]] = True
-                    pairs = pairs.where(sizes[which] >= k)
-                self.space.confirm(pairs, pairs.longest)
-                yield pairs
-            rows = rows[~settled[rows]]
-            del search, ask  # before the next is built
+
+def _kth_distance(ball: Pairs, k: int) -> float:
+    if ball.size < k:
+        return math.inf
+    return float(np.partition(np.asarray(ball.distance), k - 1)[k - 1])

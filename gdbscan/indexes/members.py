@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
-from gdbscan.indexes.brute import BruteSearch, tile_area
+from gdbscan.indexes.brute import TILE_HEIGHT, BruteSearch, tile_area
 from gdbscan.indexes.choice import Choice, choose_index
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.indexes import Index, Need, Search
@@ -29,7 +29,6 @@ SCANS_PER_BUILD = policy.Tunable(1.0)
 """How many times as long as the last build the scans may take, before the next build."""
 
 _CHOOSING = 20 * rates.SETUP  # Scans shorter than this do not repay even the choice of an index.
-_TILE_HEIGHT = 256
 
 
 @dataclass
@@ -243,7 +242,7 @@ class MemberIndex:
     def _tiles(self, rows: Rows, first: int) -> Iterator[tuple[Rows, Rows]]:
         """Tiles that pair these rows with each member from `first` on."""
         area = tile_area(self.members)
-        height = max(1, min(len(rows), area, _TILE_HEIGHT))
+        height = max(1, min(len(rows), area, TILE_HEIGHT))
         width = area // height
         for top in range(0, len(rows), height):
             for left in range(first, self.members.n, width):

@@ -1,4 +1,10 @@
-"""A hierarchy meets a pair several times. Among few costly objects, it is measured once."""
+"""A memo of distances. A hierarchy meets a pair several times, and should measure it once.
+
+The memo is a square matrix, so it is used only where that fits the budget of pairs: among a
+thousand objects or so.
+"""
+
+from typing import TypeVar
 
 import numpy as np
 
@@ -8,63 +14,98 @@ from gdbscan.indexes.metric.pivots import measured
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.policy import budget
+from gdbscan.runtime import rates
+from gdbscan.runtime.policy import Tunable, budget
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.precomputed import DenseSpace
 
-_COSTLY = 1e-6  # seconds a pair, from which looking it up first pays
+V = TypeVar("V")
+
+COSTLY_DISTANCE = Tunable(rates.PAIR)
+"""The seconds for a distance from which looking it up first pays."""
+
+_UNKNOWN = -1.0
 
 
 def memoized_searches(space: Space, need: Need, option: str | Index, run: Run) -> ExpandingSearch:
+    """The searches of a hierarchy, over a memo of the space if that saves time."""
     searches = ExpandingSearch(space, need, option, run)
     if space.tiles or space.n**2 > 2 * budget(space.n):
         return searches
-    if searches.last.plan.exhaustive:
-        return ExpandingSearch(_AllPairs(space, need.eps, run), need, "matrix", run)
-    if searches.last.plan.needs_triangle and not space.uses_cutoff and space.cost > _COSTLY:
-        return ExpandingSearch(_PairsSoFar(space), need, option, run)
+    index = searches.last.plan
+    if index.exhaustive:
+        # Every pair would be measured anyway, and a full matrix has a quicker index of its own.
+        memo = DistanceMemo(space)
+        memo.fill(need.eps, run)
+        return ExpandingSearch(memo, need, "auto", run)
+    # The memo needs whole distances, so it would waste a metric's early exit at a cutoff.
+    if index.needs_triangle and not space.uses_cutoff and space.cost > COSTLY_DISTANCE():
+        return ExpandingSearch(DistanceMemo(space), need, option, run)
     return searches
 
 
-class _AllPairs(DenseSpace):
-    def __init__(self, space: Space, eps: float, run: Run) -> None:
-        space.spot_check(eps)
-        rows, matrix = np.arange(space.n), np.zeros((space.n, space.n))
-        for batch in batches(rows):
-            p, q = np.repeat(rows[batch], rows[batch]), ranges(0 * rows[batch], rows[batch])
-            matrix[p, q] = matrix[q, p] = measured(space, p, q, run, eps)
-        super().__init__(matrix)
-        self._asked = space
+class DistanceMemo(Space):
+    """Another space, each of whose pairs is measured when it is first asked for."""
 
-    def confirm(self, pairs: Pairs, eps: float) -> None:
-        self._asked.confirm(pairs, eps)
-
-
-class _PairsSoFar(Space):
     tiles = False
 
     def __init__(self, space: Space) -> None:
         super().__init__(space.n)
-        self.triangle, self.opaque = space.triangle, space.opaque
-        self.threads, self.cost = space.threads, space.cost
-        self._asked, self._rows = space, np.arange(space.n)
-        self._known = np.full(space.n**2, -1.0)
+        self.triangle = space.triangle
+        self.opaque = space.opaque
+        self.threads = space.threads
+        self.cost = space.cost
+        self._source = space
+        self._rows = np.arange(space.n)  # The source's row for each of this space.
+        self._known = np.full(space.n**2, _UNKNOWN)
+        self._dense: DenseSpace | None = None
+
+    def fill(self, eps: float, run: Run) -> None:
+        """Measure all pairs now, exactly up to eps. The memo is then a precomputed matrix."""
+        self._source.spot_check(eps)
+        matrix = self._known.reshape(self.n, self.n)
+        np.fill_diagonal(matrix, 0)
+        for batch in batches(self._rows):
+            rows = self._rows[batch]  # Row i is paired with the i rows before it.
+            p = np.repeat(rows, rows)
+            q = ranges(np.zeros_like(rows), rows)
+            matrix[p, q] = matrix[q, p] = measured(self._source, p, q, run, eps)
+        self._dense = dense = DenseSpace(matrix)
+        self.triangle = False  # Distances past eps may be too long or too short.
+        self.opaque = dense.opaque
+        self.threads = dense.threads
+        self.tiles = dense.tiles
+        self.cost = dense.cost
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        p, q, n = self._rows[p], self._rows[q], self._asked.n
-        keys = np.minimum(p, q) * n + np.maximum(p, q)
-        new = np.unique(keys[self._known[keys] < 0])
-        self._known[new] = self._asked.distances(new // n, new % n)
-        return self._known[keys]
+        n = self._source.n
+        p, q = self._rows[p], self._rows[q]
+        cells = np.minimum(p, q) * n + np.maximum(p, q)
+        if self._dense is None:
+            new = np.sort(cells[self._known[cells] == _UNKNOWN])
+            new = new[np.diff(new, prepend=-1) > 0]
+            self._known[new] = self._source.distances(*np.divmod(new, n))
+        return self._known[cells]
+
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        if self._dense is None:
+            return super().within(rows, others, eps)
+        return self._dense.within(rows, others, eps)
 
     def keep(self, rows: Rows) -> None:
         self._rows = self._rows[rows]
+        if self._dense is not None:
+            self._dense = self._dense.take(rows)
+
+    def view(self, kind: type[V]) -> V | None:
+        return super().view(kind) if self._dense is None else self._dense.view(kind)
 
     def show(self, row: int) -> str:
-        return self._asked.show(self._rows[row])
+        return self._source.show(self._rows[row])
 
     def spot_check(self, eps: float) -> None:
-        self._asked.spot_check(eps)
+        if self._dense is None:  # `fill` has done it already.
+            self._source.spot_check(eps)
 
     def confirm(self, pairs: Pairs, eps: float) -> None:
-        self._asked.confirm(pairs.renumbered(self._rows), eps)
+        self._source.confirm(pairs.renumbered(self._rows), eps)

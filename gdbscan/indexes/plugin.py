@@ -1,10 +1,9 @@
 """The indexes that belong to no domain."""
 
 from gdbscan.indexes.brute import Brute
-from gdbscan.indexes.entries import Entries
-from gdbscan.indexes.matrix import Matrix
+from gdbscan.indexes.entries import Entries, Matrix
 from gdbscan.indexes.metric.mtree import MTree
-from gdbscan.indexes.metric.pruning import PivotTable
+from gdbscan.indexes.metric.pivot_table import PivotTable
 from gdbscan.indexes.metric.vptree import VPTree
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Index

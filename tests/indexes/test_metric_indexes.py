@@ -138,8 +138,8 @@ def test_the_m_tree_follows_insertions_and_deletions(kind, start):
             assert_answers(lookup, queries, distances, radii[-1], 4)
 
 
-def test_the_m_tree_splits_stay_balanced_and_its_radii_cover(monkeypatch):
-    monkeypatch.setattr(mtree, "CAPACITY", 8)
+def test_the_m_tree_splits_stay_balanced_and_its_radii_cover(inject):
+    inject(overrides={mtree.CAPACITY: 8})
     objects = points(random.Random(5), 500)
     lookup = gd.Lookup(objects[:1], math.dist, index="mtree")
     lookup.add(objects[1:])

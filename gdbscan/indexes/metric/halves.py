@@ -1,4 +1,11 @@
-"""Rows halved again and again by a key. Halving by rank keeps the tree balanced whatever ties."""
+"""A balanced binary tree that halves rows again and again by a key, as a k-d tree does.
+
+The caller supplies the keys: a column of a pivot table, or the distance from a vantage point.
+Halving by rank, and not at a value, keeps the tree balanced however many keys tie.
+
+Invariant: the rows of a node lie together in `order`, and their keys at the parent lie between the
+node's `low` and `high`.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,6 +14,9 @@ import numpy as np
 
 from gdbscan.arrays import Floats, Rows
 from gdbscan.spaces.claims import shell
+
+QueryKey = Callable[[Rows, Rows], Floats]
+"""`key(queries, nodes)`: the key of each query at the node beside it."""
 
 
 class Spans(NamedTuple):
@@ -17,52 +27,78 @@ class Spans(NamedTuple):
     stops: Rows
     members: Rows
 
+    def part(self, start: int, stop: int) -> "Spans":
+        cut = slice(start, stop)
+        return Spans(self.queries[cut], self.starts[cut], self.stops[cut], self.members)
+
 
 class Halves:
-    """Node i has the children 2i and 2i + 1; the root is 1. A node's rows lie together in `order`.
+    """A tree in heap order: the root is node 1, and node i has the children 2i and 2i + 1.
 
-    `split(nodes, order, starts)` gives the key of each row of `order`, for one level's nodes.
+    Parameters
+    ----------
+    n : int
+        The number of rows.
+    leaf : int
+        The most rows in a leaf.
+    split : callable
+        `split(nodes, order, starts)` gives the key of each row of `order`, for one level's nodes.
+        Node `nodes[i]` has the rows `order[starts[i] : starts[i + 1]]`.
     """
 
     def __init__(self, n: int, leaf: int, split: Callable[[Rows, Rows, Rows], Floats]) -> None:
         self.depth = (max(n - 1, 0) // leaf).bit_length()
         self.order = np.random.default_rng(0).permutation(n)
-        self._low, self._high = np.zeros((2, 2 << self.depth))
+        self._low = np.zeros(2 << self.depth)
+        self._high = np.zeros(2 << self.depth)
         for level in range(self.depth):
-            starts, halves = self.starts(level), self.starts(level + 1)
-            nodes = np.arange(1 << level, 2 << level)
+            nodes = _nodes_of(level)
+            starts = self.starts(level)
             keys = split(nodes, self.order, starts)
             by_key = np.lexsort((keys, np.repeat(nodes, np.diff(starts))))
-            self.order, keys = self.order[by_key], keys[by_key]
-            self._low[2 << level : 4 << level] = keys[halves[:-1]]
-            self._high[2 << level : 4 << level] = keys[halves[1:] - 1]
+            self.order = self.order[by_key]
+            keys = keys[by_key]
+            children = _nodes_of(level + 1)
+            child_starts = self.starts(level + 1)
+            self._low[children] = keys[child_starts[:-1]]
+            self._high[children] = keys[child_starts[1:] - 1]
 
     def starts(self, level: int) -> Rows:
-        return np.arange((1 << level) + 1) * len(self.order) >> level
+        """Where each node of a level starts in `order`, and then where the last one stops."""
+        return self._start(np.arange(1 << level, (2 << level) + 1), level)
 
-    def spans(
-        self, key: Callable[[Rows, Rows], Floats], radii: Floats, after: Rows, spared: int = 0
-    ) -> Spans:
-        """The leaves, past the place `after`, with keys within each query's radius of its own.
+    def spans(self, key: QueryKey, radii: Floats, after: Rows, spared: int = 0) -> Spans:
+        """The leaves with keys within each query's radius of its own, past the position `after`.
 
-        `key(queries, nodes)` must differ between two objects by no more than their distance.
-        The lowest `spared` levels are taken whole.
+        The key must differ between two objects by no more than their distance. The lowest `spared`
+        levels are taken whole.
         """
-        n, depth = len(self.order), max(self.depth - spared, 0)
-        queries, nodes = np.arange(len(radii)), np.ones(len(radii), np.intp)
+        depth = max(self.depth - spared, 0)
+        queries = np.arange(len(radii))
+        nodes = np.ones(len(radii), np.intp)
         for level in range(1, depth + 1):
             low, high = shell(key(queries, nodes), radii[queries])
-            nodes = 2 * nodes[:, None] + (0, 1)
-            keep = (self._low[nodes] <= high[:, None]) & (self._high[nodes] >= low[:, None])
-            keep &= (nodes - (1 << level) + 1) * n >> level > after[queries, None] + 1
-            queries, nodes = queries[np.nonzero(keep)[0]], nodes[keep]
-        leaves = nodes - (1 << depth)
-        starts = np.maximum(leaves * n >> depth, after[queries] + 1)
-        return Spans(queries, starts, (leaves + 1) * n >> depth, self.order)
+            children = 2 * nodes[:, None] + (0, 1)
+            keep = (self._low[children] <= high[:, None]) & (self._high[children] >= low[:, None])
+            keep &= self._start(children + 1, level) > after[queries, None] + 1
+            queries = queries[np.nonzero(keep)[0]]
+            nodes = children[keep]
+        starts = np.maximum(self._start(nodes, depth), after[queries] + 1)
+        return Spans(queries, starts, self._start(nodes + 1, depth), self.order)
 
-    def homes(self, key: Callable[[Rows, Rows], Floats], count: int) -> Rows:
-        """For each query, a place among rows with keys like its own."""
-        queries, nodes = np.arange(count), np.ones(count, np.intp)
+    def locate(self, key: QueryKey, count: int) -> Rows:
+        """For each of `count` queries, the middle position of the leaf that its keys lead to."""
+        queries = np.arange(count)
+        nodes = np.ones(count, np.intp)
         for _ in range(self.depth):
-            nodes = 2 * nodes + (key(queries, nodes) > self._high[2 * nodes])
-        return (2 * (nodes - (1 << self.depth)) + 1) * len(self.order) >> self.depth + 1
+            goes_right = key(queries, nodes) > self._high[2 * nodes]
+            nodes = 2 * nodes + goes_right
+        return self._start(2 * nodes + 1, self.depth + 1)
+
+    def _start(self, nodes: Rows, level: int) -> Rows:
+        """The position of each node's first row. The nodes of a level share the rows evenly."""
+        return ((nodes - (1 << level)) * len(self.order)) >> level
+
+
+def _nodes_of(level: int) -> Rows:
+    return np.arange(1 << level, 2 << level)

@@ -1,31 +1,41 @@
 """The M-tree (Ciaccia, Patella and Zezula 1997): balanced, and open to insertion and deletion.
 
-Each entry of a node has a routing object, a radius that covers all below it, and its distance to
-the node's own routing object. A leaf's entries are the members, with radius 0.
+Each entry of a node has a routing object, a covering radius, and its distance to the routing object
+of the node itself. A leaf's entries are the members, with radius 0. The rows that a query reaches
+in the leaves are filtered by pivots too, as in the PM-tree (Skopal 2004).
+
+Invariant: every member below an entry is within the entry's radius of its routing object, and all
+leaves are at one depth.
 """
 
 import functools
 import itertools
+from typing import Any
 
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, ranges
+from gdbscan.growable import appended
 from gdbscan.indexes.metric.halves import Spans
-from gdbscan.indexes.metric.pivots import measured
-from gdbscan.indexes.metric.pruning import PivotSearch, PivotTable
+from gdbscan.indexes.metric.pivot_table import NONE, PivotSearch, PivotTable
+from gdbscan.indexes.metric.pivots import FINITE, measured
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import shell
 
-CAPACITY = 48
-_WIDTH = CAPACITY + 1  # a node overflows before it splits
-_FAN_OUT = 3  # bulk loading gives a node 2**3 children
+CAPACITY = Tunable(48)
+"""A node with more entries than this is split. A policy may lower it, but not raise it."""
+
+_SLOTS = CAPACITY.default + 1  # A node overflows by one entry before it is split.
+_BULK_LEVELS = 3  # Bulk loading makes one node of this many levels of a binary tree.
 _ENTRY = np.dtype([("row", np.intp), ("child", np.intp), ("radius", float), ("to_parent", float)])
-_NONE = -1
 
 
 class MTree(PivotTable):
+    """The index "mtree"."""
+
     overhead = 2.0
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
@@ -33,167 +43,225 @@ class MTree(PivotTable):
 
 
 class MTreeSearch(PivotSearch):
-    """Node i has `entries[i, : sizes[i]]`. A deleted row may go on routing."""
+    """An M-tree in flat arrays. A deleted row may go on as a routing object.
+
+    Attributes
+    ----------
+    entries, sizes : ndarray
+        Node i has `entries[i, : sizes[i]]`, sorted by `to_parent`. A *slot* is an index into the
+        flattened `entries`.
+    root : int
+        The top node.
+    height : int
+        The number of levels above the leaves.
+    """
 
     def __init__(self, space: Space, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
-        self.entries = np.zeros((0, _WIDTH), _ENTRY)
-        self.sizes, self._above = np.zeros((2, 0), np.intp)
-        self._free: list[int] = []
-        self._leaf = np.full(space.n, _NONE)
+        self.entries = np.zeros((0, _SLOTS), _ENTRY)
+        self.sizes = np.zeros(0, np.intp)
+        self._parent = np.zeros(0, np.intp)  # Of each node.
+        self._leaf = np.full(space.n, NONE)  # Of each member.
+        self._free: list[int] = []  # The nodes that are not in use.
         self._bulk_load(run)
+
+    # Searching.
 
     @property
     def order(self) -> Rows:
-        return self._layout[0][self._layout[1]]
+        row_in_slot, member_slots = self._layout
+        return row_in_slot[member_slots]
 
     def spans(self, rows: Rows, coordinates: Floats, radii: Floats, after: Rows) -> Spans:
-        members, slots = self._layout
-        first = np.where(after < 0, 0, slots[after] + 1)
-        queries, nodes = np.arange(len(rows)), np.full(len(rows), self.root)
-        to_node = np.zeros(len(rows))
+        """The paper's range search, for all queries at once and a level at a time."""
+        row_in_slot, member_slots = self._layout
+        first_slot = np.where(after == NONE, 0, member_slots[after] + 1)
+        queries = np.arange(len(rows))
+        nodes = np.full(len(rows), self.root)
+        to_node = np.zeros(len(rows))  # From each query to the routing object of its node.
         for level in range(self.height, 0, -1):
             sizes = self.sizes[nodes]
-            entries = self.entries.ravel().take(ranges(nodes * _WIDTH, sizes))
-            queries, to_node = np.repeat(queries, sizes), np.repeat(to_node, sizes)
+            entries = self.entries.ravel().take(ranges(nodes * _SLOTS, sizes))
+            queries = np.repeat(queries, sizes)
             reach = radii[queries] + entries["radius"]
-            low, high = shell(to_node, reach)
+            # The stored distances rule out some entries with no call of the metric.
+            low, high = shell(np.repeat(to_node, sizes), reach)
             keep = (low <= entries["to_parent"]) & (entries["to_parent"] <= high)
             if level == 1:
-                keep &= (entries["child"] + 1) * _WIDTH > first[queries]
+                keep &= (entries["child"] + 1) * _SLOTS > first_slot[queries]
             queries, nodes, reach = queries[keep], entries["child"][keep], reach[keep]
             to_node = self.space.distances(rows[queries], entries["row"][keep])
-            keep = shell(to_node, reach)[0] == 0
-            queries, nodes, to_node = queries[keep], nodes[keep], to_node[keep]
+            overlaps = shell(to_node, reach)[0] == 0
+            queries, nodes, to_node = queries[overlaps], nodes[overlaps], to_node[overlaps]
         # A leaf is sorted by distance to its routing object, so that this test cuts out a span.
         low, high = shell(to_node, radii[queries])
-        to_parent, base = self.entries["to_parent"][nodes], nodes * _WIDTH
-        starts = np.maximum(base + (to_parent < low[:, None]).sum(axis=1), first[queries])
-        stops = base + (to_parent <= high[:, None]).sum(axis=1)
-        return Spans(queries, starts, np.maximum(starts, stops), members)
+        to_parent = self.entries["to_parent"][nodes]
+        starts = nodes * _SLOTS + (to_parent < low[:, None]).sum(axis=1)
+        stops = nodes * _SLOTS + (to_parent <= high[:, None]).sum(axis=1)
+        starts = np.maximum(starts, first_slot[queries])
+        return Spans(queries, starts, np.maximum(starts, stops), row_in_slot)
 
     @functools.cached_property
     def _layout(self) -> tuple[Rows, Rows]:
-        """The row in each slot of `entries`, and the slots of the members."""
-        members, leaves = self.entries["row"].ravel(), np.unique(self._leaf[self._leaf != _NONE])
-        return members, ranges(leaves * _WIDTH, self.sizes[leaves]) if len(leaves) else np.zeros(
-            1, np.intp
-        )
+        """The row in each slot, and the slot of the member at each position."""
+        row_in_slot = self.entries["row"].ravel()
+        leaves = np.unique(self._leaf[self._leaf != NONE])
+        if not len(leaves):
+            return row_in_slot, np.zeros(1, np.intp)  # So that `spans` can index it with NONE.
+        return row_in_slot, ranges(leaves * _SLOTS, self.sizes[leaves])
+
+    # Insertion and deletion.
 
     def insert(self, space: Space) -> None:
-        """Take in the new rows of an `extended` space."""
         new = np.arange(self.n, space.n)
         self.pivots.append(self.pivots.coordinates(space, new))
-        self.names = np.append(self.names, new)
-        self._leaf = np.append(self._leaf, np.full(len(new), _NONE))
-        self.space, self.n = space, space.n
+        self._unindexed = self._unindexed[:0]
+        self.singletons = appended(self.singletons, new)
+        self._leaf = appended(self._leaf, np.full(len(new), NONE))
+        self.space = space
+        self.n = space.n
         for row in new.tolist():
             self._insert(row)
 
     def delete(self, rows: Rows) -> None:
-        """Remove these members. Radii stay as they are, which is safe; empty nodes go."""
+        """Remove these members. Radii stay as they are, which is safe. Empty nodes are freed."""
         for row in rows.tolist():
-            node, field, value = self._leaf[row], "row", row
-            self.names[row] = self._leaf[row] = _NONE
-            while True:
-                self._fill(node, self._of(node)[self._of(node)[field] != value])
-                if self.sizes[node] or node == self.root:
-                    break
+            node = self._leaf[row]
+            self.singletons[row] = self._leaf[row] = NONE
+            self._remove_entry(node, "row", row)
+            while not self.sizes[node] and node != self.root:
                 self._free.append(node)
-                node, field, value = self._above[node], "child", node
+                self._remove_entry(self._parent[node], "child", node)
+                node = self._parent[node]
             if not self.sizes[self.root]:
                 self.height = 0
 
-    def _bulk_load(self, run: Run) -> None:
-        """Take the groups from the pivots' tree, and route each by a row near its middle."""
-        tree, table = self.pivots.tree, self.pivots.table
-        entries = _entries(tree.order, _NONE, 0, 0)
-        levels = range(tree.depth, 0, -_FAN_OUT)
-        for level, below in zip(levels, [None, *levels], strict=False):
-            starts = tree.starts(level)
-            sizes, at = np.diff(starts), np.minimum(table[tree.order], 1e100)
-            middles = np.repeat(np.add.reduceat(at, starts[:-1]) / sizes[:, None], sizes, axis=0)
-            groups = np.repeat(np.arange(len(sizes)), sizes)
-            routing = tree.order[np.lexsort((abs(at - middles).sum(axis=1), groups))[starts[:-1]]]
-            distance = np.empty(self.n)
-            distance[tree.order] = measured(self.space, tree.order, routing[groups], run)
-            entries["to_parent"] = distance[entries["row"]]
-            cuts = starts if below is None else np.arange(len(starts)) << _FAN_OUT
-            nodes = [self._node(entries[a:b]) for a, b in itertools.pairwise(cuts)]
-            radii = np.maximum.reduceat(distance[tree.order], starts[:-1])
-            entries = _entries(routing, nodes, radii, 0)
-        self.root, self.height = self._node(entries), len(levels)
-
     def _insert(self, row: int) -> None:
-        node, to_node, path = self.root, 0.0, []
+        """Descend to a leaf, add the row, and split overfull nodes on the way back up."""
+        node = self.root
+        to_node = 0.0
+        path = []  # The node and the chosen entry at each level.
         for _ in range(self.height):
-            entries = self._of(node)
-            distance = self._from(row, entries["row"])
-            # The nearest entry that covers the row or, if none does, the one that grows least.
+            entries = self._entries_of(node)
+            distance = self._distances(row, entries["row"])
+            # Take the nearest entry that covers the row or, if none does, the one that grows least.
             covers = distance <= entries["radius"]
-            slot = int(
-                np.where(covers, distance, np.inf).argmin()
-                if covers.any()
-                else (distance - entries["radius"]).argmin()
-            )
-            entries["radius"][slot] = max(entries["radius"][slot], distance[slot])
-            path.append((node, slot))
-            node, to_node = entries["child"][slot], distance[slot]
-        self._fill(node, np.append(self._of(node), _entries([row], _NONE, 0, to_node)))
-        while self.sizes[node] > CAPACITY:
-            halves = self._split(node)
+            if covers.any():
+                chosen = int(np.where(covers, distance, np.inf).argmin())
+            else:
+                chosen = int((distance - entries["radius"]).argmin())
+            entries["radius"][chosen] = max(entries["radius"][chosen], distance[chosen])
+            path.append((node, chosen))
+            node = entries["child"][chosen]
+            to_node = distance[chosen]
+        self._store(node, np.append(self._entries_of(node), _entries([row], to_parent=to_node)))
+
+        while self.sizes[node] > CAPACITY():
+            promoted = self._split(node)
             if not path:
-                self.root, self.height = self._node(halves), self.height + 1
+                self.root = self._new_node(promoted)
+                self.height += 1
                 return
-            node, slot = path.pop()
+            node, chosen = path.pop()
             if path:
-                halves["to_parent"] = self._from(self.entries[path[-1]]["row"], halves["row"])
-            self._fill(node, np.append(np.delete(self._of(node), slot), halves))
+                routing = self.entries[path[-1]]["row"]
+                promoted["to_parent"] = self._distances(routing, promoted["row"])
+            self._store(node, np.append(np.delete(self._entries_of(node), chosen), promoted))
 
     def _split(self, node: int) -> Array:
-        """Promote two entries far apart. Halving by rank means that ties cannot stall it."""
-        entries = self._of(node).copy()
+        """Make two nodes of one, around two entries far apart, and return the parent's entries.
+
+        Halving by rank means that ties cannot leave a node overfull.
+        """
+        entries = self._entries_of(node).copy()
         rows = entries["row"]
         a = rows[entries["to_parent"].argmax()]
-        to_a = self._from(a, rows)
+        to_a = self._distances(a, rows)
         b = rows[to_a.argmax()]
-        to_b = self._from(b, rows)
-        sides = np.array_split(np.argsort(np.minimum(to_a, 1e300) - np.minimum(to_b, 1e300)), 2)
+        to_b = self._distances(b, rows)
+        nearer_to_a_first = np.argsort(np.minimum(to_a, FINITE) - np.minimum(to_b, FINITE))
         self._free.append(node)
-        nodes, radii = [], []
-        for side, distance in zip(sides, (to_a, to_b), strict=True):
+        children, radii = [], []
+        for side, distance in zip(np.array_split(nearer_to_a_first, 2), (to_a, to_b), strict=True):
             entries["to_parent"][side] = distance[side]
-            nodes.append(self._node(entries[side]))
+            children.append(self._new_node(entries[side]))
             radii.append((distance + entries["radius"])[side].max())
-        return _entries([a, b], nodes, radii, 0)
+        return _entries([a, b], child=children, radius=radii)
 
-    def _node(self, entries: Array) -> int:
-        if not self._free:
-            old = len(self.sizes)
-            self.entries = np.resize(self.entries, (2 * old + 1, _WIDTH))
-            self.sizes, self._above = (np.resize(a, 2 * old + 1) for a in (self.sizes, self._above))
-            self._free = list(range(2 * old, old - 1, -1))
-        node = self._free.pop()
-        self._fill(node, entries)
+    # Bulk loading.
+
+    def _bulk_load(self, run: Run) -> None:
+        """Build from the leaves up, with the nodes of the pivots' binary tree as groups."""
+        tree = self.pivots.tree
+        entries = _entries(tree.order)
+        levels = range(tree.depth, 0, -_BULK_LEVELS)
+        for level in levels:
+            starts = tree.starts(level)
+            sizes = np.diff(starts)
+            routing = self._central_rows(starts)
+            distance = np.empty(self.n)  # From each row to the routing object of its group.
+            distance[tree.order] = measured(self.space, tree.order, np.repeat(routing, sizes), run)
+            entries["to_parent"] = distance[entries["row"]]
+            are_leaves = level == tree.depth
+            cuts = starts if are_leaves else np.arange(len(starts)) * 2**_BULK_LEVELS
+            nodes = [self._new_node(entries[a:b]) for a, b in itertools.pairwise(cuts)]
+            radii = np.maximum.reduceat(distance[tree.order], starts[:-1])
+            entries = _entries(routing, child=nodes, radius=radii)
+        self.root = self._new_node(entries)
+        self.height = len(levels)
+
+    def _central_rows(self, starts: Rows) -> Rows:
+        """For each group of the pivots' tree, the row whose coordinates are nearest its mean."""
+        order = self.pivots.tree.order
+        sizes = np.diff(starts)
+        coordinates = np.minimum(self.pivots.table[order], FINITE)
+        means = np.add.reduceat(coordinates, starts[:-1]) / sizes[:, None]
+        groups = np.repeat(np.arange(len(sizes)), sizes)
+        off_centre = abs(coordinates - means[groups]).sum(axis=1)
+        return order[np.lexsort((off_centre, groups))[starts[:-1]]]
+
+    # Nodes.
+
+    def _new_node(self, entries: Array) -> int:
+        if self._free:
+            node = self._free.pop()
+        else:
+            node = len(self.sizes)
+            self.entries = appended(self.entries, np.zeros((1, _SLOTS), _ENTRY))
+            self.sizes = appended(self.sizes, np.zeros(1, np.intp))
+            self._parent = appended(self._parent, np.full(1, NONE))
+        self._store(node, entries)
         return node
 
-    def _fill(self, node: int, entries: Array) -> None:
+    def _store(self, node: int, entries: Array) -> None:
+        """Make these the entries of a node, and point their children and members back at it."""
         entries = entries[np.argsort(entries["to_parent"])]
-        self.entries[node, : len(entries)], self.sizes[node] = entries, len(entries)
-        self.entries["to_parent"][node, len(entries) :] = np.nan
+        self.entries[node, : len(entries)] = entries
+        self.entries["to_parent"][node, len(entries) :] = np.nan  # It fails every comparison.
+        self.sizes[node] = len(entries)
+        is_inner = entries["child"] != NONE
+        self._parent[entries["child"][is_inner]] = node
+        self._leaf[entries["row"][~is_inner]] = node
         vars(self).pop("_layout", None)
-        inner = entries["child"] != _NONE
-        self._above[entries["child"][inner]] = self._leaf[entries["row"][~inner]] = node
 
-    def _of(self, node: int) -> Array:
+    def _remove_entry(self, node: int, field: str, value: int) -> None:
+        entries = self._entries_of(node)
+        self._store(node, entries[entries[field] != value])
+
+    def _entries_of(self, node: int) -> Array:
         return self.entries[node, : self.sizes[node]]
 
-    def _from(self, row: int, rows: Rows) -> Floats:
+    def _distances(self, row: int, rows: Rows) -> Floats:
         return self.space.distances(np.full(len(rows), row), rows)
 
 
-def _entries(rows: Rows | list[int], *fields: object) -> Array:
+def _entries(
+    rows: Rows | list[int], child: Any = NONE, radius: Any = 0, to_parent: Any = 0
+) -> Array:
+    """An entry for each row. By default they are a leaf's."""
     entries = np.empty(len(rows), _ENTRY)
-    for name, values in zip(_ENTRY.names or (), (rows, *fields), strict=True):
-        entries[name] = values
+    entries["row"] = rows
+    entries["child"] = child
+    entries["radius"] = radius
+    entries["to_parent"] = to_parent
     return entries
