@@ -1,4 +1,4 @@
-"""The result of a run."""
+"""The result of a run: a label for each row, and the questions that can be asked of it later."""
 
 import functools
 import itertools
@@ -10,6 +10,7 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Groups, Mask, Rows
 from gdbscan.data import Data
+from gdbscan.docstrings import documented
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.predicates.ball import Ball
 from gdbscan.protocols.predicates import Neighborhoods
@@ -24,18 +25,38 @@ from gdbscan.runtime.run import Run
 
 
 class Clustering(Result, saved_as="Clustering"):
-    """Which cluster each object is in. Arrays are in the order of the input's rows."""
+    """Which cluster each object is in. Arrays are in the order of the input's rows.
+
+    The clustering functions make these. A result is a snapshot: later changes to the input's
+    container do not show in it.
+
+    Attributes
+    ----------
+    labels : ndarray of int
+        The cluster of each row, numbered from 0 by first core. Noise is -1.
+    is_core : ndarray of bool
+        Whether each row is a core.
+    n_clusters : int
+        The number of clusters, apart from noise.
+    stats : dict
+        The `index` that was used and the `reason`, `distance_calls`, and `seconds` by step.
+
+    Examples
+    --------
+    >>> result = gd.dbscan(["cat", "cot", "cog", "zebra"], 1, 3)
+    >>> result
+    <Clustering of 4 objects in 1 cluster: 1 core, 2 border, 1 noise; largest 3>
+    >>> result.labels
+    array([ 0,  0,  0, -1])
+    """
 
     labels: Rows
-    """The cluster of each row, numbered from 0 by first core. Noise is -1."""
     is_core: Mask
     n_clusters: int
-    stats: dict[str, Any]
-    """The `index` that was used and the `reason`, `distance_calls`, and `seconds` by step."""
 
     saved_fields = Result.saved_fields | {
-        "labels": lambda value, n, k: fields.rows(value, n, k, NOISE),
-        "is_core": lambda value, n, k: fields.array(value, "b", n),
+        "labels": lambda value, n, n_clusters: fields.rows(value, n, n_clusters, NOISE),
+        "is_core": lambda value, n, n_clusters: fields.array(value, "b", n),
         "n_clusters": fields.count_field,
         "_weights": fields.weights_field,
     }
@@ -49,111 +70,263 @@ class Clustering(Result, saved_as="Clustering"):
         weights: Array | None,
         stats: dict[str, Any],
     ) -> None:
-        """If no predicate made the clusters, bound neighbourhoods find their central rows."""
-        self.labels, self.is_core, self.stats = labels, is_core, stats
+        self.labels = labels
+        self.is_core = is_core
         self.n_clusters = int(labels.max(initial=NOISE)) + 1
-        self._data, self._weights = data, weights
-        self._recipe = recipe if isinstance(recipe, Recipe) else None
-        if not isinstance(recipe, Recipe):
+        self.stats = stats
+        self._data = data
+        self._weights = weights
+        if isinstance(recipe, Recipe):
+            self._recipe = recipe
+        else:
+            # No predicate made these clusters. The neighbourhoods only find their central rows.
+            self._recipe = None
             self._neighborhoods = recipe
-
-    def adopt(self, clustering: "Clustering") -> None:
-        """Take over another result's clusters. A subclass calls this in place of `__init__`."""
-        vars(self).update(vars(clustering))
-
-    @property
-    def neighborhoods(self) -> Neighborhoods:
-        """The neighbourhood predicate, bound to the clustered objects. It holds no index."""
-        return self._neighborhoods
 
     @property
     def sizes(self) -> Rows:
-        """The number of rows in each cluster."""
+        """The number of rows in each cluster, by label."""
         return np.bincount(self.labels + 1, minlength=1)[1:]
 
     @property
     def roles(self) -> Array:
         """For each row, "core", "border" or "noise"."""
-        names = np.array(["noise", "border", "core"], object)
-        return names[(self.labels != NOISE).astype(int) + self.is_core]
+        is_clustered = self.labels != NOISE
+        return np.array(["noise", "border", "core"], object)[
+            is_clustered.astype(int) + self.is_core
+        ]
 
     def clusters(self, singletons: bool = False) -> list[Any]:
-        """The objects of each cluster, by label: a list or, for a graph's nodes, a set.
+        """The objects of each cluster.
 
-        Noise is left out. With `singletons` each noise object follows as a cluster of its own.
+        Parameters
+        ----------
+        singletons : bool, default False
+            Whether each noise object follows as a cluster of its own. Otherwise it is left out.
+
+        Returns
+        -------
+        list
+            By label, a list of objects or, for a graph's nodes, a set.
+
+        Examples
+        --------
+        >>> gd.dbscan(["cat", "cot", "zebra"], 1, 2).clusters(singletons=True)
+        [['cat', 'cot'], ['zebra']]
         """
-        groups = Groups(self.labels + 1, 1)
-        objects, cuts = self._data.boxed[groups.rows].tolist(), groups.starts[1:].tolist()
-        clusters = [objects[start:stop] for start, stop in itertools.pairwise(cuts)]
-        clusters += [[item] for item in objects[: cuts[0] * singletons]]
+        groups = Groups(self.labels + 1, 1)  # Noise is the first group.
+        objects = self._data.boxed[groups.rows].tolist()
+        starts = groups.starts[1:].tolist()
+        clusters = [objects[start:stop] for start, stop in itertools.pairwise(starts)]
+        if singletons:
+            clusters += [[item] for item in objects[: starts[0]]]
         return list(map(set, clusters)) if self._data.are_nodes else clusters
 
     def to_dict(self) -> dict[Any, int]:
-        """The label of each object. Rows of numbers become tuples."""
+        """The label of each object.
+
+        Returns
+        -------
+        dict
+            Rows of numbers become tuples. Equal objects with unlike labels are an error.
+
+        Examples
+        --------
+        >>> gd.dbscan(["cat", "cot", "zebra"], 1, 2).to_dict()
+        {'cat': 0, 'cot': 0, 'zebra': -1}
+        """
         return views.as_dict(self._data, self.labels)
 
     def to_frame(self) -> Any:
-        """The input's columns (or `object`), then `cluster` and `role`.
+        """The input's columns, or else `object`, and then `cluster` and `role`.
 
-        Polars and Arrow input give a frame of that library, and a pandas index is kept.
-        A graph's nodes are both the index and the column `node`.
+        Returns
+        -------
+        data frame
+            Of Polars or Arrow if the input was, and otherwise of pandas, whose index is kept.
+            A graph's nodes are both the index and the column `node`.
+
+        Examples
+        --------
+        >>> gd.dbscan(["cat", "cot", "zebra"], 1, 2).to_frame()
+          object  cluster   role
+        0    cat        0   core
+        1    cot        0   core
+        2  zebra       -1  noise
         """
         added = {"cluster": self.labels.copy(), "role": self.roles.tolist()}
-        return views.as_frame(self._data, self._recipe and self._recipe.series, added)
+        series = self._recipe.series if self._recipe else None
+        return views.as_frame(self._data, series, added)
 
     def representatives(self) -> Rows:
         """A row for each cluster: its most frequent or heaviest value, then the most central.
 
         A row's value is what was compared, so columns that no `key` picked do not count.
+
+        Returns
+        -------
+        ndarray of int
+            A row number for each label.
+
+        Notes
+        -----
+        Up to 256 values in a cluster, each pair of them may be measured. Among more, the most
+        central is estimated from samples, in linear time.
+
+        Examples
+        --------
+        >>> gd.dbscan(["cat", "cot", "cog"], 1, 2).representatives()
+        array([1])
         """
         return self._representatives.copy()
 
     def canonical(self) -> list[Any]:
-        """For each row, the object that represents its cluster. Noise stands for itself."""
+        """Each object replaced with the one that represents its cluster.
+
+        Returns
+        -------
+        list
+            An object for each row. Noise stands for itself.
+
+        Examples
+        --------
+        >>> gd.dbscan(["cat", "cot", "cot", "zebra"], 1, 2).canonical()
+        ['cot', 'cot', 'cot', 'zebra']
+        """
         rows = np.arange(len(self.labels))
         clustered = self.labels != NOISE
         rows[clustered] = self._representatives[self.labels[clustered]]
         return list(self._data.boxed[rows].tolist())
 
     def memberships(self, row: int) -> set[int]:
-        """The labels of all clusters that have a core in this row's neighbourhood."""
-        row = self._row(row)
+        """All clusters that have a core in a row's neighbourhood.
+
+        Parameters
+        ----------
+        row : int
+            The object's position in the input.
+
+        Returns
+        -------
+        set of int
+            Their labels. Only an object that is no core can have several.
+
+        Notes
+        -----
+        The first call that has to search builds an index, and keeps it.
+
+        Examples
+        --------
+        >>> gd.dbscan([0, 1, 2, 10, 20, 30, 38, 39, 40], 10, 5).memberships(4)
+        {0, 1}
+        """
+        row = self._checked_row(row)
         if self.is_core[row]:
             return {int(self.labels[row])}
-        if self.labels[row] == NOISE and not (self._recipe and self._recipe.border == "noise"):
+        borders_are_noise = self._recipe is not None and self._recipe.border == "noise"
+        if self.labels[row] == NOISE and not borders_are_noise:
             return set()
-        return {
-            label
-            for _, q, _ in self._searched.neighbors(np.array([row]))
-            for label in np.unique(self.labels[q[self.is_core[q]]]).tolist()
-        }
+        labels: set[int] = set()
+        for pairs in self._searched.neighbors(np.array([row])):
+            cores = pairs.q[self.is_core[pairs.q]]
+            labels.update(np.unique(self.labels[cores]).tolist())
+        return labels
 
     def explain(self, a: int, b: int) -> list[int]:
-        """Why two rows are together: a chain of neighbours from `a` through cores to `b`."""
-        a, b = self._row(a), self._row(b)
+        """Why two rows are together: a chain of neighbours from one through cores to the other.
+
+        Parameters
+        ----------
+        a, b : int
+            The positions in the input of two objects of one cluster.
+
+        Returns
+        -------
+        list of int
+            The rows of the chain, from `a` to `b`.
+
+        Notes
+        -----
+        It costs one search of that cluster, in linear memory. The chain is a shortest one unless
+        the cluster has millions of pairs of neighbours.
+
+        Examples
+        --------
+        >>> gd.dbscan(["cat", "dog", "cot", "cog"], 1, 2).explain(0, 1)
+        [0, 2, 3, 1]
+        """
+        a = self._checked_row(a)
+        b = self._checked_row(b)
         if self.labels[a] != self.labels[b] or self.labels[a] == NOISE:
-            first, second = (
-                f"{self._data.show(row)} is {'noise' if label < 0 else f'in cluster {label}'}"
-                for row, label in zip((a, b), self.labels[[a, b]], strict=True)
+            raise ValueError(
+                "No chain joins them: " + self._where_is(a) + ", and " + self._where_is(b) + "."
             )
-            raise ValueError(f"No chain joins them: {first}, and {second}.")
         rows = [a] if a == b else self._chain(a, b).tolist()
         if not rows:
             raise ValueError(f"The rows {a} and {b} share a label, but no chain joins them.")
         return list(rows)
 
+    @documented
     def predict(self, objects: Any, *, by: Any = None, progress: ProgressOption = None) -> Rows:
-        """The label of each new object, as if it were a border object. Nothing changes.
+        """Label new objects as if they were border objects. Nothing changes.
 
-        `by` gives their groups, if the call had a list of groups.
+        Parameters
+        ----------
+        objects : sequence, array, series, data frame, sparse matrix or graph
+            Objects of the kind that was clustered. The call's metric, `key`, `by` and border rule
+            apply to them.
+        by : a value for each object, optional
+            Their groups. It is needed if the call had a list of groups.
+        {progress}
+
+        Returns
+        -------
+        ndarray of int
+            A label for each object, or -1 if it is near no core.
+
+        Notes
+        -----
+        The cores are scanned until that has cost as much as an index, which is then built and
+        kept. Each call also passes once over the cores' labels, so pass many objects at a time.
+
+        Examples
+        --------
+        >>> gd.dbscan(["cat", "cot", "cog"], 1, 2).predict(["cut", "moose"])
+        array([ 0, -1])
         """
-        with Run(self._made_by("predict").n_jobs, progress) as run:
+        with Run(self._recipe_for("predict").n_jobs, progress) as run:
             return self._predictor(objects, by, run)
+
+    # What subclasses use and override.
+
+    def adopt(self, clustering: "Clustering") -> None:
+        """Take over another result's clusters. A subclass calls this in place of `__init__`.
+
+        Parameters
+        ----------
+        clustering : Clustering
+            The result of a run, whose arrays are then shared.
+
+        Examples
+        --------
+        >>> class Sized(gd.Clustering):
+        ...     def __init__(self, clustering):
+        ...         self.adopt(clustering)
+        ...         self.largest = int(self.sizes.max())
+        >>> Sized(gd.dbscan([1, 2, 9], 1, 2)).largest
+        2
+        """
+        vars(self).update(vars(clustering))
+
+    @property
+    def neighborhoods(self) -> Neighborhoods:
+        """The neighbourhood predicate, bound to the clustered objects."""
+        return self._neighborhoods
 
     def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
         return {
-            "cluster": Column(self.labels, int, NOISE),
-            "role": Column(self.roles, str, "noise"),
+            "cluster": Column(self.labels, int, missing=NOISE),
+            "role": Column(self.roles, str, missing="noise"),
         }
 
     def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
@@ -166,6 +339,7 @@ class Clustering(Result, saved_as="Clustering"):
             self._representatives = fields.rows(stored["representatives"], self.n_clusters, data.n)
 
     def _saved_attributes(self) -> list[str]:
+        # Without a recipe, the representatives could not be found again.
         names = super()._saved_attributes()
         return names if self._recipe else [*names, "_representatives"]
 
@@ -180,12 +354,24 @@ class Clustering(Result, saved_as="Clustering"):
         return f"<Clustering of {views.as_text(self.sizes, self.is_core, self._has_eps())}>"
 
     def _has_eps(self) -> bool:
-        return bool(self._recipe and isinstance(self._recipe.neighborhood, Ball))
+        """Whether the summary may advise another radius."""
+        return self._recipe is not None and isinstance(self._recipe.neighborhood, Ball)
+
+    def _chain(self, a: int, b: int) -> Rows:
+        """`explain` for distinct rows of one cluster. It is empty if there is no chain."""
+        cores = np.flatnonzero(self.is_core & (self.labels == self.labels[a]))
+        neighborhoods = self._recipe_for("explain").neighborhoods()
+        return chain(neighborhoods, cores, a, b, bool(self.is_core[[a, b]].any()))
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._recipe_for("predict"), self.labels, self.is_core)
 
     @functools.cached_property
     def _representatives(self) -> Rows:
         weights = np.ones(self._data.n) if self._weights is None else self._weights.astype(float)
-        if recipe := self._recipe:
+        recipe = self._recipe
+        if recipe:
             near = recipe.neighborhoods([confined(part, self.labels) for part in recipe.parts])
         else:
             near = confined(self._neighborhoods, self.labels)
@@ -193,32 +379,29 @@ class Clustering(Result, saved_as="Clustering"):
 
     @functools.cached_property
     def _neighborhoods(self) -> Neighborhoods:
-        return self._made_by("distances").neighborhoods()
+        return self._recipe_for("distances").neighborhoods()
 
     @functools.cached_property
     def _searched(self) -> Neighborhoods:
-        neighborhoods = self._made_by("memberships").neighborhoods()
+        """The neighbourhoods with their index built."""
+        neighborhoods = self._recipe_for("memberships").neighborhoods()
         neighborhoods.prepare()
         return neighborhoods
 
-    @functools.cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(self._made_by("predict"), self.labels, self.is_core)
-
-    def _chain(self, a: int, b: int) -> Rows:
-        cores = np.flatnonzero(self.is_core & (self.labels == self.labels[a]))
-        neighborhoods = self._made_by("explain").neighborhoods()
-        return chain(neighborhoods, cores, a, b, bool(self.is_core[[a, b]].any()))
-
-    def _made_by(self, wanted: str) -> Recipe:
+    def _recipe_for(self, feature: str) -> Recipe:
+        """The recipe, or an error that names the feature which needs one."""
         if self._recipe is None:
             raise TypeError(
-                f"This result has no {wanted}: its clusters do not come from one neighbourhood "
+                f"This result has no {feature}: its clusters do not come from one neighbourhood "
                 "predicate. Those of LSDBC, for one, follow from the order in which they grew."
             )
         return self._recipe
 
-    def _row(self, row: Any) -> int:
+    def _where_is(self, row: int) -> str:
+        label = self.labels[row]
+        return self._data.show(row) + (" is noise" if label == NOISE else f" is in cluster {label}")
+
+    def _checked_row(self, row: Any) -> int:
         checks.whole("A row (an object's position in the input, or in graph.nodes)", row, least=0)
         if row >= len(self.labels):
             raise ValueError(f"There is no row {row} among {len(self.labels):,}, counted from 0.")

@@ -1,6 +1,7 @@
 """A result as a line of text, a dict, a data frame, or a table for a notebook."""
 
 import html
+import math
 from collections import Counter
 from typing import Any
 
@@ -10,49 +11,114 @@ from gdbscan.arrays import Mask, Rows
 from gdbscan.checks import brief
 from gdbscan.data import Data, frames, is_frame, is_graph, is_sparse
 
-_CLUSTERS, _MEMBERS = 10, 8
-_COUNTED = 2000  # rows of a cluster among which its commonest members are found
+# The line of text.
+_SIZES_SHOWN = 3
+_ADVICE_FROM = 20  # With fewer objects, any outcome is plausible.
+_NEARLY_ALL = 0.9
+
+# The table. A cluster's commonest members are found in an evenly spaced sample of its rows.
+_CLUSTERS_SHOWN = 10
+_MEMBERS_SHOWN = 8
+_SAMPLED_ROWS = 2000
+_SAMPLED_OTHERS = 200  # Objects other than strings must first be formatted, which is slow.
 
 
-def as_text(sizes: Rows, is_core: Mask, is_ball: bool) -> str:
-    """The counts, and what to try if a ball of many objects has told nothing."""
-    n, cores, clustered = len(is_core), is_core.sum(), sizes.sum()
+def counted(count: int, noun: str) -> str:
+    """Such as "1 cluster" or "1,200 clusters"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def as_text(sizes: Rows, is_core: Mask, has_eps: bool) -> str:
+    """The counts, and which radius to try if this one has told nothing about many objects."""
+    n = len(is_core)
+    cores = is_core.sum()
+    clustered = sizes.sum()
     text = (
-        f"{n:,} object{'s' * (n != 1)} in {len(sizes):,} cluster{'s' * (len(sizes) != 1)}: "
+        f"{counted(n, 'object')} in {counted(len(sizes), 'cluster')}: "
         f"{cores:,} core, {clustered - cores:,} border, {n - clustered:,} noise"
     )
     if len(sizes):
-        text += "; largest " + ", ".join(f"{size:,}" for size in np.sort(sizes)[:-4:-1])
-    if is_ball and n >= 20 and not len(sizes):
+        largest = np.sort(sizes)[::-1][:_SIZES_SHOWN]
+        text += "; largest " + ", ".join(f"{size:,}" for size in largest)
+    if not has_eps or n < _ADVICE_FROM:
+        return text
+    if not len(sizes):
         return text + ". Nothing is a core: try a larger eps or a smaller min_samples"
-    if is_ball and n >= 20 and sizes.max() > 0.9 * n:
+    if sizes.max() > _NEARLY_ALL * n:
         return text + ". One cluster holds nearly everything: try a smaller eps"
     return text
 
 
 def as_dict(data: Data, labels: Rows) -> dict[Any, int]:
-    values, numbers = data.values, labels.tolist()
-    if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
-        keys = list(map(_key, data.objects))
-    elif isinstance(values, np.ndarray) and values.ndim == 2 and values.size:
-        keys = list(zip(*values.T.tolist(), strict=True))
-    else:
-        keys = values.tolist() if isinstance(values, np.ndarray) else data.objects
-        keys = keys if set(map(type, keys)) <= {str, int} else list(map(_key, keys))
-    result, firsts = dict[Any, int](), list[int]()
+    """The label of each object, or an error if a dict cannot hold them all."""
+    keys = _dict_keys(data)
+    numbers = labels.tolist()
+    result: dict[Any, int] = {}
+    # For each row, the label of the first equal row. After an error, its length is the bad row.
+    first_labels: list[int] = []
     try:
-        firsts.extend(map(result.setdefault, keys, numbers))
+        first_labels.extend(map(result.setdefault, keys, numbers))
     except TypeError:
-        raise TypeError(f"{data.show(len(firsts))} cannot be a key. Use to_frame().") from None
-    if firsts != numbers:
+        raise TypeError(
+            data.show(len(first_labels)) + " cannot be a key. Use to_frame()."
+        ) from None
+    if first_labels != numbers:
         raise ValueError(
-            f"{data.show(np.argmax(firsts != labels))} equals an earlier row in another cluster, "
-            "so a dict would lose one of them. Use to_frame()."
+            data.show(np.argmax(first_labels != labels))
+            + " equals an earlier row in another cluster, so a dict would lose one of them. "
+            "Use to_frame()."
         )
     return result
 
 
-def _key(item: Any) -> Any:
+def as_frame(data: Data, series: Any, added: dict[str, Any]) -> Any:
+    """The input's own frame or series with these columns added, or else a frame of pandas."""
+    if series is not None:
+        return frames.with_columns(series, added)
+    if is_frame(data.values):
+        return frames.with_columns(data.values, added)
+    import pandas
+
+    if data.are_nodes:
+        nodes = pandas.Index(data.objects, tupleize_cols=False)
+        return pandas.DataFrame({"node": nodes, **added}, index=nodes)
+    return pandas.DataFrame({"object": data.objects, **added})
+
+
+def as_html(summary: str, data: Data, labels: Rows, sizes: Rows) -> str:
+    """The largest clusters and the noise, with some members each. The user's text is escaped."""
+    largest = np.argsort(-sizes, kind="stable")[:_CLUSTERS_SHOWN].tolist()
+    lines = [_table_row(str(label), data, np.flatnonzero(labels == label)) for label in largest]
+    hidden = len(sizes) - len(largest)
+    if hidden:
+        hidden_rows = sizes.sum() - sizes[largest].sum()
+        lines.append(f"<tr><td>{hidden:,} more</td><td>{hidden_rows:,}</td><td></td></tr>")
+    noise = np.flatnonzero(labels < 0)
+    if len(noise):
+        lines.append(_table_row("noise", data, noise))
+    # These classes keep MathJax from reading dollar signs as formulas.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(summary)}</p><table>'
+        '<thead><tr><th>cluster</th><th>size</th><th style="text-align: left">members</th></tr>'
+        f"</thead><tbody>{''.join(lines)}</tbody></table></div>"
+    )
+
+
+def _dict_keys(data: Data) -> list[Any]:
+    """The objects, with rows of numbers as tuples and with sets frozen."""
+    values = data.values
+    if not isinstance(values, np.ndarray):
+        objects = data.objects
+    elif values.dtype.kind in "mM":
+        return list(map(_dict_key, data.objects))
+    elif values.ndim == 2 and values.size:
+        return list(zip(*values.T.tolist(), strict=True))
+    else:
+        objects = values.tolist()
+    return objects if set(map(type, objects)) <= {str, int} else list(map(_dict_key, objects))
+
+
+def _dict_key(item: Any) -> Any:
     if isinstance(item, set):
         return frozenset(item)
     item = _plain(item)
@@ -68,61 +134,31 @@ def _plain(item: Any) -> Any:
     return item.tolist()
 
 
-def as_frame(data: Data, series: Any, added: dict[str, Any]) -> Any:
-    holder = data.values if series is None else series
-    if series is not None or is_frame(holder):
-        return frames.with_columns(holder, added)
-    import pandas
-
-    if data.are_nodes:
-        nodes = pandas.Index(data.objects, tupleize_cols=False)
-        return pandas.DataFrame({"node": nodes, **added}, index=nodes)
-    return pandas.DataFrame({"object": data.objects, **added})
-
-
-def as_html(summary: str, data: Data, labels: Rows, sizes: Rows) -> str:
-    """The largest clusters and the noise, with some members each. All of the user's is text."""
-    largest = np.argsort(-sizes, kind="stable")[:_CLUSTERS].tolist()
-    lines = [_line(str(label), data, np.flatnonzero(labels == label)) for label in largest]
-    if more := len(sizes) - len(largest):
-        rest = sizes.sum() - sizes[largest].sum()
-        lines.append(f"<tr><td>{more:,} more</td><td>{rest:,}</td><td></td></tr>")
-    if len(noise := np.flatnonzero(labels < 0)):
-        lines.append(_line("noise", data, noise))
-    # These classes keep MathJax from reading dollar signs as formulas.
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(summary)}</p><table>'
-        '<thead><tr><th>cluster</th><th>size</th><th style="text-align: left">members</th></tr>'
-        f"</thead><tbody>{''.join(lines)}</tbody></table></div>"
-    )
-
-
-def _line(name: str, data: Data, rows: Rows) -> str:
-    some = rows[:: -(-len(rows) // _COUNTED)]
-    objects = _picked(data, some)
-    texts = objects if all(type(item) is str for item in objects) else map(_text, objects[:200])
-    common = Counter(texts).most_common(_MEMBERS + 1)
-    show = brief if texts is objects else str
-    cells = [f"<code>{html.escape(show(text))}</code>" for text, _ in common[:_MEMBERS]]
-    whole = len(common) <= _MEMBERS and sum(count for _, count in common) == len(rows)
-    members = ", ".join(cells if whole else [*cells, "&hellip;"])
+def _table_row(name: str, data: Data, rows: Rows) -> str:
+    """One cluster's name, its size, and its commonest members."""
+    objects = _objects_at(data, rows[:: math.ceil(len(rows) / _SAMPLED_ROWS)])
+    are_strings = all(type(item) is str for item in objects)
+    counts = Counter(objects if are_strings else map(_short_text, objects[:_SAMPLED_OTHERS]))
+    common = counts.most_common(_MEMBERS_SHOWN)
+    texts = [brief(text) if are_strings else text for text, _ in common]
+    cells = [f"<code>{html.escape(text)}</code>" for text in texts]
+    if sum(count for _, count in common) < len(rows):
+        cells.append("&hellip;")
+    members = ", ".join(cells)
     return (
         f'<tr><td>{name}</td><td>{len(rows):,}</td><td style="text-align: left">{members}</td></tr>'
     )
 
 
-def _text(item: Any) -> str:
+def _short_text(item: Any) -> str:
     if is_graph(item):
-        return brief(str(item))  # its size, where a repr has only an address
+        return brief(str(item))  # This gives its size, where a repr has only an address.
     item = _plain(item)
     return brief(dict(item) if isinstance(item, dict) else item)
 
 
-def _picked(data: Data, rows: Rows) -> list[Any]:
+def _objects_at(data: Data, rows: Rows) -> list[Any]:
     """These rows' objects, without making one of every row."""
-    values = data.values
-    if isinstance(values, list):
-        return [values[row] for row in rows.tolist()]
-    if is_sparse(values):
+    if is_sparse(data.values):
         return [f"row {row}" for row in rows.tolist()]
-    return Data(frames.take(values, rows) if is_frame(values) else values[rows]).objects
+    return data.take(rows).objects
