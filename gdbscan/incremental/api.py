@@ -1,4 +1,4 @@
-"""What users call."""
+"""`Incremental`: it checks the user's input, and runs one update at a time on a `State`."""
 
 import contextlib
 import copy
@@ -13,11 +13,11 @@ from gdbscan.arrays import Rows
 from gdbscan.binding import at_least
 from gdbscan.data import Data, Key
 from gdbscan.distributed.clients import is_collection
-from gdbscan.domains.graphs.predicates import expects_graph
+from gdbscan.docstrings import documented
 from gdbscan.engine.borders import BorderOption
+from gdbscan.incremental.journal import distinct
 from gdbscan.incremental.snapshot import Snapshot
 from gdbscan.incremental.state import NO_NEW_OBJECTS, Settings, State
-from gdbscan.incremental.table import distinct
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import MetricOption, as_measure
 from gdbscan.predicates.weights import read_weights
@@ -30,13 +30,47 @@ from gdbscan.spaces.function import Metric
 _MUTABLE = np.ndarray, list, set, dict, bytearray
 
 
+@documented
 class Incremental:
-    """DBSCAN of a set that objects enter and leave. A call that fails changes nothing.
+    """DBSCAN of a set that objects enter and leave.
 
-    Args:
-        weights: A function or a column. Numbers for each row go to `add`.
+    After any sequence of updates, `result` has the labels of `dbscan` on the live objects, oldest
+    first. A call that fails changes nothing.
 
-    The other arguments are those of `dbscan`.
+    Parameters
+    ----------
+    eps : float or timedelta
+        Neighbours are at most this far apart.
+    min_samples : float, default 5
+        The objects that a core needs in its ball, itself included, or their total weight.
+    {metric}
+    {key}
+    {index}
+    weights : callable or column, optional
+        How many objects each row stands for. A number for each row goes to `add`.
+    {duplicates}
+    {border}
+    {n_jobs}
+    {progress}
+
+    Notes
+    -----
+    An update takes time for the pairs in the balls of its objects, and of those that become or
+    cease to be cores. Memory is linear in the live objects. A metric that learns from the data
+    clusters everything again whenever what it has learnt changes.
+
+    References
+    ----------
+    Ester, Kriegel, Sander, Wimmer and Xu (1998), "Incremental clustering for mining in a data
+    warehousing environment".
+
+    Examples
+    --------
+    >>> words = gd.Incremental(eps=1, min_samples=2)
+    >>> ids = words.add(["cart", "card", "cord", "word"])
+    >>> words.remove(ids[2])
+    >>> words.result().labels
+    array([ 0,  0, -1])
     """
 
     def __init__(
@@ -58,81 +92,159 @@ class Incremental:
                 "Here weights must be a function or a column, since the objects are yet to come. "
                 "Pass a number for each row with add(objects, weights=...)."
             )
+        # These calls only check the arguments, so that a mistake shows before the first update.
         at_least(min_samples, weights)
         checks.duplicates(duplicates)
         checks.border(border)
         if isinstance(index, str) and index != "auto":
             registry.lookup("index", index)
         Run(n_jobs, progress)
-        self._copies = metric is None or not isinstance(as_measure(metric), Metric)
-        self._key, self._weights, self._border = key, weights, border
-        self._run_options, self._lock = (n_jobs, progress), threading.Lock()
+
+        # A user's function must see the user's own objects.
+        self._copies_objects = metric is None or not isinstance(as_measure(metric), Metric)
+        self._key = key
+        self._weights = weights
+        self._border = border
+        self._run_options = n_jobs, progress
+        self._lock = threading.Lock()
         ball = Ball(eps, metric, index=index)
-        self._state = State(Settings(ball, min_samples, duplicates == "once"))
+        self._state = State(Settings(ball, min_samples, once=duplicates == "once"))
 
     def add(self, objects: Any, weights: Any = None) -> Rows:
-        """Add a collection of objects, and return an id for each. No id is given out twice."""
+        """Insert a collection of objects.
+
+        Parameters
+        ----------
+        objects : sequence, array, series, data frame or sparse matrix
+            The objects, one to a row. A frame must follow frames with the same columns.
+        weights : callable, column, or a number for each row, optional
+            In place of the model's `weights`. A row with no weight counts as 1.
+
+        Returns
+        -------
+        ndarray of int
+            An id for each object. No id is given out twice.
+
+        Examples
+        --------
+        >>> model = gd.Incremental(1)
+        >>> model.add([4, 5]), model.add([9])
+        (array([0, 1]), array([2]))
+        """
         if is_collection(objects):
             raise TypeError("Incremental takes no Dask collection. Call .compute() on it.")
-        data, ball = Data(objects), self._state.settings.ball
+        data = Data(objects)
         if not data.n:
             return np.empty(0, np.intp)
-        if data.are_nodes and self._key is None and (ball.metric is None or expects_graph(ball)):
+        ball = self._state.settings.ball
+        if data.are_nodes and self._key is None and (ball.metric is None or ball.reads_graph):
             raise TypeError(NO_NEW_OBJECTS)
-        data = self._own(data)
-        keys = data if self._key is None else self._own(data.select(self._key))
+        data = self._copied(data)
+        keys = data if self._key is None else self._copied(data.select(self._key))
         weights = self._weights if weights is None else weights
         weights = np.ones(data.n, np.intp) if weights is None else read_weights(weights, data)
-        with self._turn() as run:
-            ids = self._state.ledger.ids + np.arange(data.n)
-            self._state = self._state.added(data, keys, weights, run)
+        with self._transaction() as run:
+            ids = self._state.objects.next_id + np.arange(data.n)
+            self._state = self._state.inserted(data, keys, weights, run)
         return ids
 
     def remove(self, ids: Any) -> None:
-        """Remove the objects with these ids."""
-        with self._turn(settle=False) as run:
-            if len(rows := distinct(self._state.ledger.rows(ids))):
-                self._state = self._state.removed(rows, run)
+        """Delete objects.
+
+        Parameters
+        ----------
+        ids : int or iterable of int
+            Ids that `add` returned, of objects that are still live.
+
+        Examples
+        --------
+        >>> model = gd.Incremental(1)
+        >>> model.remove(model.add([4, 5, 9])[:2])
+        >>> len(model)
+        1
+        """
+        with self._transaction(flush=False) as run:
+            if len(rows := distinct(self._state.objects.rows_of(ids))):
+                self._state = self._state.deleted(rows, run)
 
     def result(self) -> Snapshot:
-        """The clustering of the live objects, oldest first: that of `dbscan` on them."""
-        with self._turn() as run:
+        """The clustering of the live objects, oldest first.
+
+        Returns
+        -------
+        Clustering
+            That of `dbscan` on them, with `ids` and `cluster_ids` for each row. Later updates
+            leave it alone.
+
+        Notes
+        -----
+        It takes a few passes over all labels.
+
+        Examples
+        --------
+        >>> model = gd.Incremental(1, 2)
+        >>> ids = model.add([4, 5, 9])
+        >>> model.result().clusters()
+        [[4, 5]]
+        """
+        with self._transaction() as run:
             return Snapshot(self._state, self._key, self._border, run)
 
     def cluster_ids(self, ids: Any) -> Rows:
-        """The id of each of these objects' clusters, or -1, without a look at all the others."""
-        with self._turn() as run:
-            ledger, sites = self._state.ledger, self._state.sites
-            rows = ledger.rows(ids)
-            if sites is None or self._border not in ("nearest", "noise"):
+        """The clusters of some objects, without a look at all the others.
+
+        Parameters
+        ----------
+        ids : int or iterable of int
+            Ids that `add` returned, of objects that are still live.
+
+        Returns
+        -------
+        ndarray of int
+            The id of each object's cluster, or -1 for noise. It stays while the cluster lasts.
+
+        Notes
+        -----
+        With `border="first"` or a function, it costs as much as `result`.
+
+        Examples
+        --------
+        >>> model = gd.Incremental(1, 2)
+        >>> model.cluster_ids(model.add([4, 5, 9]))
+        array([ 0,  0, -1])
+        """
+        with self._transaction() as run:
+            objects, points = self._state.objects, self._state.points
+            rows = objects.rows_of(ids)
+            if points is None or self._border not in ("nearest", "noise"):
                 result = Snapshot(self._state, self._key, self._border, run)
-                return result.cluster_ids[result.ids.searchsorted(ledger.table.id[rows])]
-            at = ledger.table.site[rows]
-            return (
-                sites.table.cluster[at] if self._border == "noise" else sites.clusters_of(at, run)
-            )
+                return result.cluster_ids[result.ids.searchsorted(objects.table.id[rows])]
+            if self._border == "noise":
+                return points.table.cluster[objects.table.point[rows]]
+            return points.cluster_ids(objects.table.point[rows], run)
 
     def __len__(self) -> int:
-        return self._state.ledger.size
+        return self._state.objects.size
 
     def __repr__(self) -> str:
-        return f"<Incremental DBSCAN of {len(self):,} object{'s' * (len(self) != 1)}>"
+        noun = "object" if len(self) == 1 else "objects"
+        return f"<Incremental DBSCAN of {len(self):,} {noun}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._turn():
+        with self._transaction():
             return vars(self) | {"_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
 
     def __copy__(self) -> "Incremental":
-        return copy.deepcopy(self)  # two that shared their columns would spoil each other
+        return copy.deepcopy(self)  # Two that shared their columns would spoil each other.
 
-    def _own(self, data: Data) -> Data:
-        """With copies of mutable objects, since the caller may use a buffer again."""
-        if not (self._copies and isinstance(data.values, list)) or data.are_nodes:
+    def _copied(self, data: Data) -> Data:
+        """The data with copies of its mutable objects, since the caller may use a buffer again."""
+        if not (self._copies_objects and isinstance(data.values, list)) or data.are_nodes:
             return data
-        own = copy.copy(data)  # it keeps the names of the fields and the labels of the rows
+        own = copy.copy(data)  # It keeps the names of the fields and the labels of the rows.
         own.values = [
             copy.copy(item) if isinstance(item, _MUTABLE) else item for item in data.values
         ]
@@ -141,10 +253,13 @@ class Incremental:
         return own
 
     @contextlib.contextmanager
-    def _turn(self, settle: bool = True) -> Iterator[Run]:
-        """An update takes effect by one assignment. One that fell short of it is undone here."""
+    def _transaction(self, flush: bool = True) -> Iterator[Run]:
+        """Take the lock, undo any update that failed, and work out the pending deletions.
+
+        An update takes effect by the one assignment to `_state`.
+        """
         with self._lock, Run(*self._run_options) as run:
             self._state.restore()
-            if settle:
-                self._state = self._state.settled(run, self._state.journal)
+            if flush:
+                self._state = self._state.flushed(run, self._state.journal)
             yield run

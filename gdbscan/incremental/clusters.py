@@ -1,6 +1,16 @@
-"""Which cluster each core is in, as cores are lost and gained."""
+"""Merging and splitting clusters as cores come and go (Ester et al. 1998, section 4).
 
-import time
+The *update seeds* of a point that becomes a core, or ceases to be one, are the cores in its ball.
+
+- Insertion. If the seeds of a new core are in no cluster yet, a cluster is created. If they are in
+  one, that absorbs it. If they are in several, those merge.
+- Deletion. If a lost core has no seeds, its cluster is removed. If its seeds are still connected,
+  the cluster is only reduced. Otherwise it splits.
+
+Invariant: two cores have one id exactly when a chain of neighbouring cores joins them. An id stays
+with the cluster that has most of its cores, and is never given out twice.
+"""
+
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -10,138 +20,190 @@ import numpy as np
 from gdbscan.arrays import Rows
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.union_find import find, union
-from gdbscan.incremental.table import Journal, rows_with
+from gdbscan.incremental.journal import Journal, rows_with
 from gdbscan.pairs import Pairs
+from gdbscan.runtime import policy
+
+_HEAD_START = 0.25  # The share of its time limit that a deletion gets before its first core.
 
 
-class Outgrown(Exception):
-    """A fresh start would serve better than this update."""
+class FreshStartDue(Exception):
+    """Clustering all points again would serve better than finishing this update."""
 
 
-class Clusters:
-    """Writes `cluster`: a stable id for a core, and NOISE for any other site."""
+class ClusterIds:
+    """Updates an array that holds the cluster id of each core, and NOISE for any other point.
 
-    def __init__(self, cluster: Rows, ids: int, journal: Journal) -> None:
-        self._cluster, self._write = cluster, journal.write
-        self.ids = ids
-        """How many ids have been given out."""
+    Attributes
+    ----------
+    next_id : int
+        The first id that has never been given out.
+    """
 
-    def lose(self, lost: Rows, ball: Callable[[int], list[int]], patience: float) -> None:
-        """Make these cores none, one by one, and split the clusters that only they held.
+    def __init__(self, cluster: Rows, next_id: int, journal: Journal) -> None:
+        self.next_id = next_id
+        self._cluster = cluster
+        self._journal = journal
 
-        It is `Outgrown` once its pace shows that it would take more seconds than `patience`.
-        """
-        cluster, deadline = self._cluster.data, time.perf_counter() + patience / 4
-
-        def cores_near(site: int) -> set[int]:
-            if time.perf_counter() > deadline:
-                raise Outgrown
-            return {other for other in ball(site) if cluster[other] != NOISE}
-
-        self._write(self._cluster, lost, self._cluster[lost])
-        piece_of: dict[int, int] = {}
-        pieces = 0
-        for site in lost.tolist():
-            cluster[site], deadline = NOISE, deadline + patience / len(lost)
-            piece_of.pop(site, None)
-            for piece in _cut_off(cores_near(site), cores_near):
-                piece_of.update(dict.fromkeys(piece, pieces))
-                pieces += 1
-        if piece_of:
-            sites, ids = np.fromiter(piece_of, np.intp), sorted({cluster[s] for s in piece_of})
-            cores = rows_with(self._cluster, ids)
-            old = self._cluster[cores]
-            parts = pieces + np.searchsorted(ids, old)
-            parts[cores.searchsorted(sites)] = list(piece_of.values())
-            self.name(cores, parts, old)
-
-    def gain(self, gained: Rows, balls: Iterable[Pairs]) -> None:
-        """Make these sites cores, and merge the clusters that they join."""
-        cluster, own = self._cluster, range(self.ids, self.ids + len(gained))
-        self._write(cluster, gained, own)  # for now, each is a cluster of its own
-        parent: Any = _Parents()
+    def insert_cores(self, new_cores: Rows, balls: Iterable[Pairs]) -> None:
+        """Make cores of these points, given their balls: creation, absorption or merge."""
+        cluster = self._cluster
+        # Each new core starts as a cluster of its own, and is then united with its update seeds.
+        provisional = range(self.next_id, self.next_id + len(new_cores))
+        self._journal.write(cluster, new_cores, provisional)
+        parent: Any = _SparseParents()
         size: Any = defaultdict(lambda: 1)
         for p, q, _ in balls:
-            for a, b in set(zip(cluster[p].tolist(), cluster[q].tolist(), strict=True)):
-                if NOISE < b < a:
-                    union(parent, size, a, b)
-        roots = [find(parent, name) for name in own]
-        names = self._merge({old: find(parent, old) for old in list(parent) if old < self.ids})
+            for own, seed in set(zip(cluster[p].tolist(), cluster[q].tolist(), strict=True)):
+                if NOISE < seed < own:
+                    union(parent, size, own, seed)
+
+        roots = [find(parent, own) for own in provisional]
+        old_ids = [old for old in parent if old < self.next_id]
+        id_of_root = self._merge({old: find(parent, old) for old in old_ids})
         for root in roots:
-            if root not in names:
-                names[root], self.ids = self.ids, self.ids + 1
-        cluster[gained] = [names[root] for root in roots]
+            if root not in id_of_root:  # It has met no old cluster, so one is created.
+                id_of_root[root] = self.next_id
+                self.next_id += 1
+        cluster[new_cores] = [id_of_root[root] for root in roots]
 
-    def name(self, cores: Rows, pieces: Rows, old: Rows) -> None:
-        """Give each piece an id. An old one goes to the piece with most of its cores, and a piece
-        keeps the one that brings it most. Ties favour the older id, and the earlier piece."""
-        first = np.full(pieces.max(initial=0) + 1, len(self._cluster))
-        np.minimum.at(first, pieces, cores)
-        width = self.ids + 1
-        votes, counts = np.unique((pieces * width + old)[old != NOISE], return_counts=True)
-        heirs, ids = np.divmod(votes, width)
-        order = np.lexsort((first[heirs], ids, -counts))
-        heirs, ids = heirs[order], ids[order]
-        best = np.sort(np.unique(ids, return_index=True)[1])
-        best = best[np.unique(heirs[best], return_index=True)[1]]
-        names = np.full(len(first), NOISE)
-        names[heirs[best]] = ids[best]
-        new = np.flatnonzero((names == NOISE) & (first < len(self._cluster)))
-        names[new[np.argsort(first[new])]] = self.ids + np.arange(len(new))
-        self.ids += len(new)
-        changed = np.flatnonzero(names[pieces] != self._cluster[cores])
-        self._write(self._cluster, cores[changed], names[pieces[changed]])
+    def delete_cores(self, lost: Rows, ball: Callable[[int], list[int]], time_limit: float) -> None:
+        """Demote these cores one by one, and split the clusters that they alone held together.
 
-    def _merge(self, groups: dict[int, int]) -> dict[int, int]:
-        """The id of each group of clusters: that of its largest, or of equals the oldest."""
-        names = {group: old for old, group in groups.items()}
-        if len(names) < len(groups):
-            torn = {group for old, group in groups.items() if names[group] != old}
-            cores = rows_with(
-                self._cluster, [old for old, group in groups.items() if group in torn]
-            )
-            ids, sizes = np.unique(old_ids := self._cluster[cores], return_counts=True)
-            names |= {groups[old]: old for old in ids[np.lexsort((-ids, sizes))].tolist()}
-            heirs = np.array([names[groups[old]] for old in ids.tolist()])
-            self._write(self._cluster, cores, heirs[ids.searchsorted(old_ids)])
-        return names
+        It raises `FreshStartDue` once its pace shows that it would exceed `time_limit` seconds.
+        """
+        cluster = self._cluster.data  # A memoryview gives plain integers quickly.
+        clock = policy.current().clock
+        deadline = clock() + _HEAD_START * time_limit
+
+        def cores_near(point: int) -> set[int]:
+            if clock() > deadline:
+                raise FreshStartDue
+            return {other for other in ball(point) if cluster[other] != NOISE}
+
+        self._journal.save(self._cluster, lost)
+        part_of: dict[int, int] = {}  # For each core that has been split off, a number of its part.
+        parts = 0
+        for point in lost.tolist():
+            deadline += time_limit / len(lost)
+            cluster[point] = NOISE
+            part_of.pop(point, None)
+            update_seeds = cores_near(point)
+            for part in _split_off(update_seeds, cores_near):
+                part_of.update(dict.fromkeys(part, parts))
+                parts += 1
+        if part_of:
+            self._split(part_of, parts)
+
+    def assign(self, cores: Rows, components: Rows, old_ids: Rows) -> None:
+        """Give each component of these cores an id: an old one that it inherits, or a new one.
+
+        `components` and `old_ids` have an entry for each core. New ids go by first core.
+        """
+        absent = len(self._cluster)
+        first_core = np.full(components.max(initial=0) + 1, absent)
+        np.minimum.at(first_core, components, cores)
+        id_of = self._inherited(components, old_ids, first_core)
+
+        created = np.flatnonzero((id_of == NOISE) & (first_core != absent))
+        id_of[created[np.argsort(first_core[created])]] = self.next_id + np.arange(len(created))
+        self.next_id += len(created)
+
+        new_ids = id_of[components]
+        changed = np.flatnonzero(new_ids != self._cluster[cores])
+        self._journal.write(self._cluster, cores[changed], new_ids[changed])
+
+    def _inherited(self, components: Rows, old_ids: Rows, first_core: Rows) -> Rows:
+        """The old id that each component keeps, or NOISE."""
+        # A claim is a component and an old id, and is as strong as the number of cores they share.
+        shape = len(first_core), self.next_id + 1
+        had_id = old_ids != NOISE
+        claims = np.ravel_multi_index((components[had_id], old_ids[had_id]), shape)
+        claims, strengths = np.unique(claims, return_counts=True)
+        claimants, ids = np.unravel_index(claims, shape)
+        # Of equally strong claims, the older id goes first, and then the earlier component.
+        order = np.lexsort((first_core[claimants], ids, -strengths))
+        # Each id goes to its strongest claim, and a component that wins several keeps the best.
+        won = order[_first_occurrences(ids[order])]
+        kept = won[_first_occurrences(claimants[won])]
+        id_of = np.full(len(first_core), NOISE)
+        id_of[claimants[kept]] = ids[kept]
+        return id_of
+
+    def _split(self, part_of: dict[int, int], parts: int) -> None:
+        """Give ids to the parts that were split off, and to the rest of their clusters."""
+        split_ids = sorted({self._cluster.data[core] for core in part_of})
+        cores = rows_with(self._cluster, split_ids)
+        old_ids = self._cluster[cores]
+        components = parts + np.searchsorted(split_ids, old_ids)  # The rest of each cluster.
+        components[cores.searchsorted(np.fromiter(part_of, np.intp))] = list(part_of.values())
+        self.assign(cores, components, old_ids)
+
+    def _merge(self, root_of: dict[int, int]) -> dict[int, int]:
+        """Merge the old clusters that share a root, and return the id for each root.
+
+        That is the id of the cluster with most cores or, among equals, the oldest.
+        """
+        id_of_root = {root: old for old, root in root_of.items()}
+        if len(id_of_root) == len(root_of):
+            return id_of_root
+        shared_roots = {root for old, root in root_of.items() if id_of_root[root] != old}
+        merging = [old for old, root in root_of.items() if root in shared_roots]
+        cores = rows_with(self._cluster, merging)
+        old_ids = self._cluster[cores]
+        ids, sizes = np.unique(old_ids, return_counts=True)
+        for old in ids[np.lexsort((-ids, sizes))].tolist():  # The winner comes last.
+            id_of_root[root_of[old]] = old
+        new_ids = np.array([id_of_root[root_of[old]] for old in ids.tolist()])
+        self._journal.write(self._cluster, cores, new_ids[ids.searchsorted(old_ids)])
+        return id_of_root
 
 
-def _cut_off(seeds: set[int], near: Callable[[int], set[int]]) -> Iterator[set[int]]:
-    """All but one of the connected pieces that these cores are in.
+def _split_off(seeds: set[int], cores_near: Callable[[int], set[int]]) -> Iterator[set[int]]:
+    """All but one of the connected components that these update seeds are in.
 
-    Of two floods the smaller spreads, until it meets the other or runs dry. So the largest piece
-    is never searched whole, and in dense data a few balls join many seeds.
+    Of two breadth-first searches the smaller advances, until it meets the other or has seen its
+    whole component. So the largest component is never searched whole, and in dense data a few
+    balls connect many seeds.
     """
     if not seeds:
         return
-    large = _Flood(seeds.pop())
+    larger = _BreadthFirst(seeds.pop())
     while seeds:
-        small = _Flood(seeds.pop())
-        while small.frontier:
-            new = near(small.frontier.popleft()) - small.seen
+        smaller = _BreadthFirst(seeds.pop())
+        have_met = False
+        while smaller.queue and not have_met:
+            new = cores_near(smaller.queue.popleft()) - smaller.seen
             seeds -= new
-            small.take_in(new, new)
-            if not new.isdisjoint(large.seen):
-                large.take_in(small.seen, small.frontier)
-                break
-            if len(small.seen) > len(large.seen):
-                small, large = large, small
-        else:
-            yield small.seen
+            smaller.add(new, new)
+            have_met = not new.isdisjoint(larger.seen)
+            if have_met:
+                larger.add(smaller.seen, smaller.queue)
+            elif len(smaller.seen) > len(larger.seen):
+                smaller, larger = larger, smaller
+        if not have_met:
+            yield smaller.seen
 
 
-class _Flood:
+class _BreadthFirst:
+    """The cores that a search has seen, and the queue of those whose balls it has yet to read."""
+
     def __init__(self, seed: int) -> None:
-        self.seen, self.frontier = {seed}, deque([seed])
+        self.seen = {seed}
+        self.queue = deque([seed])
 
-    def take_in(self, seen: set[int], frontier: Iterable[int]) -> None:
+    def add(self, seen: set[int], queued: Iterable[int]) -> None:
         self.seen |= seen
-        self.frontier.extend(frontier)
+        self.queue.extend(queued)
 
 
-class _Parents(dict[int, int]):
-    """Disjoint sets of the few ids that an update meets."""
+class _SparseParents(dict[int, int]):
+    """The parents of a union-find over the few ids that an update meets. Each starts as a root."""
 
-    def __missing__(self, name: int) -> int:
-        return self.setdefault(name, name)
+    def __missing__(self, cluster: int) -> int:
+        return self.setdefault(cluster, cluster)
+
+
+def _first_occurrences(values: Rows) -> Rows:
+    """The ascending positions at which each value first occurs."""
+    return np.sort(np.unique(values, return_index=True)[1])

@@ -1,195 +1,290 @@
-"""Adding and removing objects. Each gives a new state, and journals what it writes in the old.
+"""Insertion and deletion of objects as transactions, and the choice to start afresh instead.
 
-A fresh start binds the metric to the live objects alone. It frees the removed ones, lets the
-metric learn again, and is rare enough to add a constant share to the time.
+An update returns a new state, and journals what it writes into arrays that the old one shares.
+If it fails, the old state is restored from its journal.
+
+A *fresh start* binds the metric to the live objects alone, and clusters them again. It frees the
+deleted objects, and lets the metric learn again. Unless the metric does learn, it is rare enough
+to add only a constant share to the time.
+
+Invariant: a state with no pending deletions has the clusters of a fresh run on its live objects.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import Array, Rows, first_equal
 from gdbscan.data import Data
+from gdbscan.engine.duplicates import Duplicates
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.incremental.clusters import Clusters, Outgrown
-from gdbscan.incremental.learning import is_settled, learnt
-from gdbscan.incremental.ledger import NOWHERE, Ledger
-from gdbscan.incremental.members import Members
-from gdbscan.incremental.scale import Scale, count_odd
-from gdbscan.incremental.sites import Sites, Tally
-from gdbscan.incremental.table import Journal, Table, distinct, rows_with, shallow
+from gdbscan.growable import Columns
+from gdbscan.incremental.balls import CachedBalls
+from gdbscan.incremental.clusters import ClusterIds, FreshStartDue
+from gdbscan.incremental.journal import Journal, distinct, rows_with, shallow
+from gdbscan.incremental.objects import NO_POINT, ObjectTable
+from gdbscan.incremental.points import Contents, PointSet
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import as_measure, default_metric
+from gdbscan.predicates.weights import WeightKinds, WeightScale
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.policy import is_small
+from gdbscan.runtime.policy import Tunable, is_small
 from gdbscan.runtime.run import Run
 
 NO_NEW_OBJECTS = (
     "Incremental needs a metric that can measure new objects, which a distance matrix or a graph "
     "cannot. Add row numbers or nodes, with a function of two as metric."
 )
-_GROWTH = 8  # a fresh start follows growth by this factor, for new spot checks and estimates
-_SWEEP = 64  # a batch of this share of the set is worth a pass over all of it
-_NOBODY = Table(row=np.empty(0, np.intp))
+POINTS_PER_SEARCH = Tunable(64.0)
+"""Testing this many points for duplicates takes about as long as the search for one ball."""
+
+_GROWTH = 8  # A fresh start follows growth by this factor, for new spot checks and estimates.
+_NO_ROWS = np.empty(0, np.intp)
+_NO_DELETIONS = Columns(row=_NO_ROWS)
 
 
 class Settings(NamedTuple):
     ball: Ball
     min_samples: float
     once: bool
+    """Whether equal objects count once."""
 
 
 class State:
+    """The objects and their clusters between two updates.
+
+    Attributes
+    ----------
+    points : PointSet or None
+        None while the set is empty.
+    journal : Journal
+        What an update that started from this state has written.
+    """
+
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.ledger, self.journal = settings, Ledger(), Journal()
-        self.sites: Sites | None = None
-        self._cluster_ids = self._size_at_start = 0
-        self._learnt: Any = None
-        self._has_twins, self._odd = False, (0, 0)
-        self._leaving = _NOBODY
+        self.settings = settings
+        self.objects = ObjectTable()
+        self.points: PointSet | None = None
+        self.journal = Journal()
+        self._pending = _NO_DELETIONS  # Objects that are deleted, but still count in `points`.
+        self._weight_kinds = WeightKinds()
+        # These are as the last fresh start left them.
+        self._size_at_start = 0
+        self._next_cluster_id = 0
+        self._learnt: Hashable = None
+        self._collapses_duplicates = False
 
     def restore(self) -> None:
         """Take back what an update wrote, if it gave no new state."""
-        if self.sites and self.journal:
-            self.sites.members.graph.forget()
+        if self.points and self.journal:
+            self.points.balls.cache.clear()
         self.journal.undo()
 
-    def added(self, data: Data, keys: Data, weights: Array, run: Run) -> "State":
-        new = self._next(self.ledger.appended(data, keys, weights))
-        new._odd = count_odd(weights, self._odd)
-        if self.sites is None or new._is_outgrown(data.n):
-            return new._started(run, keys if self.sites is None else None)
-        old, rows = self.sites.members, np.arange(self.ledger.table.n, new.ledger.table.n)
-        members = old.extended(keys, run)
-        at, own = new._place(rows, old.space.n, members, run)
-        if len(own) < len(rows):
-            members = old  # first, so that the next can grow where that one did
-            members = old.extended(new.ledger.keys(rows[own]), run) if len(own) else old
-        new.ledger.table.site[rows], new.sites = at, self.sites.extended(members)
-        sites, table = distinct(at), new.sites.table
-        tally = Tally(table.objects[sites], table.oldest[sites], table.weight[sites])
-        return new._updated(sites, tally, rows, old.space.n, run, self.journal)
+    def inserted(self, data: Data, keys: Data, weights: Array, run: Run) -> "State":
+        """The state with these objects too. No deletions may be pending."""
+        new = self._successor(self.objects.appended(data, keys, weights))
+        if self.points is None:
+            return new._start_afresh(run, keys)
+        table = new.objects.table
+        rows = np.arange(self.objects.table.n, table.n)
+        new._weight_kinds = self._weight_kinds.plus(_kinds_of(table.weight[rows[0] :]))
+        # A wider type may change how the old weights are read.
+        if table.weight.dtype != self.objects.table.weight.dtype or new._needs_fresh_start(data.n):
+            return new._start_afresh(run)
 
-    def removed(self, rows: Rows, run: Run) -> "State":
-        """Removals wait to be `settled` together, unless a user's function could make one fail."""
-        assert self.sites is not None
-        new = self._next(shallow(self.ledger))
-        self.journal.write(self.ledger.table.live, rows, False)
-        new.ledger.size -= len(rows)
-        new._leaving = self._leaving.appended(len(rows), row=rows)
-        return new.settled(run, self.journal) if self.sites.members.space.opaque else new
+        first_new = self.points.table.n
+        balls = self.points.balls.extended(keys, run)
+        candidates = new._possible_duplicates(balls, first_new, run)
+        points, firsts = new._points_of(rows, balls.space, candidates, first_new)
+        if len(firsts) < len(rows):  # Duplicates get no rows of their own after all.
+            balls = self.points.balls  # This frees the longer arrays, so the next can grow there.
+            if len(firsts):
+                balls = balls.extended(new.objects.keys(rows[firsts]), run)
+        table.point[rows] = points
+        new.points = self.points.extended(balls)
+        changed = distinct(points)
+        contents = new.points.contents(changed)
+        new._add_to(contents, changed, rows)
+        return new._update(changed, contents, first_new, run, self.journal)
 
-    def settled(self, run: Run, journal: Journal) -> "State":
-        if not self._leaving.n:
+    def deleted(self, rows: Rows, run: Run) -> "State":
+        """The state without these objects.
+
+        Deletions wait to be `flushed` together, unless the user's function could make one fail.
+        """
+        assert self.points is not None
+        new = self._successor(shallow(self.objects))
+        self.journal.write(self.objects.table.live, rows, False)
+        new.objects.size -= len(rows)
+        new._pending = self._pending.appended(len(rows), row=rows)
+        return new.flushed(run, self.journal) if self.points.balls.space.opaque else new
+
+    def flushed(self, run: Run, journal: Journal) -> "State":
+        """The state in which the pending deletions have reached the clusters."""
+        if not self._pending.n:
             return self
-        assert self.sites is not None
-        new, table, rows = self._next(self.ledger), self.ledger.table, self._leaving.row
-        new._leaving, new.sites = _NOBODY, shallow(self.sites)
-        new._odd = count_odd(table.weight[rows], self._odd, -1)
-        if new._is_outgrown(len(rows)):
-            return new._started(run)
-        sites, left = distinct(table.site[rows]), rows[:0]
-        if sum(self.sites.table.objects[sites].tolist()) > len(rows):
-            left = rows_with(table.site, sites)
-            left = left[table.live[left]]
-        tally = Tally.nothing(len(sites), self.sites.scale)
-        return new._updated(sites, tally, left, self.sites.table.n, run, journal)
+        assert self.points is not None
+        table = self.objects.table
+        rows = self._pending.row
+        new = self._successor(self.objects)
+        new.points = shallow(self.points)
+        new._pending = _NO_DELETIONS
+        new._weight_kinds = self._weight_kinds.minus(_kinds_of(table.weight[rows]))
+        if new._needs_fresh_start(len(rows)):
+            return new._start_afresh(run)
 
-    def _next(self, ledger: Ledger) -> "State":
+        changed = distinct(table.point[rows])
+        contents = Contents.empty(len(changed), self.points.scale)
+        if sum(self.points.table.objects[changed].tolist()) > len(rows):  # Duplicates remain.
+            sharing = rows_with(table.point, changed)
+            new._add_to(contents, changed, sharing[table.live[sharing]])
+        return new._update(changed, contents, self.points.table.n, run, journal)
+
+    def _successor(self, objects: ObjectTable) -> "State":
+        """A copy for an update to work on. The methods below change it in place."""
         new = shallow(self)
-        new.ledger, new.journal = ledger, Journal()
+        new.objects = objects
+        new.journal = Journal()
         return new
 
-    def _updated(
-        self, sites: Rows, tally: Tally, rows: Rows, old: int, run: Run, journal: Journal
+    # A local update.
+
+    def _add_to(self, contents: Contents, points: Rows, rows: Rows) -> None:
+        """Count these objects in the contents of their points, which are among `points`."""
+        assert self.points is not None
+        table = self.objects.table
+        units = self.points.scale.units(table.weight[rows])
+        contents.add(points.searchsorted(table.point[rows]), rows, units, self.settings.once)
+
+    def _update(
+        self, points: Rows, contents: Contents, first_new: int, run: Run, journal: Journal
     ) -> "State":
-        """The sites are to hold this tally, and these rows of the ledger."""
-        assert self.sites is not None
-        if len(rows):
-            table = self.ledger.table
-            units = self.sites.scale.units(table.weight[rows])
-            tally.add(sites.searchsorted(table.site[rows]), rows, units, self.settings.once)
+        assert self.points is not None
         try:
-            self.sites.update(sites, tally, old, run, journal)
-        except Outgrown:
-            return self._started(run)
+            self.points.update(points, contents, first_new, run, journal)
+        except FreshStartDue:
+            return self._start_afresh(run)
         return self
 
-    def _is_outgrown(self, count: int) -> bool:
-        """Whether a fresh start is due, now that so many objects have come or gone."""
-        assert self.sites is not None
-        ledger = self.ledger
-        if ledger.table.n > 2 * ledger.size or ledger.size > _GROWTH * self._size_at_start:
-            return True
-        if (2 * count > ledger.size and not is_small(ledger.size)) or self.sites.is_outgrown_by(
-            count
-        ):
-            return True
-        if self.sites.scale != Scale.of(self._odd, self.settings.min_samples):
-            return True
-        if is_settled(
-            self._learnt, lambda: ledger.keys(ledger.table.live.argmax(0, keepdims=True))
-        ):
-            return False
-        return bool(self._learnt != self._bind(ledger.keys(ledger.live()))[1])
+    # Duplicates.
 
-    def _bind(self, keys: Data) -> tuple[Space, Any]:
-        metric = self.settings.ball.metric
-        measure = as_measure(default_metric(keys) if metric is None else metric)
-        space = measure.bind(keys)
-        if type(space).extended is Space.extended:
-            raise TypeError(NO_NEW_OBJECTS)
-        return space, learnt(measure, space, keys)
+    def _possible_duplicates(self, balls: CachedBalls, first_new: int, run: Run) -> Rows:
+        """The old points that a new row may equal: those at distance 0, or all if quicker."""
+        found = _NO_ROWS
+        if not self._collapses_duplicates:
+            return found
+        count = balls.space.n - first_new
+        # A large batch also searches its own rows, so that each of its searches takes longer.
+        per_search = max(POINTS_PER_SEARCH(), count / POINTS_PER_SEARCH())
+        if count * per_search >= first_new:
+            return np.arange(first_new)
+        for _, q, distance in balls.within(np.arange(first_new, balls.space.n), run):
+            found = distinct(np.concatenate([found, q[(distance == 0) & (q < first_new)]]))
+        return found
 
-    def _started(self, run: Run, keys: Data | None = None) -> "State":
-        ball, min_samples, once = self.settings
-        ledger = self.ledger = self.ledger.compacted()
-        table, before = ledger.table, np.full(ledger.size, NOISE)
-        if self.sites is not None:
-            placed = table.site != NOWHERE
-            before[placed] = self.sites.table.cluster[table.site[placed]]
-            self._cluster_ids = self.sites.ids
-        self.sites, self._size_at_start, rows = None, ledger.size, np.arange(ledger.size)
-        if not ledger.size:
-            return self
-        space, self._learnt = self._bind(keys or ledger.keys(rows))
-        self._has_twins = once or space.twins(rows[:1]) is not None
-        table.site[:], own = self._numbered(space, rows[:0], rows, 0)
-        members = Members(space.take(own) if len(own) < space.n else space, ball)
-        tally = Tally.nothing(len(own), scale := Scale.of(self._odd, min_samples))
-        tally.add(table.site, rows, scale.units(table.weight), once)
-        self.sites = Sites(members, scale, tally, run)
+    def _points_of(
+        self, rows: Rows, space: Space, candidates: Rows, first_new: int
+    ) -> tuple[Rows, Rows]:
+        """The point of each new object, and the positions of the objects that get a new point.
 
-        cluster, inherited = self.sites.table.cluster, np.full(len(own), NOISE)
-        np.maximum.at(inherited, table.site, before)
-        cores = np.flatnonzero(cluster != NOISE)
-        clusters = Clusters(cluster, self._cluster_ids, Journal())
-        clusters.name(cores, cluster[cores], inherited[cores])
-        self.sites.ids = clusters.ids
-        return self
-
-    def _place(self, rows: Rows, old: int, members: Members, run: Run) -> tuple[Rows, Rows]:
-        """`_numbered`, once the old sites are found that the new objects might equal."""
-        rivals = rows[:0]
-        if self._has_twins and len(rows) * max(_SWEEP, len(rows) / _SWEEP) >= old:
-            rivals = np.arange(old)
-        elif self._has_twins:
-            for _, q, distance in members.within(np.arange(old, old + len(rows)), run):
-                rivals = distinct(np.concatenate([rivals, q[(distance == 0) & (q < old)]]))
-        return self._numbered(members.space, rivals, rows, old)
-
-    def _numbered(self, space: Space, rivals: Rows, rows: Rows, old: int) -> tuple[Rows, Rows]:
-        """The site of each new object, and which of them get one of their own.
-
-        The objects are the rows of the space from `old` on.
+        The objects are the rows of the space from `first_new` on. Each joins an equal one among
+        the old points `candidates`, or among the objects before it.
         """
-        own = np.arange(len(rows))
-        if not self._has_twins or len(rivals) + len(rows) == 1:
-            return old + own, own
-        first = space.twins(np.append(rivals, old + own))
+        positions = np.arange(len(rows))
+        if not self._collapses_duplicates or len(candidates) + len(rows) == 1:
+            return first_new + positions, positions
+        first = space.twins(np.append(candidates, first_new + positions))
         if first is None:
-            known = self.sites.table.oldest[rivals] if self.sites else rivals
-            first = first_equal(self.ledger.keys(np.append(known, rows)).hashables())
-        first = first[len(rivals) :]
-        is_first = first == len(rivals) + own
-        return np.append(rivals, old + np.cumsum(is_first) - 1)[first], own[is_first]
+            oldest = self.points.table.oldest[candidates] if self.points else _NO_ROWS
+            first = first_equal(self.objects.keys(np.append(oldest, rows)).hashables())
+        old = len(candidates)
+        # The old points are distinct already, so each is the first of a set.
+        firsts, sets = Duplicates.of(np.append(np.arange(old), first[old:]))
+        point_of_set = np.append(candidates, first_new + np.arange(len(firsts) - old))
+        return point_of_set[sets[old:]], firsts[old:] - old
+
+    # A fresh start.
+
+    def _needs_fresh_start(self, count: int) -> bool:
+        """Whether one is due, now that so many objects have been inserted or deleted."""
+        assert self.points is not None
+        size = self.objects.size
+        deleted = self.objects.table.n - size
+        return (
+            deleted > size
+            or size > _GROWTH * self._size_at_start
+            or (2 * count > size and not is_small(size))
+            or self.points.update_cost(count) > self.points.restart_cost
+            or self.points.scale != WeightScale.of(self.settings.min_samples, self._weight_kinds)
+            or self._metric_has_changed()
+        )
+
+    def _metric_has_changed(self) -> bool:
+        """Whether the metric would learn something else from the objects that are live now."""
+        assert self.points is not None
+        objects = self.objects
+
+        def one_live_object() -> Data:
+            return objects.keys(objects.table.live.argmax(0, keepdims=True))
+
+        if self.points.balls.space.learns_the_same_with(one_live_object):
+            return False
+        return bool(self._learnt != self._bind(objects.keys(objects.live_rows())).learnt())
+
+    def _bind(self, keys: Data) -> Space:
+        metric = self.settings.ball.metric
+        space = as_measure(default_metric(keys) if metric is None else metric).bind(keys)
+        if not space.can_extend:
+            raise TypeError(NO_NEW_OBJECTS)
+        return space
+
+    def _start_afresh(self, run: Run, keys: Data | None = None) -> "State":
+        """Cluster the live objects, whose `keys` may be at hand. The clusters keep their ids."""
+        self.objects = self.objects.compacted()
+        table = self.objects.table
+        old_ids = np.full(table.n, NOISE)
+        if self.points is not None:
+            has_point = table.point != NO_POINT
+            old_ids[has_point] = self.points.table.cluster[table.point[has_point]]
+            self._next_cluster_id = self.points.next_id
+        self.points = None
+        self._size_at_start = table.n
+        self._weight_kinds = _kinds_of(table.weight)
+        if table.n:
+            rows = np.arange(table.n)
+            self.points = self._clustered(rows, keys or self.objects.keys(rows), run)
+            self._inherit_ids(self.points, old_ids)
+        return self
+
+    def _clustered(self, rows: Rows, keys: Data, run: Run) -> PointSet:
+        ball, min_samples, once = self.settings
+        table = self.objects.table
+        space = self._bind(keys)
+        self._learnt = space.learnt()
+        self._collapses_duplicates = once or space.twins(rows[:1]) is not None
+        table.point[:], firsts = self._points_of(rows, space, _NO_ROWS, 0)
+        if len(firsts) < space.n:
+            space = space.take(firsts)
+        scale = WeightScale.of(min_samples, self._weight_kinds)
+        contents = Contents.empty(space.n, scale)
+        contents.add(table.point, rows, scale.units(table.weight), once)
+        return PointSet(CachedBalls(space, ball), scale, contents, run)
+
+    def _inherit_ids(self, points: PointSet, old_ids: Rows) -> None:
+        """Replace the numbers of fresh clusters by ids, given the old id of each object."""
+        cluster = points.table.cluster
+        old_id_of_point = np.full(points.table.n, NOISE)
+        np.maximum.at(old_id_of_point, self.objects.table.point, old_ids)
+        cores = np.flatnonzero(cluster != NOISE)
+        ids = ClusterIds(cluster, self._next_cluster_id, Journal())
+        ids.assign(cores, cluster[cores], old_id_of_point[cores])
+        points.next_id = ids.next_id
+
+
+def _kinds_of(weights: Array) -> WeightKinds:
+    """`WeightKinds.of`, for a column in which floats may have joined huge integers."""
+    if weights.dtype != object:
+        return WeightKinds.of(weights)
+    is_float = np.array([isinstance(weight, float) for weight in weights], bool)
+    return WeightKinds.of(weights[is_float].astype(float)).plus(WeightKinds.of(weights[~is_float]))

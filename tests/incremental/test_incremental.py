@@ -16,6 +16,9 @@ from oracle import expected_dbscan, outcome
 from scipy import sparse
 
 import gdbscan as gd
+from gdbscan.incremental.points import SPARE_NEIGHBORS, SPLIT_TIME_LIMIT
+from gdbscan.incremental.state import POINTS_PER_SEARCH
+from gdbscan.indexes.members import SCANS_PER_BUILD
 
 
 def point(rng, side=9):
@@ -81,23 +84,12 @@ CASES = {
 
 
 @pytest.fixture(params=["scans", "rebuilds"])
-def patience(request, monkeypatch, inject):
+def route(request, inject):
     """The clock decides when the index is built anew. Here it is never, or always."""
-    from gdbscan.incremental.members import Members
-
-    build = Members._build
-
-    def fixed(self, run):
-        built = build(self, run)
-        built.credit = np.inf if request.param == "scans" else -1
-        return built
-
-    monkeypatch.setattr(Members, "_build", fixed)
     if request.param == "rebuilds":
-        inject(pair_budget=lambda n: 2 * n)
+        inject(overrides={SCANS_PER_BUILD: -1}, pair_budget=lambda n: 2 * n)
     else:
-        monkeypatch.setattr("gdbscan.incremental.state._SWEEP", 0.5)
-        monkeypatch.setattr("gdbscan.incremental.start._SPARE", 1)
+        inject(overrides={SCANS_PER_BUILD: np.inf, POINTS_PER_SEARCH: 0.5, SPARE_NEIGHBORS: 1})
 
 
 def cores_by_cluster(result):
@@ -114,7 +106,7 @@ def check_ids(before, after, used):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_any_sequence_of_updates_gives_a_fresh_run(case, patience):
+def test_any_sequence_of_updates_gives_a_fresh_run(case, route):
     make, holder, options = CASES[case]
     rng, live, cores, used = np.random.default_rng(len(case)), {}, {}, set()
     model = gd.Incremental(**options)
@@ -138,7 +130,7 @@ def test_any_sequence_of_updates_gives_a_fresh_run(case, patience):
     assert len(used) > 1
 
 
-def test_small_updates_of_a_tangled_set_match_the_definition(patience):
+def test_small_updates_of_a_tangled_set_match_the_definition(route):
     """Near the threshold of percolation, where most removals split something."""
     rng = np.random.default_rng(0)
     points = rng.random((900, 2)) * 21
@@ -158,7 +150,7 @@ def test_small_updates_of_a_tangled_set_match_the_definition(patience):
     ("metric", "eps"),
     [("levenshtein", 1), ("normalized_levenshtein", 0.25), ("jaro_winkler", 0.08), ("osa", 1)],
 )
-def test_signatures_lose_no_neighbour(metric, eps, inject, patience):
+def test_signatures_lose_no_neighbour(metric, eps, inject, route):
     inject(small=0)
     rng = np.random.default_rng(1)
     words = [word(rng, "abc!ŁA", 6) for _ in range(500)]
@@ -193,7 +185,7 @@ def test_a_piece_between_two_gaps_does_not_hide_the_split_of_the_rest():
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
-def test_a_call_that_fails_at_any_point_changes_nothing(error, patience):
+def test_a_call_that_fails_at_any_point_changes_nothing(error, route):
     fuse = [-1]
 
     def fragile(a, b):
@@ -229,8 +221,9 @@ def test_ctrl_c_at_any_line_changes_nothing():
     def interrupted(work, lines):
         def trace(frame, event, _):
             nonlocal lines
-            package, _, module = frame.f_globals["__name__"].rpartition(".")
-            if package != "gdbscan.incremental" or module == "api":
+            module = frame.f_globals["__name__"]
+            is_traced = module.startswith(("gdbscan.incremental.", "gdbscan.indexes.members"))
+            if not is_traced or module.endswith(".api"):
                 return None
             if not (lines := lines - 1):
                 raise KeyboardInterrupt
@@ -354,7 +347,7 @@ def test_a_copy_goes_its_own_way(clone, make):
     assert outcome(model.result()) == outcome(gd.dbscan(objects[:52] + objects[60:], 1, 4))
 
 
-def test_threads_take_turns():
+def test_threads_update_one_at_a_time():
     points, model = np.random.default_rng(0).random((200, 2)) * 10, gd.Incremental(1, 4)
     with ThreadPoolExecutor(4) as pool:
         ids = np.concatenate(list(pool.map(model.add, points[:, None])))
@@ -379,13 +372,13 @@ def test_equal_objects_cost_no_pairs():
     assert result.is_core.all() and result.stats["distance_calls"] < 100
 
 
-def test_dense_data_takes_few_of_its_pairs_and_its_bounds_run_out_safely(monkeypatch):
+def test_dense_data_takes_few_of_its_pairs_and_its_bounds_run_out_safely(inject):
     rng = np.random.default_rng(0)
     model = gd.Incremental(2)
     model.add(rng.random((20_000, 2)))
     assert model.result().stats["distance_calls"] < 20_000**2 / 10
 
-    monkeypatch.setattr("gdbscan.incremental.start._SPARE", 3)
+    inject(overrides={SPARE_NEIGHBORS: 3})
     points = np.vstack([rng.random((200, 2)), 9 + rng.random((600, 2))])
     model = gd.Incremental(2, 190)
     model.add(points)
@@ -394,9 +387,9 @@ def test_dense_data_takes_few_of_its_pairs_and_its_bounds_run_out_safely(monkeyp
         assert model.result().n_clusters == 1 + (removed <= 10)
 
 
-def test_memory_does_not_grow_with_the_pairs_or_with_the_past(monkeypatch, inject):
+def test_memory_does_not_grow_with_the_pairs_or_with_the_past(inject):
     inject(pair_budget=lambda n: 8 * n)
-    monkeypatch.setattr("gdbscan.incremental.start._SPARE", 10**9)
+    inject(overrides={SPARE_NEIGHBORS: 10**9})
     points, model = np.random.default_rng(0).random((3000, 2)), gd.Incremental(2, 2000)
     gd.Incremental(2).add(points[:500])  # compiles
     assert peak_bytes(lambda: model.add(points)) < 3000**2 * 24 * 0.7
@@ -407,7 +400,7 @@ def test_memory_does_not_grow_with_the_pairs_or_with_the_past(monkeypatch, injec
 
 
 @pytest.mark.parametrize("index", ["auto", "mtree"])
-def test_a_removal_calls_no_metric(index):
+def test_a_removal_calls_no_metric(index, inject):
     rng = np.random.default_rng(0)
     points, model = (
         [point(rng, 14) for _ in range(200)],
@@ -417,10 +410,9 @@ def test_a_removal_calls_no_metric(index):
     for one in points[150:]:
         model.add([one])
     calls = model.result().stats["distance_calls"]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("time.perf_counter", lambda: 0.0)  # no pause may look like a long split
-        for i in range(0, 200, 3):
-            model.remove(i)
+    inject(clock=lambda: 0.0)  # no pause may look like a long split
+    for i in range(0, 200, 3):
+        model.remove(i)
     result = model.result()
     assert result.stats["distance_calls"] == calls
     assert outcome(result) == outcome(
@@ -428,7 +420,7 @@ def test_a_removal_calls_no_metric(index):
     )
 
 
-def test_a_split_that_takes_too_long_gives_the_same_ids(monkeypatch):
+def test_a_split_that_takes_too_long_gives_the_same_ids(inject):
     def ids_after_each_removal():
         rng, model = np.random.default_rng(0), gd.Incremental(1, 3)
         model.add(rng.random((400, 2)) * 14)
@@ -437,8 +429,7 @@ def test_a_split_that_takes_too_long_gives_the_same_ids(monkeypatch):
             yield model.result().cluster_ids.tolist()
 
     local = list(ids_after_each_removal())
-    monkeypatch.setattr("gdbscan.incremental.sites.Sites.is_outgrown_by", lambda *_: False)
-    monkeypatch.setattr("gdbscan.incremental.sites.Sites._patience", -1.0)
+    inject(overrides={SPLIT_TIME_LIMIT: -1})
     assert list(ids_after_each_removal()) == local
 
 
@@ -454,7 +445,7 @@ TIED = [("a", "x"), ("a", "x", "p"), ("a", "x", "q"), (1, "y"), (1, "y", "p"), (
 @pytest.mark.parametrize(
     ("leaving", "staying", "eps", "m", "metric"),
     [
-        ([5, 7], [[0, 1], [1, 0]], 0.4, 2, "jaccard"),
+        ([5, 7, 9], [[0, 1], [1, 0]], 0.4, 2, "jaccard"),
         ((1,) * 9, [*TIED, ("a", "y")], 1, 4, "levenshtein"),
     ],
 )
@@ -481,3 +472,58 @@ def test_results_show_a_reused_buffer_as_it_was_added():
     for buffer[0] in range(3):
         model.add([buffer])
     assert model.result().clusters() == [[[0], [1], [2]]]
+
+
+class StandardizedLine(gd.Space):
+    """A plugin's space, which learns the range of its numbers and does not say so."""
+
+    def __init__(self, data):
+        super().__init__(data.n)
+        self.x = np.array(data.objects, float)
+        self.range = np.ptp(self.x) or 1.0
+
+    def measure(self, p, q, cutoff):
+        return abs(self.x[p] - self.x[q]) / self.range
+
+    def keep(self, rows):
+        self.x = self.x[rows]
+
+    def extended(self, data):
+        space = copy.copy(self)
+        space.x = np.append(self.x, data.objects)
+        space.n = len(space.x)
+        return space
+
+
+class DeclaredLine(StandardizedLine):
+    def learnt(self):
+        return self.range
+
+
+@pytest.mark.parametrize("space", [StandardizedLine, DeclaredLine])
+def test_a_plugins_metric_that_learns_gives_a_fresh_run(space):
+    class Standardized(gd.Measure):
+        def bind(self, data):
+            return space(data)
+
+    values = [*range(0, 40, 4), 1, 1000]
+    model = gd.Incremental(0.05, 3, metric=Standardized())
+    model.add(values[:10])
+    counts = []
+    for update, argument in (model.add, [1]), (model.add, [1000]), (model.remove, 11):
+        update(argument)
+        result = model.result()
+        fresh = gd.dbscan([values[i] for i in result.ids], 0.05, 3, metric=Standardized())
+        assert outcome(result) == outcome(fresh)
+        counts.append(result.n_clusters)
+    assert counts == [0, 1, 0]
+
+
+def test_weights_of_other_types_may_follow_each_other():
+    model = gd.Incremental(1, 3)
+    points, weights = [0, 10, 20, 30, 40, 40, 50], [1, 3, 2, 2**70, 2.75, 0.25, 2.75]
+    for point, weight in zip(points, weights, strict=True):
+        model.add([point], weights=[weight])
+    assert model.result().labels.tolist() == [-1, 0, -1, 1, 2, 2, -1]
+    model.remove([3, 5])
+    assert model.result().labels.tolist() == [-1, 0, -1, -1, -1]

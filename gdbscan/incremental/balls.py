@@ -1,0 +1,201 @@
+"""The ball of each point: from a cache of the neighbourhood graph, or else from the index.
+
+Balls that have been searched are kept up to date while they fit the budget of pairs. A deletion
+then needs no search and no distance. Deleted points stay in the balls, and weigh nothing.
+
+Invariant: a ball is either cached whole or unknown. So forgetting is never wrong.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats, Mask, Rows, batches
+from gdbscan.data import Data
+from gdbscan.growable import Columns
+from gdbscan.incremental.journal import distinct, shallow
+from gdbscan.indexes.members import MemberIndex
+from gdbscan.pairs import Pairs
+from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
+
+_UNKNOWN = -1  # The size of a ball that is not cached.
+_END = -1  # The edge after the last of a list.
+_MOST_EDGES = np.iinfo(np.int32).max
+_FEW_BALLS = 8  # These are read in one block, with no look at their sizes.
+_SHORT_LIST = 64  # This is walked sooner in Python than a kernel is called.
+
+
+class CachedBalls:
+    """Range queries in a space that grows, with a row for each point."""
+
+    def __init__(self, space: Space, ball: Ball) -> None:
+        self.space = space
+        self.eps = space.radius(ball.eps)
+        self.cache = BallCache(space.n)
+        self._index = MemberIndex(space, Need(self.eps), ball.index)
+
+    def extended(self, data: Data, run: Run) -> "CachedBalls":
+        """A copy with a row for each of these objects. It shares the cache.
+
+        Only the new rows may ask for their balls until `cache.link_back` has been called.
+        """
+        balls = shallow(self)
+        balls.space = self.space.extended(data)
+        balls._index = self._index.grown(balls.space, run)
+        self.cache.extend(self.space.n, data.n)
+        return balls
+
+    def within(self, rows: Rows, run: Run) -> Iterator[Pairs]:
+        """Each pair of these ascending rows' balls once. A ball may come in several blocks."""
+        is_cached = self.cache.has(rows)
+        cached = np.count_nonzero(is_cached)
+        if cached:
+            yield from self.cache.balls(rows[is_cached])
+        if cached < len(rows):
+            unknown = rows[~is_cached]
+            yield from self.cache.recorded(unknown, self._index.balls(unknown, run))
+
+    def ball(self, row: int, run: Run) -> list[int]:
+        """One row's neighbours, for a loop in Python."""
+        if (ball := self.cache.ball(row)) is None:
+            ball = Pairs.concatenate(self.within(np.array([row]), run)).q.tolist()
+        return ball
+
+    def prefetch(self, rows: Rows, run: Run) -> None:
+        """Search at once for balls that would be asked for one by one."""
+        if len(unknown := rows[~self.cache.has(rows)]):
+            for _ in self.within(distinct(unknown), run):
+                pass
+
+    def for_engine(self, run: Run) -> Balls:
+        """The same balls, as the engine takes them. They get an index of their own."""
+        return Balls(self.space, self.eps, self._index.index, run)
+
+    def stats(self) -> dict[str, Any]:
+        choice = self._index.built_choice
+        return {
+            "index": choice.name if choice else None,
+            "reason": choice.reason if choice else "none is built",
+            "distance_calls": self.space.calls.value,
+        }
+
+
+class BallCache:
+    """Adjacency lists. Each row has a linked list of edges, so that a ball can grow in place.
+
+    A row has its `first` edge and its `size`. An edge has the neighbour at its `head`, its
+    `distance`, and the `next` edge of the same row.
+    """
+
+    def __init__(self, n: int) -> None:
+        no_edges = np.empty(0, np.int32)
+        self._lists = Columns(first=np.empty(n, np.intp), size=np.full(n, _UNKNOWN))
+        self._edges = Columns(next=no_edges, head=no_edges, distance=np.empty(0))
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        """A pickled cache is empty."""
+        return BallCache, (self._lists.n,)
+
+    def extend(self, kept: int, count: int) -> None:
+        """Let this many new rows follow the first `kept`."""
+        self._lists = self._lists.appended(count, after=kept, size=_UNKNOWN)
+
+    def clear(self) -> None:
+        self._lists.size[:] = _UNKNOWN
+        self._edges = self._edges.appended(0, after=0)
+
+    def has(self, rows: Rows) -> Mask:
+        return np.asarray(self._lists.size[rows] != _UNKNOWN)
+
+    def balls(self, rows: Rows) -> Iterator[Pairs]:
+        """The balls of rows that it `has`."""
+        lists, edges = self._lists, self._edges
+        for batch in batches(lists.size[rows]) if len(rows) > _FEW_BALLS else [slice(None)]:
+            yield Pairs(
+                *_walk(rows[batch], lists.first, lists.size, edges.next, edges.head, edges.distance)
+            )
+
+    def ball(self, row: int) -> list[int] | None:
+        """One row's neighbours, or None if they are unknown."""
+        # An array's `data` is a memoryview, which gives plain integers quickly.
+        size = self._lists.size.data[row]
+        if size == _UNKNOWN:
+            return None
+        if size > _SHORT_LIST:
+            return next(self.balls(np.array([row]))).q.tolist()
+        next_edge, heads = self._edges.next.data, self._edges.head.data
+        edge = self._lists.first.data[row]
+        ball = []
+        while edge != _END:
+            ball.append(heads[edge])
+            edge = next_edge[edge]
+        return ball
+
+    def recorded(self, rows: Rows, blocks: Iterator[Pairs]) -> Iterator[Pairs]:
+        """Pass on the balls of these ascending, unknown rows, and keep them if they fit."""
+        lists = self._lists
+        lists.first[rows] = _END
+        sizes = np.zeros(len(rows), np.intp)
+        fits = True
+        for pairs in blocks:
+            fits = fits and self._store(pairs)
+            if fits:
+                np.add.at(sizes, rows.searchsorted(pairs.p), 1)
+            yield pairs
+        if fits:
+            lists.size[rows] = sizes  # Only now are the balls whole.
+
+    def link_back(self, first_new: int) -> None:
+        """Put the rows from `first_new` on into the cached balls of the earlier ones."""
+        new = np.arange(first_new, self._lists.n)
+        if not self.has(new).all():
+            self.clear()
+            return
+        for pairs in self.balls(new):
+            back = ((pairs.q < first_new) & self.has(pairs.q)).nonzero()[0]
+            if len(back) and not self._store(pairs.where(back).flipped()):
+                return
+            np.add.at(self._lists.size, pairs.q[back], 1)
+
+    def _store(self, pairs: Pairs) -> bool:
+        """Add each pair to the list of its `p`. If they do not fit, clear all and return False."""
+        used = self._edges.n
+        if used + pairs.size > min(budget(self._lists.n), _MOST_EDGES):
+            self.clear()
+            return False
+        heads = pairs.q.astype(np.int32)
+        self._edges = self._edges.appended(pairs.size, head=heads, distance=pairs.distance)
+        _push(np.ascontiguousarray(pairs.p), used, self._lists.first, self._edges.next)
+        return True
+
+
+@tiered
+def _push(rows: Rows, first_edge: int, first: Rows, next_edge: Array) -> None:
+    """Put edge `first_edge + i` at the front of the list of `rows[i]`."""
+    for i, row in enumerate(rows):
+        next_edge[first_edge + i] = first[row]
+        first[row] = first_edge + i
+
+
+@tiered
+def _walk(
+    rows: Rows, first: Rows, sizes: Rows, next_edge: Array, heads: Array, distances: Floats
+) -> tuple[Rows, Rows, Floats]:
+    """The edges in these rows' lists, as the arrays of a `Pairs`."""
+    count = 0
+    for row in rows:
+        count += sizes[row]
+    p, q, distance = np.empty(count, np.intp), np.empty(count, np.intp), np.empty(count)
+    for row in rows:
+        edge = first[row]
+        while edge != _END:
+            count -= 1
+            p[count], q[count], distance[count] = row, heads[edge], distances[edge]
+            edge = next_edge[edge]
+    return p, q, distance

@@ -1,0 +1,169 @@
+"""The objects in the order of their insertion, with their ids and weights.
+
+Objects are stored one by one, so that any can be deleted. A metric or a result gets them back in
+the kind of container that they came in, since the container decides how they are read.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Array, Rows, common_type
+from gdbscan.data import Data, frames, is_frame, is_sparse
+from gdbscan.growable import Columns
+from gdbscan.incremental.journal import shallow
+
+NO_POINT = -1
+"""The point of an object that has none yet."""
+
+_PAST_ANY_ID = 2**62  # It stands for an id that would not fit an array.
+
+
+class Container(NamedTuple):
+    """A kind of container, as far as it matters for reading the objects."""
+
+    kind: Any
+    """`list`, `np.ndarray`, "sparse", or the class of a data frame."""
+    columns: tuple[Any, ...] = ()
+    """The names of the columns or fields, or else the shape of a row."""
+    categorical: tuple[Any, ...] = ()
+    """The names of a frame's categorical columns."""
+
+    @classmethod
+    def of(cls, data: Data) -> "Container":
+        values = data.values
+        if is_frame(values):
+            names = tuple(frames.column_names(values))
+            are_categorical = map(frames.is_categorical, frames.split(values))
+            return cls(type(values), names, tuple(itertools.compress(names, are_categorical)))
+        if isinstance(values, list):
+            are_tuples = bool(values) and isinstance(values[0], tuple)
+            return cls(list, tuple(data.names or ()) if are_tuples else ())
+        return cls("sparse" if is_sparse(values) else np.ndarray, values.shape[1:])
+
+    def followed_by(self, other: "Container") -> "Container":
+        """The container for the objects of both."""
+        if (self.kind, self.columns) == (other.kind, other.columns):
+            return self
+        if {self.kind, other.kind} <= {list, np.ndarray}:
+            return Container(list)
+        raise ValueError(f"The objects so far came as {self}, but these as {other}. Add the same.")
+
+    def holding(self, objects: Array) -> Data:
+        """These stored objects, in a container of this kind."""
+        items = objects.tolist()
+        if not items:
+            return Data(items)
+        if self.kind is list:
+            data = Data(items)
+            if self.columns:
+                data.names = list(self.columns)
+            return data
+        if self.kind is np.ndarray:
+            array = np.array(items)
+            if array.dtype.kind == "f" and len({item.dtype for item in items}) > 1:
+                # Left to choose the type, NumPy would round large integers to floats.
+                array = np.array([item.tolist() for item in items], common_type(items))
+            return Data(array)
+        if self.kind == "sparse":
+            from scipy import sparse
+
+            return Data(sparse.vstack([row.reshape(1, -1) for row in items], "csr"))
+        columns = {name: [item[name] for item in items] for name in self.columns}
+        return Data(frames.built(self.kind, columns, self.categorical))
+
+    def __str__(self) -> str:
+        if self.kind in (list, np.ndarray):
+            return "a list or an array"
+        if self.kind == "sparse":
+            return f"a sparse matrix with rows of the shape {self.columns}"
+        return f"a {self.kind.__module__.split('.')[0]} frame with the columns {list(self.columns)}"
+
+
+class ObjectTable:
+    """A row for each object that was inserted. Deleted ones stay until the next fresh start.
+
+    Attributes
+    ----------
+    table : Columns
+        For each row: its ascending `id`, the `item` itself, the `key` that is measured, its
+        `weight`, the `point` that stands for it, and whether it is `live`.
+    size : int
+        The number of live objects.
+    next_id : int
+        The first id that has never been given out.
+    """
+
+    def __init__(self) -> None:
+        numbers, objects = np.empty(0, np.intp), np.empty(0, object)
+        flags = np.empty(0, bool)
+        self.table = Columns(
+            id=numbers, item=objects, key=objects, weight=numbers, point=numbers, live=flags
+        )
+        self.size = 0
+        self.next_id = 0
+        self._item_container = Container(list)
+        self._key_container = Container(list)
+
+    def appended(self, data: Data, keys: Data, weights: Array) -> "ObjectTable":
+        """A copy that also has these objects."""
+        new = shallow(self)
+        new._item_container = Container.of(data)
+        new._key_container = Container.of(keys)
+        if self.size:
+            new._item_container = self._item_container.followed_by(new._item_container)
+            new._key_container = self._key_container.followed_by(new._key_container)
+        new.size = self.size + data.n
+        new.next_id = self.next_id + data.n
+        new.table = self.table.appended(
+            data.n,
+            id=np.arange(self.next_id, new.next_id),
+            item=data.boxed,
+            key=keys.boxed,
+            weight=weights,
+            point=NO_POINT,
+            live=True,
+        )
+        return new
+
+    def compacted(self) -> "ObjectTable":
+        """A copy without the deleted objects."""
+        new = shallow(self)
+        new.table = self.table.selected(self.live_rows())
+        return new
+
+    def live_rows(self) -> Rows:
+        return np.flatnonzero(self.table.live)
+
+    def items(self, rows: Rows) -> Data:
+        return self._item_container.holding(self.table.item[rows])
+
+    def keys(self, rows: Rows) -> Data:
+        return self._key_container.holding(self.table.key[rows])
+
+    def rows_of(self, ids: Any) -> Rows:
+        """The row of each of the user's ids, which must be live. One id may stand alone."""
+        ids = _read_ids(ids)
+        table = self.table
+        rows = table.id[:-1].searchsorted(ids)  # Without the last id, no row is past the end.
+        is_live = np.zeros(len(ids), bool)
+        if table.n:
+            is_live = (table.id[rows] == ids) & table.live[rows]
+        if np.count_nonzero(is_live) < len(ids):
+            wrong = ids[is_live.argmin()]
+            why = "is removed already" if 0 <= wrong < self.next_id else "was never given out"
+            raise ValueError(f"The id {wrong} {why}. Pass ids that add() returned.")
+        return rows
+
+
+def _read_ids(ids: Any) -> Rows:
+    if isinstance(ids, str) or not np.iterable(ids):
+        ids = [ids]
+    if not (isinstance(ids, np.ndarray) and ids.dtype.kind == "i"):
+        ids = list(ids)
+        for value in ids:
+            checks.whole("An id, as add() returns it,", value, least=0)
+        ids = [min(value, _PAST_ANY_ID) for value in ids]
+    return np.array(ids, np.intp).ravel()

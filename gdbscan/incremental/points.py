@@ -1,0 +1,292 @@
+"""The density at each point, and from it the cores, their clusters and the borders.
+
+A *point* is a row of the space. It stands for one object, or for many that are equal. As in Ester
+et al. (1998), each point keeps the total weight in its ball, so an update changes only the totals
+around it, and only those points can become cores or cease to be.
+
+In dense data exact totals would take nearly all pairs. There a point with weight to spare gets a
+*partial* total, which is a lower bound. Once one no longer proves a core, a fresh start is due.
+
+Invariant: a live point is a core exactly when its total reaches the threshold. Weights are
+integers here, so a total is the same however they have come and gone.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Array, Mask, Rows, run_starts
+from gdbscan.data import Data
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.borders import border_rule
+from gdbscan.engine.gdbscan import NOISE, gdbscan
+from gdbscan.engine.union_find import DisjointSets
+from gdbscan.growable import Columns
+from gdbscan.incremental.balls import CachedBalls
+from gdbscan.incremental.clusters import ClusterIds, FreshStartDue
+from gdbscan.incremental.journal import Journal, distinct, shallow
+from gdbscan.pairs import Pairs
+from gdbscan.predicates.weights import WeightScale
+from gdbscan.runtime import policy, rates
+from gdbscan.runtime.run import Run
+
+SPARE_NEIGHBORS = policy.Tunable(256)
+"""How many neighbours a point with a partial total can lose before its bound runs out."""
+SPLIT_TIME_LIMIT = policy.Tunable(1.0)
+"""How many times as long as a fresh start the search for splits may take."""
+
+_STALE = -2  # The nearest core of a point that has to look for it again.
+_NO_OBJECTS = Data([])  # Only a border function is shown the objects.
+_PER_OBJECT = 20 * rates.PYTHON_CALL  # The seconds of an update, beside its searches.
+_PER_PAIR = 2 * rates.PAIR
+_RESTART_MARGIN = 10 * rates.SETUP  # It keeps fresh starts rare in a small set.
+_PREFETCHED = 64  # This many balls cost little more to search than one.
+_LARGEST_INT64_UNIT = 2**31  # As many units of this size add up within 64 bits.
+
+
+class Contents(NamedTuple):
+    """What some points stand for. The fields are columns of `PointSet.table`."""
+
+    objects: Rows
+    """How many objects. It is 0 once they are all deleted."""
+    oldest: Rows
+    """The oldest of those, as a row of the `ObjectTable`."""
+    weight: Array
+    """Their weight, in the units of the scale."""
+
+    @classmethod
+    def empty(cls, n: int, scale: WeightScale) -> "Contents":
+        fits = scale.is_additive and scale.threshold < _LARGEST_INT64_UNIT
+        weight = np.zeros(n, np.int64 if fits else object)
+        return cls(np.zeros(n, np.intp), np.zeros(n, np.intp), weight)
+
+    def add(self, at: Rows, rows: Rows, units: Array, once: bool) -> None:
+        """Put the object `rows[i]` into entry `at[i]`. With `once`, only the heaviest counts."""
+        units = units.astype(self.weight.dtype, copy=False)
+        was_empty = self.objects[at] == 0
+        self.oldest[at[was_empty]] = rows[was_empty]
+        np.minimum.at(self.oldest, at, rows)
+        if once:
+            self.weight[at[was_empty]] = units[was_empty]
+            np.maximum.at(self.weight, at, units)
+        else:
+            np.add.at(self.weight, at, units)
+        np.add.at(self.objects, at, 1)
+
+
+class PointSet:
+    """The points, clustered when they are made and kept so by `update`.
+
+    Attributes
+    ----------
+    table : Columns
+        For each point: the fields of `Contents`; the `total` weight in its ball, and whether that
+        is `partial`; its `cluster` id if it is a core, or else NOISE; and the `nearest_core` in
+        its ball, which is NOISE if there is none.
+    next_id : int
+        The first cluster id that has never been given out.
+    """
+
+    def __init__(self, balls: CachedBalls, scale: WeightScale, contents: Contents, run: Run):
+        clock = policy.current().clock
+        started = clock()
+        n = balls.space.n
+        self.balls = balls
+        self.scale = scale
+        self.next_id = 0
+        self.table = Columns(
+            **contents._asdict(),
+            total=np.zeros(n, contents.weight.dtype),
+            partial=np.zeros(n, bool),
+            cluster=np.full(n, NOISE),
+            nearest_core=np.full(n, _STALE),
+        )
+        self._threshold = scale.threshold
+        self._density = self._density_if_high()
+        if self._density:
+            self._cluster_dense(run)
+        else:
+            self._cluster_sparse(run)
+        self._seconds_per_point = (clock() - started) / n
+
+    # A fresh start. It leaves any number for each cluster in `table.cluster`, not yet an id.
+
+    def _density_if_high(self) -> float:
+        """The share of all pairs that are neighbours, if partial totals pay, or else 0."""
+        n, large_ball = self.table.n, 2 * SPARE_NEIGHBORS()
+        if self.table.weight.dtype == object or self._threshold <= 0 or n <= large_ball:
+            return 0
+        share = self.balls.space.share(self.balls.eps)
+        return share if share * n > large_ball else 0
+
+    def _cluster_sparse(self, run: Run) -> None:
+        """Add up every ball, and link the cores."""
+        self._add_up_totals(run)
+        is_core = self.table.total >= self._threshold
+        cores = np.flatnonzero(is_core)
+        if self.balls.cache.has(cores).all():
+            sets = DisjointSets(self.table.n)
+            for p, q, _ in self.balls.cache.balls(cores):
+                sets.link(p, q, is_core)
+            self.table.cluster[cores] = sets.roots(cores)
+        else:  # The engine needs far fewer than all pairs.
+            among_cores = self.balls.for_engine(run).take(cores)
+            always = Additive(np.ones_like(cores), 1)
+            self.table.cluster[cores] = gdbscan(among_cores, always, None, run)[0]
+
+    def _cluster_dense(self, run: Run) -> None:
+        """Let the engine find the clusters, and the points that have weight to spare."""
+        table = self.table
+        balls = self.balls.for_engine(run)
+
+        def clustered(threshold: int) -> tuple[Rows, Mask]:
+            core = Additive(np.minimum(table.weight, threshold), threshold)
+            return gdbscan(balls, core, None, run)
+
+        plenty = self._threshold + SPARE_NEIGHBORS() * math.ceil(table.weight.mean())
+        table.cluster[:] = clustered(self._threshold)[0]
+        table.partial[:] = clustered(plenty)[1]
+        table.total[table.partial] = plenty
+        self._add_up_totals(run)
+
+    def _add_up_totals(self, run: Run) -> None:
+        table = self.table
+        for p, q, _ in self.balls.within(np.flatnonzero(~table.partial), run):
+            np.add.at(table.total, p, table.weight[q])
+
+    @property
+    def restart_cost(self) -> float:
+        """The seconds that a fresh start would take now."""
+        return _RESTART_MARGIN + self._seconds_per_point * self.table.n
+
+    def update_cost(self, count: int) -> float:
+        """The seconds that inserting or deleting so many objects would take."""
+        ball_size = self._density * self.table.n
+        return count * (_PER_OBJECT + ball_size * _PER_PAIR)
+
+    # Updates.
+
+    def extended(self, balls: CachedBalls) -> "PointSet":
+        """A copy with an empty point for each new row of these balls."""
+        new = shallow(self)
+        new.balls = balls
+        count = balls.space.n - self.table.n
+        new.table = self.table.appended(count, cluster=NOISE, nearest_core=_STALE)
+        return new
+
+    def contents(self, points: Rows) -> Contents:
+        table = self.table
+        return Contents(table.objects[points], table.oldest[points], table.weight[points])
+
+    def update(
+        self, points: Rows, contents: Contents, first_new: int, run: Run, journal: Journal
+    ) -> None:
+        """Give these ascending points new contents. It may raise `FreshStartDue`."""
+        table = self.table
+        change = contents.weight - table.weight[points]
+        journal.write(table.objects, points, contents.objects)
+        journal.write(table.oldest, points, contents.oldest)
+        journal.write(table.weight, points, contents.weight)
+        has_new = first_new < table.n
+        if has_new:
+            self.balls.prefetch(np.arange(first_new, table.n), run)
+            self.balls.cache.link_back(first_new)
+
+        # Each change is passed on to the old totals around it, while a new point adds up its own.
+        journal.save(table.total, points)  # So they are among the `written`, whatever their balls.
+        for p, q, _ in self._changed_balls(points, run):
+            passed_on = change[points.searchsorted(p)]
+            if has_new:
+                journal.add(table.total, p, np.where(p >= first_new, table.weight[q], 0))
+                passed_on[q >= first_new] = 0
+            journal.add(table.total, q, passed_on)
+        self._update_cores(journal.written(table.total), run, journal)
+
+    def _update_cores(self, points: Rows, run: Run, journal: Journal) -> None:
+        """Find which of these points have changed their role, and update the clusters."""
+        table = self.table
+        is_live = table.objects[points] > 0
+        is_core = is_live & (table.total[points] >= self._threshold)
+        if self._density and (table.partial[points] & is_live & ~is_core).any():
+            raise FreshStartDue
+        was_core = table.cluster[points] != NOISE
+        lost = points[was_core & ~is_core]
+        gained = points[is_core & ~was_core]
+        clusters = ClusterIds(table.cluster, self.next_id, journal)
+        if len(lost):
+            self._prefetch_update_seeds(lost, run)
+            time_limit = SPLIT_TIME_LIMIT() * self.restart_cost
+            clusters.delete_cores(lost, lambda point: self.balls.ball(point, run), time_limit)
+        if len(gained):
+            clusters.insert_cores(gained, self._changed_balls(gained, run))
+        self.next_id = clusters.next_id
+
+    def _prefetch_update_seeds(self, lost: Rows, run: Run) -> None:
+        """Search at once around the cores near these lost ones, unless they are very many."""
+        seeds = lost[:0]
+        for _, q, _ in self._changed_balls(lost, run):
+            if len(seeds) + len(q) < _PREFETCHED * len(lost):
+                seeds = np.concatenate([seeds, q[self.table.cluster[q] != NOISE]])
+        self.balls.prefetch(seeds, run)
+
+    def _changed_balls(self, points: Rows, run: Run) -> Iterator[Pairs]:
+        """The balls of points that have changed. All in them forget their nearest core."""
+        for pairs in self.balls.within(points, run):
+            self.table.nearest_core[pairs.q] = _STALE  # It is never wrong, so it needs no journal.
+            yield pairs
+
+    # Borders, which are worked out only when they are asked for.
+
+    def cluster_ids(self, points: Rows, run: Run) -> Rows:
+        """The cluster of each point: a core's own, or that of the nearest core in its ball."""
+        cluster, nearest_core = self.table.cluster, self.table.nearest_core
+        ids = cluster[points]
+        positions = (ids == NOISE).nonzero()[0]
+        if not len(positions):
+            return ids
+        others = points[positions]
+        if len(stale := distinct(others[nearest_core[others] == _STALE])):
+            nearest_core[stale] = self._nearest_cores(stale, run)
+        cores = nearest_core[others]
+        ids[positions] = np.where(cores == NOISE, NOISE, cluster[cores])
+        return ids
+
+    def _nearest_cores(self, points: Rows, run: Run) -> Rows:
+        """For each of these ascending points, the nearest core in its ball, or NOISE."""
+        touching: Pairs | None = None
+        for pairs in self.balls.within(points, run):
+            to_cores = (self.table.cluster[pairs.q] != NOISE).nonzero()[0]
+            if len(to_cores):
+                pairs = pairs.where(to_cores)
+                touching = pairs if touching is None else Pairs.concatenate([touching, pairs])
+                if touching.size > 2 * len(points):  # This keeps the memory linear.
+                    touching = self._one_core_each(touching, run)
+        cores = np.full(len(points), NOISE)
+        if touching is not None:
+            touching = self._one_core_each(touching, run)
+            cores[points.searchsorted(touching.p)] = touching.q
+        return cores
+
+    def _one_core_each(self, touching: Pairs, run: Run) -> Pairs:
+        """The nearest core `q` of each `p`. The engine's rule breaks ties, as in a fresh run."""
+        near = touching.nearest(1) if touching.size > 1 else touching
+        starts = run_starts(near.p)
+        if len(starts) == near.size:
+            return near
+        # The rule sees these rows alone, so that its time does not grow with the set. The cores
+        # are numbered by age, as the rows of a fresh run are.
+        borders = near.p[starts]
+        _, first, core_numbers = np.unique(
+            self.table.oldest[near.q], return_index=True, return_inverse=True
+        )
+        cores = near.q[first]
+        rule = border_rule("nearest", self.balls.for_engine(run).take(cores), _NO_OBJECTS)
+        assert rule is not None
+        # A later split may part any two cores, so each counts as a cluster of its own.
+        labels = np.arange(max(len(borders), len(cores)))
+        chosen = rule.choose(
+            Pairs(borders.searchsorted(near.p), core_numbers, near.distance), labels
+        )
+        return Pairs(borders[chosen.p], cores[chosen.q], chosen.distance)
