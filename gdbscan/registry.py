@@ -47,8 +47,18 @@ KINDS = {
     ),
     "core": Kind("gdbscan_cores", callable, "a function or class that makes a predicate"),
     "key": Kind("gdbscan_keys", callable, "a function of one object, or a class of such"),
-    "method": Kind("gdbscan_methods", lambda value: isinstance(value, Method), "a gd.Method"),
-    "reader": Kind("gdbscan_readers", lambda value: isinstance(value, Reader), "a gd.Reader"),
+    "method": Kind(
+        "gdbscan_methods",
+        lambda value: isinstance(value, Method),
+        "a gd.Method",
+        built_in="gdbscan.cli.methods",
+    ),
+    "reader": Kind(
+        "gdbscan_readers",
+        lambda value: isinstance(value, Reader),
+        "a gd.Reader",
+        built_in="gdbscan.cli.tables.formats",
+    ),
 }
 _BUILT_IN = (
     "gdbscan.spaces.plugin",

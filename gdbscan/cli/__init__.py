@@ -1,11 +1,12 @@
-"""The `gdbscan` command. Data flows through its folders in this order:
+"""The `gdbscan` command. Data flows through its modules in this order:
 
-    tables    a file -> its cells, and back
-    objects   cells -> what is clustered
-    methods   objects -> a result
-    results   a result -> more columns, a summary, a picture, a model
+    options, calls                      the command line -> a `request`
+    tables                              a file -> its cells, and back
+    objects                             cells -> what is clustered
+    methods                             objects -> a result
+    columns, summary, pictures, models  a result -> what is written
 
-Each of `commands` takes its `options` and, as a `Job`, walks that way.
+Each of the `commands` walks that way. This module turns what goes wrong into one line and a status.
 """
 
 import atexit
@@ -19,20 +20,23 @@ from collections.abc import Sequence
 import click
 
 import gdbscan as gd
-from gdbscan.cli.commands.cluster import cluster
-from gdbscan.cli.commands.plugins import plugins
-from gdbscan.cli.commands.predict import predict
-from gdbscan.cli.commands.suggest import suggest
-from gdbscan.cli.commands.sweep import sweep
+from gdbscan.cli.commands import COMMANDS
 from gdbscan.cli.terminal import one_line, say
+from gdbscan.errors import UsageError
+
+_INTERRUPTED = 130  # The shell's status for a program that Ctrl-C has ended.
 
 
 class _Commands(click.Group):
+    """Hands every error of a sub-command to click, unless --traceback asks for it whole."""
+
     def invoke(self, context: click.Context) -> object:
         try:
             return super().invoke(context)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
+        except UsageError as error:
+            raise click.UsageError(str(error)) from error
         except Exception as error:
             if context.params["traceback"]:
                 raise
@@ -41,7 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[cluster, suggest, sweep, predict, plugins],
+    commands=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:
@@ -55,7 +59,7 @@ Examples:
 )
 @click.version_option(gd.__version__, prog_name="gdbscan")
 @click.option("--traceback", is_flag=True, help="On an error, show where in the code it arose.")
-def commands(traceback: bool) -> None:
+def _group(traceback: bool) -> None:
     """Exact density clustering of the rows of a file."""
 
 
@@ -66,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {one_line(str(message))}")
         try:
-            return commands.main(arguments, "gdbscan", standalone_mode=False) or 0
+            return _group.main(arguments, "gdbscan", standalone_mode=False) or 0
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             return error.exit_code
@@ -75,11 +79,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return error.exit_code
         except click.Abort:
             say("Interrupted.")
-            return 130
+            return _INTERRUPTED
 
 
 def _own_the_process() -> None:
-    if sys.platform != "win32":  # Polars' import has made a wait for input deaf to Ctrl-C
+    """Tune a process that runs nothing but the command. A caller of `main([...])` keeps its own."""
+    if sys.platform != "win32":  # Polars' import has made a wait for input deaf to Ctrl-C.
         signal.siginterrupt(signal.SIGINT, True)
     # The rows live to the end, so the collector would search millions of objects in vain.
     gc.set_threshold(100_000)
@@ -87,6 +92,7 @@ def _own_the_process() -> None:
 
 
 def _describe(error: Exception) -> str:
+    """An error as a sentence for the user."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG):

@@ -59,6 +59,8 @@ class Method:
         What the summary tells the user to try if there is no cluster.
     if_one : str, optional
         What it tells them to try if one cluster holds nearly every row.
+    reads_points : bool, default False
+        Whether it clusters only numbers, so that digits such as 007 are not read as text.
     counts_edges : bool, default False
         Whether it clusters a graph by its edges alone. It then needs `--graph`, and gets no lengths.
     overlaps : bool, default False
@@ -83,6 +85,7 @@ class Method:
     _: KW_ONLY
     if_none: str = "other values for its options"
     if_one: str = "other values for its options"
+    reads_points: bool = False
     counts_edges: bool = False
     overlaps: bool = False
     noise_roles: Sequence[str] = ("noise",)

@@ -10,8 +10,8 @@ import pytest
 from command import COMPANIES, run  # noqa: F401
 
 import gdbscan as gd
-from gdbscan.cli.remedies import reworded
-from gdbscan.cli.results import pictures
+from gdbscan import errors
+from gdbscan.cli import pictures
 
 NAMES = pl.read_csv(COMPANIES)["name"]
 FIRMS = f"{COMPANIES} -c name --clean --min-samples 2"
@@ -181,10 +181,30 @@ def test_without_matplotlib_nothing_is_run(run, monkeypatch):
 def test_no_remedy_is_left_in_python(data, options):
     with pytest.raises((TypeError, ValueError)) as caught:
         gd.hdbscan(data, **options)
-    message = reworded(str(caught.value))
+    parts = errors.details_of(caught.value).parts
+    message = "".join(part for part in parts if isinstance(part, str))
     assert "=" not in message and "gd." not in message and "networkx." not in message
 
 
-def test_the_users_text_is_not_reworded():
-    message = "A cell's 'max_eps' and \"it's min_samples\" against min_samples"
-    assert reworded(message) == message.removesuffix("min_samples") + "--min-samples"
+def test_only_the_parts_of_an_error_are_reworded(run, register):
+    def refuse(text):
+        quoted = "A cell's 'max_eps' and \"it's min_samples\" in row 0, key=x, against "
+        raise ValueError(
+            quoted
+            + errors.argument("min_samples")
+            + (", " + errors.argument("index", "auto"))
+            + (", " + errors.argument("flagless", 2))
+            + (", " + errors.wording("key=", "--column"))
+            + (" in row " + errors.row_number(1))
+        )
+
+    class Refusing:
+        @gd.hookimpl
+        def gdbscan_keys(self):
+            return {"refuse": refuse}
+
+    register(Refusing)
+    assert run.error("v\na\n\nb\n", "--key refuse --eps 1").startswith(
+        "Error: A cell's 'max_eps' and \"it's min_samples\" in row 0, key=x, against "
+        "--min-samples, --index auto, flagless=2, --column in row 4"
+    )

@@ -242,8 +242,8 @@ def test_excel_gets_the_mark_that_it_needs(run, name, encoding):
     assert "\nZoë," in written.decode()
 
 
-def test_any_cells_pass_through(run, monkeypatch):
-    monkeypatch.setattr(delimited, "_BATCH", 7)
+def test_any_cells_pass_through(run, inject):
+    inject(overrides={delimited.BATCH: 7})
     rng = random.Random(0)
     texts = ["".join(rng.choices('ab é,;"\r\n', k=rng.randrange(5))) for _ in range(600)]
     rows = [["x", "a", "b"], *(["1", *texts[at : at + 2]] for at in range(0, 600, 2))]
@@ -391,8 +391,8 @@ def test_json_objects_keep_their_text(run):
     ]
 
 
-def test_keys_and_types_that_first_appear_late(run, monkeypatch):
-    monkeypatch.setattr(json_lines, "_BATCH", 64)
+def test_keys_and_types_that_first_appear_late(run, inject):
+    inject(overrides={json_lines.BATCH: 64})
     lines = [{"v": f"a{i}", "n": i} for i in range(500)] + [{"n": 0.5, "v": 1, "v2": 'x":"'}]
     content = "\n".join(map(json.dumps, lines))
     last = run.rows(content, "-c n --eps 0.5", name="in.jsonl")[-1]
@@ -489,17 +489,17 @@ def test_an_output_that_cannot_be(run, output, message):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_input_past_the_limit(run, monkeypatch, pack):
-    monkeypatch.setattr(files, "MAX_BYTES", 100)
+def test_input_past_the_limit(run, inject, pack):
+    inject(overrides={files.MAX_BYTES: 100})
     assert "limit of 100 bytes" in run.error(pack(b"a\n" * 51), "--eps 1")
     assert run.labels(pack(b"a\n" * 50), "--eps 1") == [0] * 49
 
 
-def test_cells_past_the_limit(run, monkeypatch):
+def test_cells_past_the_limit(run, inject):
     content = "\n".join(json.dumps({"x": 1, "in": {f"k{i}": 1}}) for i in range(20_000))
     assert "with 20,002 different keys" in run.error(content, "-c x --eps 1", name="in.jsonl")
     content = run.written(CLEAN, "-c x --eps 1", output="out.pq")
-    monkeypatch.setattr(parquet, "MAX_CELLS", 14)
+    inject(overrides={parquet.MAX_CELLS: 14})
     assert "3 rows of 5 columns" in run.error(content, "-c x --eps 1", name="in.pq")
 
 

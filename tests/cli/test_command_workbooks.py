@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from command import run  # noqa: F401
 
-from gdbscan.cli.job import Job
+from gdbscan.cli.request import Request
 from gdbscan.cli.tables import workbooks
 
 ROWS = [["name", "x"], ["Acmé", 1], ["Acme", 1.5], ["Zed", 9]]
@@ -142,9 +142,9 @@ def test_a_formula_with_no_result(run):
     [("a\nb\nc\n", "3 rows are past"), ("é" * 32_768, "Row 1 of the column 'text'")],
     ids=["rows", "characters"],
 )
-def test_excels_limits_stop_the_run_before_it_starts(run, monkeypatch, content, message):
-    monkeypatch.setattr(workbooks, "MAX_ROWS", 3)
-    monkeypatch.delattr(Job, "call")
+def test_excels_limits_stop_the_run_before_it_starts(run, monkeypatch, inject, content, message):
+    inject(overrides={workbooks.MAX_ROWS: 3})
+    monkeypatch.delattr(Request, "call")
     assert message in run.error(content, "--eps 0", name="in.txt", output="out.xlsx")
     assert not Path("out.xlsx").exists()
 

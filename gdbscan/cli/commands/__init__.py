@@ -1,1 +1,11 @@
-"""One module for each sub-command, with the options that only it has."""
+"""The sub-commands, each with the options that only it has.
+
+To add one, make a `Request` from its options as `choosing.suggest` does, and list it here.
+"""
+
+from gdbscan.cli.commands.choosing import suggest, sweep
+from gdbscan.cli.commands.cluster import cluster
+from gdbscan.cli.commands.plugins import plugins
+from gdbscan.cli.commands.predict import predict
+
+COMMANDS = [cluster, suggest, sweep, predict, plugins]

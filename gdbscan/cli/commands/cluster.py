@@ -1,21 +1,32 @@
-"""`gdbscan cluster`."""
+"""`gdbscan cluster`: run one of the registered methods, and write the rows with their clusters."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from gdbscan.cli.job import Job
-from gdbscan.cli.methods.catalog import METHODS
-from gdbscan.cli.methods.scheduler import connected
-from gdbscan.cli.options.base import NEW_FILE, choice, value
-from gdbscan.cli.options.data import GRAPH, OBJECTS, PLOT, READING, WRITING
-from gdbscan.cli.options.methods import COMMUNITIES, HIERARCHY, JOBS, METHOD, VARIANTS
-from gdbscan.cli.results import columns, models, pictures, summary
+from gdbscan.cli import columns, models, pictures, summary
+from gdbscan.cli.options import (
+    GRAPH,
+    JOBS,
+    METHOD,
+    NEW_FILE,
+    OBJECTS,
+    PLOT,
+    READING,
+    WRITING,
+    choice,
+    value,
+)
+from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files, formats
-from gdbscan.cli.terminal import say
+from gdbscan.cli.terminal import flag_of, say
+from gdbscan.errors import UsageError
+from gdbscan.protocols.command import Option
+from gdbscan.registry import PluginError, registry
 
-_SPREAD = ("dbscan", "optics", "hdbscan", "scan")
 _SCHEDULER = value(
     "--scheduler",
     "ADDRESS",
@@ -25,7 +36,7 @@ _KEEPING = [
     PLOT,
     choice(
         "--plot-kind",
-        ("tree", "reachability", "graph", "points", "sizes"),
+        pictures.KINDS,
         "The picture. By default the first of these that suits the method and the rows.",
     ),
     value("--save", "MODEL", "Keep the clusters for `gdbscan predict` or gd.load.", NEW_FILE),
@@ -45,13 +56,24 @@ Examples:
     gdbscan cluster events.csv --neighborhood 'ball(5, key=[x, y]) & ball(30, key=date)'
   Communities, hubs and outliers of a network:
     gdbscan cluster edges.csv --graph --method scan --similarity 0.5 -o nodes.csv"""
+_BEFORE_METHODS = [*OBJECTS, *METHOD]
+_AFTER_METHODS = [*GRAPH, JOBS, _SCHEDULER, *READING, *WRITING, *_KEEPING]
+_SHARED = [*_BEFORE_METHODS, *_AFTER_METHODS]
+_PREFIX = "of_method_"  # It keeps the values of the methods' options apart from the shared ones.
+
+
+class _WithMethodOptions(click.Command):
+    """A command that also has the options of the methods that are registered when it runs."""
+
+    def get_params(self, context: click.Context) -> list[click.Parameter]:
+        declared = _declared_options()
+        of_methods = [_as_click_option(by_method) for by_method in declared.values()]
+        return [*_BEFORE_METHODS, *of_methods, *super().get_params(context)]
 
 
 @click.command(
-    params=[
-        *(*OBJECTS, *METHOD, *HIERARCHY, *VARIANTS, *GRAPH, *COMMUNITIES),
-        *(JOBS, _SCHEDULER, *READING, *WRITING, *_KEEPING),
-    ],
+    cls=_WithMethodOptions,
+    params=_AFTER_METHODS,
     epilog=_EXAMPLES,
     short_help="Write a file's rows with their clusters.",
     no_args_is_help=True,
@@ -72,34 +94,143 @@ def cluster(
     FILE is CSV, TSV, JSON Lines, Parquet, Excel, FASTA, FASTQ or one string a line, perhaps
     gzipped; - is standard input. Noise is cluster -1.
     """
-    job, output = Job(given, method), files.or_piped(output)
-    METHODS[method].check(method, job.given)
-    if scheduler is not None and method not in _SPREAD:
-        raise click.UsageError(f"--method {method} takes no --scheduler. Leave it out.")
+    typed = {name: given.pop(_PREFIX + name) for name in _declared_options()}
+    typed = {name: text for name, text in typed.items() if text is not None}
+    request = Request(given, method)
+    sent = [] if scheduler is None else ["executor"]
+    _check_options(request, [*request.arguments, *typed, *sent])
+    request.arguments |= _converted(request, typed)
     if plot_kind and not plot:
-        raise click.UsageError("--plot-kind needs a file to draw in. Add --plot FILE.")
+        raise UsageError("--plot-kind needs a file to draw in. Add --plot FILE.")
     if save is not None and files.is_stream(save):
-        raise click.UsageError("--save writes only to a file. Name one, such as firms.gdbscan.")
+        raise UsageError("--save writes only to a file. Name one, such as firms.gdbscan.")
 
-    job.read([output, plot, save], overwrite_input)
-    METHODS[method].check(method, job.given)  # which now has the objects' own options
-    to = formats.output_format(output, to, job.table)
-    kind = pictures.choose(job, plot_kind) if plot else ""
+    output = files.or_piped(output)
+    request.read([output, plot, save], overwrite_input)
+    _check_options(request, [*request.arguments, *sent])  # Reading has added some.
+    to = formats.output_format(output, to, request.table)
+    kind = pictures.choose(request, plot_kind) if plot else ""
     if save:
-        models.prepare(job)
-    with connected(scheduler) as workers:
-        result = job.call(METHODS[method].run, **workers)
-    if workers and "tasks" not in getattr(result, "ordering", result).stats:
+        models.prepare(request)
+
+    with _connected(scheduler) as workers:
+        result = request.call(request.method.run, **workers)
+    search = result.ordering if request.method.picture == "reachability" else result
+    if workers and "tasks" not in search.stats:
         warnings.warn("Nothing here was costly enough to send to the scheduler.", stacklevel=1)
 
-    added = columns.of_result(job.table, job.objects, result)
+    added = columns.of_result(request.table, request.objects, result)
     if plot:
         with pictures.drawing(plot) as ax:
-            pictures.draw(job, result, kind, ax)
+            pictures.draw(request, result, kind, ax)
     if save:
-        models.save(job, result, save)
+        models.save(request, result, save)
     if output is not None:
-        formats.write(job.table, added, output, to)
-    if not job.quiet:
-        lines = [*summary.of_result(job, result, added), *summary.closing(output, plot, save)]
+        formats.write(request.table, added, output, to)
+    if not request.quiet:
+        lines = [*summary.of_result(request, result, added), *summary.closing(output, plot, save)]
         say(*lines, err=files.is_standard_output(output))
+
+
+def _declared_options() -> dict[str, dict[str, Option]]:
+    """For each name of an option, the methods that declare it, and how each does.
+
+    An option that clashes with the command or an earlier method is left out, so that it costs only
+    its own method.
+    """
+    shared = {flag for option in _SHARED for flag in option.opts} | {"--help"}
+    declared: dict[str, dict[str, Option]] = {}
+    for entry in registry.entries("method"):
+        for option in entry.value.options:
+            earlier = declared.get(option.name, {}).values()
+            agrees = all((other.type is bool) == (option.type is bool) for other in earlier)
+            if agrees and option.flag not in shared:
+                declared.setdefault(option.name, {})[entry.name] = option
+    return declared
+
+
+def _as_click_option(by_method: dict[str, Option]) -> click.Option:
+    """One option for all methods that declare it. Its value stays text until one is chosen."""
+    methods_by_help: dict[str, list[str]] = {}
+    for method, option in by_method.items():
+        methods_by_help.setdefault(option.help, []).append(method)
+    help = " ".join(f"For {', '.join(names)}: {text}" for text, names in methods_by_help.items())
+    first = next(iter(by_method.values()))
+    name = _PREFIX + first.name
+    if first.type is bool:
+        negation = first.flag.replace("--", "--no-", 1)
+        return click.Option([f"{first.flag}/{negation}", name], default=None, help=help)
+    metavar = (
+        f"[{'|'.join(first.type)}]" if isinstance(first.type, tuple) else first.name[0].upper()
+    )
+    return click.Option([first.flag, name], metavar=metavar, help=help)
+
+
+def _converted(request: Request, typed: dict[str, Any]) -> dict[str, Any]:
+    """The values of the chosen method's own options, in the types that it declares."""
+    values = {}
+    for option in request.method.options:
+        if option.name in typed:
+            kind: Any = option.type
+            if isinstance(kind, tuple):
+                kind = click.Choice(kind, case_sensitive=False)
+            parameter = click.Option([option.flag], type=kind)
+            values[option.name] = parameter.type.convert(typed[option.name], parameter, None)
+    return values
+
+
+def _check_options(request: Request, given: list[str]) -> None:
+    """Refuse an option that the method does not take, and the lack of one that it needs."""
+    name = request.method_name
+    method = request.method
+    declared = _declared_options()
+    for own in method.options:
+        if name not in declared.get(own.name, {}):
+            raise PluginError(
+                f"The option {own.flag} of the method {name!r} clashes with another of that name. "
+                "Rename it in its plugin."
+            )
+    # The options for text and groups become arguments only when the file is read.
+    chosen = request.choice
+    coming = {"key": chosen.text_key(), "by": chosen.by, "weights": chosen.weight}
+    for option in method.required:
+        if option not in given and not coming.get(option):
+            raise UsageError(f"--method {name} needs {_flags_for(option)}.")
+    for option in given:
+        if option not in method.accepted:
+            methods = registry.entries("method")
+            others = [entry.name for entry in methods if option in entry.value.accepted]
+            advice = f", or use --method {others[0]}" if len(others) == 1 else ""
+            raise UsageError(
+                f"--method {name} takes no {_flags_for(option)}. Leave it out{advice}."
+            )
+
+
+def _flags_for(option: str) -> str:
+    if option == "key":
+        return "--key, --clean, --mask-numbers, --words or --qgrams"
+    return flag_of(option)
+
+
+@contextlib.contextmanager
+def _connected(address: str | None) -> Iterator[dict[str, Any]]:
+    """The arguments that send a call to the workers of a running Dask scheduler, if one is named."""
+    if address is None:
+        yield {}
+        return
+    if not address.strip():
+        raise UsageError("--scheduler needs an address, such as tcp://HOST:8786.")
+    try:
+        from distributed import Client
+    except ImportError:
+        raise click.ClickException("--scheduler needs Dask: pip install 'gdbscan[dask]'.") from None
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise click.ClickException(
+            f"No Dask scheduler answers at {address!r} ({error}). Start one with `dask scheduler`."
+        ) from error
+    with client:
+        if not client.nthreads():
+            warnings.warn("The scheduler has no worker yet. Tasks wait for one.", stacklevel=1)
+        yield {"executor": client}

@@ -1,17 +1,19 @@
-"""`gdbscan plugins`."""
+"""`gdbscan plugins`: a table of everything that is registered."""
 
 import dataclasses
 import inspect
+from typing import Any
 
 import click
 
-from gdbscan.cli.terminal import say
+from gdbscan.cli.calls import parameters_of
+from gdbscan.cli.terminal import flag_of, say
 from gdbscan.registry import KINDS, Entry, registry
 
 
-@click.command(short_help="List the metrics, indexes and predicates.")
+@click.command(short_help="List what the plugins offer.")
 def plugins() -> None:
-    """List the metrics, indexes and predicates, and the plugin that offers each."""
+    """List the metrics, indexes, predicates, keys, methods and readers, and the plugin of each."""
     rows = [("KIND", "NAME", "PLUGIN", "PARAMETERS")]
     for kind in KINDS:
         entries = registry.entries(kind)
@@ -22,12 +24,30 @@ def plugins() -> None:
 
 
 def _parameters(entry: Entry) -> str:
-    """What can be set in `name(...)`, with the defaults that can be typed."""
-    if entry.kind in ("neighborhood", "core"):
-        parameters = inspect.signature(entry.value).parameters.values()
-        return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))[1:-1]
-    if entry.kind == "index" or not dataclasses.is_dataclass(entry.value):
-        return ""
-    values = {f.name: getattr(entry.value, f.name) for f in dataclasses.fields(entry.value)}
+    """What the user can set: the parameters of `name(...)`, a method's flags, a reader's suffixes."""
+    match entry.kind:
+        case "metric":
+            return _defaults(entry.value)
+        case "neighborhood" | "core":
+            return _signature(entry.value)
+        case "key" if isinstance(entry.value, type) and dataclasses.is_dataclass(entry.value):
+            return _signature(entry.value)
+        case "method":
+            return " ".join(map(flag_of, entry.value.accepted))
+        case "reader":
+            return " ".join(entry.value.suffixes)
+    return ""
+
+
+def _signature(make: Any) -> str:
+    """The parameters of a function or class, without their types."""
+    parameters = inspect.signature(make).parameters.values()
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    return str(bare).removeprefix("(").removesuffix(")")
+
+
+def _defaults(measure: Any) -> str:
+    """Those options of a metric whose values can be typed."""
     plain = (int, float, str, tuple, type(None))
-    return ", ".join(f"{name}={v!r}" for name, v in values.items() if isinstance(v, plain))
+    options = parameters_of(measure).items()
+    return ", ".join(f"{name}={value!r}" for name, value in options if isinstance(value, plain))

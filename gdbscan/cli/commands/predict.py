@@ -1,4 +1,4 @@
-"""`gdbscan predict`."""
+"""`gdbscan predict`: read new rows as a model's rows were read, and label them by its clusters."""
 
 import dataclasses
 import re
@@ -8,18 +8,16 @@ import click
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli.objects import rows
-from gdbscan.cli.objects.base import Objects, Types
+from gdbscan.cli import columns, models, summary
+from gdbscan.cli.models import ParseSettings
+from gdbscan.cli.objects import ColumnTypes, Objects, cells, rows
 from gdbscan.cli.objects.comparison import Comparison
-from gdbscan.cli.options.base import only, take, value
-from gdbscan.cli.options.data import OBJECTS, READING, WRITING
-from gdbscan.cli.remedies import in_the_commands_terms
-from gdbscan.cli.results import columns, models, summary
-from gdbscan.cli.results.models import Habits
+from gdbscan.cli.options import OBJECTS, READING, WRITING, only, take, value
 from gdbscan.cli.tables import files, formats
-from gdbscan.cli.tables.table import Reading, Table, unique
-from gdbscan.cli.terminal import count, say
+from gdbscan.cli.tables.table import Table, unique
+from gdbscan.cli.terminal import count, in_the_commands_terms, say
 from gdbscan.data import is_frame
+from gdbscan.protocols.command import Reading
 
 _OWN = [
     click.Argument(["model"], type=click.Path(exists=True, dir_okay=False)),
@@ -62,16 +60,18 @@ def predict(
     output = files.or_piped(output)
     files.check_outputs([output], [file], overwrite_input)
     files.check_outputs([output], [model])
-    result, habits = models.load(model)
+    result, settings = models.load(model)
     if split is not None:
-        habits = dataclasses.replace(habits, choice=dataclasses.replace(habits.choice, split=split))
-    table, objects = _read(file, take(Reading, given), result, habits, list(column))
+        settings = dataclasses.replace(
+            settings, choice=dataclasses.replace(settings.choice, split=split)
+        )
+    table, objects = _read(file, take(Reading, given), result, settings, list(column))
     _allow_gaps(result, objects)
     to = formats.output_format(output, to, table)
 
-    with in_the_commands_terms(table.places[objects.rows]):
+    with in_the_commands_terms(table.row_numbers[objects.rows]):
         labels = result.predict(objects.data, by=objects.by, progress=False if quiet else None)
-    added = columns.of_prediction(table, objects, labels, habits.spellings)
+    added = columns.of_prediction(table, objects, labels, settings.spellings)
     if output is not None:
         formats.write(table, added, output, to)
     if not quiet:
@@ -80,6 +80,7 @@ def predict(
 
 
 def _comparison(result: gd.Clustering, mentioned: list[str]) -> Comparison:
+    """How the model compares rows."""
     recipe = result._recipe
     return Comparison(gd.Ball(0) if recipe is None else recipe.neighborhood, mentioned)
 
@@ -92,50 +93,76 @@ def _allow_gaps(result: gd.Clustering, objects: Objects) -> None:
     gapped = [column.name for frame in frames for column in frame if column.has_nulls()]
     comparison = _comparison(result, [])
     if result._recipe is not None and len(comparison.operands) > 1:
-        near = comparison.around_gaps(gapped, objects.columns)
-        if near is not None:
-            result._recipe = dataclasses.replace(result._recipe, neighborhood=near)
+        guarded = comparison.around_gaps(gapped, objects.columns)
+        if guarded is not None:
+            result._recipe = dataclasses.replace(result._recipe, neighborhood=guarded)
 
 
 def _read(
-    file: str, reading: Reading, result: gd.Clustering, habits: Habits, named: list[str]
+    file: str, reading: Reading, result: gd.Clustering, settings: ParseSettings, named: list[str]
 ) -> tuple[Table, Objects]:
-    choice, headers = habits.choice, habits.headers
-    comparison = _comparison(result, habits.mentioned)
-    types = Types(habits.numeric, habits.times, is_frame(result._data.values), habits.trims_groups)
-    if not headers:  # saved from Python
+    """The new rows, and their objects. `named` is the value of --column."""
+    comparison = _comparison(result, settings.mentioned)
+    types = ColumnTypes(
+        settings.numeric, settings.times, is_frame(result._data.values), settings.trims_groups
+    )
+    if not settings.headers:  # It was saved from Python, and so records no columns.
         table = formats.read(file, reading, named, [])
-        every = table.cells.columns if choice.kind == "records" else []
-        usual = [table.default_column] if table.default_column else every
-        choice = dataclasses.replace(choice, column=named or usual)
+        choice = dataclasses.replace(
+            settings.choice, column=named or _usual_columns(table, settings)
+        )
         return table, rows.gather(table, choice, comparison, types if types.is_frame else None)
 
-    # One column may come as lines of text, unless the first of them has its name.
-    names = [] if habits.is_lines else list(headers.values())
-    words = [*names, *re.findall(r"\w+", " ".join(names))]
-    table = formats.read(file, reading, named + names * (len(names) > 1), words)
-    alone = table.cells.width == len(headers) == 1 and (habits.is_lines or table.format == "lines")
-    own = table.cells.columns if alone and not named else table.select(named)
-    old = choice.column or [name for name in headers if name not in choice.by]
-    if table.default_column and not own and len(old) == 1:
-        own = [table.default_column]
-    if own and len(own) != len(old):
+    old_names = [] if settings.is_lines else list(settings.headers.values())
+    words = [*old_names, *re.findall(r"\w+", " ".join(old_names))]
+    # A single column may come as lines of text, unless the first of them has its name.
+    expected = named + old_names if len(old_names) > 1 else named
+    table = formats.read(file, reading, expected, words)
+    renamed = _under_old_names(table, _matched_columns(table, settings, named))
+    try:
+        return table, rows.gather(renamed, settings.choice, comparison, types)
+    except ValueError as error:
+        # The model has settled the kind, so this command has no --as.
+        raise ValueError(str(error).replace(cells.OR_AS_TEXT, "")) from error
+
+
+def _usual_columns(table: Table, settings: ParseSettings) -> list[str]:
+    """The columns to compare if neither the user nor the model names any."""
+    if table.default_column:
+        return [table.default_column]
+    return table.cells.columns if settings.choice.kind == "records" else []
+
+
+def _matched_columns(table: Table, settings: ParseSettings, named: list[str]) -> dict[str, str]:
+    """For each column that the model needs, the new table's column that stands for it."""
+    headers = settings.headers
+    old = settings.choice.column or [name for name in headers if name not in settings.choice.by]
+    has_no_name = settings.is_lines or table.format == "lines"
+    if named:
+        new = table.select(named)
+    elif has_no_name and table.cells.width == len(headers) == 1:
+        new = table.cells.columns
+    elif table.default_column and len(old) == 1:
+        new = [table.default_column]
+    else:
+        new = []
+    if new and len(new) != len(old):
         raise ValueError(
             f"The clusters were made from {count(len(old), 'column')}, {', '.join(old)}. "
-            f"Name as many with --column, not {len(own)}."
+            f"Name as many with --column, not {len(new)}."
         )
-    found = dict(zip(old, own, strict=False))
+    matched = dict(zip(old, new, strict=False))
     try:
-        found |= {name: table.find(headers[name]) for name in headers if name not in found}
+        return matched | {
+            name: table.find(headers[name]) for name in headers if name not in matched
+        }
     except ValueError as error:
         raise ValueError(f"{error} If they have other names, give those with --column.") from None
 
-    # Under their old names. The other columns stay, since they may show the decimal mark.
-    others = [name for name in table.cells.columns if name not in found.values()]
-    found |= zip(unique(others, list(found)), others, strict=True)
-    cells = pl.DataFrame({name: table.cells[new] for name, new in found.items()})
-    view = dataclasses.replace(table, cells=cells, header=cells.columns)
-    try:
-        return table, rows.gather(view, choice, comparison, types)
-    except ValueError as error:
-        raise ValueError(re.sub(r", or pass --as text .*", ".", str(error))) from error
+
+def _under_old_names(table: Table, matched: dict[str, str]) -> Table:
+    """The table with the model's names. Other columns stay, since they may show the decimal mark."""
+    others = [name for name in table.cells.columns if name not in matched.values()]
+    sources = matched | dict(zip(unique(others, list(matched)), others, strict=True))
+    renamed = pl.DataFrame({name: table.cells[source] for name, source in sources.items()})
+    return dataclasses.replace(table, cells=renamed, header=renamed.columns)

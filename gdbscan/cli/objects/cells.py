@@ -1,4 +1,8 @@
-"""What a column's cells mean: text, numbers or lists. An empty cell is null."""
+"""What a column's cells mean: text, numbers or lists. An empty cell is null.
+
+The functions `looks_...`, `is_...` and `could_...` judge a column, mostly by a sample. The others
+convert all of it, and raise an error that names the first cell that does not fit.
+"""
 
 import json
 from typing import TypeVar
@@ -9,17 +13,20 @@ import polars as pl
 from gdbscan.arrays import Rows
 from gdbscan.checks import brief
 from gdbscan.cli.objects import numerals
-from gdbscan.cli.tables.table import Table
+from gdbscan.cli.tables.table import Table, first_true
 from gdbscan.cli.tables.values import as_text
 
-Cells = TypeVar("Cells", pl.Series, pl.Expr)
+SeriesOrExpr = TypeVar("SeriesOrExpr", pl.Series, pl.Expr)
 
-_REMEDY = "Mend or empty the cell, or pass --as text to compare spellings."
-# Also what was meant as a number or a date, so that it is refused and not compared by spelling.
+OR_AS_TEXT = ", or pass --as text to compare spellings"
+_REMEDY = f"Mend or empty the cell{OR_AS_TEXT}."
+# This also matches what was only meant as a number or a date, such as $5 or 31/01/2024, so that it
+# is refused and not compared by spelling.
 _NUMERIC = (
     r"^[-+−(]?[$€£]?[\d.,\s]*\d\.?(?:[eE][-+]?\d+)?\s?[-)%€]?$"
     r"|^\d{4}[-/]\d\d?[-/]\d\d?(?:[T ][\d:.+Z -]+(?:UTC)?)?$|^\d\d?[-/ ](?:\d\d?|\w{3})[-/ ]\d{4}$"
 )
+# Digits that are no quantity: 007, a version such as 1.2.3, or an IP address.
 _CODE = r"^0\d+$|^\d{1,3}\.\d{1,2}\.\d{1,3}$|^\d{1,3}(?:\.\d{1,3}){3}$"
 _LEADING_ZERO = r"^\s*0\d+\s*$"
 _SHORTEST_HASH = len(str(2**32 - 1))  # In digits: most hashes of 32 bits are as long.
@@ -28,6 +35,7 @@ _LONGEST_CARRY = 4  # Counting from 9998 to 10000 changes many digits and few bi
 
 
 def text(cells: pl.Series) -> pl.Series:
+    """Each cell as a string, without differences that nobody can see."""
     if cells.dtype.is_nested():
         raise ValueError(
             f"The column {cells.name!r} holds lists or objects, not single values. Name another."
@@ -51,7 +59,7 @@ def looks_numeric(cells: pl.Series) -> bool:
     sample = _sample(cells)
     if sample.str.contains(_CODE).any() or not _mostly(sample, _NUMERIC):
         return False
-    if cells.str.contains(_LEADING_ZERO).any():  # which a sample may miss
+    if cells.str.contains(_LEADING_ZERO).any():  # The sample may have missed it.
         return False
     is_long = sample.str.contains(r"^\d{16,}$").any()
     return not is_long or numerals.integers(numerals.plain(cells)) is not None
@@ -111,6 +119,7 @@ def is_typed_as_codes(table: Table, cells: pl.Series) -> bool:
 
 
 def has_fractions(cells: pl.Series) -> bool:
+    """Whether some cell is a number that is not whole."""
     if cells.dtype == pl.String:
         return _sample(cells).str.contains(r"^[-+]?\d*[.,]\d*[1-9]").any()
     return cells.dtype.is_float() and (cells.fill_nan(None) % 1 != 0).any()
@@ -122,10 +131,10 @@ def looks_like_series(cells: pl.Series, bracketed: bool) -> bool:
         return False
     sample = _sample(cells.head(100))
     items = lists(sample, None)
-    several = (items.list.len() > 1) & ~sample.str.contains(
-        "|".join([*numerals.WRITTEN.values(), numerals.ISO_DATE])
-    )
-    several = sample.str.starts_with("[") | (several & (not bracketed))
+    several = sample.str.starts_with("[")
+    if not bracketed:
+        is_single = sample.str.contains("|".join([*numerals.WRITTEN.values(), numerals.ISO_DATE]))
+        several |= (items.list.len() > 1) & ~is_single
     return several.sum() * 2 > len(sample) and looks_numeric(items.explode())
 
 
@@ -144,6 +153,7 @@ def quantities(
         wrong = values.is_infinite()
     else:
         cells = cells if cells.dtype == pl.String else text(cells)
+        # A plain cast is quick, and serves unless it fails or the decimal mark is in doubt.
         values = cells.cast(pl.Float64, strict=False)
         plain = cells
         if values.null_count() > cells.null_count() or not values.is_finite().all():
@@ -152,9 +162,10 @@ def quantities(
             values = numerals.parse(table, plain)
         is_read = values.is_finite() if values.dtype.is_float() else values.is_not_null()
         wrong = plain.is_not_null() & ~is_read.fill_null(False)
-    for at in wrong.arg_true().head(1):
+    at = first_true(wrong)
+    if at is not None:
         raise ValueError(
-            f"{brief(cells[at])} in row {table.places[at if rows is None else rows[at]]} of the "
+            f"{brief(cells[at])} in row {table.row_numbers[at if rows is None else rows[at]]} of the "
             f"column {cells.name!r} is not a finite number or a date such as 2024-01-31. " + remedy
         )
     if values.dtype.is_float() and not cells.dtype.is_float() and (values.abs() >= 2**53).any():
@@ -171,6 +182,7 @@ def numbers(
 
 
 def floats(table: Table, cells: pl.Series, remedy: str = _REMEDY) -> pl.Series:
+    """`numbers` as floats, for weights and lengths."""
     return numbers(table, cells, remedy=remedy).cast(pl.Float64)
 
 
@@ -183,7 +195,7 @@ def hashes(table: Table, cells: pl.Series) -> pl.Series:
     unsigned = written.cast(pl.UInt64, strict=False)
     at = (written.is_not_null() & unsigned.is_null()).arg_true()[0]
     raise ValueError(
-        f"{brief(cells[at])} in row {table.places[at]} of the column {cells.name!r} is not an "
+        f"{brief(cells[at])} in row {table.row_numbers[at]} of the column {cells.name!r} is not an "
         f"integer from 0 to 2^64 - 1. {_REMEDY}"
     )
 
@@ -200,6 +212,7 @@ def lists(cells: pl.Series, separator: str | None) -> pl.Series:
 
 
 def tokens(lists: pl.Series) -> pl.Series:
+    """Lists of strings, without empty items. An empty list is null."""
     items = _as_seen(pl.element())
     lists = lists.list.eval(items.filter(items != ""))
     return pl.select(pl.when(lists.list.len() > 0).then(lists)).to_series()
@@ -212,10 +225,12 @@ def series(table: Table, lists: pl.Series) -> pl.Series:
     items = numbers(table, lists.explode(empty_as_null=False, keep_nulls=False), rows)
     known = items.is_not_null().to_numpy()
     lengths = np.bincount(rows[known], minlength=len(lists))
-    lengths[rows[1:][known[1:] & ~known[:-1] & (rows[1:] == rows[:-1])]] = 0
+    follows_gap = known[1:] & ~known[:-1] & (rows[1:] == rows[:-1])
+    lengths[rows[1:][follows_gap]] = 0
     kept = known & (lengths[rows] > 0)
     found = pl.DataFrame({"row": rows[kept], "item": items.filter(kept)}).set_sorted("row")
     series = found.group_by("row", maintain_order=True).agg("item")["item"].extend_constant(None, 1)
+    # A row with no items picks the null at the end.
     return series.gather(np.where(lengths, np.cumsum(lengths > 0) - 1, -1)).alias(lists.name)
 
 
@@ -227,14 +242,15 @@ def values(table: Table, cells: pl.Series) -> pl.Series:
 
 
 def alike(column: pl.Series, what: str) -> list[str]:
-    """Groups or nodes that may have been meant as one."""
+    """A note on the first two values that differ only in case or a dot, if there are such."""
     distinct = column.drop_nulls().unique(maintain_order=True).to_frame("value")
     folded = pl.col("value").str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
     groups = distinct.group_by(folded.alias("folded"), maintain_order=True).agg("value")["value"]
-    return [
-        f"{brief(a)} and {brief(b)} in the column {column.name!r} are separate {what}."
-        for a, b, *_ in groups.filter(groups.list.len() > 1).head(1)
-    ]
+    at = first_true(groups.list.len() > 1)
+    if at is None:
+        return []
+    a, b, *_ = groups[at]
+    return [f"{brief(a)} and {brief(b)} in the column {column.name!r} are separate {what}."]
 
 
 def _unrounded(written: pl.Series, rounded: pl.Series) -> pl.Series:
@@ -252,7 +268,7 @@ def _unrounded(written: pl.Series, rounded: pl.Series) -> pl.Series:
 
 
 def _categorical_in_pandas(table: Table) -> list[str]:
-    """Parquet stores categories that are numbers as plain numbers. Only pandas' record tells."""
+    """The columns that pandas' metadata calls categories. Parquet stores them as plain numbers."""
     try:
         columns = json.loads(table.metadata["pandas"])["columns"]
         return [each["field_name"] for each in columns if each["pandas_type"] == "categorical"]
@@ -261,15 +277,17 @@ def _categorical_in_pandas(table: Table) -> list[str]:
 
 
 def _mostly(sample: pl.Series, pattern: str) -> bool:
+    """Whether at least half of the cells match."""
     return sample.str.contains(pattern).sum() * 2 >= max(len(sample), 1)
 
 
-def _as_seen(cells: Cells) -> Cells:
+def _as_seen(cells: SeriesOrExpr) -> SeriesOrExpr:
     """Without differences that nobody can see: outer and no-break spaces, and split accents."""
     plain = cells.cast(pl.String).str.strip_chars().str.replace_all("\xa0", " ", literal=True)
     return plain.str.normalize("NFC")
 
 
 def _sample(cells: pl.Series) -> pl.Series:
+    """Evenly spaced cells that are not empty, in `plain` form."""
     cells = cells.drop_nulls()
     return numerals.plain(cells.gather_every(len(cells) // numerals.SAMPLE + 1)).drop_nulls()

@@ -8,11 +8,12 @@ from typing import Any
 
 import gdbscan as gd
 from gdbscan.arrays import Mask
+from gdbscan.cli.calls import parameters_of
 from gdbscan.cli.objects.gaps import WhereFilled
 from gdbscan.cli.tables.table import fold
+from gdbscan.predicates import neighborhood as predicates
 from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.neighborhood import Neighborhood
-from gdbscan.results import recipe
 
 
 @dataclass(frozen=True)
@@ -23,26 +24,33 @@ class Operand:
 
     @functools.cached_property
     def measure(self) -> gd.Measure | None:
-        metric = getattr(self.predicate, "metric", None)
+        """Its metric, or None if it has none or leaves it to the objects."""
+        metric = parameters_of(self.predicate).get("metric")
         return None if metric is None else as_measure(metric)
 
     @property
+    def takes_metric(self) -> bool:
+        """Whether it has a parameter `metric`, given or not."""
+        return "metric" in parameters_of(self.predicate)
+
+    @property
     def skips_missing(self) -> bool:
+        """Whether its metric compares records by the cells that both have."""
         return self.measure is not None and self.measure.skips_missing
 
     @property
     def key(self) -> list[str]:
         """The columns that it names."""
-        key = getattr(self.predicate, "key", None)
+        key = parameters_of(self.predicate).get("key")
         names = key if isinstance(key, list | tuple) else [key]
         return [name for name in names if isinstance(name, str)]
 
     @property
     def lengths(self) -> str | None:
         """What it takes for the lengths of edges: a column's name, "auto", or None for nothing."""
-        if self.key or not hasattr(self.predicate, "metric"):
+        if self.key or not self.takes_metric:
             return None
-        return "auto" if self.measure is None else getattr(self.measure, "weight", None)
+        return "auto" if self.measure is None else parameters_of(self.measure).get("weight")
 
     def columns(self, compared: Sequence[str]) -> list[str]:
         """What it reads: the columns that it names, or else all that are compared."""
@@ -52,12 +60,14 @@ class Operand:
         """Whether it takes a column as it is, be it of text or of times."""
         if self.skips_missing or isinstance(self.predicate, gd.Same):
             return True
-        is_default = hasattr(self.predicate, "metric") and self.measure is None
+        is_default = self.takes_metric and self.measure is None
         return is_default and len(self.columns(compared)) == 1
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """How the rows will be compared, as far as that bears on how their cells are read."""
+
     neighborhood: Neighborhood
     """That of --neighborhood, or else a ball under --metric."""
     mentioned: Sequence[str] = ()
@@ -67,6 +77,7 @@ class Comparison:
 
     @functools.cached_property
     def operands(self) -> list[Operand]:
+        """The predicates that `&` and `|` combine, from left to right."""
         return self._fold(lambda operand: [operand], operator.add, operator.add)
 
     @property
@@ -76,14 +87,19 @@ class Comparison:
         return next((measure for measure in measures if measure is not None), None)
 
     def readers(self, column: str, compared: Sequence[str]) -> list[Operand]:
+        """The operands that read this column. `compared` are the columns of --column."""
         return [each for each in self.operands if _is_among(column, each.columns(compared))]
 
     def is_categorical(self, column: str) -> bool:
         """Whether a metric's option `categorical` names it."""
-        options = (getattr(operand.measure, "categorical", ()) for operand in self.operands)
-        return any(_is_among(column, [o] if isinstance(o, str) else o) for o in options)
+        for operand in self.operands:
+            names = parameters_of(operand.measure).get("categorical", ())
+            if _is_among(column, [names] if isinstance(names, str) else names):
+                return True
+        return False
 
     def is_counted(self, column: str) -> bool:
+        """Whether the core predicate reads this column."""
         return _is_among(column, self.counted)
 
     def comparable(self, filled: Mapping[str, Mask], compared: Sequence[str]) -> Mask:
@@ -116,7 +132,8 @@ class Comparison:
         return self._fold(guarded, operator.and_, operator.or_)
 
     def _fold(self, of_operand: Callable[[Operand], Any], both: Any, either: Any) -> Any:
-        return recipe.fold(
+        """A value for each operand, combined by `both` at each `&` and by `either` at each `|`."""
+        return predicates.fold(
             self.neighborhood,
             lambda predicate: of_operand(Operand(predicate)),
             functools.partial(functools.reduce, both),

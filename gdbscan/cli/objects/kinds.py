@@ -1,6 +1,7 @@
 """How to read cells when `--as` does not say: by their look, and by what the metric accepts.
 
-A metric is offered only the user's own cells, in each reading that is in question.
+A metric tells by what it declares, and by being bound to the user's own cells in each reading that
+is in question. It never sees made-up objects.
 """
 
 import functools
@@ -11,33 +12,37 @@ from typing import Any
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli.objects import cells
-from gdbscan.cli.objects.base import Choice
+from gdbscan.cli.objects import ObjectChoice, cells
 from gdbscan.cli.tables.table import Table
 
-KINDS = ("text", "numbers", "hashes", "series", "sets", "tokens", "records")
-
-Reader = Callable[[pl.DataFrame, str], Any]
+ReadAs = Callable[[pl.DataFrame, str], Any]
 """Makes objects of one kind from some rows."""
 _Takes = Callable[[str], bool]
+"""Whether the metric is known to accept the cells as objects of this kind."""
 
-_OFFERED = 100  # rows
-_OFFERED_ALONE = 5  # rows, so that one bad cell does not rule a reading out
+_TRIED_TOGETHER = 100  # The first rows, on which a metric is tried.
+_TRIED_ALONE = 5  # These are tried one by one too, so that one bad cell rules no kind out.
 
 
 def guess(
-    table: Table, frame: pl.DataFrame, choice: Choice, measure: gd.Measure | None, read: Reader
+    table: Table,
+    frame: pl.DataFrame,
+    choice: ObjectChoice,
+    measure: gd.Measure | None,
+    read: ReadAs,
 ) -> str:
-    is_silent = measure is None or (isinstance(measure, gd.Metric) and measure.prepare is None)
+    """The kind of object in the compared columns `frame`, under this metric or the default."""
+    # A plain function checks nothing when it is bound, so binding it would tell nothing.
+    is_function = isinstance(measure, gd.Metric) and measure.prepare is None
 
     @functools.cache
     def takes(kind: str) -> bool:
-        return not is_silent and _accepts(measure, frame, kind, read)
+        return measure is not None and not is_function and _accepts(measure, frame, kind, read)
 
-    is_text = choice.key() is not None
+    is_text = choice.text_key() is not None
     first = frame.to_series()
     if choice.split is not None or isinstance(first.dtype, pl.List | pl.Array):
-        return _of_lists(cells.lists(first.head(_OFFERED), choice.split), is_text, takes)
+        return _of_lists(cells.lists(first.head(_TRIED_TOGETHER), choice.split), is_text, takes)
     if measure is not None and measure.skips_missing:
         return "records"
     if is_text:
@@ -48,6 +53,7 @@ def guess(
 
 
 def _of_lists(lists: pl.Series, is_text: bool, takes: _Takes) -> str:
+    """The kind of one column whose cells are lists, or are cut by --split."""
     if takes("sets") and not takes("text"):
         return "sets"
     if not is_text and cells.looks_numeric(lists.explode()):
@@ -56,6 +62,7 @@ def _of_lists(lists: pl.Series, is_text: bool, takes: _Takes) -> str:
 
 
 def _of_column(table: Table, column: pl.Series, has_metric: bool, takes: _Takes) -> str:
+    """The kind of one column of single values."""
     # A metric that takes both text and sets checks nothing, and so tells nothing.
     if takes("text") and not takes("sets"):
         return _text_or_hashes(table, column, takes)
@@ -71,7 +78,7 @@ def _of_column(table: Table, column: pl.Series, has_metric: bool, takes: _Takes)
 
 
 def _text_or_hashes(table: Table, column: pl.Series, takes: _Takes) -> str:
-    """Under a metric for text. Hamming's also counts the bits in which integers differ."""
+    """The kind of a column under a metric for text. Hamming's also compares integers' bits."""
     if not takes("hashes"):
         return "text"
     if cells.is_typed_as_hashes(table, column):
@@ -85,6 +92,7 @@ def _text_or_hashes(table: Table, column: pl.Series, takes: _Takes) -> str:
 
 
 def _of_columns(frame: pl.DataFrame, takes: _Takes) -> str:
+    """The kind of several columns: one point, one joined text, or a record."""
     numeric = [column for column in frame if cells.looks_numeric(column)]
     words = [column for column in frame if cells.looks_like_words(column)]
     usual = "numbers" if numeric and not words else "text"
@@ -102,15 +110,16 @@ def _of_columns(frame: pl.DataFrame, takes: _Takes) -> str:
     return accepted or usual
 
 
-def _accepts(measure: Any, frame: pl.DataFrame, kind: str, read: Reader) -> bool:
-    filled = frame.filter(pl.any_horizontal(pl.all().is_not_null())).head(_OFFERED)
-    for rows in [filled, *filled.head(_OFFERED_ALONE).iter_slices(1)]:
+def _accepts(measure: gd.Measure, frame: pl.DataFrame, kind: str, read: ReadAs) -> bool:
+    """Whether the metric can be bound to some of the user's rows, read as this kind."""
+    filled = frame.filter(pl.any_horizontal(pl.all().is_not_null())).head(_TRIED_TOGETHER)
+    for rows in [filled, *filled.head(_TRIED_ALONE).iter_slices(1)]:
         try:
-            with warnings.catch_warnings(action="ignore"):  # the run itself will give them
+            with warnings.catch_warnings(action="ignore"):  # The run itself will give them.
                 data = gd.Data(read(rows, kind))
                 if data.n:
                     measure.bind(data)
                     return True
-        except Exception:  # a plugin may refuse in any way
+        except Exception:  # A plugin may refuse in any way.
             continue
     return False

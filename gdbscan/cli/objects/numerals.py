@@ -1,4 +1,4 @@
-"""Numbers and dates as people write them."""
+"""Numbers and dates as people write them: with either decimal mark, with NA, and in any zone."""
 
 from typing import Any
 
@@ -7,7 +7,8 @@ import polars as pl
 from gdbscan.checks import brief
 from gdbscan.cli.tables.table import Table
 
-SAMPLE = 1000  # cells, by which a column is judged
+SAMPLE = 1000
+"""A column is judged by this many of its cells."""
 ISO_DATE = r"^\d{4}-\d\d-\d\d"
 # A number under each decimal mark, with or without marks between thousands.
 WRITTEN = {
@@ -21,7 +22,7 @@ _TICKS_A_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def plain(cells: pl.Series) -> pl.Series:
-    """In ASCII's digits and signs, and null for words such as NA."""
+    """These cells in ASCII's digits and signs, with null for words such as NA."""
     if not is_ascii(cells):
         cells = cells.str.normalize("NFKC").str.replace("−", "-", literal=True)
     cells = cells.str.strip_chars()
@@ -29,11 +30,13 @@ def plain(cells: pl.Series) -> pl.Series:
 
 
 def is_ascii(cells: pl.Series) -> bool:
+    """Whether all cells are ASCII, and so need no normalisation."""
     return cells.str.len_bytes().sum() == cells.str.len_chars().sum()
 
 
 def parse(table: Table, cells: pl.Series) -> pl.Series:
     """Floats or times from `plain` cells, and null for each that is none."""
+    # The first cell tells whether the column holds times, truth values or numbers.
     first = cells.drop_nulls().head(1)
     if first.str.contains(ISO_DATE).any():
         return _times(cells)
@@ -46,7 +49,10 @@ def parse(table: Table, cells: pl.Series) -> pl.Series:
 
 
 def _decimal_mark(table: Table, cells: pl.Series) -> str:
-    """1,234 can be read in two ways. Other cells of the column, or of the table, may tell which."""
+    """The decimal mark of a column.
+
+    1,234 can be read in two ways. Other cells of the column, or else of the table, may tell which.
+    """
     doubtful = cells.filter(cells.str.contains("[.,]" if table.separator == ";" else ","))
     if doubtful.is_empty():
         return "."
@@ -56,7 +62,7 @@ def _decimal_mark(table: Table, cells: pl.Series) -> str:
         if len(marks) == 1:
             return marks.pop()
     if not doubtful.str.contains("|".join(WRITTEN.values())).any():
-        return "."  # no number either way
+        return "."  # None of them is a number either way.
     raise ValueError(
         f"The decimal mark of {brief(doubtful[0])} in the column {cells.name!r} is unclear. "
         "Pass --decimal . or --decimal ,"
@@ -64,8 +70,10 @@ def _decimal_mark(table: Table, cells: pl.Series) -> str:
 
 
 def _proven_marks(cells: pl.Series) -> list[str]:
+    """Each decimal mark under which some cell is a number, while under the other it is none."""
     point, comma = (cells.str.contains(WRITTEN[mark]) & cells.str.contains(r"\d") for mark in ".,")
-    return ["."] * (point & ~comma).any() + [","] * (comma & ~point).any()
+    fits_only = {".": point & ~comma, ",": comma & ~point}
+    return [mark for mark, fits in fits_only.items() if fits.any()]
 
 
 def integers(cells: pl.Series) -> pl.Series | None:
@@ -79,7 +87,7 @@ def integers(cells: pl.Series) -> pl.Series | None:
 
 
 def in_utc(times: pl.Series) -> pl.Series:
-    """Dates and times with no zone, or durations. A time of day is the time since midnight."""
+    """Dates and times as instants in UTC with no zone. A time of day becomes a duration."""
     if isinstance(times.dtype, pl.Datetime):
         return times.to_physical().cast(pl.Datetime(times.dtype.time_unit))
     if times.dtype == pl.Time:
@@ -88,19 +96,23 @@ def in_utc(times: pl.Series) -> pl.Series:
 
 
 def days(times: pl.Series) -> pl.Series:
-    """Of times `in_utc`."""
+    """Times that are `in_utc`, as a float number of days since 1970."""
     ticks = times.to_physical()
     in_a_day = _TICKS_A_SECOND[times.dtype.time_unit] * 86_400  # type: ignore[attr-defined]
     return ticks / in_a_day
 
 
 def _times(written: pl.Series) -> pl.Series:
-    """In UTC. Nanoseconds are kept only where they are written, since they span few centuries."""
+    """ISO 8601 dates and times, in UTC.
+
+    The unit is the nanosecond only where some cell needs it, since that type spans few centuries.
+    """
     cells = written
     unit: Any = "ns" if cells.str.contains(r"\.\d{7}").any() else "us"
     found = cells.str.to_datetime("%Y-%m-%d", time_unit=unit, strict=False)
     if found.null_count() > cells.null_count():
         cells = cells.str.replace("UTC", "Z").str.replace(" ", "T").str.replace_all(" ", "")
+    # Each form is tried only while some cells are still unread.
     for form in _TIMES:
         if found.null_count() > cells.null_count():
             times = cells.str.to_datetime(form, time_unit=unit, strict=False)
@@ -110,6 +122,7 @@ def _times(written: pl.Series) -> pl.Series:
 
 
 def _check_zones(times: pl.Series) -> None:
+    """Refuse a column in which only some times have a zone."""
     is_zoned = times.str.contains(r":\d.*[-+ZU]")
     if is_zoned.any() and not is_zoned.all():
         raise ValueError(

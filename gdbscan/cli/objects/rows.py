@@ -8,88 +8,112 @@ import numpy as np
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli.objects import cells, kinds, numerals
-from gdbscan.cli.objects.base import Choice, Objects, Types
+from gdbscan.cli.objects import (
+    ColumnTypes,
+    ObjectChoice,
+    Objects,
+    cells,
+    is_something,
+    kinds,
+    numerals,
+)
 from gdbscan.cli.objects.comparison import Comparison
 from gdbscan.cli.tables.table import Table, fold
 from gdbscan.cli.terminal import count
 
 
 def gather(
-    table: Table, choice: Choice, comparison: Comparison, types: Types | None = None
+    table: Table, choice: ObjectChoice, comparison: Comparison, types: ColumnTypes | None = None
 ) -> Objects:
-    """`types` are those of a saved model's rows. Without them the cells tell."""
-    named = {name: table.find(name) for name in comparison.mentioned}
-    columns = table.select(choice.column) or list(dict.fromkeys(named.values()))
-    if not columns and table.cells.width != 1:
-        raise ValueError(f"Name what to cluster with --column. {table.listing()}")
-    frame = pl.DataFrame([table.cells[name] for name in columns or table.cells.columns])
-    reader = _Reader(table, choice, comparison, frame.columns, types)
-    kind = choice.kind or ("records" if named and not choice.column else None)
-    kind = kind or kinds.guess(table, frame, choice, comparison.measure, reader.objects)
+    """The objects of a table's rows, with the `key`, `by` and `weights` that go with them.
+
+    `types` are those of a saved model's rows. Without them the cells tell.
+    """
+    # The table's column for each name that a predicate mentions.
+    mentioned = {name: table.find(name) for name in comparison.mentioned}
+    frame = _chosen_columns(table, choice, mentioned)
+    reader = _CellReader(table, choice, comparison, frame.columns, types)
+    if choice.kind:
+        kind = choice.kind
+    elif mentioned and not choice.column:
+        kind = "records"
+    else:
+        kind = kinds.guess(table, frame, choice, comparison.measure, reader.objects)
     _check_options(choice, kind, frame)
 
-    own = reader.compared(frame, kind)
+    # Read each column that is compared or mentioned. Records get their key cell by cell.
+    compared = reader.compared(frame, kind)
     key = choice.key_of(kind)
-    are_records = bool(named) or kind == "records"
-    fields = {column.name: _keyed(column, key if are_records else None) for column in own}
-    for name, column in named.items():
+    are_records = bool(mentioned) or kind == "records"
+    fields = {column.name: _keyed(column, key if are_records else None) for column in compared}
+    for name, column in mentioned.items():
         fields[name] = fields[column] if column in fields else reader.field(table.cells[column])
-    has_cell = {name: column.is_not_null().to_numpy() for name, column in fields.items()}
-    filled = comparison.comparable(has_cell, own.columns)
     read_group = cells.groups if types is None or types.trims_groups else cells.text
     by = [read_group(table.cells[name]) for name in table.select(choice.by)]
-    weights = [cells.floats(table, table.cells[table.find(w)]) for w in [choice.weight] if w]
-    for needed in [*by, *weights]:
-        filled = filled & needed.is_not_null().to_numpy()
+    weights = cells.floats(table, table.cells[table.find(choice.weight)]) if choice.weight else None
+
+    # Find the rows that have all the cells that they need.
+    has_cell = {name: column.is_not_null().to_numpy() for name, column in fields.items()}
+    filled = comparison.comparable(has_cell, compared.columns)
+    for needed in [*by, weights]:
+        if needed is not None:
+            filled = filled & needed.is_not_null().to_numpy()
 
     options: dict[str, Any] = {}
     notes = [note for column in by for note in cells.alike(column, "groups")]
     groups = pl.DataFrame(by).filter(filled).to_struct() if by else None
     if groups is not None:
         options["by"] = groups.rank("dense").to_numpy()
-    if weights:
-        options["weights"] = weights[0].filter(filled).to_numpy()
+    if weights is not None:
+        options["weights"] = weights.filter(filled).to_numpy()
     if are_records:
         data = pl.DataFrame({name: column.filter(filled) for name, column in fields.items()})
         gapped = [column.name for column in data if column.has_nulls()]
-        if (neighborhood := comparison.around_gaps(gapped, own.columns)) is not None:
+        neighborhood = comparison.around_gaps(gapped, compared.columns)
+        if neighborhood is not None:
             options["neighborhood"] = neighborhood
-        if key and all(map(_is_quantity, own)):
+        if key and all(map(_is_quantity, compared)):
             notes.append("No compared column holds text, so none was cleaned, masked or cut.")
     else:
-        data = reader.plain(own.filter(filled), kind)
-        options |= {"key": key} if key else {}
-    texts = own.to_series() if kind == "text" else None
-    rows = np.flatnonzero(filled)
+        data = reader.plain(compared.filter(filled), kind)
+        if key:
+            options["key"] = key
     return Objects(
         data,
         options,
-        rows,
-        own.columns,
-        kind,
-        texts,
-        notes,
+        rows=np.flatnonzero(filled),
+        columns=compared.columns,
+        kind=kind,
+        texts=compared.to_series() if kind == "text" else None,
+        notes=notes,
         sources=frame.columns,
         groups=groups,
-        types=Types(
-            {fold(name): _is_quantity(column) for name, column in fields.items()},
-            [fold(name) for name, column in fields.items() if column.dtype.is_temporal()],
-            isinstance(data, pl.DataFrame),
+        types=ColumnTypes(
+            numeric={fold(name): _is_quantity(column) for name, column in fields.items()},
+            times=[fold(name) for name, column in fields.items() if column.dtype.is_temporal()],
+            is_frame=isinstance(data, pl.DataFrame),
         ),
     )
 
 
-class _Reader:
+def _chosen_columns(table: Table, choice: ObjectChoice, mentioned: dict[str, str]) -> pl.DataFrame:
+    """Those of --column, else those that predicates mention, else the table's only one."""
+    columns = table.select(choice.column) or list(dict.fromkeys(mentioned.values()))
+    if not columns and table.cells.width != 1:
+        raise ValueError(f"Name what to cluster with --column. {table.listing()}")
+    return pl.DataFrame([table.cells[name] for name in columns or table.cells.columns])
+
+
+class _CellReader:
     """Makes objects of the cells of the `compared` columns."""
 
     def __init__(
         self,
         table: Table,
-        choice: Choice,
+        choice: ObjectChoice,
         comparison: Comparison,
         compared: list[str],
-        types: Types | None,
+        types: ColumnTypes | None,
     ) -> None:
         self._table = table
         self._choice = choice
@@ -143,42 +167,41 @@ class _Reader:
             return cells.text(column)
         readers = self._comparison.readers(column.name, self._compared)
         if readers and all(isinstance(reader.predicate, gd.Same) for reader in readers):
-            with contextlib.suppress(ValueError):  # groups may be named by numbers and by words
+            with contextlib.suppress(ValueError):  # Groups may be named by numbers and by words.
                 return self._quantities(column)
             return cells.text(column)
         return self._quantities(column)
 
     def plain(self, frame: pl.DataFrame, kind: str) -> Any:
-        """Objects that are no records."""
+        """The objects of rows that are no records: an array, a frame of numbers, or a list."""
         column = frame.to_series()
         if kind == "numbers" and frame.width > 1:
             measure = self._comparison.measure
             reads_names = measure is not None and measure.reads_names
-            if self._types.is_frame if self._types else reads_names:
+            is_frame = self._types.is_frame if self._types else reads_names
+            if is_frame:
                 return frame
-            if any(dtype.is_integer() for dtype in frame.dtypes):  # which floats would round
+            if any(dtype.is_integer() for dtype in frame.dtypes):  # Floats would round them.
                 return gd.Data(frame).matrix()
             return frame.to_numpy(order="c")
         if kind in ("numbers", "hashes"):
             return column.to_numpy()
-        if kind == "series" and (lengths := column.list.len()).n_unique() == 1:
-            return column.explode().to_numpy().reshape(-1, lengths[0])
+        if kind == "series" and column.list.len().n_unique() == 1:
+            return column.explode().to_numpy().reshape(len(column), -1)
         return column.to_list()
 
     def _quantities(self, column: pl.Series) -> pl.Series:
-        """Times stay times where their predicates take them, and count in days elsewhere."""
+        """Numbers or times. Times stay times where their predicates take them, and else become days."""
         values = cells.quantities(self._table, column)
         if not values.dtype.is_temporal():
             was_time = self._types is not None and fold(column.name) in self._types.times
-            return (
-                values.cast(pl.Int64).cast(pl.Datetime)
-                if was_time and not values.count()
-                else values
-            )
+            if was_time and not values.count():  # Empty cells alone do not show their type.
+                return values.cast(pl.Int64).cast(pl.Datetime)
+            return values
         if self._types:
             return values if fold(column.name) in self._types.times else numerals.days(values)
-        is_in_days = self._takes_any_type(column.name, gd.metric("days"))
-        return values if is_in_days else numerals.days(values)
+        stays_time = self._takes_any_type(column.name, gd.metric("days"))
+        return values if stays_time else numerals.days(values)
 
     def _takes_any_type(self, name: str, measure: gd.Measure | None = None) -> bool:
         """Whether all predicates that read this column take it as it is, or have this metric."""
@@ -188,8 +211,9 @@ class _Reader:
         )
 
 
-def _check_options(choice: Choice, kind: str, frame: pl.DataFrame) -> None:
-    if choice.key() and kind in ("numbers", "hashes", "series"):
+def _check_options(choice: ObjectChoice, kind: str, frame: pl.DataFrame) -> None:
+    """Refuse the options that do not apply to objects of this kind."""
+    if choice.text_key() and kind in ("numbers", "hashes", "series"):
         raise ValueError(
             f"Only text can be cleaned, masked or cut into words, not {kind}. Pass --as text."
         )
@@ -207,9 +231,10 @@ def _is_quantity(column: pl.Series) -> bool:
 
 
 def _keyed(column: pl.Series, key: Callable[[Any], Any] | None) -> pl.Series:
-    """A cell of which the key leaves nothing is empty."""
+    """A column of text with the key applied. A cell of which it leaves nothing is empty."""
     if key is None or _is_quantity(column):
         return column
-    keys = [None if cell is None else key(cell) or None for cell in column.to_list()]
+    keys = [None if cell is None else key(cell) for cell in column.to_list()]
+    keys = [value if is_something(value) else None for value in keys]
     is_text = all(isinstance(value, str | None) for value in keys)
     return pl.Series(column.name, keys, pl.String if is_text else pl.Object)

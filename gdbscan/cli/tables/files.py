@@ -1,24 +1,32 @@
-"""Bytes in and out: standard streams, gzip, and outputs that harm nothing."""
+"""Bytes in and out: standard streams, gzip, encodings, and outputs that overwrite no input."""
 
 import contextlib
 import gzip
 import io
 import itertools
+import json
 import os
 import stat
 import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from gdbscan.cli.terminal import say
+from gdbscan.runtime.policy import Tunable
 from gdbscan.saving import atomic
 
 STREAM = "-"
-MAX_BYTES = 2**31  # the whole table is held in memory, several times over
+MAX_BYTES = Tunable(2**31)
+"""The largest input, once unpacked. The whole table is held in memory, several times over."""
+_PIECE = 1 << 20  # The bytes that are read at once.
+_GZIP_MARK = b"\x1f\x8b"
+# What `json.detect_encoding` answers to a byte-order mark. Its other answers are guesses.
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
+_SWAPPED_NEWLINE = "\u0a00"  # A line break in the wrong byte order. Unicode has no such character.
 
 
 def suffix(path: str) -> str:
@@ -31,64 +39,118 @@ def is_standard_output(path: str | None) -> bool:
 
 
 def is_stream(path: str) -> bool:
+    """Whether this is standard output, a pipe or a device, which cannot be replaced as a file can."""
     return is_standard_output(path) or (os.path.exists(path) and not os.path.isfile(path))
 
 
 def or_piped(output: str | None) -> str | None:
-    """Rows go to standard output by default, unless that is a terminal."""
+    """The output for rows: by default standard output, unless that is a terminal."""
     return STREAM if output is None and not sys.stdout.isatty() else output
 
 
 def read(path: str) -> bytes:
+    """The content of a file or of standard input, unpacked if it is gzipped."""
     if status := _regular(path, sys.stdin):
         _check_size(status.st_size)
     with click.open_file(path, "rb") as file:
         content = _whole(file)
     try:
-        is_packed = content.startswith(b"\x1f\x8b")
+        is_packed = content.startswith(_GZIP_MARK)
         return _whole(gzip.open(io.BytesIO(content))) if is_packed else content
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{path} is a damaged gzip file ({error}). Fetch it again.") from None
 
 
-def check_outputs(paths: list[str | None], sources: list[str], may: bool | None = None) -> None:
+class Decoded(NamedTuple):
+    """The text of a file."""
+
+    text: str
+    needs_mark: bool
+    """Whether its author's programs would misread UTF-8 that has no byte-order mark."""
+
+
+def decode(content: bytes, named: str | None) -> Decoded:
+    """Decode by the byte-order mark, else by the `named` encoding, else as UTF-8."""
+    marked = json.detect_encoding(content[:4])
+    encoding = marked if marked in _MARKED else named or "utf-8"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
+        if marked in _MARKED:
+            raise ValueError(
+                f"Line {line} is not {encoding} text, though the file's byte-order mark says so. "
+                "Save it again as UTF-8."
+            ) from None
+        raise ValueError(
+            f"Line {line} is not {encoding} text. Name the file's --encoding, "
+            "such as cp1252 or utf-16-le, or save it as UTF-8."
+        ) from None
+    if "\0" in text and marked not in _MARKED and named != "utf-8":
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(
+            f"Line {line} has a NUL character, as UTF-16 without a byte-order mark does. Pass "
+            "--encoding utf-16-le or utf-16-be, or --encoding utf-8 if the NULs belong there."
+        )
+    if encoding.startswith("utf-16") and _SWAPPED_NEWLINE in text:
+        raise ValueError(
+            f"The input has the other byte order than {encoding}. "
+            "Pass --encoding utf-16-be or utf-16-le."
+        )
+    return Decoded(text, needs_mark=encoding not in ("utf-8", "ascii"))
+
+
+def check_outputs(
+    paths: list[str | None], sources: list[str], overwrite_input: bool | None = None
+) -> None:
     """Refuse now what would otherwise lose a file, or fail after the work is done.
 
-    `may` is --overwrite-input, if the command has it. It frees only the first path.
+    `overwrite_input` applies only to the first path. It is None if the command has no such option.
     """
+    for position, path in enumerate(paths):
+        if path is not None:
+            _check_not_a_source(path, sources, overwrite_input if position == 0 else None)
     named = [path for path in paths if path is not None]
-    for path, source in itertools.product(named, sources):
-        if suffix(source) in (".xlsx", ".xlsm") and _are_one(path, _regular(source, sys.stdin)):
-            raise ValueError(
-                f"The output is the workbook {source}, which would lose its other sheets, "
-                "formulas and styles. Name another."
-            )
-        if _are_one(path, _regular(source, sys.stdin)) and not (may and path is paths[0]):
-            remedy = ", or pass --overwrite-input" * (may is not None and path is paths[0])
-            raise ValueError(f"The output is the input file {source}. Name another{remedy}.")
     for a, b in itertools.combinations(named, 2):
         if os.path.realpath(a) == os.path.realpath(b) or _are_one(a, _regular(b, sys.stdout)):
             raise ValueError(f"Two outputs would both go to {b}. Name another file for one.")
     for path in itertools.filterfalse(is_stream, named):
         if not os.path.basename(path):
             raise ValueError(f"The output {path!r} has no file name. Give one, such as out.csv.")
-        atomic.check(target := Path(path))
+        target = Path(path)
+        atomic.check(target)
         if not os.access(target if target.exists() else target.resolve().parent, os.W_OK):
             raise ValueError(f"There is no permission to write {path}. Name another output.")
+
+
+def _check_not_a_source(path: str, sources: list[str], overwrite_input: bool | None) -> None:
+    for source in sources:
+        if not _are_one(path, _regular(source, sys.stdin)):
+            continue
+        if suffix(source) in (".xlsx", ".xlsm"):
+            raise ValueError(
+                f"The output is the workbook {source}, which would lose its other sheets, "
+                "formulas and styles. Name another."
+            )
+        if not overwrite_input:
+            remedy = "" if overwrite_input is None else ", or pass --overwrite-input"
+            raise ValueError(f"The output is the input file {source}. Name another{remedy}.")
 
 
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[Any]:
     """A binary file. If it is a regular one, it takes the place of `path` once it is complete."""
     path = STREAM if is_standard_output(path) else path
-    if path == STREAM and sys.stdout.isatty():  # where the cells' control codes would act
-        yield (shown := io.BytesIO())
+    if path == STREAM and sys.stdout.isatty():  # There the cells' control codes would act.
+        shown = io.BytesIO()
+        yield shown
         text = shown.getvalue().decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n")
         say(text.removesuffix("\n"), err=False, kept="\t\n")
         return
-    with click.open_file(path, "wb") if is_stream(path) else atomic.replacing(Path(path)) as file:
+    opened = click.open_file(path, "wb") if is_stream(path) else atomic.replacing(Path(path))
+    with opened as file:
         if path.lower().endswith(".gz"):
-            with gzip.GzipFile("", "wb", 1, file, mtime=0) as packed:
+            with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed:
                 yield packed
         else:
             yield file
@@ -96,22 +158,23 @@ def writing(path: str) -> Iterator[Any]:
 
 
 def _whole(file: Any) -> bytes:
-    """In pieces, since one `read` would reserve the whole limit, and not hear Ctrl-C."""
+    """Read in pieces, since one `read` would reserve the whole limit, and not hear Ctrl-C."""
     content = io.BytesIO()
-    while content.write(file.read(1 << 20)):
+    while content.write(file.read(_PIECE)):
         _check_size(content.tell())
     return content.getvalue()
 
 
 def _check_size(size: int) -> None:
-    if size > MAX_BYTES:
+    if size > MAX_BYTES():
         raise ValueError(
-            f"The input is past the limit of {MAX_BYTES:,} bytes. "
+            f"The input is past the limit of {MAX_BYTES():,} bytes. "
             "Keep only the columns that are needed, or call gdbscan from Python."
         )
 
 
 def _are_one(output: str, other: os.stat_result | None) -> bool:
+    """Whether an output is the file that has this status, under whatever name."""
     written = _regular(output, sys.stdout)
     return bool(written and other and os.path.samestat(written, other))
 

@@ -1,67 +1,98 @@
-"""From a file to a table, and back with more columns."""
+"""Which format a file has, and the built-in readers and writers by name.
+
+The readers enter by the hook `gdbscan_readers`, as those of a plugin do. Beyond what a plugin's
+must, they return a whole `Table`, which knows how to write its rows back unchanged.
+"""
 
 import dataclasses
 import io
 import re
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
 
-from gdbscan.cli.tables import (
-    delimited,
-    encodings,
-    files,
-    json_lines,
-    lines,
-    parquet,
-    sequences,
-    workbooks,
-)
-from gdbscan.cli.tables.table import Reading, Table, fold
+from gdbscan.cli.tables import delimited, files, json_lines, lines, parquet, workbooks
+from gdbscan.cli.tables.table import Table, fold
 from gdbscan.cli.terminal import short
+from gdbscan.protocols.command import Reader, Reading
+from gdbscan.protocols.hooks import hookimpl
+from gdbscan.registry import PluginError, registry
 
-WRITTEN = ("csv", "tsv", "jsonl", "parquet", "xlsx")
-READ = (*WRITTEN, "lines", "fasta", "fastq")
-_SUFFIXES = {
-    **{f".{name}": name for name in WRITTEN},
-    **dict.fromkeys([".json", ".ndjson"], "jsonl"),
-    **dict.fromkeys([".fasta", ".fa", ".fas", ".fna", ".faa", ".ffn"], "fasta"),
-    **dict.fromkeys([".fastq", ".fq"], "fastq"),
-    ".tab": "tsv",
-    ".pq": "parquet",
-    ".xlsm": "xlsx",
+WRITERS: dict[str, Callable[[Table, pl.DataFrame, Any], None]] = {
+    "csv": lambda table, added, file: delimited.write(table, added, "csv", file),
+    "tsv": lambda table, added, file: delimited.write(table, added, "tsv", file),
+    "jsonl": json_lines.write,
+    "parquet": parquet.write,
+    "xlsx": workbooks.write,
 }
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods")
+_TOP_CHARACTERS = 100_000  # These show whether a text has tabs.
+
+
+@hookimpl
+def gdbscan_readers() -> dict[str, Reader]:
+    fasta_suffixes = [".fasta", ".fa", ".fas", ".fna", ".faa", ".ffn"]
+    return {
+        "csv": Reader(delimited.read, [".csv"]),
+        "tsv": Reader(delimited.read, [".tsv", ".tab"]),
+        "jsonl": Reader(json_lines.read, [".jsonl", ".ndjson", ".json"]),
+        "parquet": Reader(
+            parquet.read, [".parquet", ".pq"], binary=True, recognizes=parquet.recognizes
+        ),
+        "xlsx": Reader(
+            workbooks.read, [".xlsx", ".xlsm"], binary=True, recognizes=workbooks.recognizes
+        ),
+        "lines": Reader(lines.read),
+        "fasta": Reader(lines.read_fasta, fasta_suffixes, default_column="sequence"),
+        "fastq": Reader(lines.read_fastq, [".fastq", ".fq"], default_column="sequence"),
+    }
 
 
 def read(path: str, reading: Reading, names: list[str], words: list[str]) -> Table:
-    """The user's `names` of columns, and `words` that may be such, show where the header is."""
-    content = files.read(path)
-    format = reading.format or _named_by(path) or _marked_by(content)
+    """The table in a file, in the format that the user, its name or its content tells.
+
+    `names` are those of the columns that the user has asked for, and `words` may be such names.
+    Both show where the header is.
+    """
+    raw = files.read(path)
+    format = reading.format or _format_by_name(path) or _format_by_content(raw)
+    content: bytes | str = raw
+    needs_mark = False
+    if format is None or not registry.lookup("reader", format).binary:
+        decoded = files.decode(raw, reading.encoding)
+        _check_text(decoded.text, format)
+        format = format or _format_of_text(decoded, reading, names, words)
+        content, needs_mark = decoded
+
+    reader = registry.lookup("reader", format)
     try:
-        if format == "parquet":
-            table = parquet.read(content)
-        elif format == "xlsx":
-            table = workbooks.read(content, reading, names + words)
-        else:
-            table = _read_text(content, format, reading, names, words)
+        found = reader.read(
+            content, dataclasses.replace(reading, format=format, wanted=names + words)
+        )
+        table = _as_table(found, format)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = short(str(error).partition("\n")[0], 120)
         raise ValueError(
             f"{path} cannot be read ({reason}). Fetch it again, or name its --format."
         ) from None
-    return dataclasses.replace(table, decimal=reading.decimal)
+    return dataclasses.replace(
+        table,
+        decimal=reading.decimal,
+        bom=table.bom or needs_mark,
+        default_column=reader.default_column,
+    )
 
 
 def output_format(path: str | None, asked: str | None, table: Table | None) -> str:
     """The format to write. Call this before the run: it refuses a table that would not fit."""
     if path is None:
         return "csv"
-    own = table.format if table and table.format in WRITTEN else "csv"
+    own = table.format if table and table.format in WRITERS else "csv"
     if own == "xlsx" and files.is_stream(path):
         own = "csv"
-    format = asked or _named_by(path) or own
-    if format not in WRITTEN or (not asked and files.suffix(path) == ".xlsm"):
+    format = asked or _format_by_name(path) or own
+    if format not in WRITERS or (not asked and files.suffix(path) == ".xlsm"):
         raise ValueError(f"{path} names a format that is only read. End it in .csv, or pass --to.")
     if table and table.format == "parquet" and format != "parquet":
         parquet.check_convertible(table)
@@ -71,10 +102,11 @@ def output_format(path: str | None, asked: str | None, table: Table | None) -> s
 
 
 def write(table: Table, added: pl.DataFrame, path: str, format: str) -> None:
+    """Write the table's rows with the `added` columns after their own."""
     with files.writing(path) as file:
         sink = _Sink(file)
         try:
-            _write(table, added, format, sink)
+            WRITERS[format](table, added, sink)
         finally:
             if sink.error:
                 raise sink.error
@@ -99,57 +131,54 @@ class _Sink(io.RawIOBase):
             raise
 
 
-def _write(table: Table, added: pl.DataFrame, format: str, file: Any) -> None:
-    if format in delimited.SEPARATORS:
-        delimited.write(table, added, format, file)
-    elif format == "parquet":
-        parquet.write(table, added, file)
-    elif format == "xlsx":
-        workbooks.write(table, added, file)
-    else:
-        json_lines.write(table, added, file)
+def _as_table(found: Any, format: str) -> Table:
+    """What a reader has returned, as a table."""
+    if isinstance(found, Table):
+        return found
+    if not isinstance(found, dict):
+        raise PluginError(f"The reader {format!r} must return a dict from names to lists of cells.")
+    return Table.of(pl.DataFrame(found, strict=False), format)
 
 
-def _named_by(path: str) -> str | None:
-    if files.suffix(path) in _OTHER_WORKBOOKS:
+def _format_by_name(path: str) -> str | None:
+    suffix = files.suffix(path)
+    for entry in registry.entries("reader"):
+        if suffix in map(str.lower, entry.value.suffixes):
+            return entry.name
+    if suffix in _OTHER_WORKBOOKS:
         raise ValueError(f"{path} names a kind of workbook that gdbscan lacks. Use .xlsx or CSV.")
-    return _SUFFIXES.get(files.suffix(path))
+    return None
 
 
-def _marked_by(content: bytes) -> str | None:
-    if content.startswith(parquet.MARK) and content.endswith(parquet.MARK):
-        return "parquet"
-    return "xlsx" if content.startswith(workbooks.MARK) else None
+def _format_by_content(content: bytes) -> str | None:
+    for entry in registry.entries("reader"):
+        if entry.value.recognizes is not None and entry.value.recognizes(content):
+            return entry.name
+    return None
 
 
-def _read_text(
-    content: bytes, format: str | None, reading: Reading, names: list[str], words: list[str]
-) -> Table:
-    text, needs_mark = encodings.decode(content, reading.encoding)
+def _check_text(text: str, format: str | None) -> None:
     if format in ("csv", "tsv", "jsonl") and text.startswith("```"):
         raise ValueError("The input has a Markdown fence around it. Delete the ``` lines.")
     if not text or text.isspace():
         raise ValueError("The input is empty. Check the step that made it.")
-    if not format and (resembled := sequences.resembled_by(text)):
+
+
+def _format_of_text(
+    decoded: files.Decoded, reading: Reading, names: list[str], words: list[str]
+) -> str:
+    """A text whose name does not tell is a table if the user speaks of columns, and else lines."""
+    text = decoded.text
+    if resembled := lines.resembled_by(text):
         raise ValueError(
             f"The input looks like {resembled.upper()}. Pass --format {resembled}, "
             "or --format lines if each line is one string."
         )
-    first_line = re.split("[\r\n]", text[:100_000], maxsplit=1)[0]
-    has_names = set(map(fold, words)) & set(re.findall(r"\w+", fold(first_line)))
-    if not format and (names or reading.separator or has_names):
-        # Excel saves "Unicode text" with tabs, but does not split a .csv at them.
-        delimited_format = "tsv" if needs_mark and "\t" in text[:100_000] else "csv"
-        format = "jsonl" if re.match(r'\s*\{\s*"', text) else delimited_format
-
-    if format in delimited.SEPARATORS:
-        table = delimited.read(text, format, reading, names + words)
-        if text.startswith("\r\n", len(first_line)):
-            table = dataclasses.replace(table, newline="\r\n")
-    elif format == "jsonl":
-        table = json_lines.read(lines.read(text))
-    elif format in ("fasta", "fastq"):
-        table = sequences.read(lines.read(text), format)
-    else:
-        table = lines.read(text)
-    return dataclasses.replace(table, bom=needs_mark)
+    first_words = re.findall(r"\w+", fold(delimited.first_line(text)))
+    has_named_column = not set(first_words).isdisjoint(map(fold, words))
+    if not (names or reading.separator or has_named_column):
+        return "lines"
+    if re.match(r'\s*\{\s*"', text):
+        return "jsonl"
+    # Excel saves "Unicode text" with tabs, but does not split a .csv at them.
+    return "tsv" if decoded.needs_mark and "\t" in text[:_TOP_CHARACTERS] else "csv"

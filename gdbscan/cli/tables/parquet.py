@@ -10,15 +10,25 @@ from gdbscan.checks import brief
 from gdbscan.cli.tables import values
 from gdbscan.cli.tables.table import Table, unique
 from gdbscan.cli.terminal import short
+from gdbscan.protocols.command import Reading
+from gdbscan.runtime.policy import Tunable
 
-MARK = b"PAR1"
-MAX_CELLS = 500_000_000  # since a small file can hold billions of equal ones
-_MAX_DAYS = 90_000_000  # from 1970, near the end of Polars' calendar
+MAX_CELLS = Tunable(500_000_000)
+"""The most cells that are read. A small file can hold billions of equal ones."""
+_MARK = b"PAR1"
+_MAX_DAYS = 90_000_000  # Counted from 1970, this is near the end of Polars' calendar.
 _PER_DAY = {"day": 1, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+# A map from strings to these Arrow types can be written as a JSON object.
 _JSON_VALUES = ("string", "large_string", "int", "uint", "float", "double", "bool")
 
 
-def read(content: bytes) -> Table:
+def recognizes(content: bytes) -> bool:
+    """Whether these bytes start and end as Parquet does."""
+    return content.startswith(_MARK) and content.endswith(_MARK)
+
+
+def read(content: bytes, reading: Reading) -> Table:
+    """The cells in types that Polars knows, with the Arrow table kept for writing back."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -26,7 +36,7 @@ def read(content: bytes) -> Table:
         file = pq.ParquetFile(pa.BufferReader(content))
         _check_size(file.metadata.num_rows, len(file.schema_arrow))
         stored = file.read()
-        stored.validate(full=True)  # Polars trusts what it is given
+        stored.validate(full=True)  # Polars trusts what it is given.
         columns = list(map(_for_polars, stored.columns))
     except (pa.ArrowException, OSError, UnicodeError) as error:
         reason = short(str(error).partition("\n")[0], 120)
@@ -44,6 +54,7 @@ def read(content: bytes) -> Table:
 
 
 def write(table: Table, added: pl.DataFrame, file: Any) -> None:
+    """Write the rows with the added columns. Those of a Parquet file keep their types and metadata."""
     if table.format != "parquet" or table.records is None:
         pl.DataFrame([*table.cells, *added]).write_parquet(file)
         return
@@ -58,7 +69,8 @@ def write(table: Table, added: pl.DataFrame, file: Any) -> None:
 def check_convertible(table: Table) -> None:
     """Refuse the columns that no other format could show."""
     faults = [(column.name, "endless dates") for column in table.cells if _has_far_dates(column)]
-    for field in table.records.schema if table.records is not None else []:
+    fields = [] if table.records is None else table.records.schema
+    for field in fields:
         # Arrow knows this type only once pandas is imported. Its numbers mean nothing alone.
         if "pandas.period" in f"{field.type} {field.metadata}":
             faults.append((field.name, "pandas' periods"))
@@ -71,7 +83,7 @@ def check_convertible(table: Table) -> None:
 
 
 def _has_far_dates(cells: pl.Series) -> bool:
-    """Databases store the date "infinity" as the largest number, which Polars cannot print."""
+    """Whether a date is too large for Polars to print. Databases store "infinity" in that way."""
     if cells.dtype in (pl.Date, pl.Datetime):
         per_day = _PER_DAY[getattr(cells.dtype, "time_unit", "day")]
         return bool((cells.to_physical().cast(pl.Float64).abs() > _MAX_DAYS * per_day).any())
@@ -87,14 +99,15 @@ def _is_known_zone(zone: str) -> bool:
 
 
 def _check_size(height: int, width: int) -> None:
-    if height * width > MAX_CELLS:
+    if height * width > MAX_CELLS():
         raise ValueError(
-            f"{height:,} rows of {width:,} columns are past the limit of {MAX_CELLS:,} cells. "
+            f"{height:,} rows of {width:,} columns are past the limit of {MAX_CELLS():,} cells. "
             "Keep only the columns that are needed, or call gdbscan from Python."
         )
 
 
 def _for_polars(column: Any) -> pl.Series:
+    """An Arrow column as a series. UUIDs become their usual text."""
     if getattr(column.type, "extension_name", None) == "arrow.uuid":
         stored = column.cast(column.type.storage_type).to_pylist()
         return pl.Series([one and str(uuid.UUID(bytes=one)) for one in stored], dtype=pl.String)

@@ -1,6 +1,7 @@
 """A file's rows, as they were written, and how the user names its columns."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,28 +12,22 @@ import polars as pl
 
 from gdbscan.arrays import Array
 from gdbscan.checks import brief
+from gdbscan.cli.terminal import count
 
-
-@dataclass(frozen=True)
-class Reading:
-    """What the user has said of the input."""
-
-    format: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    no_header: bool = False
-    no_quotes: bool = False
+TOP_ROWS = 60
+"""The header is looked for among this many rows, since a title may stand above it."""
+_LISTED = 12  # The columns that an error lists.
 
 
 @dataclass(frozen=True)
 class Table:
+    """The cells of a file, with what is needed to write them back as they were."""
+
     cells: pl.DataFrame
     """Under names that are unique. From a text file, every cell is a string."""
     header: list[str]
     """The names as they were written."""
-    places: Array
+    row_numbers: Array
     """The number of each row as a spreadsheet or an editor shows it."""
     format: str
     notes: list[str] = field(default_factory=list)
@@ -47,12 +42,13 @@ class Table:
     """The rows as their own format writes them back: a CSV's cells, the text of JSON objects, a
     sheet's cells or an Arrow table. None if they are not a file's own rows."""
     metadata: dict[str, str] = field(default_factory=dict)
-    """A Parquet file's."""
+    """The key-value metadata of a Parquet file."""
     default_column: str | None = None
     """What is compared unless the user names a column."""
 
     @classmethod
     def of(cls, cells: pl.DataFrame, format: str) -> "Table":
+        """A table of cells that need no header to be found, with rows numbered from 1."""
         return cls(cells, cells.columns, np.arange(cells.height) + 1, format)
 
     def find(self, name: str) -> str:
@@ -68,7 +64,8 @@ class Table:
 
     def select(self, specs: Iterable[str]) -> list[str]:
         """The columns of these names, lists `a,b` and ranges `a..z`."""
-        columns, found = self.cells.columns, []
+        columns = self.cells.columns
+        found = []
         for spec in specs:
             for part in [spec] if self.has(spec) else spec.split(","):
                 ends = [part] if self.has(part) else part.split("..", 1)
@@ -77,11 +74,14 @@ class Table:
         return list(dict.fromkeys(found))
 
     def has(self, name: str) -> bool:
+        """Whether `find` knows this name."""
         return bool(self._matches(name))
 
     def listing(self) -> str:
-        more = f" and {len(self.header) - 12:,} more" if len(self.header) > 12 else ""
-        return f"The columns are {', '.join(map(brief, self.header[:12]))}{more}."
+        """A sentence that names the columns, for an error."""
+        unlisted = len(self.header) - _LISTED
+        more = f" and {unlisted:,} more" if unlisted > 0 else ""
+        return f"The columns are {', '.join(map(brief, self.header[:_LISTED]))}{more}."
 
     def _matches(self, name: str) -> list[str]:
         pairs = list(zip(self.cells.columns, self.header, strict=True))
@@ -90,18 +90,59 @@ class Table:
 
 
 def fold(name: str) -> str:
+    """A name without the differences of case, outer spaces and Unicode form."""
     return unicodedata.normalize("NFKC", name).casefold().strip()
 
 
 def unique(names: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
     """These names, each with as many `_` after it as it needs to differ from those before."""
-    seen, result = set(map(fold, taken)), []
-    last: dict[str, str] = {}  # from which the next of one name goes on
+    seen = set(map(fold, taken))
+    result = []
+    last: dict[str, str] = {}  # Going on from a name's last form keeps many repeats quick.
     for name in names:
         free = last.get(name, name)
-        while (folded := fold(free)) in seen:
+        while fold(free) in seen:
             free += "_"
-        seen.add(folded)
+        seen.add(fold(free))
         result.append(free)
         last[name] = free
     return result
+
+
+def first_true(mask: pl.Series) -> int | None:
+    """The position of the first cell that is true, such as the first faulty one."""
+    positions = mask.arg_true()
+    return int(positions[0]) if len(positions) else None
+
+
+# What CSV and workbooks share: finding the header, and telling what was left out.
+
+
+def wanted_names(wanted: Sequence[str]) -> set[str]:
+    """The folded names in the user's lists and ranges, except numbers, which data has too."""
+    names = {fold(part) for name in wanted for part in [name, *re.split(r",|\.\.", name)]}
+    return {name for name in names if name.strip("0123456789,.")}
+
+
+def count_named(cells: Iterable[str], names: set[str]) -> int:
+    """How many of the `wanted_names` are among these cells."""
+    return len(names.intersection(map(fold, cells)))
+
+
+def column_names(header: Sequence[str]) -> list[str]:
+    """A unique name for each cell of a header, even for an empty one."""
+    return unique(name or f"column_{at + 1}" for at, name in enumerate(header))
+
+
+def reading_notes(
+    cells: pl.DataFrame, row_numbers: Array, rows_above: int, empty_rows: int
+) -> list[str]:
+    """The summary's lines about rows that were left out, or perhaps should have been."""
+    found = []
+    if rows_above:
+        found.append(f"Left out {count(rows_above, 'row')} above the header.")
+    if empty_rows:
+        found.append(f"Left out {count(empty_rows, 'empty row')}.")
+    if cells.height and fold(str(cells[-1, 0])).rstrip(":") in ("total", "grand total", "sum"):
+        found.append(f"Row {row_numbers[-1]} looks like a row of totals, but was read as data.")
+    return found

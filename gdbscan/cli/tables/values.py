@@ -1,4 +1,4 @@
-"""Typed cells in the formats that lack their types."""
+"""How typed cells, such as bytes, durations and lists, are written in formats that lack the types."""
 
 import polars as pl
 
@@ -8,6 +8,7 @@ def as_text(cells: pl.Series) -> pl.Series:
     cells = for_json(cells)
     if not cells.dtype.is_nested():
         return cells.cast(pl.String)
+    # Polars encodes only structs as JSON, so each cell is wrapped in one, which is then cut away.
     wrapped = cells.alias("_").to_frame().to_struct().struct.json_encode()
     text = wrapped.str.slice(len('{"_":')).str.head(-1)
     return text.set(cells.is_null(), None).alias(cells.name)
@@ -32,7 +33,7 @@ def inner_columns(cells: pl.Series) -> list[pl.Series]:
 
 
 def _is_text(cells: pl.Series) -> bool:
-    """Some writers of Parquet do not declare their strings as such."""
+    """Whether bytes are printable UTF-8. Some writers of Parquet do not declare their strings."""
     try:
         return not cells.cast(pl.String).str.contains(r"[\p{Cc}&&\S]").any()
     except pl.exceptions.PolarsError:
@@ -40,6 +41,7 @@ def _is_text(cells: pl.Series) -> bool:
 
 
 def _lacks_text(kind: object) -> bool:
+    """Whether a type holds bytes or durations at any depth, which Polars cannot write as text."""
     if isinstance(kind, pl.List | pl.Array):
         return _lacks_text(kind.inner)
     if isinstance(kind, pl.Struct):
@@ -48,6 +50,7 @@ def _lacks_text(kind: object) -> bool:
 
 
 def _with_text(cells: pl.Expr, kind: object) -> pl.Expr:
+    """These cells with hexadecimal digits for bytes and ISO 8601 for durations, at any depth."""
     if isinstance(kind, pl.Binary):
         return cells.bin.encode("hex")
     if isinstance(kind, pl.Duration):

@@ -15,51 +15,72 @@ import numpy as np
 import polars as pl
 
 from gdbscan.checks import brief
-from gdbscan.cli.tables import headers, values
-from gdbscan.cli.tables.table import Reading, Table
+from gdbscan.cli.tables import values
+from gdbscan.cli.tables.table import (
+    TOP_ROWS,
+    Table,
+    column_names,
+    count_named,
+    reading_notes,
+    wanted_names,
+)
 from gdbscan.cli.terminal import short
+from gdbscan.protocols.command import Reading
+from gdbscan.runtime.policy import Tunable
 
-MARK = b"PK\x03\x04"
-MAX_ROWS = 1_048_576  # this limit and the next three are Excel's
+# Excel's limits.
+MAX_ROWS = Tunable(1_048_576)
 MAX_COLUMNS = 16_384
 MAX_CHARACTERS = 32_767
 _MAX_DIGITS = 15
+_MAX_PLAIN_DIGITS = 11  # Longer numbers are shown with an exponent, unless they have a format.
+
+# Our limits on what is read.
 MAX_CELLS = 20_000_000
 MAX_UNPACKED = 2**30
-MAX_RATIO = 100  # of unpacked to packed bytes; real workbooks stay below 30
-_SMALL = 2**24  # unpacked bytes, which may have any ratio
+MAX_RATIO = 100  # Of unpacked to packed bytes. Real workbooks stay below 30.
+_SMALL = 2**24  # Up to this many unpacked bytes, any ratio is allowed.
+
+_ZIP_MARK = b"PK\x03\x04"
+_ESCAPE_LENGTH = len("_x001B_")
 _PLAIN_NUMBER = r"^(?:0|-?[1-9]\d*|-?(?:0|[1-9]\d*)\.(?:0|\d*[1-9]))$"
 # XML lacks most control codes, so a workbook holds them as _x001B_, and such a text's _ likewise.
 _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 
-Row = Sequence[Any]
-"""Of openpyxl's cells."""
+SheetRow = Sequence[Any]
+"""A row of openpyxl's cells."""
 
 
 class _Refusal(ValueError):
     """Our own message, as opposed to the library's errors."""
 
 
-def read(content: bytes, reading: Reading, wanted: Sequence[str]) -> Table:
+def recognizes(content: bytes) -> bool:
+    """Whether these bytes are a zip archive, as a workbook is."""
+    return content.startswith(_ZIP_MARK)
+
+
+def read(content: bytes, reading: Reading) -> Table:
+    """The rows of one sheet below its header, with the stored results of formulas."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # of styles and charts, which are not read
+        with warnings.catch_warnings(action="ignore"):  # They are about styles and charts.
             _check_packing(content)
             book = _open(content, results=True)
-            sheet = _choose_sheet(book, reading.sheet, wanted)
+            sheet = _choose_sheet(book, reading.sheet, reading.wanted)
             rows = dict(_filled_rows(sheet))
             _check_formulas(content, sheet.title, rows)
     except (_Refusal, MemoryError):
         raise
-    except Exception as error:  # openpyxl has no error of its own for damage
+    except Exception as error:  # openpyxl has no error of its own for damage.
         raise ValueError(
             f"The input cannot be read as a workbook ({short(str(error), 120)}). "
             "Save it again as .xlsx with no password, or name its --format."
         ) from None
-    rows = {place: row for place, row in rows.items() if not all(map(_is_empty, row))}
+    rows = {number: row for number, row in rows.items() if not all(map(_is_empty, row))}
     if not rows:
         raise ValueError(f"The sheet {brief(sheet.title)} is empty. Name another --sheet.")
-    table = _table(rows, reading, wanted)
+    table = _table(rows, reading)
     if len(book.sheetnames) > 1:
         table.notes.insert(0, f"Read the sheet {brief(sheet.title)}.")
     return table
@@ -68,9 +89,10 @@ def read(content: bytes, reading: Reading, wanted: Sequence[str]) -> Table:
 def check(table: Table, added_columns: int = 0) -> None:
     """Refuse what Excel would cut off."""
     remedy = "Write CSV or Parquet instead."
-    if table.cells.height + table.has_header > MAX_ROWS:
+    header_rows = 1 if table.has_header else 0
+    if table.cells.height + header_rows > MAX_ROWS():
         raise ValueError(
-            f"{table.cells.height:,} rows are past Excel's limit of {MAX_ROWS:,} with the header. "
+            f"{table.cells.height:,} rows are past Excel's limit of {MAX_ROWS():,} with the header. "
             + remedy
         )
     if table.cells.width + added_columns > MAX_COLUMNS:
@@ -81,6 +103,7 @@ def check(table: Table, added_columns: int = 0) -> None:
 
 
 def write(table: Table, added: pl.DataFrame, file: Any) -> None:
+    """Write one sheet. The cells of a workbook keep their types and number formats."""
     import openpyxl
 
     check(table, added.width)
@@ -100,12 +123,13 @@ def write(table: Table, added: pl.DataFrame, file: Any) -> None:
     for at, row in enumerate(zip(*columns, strict=True)):
         copies = [_copy(sheet, cell) for cell in table.records[at]] if is_original else []
         sheet.append(copies + [_new_cell(sheet, value) for value in row])
-    book.save(packed := io.BytesIO())
+    packed = io.BytesIO()
+    book.save(packed)
     file.write(packed.getbuffer())
 
 
 def _check_packing(content: bytes) -> None:
-    """`zipfile` unpacks no more than a member declares, so a zip bomb shows here."""
+    """Refuse a zip bomb. `zipfile` unpacks no more than a member declares."""
     size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
     if size > min(MAX_UNPACKED, max(_SMALL, MAX_RATIO * len(content))):
         raise _Refusal(
@@ -115,24 +139,24 @@ def _check_packing(content: bytes) -> None:
 
 
 def _open(content: bytes, results: bool) -> Any:
-    """With either the formulas' stored `results` or their text."""
+    """The workbook, with either the formulas' stored `results` or their text."""
     import openpyxl
 
     file = io.BytesIO(content)
     book = openpyxl.load_workbook(file, read_only=True, data_only=results, keep_links=False)
     for sheet in book.worksheets:
-        sheet.reset_dimensions()  # which some writers state wrongly
+        sheet.reset_dimensions()  # Some writers state them wrongly.
     return book
 
 
 def _choose_sheet(book: Any, name: str | None, wanted: Sequence[str]) -> Any:
-    """The one that is named, or else the only visible one that has the wanted columns."""
+    """The sheet that is named, or else the only visible one that has the wanted columns."""
     sheets = book.worksheets
     if name is None:
-        names = headers.wanted_names(wanted)
+        names = wanted_names(wanted)
         tops = {sheet: _top_texts(sheet) for sheet in sheets if sheet.sheet_state == "visible"}
         filled = [sheet for sheet, top in tops.items() if top]
-        matching = [sheet for sheet in filled if headers.count_named(tops[sheet], names)]
+        matching = [sheet for sheet in filled if count_named(tops[sheet], names)]
         found = matching or filled or sheets[:1]
     else:
         found = [sheet for sheet in sheets if sheet.title.casefold() == name.casefold()]
@@ -144,33 +168,35 @@ def _choose_sheet(book: Any, name: str | None, wanted: Sequence[str]) -> Any:
 
 
 def _top_texts(sheet: Any) -> list[str]:
+    """The cells of a sheet's first rows, among which its header must be."""
     rows = (row for _, row in _filled_rows(sheet) if not all(map(_is_empty, row)))
-    top = itertools.islice(rows, headers.TOP_ROWS)
+    top = itertools.islice(rows, TOP_ROWS)
     return [str(cell.value) for row in top for cell in row if not _is_empty(cell)]
 
 
-def _filled_rows(sheet: Any) -> Iterator[tuple[int, Row]]:
+def _filled_rows(sheet: Any) -> Iterator[tuple[int, SheetRow]]:
     """Each row that has a value or perhaps a formula, with its number."""
     height = width = 0
-    for place, row in enumerate(sheet.iter_rows(), 1):
-        height += bool(row)
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        if row:
+            height += 1
         width = max(width, len(row))
-        if place > MAX_ROWS or height * width > MAX_CELLS:
+        if number > MAX_ROWS() or height * width > MAX_CELLS:
             raise _Refusal(
-                f"The sheet {brief(sheet.title)} is past the limit of {MAX_ROWS:,} rows or "
+                f"The sheet {brief(sheet.title)} is past the limit of {MAX_ROWS():,} rows or "
                 f"{MAX_CELLS:,} cells. Delete what is not needed, or save it as CSV."
             )
         if row:
-            yield place, row
+            yield number, row
 
 
-def _check_formulas(content: bytes, title: str, rows: dict[int, Row]) -> None:
-    """A program that writes formulas may store no results. They would pass for empty cells."""
+def _check_formulas(content: bytes, title: str, rows: dict[int, SheetRow]) -> None:
+    """Refuse a formula that has no stored result, since it would pass for an empty cell."""
     from openpyxl.cell.read_only import EMPTY_CELL
 
     blanks = {
-        (place, cell.column)
-        for place, row in rows.items()
+        (number, cell.column)
+        for number, row in rows.items()
         for cell in row
         if cell.value is None and cell is not EMPTY_CELL and cell.data_type == "n"
     }
@@ -189,46 +215,49 @@ def _is_empty(cell: Any) -> bool:
     return cell.value is None or (isinstance(cell.value, str) and not cell.value.strip())
 
 
-def _table(rows: dict[int, Row], reading: Reading, wanted: Sequence[str]) -> Table:
+def _table(rows: dict[int, SheetRow], reading: Reading) -> Table:
+    """The table of these rows, which are given by number. Empty columns are left out."""
     from openpyxl.cell.read_only import EMPTY_CELL
 
-    top = 0 if reading.no_header else _find_header(rows, wanted)
-    rows = {place: row for place, row in rows.items() if place >= top}
+    # The number of the header's row, or 0 if there is none.
+    top = 0 if reading.no_header else _find_header(rows, reading.wanted)
+    rows = {number: row for number, row in rows.items() if number >= top}
     used = sorted({at for row in rows.values() for at, c in enumerate(row) if not _is_empty(c)})
     rows = {
-        place: [row[at] if at < len(row) else EMPTY_CELL for at in used]
-        for place, row in rows.items()
+        number: [row[at] if at < len(row) else EMPTY_CELL for at in used]
+        for number, row in rows.items()
     }
     names = [str(at + 1) for at in range(len(used))]
     if top:
         names = ["" if _is_empty(cell) else _text(_value(cell)) for cell in rows.pop(top)]
     records = list(rows.values())
     columns = [_column([_value(row[at]) for row in records]) for at in range(len(used))]
-    cells = pl.DataFrame(dict(zip(headers.column_names(names), columns, strict=True)))
-    places = np.array(list(rows), int)
+    cells = pl.DataFrame(dict(zip(column_names(names), columns, strict=True)))
+    row_numbers = np.array(list(rows), int)
     empty = max(rows, default=top) - top - len(rows)
-    notes = headers.notes(cells, places, max(top - 1, 0), empty)
+    notes = reading_notes(cells, row_numbers, max(top - 1, 0), empty)
     return Table(
-        cells, names, places, "xlsx", notes, bom=True, has_header=bool(top), records=records
+        cells, names, row_numbers, "xlsx", notes, bom=True, has_header=bool(top), records=records
     )
 
 
-def _find_header(rows: dict[int, Row], wanted: Sequence[str]) -> int:
+def _find_header(rows: dict[int, SheetRow], wanted: Sequence[str]) -> int:
     """The first row that has the most of the wanted names, and fills most of the table's width."""
-    names = headers.wanted_names(wanted)
+    names = wanted_names(wanted)
     texts = {
-        place: [str(cell.value) for cell in rows[place] if not _is_empty(cell)]
-        for place in list(rows)[: headers.TOP_ROWS]
+        number: [str(cell.value) for cell in rows[number] if not _is_empty(cell)]
+        for number in list(rows)[:TOP_ROWS]
     }
     width = max(map(len, texts.values()))
 
-    def rank(place: int) -> tuple[int, bool]:
-        return headers.count_named(texts[place], names), len(texts[place]) * 2 > width
+    def rank(number: int) -> tuple[int, bool]:
+        return count_named(texts[number], names), len(texts[number]) * 2 > width
 
     return max(texts, key=rank)
 
 
 def _value(cell: Any) -> Any:
+    """A cell's value as the user sees it."""
     value = cell.value
     if isinstance(value, str):
         return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value) or None
@@ -239,7 +268,7 @@ def _value(cell: Any) -> Any:
 
 
 def _column(cells: list[Any]) -> pl.Series:
-    """Of the cells' type if they have one, and else of text, as if from a CSV."""
+    """A column of the cells' type if they share one, and else of text, as if from a CSV."""
     kinds = set(map(type, cells)) - {type(None)}
     largest = max((abs(cell) for cell in cells if type(cell) is int), default=0)
     if kinds == {int, float} and largest <= 2**53:
@@ -252,9 +281,10 @@ def _column(cells: list[Any]) -> pl.Series:
     # Beside the text 1,5 the number 1.234 must not pass for a thousand and more.
     has_comma = any(isinstance(cell, str) and "," in cell for cell in cells)
     texts = [None if cell is None else _text(cell) for cell in cells]
-    for at, cell in enumerate(cells if has_comma else []):
-        if isinstance(cell, float) and re.search(r"\.\d{3}$", repr(cell)):
-            texts[at] = f"{cell!r}0"
+    if has_comma:
+        for at, cell in enumerate(cells):
+            if isinstance(cell, float) and re.search(r"\.\d{3}$", repr(cell)):
+                texts[at] = f"{cell!r}0"
     return pl.Series(texts, dtype=pl.String)
 
 
@@ -264,15 +294,16 @@ def _text(value: Any) -> str:
 
 
 def _check_lengths(table: Table, cells: pl.DataFrame) -> None:
+    """Refuse a text that is too long for a cell."""
     for column in cells:
         if column.dtype.is_numeric() or column.dtype.is_temporal():
             continue
         texts = values.as_text(column)
-        for at in (texts.str.len_bytes() > MAX_CHARACTERS // 7).arg_true():
+        for at in (texts.str.len_bytes() > MAX_CHARACTERS // _ESCAPE_LENGTH).arg_true():
             # Excel counts in UTF-16, and openpyxl cuts off after escaping.
             if len(_escape(texts[at]).encode("utf-16-le")) > 2 * MAX_CHARACTERS:
                 raise ValueError(
-                    f"Row {table.places[at]} of the column {brief(column.name)} is past Excel's "
+                    f"Row {table.row_numbers[at]} of the column {brief(column.name)} is past Excel's "
                     f"limit of {MAX_CHARACTERS:,} characters. Write CSV or Parquet instead."
                 )
 
@@ -282,8 +313,8 @@ def _with_numbers(table: Table, cells: pl.Series) -> pl.Series:
     if cells.dtype != pl.String or not cells.str.contains(_PLAIN_NUMBER).all():
         return cells
     has_fractions = cells.str.contains(".", literal=True).any()
-    decimal = table.decimal or ("," if table.separator == ";" else ".")
-    if has_fractions and decimal == ",":  # then 1.234 may be over a thousand
+    has_decimal_comma = table.decimal == "," or (not table.decimal and table.separator == ";")
+    if has_fractions and has_decimal_comma:  # Then 1.234 may be over a thousand.
         return cells
     if (cells.str.count_matches(r"\d") > _MAX_DIGITS).any():
         # Such digits survive only if they are those of a float.
@@ -294,17 +325,17 @@ def _with_numbers(table: Table, cells: pl.Series) -> pl.Series:
 
 
 def _python_values(cells: pl.Series) -> list[Any]:
-    """Text where Excel has no such type, or would change a value."""
+    """The values to write: text where Excel has no such type, or would change a value."""
     kind = cells.dtype
     if kind.is_float():
-        return cells.cast(pl.String).cast(pl.Float64).to_list()  # so a Float32's 0.1 stays 0.1
+        return cells.cast(pl.String).cast(pl.Float64).to_list()  # A Float32's 0.1 stays 0.1.
     if kind.is_numeric() or kind == pl.Boolean or _are_excel_times(cells):
         return cells.to_list()
     return values.as_text(cells).to_list()
 
 
 def _are_excel_times(cells: pl.Series) -> bool:
-    """Excel has no zones, nothing finer than a millisecond, and only the years 1900 to 9999."""
+    """Whether Excel can hold these: no zones, whole milliseconds, and the years 1900 to 9999."""
     kind = cells.dtype
     if kind not in (pl.Date, pl.Datetime, pl.Time) or getattr(kind, "time_zone", None):
         return False
@@ -314,15 +345,16 @@ def _are_excel_times(cells: pl.Series) -> bool:
 
 
 def _new_cell(sheet: Any, value: Any) -> Any:
+    """What openpyxl must be given so that it writes just this value."""
     from openpyxl.cell import WriteOnlyCell
 
     if isinstance(value, float) and math.isfinite(value):
-        cell = WriteOnlyCell(sheet, repr(value))  # openpyxl itself would drop the 17th digit
+        cell = WriteOnlyCell(sheet, repr(value))  # openpyxl itself would drop the 17th digit.
         cell.data_type = "n"
         return cell
     if isinstance(value, int | Decimal):
         digits = len(Decimal(value).as_tuple().digits)
-        if digits <= 11:  # Excel shows longer ones with an exponent, unless they have a format
+        if digits <= _MAX_PLAIN_DIGITS:
             return value
         if digits <= _MAX_DIGITS:
             cell = WriteOnlyCell(sheet, value)
@@ -330,12 +362,13 @@ def _new_cell(sheet: Any, value: Any) -> Any:
             return cell
     if isinstance(value, str | float | int | Decimal):
         cell = WriteOnlyCell(sheet, _escape(str(value)))
-        cell.data_type = "s"  # else =1+1 would be a formula, and #N/A an error
+        cell.data_type = "s"  # Else =1+1 would be a formula, and #N/A an error.
         return cell
     return value
 
 
 def _copy(sheet: Any, old: Any) -> Any:
+    """A cell of the input, with its value, type and number format."""
     from openpyxl.cell import WriteOnlyCell
 
     if old.value is None:

@@ -6,31 +6,39 @@ import numpy as np
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli.job import Job
-from gdbscan.cli.methods.catalog import METHODS
-from gdbscan.cli.objects.base import Objects
+from gdbscan.cli.objects import Objects
+from gdbscan.cli.options import DEFAULT_METHOD
+from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files
 from gdbscan.cli.tables.table import Table
 from gdbscan.cli.terminal import count, short
 
-_SHOWN, _WIDTH = 5, 76
+_SHOWN_CLUSTERS = 5
+_SHOWN_SPELLINGS = 4
+_WIDTH = 76  # The characters for one cluster's spellings.
+NEARLY_ALL = 0.9
+"""A cluster with a larger share of the rows tells little."""
+_FEW_ROWS = 20  # Fewer rows may well be one cluster.
 
 
-def of_result(job: Job, result: gd.Clustering, added: pl.DataFrame) -> Iterator[str]:
-    table, objects = job.table, job.objects
+def of_result(request: Request, result: gd.Clustering, added: pl.DataFrame) -> Iterator[str]:
+    """The summary of `gdbscan cluster`, from the columns that it has `added`."""
+    objects = request.objects
     labels, roles = added.get_columns()[:2]
     sizes = np.bincount(labels.to_numpy() + 1, minlength=1)[1:]
-    left_out = ["hub", "outlier"] if job.method == "scan" else ["noise"]
-    tally = dict.fromkeys(["core", "border", *left_out], 0) | dict(roles.value_counts().iter_rows())
+    tally = dict.fromkeys(["core", "border", *request.method.noise_roles], 0)
+    tally |= dict(roles.value_counts().iter_rows())
     shares = ", ".join(f"{n:,} {role}" for role, n in tally.items())
     row = _unit(objects)
     yield f"{count(len(labels), row)} in {count(len(sizes), 'cluster')}: {shares}."
-    yield from notes(table, objects, "Left as noise")
+    yield from notes(request.table, objects, "Left as noise")
     yield from _renamed(added)
-    yield from _advice(job, result)
+    yield from _advice(request, result)
     if len(sizes):
-        yield from ("", f"  cluster {row + 's':>9}" + "  spellings" * (objects.texts is not None))
-        for label in np.argsort(-sizes, kind="stable")[:_SHOWN].tolist():
+        heading = f"  cluster {row + 's':>9}"
+        yield ""
+        yield heading if objects.texts is None else heading + "  spellings"
+        for label in np.argsort(-sizes, kind="stable")[:_SHOWN_CLUSTERS].tolist():
             yield f"{label:>9} {sizes[label]:>9,}  {_spellings(objects, added, label)}".rstrip()
         yield ""
 
@@ -38,6 +46,7 @@ def of_result(job: Job, result: gd.Clustering, added: pl.DataFrame) -> Iterator[
 def of_prediction(
     table: Table, objects: Objects, added: pl.DataFrame, n_clusters: int
 ) -> Iterator[str]:
+    """The summary of `gdbscan predict`."""
     labels = added.to_series(0)
     joined = labels.filter(labels >= 0)
     yield (
@@ -49,7 +58,7 @@ def of_prediction(
 
 
 def notes(table: Table, objects: Objects, fate: str = "Left out") -> Iterator[str]:
-    """How the file was read."""
+    """How the file was read. `fate` says what became of the rows that have no object."""
     compared = "the lines" if table.format == "lines" else short(", ".join(objects.columns))
     if objects.kind != "nodes":
         yield f"Compared {compared} as {objects.kind}."
@@ -59,36 +68,46 @@ def notes(table: Table, objects: Objects, fate: str = "Left out") -> Iterator[st
 
 
 def closing(output: str | None, *others: str | None) -> list[str]:
-    return ["Pass -o FILE to write the rows."] * (output is None) + written(output, *others)
+    """The last lines: which files were written, or how to get the rows."""
+    hint = ["Pass -o FILE to write the rows."] if output is None else []
+    return hint + written(output, *others)
 
 
 def written(*paths: str | None) -> list[str]:
+    """A line that names those of the outputs that are files."""
     named = [path for path in paths if path not in (None, files.STREAM)]
     return [f"Wrote {', '.join(map(str, named))}."] if named else []
 
 
 def _renamed(added: pl.DataFrame) -> Iterator[str]:
+    """A line for each added column that could not have its usual name."""
     for free in added.columns:
-        if (name := free.rstrip("_")) != free:
+        name = free.rstrip("_")
+        if name != free:
             yield f"The input has a column {name!r}, so the new one is {free!r}."
 
 
-def _advice(job: Job, result: gd.Clustering) -> list[str]:
+def _advice(request: Request, result: gd.Clustering) -> list[str]:
     """What to try if the result tells nothing."""
-    n, row, method = len(job.objects.rows), _unit(job.objects), METHODS[job.method]
+    n = len(request.objects.rows)
+    row = _unit(request.objects)
     if n and not result.n_clusters:
-        fault, remedy = f"No {row} is a core.", method.if_none
-    elif n >= 20 and result.sizes.max() > 0.9 * n:
-        fault, remedy = f"One cluster holds nearly every {row}.", method.if_one
+        fault = f"No {row} is a core."
+        remedy = request.method.if_none
+    elif n >= _FEW_ROWS and result.sizes.max() > NEARLY_ALL * n:
+        fault = f"One cluster holds nearly every {row}."
+        remedy = request.method.if_one
     else:
         return []
-    if "neighborhood" in job.given:
+    if "neighborhood" in request.arguments:
         return [f"{fault} Try a {'narrower' if result.n_clusters else 'wider'} --neighborhood."]
-    if "core" in job.given:
+    if "core" in request.arguments:
         remedy = remedy.replace("smaller --min-samples", "looser --core")
         remedy = remedy.replace("larger --min-samples", "stricter --core")
-    helpers = ["`gdbscan suggest` finds a radius, and `gdbscan sweep` compares several."]
-    return [f"{fault} Try {remedy}.", *helpers * (job.method == "dbscan")]
+    lines = [f"{fault} Try {remedy}."]
+    if request.method_name == DEFAULT_METHOD:
+        lines.append("`gdbscan suggest` finds a radius, and `gdbscan sweep` compares several.")
+    return lines
 
 
 def _unit(objects: Objects) -> str:
@@ -96,14 +115,16 @@ def _unit(objects: Objects) -> str:
 
 
 def _spellings(objects: Objects, added: pl.DataFrame, label: int) -> str:
-    """The canonical one first."""
+    """As many of a cluster's spellings as fit in a line, the canonical one first."""
     if objects.texts is None:
         return ""
     members = added.to_series(0) == label
     canonical = added.to_series(2).filter(members).head(1)
     texts = pl.concat([canonical, objects.texts.filter(members)]).unique(maintain_order=True)
-    shown = [short(text, _WIDTH) for text in texts.head(4)]
+    shown = [short(text, _WIDTH) for text in texts.head(_SHOWN_SPELLINGS)]
     while len(" | ".join(shown)) > _WIDTH:
         shown.pop()
     more = len(texts) - len(shown)
-    return " | ".join(shown + [f"{more:,} more"] * bool(more))
+    if more:
+        shown.append(f"{more:,} more")
+    return " | ".join(shown)

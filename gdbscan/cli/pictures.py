@@ -7,22 +7,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import click
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli.job import Job
 from gdbscan.cli.objects import numerals
+from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files
-from gdbscan.domains.vectors.coordinates import is_longitude_first
+from gdbscan.data.coordinates import is_longitude_first
+from gdbscan.errors import UsageError
 from gdbscan.plot.canvas import Axes
 from gdbscan.plot.clusters import MAX_LAID_OUT
 
-_OWN = {"hdbscan": "tree", "optics": "reachability"}
+KINDS = ("tree", "reachability", "graph", "points", "sizes")
+_NAMING_COLUMNS = 8  # A row that has no text is named by this many of its cells.
 
 
 @contextlib.contextmanager
 def drawing(path: str) -> Iterator[Axes]:
+    """Axes to draw on. The figure is then written to this file, whole or not at all."""
     from matplotlib.figure import Figure
 
     figure = Figure((8, 5.5), dpi=130, layout="constrained")
@@ -30,60 +32,71 @@ def drawing(path: str) -> Iterator[Axes]:
     with files.writing(path) as file, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         figure.savefig(file, format=Path(path).suffix[1:].lower())
-    if any("missing from" in str(warning.message) for warning in caught):  # one for each letter
+    # Matplotlib warns of each letter by itself.
+    if any("missing from" in str(warning.message) for warning in caught):
         warnings.warn(
             "The plot's font lacks some letters. Set another font.family in a matplotlibrc file.",
             stacklevel=1,
         )
 
 
-def choose(job: Job, asked: str | None) -> str:
-    """The first kind that can show this job, unless another was asked for."""
-    objects, kinds = job.objects, [_OWN[job.method]] if job.method in _OWN else []
+def choose(request: Request, asked: str | None) -> str:
+    """The kind of picture that was asked for, or else the first that can show this request."""
+    objects = request.objects
+    kinds = [request.method.picture] if request.method.picture else []
     if objects.kind == "nodes" and len(objects.rows) <= MAX_LAID_OUT:
         kinds.append("graph")
     if objects.kind == "numbers":
         kinds.append("points")
-    if job.method != "subclu":  # whose clusters have no representatives
+    if not request.method.overlaps:  # The bars are named after representatives.
         kinds.append("sizes")
     elif not kinds:
-        raise click.UsageError("--plot draws subclu only from columns of numbers. Leave it out.")
-    if asked not in (None, *kinds):
-        raise click.UsageError(
-            f"--plot-kind {asked} cannot show {len(objects.rows):,} rows of {objects.kind} under "
-            f"--method {job.method}. Use {' or '.join(kinds)}."
+        raise UsageError(
+            f"--plot draws {request.method_name} only from columns of numbers. Leave it out."
         )
-    if (asked or kinds[0]) == "reachability":
-        job.given.setdefault("max_eps", math.inf)  # to show what lies above a cut
-    return asked or kinds[0]
+    if asked not in (None, *kinds):
+        raise UsageError(
+            f"--plot-kind {asked} cannot show {len(objects.rows):,} rows of {objects.kind} under "
+            f"--method {request.method_name}. Use {' or '.join(kinds)}."
+        )
+    kind = asked or kinds[0]
+    if kind == "reachability" and "max_eps" in request.method.accepted:
+        request.arguments.setdefault("max_eps", math.inf)  # The plot shows what lies above a cut.
+    return kind
 
 
-def draw(job: Job, result: Any, kind: str, ax: Axes) -> None:
-    objects = job.objects
+def draw(request: Request, result: Any, kind: str, ax: Axes) -> None:
+    """Draw a result in the kind of picture that `choose` gave."""
+    objects = request.objects
     if kind == "tree":
         gd.plot.condensed_tree(result, ax)
     elif kind == "reachability":
-        gd.plot.reachability(result.ordering, result, ax, eps=job.given.get("eps"))
+        gd.plot.reachability(result.ordering, result, ax, eps=request.arguments.get("eps"))
     elif kind == "graph":
         gd.plot.graph(_named(objects.data, objects.names), result, ax)
     elif kind == "points":
-        gd.plot.points(_coordinates(job), result, ax)
+        gd.plot.points(_coordinates(request), result, ax)
     else:
-        gd.plot.sizes(result, ax, names=_names(job))
+        gd.plot.sizes(result, ax, names=_names(request))
 
 
-def _coordinates(job: Job) -> pl.DataFrame:
-    data, columns = job.objects.data, job.objects.columns
+def _coordinates(request: Request) -> pl.DataFrame:
+    """The points as named columns of numbers."""
+    data = request.objects.data
+    columns = request.objects.columns
     if not isinstance(data, pl.DataFrame):
         data = data.astype(float) if data.dtype == object else data
         data = pl.DataFrame(dict(zip(columns, data.reshape(-1, len(columns)).T, strict=True)))
-    if job.given.get("metric") == gd.metric("haversine") and not is_longitude_first(columns):
-        columns = columns[::-1]  # the longitude goes across
+    if request.arguments.get("metric") == gd.metric("haversine") and not is_longitude_first(
+        columns
+    ):
+        columns = columns[::-1]  # The longitude goes across.
     shown = (data[name] for name in columns)
     return pl.DataFrame([numerals.days(c) if c.dtype.is_temporal() else c for c in shown])
 
 
 def _named(graph: Any, names: Any) -> Any:
+    """A NetworkX graph whose nodes have the file's names, if the objects are a bare matrix."""
     import networkx
 
     if isinstance(graph, networkx.Graph):
@@ -93,13 +106,14 @@ def _named(graph: Any, names: Any) -> Any:
     return named
 
 
-def _names(job: Job) -> Any:
+def _names(request: Request) -> Any:
     """Each object as the file spells it."""
-    objects = job.objects
+    objects = request.objects
     if objects.names is not None:
         return objects.names
     if objects.texts is not None:
         return objects.texts.gather(objects.rows)
-    shown = [name for name in objects.columns if name in job.table.cells]
-    rows = job.table.cells[objects.rows, shown[:8] or job.table.cells.columns[:8]].iter_rows()
+    shown = [name for name in objects.columns if name in request.table.cells]
+    shown = shown or request.table.cells.columns
+    rows = request.table.cells[objects.rows, shown[:_NAMING_COLUMNS]].iter_rows()
     return [", ".join(map(str, row)) for row in rows]

@@ -1,0 +1,92 @@
+"""Registered things by name, written as calls: `ball(100, haversine, key=[lat, lon]) & same(day)`.
+
+The text is parsed and never run. A bare word is a string, and a call inside a call is a metric.
+"""
+
+import ast
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gdbscan as gd
+
+_CONSTANTS = {"true": True, "false": False, "inf": float("inf")}
+_SYNTAX = set("(&|=:")  # A text without these is only a name, which may have hyphens.
+
+Maker = Callable[..., Any]
+"""Makes a registered thing from its name and parameters, as `gd.metric` does."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call as the user typed it, and the object that it makes."""
+
+    value: Any
+    words: list[str]
+    """The strings among the arguments, some of which may name columns."""
+    text: str
+
+
+def parse_call(text: str, make: Maker) -> Call:
+    """Read a name, a call, or calls that `&` and `|` combine."""
+    if _SYNTAX.isdisjoint(text):
+        return Call(make(text.strip()), [], text)
+    parser = _CallParser()
+    try:
+        value = parser.expression(ast.parse(text.strip(), mode="eval").body, make)
+    except SyntaxError:
+        raise ValueError(f"{text!r} is not of the form name or 'name(1, option=2)'.") from None
+    return Call(value, parser.words, text)
+
+
+class _CallParser:
+    """Builds objects from a syntax tree, and collects the strings that it meets."""
+
+    def __init__(self) -> None:
+        self.words: list[str] = []
+
+    def expression(self, node: ast.expr, make: Maker) -> Any:
+        match node:
+            case ast.BinOp(left, ast.BitAnd(), right):
+                return self.expression(left, make) & self.expression(right, make)
+            case ast.BinOp(left, ast.BitOr(), right):
+                return self.expression(left, make) | self.expression(right, make)
+            case ast.Name(name):
+                return make(name)
+        return self._call(node, make)
+
+    def _call(self, node: ast.expr, make: Maker) -> Any:
+        match node:
+            case ast.Call(ast.Name(name), args, keywords):
+                options = {str(key.arg): self._argument(key.value) for key in keywords}
+                return make(name, *map(self._argument, args), **options)
+        raise SyntaxError
+
+    def _argument(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Name(word) if word in _CONSTANTS:
+                return _CONSTANTS[word]
+            case ast.Name(word) | ast.Constant(str(word)):
+                self.words.append(word)
+                return word
+            case ast.List(items):
+                return list(map(self._argument, items))
+            case ast.Tuple(items):
+                return tuple(map(self._argument, items))
+            case ast.Dict(keys, items) if all(keys):
+                names = [self._argument(key) for key in keys if key]
+                return dict(zip(names, map(self._argument, items), strict=True))
+            case ast.Call():
+                return self._call(node, gd.metric)
+        try:
+            return ast.literal_eval(node)
+        except ValueError:
+            raise SyntaxError from None
+
+
+def parameters_of(thing: Any) -> dict[str, Any]:
+    """The parameters of a metric or predicate, which it declares as the fields of a dataclass."""
+    if not dataclasses.is_dataclass(thing) or isinstance(thing, type):
+        return {}
+    return {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}

@@ -1,0 +1,73 @@
+"""The columns that are added to the user's table. A row with no object is noise."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+import gdbscan as gd
+from gdbscan.arrays import Rows
+from gdbscan.cli.objects import Objects
+from gdbscan.cli.tables.table import Table, unique
+from gdbscan.results.base import Column
+
+_TYPES = {int: pl.Int64, float: pl.Float64, str: pl.String}
+
+
+def of_result(table: Table, objects: Objects, result: gd.Clustering) -> pl.DataFrame:
+    """`cluster`, `role`, for text `canonical`, and then the other columns of the result."""
+    own = result.columns(_axis_names(objects))
+    added = {name: _by_row(table, objects, own.pop(name)) for name in ("cluster", "role")}
+    if objects.texts is not None:
+        added["canonical"] = _canonical(spellings(objects, result), added["cluster"], objects.texts)
+    added |= {name: _by_row(table, objects, column) for name, column in own.items()}
+    return _beside(table, added)
+
+
+def of_prediction(
+    table: Table, objects: Objects, labels: Rows, spellings: list[str] | None
+) -> pl.DataFrame:
+    """`cluster`, and for text `canonical`."""
+    added = {"cluster": _by_row(table, objects, Column(labels, int, missing=-1))}
+    if spellings is not None and objects.texts is not None:
+        added["canonical"] = _canonical(spellings, added["cluster"], objects.texts)
+    return _beside(table, added)
+
+
+def spellings(objects: Objects, result: gd.Clustering) -> pl.Series:
+    """The canonical text of each cluster."""
+    assert objects.texts is not None
+    return objects.texts.gather(objects.rows[result.representatives()])
+
+
+def _axis_names(objects: Objects) -> list[str]:
+    """The names of the objects' coordinates. Those of a series are counted from 1."""
+    if objects.kind == "series" and len(objects.data):
+        return [str(axis + 1) for axis in range(len(objects.data[0]))]
+    return objects.columns
+
+
+def _by_row(table: Table, objects: Objects, column: Column) -> pl.Series:
+    """A column of the objects, spread over all rows of the table."""
+    values = np.asarray(column.values)
+    cells = pl.Series(
+        values if values.dtype.kind in "iuf" else values.tolist(), dtype=_TYPES[column.kind]
+    )
+    # A row with no object picks the cell that is appended here.
+    positions = np.full(table.cells.height, len(values))
+    positions[objects.rows] = np.arange(len(values))
+    cells = cells.extend_constant(column.missing, 1).gather(positions)
+    return cells.fill_nan(None) if column.kind is float else cells
+
+
+def _canonical(spellings: Iterable[str], labels: pl.Series, texts: pl.Series) -> pl.Series:
+    """The spelling of each row's cluster. Noise stands for itself."""
+    # Noise has the label -1, which picks the null at the end.
+    by_label = pl.Series(spellings, dtype=pl.String).extend_constant(None, 1)
+    return by_label.gather(labels).fill_null(texts)
+
+
+def _beside(table: Table, added: dict[str, pl.Series]) -> pl.DataFrame:
+    """These columns, under names that the table does not have."""
+    names = unique(added, table.cells.columns)
+    return pl.DataFrame(dict(zip(names, added.values(), strict=True)))

@@ -1,0 +1,228 @@
+"""`gdbscan suggest` and `gdbscan sweep`, which help to choose a radius."""
+
+import decimal
+import sys
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+import polars as pl
+
+import gdbscan as gd
+from gdbscan.choosing.api import MAX_RADII
+from gdbscan.cli import pictures, summary
+from gdbscan.cli.methods import TRY_NARROWER, TRY_WIDER
+from gdbscan.cli.objects import cells
+from gdbscan.cli.options import (
+    JOBS,
+    METHOD,
+    PLOT,
+    READING,
+    WITHOUT_RADIUS,
+    WRITING,
+    choice,
+    flag,
+    number,
+    only,
+    value,
+    without,
+)
+from gdbscan.cli.request import Request
+from gdbscan.cli.tables import files, formats
+from gdbscan.cli.tables.table import Table
+from gdbscan.cli.terminal import count, say
+from gdbscan.errors import UsageError
+
+_STEPS = 20  # The radii in a range, by default.
+_DIGITS = 3  # The significant digits of a suggested radius.
+
+_OF_SUGGEST = [
+    choice(
+        "--duplicates",
+        ("once", "count"),
+        "Count each distinct value once, or every row.  [default: once; with --weight, count]",
+    ),
+    value("--max-eps", "E", "Where the curve stops. It saves time.", number),
+]
+
+
+@click.command(
+    params=[*WITHOUT_RADIUS, *_OF_SUGGEST, PLOT, JOBS, *READING, *only(WRITING, "quiet")],
+    epilog="""\b
+Examples:
+  gdbscan suggest firms.csv -c name --clean --metric normalized_levenshtein --min-samples 2
+  gdbscan suggest points.csv -c x,y --min-samples 10 --plot curve.png""",
+    no_args_is_help=True,
+)
+def suggest(plot: str | None, **given: Any) -> None:
+    """Print a first --eps for FILE: the knee of its k-distance curve.
+
+    Only the number goes to standard output.
+    """
+    request = Request(given)
+    request.read([plot])
+    suggestion = request.call(gd.suggest_eps)
+    if plot:
+        with pictures.drawing(plot) as ax:
+            gd.plot.k_distance(suggestion, ax)
+    # Rounded up, so that what is a core at the knee is one at the printed radius.
+    eps = float(decimal.Context(_DIGITS, decimal.ROUND_UP).create_decimal(repr(suggestion.eps)))
+    things = count(len(suggestion.curve), _counted_unit(request))
+    lines = [
+        *summary.notes(request.table, request.objects),
+        f"The knee is at --eps {eps:g}, where {suggestion.share:.0%} of {things} are cores.",
+        " ".join(["`gdbscan sweep` shows the clusters around it.", *summary.written(plot)]),
+    ]
+    if not request.quiet:
+        say(*lines)
+    say(f"{eps:g}", err=False)
+
+
+def _counted_unit(request: Request) -> str:
+    """What each point of the k-distance curve stands for."""
+    if request.graph_choice.graph:
+        return "node"
+    default = "count" if "weights" in request.arguments else "once"
+    return "row" if request.arguments.get("duplicates", default) == "count" else "distinct value"
+
+
+class _Radii(NamedTuple):
+    """The value of sweep's --eps."""
+
+    values: list[float]
+    is_range: bool
+    """Whether the values are the two ends of a range, and not a list."""
+
+
+def _list_or_range(text: str) -> _Radii:
+    is_range = ".." in text
+    parts = text.split("..", 1) if is_range else text.split(",")
+    return _Radii([number(part.strip()) for part in parts], is_range)
+
+
+_OF_SWEEP = [
+    value(
+        "--eps --radii radii",
+        "LIST",
+        "Radii such as 1,2,4 or 0.05..0.5.  [default: around what `gdbscan suggest` gives]",
+        _list_or_range,
+    ),
+    value(
+        "--steps",
+        "N",
+        "The most radii in a range.  [default: 20]",
+        click.IntRange(2, MAX_RADII),
+    ),
+    value("--truth", "NAME", "A column of known clusters. Adds the scores ari and pair_f."),
+    choice(
+        "--noise",
+        ("singletons", "class"),
+        "For those scores: each noise row stands alone, or all are one.  [default: singletons]",
+    ),
+    flag("--dbcv", "Add a score that needs no truth. Its time is quadratic."),
+    *only(METHOD, "border", "duplicates"),
+]
+
+
+@click.command(
+    params=[
+        *WITHOUT_RADIUS,
+        *_OF_SWEEP,
+        PLOT,
+        JOBS,
+        *READING,
+        *without(WRITING, "overwrite_input"),
+    ],
+    epilog="""\b
+Examples:
+  gdbscan sweep firms.csv -c name --clean --min-samples 2 --eps 0,1,2,3
+  gdbscan sweep firms.csv -c name --clean --metric jaro_winkler --truth entity --plot sweep.png
+  gdbscan sweep points.csv -c x,y --eps 0.1..2 --steps 10 --dbcv -o table.csv""",
+    short_help="Compare the clusters at many radii.",
+    no_args_is_help=True,
+)
+def sweep(
+    radii: _Radii | None,
+    steps: int | None,
+    truth: str | None,
+    plot: str | None,
+    output: str | None,
+    to: str | None,
+    **given: Any,
+) -> None:
+    """Show the clusters, noise and largest cluster of FILE at each of many radii."""
+    if output is None and (to or not sys.stdout.isatty()):
+        output = files.STREAM
+    if steps is not None and radii is not None and not radii.is_range:
+        raise UsageError("--steps is for a range such as --eps 0.1..2. Leave it out.")
+    if given["noise"] is not None and truth is None:
+        raise UsageError("--noise is for the scores against known clusters. Add --truth.")
+    request = Request(given)
+    request.read([output, plot])
+    to = formats.output_format(output, to, None)
+    known = None if truth is None else _truth(request, truth)
+    table = request.call(gd.sweep, radii=_radii(request, radii, steps or _STEPS), truth=known)
+    if plot:
+        with pictures.drawing(plot) as ax:
+            gd.plot.sweep(table, ax)
+    if output is not None:
+        rows = Table.of(pl.DataFrame(table.columns, nan_to_null=True), to)
+        formats.write(rows, pl.DataFrame(), output, to)
+    if not files.is_standard_output(output) and (output is None or not request.quiet):
+        say(*repr(table).split("\n"), err=False)
+    if not request.quiet:
+        lines = [*summary.notes(request.table, request.objects), *_verdict(table)]
+        say(*lines, *summary.written(output, plot), err=files.is_standard_output(output))
+
+
+def _radii(request: Request, radii: _Radii | None, steps: int) -> Any:
+    """The radii of a list, of a range, or else around the suggested one."""
+    if radii is None:
+        return _suggested_radii(request, steps)
+    if not radii.is_range:
+        return radii.values
+    low, high = sorted(radii.values)
+    if isinstance(low, int) and isinstance(high, int) and 2 < high - low < steps:
+        return range(low, high + 1)
+    # Rounding turns 0.30000000000000004 into the 0.3 that the user would type.
+    return [float(f"{eps:.12g}") for eps in np.linspace(low, high, steps)]
+
+
+def _suggested_radii(request: Request, steps: int) -> Any:
+    def suggest_eps(data: Any, **arguments: Any) -> gd.Suggestion:
+        for only_of_sweep in ("border", "dbcv", "duplicates", "noise"):
+            arguments.pop(only_of_sweep, None)
+        return gd.suggest_eps(data, **arguments)
+
+    try:
+        return request.call(suggest_eps).radii(steps)
+    except ValueError as error:
+        # If a sweep fails too, the fault is not the curve's, and --eps would be no remedy.
+        request.call(gd.sweep, radii=[0], dbcv=False)
+        raise ValueError(f"{error} Or give the radii with --eps.") from error
+
+
+def _truth(request: Request, name: str) -> list[Any]:
+    """The known cluster of each object, from the column of --truth. -1 is noise."""
+    if request.graph_choice.graph and request.graph_choice.nodes is None:
+        raise UsageError("With --graph, --truth names a column of a file of --nodes.")
+    labels = cells.groups(request.table.cells[request.table.find(name)]).gather(
+        request.objects.rows
+    )
+    return [-1 if label == "-1" else label for label in labels.to_list()]
+
+
+def _verdict(table: gd.Sweep) -> list[str]:
+    """Lines that name the best radius by each score, or say what to try if no radius is of use."""
+    if not table.n_clusters.any():
+        return [f"No row is a core at any of these radii. Try {TRY_WIDER}."]
+    if table.largest.min() > summary.NEARLY_ALL:
+        return [f"One cluster holds nearly every row at each. Try {TRY_NARROWER}."]
+    lines = []
+    for score in ("ari", "dbcv"):
+        if score in table.columns and not np.isnan(table[score]).all():
+            best = table.best(score)
+            lines.append(f"The best {score.upper()}, {best[score]:.3f}, is at --eps {best.eps:g}.")
+            if best.eps == table.eps[-1]:
+                lines[-1] += " A larger radius may do better still."
+    return lines

@@ -1,1 +1,0 @@
-"""The library's functions as the command calls them. Start at `catalog`."""

@@ -1,0 +1,210 @@
+"""`--save`: a model is a saved result that also records how its file was read.
+
+The record is a `ParseSettings`, kept as plain values in `stats["command"]`. The names of its
+fields are part of the file format.
+"""
+
+import contextlib
+import dataclasses
+import datetime
+import decimal
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import UnionType
+from typing import Any, get_args, get_origin
+
+import numpy as np
+import polars as pl
+
+import gdbscan as gd
+from gdbscan.cli.calls import parse_call
+from gdbscan.cli.columns import spellings
+from gdbscan.cli.objects import KINDS, ObjectChoice
+from gdbscan.cli.request import Request
+from gdbscan.cli.tables.table import fold
+from gdbscan.cli.terminal import in_the_commands_terms
+from gdbscan.data import is_frame
+from gdbscan.errors import UsageError
+from gdbscan.saving import archive
+
+_MAKERS = {"metric": gd.metric, "neighborhood": gd.neighborhood}
+# NumPy's letters for kinds of value.
+_NUMBERS = "iuf"
+_TIMES = "mM"
+
+
+@dataclass(frozen=True)
+class ParseSettings:
+    """How the clustered rows were read, so that new rows can be read in the same way."""
+
+    choice: ObjectChoice
+    """The user's options, with the kind that was used, and with lists and ranges spelt out."""
+    headers: dict[str, str] = field(default_factory=dict)
+    """Each column that is needed, with its name as it was written."""
+    mentioned: list[str] = field(default_factory=list)
+    """The columns that the neighbourhood names."""
+    numeric: dict[str, bool] = field(default_factory=dict)
+    """Whether each field of a record held numbers or times. A few new cells might not tell."""
+    calls: dict[str, str] = field(default_factory=dict)
+    """The text of --metric and --neighborhood."""
+    spellings: list[str] | None = None
+    """The canonical spelling of each cluster."""
+    is_lines: bool = False
+    """Whether the file had one string a line, and so no header."""
+    times: list[str] = field(default_factory=list)
+    """The columns whose times were kept. In the others, times count in days."""
+    trims_groups: bool = False
+    """Whether the group 7.0 was named 7."""
+
+
+def prepare(request: Request) -> None:
+    """Before the run: refuse what no file can hold, and let groups keep their values."""
+    if request.method.overlaps:
+        raise UsageError(
+            f"--save keeps one clustering, and {request.method_name} makes many. Leave it out."
+        )
+    data = request.objects.data
+    if isinstance(data, pl.DataFrame) and pl.Object in data.dtypes:
+        raise UsageError(
+            "--save cannot keep sets or tokens beside columns that a predicate names. "
+            "Use --by and --weight for those columns, or leave out --save."
+        )
+    if request.objects.groups is not None:
+        request.arguments["by"] = request.objects.by
+
+
+def save(request: Request, result: gd.Clustering, path: str) -> None:
+    """Write a result with the record of how its rows were read."""
+    record = dataclasses.asdict(_settings_of_request(request, result))
+    if request.choice.named_key is None:  # Earlier releases can then read the record too.
+        del record["choice"]["named_key"]
+    result.stats = result.stats | {"command": record}
+    result.save(path)
+
+
+def load(path: str) -> tuple[gd.Clustering, ParseSettings]:
+    """The clusters in a file of `--save` or of `save()`, and how to read rows for them."""
+    with in_the_commands_terms(np.empty(0)):
+        result = gd.load(path, **_left_out(path))
+    if not isinstance(result, gd.Clustering):
+        raise ValueError(f"{path} holds no clusters yet. Save one of its cuts or selections.")
+    stored = result.stats.get("command")
+    settings = _settings_of_objects(result) if stored is None else _restored(stored, path)
+    if settings.choice.kind == "nodes":
+        raise ValueError(
+            f"{path} holds a graph's clusters, and the command predicts only rows. Predict in "
+            "Python, or run `gdbscan cluster` again on all edges."
+        )
+    return result, settings
+
+
+def _settings_of_request(request: Request, result: gd.Clustering) -> ParseSettings:
+    table = request.table
+    objects = request.objects
+    if request.graph_choice.graph:
+        return ParseSettings(ObjectChoice([], "nodes", by=[]))
+    mentioned = list(filter(table.has, request.words("neighborhood")))
+    compared = [] if mentioned and not request.choice.column else objects.sources
+    if objects.kind == "records" or any(map(table.has, request.words("core"))):
+        mentioned = mentioned or compared[:1]  # A mention makes each new object a record too.
+    by = table.select(request.choice.by)
+    needed = [
+        *compared,
+        *by,
+        *(name if name in compared else table.find(name) for name in mentioned),
+    ]
+    written = dict(zip(table.cells.columns, table.header, strict=True))
+    canonical = None
+    if objects.texts is not None:
+        canonical = spellings(objects, result).fill_null("").to_list()
+    return ParseSettings(
+        dataclasses.replace(request.choice, column=compared, kind=objects.kind, by=by, weight=None),
+        headers={name: written[name] for name in needed},
+        mentioned=mentioned,
+        numeric=objects.types.numeric,
+        calls={name: call.text for name, call in request.calls.items() if name != "core"},
+        spellings=canonical,
+        is_lines=table.format == "lines",
+        times=objects.types.times,
+        trims_groups=objects.types.trims_groups,
+    )
+
+
+def _restored(stored: Any, path: str) -> ParseSettings:
+    """The record in a file, if each field has its declared type."""
+    with contextlib.suppress(TypeError, KeyError, ValueError):
+        settings = ParseSettings(**stored | {"choice": ObjectChoice(**stored["choice"])})
+        if _fits(settings, ParseSettings) and settings.choice.kind in (*KINDS, "nodes"):
+            return settings
+    raise ValueError(f"{path} has a damaged record of how its rows were read. Save it again.")
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    """Whether what a file holds is of this annotated type."""
+    if dataclasses.is_dataclass(kind):
+        return all(_fits(getattr(value, f.name), f.type) for f in dataclasses.fields(kind))
+    outer = get_origin(kind)
+    inner = get_args(kind)
+    if outer is UnionType:
+        return any(_fits(value, one) for one in inner)
+    if outer is dict:
+        return type(value) is dict and all(_fits(item, inner[1]) for item in value.values())
+    if outer is not None:  # A list or a sequence.
+        return type(value) is list and all(_fits(item, inner[0]) for item in value)
+    return type(value) is kind
+
+
+def _settings_of_objects(result: gd.Clustering) -> ParseSettings:
+    """The settings that a result's objects imply. A file of `save()` has no record of them."""
+    data = result._data
+    if data.are_nodes:
+        return ParseSettings(ObjectChoice(kind="nodes"))
+    if is_frame(data.values):
+        columns = dict(zip(map(fold, map(str, data.names or ())), data.columns(), strict=True))
+        numeric = {name: _type_of(column) in _NUMBERS + _TIMES for name, column in columns.items()}
+        times = [name for name, column in columns.items() if _type_of(column) in _TIMES]
+        return ParseSettings(ObjectChoice(kind="records"), numeric=numeric, times=times)
+    if isinstance(data.values, np.ndarray) and data.values.ndim == 1:
+        return ParseSettings(
+            ObjectChoice(kind="hashes" if data.values.dtype == np.uint64 else "numbers")
+        )
+    if data.n and isinstance(data.values, list) and isinstance(data.values[0], str):
+        return ParseSettings(
+            ObjectChoice(kind="text"), spellings=list(data.boxed[result.representatives()])
+        )
+    return ParseSettings(ObjectChoice())
+
+
+def _type_of(column: gd.Data) -> str:
+    """NumPy's letter for the kind of value in a frame's column."""
+    first = next((cell for cell in column.values if cell is not None), None)
+    if column.is_categorical:
+        return "O"
+    if isinstance(first, datetime.date | datetime.timedelta):
+        return "M"
+    return "f" if isinstance(first, decimal.Decimal) else np.asarray(first).dtype.kind
+
+
+def _left_out(path: str) -> dict[str, Any]:
+    """The functions that `gd.load` asks for, since a file holds no code, made from the record."""
+    try:
+        asks, text, _ = archive.read(Path(path))
+        stored = json.loads(text)["result"]["stats"].get("command") if asks else None
+    except Exception:
+        return {}  # `gd.load` will say what is wrong with it.
+    if not asks:
+        return {}
+    if stored is None:
+        raise ValueError(
+            f"{path} was saved from Python with a {' and a '.join(asks)} of your own, which it "
+            "cannot hold. Load it there, with gd.load."
+        )
+    settings = _restored(stored, path)
+    own = {}
+    if "key" in asks:
+        own["key"] = settings.choice.key_of(str(settings.choice.kind))
+    for name, make in _MAKERS.items():
+        if name in asks and name in settings.calls:
+            own[name] = parse_call(settings.calls[name], make).value
+    return own

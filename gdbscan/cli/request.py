@@ -1,0 +1,101 @@
+"""From a sub-command's options, by way of the input file, to a call of the library."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import gdbscan as gd
+from gdbscan.cli.calls import Call
+from gdbscan.cli.objects import ObjectChoice, Objects, graphs, rows
+from gdbscan.cli.objects.comparison import Comparison
+from gdbscan.cli.options import DEFAULT_METHOD, take
+from gdbscan.cli.tables import files, formats
+from gdbscan.cli.tables.table import Table
+from gdbscan.cli.terminal import in_the_commands_terms
+from gdbscan.errors import UsageError
+from gdbscan.protocols.command import Method, Reading
+from gdbscan.registry import registry
+
+T = TypeVar("T")
+
+
+class Request:
+    """One run of a sub-command that reads objects from a file and hands them to the library.
+
+    Make it from the parsed options, `read` the file, and then `call` any function of the library:
+
+        request = Request(options)
+        request.read([output])
+        result = request.call(gd.dbscan)
+
+    The options of the groups READING, OBJECTS and GRAPH say how to read, and all others that were
+    given become that function's `arguments`.
+    """
+
+    table: Table
+    """The rows that are written back. Like `objects`, it is set by `read`."""
+    objects: Objects
+
+    def __init__(self, options: dict[str, Any], method_name: str = DEFAULT_METHOD) -> None:
+        self.method_name = method_name
+        self.method: Method = registry.lookup("method", method_name)
+        self.file: str = options.pop("file")
+        self.jobs: int = options.pop("jobs")
+        self.quiet: bool = options.pop("quiet")
+        self.reading = take(Reading, options)
+        self.choice = take(ObjectChoice, options)
+        self.graph_choice = take(graphs.GraphChoice, options)
+        self.graph_choice.check(method_name, self.method, self.choice)
+        self.calls = {name: call for name, call in options.items() if isinstance(call, Call)}
+        self.arguments = {name: value for name, value in options.items() if value is not None}
+        self.arguments |= {name: call.value for name, call in self.calls.items()}
+        if "core" in self.arguments and "min_samples" in self.arguments:
+            raise UsageError(
+                "--core takes the place of --min-samples. "
+                "Combine them: --core 'min_points(M) & ...'."
+            )
+
+    def read(self, outputs: list[str | None], overwrite_input: bool | None = None) -> None:
+        """Make `table` and `objects`, unless one of the outputs could not be written."""
+        sources = list(filter(None, [self.file, self.graph_choice.nodes]))
+        files.check_outputs(outputs, sources, overwrite_input)
+        read = self._read_graph if self.graph_choice.graph else self._read_rows
+        self.table, self.objects = read()
+        self.arguments |= self.objects.options
+
+    def call(self, function: Callable[..., T], **more: Any) -> T:
+        """Call a function with the objects and the arguments. Its errors name flags and lines."""
+        running = {"n_jobs": self.jobs, "progress": False if self.quiet else None}
+        with in_the_commands_terms(self.table.row_numbers[self.objects.rows]):
+            return function(self.objects.data, **running | self.arguments | more)
+
+    def words(self, *options: str) -> list[str]:
+        """The strings in the calls of these options, some of which may name columns."""
+        return [word for name in options if name in self.calls for word in self.calls[name].words]
+
+    def _neighborhood(self) -> Any:
+        """The run's neighbourhood, as far as it bears on how cells are read."""
+        metric = self.arguments.get("metric", "euclidean" if self.method.reads_points else None)
+        return self.arguments.get("neighborhood", gd.Ball(0, metric))
+
+    def _read_graph(self) -> tuple[Table, Objects]:
+        use = graphs.GraphUse(
+            self.method_name,
+            self.method.counts_edges,
+            Comparison(self._neighborhood()),
+            self.words(*self.calls) if self.calls else None,
+        )
+        return graphs.gather(self.file, self.reading, self.choice, self.graph_choice, use)
+
+    def _read_rows(self) -> tuple[Table, Objects]:
+        words = self.words("neighborhood", "core")
+        table = formats.read(self.file, self.reading, self.choice.names, words)
+        if table.default_column and not self.choice.column:
+            self.choice = dataclasses.replace(self.choice, column=(table.default_column,))
+        mentioned = list(filter(table.has, words))
+        counted = list(filter(table.has, self.words("core")))
+        comparison = Comparison(self._neighborhood(), mentioned, counted)
+        objects = rows.gather(table, self.choice, comparison)
+        if mentioned and self.choice.column and not any(map(table.has, self.words("neighborhood"))):
+            objects.options["key"] = objects.columns  # Only the core sees the other columns.
+        return table, objects

@@ -1,1 +1,0 @@
-"""What a result becomes: `columns` for the table, a `summary`, `pictures` and saved `models`."""
