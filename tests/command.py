@@ -25,10 +25,10 @@ class Command:
     def __call__(self, line):
         return Done(main(shlex.split(line)), *self._capture.readouterr())
 
-    def cluster(self, content, options, name="in.csv", output="out.csv"):
+    def cluster(self, content, options, name="in.csv", output="out.csv", default="--min-samples 2"):
         """Each test says its radius; two rows make a core unless it says otherwise."""
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-        default = "" if "--core" in options else "--min-samples 2"
+        default = "" if "--core" in options else default
         done = self(f"cluster {name} -o {output} {default} {options}")
         self.summary = done.out
         return done

@@ -53,7 +53,7 @@ def flag_of(argument: str) -> str:
 
 @contextlib.contextmanager
 def in_the_commands_terms(row_numbers: Array) -> Iterator[None]:
-    """Let the library's errors name flags, and rows by the `row_numbers` that they have in the file."""
+    """Let the library's errors name flags, and rows by their `row_numbers` in the file."""
     try:
         yield
     except errors.UsageError:

@@ -62,7 +62,7 @@ class Method:
     reads_points : bool, default False
         Whether it clusters only numbers, so that digits such as 007 are not read as text.
     counts_edges : bool, default False
-        Whether it clusters a graph by its edges alone. It then needs `--graph`, and gets no lengths.
+        Whether it clusters a graph by its edges alone. It needs `--graph`, and gets no lengths.
     overlaps : bool, default False
         Whether a row can be in several clusters. These are not saved, and have no representatives.
     noise_roles : sequence of str, default ("noise",)
@@ -151,7 +151,7 @@ class Reader:
     binary : bool, default False
         Whether `read` gets bytes in place of text.
     recognizes : callable, optional
-        Whether some bytes are certainly of this format. It is asked if the file's name does not tell.
+        Whether some bytes are certainly of this format. It is asked if the name does not tell.
     default_column : str, optional
         What is compared unless the user names a column.
 

@@ -214,7 +214,7 @@ def _flags_for(option: str) -> str:
 
 @contextlib.contextmanager
 def _connected(address: str | None) -> Iterator[dict[str, Any]]:
-    """The arguments that send a call to the workers of a running Dask scheduler, if one is named."""
+    """The arguments that send a call to the workers of a Dask scheduler, if one is named."""
     if address is None:
         yield {}
         return

@@ -24,7 +24,7 @@ def plugins() -> None:
 
 
 def _parameters(entry: Entry) -> str:
-    """What the user can set: the parameters of `name(...)`, a method's flags, a reader's suffixes."""
+    """The parameters of `name(...)`, or else a method's flags or a reader's suffixes."""
     match entry.kind:
         case "metric":
             return _defaults(entry.value)

@@ -161,7 +161,7 @@ def _matched_columns(table: Table, settings: ParseSettings, named: list[str]) ->
 
 
 def _under_old_names(table: Table, matched: dict[str, str]) -> Table:
-    """The table with the model's names. Other columns stay, since they may show the decimal mark."""
+    """The table with the model's names. Other columns stay: they may show the decimal mark."""
     others = [name for name in table.cells.columns if name not in matched.values()]
     sources = matched | dict(zip(unique(others, list(matched)), others, strict=True))
     renamed = pl.DataFrame({name: table.cells[source] for name, source in sources.items()})

@@ -164,8 +164,9 @@ def quantities(
         wrong = plain.is_not_null() & ~is_read.fill_null(False)
     at = first_true(wrong)
     if at is not None:
+        row = at if rows is None else rows[at]
         raise ValueError(
-            f"{brief(cells[at])} in row {table.row_numbers[at if rows is None else rows[at]]} of the "
+            f"{brief(cells[at])} in row {table.row_numbers[row]} of the "
             f"column {cells.name!r} is not a finite number or a date such as 2024-01-31. " + remedy
         )
     if values.dtype.is_float() and not cells.dtype.is_float() and (values.abs() >= 2**53).any():

@@ -191,7 +191,7 @@ class _CellReader:
         return column.to_list()
 
     def _quantities(self, column: pl.Series) -> pl.Series:
-        """Numbers or times. Times stay times where their predicates take them, and else become days."""
+        """Numbers or times. Times become days, unless their predicates take them as they are."""
         values = cells.quantities(self._table, column)
         if not values.dtype.is_temporal():
             was_time = self._types is not None and fold(column.name) in self._types.times

@@ -156,7 +156,7 @@ def _top_rows(top: str, separator: str, reading: Reading) -> Iterator[_Header]:
 
 
 def _parse(text: str, header: _Header, reading: Reading) -> pl.DataFrame:
-    """All rows, the header first. Polars would refuse or misread a quote in a cell, as in 5" disk."""
+    """All rows, the header first. Polars misreads a quote in a cell, as in 5" disk."""
     width = len(header.cells)
     cells = itertools.chain.from_iterable(_rows(text, header, reading))
     batches = []

@@ -26,7 +26,7 @@ _PIECE = 1 << 20  # The bytes that are read at once.
 _GZIP_MARK = b"\x1f\x8b"
 # What `json.detect_encoding` answers to a byte-order mark. Its other answers are guesses.
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
-_SWAPPED_NEWLINE = "\u0a00"  # A line break in the wrong byte order. Unicode has no such character.
+_SWAPPED_NEWLINE = "\u0a00"  # A line break in the wrong byte order, and no character.
 
 
 def suffix(path: str) -> str:
@@ -39,7 +39,7 @@ def is_standard_output(path: str | None) -> bool:
 
 
 def is_stream(path: str) -> bool:
-    """Whether this is standard output, a pipe or a device, which cannot be replaced as a file can."""
+    """Whether this is standard output, a pipe or a device, and so cannot be replaced whole."""
     return is_standard_output(path) or (os.path.exists(path) and not os.path.isfile(path))
 
 

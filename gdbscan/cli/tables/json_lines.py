@@ -123,7 +123,8 @@ def _check_depth(lines: pl.Series, row_numbers: Any) -> None:
         depths = itertools.accumulate(1 if bracket in "[{" else -1 for bracket in own)
         if max(depths, default=0) > MAX_DEPTH:
             raise ValueError(
-                f"Line {row_numbers[at]} is nested past the limit of {MAX_DEPTH} levels. Flatten it."
+                f"Line {row_numbers[at]} is nested past the limit of {MAX_DEPTH} levels. "
+                "Flatten it."
             )
 
 

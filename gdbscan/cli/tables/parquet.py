@@ -54,7 +54,7 @@ def read(content: bytes, reading: Reading) -> Table:
 
 
 def write(table: Table, added: pl.DataFrame, file: Any) -> None:
-    """Write the rows with the added columns. Those of a Parquet file keep their types and metadata."""
+    """Write the rows with the added columns. Those from Parquet keep their types and metadata."""
     if table.format != "parquet" or table.records is None:
         pl.DataFrame([*table.cells, *added]).write_parquet(file)
         return

@@ -1,4 +1,4 @@
-"""How typed cells, such as bytes, durations and lists, are written in formats that lack the types."""
+"""How bytes, durations and lists are written in the formats that lack such types."""
 
 import polars as pl
 

@@ -92,8 +92,8 @@ def check(table: Table, added_columns: int = 0) -> None:
     header_rows = 1 if table.has_header else 0
     if table.cells.height + header_rows > MAX_ROWS():
         raise ValueError(
-            f"{table.cells.height:,} rows are past Excel's limit of {MAX_ROWS():,} with the header. "
-            + remedy
+            f"{table.cells.height:,} rows are past Excel's limit of {MAX_ROWS():,} with the "
+            f"header. {remedy}"
         )
     if table.cells.width + added_columns > MAX_COLUMNS:
         raise ValueError(f"The columns are past Excel's limit of {MAX_COLUMNS:,}. {remedy}")
@@ -303,8 +303,8 @@ def _check_lengths(table: Table, cells: pl.DataFrame) -> None:
             # Excel counts in UTF-16, and openpyxl cuts off after escaping.
             if len(_escape(texts[at]).encode("utf-16-le")) > 2 * MAX_CHARACTERS:
                 raise ValueError(
-                    f"Row {table.row_numbers[at]} of the column {brief(column.name)} is past Excel's "
-                    f"limit of {MAX_CHARACTERS:,} characters. Write CSV or Parquet instead."
+                    f"Row {table.row_numbers[at]} of the column {brief(column.name)} is past "
+                    f"Excel's limit of {MAX_CHARACTERS:,} characters. Write CSV or Parquet instead."
                 )
 
 
