@@ -2,17 +2,15 @@
 
 from gdbscan import plot, text
 from gdbscan.api import cluster, core, dbscan, metric, neighborhood, scan
-from gdbscan.choosing.api import suggest_eps, sweep
-from gdbscan.choosing.knee import Suggestion
-from gdbscan.choosing.table import Sweep
+from gdbscan.choosing.api import Sweep, sweep
+from gdbscan.choosing.knee import Suggestion, suggest_eps
 from gdbscan.choosing.validity import dbcv
 from gdbscan.data import Data
 from gdbscan.domains.graphs.predicates import Adjacent, Structural
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.textbook import Textbook
-from gdbscan.hierarchy.api import hdbscan, optics
-from gdbscan.hierarchy.hdbscan import Hierarchy
-from gdbscan.hierarchy.optics import Ordering
+from gdbscan.hierarchy.hdbscan import Hierarchy, hdbscan
+from gdbscan.hierarchy.optics import Ordering, optics
 from gdbscan.incremental.api import Incremental
 from gdbscan.lookup import Lookup
 from gdbscan.pairs import Block, Pairs

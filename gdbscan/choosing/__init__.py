@@ -1,1 +1,1 @@
-"""Choosing a radius: the k-distance curve, sweeps, and scores."""
+"""Help in choosing parameters: a first radius, a sweep over many, and scores of the clusters."""

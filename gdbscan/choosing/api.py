@@ -1,22 +1,20 @@
-"""`suggest_eps` and `sweep`."""
+"""`sweep` and its table: what DBSCAN finds at each of many radii. `radii` does the clustering."""
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats
+from gdbscan.arrays import Array, Floats
 from gdbscan.binding import bind, core_or_count
-from gdbscan.choosing.agreement import Truth
-from gdbscan.choosing.knee import Suggestion, knee
-from gdbscan.choosing.radii import at_each
-from gdbscan.choosing.table import Sweep
+from gdbscan.choosing.labels import Truth
+from gdbscan.choosing.radii import cluster_at_radii
 from gdbscan.choosing.validity import dimension, validity
-from gdbscan.data import Key
-from gdbscan.hierarchy.survey import Survey
+from gdbscan.data import Key, Record
+from gdbscan.docstrings import documented
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.measures import MetricOption
 from gdbscan.protocols.indexes import Index
@@ -25,56 +23,12 @@ from gdbscan.runtime.run import Run
 
 MAX_RADII = 10_000
 
-
-def suggest_eps(
-    data: Any,
-    min_samples: float | None = None,
-    *,
-    max_eps: float = math.inf,
-    core: Any = None,
-    metric: MetricOption = None,
-    key: Key | None = None,
-    index: str | Index = "auto",
-    weights: Any = None,
-    duplicates: str | None = None,
-    n_jobs: int | None = -1,
-    progress: ProgressOption = None,
-) -> Suggestion:
-    """A first radius for `dbscan`: the knee of the k-distance curve, which it has as `curve`.
-
-    Args:
-        min_samples: As for `dbscan`; 5 by default.
-        max_eps: Where to stop the curve. A small one saves time, and may lower the knee.
-        core: A monotone core predicate, in place of `min_samples`.
-        duplicates: By default "once", since repeated values would pull the knee to 0. With
-            `weights`, "count".
-
-    The other arguments are those of `dbscan`.
-    """
-    checks.number("max_eps", max_eps, least=0)
-    if duplicates is None:
-        duplicates = "once" if weights is None else "count"
-    with Run(n_jobs, progress) as run:
-        ball = Ball(max_eps, metric, index=index)
-        dense = core_or_count(core, min_samples, 5, weights)
-        bound = bind(data, ball, dense, key, None, weights, duplicates, run)
-        assert isinstance(bound.neighborhoods, Balls)
-        if not bound.cores.monotone:
-            raise ValueError(
-                "A k-distance curve needs cores that stay cores as the radius grows: no negative "
-                "weights, and a monotone predicate. For any other, sweep over radii of your own."
-            )
-        curve = Survey(bound.neighborhoods, bound.cores, run).core_distances()
-    curve = np.sort(curve if bound.counted is None else curve[bound.counted])
-    if not np.isfinite(curve).any():
-        which = "distinct values" if duplicates == "once" else "objects"
-        raise ValueError(
-            f"None of the {len(curve):,} {which} is a core at any radius"
-            + (". Lower min_samples." if max_eps == math.inf else " up to max_eps. Raise it.")
-        )
-    return Suggestion(knee(curve[curve < np.inf]), curve)
+# The columns that every sweep has, and how they print. All others are scores.
+_FORMATS = {"eps": ".6g", "n_clusters": ",", "noise": ",", "largest": ".1%"}
+_SCORE_FORMAT = ".3f"
 
 
+@documented
 def sweep(
     data: Any,
     radii: Iterable[float],
@@ -92,34 +46,72 @@ def sweep(
     border: str = "nearest",
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
-) -> Sweep:
-    """A table of what `dbscan` finds at each radius, from one search wherever memory allows.
+) -> "Sweep":
+    """Tabulate what `dbscan` finds at each of many radii.
 
-    Args:
-        radii: Any radii, such as `suggest_eps(data).radii()`.
-        min_samples: As for `dbscan`; 5 by default.
-        core: Any core predicate, monotone or not, in place of `min_samples`.
-        truth: A function, a column, or a known label for each row. Adds `ari` and `pair_f`.
-        noise: For those scores, whether noise rows are "singletons" or together one "class".
-        dbcv: Whether to add that score, whose time is quadratic at each radius.
+    Parameters
+    ----------
+    {data}
+    radii : iterable of float
+        From 1 to 10,000 finite radii in any order, such as `suggest_eps(data).radii()`.
+    min_samples : float, default 5
+        The neighbours that a core needs, itself included. With `weights`, their total weight.
+    core : core predicate, optional
+        In place of `min_samples`. It need not stay true as the radius grows.
+    truth : callable, column, Clustering, or a label for each row, optional
+        Known classes, which add the scores `ari` and `pair_f`. -1 is noise, and a row whose label
+        is missing is not scored.
+    noise : {"singletons", "class"}, default "singletons"
+        For those scores, whether each noise row is a cluster of its own, or all are one.
+    dbcv : bool, default False
+        Whether to add the score of `gd.dbcv`, whose time is quadratic at each radius.
+    {metric}
+    {key}
+    {index}
+    {weights}
+    {duplicates}
+    border : {"nearest", "first", "noise"}, default "nearest"
+        The cluster that a border object joins: that of its nearest core, the one with the lowest
+        label, or none.
+    {n_jobs}
+    {progress}
 
-    The other arguments are those of `dbscan`.
+    Returns
+    -------
+    Sweep
+        A row for each distinct radius, smallest first.
+
+    Notes
+    -----
+    Memory is linear. One search serves all radii whose pairs fit in it, so where the search takes
+    the time, a sweep costs little more than one run. At worst each radius has a run of its own.
+
+    Examples
+    --------
+    >>> gd.sweep([0, 1, 2, 10, 12, 14], [1, 2, 8], min_samples=2)
+    eps  n_clusters  noise  largest
+      1           1      3    50.0%
+      2           2      0    50.0%
+      8           1      0   100.0%
     """
     radii = _read_radii(radii)
     checks.one_of("The border of a sweep", border, checks.BORDERS)
     with Run(n_jobs, progress) as run:
         ball = Ball(radii[-1], metric, index=index)
-        dense = core_or_count(core, min_samples, 5, weights)
-        bound = bind(data, ball, dense, key, None, weights, duplicates, run)
-        data, balls, rows = bound.data, bound.neighborhoods, []
+        predicate = core_or_count(core, min_samples, 5, weights)
+        bound = bind(data, ball, predicate, key, None, weights, duplicates, run)
+        data = bound.data
+        balls = bound.neighborhoods
         assert isinstance(balls, Balls)
         known = None if truth is None else Truth(truth, data, noise)
         dim = dimension(data.select(key), metric) if dbcv else 0
-        widened = np.array([balls.space.radius(eps) for eps in radii])
-        for labels, _ in at_each(widened, balls, bound.cores, border, data, run):
-            sizes = np.bincount(labels + 1, minlength=1)
-            row = {"n_clusters": len(sizes) - 1, "noise": sizes[0]}
-            row["largest"] = sizes[1:].max(initial=0) / max(data.n, 1)
+        exact_radii = np.array([balls.space.radius(eps) for eps in radii])
+        rows = []
+        for labels, _ in cluster_at_radii(exact_radii, balls, bound.cores, border, data, run):
+            counts = np.bincount(labels + 1, minlength=1)
+            sizes = counts[1:]
+            largest = sizes.max(initial=0) / max(data.n, 1)
+            row = {"n_clusters": len(sizes), "noise": counts[0], "largest": largest}
             if known:
                 row["ari"], row["pair_f"] = known.scores(labels)
             if dbcv:
@@ -130,6 +122,7 @@ def sweep(
 
 
 def _read_radii(radii: Any) -> Floats:
+    """The distinct radii in ascending order."""
     if isinstance(radii, str) or not isinstance(radii, Iterable):
         raise TypeError(f"radii must be several, such as [1, 2, 3], not {checks.brief(radii)}.")
     radii = list(itertools.islice(radii, MAX_RADII + 1))
@@ -140,3 +133,102 @@ def _read_radii(radii: Any) -> Floats:
         if eps == math.inf:
             raise ValueError("A sweep takes only finite radii. Leave out the infinite one.")
     return np.unique(np.array(radii, float))
+
+
+class Sweep:
+    """The table that `sweep` returns, with a row for each radius, smallest first.
+
+    `table.noise` or `table["noise"]` is a column, and `table[0]` is a row.
+
+    Attributes
+    ----------
+    columns : dict of ndarray
+        `eps`, `n_clusters`, `noise` (a number of rows) and `largest` (the largest cluster's share
+        of all rows), and then those of `ari`, `pair_f` and `dbcv` that were asked for.
+    n : int
+        The number of objects.
+    stats : dict
+        The `index` that was used and the `reason`, `distance_calls`, and `seconds` by step.
+
+    Examples
+    --------
+    >>> gd.sweep([0, 1, 2, 10, 12, 14], [1, 2, 8], min_samples=2).n_clusters
+    array([1, 2, 1])
+    """
+
+    def __init__(self, columns: dict[str, Array], n: int, stats: dict[str, Any]) -> None:
+        self.columns = columns
+        self.n = n
+        self.stats = stats
+
+    def best(self, score: str | None = None) -> Record:
+        """Return the row with the highest score.
+
+        Parameters
+        ----------
+        score : {"ari", "pair_f", "dbcv"}, optional
+            By default `ari`, or else `dbcv`.
+
+        Returns
+        -------
+        Record
+            A dict of the row's cells, which are attributes too. Of equal rows it is the first.
+
+        Examples
+        --------
+        >>> gd.sweep([0, 1, 10, 12], [1, 2, 9], 2, truth=["a", "a", "b", "b"]).best().eps
+        2.0
+        """
+        scores = [name for name in self.columns if name not in _FORMATS]
+        if not scores:
+            raise ValueError("This sweep has no score. Pass it truth=, or dbcv=True.")
+        score = score or scores[0]
+        checks.one_of("score", score, scores)
+        values = self.columns[score]
+        if np.isnan(values).all():
+            raise ValueError("No radius gives the two clusters that DBCV needs. Try other radii.")
+        return Record(self[int(np.nanargmax(values))])
+
+    def to_frame(self) -> Any:
+        """Return the table as a data frame.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `polars.DataFrame(table.columns)` makes the other kind.
+
+        Examples
+        --------
+        >>> gd.sweep([0, 1, 10, 12], [1, 2, 9], 2).to_frame().shape
+        (3, 4)
+        """
+        import pandas
+
+        return pandas.DataFrame(self.columns)
+
+    def __getitem__(self, at: str | int) -> Any:
+        if isinstance(at, str):
+            checks.one_of("A column of this sweep", at, self.columns)
+            return self.columns[at]
+        return Record((name, values[at].item()) for name, values in self.columns.items())
+
+    def __getattr__(self, name: str) -> Array:
+        # While a pickle is being loaded there are no columns yet, and asking would recurse.
+        if name not in vars(self).get("columns", ()):
+            raise AttributeError(f"This sweep has no column {name!r}.")
+        return self.columns[name]
+
+    def __len__(self) -> int:
+        return len(self.columns["eps"])
+
+    def __iter__(self) -> Iterator[Record]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        columns = []
+        for name, values in self.columns.items():
+            spec = _FORMATS.get(name, _SCORE_FORMAT)
+            cells = [name, *(format(value, spec) for value in values.tolist())]
+            width = max(map(len, cells))
+            columns.append([cell.rjust(width) for cell in cells])
+        return "\n".join("  ".join(line) for line in zip(*columns, strict=True))

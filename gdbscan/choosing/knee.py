@@ -1,21 +1,49 @@
-"""The k-distance curve (Ester, Kriegel, Sander and Xu 1996), and its knee."""
+"""A first radius: the knee of the k-distance curve (Ester, Kriegel, Sander and Xu 1996)."""
 
 import decimal
-from typing import Self
+import math
+from typing import Any, Self
 
 import numpy as np
 
+from gdbscan import checks, errors
 from gdbscan.arrays import Floats
+from gdbscan.binding import bind, core_or_count
+from gdbscan.data import Key
+from gdbscan.docstrings import documented
+from gdbscan.hierarchy.reachability import ReachabilityGraph
+from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.predicates.measures import MetricOption
+from gdbscan.protocols.indexes import Index
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.magnified import magnified
 
-_BODY = 0.98  # the share of the curve that counts: a few far outliers would flatten the rest
+_BODY = 0.98  # Only this share of the curve counts, as a few far outliers would flatten the rest.
 
 
 class Suggestion(float):
-    """A radius, to use as any number, with the curve that it was read from."""
+    """The radius that `suggest_eps` proposes. It is a float, with the curve that it was read from.
+
+    Attributes
+    ----------
+    curve : ndarray of float64
+        The core distances in ascending order. They are infinite for what is a core at no radius.
+    eps : float
+        The radius, as a plain float.
+    share : float
+        The share of the curve's objects that are cores at this radius.
+
+    Examples
+    --------
+    >>> eps = gd.suggest_eps([0, 1, 2, 3, 30], min_samples=2)
+    >>> eps.curve
+    array([ 1.,  1.,  1.,  1., 27.])
+    >>> eps.share
+    0.8
+    """
 
     curve: Floats
-    """The core distances in ascending order. Infinite for what is a core at no radius."""
 
     def __new__(cls, eps: float, curve: Floats) -> Self:
         suggestion = super().__new__(cls, eps)
@@ -27,6 +55,7 @@ class Suggestion(float):
 
     @property
     def eps(self) -> float:
+        """The radius, as a plain float."""
         return float(self)
 
     @property
@@ -35,17 +64,120 @@ class Suggestion(float):
         return float(np.mean(self.curve <= self.eps))
 
     def radii(self, steps: int = 20) -> Floats:
-        """Round radii for a sweep, up to at least twice this one. Whole if the distances are."""
+        """Return round radii for `sweep`, up to at least twice this one.
+
+        Parameters
+        ----------
+        steps : int, default 20
+            How many equal steps to take.
+
+        Returns
+        -------
+        ndarray of float64
+            The radii. If the distances are small whole numbers, these are just 0, 1, 2 and so on,
+            and stop one past the curve's end.
+
+        Examples
+        --------
+        >>> gd.suggest_eps([0, 1, 2, 3, 30], min_samples=2).radii()
+        array([0., 1., 2.])
+        """
         finite = self.curve[self.curve < np.inf]
-        top = 2 * self.eps or float(finite.max()) or 1
-        if (finite % 1 == 0).all() and top <= steps:
-            return np.arange(min(top, finite.max() + 1) + 1.0)
-        step = decimal.Context(1, decimal.ROUND_UP).create_decimal(f"{top / steps:.3g}")
+        largest = 2 * self.eps or float(finite.max()) or 1
+        if (finite % 1 == 0).all() and largest <= steps:
+            return np.arange(min(largest, finite.max() + 1) + 1.0)
+        # The step is rounded up to one digit, in decimal so that its multiples are round too.
+        step = decimal.Context(1, decimal.ROUND_UP).create_decimal(f"{largest / steps:.3g}")
         return np.array([float(step * (i + 1)) for i in range(steps)])
 
 
+@documented
+def suggest_eps(
+    data: Any,
+    min_samples: float | None = None,
+    *,
+    max_eps: float = math.inf,
+    core: Any = None,
+    metric: MetricOption = None,
+    key: Key | None = None,
+    index: str | Index = "auto",
+    weights: Any = None,
+    duplicates: str | None = None,
+    n_jobs: int | None = -1,
+    progress: ProgressOption = None,
+) -> Suggestion:
+    """Suggest a first radius for `dbscan`: the knee of the k-distance curve.
+
+    An object's k-distance is the smallest radius at which it is a core. In ascending order, these
+    rise slowly through the clusters and steeply through the noise. The knee is where the curve,
+    without its top 2%, lies farthest below the line between its ends.
+
+    Parameters
+    ----------
+    {data}
+    min_samples : float, default 5
+        The neighbours that a core needs, itself included. With `weights`, their total weight.
+    max_eps : float, default infinity
+        Where to stop the curve. A small radius saves time, and may lower the knee.
+    core : core predicate, optional
+        In place of `min_samples`. It must stay true as the radius grows.
+    {metric}
+    {key}
+    {index}
+    {weights}
+    duplicates : {"count", "once"}, optional
+        Whether every row counts, or each distinct value only once. The default is "once", since
+        repeated values would pull the knee to 0. With `weights`, it is "count".
+    {n_jobs}
+    {progress}
+
+    Returns
+    -------
+    Suggestion
+        The radius as a float, which also has the `curve`.
+
+    Notes
+    -----
+    The time is that of a search for each object's `min_samples` nearest. A curve with no clear
+    bend has no good knee, so look at it with `gd.plot.k_distance`.
+
+    Examples
+    --------
+    >>> x = [0, 1, 2, 3, 30]
+    >>> gd.dbscan(x, gd.suggest_eps(x, min_samples=2), 2).labels
+    array([ 0,  0,  0,  0, -1])
+
+    References
+    ----------
+    Ester, Kriegel, Sander and Xu (1996), "A density-based algorithm for discovering clusters in
+    large spatial databases with noise".
+    """
+    checks.number("max_eps", max_eps, least=0)
+    if duplicates is None:
+        duplicates = "once" if weights is None else "count"
+    with Run(n_jobs, progress) as run:
+        ball = Ball(max_eps, metric, index=index)
+        predicate = core_or_count(core, min_samples, 5, weights)
+        bound = bind(data, ball, predicate, key, None, weights, duplicates, run)
+        assert isinstance(bound.neighborhoods, Balls)
+        if not bound.cores.monotone:
+            raise ValueError(
+                "A k-distance curve needs cores that stay cores as the radius grows: no negative "
+                "weights, and a monotone predicate. For any other, sweep over radii of your own."
+            )
+        curve = ReachabilityGraph(bound.neighborhoods, bound.cores, run).core_distances()
+    curve = np.sort(curve if bound.counted is None else curve[bound.counted])
+    if not np.isfinite(curve).any():
+        which = "distinct values" if duplicates == "once" else "objects"
+        cause = f"None of the {len(curve):,} {which} is a core at any radius"
+        if max_eps == math.inf:
+            raise ValueError(cause + ". Lower " + errors.argument("min_samples") + ".")
+        raise ValueError(cause + " up to " + errors.argument("max_eps") + ". Raise it.")
+    return Suggestion(knee(curve[curve < np.inf]), curve)
+
+
 def knee(curve: Floats) -> float:
-    """Where an ascending curve lies farthest below the line between its ends."""
+    """The value at which an ascending curve lies farthest below the line between its ends."""
     body = curve[: int(_BODY * len(curve)) + 1]
     heights = magnified(body)
     chord = np.linspace(heights[0], heights[-1], len(body))

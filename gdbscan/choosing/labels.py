@@ -1,21 +1,82 @@
-"""Labels that a user hands back."""
+"""Labels that a user supplies: reading those of a result, and scoring against a known truth."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Rows
+from gdbscan import checks
+from gdbscan.arrays import Array, Rows, first_equal, pack
 from gdbscan.data import Data, is_series
+from gdbscan.engine.gdbscan import NOISE
+from gdbscan.results.clustering import Clustering
 
 
 def read_labels(labels: Any, n: int) -> Rows:
     """From a `Clustering` or n integers: labels below n, in the same order, with -1 as noise."""
-    labels = Data(labels).values if is_series(labels) else getattr(labels, "labels", labels)
-    labels = np.asarray(labels)
+    if is_series(labels):
+        labels = Data(labels).values
+    # Any object with the attribute serves, so that an `Incremental` does as well as a result.
+    labels = np.asarray(getattr(labels, "labels", labels))
     if labels.ndim != 1 or (labels.size and labels.dtype.kind not in "iu"):
         raise TypeError("labels must be a Clustering, or an integer for each row with -1 as noise.")
     if len(labels) != n:
         raise ValueError(f"There are {len(labels):,} labels for {n:,} rows. Give one a row.")
-    dense = np.full(n, -1)
-    dense[labels >= 0] = np.unique(labels[labels >= 0], return_inverse=True)[1]
-    return dense
+    is_clustered = labels >= 0
+    renumbered = np.full(n, NOISE)
+    renumbered[is_clustered] = np.unique(labels[is_clustered], return_inverse=True)[1]
+    return renumbered
+
+
+class Truth:
+    """A known class for each row. -1 is noise, and a row whose label is missing is not scored.
+
+    `noise` says whether noise rows are "singletons", or together one "class".
+    """
+
+    def __init__(self, truth: Any, data: Data, noise: str) -> None:
+        checks.one_of("noise", noise, ("singletons", "class"))
+        self._noise_is_a_class = noise == "class"
+        column = data.column("truth", truth.labels if isinstance(truth, Clustering) else truth)
+        values = column.values.tolist() if isinstance(column.values, np.ndarray) else column.objects
+        try:
+            classes = first_equal(values)  # Each class is numbered by its first row.
+        except TypeError:
+            raise TypeError(
+                "truth must give each row one label, such as a name, unlike " + column.show(0) + "."
+            ) from None
+        missing_classes = []
+        noise_classes = []
+        for row in np.flatnonzero(classes == np.arange(data.n)).tolist():
+            if checks.is_missing(values[row]):
+                missing_classes.append(row)
+            elif values[row] == NOISE:
+                noise_classes.append(row)
+        self._is_scored = ~np.isin(classes, missing_classes)
+        self._classes = np.where(np.isin(classes, noise_classes), NOISE, classes)[self._is_scored]
+        if data.n and not self._is_scored.any():
+            raise ValueError("Every label of the truth is missing. Fill some in, or leave it out.")
+
+    def scores(self, labels: Rows) -> tuple[float, float]:
+        """The adjusted Rand index (Hubert and Arabie 1985), and the F-measure of pairs.
+
+        Both count the pairs of rows that share a cluster, a class, or both.
+        """
+        # Adding 1 makes noise group 0, which holds no pairs if its rows are singletons.
+        clusters = labels[self._is_scored] + 1
+        classes = self._classes + 1
+        first_group = 0 if self._noise_is_a_class else 1
+        cells = pack(clusters, classes)[(clusters >= first_group) & (classes >= first_group)]
+        both = _count_pairs(np.unique(cells, return_counts=True)[1])
+        found = _count_pairs(np.bincount(clusters)[first_group:])
+        known = _count_pairs(np.bincount(classes)[first_group:])
+        if both == found == known:
+            return 1.0, 1.0
+        total = math.comb(len(clusters), 2)
+        ari = 2 * (both * total - found * known) / ((found + known) * total - 2 * found * known)
+        return ari, 2 * both / (found + known)
+
+
+def _count_pairs(sizes: Array) -> int:
+    """How many pairs lie within groups of these sizes."""
+    return int(sizes @ (sizes - 1)) // 2

@@ -1,56 +1,50 @@
-"""The engine's answers at many radii, from one search.
+"""DBSCAN at many radii, from as few searches as memory allows.
 
-Few pairs decide them all: every pair within the largest radius, if those fit the budget, or else
-a spanning forest and each row's neighbours within its core distance. A radius gets a run of its own
+Few pairs decide all radii: every pair within the largest, if those fit the budget, or else a
+spanning forest and each row's neighbours within its core distance. A radius gets a run of its own
 if neither fits, or if the index is quicker than listing its pairs. An index that can do so starts
-that run from the cores and links of the last.
+that run from the cores and links of the last. A step is the position of a radius among the radii.
+
+Invariant: on every route, the labels at a radius are those of `cluster` at that radius.
 """
 
-import contextlib
 from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Floats, Mask, Rows, sample
-from gdbscan.choosing.growing import Growing, cores_by_radius
+from gdbscan.arrays import BLOCK, Floats, Groups, Mask, Rows, batches, offsets, ranges, sample
 from gdbscan.data import Data
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption, border_rule
-from gdbscan.engine.duplicates import Duplicates
+from gdbscan.engine.duplicates import collapse
 from gdbscan.engine.gdbscan import answer, best_answers
 from gdbscan.engine.textbook import Textbook
-from gdbscan.hierarchy.survey import Survey
+from gdbscan.engine.union_find import DisjointSets
+from gdbscan.hierarchy.reachability import ReachabilityGraph
 from gdbscan.indexes.choice import choose_index
-from gdbscan.pairs import Pairs
+from gdbscan.pairs import Block, PairBuffer, Pairs
 from gdbscan.predicates.ball import Balls
 from gdbscan.protocols.indexes import Need
 from gdbscan.protocols.predicates import Answers, Cores
-from gdbscan.runtime.policy import budget
+from gdbscan.runtime import rates
+from gdbscan.runtime.policy import Tunable, budget
 from gdbscan.runtime.run import Run
 
-_PROBES = 32
-# Rough costs, which choose only among ways to one result.
-_SECONDS_A_PAIR, _SECONDS_A_NEAREST, _FOREST_SEARCHES = 1.5e-7, 4e-7, 4
-_WIDENED = 0.4  # of a run's cost
+STORED_PAIR_COST = Tunable(1.5 * rates.PAIR)
+"""Seconds to list a pair, and to sort it by its step."""
+FOREST_PAIR_COST = Tunable(4 * rates.PAIR)
+"""Seconds to find a nearest neighbour or an edge of the forest, and to store it."""
+FOREST_SEARCHES = Tunable(4.0)
+"""Core distances and a spanning forest cost about as much as this many searches."""
+
+_EDGES_PER_ROW = 4  # About how many edges are tried for each that the forest takes.
+_WIDENING_SHARE = 0.4  # The share of its cost that is left to a run that starts from the last.
+_UNKNOWN_CORE_SIZE = 8  # The neighbours that a user's core predicate is assumed to need.
+_SAMPLED_ROWS = 32
+_SAMPLE_BATCHES = 8
 
 
-class _TooMany(Exception):
-    """The pairs have outgrown the budget."""
-
-
-class _Store:
-    def __init__(self, n: int) -> None:
-        self.blocks: list[Pairs] = []
-        self._room = budget(n)
-
-    def add(self, pairs: Pairs) -> None:
-        self.blocks.append(pairs)
-        self._room -= pairs.size
-        if self._room < 0:
-            raise _TooMany
-
-
-def at_each(
+def cluster_at_radii(
     radii: Floats, balls: Balls, core: Cores, border: BorderOption, data: Data, run: Run
 ) -> Iterator[tuple[Rows, Mask]]:
     """The labels and cores at each of these ascending radii. `balls` has the largest."""
@@ -58,106 +52,261 @@ def at_each(
         yield from [(np.empty(0, np.intp), np.empty(0, bool))] * len(radii)
         return
     sets: Rows | slice = slice(None)
-    twins = Duplicates.if_many(balls)
-    if twins and (merged := core.merged(twins.sets, len(twins.firsts))):
-        balls, core, sets = balls.take(twins.firsts), merged, twins.sets
+    if collapsed := collapse(balls, core):
+        duplicates, core = collapsed
+        balls = balls.take(duplicates.firsts)
+        sets = duplicates.sets
     rule = border_rule(border, balls, data)
-    for answers in _answers(radii, balls, core, run):
+    for answers in _answers_by_radius(radii, balls, core, run):
         labels, is_core = answer(answers, rule, run)
         yield labels[sets], is_core[sets]
 
 
-def _answers(radii: Floats, balls: Balls, core: Cores, run: Run) -> Iterator[Answers]:
-    """For each radius in turn. Each must have been asked before the next is taken."""
-    if balls.space.cost > _SECONDS_A_PAIR and balls.n * (balls.n - 1) // 2 <= budget(balls.n):
-        yield from [_from_all_pairs(radii, balls, core, run)] * len(radii)  # too costly to probe
+# The choice of a route.
+
+
+def _answers_by_radius(radii: Floats, balls: Balls, core: Cores, run: Run) -> Iterator[Answers]:
+    """Answers for each radius in turn. Each must have been asked before the next is taken."""
+    all_pairs_fit = balls.n * (balls.n - 1) // 2 <= budget(balls.n)
+    if all_pairs_fit and balls.space.cost > STORED_PAIR_COST():
+        # This metric is too costly to spend calls on an estimate.
+        shared = _from_all_pairs(radii, balls, core, run)
+        assert shared is not None
+        yield from [shared] * len(radii)
         return
     balls.prepare()
     own = balls.answers(core, run)
-    widening = own and own.widened(float(radii[0]))
-    if growing := _growing(radii, balls, core, bool(widening), run):
-        yield from [growing] * growing.steps
-        radii, growing = radii[growing.steps :], None
+    widening = None if own is None else own.widened(float(radii[0]))
+    shared = _shared_answers(radii, balls, core, widening is not None, run)
+    if shared is not None:
+        yield from [shared] * shared.n_steps
+        radii = radii[shared.n_steps :]
+        del shared  # Free its pairs.
     for eps in radii.tolist():
-        if widening:
+        if widening is not None:
             widening = widening.widened(eps)
-        if widening:
-            yield widening
-        else:
-            yield best_answers(_narrowed(balls, eps, run), core, None, run)
+        yield widening or best_answers(_with_radius(balls, eps, run), core, None, run)
 
 
-def _growing(radii: Floats, balls: Balls, core: Cores, widens: bool, run: Run) -> Growing | None:
-    """Answers for as many of the radii as stored pairs should serve."""
+def _shared_answers(
+    radii: Floats, balls: Balls, core: Cores, can_widen: bool, run: Run
+) -> "_SteppedAnswers | None":
+    """Answers from stored pairs for the first radii: as many as makes the sweep quickest."""
     search = choose_index(balls.index, balls.space, Need(balls.eps)).cost
+    # Item i of `pairs`, `listing` and `totals` is for the case that the first i radii share pairs.
     pairs = np.append(0, _expected_pairs(radii, balls))
-    listing = pairs * _SECONDS_A_PAIR
-    runs = search + listing[1:] * (not isinstance(core, Additive))  # only those can skip pairs
-    runs *= _WIDENED if widens else 1
-    # The seconds that it takes if the first 0, 1, 2, ... radii share their pairs.
-    seconds = listing + np.append(runs.sum(), search + runs.sum() - runs.cumsum())
-    shared = int(np.argmin(seconds[pairs <= budget(balls.n)]))
-    near = balls.n * _core_size(core)
-    forest = _FOREST_SEARCHES * search + (near + 4 * balls.n) * _SECONDS_A_NEAREST
-    if core.monotone and not widens and near <= budget(balls.n) and forest < seconds[shared]:
-        with contextlib.suppress(_TooMany):
-            return _from_forest(radii, balls, core, run)
-    for some in radii[:shared], radii[: shared // 2]:  # the estimate may have been too low
-        if len(some):
-            with contextlib.suppress(_TooMany):
-                return _from_all_pairs(some, _narrowed(balls, some[-1], run), core, run)
+    listing = pairs * STORED_PAIR_COST()
+    runs = np.full(len(radii), search)
+    if not isinstance(core, Additive):  # Only a sum of weights lets a run skip pairs.
+        runs = runs + listing[1:]
+    if can_widen:
+        runs = runs * _WIDENING_SHARE
+    totals = listing + np.append(runs.sum(), search + runs.sum() - runs.cumsum())
+    n_shared = int(np.argmin(totals[pairs <= budget(balls.n)]))
+
+    core_pairs = balls.n * _core_size(core)
+    forest_pairs = core_pairs + _EDGES_PER_ROW * balls.n
+    forest = FOREST_SEARCHES() * search + forest_pairs * FOREST_PAIR_COST()
+    forest_serves = core.monotone and not can_widen and core_pairs <= budget(balls.n)
+    if forest_serves and forest < totals[n_shared]:
+        answers = _from_forest(radii, balls, core, run)
+        if answers is not None:
+            return answers
+    # If the estimate was too low and the pairs overflow, half as many radii may still fit.
+    for count in (n_shared, n_shared // 2):
+        if count:
+            narrower = _with_radius(balls, radii[count - 1], run)
+            answers = _from_all_pairs(radii[:count], narrower, core, run)
+            if answers is not None:
+                return answers
     return None
 
 
 def _expected_pairs(radii: Floats, balls: Balls) -> Floats:
-    """Within each radius, from the balls of a few rows."""
-    counts, asked = np.zeros(len(radii)), 0
-    for rows in np.array_split(sample(balls.n, _PROBES), min(balls.n, 8)):
-        asked += len(rows)
+    """An estimate of the number of pairs within each radius, from the balls of a few rows."""
+    counts = np.zeros(len(radii))
+    n_asked = 0
+    for rows in np.array_split(sample(balls.n, _SAMPLED_ROWS), min(balls.n, _SAMPLE_BATCHES)):
+        n_asked += len(rows)
         for pairs in balls.neighbors(rows):
-            counts += np.bincount(radii.searchsorted(np.asarray(pairs.distance)), None, len(radii))
+            counts += np.bincount(_first_steps(radii, pairs), minlength=len(radii))
         if counts.sum() > BLOCK:
             break
-    return (counts.cumsum() / asked - 1) * balls.n / 2
+    others_in_ball = counts.cumsum() / n_asked - 1
+    return others_in_ball * balls.n / 2
 
 
 def _core_size(core: Cores) -> float:
     """About how many neighbours make a core."""
     if not isinstance(core, Additive):
-        return 8
-    return core.threshold / max(float(np.median(core.weights)), core.weights.mean() / 100, 1e-9)
+        return _UNKNOWN_CORE_SIZE
+    # The two floors are for weights that are mostly 0, and all 0.
+    typical_weight = max(float(np.median(core.weights)), core.weights.mean() / 100, 1e-9)
+    return core.threshold / typical_weight
 
 
-def _from_all_pairs(radii: Floats, balls: Balls, core: Cores, run: Run) -> Growing:
-    store = _Store(balls.n)
+def _with_radius(balls: Balls, eps: float, run: Run) -> Balls:
+    return balls if eps == balls.eps else Balls(balls.space, float(eps), balls.index, run)
+
+
+# The two sources of stored pairs.
+
+
+class _Overflow(Exception):
+    """Stops a search whose pairs have outgrown the budget."""
+
+
+def _from_all_pairs(radii: Floats, balls: Balls, core: Cores, run: Run) -> "_SteppedAnswers | None":
+    """Answers from every pair within the largest radius, or None if those do not fit."""
+    buffer = PairBuffer(budget(balls.n))
     with run.step("pairs"):
         balls.prepare()
         for pairs in Textbook(balls, core, run).pairs():
             if pairs.distance is None:
                 pairs = pairs._replace(distance=balls.distances(pairs.p, pairs.q))
-            store.add(pairs)
-    pairs = Pairs.concatenate(store.blocks)
-    steps = radii.searchsorted(np.asarray(pairs.distance))
-    growing = Growing(balls.n, len(radii), pairs, steps)
-    growing.masks = cores_by_radius(growing, core, run)
-    return growing
+            if not buffer.add(pairs):
+                return None
+    pairs = buffer.concatenated()
+    by_step = _PairsByStep(balls.n, len(radii), pairs, _first_steps(radii, pairs))
+    if isinstance(core, Additive):
+        return _SteppedAnswers(by_step, _cores_by_sums(by_step, core))
+    return _SteppedAnswers(by_step, _cores_by_tests(by_step, core, run))
 
 
-def _from_forest(radii: Floats, balls: Balls, core: Cores, run: Run) -> Growing:
-    store = _Store(balls.n)
-    core_distances, forest = Survey(balls, core, run).measure(store.add)
-    first = radii.searchsorted(core_distances)
-    kept, steps = [forest], [radii.searchsorted(np.asarray(forest.distance))]
-    for pairs in store.blocks:
-        # A pair matters while one end is a core and the other is not.
-        start = np.maximum(radii.searchsorted(np.asarray(pairs.distance)), first[pairs.q])
-        matters = start < first[pairs.p]
+def _from_forest(radii: Floats, balls: Balls, core: Cores, run: Run) -> "_SteppedAnswers | None":
+    """Answers from a spanning forest and the core balls, or None if those do not fit."""
+    core_balls = PairBuffer(budget(balls.n))
+
+    def keep(pairs: Pairs) -> None:
+        if not core_balls.add(pairs):
+            raise _Overflow
+
+    try:
+        core_distances, forest = ReachabilityGraph(balls, core, run).spanning_forest(keep)
+    except _Overflow:
+        return None
+    core_from = radii.searchsorted(core_distances)
+    kept = [forest]
+    steps = [_first_steps(radii, forest)]
+    for pairs in core_balls.blocks:
+        # A pair matters only while p is a border object, with q as one of its cores.
+        start = np.maximum(_first_steps(radii, pairs), core_from[pairs.q])
+        matters = start < core_from[pairs.p]
         kept.append(pairs.where(matters))
         steps.append(start[matters])
-    growing = Growing(balls.n, len(radii), Pairs.concatenate(kept), np.concatenate(steps))
-    growing.masks = (first <= step for step in range(len(radii)))
-    return growing
+    by_step = _PairsByStep(balls.n, len(radii), Pairs.concatenate(kept), np.concatenate(steps))
+    return _SteppedAnswers(by_step, (core_from <= step for step in range(len(radii))))
 
 
-def _narrowed(balls: Balls, eps: float, run: Run) -> Balls:
-    return balls if eps == balls.eps else Balls(balls.space, float(eps), balls.index, run)
+def _first_steps(radii: Floats, pairs: Pairs) -> Rows:
+    """For each pair, the first step whose radius takes it in."""
+    return radii.searchsorted(np.asarray(pairs.distance))
+
+
+# Answers from stored pairs.
+
+
+class _PairsByStep:
+    """Pairs of the rows below n, sorted by the step from which each counts."""
+
+    def __init__(self, n: int, n_steps: int, pairs: Pairs, first_steps: Rows) -> None:
+        groups = Groups(first_steps, n_steps)
+        self.n = n
+        self.n_steps = n_steps
+        self.pairs = pairs.where(groups.rows)
+        self.starts = groups.starts
+
+    def new_at(self, step: int) -> Pairs:
+        return self.pairs.where(slice(self.starts[step], self.starts[step + 1]))
+
+    def up_to(self, step: int) -> Pairs:
+        return self.pairs.where(slice(self.starts[step + 1]))
+
+
+class _SteppedAnswers(Answers):
+    """The engine's three questions, asked again at each step. Asking for the cores takes a step.
+
+    A pair waits until both of its ends are cores, and then links them. Clusters only merge until
+    some core stops being one. Then all are linked anew.
+    """
+
+    def __init__(self, by_step: _PairsByStep, cores_by_step: Iterator[Mask]) -> None:
+        self.n_steps = by_step.n_steps
+        self._by_step = by_step
+        self._cores_by_step = cores_by_step
+        self._step = -1
+        self._was_core = np.ones(by_step.n, bool)
+        self._waiting = Pairs.concatenate([])
+
+    def cores(self) -> Mask:
+        self._step += 1
+        return next(self._cores_by_step)
+
+    def links(self, is_core: Mask) -> Rows:
+        if self._step == 0 or (self._was_core & ~is_core).any():
+            self._sets = DisjointSets(self._by_step.n)
+            self._roots = np.arange(self._by_step.n)
+            blocks = [self._by_step.up_to(self._step)]
+        else:
+            blocks = [self._waiting, self._by_step.new_at(self._step)]
+        unlinked = []
+        for pairs in blocks:
+            is_linked = self._sets.link(pairs.p, pairs.q, is_core)
+            unlinked.append(pairs.where(~is_linked))
+        self._waiting = Pairs.concatenate(unlinked)
+        self._was_core = is_core
+        self._roots = self._sets.roots(self._roots)
+        return self._roots
+
+    def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        both_ways = self._waiting, self._waiting.flipped()
+        yield Pairs.concatenate(pairs.where(is_core[pairs.q]) for pairs in both_ways)
+
+
+def _cores_by_sums(by_step: _PairsByStep, core: Additive) -> Iterator[Mask]:
+    """The cores at each step, from a running total of each row's neighbours' weights."""
+    totals = core.weights.copy()
+    is_core = totals >= core.threshold
+    for step in range(by_step.n_steps):
+        pairs = by_step.new_at(step)
+        core.add(totals, is_core, pairs.p, pairs.q)
+        core.add(totals, is_core, pairs.q, pairs.p)
+        yield is_core.copy()
+
+
+def _cores_by_tests(by_step: _PairsByStep, core: Cores, run: Run) -> Iterator[Mask]:
+    """The cores at each step. A row is tested again only if a new neighbour can change that."""
+    n = by_step.n
+    neighbors, first_steps, sizes = _adjacency_lists(by_step)
+    starts = offsets(sizes)
+
+    def test(rows: Rows) -> Iterator[tuple[Rows, Mask]]:
+        for batch in batches(sizes[rows]):
+            some = rows[batch]
+            entries = ranges(starts[some], sizes[some])
+            is_near = first_steps[entries] <= step
+            indptr = offsets(is_near)[offsets(sizes[some])]
+            yield some, core.test(Block(some, indptr, neighbors[entries[is_near]]))
+
+    is_core = np.zeros(n, bool)
+    for step in range(by_step.n_steps):
+        needs_test = np.full(n, step == 0)
+        pairs = by_step.new_at(step)
+        needs_test[pairs.p] = True
+        needs_test[pairs.q] = True
+        if core.monotone:
+            needs_test &= ~is_core
+        for some, passed in run.stream(test, np.flatnonzero(needs_test), core.threads):
+            is_core[some] = passed
+        yield is_core.copy()
+
+
+def _adjacency_lists(by_step: _PairsByStep) -> tuple[Rows, Rows, Rows]:
+    """The widest balls end to end, the first step of each entry, and the size of each ball."""
+    p, q, _ = by_step.pairs
+    rows = np.arange(by_step.n)
+    entries = Pairs(np.concatenate([p, q, rows]), np.concatenate([q, p, rows]))
+    steps = np.repeat(np.arange(by_step.n_steps, dtype=np.int32), np.diff(by_step.starts))
+    steps = np.concatenate([steps, steps, np.zeros(by_step.n, np.int32)])
+    order = np.argsort(entries.keys())
+    return entries.q[order], steps[order], np.bincount(entries.p)

@@ -1,7 +1,8 @@
 """DBCV (Moulavi, Jaskowiak, Campello, Zimek and Sander 2014): a score that needs no truth.
 
-A cluster is valid if its sparsest inner link is shorter than its way to any other cluster. Both
-are measured in mutual reachability, between nodes that are no leaves of its spanning tree.
+A cluster is valid if its density sparseness (its longest inner edge) is less than its density
+separation (its shortest edge to another cluster). Both are measured in mutual reachability, between
+the internal nodes of the clusters' minimum spanning trees.
 """
 
 import math
@@ -14,6 +15,7 @@ from gdbscan import checks
 from gdbscan.arrays import Floats, Groups, Mask, Rows
 from gdbscan.choosing.labels import read_labels
 from gdbscan.data import Data, Key
+from gdbscan.docstrings import documented
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption, bind_space
@@ -24,8 +26,10 @@ from gdbscan.runtime.run import Run
 from gdbscan.spaces.magnified import Magnified, are_tiny
 
 MAX_CLUSTERED = 100_000
+_DEFAULT_DIMENSION = 2  # For objects that have no columns.
 
 
+@documented
 def dbcv(
     data: Any,
     labels: Any,
@@ -36,13 +40,40 @@ def dbcv(
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
 ) -> float:
-    """Density-based validity, from -1 to 1. Noise lowers it; under two clusters it is NaN.
+    """Score a clustering by its density-based validity (DBCV), which needs no known labels.
 
-    Args:
-        labels: A `Clustering`, or an integer for each row, where -1 is noise.
-        dim: The data's dimension. By default the number of columns, or 2 if there are none.
+    Each cluster's sparsest inner link is compared with its way to the nearest other cluster.
+    Clusters count by their share of all rows, so noise pulls the score towards 0.
 
-    The other arguments are those of `dbscan`. The time is quadratic in the clustered objects.
+    Parameters
+    ----------
+    {data}
+    labels : Clustering, or an integer for each row
+        The clusters. -1 is noise.
+    {metric}
+    {key}
+    dim : float, optional
+        The dimension of the data. By default the number of columns, or 2 if there are none.
+    {n_jobs}
+    {progress}
+
+    Returns
+    -------
+    float
+        From -1 to 1, and higher is better. It is NaN unless two clusters have two rows or more.
+
+    Notes
+    -----
+    The time is quadratic in the clustered objects, of which there may be 100,000. Memory is linear.
+
+    Examples
+    --------
+    >>> round(gd.dbcv([0, 1, 2, 51, 52, 53], [0, 0, 0, 1, 1, 1]), 2)
+    0.97
+
+    References
+    ----------
+    Moulavi, Jaskowiak, Campello, Zimek and Sander (2014), "Density-based clustering validation".
     """
     data = Data(data)
     labels = read_labels(data.in_row_order("labels", labels), data.n)
@@ -56,16 +87,17 @@ def dbcv(
 def dimension(keys: Data, metric: MetricOption) -> int:
     """The number of columns, if the objects are rows of numbers."""
     if not keys.n or keys.are_nodes or (isinstance(metric, str) and metric == "precomputed"):
-        return 2
+        return _DEFAULT_DIMENSION
     if not isinstance(keys.values, list):
         return int(math.prod(keys.values.shape[1:]))
     first = keys.values[0]
     cells = first if isinstance(first, list | tuple | np.ndarray) else [first]
     is_point = len(cells) and all(isinstance(cell, int | float | np.number) for cell in cells)
-    return len(cells) if is_point else 2
+    return len(cells) if is_point else _DEFAULT_DIMENSION
 
 
 def validity(space: Space, labels: Rows, dim: float, run: Run) -> float:
+    """DBCV for labels that are numbered from 0."""
     checks.number("dim", dim, least=math.ulp(0))
     clustered = np.flatnonzero(labels >= 0)
     groups = Groups(labels[clustered])
@@ -80,20 +112,30 @@ def validity(space: Space, labels: Rows, dim: float, run: Run) -> float:
     firsts = np.array([rows[0] for rows in clusters])
     if are_tiny(space.distances(firsts[:-1], firsts[1:])):
         space = Magnified(space)
-    core, names, sparseness = np.zeros(space.n), np.full(space.n, -1), np.zeros(len(clusters))
+    core = np.zeros(space.n)
+    cluster_of_internal = np.full(space.n, -1)
+    sparseness = np.zeros(len(clusters))
     with run.step("dbcv"):
-        for name, rows in enumerate(clusters):
+        for cluster, rows in enumerate(clusters):
             core[rows] = _all_points_core_distances(space, rows, dim, run)
-            inner, sparseness[name] = _inner_tree(space, rows, core[rows])
-            names[rows[inner]] = name
-        rows = np.flatnonzero(names >= 0)
-        forest = Forest(names[rows], core[rows], np.full(len(clusters), np.inf))
-        for _ in BruteSearch(space.take(rows)).minimum_edges(np.arange(len(rows)), forest, run):
-            pass  # the search lowers each cluster's bound to its separation
-    low, high = np.sort([forest.bounds, sparseness], axis=0)
+            tree = _spanning_tree(space, rows, core[rows])
+            is_internal, sparseness[cluster] = _internal_nodes_and_sparseness(tree)
+            cluster_of_internal[rows[is_internal]] = cluster
+        separation = _separations(space, cluster_of_internal, core, len(clusters), run)
+    # This is (separation - sparseness) / max(separation, sparseness), safe for 0 and infinity.
+    low, high = np.sort([separation, sparseness], axis=0)
     ratio = np.divide(low, high, np.ones(len(low)), where=low < high)
-    scores = np.where(forest.bounds > sparseness, 1 - ratio, ratio - 1)
+    scores = np.where(separation > sparseness, 1 - ratio, ratio - 1)
     return float(scores @ list(map(len, clusters)) / space.n)
+
+
+def _separations(space: Space, clusters: Rows, core: Floats, count: int, run: Run) -> Floats:
+    """The weight of each cluster's minimum outgoing edge. Rows of the cluster -1 are ignored."""
+    rows = np.flatnonzero(clusters >= 0)
+    forest = Forest(clusters[rows], core[rows], np.full(count, np.inf))
+    for _ in BruteSearch(space.take(rows)).minimum_edges(np.arange(len(rows)), forest, run):
+        pass  # The search lowers each cluster's bound to that weight.
+    return forest.bounds
 
 
 def _all_points_core_distances(space: Space, rows: Rows, dim: float, run: Run) -> Floats:
@@ -106,7 +148,8 @@ def _all_points_core_distances(space: Space, rows: Rows, dim: float, run: Run) -
             nearest = np.full(len(rows), np.inf)
             np.minimum.at(nearest, p, np.asarray(distance))
             owners = np.flatnonzero(nearest < np.inf)
-            with np.errstate(invalid="ignore"):  # scaled by the nearest, no power overflows
+            # As shares of the nearest distance, the powers cannot overflow.
+            with np.errstate(invalid="ignore"):
                 sums = np.bincount(p, (nearest[p] / distance) ** dim)[owners]
             yield owners, nearest[owners] * (sums / np.bincount(p)[owners]) ** (-1 / dim)
 
@@ -116,28 +159,43 @@ def _all_points_core_distances(space: Space, rows: Rows, dim: float, run: Run) -
     return core
 
 
-def _inner_tree(space: Space, rows: Rows, core: Floats) -> tuple[Mask, float]:
-    """The inner nodes of a minimum spanning tree, and the heaviest edge between two of them.
+def _spanning_tree(space: Space, rows: Rows, core: Floats) -> Pairs:
+    """A minimum spanning tree of these rows, by Prim's algorithm. Its nodes are their positions.
 
-    Many edges weigh the same core distance. Of those Prim's algorithm takes the shortest, so that
-    the leaves do not depend on the order of the rows.
+    Many edges weigh the same core distance. Of those it takes the shortest, so that the leaves do
+    not depend on the order of the rows. NumPy orders complex numbers by two keys, so an edge's key
+    has its weight as the real part and its distance as the imaginary part.
     """
-    left, last = np.arange(1, len(rows)), 0
-    best, source = np.full(len(left), complex(np.inf, np.inf)), np.zeros(len(left), np.intp)
+    outside = np.arange(1, len(rows))
+    # For each node outside the tree: the key of its best edge into the tree, and the other end.
+    best = np.full(len(outside), complex(np.inf, np.inf))
+    source = np.zeros(len(outside), np.intp)
+    newest = 0
     edges = []
-    while len(left):
-        offers = np.empty(len(left), complex)  # complex numbers sort by two keys
-        offers.imag = np.fmin(space.distances(np.full(len(left), rows[last]), rows[left]), np.inf)
-        offers.real = np.maximum(offers.imag, np.maximum(core[last], core[left]))
-        better = offers < best
-        best[better], source[better] = offers[better], last
+    while len(outside):
+        distance = space.distances(np.full(len(outside), rows[newest]), rows[outside])
+        keys = np.empty(len(outside), complex)
+        keys.imag = np.fmin(distance, np.inf)  # NaN is a pair with no distance.
+        keys.real = np.maximum(keys.imag, np.maximum(core[newest], core[outside]))
+        is_better = keys < best
+        best[is_better] = keys[is_better]
+        source[is_better] = newest
         at = best.argmin()
-        last = left[at]
-        edges.append((source[at], last, best[at].real))
-        left[at], best[at], source[at] = left[-1], best[-1], source[-1]
-        left, best, source = left[:-1], best[:-1], source[:-1]
-    tree = Pairs(*map(np.array, zip(*edges, strict=True)))
-    inner = np.bincount(np.append(tree.p, tree.q)) > 1
-    between = tree.where(inner[tree.p] & inner[tree.q])
-    heaviest = np.max(np.asarray((between if between.size else tree).distance))
-    return inner if inner.any() else ~inner, float(heaviest)
+        newest = outside[at]
+        edges.append((source[at], newest, best[at].real))
+        # The last node outside fills the gap.
+        for column in (outside, best, source):
+            column[at] = column[-1]
+        outside, best, source = outside[:-1], best[:-1], source[:-1]
+    return Pairs(*map(np.array, zip(*edges, strict=True)))
+
+
+def _internal_nodes_and_sparseness(tree: Pairs) -> tuple[Mask, float]:
+    """Which nodes are no leaves, and the greatest weight of an edge between two of them.
+
+    In a tree too small to have such nodes or such an edge, all of its nodes or edges count.
+    """
+    is_internal = np.bincount(np.append(tree.p, tree.q)) > 1
+    internal_edges = tree.where(is_internal[tree.p] & is_internal[tree.q])
+    sparseness = internal_edges.longest if internal_edges.size else tree.longest
+    return is_internal if is_internal.any() else ~is_internal, sparseness

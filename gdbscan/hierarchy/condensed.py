@@ -1,101 +1,292 @@
-"""The condensed tree (Campello, Moulavi and Sander 2013), with equal edges removed together."""
+"""HDBSCAN's condensed tree, and the selection of clusters (Campello, Moulavi and Sander 2013).
 
+The spanning forest gives a single-linkage dendrogram. Condensing it keeps only the splits into
+parts that are large enough to be clusters. A level is a distance, and its lambda is one over it.
+
+Invariant: edges of equal weight are removed together, so no order of the rows changes the tree.
+"""
+
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.engine.additive import Additive
+from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.union_find import DisjointSets, find, union
 from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import tiered
 
+ROOT = 0
+"""The cluster of all rows."""
 
-class Linkage(NamedTuple):
+_STABILITY_ROUNDING = 1e-10  # Stabilities this close are equal, in whatever order they were summed.
+
+
+class SelectionOptions(NamedTuple):
+    """The arguments of `hdbscan` that pick clusters from a hierarchy."""
+
+    min_cluster_size: float
+    cluster_selection_method: str
+    cluster_selection_epsilon: float
+    allow_single_cluster: bool
+
+    def checked(self, weighted: bool) -> "SelectionOptions":
+        if weighted:
+            checks.number("min_cluster_size", self.min_cluster_size, least=math.ulp(0))
+        else:
+            checks.whole("min_cluster_size", self.min_cluster_size, least=2)
+        checks.one_of("cluster_selection_method", self.cluster_selection_method, ("eom", "leaf"))
+        checks.number("cluster_selection_epsilon", self.cluster_selection_epsilon, least=0)
+        return self
+
+
+class Dendrogram(NamedTuple):
     """Single linkage. Rows are the nodes below n, and each later node merges two earlier ones."""
 
-    up: Rows
-    """Each node's parent. The root is last, and its own parent."""
+    parent: Rows
+    """By node. The root is last, and its own parent."""
     height: Floats
-    """Where a node falls apart. For a row, that is its core distance."""
+    """By node: the level at which it falls apart. For a row, that is its core distance."""
 
 
-class Condensed(NamedTuple):
-    """Cluster 0 is the root, and a parent comes before its children. Levels are distances."""
+def single_linkage(forest: Pairs, core: Floats) -> Dendrogram:
+    """The dendrogram of a forest whose edges are sorted. Its components merge at infinity."""
+    n = len(core)
+    sets = DisjointSets(n)
+    parent = np.arange(2 * n - 1)
+    _link_nodes(forest.p, forest.q, sets.parent, sets.size, parent)
+    unconnected = np.full(n - 1 - forest.size, np.inf)
+    return Dendrogram(parent, np.concatenate([core, np.asarray(forest.distance), unconnected]))
+
+
+class CondensedTree(NamedTuple):
+    """The clusters at all levels. A parent comes before its children, and `ROOT` is its own."""
 
     parent: Rows
-    birth: Floats
-    home: Rows
-    """By row: the last cluster that holds it."""
-    exit: Floats
+    """By cluster."""
+    birth_level: Floats
+    """By cluster: the level at which it splits from its parent."""
+    last_cluster: Rows
+    """By row: the smallest cluster that holds it."""
+    exit_level: Floats
     """By row: the level at which it falls out of that cluster."""
 
+    @classmethod
+    def empty(cls) -> "CondensedTree":
+        """The tree of no rows."""
+        return cls(np.zeros(1, np.intp), np.full(1, np.inf), np.zeros(0, np.intp), np.zeros(0))
 
-def linkage(forest: Pairs, core: Floats) -> Linkage:
-    """The trees of the forest, whose edges are sorted, meet at infinity."""
-    n = len(core)
-    sets, up = DisjointSets(n), np.arange(2 * n - 1)
-    _merge(forest.p, forest.q, sets.parent, sets.size, up)
-    return Linkage(
-        up,
-        np.concatenate([core, np.asarray(forest.distance), np.full(n - 1 - forest.size, np.inf)]),
-    )
+    def bottom_up(self) -> Iterator[tuple[int, int]]:
+        """Each cluster but the root with its parent, children first."""
+        return zip(range(len(self.parent) - 1, 0, -1), self.parent[:0:-1].tolist(), strict=True)
+
+    def topmost(self, is_chosen: list[bool]) -> Rows:
+        """By cluster: its highest chosen ancestor, itself included, or -1."""
+        ancestor = [NOISE] * len(is_chosen)
+        for cluster, parent in enumerate(self.parent.tolist()):
+            if ancestor[parent] != NOISE:
+                ancestor[cluster] = ancestor[parent]
+            elif is_chosen[cluster]:
+                ancestor[cluster] = cluster
+        return np.array(ancestor)
 
 
-def condense(tree: Linkage, large: Additive) -> Condensed:
-    """`large` says which sets of rows are large enough to be clusters."""
-    n = len(large.weights)
-    weights = np.concatenate([large.weights, np.zeros(n - 1, np.intp)])
-    parent, birth, home, exit_ = _condense(
-        *tree, sums_below(tree.up, weights, large.threshold) >= large.threshold
-    )
-    return Condensed(parent, birth, home[:n].copy(), exit_[:n].copy())
+def condense(dendrogram: Dendrogram, large_enough: Additive) -> CondensedTree:
+    """The condensed tree, whose clusters are the sets of rows that pass this test of weight."""
+    n = len(large_enough.weights)
+    weights = np.concatenate([large_enough.weights, np.zeros(n - 1, np.intp)])
+    threshold = large_enough.threshold
+    is_large = subtree_sums(dendrogram.parent, weights, threshold) >= threshold
+    parent, birth_level, last_cluster, exit_level = _condense(*dendrogram, is_large)
+    return CondensedTree(parent, birth_level, last_cluster[:n].copy(), exit_level[:n].copy())
+
+
+class Stabilities:
+    """A condensed tree in terms of lambda, and the scores that follow from it.
+
+    Parameters
+    ----------
+    tree : CondensedTree
+    weights : ndarray of float64
+        By row.
+    lowest_level : float
+        The lowest level above 0. Level 0 takes twice its lambda, in place of infinity.
+
+    Attributes
+    ----------
+    birth, death : ndarray of float64
+        By cluster: the lambdas at which it appears, and at which it splits or vanishes.
+    exit : ndarray of float64
+        By row: the lambda at which it falls out of its last cluster.
+    size : ndarray of float64
+        By cluster: the weight of its rows at its birth.
+    stability : ndarray of float64
+        By cluster: its relative excess of mass, the sum over its rows of how long each stays.
+    """
+
+    def __init__(self, tree: CondensedTree, weights: Floats, lowest_level: float) -> None:
+        self.tree = tree
+        unit = math.ldexp(1, _excess_exponent(math.frexp(lowest_level)[1], -1000, 500))
+        at_zero = 2 * unit / lowest_level if lowest_level < math.inf else 1.0
+        with np.errstate(divide="ignore", over="ignore"):
+            self.birth = np.minimum(unit / tree.birth_level, at_zero)
+            self.exit = np.minimum(unit / tree.exit_level, at_zero)
+        self.death = self.birth.copy()
+        np.maximum.at(self.death, tree.last_cluster, self.exit)
+        np.maximum.at(self.death, tree.parent[1:], self.birth[1:])
+
+        size = np.bincount(tree.last_cluster, weights, len(tree.parent)).tolist()
+        last_death = self.death.tolist()  # That of the cluster or of any below it.
+        for cluster, parent in tree.bottom_up():
+            size[parent] += size[cluster]
+            last_death[parent] = max(last_death[parent], last_death[cluster])
+        self.size = np.array(size)
+        self._last_death = np.array(last_death)
+        self.stability = self._relative_excess_of_mass(weights)
+
+    def select(self, options: SelectionOptions, slack: float) -> Rows:
+        """By row: its selected cluster, or -1. A level within `slack` of the epsilon equals it."""
+        tree = self.tree
+        epsilon = options.cluster_selection_epsilon
+        if options.cluster_selection_method == "eom":
+            is_chosen = self._beats_descendants()
+        else:
+            n_children = np.bincount(tree.parent[1:], minlength=len(tree.parent))
+            is_chosen = (n_children == 0).tolist()
+        if not options.allow_single_cluster:
+            is_chosen[ROOT] = False
+        selected = tree.topmost(is_chosen)
+
+        if epsilon:
+            # A cluster born below epsilon gives way to its parent (Malzer and Baum 2020).
+            is_chosen = (selected == np.arange(len(selected))).tolist()
+            is_below = (tree.birth_level < epsilon - slack).tolist()
+            for cluster, parent in tree.bottom_up():
+                is_allowed = parent != ROOT or options.allow_single_cluster
+                if is_chosen[cluster] and is_below[cluster] and is_allowed:
+                    is_chosen[parent] = True
+            selected = tree.topmost(is_chosen)
+
+        clusters = selected[tree.last_cluster]
+        if is_chosen[ROOT]:
+            # The root is born at infinity, so it also holds rows that nothing connects.
+            limit = max(epsilon + slack, self._root_death_level()) if epsilon else math.inf
+            clusters[(tree.exit_level > limit) | (self.exit == 0)] = NOISE
+        return clusters
+
+    def probabilities(self, clusters: Rows) -> Floats:
+        """By row: its exit as a share of the death of its selected cluster, or 0 for noise."""
+        death = self.death[clusters]
+        is_defined = (clusters != NOISE) & (death > 0)
+        return np.divide(
+            np.minimum(self.exit, death), death, np.zeros(len(death)), where=is_defined
+        )
+
+    def glosh(self) -> Floats:
+        """By row: the outlier score of Campello, Moulavi, Zimek and Sander (2015)."""
+        last_death = self._last_death[self.tree.last_cluster]
+        return 1 - np.divide(self.exit, last_death, np.zeros(len(last_death)), where=last_death > 0)
+
+    def _relative_excess_of_mass(self, weights: Floats) -> Floats:
+        tree = self.tree
+        sizes = self.size
+        exponent = math.frexp(sizes[ROOT])[1] + math.frexp(self._last_death[ROOT])[1]
+        if excess := _excess_exponent(exponent, -500, 1000):
+            weights = np.ldexp(weights, -excess)
+            sizes = np.ldexp(sizes, -excess)
+        # A row stays until it falls out, or else until it passes into a child cluster.
+        of_rows = weights * (self.exit - self.birth[tree.last_cluster])
+        of_children = sizes * (self.birth - self.birth[tree.parent])
+        count = len(tree.parent)
+        fallen_out = np.bincount(tree.last_cluster, of_rows, count)
+        return np.asarray(fallen_out + np.bincount(tree.parent, of_children, count), float)
+
+    def _beats_descendants(self) -> list[bool]:
+        """Whether each cluster is at least as stable as the best selection below it."""
+        stability = self.stability.tolist()
+        best_below = [0.0] * len(stability)
+        for cluster, parent in self.tree.bottom_up():
+            best_below[parent] += max(stability[cluster], best_below[cluster])
+        return list((self.stability * (1 + _STABILITY_ROUNDING) >= best_below).tolist())
+
+    def _root_death_level(self) -> float:
+        """The level at which the root splits or, if it never does, loses its last row."""
+        if len(self.tree.parent) > 1:
+            return float(self.tree.birth_level[1])
+        return float(self.tree.exit_level.min(initial=math.inf))
+
+
+def _excess_exponent(exponent: int, lowest: int, highest: int) -> int:
+    """How far a binary exponent lies outside this range.
+
+    Lambdas and stabilities that would leave the range of floats are all scaled by that power of
+    two, which changes no comparison and no ratio.
+    """
+    return exponent - min(max(exponent, lowest), highest)
 
 
 @tiered
-def sums_below(up: Rows, weights: Rows, most: int) -> Rows:
-    """Add each node's weight to its ancestors', up to `most`."""
-    for node in range(len(up) - 1):
-        weights[up[node]] = min(weights[up[node]] + weights[node], most)
+def subtree_sums(parent: Rows, weights: Rows, cap: int) -> Rows:
+    """Add the weight of each node of a dendrogram to its ancestors', in place and up to `cap`."""
+    for node in range(len(parent) - 1):
+        weights[parent[node]] = min(weights[parent[node]] + weights[node], cap)
     return weights
 
 
 @tiered
-def _merge(p: Rows, q: Rows, parent: Rows, size: Rows, up: Rows) -> None:
+def _link_nodes(p: Rows, q: Rows, parent: Rows, size: Rows, node_parent: Rows) -> None:
+    """Fill in a dendrogram's `node_parent`. `parent` and `size` are a union-find of the rows."""
     n = len(parent)
-    top, other = np.arange(n), 0
+    node_of_set = np.arange(n)
+    unconnected = 0
     for i in range(n - 1):
         if i < len(p):
-            a, b = find(parent, p[i]), find(parent, q[i])
-        else:
-            while find(parent, other) == find(parent, 0):
-                other += 1
-            a, b = find(parent, 0), find(parent, other)
-        up[top[a]] = up[top[b]] = n + i
+            a = find(parent, p[i])
+            b = find(parent, q[i])
+        else:  # The edges have run out, so the remaining components join that of row 0.
+            while find(parent, unconnected) == find(parent, 0):
+                unconnected += 1
+            a = find(parent, 0)
+            b = find(parent, unconnected)
+        node_parent[node_of_set[a]] = n + i
+        node_parent[node_of_set[b]] = n + i
         union(parent, size, a, b)
-        top[find(parent, a)] = n + i
+        node_of_set[find(parent, a)] = n + i
 
 
 @tiered
-def _condense(up: Rows, height: Floats, is_large: Mask) -> tuple[Rows, Floats, Rows, Floats]:
-    # A node as high as its parent is no part of its own: they fall apart together, as `whole`.
-    root = len(up) - 1
-    whole, large_parts = np.full(len(up), root, np.int32), np.zeros(len(up), np.int32)
+def _condense(
+    node_parent: Rows, height: Floats, is_large: Mask
+) -> tuple[Rows, Floats, Rows, Floats]:
+    """The arrays of a `CondensedTree` from those of a `Dendrogram`, with the last two by node."""
+    # Large nodes of one height fall apart together. The topmost stands for them, as their `split`.
+    root = len(node_parent) - 1
+    split = np.full(len(node_parent), root, np.int32)
+    n_large_parts = np.zeros(len(node_parent), np.int32)
     for node in range(root - 1, -1, -1):
         if is_large[node]:
-            is_part = height[node] != height[up[node]]
-            whole[node] = node if is_part else whole[up[node]]
-            large_parts[whole[up[node]]] += is_part
+            above = node_parent[node]
+            if height[node] == height[above]:
+                split[node] = split[above]
+            else:
+                split[node] = node
+                n_large_parts[split[above]] += 1
 
-    parent, birth = [0], [np.inf]
-    home, exit_ = np.zeros(len(up), np.intp), height.copy()
+    parent = [ROOT]
+    birth_level = [np.inf]
+    cluster = np.zeros(len(node_parent), np.intp)
+    exit_level = height.copy()
     for node in range(root - 1, -1, -1):
-        above = up[node]
-        home[node] = home[above]
-        if whole[node] != node:
-            exit_[node] = exit_[above]
-        elif large_parts[whole[above]] > 1:
-            home[node] = len(parent)
-            parent.append(home[above])
-            birth.append(height[above])
-    return np.array(parent), np.array(birth), home, exit_
+        above = node_parent[node]
+        cluster[node] = cluster[above]
+        if split[node] != node:  # It is small, or falls apart with its parent.
+            exit_level[node] = exit_level[above]
+        elif n_large_parts[split[above]] > 1:  # A lone large part would carry on the cluster.
+            cluster[node] = len(parent)
+            parent.append(cluster[above])
+            birth_level.append(height[above])
+    return np.array(parent), np.array(birth_level), cluster, exit_level

@@ -1,91 +1,184 @@
-"""Core distances and a spanning forest, and cuts through them."""
+"""What the results of OPTICS and HDBSCAN share: core distances, a forest, and cuts through them.
+
+Invariant: a cut at a radius equals `cluster` at that radius, border objects included.
+"""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from gdbscan import checks
+from gdbscan import checks, errors
 from gdbscan.arrays import LARGEST, Floats, Mask, Rows
 from gdbscan.binding import Bound
-from gdbscan.domains.vectors.days import DURATIONS, in_days, is_in_days
+from gdbscan.data import Data
+from gdbscan.docstrings import documented
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption, border_rule
-from gdbscan.engine.gdbscan import answer, number_clusters
+from gdbscan.engine.gdbscan import NOISE, answer, number_clusters
 from gdbscan.engine.textbook import Textbook
 from gdbscan.pairs import Pairs
-from gdbscan.predicates.ball import Balls
+from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.predicates.measures import MetricOption, converted_radius, default_metric
+from gdbscan.protocols.indexes import Index
+from gdbscan.results import fields
+from gdbscan.results.base import Result
 from gdbscan.results.chains import path
-from gdbscan.results.clustering import Clustering, Result
-from gdbscan.results.predictor import Predictor
-from gdbscan.results.reach import Reach
+from gdbscan.results.clustering import Clustering
+from gdbscan.results.predictor import Predictor, Reach
+from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.run import Run
 
 
+def widest_ball(max_eps: Any, metric: MetricOption, index: str | Index) -> Ball:
+    """The neighbourhood that bounds a hierarchy. An error about its radius names `max_eps`."""
+    eps, metric = converted_radius(max_eps, metric)
+    checks.number("max_eps", eps, least=0)
+    return Ball(eps, metric, index=index)
+
+
+def _forest_field(value: Any, n: int, n_clusters: int) -> Pairs:
+    """A saved forest, which must have no cycle, and its edges in order of weight."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    p, q, weights = value
+    size = len(weights)
+    forest = Pairs(
+        fields.rows(p, size, n), fields.rows(q, size, n), fields.scores_field(weights, size, 0)
+    )
+    adjacency = csr_array((np.ones(size), (p, q)), shape=(n, n))
+    n_components = connected_components(adjacency, directed=False)[0]
+    is_sorted = (weights[:-1] <= weights[1:]).all()
+    fields.expect(n_components == n - size and is_sorted, "the spanning forest")
+    return forest
+
+
 class Density(Result):
-    """The clusters of one core predicate at every radius up to `max_eps`."""
+    """The clusters of one core predicate at every radius up to `max_eps`.
+
+    This is the base of `Hierarchy` and `Ordering`.
+    """
 
     core_distances: Floats
     """By row: the smallest radius at which it is a core, or infinity."""
-    stats: dict[str, Any]
+    _recipe: Recipe
 
-    def __init__(self, bound: Bound, radii: Floats, forest: Pairs, stats: dict[str, Any]) -> None:
-        self.core_distances, self.stats = radii, stats
-        self._recipe, self._heaviness, self._forest = bound.recipe, bound.heaviness, forest
+    saved_fields = Result.saved_fields | {
+        "core_distances": fields.scores_field,
+        "_forest": _forest_field,
+        "_heaviness": fields.weights_field,
+    }
+
+    def __init__(self, bound: Bound, core: Floats, forest: Pairs, stats: dict[str, Any]) -> None:
+        self.core_distances = core
+        self.stats = stats
+        self._forest = forest
+        self._recipe = bound.recipe
+        self._heaviness = bound.heaviness
 
     @property
     def max_eps(self) -> float:
-        return float(self._recipe.neighborhood.eps)  # type: ignore[attr-defined]
+        """The largest radius at which it can be cut."""
+        return float(self._ball.eps)
 
+    @documented
     def cut(self, eps: float, border: BorderOption = "nearest") -> Clustering:
-        """What `cluster` gives at this radius. Only the objects that are no cores are searched.
+        """Return the clusters at one radius, exactly as `dbscan` or `cluster` gives them.
 
-        For dates, `eps` is a timedelta or a number of days.
+        Parameters
+        ----------
+        eps : float or timedelta
+            The radius, at most `max_eps`. For dates, a timedelta or a number of days.
+        {border}
+
+        Returns
+        -------
+        Clustering
+            A label and a role for each row.
+
+        Notes
+        -----
+        The spanning forest gives the cores and their clusters in linear time. Only the objects
+        that are no cores are searched, to find the border objects among them.
+
+        Examples
+        --------
+        >>> gd.optics([0, 1, 2, 10, 12, 14], min_samples=3).cut(1).labels
+        array([ 0,  0,  0, -1, -1, -1])
         """
-        widest = self._widest
-        if isinstance(eps, DURATIONS) and is_in_days(widest.space):
-            eps = in_days(eps)
+        eps = self._in_metric_units(eps)
         checks.number("eps", eps, least=0)
-        if eps > widest.eps:
+        if eps > self._widest.eps:
             raise ValueError(
-                f"eps={eps} is past max_eps={self.max_eps}. Run again with a larger one."
+                errors.argument("eps", eps)
+                + " is past "
+                + errors.argument("max_eps", self.max_eps)
+                + ". Run again with a larger one."
             )
         with Run(self._recipe.n_jobs, None) as run:
             recipe = self._recipe.at(min(eps, self.max_eps), border, run)
-            data, balls = recipe.data, recipe.neighborhoods()
+            balls = recipe.neighborhoods()
             assert isinstance(balls, Balls)
-            calls, before = balls.space.calls, balls.space.calls.value
-            run.counters.append(lambda: calls.value - before)
-            answers = _Cut(balls, self.core_distances, self._forest, run)
-            labels, is_core = answer(answers, border_rule(border, balls, data), run)
-        return Clustering(labels, is_core, data, recipe, self._heaviness, run.stats())
+            # The space has also counted the calls that built the forest.
+            calls = balls.space.calls
+            calls_before = calls.value
+            run.counters.append(lambda: calls.value - calls_before)
+            answers = _ForestAnswers(balls, self.core_distances, self._forest, run)
+            labels, is_core = answer(answers, border_rule(border, balls, recipe.data), run)
+        return Clustering(labels, is_core, recipe.data, recipe, self._heaviness, run.stats())
+
+    def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
+        super().restore(stored, data, recipe)
+        fields.expect(recipe and list(map(type, recipe.predicates)) == [Ball], "the predicate")
+
+    def _in_metric_units(self, eps: Any) -> Any:
+        """A radius such as a timedelta as a number, if the metric converts it."""
+        if isinstance(eps, int | float):
+            return eps
+        metric = self._ball.metric
+        if metric is None:
+            metric = default_metric(self._recipe.keys)
+        return converted_radius(eps, metric)[0]
+
+    @property
+    def _ball(self) -> Ball:
+        assert isinstance(self._recipe.neighborhood, Ball)
+        return self._recipe.neighborhood
 
     @property
     def _widest(self) -> Balls:
+        """That ball, bound to the objects."""
         (balls,) = self._recipe.parts
         assert isinstance(balls, Balls)
         return balls
 
 
-class Flat(Clustering):
-    """Clusters at unlike radii from one `Density`. All members count as cores: none is a border."""
+class FlatClustering(Clustering):
+    """Clusters that are taken from one `Density`, each at its own radius.
+
+    All members count as cores, so there are no border objects. This is the base of `Selection` and
+    `Valleys`.
+    """
 
     def __init__(self, density: Density, groups: Rows) -> None:
-        """`groups` has a number below n for each row, or -1."""
-        labels, recipe = number_clusters(groups, groups >= 0), density._recipe
-        super().__init__(
-            labels, groups >= 0, recipe.data, recipe, density._heaviness, density.stats
-        )
+        """`groups` has a number below n for each row, or -1 for noise."""
+        is_member = groups != NOISE
+        labels = number_clusters(groups, is_member)
+        recipe = density._recipe
+        super().__init__(labels, is_member, recipe.data, recipe, density._heaviness, density.stats)
         self._density = density
 
     def _reach(self) -> Reach:
+        """The levels up to which `predict` lets a new object join each cluster."""
         raise NotImplementedError
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
-        everyone = np.ones(len(self.labels), bool)
-        return Predictor(self._density._recipe, self.labels, everyone, self._reach())
+        # Noise is searched too, since it counts towards a new object's core distance.
+        is_searched = np.ones(len(self.labels), bool)
+        return Predictor(self._density._recipe, self.labels, is_searched, self._reach())
 
     def _has_eps(self) -> bool:
         return False
@@ -94,12 +187,13 @@ class Flat(Clustering):
         return path(self._density._forest, len(self.labels), a, b)
 
 
-class _Cut(Textbook):
-    """The forest answers two of the engine's questions."""
+class _ForestAnswers(Textbook):
+    """The engine's answers for a cut: cores and links from the forest, and borders by a search."""
 
-    def __init__(self, balls: Balls, radii: Floats, forest: Pairs, run: Run) -> None:
-        super().__init__(balls, Additive(np.zeros(0, np.intp), 0), run)
-        self._is_core = radii <= min(balls.eps, LARGEST)
+    def __init__(self, balls: Balls, core: Floats, forest: Pairs, run: Run) -> None:
+        unused_core_test = Additive(np.zeros(0, np.intp), 0)
+        super().__init__(balls, unused_core_test, run)
+        self._is_core = core <= min(balls.eps, LARGEST)
         self._edges = forest.within(balls.eps)
 
     def cores(self) -> Mask:

@@ -1,78 +1,364 @@
-"""The result of OPTICS."""
+"""OPTICS (Ankerst, Breunig, Kriegel and Sander 1999): the call, its ordering, and xi's clusters.
 
+`ordering` computes the order. A cluster of the xi method is a valley of the reachability plot,
+between a steep down area and a steep up area. The rules for that are scikit-learn's, except that a
+far outlier at the end of the order stays out.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gdbscan import checks
+from gdbscan import checks, errors
 from gdbscan.arrays import Floats, Rows, ranks
-from gdbscan.binding import Bound
-from gdbscan.hierarchy.density import Density, Flat
-from gdbscan.hierarchy.xi import innermost, xi_ranges
+from gdbscan.binding import Bound, bind, core_or_count
+from gdbscan.data import Key
+from gdbscan.distributed.pool import employing
+from gdbscan.docstrings import documented
+from gdbscan.engine.gdbscan import NOISE
+from gdbscan.hierarchy.candidates import forest_and_candidates
+from gdbscan.hierarchy.density import Density, FlatClustering, widest_ball
+from gdbscan.hierarchy.ordering import ClusterOrder, cluster_order
+from gdbscan.hierarchy.reachability import ReachabilityGraph
 from gdbscan.pairs import Pairs
-from gdbscan.results.reach import Reach
+from gdbscan.predicates.measures import MetricOption
+from gdbscan.protocols.indexes import Index
+from gdbscan.results import fields
+from gdbscan.results.predictor import Reach
+from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
+from gdbscan.spaces.magnified import magnified
+
+_DEFAULT_MIN_SAMPLES = 5
 
 
-class Valleys(Flat):
-    """The innermost clusters that xi finds. All their members count as cores."""
+@documented
+def optics(
+    data: Any,
+    min_samples: float | None = None,
+    *,
+    max_eps: float = math.inf,
+    core: Any = None,
+    metric: MetricOption = None,
+    key: Key | None = None,
+    index: str | Index = "auto",
+    weights: Any = None,
+    duplicates: str = "count",
+    n_jobs: int | None = -1,
+    progress: ProgressOption = None,
+    executor: Any = None,
+) -> "Ordering":
+    """Put the objects in an order that shows their clusters at every radius.
 
-    ranges: Rows
-    """The first and last position in `ordering.order` of every cluster, nested ones first."""
-    _density: "Ordering"
+    The next object is always the one that those before it reach at the smallest radius, its
+    reachability. Clusters are then the valleys in the plot of those radii.
 
-    def __init__(self, ordering: "Ordering", ranges: Rows) -> None:
-        super().__init__(ordering, innermost(ranges, len(ordering.order))[ranks(ordering.order)])
-        self.ranges = ranges
+    Parameters
+    ----------
+    {data}
+    min_samples : float, default 5
+        The neighbours that a core needs, itself included. With `weights`, their total weight.
+    max_eps : float or timedelta, default infinity
+        The largest radius. A smaller one saves time.
+    core : core predicate, optional
+        In place of `min_samples`. It must stay true as the radius grows.
+    {metric}
+    {key}
+    {index}
+    {weights}
+    {duplicates}
+    {n_jobs}
+    {progress}
+    {executor}
 
-    @property
-    def ordering(self) -> "Ordering":
-        return self._density
+    Returns
+    -------
+    Ordering
+        The `order` and each row's `reachability`. Its methods `cut` and `xi` give clusters.
 
-    def _reach(self) -> Reach:
-        """The highest reachability inside each valley. That of its first row is the wall's."""
-        order, reach = self.ordering.order, np.zeros(self.n_clusters + 1)
-        before, labels = self.labels[order[:-1]], self.labels[order[1:]]
-        heights = self.ordering.reachability[order[1:]]
-        inside = (labels == before) & (labels >= 0) & (heights < np.inf)
-        np.maximum.at(reach, labels[inside], heights[inside])
-        return Reach(reach, np.zeros(len(order)), np.ones(len(order)), 1)
+    Notes
+    -----
+    Memory is linear. The time is that of a search for each object's `min_samples` nearest, and of
+    a minimum spanning tree: about n log n where an index prunes well, and quadratic at worst.
+    Among equal reachabilities, the lowest row comes first.
+
+    Examples
+    --------
+    >>> ordering = gd.optics([0, 1, 2, 50, 51, 52], min_samples=2)
+    >>> ordering.reachability[ordering.order]
+    array([inf,  1.,  1., 48.,  1.,  1.])
+
+    References
+    ----------
+    Ankerst, Breunig, Kriegel and Sander (1999), "OPTICS: ordering points to identify the
+    clustering structure".
+    """
+    ball = widest_ball(max_eps, metric, index)
+    with Run(n_jobs, progress) as run, employing(executor, run):
+        predicate = core_or_count(core, min_samples, _DEFAULT_MIN_SAMPLES, weights)
+        bound = bind(data, ball, predicate, key, None, weights, duplicates, run)
+        graph = ReachabilityGraph.of(bound, run)
+        core_distances, forest, candidates = forest_and_candidates(graph)
+        with run.step("order"):
+            order = cluster_order(graph, core_distances, candidates)
+        core_distances, forest = graph.with_duplicates(core_distances, forest)
+    if core is None and weights is None:
+        min_pts = int(min_samples or _DEFAULT_MIN_SAMPLES)
+    else:
+        min_pts = graph.typical_core_size
+    return Ordering(bound, core_distances, forest, run.stats(), order, min_pts)
 
 
-class Ordering(Density):
-    """The rows in an order that puts each cluster, at every radius, in one stretch."""
+def _permutation_field(value: Any, n: int, n_clusters: int) -> Rows:
+    order = fields.rows(value, n, n)
+    fields.expect(np.bincount(order, minlength=n).all(), "the order")
+    return order
 
-    order: Rows
-    reachability: Floats
-    """By row. `reachability[order]` is the reachability plot."""
-    predecessor: Rows
-    """By row: the row that gave it its reachability, or -1."""
-    min_pts: int
-    """`min_samples` or, for weights and other core predicates, the rows of a typical core."""
+
+class Ordering(Density, saved_as="Ordering"):
+    """The result of `optics`: an order that puts each cluster, at every radius, in one stretch.
+
+    Attributes
+    ----------
+    order : ndarray of int
+        The rows, in that order.
+    reachability : ndarray of float64
+        By row. `reachability[order]` is the reachability plot.
+    predecessor : ndarray of int
+        By row: the row that gave it its reachability, or -1.
+    core_distances : ndarray of float64
+        By row: the smallest radius at which it is a core, or infinity.
+    max_eps : float
+        The largest radius at which it can be cut.
+    min_pts : int
+        `min_samples` or, for weights and other core predicates, the rows of a typical core.
+    stats : dict
+        The `index` that was used and the `reason`, `distance_calls`, and `seconds` by step.
+
+    Examples
+    --------
+    >>> gd.optics([0, 50, 1, 51], min_samples=2).order
+    array([0, 2, 1, 3])
+    """
+
+    saved_fields = Density.saved_fields | {
+        "order": _permutation_field,
+        "reachability": fields.scores_field,
+        "predecessor": lambda value, n, k: fields.rows(value, n, n, -1),
+        "min_pts": fields.count_field,
+    }
 
     def __init__(
         self,
         bound: Bound,
-        radii: Floats,
+        core: Floats,
         forest: Pairs,
         stats: dict[str, Any],
-        walked: tuple[Rows, Floats, Rows],
+        order: ClusterOrder,
         min_pts: int,
     ) -> None:
-        super().__init__(bound, radii, forest, stats)
-        self.order, self.reachability, self.predecessor = walked
+        super().__init__(bound, core, forest, stats)
+        self.order, self.reachability, self.predecessor = order
         self.min_pts = min_pts
 
-    def xi(self, xi: float = 0.05, min_cluster_size: int | None = None) -> Valleys:
-        """The valleys whose walls rise by the share `xi`, of at least `min_cluster_size` rows."""
+    def xi(self, xi: float = 0.05, min_cluster_size: int | None = None) -> "Valleys":
+        """Find the valleys of the reachability plot that have steep walls.
+
+        Parameters
+        ----------
+        xi : float, default 0.05
+            From 0 to below 1. A step is steep if the lower end is at least this share below the
+            higher. A larger value finds fewer clusters.
+        min_cluster_size : int, optional
+            The least number of rows in a valley, whatever their weights. By default `min_pts`.
+
+        Returns
+        -------
+        Valleys
+            A `Clustering` of the innermost valleys, with the `ranges` of all.
+
+        Notes
+        -----
+        It measures no distance. The time is linear, plus the number of steep areas times the depth
+        to which they nest.
+
+        Examples
+        --------
+        >>> gd.optics([0, 1, 2, 3, 40, 50, 60, 70, 500], min_samples=3).xi(0.3).labels
+        array([ 0,  0,  0,  0,  1,  1,  1,  1, -1])
+
+        References
+        ----------
+        Schubert and Gertz (2018), "Improving the cluster structure extracted from OPTICS plots".
+        """
         checks.number("xi", xi, least=0)
         if xi >= 1:
-            raise ValueError(f"xi is a share, and must be below 1, not {xi}.")
-        least = self.min_pts if min_cluster_size is None else min_cluster_size
-        checks.whole("min_cluster_size", least)
-        places, before = ranks(self.order), self.predecessor[self.order]
-        sources = np.where(before < 0, -1, places[before])
-        ranges = xi_ranges(self.reachability[self.order], sources, xi, self.min_pts, least)
-        return Valleys(self, ranges)
+            raise ValueError(errors.argument("xi") + f" is a share, and must be below 1, not {xi}.")
+        if min_cluster_size is None:
+            min_cluster_size = self.min_pts
+        checks.whole("min_cluster_size", min_cluster_size)
+        rows = self.predecessor[self.order]
+        predecessors = np.where(rows < 0, -1, ranks(self.order)[rows])
+        plot = self.reachability[self.order]
+        return Valleys(self, _xi_ranges(plot, predecessors, xi, self.min_pts, min_cluster_size))
 
     def __repr__(self) -> str:
         return f"<Ordering of {len(self.order):,} objects>"
+
+
+class Valleys(FlatClustering, saved_as="Valleys"):
+    """The innermost clusters that `Ordering.xi` finds. It is a `Clustering` with no borders.
+
+    Attributes
+    ----------
+    labels : ndarray of int
+        The cluster of each row, numbered from 0 by first member. Noise is -1.
+    ranges : ndarray of int, of shape (k, 2)
+        The first and last position in `ordering.order` of every valley, nested ones first.
+    ordering : Ordering
+        The ordering in which they were found.
+
+    Examples
+    --------
+    >>> gd.optics([0, 1, 2, 50, 51, 52], min_samples=2).xi().ranges.tolist()
+    [[0, 2], [3, 5], [0, 5]]
+    """
+
+    _density: Ordering
+
+    saved_fields = FlatClustering.saved_fields | {
+        "ranges": lambda value, n, k: fields.array(value, "i", None, 2),
+    }
+    saved_results = {"_density": "Ordering"}  # noqa: RUF012
+
+    def __init__(self, ordering: Ordering, ranges: Rows) -> None:
+        by_position = _innermost(ranges, len(ordering.order))
+        super().__init__(ordering, by_position[ranks(ordering.order)])
+        self.ranges = ranges
+
+    @property
+    def ordering(self) -> Ordering:
+        """The ordering in which the valleys were found."""
+        return self._density
+
+    def _reach(self) -> Reach:
+        """A new object joins a valley up to the highest reachability inside it.
+
+        That of the valley's first row belongs to the wall, and so does not count.
+        """
+        order = self.ordering.order
+        labels = self.labels[order[1:]]
+        heights = self.ordering.reachability[order[1:]]
+        is_inside = (labels == self.labels[order[:-1]]) & (labels != NOISE) & (heights < np.inf)
+        limits = np.zeros(self.n_clusters + 1)  # The last is for noise.
+        np.maximum.at(limits, labels[is_inside], heights[is_inside])
+        # With these core distances, weights and count, the plain distance decides.
+        return Reach(limits, np.zeros(len(order)), np.ones(len(order)), 1)
+
+
+# The xi method. All of it works on positions in the order.
+
+
+@dataclass
+class _SteepDownArea:
+    start: int
+    end: int
+    max_in_between: float = 0
+    """The highest reachability since its end: the paper's "mib"."""
+
+
+def _xi_ranges(plot: Floats, predecessors: Rows, xi: float, min_pts: int, min_size: float) -> Rows:
+    """The first and last position of each cluster, the inner ones first.
+
+    `predecessors` has, for each position, that of its predecessor or -1.
+    """
+    heights = np.append(magnified(plot), np.inf)  # A wall closes the last valley.
+    ratio = 1 - xi
+    reach = heights.tolist()
+    predecessor = predecessors.tolist()
+    clusters = []
+    downs: list[_SteepDownArea] = []
+    after_last_area = 0
+    for start, end, is_up in _steep_areas(heights, ratio, min_pts):
+        # A down area can start no more clusters once the plot has risen nearly to its top.
+        highest = max(reach[after_last_area : start + 1])
+        downs = [
+            down for down in downs if highest <= ratio * reach[down.start] and highest < np.inf
+        ]
+        for down in downs:
+            down.max_in_between = max(down.max_in_between, highest)
+        after_last_area = end + 1
+        if not is_up:
+            downs.append(_SteepDownArea(start, end))
+            continue
+        for down in reversed(downs):
+            if down.max_in_between > ratio * reach[end + 1]:
+                continue
+            first, last = _trimmed(reach, ratio, down, start, end)
+            # Leave out a last row that was reached from outside (Schubert and Gertz 2018).
+            while last > first and reach[last] >= reach[first]:
+                if first <= predecessor[last] < last:
+                    break
+                last -= 1
+            if last - first + 1 >= min_size and last >= start:
+                clusters.append((first, last))
+    return np.array(clusters, np.intp).reshape(-1, 2)
+
+
+def _steep_areas(heights: Floats, ratio: float, min_pts: int) -> Iterator[tuple[int, int, bool]]:
+    """The first and last position of each steep area, and whether it leads up.
+
+    An area is a run of steep steps in one direction, with no step back, and with no more than
+    `min_pts` other steps in a row.
+    """
+    here, after = heights[:-1], heights[1:]
+    is_steep_up = (here < after) & (here <= ratio * after)
+    is_steep_down = (after < here) & (after <= ratio * here)
+    steep = np.flatnonzero(is_steep_up | is_steep_down)
+    if not len(steep):
+        return iter(())
+    is_up = is_steep_up[steep]
+    # These arrays describe the gap between each steep step and the next.
+    rises = np.diff(np.cumsum(after > here)[steep])
+    falls = np.diff(np.cumsum(after < here)[steep])
+    steps_back = np.where(is_up[1:], falls, rises)
+    breaks = (is_up[1:] != is_up[:-1]) | (steps_back > 0) | (np.diff(steep) > min_pts + 1)
+    is_first = np.append(True, breaks)
+    is_last = np.append(breaks, True)
+    return zip(
+        steep[is_first].tolist(), steep[is_last].tolist(), is_up[is_first].tolist(), strict=True
+    )
+
+
+def _trimmed(
+    reach: list[float], ratio: float, down: _SteepDownArea, up_start: int, up_end: int
+) -> tuple[int, int]:
+    """The ends of a valley, once the higher of its two walls is cut to the level of the lower."""
+    first = down.start
+    last = up_end
+    left_wall = reach[first]
+    right_wall = reach[last + 1]
+    if ratio * left_wall >= right_wall:
+        while first < down.end and reach[first + 1] > right_wall:
+            first += 1
+    elif ratio * right_wall >= left_wall:
+        while last > up_start:
+            is_far_outlier = right_wall == np.inf and ratio * reach[last] > left_wall
+            if reach[last - 1] <= left_wall and not is_far_outlier:
+                break
+            last -= 1
+    return first, last
+
+
+def _innermost(ranges: Rows, n: int) -> Rows:
+    """By position: a number for its valley, if that holds no other valley, or else -1."""
+    groups = np.full(n, NOISE)
+    covered = -1
+    for first, last in ranges.tolist():
+        if first > covered:
+            groups[first : last + 1] = last
+            covered = last
+    return groups

@@ -1,14 +1,15 @@
 """A minimum spanning forest under mutual reachability: max(core(p), core(q), distance(p, q)).
 
-1. A row with a neighbour as dense as itself has no lighter edge than that one.
-2. While a small radius is much cheaper than a large one, Kruskal's algorithm takes all edges up
-   to it.
-3. The widest search does the rest: from its skeleton if it has one, in Borůvka's rounds if they
-   pay, or else in one more sweep.
+It grows by the algorithms of Kruskal (1956) and Borůvka (1926). `ForestBuilder.build` has the three
+stages, and `ForestBuilder._finish` picks the route of the last. Edges are `Pairs` whose `distance`
+is their weight.
 
-Only rows outside the largest tree ever search.
+Invariant: the edges taken so far are part of one minimum spanning forest. Every edge between two
+components has an end outside the largest, so the rows of that one never need to search.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -16,205 +17,306 @@ import numpy as np
 from gdbscan.arrays import LARGEST, Array, Floats, Mask, Rows
 from gdbscan.engine.union_find import DisjointSets, find, union
 from gdbscan.indexes.brute import BruteSearch
-from gdbscan.indexes.core_distances import Witness
 from gdbscan.indexes.expanding import ExpandingSearch
-from gdbscan.pairs import Pairs
+from gdbscan.pairs import PairBuffer, Pairs
 from gdbscan.protocols.indexes import Forest, Search, crossing, reachability
+from gdbscan.runtime import rates
 from gdbscan.runtime.jit import tiered
-from gdbscan.runtime.policy import budget
+from gdbscan.runtime.policy import Tunable, budget
 
-_TIED, _TAKEN = 1, 2
-_SECONDS_TO_LIST = 2e-7  # a pair
-_ROUNDS = 3  # how many more of Borůvka's to expect
+OnPairs = Callable[[Pairs], object]
+
+MAX_EXHAUSTIVE_ROUNDS = Tunable(math.inf)
+"""After this many of Borůvka's rounds, an exhaustive search lists all pairs whatever that costs."""
+
+_EXPECTED_ROUNDS = 3  # How many more of Borůvka's rounds a cost estimate assumes.
+_KRUSKAL_PAIR = 2 * rates.PAIR  # A pair is listed, and then filtered and sorted.
+
+# What Kruskal's algorithm does with an edge, if it does not reject it (0).
+_TIED = 1
+_TAKEN = 2
 
 
-class Spanning:
-    """Edges carry their weight as `distance`.
+class ForestBuilder:
+    """Grows the forest of one space.
 
-    `rivals` is told of each edge that is longer than both core distances and lies in any minimum
-    forest, and of some more. OPTICS needs them to break ties as the textbook does.
+    Parameters
+    ----------
+    searches : ExpandingSearch
+        The searches of the space, up to the largest radius.
+    core : ndarray of float64
+        Each row's core distance.
+    on_long_edges : callable or None
+        It is shown each edge that is longer than both core distances and lies in any minimum
+        forest, and some more. OPTICS needs them to break ties as the textbook algorithm does.
     """
 
-    def __init__(self, searches: ExpandingSearch, core: Floats, rivals: Witness | None) -> None:
-        self._searches, self._core, self._rivals = searches, core, rivals
-        self._n, self._edges = len(core), [Pairs.concatenate([])]
-        # Trees are numbered from 0, and anew after each merge.
-        self._names, self._sizes = np.arange(self._n), np.ones(self._n, np.intp)
+    def __init__(
+        self, searches: ExpandingSearch, core: Floats, on_long_edges: OnPairs | None
+    ) -> None:
+        self._searches = searches
+        self._core = core
+        self._on_long_edges = on_long_edges
+        self._n = len(core)
+        self._edges = [Pairs.concatenate([])]
+        # The component of each row. Components are numbered from 0, and anew after each merge.
+        self._labels = np.arange(self._n)
+        self._sizes = np.ones(self._n, np.intp)
         self._largest = 0
-        self._floor = core.copy()  # each row has been through all its edges up to this weight
+        # No edge from a row to another component weighs less than this.
+        self._lower_bounds = core.copy()
 
-    def forest(self, near: Pairs, top: float) -> Pairs:
-        """The edges, lightest first. `near` is some pairs within the core distance of `p`.
+    def build(self, seeds: Pairs, diameter: float) -> Pairs:
+        """The forest's edges, in order of weight.
 
-        If `top` is finite, the trees that are left meet there.
+        `seeds` are some pairs within the core distance of `p`. If `diameter` is finite, the
+        components that the searches leave apart are joined at that weight.
         """
-        searches, core = self._searches, self._core
-        near = Pairs(near.p, near.q, np.maximum(core[near.p], core[near.q]))
-        safe = near.within(np.minimum(core[near.p], LARGEST))
-        chosen = np.full(self._n, -1)
-        chosen[safe.p] = np.arange(safe.size)  # any one for each row
-        self._take(safe.where(chosen[chosen >= 0]))
-        radius, eps = -np.inf, searches.need.eps
-        lists = not (searches.shrinks or (searches.space.tiles and searches.is_dense))
-        while len(rows := self._outside()) and radius < eps:
-            search, radius = searches.step(rows, radius, self._probe, lists)
-            if radius < eps:
-                self._kruskal(self._pairs(search, radius), radius)
-            elif skeleton := search.skeleton(core, eps, bool(self._rivals), searches.run):
-                self._kruskal(skeleton, eps)
-            elif search.finds_minimum_edges:
-                self._boruvka(search, near)
-            elif not lists:
-                self._boruvka(BruteSearch(searches.space), near)
-            else:
-                self._kruskal(self._pairs(search, eps), eps)
-            del search  # before the next is built
-        if top < np.inf:
-            rows = np.unique(self._names, return_index=True)[1]
-            self._take(Pairs.around(0, rows, np.full(len(rows), top)))
-        return lightest_first(self._edges)
+        searches = self._searches
+        eps = searches.need.eps
+        seeds = seeds._replace(distance=np.maximum(self._core[seeds.p], self._core[seeds.q]))
+        self._join_denser_neighbors(seeds)
 
-    def _sweeps_sooner(self, asking: int) -> bool:
-        """Whether to list all pairs once, since each round would measure them again."""
+        scan_is_cheap = searches.space.tiles and searches.is_dense
+        lists_balls = not (searches.shrinks or scan_is_cheap)
+        radius = -np.inf
+        while radius < eps and len(rows := self._searching_rows()):
+            # A step is short of eps only while a small radius is much cheaper than a large one.
+            search, radius = searches.step(rows, radius, self._minimum_outgoing_weight, lists_balls)
+            if radius < eps:
+                self._kruskal(self._list_pairs(search, radius), radius)
+            else:
+                self._finish(search, seeds, lists_balls)
+            del search  # Free its memory before the next is built.
+
+        if diameter < np.inf:
+            one_of_each = np.unique(self._labels, return_index=True)[1]
+            self._merge(Pairs.around(0, one_of_each, np.full(len(one_of_each), diameter)))
+        return sorted_by_weight(self._edges)
+
+    # The choice of a route.
+
+    def _finish(self, search: Search, seeds: Pairs, lists_balls: bool) -> None:
+        """Find the remaining edges by the first route that the widest search can take."""
+        searches = self._searches
+        eps = searches.need.eps
+        needs_ties = self._on_long_edges is not None
+        skeleton = search.skeleton(self._core, eps, needs_ties, searches.run)
+        if skeleton is not None:
+            self._kruskal(skeleton, eps)
+        elif search.finds_minimum_edges:
+            self._boruvka(search, seeds)
+        elif lists_balls:
+            self._kruskal(self._list_pairs(search, eps), eps)
+        else:
+            self._boruvka(BruteSearch(searches.space), seeds)
+
+    def _prefers_listing(self, search: Search, rounds_done: int, n_searching: int) -> bool:
+        """Whether to list all pairs once, since each further round would measure them again."""
         space = self._searches.space
+        if not search.exhaustive:
+            return False
+        if rounds_done >= MAX_EXHAUSTIVE_ROUNDS():
+            return True
         if space.rejects_cheaply:
             return False
-        swept = min(len(self._outside()), self._n / 2)
-        return _ROUNDS * asking * space.cost > swept * (space.cost + _SECONDS_TO_LIST)
+        # Both costs are for each row of the space that is compared.
+        rounds = _EXPECTED_ROUNDS * n_searching * space.cost
+        n_listed = min(len(self._searching_rows()), self._n / 2)
+        return rounds > n_listed * (space.cost + _KRUSKAL_PAIR)
 
-    def _pairs(self, search: Search, radius: float) -> Iterator[Pairs]:
-        """Among them, all edges up to the radius."""
-        rows, space, run = self._outside(), search.space, self._searches.run
-        rows, threads = rows[self._core[rows] <= radius], search.threads and space.threads
-        if not len(rows) or (2 * len(rows) < self._n and space.tiles):
-            return run.stream(lambda some: search.within(some, radius), rows, threads)
-        # Rows that are no cores yet have no edges, so they may pass for part of any tree.
-        alike = np.where(self._core <= radius, self._names, self._largest).__getitem__
-        turns = np.arange(self._n)
-        return run.stream(lambda some: search.pairs(some, radius, alike), turns, threads)
-
-    def _kruskal(self, blocks: Iterable[Pairs], radius: float) -> None:
-        names, space = self._names, self._searches.space
-        kept, room, sieve = [], budget(self._n) // 4, self._sieve()
-        for pairs in blocks:
-            pairs = pairs.where(names[pairs.p] != names[pairs.q])
-            if pairs.distance is None:  # an index may know that a pair is close, and no more
-                pairs = space.close(pairs.p, pairs.q, radius)
-            pairs = reachability(pairs, self._core)
-            kept.append(sieve(pairs.within(min(radius, LARGEST))))
-            room -= kept[-1].size
-            if room < 0:
-                kept, room = [self._lightest_forest(kept)], budget(self._n) // 4
-        self._take(self._lightest_forest(kept))
-        np.maximum(self._floor, radius, out=self._floor)
-
-    def _sieve(self) -> Callable[[Pairs], Pairs]:
-        """Where trees are few, it drops edges heavier than another between the same two."""
-        count = len(self._sizes)
-        if count**2 > budget(self._n):
-            return lambda edges: edges
-        names, least = self._names, np.full(count**2, np.inf)
-
-        def sieve(edges: Pairs) -> Pairs:
-            between = names[edges.p] * count + names[edges.q]
-            np.minimum.at(least, between, np.asarray(edges.distance))
-            return edges.within(least[between])
-
-        return sieve
-
-    def _lightest_forest(self, blocks: Iterable[Pairs]) -> Pairs:
-        edges, sets = lightest_first(blocks), DisjointSets(len(self._sizes))
-        p, q, weights = edges.renumbered(self._names)
-        fates = _fates(p, q, np.asarray(weights), sets.parent, sets.size)
-        self._report(edges.where(fates >= _TIED))
-        return edges.where(fates == _TAKEN)
-
-    def _boruvka(self, search: Search, known: Pairs) -> None:
-        eps = self._searches.need.eps
-        while (count := len(self._sizes)) > 1:
-            names, least, ends = self._names, np.full(count, np.inf), np.empty((count, 2), np.intp)
-            least[self._largest] = -np.inf
-            known = known.where(names[known.p] != names[known.q])
-            _offer(known.p, known.q, np.asarray(known.distance), names, least, ends)
-            rows = np.flatnonzero(self._floor < least[names])
-            if isinstance(search, BruteSearch) and self._sweeps_sooner(len(rows)):
-                return self._kruskal(self._pairs(search, eps), eps)
-            if len(rows):
-                forest = Forest(names, self._core, np.clip(least, 0, eps))
-                for edges in search.minimum_edges(rows, forest, self._searches.run):
-                    _offer(edges.p, edges.q, np.asarray(edges.distance), names, least, ends)
-                    self._report(edges)
-                np.maximum(self._floor, least[names], out=self._floor)
-            if not len(trees := np.flatnonzero(np.isfinite(least))):
-                return
-            self._take(Pairs(ends[trees, 0], ends[trees, 1], least[trees]))
-
-    def _take(self, edges: Pairs) -> None:
-        sets = DisjointSets(len(self._sizes))
-        sets.size = self._sizes
-        taken, numbers, self._sizes = _join(edges.p, edges.q, self._names, sets.parent, sets.size)
-        self._edges.append(edges.where(taken))
-        self._names, self._largest = numbers[self._names], int(self._sizes.argmax())
-
-    def _outside(self) -> Rows:
-        """The rows outside the largest tree that may still have an edge."""
-        return np.flatnonzero((self._names != self._largest) & (self._floor < np.inf))
-
-    def _probe(self, ball: Pairs) -> float:
-        edges = crossing(ball, self._names, self._core)
+    def _minimum_outgoing_weight(self, ball: Pairs) -> float:
+        """The radius at which the centre of this ball finds an edge to another component."""
+        edges = crossing(ball, self._labels, self._core)
         return float(np.min(np.asarray(edges.distance), initial=np.inf))
 
+    # Edges that need no search.
+
+    def _join_denser_neighbors(self, seeds: Pairs) -> None:
+        """Take for each row one edge that weighs just its core distance, as none can weigh less."""
+        minimal = seeds.within(np.minimum(self._core[seeds.p], LARGEST))
+        edge_of_row = np.full(self._n, -1)
+        edge_of_row[minimal.p] = np.arange(minimal.size)
+        self._merge(minimal.where(edge_of_row[edge_of_row >= 0]))
+
+    # Kruskal's algorithm.
+
+    def _list_pairs(self, search: Search, radius: float) -> Iterator[Pairs]:
+        """Pairs that include all edges between components up to this weight."""
+        run = self._searches.run
+        threads = search.threads and search.space.threads
+        rows = self._searching_rows()
+        rows = rows[self._core[rows] <= radius]
+        # Whole balls meet some pairs twice, but only these rows need to search.
+        if not len(rows) or (2 * len(rows) < self._n and search.space.tiles):
+            return run.stream(lambda some: search.within(some, radius), rows, threads)
+        # Rows that are no cores yet have no edges, so they may pass for part of any component.
+        joined = np.where(self._core <= radius, self._labels, self._largest).__getitem__
+        positions = np.arange(self._n)
+        return run.stream(lambda some: search.pairs(some, radius, joined), positions, threads)
+
+    def _kruskal(self, blocks: Iterable[Pairs], radius: float) -> None:
+        """Take the forest's edges up to this weight, from pairs that include them all."""
+        labels = self._labels
+        without_parallel_edges = self._parallel_edge_filter()
+        # A forest fills at most half of this buffer, so compacting it always succeeds.
+        n_components = len(self._sizes)
+        capacity = n_components + max(n_components, budget(self._n) // 4)
+        buffer = PairBuffer(capacity, compact=lambda kept: [self._minimum_forest(kept)])
+        for pairs in blocks:
+            pairs = pairs.where(labels[pairs.p] != labels[pairs.q])
+            if pairs.distance is None:  # An index may know that a pair is close, and no more.
+                pairs = self._searches.space.close(pairs.p, pairs.q, radius)
+            edges = reachability(pairs, self._core).within(min(radius, LARGEST))
+            buffer.add(without_parallel_edges(edges))
+        self._merge(self._minimum_forest(buffer.blocks))
+        np.maximum(self._lower_bounds, radius, out=self._lower_bounds)
+
+    def _parallel_edge_filter(self) -> Callable[[Pairs], Pairs]:
+        """A function that drops each edge heavier than one seen between the same two components.
+
+        It needs a table of all pairs of components, and drops nothing if that would be too large.
+        """
+        n_components = len(self._sizes)
+        if n_components**2 > budget(self._n):
+            return lambda edges: edges
+        labels = self._labels
+        minimum = np.full(n_components**2, np.inf)
+
+        def without_parallel_edges(edges: Pairs) -> Pairs:
+            cells = labels[edges.p] * n_components + labels[edges.q]
+            np.minimum.at(minimum, cells, np.asarray(edges.distance))
+            return edges.within(minimum[cells])
+
+        return without_parallel_edges
+
+    def _minimum_forest(self, blocks: Iterable[Pairs]) -> Pairs:
+        """Those of these edges that make a minimum spanning forest of the components."""
+        edges = sorted_by_weight(blocks)
+        sets = DisjointSets(len(self._sizes))
+        p, q, weights = edges.renumbered(self._labels)
+        verdicts = _kruskal_verdicts(p, q, np.asarray(weights), sets.parent, sets.size)
+        self._report(edges.where(verdicts >= _TIED))
+        return edges.where(verdicts == _TAKEN)
+
+    # Borůvka's algorithm.
+
+    def _boruvka(self, search: Search, seeds: Pairs) -> None:
+        """In each round, every component but the largest takes its minimum outgoing edge."""
+        eps = self._searches.need.eps
+        for rounds_done in itertools.count():
+            n_components = len(self._sizes)
+            if n_components == 1:
+                return
+            labels = self._labels
+            minimum = np.full(n_components, np.inf)
+            minimum[self._largest] = -np.inf
+            ends = np.empty((n_components, 2), np.intp)
+
+            # The seeds give a first bound, which only some rows can still beat.
+            seeds = seeds.where(labels[seeds.p] != labels[seeds.q])
+            _keep_minimum_edges(seeds.p, seeds.q, np.asarray(seeds.distance), labels, minimum, ends)
+            rows = np.flatnonzero(self._lower_bounds < minimum[labels])
+            if self._prefers_listing(search, rounds_done, len(rows)):
+                self._kruskal(self._list_pairs(search, eps), eps)
+                return
+            if len(rows):
+                forest = Forest(labels, self._core, np.clip(minimum, 0, eps))
+                for edges in search.minimum_edges(rows, forest, self._searches.run):
+                    weights = np.asarray(edges.distance)
+                    _keep_minimum_edges(edges.p, edges.q, weights, labels, minimum, ends)
+                    self._report(edges)
+                np.maximum(self._lower_bounds, minimum[labels], out=self._lower_bounds)
+
+            found = np.flatnonzero(np.isfinite(minimum))
+            if not len(found):
+                return
+            self._merge(Pairs(ends[found, 0], ends[found, 1], minimum[found]))
+
+    # The components.
+
+    def _merge(self, edges: Pairs) -> None:
+        """Add these edges to the forest, except those that would close a cycle."""
+        parent = np.arange(len(self._sizes))
+        taken, new_labels, self._sizes = _contract(
+            edges.p, edges.q, self._labels, parent, self._sizes
+        )
+        self._edges.append(edges.where(taken))
+        self._labels = new_labels[self._labels]
+        self._largest = int(self._sizes.argmax())
+
+    def _searching_rows(self) -> Rows:
+        """The rows outside the largest component that may still have an outgoing edge."""
+        return np.flatnonzero((self._labels != self._largest) & (self._lower_bounds < np.inf))
+
     def _report(self, edges: Pairs) -> None:
-        if self._rivals:
-            self._rivals(longer_than_cores(edges, self._core))
+        if self._on_long_edges:
+            self._on_long_edges(longer_than_cores(edges, self._core))
 
 
-def lightest_first(blocks: Iterable[Pairs]) -> Pairs:
+def sorted_by_weight(blocks: Iterable[Pairs]) -> Pairs:
     edges = Pairs.concatenate(blocks)
     return edges.where(np.argsort(np.asarray(edges.distance)))
 
 
 def longer_than_cores(edges: Pairs, core: Floats) -> Pairs:
-    """The edges whose weight is their plain distance."""
+    """The edges that weigh more than both core distances, and so just their plain distance."""
     return edges.where(np.maximum(core[edges.p], core[edges.q]) < np.asarray(edges.distance))
 
 
 @tiered
-def _offer(p: Rows, q: Rows, weights: Floats, names: Rows, least: Floats, ends: Rows) -> None:
-    """Keep the lightest edge of each tree."""
+def _keep_minimum_edges(
+    p: Rows, q: Rows, weights: Floats, labels: Rows, minimum: Floats, ends: Rows
+) -> None:
+    """Update each component's minimum outgoing edge: its weight in `minimum`, and its `ends`."""
     for i in range(len(p)):
-        for name in (names[p[i]], names[q[i]]):
-            if weights[i] < least[name]:
-                least[name], ends[name, 0], ends[name, 1] = weights[i], p[i], q[i]
+        for component in (labels[p[i]], labels[q[i]]):
+            if weights[i] < minimum[component]:
+                minimum[component] = weights[i]
+                ends[component, 0] = p[i]
+                ends[component, 1] = q[i]
 
 
 @tiered
-def _join(p: Rows, q: Rows, names: Rows, parent: Rows, size: Rows) -> tuple[Mask, Rows, Rows]:
-    """Take each edge unless it closes a cycle. Also gives each tree's new number, and the sizes."""
-    taken, numbers = np.empty(len(p), np.bool_), np.empty(len(parent), np.intp)
+def _contract(p: Rows, q: Rows, labels: Rows, parent: Rows, size: Rows) -> tuple[Mask, Rows, Rows]:
+    """Merge the components along these edges. `parent` and `size` are a union-find of components.
+
+    Returns which edges closed no cycle, each old component's new label, and the new sizes.
+    """
+    taken = np.empty(len(p), np.bool_)
     for i in range(len(p)):
-        a, b = find(parent, names[p[i]]), find(parent, names[q[i]])
+        a = find(parent, labels[p[i]])
+        b = find(parent, labels[q[i]])
         union(parent, size, a, b)
         taken[i] = a != b
+    new_labels = np.empty(len(parent), np.intp)
     count = 0
-    for tree in range(len(parent)):
-        if parent[tree] == tree:
-            numbers[tree], size[count], count = count, size[tree], count + 1
-    for tree in range(len(parent)):
-        numbers[tree] = numbers[find(parent, tree)]
-    return taken, numbers, size[:count]
+    for component in range(len(parent)):
+        if parent[component] == component:
+            new_labels[component] = count
+            size[count] = size[component]
+            count += 1
+    for component in range(len(parent)):
+        new_labels[component] = new_labels[find(parent, component)]
+    return taken, new_labels, size[:count]
 
 
 @tiered
-def _fates(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows) -> Array:
-    """Take each edge in turn unless it closes a cycle. It is tied if only equal ones stop it."""
-    fates, first = np.zeros(len(p), np.int8), 0
+def _kruskal_verdicts(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows) -> Array:
+    """Kruskal's algorithm over sorted edges between the sets of a union-find.
+
+    An edge is `_TAKEN` unless it closes a cycle, and `_TIED` if it does so only with edges of its
+    own weight. So each run of equal weights is first judged as a whole, and then linked.
+    """
+    verdicts = np.zeros(len(p), np.int8)
+    run_start = 0
     for i in range(len(p)):
-        fates[i] = find(parent, p[i]) != find(parent, q[i])
+        if find(parent, p[i]) != find(parent, q[i]):
+            verdicts[i] = _TIED
         if i + 1 == len(p) or weights[i + 1] != weights[i]:
-            for j in range(first, i + 1):
-                if fates[j] and find(parent, p[j]) != find(parent, q[j]):
+            for j in range(run_start, i + 1):
+                if verdicts[j] == _TIED and find(parent, p[j]) != find(parent, q[j]):
                     union(parent, size, p[j], q[j])
-                    fates[j] = _TAKEN
-            first = i + 1
-    return fates
+                    verdicts[j] = _TAKEN
+            run_start = i + 1
+    return verdicts

@@ -17,13 +17,17 @@ GREY = (0.72, 0.72, 0.72, 1.0)
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Options of any text that comes from the data, in which $ is only a dollar."""
 
+_GREY_HUE = 7
+
 
 def require_matplotlib() -> None:
+    """Raise an error that says how to install matplotlib, if it is missing."""
     if importlib.util.find_spec("matplotlib") is None:
         raise ImportError("Plots need matplotlib. Install it: pip install 'gdbscan[plot]'")
 
 
 def axes(ax: Axes | None) -> Axes:
+    """The given axes, or those of a new figure."""
     if ax is None:
         require_matplotlib()
         from matplotlib import pyplot
@@ -33,22 +37,32 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def expect(value: Any, kind: type, source: str) -> None:
+    """Refuse a value of another kind. `source` names the call that gives the right one."""
     if not isinstance(value, kind):
         raise TypeError(f"This plot takes the result of {source}, not {brief(value)}.")
 
 
 def legend_below(ax: Axes, handles: list[Any], gap: float, scale: float = 1) -> None:
-    """Where it hides nothing. `gap` is in lines of text."""
-    place: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": gap}
-    ax.legend(handles=handles, ncols=3, frameon=False, markerscale=scale, **place)
+    """Put a legend `gap` lines of text below the axes, where it hides nothing."""
+    ax.legend(
+        handles=handles,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=gap,
+        ncols=3,
+        frameon=False,
+        markerscale=scale,
+    )
 
 
 def palette(labels: Rows) -> Floats:
     """A colour for each label, and last, for -1, grey. The largest clusters get the clearest."""
     from matplotlib import colormaps
 
-    pairs = np.delete(colormaps["tab20"](np.arange(20)).reshape(10, 2, 4), 7, axis=0)  # 7 is grey
-    colors = pairs.transpose(1, 0, 2).reshape(-1, 4)
+    # This map has ten hues, each strong and then pale. Its grey is left out, as that means noise.
+    hues = colormaps["tab20"](np.arange(20)).reshape(10, 2, 4)
+    hues = np.delete(hues, _GREY_HUE, axis=0)
+    colors = np.concatenate([hues[:, 0], hues[:, 1]])
     by_size = ranks(np.argsort(-np.bincount(labels[labels >= 0]), kind="stable"))
     return np.vstack([colors[by_size % len(colors)], GREY])
 

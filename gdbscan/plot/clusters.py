@@ -6,33 +6,65 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats, Mask
+from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.choosing.labels import read_labels
 from gdbscan.data import Data, is_frame, is_graph, is_sparse
+from gdbscan.engine.gdbscan import NOISE
 from gdbscan.plot.canvas import GREY, PLAIN, Axes, axes, caption, expect, legend_below, palette
 from gdbscan.results.clustering import Clustering
+from gdbscan.results.communities import Communities
 
 MAX_LAID_OUT = 2000
-_NAMED = 40  # nodes
+"""The most nodes for a layout by springs, whose time is quadratic."""
+
+_MAX_NAMED_NODES = 40
+_MAX_NAMED_HUBS = 10
+_MAX_VECTOR_POINTS = 5000  # More points than this are drawn as pixels, to keep files small.
+_PCA_ROWS = 2000  # Principal components come from about this many rows.
+_BORDER_OPACITY = 0.45
+# The areas of markers, relative to that of a cluster's member.
+_NOISE_AREA = 0.6
+_HUB_AREA = 2.2
 
 
 def points(data: Any, labels: Any, ax: Axes | None = None) -> Axes:
-    """Rows of numbers, coloured by `labels` (a `Clustering`, or integers). Noise is grey.
+    """Draw rows of numbers, coloured by cluster. Noise is grey, and border objects are paler.
 
-    Border objects are paler. More than two columns are shown by their two principal components.
+    Parameters
+    ----------
+    data : array, sequence or data frame
+        Dense rows of numbers. One column is drawn against the row number, and more than two by
+        their first two principal components.
+    labels : Clustering, or an integer for each row
+        The clusters. -1 is noise.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> xy = [[0, 0], [0, 1], [5, 5], [5, 6], [9, 0]]
+    >>> ax = gd.plot.points(xy, gd.dbscan(xy, 1, 2))
     """
     data = Data(data)
     xy, names = _plane(data)
-    is_core = labels.is_core if isinstance(labels, Clustering) else True
+    is_core = labels.is_core if isinstance(labels, Clustering) else np.ones(data.n, bool)
     labels = read_labels(data.in_row_order("labels", labels), data.n)
-    ax, colors = axes(ax), palette(labels)[labels]
-    colors[(labels >= 0) & ~np.asarray(is_core), 3] = 0.45
-    area = np.clip(20_000 / max(data.n, 1), 0.4, 30)
-    for rows, share in (labels < 0, 0.6), (labels >= 0, 1):
-        style: Any = {"linewidth": 0, "rasterized": data.n > 5000}
-        ax.scatter(xy[rows, 0], xy[rows, 1], share * area, colors[rows], **style)
+    ax = axes(ax)
+    is_noise = labels == NOISE
+    colors = palette(labels)[labels]
+    colors[~is_noise & ~is_core, 3] = _BORDER_OPACITY
+    area = np.clip(20_000 / max(data.n, 1), 0.4, 30)  # More points get smaller markers.
+    style: Any = {"linewidth": 0, "rasterized": data.n > _MAX_VECTOR_POINTS}
+    for rows, own_area in (is_noise, _NOISE_AREA * area), (~is_noise, area):
+        ax.scatter(xy[rows, 0], xy[rows, 1], own_area, colors[rows], **style)
     ax.set_xlabel(names[0], **PLAIN)
     ax.set_ylabel(names[1], **PLAIN)
+    # Equal scales show distances truly, unless they would squeeze the points into a line.
     spans = np.ptp(xy, axis=0) if data.n else np.ones(2)
     if names[1] != "row" and 0 < spans.max() < 10 * spans.min():
         ax.set_aspect("equal", "datalim")
@@ -42,64 +74,112 @@ def points(data: Any, labels: Any, ax: Axes | None = None) -> Axes:
 def graph(
     graph: Any, labels: Any, ax: Axes | None = None, *, pos: Mapping[Any, Any] | None = None
 ) -> Axes:
-    """A graph's nodes, coloured by `labels`. The hubs of `scan` are stars, and noise is grey.
+    """Draw a graph with its nodes coloured by cluster. Noise is grey, and `scan`'s hubs are stars.
 
-    `pos` gives each node's place, as a NetworkX layout does. The default is one by springs.
+    Parameters
+    ----------
+    graph : networkx.Graph or sparse matrix
+        The graph whose nodes were clustered.
+    labels : Clustering, or an integer for each node
+        The clusters. -1 is noise.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, a new figure.
+    pos : mapping, optional
+        Each node's position, as a NetworkX layout gives it. The default is a layout by springs,
+        which takes quadratic time and at most 2,000 nodes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> barbell = nx.barbell_graph(4, 1)
+    >>> ax = gd.plot.graph(barbell, gd.scan(barbell, 0.7))
     """
     import networkx
 
-    graph = networkx.from_scipy_sparse_array(graph) if is_sparse(graph) else graph
+    if is_sparse(graph):
+        graph = networkx.from_scipy_sparse_array(graph)
     if not is_graph(graph):
         raise TypeError(f"Expected a NetworkX graph or a sparse matrix, not {checks.brief(graph)}.")
-    nodes = {node: row for row, node in enumerate(graph)}
-    hubs = getattr(labels, "hubs", np.zeros(len(nodes), bool))
-    lone = "outlier" if hasattr(labels, "hubs") else "noise"
-    labels = read_labels(Data(graph).in_row_order("labels", labels), len(nodes))
-    ends = np.array([(nodes[u], nodes[v]) for u, v in graph.edges()], np.intp).reshape(-1, 2)
-    shared = np.where(labels[ends[:, 0]] == labels[ends[:, 1]], labels[ends[:, 0]], -1)
-    places = _springs(len(nodes), ends, shared >= 0) if pos is None else [pos[n] for n in nodes]
-    ax, xy, colors = axes(ax), np.reshape(places, (-1, 2)), palette(labels)
-    from matplotlib.collections import LineCollection
+    row_of = {node: row for row, node in enumerate(graph)}
+    if isinstance(labels, Communities):
+        is_hub, noise_name = labels.hubs, "outlier"
+    else:
+        is_hub, noise_name = np.zeros(len(row_of), bool), "noise"
+    labels = read_labels(Data(graph).in_row_order("labels", labels), len(row_of))
+    ends = np.array([(row_of[u], row_of[v]) for u, v in graph.edges()], np.intp).reshape(-1, 2)
+    # An edge inside a cluster has its label, and any other is grey like noise.
+    edge_labels = np.where(labels[ends[:, 0]] == labels[ends[:, 1]], labels[ends[:, 0]], NOISE)
+    if pos is None:
+        xy = _spring_layout(len(row_of), ends, edge_labels != NOISE)
+    else:
+        xy = np.reshape([pos[node] for node in row_of], (-1, 2))
 
-    faint = np.clip(15 / np.sqrt(len(ends) + 1), 0.08, 0.6)
-    order = np.argsort(shared >= 0)
-    lines = LineCollection(
-        list(xy[ends[order]]), color=colors[shared[order]], alpha=faint, linewidth=0.6
-    )
-    ax.add_collection(lines)
-    area, members, others = np.clip(6000 / (len(xy) + 1), 2, 90), labels >= 0, (labels < 0) & ~hubs
-    kinds: Any = [
-        (others, 0.6, "o", [GREY], lone),
-        (hubs, 2.2, "*", "black", "hub"),
-        (members, 1, "o", colors[labels[members]], None),
-    ]
-    for rows, share, marker, color, name in kinds:
+    ax = axes(ax)
+    colors = palette(labels)
+    _draw_edges(ax, xy[ends], edge_labels, colors)
+    area = np.clip(6000 / (len(xy) + 1), 2, 90)  # More nodes get smaller markers.
+    is_member = labels != NOISE
+
+    def draw_nodes(rows: Mask, scale: float, marker: str, color: Any, name: str | None) -> None:
         if rows.any():
             style: Any = {"marker": marker, "label": name, "linewidth": 0, "zorder": 2}
-            ax.scatter(xy[rows, 0], xy[rows, 1], share * area, color, **style)
-    named = np.ones(len(xy), bool) if len(xy) <= _NAMED else _uncrowded(xy, hubs)
-    for node, row in nodes.items():
-        if named[row]:
-            offset: Any = {"xytext": (5, 4), "textcoords": "offset points", "fontsize": "small"}
+            ax.scatter(xy[rows, 0], xy[rows, 1], scale * area, color, **style)
+
+    draw_nodes(~is_member & ~is_hub, _NOISE_AREA, "o", [GREY], noise_name)
+    draw_nodes(is_hub, _HUB_AREA, "*", "black", "hub")
+    draw_nodes(is_member, 1, "o", colors[labels[is_member]], None)
+    is_named = _named_nodes(xy, is_hub)
+    offset: Any = {"xytext": (5, 4), "textcoords": "offset points", "fontsize": "small"}
+    for node, row in row_of.items():
+        if is_named[row]:
             ax.annotate(caption(node, 20), xy[row], **offset, **PLAIN)
-    if not members.all():
-        legend_below(ax, ax.get_legend_handles_labels()[0], 0, max(1, np.sqrt(40 / area)))
+    if not is_member.all():
+        legend_below(ax, ax.get_legend_handles_labels()[0], gap=0, scale=max(1, np.sqrt(40 / area)))
     ax.set_axis_off()
     return ax
 
 
 def sizes(result: Clustering, ax: Axes | None = None, *, top: int = 15, names: Any = None) -> Axes:
-    """The largest clusters as bars, each named by its representative, or by that row of `names`."""
+    """Draw the largest clusters as bars, each named by its representative.
+
+    Parameters
+    ----------
+    result : Clustering
+        The clusters, of any kind of object.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, a new figure.
+    top : int, default 15
+        How many clusters to show.
+    names : callable, column, or a name for each row, optional
+        What to show of a representative, in place of the object itself.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> ax = gd.plot.sizes(gd.dbscan(["ann", "ann", "anna", "bob", "bob"], 1, 2))
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['ann', 'bob']
+    """
     expect(result, Clustering, "gd.dbscan or the like")
     checks.whole("top", top)
-    ax, largest = axes(ax), np.argsort(-result.sizes, kind="stable")[: int(top)]
+    ax = axes(ax)
+    largest = np.argsort(-result.sizes, kind="stable")[: int(top)]
     objects = result.canonical() if names is None else result._data.column("names", names).objects
-    shown = [caption(objects[row]) for row in result.representatives()[largest].tolist()]
-    places = np.arange(len(largest))
-    bars = ax.barh(places, result.sizes[largest], color=palette(result.labels)[largest])
+    captions = [caption(objects[row]) for row in result.representatives()[largest].tolist()]
+    positions = np.arange(len(largest))
+    bars = ax.barh(positions, result.sizes[largest], color=palette(result.labels)[largest])
     ax.bar_label(bars, fmt="{:,.0f}", padding=2)
-    ax.set_yticks(places, shown, **PLAIN)
-    ax.set(xlabel="rows", ylim=(max(len(places), 1) - 0.4, -0.6), xmargin=0.12)
+    ax.set_yticks(positions, captions, **PLAIN)
+    # The y-axis runs downwards, so that the largest cluster is on top.
+    ax.set(xlabel="rows", ylim=(max(len(positions), 1) - 0.4, -0.6), xmargin=0.12)
     ax.locator_params("x", integer=True)
     return ax
 
@@ -107,8 +187,10 @@ def sizes(result: Clustering, ax: Axes | None = None, *, top: int = 15, names: A
 def _plane(data: Data) -> tuple[Floats, list[str]]:
     """Two coordinates for each row, and their names."""
     try:
-        values = data.unwrapped().values if (matrix := data.matrix()) is None else matrix
-        if is_frame(values):  # with numbers of Python's own, such as decimals
+        values: Any = data.matrix()
+        if values is None:
+            values = data.unwrapped().values
+        if is_frame(values):  # It holds numbers of Python's own, such as decimals.
             values = [list(record.values()) for record in data.objects]
         cells = np.array(values, float)
         cells = cells.reshape(data.n, -1 if data.n else 2)
@@ -123,20 +205,39 @@ def _plane(data: Data) -> tuple[Floats, list[str]]:
     if cells.shape[1] == 2:
         return cells, names
     cells -= cells.mean(axis=0)
-    directions = np.linalg.svd(cells[:: data.n // 2000 + 1], full_matrices=False)[2]
-    return cells @ directions[[0, 1 % len(directions)]].T, ["component 1", "component 2"]
+    sample = cells[:: data.n // _PCA_ROWS + 1]
+    directions = np.linalg.svd(sample, full_matrices=False)[2]
+    second = 1 if len(directions) > 1 else 0  # A single row has only one direction.
+    return cells @ directions[[0, second]].T, ["component 1", "component 2"]
 
 
-def _uncrowded(xy: Floats, hubs: Mask) -> Mask:
-    """The hubs whose names have room, if they are few."""
-    named, room = np.zeros(len(xy), bool), np.ptp(xy, axis=0) * [0.2, 0.06]
-    for row in np.flatnonzero(hubs & (hubs.sum() <= _NAMED // 4)):
-        named[row] = not (abs(xy[named] - xy[row]) < room).all(axis=1).any()
-    return named
+def _draw_edges(ax: Axes, segments: Floats, labels: Rows, colors: Floats) -> None:
+    """More edges are drawn fainter. Those inside a cluster lie on top."""
+    from matplotlib.collections import LineCollection
+
+    opacity = np.clip(15 / np.sqrt(len(segments) + 1), 0.08, 0.6)
+    order = np.argsort(labels != NOISE)
+    lines = LineCollection(
+        list(segments[order]), color=colors[labels[order]], alpha=opacity, linewidth=0.6
+    )
+    ax.add_collection(lines)
 
 
-def _springs(n: int, ends: Any, inside: Any) -> Floats:
-    """Edges inside a cluster pull harder, so that it shows as one."""
+def _named_nodes(xy: Floats, is_hub: Mask) -> Mask:
+    """All nodes if they are few. Or else the hubs, if those are few, where no names collide."""
+    if len(xy) <= _MAX_NAMED_NODES:
+        return np.ones(len(xy), bool)
+    is_named = np.zeros(len(xy), bool)
+    if is_hub.sum() <= _MAX_NAMED_HUBS:
+        name_size = np.ptp(xy, axis=0) * [0.2, 0.06]
+        for row in np.flatnonzero(is_hub):
+            collides = (abs(xy[is_named] - xy[row]) < name_size).all(axis=1)
+            is_named[row] = not collides.any()
+    return is_named
+
+
+def _spring_layout(n: int, ends: Rows, is_inside: Mask) -> Floats:
+    """A position for each node. Edges inside a cluster pull harder, so that it shows as one."""
     import networkx
 
     if n > MAX_LAID_OUT:
@@ -144,6 +245,7 @@ def _springs(n: int, ends: Any, inside: Any) -> Floats:
             f"{n:,} nodes are past the limit of {MAX_LAID_OUT:,} for a layout by springs. "
             "Pass pos=, or draw plot.sizes(result)."
         )
-    pulls = networkx.empty_graph(n)
-    pulls.add_weighted_edges_from(zip(*ends.T.tolist(), np.where(inside, 0.5, 0.25), strict=True))
-    return np.array(list(networkx.spring_layout(pulls, seed=0).values()))
+    springs = networkx.empty_graph(n)
+    pulls = np.where(is_inside, 0.5, 0.25)
+    springs.add_weighted_edges_from(zip(*ends.T.tolist(), pulls, strict=True))
+    return np.reshape(list(networkx.spring_layout(springs, seed=0).values()), (-1, 2))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Array
+from gdbscan.hierarchy.condensed import SelectionOptions as Options
 from gdbscan.hierarchy.hdbscan import Hierarchy, Selection
 from gdbscan.hierarchy.optics import Ordering, Valleys
-from gdbscan.hierarchy.selection import Options
 from gdbscan.incremental.snapshot import Snapshot
 from gdbscan.pairs import Pairs
 from gdbscan.results.clustering import Clustering

@@ -1,5 +1,7 @@
-"""DBSCAN, and its generalization to any two predicates."""
+"""The estimators DBSCAN and GDBSCAN, with the nested parameters of the latter's predicates."""
 
+import dataclasses
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,56 +10,179 @@ from sklearn.base import BaseEstimator, ClusterMixin
 
 from gdbscan import api
 from gdbscan.data import is_frame, is_sparse
-from gdbscan.domains.vectors.metrics import Correlation, Cosine
+from gdbscan.docstrings import documented
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import MinPoints
+from gdbscan.predicates.neighborhood import And
 from gdbscan.results.clustering import Clustering
-from gdbscan.sklearn.common import any_matrix_of, by_sklearn, running, with_any_metric
-from gdbscan.sklearn.inputs import pick, read, read_weights
-from gdbscan.sklearn.metrics import are_zeros, powered, translated
-from gdbscan.sklearn.nested import nested, replaced, split
+from gdbscan.sklearn.fitting import (
+    constraints_with_any_metric,
+    falls_back_to,
+    fit_by_sklearn,
+    run_options,
+)
+from gdbscan.sklearn.inputs import pick_rows, read_input, read_weights
+from gdbscan.sklearn.metrics import ball_of_numbers, isolating_groups, translate_metric
 
-_DEFAULTS = {"neighborhood": Ball(0.5), "core": MinPoints(5)}
+_DEFAULT_PREDICATES = {"neighborhood": Ball(0.5), "core": MinPoints(5)}
 
 
 class DBSCAN(cluster.DBSCAN):
-    """`sklearn.cluster.DBSCAN`, with the same labels, in linear memory.
+    """`sklearn.cluster.DBSCAN` with the same labels, for any objects and in linear memory.
 
-    `metric` may also be any of gdbscan's, and `X` any objects. `algorithm` and `leaf_size` have
-    no effect.
+    Parameters
+    ----------
+    eps : float, default 0.5
+        The largest distance between two neighbours.
+    min_samples : int, default 5
+        The neighbours, or their total weight, that a core needs, itself included.
+    metric : str, callable or Measure, default "euclidean"
+        Any of scikit-learn's metrics or of gdbscan's. If X holds no numbers, the default follows
+        the objects, such as Levenshtein for strings.
+    metric_params : dict, optional
+        Further arguments of the metric.
+    algorithm : str, default "auto"
+        It has no effect.
+    leaf_size : int, default 30
+        It has no effect.
+    p : float, optional
+        The power of the Minkowski metric. None is 2.
+    n_jobs : int, optional
+        The number of threads. None is one, outside a joblib context, and -1 is all cores.
+
+    Attributes
+    ----------
+    labels_ : ndarray of int
+        The cluster of each row. Noise is -1.
+    core_sample_indices_ : ndarray of int
+        The rows that are cores.
+    components_ : ndarray, sparse matrix or list
+        Those rows' objects.
+    result_ : Clustering or None
+        gdbscan's own result, with `predict`, `explain` and the rest. It is None if scikit-learn's
+        code ran, as it does for a precomputed matrix that is not symmetric.
+    n_features_in_ : int
+        The number of columns, if X has any.
+    feature_names_in_ : ndarray of str
+        Their names, if they have any.
+
+    Notes
+    -----
+    The time is that of `gdbscan.dbscan`: near linear where an index prunes, and quadratic at worst.
+
+    Examples
+    --------
+    >>> DBSCAN(eps=1, min_samples=2).fit_predict(["anna", "anne", "robert"])
+    array([ 0,  0, -1])
+
+    References
+    ----------
+    Ester, Kriegel, Sander and Xu (1996), "A density-based algorithm for discovering clusters in
+    large spatial databases with noise".
     """
 
-    _parameter_constraints: ClassVar = with_any_metric(cluster.DBSCAN)
+    _parameter_constraints: ClassVar = constraints_with_any_metric(cluster.DBSCAN)
 
-    @any_matrix_of(cluster.DBSCAN)
+    @falls_back_to(cluster.DBSCAN)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster X.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, sequence or graph
+            Rows of numbers, any other objects, or the distances under `metric="precomputed"`.
+        y : None
+            It is ignored.
+        sample_weight : array or series, optional
+            How many objects each row stands for.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> DBSCAN(eps=1, min_samples=3).fit([[0], [1], [5]], sample_weight=[2, 1, 1]).labels_
+        array([ 0,  0, -1])
+        """
         self._validate_params()
-        rows = read(self, X, self.metric)
-        weights, X = read_weights(sample_weight, X, rows), rows.checked
+        rows = read_input(self, X, self.metric)
+        weights = read_weights(sample_weight, X, rows)
+        X = rows.checked
         if self.metric == "precomputed" and is_sparse(X) and _is_directed(X, self.eps):
-            # No neighbourhood in DBSCAN's sense, so only scikit-learn's own loop agrees.
-            return by_sklearn(super().fit, X, sample_weight=weights)
-        metric, eps = translated(self, rows.numeric), float(self.eps)
-        if rows.numeric:
-            metric, eps = powered(metric, eps, X)
+            # That is no neighbourhood in DBSCAN's sense, so only scikit-learn's own loop agrees.
+            fit_by_sklearn(cluster.DBSCAN, self, X, sample_weight=weights)
+            return self
+        if rows.is_numeric:
+            metric, eps = ball_of_numbers(self, X)
+            groups = isolating_groups(self, X)
+        else:
+            metric = translate_metric(self, is_numeric=False)
+            eps = float(self.eps)
+            groups = None
         result = api.dbscan(
             rows.objects,
             eps,
             self.min_samples,
             metric=metric,
-            by=_loners(X, metric, eps) if rows.numeric else None,
+            by=groups,
             weights=weights,
             border="first",
-            **running(self),
+            **run_options(self),
         )
-        _publish(self, result, X)
+        _set_fitted_attributes(self, result, X)
         return self
 
 
+@documented
 class GDBSCAN(ClusterMixin, BaseEstimator):
-    """`gdbscan.cluster` as an estimator. By default `Ball(0.5)` and `MinPoints(5)`.
+    """`gdbscan.cluster` as an estimator: DBSCAN under any two predicates.
 
-    The fitted attributes are those of `DBSCAN`.
+    The predicates' own parameters are nested ones, such as `neighborhood__eps` and `core__n`, so
+    that a grid search can vary them.
+
+    Parameters
+    ----------
+    neighborhood : Neighborhood or callable, optional
+        Which objects are neighbours. By default `Ball(0.5)`.
+    core : core predicate, optional
+        Which neighbourhoods make a core. By default `MinPoints(5)`.
+    {key}
+    {by}
+    {duplicates}
+    {border}
+    n_jobs : int, optional
+        The number of threads. None is one, outside a joblib context, and -1 is all cores.
+
+    Attributes
+    ----------
+    labels_ : ndarray of int
+        The cluster of each row. Noise is -1.
+    core_sample_indices_ : ndarray of int
+        The rows that are cores.
+    components_ : ndarray, sparse matrix or list
+        Those rows' objects.
+    result_ : Clustering
+        gdbscan's own result, with `predict`, `explain` and the rest.
+    n_features_in_ : int
+        The number of columns, if X has any.
+    feature_names_in_ : ndarray of str
+        Their names, if they have any.
+
+    Notes
+    -----
+    Memory is linear. A neighbourhood that is a plain function is asked about every pair.
+
+    Examples
+    --------
+    >>> GDBSCAN(lambda a, b: a[0] == b[0], gd.MinPoints(2)).fit_predict(["ann", "amy", "bob"])
+    array([ 0,  0, -1])
+
+    References
+    ----------
+    Sander, Ester, Kriegel and Xu (1998), "Density-based clustering in spatial databases: the
+    algorithm GDBSCAN and its applications".
     """
 
     def __init__(
@@ -71,64 +196,126 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         border: Any = "nearest",
         n_jobs: int | None = None,
     ) -> None:
-        self.neighborhood, self.core, self.key, self.by = neighborhood, core, key, by
-        self.duplicates, self.border, self.n_jobs = duplicates, border, n_jobs
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters and, if `deep`, those of the predicates, such as `neighborhood__eps`."""
-        params: dict[str, Any] = super().get_params(deep)
-        if deep:
-            for name in _DEFAULTS:
-                params.update(nested(name, self._predicate(name)))
-        return params
-
-    def set_params(self, **params: Any) -> Self:
-        """Set any of `get_params`. A predicate is replaced by a changed copy."""
-        whole, within = split(params)
-        for name, changes in within.items():
-            if name in _DEFAULTS:
-                predicate = whole.get(name, getattr(self, name))
-                predicate = _DEFAULTS[name] if predicate is None else predicate
-                whole[name] = replaced(name, predicate, changes)
-            else:
-                whole.update({f"{name}__{rest}": value for rest, value in changes.items()})
-        super().set_params(**whole)
-        return self
-
-    def _predicate(self, name: str) -> Any:
-        predicate = getattr(self, name)
-        return _DEFAULTS[name] if predicate is None else predicate
+        self.neighborhood = neighborhood
+        self.core = core
+        self.key = key
+        self.by = by
+        self.duplicates = duplicates
+        self.border = border
+        self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        near = self._predicate("neighborhood")
-        whole_rows = isinstance(near, Ball) and near.key is self.key is self.by is None
-        rows = read(self, X, near.metric if whole_rows else "any")
+        """Cluster X.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, sequence or graph
+            Rows of numbers, any other objects, or the distances under `metric="precomputed"`.
+        y : None
+            It is ignored.
+        sample_weight : array or series, optional
+            How many objects each row stands for.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> GDBSCAN(gd.Ball(1), gd.MinPoints(2)).fit([[0], [1], [5]]).labels_
+        array([ 0,  0, -1])
+        """
+        neighborhood = _or_default("neighborhood", self.neighborhood)
+        # scikit-learn checks X as numbers only if a metric that it knows measures whole rows.
+        has_keys = self.key is not None or self.by is not None
+        if isinstance(neighborhood, Ball) and neighborhood.key is None and not has_keys:
+            rows = read_input(self, X, neighborhood.metric)
+        else:
+            rows = read_input(self, X, "any")
         result = api.cluster(
-            X if is_frame(X) else rows.objects,  # predicates may name its columns
-            near,
-            self._predicate("core"),
+            X if is_frame(X) else rows.objects,  # Predicates may name a frame's columns.
+            neighborhood,
+            _or_default("core", self.core),
             key=self.key,
             by=self.by,
             weights=read_weights(sample_weight, X, rows),
             duplicates=self.duplicates,
             border=self.border,
-            **running(self),
+            **run_options(self),
         )
-        _publish(self, result, rows.checked)
+        _set_fitted_attributes(self, result, rows.checked)
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters.
+
+        Parameters
+        ----------
+        deep : bool, default True
+            Whether to add those of the predicates, at any depth. The operands of `&` are named
+            `0`, `1` and so on, and those of `|` are `first` and `second`.
+
+        Returns
+        -------
+        dict
+            The values by name.
+
+        Examples
+        --------
+        >>> GDBSCAN().get_params()["neighborhood__eps"]
+        0.5
+        """
+        params: dict[str, Any] = super().get_params(deep)
+        if deep:
+            for name in _DEFAULT_PREDICATES:
+                params.update(_nested_parameters(name, _or_default(name, params[name])))
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Predicates are immutable, so one is replaced by a changed copy.
+
+        Parameters
+        ----------
+        **params
+            New values for any names of `get_params`.
+
+        Returns
+        -------
+        self
+            The estimator.
+
+        Examples
+        --------
+        >>> GDBSCAN().set_params(neighborhood__eps=2).neighborhood.eps
+        2
+        """
+        direct, nested = _split_changes(params)
+        for name, changes in nested.items():
+            if name in _DEFAULT_PREDICATES:
+                predicate = _or_default(name, direct.get(name, vars(self)[name]))
+                direct[name] = _with_changes(name, predicate, changes)
+            else:  # scikit-learn sets it, or words the error.
+                direct.update({f"{name}__{rest}": value for rest, value in changes.items()})
+        super().set_params(**direct)
         return self
 
     def __sklearn_tags__(self) -> Any:
-        tags, metric = super().__sklearn_tags__(), getattr(self.neighborhood, "metric", None)
-        tags.input_tags.sparse, tags.input_tags.pairwise = True, metric == "precomputed"
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = _parameters(self.neighborhood).get("metric") == "precomputed"
         return tags
 
 
-def _publish(estimator: Any, result: Clustering, X: Any) -> None:
+def _set_fitted_attributes(estimator: Any, result: Clustering, X: Any) -> None:
     cores = np.flatnonzero(result.is_core)
-    estimator.result_, estimator.labels_ = result, result.labels.copy()
+    estimator.result_ = result
+    estimator.labels_ = result.labels.copy()
     estimator.core_sample_indices_ = cores
-    no_rows = is_sparse(X) and not len(cores)
-    estimator.components_ = np.empty((0, X.shape[1])) if no_rows else pick(X, cores)
+    if is_sparse(X) and not len(cores):
+        estimator.components_ = np.empty((0, X.shape[1]))  # scikit-learn gives a dense one too.
+    else:
+        estimator.components_ = pick_rows(X, cores)
 
 
 def _is_directed(matrix: Any, eps: float) -> bool:
@@ -138,12 +325,55 @@ def _is_directed(matrix: Any, eps: float) -> bool:
     return near.shape[0] == near.shape[1] and bool((near != near.T).nnz)
 
 
-def _loners(X: Any, metric: Any, eps: float) -> Any:
-    """A group for each row that has no direction: in scikit-learn it is near none of its like."""
-    if isinstance(metric, Correlation) and not is_sparse(X):
-        flat = (X[:, :1] == X).all(axis=1)
-    elif type(metric) is Cosine and eps < 1:
-        flat = are_zeros(X)
-    else:
-        return None
-    return np.cumsum(flat) * flat if flat.any() else None
+# Nested parameters.
+
+
+def _or_default(name: str, predicate: Any) -> Any:
+    return _DEFAULT_PREDICATES[name] if predicate is None else predicate
+
+
+def _parameters(value: Any) -> dict[str, Any]:
+    """The operands of an `&`, or the fields of a dataclass such as a predicate or a metric."""
+    if isinstance(value, And):
+        return {str(position): part for position, part in enumerate(value.parts)}
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return {}
+    fields = dataclasses.fields(value)
+    return {field.name: getattr(value, field.name) for field in fields if field.init}
+
+
+def _nested_parameters(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The full name and value of each parameter within this one, at any depth."""
+    for field, inner in _parameters(value).items():
+        yield f"{name}__{field}", inner
+        yield from _nested_parameters(f"{name}__{field}", inner)
+
+
+def _with_changes(name: str, value: Any, changes: dict[str, Any]) -> Any:
+    """A changed copy of the parameter `name`. The keys of `changes` are relative to it."""
+    known = _parameters(value)
+    direct, nested = _split_changes(changes)
+    for field in direct.keys() | nested.keys():
+        if field not in known:
+            raise ValueError(
+                f"Invalid parameter {field!r} for {name}={value!r}. "
+                f"Valid parameters are: {list(known)}."
+            )
+    for field, inner in nested.items():
+        direct[field] = _with_changes(f"{name}__{field}", direct.get(field, known[field]), inner)
+    if isinstance(value, And):
+        return And(tuple((known | direct).values()))
+    return dataclasses.replace(value, **direct)
+
+
+def _split_changes(changes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """The changes of whole parameters and, by parameter, the changes within it."""
+    direct: dict[str, Any] = {}
+    nested: dict[str, dict[str, Any]] = {}
+    for path, value in changes.items():
+        name, _, rest = path.partition("__")
+        if rest:
+            nested.setdefault(name, {})[rest] = value
+        else:
+            direct[name] = value
+    return direct, nested

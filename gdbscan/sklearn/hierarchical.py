@@ -1,5 +1,6 @@
-"""OPTICS and HDBSCAN."""
+"""The estimators OPTICS and HDBSCAN, with scikit-learn's own rules for selecting clusters."""
 
+import copy
 import functools
 import math
 import numbers
@@ -13,45 +14,141 @@ from sklearn import cluster
 from gdbscan.arrays import Array, Floats, Groups, Rows, batches
 from gdbscan.data import Data, is_sparse
 from gdbscan.engine.gdbscan import NOISE, number_clusters
-from gdbscan.hierarchy.api import hdbscan, optics
+from gdbscan.hierarchy.condensed import ROOT, CondensedTree, SelectionOptions, Stabilities
+from gdbscan.hierarchy.hdbscan import Selection, hdbscan
+from gdbscan.hierarchy.optics import optics
 from gdbscan.predicates.measures import bind_space
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
-from gdbscan.sklearn.common import any_matrix_of, by_sklearn, running, with_any_metric
-from gdbscan.sklearn.inputs import Input, count, pick, read
-from gdbscan.sklearn.metrics import translated, with_lone_zeros
-from gdbscan.sklearn.selection import reselected
+from gdbscan.sklearn.fitting import (
+    constraints_with_any_metric,
+    falls_back_to,
+    fit_by_sklearn,
+    run_options,
+)
+from gdbscan.sklearn.inputs import Input, count_rows, pick_rows, read_input
+from gdbscan.sklearn.metrics import hierarchy_metric
 
-_INFINITE, _MISSING = -2, -3  # scikit-learn's labels for rows that hold such a number
+# scikit-learn's labels for rows that hold an infinity, or a NaN.
+_INFINITE = -2
+_MISSING = -3
+# A row of scikit-learn's dendrogram.
 _MERGE = np.dtype(
     [("left_node", int), ("right_node", int), ("value", float), ("cluster_size", int)]
 )
 
 
 class OPTICS(cluster.OPTICS):
-    """`sklearn.cluster.OPTICS`. gdbscan orders the objects; scikit-learn's rules cut the order.
+    """`sklearn.cluster.OPTICS` for any objects: gdbscan's ordering, with scikit-learn's cuts.
 
-    `metric` may also be any of gdbscan's, and `X` any objects. `algorithm`, `leaf_size` and
-    `memory` have no effect.
+    Parameters
+    ----------
+    min_samples : int or float, default 5
+        The neighbours that a core needs, itself included. A float is a share of all rows.
+    max_eps : float, default infinity
+        The largest radius. A smaller one saves time.
+    metric : str, callable or Measure, default "minkowski"
+        Any of scikit-learn's metrics or of gdbscan's. If X holds no numbers, the default follows
+        the objects, such as Levenshtein for strings.
+    metric_params : dict, optional
+        Further arguments of the metric.
+    p : float, default 2
+        The power of the Minkowski metric.
+    cluster_method : {"xi", "dbscan"}, default "xi"
+        Whether clusters are the plot's steep valleys, or those at one radius.
+    eps : float, optional
+        The radius for "dbscan". By default `max_eps`.
+    xi : float, default 0.05
+        For "xi": the share by which a step must rise or fall to be steep.
+    predecessor_correction : bool, default True
+        For "xi": whether a valley leaves out last rows that were reached from outside it.
+    min_cluster_size : int or float, optional
+        For "xi": the least number, or share, of rows in a cluster. By default `min_samples`.
+    algorithm : str, default "auto"
+        It has no effect.
+    leaf_size : int, default 30
+        It has no effect.
+    memory : str or joblib.Memory, optional
+        It has no effect.
+    n_jobs : int, optional
+        The number of threads. None is one, outside a joblib context, and -1 is all cores.
+
+    Attributes
+    ----------
+    labels_ : ndarray of int
+        The cluster of each row. Noise is -1.
+    ordering_ : ndarray of int
+        The rows in the cluster ordering.
+    reachability_, core_distances_ : ndarray of float64
+        By row.
+    predecessor_ : ndarray of int
+        By row: the row from which it was reached, or -1.
+    cluster_hierarchy_ : ndarray of int
+        For "xi": the first and last position in the ordering of each cluster, nested ones first.
+    result_ : Ordering or None
+        gdbscan's own result. It is None if scikit-learn's code ran, as it does for a precomputed
+        matrix that is not symmetric.
+    n_features_in_ : int
+        The number of columns, if X has any.
+    feature_names_in_ : ndarray of str
+        Their names, if they have any.
+
+    Notes
+    -----
+    Memory is linear. The time is about n log n where an index prunes well, and quadratic at worst.
+
+    Examples
+    --------
+    >>> OPTICS(min_samples=2).fit_predict(["anna", "anne", "robert", "roberta"])
+    array([0, 0, 1, 1])
+
+    References
+    ----------
+    Ankerst, Breunig, Kriegel and Sander (1999), "OPTICS: ordering points to identify the
+    clustering structure".
     """
 
-    _parameter_constraints: ClassVar = with_any_metric(cluster.OPTICS)
+    _parameter_constraints: ClassVar = constraints_with_any_metric(cluster.OPTICS)
 
-    @any_matrix_of(cluster.OPTICS)
+    @falls_back_to(cluster.OPTICS)
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Order X, and extract its clusters.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, sequence or graph
+            Rows of numbers, any other objects, or the distances under `metric="precomputed"`.
+        y : None
+            It is ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> OPTICS(min_samples=2).fit([[0], [50], [1], [51]]).ordering_
+        array([0, 2, 1, 3])
+        """
         self._validate_params()
         eps = self.max_eps if self.eps is None else self.eps
         if self.cluster_method == "dbscan" and eps > self.max_eps:
             raise ValueError(f"Specify an epsilon smaller than {self.max_eps}. Got {eps}.")
-        given = read(self, X, self.metric, dtype=np.float64)
-        n, least = count(given.checked), self.min_samples
-        least = int(least) if isinstance(least, numbers.Integral) else max(2, int(least * n))
-        _check_enough(least, n)
-        metric = _metric(self, given)
-        result = self.result_ = optics(
-            given.objects, least, max_eps=self.max_eps, metric=metric, **running(self)
+        given = read_input(self, X, self.metric, dtype=np.float64)
+        n = count_rows(given.checked)
+        if isinstance(self.min_samples, numbers.Integral):
+            min_samples = int(self.min_samples)
+        else:
+            min_samples = max(2, int(self.min_samples * n))
+        _check_enough_rows(min_samples, n)
+        metric = hierarchy_metric(self, given.checked, given.is_numeric)
+        result = optics(
+            given.objects, min_samples, max_eps=self.max_eps, metric=metric, **run_options(self)
         )
-        self.ordering_, self.reachability_ = result.order.copy(), result.reachability.copy()
+        self.result_ = result
+        self.ordering_ = result.order.copy()
+        self.reachability_ = result.reachability.copy()
         self.core_distances_ = result.core_distances.copy()
         self.predecessor_ = result.predecessor.copy()
         if np.isinf(self.reachability_).all():
@@ -66,11 +163,11 @@ class OPTICS(cluster.OPTICS):
                 **plot, core_distances=self.core_distances_, eps=eps
             )
             return self
-        with np.errstate(divide="ignore"):  # between equal objects
+        with np.errstate(divide="ignore"):  # Equal objects have the reachability 0.
             self.labels_, self.cluster_hierarchy_ = cluster.cluster_optics_xi(
                 **plot,
                 predecessor=self.predecessor_,
-                min_samples=least,
+                min_samples=min_samples,
                 min_cluster_size=self.min_cluster_size,
                 xi=self.xi,
                 predecessor_correction=self.predecessor_correction,
@@ -79,38 +176,120 @@ class OPTICS(cluster.OPTICS):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.pairwise = True, self.metric == "precomputed"
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = self.metric == "precomputed"
         return tags
 
 
 class HDBSCAN(cluster.HDBSCAN):
-    """`sklearn.cluster.HDBSCAN`, with clusters that do not depend on the order of the rows.
+    """`sklearn.cluster.HDBSCAN` for any objects, with clusters that no order of the rows changes.
 
-    `metric` may also be any of gdbscan's, and `X` any objects. `algorithm`, `leaf_size` and `copy`
-    have no effect.
+    Parameters
+    ----------
+    min_cluster_size : int, default 5
+        The least number of rows in a cluster.
+    min_samples : int, optional
+        The neighbours that a core needs, itself included. By default `min_cluster_size`.
+    cluster_selection_epsilon : float, default 0
+        Clusters that part only below this radius stay together.
+    max_cluster_size : int, optional
+        For "eom": no larger cluster is selected.
+    metric : str, callable or Measure, default "euclidean"
+        Any of scikit-learn's metrics or of gdbscan's. If X holds no numbers, the default follows
+        the objects, such as Levenshtein for strings.
+    metric_params : dict, optional
+        Further arguments of the metric.
+    alpha : float, default 1
+        A divisor of the distances. Under any other value, scikit-learn's own code runs.
+    algorithm : str, default "auto"
+        It has no effect.
+    leaf_size : int, default 40
+        It has no effect.
+    n_jobs : int, optional
+        The number of threads. None is one, outside a joblib context, and -1 is all cores.
+    cluster_selection_method : {"eom", "leaf"}, default "eom"
+        The most stable clusters (excess of mass), or those that split no further.
+    allow_single_cluster : bool, default False
+        Whether all rows together may be the one cluster.
+    store_centers : {"centroid", "medoid", "both"}, optional
+        Which centres to compute. Only numbers have a centroid.
+    copy : bool
+        It has no effect, as the input is never changed.
+
+    Attributes
+    ----------
+    labels_ : ndarray of int
+        The cluster of each row. Noise is -1, a row with an infinity -2, and one with a NaN -3.
+    probabilities_ : ndarray of float64
+        By row: how late it leaves its cluster, from 0 (noise) to 1.
+    centroids_, medoids_ : ndarray or list
+        By label, if `store_centers` asks for them. Rows count by their probabilities.
+    result_ : Selection or None
+        gdbscan's own result, for the finite rows. It is None if scikit-learn's code ran.
+    n_features_in_ : int
+        The number of columns, if X has any.
+    feature_names_in_ : ndarray of str
+        Their names, if they have any.
+
+    Notes
+    -----
+    Memory is linear. The time is about n log n where an index prunes well, and quadratic at worst.
+    A medoid takes time quadratic in the size of its cluster.
+
+    Examples
+    --------
+    >>> names = ["anna", "anne", "ann", "robert", "roberta", "roberto"]
+    >>> HDBSCAN(min_cluster_size=3, store_centers="medoid").fit(names).medoids_
+    ['anna', 'robert']
+
+    References
+    ----------
+    Campello, Moulavi and Sander (2013), "Density-based clustering based on hierarchical density
+    estimates".
     """
 
-    _parameter_constraints: ClassVar = with_any_metric(cluster.HDBSCAN)
+    _parameter_constraints: ClassVar = constraints_with_any_metric(cluster.HDBSCAN)
 
-    @any_matrix_of(cluster.HDBSCAN)
+    @falls_back_to(cluster.HDBSCAN)
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster X.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, sequence or graph
+            Rows of numbers, any other objects, or the distances under `metric="precomputed"`.
+        y : None
+            It is ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> HDBSCAN(min_cluster_size=2).fit([[0], [1], [50], [51], [np.nan]]).labels_
+        array([ 0,  0,  1,  1, -3])
+        """
         self._validate_params()
-        self.__dict__.pop("_single_linkage_tree_", None)
-        if self.alpha != 1:  # gdbscan has no such variant
-            return by_sklearn(super().fit, X)
+        vars(self).pop("_single_linkage_tree_", None)  # An earlier fit may have left it.
+        if self.alpha != 1:  # gdbscan has no such variant.
+            fit_by_sklearn(cluster.HDBSCAN, self, X)
+            return self
         if self.metric == "precomputed" and self.store_centers:
             raise ValueError("Cannot store centers when using a precomputed distance matrix.")
-        given = read(self, X, self.metric, dtype=np.float64, ensure_all_finite=False)
-        labels = np.full(count(given.checked), NOISE)
-        if given.numeric and self.metric != "precomputed":
+        given = read_input(self, X, self.metric, dtype=np.float64, ensure_all_finite=False)
+        labels = np.full(count_rows(given.checked), NOISE)
+        if given.is_numeric and self.metric != "precomputed":
             with np.errstate(invalid="ignore"):
                 sums = np.asarray(given.checked.sum(axis=1)).ravel()
-            labels[np.isinf(sums)], labels[np.isnan(sums)] = _INFINITE, _MISSING
+            labels[np.isinf(sums)] = _INFINITE
+            labels[np.isnan(sums)] = _MISSING
         rows = np.flatnonzero(labels == NOISE)
         if len(rows) < len(labels):
             given = given.take(rows)
-        metric = _metric(self, given)
-        _check_enough(self.min_samples or self.min_cluster_size, len(rows))
+        metric = hierarchy_metric(self, given.checked, given.is_numeric)
+        _check_enough_rows(self.min_samples or self.min_cluster_size, len(rows))
         result = hdbscan(
             given.objects,
             self.min_cluster_size,
@@ -119,32 +298,55 @@ class HDBSCAN(cluster.HDBSCAN):
             cluster_selection_epsilon=self.cluster_selection_epsilon,
             allow_single_cluster=self.allow_single_cluster,
             metric=metric,
-            **running(self),
+            **run_options(self),
         )
         if self.max_cluster_size or self.cluster_selection_epsilon or self.allow_single_cluster:
-            result = reselected(result, self.max_cluster_size)
-        self.result_, self.labels_ = result, labels
+            rule = functools.partial(_select_as_sklearn, self.max_cluster_size or math.inf)
+            result = Selection(result.hierarchy, result.options, rule)
+        self.result_ = result
+        self.labels_ = labels
+        self.labels_[rows] = result.labels
         self.probabilities_ = np.where(labels == _MISSING, np.nan, 0.0)
-        self.labels_[rows], self.probabilities_[rows] = result.labels, result.probabilities
+        self.probabilities_[rows] = result.probabilities
         if self.store_centers:
             self._store_centers(given, metric, result.labels, result.probabilities)
         return self
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Rows:
-        """DBSCAN* just below this radius, without the clusters that are too small."""
+        """Cut the fitted hierarchy just below a radius, as DBSCAN* does, with no border objects.
+
+        Parameters
+        ----------
+        cut_distance : float
+            Rows are linked if their mutual reachability is less than this.
+        min_cluster_size : int, default 5
+            Smaller clusters become noise.
+
+        Returns
+        -------
+        ndarray of int
+            The label of each row, found in linear time.
+
+        Examples
+        --------
+        >>> HDBSCAN(min_cluster_size=2).fit([[0], [1], [50], [55]]).dbscan_clustering(2, 2)
+        array([ 0,  0, -1, -1])
+        """
         if self.result_ is None:
             return super().dbscan_clustering(cut_distance, min_cluster_size)
         parts = self.result_.hierarchy.cut(math.nextafter(cut_distance, 0), "noise").labels
-        alone = parts == NOISE
-        parts[alone] = parts.max() + 1 + np.arange(alone.sum())
+        # A row that is no core is a part of its own, and so a cluster if the least size is 1.
+        is_alone = parts == NOISE
+        parts[is_alone] = parts.max() + 1 + np.arange(is_alone.sum())
+        is_large = np.bincount(parts)[parts] >= min_cluster_size
         labels = self.labels_.copy()
-        large = np.bincount(parts)[parts] >= min_cluster_size
-        labels[labels >= NOISE] = number_clusters(parts, large)
+        was_finite = labels >= NOISE
+        labels[was_finite] = number_clusters(parts, is_large)
         return labels
 
     @functools.cached_property
     def _single_linkage_tree_(self) -> Array:
-        """Private in scikit-learn, but the way to its dendrogram. Of the finite rows."""
+        """The dendrogram of the finite rows. It is private in scikit-learn, yet widely read."""
         return unstructured_to_structured(self.result_.hierarchy.to_linkage(), _MERGE)
 
     def _store_centers(self, given: Input, metric: Any, labels: Rows, strength: Floats) -> None:
@@ -152,22 +354,19 @@ class HDBSCAN(cluster.HDBSCAN):
         groups = Groups(labels + 1)
         clusters = [groups[label] for label in range(1, len(groups))]
         if self.store_centers != "medoid":
-            if not given.numeric:
+            if not given.is_numeric:
                 raise ValueError("Only numbers have a centroid. Pass store_centers='medoid'.")
             centroids = [strength[rows] @ X[rows] / strength[rows].sum() for rows in clusters]
             self.centroids_ = np.reshape(centroids, (-1, X.shape[1]))
         if self.store_centers != "centroid":
             space = bind_space(metric, Data(given.objects), Run())
-            medoids = pick(X, np.array([_medoid(space, c, strength) for c in clusters], np.intp))
+            medoids = pick_rows(
+                X, np.array([_medoid(space, c, strength) for c in clusters], np.intp)
+            )
             self.medoids_ = medoids.toarray() if is_sparse(medoids) else medoids
 
 
-def _metric(estimator: Any, given: Input) -> Any:
-    metric = translated(estimator, given.numeric)
-    return with_lone_zeros(metric, given.checked) if given.numeric else metric
-
-
-def _check_enough(min_samples: Any, n: int) -> None:
+def _check_enough_rows(min_samples: Any, n: int) -> None:
     if n < 2 or min_samples > n:
         raise ValueError(
             f"min_samples ({min_samples}) must be at most the number of samples, and that must be "
@@ -176,9 +375,55 @@ def _check_enough(min_samples: Any, n: int) -> None:
 
 
 def _medoid(space: Space, rows: Rows, strength: Floats) -> int:
-    space, strength = space.take(rows), strength[rows]
-    places, sums = np.arange(len(rows)), np.zeros(len(rows))
+    """The one of these rows whose distances to the others, weighted by strength, sum to least."""
+    space = space.take(rows)
+    strength = strength[rows]
+    positions = np.arange(len(rows))
+    sums = np.zeros(len(rows))
     for batch in batches(np.full(len(rows), len(rows))):
-        p, q, distance = space.within(places[batch], places, math.inf)
+        p, q, distance = space.within(positions[batch], positions, math.inf)
         sums += np.bincount(p, np.asarray(distance) * strength[q], len(rows))
     return int(rows[sums.argmin()])
+
+
+def _select_as_sklearn(
+    max_cluster_size: float, scores: Stabilities, options: SelectionOptions, slack: float
+) -> Rows:
+    """`Stabilities.select`, but with scikit-learn's rules for the root, epsilon and large sizes."""
+    tree = scores.tree
+    epsilon = options.cluster_selection_epsilon
+    sizes = scores.size.copy()
+    sizes[ROOT] = sizes[1:][tree.parent[1:] == ROOT].sum()  # Only its child clusters count.
+    limited = copy.copy(scores)
+    limited.stability = np.where(sizes > max_cluster_size, -math.inf, scores.stability)
+
+    # The root is no leaf, even if it has no children.
+    may_be_root = options.allow_single_cluster and options.cluster_selection_method == "eom"
+    plain = options._replace(cluster_selection_epsilon=0, allow_single_cluster=may_be_root)
+    clusters = limited.select(plain, 0)
+    if epsilon:
+        clusters = _merged_below(tree, clusters, epsilon, slack, options.allow_single_cluster)
+    if (clusters == ROOT).any():
+        # A single cluster keeps the rows that stay until epsilon, or else until its end.
+        stays = tree.exit_level <= epsilon + slack if epsilon else scores.exit >= scores.death[ROOT]
+        clusters[~stays] = NOISE
+    return clusters
+
+
+def _merged_below(
+    tree: CondensedTree, clusters: Rows, epsilon: float, slack: float, may_be_root: bool
+) -> Rows:
+    """Each row's cluster, once those born below epsilon give way to an ancestor born above it."""
+    birth = tree.birth_level.tolist()
+    is_chosen = [False] * len(birth)
+    gives_way = [False] * len(birth)
+    for node in np.unique(clusters[clusters != NOISE]).tolist():
+        is_chosen[node] = True
+        gives_way[node] = birth[node] < epsilon - slack
+    # A cluster born at epsilon exactly stays, even within another that is selected.
+    stays = (clusters != NOISE) & ~np.array(gives_way)[clusters]
+    for node, parent in tree.bottom_up():
+        if gives_way[node] and (parent != ROOT or may_be_root):
+            is_chosen[parent] = True
+            gives_way[parent] = birth[parent] <= epsilon + slack
+    return np.where(stays, clusters, tree.topmost(is_chosen)[tree.last_cluster])

@@ -1,161 +1,141 @@
-"""scikit-learn's metrics, in its units and with its options."""
+"""From an estimator's `metric`, `metric_params` and `p` to a metric of gdbscan.
+
+Where scikit-learn has a convention of its own, the metric is one of those registered as
+`sklearn_*`. Invariant: the result measures in scikit-learn's units, and breaks ties as that does.
+"""
 
 import functools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.neighbors import VALID_METRICS
 
 from gdbscan import api
-from gdbscan.arrays import Array, Floats, Mask
-from gdbscan.data import Data, is_sparse
-from gdbscan.domains.vectors.digits import WHOLE
-from gdbscan.domains.vectors.gaps import Gaps
-from gdbscan.domains.vectors.metrics import Cosine, Hamming, Haversine, Minkowski
-from gdbscan.domains.vectors.rows import read_rows
-from gdbscan.domains.vectors.space import Norm
-from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.arrays import Array, Floats, Mask, Rows
+from gdbscan.data import is_sparse
+from gdbscan.protocols.spaces import Measure
 from gdbscan.spaces.function import Metric
 
+EXACT_INTEGERS = 2**53
+"""From this size on, a float no longer holds every integer."""
+
+_LARGEST_EXPONENT = 200  # A power of eps past this power of ten is too near the end of the floats.
 _ALIASES = {
     "p": "minkowski",
     "infinity": "chebyshev",
     "matching": "hamming",
-    "nan_euclidean": "euclidean",  # no row with a NaN gets this far
+    "nan_euclidean": "euclidean",  # No row with a NaN gets this far.
     "sokalmichener": "rogerstanimoto",
 }
-_NAMES = {*VALID_METRICS["brute"], *_ALIASES}
+_SKLEARN_NAMES = {*VALID_METRICS["brute"], *_ALIASES}
 
 
-def is_sklearns(metric: Any) -> bool:
+def is_known_to_sklearn(metric: Any) -> bool:
     """Whether scikit-learn would take this metric too. None stands for the data's default."""
-    return metric in _NAMES if isinstance(metric, str) else not isinstance(metric, Measure)
+    return metric in _SKLEARN_NAMES if isinstance(metric, str) else not isinstance(metric, Measure)
 
 
-def translated(estimator: Any, numeric: bool) -> Any:
-    """What gdbscan takes for an estimator's `metric`, `metric_params` and `p`."""
-    metric, options = estimator.metric, dict(estimator.metric_params or {})
-    if not isinstance(metric, str):
-        if options and isinstance(metric, Measure):
+def translate_metric(estimator: Any, is_numeric: bool) -> Any:
+    """What gdbscan takes as `metric=` for this estimator, over numbers or over other objects."""
+    options = dict(estimator.metric_params or {})
+    name = _name(estimator)
+    if name is None:
+        if options and isinstance(estimator.metric, Measure):
             raise ValueError("metric_params cannot change a Measure. Give it the options itself.")
-        return functools.partial(metric, **options) if options else metric
-    name = _ALIASES.get(metric, metric)
-    if not numeric and name in ("euclidean", "minkowski"):
-        return None  # the default, which follows the objects
+        return functools.partial(estimator.metric, **options) if options else estimator.metric
+    if not is_numeric and name in ("euclidean", "minkowski"):
+        return None  # These are scikit-learn's defaults, so gdbscan's default follows the objects.
     if name == "minkowski":
-        p = options.pop("p", getattr(estimator, "p", None))
-        options["p"] = p = 2 if p is None else p
-        if (w := options.pop("w", None)) is not None:
-            weighted = functools.partial(_weighted, np.asarray(w, float), p)
+        p = options["p"] = _minkowski_p(estimator)
+        w = options.pop("w", None)
+        if w is not None:
+            weighted = functools.partial(_weighted_minkowski, np.asarray(w, float), p)
             return Metric(weighted, triangle=bool(p >= 1), batch=True)
-    elif name in _NAMES:
-        options.pop("p", None)  # scikit-learn ignores it too
-    if name == "haversine" and numeric:
-        return Radians(1.0)
-    if name == "hamming" and numeric:
-        return Mismatches(**options)
+    elif name in _SKLEARN_NAMES:
+        options.pop("p", None)  # scikit-learn ignores it too.
+    if name == "haversine" and is_numeric:
+        return api.metric("sklearn_haversine")
+    if name == "hamming" and is_numeric:
+        return api.metric("sklearn_hamming", **options)
     if name == "mahalanobis" and "V" in options:
         options["VI"] = np.linalg.inv(options.pop("V"))
     return api.metric(name, **options)
 
 
-@dataclass(frozen=True)
-class Radians(Haversine):
-    """Any two angles: scikit-learn does not ask that the first be a latitude."""
+def ball_of_numbers(estimator: Any, X: Any) -> tuple[Any, float]:
+    """The metric and radius of DBSCAN over these checked rows.
 
-    def embed(self, values: Array, data: Data) -> Floats:
-        if values.shape[1] != 2:
-            raise ValueError("haversine is only valid in 2 dimensions: latitude and longitude.")
-        north, east = values.T.astype(np.float64)
-        ring = np.cos(north)
-        return np.stack([ring * np.cos(east), ring * np.sin(east), np.sin(north)], 1)
-
-
-@dataclass(frozen=True)
-class Powered(Minkowski):
-    """A Minkowski distance to its power p. scikit-learn compares that with `eps ** p`, which
-    rounds otherwise than the root does, and so decides some ties the other way."""
-
-    triangle = False
-
-    def fitted(self, values: Any) -> Norm:
-        return self
-
-    def finish(self, sums: Floats) -> Floats:
-        return sums
-
-
-def powered(metric: Any, eps: float, X: Any) -> tuple[Any, float]:
-    """A ball as scikit-learn tests it, unless its powers would lose digits or leave the range."""
-    if type(metric) is not Minkowski or metric.p in (1, math.inf):
+    scikit-learn compares a Minkowski distance's power p with `eps ** p`, which decides some ties
+    otherwise than the root does. So does this ball, unless the powers would lose digits.
+    """
+    metric = translate_metric(estimator, is_numeric=True)
+    eps = float(estimator.eps)
+    name = _name(estimator)
+    if name not in ("euclidean", "l2", "minkowski") or isinstance(metric, Metric):
+        return metric, eps
+    p = _minkowski_p(estimator) if name == "minkowski" else 2
+    if p in (1, math.inf):
         return metric, eps
     cells = X.data if is_sparse(X) else X
-    is_long = cells.size and max(float(cells.max()), -float(cells.min())) >= WHOLE
-    if is_long or abs(math.log10(eps)) * metric.p > 200:
+    has_long_integers = (
+        cells.size and max(float(cells.max()), -float(cells.min())) >= EXACT_INTEGERS
+    )
+    if has_long_integers or abs(math.log10(eps)) * p > _LARGEST_EXPONENT:
         return metric, eps
-    return Powered(metric.p), eps * eps if metric.p == 2 else eps**metric.p
+    return api.metric("sklearn_minkowski", p=p), eps * eps if p == 2 else eps**p
 
 
-@dataclass(frozen=True)
-class Mismatches(Hamming):
-    """The fraction of the columns that differ, even if there is one column of integers."""
+def isolating_groups(estimator: Any, X: Any) -> Rows | None:
+    """Groups for `by=` that set apart each checked row with no direction, if there is any.
 
-    def read(self, data: Data) -> Any:
-        return read_rows(data, takes_categories=True)
-
-    def fitted(self, values: Any) -> Norm:
-        return Gaps(replace(self, columns=values.shape[1]), values)
-
-
-@dataclass(frozen=True)
-class LoneZeros(Cosine):
-    """scikit-learn's cosine distance, under which a row of zeros is 1 from every other row.
-
-    Each such row gets an axis of its own, after the `columns` of the data.
+    Such a row is constant under the correlation distance, or 0 under the cosine distance. In
+    scikit-learn's DBSCAN it is no neighbour of its like, as it would be in gdbscan.
     """
-
-    columns: int
-    zeros: int
-
-    def bind(self, data: Data) -> Space:
-        values = sparse.csr_array(super().read(data))
-        rows = np.flatnonzero(are_zeros(values))
-        axes = sparse.csr_array(
-            (np.ones(len(rows)), (rows, np.arange(len(rows)))), (data.n, self.zeros)
-        )
-        return super().bind(Data(sparse.hstack([values, axes], "csr")))
-
-    def read(self, data: Data) -> Any:
-        values = super().read(data)
-        if values.shape[1] != self.columns:
-            return values
-        padding = sparse.csr_array((data.n, self.zeros))
-        return sparse.hstack([sparse.csr_array(values), padding], "csr")
+    name = _name(estimator)
+    if name == "correlation" and not is_sparse(X):
+        is_isolated = (X[:, :1] == X).all(axis=1)
+    elif name == "cosine" and estimator.eps < 1:
+        is_isolated = _is_zero_row(X)
+    else:
+        return None
+    return np.where(is_isolated, np.cumsum(is_isolated), 0) if is_isolated.any() else None
 
 
-CONVENTIONS: dict[str, Callable[..., Measure]] = {
-    kind.__name__: kind for kind in (Radians, Powered, Mismatches, LoneZeros)
-}
-"""What a saved result may name."""
+def hierarchy_metric(estimator: Any, X: Any, is_numeric: bool) -> Any:
+    """The metric of OPTICS or HDBSCAN over these checked rows.
 
-
-def are_zeros(X: Any) -> Mask:
-    return np.asarray((X != 0).sum(axis=1)).ravel() == 0
-
-
-def with_lone_zeros(metric: Any, X: Any) -> Any:
-    """The metric of a hierarchy over these checked rows."""
-    if type(metric) is Cosine and (zeros := int(are_zeros(X).sum())) > 1:
-        return LoneZeros(X.shape[1], zeros)
+    Under scikit-learn's cosine distance, a row of zeros is 1 even from another row of zeros.
+    """
+    metric = translate_metric(estimator, is_numeric)
+    if is_numeric and _name(estimator) == "cosine":
+        zeros = int(_is_zero_row(X).sum())
+        if zeros > 1:
+            return api.metric("sklearn_cosine", columns=X.shape[1], zeros=zeros)
     return metric
 
 
-def _weighted(w: Floats, p: float, a: Array, b: Array) -> Any:
+def _name(estimator: Any) -> str | None:
+    """gdbscan's name for the estimator's metric, or None if that is no name."""
+    metric = estimator.metric
+    return _ALIASES.get(metric, metric) if isinstance(metric, str) else None
+
+
+def _minkowski_p(estimator: Any) -> Any:
+    own = vars(estimator).get("p")  # HDBSCAN has no such parameter.
+    p = (estimator.metric_params or {}).get("p", own)
+    return 2 if p is None else p
+
+
+def _is_zero_row(X: Any) -> Mask:
+    return np.asarray((X != 0).sum(axis=1)).ravel() == 0
+
+
+def _weighted_minkowski(w: Floats, p: float, a: Array, b: Array) -> Any:
+    """The distance of each row of `a` from the same row of `b`, with a weight for each column."""
     if w.shape != a.shape[1:] or (w < 0).any():
         raise ValueError(f"w must hold a weight of 0 or more for each of {a.shape[1]} columns.")
     gaps = abs(np.subtract(a, b, dtype=float))
-    return (gaps * (w > 0)).max(axis=1) if p == math.inf else (w * gaps**p).sum(axis=1) ** (1 / p)
+    if p == math.inf:
+        return (gaps * (w > 0)).max(axis=1)
+    return (w * gaps**p).sum(axis=1) ** (1 / p)

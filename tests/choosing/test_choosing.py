@@ -17,14 +17,19 @@ from sklearn.metrics import adjusted_rand_score, pair_confusion_matrix
 
 import gdbscan as gd
 from gdbscan.binding import at_least, bind
-from gdbscan.choosing import radii as many
+from gdbscan.choosing.radii import (
+    FOREST_PAIR_COST,
+    FOREST_SEARCHES,
+    STORED_PAIR_COST,
+    cluster_at_radii,
+)
 from gdbscan.runtime.run import Run
 
 RADII = np.array([0, 1, 1.5, 2, 3, 4.0])
 
 
 def grid(seed, n=90):
-    """Whole coordinates, so that there are twins, and ties at each radius and between cores."""
+    """Whole coordinates, to give duplicates, and ties at each radius and between cores."""
     points = np.random.default_rng(seed).integers(0, 16, (n, 2)).astype(float)
     return points, cdist(points, points), list(map(tuple, points.tolist()))
 
@@ -41,7 +46,7 @@ def labellings(data, radii, core, border="nearest", metric=None, index="auto"):
     bound = bind(
         data, gd.Ball(radii[-1], metric, index=index), core, None, None, None, "count", run
     )
-    found = many.at_each(radii, bound.neighborhoods, bound.cores, border, bound.data, run)
+    found = cluster_at_radii(radii, bound.neighborhoods, bound.cores, border, bound.data, run)
     return [(labels.tolist(), is_core.tolist()) for labels, is_core in found], run.seconds
 
 
@@ -57,18 +62,16 @@ CORES = {
 
 
 @pytest.fixture
-def sharing(monkeypatch):
+def sharing(inject):
     """Radii share a search wherever the budget allows, however quick a run would be."""
-    monkeypatch.setattr(many, "_SECONDS_A_PAIR", 0)
-    monkeypatch.setattr(many, "_SECONDS_A_NEAREST", 0)
-    monkeypatch.setattr(many, "_FOREST_SEARCHES", 1.5)
+    inject(overrides={STORED_PAIR_COST: 0, FOREST_PAIR_COST: 0, FOREST_SEARCHES: 1.5})
 
 
-@pytest.mark.parametrize("room", [10**6, 450, 120, 0])
+@pytest.mark.parametrize("capacity", [10**6, 450, 120, 0])
 @pytest.mark.parametrize("core", CORES)
 @pytest.mark.parametrize("make", [grid, strings])
-def test_each_radius_is_the_definition(inject, sharing, make, core, room):
-    inject(pair_budget=lambda n: room)
+def test_each_radius_is_the_definition(inject, sharing, make, core, capacity):
+    inject(pair_budget=lambda n: capacity)
     for seed, border in enumerate(["nearest", "nearest", "first", "noise"]):
         data, distance, values = make(seed)
         wanted = [expected(distance <= r, CORES[core][1], border, distance, values) for r in RADII]
@@ -76,13 +79,12 @@ def test_each_radius_is_the_definition(inject, sharing, make, core, room):
 
 
 @pytest.mark.parametrize("core", ["count", "weight", "monotone"])
-def test_dense_data_takes_the_forest(monkeypatch, inject, sharing, core):
+def test_dense_data_takes_the_forest(inject, sharing, core):
     inject(pair_budget=lambda n: 2000)
-    monkeypatch.setattr("gdbscan.domains.vectors.tree_answers.TreeAnswers.widened", lambda *_: None)
     radii = np.append(RADII, 30)
     for seed in range(4):
         points, distance, values = grid(seed)
-        found, steps = labellings(points, radii, CORES[core][0])
+        found, steps = labellings(points, radii, CORES[core][0], index="brute")
         assert "tree" in steps and "pairs" not in steps and "index" not in steps
         wanted = [
             expected(distance <= r, CORES[core][1], "nearest", distance, values) for r in radii
@@ -108,8 +110,8 @@ def test_a_quick_index_beats_listing_dense_balls():
 
 
 @pytest.mark.parametrize(("least", "weighted"), [(4, False), (9, True), (150, False)])
-def test_widened_answers_equal_dbscan(monkeypatch, least, weighted):
-    monkeypatch.setattr(many, "_SECONDS_A_PAIR", 1)
+def test_widened_answers_equal_dbscan(inject, least, weighted):
+    inject(overrides={STORED_PAIR_COST: 1})
     rng, radii = np.random.default_rng(least), np.geomspace(0.02, 3, 9)
     points = rng.normal(size=(6000, 2)) + 5 * rng.integers(3, size=(6000, 2))
     weights = rng.integers(0, 4, 6000) if weighted else None
@@ -117,7 +119,9 @@ def test_widened_answers_equal_dbscan(monkeypatch, least, weighted):
         bound = bind(
             points, gd.Ball(3), at_least(least, weights), None, None, weights, "count", run
         )
-        found = many.at_each(radii, bound.neighborhoods, bound.cores, "nearest", bound.data, run)
+        found = cluster_at_radii(
+            radii, bound.neighborhoods, bound.cores, "nearest", bound.data, run
+        )
         for eps, (labels, is_core) in zip(radii, found, strict=True):
             want = gd.dbscan(points, eps, least, weights=weights)
             assert (labels == want.labels).all() and (is_core == want.is_core).all()

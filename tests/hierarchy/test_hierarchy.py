@@ -1,6 +1,5 @@
 """OPTICS and HDBSCAN against their definitions, through every way to grow the spanning forest."""
 
-import itertools
 import json
 import math
 import random
@@ -27,10 +26,10 @@ from sklearn.metrics import adjusted_rand_score
 
 import gdbscan as gd
 from gdbscan.domains.vectors.indexes import KDTree
-from gdbscan.hierarchy import offers, spanning
-from gdbscan.indexes import expanding as rising
-from gdbscan.indexes import memoized as remembered
-from gdbscan.indexes.brute import BruteSearch
+from gdbscan.hierarchy.candidates import CandidateEdges
+from gdbscan.hierarchy.spanning import MAX_EXHAUSTIVE_ROUNDS
+from gdbscan.indexes.expanding import ExpandingSearch
+from gdbscan.indexes.memoized import COSTLY_DISTANCE
 
 
 def blobs(rng, n, d, whole=False):
@@ -68,8 +67,8 @@ def baskets(rng):
     )
 
 
-def strangers(rng):
-    """Most of these sets share nothing with any other, and some are twins."""
+def disjoint_sets(rng):
+    """Most of these sets share nothing with any other, and some are duplicates."""
     sets = [set(rng.choice(500, rng.integers(1, 4)).tolist()) for _ in range(150)]
     sets = [sets[row] for row in rng.integers(150, size=250)] if rng.random() < 0.6 else sets
     return sets, np.array([[len(a ^ b) / len(a | b) for b in sets] for a in sets]), {}
@@ -133,7 +132,7 @@ SPACES = {
     "opaque": words(opaque),
     "opaque pivots": words(opaque, index="pivots"),
     "sets": baskets,
-    "strangers": strangers,
+    "disjoint_sets": disjoint_sets,
     "roads": roads,
     "tenths": rounded_paths([0.1, 0.2, 0.3, 0.7, 1.1, 4.3]),
     "specks": rounded_paths([0, 1e-18, 0.1, 0.3, 0.3, 2.7, 2.7, 9.1]),
@@ -174,10 +173,10 @@ def test_order_tree_selection_and_cuts(space, min_samples, share):
 
 
 @pytest.mark.parametrize(
-    "space", ["words", "normalized", "sets", "strangers", "lattice kdtree", "opaque"]
+    "space", ["words", "normalized", "sets", "disjoint_sets", "lattice kdtree", "opaque"]
 )
 @pytest.mark.parametrize("min_samples", [1, 5])
-def test_rising_radii_and_tight_budgets(space, min_samples, monkeypatch, inject):
+def test_expanding_radii_and_tight_budgets(space, min_samples, monkeypatch, inject):
     radii = []
 
     def step(self, rows, above, probe, lists=False):
@@ -192,19 +191,19 @@ def test_rising_radii_and_tight_budgets(space, min_samples, monkeypatch, inject)
         radii.append(eps := float(np.median(needed[needed >= eps])))
         return self.last.build(self.space, gd.Need(eps), self.run), min(eps, self.need.eps)
 
-    monkeypatch.setattr(rising.ExpandingSearch, "step", step)
+    monkeypatch.setattr(ExpandingSearch, "step", step)
     inject(pair_budget=lambda n: n // 8)
     assert_textbook(*SPACES[space](np.random.default_rng(7)), min_samples, math.inf)
     assert any(radii)
 
 
 @pytest.mark.parametrize("space", ["points kdtree", "lattice grid", "specks"])
-def test_offers_are_few_where_balls_are_too_many_to_keep(space, monkeypatch, inject):
+def test_candidate_edges_are_few_where_balls_are_too_many_to_keep(space, monkeypatch, inject):
     data, distance, options = SPACES[space](np.random.default_rng(3))
-    added, add = [], offers.Offers.add
+    added, add = [], CandidateEdges.add
     inject(pair_budget=lambda n: 5 * n)
     monkeypatch.setattr(
-        offers.Offers, "add", lambda *args: (added.append(args[1].size), add(*args))
+        CandidateEdges, "add", lambda *args: (added.append(args[1].size), add(*args))
     )
     assert_textbook(data, distance, options, 40, math.inf)
     assert sum(added) < 20 * len(distance) or space == "specks"
@@ -219,13 +218,13 @@ def test_ties_and_far_parts_are_not_listed(monkeypatch):
     nx.set_edge_attributes(
         halves, {edge: 1e6 if 500 in edge else 1 for edge in halves.edges}, "weight"
     )
-    strangers = [{row} for row in range(4000)]
+    disjoint_sets = [{row} for row in range(4000)]
     for method, data, highest in [
         (gd.hdbscan, nx.star_graph(1000), 2),
         (gd.hdbscan, halves, 1e6 + 1),
         (gd.optics, halves, 1e6 + 1),
-        (gd.hdbscan, strangers, 1),
-        (gd.optics, strangers, 1),
+        (gd.hdbscan, disjoint_sets, 1),
+        (gd.optics, disjoint_sets, 1),
     ]:
         made.clear()
         result = method(data, 5)
@@ -355,9 +354,8 @@ def test_units_change_no_cluster(scale, weight):
 
 @pytest.mark.parametrize("rounds", [0, 1, 2])
 @pytest.mark.parametrize("space", ["lattice brute", "normalized"])
-def test_a_sweep_may_finish_what_boruvka_began(space, rounds, monkeypatch):
-    answers = itertools.cycle([False] * rounds + [True])
-    monkeypatch.setattr(spanning.Spanning, "_sweeps_sooner", lambda *_: next(answers))
+def test_kruskal_may_finish_what_boruvka_began(space, rounds, inject):
+    inject(overrides={MAX_EXHAUSTIVE_ROUNDS: rounds})
     assert_textbook(*SPACES[space](np.random.default_rng(5)), 2, math.inf)
 
 
@@ -370,13 +368,62 @@ def test_long_strings_are_not_measured_again_in_each_round():
     assert result.stats["distance_calls"] < 1.7 * len(lines) ** 2
 
 
-def test_an_index_may_give_pairs_without_distances(monkeypatch):
-    pairs = BruteSearch.pairs
-    monkeypatch.setattr(
-        BruteSearch, "pairs", lambda *args: (p._replace(distance=None) for p in pairs(*args))
-    )
-    monkeypatch.setattr(spanning.Spanning, "_sweeps_sooner", lambda *_: True)
-    assert_textbook(*SPACES["lattice brute"](np.random.default_rng(5)), 2, math.inf)
+class Scan(gd.Search):
+    """A plugin's search. It lists pairs without distances, and says that it compares them all."""
+
+    finds_minimum_edges = exhaustive = True
+
+    def __init__(self, space, asked):
+        super().__init__(space)
+        self.asked = asked
+
+    def within(self, rows, eps):
+        yield self.space.within(rows, np.arange(self.n), eps)
+
+    def pairs(self, positions, eps, joined):
+        self.asked.add("pairs")
+        return (pairs._replace(distance=None) for pairs in super().pairs(positions, eps, joined))
+
+    def minimum_edges(self, rows, forest, run):
+        self.asked.add("minimum_edges")
+        return map(forest.best_edges, self.within(rows, forest.bounds.max()))
+
+
+class Scanning(gd.Index):
+    def __init__(self):
+        self.asked = set()
+
+    def cost(self, space, need):
+        return space.n**2 * space.cost
+
+    def build(self, space, need, run):
+        return Scan(space, self.asked)
+
+
+@pytest.mark.parametrize(("rounds", "route"), [(0, "pairs"), (math.inf, "minimum_edges")])
+def test_a_plugins_exhaustive_search_takes_either_route(rounds, route, inject):
+    inject(overrides={MAX_EXHAUSTIVE_ROUNDS: rounds})
+    points, distance, options = vectors(2, True, index=Scanning())(np.random.default_rng(5))
+    assert_textbook(points, distance, options, 2, math.inf)
+    assert options["index"].asked == {route}
+
+
+def test_a_plugins_metric_converts_the_radius_of_a_cut():
+    class Metres(gd.Measure):
+        def bind(self, data):
+            return gd.metric("euclidean").bind(data)
+
+        def convert_radius(self, eps):
+            return 1000 * float(eps.removesuffix("km")) if isinstance(eps, str) else None
+
+    ordering = gd.optics([0, 900, 5000], 2, metric=Metres())
+    assert ordering.cut("1km").labels.tolist() == [0, 0, -1]
+
+
+@pytest.mark.parametrize("max_eps", [-1, np.int64(-1), math.nan, "1", None, True])
+def test_a_bad_max_eps_is_named(max_eps):
+    with pytest.raises((TypeError, ValueError), match=r"^max_eps must be"):
+        gd.optics(range(9), max_eps=max_eps)
 
 
 def test_xi_leaves_out_a_far_outlier_at_the_end():
@@ -483,8 +530,8 @@ def test_a_bare_function_is_asked_about_each_pair_once():
     assert 300 * 299 / 2 <= calls < 300 * 299 / 2 + 300 * 8
 
 
-def test_a_costly_metric_is_asked_about_no_pair_twice(monkeypatch):
-    monkeypatch.setattr(remembered, "_COSTLY", 0)
+def test_a_costly_metric_is_asked_about_no_pair_twice(inject):
+    inject(overrides={COSTLY_DISTANCE: 0})
     rng = np.random.default_rng(0)  # in many dimensions, pivots rule out little
     points = rng.normal(size=(30, 40))[rng.integers(30, size=300)] + rng.normal(size=(300, 40)) / 9
     found = gd.optics(points.tolist(), metric=math.dist, index="pivots")

@@ -1,0 +1,178 @@
+"""The candidate edges of OPTICS: the few pairs that can decide a step of the cluster ordering.
+
+The edge from a core p to a row q carries the reachability distance max(core(p), distance(p, q)) of
+Ankerst, Breunig, Kriegel and Sander (1999). The textbook algorithm updates its seed list along all
+edges, but two facts rule out most:
+
+1. When the ordering steps from p to q, either one lies within the other's core distance, or no edge
+   out of the processed rows has a lower mutual reachability, so that this one is in a minimum
+   spanning forest.
+2. Once the ordering has processed a core, it follows no edge of some level before it has been
+   through that core's whole cluster below the level, borders included.
+
+Invariant: no edge that is left out can change the order, a reachability or a predecessor.
+"""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats, Rows, interleaved
+from gdbscan.engine.union_find import DisjointSets, find, union
+from gdbscan.hierarchy.reachability import ReachabilityGraph
+from gdbscan.indexes.core_distances import core_distances
+from gdbscan.pairs import PairBuffer, Pairs
+from gdbscan.runtime.jit import borrowing, tiered
+from gdbscan.runtime.policy import budget
+
+_BUDGETS = 4  # How many times the usual budget of pairs a buffer of 32-bit rows may hold here.
+
+
+class CandidateEdges:
+    """Directed edges with their reachability distance, kept for as long as they fit."""
+
+    def __init__(self, n: int) -> None:
+        self.buffer = PairBuffer(_BUDGETS * budget(n), keep_partial=True)
+        self.longest_dropped = np.full(n, -np.inf)
+        """By row: its longest edge that did not fit. The ordering must search that far again."""
+
+    def add(self, edges: Pairs) -> None:
+        if self.buffer.overflowed or not self.buffer.add(_in_32_bits(edges)):
+            np.maximum.at(self.longest_dropped, edges.p, np.asarray(edges.distance))
+
+    def add_both_ways(self, edges: Pairs) -> None:
+        self.add(edges)
+        self.add(edges.flipped())
+
+
+def forest_and_candidates(graph: ReachabilityGraph) -> tuple[Floats, Pairs, CandidateEdges]:
+    """The core distances, the spanning forest, and the candidate edges of the graph's vertices.
+
+    The core balls can be pruned only once the forest is known. If they are too many to keep until
+    then, they are searched again.
+    """
+    n = len(graph.duplicates.firsts)
+    candidates = CandidateEdges(n)
+    capacity = _BUDGETS * budget(n)
+    balls = PairBuffer(capacity)
+    may_fit = not graph.may_have_cores or n * graph.searches.need.k <= capacity
+
+    def keep(pairs: Pairs) -> None:
+        balls.add(_in_32_bits(pairs))
+
+    core, forest = graph.spanning_forest(keep if may_fit else None, candidates.add_both_ways)
+    with graph.run.step("order"):
+        clusters = _nested_clusters(core, forest)
+
+        def add_pruned(pairs: Pairs) -> None:
+            p, q, distance = _in_32_bits(pairs)
+            candidates.add(Pairs(*_pruned_edges(p, q, np.asarray(distance), clusters)))
+
+        if may_fit and not balls.overflowed:
+            while balls.blocks:
+                add_pruned(balls.blocks.pop())
+        else:
+            core_distances(graph.searches, graph.cores, add_pruned, True)
+    return core, forest, candidates
+
+
+class _NestedClusters(NamedTuple):
+    """What is known of each row's cluster at every level. All arrays are by row."""
+
+    core: Floats
+    parent: Rows
+    """A union-find without path compression: the row's set joined that of this row..."""
+    merge_level: Floats
+    """...at this level, or never if it is infinite."""
+    reached_from: Rows
+    """The row is in the cluster of this core, if only as a border object..."""
+    reached_level: Floats
+    """...from this level on."""
+    first_denser: Rows
+    """The lowest row in its core ball that has a smaller core distance, or n."""
+
+
+def _nested_clusters(core: Floats, forest: Pairs) -> _NestedClusters:
+    n = len(core)
+    rows = np.arange(n)
+    columns = interleaved(core, rows, np.full(n, np.inf), rows, core, np.full(n, n))
+    clusters = _NestedClusters(*columns)
+    sets = DisjointSets(n)
+    _record_merges(
+        forest.p, forest.q, np.asarray(forest.distance), sets.parent, sets.size, clusters
+    )
+    return clusters
+
+
+def _in_32_bits(pairs: Pairs) -> Pairs:
+    p = np.asarray(pairs.p, np.int32)
+    q = np.asarray(pairs.q, np.int32)
+    return Pairs(cast(Rows, p), cast(Rows, q), pairs.distance)
+
+
+@tiered
+def _record_merges(
+    p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows, clusters: _NestedClusters
+) -> None:
+    """Link the forest's sorted edges in a union-find, and note each merge in `clusters`."""
+    merged_into = clusters.parent
+    merge_level = clusters.merge_level
+    for i in range(len(p)):
+        a = find(parent, p[i])
+        b = find(parent, q[i])
+        union(parent, size, a, b)
+        root = parent[a]
+        absorbed = b if root == a else a
+        merged_into[absorbed] = root
+        merge_level[absorbed] = weights[i]
+
+
+@borrowing
+def _cluster_below(parent: Rows, merge_level: Floats, row: int, level: float) -> int:
+    """The row that represents this row's cluster just below the level."""
+    while merge_level[row] < level:
+        row = parent[row]
+    return row
+
+
+@tiered
+def _pruned_edges(
+    p: Array, q: Array, distance: Floats, clusters: _NestedClusters
+) -> tuple[Rows, Rows, Floats]:
+    """The sources, targets and levels of the candidate edges in whole core balls of `p`."""
+    core, parent, merge_level, reached_from, reached_level, first_denser = clusters
+    # In each pair the denser row reaches the other, perhaps at a lower level than was known.
+    for i in range(len(p)):
+        centre, other = p[i], q[i]
+        if core[other] < core[centre]:
+            first_denser[centre] = min(first_denser[centre], other)
+            level = max(core[other], distance[i])
+            if level < reached_level[centre]:
+                reached_from[centre] = other
+                reached_level[centre] = level
+        elif core[centre] < reached_level[other]:
+            reached_from[other] = centre
+            reached_level[other] = core[centre]
+
+    ends = np.empty((2, 2 * len(p)), np.intp)
+    levels = np.empty(2 * len(p))
+    size = 0
+    for i in range(len(p)):
+        # If p is in the core ball of q as well, that ball gives the edge back to p.
+        directions = 2 if core[q[i]] < distance[i] else 1
+        for is_reversed in range(directions):
+            source, target = (q[i], p[i]) if is_reversed else (p[i], q[i])
+            level = max(core[source], distance[i])
+            # This core is processed before the edge could be followed. The rows of one core ball
+            # are all reached at one level, and then the lowest goes first.
+            earlier = source if is_reversed else first_denser[source]
+            if reached_level[target] < level and (is_reversed or earlier < target):
+                cluster = _cluster_below(parent, merge_level, reached_from[target], level)
+                if cluster == _cluster_below(parent, merge_level, earlier, level):
+                    continue
+            if level < np.inf and source != target:
+                ends[0, size] = source
+                ends[1, size] = target
+                levels[size] = level
+                size += 1
+    return ends[0, :size], ends[1, :size], levels[:size].copy()

@@ -1,0 +1,182 @@
+"""The mutual reachability graph (Campello, Moulavi and Sander 2013), for OPTICS and HDBSCAN.
+
+A row's core distance is the smallest radius at which it is a core. The edge between p and q weighs
+max(core(p), core(q), distance(p, q)). The graph is never stored: its core distances and a minimum
+spanning forest say all that a hierarchy needs.
+
+Invariant: two cores are in one DBSCAN cluster at a radius exactly when the forest joins them by
+edges of at most that weight.
+"""
+
+import math
+
+import numpy as np
+
+from gdbscan import errors
+from gdbscan.arrays import LARGEST, Floats
+from gdbscan.binding import Bound
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.duplicates import Duplicates, collapse
+from gdbscan.hierarchy.spanning import ForestBuilder, OnPairs, longer_than_cores, sorted_by_weight
+from gdbscan.indexes.core_distances import core_distances, counts_to, first_guess
+from gdbscan.indexes.memoized import memoized_searches
+from gdbscan.pairs import Block, Pairs
+from gdbscan.predicates.ball import Balls
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.predicates import Cores
+from gdbscan.runtime.run import Run
+
+_SEED_NEIGHBORS = 6  # About this many neighbours of each row are kept to start the forest.
+_LARGEST_COUNT = 2**62
+_SWEEP = errors.wording("gd.sweep", "`gdbscan sweep`")
+
+
+class ReachabilityGraph:
+    """The graph of some balls under a monotone core predicate, with a vertex for each distinct row.
+
+    Attributes
+    ----------
+    duplicates : Duplicates
+        The rows that each vertex stands for.
+    cores : Cores
+        The core predicate over the vertices.
+    may_have_cores : bool
+        False if it is plain that there are none. Then there are no `searches` either.
+    diameter : float
+        The space's diameter if all rows are cores of one cluster there, or else infinity. Very
+        many pairs are just that far apart, so searches stop short of it.
+    typical_core_size : int
+        How many rows make a core: rows of mean weight or, if the predicate is no sum of weights,
+        the median number in a core's ball. The latter is known once the core distances are.
+    """
+
+    def __init__(self, balls: Balls, cores: Cores, run: Run) -> None:
+        if not cores.monotone:
+            raise ValueError(
+                "A hierarchy needs a core predicate that stays true as the radius grows: no "
+                "negative weights, and "
+                + errors.wording("Core(fn, monotone=True)", "a monotone --core")
+                + ". For any other, use "
+                + _SWEEP
+                + "."
+            )
+        self.run = run
+        self.typical_core_size = _rows_of_mean_weight(cores, balls.n)
+        space = balls.space
+        collapsed = collapse(balls, cores)
+        self.duplicates, self.cores = collapsed or (Duplicates.none(balls.n), cores)
+        if collapsed:
+            space = space.take(self.duplicates.firsts)
+
+        is_out_of_reach = isinstance(cores, Additive) and cores.is_out_of_reach
+        self.may_have_cores = space.n > 0 and not is_out_of_reach
+        self.diameter = math.inf
+        if not self.may_have_cores:
+            return
+        eps = balls.eps
+        if space.diameter <= min(eps, LARGEST) and _total_weight_suffices(cores, balls.n):
+            self.diameter = space.diameter
+            eps = math.nextafter(self.diameter, 0)
+        need = Need(eps, first_guess(self.cores, space.n))
+        self.searches = memoized_searches(space, need, balls.index, run)
+
+    @classmethod
+    def of(cls, bound: Bound, run: Run) -> "ReachabilityGraph":
+        """The graph of a call's objects, whose neighbourhood is a `Ball`."""
+        if bound.weights is not None and (bound.weights < 0).any():
+            row = int(np.argmax(bound.weights < 0))
+            raise ValueError(
+                "The weight of "
+                + bound.data.show(row)
+                + " is negative, so a wider ball can weigh less. A hierarchy cannot have that; "
+                + "use dbscan or "
+                + _SWEEP
+                + "."
+            )
+        assert isinstance(bound.neighborhoods, Balls)
+        return cls(bound.neighborhoods, bound.cores, run)
+
+    def core_distances(self) -> Floats:
+        """The core distance of every row, duplicates included, for a caller with no forest."""
+        core, _ = self._search_core_balls(None)
+        return np.minimum(core, self.diameter)[self.duplicates.sets]
+
+    def spanning_forest(
+        self, on_balls: OnPairs | None = None, on_long_edges: OnPairs | None = None
+    ) -> tuple[Floats, Pairs]:
+        """The core distances of the vertices, and the forest's edges in order of weight.
+
+        `on_balls` is shown each vertex's ball of its core distance, whole and once, except for the
+        centre and for vertices at the `diameter`. `ForestBuilder` describes `on_long_edges`.
+        """
+        core, seeds = self._search_core_balls(on_balls)
+        if not self.may_have_cores:
+            return core, Pairs.concatenate([])
+        with self.run.step("tree"):
+            forest = ForestBuilder(self.searches, core, on_long_edges).build(seeds, self.diameter)
+            if self.searches.space.opaque:
+                # The user's function has yet to prove symmetric on the pairs outside core balls.
+                long_edges = longer_than_cores(forest, core)
+                self.searches.space.confirm(long_edges, long_edges.longest)
+        return np.minimum(core, self.diameter), forest
+
+    def with_duplicates(self, core: Floats, forest: Pairs) -> tuple[Floats, Pairs]:
+        """From vertices to rows. A duplicate joins its first row at their core distance."""
+        firsts, sets = self.duplicates
+        if len(firsts) == len(sets):
+            return core, forest
+        core = core[sets]
+        first = firsts[sets]
+        later = np.flatnonzero((first != np.arange(len(sets))) & (core < np.inf))
+        to_first = Pairs(first[later], later, core[later])
+        return core, sorted_by_weight([forest.renumbered(firsts), to_first])
+
+    def _search_core_balls(self, on_balls: OnPairs | None) -> tuple[Floats, Pairs]:
+        """The core distances, and a few pairs of each ball if the index has listed the balls."""
+        multiplicity = np.bincount(self.duplicates.sets)
+        if not self.may_have_cores:
+            return np.full(len(multiplicity), np.inf), Pairs.concatenate([])
+        is_additive = isinstance(self.cores, Additive)
+        ball_sizes = np.zeros_like(multiplicity)
+        seeds = []
+
+        def visit(balls: Pairs) -> None:
+            others = balls.where(balls.p != balls.q)
+            n_balls = balls.size - others.size
+            stride = others.size // (_SEED_NEIGHBORS * n_balls + 1) + 1
+            seeds.append(Pairs(others.p[::stride].copy(), others.q[::stride].copy()))
+            if not is_additive:
+                np.add.at(ball_sizes, balls.p, multiplicity[balls.q])
+            if on_balls:
+                on_balls(others)
+
+        with self.run.step("cores"):
+            eps, k = self.searches.need
+            core = None
+            if on_balls is None and counts_to(self.cores, k):
+                core = self.searches.widest.kth_distances(k, eps, self.run)
+            if core is None:
+                needs_ties = on_balls is not None or not is_additive
+                core = core_distances(self.searches, self.cores, visit, needs_ties)
+        is_core = core < np.inf
+        if ball_sizes.any() and is_core.any():
+            sizes_by_row = np.repeat(ball_sizes[is_core], multiplicity[is_core])
+            self.typical_core_size = math.ceil(np.median(sizes_by_row))
+        return core, Pairs.concatenate(seeds)
+
+
+def _rows_of_mean_weight(cores: Cores, n: int) -> int:
+    """How many rows of mean weight make a core, or 1 if the predicate is no sum of weights."""
+    if not isinstance(cores, Additive):
+        return 1
+    total = cores.weights.sum(dtype=float)
+    if not total:
+        return 1
+    return max(1, math.ceil(min(cores.threshold * n / total, _LARGEST_COUNT)))
+
+
+def _total_weight_suffices(cores: Cores, n: int) -> bool:
+    """Whether the predicate is a sum of weights, which all n rows together reach."""
+    rows = np.arange(n)
+    ball_of_all = Block(rows[:1], np.array([0, n]), rows)
+    return isinstance(cores, Additive) and bool(cores.test(ball_of_all)[0])

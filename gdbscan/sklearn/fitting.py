@@ -1,0 +1,52 @@
+"""What the estimators' `fit` methods share, and the fallback to scikit-learn's own code."""
+
+import copy
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from joblib import effective_n_jobs
+
+from gdbscan.protocols.spaces import Measure
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def constraints_with_any_metric(base: Any) -> dict[str, Any]:
+    """The constraints on the parameters of a scikit-learn class, widened to gdbscan's metrics."""
+    return base._parameter_constraints | {"metric": [str, callable, Measure]}
+
+
+def run_options(estimator: Any) -> dict[str, Any]:
+    """gdbscan's arguments for a fit, which follows joblib's settings and shows no progress."""
+    return {"n_jobs": effective_n_jobs(estimator.n_jobs), "progress": False}
+
+
+def fit_by_sklearn(base: Any, estimator: Any, X: Any, *args: Any, **options: Any) -> None:
+    """Run the `fit` of scikit-learn's class `base` on a copy of X, since it may write to that."""
+    estimator.result_ = None
+    base.fit(estimator, copy.deepcopy(X), *args, **options)
+
+
+def falls_back_to(base: Any) -> Callable[[F], F]:
+    """Let a `fit` pass a precomputed matrix that gdbscan refuses on to scikit-learn's `base`.
+
+    That takes matrices that are no distances, such as asymmetric ones. A warning gives the reason.
+    """
+
+    def decorate(own_fit: F) -> F:
+        @functools.wraps(own_fit)
+        def fit(self: Any, X: Any, *args: Any, **options: Any) -> Any:
+            try:
+                return own_fit(self, X, *args, **options)
+            except ValueError as error:
+                if self.metric != "precomputed":
+                    raise
+                fit_by_sklearn(base, self, X, *args, **options)
+                warnings.warn(f"{error} This fit ran scikit-learn's own code.", stacklevel=2)
+                return self
+
+        return cast(F, fit)
+
+    return decorate
