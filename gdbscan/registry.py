@@ -333,7 +333,8 @@ def key(name: str, /, *args: Any, **options: Any) -> Callable[[Any], Any]:
     ['ab', 'bc']
     """
     found: Callable[..., Any] = registry.lookup("key", name)
-    if dataclasses.is_dataclass(found) and isinstance(found, type):
+    is_class = isinstance(found, type) and dataclasses.is_dataclass(found)
+    if is_class:
         made: Callable[[Any], Any] = found(*args, **options)
         return made
     if args or options:

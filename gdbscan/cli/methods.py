@@ -178,7 +178,11 @@ def _variant(
     **more: Any,
 ) -> Method:
     """A method with DBSCAN's default and advice. One that takes no metric works on points."""
-    usual = {"if_none": TRY_WIDER, "if_one": TRY_NARROWER, "reads_points": "metric" not in takes}
+    usual: dict[str, Any] = {
+        "if_none": TRY_WIDER,
+        "if_one": TRY_NARROWER,
+        "reads_points": "metric" not in takes,
+    }
     return Method(functools.partial(run, min_samples=_MIN_SAMPLES), needs, takes, **usual | more)
 
 

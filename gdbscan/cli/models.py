@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli.calls import parse_call
+from gdbscan.cli.calls import Maker, parse_call
 from gdbscan.cli.columns import spellings
 from gdbscan.cli.objects import KINDS, ObjectChoice
 from gdbscan.cli.request import Request
@@ -28,7 +28,7 @@ from gdbscan.data import is_frame
 from gdbscan.errors import UsageError
 from gdbscan.saving import archive
 
-_MAKERS = {"metric": gd.metric, "neighborhood": gd.neighborhood}
+_MAKERS: dict[str, Maker] = {"metric": gd.metric, "neighborhood": gd.neighborhood}
 # NumPy's letters for kinds of value.
 _NUMBERS = "iuf"
 _TIMES = "mM"

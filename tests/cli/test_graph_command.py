@@ -153,3 +153,18 @@ def test_no_edges(run, options):
 def test_bad_input(run, edges, nodes, options, message):
     Path("nodes.csv").write_text(nodes)
     assert message in run.error(edges, options + " --nodes nodes.csv" * bool(nodes))
+
+
+@pytest.mark.parametrize("name", ["edge_length", "len"])
+def test_a_name_that_contains_a_word_for_length_holds_the_lengths(run, name):
+    assert run.labels(f"u,v,{name}\na,b,1\nb,c,9\n", "--graph --eps 1") == [0, 0, -1]
+
+
+def test_a_cost_may_or_may_not_be_the_length(run):
+    edges = "u,v,cost\na,b,1\nb,c,9\n"
+    counting = "--metric 'shortest_path(weight=None)'"
+    message = run.error(edges, "--graph --eps 1")
+    assert "--length" in message and counting in message
+    assert run.labels(edges, "--graph --eps 1 --length cost") == [0, 0, -1]
+    assert run.labels(edges, f"--graph --eps 1 {counting}") == [0, 0, 0]
+    assert run.labels("u,v,time\na,b,2024-01-31\nb,c,2024-02-01\n", "--graph --eps 1") == [0, 0, 0]

@@ -65,6 +65,13 @@ def looks_numeric(cells: pl.Series) -> bool:
     return not is_long or numerals.integers(numerals.plain(cells)) is not None
 
 
+def looks_like_dates(cells: pl.Series) -> bool:
+    """Whether most cells are dates, with or without a time of day."""
+    if cells.dtype != pl.String:
+        return cells.dtype in (pl.Date, pl.Datetime)
+    return _mostly(_sample(cells), numerals.ISO_DATE)
+
+
 def looks_like_words(cells: pl.Series) -> bool:
     """Whether most cells are neither numbers nor times, nor codes that could be numbers."""
     if cells.dtype != pl.String:

@@ -166,16 +166,35 @@ def _length_column(table: Table, named: str | None, ends: list[str]) -> str | No
     """The column that holds the edges' lengths, or None if each is 1 long."""
     if named is not None:
         return table.find(named)
+    others = [name for name in table.cells.columns if name not in ends]
     found = [table.find(name) for name in _USUAL_LENGTHS if table.has(name)]
     found = found or edge_lengths.length_names(table.cells.columns)
     if not table.has_header and ends == table.cells.columns[:2]:
         found = [name for name in table.cells.columns if table.cells[name].count()]
     found = [name for name in found if name not in ends]
+    found = found or _numeric(table, edge_lengths.compound_length_names(others))
+    costs = _numeric(table, edge_lengths.cost_names(others))
+    if costs and not found:
+        raise ValueError(
+            f"The column {costs[0]!r} may or may not hold the edges' lengths. Name it with "
+            "--length to add it up along paths, or count edges with "
+            "--metric 'shortest_path(weight=None)'."
+        )
     if len(found) > 1:
         raise ValueError(
             f"Both {found[0]!r} and {found[1]!r} could be the lengths. Name one with --length."
         )
     return found[0] if found else None
+
+
+def _numeric(table: Table, names: list[str]) -> list[str]:
+    """Those of these columns that hold numbers. A time stamp is no length."""
+    columns = [table.cells[name] for name in names]
+    return [
+        each.name
+        for each in columns
+        if cells.looks_numeric(each) and not cells.looks_like_dates(each)
+    ]
 
 
 def _lengths(edges: _EdgeList) -> Array:
