@@ -348,10 +348,10 @@ def lsdbc_by_definition(distance, k, factor):
     return [names.index(seeds[p]) if p in seeds else -1 for p in rows], [p in cores for p in rows]
 
 
-@pytest.mark.parametrize("room", [None, -500])
-def test_lsdbc_follows_its_definition(room, tier, inject):
-    if room:
-        inject(pair_budget=lambda n: room)
+@pytest.mark.parametrize("capacity", [None, -500])
+def test_lsdbc_follows_its_definition(capacity, tier, inject):
+    if capacity:
+        inject(pair_budget=lambda n: capacity)
     for points in flats(300), np.random.default_rng(0).integers(0, 9, (300, 3)):
         wanted = lsdbc_by_definition(cdist(points, points), 6, 2 ** (0.9 / 3))
         assert max(wanted[0]) > 1

@@ -520,3 +520,46 @@ def test_representatives_of_a_large_graph_follow_paths_inside_their_cluster(path
     medoid = min(range(7), key=lambda node: sum(whole[node][other] for other in range(7)))
     assert medoid != 3
     assert (result.representatives() % 7).tolist() == [3 if hub > 3000 else medoid] * paths
+
+
+class Forwarding(gd.Space):
+    """A wrapper, such as one that measures in other processes."""
+
+    def __init__(self, inner):
+        super().__init__(inner.n)
+        self.inner = inner
+
+    def view(self, kind):
+        return self.inner.view(kind)
+
+    def measure(self, p, q, cutoff):
+        return self.inner.measure(p, q, cutoff)
+
+    def keep(self, rows):
+        self.inner = self.inner.take(rows)
+
+
+@pytest.mark.parametrize(
+    ("metric", "eps", "index"), [("shortest_path", 1, "dijkstra"), ("structural", 0.5, "edges")]
+)
+def test_a_wrapped_space_is_served_by_its_index(metric, eps, index):
+    class Wrapped(gd.Measure):
+        reads_graph = True
+
+        def bind(self, data):
+            return Forwarding(gd.metric(metric).bind(data))
+
+    graph = random_graph(2)
+    result = gd.dbscan(nx.to_scipy_sparse_array(graph), eps, 4, metric=Wrapped())
+    assert result.n_clusters and result.stats["index"] == index
+    assert outcome(result) == outcome(gd.dbscan(graph, eps, 4, metric=metric))
+
+
+def test_a_snapshot_binds_as_its_graph_did():
+    graph = road("km")
+    for weight, far in [("km", 2200), ("auto", 2200), (None, 3)]:
+        metric, data = gd.metric("shortest_path", weight=weight), gd.Data(graph)
+        data.graph = metric.bind(data).graph_snapshot(graph)
+        space = metric.bind(data)
+        assert space.distances(np.array([0]), np.array([3])).tolist() == [far]
+        assert space.view(gd.GraphView).indptr.tolist() == [0, 1, 3, 5, 6]

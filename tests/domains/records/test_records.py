@@ -15,7 +15,7 @@ from oracle import expected_dbscan, outcome
 import gdbscan as gd
 
 BERLIN = zoneinfo.ZoneInfo("Europe/Berlin")
-HOLDERS = {
+CONTAINERS = {
     "dicts": lambda cells: [{"x": cell} for cell in cells],
     "tuples": lambda cells: [(cell,) for cell in cells],
     "pandas": lambda cells: pd.DataFrame({"x": pd.array(cells)}),
@@ -36,7 +36,7 @@ def autumn(minutes):
     return (start + datetime.timedelta(minutes=minutes)).astimezone(BERLIN)
 
 
-@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.parametrize("container", CONTAINERS)
 @pytest.mark.parametrize("gap", [[], [None]])
 @pytest.mark.parametrize(
     "cell",
@@ -51,12 +51,12 @@ def autumn(minutes):
         lambda i: datetime.timedelta(days=200, microseconds=i),
     ],
 )
-def test_differences_are_exact_in_every_container(cell, gap, holder):
-    records = HOLDERS[holder]([*map(cell, [0, 10, 60]), *gap])
+def test_differences_are_exact_in_every_container(cell, gap, container):
+    records = CONTAINERS[container]([*map(cell, [0, 10, 60]), *gap])
     assert from_first(records) == [0, 1 / 6, 1] + [1] * len(gap)
-    as_codes = gd.metric("gower", categorical=[0 if holder == "tuples" else "x"])
+    as_codes = gd.metric("gower", categorical=[0 if container == "tuples" else "x"])
     assert from_first(records, as_codes)[:3] == [0, 1, 1]
-    found = gd.Lookup(records, "gower").within(0.5, HOLDERS[holder]([cell(15)]))[0]
+    found = gd.Lookup(records, "gower").within(0.5, CONTAINERS[container]([cell(15)]))[0]
     assert found.distances.tolist() == [1 / 12, 1 / 4]
 
 
