@@ -24,8 +24,8 @@ from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sparse import densified
 from gdbscan.pairs import Block, Pairs, coalesced
 from gdbscan.predicates.ball import BallQueries, Balls
-from gdbscan.predicates.cores import CorePredicate, MinPoints
-from gdbscan.predicates.gated import Gated
+from gdbscan.predicates.cores import CorePredicate, Gated, MinPoints
+from gdbscan.predicates.measures import in_run
 from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
 from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
@@ -136,11 +136,10 @@ class LocalNeighborhood(Neighborhood):
         _check_points(space, keys)
         balls = self.fit(space, run)
         models = models_of(balls)
-        models.origin = tuple(space.norm.origin)
+        models.origin = tuple(space.norm.origin)  # type: ignore[attr-defined]
         models.predicate = self
         models.data = data
-        calls = models.calls
-        run.counters.append(lambda: calls.value)
+        balls.space = in_run(models, run)
         return balls
 
     def extender(self, fitted: Fitted) -> Extend:

@@ -257,7 +257,7 @@ def _nearest_lists(space: Space, length: int, index: str | Index, run: Run) -> A
 
     is_filled = table >= 0
     members = table[is_filled]
-    indptr = offsets(is_filled.sum(axis=1))
+    indptr: Array = offsets(is_filled.sum(axis=1))
     if len(members) < 2**31:
         indptr = indptr.astype(np.int32)
     return sparse.csr_array((np.ones(len(members), np.int32), members, indptr), (space.n, space.n))

@@ -6,12 +6,11 @@ from typing import Any
 
 from gdbscan import checks
 from gdbscan.data import Data
-from gdbscan.domains.graphs.nodes import NodeMeasure
 from gdbscan.domains.graphs.paths import ShortestPath
 from gdbscan.domains.graphs.reading import read_graph
 from gdbscan.domains.graphs.structural import StructuralSpace
-from gdbscan.predicates.ball import Ball, Balls
-from gdbscan.predicates.measures import as_measure
+from gdbscan.predicates.ball import Balls
+from gdbscan.predicates.measures import in_run
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
@@ -98,17 +97,5 @@ class Structural(_OnEdges):
             raise ValueError(f"similarity must be between 0 and 1, not {self.similarity}.")
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        space = StructuralSpace(read_graph(data))
-        run.counters.append(lambda: space.calls.value)
+        space = in_run(StructuralSpace(read_graph(data)), run)
         return Balls(space, space.radius(1 - float(self.similarity)), "edges", run)
-
-
-def expects_graph(part: Any) -> bool:
-    """Whether a neighbourhood, or any part of it, reads edges."""
-    if isinstance(part, Adjacent | Structural):
-        return True
-    if isinstance(part, Ball):
-        return part.metric is not None and isinstance(as_measure(part.metric), NodeMeasure)
-    if isinstance(part, Neighborhood):
-        part = tuple(vars(part).values())
-    return isinstance(part, tuple) and any(map(expects_graph, part))
