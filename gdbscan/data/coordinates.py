@@ -4,6 +4,8 @@ import re
 import unicodedata
 from typing import Any
 
+from gdbscan import errors
+
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LATITUDE = re.compile(r".*lat+itud[a-z]*|lats?|lati|latd|(geo(gr)?)?breite(ngrad)?")
 _LONGITUDE = re.compile(
@@ -24,7 +26,7 @@ def is_longitude_first(names: list[Any]) -> bool:
     if first_kind is not None:
         raise ValueError(
             f"haversine needs a latitude and a longitude, but {names[0]!r} and {names[1]!r} are "
-            f"both {first_kind}s. Pick others with key=."
+            f"both {first_kind}s. Pick others with " + errors.wording("key=", "--column") + "."
         )
     east = "".join(first)
     north = "".join(second)

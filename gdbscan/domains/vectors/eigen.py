@@ -1,4 +1,4 @@
-"""Eigenvectors of symmetric matrices, with an ear for Ctrl-C."""
+"""Eigenvectors of symmetric matrices, computed so that Ctrl-C is heard."""
 
 import threading
 from concurrent.futures import Future, wait
@@ -7,7 +7,7 @@ import numpy as np
 
 from gdbscan.arrays import Floats
 
-_QUICK = 700  # a matrix of up to this many rows takes a small part of a second
+_QUICK = 700  # A matrix of up to this many rows takes a small part of a second.
 
 
 def eigh(matrices: Floats) -> tuple[Floats, Floats]:
@@ -24,5 +24,5 @@ def eigh(matrices: Floats) -> tuple[Floats, Floats]:
 
     threading.Thread(target=solve, daemon=True).start()
     while not result.done():
-        wait([result], 0.1)  # on Windows, a wait with no end is deaf
+        wait([result], 0.1)  # On Windows, a wait with no timeout cannot be interrupted.
     return result.result()

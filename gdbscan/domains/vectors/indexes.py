@@ -1,111 +1,130 @@
-"""The indexes for dense rows, and what each expects to cost. Their kernels load on first use."""
+"""The compiled indexes for dense rows, and what each expects to cost.
+
+"kdtree" and "grid" build one kind of tree in two ways, and "blocks" multiplies float32 sketches.
+Their searches import numba, so they are loaded on first use.
+"""
 
 import math
 from abc import abstractmethod
-from weakref import WeakKeyDictionary
+from typing import NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import ranges, sample, sample_pairs
 from gdbscan.domains.vectors.grid import sort_by_cell
-from gdbscan.domains.vectors.refined import RefinedSearch, Rough
-from gdbscan.domains.vectors.sketch import rounding
-from gdbscan.domains.vectors.space import Vectors
+from gdbscan.domains.vectors.refined import Approximation, RefinedSearch
+from gdbscan.domains.vectors.sketch import relative_error
+from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, Vectors, dense_rows
 from gdbscan.domains.vectors.tree import Tree, build_tree
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
 
-_FEW_AXES = 10  # with no more than these, a tree wins on any data
-_MANY_AXES = 200
-_SLOW_CELLS = 10**6  # under a fractional power, one leaf takes about a second against this many
-_FEW_ROWS = 1000  # with no more than these, a look at the data costs more than it saves
-
-_probed: WeakKeyDictionary[Space, tuple[Tree | None, float, Need]] = WeakKeyDictionary()
-"""What `_probe` found, until an index is built."""
+_FEW_AXES = 10  # With no more than these, a tree wins on any data.
+_MANY_AXES = 200  # With more than these, a leaf is measured against nearly all rows.
+_SLOW_CELLS = 10**6  # Under a fractional power, one leaf takes about a second against this many.
+_FEW_ROWS = 1000  # With no more than these, a look at the data costs more than it saves.
+_NEARBY_ROWS = 150  # The rows of the nearest few leaves, which any search measures.
 
 
 class _Compiled(Index):
+    """What these indexes share. They serve inexact sums through a `RefinedSearch`."""
+
     compiled = True
-    most_axes = math.inf
+    max_axes = math.inf
 
     @abstractmethod
-    def seconds(self, space: Vectors, need: Need, met: float) -> float:
-        """The cost, if a k-d tree would measure each row against `met` others."""
+    def seconds(self, space: Vectors, need: Need, candidates: float) -> float:
+        """The cost, given that a k-d tree would measure each row against so many candidates."""
 
     @abstractmethod
-    def search(self, space: Vectors, run: Run) -> Search: ...
+    def search(self, space: Vectors, run: Run) -> Search:
+        """The search over rows whose sums are exact."""
 
-    def takes_squares(self, space: Vectors) -> bool:
+    def proposes_by_squares(self, space: Vectors) -> bool:
         """Whether squares, and not the largest gap, propose pairs if sums are not exact."""
         return space.power == 2 and not (space.is_huge or space.is_tiny)
 
     def refusal(self, space: Space, need: Need) -> str | None:
-        if not isinstance(space, Vectors):
-            return "it needs dense rows of numbers under a metric such as 'euclidean' or 'cosine'"
-        if space.d > self.most_axes:
-            return f"it takes at most {self.most_axes:,} dimensions"
+        vectors = space.view(Vectors)
+        if vectors is None:
+            return NEEDS_DENSE_ROWS
+        if vectors.d > self.max_axes:
+            return f"it takes at most {self.max_axes:,} dimensions"
         return None
 
     def cost(self, space: Space, need: Need) -> float:
-        assert isinstance(space, Vectors)
-        return self.seconds(space, need, _met(space, need))
+        vectors = dense_rows(space)
+        return self.seconds(vectors, need, _candidates(vectors, need))
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        assert isinstance(space, Vectors)
-        if space.is_exact:
-            search = self.search(space, run)
+        vectors = dense_rows(space)
+        if vectors.is_exact:
+            search = self.search(vectors, run)
         else:
-            rough = Rough(space, self.takes_squares(space))
-            search = RefinedSearch(rough, self.search(rough.space, run))
-        _probed.pop(space, None)
+            approximation = Approximation(vectors, self.proposes_by_squares(vectors))
+            search = RefinedSearch(approximation, self.search(approximation.space, run))
+        vectors.probe = None  # Its tree takes as much memory as the points.
         return search
 
 
 class KDTree(_Compiled):
-    def seconds(self, space: Vectors, need: Need, met: float) -> float:
-        pair = (10 + space.d * space.slowness) * (1 + space.d / 1000) * 4e-11
-        # A kernel hears Ctrl-C only between leaves, and among so many axes a leaf meets all rows.
-        if space.slowness > 2 and space.d > _MANY_AXES and space.n * space.d > _SLOW_CELLS:
-            pair = 2 * space.cost
-        return space.n * (1.5e-7 + 5e-9 * space.d + met * pair)
+    """A k-d tree, which wins wherever the data has few intrinsic dimensions."""
+
+    def seconds(self, space: Vectors, need: Need, candidates: float) -> float:
+        n, d = space.n, space.d
+        cache_misses = 1 + d / 1000
+        per_pair = 4 * (10 + d * space.term_cost) * cache_misses * rates.SIMD_LANE
+        # A kernel hears Ctrl-C only between leaves, so a very slow leaf is left to brute force.
+        if space.term_cost > 2 and d > _MANY_AXES and n * d > _SLOW_CELLS:
+            per_pair = 2 * space.cost
+        building = (150 + 5 * d) * rates.OPERATION
+        return n * (building + candidates * per_pair)
 
     def search(self, space: Vectors, run: Run) -> Search:
-        tree = _probed[space][0] if space in _probed else None
+        tree = space.probe.tree if space.probe else None
         return _tree_search(space, tree or build_tree(space.points, run))
 
 
 class Grid(KDTree):
-    most_axes = 8
+    """The same tree, split along a Z-order curve. That takes one sort, but suits few axes only."""
 
-    def seconds(self, space: Vectors, need: Need, met: float) -> float:
-        return 2e-3 + super().seconds(space, need, met) * (0.7 if space.d <= 3 else 1.2)
+    max_axes = 8
+
+    def seconds(self, space: Vectors, need: Need, candidates: float) -> float:
+        relative_time = 0.7 if space.d <= 3 else 1.2
+        return 2 * rates.SETUP + relative_time * super().seconds(space, need, candidates)
 
     def search(self, space: Vectors, run: Run) -> Search:
         return _tree_search(space, build_tree(space.points, run, sort_by_cell(space.points, run)))
 
 
 class Blocks(_Compiled):
-    most_axes = 100_000  # beyond this, float32 sums are too rough to rule anything out
+    """A blocked product of float32 sketches, which wins where a tree would prune little."""
 
-    def takes_squares(self, space: Vectors) -> bool:
+    max_axes = 100_000  # Beyond this, float32 sums are too inexact to rule anything out.
+
+    def proposes_by_squares(self, space: Vectors) -> bool:
         return True
 
     def refusal(self, space: Space, need: Need) -> str | None:
-        if isinstance(space, Vectors) and space.power != 2:
+        vectors = space.view(Vectors)
+        if vectors is not None and vectors.power != 2:
             return "it needs a metric built on squares, such as 'euclidean' or 'cosine'"
         return super().refusal(space, need)
 
-    def seconds(self, space: Vectors, need: Need, met: float) -> float:
+    def seconds(self, space: Vectors, need: Need, candidates: float) -> float:
         n, d = space.n, space.d
-        met = min(n if met > n else n / 2, met * (1 + 30 / d))  # pivots gain on boxes as d grows
-        pair = (d + 10) * 1e-11
-        # Where the radius is lost in float32's rounding of the spread, the reference must decide.
-        spread = (
-            np.median(space.sums(*sample_pairs(n, 15))) if n > _FEW_ROWS and space.is_exact else 0
-        )
-        rough = float(spread) * rounding(d) > space.limit(need.eps) / 30
-        return 1e-3 + n * (4e-6 + 1.2e-8 * d + met * pair + rough * min(met, 100) * d * 3e-10)
+        everything = n if candidates > n else n / 2
+        # Pivots prune less than boxes do, but catch up as d grows.
+        candidates = min(everything, candidates * (1 + 30 / d))
+        sketching = (4000 + 12 * d) * rates.OPERATION
+        products = candidates * (d + 10) * rates.SIMD_LANE
+        measuring = 0.0
+        if _is_lost_in_float32(space, need.eps):
+            measuring = min(candidates, 100) * 0.3 * d * rates.OPERATION
+        return rates.SETUP + n * (sketching + products + measuring)
 
     def search(self, space: Vectors, run: Run) -> Search:
         from gdbscan.domains.vectors.block_search import BlockSearch
@@ -119,32 +138,51 @@ def _tree_search(space: Vectors, tree: Tree) -> Search:
     return TreeSearch(space, tree)
 
 
-def _met(space: Vectors, need: Need) -> float:
+def _is_lost_in_float32(space: Vectors, eps: float) -> bool:
+    """Whether float32's rounding of a typical square is so large that many pairs stay in doubt."""
+    if space.n <= _FEW_ROWS or not space.is_exact:
+        return False
+    typical = float(np.median(space.sums(*sample_pairs(space.n, 15))))
+    return typical * relative_error(space.d) > space.limit(eps) / 30
+
+
+class _Probe(NamedTuple):
+    """What a trial search has found. It depends on the space and the need alone."""
+
+    need: Need
+    candidates: float
+    tree: Tree | None
+    """The trial's tree, if it holds all rows."""
+
+
+def _candidates(space: Vectors, need: Need) -> float:
     """How many rows a k-d tree measures each against. Where the choice hangs on it, try one."""
     if space.d <= _FEW_AXES:
         return min(space.n / 2, 60 * 1.5**space.d)
-    if (
-        space.power != 2
-        or not space.is_exact
-        or space.n <= _FEW_ROWS
-        or KDTree().startup(space, need)
-    ):
+    rivals_blocks = space.power == 2 and space.is_exact and space.n > _FEW_ROWS
+    if not rivals_blocks or KDTree().startup(space, need):
         return space.n / 2
-    if space not in _probed or _probed[space][2] != need:
-        _probed[space] = *_probe(space, need), need
-    return _probed[space][1]
+    probe: _Probe | None = space.probe
+    if probe is None or probe.need != need:
+        probe = space.probe = _probe(space, need)
+    return probe.candidates
 
 
-def _probe(space: Vectors, need: Need) -> tuple[Tree | None, float]:
-    """Search a few leaves' rows: in the real tree if that is cheap, or else in a sample's."""
+def _probe(space: Vectors, need: Need) -> _Probe:
+    """Search from a few rows of a few leaves: in the real tree if that is cheap, or a sample's."""
     size = max(1500, space.n * 32 // space.d)
     part = space if size >= space.n else space.take(sample(space.n, size))
-    tree, before = build_tree(part.points, Run(n_jobs=1)), space.calls.value
+    tree = build_tree(part.points, Run(n_jobs=1))
     leaves = tree.leaves[sample(len(tree.leaves), 3 + min(part.n // 2000, 20))]
-    few = np.minimum(tree.stop[leaves] - tree.start[leaves], max(4, 512 // space.d))
-    rows = tree.order[ranges(tree.start[leaves], few)]
+    rows_per_leaf = np.minimum(tree.stop[leaves] - tree.start[leaves], max(4, 512 // space.d))
+    rows = tree.order[ranges(tree.start[leaves], rows_per_leaf)]
+
+    calls_before = space.calls.value
     for _ in _tree_search(part, tree).nearest(rows, need.k or 10, need.eps):
         pass
-    met = (space.calls.value - before) / len(rows)
-    met += max(met - 150, 0) * (space.n / part.n - 1)  # the nearest few leaves do not multiply
-    return tree if part is space else None, met * (1 if need.k else 0.65)  # a count stops early
+    candidates = (space.calls.value - calls_before) / len(rows)
+    # Only the candidates beyond the nearest few leaves multiply with the rows.
+    candidates += max(candidates - _NEARBY_ROWS, 0) * (space.n / part.n - 1)
+    if not need.k:
+        candidates *= 0.65  # The test for a core stops as soon as it has enough.
+    return _Probe(need, candidates, tree if part is space else None)

@@ -1,4 +1,4 @@
-"""The metrics that the indexes serve, each as an embedding, a power and a finish."""
+"""The usual metrics of rows of numbers, each as a `Norm`: an embedding, a power and a finish."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,27 +10,36 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Floats, cached_slices
 from gdbscan.data import Data, is_sparse
 from gdbscan.data.coordinates import is_longitude_first
-from gdbscan.domains.vectors.bits import Bits, holds_hashes
-from gdbscan.domains.vectors.digits import WHOLE, differences, long_columns
-from gdbscan.domains.vectors.gaps import Gaps, SquaredGaps
+from gdbscan.domains.vectors.norm import Gaps, Norm, SquaredGaps
 from gdbscan.domains.vectors.rows import (
+    KEY,
     are_numbers,
     as_plain_numbers,
     categorical_columns,
-    holds_numbers,
     read_rows,
     refuse,
+    starts_with_number,
 )
-from gdbscan.domains.vectors.space import Norm
-from gdbscan.domains.vectors.sums import roots, row_sums
+from gdbscan.domains.vectors.sparse import row_of_entry
+from gdbscan.domains.vectors.sums import (
+    MAX_EXACT_INTEGER,
+    differences,
+    long_columns,
+    roots,
+    row_sums,
+)
 from gdbscan.protocols.spaces import Measure, Space
 
-EARTH_RADIUS = 6371.0088  # the mean radius in km
+EARTH_RADIUS = 6371.0088
+"""The mean radius in km."""
+
+_WORD_BITS = 64
+_COSINE_STEPS = 1e14  # A cosine distance is rounded to one in this many.
 
 
 @dataclass(frozen=True)
 class Minkowski(Norm):
-    """Manhattan for p = 1, Euclidean for 2, Chebyshev for inf."""
+    """The p-norm of the gaps: Manhattan for p = 1, Euclidean for 2, and Chebyshev for inf."""
 
     p: float = 2
 
@@ -62,6 +71,8 @@ class Minkowski(Norm):
 
 @dataclass(frozen=True)
 class SquaredEuclidean(Norm):
+    """The sum of the squared gaps."""
+
     triangle = False
 
     def fitted(self, values: Any) -> Norm:
@@ -91,10 +102,11 @@ class Hamming(Norm):
             return values
         if is_sparse(values):
             values = values.toarray().astype(data.values.dtype)
-        if categorical_columns(data):  # the bits of a label mean nothing
+        if categorical_columns(data):
+            # The bits of a label mean nothing. As two equal columns, labels are 0 or 1 apart.
             return np.hstack([values, values])
-        if values.dtype.kind in "fO" and not holds_hashes(values):
-            long = np.flatnonzero(abs(values[:, 0].astype(np.float64)) > WHOLE)
+        if values.dtype.kind in "fO" and not _holds_hashes(values):
+            long = np.flatnonzero(abs(values[:, 0].astype(np.float64)) > MAX_EXACT_INTEGER)
             refuse(
                 data,
                 long,
@@ -103,7 +115,7 @@ class Hamming(Norm):
         return values
 
     def fitted(self, values: Any) -> Norm:
-        if holds_hashes(values):
+        if _holds_hashes(values):
             return Bits.of(values)
         return Gaps(replace(self, columns=values.shape[1]), values)
 
@@ -115,8 +127,61 @@ class Hamming(Norm):
 
 
 @dataclass(frozen=True)
+class Bits(Norm):
+    """The number of bits in which two hashes differ, such as SimHashes or perceptual ones.
+
+    That is the squared distance of their bits as rows of 0 and 1.
+    """
+
+    has_coordinates = False
+
+    width: int
+    """How many bits a hash has. A negative one is in two's complement."""
+
+    @classmethod
+    def of(cls, values: Array) -> "Bits":
+        """As wide as a signed type, or else as the words that these hashes fill."""
+        if values.dtype.kind == "i":
+            return cls(8 * values.dtype.itemsize)
+        length = int(values.max(initial=1)).bit_length()
+        return cls(-(-length // _WORD_BITS) * _WORD_BITS)
+
+    def embed(self, values: Array, data: Data) -> Floats:
+        hashes = values[:, 0]
+        refuse(data, np.flatnonzero(hashes % 1 != 0), "is no integer, as the clustered hashes are.")
+        if hashes.dtype.kind not in "iu" or self.width > _WORD_BITS:
+            hashes = np.array([int(number) for number in hashes], object)
+        refuse(
+            data,
+            np.flatnonzero((hashes >= 2**self.width) | (hashes < -(2 ** (self.width - 1)))),
+            f"does not fit in the {self.width} bits of the other hashes. Cluster them together, "
+            "as integers of 0 or more.",
+        )
+        if hashes.dtype.kind == "O":
+            shifts = range(0, self.width, _WORD_BITS)
+            hashes = np.stack([(hashes >> shift) % 2**_WORD_BITS for shift in shifts], axis=1)
+        octets = hashes.astype("<u8").reshape(len(values), -1).view(np.uint8)
+        return np.unpackbits(octets, axis=1, count=self.width, bitorder="little").astype(np.float64)
+
+    def finish(self, sums: Floats) -> Floats:
+        return sums
+
+
+def _holds_hashes(values: Array) -> bool:
+    """Whether these rows are one column of integers."""
+    if values.shape[1] != 1 or not len(values):
+        return False
+    if values.dtype.kind == "O":
+        return all(isinstance(cell, int) for cell in values.flat)
+    return values.dtype.kind in "iu"
+
+
+@dataclass(frozen=True)
 class Cosine(Norm):
-    """Half the squared distance of unit vectors. Zero vectors point along an axis of their own."""
+    """One less the cosine of the angle, which is half the squared distance of unit vectors.
+
+    Rows of zeros point along one more axis, so they are 0 from each other and 1 from all else.
+    """
 
     triangle = False
     is_ratio = True
@@ -136,33 +201,37 @@ class Cosine(Norm):
     def embed_sparse(self, values: Any) -> Any:
         from scipy import sparse
 
-        points, sizes = values.copy(), np.diff(values.indptr)
-        owners = np.repeat(np.arange(len(sizes)), sizes)
+        points = values.copy()
+        sizes = np.diff(values.indptr)
         points.data /= np.repeat(abs(points).max(axis=1).toarray(), sizes)
-        points.data /= np.repeat(np.sqrt(np.bincount(owners, points.data**2, len(sizes))), sizes)
-        return sparse.hstack([points, sparse.csr_array((sizes == 0)[:, None] * 1.0)], "csr")
+        squares = np.bincount(row_of_entry(points), points.data**2, len(sizes))
+        points.data /= np.repeat(np.sqrt(squares), sizes)
+        is_zero = sparse.csr_array((sizes == 0)[:, None], dtype=np.float64)
+        return sparse.hstack([points, is_zero], "csr")
 
     def finish(self, sums: Floats) -> Floats:
         # Rounding off the noise leaves right angles at 1 and (1,1,0), (1,0,1) at 0.5 exactly.
-        return np.rint(np.minimum(sums, 4) * 0.5e14) / 1e14
+        return np.rint(np.minimum(sums, 4) * (_COSINE_STEPS / 2)) / _COSINE_STEPS
 
     def _centred(self, rows: Array) -> Floats:
+        """A copy of the rows, as seen from the point at which the angle is taken."""
         return rows.astype(np.float64)
 
 
 @dataclass(frozen=True)
 class Correlation(Cosine):
-    """Cosine of the rows less their means."""
+    """One less Pearson's correlation: the cosine distance of the rows less their means."""
 
     def embed_sparse(self, values: Any) -> None:
         return None
 
     def _centred(self, rows: Array) -> Floats:
         if long_columns(rows).any():
-            rows = differences(rows, rows[:, :1])[0]
+            rows, _ = differences(rows, rows[:, :1])
         rows = rows.astype(np.float64)
-        rows = np.ldexp(rows, -np.frexp(abs(rows).max(axis=1, keepdims=True))[1])  # no overflow
-        rows = rows - rows[:, :1]  # a constant row becomes exactly 0
+        _, exponents = np.frexp(abs(rows).max(axis=1, keepdims=True))
+        rows = np.ldexp(rows, -exponents)  # This is exact, and keeps the mean from overflowing.
+        rows = rows - rows[:, :1]  # A constant row becomes exactly 0.
         return rows - rows.mean(axis=1, keepdims=True)
 
 
@@ -170,6 +239,7 @@ class Correlation(Cosine):
 class Haversine(Norm):
     """The great-circle distance of (latitude, longitude) in degrees, in the units of `radius`.
 
+    The points lie on the unit sphere, and `finish` turns their chord into its arc.
     Columns whose names tell which is which may come in either order.
     """
 
@@ -180,10 +250,8 @@ class Haversine(Norm):
         checks.number("The sphere's radius", self.radius, least=1e-300)
 
     def arranged(self, values: Any, names: list[Any] | None, clustered: list[Any] | None) -> Any:
-        # New rows with no names are like the clustered ones.
-        names = (
-            names if names and any(isinstance(name, str | tuple) for name in names) else clustered
-        )
+        if not any(isinstance(name, str | tuple) for name in names or ()):
+            names = clustered  # New rows with no names are like the clustered ones.
         if names and len(names) == values.shape[1] == 2 and is_longitude_first(names):
             return values[:, [1, 0]]
         return values
@@ -192,7 +260,7 @@ class Haversine(Norm):
         if len(values) and values.shape[1] != 2:
             raise ValueError(
                 f"haversine needs two columns, latitude and longitude, not {values.shape[1]}. "
-                "Pass key= to pick them."
+                "Pass " + KEY + " to pick them."
             )
         latitude, longitude = values.reshape(-1, 2).T.astype(np.float64)
         refuse(
@@ -201,7 +269,7 @@ class Haversine(Norm):
             "has a latitude beyond 90 degrees. Unless the columns are named such as lat and lon, "
             "the order is latitude, then longitude.",
         )
-        # One place is one point: at the poles, and a whole turn further on.
+        # One location is one point, even at the poles or 360 degrees further east.
         ring = np.where(abs(latitude) == 90, 0, np.cos(np.radians(latitude)))
         east = np.radians(longitude - 360 * np.floor(longitude / 360 + 0.5))
         return np.stack([ring * np.cos(east), ring * np.sin(east), np.sin(np.radians(latitude))], 1)
@@ -218,9 +286,9 @@ class NumbersOr(Measure):
     others: Measure
 
     def bind(self, data: Data) -> Space:
-        return (self.numbers if holds_numbers(data) else self.others).bind(data)
+        return (self.numbers if starts_with_number(data) else self.others).bind(data)
 
-    def as_saved(self, data: Data) -> Data | None:
+    def read_leniently(self, data: Data) -> Data | None:
         return as_plain_numbers(data)
 
 

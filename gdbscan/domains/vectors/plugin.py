@@ -2,7 +2,7 @@
 
 import math
 
-from gdbscan.domains.vectors import days, metrics, others, whitened
+from gdbscan.domains.vectors import days, metrics, scipy_metrics, whitened
 from gdbscan.domains.vectors.cells import Cells
 from gdbscan.domains.vectors.indexes import Blocks, Grid, KDTree
 from gdbscan.domains.vectors.inverted import Inverted
@@ -24,7 +24,7 @@ def gdbscan_metrics() -> dict[str, Measure]:
         "days": days.Days(),
         "mahalanobis": whitened.Mahalanobis(),
         "seuclidean": whitened.StandardizedEuclidean(),
-        **{name: others.SciPyMetric(name) for name in others.NAMES},
+        **{name: scipy_metrics.SciPyMetric(name) for name in scipy_metrics.NAMES},
         "sklearn_haversine": metrics.Radians(),
         "sklearn_minkowski": metrics.Powered(),
         "sklearn_hamming": metrics.Mismatches(),

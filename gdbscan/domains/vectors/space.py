@@ -1,31 +1,27 @@
-"""Every indexed metric has one form: embed each row as a point, sum the gaps of two points to a
-power, and finish that sum into a distance by a function that never falls.
+"""Rows of numbers, measured by a `Norm`: what dense and sparse rows share, and the dense ones.
 
-So a radius is exactly a `limit` on the sum, and indexes compare sums and know no metric.
-Where the sums are not exact (see `gaps.py`), indexes only propose pairs (see `refined.py`).
+Invariant: where `is_exact` holds, two rows are within eps exactly if their sum is at most
+`limit(eps)`. Otherwise only `measure` decides.
 """
 
 import copy
 import functools
 import math
 from abc import abstractmethod
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, cached_slices, common_type, first_equal_rows
 from gdbscan.data import Data, is_sparse
-from gdbscan.domains.vectors.rows import (
-    as_plain_numbers,
-    cell_names,
-    in_order,
-    rank_rows,
-    read_rows,
-)
+from gdbscan.domains.vectors.norm import Norm
+from gdbscan.domains.vectors.rows import cell_names, check_width, rank_rows
 from gdbscan.domains.vectors.sums import (
+    FILTERED_POWERS,
     GREATEST_SUM,
     LEAST_SUM,
-    ROUGH_POWERS,
+    SUM_MARGIN,
+    UNDERFLOW_MARGIN,
     crossed_sums,
     maybe_within,
     paired_squares,
@@ -33,95 +29,25 @@ from gdbscan.domains.vectors.sums import (
 )
 from gdbscan.growable import appended, with_capacity
 from gdbscan.pairs import Pairs
-from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.protocols.spaces import Space
 from gdbscan.protocols.views import PointView
+from gdbscan.runtime import rates
 from gdbscan.runtime.policy import is_small
 
 V = TypeVar("V")
 
-_WIDE = 6  # from this many columns on, a tile is quicker if a rough sum rules most of it out
+NEEDS_DENSE_ROWS = "it needs dense rows of numbers under a metric such as 'euclidean' or 'cosine'"
+"""The refusal of an index that finds no `Vectors`."""
+
+_FILTERED_AXES = 6  # From this many on, a tile is quicker if `maybe_within` rules most of it out.
+_KERNEL_CELLS = 1 << 15  # The gaps of more cells than this are worth a kernel.
 _BYTES = np.arange(256)
-
-
-class Norm(Measure):
-    """A metric of that form."""
-
-    rescales: ClassVar[bool] = False
-    """Whether `distances` is right where a power of a gap leaves float64's range."""
-    has_coordinates: ClassVar[bool] = True
-    """Whether the points are worth showing as a `PointView`."""
-
-    @property
-    def is_pairwise(self) -> bool:
-        return True
-
-    def check_portable(self) -> None:
-        """Raise if other processes, with other rows, would not measure alike."""
-
-    def as_saved(self, data: Data) -> Data | None:
-        return as_plain_numbers(data)
-
-    @property
-    def power(self) -> float:
-        return 2.0
-
-    @property
-    def triangle(self) -> bool:
-        return True
-
-    @property
-    def is_ratio(self) -> bool:
-        return False
-
-    @abstractmethod
-    def finish(self, sums: Floats) -> Floats:
-        """The distances of these sums."""
-
-    def read(self, data: Data) -> Any:
-        """The objects as rows of numbers."""
-        return read_rows(data)
-
-    def arranged(self, values: Any, names: list[Any] | None, clustered: list[Any] | None) -> Any:
-        """The columns in the order that `embed` takes. `clustered` names the old rows' own."""
-        return in_order(values, names, clustered)
-
-    def fitted(self, values: Any) -> "Norm":
-        """This metric with whatever it learns from the rows."""
-        return self
-
-    def embed(self, values: Array, data: Data) -> Floats:
-        """Each row's point, which depends on no other row. `data` is for error messages."""
-        return np.ascontiguousarray(values, np.float64)
-
-    def embed_sparse(self, values: Any) -> Any:
-        """The same for sparse rows, or None if the points would be dense."""
-        return None
-
-    def rounding(self, values: Array, points: Floats) -> float:
-        """How far a point may be off along an axis, or 0 if the points define the distances."""
-        return 0
-
-    def distances(self, left: Array, right: Array) -> Floats:
-        """The distances of paired rows of values. Needed with `rounding` or `rescales`."""
-        raise NotImplementedError
-
-    def longest(self, eps: Any) -> Any:
-        """The length of the points' gaps at these distances. Needed with `distances`."""
-        raise NotImplementedError
-
-    def bind(self, data: Data) -> Space:
-        from gdbscan.domains.vectors.sparse import SparseVectors, densified, stays_sparse
-
-        values = self.arranged(self.read(data), cell_names(data), cell_names(data))
-        if is_sparse(values) and stays_sparse(self, values):
-            return SparseVectors(self.fitted(values), values, data)
-        values = densified(values)
-        return Vectors(self.fitted(values), values, data)
 
 
 class NormSpace(Space):
     """What dense and sparse rows share. `values` are the user's, and `points` their embedding."""
 
+    suits_workers = False
     values: Any
     points: Any
     rounding = 0.0
@@ -134,154 +60,128 @@ class NormSpace(Space):
 
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
         super().__init__(data.n)
-        self.norm, self.power, self.triangle = norm, norm.power, norm.triangle
-        self.is_ratio, self.names = norm.is_ratio, cell_names(data)
-        self.values, self.points = self._read(values, data)
+        self.norm = norm
+        self.power = norm.power
+        self.triangle = norm.triangle
+        self.is_ratio = norm.is_ratio
         self.is_pairwise = norm.is_pairwise
+        self.names = cell_names(data)
+        self.values, self.points = self._embedded(values, data)
         self._limits: dict[float, float] = {}
-        self._inspect(self.values, self.points)
+        self._note_exactness(self.values, self.points)
 
     @property
     def is_exact(self) -> bool:
         """Whether the sums of the points give the distances."""
         return not (self.rounding or self.is_huge or self.is_tiny)
 
+    @property
+    def tie_margin(self) -> float:
+        """Apart from a relative error, sums that finish as one distance differ by no more.
+
+        It is 0 unless `finish` rounds, as the cosine's does.
+        """
+        return 3 * self.limit(0)
+
     @abstractmethod
     def sums(self, p: Rows, q: Rows) -> Floats:
         """The reference sum of each `p[i]` and `q[i]`."""
 
-    @abstractmethod
-    def _read(self, values: Any, data: Data) -> tuple[Any, Any]:
-        """The values in this space's format, and their points."""
-
-    @abstractmethod
-    def _stack(self, upper: Any, lower: Any) -> Any: ...
-
-    def _inspect(self, values: Any, points: Any) -> None:
-        """Note what these rows, the last ones, do to the exactness of the sums."""
-        if not is_sparse(values):
-            self.rounding = max(self.rounding, self.norm.rounding(values, points))
-        if not self.norm.rescales or self.power in (0, 1, math.inf):
-            return
-        least, greatest = _sizes(points.data if is_sparse(points) else points.reshape(-1))
-        with np.errstate(over="ignore"):
-            widest = np.float_power(2 * greatest, self.power) * points.shape[1]
-        self.is_huge |= bool(widest > GREATEST_SUM)
-        # A number of this size is so far from any other that the power of their gap is in range.
-        safe = LEAST_SUM ** (1 / self.power) * 2.0**54
-        self._has_small_cells |= least < safe
-        if self._has_small_cells and self.is_exact:
-            self.is_tiny = is_sparse(points) or _differ_only_below(self.points, safe)
+    def limit(self, eps: float) -> float:
+        """The largest sum whose distance is at most eps."""
+        if eps not in self._limits:
+            self._limits[eps] = _largest_sum_within(self.norm, eps)
+        return self._limits[eps]
 
     def radius(self, eps: Any) -> float:
         converted = self.norm.convert_radius(eps)
         return super().radius(eps if converted is None else converted)
 
-    def limit(self, eps: float) -> float:
-        """The largest sum whose distance is at most eps."""
-
-        if eps not in self._limits:
-            bits = 0  # floats of one sign are in the order of their bits
-            for shift in range(56, -1, -8):
-                sums = (bits + (_BYTES[: 128 if shift == 56 else 256] << shift)).view(np.float64)
-                with np.errstate(over="ignore", invalid="ignore"):
-                    bits += int(np.count_nonzero(self.norm.finish(sums) <= eps)) - 1 << shift
-            self._limits[eps] = float(np.int64(bits).view(np.float64))
-        return self._limits[eps]
-
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         return self.norm.finish(self.sums(p, q))
 
     def keep(self, rows: Rows) -> None:
-        same = self.points is self.values
+        is_shared = self.points is self.values
         self.values = self.values[rows]
-        self.points = self.values if same else self.points[rows]
+        self.points = self.values if is_shared else self.points[rows]
 
     def extended(self, data: Data) -> Self:
         space = copy.copy(self)
-        if data.n:
-            values = self.norm.read(data)
-            check_width(values, self.values)
-            values = self.norm.arranged(values, cell_names(data), self.names)
-            values, points = self._read(values, data)
-            space.n += data.n
-            space.values = self._stack(self.values, values)
-            if points is values and self.points is self.values:
-                space.points = space.values
-            else:
-                space.points = self._stack(self.points, points)
-            space._inspect(values, points)
+        if not data.n:
+            return space
+        values = self.norm.read(data)
+        check_width(values, self.values)
+        values = self.norm.arranged(values, cell_names(data), self.names)
+        values, points = self._embedded(values, data)
+        space.n += data.n
+        space.values = self._stacked(self.values, values)
+        if points is values and self.points is self.values:
+            space.points = space.values
+        else:
+            space.points = self._stacked(self.points, points)
+        space._note_exactness(values, points)
         return space
+
+    @abstractmethod
+    def _embedded(self, values: Any, data: Data) -> tuple[Any, Any]:
+        """The values in this space's format, and their points."""
+
+    @abstractmethod
+    def _stacked(self, upper: Any, lower: Any) -> Any:
+        """The rows of one matrix, and then those of the other."""
+
+    def _note_exactness(self, values: Any, points: Any) -> None:
+        """Note what these rows, the latest ones, do to the exactness of the sums."""
+        if not is_sparse(values):
+            self.rounding = max(self.rounding, self.norm.rounding(values, points))
+        if not self.norm.rescales or self.power in (0, 1, math.inf):
+            return
+        least, greatest = _magnitudes(points.data if is_sparse(points) else points.reshape(-1))
+        with np.errstate(over="ignore"):
+            largest_sum = np.float_power(2 * greatest, self.power) * points.shape[1]
+        self.is_huge |= bool(largest_sum > GREATEST_SUM)
+        # Floats have 53 bits. So one of this size is so far from any other that the power of their
+        # gap is in range.
+        safe = LEAST_SUM ** (1 / self.power) * 2.0**54
+        self._has_small_cells |= least < safe
+        if self._has_small_cells and self.is_exact:
+            self.is_tiny = is_sparse(points) or _differ_only_below(self.points, safe)
 
 
 class Vectors(NormSpace):
-    """Dense rows."""
+    """Dense rows, whose points have `d` axes."""
 
     values: Array
     points: Floats
+    probe: Any = None
+    """The trial search over these very rows, which `indexes.py` keeps here so as to run it once."""
 
     def __init__(self, norm: Norm, values: Array, data: Data) -> None:
         super().__init__(norm, values, data)
         self.d = self.points.shape[1]
-        self._by_rough_sums = self.power in ROUGH_POWERS and self.d >= _WIDE
-        self.slowness = 1 if self.power in (0, 1, 2, math.inf) else 30 if self.power % 1 else 2
-        per_axis = 0.8 * self.slowness
-        if self._by_rough_sums:
-            per_axis = 0.1 + 30 / (self.n + 1) if self.power == 2 else 0.4
-        self.cost = 1e-9 * (3 + self.d * per_axis)
-        if self.rounding or self.is_huge:
-            self.cost = 2e-8 * (1 + self.d)
+        self.term_cost = _term_cost(self.power)
+        self._is_filtered = self.power in FILTERED_POWERS and self.d >= _FILTERED_AXES
+        self.cost = self._operations_per_pair() * rates.OPERATION
+
+    def sums(self, p: Rows, q: Rows) -> Floats:
+        if self.power == 2 and not is_small(self.n) and len(p) * self.d > _KERNEL_CELLS:
+            return paired_squares(self.points, np.ascontiguousarray(p), np.ascontiguousarray(q))
+        return paired_sums(self.points, p, q, self.power)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         if self.is_exact:
             return super().measure(p, q, cutoff)
-        distances, lost = np.empty(len(p)), np.arange(len(p))
-        if not self.rounding:  # most sums are in range
+        if self.rounding:
+            distances = np.empty(len(p))
+            inexact = np.arange(len(p))
+        else:  # Most sums are in range.
             sums = self.sums(p, q)
             distances = self.norm.finish(sums)
-            lost = np.flatnonzero((sums < LEAST_SUM) | (sums > GREATEST_SUM))
-        for part in cached_slices(len(lost), self.d):
-            left, right = self.values[p[lost[part]]], self.values[q[lost[part]]]
-            distances[lost[part]] = self.norm.distances(left, right)
+            inexact = np.flatnonzero((sums < LEAST_SUM) | (sums > GREATEST_SUM))
+        for part in cached_slices(len(inexact), self.d):
+            some = inexact[part]
+            distances[some] = self.norm.distances(self.values[p[some]], self.values[q[some]])
         return distances
-
-    def view(self, kind: type[V]) -> V | None:
-        if kind is PointView and self.norm.has_coordinates:
-            # The rows that `embed` gets have been checked, so no message will show them.
-            embed = functools.partial(self.norm.embed, data=Data([]))
-            return cast(V, PointView(self.points, self.power, self._largest_sum, embed))
-        return super().view(kind)
-
-    def portable(self, data: Data) -> Array:
-        self.norm.check_portable()
-        return self.values
-
-    @np.errstate(over="ignore")
-    def _largest_sum(self, eps: float) -> float:
-        """`limit`, widened by what inexact points or sums may add."""
-        if self.is_exact or self.power == 0:
-            return self.limit(eps)
-        length = self.widest_gap(eps)
-        error = 2 * self.rounding
-        if self.power == math.inf:
-            return length + error
-        if self.power < 1:  # Such a power is subadditive.
-            return float(length**self.power + self.d * error**self.power)
-        length += error * self.d ** (1 / self.power)
-        return max(float(np.float_power(length, self.power)), LEAST_SUM)
-
-    def widest_gap(self, eps: float) -> float:
-        """No two points within eps are farther apart along an axis, but for their `rounding`."""
-        if self.norm.rescales:
-            return float(self.norm.longest(eps)) * (1 + 1e-9) + 1e-300
-        side = self.limit(eps) * (1 + 1e-9) + 1e-300  # a smaller power of a gap may underflow
-        with np.errstate(over="ignore"):
-            return side if self.power == math.inf else float(np.float_power(side, 1 / self.power))
-
-    def sums(self, p: Rows, q: Rows) -> Floats:
-        if self.power == 2 and not is_small(self.n) and len(p) * self.d > 1 << 15:
-            return paired_squares(self.points, np.ascontiguousarray(p), np.ascontiguousarray(q))
-        return paired_sums(self.points, p, q, self.power)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         if self.rounding or self.is_huge:
@@ -291,10 +191,59 @@ class Vectors(NormSpace):
         p, q, _ = self._within_limit(rows, others, max(self.limit(eps), LEAST_SUM))
         return self.close(p, q, eps)
 
+    def widest_gap(self, eps: float) -> float:
+        """No two points within eps are farther apart along an axis, but for their `rounding`."""
+        if self.norm.rescales:
+            return float(self.norm.longest(eps)) * (1 + SUM_MARGIN) + UNDERFLOW_MARGIN
+        term = self.limit(eps) * (1 + SUM_MARGIN) + UNDERFLOW_MARGIN
+        with np.errstate(over="ignore"):
+            return term if self.power == math.inf else float(np.float_power(term, 1 / self.power))
+
+    def view(self, kind: type[V]) -> V | None:
+        if kind is PointView and self.norm.has_coordinates:
+            # The rows that `embed` gets have been checked, so no message will show them.
+            embed = functools.partial(self.norm.embed, data=Data([]))
+            return cast(V, PointView(self.points, self.power, self._limit_of_points, embed))
+        return super().view(kind)
+
+    def portable(self, data: Data) -> Array:
+        self.norm.check_portable()
+        return self.values
+
+    def keep(self, rows: Rows) -> None:
+        super().keep(rows)
+        self.probe = None
+
+    def extended(self, data: Data) -> Self:
+        # Moved once to where they can grow, these rows are not copied for each `predict`.
+        values = with_capacity(self.values)
+        self.points = values if self.points is self.values else with_capacity(self.points)
+        self.values = values
+        space = super().extended(data)
+        space.probe = None
+        return space
+
+    def rank(self, rows: Rows) -> Rows:
+        return rank_rows(self.values[rows])
+
+    def twins(self, rows: Rows) -> Rows:
+        return first_equal_rows(self.values.take(rows, axis=0))
+
+    def _operations_per_pair(self) -> float:
+        if self.rounding or self.is_huge:  # Each pair is measured from its values.
+            return 20 * (1 + self.d)
+        if not self._is_filtered:
+            per_axis = 0.8 * self.term_cost
+        elif self.power == 2:  # A matrix product is quick, once its factors are prepared.
+            per_axis = 0.1 + 30 / (self.n + 1)
+        else:
+            per_axis = 0.4
+        return 3 + self.d * per_axis
+
     def _within_limit(self, rows: Rows, others: Rows, limit: float) -> Pairs:
         self.calls.value += len(rows) * len(others)
         left, right = self.points[rows], self.points[others]
-        if self._by_rough_sums and len(rows) > 1:
+        if self._is_filtered and len(rows) > 1:
             i, j = np.divmod(maybe_within(left, right, self.power, limit), len(others))
             p, q = rows[i], others[j]
             sums = self.sums(p, q)
@@ -304,33 +253,67 @@ class Vectors(NormSpace):
         i, j = np.divmod(found, len(others))
         return Pairs(rows[i], others[j], self.norm.finish(sums[found]))
 
-    def extended(self, data: Data) -> Self:
-        # Moved once to where they can grow, these rows are not copied for each `predict`.
-        values = with_capacity(self.values)
-        self.points = values if self.points is self.values else with_capacity(self.points)
-        self.values = values
-        return super().extended(data)
+    @np.errstate(over="ignore")
+    def _limit_of_points(self, eps: float) -> float:
+        """`limit`, widened by what inexact points or sums may add."""
+        if self.power == 0:
+            return self.limit(eps)
+        if self.is_exact:  # The term of a gap may have underflowed.
+            return self.limit(eps) + UNDERFLOW_MARGIN
+        length = self.widest_gap(eps)
+        error = 2 * self.rounding
+        if self.power == math.inf:
+            return length + error
+        if self.power < 1:  # Such a power is subadditive.
+            return float(length**self.power + self.d * error**self.power)
+        length += error * self.d ** (1 / self.power)  # This is Minkowski's inequality.
+        return max(float(np.float_power(length, self.power)), LEAST_SUM)
 
-    def rank(self, rows: Rows) -> Rows:
-        return rank_rows(self.values[rows])
-
-    def twins(self, rows: Rows) -> Rows:
-        return first_equal_rows(self.values.take(rows, axis=0))
-
-    def _read(self, values: Any, data: Data) -> tuple[Array, Floats]:
-        values = values.toarray() if is_sparse(values) else values
-        # One layout and one flag, so that each kernel is compiled once.
+    def _embedded(self, values: Any, data: Data) -> tuple[Array, Floats]:
+        if is_sparse(values):
+            values = values.toarray()
+        # With one layout and one set of flags, each kernel is compiled once.
         return values, np.require(self.norm.embed(values, data), np.float64, ["C", "A", "W"])
 
-    def _stack(self, upper: Array, lower: Array) -> Array:
+    def _stacked(self, upper: Array, lower: Array) -> Array:
         if upper.dtype != lower.dtype:
             dtype = _common_type(upper, lower)
             upper, lower = upper.astype(dtype, copy=False), lower.astype(dtype, copy=False)
         return appended(upper, lower)
 
 
+def dense_rows(space: Space) -> Vectors:
+    """The `Vectors` of a space that an index has not refused, even behind a wrapper."""
+    vectors = space.view(Vectors)
+    assert vectors is not None
+    return vectors
+
+
+def _largest_sum_within(norm: Norm, eps: float) -> float:
+    """Invert the monotone `finish` exactly, by a radix search over the bits of the sum.
+
+    Positive floats are ordered as their bits are. So each byte, from the highest on, is the
+    largest with which the distance is still at most eps. Eight calls of `finish` settle all.
+    """
+    bits = 0
+    for shift in range(56, -1, -8):
+        choices = _BYTES[:128] if shift == 56 else _BYTES  # The highest bit is the sign.
+        sums = (bits + (choices << shift)).view(np.float64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            byte = int(np.count_nonzero(norm.finish(sums) <= eps)) - 1
+        bits += byte << shift
+    return float(np.int64(bits).view(np.float64))
+
+
+def _term_cost(power: float) -> int:
+    """How many times as long as a square it takes to raise a gap to this power."""
+    if power in (0, 1, 2, math.inf):
+        return 1
+    return 30 if power % 1 else 2
+
+
 def _common_type(upper: Array, lower: Array) -> Any:
-    """One that holds both exactly."""
+    """A type that holds both arrays exactly."""
     if upper.dtype.kind not in "mM":
         return common_type([upper, lower])
     dtype = np.result_type(upper, lower)
@@ -339,14 +322,14 @@ def _common_type(upper: Array, lower: Array) -> Any:
     return dtype
 
 
-def _sizes(cells: Floats) -> tuple[float, float]:
-    """The least size of a cell that is not 0, and the greatest."""
+def _magnitudes(cells: Floats) -> tuple[float, float]:
+    """The least magnitude of a cell that is not 0, and the greatest."""
     least, greatest = math.inf, 0.0
     for part in cached_slices(len(cells), 1):
         sizes = abs(cells[part])
         greatest = max(greatest, float(sizes.max()))
         smallest = sizes.min()
-        if smallest == 0:  # as an unsigned integer, 0 less 1 is the largest of all
+        if smallest == 0:  # As an unsigned integer, 0 less 1 is the largest of all.
             bits = (sizes.view(np.uint64) - np.uint64(1)).min(keepdims=True) + np.uint64(1)
             smallest = bits.view(np.float64)[0] or math.inf
         least = min(least, float(smallest))
@@ -357,11 +340,3 @@ def _differ_only_below(points: Floats, size: float) -> bool:
     """Whether two rows differ, but only in cells below this size."""
     coarse = np.where(abs(points) < size, 0, points)
     return bool((points[first_equal_rows(coarse)] != points).any())
-
-
-def check_width(new: Any, old: Any) -> None:
-    if new.shape[1] != old.shape[1]:
-        raise ValueError(
-            f"The new rows have {new.shape[1]} numbers each, but the clustered ones have "
-            f"{old.shape[1]}. Pass a collection of rows like those."
-        )

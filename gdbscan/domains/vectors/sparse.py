@@ -1,6 +1,7 @@
-"""Sparse rows, such as TF-IDF vectors, which stay sparse."""
+"""Wide sparse rows, such as TF-IDF vectors, which are measured without being made dense."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,107 +18,85 @@ from gdbscan.arrays import (
 )
 from gdbscan.data import Data, is_sparse
 from gdbscan.data.holders import check_dimensions
-from gdbscan.domains.vectors.digits import fits_floats
-from gdbscan.domains.vectors.gaps import Gaps
-from gdbscan.domains.vectors.space import Norm, NormSpace
-from gdbscan.domains.vectors.sums import terms
+from gdbscan.domains.vectors.norm import Gaps, Norm
+from gdbscan.domains.vectors.space import NormSpace
+from gdbscan.domains.vectors.sums import SUM_MARGIN, adder, fits_floats, terms
 from gdbscan.pairs import Pairs
+from gdbscan.runtime import rates
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.policy import is_small
 
-_MAX_CELLS = 2**28  # of a sparse matrix that has to be made dense
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # a product with it mixes bits
-
-
-def stays_sparse(norm: Norm, values: Any) -> bool:
-    """Narrow or well filled rows are better off dense, where the indexes serve them."""
-    n, d = values.shape
-    return n * d > 8 * (values.nnz + 4 * n) and norm.embed_sparse(values[:1]) is not None
-
-
-def densified(values: Any) -> Array:
-    if not is_sparse(values):
-        return values
-    if math.prod(values.shape) > max(_MAX_CELLS, 40 * values.nnz):
-        raise ValueError(
-            f"This metric needs dense rows, and {values.shape[0]:,} by {values.shape[1]:,} is past "
-            f"the limit of {_MAX_CELLS:,} cells. Use 'cosine' or 'euclidean', or fewer columns."
-        )
-    check_dimensions(values.shape[1], subject="a metric that needs dense rows")
-    return values.toarray()
-
-
-def narrowed(*sides: Any) -> tuple[Any, ...]:
-    """Without the unused columns, if there are many: a product takes memory for each column."""
-    if sides[0].shape[1] < 100 * sum(side.nnz for side in sides):
-        return sides
-    used = np.unique(np.concatenate([side.indices for side in sides]))
-    return tuple(
-        type(s)((s.data, used.searchsorted(s.indices), s.indptr), (s.shape[0], len(used)))
-        for s in sides
-    )
+_MAX_CELLS = 2**28  # Of a sparse matrix that has to be made dense, unless it is well filled.
+_KERNEL_PAIRS = 1000  # More pairs than this are worth a kernel.
+_UNDERFLOW_MARGIN = 1e-290  # More than all terms of a very wide row can lose.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # A product with this odd number mixes bits.
 
 
 class SparseVectors(NormSpace):
+    """Rows in a CSR matrix with sorted columns and no stored zeros."""
+
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
         super().__init__(norm, values, data)
-        filled = self.points.nnz / self.n
-        shared = np.unique(self.points.indices, return_counts=True)[1] / self.n
-        self.cost = 1e-8 * (1 + float(shared @ shared)) if self.power <= 2 else 3e-8 * (2 + filled)
+        if self.power <= 2:  # A product visits the columns that two rows share.
+            frequencies = np.unique(self.points.indices, return_counts=True)[1] / self.n
+            accesses = 1 + float(frequencies @ frequencies)
+        else:
+            accesses = 3 * (2 + self.points.nnz / self.n)
+        self.cost = accesses * rates.RANDOM_ACCESS
 
     @np.errstate(over="ignore")
-    def roots(self, points: Any) -> Any:
-        """For a power up to 2: rows whose squared distance is never above these points' sum."""
+    def euclidean_bounds(self, points: Any) -> Any:
+        """For a power up to 2: rows whose squared distance is never above these points' sum.
+
+        This holds once the rows' signs are dropped or, for the power 2, as they are.
+        """
         if self.power == 2:
             return points
         entries = np.sqrt(terms(points.data.copy(), self.power)), points.indices, points.indptr
         return type(points)(entries, points.shape)
 
-    def most(self, eps: float) -> float:
-        """`limit`, with a margin for rounding."""
-        return self.limit(eps) * (1 + 1e-9) + 1e-290
+    def safe_limit(self, eps: float) -> float:
+        """`limit`, with a margin for a bound that is added up in another order."""
+        return self.limit(eps) * (1 + SUM_MARGIN) + _UNDERFLOW_MARGIN
 
     @np.errstate(over="ignore")
     def sums(self, p: Rows, q: Rows) -> Floats:
-        sums, starts = np.zeros(len(p)), self.points.indptr
-        if self.power == 2 and not is_small(self.n) and len(p) > 1000:
-            entries = starts, self.points.indices, self.points.data
+        if self.power == 2 and not is_small(self.n) and len(p) > _KERNEL_PAIRS:
+            entries = self.points.indptr, self.points.indices, self.points.data
             return _paired_squares(*entries, np.ascontiguousarray(p), np.ascontiguousarray(q))
-        for part in batches(starts[p + 1] - starts[p] + starts[q + 1] - starts[q] + 1):
-            gaps = self.points[p[part]] - self.points[q[part]]
-            owners = np.repeat(np.arange(gaps.shape[0]), np.diff(gaps.indptr))
-            add = np.maximum if self.power == math.inf else np.add
-            add.at(sums[part], owners, terms(gaps.data, self.power))
+        sums = np.zeros(len(p))
+        for part, gaps in self._gaps(p, q):
+            adder(self.power).at(sums[part], row_of_entry(gaps), terms(gaps.data, self.power))
         return sums
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         if self.is_exact or not isinstance(self.norm, Gaps):
             return super().measure(p, q, cutoff)
-        distances, starts = np.empty(len(p)), self.points.indptr
-        for part in batches(starts[p + 1] - starts[p] + starts[q + 1] - starts[q] + 1):
-            gaps = self.points[p[part]] - self.points[q[part]]
-            owners = np.repeat(np.arange(gaps.shape[0]), np.diff(gaps.indptr))
-            distances[part] = self.norm.mended(self.sums(p[part], q[part]), gaps.data, owners)
+        distances = np.empty(len(p))
+        for part, gaps in self._gaps(p, q):
+            sums = self.sums(p[part], q[part])
+            distances[part] = self.norm.finish_any(sums, gaps.data, row_of_entry(gaps))
         return distances
 
     @np.errstate(over="ignore", invalid="ignore")
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         if self.power > 2:
             return super().within(rows, others, eps)
-        left, right = map(self.roots, narrowed(self.points[rows], self.points[others]))
-        squares = [side.power(2).sum(axis=1) * (1 - 1e-9) for side in (left, right)]
-        least = (right @ left.T).toarray()  # only the few `rows` are transposed
+        # |x|^2 + |y|^2 - 2xy bounds each sum from below, and the reference measures what is left.
+        sides = without_unused_columns(self.points[rows], self.points[others])
+        left, right = map(self.euclidean_bounds, sides)
+        least = (right @ left.T).toarray()  # Only the few `rows` are transposed.
         least *= -2
-        least += squares[0]
-        least += squares[1][:, None]
-        ruled_out = (least > self.most(eps)) & (least < math.inf)
+        least += left.power(2).sum(axis=1) * (1 - SUM_MARGIN)
+        least += right.power(2).sum(axis=1)[:, None] * (1 - SUM_MARGIN)
+        ruled_out = (least > self.safe_limit(eps)) & (least < math.inf)
         j, i = np.divmod(np.flatnonzero(~ruled_out), len(rows))
         self.calls.value += least.size - len(i)
         return self.close(rows[i], others[j], eps)
 
     def rank(self, rows: Rows) -> Rows:
         def key(columns: Array, cells: Floats) -> list[tuple[float, ...]]:
-            # As dense rows sort: an earlier entry counts for more, and the end is all zeros.
+            # As in dense rows, an earlier entry counts for more, and the end is all zeros.
             signs = np.sign(cells)
             return [*zip(signs, -signs * columns, cells, strict=True), (0,)]
 
@@ -126,22 +105,27 @@ class SparseVectors(NormSpace):
 
     def twins(self, rows: Rows) -> Rows:
         some = self.values[rows]
-        bits = some.data.view(np.uint64) + some.indices.astype(np.uint64) * _ODD
-        bits = (bits ^ bits >> 32) * _ODD
-        hashes = np.diff(offsets((bits ^ bits >> 29).view(np.intp))[some.indptr])
-        first = first_equal_rows(hashes[:, None])
+        first = first_equal_rows(_row_hashes(some)[:, None])
         later = np.flatnonzero(first != np.arange(len(rows)))
         clashes = later[np.diff((some[later] != some[first[later]]).indptr) > 0]
         entries = ((at.tobytes(), cells.tobytes()) for at, cells in self._entries(rows[clashes]))
         first[clashes] = clashes[first_equal(entries)]
         return first
 
+    def _gaps(self, p: Rows, q: Rows) -> Iterator[tuple[slice, Any]]:
+        """Batches of these pairs, each with the sparse differences of its points."""
+        starts = self.points.indptr
+        entries = starts[p + 1] - starts[p] + starts[q + 1] - starts[q]
+        for part in batches(entries + 1):
+            yield part, self.points[p[part]] - self.points[q[part]]
+
     def _entries(self, rows: Rows) -> list[tuple[Array, Floats]]:
+        """The columns and the values of each of these rows."""
         starts = self.values.indptr
         spans = map(slice, starts[rows].tolist(), starts[rows + 1].tolist())
         return [(self.values.indices[span], self.values.data[span]) for span in spans]
 
-    def _read(self, values: Any, data: Data) -> tuple[Any, Any]:
+    def _embedded(self, values: Any, data: Data) -> tuple[Any, Any]:
         from scipy import sparse
 
         if not is_sparse(values):
@@ -153,24 +137,78 @@ class SparseVectors(NormSpace):
             values = sparse.csr_array(values.astype(np.float64))
         return values, self.norm.embed_sparse(values)
 
-    def _stack(self, upper: Any, lower: Any) -> Any:
+    def _stacked(self, upper: Any, lower: Any) -> Any:
         from scipy import sparse
 
         return sparse.vstack([upper, lower], "csr")
 
 
+def stays_sparse(norm: Norm, values: Any) -> bool:
+    """Whether to keep a matrix sparse. Narrow or well filled rows have better indexes if dense."""
+    n, d = values.shape
+    is_mostly_zeros = n * d > 8 * (values.nnz + 4 * n)
+    return is_mostly_zeros and norm.embed_sparse(values[:1]) is not None
+
+
+def densified(values: Any) -> Array:
+    """The rows as an array, unless that would be past the limits."""
+    if not is_sparse(values):
+        return values
+    if math.prod(values.shape) > max(_MAX_CELLS, 40 * values.nnz):
+        raise ValueError(
+            f"This metric needs dense rows, and {values.shape[0]:,} by {values.shape[1]:,} is past "
+            f"the limit of {_MAX_CELLS:,} cells. Use 'cosine' or 'euclidean', or fewer columns."
+        )
+    check_dimensions(values.shape[1], subject="a metric that needs dense rows")
+    return values.toarray()
+
+
+def row_of_entry(matrix: Any) -> Rows:
+    """The row of each stored entry of a CSR matrix."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def without_unused_columns(*matrices: Any) -> tuple[Any, ...]:
+    """Drop the columns that none uses, if there are many. A product takes memory for each."""
+    if matrices[0].shape[1] < 100 * sum(matrix.nnz for matrix in matrices):
+        return matrices
+    used = np.unique(np.concatenate([matrix.indices for matrix in matrices]))
+
+    def narrowed(matrix: Any) -> Any:
+        entries = matrix.data, used.searchsorted(matrix.indices), matrix.indptr
+        return type(matrix)(entries, (matrix.shape[0], len(used)))
+
+    return tuple(map(narrowed, matrices))
+
+
+def _row_hashes(matrix: Any) -> Rows:
+    """For each row, the sum of a hash of each entry's column and value."""
+    bits = matrix.data.view(np.uint64) + matrix.indices.astype(np.uint64) * _MIXER
+    bits = (bits ^ (bits >> 32)) * _MIXER
+    bits ^= bits >> 29
+    return np.diff(offsets(bits.view(np.intp))[matrix.indptr])
+
+
 @kernel
 def _paired_squares(starts: Array, columns: Array, cells: Floats, p: Rows, q: Rows) -> Floats:
-    """`SparseVectors.sums` for the power 2: both rows are merged in the order of their columns."""
+    """`SparseVectors.sums` for the power 2, by merging both rows in the order of their columns.
+
+    The first three arrays are those of the CSR matrix.
+    """
     sums = np.empty(len(p))
     for pair in range(len(p)):
-        i, j, total = np.uintp(starts[p[pair]]), np.uintp(starts[q[pair]]), 0.0
-        last_i, last_j = np.uintp(starts[p[pair] + 1]), np.uintp(starts[q[pair] + 1])
+        i, last_i = np.uintp(starts[p[pair]]), np.uintp(starts[p[pair] + 1])
+        j, last_j = np.uintp(starts[q[pair]]), np.uintp(starts[q[pair] + 1])
+        total = 0.0
         while i < last_i and j < last_j:
-            left, right = columns[i] <= columns[j], columns[j] <= columns[i]
-            gap = cells[i] * left - cells[j] * right
-            i, j, total = i + np.uintp(left), j + np.uintp(right), total + gap * gap
-        for cell in cells[i:last_i] if i < last_i else cells[j:last_j]:
+            # Which row has the next column is too random to branch on. Both may have it.
+            in_left, in_right = columns[i] <= columns[j], columns[j] <= columns[i]
+            gap = cells[i] * in_left - cells[j] * in_right
+            total += gap * gap
+            i += np.uintp(in_left)
+            j += np.uintp(in_right)
+        rest = cells[i:last_i] if i < last_i else cells[j:last_j]
+        for cell in rest:
             total += cell * cell
         sums[pair] = total
     return sums

@@ -1,29 +1,94 @@
-"""The reference sum of two points: their gaps, each to a power, added left to right.
+"""The reference arithmetic: the gaps of two rows, and their *sum*.
 
-The power 0 counts the gaps that are not 0, and the power inf takes the largest. `lanes.py` does
-the same operations in the same order, so NumPy and the kernels agree to the last bit.
+The sum of two points is that of their gaps, each to a power, added left to right. The power 0
+counts the gaps that are not 0, and the power inf takes the largest. `lanes.py` does the same
+operations in the same order, so NumPy and the kernels agree to the last bit.
+
+A *long* number is an integer that float64 would round, such as a timestamp in nanoseconds. It stays
+in an array of 64-bit integers or of Python's numbers, and only its differences are rounded.
 """
 
 import math
-from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows, cached_slices
+from gdbscan.arrays import Array, Floats, Mask, Rows, cached_slices, common_type
 from gdbscan.runtime.jit import kernel
 
-MULTIPLIED = 16
-"""Whole powers up to this one are products, which are many times faster than `pow`."""
+MAX_EXACT_INTEGER = 2**53
+"""float64 holds every integer up to this one."""
+
+EPSILON = 2.0**-52
+"""More than the relative error of one rounding."""
+
+SUM_MARGIN = 1e-9
+"""More than the relative error of any sum, in whatever order it is added."""
+
+UNDERFLOW_MARGIN = 1e-300
+"""More than a sum can lose by underflow."""
+
+NEAR_OVERFLOW = 1e300
+"""A bound that is computed from a larger square may overflow."""
 
 LEAST_SUM, GREATEST_SUM = 2.0**-960, 2.0**1000
 """Between these, a sum has lost nothing to underflow or overflow."""
 
-ROUGH_POWERS = {0: "hamming", 1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
-"""Those for which `maybe_within` has a quick way, with SciPy's name for their sum."""
+MAX_MULTIPLIED_POWER = 16
+"""Whole powers up to this one are products, which are many times faster than `pow`."""
+
+FILTERED_POWERS = {0: "hamming", 1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
+"""The powers for which `maybe_within` has a quick way, with SciPy's name for their sum."""
+
+
+# Gaps.
+
+
+@np.errstate(over="ignore")
+def differences(left: Array, right: Array) -> tuple[Floats, bool]:
+    """The floats that are nearest to `left - right`, and whether no long gap was rounded."""
+    dtype = common_type([left, right]) if left.dtype != right.dtype else left.dtype
+    if dtype.kind in "iu":
+        # The unsigned difference of the larger and the smaller cannot overflow.
+        larger, smaller = np.maximum(left, right), np.minimum(left, right)
+        sizes = larger.astype(np.uint64) - smaller.astype(np.uint64)
+        rounded = sizes.astype(np.float64)
+        back = np.minimum(rounded, np.nextafter(2.0**64, 0)).astype(np.uint64)
+        return np.where(left < right, -rounded, rounded), bool((back == sizes).all())
+    mixes_floats_and_integers = (left.dtype.kind == "f") != (right.dtype.kind == "f")
+    if dtype.kind != "O" and not mixes_floats_and_integers:
+        return np.subtract(left, right, dtype=np.float64), True
+    exact = np.frompyfunc(_difference, 2, 1)(left.astype(object), right.astype(object))
+    rounded = exact.astype(np.float64)
+    return rounded, bool((exact == rounded).all())
+
+
+def _difference(left: Any, right: Any) -> Any:
+    return left - right if type(left) is type(right) else Fraction(left) - Fraction(right)
+
+
+def long_columns(values: Array) -> Mask:
+    """Which columns may hold a long number."""
+    most = MAX_EXACT_INTEGER
+    if values.dtype.kind not in "iuO" or values.dtype.itemsize < 8:
+        return np.zeros(values.shape[1], bool)
+    if values.max(initial=0) <= most and values.min(initial=0) >= -most:
+        return np.zeros(values.shape[1], bool)
+    return np.asarray((values.max(axis=0) > most) | (values.min(axis=0) < -most))
+
+
+def fits_floats(values: Array) -> bool:
+    """Whether float64 holds these rows as they are."""
+    _, is_exact = differences(values[:, long_columns(values)], np.zeros(1, values.dtype))
+    return is_exact
+
+
+# Sums.
 
 
 def terms(gaps: Floats, power: float) -> Floats:
-    """What each gap adds to the sum. Overwrites `gaps`."""
+    """What each gap adds to the sum. It overwrites `gaps`."""
     if power == 2:
         return np.multiply(gaps, gaps, out=gaps)
     np.abs(gaps, out=gaps)
@@ -31,90 +96,42 @@ def terms(gaps: Floats, power: float) -> Floats:
         return np.sign(gaps, out=gaps)
     if power in (1, math.inf):
         return gaps
-    if power % 1 == 0 and power <= MULTIPLIED:
+    if power % 1 == 0 and power <= MAX_MULTIPLIED_POWER:
         return math.prod([gaps] * (int(power) - 1), start=gaps)
-    return np.float_power(gaps, power)  # the C library's, as in a kernel; `power` is not
+    return np.float_power(gaps, power)  # Unlike `np.power`, it is the C library's, as in a kernel.
 
 
-@np.errstate(over="ignore")
-def roots(sums: Floats, power: float) -> Floats:
-    """The root by `pow` or the inverse of `terms`, whichever is less. Neither ever falls.
-
-    `pow` alone will not do: since 1/5 is rounded, it puts the fifth root of 10**5 above 10.
-    """
-    found = np.array(np.float_power(sums, 1 / power))
-    is_normal = (np.minimum(sums, found) > LEAST_SUM) & (np.maximum(sums, found) < GREATEST_SUM)
-    goals, near = sums[is_normal], found[is_normal]
-    near += near * (goals / terms(near.copy(), power) - 1) / power  # a step of Newton's method
-    if power < 2:  # several gaps may have one term, and the least of them is wanted
-        goals = np.nextafter(goals, 0)
-    # Settle on the largest number whose term is at most the goal.
-    moving = np.arange(len(near))
-    while len(moving := moving[terms(near[moving], power) > goals[moving]]):
-        near[moving] = np.nextafter(near[moving], 0)
-    moving = np.arange(len(near))
-    while len(moving := moving[terms(np.nextafter(near[moving], np.inf), power) <= goals[moving]]):
-        near[moving] = np.nextafter(near[moving], np.inf)
-    inverses = np.nextafter(near, np.inf) if power < 2 else near
-    found[is_normal] = np.minimum(found[is_normal], inverses)
-    return found
+def adder(power: float) -> np.ufunc:
+    """What joins two terms."""
+    return np.maximum if power == math.inf else np.add
 
 
 @np.errstate(over="ignore")
 def row_sums(gaps: Floats, power: float) -> Floats:
-    """The sum of each row of gaps. Overwrites them."""
+    """The sum of each row of gaps. It overwrites them."""
     added = terms(gaps, power)
-    if len(gaps) > 8:  # NumPy adds in order along any axis but the one that is fastest in memory
-        return _adder(power).reduce(np.ascontiguousarray(added.T))
-    return _adder(power).accumulate(added, axis=1)[:, -1]
+    if len(gaps) > 8:  # NumPy adds in order along any axis but the one that is fastest in memory.
+        return adder(power).reduce(np.ascontiguousarray(added.T))
+    return adder(power).accumulate(added, axis=1)[:, -1]
 
 
 @np.errstate(over="ignore")
 def paired_sums(points: Floats, p: Rows, q: Rows, power: float) -> Floats:
     """The sum of each `p[i]` and `q[i]`."""
-    sums, d = np.empty(len(p)), points.shape[1]
-    for part in cached_slices(len(p), d):
+    sums = np.empty(len(p))
+    for part in cached_slices(len(p), points.shape[1]):
         sums[part] = row_sums(points.take(p[part], axis=0) - points.take(q[part], axis=0), power)
     return sums
 
 
-@np.errstate(over="ignore")
-def crossed_sums(left: Floats, right: Floats, power: float) -> Floats:
-    """The sum of each row of `left` with each of `right`."""
-    sums, columns = np.empty((len(left), len(right))), np.ascontiguousarray(right.T)
-    for part in cached_slices(len(left), len(right)):
-        gaps = map(np.subtract.outer, left[part].T, columns)
-        sums[part] = _total((terms(gap, power) for gap in gaps), power)
-    return sums
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def maybe_within(left: Floats, right: Floats, power: float, limit: float) -> Rows:
-    """The cells of `crossed_sums` that a rougher sum, less its rounding, cannot rule out."""
-    d = left.shape[1]
-    if power != 2:
-        from scipy.spatial.distance import cdist
-
-        most = limit / (d if power == 0 else 1) * (1 + (d + 8) * 2.0**-51)
-        return np.flatnonzero(cdist(left, right, ROUGH_POWERS[power]) <= most)
-    # One product gives xy - |y|^2 / 2, since each side has one more column.
-    x, y = np.ones((len(left), d + 1)), np.empty((len(right), d + 1))
-    halves = []
-    for points, moved in (left, x[:, :d]), (right, y[:, :d]):
-        np.subtract(points, left[0], out=moved)
-        half = np.einsum("ij,ij->i", moved, moved) * (0.5 - (d + 8) * 2.0**-50)
-        halves.append(np.where(half > 1e300, np.nan, half))  # may overflow: the reference decides
-    y[:, d] = -halves[1]
-    return np.flatnonzero(~(x @ y.T < (halves[0] - limit * (0.5 + 1e-9) - 1e-300)[:, None]))
-
-
 @kernel
 def paired_squares(points: Floats, p: Rows, q: Rows) -> Floats:
-    """`paired_sums` for the power 2. Two pairs at a time, since each sum waits on itself."""
+    """`paired_sums` for the power 2. It takes two pairs at a time, as each sum waits on itself."""
     sums = np.empty(len(p))
     for i in range(0, len(p), 2):
         j = min(i + 1, len(p) - 1)
-        a, b, c, d = points[p[i]], points[q[i]], points[p[j]], points[q[j]]
+        a, b = points[p[i]], points[q[i]]
+        c, d = points[p[j]], points[q[j]]
         first = second = 0.0
         for axis in range(len(a)):
             first += (a[axis] - b[axis]) * (a[axis] - b[axis])
@@ -123,13 +140,74 @@ def paired_squares(points: Floats, p: Rows, q: Rows) -> Floats:
     return sums
 
 
-def _adder(power: float) -> np.ufunc:
-    return np.maximum if power == math.inf else np.add
+@np.errstate(over="ignore")
+def crossed_sums(left: Floats, right: Floats, power: float) -> Floats:
+    """The sum of each row of `left` with each of `right`."""
+    sums = np.empty((len(left), len(right)))
+    columns = np.ascontiguousarray(right.T)
+    add = adder(power)
+    for part in cached_slices(len(left), len(right)):
+        gaps_by_axis = map(np.subtract.outer, left[part].T, columns)
+        total = np.ascontiguousarray(terms(next(gaps_by_axis), power))
+        for gaps in gaps_by_axis:
+            add(total, terms(gaps, power), out=total)
+        sums[part] = total
+    return sums
 
 
-def _total(columns: Iterable[Floats], power: float) -> Floats:
-    rest, add = iter(columns), _adder(power)
-    total = np.ascontiguousarray(next(rest))
-    for column in rest:
-        add(total, column, out=total)
-    return total
+@np.errstate(over="ignore", invalid="ignore")
+def maybe_within(left: Floats, right: Floats, power: float, limit: float) -> Rows:
+    """The flat indices into `crossed_sums` that a quicker, less exact sum cannot rule out."""
+    d = left.shape[1]
+    error = (d + 8) * EPSILON  # One rounding for each axis, and a few more.
+    if power != 2:
+        from scipy.spatial.distance import cdist
+
+        if power == 0:  # SciPy divides the count by the number of columns.
+            limit /= d
+        return np.flatnonzero(cdist(left, right, FILTERED_POWERS[power]) <= limit * (1 + 2 * error))
+
+    def half_squares(points: Floats, moved: Floats) -> Floats:
+        """Move the points near the origin, and bound half of each one's square from below."""
+        np.subtract(points, left[0], out=moved)
+        half = np.einsum("ij,ij->i", moved, moved) * (0.5 - 4 * error)
+        return np.where(half > NEAR_OVERFLOW, np.nan, half)  # NaN rules nothing out.
+
+    # With one more column on each side, one product gives xy - |y|^2 / 2.
+    x = np.ones((len(left), d + 1))
+    y = np.empty((len(right), d + 1))
+    least = half_squares(left, x[:, :d]) - limit * (0.5 + SUM_MARGIN) - UNDERFLOW_MARGIN
+    y[:, d] = -half_squares(right, y[:, :d])
+    return np.flatnonzero(~(x @ y.T < least[:, None]))
+
+
+@np.errstate(over="ignore")
+def roots(sums: Floats, power: float) -> Floats:
+    """The root by `pow` or the inverse of `terms`, whichever is less. Both are monotone.
+
+    `pow` alone will not do: since 1/5 is rounded, it puts the fifth root of 10**5 above 10.
+    """
+    found = np.array(np.float_power(sums, 1 / power))
+    is_normal = (np.minimum(sums, found) > LEAST_SUM) & (np.maximum(sums, found) < GREATEST_SUM)
+    goals = sums[is_normal]
+    near = found[is_normal]
+    near += near * (goals / terms(near.copy(), power) - 1) / power  # One step of Newton's method.
+    if power < 2:  # Several gaps may have one term, and the least of them is wanted.
+        inverses = np.nextafter(_largest_base(near, np.nextafter(goals, 0), power), np.inf)
+    else:
+        inverses = _largest_base(near, goals, power)
+    found[is_normal] = np.minimum(found[is_normal], inverses)
+    return found
+
+
+def _largest_base(near: Floats, goals: Floats, power: float) -> Floats:
+    """Step from these estimates to the largest floats whose terms are at most the goals."""
+    moving = np.arange(len(near))
+    while len(moving):
+        moving = moving[terms(near[moving], power) > goals[moving]]
+        near[moving] = np.nextafter(near[moving], 0)
+    moving = np.arange(len(near))
+    while len(moving):
+        moving = moving[terms(np.nextafter(near[moving], np.inf), power) <= goals[moving]]
+        near[moving] = np.nextafter(near[moving], np.inf)
+    return near

@@ -1,36 +1,41 @@
-"""A binary tree of boxes over points, as arrays, and how it is built.
+"""A k-d tree (Bentley 1975) with bounding boxes, held in arrays, and how it is built.
 
-Splits only choose an order. Searches rely on the boxes alone, which are tight around the points.
+Invariant: each node's box is tight around its points. Searches rely on the boxes alone, so the
+splits, which only choose an order, can change the speed but no result.
+
+`tree_search.py` finds neighbours in it, `tree_dbscan.py` answers DBSCAN's questions, and
+`tree_hierarchy.py` finds core distances and spanning edges.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows
-from gdbscan.domains.vectors.sums import MULTIPLIED
+from gdbscan.arrays import Floats, Rows, pack, unpack
+from gdbscan.domains.vectors.sums import MAX_MULTIPLIED_POWER
 from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.runtime.run import Run
-
-LANES = 32
-"""The most points in a leaf, which kernels measure all at once."""
+from gdbscan.runtime.simd import LANES, aligned_empty
 
 PATIENCE = 50_000_000
 """After this many steps over one axis of a leaf, a kernel returns, so that Ctrl-C is heard."""
 
-_TASK = 1 << 16  # the most points that one call splits all the way down, or copies
-_SMALL_NODE = 8 * LANES  # up to this size, a split fills leaves; above it, it looks for a gap
-_SAMPLE = 24
+_TASK_SIZE = 1 << 16  # The most points that one call of a kernel splits down to leaves, or copies.
+_SMALL_NODE = 8 * LANES  # Up to this size a split fills leaves. Above it, it looks for a gap.
+_MAX_IMBALANCE = 64  # A split at the midpoint leaves over one in this many points on each side.
+_SAMPLE_SIZE = 24  # About this many points choose the axis of a split.
+_PRIME = 7919  # Any large prime scatters the pivots of quickselect.
 
 
 class Tree(NamedTuple):
     """Nodes are in preorder: the root is 0, and a node's left child is the next node.
 
-    A *place* is an index into `order`. Node `i` holds the places from `start[i]` to `stop[i]`.
+    A *position* is an index into `order`. Node `i` holds the positions from `start[i]` up to
+    `stop[i]`. A leaf holds at most `LANES` points, which kernels measure all at once.
     """
 
     order: Rows
-    """The row at each place."""
+    """The row at each position."""
     start: Rows
     stop: Rows
     right: Rows
@@ -39,106 +44,100 @@ class Tree(NamedTuple):
     """`low[node, axis]` and `high[node, axis]` are the corners of its box."""
     high: Floats
     block: Rows
-    """For a leaf, its index in `blocks` and `leaves`."""
+    """For a leaf, its index in `blocks` and `leaves`. For another node, the previous leaf's."""
     blocks: Floats
-    """`blocks[block[leaf], axis, place - start[leaf]]`. Spare lanes repeat the last point."""
+    """`blocks[block[leaf], axis, position - start[leaf]]`. Spare lanes repeat the last point."""
     leaves: Rows
+    """The nodes that are leaves, in order."""
+
+
+class Labels(NamedTuple):
+    """Labels, such as components, by which a search leaves out the points that share the query's.
+
+    They are floats, so that kernels compare them in the same lanes as sums.
+    """
+
+    of_position: Floats
+    """With `LANES` to spare at the end."""
+    of_node: Floats
+    """The label of all points of a node, or NaN if they differ."""
+
+
+# Building.
 
 
 def build_tree(points: Floats, run: Run, cells: tuple[Rows, Rows] | None = None) -> Tree:
-    """A k-d tree. Given an order and its ascending cell numbers, it splits between cells first."""
+    """A tree over these points. Given the result of `sort_by_cell`, it splits cells apart first."""
     n, d = points.shape
     order, codes = cells or (np.arange(n), np.zeros(n, np.intp))
+    start, stop = _split_all(points, order, codes, run)
+
+    is_leaf = stop - start <= LANES
+    leaves = np.flatnonzero(is_leaf)
+    low, high = np.empty((2, len(start), d))
+    tree = Tree(
+        order=order,
+        start=start,
+        stop=stop,
+        right=np.zeros_like(start),
+        low=low,
+        high=high,
+        block=np.cumsum(is_leaf) - 1,
+        blocks=aligned_empty((len(leaves), d, LANES), np.float64),
+        leaves=leaves,
+    )
+    step = _TASK_SIZE // LANES
+    run.map(lambda i: _fill_leaves(tree, points, leaves[i : i + step]), range(0, len(leaves), step))
+    _fill_inner_nodes(tree)
+    return tree
+
+
+def _split_all(points: Floats, order: Rows, codes: Rows, run: Run) -> tuple[Rows, Rows]:
+    """Rearrange `order` on threads, and return the start and stop of every node, in preorder."""
+    n = len(points)
     keys = np.empty(n)
 
     def split(start: int, stop: int) -> tuple[Rows, list[list[int]]]:
         """Some of the nodes below this one, and those of them that are still to be split."""
-        size, is_cheap = stop - start, codes[start] != codes[stop - 1]
-        grain = LANES if size <= _TASK else _TASK if is_cheap else size - 1
+        size = stop - start
+        if size <= _TASK_SIZE:
+            grain = LANES
+        elif codes[start] != codes[stop - 1]:  # Splits between cells move no points, so are quick.
+            grain = _TASK_SIZE
+        else:  # One split, so that other threads can take the halves.
+            grain = size - 1
         nodes = _split(points, order, codes, keys, start, stop, grain)
         sizes = nodes[:, 1] - nodes[:, 0]
         return nodes, nodes[(sizes > LANES) & (sizes <= grain)].tolist()
 
-    found, tasks = [np.array([[0, n]])], [[0, n]]
+    tasks = [[0, n]]
+    found = [np.array(tasks)]
     while tasks:
         parts = run.map(lambda task: split(*task), tasks)
         found += [nodes for nodes, _ in parts]
         tasks = [task for _, more in parts for task in more]
     start, stop = np.concatenate(found).T
-    preorder = np.sort(start << 32 | n - stop)
-    start, stop = preorder >> 32, n - (preorder & 0xFFFFFFFF)
-
-    is_leaf = stop - start <= LANES
-    leaves = np.flatnonzero(is_leaf)
-    low, high = np.empty((2, len(start), d))
-    blocks = aligned((len(leaves), d, LANES), np.float64)
-    right, block = np.zeros_like(start), np.cumsum(is_leaf) - 1
-    tree = Tree(order, start, stop, right, low, high, block, blocks, leaves)
-    step = _TASK // LANES
-    run.map(lambda i: _fill_leaves(tree, points, leaves[i : i + step]), range(0, len(leaves), step))
-    _join_boxes(tree)
-    return tree
-
-
-def aligned(shape: tuple[int, ...], dtype: type) -> Array:
-    """An empty array that starts on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
-
-
-@jitable
-def patience(power: float) -> int:
-    """`PATIENCE`, less for the powers whose steps take longer."""
-    if power == 0 or power == 1 or power == 2 or power == np.inf:
-        return PATIENCE
-    return PATIENCE // (8 if power % 1 == 0 and power <= MULTIPLIED else 100)
-
-
-@jitable
-def descend(stop: Rows, right: Rows, place: int, stack: Rows) -> int:
-    """Stack the subtrees beside the path to a place, and its leaf on top. Returns their number.
-
-    A search that pops them meets near points first.
-    """
-    node = size = 0
-    while right[node]:
-        if place < stop[node + 1]:
-            stack[size], node = right[node], node + 1
-        else:
-            stack[size], node = node + 1, right[node]
-        size += 1
-    stack[size] = node
-    return size + 1
-
-
-@jitable
-def branch(right: Rows, node: int, home: int, stack: Rows, size: int) -> int:
-    """Stack a node's children, with the one on the side of the leaf `home` on top."""
-    nearer = node + 1 if node > home else right[node]
-    stack[size], stack[size + 1] = node + 1 + right[node] - nearer, nearer
-    return size + 2
-
-
-@jitable
-def filled(start: Rows, stop: Rows, leaf: int) -> int:
-    """The mask of the lanes that hold a leaf's points."""
-    return int((1 << stop[leaf] - start[leaf]) - 1)
+    # Preorder sorts the nodes by their start, and among equals puts the largest first.
+    start, beyond = unpack(np.sort(pack(start, n - stop)))
+    return start, n - beyond
 
 
 @kernel
 def _split(
     points: Floats, order: Rows, codes: Rows, keys: Floats, start: int, stop: int, grain: int
 ) -> Rows:
-    """The (start, stop) of the nodes below this one, down to `grain` points."""
+    """The (start, stop) of the nodes below this one, breadth first, down to `grain` points.
+
+    `codes` holds the cell at each position, and `keys` is scratch space of the same length.
+    """
     nodes = np.empty((2 * (stop - start), 2), np.intp)
     size = done = 0
     while True:
         if stop - start > grain:
             if codes[start] != codes[stop - 1]:
-                middle = _between_cells(codes, start, stop)
+                middle = _split_between_cells(codes, start, stop)
             else:
-                middle = _across_widest(points, order, keys, start, stop)
+                middle = _split_widest_axis(points, order, keys, start, stop)
             nodes[size, 0], nodes[size, 1] = start, middle
             nodes[size + 1, 0], nodes[size + 1, 1] = middle, stop
             size += 2
@@ -149,8 +148,8 @@ def _split(
 
 
 @jitable
-def _between_cells(codes: Rows, start: int, stop: int) -> int:
-    """Where the highest bit in which these codes differ turns to 1."""
+def _split_between_cells(codes: Rows, start: int, stop: int) -> int:
+    """The position at which the highest bit in which these ascending codes differ turns to 1."""
     low, high = start, stop - 1
     while high - low > 1:
         middle = (low + high) >> 1
@@ -162,66 +161,99 @@ def _between_cells(codes: Rows, start: int, stop: int) -> int:
 
 
 @jitable
-def _across_widest(points: Floats, order: Rows, keys: Floats, start: int, stop: int) -> int:
-    """Split on the axis where a sample varies most. Its midpoint tends to lie between clusters."""
-    size, step = stop - start, max(1, (stop - start) // _SAMPLE)
-    widest, most, midpoint = 0, -1.0, 0.0
+def _split_widest_axis(points: Floats, order: Rows, keys: Floats, start: int, stop: int) -> int:
+    """Split along the axis on which a sample varies most, and return the second part's start.
+
+    A large node is split at the sample's midpoint, which tends to lie between clusters. If that is
+    too uneven, or the node is small, quickselect (Hoare 1961) splits it near the median.
+    """
+    size = stop - start
+    step = max(1, size // _SAMPLE_SIZE)
+    widest = 0
+    largest_spread = -1.0
+    midpoint = 0.0
     for axis in range(points.shape[1]):
         low = high = origin = points[order[start], axis]
-        total = squares = taken = 0.0
-        for place in range(start, stop, step):
-            x = points[order[place], axis]
-            low, high, taken = min(low, x), max(high, x), taken + 1
-            total, squares = total + (x - origin), squares + (x - origin) * (x - origin)
-        if not squares - total * total / taken <= most:
-            widest, most, midpoint = axis, squares - total * total / taken, low / 2 + high / 2
-    for place in range(start, stop):
-        keys[place] = points[order[place], widest]
+        total = squares = count = 0.0
+        for position in range(start, stop, step):
+            x = points[order[position], axis]
+            low, high = min(low, x), max(high, x)
+            total += x - origin
+            squares += (x - origin) * (x - origin)
+            count += 1
+        spread = squares - total * total / count
+        if not spread <= largest_spread:  # A spread that has overflowed to NaN is large too.
+            widest = axis
+            largest_spread = spread
+            midpoint = low / 2 + high / 2
+    for position in range(start, stop):
+        keys[position] = points[order[position], widest]
 
-    half = start + (size + LANES) // (2 * LANES) * LANES
-    pivot, low_end, high_end = midpoint, start, stop
-    while True:  # quickselect, which leaves at the first cut if that is good enough
-        cut = partition(keys, order, low_end, high_end, pivot)
-        if high_end - low_end == size > _SMALL_NODE and min(cut - start, stop - cut) > size >> 6:
+    # The median is rounded to whole leaves, so that few lanes stay empty.
+    median = start + (size + LANES) // (2 * LANES) * LANES
+    pivot = midpoint
+    first, last = start, stop
+    while True:
+        cut = partition(keys, order, first, last, pivot)
+        is_large_midpoint_split = last - first == size and size > _SMALL_NODE
+        if is_large_midpoint_split and min(cut - start, stop - cut) > size // _MAX_IMBALANCE:
             return cut
-        if cut == low_end:  # none is below the pivot: set those that equal it aside
-            cut = min(half, partition(keys, order, low_end, high_end, np.nextafter(pivot, np.inf)))
-        if cut == half:
-            return half
-        low_end, high_end = (cut, high_end) if cut < half else (low_end, cut)
-        pivot = keys[low_end + (cut * 7919 + 13) % (high_end - low_end)]
+        if cut == first:  # No key is below the pivot, so those that equal it are set aside.
+            cut = min(median, partition(keys, order, first, last, np.nextafter(pivot, np.inf)))
+        if cut == median:
+            return median
+        if cut < median:
+            first = cut
+        else:
+            last = cut
+        pivot = keys[pseudorandom(first, last, cut, 13)]
 
 
 @jitable
 def partition(keys: Floats, order: Rows | None, start: int, stop: int, pivot: float) -> int:
-    """Move the keys below the pivot to the front, with no branch to mispredict."""
+    """Move the keys below the pivot to the front, with `order`, and return where they end.
+
+    This is Lomuto's scheme with no branch to mispredict. Unsigned indices spare numba's test for
+    negative ones.
+    """
     cut = np.uintp(start)
-    for place in range(cut, np.uintp(stop)):
-        key = keys[place]
-        keys[place], keys[cut] = keys[cut], key
+    for position in range(cut, np.uintp(stop)):
+        key = keys[position]
+        keys[position], keys[cut] = keys[cut], key
         if order is not None:
-            order[place], order[cut] = order[cut], order[place]
+            order[position], order[cut] = order[cut], order[position]
         cut += np.uintp(key < pivot)
     return np.intp(cut)  # type: ignore[return-value]
 
 
+@jitable
+def pseudorandom(start: int, stop: int, seed: int, offset: int) -> int:
+    """A number from `start` up to `stop` that follows no pattern of the data, for a pivot."""
+    return start + (seed * _PRIME + offset) % (stop - start)
+
+
 @kernel
 def _fill_leaves(tree: Tree, points: Floats, leaves: Rows) -> None:
+    """Copy the points of these leaves into their blocks, and set their boxes."""
     order, start, stop, _, low, high, block, blocks, _ = tree
     for leaf in leaves:
-        b, first, last = block[leaf], start[leaf], stop[leaf] - 1
+        b = block[leaf]
+        first, last = start[leaf], stop[leaf] - 1
         for axis in range(points.shape[1]):
             least, most = np.inf, -np.inf
             for lane in range(LANES):
-                x = points[np.uintp(order[np.uintp(min(first + lane, last))]), axis]
-                blocks[b, axis, lane], least, most = x, min(least, x), max(most, x)
+                row = order[np.uintp(min(first + lane, last))]
+                x = points[np.uintp(row), axis]
+                blocks[b, axis, lane] = x
+                least, most = min(least, x), max(most, x)
             low[leaf, axis], high[leaf, axis] = least, most
 
 
 @kernel
-def _join_boxes(tree: Tree) -> None:
+def _fill_inner_nodes(tree: Tree) -> None:
+    """Set the right child and the box of each inner node, children first."""
     _, start, stop, right, low, high, _, _, _ = tree
-    after = np.empty(len(start), np.intp)  # the first node past each subtree
+    after = np.empty(len(start), np.intp)  # The first node past each subtree.
     for node in range(len(start) - 1, -1, -1):
         after[node] = node + 1
         if stop[node] - start[node] > LANES:
@@ -230,3 +262,49 @@ def _join_boxes(tree: Tree) -> None:
             for axis in range(low.shape[1]):
                 low[node, axis] = min(low[node + 1, axis], low[other, axis])
                 high[node, axis] = max(high[node + 1, axis], high[other, axis])
+
+
+# What every traversal needs.
+
+
+@jitable
+def max_steps(power: float) -> int:
+    """How many steps a kernel may take before it returns. Some powers have slower steps."""
+    if power == 0 or power == 1 or power == 2 or power == np.inf:
+        return PATIENCE
+    is_product = power % 1 == 0 and power <= MAX_MULTIPLIED_POWER
+    return PATIENCE // (8 if is_product else 100)
+
+
+@jitable
+def descend(stop: Rows, right: Rows, position: int, stack: Rows) -> int:
+    """Stack the subtrees beside the path to a position, and its leaf on top. Return their number.
+
+    Together they are the whole tree, and a search that pops them meets near points first.
+    """
+    node = size = 0
+    while right[node]:
+        if position < stop[node + 1]:
+            stack[size] = right[node]
+            node += 1
+        else:
+            stack[size] = node + 1
+            node = right[node]
+        size += 1
+    stack[size] = node
+    return size + 1
+
+
+@jitable
+def push_children(right: Rows, node: int, home: int, stack: Rows, size: int) -> int:
+    """Stack a node's children, the one towards the leaf `home` on top. Return the new size."""
+    nearer = node + 1 if node > home else right[node]
+    stack[size] = node + 1 + right[node] - nearer  # The other child.
+    stack[size + 1] = nearer
+    return size + 2
+
+
+@jitable
+def occupied(start: Rows, stop: Rows, leaf: int) -> int:
+    """The mask of the lanes that hold a leaf's points."""
+    return int((1 << (stop[leaf] - start[leaf])) - 1)

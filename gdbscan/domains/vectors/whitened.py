@@ -1,4 +1,8 @@
-"""Metrics that are Euclidean after a linear map, which is given or learnt from the rows."""
+"""Metrics that are Euclidean after a linear map, which is given or learnt from the rows.
+
+The map *whitens* the rows: it gives them the same variance in every direction, or along every
+axis. Their points then suit every Euclidean index.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +12,17 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, cached_slices, first_equal_rows
 from gdbscan.data import Data
 from gdbscan.data.holders import check_dimensions
-from gdbscan.domains.vectors.digits import differences, long_columns
 from gdbscan.domains.vectors.eigen import eigh
-from gdbscan.domains.vectors.gaps import Gaps
+from gdbscan.domains.vectors.norm import Gaps, Norm
 from gdbscan.domains.vectors.rows import refuse
-from gdbscan.domains.vectors.space import Norm
+from gdbscan.domains.vectors.sums import EPSILON, differences, long_columns
 
-MAX_WHITENED = 4096  # dimensions: the covariance takes their square in memory, their cube in time
-_PRODUCTS = 4 * 10**9  # multiplications to a call of BLAS
-_FLAT = 1e-12  # a direction with less than this share of the largest variance has only rounding
+MAX_WHITENED = 4096
+"""The most dimensions. The covariance takes their square in memory, and their cube in time."""
+
+_PRODUCTS = 4 * 10**9  # The most multiplications in one call of BLAS.
+_FLAT = 1e-12  # A direction with less than this share of the largest variance has only rounding.
+_NEGATIVE = -1e-8  # A lower eigenvalue of a matrix with a unit diagonal is no mere rounding.
 
 
 class _Euclidean(Norm):
@@ -26,7 +32,7 @@ class _Euclidean(Norm):
 
 @dataclass(frozen=True, eq=False)
 class Mahalanobis(_Euclidean):
-    """`VI` is the inverse of the covariance; by default, of the rows' own."""
+    """The distance of Mahalanobis (1936). `VI` is the inverse covariance, by default the rows'."""
 
     VI: Any = None
 
@@ -36,26 +42,16 @@ class Mahalanobis(_Euclidean):
 
     def fitted(self, values: Array) -> Norm:
         check_dimensions(values.shape[1], MAX_WHITENED, "'mahalanobis'")
-        d, origin = values.shape[1], _origin(values)
+        d = values.shape[1]
+        origin = _origin(values)
         if self.VI is None:
-            scaled = _moved(values, origin)
-            scales = _inverse_deviations(scaled)
-            scaled *= scales
-            variances, axes = eigh(_covariance(scaled) if scales.any() else np.eye(d))
-            variances[variances < _FLAT * variances[-1]] = 0
-            return _Mapped(self, origin, scales[:, None] * axes * _inverse(np.sqrt(variances)))
-        matrix = _option("VI", self.VI, (d, d))
-        scales = np.sqrt(abs(matrix.diagonal()))
-        unit = (matrix / 2 + matrix.T / 2) * _inverse(scales) * _inverse(scales)[:, None]
-        weights, axes = eigh(unit)
-        if weights[0] < -1e-8 or matrix[scales == 0].any():
-            raise ValueError("VI is not positive semi-definite. Pass the inverse of a covariance.")
-        return _Mapped(self, origin, scales[:, None] * axes * np.sqrt(np.maximum(weights, 0)))
+            return _Mapped(self, origin, _learnt_map(_moved(values, origin)))
+        return _Mapped(self, origin, _square_root(_option("VI", self.VI, (d, d))))
 
 
 @dataclass(frozen=True, eq=False)
 class StandardizedEuclidean(_Euclidean):
-    """`V` is the variance of each column; by default, the rows' own."""
+    """Euclidean, in standard deviations. `V` is each column's variance, by default the rows'."""
 
     V: Any = None
 
@@ -74,14 +70,15 @@ class StandardizedEuclidean(_Euclidean):
 
 
 class _Mapped(Gaps):
-    """`factors` is a matrix, or one number for each column."""
+    """The fitted metric, whose points are the rows less the origin, times the factors.
+
+    `factors` is a matrix, or one number for each column.
+    """
 
     def __init__(self, metric: Norm, origin: Array, factors: Floats) -> None:
-        self._metric, self._origin, self._factors = metric, origin, factors
-
-    @property
-    def is_pairwise(self) -> bool:
-        return self._metric.is_pairwise
+        self._metric = metric
+        self._origin = origin
+        self._factors = factors
 
     def check_portable(self) -> None:
         # Even with its scales given, the map rounds by the data's centre.
@@ -109,37 +106,62 @@ class _Mapped(Gaps):
                 return 0
         elif not _is_long(values, self._origin) or differences(values, self._origin)[1]:
             return 0
-        sizes, factors = abs(moved).max(axis=0), abs(self._factors)
+        sizes = abs(moved).max(axis=0)
+        factors = abs(self._factors)
         largest = (sizes @ factors if factors.ndim == 2 else sizes * factors).max()
-        return float(largest) * (len(sizes) + 4) * 2.0**-51
+        roundings = 2 * (len(sizes) + 4)  # A product and a sum for each column, and a few more.
+        return float(largest) * roundings * EPSILON
 
     def gaps(self, left: Array, right: Array) -> Floats:
         return self._mapped(super().gaps(left, right))
 
     @np.errstate(over="ignore", invalid="ignore")
     def _mapped(self, rows: Floats) -> Floats:
-        """Overwrites the rows."""
-        # Not `@`: BLAS rounds a row by its place in the matrix, which would part equal rows.
+        """The rows times the factors. It overwrites them."""
+        # Not `@`: BLAS rounds a row by its position in the matrix, which would part equal rows.
         form = "ij,jk->ik" if self._factors.ndim == 2 else "ij,j->ij"
         for part in cached_slices(*rows.shape):
             rows[part] = np.einsum(form, rows[part], self._factors)
         return rows
 
 
+def _learnt_map(moved: Floats) -> Floats:
+    """The matrix that whitens these rows, which it overwrites."""
+    # With the columns standardized first, one in a small unit is not taken for rounding.
+    scales = _inverse_deviations(moved)
+    moved *= scales
+    variances, axes = eigh(_covariance(moved) if scales.any() else np.eye(len(scales)))
+    variances[variances < _FLAT * variances[-1]] = 0
+    return scales[:, None] * axes * _inverse(np.sqrt(variances))
+
+
+def _square_root(matrix: Floats) -> Floats:
+    """A matrix M such that `M @ M.T` is the symmetric part of this one."""
+    scales = np.sqrt(abs(matrix.diagonal()))
+    unit_diagonal = (matrix / 2 + matrix.T / 2) * _inverse(scales) * _inverse(scales)[:, None]
+    weights, axes = eigh(unit_diagonal)
+    if weights[0] < _NEGATIVE or matrix[scales == 0].any():
+        raise ValueError("VI is not positive semi-definite. Pass the inverse of a covariance.")
+    return scales[:, None] * axes * np.sqrt(np.maximum(weights, 0))
+
+
 def _origin(values: Array) -> Array:
     """A middle value of each column. Unlike the mean, it leaves whole numbers whole."""
     if not len(values):
         return np.zeros(values.shape[1])
-    middle, parts = len(values) // 2, cached_slices(values.shape[1], len(values) // 16)
+    middle = len(values) // 2
+    parts = cached_slices(values.shape[1], len(values) // 16)
     middles = [np.partition(values[:, part], middle, axis=0)[middle].copy() for part in parts]
     return np.concatenate(middles)
 
 
 def _is_long(values: Array, origin: Array) -> bool:
+    """Whether either may hold an integer that float64 would round."""
     return bool(long_columns(values).any() or long_columns(origin[None]).any())
 
 
 def _moved(values: Array, origin: Array) -> Floats:
+    """A new array of the rows less the origin."""
     if _is_long(values, origin):
         return np.ascontiguousarray(differences(values, origin)[0])
     moved = values.astype(np.float64, order="C")
@@ -164,10 +186,11 @@ def _inverse_deviations(moved: Floats) -> Floats:
 
 
 def _covariance(rows: Floats) -> Floats:
-    """Overwrites the rows. It takes so few at a time that Ctrl-C is heard."""
+    """The sample covariance. It overwrites the rows, and takes few at a time to hear Ctrl-C."""
     n, d = rows.shape
     rows -= rows.mean(axis=0)
-    total, height = np.zeros((d, d)), _PRODUCTS // d**2 + 1
+    total = np.zeros((d, d))
+    height = _PRODUCTS // d**2 + 1
     for top in range(0, n, height):
         some = rows[top : top + height]
         total += some.T @ some
@@ -180,6 +203,7 @@ def _inverse(scales: Floats) -> Floats:
 
 
 def _option(name: str, value: Any, shape: tuple[int, ...]) -> Floats:
+    """An option of the metric as an array, checked against the columns."""
     array = np.array(value, np.float64)
     if array.shape != shape or not np.isfinite(array).all():
         raise ValueError(

@@ -10,8 +10,9 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
 
 import gdbscan as gd
+from gdbscan.arrays import first_equal_rows
 from gdbscan.data import Data
-from gdbscan.domains.vectors import others, rows
+from gdbscan.domains.vectors import scipy_metrics
 from gdbscan.domains.vectors.sparse import SparseVectors
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Need
@@ -27,7 +28,7 @@ PLACES = RNG.uniform([-90, -180], [90, 360], (N, 2)).round(-1)
 VI = np.linalg.inv(np.cov(RNG.normal(size=(6, 12))))
 SCIPY = [
     *((name, {}) for name in ["euclidean", "cityblock", "chebyshev", "sqeuclidean", "hamming"]),
-    *((name, {}) for name in ["cosine", "correlation", *others.NAMES]),
+    *((name, {}) for name in ["cosine", "correlation", *scipy_metrics.NAMES]),
     *(("minkowski", {"p": p}) for p in (0.5, 2.5, 4)),
     ("mahalanobis", {"VI": VI}),
     ("seuclidean", {"V": np.arange(1.0, 7)}),
@@ -47,7 +48,7 @@ def test_metric(name, options):
         theirs = haversine_distances(np.radians(values)) * 6371.0088
         assert np.allclose(distances, theirs, rtol=1e-7, atol=1e-9)
     else:
-        same = values != 0 if name in others.BOOLEAN else values
+        same = values != 0 if name in scipy_metrics.BOOLEAN else values
         theirs = cdist(same, same, name, **options) * (1 - np.eye(N))
         assert np.allclose(distances, theirs, rtol=1e-12, atol=1e-12)
     assert (distances == distances.T).all() and not distances.diagonal().any()
@@ -114,6 +115,6 @@ def test_hamming_counts_letters_but_is_a_fraction_of_columns():
 def test_twins_are_equal_rows_even_when_hashes_clash(monkeypatch):
     values = RNG.choice([0.0, -0.0, 1.0, 2.5], (400, 3))
     want = [values.tolist().index(row) for row in values.tolist()]
-    assert rows.first_equal_rows(values).tolist() == want
+    assert first_equal_rows(values).tolist() == want
     monkeypatch.setattr("gdbscan.arrays._hashes", lambda values: np.zeros(len(values), np.uint64))
-    assert rows.first_equal_rows(values).tolist() == want
+    assert first_equal_rows(values).tolist() == want

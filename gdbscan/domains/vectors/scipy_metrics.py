@@ -1,4 +1,7 @@
-"""SciPy's other metrics. SciPy defines them, and no index but those for any metric serves them."""
+"""The metrics of SciPy that are no `Norm`, such as Canberra and Dice.
+
+SciPy's `cdist` computes them, and only the indexes that take any metric serve them.
+"""
 
 import copy
 import sys
@@ -7,69 +10,84 @@ from typing import Any, Self
 
 import numpy as np
 
+from gdbscan import errors
 from gdbscan.arrays import Array, Floats, Groups, Rows, first_equal_rows
 from gdbscan.data import Data
-from gdbscan.domains.vectors.digits import fits_floats
 from gdbscan.domains.vectors.rows import (
     as_plain_numbers,
     cell_names,
+    check_width,
     in_order,
     rank_rows,
     read_rows,
     refuse,
 )
-from gdbscan.domains.vectors.space import check_width
 from gdbscan.domains.vectors.sparse import densified
+from gdbscan.domains.vectors.sums import fits_floats
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.runtime import rates
 
 BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 NAMES = ("braycurtis", "canberra", "jensenshannon", *BOOLEAN)
-_ROUND = "Use 'manhattan', which keeps all digits, or convert the numbers with .astype(float)."
+_KEEP_DIGITS = (
+    "Use 'manhattan', which keeps all digits, or convert the numbers with .astype(float)."
+)
 _TRUE_METRICS = ("canberra", "rogerstanimoto", "sokalsneath")
 
 
 @dataclass(frozen=True)
 class SciPyMetric(Measure):
+    """The metric that SciPy has under this name."""
+
     name: str
 
     def bind(self, data: Data) -> Space:
         return _SciPySpace(self.name, _read(self.name, data), cell_names(data))
 
-    def as_saved(self, data: Data) -> Data | None:
+    def read_leniently(self, data: Data) -> Data | None:
         return as_plain_numbers(data)
 
 
 class _SciPySpace(Space):
-    is_ratio = is_pairwise = True
+    """Dense rows, measured a tile at a time, since each call of `cdist` has a fixed cost."""
+
+    is_ratio = True
+    is_pairwise = True
+    suits_workers = False
 
     def __init__(self, name: str, values: Array, names: list[Any] | None) -> None:
         super().__init__(len(values))
         self._names = names
-        self._name, self.triangle = name, name in _TRUE_METRICS
-        self.cost = 1e-9 * (4 + values.shape[1] * (30 if name == "jensenshannon" else 1))
-        self._hold(values)
+        self._name = name
+        self.triangle = name in _TRUE_METRICS
+        per_column = 30 if name == "jensenshannon" else 1  # It takes logarithms.
+        self.cost = (4 + values.shape[1] * per_column) * rates.OPERATION
+        self._set_values(values)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         distances = np.empty(len(p))
-        p, q = sorted((p, q), key=lambda rows: len(np.unique(rows)))  # a call for each distinct p
+        if len(np.unique(q)) < len(np.unique(p)):  # There is a call for each distinct p.
+            p, q = q, p
         rows, which = np.unique(p, return_inverse=True)
         groups = Groups(which)
         for i in range(len(rows)):
             distances[groups[i]] = self._tile(rows[i : i + 1], q[groups[i]])[0]
-        return self._mended(p, q, distances)
+        return self._corrected(p, q, distances)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         self.calls.value += len(rows) * len(others)
         tile = self._tile(rows, others)
         far = tile > eps
-        if self._name in ("russellrao", "jensenshannon"):  # may part a row from itself
-            far &= self._same[rows][:, None] != self._same[others]
+        if self._name in ("russellrao", "jensenshannon"):  # SciPy may put a row far from itself.
+            far &= self._first_equal[rows][:, None] != self._first_equal[others]
         i, j = np.divmod(np.flatnonzero(~far), len(others))
-        return Pairs(rows[i], others[j], self._mended(rows[i], others[j], tile[i, j])).within(eps)
+        return Pairs(rows[i], others[j], self._corrected(rows[i], others[j], tile[i, j])).within(
+            eps
+        )
 
     def keep(self, rows: Rows) -> None:
-        self._hold(self._values[rows])
+        self._set_values(self._values[rows])
 
     def extended(self, data: Data) -> Self:
         space = copy.copy(self)
@@ -78,7 +96,7 @@ class _SciPySpace(Space):
             check_width(values, self._values)
             values = in_order(values, cell_names(data), self._names)
             space.n += data.n
-            space._hold(np.concatenate([self._values, values]))
+            space._set_values(np.concatenate([self._values, values]))
         return space
 
     def rank(self, rows: Rows) -> Rows:
@@ -87,35 +105,46 @@ class _SciPySpace(Space):
     def twins(self, rows: Rows) -> Rows | None:
         return None if self._name == "russellrao" else first_equal_rows(self._values[rows])
 
-    def _hold(self, values: Array) -> None:
+    def _set_values(self, values: Array) -> None:
         self._values = values
-        # SciPy gives NaN for two zero rows. Only Russell-Rao really parts equal rows.
-        self._same = np.arange(self.n) if self._name == "russellrao" else first_equal_rows(values)
+        # Rows with one number here are 0 apart, though SciPy gives NaN for two rows of zeros.
+        # Only Russell-Rao really parts equal rows.
+        self._first_equal = (
+            np.arange(self.n) if self._name == "russellrao" else first_equal_rows(values)
+        )
 
     def _tile(self, rows: Rows, others: Rows) -> Floats:
         from scipy.spatial.distance import cdist
 
         left, right = self._values[rows], self._values[others]
         tile = cdist(left, right, self._name)
-        if self._name == "jensenshannon":  # its rounding is not symmetric, and can fall below 0
+        if self._name == "jensenshannon":  # Its rounding is not symmetric, and can fall below 0.
             tile = np.nan_to_num(np.minimum(tile, cdist(right, left, self._name).T))
         return tile
 
-    def _mended(self, p: Rows, q: Rows, distances: Floats) -> Floats:
-        distances[self._same[p] == self._same[q]] = 0
-        for i in np.flatnonzero(np.isnan(distances))[:1]:
+    def _corrected(self, p: Rows, q: Rows, distances: Floats) -> Floats:
+        """SciPy's distances with 0 for equal rows. Any NaN that remains is an error."""
+        distances[self._first_equal[p] == self._first_equal[q]] = 0
+        undefined = np.flatnonzero(np.isnan(distances))
+        if len(undefined):
             raise ValueError(
-                f"{self._name} is not defined for rows {p[i]} and {q[i]}. "
-                "Drop one of them, or choose another metric."
+                f"{self._name} is not defined for rows "
+                + errors.row_number(p[undefined[0]])
+                + " and "
+                + errors.row_number(q[undefined[0]])
+                + ". Drop one of them, or choose another metric."
             )
         return distances
 
 
 def _read(name: str, data: Data) -> Array:
+    """The rows as this metric takes them: as truth values or float64."""
     first = data.values[0] if isinstance(data.values, list) and data.n else None
     if name in BOOLEAN and isinstance(first, set | frozenset):
-        same = ": its eps=2 * d / (1 + d) gives the neighbours of Dice's d" * (name == "dice")
-        raise TypeError(f"metric={name!r} takes rows of 0 and 1. Sets need 'jaccard'{same}.")
+        remedy = "Sets need 'jaccard'"
+        if name == "dice":
+            remedy += ": its eps=2 * d / (1 + d) gives the neighbours of Dice's d"
+        raise TypeError(errors.argument("metric", name) + f" takes rows of 0 and 1. {remedy}.")
     values = densified(read_rows(data, takes_categories=name in BOOLEAN))
     if name == "jensenshannon":
         bad = np.flatnonzero((values < 0).any(axis=1) | ~values.any(axis=1))
@@ -126,7 +155,9 @@ def _read(name: str, data: Data) -> Array:
     if not fits_floats(values):
         merged = np.flatnonzero((values[first_equal_rows(rounded)] != values).any(axis=1))
         refuse(
-            data, merged, f"equals another row in float64, in which {name} is computed. {_ROUND}"
+            data,
+            merged,
+            f"equals another row in float64, in which {name} is computed. {_KEEP_DIGITS}",
         )
     largest = abs(rounded).max(axis=1, initial=0)
     huge = np.flatnonzero(largest > sys.float_info.max / (2 * values.shape[1]))

@@ -1,0 +1,245 @@
+"""The one form that every indexed metric has, and that a new one should take.
+
+A `Norm` *embeds* each row of values as a point, takes the *sum* of two points' gaps to a power,
+and *finishes* that sum into a distance by a monotone function. So a radius is exactly a limit on
+the sum, and indexes compare sums and know no metric.
+
+Nearly always the sums of the points are the metric's own. They are not if the points had to be
+rounded, or if a power of a gap leaves float64's range. `Gaps.distances` then starts from the
+values, and indexes only propose pairs (see `refined.py`).
+"""
+
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats
+from gdbscan.data import Data, is_sparse
+from gdbscan.domains.vectors.rows import as_plain_numbers, cell_names, in_order, read_rows
+from gdbscan.domains.vectors.sums import (
+    EPSILON,
+    GREATEST_SUM,
+    LEAST_SUM,
+    differences,
+    long_columns,
+    row_sums,
+    terms,
+)
+from gdbscan.protocols.spaces import Measure, Space
+
+
+class Norm(Measure):
+    """A metric of that form. Only `finish` is required, and the default embedding is the row."""
+
+    rescales: ClassVar[bool] = False
+    """Whether `distances` is right where a power of a gap leaves float64's range."""
+    has_coordinates: ClassVar[bool] = True
+    """Whether the points are worth showing as a `PointView`."""
+
+    @property
+    def power(self) -> float:
+        return 2.0
+
+    # The space takes over these three attributes, which `Space` describes.
+
+    @property
+    def triangle(self) -> bool:
+        return True
+
+    @property
+    def is_ratio(self) -> bool:
+        return False
+
+    @property
+    def is_pairwise(self) -> bool:
+        return True
+
+    def bind(self, data: Data) -> Space:
+        # The spaces are built on this file.
+        from gdbscan.domains.vectors.space import Vectors
+        from gdbscan.domains.vectors.sparse import SparseVectors, densified, stays_sparse
+
+        values = self.read(data)
+        names = cell_names(data)
+        values = self.arranged(values, names, names)
+        if is_sparse(values) and stays_sparse(self, values):
+            return SparseVectors(self.fitted(values), values, data)
+        values = densified(values)
+        return Vectors(self.fitted(values), values, data)
+
+    def read_leniently(self, data: Data) -> Data | None:
+        return as_plain_numbers(data)
+
+    # The steps from objects to distances, in order.
+
+    def read(self, data: Data) -> Any:
+        """The objects as rows of numbers: their *values*."""
+        return read_rows(data)
+
+    def arranged(self, values: Any, names: list[Any] | None, clustered: list[Any] | None) -> Any:
+        """The columns in the order that `embed` takes. `clustered` names the old rows' own."""
+        return in_order(values, names, clustered)
+
+    def fitted(self, values: Any) -> "Norm":
+        """This metric with whatever it learns from the rows."""
+        return self
+
+    def embed(self, values: Array, data: Data) -> Floats:
+        """Each row's point, which depends on no other row. `data` is for error messages."""
+        return np.ascontiguousarray(values, np.float64)
+
+    def embed_sparse(self, values: Any) -> Any:
+        """The same for sparse rows, or None if the points would be dense."""
+        return None
+
+    @abstractmethod
+    def finish(self, sums: Floats) -> Floats:
+        """The distances of these sums."""
+
+    # For sums that may not be exact.
+
+    def rounding(self, values: Array, points: Floats) -> float:
+        """How far a point may be off along an axis, or 0 if the points define the distances."""
+        return 0
+
+    def distances(self, left: Array, right: Array) -> Floats:
+        """The distances of paired rows of values. It is needed with `rounding` or `rescales`."""
+        raise NotImplementedError
+
+    def longest(self, eps: Any) -> Any:
+        """The length of the points' gaps at these distances. It is needed with `distances`."""
+        raise NotImplementedError
+
+    # For Dask.
+
+    def check_portable(self) -> None:
+        """Raise if other processes, which have other rows, would not measure alike."""
+
+
+class Gaps(Norm):
+    """A metric that is the length of two rows' gaps, fitted so that no digit of a gap is lost.
+
+    Its points are the rows less an origin, which brings long integers into float64's exact range.
+    """
+
+    rescales = True
+
+    def __init__(self, metric: Norm, values: Any) -> None:
+        self._metric = metric
+        self._origin = np.zeros(1, int) if is_sparse(values) else _origin_of_long_columns(values)
+
+    @property
+    def origin(self) -> Floats:
+        """Where the points' zero lies among the values."""
+        return self._origin.astype(np.float64)
+
+    @property
+    def power(self) -> float:
+        return self._metric.power
+
+    @property
+    def triangle(self) -> bool:
+        return self._metric.triangle
+
+    @property
+    def is_ratio(self) -> bool:
+        return self._metric.is_ratio
+
+    @property
+    def is_pairwise(self) -> bool:
+        return self._metric.is_pairwise
+
+    def convert_radius(self, eps: Any) -> float | None:
+        return self._metric.convert_radius(eps)
+
+    def read(self, data: Data) -> Any:
+        return self._metric.read(data)
+
+    def embed(self, values: Array, data: Data) -> Floats:
+        points, _ = _shifted(values, self._origin)
+        return points
+
+    def embed_sparse(self, values: Any) -> Any:
+        return values
+
+    def finish(self, sums: Floats) -> Floats:
+        return self._metric.finish(sums)
+
+    def rounding(self, values: Array, points: Floats) -> float:
+        if points is values:
+            return 0
+        _, is_exact = _shifted(values, self._origin)
+        return 0 if is_exact else float(abs(points).max()) * EPSILON
+
+    def gaps(self, left: Array, right: Array) -> Floats:
+        """The gaps of paired rows of values, in the units of the points."""
+        gaps, _ = differences(left, right)
+        return gaps
+
+    def distances(self, left: Array, right: Array) -> Floats:
+        gaps = self.gaps(left, right)
+        pair_of_gap = np.repeat(np.arange(len(gaps)), gaps.shape[1])
+        return self.finish_any(row_sums(gaps.copy(), self.power), gaps.ravel(), pair_of_gap)
+
+    @np.errstate(over="ignore", invalid="ignore", divide="ignore")
+    def finish_any(self, sums: Floats, gaps: Floats, pair_of_gap: Array) -> Floats:
+        """`finish`, even for sums out of range. As in `hypot`, their gaps are rescaled first.
+
+        `gaps[i]` belongs to `sums[pair_of_gap[i]]`.
+        """
+        distances = self.finish(sums)
+        is_lost = (sums < LEAST_SUM) | (sums > GREATEST_SUM)
+        if self.power in (0, 1, math.inf) or not is_lost.any():
+            return distances
+        wanted = is_lost[pair_of_gap] & (gaps != 0)
+        gaps = abs(gaps[wanted])
+        pairs = pair_of_gap[wanted]
+        units = np.zeros(len(sums))
+        np.maximum.at(units, pairs, gaps)
+        if self.power == 2:  # A power of two rescales exactly.
+            units = np.ldexp(0.5, np.frexp(units)[1])
+        totals: Array = np.bincount(pairs, terms(gaps / units[pairs], self.power), len(sums))
+        scaled = np.nan_to_num(totals, nan=1.0)  # An infinite gap is one infinite unit.
+        return np.where(is_lost, self.rescaled(self.finish(scaled), units), distances)
+
+    def rescaled(self, distances: Floats, units: Floats) -> Floats:
+        """The distances of gaps that are `units` times as long."""
+        return distances * units
+
+    def longest(self, eps: Any) -> Any:
+        return eps
+
+
+class SquaredGaps(Gaps):
+    """The same where the distance is the square of that length."""
+
+    def rescaled(self, distances: Floats, units: Floats) -> Floats:
+        # Rows that differ are never at 0, however small the square.
+        return np.where(distances > 0, np.maximum(distances * units * units, math.ulp(0)), 0)
+
+    def longest(self, eps: Any) -> Any:
+        return np.sqrt(eps + math.ulp(0))
+
+
+def _origin_of_long_columns(values: Array) -> Array:
+    """A middle value of each column that float64 would round, and 0 for the others."""
+    origin = np.zeros(values.shape[1], values.dtype)
+    middle = len(values) // 2
+    for column in np.flatnonzero(long_columns(values)):
+        cells = values[:, column]
+        _, is_exact = differences(cells, origin[[column]])
+        if not is_exact:
+            origin[column] = cells[np.argpartition(cells.astype(np.float64), middle)[middle]]
+    return origin
+
+
+def _shifted(values: Array, origin: Array) -> tuple[Floats, bool]:
+    """The rows less the origin, and whether that rounded nothing."""
+    columns = np.flatnonzero(long_columns(values) | (origin != 0))
+    if not len(columns):
+        return np.ascontiguousarray(values, np.float64), True
+    points = values.astype(np.float64, order="C")
+    points[:, columns], is_exact = differences(values[:, columns], origin[columns])
+    return points, is_exact

@@ -1,0 +1,601 @@
+"""DBSCAN's cores, links and borders from a k-d tree, without listing whole neighbourhoods.
+
+It adapts the grid algorithm of Gunawan (2013) to a tree. A *clique* is a node whose points are
+all neighbours, and weigh enough to be all cores. A *unit* is a largest clique, or a leaf in none.
+
+1. Cores: the points of each other leaf walk the tree together, until each has weight enough.
+2. Links: first within each unit, then from each unit to earlier ones. A *piece* is a set of a
+   leaf's cores that are linked within it.
+3. Borders: from what step 1 saw or, if that was too much, by another walk.
+
+Invariant: threads share the union-find array `parent` without a lock. A link always points to a
+lower position, so no cycle can form, and it is always true. One may be overwritten, so each is
+also returned and made again. Importing this file imports numba.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, offsets
+from gdbscan.domains.vectors.lanes import (
+    at_most,
+    between_boxes,
+    first_lane,
+    load,
+    not_equal,
+    to_box,
+    to_point,
+    without_first,
+)
+from gdbscan.domains.vectors.space import Vectors
+from gdbscan.domains.vectors.sums import row_sums
+from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.textbook import Textbook
+from gdbscan.engine.union_find import find
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.jit import jitable, kernel, popcount
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
+from gdbscan.runtime.simd import LANES
+
+T = TypeVar("T")
+
+SearchAcross = Callable[[Rows, Floats, Array, Run], Iterator[Pairs]]
+"""The neighbours with other labels of some positions, given a limit and a label by position."""
+
+_MAX_RECORDS = 1 << 17  # Of neighbours, from one call of `_find_cores`.
+_NO_CORES, _SEVERAL_SETS = -2, -1  # A node's summary, unless all its cores are in one set.
+_NO_CLUSTER, _SEVERAL_CLUSTERS = -1, -2  # What a point touches, unless that is one cluster.
+
+
+class _Weights(NamedTuple):
+    """What makes a point a core."""
+
+    of_position: Rows
+    """Empty if points are only counted."""
+    of_node: Rows
+    threshold: int
+    adds_whole_nodes: bool
+    """Whether to test for nodes that lie inside a ball. It pays if a core takes many points."""
+
+
+class _Components(NamedTuple):
+    """What is known of the cores and their links."""
+
+    cores: Rows
+    """By node: for a leaf, the mask of its cores."""
+    pieces: Array
+    """By position: for a core, the mask of its piece."""
+    parent: Rows
+    """By position: the union-find array."""
+
+
+class TreeAnswers(Textbook):
+    """The three answers. It works on positions, so that near points are near in memory."""
+
+    core: Additive
+
+    def __init__(
+        self,
+        space: Vectors,
+        tree: Tree,
+        search_across: SearchAcross,
+        eps: float,
+        balls: Neighborhoods,
+        core: Additive,
+        run: Run,
+    ) -> None:
+        super().__init__(balls, core, run)
+        n = len(tree.order)
+        self._space = space
+        self._tree = tree
+        self._search_across = search_across
+        self._limit = space.limit(eps)
+        self._is_core = np.ones(n, bool)  # By position.
+        self._components = _Components(
+            np.zeros_like(tree.start), np.empty(n, np.uint32), self.clusters.parent
+        )
+        self._known_links = self.rows[:0], self.rows[:0]  # From a smaller radius.
+        self._records: list[Array] | None = []  # The non-cores' neighbours, while they fit.
+
+    def widened(self, eps: float) -> "TreeAnswers":
+        """The answers at a larger radius, which start from the cores and links found so far."""
+        wider = TreeAnswers(
+            self._space,
+            self._tree,
+            self._search_across,
+            eps,
+            self.neighborhoods,
+            self.core,
+            self.run,
+        )
+        linked = np.flatnonzero(self.clusters.parent != self.rows)
+        wider._components.cores[:] = self._components.cores
+        wider._known_links = linked, self.clusters.parent[linked]
+        return wider
+
+    def cores(self) -> Mask:
+        tree = self._tree
+        weights = _tree_weights(tree, self.core)
+        is_heavy = weights.of_node >= weights.threshold
+        if not is_heavy[0]:  # Even all points together are too light.
+            return np.zeros(len(self.rows), bool)
+
+        with np.errstate(over="ignore"):
+            is_clique = is_heavy & (
+                row_sums(tree.high - tree.low, self._space.power) <= self._limit
+            )
+        self._units = _units(tree, is_clique)
+        self._leaves = self._units[~is_clique[self._units]]
+        is_core = np.ones(len(self.rows), bool)
+        budget_left = budget(len(self.rows))
+        known = self._components.cores
+        for records in self._run(_find_cores, self._leaves, weights, known, self._is_core, is_core):
+            if records is None or len(records) > budget_left:
+                self._records = None
+            elif self._records is not None:
+                self._records.append(records)
+                budget_left -= len(records)
+        return is_core
+
+    def links(self, is_core: Mask) -> Rows:
+        if not is_core.any():
+            return self.rows
+        components = self._components
+        list(self._run(_link_within, self._units, self._is_core, components))
+        self.clusters.link(*self._known_links, self._is_core)
+        summary = _summarise(self._tree, components)
+        links = self._run(_link_between, self._units, components, summary)
+        p, q = map(np.concatenate, zip(*links, strict=True))
+        self.clusters.link(p, q, self._is_core)
+
+        roots = np.empty_like(self.rows)
+        order = self._tree.order
+        step = BLOCK // 4
+        self.run.map(
+            lambda first: _write_roots(order, components.parent, first, first + step, roots),
+            range(0, len(roots), step),
+        )
+        return roots
+
+    def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        if self._records is not None:
+            return self._recorded_borders(self._records)
+        return self._searched_borders(np.flatnonzero(~self._is_core))
+
+    def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
+        if self._records is not None:
+            yield from self._recorded_borders(self._records)
+            return
+        # One core is enough for a point that touches one cluster.
+        touched = np.full(len(self.rows), _NO_CLUSTER)
+        summary = _summarise(self._tree, self._components)
+        list(self._run(_find_touched, self._leaves, self._components, summary, touched))
+        decided = np.flatnonzero(touched >= 0)
+        yield Pairs(decided, touched[decided]).renumbered(self._tree.order)
+        yield from self._searched_borders(np.flatnonzero(touched == _SEVERAL_CLUSTERS))
+
+    def _searched_borders(self, positions: Rows) -> Iterator[Pairs]:
+        """The pairs of these non-cores with cores, which are the points of the other label."""
+        if len(positions):
+            limits = np.broadcast_to(self._limit, len(self.rows))
+            yield from self._search_across(positions, limits, self._is_core, self.run)
+
+    def _recorded_borders(self, records: list[Array]) -> Iterator[Pairs]:
+        # Blocks grow with n, since the border rule has a cost of that size for each.
+        sizes = np.array([len(some) for some in records])
+        for batch in batches(sizes, BLOCK // 8 + len(self.rows) // 4):
+            some = np.concatenate(records[batch])
+            yield Pairs(*_recorded_cores(self._tree, some, self._components.cores))
+
+    def _run(
+        self, work: Callable[..., tuple[int, int, T]], nodes: Rows, *arguments: Any
+    ) -> Iterator[T]:
+        """The results of a kernel over these nodes, on threads.
+
+        The kernel takes the tree, the power, the limit, some nodes and then the `arguments`. It
+        returns how many of the nodes it has done, its steps, and a result.
+        """
+        space = self._space
+
+        def resume(nodes: Rows) -> Iterator[T]:
+            while len(nodes):
+                done, steps, result = work(self._tree, space.power, self._limit, nodes, *arguments)
+                space.calls.value += steps * LANES
+                nodes = nodes[done:]
+                yield result
+
+        return self.run.stream(resume, nodes, threads=True)
+
+
+# Cores.
+
+
+def _tree_weights(tree: Tree, core: Additive) -> _Weights:
+    """The core test in the order of the tree. Equal weights become a count."""
+    least, greatest = int(core.weights.min()), int(core.weights.max())
+    if least == greatest > 0:
+        count = -(-core.threshold // greatest)
+        return _Weights(core.weights[:0], tree.stop - tree.start, count, count > 2 * LANES)
+    weights = core.weights[tree.order]
+    takes_many = core.threshold > 2 * LANES * float(weights.mean())
+    return _Weights(
+        weights, _node_weights(tree, weights, core.threshold), core.threshold, takes_many
+    )
+
+
+def _node_weights(tree: Tree, weights: Rows, threshold: int) -> Rows:
+    """The weight of each node, up to the threshold."""
+
+    def by_node(values: Rows) -> Rows:
+        totals = offsets(values)
+        return totals[tree.stop] - totals[tree.start]
+
+    # A sum may overflow. That of the high bits alone cannot, and shows where this has happened.
+    is_over = by_node(weights >> 30) > threshold >> 30
+    return np.where(is_over, threshold, np.minimum(by_node(weights), threshold))
+
+
+def _units(tree: Tree, is_clique: Mask) -> Rows:
+    """The largest nodes that are cliques, and the leaves that lie in none."""
+    # In preorder, a node lies in a clique exactly if an earlier clique stops after its start.
+    covered = np.maximum.accumulate(np.append(0, tree.stop * is_clique))[:-1]
+    return np.flatnonzero((tree.start >= covered) & (is_clique | (tree.right == 0)))
+
+
+@kernel
+def _find_cores(
+    tree: Tree,
+    power: float,
+    limit: float,
+    leaves: Rows,
+    weights: _Weights,
+    known_cores: Rows,
+    is_core_by_position: Mask,
+    is_core_by_row: Mask,
+) -> tuple[int, int, Array | None]:
+    """Unmark the points of these leaves that are no cores. `known_cores` has a mask by node.
+
+    The walk of a point that stays too light meets all its neighbours. They are the result, unless
+    they are too many: each *record* is the point's position, a leaf, and its mask of hits there.
+    """
+    order, start, stop, right, low, high, block, blocks, _ = tree
+    of_position, of_node, threshold, adds_whole_nodes = weights
+    stack = np.empty(len(start), np.intp)
+    lanes_of = np.empty(len(start), np.intp)  # The lanes that need each entry of the stack.
+    totals = np.empty(LANES, np.intp)
+    records = np.empty((_MAX_RECORDS + 1, 3), np.uint32)  # Those past the limit share the last row.
+    is_complete = not adds_whole_nodes
+    done = steps = size = 0
+    while (
+        done < len(leaves)
+        and steps * blocks.shape[1] < max_steps(power)
+        and size < _MAX_RECORDS // 2
+    ):
+        home = leaves[done]
+        done += 1
+        packet = block[home]
+        light = occupied(start, stop, home) ^ known_cores[home]  # The lanes that lack weight.
+        top = descend(stop, right, start[home], stack)
+        end = size
+        for i in range(top):
+            lanes_of[i] = light
+        for lane in range(LANES):
+            totals[lane] = 0
+
+        # Here `light ^= (...) << lane` drops a lane that has enough, with no branch to mispredict.
+        while top and light:
+            top -= 1
+            steps += 1
+            node = stack[top]
+            near = lanes_of[top] & light
+            near &= at_most(to_box(power, blocks, packet, low, high, node), limit)
+            if near and adds_whole_nodes:
+                inside = near & at_most(to_box(power, blocks, packet, high, low, node), limit)
+                near ^= inside
+                while inside:
+                    lane = first_lane(inside)
+                    inside = without_first(inside)
+                    totals[lane] += of_node[node]
+                    light ^= (totals[lane] >= threshold) << lane
+            if near and right[node]:
+                lanes_of[top] = lanes_of[top + 1] = near
+                top = push_children(right, node, home, stack, top)
+                continue
+            while near:
+                lane = first_lane(near)
+                near = without_first(near)
+                steps += 1
+                hits = at_most(to_point(power, blocks, block[node], blocks, packet, lane), limit)
+                hits &= occupied(start, stop, node)
+                records[end, 0], records[end, 1], records[end, 2] = start[home] + lane, node, hits
+                end = min(end + (hits != 0), _MAX_RECORDS)
+                if len(of_position):
+                    while hits and totals[lane] < threshold:
+                        totals[lane] += of_position[start[node] + first_lane(hits)]
+                        hits = without_first(hits)
+                else:
+                    totals[lane] += popcount(np.uint64(hits))
+                light ^= (totals[lane] >= threshold) << lane
+
+        non_cores = light
+        while non_cores:
+            position = start[home] + first_lane(non_cores)
+            non_cores = without_first(non_cores)
+            is_core_by_position[position] = is_core_by_row[order[position]] = False
+        is_complete &= end < _MAX_RECORDS
+        if light and is_complete:  # Keep the records of the non-cores alone.
+            for i in range(size, end):
+                position = records[i, 0]
+                records[size, 0] = position
+                records[size, 1] = records[i, 1]
+                records[size, 2] = records[i, 2]
+                size += not is_core_by_position[position]
+    return done, steps, records[:size].copy() if is_complete else None
+
+
+# Links.
+
+
+@kernel
+def _link_within(
+    tree: Tree, power: float, limit: float, units: Rows, is_core: Mask, components: _Components
+) -> tuple[int, int, None]:
+    """Fill in the components within each of these units. `is_core` is by position."""
+    _, start, stop, right, _, _, block, blocks, leaves = tree
+    cores, pieces, parent = components
+    steps = 0
+    for unit in units:
+        first = start[unit]
+        if right[unit]:  # A clique of several leaves is one set.
+            b = block[unit] + 1
+            position = first
+            while position < stop[unit]:
+                leaf = leaves[b]
+                b += 1
+                position = stop[leaf]
+                cores[leaf] = occupied(start, stop, leaf)
+                for member in range(start[leaf], position):
+                    pieces[member] = cores[leaf]
+                    parent[member] = first
+            continue
+
+        b = block[unit]
+        unreached = 0
+        for lane in range(stop[unit] - first):
+            unreached |= is_core[first + lane] << lane
+        cores[unit] = unreached
+        while unreached:  # Grow one piece from its first core.
+            leader = first_lane(unreached)
+            piece = seeds = 1 << leader
+            unreached ^= piece
+            while seeds and unreached:
+                sums = to_point(power, blocks, b, blocks, b, first_lane(seeds))
+                hits = unreached & at_most(sums, limit)
+                seeds = without_first(seeds) | hits
+                piece |= hits
+                unreached ^= hits
+                steps += 1
+            members = piece
+            while members:
+                position = first + first_lane(members)
+                members = without_first(members)
+                pieces[position] = piece
+                parent[position] = first + leader
+    return len(units), steps, None
+
+
+@kernel
+def _summarise(tree: Tree, components: _Components) -> Rows:
+    """Each node's *summary*: one of its cores if all are in one set, or else one of two marks.
+
+    The lanes that are in that set skip the whole node.
+    """
+    _, start, _, right, _, _, _, _, _ = tree
+    cores, pieces, parent = components
+    summary = np.full(len(right), _SEVERAL_SETS)
+    for node in range(len(right) - 1, -1, -1):
+        if right[node]:
+            _summarise_inner(summary, parent, node, right[node])
+        elif cores[node]:
+            _summarise_leaf(summary, parent, pieces, node, start[node], cores[node])
+        else:
+            summary[node] = _NO_CORES
+    return summary
+
+
+@jitable
+def _summarise_inner(summary: Rows, parent: Rows, node: int, right: int) -> None:
+    """Take a child's summary if the other child has no cores, or if both are in one set."""
+    a, b = summary[node + 1], summary[right]
+    if min(a, b) == _NO_CORES or (min(a, b) >= 0 and find(parent, a) == find(parent, b)):
+        summary[node] = max(a, b)
+
+
+@jitable
+def _summarise_leaf(
+    summary: Rows, parent: Rows, pieces: Array, leaf: int, first: int, cores: int
+) -> None:
+    """Take the root of the leaf's pieces as its summary, if they have one root."""
+    root = find(parent, first + first_lane(cores))
+    while cores and find(parent, first + first_lane(cores)) == root:
+        cores ^= pieces[first + first_lane(cores)]
+    if not cores:
+        summary[leaf] = root
+
+
+@kernel
+def _link_between(
+    tree: Tree, power: float, limit: float, units: Rows, components: _Components, summary: Rows
+) -> tuple[int, int, tuple[Rows, Rows]]:
+    """Link the cores of these units to those of earlier ones. The result is the links made.
+
+    It is a dual-tree traversal: the stack holds pairs of any node and a node within the unit.
+    """
+    _, start, stop, right, low, high, block, blocks, _ = tree
+    cores, pieces, parent = components
+    stack = np.empty(len(start) + 1, np.intp)
+    own_stack = np.empty(len(start) + 1, np.intp)
+    p = np.empty(len(parent), np.intp)
+    q = np.empty(len(parent), np.intp)
+    roots = np.empty(LANES)  # A recent root of each lane. One that is stale only costs time.
+    done = steps = size = 0
+    while done < len(units) and steps * blocks.shape[1] < max_steps(power):
+        unit = units[done]
+        done += 1
+        if summary[unit] == _NO_CORES:
+            continue
+        if summary[unit] >= 0:
+            roots[:] = find(parent, summary[unit])
+        else:
+            for lane in range(stop[unit] - start[unit]):
+                roots[lane] = parent[start[unit] + lane]
+        top = descend(stop, right, start[unit], stack)
+        own_stack[:top] = unit
+
+        while top:
+            top -= 1
+            node, own = stack[top], own_stack[top]
+            if node >= unit or summary[node] == _NO_CORES:
+                continue
+            if right[own]:
+                near = at_most(between_boxes(power, low, high, own, node), limit)
+            else:
+                near = at_most(to_box(power, blocks, block[own], low, high, node), limit)
+                near &= cores[own]
+            steps += 1
+            if not near:
+                continue
+
+            if summary[node] == _SEVERAL_SETS:  # Its sets may have been linked since.
+                if right[node]:
+                    _summarise_inner(summary, parent, node, right[node])
+                else:
+                    _summarise_leaf(summary, parent, pieces, node, start[node], cores[node])
+            only_root = find(parent, summary[node]) if summary[node] >= 0 else _SEVERAL_SETS
+            near &= not_equal(load(roots, 0), float(only_root))
+            if near and (right[node] or right[own]):  # Split the larger of the two.
+                stack[top + 1], own_stack[top + 1] = node, own
+                if right[node] and stop[node] - start[node] >= stop[own] - start[own]:
+                    stack[top], stack[top + 1] = node + 1, right[node]
+                else:
+                    own_stack[top], own_stack[top + 1] = right[own], own + 1
+                top += 2
+                continue
+
+            while near:
+                lane = first_lane(near)
+                near = without_first(near)
+                steps += 1
+                sums = to_point(power, blocks, block[node], blocks, block[own], lane)
+                hits = cores[node] & at_most(sums, limit)
+                while hits:
+                    other = start[node] + first_lane(hits)
+                    hits &= ~np.intp(pieces[other])  # One link to a piece is enough.
+                    a, b = find(parent, start[own] + lane), find(parent, other)
+                    root = min(a, b)
+                    if a != b:
+                        parent[max(a, b)] = root
+                        p[size], q[size] = a, b
+                        size += 1
+                    stale = roots[lane]
+                    if stale != root:
+                        for i in range(LANES):
+                            roots[i] = root if roots[i] == stale else roots[i]
+                    if only_root >= 0:
+                        near &= not_equal(load(roots, 0), float(root))
+                        break
+    return done, steps, (p[:size].copy(), q[:size].copy())
+
+
+@kernel
+def _write_roots(order: Rows, parent: Rows, first: int, stop: int, roots: Rows) -> None:
+    """Give the rows at these positions their roots."""
+    for position in range(first, min(stop, len(order))):
+        roots[np.uintp(order[position])] = find(parent, position)
+
+
+# Borders.
+
+
+@kernel
+def _recorded_cores(tree: Tree, records: Array, cores: Rows) -> tuple[Rows, Rows]:
+    """The pairs of rows in these records of `_find_cores` that end in a core."""
+    order, start, _, _, _, _, _, _, _ = tree
+    size = 0
+    for i in range(len(records)):
+        size += popcount(np.uint64(records[i, 2] & cores[records[i, 1]]))
+    p = np.empty(size, np.intp)
+    q = np.empty(size, np.intp)
+    for i in range(len(records)):
+        position, leaf = records[i, 0], records[i, 1]
+        hits = records[i, 2] & cores[leaf]
+        while hits:
+            size -= 1
+            p[size], q[size] = order[position], order[start[leaf] + first_lane(hits)]
+            hits = without_first(hits)
+    return p, q
+
+
+@kernel
+def _find_touched(
+    tree: Tree,
+    power: float,
+    limit: float,
+    leaves: Rows,
+    components: _Components,
+    summary: Rows,
+    touched: Rows,
+) -> tuple[int, int, None]:
+    """For each non-core with cores in its ball, set `touched` to one, or to `_SEVERAL_CLUSTERS`.
+
+    Once a lane has met a cluster, it skips each node whose cores are all in it. So the walk is
+    short however many cores lie in the ball.
+    """
+    _, start, stop, right, low, high, block, blocks, _ = tree
+    cores, pieces, parent = components
+    stack = np.empty(len(start), np.intp)
+    roots = np.empty(LANES)  # The cluster that each lane has met, or NaN.
+    done = steps = 0
+    while done < len(leaves) and steps * blocks.shape[1] < max_steps(power):
+        home = leaves[done]
+        done += 1
+        packet = block[home]
+        active = occupied(start, stop, home) ^ cores[home]
+        top = descend(stop, right, start[home], stack)
+        for lane in range(LANES):
+            roots[lane] = np.nan
+        while top and active:
+            top -= 1
+            steps += 1
+            node = stack[top]
+            near = active & not_equal(load(roots, 0), float(summary[node]))
+            if not near or summary[node] == _NO_CORES:
+                continue
+            near &= at_most(to_box(power, blocks, packet, low, high, node), limit)
+            if near and right[node]:
+                top = push_children(right, node, home, stack, top)
+                continue
+            while near:
+                lane = first_lane(near)
+                near = without_first(near)
+                steps += 1
+                position = start[home] + lane
+                sums = to_point(power, blocks, block[node], blocks, packet, lane)
+                hits = cores[node] & at_most(sums, limit)
+                while hits:
+                    core = start[node] + first_lane(hits)
+                    hits &= ~np.intp(pieces[core])  # The rest of its piece is in the same cluster.
+                    root = find(parent, core)
+                    if touched[position] == _NO_CLUSTER:
+                        touched[position] = core
+                        roots[lane] = root
+                    elif root != roots[lane]:
+                        touched[position] = _SEVERAL_CLUSTERS
+                        active ^= 1 << lane
+                        break
+    return done, steps, None

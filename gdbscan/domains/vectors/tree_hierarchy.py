@@ -1,0 +1,371 @@
+"""What HDBSCAN and OPTICS need of a k-d tree: core distances, and the edges of Borůvka's rounds.
+
+As in `tree_search.py`, the points of one leaf, their *home*, walk the tree together with a lane
+for each. Importing this file imports numba.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, LARGEST, Floats, Rows
+from gdbscan.domains.vectors.lanes import (
+    at_most,
+    first_lane,
+    insert_sorted,
+    load,
+    not_equal,
+    store,
+    to_box,
+    to_point,
+    without_first,
+)
+from gdbscan.domains.vectors.space import Vectors
+from gdbscan.domains.vectors.sums import SUM_MARGIN
+from gdbscan.domains.vectors.tree import (
+    Labels,
+    Tree,
+    descend,
+    max_steps,
+    occupied,
+    partition,
+    pseudorandom,
+    push_children,
+)
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Forest, reachability
+from gdbscan.runtime.jit import borrowing, kernel, popcount
+from gdbscan.runtime.run import Run
+from gdbscan.runtime.simd import LANES, aligned_empty
+
+_MAX_SORTED = 64  # An insertion takes k steps, so past this k selection is quicker.
+_TABLE_SIZE = 1 << 12  # Of the table that turns distances back into sums.
+
+
+# Core distances.
+
+
+def kth_distances(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> Floats:
+    """Each row's k-th distance, or infinity past eps. It saves listing the neighbours."""
+    kth_sums = np.empty(space.n)
+    limit = min(space.limit(eps), LARGEST)
+    walk = _kth_by_insertion if k <= _MAX_SORTED else _kth_by_selection
+    sums_per_lane = k if k <= _MAX_SORTED else 2 * k + LANES
+
+    def search(leaves: Rows) -> Iterator[int]:
+        least = aligned_empty((sums_per_lane * LANES,), np.float64)
+        while len(leaves):
+            done, calls = walk(tree, space.power, limit, leaves, least, kth_sums)
+            leaves = leaves[done:]
+            yield calls
+
+    space.calls.value += sum(run.stream(search, tree.leaves, threads=True))
+    return np.where(kth_sums <= limit, space.norm.finish(np.minimum(kth_sums, limit)), np.inf)
+
+
+@kernel
+def _kth_by_insertion(
+    tree: Tree, power: float, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
+) -> tuple[int, int]:
+    """Fill in `kth_sums` for some of these leaves. Return how many, and the sums computed.
+
+    `least[rank * LANES + lane]` keeps each lane's k least sums in order. A new point is inserted
+    in all lanes at once, so there is no heap and no branch.
+    """
+    order, start, stop, right, low, high, block, blocks, _ = tree
+    stack = np.empty(len(start), np.intp)
+    k = len(least) // LANES
+    last = len(least) - LANES  # Where the k-th sums start.
+    done = steps = 0
+    while done < len(leaves) and steps * (blocks.shape[1] + k) < max_steps(power):
+        home = leaves[done]
+        packet = block[home]
+        lanes = occupied(start, stop, home)
+        least[:] = np.nextafter(limit, np.inf)
+        top = descend(stop, right, start[home], stack)
+        while top:
+            top -= 1
+            steps += 1
+            node = stack[top]
+            kth = load(least, last)
+            near = lanes & ~at_most(kth, to_box(power, blocks, packet, low, high, node))
+            if near and right[node]:
+                top = push_children(right, node, home, stack, top)
+            elif near:
+                points = occupied(start, stop, node)
+                # With few lanes near, it pays to find out first which points matter to them.
+                if 2 * popcount(np.uint64(near)) < popcount(np.uint64(points)):
+                    hits = 0
+                    while near:
+                        lane = first_lane(near)
+                        near = without_first(near)
+                        steps += 1
+                        to_leaf = to_point(power, blocks, block[node], blocks, packet, lane)
+                        hits |= at_most(to_leaf, least[last + lane])
+                    points &= hits
+                while points:
+                    point = first_lane(points)
+                    points = without_first(points)
+                    steps += 1
+                    new = to_point(power, blocks, packet, blocks, block[node], point)
+                    if lanes & ~at_most(load(least, last), new):
+                        insert_sorted(new, least)
+        for lane in range(stop[home] - start[home]):
+            kth_sums[order[start[home] + lane]] = least[last + lane]
+        done += 1
+    return done, steps * LANES
+
+
+@kernel
+def _kth_by_selection(
+    tree: Tree, power: float, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
+) -> tuple[int, int]:
+    """The same for a large k. Each lane gathers sums, and keeps the k least whenever it has 2 k.
+
+    A lane's sums are `least[lane * capacity :][: sizes[lane]]`, in no order.
+    """
+    order, start, stop, right, low, high, block, blocks, _ = tree
+    stack = np.empty(len(start), np.intp)
+    capacity = len(least) // LANES
+    k = (capacity - LANES) // 2
+    limits = np.empty(LANES)
+    measured = np.empty(LANES)
+    sizes = np.empty(LANES, np.intp)
+    done = steps = 0
+    while done < len(leaves) and steps * (blocks.shape[1] + LANES) < max_steps(power):
+        home = leaves[done]
+        done += 1
+        for lane in range(LANES):
+            limits[lane] = limit
+            sizes[lane] = 0
+        top = descend(stop, right, start[home], stack)
+        while top:
+            top -= 1
+            steps += 1
+            node = stack[top]
+            near = occupied(start, stop, home)
+            near &= at_most(to_box(power, blocks, block[home], low, high, node), load(limits, 0))
+            if near and right[node]:
+                top = push_children(right, node, home, stack, top)
+                continue
+            while near:
+                lane = first_lane(near)
+                near = without_first(near)
+                steps += 1
+                to_leaf = to_point(power, blocks, block[node], blocks, block[home], lane)
+                hits = at_most(to_leaf, limits[lane]) & occupied(start, stop, node)
+                at = lane * capacity + sizes[lane]
+                sizes[lane] += popcount(np.uint64(hits))
+                store(to_leaf, measured)
+                while hits:
+                    least[np.uintp(at)] = measured[first_lane(hits)]
+                    hits = without_first(hits)
+                    at += 1
+                if sizes[lane] >= 2 * k:
+                    kth = _select(least, lane * capacity, sizes[lane], k)
+                    limits[lane] = np.nextafter(kth, -1)  # More ties would change nothing.
+                    sizes[lane] = k
+        for lane in range(stop[home] - start[home]):
+            kth = _select(least, lane * capacity, sizes[lane], k) if sizes[lane] >= k else np.inf
+            kth_sums[order[start[home] + lane]] = kth
+    return done, steps * LANES
+
+
+@borrowing
+def _select(values: Floats, first: int, size: int, k: int) -> float:
+    """Move the k least of `values[first : first + size]` to the front, and return the k-th."""
+    low, high = first, first + size
+    wanted = first + k
+    pivot = 0.0
+    while low < wanted:
+        pivot = values[pseudorandom(low, high, size, low + high)]
+        cut = partition(values, None, low, high, pivot)
+        if cut == low:  # No value is below the pivot, so those that equal it are set aside.
+            low = partition(values, None, low, high, np.nextafter(pivot, np.inf))
+        elif cut < wanted:
+            low = cut
+        else:
+            high = cut
+    return pivot
+
+
+# Minimum edges.
+
+
+class _CoreDistances(NamedTuple):
+    """By position, with `LANES` to spare: each core distance, and two sums that bracket it."""
+
+    distance: Floats
+    sum_below: Floats
+    """NaN, which passes no test, if the core distance is infinite."""
+    sum_above: Floats
+
+
+class TreeEdges:
+    """The minimum edges out of each component, for Borůvka's algorithm (March, Ram and Gray 2010).
+
+    Weights are mutual reachabilities, as in McInnes and Healy (2017). The kernel works on sums,
+    and knows a distance only as two sums that bracket it. So it proposes a few edges too many, and
+    the caller picks among them. This object holds what stays the same from round to round.
+    """
+
+    def __init__(self, space: Vectors, tree: Tree, core: Floats) -> None:
+        self.core = core
+        self._space = space
+        self._tree = tree
+        self._table_sums = _spanning_sums(space, core)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._table = space.norm.finish(self._table_sums[:-1])
+
+        distance = np.append(core[tree.order], np.full(LANES, np.inf))
+        above = _upper_bounds(distance, self._table)
+        # For each entry of the table, the last sum whose distance is strictly smaller.
+        smaller = self._table_sums[np.maximum(self._table.searchsorted(self._table) - 1, 0)]
+        sum_below = np.where(distance < np.inf, smaller[above - 1], np.nan)
+        self._cores = _CoreDistances(distance, sum_below, self._table_sums[above])
+
+    def minimum_edges(
+        self, positions: Rows, forest: Forest, components: Labels, run: Run
+    ) -> Iterator[Pairs]:
+        """`Search.minimum_edges` from these ascending positions."""
+        space = self._space
+        widest = float(forest.bounds.max())
+        limits = np.full(len(forest.bounds), space.limit(widest))
+        bounded = np.flatnonzero(forest.bounds < widest)
+        above = self._table_sums[_upper_bounds(forest.bounds[bounded], self._table)]
+        limits[bounded] = np.minimum(limits[bounded], above)
+        state = _Round(components, self._cores, limits, space.tie_margin)
+
+        def search(positions: Rows) -> Iterator[Pairs]:
+            capacity = BLOCK // 8
+            while len(positions):
+                done, calls, p, q, sums = _propose_edges(
+                    self._tree, space.power, positions, state, capacity
+                )
+                space.calls.value += calls
+                if not done:  # The edges of one leaf did not fit.
+                    capacity *= 4
+                yield reachability(Pairs(p, q, space.norm.finish(sums)), self.core)
+                positions = positions[done:]
+
+        return run.stream(search, positions, threads=True)
+
+
+class _Round(NamedTuple):
+    """What the threads share during one round."""
+
+    components: Labels
+    cores: _CoreDistances
+    limits: Floats
+    """By component: no edge with a larger sum is wanted. Each thread may lower them."""
+    tie_margin: float
+
+
+def _spanning_sums(space: Vectors, core: Floats) -> Floats:
+    """0, sums in about even ratios over the range of these core distances, and infinity."""
+    finite = core[(core > 0) & (core < np.inf)]
+    ends = [space.limit(float(finite.min(initial=1))), space.limit(float(finite.max(initial=0)))]
+    # The bits of a positive float, read as an integer, grow about as its logarithm does.
+    first, last = np.sort(ends).view(np.int64).tolist()
+    sums = np.linspace(first, last, _TABLE_SIZE).astype(np.int64).view(np.float64)
+    return np.concatenate([[0], sums * (1 + SUM_MARGIN), [np.inf]])
+
+
+@kernel
+def _upper_bounds(values: Floats, table: Floats) -> Rows:
+    """`table.searchsorted(values, "right")`, a halving at a time for all, so that no load waits."""
+    last = np.zeros(len(values), np.uint32)
+    size = len(table)
+    while size > 1:
+        half = np.uint32(size // 2)
+        for i in range(len(values)):
+            last[i] += half * (table[last[i] + half] <= values[i])
+        size -= size // 2
+    return last.astype(np.intp) + 1
+
+
+@kernel
+def _propose_edges(
+    tree: Tree, power: float, positions: Rows, state: _Round, capacity: int
+) -> tuple[int, int, Rows, Rows, Floats]:
+    """How many positions are done, the sums computed, and the rows and sum of each edge."""
+    order, start, stop, right, low, high, block, blocks, _ = tree
+    (of_position, of_node), (core, core_below, core_above), shared_limits, tie_margin = state
+    tails = np.empty(capacity, np.intp)
+    heads = np.empty(capacity, np.intp)
+    sums = np.empty(capacity)
+    limits = np.zeros(LANES)  # A recent limit of each lane's component.
+    measured = np.empty(LANES)
+    stack = np.empty(len(start), np.intp)
+    done = size = steps = 0
+    while done < len(positions) and steps * blocks.shape[1] < max_steps(power):
+        top = descend(stop, right, positions[done], stack)
+        home = stack[top - 1]
+        active = lanes = 0
+        while done + lanes < len(positions) and positions[done + lanes] < stop[home]:
+            p = positions[done + lanes]
+            limits[p - start[home]] = shared_limits[int(of_position[p])]
+            active |= 1 << (p - start[home])
+            lanes += 1
+        own_labels = load(of_position, start[home])
+        own_cores = load(core_below, start[home])
+
+        end = size  # The leaf's edges lie from `size` up to here. It is -1 after an overflow.
+        while top and active and end >= 0:
+            top -= 1
+            node = stack[top]
+            near = active & not_equal(own_labels, of_node[node])
+            near &= at_most(own_cores, load(limits, 0))
+            if not near:
+                continue
+            near &= at_most(to_box(power, blocks, block[home], low, high, node), load(limits, 0))
+            steps += 1
+            if near and right[node]:
+                top = push_children(right, node, home, stack, top)
+                continue
+            while near:
+                lane = first_lane(near)
+                near = without_first(near)
+                p = start[home] + lane
+                component = int(of_position[p])
+                limit = limits[lane] = shared_limits[component]
+                hits = not_equal(load(of_position, start[node]), of_position[p])
+                hits &= occupied(start, stop, node) & at_most(load(core_below, start[node]), limit)
+                if not hits:
+                    continue
+                to_leaf = to_point(power, blocks, block[node], blocks, block[home], lane)
+                steps += 1
+                hits &= at_most(to_leaf, limit)
+                if hits and end + LANES > capacity:
+                    end = -1
+                    break
+                store(to_leaf, measured)
+                # No edge of p weighs less than its core distance, so one such edge ends its search.
+                best = hits & at_most(to_leaf, core_below[p])
+                best &= at_most(load(core, start[node]), core[p])
+                if best:
+                    hits = 1 << first_lane(best)
+                    active &= ~(1 << lane)
+                while hits:
+                    hit = first_lane(hits)
+                    hits = without_first(hits)
+                    q = start[node] + hit
+                    tails[end], heads[end], sums[end] = p, q, measured[hit]
+                    end += 1
+                    last_tie = measured[hit] * (1 + SUM_MARGIN) + tie_margin
+                    bound = max(last_tie, core_above[p], core_above[q])
+                    if bound < limit:
+                        limit = limits[lane] = shared_limits[component] = bound
+                        hits &= at_most(to_leaf, limit)
+        if end < 0:
+            break
+
+        # Keep the edges that are within their component's limit, with no branch to mispredict.
+        for i in range(size, end):
+            p, q = tails[i], heads[i]
+            keep = max(sums[i], core_below[p], core_below[q]) <= shared_limits[int(of_position[p])]
+            tails[size], heads[size], sums[size] = order[p], order[q], sums[i]
+            size += keep
+        done += lanes
+    return done, steps * LANES, tails[:size], heads[:size], sums[:size]
