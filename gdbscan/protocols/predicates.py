@@ -1,6 +1,6 @@
 """What the engine needs of two predicates, once they are bound to a data set.
 
-Each class has one abstract method. The others have defaults that follow from it, and are
+Few methods are abstract. The others have defaults that follow from it, and are
 overridden only to save time: no override may change a result.
 """
 
@@ -24,6 +24,15 @@ class Answers(ABC):
 
     `Textbook` answers them for any two predicates. Subclass that, and override what you know
     better. The methods after the first three are shortcuts, whose defaults are always right.
+
+    Examples
+    --------
+    >>> run = gd.Run()
+    >>> data = gd.Data([1, 2, 9])
+    >>> balls = gd.Ball(1).bind(data, run)
+    >>> balls.prepare()
+    >>> gd.Textbook(balls, gd.MinPoints(2).bind(data, None), run).cores()
+    array([ True,  True, False])
     """
 
     @abstractmethod
@@ -52,19 +61,42 @@ class Answers(ABC):
 
 
 class Neighborhoods(ABC):
-    """The paper's NPred for the rows below `n`. Reflexive and symmetric."""
+    """A neighbourhood predicate that is bound to the rows below `n`. Reflexive and symmetric.
+
+    Only `neighbors` is required. `gdbscan.testing.check_neighborhood` tests the rest against it.
+
+    Attributes
+    ----------
+    n : int
+        The number of rows.
+    threads : bool
+        Whether several threads may search at once.
+    has_distances : bool
+        Whether `distances` is more than the default.
+    calls_function : bool
+        Whether it asks a user's function about pairs. In `a & b` the other parts then go first.
+    needs_check : bool
+        Whether a run must add each row to its own list, drop repeats, and check the symmetry.
+    space : Space or None
+        The space whose distances define the relation, if one does.
+
+    Examples
+    --------
+    >>> class Chain(gd.Neighborhoods):
+    ...     n = 4
+    ...     def neighbors(self, rows):
+    ...         for row in rows:
+    ...             yield gd.Pairs.around(row, range(max(row - 1, 0), min(row + 2, self.n)))
+    >>> Chain().test(np.array([0, 0]), np.array([1, 2]))
+    array([ True, False])
+    """
 
     n: int
     threads = False
-    """Whether several threads may search at once."""
     has_distances = False
-    """Whether `distances` is more than the default."""
     calls_function = False
-    """Whether it asks a user's function about pairs. In `a & b` the other parts then go first."""
     needs_check = True
-    """Whether a run must add each row to its own list, drop repeats, and check the symmetry."""
     space: Space | None = None
-    """The space whose distances define it, if one does."""
 
     @abstractmethod
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
@@ -92,7 +124,8 @@ class Neighborhoods(ABC):
     def test(self, p: Rows, q: Rows) -> Mask:
         """Whether `p[i]` and `q[i]` are neighbours. Needs no `prepare`."""
         self.prepare()
-        asked, found = Pairs(p, q).keys(), np.zeros(len(p), bool)
+        asked = Pairs(p, q).keys()
+        found = np.zeros(len(p), bool)
         for pairs in coalesced(self.neighbors(np.unique(p))):
             found |= np.isin(asked, pairs.keys())
         return found
@@ -114,7 +147,10 @@ class Neighborhoods(ABC):
         return rows
 
     def twins(self, rows: Rows) -> Rows | None:
-        """For each of these rows, the position of the first that nothing here tells from it."""
+        """For each of these rows, the position of its first duplicate, or None if unknown.
+
+        Duplicates have the same neighbours, and the same distances from them.
+        """
         return None
 
     def take(self, rows: Rows) -> "Neighborhoods | None":
@@ -132,12 +168,28 @@ class Neighborhoods(ABC):
 
 
 class Cores(ABC):
-    """The paper's MinWeight, bound to a data set."""
+    """A core predicate that is bound to a data set. Only `test` is required.
+
+    Attributes
+    ----------
+    threads : bool
+        Whether several threads may test at once.
+    monotone : bool
+        Whether a core stays one when it gains neighbours. Hierarchies need this.
+
+    Examples
+    --------
+    >>> class Lowest(gd.Cores, gd.CorePredicate):
+    ...     def bind(self, data, weights):
+    ...         return self
+    ...     def test(self, block):
+    ...         return block.rows == block.neighbors[block.indptr[:-1]]
+    >>> gd.cluster([1, 2, 9], gd.Ball(1), Lowest()).is_core
+    array([ True, False,  True])
+    """
 
     threads = False
-    """Whether several threads may test at once."""
     monotone = False
-    """Whether a core stays one when it gains neighbours."""
 
     @abstractmethod
     def test(self, block: Block) -> Mask:
@@ -156,9 +208,13 @@ class Cores(ABC):
 
 
 class _Counting(Cores):
+    """A test that sees only the counted rows of each neighbourhood."""
+
     def __init__(self, core: Cores, counted: Mask) -> None:
-        self._core, self._counted = core, counted
-        self.threads, self.monotone = core.threads, core.monotone
+        self._core = core
+        self._counted = counted
+        self.threads = core.threads
+        self.monotone = core.monotone
 
     def use_workers(self, workers: Workers) -> None:
         self._core.use_workers(workers)

@@ -98,10 +98,6 @@ class Extender:
             # In a formula, another operand may reject the nearest members.
             own_k = k if predicate is recipe.neighborhood else 0
             fitted = Fitted(unchecked(part), data, members, eps, own_k, grouped)
-            if hasattr(predicate, "visited"):  # TRANSITIONAL
-                visit = predicate.visited(fitted.bound, data)
-                self._extenders.append(lambda n, r, f=fitted, v=visit: f.among_members(v(n, r)))
-                continue
             self._extenders.append(predicate.extender(fitted))
 
     def __call__(self, inputs: list[tuple[Neighborhood, Data]], run: Run) -> Neighborhoods:

@@ -1,6 +1,0 @@
-from gdbscan.predicates.ball import BallQueries
-from gdbscan.predicates.neighborhood import Extend as Extend
-
-
-class Host(BallQueries):
-    visits = BallQueries.balls
