@@ -5,21 +5,35 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from gdbscan import errors
 from gdbscan.arrays import Array
 from gdbscan.checks import brief
+from gdbscan.results.fields import mapping
 from gdbscan.saving import atomic
-from gdbscan.saving.checked import Refused, mapping
+from gdbscan.saving.checked import Refused
+from gdbscan.saving.values import encode_collection
 
 VERSION = 1
-_HEADER, _RESULT, _ARRAYS = "header.json", "result.json", "arrays.bin"
+_HEADER = "header.json"
+_RESULT = "result.json"
+_ARRAYS = "arrays.bin"
+
+# A ZIP file opens with its first member's local header, which ends with that member's name.
+_ZIP_SIGNATURE = b"PK\x03\x04"
+_ZIP_NAME_OFFSET = 30
+
+_WRITE_ONE = "Write one " + errors.wording("with save()", "with `gdbscan cluster --save`") + "."
 
 
 def write(path: Path, asks: dict[str, str], result: Any, arrays: list[Array]) -> None:
+    """Write a result's JSON and arrays. `asks` has the type of each argument that is left out."""
     header = {"format": "gdbscan", "version": VERSION, "asks": asks}
     with atomic.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in ((_HEADER, header), (_RESULT, result)):
             # Escapes would join two lone surrogates into one character.
-            text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+            text = json.dumps(
+                content, ensure_ascii=False, separators=(",", ":"), default=encode_collection
+            )
             archive.writestr(zipfile.ZipInfo(name), text.encode(errors="surrogatepass"))
         with archive.open(zipfile.ZipInfo(_ARRAYS), "w", force_zip64=True) as member:
             for array in arrays:
@@ -29,25 +43,30 @@ def write(path: Path, asks: dict[str, str], result: Any, arrays: list[Array]) ->
 def read(path: Path) -> tuple[dict[str, str], bytes, bytes]:
     """What the file asks for, the result's JSON, and the bytes of its arrays."""
     if not path.is_file():
-        raise Refused(f"{path} is no regular file. Name one that save() wrote.")
+        raise Refused(
+            f"{path} is no regular file. Name one "
+            + errors.wording("that save() wrote", "that --save wrote")
+            + "."
+        )
     with open(path, "rb") as file:
-        start, size = file.read(30 + len(_HEADER)), path.stat().st_size
-    if not (start.startswith(b"PK\x03\x04") and start.endswith(_HEADER.encode())):
-        raise Refused(f"{path} is no result of gdbscan, or is cut off. Write one with save().")
+        start = file.read(_ZIP_NAME_OFFSET + len(_HEADER))
+    if not (start.startswith(_ZIP_SIGNATURE) and start.endswith(_HEADER.encode())):
+        raise Refused(f"{path} is no result of gdbscan, or is cut off. " + _WRITE_ONE)
     with zipfile.ZipFile(path) as archive:
 
         def member(name: str) -> bytes:
             info = archive.getinfo(name)
             if info.compress_type != zipfile.ZIP_STORED:
                 raise ValueError(f"{name} is compressed")
-            if not info.file_size == info.compress_size <= size:
+            if not info.file_size == info.compress_size <= path.stat().st_size:
                 raise ValueError(f"{name} has a wrong size")
             return archive.read(info)
 
         header = json.loads(member(_HEADER))
         if header.get("format") != "gdbscan":
-            raise Refused(f"{path} is no result of gdbscan. Write one with save().")
-        if type(version := header["version"]) is not int or version < 1:
+            raise Refused(f"{path} is no result of gdbscan. " + _WRITE_ONE)
+        version = header["version"]
+        if type(version) is not int or version < 1:
             raise ValueError("it has no version")
         if version > VERSION:
             raise Refused(

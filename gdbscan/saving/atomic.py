@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 
 def check(path: Path) -> None:
-    """Refuse a place that no file can take."""
+    """Refuse a path that no file can take."""
     if not path.resolve().parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent}. Create it first.")
     if path.exists() and not path.is_file():
@@ -24,13 +24,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=".gdbscan-", dir=target.parent) as folder:
-            with open(draft := Path(folder, "draft"), "wb") as file:
+            draft = Path(folder, "draft")
+            with open(draft, "wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, draft)
             os.replace(draft, target)
-    except OSError as error:  # which would name the draft, or nothing
+    except OSError as error:  # It would name the draft, or nothing.
         reason = f"{error.strerror or error}. Nothing was written; make room or write elsewhere"
         raise OSError(error.errno, reason, str(path)) from error

@@ -1,15 +1,21 @@
-"""What cannot be written, and what must hold of all that is read: a file may come from anyone."""
+"""What cannot be written, and limits on what is read: a file may come from anyone.
+
+The checks that result classes need too are in `results.fields`.
+"""
 
 from typing import Any
 
-import numpy as np
+from gdbscan.results.fields import expect, sequence
 
-from gdbscan.arrays import Array
+MAX_DEPTH = 8
+"""Of the nested types in a column, through which native code recurses."""
+MAX_WIDTH = 2**13
+"""Of a cell of fixed size, which takes its space even if it is null."""
 
-MAX_DEPTH = 8  # of nested types in a column, through which native code recurses
-MAX_WIDTH = 2**13  # of a cell of fixed size, which takes its room even if it is null
+_MOST_COLLISIONS = 256
 
-_COLLISIONS = 256
+Description = tuple[str, dict[str, Any]]
+"""A value's tag in the file, and the keyword arguments from which that tag's decoder makes it."""
 
 
 class Foreign(TypeError):
@@ -24,41 +30,15 @@ class Refused(ValueError):
     """A reason to stop loading that is worded for the user."""
 
 
-def expect(holds: Any, what: str) -> None:
-    if not holds:
-        raise ValueError(f"{what} is wrong")
-
-
-def sequence(items: Any) -> list[Any]:
-    expect(type(items) is list, "a list")
-    return items
-
-
-def mapping(fields: Any) -> dict[Any, Any]:
-    expect(type(fields) is dict, "a mapping")
-    return fields
-
-
 def hashable(items: Any) -> list[Any]:
     """Items for a set or dict. Many unlike ones with one hash would take quadratic time there."""
-    if len(sequence(items)) > _COLLISIONS and len(set(map(hash, items))) < len(items) - _COLLISIONS:
+    checked = sequence(items)
+    if len(checked) <= _MOST_COLLISIONS:
+        return checked
+    if len(checked) - len(set(map(hash, checked))) > _MOST_COLLISIONS:
         by_hash: dict[int, set[Any]] = {}
-        for item in items:
-            (alike := by_hash.setdefault(hash(item), set())).add(item)
-            expect(len(alike) <= _COLLISIONS, "a set")
-    return items
-
-
-def array(value: Any, kinds: str, *shape: int | None) -> Array:
-    """An array of one of these NumPy kinds. None is any length."""
-    expect(type(value) is np.ndarray and value.dtype.kind in kinds, "an array's type")
-    fits = all(size in (None, own) for size, own in zip(shape, value.shape, strict=True))
-    expect(fits, "an array's shape")
-    return value
-
-
-def rows(value: Any, length: int | None, stop: int, least: int = 0) -> Array:
-    """Whole numbers from `least` to below `stop`. Compiled code indexes by them unchecked."""
-    numbers = array(value, "i", length)
-    expect(not len(numbers) or least <= numbers.min() <= numbers.max() < stop, "a row number")
-    return numbers.astype(np.intp, copy=False)
+        for item in checked:
+            colliding = by_hash.setdefault(hash(item), set())
+            colliding.add(item)
+            expect(len(colliding) <= _MOST_COLLISIONS, "a set")
+    return checked

@@ -1,4 +1,4 @@
-"""`save` and `load`."""
+"""`save` and `load`. Each class of result declares its own fields, so none is known here."""
 
 import json
 import logging
@@ -6,39 +6,34 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gdbscan.checks import brief
-from gdbscan.collector import uncollected
-from gdbscan.data import Data
-from gdbscan.domains.graphs.predicates import Structural
-from gdbscan.hierarchy.density import Density
-from gdbscan.predicates.ball import Ball
-from gdbscan.results.clustering import Clustering
-from gdbscan.results.communities import Communities
-from gdbscan.results.recipe import Recipe
+from gdbscan.registry import registry
+from gdbscan.results.base import Result, restored, saved_class
+from gdbscan.results.fields import expect
 from gdbscan.saving import archive
-from gdbscan.saving.checked import Foreign, Refused, expect, rows
-from gdbscan.saving.kinds import DENSITIES, FIELDS
-from gdbscan.saving.recipes import read_recipe, write_recipe
-from gdbscan.saving.values import Reader, Writer
+from gdbscan.saving.checked import Foreign, Refused
+from gdbscan.saving.parameters import missing_plugin
+from gdbscan.saving.recipes import read_data, read_recipe, write_recipe
+from gdbscan.saving.values import Decoder, Encoder
 
-_KINDS = {kind.__name__: kind for kind in FIELDS}
 _ASKED = "data", "neighborhood", "metric", "key", "by", "border"
+_SHOWN_CHARACTERS = 200
 
 
-@uncollected()
 def save(result: Any, path: str | os.PathLike[str]) -> None:
-    write, asks, recipe = Writer(), dict[str, str](), result._recipe
+    """Write a `Result` to a file, whole or not at all."""
+    encode = Encoder()
+    asks: dict[str, str] = {}
+    recipe = result._recipe
     try:
-        stored = {"result": _written(result, write)}
-        stored |= write_recipe(recipe.data if recipe else result._data, recipe, write, asks)
+        stored = {"result": _encoded(result, encode)}
+        stored |= write_recipe(recipe.data if recipe else result._data, recipe, encode, asks)
     except Foreign as error:
         raise TypeError(
             f"This {type(result).__name__} holds a {error}, which a file of gdbscan cannot. "
             "Pickle the result instead."
         ) from None
-    archive.write(Path(path), asks, stored, write.arrays)
+    archive.write(Path(path), asks, stored, encode.arrays)
     if "data" in asks:
         logging.getLogger("gdbscan").warning(
             "%s was saved without the objects, since it cannot hold a %s. Keep them for "
@@ -48,85 +43,97 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
         )
 
 
-@uncollected()
 def load(path: str | os.PathLike[str], **own: Any) -> Any:
-    """The result that `save` wrote. No code is read from the file.
+    """Read the result that `save` wrote.
 
-    Args:
-        own: The objects and functions that a file cannot hold, as they were passed to the call:
-            `data`, `neighborhood`, `metric`, `key`, `by` or `border`. An error names those needed.
-            `data` may always be given, and then stands in for the objects in the file.
+    A file holds no code, and nothing that it names is imported. So it leaves out your own
+    functions and objects of your own classes, and they must be passed again.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that this release or an earlier one wrote.
+    **own
+        What the file could not hold, as it was passed to the call: `data`, `neighborhood`,
+        `metric`, `key`, `by` or `border`. An error names those that are needed. `data` may always
+        be given, and then stands in for the objects in the file.
+
+    Returns
+    -------
+    Result
+        Of the class that was saved, such as `Clustering`, `Hierarchy` or `Ordering`.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or needs an argument or a plugin that is missing.
+
+    Notes
+    -----
+    Time and memory are linear in the size of the file. No distance is measured.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> gap = lambda a, b: abs(a - b)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     gd.dbscan([1, 2, 9], 1, 2, metric=gap).save(f"{folder}/numbers.gdbscan")
+    ...     result = gd.load(f"{folder}/numbers.gdbscan", metric=gap)
+    >>> result.predict([3, 7])
+    array([ 0, -1])
     """
     path = Path(path)
-    path.stat()  # a missing file is not a damaged one
+    path.stat()  # A missing file is not a damaged one.
     try:
         asks, text, arrays = archive.read(path)
         _check_given(asks, own, path)
-        stored = json.loads(text, object_hook=Reader(arrays, own))
-        if own.get("data") is not None:
-            stored["data"], asks = own["data"], asks | {"data": ""}
-        return _read(stored["result"], *read_recipe(stored, asks))
+        stored = json.loads(text, object_hook=Decoder(arrays, own))
+        is_data_given = own.get("data") is not None
+        if is_data_given:
+            stored["data"] = own["data"]
+        data = read_data(stored, is_data_given)
+        recipe = None if stored["recipe"] is None else read_recipe(stored["recipe"], data, asks)
+        _check_known(stored["result"]["kind"])
+        return restored(stored["result"], data, recipe)
     except Refused as refusal:
         raise ValueError(str(refusal)) from None
     except (ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:
-        theirs = f", or what was passed as {' or '.join(own)} does not fit it" * bool(own)
+        cause = "is cut off or damaged"
+        if own:
+            cause += f", or what was passed as {' or '.join(own)} does not fit it"
         raise ValueError(
-            f"{path} is cut off or damaged{theirs}: {str(error)[:200]!r}. "
-            "Fetch it or save it again."
+            f"{path} {cause}: {str(error)[:_SHOWN_CHARACTERS]!r}. Fetch it or save it again."
         ) from error
 
 
 def _check_given(asks: dict[str, str], own: dict[str, Any], path: Path) -> None:
+    """Refuse a call of `load` that lacks what the file asks for, or has anything more."""
     expect(set(asks) <= set(_ASKED), "the header")
-    if missing := [name for name in asks if own.get(name) is None]:
+    missing = [name for name in asks if own.get(name) is None]
+    if missing:
         held = ", ".join(f"{name} ({brief(asks[name])})" for name in missing)
         raise Refused(
             f"{path} holds no code and no objects of your own classes, so it lacks: {held}. Pass "
             f"what the call had: gd.load(path, {', '.join(f'{name}=...' for name in asks)})."
         )
-    for name in own.keys() - asks.keys() - {"data"}:
+    unwanted = own.keys() - asks.keys() - {"data"}
+    if unwanted:
         wanted = f"only {', '.join(asks)}" if asks else "nothing but the path"
-        raise Refused(f"{path} does not ask for {name}=. Pass {wanted}.")
+        raise Refused(f"{path} does not ask for {min(unwanted)}=. Pass {wanted}.")
 
 
-def _written(result: Any, write: Writer) -> dict[str, Any]:
-    kind = type(result)
-    if kind not in FIELDS:
-        raise TypeError(f"A {kind.__name__} cannot be saved in a file of gdbscan. Pickle it.")
-    state = result.__getstate__()
-    fields = [*FIELDS[kind], *["_representatives"] * (result._recipe is None)]
-    for name in state.keys() - {*fields, "_data", "_recipe", "_density"}:
-        raise TypeError(
-            f"A file of gdbscan has no place for the attribute {name!r} of this {kind.__name__}. "
-            "Delete it, or pickle the result."
-        )
-    written = {"kind": kind.__name__}
-    for name in fields:
-        value = list(state[name]) if isinstance(state[name], tuple) else state[name]
-        written[name.lstrip("_")] = write.attempt(value)
-    return written | ({"density": _written(result._density, write)} if kind in DENSITIES else {})
+def _check_known(kind: str) -> None:
+    """Refuse a class of result that neither gdbscan nor a plugin declares."""
+    if saved_class(kind) is None:
+        registry.entries("metric")  # Any look-up loads all of the installed plugins.
+    if saved_class(kind) is None:
+        raise missing_plugin("class", kind)
 
 
-def _read(stored: dict[str, Any], data: Data, recipe: Recipe | None) -> Any:
-    kind, count = _KINDS[stored["kind"]], stored.get("n_clusters", 0)
-    expect(0 <= count <= data.n, "the number of clusters")
-    result: Any = object.__new__(kind)
-    for name, check in FIELDS[kind].items():
-        setattr(result, name, check(stored[name.lstrip("_")], data.n, count))
-    result._recipe = recipe
-    if isinstance(result, Clustering):
-        result._data, labels = data, result.labels
-        expect(np.bincount(labels + 1, minlength=count + 1)[1:].all(), "a label")
-        expect((labels[result.is_core] >= 0).all(), "a core's label")
-        if recipe is None:
-            result._representatives = rows(stored["representatives"], count, data.n)
-    if isinstance(result, Communities):
-        expect(recipe and isinstance(recipe.neighborhood, Structural) and recipe.edges, "the graph")
-    if isinstance(result, Density):
-        expect(recipe and list(map(type, recipe.predicates)) == [Ball], "the predicate")
-    if kind in DENSITIES:
-        expect(_KINDS[stored["density"]["kind"]] is DENSITIES[kind], "the hierarchy")
-        vars(result)["_density"] = _read(stored["density"], data, recipe)
-    return result
+def _encoded(result: Result, encode: Encoder) -> dict[str, Any]:
+    return {
+        name: _encoded(value, encode) if isinstance(value, Result) else encode.attempt(value)
+        for name, value in result.saved_state().items()
+    }

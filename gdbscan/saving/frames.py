@@ -1,4 +1,9 @@
-"""pandas and Polars, column by column. Their own file readers never see a stranger's bytes."""
+"""The tables and columns of pandas, Polars and Arrow, as their types' names and plain cells.
+
+Those libraries' own file readers never see a stranger's bytes. Nor are Arrow's record batches
+used: they may be compressed, or claim any number of nulls, so a small file could ask for any amount
+of memory.
+"""
 
 import datetime
 import re
@@ -9,35 +14,40 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import boxed
-from gdbscan.saving.checked import MAX_DEPTH, MAX_WIDTH, Foreign, array, expect, hashable, sequence
+from gdbscan.results.fields import array, expect, sequence
+from gdbscan.saving.checked import MAX_DEPTH, MAX_WIDTH, Description, Foreign, hashable
 
-_CELLS = {type(None), bool, int, float, str, bytes, datetime.date, datetime.time}
-_PANDAS = re.compile(r"object|str|string(\[(python|pyarrow)\])?|boolean|(U?Int|Float)\d\d?")
-_POLARS = re.compile(r"String|Binary|Boolean|Null|Categorical|Date|Time|(U?Int|Float)\d+")
+_POLARS_CELLS = {type(None), bool, int, float, str, bytes, datetime.date, datetime.time}
+_SIMPLE_PANDAS_TYPES = re.compile(
+    r"object|str|string(\[(python|pyarrow)\])?|boolean|(U?Int|Float)\d\d?"
+)
+_SIMPLE_POLARS_TYPES = re.compile(
+    r"String|Binary|Boolean|Null|Categorical|Date|Time|(U?Int|Float)\d+"
+)
 
 
-def described(value: Any) -> tuple[str, dict[str, Any]]:
-    library, kind = type(value).__module__.partition(".")[0], type(value).__name__
-    if library == "polars" and kind == "Series":
-        return "polars_series", _polars_fields(value)
-    if library == "polars" and kind == "DataFrame":
-        return "polars_frame", {"columns": value.get_columns()}
-    if library == "pandas" and kind == "Series":
-        fields = {"name": value.name, "column": _column(value), "index": value.index}
+# pandas.
+
+
+def _encode_pandas(value: Any) -> Description:
+    """A frame, series, index, missing value or time of pandas."""
+    kind = type(value).__name__
+    if kind == "Series":
+        fields = {"name": value.name, "column": _pandas_fields(value), "index": value.index}
         return "pandas_series", fields
-    if library == "pandas" and kind == "DataFrame" and value.shape[1]:
-        columns = [_column(column) for _, column in value.items()]
+    if kind == "DataFrame" and value.shape[1]:
+        columns = [_pandas_fields(column) for _, column in value.items()]
         return "pandas_frame", {"names": value.columns, "columns": columns, "index": value.index}
-    if library == "pandas" and kind.endswith("Index"):
-        levels = [_column(value.get_level_values(level)) for level in range(value.nlevels)]
+    if kind.endswith("Index"):
+        levels = [_pandas_fields(value.get_level_values(level)) for level in range(value.nlevels)]
         fields = {"names": list(value.names), "levels": levels}
         return "pandas_index", fields | _frequency(value)
-    if library == "pandas" and kind in ("NAType", "NaTType"):
+    if kind in ("NAType", "NaTType"):
         return "pandas_missing", {"time": kind == "NaTType"}
-    if library == "pandas" and kind in ("Timestamp", "Timedelta", "Period", "Interval"):
+    if kind in ("Timestamp", "Timedelta", "Period", "Interval"):
         import pandas
 
-        return "pandas_time", {"column": _column(pandas.Series([value]))}
+        return "pandas_time", {"column": _pandas_fields(pandas.Series([value]))}
     raise Foreign(value)
 
 
@@ -52,15 +62,18 @@ def _frequency(index: Any) -> dict[str, str]:
     return {"freq": index.freqstr} if is_regular and index.freq == index.freqstr else {}
 
 
-def _column(column: Any) -> dict[str, Any]:
+def _pandas_fields(column: Any) -> dict[str, Any]:
+    """The fields of a series or a level of an index. Which ones it has shows its type."""
     import pandas
 
-    dtype, cells = column.dtype, column.array
+    dtype = column.dtype
+    cells = column.array
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return {"values": column.to_numpy()}
     if isinstance(dtype, pandas.ArrowDtype):
         return {"arrow": cells.__arrow_array__()}
-    if _PANDAS.fullmatch(name := str(dtype)):
+    name = str(dtype)
+    if _SIMPLE_PANDAS_TYPES.fullmatch(name):
         if name == "string" and dtype != pandas.StringDtype():
             name = f"string[{dtype.storage}]"
         return {"values": column.tolist(), "dtype": name}
@@ -71,13 +84,15 @@ def _column(column: Any) -> dict[str, Any]:
         zone = zone_name(dtype.tz) or dtype.tz.utcoffset(None)
         if zone is not None:
             fields = {"values": np.array(cells.tz_convert(None)), "zone": zone}
-            return fields | ({"pytz": True} if hasattr(dtype.tz, "localize") else {})
+            if hasattr(dtype.tz, "localize"):  # Only the zones of pytz have that method.
+                fields["pytz"] = True
+            return fields
     if isinstance(dtype, pandas.PeriodDtype):
         return {"values": cells.asi8, "period": cells.freqstr}
     if isinstance(dtype, pandas.IntervalDtype):
         return {"left": cells.left, "right": cells.right, "closed": cells.closed}
     if isinstance(dtype, pandas.SparseDtype):
-        return {"dense": _column(pandas.Series(cells.to_dense())), "fill": dtype.fill_value}
+        return {"dense": _pandas_fields(pandas.Series(cells.to_dense())), "fill": dtype.fill_value}
     raise Foreign(dtype)
 
 
@@ -96,6 +111,7 @@ def _pandas_index(names: Any, levels: Any, freq: str | None = None) -> Any:
 
 
 def _pandas_column(values: Any = None, **fields: Any) -> Any:
+    """The inverse of `_pandas_fields`, as a series."""
     import pandas
 
     if "arrow" in fields:
@@ -107,7 +123,7 @@ def _pandas_column(values: Any = None, **fields: Any) -> Any:
         dense = _pandas_column(**fields["dense"]).to_numpy()
         return pandas.Series(pandas.arrays.SparseArray(dense, fill_value=fields["fill"]))
     if "dtype" in fields:
-        expect(_PANDAS.fullmatch(fields["dtype"]), "a column's type")
+        expect(_SIMPLE_PANDAS_TYPES.fullmatch(fields["dtype"]), "a column's type")
         return pandas.Series(boxed(sequence(values)), dtype=fields["dtype"])
     column = pandas.Series(array(values, "biufcMm", None))
     if "categories" in fields:
@@ -119,7 +135,7 @@ def _pandas_column(values: Any = None, **fields: Any) -> Any:
         zone = fields["zone"]
         zone = zoneinfo.ZoneInfo(zone) if isinstance(zone, str) else datetime.timezone(zone)
         if fields.get("pytz") and isinstance(zone, zoneinfo.ZoneInfo):
-            zone = zone.key  # for which pandas 2 takes pytz again
+            zone = zone.key  # For a name, pandas 2 takes pytz again.
         return column.dt.tz_localize("UTC").dt.tz_convert(zone)
     expect(not fields, "a column")
     return column
@@ -145,6 +161,19 @@ def _pandas_missing(time: bool) -> Any:
     return pandas.NaT if time else pandas.NA
 
 
+# Polars.
+
+
+def _encode_polars(value: Any) -> Description:
+    """A frame or series of Polars."""
+    kind = type(value).__name__
+    if kind == "Series":
+        return "polars_series", _polars_fields(value)
+    if kind == "DataFrame":
+        return "polars_frame", {"columns": value.get_columns()}
+    raise Foreign(value)
+
+
 def _polars_fields(series: Any) -> dict[str, Any]:
     import polars
 
@@ -157,14 +186,16 @@ def _polars_fields(series: Any) -> dict[str, Any]:
         return {"name": series.name, "values": series.to_numpy(), "dtype": None}
     name = _polars_name(dtype)
     try:
-        plain = _as_plain(series, _polars_types(*name)[1])
-        _as_typed(plain, dtype)  # what cannot come back must not be written
+        _, plain_type = _polars_types(*name)
+        plain = _as_plain(series, plain_type)
+        _as_typed(plain, dtype)  # What cannot come back must not be written.
     except (ValueError, polars.exceptions.PolarsError) as error:
         raise Foreign(dtype) from error
     return {"name": series.name, "values": plain.to_list(), "dtype": name}
 
 
 def _polars_name(dtype: Any) -> list[Any]:
+    """A type as a list of its class's name and its arguments."""
     kind = type(dtype).__name__
     if kind == "List":
         return [kind, _polars_name(dtype.inner)]
@@ -180,9 +211,11 @@ def _polars_name(dtype: Any) -> list[Any]:
         return [kind, dtype.categories.to_list()]
     if kind == "Decimal":
         return [kind, dtype.precision, dtype.scale]
-    if kind in ("Datetime", "Duration"):
-        return [kind, dtype.time_unit, *([dtype.time_zone] if kind == "Datetime" else [])]
-    if _POLARS.fullmatch(kind):
+    if kind == "Datetime":
+        return [kind, dtype.time_unit, dtype.time_zone]
+    if kind == "Duration":
+        return [kind, dtype.time_unit]
+    if _SIMPLE_POLARS_TYPES.fullmatch(kind):
         return [kind]
     raise Foreign(dtype)
 
@@ -191,7 +224,10 @@ def _polars_types(kind: str, *options: Any, depth: int = 0, width: int = 1) -> t
     """The type of this name, and the plain one whose Python values hold all that it does."""
     import polars
 
-    width *= options[1] if kind == "Array" else len(options) if kind == "Struct" else 1
+    if kind == "Array":
+        width *= options[1]
+    elif kind == "Struct":
+        width *= len(options)
     expect(depth <= MAX_DEPTH and 0 <= width <= MAX_WIDTH, "a column's type")
 
     def inner(name: Any) -> tuple[Any, Any]:
@@ -212,7 +248,7 @@ def _polars_types(kind: str, *options: Any, depth: int = 0, width: int = 1) -> t
         name, storage, metadata = options
         own, plain = inner(storage)
         return polars.Extension(name, own, metadata), plain
-    is_simple = _POLARS.fullmatch(kind) and not options
+    is_simple = _SIMPLE_POLARS_TYPES.fullmatch(kind) and not options
     expect(is_simple or kind in ("Enum", "Decimal", "Datetime", "Duration"), "a column's type")
     own = getattr(polars, kind)(*options)
     if kind in ("Enum", "Categorical", "Decimal"):
@@ -251,11 +287,11 @@ def _polars_series(name: str, values: Any, dtype: Any) -> Any:
 def _polars_cells(values: list[Any]) -> set[type]:
     """The types of the cells within these lists and dicts, which must be simple ones."""
     found: set[type] = set()
-    for _ in range(2 * MAX_DEPTH + 1):  # a map is a list of dicts
+    for _ in range(2 * MAX_DEPTH + 1):  # A map is a list of dicts, and so two levels.
         found.update(map(type, values))
         nested = (value for value in values if type(value) in (list, dict))
         values = [cell for v in nested for cell in (v.values() if type(v) is dict else v)]
-    expect(not values and found <= {*_CELLS, list, dict}, "a cell")
+    expect(not values and found <= {*_POLARS_CELLS, list, dict}, "a cell")
     return found
 
 
@@ -267,7 +303,130 @@ def _polars_frame(columns: Any) -> Any:
     return polars.DataFrame(columns)
 
 
-MAKERS: dict[str, Callable[..., Any]] = {
+# Arrow.
+
+
+def _encode_arrow(value: Any) -> Description:
+    """An Arrow table, array or scalar."""
+    import pyarrow as pa
+
+    try:
+        if isinstance(value, pa.Table):
+            columns = [_arrow_cells(column) for column in value.columns]
+            return "arrow_table", {"schema": _schema_message(value.schema), "columns": columns}
+        if isinstance(value, pa.Array | pa.ChunkedArray):
+            schema = _schema_message(pa.schema([("", value.type)]))
+            return "arrow_array", {"schema": schema, "column": _arrow_cells(value)}
+        if isinstance(value, pa.Scalar):
+            return "arrow_scalar", {"column": pa.repeat(value, 1)}
+    except pa.ArrowException as error:
+        raise Foreign(getattr(value, "type", value)) from error
+    raise Foreign(value)
+
+
+def _schema_message(schema: Any) -> bytes:
+    return bytes(schema.serialize())
+
+
+def _arrow_cells(column: Any) -> Any:
+    """A column as an array of numbers, a list of plain cells, or indices and a dictionary."""
+    import pyarrow as pa
+
+    kind = column.type
+    is_vector = pa.types.is_fixed_size_list(kind) and kind.list_size and not column.null_count
+    is_encoded = pa.types.is_dictionary(kind)
+    is_extension = isinstance(kind, pa.BaseExtensionType)
+    # Other chunks stay apart, since together their strings may not fit one array.
+    if isinstance(column, pa.ChunkedArray) and (is_vector or is_encoded or is_extension):
+        column = column.combine_chunks()
+    if is_encoded:
+        return {
+            "indices": _arrow_cells(column.indices),
+            "dictionary": _arrow_cells(column.dictionary),
+        }
+    if is_extension:
+        return _arrow_cells(column.storage)
+    if is_vector:
+        flat = column.flatten()
+        if _are_numbers(flat):
+            return flat.to_numpy().reshape(len(column), kind.list_size)
+    plain = column.cast(_arrow_plain_type(kind))
+    plain.cast(kind)  # What cannot come back must not be written.
+    return plain.to_numpy() if _are_numbers(plain) else plain.to_pylist()
+
+
+def _are_numbers(column: Any) -> bool:
+    from pyarrow import types
+
+    is_numeric = types.is_integer(column.type) or types.is_floating(column.type)
+    return is_numeric and not column.null_count
+
+
+def _arrow_plain_type(kind: Any, depth: int = 0, width: int = 1) -> Any:
+    """The type whose Python values hold all that this one does. Times are whole numbers."""
+    import pyarrow as pa
+
+    types = pa.types
+    if types.is_fixed_size_list(kind):
+        width *= kind.list_size
+    elif types.is_fixed_size_binary(kind):
+        width *= kind.byte_width
+    elif types.is_struct(kind):
+        width *= kind.num_fields
+    if depth > MAX_DEPTH or width > MAX_WIDTH:
+        raise Foreign(kind)
+
+    def plain(field: Any) -> Any:
+        return field.with_type(_arrow_plain_type(field.type, depth + 1, width))
+
+    if types.is_dictionary(kind):
+        return _arrow_plain_type(kind.value_type, depth + 1, width)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _arrow_plain_type(kind.storage_type, depth + 1, width)
+    if types.is_temporal(kind) and not types.is_interval(kind):
+        return pa.int32() if kind.bit_width == 32 else pa.int64()
+    if types.is_struct(kind):
+        return pa.struct(map(plain, kind))
+    if types.is_map(kind):
+        return pa.map_(plain(kind.key_field), plain(kind.item_field))
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        return pa.large_list(plain(kind.value_field))
+    return kind
+
+
+def _arrow_column(cells: Any, kind: Any) -> Any:
+    """The inverse of `_arrow_cells`."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(kind):
+        indices = _arrow_column(cells["indices"], kind.index_type)
+        dictionary = _arrow_column(cells["dictionary"], kind.value_type)
+        return pa.DictionaryArray.from_arrays(indices, dictionary, ordered=kind.ordered)
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.wrap_array(_arrow_column(cells, kind.storage_type))
+    if type(cells) is list:
+        return pa.array(cells, _arrow_plain_type(kind)).cast(kind)
+    if pa.types.is_fixed_size_list(kind):
+        expect(kind.list_size > 0, "a column's type")
+        flat = array(cells, "iuf", None, kind.list_size).reshape(-1)
+        return pa.FixedSizeListArray.from_arrays(pa.array(flat, kind.value_type), type=kind)
+    return pa.array(array(cells, "iuf", None), _arrow_plain_type(kind)).cast(kind)
+
+
+def _arrow_table(schema: bytes, columns: Any) -> Any:
+    import pyarrow as pa
+
+    fields = pa.ipc.read_schema(pa.py_buffer(schema))
+    pairs = zip(sequence(columns), fields.types, strict=True)
+    table = pa.Table.from_arrays([_arrow_column(*pair) for pair in pairs], schema=fields)
+    table.validate(full=True)
+    return table
+
+
+ENCODERS = {"pandas": _encode_pandas, "polars": _encode_polars, "pyarrow": _encode_arrow}
+"""By the package that defines a value's class."""
+
+DECODERS: dict[str, Callable[..., Any]] = {
     "pandas_series": _pandas_series,
     "pandas_frame": _pandas_frame,
     "pandas_index": _pandas_index,
@@ -275,4 +434,7 @@ MAKERS: dict[str, Callable[..., Any]] = {
     "pandas_time": lambda column: _pandas_column(**column).iloc[0],
     "polars_series": _polars_series,
     "polars_frame": _polars_frame,
+    "arrow_table": _arrow_table,
+    "arrow_array": lambda schema, column: _arrow_table(schema, [column]).column(0),
+    "arrow_scalar": lambda column: column[0],
 }

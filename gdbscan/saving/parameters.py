@@ -1,63 +1,104 @@
 """Metrics, predicates and keys, by name. A name is looked up in a table, and never imported."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import rapidfuzz.distance
 
 from gdbscan import api, text
-from gdbscan.domains.strings.scorers import KNOWN
 from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.neighborhood import And, Neighborhood, Or
+from gdbscan.predicates.same import Given
 from gdbscan.protocols.spaces import Measure
-from gdbscan.registry import registry
-from gdbscan.results.groups import Given
-from gdbscan.saving.checked import Foreign, Refused, expect
+from gdbscan.registry import key, registry
+from gdbscan.results.fields import expect
+from gdbscan.saving.checked import Description, Foreign, Refused
 
 _OPERATORS: dict[type, str] = {And: "and", Or: "or", Given: "groups"}
-_METHODS = str.lower, str.upper, str.casefold, str.strip, str.split
-_FUNCTIONS: dict[str, Any] = {
-    **{f"text.{key.__name__}": key for key in (text.clean, text.mask_numbers, text.words)},
-    **{f"str.{key.__name__}": key for key in _METHODS},
-    **{key.__name__: key for key in (str, float, set, frozenset, tuple, list)},
-    "len": len,
-    **{
-        f"{module}.{form}": function
-        for module, owner in vars(rapidfuzz.distance).items()
-        for form in ("distance", "normalized_distance")
-        if module.isalpha() and (function := getattr(owner, form, None)) in KNOWN
-    },
+
+# The format has its own names for these four registered metrics.
+_ESTIMATOR_METRICS = {
+    "Radians": "sklearn_haversine",
+    "Powered": "sklearn_minkowski",
+    "Mismatches": "sklearn_hamming",
+    "LoneZeros": "sklearn_cosine",
 }
+_SHOWN_CHARACTERS = 60
 
 
-def described(value: Any) -> tuple[str, dict[str, Any]]:
-    if name := next((name for name, known in _FUNCTIONS.items() if known is value), None):
-        return "function", {"name": name}
+def _known_functions() -> dict[str, Any]:
+    """The functions that the format names."""
+    functions: dict[str, Any] = {}
+    for function in text.clean, text.mask_numbers, text.words:
+        functions[f"text.{function.__name__}"] = function
+    for method in str.lower, str.upper, str.casefold, str.strip, str.split:
+        functions[f"str.{method.__name__}"] = method
+    for builtin in str, float, set, frozenset, tuple, list, len:
+        functions[builtin.__name__] = builtin
+    for name, module in vars(rapidfuzz.distance).items():
+        if name.isalpha() and inspect.ismodule(module) and "distance" in vars(module):
+            functions[f"{name}.distance"] = module.distance
+            functions[f"{name}.normalized_distance"] = module.normalized_distance
+    return functions
+
+
+_FUNCTIONS = _known_functions()
+
+
+# Writing.
+
+
+def encode(value: Any) -> Description:
+    """A function, predicate, metric or key that has a name. Any other value is `Foreign`."""
+    for name, function in _FUNCTIONS.items():
+        if function is value:
+            return "function", {"name": name}
     if type(value) is text.qgrams:
         return "qgrams", _fields(value)
-    if type(value).__module__ == "gdbscan.sklearn.metrics":
-        return "estimator_metric", {"name": type(value).__name__, "options": _fields(value)}
     if type(value) in _OPERATORS:
         return _OPERATORS[type(value)], _fields(value)
-    if isinstance(value, Neighborhood) and dataclasses.is_dataclass(value):
-        for entry in registry.entries("neighborhood"):
-            if entry.value is type(value):
-                options = _fields(value)
-                if not isinstance(options.get("index", ""), str):
-                    options["index"] = "auto"  # an index changes only the time
-                return "neighborhood", {"name": entry.name, "options": options}
+    description = _as_neighborhood(value) or _as_metric(value) or _as_key(value)
+    if description is None:
+        raise Foreign(value)
+    return description
+
+
+def _as_neighborhood(value: Any) -> Description | None:
+    if not (isinstance(value, Neighborhood) and dataclasses.is_dataclass(value)):
+        return None
+    for entry in registry.entries("neighborhood"):
+        if entry.value is type(value):
+            options = _fields(value)
+            if not isinstance(options.get("index", ""), str):
+                options["index"] = "auto"  # An index changes only the time.
+            return "neighborhood", {"name": entry.name, "options": options}
+    return None
+
+
+def _as_metric(value: Any) -> Description | None:
+    for name, registered in _ESTIMATOR_METRICS.items():
+        if type(value) is type(registry.lookup("metric", registered)):
+            return "estimator_metric", {"name": name, "options": _fields(value)}
     entries = registry.entries("metric")
     for entry in entries:
         if entry.value is value:
             return "metric", {"name": entry.name, "options": {}}
-    if isinstance(value, Measure) and dataclasses.is_dataclass(value):
-        changes = [
-            (_changes(value, e.value), e.name) for e in entries if type(e.value) is type(value)
-        ]
-        for options, name in sorted(changes, key=lambda change: len(change[0]))[:1]:
-            return "metric", {"name": name, "options": options}
-    raise Foreign(value)
+    alike = [entry for entry in entries if type(entry.value) is type(value)]
+    if not (alike and isinstance(value, Measure) and dataclasses.is_dataclass(value)):
+        return None
+    closest = min(alike, key=lambda entry: len(_changes(value, entry.value)))
+    return "metric", {"name": closest.name, "options": _changes(value, closest.value)}
+
+
+def _as_key(value: Any) -> Description | None:
+    for entry in registry.entries("key"):
+        if entry.value is value and not isinstance(value, type):
+            return "key", {"name": entry.name, "options": {}}
+        if entry.value is type(value) and dataclasses.is_dataclass(value):
+            return "key", {"name": entry.name, "options": _fields(value)}
+    return None
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -66,34 +107,42 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _changes(value: Any, registered: Any) -> dict[str, Any]:
+    """The options that turn the registered metric into this one."""
     fields = _fields(value).items()
     return {name: field for name, field in fields if field is not getattr(registered, name)}
 
 
-def _registered(kind: str, name: str) -> None:
+# Reading.
+
+
+def _check_registered(kind: str, name: str) -> None:
     if name not in [entry.name for entry in registry.entries(kind)]:
-        raise Refused(
-            f"The result was made with the {kind} {name[:60]!r}, which no plugin here offers. "
-            "Install or register that plugin first."
-        )
+        raise missing_plugin(kind, name)
+
+
+def missing_plugin(kind: str, name: str) -> Refused:
+    return Refused(
+        f"The result was made with the {kind} {name[:_SHOWN_CHARACTERS]!r}, which no plugin here "
+        "offers. Install or register that plugin first."
+    )
 
 
 def _metric(name: str, options: dict[str, Any]) -> Measure:
-    _registered("metric", name)
+    _check_registered("metric", name)
     return api.metric(name, **options)
 
 
-def _estimator_metric(name: str, options: dict[str, Any]) -> Measure:
-    from gdbscan.sklearn.metrics import CONVENTIONS
-
-    return CONVENTIONS[name](**options)
+def _key(name: str, options: dict[str, Any]) -> Callable[[Any], Any]:
+    _check_registered("key", name)
+    return key(name, **options)
 
 
 def _neighborhood(name: str, options: dict[str, Any]) -> Neighborhood:
-    _registered("neighborhood", name)
+    _check_registered("neighborhood", name)
     expect(dataclasses.is_dataclass(registry.lookup("neighborhood", name)), "a predicate")
-    if isinstance(metric := options.get("metric"), str):
-        _registered("metric", metric)
+    metric = options.get("metric")
+    if isinstance(metric, str):
+        _check_registered("metric", metric)
     elif metric is not None:
         as_measure(metric)
     if options.get("index") not in [None, *(entry.name for entry in registry.entries("index"))]:
@@ -106,7 +155,7 @@ def _operands(*parts: Any) -> tuple[Neighborhood, ...]:
     return parts
 
 
-MAKERS: dict[str, Callable[..., Any]] = {
+DECODERS: dict[str, Callable[..., Any]] = {
     "function": lambda name: _FUNCTIONS[name],
     "qgrams": text.qgrams,
     "and": lambda parts: And(_operands(*parts)),
@@ -114,5 +163,6 @@ MAKERS: dict[str, Callable[..., Any]] = {
     "groups": Given,
     "neighborhood": _neighborhood,
     "metric": _metric,
-    "estimator_metric": _estimator_metric,
+    "estimator_metric": lambda name, options: _metric(_ESTIMATOR_METRICS[name], options),
+    "key": _key,
 }

@@ -1,98 +1,176 @@
-"""A result's data and recipe. What is the user's own is left out, and asked for by name."""
+"""A result's data and recipe in a file. What is the user's own is left out, and asked for by name.
+
+`asks` maps each argument that `load` must be given to the type that the file could not hold.
+"""
 
 import dataclasses
+import functools
 from typing import Any
+
+import numpy as np
 
 from gdbscan.checks import BORDERS, brief, one_of
 from gdbscan.data import Data, is_frame, is_graph, is_series, is_sparse
 from gdbscan.data.graph import Graph
-from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood
-from gdbscan.predicates.same import Same
-from gdbscan.results.graphs import with_attributes
-from gdbscan.results.groups import Given, with_own_values
-from gdbscan.results.recipe import Recipe, with_snapshots
-from gdbscan.saving.checked import Foreign, Refused, expect, hashable, mapping, sequence
-from gdbscan.saving.earlier import LoadedRecipe
-from gdbscan.saving.values import Writer
+from gdbscan.predicates.measures import as_measure, default_metric
+from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood, map_operands
+from gdbscan.predicates.same import Given, Same, with_own_values
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.results.fields import expect, mapping, sequence
+from gdbscan.results.recipe import Recipe, with_attributes, with_snapshots
+from gdbscan.saving.checked import Foreign, Refused, hashable
+from gdbscan.saving.values import Encoder
+
+# Writing.
 
 
 def write_recipe(
-    data: Data, recipe: Recipe | None, write: Writer, asks: dict[str, str]
+    data: Data, recipe: Recipe | None, encode: Encoder, asks: dict[str, str]
 ) -> dict[str, Any]:
-    def stored(name: str, value: Any) -> Any:
+    """The members of result.json other than the result. What is left out is added to `asks`."""
+
+    def encoded_or_asked(name: str, value: Any) -> Any:
         try:
-            return write.attempt(value)
+            return encode.attempt(value)
         except Foreign as error:
             asks[name] = str(error)
             return {"$": "asked", "name": name}
 
-    source = stored("data", data.values if data.series is None else data.series)
+    source = encoded_or_asked("data", data.values if data.series is None else data.series)
     written = {"rows": data.n, "data": source, "are_nodes": data.are_nodes}
     if recipe is None:
         return written | {"recipe": None}
-    near = stored("neighborhood", recipe.neighborhood)
-    if "neighborhood" in asks and (rest := _without_metric(recipe.neighborhood, write)):
-        del asks["neighborhood"]
-        near = rest
-        near["options"]["metric"] = stored("metric", recipe.neighborhood.metric)  # type: ignore[attr-defined]
+    predicate: Any = recipe.neighborhood
+    neighborhood = encoded_or_asked("neighborhood", predicate)
+    if "neighborhood" in asks:
+        without_metric = _encoded_without_metric(predicate, encode)
+        if without_metric is not None:
+            del asks["neighborhood"]
+            neighborhood = without_metric
+            neighborhood["options"]["metric"] = encoded_or_asked("metric", predicate.metric)
     by = recipe.by.key if isinstance(recipe.by, Same) else recipe.by
     return written | {
         "recipe": {
-            "neighborhood": near,
-            "key": stored("key", recipe.key),
-            "by": stored("by", by),
-            "border": stored("border", recipe.border),
-            "attributes": write.attempt(recipe.attributes),
-            "edges": write.attempt(recipe.edges),
+            "neighborhood": neighborhood,
+            "key": encoded_or_asked("key", recipe.key),
+            "by": encoded_or_asked("by", by),
+            "border": encoded_or_asked("border", recipe.border),
+            "attributes": encode.attempt(recipe.attributes),
+            "edges": encode.attempt(recipe.edges),
         }
     }
 
 
-def _without_metric(predicate: Any, write: Writer) -> Any:
-    """The predicate, if its metric is all that stands in the way."""
-    if dataclasses.is_dataclass(predicate) and "metric" in vars(predicate):
-        try:
-            return write.attempt(dataclasses.replace(predicate, metric=None))  # type: ignore[type-var]
-        except Foreign:
-            pass
-    return None
+def _encoded_without_metric(predicate: Any, encode: Encoder) -> Any:
+    """The predicate, if its metric is all that stands in the way, and else None."""
+    if not _has_metric(predicate):
+        return None
+    try:
+        return encode.attempt(dataclasses.replace(predicate, metric=None))
+    except Foreign:
+        return None
 
 
-def read_recipe(stored: dict[str, Any], asks: dict[str, str]) -> tuple[Data, Recipe | None]:
-    source, n = stored["data"], stored["rows"]
-    known = (
-        type(source) is list or is_sparse(source) or is_series(source) or hasattr(source, "shape")
-    )
-    expect(("data" in asks or known) and type(stored["are_nodes"]) is bool, "the data")
+def _has_metric(predicate: Any) -> bool:
+    if not dataclasses.is_dataclass(predicate):
+        return False
+    return any(field.name == "metric" for field in dataclasses.fields(predicate))
+
+
+# Reading.
+
+
+def read_data(stored: dict[str, Any], is_given: bool) -> Data:
+    """The objects: those in the file, or those that were given to `load` in their place."""
+    source = stored["data"]
+    n = stored["rows"]
+    is_table = isinstance(source, np.ndarray) or is_frame(source) or is_sparse(source)
+    is_known = type(source) is list or is_series(source) or is_table
+    expect((is_given or is_known) and type(stored["are_nodes"]) is bool, "the data")
     data = Data(source, stored["are_nodes"])
-    if "data" in asks and data.n != n:
+    if is_given and data.n != n:
         raise Refused(f"data has {data.n:,} objects, but {brief(n)} were clustered. Pass those.")
     expect(data.n == n, "the number of rows")
-    data.are_nodes, data.graph = stored["are_nodes"], None
+    data.are_nodes = stored["are_nodes"]
+    data.graph = None  # The recipe has the edges as they were when they were clustered.
     if data.are_nodes:
         hashable(data.values)
     if is_frame(data.values):
         hashable(data.names)
-    if (fields := stored["recipe"]) is None:
-        return data, None
+    return data
 
-    attributes, edges, border = mapping(fields["attributes"]), fields["edges"], fields["border"]
-    expect(all(len(sequence(values)) == n for values in attributes.values()), "an attribute")
+
+def read_recipe(fields: dict[str, Any], data: Data, asks: dict[str, str]) -> Recipe:
+    """The recipe with these stored fields. Nothing is bound until it is used."""
+    attributes = mapping(fields["attributes"])
+    expect(all(len(sequence(values)) == data.n for values in attributes.values()), "an attribute")
+    border = fields["border"]
     if not callable(border):
         one_of("border", border, BORDERS)
-    near, key, by = fields["neighborhood"], fields["key"], fields["by"]
+    key = fields["key"]
+    neighborhood = fields["neighborhood"]
     if "neighborhood" in asks:
-        near = with_snapshots(as_neighborhood(near), with_attributes(data, attributes).select(key))
+        keys = with_attributes(data, attributes).select(key)
+        neighborhood = with_snapshots(as_neighborhood(neighborhood), keys)
+    expect(isinstance(neighborhood, Neighborhood), "the predicate")
+    by = fields["by"]
     if by is not None and not isinstance(by, Given):
         by = with_own_values(Same(by), with_attributes(data, attributes))
-    expect(isinstance(near, Neighborhood), "the predicate")
-    recipe = LoadedRecipe(data, near, key, by, border, -1, data.series, attributes, sequence(edges))
+    edges = sequence(fields["edges"])
+    recipe = LoadedRecipe(
+        data, neighborhood, key, by, border, series=data.series, attributes=attributes, edges=edges
+    )
     expect(len(edges) in (0, len(recipe.predicates)), "the number of predicates")
-    expect(all(part is None or _nodes(part) == n for part in edges), "a graph")
-    return data, recipe
+    expect(all(graph is None or _node_count(graph) == data.n for graph in edges), "a graph")
+    return recipe
 
 
-def _nodes(graph: Any) -> int | None:
+def _node_count(graph: Any) -> int | None:
     if isinstance(graph, Graph):
         return graph.n
-    return len(graph) if is_graph(graph) else graph.shape[0] if is_sparse(graph) else None
+    if is_sparse(graph):
+        return int(graph.shape[0])
+    return len(graph) if is_graph(graph) else None
+
+
+# Files of earlier releases.
+
+
+class LoadedRecipe(Recipe):
+    """It also binds objects that an earlier release took, and that today's refuses as ambiguous.
+
+    The file's labels have settled how they are read, so a loaded result reads them that way again.
+    """
+
+    @functools.cached_property
+    def parts(self) -> list[Neighborhoods]:
+        try:
+            return super().parts
+        except (TypeError, ValueError):
+            fields = self.__getstate__()
+            fields["neighborhood"] = map_operands(self.neighborhood, _with_lenient_metric)
+            return Recipe(**fields).parts
+
+
+def _with_lenient_metric(predicate: Any) -> Any:
+    if not _has_metric(predicate):
+        return predicate
+    return dataclasses.replace(predicate, metric=_LenientMeasure(predicate.metric))
+
+
+@dataclasses.dataclass(frozen=True)
+class _LenientMeasure(Measure):
+    """A metric that falls back on `read_leniently` for objects that it refuses."""
+
+    metric: Any
+
+    def bind(self, data: Data) -> Space:
+        measure = as_measure(default_metric(data) if self.metric is None else self.metric)
+        try:
+            return measure.bind(data)
+        except (TypeError, ValueError):
+            as_read_then = measure.read_leniently(data)
+            if as_read_then is None:
+                raise
+        return measure.bind(as_read_then)

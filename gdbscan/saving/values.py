@@ -1,6 +1,7 @@
 """Values as JSON. An object with the member "$" stands for a value of the kind that it names.
 
-Only exact types are written: a subclass may hold more than its base shows.
+To add a kind, give it a case in `_encode` and an entry in `_DECODERS`, and list it in
+docs/format.md. Only exact types are written: a subclass may hold more than its base shows.
 """
 
 import datetime
@@ -17,16 +18,19 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, boxed
+from gdbscan.arrays import Array, boxed, offsets
 from gdbscan.data import Record, is_graph, is_sparse
 from gdbscan.data.graph import Graph
 from gdbscan.emptied import EmptiedSet, EmptiedString, EmptiedTokens
-from gdbscan.saving import arrow, frames, networks, parameters
-from gdbscan.saving.checked import Foreign, expect, hashable, sequence
+from gdbscan.results.fields import array, expect, mapping, rows, sequence
+from gdbscan.saving import frames, parameters
+from gdbscan.saving.checked import Description, Foreign, hashable
 
 _PLAIN = {type(None), bool, int, str}
 _DTYPE = re.compile(r"[<|]([biufcMm]\d\d?(\[\w{1,8}\])?|[SU][1-9]\d{0,8})")
-_EXPONENT = 1000  # of a decimal, which may be turned into an integer
+_LARGEST_EXPONENT = 1000  # A decimal may be turned into an integer of this many digits.
+_MOST_AXES = 32
+_GRAPH_CLASSES = "Graph", "MultiGraph", "DiGraph", "MultiDiGraph"
 _COLLECTIONS: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
 _MAPPINGS: dict[type, str] = {
     dict: "dict",
@@ -43,12 +47,15 @@ _TEXTS = {
 }
 
 
-class Writer:
+# Writing.
+
+
+class Encoder:
     """Turns values into JSON, and collects their arrays."""
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
-        self.size = 0
+        self._size = 0
 
     def __call__(self, value: Any) -> Any:
         kind = type(value)
@@ -60,16 +67,18 @@ class Writer:
             return {name: self(item) for name, item in value.items()}
         if kind is np.ndarray and value.dtype.kind not in "OVT":
             return self._array(value)
-        tag, fields = _described(value)
+        tag, fields = _encode(value)
         return {"$": tag, **{name: self(field) for name, field in fields.items()}}
 
     def attempt(self, value: Any) -> Any:
         """The same, but a `Foreign` value leaves no arrays behind."""
-        count, size = len(self.arrays), self.size
+        count = len(self.arrays)
+        size = self._size
         try:
             return self(value)
         except (Foreign, RecursionError) as error:
-            self.arrays[count:], self.size = [], size
+            del self.arrays[count:]
+            self._size = size
             raise error if isinstance(error, Foreign) else Foreign(value) from None
 
     def _list(self, items: list[Any]) -> list[Any]:
@@ -79,27 +88,52 @@ class Writer:
         kind, *others = set(map(type, items))
         if others or kind not in (list, *_COLLECTIONS) or not _are_plain([*chain(*items)]):
             return list(map(self, items))
-        tag = _COLLECTIONS.get(kind)
-        return [{"$": tag, "items": tuple(item)} for item in items] if tag else items
+        if kind is tuple:  # JSON would take them for lists.
+            return [encode_collection(item) for item in items]
+        return items  # Sets wait for `encode_collection`, which `json.dumps` calls.
 
-    def _array(self, array: Array) -> dict[str, Any]:
-        dtype, start = array.dtype.newbyteorder("<"), self.size
+    def _array(self, values: Array) -> dict[str, Any]:
+        dtype = values.dtype.newbyteorder("<")
         if not _DTYPE.fullmatch(dtype.str):
-            raise Foreign(array)
-        # An empty array pays a byte for each of its rows, or it could claim any number of them.
-        padding = np.zeros(math.prod(filter(None, array.shape)) * (not array.size), "u1")
-        self.arrays.append(np.ascontiguousarray(array, dtype) if array.size else padding)
-        self.size += self.arrays[-1].nbytes
-        return {"$": "array", "dtype": dtype.str, "shape": list(array.shape), "start": start}
+            raise Foreign(values)
+        if values.size:
+            stored = np.ascontiguousarray(values, dtype)
+        else:
+            stored = np.zeros(_padding(values.shape), "u1")
+        start = self._size
+        self.arrays.append(stored)
+        self._size += stored.nbytes
+        return {"$": "array", "dtype": dtype.str, "shape": list(values.shape), "start": start}
+
+
+def encode_collection(items: Any) -> dict[str, Any]:
+    """A tuple, set or frozenset of plain values.
+
+    As the `default` of `json.dumps`, it makes each object only for the moment that it is written.
+    Millions at once would have the garbage collector walk the user's data again and again.
+    """
+    return {"$": _COLLECTIONS[type(items)], "items": tuple(items)}
+
+
+def _padding(shape: Iterable[int]) -> int:
+    """An empty array pays a byte for each of its rows, or it could claim any number of them."""
+    return math.prod(length for length in shape if length)
+
+
+def _library(value: Any) -> str:
+    """The package that defines a value's class. Asking this imports no optional library."""
+    return type(value).__module__.partition(".")[0]
 
 
 def _are_plain(items: list[Any]) -> bool:
+    """Whether JSON holds all of these as they are."""
     kinds = set(map(type, items))
     floats = (item for item in items if type(item) is float) if float in kinds else ()
     return kinds <= {*_PLAIN, float} and all(map(math.isfinite, floats))
 
 
-def _described(value: Any) -> tuple[str, dict[str, Any]]:
+def _encode(value: Any) -> Description:
+    """Any value but JSON's own and plain arrays. It raises `Foreign` for the user's own."""
     kind = type(value)
     if kind in _COLLECTIONS:
         return _COLLECTIONS[kind], {"items": list(value)}
@@ -134,34 +168,80 @@ def _described(value: Any) -> tuple[str, dict[str, Any]]:
         return "objects", {"items": value.tolist()}
     if kind is np.ndarray and value.size:
         return "objects", {"items": value.ravel().tolist(), "shape": list(value.shape)}
-    if is_sparse(value) or is_graph(value) or kind is Graph:
-        return networks.described(value)
-    if kind.__module__.partition(".")[0] in ("pandas", "polars"):
-        return frames.described(value)
-    if kind.__module__.partition(".")[0] == "pyarrow":
-        return arrow.described(value)
-    return parameters.described(value)
+    if kind is Graph:
+        return "edges", {"matrix": _as_matrix(value)}
+    if is_graph(value):
+        return "graph", _graph_fields(value)
+    if is_sparse(value):
+        return _encode_sparse(value)
+    return frames.ENCODERS.get(_library(value), parameters.encode)(value)
 
 
-class Reader:
-    """The `object_hook` of `json.loads`. No byte of the arrays is handed out twice."""
+def _encode_sparse(value: Any) -> Description:
+    from scipy.sparse import spmatrix
+
+    if value.ndim != 2:
+        raise Foreign(value)
+    stored = value.tocoo()  # `tocsr` would add up repeated entries.
+    order = np.argsort(stored.row, kind="stable")
+    return "sparse", {
+        "indptr": offsets(np.bincount(stored.row, minlength=value.shape[0])),
+        "indices": stored.col[order],
+        "values": stored.data[order],
+        "width": int(value.shape[1]),
+        "legacy": isinstance(value, spmatrix),
+    }
+
+
+def _as_matrix(graph: Graph) -> Any:
+    from scipy.sparse import csr_array
+
+    lengths = np.ones(len(graph.heads)) if graph.lengths is None else graph.lengths
+    return csr_array((lengths, graph.heads, graph.indptr), shape=(graph.n, graph.n))
+
+
+def _graph_fields(graph: Any) -> dict[str, Any]:
+    if _library(graph) != "networkx" or type(graph).__name__ not in _GRAPH_CLASSES:
+        raise Foreign(graph)
+    positions = {node: position for position, node in enumerate(graph)}
+    edges = graph.edges(data=True, keys=True) if graph.is_multigraph() else graph.edges(data=True)
+    return {
+        "kind": type(graph).__name__,
+        "attributes": dict(graph.graph),
+        "nodes": list(graph),
+        "node_attributes": [dict(known) for _, known in graph.nodes(data=True)],
+        "edges": [[positions[u], positions[v], *rest] for u, v, *rest in edges],
+    }
+
+
+# Reading.
+
+
+class Decoder:
+    """The `object_hook` of `json.loads`. Its arrays take no more bytes in all than the file has.
+
+    `given` has the arguments of `load`, for the values that the file asks for.
+    """
 
     def __init__(self, arrays: bytes, given: dict[str, Any]) -> None:
-        self._bytes, self._left = arrays, len(arrays)
-        self._makers = _MAKERS.copy()
-        self._makers.update(array=self._array, asked=lambda name: given[name])
+        self._bytes = arrays
+        self._bytes_left = len(arrays)
+        self._decoders = _DECODERS.copy()
+        self._decoders.update(array=self._array, asked=lambda name: given[name])
 
     def __call__(self, fields: dict[str, Any]) -> Any:
-        return self._makers[fields.pop("$")](**fields) if "$" in fields else fields
+        return self._decoders[fields.pop("$")](**fields) if "$" in fields else fields
 
     def _array(self, dtype: str, shape: list[int], start: int) -> Array:
-        expect(_DTYPE.fullmatch(dtype) and len(shape) <= 32, "an array's type")
+        expect(_DTYPE.fullmatch(dtype) and len(shape) <= _MOST_AXES, "an array's type")
         expect(all(type(size) is int and size >= 0 for size in (start, *shape)), "an array's shape")
-        count, stored = math.prod(shape), np.dtype(dtype)
-        self._left -= count * stored.itemsize or math.prod(filter(None, shape))
-        expect(self._left >= 0, "an array's size")
-        array = np.frombuffer(self._bytes, "u1" if stored.kind == "b" else stored, count, start)
-        return array.astype(stored.newbyteorder("=")).reshape(shape)
+        count = math.prod(shape)
+        stored = np.dtype(dtype)
+        self._bytes_left -= count * stored.itemsize or _padding(shape)
+        expect(self._bytes_left >= 0, "an array's size")
+        # Booleans are read as bytes, since NumPy assumes that each is 0 or 1.
+        flat = np.frombuffer(self._bytes, "u1" if stored.kind == "b" else stored, count, start)
+        return flat.astype(stored.newbyteorder("=")).reshape(shape)
 
 
 def _mapping(kind: Callable[[dict[Any, Any]], Any]) -> Callable[..., Any]:
@@ -178,12 +258,13 @@ def _datetime(text: str, zone: str | None) -> datetime.datetime:
 
 
 def _decimal(text: str) -> decimal.Decimal:
-    expect(_is_modest(number := decimal.Decimal(text)), "a decimal")
+    number = decimal.Decimal(text)
+    expect(_is_modest(number), "a decimal")
     return number
 
 
 def _is_modest(number: decimal.Decimal) -> bool:
-    return abs(number.adjusted()) <= _EXPONENT
+    return abs(number.adjusted()) <= _LARGEST_EXPONENT
 
 
 def _emptied(value: Any) -> Any:
@@ -212,7 +293,37 @@ def _scalar(array: Array) -> Any:
     return array[()]
 
 
-_MAKERS: dict[str, Callable[..., Any]] = {
+def _graph(kind: str, attributes: Any, nodes: Any, node_attributes: Any, edges: Any) -> Any:
+    import networkx
+
+    expect(kind in _GRAPH_CLASSES, "a graph's kind")
+    graph = getattr(networkx, kind)()
+    graph.graph.update(mapping(attributes))
+    graph.add_nodes_from(zip(hashable(nodes), map(mapping, sequence(node_attributes)), strict=True))
+    edges = [(nodes[u], nodes[v], *key, mapping(known)) for u, v, *key, known in sequence(edges)]
+    if graph.is_multigraph():
+        hashable([(u, v, key) for u, v, key, _ in edges])
+    graph.add_edges_from(edges)
+    return graph
+
+
+def _sparse(indptr: Array, indices: Array, values: Array, width: int, legacy: bool) -> Any:
+    from scipy.sparse import csr_array, csr_matrix
+
+    count = len(array(values, "biufc", None))
+    indptr = rows(indptr, None, count + 1)
+    indices = rows(indices, count, width)
+    expect(indptr[0] == 0 and indptr[-1] == count and (np.diff(indptr) >= 0).all(), "a matrix")
+    kind = csr_matrix if legacy else csr_array
+    return kind((values, indices, indptr), shape=(len(indptr) - 1, width))
+
+
+def _edges(matrix: Any) -> Graph:
+    expect(matrix.shape[0] == matrix.shape[1] and matrix.dtype == float, "a graph")
+    return Graph(matrix.indptr.astype(np.intp), matrix.indices.astype(np.int32), matrix.data)
+
+
+_DECODERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda items: tuple(sequence(items)),
     "set": _set(set),
     "frozenset": _set(frozenset),
@@ -232,8 +343,9 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "timedelta": lambda microseconds: datetime.timedelta(microseconds=microseconds),
     "scalar": _scalar,
     "objects": _objects,
-    **networks.MAKERS,
-    **frames.MAKERS,
-    **arrow.MAKERS,
-    **parameters.MAKERS,
+    "graph": _graph,
+    "sparse": _sparse,
+    "edges": _edges,
+    **frames.DECODERS,
+    **parameters.DECODERS,
 }

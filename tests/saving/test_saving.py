@@ -98,9 +98,9 @@ def answers(result):
 
     rows = range(len(result.labels))
     pairs = [(row, result.representatives()[result.labels[row]]) for row in rows[:9]]
-    public = [
-        name for name in dir(result) if name[0] != "_" and not callable(getattr(result, name))
-    ]
+    # `neighborhoods` is the bound predicate, which is known by the answers below.
+    names = [name for name in dir(result) if name[0] != "_" and name != "neighborhoods"]
+    public = [name for name in names if not callable(getattr(result, name))]
     return {
         **{name: getattr(result, name) for name in {*public} - {"hierarchy", "ordering", "levels"}},
         "type": type(result).__name__,
