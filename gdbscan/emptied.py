@@ -1,6 +1,7 @@
 """What is left of a string when cleaning has taken all of its characters.
 
 It equals the empty string, set or tuple, but says nothing of its object, and so is near no other.
+The mark is the value's class, so it is lost where a column of NumPy, pandas or Arrow stores it.
 """
 
 import contextlib
@@ -19,15 +20,15 @@ class Emptied:
 
 
 class EmptiedString(Emptied, str):
-    pass
+    """What `gd.text.clean` returns for a string such as "???"."""
 
 
 class EmptiedSet(Emptied, frozenset[Any]):
-    pass
+    """The set of words or q-grams of an emptied string."""
 
 
 class EmptiedTokens(Emptied, tuple[Any, ...]):
-    pass
+    """The list of tokens of an emptied string."""
 
 
 # The keys that have been made so far, and the rows at which cleaning emptied a string.
@@ -66,6 +67,7 @@ def find_emptied(objects: Iterable[Any]) -> Mask | None:
 
 
 def _marked_if_blank(key: Any) -> Any:
+    """The emptied value of this key's kind if it holds only white space, or else the key."""
     if _is_blank(key):
         return EmptiedString()
     if isinstance(key, Set | Counter) and all(map(_is_blank, key)):

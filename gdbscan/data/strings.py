@@ -1,4 +1,7 @@
-"""Strings in one buffer, which is cut, joined, pickled and indexed with no object for each."""
+"""Strings in one buffer, which is cut, joined, pickled and indexed with no object for each.
+
+The string indexes read this buffer, and Dask sends it between processes.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -13,32 +16,47 @@ from gdbscan.runtime.jit import tiered
 
 
 class StringColumn:
-    """Stands in for an array of strings. `codes` has the code points of each, and then a NUL."""
+    """Stands in for an array of strings.
+
+    Attributes
+    ----------
+    codes : ndarray of unsigned int
+        The code points of each string and then a NUL, in the narrowest type that holds them.
+    lengths : ndarray of unsigned int
+        The length of each string, without that NUL.
+    emptied : ndarray of bool, or None
+        Which strings cleaning has emptied, if any.
+    """
 
     def __init__(self, codes: Array, lengths: Array, emptied: Mask | None = None) -> None:
-        self.codes, self.lengths, self.nbytes = codes, lengths, codes.nbytes + lengths.nbytes
+        self.codes = codes
+        self.lengths = lengths
         self.emptied = emptied
+        self.nbytes = codes.nbytes + lengths.nbytes
         self._picked = 0
 
     @classmethod
-    def of(cls, strings: list[str]) -> "StringColumn":
-        text = "\0".join([*strings, ""])
+    def of(cls, strings: list[str], joined: str | None = None) -> "StringColumn":
+        """The column of these strings. If they are `joined` by NULs already, that saves a pass."""
+        text = "\0".join([*strings, ""]) if not joined else joined + "\0"
         try:
             codes: Array = np.frombuffer(bytearray(text, "latin-1"), np.uint8)
         except UnicodeEncodeError:
             codes = _narrowed(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4"))
         lengths = np.diff(np.flatnonzero(codes == 0), prepend=-1) - 1
-        if len(lengths) != len(strings):  # some hold NULs of their own
+        if len(lengths) != len(strings):  # Some strings hold NULs of their own.
             lengths = np.fromiter(map(len, strings), np.intp)
-        return cls(codes, _narrowed(lengths), None if lengths.all() else find_emptied(strings))
+        emptied = None if lengths.all() else find_emptied(strings)
+        return cls(codes, _narrowed(lengths), emptied)
 
     @classmethod
     def concatenate(cls, columns: list["StringColumn"]) -> "StringColumn":
-        codes, lengths = zip(*((column.codes, column.lengths) for column in columns), strict=True)
+        codes = np.concatenate([column.codes for column in columns])
+        lengths = np.concatenate([column.lengths for column in columns])
         emptied = None
         if any(column.emptied is not None for column in columns):
             emptied = np.concatenate([column._is_emptied() for column in columns])
-        return cls(np.concatenate(codes), np.concatenate(lengths), emptied)
+        return cls(codes, lengths, emptied)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.codes, self.lengths, self.emptied)
@@ -57,22 +75,24 @@ class StringColumn:
 
     @functools.cached_property
     def starts(self) -> Rows:
+        """Where each string starts in `codes`, and then the end of the buffer."""
         return offsets(self.lengths.astype(np.intp) + 1)
 
     def joined(self) -> str:
-        """With a NUL between each two."""
+        """All of the strings, with a NUL between each two."""
         if self.codes.itemsize == 1:
             return str(self.codes[:-1].data, "latin-1")
         return str(self.codes[:-1].astype("<u4").data, "utf-32-le", "surrogatepass")
 
     def take(self, rows: Rows, axis: int = 0) -> "StringColumn":
+        """The column of these rows. It has the signature of `ndarray.take`."""
         lengths = self.lengths.take(rows)
         codes = np.empty(lengths.sum(dtype=np.intp) + len(rows), self.codes.dtype)
         _gather(rows, self.starts, self.codes, codes)
         return StringColumn(codes, lengths, None if self.emptied is None else self.emptied[rows])
 
     def pick(self, rows: Rows) -> list[str]:
-        """These strings. All are made and kept once as many have been asked for."""
+        """These rows as Python strings. All are decoded and kept once as many were asked for."""
         self._picked += len(rows)
         if self._picked < len(self):
             return self.take(rows)._split()
@@ -85,7 +105,7 @@ class StringColumn:
     def _split(self) -> list[str]:
         text = self.joined()
         strings = text.split("\0")
-        if len(strings) != len(self):
+        if len(strings) != len(self):  # Some strings hold NULs of their own.
             spans = zip(self.starts.tolist(), self.lengths.tolist(), strict=False)
             strings = [text[start : start + length] for start, length in spans]
         for row in np.flatnonzero(self._is_emptied()).tolist():
@@ -97,11 +117,12 @@ class StringColumn:
 
 
 class ColumnData(Data):
-    """For a `StringMetric` to bind. The strings must have passed its checks before."""
+    """A column as data for a string metric. The strings must have passed its checks before."""
 
     def __init__(self, column: StringColumn) -> None:
         super().__init__([])
-        self.values, self.n = column, len(column)
+        self.values = column
+        self.n = len(column)
 
 
 def _narrowed(numbers: Array) -> Array:
@@ -110,6 +131,7 @@ def _narrowed(numbers: Array) -> Array:
 
 @tiered
 def _gather(rows: Rows, starts: Rows, codes: Array, out: Array) -> None:
+    """Copy the codes of these rows to `out`, end to end."""
     to = 0
     for row in rows:
         for at in range(starts[row], starts[row + 1]):

@@ -1,55 +1,80 @@
-"""What a radius implies for two strings: how many characters may lack a partner."""
+"""What a radius implies for two strings: how many of their characters may lack a partner.
+
+A character's *partner* is the equal character with which an alignment matches it. All filters
+prune by these bounds, so a scorer that declares them is served by all filters.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import Rows
+from gdbscan.domains.strings.jaro import BONUS_BELOW
 from gdbscan.domains.strings.scorers import INDELS, Scorer
 from gdbscan.runtime.jit import borrowing
 
-MARGIN = 1e-9  # bounds only prune, so they lean towards keeping a pair
+MARGIN = 1e-9
+"""Bounds are widened by this much, so that rounding loses no pair."""
 
 
 class Bounds(NamedTuple):
-    loss: Rows
-    """By the longer length: how many of its characters may lack a partner."""
-    edits: int
-    """The Levenshtein distance is at most `edits * loss`. For Jaro's distances this is 0."""
-    steps: int
-    limit: Rows
-    """By the longer length: how many of the scorer's steps may part two neighbours."""
+    """A scorer and a radius, in a form that kernels can read."""
+
+    max_unmatched: Rows
+    """By the longer length: how many characters of that string may lack a partner."""
+    edit_factor: int
+    """The Levenshtein distance is at most this times `max_unmatched`. For Jaro's it is 0."""
+    step_kind: int
+    """Which edits the kernels count: `Scorer.step_kind`."""
+    max_steps: Rows
+    """By the longer length: how many of those steps may part two neighbours."""
     eps: float
     prefix_weight: float
+    """Winkler's weight, or 0."""
 
 
 def bounds_for(scorer: Scorer, eps: float, longest: int) -> Bounds:
+    """The bounds for strings of up to the `longest` length."""
     lengths = np.arange(longest + 1)
-    eps = min(eps, 2 * longest + 1.0)
-    most = np.floor(eps * (1 + scorer.by_both) * lengths + MARGIN if scorer.normalized else eps)
-    loss = np.minimum(most, lengths).astype(np.intp)
-    limit = np.minimum(most * scorer.stretch, 2 * lengths).astype(np.intp)
-    return Bounds(loss, scorer.edits, scorer.steps, limit, eps, scorer.prefix_weight or 0.0)
+    eps = min(eps, 2 * longest + 1.0)  # No distance is larger.
+    edits = np.floor(eps * scorer.length_factor * lengths + MARGIN if scorer.normalized else eps)
+    return Bounds(
+        max_unmatched=np.minimum(edits, lengths).astype(np.intp),
+        edit_factor=scorer.edit_factor,
+        step_kind=scorer.step_kind,
+        max_steps=np.minimum(edits * scorer.step_factor, 2 * lengths).astype(np.intp),
+        eps=eps,
+        prefix_weight=scorer.prefix_weight or 0.0,
+    )
 
 
-def partner_lengths(scorer: Scorer, eps: float, shortest: int, longest: int) -> tuple[float, float]:
+def shortest_neighbors(bounds: Bounds) -> Rows:
+    """Under an edit distance, for each length: the least length of a neighbour. It never falls."""
+    return np.arange(len(bounds.max_unmatched)) - bounds.max_unmatched
+
+
+def neighbor_lengths(
+    scorer: Scorer, eps: float, shortest: int, longest: int
+) -> tuple[float, float]:
     """Under an edit distance: the least and greatest length of a neighbour of such strings."""
     if not scorer.normalized:
         return shortest - eps, longest + eps
-    kept = 1 - eps * (1 + scorer.by_both) - MARGIN
-    return shortest * kept, longest / kept if kept > 0 else np.inf
+    matched_share = 1 - eps * scorer.length_factor - MARGIN
+    greatest = longest / matched_share if matched_share > 0 else np.inf
+    return shortest * matched_share, greatest
 
 
 @borrowing
-def unpaired(bounds: Bounds, a: int, b: int, prefix: int) -> int:
+def unmatched_in_both(bounds: Bounds, a: int, b: int, prefix: int) -> int:
     """The most characters without a partner in two neighbours of lengths a and b, together.
 
-    Less than `abs(a - b)` means that there are no such neighbours.
+    `prefix` is the length of their common prefix, which only Winkler's bonus depends on. A result
+    below `abs(a - b)` means that there are no such neighbours.
     """
-    if bounds.steps == INDELS:
-        return bounds.limit[max(a, b)]
-    if bounds.edits:
-        return 2 * bounds.loss[max(a, b)] - abs(a - b)
+    if bounds.step_kind == INDELS:
+        return bounds.max_steps[max(a, b)]
+    if bounds.edit_factor:
+        return 2 * bounds.max_unmatched[max(a, b)] - abs(a - b)
     # With m matches and no transposition, Jaro's distance is (2 - m/a - m/b) / 3.
     matches = (2 - 3 * jaro_radius(bounds, prefix)) * a * b / max(a + b, 1)
     return a + b - 2 * int(np.ceil(matches - MARGIN * a))
@@ -57,6 +82,6 @@ def unpaired(bounds: Bounds, a: int, b: int, prefix: int) -> int:
 
 @borrowing
 def jaro_radius(bounds: Bounds, prefix: int) -> float:
-    """The Jaro distance that Winkler's bonus for this common prefix brings within eps."""
-    bonus = min(bounds.eps / (1 - prefix * bounds.prefix_weight), 0.3)  # none from 0.3 on
-    return max(bounds.eps, bonus) + MARGIN
+    """The largest Jaro distance that Winkler's bonus for this common prefix brings within eps."""
+    with_bonus = min(bounds.eps / (1 - prefix * bounds.prefix_weight), BONUS_BELOW)
+    return max(bounds.eps, with_bonus) + MARGIN

@@ -1,59 +1,80 @@
-"""What the string indexes share: a filter proposes pairs, a kernel tests them, rapidfuzz decides
-those that the kernel cannot.
+"""Filter and verify, the plan that all string indexes follow.
 
-In `pairs` each place looks ahead, to strings that are no longer than its own.
+A filter proposes candidate pairs, among which are all pairs of neighbours. A kernel then counts the
+edits of each (see `verify`), and rapidfuzz decides the pairs that the kernel cannot.
+
+To add an index, subclass `Filter` for its cost and `CandidateSearch` for its candidates, and list
+it in `plugin`. Filters speak of strings by their ids (see `packed`).
 """
 
 import functools
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Rows, ranks
 from gdbscan.domains.strings.bounds import Bounds, bounds_for
-from gdbscan.domains.strings.packed import pack
-from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import UNSURE, verify
+from gdbscan.domains.strings.packed import pack_by_length
+from gdbscan.domains.strings.space import SECONDS_PER_CALL, StringSpace
+from gdbscan.domains.strings.verify import UNSURE, Candidates, Request, verify
+from gdbscan.engine.union_find import CachedLabels
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
+from gdbscan.runtime.jit import borrowing
 from gdbscan.runtime.run import Run
 
-STEPS = 1 << 24
-"""A filter returns after about this many steps, so that Ctrl-C is heard."""
+MAX_WORK = 1 << 24
+"""A kernel returns after about this many steps of its loops, so that Ctrl-C is heard."""
+HASH_BITS = np.uint64(32)
+"""The width of a hash. An *entry* has one in its upper half, and a string's id in its lower."""
+
+_PACK_A_STRING = 10 * rates.RANDOM_ACCESS
+_LIST_A_PAIR = rates.PAIR / 2  # For each of its two directions.
+_WORTH_A_SAMPLE = 20 * rates.SETUP
 
 
 class Filter(Index):
+    """An index for strings under an edit distance.
+
+    Attributes
+    ----------
+    skips_joined : bool
+        Whether it passes over neighbours that are in one cluster already, so that dense data
+        costs it no more.
+    """
+
     compiled = True
     skips_joined = False
-    """Whether it passes over the neighbours that are in one cluster already."""
 
     def refusal(self, space: Space, need: Need) -> str | None:
-        if not isinstance(space, StringSpace) or not space.scorer.edits:
+        strings = space.view(StringSpace)
+        if strings is None or not strings.scorer.edit_factor:
             return "it needs strings under a built-in edit distance"
         return None
 
     def cost(self, space: Space, need: Need) -> float:
-        assert isinstance(space, StringSpace)
+        space = strings_in(space)
         if space.n**2 / 2 * space.cost < rates.SETUP:
-            return rates.SETUP  # all pairs take less; even the estimate would be a waste
+            return rates.SETUP  # All pairs take less, so even the estimate would be a waste.
         bounds = bounds_in(space, need.eps)
-        seconds = 1e-7 * space.n + self.estimate(space, bounds)
-        may_be_dense = bounds.limit[-1] > 1 and seconds > 0.02  # and a sample is worth its time
+        seconds = _PACK_A_STRING * space.n + self.estimate(space, bounds)
+        may_be_dense = bounds.max_steps[-1] > 1 and seconds > _WORTH_A_SAMPLE
         if need.k or (may_be_dense and not self.skips_joined):
-            seconds += 5e-8 * space.n**2 * space.share(need.eps)
+            seconds += _LIST_A_PAIR * space.n**2 * space.share(need.eps)
         return seconds
 
     @abstractmethod
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
-        """Seconds to build the filter and to propose all pairs."""
+        """Seconds to build the filter and to propose all candidates."""
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        assert isinstance(space, StringSpace)
+        space = strings_in(space)
         if space.emptied is None:
             return self.search(space, need, run)
         # To a filter, emptied strings would all look like each other's neighbours.
@@ -63,8 +84,82 @@ class Filter(Index):
         return _WithoutEmptied(space, kept, self.search(space.take(kept), need, run))
 
     @abstractmethod
-    def search(self, space: Space, need: Need, run: Run) -> Search:
+    def search(self, space: StringSpace, need: Need, run: Run) -> Search:
         """`build`, for a space in which no string is emptied."""
+
+
+class Found(NamedTuple):
+    """What a filter has found for the first queries of a `Request`."""
+
+    done: int
+    """How many of the queries it has answered."""
+    pairs: Array
+    """Three rows: one row number of each pair, the other, and their steps or `UNSURE`."""
+    measured: int
+    """How many distances that took."""
+
+
+class FilterSearch(Search):
+    """Turns what `find` finds into balls and pairs."""
+
+    threads = True
+    space: StringSpace
+
+    def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
+        super().__init__(space)
+        self.text = pack_by_length(space.encoded, run)
+        self.bounds = bounds_in(space, need.eps)
+        self._singletons = np.arange(space.n, dtype=np.int32)
+
+    @abstractmethod
+    def find(self, request: Request) -> Found:
+        """The pairs that may be neighbours, for one query or more."""
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        for done, pairs in self._search(self._ids[rows], eps, None):
+            itself = self.text.rows[done]
+            yield Pairs.concatenate([Pairs(itself, itself, np.zeros(len(done))), pairs])
+
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        return (pairs for _, pairs in self._search(positions, eps, joined))
+
+    @functools.cached_property
+    def _ids(self) -> Rows:
+        return ranks(self.text.rows)
+
+    def _search(
+        self, queries: Rows, eps: float, joined: Joined | None
+    ) -> Iterator[tuple[Rows, Pairs]]:
+        """Some queries at a time, with their balls or, given `joined`, their later neighbours."""
+        space = self.space
+        look_up = None if joined is None else lambda: joined(self.text.rows).astype(np.int32)
+        components = CachedLabels(self._singletons, look_up, cost=space.n)
+        work_per_distance = max(2, space.cost / rates.RANDOM_ACCESS)
+        # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
+        capacity = int(min(BLOCK // 4, max(space.n, 1000), SECONDS_PER_CALL / space.cost + 1))
+        while len(queries):
+            found = self.find(Request(queries, joined is not None, components.get(), capacity))
+            space.calls.value += found.measured
+            components.charge(found.measured * work_per_distance)
+            yield queries[: found.done], decide(space, found.pairs, eps, joined)
+            queries = queries[found.done :]
+
+
+class CandidateSearch(FilterSearch):
+    """A filter that only proposes candidates, and leaves them to `verify`."""
+
+    @abstractmethod
+    def propose(self, request: Request, candidates: Candidates) -> int:
+        """Write each query's candidates, each once, and return how many queries were answered."""
+
+    def find(self, request: Request) -> Found:
+        # The query that uses up the capacity may add every string.
+        ids = np.empty(request.capacity + self.n + 1, np.int32)
+        ends = np.empty(len(request.queries), np.intp)
+        done = self.propose(request, Candidates(ids, ends))
+        out = np.empty((3, ends[done - 1] + 1), np.intp)
+        count, measured = verify(request, Candidates(ids, ends[:done]), self.text, self.bounds, out)
+        return Found(done, out[:, :count], measured)
 
 
 class _WithoutEmptied(Search):
@@ -72,108 +167,77 @@ class _WithoutEmptied(Search):
 
     def __init__(self, space: Space, kept: Rows, inner: Search) -> None:
         super().__init__(space)
-        self._kept, self._inner = kept, inner
         self.threads = inner.threads
+        self._kept = kept
+        self._inner = inner
         self._inner_rows = np.full(space.n, -1)
         self._inner_rows[kept] = np.arange(len(kept))
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         inner_rows = self._inner_rows[rows]
-        if len(asked := inner_rows[inner_rows >= 0]):
+        asked = inner_rows[inner_rows >= 0]
+        if len(asked):
             for pairs in self._inner.within(asked, eps):
                 yield pairs.renumbered(self._kept)
-        if len(alone := rows[inner_rows < 0]):
+        alone = rows[inner_rows < 0]
+        if len(alone):
             yield Pairs(alone, alone, np.zeros(len(alone)))
 
-    def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        turns = turns[turns < self._inner.n]
-        if not len(turns):
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        positions = positions[positions < self._inner.n]
+        if not len(positions):
             return
-        for pairs in self._inner.pairs(turns, eps, lambda rows: joined(self._kept[rows])):
+        for pairs in self._inner.pairs(positions, eps, lambda rows: joined(self._kept[rows])):
             yield pairs.renumbered(self._kept)
 
 
-class FilterSearch(Search):
-    threads = True
-    space: StringSpace
-
-    def __init__(self, space: Space, need: Need, run: Run) -> None:
-        super().__init__(space)
-        self.text = pack(self.space.encoded, run)
-        self.bounds = bounds_in(self.space, need.eps)
-        self._own_names = np.arange(space.n, dtype=np.int32)
-
-    @abstractmethod
-    def find(self, places: Rows, ahead: bool, names: Array, room: int) -> tuple[int, Array, int]:
-        """Search around `places`, other than among their own names, until `room` is used up.
-
-        Returns how many were done, what `decided` takes, and how many pairs were measured.
-        """
-
-    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        for done, pairs in self._search(self._places[rows], eps, None):
-            itself = self.text.rows[done]
-            yield Pairs.concatenate([Pairs(itself, itself, np.zeros(len(done))), pairs])
-
-    def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        return (pairs for _, pairs in self._search(turns, eps, joined))
-
-    @functools.cached_property
-    def _places(self) -> Rows:
-        return ranks(self.text.rows)
-
-    def _search(
-        self, places: Rows, eps: float, joined: Joined | None
-    ) -> Iterator[tuple[Rows, Pairs]]:
-        space, names, stale = self.space, self._own_names, 0.0
-        # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
-        room = int(min(BLOCK // 4, max(space.n, 1000), 0.05 / space.cost + 1))
-        while len(places):
-            if joined and stale > space.n:  # by now new names cost less than they save
-                names, stale = joined(self.text.rows).astype(np.int32), 0
-            done, found, measured = self.find(places, joined is not None, names, room)
-            space.calls.value += measured
-            stale += measured * max(2, space.cost / 1e-8)
-            yield places[:done], decided(space, found, eps, joined)
-            places = places[done:]
-
-
-class ProposingSearch(FilterSearch):
-    @abstractmethod
-    def propose(
-        self, places: Rows, ahead: bool, names: Array, ends: Rows, out: Array, room: int
-    ) -> int:
-        """Write other places to `out`, each once for each of `places`, until `room` is used up.
-
-        Those for `places[i]` end at `ends[i]`. Returns how many of `places` were done.
-        """
-
-    def find(self, places: Rows, ahead: bool, names: Array, room: int) -> tuple[int, Array, int]:
-        ends, proposed = np.empty(len(places), np.intp), np.empty(room + self.n + 1, np.int32)
-        done = self.propose(places, ahead, names, ends, proposed, room)
-        out = np.empty((3, ends[done - 1] + 1), np.intp)
-        found, measured = verify(places, ends[:done], proposed, self.text, self.bounds, names, out)
-        return done, out[:, :found], measured
-
-
-def decided(space: StringSpace, found: Array, eps: float, joined: Joined | None) -> Pairs:
-    """Those of the rows `found[0]` and `found[1]`, `found[2]` steps apart, that are within eps."""
+def decide(space: StringSpace, found: Array, eps: float, joined: Joined | None) -> Pairs:
+    """Those of `Found.pairs` that are within eps. rapidfuzz measures the ones in doubt."""
     p, q, steps = found
-    scorer, lengths = space.scorer, space.encoded.lengths
+    scorer, text = space.scorer, space.encoded
     distance = steps.astype(np.float64)
     if scorer.normalized:
-        distance /= np.maximum(
-            (np.add if scorer.by_both else np.maximum)(lengths[p], lengths[q]), 1
-        )
-    sure = (steps != UNSURE) & (steps <= (scorer.agrees if space.encoded.exact else -1))
-    if not sure.all():
-        unsure = np.flatnonzero(~sure)
-        distance[unsure] = np.nan
+        combine = np.add if scorer.divides_by_sum else np.maximum
+        distance /= np.maximum(combine(text.lengths[p], text.lengths[q]), 1)
+    exact_up_to = scorer.exact_up_to if text.exact else -1
+    is_exact = (steps != UNSURE) & (steps <= exact_up_to)
+    if not is_exact.all():
+        in_doubt = np.flatnonzero(~is_exact)
+        distance[in_doubt] = np.nan  # This drops the pairs that are joined already.
         if joined:
-            unsure = unsure[joined(p[unsure]) != joined(q[unsure])]
-        distance[unsure] = space.distances(p[unsure], q[unsure], eps)
+            in_doubt = in_doubt[joined(p[in_doubt]) != joined(q[in_doubt])]
+        distance[in_doubt] = space.distances(p[in_doubt], q[in_doubt], eps)
     return Pairs(p, q, distance).within(eps)
+
+
+def strings_in(space: Space) -> StringSpace:
+    """The strings of a space that a filter has not refused."""
+    strings = space.view(StringSpace)
+    assert strings is not None
+    return strings
 
 
 def bounds_in(space: StringSpace, eps: float) -> Bounds:
     return bounds_for(space.scorer, eps, max(len(space.encoded.histogram) - 1, 0))
+
+
+@borrowing
+def make_entry(hashed: np.uint64, string_id: int) -> np.uint64:
+    """A hash and an id in one number. Sorting entries brings equal hashes together, by id."""
+    return hashed << HASH_BITS | np.uint64(string_id)
+
+
+@borrowing
+def entry_hash(entry: np.uint64) -> np.uint64:
+    return entry >> HASH_BITS
+
+
+@borrowing
+def entry_id(entry: np.uint64) -> np.uint32:
+    return np.uint32(entry & np.uint64(0xFFFFFFFF))
+
+
+@borrowing
+def hash_slot(hashed: np.uint64, size: int) -> np.uint64:
+    """Scale a hash to a slot of a table of this size, which is quicker than a remainder."""
+    return hashed * np.uint64(size) >> HASH_BITS

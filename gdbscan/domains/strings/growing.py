@@ -1,4 +1,9 @@
-"""Strings that take in new ones without a pass over the old, and a quick scan for a few."""
+"""The space of strings for `predict` and `Incremental`, which takes in new ones cheaply.
+
+`StringSpace` reads all of its objects when it is made. This space only keeps them, with a length
+and a signature for each (see `packed`). Those rule out most pairs when a few new strings are
+compared with all of the old, and a small `StringSpace` measures the rest.
+"""
 
 import copy
 import functools
@@ -7,35 +12,43 @@ from typing import Any, Self
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows
+from gdbscan.arrays import Array, Floats, Rows, offsets
 from gdbscan.data import Data
-from gdbscan.domains.strings.bounds import Bounds, bounds_for, unpaired
+from gdbscan.data.strings import StringColumn
+from gdbscan.domains.strings.bounds import Bounds, bounds_for, unmatched_in_both
 from gdbscan.domains.strings.jaro import MAX_PREFIX
-from gdbscan.domains.strings.packed import Encoded
-from gdbscan.domains.strings.sequences import as_strings
+from gdbscan.domains.strings.packed import WORD, Encoded, fixed_signatures
+from gdbscan.domains.strings.reading import as_strings
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.growable import appended
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.jit import kernel, popcount
+from gdbscan.runtime.jit import kernel, popcount, trailing_zeros
 from gdbscan.runtime.policy import is_small
 
-_FEW = 64  # for more queries than this, rapidfuzz's own scan repays its preparation
+_FEW_QUERIES = 64  # For more than these, rapidfuzz's own scan repays its preparation.
+
+_cached_bounds = functools.lru_cache(16)(bounds_for)
 
 
 class GrowingStrings(StringSpace):
-    """Keeps the sequences as they came, and makes a `StringSpace` of those that are measured.
+    """Keeps the objects as they came, and makes a `StringSpace` of those that are measured.
 
     Tokens are then numbered afresh, which changes no distance.
     """
 
     def __init__(self, space: StringSpace, data: Data) -> None:
         Space.__init__(self, data.n)
-        self.scorer, self.triangle, self.cost = space.scorer, space.triangle, space.cost
+        self.scorer = space.scorer
+        self.triangle = space.triangle
         self.is_ratio = space.is_ratio
-        self.calls, self._items, self._longest = space.calls, data.boxed, 0
-        self._lengths, self._signatures = np.empty(0, np.int32), np.empty(0, np.uint64)
-        self._sketch()
+        self.cost = space.cost
+        self.calls = space.calls
+        self._objects = data.boxed
+        self._longest = 0
+        self._lengths = np.empty(0, np.int32)
+        self._signatures = np.empty(0, np.uint64)
+        self._add_signatures()
 
     @property
     def strings(self) -> list[str]:
@@ -50,36 +63,39 @@ class GrowingStrings(StringSpace):
         return self._whole.emptied
 
     def take(self, rows: Rows) -> StringSpace:  # type: ignore[override]
-        space = StringSpace(self.scorer, Data(self._items[rows].tolist()))
+        space = StringSpace(self.scorer, Data(self._objects[rows].tolist()))
         space.calls = self.calls
-        if space.emptied is not None:  # a row that is taken twice must still be near itself
+        if space.emptied is not None:  # A row that is taken twice must still be near itself.
             space.emptied = np.where(space.emptied < 0, -1, rows)
         return space
 
     def extended(self, data: Data) -> Self:
-        data, space = data.unwrapped(), copy.copy(self)
-        as_strings(data)
-        if self.n and data.n and type(self._items[0]) is not type(data.objects[0]):
-            as_strings(Data([self._items[0], data.objects[0]]))  # one kind, old and new
-        space.n, space._items = self.n + data.n, appended(self._items, data.boxed)
-        space._sketch()
+        data = data.unwrapped()
+        as_strings(data)  # This checks the new objects.
+        if self.n and data.n and type(self._objects[0]) is not type(data.objects[0]):
+            as_strings(Data([self._objects[0], data.objects[0]]))  # They must be of the old kind.
+        space = copy.copy(self)
+        space.n = self.n + data.n
+        space._objects = appended(self._objects, data.boxed)
+        space._add_signatures()
         vars(space).pop("_whole", None)
         return space
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        if self._is_worth_whole(len(p)):
+        if self._is_worth_reading_all(len(p)):
             return self._whole.measure(p, q, cutoff)
         first = np.arange(len(p))
         return self.take(np.concatenate([p, q])).measure(first, first + len(p), cutoff)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        if len(self._signatures) and len(rows) <= _FEW:
-            bounds, room = _bounds(self.scorer, eps, self._longest), len(others) // 4 + _FEW
+        if len(self._signatures) and len(rows) <= _FEW_QUERIES:
+            bounds = _cached_bounds(self.scorer, eps, self._longest)
+            capacity = len(others) // 4 + _FEW_QUERIES  # With more, the filter does not pay.
             others = np.ascontiguousarray(others)
-            p, q = _sift(rows, others, self._lengths, self._signatures, bounds, room)
-            if len(p) < room:
+            p, q = _candidates(rows, others, self._lengths, self._signatures, bounds, capacity)
+            if len(p) < capacity:
                 return self.close(p, q, eps)
-        if self._is_worth_whole(len(others)):
+        if self._is_worth_reading_all(len(others)):
             return self._whole.within(rows, others, eps)
         return self.within_taken(rows, others, eps)
 
@@ -93,73 +109,74 @@ class GrowingStrings(StringSpace):
     def _whole(self) -> StringSpace:
         return self.take(np.arange(self.n))
 
-    def _is_worth_whole(self, count: int) -> bool:
+    def _is_worth_reading_all(self, count: int) -> bool:
         return 2 * count > self.n or "_whole" in vars(self)
 
-    def _sketch(self) -> None:
-        """Find the lengths and signatures that are missing, if `_sift` would use them."""
-        if not is_small(self.n) and (self.scorer.edits or self.scorer.prefix_weight is not None):
-            items = self._items[len(self._lengths) :].tolist()
-            lengths = np.fromiter(map(len, items), np.int32, len(items))
-            self._longest = int(lengths.max(initial=self._longest))
-            self._signatures = appended(self._signatures, _signatures(lengths, _codes(items)))
-            self._lengths = appended(self._lengths, lengths)
+    def _add_signatures(self) -> None:
+        """Find the lengths and signatures that are missing, if `_candidates` can use them."""
+        if is_small(self.n) or not (self.scorer.edit_factor or self.scorer.is_jaro):
+            return
+        codes, starts, lengths = _as_bytes(self._objects[len(self._lengths) :].tolist())
+        self._longest = int(lengths.max(initial=self._longest))
+        self._signatures = appended(self._signatures, fixed_signatures(codes, starts, lengths))
+        self._lengths = appended(self._lengths, lengths)
 
 
-_bounds = functools.lru_cache(16)(bounds_for)
+def _as_bytes(objects: list[Any]) -> tuple[Array, Rows, Array]:
+    """A byte for each character or token, and each object's start and length among those.
 
-
-def _codes(items: list[Any]) -> Array:
+    Equal tokens get equal bytes, whatever other objects there are.
+    """
     try:
-        codes = np.frombuffer("".join(items).encode("utf-32-le", "surrogatepass"), np.uint32)
-    except TypeError:
-        codes = np.fromiter(map(_code, itertools.chain.from_iterable(items)), np.intp)
-    return codes.astype(np.uint8)
+        column = StringColumn.of(objects)
+        return column.codes.astype(np.uint8), column.starts, column.lengths.astype(np.int32)
+    except TypeError:  # They are bytes, or lists of tokens.
+        lengths = np.fromiter(map(len, objects), np.int32, len(objects))
+        hashes = np.fromiter(map(_stable_hash, itertools.chain.from_iterable(objects)), np.intp)
+        return hashes.astype(np.uint8), offsets(lengths), lengths
 
 
-def _code(token: Any) -> int:
-    """Unlike `hash`, the same in the process that loads a pickle."""
+def _stable_hash(token: Any) -> int:
+    """Unlike `hash`, this is the same in the process that loads a pickle."""
     if isinstance(token, str):
         return sum(map(ord, token))
-    return hash(token) if isinstance(token, int | float | np.number) and token == token else 0
+    is_number = isinstance(token, int | float | np.number) and token == token
+    return hash(token) if is_number else 0
 
 
 @kernel
-def _signatures(lengths: Array, codes: Array) -> Array:
-    """A bit for each fact such as "has a second e", as in `Packed`, but fixed for all time."""
-    signatures, seen, end = np.zeros(len(lengths), np.uint64), np.empty(64, np.uint8), 0
-    for row in range(len(lengths)):
-        start, end, seen[:] = end, end + lengths[row], 0
-        for code in codes[start:end]:
-            seen[code % 64] += 27  # past the other letters
-            signatures[row] |= np.uint64(1) << np.uint64((code + seen[code % 64]) % 64)
-    return signatures
-
-
-@kernel
-def _sift(
-    rows: Rows, others: Rows, lengths: Array, signatures: Array, bounds: Bounds, room: int
+def _candidates(
+    rows: Rows, others: Rows, lengths: Array, signatures: Array, bounds: Bounds, capacity: int
 ) -> tuple[Rows, Rows]:
-    """The pairs that neither their lengths nor their signatures rule out, while there is room."""
-    p, q, count = np.empty(room, np.intp), np.empty(room, np.intp), 0
-    most, first, strays = np.empty(len(bounds.loss), np.intp), others[0] if len(others) else 0, 0
+    """The pairs that neither their lengths nor their signatures rule out, up to the capacity."""
+    p = np.empty(capacity, np.intp)
+    q = np.empty(capacity, np.intp)
+    count = 0
+
+    # The others are usually consecutive rows, whose signatures need no copy.
+    first = others[0] if len(others) else 0
+    gaps = 0
     for i in range(len(others)):
-        strays |= others[i] ^ (first + i)
-    scanned = signatures[others] if strays else signatures[first : first + len(others)]
+        gaps |= others[i] ^ (first + i)
+    scanned = signatures[others] if gaps else signatures[first : first + len(others)]
+
+    allowed = np.empty(len(bounds.max_unmatched), np.intp)  # The differing bits, by length.
     for row in rows:
-        length, signature = np.intp(lengths[row]), signatures[row]
-        for other_length in range(len(most)):
-            spare = unpaired(bounds, length, other_length, MAX_PREFIX)  # type: ignore[arg-type]
-            most[other_length] = spare if spare >= abs(length - other_length) else -1
-        widest = most.max()
-        for start in range(0, len(others), 64):
-            passed = np.uint64(0)
-            for k in range(np.uint64(min(64, len(others) - start))):
-                near = popcount(scanned[np.uint64(start) + k] ^ signature) <= widest
-                passed |= np.uint64(near) << k
-            while passed and count < room:
-                rest = passed & (passed - np.uint64(1))
-                other, passed = others[start + popcount((passed ^ rest) - np.uint64(1))], rest
-                p[count], q[count] = row, other
-                count += popcount(signatures[other] ^ signature) <= most[lengths[other]]
+        a, signature = np.intp(lengths[row]), signatures[row]
+        for b in range(len(allowed)):
+            unmatched = unmatched_in_both(bounds, a, b, MAX_PREFIX)  # type: ignore[arg-type]
+            allowed[b] = unmatched if unmatched >= abs(a - b) else -1
+        most = allowed.max()
+        for start in range(0, len(others), WORD):
+            passed = np.uint64(0)  # A bit for each string. With no branch, this vectorizes.
+            for k in range(np.uint64(min(WORD, len(others) - start))):
+                is_alike = popcount(scanned[np.uint64(start) + k] ^ signature) <= most
+                passed |= np.uint64(is_alike) << k
+            while passed and count < capacity:
+                other = others[start + trailing_zeros(passed)]
+                passed &= passed - np.uint64(1)
+                if popcount(signatures[other] ^ signature) <= allowed[lengths[other]]:
+                    p[count] = row
+                    q[count] = other
+                    count += 1
     return p[:count], q[:count]

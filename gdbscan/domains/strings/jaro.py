@@ -15,7 +15,11 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Rows
 
 MAX_PREFIX = 4
-_HAS_BONUS = 0.285  # a score with a bonus is at most 0.27, and one that is denied it 0.3 or more
+"""Winkler's bonus counts so many characters of a common prefix."""
+BONUS_BELOW = 0.3
+"""Only a Jaro distance below this gets the bonus."""
+
+_HAS_BONUS = 0.285  # A score with a bonus is at most 0.27, and one that is denied it 0.3 or more.
 _ROUNDING = 1e-14
 
 
@@ -32,7 +36,8 @@ def exact_distances(
     at = np.flatnonzero((scores > 0) & (scores < 1))
     if not len(at):
         return scores
-    p, q, score = p[at], q[at], scores[at]
+    p, q = p[at], q[at]
+    score = scores[at]
     a = lengths[p].astype(np.float64)
     b = lengths[q].astype(np.float64)
 
@@ -48,7 +53,7 @@ def exact_distances(
     product = a * b
     denominator = 3 * product * m
     numerator = product * (2 * m + t) - m * m * (a + b)
-    prefix *= 10 * numerator < 3 * denominator
+    prefix[10 * numerator >= 3 * denominator] = 0  # This is `BONUS_BELOW`, in whole numbers.
     distances = scores.copy()
     distances[at] = numerator * (10 - prefix) / (10 * denominator)
     return distances
@@ -57,10 +62,11 @@ def exact_distances(
 def _matches_and_transpositions(similarity: Floats, a: Floats, b: Floats) -> tuple[Floats, Floats]:
     """The fewest matches that give this similarity with a whole number of transpositions."""
     gain = 1 / a + 1 / b
-    total = 3 * similarity - 1  # this is m * gain - t / m
+    total = 3 * similarity - 1  # This is m * gain - t / m.
     m = np.maximum(np.ceil((total - _ROUNDING) / gain), 1)
     t = m * (m * gain - total)
     most = np.minimum(a, b)
+    # Where t is not whole, try one match more.
     left = np.flatnonzero(np.abs(t - np.rint(t)) > _ROUNDING * m)
     while len(left):
         more = m[left] + 1

@@ -1,119 +1,170 @@
-"""Masked positions, for Hamming's distance.
+"""The index "masks", for Hamming's distance on strings such as barcodes.
 
-Deal the positions into groups. k mismatches touch at most k groups, so two neighbours are equal
-under some mask that hides k of them. More groups mean more masks, and fewer chance matches.
+The positions of a string are dealt into groups, and a *mask* hides k of the groups. Since k
+mismatches touch at most k groups, two strings within k are equal under at least one mask. This is
+the pigeonhole scheme of Manku, Jain and Das Sarma (2007).
+
+For example, take k = 1 and two groups, the even and the odd positions. "ACGT" and "ACCT" differ
+under the mask that shows "A.G." and "A.C.", but both are ".C.T" under the other.
+
+For each mask, the strings are hashed as it shows them, and sorted by that hash. A string's
+candidates are those that have its hash under any mask. More groups mean more masks, but each mask
+then shows more of a string, and so fewer strings are equal by chance.
 """
 
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 from rapidfuzz import distance as rf
 
-from gdbscan.arrays import Array, Rows
+from gdbscan.arrays import Array
 from gdbscan.domains.strings.bounds import Bounds
-from gdbscan.domains.strings.filtering import STEPS, Filter, ProposingSearch
+from gdbscan.domains.strings.filtering import (
+    HASH_BITS,
+    MAX_WORK,
+    CandidateSearch,
+    Filter,
+    entry_hash,
+    entry_id,
+    make_entry,
+)
 from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.space import StringSpace
+from gdbscan.domains.strings.verify import Candidates, Request
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.run import Run
 
-_MOST_MASKS = 40  # each takes 12 bytes a string
-_HALF = np.uint64(32)
+_MAX_MASKS = 40  # Each takes 12 bytes for each string.
+_MAX_SHOWN_GROUPS = 8
+_SORT_A_STRING = 5 * rates.RANDOM_ACCESS
+_HASH_A_CHARACTER = rates.OPERATION
+_TEST_A_CANDIDATE = 2 * rates.RANDOM_ACCESS
 
 
 class Masks(Filter):
+    """Proposes the strings that are equal outside some k groups of positions."""
+
     building = 0.4
 
     def refusal(self, space: Space, need: Need) -> str | None:
-        if not isinstance(space, StringSpace) or space.scorer.function is not rf.Hamming.distance:
+        strings = space.view(StringSpace)
+        if strings is None or strings.scorer.function is not rf.Hamming.distance:
             return "it needs strings under 'hamming'"
-        if need.eps >= _MOST_MASKS:
-            return f"it needs a radius below {_MOST_MASKS}"
+        if need.eps >= _MAX_MASKS:
+            return f"it needs a radius below {_MAX_MASKS}"
         return None
 
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
-        return _plan(space, int(bounds.eps))[0]
+        return _best_plan(space, int(bounds.eps)).seconds
 
-    def search(self, space: Space, need: Need, run: Run) -> Search:
-        return _Runs(space, need, run)
+    def search(self, space: StringSpace, need: Need, run: Run) -> Search:
+        return _MaskSearch(space, need, run)
 
 
-def _plan(space: StringSpace, k: int) -> tuple[float, int]:
-    """The least seconds, and the number of groups that gives them."""
-    text, plans = space.encoded, []
+class _MaskPlan(NamedTuple):
+    seconds: float
+    groups: int
+
+
+def _best_plan(space: StringSpace, k: int) -> _MaskPlan:
+    """The number of groups with which a search for k mismatches is expected to be quickest."""
+    text = space.encoded
     lengths = np.flatnonzero(text.histogram)
-    for groups in range(k + 1, k + 9):
-        if (masks := math.comb(groups, k)) <= _MOST_MASKS:
-            shown = lengths * (groups - k) / groups
-            by_chance = text.histogram[lengths] @ text.variety**-shown * space.n / 2
-            seconds = 5e-8 * space.n + 1e-9 * len(text.codes) + 2e-8 * by_chance
-            plans.append((masks * float(seconds), groups))
+    to_build = _SORT_A_STRING * space.n + _HASH_A_CHARACTER * len(text.codes)
+    plans = []
+    for groups in range(k + 1, k + _MAX_SHOWN_GROUPS + 1):
+        masks = math.comb(groups, k)
+        if masks <= _MAX_MASKS:
+            shown_characters = lengths * (groups - k) / groups
+            chance_of_equal = text.alphabet_size**-shown_characters
+            candidates = float(text.histogram[lengths] @ chance_of_equal) * space.n / 2
+            plans.append(_MaskPlan(masks * (to_build + _TEST_A_CANDIDATE * candidates), groups))
     return min(plans)
 
 
-class _Runs(ProposingSearch):
-    def __init__(self, space: Space, need: Need, run: Run) -> None:
+class _MaskTables(NamedTuple):
+    """A sorted table for each mask."""
+
+    entries: Array
+    """`entries[mask]` has each string's hash and id (see `make_entry`), in ascending order."""
+    positions: Array
+    """`positions[mask, id]` is where that string lies in `entries[mask]`."""
+
+
+class _MaskSearch(CandidateSearch):
+    def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
         k = int(self.bounds.eps)
-        groups = _plan(self.space, k)[1]
-        masks = list(itertools.combinations(range(groups), k))
-        width = len(self.space.encoded.histogram)
+        groups = _best_plan(space, k).groups
+        hidden_groups = list(itertools.combinations(range(groups), k))
+        width = len(space.encoded.histogram)
+        group_of_position = np.arange(width) % groups
         factors = np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64)
-        # An entry is a hash in the upper half, and its string's place in the lower.
-        self._entries = np.empty((len(masks), space.n), np.uint64)
-        self._where = np.empty((len(masks), space.n), np.int32)
+        shape = len(hidden_groups), space.n
+        self._tables = _MaskTables(np.empty(shape, np.uint64), np.empty(shape, np.int32))
 
-        def fill(mask: int) -> None:
-            entries, hidden = self._entries[mask], np.isin(np.arange(width) % groups, masks[mask])
-            _hash(self.text, factors * ~hidden, entries)
+        def fill_table(mask: int) -> None:
+            is_hidden = np.isin(group_of_position, hidden_groups[mask])
+            entries = self._tables.entries[mask]
+            _hash_strings(self.text, np.where(is_hidden, np.uint64(0), factors), entries)
             entries.sort()
-            self._where[mask, entries.astype(np.uint32)] = np.arange(space.n, dtype=np.int32)
+            ids = entries.astype(np.uint32)
+            self._tables.positions[mask, ids] = np.arange(space.n, dtype=np.int32)
 
-        run.map(fill, range(len(masks)))
+        run.map(fill_table, range(len(hidden_groups)))
 
-    def propose(
-        self, places: Rows, ahead: bool, names: Array, ends: Rows, out: Array, room: int
-    ) -> int:
-        return _walk(places, ahead, ends, out, room, self._entries, self._where)
-
-
-@kernel
-def _hash(text: Packed, factors: Array, entries: Array) -> None:
-    for place in range(len(entries)):
-        at, key = text.starts[place], np.uint64(0)
-        for i in range(text.starts[place + 1] - at):
-            key += text.codes[np.uint64(at + i)] * factors[np.uint64(i)]
-        entries[place] = key >> _HALF << _HALF | np.uint64(place)
+    def propose(self, request: Request, candidates: Candidates) -> int:
+        return _equal_under_a_mask(request, self._tables, candidates)
 
 
 @kernel
-def _walk(
-    places: Rows, ahead: bool, ends: Rows, out: Array, room: int, entries: Array, where: Array
-) -> int:
+def _hash_strings(text: Packed, factors: Array, entries: Array) -> None:
+    """Write each string's entry. Its hash weighs each position by a factor, which is 0 if hidden."""
+    for p in range(len(entries)):
+        start = text.starts[p]
+        total = np.uint64(0)
+        for i in range(text.starts[p + 1] - start):
+            total += text.codes[np.uint64(start + i)] * factors[np.uint64(i)]
+        entries[p] = make_entry(total >> HASH_BITS, p)
+
+
+@kernel
+def _equal_under_a_mask(request: Request, tables: _MaskTables, candidates: Candidates) -> int:
+    """`propose`: read the run of equal hashes in which the query lies, in each mask's table."""
+    entries, positions = tables
+    ids, ends = candidates
     masks, n = entries.shape
-    seen, keys = np.zeros(n, np.bool_), np.empty(masks, np.uint64)
-    count = steps = 0
-    for turn, p in enumerate(places):
-        own, seen[p] = count, True
-        for mask in range(masks):  # reads that wait for nothing overlap their cache misses
-            keys[mask] = entries[mask, where[mask, p]] >> _HALF
+    is_listed = np.zeros(n, np.bool_)
+    hashes = np.empty(masks, np.uint64)
+    count = work = 0
+    for i, p in enumerate(request.queries):
+        first = count
+        is_listed[p] = True  # A string is no candidate of its own.
+        for mask in range(masks):  # In a loop of their own, these cache misses overlap.
+            hashes[mask] = entry_hash(entries[mask, positions[mask, p]])
         for mask in range(masks):
-            at = np.intp(where[mask, p])
-            while not ahead and at and entries[mask, at - 1] >> _HALF == keys[mask]:
-                at -= 1
-            while at < n and entries[mask, at] >> _HALF == keys[mask]:
-                q = np.uint32(entries[mask, at])
-                if not seen[q]:
-                    out[count], seen[q] = q, True
+            # A run is in order of id, so the later strings follow the query.
+            at = np.intp(positions[mask, p])
+            if not request.later_only:
+                while at and entry_hash(entries[mask, at - 1]) == hashes[mask]:
+                    at -= 1
+            while at < n and entry_hash(entries[mask, at]) == hashes[mask]:
+                q = entry_id(entries[mask, at])
+                if not is_listed[q]:
+                    is_listed[q] = True
+                    ids[count] = q
                     count += 1
-                at, steps = at + 1, steps + 1
-        seen[p] = False
-        for i in range(own, count):
-            seen[out[i]] = False
-        ends[turn] = count
-        if count >= room or steps >= STEPS:
-            return turn + 1
-    return len(places)
+                at += 1
+                work += 1
+        is_listed[p] = False
+        for at in range(first, count):
+            is_listed[ids[at]] = False
+        ends[i] = count
+        if count >= request.capacity or work >= MAX_WORK:
+            return i + 1
+    return len(request.queries)

@@ -1,6 +1,7 @@
 """Strings far longer than the rest, such as a whole document in a column of names.
 
-A pass over one for each short string would take longer than all other pairs together.
+A pass over one for each short string would take longer than all other pairs together. Under
+an edit distance, a short prefix of the outlier gives the same answer.
 """
 
 import numpy as np
@@ -8,22 +9,28 @@ from rapidfuzz import process
 
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.domains.strings.scorers import Scorer
+from gdbscan.runtime.policy import Tunable
 
-LONG = 2000  # no shorter string is an outlier
+MIN_LENGTH = Tunable(2000)
+"""No shorter string is an outlier."""
+
 _TIMES_THE_MEDIAN = 16
-_CHARACTERS_A_CALL = 10**8  # so that Ctrl-C is heard
+_CHARACTERS_A_CALL = 10**8  # rapidfuzz returns after so many, so that Ctrl-C is heard.
 
 
 def find_outliers(lengths: Rows) -> Mask | None:
     """Which strings are outliers, or None if none is."""
     median = np.quantile(lengths, 0.5, method="lower")
-    is_outlier = lengths >= max(LONG, _TIMES_THE_MEDIAN * median)
+    is_outlier = lengths >= max(MIN_LENGTH(), _TIMES_THE_MEDIAN * median)
     return is_outlier if is_outlier.any() else None
 
 
 def mean_length_and_area(lengths: Rows, is_outlier: Mask) -> tuple[float, float]:
-    """For an estimate of a pair's time. Only against another outlier does one count in full."""
-    length = float(np.where(is_outlier, LONG, lengths).mean())
+    """The mean length, and the mean size of a pair's table of edits, for an estimate of time.
+
+    An outlier counts in full only against another outlier.
+    """
+    length = float(np.where(is_outlier, MIN_LENGTH(), lengths).mean())
     shares = lengths[is_outlier] / len(lengths)
     return length, length**2 + float(shares.sum() ** 2 - shares @ shares)
 
@@ -33,8 +40,10 @@ def scores_against(scorer: Scorer, long: str, short: list[str], cutoff: float) -
     if scorer.count_edits is None:
         return _scan(long, short, scorer=scorer.function, score_cutoff=scorer.score_cutoff(cutoff))
     lengths = np.fromiter(map(len, short), np.intp, len(short))
-    scale = len(long) + scorer.by_both * lengths if scorer.normalized else 1
-    edits = (len(long) - lengths).astype(np.float64)  # no fewer can do
+    scale: Rows | int = 1
+    if scorer.normalized:
+        scale = len(long) + lengths if scorer.divides_by_sum else len(long)
+    edits = (len(long) - lengths).astype(np.float64)  # No fewer edits can do.
     if (edits / scale <= cutoff).any():
         head = _head(long, set("".join(short)), int(lengths.max()))
         edits = _scan(head, short, scorer=scorer.count_edits) + (len(long) - len(head))
@@ -56,6 +65,7 @@ def _head(text: str, alphabet: set[str], length: int) -> str:
 
 
 def _scan(long: str, short: list[str], **options: object) -> Floats:
+    """`process.cdist` of one long string, a few short ones at a time."""
     step = _CHARACTERS_A_CALL // (len(long) + 1)
     parts = (short[at : at + step] for at in range(0, len(short), step))
     return np.concatenate(

@@ -1,7 +1,14 @@
-"""Strings as arrays of bytes, longest first, each with a signature of its characters.
+"""Strings as arrays of bytes, which is what the kernels read.
 
-A string's *place* is its position in that order. Characters that share a byte only look closer
-than they are, so every bound stays safe.
+`Encoded` has them in row order, with the statistics that cost estimates need. `Packed` has them
+sorted by descending length, each with a signature of its characters. A string's *id* is its
+position in that order.
+
+Past 256 distinct characters, some must share a byte. Strings then only look closer than they are,
+so no filter loses a pair.
+
+A *signature* has a bit for each of some facts such as "has a second e". Each bit in which two
+signatures differ proves that a character of one string has no partner in the other.
 """
 
 import itertools
@@ -11,15 +18,22 @@ import numpy as np
 from rapidfuzz.distance import Prefix
 
 from gdbscan.arrays import Array, Rows, offsets, ranges, sample
-from gdbscan.runtime.jit import kernel
+from gdbscan.data.strings import StringColumn
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 
-_OCCURRENCES = 32  # of one character, that a signature can tell apart
-_OWN_BITS = 48
+WORD = 64
+"""The bits in a machine word."""
+BYTE_VALUES = 256
+
+_OCCURRENCES = 32  # A signature tells so many occurrences of one character apart.
+_UNSHARED_BITS = 48  # The most telling facts get a bit each, and rare ones share the other bits.
+_RARE = 0.2  # A fact is rare if it holds for less than this share of the strings.
+_STRINGS_PER_TASK = 10_000
 
 
 class Encoded(NamedTuple):
-    """In row order: `codes[starts[row] :][: lengths[row]]`."""
+    """Strings in row order. A row has the bytes `codes[starts[row] :][: lengths[row]]`."""
 
     codes: Array
     starts: Rows
@@ -28,109 +42,135 @@ class Encoded(NamedTuple):
     """Whether different characters have different bytes."""
     histogram: Rows
     """How many strings have each length."""
-    variety: float
-    """The size of an alphabet in which letters would meet as often by chance."""
-    alike: float
+    alphabet_size: float
+    """The size of a uniform alphabet in which two characters would be equal as often by chance."""
+    common_prefix: float
     """How many characters two strings typically share at their start."""
 
     def take(self, rows: Rows) -> "Encoded":
         lengths = self.lengths[rows]
-        codes = np.zeros(lengths.sum() + len(rows), np.uint8)
         starts = offsets(lengths + 1)
+        codes = np.zeros(starts[-1], np.uint8)
         codes[ranges(starts[:-1], lengths)] = self.codes[ranges(self.starts[rows], lengths)]
         codes.flags.writeable = False
-        return self._replace(
-            codes=codes,
-            starts=starts,
-            lengths=lengths,
-            histogram=np.bincount(lengths),
-        )
+        histogram = np.bincount(lengths)
+        return self._replace(codes=codes, starts=starts, lengths=lengths, histogram=histogram)
 
 
 class Packed(NamedTuple):
-    """By place: `codes[starts[place] : starts[place + 1]]`."""
+    """Strings by id, the longest first. One has the bytes `codes[starts[id] : starts[id + 1]]`."""
 
     codes: Array
     starts: Rows
     signatures: Array
-    """Bits for facts such as "has a second e". Each bit that differs proves one character of
-    either string to have no partner in the other."""
     rows: Rows
-    longer: Rows
-    """`longer[length]` strings are longer than that, so that is the first place with it."""
+    """The row of each id."""
+    first_of_length: Rows
+    """For each length, the first id that has it, which is the number of longer strings."""
     octets: Array
     """`octets[i]` is `codes[i : i + 8]` as one number, the first in the lowest byte."""
     exact: bool
+    """Whether different characters have different bytes."""
 
 
-def encode(strings: list[str], joined: str) -> Encoded:
-    try:
-        points = np.frombuffer(joined.encode("latin-1"), np.uint8)
-        codes, exact = points, True
-    except UnicodeEncodeError:
-        points = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), np.uint32)
-        used = np.zeros(points.max() + 1, bool)
+def encode(column: StringColumn) -> Encoded:
+    """These strings with one byte for each character."""
+    points = column.codes
+    if points.itemsize == 1:
+        codes = points.view()
+        exact = True
+    else:
+        used = np.zeros(int(points.max()) + 1, bool)
         used[points] = True
-        codes, exact = np.cumsum(used).astype(np.uint8)[points], bool(used.sum() <= 256)
-    ends = np.flatnonzero(points == 0)
-    if len(ends) == len(strings) - 1:
-        starts = np.concatenate([[0], ends + 1, [len(points) + 1]])
-    else:  # some strings hold NULs of their own
-        starts = offsets(np.fromiter(map(len, strings), np.intp) + 1)
-    lengths = np.diff(starts) - 1
-    codes.flags.writeable = False  # one array type, so that kernels compile once
-    some = sample(len(codes), 2000)
+        codes = np.cumsum(used).astype(np.uint8)[points]
+        exact = bool(used.sum() <= BYTE_VALUES)
+    codes.flags.writeable = False  # With one array type, each kernel compiles once.
+    lengths = column.lengths.astype(np.intp)
+
+    some = sample(max(len(codes) - 1, 0), 2000)
     counts = np.bincount(codes[some][points[some] > 0])
-    some_strings = [strings[row][:1000] for row in sample(len(strings), 32).tolist()]
-    alike = sum(map(Prefix.similarity, some_strings, some_strings[1:])) / 31
-    variety = (1 + counts.sum() ** 2) / (1 + counts @ counts)
-    return Encoded(codes, starts, lengths, exact, np.bincount(lengths), float(variety), alike)
+    alphabet_size = float((1 + counts.sum() ** 2) / (1 + counts @ counts))
+
+    rows = sample(len(column), 32)
+    spans = zip(column.starts[rows], np.minimum(lengths[rows], 1000), strict=True)
+    heads = [codes[start : start + length].tobytes() for start, length in spans]
+    common_prefix = sum(map(Prefix.similarity, heads, heads[1:])) / 31
+
+    histogram = np.bincount(lengths)
+    return Encoded(codes, column.starts, lengths, exact, histogram, alphabet_size, common_prefix)
 
 
-def pack(text: Encoded, run: Run) -> Packed:
+def pack_by_length(text: Encoded, run: Run) -> Packed:
+    """Sort these strings by length, and find their signatures."""
     n = len(text.lengths)
-    longer = n - np.cumsum(text.histogram)
-    rows, starts = np.empty(n, np.intp), np.zeros(n + 1, np.intp)
-    _sort(text.lengths, longer.copy(), rows, starts)
-    codes = np.empty(starts[-1] + 9, np.uint8)
+    first_of_length = n - np.cumsum(text.histogram)
+    rows = np.empty(n, np.intp)
+    starts = np.zeros(n + 1, np.intp)
+    _counting_sort(text.lengths, first_of_length.copy(), rows, starts)
+
+    codes = np.empty(starts[-1] + 9, np.uint8)  # The last octets reach past the last string.
     octets = np.ndarray(len(codes) - 7, "<u8", codes, strides=(1,))
-    packed = Packed(codes, starts, np.empty(n, np.uint64), rows, longer, octets, text.exact)
-    bits = _bits(text)
-    cuts = np.linspace(0, n, min(1 + n // 10_000, 4 * run.workers) + 1).astype(np.intp)
+    signatures = np.empty(n, np.uint64)
+    packed = Packed(codes, starts, signatures, rows, first_of_length, octets, text.exact)
+
+    bits = _fitted_bits(text)
+    tasks = min(1 + n // _STRINGS_PER_TASK, 4 * run.workers)
+    cuts = np.linspace(0, n, tasks + 1).astype(np.intp)
     run.map(
-        lambda span: _fill(span[0], span[1], text.codes, text.starts, bits, *packed[:4]),
+        lambda span: _fill(span[0], span[1], text.codes, text.starts, bits, packed),
         list(itertools.pairwise(cuts)),
     )
     return packed
 
 
-def _bits(text: Encoded) -> Array:
-    """The bit for each occurrence of each byte. Those that split strings evenly get their own."""
+def fixed_signatures(codes: Array, starts: Rows, lengths: Array) -> Array:
+    """Signatures whose bits do not depend on the data, so that strings can be added later."""
+    return _signatures(codes, starts, lengths, _FIXED_BITS)
+
+
+def _fixed_bits() -> Array:
+    """`bits[byte, occurrence]`. Each further occurrence lies past the other 26 letters."""
+    byte, occurrence = np.indices((BYTE_VALUES, _OCCURRENCES), np.uint64)
+    return np.asarray(np.uint64(1) << (byte + 27 * (occurrence + 1)) % WORD)
+
+
+_FIXED_BITS = _fixed_bits()
+
+
+def _fitted_bits(text: Encoded) -> Array:
+    """`bits[byte, occurrence]`. The facts that split a sample most evenly get their own bits."""
     rows = sample(len(text.lengths), 1000)
-    counts = np.zeros((256, _OCCURRENCES))
-    _count(rows, text.codes, text.starts, counts)
+    counts = np.zeros((BYTE_VALUES, _OCCURRENCES))
+    _count_facts(rows, text.codes, text.starts, counts)
     share = counts.ravel() / len(rows)
-    order = np.argsort(-share * (1 - share), kind="stable")
-    rank = np.arange(len(order))
-    bit = np.where(rank < _OWN_BITS, rank, _OWN_BITS + rank % (64 - _OWN_BITS)).astype(np.uint64)
-    bits = np.zeros(len(order), np.uint64)
-    bits[order] = np.where((rank < _OWN_BITS) | (share[order] < 0.2), np.uint64(1) << bit, 0)
+    best_first = np.argsort(-share * (1 - share), kind="stable")
+
+    rank = np.arange(len(best_first))
+    is_unshared = rank < _UNSHARED_BITS
+    bit = np.where(is_unshared, rank, _UNSHARED_BITS + rank % (WORD - _UNSHARED_BITS))
+    # A common fact would set a shared bit in nearly every signature, so it gets none.
+    has_bit = is_unshared | (share[best_first] < _RARE)
+    bits = np.zeros(len(best_first), np.uint64)
+    bits[best_first] = np.where(has_bit, np.uint64(1) << bit.astype(np.uint64), 0)
     return bits.reshape(counts.shape)
 
 
 @kernel
-def _sort(lengths: Rows, free: Rows, rows: Rows, starts: Rows) -> None:
+def _counting_sort(lengths: Rows, next_id: Rows, rows: Rows, starts: Rows) -> None:
+    """Fill in the `rows` and `starts` of `Packed`. `next_id` has the first id of each length."""
     for row in range(len(lengths)):
-        place = free[lengths[row]]
-        free[lengths[row]] += 1
-        rows[place], starts[place + 1] = row, lengths[row]
-    for place in range(len(lengths)):
-        starts[place + 1] += starts[place]
+        p = next_id[lengths[row]]
+        next_id[lengths[row]] += 1
+        rows[p] = row
+        starts[p + 1] = lengths[row]
+    for p in range(len(lengths)):
+        starts[p + 1] += starts[p]
 
 
 @kernel
-def _count(rows: Rows, codes: Array, starts: Rows, counts: Array) -> None:
-    seen = np.zeros(256, np.intp)
+def _count_facts(rows: Rows, codes: Array, starts: Rows, counts: Array) -> None:
+    """Count in `counts[byte, k]` those of the rows that have this byte more than k times."""
+    seen = np.zeros(BYTE_VALUES, np.intp)
     for row in rows:
         for i in range(starts[row], starts[row + 1] - 1):
             if seen[codes[i]] < _OCCURRENCES:
@@ -142,24 +182,40 @@ def _count(rows: Rows, codes: Array, starts: Rows, counts: Array) -> None:
 
 @kernel
 def _fill(
-    first: int,
-    last: int,
-    source: Array,
-    source_starts: Rows,
-    bits: Array,
-    codes: Array,
-    starts: Rows,
-    signatures: Array,
-    rows: Rows,
+    first: int, last: int, source: Array, source_starts: Rows, bits: Array, packed: Packed
 ) -> None:
-    seen = np.zeros(256, np.uint64)
-    for place in range(first, last):
-        at, to = np.uint64(source_starts[rows[place]]), np.uint64(starts[place])
-        length, signature = np.uint64(starts[place + 1] - starts[place]), np.uint64(0)
+    """Copy the strings with these ids from their row order, and write their signatures."""
+    codes, starts = packed.codes, packed.starts
+    seen = np.zeros(BYTE_VALUES, np.uint64)
+    for p in range(first, last):
+        at = np.uint64(source_starts[packed.rows[p]])
+        to = np.uint64(starts[p])
+        length = np.uint64(starts[p + 1] - starts[p])
         for i in range(length):
-            code = codes[to + i] = source[at + i]
-            signature |= bits[code, min(seen[code], np.uint64(_OCCURRENCES - 1))]
-            seen[code] += np.uint64(1)
-        for i in range(length):
-            seen[codes[to + i]] = 0
-        signatures[place] = signature
+            codes[to + i] = source[at + i]
+        packed.signatures[p] = _signature(source, at, length, bits, seen)
+
+
+@kernel
+def _signatures(codes: Array, starts: Rows, lengths: Array, bits: Array) -> Array:
+    signatures = np.empty(len(lengths), np.uint64)
+    seen = np.zeros(BYTE_VALUES, np.uint64)
+    for row in range(len(lengths)):
+        at = np.uint64(starts[row])
+        signatures[row] = _signature(codes, at, np.uint64(lengths[row]), bits, seen)
+    return signatures
+
+
+@borrowing
+def _signature(
+    codes: Array, at: np.uint64, length: np.uint64, bits: Array, seen: Array
+) -> np.uint64:
+    """The signature of one string. `seen` is a zero for each byte, before and after."""
+    signature = np.uint64(0)
+    for i in range(length):
+        code = codes[at + i]
+        signature |= bits[code, min(seen[code], np.uint64(_OCCURRENCES - 1))]
+        seen[code] += np.uint64(1)
+    for i in range(length):
+        seen[codes[at + i]] = 0
+    return signature

@@ -10,7 +10,7 @@ from gdbscan.domains.strings.scorers import KNOWN, TOKEN_SET
 from gdbscan.domains.strings.segments import Segments
 from gdbscan.domains.strings.signatures import Signatures
 from gdbscan.domains.strings.space import string_metric
-from gdbscan.domains.strings.words import Words
+from gdbscan.domains.strings.token_set import Words
 from gdbscan.domains.vectors.metrics import Hamming, NumbersOr
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Index

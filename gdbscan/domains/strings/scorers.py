@@ -1,4 +1,7 @@
-"""rapidfuzz computes the string distances. This file says what the indexes may assume of each."""
+"""rapidfuzz computes the string distances. This file says what the indexes may assume of each.
+
+To let the indexes serve another of its distances, add a line to `KNOWN`.
+"""
 
 import functools
 import math
@@ -13,24 +16,37 @@ from rapidfuzz import fuzz
 
 from gdbscan.arrays import Array, Floats, Mask
 
-# The steps of the four distances that our own kernels can find.
-EDITS, SWAPS, INDELS, MISMATCHES = range(4)
+# The kinds of step that this package's kernels can count.
+EDITS = 0  # Insertions, deletions and replacements.
+SWAPS = 1  # The same, and swaps of adjacent characters.
+INDELS = 2  # Insertions and deletions.
+MISMATCHES = 3  # Replacements, and characters past the end of the other string.
+
+_CUTOFF_MARGIN = 1e-6  # rapidfuzz rounds a ratio's cutoff.
+_LARGEST_CUTOFF = 2**40  # It takes no infinity for a count.
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """A function of rapidfuzz, and what is known of it. The defaults assume nothing.
+
+    For a normalized distance, "distance d" below means its numerator.
+    """
+
     function: Callable[..., Any]
     normalized: bool
+    """Whether its distances are ratios from 0 to 1."""
     triangle: bool = False
-    edits: int = 0
+    edit_factor: int = 0
     """If not 0: at distance d, the longer string has at most d characters with no partner in a
-    common subsequence, and the Levenshtein distance is at most `edits * d`."""
-    steps: int = EDITS
-    stretch: float = 1
-    """At distance d, two strings are at most `stretch * d` of those steps apart."""
-    agrees: float = math.inf
-    """Up to so many steps, their number is the distance, or its numerator."""
-    by_both: bool = False
+    common subsequence, and the Levenshtein distance is at most `edit_factor * d`."""
+    step_kind: int = EDITS
+    """The steps that the kernels count in its place."""
+    step_factor: float = 1
+    """At distance d, two strings are at most `step_factor * d` of those steps apart."""
+    exact_up_to: float = math.inf
+    """Up to so many steps, their number is the distance. Past that, rapidfuzz is asked."""
+    divides_by_sum: bool = False
     """Whether a normalized distance is divided by the sum of the lengths, not by the longer."""
     prefix_weight: float | None = None
     """Winkler's weight, if this is a Jaro distance."""
@@ -39,22 +55,34 @@ class Scorer:
     slowness: float = 1
     """Its time for a pair, relative to Levenshtein's."""
 
+    @property
+    def is_jaro(self) -> bool:
+        return self.prefix_weight is not None
+
+    @property
+    def length_factor(self) -> int:
+        """The denominator of a normalized distance is at most this times the longer length."""
+        return 2 if self.divides_by_sum else 1
+
     def max_edits(self, eps: float) -> float:
         """The largest Levenshtein distance of two strings within eps, or infinity."""
-        if not self.edits or self.normalized or eps == math.inf:
+        if not self.edit_factor or self.normalized or eps == math.inf:
             return math.inf
-        return self.edits * math.floor(eps)
+        return self.edit_factor * math.floor(eps)
 
     def prepared(self, strings: list[str]) -> list[str]:
+        """The strings as `function` must get them."""
         return strings
 
     def score_cutoff(self, cutoff: float) -> float:
-        """rapidfuzz rounds a ratio's cutoff, so it gets a wider one and the distance decides."""
-        return min(cutoff + 1e-6, 1.0) if self.normalized else math.floor(min(cutoff, 2**40))
+        """rapidfuzz's `score_cutoff`. It may be too wide, since the distance decides."""
+        if self.normalized:
+            return min(cutoff + _CUTOFF_MARGIN, 1.0)
+        return math.floor(min(cutoff, _LARGEST_CUTOFF))
 
     def score_type(self, cutoff: float) -> type[np.number[Any]]:
         """The narrowest for a matrix of scores, in which `cutoff + 1` stands for all larger."""
-        if self.normalized or not self.edits:
+        if self.normalized or not self.edit_factor:
             return np.float64
         return np.uint8 if cutoff < 255 else np.int32
 
@@ -63,6 +91,7 @@ class Scorer:
         return scores <= self.score_cutoff(cutoff)
 
     def distances(self, scores: Array) -> Floats:
+        """The distances that these scores stand for."""
         return scores.astype(np.float64, copy=False)
 
 
@@ -88,18 +117,18 @@ class _TokenSet(Scorer):
         return [" ".join(text.split()) or "\U0010ffff" for text in strings]
 
     def score_cutoff(self, cutoff: float) -> float:
-        return max(0, 100 * (1 - cutoff) - 1e-4)
+        return max(0, 100 * (1 - cutoff) - 100 * _CUTOFF_MARGIN)
 
     def passing(self, scores: Array, cutoff: float) -> Mask:
         return scores >= self.score_cutoff(cutoff)
 
     def distances(self, scores: Array) -> Floats:
         distinct, inverse = np.unique(scores, return_inverse=True)
-        return np.array(list(map(_one_division, distinct.tolist())), np.float64)[inverse]
+        return np.array(list(map(_exact_distance, distinct.tolist())), np.float64)[inverse]
 
 
 @functools.lru_cache(1 << 16)
-def _one_division(score: float) -> float:
+def _exact_distance(score: float) -> float:
     """The ratio of whole numbers behind a score: `1 - 70 / 100` would exceed 0.3."""
     return float(1 - Fraction(score / 100).limit_denominator(10**7))
 
@@ -107,10 +136,12 @@ def _one_division(score: float) -> float:
 def _both_forms(
     module: Any, kind: type[Scorer] = Scorer, triangle: bool = False, **facts: Any
 ) -> list[Scorer]:
+    """The scorers of a rapidfuzz module's `distance` and `normalized_distance`."""
     if module in (rf.Levenshtein, rf.Indel, rf.LCSseq, rf.OSA, rf.DamerauLevenshtein):
         facts["count_edits"] = module.distance
+    is_ratio = module in (rf.Jaro, rf.JaroWinkler)
     return [
-        kind(module.distance, "prefix_weight" in facts, triangle, **facts),
+        kind(module.distance, is_ratio, triangle, **facts),
         kind(module.normalized_distance, True, **facts),
     ]
 
@@ -119,49 +150,67 @@ TOKEN_SET = _TokenSet(fuzz.token_set_ratio, normalized=True, slowness=100)
 KNOWN = {
     scorer.function: scorer
     for scorer in [
-        *_both_forms(rf.Levenshtein, triangle=True, edits=1),
-        *_both_forms(rf.Hamming, triangle=True, edits=1, steps=MISMATCHES, slowness=3),
-        *_both_forms(rf.Prefix, triangle=True, edits=1, agrees=0, slowness=3),
-        *_both_forms(rf.Postfix, triangle=True, edits=1, agrees=0, slowness=3),
-        *_both_forms(rf.Indel, triangle=True, edits=1, steps=INDELS, by_both=True),
-        *_both_forms(rf.LCSseq, triangle=True, edits=2, steps=INDELS, stretch=2, agrees=0),
-        *_both_forms(rf.OSA, edits=2, steps=SWAPS),
+        *_both_forms(rf.Levenshtein, triangle=True, edit_factor=1),
+        *_both_forms(rf.Hamming, triangle=True, edit_factor=1, step_kind=MISMATCHES, slowness=3),
+        *_both_forms(rf.Prefix, triangle=True, edit_factor=1, exact_up_to=0, slowness=3),
+        *_both_forms(rf.Postfix, triangle=True, edit_factor=1, exact_up_to=0, slowness=3),
+        *_both_forms(rf.Indel, triangle=True, edit_factor=1, step_kind=INDELS, divides_by_sum=True),
+        *_both_forms(
+            rf.LCSseq, triangle=True, edit_factor=2, step_kind=INDELS, step_factor=2, exact_up_to=0
+        ),
+        *_both_forms(rf.OSA, edit_factor=2, step_kind=SWAPS),
         *_both_forms(
             rf.DamerauLevenshtein,
             _Damerau,
             triangle=True,
-            edits=2,
-            steps=SWAPS,
-            stretch=1.5,  # a swap across a gap takes 2 edits or more, and one step more than that
-            agrees=2,
+            edit_factor=2,
+            step_kind=SWAPS,
+            # A swap across a gap takes 2 edits or more, and one step more than that.
+            step_factor=1.5,
+            exact_up_to=2,
             slowness=50,
         ),
         *_both_forms(rf.Jaro, prefix_weight=0.0, slowness=2),
         *_both_forms(rf.JaroWinkler, prefix_weight=0.1, slowness=2),
     ]
 }
+"""The scorer of each of rapidfuzz's distance functions."""
 
 
 def find_scorer(function: Callable[..., Any]) -> Scorer | None:
-    """The scorer for a rapidfuzz distance, and None for any other function."""
+    """The scorer for a rapidfuzz distance, and None for any other function.
+
+    It raises for a rapidfuzz similarity, which users easily mistake for a distance.
+    """
     plain = function.func if isinstance(function, functools.partial) else function
-    module, name = getattr(plain, "__module__", None) or "", getattr(plain, "__name__", "")
+    module = getattr(plain, "__module__", None) or ""
+    name = getattr(plain, "__name__", "")
     if not module.startswith("rapidfuzz"):
         return None
     if not name.endswith("distance"):
-        # In rapidfuzz 3, `__module__` names a compiled module that users never import.
-        public = {**vars(rf), "fuzz": fuzz}
-        owners = (key for key, value in public.items() if getattr(value, name, None) is plain)
-        owner = min(owners, key=lambda key: "_" in key, default=module.rpartition(".")[2])
-        instead = {"token_set_ratio": "'token_set'", "ratio": "Indel.normalized_distance"}.get(
-            name,
-            f"{owner}.{name.replace('similarity', 'distance')}"
-            if name.endswith("similarity")
-            else f"lambda a, b: 1 - fuzz.{name}(a, b) / 100",
-        )
+        owner = _public_module(plain)
         raise ValueError(
-            f"{owner}.{name} is a similarity: it grows with closeness. Use metric={instead}."
+            f"{owner}.{name} is a similarity: it grows with closeness. "
+            f"Use metric={_matching_distance(owner, name)}."
         )
     if plain is not function:
-        return None  # its options may undo what is known, even symmetry
+        return None  # Its options may undo what is known, even symmetry.
     return KNOWN.get(function) or Scorer(function, name.startswith("normalized"), slowness=50)
+
+
+def _public_module(function: Callable[..., Any]) -> str:
+    """Where users import it from. In rapidfuzz 3, `__module__` names a compiled module instead."""
+    modules = {**vars(rf), "fuzz": fuzz}
+    owners = [key for key in modules if getattr(modules[key], function.__name__, None) is function]
+    return min(owners, key=lambda key: "_" in key, default=function.__module__.rpartition(".")[2])
+
+
+def _matching_distance(module: str, similarity: str) -> str:
+    """What to pass as `metric=` in place of this similarity."""
+    if similarity == "token_set_ratio":
+        return "'token_set'"
+    if similarity == "ratio":
+        return "Indel.normalized_distance"
+    if similarity.endswith("similarity"):
+        return f"{module}.{similarity.replace('similarity', 'distance')}"
+    return f"lambda a, b: 1 - fuzz.{similarity}(a, b) / 100"

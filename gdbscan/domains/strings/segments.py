@@ -1,148 +1,188 @@
-"""Pigeonhole segments (Pass-Join; Li, Deng, Wang and Feng 2011), for long strings and few edits.
+"""The index "segments" (Pass-Join; Li, Deng, Wang and Feng 2011), for long strings and few edits.
 
 Cut a string into k + 1 segments, and k edits leave one of them whole. Indeed, some segment i is
 whole with at most i edits before it and k - i after, which limits how far it can have moved.
+
+Every segment is hashed into one table. A query looks up those of its substrings that could be a
+whole segment of a neighbour.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import Array, Rows, offsets, ranges, sample
-from gdbscan.domains.strings.bounds import Bounds
-from gdbscan.domains.strings.filtering import STEPS, Filter, ProposingSearch
+from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors
+from gdbscan.domains.strings.filtering import (
+    HASH_BITS,
+    MAX_WORK,
+    CandidateSearch,
+    Filter,
+    entry_hash,
+    entry_id,
+    hash_slot,
+    make_entry,
+)
 from gdbscan.domains.strings.packed import Encoded, Packed
 from gdbscan.domains.strings.space import StringSpace
+from gdbscan.domains.strings.verify import Candidates, Request
 from gdbscan.protocols.indexes import Need, Search
-from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 
-_BASE = np.uint64(0x9E3779B97F4A7C15)
-_HALF = np.uint64(32)
+_BASE = np.uint64(0x9E3779B97F4A7C15)  # The base of the polynomial hash.
+_STORE_A_SEGMENT = 8 * rates.RANDOM_ACCESS
+_LOOK_UP_A_SUBSTRING = 5 * rates.RANDOM_ACCESS
+_TEST_A_CANDIDATE = 2 * rates.RANDOM_ACCESS
 
 
 class Segments(Filter):
+    """Proposes the strings of which the query holds a whole segment."""
+
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
-        counts, pieces = space.encoded.histogram, _pieces(bounds)
-        present, lengths = offsets(counts > 0), np.arange(len(counts))
-        fitting = present[1:] - present[lengths - bounds.loss]
-        lookups = float(counts @ (fitting * (pieces**2 / 3 + 1)))
-        mean = float(counts @ pieces) / space.n
+        counts = space.encoded.histogram
+        segments = _segment_counts(bounds)
+        lengths_below = offsets(counts > 0)
+        fitting_lengths = lengths_below[1:] - lengths_below[shortest_neighbors(bounds)]
+        lookups = float(counts @ (fitting_lengths * (segments**2 / 3 + 1)))
+        mean = float(counts @ segments) / space.n
         some = space.encoded.take(sample(space.n, int(5 * space.n**0.5 / mean) + 2))
-        proposals = _equal_segments(some, pieces) * (space.n / len(some.lengths)) ** 2 * mean
-        return 8e-8 * mean * space.n + 5e-8 * lookups + 2e-8 * proposals
+        candidates = _equal_segments(some, segments) * (space.n / len(some.lengths)) ** 2 * mean
+        return (
+            _STORE_A_SEGMENT * mean * space.n
+            + _LOOK_UP_A_SUBSTRING * lookups
+            + _TEST_A_CANDIDATE * candidates
+        )
 
-    def search(self, space: Space, need: Need, run: Run) -> Search:
-        return _Buckets(space, need, run)
+    def search(self, space: StringSpace, need: Need, run: Run) -> Search:
+        return _SegmentSearch(space, need, run)
 
 
-def _pieces(bounds: Bounds) -> Rows:
+def _segment_counts(bounds: Bounds) -> Rows:
     """By length: one more than the edits between such a string and its longest neighbour."""
-    lengths = np.arange(len(bounds.loss))
-    longest = np.searchsorted(lengths - bounds.loss, lengths, "right") - 1
-    return bounds.edits * bounds.loss[longest] + 1
+    lengths = np.arange(len(bounds.max_unmatched))
+    longest = np.searchsorted(shortest_neighbors(bounds), lengths, "right") - 1
+    return bounds.edit_factor * bounds.max_unmatched[longest] + 1
 
 
-def _equal_segments(text: Encoded, pieces: Rows) -> float:
+def _equal_segments(text: Encoded, segments: Rows) -> float:
     """How many pairs of segments have one length of string, one position and one content."""
-    cuts = pieces[text.lengths]
-    starts, length, k = (np.repeat(a, cuts) for a in (text.starts[:-1], text.lengths, cuts))
-    i, positions = ranges(0 * cuts, cuts), ranges(0 * cuts, text.lengths + 1)
+    per_string = segments[text.lengths]
+    zeros = np.zeros_like(per_string)
+    # These have an item for each segment, which is the i-th of the `count` of its string.
+    start = np.repeat(text.starts[:-1], per_string)
+    length = np.repeat(text.lengths, per_string)
+    count = np.repeat(per_string, per_string)
+    i = ranges(zeros, per_string)
+
+    positions = ranges(zeros, text.lengths + 1)
     factors = np.random.default_rng(0).integers(2**40, size=positions.max() + 1)
     sums = offsets(text.codes * factors[positions])
-    keys = (
-        sums[starts + length * (i + 1) // k] - sums[starts + length * i // k] + (length << 20 | i)
-    )
-    counts = np.unique_counts(keys).counts
-    return float(counts @ (counts - 1)) / 2
+    contents = sums[start + length * (i + 1) // count] - sums[start + length * i // count]
+    equal = np.unique_counts(contents + (length << 20 | i)).counts
+    return float(equal @ (equal - 1)) / 2
 
 
-class _Buckets(ProposingSearch):
-    def __init__(self, space: Space, need: Need, run: Run) -> None:
+class _SegmentTable(NamedTuple):
+    lengths: Rows
+    """The lengths that some string has, in descending order."""
+    segments: Rows
+    """By length: into how many segments a string is cut."""
+    powers: Array
+    """The powers of `_BASE`."""
+    entries: Array
+    """Each segment's hash with its string's id (see `make_entry`), in ascending order."""
+    directory: Rows
+    """The entries of a `hash_slot` are `entries[directory[slot] : directory[slot + 1]]`."""
+
+
+class _SegmentSearch(CandidateSearch):
+    def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
-        counts, self._pieces = self.space.encoded.histogram, _pieces(self.bounds)
-        self._lengths = np.flatnonzero(counts)[::-1].copy()
-        self._powers = np.cumprod(np.append(np.uint64(1), np.full(len(counts), _BASE)))
-        # An entry is a segment's hash in the upper half, and its string's place in the lower.
-        self._entries = np.empty(counts @ self._pieces, np.uint64)
-        _cut(self.text, self._pieces, self._powers, self._entries)
-        self._entries.sort()
-        size = len(self._entries)
-        slots = (self._entries >> _HALF) * np.uint64(size) >> _HALF
-        self._directory = offsets(np.bincount(slots.view(np.intp), minlength=size))
+        counts = space.encoded.histogram
+        lengths = np.flatnonzero(counts)[::-1].copy()
+        segments = _segment_counts(self.bounds)
+        powers = np.cumprod(np.append(np.uint64(1), np.full(len(counts), _BASE)))
+        entries = np.empty(counts @ segments, np.uint64)
+        _hash_segments(self.text, segments, powers, entries)
+        entries.sort()
+        slots = hash_slot(entry_hash(entries), len(entries))  # type: ignore[arg-type]
+        directory = offsets(np.bincount(slots.view(np.intp), minlength=len(entries)))
+        self._table = _SegmentTable(lengths, segments, powers, entries, directory)
 
-    def propose(
-        self, places: Rows, ahead: bool, names: Array, ends: Rows, out: Array, room: int
-    ) -> int:
-        table = self._lengths, self._pieces, self._powers, self._entries, self._directory
-        return _look_up(places, ahead, ends, out, room, self.text, self.bounds, *table)
+    def propose(self, request: Request, candidates: Candidates) -> int:
+        return _look_up(request, self.text, self.bounds, self._table, candidates)
 
 
 @borrowing
-def _hash_prefixes(text: Packed, place: int, prefixes: Array) -> int:
-    at, length = text.starts[place], text.starts[place + 1] - text.starts[place]
+def _hash_prefixes(text: Packed, p: int, prefixes: Array) -> int:
+    """Write the hash of each prefix of this string, and return its length."""
+    start = text.starts[p]
+    length = text.starts[p + 1] - start
     for i in range(length):
-        prefixes[i + 1] = prefixes[i] * _BASE + text.codes[at + i]
+        prefixes[i + 1] = prefixes[i] * _BASE + text.codes[start + i]
     return length
 
 
 @borrowing
 def _key(prefixes: Array, powers: Array, start: int, stop: int, length: int, i: int) -> np.uint64:
-    """32 bits for a substring as the i-th segment of a string of this length."""
+    """The hash of a substring as the i-th segment of a string of this length."""
     key = (prefixes[stop] - prefixes[start] * powers[stop - start]) * _BASE
-    return (key ^ key >> _HALF ^ np.uint64(length << 24 | i)) * _BASE >> _HALF
+    return (key ^ key >> HASH_BITS ^ np.uint64(length << 24 | i)) * _BASE >> HASH_BITS
 
 
 @kernel
-def _cut(text: Packed, pieces: Rows, powers: Array, entries: Array) -> None:
-    prefixes, count = np.zeros(len(powers), np.uint64), 0
-    for place in range(len(text.rows)):
-        b = _hash_prefixes(text, place, prefixes)
-        for i in range(pieces[b]):
-            key = _key(prefixes, powers, b * i // pieces[b], b * (i + 1) // pieces[b], b, i)
-            entries[count] = key << _HALF | np.uint64(place)
+def _hash_segments(text: Packed, segments: Rows, powers: Array, entries: Array) -> None:
+    """Write an entry for each segment of each string."""
+    prefixes = np.zeros(len(powers), np.uint64)
+    count = 0
+    for p in range(len(text.rows)):
+        length = _hash_prefixes(text, p, prefixes)
+        for i in range(segments[length]):
+            start = length * i // segments[length]
+            stop = length * (i + 1) // segments[length]
+            entries[count] = make_entry(_key(prefixes, powers, start, stop, length, i), p)
             count += 1
 
 
 @kernel
 def _look_up(
-    places: Rows,
-    ahead: bool,
-    ends: Rows,
-    out: Array,
-    room: int,
-    text: Packed,
-    bounds: Bounds,
-    lengths: Rows,
-    pieces: Rows,
-    powers: Array,
-    entries: Array,
-    directory: Rows,
+    request: Request, text: Packed, bounds: Bounds, table: _SegmentTable, candidates: Candidates
 ) -> int:
-    prefixes, seen = np.zeros(len(powers), np.uint64), np.zeros(len(text.rows), np.bool_)
-    count = steps = 0
-    for turn, p in enumerate(places):
-        a, own = _hash_prefixes(text, p, prefixes), count
+    """`propose`. The query has the length a, and its candidates have the length b."""
+    lengths, segments, powers, entries, directory = table
+    ids, ends = candidates
+    later_only = request.later_only
+    prefixes = np.zeros(len(powers), np.uint64)
+    is_listed = np.zeros(len(text.rows), np.bool_)
+    count = work = 0
+    for query, p in enumerate(request.queries):
+        a = _hash_prefixes(text, p, prefixes)
+        first = count
         for b in lengths:
-            if (ahead and b > a) or abs(a - b) > bounds.loss[max(a, b)]:
+            if (later_only and b > a) or abs(a - b) > bounds.max_unmatched[max(a, b)]:
                 continue
-            k = pieces[b] - 1
+            k = segments[b] - 1
             for i in range(k + 1):
-                start, stop = b * i // (k + 1), b * (i + 1) // (k + 1)
-                for move in range(
-                    max(-i, a - b - k + i, -start), min(i, a - b + k - i, a - stop) + 1
-                ):
+                start = b * i // (k + 1)
+                stop = b * (i + 1) // (k + 1)
+                least_move = max(-i, a - b - k + i, -start)
+                most_move = min(i, a - b + k - i, a - stop)
+                for move in range(least_move, most_move + 1):
                     key = _key(prefixes, powers, start + move, stop + move, b, i)
-                    slot = np.intp(key * np.uint64(len(entries)) >> _HALF)
-                    steps += 10 + directory[slot + 1] - directory[slot]
+                    slot = np.intp(hash_slot(key, len(entries)))
+                    work += 10 + directory[slot + 1] - directory[slot]
                     for at in range(directory[slot], directory[slot + 1]):
-                        q = np.intp(np.uint32(entries[at]))
-                        wanted = q > p if ahead else q != p
-                        if entries[at] >> _HALF == key and wanted and not seen[q]:
-                            out[count], seen[q] = q, True
+                        q = np.intp(entry_id(entries[at]))
+                        wanted = q > p if later_only else q != p
+                        if entry_hash(entries[at]) == key and wanted and not is_listed[q]:
+                            is_listed[q] = True
+                            ids[count] = q
                             count += 1
-        for at in range(own, count):
-            seen[out[at]] = False
-        ends[turn] = count
-        if count >= room or steps >= STEPS:
-            return turn + 1
-    return len(places)
+        for at in range(first, count):
+            is_listed[ids[at]] = False
+        ends[query] = count
+        if count >= request.capacity or work >= MAX_WORK:
+            return query + 1
+    return len(request.queries)

@@ -1,6 +1,8 @@
-"""A scan of signatures among strings of fitting length, for radii too wide to look anything up.
+"""The index "signatures", for Jaro's distances and for radii too wide to look anything up.
 
-It visits many pairs, but spends a fraction of a nanosecond on each.
+It compares the query's signature (see `packed`) with that of every string of a fitting length. Two
+neighbours differ in no more bits than they have characters without a partner. That visits many
+pairs, but the loop is vectorized and spends a fraction of a nanosecond on each.
 """
 
 import math
@@ -8,111 +10,116 @@ import math
 import numpy as np
 
 from gdbscan.arrays import Array, Rows, offsets, sample
-from gdbscan.domains.strings.bounds import Bounds, unpaired
-from gdbscan.domains.strings.filtering import STEPS, Filter, ProposingSearch
+from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors, unmatched_in_both
+from gdbscan.domains.strings.filtering import MAX_WORK, CandidateSearch, Filter
 from gdbscan.domains.strings.jaro import MAX_PREFIX
-from gdbscan.domains.strings.packed import Packed, pack
+from gdbscan.domains.strings.packed import WORD, Packed, pack_by_length
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import WORD
+from gdbscan.domains.strings.verify import Candidates, Request
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
 from gdbscan.runtime.jit import kernel, popcount, trailing_zeros
 from gdbscan.runtime.run import Run
 
+_COMPARE_SIGNATURES = 25 * rates.SIMD_LANE
+_TEST_A_CANDIDATE = 40 * rates.OPERATION
+
 
 class Signatures(Filter):
+    """Proposes the strings that have nearly the query's characters, in any order."""
+
     building = 0.005
     skips_joined = True
 
     def refusal(self, space: Space, need: Need) -> str | None:
-        if isinstance(space, StringSpace) and space.scorer.prefix_weight is not None:
+        strings = space.view(StringSpace)
+        if strings is not None and strings.scorer.is_jaro:
             return None
         return super().refusal(space, need)
 
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         counts = space.encoded.histogram
-        lengths, shorter = np.arange(len(counts)), offsets(counts)
-        least = lengths - bounds.loss if bounds.edits else lengths // 2
-        pairs = float(counts @ (shorter[1:] - shorter[least] - counts / 2))
-        if bounds.edits and bounds.limit[-1] <= 1:  # a join is quicker, whatever a sample shows
-            return 1e-9 * pairs
-        some = pack(space.encoded.take(sample(space.n, 40 + math.isqrt(space.n) // 2)), Run(1))
-        sizes, (p, q) = np.diff(some.starts), np.triu_indices(len(some.rows), 1)
-        most = np.array([unpaired(bounds, size, size, 0) for size in sizes.tolist()])[p]
-        differing = np.bitwise_count(some.signatures[p] ^ some.signatures[q])
-        a = sizes[p[(differing <= most) & (least[sizes[p]] <= sizes[q])]]
-        # Past a word, a check follows the diagonals, or leaves Jaro's distance to rapidfuzz.
-        more = 1e-9 * bounds.limit[a] ** 2 if bounds.edits else 3 * space.cost
-        check = (4e-8 + more * (a > WORD)).sum() / max(len(p), 1)
-        return 2.5e-10 * pairs + float(check) * space.n**2 / 2
+        shortest = shortest_neighbors(bounds) if bounds.edit_factor else np.arange(len(counts)) // 2
+        shorter = offsets(counts)
+        scanned = float(counts @ (shorter[1:] - shorter[shortest] - counts / 2))
+        if bounds.edit_factor and bounds.max_steps[-1] <= 1:
+            return rates.OPERATION * scanned  # "one_edit" is quicker, whatever a sample shows.
+        verifying = _verifying_per_pair(space, bounds, shortest)
+        return _COMPARE_SIGNATURES * scanned + verifying * space.n**2 / 2
 
-    def search(self, space: Space, need: Need, run: Run) -> Search:
-        return _Scan(space, need, run)
+    def search(self, space: StringSpace, need: Need, run: Run) -> Search:
+        return _SignatureSearch(space, need, run)
 
 
-class _Scan(ProposingSearch):
-    def __init__(self, space: Space, need: Need, run: Run) -> None:
+def _verifying_per_pair(space: StringSpace, bounds: Bounds, shortest: Rows) -> float:
+    """The seconds that verifying takes, on average over all pairs of a sample."""
+    rows = sample(space.n, 40 + math.isqrt(space.n) // 2)
+    some = pack_by_length(space.encoded.take(rows), Run(1))
+    lengths = np.diff(some.starts)
+    p, q = np.triu_indices(len(rows), 1)
+    allowed = np.array([unmatched_in_both(bounds, a, a, 0) for a in lengths.tolist()])
+    differing = np.bitwise_count(some.signatures[p] ^ some.signatures[q])
+    is_candidate = (differing <= allowed[p]) & (shortest[lengths[p]] <= lengths[q])
+    a = lengths[p[is_candidate]]
+    # Past a word, a test follows the diagonals, or leaves Jaro's distance to rapidfuzz.
+    if_long = rates.OPERATION * bounds.max_steps[a] ** 2 if bounds.edit_factor else 3 * space.cost
+    seconds = _TEST_A_CANDIDATE + np.where(a > WORD, if_long, 0)
+    return float(seconds.sum() / max(len(p), 1))
+
+
+class _SignatureSearch(CandidateSearch):
+    def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
         self._initials = self.text.codes[self.text.starts[:-1]]
-        self._lengths = np.flatnonzero(self.space.encoded.histogram)[::-1].copy()
+        self._lengths = np.flatnonzero(space.encoded.histogram)[::-1].copy()
 
-    def propose(
-        self, places: Rows, ahead: bool, names: Array, ends: Rows, out: Array, room: int
-    ) -> int:
-        return _scan(
-            places,
-            ahead,
-            names,
-            ends,
-            out,
-            room,
-            self.text,
-            self.bounds,
-            self._lengths,
-            self._initials,
-        )
+    def propose(self, request: Request, candidates: Candidates) -> int:
+        return _scan(request, self.text, self.bounds, self._lengths, self._initials, candidates)
 
 
 @kernel
 def _scan(
-    places: Rows,
-    ahead: bool,
-    names: Array,
-    ends: Rows,
-    out: Array,
-    room: int,
+    request: Request,
     text: Packed,
     bounds: Bounds,
     lengths: Rows,
     initials: Array,
+    candidates: Candidates,
 ) -> int:
-    signatures, count, steps = text.signatures, 0, 0
-    for i, p in enumerate(places):
+    """`propose`. `lengths` are those that occur, descending, and `initials` the first bytes."""
+    queries, later_only, components, capacity = request
+    ids, ends = candidates
+    signatures = text.signatures
+    count = work = 0
+    for i, p in enumerate(queries):
         a = text.starts[p + 1] - text.starts[p]
-        signature, name, initial = signatures[p], names[p], initials[p]
+        signature, component, initial = signatures[p], components[p], initials[p]
         for b in lengths:
-            if ahead and b > a:
+            if later_only and b > a:
                 continue
             # Only strings with the same initial can have Winkler's bonus.
-            wide, narrow = unpaired(bounds, a, b, MAX_PREFIX), unpaired(bounds, a, b, 0)
-            if wide < abs(a - b):
+            with_bonus = unmatched_in_both(bounds, a, b, MAX_PREFIX)
+            without_bonus = unmatched_in_both(bounds, a, b, 0)
+            if with_bonus < abs(a - b):
                 if b < a:
                     break
                 continue
-            first = max(text.longer[b], p + 1 if ahead else 0)
-            last = text.longer[b - 1] if b else len(names)
-            steps += last - first + 10
-            for start in range(first, last, 64):
-                passed = np.uint64(0)
-                for k in range(np.uint64(min(64, last - start))):
+            first = max(text.first_of_length[b], p + 1 if later_only else 0)
+            last = text.first_of_length[b - 1] if b else len(components)
+            work += last - first + 10
+            for start in range(first, last, WORD):
+                passed = np.uint64(0)  # A bit for each string. With no branch, this vectorizes.
+                for k in range(np.uint64(min(WORD, last - start))):
                     q = np.uint64(start) + k
-                    most = wide if initials[q] == initial else narrow
-                    passes = (popcount(signatures[q] ^ signature) <= most) & (names[q] != name)
-                    passed |= np.uint64(passes) << k
+                    allowed = with_bonus if initials[q] == initial else without_bonus
+                    is_alike = popcount(signatures[q] ^ signature) <= allowed
+                    passed |= np.uint64(is_alike & (components[q] != component)) << k
                 while passed:
-                    out[count] = start + trailing_zeros(passed)
-                    count, passed = count + 1, passed & (passed - np.uint64(1))
+                    ids[count] = start + trailing_zeros(passed)
+                    count += 1
+                    passed &= passed - np.uint64(1)
         ends[i] = count
-        if count >= room or steps >= STEPS:
+        if count >= capacity or work >= MAX_WORK:
             return i + 1
-    return len(places)
+    return len(queries)

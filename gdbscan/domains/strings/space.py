@@ -1,4 +1,8 @@
-"""Strings under a rapidfuzz distance."""
+"""The metric and the space of strings. rapidfuzz gives the reference distance of every pair.
+
+Two kinds of string get a treatment of their own: those that cleaning has emptied are near no other
+(see `gdbscan.emptied`), and very long ones are measured by their prefixes (see `outliers`).
+"""
 
 import functools
 import sys
@@ -12,25 +16,29 @@ from rapidfuzz.distance import Levenshtein
 from gdbscan.arrays import Array, Floats, Mask, Rows, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.data.strings import StringColumn
-from gdbscan.domains.strings.bounds import partner_lengths
+from gdbscan.domains.strings.bounds import neighbor_lengths
 from gdbscan.domains.strings.jaro import exact_distances, initials_of
 from gdbscan.domains.strings.outliers import (
-    LONG,
+    MIN_LENGTH,
     find_outliers,
     mean_length_and_area,
     scores_against,
 )
 from gdbscan.domains.strings.packed import Encoded, encode
+from gdbscan.domains.strings.reading import as_strings, emptied_among, holds_strings, may_reach
 from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer, find_scorer
-from gdbscan.domains.strings.sequences import as_strings, emptied_among, holds_strings, may_reach
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.protocols.views import StringView
+from gdbscan.runtime import rates
 
 V = TypeVar("V")
 
+SECONDS_PER_CALL = 50 * rates.SETUP
+"""How long one call of rapidfuzz may take, during which Ctrl-C is not heard."""
+
 _TOKEN_LISTS = list, tuple, np.ndarray
-_BAND = 64  # rows of like length that repay a call of their own
+_ROWS_PER_GROUP = 64  # So many rows of like length repay a call of their own.
 
 
 class StringMetric(Measure):
@@ -72,41 +80,54 @@ def string_metric(scorer: Scorer) -> StringMetric:
 
 
 class StringSpace(Space):
+    """Strings under one scorer.
+
+    Attributes
+    ----------
+    strings : list of str, or StringColumn
+        One for each row.
+    emptied : ndarray of int, or None
+        If cleaning has emptied some strings: a number of its own for each, and -1 for the rest.
+        Rows with unlike numbers are infinitely far apart, and no radius makes them neighbours.
+    """
+
     is_pairwise = True
     suits_workers = False
     rejects_cheaply = False
     emptied: Rows | None = None
-    """If cleaning has emptied some strings: a number of its own for each, and -1 for the rest.
-
-    Rows with unlike numbers are infinitely far apart, and no radius makes them neighbours.
-    """
     _is_outlier: Mask | None = None
-    _share = -1.0, 0.0
+    _last_share: tuple[float, float] | None = None
 
     def __init__(self, scorer: Scorer, data: Data) -> None:
         super().__init__(data.n)
         strings, joined = as_strings(data)
         self._data: Data = data
-        self._rows: Rows | None = None  # of the data, in a subset
-        self.scorer, self.triangle, self.strings = scorer, scorer.triangle, strings
+        self._rows: Rows | None = None  # In a subset, these are its rows of the data.
+        self.scorer = scorer
+        self.strings = strings
+        self.triangle = scorer.triangle
         self.is_ratio = scorer.normalized
-        if (is_emptied := emptied_among(data, strings)) is not None:
+        is_emptied = emptied_among(data, strings)
+        if is_emptied is not None:
             self.emptied = np.where(is_emptied, np.arange(self.n), -1)
         self._compared = scorer.prepared(strings)
-        self._joined: str | None = joined
-        if may_reach(LONG, joined):
+        self._joined: str | None = joined  # It is kept until `encoded` has used it.
+        if may_reach(MIN_LENGTH(), joined):
             self._is_outlier = find_outliers(self._lengths)
         length = len(joined) / max(self.n, 1)
-        area = length**2  # of the table of edit distances for a typical pair
+        area = length**2  # This is the size of a typical pair's table of edits.
         if self._is_outlier is not None:
             length, area = mean_length_and_area(self._lengths, self._is_outlier)
-        self.cost = scorer.slowness * 1e-9 * (1 + length / 3 + area / 80)
+        self.cost = scorer.slowness * rates.OPERATION * (1 + length / 3 + area / 80)
 
     @functools.cached_property
     def encoded(self) -> Encoded:
         """The strings as arrays, for the indexes."""
-        joined, self._joined = self._joined, None
-        return encode(self.strings, joined or "\0".join(self.strings))
+        joined = self._joined
+        self._joined = None
+        if isinstance(self.strings, StringColumn):
+            return encode(self.strings)
+        return encode(StringColumn.of(self.strings, joined))
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         if self._is_outlier is None:
@@ -117,6 +138,8 @@ class StringSpace(Space):
         if self.emptied is not None:
             distance[self.emptied[p] != self.emptied[q]] = np.inf
         return distance
+
+    # Even an infinite radius does not take in the infinite distance of an emptied string.
 
     def close(self, p: Rows, q: Rows, eps: float) -> Pairs:
         return super().close(p, q, min(eps, sys.float_info.max))
@@ -129,28 +152,32 @@ class StringSpace(Space):
         if self.emptied is not None:
             blocks.append(_same_number(self.emptied, rows, others))
             rows, others = rows[self.emptied[rows] < 0], others[self.emptied[others] < 0]
-        if (is_outlier := self._is_outlier) is not None:
+        is_outlier = self._is_outlier
+        if is_outlier is not None:
             blocks.append(super().within(rows[is_outlier[rows]], others, eps))
             rows = rows[~is_outlier[rows]]
             blocks.append(super().within(rows, others[is_outlier[others]], eps))
             others = others[~is_outlier[others]]
-        blocks += [self._tile(*band, eps) for band in self._by_length(rows, others, eps)]
+        for group, fitting in self._by_length(rows, others, eps):
+            blocks.append(self._tile(group, fitting, eps))
         return blocks[0] if len(blocks) == 1 else Pairs.concatenate(blocks)
 
     def share(self, eps: float) -> float:
-        if self._share[0] != eps:  # each filter asks in turn
-            self._share = eps, super().share(eps)
-        return self._share[1]
+        # Each filter asks for the same radius, so the last answer is kept.
+        if self._last_share is None or self._last_share[0] != eps:
+            self._last_share = eps, super().share(eps)
+        return self._last_share[1]
 
     def keep(self, rows: Rows) -> None:
         self.strings = _pick(self.strings, rows)
         self._rows = rows if self._rows is None else self._rows[rows]
         if self.emptied is not None:
             self.emptied = self.emptied[rows] if (self.emptied[rows] >= 0).any() else None
-        self._compared, self._joined = self.scorer.prepared(self.strings), None
+        self._compared = self.scorer.prepared(self.strings)
+        self._joined = None
         if self._is_outlier is not None:
             self._is_outlier = self._is_outlier[rows]
-        for cached in ("encoded", "_share", "_growing", "_lengths", "_initials"):
+        for cached in ("encoded", "_last_share", "_growing", "_lengths", "_initials"):
             vars(self).pop(cached, None)
 
     def view(self, kind: type[V]) -> V | None:
@@ -177,7 +204,7 @@ class StringSpace(Space):
 
     @functools.cached_property
     def _growing(self) -> Space:
-        from gdbscan.domains.strings.growing import GrowingStrings  # a subclass
+        from gdbscan.domains.strings.growing import GrowingStrings  # It imports this file.
 
         own = self._data.unwrapped()
         return GrowingStrings(self, own if self._rows is None else Data(own.boxed[self._rows]))
@@ -193,45 +220,49 @@ class StringSpace(Space):
         return initials_of(self.strings) if self.scorer.prefix_weight else None
 
     def _by_length(self, rows: Rows, others: Rows, eps: float) -> Iterator[tuple[Rows, Rows]]:
-        """Bands of the rows, each with the others that their lengths do not rule out."""
-        if self.scorer.edits and len(rows) >= 2 * _BAND:
+        """Groups of rows of like length, each with the others that their lengths do not rule out."""
+        if self.scorer.edit_factor and len(rows) >= 2 * _ROWS_PER_GROUP:
             own, theirs = self._lengths[rows], self._lengths[others]
-            least, _ = partner_lengths(self.scorer, eps, own.max(), own.max())
+            least, _ = neighbor_lengths(self.scorer, eps, own.max(), own.max())
             if least > own.min():
-                for band in np.array_split(np.argsort(own), len(rows) // _BAND):
-                    least, most = partner_lengths(self.scorer, eps, own[band[0]], own[band[-1]])
-                    yield rows[band], others[(theirs >= least) & (theirs <= most)]
+                for group in np.array_split(np.argsort(own), len(rows) // _ROWS_PER_GROUP):
+                    least, most = neighbor_lengths(self.scorer, eps, own[group[0]], own[group[-1]])
+                    yield rows[group], others[(theirs >= least) & (theirs <= most)]
                 return
         yield rows, others
 
     def _tile(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        """`within`, by one call of rapidfuzz."""
         self.calls.value += len(rows) * len(others)
         scores = process.cdist(
-            self._at(rows),
-            self._at(others),
+            self._prepared(rows),
+            self._prepared(others),
             scorer=self.scorer.function,
             score_cutoff=self.scorer.score_cutoff(eps),
             dtype=self.scorer.score_type(eps),
         ).ravel()
         at = np.flatnonzero(self.scorer.passing(scores, eps))
-        lines = at // len(others)
-        p, q = rows[lines], others[at - lines * len(others)]
+        i = at // len(others)
+        j = at - i * len(others)  # This is quicker than a remainder.
+        p, q = rows[i], others[j]
         return Pairs(p, q, self._from_scores(scores[at], p, q)).within(eps)
 
     def _paired_scores(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        step = int(0.05 / self.cost) + 1  # so that Ctrl-C is heard between long strings
+        """rapidfuzz's score of each `p[i]` and `q[i]`."""
+        step = int(SECONDS_PER_CALL / self.cost) + 1
         if len(p) > step:
             parts = (slice(at, at + step) for at in range(0, len(p), step))
             return np.concatenate([self._paired_scores(p[part], q[part], cutoff) for part in parts])
         return process.cpdist(
-            self._at(p),
-            self._at(q),
+            self._prepared(p),
+            self._prepared(q),
             scorer=self.scorer.function,
             score_cutoff=self.scorer.score_cutoff(cutoff),
             dtype=np.float64,
         )
 
     def _scores_with_outliers(self, p: Rows, q: Rows, cutoff: float, is_outlier: Mask) -> Floats:
+        """`_paired_scores`, in which each outlier meets all of its short partners at once."""
         scores = np.empty(len(p))
         alike = is_outlier[p] == is_outlier[q]
         scores[alike] = self._paired_scores(p[alike], q[alike], cutoff)
@@ -240,16 +271,16 @@ class StringSpace(Space):
         for row in np.unique(long[~alike]).tolist():
             at = np.flatnonzero((long == row) & ~alike)
             scores[at] = scores_against(
-                self.scorer, self._compared[row], self._at(short[at]), cutoff
+                self.scorer, self._compared[row], self._prepared(short[at]), cutoff
             )
         return scores
 
     def _from_scores(self, scores: Array, p: Rows, q: Rows) -> Floats:
-        if self.scorer.prefix_weight is None or not len(scores):
+        if not self.scorer.is_jaro or not len(scores):
             return self.scorer.distances(scores)
         return exact_distances(scores, p, q, self._lengths, self._initials)
 
-    def _at(self, rows: Rows) -> list[str]:
+    def _prepared(self, rows: Rows) -> list[str]:
         return _pick(self._compared, rows)
 
 

@@ -1,98 +1,155 @@
-"""Tests of proposed pairs: a signature, one machine word of the table, and then its diagonals."""
+"""Tests the candidate pairs that a filter has proposed, with no call into Python.
+
+Signatures rule out most candidates. The edits of the rest are counted by whichever kernel is
+quickest: Myers' for Levenshtein's distance within one machine word, and Ukkonen's for long strings
+with few edits and for the other kinds of edit.
+
+Throughout, the query has `a` characters from `codes[a_start]` on, and the candidate has `b` from
+`codes[b_start]` on. Indices are cast to uint64 because numba then skips its test for negative ones.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import Array, Rows
-from gdbscan.domains.strings.bounds import Bounds, jaro_radius, unpaired
+from gdbscan.domains.strings.bounds import Bounds, jaro_radius, unmatched_in_both
 from gdbscan.domains.strings.jaro import MAX_PREFIX
-from gdbscan.domains.strings.packed import Packed
+from gdbscan.domains.strings.packed import BYTE_VALUES, WORD, Packed
 from gdbscan.domains.strings.scorers import EDITS, INDELS, MISMATCHES, SWAPS
 from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
 
-WORD = 64
 UNSURE = -1
-_FEW, _MANY = 4, 40  # steps: the diagonals take their square, and rapidfuzz does better past that
-_SHORT = 16  # for so few characters the word is quicker even then
+"""Stands for the steps of a pair that rapidfuzz must measure."""
+
+# Ukkonen's kernel takes the square of the steps. It beats Myers' up to `_FEW_STEPS`, except on
+# strings of up to `_SHORT` characters. Past `_MANY_STEPS`, rapidfuzz beats it.
+_FEW_STEPS = 4
+_MANY_STEPS = 40
+_SHORT = 16
 _ONE = np.uint64(1)
+_BYTE = np.uint64(8)
+
+
+class Request(NamedTuple):
+    """What a filter is asked. It answers the queries in order, and may stop after any of them."""
+
+    queries: Rows
+    """The ids of the strings whose neighbours are wanted."""
+    later_only: bool
+    """Whether only neighbours with a higher id are wanted, so that each pair is found once."""
+    components: Array
+    """A label for each id. Strings with equal labels are joined already, and need no test."""
+    capacity: int
+    """The filter must stop once it has written this many results."""
+
+
+class Candidates(NamedTuple):
+    """The candidates of query i are `ids[ends[i - 1] : ends[i]]`, and the first start at 0."""
+
+    ids: Array
+    ends: Rows
 
 
 @kernel
 def verify(
-    places: Rows,
-    ends: Rows,
-    proposed: Array,
-    text: Packed,
-    bounds: Bounds,
-    names: Array,
-    out: Array,
+    request: Request, candidates: Candidates, text: Packed, bounds: Bounds, out: Array
 ) -> tuple[int, int]:
-    """Write the rows and the steps (or UNSURE) of the pairs that may be neighbours.
+    """Write the pairs that may be neighbours to the columns of `out`: two rows, and the steps.
 
-    The proposals for `places[i]` end at `ends[i]`. Places with equal names need no test.
     Returns how many pairs were written, and how many were measured.
     """
-    codes, starts, signatures = text.codes, text.starts, text.signatures
-    octets, positions, far = text.octets, np.zeros(256, np.uint64), np.empty(2 * _MANY + 3, np.intp)
-    kept = start = 0
-    for i in range(len(ends)):  # reads that wait for nothing overlap their cache misses
-        p = places[i]
-        most = 2 * bounds.loss[starts[p + 1] - starts[p]] if bounds.edits else WORD
-        for j in range(start, ends[i]):
-            q = np.uint64(proposed[j])
-            proposed[kept] = q
-            kept += (popcount(signatures[p] ^ signatures[q]) <= most) | (q < p)
-        start, ends[i] = ends[i], kept
+    queries, components = request.queries, request.components
+    ids, ends = candidates
+    codes, starts, octets = text.codes, text.starts, text.octets
+    _drop_by_signature(queries, ids, ends, text, bounds)
 
+    positions = np.zeros(BYTE_VALUES, np.uint64)  # For each byte, where the query has it.
+    furthest = np.empty(2 * _MANY_STEPS + 3, np.intp)
     found = measured = start = 0
     for i in range(len(ends)):
-        p, end = places[i], ends[i]
-        at, a = starts[p], starts[p + 1] - starts[p]
+        p, end = queries[i], ends[i]
+        a_start = starts[p]
+        a = starts[p + 1] - a_start
         if end > start:
-            is_few = bounds.edits > 0 and bounds.limit[a] <= _FEW and a > _SHORT
-            for k in range(0 if is_few else min(a, WORD)):
-                positions[codes[at + k]] |= _ONE << np.uint64(k)
+            skips_myers = (
+                bounds.edit_factor > 0 and bounds.max_steps[a] <= _FEW_STEPS and a > _SHORT
+            )
+            marked = 0 if skips_myers else min(a, WORD)
+            for k in range(marked):
+                positions[codes[a_start + k]] |= _ONE << np.uint64(k)
             for j in range(start, end):
-                q = np.uint64(proposed[j])
-                if names[p] == names[q]:
+                q = np.uint64(ids[j])
+                if components[p] == components[q]:
                     continue
-                bt, b = starts[q], starts[q + _ONE] - starts[q]
+                b_start = starts[q]
+                b = starts[q + _ONE] - b_start
                 measured += 1
-                limit, steps = bounds.limit[max(a, b)], UNSURE
-                if not bounds.edits:
-                    near = _jaro_allows(positions, at, a, codes, bt, b, bounds, text.exact)
-                elif bounds.steps == MISMATCHES:
-                    steps = _hamming(codes, at, a, bt, b)
+                limit = bounds.max_steps[max(a, b)]
+                steps = UNSURE
+                if not bounds.edit_factor:
+                    near = _jaro_allows(
+                        positions, codes, a_start, a, b_start, b, bounds, text.exact
+                    )
+                elif bounds.step_kind == MISMATCHES:
+                    steps = _hamming(codes, a_start, a, b_start, b)
                     near = steps <= limit
-                elif bounds.steps == EDITS and a <= WORD and not is_few:
-                    steps = _levenshtein(positions, a, codes, bt, b, limit)
+                elif bounds.step_kind == EDITS and a <= WORD and not skips_myers:
+                    steps = _myers(positions, codes, a, b_start, b, limit)
                     near = steps <= limit
                 else:
-                    edits = bounds.edits * bounds.loss[max(a, b)]
-                    near = is_few or _levenshtein(positions, a, codes, bt, b, edits) <= edits
+                    edits = bounds.edit_factor * bounds.max_unmatched[max(a, b)]
+                    near = skips_myers or _myers(positions, codes, a, b_start, b, edits) <= edits
                     if near:
-                        steps = _furthest(octets, at, a, bt, b, limit, bounds.steps, far)
+                        kind = bounds.step_kind
+                        steps = _ukkonen(octets, a_start, a, b_start, b, limit, kind, furthest)
                         near = steps <= limit
-                out[0, found], out[1, found], out[2, found] = text.rows[p], q, steps
+                # Writing every pair, and keeping only the near ones, avoids a branch.
+                out[0, found] = text.rows[p]
+                out[1, found] = q
+                out[2, found] = steps
                 found += near
-            for k in range(0 if is_few else min(a, WORD)):
-                positions[codes[at + k]] = 0
-        start = ends[i]
+            for k in range(marked):
+                positions[codes[a_start + k]] = 0
+        start = end
     for i in range(found):
         out[1, i] = text.rows[out[1, i]]
     return found, measured
 
 
 @borrowing
-def _levenshtein(positions: Array, a: int, codes: Array, bt: int, b: int, limit: int) -> int:
-    """Myers' algorithm (1999), following the diagonal that ends in the answer (Hyyrö 2003).
+def _drop_by_signature(queries: Rows, ids: Array, ends: Rows, text: Packed, bounds: Bounds) -> None:
+    """Remove, in place, the candidates whose signatures differ too much from their query's.
 
-    Values on a diagonal never fall. So it may stop past the limit, and if a > WORD, the value
-    where the diagonal leaves the word is a lower bound.
+    This is a loop of its own, with no branch, so that its cache misses overlap.
+    """
+    starts, signatures = text.starts, text.signatures
+    kept = start = 0
+    for i in range(len(ends)):
+        p = queries[i]
+        most = 2 * bounds.max_unmatched[starts[p + 1] - starts[p]] if bounds.edit_factor else WORD
+        for j in range(start, ends[i]):
+            q = np.uint64(ids[j])
+            ids[kept] = q
+            # The query's bound does not hold for a longer string, which has a lower id.
+            kept += (popcount(signatures[p] ^ signatures[q]) <= most) | (q < p)
+        start = ends[i]
+        ends[i] = kept
+
+
+@borrowing
+def _myers(positions: Array, codes: Array, a: int, b_start: int, b: int, limit: int) -> int:
+    """Levenshtein's distance by bit vectors (Myers 1999; Hyyrö 2003).
+
+    `up` and `down` say where a column of the table rises and falls, and `level` where a cell equals
+    the one before it on its diagonal. The count follows the diagonal that ends in the answer, whose
+    values never fall. So it may stop past the limit, and if a > WORD it gives a lower bound.
     """
     distance = abs(a - b)
-    up, down = ~np.uint64(0), np.uint64(0)
+    up = ~np.uint64(0)
+    down = np.uint64(0)
     for j in range(min(b, WORD - (a - b))):
-        equal = positions[codes[np.uint64(bt + j)]]
+        equal = positions[codes[np.uint64(b_start + j)]]
         carried = (equal & up) + up
         level = (carried ^ up) | (equal | down)
         if j + a >= b:
@@ -100,74 +157,98 @@ def _levenshtein(positions: Array, a: int, codes: Array, bt: int, b: int, limit:
             if distance > limit:
                 break
         no_rise = ((carried | (up | equal)) & ~down) << _ONE
-        up, down = (level & up) << _ONE | (no_rise & ~level), level & ~no_rise
+        up = (level & up) << _ONE | (no_rise & ~level)
+        down = level & ~no_rise
     return distance
 
 
 @borrowing
-def _furthest(
-    octets: Array, at: int, a: int, bt: int, b: int, limit: int, steps: int, far: Rows
+def _ukkonen(
+    octets: Array, a_start: int, a: int, b_start: int, b: int, limit: int, kind: int, furthest: Rows
 ) -> int:
-    """How far each number of steps leads along each diagonal (Ukkonen 1985; Landau and Vishkin).
+    """The steps between two strings, by diagonal transition (Ukkonen 1985; Landau and Vishkin).
 
-    Returns the number that leads to the end, anything past the limit, or UNSURE past `_MANY`.
+    After each round, `furthest[middle + d]` is how many characters of the query so many steps can
+    align on diagonal d. Past the limit it returns `limit + 1`, and past `_MANY_STEPS` `UNSURE`.
     """
-    most, goal, middle = min(limit, _MANY), b - a, _MANY + 1
-    far[middle] = -1 if steps != INDELS else 0
+    most = min(limit, _MANY_STEPS)
+    goal = b - a
+    middle = _MANY_STEPS + 1
+    unreached = -2 - _MANY_STEPS
+    replaces = kind != INDELS
+    furthest[middle] = -1 if replaces else 0
     for taken in range(most + 1):
-        far[middle - taken - 1] = far[middle + taken + 1] = -2 - _MANY
+        furthest[middle - taken - 1] = furthest[middle + taken + 1] = unreached
+        # From the other diagonals, the steps that are left cannot reach the goal.
         low = max(-taken, goal - most + taken, -a)
-        left = far[np.uint64(middle + min(low, taken + 1) - 1)]
-        for d in range(low, min(taken, goal + most - taken, b) + 1):
-            here = far[np.uint64(middle + d)]
-            i, end = (
-                max(left, far[np.uint64(middle + d + 1)] + 1, here + (steps != INDELS)),
-                min(a, b - d),
-            )
-            if steps == SWAPS and 0 <= here < end - 1:
-                x, y = octets[np.uint64(at + here)], octets[np.uint64(bt + here + d)]
-                if np.uint8(x ^ y >> np.uint64(8)) == 0 and np.uint8(y ^ x >> np.uint64(8)) == 0:
+        high = min(taken, goal + most - taken, b)
+        left = furthest[np.uint64(middle + min(low, taken + 1) - 1)]
+        for d in range(low, high + 1):
+            here = furthest[np.uint64(middle + d)]
+            right = furthest[np.uint64(middle + d + 1)]
+            i = max(left, right + 1, here + replaces)
+            end = min(a, b - d)
+            if kind == SWAPS and 0 <= here < end - 1:
+                x = octets[np.uint64(a_start + here)]
+                y = octets[np.uint64(b_start + here + d)]
+                if np.uint8(x ^ y >> _BYTE) == 0 and np.uint8(y ^ x >> _BYTE) == 0:
                     i = max(i, here + 2)
-            while i < end:
-                differing = octets[np.uint64(at + i)] ^ octets[np.uint64(bt + i + d)]
+            while i < end:  # Slide along the equal characters, eight at a time.
+                differing = octets[np.uint64(a_start + i)] ^ octets[np.uint64(b_start + i + d)]
                 i += trailing_zeros(differing) >> 3
                 if differing:
                     break
-            far[np.uint64(middle + d)], left = min(i, end), here
+            furthest[np.uint64(middle + d)] = min(i, end)
+            left = here
             if d == goal and i >= end:
                 return taken
     return UNSURE if most < limit else limit + 1
 
 
 @borrowing
-def _hamming(codes: Array, at: int, a: int, bt: int, b: int) -> int:
+def _hamming(codes: Array, a_start: int, a: int, b_start: int, b: int) -> int:
     distance = abs(a - b)
     for i in range(min(a, b)):
-        distance += codes[np.uint64(at + i)] != codes[np.uint64(bt + i)]
+        distance += codes[np.uint64(a_start + i)] != codes[np.uint64(b_start + i)]
     return distance
 
 
 @borrowing
 def _jaro_allows(
-    positions: Array, at: int, a: int, codes: Array, bt: int, b: int, bounds: Bounds, exact: bool
+    positions: Array,
+    codes: Array,
+    a_start: int,
+    a: int,
+    b_start: int,
+    b: int,
+    bounds: Bounds,
+    exact: bool,
 ) -> bool:
     """Whether enough characters match within Jaro's window, and few of them are transposed."""
     prefix = 0
-    while prefix < min(a, b, MAX_PREFIX) and codes[at + prefix] == codes[bt + prefix]:
+    while prefix < min(a, b, MAX_PREFIX) and codes[a_start + prefix] == codes[b_start + prefix]:
         prefix += 1
     if max(a, b) > WORD or min(a, b) == 0:
-        return unpaired(bounds, a, b, prefix) >= abs(a - b)
+        return unmatched_in_both(bounds, a, b, prefix) >= abs(a - b)
+
+    # Each character of the candidate takes the first free equal one in its window.
     reach = max(max(a, b) // 2 - 1, 0)
-    window, in_a, in_b = (_ONE << np.uint64(reach + 1)) - _ONE, np.uint64(0), np.uint64(0)
+    window = (_ONE << np.uint64(reach + 1)) - _ONE
+    matched_a = matched_b = np.uint64(0)
     for j in range(b):
-        free = positions[codes[np.uint64(bt + j)]] & window & ~in_a
-        in_a |= free & (~free + _ONE)
-        in_b |= np.uint64(free != 0) << np.uint64(j)
+        free = positions[codes[np.uint64(b_start + j)]] & window & ~matched_a
+        matched_a |= free & (~free + _ONE)
+        matched_b |= np.uint64(free != 0) << np.uint64(j)
         window = window << _ONE | np.uint64(j < reach)
-    matches, misplaced = popcount(in_a), 0
+    matches = popcount(matched_a)
+
+    # The radius leaves this much for the share of the matches that are transposed.
     spare = matches / a + matches / b - 2 + 3 * jaro_radius(bounds, prefix)
-    while in_a and spare >= 0 and exact:
-        x, y = np.uint64(at + trailing_zeros(in_a)), np.uint64(bt + trailing_zeros(in_b))
+    misplaced = 0
+    while matched_a and spare >= 0 and exact:
+        x = np.uint64(a_start + trailing_zeros(matched_a))
+        y = np.uint64(b_start + trailing_zeros(matched_b))
         misplaced += codes[x] != codes[y]
-        in_a, in_b = in_a & (in_a - _ONE), in_b & (in_b - _ONE)
+        matched_a &= matched_a - _ONE
+        matched_b &= matched_b - _ONE
     return misplaced // 2 <= spare * matches and spare >= 0

@@ -80,8 +80,8 @@ def test_short_strings(index, alphabet, module):
 @pytest.mark.parametrize("alphabet", ALPHABETS)
 @pytest.mark.parametrize("lengths", [(0, 3), (0, 10), (60, 70)])
 @pytest.mark.parametrize("steps", [50, 10**6], ids=["split by position", "whole"])
-def test_one_edit(alphabet, lengths, steps, monkeypatch):
-    monkeypatch.setattr(one_edit, "STEPS", steps)
+def test_one_edit(alphabet, lengths, steps, inject):
+    inject(overrides={one_edit.CHARACTERS_PER_TASK: steps})
     strings = family(3, 250, ALPHABETS[alphabet], lengths, 2)
     for module in (rf.Levenshtein, rf.Hamming, rf.Indel):
         for eps in (0, 1.5):
@@ -107,8 +107,8 @@ def test_auto_takes_masks_for_many_barcodes():
 
 
 @pytest.mark.parametrize("stretch", [7, 500])
-def test_deletions_are_built_in_stretches(stretch, monkeypatch):
-    monkeypatch.setattr(deletions, "_STRETCH", stretch)
+def test_deletions_are_built_in_stretches(stretch, inject):
+    inject(overrides={deletions.ENTRIES_PER_CALL: stretch})
     strings = family(3, 300, "ACGT", (0, 10), 2)
     assert_finds_all_pairs(strings, rf.Levenshtein.distance, 2, "deletions")
 
@@ -120,9 +120,8 @@ def test_bands_in_many_blocks(alphabet, lengths, module):
     assert_finds_all_pairs(strings, module.distance, 2, "bands")
 
 
-def test_bands_with_too_little_room(monkeypatch):
-    monkeypatch.setattr(bands, "_TALLEST", 20)
-    monkeypatch.setattr(bands, "_BYTES", 0)
+def test_bands_with_too_little_memory(inject):
+    inject(overrides={bands.MAX_HEIGHT: 20, bands.MAX_TABLE_BYTES: 0})
     strings = family(5, 300, ALPHABETS["more than a byte"], (0, 40), 3)
     assert_finds_all_pairs(strings, rf.Levenshtein.normalized_distance, 0.3, "bands")
 

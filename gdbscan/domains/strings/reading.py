@@ -1,4 +1,7 @@
-"""The user's sequences as plain strings, which is all that the rest of this package sees."""
+"""Reads the user's strings, bytes or lists of tokens as plain strings, and checks them.
+
+Each byte or distinct token becomes one character, so the rest of this package sees only strings.
+"""
 
 import contextlib
 import numbers
@@ -14,7 +17,7 @@ from gdbscan.data import Data, is_frame
 from gdbscan.data.strings import StringColumn
 from gdbscan.emptied import find_emptied
 
-MAX_LENGTH = 1_000_000  # one edit distance between two such strings takes half a minute
+MAX_LENGTH = 1_000_000  # One edit distance between two such strings takes half a minute.
 
 
 def holds_strings(data: Data) -> bool:
@@ -36,7 +39,8 @@ def as_strings(data: Data) -> tuple[Any, str]:
     if isinstance(data.values, StringColumn):
         return data.values, data.values.joined()
     strings, joined = _converted(data.unwrapped())
-    if may_reach(MAX_LENGTH, joined) or joined.count("\0") >= len(strings):
+    some_hold_nuls = joined.count("\0") >= len(strings)
+    if some_hold_nuls or may_reach(MAX_LENGTH, joined):
         for row, string in enumerate(strings):
             if len(string) > MAX_LENGTH:
                 raise ValueError(
@@ -47,8 +51,8 @@ def as_strings(data: Data) -> tuple[Any, str]:
 
 
 def may_reach(length: int, joined: str) -> bool:
-    """A quick test that is true if a joined string has this length or more, and holds no NUL."""
-    # Such a string covers a whole step.
+    """A quick test that is true if any of the joined strings is this long, and holds no NUL."""
+    # Cut into steps of half that length, the text would have a whole step inside such a string.
     step = length // 2
     starts = range(0, len(joined) - step + 1, step)
     return any(joined.find("\0", at, at + step) < 0 for at in starts)
@@ -59,12 +63,13 @@ def emptied_among(data: Data, strings: list[str] | StringColumn) -> Mask | None:
     if isinstance(strings, StringColumn):
         return strings.emptied
     objects = data.unwrapped().objects
-    if objects is strings and all(strings):  # much quicker than a look at each type
+    if objects is strings and all(strings):  # This is much quicker than a look at each type.
         return None
     return find_emptied(objects)
 
 
 def _converted(data: Data) -> tuple[list[str], str]:
+    """`as_strings` for a list of objects, which must all be of one kind."""
     if is_frame(data.values):
         raise ValueError(f"Pass key= to pick one of the columns {data.names}.")
     if data.is_boxed_column:
@@ -73,7 +78,7 @@ def _converted(data: Data) -> tuple[list[str], str]:
         )
     items = data.objects
     try:
-        return items, "\0".join(items)  # the quickest check that all are strings
+        return items, "\0".join(items)  # This is the quickest check that all are strings.
     except TypeError:
         pass
 
@@ -83,9 +88,9 @@ def _converted(data: Data) -> tuple[list[str], str]:
             raise ValueError(f"{data.show(row)} is missing. Drop the row, or fill it in.")
     for row, kind in enumerate(kinds):
         if kind is None or kind != kinds[0]:
+            wanted = f"{kinds[0]} like row 0" if row else "a string"
             raise TypeError(
-                f"{data.show(row)} is not {kinds[0] or 'a string'}{' like row 0' * (row > 0)}. "
-                "Convert it, for example with key=str."
+                f"{data.show(row)} is not {wanted}. Convert it, for example with key=str."
             )
     if kinds[0] == "bytes":
         strings = [item.decode("latin-1") for item in items]
@@ -108,17 +113,23 @@ def _alphabet(data: Data) -> dict[Hashable, str]:
     if len(distinct) > sys.maxunicode:
         raise ValueError(f"{len(distinct):,} distinct tokens are past the limit of 1,114,111.")
     tokens = list(distinct)
-    with contextlib.suppress(TypeError):  # where tokens have an order, ties between cores follow it
+    # Where tokens have an order, ties between cores follow it.
+    with contextlib.suppress(TypeError):
         tokens = sorted(tokens, key=_by_kind)
     return {token: chr(code) for code, token in enumerate(tokens, 1)}
 
 
 def _by_kind(token: Any) -> tuple[int, Any]:
     """Numbers, then strings, then the rest, so that no token's presence reorders two others."""
-    return 0 if isinstance(token, numbers.Real) else 1 if isinstance(token, str) else 2, token
+    if isinstance(token, numbers.Real):
+        return 0, token
+    if isinstance(token, str):
+        return 1, token
+    return 2, token
 
 
 def _kind(item: Any) -> str | None:
+    """The kind of this object as a message names it, or None if it is no sequence."""
     if isinstance(item, str):
         return "a string"
     if isinstance(item, bytes | bytearray):

@@ -1,0 +1,158 @@
+"""The index "words", for the metric "token_set".
+
+That distance is the lesser of two. One compares the shared words with the whole of either string,
+and an inverted list gives their length. The other is the Indel distance of the remaining words over
+the sum of both lengths, in which each character without a partner takes a step. So counts of
+characters bound it. A pair that passes either test goes to rapidfuzz.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Array, Groups, Rows, first_equal, offsets, ranks, sample
+from gdbscan.data.strings import StringColumn
+from gdbscan.domains.strings.bounds import MARGIN, Bounds
+from gdbscan.domains.strings.filtering import MAX_WORK, Filter, FilterSearch, Found
+from gdbscan.domains.strings.packed import BYTE_VALUES, WORD, Encoded, encode
+from gdbscan.domains.strings.scorers import TOKEN_SET
+from gdbscan.domains.strings.space import StringSpace
+from gdbscan.domains.strings.verify import UNSURE, Request
+from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
+from gdbscan.runtime.jit import kernel, trailing_zeros
+from gdbscan.runtime.run import Run
+
+_BUCKETS = 48  # Characters are counted in so many buckets, so rare ones share theirs.
+_TOO_LONG = 2**16  # The counts of such a string could overflow.
+_TILE = 2048  # The counts of so many strings stay in the cache.
+_SPLIT_A_STRING = 3 * rates.PYTHON_CALL
+_SCAN_A_PAIR = 40 * rates.SIMD_LANE
+
+
+class Words(Filter):
+    """Proposes the strings that share enough words, or enough characters, with the query."""
+
+    building = 0.01
+    skips_joined = True
+
+    def refusal(self, space: Space, need: Need) -> str | None:
+        strings = space.view(StringSpace)
+        if strings is not None and strings.scorer == TOKEN_SET:
+            return None
+        return "it needs strings under 'token_set'"
+
+    def estimate(self, space: StringSpace, bounds: Bounds) -> float:
+        some = _word_table([space.strings[row] for row in sample(space.n, 50).tolist()])
+        a, b = np.meshgrid(some.lengths, some.lengths)
+        partners = np.minimum(some.counts[:, None], some.counts[..., None]).sum(axis=0)
+        passes = (2 * partners >= (1 - bounds.eps) * (a + b)) | (a * b == 0)
+        measuring = 2 * space.cost * float(np.triu(passes, 1).mean())
+        return _SPLIT_A_STRING * space.n + space.n**2 * (_SCAN_A_PAIR + measuring)
+
+    def search(self, space: StringSpace, need: Need, run: Run) -> Search:
+        return _WordSearch(space, need, run)
+
+
+class _WordTable(NamedTuple):
+    """The distinct words of each string, and the strings of each word."""
+
+    lengths: Array
+    """The length of each string's words with spaces between. One of length 0 passes every test."""
+    counts: Array
+    """`counts[bucket, string]` is how many of those characters fall in this bucket."""
+    word_starts: Rows
+    words: Rows
+    """A string has the words `words[word_starts[string] : word_starts[string + 1]]`."""
+    word_lengths: Rows
+    """For each item of `words`, its length with one space."""
+    posting_starts: Rows
+    postings: Rows
+    """A word is in the strings `postings[posting_starts[word] : posting_starts[word + 1]]`."""
+
+
+def _word_table(strings: list[str]) -> _WordTable:
+    word_sets = [set() if len(text) >= _TOO_LONG else set(text.split()) for text in strings]
+    text = encode(StringColumn.of(list(map(" ".join, word_sets))))
+    words = list(itertools.chain.from_iterable(word_sets))
+    word_counts = np.fromiter(map(len, word_sets), np.intp)
+    string_of_word = np.repeat(np.arange(len(strings)), word_counts)
+    by_word = Groups(first_equal(words))
+    return _WordTable(
+        lengths=text.lengths.astype(np.float64),
+        counts=_character_counts(text),
+        word_starts=offsets(word_counts),
+        words=by_word.labels,
+        word_lengths=np.fromiter(map(len, words), np.intp) + 1,
+        posting_starts=by_word.starts,
+        postings=string_of_word[by_word.rows],
+    )
+
+
+def _character_counts(text: Encoded) -> Array:
+    """`_WordTable.counts`. The most frequent characters fall in different buckets."""
+    n = len(text.lengths)
+    codes = np.delete(text.codes, text.starts[1:] - 1)  # This drops the NUL after each string.
+    buckets = ranks(np.argsort(-np.bincount(codes, minlength=BYTE_VALUES))) % _BUCKETS
+    counts = np.zeros((_BUCKETS, n), np.uint16)
+    cells = (buckets * n)[codes] + np.repeat(np.arange(n), text.lengths)
+    np.add.at(counts.ravel(), cells, np.uint16(1))
+    return counts
+
+
+class _WordSearch(FilterSearch):
+    def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
+        super().__init__(space, need, run)
+        self._table = _word_table([space.strings[row] for row in self.text.rows.tolist()])
+
+    def find(self, request: Request) -> Found:
+        out = np.empty((2, request.capacity + self.n), np.intp)
+        done, count = _scan(request, self._table, min(self.bounds.eps, 1) + MARGIN, out)
+        pairs = np.vstack([self.text.rows[out[:, :count]], np.full(count, UNSURE)])
+        return Found(done, pairs, measured=0)
+
+
+@kernel
+def _scan(request: Request, table: _WordTable, eps: float, out: Array) -> tuple[int, int]:
+    """Write the ids of the pairs that pass to `out`. Returns how many queries and pairs."""
+    queries, later_only, components, capacity = request
+    lengths, counts, word_starts, words, word_lengths, posting_starts, postings = table
+    n = len(lengths)
+    shared = np.zeros(n, np.int32)  # The length of the words that a string shares with the query.
+    partners = np.empty(_TILE, np.uint16)  # How many of its characters can have a partner there.
+    found = 0
+    for query, p in enumerate(queries):
+        a, component = lengths[p], components[p]
+        for at in range(word_starts[p], word_starts[p + 1]):
+            word = words[at]
+            for k in range(np.uint64(posting_starts[word]), np.uint64(posting_starts[word + 1])):
+                shared[np.uint64(postings[k])] += word_lengths[at]
+        for start in range(p + 1 if later_only else 0, n, _TILE):
+            size = min(_TILE, n - start)
+            partners[:] = 0
+            for bucket in range(_BUCKETS):
+                own = counts[bucket, p]
+                if own:
+                    others = counts[bucket, start : start + size]
+                    for i in range(size):
+                        partners[i] += min(others[i], own)
+            for part in range(0, size, WORD):
+                passed = np.uint64(0)  # A bit for each string. With no branch, this vectorizes.
+                for k in range(np.uint64(min(WORD, size - part))):
+                    q = np.uint64(start + part) + k
+                    b = lengths[q]
+                    by_words = (1 + eps) * max(shared[q] - 1, 0) >= (1 - eps) * min(a, b)
+                    by_characters = 2 * partners[np.uint64(part) + k] >= (1 - eps) * (a + b)
+                    passes = (by_words | by_characters) & (components[q] != component)
+                    passed |= np.uint64(passes) << k
+                while passed:
+                    out[0, found] = p
+                    out[1, found] = start + part + trailing_zeros(passed)
+                    found += 1
+                    passed &= passed - np.uint64(1)
+        shared[:] = 0
+        if found >= capacity or query * n >= MAX_WORK:
+            return query + 1, found
+    return len(queries), found
