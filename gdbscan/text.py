@@ -1,4 +1,7 @@
-"""Ready keys for strings. Each hands a missing value on, so that its error can name the row."""
+"""Ready keys for strings, which say what is compared of each: pass one as `key=`.
+
+Each hands a missing value on unchanged, so that the metric's error can name its row.
+"""
 
 import re
 import unicodedata
@@ -7,6 +10,8 @@ from typing import Any
 
 from gdbscan.checks import brief, is_missing, whole
 from gdbscan.emptied import Emptied, EmptiedSet, emptied_string
+
+# The tables of `clean`.
 
 # Letters that have a plainer form, of which Unicode's decompositions and names do not tell.
 _PLAIN = {
@@ -20,7 +25,7 @@ _PLAIN = {
     "\N{ARABIC LETTER KEHEH}": "\N{ARABIC LETTER KAF}",
 }
 _LATIN_WITH_STROKE = re.compile(r"LATIN SMALL LETTER ([A-Z]) WITH ")
-_CYRILLIC_LETTERS = "йўїѓќ"  # these decompose, but are letters of their own
+_CYRILLIC_LETTERS = "йўїѓќ"  # These decompose, but are letters of their own.
 # Other marks stay: those of Indic scripts and of Thai, for example, are vowels.
 _OPTIONAL_MARK = re.compile(
     r"""[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\ufe20-\ufe2f]          # accents
@@ -35,6 +40,8 @@ _LIKE_PUNCTUATION = "`\u02b9\u02bb\u02bc\u02be\u02bf\u2212\u2044™℠®©\ufffd
 _BEFORE_POWER_OR_FRACTION = re.compile(r"(?<=\d)(?=[¹²³⁰⁴-⁹¼-¾⅐-⅞])")
 _HASH_BUT_NO_SHARP = re.compile(r"(?<!\b[a-z])#|#(?=[\w#])")
 
+# The patterns of `mask_numbers`.
+
 _WEEKDAY = r"""(?: (?:mon|fri|sun)(?:day)? | tue(?:s|sday)? | wed(?:nesday)? | thu(?:rs?|rsday)?
     | sat(?:urday)? )"""
 _MONTH = r"""(?: jan(?:uary)? | feb(?:ruary)? | mar(?:ch)? | apr(?:il)? | june? | july?
@@ -44,7 +51,7 @@ _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _YEAR = r"(?:19|20)\d\d"
 _ZONE = r"(?-i:Z|UTC?|GMT|[ECMP][SD]T|[CEW]ES?T|(?:A[CEWK]|NZ)[SD]T|[BHIJK]ST|MSK)"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,:]\d+)?)?(?:\ ?[ap]m\b)?"
-_START = r"(?<![^\W_])"  # unlike \b, these take an underscore for the end of a word
+_START = r"(?<![^\W_])"  # Unlike \b, these take an underscore for the end of a word.
 _END = r"(?![^\W_])"
 
 _DATE = re.compile(
@@ -101,6 +108,7 @@ _SIMPLER = _Simpler()
 
 
 def _simplified(char: str) -> str:
+    """What `clean` puts for one character. The first rule that applies decides."""
     category = unicodedata.category(char)
     if char in _PLAIN:
         return _PLAIN[char]
@@ -124,9 +132,32 @@ def _simplified(char: str) -> str:
 
 
 def clean(text: Any) -> Any:
-    """Lower case, no accents, punctuation as spaces, and single spaces between words.
+    """A string in lower case, without accents or punctuation, and with single spaces.
 
-    A string that loses all of its characters equals "", but is near no other string.
+    Punctuation becomes a space. Digits and symbols such as `+` stay, and so does the sign in `C#`.
+    The vowel points of Hebrew and Arabic go, and marks that spell a word stay, as in Indic scripts.
+
+    Parameters
+    ----------
+    text : str
+        A missing value, such as None, is returned as it is.
+
+    Returns
+    -------
+    str
+        If no character is left, it equals "" but is near no other string. A column of NumPy,
+        pandas or Arrow strings stores it as a plain "", so pass this function as `key=`.
+
+    Notes
+    -----
+    The time is linear in the length of the string.
+
+    Examples
+    --------
+    >>> gd.text.clean("  Łódź, STRAßE 5 ")
+    'lodz strasse 5'
+    >>> gd.dbscan(["Müller", "MULLER", "?", "-"], 0, 2, key=gd.text.clean).labels
+    array([ 0,  0, -1, -1])
     """
     if not isinstance(text, str):
         return _only_missing(text)
@@ -143,9 +174,27 @@ def clean(text: Any) -> Any:
 
 
 def mask_numbers(text: Any) -> Any:
-    """A `#` for each number, address, time or hexadecimal id, and `#-#-#` for each date.
+    """A string with its numbers and dates masked, so that log lines differ only in their words.
 
-    Log lines then differ only in their words.
+    Parameters
+    ----------
+    text : str
+        A missing value, such as None, is returned as it is.
+
+    Returns
+    -------
+    str
+        It has `#` for each number, time, IPv4, IPv6 or MAC address, UUID and hexadecimal id. It has
+        `#-#-#` for each date with its time and zone, in digits or with English names.
+
+    Notes
+    -----
+    It makes two passes over the string, one for dates and one for the rest.
+
+    Examples
+    --------
+    >>> gd.text.mask_numbers("2024-05-01 10:00:01 10.0.0.7:443 closed after 31 ms")
+    '#-#-# # closed after # ms'
     """
     if not isinstance(text, str):
         return _only_missing(text)
@@ -155,7 +204,27 @@ def mask_numbers(text: Any) -> Any:
 
 
 def words(text: Any) -> Any:
-    """The set of words that `clean` leaves, for the Jaccard distance."""
+    """The set of the words that `clean` leaves of a string, for the Jaccard distance.
+
+    Parameters
+    ----------
+    text : str
+        A missing value, such as None, is returned as it is.
+
+    Returns
+    -------
+    frozenset of str
+        If cleaning leaves nothing, it is empty and shares nothing with any other set.
+
+    Notes
+    -----
+    The time is linear in the length of the string.
+
+    Examples
+    --------
+    >>> sorted(gd.text.words("The cat, the HAT."))
+    ['cat', 'hat', 'the']
+    """
     if not isinstance(text, str):
         return _only_missing(text)
     cleaned = clean(text)
@@ -166,7 +235,28 @@ def words(text: Any) -> Any:
 class qgrams:
     """A key that gives the set of a string's substrings of length `q`, for the Jaccard distance.
 
-    A shorter string is its own only q-gram. With `clean`, that key is applied first.
+    Parameters
+    ----------
+    q : int, default 3
+        The length of the substrings. A shorter string is its own only q-gram.
+    clean : bool, default False
+        Whether `gd.text.clean` is applied first.
+
+    Returns
+    -------
+    callable
+        From a string to a frozenset of strings. A missing value is returned as it is.
+
+    Notes
+    -----
+    The time for a string is its length times `q`.
+
+    Examples
+    --------
+    >>> sorted(gd.text.qgrams(2)("abab"))
+    ['ab', 'ba']
+    >>> gd.dbscan(["Johnson", "Jonson", "Okafor"], 0.5, 2, key=gd.text.qgrams(2)).labels
+    array([ 0,  0, -1])
     """
 
     q: int = 3
@@ -181,13 +271,16 @@ class qgrams:
     def __call__(self, text: Any) -> Any:
         if not isinstance(text, str):
             return _only_missing(text)
-        text, q = clean(text) if self.clean else text, int(self.q)
+        if self.clean:
+            text = clean(text)
         if isinstance(text, Emptied):
             return EmptiedSet()
+        q = int(self.q)
         return frozenset([text[at : at + q] for at in range(len(text) - q + 1)] or [text])
 
 
 def _only_missing(value: Any) -> Any:
+    """Hand on a missing value, and refuse anything else that is no string."""
     if not is_missing(value):
         raise TypeError(f"Expected a string, not {brief(value)}. Convert it with str().")
     return value

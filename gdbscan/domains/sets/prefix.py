@@ -1,77 +1,155 @@
-"""The prefix filter (Chaudhuri et al. 2006), with the length and position filters of PPJoin.
+"""The index "prefix": the prefix filter (Chaudhuri, Ganti and Kaushik 2006), with the length and
+position filters of PPJoin (Xiao, Wang, Lin and Yu 2008).
 
 Take tokens from the rarest on. Two sets have nothing in common before their first shared token,
-so what is left of each from there must hold all the overlap that the radius asks for. Only the
+so the *rest* of each, from there on, must hold all the overlap that the radius asks for. Only the
 rare tokens, a set's *prefix*, leave that much, and only those are indexed and looked up.
+
+A bit signature of each set rules out most candidates before their overlap is counted. One kernel,
+`_probe`, answers every kind of `_Query`: balls, nearest neighbours, pairs and Borůvka's edges.
 """
 
 import functools
+import heapq
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Floats, Groups, Rows, offsets, ranks, sample, sample_pairs
-from gdbscan.domains.sets.overlaps import MARGIN
-from gdbscan.domains.sets.packed import Sets
-from gdbscan.domains.sets.probe import Postings, Query, probe, sign
-from gdbscan.domains.sets.space import SetSpace
-from gdbscan.engine.union_find import DisjointSets
+from gdbscan.arrays import BLOCK, Array, Floats, Groups, Rows, offsets, ranks, sample, sample_pairs
+from gdbscan.domains.sets.multisets import Multisets
+from gdbscan.domains.sets.space import MARGIN, SetSpace
+from gdbscan.engine.union_find import CachedLabels, DisjointSets
 from gdbscan.pairs import Pairs, kth_distances
 from gdbscan.protocols.indexes import Forest, Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
+from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
 from gdbscan.runtime.run import Run
 
-_NEAREST = 0.5  # a guess at how far away the k nearest are, for estimates
-_WIDE = 0.9  # so wide a ball is asked for by hierarchies, which list it and pass over nothing
-_SAMPLE = 64  # rows whose nearest neighbours show whether ties abound
-_MANY_TIES = 200  # for each of those rows
-_NO_JUMPS = np.empty(0, np.intp)
+_WORD = 64  # The bits in a machine word.
+_MAX_WORK = 1 << 24  # `_probe` returns after about this many steps, so that Ctrl-C is heard.
+_OCCURRENCES = 32  # A signature tells so many occurrences of one token apart.
+_TIE_SAMPLE = 64  # The nearest neighbours of so many rows show whether ties abound.
+_MANY_TIES = 200  # They do if those rows have so many each.
+
+_NEAREST_RADIUS = 0.5  # A guess at how far away the k nearest are.
+_WIDE_RADIUS = 0.9  # So wide a ball is asked for by hierarchies, which skip no joined pairs.
+_INDEX_AN_ENTRY = rates.RANDOM_ACCESS
+_SCREEN_A_POSTING = 40 * rates.SIMD_LANE
+_MEASURE_A_PAIR = 5 * rates.OPERATION
+_MEASURE_AN_ENTRY = rates.OPERATION / 2
 
 
 class Prefix(Index):
+    """Looks up the sets that share one of the query's rarest elements."""
+
     compiled = True
 
     def refusal(self, space: Space, need: Need) -> str | None:
-        return None if isinstance(space, SetSpace) else "it needs sets under the Jaccard distance"
+        return None if space.view(SetSpace) else "it needs sets under the Jaccard distance"
 
     def cost(self, space: Space, need: Need) -> float:
-        assert isinstance(space, SetSpace)
+        space = _sets_in(space)
         pairs = space.n**2 / 2
         if space.n < 2 or pairs * space.cost < rates.SETUP:
-            return rates.SETUP  # all pairs take less; even the estimate would be a waste
-        eps = min(need.eps, _NEAREST if need.k else 1)
+            return rates.SETUP  # All pairs take less, so even the estimate would be a waste.
+        eps = min(need.eps, _NEAREST_RADIUS if need.k else 1)
         if eps == 1:
-            return 2 * pairs * space.cost  # it can rule nothing out
+            return 2 * pairs * space.cost  # It can rule nothing out.
+
         some = space.sets.take(sample(space.n, 500))
-        holders = np.unique_counts(some.tokens[_rests(some) >= _least(some, 1 - eps)]).counts
-        meetings = holders @ (holders - 1) / len(some.sizes) ** 2  # for each pair of rows
         length = len(some.tokens) / len(some.sizes)
-        measured = min(float(meetings), 1) * eps**5  # signatures rule out less as the radius grows
-        if meetings > 0 and eps < _WIDE:
-            # Where the sets that meet are neighbours, they are soon joined and then passed over.
+        in_prefix = _rests(some) >= _least_rests(some, 1 - eps)
+        list_sizes = np.unique_counts(some.tokens[in_prefix]).counts
+        # These three are averages over all pairs of rows.
+        shared_tokens = float(list_sizes @ (list_sizes - 1)) / len(some.sizes) ** 2
+        candidates = min(shared_tokens, 1)
+        measured = candidates * eps**5  # Signatures rule out less as the radius grows.
+        if candidates > 0 and eps < _WIDE_RADIUS:
+            # Where the candidates are neighbours, they are soon joined and then skipped.
             near = float(np.mean(space.measure(*sample_pairs(space.n, 500), eps) <= eps))
-            pairs *= max(0, 1 - near / min(float(meetings), 1))
-        return float(
-            1e-8 * space.n * length
-            + pairs * (4e-10 * meetings + measured * (5e-9 + 5e-10 * length))
-        )
+            pairs *= max(0, 1 - near / candidates)
+        screening = _SCREEN_A_POSTING * shared_tokens
+        measuring = measured * (_MEASURE_A_PAIR + _MEASURE_AN_ENTRY * length)
+        return _INDEX_AN_ENTRY * space.n * length + pairs * (screening + measuring)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        assert isinstance(space, SetSpace)
-        return _PrefixSearch(space, need)
+        return _PrefixSearch(_sets_in(space), need)
 
 
-@dataclass
-class _Pass:
-    """What the turns of one pass over all pairs share, so that none meets a whole cluster anew."""
+def _sets_in(space: Space) -> SetSpace:
+    sets = space.view(SetSpace)
+    assert sets is not None
+    return sets
+
+
+def _rests(sets: Multisets) -> Rows:
+    """For each entry, the size of its set without the rarer tokens."""
+    totals = offsets(sets.counts)
+    return totals[1:] - np.repeat(totals[sets.starts[:-1]], np.diff(sets.starts))
+
+
+def _least_rests(sets: Multisets, share: float) -> Rows:
+    """For each entry, the rest that puts it in the prefix, if this share must overlap."""
+    return np.repeat(np.ceil(sets.sizes * (share - MARGIN)).astype(np.intp), np.diff(sets.starts))
+
+
+class _Postings(NamedTuple):
+    """The rows with a token in their prefix: `rows[starts[token] : starts[token + 1]]`.
+
+    They are in order of size. Beside each is what a first test needs, so that it reads in sequence.
+    """
+
+    starts: Rows
+    rows: Rows
+    sizes: Floats
+    rests: Floats
+    """The size of the set without the tokens that are rarer than this one."""
+    folded: Array
+    """Its signature, folded into one word."""
+
+
+class _Query(NamedTuple):
+    """What `_probe` looks for. With the defaults, that is each row's whole ball."""
+
+    eps: float
+    components: Rows
+    """Rows with equal labels are joined already. With `positions` or `core`, they are skipped."""
+    jumps: Rows = np.empty(0, np.intp)
+    """For skipping, by posting: where a run of joined rows ends if that is known, or else 0."""
+    k: int = 0
+    """If above 0, a row's radius shrinks to its k-th least distance so far."""
+    gap: float = 0.0
+    """It shrinks this much further, which leaves out the rows that only tie."""
+    positions: Rows = np.empty(0, np.intp)
+    """If given, each row's position by descending size. Only the earlier row finds a pair."""
+    core: Floats = np.empty(0)
+    """If given, each row's core distance. Mutual reachability then replaces the distance."""
+    bounds: Floats = np.empty(0)
+    """With `core`, by component: its least outgoing edge so far, which limits its rows' radius."""
+
+
+class _Workspace(NamedTuple):
+    """The arrays that `_probe` writes."""
+
+    seen_by: Array
+    """For each row, one more than the last query that met it. It starts as zeros."""
+    query_counts: Array
+    """For each token, its count in the current query. It starts and ends as zeros."""
+    found: Rows
+    distances: Floats
+    ends: Rows
+    """The neighbours of query i are `found[ends[i - 1] : ends[i]]`, and the first start at 0."""
+
+
+class _SelfJoin(NamedTuple):
+    """What the calls of one pass over all pairs share, so that none meets a whole cluster anew."""
 
     joined: Joined
-    query: Query
-    stale: int = 0
-    """The work done since the names were last renewed."""
+    query: _Query
+    components: CachedLabels[Rows]
 
 
 class _PrefixSearch(Search):
@@ -80,17 +158,18 @@ class _PrefixSearch(Search):
 
     def __init__(self, space: SetSpace, need: Need) -> None:
         super().__init__(space)
+        sets = space.sets
         self._need = need
-        self._pass: _Pass | None = None
         self._similarity = max(0, 1 - need.eps)
-        # About four bits for each token, so that few differences cancel.
-        words = np.clip(len(space.sets.tokens) // (16 * space.n + 1) + 1, 2, 64)
+        self._all_rows = np.arange(space.n)
+        self._self_join: _SelfJoin | None = None
+        # With about four bits for each token, few differences cancel.
+        words = np.clip(4 * len(sets.tokens) // (_WORD * space.n + 4) + 1, 2, 64)
         self._signatures = np.zeros((space.n, words), np.uint64)
-        sign(space.sets, self._signatures)
-        self._own_names = np.arange(space.n)
-        # Sets with the same rarest token take turns together, and find the same rows in the cache.
-        rarest = space.sets.tokens[space.sets.starts[1:] - 1]
-        self._largest_first = np.argsort(-space.sets.sizes * space.n_tokens - rarest)
+        _sign(sets, self._signatures)
+        # Sets with the same rarest token come together, and find the same rows in the cache.
+        rarest = sets.tokens[sets.starts[1:] - 1]
+        self._largest_first = np.argsort(-sets.sizes * space.n_tokens - rarest)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self._search(rows, self._query(eps))
@@ -99,16 +178,17 @@ class _PrefixSearch(Search):
         return self._search(rows, self._query(eps, k))
 
     def any_nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        """As `nearest`, but without most of the rows that only tie with the k-th."""
         return self._search(rows, self._query(eps, k)._replace(gap=self._gap))
 
-    def pairs(self, turns: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        shared = self._pass
-        if shared is None or shared.joined != joined or shared.query.eps != min(eps, 1):
-            jumps = np.zeros(len(self._for_larger.rows), np.intp)
-            query = self._query(eps)._replace(jumps=jumps, turns=ranks(self._largest_first))
-            shared = self._pass = _Pass(joined, query)
-        return self._search(self._largest_first[turns], shared.query, shared)
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        join = self._self_join
+        if join is None or join.joined != joined or join.query.eps != min(eps, 1):
+            jumps = np.zeros(len(self._postings_for_larger.rows), np.intp)
+            query = self._query(eps)._replace(jumps=jumps, positions=ranks(self._largest_first))
+            rows = self._all_rows
+            components = CachedLabels(rows, lambda: joined(rows), cost=self.n // 4)
+            join = self._self_join = _SelfJoin(joined, query, components)
+        return self._search(self._largest_first[positions], join.query, join.components)
 
     @functools.cached_property
     def finds_minimum_edges(self) -> bool:  # type: ignore[override]
@@ -116,17 +196,17 @@ class _PrefixSearch(Search):
         eps, k = self._need
         if not k or self.n < _MANY_TIES:
             return False
-        room = _SAMPLE * (k + _MANY_TIES)
-        for pairs in self.nearest(sample(self.n, _SAMPLE), max(k, 2), eps):
-            room -= pairs.size
-            if room < 0:
+        listed = 0
+        for pairs in self.nearest(sample(self.n, _TIE_SAMPLE), max(k, 2), eps):
+            listed += pairs.size
+            if listed > _TIE_SAMPLE * (k + _MANY_TIES):
                 return True
         return False
 
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
         if not self.finds_minimum_edges:
             return None
-        lists = run.stream(lambda rows: self.any_nearest(rows, k, eps), self._own_names, True)
+        lists = run.stream(lambda rows: self.any_nearest(rows, k, eps), self._all_rows, True)
         return kth_distances(lists, k, self.n)
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
@@ -135,41 +215,43 @@ class _PrefixSearch(Search):
     def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
         if ties or eps >= 1 or not self.finds_minimum_edges:
             return None
-        return self._one_edge_a_tree(core, eps, run)
+        return self._boruvka_without_ties(core, eps, run)
 
     def extended(self, space: Space) -> Search:
-        assert isinstance(space, SetSpace)
-        self._for_any  # noqa: B018 (built here once, not in each copy)
+        space = _sets_in(space)
         added = np.zeros((space.n - self.n, self._signatures.shape[1]), np.uint64)
-        sign(space.sets.take(np.arange(self.n, space.n)), added)
+        _sign(space.sets.take(np.arange(self.n, space.n)), added)
         search = self.over(space)
-        vars(search).pop("_gap", None)  # a new set may be the largest
+        search._postings = self._postings  # They are built here once, and not in each copy.
         search._signatures = np.vstack([self._signatures[: self.n], added])
+        vars(search).pop("_gap", None)  # A new set may be the largest.
         return search
 
     @functools.cached_property
-    def _for_any(self) -> Postings:
-        return self._postings(self._similarity)
+    def _postings(self) -> _Postings:
+        """The postings for queries of any size."""
+        return self._index_prefixes(self._similarity)
 
     @functools.cached_property
-    def _for_larger(self) -> Postings:
+    def _postings_for_larger(self) -> _Postings:
         """A set must share more of itself with a larger one, so a shorter prefix is enough."""
-        return self._postings(2 * self._similarity / (1 + self._similarity))
+        return self._index_prefixes(2 * self._similarity / (1 + self._similarity))
 
-    def _postings(self, share: float) -> Postings:
-        order = self._largest_first[::-1]
-        sets = self.space.sets.take(order)
+    def _index_prefixes(self, share: float) -> _Postings:
+        """The postings that find a set if this share of it lies in the query."""
+        smallest_first = self._largest_first[::-1]
+        sets = self.space.sets.take(smallest_first)
         rests = _rests(sets)
-        at = np.flatnonzero(rests >= _least(sets, share))
-        by_token = Groups(sets.tokens[at].astype(np.intp), self.space.n_tokens)
-        at = at[by_token.rows]
-        rows = order[sets.owners()[at]]
-        return Postings(
-            by_token.starts,
-            rows,
-            self.space.sets.sizes[rows].astype(np.float64),
-            rests[at].astype(np.float64),
-            np.bitwise_xor.reduce(self._signatures, axis=1)[rows],
+        entries = np.flatnonzero(rests >= _least_rests(sets, share))
+        by_token = Groups(sets.tokens[entries].astype(np.intp), self.space.n_tokens)
+        entries = entries[by_token.rows]
+        rows = smallest_first[sets.owners()[entries]]
+        return _Postings(
+            starts=by_token.starts,
+            rows=rows,
+            sizes=self.space.sets.sizes[rows].astype(np.float64),
+            rests=rests[entries].astype(np.float64),
+            folded=np.bitwise_xor.reduce(self._signatures, axis=1)[rows],
         )
 
     @functools.cached_property
@@ -177,68 +259,259 @@ class _PrefixSearch(Search):
         """Half the least difference of two distances, which are fractions of the union's size."""
         return 0.5 / (2.0 * float(self.space.sets.sizes.max())) ** 2
 
-    def _query(self, eps: float, k: int = 0) -> Query:
-        return Query(float(min(eps, 1)), self._own_names, _NO_JUMPS, int(k) if k < self.n else 0)
+    def _query(self, eps: float, k: int = 0) -> _Query:
+        return _Query(float(min(eps, 1)), self._all_rows, k=int(k) if k < self.n else 0)
 
-    def _one_edge_a_tree(self, core: Floats, eps: float, run: Run) -> Iterator[Pairs]:
+    def _boruvka_without_ties(self, core: Floats, eps: float, run: Run) -> Iterator[Pairs]:
         """Borůvka's rounds with no ties, of which two clusters can have one for each pair."""
-        trees, everyone = DisjointSets(self.n), np.ones(self.n, bool)
-        rows = names = self._own_names
+        trees = DisjointSets(self.n)
+        everyone = np.ones(self.n, bool)
+        rows = components = self._all_rows
         while len(rows):
-            forest = Forest(names, core, np.full(self.n, np.inf))
+            forest = Forest(components, core, np.full(self.n, np.inf))
             edges = Pairs.concatenate(self._edges(rows, forest, eps, self._gap, run))
             edges = forest.best_edges(edges)
             yield edges
             trees.link(edges.p, edges.q, everyone)
-            names = trees.roots(self._own_names)
+            components = trees.roots(self._all_rows)
             # A tree that found no edge is complete, and the largest is found by the others.
             is_growing = np.zeros(self.n, bool)
-            is_growing[names[edges.p]] = True
-            is_growing[np.bincount(names).argmax()] = False
-            rows = np.flatnonzero(is_growing[names])
+            is_growing[components[edges.p]] = True
+            is_growing[np.bincount(components).argmax()] = False
+            rows = np.flatnonzero(is_growing[components])
 
     def _edges(
         self, rows: Rows, forest: Forest, eps: float, gap: float, run: Run
     ) -> Iterator[Pairs]:
-        """Edges from these rows to other trees, among them the lightest of each tree."""
+        """Edges from these rows to other trees, among them each tree's minimum outgoing edge."""
         query = self._query(eps, 1)._replace(
-            names=forest.components,
-            jumps=np.zeros(len(self._for_any.rows), np.intp),
+            components=forest.components,
+            jumps=np.zeros(len(self._postings.rows), np.intp),
             gap=gap,
             core=np.ascontiguousarray(forest.core),
             bounds=forest.bounds,
         )
         return run.stream(lambda some: self._search(some, query), rows, threads=True)
 
-    def _search(self, rows: Rows, query: Query, shared: _Pass | None = None) -> Iterator[Pairs]:
+    def _search(
+        self, rows: Rows, query: _Query, components: CachedLabels[Rows] | None = None
+    ) -> Iterator[Pairs]:
+        """Call `_probe` until all of these rows are done. A self-join passes its `components`."""
         space = self.space
-        index = space.sets, self._signatures, self._for_larger if shared else self._for_any
+        postings = self._postings if components is None else self._postings_for_larger
         # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
-        room = min(BLOCK // 4, max(self.n, 1000))
-        scratch = np.zeros(self.n, np.int32), np.zeros(space.n_tokens, np.int32)
-        rows = np.array(rows, np.intp)  # one array type, so that the kernel compiles once
+        # The row that passes that limit may add every other.
+        capacity = min(BLOCK // 4, max(self.n, 1000)) + self.n
+        rows = np.array(rows, np.intp)  # With one array type, the kernel compiles once.
+        out = _Workspace(
+            seen_by=np.zeros(self.n, np.int32),
+            query_counts=np.zeros(space.n_tokens, np.int32),
+            found=np.empty(capacity, np.intp),
+            distances=np.empty(capacity),
+            ends=np.empty(len(rows), np.intp),
+        )
         while len(rows):
-            if shared and shared.stale > self.n // 4:  # by now new names cost less than they save
-                shared.stale = 0
-                shared.query = query._replace(names=shared.joined(self._own_names))
-            out = np.empty(room + self.n, np.intp), np.empty(room + self.n)
-            ends = np.empty(len(rows), np.intp)
-            current = shared.query if shared else query
-            done, measured = probe(rows, current, *index, *scratch, *out, ends)
+            if components is not None:
+                query = query._replace(components=components.get())
+            done, measured = _probe(rows, query, space.sets, self._signatures, postings, out)
+            count = out.ends[done - 1]
             space.calls.value += measured
-            if shared:
-                shared.stale += measured + ends[done - 1]
-            p = np.repeat(rows[:done], np.diff(ends[:done], prepend=0))
-            yield Pairs(p, out[0][: len(p)].copy(), out[1][: len(p)].copy())
+            if components is not None:
+                components.charge(measured + count)
+            p = np.repeat(rows[:done], np.diff(out.ends[:done], prepend=0))
+            yield Pairs(p, out.found[:count].copy(), out.distances[:count].copy())
             rows = rows[done:]
 
 
-def _rests(sets: Sets) -> Rows:
-    """For each entry, the size of its set without the rarer tokens."""
-    totals = offsets(sets.counts)
-    return totals[1:] - np.repeat(totals[sets.starts[:-1]], np.diff(sets.starts))
+@kernel
+def _sign(sets: Multisets, signatures: Array) -> None:
+    """Each element flips one bit, so two sets differ in at least as many elements as bits."""
+    bits = np.uint64(_WORD * signatures.shape[1])
+    for row in range(len(signatures)):
+        for at in range(sets.starts[row], sets.starts[row + 1]):
+            for occurrence in range(min(sets.counts[at], _OCCURRENCES)):
+                element = np.uint64(sets.tokens[at] + 1_000_003 * occurrence)
+                hashed = element * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+                bit = hashed * bits >> np.uint64(32)
+                signatures[row, bit // np.uint64(_WORD)] ^= np.uint64(1) << bit % np.uint64(_WORD)
 
 
-def _least(sets: Sets, share: float) -> Rows:
-    """For each entry, the rest that it needs to be in the prefix."""
-    return np.repeat(np.ceil(sets.sizes * (share - MARGIN)).astype(np.intp), np.diff(sets.starts))
+@kernel
+def _probe(
+    rows: Rows,
+    query: _Query,
+    sets: Multisets,
+    signatures: Array,
+    postings: _Postings,
+    out: _Workspace,
+) -> tuple[int, int]:
+    """Search around `rows` while `out` has space. Returns how many rows and distances that took.
+
+    A radius asks for the similarity t, and so for an overlap of `share = t / (1 + t)` times the sum
+    of both sizes. The radius can shrink during a search, and then both are found again.
+    """
+    eps, components, jumps, k, gap, positions, core, bounds = query
+    starts, tokens, counts, sizes = sets
+    seen_by, query_counts, found, distances, ends = out
+    is_self_join = len(positions) > 0
+    wants_edges = len(core) > 0
+    count = work = measured = 0
+    for i, p in enumerate(rows):
+        first = count
+        size = rest = sizes[p]
+        radius = min(eps, bounds[components[p]] - gap) if wants_edges else eps
+        nearest_possible = core[p] if wants_edges else 0.0
+        least = [-np.inf] * max(k, 1)  # This is a heap of the k least distances, negated.
+        folded = np.uint64(0)
+        for word in range(signatures.shape[1]):
+            folded ^= signatures[p, word]
+        for at in range(starts[p], starts[p + 1]):
+            query_counts[tokens[at]] = counts[at]
+        work += 10 * (starts[p + 1] - starts[p])
+
+        for at in range(starts[p + 1] - 1, starts[p] - 1, -1):  # The rarest token comes first.
+            t = max(1 - radius - MARGIN, 0.0)
+            if rest < t * size or radius < nearest_possible:
+                break
+            share = t / (1 + t)
+            largest = min(rest / share - size, size if is_self_join else np.inf)
+            low, high = _postings_of_sizes(postings, tokens[at], t * size, largest)
+            while low < high and radius >= nearest_possible:
+                radius_before = radius
+                start = low
+                if is_self_join or wants_edges:
+                    start = _skip_joined(postings, low, high, components, components[p], jumps)
+                low = min(start + _WORD, high)
+                work += _WORD
+                passed = _screen(postings, start, max(low - start, 0), size, share, folded)
+                while passed:
+                    q = postings.rows[start + trailing_zeros(passed)]
+                    passed &= passed - np.uint64(1)
+                    if seen_by[q] == p + 1:
+                        continue
+                    if is_self_join and not _is_wanted(p, q, positions, components):
+                        continue
+                    if wants_edges and components[q] == components[p]:
+                        continue
+                    seen_by[q] = p + 1
+                    total = size + sizes[q]
+                    if _differing_bits(signatures, p, q) > (1 - 2 * share) * total:
+                        continue
+                    overlap = _overlap(query_counts, tokens, counts, starts[q], starts[q + 1])
+                    measured += 1
+                    work += starts[q + 1] - starts[q]
+                    distance = (total - 2 * overlap) / (total - overlap)
+                    if wants_edges:
+                        distance = max(distance, core[p], core[q])
+                    if distance <= radius:
+                        found[count] = q
+                        distances[count] = distance
+                        count += 1
+                        if k:
+                            heapq.heapreplace(least, -distance)
+                            radius = min(radius, -least[0] - gap)
+                        if wants_edges:
+                            bounds[components[p]] = min(bounds[components[p]], distance)
+                if radius < radius_before:  # The larger sets may no longer fit.
+                    t = max(1 - radius - MARGIN, 0.0)
+                    share = t / (1 + t)
+                    high = _first_above(postings.sizes, low, high, rest / share - size)
+            rest -= counts[at]
+
+        for at in range(starts[p], starts[p + 1]):
+            query_counts[tokens[at]] = 0
+        if radius >= 1:  # Sets that share nothing are within it too.
+            work += len(seen_by)
+            for q in range(len(seen_by)):
+                is_wanted = not is_self_join or _is_wanted(p, q, positions, components)
+                if seen_by[q] != p + 1 and is_wanted:
+                    found[count] = q
+                    distances[count] = 1.0
+                    count += 1
+        ends[i] = count = _trim(found, distances, first, count, -least[0])
+        if count + len(seen_by) > len(found) or work > _MAX_WORK:
+            return i + 1, measured
+    return len(rows), measured
+
+
+@borrowing
+def _postings_of_sizes(
+    postings: _Postings, token: int, smallest: float, largest: float
+) -> tuple[int, int]:
+    """Where the token's rows of these sizes start and end."""
+    if token + 1 >= len(postings.starts):  # Only new objects have this token.
+        return 0, 0
+    low, high = postings.starts[token], postings.starts[token + 1]
+    low = _first_above(postings.sizes, low, high, np.ceil(smallest) - 1)
+    return low, _first_above(postings.sizes, low, high, largest)
+
+
+@borrowing
+def _first_above(ordered: Floats, low: int, high: int, value: float) -> int:
+    """A binary search between `low` and `high`."""
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (low, middle) if ordered[middle] > value else (middle + 1, high)
+    return low
+
+
+@borrowing
+def _skip_joined(
+    postings: _Postings, start: int, end: int, components: Rows, component: int, jumps: Rows
+) -> int:
+    """The first posting outside this component. Rows stay joined, so the jump is kept."""
+    at = start
+    while at < end and components[postings.rows[at]] == component:
+        at = max(at + 1, jumps[at])
+    if at > start:
+        jumps[start] = at
+    return at
+
+
+@borrowing
+def _screen(
+    postings: _Postings, start: int, length: int, size: int, share: float, folded: np.uint64
+) -> np.uint64:
+    """A bit for each posting whose rest and folded signature pass. The loop vectorizes."""
+    sizes, rests, words = postings.sizes, postings.rests, postings.folded
+    passed = np.uint64(0)
+    for j in range(np.uint64(length)):
+        at = np.uint64(start) + j
+        total = size + sizes[at]
+        is_alike = popcount(words[at] ^ folded) <= (1 - 2 * share) * total
+        passed |= np.uint64(is_alike & (rests[at] >= share * total)) << j
+    return passed
+
+
+@borrowing
+def _is_wanted(p: int, q: int, positions: Rows, components: Rows) -> bool:
+    """In a self-join: whether this pair is not joined yet, and is p's to report."""
+    return bool(components[p] != components[q] and positions[p] < positions[q])
+
+
+@borrowing
+def _differing_bits(signatures: Array, p: int, q: int) -> int:
+    differing = 0
+    for word in range(signatures.shape[1]):
+        differing += popcount(signatures[p, word] ^ signatures[q, word])
+    return differing
+
+
+@borrowing
+def _overlap(query_counts: Array, tokens: Array, counts: Array, start: int, stop: int) -> int:
+    """The size of the intersection of the query and the set with these entries."""
+    overlap = 0
+    for at in range(np.uint64(start), np.uint64(stop)):
+        overlap += min(query_counts[np.uint32(tokens[at])], counts[at])
+    return overlap
+
+
+@borrowing
+def _trim(found: Rows, distances: Floats, first: int, last: int, radius: float) -> int:
+    """Drop what was found before the radius shrank past it, and return the new end."""
+    end = first
+    for at in range(first, last):
+        found[end] = found[at]
+        distances[end] = distances[at]
+        end += distances[at] <= radius
+    return end

@@ -290,7 +290,7 @@ def _follow_chains(
             batch += 1
             chain_ends[batch] = active
 
-        # This only prefetches the first links. Adding to `work` keeps the compiler from dropping it.
+        # This only prefetches the first links. Adding to `work` keeps it in the compiled code.
         for k in range(active):
             link = chains[k]
             for _ in range(4):

@@ -124,7 +124,7 @@ class _MaskSearch(CandidateSearch):
 
 @kernel
 def _hash_strings(text: Packed, factors: Array, entries: Array) -> None:
-    """Write each string's entry. Its hash weighs each position by a factor, which is 0 if hidden."""
+    """Write each string's entry. Its hash weighs each position by a factor, or 0 if hidden."""
     for p in range(len(entries)):
         start = text.starts[p]
         total = np.uint64(0)

@@ -1,7 +1,10 @@
-"""The metrics and indexes for strings."""
+"""The metrics, keys and indexes for strings."""
+
+from typing import Any
 
 from rapidfuzz import distance as rf
 
+from gdbscan import text
 from gdbscan.domains.strings.bands import Bands
 from gdbscan.domains.strings.deletions import Deletions
 from gdbscan.domains.strings.masks import Masks
@@ -30,6 +33,16 @@ def gdbscan_metrics() -> dict[str, Measure]:
     }
     hamming = NumbersOr(Hamming(), string_metric(KNOWN[rf.Hamming.distance]))
     return {"hamming": hamming, **{name: string_metric(scorer) for name, scorer in scorers.items()}}
+
+
+@hookimpl
+def gdbscan_keys() -> dict[str, Any]:
+    return {
+        "clean": text.clean,
+        "mask_numbers": text.mask_numbers,
+        "words": text.words,
+        "qgrams": text.qgrams,
+    }
 
 
 @hookimpl

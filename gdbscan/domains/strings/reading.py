@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gdbscan import errors
 from gdbscan.arrays import Mask
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, is_frame
@@ -44,8 +45,8 @@ def as_strings(data: Data) -> tuple[Any, str]:
         for row, string in enumerate(strings):
             if len(string) > MAX_LENGTH:
                 raise ValueError(
-                    f"Row {row} has the length {len(string):,}, past the limit of {MAX_LENGTH:,}. "
-                    "Shorten it, or compare lists of words."
+                    "Row " + errors.row_number(row) + f" has the length {len(string):,}, past the "
+                    f"limit of {MAX_LENGTH:,}. Shorten it, or compare lists of words."
                 )
     return strings, joined
 
@@ -71,7 +72,8 @@ def emptied_among(data: Data, strings: list[str] | StringColumn) -> Mask | None:
 def _converted(data: Data) -> tuple[list[str], str]:
     """`as_strings` for a list of objects, which must all be of one kind."""
     if is_frame(data.values):
-        raise ValueError(f"Pass key= to pick one of the columns {data.names}.")
+        key = errors.wording("key=", "--column")
+        raise ValueError("Pass " + key + f" to pick one of the columns {data.names}.")
     if data.is_boxed_column:
         raise ValueError(
             "The array has one column, so each string would be a single token. Pass its .ravel()."
@@ -85,13 +87,12 @@ def _converted(data: Data) -> tuple[list[str], str]:
     kinds = list(map(_kind, items))
     for row, item in enumerate(items):
         if is_missing(item):
-            raise ValueError(f"{data.show(row)} is missing. Drop the row, or fill it in.")
+            raise ValueError(data.show(row) + " is missing. Drop the row, or fill it in.")
     for row, kind in enumerate(kinds):
         if kind is None or kind != kinds[0]:
-            wanted = f"{kinds[0]} like row 0" if row else "a string"
-            raise TypeError(
-                f"{data.show(row)} is not {wanted}. Convert it, for example with key=str."
-            )
+            wanted = f"{kinds[0]} like row " + errors.row_number(0) if row else "a string"
+            remedy = errors.wording("Convert it, for example with key=str", "Pass --as text")
+            raise TypeError(data.show(row) + " is not " + wanted + ". " + remedy + ".")
     if kinds[0] == "bytes":
         strings = [item.decode("latin-1") for item in items]
     else:
@@ -108,7 +109,7 @@ def _alphabet(data: Data) -> dict[Hashable, str]:
             distinct.update(dict.fromkeys(item))
         except TypeError:
             raise TypeError(
-                f"{data.show(row)} has a token that cannot be hashed. Use strings or tuples."
+                data.show(row) + " has a token that cannot be hashed. Use strings or tuples."
             ) from None
     if len(distinct) > sys.maxunicode:
         raise ValueError(f"{len(distinct):,} distinct tokens are past the limit of 1,114,111.")

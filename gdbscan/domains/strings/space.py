@@ -13,6 +13,7 @@ import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
+from gdbscan import errors
 from gdbscan.arrays import Array, Floats, Mask, Rows, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.data.strings import StringColumn
@@ -67,8 +68,12 @@ class StringMetric(Measure):
     def bind(self, data: Data) -> Space:
         if self.scorer == TOKEN_SET and data.n and isinstance(data.objects[0], _TOKEN_LISTS):
             raise TypeError(
-                "metric='token_set' splits strings into words itself. Pass key=' '.join, or "
-                "compare the tokens with metric='jaccard'."
+                errors.argument("metric", "token_set")
+                + " splits strings into words itself. Pass "
+                + errors.wording("key=' '.join", "--as text")
+                + ", or compare the tokens with "
+                + errors.argument("metric", "jaccard")
+                + "."
             )
         return StringSpace(self.scorer, data)
 
@@ -220,7 +225,7 @@ class StringSpace(Space):
         return initials_of(self.strings) if self.scorer.prefix_weight else None
 
     def _by_length(self, rows: Rows, others: Rows, eps: float) -> Iterator[tuple[Rows, Rows]]:
-        """Groups of rows of like length, each with the others that their lengths do not rule out."""
+        """Groups of rows of like length, each with the others whose lengths fit."""
         if self.scorer.edit_factor and len(rows) >= 2 * _ROWS_PER_GROUP:
             own, theirs = self._lengths[rows], self._lengths[others]
             least, _ = neighbor_lengths(self.scorer, eps, own.max(), own.max())

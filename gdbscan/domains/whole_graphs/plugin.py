@@ -1,6 +1,6 @@
 """The metrics for whole graphs, and the index that the edit distance needs."""
 
-from gdbscan.domains.whole_graphs.edit_space import Bounded, GraphEdit
+from gdbscan.domains.whole_graphs.edit_distance import Bounded, GraphEdit
 from gdbscan.domains.whole_graphs.weisfeiler_lehman import WeisfeilerLehman
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Index

@@ -1,4 +1,4 @@
-"""NetworkX graphs as flat arrays, with an id for each label of a node or an edge."""
+"""Reads NetworkX graphs as flat arrays, with an id for each label of a node or an edge."""
 
 import itertools
 import operator
@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdbscan import errors
 from gdbscan.arrays import BLOCK, Array, Rows, batches
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import Data
-from gdbscan.domains.sets.packed import Vocabulary
+from gdbscan.domains.sets.multisets import Vocabulary
 
 Attribute = Hashable | list[Hashable]
 """The name of an attribute, several names, or None for no labels."""
@@ -32,53 +33,67 @@ class Graphs(NamedTuple):
 
 
 def checked_graphs(data: Data) -> list[Any]:
+    """The objects, which must be undirected NetworkX graphs."""
     import networkx
 
     data = data.unwrapped()
     for row, graph in enumerate(data.objects):
         if not isinstance(graph, networkx.Graph):
-            raise TypeError(
-                f"{data.show(row)} is no NetworkX graph. Pass a list of graphs, or key= with a "
-                "function that makes one, such as networkx.Graph for a list of edges."
+            remedy = errors.wording(
+                "Pass a list of graphs, or key= with a function that makes one, such as "
+                "networkx.Graph for a list of edges.",
+                "The command reads none: choose another --metric.",
             )
+            raise TypeError(data.show(row) + " is no NetworkX graph. " + remedy)
         if graph.is_directed():
-            raise ValueError(f"Row {row} is a directed graph. Use graph.to_undirected().")
+            raise ValueError(
+                "Row " + errors.row_number(row) + " is a directed graph. Use graph.to_undirected()."
+            )
     return data.objects
 
 
 def read_graphs(
     graphs: list[Any], node_attr: Attribute, edge_attr: Attribute, vocabulary: Vocabulary
 ) -> Iterator[Graphs]:
+    """These graphs, a batch at a time. Without an attribute, all have the same label."""
     orders = np.fromiter(map(len, graphs), np.intp, len(graphs))
     for batch in batches(orders, BLOCK // 16):
         degrees: list[int] = []
         targets: list[int] = []
-        nodes: list[Hashable] = []
-        edges: list[Hashable] = []
+        node_labels: list[Hashable] = []
+        edge_labels: list[Hashable] = []
         for row, graph in enumerate(graphs[batch], batch.start):
             adjacency = dict(graph.adjacency())
-            position = dict(zip(adjacency, itertools.count(len(degrees))))
-            around: Any = adjacency.values()
+            number = dict(zip(adjacency, itertools.count(len(degrees))))
+            neighbors: Any = adjacency.values()
             if node_attr is not None:
-                nodes += _labels(map(graph.nodes.__getitem__, adjacency), node_attr, "node", row)
+                attributes: Iterable[Any] = map(graph.nodes.__getitem__, adjacency)
+                node_labels += _labels(attributes, node_attr, "node", row)
             if edge_attr is not None:
-                found = _chain(ends.values() for ends in around)
-                found = (
-                    _chain(keyed.values() for keyed in found) if graph.is_multigraph() else found
-                )
-                edges += _labels(found, edge_attr, "edge", row)
-            if graph.is_multigraph():
-                around = [[end for end in ends for _ in ends[end]] for ends in around]
-            degrees += map(len, around)
-            targets += map(position.__getitem__, _chain(around))
-        unlabelled = vocabulary.number([()])
+                attributes = _chain(ends.values() for ends in neighbors)
+                if graph.is_multigraph():
+                    attributes = _chain(parallel.values() for parallel in attributes)
+                edge_labels += _labels(attributes, edge_attr, "edge", row)
+            if graph.is_multigraph():  # A neighbour is listed once for each parallel edge.
+                neighbors = [[end for end in ends for _ in ends[end]] for ends in neighbors]
+            degrees += map(len, neighbors)
+            targets += map(number.__getitem__, _chain(neighbors))
         yield Graphs(
             orders[batch],
             np.array(degrees, np.intp),
             np.array(targets, np.intp),
-            vocabulary.number(zip(nodes)) if nodes else np.repeat(unlabelled, len(degrees)),
-            vocabulary.number(zip(edges)) if edges else np.repeat(unlabelled, len(targets)),
+            _label_ids(node_labels, len(degrees), vocabulary),
+            _label_ids(edge_labels, len(targets), vocabulary),
         )
+
+
+def _label_ids(labels: list[Hashable], count: int, vocabulary: Vocabulary) -> Array:
+    """The id of each label or, if there are none, `count` times the id of no label."""
+    unlabelled = vocabulary.number([()])
+    if not labels:
+        return np.repeat(unlabelled, count)
+    # In a tuple of one, a user's label equals no other kind of element in the vocabulary.
+    return vocabulary.number(zip(labels))
 
 
 def _labels(found: Iterable[Any], attribute: Attribute, part: str, row: int) -> list[Hashable]:
@@ -93,20 +108,29 @@ def _labels(found: Iterable[Any], attribute: Attribute, part: str, row: int) -> 
         except KeyError:
             known = next(list(some) for some in found if name not in some)
             raise ValueError(
-                f"One {part} of row {row} has no attribute {name!r}, only {brief(known)}. "
+                f"One {part} of row "
+                + errors.row_number(row)
+                + f" has no attribute {name!r}, only {brief(known)}. "
                 f"Correct {part}_attr, or give every {part} a value."
             ) from None
         except TypeError as error:
             raise TypeError(
-                f"The {part} attribute {name!r} of row {row} cannot be a label ({error}). "
+                f"The {part} attribute {name!r} of row "
+                + errors.row_number(row)
+                + f" cannot be a label ({error}). "
                 "Convert it, for example to a tuple."
             ) from None
         if any(map(is_missing, distinct)):
-            raise ValueError(f"The {part} attribute {name!r} is missing in row {row}. Fill it in.")
+            raise ValueError(
+                f"The {part} attribute {name!r} is missing in row "
+                + errors.row_number(row)
+                + ". Fill it in."
+            )
     return list(zip(*columns, strict=True)) if len(names) > 1 else columns[0]
 
 
 def check_attribute(option: str, attribute: Any) -> None:
+    """Raise unless this option is an `Attribute`."""
     names = attribute if isinstance(attribute, list | tuple) else [attribute]
     if not names or not all(isinstance(name, Hashable) and not callable(name) for name in names):
         raise TypeError(

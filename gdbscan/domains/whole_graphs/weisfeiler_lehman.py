@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, offsets
+from gdbscan.arrays import Array, low_half, offsets, pack
 from gdbscan.data import Data, is_graph
-from gdbscan.domains.sets.jaccard import first_object
-from gdbscan.domains.sets.packed import Batch, Vocabulary, records
+from gdbscan.domains.sets.multisets import Batch, Vocabulary, runs_as_bytes
+from gdbscan.domains.sets.reading import first_object
 from gdbscan.domains.sets.space import SetSpace
 from gdbscan.domains.whole_graphs.reading import (
     Attribute,
@@ -29,14 +29,28 @@ MAX_ROUNDS = 100
 
 @dataclass(frozen=True)
 class WeisfeilerLehman(Measure):
-    """The Jaccard distance of two graphs' labels from all rounds, `node_attr`'s own included."""
+    """The Jaccard distance of two graphs' labels from all rounds, `node_attr`'s own included.
+
+    Parameters
+    ----------
+    rounds : int, default 3
+        How often the nodes are relabelled, and so how far from a node its labels see.
+    node_attr, edge_attr : hashable or list, optional
+        The attributes that label the nodes and the edges. By default there are no labels.
+
+    Examples
+    --------
+    >>> gd.dbscan([nx.cycle_graph(8), nx.cycle_graph(9), nx.star_graph(8)], 0.2, 2).labels
+    array([ 0,  0, -1])
+    """
 
     rounds: int = 3
     node_attr: Attribute = None
     edge_attr: Attribute = None
 
     def __post_init__(self) -> None:
-        checks.whole("rounds", self.rounds, least=int(self.node_attr is None))
+        # Without labels or a round, there would be nothing to compare.
+        checks.whole("rounds", self.rounds, least=1 if self.node_attr is None else 0)
         if self.rounds > MAX_ROUNDS:
             raise ValueError(f"rounds={self.rounds} is past the limit of {MAX_ROUNDS}. Try 2 to 5.")
         check_attribute("node_attr", self.node_attr)
@@ -57,13 +71,15 @@ class WeisfeilerLehman(Measure):
             yield Batch(graphs.orders * len(counted), np.stack(counted, 1).ravel(), repeats=True)
 
     def _relabelled(self, graphs: Graphs, labels: Array, vocabulary: Vocabulary) -> Array:
-        owners = np.repeat(np.arange(len(labels)) << 32, graphs.degrees)
-        heard = labels[graphs.targets]
+        """One round: a label for each node's own label followed by its neighbours', sorted."""
+        sources = np.repeat(np.arange(len(labels)), graphs.degrees)
+        around = labels[graphs.targets]
         if self.edge_attr is None:
-            heard = np.sort(owners | heard).astype(np.int32)
+            around = np.sort(pack(sources, around)).astype(np.int32)  # This keeps the lower half.
         else:
-            both, which = np.unique_inverse(graphs.edge_labels.astype(np.intp) << 32 | heard)
-            heard = both[np.sort(owners | which) & 0xFFFFFFFF]
+            with_edges = pack(graphs.edge_labels.astype(np.intp), around)
+            distinct, inverse = np.unique_inverse(with_edges)
+            around = distinct[low_half(np.sort(pack(sources, inverse)))]
         starts = offsets(graphs.degrees)
-        own_first = np.insert(heard, starts[:-1], labels)
-        return vocabulary.number(records(own_first, starts + np.arange(len(starts))))
+        own_first = np.insert(around, starts[:-1], labels)
+        return vocabulary.number(runs_as_bytes(own_first, starts + np.arange(len(starts))))

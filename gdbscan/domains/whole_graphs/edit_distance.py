@@ -1,0 +1,360 @@
+"""The metric "graph_edit": the fewest insertions, deletions and relabellings of nodes and edges.
+
+A graph of n nodes is an n by n + 1 *table* of labels. It has the edges off the diagonal, the loops
+on it, 0 for no edge, and the nodes in the last column.
+
+Counts of labels and degrees give a lower bound, which rules out most pairs at once. For the rest,
+each distance is tried in turn from that bound up. The smaller graph gets blank nodes, so that a way
+to edit is an assignment of a partner to each node. The cheapest linear assignment bounds the edits
+from both sides (Riesen and Bunke 2009), and rules partners out. Where the bounds do not meet,
+branching splits the choices into cases that are small enough for NetworkX to search.
+"""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gdbscan import checks, errors
+from gdbscan.arrays import Array, Floats, Mask, Rows, boxed, first_equal, offsets
+from gdbscan.data import Data
+from gdbscan.domains.sets.multisets import Batch, Layers, Multisets, Vocabulary, paired_overlaps
+from gdbscan.domains.whole_graphs.reading import (
+    Attribute,
+    Graphs,
+    check_attribute,
+    checked_graphs,
+    read_graphs,
+)
+from gdbscan.indexes.brute import Brute
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.runtime import rates
+from gdbscan.runtime.policy import Tunable
+
+MAX_NODES = 30
+FEW_ASSIGNMENTS = Tunable[float](100)
+"""NetworkX searches a case with so few. With many more, it can take minutes on a dozen nodes."""
+BOUNDING_ROUNDS = Tunable(MAX_NODES**2 + 1)
+"""How often a case is bounded before it is split. Each round but the last rules a partner out."""
+
+
+@dataclass(frozen=True)
+class GraphEdit(Measure):
+    """The fewest insertions, deletions and relabellings of nodes and edges.
+
+    Parameters
+    ----------
+    node_attr, edge_attr : hashable or list, optional
+        The attributes that label the nodes and the edges. By default there are no labels.
+    cap : float, default infinity
+        Any larger distance counts as this. That is still a metric, and far quicker to find.
+
+    Examples
+    --------
+    >>> graphs = [nx.path_graph(4), nx.cycle_graph(4), nx.complete_graph(5)]
+    >>> gd.dbscan(graphs, 1, 2, metric="graph_edit").labels
+    array([ 0,  0, -1])
+    """
+
+    node_attr: Attribute = None
+    edge_attr: Attribute = None
+    cap: float = math.inf
+
+    def __post_init__(self) -> None:
+        check_attribute("node_attr", self.node_attr)
+        check_attribute("edge_attr", self.edge_attr)
+        checks.number("cap", self.cap, least=1)
+
+    def bind(self, data: Data) -> Space:
+        return EditSpace(self, data)
+
+
+class EditSpace(Space):
+    """Small graphs as tables, with what their lower bounds need."""
+
+    triangle = True
+    is_pairwise = True
+    suits_pivots = False
+    threads = False  # The search is Python, and only the main thread hears Ctrl-C.
+    tiles = False
+    cost = 100 * rates.PYTHON_CALL  # This is a blend: bounds are quick, and a search takes seconds.
+    _node_labels: Multisets
+    _edge_labels: Multisets
+    _sorted_degrees: Array
+
+    def __init__(self, metric: GraphEdit, data: Data) -> None:
+        super().__init__(0)
+        self._metric = metric
+        self._tables = boxed([])
+        self._ids: Layers = []
+        self._append(data)
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        cap = self._metric.cap
+        cutoff = min(cutoff, np.nextafter(cap, 0))
+        distance = self._lower_bounds(p, q)
+        for i in np.flatnonzero((distance <= cutoff) & (p != q)):
+            a, b = self._tables[p[i]], self._tables[q[i]]
+            distance[i] = _edit_distance(a, b, int(distance[i]), cutoff)
+        return np.minimum(distance, cap)
+
+    def keep(self, rows: Rows) -> None:
+        self._tables = self._tables[rows]
+        self._node_labels = self._node_labels.take(rows)
+        self._edge_labels = self._edge_labels.take(rows)
+        self._sorted_degrees = self._sorted_degrees[rows]
+
+    def extended(self, data: Data) -> Self:
+        space = copy.copy(self)
+        space._append(data)
+        return space
+
+    def twins(self, rows: Rows) -> Rows:
+        return first_equal(table.tobytes() for table in self._tables[rows])
+
+    def _lower_bounds(self, p: Rows, q: Rows) -> Floats:
+        """An edit mends one label, and an edit of an edge changes two degrees by one."""
+
+        def unmatched(labels: Multisets) -> Rows:
+            larger = np.maximum(labels.sizes[p], labels.sizes[q])
+            return np.asarray(larger - paired_overlaps(labels, p, q))
+
+        degrees = np.abs(self._sorted_degrees[p] - self._sorted_degrees[q]).sum(axis=1)
+        edge_edits = np.maximum(unmatched(self._edge_labels), np.ceil(degrees / 2))
+        return np.asarray(unmatched(self._node_labels) + edge_edits)
+
+    def _append(self, data: Data) -> None:
+        graphs = checked_graphs(data)
+        _check_small_and_simple(graphs)
+        vocabulary = Vocabulary(self._ids)
+        tables = list(self._tables)
+        for some in read_graphs(graphs, self._metric.node_attr, self._metric.edge_attr, vocabulary):
+            tables += _as_tables(some)
+        self.n = len(tables)
+        self._tables = boxed(tables)
+        self._ids = vocabulary.layers()
+
+        node_labels = [table[:, -1] for table in tables]
+        edge_labels = [table[np.nonzero(np.triu(table[:, :-1]))] for table in tables]
+        self._node_labels = _as_multisets(node_labels, len(vocabulary))
+        self._edge_labels = _as_multisets(edge_labels, len(vocabulary))
+        self._sorted_degrees = np.zeros((self.n, MAX_NODES), np.int8)
+        for degrees, table in zip(self._sorted_degrees, tables, strict=True):
+            degrees[: len(table)] = np.count_nonzero(table[:, :-1], axis=1)
+        self._sorted_degrees.sort()
+
+
+class Bounded(Brute):
+    """The index "edit_bounds": all pairs, each measured only as far as the radius.
+
+    A metric tree would save calls, but one exact distance between far graphs costs more than all.
+    """
+
+    def refusal(self, space: Space, need: Need) -> str | None:
+        return None if space.view(EditSpace) else "it needs the graph edit distance"
+
+    def cost(self, space: Space, need: Need) -> float:
+        return rates.PYTHON_CALL * space.n  # This is less than any other index asks.
+
+
+def _check_small_and_simple(graphs: list[Any]) -> None:
+    for row, graph in enumerate(graphs):
+        if len(graph) > MAX_NODES:
+            raise ValueError(
+                "Row "
+                + errors.row_number(row)
+                + f" has {len(graph):,} nodes, past the edit distance's limit of {MAX_NODES}. Use "
+                + errors.argument("metric", "weisfeiler_lehman")
+                + "."
+            )
+        if graph.is_multigraph():
+            raise ValueError(
+                "Row " + errors.row_number(row) + " is a multigraph. Make it a networkx.Graph with "
+                "the number of parallel edges as an attribute, and name that in edge_attr."
+            )
+
+
+def _as_tables(graphs: Graphs) -> list[Array]:
+    first_nodes = offsets(graphs.orders)
+    first_edges = offsets(graphs.degrees)
+    sources = np.repeat(np.arange(first_nodes[-1]), graphs.degrees)
+    tables = []
+    for first, order in zip(first_nodes[:-1], graphs.orders, strict=True):
+        edges = slice(first_edges[first], first_edges[first + order])
+        table = np.zeros((order, order + 1), np.int32)
+        table[sources[edges] - first, graphs.targets[edges] - first] = graphs.edge_labels[edges]
+        table[:, -1] = graphs.node_labels[first : first + order]
+        tables.append(table)
+    return tables
+
+
+def _as_multisets(labels: list[Array], n_ids: int) -> Multisets:
+    lengths = np.fromiter(map(len, labels), np.intp)
+    ids = np.concatenate([np.empty(0, np.intp), *labels])
+    return Multisets.of(Batch(lengths, ids, repeats=True), np.arange(n_ids))
+
+
+def _edit_distance(a: Array, b: Array, lower: int, cutoff: float) -> int:
+    """Exact up to the cutoff, given that it is `lower` or more. Past it, any value past it."""
+    search = _BranchAndBound(a, b) if len(a) >= len(b) else _BranchAndBound(b, a)
+    edits = lower
+    while edits <= cutoff and not search.takes_at_most(edits):
+        edits += 1
+    return edits
+
+
+class _BranchAndBound:
+    """Searches the assignments of one graph's nodes to those of another, which has no more.
+
+    A *case* is a mask `allowed`, with a row for each node of the larger graph a, and a column for
+    each partner in the smaller graph b.
+    """
+
+    def __init__(self, larger: Array, smaller: Array) -> None:
+        self._order = len(larger)
+        self._real_partners = real = len(smaller)
+        self._a = a = larger
+        self._b = b = np.zeros_like(larger)
+        b[:real, :real] = smaller[:, :-1]
+        b[:real, -1] = smaller[:, -1]
+
+        # What a node pays with each partner for its own label and for its loop.
+        labels_differ = a[:, -1, None] != b[:, -1]
+        loops_differ = a.diagonal()[:, None] != b.diagonal()
+        self._node_costs = labels_differ.astype(int) + loops_differ
+
+        # Each edge is listed once from each end. An incidence matrix says which node it leaves.
+        sources_a, self._targets_a = _edges(a)
+        sources_b, self._targets_b = _edges(b)
+        self._incidence_a = np.eye(self._order)[:, sources_a]
+        self._incidence_b = np.eye(self._order)[sources_b]
+        self._equal_edges = a[sources_a, self._targets_a][:, None] == b[sources_b, self._targets_b]
+        self._degrees_a = self._incidence_a.sum(axis=1)
+        self._degree_sums = np.add.outer(self._degrees_a, self._incidence_b.sum(axis=0))
+
+    def takes_at_most(self, edits: int) -> bool:
+        """Whether so many edits turn one graph into the other."""
+        cases = [np.ones((self._order, self._order), bool)]
+        while cases:
+            outcome = self._bound(cases.pop(), edits)
+            if isinstance(outcome, bool):
+                if outcome:
+                    return True
+            elif outcome.sum(axis=1).prod(dtype=float) > FEW_ASSIGNMENTS():
+                cases += self._branch(outcome)
+            elif self._search(outcome, edits):
+                return True
+        return False
+
+    def _bound(self, allowed: Mask, edits: int) -> Mask | bool:
+        """Whether so many edits are enough in this case, or else the partners that may serve."""
+        for _ in range(BOUNDING_ROUNDS()):
+            costs = np.where(allowed, self._least_costs(allowed), edits + 1)
+            partners = _cheapest_assignment(costs)
+            if costs[np.arange(self._order), partners].sum() > edits:
+                return False
+            if self._edits_of(partners) <= edits:
+                return True
+            still_allowed = _forced_totals(costs, partners) <= edits
+            if np.array_equal(still_allowed, allowed):
+                break
+            allowed = still_allowed
+        return allowed
+
+    def _branch(self, allowed: Mask) -> list[Mask]:
+        """Two cases: the best-connected open node does not take its first choice, or it does."""
+        choices = allowed.sum(axis=1)
+        node = np.lexsort((choices, -self._degrees_a, choices == 1))[0]
+        partner = allowed[node].argmax()
+        # What fails for one leaf of a hub fails for the others.
+        like_node = _interchangeable(self._a, allowed, node)
+        like_partner = _interchangeable(self._b, allowed.T, partner)
+        apart = allowed.copy()
+        apart[np.ix_(like_node, like_partner)] = False
+        together = allowed.copy()
+        together[node] = together[:, partner] = False
+        together[node, partner] = True
+        return [apart, together]
+
+    def _least_costs(self, allowed: Mask) -> Floats:
+        """The least that each node pays with each partner: for itself, and half for each edge.
+
+        To keep an edge, not delete and insert it, saves one edit, and another if its label fits.
+        """
+        can_keep = allowed[self._targets_a][:, self._targets_b]  # This is by edge of a and of b.
+        savings = np.array([can_keep, can_keep & self._equal_edges], float)
+        at_node = self._incidence_a @ np.sign(savings @ self._incidence_b)
+        at_partner = np.sign(self._incidence_a @ savings) @ self._incidence_b
+        saved = np.minimum(at_node, at_partner).sum(axis=0)
+        return np.asarray(self._node_costs + (self._degree_sums - saved) / 2)
+
+    def _edits_of(self, partners: Rows) -> int:
+        """The edits that this assignment takes."""
+        reordered = self._b[partners][:, np.append(partners, -1)]
+        return int(np.triu(self._a != reordered).sum())
+
+    def _search(self, allowed: Mask, edits: int) -> bool:
+        """Whether NetworkX finds a way with so many edits in this case."""
+        import networkx
+
+        forbidden = edits + 1
+        # NetworkX goes through the first graph's nodes in order if it has more, so it gets a spare.
+        first = _as_networkx(self._a, np.argsort(allowed.sum(axis=1)).tolist())
+        first.add_node(-1, row=-1)
+        # Loops count as part of their nodes: NetworkX would let one stand for another edge.
+        node_costs = np.where(allowed, self._node_costs, forbidden)
+        costs = np.vstack([node_costs, [forbidden] * self._order])
+        deletions = [*node_costs[:, self._real_partners :].min(axis=1, initial=forbidden), 0]
+        paths = networkx.optimize_edit_paths(
+            first,
+            _as_networkx(self._b, list(range(self._real_partners))),
+            node_subst_cost=lambda u, v: costs[u["row"], v["row"]],
+            node_del_cost=lambda u: deletions[u["row"]],
+            node_ins_cost=lambda v: forbidden,
+            edge_match=lambda e, f: e["label"] == f["label"],
+            upper_bound=edits,
+        )
+        return next(paths, None) is not None
+
+
+def _edges(table: Array) -> tuple[Rows, ...]:
+    """The two ends of each edge but the loops, once in each direction."""
+    return np.nonzero((table[:, :-1] != 0) & ~np.eye(len(table), dtype=bool))
+
+
+def _interchangeable(table: Array, allowed: Mask, node: np.integer) -> Mask:
+    """The nodes with this one's label, edges and choices."""
+    return np.asarray((table == table[node]).all(axis=1) & (allowed == allowed[node]).all(axis=1))
+
+
+def _cheapest_assignment(costs: Floats) -> Rows:
+    from scipy.optimize import linear_sum_assignment
+
+    return np.asarray(linear_sum_assignment(costs)[1])
+
+
+def _forced_totals(costs: Floats, partners: Rows) -> Floats:
+    """For each node and partner, the least total of an assignment that joins them.
+
+    It differs from the best one, `partners`, by a cycle in which each takes the next one's partner.
+    The Floyd-Warshall algorithm finds the cheapest way to close each cycle.
+    """
+    paid = costs[np.arange(len(costs)), partners]
+    taking = costs[:, partners] - paid
+    paths = taking
+    for via in range(len(costs)):
+        paths = np.minimum(paths, paths[:, via, None] + paths[via])
+    return np.asarray(paid.sum() + taking + paths.T)[:, np.argsort(partners)]
+
+
+def _as_networkx(table: Array, nodes: list[int]) -> Any:
+    import networkx
+
+    graph = networkx.Graph()
+    graph.add_nodes_from((u, {"row": u}) for u in nodes)
+    ends = np.transpose(_edges(table)).tolist()
+    graph.add_edges_from((u, v, {"label": int(table[u, v])}) for u, v in ends)
+    return graph
