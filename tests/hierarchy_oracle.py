@@ -23,9 +23,9 @@ def textbook_optics(distance, core, max_eps):
         p = np.flatnonzero(left)[reach[left].argmin()]
         left[p] = False
         order.append(int(p))
-        offers = np.maximum(core[p], distance[p])
-        better = left & (distance[p] <= max_eps) & (offers < reach)
-        reach[better], predecessor[better] = offers[better], p
+        via_p = np.maximum(core[p], distance[p])
+        better = left & (distance[p] <= max_eps) & (via_p < reach)
+        reach[better], predecessor[better] = via_p[better], p
     return order, reach.tolist(), predecessor.tolist()
 
 

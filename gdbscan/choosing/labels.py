@@ -16,7 +16,7 @@ def read_labels(labels: Any, n: int) -> Rows:
     """From a `Clustering` or n integers: labels below n, in the same order, with -1 as noise."""
     if is_series(labels):
         labels = Data(labels).values
-    # Any object with the attribute serves, so that an `Incremental` does as well as a result.
+    # The result for a Dask collection has labels too, and is no `Clustering`.
     labels = np.asarray(getattr(labels, "labels", labels))
     if labels.ndim != 1 or (labels.size and labels.dtype.kind not in "iu"):
         raise TypeError("labels must be a Clustering, or an integer for each row with -1 as noise.")

@@ -12,7 +12,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Floats, Groups, Mask, Rows, batches, offsets, ranges, sample
+from gdbscan.arrays import (
+    BLOCK,
+    Array,
+    Floats,
+    Groups,
+    Mask,
+    Rows,
+    batches,
+    offsets,
+    ranges,
+    sample,
+)
 from gdbscan.data import Data
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption, border_rule
@@ -301,7 +312,7 @@ def _cores_by_tests(by_step: _PairsByStep, core: Cores, run: Run) -> Iterator[Ma
         yield is_core.copy()
 
 
-def _adjacency_lists(by_step: _PairsByStep) -> tuple[Rows, Rows, Rows]:
+def _adjacency_lists(by_step: _PairsByStep) -> tuple[Rows, Array, Rows]:
     """The widest balls end to end, the first step of each entry, and the size of each ball."""
     p, q, _ = by_step.pairs
     rows = np.arange(by_step.n)

@@ -272,7 +272,7 @@ class HDBSCAN(cluster.HDBSCAN):
         array([ 0,  0,  1,  1, -3])
         """
         self._validate_params()
-        vars(self).pop("_single_linkage_tree_", None)  # An earlier fit may have left it.
+        self.__dict__.pop("_single_linkage_tree_", None)  # An earlier fit may have left it.
         if self.alpha != 1:  # gdbscan has no such variant.
             fit_by_sklearn(cluster.HDBSCAN, self, X)
             return self
