@@ -19,7 +19,7 @@ Maker = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Call:
+class ParsedCall:
     """A call as the user typed it, and the object that it makes."""
 
     value: Any
@@ -28,16 +28,16 @@ class Call:
     text: str
 
 
-def parse_call(text: str, make: Maker) -> Call:
+def parse_call(text: str, make: Maker) -> ParsedCall:
     """Read a name, a call, or calls that `&` and `|` combine."""
     if _SYNTAX.isdisjoint(text):
-        return Call(make(text.strip()), [], text)
+        return ParsedCall(make(text.strip()), [], text)
     parser = _CallParser()
     try:
         value = parser.expression(ast.parse(text.strip(), mode="eval").body, make)
     except SyntaxError:
         raise ValueError(f"{text!r} is not of the form name or 'name(1, option=2)'.") from None
-    return Call(value, parser.words, text)
+    return ParsedCall(value, parser.words, text)
 
 
 class _CallParser:

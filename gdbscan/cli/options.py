@@ -14,7 +14,7 @@ import click
 import gdbscan as gd
 from gdbscan import registry
 from gdbscan.checks import BORDERS, DUPLICATES
-from gdbscan.cli.calls import Call, Maker, parse_call
+from gdbscan.cli.calls import Maker, ParsedCall, parse_call
 from gdbscan.cli.objects import KINDS
 from gdbscan.cli.tables import formats
 from gdbscan.plot.canvas import require_matplotlib
@@ -107,7 +107,7 @@ class _CallOf(click.ParamType):
     def __init__(self, make: Maker) -> None:
         self._make = make
 
-    def convert(self, value: str, param: Any, context: Any) -> Call:
+    def convert(self, value: str, param: Any, context: Any) -> ParsedCall:
         try:
             return parse_call(value, self._make)
         except (TypeError, ValueError) as error:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import gdbscan as gd
-from gdbscan.cli.calls import Call
+from gdbscan.cli.calls import ParsedCall
 from gdbscan.cli.objects import ObjectChoice, Objects, graphs, rows
 from gdbscan.cli.objects.comparison import Comparison
 from gdbscan.cli.options import DEFAULT_METHOD, take
@@ -46,7 +46,7 @@ class Request:
         self.choice = take(ObjectChoice, options)
         self.graph_choice = take(graphs.GraphChoice, options)
         self.graph_choice.check(method_name, self.method, self.choice)
-        self.calls = {name: call for name, call in options.items() if isinstance(call, Call)}
+        self.calls = {name: call for name, call in options.items() if isinstance(call, ParsedCall)}
         self.arguments = {name: value for name, value in options.items() if value is not None}
         self.arguments |= {name: call.value for name, call in self.calls.items()}
         if "core" in self.arguments and "min_samples" in self.arguments:

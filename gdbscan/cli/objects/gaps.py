@@ -1,4 +1,8 @@
-"""Under `a | b`, a row with an empty cell that only `a` reads keeps its neighbours under `b`."""
+"""A predicate that passes over the rows with empty cells.
+
+Under `a | b`, a row with an empty cell that only `a` reads keeps its neighbours under `b`. So `a`
+is bound to the filled rows alone, and its pairs are renumbered to all rows.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,6 +33,7 @@ class WhereFilled(Neighborhood):
         return _Scattered(recipe.neighborhoods(), is_filled, recipe)
 
     def extender(self, fitted: Fitted) -> Extend:
+        """New rows are split in the same way, and the filled ones join the old filled ones."""
         part = fitted.bound
         assert isinstance(part, _Scattered)
         recipe = part.recipe
@@ -47,6 +52,7 @@ class WhereFilled(Neighborhood):
         return extend
 
     def _filled(self, data: Data) -> tuple[Mask, Data]:
+        """Which rows have a cell in each of the columns, and those rows."""
         is_filled = np.ones(data.n, bool)
         for name in self.columns:
             is_filled &= ~np.fromiter(map(is_missing, data.select(name).objects), bool, data.n)
@@ -66,7 +72,7 @@ class _Scattered(Neighborhoods):
         self.recipe = recipe
         self._inner = inner
         self._rows = np.flatnonzero(is_filled)
-        self._places = np.cumsum(is_filled) - 1
+        self._positions = np.cumsum(is_filled) - 1  # Of each filled row, among those alone.
 
     def prepare(self) -> None:
         if self._inner.n:
@@ -74,27 +80,34 @@ class _Scattered(Neighborhoods):
             self.threads &= self._inner.threads
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        if len(alone := rows[~self.is_filled[rows]]):
+        alone = rows[~self.is_filled[rows]]
+        if len(alone):
             yield Pairs(alone, alone, np.zeros(len(alone)))
-        if len(places := self._among_filled(rows)):
-            for pairs in self._inner.neighbors(places):
+        positions = self._among_filled(rows)
+        if len(positions):
+            for pairs in self._inner.neighbors(positions):
                 yield pairs.renumbered(self._rows)
 
-    def pairs(self, turns: Rows, joined: Joined) -> Iterator[Pairs]:
-        if len(places := self._among_filled(turns)):
-            for pairs in self._inner.pairs(places, lambda rows: joined(self._rows[rows])):
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        inner = self._among_filled(positions)
+        if len(inner):
+            for pairs in self._inner.pairs(inner, lambda rows: joined(self._rows[rows])):
                 yield pairs.renumbered(self._rows)
 
     def test(self, p: Rows, q: Rows) -> Mask:
         holds = np.asarray(p == q)
-        if (known := self.is_filled[p] & self.is_filled[q]).any():
-            holds[known] = self._inner.test(self._places[p[known]], self._places[q[known]])
+        known = self.is_filled[p] & self.is_filled[q]
+        if known.any():
+            holds[known] = self._inner.test(self._positions[p[known]], self._positions[q[known]])
         return holds
 
     def distances(self, p: Rows, q: Rows) -> Floats:
         found = np.where(p == q, 0.0, np.inf)
-        if (known := self.is_filled[p] & self.is_filled[q]).any():
-            found[known] = self._inner.distances(self._places[p[known]], self._places[q[known]])
+        known = self.is_filled[p] & self.is_filled[q]
+        if known.any():
+            found[known] = self._inner.distances(
+                self._positions[p[known]], self._positions[q[known]]
+            )
         return found
 
     def effort(self) -> float:
@@ -105,4 +118,5 @@ class _Scattered(Neighborhoods):
         return None if inner is None else _Scattered(inner, self.is_filled[rows], self.recipe)
 
     def _among_filled(self, rows: Rows) -> Rows:
-        return self._places[rows[self.is_filled[rows]]]
+        """The positions, among the filled rows, of those of these rows that are filled."""
+        return self._positions[rows[self.is_filled[rows]]]
