@@ -364,7 +364,9 @@ def _models_among(parts: list[Neighborhoods]) -> list[LocalModels]:
     """The models behind these parts. A predicate that occurs twice in a formula counts once."""
     found: list[LocalModels] = []
     for part in parts:
-        models = part.space.view(LocalModels) if isinstance(part, Balls) else None
+        if part.space is None:
+            continue
+        models = part.space.view(LocalModels)  # type: ignore[type-abstract]
         if models is not None and all(models.predicate != other.predicate for other in found):
             found.append(models)
     return found

@@ -201,7 +201,7 @@ def _dimension(dim: float | None, space: Space) -> float:
         return dim
     if not space.n:
         return 1
-    vectors = space.view(NormSpace)
+    vectors = space.view(NormSpace)  # type: ignore[type-abstract]
     if vectors is not None:
         return int(vectors.values.shape[1])
     raise ValueError(

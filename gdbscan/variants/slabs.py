@@ -36,7 +36,7 @@ class Slabs(Index):
         return space.n**2 * rates.OPERATION
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        subspaces = space.view(Subspaces)
+        subspaces = space.view(Subspaces)  # type: ignore[type-abstract]
         assert subspaces is not None
         if is_small(space.n):
             return _SlabTiles(space, subspaces)

@@ -257,10 +257,9 @@ def _nearest_lists(space: Space, length: int, index: str | Index, run: Run) -> A
 
     is_filled = table >= 0
     members = table[is_filled]
-    indptr: Array = offsets(is_filled.sum(axis=1))
-    if len(members) < 2**31:
-        indptr = indptr.astype(np.int32)
-    return sparse.csr_array((np.ones(len(members), np.int32), members, indptr), (space.n, space.n))
+    index_type = np.int32 if len(members) < 2**31 else np.intp
+    starts = offsets(is_filled.sum(axis=1)).astype(index_type)
+    return sparse.csr_array((np.ones(len(members), np.int32), members, starts), (space.n, space.n))
 
 
 def _self_first(pairs: Pairs) -> Pairs:

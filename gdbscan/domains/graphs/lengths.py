@@ -1,5 +1,0 @@
-"""Moved to `gdbscan.data.edge_lengths`."""
-
-from gdbscan.data.edge_lengths import length_names
-
-__all__ = ["length_names"]
