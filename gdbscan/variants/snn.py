@@ -256,10 +256,10 @@ def _nearest_lists(space: Space, length: int, index: str | Index, run: Run) -> A
     table[grouped_rows[positions]] = grouped_rows[first[:, None] + np.arange(length)]
 
     is_filled = table >= 0
-    members = table[is_filled]
-    index_type = np.int32 if len(members) < 2**31 else np.intp
+    listed = table[is_filled]
+    index_type = np.int32 if len(listed) < 2**31 else np.intp
     starts = offsets(is_filled.sum(axis=1)).astype(index_type)
-    return sparse.csr_array((np.ones(len(members), np.int32), members, starts), (space.n, space.n))
+    return sparse.csr_array((np.ones(len(listed), np.int32), listed, starts), (space.n, space.n))
 
 
 def _self_first(pairs: Pairs) -> Pairs:
