@@ -67,16 +67,49 @@ class Forest(NamedTuple):
     bounds: Floats
 
     def radii(self, rows: Rows) -> Floats:
-        """How far each of these rows needs to search."""
+        """How far each of these rows needs to search.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            Any rows.
+
+        Returns
+        -------
+        ndarray of float64
+            The bound of each row's tree.
+        """
         return self.bounds[self.components[rows]]
 
     def one_of_each_first(self, rows: Rows) -> tuple[Rows, Rows]:
-        """One row of each tree, whose search gives it a bound, and then the others."""
+        """One row of each tree, whose search gives it a bound, and then the others.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            The rows that will search.
+
+        Returns
+        -------
+        tuple of two ndarrays of int
+            The rows that go first, and the rest.
+        """
         firsts = np.unique(self.components[rows], return_index=True)[1]
         return rows[firsts], np.delete(rows, firsts)
 
     def best_edges(self, pairs: Pairs) -> Pairs:
-        """The edges among these pairs that leave the tree of `p`, and weigh least so far."""
+        """The edges among these pairs that leave the tree of `p`, and weigh least so far.
+
+        Parameters
+        ----------
+        pairs : Pairs
+            Pairs with their distances.
+
+        Returns
+        -------
+        Pairs
+            The edges, with their weights as `distance`.
+        """
         edges = crossing(pairs, self.components, self.core)
         trees = self.components[edges.p]
         np.minimum.at(self.bounds, trees, np.asarray(edges.distance))
@@ -133,25 +166,90 @@ class Index(ABC):
     building = 0.1
 
     def refusal(self, space: Space, need: Need) -> str | None:
-        """Why this index cannot serve, or None if it can."""
+        """Why this index cannot serve, or None if it can.
+
+        Parameters
+        ----------
+        space : Space
+            The objects and their distances.
+        need : Need
+            What the search will be asked.
+
+        Returns
+        -------
+        str or None
+            A clause that completes "it cannot serve here: ...".
+        """
         return None
 
     @abstractmethod
     def cost(self, space: Space, need: Need) -> float:
-        """Expected seconds on one core to build it and answer for every row. It changes nothing."""
+        """Expected seconds on one core to build it and answer for every row. It changes nothing.
+
+        Parameters
+        ----------
+        space : Space
+            The objects and their distances.
+        need : Need
+            What the search will be asked.
+
+        Returns
+        -------
+        float
+            A count of operations times their rates. Within a factor of three is enough.
+        """
 
     @abstractmethod
     def build(self, space: Space, need: Need, run: Run) -> "Search":
-        """The search over this space."""
+        """The search over this space.
+
+        Parameters
+        ----------
+        space : Space
+            The objects and their distances.
+        need : Need
+            What the search will be asked.
+        run : Run
+            The call's threads, progress and statistics.
+
+        Returns
+        -------
+        Search
+            The index, ready for queries.
+        """
 
     def startup(self, space: Space, need: Need) -> float:
-        """Seconds of waiting for the compiler, which the choice adds to `cost`."""
+        """Seconds of waiting for the compiler, which the choice adds to `cost`.
+
+        Parameters
+        ----------
+        space : Space
+            The objects and their distances.
+        need : Need
+            What the search will be asked.
+
+        Returns
+        -------
+        float
+            0 unless the index is `compiled`, the input small, and its kernels not loaded.
+        """
         if not self.compiled or not policy.is_small(space.n):
             return 0.0
         return policy.current().warm_up.wait(self.warm_up_key(need))
 
     def warm_up_key(self, need: Need) -> tuple[type, bool]:
-        """A name for its kernels. Balls and nearest neighbours have separate ones."""
+        """A name for its kernels. Balls and nearest neighbours have separate ones.
+
+        Parameters
+        ----------
+        need : Need
+            What the search will be asked.
+
+        Returns
+        -------
+        hashable
+            The key under which the wait for these kernels is recorded.
+        """
         return type(self), need.k > 0
 
 
@@ -192,31 +290,122 @@ class Search(ABC):
 
     @abstractmethod
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        """Each row's closed ball, itself included, with distances. Whole balls to a block."""
+        """Each row's closed ball, itself included, with distances. Whole balls to a block.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            The rows that ask.
+        eps : float
+            The radius, at most that of the `Need`.
+
+        Returns
+        -------
+        iterator of Pairs
+            The row that asked is `p`, and its neighbour `q`.
+        """
 
     # Shortcuts for DBSCAN.
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        """A share of all pairs within eps, as `Neighborhoods.pairs` describes."""
+        """A share of all pairs within eps, as `Neighborhoods.pairs` describes.
+
+        Parameters
+        ----------
+        positions : ndarray of int
+            This call's share of the numbers below `n`. The search decides which pairs each stands
+            for.
+        eps : float
+            The radius, at most that of the `Need`.
+        joined : callable
+            From rows to their components so far. A pair within one component may be left out.
+
+        Returns
+        -------
+        iterator of Pairs
+            Over all calls, each pair of different rows once.
+        """
         for pairs in coalesced(self.within(positions, eps)):
             yield pairs.where(pairs.p < pairs.q)
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
-        """Its own answers to the engine's three questions, if they beat listing the pairs."""
+        """Its own answers to the engine's three questions, if they beat listing the pairs.
+
+        Parameters
+        ----------
+        balls : Neighborhoods
+            The balls that this search serves.
+        eps : float
+            The radius, at most that of the `Need`.
+        core : Cores
+            The core predicate.
+        run : Run
+            The call's threads, progress and statistics.
+
+        Returns
+        -------
+        Answers or None
+            None lets the engine list the pairs.
+        """
         return None
 
     # Shortcuts for hierarchies.
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        """Of each row's ball, the k nearest (the row itself counts) and all that tie with them."""
+        """Of each row's ball, the k nearest (the row itself counts) and all that tie with them.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            The rows that ask.
+        k : int
+            How many neighbours, counting the row itself.
+        eps : float
+            The radius, at most that of the `Need`.
+
+        Returns
+        -------
+        iterator of Pairs
+            Each row's list in one block, with distances.
+        """
         return (pairs.nearest(k) for pairs in coalesced(self.within(rows, eps)))
 
     def any_nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        """As `nearest`, but it may leave out rows that only tie with the k-th."""
+        """As `nearest`, but it may leave out rows that only tie with the k-th.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            The rows that ask.
+        k : int
+            How many neighbours, counting the row itself.
+        eps : float
+            The radius, at most that of the `Need`.
+
+        Returns
+        -------
+        iterator of Pairs
+            Each row's list in one block, with distances.
+        """
         return self.nearest(rows, k, eps)
 
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
-        """Each row's k-th distance (infinity past eps), if that is quicker than `nearest`."""
+        """Each row's k-th distance (infinity past eps), if that is quicker than `nearest`.
+
+        Parameters
+        ----------
+        k : int
+            How many neighbours, counting the row itself.
+        eps : float
+            The radius, at most that of the `Need`.
+        run : Run
+            The call's threads, progress and statistics.
+
+        Returns
+        -------
+        ndarray of float64, or None
+            None makes the caller use `nearest`.
+        """
         return None
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
@@ -224,6 +413,20 @@ class Search(ABC):
 
         Heavier ones do no harm, and a tie is needless if it is no longer than a core distance.
         `forest.best_edges` turns pairs into edges.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            The rows that ask.
+        forest : Forest
+            The trees so far, and their bounds.
+        run : Run
+            The call's threads, progress and statistics.
+
+        Returns
+        -------
+        iterator of Pairs
+            Edges, with their weights as `distance`.
         """
         raise NotImplementedError
 
@@ -232,6 +435,22 @@ class Search(ABC):
 
         With `ties`, they hold each edge of any such forest that is longer than both core
         distances. A distance may be too long if the pair is needless, or also comes with its own.
+
+        Parameters
+        ----------
+        core : ndarray of float64
+            Each row's core distance.
+        eps : float
+            The radius, at most that of the `Need`.
+        ties : bool
+            Whether the edges of every minimum forest are wanted, and not just those of one.
+        run : Run
+            The call's threads, progress and statistics.
+
+        Returns
+        -------
+        iterator of Pairs, or None
+            None makes the caller search for the edges.
         """
         return None
 
@@ -241,11 +460,32 @@ class Search(ABC):
         """This search for an `extended` space, if it needs no new build. `over` often does it.
 
         `within` and `nearest` then take the new rows too, and find members (below `n`) only.
+
+        Parameters
+        ----------
+        space : Space
+            This search's space, with new rows after the old.
+
+        Returns
+        -------
+        Search or None
+            None makes the caller scan, or build again.
         """
         return None
 
     def over(self, space: Space) -> Self:
-        """A shallow copy that measures in another space."""
+        """A shallow copy that measures in another space.
+
+        Parameters
+        ----------
+        space : Space
+            A space whose first rows are those of this search.
+
+        Returns
+        -------
+        Search
+            The copy, which shares the index.
+        """
         search = copy.copy(self)
         search.space = space
         return search
@@ -254,6 +494,11 @@ class Search(ABC):
         """Of an `extended` search: `space.within` for `others` from `n` on, or a quicker equal.
 
         `Incremental` scans its latest objects with it, until the index is built again.
+
+        Returns
+        -------
+        callable
+            A function `(rows, others, eps)` that gives the `Pairs` within eps.
         """
         return self.space.within
 
@@ -263,9 +508,21 @@ class Search(ABC):
         return type(self).insert is not Search.insert
 
     def insert(self, space: Space) -> None:
-        """Make members of the new rows of an `extended` space."""
+        """Make members of the new rows of an `extended` space.
+
+        Parameters
+        ----------
+        space : Space
+            This search's space, with new rows after the old.
+        """
         raise TypeError(_FIXED)
 
     def delete(self, rows: Rows) -> None:
-        """Find these members no more."""
+        """Find these members no more.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            Distinct rows that are members. They keep their numbers.
+        """
         raise TypeError(_FIXED)

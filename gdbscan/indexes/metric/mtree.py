@@ -63,6 +63,8 @@ class MTreeSearch(PivotSearch):
         self._parent = np.zeros(0, np.intp)  # Of each node.
         self._leaf = np.full(space.n, NONE)  # Of each member.
         self._free: list[int] = []  # The nodes that are not in use.
+        self.root = NONE
+        self.height = 0
         self._bulk_load(run)
 
     # Searching.
