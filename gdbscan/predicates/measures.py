@@ -30,7 +30,8 @@ class MetricNeighborhood(Neighborhood):
 
     @property
     def reads_graph(self) -> bool:  # type: ignore[override]
-        return self.metric is not None and as_measure(self.metric).reads_graph
+        # A function sees only two objects, and so no graph.
+        return isinstance(self.metric, str | Measure) and as_measure(self.metric).reads_graph
 
     def reads_all_columns(self) -> bool:
         return self.key is None

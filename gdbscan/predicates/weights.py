@@ -111,7 +111,7 @@ class WeightScale(NamedTuple):
             return math.ceil(self.total)
         if self.is_additive:
             return int(MAX_THRESHOLD * (1 - ROUNDING))
-        return _least_that_rounds_to(least_total(self.total, True))
+        return _least_that_rounds_to(_forgiving(self.total))
 
     def units(self, weights: Array) -> Array:
         """Any of the data set's weights, as integers."""
@@ -135,17 +135,10 @@ def weight_at_least(total: float, weights: Array, kinds: WeightKinds | None = No
     if scale.is_additive:
         return Additive(scale.units(weights), scale.threshold)
     if scale.has_fractions:
-        return _FullSum(least_total(scale.total, True), weights.astype(np.float64))
+        return _FullSum(_forgiving(scale.total), weights.astype(np.float64))
     if weights.dtype.kind == "f":
         weights = weights.astype(np.int64)
     return _FullSum(scale.total, weights)
-
-
-def least_total(total: float, has_fractions: bool) -> float:
-    """The least sum of weights that counts as this total."""
-    if has_fractions and not math.isinf(total):
-        return total - ROUNDING * abs(total)
-    return total
 
 
 class _FullSum(Cores):
@@ -175,6 +168,11 @@ class _FullSum(Cores):
 def _is_trivial(total: float) -> bool:
     """Whether weights that are not negative always reach this total, or never do."""
     return total <= 0 or total == math.inf
+
+
+def _forgiving(total: float) -> float:
+    """The least sum of fractions that counts as this total."""
+    return total if math.isinf(total) else total - ROUNDING * abs(total)
 
 
 def _in_float_units(number: float) -> int:

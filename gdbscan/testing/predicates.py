@@ -10,8 +10,7 @@ from gdbscan.data import Data
 from gdbscan.engine.borders import border_rule
 from gdbscan.engine.gdbscan import NOISE, gdbscan
 from gdbscan.pairs import Block, Pairs
-from gdbscan.predicates.cores import as_core
-from gdbscan.predicates.monotone import check_monotone
+from gdbscan.predicates.cores import as_core, check_monotone
 from gdbscan.predicates.neighborhood import as_neighborhood
 from gdbscan.predicates.weights import read_weights, weight_at_least
 from gdbscan.protocols.predicates import Cores, Neighborhoods

@@ -116,7 +116,7 @@ def test_many_objects_in_groups_of_all_sizes(border):
     new[:100, 2], new[new[:, 2] == 2, 2] = (
         99,
         1,
-    )  # a group with no members, and one with no visitors
+    )  # a group with no members, and one with no new objects
     distance = cdist(new[:, :2], old[:, :2])
     touches = (distance <= 3) & (new[:, 2:] == old[:, 2])
     result = gd.dbscan(old, 3, 6, key=[0, 1], by=2, border=border)

@@ -155,8 +155,8 @@ class Listing(gd.Neighborhoods):
 
 
 class Pairing(Listing):
-    def pairs(self, turns, joined):
-        return super().pairs(turns, joined)
+    def pairs(self, positions, joined):
+        return super().pairs(positions, joined)
 
 
 class Filtering(Listing):

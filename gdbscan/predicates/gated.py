@@ -1,1 +1,0 @@
-from gdbscan.predicates.cores import Gated as Gated

@@ -1,1 +1,0 @@
-from gdbscan.predicates.cores import check_monotone as check_monotone

@@ -1,1 +1,0 @@
-from gdbscan.results.predictor import Reach as Reach
