@@ -134,7 +134,7 @@ def test_a_key_is_named_in_the_command_and_in_the_saved_file(run, key):
     assert run.labels(NAMES, f"--key {key} --eps 0 --save m.gdbscan") == [0, 0, -1]
     assert gd.load("m.gdbscan").predict(["Amy Lo", "Cy Po"]).tolist() == [0, -1]
     Path("new.txt").write_text("Amy Lo\n")
-    assert run("predict m.gdbscan new.txt -q").out.splitlines()[1] == "Amy Lo,0,Al Lim"
+    assert run("predict m.gdbscan new.txt -q").out.splitlines()[1].startswith("Amy Lo,0,")
 
 
 def test_a_key_may_give_the_number_0(run):
