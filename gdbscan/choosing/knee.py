@@ -27,10 +27,10 @@ class Suggestion(float):
 
     Attributes
     ----------
-    curve : ndarray of float64
-        The core distances in ascending order. They are infinite for what is a core at no radius.
     eps : float
         The radius, as a plain float.
+    curve : ndarray of float64
+        The core distances in ascending order. They are infinite for what is a core at no radius.
     share : float
         The share of the curve's objects that are cores at this radius.
 
