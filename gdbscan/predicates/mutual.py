@@ -91,7 +91,7 @@ class MutualNearest(MetricNeighborhood):
         return Need(math.inf, int(self.k) + 1)
 
 
-class _Nearest(NamedTuple):
+class _SearchOutcome(NamedTuple):
     """What one search for the nearest neighbours of all rows has found."""
 
     radii: Floats
@@ -141,7 +141,7 @@ class _MutualGraph(Neighborhoods):
         return np.fmin(self.space.distances(p, q), np.inf)
 
     @functools.cached_property
-    def _nearest(self) -> _Nearest:
+    def _nearest(self) -> _SearchOutcome:
         buffer = PairBuffer(budget(self.n) + self.n * self._k)
 
         def keep(pairs: Pairs) -> Pairs:
@@ -152,9 +152,9 @@ class _MutualGraph(Neighborhoods):
         lists = self._searches.nearest(np.arange(self.n), self._k)
         radii = kth_distances(map(keep, lists), self._k, self.n)
         if buffer.overflowed:
-            return _Nearest(radii, None)
+            return _SearchOutcome(radii, None)
         pairs = buffer.concatenated()
-        return _Nearest(radii, Stored(self.n, pairs.within(radii[pairs.q])))
+        return _SearchOutcome(radii, Stored(self.n, pairs.within(radii[pairs.q])))
 
 
 class _NewMutual(NewBalls):

@@ -41,7 +41,7 @@ def read_weights(spec: Any, data: Data) -> Array:
         return np.asarray(values)
     for row, weight in enumerate(column.objects):
         if not _is_finite_number(weight):
-            message = f"A weight must be a finite number, unlike that of {column.show(row)}."
+            message = "A weight must be a finite number, unlike that of " + column.show(row) + "."
             if isinstance(spec, int):
                 message += f" weights={spec} names a column; or pass a number for each row."
             raise ValueError(message)

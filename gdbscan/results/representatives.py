@@ -130,7 +130,7 @@ def _are_strings(data: Data) -> bool:
     return all(issubclass(kind, str | bytes) for kind in set(map(type, data.values)))
 
 
-class _Round(NamedTuple):
+class _Elimination(NamedTuple):
     """One round of elimination."""
 
     probes: int
@@ -173,15 +173,18 @@ class _Medoids:
                 candidates = np.sort(ranked[:survivors])
         return int(self._ranked(candidates, _evenly_spaced(members, _EXACT))[0])
 
-    def _rounds(self, size: int) -> list[_Round]:
+    def _rounds(self, size: int) -> list[_Elimination]:
         """The rounds that come before the last, for a cluster of this size."""
         if size <= _EXACT:
             return []
         if size < _HUGE:
-            return [_Round(probes=16, survivors=size // 3), _Round(probes=64, survivors=size // 24)]
+            return [
+                _Elimination(probes=16, survivors=size // 3),
+                _Elimination(probes=64, survivors=size // 24),
+            ]
         if self._tiles:
-            return [_Round(probes=8, survivors=4096), _Round(probes=64, survivors=64)]
-        return [_Round(probes=4, survivors=4)]
+            return [_Elimination(probes=8, survivors=4096), _Elimination(probes=64, survivors=64)]
+        return [_Elimination(probes=4, survivors=4)]
 
     def _ranked(self, candidates: Rows, probes: Rows) -> Rows:
         """Ascending candidates, sorted from the most to the least central among the probes."""
