@@ -19,6 +19,8 @@ from gdbscan.runtime.run import Run
 
 
 class Bound(NamedTuple):
+    """A call's predicates, ready for the engine, and what its result must remember."""
+
     data: Data
     neighborhoods: Neighborhoods
     cores: Cores
@@ -41,7 +43,9 @@ def bind(
     run: Run,
     border: BorderOption = "nearest",
 ) -> Bound:
-    neighborhood, core = as_neighborhood(neighborhood), as_core(core)
+    """Check the arguments that all algorithms share, and bind both predicates to the data."""
+    neighborhood = as_neighborhood(neighborhood)
+    core = as_core(core)
     checks.duplicates(duplicates)
     if is_collection(data):
         raise TypeError(
@@ -56,7 +60,8 @@ def bind(
         )
     with run.step("bind"):
         recipe, keys = Recipe.bound(data, neighborhood, key, by, border, run)
-        data, parts = recipe.data, recipe.operands()
+        data = recipe.data
+        parts = recipe.operands()
         weights = None if weights is None else read_weights(weights, data)
         core, own_weights = _with_weights_read(core, data)
         cores = core.bind_beside(recipe.parts, data, weights)
@@ -69,6 +74,7 @@ def bind(
 
 
 def at_least(min_samples: Any, weights: Any) -> CorePredicate:
+    """The core predicate that `min_samples` stands for."""
     return MinPoints(min_samples) if weights is None else MinWeight(min_samples)
 
 
@@ -97,10 +103,11 @@ def _with_weights_read(core: CorePredicate, data: Data) -> tuple[CorePredicate, 
 def one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) -> Mask:
     """Of the rows with one value in one group, the first of the heaviest."""
     rows = np.arange(keys.n)
-    twins = [part.twins(rows) for part in parts]
-    if not parts[0].has_distances:  # a whole group is twins, yet of many values
-        twins.append(None)
-    first = first_equal_in_all([first_equal(keys.hashables()) if t is None else t for t in twins])
+    firsts = [part.twins(rows) for part in parts]
+    # Without distances, all rows of a group are duplicates to the relation, whatever their values.
+    if any(first is None for first in firsts) or not parts[0].has_distances:
+        firsts.append(first_equal(keys.hashables()))
+    first = first_equal_in_all([first for first in firsts if first is not None])
     if weights is None:
         return np.asarray(first == rows)
     order = np.lexsort((-weights.astype(float), first))
@@ -110,6 +117,7 @@ def one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) -
 
 
 def core_or_count(core: Any, min_samples: float | None, default: float, weights: Any) -> Any:
+    """The core predicate of a call that takes either `core` or `min_samples`."""
     if core is None:
         return at_least(default if min_samples is None else min_samples, weights)
     if min_samples is not None:

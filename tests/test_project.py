@@ -138,3 +138,12 @@ def test_a_public_name_documents_each_parameter_and_has_an_example(name):
     headings = re.findall(r"^([\w*, ]+?)(?: : .*)?\n    \S", text, re.MULTILINE)
     described = set(re.findall(r"\w+", " ".join(headings)))
     assert set(inspect.signature(value).parameters) <= described
+
+
+@pytest.mark.parametrize(
+    "name", "Measure Space Index Search Neighborhood Neighborhoods CorePredicate Cores Result".split()
+)
+def test_the_page_on_protocols_has_every_member(name):
+    page = (ROOT / "docs" / "protocols.md").read_text(encoding="utf-8")
+    members = {member for member in vars(getattr(gd, name)) if not member.startswith("_")}
+    assert members <= set(re.findall(r"`(\w+)", page))

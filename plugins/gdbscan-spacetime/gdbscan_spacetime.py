@@ -83,7 +83,10 @@ class Periodic(gd.Measure):
 
 
 class _Torus(gd.Space):
-    triangle, tiles, cost = True, False, 5e-8
+    triangle = True
+    is_pairwise = True
+    tiles = False
+    cost = 5e-8
 
     def __init__(self, points: Floats, box: Floats) -> None:
         super().__init__(len(points))
