@@ -198,11 +198,14 @@ def merge(job: Job, run: Run, inbox: list[Output]) -> Output:
     ids = np.unique(np.concatenate([equal["other"], *ids_by_part.values()]))
     all_are_cores = np.ones(len(ids), bool)
     sets = DisjointSets(len(ids))
-    sets.link(ids.searchsorted(equal["own"]), ids.searchsorted(equal["other"]), all_are_cores)
+    own, other = ids.searchsorted(np.array([equal["own"], equal["other"]]))
+    sets.link(own, other, all_are_cores)
     labels = number_clusters(sets.roots(np.arange(len(ids))), all_are_cores)
     count = int(labels.max(initial=NOISE)) + 1
     labels = labels.astype(np.min_scalar_type(-count - 1))  # It is the least signed type.
-    outbox = {part: [{"label": labels[ids.searchsorted(own)]}] for part, own in ids_by_part.items()}
+    outbox = {
+        part: [{"label": labels[ids.searchsorted(some)]}] for part, some in ids_by_part.items()
+    }
     return Output(outbox=outbox, clusters=count)
 
 

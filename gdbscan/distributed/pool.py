@@ -56,7 +56,7 @@ class _Request(NamedTuple):
     """A call on `size` items that waits for a task."""
 
     remote: "RemoteObject"
-    call: workers.Call
+    call: workers.MethodCall
     size: int
     seconds: float
     """How much of a task it takes up."""
@@ -178,7 +178,9 @@ class Pool:
                 seconds_left -= batch[-1].seconds
         return batch
 
-    def _run_task(self, calls: list[workers.Call], broadcasts: list[workers.Broadcast]) -> Any:
+    def _run_task(
+        self, calls: list[workers.MethodCall], broadcasts: list[workers.Broadcast]
+    ) -> Any:
         with self._lock:
             if self._closed:
                 raise CancelledError
@@ -233,7 +235,9 @@ class RemoteObject:
             ends, seconds = self._next_slices(method, start, size)
             requests = []
             for first, stop in itertools.pairwise(ends):
-                call = workers.Call(self.broadcast.name, method, arguments(slice(first, stop)))
+                call = workers.MethodCall(
+                    self.broadcast.name, method, arguments(slice(first, stop))
+                )
                 requests.append(_Request(self, call, stop - first, seconds, Future()))
             self._pool.enqueue(requests)
             results += [clients.awaited(request.result) for request in requests]

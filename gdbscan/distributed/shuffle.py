@@ -81,7 +81,7 @@ class Output:
         self.state = state or {}
         self.outbox = outbox or {}
         sent = sum(map(_nbytes, itertools.chain(*self.outbox.values())))
-        self.report = report | {"bytes": sent}
+        self.report: dict[str, Any] = report | {"bytes": sent}
         self._size = sent + sum(map(_nbytes, self.state.values()))
 
     def __sizeof__(self) -> int:

@@ -47,7 +47,7 @@ class CallerPolicy:
         return policy.using(**self._settings)
 
 
-class Call(NamedTuple):
+class MethodCall(NamedTuple):
     """One call of a method of the broadcast object that has this name."""
 
     name: str
@@ -124,7 +124,7 @@ def evict(name: str) -> None:
     _cache.pop(name, None)
 
 
-def run_calls(calls: list[Call], broadcasts: Sequence[Broadcast] = ()) -> list[Timed] | None:
+def run_calls(calls: list[MethodCall], broadcasts: Sequence[Broadcast] = ()) -> list[Timed] | None:
     """The task: make these calls, or return None if this worker must first get their objects."""
     for broadcast in broadcasts:
         cache(broadcast)
