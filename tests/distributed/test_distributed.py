@@ -742,6 +742,18 @@ def test_a_plugins_own_tiles_are_spread(by):
     assert ours.canonical() == local.canonical() and ours.stats["distance_calls"] > 0
 
 
+def test_a_hierarchy_of_a_wrapped_space():
+    metric = Bound(lambda data: Line(data, set()))
+    graph = nx.planted_partition_graph(4, 10, 0.7, 0.03, seed=0)
+    for data, own, eps in (NUMBERS, metric, 4), (graph, "structural", 0.4):
+        with ThreadPoolExecutor(2) as pool:
+            ours = gd.optics(data, 4, metric=own, executor=pool)
+        local = gd.optics(data, 4, metric=own)
+        assert ours.stats["tasks"] > 0
+        np.testing.assert_equal(ours.reachability, local.reachability)
+        assert_same(ours.cut(eps), local.cut(eps))
+
+
 def test_the_wrapper_passes_on_every_capability():
     derived = {"distances", "close", "within_taken", "take", "suits_workers"}
     with ThreadPoolExecutor(1) as executor:

@@ -87,6 +87,9 @@ class Thing:
     size: int
 
 
+INNER = {"hierarchy", "ordering", "levels", "stabilities"}  # These objects have no equality.
+
+
 def answers(result):
     """All that a result can be asked, with refusals."""
 
@@ -102,7 +105,10 @@ def answers(result):
     names = [name for name in dir(result) if name[0] != "_" and name != "neighborhoods"]
     public = [name for name in names if not callable(getattr(result, name))]
     return {
-        **{name: getattr(result, name) for name in {*public} - {"hierarchy", "ordering", "stabilities"}},
+        **{
+            name: getattr(result, name)
+            for name in {*public} - {"hierarchy", "ordering", "stabilities"}
+        },
         "type": type(result).__name__,
         "view": result._repr_html_(),
         "representatives": result.representatives(),
