@@ -12,7 +12,7 @@ from oracle import outcome
 import gdbscan as gd
 
 DATES = pd.to_datetime(["2020-02-28", "2020-03-01", "2020-03-03", "2020-03-06"])
-HOLDERS = [
+CONTAINERS = [
     DATES,
     DATES.tz_localize("Asia/Tokyo"),
     DATES.to_frame(),
@@ -25,7 +25,7 @@ HOLDERS = [
 ]
 
 
-@pytest.mark.parametrize("dates", HOLDERS)
+@pytest.mark.parametrize("dates", CONTAINERS)
 def test_eps_is_days_or_a_duration(dates):
     for eps in 2, dt.timedelta(2), pd.Timedelta("48h"), np.timedelta64(2, "D"):
         assert gd.dbscan(dates, eps, 2).labels.tolist() == [0, 0, 0, -1]

@@ -50,7 +50,7 @@ def test_names_tell_longitude_from_latitude(names):
 def test_they_do_in_any_container_and_for_new_rows():
     columns = {"lon": LON, "lat": LAT}
     frame = pd.DataFrame(columns)
-    holders = [
+    containers = [
         frame,
         frame[["lat", "lon"]],
         pl.DataFrame(columns),
@@ -59,10 +59,10 @@ def test_they_do_in_any_container_and_for_new_rows():
         frame.to_records(index=False),
         list(map(Place, LON, LAT)),
     ]
-    for data in holders:
+    for data in containers:
         assert places(data, key=["lon", "lat"]).labels.tolist() == [0, 0]
         result, lookup = places(data), gd.Lookup(data, "haversine")
-        for new in holders:
+        for new in containers:
             assert result.predict(new).tolist() == [0, 0]
             assert [len(found.rows) for found in lookup.within(10, new)] == [2, 2]
     assert places(pl.DataFrame({"place": frame.to_dict("records")})).n_clusters == 1

@@ -18,7 +18,7 @@ from gdbscan.data import Data
 T = 1_700_000_000_000_000_000
 YEAR = 365 * 86_400 * 10**9
 INDEXES = ["brute", "cells", "grid", "kdtree", "blocks"]
-HOLDERS = [
+CONTAINERS = [
     list,
     np.array,
     lambda cells: np.array(cells, np.uint64),
@@ -54,7 +54,7 @@ def minkowski(a, b, p):
         return float(sum(gap ** Decimal(p) for gap in gaps) ** (1 / Decimal(p)))
 
 
-@pytest.mark.parametrize("hold", HOLDERS)
+@pytest.mark.parametrize("hold", CONTAINERS)
 def test_long_integers_keep_their_digits(hold):
     for far in [], [1, T + YEAR + 1]:
         cells = [T, T + 100, T + 127, T + 129, *far]

@@ -114,8 +114,8 @@ def test_pairs_come_once_unless_joined(index):
     found = search(index, points)
     for joined in (lambda rows: rows), sets.__getitem__:
         seen = np.zeros((900, 900), int)
-        for turns in np.array_split(np.arange(900), 7):
-            for p, q, _ in found.pairs(turns, 25, joined):
+        for positions in np.array_split(np.arange(900), 7):
+            for p, q, _ in found.pairs(positions, 25, joined):
                 np.add.at(seen, (np.minimum(p, q), np.maximum(p, q)), 1)
         apart = joined(np.arange(900))[:, None] != joined(np.arange(900))
         assert (seen <= near).all() and (seen == near)[apart].all()
@@ -131,7 +131,7 @@ def test_cells_lose_no_pair_on_their_edges_or_far_out(d, scale, p):
     for eps in 0.0, scale, radius(distances, 20), 1e300:
         found, ball = CellSearch(space, eps), distances <= eps
         assert triples(found.within(rows, eps)) == expected_triples(rows, distances, ball)
-        chunks = (found.pairs(turns, eps, lambda r: r) for turns in np.array_split(rows, 3))
+        chunks = (found.pairs(positions, eps, lambda r: r) for positions in np.array_split(rows, 3))
         a, b, gaps = Pairs.concatenate(pairs for chunk in chunks for pairs in chunk)
         once = in_order(np.minimum(a, b), np.maximum(a, b), gaps)
         assert once == expected_triples(rows, distances, np.triu(ball, 1))
