@@ -162,8 +162,8 @@ def _equal_under_a_mask(request: Request, tables: _MaskTables, candidates: Candi
                 at += 1
                 work += 1
         is_listed[p] = False
-        for at in range(first, count):
-            is_listed[ids[at]] = False
+        for listed in range(first, count):
+            is_listed[ids[listed]] = False
         ends[i] = count
         if count >= request.capacity or work >= MAX_WORK:
             return i + 1

@@ -123,7 +123,7 @@ def test_the_kit_for_plugins_finds_no_fault():
     check_index("prefix", bags, metric="jaccard")
 
 
-def test_distances_and_twins(case):
+def test_distances_and_duplicates(case):
     objects, distance = case
     space = pickle.loads(pickle.dumps(gd.metric("jaccard").bind(gd.Data(objects))))
     p, q = np.indices(distance.shape).reshape(2, -1)
@@ -181,7 +181,7 @@ def test_a_radius_from_a_similarity_takes_in_the_threshold(index, metric):
             assert gd.dbscan(sets, eps, 2, metric=metric, index=index).labels[0] == label
 
 
-def crowds(seed, n):
+def with_common_parts(seed, n):
     """Sets that are one of a few common parts and some elements of their own, and a few others."""
     rng = random.Random(seed)
     parts = [set(rng.sample("abcdefghijklm", rng.randint(7, 9))) for _ in range(seed % 3 + 1)]
@@ -193,7 +193,7 @@ def crowds(seed, n):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_hierarchies_of_sets_with_a_common_part_are_those_of_all_pairs(seed):
-    sets, k = crowds(seed, 1400), [5, 1, 2, 9, 3, 12][seed]
+    sets, k = with_common_parts(seed, 1400), [5, 1, 2, 9, 3, 12][seed]
     assert search_over(sets, "prefix", gd.Need(0.9, k)).finds_minimum_edges
     for max_eps in np.inf, 0.6:
         ours, plain = (gd.hdbscan(sets, 8, k, max_eps=max_eps, index=i) for i in INDEXES[::-1])
