@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from gdbscan import errors
 from gdbscan.checks import brief
 from gdbscan.registry import registry
 from gdbscan.results.base import Result, restored, saved_class
@@ -96,7 +97,7 @@ def load(path: str | os.PathLike[str], **own: Any) -> Any:
         _check_known(stored["result"]["kind"])
         return restored(stored["result"], data, recipe)
     except Refused as refusal:
-        raise ValueError(str(refusal)) from None
+        raise ValueError(errors.details_of(refusal)) from None
     except (ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:

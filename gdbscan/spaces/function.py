@@ -111,11 +111,6 @@ class FunctionSpace(Space):
         return self._reentrant or bool(self._remote and self._remote.is_active)
 
     @property
-    def stops_early(self) -> bool:
-        """Whether a cutoff saves any work."""
-        return bool(self._cutoff or self._bound)
-
-    @property
     def cost(self) -> float:  # type: ignore[override]
         if "cost" not in self._known:
             is_fast = self.function.compiled or self.metric.batch

@@ -1,6 +1,7 @@
 """Distances that the user has in a matrix already, dense or sparse."""
 
 import contextlib
+from abc import ABC
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,7 +56,12 @@ class Precomputed(Measure):
         return Data(coo_array((stored.data[order][firsts], tuple(coordinates)), stored.shape))
 
 
-class DenseSpace(Space):
+class _MatrixSpace(Space, ABC):
+    def graph_snapshot(self, graph: Any) -> None:
+        """The matrix says it all, so a result keeps no graph for this space."""
+
+
+class DenseSpace(_MatrixSpace):
     """A dense matrix. Where rounding makes the two directions differ, the smaller counts."""
 
     cost = 3 * rates.OPERATION  # An entry is gathered, compared and listed.
@@ -109,7 +115,7 @@ class DenseSpace(Space):
         self._is_whole = False
 
 
-class SparseSpace(Space):
+class SparseSpace(_MatrixSpace):
     """A stored entry counts both ways, even if it is zero. A missing one is never a neighbour."""
 
     cost = rates.PAIR
