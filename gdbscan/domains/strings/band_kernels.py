@@ -1,26 +1,30 @@
 """The kernels of the index "bands". Importing this file imports numba.
 
 They fill the table of edit distances between a query and all strings of a block at once, with the
-differences of Myers (1999) and the transpositions of Hyyrö (2003). `slices` supplies the values
-that hold one bit for each of those strings.
+differences of Myers (1999) and the transpositions of Hyyrö (2003). A *slice* is one value with a
+bit for each of those strings. Its operations are defined at the end of this file.
 
 Each string's edits are counted in binary, in a `counter` with a slice for each digit. It starts so
 that it overflows when the string is past the limit. The slice `alive` has the strings that are not.
 """
 
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import types
+from numba.extending import lower_builtin, type_callable
 
 from gdbscan.arrays import Array, Rows
-from gdbscan.domains.strings.bands import StringBlocks
+from gdbscan.domains.strings.bands import WORDS_PER_SLICE, StringBlocks
 from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.filtering import MAX_WORK
 from gdbscan.domains.strings.packed import WORD, Packed
 from gdbscan.domains.strings.scorers import INDELS, MISMATCHES, SWAPS
-from gdbscan.domains.strings.slices import filled, get, is_empty, put
 from gdbscan.domains.strings.verify import UNSURE, Request
 from gdbscan.runtime.jit import borrowing, kernel, trailing_zeros
+from gdbscan.runtime.simd import Code, operation, register_vector
 
 _ONE = np.uint64(1)
 _MIXED = -1
@@ -246,3 +250,71 @@ def _read_spare(counter: Array, digits: int, word: int, lane: int) -> int:
     for k in range(digits):
         spare += np.intp(~counter[k, word] >> np.uint64(lane) & _ONE) << k  # type: ignore[assignment]
     return spare
+
+
+# Slices. `&`, `|`, `^` and `~` on one become whatever SIMD the processor has, and in an array of
+# uint64 it is a row. Each `operation` writes LLVM instructions, and is called without its `code`.
+
+
+class _SliceType(types.Type):
+    """numba's type of a slice."""
+
+
+_SLICE = _SliceType("slice_of_bits")
+_VECTOR = ir.VectorType(ir.IntType(64), WORDS_PER_SLICE)
+_ZEROS = _VECTOR(None)
+_ONES = _VECTOR([-1] * WORDS_PER_SLICE)
+register_vector(_SliceType, _VECTOR)
+
+
+def _define_operator(symbol: Any, instruction: str, operands: int) -> None:
+    """Let this Python operator on slices become this method of llvmlite's builder."""
+
+    def unary_type(a: Any) -> Any:
+        return a if a == _SLICE else None
+
+    def binary_type(a: Any, b: Any) -> Any:
+        return a if a == b == _SLICE else None
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return getattr(builder, instruction)(*values)
+
+    type_callable(symbol)(lambda context: unary_type if operands == 1 else binary_type)
+    lower_builtin(symbol, *[_SliceType] * operands)(write)
+
+
+_define_operator(operator.invert, "not_", 1)
+_define_operator(operator.and_, "and_", 2)
+_define_operator(operator.or_, "or_", 2)
+_define_operator(operator.xor, "xor", 2)
+
+
+def _address(code: Code, array: Any, row: Any) -> Any:
+    first = code.ir.bitcast(code.pointer(array, 0, 0), _VECTOR.as_pointer())
+    return code.ir.gep(first, [row])
+
+
+@operation(_SLICE)
+def get(code: Code, array: Any, row: Any) -> Any:
+    """`array[row]` as a slice."""
+    return code.ir.load(_address(code, array, row), align=8)
+
+
+@operation(types.void)
+def put(code: Code, array: Any, row: Any, bits: Any) -> None:
+    """`array[row] = bits`."""
+    code.ir.store(bits, _address(code, array, row), align=8)
+
+
+@operation(_SLICE)
+def filled(code: Code, bit: Any) -> Any:
+    """The slice that has this bit, 0 or 1, for every string."""
+    return code.ir.select(code.ir.trunc(bit, ir.IntType(1)), _ONES, _ZEROS)
+
+
+@operation(types.boolean)
+def is_empty(code: Code, bits: Any) -> Any:
+    """Whether no bit is set."""
+    nonzero_words = code.ir.icmp_unsigned("!=", bits, _ZEROS)
+    flags = code.ir.bitcast(nonzero_words, ir.IntType(WORDS_PER_SLICE))
+    return code.ir.icmp_unsigned("==", flags, flags.type(0))
