@@ -1,9 +1,9 @@
 """Exact density clustering of anything."""
 
 from gdbscan import plot, text
-from gdbscan.api import cluster, core, dbscan, metric, neighborhood, scan
-from gdbscan.choosing.api import Sweep, sweep
+from gdbscan.api import cluster, core, dbscan, metric, neighborhood
 from gdbscan.choosing.knee import Suggestion, suggest_eps
+from gdbscan.choosing.sweep import Sweep, sweep
 from gdbscan.choosing.validity import dbcv
 from gdbscan.data import Data
 from gdbscan.domains.graphs.predicates import Adjacent, Structural
@@ -33,6 +33,7 @@ from gdbscan.results.clustering import Clustering
 from gdbscan.results.communities import Communities
 from gdbscan.runtime.run import Run
 from gdbscan.saving.files import load
+from gdbscan.scan import scan
 from gdbscan.spaces.function import Metric
 from gdbscan.variants.copac import COPAC, copac
 from gdbscan.variants.eric import ERiC, eric

@@ -11,6 +11,8 @@ from typing import Any
 from gdbscan.checks import brief, is_missing, whole
 from gdbscan.emptied import Emptied, EmptiedSet, emptied_string
 
+__all__ = ["clean", "mask_numbers", "qgrams", "words"]
+
 # The tables of `clean`.
 
 # Letters that have a plainer form, of which Unicode's decompositions and names do not tell.

@@ -139,9 +139,9 @@ def test_the_cases_reach_every_metric_and_index():
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_dbscan_by_every_index(metric, monkeypatch):
+def test_dbscan_by_every_index(metric, inject):
     runs = 0
-    for seed in seeds(1, monkeypatch):
+    for seed in seeds(1, inject):
         data, distance, eps, min_samples, space = some = case(metric, seed)
         weights = np.random.default_rng(seed).integers(3, size=space.n) if seed % 4 == 0 else None
         order = space.rank(np.arange(space.n)).tolist()
@@ -156,8 +156,8 @@ def test_dbscan_by_every_index(metric, monkeypatch):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_hierarchies_by_every_index(metric, monkeypatch):
-    for seed in seeds(11, monkeypatch):
+def test_hierarchies_by_every_index(metric, inject):
+    for seed in seeds(11, inject):
         data, distance, eps, min_samples, _ = some = case(metric, seed)
         eps = math.inf if seed % 2 else eps
         core = core_distances(distance, lambda p, near, m=min_samples: len(near) >= m, eps)

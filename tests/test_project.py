@@ -18,19 +18,18 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # A module may import from its own layer and from earlier ones. The longest prefix counts.
 ORDER = """
-    arrays checks collector compile_cache jit
-    hookspecs emptied data text engine spaces indexes.forest indexes.base
-    domains registry indexes
+    errors docstrings arrays checks growable pairs runtime emptied data
+    protocols text engine spaces domains registry indexes
     domains.vectors domains.strings domains.sets domains.records domains.whole_graphs
     predicates domains.graphs results
-    distributed.shelf distributed.clients distributed.pool distributed.spaces binding distributed
-    lookup hierarchy choosing api variants incremental saving plot testing sklearn
-    __init__ cli.terminal cli.remedies cli.tables cli.objects cli.methods cli.options cli.job
-    cli.results cli.commands cli __main__
+    distributed.workers distributed.clients distributed.spaces distributed.pool binding distributed
+    lookup hierarchy choosing api scan variants incremental saving plot testing sklearn __init__
+    cli.terminal cli.tables cli.calls cli.objects cli.options cli.methods cli.request cli.columns
+    cli.summary cli.pictures cli.models cli.commands cli __main__
 """
 LAYERS = ORDER.split()
 # `save` is a method, and must know every kind of result.
-UPWARD = {("results.clustering", "saving.files.save")}
+UPWARD = {("results.base", "saving.files.save")}
 
 
 def layer(module):
@@ -141,7 +140,18 @@ def test_a_public_name_documents_each_parameter_and_has_an_example(name):
 
 
 @pytest.mark.parametrize(
-    "name", "Measure Space Index Search Neighborhood Neighborhoods CorePredicate Cores Result".split()
+    "name",
+    [
+        "Measure",
+        "Space",
+        "Index",
+        "Search",
+        "Neighborhood",
+        "Neighborhoods",
+        "CorePredicate",
+        "Cores",
+        "Result",
+    ],
 )
 def test_the_page_on_protocols_has_every_member(name):
     page = (ROOT / "docs" / "protocols.md").read_text(encoding="utf-8")

@@ -56,17 +56,21 @@ def readable(source: Any) -> Any:
     return source
 
 
-def copied(holder: Any) -> Any:
+def copied(container: Any) -> Any:
     """A frame or series that later changes to this one do not reach."""
-    if _is_pandas(holder):
-        return copy.copy(holder)
+    if _is_pandas(container):
+        return copy.copy(container)
     # The others never change, but may share their memory with a NumPy array that does.
     arrow: Any = sys.modules.get("pyarrow")
-    if _is_a(holder, "pyarrow", "Table"):
-        return arrow.Table.from_arrays(list(map(copied, holder.columns)), schema=holder.schema)
-    if _is_a(holder, "pyarrow", "ChunkedArray"):
-        return arrow.chunked_array([arrow.concat_arrays([c]) for c in holder.chunks], holder.type)
-    return take(holder, np.arange(len(holder))) if len(holder) else holder
+    if _is_a(container, "pyarrow", "Table"):
+        return arrow.Table.from_arrays(
+            list(map(copied, container.columns)), schema=container.schema
+        )
+    if _is_a(container, "pyarrow", "ChunkedArray"):
+        return arrow.chunked_array(
+            [arrow.concat_arrays([c]) for c in container.chunks], container.type
+        )
+    return take(container, np.arange(len(container))) if len(container) else container
 
 
 def column_names(frame: Any) -> list[Any]:
@@ -97,9 +101,13 @@ def select(frame: Any, names: list[Any]) -> Any:
     return wrap(frame).select(names).to_native()
 
 
-def with_columns(holder: Any, added: dict[str, Any]) -> Any:
+def with_columns(container: Any, added: dict[str, Any]) -> Any:
     """A frame, or a series as the column `object`, and then these arrays under names still free."""
-    frame = wrap(holder).alias("object").to_frame().to_native() if is_series(holder) else holder
+    frame = (
+        wrap(container).alias("object").to_frame().to_native()
+        if is_series(container)
+        else container
+    )
     taken, columns = column_names(frame), {}
     for name, values in added.items():
         while name in taken:
@@ -124,15 +132,15 @@ def built(kind: type, columns: dict[Any, list[Any]], categorical: tuple[Any, ...
     return kind(columns).astype(dict.fromkeys(categorical, "category"))
 
 
-def take(holder: Any, rows: Rows) -> Any:
-    if _is_a(holder, "pyarrow", "Table"):  # whose own `take` does not know every type
-        return sys.modules["pyarrow"].concat_tables([holder.slice(row, 1) for row in rows])
-    return holder.iloc[rows] if _is_pandas(holder) else wrap(holder)[rows].to_native()
+def take(container: Any, rows: Rows) -> Any:
+    if _is_a(container, "pyarrow", "Table"):  # whose own `take` does not know every type
+        return sys.modules["pyarrow"].concat_tables([container.slice(row, 1) for row in rows])
+    return container.iloc[rows] if _is_pandas(container) else wrap(container)[rows].to_native()
 
 
-def index_of(holder: Any) -> Any:
+def index_of(container: Any) -> Any:
     """The labels of the rows, which only pandas has, or None."""
-    return holder.index if _is_pandas(holder) else None
+    return container.index if _is_pandas(container) else None
 
 
 def records(frame: Any) -> list[Record]:
@@ -206,9 +214,9 @@ def matrix(frame: Any) -> Array | None:
     return table
 
 
-def wrap(holder: Any) -> Any:
+def wrap(container: Any) -> Any:
     """The narwhals frame or series."""
-    return _narwhals().from_native(holder, eager_only=True, allow_series=True)
+    return _narwhals().from_native(container, eager_only=True, allow_series=True)
 
 
 def _numbers(column: Any) -> Array | None:

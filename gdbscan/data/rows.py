@@ -13,9 +13,9 @@ from gdbscan.arrays import Array, Rows, boxed, common_type, first_equal, first_e
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import frames
 from gdbscan.data.alignment import aligned
+from gdbscan.data.containers import check_size, is_graph, is_sparse, snapshot
 from gdbscan.data.equality import all_by_value, by_type_and_value
 from gdbscan.data.frames import is_frame, is_series, records
-from gdbscan.data.holders import check_size, is_graph, is_sparse, snapshot
 from gdbscan.data.keys import Key, by_node, columns, getter, names_in
 from gdbscan.emptied import marking_emptied
 

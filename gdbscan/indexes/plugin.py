@@ -1,10 +1,10 @@
 """The indexes that belong to no domain."""
 
 from gdbscan.indexes.brute import Brute
-from gdbscan.indexes.entries import Entries, Matrix
 from gdbscan.indexes.metric.mtree import MTree
 from gdbscan.indexes.metric.pivot_table import PivotTable
 from gdbscan.indexes.metric.vptree import VPTree
+from gdbscan.indexes.precomputed import Entries, Matrix
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Index
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Floats, Groups, Rows
-from gdbscan.choosing.api import Sweep
 from gdbscan.choosing.knee import Suggestion
 from gdbscan.choosing.labels import read_labels
+from gdbscan.choosing.sweep import Sweep
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.hierarchy.condensed import ROOT, CondensedTree
 from gdbscan.hierarchy.hdbscan import Hierarchy, Selection

@@ -53,34 +53,34 @@ class _BlasLimit:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._holders = 0
+        self._active_runs = 0
         self._found: list[dict[str, Any]] = []
         self._limiter: Any = None
 
     def pools_as_found(self) -> list[dict[str, Any]]:
         """The native thread pools, with the sizes that the user gave them."""
         with self._lock:
-            return self._found if self._holders else list(_controller().info())
+            return self._found if self._active_runs else list(_controller().info())
 
     def hold(self, threads: int) -> None:
         with self._lock:
-            if not self._holders:
+            if not self._active_runs:
                 self._found = _controller().info()
                 blas = _controller().select(user_api="blas")
                 sizes = [pool["num_threads"] for pool in blas.info()]
                 self._limiter = blas.limit(limits=min([threads, *sizes]))
-            self._holders += 1
+            self._active_runs += 1
 
     def release(self) -> None:
         with self._lock:
-            if self._holders == 1:
+            if self._active_runs == 1:
                 self._limiter.restore_original_limits()
-            self._holders = max(self._holders - 1, 0)
+            self._active_runs = max(self._active_runs - 1, 0)
 
     def reset_in_child(self) -> None:
         """The threads that held the limit or the lock do not exist after a fork."""
         self._lock = threading.Lock()
-        self._holders = min(self._holders, 1)
+        self._active_runs = min(self._active_runs, 1)
         self.release()
 
 

@@ -9,7 +9,7 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from gdbscan.arrays import Array, Rows
 from gdbscan.data import Data, frames, is_frame, is_graph, is_series, is_sparse
-from gdbscan.data.holders import check_size
+from gdbscan.data.containers import check_size
 from gdbscan.sklearn.metrics import EXACT_INTEGERS, is_known_to_sklearn
 
 

@@ -11,9 +11,8 @@ import numpy as np
 
 from gdbscan.arrays import Groups, Rows, first_equal
 from gdbscan.data import Data
-from gdbscan.domains.vectors.grid import sort_by_cell
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import build_tree
+from gdbscan.domains.vectors.tree import build_tree, sort_by_cell
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.duplicates import Duplicates
 from gdbscan.indexes.core_distances import smallest_balls, sufficient_k

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Groups, Mask, Rows
-from gdbscan.domains.vectors.tree import PATIENCE, Tree, build_tree
+from gdbscan.domains.vectors.tree import MAX_STEPS, Tree, build_tree
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Joined
@@ -162,7 +162,7 @@ def _search_slabs(
     limit = eps * eps * _MARGIN + _UNDERFLOW**2
     step_cost = points.shape[1] ** 2
     done = size = steps = 0
-    while done < len(positions) and size < _PAIRS_PER_CALL and steps * step_cost < PATIENCE:
+    while done < len(positions) and size < _PAIRS_PER_CALL and steps * step_cost < MAX_STEPS:
         query = positions[done]
         done += 1
         first = query + 1 if has_labels else 0

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.choosing.api import MAX_RADII
+from gdbscan.choosing.sweep import MAX_RADII
 from gdbscan.cli import pictures, summary
 from gdbscan.cli.methods import TRY_NARROWER, TRY_WIDER
 from gdbscan.cli.objects import cells

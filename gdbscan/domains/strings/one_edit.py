@@ -18,7 +18,7 @@ from gdbscan.domains.strings.filtering import MAX_WORK, bounds_in, decide, hash_
 from gdbscan.domains.strings.scorers import INDELS, MISMATCHES
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import UNSURE
-from gdbscan.indexes.entries import EntrySearch
+from gdbscan.indexes.precomputed import EntrySearch
 from gdbscan.pairs import PairBuffer, Pairs
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space

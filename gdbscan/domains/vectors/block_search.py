@@ -26,7 +26,7 @@ from gdbscan.domains.vectors.lanes import (
 )
 from gdbscan.domains.vectors.sketch import UNDERFLOW, Panels, Sketches
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import PATIENCE
+from gdbscan.domains.vectors.tree import MAX_STEPS
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.union_find import CachedLabels
@@ -281,7 +281,7 @@ def _propose(
     wanted = np.empty(len(rows), np.intp)  # For each query, the mask of the lanes that it needs.
     tile = np.empty((_TILE_HEIGHT, LANES), np.float32)
     done = size = 0
-    while done < len(chosen) and size < BLOCK // 8 and done * rows.size < PATIENCE:
+    while done < len(chosen) and size < BLOCK // 8 and done * rows.size < MAX_STEPS:
         panel = chosen[done]
         done += 1
         count = 0

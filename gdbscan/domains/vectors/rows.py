@@ -18,7 +18,7 @@ from gdbscan import errors
 from gdbscan.arrays import Array, Rows, ranks
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, frames, is_frame, is_sparse
-from gdbscan.data.holders import check_dimensions
+from gdbscan.data.containers import check_dimensions
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.vectors.sums import MAX_EXACT_INTEGER, fits_floats
 

@@ -17,7 +17,7 @@ from gdbscan.arrays import (
     ranks,
 )
 from gdbscan.data import Data, is_sparse
-from gdbscan.data.holders import check_dimensions
+from gdbscan.data.containers import check_dimensions
 from gdbscan.domains.vectors.norm import Gaps, Norm
 from gdbscan.domains.vectors.space import NormSpace
 from gdbscan.domains.vectors.sums import SUM_MARGIN, adder, fits_floats, terms

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows, pack, unpack
+from gdbscan.arrays import Floats, Rows, pack, sample, unpack
 from gdbscan.domains.vectors.sums import MAX_MULTIPLIED_POWER
 from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, aligned_empty
 
-PATIENCE = 50_000_000
+MAX_STEPS = 50_000_000
 """After this many steps over one axis of a leaf, a kernel returns, so that Ctrl-C is heard."""
 
 _TASK_SIZE = 1 << 16  # The most points that one call of a kernel splits down to leaves, or copies.
@@ -271,9 +271,9 @@ def _fill_inner_nodes(tree: Tree) -> None:
 def max_steps(power: float) -> int:
     """How many steps a kernel may take before it returns. Some powers have slower steps."""
     if power == 0 or power == 1 or power == 2 or power == np.inf:
-        return PATIENCE
+        return MAX_STEPS
     is_product = power % 1 == 0 and power <= MAX_MULTIPLIED_POWER
-    return PATIENCE // (8 if is_product else 100)
+    return MAX_STEPS // (8 if is_product else 100)
 
 
 @jitable
@@ -308,3 +308,71 @@ def push_children(right: Rows, node: int, home: int, stack: Rows, size: int) -> 
 def occupied(start: Rows, stop: Rows, leaf: int) -> int:
     """The mask of the lanes that hold a leaf's points."""
     return int((1 << (stop[leaf] - start[leaf])) - 1)
+
+
+# Points sorted by the cells of a fine grid, along a Z-order curve (Morton 1966).
+#
+# Each prefix of a cell's Morton code is a cell of a coarser grid, so one sort gives all the splits
+# of a tree. Cells decide no distance: a far outlier is put in an edge cell and does no harm.
+
+_TABLE_BITS = 11  # One look-up spreads out this many bits. An axis has up to twice as many.
+_POINTS_PER_TASK = 1 << 17
+_OUTLIERS = 500  # The grid's extent ignores one in this many points at each end of an axis.
+
+
+class _Grid(NamedTuple):
+    """Along an axis, x is in the cell `(x / 4 - corner) * scale`. Quarters cannot overflow."""
+
+    corner: Floats
+    scale: float
+    bits: int
+    """Of a cell's number along one axis."""
+    spread: Rows
+    """Each number of `_TABLE_BITS` bits, with its bits moved as far apart as there are axes."""
+
+
+def sort_by_cell(points: Floats, run: Run) -> tuple[Rows, Rows]:
+    """The rows in the order of their cells, and those cells' Morton codes."""
+    n, d = points.shape
+    row_bits = n.bit_length()
+    grid = _fit_grid(points, bits=min((63 - row_bits) // d, 2 * _TABLE_BITS))
+    keys = np.empty(n, np.intp)
+    run.map(
+        lambda first: _fill_keys(
+            points[first : first + _POINTS_PER_TASK], first, grid, row_bits, keys
+        ),
+        range(0, n, _POINTS_PER_TASK),
+    )
+    keys.sort()
+    order = keys & ((1 << row_bits) - 1)
+    keys >>= row_bits
+    return order, keys
+
+
+def _fit_grid(points: Floats, bits: int) -> _Grid:
+    """A cube around most of a sample, with a border of a quarter of its width on each side."""
+    n, d = points.shape
+    some = np.sort(points[sample(n, 1000)], axis=0) / 4
+    low = some[len(some) // _OUTLIERS]
+    high = some[-1 - len(some) // _OUTLIERS]
+    width = float((high - low).max())
+    side = max(width * 1.5, 1e-290)  # The scale must stay finite.
+    numbers = np.arange(1 << _TABLE_BITS)
+    moved = [((numbers >> bit) & 1) << (bit * d) for bit in range(min(bits, _TABLE_BITS))]
+    return _Grid(low - (side - width) / 2, 2**bits / side, bits, np.sum(moved, axis=0))
+
+
+@kernel
+def _fill_keys(points: Floats, first: int, grid: _Grid, row_bits: int, keys: Rows) -> None:
+    """For the rows from `first` on, write the Morton code followed by the row's number."""
+    corner, scale, bits, spread = grid
+    d = points.shape[1]
+    last_cell = 2.0**bits - 1
+    for i in range(len(points)):
+        code = 0
+        for axis in range(d):
+            cell = int(min(max((points[i, axis] / 4 - corner[axis]) * scale, 0.0), last_cell))
+            upper = spread[cell >> _TABLE_BITS] << min(_TABLE_BITS * d, 63)
+            lower = spread[cell & ((1 << _TABLE_BITS) - 1)]
+            code = (code << 1) | upper | lower
+        keys[first + i] = (code << row_bits) | (first + i)

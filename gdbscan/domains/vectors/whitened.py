@@ -11,7 +11,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, cached_slices, first_equal_rows
 from gdbscan.data import Data
-from gdbscan.data.holders import check_dimensions
+from gdbscan.data.containers import check_dimensions
 from gdbscan.domains.vectors.eigen import eigh
 from gdbscan.domains.vectors.norm import Gaps, Norm
 from gdbscan.domains.vectors.rows import refuse
