@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -145,22 +145,6 @@ class Groups:
         return self.rows[ranges(self.starts[labels], self.sizes[labels])]
 
 
-def first_equal_rows(values: Array) -> Rows:
-    """For each row, the position of the first that equals it."""
-    n, d = values.shape
-    # One sort groups the rows by hash: a key has the hash in its high bits and the row below.
-    row_bits = n.bit_length()
-    keys = np.sort(_hashes(values) >> row_bits << row_bits | np.arange(n, dtype=np.uint64))
-    order = (keys & ((1 << row_bits) - 1)).astype(np.intp)
-    starts = run_starts(keys >> row_bits)
-    first = np.empty(n, np.intp)
-    first[order] = np.repeat(order[starts], np.diff(starts, append=n))
-    # Unequal rows with one hash are rare, and are compared as tuples.
-    clashes = np.unique(np.flatnonzero(values.take(first, axis=0) != values) // d)
-    first[clashes] = clashes[first_equal(map(tuple, values[clashes].tolist()))]
-    return first
-
-
 def cached_slices(n: int, width: int) -> list[slice]:
     """Slices of n rows, so small that NumPy's temporaries stay in the processor's cache."""
     height = max(1, (1 << 15) // max(width, 1))
@@ -182,3 +166,19 @@ def _hashes(values: Array) -> Array:
 @functools.lru_cache(1)
 def _factors(d: int) -> Array:
     return np.random.default_rng(0).integers(2**63, size=d, dtype=np.uint64) * 2 + 1
+
+
+def first_equal_rows(values: Array, hashes: Callable[[Array], Array] = _hashes) -> Rows:
+    """For each row, the position of the first that equals it. Any `hashes` give this result."""
+    n, d = values.shape
+    # One sort groups the rows by hash: a key has the hash in its high bits and the row below.
+    row_bits = n.bit_length()
+    keys = np.sort(hashes(values) >> row_bits << row_bits | np.arange(n, dtype=np.uint64))
+    order = (keys & ((1 << row_bits) - 1)).astype(np.intp)
+    starts = run_starts(keys >> row_bits)
+    first = np.empty(n, np.intp)
+    first[order] = np.repeat(order[starts], np.diff(starts, append=n))
+    # Unequal rows with one hash are rare, and are compared as tuples.
+    clashes = np.unique(np.flatnonzero(values.take(first, axis=0) != values) // d)
+    first[clashes] = clashes[first_equal(map(tuple, values[clashes].tolist()))]
+    return first

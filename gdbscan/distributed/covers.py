@@ -39,7 +39,7 @@ _MULTIPLIER = 0x61C88647
 _LOW_32_BITS = 0xFFFFFFFF
 
 
-class Members(NamedTuple):
+class CellMembers(NamedTuple):
     """The objects of one cell or part."""
 
     number: int
@@ -55,9 +55,9 @@ class Cover:
     name = "pairs of groups"
     count = 1
 
-    def assign(self, values: Array, job: Job, run: Run) -> Iterator[Members]:
+    def assign(self, values: Array, job: Job, run: Run) -> Iterator[CellMembers]:
         """The cells of these objects."""
-        yield Members(0, np.arange(len(values)), np.ones(len(values), bool))
+        yield CellMembers(0, np.arange(len(values)), np.ones(len(values), bool))
 
     @staticmethod
     def at_home(tags: Array) -> Mask:
@@ -132,13 +132,13 @@ class BoxCover(Cover, ABC):
     def reach(self, at: float) -> tuple[Any, Any]:
         """The least and the greatest coordinate that a neighbour of this one can have."""
 
-    def assign(self, values: Array, job: Job, run: Run) -> Iterator[Members]:
+    def assign(self, values: Array, job: Job, run: Run) -> Iterator[CellMembers]:
         points = self.coordinates(values, job, run)
         stack = [(self._root, np.arange(len(values)), np.ones(len(values), bool))]
         while stack:
             node, rows, at_home = stack.pop()
             if node < 0:
-                yield Members(~node, rows, at_home)
+                yield CellMembers(~node, rows, at_home)
                 continue
             cut = self._cuts[node]
             x = points[:, cut.axis][rows]
@@ -255,7 +255,7 @@ class SignatureCover(Cover):
         self._width = width
         self.count = count
 
-    def assign(self, values: Array, job: Job, run: Run) -> Iterator[Members]:
+    def assign(self, values: Array, job: Job, run: Run) -> Iterator[CellMembers]:
         strings = _as_column(values, job, run)
         shape = len(strings), 2 * _signature_count(self._edits)
         tags = np.empty(shape, np.min_scalar_type(self.count))
@@ -263,7 +263,7 @@ class SignatureCover(Cover):
         rows, starts = _rows_by_cell(tags, self.count)
         for cell in np.flatnonzero(np.diff(starts)).tolist():
             members = rows[starts[cell] : starts[cell + 1]]
-            yield Members(cell, members, tags.take(members, axis=0))
+            yield CellMembers(cell, members, tags.take(members, axis=0))
 
     @staticmethod
     def at_home(tags: Array) -> Mask:

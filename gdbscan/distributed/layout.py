@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows, sample
-from gdbscan.distributed.covers import Cover, Members, covers
+from gdbscan.distributed.covers import CellMembers, Cover, covers
 from gdbscan.distributed.job import Job
 from gdbscan.distributed.shuffle import Output
 from gdbscan.protocols.spaces import Space
@@ -77,17 +77,17 @@ class Layout:
     def parts(self) -> list[Part]:
         return [part for cell in range(self.cover.count) for part in self._parts(cell)]
 
-    def assign(self, values: Array, rows: Rows, job: Job, run: Run) -> Iterator[Members]:
+    def assign(self, values: Array, rows: Rows, job: Job, run: Run) -> Iterator[CellMembers]:
         """The parts of these objects, which have these rows in the collection."""
         for cell, members, tags in self.cover.assign(values, job, run):
             parts = self._parts(cell)
             if len(parts) == 1:
-                yield Members(self._first_parts[cell], members, tags)
+                yield CellMembers(self._first_parts[cell], members, tags)
                 continue
             group = parts[0].group(rows[members])
             for number, part in enumerate(parts, self._first_parts[cell]):
                 inside = np.flatnonzero((group == part.pair[0]) | (group == part.pair[1]))
-                yield Members(number, members[inside], tags[inside])
+                yield CellMembers(number, members[inside], tags[inside])
 
     def _parts(self, cell: int) -> list[Part]:
         groups = self._groups[cell]

@@ -11,8 +11,8 @@ Parameters          Bound to data      Module
 `CorePredicate`     `Cores`            `predicates`
 ==================  =================  ====================
 
-`Neighborhood` and `CorePredicate` are in `gdbscan.predicates`, beside the formulas that their `&` and
-`|` build. `command` has what the command asks of a method or a file format.
+`Neighborhood` and `CorePredicate` are in `gdbscan.predicates`, beside the formulas that their `&`
+and `|` build. `command` has what the command asks of a method or a file format.
 
 A plugin hands them over by name through `hooks`. The core never tests for a built-in class, so
 whatever a built-in does through these declarations, a plugin can do too.

@@ -144,7 +144,7 @@ class Run:
 
     def _on_threads(self, chunks: "_Chunks[T]", workers: int, share: int) -> Iterator[T]:
         with self._pool(workers) as pool:
-            running: dict[Future[list[T]], _Job[T]] = {}
+            running: dict[Future[list[T]], _ChunkTask[T]] = {}
             while running or chunks.left:
                 while chunks.left and len(running) <= workers:
                     job = chunks.next(share)
@@ -157,7 +157,7 @@ class Run:
                     else:
                         self._finish(chunks, job)
 
-    def _finish(self, chunks: "_Chunks[T]", job: "_Job[T]") -> None:
+    def _finish(self, chunks: "_Chunks[T]", job: "_ChunkTask[T]") -> None:
         chunks.learn(job)
         self.progress.advance(job.size, self._step)
 
@@ -170,7 +170,7 @@ class Run:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
-class _Job(Generic[T]):
+class _ChunkTask(Generic[T]):
     """One chunk's producer."""
 
     def __init__(self, produce: Callable[[Rows], Iterable[T]], rows: Rows) -> None:
@@ -199,12 +199,12 @@ class _Chunks(Generic[T]):
         self._produce, self._rows, self._least, self.size = produce, rows, least, size or least
         self.left, self._seconds = len(rows), seconds
 
-    def next(self, share: int) -> _Job[T]:
+    def next(self, share: int) -> _ChunkTask[T]:
         """The next chunk: at most a share of what is left, so that threads end together."""
         start = len(self._rows) - self.left
         size = min(self.size, self.left, self.left // share + len(self._rows) // (8 * share) + 1)
         self.left -= size
-        return _Job(self._produce, self._rows[start : start + size])
+        return _ChunkTask(self._produce, self._rows[start : start + size])
 
-    def learn(self, job: _Job[T]) -> None:
+    def learn(self, job: _ChunkTask[T]) -> None:
         self.size = max(self._least, int(job.size * min(16, self._seconds / (job.seconds + 1e-9))))

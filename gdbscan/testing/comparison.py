@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ MAX_OBJECTS = 2000
 _MAX_TRIALS = 200
 _MAX_LISTED = 10
 
-Show = Callable[[int], str]
+Show = Callable[[Any], str]
 """Words for a row, in a message."""
 
 

@@ -22,7 +22,7 @@ from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.filtering import MAX_WORK
 from gdbscan.domains.strings.packed import WORD, Packed
 from gdbscan.domains.strings.scorers import INDELS, MISMATCHES, SWAPS
-from gdbscan.domains.strings.verify import UNSURE, Request
+from gdbscan.domains.strings.verify import UNSURE, Proposals
 from gdbscan.runtime.jit import borrowing, kernel, trailing_zeros
 from gdbscan.runtime.simd import Code, operation, register_vector
 
@@ -30,7 +30,7 @@ _ONE = np.uint64(1)
 _MIXED = -1
 
 
-class _Comparison(NamedTuple):
+class _BandComparison(NamedTuple):
     """One block, by its items of `StringBlocks`, and one query."""
 
     start: int
@@ -64,7 +64,7 @@ def fill_slices(some: Rows, text: Packed, blocks: StringBlocks, pads_in_front: b
 
 @kernel
 def sweep(
-    request: Request,
+    request: Proposals,
     text: Packed,
     bounds: Bounds,
     blocks: StringBlocks,
@@ -104,7 +104,7 @@ def sweep(
                 continue
             limit = bounds.max_steps[max(height, length)]
             has_slices = starts[block] < starts[block + 1]
-            task = _Comparison(starts[block], height, pad, at, length, limit)
+            task = _BandComparison(starts[block], height, pad, at, length, limit)
             work += 10 + length * (limit + 1) // 2
             if not has_slices:
                 alive, digits = filled(1), 0
@@ -141,7 +141,7 @@ def _count_edits(
     table: Array,
     symbols: Rows,
     codes: Array,
-    task: _Comparison,
+    task: _BandComparison,
     counter: Array,
     column: Array,
     kind: int,
@@ -208,7 +208,7 @@ def _count_edits(
 
 @borrowing
 def _count_mismatches(
-    table: Array, symbols: Rows, codes: Array, task: _Comparison, counter: Array
+    table: Array, symbols: Rows, codes: Array, task: _BandComparison, counter: Array
 ) -> Any:
     """`_count_edits` for Hamming's distance, with the padding at the end."""
     start, height, _, query_start, query_length, limit = task

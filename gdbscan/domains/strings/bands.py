@@ -15,11 +15,11 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, offsets, ranks
 from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors
-from gdbscan.domains.strings.filtering import Filter, FilterSearch, Found
+from gdbscan.domains.strings.filtering import Filter, FilterSearch, FoundPairs
 from gdbscan.domains.strings.packed import BYTE_VALUES, WORD
 from gdbscan.domains.strings.scorers import MISMATCHES
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import Request
+from gdbscan.domains.strings.verify import Proposals
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.runtime import rates
 from gdbscan.runtime.policy import Tunable
@@ -150,11 +150,11 @@ class _BandSearch(FilterSearch):
             np.array_split(np.arange(len(heights)), tasks),
         )
 
-    def find(self, request: Request) -> Found:
+    def find(self, request: Proposals) -> FoundPairs:
         from gdbscan.domains.strings.band_kernels import sweep
 
         out = np.empty((3, request.capacity + self.n), np.intp)
         counter = _zero_slices(_COUNTER_DIGITS)
         column = _zero_slices(3 * self._tallest)
         done, count = sweep(request, self.text, self.bounds, self._blocks, counter, column, out)
-        return Found(done, out[:, :count].copy(), measured=count)
+        return FoundPairs(done, out[:, :count].copy(), measured=count)

@@ -14,11 +14,11 @@ import numpy as np
 from gdbscan.arrays import Array, Groups, Rows, first_equal, offsets, ranks, sample
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import MARGIN, Bounds
-from gdbscan.domains.strings.filtering import MAX_WORK, Filter, FilterSearch, Found
+from gdbscan.domains.strings.filtering import MAX_WORK, Filter, FilterSearch, FoundPairs
 from gdbscan.domains.strings.packed import BYTE_VALUES, WORD, Encoded, encode
 from gdbscan.domains.strings.scorers import TOKEN_SET
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import UNSURE, Request
+from gdbscan.domains.strings.verify import UNSURE, Proposals
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
@@ -107,15 +107,15 @@ class _WordSearch(FilterSearch):
         super().__init__(space, need, run)
         self._table = _word_table([space.strings[row] for row in self.text.rows.tolist()])
 
-    def find(self, request: Request) -> Found:
+    def find(self, request: Proposals) -> FoundPairs:
         out = np.empty((2, request.capacity + self.n), np.intp)
         done, count = _scan(request, self._table, min(self.bounds.eps, 1) + MARGIN, out)
         pairs = np.vstack([self.text.rows[out[:, :count]], np.full(count, UNSURE)])
-        return Found(done, pairs, measured=0)
+        return FoundPairs(done, pairs, measured=0)
 
 
 @kernel
-def _scan(request: Request, table: _WordTable, eps: float, out: Array) -> tuple[int, int]:
+def _scan(request: Proposals, table: _WordTable, eps: float, out: Array) -> tuple[int, int]:
     """Write the ids of the pairs that pass to `out`. Returns how many queries and pairs."""
     queries, later_only, components, capacity = request
     lengths, counts, word_starts, words, word_lengths, posting_starts, postings = table

@@ -46,7 +46,7 @@ _SUBNORMAL = 3e-320  # More than a float64 sum loses by underflow.
 _UNLABELLED = np.empty(0)
 
 
-class _Queries(NamedTuple):
+class _SketchQueries(NamedTuple):
     """The rows of one batch. All squares are in the units of the sketches."""
 
     sketches: Array
@@ -63,7 +63,7 @@ class _Queries(NamedTuple):
     """Upper bounds of each one's k least squares. For whole balls, k is 0."""
 
 
-class _Filter(NamedTuple):
+class _SketchFilter(NamedTuple):
     """What rules out a query and a panel before any product."""
 
     separation: Floats
@@ -189,14 +189,14 @@ class BlockSearch(Search):
         """The label at each position. Floats are compared in the same lanes as sums."""
         return labels_of(np.maximum(self._panels.order, 0)).astype(np.float64)
 
-    def _queries(self, rows: Rows, k: int, eps: float) -> _Queries:
+    def _queries(self, rows: Rows, k: int, eps: float) -> _SketchQueries:
         if rows.max() < self.n:
             panel, lane = np.divmod(self._sketches.position[rows], LANES)
             sketches = self._panels.sketches[panel, :, lane]
             squares = self._panels.squares[panel, :, lane]
         else:  # New rows have no sketches yet.
             sketches, squares = self._projection.sketch(self.space.points[rows])
-        return _Queries(
+        return _SketchQueries(
             sketches=np.ascontiguousarray(-2 * sketches),
             squares=np.ascontiguousarray(squares),
             errors=self._projection.errors(squares),
@@ -210,7 +210,7 @@ class BlockSearch(Search):
         square = self.space.limit(eps) * self._square_scale
         return min(square * (1 + _FLOAT32_MARGIN) + self._tie_margin, _FLOAT32_LARGE)
 
-    def _scan(self, rows: Rows, queries: _Queries, labels: Floats) -> Iterator[_Proposals]:
+    def _scan(self, rows: Rows, queries: _SketchQueries, labels: Floats) -> Iterator[_Proposals]:
         """Multiply a batch with the panels that may be near it, the nearest groups' first."""
         sketches = self._sketches
         first_panel = sketches.first_panel
@@ -221,7 +221,7 @@ class BlockSearch(Search):
             home = np.zeros_like(rows)
             separation = np.zeros((1, len(first_panel) - 1))
         own_labels = labels[sketches.position[rows]] if len(labels) else labels
-        filtering = _Filter(separation, home, labels, own_labels)
+        filtering = _SketchFilter(separation, home, labels, own_labels)
 
         least = separation.min(axis=0)
         is_later = first_panel[1:] * LANES > queries.after[0]
@@ -266,7 +266,11 @@ class _BlockPass(OnePass):
 
 @kernel
 def _propose(
-    panels: Panels, chosen: Rows, queries: _Queries, filtering: _Filter, tie_margin: float
+    panels: Panels,
+    chosen: Rows,
+    queries: _SketchQueries,
+    filtering: _SketchFilter,
+    tie_margin: float,
 ) -> tuple[int, Rows, Rows, Floats, Floats]:
     """How many of the `chosen` panels are done, and the fields of their `_Proposals`."""
     order, occupied, group, sketches, squares, errors, stage_ends = panels
@@ -334,7 +338,7 @@ def _fill_tile(
     """Write the squares of the queries from `active[first]` on with one panel into `tile`.
 
     It returns False, and writes nothing, as soon as all are past their limits. The arrays are
-    those of `_Queries` and `Panels`.
+    those of `_SketchQueries` and `Panels`.
     """
     build = code.ir
     picked = [

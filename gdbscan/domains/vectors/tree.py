@@ -310,7 +310,7 @@ def occupied(start: Rows, stop: Rows, leaf: int) -> int:
     return int((1 << (stop[leaf] - start[leaf])) - 1)
 
 
-# Points sorted by the cells of a fine grid, along a Z-order curve (Morton 1966).
+# The grid: points sorted by the cells of a fine grid, along a Z-order curve (Morton 1966).
 #
 # Each prefix of a cell's Morton code is a cell of a coarser grid, so one sort gives all the splits
 # of a tree. Cells decide no distance: a far outlier is put in an edge cell and does no harm.
@@ -320,7 +320,7 @@ _POINTS_PER_TASK = 1 << 17
 _OUTLIERS = 500  # The grid's extent ignores one in this many points at each end of an axis.
 
 
-class _Grid(NamedTuple):
+class _MortonGrid(NamedTuple):
     """Along an axis, x is in the cell `(x / 4 - corner) * scale`. Quarters cannot overflow."""
 
     corner: Floats
@@ -349,7 +349,7 @@ def sort_by_cell(points: Floats, run: Run) -> tuple[Rows, Rows]:
     return order, keys
 
 
-def _fit_grid(points: Floats, bits: int) -> _Grid:
+def _fit_grid(points: Floats, bits: int) -> _MortonGrid:
     """A cube around most of a sample, with a border of a quarter of its width on each side."""
     n, d = points.shape
     some = np.sort(points[sample(n, 1000)], axis=0) / 4
@@ -359,11 +359,11 @@ def _fit_grid(points: Floats, bits: int) -> _Grid:
     side = max(width * 1.5, 1e-290)  # The scale must stay finite.
     numbers = np.arange(1 << _TABLE_BITS)
     moved = [((numbers >> bit) & 1) << (bit * d) for bit in range(min(bits, _TABLE_BITS))]
-    return _Grid(low - (side - width) / 2, 2**bits / side, bits, np.sum(moved, axis=0))
+    return _MortonGrid(low - (side - width) / 2, 2**bits / side, bits, np.sum(moved, axis=0))
 
 
 @kernel
-def _fill_keys(points: Floats, first: int, grid: _Grid, row_bits: int, keys: Rows) -> None:
+def _fill_keys(points: Floats, first: int, grid: _MortonGrid, row_bits: int, keys: Rows) -> None:
     """For the rows from `first` on, write the Morton code followed by the row's number."""
     corner, scale, bits, spread = grid
     d = points.shape[1]

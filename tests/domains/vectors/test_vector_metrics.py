@@ -112,9 +112,8 @@ def test_hamming_counts_letters_but_is_a_fraction_of_columns():
         assert gd.dbscan(data, 0.25, 2, metric="hamming").labels.tolist() == [0, 0, -1]
 
 
-def test_duplicates_are_equal_rows_even_when_hashes_clash(monkeypatch):
+def test_duplicates_are_equal_rows_even_when_hashes_clash():
     values = RNG.choice([0.0, -0.0, 1.0, 2.5], (400, 3))
     want = [values.tolist().index(row) for row in values.tolist()]
     assert first_equal_rows(values).tolist() == want
-    monkeypatch.setattr("gdbscan.arrays._hashes", lambda values: np.zeros(len(values), np.uint64))
-    assert first_equal_rows(values).tolist() == want
+    assert first_equal_rows(values, lambda rows: np.zeros(len(rows), np.uint64)).tolist() == want
