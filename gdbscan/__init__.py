@@ -21,9 +21,10 @@ from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Fitted, Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.protocols.command import Method, Option, Reader, Reading
+from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Forest, Index, Need, Search
-from gdbscan.protocols.predicates import Cores, Neighborhoods
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.protocols.views import GraphView, PointView, SetView, StringView
 from gdbscan.registry import PluginError, key

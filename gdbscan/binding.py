@@ -13,7 +13,8 @@ from gdbscan.predicates.combined import both
 from gdbscan.predicates.cores import Combination, CorePredicate, MinPoints, MinWeight, as_core
 from gdbscan.predicates.neighborhood import as_neighborhood
 from gdbscan.predicates.weights import read_weights
-from gdbscan.protocols.predicates import Cores, Neighborhoods
+from gdbscan.protocols.cores import Cores
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.run import Run
 

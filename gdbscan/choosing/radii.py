@@ -35,8 +35,8 @@ from gdbscan.hierarchy.reachability import ReachabilityGraph
 from gdbscan.indexes.choice import choose_index
 from gdbscan.pairs import Block, PairBuffer, Pairs
 from gdbscan.predicates.ball import Balls
+from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Need
-from gdbscan.protocols.predicates import Answers, Cores
 from gdbscan.runtime import rates
 from gdbscan.runtime.policy import Tunable, budget
 from gdbscan.runtime.run import Run

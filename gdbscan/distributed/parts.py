@@ -24,7 +24,7 @@ from gdbscan.engine.gdbscan import NOISE, best_answers, number_clusters
 from gdbscan.engine.union_find import DisjointSets
 from gdbscan.pairs import PairBuffer, Pairs, coalesced
 from gdbscan.predicates.ball import Balls
-from gdbscan.protocols.predicates import Answers
+from gdbscan.protocols.cores import Answers
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gdbscan.arrays import Mask, Rows
 from gdbscan.pairs import Block
-from gdbscan.protocols.predicates import Cores
+from gdbscan.protocols.cores import Cores
 from gdbscan.runtime.jit import prefers_kernel, tiered
 
 MAX_THRESHOLD = 2**61

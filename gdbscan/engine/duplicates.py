@@ -12,7 +12,7 @@ import numpy as np
 
 from gdbscan.arrays import Groups, Mask, Rows, batches, sample
 from gdbscan.pairs import Pairs
-from gdbscan.protocols.predicates import Answers, Cores
+from gdbscan.protocols.cores import Answers, Cores
 
 # A sample of sqrt(16 n) rows holds about 16 pairs of duplicates if the data holds n.
 _SAMPLED_PAIRS = 16

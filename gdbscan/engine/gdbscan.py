@@ -27,7 +27,8 @@ from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.stored import Stored
 from gdbscan.engine.textbook import Textbook
 from gdbscan.pairs import coalesced
-from gdbscan.protocols.predicates import Answers, Cores, Neighborhoods
+from gdbscan.protocols.cores import Answers, Cores
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
 
 NOISE = -1

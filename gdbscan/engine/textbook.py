@@ -7,7 +7,8 @@ import numpy as np
 from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.union_find import DisjointSets
 from gdbscan.pairs import Pairs, coalesced
-from gdbscan.protocols.predicates import Answers, Cores, Neighborhoods
+from gdbscan.protocols.cores import Answers, Cores
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
 
 

@@ -22,8 +22,8 @@ from gdbscan.indexes.core_distances import core_distances, counts_to, first_gues
 from gdbscan.indexes.memoized import memoized_searches
 from gdbscan.pairs import Block, Pairs
 from gdbscan.predicates.ball import Balls
+from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.indexes import Need
-from gdbscan.protocols.predicates import Cores
 from gdbscan.runtime.run import Run
 
 _SEED_NEIGHBORS = 6  # About this many neighbours of each row are kept to start the forest.

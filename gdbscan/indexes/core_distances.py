@@ -25,7 +25,7 @@ from gdbscan.arrays import (
 from gdbscan.engine.additive import Additive
 from gdbscan.indexes.expanding import ExpandingSearch
 from gdbscan.pairs import Block, Pairs, kth_distances
-from gdbscan.protocols.predicates import Cores
+from gdbscan.protocols.cores import Cores
 
 Witness = Callable[[Pairs], None]
 """A function that is shown pairs as they are found."""

@@ -27,8 +27,9 @@ from gdbscan.predicates.measures import (
 )
 from gdbscan.predicates.neighborhood import Extend, Fitted
 from gdbscan.predicates.precomputed import PrecomputedBalls, is_matrix
+from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Index, Need, Search
-from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.registry import registry
 from gdbscan.runtime import rates

@@ -11,7 +11,8 @@ import numpy as np
 from gdbscan.arrays import Floats, Mask, Rows, sample
 from gdbscan.engine.stored import Stored
 from gdbscan.pairs import Pairs, coalesced
-from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.cores import Answers, Cores
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.runtime.run import Run
 
 # A spot check takes this many random rows, and this many of their neighbours.

@@ -18,7 +18,8 @@ from gdbscan.engine.additive import Additive
 from gdbscan.engine.one_pass import OnePass
 from gdbscan.pairs import Block
 from gdbscan.predicates.weights import read_weights, weight_at_least
-from gdbscan.protocols.predicates import Answers, Cores, Neighborhoods
+from gdbscan.protocols.cores import Answers, Cores
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Workers
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.calls import BlockFunction

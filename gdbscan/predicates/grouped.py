@@ -14,7 +14,8 @@ from gdbscan.engine.additive import Additive
 from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.stored import Stored
 from gdbscan.pairs import Pairs
-from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.cores import Answers, Cores
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.runtime import rates
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run

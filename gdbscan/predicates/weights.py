@@ -17,7 +17,7 @@ from gdbscan.arrays import Array, Mask, Rows, boxed
 from gdbscan.data import Data
 from gdbscan.engine.additive import MAX_THRESHOLD, Additive
 from gdbscan.pairs import Block
-from gdbscan.protocols.predicates import Cores
+from gdbscan.protocols.cores import Cores
 
 ROUNDING = 1e-12
 """A sum of fractions passes if it falls short of the total by no more than this share."""

@@ -8,7 +8,7 @@ Parameters          Bound to data      Module
 `Measure`           `Space`            `spaces`, `views`
 `Index`             `Search`           `indexes`
 `Neighborhood`      `Neighborhoods`    `predicates`
-`CorePredicate`     `Cores`            `predicates`
+`CorePredicate`     `Cores`            `cores`
 ==================  =================  ====================
 
 `Neighborhood` and `CorePredicate` are in `gdbscan.predicates`, beside the formulas that their `&`

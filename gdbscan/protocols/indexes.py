@@ -13,7 +13,8 @@ import numpy as np
 
 from gdbscan.arrays import LARGEST, Floats, Rows
 from gdbscan.pairs import Pairs, coalesced
-from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.cores import Answers, Cores
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import policy
 from gdbscan.runtime.run import Run

@@ -1,4 +1,4 @@
-"""What the engine needs of two predicates, once they are bound to a data set.
+"""What the engine needs of a neighbourhood predicate, once it is bound to a data set.
 
 Few methods are abstract. The others have defaults that follow from it, and are
 overridden only to save time: no override may change a result.
@@ -9,55 +9,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Mask, Rows, offsets
+from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Data
-from gdbscan.pairs import Block, Pairs, coalesced
-from gdbscan.protocols.spaces import Space, Workers
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.cores import Answers, Cores
+from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
 
 Joined = Callable[[Rows], Rows]
 """Gives a number for each row. Rows with equal numbers are cores of one cluster already."""
-
-
-class Answers(ABC):
-    """The engine's three questions, asked once each and in this order.
-
-    `Textbook` answers them for any two predicates. Subclass that, and override what you know
-    better. The methods after the first three are shortcuts, whose defaults are always right.
-
-    Examples
-    --------
-    >>> run = gd.Run()
-    >>> data = gd.Data([1, 2, 9])
-    >>> balls = gd.Ball(1).bind(data, run)
-    >>> balls.prepare()
-    >>> gd.Textbook(balls, gd.MinPoints(2).bind(data, None), run).cores()
-    array([ True,  True, False])
-    """
-
-    @abstractmethod
-    def cores(self) -> Mask:
-        """Which objects are cores?"""
-
-    @abstractmethod
-    def links(self, is_core: Mask) -> Rows:
-        """Which cores are linked? A number below n for each row, shared by linked cores."""
-
-    @abstractmethod
-    def borders(self, is_core: Mask) -> Iterator[Pairs]:
-        """Which cores `q` does each other object `p` touch? All of one `p` in one block."""
-
-    def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
-        """As `borders`, but one core may stand for all that `p` touches if they share a cluster."""
-        return self.borders(is_core)
-
-    def unlinked(self) -> list[Pairs] | None:
-        """After `links`: each pair with an end that is no core, if they have all been kept."""
-        return None
-
-    def widened(self, eps: float) -> "Answers | None":
-        """Answers for balls of a radius no smaller than any so far, if the same search serves."""
-        return None
 
 
 class Neighborhoods(ABC):
@@ -117,7 +77,7 @@ class Neighborhoods(ABC):
         for pairs in coalesced(self.neighbors(positions)):
             yield pairs.where(pairs.p < pairs.q)
 
-    def answers(self, core: "Cores", run: Run) -> Answers | None:
+    def answers(self, core: Cores, run: Run) -> Answers | None:
         """Better answers to the engine's questions than `neighbors` and `pairs` can give."""
         return None
 
@@ -165,62 +125,3 @@ class Neighborhoods(ABC):
     def can_extend(self) -> bool:
         """Whether it has `extended`."""
         return type(self).extended is not Neighborhoods.extended
-
-
-class Cores(ABC):
-    """A core predicate that is bound to a data set. Only `test` is required.
-
-    Attributes
-    ----------
-    threads : bool
-        Whether several threads may test at once.
-    monotone : bool
-        Whether a core stays one when it gains neighbours. Hierarchies need this.
-
-    Examples
-    --------
-    >>> class Lowest(gd.Cores, gd.CorePredicate):
-    ...     def bind(self, data, weights):
-    ...         return self
-    ...     def test(self, block):
-    ...         return block.rows == block.neighbors[block.indptr[:-1]]
-    >>> gd.cluster([1, 2, 9], gd.Ball(1), Lowest()).is_core
-    array([ True, False,  True])
-    """
-
-    threads = False
-    monotone = False
-
-    @abstractmethod
-    def test(self, block: Block) -> Mask:
-        """Whether each row of the block is a core."""
-
-    def counting(self, counted: Mask) -> "Cores":
-        """The same test, blind to the neighbours that are not counted."""
-        return _Counting(self, counted)
-
-    def use_workers(self, workers: Workers) -> None:  # noqa: B027
-        """Let these workers make the calls of a user's function, if the test has one."""
-
-    def merged(self, sets: Rows, n: int) -> "Cores | None":
-        """The same test where each row is merged into `sets[row]`, below n, if there is one."""
-        return None
-
-
-class _Counting(Cores):
-    """A test that sees only the counted rows of each neighbourhood."""
-
-    def __init__(self, core: Cores, counted: Mask) -> None:
-        self._core = core
-        self._counted = counted
-        self.threads = core.threads
-        self.monotone = core.monotone
-
-    def use_workers(self, workers: Workers) -> None:
-        self._core.use_workers(workers)
-
-    def test(self, block: Block) -> Mask:
-        keep = self._counted[block.neighbors]
-        return self._core.test(
-            Block(block.rows, offsets(keep)[block.indptr], block.neighbors[keep])
-        )

@@ -13,7 +13,8 @@ from gdbscan.pairs import Block, Pairs
 from gdbscan.predicates.cores import as_core, check_monotone
 from gdbscan.predicates.neighborhood import as_neighborhood
 from gdbscan.predicates.weights import read_weights, weight_at_least
-from gdbscan.protocols.predicates import Cores, Neighborhoods
+from gdbscan.protocols.cores import Cores
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
 from gdbscan.testing.comparison import (
     Show,

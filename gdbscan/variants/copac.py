@@ -17,8 +17,9 @@ from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.borders import BorderOption
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.cores import MinPoints
+from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.indexes import Index
-from gdbscan.protocols.predicates import Cores, Neighborhoods
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.variants.correlations import Correlations

@@ -27,8 +27,9 @@ from gdbscan.predicates.ball import BallQueries, Balls
 from gdbscan.predicates.cores import CorePredicate, Gated, MinPoints
 from gdbscan.predicates.measures import in_run
 from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
+from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Index, Need
-from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
 from gdbscan.variants.nearest import DistinctValues, search_order

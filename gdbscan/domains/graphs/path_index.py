@@ -11,8 +11,9 @@ from gdbscan.domains.graphs.paths import PathSpace
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.textbook import Textbook
 from gdbscan.pairs import PairBuffer, Pairs, kth_distances
+from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Index, Need, Search
-from gdbscan.protocols.predicates import Answers, Cores, Neighborhoods
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import policy, rates
 from gdbscan.runtime.run import Run

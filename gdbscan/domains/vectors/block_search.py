@@ -31,8 +31,9 @@ from gdbscan.engine.additive import Additive
 from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.union_find import CachedLabels
 from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Forest, Search
-from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.run import Run

@@ -22,8 +22,9 @@ from gdbscan.domains.vectors.space import Vectors, dense_rows
 from gdbscan.domains.vectors.sums import SUM_MARGIN, UNDERFLOW_MARGIN
 from gdbscan.engine.textbook import Textbook
 from gdbscan.pairs import Pairs, coalesced
+from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Forest, Search
-from gdbscan.protocols.predicates import Answers, Cores, Joined, Neighborhoods
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
 

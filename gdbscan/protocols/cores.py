@@ -1,0 +1,112 @@
+"""A core predicate that is bound to a data set, and the engine's three questions about it.
+
+Few methods are abstract. The others have defaults that follow from those, and are
+overridden only to save time: no override may change a result.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from gdbscan.arrays import Mask, Rows, offsets
+from gdbscan.pairs import Block, Pairs
+from gdbscan.protocols.spaces import Workers
+
+
+class Answers(ABC):
+    """The engine's three questions, asked once each and in this order.
+
+    `Textbook` answers them for any two predicates. Subclass that, and override what you know
+    better. The methods after the first three are shortcuts, whose defaults are always right.
+
+    Examples
+    --------
+    >>> run = gd.Run()
+    >>> data = gd.Data([1, 2, 9])
+    >>> balls = gd.Ball(1).bind(data, run)
+    >>> balls.prepare()
+    >>> gd.Textbook(balls, gd.MinPoints(2).bind(data, None), run).cores()
+    array([ True,  True, False])
+    """
+
+    @abstractmethod
+    def cores(self) -> Mask:
+        """Which objects are cores?"""
+
+    @abstractmethod
+    def links(self, is_core: Mask) -> Rows:
+        """Which cores are linked? A number below n for each row, shared by linked cores."""
+
+    @abstractmethod
+    def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        """Which cores `q` does each other object `p` touch? All of one `p` in one block."""
+
+    def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
+        """As `borders`, but one core may stand for all that `p` touches if they share a cluster."""
+        return self.borders(is_core)
+
+    def unlinked(self) -> list[Pairs] | None:
+        """After `links`: each pair with an end that is no core, if they have all been kept."""
+        return None
+
+    def widened(self, eps: float) -> "Answers | None":
+        """Answers for balls of a radius no smaller than any so far, if the same search serves."""
+        return None
+
+
+class Cores(ABC):
+    """A core predicate that is bound to a data set. Only `test` is required.
+
+    Attributes
+    ----------
+    threads : bool
+        Whether several threads may test at once.
+    monotone : bool
+        Whether a core stays one when it gains neighbours. Hierarchies need this.
+
+    Examples
+    --------
+    >>> class Lowest(gd.Cores, gd.CorePredicate):
+    ...     def bind(self, data, weights):
+    ...         return self
+    ...     def test(self, block):
+    ...         return block.rows == block.neighbors[block.indptr[:-1]]
+    >>> gd.cluster([1, 2, 9], gd.Ball(1), Lowest()).is_core
+    array([ True, False,  True])
+    """
+
+    threads = False
+    monotone = False
+
+    @abstractmethod
+    def test(self, block: Block) -> Mask:
+        """Whether each row of the block is a core."""
+
+    def counting(self, counted: Mask) -> "Cores":
+        """The same test, blind to the neighbours that are not counted."""
+        return _Counting(self, counted)
+
+    def use_workers(self, workers: Workers) -> None:  # noqa: B027
+        """Let these workers make the calls of a user's function, if the test has one."""
+
+    def merged(self, sets: Rows, n: int) -> "Cores | None":
+        """The same test where each row is merged into `sets[row]`, below n, if there is one."""
+        return None
+
+
+class _Counting(Cores):
+    """A test that sees only the counted rows of each neighbourhood."""
+
+    def __init__(self, core: Cores, counted: Mask) -> None:
+        self._core = core
+        self._counted = counted
+        self.threads = core.threads
+        self.monotone = core.monotone
+
+    def use_workers(self, workers: Workers) -> None:
+        self._core.use_workers(workers)
+
+    def test(self, block: Block) -> Mask:
+        keep = self._counted[block.neighbors]
+        return self._core.test(
+            Block(block.rows, offsets(keep)[block.indptr], block.neighbors[keep])
+        )
