@@ -34,6 +34,10 @@ def cluster(
     weights: Any = None,
     duplicates: str = "count",
     border: BorderOption = "nearest",
+    directed: bool = False,
+    priority: Any = None,
+    must_link: Any = None,
+    cannot_link: Any = None,
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
     executor: Any = None,
@@ -58,6 +62,16 @@ def cluster(
     {weights}
     {duplicates}
     {border}
+    directed : bool, default False
+        Whether the neighbourhood may be one-way: a function puts b in N(a) if `fn(a, b)`. Two cores
+        are then linked if either is in the other's neighbourhood, and a border object is in a
+        core's neighbourhood.
+    priority : callable, column, or a number for each row, optional
+        Grow one cluster at a time over a relation that may be one-way. By falling priority, each
+        core that is still free starts a cluster, and takes every free object that it reaches
+        through free cores. Ties go by value, and then by row.
+    {must_link}
+    {cannot_link}
     {n_jobs}
     {progress}
     {executor}
@@ -84,6 +98,8 @@ def cluster(
     >>> gd.cluster(words, gd.Ball(1) & gd.Same(lambda word: word[0]), gd.MinPoints(2)).labels
     array([ 0,  0, -1, -1])
     """
+    if directed or any(option is not None for option in (priority, must_link, cannot_link)):
+        raise NotImplementedError("directed, priority, must_link and cannot_link")
     if is_collection(data):
         from gdbscan.distributed.collection import cluster_collection
         from gdbscan.distributed.job import Job
@@ -111,6 +127,8 @@ def dbscan(
     weights: Any = None,
     duplicates: str = "count",
     border: BorderOption = "nearest",
+    must_link: Any = None,
+    cannot_link: Any = None,
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
     executor: Any = None,
@@ -134,6 +152,8 @@ def dbscan(
     {weights}
     {duplicates}
     {border}
+    {must_link}
+    {cannot_link}
     {n_jobs}
     {progress}
     {executor}
@@ -167,6 +187,8 @@ def dbscan(
         weights=weights,
         duplicates=duplicates,
         border=border,
+        must_link=must_link,
+        cannot_link=cannot_link,
         n_jobs=n_jobs,
         progress=progress,
         executor=executor,

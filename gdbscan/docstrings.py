@@ -34,6 +34,13 @@ duplicates : {"count", "once"}, default "count"
 border : {"nearest", "first", "noise"} or callable, default "nearest"
     The cluster that a border object joins: that of its nearest core, the one with the lowest
     label, none (as in DBSCAN*), or that of the core that `border(obj, cores)` returns.""",
+    "must_link": """\
+must_link : sequence of pairs of int, optional
+    Pairs of row numbers that share a cluster. Such rows are never noise.""",
+    "cannot_link": """\
+cannot_link : sequence of pairs of int, optional
+    Pairs of row numbers that share no cluster. Links, and then border objects, are taken nearest
+    first, and one that would join such a pair is skipped.""",
     "n_jobs": """\
 n_jobs : int or None, default -1
     The number of threads. -1 is one for each usable core, -2 one fewer, and None is one.""",
