@@ -265,4 +265,5 @@ class NewBalls(Balls):
         queries = self._queries.take(rows[rows < self._n_members])
         subset = NewBalls(queries, self.space.take(rows), self._run)
         subset.has_distances = self.has_distances
+        subset.symmetric = self.symmetric
         return subset

@@ -23,13 +23,17 @@ _SAMPLED_NEIGHBORS = 256
 class Checked(Neighborhoods):
     """A user's `Neighborhoods`, in which each row has itself and each neighbour once.
 
-    A pair that holds one way only is an error. `show` describes a row for that message.
+    A pair that holds one way only is an error, unless `one_way` allows it or the relation declares
+    it. `show` describes a row for that message.
     """
 
     needs_check = False
 
-    def __init__(self, own: Neighborhoods, show: Callable[[int], str], run: Run) -> None:
+    def __init__(
+        self, own: Neighborhoods, show: Callable[[int], str], run: Run, one_way: bool = False
+    ) -> None:
         self.n = own.n
+        self.symmetric = own.symmetric and not one_way
         self.threads = own.threads
         self.has_distances = own.has_distances
         self.own = own
@@ -43,6 +47,12 @@ class Checked(Neighborhoods):
             return
         self.own.prepare()
         self.threads = self.own.threads
+        if self.symmetric:
+            self._check_symmetry()
+        self._is_prepared = True
+
+    def _check_symmetry(self) -> None:
+        """Raise if a pair holds one way only. The pairs are kept if they are few."""
         if self._overrides("pairs") or self._overrides("answers"):
             # These shortcuts are there to spare a list of all pairs, so only a sample is checked.
             _exhaust(self._symmetric_pairs(self._sampled_rows()))
@@ -53,7 +63,6 @@ class Checked(Neighborhoods):
             self._stored = stored
             if stored and not self._overrides("test"):
                 self.threads = True  # A search then runs none of the user's code.
-        self._is_prepared = True
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         return self._stored.neighbors(rows) if self._stored else self._listed(rows)
@@ -61,17 +70,19 @@ class Checked(Neighborhoods):
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
         if self._stored:
             return self._stored.pairs(positions, joined)
-        if self._overrides("pairs"):
+        if self.symmetric and self._overrides("pairs"):
             return self.own.pairs(positions, joined)
         return super().pairs(positions, joined)
 
     def answers(self, core: Cores, run: Run) -> Answers | None:
-        return self.own.answers(core, run)
+        return self.own.answers(core, run) if self.symmetric else None
 
     def test(self, p: Rows, q: Rows) -> Mask:
         if not self._overrides("test"):
             return super().test(p, q)
         forward = np.asarray(self.own.test(p, q), bool)
+        if not self.symmetric:
+            return np.asarray(forward | (p == q))
         backward = np.asarray(self.own.test(q, p), bool)
         one_way = np.flatnonzero(forward != backward)
         if len(one_way):
@@ -97,7 +108,7 @@ class Checked(Neighborhoods):
         subset = self.own.take(rows)
         if subset is None:
             return None
-        return Checked(subset, lambda row: self._show(rows[row]), self._run)
+        return Checked(subset, lambda row: self._show(rows[row]), self._run, not self.symmetric)
 
     def _overrides(self, method: str) -> bool:
         """Whether the user's class has its own version of this method of the protocol."""
@@ -153,7 +164,7 @@ class Checked(Neighborhoods):
             + self._show(a)
             + " lists "
             + self._show(b)
-            + ", which does not list it. List each pair from both ends."
+            + ", which does not list it. List each pair from both ends, or pass directed=True."
         )
 
 

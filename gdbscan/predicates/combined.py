@@ -40,6 +40,7 @@ class _Combined(Neighborhoods):
     def __init__(self, parts: list[Neighborhoods]) -> None:
         self.parts = parts
         self.n = parts[0].n
+        self.symmetric = all(part.symmetric for part in parts)
         self._measured = next((part for part in parts if part.has_distances), None)
         self.has_distances = self._measured is not None
         self.calls_function = any(part.calls_function for part in parts)
@@ -82,7 +83,10 @@ class _Both(_Combined):
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
         for pairs in self._proposer.pairs(positions, joined):
-            yield self._filtered(pairs.where(joined(pairs.p) != joined(pairs.q)))
+            pairs = pairs.where(joined(pairs.p) != joined(pairs.q))
+            yield self._filtered(pairs)
+            if self._proposer.symmetric and not self.symmetric:
+                yield self._filtered(pairs.flipped())
 
     def test(self, p: Rows, q: Rows) -> Mask:
         return _all_hold(self._guards_first, p, q)
@@ -124,6 +128,9 @@ class Either(_Combined):
                 yield Pairs(*unpack(np.union1d(from_first.keys(), from_second.keys())))
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        if not self.symmetric:
+            yield from super().pairs(positions, joined)
+            return
         first, second = self.parts
         for p, q, _ in first.pairs(positions, joined):
             yield Pairs(p, q)
@@ -154,6 +161,7 @@ class Subset(Neighborhoods):
 
     def __init__(self, whole: Neighborhoods, rows: Rows) -> None:
         self.n = len(rows)
+        self.symmetric = whole.symmetric
         self.has_distances = whole.has_distances
         self._whole = whole
         self._rows = rows

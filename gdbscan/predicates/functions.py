@@ -4,9 +4,10 @@
 So it shares the calling conventions and the checks of a user's metric.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from gdbscan.predicates.checked import Checked
 from gdbscan.predicates.measures import in_run
 from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
 from gdbscan.protocols.indexes import Need
-from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.calls import NEARLY_ZERO, amounts, truths
 from gdbscan.spaces.function import FunctionSpace, Metric
@@ -35,7 +36,8 @@ class Where(Neighborhood):
         A test of two objects. It need not be true of an object and itself.
     symmetrize : {"either", "both"}, optional
         For a one-way rule: whether one direction suffices, or both must hold. Without it, a pair
-        that holds one way only is an error.
+        that holds one way only is an error, unless the call has `directed=True` or a `priority`.
+        Then b is a neighbour of a if `fn(a, b)`.
     batch : bool, default False
         Whether `fn` takes two equally long arrays, and returns an array of answers.
     threads : bool, default False
@@ -66,13 +68,22 @@ class Where(Neighborhood):
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         return _PassingPairs(in_run(_TruthSpace(self, data), run), 0, "brute", run)
 
+    def bind_one_way(self, data: Data, run: Run) -> Neighborhoods:
+        if self.symmetrize:
+            return self.bind(data, run)
+        return _OneWayPairs(in_run(_OneWayTruthSpace(self, data), run), 0, "brute", run)
+
     def extender(self, fitted: Fitted) -> Extend:
         assert isinstance(fitted.bound, Balls)
-        queries = BallQueries(fitted.bound.space.take(fitted.members), Need(0), "brute")
+        members = fitted.bound.space.take(fitted.members)
+        if isinstance(members, _OneWayTruthSpace) and not fitted.outgoing:
+            members = members.reversed()
+        queries = BallQueries(members, Need(0), "brute")
 
         def extend(new: Data, run: Run) -> Neighborhoods:
             passing = queries.balls(new, run)
             passing.has_distances = False
+            passing.symmetric = fitted.bound.symmetric
             return passing
 
         return extend
@@ -88,6 +99,16 @@ class _PassingPairs(Balls):
 
     def effort(self) -> float:
         return self.n**2 * self.space.cost
+
+
+class _OneWayPairs(_PassingPairs):
+    """`Where`, bound as a one-way relation."""
+
+    symmetric = False
+
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        # An index would ask about each pair in one direction only.
+        return Neighborhoods.pairs(self, positions, joined)
 
 
 class _TruthSpace(FunctionSpace):
@@ -122,7 +143,9 @@ class _TruthSpace(FunctionSpace):
             + a
             + " and "
             + b
-            + f", but {not back} the other way round. Use Where(fn, symmetrize='either') or 'both'."
+            + f", but {not back} the other way round. "
+            "Use Where(fn, symmetrize='either') or 'both', "
+            "or pass directed=True."
         )
 
     def refuse_similarity(self, pairs: Pairs) -> None:
@@ -159,6 +182,25 @@ class _TruthSpace(FunctionSpace):
             )
 
 
+class _OneWayTruthSpace(_TruthSpace):
+    """The function is asked about each pair in the direction given, and never the other way."""
+
+    _is_reversed = False
+
+    def reversed(self) -> Self:
+        """The same space, with the function's two arguments exchanged."""
+        space = copy.copy(self)
+        space._is_reversed = not self._is_reversed
+        return space
+
+    def confirm(self, pairs: Pairs, eps: float) -> None:
+        """Confirm nothing: a pair may hold one way only."""
+
+    def _oriented(self, p: Rows, q: Rows) -> tuple[Rows, Rows]:
+        a, b = self._rows[p], self._rows[q]
+        return (b, a) if self._is_reversed else (a, b)
+
+
 @dataclass(frozen=True)
 class Neighbors(Neighborhood):
     """Neighbours are the rows that `fn(row)` lists, as from an index or a graph of your own.
@@ -189,6 +231,9 @@ class Neighbors(Neighborhood):
         listed = Checked(_Listed(self.fn, data.n), data.show, run)
         listed.prepare()
         return listed
+
+    def bind_one_way(self, data: Data, run: Run) -> Neighborhoods:
+        return Checked(_Listed(self.fn, data.n), data.show, run, one_way=True)
 
     def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> None:
         return None

@@ -46,6 +46,7 @@ class Grouped(Neighborhoods):
         self.n = len(first)
         self.first = first
         self.inner = inner
+        self.symmetric = inner is None or inner.symmetric
         self.has_distances = inner is not None and inner.has_distances
         self.calls_function = inner is not None and inner.calls_function
         self.threads = inner is None or inner.threads
@@ -75,6 +76,9 @@ class Grouped(Neighborhoods):
                 yield pairs.renumbered(members)
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        if not self.symmetric:
+            yield from super().pairs(positions, joined)
+            return
         # The positions count the rows as they are sorted by group.
         rows = self._groups.rows[positions]
         groups = self.first[rows]
@@ -89,7 +93,7 @@ class Grouped(Neighborhoods):
 
     def answers(self, core: Cores, run: Run) -> Answers | None:
         """The largest groups take their index's own answers, and one pass serves the others."""
-        if not isinstance(core, Additive):
+        if not (self.symmetric and isinstance(core, Additive)):
             return None
         answered = []
         rest = copy.copy(self)

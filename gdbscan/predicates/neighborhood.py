@@ -47,6 +47,9 @@ class Fitted(NamedTuple):
         If not 0, only the k nearest members and their ties are needed.
     grouped : bool
         Whether those k are the nearest within the new object's group, and not among all members.
+    outgoing : bool
+        For a one-way relation: whether a new object asks for the members in its own neighbourhood.
+        By default it asks for the members that have it in theirs.
 
     Examples
     --------
@@ -68,6 +71,7 @@ class Fitted(NamedTuple):
     eps: float = math.inf
     k: int = 0
     grouped: bool = False
+    outgoing: bool = False
 
     def among_members(self, extended: Neighborhoods) -> Neighborhoods:
         """Narrow a relation over all fitted and new objects to the members and the new ones."""
@@ -79,7 +83,9 @@ class Fitted(NamedTuple):
 
 
 class Neighborhood(ABC):
-    """A reflexive and symmetric relation between objects: the NPred of Sander et al.
+    """A reflexive relation between objects: the NPred of Sander et al.
+
+    It must be symmetric too, unless the call has `directed=True` or a `priority`.
 
     Only `bind` is required. `a & b` holds where both predicates do, and `a | b` where either does.
     A subclass that replaces its parent's `bind` inherits neither `extender` nor `graph_snapshot`.
@@ -108,8 +114,8 @@ class Neighborhood(ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # These two methods are written for one `bind`, and would be wrong for a subclass's own.
-        for method in "extender", "graph_snapshot":
+        # These methods are written for one `bind`, and would be wrong for a subclass's own.
+        for method in "bind_one_way", "extender", "graph_snapshot":
             owner = next(base for base in cls.__mro__ if method in vars(base))
             if vars(owner).get("bind", cls.bind) is not cls.bind:
                 setattr(cls, method, vars(Neighborhood)[method])
@@ -117,6 +123,11 @@ class Neighborhood(ABC):
     @abstractmethod
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         """Apply the predicate to one data set. Leave costly work to `Neighborhoods.prepare`."""
+
+    def bind_one_way(self, data: Data, run: Run) -> Neighborhoods:
+        """`bind`, where the relation need not be symmetric. Few predicates need their own."""
+        bound = self.bind(data, run)
+        return Checked(bound, data.show, run, one_way=True) if bound.needs_check else bound
 
     def extender(self, fitted: Fitted) -> Extend:
         """A function that relates new objects to the fitted ones, for `predict`.
@@ -205,6 +216,47 @@ class Or(Neighborhood):
 
     def __repr__(self) -> str:
         return f"({self.first!r} | {self.second!r})"
+
+
+@dataclass(frozen=True)
+class Derived(Neighborhood):
+    """The base of predicates that are made from one `inner` operand, and read what that reads."""
+
+    inner: Neighborhood
+
+    @property
+    def reads_graph(self) -> bool:  # type: ignore[override]
+        return self.inner.reads_graph
+
+    def own_key(self) -> Any:
+        return self.inner.own_key()
+
+    def reads_all_columns(self) -> bool:
+        return self.inner.reads_all_columns()
+
+    def follows_edges(self, data: Data) -> bool:
+        return self.inner.follows_edges(data)
+
+
+class _OneWay(Derived):
+    """An operand that is bound without a check of its symmetry."""
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        return self.inner.bind_one_way(data, run)
+
+    def extender(self, fitted: Fitted) -> Extend:
+        return self.inner.extender(fitted)
+
+    def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> Any:
+        return self.inner.graph_snapshot(bound, graph)
+
+
+def allowing_one_way(predicate: Neighborhood) -> Neighborhood:
+    """The same formula, in which functions, lists and plugins' classes may be one-way.
+
+    What its operands bind to also suits the `extender` and `graph_snapshot` of the original ones.
+    """
+    return map_operands(predicate, _OneWay)
 
 
 def as_neighborhood(predicate: Any) -> Neighborhood:

@@ -21,7 +21,7 @@ Joined = Callable[[Rows], Rows]
 
 
 class Neighborhoods(ABC):
-    """A neighbourhood predicate that is bound to the rows below `n`. Reflexive and symmetric.
+    """A neighbourhood predicate that is bound to the rows below `n`. Each row is in its own.
 
     Only `neighbors` is required. `gdbscan.testing.check_neighborhood` tests the rest against it.
 
@@ -29,6 +29,8 @@ class Neighborhoods(ABC):
     ----------
     n : int
         The number of rows.
+    symmetric : bool
+        Whether q is in N(p) exactly when p is in N(q). If not, the relation is one-way.
     threads : bool
         Whether several threads may search at once.
     has_distances : bool
@@ -52,6 +54,7 @@ class Neighborhoods(ABC):
     """
 
     n: int
+    symmetric = True
     threads = False
     has_distances = False
     calls_function = False
@@ -72,17 +75,18 @@ class Neighborhoods(ABC):
         """A share of all pairs of neighbours, for consecutive `positions` in an order of its own.
 
         The positions below n together yield each pair once, either way round.
+        A one-way relation yields each `p` with each other `q` in N(p).
         A pair that is `joined` may be left out, unmeasured.
         """
         for pairs in coalesced(self.neighbors(positions)):
-            yield pairs.where(pairs.p < pairs.q)
+            yield pairs.where(pairs.p < pairs.q if self.symmetric else pairs.p != pairs.q)
 
     def answers(self, core: Cores, run: Run) -> Answers | None:
         """Better answers to the engine's questions than `neighbors` and `pairs` can give."""
         return None
 
     def test(self, p: Rows, q: Rows) -> Mask:
-        """Whether `p[i]` and `q[i]` are neighbours. Needs no `prepare`."""
+        """Whether `q[i]` is a neighbour of `p[i]`. Needs no `prepare`."""
         self.prepare()
         asked = Pairs(p, q).keys()
         found = np.zeros(len(p), bool)
