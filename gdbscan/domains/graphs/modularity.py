@@ -1,0 +1,170 @@
+"""Greedy maximisation of modularity: the Louvain method with multilevel refinement.
+
+The method is that of Blondel, Guillaume, Lambiotte and Lefebvre (2008), and the refinement that of
+Rotta and Noack (2011). Nothing is random. Weights are integers, so that sums are exact, and ties go
+to the lower label. So the order in which a node's edges are stored has no effect.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Array, Mask, Rows, batches, offsets
+from gdbscan.runtime.jit import tiered
+
+_MAX_SWEEPS = 32  # This bounds the time. Later sweeps move very few nodes.
+
+
+class Network(NamedTuple):
+    """A `Graph` with positive integer weights, whose nodes may stand for whole communities."""
+
+    indptr: Rows
+    heads: Array
+    weights: Rows
+    strengths: Rows
+    """The weight of each node's edges, with those inside it, which are not listed."""
+    order: Rows
+    """The nodes in the order in which they are visited."""
+
+    def volumes(self, labels: Rows) -> Rows:
+        """The total strength of the nodes with each label."""
+        volumes = np.zeros(len(labels), np.int64)
+        np.add.at(volumes, labels, self.strengths)
+        return volumes
+
+    def singletons(self) -> Rows:
+        """A label for each node: its place in the order."""
+        labels = np.empty_like(self.order)
+        labels[self.order] = np.arange(len(labels))
+        return labels
+
+
+def louvain(network: Network, resolution: float, labels: Rows) -> Rows:
+    """Improve a partition: move nodes, then ever larger groups, and then the smaller ones again."""
+    levels = []
+    labels = move_nodes(network, resolution, labels)
+    while labels.max() + 1 < len(labels):
+        levels.append((network, labels))
+        network = aggregate(network, labels)
+        labels = move_nodes(network, resolution, network.singletons())
+    for finer, groups in reversed(levels):
+        labels = move_nodes(finer, resolution, labels[groups])
+    return labels
+
+
+def move_nodes(network: Network, resolution: float, labels: Rows) -> Rows:
+    """Move each node to its best adjacent community, until none gains. Labels have no gaps."""
+    indptr, heads, weights, strengths, order = network
+    labels = labels.astype(np.int32)
+    volumes = network.volumes(labels)
+    penalty = resolution / strengths.sum()
+    degrees = np.diff(indptr)
+    is_due = np.ones(len(labels), bool)
+    parts = [order[batch] for batch in batches(degrees[order])]
+    for _ in range(_MAX_SWEEPS):
+        for nodes in parts:
+            _sweep(heads, indptr, weights, strengths, nodes, penalty, labels, volumes, is_due)
+        if not is_due.any():
+            break
+    return offsets(np.bincount(labels) > 0)[labels]
+
+
+def aggregate(network: Network, labels: Rows) -> Network:
+    """The network with a node for each community."""
+    indptr, heads, weights, _, _ = network
+    count = labels.max() + 1
+    members = np.argsort(labels)
+    degrees = np.zeros(count, np.intp)
+    new_heads = np.empty_like(heads)
+    new_weights = np.empty_like(weights)
+    entry_of = np.full(count, -1)
+    size = 0
+    for batch in batches(np.diff(indptr)[members]):
+        new = (degrees, new_heads, new_weights)
+        size = _merge_edges(heads, indptr, weights, members[batch], labels, entry_of, size, *new)
+    strengths = network.volumes(labels)[:count]
+    order = np.argsort(strengths, kind="stable")
+    return Network(
+        offsets(degrees), new_heads[:size].copy(), new_weights[:size].copy(), strengths, order
+    )
+
+
+@tiered
+def _sweep(
+    heads: Array,
+    indptr: Rows,
+    weights: Rows,
+    strengths: Rows,
+    nodes: Rows,
+    penalty: float,
+    labels: Array,
+    volumes: Rows,
+    is_due: Mask,
+) -> None:
+    """Move those of the nodes that are due. A move makes the neighbours that it leaves out due."""
+    weight_to = np.zeros(len(labels), np.int64)
+    adjacent = np.empty(len(labels) + 1, np.int32)
+    for u in nodes:
+        if not is_due[u]:
+            continue
+        is_due[u] = False
+        count = 0
+        for e in range(indptr[u], indptr[u + 1]):
+            label = labels[heads[e]]
+            # Every label is written, and the next overwrites a repeat. This spares a branch.
+            adjacent[count] = label
+            count += int(weight_to[label] == 0)
+            weight_to[label] += weights[e]
+
+        own = labels[u]
+        volumes[own] -= strengths[u]
+        rate = penalty * strengths[u]
+        best = own
+        best_gain = weight_to[own] - rate * volumes[own]
+        for i in range(count):
+            label = adjacent[i]
+            gain = weight_to[label] - rate * volumes[label]
+            weight_to[label] = 0
+            if gain > best_gain or (gain == best_gain and best != own and label < best):
+                best = label
+                best_gain = gain
+        volumes[best] += strengths[u]
+
+        if best != own:
+            labels[u] = best
+            for e in range(indptr[u], indptr[u + 1]):
+                is_due[heads[e]] |= labels[heads[e]] != best
+
+
+@tiered
+def _merge_edges(
+    heads: Array,
+    indptr: Rows,
+    weights: Rows,
+    members: Rows,
+    labels: Rows,
+    entry_of: Rows,
+    size: int,
+    degrees: Rows,
+    new_heads: Array,
+    new_weights: Rows,
+) -> int:
+    """Add the edges of nodes, which come by label, to the `size` edges between communities.
+
+    `entry_of` holds the latest new edge that leads to each community. Returns the new size.
+    """
+    for u in members:
+        own = labels[u]
+        first = size - degrees[own]
+        for e in range(indptr[u], indptr[u + 1]):
+            label = labels[heads[e]]
+            if label == own:
+                continue
+            if entry_of[label] < first:
+                entry_of[label] = size
+                new_heads[size] = label
+                new_weights[size] = 0
+                size += 1
+            new_weights[entry_of[label]] += weights[e]
+        degrees[own] = size - first
+    return size
