@@ -3,6 +3,8 @@
 For adjacent nodes it is `|N[u] & N[v]| / sqrt(|N[u]| * |N[v]|)`, where `N[u]` is `u` and all that
 are adjacent to it. The distance is 1 minus that. Other nodes are never neighbours, so the index
 only needs to go through the edges. It prunes as pSCAN does (Chang, Li, Lin, Qin and Zhang 2016).
+
+That ratio is the cosine of two vectors of zeros and ones. With weights, see `cosine.py`.
 """
 
 import functools
@@ -16,6 +18,7 @@ import numpy as np
 from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, run_starts
 from gdbscan.data import Data
 from gdbscan.data.graph import Graph
+from gdbscan.domains.graphs.cosine import WeightVectors
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
 from gdbscan.domains.graphs.reading import read_graph
 from gdbscan.pairs import Pairs
@@ -23,7 +26,7 @@ from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
-from gdbscan.runtime.jit import jitable, kernel
+from gdbscan.runtime.jit import jitable, kernel, tiered
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
 
@@ -43,7 +46,7 @@ class StructuralDistance(NodeMeasure):
 
 
 class StructuralSpace(NodeSpace):
-    """Nodes under the structural distance.
+    """Nodes under the structural distance. The graph's `lengths`, if it has any, are weights.
 
     Counting common neighbours is quickest if the pairs come in runs of one `p`, and `p` is the
     end of higher degree: its neighbours are marked once, and the other end's are looked up.
@@ -55,6 +58,29 @@ class StructuralSpace(NodeSpace):
         super().__init__(graph)
         self.sizes = (np.diff(graph.indptr) + 1).astype(np.int32)
         """`|N[u]|` for each node."""
+        self._vectors = None if graph.lengths is None else WeightVectors(graph)
+
+    def edge_similarities(self, run: Run) -> Floats:
+        """The similarity of the two ends of each entry of the whole graph."""
+        indptr, heads, _ = self.graph
+        mirror = np.empty(len(heads), np.intp)
+        _find_mirrors(heads, indptr, mirror)
+        similarity = np.empty(len(heads))
+
+        def measure(nodes: Rows) -> Iterator[None]:
+            for batch in batches(self.sizes[nodes], _PAIRS_PER_CALL):
+                first, last = nodes[batch][[0, -1]]
+                u = np.repeat(nodes[batch], self.sizes[first : last + 1] - 1)
+                v = heads[indptr[first] : indptr[last + 1]].astype(np.intp)
+                own = np.flatnonzero(_belongs_to_first(u, v, self.sizes))
+                found = self._similarities(u[own], v[own], 0.0, math.inf)
+                entries = own + indptr[first]
+                similarity[entries] = similarity[mirror[entries]] = found
+                yield None
+
+        for _ in run.stream(measure, np.arange(self.graph.n), threads=True):
+            pass
+        return similarity
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         u, v = self.nodes[p], self.nodes[q]
@@ -81,7 +107,8 @@ class StructuralSpace(NodeSpace):
         """The edges that belong to these rows, and whose degrees allow a distance within eps."""
         graph = self.graph
         nodes = self.nodes[rows]
-        ratio = max(_similarity_floor(eps), 0) ** 2
+        # With weights, the degrees set no bound.
+        ratio = 0.0 if self._vectors else max(_similarity_floor(eps), 0.0) ** 2
         if is_small(graph.n):
             for edges in graph.edges(nodes):
                 yield self.as_rows(edges.where(_is_candidate(edges.p, edges.q, self.sizes, ratio)))
@@ -100,12 +127,19 @@ class StructuralSpace(NodeSpace):
         for start in range(0, pairs.size, _PAIRS_PER_CALL):
             part = slice(start, start + _PAIRS_PER_CALL)
             u, v, _ = pairs.where(part)
-            if is_small(self.graph.n):
-                common = self._count_common_by_bits(u, v)
-            else:
-                common = _count_common(u, v, self.graph.indptr, self.graph.heads, floor, ceiling)
-            similarity[part] = common / np.sqrt(self.sizes[u].astype(np.intp) * self.sizes[v])
-        return np.where(similarity > 0, 1 - similarity, np.nan)
+            similarity[part] = self._similarities(u, v, floor, ceiling)
+        return 1 - similarity
+
+    def _similarities(self, u: Rows, v: Rows, floor: float, ceiling: float) -> Floats:
+        """NaN for nodes that are not adjacent. `_distances` explains the floor and the ceiling."""
+        if self._vectors:
+            return self._vectors.cosines(u, v)
+        if is_small(self.graph.n):
+            common = self._count_common_by_bits(u, v)
+        else:
+            common = _count_common(u, v, self.graph.indptr, self.graph.heads, floor, ceiling)
+        scale = np.sqrt(self.sizes[u].astype(np.intp) * self.sizes[v])
+        return np.where(common > 0, common / scale, np.nan)
 
     def _count_common_by_bits(self, u: Rows, v: Rows) -> Rows:
         """As `_count_common`, for graphs too small to wait for the compiler."""
@@ -123,6 +157,11 @@ class StructuralSpace(NodeSpace):
         words, masks = _word_and_mask(self.graph.heads)
         np.add.at(bits, (words, self.graph.tails()), masks)
         return bits
+
+
+def edge_similarities(graph: Graph, run: Run) -> Floats:
+    """The structural similarity of each entry. The graph's `lengths`, if any, are weights."""
+    return StructuralSpace(graph).edge_similarities(run)
 
 
 class Edges(Index):
@@ -224,6 +263,27 @@ def _belongs_to_first(u: Any, v: Any, sizes: Array) -> Any:
 def _is_candidate(u: Any, v: Any, sizes: Array, ratio: float) -> Any:
     """A similarity is at most `sqrt(|N[v]| / |N[u]|)`. `ratio` is the least allowed, squared."""
     return (sizes[v] >= ratio * sizes[u]) & _belongs_to_first(u, v, sizes)
+
+
+@tiered
+def _find_mirrors(heads: Array, indptr: Rows, mirror: Rows) -> None:
+    """For each entry, write that of the same edge at its other end."""
+    # A counting sort lists the edges that arrive at each node: their tails, and places there.
+    arriving = np.empty((len(heads), 2), np.int32)
+    next_free = indptr.copy()
+    for u in range(len(indptr) - 1):
+        for e in range(indptr[u], indptr[u + 1]):
+            at = next_free[heads[e]]
+            arriving[at, 0] = u
+            arriving[at, 1] = e - indptr[u]
+            next_free[heads[e]] += 1
+    entry_from = np.empty(len(indptr), np.intp)
+    for v in range(len(indptr) - 1):
+        for at in range(indptr[v], indptr[v + 1]):
+            u = arriving[at, 0]
+            entry_from[u] = indptr[u] + arriving[at, 1]
+        for e in range(indptr[v], indptr[v + 1]):
+            mirror[e] = entry_from[heads[e]]
 
 
 @kernel

@@ -1,0 +1,126 @@
+"""The cosine of adjacent nodes' weight vectors, in which a node's own entry is its largest weight.
+
+A plain sum of products would depend on the order of the nodes, and would break ties. So sums are
+taken in double-double arithmetic (Dekker 1971): a number is a pair of floats, high and low, with
+about 100 bits in all. The cosine is rounded to one float only at the end.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats, Rows, batches
+from gdbscan.data.graph import Graph
+from gdbscan.runtime.jit import jitable, kernel
+from gdbscan.runtime.policy import is_small
+
+Double = tuple[float, float]
+
+_SPLITTER = 2.0**27 + 1  # It cuts a float into halves whose products are exact.
+_ENTRIES_PER_ROW = 2  # So many entries take as long to interpret as one row of a small input.
+
+
+class WeightVectors:
+    """The nodes of a graph whose `lengths` are finite weights, none of them negative."""
+
+    def __init__(self, graph: Graph) -> None:
+        assert graph.lengths is not None
+        self._graph = graph
+        tails = graph.tails()
+        largest = np.zeros(graph.n)
+        np.maximum.at(largest, tails, graph.lengths)
+        # Scaling a vector by a power of two is exact, and keeps its squares from overflowing.
+        self._own, exponents = np.frexp(largest)
+        self._weights = np.ldexp(graph.lengths, -exponents[tails])
+        self._inverse_norms = np.zeros((graph.n, 2))
+        for batch in batches(np.diff(graph.indptr) + 1):
+            self._call(_invert_norms, int(batch.start), int(batch.stop))
+
+    def cosines(self, u: Rows, v: Rows) -> Floats:
+        """NaN unless the two are adjacent. It is quickest where `u` comes in runs."""
+        return self._call(_cosines, u, v)
+
+    def _call(self, function: Callable[..., Any], first: Any, second: Any) -> Any:
+        indptr, heads, _ = self._graph
+        if is_small(len(heads) // _ENTRIES_PER_ROW):
+            function = function.__wrapped__  # type: ignore[attr-defined]
+        return function(first, second, indptr, heads, self._weights, self._own, self._inverse_norms)
+
+
+@kernel
+def _invert_norms(
+    start: int, stop: int, indptr: Rows, heads: Array, weights: Floats, own: Floats, out: Floats
+) -> None:
+    """Write 1 over the norm of these nodes' vectors, unless that is 0."""
+    for u in range(start, stop):
+        square = _product(own[u], own[u])
+        for e in range(indptr[u], indptr[u + 1]):
+            square = _add(square, _product(weights[e], weights[e]))
+        if own[u]:
+            # One step of Newton's method doubles the digits of the first guess.
+            guess = 1 / math.sqrt(square[0])
+            high, low = _multiply(square, _product(guess, guess))
+            out[u, 0] = guess
+            out[u, 1] = guess * ((1 - high) - low) / 2
+
+
+@kernel
+def _cosines(
+    p: Rows, q: Rows, indptr: Rows, heads: Array, weights: Floats, own: Floats, inverse: Floats
+) -> Floats:
+    cosines = np.full(len(p), np.nan)
+    # For each node next to `p`, 1 more than the position of its edge among those of `p`.
+    place = np.zeros(len(indptr), np.int32)
+    for i in range(len(p)):
+        u, v = p[i], q[i]
+        before = indptr[u] - 1
+        if i == 0 or u != p[i - 1]:
+            for e in range(indptr[u], indptr[u + 1]):
+                place[heads[e]] = e - before
+        if place[v]:
+            dot = _product(weights[before + place[v]], own[v])
+            for e in range(indptr[v], indptr[v + 1]):
+                if place[heads[e]]:
+                    dot = _add(dot, _product(weights[before + place[heads[e]]], weights[e]))
+                elif heads[e] == u:
+                    dot = _add(dot, _product(own[u], weights[e]))
+            scale = _multiply((inverse[u, 0], inverse[u, 1]), (inverse[v, 0], inverse[v, 1]))
+            high, low = _multiply(dot, scale)
+            cosines[i] = high + low
+        if i + 1 == len(p) or u != p[i + 1]:
+            for e in range(indptr[u], indptr[u + 1]):
+                place[heads[e]] = 0
+    return cosines
+
+
+@jitable
+def _add(a: Double, b: Double) -> Double:
+    total = a[0] + b[0]
+    from_b = total - a[0]
+    error = (a[0] - (total - from_b)) + (b[0] - from_b) + (a[1] + b[1])
+    high = total + error
+    return high, error - (high - total)
+
+
+@jitable
+def _multiply(a: Double, b: Double) -> Double:
+    high, low = _product(a[0], b[0])
+    return high, low + (a[0] * b[1] + a[1] * b[0])
+
+
+@jitable
+def _product(a: float, b: float) -> Double:
+    """The exact product of two floats."""
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
+    high = a * b
+    return high, ((a_high * b_high - high) + a_high * b_low + a_low * b_high) + a_low * b_low
+
+
+@jitable
+def _halves(a: float) -> Double:
+    spread = _SPLITTER * a
+    high = spread - (spread - a)
+    return high, a - high
