@@ -14,12 +14,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from gdbscan.arrays import Array, Rows
 from gdbscan.data import Data, Key, is_graph
 from gdbscan.engine.borders import BorderOption
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.checked import unchecked
 from gdbscan.predicates.combined import Either, both
-from gdbscan.predicates.neighborhood import Neighborhood, bind_checked, fold, map_operands
+from gdbscan.predicates.cores import CorePredicate
+from gdbscan.predicates.neighborhood import (
+    Neighborhood,
+    allowing_one_way,
+    bind_checked,
+    fold,
+    map_operands,
+)
 from gdbscan.predicates.same import Given, Same, with_own_values
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
@@ -41,6 +49,14 @@ class Recipe:
     """For each attribute of a graph's nodes that a key names, its value in each row."""
     edges: list[Any] = dataclasses.field(default_factory=list)
     """The `graph_snapshot` of each of `predicates`, if the input was a graph."""
+    core: CorePredicate | None = None
+    """None if it is not known, as in a file that could not hold it."""
+    directed: bool = False
+    """Whether the neighbourhood may be one-way, as it also may under a `priority`."""
+    priority: Array | None = None
+    """A value for each row, by which the seeds of clusters were taken."""
+    constraints: tuple[Rows, Rows] | None = None
+    """The pairs of `must_link` and those of `cannot_link`, each of shape (m, 2)."""
 
     @classmethod
     def bound(
@@ -51,6 +67,11 @@ class Recipe:
         by: Any,
         border: BorderOption,
         run: Run,
+        *,
+        core: CorePredicate | None = None,
+        directed: bool = False,
+        priority: Array | None = None,
+        constraints: tuple[Rows, Rows] | None = None,
     ) -> tuple[Self, Data]:
         """The recipe of a call with its `parts` bound, and the keys of its objects."""
         data = Data(source, neighborhood.reads_graph)
@@ -58,8 +79,12 @@ class Recipe:
         neighborhood = with_snapshots(neighborhood, keys)
         by = None if by is None else with_own_values(Same(by), data, "by")
         recipe = cls(data, neighborhood, key, by, border, run.n_jobs, data.series)
+        recipe.core = core
+        recipe.directed = directed
+        recipe.priority = priority
+        recipe.constraints = constraints
         recipe.keys = keys
-        recipe.parts = [bind_checked(part, seen, run) for part, seen in recipe.seeing(data, keys)]
+        recipe.parts = [recipe._bind(part, seen, run) for part, seen in recipe.seeing(data, keys)]
         if data.graph is not None:
             own_keys = [predicate.own_key() for predicate in recipe.predicates]
             recipe.attributes = _read_attributes(data, [key, *own_keys])
@@ -82,7 +107,7 @@ class Recipe:
         inputs = self.seeing(self.objects, self.keys)
         edges = self.edges or [None] * len(inputs)
         return [
-            bind_checked(predicate, _with_graph(data, graph), run)
+            self._bind(predicate, _with_graph(data, graph), run)
             for (predicate, data), graph in zip(inputs, edges, strict=True)
         ]
 
@@ -135,6 +160,11 @@ class Recipe:
         recipe.keys = self.keys
         recipe.parts = [Balls(balls.space, balls.space.radius(eps), balls.index, run)]
         return recipe
+
+    def _bind(self, predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods:
+        if self.directed or self.priority is not None:
+            predicate = allowing_one_way(predicate)
+        return bind_checked(predicate, data, run)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
