@@ -10,7 +10,6 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats
 from gdbscan.binding import bind, core_or_count
-from gdbscan.choosing.labels import Truth
 from gdbscan.choosing.radii import cluster_at_radii
 from gdbscan.choosing.validity import dimension, validity
 from gdbscan.data import Key, Record
@@ -18,6 +17,7 @@ from gdbscan.docstrings import documented
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.measures import MetricOption
 from gdbscan.protocols.indexes import Index
+from gdbscan.results.scores import Truth
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 
@@ -113,7 +113,8 @@ def sweep(
             largest = sizes.max(initial=0) / max(data.n, 1)
             row = {"n_clusters": len(sizes), "noise": counts[0], "largest": largest}
             if known:
-                row["ari"], row["pair_f"] = known.scores(labels)
+                scores = known.scores(labels)
+                row |= {name: scores[name] for name in ("ari", "pair_f")}
             if dbcv:
                 row["dbcv"] = validity(balls.space, labels, dim, run)
             rows.append(row)

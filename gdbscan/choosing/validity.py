@@ -13,7 +13,6 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Floats, Groups, Mask, Rows
-from gdbscan.choosing.labels import read_labels
 from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
 from gdbscan.indexes.brute import BruteSearch
@@ -21,6 +20,7 @@ from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.protocols.indexes import Forest
 from gdbscan.protocols.spaces import Space
+from gdbscan.results.scores import read_labels
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.magnified import Magnified, are_tiny

@@ -7,12 +7,12 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Floats, Mask, Rows
-from gdbscan.choosing.labels import read_labels
 from gdbscan.data import Data, is_frame, is_graph, is_sparse
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.plot.canvas import GREY, PLAIN, Axes, axes, caption, expect, legend_below, palette
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.communities import Communities
+from gdbscan.results.scores import read_labels
 
 MAX_LAID_OUT = 2000
 """The most nodes for a layout by springs, whose time is quadratic."""

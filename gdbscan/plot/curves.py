@@ -6,13 +6,13 @@ import numpy as np
 
 from gdbscan.arrays import Floats, Groups, Rows
 from gdbscan.choosing.knee import Suggestion
-from gdbscan.choosing.labels import read_labels
 from gdbscan.choosing.sweep import Sweep
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.hierarchy.condensed import ROOT, CondensedTree
 from gdbscan.hierarchy.hdbscan import Hierarchy, Selection
 from gdbscan.hierarchy.optics import Ordering, Valleys
 from gdbscan.plot.canvas import GREY, Axes, axes, expect, legend_below, palette
+from gdbscan.results.scores import read_labels
 
 # The legend and colour of each score of a sweep.
 _SCORES = {"ari": ("ARI", "C2"), "pair_f": ("pair F", "C8"), "dbcv": ("DBCV", "C4")}

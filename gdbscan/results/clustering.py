@@ -20,6 +20,7 @@ from gdbscan.results.chains import chain
 from gdbscan.results.predictor import Predictor
 from gdbscan.results.recipe import Recipe
 from gdbscan.results.representatives import confined, representatives
+from gdbscan.results.scores import Truth
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 
@@ -197,6 +198,38 @@ class Clustering(Result, saved_as="Clustering"):
         clustered = self.labels != NOISE
         rows[clustered] = self._representatives[self.labels[clustered]]
         return list(self._data.boxed[rows].tolist())
+
+    def score(self, truth: Any, *, noise: str = "singletons") -> dict[str, float]:
+        """How well the clusters agree with known classes.
+
+        Parameters
+        ----------
+        truth : callable, column, Clustering, dict by node, or a label for each row
+            The classes. -1 is noise, and a row whose label is missing is not scored.
+        noise : {"singletons", "class"}, default "singletons"
+            Whether each noise row is a cluster of its own, or all are one.
+
+        Returns
+        -------
+        dict
+            `ari` is the adjusted Rand index. `pair_precision` is the share of the pairs within
+            clusters that share a class, and `pair_recall` the share of the pairs within classes
+            that share a cluster. A share of no pairs is 1. `pair_f` is their harmonic mean.
+
+        Notes
+        -----
+        It costs one sort of the rows.
+
+        References
+        ----------
+        Hubert and Arabie (1985), "Comparing partitions".
+
+        Examples
+        --------
+        >>> gd.dbscan([0, 1, 10, 11], 1, 2).score(["a", "a", "a", "a"])["pair_precision"]
+        1.0
+        """
+        return Truth(truth, self._data, noise).scores(self.labels)
 
     def memberships(self, row: int) -> set[int]:
         """All clusters that have a core in a row's neighbourhood.

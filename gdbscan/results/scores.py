@@ -7,9 +7,11 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Array, Rows, first_equal, pack
-from gdbscan.data import Data, is_series
+from gdbscan.data import Data, frames, is_series
+from gdbscan.data.alignment import aligned
+from gdbscan.data.keys import by_node
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.results.clustering import Clustering
+from gdbscan.results.base import Result
 
 
 def read_labels(labels: Any, n: int) -> Rows:
@@ -28,6 +30,19 @@ def read_labels(labels: Any, n: int) -> Rows:
     return renumbered
 
 
+def _in_node_order(name: str, values: Any, data: Data) -> Any:
+    """Values that are given by node, in the order of the rows. A loaded result has no graph to ask."""
+    if not data.are_nodes:
+        return values
+    if frames.index_of(values) is not None:
+        return aligned(name, values, data.objects).to_numpy()
+    if isinstance(values, str) and data.graph is None:
+        raise ValueError(
+            f"This result has not kept the nodes' attribute {values!r}. Pass a dict by node."
+        )
+    return by_node(name, values, data.objects)
+
+
 class Truth:
     """A known class for each row. -1 is noise, and a row whose label is missing is not scored.
 
@@ -37,7 +52,9 @@ class Truth:
     def __init__(self, truth: Any, data: Data, noise: str) -> None:
         checks.one_of("noise", noise, ("singletons", "class"))
         self._noise_is_a_class = noise == "class"
-        column = data.column("truth", truth.labels if isinstance(truth, Clustering) else truth)
+        if isinstance(truth, Result):
+            truth = getattr(truth, "labels", truth)
+        column = data.column("truth", _in_node_order("truth", truth, data))
         values = column.values.tolist() if isinstance(column.values, np.ndarray) else column.objects
         try:
             classes = first_equal(values)  # Each class is numbered by its first row.
@@ -57,10 +74,10 @@ class Truth:
         if data.n and not self._is_scored.any():
             raise ValueError("Every label of the truth is missing. Fill some in, or leave it out.")
 
-    def scores(self, labels: Rows) -> tuple[float, float]:
-        """The adjusted Rand index (Hubert and Arabie 1985), and the F-measure of pairs.
+    def scores(self, labels: Rows) -> dict[str, float]:
+        """The adjusted Rand index (Hubert and Arabie 1985), and the F-measure with its two parts.
 
-        Both count the pairs of rows that share a cluster, a class, or both.
+        All count the pairs of rows that share a cluster, a class, or both.
         """
         # Adding 1 makes noise group 0, which holds no pairs if its rows are singletons.
         clusters = labels[self._is_scored] + 1
@@ -70,11 +87,19 @@ class Truth:
         both = _count_pairs(np.unique(cells, return_counts=True)[1])
         found = _count_pairs(np.bincount(clusters)[first_group:])
         known = _count_pairs(np.bincount(classes)[first_group:])
-        if both == found == known:
-            return 1.0, 1.0
         total = math.comb(len(clusters), 2)
-        ari = 2 * (both * total - found * known) / ((found + known) * total - 2 * found * known)
-        return ari, 2 * both / (found + known)
+        above_chance = both * total - found * known
+        return {
+            "ari": _ratio(2 * above_chance, (found + known) * total - 2 * found * known),
+            "pair_f": _ratio(2 * both, found + known),
+            "pair_precision": _ratio(both, found),
+            "pair_recall": _ratio(both, known),
+        }
+
+
+def _ratio(part: int, whole: int) -> float:
+    """Where there was no pair to get wrong, the score is perfect."""
+    return part / whole if whole else 1.0
 
 
 def _count_pairs(sizes: Array) -> int:
