@@ -17,6 +17,7 @@ from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results import fields, views
 from gdbscan.results.base import Column, Result
 from gdbscan.results.chains import chain
+from gdbscan.results.filling import filled_labels
 from gdbscan.results.predictor import Predictor
 from gdbscan.results.recipe import Recipe
 from gdbscan.results.representatives import confined, representatives
@@ -198,6 +199,39 @@ class Clustering(Result, saved_as="Clustering"):
         clustered = self.labels != NOISE
         rows[clustered] = self._representatives[self.labels[clustered]]
         return list(self._data.boxed[rows].tolist())
+
+    @documented
+    def filled(self, *, progress: ProgressOption = None) -> "Clustering":
+        """The same clusters, which each noise object that can reach one has joined.
+
+        Under a metric, it joins the cluster of the nearest clustered object, at any distance. `by`
+        and the other operands of `&` still hold. Under SCAN, the clusters grow outwards along the
+        edges, and a node joins the one to which its similarities add up to most. Under a relation
+        with no metric, they grow from neighbour to neighbour. Ties go by value.
+
+        Parameters
+        ----------
+        {progress}
+
+        Returns
+        -------
+        Clustering
+            A new result with the same cores. The objects that joined count as border objects.
+
+        Notes
+        -----
+        It costs a search for each noise object's nearest neighbour, or a pass over the edges.
+
+        Examples
+        --------
+        >>> gd.dbscan([0, 1, 4, 10, 11, 90], 1, 2).filled().labels
+        array([0, 0, 0, 1, 1, 1])
+        """
+        source = self._recipe or self._neighborhoods
+        with Run(self._recipe.n_jobs if self._recipe else -1, progress) as run:
+            labels = filled_labels(source, self._data, self.labels, run)
+        is_core = self.is_core.copy()
+        return Clustering(labels, is_core, self._data, source, self._weights, dict(self.stats))
 
     def score(self, truth: Any, *, noise: str = "singletons") -> dict[str, float]:
         """How well the clusters agree with known classes.

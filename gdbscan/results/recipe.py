@@ -151,14 +151,15 @@ class Recipe:
         return both(self.operands(parts))
 
     def at(self, eps: float, border: BorderOption, run: Run) -> Self:
-        """The recipe of one ball, at another radius."""
-        ball = self.neighborhood
-        [balls] = self.parts
+        """The recipe whose first operand, a ball, has another radius."""
+        ball = self.predicates[0]
+        balls, *others = self.parts
         assert isinstance(ball, Ball) and isinstance(balls, Balls)
-        ball = dataclasses.replace(ball, eps=eps)
-        recipe = dataclasses.replace(self, neighborhood=ball, border=border)
+        operands = iter([dataclasses.replace(ball, eps=eps), *self.predicates[1:]])
+        neighborhood = map_operands(self.neighborhood, lambda _: next(operands))
+        recipe = dataclasses.replace(self, neighborhood=neighborhood, border=border)
         recipe.keys = self.keys
-        recipe.parts = [Balls(balls.space, balls.space.radius(eps), balls.index, run)]
+        recipe.parts = [Balls(balls.space, balls.space.radius(eps), balls.index, run), *others]
         return recipe
 
     def _bind(self, predicate: Neighborhood, data: Data, run: Run) -> Neighborhoods:

@@ -31,7 +31,7 @@ def read_labels(labels: Any, n: int) -> Rows:
 
 
 def _in_node_order(name: str, values: Any, data: Data) -> Any:
-    """Values that are given by node, in the order of the rows. A loaded result has no graph to ask."""
+    """Values by node, in the order of the rows. A loaded result has no graph to ask."""
     if not data.are_nodes:
         return values
     if frames.index_of(values) is not None:

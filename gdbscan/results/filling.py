@@ -1,0 +1,327 @@
+"""`filled`: each noise object that can reach a cluster joins the nearest.
+
+In a metric space, the operand that measures is widened to an infinite radius, and the others hold
+as they did. In a graph, and under a relation that has no metric, the clusters grow outwards in
+breadth-first layers.
+
+Invariant: only clustered rows are read, or those of earlier layers, and a tie goes to the row that
+is first by value. So the order in which noise is visited does not matter.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Groups, Mask, Rows, ranges, ranks, run_starts
+from gdbscan.data import Data
+from gdbscan.data.graph import Graph
+from gdbscan.engine.duplicates import Duplicates
+from gdbscan.engine.gdbscan import NOISE
+from gdbscan.indexes.members import MemberIndex
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.predicates.ball import Balls
+from gdbscan.predicates.checked import unchecked
+from gdbscan.predicates.combined import among
+from gdbscan.predicates.grouped import Grouped
+from gdbscan.predicates.measures import MetricNeighborhood, bind_space
+from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.protocols.spaces import Space
+from gdbscan.protocols.views import GraphView
+from gdbscan.results.recipe import Recipe
+from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.policy import Tunable
+from gdbscan.runtime.run import Run
+
+INDEXED_FROM = Tunable(256)
+"""The size of group from which an index finds the nearest rows. Smaller ones test each pair."""
+
+_CANDIDATES = 16  # Where other operands may reject the nearest rows, so many are tried at first.
+_UNITS = 2**32  # Similarities are added as integers, so that their order cannot change a sum.
+
+
+def filled_labels(source: Recipe | Neighborhoods, data: Data, labels: Rows, run: Run) -> Rows:
+    """The labels, with those of noise filled in. A result without a recipe has unlimited balls."""
+    is_noise = labels == NOISE
+    if is_noise.all() or not is_noise.any():
+        return labels.copy()
+    if not isinstance(source, Recipe):
+        assert source.space is not None
+        order = _by_value(data, [source], source.space)
+        return _in_space(source.space, source, False, labels, order, run)
+    labels = _by_recipe(source, labels, run)
+    if source.constraints is not None:
+        _check_constraints(*source.constraints, labels, data)
+    return labels
+
+
+def _check_constraints(must_link: Rows, cannot_link: Rows, labels: Rows, data: Data) -> None:
+    """Refuse labels that part a pair which must be linked, or join one which cannot be."""
+    for name, pairs in ("must_link", must_link), ("cannot_link", cannot_link):
+        first, second = labels[pairs.T]
+        is_broken = first != second if name == "must_link" else (first == second) & (first != NOISE)
+        if is_broken.any():
+            a, b = pairs[is_broken.argmax()]
+            raise ValueError(
+                f"Filling in the nearest clusters would break {name} for "
+                + data.show(a)
+                + " and "
+                + data.show(b)
+                + ". Give them must_link pairs with the clusters that they belong to."
+            )
+
+
+def _by_recipe(recipe: Recipe, labels: Rows, run: Run) -> Rows:
+    parts = recipe.parts
+    measured = next((i for i, part in enumerate(parts) if part.has_distances), None)
+    space = _space_of(recipe, measured, run)
+    order = _by_value(recipe.data, parts, space)
+    if space is None:
+        return _along_relation(recipe.neighborhoods(), labels, order, run)
+
+    widened = list(parts)
+    widened[measured or 0] = Balls(space, math.inf, "auto", run)
+    near = recipe.neighborhoods(widened)
+    view = space.view(GraphView)
+    if view is not None and view.lengths is None:
+        graph = Graph(view.indptr, view.heads)
+        return _along_edges(graph, space, near if len(parts) > 1 else None, labels, order, run)
+    if view is not None and len(parts) == 1:
+        return _along_paths(view, labels, order)
+    has_filters = sum(not isinstance(part, Grouped) for part in parts) > 1
+    return _in_space(space, near, has_filters, labels, order, run)
+
+
+def _space_of(recipe: Recipe, measured: int | None, run: Run) -> Space | None:
+    """The space in which the operand with this position measures, if there is one."""
+    if measured is None:
+        # `Adjacent` alone counts edges. Among other operands, it only says which rows are related.
+        space = recipe.parts[0].space
+        return space if len(recipe.parts) == 1 and space and space.view(GraphView) else None
+    predicate, data = recipe.fitted_inputs()[measured]
+    space = unchecked(recipe.parts[measured]).space
+    if space is None and isinstance(predicate, MetricNeighborhood):
+        return bind_space(predicate.metric, data.select(predicate.key), run)
+    return space
+
+
+def _by_value(data: Data, parts: list[Neighborhoods], space: Space | None) -> Rows:
+    """All rows in the order of their values: nodes by name, and others as each operand has them."""
+    rows = np.arange(data.n)
+    if data.are_nodes:
+        with contextlib.suppress(TypeError):  # Names of several types have no order.
+            return np.array(sorted(range(data.n), key=data.objects.__getitem__))
+    orders = [part for part in parts if part.space and part.space is not space]
+    keys = []
+    for part in [space, *orders] if space else parts:
+        # Duplicates share a rank, so that the next operand tells them apart.
+        first = part.twins(rows)
+        keys.append(part.rank(rows)[rows if first is None else first])
+    return np.lexsort(keys[::-1])
+
+
+class _Nearest:
+    """For each row `p`, the nearest row `q` that has been offered. Ties go by `order`."""
+
+    def __init__(self, order: Rows) -> None:
+        self._order = order
+        self._ranks = ranks(order)
+        self._distances = np.full(len(order), np.inf)
+        self._best = np.full(len(order), len(order))
+
+    def offer(self, p: Rows, q: Rows, distance: Floats) -> None:
+        earlier = self._distances[p]
+        np.fmin.at(self._distances, p, distance)
+        self._best[p[self._distances[p] < earlier]] = len(self._order)
+        is_least = (distance == self._distances[p]) & np.isfinite(distance)
+        np.minimum.at(self._best, p[is_least], self._ranks[q[is_least]])
+
+    def has_choice(self, rows: Rows) -> Mask:
+        return np.isfinite(self._distances[rows])
+
+    def assign(self, rows: Rows, labels: Rows) -> Rows:
+        """Give each of these rows the label of its choice, and return those that have one."""
+        rows = rows[self.has_choice(rows)]
+        labels[rows] = labels[self._order[self._best[rows]]]
+        return rows
+
+
+# Metric spaces.
+
+
+def _in_space(
+    space: Space, near: Neighborhoods, has_filters: bool, labels: Rows, order: Rows, run: Run
+) -> Rows:
+    """Each noise row joins the nearest clustered row that `near` relates to it."""
+    nearest = _Nearest(order)
+    is_noise = labels == NOISE
+    noise = np.flatnonzero(is_noise)
+
+    # Of duplicates, only the first by value can be chosen, and only one has to ask.
+    standing_for = np.arange(len(labels))
+    for rows in order[is_noise[order]], order[~is_noise[order]]:
+        first = near.twins(rows)
+        duplicates = Duplicates.none(len(rows)) if first is None else Duplicates.of(first)
+        standing_for[rows] = rows[duplicates.firsts][duplicates.sets]
+    distinct = np.flatnonzero(standing_for == np.arange(len(labels)))
+
+    group = near.first if isinstance(near, Grouped) else np.zeros(len(labels), np.intp)
+    groups = Groups(group[distinct])
+    is_open = is_noise.copy()
+    for large in np.flatnonzero(groups.sizes >= INDEXED_FROM()).tolist():
+        rows = distinct[groups[large]]
+        asking = rows[is_noise[rows]]
+        k = _CANDIDATES if has_filters else 1
+        for pairs in _nearest_members(space, rows[~is_noise[rows]], asking, k, run):
+            if has_filters:
+                pairs = pairs.where(near.test(pairs.q, pairs.p))
+            nearest.offer(pairs.p, pairs.q, np.asarray(pairs.distance))
+        is_open[asking] = has_filters & ~nearest.has_choice(asking)
+
+    open_groups = group[distinct[is_open[distinct]]]
+    rows = distinct[(is_open | ~is_noise)[distinct] & np.isin(group[distinct], open_groups)]
+    for p, q, _ in _related_members(near, rows, is_noise[rows], run):
+        nearest.offer(p, q, space.distances(p, q))
+
+    labels = labels.copy()
+    nearest.assign(noise, labels)
+    labels[noise] = labels[standing_for[noise]]
+    return labels
+
+
+def _nearest_members(space: Space, members: Rows, rows: Rows, k: int, run: Run) -> Iterator[Pairs]:
+    """The k nearest members `q` of each of these other rows `p`, with their ties."""
+    if not (len(members) and len(rows)):
+        return
+    everyone = np.append(members, rows)
+    extended = space.take(everyone)
+    index = MemberIndex(space.take(members), Need(math.inf, k), "auto")
+    search = index.search_for_new(extended, run)
+
+    def ask(batch: Rows) -> Iterator[Pairs]:
+        return coalesced(search.nearest(batch, k, math.inf))
+
+    asking = np.arange(len(members), len(everyone))
+    for pairs in run.stream(ask, asking, search.threads and space.threads):
+        yield pairs.renumbered(everyone)
+
+
+def _related_members(near: Neighborhoods, rows: Rows, is_noise: Mask, run: Run) -> Iterator[Pairs]:
+    """Among these rows: noise `p`, and each clustered `q` in whose neighbourhood it lies."""
+    if is_noise.all() or not is_noise.any():
+        return
+    near = among(near, rows)
+    near.prepare()
+    asking = np.flatnonzero(is_noise if near.symmetric else ~is_noise)
+    for pairs in coalesced(run.stream(near.neighbors, asking, near.threads)):
+        pairs = pairs.where(is_noise[pairs.p] != is_noise[pairs.q]).renumbered(rows)
+        yield pairs if near.symmetric else pairs.flipped()
+
+
+# Graphs and bare relations.
+
+
+def _along_relation(near: Neighborhoods, labels: Rows, order: Rows, run: Run) -> Rows:
+    """Layer by layer, the noise in a clustered row's neighbourhood joins its cluster."""
+    labels = labels.copy()
+    nearest = _Nearest(order)
+    near.prepare()
+    layer = np.flatnonzero(labels != NOISE)
+    while len(layer):
+        reached = [np.empty(0, np.intp)]
+        for pairs in coalesced(run.stream(near.neighbors, layer, near.threads)):
+            q, p, _ = pairs.where(labels[pairs.q] == NOISE)
+            reached.append(np.unique(p[~nearest.has_choice(p)]))
+            nearest.offer(p, q, near.distances(q, p) if near.has_distances else np.zeros(len(p)))
+        layer = nearest.assign(np.unique(np.concatenate(reached)), labels)
+    return labels
+
+
+def _along_paths(view: GraphView, labels: Rows, order: Rows) -> Rows:
+    """Each noise node joins the cluster to which it has the shortest path."""
+    n = len(labels)
+    graph = Graph(view.indptr, view.heads, view.lengths)
+    members = np.flatnonzero(labels != NOISE)
+    distances = _distances_from(graph, members)
+    p = graph.tails()
+    q = graph.heads
+    is_on_path = (distances[p] + np.asarray(graph.lengths) == distances[q]) & (labels[q] == NOISE)
+    is_on_path &= np.isfinite(distances[q])
+
+    # A second search settles the ties. It starts at a new node, whose edge to a member is as long
+    # as that one's rank, and it follows the shortest paths at no cost.
+    paths = Pairs(p, q, np.zeros(len(p))).where(is_on_path)
+    starts = Pairs.around(n, members, ranks(order)[members])
+    least = _distances_from(Graph.of(n + 1, Pairs.concatenate([paths, starts])), np.array([n]))[:n]
+    is_reached = np.isfinite(least)
+    labels = labels.copy()
+    labels[is_reached] = labels[order[least[is_reached].astype(np.intp)]]
+    return labels
+
+
+def _along_edges(
+    graph: Graph, space: Space, near: Neighborhoods | None, labels: Rows, order: Rows, run: Run
+) -> Rows:
+    """Layer by layer, each noise node joins the cluster with which it has the most similarity.
+
+    That is the sum over its edges to the layer before. Only the edges that `near` has count.
+    """
+    blocks = graph.edges(np.flatnonzero(labels == NOISE))
+    if near is not None:
+        blocks = (block.where(near.test(block.q, block.p)) for block in blocks)
+    edges = Pairs.concatenate(blocks)
+    outwards = Graph.of(graph.n, edges.flipped().where(np.argsort(edges.q)))
+    layers = _distances_from(outwards, np.flatnonzero(labels != NOISE))
+    edges = edges.where(layers[edges.q] < layers[edges.p])
+    inwards = Graph.of(graph.n, edges)
+
+    def measure(nodes: Rows) -> Iterator[tuple[Rows, Floats]]:
+        for p, q, _ in inwards.edges(nodes):
+            owners = p[run_starts(p)]
+            yield ranges(inwards.indptr[owners], inwards.degrees(owners)), space.distances(p, q)
+
+    nodes = np.flatnonzero(np.diff(inwards.indptr))
+    similarities = np.zeros(edges.size, np.int64)
+    # A node with one such edge has no choice to make.
+    for entries, distances in run.stream(measure, nodes[inwards.degrees(nodes) > 1], space.threads):
+        similarities[entries] = np.rint(_UNITS * np.fmax(1 - distances, 0))
+
+    labels = labels.copy()
+    nodes = nodes[np.argsort(layers[nodes])]
+    _join_most_similar(nodes, inwards.indptr, edges.q, similarities, ranks(order), labels)
+    return labels
+
+
+def _distances_from(graph: Graph, sources: Rows) -> Floats:
+    """The shortest path to each node from any of the sources. Without lengths, each edge is 1."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import dijkstra
+
+    lengths = np.ones(len(graph.heads)) if graph.lengths is None else graph.lengths
+    indptr = graph.indptr.astype(graph.heads.dtype)
+    matrix = csr_array((lengths, graph.heads, indptr), shape=(graph.n, graph.n))
+    return np.asarray(dijkstra(matrix, indices=sources, min_only=True))
+
+
+@tiered
+def _join_most_similar(
+    nodes: Rows, indptr: Rows, heads: Rows, similarities: Rows, rank: Rows, labels: Rows
+) -> None:
+    """In turn, give each node the label that has the greatest total over its edges."""
+    totals = np.zeros(len(labels), np.int64)
+    for node in nodes:
+        start = indptr[node]
+        stop = indptr[node + 1]
+        for edge in range(start, stop):
+            totals[labels[heads[edge]]] += similarities[edge]
+        best = heads[start]
+        for edge in range(start + 1, stop):
+            other = heads[edge]
+            lead = totals[labels[other]] - totals[labels[best]]
+            if lead > 0 or (lead == 0 and rank[other] < rank[best]):
+                best = other
+        for edge in range(start, stop):
+            totals[labels[heads[edge]]] = 0
+        labels[node] = labels[best]
