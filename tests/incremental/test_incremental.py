@@ -390,7 +390,7 @@ def test_dense_data_takes_few_of_its_pairs_and_its_bounds_run_out_safely(inject)
 def test_memory_does_not_grow_with_the_pairs_or_with_the_past(inject):
     inject(pair_budget=lambda n: 8 * n)
     inject(overrides={SPARE_NEIGHBORS: 10**9})
-    points, model = np.random.default_rng(0).random((3000, 2)), gd.Incremental(2, 2000)
+    points, model = np.random.default_rng(0).random((3000, 2)), gd.Incremental(2, 2000, n_jobs=1)
     gd.Incremental(2).add(points[:500])  # compiles
     assert peak_bytes(lambda: model.add(points)) < 3000**2 * 24 * 0.7
     for _ in range(20):

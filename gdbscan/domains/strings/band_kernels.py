@@ -22,7 +22,7 @@ from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.filtering import MAX_WORK
 from gdbscan.domains.strings.packed import WORD, Packed
 from gdbscan.domains.strings.scorers import INDELS, MISMATCHES, SWAPS
-from gdbscan.domains.strings.verify import UNSURE, Proposals
+from gdbscan.domains.strings.verify import UNSURE, FilterQuery
 from gdbscan.runtime.jit import borrowing, kernel, trailing_zeros
 from gdbscan.runtime.simd import Code, operation, register_vector
 
@@ -64,7 +64,7 @@ def fill_slices(some: Rows, text: Packed, blocks: StringBlocks, pads_in_front: b
 
 @kernel
 def sweep(
-    request: Proposals,
+    request: FilterQuery,
     text: Packed,
     bounds: Bounds,
     blocks: StringBlocks,

@@ -19,7 +19,7 @@ from gdbscan.domains.strings.filtering import Filter, FilterSearch, FoundPairs
 from gdbscan.domains.strings.packed import BYTE_VALUES, WORD
 from gdbscan.domains.strings.scorers import MISMATCHES
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import Proposals
+from gdbscan.domains.strings.verify import FilterQuery
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.runtime import rates
 from gdbscan.runtime.policy import Tunable
@@ -150,7 +150,7 @@ class _BandSearch(FilterSearch):
             np.array_split(np.arange(len(heights)), tasks),
         )
 
-    def find(self, request: Proposals) -> FoundPairs:
+    def find(self, request: FilterQuery) -> FoundPairs:
         from gdbscan.domains.strings.band_kernels import sweep
 
         out = np.empty((3, request.capacity + self.n), np.intp)

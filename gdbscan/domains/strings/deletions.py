@@ -29,7 +29,7 @@ from gdbscan.domains.strings.filtering import (
 )
 from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import Candidates, Proposals
+from gdbscan.domains.strings.verify import Candidates, FilterQuery
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
@@ -148,7 +148,7 @@ class _DeletionSearch(CandidateSearch):
             is_paused = run.map(lambda task: next(task, False), tasks)
             tasks = list(itertools.compress(tasks, is_paused))
 
-    def propose(self, request: Proposals, candidates: Candidates) -> int:
+    def propose(self, request: FilterQuery, candidates: Candidates) -> int:
         if request.later_only:
             chain_starts = self._links[:, _NEXT]
             layout = self._layout
@@ -259,7 +259,7 @@ def _pass_on_heads(links: Array, heads: Array, start: int, stop: int) -> None:
 
 @kernel
 def _follow_chains(
-    request: Proposals,
+    request: FilterQuery,
     text: Packed,
     layout: _EntryLayout,
     links: Array,

@@ -18,7 +18,7 @@ from gdbscan.arrays import BLOCK, Array, Rows, ranks
 from gdbscan.domains.strings.bounds import Bounds, bounds_for
 from gdbscan.domains.strings.packed import pack_by_length
 from gdbscan.domains.strings.space import SECONDS_PER_CALL, StringSpace
-from gdbscan.domains.strings.verify import UNSURE, Candidates, Proposals, verify
+from gdbscan.domains.strings.verify import UNSURE, Candidates, FilterQuery, verify
 from gdbscan.engine.union_find import CachedLabels
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.pairs import Pairs
@@ -89,7 +89,7 @@ class Filter(Index):
 
 
 class FoundPairs(NamedTuple):
-    """What a filter has found for the first queries of a `Proposals`."""
+    """What a filter has found for the first queries of a `FilterQuery`."""
 
     done: int
     """How many of the queries it has answered."""
@@ -112,7 +112,7 @@ class FilterSearch(Search):
         self._singletons = np.arange(space.n, dtype=np.int32)
 
     @abstractmethod
-    def find(self, request: Proposals) -> FoundPairs:
+    def find(self, request: FilterQuery) -> FoundPairs:
         """The pairs that may be neighbours, for one query or more."""
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
@@ -138,7 +138,7 @@ class FilterSearch(Search):
         # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
         capacity = int(min(BLOCK // 4, max(space.n, 1000), SECONDS_PER_CALL / space.cost + 1))
         while len(queries):
-            found = self.find(Proposals(queries, joined is not None, components.get(), capacity))
+            found = self.find(FilterQuery(queries, joined is not None, components.get(), capacity))
             space.calls.value += found.measured
             components.charge(found.measured * work_per_distance)
             yield queries[: found.done], decide(space, found.pairs, eps, joined)
@@ -149,10 +149,10 @@ class CandidateSearch(FilterSearch):
     """A filter that only proposes candidates, and leaves them to `verify`."""
 
     @abstractmethod
-    def propose(self, request: Proposals, candidates: Candidates) -> int:
+    def propose(self, request: FilterQuery, candidates: Candidates) -> int:
         """Write each query's candidates, each once, and return how many queries were answered."""
 
-    def find(self, request: Proposals) -> FoundPairs:
+    def find(self, request: FilterQuery) -> FoundPairs:
         # The query that uses up the capacity may add every string.
         ids = np.empty(request.capacity + self.n + 1, np.int32)
         ends = np.empty(len(request.queries), np.intp)

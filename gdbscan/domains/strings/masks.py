@@ -32,7 +32,7 @@ from gdbscan.domains.strings.filtering import (
 )
 from gdbscan.domains.strings.packed import Packed
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import Candidates, Proposals
+from gdbscan.domains.strings.verify import Candidates, FilterQuery
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
@@ -118,7 +118,7 @@ class _MaskSearch(CandidateSearch):
 
         run.map(fill_table, range(len(hidden_groups)))
 
-    def propose(self, request: Proposals, candidates: Candidates) -> int:
+    def propose(self, request: FilterQuery, candidates: Candidates) -> int:
         return _equal_under_a_mask(request, self._tables, candidates)
 
 
@@ -134,7 +134,7 @@ def _hash_strings(text: Packed, factors: Array, entries: Array) -> None:
 
 
 @kernel
-def _equal_under_a_mask(request: Proposals, tables: _MaskTables, candidates: Candidates) -> int:
+def _equal_under_a_mask(request: FilterQuery, tables: _MaskTables, candidates: Candidates) -> int:
     """`propose`: read the run of equal hashes in which the query lies, in each mask's table."""
     entries, positions = tables
     ids, ends = candidates

@@ -25,7 +25,7 @@ from gdbscan.domains.strings.filtering import (
 )
 from gdbscan.domains.strings.packed import Encoded, Packed
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import Candidates, Proposals
+from gdbscan.domains.strings.verify import Candidates, FilterQuery
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.runtime import rates
 from gdbscan.runtime.jit import borrowing, kernel
@@ -111,7 +111,7 @@ class _SegmentSearch(CandidateSearch):
         directory = offsets(np.bincount(slots.view(np.intp), minlength=len(entries)))
         self._table = _SegmentTable(lengths, segments, powers, entries, directory)
 
-    def propose(self, request: Proposals, candidates: Candidates) -> int:
+    def propose(self, request: FilterQuery, candidates: Candidates) -> int:
         return _look_up(request, self.text, self.bounds, self._table, candidates)
 
 
@@ -148,7 +148,7 @@ def _hash_segments(text: Packed, segments: Rows, powers: Array, entries: Array) 
 
 @kernel
 def _look_up(
-    request: Proposals, text: Packed, bounds: Bounds, table: _SegmentTable, candidates: Candidates
+    request: FilterQuery, text: Packed, bounds: Bounds, table: _SegmentTable, candidates: Candidates
 ) -> int:
     """`propose`. The query has the length a, and its candidates have the length b."""
     lengths, segments, powers, entries, directory = table

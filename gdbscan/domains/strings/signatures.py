@@ -15,7 +15,7 @@ from gdbscan.domains.strings.filtering import MAX_WORK, CandidateSearch, Filter
 from gdbscan.domains.strings.jaro import MAX_PREFIX
 from gdbscan.domains.strings.packed import WORD, Packed, pack_by_length
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import Candidates, Proposals
+from gdbscan.domains.strings.verify import Candidates, FilterQuery
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
@@ -74,13 +74,13 @@ class _SignatureSearch(CandidateSearch):
         self._initials = self.text.codes[self.text.starts[:-1]]
         self._lengths = np.flatnonzero(space.encoded.histogram)[::-1].copy()
 
-    def propose(self, request: Proposals, candidates: Candidates) -> int:
+    def propose(self, request: FilterQuery, candidates: Candidates) -> int:
         return _scan(request, self.text, self.bounds, self._lengths, self._initials, candidates)
 
 
 @kernel
 def _scan(
-    request: Proposals,
+    request: FilterQuery,
     text: Packed,
     bounds: Bounds,
     lengths: Rows,

@@ -18,7 +18,7 @@ from gdbscan.domains.strings.filtering import MAX_WORK, Filter, FilterSearch, Fo
 from gdbscan.domains.strings.packed import BYTE_VALUES, WORD, Encoded, encode
 from gdbscan.domains.strings.scorers import TOKEN_SET
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import UNSURE, Proposals
+from gdbscan.domains.strings.verify import UNSURE, FilterQuery
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
@@ -107,7 +107,7 @@ class _WordSearch(FilterSearch):
         super().__init__(space, need, run)
         self._table = _word_table([space.strings[row] for row in self.text.rows.tolist()])
 
-    def find(self, request: Proposals) -> FoundPairs:
+    def find(self, request: FilterQuery) -> FoundPairs:
         out = np.empty((2, request.capacity + self.n), np.intp)
         done, count = _scan(request, self._table, min(self.bounds.eps, 1) + MARGIN, out)
         pairs = np.vstack([self.text.rows[out[:, :count]], np.full(count, UNSURE)])
@@ -115,7 +115,7 @@ class _WordSearch(FilterSearch):
 
 
 @kernel
-def _scan(request: Proposals, table: _WordTable, eps: float, out: Array) -> tuple[int, int]:
+def _scan(request: FilterQuery, table: _WordTable, eps: float, out: Array) -> tuple[int, int]:
     """Write the ids of the pairs that pass to `out`. Returns how many queries and pairs."""
     queries, later_only, components, capacity = request
     lengths, counts, word_starts, words, word_lengths, posting_starts, postings = table

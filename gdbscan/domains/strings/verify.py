@@ -31,7 +31,7 @@ _ONE = np.uint64(1)
 _BYTE = np.uint64(8)
 
 
-class Proposals(NamedTuple):
+class FilterQuery(NamedTuple):
     """What a filter is asked. It answers the queries in order, and may stop after any of them."""
 
     queries: Rows
@@ -53,7 +53,7 @@ class Candidates(NamedTuple):
 
 @kernel
 def verify(
-    request: Proposals, candidates: Candidates, text: Packed, bounds: Bounds, out: Array
+    request: FilterQuery, candidates: Candidates, text: Packed, bounds: Bounds, out: Array
 ) -> tuple[int, int]:
     """Write the pairs that may be neighbours to the columns of `out`: two rows, and the steps.
 
