@@ -1,12 +1,26 @@
-"""Communities, hubs and outliers with no threshold of similarity."""
+"""Communities, hubs and outliers with no threshold of similarity.
+
+As in SHRINK (Huang et al. 2010), nodes first gather where that raises the modularity whose edge
+weights are their structural similarities. Unlike there, these small groups then merge by the
+modularity of the graph's own edges, since similarity says little where triangles are few. Its
+resolution is the one at which a planted partition model describes the graph most briefly.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Mask, Rows, offsets
+from gdbscan.arrays import Array, Floats, Mask, Rows, batches, ranks
 from gdbscan.data.graph import Graph
-from gdbscan.domains.graphs.modularity import Network, louvain
+from gdbscan.domains.graphs.modularity import Network, aggregate, louvain, move_nodes, sums_by_node
 from gdbscan.engine.gdbscan import NOISE
+from gdbscan.runtime.jit import tiered
 from gdbscan.runtime.run import Run
+
+_STEP = math.sqrt(2)  # Resolutions that differ by a smaller factor are not told apart.
+_MAX_STEPS = 6  # In each direction. This bounds the time.
+_DECISIVE = math.log(100)  # Odds of 100 to 1, as a difference of description lengths.
 
 
 def find_communities(
@@ -17,19 +31,172 @@ def find_communities(
     run: Run,
     rank: Rows | None = None,
 ) -> tuple[Rows, Mask]:
-    """The label of each node, and whether it is a core. `rank` orders the nodes by name."""
+    """The label of each node, and whether it is a core.
+
+    `similarity` and `weights` have a value for each entry of `graph.heads`. `rank` is each node's
+    place in the order of names, which breaks ties.
+    """
     if not len(graph.heads):
         return np.full(graph.n, NOISE), np.zeros(graph.n, bool)
-    units = np.ceil(similarity * 2**30).astype(np.int64).clip(1)
-    strengths = np.diff(offsets(units)[graph.indptr])
-    order = np.lexsort((np.arange(graph.n) if rank is None else rank, strengths))
-    network = Network(graph.indptr, graph.heads, units, strengths, order)
     with run.step("communities"):
-        labels = louvain(network, 1.0, network.singletons())
-    tails = graph.tails()
-    inside = np.bincount(tails[labels[tails] == labels[graph.heads]], minlength=graph.n)
-    is_core = inside + 1 >= min_samples
-    kept, first = np.unique(labels[is_core], return_index=True)
-    numbers = np.full(graph.n, NOISE)
-    numbers[kept[np.argsort(first)]] = np.arange(len(kept))
-    return np.where(is_core, numbers[labels], NOISE), is_core
+        similar = Network.of(graph, similarity, rank)
+        groups = move_nodes(similar, 1.0, similar.singletons())
+        network = Network.of(graph, weights, similar.singletons())
+        labels = _best_partition(network, groups)
+        return _without_hubs_and_outliers(network, labels, min_samples)
+
+
+class _Partition(NamedTuple):
+    """Communities that were found at some resolution, as a planted partition model sees them."""
+
+    labels: Rows
+    resolution: float
+    communities: Network
+    """A node for each community."""
+    length: float
+    """The description length."""
+
+    @classmethod
+    def of(cls, network: Network, labels: Rows, resolution: float) -> "_Partition":
+        communities = aggregate(network, labels)
+        sizes = np.bincount(labels)[communities.strengths > 0]  # Isolated nodes say nothing.
+        length = _description_length(communities, sizes, len(network.heads) // 2)
+        return cls(labels, resolution, communities, length)
+
+
+def _best_partition(network: Network, groups: Rows) -> Rows:
+    """From resolution 1, go up and then down for as long as the description gets shorter."""
+
+    def at(resolution: float) -> _Partition:
+        return _Partition.of(network, louvain(network, resolution, groups), resolution)
+
+    best = standard = at(1.0)
+    for _ in range(_MAX_STEPS):
+        estimate = _estimate_resolution(best.communities, len(network.heads) // 2)
+        if estimate < best.resolution * _STEP:
+            break
+        finer = at(estimate)
+        if finer.length >= best.length:
+            # The estimate is often too high in sparse graphs.
+            halfway = math.sqrt(estimate * best.resolution)
+            finer = at(halfway) if halfway >= best.resolution * _STEP else finer
+            best = finer if finer.length < best.length else best
+            break
+        best = finer
+
+    for _ in range(_MAX_STEPS):
+        resolution = best.resolution / _STEP
+        merged = louvain(best.communities, resolution, best.communities.singletons())
+        if merged.max() + 1 == len(merged):
+            break
+        labels = move_nodes(network, resolution, merged[best.labels])
+        coarser = _Partition.of(network, labels, resolution)
+        if coarser.length >= best.length or np.count_nonzero(coarser.communities.strengths) == 1:
+            break
+        best = coarser
+
+    # Where the model finds no communities at all, it is no judge of their scale.
+    return best.labels if best.length < _DECISIVE else standard.labels
+
+
+def _shares_inside(communities: Network) -> tuple[Floats, Floats]:
+    """The share of all weight that lies in each community, and the share that chance would give."""
+    total = communities.strengths.sum()
+    leaving = sums_by_node(communities.indptr, communities.weights)
+    return (communities.strengths - leaving) / total, (communities.strengths / total) ** 2
+
+
+def _estimate_resolution(communities: Network, edges: int) -> float:
+    """The resolution at which modularity is the likelihood of the fitted model (Newman 2016)."""
+    observed, expected = map(math.fsum, _shares_inside(communities))
+    observed = min(observed, edges / (edges + 1))  # With no edge between, the estimate would be 0.
+    if observed <= expected:
+        return 0.0
+    inside = observed / expected
+    between = (1 - observed) / (1 - expected)
+    return (inside - between) / math.log(inside / between)
+
+
+def _description_length(communities: Network, sizes: Rows, edges: int) -> float:
+    """The nats that state the partition and then the edges, less those for a single community.
+
+    The model is the degree-corrected planted partition. As in Zhang and Peixoto (2020), either all
+    communities have one density or each has its own, whichever is shorter. Unlike there, the edges
+    cost their maximum likelihood, and each further density what Schwarz's criterion charges.
+    """
+    observed, expected = _shares_inside(communities)
+    between = _divergence(1 - observed.sum(), 1 - expected.sum())
+    one_density = -edges * (between + _divergence(observed.sum(), expected.sum()))
+    own_densities = -edges * (between + _divergence(observed, expected))
+    own_densities += np.log1p(edges * observed).sum() / 2
+
+    n = sizes.sum()
+    choice_of_sizes = _log_factorials(n - 1) - _log_factorials(len(sizes) - 1, n - len(sizes))
+    choice_of_members = _log_factorials(n) - _log_factorials(*sizes.tolist())
+    return float(choice_of_sizes + choice_of_members + min(one_density, own_densities))
+
+
+def _divergence(observed: Floats | float, expected: Floats | float) -> float:
+    """These shares' terms of the Kullback-Leibler divergence."""
+    p, q = np.atleast_1d(observed, expected)
+    counts = (p > 0) & (q > 0)
+    return float(np.sum(p[counts] * np.log(p[counts] / q[counts])))
+
+
+def _log_factorials(*numbers: int) -> float:
+    return math.fsum(math.lgamma(number + 1) for number in numbers)
+
+
+def _without_hubs_and_outliers(
+    network: Network, labels: Rows, min_samples: float
+) -> tuple[Rows, Mask]:
+    """Keep the cores, and the nodes with two edges into a community, one of them to a core."""
+    indptr, heads, weights, _, _ = network
+    nodes = np.arange(len(labels))
+    parts = [nodes[batch] for batch in batches(np.diff(indptr))]
+    inside = np.concatenate([_count_inside(heads, indptr, weights, p, labels) for p in parts])
+    is_core = (inside > 0) & (inside + 1 >= min_samples)
+
+    is_member = is_core.copy()
+    for p, q, _ in Graph(indptr, heads).edges(np.flatnonzero(~is_core & (inside >= 2))):
+        is_member[p[is_core[q] & (labels[p] == labels[q])]] = True
+
+    kept, first_core = np.unique(labels[is_core], return_index=True)
+    numbers = np.full(len(labels), NOISE)
+    numbers[kept] = ranks(np.argsort(first_core))
+    return np.where(is_member, numbers[labels], NOISE), is_core
+
+
+@tiered
+def _count_inside(heads: Array, indptr: Rows, weights: Rows, nodes: Rows, labels: Rows) -> Rows:
+    """Each node's edges into its community, or 0 unless that leads all others by an average edge.
+
+    Leaves follow a node wherever it goes, so they count only if they are most of its neighbours.
+    """
+    inside = np.zeros(len(nodes), np.intp)
+    weight_to = np.zeros(len(labels), np.int64)
+    for i, u in enumerate(nodes):
+        edges = range(indptr[u], indptr[u + 1])
+        leaves = 0
+        for e in edges:
+            leaves += int(indptr[heads[e] + 1] - indptr[heads[e]] == 1)
+        is_star = 2 * leaves > len(edges)
+
+        count = total = rival = 0
+        for e in edges:
+            v = heads[e]
+            if leaves and not is_star and indptr[v + 1] - indptr[v] == 1:
+                continue
+            count += 1
+            total += weights[e]
+            weight_to[labels[v]] += weights[e]
+            if labels[v] == labels[u]:
+                inside[i] += 1
+            else:
+                rival = max(rival, weight_to[labels[v]])
+        if count and weight_to[labels[u]] - rival < total // count:
+            inside[i] = 0
+
+        for e in edges:
+            weight_to[labels[heads[e]]] = 0
+    return inside

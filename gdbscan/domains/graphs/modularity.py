@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Mask, Rows, batches, offsets
+from gdbscan.arrays import Array, Floats, Mask, Rows, batches, offsets, ranks
+from gdbscan.data.graph import Graph
 from gdbscan.runtime.jit import tiered
 
 _MAX_SWEEPS = 32  # This bounds the time. Later sweeps move very few nodes.
+_HEAVIEST = 2**30  # The sum of 2**33 such weights fits in 64 bits.
 
 
 class Network(NamedTuple):
@@ -26,6 +28,18 @@ class Network(NamedTuple):
     order: Rows
     """The nodes in the order in which they are visited."""
 
+    @classmethod
+    def of(cls, graph: Graph, weights: Floats | None, rank: Rows | None) -> "Network":
+        """With the weights rounded up. Weak nodes are visited first, and equal ones by rank."""
+        if weights is None or not weights.any():
+            units = np.ones(len(graph.heads), np.int64)
+        else:
+            units = np.ceil(weights / weights.max() * _HEAVIEST).clip(1).astype(np.int64)
+        strengths = sums_by_node(graph.indptr, units)
+        by_rank = np.arange(graph.n) if rank is None else np.argsort(rank)
+        order = by_rank[np.argsort(strengths[by_rank], kind="stable")]
+        return cls(graph.indptr, graph.heads, units, strengths, order)
+
     def volumes(self, labels: Rows) -> Rows:
         """The total strength of the nodes with each label."""
         volumes = np.zeros(len(labels), np.int64)
@@ -34,9 +48,11 @@ class Network(NamedTuple):
 
     def singletons(self) -> Rows:
         """A label for each node: its place in the order."""
-        labels = np.empty_like(self.order)
-        labels[self.order] = np.arange(len(labels))
-        return labels
+        return ranks(self.order)
+
+
+def sums_by_node(indptr: Rows, weights: Rows) -> Rows:
+    return np.diff(offsets(weights)[indptr])
 
 
 def louvain(network: Network, resolution: float, labels: Rows) -> Rows:
