@@ -5,7 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Floats, Mask, Rows, pack, run_starts, shortest_first, unpack
+from gdbscan.arrays import (
+    BLOCK,
+    Floats,
+    Mask,
+    Rows,
+    offsets,
+    pack,
+    run_starts,
+    shortest_first,
+    unpack,
+)
 
 _BLOCK_OVERHEAD = 100  # A waiting block takes about as much memory as this many pairs.
 
@@ -89,11 +99,15 @@ class Pairs(NamedTuple):
         kth = self.distance[order[starts + np.minimum(sizes, k) - 1]]
         return self.where(order[self.distance[order] <= np.repeat(kth, sizes)])
 
-    def by_row(self) -> "Block":
-        """The same pairs in CSR form, without their distances."""
-        p, q = unpack(np.sort(self.keys()))
+    def by_row(self, distances: bool = False) -> "Block":
+        """The same pairs in CSR form, and with their distances only if those are asked for."""
+        if distances:
+            p, q, distance = self.where(np.argsort(self.keys()))
+        else:
+            p, q = unpack(np.sort(self.keys()))
+            distance = None
         starts = run_starts(p)
-        return Block(p[starts], np.append(starts, len(p)), q)
+        return Block(p[starts], np.append(starts, len(p)), q).with_distances(distance)
 
 
 class Block(NamedTuple):
@@ -105,6 +119,9 @@ class Block(NamedTuple):
         The rows to test.
     indptr, neighbors : ndarray of int
         `rows[i]` has `neighbors[indptr[i] : indptr[i + 1]]`, in ascending order.
+    distances : ndarray of float64, or None
+        How far each of `neighbors` is from its row, for a test that `needs_distances`. It is no
+        field of the tuple, which unpacks into the other three.
 
     Examples
     --------
@@ -116,6 +133,40 @@ class Block(NamedTuple):
     rows: Rows
     indptr: Rows
     neighbors: Rows
+
+    @property
+    def distances(self) -> Floats | None:
+        """The distance of each of `neighbors`, if the block has them."""
+        return None
+
+    def with_distances(self, distances: Floats | None) -> "Block":
+        """The same neighbourhoods with these distances."""
+        if distances is None:
+            return Block(*self)
+        block = _MeasuredBlock(*self)
+        block.distances = distances
+        return block
+
+    def of_rows(self, keep: Mask) -> "Block":
+        """The neighbourhoods of the rows that a mask picks."""
+        if keep.all():
+            return self
+        sizes = np.diff(self.indptr)
+        return self._picked(self.rows[keep], offsets(sizes[keep]), np.repeat(keep, sizes))
+
+    def of_neighbors(self, keep: Mask) -> "Block":
+        """The same rows, with only the entries of `neighbors` that a mask picks."""
+        return self._picked(self.rows, offsets(keep)[self.indptr], keep)
+
+    def _picked(self, rows: Rows, indptr: Rows, entries: Mask) -> "Block":
+        distances = None if self.distances is None else self.distances[entries]
+        return Block(rows, indptr, self.neighbors[entries]).with_distances(distances)
+
+
+class _MeasuredBlock(Block):
+    """Unlike a named tuple itself, a subclass can hold an attribute beside its fields."""
+
+    distances: Floats | None = None
 
 
 class PairBuffer:

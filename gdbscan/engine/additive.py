@@ -51,6 +51,9 @@ class Additive(Cores):
     def merged(self, sets: Rows, n: int) -> "Additive":
         return Additive(self.totals(sets, np.arange(len(sets)), n), self.threshold)
 
+    def take(self, rows: Rows) -> "Additive":
+        return Additive(self.weights[rows], self.threshold)
+
     def totals(self, owners: Rows, rows: Rows, size: int) -> Rows:
         """For each owner below `size`, the weight of its rows, up to the threshold."""
         totals = np.zeros(size, np.intp)

@@ -22,10 +22,12 @@ import numpy as np
 from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import Border
+from gdbscan.engine.cores_first import CoresFirst
 from gdbscan.engine.duplicates import CollapsedAnswers, collapse
+from gdbscan.engine.formulas import Gated, ungated
 from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.stored import Stored
-from gdbscan.engine.textbook import Textbook
+from gdbscan.engine.textbook import Textbook, measured
 from gdbscan.pairs import coalesced
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
@@ -89,9 +91,18 @@ def best_answers(
 
 def _direct_answers(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Answers:
     neighborhoods.prepare()
+    if isinstance(core, Additive):
+        return neighborhoods.answers(core, run) or OnePass(neighborhoods, core, run)
+    allowed, test = ungated(core, neighborhoods.n)
+    serves_known_cores = neighborhoods.answers(Gated(allowed), run) is not None
+    if test is None or serves_known_cores:
+        return CoresFirst(neighborhoods, core, run)
     if own := neighborhoods.answers(core, run):
         return own
-    if isinstance(core, Additive):
-        return OnePass(neighborhoods, core, run)
-    stored = Stored.if_small(neighborhoods.n, Textbook(neighborhoods, core, run).pairs())
-    return Textbook(stored or neighborhoods, core, run)
+    if isinstance(test, Additive):
+        return OnePass(neighborhoods, test, run, allowed)
+    # Each step would search again, so the pairs are written down if they fit.
+    pairs = Textbook(neighborhoods, core, run).pairs()
+    if core.needs_distances:
+        pairs = (measured(block, neighborhoods) for block in pairs)
+    return CoresFirst(Stored.if_small(neighborhoods.n, pairs) or neighborhoods, core, run)

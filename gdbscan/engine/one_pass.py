@@ -13,16 +13,27 @@ from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.textbook import Textbook
 from gdbscan.pairs import PairBuffer, Pairs, coalesced
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
 
 
 class OnePass(Textbook):
+    """The answers for an additive test. With `allowed`, no other row is a core."""
+
     core: Additive
     _kept: PairBuffer
+
+    def __init__(
+        self, neighborhoods: Neighborhoods, core: Additive, run: Run, allowed: Mask | None = None
+    ) -> None:
+        super().__init__(neighborhoods, core, run)
+        self._allowed = allowed
 
     def cores(self) -> Mask:
         totals = self.core.weights.copy()
         is_core = totals >= self.core.threshold
+        self._bar(is_core)
 
         def link_again(blocks: list[Pairs]) -> list[Pairs]:
             return [self._link(pairs, is_core) for pairs in blocks]
@@ -33,6 +44,8 @@ class OnePass(Textbook):
         for pairs in self.pairs():
             self.core.add(totals, is_core, pairs.p, pairs.q)
             self.core.add(totals, is_core, pairs.q, pairs.p)
+            self._bar(is_core, pairs.p)
+            self._bar(is_core, pairs.q)
             unlinked = self._link(pairs, is_core)
             if unlinked.size:
                 self._kept.add(unlinked)
@@ -54,6 +67,11 @@ class OnePass(Textbook):
         if self.core.is_out_of_reach or self._kept.overflowed:
             return None
         return self._kept.blocks
+
+    def _bar(self, is_core: Mask, rows: Rows | slice = slice(None)) -> None:
+        """Unmark those of these rows that are not allowed."""
+        if self._allowed is not None:
+            is_core[rows] &= self._allowed[rows]
 
     def _link(self, pairs: Pairs, is_core: Mask) -> Pairs:
         """Link the pairs of cores, and return the others."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
+from gdbscan.engine.formulas import ungated
 from gdbscan.engine.union_find import DisjointSets
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.cores import Answers, Cores
@@ -48,15 +49,10 @@ class Textbook(Answers):
         self.clusters = DisjointSets(neighborhoods.n)
 
     def cores(self) -> Mask:
-        is_core = np.zeros(len(self.rows), bool)
-
-        def tests(rows: Rows) -> Iterator[tuple[Rows, Mask]]:
-            for block in map(Pairs.by_row, coalesced(self.neighborhoods.neighbors(rows))):
-                yield block.rows, self.core.test(block)
-
-        threads = self.neighborhoods.threads and self.core.threads
-        for rows, passed in self.run.stream(tests, self.rows, threads):
-            is_core[rows] = passed
+        is_core, core = ungated(self.core, len(self.rows))
+        if core is not None:
+            for rows, passed in self.tests(core, np.flatnonzero(is_core)):
+                is_core[rows] = passed
         return is_core
 
     def links(self, is_core: Mask) -> Rows:
@@ -72,6 +68,18 @@ class Textbook(Answers):
 
         return self.run.stream(cores_near, np.flatnonzero(~is_core), self.neighborhoods.threads)
 
+    def tests(self, core: Cores, rows: Rows) -> Iterator[tuple[Rows, Mask]]:
+        """These rows in blocks, and whether the whole neighbourhood of each passes the test."""
+
+        def test(some: Rows) -> Iterator[tuple[Rows, Mask]]:
+            for pairs in coalesced(self.neighborhoods.neighbors(some)):
+                if core.needs_distances:
+                    pairs = measured(pairs, self.neighborhoods)
+                block = pairs.by_row(core.needs_distances)
+                yield block.rows, core.test(block)
+
+        return self.run.stream(test, rows, self.neighborhoods.threads and core.threads)
+
     def pairs(self) -> Iterator[Pairs]:
         """Each pair of neighbours once, except some that `clusters` has joined by then."""
         return self.run.stream(
@@ -79,3 +87,13 @@ class Textbook(Answers):
             self.rows,
             self.neighborhoods.threads,
         )
+
+
+def measured(pairs: Pairs, neighborhoods: Neighborhoods) -> Pairs:
+    """The same pairs with their distances. A row is at 0 from itself."""
+    if pairs.distance is not None:
+        return pairs
+    distance = np.zeros(pairs.size)
+    others = np.flatnonzero(pairs.p != pairs.q)
+    distance[others] = neighborhoods.distances(pairs.p[others], pairs.q[others])
+    return pairs._replace(distance=distance)

@@ -16,15 +16,13 @@ from gdbscan.arrays import (
     LARGEST,
     Array,
     Floats,
-    offsets,
     ranges,
     run_starts,
     shortest_first,
-    unpack,
 )
 from gdbscan.engine.additive import Additive
 from gdbscan.indexes.expanding import ExpandingSearch
-from gdbscan.pairs import Block, Pairs, kth_distances
+from gdbscan.pairs import Pairs, kth_distances
 from gdbscan.protocols.cores import Cores
 
 Witness = Callable[[Pairs], None]
@@ -133,8 +131,8 @@ def _bisected_radii(lists: Pairs, core: Cores) -> Floats:
     while len(undecided := np.flatnonzero(low < high)):
         middle = (low[undecided] + high[undecided]) // 2
         sizes = steps[middle + 1] - starts[undecided]
-        _, neighbors = unpack(np.sort(lists.where(ranges(starts[undecided], sizes)).keys()))
-        passed = core.test(Block(lists.p[starts[undecided]], offsets(sizes), neighbors))
+        balls = lists.where(ranges(starts[undecided], sizes))
+        passed = core.test(balls.by_row(core.needs_distances))
         high[undecided[passed]] = middle[passed]
         low[undecided[~passed]] = middle[~passed] + 1
     return np.where(low < past_last, distance[steps[low]], np.inf)

@@ -14,14 +14,12 @@ import numpy as np
 from gdbscan import checks, errors
 from gdbscan.arrays import Array, Mask, Rows, offsets, sample
 from gdbscan.data import Data
-from gdbscan.engine.additive import Additive
-from gdbscan.engine.one_pass import OnePass
+from gdbscan.engine.formulas import Gated, ShortCircuit
 from gdbscan.pairs import Block
 from gdbscan.predicates.weights import read_weights, weight_at_least
-from gdbscan.protocols.cores import Answers, Cores
+from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Workers
-from gdbscan.runtime.run import Run
 from gdbscan.spaces.calls import BlockFunction
 
 # What error messages call the first argument of `MinPoints` and of `MinWeight`.
@@ -166,10 +164,13 @@ class Core(CorePredicate):
         of `objects[i]` begin at `starts[i]`, as `np.add.reduceat` takes them.
     threads : bool, default False
         Whether several threads may call `fn` at once.
+    distances : bool, default False
+        Whether `fn` takes one more argument, last: an array with the distance of each neighbour.
 
     Notes
     -----
-    Each neighbourhood is listed whole, and costs one call.
+    Each neighbourhood is listed whole, and costs one call. A monotone `fn` may be shown growing
+    parts of it instead, until one passes.
 
     Examples
     --------
@@ -183,6 +184,7 @@ class Core(CorePredicate):
     _: KW_ONLY
     batch: bool = False
     threads: bool = False
+    distances: bool = False
 
     def __post_init__(self) -> None:
         checks.function("Core's first argument", self.fn)
@@ -206,12 +208,12 @@ class Combination(CorePredicate):
         first = self.first.bind_beside(parts, data, weights)
         second = self.second.bind_beside(parts, data, weights)
         if self.operator == "|":
-            return _ShortCircuit(first, second, ask_if=False)
+            return ShortCircuit(first, second, ask_if=False)
         # A bare gate takes the other test inside it, which keeps that test's fast path.
         for gate, other in (first, second), (second, first):
             if isinstance(gate, Gated) and gate.core is None:
                 return Gated(gate.allowed, other)
-        return _ShortCircuit(first, second, ask_if=True)
+        return ShortCircuit(first, second, ask_if=True)
 
     def __repr__(self) -> str:
         return f"({self.first!r} {self.operator} {self.second!r})"
@@ -221,10 +223,11 @@ class _FunctionCores(Cores):
     """`Core`, bound. A claim to be monotone is checked on the first block that is large enough."""
 
     def __init__(self, core: Core, data: Data) -> None:
-        self._function = BlockFunction(core.fn, data, core.batch)
+        self._function = BlockFunction(core.fn, data, core.batch, core.distances)
         self._data = data
         self._needs_check = core.monotone
         self.monotone = core.monotone
+        self.needs_distances = core.distances
         self.threads = core.threads or self._function.compiled
 
     def test(self, block: Block) -> Mask:
@@ -237,98 +240,20 @@ class _FunctionCores(Cores):
         self._function.use_workers(workers)
 
 
-class _ShortCircuit(Cores):
-    """Two tests, of which the second decides only where the first gives `ask_if`."""
-
-    def __init__(self, first: Cores, second: Cores, ask_if: bool) -> None:
-        self._first = first
-        self._second = second
-        self._ask_if = ask_if
-        self.threads = first.threads and second.threads
-        self.monotone = first.monotone and second.monotone
-
-    def test(self, block: Block) -> Mask:
-        passed = self._first.test(block)
-        undecided = passed == self._ask_if
-        passed[undecided] = self._second.test(_only(block, undecided))
-        return passed
-
-    def use_workers(self, workers: Workers) -> None:
-        self._first.use_workers(workers)
-        self._second.use_workers(workers)
-
-    def merged(self, sets: Rows, n: int) -> Cores | None:
-        first = self._first.merged(sets, n)
-        second = self._second.merged(sets, n)
-        if first is None or second is None:
-            return None
-        return _ShortCircuit(first, second, self._ask_if)
-
-
-class Gated(Cores):
-    """A core is `allowed`, whatever its neighbours, and passes the test `core` if there is one."""
-
-    def __init__(self, allowed: Mask, core: Cores | None = None) -> None:
-        self.allowed = allowed
-        self.core = core
-        self.threads = core is None or core.threads
-        self.monotone = core is None or core.monotone
-
-    def test(self, block: Block) -> Mask:
-        passed = self.allowed[block.rows]
-        if self.core:
-            passed[passed] = self.core.test(_only(block, passed))
-        return passed
-
-    def use_workers(self, workers: Workers) -> None:
-        if self.core:
-            self.core.use_workers(workers)
-
-    def counting(self, counted: Mask) -> Cores:
-        return Gated(self.allowed, self.core.counting(counted) if self.core else None)
-
-    def merged(self, sets: Rows, n: int) -> Cores | None:
-        allowed = np.zeros(n, bool)
-        allowed[sets] = self.allowed
-        if not np.array_equal(allowed[sets], self.allowed):
-            return None  # Some set has both allowed and barred rows.
-        if self.core is None:
-            return Gated(allowed)
-        core = self.core.merged(sets, n)
-        return None if core is None else Gated(allowed, core)
-
-    def one_pass(self, neighborhoods: Neighborhoods, run: Run) -> Answers | None:
-        """The answers for an additive test, which need no whole neighbourhoods."""
-        if not isinstance(self.core, Additive):
-            return None
-        gated = _GatedAdditive(self.core, self.allowed)
-        # OnePass would stop early if the allowed rows were too light, or pass all rows at 0.
-        suits = gated.weights.sum(dtype=float) >= gated.threshold > 0
-        return OnePass(neighborhoods, gated, run) if suits else None
-
-
-class _GatedAdditive(Additive):
-    """A barred row weighs nothing to itself and never has enough, but counts for others."""
-
-    def __init__(self, core: Additive, allowed: Mask) -> None:
-        super().__init__(core.weights * allowed, core.threshold)
-        self._core = core
-        self._allowed = allowed
-
-    def add(self, totals: Rows, reached: Mask, owners: Rows, rows: Rows) -> None:
-        self._core.add(totals, reached, owners, rows)
-        reached &= self._allowed
-
-
 def check_monotone(test: Callable[[Block], Mask], block: Block, data: Data, most: int = 16) -> None:
     """Raise if more neighbours unmake a core, in up to `most` of the block's neighbourhoods."""
     rng = np.random.default_rng(0)
     with_others = np.flatnonzero(np.diff(block.indptr) > 1)
     for i in with_others[sample(len(with_others), most)].tolist():
         row = block.rows[i]
-        lists = _growing_lists(row, block.neighbors[block.indptr[i] : block.indptr[i + 1]], rng)
-        sizes = np.array([len(neighbors) for neighbors in lists])
-        passed = test(Block(np.full(len(lists), row), offsets(sizes), np.concatenate(lists)))
+        entries = np.arange(block.indptr[i], block.indptr[i + 1])
+        parts = _growing_parts(entries, block.neighbors[entries] == row, rng)
+        lists = [block.neighbors[part] for part in parts]
+        sizes = np.array([len(part) for part in parts])
+        growing = Block(np.full(len(lists), row), offsets(sizes), np.concatenate(lists))
+        if block.distances is not None:
+            growing = growing.with_distances(block.distances[np.concatenate(parts)])
+        passed = test(growing)
         failures = np.flatnonzero(passed[:-1] & ~passed[1:])
         if len(failures):
             fewer = checks.brief(data.boxed[lists[failures[0]]].tolist())
@@ -341,17 +266,11 @@ def check_monotone(test: Callable[[Block], Mask], block: Block, data: Data, most
             )
 
 
-def _growing_lists(row: int, neighbors: Rows, rng: np.random.Generator) -> list[Rows]:
+def _growing_parts(entries: Rows, is_itself: Mask, rng: np.random.Generator) -> list[Rows]:
     """Nested parts of a neighbourhood, from the row alone to all, in a random order of growth."""
     # The row is missing from its own list if it is a duplicate that does not count.
-    itself = neighbors[neighbors == row]
-    others = rng.permutation(neighbors[neighbors != row])
+    itself = entries[is_itself]
+    others = rng.permutation(entries[~is_itself])
     sizes = np.unique(np.geomspace(1, len(others) + 1, _SIZES_TRIED).round().astype(int))
     lists = [np.sort(np.append(others[: size - 1], itself)) for size in sizes]
     return [part for part in lists if len(part)]
-
-
-def _only(block: Block, keep: Mask) -> Block:
-    """The neighbourhoods of some of the block's rows."""
-    sizes = np.diff(block.indptr)
-    return Block(block.rows[keep], offsets(sizes[keep]), block.neighbors[np.repeat(keep, sizes)])

@@ -7,7 +7,7 @@ overridden only to save time: no override may change a result.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from gdbscan.arrays import Mask, Rows, offsets
+from gdbscan.arrays import Mask, Rows
 from gdbscan.pairs import Block, Pairs
 from gdbscan.protocols.spaces import Workers
 
@@ -61,7 +61,13 @@ class Cores(ABC):
     threads : bool
         Whether several threads may test at once.
     monotone : bool
-        Whether a core stays one when it gains neighbours. Hierarchies need this.
+        Whether a core stays one when it gains neighbours. Hierarchies need this, and an index may
+        then test a part of a neighbourhood before the whole.
+    needs_distances : bool
+        Whether `test` reads `block.distances`.
+    is_aggregate : bool
+        Whether `test` reads neither `block.rows` nor the order of the neighbours, and a shorter
+        distance never unmakes a core. If it is monotone too, one test can serve a whole clique.
 
     Examples
     --------
@@ -76,6 +82,8 @@ class Cores(ABC):
 
     threads = False
     monotone = False
+    needs_distances = False
+    is_aggregate = False
 
     @abstractmethod
     def test(self, block: Block) -> Mask:
@@ -92,21 +100,43 @@ class Cores(ABC):
         """The same test where each row is merged into `sets[row]`, below n, if there is one."""
         return None
 
+    def take(self, rows: Rows) -> "Cores":
+        """The same test among these ascending rows alone, numbered from 0."""
+        return _Subset(self, rows)
 
-class _Counting(Cores):
-    """A test that sees only the counted rows of each neighbourhood."""
 
-    def __init__(self, core: Cores, counted: Mask) -> None:
+class _Adapter(Cores):
+    """A test that changes each block, and hands it to another."""
+
+    def __init__(self, core: Cores) -> None:
         self._core = core
-        self._counted = counted
         self.threads = core.threads
         self.monotone = core.monotone
+        self.needs_distances = core.needs_distances
+        self.is_aggregate = core.is_aggregate
 
     def use_workers(self, workers: Workers) -> None:
         self._core.use_workers(workers)
 
+
+class _Counting(_Adapter):
+    """A test that sees only the counted rows of each neighbourhood."""
+
+    def __init__(self, core: Cores, counted: Mask) -> None:
+        super().__init__(core)
+        self._counted = counted
+
     def test(self, block: Block) -> Mask:
-        keep = self._counted[block.neighbors]
-        return self._core.test(
-            Block(block.rows, offsets(keep)[block.indptr], block.neighbors[keep])
-        )
+        return self._core.test(block.of_neighbors(self._counted[block.neighbors]))
+
+
+class _Subset(_Adapter):
+    """A test of some rows, which have numbers of their own."""
+
+    def __init__(self, core: Cores, rows: Rows) -> None:
+        super().__init__(core)
+        self._rows = rows
+
+    def test(self, block: Block) -> Mask:
+        renumbered = Block(self._rows[block.rows], block.indptr, self._rows[block.neighbors])
+        return self._core.test(renumbered.with_distances(block.distances))

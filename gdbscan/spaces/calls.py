@@ -190,10 +190,14 @@ class PairFunction(_Function):
 class BlockFunction(_Function):
     """A test of an object and its neighbours, asked about a block."""
 
-    def __init__(self, fn: Callable[..., Any], data: Data, batch: bool) -> None:
+    def __init__(self, fn: Callable[..., Any], data: Data, batch: bool, distances: bool) -> None:
         super().__init__(fn, data, batch)
+        self._takes_distances = distances
         self._returns_counts = False
         self._remote: Remote | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._fn, self._data, self._batch, self._takes_distances)
 
     def use_workers(self, workers: Workers) -> None:
         """Make the calls on these workers from now on."""
@@ -202,7 +206,10 @@ class BlockFunction(_Function):
     def __call__(self, block: Block) -> Mask:
         def part_of_block(at: slice) -> tuple[Block]:
             ends = block.indptr[at.start : at.stop + 1]
-            return (Block(block.rows[at], ends - ends[0], block.neighbors[ends[0] : ends[-1]]),)
+            entries = slice(ends[0], ends[-1])
+            part = Block(block.rows[at], ends - ends[0], block.neighbors[entries])
+            distances = None if block.distances is None else block.distances[entries]
+            return (part.with_distances(distances),)
 
         if not len(block.rows):
             return np.zeros(0, bool)
@@ -222,7 +229,8 @@ class BlockFunction(_Function):
     def _refuse_measure(self, rows: Rows, results: list[Any] | Array, values: Floats) -> None:
         """A number is a truth value only if it counts neighbours of a kind that can be absent."""
         some = sample(self._data.n, _ALONE_CHECKS)
-        alone = probe(lambda: self._call(Block(some, np.arange(len(some) + 1), some)), len(some))
+        block = Block(some, np.arange(len(some) + 1), some).with_distances(np.zeros(len(some)))
+        alone = probe(lambda: self._call(block), len(some))
         is_count = (values >= 0) & (values == np.floor(values))
         if not (is_count.all() and (alone == 0).any() and np.isin(alone, (0, 1)).all()):
             i = np.flatnonzero(values)[0]
@@ -237,17 +245,23 @@ class BlockFunction(_Function):
         fn = self._fn
         objects = self._objects
         rows, indptr, neighbors = block
+        # A copy keeps a function that sorts its distances from changing those of the next test.
+        distances = np.array(block.distances) if self._takes_distances else None
         if self.compiled:
             loop = _each_array if isinstance(objects, np.ndarray) else _each_list
-            results: Floats = _compiled(loop)(fn, objects, *block)
+            near = objects.take(neighbors, axis=0) if loop is _each_array else neighbors
+            results: Floats = _compiled(loop)(fn, objects, rows, indptr, near, distances)
             return results
         if self._batch:
-            returned = fn(objects[rows], objects[neighbors], indptr[:-1])
+            more = () if distances is None else (distances,)
+            returned = fn(objects[rows], objects[neighbors], indptr[:-1], *more)
             return _one_each(returned, len(rows), "objects")
         near = objects[neighbors].tolist()
         spans = itertools.pairwise(indptr.tolist())
         asked = zip(objects[rows].tolist(), spans, strict=True)
-        return [fn(obj, near[a:b]) for obj, (a, b) in asked]
+        if distances is None:
+            return [fn(obj, near[a:b]) for obj, (a, b) in asked]
+        return [fn(obj, near[a:b], distances[a:b]) for obj, (a, b) in asked]
 
 
 @functools.cache
@@ -266,20 +280,30 @@ def _each_pair(fn: Any, objects: Any, a: Rows, b: Rows, *more: Any) -> Floats:
     return results
 
 
-def _each_array(fn: Any, objects: Array, rows: Rows, indptr: Rows, neighbors: Rows) -> Floats:
-    """`fn` of each row of a block and its neighbours, where the objects are in an array."""
+def _each_array(
+    fn: Any, objects: Array, rows: Rows, indptr: Rows, near: Array, distances: Floats | None
+) -> Floats:
+    """`fn` of each row of a block and its neighbours, whose objects are in the array `near`."""
     results = np.empty(len(rows))
-    near = objects[neighbors]
     for i in range(len(rows)):
-        results[i] = fn(objects[rows[i]], near[indptr[i] : indptr[i + 1]])
+        span = slice(indptr[i], indptr[i + 1])
+        if distances is None:  # numba compiles only the branch that the type takes.
+            results[i] = fn(objects[rows[i]], near[span])
+        else:
+            results[i] = fn(objects[rows[i]], near[span], distances[span])
     return results
 
 
-def _each_list(fn: Any, objects: Any, rows: Rows, indptr: Rows, neighbors: Rows) -> Floats:
-    """The same, where they are in a typed list."""
+def _each_list(
+    fn: Any, objects: Any, rows: Rows, indptr: Rows, neighbors: Rows, distances: Floats | None
+) -> Floats:
+    """The same, where the objects are in a typed list."""
     results = np.empty(len(rows))
     for i in range(len(rows)):
-        results[i] = fn(
-            objects[rows[i]], [objects[q] for q in neighbors[indptr[i] : indptr[i + 1]]]
-        )
+        span = slice(indptr[i], indptr[i + 1])
+        near = [objects[q] for q in neighbors[span]]
+        if distances is None:
+            results[i] = fn(objects[rows[i]], near)
+        else:
+            results[i] = fn(objects[rows[i]], near, distances[span])
     return results

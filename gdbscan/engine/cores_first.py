@@ -1,0 +1,97 @@
+"""The three questions for a core test that is no plain sum: the cores first, and then the rest.
+
+Each operand of a formula is decided in the quickest way that it allows, and only for the rows that
+the operands before it leave open. Links and borders then need nothing but the mask of the cores, so
+an index can answer for them whatever the test was.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import Mask, Rows
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.formulas import Gated, ShortCircuit, ungated
+from gdbscan.engine.one_pass import OnePass
+from gdbscan.engine.textbook import Textbook
+from gdbscan.pairs import PairBuffer, Pairs
+from gdbscan.protocols.cores import Answers, Cores
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
+
+
+def find_cores(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:
+    """Which rows are cores? The neighbourhoods must be prepared, and may be one-way."""
+    allowed, test = ungated(core, neighborhoods.n)
+    if test is None or not allowed.any():
+        return allowed
+    if isinstance(test, ShortCircuit):
+        passed = find_cores(neighborhoods, Gated(allowed, test.first), run)
+        undecided = allowed & (passed == test.ask_if)
+        second = find_cores(neighborhoods, Gated(undecided, test.second), run)
+        return np.where(undecided, second, passed)
+    if isinstance(test, Additive):
+        return allowed & _heavy_enough(neighborhoods, test, run)
+    gated = Gated(allowed, test)
+    own = neighborhoods.answers(gated, run) if neighborhoods.symmetric else None
+    return (own or Textbook(neighborhoods, gated, run)).cores()
+
+
+def _heavy_enough(neighborhoods: Neighborhoods, core: Additive, run: Run) -> Mask:
+    """The cores under a sum of weights, for which no list needs sorting."""
+    if neighborhoods.symmetric:
+        return (neighborhoods.answers(core, run) or OnePass(neighborhoods, core, run)).cores()
+    is_core = core.weights >= core.threshold
+    totals = np.zeros(neighborhoods.n, np.intp)
+    undecided = np.flatnonzero(~is_core)
+    for pairs in run.stream(neighborhoods.neighbors, undecided, neighborhoods.threads):
+        core.add(totals, is_core, pairs.p, pairs.q)
+    return is_core
+
+
+class CoresFirst(Answers):
+    """Finds the cores, and leaves the other two questions to the answers for known cores."""
+
+    def __init__(self, neighborhoods: Neighborhoods, core: Cores, run: Run) -> None:
+        self._neighborhoods = neighborhoods
+        self._core = core
+        self._run = run
+
+    def cores(self) -> Mask:
+        known = Gated(find_cores(self._neighborhoods, self._core, self._run))
+        own = self._neighborhoods.answers(known, self._run)
+        self._rest = own or _FromCores(self._neighborhoods, known, self._run)
+        return self._rest.cores()
+
+    def links(self, is_core: Mask) -> Rows:
+        return self._rest.links(is_core)
+
+    def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        return self._rest.borders(is_core)
+
+    def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
+        return self._rest.deciding_borders(is_core)
+
+
+class _FromCores(Textbook):
+    """Where the cores are few, only they search, as in DBSCAN++ (Jang and Jiang 2019)."""
+
+    _touching: PairBuffer | None = None
+
+    def links(self, is_core: Mask) -> Rows:
+        cores = np.flatnonzero(is_core)
+        # A pass over all pairs meets each once, and so costs as much as half of all searches.
+        if 2 * len(cores) > len(self.rows):
+            return super().links(is_core)
+        self._touching = PairBuffer(budget(len(self.rows)))
+        near = self.neighborhoods
+        for pairs in self.run.stream(near.neighbors, cores, near.threads):
+            is_linked = self.clusters.link(pairs.p, pairs.q, is_core)
+            self._touching.add(pairs.where(~is_linked).flipped())
+        return self.clusters.roots(self.rows)
+
+    def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        if self._touching is None or self._touching.overflowed:
+            return super().borders(is_core)
+        return iter([self._touching.concatenated()])
