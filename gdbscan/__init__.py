@@ -14,6 +14,7 @@ from gdbscan.hierarchy.optics import Ordering, optics
 from gdbscan.incremental.api import Incremental
 from gdbscan.lookup import Lookup
 from gdbscan.pairs import Block, Pairs
+from gdbscan.predicates.aggregates import MinDensity, MinDistinct
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
 from gdbscan.predicates.functions import Neighbors, Where
@@ -79,6 +80,8 @@ __all__ = [
     "Measure",
     "Method",
     "Metric",
+    "MinDensity",
+    "MinDistinct",
     "MinPoints",
     "MinWeight",
     "MutualNearest",

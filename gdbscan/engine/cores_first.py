@@ -11,6 +11,7 @@ import numpy as np
 
 from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.additive import Additive
+from gdbscan.engine.duplicates import collapse
 from gdbscan.engine.formulas import Gated, ShortCircuit, ungated
 from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.textbook import Textbook
@@ -19,6 +20,21 @@ from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
+
+
+def cores_of(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:
+    """`find_cores` for neighbourhoods that serve nothing else, and are not prepared yet."""
+    if not neighborhoods.n:
+        return np.empty(0, bool)
+    sets: Rows | slice = slice(None)
+    if collapsed := collapse(neighborhoods, core):
+        duplicates, core = collapsed
+        distinct = neighborhoods.take(duplicates.firsts)
+        assert distinct is not None
+        neighborhoods = distinct
+        sets = duplicates.sets
+    neighborhoods.prepare()
+    return find_cores(neighborhoods, core, run)[sets]
 
 
 def find_cores(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:

@@ -7,19 +7,23 @@ asks. The predicates come first in this file, and then their bound forms.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdbscan import checks, errors
 from gdbscan.arrays import Array, Mask, Rows, offsets, sample
-from gdbscan.data import Data
+from gdbscan.data import Data, is_series
+from gdbscan.engine.cores_first import cores_of
 from gdbscan.engine.formulas import Gated, ShortCircuit
 from gdbscan.pairs import Block
+from gdbscan.predicates.combined import both
+from gdbscan.predicates.neighborhood import Neighborhood, allowing_one_way, as_neighborhood
 from gdbscan.predicates.weights import read_weights, weight_at_least
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Workers
+from gdbscan.runtime.run import Run
 from gdbscan.spaces.calls import BlockFunction
 
 # What error messages call the first argument of `MinPoints` and of `MinWeight`.
@@ -28,6 +32,27 @@ _TOTAL_WEIGHT = "The total weight (" + errors.argument("min_samples") + ")"
 
 _FEW_PAIRS = 8  # A block with no more pairs of distinct rows cannot show much about monotonicity.
 _SIZES_TRIED = 8  # That check grows each neighbourhood in this many steps.
+
+
+class Call(NamedTuple):
+    """All that a core predicate may need of the call that binds it."""
+
+    data: Data
+    weights: Array | None
+    keys: Data
+    """What the call's `key` picks from each object, which is what neighbourhoods see."""
+    parts: list[Neighborhoods]
+    """The bound operands of the call's neighbourhood."""
+    groups: list[Neighborhoods]
+    """The bound `by=`, if the call has one."""
+    counted: Mask | None
+    """Under `duplicates="once"`, the rows that count."""
+    run: Run
+
+    @classmethod
+    def of(cls, data: Data, weights: Array | None) -> "Call":
+        """A call that has nothing but these two."""
+        return cls(data, weights, data, [], [], None, Run())
 
 
 class CorePredicate(ABC):
@@ -49,6 +74,10 @@ class CorePredicate(ABC):
     algorithm GDBSCAN and its applications".
     """
 
+    # With these, NumPy and pandas leave `mask & core` to `__rand__`.
+    __array_ufunc__ = None
+    __pandas_priority__ = 5000
+
     @abstractmethod
     def bind(self, data: Data, weights: Array | None) -> Cores:
         """Apply the predicate to one data set. `weights` are those of the call, if it has any."""
@@ -56,6 +85,31 @@ class CorePredicate(ABC):
     def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
         """`bind`, for a test that reads the bound operands of the call's neighbourhood."""
         return self.bind(data, weights)
+
+    def bind_in(self, call: Call) -> Cores:
+        """`bind`, for a test that needs more of the call than `bind_beside` gets."""
+        return self.bind_beside(call.parts, call.data, call.weights)
+
+    def over(self, neighborhood: Any) -> "CorePredicate":
+        """The same test on another neighbourhood than the one that links the cores.
+
+        Parameters
+        ----------
+        neighborhood : Neighborhood or callable
+            It may be one-way. The call's `key`, `by` and `duplicates` apply to it too.
+
+        Returns
+        -------
+        CorePredicate
+            A test whose answer no radius of the linking neighbourhood changes.
+
+        Examples
+        --------
+        >>> crowded = gd.MinPoints(3).over(gd.Ball(1))
+        >>> gd.cluster([1, 2, 3, 6, 20], gd.Ball(4), crowded).labels
+        array([ 0,  0,  0,  0, -1])
+        """
+        return Over(self, as_neighborhood(neighborhood))
 
     def __and__(self, other: Any) -> "CorePredicate":
         return Combination(self, "&", as_core(other))
@@ -74,15 +128,30 @@ class CorePredicate(ABC):
 
 
 def as_core(predicate: Any) -> CorePredicate:
-    """The predicate itself, or `Core` for a function of an object and its neighbours."""
+    """The predicate itself, `Core` for a function, or `KnownCores` for an array."""
     if isinstance(predicate, CorePredicate):
         return predicate
     if callable(predicate) and not isinstance(predicate, type):
         return Core(predicate)
+    if isinstance(predicate, list) or is_series(predicate) or getattr(predicate, "ndim", 0):
+        return KnownCores(predicate)
     raise TypeError(
-        "A core predicate must be such as MinPoints(5), or a function of an object and its "
-        f"neighbours, not {checks.brief(predicate)}."
+        "A core predicate must be such as MinPoints(5), a function of an object and its "
+        f"neighbours, or a boolean array, not {checks.brief(predicate)}."
     )
+
+
+def bind_cores(core: CorePredicate, neighborhoods: Neighborhoods, call: Call) -> Cores:
+    """The test of these neighbourhoods, with the call's workers and its rule for duplicates."""
+    cores = core.bind_in(call)
+    if cores.needs_distances and not neighborhoods.has_distances:
+        raise ValueError(
+            "The core predicate reads distances, but its neighbourhood has none. Put a Ball in "
+            "the neighbourhood, or test another one: core.over(Ball(eps))."
+        )
+    if call.run.pool is not None:
+        cores.use_workers(call.run.pool)
+    return cores if call.counted is None else cores.counting(call.counted)
 
 
 @dataclass(frozen=True)
@@ -193,6 +262,46 @@ class Core(CorePredicate):
         return _FunctionCores(self, data)
 
 
+@dataclass(frozen=True, eq=False)
+class KnownCores(CorePredicate):
+    """The cores are given, with a truth value for each row. A series is aligned by its labels."""
+
+    mask: Any
+
+    def bind(self, data: Data, weights: Array | None) -> Cores:
+        column = data.column("The mask of cores", self.mask)
+        values = column.values
+        if not (isinstance(values, np.ndarray) and values.dtype == bool and values.ndim == 1):
+            for row, value in enumerate(column.objects):
+                if not isinstance(value, bool | np.bool_):
+                    raise TypeError(
+                        "A mask of cores must hold True or False for each row, unlike "
+                        + column.show(row)
+                        + ". For a list of rows, pass np.isin(np.arange(n), rows)."
+                    )
+        return Gated(np.array(values, bool))
+
+
+@dataclass(frozen=True)
+class Over(CorePredicate):
+    """`core.over(neighborhood)`. Binding it finds the cores."""
+
+    core: CorePredicate
+    neighborhood: Neighborhood
+
+    def bind(self, data: Data, weights: Array | None) -> Cores:
+        return self.bind_in(Call.of(data, weights))
+
+    def bind_in(self, call: Call) -> Cores:
+        own = allowing_one_way(self.neighborhood).bind(call.keys, call.run)
+        neighborhoods = both([own, *call.groups])
+        cores = bind_cores(self.core, neighborhoods, call)
+        return Gated(cores_of(neighborhoods, cores, call.run))
+
+    def __repr__(self) -> str:
+        return f"{self.core!r}.over({self.neighborhood!r})"
+
+
 @dataclass(frozen=True)
 class Combination(CorePredicate):
     """`first & second` or `first | second`."""
@@ -202,11 +311,14 @@ class Combination(CorePredicate):
     second: CorePredicate
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
-        return self.bind_beside([], data, weights)
+        return self.bind_in(Call.of(data, weights))
 
     def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
-        first = self.first.bind_beside(parts, data, weights)
-        second = self.second.bind_beside(parts, data, weights)
+        return self.bind_in(Call.of(data, weights)._replace(parts=parts))
+
+    def bind_in(self, call: Call) -> Cores:
+        first = self.first.bind_in(call)
+        second = self.second.bind_in(call)
         if self.operator == "|":
             return ShortCircuit(first, second, ask_if=False)
         # A bare gate takes the other test inside it, which keeps that test's fast path.

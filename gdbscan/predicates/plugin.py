@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from gdbscan.predicates.aggregates import MinDensity, MinDistinct
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
 from gdbscan.predicates.functions import Neighbors, Where
@@ -24,4 +25,10 @@ def gdbscan_neighborhoods() -> dict[str, Callable[..., Neighborhood]]:
 
 @hookimpl
 def gdbscan_cores() -> dict[str, Callable[..., CorePredicate]]:
-    return {"min_points": MinPoints, "min_weight": MinWeight, "core": Core}
+    return {
+        "min_points": MinPoints,
+        "min_weight": MinWeight,
+        "min_distinct": MinDistinct,
+        "min_density": MinDensity,
+        "core": Core,
+    }

@@ -36,6 +36,7 @@ from gdbscan.engine.additive import Additive
 from gdbscan.engine.textbook import Textbook
 from gdbscan.engine.union_find import find
 from gdbscan.pairs import Pairs
+from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.jit import jitable, kernel, popcount
 from gdbscan.runtime.policy import budget
@@ -77,8 +78,6 @@ class _Components(NamedTuple):
 class TreeAnswers(Textbook):
     """The three answers. It works on positions, so that near points are near in memory."""
 
-    core: Additive
-
     def __init__(
         self,
         space: Vectors,
@@ -86,7 +85,7 @@ class TreeAnswers(Textbook):
         search_across: SearchAcross,
         eps: float,
         balls: Neighborhoods,
-        core: Additive,
+        core: Cores,
         run: Run,
     ) -> None:
         super().__init__(balls, core, run)
@@ -102,7 +101,7 @@ class TreeAnswers(Textbook):
         self._known_links = self.rows[:0], self.rows[:0]  # From a smaller radius.
         self._records: list[Array] | None = []  # The non-cores' neighbours, while they fit.
 
-    def widened(self, eps: float) -> "TreeAnswers":
+    def widened(self, eps: float) -> Answers | None:
         """The answers at a larger radius, which start from the cores and links found so far."""
         wider = TreeAnswers(
             self._space,
@@ -120,17 +119,13 @@ class TreeAnswers(Textbook):
 
     def cores(self) -> Mask:
         tree = self._tree
+        assert isinstance(self.core, Additive)
         weights = _tree_weights(tree, self.core)
         is_heavy = weights.of_node >= weights.threshold
         if not is_heavy[0]:  # Even all points together are too light.
             return np.zeros(len(self.rows), bool)
 
-        with np.errstate(over="ignore"):
-            is_clique = is_heavy & (
-                row_sums(tree.high - tree.low, self._space.power) <= self._limit
-            )
-        self._units = _units(tree, is_clique)
-        self._leaves = self._units[~is_clique[self._units]]
+        self._choose_units(is_heavy)
         is_core = np.ones(len(self.rows), bool)
         budget_left = budget(len(self.rows))
         known = self._components.cores
@@ -178,6 +173,17 @@ class TreeAnswers(Textbook):
         decided = np.flatnonzero(touched >= 0)
         yield Pairs(decided, touched[decided]).renumbered(self._tree.order)
         yield from self._searched_borders(np.flatnonzero(touched == _SEVERAL_CLUSTERS))
+
+    def _diagonals(self) -> Floats:
+        """For each node, a sum that no two of its points exceed."""
+        with np.errstate(over="ignore"):
+            return row_sums(self._tree.high - self._tree.low, self._space.power)
+
+    def _choose_units(self, may_be_clique: Mask) -> None:
+        """Choose the units, given the nodes that hold only cores if they are small enough."""
+        is_clique = may_be_clique & (self._diagonals() <= self._limit)
+        self._units = find_units(self._tree, is_clique)
+        self._leaves = self._units[~is_clique[self._units]]
 
     def _searched_borders(self, positions: Rows) -> Iterator[Pairs]:
         """The pairs of these non-cores with cores, which are the points of the other label."""
@@ -240,7 +246,7 @@ def _node_weights(tree: Tree, weights: Rows, threshold: int) -> Rows:
     return np.where(is_over, threshold, np.minimum(by_node(weights), threshold))
 
 
-def _units(tree: Tree, is_clique: Mask) -> Rows:
+def find_units(tree: Tree, is_clique: Mask) -> Rows:
     """The largest nodes that are cliques, and the leaves that lie in none."""
     # In preorder, a node lies in a clique exactly if an earlier clique stops after its start.
     covered = np.maximum.accumulate(np.append(0, tree.stop * is_clique))[:-1]

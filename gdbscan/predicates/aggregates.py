@@ -1,0 +1,156 @@
+"""Core predicates that sum up a neighbourhood: its number of different keys, or its density.
+
+Both are monotone and do not look at the object itself, so one test can serve a whole clique.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.data import Data
+from gdbscan.pairs import Block
+from gdbscan.predicates.cores import CorePredicate
+from gdbscan.predicates.weights import WeightKinds, weight_at_least
+from gdbscan.protocols.cores import Cores
+from gdbscan.runtime.jit import tiered
+
+
+@dataclass(frozen=True, eq=False)
+class MinDistinct(CorePredicate):
+    """A core's neighbours, itself included, have at least `n` different keys.
+
+    Parameters
+    ----------
+    n : int
+        The least number of keys. Neither `weights=` nor `duplicates=` changes the count.
+    key : callable, column, list of columns, or a value for each row
+        What must differ, such as the owner of a photo. It is picked from the whole object.
+
+    Notes
+    -----
+    Counting stops at `n`, so a tree lists no core's neighbourhood whole.
+
+    Examples
+    --------
+    >>> owners = ["ann", "bob", "eve", "eve"]
+    >>> gd.cluster([1, 2, 8, 9], gd.Ball(1), gd.MinDistinct(2, owners)).labels
+    array([ 0,  0, -1, -1])
+
+    References
+    ----------
+    Kisilevich, Mansmann and Keim (2010), "P-DBSCAN: a density based clustering algorithm for
+    exploration and analysis of attractive areas using collections of geo-tagged photos".
+    """
+
+    n: int
+    key: Any
+
+    def __post_init__(self) -> None:
+        checks.whole("The number of different keys", self.n)
+
+    def bind(self, data: Data, weights: Array | None) -> Cores:
+        keys = data if self.key is None else data.column("MinDistinct's key", self.key)
+        return _Distinct(keys.groups("MinDistinct's key"), int(self.n))
+
+
+@dataclass(frozen=True)
+class MinDensity(CorePredicate):
+    """A core's neighbours, itself included, have a Gaussian kernel density of at least `total`.
+
+    A neighbour at the distance d adds its weight times `exp(-d**2 / (2 * bandwidth**2))`. The
+    weights are those of the call, or else 1.
+
+    Parameters
+    ----------
+    total : float
+        The least sum. As in `MinWeight`, a sum may fall short of it by a relative 1e-12.
+    bandwidth : float
+        The width of the kernel, in the units of the neighbourhood's distances.
+
+    Notes
+    -----
+    The terms are added exactly, so their order does not matter. Unless a weight is negative, a
+    tree lists no more of a neighbourhood than it takes to reach `total`.
+
+    Examples
+    --------
+    >>> gd.cluster([1, 1.1, 3], gd.Ball(2), gd.MinDensity(1.5, bandwidth=1)).is_core
+    array([ True,  True, False])
+
+    References
+    ----------
+    Hinneburg and Keim (1998), "An efficient approach to clustering in large multimedia databases
+    with noise".
+    """
+
+    total: float
+    bandwidth: float
+
+    def __post_init__(self) -> None:
+        checks.number("The total density", self.total)
+        checks.number("The bandwidth", self.bandwidth)
+        if not 0 < self.bandwidth < np.inf:
+            raise ValueError(f"The bandwidth must be finite and above 0, not {self.bandwidth}.")
+
+    def bind(self, data: Data, weights: Array | None) -> Cores:
+        return _Density(self, None if weights is None else weights.astype(np.float64))
+
+
+class _Distinct(Cores):
+    """`MinDistinct`, bound. Each row's key is a number below the number of rows."""
+
+    threads = monotone = is_aggregate = True
+
+    def __init__(self, keys: Rows, least: int) -> None:
+        self._keys = keys
+        self._least = min(least, len(keys) + 1)
+
+    def test(self, block: Block) -> Mask:
+        passed: Mask = _has_distinct(block.neighbors, block.indptr, self._keys, self._least)
+        return passed
+
+    def counting(self, counted: Mask) -> Cores:
+        # Duplicates may have different keys, and then the order of rows would pick among those.
+        return self
+
+
+@tiered
+def _has_distinct(neighbors: Rows, indptr: Rows, keys: Rows, least: int) -> Mask:
+    passed = np.zeros(len(indptr) - 1, np.bool_)
+    last_list = np.zeros(len(keys), np.int32)  # For each key, counted from 1.
+    for i in range(len(passed)):
+        count = 0
+        for entry in range(indptr[i], indptr[i + 1]):
+            key = keys[neighbors[entry]]
+            count += int(last_list[key] != i + 1)
+            last_list[key] = i + 1
+            if count == least:
+                passed[i] = True
+                break
+    return passed
+
+
+class _Density(Cores):
+    """`MinDensity`, bound. Its terms are summed as weights are, which no order changes."""
+
+    threads = needs_distances = True
+
+    def __init__(self, predicate: MinDensity, weights: Array | None) -> None:
+        self._total = predicate.total
+        self._bandwidth = float(predicate.bandwidth)
+        self._weights = weights
+        negative = 0 if weights is None else int(np.count_nonzero(weights < 0))
+        self._kinds = WeightKinds(fractions=1, negative=negative)
+        self.monotone = self.is_aggregate = not negative
+
+    def test(self, block: Block) -> Mask:
+        assert block.distances is not None
+        with np.errstate(over="ignore", under="ignore"):
+            terms = np.exp(-0.5 * (block.distances / self._bandwidth) ** 2)
+            if self._weights is not None:
+                terms *= self._weights[block.neighbors]
+            enough = weight_at_least(self._total, terms, self._kinds)
+        return enough.test(Block(block.rows, block.indptr, np.arange(len(terms))))
