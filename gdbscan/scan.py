@@ -1,21 +1,28 @@
 """SCAN: the communities of a graph, by the structural similarity of adjacent nodes."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, Literal
 
+from gdbscan import checks, errors
 from gdbscan.api import cluster, neighborhood
 from gdbscan.binding import at_least
 from gdbscan.docstrings import documented
 from gdbscan.engine.borders import BorderOption
+from gdbscan.protocols.communities import FindsCommunities
+from gdbscan.results.clustering import Clustering
 from gdbscan.results.communities import Communities
+from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.progress import ProgressOption
+from gdbscan.runtime.run import Run
 
 
 @documented
 def scan(
     graph: Any,
-    similarity: float = 0.5,
+    similarity: float | Literal["auto"] = 0.5,
     min_samples: float = 3,
     *,
+    weight: Hashable = None,
     weights: Any = None,
     border: BorderOption = "nearest",
     n_jobs: int | None = -1,
@@ -29,13 +36,21 @@ def scan(
 
     Parameters
     ----------
-    graph : networkx.Graph or sparse matrix
-        An undirected graph. Edge weights are ignored.
-    similarity : float, default 0.5
-        From 0 to 1. Raise it if communities merge.
+    graph : graph, sparse matrix, or edges
+        An undirected graph of NetworkX or igraph, a sparse adjacency matrix, or its edges: a data
+        frame, an array, or a list of pairs or of triples with a weight.
+    similarity : float or "auto", default 0.5
+        From 0 to 1. Raise it if communities merge. "auto" needs no threshold, and takes none of
+        `weights`, `border` and `executor`.
     min_samples : float, default 3
         The neighbours that a core node needs, itself included.
-    {weights}
+    weight : str or True, optional
+        The attribute or column that holds the weights of the *edges*, which are otherwise ignored.
+        True stands for "weight", which is also a matrix's values and a triple's third item. The
+        similarity is then the cosine of two nodes' weight vectors, a node's weight to itself being
+        its largest.
+    weights : callable, node attribute, or a number for each node, optional
+        How many objects each *node* stands for. `min_samples` is then a total weight.
     {border}
     {n_jobs}
     {progress}
@@ -58,10 +73,26 @@ def scan(
     --------
     >>> gd.scan(nx.barbell_graph(4, 0), 0.7).n_clusters
     2
+    >>> gd.scan(nx.barbell_graph(4, 0), "auto").filled().labels
+    array([0, 0, 0, 0, 1, 1, 1, 1])
     """
+    if isinstance(similarity, str):
+        if similarity != "auto":
+            raise ValueError(
+                errors.argument("similarity")
+                + f" must be a number from 0 to 1 or 'auto', not {checks.brief(similarity)}."
+            )
+        if weights is not None:
+            raise _needs_threshold("weights", " To weigh the edges, pass weight=.")
+        if border != "nearest":
+            raise _needs_threshold("border")
+        if executor is not None:
+            raise _needs_threshold("executor")
+        with Run(n_jobs, progress) as run:
+            return _without_threshold(graph, min_samples, weight, run)
     clustering = cluster(
         graph,
-        neighborhood("structural", similarity),
+        neighborhood("structural", similarity, weight),
         at_least(min_samples, weights),
         weights=weights,
         border=border,
@@ -70,3 +101,23 @@ def scan(
         executor=executor,
     )
     return Communities(clustering)
+
+
+def _without_threshold(graph: Any, min_samples: float, weight: Hashable, run: Run) -> Communities:
+    """The result's neighbours are all adjacent nodes, at their structural distances."""
+    core = at_least(min_samples, None)
+    adjacent = neighborhood("structural", 0, weight)
+    assert isinstance(adjacent, FindsCommunities)
+    with run.step("bind"):
+        recipe, nodes = Recipe.bound(graph, adjacent, None, None, "nearest", run, core=core)
+    labels, is_core = adjacent.communities(recipe.parts[0], nodes, min_samples, run)
+    return Communities(Clustering(labels, is_core, nodes, recipe, None, run.stats()))
+
+
+def _needs_threshold(name: str, remedy: str = "") -> ValueError:
+    return ValueError(
+        errors.argument(name)
+        + " has no meaning with "
+        + errors.argument("similarity", "auto")
+        + f". Leave it out, or give a similarity from 0 to 1.{remedy}"
+    )

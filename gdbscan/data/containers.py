@@ -22,6 +22,10 @@ def is_graph(value: Any) -> bool:
     return isinstance(value, getattr(networkx, "Graph", ()))
 
 
+def is_igraph(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("igraph"), "Graph", ()))
+
+
 def is_sparse(values: Any) -> bool:
     return hasattr(type(values), "tocoo")  # a frame's columns are attributes too
 

@@ -238,7 +238,15 @@ def _numbers(column: Any) -> Array | None:
 def _may_be_tabular(value: Any) -> bool:
     """False for the usual inputs, which thus never import narwhals."""
     library = type(value).__module__.partition(".")[0]
-    return library not in ("builtins", "collections", "numpy", "scipy", "networkx", "gdbscan")
+    return library not in (
+        "builtins",
+        "collections",
+        "numpy",
+        "scipy",
+        "networkx",
+        "igraph",
+        "gdbscan",
+    )
 
 
 def _is_pandas(value: Any) -> bool:

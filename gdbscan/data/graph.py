@@ -30,6 +30,7 @@ class Graph(NamedTuple):
     heads: Array
     """The far end of each edge, in 32 bits."""
     lengths: Floats | None = None
+    """The length of each edge or, for the structural similarity, its weight."""
 
     @classmethod
     def of(cls, n: int, edges: Pairs) -> "Graph":

@@ -13,7 +13,8 @@ from gdbscan.arrays import Array, Rows, boxed, common_type, first_equal, first_e
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import frames
 from gdbscan.data.alignment import aligned
-from gdbscan.data.containers import check_size, is_graph, is_sparse, snapshot
+from gdbscan.data.containers import check_size, is_graph, is_igraph, is_sparse, snapshot
+from gdbscan.data.edge_list import EdgeList, read_edges
 from gdbscan.data.equality import all_by_value, by_type_and_value
 from gdbscan.data.frames import is_frame, is_series, records
 from gdbscan.data.keys import Key, by_node, columns, getter, names_in
@@ -32,7 +33,8 @@ class Data:
     source : sequence, array, series, data frame, sparse matrix or graph
         The objects.
     expects_graph : bool, default False
-        Whether a sparse matrix is an adjacency matrix, whose objects are the nodes 0, 1, ...
+        Whether the source is a graph in any case, so that the objects are its nodes. A sparse
+        matrix is then an adjacency matrix, and a frame, an array or a list holds edges.
 
     Attributes
     ----------
@@ -49,9 +51,9 @@ class Data:
     """
 
     graph: Any
-    """The NetworkX graph or adjacency matrix that has a node for each row, or None.
+    """The NetworkX graph, adjacency matrix or `EdgeList` that has a node for each row, or None.
 
-    It is the user's own, so only `bind` may read it.
+    It is the user's own, so only `bind` may read it. An `EdgeList` has `to_networkx()`.
     """
     are_nodes: bool
     """Whether the objects are that graph's nodes, and not their keys."""
@@ -64,6 +66,13 @@ class Data:
 
     def __init__(self, source: Any, expects_graph: bool = False) -> None:
         source = frames.readable(source)
+        is_other_graph = expects_graph and not is_graph(source) and not is_sparse(source)
+        if is_other_graph or is_igraph(source) or isinstance(source, EdgeList):
+            self.graph = read_edges(source)
+            self.are_nodes = True
+            self.values: Any = self.graph.names
+            self.n: int = len(self.values)
+            return
         check_size(source)
         if is_series(source):
             self.series = frames.copied(source)
@@ -71,8 +80,8 @@ class Data:
         is_matrix = expects_graph and is_sparse(source)
         self.are_nodes = is_matrix or is_graph(source)
         self.graph = source if self.are_nodes else None
-        self.values: Any = list(range(source.shape[0])) if is_matrix else snapshot(source)
-        self.n: int = len(self.values) if isinstance(self.values, list) else self.values.shape[0]
+        self.values = list(range(source.shape[0])) if is_matrix else snapshot(source)
+        self.n = len(self.values) if isinstance(self.values, list) else self.values.shape[0]
         if isinstance(source, np.ndarray) and source.shape[1:] == (1,) and self.n:
             self.is_boxed_column = isinstance(source[0, 0], str | bytes)
 
@@ -204,6 +213,8 @@ class Data:
         """One value for each row: `spec` is a key, those values themselves, or a dict by node."""
         if type(spec).__name__ == "NodeDataView":  # NetworkX's pairs of a node and its value
             spec = dict(spec)
+        if name == "weights" and self.are_nodes and self.graph is not None:
+            self._check_weighs_nodes(spec)
         if callable(spec) or isinstance(spec, str | int | np.integer) or self.names_columns(spec):
             return self.select(spec).as_column()
         if self.graph is not None:
@@ -221,8 +232,19 @@ class Data:
         """These values, aligned by label if both they and the rows have labels."""
         if frames.index_of(values) is None:
             return values
-        labels = self._nodes() if is_graph(self.graph) else self.index
+        labels = self._nodes() if _has_named_nodes(self.graph) else self.index
         return values if labels is None else aligned(name, values, labels, self.values)
+
+    def node_attributes(self, names: list[Any]) -> dict[Any, list[Any]]:
+        """Each node's value of those of these attributes that the first node has."""
+        if not names or not self.n or self._attributed is None:
+            return {}
+        nodes = self.graph.nodes
+        return {
+            name: [attributes.get(name) for attributes in nodes.values()]
+            for name in nodes[self.values[0]]
+            if name in names
+        }
 
     def hashables(self) -> list[Hashable]:
         """A stand-in for each object that equals another's only if type and value do."""
@@ -268,7 +290,20 @@ class Data:
         return column
 
     def _nodes(self) -> list[Any]:
+        if isinstance(self.graph, EdgeList):
+            return self.graph.names
         return list(self.graph if is_graph(self.graph) else range(self.n))
+
+    def _check_weighs_nodes(self, spec: Any) -> None:
+        """`weights` is easily taken for `weight`, which belongs to edges."""
+        if spec is not True and not isinstance(spec, str):
+            return
+        if self.n and (spec is True or not self.node_attributes([spec])):
+            raise ValueError(
+                f"The node {brief(self.values[0])} has no attribute {spec!r}. weights= says how "
+                f"many objects each node stands for. To weigh the edges, pass weight={spec!r} to "
+                "scan, Structural or gd.metric."
+            )
 
     def _apply(self, key: Callable[[Any], Any]) -> list[Any]:
         keys: list[Any] = []
@@ -298,8 +333,12 @@ class Data:
 
     @property
     def _attributed(self) -> Any:
-        """The NetworkX graph that holds these objects' attributes, or None."""
-        return self.graph if self.are_nodes and is_graph(self.graph) else None
+        """The graph that holds these objects' attributes, or None."""
+        return self.graph if self.are_nodes and _has_named_nodes(self.graph) else None
+
+
+def _has_named_nodes(graph: Any) -> bool:
+    return is_graph(graph) or isinstance(graph, EdgeList)
 
 
 def _typed(series: Any) -> Data:

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from gdbscan.arrays import Array, Rows
-from gdbscan.data import Data, Key, is_graph
+from gdbscan.data import Data, Key
 from gdbscan.engine.borders import BorderOption
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.checked import unchecked
@@ -191,16 +191,9 @@ def with_attributes(data: Data, attributes: dict[Any, list[Any]]) -> Data:
 
 def _read_attributes(data: Data, keys: list[Any]) -> dict[Any, list[Any]]:
     """Each node's value of every attribute that one of these keys names."""
-    if not is_graph(data.graph) or not data.n:
-        return {}
     names = _joined([list(key) if isinstance(key, list | tuple) else [key] for key in keys])
     names = [name for name in names if name is not None and np.ndim(name) == 0]
-    first_node = data.graph.nodes[data.values[0]]
-    return {
-        name: [value for _, value in data.graph.nodes(data=name)]
-        for name in first_node
-        if name in names
-    }
+    return data.node_attributes(names)
 
 
 def _with_graph(data: Data, graph: Any) -> Data:

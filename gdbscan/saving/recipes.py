@@ -88,7 +88,7 @@ def read_data(stored: dict[str, Any], is_given: bool) -> Data:
     is_table = isinstance(source, np.ndarray) or is_frame(source) or is_sparse(source)
     is_known = type(source) is list or is_series(source) or is_table
     expect((is_given or is_known) and type(stored["are_nodes"]) is bool, "the data")
-    data = Data(source, stored["are_nodes"])
+    data = Data(source, stored["are_nodes"] and is_sparse(source))
     if is_given and data.n != n:
         raise Refused(f"data has {data.n:,} objects, but {brief(n)} were clustered. Pass those.")
     expect(data.n == n, "the number of rows")

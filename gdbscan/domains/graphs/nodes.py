@@ -26,6 +26,8 @@ class NodeSpace(Space, ABC):
     """
 
     cost = 1000 * rates.RANDOM_ACCESS  # One pair takes a visit to many edges.
+    sums_paths = False
+    """Whether distances are sums of the graph's `lengths`. If not, only edges have any."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph.n)
@@ -45,7 +47,9 @@ class NodeSpace(Space, ABC):
     def view(self, kind: type[V]) -> V | None:
         if kind is GraphView:
             indptr, heads, lengths = self.graph
-            return cast(V, GraphView(indptr, heads, lengths, self.nodes))
+            return cast(
+                V, GraphView(indptr, heads, lengths if self.sums_paths else None, self.nodes)
+            )
         return super().view(kind)
 
     def graph_snapshot(self, graph: Any) -> Graph:

@@ -49,6 +49,7 @@ class ShortestPath(NodeMeasure):
 class PathSpace(NodeSpace):
     """Nodes under the shortest-path metric. Without lengths, each edge counts 1."""
 
+    sums_paths = True
     suits_workers = False  # Its index searches the graph, and measures no pairs.
 
     rounding: float

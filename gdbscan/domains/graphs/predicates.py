@@ -1,17 +1,21 @@
 """Neighbourhoods that follow a graph's edges."""
 
 from abc import ABC
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from gdbscan import checks
+from gdbscan.arrays import Mask, Rows
 from gdbscan.data import Data
-from gdbscan.domains.graphs.paths import ShortestPath
-from gdbscan.domains.graphs.reading import read_graph
-from gdbscan.domains.graphs.structural import StructuralSpace
+from gdbscan.domains.graphs.communities import find_communities
+from gdbscan.domains.graphs.paths import PathSpace
+from gdbscan.domains.graphs.reading import read_graph, read_passing
+from gdbscan.domains.graphs.structural import StructuralDistance, StructuralSpace, ranks_by_name
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.measures import in_run
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.communities import FindsCommunities
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
 
@@ -34,27 +38,39 @@ class Adjacent(_OnEdges):
     ----------
     hops : int, default 1
         The most edges between two neighbours.
+    where : callable, optional
+        Only the edges count for which `where(attributes)` is true. It is given a dict, in which a
+        matrix's value or a triple's third item is "weight".
 
     Notes
     -----
-    The objects are the nodes of a NetworkX graph or of a sparse adjacency matrix. A search costs
-    as much as the nodes that it finds, whatever the size of the graph.
+    The objects are the nodes of a graph, in any form that `scan` takes. A search costs as much as
+    the nodes that it finds, whatever the size of the graph. `where` is called for every edge.
 
     Examples
     --------
     >>> graph = nx.Graph([(0, 1), (1, 2), (3, 4)])
     >>> gd.cluster(graph, gd.Adjacent(), gd.MinPoints(3)).labels
     array([ 0,  0,  0, -1, -1])
+    >>> strong = gd.Adjacent(where=lambda edge: edge["weight"] > 1)
+    >>> gd.cluster([("a", "b", 5), ("b", "c", 1)], strong, gd.MinPoints(2)).to_dict()
+    {'a': 0, 'b': 0, 'c': -1}
     """
 
     hops: int = 1
+    where: Callable[[Any], Any] | None = None
 
     def __post_init__(self) -> None:
         checks.whole("hops", self.hops, least=0)
+        if self.where is not None and not callable(self.where):
+            raise TypeError(
+                f"where must be a function of an edge's attributes, not {checks.brief(self.where)}."
+            )
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         balls = _OneHop if self.hops <= 1 else Balls
-        return balls(ShortestPath(None).bind(data), float(self.hops), "dijkstra", run)
+        graph = read_graph(data) if self.where is None else read_passing(data, self.where)
+        return balls(PathSpace(graph), float(self.hops), "dijkstra", run)
 
 
 class _OneHop(Balls):
@@ -64,16 +80,20 @@ class _OneHop(Balls):
 
 
 @dataclass(frozen=True)
-class Structural(_OnEdges):
+class Structural(_OnEdges, FindsCommunities):
     """SCAN's neighbours: adjacent nodes that share enough of the nodes around them.
 
     `|N[u] & N[v]| / sqrt(|N[u]| * |N[v]|)` must be at least `similarity`, where `N[u]` is `u` and
-    all that are adjacent to it. Weights are ignored.
+    all that are adjacent to it.
 
     Parameters
     ----------
     similarity : float
         From 0 to 1. Raise it if communities merge, and lower it if most nodes are left out.
+    weight : str or True, optional
+        The edge attribute that holds weights. True stands for "weight", which is also the values
+        of a matrix. The similarity is then the cosine of two nodes' weight vectors, a node's weight
+        to itself being its largest.
 
     Notes
     -----
@@ -90,12 +110,25 @@ class Structural(_OnEdges):
     """
 
     similarity: float
+    weight: Hashable = None
 
     def __post_init__(self) -> None:
         checks.number("similarity", self.similarity, least=0)
         if self.similarity > 1:
             raise ValueError(f"similarity must be between 0 and 1, not {self.similarity}.")
+        StructuralDistance(self.weight)  # It checks the weight.
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        space = in_run(StructuralSpace(read_graph(data)), run)
+        space = in_run(StructuralDistance(self.weight).bind(data), run)
         return Balls(space, space.radius(1 - float(self.similarity)), "edges", run)
+
+    def communities(
+        self, bound: Neighborhoods, data: Data, min_samples: float, run: Run
+    ) -> tuple[Rows, Mask]:
+        space = bound.space and bound.space.view(StructuralSpace)
+        assert space is not None
+        with run.step("similarities"):
+            similarity = space.edge_similarities(run)
+        graph = space.graph
+        rank = ranks_by_name(data.objects)
+        return find_communities(graph, similarity, graph.lengths, min_samples, run, rank)

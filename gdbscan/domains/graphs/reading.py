@@ -1,22 +1,27 @@
-"""From a NetworkX graph or a SciPy adjacency matrix to a `Graph` that shares nothing with it.
+"""From any of the user's graphs to a `Graph` that shares nothing with it. Loops are dropped."""
 
-Loops are dropped. Of parallel edges the shortest stays.
-"""
-
-import contextlib
-from collections.abc import Hashable
-from itertools import chain, count, repeat
-from operator import contains, itemgetter, methodcaller
+from collections.abc import Callable, Hashable
+from itertools import chain, count
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
 
-from gdbscan import errors
 from gdbscan.arrays import Array, Floats, Rows, offsets, run_starts, unpack
 from gdbscan.checks import brief
-from gdbscan.data import Data, is_sparse
-from gdbscan.data.edge_lengths import compound_length_names, cost_names, length_names
+from gdbscan.data import Data, is_graph, is_sparse
+from gdbscan.data.edge_list import DIRECTED, EdgeList, read_edges
 from gdbscan.data.graph import AUTO, Graph
+from gdbscan.domains.graphs.attributes import (
+    InColumns,
+    InDicts,
+    Length,
+    Number,
+    Passing,
+    Quantity,
+    Weight,
+    show_edge,
+)
 from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import tiered
 
@@ -25,66 +30,115 @@ _ASYMMETRY = 1e-6  # By this share an edge's two entries may differ. It is wide 
 
 def read_graph(data: Data, weight: Hashable = None) -> Graph:
     """With a `weight`, edges have lengths if the graph has any, and come shortest first."""
-    source = data.values if data.graph is None else data.graph
-    if isinstance(source, Graph):  # A result's snapshot, whose lengths were chosen already.
-        graph = source._replace(lengths=None) if weight is None else source
-    elif is_sparse(source):
-        graph = _from_matrix(source, weight)
-    elif data.graph is not None:
-        graph = _from_networkx(source, weight)
-    else:
-        raise TypeError(
-            f"Expected a NetworkX graph or a SciPy sparse adjacency matrix, not {brief(source)}. "
-            + errors.wording(
-                "Pass networkx.Graph(edges) for a list of edges, or scipy.sparse.csr_array(array).",
-                "Pass --graph if the file lists edges.",
-            )
-        )
+    graph = _read(data, None if weight is None else Length(weight))
     return graph if graph.lengths is None else graph.shortest_first()
 
 
-def _bad_length(u: Any, v: Any, length: Any) -> ValueError:
-    return ValueError(
-        f"The edge between {brief(u)} and {brief(v)} has the length {length}. It must be a "
-        "number, 0 or more; mend or remove the edge."
-    )
+def read_weighted(data: Data, weight: Hashable) -> Graph:
+    """With a `weight`, the graph's `lengths` are the weights of its edges."""
+    return _read(data, None if weight is None or weight is False else Weight(weight))
+
+
+def read_passing(data: Data, test: Callable[[Any], Any]) -> Graph:
+    """The edges whose attributes pass the test. Of parallel edges, one is enough."""
+    return _read(data, Passing(test)).shortest_first()
+
+
+def _read(data: Data, quantity: Quantity | None) -> Graph:
+    source = data.values if data.graph is None else data.graph
+    if isinstance(source, Graph):  # A result's snapshot, which was read in this way already.
+        return source._replace(lengths=None) if quantity is None else source
+    if is_graph(source):
+        return _from_networkx(source, quantity)
+    if isinstance(source, EdgeList):
+        return _from_edge_list(source, quantity)
+    if not is_sparse(source):
+        read_edges(source)  # It says why these are no edges, if they are none.
+        raise TypeError(
+            f"These edges were read as plain objects: {brief(source)}. Name the graph's metric in "
+            "the call, or pass a networkx.Graph of them."
+        )
+    if source.shape != (source.shape[0], source.shape[0]):
+        raise ValueError(f"An adjacency matrix must be square, but this is {source.shape}.")
+    if quantity is None or isinstance(quantity, Number):
+        return _from_matrix(source, quantity)
+    return _from_edge_list(_entries_as_edges(source), quantity)
+
+
+def _simple_graph(n: int, edges: Pairs) -> Graph:
+    """From edges without lengths, among which may be loops and repeats."""
+    edges = edges.where(edges.p != edges.q)
+    keys = np.concatenate([edges.keys(), edges.flipped().keys()])
+    keys.sort()
+    return Graph.of(n, Pairs(*unpack(keys[run_starts(keys)])))
+
+
+# Lists of edges.
+
+
+def _from_edge_list(source: EdgeList, quantity: Quantity | None) -> Graph:
+    n = len(source.names)
+    kept = np.flatnonzero(source.p != source.q)
+    values = None if quantity is None else quantity.read(InColumns(source, kept))
+    if quantity is None or values is None:
+        return _simple_graph(n, Pairs(source.p, source.q))
+
+    p, q = source.p[kept], source.q[kept]
+    keys = Pairs(np.minimum(p, q), np.maximum(p, q)).keys()
+    order = np.argsort(keys)
+    keys, values = keys[order], values[order]
+    starts = run_starts(keys)
+    p, q = unpack(keys[starts])
+    if len(starts) < len(keys):
+        if isinstance(quantity, Weight) and not source.is_multigraph:
+            values = _one_weight_each(source.names, p, q, values, starts)
+        else:
+            values = quantity.merged(values, starts)
+    edges = Pairs(p, q, values)
+    return Graph.of_blocks(n, [edges, edges.flipped()])
+
+
+def _one_weight_each(nodes: list[Any], p: Rows, q: Rows, weights: Floats, starts: Rows) -> Floats:
+    """An edge may be listed again, as from its other end, but not with another weight."""
+    least = np.minimum.reduceat(weights, starts)
+    most = np.maximum.reduceat(weights, starts)
+    agree = np.isclose(least, most, rtol=_ASYMMETRY, atol=0)
+    if not agree.all():
+        i = np.argmin(agree)
+        raise ValueError(
+            f"The {show_edge(nodes[p[i]], nodes[q[i]])} is listed with the weights {least[i]} and "
+            f"{most[i]}, as if it were directed or parallel. List it once, with their sum or "
+            "their mean. In a networkx.MultiGraph, weights add up."
+        )
+    return least
 
 
 # Matrices. A stored entry is an edge both ways, even if it is zero.
 
 
-def _from_matrix(matrix: Any, weight: Hashable) -> Graph:
+def _from_matrix(matrix: Any, number: Number | None) -> Graph:
     n = matrix.shape[0]
-    if matrix.shape != (n, n):
-        raise ValueError(f"An adjacency matrix must be square, but this is {matrix.shape}.")
-    if weight not in (None, AUTO, "weight"):
+    if number is not None and number.name not in (True, AUTO, "weight"):
         raise ValueError(
-            f"A matrix has no edge attribute {weight!r}: its values are the lengths. "
-            "Leave weight out, or pass weight=None to count edges."
+            f"A matrix has no edge attribute {number.name!r}: its values are the {number.noun}s. "
+            "Pass weight='weight' for those, or weight=None to count edges."
         )
-    if weight is not None and matrix.dtype.kind not in "fiub":
-        raise ValueError(f"The lengths of edges must be real numbers, not {matrix.dtype}.")
-    graph = _from_canonical_matrix(matrix, weight)
+    if number is not None and matrix.dtype.kind not in "fiub":
+        raise ValueError(f"The {number.noun}s of edges must be real numbers, not {matrix.dtype}.")
+    graph = _from_canonical_matrix(matrix, number)
     if graph is not None:
         return graph
 
-    stored = matrix.tocoo()
-    if matrix.format == "bsr" or matrix.dtype == bool:
-        # Zeros that only fill a block are no edges, and neither is False.
-        stored = stored.copy()
-        stored.eliminate_zeros()
-    p, q = (coordinate.astype(np.intp) for coordinate in stored.coords)
-    if weight is None:
-        edges = Pairs(p, q).where(p != q)
-        keys = np.sort(np.concatenate([edges.keys(), edges.flipped().keys()]))
-        return Graph.of(n, Pairs(*unpack(keys[run_starts(keys)])))
+    p, q, values = _entries(matrix)
+    if number is None:
+        return _simple_graph(n, Pairs(p, q))
 
-    edges = Pairs(p, q, stored.data.astype(np.float64)).where(p != q)
+    edges = Pairs(p, q, values.astype(np.float64)).where(p != q)
     lengths = np.asarray(edges.distance)
-    is_valid = lengths >= 0
+    is_valid = number.are_valid(lengths)
     if not is_valid.all():
         i = np.argmin(is_valid)
-        raise _bad_length(int(edges.p[i]), int(edges.q[i]), lengths[i])
+        raise number.invalid(show_edge(int(edges.p[i]), int(edges.q[i])), lengths[i])
     # SciPy adds True and True to True, so repeated truth values are not ambiguous.
     merge = _merge_directions if matrix.dtype == bool else _merge_repeats
     blocks = list(Graph.of_blocks(n, [edges]).changed(merge).edges(np.arange(n)))
@@ -92,18 +146,35 @@ def _from_matrix(matrix: Any, weight: Hashable) -> Graph:
     return both_ways.changed(_merge_directions)
 
 
-def _from_canonical_matrix(matrix: Any, weight: Hashable) -> Graph | None:
+def _entries(matrix: Any) -> tuple[Rows, Rows, Array]:
+    """The row, column and value of each entry that is an edge."""
+    stored = matrix.tocoo()
+    if matrix.format == "bsr" or matrix.dtype == bool:
+        # Zeros that only fill a block are no edges, and neither is False.
+        stored = stored.copy()
+        stored.eliminate_zeros()
+    p, q = (coordinate.astype(np.intp) for coordinate in stored.coords)
+    return p, q, stored.data
+
+
+def _entries_as_edges(matrix: Any) -> EdgeList:
+    p, q, values = _entries(matrix)
+    return EdgeList(list(range(matrix.shape[0])), p, q, {"weight": lambda: values})
+
+
+def _from_canonical_matrix(matrix: Any, number: Number | None) -> Graph | None:
     """The graph of the usual matrix, which needs no sorting and no mending. None for any other."""
     if matrix.format not in ("csr", "csc") or (matrix.dtype == bool and not matrix.data.all()):
         return None
     graph = Graph(matrix.indptr.astype(np.intp), matrix.indices.astype(np.int32))
     if not _is_simple(graph.heads, graph.indptr):
         return None
-    if weight is None:
+    if number is None:
         return graph
+    values = matrix.data.astype(np.float64)
     is_symmetric = np.array_equal(matrix.tocsr().data, matrix.tocsc().data)
-    if is_symmetric and (matrix.data >= 0).all():
-        return graph._replace(lengths=matrix.data.astype(np.float64))
+    if is_symmetric and number.are_valid(values).all():
+        return graph._replace(lengths=values)
     return None
 
 
@@ -143,8 +214,8 @@ def _merge_directions(edges: Pairs) -> Pairs:
         i = np.argmin(agree)
         raise ValueError(
             f"The matrix is that of a directed graph: the edge between {p[i]} and {q[i]} is "
-            f"{least[i]} long one way and {most[i]} the other. Make it undirected, with one "
-            "length for each edge."
+            f"{least[i]} one way and {most[i]} the other. Make it undirected, with one value for "
+            "each edge."
         )
     return Pairs(p, q, least)
 
@@ -161,14 +232,14 @@ def _reduce_parallel(edges: Pairs, reduction: np.ufunc) -> tuple[Rows, Rows, Flo
 # NetworkX. Reading its dicts takes most of the time of a run, so the loops are those of `map`.
 
 
-def _from_networkx(source: Any, weight: Hashable) -> Graph:
+def _from_networkx(source: Any, quantity: Quantity | None) -> Graph:
     """An *entry* is an edge as one of its ends lists it, and a *record* is the entry's dict."""
     import networkx
 
     if source.is_directed():
         raise ValueError(
-            "The graph is directed, but being neighbours must be mutual. Make it undirected: "
-            "graph.to_undirected(), with reciprocal=True to keep only the edges that go both ways."
+            DIRECTED + "graph.to_undirected(), with reciprocal=True to keep only the edges that go "
+            "both ways."
         )
     nodes = list(source)
     adjacency = list(map(itemgetter(1), source.adjacency()))
@@ -196,9 +267,11 @@ def _from_networkx(source: Any, weight: Hashable) -> Graph:
 
     edges = Pairs(tails, heads)
     is_loop = tails == heads
-    if weight is not None:
+    if quantity is not None:
         one_way = np.flatnonzero((entries <= mirror) & ~is_loop)
-        found = _read_lengths(records[one_way].tolist(), source, weight)
+        found = _read_records(
+            nodes, edges.where(one_way), records[one_way].tolist(), source.is_multigraph(), quantity
+        )
         if found is not None:
             lengths = np.empty(len(entries))
             lengths[one_way] = lengths[mirror[one_way]] = found
@@ -225,80 +298,16 @@ def _mirror_entries(records: Array) -> Rows | None:
     return mirror
 
 
-def _read_lengths(records: list[Any], source: Any, weight: Hashable) -> Floats | None:
-    """The length of each record, or None if edges are to be counted.
+def _read_records(
+    nodes: list[Any], edges: Pairs, records: list[Any], is_multigraph: bool, quantity: Quantity
+) -> Floats | None:
+    """The value of each record, or None if edges are to be counted.
 
     A record holds an edge's attributes or, in a multigraph, those of parallel edges by key.
     """
-    attributes = records
-    if source.is_multigraph():
-        attributes = [edge for parallel in records for edge in parallel.values()]
-    name = _length_attribute(attributes) if weight == AUTO else weight
-    if name is None:
-        return None
-    with contextlib.suppress(KeyError, TypeError, ValueError):
-        lengths = np.fromiter(map(itemgetter(name), attributes), np.float64, len(attributes))
-        if (lengths >= 0).all():
-            if len(attributes) == len(records):
-                return lengths
-            starts = offsets(np.fromiter(map(len, records), int))[:-1]
-            return np.minimum.reduceat(lengths, starts)
-    # Some length is missing or wrong. A slow pass finds the edge, for the message.
-    faults = (_edge_error(u, v, edge, name) for u, v, edge in source.edges(data=True) if u != v)
-    raise next(filter(None, faults))
-
-
-def _length_attribute(attributes: list[Any]) -> str | None:
-    """NetworkX's own `weight` if any edge has it, or else the one name that stands for a length."""
-    if any(map(contains, attributes, repeat("weight"))):
-        return "weight"
-    present = set(chain.from_iterable(attributes))
-    names = sorted(length_names(present)) or _numeric(compound_length_names(present), attributes)
-    if not names:
-        costs = _numeric(cost_names(present), attributes)
-        if costs:
-            raise ValueError(
-                f"The edge attribute {costs[0]!r} may or may not be the edges' length. Pass "
-                f"metric=gd.metric('shortest_path', weight={costs[0]!r}) to add it up along "
-                "paths, or weight=None there to count edges."
-            )
-        return None
-    for other in names[1:]:
-        if any(edge.get(other) != edge.get(names[0]) for edge in attributes):
-            raise ValueError(
-                f"Both {names[0]!r} and {other!r} could be the lengths of the edges. Name one in "
-                "metric=gd.metric('shortest_path', weight=...). weight=None counts edges."
-            )
-    return names[0]
-
-
-def _numeric(names: list[str], attributes: list[Any]) -> list[str]:
-    """Those of these attributes, in order, that hold a number on some edge."""
-    return [
-        name for name in sorted(names) if any(_is_number(edge.get(name)) for edge in attributes)
-    ]
-
-
-def _is_number(value: Any) -> bool:
-    """Numerals count too, since some file formats give every attribute as text."""
-    if isinstance(value, bool | np.bool_):
-        return False
-    try:
-        float(value)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def _edge_error(u: Any, v: Any, edge: Any, name: Hashable) -> ValueError | None:
-    """What is wrong with this edge's length, if anything."""
-    if name not in edge:
-        return ValueError(
-            f"The edge between {brief(u)} and {brief(v)} has no attribute {name!r}; it has "
-            f"{list(edge)}. Give every edge a length, and name it in "
-            "gd.metric('shortest_path', weight=...). weight=None counts edges."
-        )
-    with contextlib.suppress(TypeError, ValueError):
-        if np.fromiter([edge[name]], np.float64)[0] >= 0:
-            return None
-    return _bad_length(u, v, brief(edge[name]))
+    if not is_multigraph:
+        return quantity.read(InDicts(nodes, edges.p, edges.q, records))
+    sizes = np.fromiter(map(len, records), np.intp, len(records))
+    dicts = [edge for parallel in records for edge in parallel.values()]
+    values = quantity.read(InDicts(nodes, edges.p.repeat(sizes), edges.q.repeat(sizes), dicts))
+    return None if values is None else quantity.merged(values, offsets(sizes)[:-1])

@@ -9,18 +9,19 @@ That ratio is the cosine of two vectors of zeros and ones. With weights, see `co
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, run_starts
+from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, ranks, run_starts
+from gdbscan.checks import brief
 from gdbscan.data import Data
 from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs.cosine import WeightVectors
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
-from gdbscan.domains.graphs.reading import read_graph
+from gdbscan.domains.graphs.reading import read_weighted
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Joined
@@ -39,10 +40,26 @@ _WORD_BITS = 64
 
 @dataclass(frozen=True)
 class StructuralDistance(NodeMeasure):
-    """1 minus the structural similarity of adjacent nodes. Others are never neighbours."""
+    """1 minus the structural similarity of adjacent nodes. Others are never neighbours.
+
+    `weight` names the edge attribute that holds weights. True stands for "weight", which is also
+    the values of a matrix.
+    """
+
+    weight: Hashable = None
+
+    def __post_init__(self) -> None:
+        if callable(self.weight) or not isinstance(self.weight, Hashable):
+            raise TypeError(
+                f"weight must name an edge attribute or be True, not {brief(self.weight)}. "
+                "A number for each node goes in weights=."
+            )
 
     def bind(self, data: Data) -> "StructuralSpace":
-        return StructuralSpace(read_graph(data))
+        graph = read_weighted(data, self.weight)
+        return StructuralSpace(
+            graph, None if graph.lengths is None else ranks_by_name(data.objects)
+        )
 
 
 class StructuralSpace(NodeSpace):
@@ -54,8 +71,9 @@ class StructuralSpace(NodeSpace):
 
     is_ratio = True
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, node_ranks: Rows | None = None) -> None:
         super().__init__(graph)
+        self._node_ranks = node_ranks
         self.sizes = (np.diff(graph.indptr) + 1).astype(np.int32)
         """`|N[u]|` for each node."""
         self._vectors = None if graph.lengths is None else WeightVectors(graph)
@@ -99,6 +117,13 @@ class StructuralSpace(NodeSpace):
         self.calls.value += len(p)
         floor = _similarity_floor(eps)
         return self._distances(pairs, floor, floor + 2 * _ROUNDING) <= eps
+
+    def rank(self, rows: Rows) -> Rows:
+        return (
+            rows
+            if self._node_ranks is None
+            else ranks(np.argsort(self._node_ranks[self.nodes[rows]]))
+        )
 
     def share(self, eps: float) -> float:
         return len(self.graph.heads) / max(self.graph.n, 1) ** 2
@@ -162,6 +187,14 @@ class StructuralSpace(NodeSpace):
 def edge_similarities(graph: Graph, run: Run) -> Floats:
     """The structural similarity of each entry. The graph's `lengths`, if any, are weights."""
     return StructuralSpace(graph).edge_similarities(run)
+
+
+def ranks_by_name(nodes: list[Any]) -> Rows:
+    """The place of each node in sorted order, or its row if the nodes cannot be compared."""
+    try:
+        return ranks(sorted(range(len(nodes)), key=nodes.__getitem__))
+    except (TypeError, ValueError):
+        return np.arange(len(nodes))
 
 
 class Edges(Index):

@@ -459,7 +459,6 @@ def shuffled_series():
         (lambda: by_length(sparse.csr_array([[0, 1], [1, 0]]), "km"), "no edge attribute 'km'"),
         (lambda: by_length(path(1), len), "must name an edge attribute"),
         (lambda: gd.scan(sparse.csr_array((2, 3))), "square"),
-        (lambda: gd.scan([(0, 1)]), r"networkx.Graph\(edges\)"),
         (lambda: gd.scan(np.eye(2)), "csr_array"),
         (lambda: gd.scan(path(1), 50), "between 0 and 1"),
         (lambda: gd.Adjacent(1.5), "whole number"),
