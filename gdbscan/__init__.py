@@ -46,8 +46,7 @@ from gdbscan.variants.lsdbc import lsdbc
 from gdbscan.variants.predecon import PreDeCon, predecon
 from gdbscan.variants.snn import SharedNearest, snn
 from gdbscan.variants.subclu import subclu
-
-__version__ = "0.2.0"
+from gdbscan.version import __version__ as __version__
 
 register = _registry.register
 unregister = _registry.unregister

@@ -10,8 +10,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from gdbscan.arrays import Array, Rows, boxed
 from gdbscan.data import Data
+from gdbscan.predicates.cores import CorePredicate
 from gdbscan.results.fields import Check, expect, mapping
 from gdbscan.results.recipe import Recipe
+from gdbscan.version import __version__
 
 _SAVED_CLASSES: dict[str, type["Result"]] = {}
 
@@ -55,6 +57,8 @@ class Result:
     ----------
     stats : dict
         The `index` that was used and the `reason`, `distance_calls`, and `seconds` by step.
+    package_version : str or None
+        The version of gdbscan that made it. It is None for a file of format 1.
     saved_fields : dict
         For each saved attribute, a function `(value, n_rows, n_clusters)` that returns the value
         or raises. A file drops the leading underscore of a name.
@@ -70,6 +74,7 @@ class Result:
     """
 
     stats: dict[str, Any]
+    package_version: str | None = __version__
     _recipe: Recipe | None
 
     saved_as: ClassVar[str | None] = None
@@ -90,6 +95,11 @@ class Result:
                 "Choose another name, such as one that begins with your package's."
             )
         _SAVED_CLASSES[saved_as] = cls
+
+    @property
+    def core_predicate(self) -> CorePredicate | None:
+        """The test that its cores passed. It is None if a file could not hold that, or had none."""
+        return self._recipe.core if self._recipe else None
 
     def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
         """The columns that the command adds to the user's table.
@@ -140,13 +150,13 @@ class Result:
             raise TypeError(f"A {kind} cannot be saved in a file of gdbscan. Pickle it.")
         state = self.__getstate__()
         names = self._saved_attributes()
-        undeclared = state.keys() - {*names, "_data", "_recipe"}
+        undeclared = state.keys() - {*names, "_data", "_recipe", "package_version"}
         if undeclared:
             raise TypeError(
                 f"A file of gdbscan has no place for the attribute {min(undeclared)!r} of this "
                 f"{kind}. Delete it, or pickle the result."
             )
-        saved: dict[str, Any] = {"kind": self.saved_as}
+        saved: dict[str, Any] = {"kind": self.saved_as, "package_version": self.package_version}
         for name in names:
             value = state[name]
             saved[name.lstrip("_")] = list(value) if isinstance(value, tuple) else value
@@ -157,6 +167,8 @@ class Result:
         n_clusters = stored.get("n_clusters", 0)
         expect(0 <= n_clusters <= data.n, "the number of clusters")
         self._recipe = recipe
+        self.package_version = stored.get("package_version")
+        expect(isinstance(self.package_version, str | None), "the package's version")
         for name, check in self.saved_fields.items():
             setattr(self, name, check(stored[name.lstrip("_")], data.n, n_clusters))
         for name, kind in self.saved_results.items():
@@ -168,7 +180,7 @@ class Result:
         return [*self.saved_fields, *self.saved_results]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
+        return {"package_version": self.package_version} | {
             name: value
             for name, value in vars(self).items()
             if not isinstance(getattr(type(self), name, None), functools.cached_property)

@@ -29,18 +29,24 @@ _START = 0
 _END = 1
 
 
-def chain(neighborhoods: Neighborhoods, cores: Rows, a: int, b: int, either_is_core: bool) -> Rows:
-    """The rows of a chain from `a` to `b`, which differ. `cores` are those of their cluster."""
+def chain(neighborhoods: Neighborhoods, cores: Rows, a: int, b: int) -> Rows:
+    """The rows of a chain from `a` to `b`, which differ. `cores` are those of their cluster.
+
+    Of any two rows that follow each other, one is a core and has the other in its neighbourhood.
+    """
     between = cores[(cores != a) & (cores != b)]
     first = neighborhoods.twins(between) if len(between) else None
     if first is not None:
         between = between[Duplicates.of(first).firsts]
     rows = np.concatenate([[a, b], between])
     near = among(neighborhoods, rows)
-    if either_is_core and near.test(np.array([_START]), np.array([_END]))[0]:
-        return rows[[_START, _END]]
+    is_core = np.isin(rows, cores)
+    ends = np.array([_START, _END])
+    direct = Pairs(ends, ends[::-1]).where(is_core[ends])
+    if direct.size and near.test(direct.p, direct.q).any():
+        return rows[ends]
     near.prepare()
-    edges = Pairs.concatenate(_Subgraph(near).edges())
+    edges = Pairs.concatenate(_Subgraph(near, is_core).edges())
     return rows[path(edges, near.n, _START, _END)]
 
 
@@ -65,8 +71,9 @@ class _Subgraph:
     little that is new. Such rows are searched in later rounds, while the ends are still apart.
     """
 
-    def __init__(self, near: Neighborhoods) -> None:
+    def __init__(self, near: Neighborhoods, is_core: Mask) -> None:
         self._near = near
+        self._makes_links = is_core | near.symmetric
         self._degree = max(_LEAST_DEGREE, budget(near.n) // near.n)
         self._components = DisjointSets(near.n)
         self._times_found = np.zeros(near.n, np.intp)
@@ -105,8 +112,8 @@ class _Subgraph:
     def _add(self, pairs: Pairs) -> Pairs:
         """Take these pairs in, and return those that become edges."""
         p, q, _ = pairs
-        # Two ends that are neighbours get here only if neither is a core, so that is no link.
-        pairs = Pairs(p, q).where((p != q) & (np.maximum(p, q) > _END))
+        # Two ends that are neighbours get here only if that is no link.
+        pairs = Pairs(p, q).where((p != q) & (np.maximum(p, q) > _END) & self._makes_links[p])
         keep = self._times_found[pairs.q] < self._degree
         keep |= self._bridges(pairs, ~keep)
         np.add.at(self._times_found, pairs.q, 1)

@@ -266,7 +266,7 @@ class Clustering(Result, saved_as="Clustering"):
         return Truth(truth, self._data, noise).scores(self.labels)
 
     def memberships(self, row: int) -> set[int]:
-        """All clusters that have a core in a row's neighbourhood.
+        """All clusters that have a core in whose neighbourhood a row lies.
 
         Parameters
         ----------
@@ -280,7 +280,8 @@ class Clustering(Result, saved_as="Clustering"):
 
         Notes
         -----
-        The first call that has to search builds an index, and keeps it.
+        The first call that has to search builds an index, and keeps it. Under a one-way
+        relation, each call tests the row against every core.
 
         Examples
         --------
@@ -290,9 +291,14 @@ class Clustering(Result, saved_as="Clustering"):
         row = self._checked_row(row)
         if self.is_core[row]:
             return {int(self.labels[row])}
-        borders_are_noise = self._recipe is not None and self._recipe.border == "noise"
-        if self.labels[row] == NOISE and not borders_are_noise:
+        recipe = self._recipe
+        noise_may_touch = recipe and (recipe.border == "noise" or recipe.constraints)
+        if self.labels[row] == NOISE and not noise_may_touch:
             return set()
+        if recipe and not self._neighborhoods.symmetric:
+            cores = np.flatnonzero(self.is_core)
+            cores = cores[self._neighborhoods.test(cores, np.full(len(cores), row))]
+            return set(np.unique(self.labels[cores]).tolist())
         labels: set[int] = set()
         for pairs in self._searched.neighbors(np.array([row])):
             cores = pairs.q[self.is_core[pairs.q]]
@@ -329,6 +335,8 @@ class Clustering(Result, saved_as="Clustering"):
                 "No chain joins them: " + self._where_is(a) + ", and " + self._where_is(b) + "."
             )
         rows = [a] if a == b else self._chain(a, b).tolist()
+        if not rows and self._recipe and self._recipe.constraints:
+            raise ValueError(f"No chain of neighbours joins the rows {a} and {b}: must_link does.")
         if not rows:
             raise ValueError(f"The rows {a} and {b} share a label, but no chain joins them.")
         return list(rows)
@@ -428,7 +436,7 @@ class Clustering(Result, saved_as="Clustering"):
         """`explain` for distinct rows of one cluster. It is empty if there is no chain."""
         cores = np.flatnonzero(self.is_core & (self.labels == self.labels[a]))
         neighborhoods = self._recipe_for("explain").neighborhoods()
-        return chain(neighborhoods, cores, a, b, bool(self.is_core[[a, b]].any()))
+        return chain(neighborhoods, cores, a, b)
 
     @functools.cached_property
     def _predictor(self) -> Predictor:

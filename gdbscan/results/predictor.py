@@ -96,7 +96,7 @@ class Extender:
         grouped = recipe.by is not None
         for (predicate, data), part in zip(recipe.fitted_inputs(), recipe.parts, strict=True):
             # In a formula, another operand may reject the nearest members.
-            own_k = k if predicate is recipe.neighborhood else 0
+            own_k = k if predicate is recipe.neighborhood and recipe.where is None else 0
             fitted = Fitted(unchecked(part), data, members, eps, own_k, grouped)
             self._extenders.append(predicate.extender(fitted))
 
@@ -193,6 +193,7 @@ class Predictor:
 
         # A user's function need not put an object near itself, nor only equal ones at distance 0.
         may_miss = border == "noise" or near.twins(new_rows[:1]) is None
+        may_miss |= self._recipe.constraints is not None
         is_doubtful = np.full(near.n, may_miss and not is_matrix(self._recipe.parts[0]))
 
         for pairs in _members_near(near, distinct, n_members, run):
@@ -200,6 +201,8 @@ class Predictor:
                 is_equal = near.distances(pairs.p, pairs.q) == 0
                 pairs = pairs.where(is_equal & near.has_distances)
             if self._reach is not None and pairs.size:
+                if pairs.distance is None:  # A formula keeps them only from its proposer.
+                    pairs = pairs._replace(distance=near.distances(pairs.p, pairs.q))
                 pairs = self._attached(pairs, rule, labels, is_doubtful)
             rule.assign(pairs, labels)
         asked = distinct[duplicates.sets]

@@ -1,4 +1,4 @@
-"""How a result's neighbourhoods were made: the data, the predicate, `key`, `by` and `border`.
+"""How a result's neighbourhoods were made: the data, the predicates and the call's options.
 
 A recipe keeps each bound operand of the predicate, but no index. Pickles and files leave the bound
 operands out too, since binding the same data again learns the same metric.
@@ -10,6 +10,7 @@ attributes that keys name, and the edges that each operand needs.
 import copy
 import dataclasses
 import functools
+import pickle
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from gdbscan.predicates.cores import CorePredicate
 from gdbscan.predicates.neighborhood import (
     Neighborhood,
     allowing_one_way,
+    as_neighborhood,
     bind_checked,
     fold,
     map_operands,
@@ -57,6 +59,8 @@ class Recipe:
     """A value for each row, by which the seeds of clusters were taken."""
     constraints: tuple[Rows, Rows] | None = None
     """The pairs of `must_link` and those of `cannot_link`, each of shape (m, 2)."""
+    where: Neighborhood | None = None
+    """What restricts a hierarchy. Like `by`, it sees the objects and not their keys."""
 
     @classmethod
     def bound(
@@ -72,13 +76,16 @@ class Recipe:
         directed: bool = False,
         priority: Array | None = None,
         constraints: tuple[Rows, Rows] | None = None,
+        where: Any = None,
     ) -> tuple[Self, Data]:
         """The recipe of a call with its `parts` bound, and the keys of its objects."""
-        data = Data(source, neighborhood.reads_graph)
+        where = None if where is None else as_neighborhood(where)
+        data = Data(source, neighborhood.reads_graph or (where is not None and where.reads_graph))
         keys = data.select(key)
         neighborhood = with_snapshots(neighborhood, keys)
         by = None if by is None else with_own_values(Same(by), data, "by")
         recipe = cls(data, neighborhood, key, by, border, run.n_jobs, data.series)
+        recipe.where = None if where is None else with_snapshots(where, data)
         recipe.core = core
         recipe.directed = directed
         recipe.priority = priority
@@ -96,9 +103,13 @@ class Recipe:
 
     @property
     def predicates(self) -> list[Neighborhood]:
-        """The operands of all `&` and `|`, in order, and then `by`."""
-        operands = fold(self.neighborhood, lambda part: [part], _joined, _joined)
-        return operands if self.by is None else [*operands, self.by]
+        """The operands of all `&` and `|`, in the neighbourhood, `where` and `by`."""
+        return _joined([_operands(formula) for formula in self._formulas])
+
+    @property
+    def _formulas(self) -> list[Neighborhood]:
+        formulas = self.neighborhood, self.where, self.by
+        return [formula for formula in formulas if formula is not None]
 
     @functools.cached_property
     def parts(self) -> list[Neighborhoods]:
@@ -122,8 +133,9 @@ class Recipe:
         return self.objects.select(self.key)
 
     def seeing(self, data: Data, keys: Data) -> list[tuple[Neighborhood, Data]]:
-        """Each of `predicates` with its input: the objects for `by`, and their keys otherwise."""
-        return [(part, data if part is self.by else keys) for part in self.predicates]
+        """Each of `predicates` with its input: the keys, or the objects for `where` and `by`."""
+        n_keyed = len(_operands(self.neighborhood))
+        return [(part, keys if i < n_keyed else data) for i, part in enumerate(self.predicates)]
 
     def fitted_inputs(self) -> list[tuple[Neighborhood, Data]]:
         """`seeing` for the clustered objects."""
@@ -133,31 +145,29 @@ class Recipe:
 
     def compared(self) -> list[Data]:
         """What each operand of the neighbourhood looks at in the objects."""
-        inputs = [(part, data) for part, data in self.fitted_inputs() if part is not self.by]
+        inputs = self.fitted_inputs()[: len(_operands(self.neighborhood))]
         selected = [data.select(p.own_key()) for p, data in inputs if not isinstance(p, Given)]
         return selected or [inputs[0][1]]
 
     def operands(self, parts: list[Neighborhoods] | None = None) -> list[Neighborhoods]:
-        """The neighbourhood and `by`, put together from these parts or from copies of its own."""
+        """The neighbourhood, `where` and `by`, made of these parts or of copies of its own."""
         if parts is None:
             # An index is then kept by the copy that built it, and not by the recipe.
             parts = [copy.copy(part) if isinstance(part, Balls) else part for part in self.parts]
         remaining = iter(parts)
-        neighborhoods = fold(self.neighborhood, lambda _: next(remaining), both, Either)
-        return [neighborhoods, *remaining]
+        return [fold(each, lambda _: next(remaining), both, Either) for each in self._formulas]
 
     def neighborhoods(self, parts: list[Neighborhoods] | None = None) -> Neighborhoods:
         """The whole relation: the intersection of `operands`."""
         return both(self.operands(parts))
 
     def at(self, eps: float, border: BorderOption, run: Run) -> Self:
-        """The recipe whose first operand, a ball, has another radius."""
-        ball = self.predicates[0]
+        """The recipe of one ball, at another radius."""
+        ball = self.neighborhood
         balls, *others = self.parts
         assert isinstance(ball, Ball) and isinstance(balls, Balls)
-        operands = iter([dataclasses.replace(ball, eps=eps), *self.predicates[1:]])
-        neighborhood = map_operands(self.neighborhood, lambda _: next(operands))
-        recipe = dataclasses.replace(self, neighborhood=neighborhood, border=border)
+        ball = dataclasses.replace(ball, eps=eps)
+        recipe = dataclasses.replace(self, neighborhood=ball, border=border)
         recipe.keys = self.keys
         recipe.parts = [Balls(balls.space, balls.space.radius(eps), balls.index, run), *others]
         return recipe
@@ -168,7 +178,13 @@ class Recipe:
         return bind_checked(predicate, data, run)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        state = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        # The core predicate is only a record, so a lambda in it must not stop the pickle.
+        try:
+            pickle.dumps(self.core)
+        except Exception:
+            state["core"] = None
+        return state
 
 
 def with_snapshots(predicate: Neighborhood, keys: Data) -> Neighborhood:
@@ -203,6 +219,10 @@ def _with_graph(data: Data, graph: Any) -> Data:
     data = copy.copy(data)
     data.graph = graph
     return data
+
+
+def _operands(formula: Neighborhood) -> list[Neighborhood]:
+    return fold(formula, lambda part: [part], _joined, _joined)
 
 
 def _joined(lists: list[list[Any]]) -> list[Any]:

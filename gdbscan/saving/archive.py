@@ -13,7 +13,7 @@ from gdbscan.saving import atomic
 from gdbscan.saving.checked import Refused
 from gdbscan.saving.values import encode_collection
 
-VERSION = 1
+VERSION = 2
 _HEADER = "header.json"
 _RESULT = "result.json"
 _ARRAYS = "arrays.bin"

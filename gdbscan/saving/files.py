@@ -17,7 +17,7 @@ from gdbscan.saving.parameters import missing_plugin
 from gdbscan.saving.recipes import read_data, read_recipe, write_recipe
 from gdbscan.saving.values import Decoder, Encoder
 
-_ASKED = "data", "neighborhood", "metric", "key", "by", "border"
+_ASKED = "data", "neighborhood", "metric", "key", "by", "where", "border"
 _SHOWN_CHARACTERS = 200
 
 
@@ -56,8 +56,8 @@ def load(path: str | os.PathLike[str], **own: Any) -> Any:
         A file that this release or an earlier one wrote.
     **own
         What the file could not hold, as it was passed to the call: `data`, `neighborhood`,
-        `metric`, `key`, `by` or `border`. An error names those that are needed. `data` may always
-        be given, and then stands in for the objects in the file.
+        `metric`, `key`, `by`, `where` or `border`. An error names those that are needed. `data`
+        may always be given, and then stands in for the objects in the file.
 
     Returns
     -------

@@ -8,6 +8,7 @@ from typing import Any
 import rapidfuzz.distance
 
 from gdbscan import api, text
+from gdbscan.predicates.cores import Combination, CorePredicate
 from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.neighborhood import And, Neighborhood, Or
 from gdbscan.predicates.same import Given
@@ -16,7 +17,7 @@ from gdbscan.registry import key, registry
 from gdbscan.results.fields import expect
 from gdbscan.saving.checked import Description, Foreign, Refused
 
-_OPERATORS: dict[type, str] = {And: "and", Or: "or", Given: "groups"}
+_OPERATORS: dict[type, str] = {And: "and", Or: "or", Given: "groups", Combination: "cores"}
 
 # The format has its own names for these four registered metrics.
 _ESTIMATOR_METRICS = {
@@ -59,7 +60,7 @@ def encode(value: Any) -> Description:
         return "qgrams", _fields(value)
     if type(value) in _OPERATORS:
         return _OPERATORS[type(value)], _fields(value)
-    description = _as_neighborhood(value) or _as_metric(value) or _as_key(value)
+    description = _as_neighborhood(value) or _as_core(value) or _as_metric(value) or _as_key(value)
     if description is None:
         raise Foreign(value)
     return description
@@ -74,6 +75,15 @@ def _as_neighborhood(value: Any) -> Description | None:
             if not isinstance(options.get("index", ""), str):
                 options["index"] = "auto"  # An index changes only the time.
             return "neighborhood", {"name": entry.name, "options": options}
+    return None
+
+
+def _as_core(value: Any) -> Description | None:
+    if not (isinstance(value, CorePredicate) and dataclasses.is_dataclass(value)):
+        return None
+    for entry in registry.entries("core"):
+        if entry.value is type(value):
+            return "core", {"name": entry.name, "options": _fields(value)}
     return None
 
 
@@ -150,6 +160,22 @@ def _neighborhood(name: str, options: dict[str, Any]) -> Neighborhood:
     return api.neighborhood(name, **options)
 
 
+def _core(name: str, options: dict[str, Any]) -> CorePredicate | None:
+    """A result needs no core predicate to answer, so one from a missing plugin is left out."""
+    if name not in [entry.name for entry in registry.entries("core")]:
+        return None
+    expect(dataclasses.is_dataclass(registry.lookup("core", name)), "a core predicate")
+    return api.core(name, **options)
+
+
+def _cores(first: Any, operator: str, second: Any) -> CorePredicate | None:
+    if first is None or second is None:
+        return None
+    are_cores = isinstance(first, CorePredicate) and isinstance(second, CorePredicate)
+    expect(are_cores and operator in ("&", "|"), "a core predicate")
+    return Combination(first, operator, second)
+
+
 def _operands(*parts: Any) -> tuple[Neighborhood, ...]:
     expect(parts and all(isinstance(part, Neighborhood) for part in parts), "a predicate")
     return parts
@@ -162,6 +188,8 @@ DECODERS: dict[str, Callable[..., Any]] = {
     "or": lambda first, second: Or(*_operands(first, second)),
     "groups": Given,
     "neighborhood": _neighborhood,
+    "core": _core,
+    "cores": _cores,
     "metric": _metric,
     "estimator_metric": lambda name, options: _metric(_ESTIMATOR_METRICS[name], options),
     "key": _key,

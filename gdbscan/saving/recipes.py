@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from gdbscan.arrays import Array, Rows
 from gdbscan.checks import BORDERS, brief, one_of
 from gdbscan.data import Data, is_frame, is_graph, is_series, is_sparse
 from gdbscan.data.graph import Graph
+from gdbscan.predicates.cores import CorePredicate
 from gdbscan.predicates.measures import as_measure, default_metric
 from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood, map_operands
 from gdbscan.predicates.same import Given, Same, with_own_values
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Measure, Space
-from gdbscan.results.fields import expect, mapping, sequence
+from gdbscan.results.fields import array, expect, mapping, rows, sequence
 from gdbscan.results.recipe import Recipe, with_attributes, with_snapshots
 from gdbscan.saving.checked import Foreign, Refused, hashable
 from gdbscan.saving.values import Encoder
@@ -50,11 +52,20 @@ def write_recipe(
             neighborhood = without_metric
             neighborhood["options"]["metric"] = encoded_or_asked("metric", predicate.metric)
     by = recipe.by.key if isinstance(recipe.by, Same) else recipe.by
+    try:
+        core = encode.attempt(recipe.core)
+    except Foreign:
+        core = None  # No later question needs it, so `load` does not ask for it.
     return written | {
         "recipe": {
             "neighborhood": neighborhood,
             "key": encoded_or_asked("key", recipe.key),
             "by": encoded_or_asked("by", by),
+            "where": encoded_or_asked("where", recipe.where),
+            "core": core,
+            "directed": bool(recipe.directed),
+            "priority": encode.attempt(recipe.priority),
+            "constraints": encode.attempt(recipe.constraints),
             "border": encoded_or_asked("border", recipe.border),
             "attributes": encode.attempt(recipe.attributes),
             "edges": encode.attempt(recipe.edges),
@@ -121,9 +132,33 @@ def read_recipe(fields: dict[str, Any], data: Data, asks: dict[str, str]) -> Rec
     recipe = LoadedRecipe(
         data, neighborhood, key, by, border, series=data.series, attributes=attributes, edges=edges
     )
+    _read_format_2(recipe, fields, asks)
     expect(len(edges) in (0, len(recipe.predicates)), "the number of predicates")
     expect(all(graph is None or _node_count(graph) == data.n for graph in edges), "a graph")
     return recipe
+
+
+def _read_format_2(recipe: Recipe, fields: dict[str, Any], asks: dict[str, str]) -> None:
+    """Set the fields that a file of format 1 does not have."""
+    n = recipe.data.n
+    recipe.core = fields.get("core")
+    expect(isinstance(recipe.core, CorePredicate | None), "the core predicate")
+    recipe.where = fields.get("where")
+    if "where" in asks:
+        recipe.where = with_snapshots(as_neighborhood(recipe.where), recipe.objects)
+    expect(isinstance(recipe.where, Neighborhood | None), "the restriction")
+    recipe.directed = fields.get("directed", False)
+    expect(type(recipe.directed) is bool, "the direction")
+    if fields.get("priority") is not None:
+        recipe.priority = array(fields["priority"], "biufmMOU", n)
+    if fields.get("constraints") is not None:
+        must_link, cannot_link = fields["constraints"]
+        recipe.constraints = _pairs(must_link, n), _pairs(cannot_link, n)
+
+
+def _pairs(pairs: Array, n: int) -> Rows:
+    expect(pairs.shape[1:] == (2,), "the constraints")
+    return rows(pairs.ravel(), None, n).reshape(-1, 2)
 
 
 def _node_count(graph: Any) -> int | None:

@@ -122,8 +122,8 @@ def test_cuts_and_changed_bytes(path):
 
 def test_foreign_files_and_newer_versions(path):
     header, stored, arrays = members(gd.dbscan(WORDS, 1, 2), path)
-    write(path, header | {"version": 2}, stored, arrays)
-    with pytest.raises(ValueError, match=r"version 2, newer .* Upgrade"):
+    write(path, header | {"version": 3}, stored, arrays)
+    with pytest.raises(ValueError, match=r"version 3, newer .* Upgrade"):
         gd.load(path)
     np.savez(other := io.BytesIO(), labels=[0])
     for content in (other.getvalue(), pickle.dumps(gd.dbscan(WORDS, 1, 2)), b"name\ncat\n"):
