@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gdbscan.predicates.aggregates import MinDensity, MinDistinct
 from gdbscan.predicates.ball import Ball
-from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
+from gdbscan.predicates.cores import Core, CorePredicate, KnownCores, MinPoints, MinWeight, Over
 from gdbscan.predicates.functions import Neighbors, Where
 from gdbscan.predicates.mutual import MutualNearest
 from gdbscan.predicates.neighborhood import Neighborhood
@@ -31,4 +31,6 @@ def gdbscan_cores() -> dict[str, Callable[..., CorePredicate]]:
         "min_distinct": MinDistinct,
         "min_density": MinDensity,
         "core": Core,
+        "known_cores": KnownCores,
+        "over": Over,
     }
