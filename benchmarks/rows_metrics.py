@@ -4,6 +4,7 @@ import contextlib
 import io
 from functools import partial
 
+import numba
 import numpy as np
 from harness import Claim, Race, seconds
 from inputs import column, shared, some, words
@@ -124,7 +125,42 @@ def python_core():
     return Claim(run, judge)
 
 
+@numba.njit
+def costly_gaps(a, b):
+    """The edit distance in which a gap costs 1.5."""
+    codes = np.empty(len(b), np.int32)
+    for j, letter in enumerate(b):
+        codes[j] = ord(letter)
+    row = 1.5 * np.arange(len(b) + 1)
+    for letter in a:
+        code = ord(letter)
+        diagonal = row[0]
+        row[0] += 1.5
+        for j in range(len(b)):
+            replaced = diagonal + (code != codes[j])
+            diagonal = row[j + 1]
+            row[j + 1] = min(replaced, diagonal + 1.5, row[j] + 1.5)
+    return row[-1]
+
+
+def borrowed_index():
+    strings = some(column("tcr_repertoire_immdata.csv.gz", "cdr3"), 61_000)
+    run = partial(gd.hdbscan, strings, max_eps=2)
+    ours = partial(run, metric=gd.Metric(costly_gaps, lower_bound="levenshtein"))
+
+    def judge(result):
+        ratio = min(seconds(ours) for _ in range(2)) / min(seconds(run) for _ in range(3))
+        # A scan of all strings gives the core distances of a few.
+        fifth = [sorted(costly_gaps(a, b) for b in strings)[4] for a in strings[:10]]
+        expected = np.where(np.less_equal(fifth, 2), fifth, np.inf)
+        right = np.array_equal(result.core_distances[:10], expected)
+        return f"{ratio:.1f} times as long", "3 times", ratio <= 3, right
+
+    return Claim(ours, judge)
+
+
 ROWS = {
+    "A compiled metric with lower_bound, hdbscan of 61k CDR3; Levenshtein itself": borrowed_index,
     **{
         f"Opaque function, 4k {s}: fewer calls by auto, vptree, mtree; metric_dbscan": partial(
             calls, s

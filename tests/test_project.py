@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # A module may import from its own layer and from earlier ones. The longest prefix counts.
 ORDER = """
     version errors docstrings arrays checks growable pairs runtime emptied data
-    protocols text engine spaces domains registry indexes
+    protocols text engine domains registry spaces indexes
     domains.vectors domains.strings domains.sets domains.records domains.whole_graphs
     predicates domains.graphs results
     distributed.workers distributed.clients distributed.spaces distributed.pool binding distributed

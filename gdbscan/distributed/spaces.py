@@ -41,6 +41,7 @@ class RemoteSpace(Space):
         self.rejects_cheaply = space.rejects_cheaply
         self.uses_cutoff = space.uses_cutoff
         self.suits_pivots = space.suits_pivots
+        self.lower_bound = space.lower_bound
 
     @classmethod
     def around(cls, space: Space, workers: Workers) -> "RemoteSpace":
@@ -101,6 +102,7 @@ class RemoteSpace(Space):
 
     def keep(self, rows: Rows) -> None:
         self._space = self._space.take(rows)
+        self.lower_bound = self._space.lower_bound
         self._rows = self._rows[rows]
 
     def view(self, kind: type[V]) -> V | None:

@@ -3,6 +3,8 @@
 Under "auto" every registered index is asked for its `refusal` and its `cost`. On a small input an
 index that needs the compiler also counts the wait for it. Each run that does without such an index
 shortens that wait, as `policy.WarmUp` describes, so a process with many small runs turns to it.
+
+If the space has a `lower_bound`, each index may also serve that, and a named one does if it can.
 """
 
 import math
@@ -11,6 +13,7 @@ from typing import NamedTuple
 
 from gdbscan import errors
 from gdbscan.checks import brief
+from gdbscan.indexes.refining import Refining
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.registry import Entry, registry
@@ -61,11 +64,23 @@ def choose_index(
     `asking` is the share of rows that will ask for balls, unless all pairs are wanted.
     """
     if option == "auto":
-        return _cheapest(space, need, asking)
+        entries = registry.entries("index")
+        if space.lower_bound is None:
+            return _cheapest(entries, space, need, asking)
+        # The space's own scan would only repeat the scan of its bound.
+        own = [
+            entry._replace(name=f"{entry.name} without the bound")
+            for entry in entries
+            if not entry.value.exhaustive
+        ]
+        of_bound = [entry._replace(value=Refining(entry.value)) for entry in entries]
+        return _cheapest(of_bound + own, space, need, asking)
     name = option if isinstance(option, str) else type(option).__name__
     index = registry.lookup("index", option) if isinstance(option, str) else option
     if not isinstance(index, Index):
         raise TypeError(f"index must be 'auto', a name or an Index, not {brief(index)}.")
+    if Refining(index).refusal(space, need) is None:
+        index = Refining(index)
     # To name a metric tree declares the triangle inequality of the user's own function.
     if index.needs_triangle and not (space.triangle or space.opaque):
         refusal: str | None = _NO_METRIC
@@ -77,13 +92,13 @@ def choose_index(
     return Choice(name, index, _seconds(index, space, need, asking), "it was asked for")
 
 
-def _cheapest(space: Space, need: Need, asking: float | None) -> Choice:
+def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | None) -> Choice:
     """The able index with the least estimate. One whose own code raises is named and skipped."""
     # This may time the user's function, whose exception must not be blamed on an index.
     space.cost  # noqa: B018
     skipped: list[str] = []
     able: list[tuple[Entry, float]] = []
-    for entry in registry.entries("index"):
+    for entry in entries:
         index = entry.value
         try:
             if (space.triangle or not index.needs_triangle) and index.refusal(space, need) is None:

@@ -149,6 +149,9 @@ class Space(ABC):
         False if the exact distance of a far pair costs far more than a test at a small radius.
     suits_workers : bool
         False if it measures in compiled code on threads, so that `executor=` would gain nothing.
+    lower_bound : Space or None
+        The same rows under a distance that never exceeds this one. Its indexes then propose pairs,
+        and `refine` measures them. `keep` and `extended` must change it too.
 
     Examples
     --------
@@ -177,6 +180,7 @@ class Space(ABC):
     uses_cutoff = True
     suits_pivots = True
     suits_workers = True
+    lower_bound: "Space | None" = None
 
     def __init__(self, n: int) -> None:
         self.n = n
@@ -225,6 +229,10 @@ class Space(ABC):
         positions = np.arange(len(both))
         pairs = self.take(both).within(positions[: len(rows)], positions[len(rows) :], eps)
         return pairs.renumbered(both)
+
+    def refine(self, candidates: Pairs, cutoff: float) -> Pairs:
+        """Pairs that the `lower_bound` has found, with this space's distances in place of its."""
+        return candidates._replace(distance=self.distances(candidates.p, candidates.q, cutoff))
 
     def share(self, eps: float) -> float:
         """An estimate of the fraction of all pairs that are within eps."""

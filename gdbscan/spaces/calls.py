@@ -68,6 +68,8 @@ def _typed_objects(data: Data) -> Any:
     """The objects in a form that compiled code can index, or None if they have none."""
     from numba.typed import List
 
+    from gdbscan.spaces.typed_strings import typed_strings
+
     if isinstance(data.values, np.ndarray):
         return data.values if data.values.dtype.isnative else None
     if is_frame(data.values):  # Compiled code can read no record, only its numbers.
@@ -76,7 +78,9 @@ def _typed_objects(data: Data) -> Any:
     kinds = {(type(item), *_layout(item)) for item in data.objects}
     if len(kinds) != 1:
         return None
-    if isinstance(data.objects[0], str | np.ndarray):
+    if isinstance(data.objects[0], str):
+        return typed_strings(data.objects)
+    if isinstance(data.objects[0], np.ndarray):
         return List(data.objects)
     if not isinstance(data.objects[0], int | float):
         return None

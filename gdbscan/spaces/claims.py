@@ -1,4 +1,4 @@
-"""What a user may claim of a metric: the triangle inequality, and a faithful cutoff.
+"""What a user may claim of a metric: the triangle inequality, a lower bound, a faithful cutoff.
 
 `shell` is what the inequality proves despite rounding. The checks test a claim on a sample.
 """
@@ -16,6 +16,12 @@ ROUNDING = 1e-6
 """Relative, and wide enough for functions that work in float32."""
 
 _SAMPLE = 12
+
+
+def widened(radius: Any) -> Any:
+    """How large the lower bound of a pair within this radius can be, once it is rounded."""
+    with np.errstate(over="ignore"):
+        return radius * (1 + ROUNDING)
 
 
 def shell(distance: Any, radius: Any) -> tuple[Floats, Floats]:

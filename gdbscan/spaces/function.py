@@ -18,12 +18,14 @@ from gdbscan.data import Data
 from gdbscan.emptied import find_emptied
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import CallCounter, Measure, Remote, Space, Workers
+from gdbscan.registry import registry
 from gdbscan.runtime import policy, rates
 from gdbscan.spaces.calls import NEARLY_ZERO, PairFunction, cutoff_arguments, probe
-from gdbscan.spaces.claims import ROUNDING, spot_check_cutoff, spot_check_triangles
+from gdbscan.spaces.claims import ROUNDING, spot_check_cutoff, spot_check_triangles, widened
 
 _SPOT_CHECKS = 64
 _SELF_CHECKS = 4
+_SCANNED_ROWS = 4  # These meet all rows, in search of pairs that an index would only just rule out.
 # A function is timed on samples of 1, 4, 16, ... pairs. These are the sums of three and of six.
 _TIMED_CALLS = 21
 _TIMED_FAST_CALLS = 1365
@@ -41,8 +43,9 @@ class Metric(Measure):
         that numba has compiled is called from a compiled loop.
     triangle : bool, default False
         Declares the triangle inequality, so that most pairs need no call.
-    lower_bound : callable, optional
-        A cheap function of two objects that never exceeds `fn`.
+    lower_bound : str, Measure or callable, optional
+        A registered metric, or a cheap function of two objects, that never exceeds `fn`. A
+        metric's indexes then serve `fn`, which is asked only about the pairs that they find.
     cutoff : bool, default False
         Whether to call `fn(a, b, cutoff)`. Past the cutoff it may return any value past it. A
         parameter named `cutoff` that has no default says the same.
@@ -69,7 +72,7 @@ class Metric(Measure):
     fn: Callable[..., Any]
     triangle: bool = False
     _: KW_ONLY
-    lower_bound: Callable[..., Any] | None = None
+    lower_bound: str | Measure | Callable[..., Any] | None = None
     cutoff: bool = False
     prepare: Callable[[Any], Any] | None = None
     batch: bool = False
@@ -77,9 +80,10 @@ class Metric(Measure):
 
     def __post_init__(self) -> None:
         checks.function("Metric's first argument", self.fn)
-        for name in ("lower_bound", "prepare"):
-            if getattr(self, name) is not None:
-                checks.function(name, getattr(self, name))
+        if not isinstance(self.lower_bound, str | Measure | None):
+            checks.function("lower_bound", self.lower_bound)
+        if self.prepare is not None:
+            checks.function("prepare", self.prepare)
         for name in ("triangle", "cutoff", "batch", "threads"):
             checks.one_of(name, getattr(self, name), (False, True))
 
@@ -100,7 +104,18 @@ class FunctionSpace(Space):
         self.metric = metric
         self.triangle = metric.triangle
         self._rows = np.arange(data.n)  # These are the data's rows that this space has.
-        self._hold(data, data.select(metric.prepare))
+        bound: Any = metric.lower_bound
+        if isinstance(bound, str):
+            bound = registry.lookup("metric", bound)
+        prepared = data.select(metric.prepare)
+        self._bounding_function = None
+        if isinstance(bound, Measure):
+            self.lower_bound = _bounding_space(bound, prepared)
+        elif isinstance(metric.lower_bound, str):  # A registered function takes single objects.
+            self.lower_bound = Metric(bound).bind(prepared)
+        else:
+            self._bounding_function = bound
+        self._hold(data, prepared)
         self._cutoff = cutoff_arguments(metric.fn, metric.cutoff)
         self.uses_cutoff = bool(self._cutoff or metric.lower_bound)
         # The cost, and which checks have passed. Subsets share it, so that each is learnt once.
@@ -134,9 +149,9 @@ class FunctionSpace(Space):
         distance = np.zeros(len(p))
         asked = np.flatnonzero(p != q)
         a, b = self._oriented(p[asked], q[asked])
-        if self._bound and cutoff < math.inf:
-            distance[asked] = bounds = self._ask_bounds(a, b)
-            near = bounds <= cutoff * (1 + ROUNDING)
+        if self._has_bound and cutoff < math.inf:
+            distance[asked] = bounds = self._ask_bounds(p[asked], q[asked])
+            near = bounds <= widened(cutoff)
             self._spot_check_bound(a[~near], b[~near], bounds[~near], cutoff)
             asked = asked[near]
             a, b = a[near], b[near]
@@ -144,14 +159,33 @@ class FunctionSpace(Space):
         distance[asked] = self._ask(a, b, cutoff)
         return distance
 
+    def refine(self, candidates: Pairs, cutoff: float) -> Pairs:
+        p, q, _ = candidates
+        distance = np.zeros(len(p))
+        asked = np.flatnonzero(p != q)
+        self.calls.value += len(asked)
+        distance[asked] = self._ask(*self._oriented(p[asked], q[asked]), cutoff)
+        return Pairs(p, q, distance)
+
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        if self.lower_bound is None:
+            return super().within(rows, others, eps)
+        return self.refine(self.lower_bound.within(rows, others, widened(eps)), eps).within(eps)
+
     def keep(self, rows: Rows) -> None:
         self._rows = self._rows[rows]
+        if self.lower_bound is not None:
+            self.lower_bound = self.lower_bound.take(rows)
 
     def extended(self, data: Data) -> Space:
         whole = self._data.followed_by(data)
         prepare = self.metric.prepare
         space = copy.copy(self)
-        space._hold(whole, self._prepared.followed_by(data.select(prepare)) if prepare else whole)
+        prepared = data.select(prepare)
+        bound = self.lower_bound
+        if bound is not None:  # The function can do without a bound that takes no new objects.
+            space.lower_bound = bound.extended(prepared) if bound.can_extend else None
+        space._hold(whole, self._prepared.followed_by(prepared) if prepare else whole)
         space.n = self.n + data.n
         space._rows = np.append(self._rows, np.arange(self._data.n, whole.n))
         return space
@@ -175,6 +209,8 @@ class FunctionSpace(Space):
         self._spot_check_pairs(*sample_pairs(self.n, _SPOT_CHECKS), eps)
         if self.triangle:
             spot_check_triangles(self)
+        if self.lower_bound is not None:
+            self._spot_check_near_misses(eps)
         self._known["checked"] = True
 
     def refuse_similarity(self, pairs: Pairs) -> None:
@@ -221,8 +257,8 @@ class FunctionSpace(Space):
                 i = differs.argmax()
                 first, second = self._data.show(a[i]), self._data.show(b[i])
                 raise ValueError(self.asymmetry(first, second, there[i], back[i]))
-        if self._bound:
-            self._check_bounds(a, b, self._ask_bounds(a, b), there, eps)
+        if self._has_bound:
+            self._check_bounds(a, b, self._ask_bounds(p, q), there, eps)
 
     def asymmetry(self, a: str, b: str, there: float, back: float) -> str:
         """The message for two objects whose distance depends on the direction."""
@@ -285,10 +321,12 @@ class FunctionSpace(Space):
         self._emptied = find_emptied(data.values) if isinstance(data.values, list) else None
         self.function = PairFunction(metric.fn, prepared, metric.batch)
         self._bound = None
-        if metric.lower_bound:
-            self._bound = PairFunction(metric.lower_bound, prepared, metric.batch)
+        if self._bounding_function:
+            self._bound = PairFunction(self._bounding_function, prepared, metric.batch)
+        self._has_bound = bool(self._bound) or self.lower_bound is not None
         compiled = self.function.compiled and (not self._bound or self._bound.compiled)
-        self._reentrant = metric.threads or compiled
+        bound_allows_threads = self.lower_bound is None or self.lower_bound.threads
+        self._reentrant = (metric.threads or compiled) and bound_allows_threads
         self._remote: Remote | None = None  # The workers do not have these objects.
 
     def _ask(self, a: Rows, b: Rows, cutoff: float) -> Floats:
@@ -299,7 +337,11 @@ class FunctionSpace(Space):
         self.calls.value += sum(calls for _, calls in pieces)
         return np.concatenate([distance for distance, _ in pieces])
 
-    def _ask_bounds(self, a: Rows, b: Rows) -> Floats:
+    def _ask_bounds(self, p: Rows, q: Rows) -> Floats:
+        """The lower bound of each pair of this space's rows."""
+        if self.lower_bound is not None:
+            return np.fmin(self.lower_bound.distances(p, q), np.inf)  # No index finds a NaN.
+        a, b = self._oriented(p, q)
         if not (self._remote and len(a)):
             return self._bounds(a, b)
         return np.concatenate(self._remote.map("_bounds", len(a), lambda at: (a[at], b[at])))
@@ -344,6 +386,17 @@ class FunctionSpace(Space):
             self.calls.value += 1
             self._check_bounds(a[i], b[i], bounds[i], self._ask(a[i], b[i], math.inf), cutoff)
 
+    def _spot_check_near_misses(self, eps: float) -> None:
+        """An index shows no pair that it rules out, so a scan of a few rows finds the nearest."""
+        rows = sample(self.n, _SCANNED_ROWS)
+        p, q = np.repeat(rows, self.n), np.tile(np.arange(self.n), len(rows))
+        bounds = self._ask_bounds(p, q)
+        missed = np.flatnonzero(bounds > widened(eps))
+        missed = missed[np.argsort(bounds[missed], kind="stable")[:_SPOT_CHECKS]]
+        a, b = self._oriented(p[missed], q[missed])
+        self.calls.value += len(a)
+        self._check_bounds(a, b, bounds[missed], self._ask(a, b, math.inf), eps)
+
     def _check_bounds(self, a: Rows, b: Rows, bounds: Floats, distance: Floats, eps: float) -> None:
         slack = ROUNDING * eps if eps < np.inf else 0
         exceeds = bounds > distance * (1 + ROUNDING) + slack
@@ -383,6 +436,16 @@ class FunctionSpace(Space):
         low, high = self._rows[np.minimum(p, q)], self._rows[np.maximum(p, q)]
         swap = _hash_bit(low, high)
         return np.where(swap, high, low), np.where(swap, low, high)
+
+
+def _bounding_space(measure: Measure, prepared: Data) -> Space:
+    """The space of a metric that is given as `lower_bound`."""
+    if measure.reads_graph:
+        raise ValueError(
+            "lower_bound must measure two objects, as the function does, and not paths in a "
+            "graph. Combine two balls with & instead."
+        )
+    return measure.bind(prepared)
 
 
 def _hash_bit(low: Rows, high: Rows) -> Mask:

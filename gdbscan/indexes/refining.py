@@ -1,0 +1,225 @@
+"""Filter and refine: an index of a space's lower bound proposes pairs, and the space decides.
+
+The k nearest are measured in the order of their bounds, until those pass the k-th distance so far
+(Seidl and Kriegel 1998). A spanning forest's edges are too, unless their ends are joined by then.
+
+Invariant: the bound never exceeds the distance, so its ball holds the true one.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Rows, run_starts, sample, shortest_first
+from gdbscan.engine.union_find import DisjointSets
+from gdbscan.indexes.brute import tile_area
+from gdbscan.pairs import PairBuffer, Pairs, coalesced, kth_distances
+from gdbscan.protocols.indexes import Index, Need, Search, reachability
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
+from gdbscan.spaces.claims import ROUNDING, widened
+
+_REFINED_PER_NEIGHBOR = 8  # About so many candidates are measured for each of the k nearest.
+_BUDGETS = 2  # How many times the usual budget of pairs a forest's candidates may take.
+_BATCHES = 200  # The forest is brought up to date this often while they are measured.
+
+
+@dataclass(frozen=True)
+class Refining(Index):
+    """Another index, built over the `lower_bound` of the space that it serves."""
+
+    inner: Index
+
+    @property
+    def building(self) -> float:  # type: ignore[override]
+        return self.inner.building
+
+    def refusal(self, space: Space, need: Need) -> str | None:
+        bound = space.lower_bound
+        if bound is None:
+            return "the metric has no registered lower bound"
+        if self.inner.needs_triangle and not bound.triangle:
+            return "the lower bound does not keep the triangle inequality"
+        return self.inner.refusal(bound, _of_bound(need))
+
+    def cost(self, space: Space, need: Need) -> float:
+        bound = _bound_of(space)
+        filtering = self.inner.cost(bound, _of_bound(need))
+        candidates = bound.share(widened(need.eps)) * space.n**2 / 2
+        refined = candidates
+        if need.k:
+            refined = min(candidates, _REFINED_PER_NEIGHBOR * need.k * space.n)
+        return filtering + candidates * rates.PAIR + refined * space.cost
+
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        bound = _bound_of(space)
+        bound.spot_check(widened(need.eps))
+        return RefiningSearch(space, self.inner.build(bound, _of_bound(need), run))
+
+    def startup(self, space: Space, need: Need) -> float:
+        return self.inner.startup(_bound_of(space), _of_bound(need))
+
+    def warm_up_key(self, need: Need) -> tuple[type, bool]:
+        return self.inner.warm_up_key(_of_bound(need))
+
+
+class RefiningSearch(Search):
+    """Measures the pairs that a search of the lower bound finds."""
+
+    def __init__(self, space: Space, inner: Search) -> None:
+        super().__init__(space)
+        self.threads = inner.threads
+        self._inner = inner
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        for candidates in self._candidate_balls(rows, eps):
+            yield self.space.refine(candidates, eps).within(eps)
+
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        area = tile_area(self.space)
+        for block in self._inner.pairs(positions, widened(eps), joined):
+            for start in range(0, block.size, area):
+                # The pairs before these may have joined some of their ends.
+                candidates = block.where(slice(start, start + area))
+                candidates = candidates.where(joined(candidates.p) != joined(candidates.q))
+                yield self.space.refine(candidates, eps).within(eps)
+
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        for candidates in self._candidate_balls(rows, eps):
+            yield self._nearest_among(candidates, k, eps, ties=True)
+
+    def any_nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        for candidates in self._candidate_balls(rows, eps):
+            yield self._nearest_among(candidates, k, eps, ties=False)
+
+    def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
+        # Rows that are no cores have no edges, so they may pass for one component.
+        is_core = core < np.inf
+        joined = np.where(is_core, np.arange(self.n), is_core.argmin()).__getitem__
+        bound = _bound_of(self.space)
+        buffer = PairBuffer(_BUDGETS * budget(self.n))
+
+        def search(positions: Rows) -> Iterator[Pairs]:
+            for pairs in self._inner.pairs(positions, widened(eps), joined):
+                p, q, distance = pairs.where(is_core[pairs.p] & is_core[pairs.q])
+                yield Pairs(p, q, bound.distances(p, q) if distance is None else distance)
+
+        if not buffer.extend(run.stream(search, np.arange(self.n), self.threads and bound.threads)):
+            return None
+        return self._lazy_kruskal(buffer.concatenated(), core, eps, ties, run)
+
+    def extended(self, space: Space) -> Search | None:
+        bound = space.lower_bound
+        inner = None if bound is None else self._inner.extended(bound)
+        if inner is None:
+            return None
+        search = self.over(space)
+        search._inner = inner
+        return search
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self._inner.is_dynamic and _bound_of(self.space).can_extend
+
+    def insert(self, space: Space) -> None:
+        self._inner.insert(_bound_of(space))
+        self.space = space
+        self.n = space.n
+
+    def delete(self, rows: Rows) -> None:
+        self._inner.delete(rows)
+
+    def _candidate_balls(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        """The bound's balls, whole, in blocks that are soon measured."""
+        area = tile_area(self.space)
+        for block in coalesced(self._inner.within(rows, widened(eps))):
+            if block.size <= area:
+                yield block
+                continue
+            order = np.argsort(block.p, kind="stable")
+            starts = run_starts(block.p[order])
+            cuts = starts[run_starts(starts // area)]
+            yield from map(block.where, np.split(order, cuts[1:]))
+
+    def _nearest_among(self, candidates: Pairs, k: int, eps: float, ties: bool) -> Pairs:
+        """Each row's k nearest, from its whole ball under the bound."""
+        candidates, places = _ranked(candidates)
+        owners, owner = np.unique(candidates.p, return_inverse=True)
+        least = _least_distances(candidates)
+        best = Pairs.concatenate([])
+        radii = np.full(len(owners), np.inf)  # The k-th distance so far.
+        start, stop = 0, k
+        while start <= places.max(initial=-1):
+            asked = np.flatnonzero((start <= places) & (places < stop))
+            radius = radii[owner[asked]]
+            may_count = least[asked] <= radius if ties else least[asked] < radius
+            asked = asked[may_count | (radius == np.inf)]
+            if not len(asked):
+                break  # The later candidates have no smaller bounds.
+            found = self.space.refine(candidates.where(asked), eps).within(eps)
+            best = Pairs.concatenate([best, found]).nearest(k)
+            radii = kth_distances([best._replace(p=owners.searchsorted(best.p))], k, len(owners))
+            start, stop = stop, 2 * stop
+        if ties:
+            return best
+        best, places = _ranked(best)
+        return best.where(places < k)
+
+    def _lazy_kruskal(
+        self, candidates: Pairs, core: Floats, eps: float, ties: bool, run: Run
+    ) -> Iterator[Pairs]:
+        """Measure candidates from the lightest up, except those that lighter edges have joined."""
+        least = np.maximum(_least_distances(candidates), core[candidates.p])
+        least = np.maximum(least, core[candidates.q])
+        # Equal weights come in random order, so that a few soon join the ends of the rest.
+        order = sample(candidates.size, candidates.size)
+        order = order[np.argsort(least[order], kind="stable")]
+        forest = DisjointSets(self.n)
+        is_vertex = np.ones(self.n, bool)
+        waiting = Pairs.concatenate([])  # Measured edges that are too heavy to join anything yet.
+        for batch in np.array_split(order, _BATCHES):
+            if not len(batch):
+                return
+            weights = np.asarray(waiting.distance)
+            is_light = weights < least[batch[0]] if ties else weights <= least[batch[0]]
+            forest.link(waiting.p[is_light], waiting.q[is_light], is_vertex)
+            asked = candidates.where(batch)
+            asked = asked.where(forest.roots(asked.p) != forest.roots(asked.q))
+            found = Pairs.concatenate(self._refined_on_threads(asked, eps, run))
+            waiting = Pairs.concatenate([waiting.where(~is_light), reachability(found, core)])
+            yield found
+
+    def _refined_on_threads(self, candidates: Pairs, eps: float, run: Run) -> Iterator[Pairs]:
+        def refine(positions: Rows) -> Iterator[Pairs]:
+            for some in np.array_split(positions, len(positions) // tile_area(self.space) + 1):
+                yield self.space.refine(candidates.where(some), eps).within(eps)
+
+        return run.stream(refine, np.arange(candidates.size), self.space.threads)
+
+
+def _ranked(pairs: Pairs) -> tuple[Pairs, Rows]:
+    """The pairs by `p` and then by distance, and the place of each in its row's list."""
+    pairs = pairs.where(shortest_first(pairs.p, np.asarray(pairs.distance)))
+    starts = run_starts(pairs.p)
+    return pairs, np.arange(pairs.size) - np.repeat(starts, np.diff(starts, append=pairs.size))
+
+
+def _least_distances(candidates: Pairs) -> Floats:
+    """What the bounds prove. One that is no whole number may have been rounded up."""
+    bounds = np.asarray(candidates.distance)
+    return np.where(bounds == np.floor(bounds), bounds, bounds * (1 - ROUNDING))
+
+
+def _bound_of(space: Space) -> Space:
+    """The lower bound of a space that was not refused."""
+    assert space.lower_bound is not None
+    return space.lower_bound
+
+
+def _of_bound(need: Need) -> Need:
+    """The bound is only asked for whole balls."""
+    return Need(widened(need.eps))
