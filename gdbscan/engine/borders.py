@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.predicates import Neighborhoods
@@ -19,6 +19,9 @@ class Border(ABC):
     every_core = False
     """Whether the rule tells duplicates apart, and so must see them all."""
 
+    def __init__(self, neighborhoods: Neighborhoods) -> None:
+        self._neighborhoods = neighborhoods
+
     @abstractmethod
     def choose(self, touching: Pairs, labels: Rows) -> Pairs:
         """Narrow the cores `q` of each border object `p` to those of one cluster."""
@@ -29,13 +32,47 @@ class Border(ABC):
         labels[chosen.p] = labels[chosen.q]
         return chosen
 
+    def best(self, touching: Pairs, labels: Rows) -> Pairs:
+        """One pair for each `p` that can stand for these in a later choice among more."""
+        chosen = self.choose(touching, labels)
+        return chosen.where(np.unique(chosen.p, return_index=True)[1])
+
+    def in_order(self, touching: Pairs, labels: Rows, rank: Callable[[Rows], Rows]) -> Pairs:
+        """All pairs, for when a choice may be refused: the chosen first, and nearest first."""
+        touching = self._nearest_first(touching, rank)
+        label_chosen = np.empty_like(labels)
+        chosen = self.choose(touching, labels)
+        label_chosen[chosen.p] = labels[chosen.q]
+        is_second_best = labels[touching.q] != label_chosen[touching.p]
+        return touching.where(np.argsort(is_second_best, kind="stable"))
+
+    def _nearest_first(self, touching: Pairs, rank: Callable[[Rows], Rows]) -> Pairs:
+        """These pairs by distance, then by the rank of the core, and then by `rank` of `p`."""
+        borders, which = np.unique(touching.p, return_inverse=True)
+        lengths = lengths_of(touching, self._neighborhoods)
+        order = np.lexsort((rank(borders)[which], self._core_ranks(touching), lengths))
+        return touching.where(order)
+
+    def _core_ranks(self, touching: Pairs) -> Rows:
+        cores, which = np.unique(touching.q, return_inverse=True)
+        return self._neighborhoods.rank(cores)[which]
+
+
+def lengths_of(pairs: Pairs, neighborhoods: Neighborhoods) -> Floats:
+    """The distances of these pairs of neighbours. In a relation that has none, they are all 0."""
+    if not (neighborhoods.has_distances and pairs.size):
+        return np.zeros(pairs.size)
+    return neighborhoods.distances(pairs.p, pairs.q) if pairs.distance is None else pairs.distance
+
 
 def border_rule(option: BorderOption, neighborhoods: Neighborhoods, data: Data) -> Border | None:
     """The rule that `border=` names. There is none for DBSCAN*."""
     checks.border(option)
     if callable(option):
-        return _Chosen(option, data)
-    return {"nearest": _Nearest(neighborhoods), "first": _First(), "noise": None}[option]
+        return _Chosen(neighborhoods, option, data)
+    if option == "noise":
+        return None
+    return _Nearest(neighborhoods) if option == "nearest" else _First(neighborhoods)
 
 
 class _First(Border):
@@ -48,21 +85,23 @@ class _First(Border):
 class _Nearest(Border):
     """The cluster of the nearest core. A tie goes to the core of lowest rank."""
 
-    def __init__(self, neighborhoods: Neighborhoods) -> None:
-        self._neighborhoods = neighborhoods
-
     def choose(self, touching: Pairs, labels: Rows) -> Pairs:
         # Most objects touch one cluster only, and need neither distances nor ranks.
         clear, contested = _split(touching, labels)
-        if self._neighborhoods.has_distances and contested.size:
-            distance = contested.distance
-            if distance is None:
-                distance = self._neighborhoods.distances(contested.p, contested.q)
-            contested = contested.where(_is_least(contested.p, distance))
-        near, tied = _split(contested, labels)
-        cores, which = np.unique(tied.q, return_inverse=True)
-        least = tied.where(_is_least(tied.p, self._neighborhoods.rank(cores)[which]))
-        return Pairs.concatenate([clear, near, least])
+        near, tied = _split(self._nearest(contested), labels)
+        return Pairs.concatenate([clear, near, self._lowest(tied)])
+
+    def best(self, touching: Pairs, labels: Rows) -> Pairs:
+        return self._lowest(self._nearest(touching))
+
+    def in_order(self, touching: Pairs, labels: Rows, rank: Callable[[Rows], Rows]) -> Pairs:
+        return self._nearest_first(touching, rank)
+
+    def _nearest(self, touching: Pairs) -> Pairs:
+        return touching.where(_is_least(touching.p, lengths_of(touching, self._neighborhoods)))
+
+    def _lowest(self, touching: Pairs) -> Pairs:
+        return touching.where(_is_least(touching.p, self._core_ranks(touching)))
 
 
 class _Chosen(Border):
@@ -70,7 +109,10 @@ class _Chosen(Border):
 
     every_core = True
 
-    def __init__(self, function: Callable[[Any, list[Any]], Any], data: Data) -> None:
+    def __init__(
+        self, neighborhoods: Neighborhoods, function: Callable[[Any, list[Any]], Any], data: Data
+    ) -> None:
+        super().__init__(neighborhoods)
         self._function = function
         self._data = data
 

@@ -1,0 +1,42 @@
+"""The order of objects by value, which breaks ties in a way that no order of rows changes."""
+
+from collections.abc import Set
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, first_equal, ranks
+from gdbscan.data.containers import is_sparse
+from gdbscan.data.rows import Data
+
+
+def sort_keys(data: Data) -> list[Array]:
+    """Arrays that sort these objects, the most significant first. Empty if they have no order."""
+    if is_sparse(data.values):
+        return []
+    return [key for column in data.columns() for key in _column_keys(column)]
+
+
+def _column_keys(column: Data) -> list[Array]:
+    values = column.values
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biufmMSU":
+        return list(values.reshape(column.n, -1).T)
+    objects: list[Any] = column.objects
+    kinds = set(map(type, objects))
+    if any(issubclass(kind, Set) for kind in kinds):
+        return []  # For sets, `<` is no total order.
+    if kinds & {list, np.ndarray}:
+        objects = [_as_tuple(item) for item in objects]
+    try:
+        first = first_equal(objects)
+        distinct = np.flatnonzero(first == np.arange(column.n))
+        order = sorted(distinct.tolist(), key=objects.__getitem__)
+    except (TypeError, ValueError):
+        return []
+    return [ranks(distinct.searchsorted(order))[distinct.searchsorted(first)]]
+
+
+def _as_tuple(item: Any) -> Any:
+    if isinstance(item, np.ndarray):
+        return tuple(item.ravel().tolist())
+    return tuple(item) if isinstance(item, list) else item

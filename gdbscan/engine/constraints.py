@@ -1,0 +1,373 @@
+"""Clusters under must-link and cannot-link constraints (Wagstaff et al. 2001; Ruiz et al. 2007).
+
+Must-linked rows are joined first. Then links between cores, and after them border objects, are
+taken nearest first, and one that would join a forbidden pair is skipped.
+
+The order of the links matters only in a cluster that would hold a forbidden pair. So the ordinary
+answers come first, and only such clusters are grown again, by Kruskal's algorithm.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan import errors
+from gdbscan.arrays import Mask, Rows, first_equal_in_all, pack, sample_pairs, unpack
+from gdbscan.engine.borders import Border, lengths_of
+from gdbscan.engine.gdbscan import NOISE, number_clusters
+from gdbscan.engine.union_find import DisjointSets, find, union
+from gdbscan.pairs import PairBuffer, Pairs, coalesced
+from gdbscan.protocols.predicates import Answers, Neighborhoods
+from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
+
+# Of 2 n random pairs, 32 stand for 8 n pairs in all, which is what one round should list.
+_SAMPLES_PER_ROW = 2
+_SAMPLES_PER_ROUND = 32
+
+
+class Constraints(NamedTuple):
+    """Pairs of rows, each as an array of the shape (m, 2)."""
+
+    must_link: Rows
+    cannot_link: Rows
+
+    def groups(self, n: int) -> DisjointSets:
+        """The sets of rows that `must_link` joins."""
+        sets = DisjointSets(n)
+        p, q = np.ascontiguousarray(self.must_link.T)
+        sets.link(p, q, np.ones(n, bool))
+        return sets
+
+    def broken_by(self, sets: DisjointSets) -> Rows:
+        """The pairs of `cannot_link` that lie in one of these sets."""
+        roots = sets.roots(self.cannot_link)
+        return self.cannot_link[roots[:, 0] == roots[:, 1]]
+
+    def check(self, n: int, show: Callable[[int], str]) -> None:
+        """Raise if a chain of must-links joins a forbidden pair."""
+        broken = self.broken_by(self.groups(n))
+        if not len(broken):
+            return
+        a, b = broken[0].tolist()
+        parted = errors.argument("cannot_link") + " parts " + show(a) + " from "
+        if a == b:
+            raise ValueError(parted + "itself. Drop that pair.")
+        steps = [errors.row_number(row) for row in self._chain(a, b)]
+        chain: str = steps[0]
+        for step in steps[1:]:
+            chain = chain + " - " + step
+        raise ValueError(
+            "The constraints contradict each other: "
+            + parted
+            + show(b)
+            + ", but "
+            + errors.argument("must_link")
+            + " joins them through the rows "
+            + chain
+            + ". Drop one of these pairs."
+        )
+
+    def _chain(self, a: int, b: int) -> list[int]:
+        """The rows on a shortest path of must-links from a to b."""
+        partners = defaultdict(list)
+        for p, q in self.must_link.tolist():
+            partners[p].append(q)
+            partners[q].append(p)
+        towards_b = {b: b}
+        waiting = deque([b])
+        while a not in towards_b:
+            row = waiting.popleft()
+            for partner in partners[row]:
+                if partner not in towards_b:
+                    towards_b[partner] = row
+                    waiting.append(partner)
+        chain = [a]
+        while chain[-1] != b:
+            chain.append(towards_b[chain[-1]])
+        return chain
+
+
+class Relation(NamedTuple):
+    """The neighbourhoods, with what it takes to list their pairs nearest first."""
+
+    neighborhoods: Neighborhoods
+    rank: Callable[[Rows], Rows]
+    """The order by value of some ascending rows, as the numbers from 0."""
+    within: Callable[[float], Neighborhoods] | None
+    """The same relation, cut at a smaller distance, if an index can search that."""
+
+
+def constrained(
+    answers: Answers, relation: Relation, constraints: Constraints, border: Border | None, run: Run
+) -> tuple[Rows, Mask]:
+    """Each row's cluster, and whether it is a core. `answers` must show every core to a border."""
+    n = relation.neighborhoods.n
+    rows = np.arange(n)
+    with run.step("cores"):
+        is_core = answers.cores()
+
+    with run.step("links"):
+        clusters = _linked(answers.links(is_core), is_core, relation, constraints, run)
+        roots = clusters.sets.roots(rows)
+        labels = number_clusters(roots, is_core)
+        label_of_root = np.full(n, NOISE)
+        label_of_root[roots[is_core]] = labels[is_core]
+        labels = label_of_root[roots]
+
+    with run.step("borders"):
+        is_named = np.zeros(n, bool)
+        is_named[np.concatenate(constraints)] = True
+        is_undecided = is_named & (labels == NOISE)
+        if border is not None and is_core.any():
+            choices = []
+            for touching in coalesced(answers.borders(is_core)):
+                border.assign(touching.where(~is_named[touching.p]), labels)
+                choices.append(touching.where(is_undecided[touching.p]))
+            ordered = border.in_order(Pairs.concatenate(choices), labels, relation.rank)
+            _place(ordered, roots, clusters, label_of_root)
+            labels[is_undecided] = label_of_root[roots[is_undecided]]
+
+    # Must-linked rows that have joined no core are a cluster by themselves.
+    is_left = np.zeros(n, bool)
+    is_left[constraints.must_link] = True
+    is_left &= labels == NOISE
+    labels[is_left] = labels.max() + 1 + number_clusters(roots, is_left)[is_left]
+    return labels, is_core
+
+
+class _Clusters:
+    """Disjoint sets, of which some may not be joined. `forbidden` has those, root by root."""
+
+    def __init__(self, sets: DisjointSets, cannot_link: Rows) -> None:
+        self.sets = sets
+        self.forbidden: dict[int, set[int]] = defaultdict(set)
+        for a, b in sets.roots(cannot_link).tolist():
+            self.forbidden[a].add(b)
+            self.forbidden[b].add(a)
+        self._cannot_link = cannot_link
+
+    def join(self, p: int, q: int) -> bool:
+        """Join the sets of two rows unless that is forbidden, and say whether they are one now."""
+        parent = self.sets.parent
+        p = int(find(parent, p))
+        q = int(find(parent, q))
+        if q in self.forbidden.get(p, ()):
+            return False
+        if p != q:
+            union(parent, self.sets.size, p, q)
+            root, absorbed = (p, q) if parent[p] == p else (q, p)
+            for other in self.forbidden.pop(absorbed, ()):
+                self.forbidden[other].remove(absorbed)
+                self.forbidden[other].add(root)
+                self.forbidden[root].add(other)
+        return True
+
+    def join_in_order(self, p: Rows, q: Rows) -> None:
+        """`join` for each `p[i]` and `q[i]` in turn.
+
+        A link of a set without constraints is never skipped, and forbids nothing. So a kernel
+        takes all of those first, and few links are left.
+        """
+        is_constrained = np.zeros(len(self.sets.parent), bool)
+        is_constrained[list(self.forbidden)] = True
+        is_left = _join_unconstrained(p, q, is_constrained, self.sets.parent, self.sets.size)
+        keys = pack(self.sets.roots(p[is_left]), self.sets.roots(q[is_left]))
+        _, firsts = np.unique(keys, return_index=True)
+        p, q = unpack(keys[np.sort(firsts)])
+        for a, b in zip(p.tolist(), q.tolist(), strict=True):
+            self.join(a, b)
+
+    def settled(self) -> Rows:
+        """A number for each row. Two rows with one number are joined already, or never can be."""
+        numbers = np.arange(len(self.sets.parent))
+        cliques: dict[int, set[int]] = {}
+        for root in sorted(self.forbidden, key=lambda root: -self.sets.size[root]):
+            others = self.forbidden[root]
+            fitting = (other for other in others if other in cliques and cliques[other] <= others)
+            first = max(fitting, key=self.sets.size.__getitem__, default=root)
+            cliques.setdefault(first, set()).add(root)
+            numbers[root] = first
+        return numbers[self.sets.roots(np.arange(len(numbers)))]
+
+    def open_test(self) -> Callable[[Rows, Rows], Mask]:
+        """Tells which pairs of rows lie in two sets that may be joined, as things stand."""
+        roots = self.sets.roots(np.arange(len(self.sets.parent)))
+        a, b = roots[self._cannot_link.T]
+        forbidden = np.unique([pack(a, b), pack(b, a)])
+
+        def is_open(p: Rows, q: Rows) -> Mask:
+            keys = pack(roots[p], roots[q])
+            found = forbidden[forbidden.searchsorted(keys) % len(forbidden)]
+            return np.asarray((roots[p] != roots[q]) & (found != keys))
+
+        return is_open
+
+
+@tiered
+def _join_unconstrained(p: Rows, q: Rows, is_constrained: Mask, parent: Rows, size: Rows) -> Mask:
+    """Take the links with a set that has no constraint. Constrained roots stay roots."""
+    is_left = np.zeros(len(p), np.bool_)
+    for i in range(len(p)):
+        a = find(parent, p[i])
+        b = find(parent, q[i])
+        if a == b:
+            continue
+        if is_constrained[a] and is_constrained[b]:
+            is_left[i] = True
+            continue
+        if is_constrained[b] or (not is_constrained[a] and size[a] < size[b]):
+            a, b = b, a
+        parent[b] = a
+        size[a] += size[b]
+    return is_left
+
+
+# Links.
+
+
+def _linked(
+    components: Rows, is_core: Mask, relation: Relation, constraints: Constraints, run: Run
+) -> _Clusters:
+    """The sets after all links, from the `components` that the cores form without constraints."""
+    n = len(is_core)
+    cores = np.flatnonzero(is_core)
+    some_core = np.empty(n, np.intp)
+    some_core[components[cores]] = cores
+    leaders = some_core[components[cores]]
+
+    plain = constraints.groups(n)
+    plain.link(cores, leaders, is_core)
+    broken = constraints.broken_by(plain)
+    if not len(broken):
+        return _Clusters(plain, constraints.cannot_link)
+
+    is_disputed = np.isin(plain.roots(cores), plain.roots(broken[:, 0]))
+    sets = constraints.groups(n)
+    sets.link(cores[~is_disputed], leaders[~is_disputed], is_core)
+    _Kruskal(relation, cores[is_disputed], sets, constraints, run).link()
+    return _Clusters(sets, constraints.cannot_link)
+
+
+class _Kruskal:
+    """Links some cores nearest first, in rounds that each hold a bounded number of pairs.
+
+    Links of one length go by the lower rank of their two rows, and then by the higher. Once a
+    round has tried a link, its ends are joined or forbidden for good, so no later round keeps it.
+    """
+
+    def __init__(
+        self,
+        relation: Relation,
+        cores: Rows,
+        sets: DisjointSets,
+        constraints: Constraints,
+        run: Run,
+    ) -> None:
+        self._relation = relation
+        self._run = run
+        self._by_rank = cores[np.argsort(relation.rank(cores))]
+        self._rank = np.full(len(sets.parent), -1)
+        self._rank[self._by_rank] = np.arange(len(cores))
+        if relation.neighborhoods.symmetric:
+            cores = self._without_duplicates(sets, constraints)
+        self._cores = cores
+        self._clusters = _Clusters(sets, constraints.cannot_link)
+
+    def link(self) -> None:
+        for neighborhoods in self._widening():
+            subset = neighborhoods.take(self._cores) if neighborhoods.symmetric else None
+            searched = subset or neighborhoods
+            rows = self._cores if subset else np.arange(neighborhoods.n)
+            searched.prepare()
+            is_complete = False
+            while not is_complete:
+                links, is_complete = self._shortest(self._open_links(searched, rows))
+                self._clusters.join_in_order(self._by_rank[links.p], self._by_rank[links.q])
+
+    def _without_duplicates(self, sets: DisjointSets, constraints: Constraints) -> Rows:
+        """Join the duplicates that no constraint names, whose first links would join them too."""
+        rows = self._by_rank
+        twins = self._relation.neighborhoods.twins(rows)
+        if twins is None:
+            return np.sort(rows)
+        is_named = np.isin(rows, np.concatenate(constraints))
+        first_unnamed = np.where(is_named, np.arange(len(rows)), is_named.argmin())
+        firsts = rows[first_equal_in_all([twins, first_unnamed])]
+        sets.link(rows, firsts, self._rank >= 0)
+        return np.sort(rows[firsts == rows])
+
+    def _widening(self) -> Iterator[Neighborhoods]:
+        """The relation at growing radii. In dense data the short links settle most long ones."""
+        whole, _, within = self._relation
+        if within is not None:
+            p, q = sample_pairs(len(self._cores), _SAMPLES_PER_ROW * len(self._cores))
+            some = Pairs(p, q).renumbered(self._cores)
+            some = some.where(whole.test(some.p, some.q))
+            lengths = whole.distances(some.p, some.q)
+            longest = lengths.max(initial=0)
+            while True:
+                left = np.sort(lengths[self._clusters.open_test()(some.p, some.q)])
+                if len(left) <= 2 * _SAMPLES_PER_ROUND or left[_SAMPLES_PER_ROUND] == longest:
+                    break
+                yield within(float(left[_SAMPLES_PER_ROUND]))
+        yield whole
+
+    def _open_links(self, searched: Neighborhoods, rows: Rows) -> Iterator[Pairs]:
+        """The links that may still be taken, as pairs of ranks. `searched` is about `rows`."""
+        settled = self._clusters.settled()[rows]
+        is_open = self._clusters.open_test()
+        is_asked = np.zeros(len(self._rank), bool)
+        is_asked[self._cores] = True
+
+        def search(positions: Rows) -> Iterator[Pairs]:
+            for pairs in coalesced(searched.pairs(positions, settled.__getitem__)):
+                p = rows[pairs.p]
+                q = rows[pairs.q]
+                pairs = pairs.where(is_asked[p] & is_asked[q] & is_open(p, q))
+                ends = self._rank[rows[[pairs.p, pairs.q]]]
+                yield Pairs(ends.min(axis=0), ends.max(axis=0), lengths_of(pairs, searched))
+
+        return self._run.stream(search, np.arange(searched.n), searched.threads)
+
+    def _shortest(self, blocks: Iterator[Pairs]) -> tuple[Pairs, bool]:
+        """As many of the first links as the budget holds, in order, and whether that is all."""
+        n = len(self._cores)
+        count = max(budget(n) // 4, n)
+        last: Pairs | None = None
+
+        def shortest_half(kept: list[Pairs]) -> list[Pairs]:
+            nonlocal last
+            links = _in_order(Pairs.concatenate(kept)).where(slice(count))
+            last = links.where([-1])
+            return [links]
+
+        buffer = PairBuffer(2 * count, compact=shortest_half)
+        for links in blocks:
+            if last is not None:
+                wins_tie = (links.distance == last.distance) & (links.keys() < last.keys())
+                links = links.where((links.distance < last.distance) | wins_tie)
+            buffer.add(links)
+        return _in_order(buffer.concatenated()), last is None
+
+
+def _in_order(links: Pairs) -> Pairs:
+    """By length, and then by their ends. Lengths rarely tie, and one sort is quicker than two."""
+    links = links.where(np.argsort(np.asarray(links.distance)))
+    lengths = np.asarray(links.distance)
+    if (lengths[1:] == lengths[:-1]).any():
+        return links.where(np.lexsort((links.keys(), lengths)))
+    return links
+
+
+# Borders.
+
+
+def _place(choices: Pairs, roots: Rows, clusters: _Clusters, label_of_root: Rows) -> None:
+    """Give each set of rows without a core the label of its first choice that is allowed."""
+    for group, cluster in zip(roots[choices.p].tolist(), roots[choices.q].tolist(), strict=True):
+        if label_of_root[group] == NOISE and clusters.join(group, cluster):
+            label_of_root[group] = label_of_root[cluster]

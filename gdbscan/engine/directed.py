@@ -1,0 +1,84 @@
+"""The three questions, answered for a one-way relation.
+
+Two cores are linked if either is in the other's neighbourhood, and a border object is in a core's
+neighbourhood. So the lists of the cores answer both questions, and no reverse search is needed.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import Mask, Rows, batches
+from gdbscan.engine.borders import Border
+from gdbscan.engine.gdbscan import number_clusters
+from gdbscan.engine.textbook import Textbook
+from gdbscan.pairs import PairBuffer, Pairs, coalesced
+from gdbscan.protocols.cores import Cores
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
+
+
+class Directed(Textbook):
+    """The pass that links the cores also keeps their pairs with other objects, if those fit."""
+
+    def __init__(
+        self, neighborhoods: Neighborhoods, core: Cores, border: Border | None, run: Run
+    ) -> None:
+        super().__init__(neighborhoods, core, run)
+        self._border = border
+        self._capacity = max(budget(len(self.rows)), len(self.rows))
+        self._kept = PairBuffer(budget(len(self.rows)))
+        self._cores_touched = np.zeros(len(self.rows), np.intp)
+
+    def links(self, is_core: Mask) -> Rows:
+        for pairs in lists(self.neighborhoods, np.flatnonzero(is_core), self.run):
+            linked = self.clusters.link(pairs.p, pairs.q, is_core)
+            to_borders = pairs.where(~linked)
+            np.add.at(self._cores_touched, to_borders.q, 1)
+            self._kept.add(to_borders)
+        return self.clusters.roots(self.rows)
+
+    def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        if not self._kept.overflowed:
+            yield self._from_borders(self._kept.concatenated())
+            return
+        # A block must have all the cores of its border objects, so each takes a pass of its own.
+        borders = np.flatnonzero(self._cores_touched)
+        for batch in batches(self._cores_touched[borders], self._capacity):
+            is_asked = np.zeros(len(self.rows), bool)
+            is_asked[borders[batch]] = True
+            yield Pairs.concatenate(self._touching(is_core, is_asked))
+
+    def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
+        if not self._kept.overflowed:
+            return self.borders(is_core)
+        border = self._border
+        assert border is not None
+        labels = number_clusters(self.clusters.roots(self.rows), is_core)
+
+        def best_so_far(blocks: list[Pairs]) -> list[Pairs]:
+            return [border.best(Pairs.concatenate(blocks), labels)]
+
+        # One pair for each object fills half of this buffer at most, so it never overflows.
+        best = PairBuffer(2 * self._capacity, compact=best_so_far)
+        best.extend(self._touching(is_core, ~is_core))
+        return iter([best.concatenated()])
+
+    def _touching(self, is_core: Mask, is_asked: Mask) -> Iterator[Pairs]:
+        """Search again for the cores `q` of these border objects `p`."""
+        for pairs in lists(self.neighborhoods, np.flatnonzero(is_core), self.run):
+            yield self._from_borders(pairs.where(is_asked[pairs.q]))
+
+    def _from_borders(self, pairs: Pairs) -> Pairs:
+        """These pairs, flipped. They are measured first: the way back may have no distance."""
+        if pairs.distance is None and self.neighborhoods.has_distances:
+            pairs = pairs._replace(distance=self.neighborhoods.distances(pairs.p, pairs.q))
+        return pairs.flipped()
+
+
+def lists(neighborhoods: Neighborhoods, rows: Rows, run: Run) -> Iterator[Pairs]:
+    """The neighbourhoods of these rows, searched on threads."""
+    return run.stream(
+        lambda chunk: coalesced(neighborhoods.neighbors(chunk)), rows, neighborhoods.threads
+    )

@@ -1,0 +1,145 @@
+"""The paper's own loop (Sander et al. 1998), with its seeds taken by falling priority.
+
+Each core that is still free starts a cluster, and takes every free object that it reaches through
+free cores. Over a one-way relation the order of the seeds decides the clusters.
+
+Invariant: whatever a taken core reaches is taken too. So no later search need pass through one.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gdbscan.arrays import Array, Groups, Mask, Rows
+from gdbscan.engine.directed import lists
+from gdbscan.engine.gdbscan import NOISE, number_clusters
+from gdbscan.engine.textbook import Textbook
+from gdbscan.pairs import PairBuffer, Pairs
+from gdbscan.protocols.cores import Cores
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
+
+_FREE = -1
+
+
+def by_priority(
+    neighborhoods: Neighborhoods,
+    core: Cores,
+    priority: Array,
+    rank: Callable[[Rows], Rows],
+    keeps_borders: bool,
+    run: Run,
+) -> tuple[Rows, Mask]:
+    """Each row's cluster, and whether it is a core. `rank` orders rows of equal priority."""
+    if neighborhoods.n == 0:
+        return np.empty(0, np.intp), np.empty(0, bool)
+    with run.step("index"):
+        neighborhoods.prepare()
+    textbook = Textbook(neighborhoods, core, run)
+    with run.step("cores"):
+        is_core = textbook.cores()
+
+    def in_order(cores: Rows) -> Rows:
+        return cores[np.lexsort((-rank(cores), priority[cores]))[::-1]]
+
+    with run.step("links"):
+        growth = _Growth(neighborhoods, is_core, run)
+        if not growth.from_all_pairs(in_order):
+            growth.in_turns(in_order(np.flatnonzero(is_core)))
+    labels = number_clusters(growth.seed_of, is_core)
+    if keeps_borders:
+        labels = np.where(growth.seed_of == _FREE, NOISE, labels[growth.seed_of])
+    return labels, is_core
+
+
+class _Growth:
+    """The clusters as they grow. `seed_of` has the core that started each row's cluster."""
+
+    def __init__(self, neighborhoods: Neighborhoods, is_core: Mask, run: Run) -> None:
+        self.seed_of = np.full(neighborhoods.n, _FREE)
+        self._neighborhoods = neighborhoods
+        self._is_core = is_core
+        self._run = run
+
+    def from_all_pairs(self, in_order: Callable[[Rows], Rows]) -> bool:
+        """Grow every cluster from one pass over the pairs, and say whether those fit the budget."""
+        n = self._neighborhoods.n
+        buffer = PairBuffer(budget(n))
+        if not buffer.extend(self._pairs_from_cores()):
+            return False
+        pairs = buffer.concatenated()
+        # A core that is in no pair is a cluster by itself, and needs no place in the order.
+        is_paired = np.zeros(n, bool)
+        is_paired[pairs.p] = True
+        is_paired[pairs.q] = True
+        alone = np.flatnonzero(self._is_core & ~is_paired)
+        self.seed_of[alone] = alone
+        self._grow(in_order(np.flatnonzero(self._is_core & is_paired)), pairs)
+        return True
+
+    def in_turns(self, seeds: Rows) -> None:
+        """Grow the clusters of as many seeds at a time as the budget allows. One needs no pairs."""
+        count = 1
+        while len(seeds):
+            buffer = PairBuffer(budget(self._neighborhoods.n))
+            if count == 1:
+                self.seed_of[seeds[0]] = seeds[0]
+                for pairs in self._reach(seeds[:1]):
+                    self.seed_of[pairs.q] = seeds[0]
+            elif buffer.extend(self._reach(seeds[:count])):
+                self._grow(seeds[:count], buffer.concatenated())
+            count = max(count // 4, 1) if buffer.overflowed else 2 * count
+            seeds = seeds[self.seed_of[seeds] == _FREE]
+
+    def _pairs_from_cores(self) -> Iterator[Pairs]:
+        """Each core `p` with each other row `q` in its neighbourhood."""
+        near = self._neighborhoods
+
+        def search(positions: Rows) -> Iterator[Pairs]:
+            return near.pairs(positions, lambda rows: rows)  # No two rows count as joined.
+
+        for p, q, _ in self._run.stream(search, np.arange(near.n), near.threads):
+            yield Pairs(p, q).where(self._is_core[p])
+            if near.symmetric:
+                yield Pairs(q, p).where(self._is_core[q])
+
+    def _reach(self, seeds: Rows) -> Iterator[Pairs]:
+        """The pairs that lead from these seeds, through free cores, to free objects."""
+        is_unseen = self.seed_of == _FREE
+        is_unseen[seeds] = False
+        frontier = seeds
+        while len(frontier):
+            found = [np.empty(0, np.intp)]
+            for pairs in lists(self._neighborhoods, frontier, self._run):
+                pairs = Pairs(pairs.p, pairs.q).where(self.seed_of[pairs.q] == _FREE)
+                new = np.unique(pairs.q[is_unseen[pairs.q]])
+                is_unseen[new] = False
+                found.append(new[self._is_core[new]])
+                yield pairs
+            frontier = np.sort(np.concatenate(found))
+
+    def _grow(self, seeds: Rows, pairs: Pairs) -> None:
+        """Let each seed in turn take what it reaches over these pairs."""
+        by_core = Groups(pairs.p, len(self.seed_of))
+        _take_reached(pairs.q[by_core.rows], by_core.starts, seeds, self.seed_of)
+
+
+@tiered
+def _take_reached(neighbors: Rows, starts: Rows, seeds: Rows, seed_of: Rows) -> None:
+    waiting = np.empty(len(seed_of), np.intp)
+    for seed in seeds:
+        if seed_of[seed] != _FREE:
+            continue
+        seed_of[seed] = seed
+        waiting[0] = seed
+        count = 1
+        while count:
+            count -= 1
+            row = waiting[count]
+            for neighbor in neighbors[starts[row] : starts[row + 1]]:
+                if seed_of[neighbor] == _FREE:
+                    seed_of[neighbor] = seed
+                    waiting[count] = neighbor
+                    count += 1
