@@ -1,16 +1,21 @@
 """`cluster`, `dbscan`, and the registered metrics and predicates by name."""
 
 import dataclasses
+import functools
 from typing import Any
 
-from gdbscan import checks
-from gdbscan.binding import at_least, bind
+from gdbscan import checks, errors
+from gdbscan.arrays import Mask, Rows
+from gdbscan.binding import Bound, at_least, bind, narrowing, rank_by_value
 from gdbscan.data import Key
 from gdbscan.distributed.clients import is_collection
 from gdbscan.distributed.pool import employing
 from gdbscan.docstrings import documented
 from gdbscan.engine.borders import BorderOption, border_rule
-from gdbscan.engine.gdbscan import gdbscan
+from gdbscan.engine.constraints import Constraints, Relation, constrained
+from gdbscan.engine.directed import Directed
+from gdbscan.engine.gdbscan import answer, best_answers, gdbscan
+from gdbscan.engine.priority import by_priority
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import CorePredicate, as_core
 from gdbscan.predicates.measures import MetricOption, as_measure
@@ -53,10 +58,11 @@ def cluster(
     {data}
     neighborhood : Neighborhood or callable
         Which objects are neighbours: `Ball`, `Same`, `Where` and the like, combined by `&` and `|`,
-        or a symmetric function `(a, b) -> bool`.
-    core : CorePredicate or callable
+        or a function `(a, b) -> bool`. It must be symmetric, unless `directed` or `priority` is
+        given.
+    core : CorePredicate, callable, or a bool for each row
         Which neighbourhoods are dense: `MinPoints`, `MinWeight` or `Core`, combined by `&` and `|`,
-        or a function `(obj, neighbours) -> bool`.
+        or a function `(obj, neighbours) -> bool`, or the cores themselves.
     {key}
     {by}
     {weights}
@@ -98,20 +104,53 @@ def cluster(
     >>> gd.cluster(words, gd.Ball(1) & gd.Same(lambda word: word[0]), gd.MinPoints(2)).labels
     array([ 0,  0, -1, -1])
     """
-    if directed or any(option is not None for option in (priority, must_link, cannot_link)):
-        raise NotImplementedError("directed, priority, must_link and cannot_link")
+    checks.one_of("directed", directed, (False, True))
+    ordered = {"priority": priority, "must_link": must_link, "cannot_link": cannot_link}
     if is_collection(data):
         from gdbscan.distributed.collection import cluster_collection
-        from gdbscan.distributed.job import Job
+        from gdbscan.distributed.job import LOCAL, Job
 
+        for name, value in ordered.items():
+            if value is not None:
+                raise TypeError(f"The parts of a Dask collection cannot honour {name}=. {LOCAL}")
         job = Job(neighborhood, core, key, by, weights, duplicates, border)
         with Run(n_jobs, progress) as run:
             return cluster_collection(data, job, executor, run)  # type: ignore[return-value]
     with Run(n_jobs, progress) as run, employing(executor, run):
-        bound = bind(data, neighborhood, core, key, by, weights, duplicates, run, border)
-        rule = border_rule(border, bound.neighborhoods, bound.data)
-        labels, is_core = gdbscan(bound.neighborhoods, bound.cores, rule, run)
+        arguments = data, neighborhood, core, key, by, weights, duplicates, run, border
+        bound = bind(*arguments, directed=directed, **ordered)
+        labels, is_core = _run_engine(bound, run)
     return Clustering(labels, is_core, bound.data, bound.recipe, bound.heaviness, run.stats())
+
+
+def _run_engine(bound: Bound, run: Run) -> tuple[Rows, Mask]:
+    """Each row's cluster and whether it is a core, by the loop that the call's options name."""
+    recipe = bound.recipe
+    near = bound.neighborhoods
+    border = border_rule(recipe.border, near, bound.data)
+    rank = functools.partial(rank_by_value, recipe)
+    if recipe.priority is not None:
+        if recipe.constraints is not None or callable(recipe.border):
+            raise ValueError(
+                errors.argument("priority") + " alone decides which cluster takes an object, so it "
+                "goes with no must_link, cannot_link or border function. Use directed=True instead."
+            )
+        return by_priority(near, bound.cores, recipe.priority, rank, border is not None, run)
+    if not near.n or (near.symmetric and recipe.constraints is None):
+        return gdbscan(near, bound.cores, border, run)
+
+    if recipe.constraints is not None and border is not None:
+        border.every_core = True  # Constraints can part duplicates.
+    with run.step("index"):
+        if near.symmetric:
+            answers = best_answers(near, bound.cores, border, run)
+        else:
+            near.prepare()
+            answers = Directed(near, bound.cores, border, run)
+    if recipe.constraints is None:
+        return answer(answers, border, run)
+    relation = Relation(near, rank, narrowing(recipe, run))
+    return constrained(answers, relation, Constraints(*recipe.constraints), border, run)
 
 
 @documented

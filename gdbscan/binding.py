@@ -1,17 +1,23 @@
 """From a call's arguments to two predicates that are bound to its data."""
 
+import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Array, Mask, first_equal, first_equal_in_all, run_starts
-from gdbscan.data import Data, Key, is_series
+from gdbscan.arrays import Array, Mask, Rows, first_equal, first_equal_in_all, ranks, run_starts
+from gdbscan.data import Data, Key, is_series, is_sparse
+from gdbscan.data.order import sort_keys
 from gdbscan.distributed.clients import is_collection
 from gdbscan.engine.borders import BorderOption
+from gdbscan.engine.constraints import Constraints
+from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.combined import both
 from gdbscan.predicates.cores import Combination, CorePredicate, MinPoints, MinWeight, as_core
-from gdbscan.predicates.neighborhood import as_neighborhood
+from gdbscan.predicates.neighborhood import as_neighborhood, fold
+from gdbscan.predicates.precomputed import is_matrix
 from gdbscan.predicates.weights import read_weights
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
@@ -43,6 +49,12 @@ def bind(
     duplicates: str,
     run: Run,
     border: BorderOption = "nearest",
+    *,
+    where: Any = None,
+    directed: bool = False,
+    priority: Any = None,
+    must_link: Any = None,
+    cannot_link: Any = None,
 ) -> Bound:
     """Check the arguments that all algorithms share, and bind both predicates to the data."""
     neighborhood = as_neighborhood(neighborhood)
@@ -60,11 +72,20 @@ def bind(
             "its keys, list(data)."
         )
     with run.step("bind"):
-        recipe, keys = Recipe.bound(data, neighborhood, key, by, border, run)
+        one_way = directed or priority is not None
+        recipe, keys = Recipe.bound(
+            data, neighborhood, key, by, border, run, directed=one_way, where=where
+        )
         data = recipe.data
         parts = recipe.operands()
+        if not one_way:
+            _refuse_one_way(recipe, where)
+        recipe.directed = directed
+        recipe.priority = None if priority is None else _read_priority(priority, data)
+        recipe.constraints = _read_constraints(must_link, cannot_link, recipe)
         weights = None if weights is None else read_weights(weights, data)
         core, own_weights = _with_weights_read(core, data)
+        recipe.core = core
         cores = core.bind_beside(recipe.parts, data, weights)
         if run.pool is not None:
             cores.use_workers(run.pool)
@@ -81,12 +102,127 @@ def at_least(min_samples: Any, weights: Any) -> CorePredicate:
 
 def _is_table(data: Any) -> bool:
     """Whether this is a dict from names to columns of one length."""
-    if not isinstance(data, dict) or not all(isinstance(name, str) for name in data):
+    if not isinstance(data, dict) or is_sparse(data):  # SciPy's DOK matrices are dicts.
+        return False
+    if not all(isinstance(name, str) for name in data):
         return False
     if not all(isinstance(v, list) or is_series(v) or getattr(v, "ndim", 0) for v in data.values()):
         return False
     lengths = set(map(len, data.values()))
     return len(lengths) == 1 and min(lengths) > 1
+
+
+def _refuse_one_way(recipe: Recipe, where: Any) -> None:
+    remedy = "Use .symmetrized('either') or .symmetrized('both')"
+    if where is None:
+        remedy += ", or pass " + errors.argument("directed", True) + " or priority= to cluster"
+    for predicate, part in zip(recipe.predicates, recipe.parts, strict=True):
+        if not part.symmetric:
+            raise ValueError(
+                f"The neighbourhood {checks.brief(predicate)} is one-way, and not symmetric: "
+                "b can be a neighbour of a although a is none of b. " + remedy + "."
+            )
+
+
+def _read_priority(spec: Any, data: Data) -> Array:
+    """A number for each row, from a function, a column, or the numbers themselves."""
+    column = data.column("priority", spec)
+    values = column.values
+    is_numeric = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
+    if is_numeric and not np.isnan(values).any():
+        return np.asarray(values)
+    if set(map(type, column.objects)) <= {int}:
+        return read_weights(column.objects, data)
+    for row, value in enumerate(column.objects):
+        if not isinstance(value, numbers.Real | np.bool_) or value != value:
+            raise ValueError(
+                "A priority must be a number, unlike that of " + column.show(row) + "."
+            )
+    return np.array(column.objects, np.float64)
+
+
+def _read_constraints(must_link: Any, cannot_link: Any, recipe: Recipe) -> Constraints | None:
+    """The constraints, or None if there are none. A contradiction is an error."""
+    data = recipe.data
+    constraints = Constraints(
+        _read_pairs("must_link", must_link, data.n), _read_pairs("cannot_link", cannot_link, data.n)
+    )
+    if not any(map(len, constraints)):
+        return None
+    constraints.check(data.n, data.show)
+    if recipe.by is not None:
+        groups = recipe.parts[recipe.predicates.index(recipe.by)]
+        crossing = constraints.must_link[~groups.test(*constraints.must_link.T)]
+        if len(crossing):
+            a, b = map(data.show, crossing[0])
+            raise ValueError(
+                errors.argument("must_link")
+                + " joins "
+                + a
+                + " and "
+                + b
+                + ", which "
+                + errors.argument("by")
+                + " puts in two groups. Drop the pair, or mend the groups."
+            )
+    return constraints
+
+
+def _read_pairs(name: str, spec: Any, n: int) -> Rows:
+    """Pairs of row numbers as an array of the shape (m, 2)."""
+    if spec is None:
+        return np.empty((0, 2), np.intp)
+    try:
+        pairs = np.array(spec if hasattr(spec, "__array__") else list(map(tuple, spec)))
+    except (TypeError, ValueError):
+        pairs = np.array(None)
+    if pairs.ndim and not len(pairs):
+        return np.empty((0, 2), np.intp)
+    if pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu":
+        raise ValueError(
+            errors.argument(name) + " takes pairs of row numbers, such as [(0, 4), (2, 7)], "
+            f"not {checks.brief(spec)}."
+        )
+    outside = pairs[(pairs < 0) | (pairs >= n)]
+    if len(outside):
+        raise ValueError(
+            errors.argument(name) + f" names the row {outside[0]}, but there are {n:,} rows. "
+            "Give their positions, counted from 0, and not their labels."
+        )
+    return pairs.astype(np.intp)
+
+
+def rank_by_value(recipe: Recipe, rows: Rows) -> Rows:
+    """The rank of some ascending rows by what is measured of them, and then by row.
+
+    If no operand measures distances, the keys of the objects stand in.
+    """
+    if not len(rows):
+        return rows
+    keys = []
+    operands = zip(recipe.predicates, recipe.parts, strict=True)
+    measured = [(predicate, part) for predicate, part in operands if part.has_distances]
+    for predicate, part in measured:
+        if not is_matrix(part):  # A row of distances is no value: it changes with the order.
+            values = recipe.keys.select(predicate.own_key())
+            keys += [part.rank(rows)] if is_sparse(values.values) else sort_keys(values.take(rows))
+    if not measured:
+        keys = sort_keys(recipe.keys.take(rows))
+    return ranks(np.lexsort([rows, *reversed(keys)]))
+
+
+def narrowing(recipe: Recipe, run: Run) -> Callable[[float], Neighborhoods] | None:
+    """From a distance to the relation cut there, if an index of a ball can search that."""
+    has_union = fold(recipe.neighborhood, lambda _: False, any, lambda _: True)
+    balls = next((part for part in recipe.parts if part.has_distances), None)
+    if has_union or type(balls) is not Balls or balls.calls_function:
+        return None
+
+    def within(eps: float) -> Neighborhoods:
+        smaller = Balls(balls.space, eps, "auto", Run(run.n_jobs))
+        return recipe.neighborhoods([smaller if part is balls else part for part in recipe.parts])
+
+    return within
 
 
 def _with_weights_read(core: CorePredicate, data: Data) -> tuple[CorePredicate, Array | None]:

@@ -152,6 +152,10 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
     {by}
     {duplicates}
     {border}
+    directed : bool, default False
+        Whether the neighbourhood may be one-way, as in `gdbscan.cluster`.
+    priority : callable or column, optional
+        Grow one cluster at a time, with the seeds taken by falling priority.
     n_jobs : int, optional
         The number of threads. None is one, outside a joblib context, and -1 is all cores.
 
@@ -194,6 +198,8 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         by: Any = None,
         duplicates: str = "count",
         border: Any = "nearest",
+        directed: bool = False,
+        priority: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.neighborhood = neighborhood
@@ -202,9 +208,20 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         self.by = by
         self.duplicates = duplicates
         self.border = border
+        self.directed = directed
+        self.priority = priority
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    @documented
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        must_link: Any = None,
+        cannot_link: Any = None,
+    ) -> Self:
         """Cluster X.
 
         Parameters
@@ -215,6 +232,8 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
             It is ignored.
         sample_weight : array or series, optional
             How many objects each row stands for.
+        {must_link}
+        {cannot_link}
 
         Returns
         -------
@@ -228,7 +247,7 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         """
         neighborhood = _or_default("neighborhood", self.neighborhood)
         # scikit-learn checks X as numbers only if a metric that it knows measures whole rows.
-        has_keys = self.key is not None or self.by is not None
+        has_keys = any(key is not None for key in (self.key, self.by, self.priority))
         if isinstance(neighborhood, Ball) and neighborhood.key is None and not has_keys:
             rows = read_input(self, X, neighborhood.metric)
         else:
@@ -242,6 +261,10 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
             weights=read_weights(sample_weight, X, rows),
             duplicates=self.duplicates,
             border=self.border,
+            directed=self.directed,
+            priority=self.priority,
+            must_link=must_link,
+            cannot_link=cannot_link,
             **run_options(self),
         )
         _set_fitted_attributes(self, result, rows.checked)
