@@ -15,7 +15,15 @@ from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.constraints import Constraints
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.combined import both
-from gdbscan.predicates.cores import Combination, CorePredicate, MinPoints, MinWeight, as_core
+from gdbscan.predicates.cores import (
+    Call,
+    Combination,
+    CorePredicate,
+    MinPoints,
+    MinWeight,
+    as_core,
+    bind_cores,
+)
 from gdbscan.predicates.neighborhood import as_neighborhood, fold
 from gdbscan.predicates.precomputed import is_matrix
 from gdbscan.predicates.weights import read_weights
@@ -86,11 +94,9 @@ def bind(
         weights = None if weights is None else read_weights(weights, data)
         core, own_weights = _with_weights_read(core, data)
         recipe.core = core
-        cores = core.bind_beside(recipe.parts, data, weights)
-        if run.pool is not None:
-            cores.use_workers(run.pool)
         counted = None if duplicates == "count" else one_of_each(parts, keys, weights)
-        cores = cores if counted is None else cores.counting(counted)
+        call = Call(data, weights, keys, recipe.parts, parts[1:], counted, run)
+        cores = bind_cores(core, parts[0], call)
         heaviness = own_weights if weights is None else weights
         return Bound(data, both(parts), cores, weights, counted, recipe, heaviness)
 

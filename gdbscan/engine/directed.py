@@ -10,6 +10,7 @@ import numpy as np
 
 from gdbscan.arrays import Mask, Rows, batches
 from gdbscan.engine.borders import Border
+from gdbscan.engine.cores_first import find_cores
 from gdbscan.engine.gdbscan import number_clusters
 from gdbscan.engine.textbook import Textbook
 from gdbscan.pairs import PairBuffer, Pairs, coalesced
@@ -30,6 +31,9 @@ class Directed(Textbook):
         self._capacity = max(budget(len(self.rows)), len(self.rows))
         self._kept = PairBuffer(budget(len(self.rows)))
         self._cores_touched = np.zeros(len(self.rows), np.intp)
+
+    def cores(self) -> Mask:
+        return find_cores(self.neighborhoods, self.core, self.run)
 
     def links(self, is_core: Mask) -> Rows:
         for pairs in lists(self.neighborhoods, np.flatnonzero(is_core), self.run):

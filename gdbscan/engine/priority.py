@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gdbscan.arrays import Array, Groups, Mask, Rows
+from gdbscan.engine.cores_first import find_cores
 from gdbscan.engine.directed import lists
 from gdbscan.engine.gdbscan import NOISE, number_clusters
-from gdbscan.engine.textbook import Textbook
 from gdbscan.pairs import PairBuffer, Pairs
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
@@ -37,9 +37,8 @@ def by_priority(
         return np.empty(0, np.intp), np.empty(0, bool)
     with run.step("index"):
         neighborhoods.prepare()
-    textbook = Textbook(neighborhoods, core, run)
     with run.step("cores"):
-        is_core = textbook.cores()
+        is_core = find_cores(neighborhoods, core, run)
 
     def in_order(cores: Rows) -> Rows:
         return cores[np.lexsort((-rank(cores), priority[cores]))[::-1]]
