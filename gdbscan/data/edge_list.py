@@ -3,6 +3,7 @@
 Nodes are in igraph's order, or else in that of their first mention, as NetworkX has them.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -239,6 +240,9 @@ def _from_ends(sources: Any, targets: Any, attributes: Columns) -> EdgeList:
 def _as_nodes(ends: Array | list[Any]) -> Array | list[Any]:
     """An array of 64-bit integers where the nodes are such, and else a list."""
     if isinstance(ends, list):
+        if set(map(type, ends)) == {int}:
+            with contextlib.suppress(OverflowError):
+                return _as_nodes(np.fromiter(ends, np.int64, len(ends)))
         return ends
     if ends.dtype.kind == "f":
         is_fraction = np.isfinite(ends) & (ends != np.rint(ends))
@@ -249,7 +253,7 @@ def _as_nodes(ends: Array | list[Any]) -> Array | list[Any]:
                 + errors.row_number(row)
                 + f" would end at {ends[row]}. Nodes must be whole numbers or names."
             )
-    if ends.dtype.kind in "iuf" and (np.abs(ends) < 2.0**62).all():
+    if ends.dtype.kind in "iuf" and (np.abs(ends.astype(float)) < 2.0**62).all():
         return ends.astype(np.int64)
     return _as_list(ends)
 
