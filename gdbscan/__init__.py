@@ -17,8 +17,10 @@ from gdbscan.pairs import Block, Pairs
 from gdbscan.predicates.aggregates import MinDensity, MinDistinct
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
-from gdbscan.predicates.functions import Neighbors, Where
-from gdbscan.predicates.mutual import MutualNearest
+from gdbscan.predicates.different import Different
+from gdbscan.predicates.functions import Where
+from gdbscan.predicates.listed import Neighbors
+from gdbscan.predicates.nearest import MutualNearest, Nearest
 from gdbscan.predicates.neighborhood import Fitted, Neighborhood
 from gdbscan.predicates.same import Same
 from gdbscan.protocols.command import Method, Option, Reader, Reading
@@ -64,6 +66,7 @@ __all__ = [
     "CorePredicate",
     "Cores",
     "Data",
+    "Different",
     "ERiC",
     "Fitted",
     "Forest",
@@ -84,6 +87,7 @@ __all__ = [
     "MinPoints",
     "MinWeight",
     "MutualNearest",
+    "Nearest",
     "Need",
     "Neighborhood",
     "Neighborhoods",

@@ -4,6 +4,7 @@
 balls of new objects among clustered ones.
 """
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan import checks
+from gdbscan import checks, errors
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
@@ -25,8 +26,9 @@ from gdbscan.predicates.measures import (
     bind_space,
     converted_radius,
 )
-from gdbscan.predicates.neighborhood import Extend, Fitted
+from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
 from gdbscan.predicates.precomputed import PrecomputedBalls, is_matrix
+from gdbscan.predicates.radii import Covering, CoverQueries, VariableBalls, exact_radii, read_radii
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Joined, Neighborhoods
@@ -49,8 +51,10 @@ class Ball(MetricNeighborhood):
 
     Parameters
     ----------
-    eps : float or timedelta
-        The radius of the closed ball. For dates, a number counts days.
+    eps : float, timedelta, column, callable, or a radius for each row
+        The radius of the closed ball. For dates, a number counts days. If each object has its
+        own, q is a neighbour of p when it lies within the radius of p. That is a one-way relation,
+        which needs `directed=True`, a `priority`, or `.symmetrized(...)`.
     {metric}
     {key}
     {index}
@@ -70,27 +74,51 @@ class Ball(MetricNeighborhood):
     large spatial databases with noise".
     """
 
-    eps: float
+    eps: Any
     metric: MetricOption = None
     _: KW_ONLY
     key: Key | None = None
     index: str | Index = "auto"
 
     def __post_init__(self) -> None:
+        if not self.has_one_radius:
+            return
         eps, metric = converted_radius(self.eps, self.metric)
         checks.number("eps", eps, least=0)
         object.__setattr__(self, "eps", eps)
         object.__setattr__(self, "metric", metric)
+
+    @property
+    def has_one_radius(self) -> bool:
+        """Whether all objects share one radius, which makes the relation symmetric."""
+        if isinstance(self.eps, str):
+            return _is_numeral(self.eps)  # That is a mistake, and no column's name.
+        return not (callable(self.eps) or np.iterable(self.eps))
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         space = bind_space(self.metric, data.select(self.key), run)
         if isinstance(self.index, str) and self.index != "auto":
             # An unknown name is an error even if this ball never searches.
             registry.lookup("index", self.index)
-        return Balls(space, space.radius(self.eps), self.index, run)
+        if self.has_one_radius:
+            return Balls(space, space.radius(self.eps), self.index, run)
+        radii = self._radii(data)
+        if isinstance(self.eps, str) and self.key is None and data.names and not space.opaque:
+            raise ValueError(
+                f"The column {self.eps!r} holds the radii, and would be measured too. Name the "
+                f"columns to measure, as in Ball({self.eps!r}, key=[...])."
+            )
+        return VariableBalls(space, exact_radii(radii, space), self.index, run)
+
+    def snapshot(self, data: Data) -> Neighborhood:
+        if self.has_one_radius or self._picks_radii:
+            return self
+        return dataclasses.replace(self, eps=self._radii(data))
 
     def extender(self, fitted: Fitted) -> Extend:
         balls = fitted.bound
+        if isinstance(balls, VariableBalls):
+            return self._variable_extender(balls, fitted)
         assert isinstance(balls, Balls)
         eps = min(balls.eps, fitted.eps)
         if is_matrix(balls):
@@ -103,8 +131,54 @@ class Ball(MetricNeighborhood):
         return lambda new, run: queries.balls(new.select(self.key), run)
 
     def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> Any:
-        assert isinstance(bound, Balls)
-        return bound.space.graph_snapshot(graph)
+        assert bound.space is not None
+        return graph.copy() if self._picks_radii else bound.space.graph_snapshot(graph)
+
+    @property
+    def _picks_radii(self) -> bool:
+        """Whether an object shows its own radius."""
+        return isinstance(self.eps, str) or callable(self.eps)
+
+    def _radii(self, data: Data) -> Floats:
+        if isinstance(self.eps, str) and not (
+            data.names or data.are_nodes or _have(data, self.eps)
+        ):
+            raise TypeError(
+                errors.argument("eps")
+                + f" must be a number or a column's name, not {checks.brief(self.eps)}."
+            )
+        return read_radii(self.eps, data, self.metric)
+
+    def _variable_extender(self, balls: VariableBalls, fitted: Fitted) -> Extend:
+        if not fitted.outgoing:
+            queries = CoverQueries(balls, fitted.members)
+            return lambda new, run: Covering(queries, new.select(self.key), run)
+        if not self._picks_radii:
+            raise TypeError(
+                "predict needs the radii of the new objects, but those of Ball were given as a "
+                "list. Cluster with a column or a function as the radius."
+            )
+        members = balls.space.take(fitted.members)
+
+        def extend(new: Data, run: Run) -> Neighborhoods:
+            space = members.extended(new.select(self.key))
+            radii = np.append(balls.radii[fitted.members], exact_radii(self._radii(new), space))
+            return VariableBalls(space, radii, self.index, run)
+
+        return extend
+
+
+def _have(data: Data, name: str) -> bool:
+    """Whether the objects have an attribute of this name, to judge by the first."""
+    return not data.n or hasattr(data.objects[0], name)
+
+
+def _is_numeral(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
 
 
 class Balls(Neighborhoods):

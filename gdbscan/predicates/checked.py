@@ -33,7 +33,9 @@ class Checked(Neighborhoods):
         self, own: Neighborhoods, show: Callable[[int], str], run: Run, one_way: bool = False
     ) -> None:
         self.n = own.n
-        self.symmetric = own.symmetric and not one_way
+        if one_way:
+            own.symmetric = False
+        self.symmetric = own.symmetric
         self.threads = own.threads
         self.has_distances = own.has_distances
         self.own = own

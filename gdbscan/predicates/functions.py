@@ -1,22 +1,21 @@
-"""Neighbourhoods that a user's function defines: `Where` tests pairs, and `Neighbors` lists rows.
+"""`Where`: the neighbourhood that a user's test of two objects defines.
 
 `Where` is bound as balls of radius 0, in a space where a pair that fails the test is at distance 1.
 So it shares the calling conventions and the checks of a user's metric.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from gdbscan import checks, errors
+from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import BallQueries, Balls
-from gdbscan.predicates.checked import Checked
 from gdbscan.predicates.measures import in_run
 from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
 from gdbscan.protocols.indexes import Need
@@ -199,67 +198,3 @@ class _OneWayTruthSpace(_TruthSpace):
     def _oriented(self, p: Rows, q: Rows) -> tuple[Rows, Rows]:
         a, b = self._rows[p], self._rows[q]
         return (b, a) if self._is_reversed else (a, b)
-
-
-@dataclass(frozen=True)
-class Neighbors(Neighborhood):
-    """Neighbours are the rows that `fn(row)` lists, as from an index or a graph of your own.
-
-    Parameters
-    ----------
-    fn : callable
-        From a row number to the row numbers of its neighbours. It need not list the row itself,
-        but each pair must be listed from both ends.
-
-    Notes
-    -----
-    It costs a call for each row, or a few calls if the lists are too long to keep.
-
-    Examples
-    --------
-    >>> links = [[1], [0, 2], [1], []]
-    >>> gd.cluster(list("abcd"), gd.Neighbors(links.__getitem__), gd.MinPoints(3)).labels
-    array([ 0,  0,  0, -1])
-    """
-
-    fn: Callable[[int], Iterable[int]]
-
-    def __post_init__(self) -> None:
-        checks.function("Neighbors' first argument", self.fn)
-
-    def bind(self, data: Data, run: Run) -> Neighborhoods:
-        listed = Checked(_Listed(self.fn, data.n), data.show, run)
-        listed.prepare()
-        return listed
-
-    def bind_one_way(self, data: Data, run: Run) -> Neighborhoods:
-        return Checked(_Listed(self.fn, data.n), data.show, run, one_way=True)
-
-    def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> None:
-        return None
-
-
-class _Listed(Neighborhoods):
-    """The lists as the function gives them. `Checked` makes a relation of them."""
-
-    def __init__(self, fn: Callable[[int], Iterable[int]], n: int) -> None:
-        self.n = n
-        self._fn = fn
-
-    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        return (Pairs.around(row, self._listed(row)) for row in rows.tolist())
-
-    def _listed(self, row: int) -> Rows:
-        returned = self._fn(row)
-        rows = np.array(list(returned) if np.iterable(returned) else returned)
-        if rows.ndim != 1 or (rows.size and not _are_rows(rows, self.n)):
-            raise ValueError(
-                f"Neighbors' function gave {checks.brief(returned)} for row "
-                + errors.row_number(row)
-                + f". It must give row numbers from 0 to {self.n - 1}."
-            )
-        return rows
-
-
-def _are_rows(rows: Rows, n: int) -> bool:
-    return bool(rows.dtype.kind in "iu" and rows.min() >= 0 and rows.max() < n)

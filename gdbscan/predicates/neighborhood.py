@@ -17,6 +17,7 @@ from gdbscan.checks import brief
 from gdbscan.data import Data
 from gdbscan.predicates.checked import Checked
 from gdbscan.predicates.combined import Either, Subset, among, both
+from gdbscan.predicates.one_way import reverse
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.registry import registry
 from gdbscan.runtime.run import Run
@@ -144,7 +145,10 @@ class Neighborhood(ABC):
 
         def extend(new: Data, run: Run) -> Neighborhoods:
             rows = fitted.members_and_new(fitted.bound.n + new.n)
-            return among(fitted.bound.extended(new), rows)
+            extended = fitted.bound.extended(new)
+            if not (fitted.bound.symmetric or fitted.outgoing):
+                extended = reverse(Checked(extended, str, run, one_way=True), run)
+            return among(extended, rows)
 
         return extend
 
@@ -166,6 +170,49 @@ class Neighborhood(ABC):
         The user may change the graph after the call, so the default is a copy.
         """
         return graph.copy()
+
+    def snapshot(self, data: Data) -> "Neighborhood":
+        """The predicate that a result keeps: with its own copy of any values for each row."""
+        return self
+
+    def reversed(self) -> "Neighborhood":
+        """The relation in which q is a neighbour of p if p is one of q here.
+
+        Returns
+        -------
+        Neighborhood
+            A symmetric relation is its own reverse.
+
+        Examples
+        --------
+        >>> popular = gd.Nearest(1).reversed()
+        >>> gd.cluster([0, 2, 3, 9], popular, gd.MinPoints(3), directed=True).is_core
+        array([False,  True,  True, False])
+        """
+        turned: Neighborhood = registry.lookup("neighborhood", "reversed")(self)
+        return turned
+
+    def symmetrized(self, how: str) -> "Neighborhood":
+        """The symmetric relation that this one gives, whose functions may then be one-way.
+
+        Parameters
+        ----------
+        how : {"either", "both"}
+            Whether one direction suffices, or both must hold.
+
+        Returns
+        -------
+        Neighborhood
+            It needs no `directed=True`.
+
+        Examples
+        --------
+        >>> near = gd.Ball([1, 1, 9]).symmetrized("both")
+        >>> gd.cluster([0, 1, 5], near, gd.MinPoints(2)).labels
+        array([ 0,  0, -1])
+        """
+        symmetric: Neighborhood = registry.lookup("neighborhood", "symmetrized")(self, how)
+        return symmetric
 
     def __and__(self, other: Any) -> "Neighborhood":
         return And((*_conjuncts(self), *_conjuncts(other)))
@@ -196,6 +243,9 @@ class And(Neighborhood):
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         return both([bind_checked(part, data, run) for part in self.parts])
 
+    def reversed(self) -> Neighborhood:
+        return And(tuple(part.reversed() for part in self.parts))
+
     def __repr__(self) -> str:
         return f"({' & '.join(map(repr, self.parts))})"
 
@@ -214,13 +264,16 @@ class Or(Neighborhood):
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         return Either([bind_checked(part, data, run) for part in (self.first, self.second)])
 
+    def reversed(self) -> Neighborhood:
+        return Or(self.first.reversed(), self.second.reversed())
+
     def __repr__(self) -> str:
         return f"({self.first!r} | {self.second!r})"
 
 
 @dataclass(frozen=True)
 class Derived(Neighborhood):
-    """The base of predicates that are made from one `inner` operand, and read what that reads."""
+    """The base of predicates that are made from an `inner` one, and read what that reads."""
 
     inner: Neighborhood
 
@@ -232,10 +285,10 @@ class Derived(Neighborhood):
         return self.inner.own_key()
 
     def reads_all_columns(self) -> bool:
-        return self.inner.reads_all_columns()
+        return any(part.reads_all_columns() for part in operands(self.inner))
 
     def follows_edges(self, data: Data) -> bool:
-        return self.inner.follows_edges(data)
+        return any(part.follows_edges(data) for part in operands(self.inner))
 
 
 class _OneWay(Derived):
@@ -291,6 +344,13 @@ def fold(
         sides = predicate.first, predicate.second
         return any_of([fold(inner, operand, all_of, any_of) for inner in sides])
     return operand(predicate)
+
+
+def operands(predicate: Neighborhood) -> list[Neighborhood]:
+    """The operands of all `&` and `|` in a formula, from left to right."""
+    found: list[Neighborhood] = []
+    fold(predicate, found.append, lambda _: None, lambda _: None)
+    return found
 
 
 def map_operands(

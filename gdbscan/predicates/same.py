@@ -30,11 +30,18 @@ class Grouping(Neighborhood):
 
     def extender(self, fitted: Fitted) -> Extend:
         assert isinstance(fitted.bound, ValueGroups)
-        groups = _MemberGroups(fitted.bound, fitted.members)
+        groups = MemberGroups(fitted.bound, fitted.members)
         return lambda new, run: groups.extended(self.values_of(new))
 
     def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> None:
         return None
+
+    def reversed(self) -> Neighborhood:
+        return self
+
+    def symmetrized(self, how: str) -> Neighborhood:
+        super().symmetrized(how)  # This checks the argument.
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +66,17 @@ class Same(Grouping):
     key: Any = None
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        if _lists_values(self.key, data):
+        if lists_values(self.key, data):
             return ValueGroups(data.column(_VALUES, self.key))
         return ValueGroups(data.select(self.key))
 
     def values_of(self, new: Data) -> Data:
         return new.select(self.key)
+
+    def snapshot(self, data: Data) -> Neighborhood:
+        if type(self) is Same and lists_values(self.key, data):
+            return with_own_values(self, data)
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,13 +99,13 @@ class Given(Grouping):
 
 
 def with_own_values(predicate: Neighborhood, data: Data, name: str = _VALUES) -> Neighborhood:
-    """The predicate, or for a `Same` that lists a value for each row, a `Given` with a copy."""
-    if type(predicate) is Same and _lists_values(predicate.key, data):
+    """The predicate, with its own copy of any values for each row. Messages call them `name`."""
+    if type(predicate) is Same and lists_values(predicate.key, data):
         return Given(data.column(name, predicate.key).values)
-    return predicate
+    return predicate.snapshot(data)
 
 
-def _lists_values(key: Any, data: Data) -> bool:
+def lists_values(key: Any, data: Data) -> bool:
     """Whether this holds a value for each row, and is no way to pick one from an object."""
     is_picker = key is None or callable(key) or isinstance(key, str | int)
     return not (is_picker or data.names_columns(key))
@@ -107,7 +119,7 @@ class ValueGroups(Grouped):
         self.values = values
 
 
-class _MemberGroups:
+class MemberGroups:
     """The groups of some rows, with one value for each, for new objects to join."""
 
     def __init__(self, groups: ValueGroups, members: Rows) -> None:

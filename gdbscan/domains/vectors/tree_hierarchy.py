@@ -262,6 +262,14 @@ class _Round(NamedTuple):
     tie_margin: float
 
 
+def sums_above(space: Vectors, radii: Floats) -> Floats:
+    """For each radius, a sum that no pair within it exceeds. A table saves a `limit` for each."""
+    sums = _spanning_sums(space, radii)
+    with np.errstate(over="ignore", invalid="ignore"):
+        distances = space.norm.finish(sums[:-1])
+    return sums[_upper_bounds(radii, distances)]
+
+
 def _spanning_sums(space: Vectors, core: Floats) -> Floats:
     """0, sums in about even ratios over the range of these core distances, and infinity."""
     finite = core[(core > 0) & (core < np.inf)]

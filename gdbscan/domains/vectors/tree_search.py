@@ -28,13 +28,14 @@ from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sums import SUM_MARGIN
 from gdbscan.domains.vectors.tree import Labels, Tree, descend, max_steps, occupied, push_children
 from gdbscan.domains.vectors.tree_dbscan import TreeAnswers
-from gdbscan.domains.vectors.tree_hierarchy import TreeEdges, kth_distances
+from gdbscan.domains.vectors.tree_hierarchy import TreeEdges, kth_distances, sums_above
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.union_find import CachedLabels
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Forest, Search
 from gdbscan.protocols.predicates import Joined, Neighborhoods
+from gdbscan.protocols.radii import AnyRadiusSearch
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.run import Run
@@ -53,7 +54,7 @@ class _Queries(NamedTuple):
     """The largest sum that each row wants."""
 
 
-class TreeSearch(LabelledSearch):
+class TreeSearch(LabelledSearch, AnyRadiusSearch):
     """The search that the indexes "kdtree" and "grid" build."""
 
     threads = True
@@ -65,6 +66,11 @@ class TreeSearch(LabelledSearch):
         self.tree = tree
         self._edges: TreeEdges | None = None
         self._pairs_per_row = 0.0  # The most that `pairs` has found so far.
+        self._radii_and_limits = np.empty(0), np.empty(0)
+
+    @property
+    def order(self) -> Rows:
+        return self.tree.order
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.nearest(rows, 0, eps)
@@ -79,13 +85,36 @@ class TreeSearch(LabelledSearch):
         return (pairs for _, pairs in self._search(queries, k=k if k < self.n else 0))
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        limits = np.full(len(positions), self.space.limit(eps))
+        return self._unjoined(positions, limits, joined, later_only=True)
+
+    def within_radii(self, rows: Rows, radii: Floats) -> Iterator[Pairs]:
+        positions = np.sort(self._positions[rows])
+        queries = _Queries(self.order[positions], positions, self._limits(radii)[positions])
+        return (pairs.within(radii[pairs.p]) for _, pairs in self._search(queries))
+
+    def pairs_within_radii(
+        self, positions: Rows, radii: Floats, joined: Joined, once: bool
+    ) -> Iterator[Pairs]:
+        for pairs in self._unjoined(positions, self._limits(radii)[positions], joined, once):
+            yield pairs.where((pairs.distance <= radii[pairs.p]) & (pairs.p != pairs.q))
+
+    def _limits(self, radii: Floats) -> Floats:
+        """By position, a sum that covers the row's radius. Those of the last array are kept."""
+        if self._radii_and_limits[0] is not radii:
+            self._radii_and_limits = radii, sums_above(self.space, radii[self.order])
+        return self._radii_and_limits[1]
+
+    def _unjoined(
+        self, positions: Rows, limits: Floats, joined: Joined, later_only: bool
+    ) -> Iterator[Pairs]:
+        """The pairs of these positions within their limits, less some that are joined."""
         order = self.tree.order
         labels = CachedLabels(_UNLABELLED, lambda: self._labelled(joined(order)), self.n / 2)
         # Where earlier calls have found many pairs, the labels pay from the start.
         labels.charge(self._pairs_per_row * len(positions))
-        limits = np.full(len(positions), self.space.limit(eps))
         queries = _Queries(order[positions], positions, limits)
-        for done, pairs in self._search(queries, labels.get, later_only=True):
+        for done, pairs in self._search(queries, labels.get, later_only=later_only):
             yield pairs
             labels.charge(pairs.size)
             self._pairs_per_row = max(self._pairs_per_row, pairs.size / done)

@@ -1,0 +1,269 @@
+"""The k-nearest-neighbour graph, and the mutual one (Brito, Chávez, Quiroz and Yukich 1997).
+
+Invariant: with r(p) the distance from p to its k-th nearest other row, q is among the nearest of p
+exactly when d(p, q) <= r(p). So ties are all in, and no order of rows matters.
+"""
+
+import functools
+import math
+import weakref
+from collections.abc import Hashable, Iterator
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from gdbscan import checks
+from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.data import Data, Key
+from gdbscan.docstrings import documented
+from gdbscan.indexes.expanding import ExpandingSearch
+from gdbscan.pairs import PairBuffer, Pairs, kth_distances
+from gdbscan.predicates.ball import BallQueries, NewBalls
+from gdbscan.predicates.measures import MetricNeighborhood, MetricOption, bind_space
+from gdbscan.predicates.neighborhood import Extend, Fitted
+from gdbscan.predicates.one_way import StoredArcs
+from gdbscan.predicates.radii import Covering, CoverQueries, VariableBalls
+from gdbscan.protocols.indexes import Index, Need
+from gdbscan.protocols.predicates import Joined, Neighborhoods
+from gdbscan.protocols.radii import AnyRadiusSearch
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
+
+
+@dataclass(frozen=True)
+class _ByNearest(MetricNeighborhood):
+    """The parameters of a search for the `k` nearest."""
+
+    k: int
+    metric: MetricOption = None
+    _: KW_ONLY
+    key: Key | None = None
+    index: str | Index = "auto"
+
+    def __post_init__(self) -> None:
+        checks.whole("k", self.k)
+
+    @property
+    def _need(self) -> Need:
+        # A search finds the object itself too.
+        return Need(math.inf, int(self.k) + 1)
+
+    def _search(self, data: Data, run: Run) -> "_NearestSearch":
+        """The search of these objects. Operands of one run that ask for the same one share it."""
+        arguments = (int(self.k), *map(id, (self.metric, self.key, self.index, data.values, run)))
+        search = _SEARCHES.get(arguments)
+        if search is None:
+            space = bind_space(self.metric, data.select(self.key), run)
+            searches = ExpandingSearch(space, self._need, self.index, run)
+            search = _SEARCHES[arguments] = _NearestSearch(searches, self, data)
+        return search
+
+    def _own_nearest(self, fitted: Fitted, radii: Floats) -> Extend:
+        """A new object lists its nearest among all fitted rows, if their `radii` reach it."""
+        assert isinstance(fitted.bound, _NearestBalls)
+        queries = BallQueries(fitted.bound.space, self._need, self.index)
+
+        def extend(new: Data, run: Run) -> Neighborhoods:
+            return fitted.among_members(_NewNearest(queries, new.select(self.key), radii, run))
+
+        return extend
+
+
+@documented
+@dataclass(frozen=True)
+class Nearest(_ByNearest):
+    """An object's neighbours are its `k` nearest others. This is a one-way relation.
+
+    It needs `directed=True`, a `priority`, or `.symmetrized(...)`.
+
+    Parameters
+    ----------
+    k : int
+        How many nearest objects count, apart from the object itself. All that tie with the k-th
+        count too.
+    {metric}
+    {key}
+    {index}
+
+    Notes
+    -----
+    It costs one k-nearest-neighbour search of all rows, which `near` and `near.reversed()` share
+    within a call. `by=` and `&` only drop pairs afterwards.
+
+    Examples
+    --------
+    >>> near = gd.Nearest(2)
+    >>> core = gd.MinPoints(3)
+    >>> gd.cluster([0, 1, 2, 100, 130, 160, 900], near.symmetrized("either"), core).labels
+    array([0, 0, 0, 1, 1, 1, 1])
+
+    References
+    ----------
+    Bryant and Cios (2018), "RNN-DBSCAN: a density-based clustering algorithm using reverse nearest
+    neighbor density estimates".
+    """
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        return _NearestBalls(self._search(data, run), self.index, run)
+
+    def extender(self, fitted: Fitted) -> Extend:
+        balls = fitted.bound
+        assert isinstance(balls, _NearestBalls)
+        if fitted.outgoing:
+            return self._own_nearest(fitted, np.full(balls.n, np.inf))
+        queries = CoverQueries(balls, fitted.members)
+        return lambda new, run: Covering(queries, new.select(self.key), run)
+
+
+@documented
+@dataclass(frozen=True)
+class MutualNearest(_ByNearest):
+    """Each of two neighbours is among the `k` nearest others of the other.
+
+    There is no radius, so the neighbourhoods follow the local density.
+
+    Parameters
+    ----------
+    k : int
+        How many nearest objects count, apart from the object itself. All that tie with the k-th
+        count too.
+    {metric}
+    {key}
+    {index}
+
+    Notes
+    -----
+    It costs one k-nearest-neighbour search of all rows. `by=` and `&` only drop pairs afterwards.
+
+    Examples
+    --------
+    >>> gd.cluster([0, 1, 2, 100, 130, 160, 900], gd.MutualNearest(2), gd.MinPoints(3)).labels
+    array([ 0,  0,  0,  1,  1,  1, -1])
+
+    References
+    ----------
+    Brito, Chávez, Quiroz and Yukich (1997), "Connectivity of the mutual k-nearest-neighbor graph
+    in clustering and outlier detection".
+    """
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        return _MutualGraph(self._search(data, run), self.index, run)
+
+    def extender(self, fitted: Fitted) -> Extend:
+        assert isinstance(fitted.bound, _MutualGraph)
+        return self._own_nearest(fitted, fitted.bound.radii)
+
+
+class _NearestSearch:
+    """The search for the nearest neighbours of all rows. It runs when it is first needed."""
+
+    def __init__(self, searches: ExpandingSearch, predicate: _ByNearest, data: Data) -> None:
+        self.space = searches.space
+        self._searches = searches
+        self._k = searches.need.k
+        # While these live, no other object can have an id of this search's key in `_SEARCHES`.
+        self._arguments = predicate, data
+
+    @functools.cached_property
+    def stored(self) -> StoredArcs | None:
+        """Each row's nearest others, unless ties make them too many to keep."""
+        n = self.space.n
+        buffer = PairBuffer(budget(n) + n * self._k)
+        fits = buffer.extend(pairs.where(pairs.p != pairs.q) for pairs in self._lists(ties=True))
+        return StoredArcs(n, buffer.blocks) if fits else None
+
+    @functools.cached_property
+    def radii(self) -> Floats:
+        """Each row's distance from the last of its nearest."""
+        if self.stored:
+            return kth_distances(self.stored.blocks, self._k - 1, self.space.n)
+        searches = self._searches
+        radii = searches.widest.kth_distances(self._k, math.inf, searches.run)
+        if radii is None:
+            return kth_distances(self._lists(ties=False), self._k, self.space.n)
+        return radii
+
+    def _lists(self, ties: bool) -> Iterator[Pairs]:
+        searches = self._searches
+        rows = np.arange(self.space.n)
+        if len(rows) and searches.shrinks and isinstance(searches.widest, AnyRadiusSearch):
+            rows = searches.widest.order
+        return searches.nearest(rows, self._k, ties)
+
+
+_SEARCHES: weakref.WeakValueDictionary[Hashable, _NearestSearch] = weakref.WeakValueDictionary()
+
+
+class _NearestBalls(VariableBalls):
+    """`Nearest`, bound. Lists that are too long to keep are searched again by their radii."""
+
+    def __init__(self, nearest: _NearestSearch, index: str | Index, run: Run) -> None:
+        super().__init__(nearest.space, np.empty(0), index, run)
+        self._nearest = nearest
+
+    @property
+    def radii(self) -> Floats:
+        return self._nearest.radii
+
+    def prepare(self) -> None:
+        if not self._nearest.stored:
+            super().prepare()
+            return
+        self.threads = True
+        if self.symmetric:
+            self.radii  # noqa: B018  (They are found before any thread asks.)
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        stored = self._nearest.stored
+        if not stored:
+            return super().neighbors(rows)
+        lists = stored.neighbors(rows)
+        return (pairs.within(self.radii[pairs.q]) for pairs in lists) if self.symmetric else lists
+
+    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        stored = self._nearest.stored
+        if not stored:
+            return super().pairs(positions, joined)
+        blocks = stored.pairs(positions, joined)
+        return map(self._mutual_once, blocks) if self.symmetric else blocks
+
+    def effort(self) -> float:
+        return 0  # Even a test needs the search.
+
+    def twins(self, rows: Rows) -> Rows | None:
+        return self.space.twins(rows)  # Duplicates have equal radii.
+
+    def _mutual_once(self, arcs: Pairs) -> Pairs:
+        return arcs.where((arcs.p < arcs.q) & (arcs.distance <= self.radii[arcs.q]))
+
+
+class _MutualGraph(_NearestBalls):
+    """`MutualNearest`, bound. It tells rows apart by their numbers, and not by their values."""
+
+    symmetric = True
+
+    def rank(self, rows: Rows) -> Rows:
+        return rows
+
+    def twins(self, rows: Rows) -> None:
+        return None
+
+    def take(self, rows: Rows) -> None:
+        return None
+
+
+class _NewNearest(NewBalls):
+    """Of a new object's k nearest fitted rows, those whose `radii` reach it."""
+
+    def __init__(self, queries: BallQueries, new: Data, radii: Floats, run: Run) -> None:
+        super().__init__(queries, queries.members.extended(new), run)
+        self._radii = np.append(radii, np.zeros(new.n))
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        for pairs in super().neighbors(rows):
+            nearest = pairs.nearest(self._queries.need.k)
+            yield nearest.within(self._radii[nearest.q])
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        # A distance alone does not tell, so the neighbours are listed.
+        return Neighborhoods.test(self, p, q)
