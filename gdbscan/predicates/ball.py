@@ -140,9 +140,7 @@ class Ball(MetricNeighborhood):
         return isinstance(self.eps, str) or callable(self.eps)
 
     def _radii(self, data: Data) -> Floats:
-        if isinstance(self.eps, str) and not (
-            data.names or data.are_nodes or _have(data, self.eps)
-        ):
+        if isinstance(self.eps, str) and not _may_have(data, self.eps):
             raise TypeError(
                 errors.argument("eps")
                 + f" must be a number or a column's name, not {checks.brief(self.eps)}."
@@ -168,9 +166,9 @@ class Ball(MetricNeighborhood):
         return extend
 
 
-def _have(data: Data, name: str) -> bool:
-    """Whether the objects have an attribute of this name, to judge by the first."""
-    return not data.n or hasattr(data.objects[0], name)
+def _may_have(data: Data, name: str) -> bool:
+    """Whether the objects are of a kind that could have a column or attribute of this name."""
+    return bool(data.names or data.are_nodes or not data.n or hasattr(data.objects[0], name))
 
 
 def _is_numeral(text: str) -> bool:

@@ -49,6 +49,9 @@ class _Combined(Neighborhoods):
     def distances(self, p: Rows, q: Rows) -> Floats:
         return self._measured.distances(p, q) if self._measured else super().distances(p, q)
 
+    def rank(self, rows: Rows) -> Rows:
+        return self._measured.rank(rows) if self._measured and not self.symmetric else rows
+
     def twins(self, rows: Rows) -> Rows | None:
         firsts = [part.twins(rows) for part in self.parts]
         known = [first for first in firsts if first is not None]

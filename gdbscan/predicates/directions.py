@@ -71,7 +71,7 @@ class Symmetrized(Derived):
             raise TypeError(
                 "predict cannot take a list of groups inside symmetrized(). Pass it as by=."
             )
-        # Binding does no costly work, and gives back the operands that `bind` has joined.
+        # The bound formula has hidden its operands, so they are bound again.
         parts = [unchecked(part.bind_one_way(fitted.data, Run())) for part in predicates]
         directions = [
             [

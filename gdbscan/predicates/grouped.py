@@ -11,8 +11,10 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Groups, Mask, Rows, batches, first_equal_in_all, ranges
 from gdbscan.engine.additive import Additive
+from gdbscan.engine.formulas import Gated
 from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.stored import Stored
+from gdbscan.engine.textbook import Textbook
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Joined, Neighborhoods
@@ -93,7 +95,7 @@ class Grouped(Neighborhoods):
 
     def answers(self, core: Cores, run: Run) -> Answers | None:
         """The largest groups take their index's own answers, and one pass serves the others."""
-        if not (self.symmetric and isinstance(core, Additive)):
+        if not self.symmetric:
             return None
         answered = []
         rest = copy.copy(self)
@@ -102,11 +104,17 @@ class Grouped(Neighborhoods):
             members = self._groups[group]
             if len(members) < OWN_ANSWERS_FROM():
                 continue
-            own = search.answers(Additive(core.weights[members], core.threshold), run)
+            own = search.answers(core.take(members), run)
             if own:
                 answered.append((members, own))
                 rest._searches[group] = Stored(len(members), Pairs.concatenate([]))
-        return _GroupAnswers(OnePass(rest, core, run), answered) if answered else None
+        if not answered:
+            return None
+        if isinstance(core, Additive):
+            return _GroupAnswers(OnePass(rest, core, run), answered)
+        is_left = np.ones(self.n, bool)
+        is_left[np.concatenate([members for members, _ in answered])] = False
+        return _GroupAnswers(Textbook(rest, Gated(is_left, core), run), answered)
 
     def test(self, p: Rows, q: Rows) -> Mask:
         holds = np.asarray(self.first[p] == self.first[q])

@@ -60,6 +60,7 @@ class _Redirected(Neighborhoods):
         self.has_distances = inner.has_distances
         self.calls_function = inner.calls_function
         self.threads = inner.threads
+        self.space = inner.space
         self.inner = inner
         self._run = run
 

@@ -30,7 +30,7 @@ class Grouping(Neighborhood):
 
     def extender(self, fitted: Fitted) -> Extend:
         assert isinstance(fitted.bound, ValueGroups)
-        groups = MemberGroups(fitted.bound, fitted.members)
+        groups = _MemberGroups(fitted.bound, fitted.members)
         return lambda new, run: groups.extended(self.values_of(new))
 
     def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> None:
@@ -74,9 +74,7 @@ class Same(Grouping):
         return new.select(self.key)
 
     def snapshot(self, data: Data) -> Neighborhood:
-        if type(self) is Same and lists_values(self.key, data):
-            return with_own_values(self, data)
-        return self
+        return with_own_values(self, data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +100,7 @@ def with_own_values(predicate: Neighborhood, data: Data, name: str = _VALUES) ->
     """The predicate, with its own copy of any values for each row. Messages call them `name`."""
     if type(predicate) is Same and lists_values(predicate.key, data):
         return Given(data.column(name, predicate.key).values)
-    return predicate.snapshot(data)
+    return predicate if isinstance(predicate, Same) else predicate.snapshot(data)
 
 
 def lists_values(key: Any, data: Data) -> bool:
@@ -119,7 +117,7 @@ class ValueGroups(Grouped):
         self.values = values
 
 
-class MemberGroups:
+class _MemberGroups:
     """The groups of some rows, with one value for each, for new objects to join."""
 
     def __init__(self, groups: ValueGroups, members: Rows) -> None:

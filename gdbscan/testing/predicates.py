@@ -11,7 +11,7 @@ from gdbscan.engine.borders import border_rule
 from gdbscan.engine.gdbscan import NOISE, gdbscan
 from gdbscan.pairs import Block, Pairs
 from gdbscan.predicates.cores import as_core, check_monotone
-from gdbscan.predicates.neighborhood import as_neighborhood
+from gdbscan.predicates.neighborhood import allowing_one_way, as_neighborhood
 from gdbscan.predicates.weights import read_weights, weight_at_least
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
@@ -90,12 +90,16 @@ def reference(
 
 
 def check_neighborhood(
-    neighborhood: Any, objects: Any, definition: Callable[[Any, Any], Any] | None = None
+    neighborhood: Any,
+    objects: Any,
+    definition: Callable[[Any, Any], Any] | None = None,
+    *,
+    directed: bool = False,
 ) -> None:
     """Test a neighbourhood predicate on all pairs of some objects.
 
-    It must be reflexive and symmetric. Its pairs, tests, subsets, duplicates, own answers and
-    answers about new objects must agree with its lists of neighbours.
+    It must be reflexive and, unless `directed`, symmetric. Its pairs, tests, subsets, duplicates
+    and own answers must agree with its lists of neighbours.
 
     Parameters
     ----------
@@ -104,7 +108,9 @@ def check_neighborhood(
     objects : collection
         From 2 to 2,000 objects like the real ones, with ties and copies among them.
     definition : callable, optional
-        `definition(a, b)` says which objects should be neighbours.
+        `definition(a, b)` says whether b should be a neighbour of a.
+    directed : bool, default False
+        Whether it may be one-way, as under `cluster(..., directed=True)`.
 
     Raises
     ------
@@ -118,6 +124,7 @@ def check_neighborhood(
     Examples
     --------
     >>> check_neighborhood(gd.Ball(1), [0, 1, 5], lambda a, b: abs(a - b) <= 1)
+    >>> check_neighborhood(gd.Ball(abs), [0, 1, 5], lambda a, b: abs(a - b) <= a, directed=True)
     """
     predicate = as_neighborhood(neighborhood)
     data = Data(objects, predicate.reads_graph)
@@ -125,19 +132,22 @@ def check_neighborhood(
     run = Run()
     show = data.show
     with as_failure():
-        bound = predicate.bind(data, run)
+        bound = (allowing_one_way(predicate) if directed else predicate).bind(data, run)
         near = _relation(bound)
         assert_none(~near.diagonal(), lambda p: f"{show(p)} is not its own neighbour.")
-        assert_none(
-            near & ~near.T, lambda p, q: f"Not symmetric: {show(p)} has {show(q)}, but not back."
-        )
+        if bound.symmetric or not directed:
+            assert_none(
+                near & ~near.T,
+                lambda p, q: f"Not symmetric: {show(p)} has {show(q)}, but not back.",
+            )
         if definition:
             near = np.array([[bool(definition(a, b)) for b in data.objects] for a in data.objects])
             np.fill_diagonal(near, True)
         distances = all_pairs(data.n, bound.distances) if bound.has_distances else None
         check_bound(bound, near, distances, show, run)
         _check_subset(bound, near, show)
-        assert_duplicates(bound.twins(np.arange(data.n)), near, show)
+        for lists in near, near.T:
+            assert_duplicates(bound.twins(np.arange(data.n)), lists, show)
 
 
 def _relation(bound: Neighborhoods) -> Mask:
@@ -174,11 +184,14 @@ def check_bound(
         return rows
 
     once = Pairs.concatenate(p for chunk in chunks for p in bound.pairs(chunk, nothing_joined))
-    assert_same_pairs("pairs", [once, once.flipped(), Pairs(rows, rows)], near, show, distances)
+    both_ways = [once, once.flipped()] if bound.symmetric else [once]
+    assert_same_pairs("pairs", [*both_ways, Pairs(rows, rows)], near, show, distances)
     tested = all_pairs(bound.n, bound.test)
     assert_none(
         tested != near, lambda p, q: f"test says {tested[p, q]} for {show(p)} and {show(q)}."
     )
+    if not bound.symmetric:
+        return  # Only a symmetric relation is asked for `answers`.
     for weights in (np.ones_like(rows), rows % 3):
         for total in np.unique(np.quantile(near @ weights, [0.2, 0.6, 0.9], method="higher")):
             _check_clusters(bound, near, weights, int(total), show, run)
@@ -208,7 +221,7 @@ def _check_clusters(
 def check_core(
     core: Any,
     objects: Any,
-    definition: Callable[[Any, list[Any]], Any] | None = None,
+    definition: Callable[..., Any] | None = None,
     weights: Any = None,
 ) -> None:
     """Test a core predicate on random neighbourhoods of some objects.
@@ -222,7 +235,8 @@ def check_core(
     objects : collection
         From 2 to 2,000 objects like the real ones.
     definition : callable, optional
-        `definition(obj, neighbours)` says which objects should be cores.
+        `definition(obj, neighbours)` says which objects should be cores. If the predicate needs
+        distances, it gets made-up ones, and so does this function as a third argument.
     weights : callable, column, or a number for each row, optional
         The weights of the call, as `cluster` takes them.
 
@@ -247,16 +261,19 @@ def check_core(
     # Small neighbourhoods come first, so that a counter-example is small.
     for size in np.unique(np.geomspace(1, data.n, _NEIGHBORHOOD_SIZES).astype(int)).tolist():
         lists = [np.union1d(rng.choice(data.n, size - 1, replace=False), [row]) for row in rows]
-        block = Block(rows, offsets(np.array(list(map(len, lists)))), np.concatenate(lists))
+        block = _block(bound, rows, lists, data.n)
         with as_failure():
             together = bound.test(block)
             if bound.monotone:
                 check_monotone(bound.test, block, data, most=data.n)
             for row, near in enumerate(lists):
-                answers = {"alone in its block": _test_alone(bound, row, near)}
+                alone = _block(bound, np.array([row]), [near], data.n)
+                answers = {"alone in its block": bool(bound.test(alone)[0])}
                 if definition:
-                    near_objects = data.boxed[near].tolist()
-                    answers["by the definition"] = bool(definition(data.objects[row], near_objects))
+                    arguments = [data.objects[row], data.boxed[near].tolist()]
+                    if bound.needs_distances:
+                        arguments.append(alone.distances)
+                    answers["by the definition"] = bool(definition(*arguments))
                 for how, answer in answers.items():
                     if answer != together[row]:
                         raise AssertionError(
@@ -265,5 +282,9 @@ def check_core(
                         )
 
 
-def _test_alone(bound: Cores, row: int, near: Rows) -> bool:
-    return bool(bound.test(Block(np.array([row]), np.array([0, len(near)]), near))[0])
+def _block(bound: Cores, rows: Rows, lists: list[Rows], n: int) -> Block:
+    """These neighbourhoods. If the test needs distances, the n rows lie evenly from 0 to 1."""
+    sizes = np.array(list(map(len, lists)))
+    block = Block(rows, offsets(sizes), np.concatenate(lists))
+    distances = abs(np.repeat(rows, sizes) - block.neighbors) / n
+    return block.with_distances(distances if bound.needs_distances else None)

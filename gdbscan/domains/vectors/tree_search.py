@@ -27,9 +27,8 @@ from gdbscan.domains.vectors.refined import LabelledSearch
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sums import SUM_MARGIN
 from gdbscan.domains.vectors.tree import Labels, Tree, descend, max_steps, occupied, push_children
-from gdbscan.domains.vectors.tree_dbscan import TreeAnswers
 from gdbscan.domains.vectors.tree_hierarchy import TreeEdges, kth_distances, sums_above
-from gdbscan.engine.additive import Additive
+from gdbscan.domains.vectors.tree_monotone import tree_answers
 from gdbscan.engine.union_find import CachedLabels
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.cores import Answers, Cores
@@ -124,9 +123,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         return self._across(np.sort(self._positions[rows]), limits[order], labels[order], run)
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
-        if not isinstance(core, Additive):
-            return None
-        return TreeAnswers(self.space, self.tree, self._across, eps, balls, core, run)
+        return tree_answers(self.space, self.tree, self._across, eps, balls, core, run)
 
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats:
         return kth_distances(self.space, self.tree, k, eps, run)
