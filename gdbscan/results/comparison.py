@@ -12,7 +12,7 @@ from gdbscan.results.clustering import Clustering
 from gdbscan.results.scores import Truth, read_labels
 
 
-def compare(results: Mapping[Any, Any], truth: Any, *, noise: str = "singletons") -> "Comparison":
+def compare(results: Mapping[Any, Any], truth: Any, *, noise: str = "singletons") -> "ScoreTable":
     """Score several clusterings of the same objects against known classes.
 
     Parameters
@@ -27,7 +27,7 @@ def compare(results: Mapping[Any, Any], truth: Any, *, noise: str = "singletons"
 
     Returns
     -------
-    Comparison
+    ScoreTable
         By name, the scores of `Clustering.score`, `n_clusters`, and the number of `noise` rows.
         It prints as a table, and has `to_frame()`.
 
@@ -59,7 +59,7 @@ def compare(results: Mapping[Any, Any], truth: Any, *, noise: str = "singletons"
             "n_clusters": int(labels.max(initial=NOISE)) + 1,
             "noise": int(np.count_nonzero(labels == NOISE)),
         }
-    return Comparison(rows)
+    return ScoreTable(rows)
 
 
 def _rows_of(truth: Any) -> Data:
@@ -74,7 +74,7 @@ def _rows_of(truth: Any) -> Data:
     return Data(truth if is_series(truth) else np.arange(len(truth)))
 
 
-class Comparison(Mapping[Any, dict[str, float]]):
+class ScoreTable(Mapping[Any, dict[str, float]]):
     """The table that `compare` returns. `table[name]["ari"]` is one of its scores."""
 
     def __init__(self, rows: dict[Any, dict[str, float]]) -> None:

@@ -122,7 +122,7 @@ def _by_value(data: Data, parts: list[Neighborhoods], space: Space | None) -> Ro
     return np.lexsort(keys[::-1])
 
 
-class _Nearest:
+class _Choices:
     """For each row `p`, the nearest row `q` that has been offered. Ties go by `order`."""
 
     def __init__(self, order: Rows) -> None:
@@ -155,7 +155,7 @@ def _in_space(
     space: Space, near: Neighborhoods, has_filters: bool, labels: Rows, order: Rows, run: Run
 ) -> Rows:
     """Each noise row joins the nearest clustered row that `near` relates to it."""
-    nearest = _Nearest(order)
+    nearest = _Choices(order)
     is_noise = labels == NOISE
     noise = np.flatnonzero(is_noise)
 
@@ -226,7 +226,7 @@ def _related_members(near: Neighborhoods, rows: Rows, is_noise: Mask, run: Run) 
 def _along_relation(near: Neighborhoods, labels: Rows, order: Rows, run: Run) -> Rows:
     """Layer by layer, the noise in a clustered row's neighbourhood joins its cluster."""
     labels = labels.copy()
-    nearest = _Nearest(order)
+    nearest = _Choices(order)
     near.prepare()
     layer = np.flatnonzero(labels != NOISE)
     while len(layer):

@@ -11,7 +11,6 @@ from gdbscan.checks import brief
 from gdbscan.results.fields import mapping
 from gdbscan.saving import atomic
 from gdbscan.saving.checked import Refused
-from gdbscan.saving.values import encode_collection
 
 VERSION = 2
 _HEADER = "header.json"
@@ -32,7 +31,7 @@ def write(path: Path, asks: dict[str, str], result: Any, arrays: list[Array]) ->
         for name, content in ((_HEADER, header), (_RESULT, result)):
             # Escapes would join two lone surrogates into one character.
             text = json.dumps(
-                content, ensure_ascii=False, separators=(",", ":"), default=encode_collection
+                content, ensure_ascii=False, separators=(",", ":")
             )
             archive.writestr(zipfile.ZipInfo(name), text.encode(errors="surrogatepass"))
         with archive.open(zipfile.ZipInfo(_ARRAYS), "w", force_zip64=True) as member:

@@ -12,7 +12,8 @@ MAX_DEPTH = 8
 MAX_WIDTH = 2**13
 """Of a cell of fixed size, which takes its space even if it is null."""
 
-_MOST_COLLISIONS = 256
+MOST_COLLISIONS = 256
+"""Of unlike items with one hash in a set."""
 
 Description = tuple[str, dict[str, Any]]
 """A value's tag in the file, and the keyword arguments from which that tag's decoder makes it."""
@@ -33,12 +34,12 @@ class Refused(ValueError):
 def hashable(items: Any) -> list[Any]:
     """Items for a set or dict. Many unlike ones with one hash would take quadratic time there."""
     checked = sequence(items)
-    if len(checked) <= _MOST_COLLISIONS:
+    if len(checked) <= MOST_COLLISIONS:
         return checked
-    if len(checked) - len(set(map(hash, checked))) > _MOST_COLLISIONS:
+    if len(checked) - len(set(map(hash, checked))) > MOST_COLLISIONS:
         by_hash: dict[int, set[Any]] = {}
         for item in checked:
             colliding = by_hash.setdefault(hash(item), set())
             colliding.add(item)
-            expect(len(colliding) <= _MOST_COLLISIONS, "a set")
+            expect(len(colliding) <= MOST_COLLISIONS, "a set")
     return checked

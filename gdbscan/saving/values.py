@@ -13,7 +13,7 @@ import uuid
 import zoneinfo
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from gdbscan.data.graph import Graph
 from gdbscan.emptied import EmptiedSet, EmptiedString, EmptiedTokens
 from gdbscan.results.fields import array, expect, mapping, rows, sequence
 from gdbscan.saving import frames, parameters
-from gdbscan.saving.checked import Description, Foreign, hashable
+from gdbscan.saving.checked import MOST_COLLISIONS, Description, Foreign, hashable
 
 _PLAIN = {type(None), bool, int, str}
 _DTYPE = re.compile(r"[<|]([biufcMm]\d\d?(\[\w{1,8}\])?|[SU][1-9]\d{0,8})")
@@ -81,16 +81,21 @@ class Encoder:
             self._size = size
             raise error if isinstance(error, Foreign) else Foreign(value) from None
 
-    def _list(self, items: list[Any]) -> list[Any]:
+    def _list(self, items: list[Any]) -> Any:
         """The usual data is checked in bulk: plain values, or collections of them."""
         if _are_plain(items):
             return items
         kind, *others = set(map(type, items))
-        if others or kind not in (list, *_COLLECTIONS) or not _are_plain([*chain(*items)]):
+        if others or kind not in (list, *_COLLECTIONS):
             return list(map(self, items))
-        if kind is tuple:  # JSON would take them for lists.
-            return [encode_collection(item) for item in items]
-        return items  # Sets wait for `encode_collection`, which `json.dumps` calls.
+        members = list(chain.from_iterable(items))
+        if not _are_plain(members):
+            return list(map(self, items))
+        if kind is list:
+            return items
+        # An object of JSON for each collection would be several times as slow to write and read.
+        sizes = self._array(np.fromiter(map(len, items), np.int64, len(items)))
+        return {"$": "collections", "kind": _COLLECTIONS[kind], "items": members, "sizes": sizes}
 
     def _array(self, values: Array) -> dict[str, Any]:
         dtype = values.dtype.newbyteorder("<")
@@ -104,15 +109,6 @@ class Encoder:
         self.arrays.append(stored)
         self._size += stored.nbytes
         return {"$": "array", "dtype": dtype.str, "shape": list(values.shape), "start": start}
-
-
-def encode_collection(items: Any) -> dict[str, Any]:
-    """A tuple, set or frozenset of plain values.
-
-    As the `default` of `json.dumps`, it makes each object only for the moment that it is written.
-    Millions at once would have the garbage collector walk the user's data again and again.
-    """
-    return {"$": _COLLECTIONS[type(items)], "items": tuple(items)}
 
 
 def _padding(shape: Iterable[int]) -> int:
@@ -252,6 +248,17 @@ def _set(kind: Callable[[Iterable[Any]], Any]) -> Callable[..., Any]:
     return lambda items: kind(hashable(items))
 
 
+def _collections(kind: str, items: list[Any], sizes: Array) -> list[Any]:
+    (make,) = (make for make, name in _COLLECTIONS.items() if name == kind)
+    sizes = rows(sizes, None, len(sequence(items)) + 1)
+    expect(sizes.sum() == len(items), "a collection's size")
+    starts = offsets(sizes)
+    if make is not tuple:
+        for large in np.flatnonzero(sizes > MOST_COLLISIONS).tolist():
+            hashable(items[starts[large] : starts[large + 1]])
+    return [make(items[start:stop]) for start, stop in pairwise(starts.tolist())]
+
+
 def _datetime(text: str, zone: str | None) -> datetime.datetime:
     moment = datetime.datetime.fromisoformat(text)
     return moment if zone is None else moment.astimezone(zoneinfo.ZoneInfo(zone))
@@ -325,6 +332,7 @@ def _edges(matrix: Any) -> Graph:
 
 _DECODERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda items: tuple(sequence(items)),
+    "collections": _collections,
     "set": _set(set),
     "frozenset": _set(frozenset),
     **{tag: _mapping(kind) for kind, tag in _MAPPINGS.items()},
