@@ -1,12 +1,11 @@
 """`cluster`, `dbscan`, and the registered metrics and predicates by name."""
 
 import dataclasses
-import functools
 from typing import Any
 
 from gdbscan import checks, errors
 from gdbscan.arrays import Mask, Rows
-from gdbscan.binding import Bound, at_least, bind, narrowing, rank_by_value
+from gdbscan.binding import Bound, at_least, bind, narrowing
 from gdbscan.data import Key
 from gdbscan.distributed.clients import is_collection
 from gdbscan.distributed.pool import employing
@@ -128,7 +127,7 @@ def _run_engine(bound: Bound, run: Run) -> tuple[Rows, Mask]:
     recipe = bound.recipe
     near = bound.neighborhoods
     border = border_rule(recipe.border, near, bound.data)
-    rank = functools.partial(rank_by_value, recipe)
+    rank = recipe.rank_by_value
     if recipe.priority is not None:
         if recipe.constraints is not None or callable(recipe.border):
             raise ValueError(

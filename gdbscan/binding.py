@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Array, Mask, Rows, first_equal, first_equal_in_all, ranks, run_starts
+from gdbscan.arrays import Array, Mask, Rows, first_equal, first_equal_in_all, run_starts
 from gdbscan.data import Data, Key, is_series, is_sparse
-from gdbscan.data.order import sort_keys
 from gdbscan.distributed.clients import is_collection
 from gdbscan.engine.borders import BorderOption
 from gdbscan.engine.constraints import Constraints
@@ -25,7 +24,6 @@ from gdbscan.predicates.cores import (
     bind_cores,
 )
 from gdbscan.predicates.neighborhood import as_neighborhood, fold
-from gdbscan.predicates.precomputed import is_matrix
 from gdbscan.predicates.weights import read_weights
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
@@ -196,25 +194,6 @@ def _read_pairs(name: str, spec: Any, n: int) -> Rows:
             "Give their positions, counted from 0, and not their labels."
         )
     return pairs.astype(np.intp)
-
-
-def rank_by_value(recipe: Recipe, rows: Rows) -> Rows:
-    """The rank of some ascending rows by what is measured of them, and then by row.
-
-    If no operand measures distances, the keys of the objects stand in.
-    """
-    if not len(rows):
-        return rows
-    keys = []
-    operands = zip(recipe.predicates, recipe.parts, strict=True)
-    measured = [(predicate, part) for predicate, part in operands if part.has_distances]
-    for predicate, part in measured:
-        if not is_matrix(part):  # A row of distances is no value: it changes with the order.
-            values = recipe.keys.select(predicate.own_key())
-            keys += [part.rank(rows)] if is_sparse(values.values) else sort_keys(values.take(rows))
-    if not measured:
-        keys = sort_keys(recipe.keys.take(rows))
-    return ranks(np.lexsort([rows, *reversed(keys)]))
 
 
 def narrowing(recipe: Recipe, run: Run) -> Callable[[float], Neighborhoods] | None:

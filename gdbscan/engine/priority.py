@@ -41,7 +41,7 @@ def by_priority(
         is_core = find_cores(neighborhoods, core, run)
 
     def in_order(cores: Rows) -> Rows:
-        return cores[np.lexsort((-rank(cores), priority[cores]))[::-1]]
+        return in_seed_order(cores, priority, rank)
 
     with run.step("links"):
         growth = _Growth(neighborhoods, is_core, run)
@@ -51,6 +51,11 @@ def by_priority(
     if keeps_borders:
         labels = np.where(growth.seed_of == _FREE, NOISE, labels[growth.seed_of])
     return labels, is_core
+
+
+def in_seed_order(cores: Rows, priority: Array, rank: Callable[[Rows], Rows]) -> Rows:
+    """These ascending rows by falling priority, and then by rank."""
+    return cores[np.lexsort((-rank(cores), priority[cores]))[::-1]]
 
 
 class _Growth:

@@ -8,7 +8,6 @@ Invariant: only clustered rows are read, or those of earlier layers, and a tie g
 is first by value. So the order in which noise is visited does not matter.
 """
 
-import contextlib
 import math
 from collections.abc import Iterator
 
@@ -49,7 +48,7 @@ def filled_labels(source: Recipe | Neighborhoods, data: Data, labels: Rows, run:
         return labels.copy()
     if not isinstance(source, Recipe):
         assert source.space is not None
-        order = _by_value(data, [source], source.space)
+        order = np.argsort(source.rank(np.arange(data.n)))
         return _in_space(source.space, source, False, labels, order, run)
     labels = _by_recipe(source, labels, run)
     if source.constraints is not None:
@@ -77,7 +76,7 @@ def _by_recipe(recipe: Recipe, labels: Rows, run: Run) -> Rows:
     parts = recipe.parts
     measured = next((i for i, part in enumerate(parts) if part.has_distances), None)
     space = _space_of(recipe, measured, run)
-    order = _by_value(recipe.data, parts, space)
+    order = np.argsort(recipe.rank_by_value(np.arange(len(labels))))
     if space is None:
         return _along_relation(recipe.neighborhoods(), labels, order, run)
 
@@ -105,21 +104,6 @@ def _space_of(recipe: Recipe, measured: int | None, run: Run) -> Space | None:
     if space is None and isinstance(predicate, MetricNeighborhood):
         return bind_space(predicate.metric, data.select(predicate.key), run)
     return space
-
-
-def _by_value(data: Data, parts: list[Neighborhoods], space: Space | None) -> Rows:
-    """All rows in the order of their values: nodes by name, and others as each operand has them."""
-    rows = np.arange(data.n)
-    if data.are_nodes:
-        with contextlib.suppress(TypeError):  # Names of several types have no order.
-            return np.array(sorted(range(data.n), key=data.objects.__getitem__))
-    orders = [part for part in parts if part.space and part.space is not space]
-    keys = []
-    for part in [space, *orders] if space else parts:
-        # Duplicates share a rank, so that the next operand tells them apart.
-        first = part.twins(rows)
-        keys.append(part.rank(rows)[rows if first is None else first])
-    return np.lexsort(keys[::-1])
 
 
 class _Choices:

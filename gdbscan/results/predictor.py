@@ -22,6 +22,7 @@ from gdbscan.data import Data, frames, is_frame, is_sparse
 from gdbscan.engine.borders import Border, border_rule
 from gdbscan.engine.duplicates import Duplicates
 from gdbscan.engine.gdbscan import NOISE
+from gdbscan.engine.priority import in_seed_order
 from gdbscan.indexes.core_distances import weighted_radii
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.checked import unchecked
@@ -214,6 +215,8 @@ class Predictor:
         if callable(border):
             objects = Data(self._recipe.data.boxed[self._members].tolist() + new.objects)
         ranked = _Ranked(near, lambda rows: self._whole.rank(self._members[rows]))
+        if self._recipe.priority is not None:
+            return _FirstGrown(ranked, self._turns)
         rule = border_rule("nearest" if border == "noise" else border, ranked, objects)
         assert rule is not None
         return rule
@@ -303,9 +306,17 @@ class Predictor:
     @functools.cached_property
     def _nearest_needed(self) -> int:
         """How many of the nearest members decide a label, or 0 if all in the ball may."""
-        if self._recipe.border not in ("nearest", "noise"):
+        if self._recipe.border not in ("nearest", "noise") or self._recipe.priority is not None:
             return 0
         return 1 if self._reach is None else self._reach.k
+
+    @functools.cached_property
+    def _turns(self) -> Rows:
+        """By label, when that cluster grew under the call's `priority`."""
+        recipe = self._recipe
+        assert recipe.priority is not None
+        cores = in_seed_order(self._rows, recipe.priority, recipe.rank_by_value)
+        return np.unique(self._labels[cores], return_index=True)[1]
 
     @functools.cached_property
     def _extender(self) -> Extender:
@@ -322,6 +333,18 @@ class Predictor:
             if isinstance(predicate, Grouping) and isinstance(part, ValueGroups)
         ]
         return dict(zip(_identities(recipe.data, groups), self._labels.tolist(), strict=True))
+
+
+class _FirstGrown(Border):
+    """The cluster that would have taken the object: the one with the lowest of these `turns`."""
+
+    def __init__(self, neighborhoods: Neighborhoods, turns: Rows) -> None:
+        super().__init__(neighborhoods)
+        self._turns = turns
+
+    def choose(self, touching: Pairs, labels: Rows) -> Pairs:
+        turns = self._turns[labels[touching.q]].astype(float)
+        return touching._replace(distance=turns).nearest(1) if touching.size else touching
 
 
 class _Ranked(Neighborhoods):

@@ -15,8 +15,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows
-from gdbscan.data import Data, Key
+from gdbscan.arrays import Array, Rows, ranks
+from gdbscan.data import Data, Key, is_sparse
+from gdbscan.data.order import sort_keys
 from gdbscan.engine.borders import BorderOption
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.checked import unchecked
@@ -30,6 +31,7 @@ from gdbscan.predicates.neighborhood import (
     fold,
     map_operands,
 )
+from gdbscan.predicates.precomputed import is_matrix
 from gdbscan.predicates.same import Given, Same, with_own_values
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
@@ -160,6 +162,26 @@ class Recipe:
     def neighborhoods(self, parts: list[Neighborhoods] | None = None) -> Neighborhoods:
         """The whole relation: the intersection of `operands`."""
         return both(self.operands(parts))
+
+    def rank_by_value(self, rows: Rows) -> Rows:
+        """The rank of some ascending rows by what is measured of them, and then by row.
+
+        If no operand measures distances, the keys of the objects stand in.
+        """
+        if not len(rows):
+            return rows
+        keys = []
+        operands = zip(self.fitted_inputs(), self.parts, strict=True)
+        measured = [(*seen, part) for seen, part in operands if part.has_distances]
+        for predicate, data, part in measured:
+            if not is_matrix(part):  # A row of distances is no value: it changes with the order.
+                values = data.select(predicate.own_key())
+                keys += (
+                    [part.rank(rows)] if is_sparse(values.values) else sort_keys(values.take(rows))
+                )
+        if not measured:
+            keys = sort_keys(self.keys.take(rows))
+        return ranks(np.lexsort([rows, *reversed(keys)]))
 
     def at(self, eps: float, border: BorderOption, run: Run) -> Self:
         """The recipe of one ball, at another radius."""

@@ -30,9 +30,7 @@ def write(path: Path, asks: dict[str, str], result: Any, arrays: list[Array]) ->
     with atomic.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in ((_HEADER, header), (_RESULT, result)):
             # Escapes would join two lone surrogates into one character.
-            text = json.dumps(
-                content, ensure_ascii=False, separators=(",", ":")
-            )
+            text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
             archive.writestr(zipfile.ZipInfo(name), text.encode(errors="surrogatepass"))
         with archive.open(zipfile.ZipInfo(_ARRAYS), "w", force_zip64=True) as member:
             for array in arrays:

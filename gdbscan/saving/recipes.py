@@ -150,7 +150,7 @@ def _read_format_2(recipe: Recipe, fields: dict[str, Any], asks: dict[str, str])
     recipe.directed = fields.get("directed", False)
     expect(type(recipe.directed) is bool, "the direction")
     if fields.get("priority") is not None:
-        recipe.priority = array(fields["priority"], "biufmMOU", n)
+        recipe.priority = array(fields["priority"], "biufO", n)
     if fields.get("constraints") is not None:
         must_link, cannot_link = fields["constraints"]
         recipe.constraints = _pairs(must_link, n), _pairs(cannot_link, n)
