@@ -78,7 +78,7 @@ def graph(
 
     Parameters
     ----------
-    graph : networkx.Graph or sparse matrix
+    graph : networkx.Graph, igraph.Graph, sparse matrix, or a frame or list of edges
         The graph whose nodes were clustered.
     labels : Clustering, or an integer for each node
         The clusters. -1 is noise.
@@ -103,7 +103,7 @@ def graph(
     if is_sparse(graph):
         graph = networkx.from_scipy_sparse_array(graph)
     if not is_graph(graph):
-        raise TypeError(f"Expected a NetworkX graph or a sparse matrix, not {checks.brief(graph)}.")
+        graph = Data(graph, expects_graph=True).graph.to_networkx()
     row_of = {node: row for row, node in enumerate(graph)}
     if isinstance(labels, Communities):
         is_hub, noise_name = labels.hubs, "outlier"

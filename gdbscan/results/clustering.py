@@ -430,7 +430,8 @@ class Clustering(Result, saved_as="Clustering"):
 
     def _has_eps(self) -> bool:
         """Whether the summary may advise another radius."""
-        return self._recipe is not None and isinstance(self._recipe.neighborhood, Ball)
+        ball = self._recipe.neighborhood if self._recipe else None
+        return isinstance(ball, Ball) and ball.has_one_radius
 
     def _chain(self, a: int, b: int) -> Rows:
         """`explain` for distinct rows of one cluster. It is empty if there is no chain."""

@@ -29,6 +29,7 @@ from gdbscan.predicates.checked import unchecked
 from gdbscan.predicates.combined import Subset
 from gdbscan.predicates.grouped import Grouped
 from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
+from gdbscan.predicates.one_way import reverse
 from gdbscan.predicates.precomputed import is_matrix, is_same_matrix
 from gdbscan.predicates.same import Given, Grouping, ValueGroups
 from gdbscan.protocols.predicates import Neighborhoods
@@ -263,7 +264,7 @@ class Predictor:
         if len(self._members):
             # The new nodes sort first, and the fitted ones follow in their old order.
             members = np.argsort(fitted_rows)[len(new) :][self._members]
-            near = Subset(recipe.neighborhoods(), np.append(members, new))
+            near = Subset(reverse(recipe.neighborhoods(), run), np.append(members, new))
             labels[new], _ = self._label(near, Data(nodes.boxed[new].tolist()), run)
         return labels
 

@@ -65,7 +65,7 @@ def write_recipe(
             "core": core,
             "directed": bool(recipe.directed),
             "priority": encode.attempt(recipe.priority),
-            "constraints": encode.attempt(recipe.constraints),
+            "constraints": encode.attempt(recipe.constraints and list(recipe.constraints)),
             "border": encoded_or_asked("border", recipe.border),
             "attributes": encode.attempt(recipe.attributes),
             "edges": encode.attempt(recipe.edges),
