@@ -24,6 +24,10 @@ index : str or Index, default "auto"
     "by": """\
 by : callable, column, list of columns, or a value for each row, optional
     Groups that no cluster may cross.""",
+    "where": """\
+where : Neighborhood or callable, optional
+    A symmetric neighbourhood, outside which pairs are infinitely far apart. Its own keys pick from
+    the whole objects, whatever `key` is.""",
     "weights": """\
 weights : callable, column, or a number for each row, optional
     How many objects each row stands for. Counts of objects then become total weights.""",

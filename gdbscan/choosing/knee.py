@@ -11,8 +11,8 @@ from gdbscan.arrays import Floats
 from gdbscan.binding import bind, core_or_count
 from gdbscan.data import Key
 from gdbscan.docstrings import documented
-from gdbscan.hierarchy.reachability import ReachabilityGraph
-from gdbscan.predicates.ball import Ball, Balls
+from gdbscan.hierarchy.parts import core_distances
+from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import MetricOption
 from gdbscan.protocols.indexes import Index
 from gdbscan.runtime.progress import ProgressOption
@@ -101,6 +101,8 @@ def suggest_eps(
     metric: MetricOption = None,
     key: Key | None = None,
     index: str | Index = "auto",
+    by: Any = None,
+    where: Any = None,
     weights: Any = None,
     duplicates: str | None = None,
     n_jobs: int | None = -1,
@@ -124,6 +126,8 @@ def suggest_eps(
     {metric}
     {key}
     {index}
+    {by}
+    {where}
     {weights}
     duplicates : {"count", "once"}, optional
         Whether every row counts, or each distinct value only once. The default is "once", since
@@ -158,14 +162,13 @@ def suggest_eps(
     with Run(n_jobs, progress) as run:
         ball = Ball(max_eps, metric, index=index)
         predicate = core_or_count(core, min_samples, 5, weights)
-        bound = bind(data, ball, predicate, key, None, weights, duplicates, run)
-        assert isinstance(bound.neighborhoods, Balls)
+        bound = bind(data, ball, predicate, key, by, weights, duplicates, run, where=where)
         if not bound.cores.monotone:
             raise ValueError(
                 "A k-distance curve needs cores that stay cores as the radius grows: no negative "
                 "weights, and a monotone predicate. For any other, sweep over radii of your own."
             )
-        curve = ReachabilityGraph(bound.neighborhoods, bound.cores, run).core_distances()
+        curve = core_distances(bound, run)
     curve = np.sort(curve if bound.counted is None else curve[bound.counted])
     if not np.isfinite(curve).any():
         which = "distinct values" if duplicates == "once" else "objects"

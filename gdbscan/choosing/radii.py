@@ -24,19 +24,22 @@ from gdbscan.arrays import (
     ranges,
     sample,
 )
-from gdbscan.data import Data
+from gdbscan.binding import Bound
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.duplicates import collapse
 from gdbscan.engine.gdbscan import answer, best_answers
 from gdbscan.engine.textbook import Textbook
 from gdbscan.engine.union_find import DisjointSets
+from gdbscan.hierarchy.parts import balls_and_mask
 from gdbscan.hierarchy.reachability import ReachabilityGraph
 from gdbscan.indexes.choice import choose_index
 from gdbscan.pairs import Block, PairBuffer, Pairs
 from gdbscan.predicates.ball import Balls
+from gdbscan.predicates.combined import among, both
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Need
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime import rates
 from gdbscan.runtime.policy import Tunable, budget
 from gdbscan.runtime.run import Run
@@ -55,20 +58,48 @@ _SAMPLED_ROWS = 32
 _SAMPLE_BATCHES = 8
 
 
+class _Sweeping:
+    """The balls of one radius, and the relation `near` that a call's `by` and `where` leave."""
+
+    def __init__(self, balls: Balls, mask: Neighborhoods | None) -> None:
+        self.n = balls.n
+        self.balls = balls
+        self.mask = mask
+        self.near = balls if mask is None else both([balls, mask])
+
+    def take(self, rows: Rows) -> "_Sweeping":
+        mask = None if self.mask is None else among(self.mask, rows)
+        return _Sweeping(self.balls.take(rows), mask)
+
+    def at(self, eps: float, run: Run) -> "_Sweeping":
+        balls = self.balls
+        if eps == balls.eps:
+            return self
+        return _Sweeping(Balls(balls.space, float(eps), balls.index, run), self.mask)
+
+    def search_cost(self) -> float:
+        """Expected seconds for one search of all rows."""
+        if self.mask is not None:
+            return self.near.effort()
+        return choose_index(self.balls.index, self.balls.space, Need(self.balls.eps)).cost
+
+
 def cluster_at_radii(
-    radii: Floats, balls: Balls, core: Cores, border: BorderOption, data: Data, run: Run
+    radii: Floats, bound: Bound, border: BorderOption, run: Run
 ) -> Iterator[tuple[Rows, Mask]]:
-    """The labels and cores at each of these ascending radii. `balls` has the largest."""
-    if not balls.n:
+    """The labels and cores at each of these ascending radii. The bound balls have the largest."""
+    widest = _Sweeping(*balls_and_mask(bound))
+    core = bound.cores
+    if not widest.n:
         yield from [(np.empty(0, np.intp), np.empty(0, bool))] * len(radii)
         return
     sets: Rows | slice = slice(None)
-    if collapsed := collapse(balls, core):
+    if collapsed := collapse(widest.near, core):
         duplicates, core = collapsed
-        balls = balls.take(duplicates.firsts)
+        widest = widest.take(duplicates.firsts)
         sets = duplicates.sets
-    rule = border_rule(border, balls, data)
-    for answers in _answers_by_radius(radii, balls, core, run):
+    rule = border_rule(border, widest.near, bound.data)
+    for answers in _answers_by_radius(radii, widest, core, run):
         labels, is_core = answer(answers, rule, run)
         yield labels[sets], is_core[sets]
 
@@ -76,19 +107,24 @@ def cluster_at_radii(
 # The choice of a route.
 
 
-def _answers_by_radius(radii: Floats, balls: Balls, core: Cores, run: Run) -> Iterator[Answers]:
+def _answers_by_radius(
+    radii: Floats, widest: _Sweeping, core: Cores, run: Run
+) -> Iterator[Answers]:
     """Answers for each radius in turn. Each must have been asked before the next is taken."""
-    all_pairs_fit = balls.n * (balls.n - 1) // 2 <= budget(balls.n)
-    if all_pairs_fit and balls.space.cost > STORED_PAIR_COST():
+    near = widest.near
+    all_pairs_fit = near.n * (near.n - 1) // 2 <= budget(near.n)
+    # Timing a function would call it on pairs that the mask rules out.
+    is_guarded = widest.mask is not None and widest.balls.calls_function
+    if all_pairs_fit and (is_guarded or widest.balls.space.cost > STORED_PAIR_COST()):
         # This metric is too costly to spend calls on an estimate.
-        shared = _from_all_pairs(radii, balls, core, run)
+        shared = _from_all_pairs(radii, near, core, run)
         assert shared is not None
         yield from [shared] * len(radii)
         return
-    balls.prepare()
-    own = balls.answers(core, run)
+    near.prepare()
+    own = near.answers(core, run)
     widening = None if own is None else own.widened(float(radii[0]))
-    shared = _shared_answers(radii, balls, core, widening is not None, run)
+    shared = _shared_answers(radii, widest, core, widening is not None, run)
     if shared is not None:
         yield from [shared] * shared.n_steps
         radii = radii[shared.n_steps :]
@@ -96,16 +132,17 @@ def _answers_by_radius(radii: Floats, balls: Balls, core: Cores, run: Run) -> It
     for eps in radii.tolist():
         if widening is not None:
             widening = widening.widened(eps)
-        yield widening or best_answers(_with_radius(balls, eps, run), core, None, run)
+        yield widening or best_answers(widest.at(eps, run).near, core, None, run)
 
 
 def _shared_answers(
-    radii: Floats, balls: Balls, core: Cores, can_widen: bool, run: Run
+    radii: Floats, widest: _Sweeping, core: Cores, can_widen: bool, run: Run
 ) -> "_SteppedAnswers | None":
     """Answers from stored pairs for the first radii: as many as makes the sweep quickest."""
-    search = choose_index(balls.index, balls.space, Need(balls.eps)).cost
+    n = widest.n
+    search = widest.search_cost()
     # Item i of `pairs`, `listing` and `totals` is for the case that the first i radii share pairs.
-    pairs = np.append(0, _expected_pairs(radii, balls))
+    pairs = np.append(0, _expected_pairs(radii, widest.near))
     listing = pairs * STORED_PAIR_COST()
     runs = np.full(len(radii), search)
     if not isinstance(core, Additive):  # Only a sum of weights lets a run skip pairs.
@@ -113,34 +150,35 @@ def _shared_answers(
     if can_widen:
         runs = runs * _WIDENING_SHARE
     totals = listing + np.append(runs.sum(), search + runs.sum() - runs.cumsum())
-    n_shared = int(np.argmin(totals[pairs <= budget(balls.n)]))
+    n_shared = int(np.argmin(totals[pairs <= budget(n)]))
 
-    core_pairs = balls.n * _core_size(core)
-    forest_pairs = core_pairs + _EDGES_PER_ROW * balls.n
+    core_pairs = n * _core_size(core)
+    forest_pairs = core_pairs + _EDGES_PER_ROW * n
     forest = FOREST_SEARCHES() * search + forest_pairs * FOREST_PAIR_COST()
-    forest_serves = core.monotone and not can_widen and core_pairs <= budget(balls.n)
-    if forest_serves and forest < totals[n_shared]:
-        answers = _from_forest(radii, balls, core, run)
+    forest_serves = core.monotone and not can_widen and core_pairs <= budget(n)
+    if forest_serves and widest.mask is None and forest < totals[n_shared]:
+        answers = _from_forest(radii, widest.balls, core, run)
         if answers is not None:
             return answers
     # If the estimate was too low and the pairs overflow, half as many radii may still fit.
     for count in (n_shared, n_shared // 2):
         if count:
-            narrower = _with_radius(balls, radii[count - 1], run)
+            narrower = widest.at(radii[count - 1], run).near
             answers = _from_all_pairs(radii[:count], narrower, core, run)
             if answers is not None:
                 return answers
     return None
 
 
-def _expected_pairs(radii: Floats, balls: Balls) -> Floats:
+def _expected_pairs(radii: Floats, balls: Neighborhoods) -> Floats:
     """An estimate of the number of pairs within each radius, from the balls of a few rows."""
     counts = np.zeros(len(radii))
     n_asked = 0
     for rows in np.array_split(sample(balls.n, _SAMPLED_ROWS), min(balls.n, _SAMPLE_BATCHES)):
         n_asked += len(rows)
         for pairs in balls.neighbors(rows):
-            counts += np.bincount(_first_steps(radii, pairs), minlength=len(radii))
+            steps = _first_steps(radii, _with_distances(pairs, balls))
+            counts += np.bincount(steps, minlength=len(radii))
         if counts.sum() > BLOCK:
             break
     others_in_ball = counts.cumsum() / n_asked - 1
@@ -156,10 +194,6 @@ def _core_size(core: Cores) -> float:
     return core.threshold / typical_weight
 
 
-def _with_radius(balls: Balls, eps: float, run: Run) -> Balls:
-    return balls if eps == balls.eps else Balls(balls.space, float(eps), balls.index, run)
-
-
 # The two sources of stored pairs.
 
 
@@ -167,15 +201,15 @@ class _Overflow(Exception):
     """Stops a search whose pairs have outgrown the budget."""
 
 
-def _from_all_pairs(radii: Floats, balls: Balls, core: Cores, run: Run) -> "_SteppedAnswers | None":
+def _from_all_pairs(
+    radii: Floats, balls: Neighborhoods, core: Cores, run: Run
+) -> "_SteppedAnswers | None":
     """Answers from every pair within the largest radius, or None if those do not fit."""
     buffer = PairBuffer(budget(balls.n))
     with run.step("pairs"):
         balls.prepare()
         for pairs in Textbook(balls, core, run).pairs():
-            if pairs.distance is None:
-                pairs = pairs._replace(distance=balls.distances(pairs.p, pairs.q))
-            if not buffer.add(pairs):
+            if not buffer.add(_with_distances(pairs, balls)):
                 return None
     pairs = buffer.concatenated()
     by_step = _PairsByStep(balls.n, len(radii), pairs, _first_steps(radii, pairs))
@@ -207,6 +241,12 @@ def _from_forest(radii: Floats, balls: Balls, core: Cores, run: Run) -> "_Steppe
         steps.append(start[matters])
     by_step = _PairsByStep(balls.n, len(radii), Pairs.concatenate(kept), np.concatenate(steps))
     return _SteppedAnswers(by_step, (core_from <= step for step in range(len(radii))))
+
+
+def _with_distances(pairs: Pairs, balls: Neighborhoods) -> Pairs:
+    if pairs.distance is not None:
+        return pairs
+    return pairs._replace(distance=balls.distances(pairs.p, pairs.q))
 
 
 def _first_steps(radii: Floats, pairs: Pairs) -> Rows:

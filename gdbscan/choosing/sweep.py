@@ -1,4 +1,7 @@
-"""`sweep` and its table: what DBSCAN finds at each of many radii. `radii` does the clustering."""
+"""`sweep` and its table: what DBSCAN finds at each of many radii, or SCAN at similarities.
+
+`radii` does the clustering.
+"""
 
 import itertools
 import math
@@ -16,7 +19,9 @@ from gdbscan.data import Key, Record
 from gdbscan.docstrings import documented
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.measures import MetricOption
+from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.protocols.indexes import Index
+from gdbscan.registry import registry
 from gdbscan.results.scores import Truth
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
@@ -24,16 +29,18 @@ from gdbscan.runtime.run import Run
 MAX_RADII = 10_000
 
 # The columns that every sweep has, and how they print. All others are scores.
-_FORMATS = {"eps": ".6g", "n_clusters": ",", "noise": ",", "largest": ".1%"}
+_FORMATS = {"eps": ".6g", "similarity": ".6g", "n_clusters": ",", "noise": ",", "largest": ".1%"}
 _SCORE_FORMAT = ".3f"
 
 
 @documented
 def sweep(
     data: Any,
-    radii: Iterable[float],
+    radii: Iterable[float] | None = None,
     min_samples: float | None = None,
     *,
+    similarities: Iterable[float] | None = None,
+    weight: Any = None,
     core: Any = None,
     truth: Any = None,
     noise: str = "singletons",
@@ -41,21 +48,28 @@ def sweep(
     metric: MetricOption = None,
     key: Key | None = None,
     index: str | Index = "auto",
+    by: Any = None,
+    where: Any = None,
     weights: Any = None,
     duplicates: str = "count",
     border: str = "nearest",
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
 ) -> "Sweep":
-    """Tabulate what `dbscan` finds at each of many radii.
+    """Tabulate what `dbscan` finds at each of many radii, or `scan` at many similarities.
 
     Parameters
     ----------
     {data}
     radii : iterable of float
         From 1 to 10,000 finite radii in any order, such as `suggest_eps(data).radii()`.
-    min_samples : float, default 5
-        The neighbours that a core needs, itself included. With `weights`, their total weight.
+    min_samples : float, optional
+        The neighbours that a core needs, itself included. With `weights`, their total weight. The
+        default is 5 or, with `similarities`, 3 as in `scan`.
+    similarities : iterable of float, optional
+        In place of `radii`, for a graph: structural similarities from 0 to 1.
+    weight : str or True, optional
+        With `similarities`: the weights of the edges, as in `scan`.
     core : core predicate, optional
         In place of `min_samples`. It need not stay true as the radius grows.
     truth : callable, column, Clustering, or a label for each row, optional
@@ -68,6 +82,8 @@ def sweep(
     {metric}
     {key}
     {index}
+    {by}
+    {where}
     {weights}
     {duplicates}
     border : {"nearest", "first", "noise"}, default "nearest"
@@ -79,7 +95,7 @@ def sweep(
     Returns
     -------
     Sweep
-        A row for each distinct radius, smallest first.
+        A row for each distinct radius or similarity, smallest first.
 
     Notes
     -----
@@ -93,21 +109,51 @@ def sweep(
       1           1      3    50.0%
       2           2      0    50.0%
       8           1      0   100.0%
+    >>> gd.sweep(nx.barbell_graph(4, 0), similarities=[0.3, 0.7])
+    similarity  n_clusters  noise  largest
+           0.3           1      0   100.0%
+           0.7           2      0    50.0%
     """
-    radii = _read_radii(radii)
     checks.one_of("The border of a sweep", border, checks.BORDERS)
+    if similarities is None:
+        if weight is not None:
+            raise ValueError(
+                "weight= goes with similarities=. For radii, pass metric=gd.metric(name, "
+                "weight=...); for the weights of the objects, weights=."
+            )
+        parameter = "eps"
+        values = radii = _read_values(radii, "radii", "A radius", [1, 2, 3])
+        widest: Neighborhood = Ball(radii[-1], metric, index=index)
+        default_min_samples = 5
+    else:
+        if not (radii is None and metric is None and key is None and index == "auto"):
+            raise ValueError(
+                "similarities= sweeps SCAN over the edges of a graph. Leave out the radii, metric, "
+                "key and index, and pass min_samples by name."
+            )
+        parameter = "similarity"
+        values = _read_values(similarities, "similarities", "A similarity", [0.3, 0.5, 0.7])
+        if values[-1] > 1:
+            raise ValueError(f"A similarity must be between 0 and 1, not {values[-1]}.")
+        radii = 1 - values[::-1]
+        widest = registry.lookup("neighborhood", "structural")(values[0], weight=weight)
+        default_min_samples = 3
+    if dbcv and not (by is None and where is None and similarities is None):
+        raise ValueError(
+            "DBCV needs a distance for every pair, and groups, where= and similarities leave some "
+            "with none. Leave it out, or score by known labels."
+        )
     with Run(n_jobs, progress) as run:
-        ball = Ball(radii[-1], metric, index=index)
-        predicate = core_or_count(core, min_samples, 5, weights)
-        bound = bind(data, ball, predicate, key, None, weights, duplicates, run)
+        predicate = core_or_count(core, min_samples, default_min_samples, weights)
+        bound = bind(data, widest, predicate, key, by, weights, duplicates, run, where=where)
         data = bound.data
-        balls = bound.neighborhoods
+        balls = bound.recipe.parts[0]
         assert isinstance(balls, Balls)
         known = None if truth is None else Truth(truth, data, noise)
         dim = dimension(data.select(key), metric) if dbcv else 0
         exact_radii = np.array([balls.space.radius(eps) for eps in radii])
         rows = []
-        for labels, _ in cluster_at_radii(exact_radii, balls, bound.cores, border, data, run):
+        for labels, _ in cluster_at_radii(exact_radii, bound, border, run):
             counts = np.bincount(labels + 1, minlength=1)
             sizes = counts[1:]
             largest = sizes.max(initial=0) / max(data.n, 1)
@@ -118,34 +164,38 @@ def sweep(
             if dbcv:
                 row["dbcv"] = validity(balls.space, labels, dim, run)
             rows.append(row)
+    if similarities is not None:
+        rows.reverse()  # The highest similarity was the smallest radius.
     columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    return Sweep({"eps": radii, **columns}, data.n, run.stats())
+    return Sweep({parameter: values, **columns}, data.n, run.stats())
 
 
-def _read_radii(radii: Any) -> Floats:
-    """The distinct radii in ascending order."""
-    if isinstance(radii, str) or not isinstance(radii, Iterable):
-        raise TypeError(f"radii must be several, such as [1, 2, 3], not {checks.brief(radii)}.")
-    radii = list(itertools.islice(radii, MAX_RADII + 1))
-    if not 0 < len(radii) <= MAX_RADII:
-        raise ValueError(f"A sweep takes from 1 to {MAX_RADII:,} radii. About 20 show enough.")
-    for eps in radii:
-        checks.number("A radius", eps, least=0)
-        if eps == math.inf:
-            raise ValueError("A sweep takes only finite radii. Leave out the infinite one.")
-    return np.unique(np.array(radii, float))
+def _read_values(values: Any, name: str, one: str, example: list[float]) -> Floats:
+    """The distinct radii or similarities in ascending order. Errors call them `name`, or `one`."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be several, such as {example}, not {checks.brief(values)}.")
+    values = list(itertools.islice(values, MAX_RADII + 1))
+    if not 0 < len(values) <= MAX_RADII:
+        raise ValueError(f"A sweep takes from 1 to {MAX_RADII:,} {name}. About 20 show enough.")
+    for value in values:
+        checks.number(one, value, least=0)
+        if value == math.inf:
+            raise ValueError(f"A sweep takes only finite {name}. Leave out the infinite one.")
+    return np.unique(np.array(values, float))
 
 
 class Sweep:
-    """The table that `sweep` returns, with a row for each radius, smallest first.
+    """The table that `sweep` returns, with a row for each radius or similarity, smallest first.
 
     `table.noise` or `table["noise"]` is a column, and `table[0]` is a row.
 
     Attributes
     ----------
     columns : dict of ndarray
-        `eps`, `n_clusters`, `noise` (a number of rows) and `largest` (the largest cluster's share
-        of all rows), and then those of `ari`, `pair_f` and `dbcv` that were asked for.
+        `eps` or `similarity`, `n_clusters`, `noise` (a number of rows) and `largest` (the largest
+        cluster's share of all rows), then those of `ari`, `pair_f` and `dbcv` that were asked for.
+    parameter : {"eps", "similarity"}
+        The name of the first column.
     n : int
         The number of objects.
     stats : dict
@@ -161,6 +211,11 @@ class Sweep:
         self.columns = columns
         self.n = n
         self.stats = stats
+
+    @property
+    def parameter(self) -> str:
+        """What was swept: "eps" or "similarity", which is the name of the first column."""
+        return next(iter(self.columns))
 
     def best(self, score: str | None = None) -> Record:
         """Return the row with the highest score.
@@ -220,7 +275,7 @@ class Sweep:
         return self.columns[name]
 
     def __len__(self) -> int:
-        return len(self.columns["eps"])
+        return len(self.columns[self.parameter])
 
     def __iter__(self) -> Iterator[Record]:
         return (self[row] for row in range(len(self)))

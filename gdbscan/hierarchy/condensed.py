@@ -53,6 +53,17 @@ class Dendrogram(NamedTuple):
     """By node: the level at which it falls apart. For a row, that is its core distance."""
 
 
+def with_ties_in_order(forest: Pairs, n: int) -> Pairs:
+    """A sorted forest, whose edges of one weight follow the lowest row of the cluster they make.
+
+    Which of several minimum forests a run finds is up to its threads. In this order they all give
+    the clusters of the condensed tree the same numbers.
+    """
+    sets = DisjointSets(n)
+    keys = _tie_keys(forest.p, forest.q, np.asarray(forest.distance), sets.parent, sets.size)
+    return forest.where(np.argsort(keys, kind="stable"))
+
+
 def single_linkage(forest: Pairs, core: Floats) -> Dendrogram:
     """The dendrogram of a forest whose edges are sorted. Its components merge at infinity."""
     n = len(core)
@@ -235,6 +246,25 @@ def subtree_sums(parent: Rows, weights: Rows, cap: int) -> Rows:
     for node in range(len(parent) - 1):
         weights[parent[node]] = min(weights[parent[node]] + weights[node], cap)
     return weights
+
+
+@tiered
+def _tie_keys(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows) -> Rows:
+    """For each sorted edge, a number that sorts by weight, and then by its cluster's lowest row."""
+    n = len(parent)
+    lowest = np.arange(n)
+    keys = np.empty(len(p), np.intp)
+    run_start = 0
+    for i in range(len(p)):
+        a = find(parent, p[i])
+        b = find(parent, q[i])
+        union(parent, size, a, b)
+        lowest[parent[a]] = min(lowest[a], lowest[b])
+        if i + 1 == len(p) or weights[i + 1] != weights[i]:
+            for j in range(run_start, i + 1):
+                keys[j] = run_start * n + lowest[find(parent, p[j])]
+            run_start = i + 1
+    return keys
 
 
 @tiered

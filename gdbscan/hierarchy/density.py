@@ -22,6 +22,7 @@ from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.measures import MetricOption, converted_radius, default_metric
 from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results import fields
 from gdbscan.results.base import Result
 from gdbscan.results.chains import path
@@ -87,6 +88,8 @@ class Density(Result):
     def cut(self, eps: float, border: BorderOption = "nearest") -> Clustering:
         """Return the clusters at one radius, exactly as `dbscan` or `cluster` gives them.
 
+        The call's `by` and `where` hold here too.
+
         Parameters
         ----------
         eps : float or timedelta
@@ -119,19 +122,20 @@ class Density(Result):
             )
         with Run(self._recipe.n_jobs, None) as run:
             recipe = self._recipe.at(min(eps, self.max_eps), border, run)
-            balls = recipe.neighborhoods()
+            near = recipe.neighborhoods()
+            balls = recipe.parts[0]
             assert isinstance(balls, Balls)
             # The space has also counted the calls that built the forest.
             calls = balls.space.calls
             calls_before = calls.value
             run.counters.append(lambda: calls.value - calls_before)
-            answers = _ForestAnswers(balls, self.core_distances, self._forest, run)
-            labels, is_core = answer(answers, border_rule(border, balls, recipe.data), run)
+            answers = _ForestAnswers(near, balls.eps, self.core_distances, self._forest, run)
+            labels, is_core = answer(answers, border_rule(border, near, recipe.data), run)
         return Clustering(labels, is_core, recipe.data, recipe, self._heaviness, run.stats())
 
     def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
         super().restore(stored, data, recipe)
-        fields.expect(recipe and list(map(type, recipe.predicates)) == [Ball], "the predicate")
+        fields.expect(recipe and type(recipe.neighborhood) is Ball, "the predicate")
 
     def _in_metric_units(self, eps: Any) -> Any:
         """A radius such as a timedelta as a number, if the metric converts it."""
@@ -150,7 +154,7 @@ class Density(Result):
     @property
     def _widest(self) -> Balls:
         """That ball, bound to the objects."""
-        (balls,) = self._recipe.parts
+        balls = self._recipe.parts[0]
         assert isinstance(balls, Balls)
         return balls
 
@@ -190,11 +194,13 @@ class FlatClustering(Clustering):
 class _ForestAnswers(Textbook):
     """The engine's answers for a cut: cores and links from the forest, and borders by a search."""
 
-    def __init__(self, balls: Balls, core: Floats, forest: Pairs, run: Run) -> None:
+    def __init__(
+        self, near: Neighborhoods, eps: float, core: Floats, forest: Pairs, run: Run
+    ) -> None:
         unused_core_test = Additive(np.zeros(0, np.intp), 0)
-        super().__init__(balls, unused_core_test, run)
-        self._is_core = core <= min(balls.eps, LARGEST)
-        self._edges = forest.within(balls.eps)
+        super().__init__(near, unused_core_test, run)
+        self._is_core = core <= min(eps, LARGEST)
+        self._edges = forest.within(eps)
 
     def cores(self) -> Mask:
         return self._is_core

@@ -27,9 +27,10 @@ from gdbscan.hierarchy.condensed import (
     condense,
     single_linkage,
     subtree_sums,
+    with_ties_in_order,
 )
 from gdbscan.hierarchy.density import Density, FlatClustering, widest_ball
-from gdbscan.hierarchy.reachability import ReachabilityGraph
+from gdbscan.hierarchy.parts import joined_forests, parts
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption
 from gdbscan.predicates.weights import weight_at_least
@@ -60,6 +61,8 @@ def hdbscan(
     metric: MetricOption = None,
     key: Key | None = None,
     index: str | Index = "auto",
+    by: Any = None,
+    where: Any = None,
     weights: Any = None,
     duplicates: str = "count",
     n_jobs: int | None = -1,
@@ -91,6 +94,8 @@ def hdbscan(
     {metric}
     {key}
     {index}
+    {by}
+    {where}
     {weights}
     {duplicates}
     {n_jobs}
@@ -124,9 +129,13 @@ def hdbscan(
     ).checked(weighted=weights is not None)
     with Run(n_jobs, progress) as run, employing(executor, run):
         predicate = core_or_count(core, min_samples, min_cluster_size, weights)
-        bound = bind(data, ball, predicate, key, None, weights, duplicates, run)
-        graph = ReachabilityGraph.of(bound, run)
-        core_distances, forest = graph.with_duplicates(*graph.spanning_forest())
+        bound = bind(data, ball, predicate, key, by, weights, duplicates, run, where=where)
+        forests = [
+            (rows, *graph.with_duplicates(*graph.spanning_forest()))
+            for rows, graph in parts(bound, run)
+        ]
+        core_distances, forest = joined_forests(bound.data.n, forests)
+        forest = with_ties_in_order(forest, bound.data.n)
     if core is None:
         min_samples = float(min_cluster_size if min_samples is None else min_samples)
     return Hierarchy(bound, core_distances, forest, run.stats(), options, min_samples).select()

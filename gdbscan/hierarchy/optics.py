@@ -18,13 +18,15 @@ from gdbscan.binding import Bound, bind, core_or_count
 from gdbscan.data import Key
 from gdbscan.distributed.pool import employing
 from gdbscan.docstrings import documented
+from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.hierarchy.candidates import forest_and_candidates
 from gdbscan.hierarchy.density import Density, FlatClustering, widest_ball
-from gdbscan.hierarchy.ordering import ClusterOrder, cluster_order
-from gdbscan.hierarchy.reachability import ReachabilityGraph
+from gdbscan.hierarchy.ordering import ClusterOrder, cluster_order, merged_orders
+from gdbscan.hierarchy.parts import joined_forests, parts
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption
+from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.indexes import Index
 from gdbscan.results import fields
 from gdbscan.results.predictor import Reach
@@ -33,6 +35,7 @@ from gdbscan.runtime.run import Run
 from gdbscan.spaces.magnified import magnified
 
 _DEFAULT_MIN_SAMPLES = 5
+_LARGEST_COUNT = 2**62
 
 
 @documented
@@ -45,6 +48,8 @@ def optics(
     metric: MetricOption = None,
     key: Key | None = None,
     index: str | Index = "auto",
+    by: Any = None,
+    where: Any = None,
     weights: Any = None,
     duplicates: str = "count",
     n_jobs: int | None = -1,
@@ -68,6 +73,8 @@ def optics(
     {metric}
     {key}
     {index}
+    {by}
+    {where}
     {weights}
     {duplicates}
     {n_jobs}
@@ -99,17 +106,33 @@ def optics(
     ball = widest_ball(max_eps, metric, index)
     with Run(n_jobs, progress) as run, employing(executor, run):
         predicate = core_or_count(core, min_samples, _DEFAULT_MIN_SAMPLES, weights)
-        bound = bind(data, ball, predicate, key, None, weights, duplicates, run)
-        graph = ReachabilityGraph.of(bound, run)
-        core_distances, forest, candidates = forest_and_candidates(graph)
-        with run.step("order"):
-            order = cluster_order(graph, core_distances, candidates)
-        core_distances, forest = graph.with_duplicates(core_distances, forest)
+        bound = bind(data, ball, predicate, key, by, weights, duplicates, run, where=where)
+        forests = []
+        orders = []
+        ball_sizes = np.zeros(bound.data.n, np.intp)
+        for rows, graph in parts(bound, run):
+            core_distances, forest, candidates = forest_and_candidates(graph)
+            with run.step("order"):
+                orders.append((rows, cluster_order(graph, core_distances, candidates)))
+            forests.append((rows, *graph.with_duplicates(core_distances, forest)))
+            ball_sizes[rows] = graph.ball_sizes[graph.duplicates.sets]
+        core_distances, forest = joined_forests(bound.data.n, forests)
+        order = merged_orders(bound.data.n, orders)
     if core is None and weights is None:
         min_pts = int(min_samples or _DEFAULT_MIN_SAMPLES)
     else:
-        min_pts = graph.typical_core_size
+        min_pts = _typical_core_size(bound.cores, ball_sizes[core_distances < np.inf])
     return Ordering(bound, core_distances, forest, run.stats(), order, min_pts)
+
+
+def _typical_core_size(cores: Cores, ball_sizes: Rows) -> int:
+    """How many rows make a core: rows of mean weight, or else the median of the cores' balls."""
+    if not isinstance(cores, Additive):
+        return math.ceil(np.median(ball_sizes)) if ball_sizes.any() else 1
+    total = cores.weights.sum(dtype=float)
+    if not total:
+        return 1
+    return max(1, math.ceil(min(cores.threshold * len(cores.weights) / total, _LARGEST_COUNT)))
 
 
 def _permutation_field(value: Any, n: int, n_clusters: int) -> Rows:

@@ -130,6 +130,25 @@ def cluster_order(
     return result
 
 
+def merged_orders(n: int, orders: list[tuple[Rows, ClusterOrder]]) -> ClusterOrder:
+    """The ordering of all n rows, from the ascending rows of unconnected parts with their own.
+
+    A stretch of the order starts at the lowest row that is left, and never leaves that row's part.
+    """
+    if len(orders) == 1:
+        return orders[0][1]
+    reachability = np.empty(n)
+    predecessor = np.empty(n, np.intp)
+    for rows, own in orders:
+        reachability[rows] = own.reachability
+        predecessor[rows] = np.where(own.predecessor < 0, -1, rows[own.predecessor])
+    order = np.concatenate([rows[own.order] for rows, own in orders])
+    is_start = predecessor[order] < 0
+    start_of_stretch = order[is_start][np.cumsum(is_start) - 1]
+    order = order[np.argsort(start_of_stretch, kind="stable")]
+    return ClusterOrder(order, reachability, predecessor)
+
+
 def _next_duplicates(sets: Rows) -> Rows:
     """For each row, the next row of the same set, or -1."""
     rows = Groups(sets).rows

@@ -14,7 +14,6 @@ import numpy as np
 
 from gdbscan import errors
 from gdbscan.arrays import LARGEST, Floats
-from gdbscan.binding import Bound
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.duplicates import Duplicates, collapse
 from gdbscan.hierarchy.spanning import ForestBuilder, OnPairs, longer_than_cores, sorted_by_weight
@@ -27,8 +26,8 @@ from gdbscan.protocols.indexes import Need
 from gdbscan.runtime.run import Run
 
 _SEED_NEIGHBORS = 6  # About this many neighbours of each row are kept to start the forest.
-_LARGEST_COUNT = 2**62
-_SWEEP = errors.wording("gd.sweep", "`gdbscan sweep`")
+
+SWEEP = errors.wording("gd.sweep", "`gdbscan sweep`")
 
 
 class ReachabilityGraph:
@@ -45,9 +44,9 @@ class ReachabilityGraph:
     diameter : float
         The space's diameter if all rows are cores of one cluster there, or else infinity. Very
         many pairs are just that far apart, so searches stop short of it.
-    typical_core_size : int
-        How many rows make a core: rows of mean weight or, if the predicate is no sum of weights,
-        the median number in a core's ball. The latter is known once the core distances are.
+    ball_sizes : ndarray of int
+        By vertex: the number of rows within its core distance, once that is known. It stays 0 if
+        the predicate is a sum of weights.
     """
 
     def __init__(self, balls: Balls, cores: Cores, run: Run) -> None:
@@ -57,16 +56,16 @@ class ReachabilityGraph:
                 "negative weights, and "
                 + errors.wording("Core(fn, monotone=True)", "a monotone --core")
                 + ". For any other, use "
-                + _SWEEP
+                + SWEEP
                 + "."
             )
         self.run = run
-        self.typical_core_size = _rows_of_mean_weight(cores, balls.n)
         space = balls.space
         collapsed = collapse(balls, cores)
         self.duplicates, self.cores = collapsed or (Duplicates.none(balls.n), cores)
         if collapsed:
             space = space.take(self.duplicates.firsts)
+        self.ball_sizes = np.zeros(space.n, np.intp)
 
         is_out_of_reach = isinstance(cores, Additive) and cores.is_out_of_reach
         self.may_have_cores = space.n > 0 and not is_out_of_reach
@@ -79,22 +78,6 @@ class ReachabilityGraph:
             eps = math.nextafter(self.diameter, 0)
         need = Need(eps, first_guess(self.cores, space.n))
         self.searches = memoized_searches(space, need, balls.index, run)
-
-    @classmethod
-    def of(cls, bound: Bound, run: Run) -> "ReachabilityGraph":
-        """The graph of a call's objects, whose neighbourhood is a `Ball`."""
-        if bound.weights is not None and (bound.weights < 0).any():
-            row = int(np.argmax(bound.weights < 0))
-            raise ValueError(
-                "The weight of "
-                + bound.data.show(row)
-                + " is negative, so a wider ball can weigh less. A hierarchy cannot have that; "
-                + "use dbscan or "
-                + _SWEEP
-                + "."
-            )
-        assert isinstance(bound.neighborhoods, Balls)
-        return cls(bound.neighborhoods, bound.cores, run)
 
     def core_distances(self) -> Floats:
         """The core distance of every row, duplicates included, for a caller with no forest."""
@@ -137,7 +120,6 @@ class ReachabilityGraph:
         if not self.may_have_cores:
             return np.full(len(multiplicity), np.inf), Pairs.concatenate([])
         is_additive = isinstance(self.cores, Additive)
-        ball_sizes = np.zeros_like(multiplicity)
         seeds = []
 
         def visit(balls: Pairs) -> None:
@@ -146,7 +128,7 @@ class ReachabilityGraph:
             stride = others.size // (_SEED_NEIGHBORS * n_balls + 1) + 1
             seeds.append(Pairs(others.p[::stride].copy(), others.q[::stride].copy()))
             if not is_additive:
-                np.add.at(ball_sizes, balls.p, multiplicity[balls.q])
+                np.add.at(self.ball_sizes, balls.p, multiplicity[balls.q])
             if on_balls:
                 on_balls(others)
 
@@ -158,21 +140,7 @@ class ReachabilityGraph:
             if core is None:
                 needs_ties = on_balls is not None or not is_additive
                 core = core_distances(self.searches, self.cores, visit, needs_ties)
-        is_core = core < np.inf
-        if ball_sizes.any() and is_core.any():
-            sizes_by_row = np.repeat(ball_sizes[is_core], multiplicity[is_core])
-            self.typical_core_size = math.ceil(np.median(sizes_by_row))
         return core, Pairs.concatenate(seeds)
-
-
-def _rows_of_mean_weight(cores: Cores, n: int) -> int:
-    """How many rows of mean weight make a core, or 1 if the predicate is no sum of weights."""
-    if not isinstance(cores, Additive):
-        return 1
-    total = cores.weights.sum(dtype=float)
-    if not total:
-        return 1
-    return max(1, math.ceil(min(cores.threshold * n / total, _LARGEST_COUNT)))
 
 
 def _total_weight_suffices(cores: Cores, n: int) -> bool:

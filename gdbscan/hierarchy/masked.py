@@ -1,0 +1,173 @@
+"""A space in which the pairs outside a neighbourhood are infinitely far apart, and its search.
+
+Either side can propose the pairs within a radius: the metric's index, whose pairs the neighbourhood
+then tests, or the neighbourhood, whose pairs are then measured. The choice is made for each radius,
+so an `ExpandingSearch` starts with the metric's index, and leaves the last rows to the other side.
+
+Invariant: as in `a & b`, a user's metric sees only the pairs that a built-in neighbourhood accepts.
+"""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all, sample_pairs
+from gdbscan.indexes.choice import Choice, choose_index
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.predicates.ball import Balls
+from gdbscan.predicates.combined import among
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.predicates import Joined, Neighborhoods
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
+from gdbscan.runtime.policy import Tunable
+from gdbscan.runtime.run import Run
+
+MASK_PAIR_COST = Tunable(rates.PAIR)
+"""Seconds to pass on a pair that the neighbourhood proposes, apart from measuring it."""
+
+_SAMPLED_PAIRS = 2000
+
+
+def masked(balls: Balls, mask: Neighborhoods, run: Run) -> Balls:
+    """The same balls, without the pairs that are no neighbours under `mask`."""
+    space = MaskedSpace(balls.space, mask, balls.calls_function and not mask.calls_function)
+    return Balls(space, balls.eps, MaskedIndex(balls.index), run)
+
+
+class MaskedSpace(Space):
+    """The distances of `plain` between neighbours under `mask`. Other pairs have none.
+
+    If it `is_guarded`, the plain space must not be asked about any other pair.
+    """
+
+    def __init__(self, plain: Space, mask: Neighborhoods, is_guarded: bool) -> None:
+        super().__init__(plain.n)
+        self.plain = plain
+        self.mask = mask
+        self.is_guarded = is_guarded
+        self.calls = plain.calls
+        self.opaque = plain.opaque
+        self.threads = plain.threads and mask.threads
+        self.tiles = plain.tiles and not is_guarded and not mask.calls_function
+        self.rejects_cheaply = plain.rejects_cheaply
+
+    @functools.cached_property
+    def cost(self) -> float:  # type: ignore[override]
+        # A function's own cost is found by timing it on any pairs, which a guard forbids.
+        measuring = rates.PYTHON_CALL if self.is_guarded else self.plain.cost
+        testing = rates.PYTHON_CALL if self.mask.calls_function else rates.RANDOM_ACCESS
+        return measuring + testing
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        allowed = self.allows(p, q)
+        distance = np.full(len(p), np.nan)
+        distance[allowed] = self.plain.measure(p[allowed], q[allowed], cutoff)
+        return distance
+
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        if not self.tiles:
+            return super().within(rows, others, eps)
+        return self.allowed(self.plain.within(rows, others, eps))
+
+    def keep(self, rows: Rows) -> None:
+        self.plain = self.plain.take(rows)
+        self.mask = among(self.mask, rows)
+
+    def twins(self, rows: Rows) -> Rows | None:
+        plain = self.plain.twins(rows)
+        under_mask = None if plain is None else self.mask.twins(rows)
+        if plain is None or under_mask is None:
+            return None
+        return first_equal_in_all([plain, under_mask])
+
+    def confirm(self, pairs: Pairs, eps: float) -> None:
+        self.plain.confirm(pairs, eps)
+
+    def allows(self, p: Rows, q: Rows) -> Mask:
+        """Whether each pair has a distance, as far as the mask decides."""
+        holds = np.asarray(p == q)
+        others = np.flatnonzero(~holds)
+        holds[others] = self.mask.test(p[others], q[others])
+        return holds
+
+    def allowed(self, pairs: Pairs) -> Pairs:
+        return pairs.where(self.allows(pairs.p, pairs.q))
+
+
+class MaskedIndex(Index):
+    """Lets the cheaper side of one `MaskedSpace` propose. `option` is the call's `index=`."""
+
+    def __init__(self, option: str | Index) -> None:
+        self._option = option
+        self._mask_seconds: float | None = None
+        self._is_mask_prepared = False
+
+    def cost(self, space: Space, need: Need) -> float:
+        assert isinstance(space, MaskedSpace)
+        return self._cheaper(space, need)[0]
+
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        assert isinstance(space, MaskedSpace)
+        _, choice = self._cheaper(space, need)
+        if choice is not None:
+            return _MetricProposes(space, choice.build(space.plain, Need(need.eps), run))
+        if not self._is_mask_prepared:
+            space.mask.prepare()
+            self._is_mask_prepared = True
+        return _MaskProposes(space)
+
+    def _cheaper(self, space: MaskedSpace, need: Need) -> tuple[float, Choice | None]:
+        """The seconds to list all pairs, and the metric's index, or None if the mask proposes."""
+        n_pairs = space.n**2 / 2
+        if self._mask_seconds is None:
+            p, q = sample_pairs(space.n, min(space.n, _SAMPLED_PAIRS))
+            share = space.allows(p, q).sum() / max(len(p), 1)
+            listing = share * n_pairs * (MASK_PAIR_COST() + space.cost)
+            self._mask_seconds = space.mask.effort() + listing
+        if space.is_guarded:
+            return self._mask_seconds, None
+        choice = choose_index(self._option, space.plain, Need(need.eps))
+        testing = rates.PYTHON_CALL if space.mask.calls_function else rates.PAIR
+        # Without a radius, every pair of a metric is proposed, and a sample would show no more.
+        share = 1 if need.eps == np.inf else space.plain.share(need.eps)
+        seconds = choice.cost + share * n_pairs * testing
+        return (seconds, choice) if seconds < self._mask_seconds else (self._mask_seconds, None)
+
+
+class _MetricProposes(Search):
+    """The pairs of a search of the plain space that pass the mask."""
+
+    space: MaskedSpace
+
+    def __init__(self, space: MaskedSpace, search: Search) -> None:
+        super().__init__(space)
+        self.threads = search.threads
+        self._search = search
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        return map(self.space.allowed, coalesced(self._search.within(rows, eps)))
+
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        for pairs in coalesced(self._search.pairs(positions, eps, joined)):
+            yield self.space.allowed(pairs.where(joined(pairs.p) != joined(pairs.q)))
+
+
+class _MaskProposes(Search):
+    """The mask's pairs that lie within the radius."""
+
+    space: MaskedSpace
+
+    def __init__(self, space: MaskedSpace) -> None:
+        super().__init__(space)
+        self.threads = space.mask.threads
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        for p, q, _ in coalesced(self.space.mask.neighbors(rows)):
+            yield self.space.plain.close(p, q, eps)
+
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        for pairs in coalesced(self.space.mask.pairs(positions, joined)):
+            p, q, _ = pairs.where(joined(pairs.p) != joined(pairs.q))
+            yield self.space.plain.close(p, q, eps)

@@ -1,0 +1,130 @@
+"""The hierarchy of a call, from the parts into which `by=` splits its rows.
+
+Each large group is a part, and takes its domain's own route. The small groups together are one
+part, in which the pairs inside each group are listed. `masked` applies `where=` within a part.
+
+Invariant: no pair between two parts has a distance, so their forests together are that of all rows.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Groups, Mask, Rows
+from gdbscan.binding import Bound
+from gdbscan.engine.additive import Additive
+from gdbscan.hierarchy.masked import MaskedIndex, masked
+from gdbscan.hierarchy.reachability import SWEEP, ReachabilityGraph
+from gdbscan.hierarchy.spanning import sorted_by_weight
+from gdbscan.pairs import Block, Pairs
+from gdbscan.predicates.ball import Balls
+from gdbscan.predicates.combined import both
+from gdbscan.predicates.grouped import Grouped
+from gdbscan.protocols.cores import Cores
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.policy import Tunable
+from gdbscan.runtime.run import Run
+
+LARGEST_LISTED = Tunable(128)
+"""Up to this size, listing a group's pairs costs less than choosing and building an index."""
+
+
+class Part(NamedTuple):
+    """Some rows in ascending order, and their graph, in which they are numbered from 0."""
+
+    rows: Rows
+    graph: ReachabilityGraph
+
+
+def balls_and_mask(bound: Bound) -> tuple[Balls, Neighborhoods | None]:
+    """A call's widest balls, and the relation that its `where` and `by` allow, if it has either."""
+    balls, *restrictions = bound.recipe.operands()
+    assert isinstance(balls, Balls)
+    return balls, both(restrictions) if restrictions else None
+
+
+def parts(bound: Bound, run: Run) -> Iterator[Part]:
+    """Each part in turn, so that only one has an index at a time. There is at least one."""
+    _check_weights(bound)
+    balls, mask = balls_and_mask(bound)
+    for rows, own_mask in _split(balls.n, mask):
+        is_whole = len(rows) == balls.n
+        own = balls if is_whole else balls.take(rows)
+        if own_mask is not None:
+            own = masked(own, own_mask, run)
+        cores = bound.cores if is_whole else _cores_among(bound.cores, rows)
+        yield Part(rows, ReachabilityGraph(own, cores, run))
+    # That index only passes the search on, to those that the statistics should name.
+    run.choices[:] = [choice for choice in run.choices if choice[0] != MaskedIndex.__name__]
+
+
+def core_distances(bound: Bound, run: Run) -> Floats:
+    """Each row's core distance."""
+    core = np.empty(bound.data.n)
+    for rows, graph in parts(bound, run):
+        core[rows] = graph.core_distances()
+    return core
+
+
+def joined_forests(n: int, forests: list[tuple[Rows, Floats, Pairs]]) -> tuple[Floats, Pairs]:
+    """The core distances and the forest of all n rows, from each part's rows with its own."""
+    if len(forests) == 1:
+        return forests[0][1:]
+    core = np.empty(n)
+    for rows, own_core, _ in forests:
+        core[rows] = own_core
+    return core, sorted_by_weight(forest.renumbered(rows) for rows, _, forest in forests)
+
+
+def _split(n: int, mask: Neighborhoods | None) -> Iterator[tuple[Rows, Neighborhoods | None]]:
+    """The rows of each part, and the mask that remains among them."""
+    if not n:
+        mask = None
+    if not isinstance(mask, Grouped):
+        yield np.arange(n), mask
+        return
+    groups = Groups(mask.first)
+    is_large = groups.sizes > LARGEST_LISTED()
+    for group in np.flatnonzero(is_large).tolist():
+        rows = groups[group]
+        yield rows, None if mask.inner is None else mask.inner.take(rows)
+    rest = np.flatnonzero(~is_large[mask.first])
+    if len(rest):
+        yield rest, mask.take(rest)
+
+
+def _check_weights(bound: Bound) -> None:
+    if bound.weights is not None and (bound.weights < 0).any():
+        row = int(np.argmax(bound.weights < 0))
+        raise ValueError(
+            "The weight of "
+            + bound.data.show(row)
+            + " is negative, so a wider ball can weigh less. A hierarchy cannot have that; "
+            + "use dbscan or "
+            + SWEEP
+            + "."
+        )
+
+
+def _cores_among(cores: Cores, rows: Rows) -> Cores:
+    if isinstance(cores, Additive):
+        return Additive(cores.weights[rows], cores.threshold)
+    return _Renumbered(cores, rows)
+
+
+class _Renumbered(Cores):
+    """A core predicate for some ascending rows, which are numbered from 0."""
+
+    def __init__(self, cores: Cores, rows: Rows) -> None:
+        self.threads = cores.threads
+        self.monotone = cores.monotone
+        self.needs_distances = cores.needs_distances
+        self._cores = cores
+        self._rows = rows
+
+    def test(self, block: Block) -> Mask:
+        rows = self._rows
+        return self._cores.test(
+            block._replace(rows=rows[block.rows], neighbors=rows[block.neighbors])
+        )
