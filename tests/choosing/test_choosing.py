@@ -46,7 +46,7 @@ def labellings(data, radii, core, border="nearest", metric=None, index="auto"):
     bound = bind(
         data, gd.Ball(radii[-1], metric, index=index), core, None, None, None, "count", run
     )
-    found = cluster_at_radii(radii, bound.neighborhoods, bound.cores, border, bound.data, run)
+    found = cluster_at_radii(radii, bound, border, run)
     return [(labels.tolist(), is_core.tolist()) for labels, is_core in found], run.seconds
 
 
@@ -119,9 +119,7 @@ def test_widened_answers_equal_dbscan(inject, least, weighted):
         bound = bind(
             points, gd.Ball(3), at_least(least, weights), None, None, weights, "count", run
         )
-        found = cluster_at_radii(
-            radii, bound.neighborhoods, bound.cores, "nearest", bound.data, run
-        )
+        found = cluster_at_radii(radii, bound, "nearest", run)
         for eps, (labels, is_core) in zip(radii, found, strict=True):
             want = gd.dbscan(points, eps, least, weights=weights)
             assert (labels == want.labels).all() and (is_core == want.is_core).all()
