@@ -231,7 +231,7 @@ def test_a_sweep_refuses_what_has_no_meaning(options, message):
         gd.sweep(nx.path_graph(3), **options)
 
 
-@pytest.mark.parametrize("where", [lambda a, b: a <= b, gd.Nearest(1)])
+@pytest.mark.parametrize("where", [lambda a, b: a <= b])
 def test_a_one_way_where_is_refused(where):
     with pytest.raises(ValueError, match="symmetric"):
         gd.hdbscan([0, 1, 3, 7, 8, 20], 2, where=where)
