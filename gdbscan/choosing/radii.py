@@ -328,7 +328,7 @@ def _cores_by_sums(by_step: _PairsByStep, core: Additive) -> Iterator[Mask]:
 def _cores_by_tests(by_step: _PairsByStep, core: Cores, run: Run) -> Iterator[Mask]:
     """The cores at each step. A row is tested again only if a new neighbour can change that."""
     n = by_step.n
-    neighbors, first_steps, sizes = _adjacency_lists(by_step)
+    neighbors, distances, first_steps, sizes = _adjacency_lists(by_step, core.needs_distances)
     starts = offsets(sizes)
 
     def test(rows: Rows) -> Iterator[tuple[Rows, Mask]]:
@@ -337,7 +337,11 @@ def _cores_by_tests(by_step: _PairsByStep, core: Cores, run: Run) -> Iterator[Ma
             entries = ranges(starts[some], sizes[some])
             is_near = first_steps[entries] <= step
             indptr = offsets(is_near)[offsets(sizes[some])]
-            yield some, core.test(Block(some, indptr, neighbors[entries[is_near]]))
+            entries = entries[is_near]
+            block = Block(some, indptr, neighbors[entries])
+            if distances is not None:
+                block = block.with_distances(distances[entries])
+            yield some, core.test(block)
 
     is_core = np.zeros(n, bool)
     for step in range(by_step.n_steps):
@@ -352,12 +356,16 @@ def _cores_by_tests(by_step: _PairsByStep, core: Cores, run: Run) -> Iterator[Ma
         yield is_core.copy()
 
 
-def _adjacency_lists(by_step: _PairsByStep) -> tuple[Rows, Array, Rows]:
-    """The widest balls end to end, the first step of each entry, and the size of each ball."""
+def _adjacency_lists(
+    by_step: _PairsByStep, measured: bool
+) -> tuple[Rows, Floats | None, Array, Rows]:
+    """The widest balls end to end, each entry's distance and first step, and each ball's size."""
     p, q, _ = by_step.pairs
     rows = np.arange(by_step.n)
     entries = Pairs(np.concatenate([p, q, rows]), np.concatenate([q, p, rows]))
     steps = np.repeat(np.arange(by_step.n_steps, dtype=np.int32), np.diff(by_step.starts))
     steps = np.concatenate([steps, steps, np.zeros(by_step.n, np.int32)])
     order = np.argsort(entries.keys())
-    return entries.q[order], steps[order], np.bincount(entries.p)
+    lengths = np.asarray(by_step.pairs.distance)
+    distances = np.concatenate([lengths, lengths, np.zeros(by_step.n)])[order] if measured else None
+    return entries.q[order], distances, steps[order], np.bincount(entries.p)

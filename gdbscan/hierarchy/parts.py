@@ -7,34 +7,24 @@ Invariant: no pair between two parts has a distance, so their forests together a
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Groups, Mask, Rows
+from gdbscan.arrays import Floats, Groups, Rows
 from gdbscan.binding import Bound
-from gdbscan.engine.additive import Additive
 from gdbscan.hierarchy.masked import MaskedIndex, masked
 from gdbscan.hierarchy.reachability import SWEEP, ReachabilityGraph
 from gdbscan.hierarchy.spanning import sorted_by_weight
-from gdbscan.pairs import Block, Pairs
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.combined import both
 from gdbscan.predicates.grouped import Grouped
-from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
 
 LARGEST_LISTED = Tunable(128)
 """Up to this size, listing a group's pairs costs less than choosing and building an index."""
-
-
-class Part(NamedTuple):
-    """Some rows in ascending order, and their graph, in which they are numbered from 0."""
-
-    rows: Rows
-    graph: ReachabilityGraph
 
 
 def balls_and_mask(bound: Bound) -> tuple[Balls, Neighborhoods | None]:
@@ -44,8 +34,11 @@ def balls_and_mask(bound: Bound) -> tuple[Balls, Neighborhoods | None]:
     return balls, both(restrictions) if restrictions else None
 
 
-def parts(bound: Bound, run: Run) -> Iterator[Part]:
-    """Each part in turn, so that only one has an index at a time. There is at least one."""
+def parts(bound: Bound, run: Run) -> Iterator[tuple[Rows, ReachabilityGraph]]:
+    """Each part's ascending rows, and its graph, which numbers them from 0. There is at least one.
+
+    They come in turn, so that their indexes need not all be kept.
+    """
     _check_weights(bound)
     balls, mask = balls_and_mask(bound)
     for rows, own_mask in _split(balls.n, mask):
@@ -53,8 +46,8 @@ def parts(bound: Bound, run: Run) -> Iterator[Part]:
         own = balls if is_whole else balls.take(rows)
         if own_mask is not None:
             own = masked(own, own_mask, run)
-        cores = bound.cores if is_whole else _cores_among(bound.cores, rows)
-        yield Part(rows, ReachabilityGraph(own, cores, run))
+        cores = bound.cores if is_whole else bound.cores.take(rows)
+        yield rows, ReachabilityGraph(own, cores, run)
     # That index only passes the search on, to those that the statistics should name.
     run.choices[:] = [choice for choice in run.choices if choice[0] != MaskedIndex.__name__]
 
@@ -104,27 +97,4 @@ def _check_weights(bound: Bound) -> None:
             + "use dbscan or "
             + SWEEP
             + "."
-        )
-
-
-def _cores_among(cores: Cores, rows: Rows) -> Cores:
-    if isinstance(cores, Additive):
-        return Additive(cores.weights[rows], cores.threshold)
-    return _Renumbered(cores, rows)
-
-
-class _Renumbered(Cores):
-    """A core predicate for some ascending rows, which are numbered from 0."""
-
-    def __init__(self, cores: Cores, rows: Rows) -> None:
-        self.threads = cores.threads
-        self.monotone = cores.monotone
-        self.needs_distances = cores.needs_distances
-        self._cores = cores
-        self._rows = rows
-
-    def test(self, block: Block) -> Mask:
-        rows = self._rows
-        return self._cores.test(
-            block._replace(rows=rows[block.rows], neighbors=rows[block.neighbors])
         )
