@@ -91,6 +91,8 @@ def read_edges(source: Any) -> EdgeList:
         return _from_frame(source)
     if isinstance(source, np.ndarray) and source.ndim == 2:
         return _from_array(source)
+    if type(source).__name__.endswith("EdgeView"):  # NetworkX's `graph.edges`, which is a mapping.
+        return _from_tuples(list(source(data=True)))
     if isinstance(source, Mapping | str | bytes) or not isinstance(source, Iterable):
         raise _no_graph(source)
     check_size(source)

@@ -125,7 +125,8 @@ class Structural(_OnEdges, FindsCommunities):
     def communities(
         self, bound: Neighborhoods, data: Data, min_samples: float, run: Run
     ) -> tuple[Rows, Mask]:
-        space = bound.space and bound.space.view(StructuralSpace)
+        assert bound.space is not None
+        space = bound.space.view(StructuralSpace)
         assert space is not None
         with run.step("similarities"):
             similarity = space.edge_similarities(run)

@@ -135,8 +135,8 @@ class StructuralSpace(NodeSpace):
         # With weights, the degrees set no bound.
         ratio = 0.0 if self._vectors else max(_similarity_floor(eps), 0.0) ** 2
         if is_small(graph.n):
-            for edges in graph.edges(nodes):
-                yield self.as_rows(edges.where(_is_candidate(edges.p, edges.q, self.sizes, ratio)))
+            for p, q, _ in graph.edges(nodes):
+                yield self.as_rows(Pairs(p, q).where(_is_candidate(p, q, self.sizes, ratio)))
         else:
             for batch in batches(self.sizes[nodes], BLOCK // 2):
                 found = _list_candidates(nodes[batch], graph.indptr, graph.heads, self.sizes, ratio)

@@ -84,6 +84,14 @@ def test_pairs(form, tmp_path):
     assert gd.load(tmp_path / "saved").to_frame().equals(gd.scan(nx.Graph(pairs), 0.6).to_frame())
 
 
+def test_the_edges_of_a_networkx_graph():
+    graph = nx.les_miserables_graph()
+    assert (
+        gd.scan(graph.edges, weight=True).to_dict()
+        == gd.scan(list(graph.edges.data("weight")), weight=True).to_dict()
+    )
+
+
 def test_the_vertices_of_igraph_have_names_and_attributes(tmp_path):
     graph = pytest.importorskip("igraph").Graph([(0, 1), (1, 2), (2, 3), (0, 1)], n=5)
     assert gd.dbscan(graph, 1, 3).clusters() == [{0, 1, 2, 3}]

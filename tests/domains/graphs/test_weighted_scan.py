@@ -10,6 +10,7 @@ import pytest
 from oracle import expected, outcome
 
 import gdbscan as gd
+from gdbscan import testing
 from gdbscan.domains.graphs.reading import read_weighted
 from gdbscan.domains.graphs.structural import edge_similarities
 
@@ -81,6 +82,12 @@ def test_weighted_scan_is_the_definition(kind, route, budget):
             near = cosine >= similarity - 1e-15 * (similarity < 1)
             result = gd.scan(graph, similarity, 3, weight="weight", border=border)
             assert outcome(result) == expected(near, lambda p, qs: len(qs) >= 3, border, 1 - cosine)
+
+
+def test_the_weighted_forms_keep_the_protocols(route):
+    graph = weighted_graph(1, "whole")
+    testing.check_metric(gd.metric("structural", weight=True), graph)
+    testing.check_neighborhood(gd.Structural(0.5, weight=True), graph)
 
 
 def test_the_similarity_of_every_entry(route):
