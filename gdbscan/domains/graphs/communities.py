@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Mask, Rows, batches, ranks
+from gdbscan.arrays import Array, Floats, Mask, Rows, batches, pack, ranks
 from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs.modularity import Network, aggregate, louvain, move_nodes, sums_by_node
 from gdbscan.engine.gdbscan import NOISE
@@ -41,9 +41,18 @@ def find_communities(
     with run.step("communities"):
         similar = Network.of(graph, similarity, rank)
         groups = move_nodes(similar, 1.0, similar.singletons())
-        network = Network.of(graph, weights, similar.singletons())
-        labels = _best_partition(network, groups)
-        return _without_hubs_and_outliers(network, labels, min_samples)
+
+        # From here on, the nodes of a group are numbered consecutively, which spares cache misses.
+        place = ranks(np.argsort(pack(groups, similar.singletons())))
+        network = aggregate(Network.of(graph, weights, place), place)
+        labels = _best_partition(network, np.sort(groups))
+        is_member, is_core = _members_and_cores(network, labels, min_samples)
+
+    labels = labels[place]
+    kept, first_core = np.unique(labels[is_core[place]], return_index=True)
+    numbers = np.full(graph.n, NOISE)
+    numbers[kept] = ranks(np.argsort(first_core))
+    return np.where(is_member[place], numbers[labels], NOISE), is_core[place]
 
 
 class _Partition(NamedTuple):
@@ -147,10 +156,8 @@ def _log_factorials(*numbers: int) -> float:
     return math.fsum(math.lgamma(number + 1) for number in numbers)
 
 
-def _without_hubs_and_outliers(
-    network: Network, labels: Rows, min_samples: float
-) -> tuple[Rows, Mask]:
-    """Keep the cores, and the nodes with two edges into a community, one of them to a core."""
+def _members_and_cores(network: Network, labels: Rows, min_samples: float) -> tuple[Mask, Mask]:
+    """A member is a core, or has two edges into its community, one of them to a core."""
     indptr, heads, weights, _, _ = network
     nodes = np.arange(len(labels))
     parts = [nodes[batch] for batch in batches(np.diff(indptr))]
@@ -160,11 +167,7 @@ def _without_hubs_and_outliers(
     is_member = is_core.copy()
     for p, q, _ in Graph(indptr, heads).edges(np.flatnonzero(~is_core & (inside >= 2))):
         is_member[p[is_core[q] & (labels[p] == labels[q])]] = True
-
-    kept, first_core = np.unique(labels[is_core], return_index=True)
-    numbers = np.full(len(labels), NOISE)
-    numbers[kept] = ranks(np.argsort(first_core))
-    return np.where(is_member, numbers[labels], NOISE), is_core
+    return is_member, is_core
 
 
 @tiered

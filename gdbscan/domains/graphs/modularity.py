@@ -11,7 +11,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Mask, Rows, batches, offsets, ranks
 from gdbscan.data.graph import Graph
-from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.jit import jitable, tiered
 
 _MAX_SWEEPS = 32  # This bounds the time. Later sweeps move very few nodes.
 _HEAVIEST = 2**30  # The sum of 2**33 such weights fits in 64 bits.
@@ -71,7 +71,7 @@ def louvain(network: Network, resolution: float, labels: Rows) -> Rows:
 def move_nodes(network: Network, resolution: float, labels: Rows) -> Rows:
     """Move each node to its best adjacent community, until none gains. Labels have no gaps."""
     indptr, heads, weights, strengths, order = network
-    labels = labels.astype(np.int32)
+    labels = labels.astype(np.uint32)
     volumes = network.volumes(labels)
     penalty = resolution / strengths.sum()
     degrees = np.diff(indptr)
@@ -99,10 +99,16 @@ def aggregate(network: Network, labels: Rows) -> Network:
         new = (degrees, new_heads, new_weights)
         size = _merge_edges(heads, indptr, weights, members[batch], labels, entry_of, size, *new)
     strengths = network.volumes(labels)[:count]
-    order = np.argsort(strengths, kind="stable")
+    order = np.arange(count)
     return Network(
         offsets(degrees), new_heads[:size].copy(), new_weights[:size].copy(), strengths, order
     )
+
+
+@jitable
+def entries(indptr: Rows, u: int) -> range:
+    """The positions of a node's edges. Unsigned indices spare numba's test for negative ones."""
+    return range(np.uintp(indptr[u]), np.uintp(indptr[u + 1]))
 
 
 @tiered
@@ -119,14 +125,14 @@ def _sweep(
 ) -> None:
     """Move those of the nodes that are due. A move makes the neighbours that it leaves out due."""
     weight_to = np.zeros(len(labels), np.int64)
-    adjacent = np.empty(len(labels) + 1, np.int32)
+    adjacent = np.empty(len(labels) + 1, np.uint32)
     for u in nodes:
         if not is_due[u]:
             continue
         is_due[u] = False
         count = 0
-        for e in range(indptr[u], indptr[u + 1]):
-            label = labels[heads[e]]
+        for e in entries(indptr, u):
+            label = labels[np.uint32(heads[e])]
             # Every label is written, and the next overwrites a repeat. This spares a branch.
             adjacent[count] = label
             count += int(weight_to[label] == 0)
@@ -148,8 +154,8 @@ def _sweep(
 
         if best != own:
             labels[u] = best
-            for e in range(indptr[u], indptr[u + 1]):
-                is_due[heads[e]] |= labels[heads[e]] != best
+            for e in entries(indptr, u):
+                is_due[heads[e]] |= labels[np.uint32(heads[e])] != best
 
 
 @tiered
@@ -172,8 +178,8 @@ def _merge_edges(
     for u in members:
         own = labels[u]
         first = size - degrees[own]
-        for e in range(indptr[u], indptr[u + 1]):
-            label = labels[heads[e]]
+        for e in entries(indptr, u):
+            label = labels[np.uint32(heads[e])]
             if label == own:
                 continue
             if entry_of[label] < first:
