@@ -75,11 +75,21 @@ class _Partition(NamedTuple):
 
 def _best_partition(network: Network, groups: Rows) -> Rows:
     """From resolution 1, go up and then down for as long as the description gets shorter."""
+    standard = _Partition.of(network, louvain(network, 1.0, groups), 1.0)
+    finest = _finer(network, groups, standard)
+    # Many small cliques need a higher resolution than any estimate, but the groups have them.
+    unmerged = _Partition.of(network, groups, finest.resolution)
+    best = _coarser(network, _shorter(finest, unmerged))
+    # Where the model finds no communities at all, it is no judge of their scale.
+    return best.labels if best.length < _DECISIVE else standard.labels
+
+
+def _finer(network: Network, groups: Rows, best: _Partition) -> _Partition:
+    """Merge the groups anew, at the resolution that the best partition so far suggests."""
 
     def at(resolution: float) -> _Partition:
         return _Partition.of(network, louvain(network, resolution, groups), resolution)
 
-    best = standard = at(1.0)
     for _ in range(_MAX_STEPS):
         estimate = _estimate_resolution(best.communities, len(network.heads) // 2)
         if estimate < best.resolution * _STEP:
@@ -88,11 +98,13 @@ def _best_partition(network: Network, groups: Rows) -> Rows:
         if finer.length >= best.length:
             # The estimate is often too high in sparse graphs.
             halfway = math.sqrt(estimate * best.resolution)
-            finer = at(halfway) if halfway >= best.resolution * _STEP else finer
-            best = finer if finer.length < best.length else best
-            break
+            return _shorter(best, at(halfway)) if halfway >= best.resolution * _STEP else best
         best = finer
+    return best
 
+
+def _coarser(network: Network, best: _Partition) -> _Partition:
+    """Merge communities at ever lower resolutions, but never into a single one."""
     for _ in range(_MAX_STEPS):
         resolution = best.resolution / _STEP
         merged = louvain(best.communities, resolution, best.communities.singletons())
@@ -103,9 +115,11 @@ def _best_partition(network: Network, groups: Rows) -> Rows:
         if coarser.length >= best.length or np.count_nonzero(coarser.communities.strengths) == 1:
             break
         best = coarser
+    return best
 
-    # Where the model finds no communities at all, it is no judge of their scale.
-    return best.labels if best.length < _DECISIVE else standard.labels
+
+def _shorter(first: _Partition, second: _Partition) -> _Partition:
+    return second if second.length < first.length else first
 
 
 def _shares_inside(communities: Network) -> tuple[Floats, Floats]:
@@ -158,10 +172,12 @@ def _log_factorials(*numbers: int) -> float:
 
 def _members_and_cores(network: Network, labels: Rows, min_samples: float) -> tuple[Mask, Mask]:
     """A member is a core, or has two edges into its community, one of them to a core."""
-    indptr, heads, weights, _, _ = network
+    indptr, heads, _, _, _ = network
     nodes = np.arange(len(labels))
     parts = [nodes[batch] for batch in batches(np.diff(indptr))]
-    inside = np.concatenate([_count_inside(heads, indptr, weights, p, labels) for p in parts])
+    scratch = np.zeros(len(labels), np.int64)
+    counts = [_count_inside(heads, network, part, labels, scratch) for part in parts]
+    inside = np.concatenate(counts)
     is_core = (inside > 0) & (inside + 1 >= min_samples)
 
     is_member = is_core.copy()
@@ -171,13 +187,17 @@ def _members_and_cores(network: Network, labels: Rows, min_samples: float) -> tu
 
 
 @tiered
-def _count_inside(heads: Array, indptr: Rows, weights: Rows, nodes: Rows, labels: Rows) -> Rows:
-    """Each node's edges into its community, or 0 unless that leads all others by an average edge.
+def _count_inside(
+    heads: Array, network: Network, nodes: Rows, labels: Rows, weight_to: Rows
+) -> Rows:
+    """Each node's edges into its community, or 0 if another has nearly as much of its weight.
 
+    Nearly means by less than the mean weight of the node's edges, so in a plain graph it is a tie.
     Leaves follow a node wherever it goes, so they count only if they are most of its neighbours.
+    `weight_to` is scratch space, with a 0 for each label.
     """
+    indptr, _, weights, _, _ = network
     inside = np.zeros(len(nodes), np.intp)
-    weight_to = np.zeros(len(labels), np.int64)
     for i, u in enumerate(nodes):
         edges = range(indptr[u], indptr[u + 1])
         leaves = 0

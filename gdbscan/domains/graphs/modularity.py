@@ -40,7 +40,7 @@ class Network(NamedTuple):
         order = by_rank[np.argsort(strengths[by_rank], kind="stable")]
         return cls(graph.indptr, graph.heads, units, strengths, order)
 
-    def volumes(self, labels: Rows) -> Rows:
+    def volumes(self, labels: Array) -> Rows:
         """The total strength of the nodes with each label."""
         volumes = np.zeros(len(labels), np.int64)
         np.add.at(volumes, labels, self.strengths)
@@ -52,6 +52,7 @@ class Network(NamedTuple):
 
 
 def sums_by_node(indptr: Rows, weights: Rows) -> Rows:
+    """The total weight of each node's edges."""
     return np.diff(offsets(weights)[indptr])
 
 
@@ -69,17 +70,18 @@ def louvain(network: Network, resolution: float, labels: Rows) -> Rows:
 
 
 def move_nodes(network: Network, resolution: float, labels: Rows) -> Rows:
-    """Move each node to its best adjacent community, until none gains. Labels have no gaps."""
-    indptr, heads, weights, strengths, order = network
+    """Move each node to its best adjacent community, until none gains. The labels close up."""
+    n = len(labels)
     labels = labels.astype(np.uint32)
     volumes = network.volumes(labels)
-    penalty = resolution / strengths.sum()
-    degrees = np.diff(indptr)
-    is_due = np.ones(len(labels), bool)
-    parts = [order[batch] for batch in batches(degrees[order])]
+    penalty = resolution / network.strengths.sum()
+    is_due = np.ones(n, bool)
+    scratch = (np.zeros(n, np.int64), np.empty(n + 1, np.uint32))
+    degrees = np.diff(network.indptr)
+    parts = [network.order[batch] for batch in batches(degrees[network.order])]
     for _ in range(_MAX_SWEEPS):
         for nodes in parts:
-            _sweep(heads, indptr, weights, strengths, nodes, penalty, labels, volumes, is_due)
+            _sweep(network.heads, network, nodes, penalty, labels, volumes, is_due, *scratch)
         if not is_due.any():
             break
     return offsets(np.bincount(labels) > 0)[labels]
@@ -114,18 +116,21 @@ def entries(indptr: Rows, u: int) -> range:
 @tiered
 def _sweep(
     heads: Array,
-    indptr: Rows,
-    weights: Rows,
-    strengths: Rows,
+    network: Network,
     nodes: Rows,
     penalty: float,
     labels: Array,
     volumes: Rows,
     is_due: Mask,
+    weight_to: Rows,
+    adjacent: Array,
 ) -> None:
-    """Move those of the nodes that are due. A move makes the neighbours that it leaves out due."""
-    weight_to = np.zeros(len(labels), np.int64)
-    adjacent = np.empty(len(labels) + 1, np.uint32)
+    """Move those of the nodes that are due. A move makes neighbours in other communities due.
+
+    `heads` comes first because `tiered` takes its length for the work. The last two arguments are
+    scratch space: one node's weight to each label, left at 0, and the labels that it touches.
+    """
+    indptr, _, weights, strengths, _ = network
     for u in nodes:
         if not is_due[u]:
             continue
