@@ -45,7 +45,9 @@ def find_communities(
         # From here on, the nodes of a group are numbered consecutively, which spares cache misses.
         place = ranks(np.argsort(pack(groups, similar.singletons())))
         network = aggregate(Network.of(graph, weights, place), place)
-        labels = _best_partition(network, np.sort(groups))
+        labels = np.sort(groups)
+        if not _has_threshold(similar, groups):
+            labels = _best_partition(network, labels)
         is_member, is_core = _members_and_cores(network, labels, min_samples)
 
     labels = labels[place]
@@ -53,6 +55,16 @@ def find_communities(
     numbers = np.full(graph.n, NOISE)
     numbers[kept] = ranks(np.argsort(first_core))
     return np.where(is_member[place], numbers[labels], NOISE), is_core[place]
+
+
+def _has_threshold(similar: Network, groups: Rows) -> bool:
+    """Whether every edge inside a group is more similar than every edge between two.
+
+    The groups are then final. The model would merge small cliques, as too costly to describe.
+    """
+    is_inside = np.repeat(groups, np.diff(similar.indptr)) == groups[similar.heads]
+    most_between = np.max(similar.weights * ~is_inside)
+    return not np.any(is_inside & (similar.weights <= most_between))
 
 
 class _Partition(NamedTuple):
@@ -76,10 +88,7 @@ class _Partition(NamedTuple):
 def _best_partition(network: Network, groups: Rows) -> Rows:
     """From resolution 1, go up and then down for as long as the description gets shorter."""
     standard = _Partition.of(network, louvain(network, 1.0, groups), 1.0)
-    finest = _finer(network, groups, standard)
-    # Many small cliques need a higher resolution than any estimate, but the groups have them.
-    unmerged = _Partition.of(network, groups, finest.resolution)
-    best = _coarser(network, _shorter(finest, unmerged))
+    best = _coarser(network, _finer(network, groups, standard))
     # Where the model finds no communities at all, it is no judge of their scale.
     return best.labels if best.length < _DECISIVE else standard.labels
 
@@ -98,7 +107,9 @@ def _finer(network: Network, groups: Rows, best: _Partition) -> _Partition:
         if finer.length >= best.length:
             # The estimate is often too high in sparse graphs.
             halfway = math.sqrt(estimate * best.resolution)
-            return _shorter(best, at(halfway)) if halfway >= best.resolution * _STEP else best
+            if halfway < best.resolution * _STEP:
+                return best
+            return min(best, at(halfway), key=lambda partition: partition.length)
         best = finer
     return best
 
@@ -116,10 +127,6 @@ def _coarser(network: Network, best: _Partition) -> _Partition:
             break
         best = coarser
     return best
-
-
-def _shorter(first: _Partition, second: _Partition) -> _Partition:
-    return second if second.length < first.length else first
 
 
 def _shares_inside(communities: Network) -> tuple[Floats, Floats]:

@@ -69,15 +69,16 @@ def test_a_hub_between_cliques_and_a_pendant_node(sizes, pendant_on):
     assert having(graph, result.outliers) == {"pendant"}
 
 
-@pytest.mark.parametrize("count, size", [(2, 4), (3, 3), (3, 4), (6, 4), (30, 5), (200, 4)])
-def test_a_ring_of_cliques_has_no_resolution_limit(count, size):
+@pytest.mark.parametrize("count, size", [(2, 4), (3, 3), (10, 4), (30, 5), (200, 3)])
+def test_the_cliques_of_a_ring_stay_apart(count, size):
     result = gd.scan(nx.ring_of_cliques(count, size), "auto")
     assert parts(result) == sets(*np.arange(count * size).reshape(count, size).tolist())
 
 
 def test_components_are_split_however_many_there_are():
-    graph = nx.disjoint_union_all([nx.barbell_graph(5, 0)] * 60)
-    assert gd.scan(graph, "auto").n_clusters == 120
+    graph = nx.disjoint_union_all([nx.barbell_graph(7, 1)] * 60)
+    result = gd.scan(graph, "auto")
+    assert (result.n_clusters, result.hubs.sum()) == (120, 60)
 
 
 def test_large_sparse_communities_stay_whole_whatever_nodes_are_isolated():
@@ -148,7 +149,7 @@ def test_compiled_and_interpreted_loops_agree():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_most_of_a_member_s_edges_lead_to_its_own_community(seed):
+def test_no_community_has_more_of_a_member_s_edges_than_its_own(seed):
     graph = nx.k_core(random_graph(seed, 30), 2)
     labels = gd.scan(graph, "auto").to_dict()
     assert -1 in labels.values()
