@@ -1,21 +1,27 @@
 """Registered things by name, written as calls: `ball(100, haversine, key=[lat, lon]) & same(day)`.
 
-The text is parsed and never run. A bare word is a string, and a call inside a call is a metric.
+The text is parsed and never run. A bare word is a string. A call inside a call is a metric, unless
+its parameter is annotated as a predicate. `a.f(b)` is `f(a, b)`, as in `nearest(5).reversed()`.
 """
 
 import ast
 import dataclasses
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import gdbscan as gd
+from gdbscan.registry import registry
 
 _CONSTANTS = {"true": True, "false": False, "inf": float("inf")}
 _SYNTAX = set("(&|=:")  # A text without these is only a name, which may have hyphens.
 
 Maker = Callable[..., Any]
 """Makes a registered thing from its name and parameters, as `gd.metric` does."""
+
+_PREDICATES: dict[Any, Maker] = {gd.Neighborhood: gd.neighborhood, gd.CorePredicate: gd.core}
+_KINDS: dict[Maker, str] = {gd.neighborhood: "neighborhood", gd.core: "core"}
 
 
 @dataclass(frozen=True)
@@ -58,12 +64,20 @@ class _CallParser:
 
     def _call(self, node: ast.expr, make: Maker) -> Any:
         match node:
+            case ast.Call(ast.Attribute(first, name), args, keywords):
+                return self._call(ast.Call(ast.Name(name), [first, *args], keywords), make)
             case ast.Call(ast.Name(name), args, keywords):
-                options = {str(key.arg): self._argument(key.value) for key in keywords}
-                return make(name, *map(self._argument, args), **options)
+                inner = _predicate_parameters(name, make)
+                values = [self._argument(arg, inner.get(at)) for at, arg in enumerate(args)]
+                options = {
+                    str(key.arg): self._argument(key.value, inner.get(key.arg)) for key in keywords
+                }
+                return make(name, *values, **options)
         raise SyntaxError
 
-    def _argument(self, node: ast.expr) -> Any:
+    def _argument(self, node: ast.expr, make: Maker | None = None) -> Any:
+        if make is not None:
+            return self.expression(node, make)
         match node:
             case ast.Name(word) if word in _CONSTANTS:
                 return _CONSTANTS[word]
@@ -83,6 +97,19 @@ class _CallParser:
             return ast.literal_eval(node)
         except ValueError:
             raise SyntaxError from None
+
+
+def _predicate_parameters(name: str, make: Maker) -> dict[Any, Maker]:
+    """What makes each parameter of a predicate that is one itself, by position and by name."""
+    if make not in _KINDS:
+        return {}
+    makers: dict[Any, Maker] = {}
+    parameters = inspect.signature(registry.lookup(_KINDS[make], name)).parameters
+    for position, parameter in enumerate(parameters.values()):
+        for kind, maker in _PREDICATES.items():
+            if parameter.annotation is kind:
+                makers[position] = makers[parameter.name] = maker
+    return makers
 
 
 def parameters_of(thing: Any) -> dict[str, Any]:

@@ -14,9 +14,16 @@ from gdbscan.results.base import Column
 _TYPES = {int: pl.Int64, float: pl.Float64, str: pl.String}
 
 
-def of_result(table: Table, objects: Objects, result: gd.Clustering) -> pl.DataFrame:
-    """`cluster`, `role`, for text `canonical`, and then the other columns of the result."""
-    own = result.columns(_axis_names(objects))
+def of_result(
+    table: Table, objects: Objects, result: gd.Clustering, found: gd.Clustering
+) -> pl.DataFrame:
+    """`cluster`, `role`, for text `canonical`, and then the other columns of what a method `found`.
+
+    That is the result itself, unless it was filled since.
+    """
+    own = found.columns(_axis_names(objects))
+    if result is not found:
+        own |= result.columns()
     added = {name: _by_row(table, objects, own.pop(name)) for name in ("cluster", "role")}
     if objects.texts is not None:
         added["canonical"] = _canonical(spellings(objects, result), added["cluster"], objects.texts)

@@ -24,15 +24,16 @@ from gdbscan.results.base import Column
 from gdbscan.variants.pca import FILTERS, WEIGHTINGS
 
 _MIN_SAMPLES = 5  # The default where the library's function has none.
-TRY_WIDER = "a larger --eps or a smaller --min-samples"
-TRY_NARROWER = "a smaller --eps or a larger --min-samples"
+_TRY_WIDER = "a larger --eps or a smaller --min-samples"
+_TRY_NARROWER = "a smaller --eps or a larger --min-samples"
 
 # The command's own options, in the groups in which methods take them.
 _ANY_OBJECTS = ("metric", "index", "key", "weights", "duplicates")
 _POINTS = ("min_samples", "border", "index")
 
 _MAX_EPS = Option("max_eps", "the largest radius. It saves time.", number)
-_HIERARCHY = (_MAX_EPS, "min_samples", "core", "executor", *_ANY_OBJECTS)
+_HIERARCHY = (_MAX_EPS, "min_samples", "core", "by", "where", "executor", *_ANY_OBJECTS)
+_CONSTRAINTS = ("priority", "must_link", "cannot_link")
 _VALLEYS = (
     Option(
         "min_cluster_size", "the rows of the smallest valley (by default --min-samples).", number
@@ -54,7 +55,12 @@ _SELECTION = (
     Option("allow_single_cluster", "all rows may be one cluster.", bool),
 )
 
-_SIMILARITY = Option("similarity", "from 0 to 1 (by default 0.5).", number)
+
+def _similarity(text: str) -> float | str:
+    return "auto" if text.lower() == "auto" else number(text)
+
+
+_SIMILARITY = Option("similarity", "from 0 to 1 (by default 0.5), or auto.", _similarity)
 _HOPS = Option("hops", "the edges between neighbours (by default 1).", int)
 
 _K = Option("k", "how many nearest rows to look at.", int)
@@ -86,7 +92,11 @@ def _dbscan(data: Any, **options: Any) -> gd.Clustering:
     if "neighborhood" not in options:
         if "eps" not in ball:
             raise UsageError("Give the radius with --eps, or else a --neighborhood.")
+        if "where" in options and isinstance(options.get("key"), list):
+            ball["key"] = options.pop("key")  # The restriction reads other columns.
         options["neighborhood"] = gd.Ball(**ball)
+    if "where" in options:
+        options["neighborhood"] &= options.pop("where")
     if "core" not in options:
         options["core"] = at_least(options.pop("min_samples", _MIN_SAMPLES), options.get("weights"))
     return gd.cluster(data, **options)
@@ -95,6 +105,11 @@ def _dbscan(data: Any, **options: Any) -> gd.Clustering:
 def _adjacent(graph: Any, hops: int = 1, **options: Any) -> gd.Clustering:
     """DBSCAN among the nodes that are a few edges apart."""
     return _dbscan(graph, neighborhood=gd.Adjacent(hops), **options)
+
+
+def _scan(graph: Any, edge_weight: bool | None = None, **options: Any) -> gd.Clustering:
+    """SCAN, in which the values that were read with the edges may be their weights."""
+    return gd.scan(graph, weight=edge_weight, **options)
 
 
 def _optics(data: Any, **options: Any) -> gd.Clustering:
@@ -179,8 +194,8 @@ def _variant(
 ) -> Method:
     """A method with DBSCAN's default and advice. One that takes no metric works on points."""
     usual: dict[str, Any] = {
-        "if_none": TRY_WIDER,
-        "if_one": TRY_NARROWER,
+        "if_none": _TRY_WIDER,
+        "if_one": _TRY_NARROWER,
         "reads_points": "metric" not in takes,
     }
     return Method(functools.partial(run, min_samples=_MIN_SAMPLES), needs, takes, **usual | more)
@@ -197,12 +212,15 @@ def gdbscan_methods() -> dict[str, Method]:
                 "neighborhood",
                 "core",
                 "by",
+                "where",
+                "directed",
+                *_CONSTRAINTS,
                 "border",
                 "executor",
                 *_ANY_OBJECTS,
             ),
-            if_none=TRY_WIDER,
-            if_one=TRY_NARROWER,
+            if_none=_TRY_WIDER,
+            if_one=_TRY_NARROWER,
         ),
         "optics": Method(
             _optics,
@@ -219,8 +237,8 @@ def gdbscan_methods() -> dict[str, Method]:
             picture="tree",
         ),
         "scan": Method(
-            gd.scan,
-            takes=(_SIMILARITY, "min_samples", "weights", "border", "executor"),
+            _scan,
+            takes=(_SIMILARITY, "edge_weight", "min_samples", "weights", "border", "executor"),
             if_none="a lower --similarity or a smaller --min-samples",
             if_one="a higher --similarity or a larger --min-samples",
             counts_edges=True,
@@ -228,7 +246,7 @@ def gdbscan_methods() -> dict[str, Method]:
         ),
         "adjacent": Method(
             _adjacent,
-            takes=(_HOPS, "min_samples", "core", "by", "weights", "border"),
+            takes=(_HOPS, "min_samples", "core", "by", "weights", "border", *_CONSTRAINTS),
             if_none="more --hops or a smaller --min-samples",
             if_one="fewer --hops or a larger --min-samples",
             counts_edges=True,

@@ -28,7 +28,11 @@ from gdbscan.data import is_frame
 from gdbscan.errors import UsageError
 from gdbscan.saving import archive
 
-_MAKERS: dict[str, Maker] = {"metric": gd.metric, "neighborhood": gd.neighborhood}
+_MAKERS: dict[str, Maker] = {
+    "metric": gd.metric,
+    "neighborhood": gd.neighborhood,
+    "where": gd.neighborhood,
+}
 # NumPy's letters for kinds of value.
 _NUMBERS = "iuf"
 _TIMES = "mM"
@@ -43,11 +47,11 @@ class ParseSettings:
     headers: dict[str, str] = field(default_factory=dict)
     """Each column that is needed, with its name as it was written."""
     mentioned: list[str] = field(default_factory=list)
-    """The columns that the neighbourhood names."""
+    """The columns that --neighborhood and --where name."""
     numeric: dict[str, bool] = field(default_factory=dict)
     """Whether each field of a record held numbers or times. A few new cells might not tell."""
     calls: dict[str, str] = field(default_factory=dict)
-    """The text of --metric and --neighborhood."""
+    """The text of --metric, --neighborhood and --where."""
     spellings: list[str] | None = None
     """The canonical spelling of each cluster."""
     is_lines: bool = False
@@ -104,7 +108,7 @@ def _settings_of_request(request: Request, result: gd.Clustering) -> ParseSettin
     objects = request.objects
     if request.graph_choice.graph:
         return ParseSettings(ObjectChoice([], "nodes", by=[]))
-    mentioned = list(filter(table.has, request.words("neighborhood")))
+    mentioned = list(filter(table.has, request.words("neighborhood", "where")))
     compared = [] if mentioned and not request.choice.column else objects.sources
     if objects.kind == "records" or any(map(table.has, request.words("core"))):
         mentioned = mentioned or compared[:1]  # A mention makes each new object a record too.

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 DEFAULT_METHOD = "dbscan"
 NEW_FILE = click.Path(dir_okay=False, readable=False)
+_OLD_FILE = click.Path(exists=True, dir_okay=False)
 
 
 # Short ways to declare and pick options. `flags` are separated by spaces, and one without dashes
@@ -157,11 +158,12 @@ OBJECTS = [
 GRAPH = [
     flag("--graph", "FILE lists edges, whose ends --column names. Cluster and write the nodes."),
     value("--length", "NAME", "The edges' lengths.  [default: weight, length, distance; or 1]"),
+    value("--edge-weight", "NAME", "For SCAN, the edges' weights.  [default: all count alike]"),
     value(
         "--nodes",
         "FILE",
         "A row for each node, with columns for --weight, --by and predicates.",
-        click.Path(exists=True, dir_okay=False),
+        _OLD_FILE,
     ),
     value("--node-column", "NAME", "What names a node there.  [default: node, id or name]"),
 ]
@@ -232,6 +234,12 @@ METHOD = [
         "A predicate in place of --eps and --metric.",
         _CallOf(gd.neighborhood),
     ),
+    value(
+        "--where",
+        "NAME",
+        "A predicate that two rows must also pass to be near, such as 'ball(30, key=day)'.",
+        _CallOf(gd.neighborhood),
+    ),
     value("--core", "NAME", "A predicate in place of --min-samples.", _CallOf(gd.core)),
     choice(
         "--border",
@@ -246,11 +254,32 @@ METHOD = [
     value("--index", "NAME", "How neighbours are found. It changes only the time."),
 ]
 
+LINKING = [
+    flag("--directed", "The --neighborhood may be one-way, as 'nearest(5)' is.", default=None),
+    value("--priority", "NAME", "A column of numbers. Clusters grow one way, the highest first."),
+    value("--must-link", "FILE", "Pairs of rows that belong in one cluster.", _OLD_FILE),
+    value("--cannot-link", "FILE", "Pairs of rows that must not share a cluster.", _OLD_FILE),
+    value(
+        "--id-column",
+        "NAME",
+        "What names a row in those pairs.  [default: its number in a spreadsheet; a node's name]",
+    ),
+]
+
+SCORING = [
+    value("--truth", "NAME", "A column of known clusters, against which to score."),
+    choice(
+        "--noise",
+        ("singletons", "class"),
+        "For those scores: each noise row stands alone, or all are one.  [default: singletons]",
+    ),
+]
+
 JOBS = value("-j --jobs", "N", "Threads.  [default: one for each core]", int, default=-1)
 
 WITHOUT_RADIUS = [
-    *without(OBJECTS, "by"),
-    *only(METHOD, "min_samples", "metric", "core", "index"),
+    *OBJECTS,
+    *only(METHOD, "min_samples", "metric", "where", "core", "index"),
     *GRAPH,
 ]
 """What is compared and how, for the sub-commands that help to choose a radius."""

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 import gdbscan as gd
 from gdbscan.cli.calls import ParsedCall
 from gdbscan.cli.objects import ObjectChoice, Objects, graphs, rows
-from gdbscan.cli.objects.comparison import Comparison
+from gdbscan.cli.objects.comparison import Comparison, masks_in, measuring
+from gdbscan.cli.objects.knowledge import Knowledge
 from gdbscan.cli.options import DEFAULT_METHOD, take
 from gdbscan.cli.tables import files, formats
 from gdbscan.cli.tables.table import Table
-from gdbscan.cli.terminal import in_the_commands_terms
+from gdbscan.cli.terminal import flag_of, in_the_commands_terms
 from gdbscan.errors import UsageError
 from gdbscan.protocols.command import Method, Reading
 from gdbscan.registry import registry
@@ -29,12 +30,14 @@ class Request:
         result = request.call(gd.dbscan)
 
     The options of the groups READING, OBJECTS and GRAPH say how to read, and all others that were
-    given become that function's `arguments`.
+    given become that function's `arguments`. Those of `Knowledge` do once their cells are read.
     """
 
     table: Table
     """The rows that are written back. Like `objects`, it is set by `read`."""
     objects: Objects
+    truth: list[Any] | None
+    """The class of each object under --truth."""
 
     def __init__(self, options: dict[str, Any], method_name: str = DEFAULT_METHOD) -> None:
         self.method_name = method_name
@@ -46,6 +49,12 @@ class Request:
         self.choice = take(ObjectChoice, options)
         self.graph_choice = take(graphs.GraphChoice, options)
         self.graph_choice.check(method_name, self.method, self.choice)
+        self.knowledge = take(Knowledge, options)
+        if self.graph_choice.graph and self.graph_choice.nodes is None and self.knowledge.columns:
+            flag = flag_of(next(iter(self.knowledge.columns)))
+            raise UsageError(f"With --graph, {flag} names a column of a file of --nodes.")
+        if options.get("noise") is not None and self.knowledge.truth is None:
+            raise UsageError("--noise is for the scores against known clusters. Add --truth.")
         self.calls = {name: call for name, call in options.items() if isinstance(call, ParsedCall)}
         self.arguments = {name: value for name, value in options.items() if value is not None}
         self.arguments |= {name: call.value for name, call in self.calls.items()}
@@ -59,9 +68,13 @@ class Request:
         """Make `table` and `objects`, unless one of the outputs could not be written."""
         sources = list(filter(None, [self.file, self.graph_choice.nodes]))
         files.check_outputs(outputs, sources, overwrite_input)
+        files.check_outputs(outputs, list(self.knowledge.pair_files.values()))
         read = self._read_graph if self.graph_choice.graph else self._read_rows
         self.table, self.objects = read()
-        self.arguments |= self.objects.options
+        known, notes = self.knowledge.arguments(self.table, self.objects, self.reading)
+        self.arguments |= self.objects.options | known
+        self.objects.notes.extend(notes)
+        self.truth = self.knowledge.classes(self.table, self.objects)
 
     def call(self, function: Callable[..., T], **more: Any) -> T:
         """Call a function with the objects and the arguments. Its errors name flags and lines."""
@@ -78,24 +91,42 @@ class Request:
         metric = self.arguments.get("metric", "euclidean" if self.method.reads_points else None)
         return self.arguments.get("neighborhood", gd.Ball(0, metric))
 
+    def _comparison(self, mentioned: list[str], counted: list[str]) -> Comparison:
+        masks = masks_in(self.arguments.get("core"))
+        where = self.arguments.get("where")
+        return Comparison(self._neighborhood(), mentioned, counted, where, masks)
+
     def _read_graph(self) -> tuple[Table, Objects]:
         use = graphs.GraphUse(
             self.method_name,
             self.method.counts_edges,
-            Comparison(self._neighborhood()),
+            "edge_weight" in self.method.accepted,
+            self._comparison([], []),
             self.words(*self.calls) if self.calls else None,
         )
         return graphs.gather(self.file, self.reading, self.choice, self.graph_choice, use)
 
     def _read_rows(self) -> tuple[Table, Objects]:
-        words = self.words("neighborhood", "core")
-        table = formats.read(self.file, self.reading, self.choice.names, words)
+        words = self.words("neighborhood", "where", "core")
+        names = [*self.choice.names, *self.knowledge.columns.values()]
+        table = formats.read(self.file, self.reading, names, words)
         if table.default_column and not self.choice.column:
             self.choice = dataclasses.replace(self.choice, column=(table.default_column,))
         mentioned = list(filter(table.has, words))
         counted = list(filter(table.has, self.words("core")))
-        comparison = Comparison(self._neighborhood(), mentioned, counted)
-        objects = rows.gather(table, self.choice, comparison)
-        if mentioned and self.choice.column and not any(map(table.has, self.words("neighborhood"))):
-            objects.options["key"] = objects.columns  # Only the core sees the other columns.
+        names_columns = any(map(table.has, self.words("neighborhood")))
+        if any(map(table.has, self.words("where"))) and not (self.choice.column or names_columns):
+            raise ValueError(f"Name what to cluster with --column. {table.listing()}")
+        objects = rows.gather(table, self.choice, self._comparison(mentioned, counted))
+        if mentioned and self.choice.column:
+            # The records also have the mentioned columns, which the metric must not measure.
+            options = objects.options
+            if names_columns:
+                formula = options.get("neighborhood", self.arguments["neighborhood"])
+                options["neighborhood"] = measuring(formula, objects.columns, only_with_radii=True)
+            else:
+                options["key"] = objects.columns
+            if "where" in self.arguments:
+                where = self.arguments["where"]
+                options["where"] = measuring(where, objects.columns, only_with_radii=False)
         return table, objects

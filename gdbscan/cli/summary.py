@@ -21,12 +21,15 @@ NEARLY_ALL = 0.9
 _FEW_ROWS = 20  # Fewer rows may well be one cluster.
 
 
-def of_result(request: Request, result: gd.Clustering, added: pl.DataFrame) -> Iterator[str]:
+def of_result(
+    request: Request, result: gd.Clustering, added: pl.DataFrame, is_filled: bool
+) -> Iterator[str]:
     """The summary of `gdbscan cluster`, from the columns that it has `added`."""
     objects = request.objects
     labels, roles = added.get_columns()[:2]
     sizes = np.bincount(labels.to_numpy() + 1, minlength=1)[1:]
-    tally = dict.fromkeys(["core", "border", *request.method.noise_roles], 0)
+    noise_roles = ["noise"] if is_filled else request.method.noise_roles
+    tally = dict.fromkeys(["core", "border", *noise_roles], 0)
     tally |= dict(roles.value_counts().iter_rows())
     shares = ", ".join(f"{n:,} {role}" for role, n in tally.items())
     row = _unit(objects)
@@ -41,6 +44,17 @@ def of_result(request: Request, result: gd.Clustering, added: pl.DataFrame) -> I
         for label in np.argsort(-sizes, kind="stable")[:_SHOWN_CLUSTERS].tolist():
             yield f"{label:>9} {sizes[label]:>9,}  {_spellings(objects, added, label)}".rstrip()
         yield ""
+
+
+def of_filling(request: Request, found: gd.Clustering, filled: gd.Clustering) -> str:
+    """The line about --fill."""
+    joined = count(int(np.count_nonzero(found.labels != filled.labels)), _unit(request.objects))
+    return f"--fill moved {joined} from the noise to the border of a cluster."
+
+
+def of_scores(scores: dict[str, float]) -> str:
+    """The line about --truth."""
+    return "Score: " + ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
 
 
 def of_prediction(

@@ -73,7 +73,7 @@ def _worded(part: errors.Part, flags: set[str], row_numbers: Array) -> str:
         case errors.Argument(name, value):
             if flag_of(name) not in flags:
                 return errors.argument(name, value)
-            return flag_of(name) if value is None else f"{flag_of(name)} {value}"
+            return flag_of(name) if value is None or value is True else f"{flag_of(name)} {value}"
         case errors.Wording(command):
             return command
     return str(part)

@@ -52,7 +52,9 @@ class Method:
     needs : sequence of Option or str, optional
         The options that must be given. A string names one of the command's own: "eps",
         "min_samples", "metric", "neighborhood", "core", "border", "duplicates", "index", "by",
-        "weights", "key" (from `--key`, `--clean` and the like) or "executor" (from `--scheduler`).
+        "where", "weights", "directed", "priority", "must_link", "cannot_link", "key" (from `--key`,
+        `--clean` and the like), "executor" (from `--scheduler`) or "edge_weight" (True if the
+        graph's values are weights).
     takes : sequence of Option or str, optional
         The options that may be given. The command refuses any other.
     if_none : str, optional

@@ -11,13 +11,12 @@ import polars as pl
 import gdbscan as gd
 from gdbscan.choosing.sweep import MAX_RADII
 from gdbscan.cli import pictures, summary
-from gdbscan.cli.methods import TRY_NARROWER, TRY_WIDER
-from gdbscan.cli.objects import cells
 from gdbscan.cli.options import (
     JOBS,
     METHOD,
     PLOT,
     READING,
+    SCORING,
     WITHOUT_RADIUS,
     WRITING,
     choice,
@@ -87,7 +86,7 @@ def _counted_unit(request: Request) -> str:
 
 
 class _Radii(NamedTuple):
-    """The value of sweep's --eps."""
+    """The value of sweep's --eps or --similarity."""
 
     values: list[float]
     is_range: bool
@@ -108,17 +107,18 @@ _OF_SWEEP = [
         _list_or_range,
     ),
     value(
+        "--similarity --similarities similarities",
+        "LIST",
+        "With --graph, sweep SCAN at similarities such as 0.3,0.5 or 0.1..0.9 in place of radii.",
+        _list_or_range,
+    ),
+    value(
         "--steps",
         "N",
         "The most radii in a range.  [default: 20]",
         click.IntRange(2, MAX_RADII),
     ),
-    value("--truth", "NAME", "A column of known clusters. Adds the scores ari and pair_f."),
-    choice(
-        "--noise",
-        ("singletons", "class"),
-        "For those scores: each noise row stands alone, or all are one.  [default: singletons]",
-    ),
+    *SCORING,
     flag("--dbcv", "Add a score that needs no truth. Its time is quadratic."),
     *only(METHOD, "border", "duplicates"),
 ]
@@ -137,14 +137,15 @@ _OF_SWEEP = [
 Examples:
   gdbscan sweep firms.csv -c name --clean --min-samples 2 --eps 0,1,2,3
   gdbscan sweep firms.csv -c name --clean --metric jaro_winkler --truth entity --plot sweep.png
-  gdbscan sweep points.csv -c x,y --eps 0.1..2 --steps 10 --dbcv -o table.csv""",
+  gdbscan sweep points.csv -c x,y --eps 0.1..2 --steps 10 --dbcv -o table.csv
+  gdbscan sweep edges.csv --graph --similarity 0.1..0.9 --steps 9""",
     short_help="Compare the clusters at many radii.",
     no_args_is_help=True,
 )
 def sweep(
     radii: _Radii | None,
+    similarities: _Radii | None,
     steps: int | None,
-    truth: str | None,
     plot: str | None,
     output: str | None,
     to: str | None,
@@ -153,15 +154,20 @@ def sweep(
     """Show the clusters, noise and largest cluster of FILE at each of many radii."""
     if output is None and (to or not sys.stdout.isatty()):
         output = files.STREAM
-    if steps is not None and radii is not None and not radii.is_range:
+    swept = radii or similarities
+    if steps is not None and swept is not None and not swept.is_range:
         raise UsageError("--steps is for a range such as --eps 0.1..2. Leave it out.")
-    if given["noise"] is not None and truth is None:
-        raise UsageError("--noise is for the scores against known clusters. Add --truth.")
-    request = Request(given)
+    if similarities and (radii or given["metric"] or given["index"]):
+        raise UsageError("--similarity takes the place of --eps, --metric and --index.")
+    request = Request(given, "scan") if similarities else Request(given)
     request.read([output, plot])
     to = formats.output_format(output, to, None)
-    known = None if truth is None else _truth(request, truth)
-    table = request.call(gd.sweep, radii=_radii(request, radii, steps or _STEPS), truth=known)
+    values = _values(request, swept, steps or _STEPS)
+    if similarities:
+        weight = request.arguments.pop("edge_weight", None)
+        table = request.call(gd.sweep, similarities=values, weight=weight, truth=request.truth)
+    else:
+        table = request.call(gd.sweep, radii=values, truth=request.truth)
     if plot:
         with pictures.drawing(plot) as ax:
             gd.plot.sweep(table, ax)
@@ -171,12 +177,12 @@ def sweep(
     if not files.is_standard_output(output) and (output is None or not request.quiet):
         say(*repr(table).split("\n"), err=False)
     if not request.quiet:
-        lines = [*summary.notes(request.table, request.objects), *_verdict(table)]
+        lines = [*summary.notes(request.table, request.objects), *_verdict(table, request.method)]
         say(*lines, *summary.written(output, plot), err=files.is_standard_output(output))
 
 
-def _radii(request: Request, radii: _Radii | None, steps: int) -> Any:
-    """The radii of a list, of a range, or else around the suggested one."""
+def _values(request: Request, radii: _Radii | None, steps: int) -> Any:
+    """The values of a list, of a range, or else radii around the suggested one."""
     if radii is None:
         return _suggested_radii(request, steps)
     if not radii.is_range:
@@ -202,27 +208,20 @@ def _suggested_radii(request: Request, steps: int) -> Any:
         raise ValueError(f"{error} Or give the radii with --eps.") from error
 
 
-def _truth(request: Request, name: str) -> list[Any]:
-    """The known cluster of each object, from the column of --truth. -1 is noise."""
-    if request.graph_choice.graph and request.graph_choice.nodes is None:
-        raise UsageError("With --graph, --truth names a column of a file of --nodes.")
-    labels = cells.groups(request.table.cells[request.table.find(name)]).gather(
-        request.objects.rows
-    )
-    return [-1 if label == "-1" else label for label in labels.to_list()]
-
-
-def _verdict(table: gd.Sweep) -> list[str]:
+def _verdict(table: gd.Sweep, method: gd.Method) -> list[str]:
     """Lines that name the best radius by each score, or say what to try if no radius is of use."""
+    is_scan = table.parameter == "similarity"
     if not table.n_clusters.any():
-        return [f"No row is a core at any of these radii. Try {TRY_WIDER}."]
+        tried = "similarities" if is_scan else "radii"
+        return [f"No row is a core at any of these {tried}. Try {method.if_none}."]
     if table.largest.min() > summary.NEARLY_ALL:
-        return [f"One cluster holds nearly every row at each. Try {TRY_NARROWER}."]
+        return [f"One cluster holds nearly every row at each. Try {method.if_one}."]
     lines = []
     for score in ("ari", "dbcv"):
         if score in table.columns and not np.isnan(table[score]).all():
             best = table.best(score)
-            lines.append(f"The best {score.upper()}, {best[score]:.3f}, is at --eps {best.eps:g}.")
-            if best.eps == table.eps[-1]:
+            at = f"--{table.parameter} {best[table.parameter]:g}"
+            lines.append(f"The best {score.upper()}, {best[score]:.3f}, is at {at}.")
+            if not is_scan and best.eps == table.eps[-1]:
                 lines[-1] += " A larger radius may do better still."
     return lines

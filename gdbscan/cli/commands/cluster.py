@@ -11,13 +11,16 @@ from gdbscan.cli import columns, models, pictures, summary
 from gdbscan.cli.options import (
     GRAPH,
     JOBS,
+    LINKING,
     METHOD,
     NEW_FILE,
     OBJECTS,
     PLOT,
     READING,
+    SCORING,
     WRITING,
     choice,
+    flag,
     value,
 )
 from gdbscan.cli.request import Request
@@ -55,9 +58,20 @@ Examples:
   Predicates by name:
     gdbscan cluster events.csv --neighborhood 'ball(5, key=[x, y]) & ball(30, key=date)'
   Communities, hubs and outliers of a network:
-    gdbscan cluster edges.csv --graph --method scan --similarity 0.5 -o nodes.csv"""
+    gdbscan cluster edges.csv --graph --method scan --similarity auto -o nodes.csv"""
 _BEFORE_METHODS = [*OBJECTS, *METHOD]
-_AFTER_METHODS = [*GRAPH, JOBS, _SCHEDULER, *READING, *WRITING, *_KEEPING]
+_FILL = flag("--fill", "Let each noise row that can reach a cluster join the nearest.")
+_AFTER_METHODS = [
+    *LINKING,
+    _FILL,
+    *SCORING,
+    *GRAPH,
+    JOBS,
+    _SCHEDULER,
+    *READING,
+    *WRITING,
+    *_KEEPING,
+]
 _SHARED = [*_BEFORE_METHODS, *_AFTER_METHODS]
 _PREFIX = "of_method_"  # It keeps the values of the methods' options apart from the shared ones.
 
@@ -80,6 +94,7 @@ class _WithMethodOptions(click.Command):
 )
 def cluster(
     method: str,
+    fill: bool,
     plot: str | None,
     plot_kind: str | None,
     save: str | None,
@@ -97,9 +112,13 @@ def cluster(
     typed = {name: given.pop(_PREFIX + name) for name in _declared_options()}
     typed = {name: text for name, text in typed.items() if text is not None}
     request = Request(given, method)
+    noise = request.arguments.pop("noise", "singletons")
     sent = [] if scheduler is None else ["executor"]
+    sent += [*request.knowledge.pair_files, *({"priority"} & request.knowledge.columns.keys())]
     _check_options(request, [*request.arguments, *typed, *sent])
     request.arguments |= _converted(request, typed)
+    if fill and request.method.overlaps:
+        raise UsageError(f"--fill needs one clustering, and {method} makes many. Leave it out.")
     if plot_kind and not plot:
         raise UsageError("--plot-kind needs a file to draw in. Add --plot FILE.")
     if save is not None and files.is_stream(save):
@@ -119,17 +138,28 @@ def cluster(
     if workers and "tasks" not in search.stats:
         warnings.warn("Nothing here was costly enough to send to the scheduler.", stacklevel=1)
 
-    added = columns.of_result(request.table, request.objects, result)
+    found = result
+    if fill:
+        result = request.call(lambda _, progress, **__: found.filled(progress=progress))
+        request.objects.notes.append(summary.of_filling(request, found, result))
+    scores = []
+    if request.truth is not None:
+        scores.append(summary.of_scores(result.score(request.truth, noise=noise)))
+
+    added = columns.of_result(request.table, request.objects, result, found)
     if plot:
         with pictures.drawing(plot) as ax:
-            pictures.draw(request, result, kind, ax)
+            # The picture of a hierarchy shows what was selected in it.
+            pictures.draw(request, found if kind == request.method.picture else result, kind, ax)
     if save:
         models.save(request, result, save)
     if output is not None:
         formats.write(request.table, added, output, to)
+    lines = scores
     if not request.quiet:
-        lines = [*summary.of_result(request, result, added), *summary.closing(output, plot, save)]
-        say(*lines, err=files.is_standard_output(output))
+        lines = [*summary.of_result(request, result, added, fill), *scores]
+        lines += summary.closing(output, plot, save)
+    say(*lines, err=files.is_standard_output(output))
 
 
 def _declared_options() -> dict[str, dict[str, Option]]:
@@ -138,7 +168,7 @@ def _declared_options() -> dict[str, dict[str, Option]]:
     An option that clashes with the command or an earlier method is left out, so that it costs only
     its own method.
     """
-    shared = {flag for option in _SHARED for flag in option.opts} | {"--help"}
+    shared = {name for option in _SHARED for name in option.opts} | {"--help"}
     declared: dict[str, dict[str, Option]] = {}
     for entry in registry.entries("method"):
         for option in entry.value.options:

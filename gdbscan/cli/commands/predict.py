@@ -82,7 +82,9 @@ def predict(
 def _comparison(result: gd.Clustering, mentioned: list[str]) -> Comparison:
     """How the model compares rows."""
     recipe = result._recipe
-    return Comparison(gd.Ball(0) if recipe is None else recipe.neighborhood, mentioned)
+    if recipe is None:
+        return Comparison(gd.Ball(0), mentioned)
+    return Comparison(recipe.neighborhood, mentioned, where=recipe.where)
 
 
 def _allow_gaps(result: gd.Clustering, objects: Objects) -> None:

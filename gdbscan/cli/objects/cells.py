@@ -19,6 +19,8 @@ from gdbscan.cli.tables.values import as_text
 SeriesOrExpr = TypeVar("SeriesOrExpr", pl.Series, pl.Expr)
 
 OR_AS_TEXT = ", or pass --as text to compare spellings"
+_YES = ["true", "yes", "1"]
+_NO = ["false", "no", "0"]
 _REMEDY = f"Mend or empty the cell{OR_AS_TEXT}."
 # This also matches what was only meant as a number or a date, such as $5 or 31/01/2024, so that it
 # is refused and not compared by spelling.
@@ -192,6 +194,18 @@ def numbers(
 def floats(table: Table, cells: pl.Series, remedy: str = _REMEDY) -> pl.Series:
     """`numbers` as floats, for weights and lengths."""
     return numbers(table, cells, remedy=remedy).cast(pl.Float64)
+
+
+def truths(table: Table, cells: pl.Series) -> pl.Series:
+    """Yes or no, in the usual words or as 1 and 0. An empty cell says no."""
+    words = groups(cells).str.to_lowercase()
+    at = first_true(~words.is_in([*_YES, *_NO]))
+    if at is not None:
+        raise ValueError(
+            f"{brief(cells[at])} in row {table.row_numbers[at]} of the column {cells.name!r} is "
+            "neither true nor false. Write true, yes or 1, or else false, no or 0."
+        )
+    return words.is_in(_YES).fill_null(False)
 
 
 def hashes(table: Table, cells: pl.Series) -> pl.Series:

@@ -1,5 +1,6 @@
 """What a neighbourhood asks of each column: how to read it, and whether a cell may be empty."""
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -12,8 +13,9 @@ from gdbscan.cli.calls import parameters_of
 from gdbscan.cli.objects.gaps import WhereFilled
 from gdbscan.cli.tables.table import fold
 from gdbscan.predicates import neighborhood as predicates
+from gdbscan.predicates.cores import KnownCores
 from gdbscan.predicates.measures import as_measure
-from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.predicates.neighborhood import Derived, Neighborhood
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,16 @@ class Operand:
     """One of the predicates that `&` and `|` combine."""
 
     predicate: Neighborhood
+
+    @property
+    def leaves(self) -> list["Operand"]:
+        """Itself or, if it reverses or symmetrizes a formula, the operands of that."""
+        return _leaves(self.predicate.inner) if isinstance(self.predicate, Derived) else [self]
+
+    @property
+    def reads_groups(self) -> bool:
+        """Whether it only asks if two cells are equal."""
+        return isinstance(self.predicate, gd.Same | gd.Different)
 
     @functools.cached_property
     def measure(self) -> gd.Measure | None:
@@ -54,11 +66,11 @@ class Operand:
 
     def columns(self, compared: Sequence[str]) -> list[str]:
         """What it reads: the columns that it names, or else all that are compared."""
-        return self.key or list(compared)
+        return [name for leaf in self.leaves for name in leaf.key or compared]
 
     def takes_any_type(self, compared: Sequence[str]) -> bool:
         """Whether it takes a column as it is, be it of text or of times."""
-        if self.skips_missing or isinstance(self.predicate, gd.Same):
+        if self.skips_missing or self.reads_groups:
             return True
         is_default = self.takes_metric and self.measure is None
         return is_default and len(self.columns(compared)) == 1
@@ -74,16 +86,24 @@ class Comparison:
     """The columns that predicates name. They make each object a record."""
     counted: Sequence[str] = ()
     """Those of them that the core predicate names."""
+    where: Neighborhood | None = None
+    """That of --where."""
+    masks: Sequence[str] = ()
+    """The columns that say which rows are cores."""
 
     @functools.cached_property
     def operands(self) -> list[Operand]:
-        """The predicates that `&` and `|` combine, from left to right."""
-        return self._fold(lambda operand: [operand], operator.add, operator.add)
+        """The simple predicates, from left to right."""
+        return _leaves(self.neighborhood) + self._restrictions
+
+    @property
+    def _restrictions(self) -> list[Operand]:
+        return [] if self.where is None else _leaves(self.where)
 
     @property
     def measure(self) -> gd.Measure | None:
         """The metric for what --column gives."""
-        measures = (operand.measure for operand in self.operands if not operand.key)
+        measures = (operand.measure for operand in _leaves(self.neighborhood) if not operand.key)
         return next((measure for measure in measures if measure is not None), None)
 
     def readers(self, column: str, compared: Sequence[str]) -> list[Operand]:
@@ -112,7 +132,8 @@ class Comparison:
 
         rows: Mask = self._fold(has_cells, operator.and_, operator.or_)
         for name, mask in filled.items():
-            if self.is_counted(name) or not self.readers(name, compared):
+            restricts = any(_is_among(name, each.columns(compared)) for each in self._restrictions)
+            if restricts or self.is_counted(name) or not self.readers(name, compared):
                 rows = rows & mask
         return rows
 
@@ -127,7 +148,7 @@ class Comparison:
             gaps = gaps_of(operand)
             return WhereFilled(operand.predicate, gaps) if gaps else operand.predicate
 
-        if not any(map(gaps_of, self.operands)):
+        if not self._fold(gaps_of, operator.add, operator.add):
             return None
         return self._fold(guarded, operator.and_, operator.or_)
 
@@ -139,6 +160,33 @@ class Comparison:
             functools.partial(functools.reduce, both),
             functools.partial(functools.reduce, either),
         )
+
+
+def masks_in(core: Any) -> list[str]:
+    """The columns that a core predicate reads as true or false."""
+    if isinstance(core, KnownCores):
+        return [core.mask] if isinstance(core.mask, str) else []
+    return [name for part in parameters_of(core).values() for name in masks_in(part)]
+
+
+def measuring(formula: Neighborhood, columns: list[str], only_with_radii: bool) -> Neighborhood:
+    """The formula in which metrics without a key measure these columns, and not whole records."""
+
+    def keyed(predicate: Any) -> Any:
+        if isinstance(predicate, Derived):
+            inner = measuring(predicate.inner, columns, only_with_radii)
+            return dataclasses.replace(predicate, inner=inner)
+        own = parameters_of(predicate)
+        has_radii = isinstance(own.get("eps"), str)
+        if "metric" in own and own.get("key", "") is None and (has_radii or not only_with_radii):
+            return dataclasses.replace(predicate, key=columns)
+        return predicate
+
+    return predicates.map_operands(formula, keyed)
+
+
+def _leaves(formula: Neighborhood) -> list[Operand]:
+    return [leaf for each in predicates.operands(formula) for leaf in Operand(each).leaves]
 
 
 def _is_among(column: str, names: Any) -> bool:

@@ -68,6 +68,7 @@ class _Scattered(Neighborhoods):
         self.n = len(is_filled)
         self.threads = inner.threads
         self.has_distances = inner.has_distances
+        self.symmetric = inner.symmetric
         self.is_filled = is_filled
         self.recipe = recipe
         self._inner = inner

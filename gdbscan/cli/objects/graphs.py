@@ -41,6 +41,7 @@ class GraphChoice:
 
     graph: bool = False
     length: str | None = None
+    edge_weight: str | None = None
     nodes: str | None = None
     node_column: str | None = None
 
@@ -53,6 +54,11 @@ class GraphChoice:
             raise UsageError("--graph takes no --as, --clean or other option for text.")
         elif self.length is not None and method.counts_edges:
             raise UsageError(f"--method {method_name} takes no --length. Leave it out.")
+        elif self.edge_weight is not None and "edge_weight" not in method.accepted:
+            raise UsageError(
+                "--edge-weight is for SCAN: `cluster --method scan`, or `sweep --similarity`. For "
+                "the edges' lengths use --length."
+            )
         elif self.nodes is None and (choice.by or choice.weight or self.node_column):
             raise UsageError(
                 "--by, --weight and --node-column name columns of a file of --nodes. "
@@ -65,6 +71,7 @@ class GraphUse(NamedTuple):
 
     method_name: str
     counts_edges: bool
+    takes_weights: bool
     comparison: Comparison
     words: list[str] | None
     """The strings in the calls of a named metric or predicate, or None if there is no such call."""
@@ -80,6 +87,7 @@ class _EdgeList(NamedTuple):
     """The number of the node at one end of each edge."""
     q: Array
     length_column: str | None
+    """The column of their lengths or, for SCAN, of their weights."""
 
 
 def gather(
@@ -104,17 +112,22 @@ def gather(
     if graph_choice.length is not None and not needs_lengths:
         raise UsageError("This metric or predicate takes no --length. Leave it out.")
     length = _length_column(table, graph_choice.length, columns) if needs_lengths else None
+    if graph_choice.edge_weight is not None:
+        length = table.find(graph_choice.edge_weight)
     is_edge = ends[0].is_not_null() & ends[1].is_not_null()
     p, q = (end.filter(is_edge).cast(pl.Enum(names)).to_physical().to_numpy() for end in ends)
     edges = _EdgeList(table, is_edge, p, q, length)
 
     options = _groups_and_weights(nodes, choice)
+    if graph_choice.edge_weight is not None:
+        _check_weights(edges)
+        options["edge_weight"] = True
     if use.words is None:
         graph = _as_matrix(edges, len(names))
         if not use.counts_edges:
             options["metric"] = "shortest_path"
     else:
-        graph = _as_networkx(edges, nodes, names, words)
+        graph = _as_networkx(edges, nodes, names, words, use.comparison.masks)
     notes = [_note(edges, columns, needs_lengths, use), *table.notes, *cells.alike(names, "nodes")]
     rows = np.arange(len(names))
     return nodes, Objects(
@@ -129,11 +142,15 @@ def _note(edges: _EdgeList, ends: list[str], needs_lengths: bool, use: GraphUse)
     sentences = [f"Read {count(len(edges.p), 'edge')} between {short(' and '.join(ends))}."]
     if needs_lengths:
         sentences.append(f"Their lengths are in {length!r}." if length else "Each is 1 long.")
+    elif length:
+        sentences.append(f"Their weights are in {length!r}.")
     used = [*ends, length, *map(table.find, filter(table.has, use.words or []))]
     if unused := [name for name in table.cells.columns if name not in used]:
         sentences.append(f"Not used: {short(', '.join(map(repr, unused)))}.")
-        if use.counts_edges:
+        if use.counts_edges and not length:
             sentences.append(f"Under --method {use.method_name} all edges count alike.")
+            if use.takes_weights:
+                sentences.append("--edge-weight names a column of weights.")
     if others := table.cells.height - len(edges.p):
         sentences.append(f"Found no edge in {count(others, 'row')} with an empty end.")
     return " ".join(sentences)
@@ -197,8 +214,10 @@ def _numeric(table: Table, names: list[str]) -> list[str]:
     ]
 
 
-def _lengths(edges: _EdgeList) -> Array:
-    """The length of each edge. An empty or negative one is an error."""
+def _lengths(
+    edges: _EdgeList, what: str = "length", remedy: str = "count edges with --method adjacent"
+) -> Array:
+    """The length or weight of each edge. An empty or negative one is an error."""
     table = edges.table
     column = edges.length_column
     if column is None:
@@ -208,10 +227,29 @@ def _lengths(edges: _EdgeList) -> Array:
     if at is not None:
         found = "empty" if values[at] is None else f"{values[at]:g}"
         raise ValueError(
-            f"The length in row {table.row_numbers[at]} of the column {column!r} is {found}. It "
-            "must be 0 or more. Mend the cell, or count edges with --method adjacent."
+            f"The {what} in row {table.row_numbers[at]} of the column {column!r} is {found}. It "
+            f"must be 0 or more. Mend the cell, or {remedy}."
         )
     return values.filter(edges.is_edge).to_numpy()
+
+
+def _check_weights(edges: _EdgeList) -> None:
+    """An edge may be listed again, as from its other end, but not with another weight."""
+    listed = pl.DataFrame(
+        {
+            "low": np.minimum(edges.p, edges.q),
+            "high": np.maximum(edges.p, edges.q),
+            "weight": _lengths(edges, "weight", "leave out --edge-weight"),
+            "row": edges.table.row_numbers[edges.is_edge.to_numpy()],
+        }
+    )
+    first = pl.col("weight", "row").first().over("low", "high").name.prefix("first_")
+    clashes = listed.with_columns(first).filter(pl.col("weight") != pl.col("first_weight"))
+    if clashes.height:
+        raise ValueError(
+            f"Rows {clashes['first_row'][0]} and {clashes['row'][0]} give one edge two weights. "
+            "Keep one row, with their sum or their mean."
+        )
 
 
 # The nodes.
@@ -322,11 +360,15 @@ def _as_matrix(edges: _EdgeList, n: int) -> Any:
     return sparse.coo_array((shortest.to_numpy(writable=True), ends), (n, n))
 
 
-def _as_networkx(edges: _EdgeList, nodes: Table, names: pl.Series, words: list[str]) -> Any:
+def _as_networkx(
+    edges: _EdgeList, nodes: Table, names: pl.Series, words: list[str], masks: Sequence[str]
+) -> Any:
     """A graph whose attributes are the columns that `words` name. It is slower than a matrix."""
     import networkx
 
-    on_nodes = {word: _filled(nodes, column) for word, column in _attributes(nodes, words).items()}
+    values = _attributes(nodes, [word for word in words if word not in masks])
+    on_nodes = {word: _filled(nodes, column) for word, column in values.items()}
+    on_nodes |= {word: cells.truths(nodes, nodes.cells[nodes.find(word)]) for word in masks}
     on_edges = _attributes(edges.table, words)
     if edges.length_column:
         lengths = cells.values(edges.table, edges.table.cells[edges.length_column])

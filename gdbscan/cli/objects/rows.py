@@ -47,7 +47,10 @@ def gather(
     are_records = bool(mentioned) or kind == "records"
     fields = {column.name: _keyed(column, key if are_records else None) for column in compared}
     for name, column in mentioned.items():
-        fields[name] = fields[column] if column in fields else reader.field(table.cells[column])
+        if name in comparison.masks:
+            fields[name] = cells.truths(table, table.cells[column])
+        else:
+            fields[name] = fields[column] if column in fields else reader.field(table.cells[column])
     read_group = cells.groups if types is None or types.trims_groups else cells.text
     by = [read_group(table.cells[name]) for name in table.select(choice.by)]
     weights = cells.floats(table, table.cells[table.find(choice.weight)]) if choice.weight else None
@@ -166,7 +169,7 @@ class _CellReader:
         if not cells.looks_numeric(column):
             return cells.text(column)
         readers = self._comparison.readers(column.name, self._compared)
-        if readers and all(isinstance(reader.predicate, gd.Same) for reader in readers):
+        if readers and all(reader.reads_groups for reader in readers):
             with contextlib.suppress(ValueError):  # Groups may be named by numbers and by words.
                 return self._quantities(column)
             return cells.text(column)
