@@ -89,6 +89,8 @@ def _dbscan(data: Any, **options: Any) -> gd.Clustering:
             f"--neighborhood takes the place of {_first_flag(ball)}. "
             "Combine them there: --neighborhood 'ball(EPS, METRIC) & ...'."
         )
+    if "neighborhood" in options and "where" in options:
+        raise UsageError("--neighborhood takes the place of --where. Combine them there with &.")
     if "neighborhood" not in options:
         if "eps" not in ball:
             raise UsageError("Give the radius with --eps, or else a --neighborhood.")

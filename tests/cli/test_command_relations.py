@@ -145,7 +145,7 @@ def test_pairs(run, must, cannot, more):
 @pytest.mark.parametrize(
     ("pairs", "more", "words"),
     [
-        ("0,1\n3,4\n", "", "Row 1 has '0', which is no row number. Count as a spreadsheet"),
+        ("0,1\n3,4\n", "", "The first pair has '0', which is no row number. Count as a spreadsheet"),
         ("a,b\n3,\n4,7\n", "", "Row 2 has an empty cell"),
         ("3,4,7\n", "", "3 columns"),
         ("3,6\n", "", "Row 6 of the input has an empty cell"),

@@ -19,6 +19,7 @@ from gdbscan.errors import UsageError
 from gdbscan.protocols.command import Reading
 
 _UNKNOWN = -1  # The row of a name that the table lacks.
+_WITH_TOP_ROW = ("csv", "tsv", "xlsx")  # In other formats the names of columns are no cells.
 
 
 @dataclass(frozen=True)
@@ -95,21 +96,24 @@ def _ids(table: Table, objects: Objects, column: str | None) -> tuple[pl.Series,
 
 def _read_pairs(path: str, reading: Reading, ids: pl.Series, kind: str) -> tuple[Rows, str]:
     """The table's rows that a file pairs, and what the summary says of them."""
-    # The first row is a header only if it names no row, so that a bare list loses no pair.
-    listed = formats.read(path, Reading(encoding=reading.encoding, no_header=True), ["1"], [])
-    columns = [cells.groups(column) for column in listed.cells if column.count()]
-    if not columns:
-        return np.empty((0, 2), np.intp), "0 pairs."
+    listed = formats.read(path, Reading(encoding=reading.encoding), ["1"], [])
+    # The header counts as a row unless it names none, so that a bare list loses no pair.
+    has_top_row = listed.format in _WITH_TOP_ROW
+    columns = []
+    for column, name in zip(listed.cells, listed.header, strict=True):
+        top = pl.Series([name if has_top_row else None], dtype=pl.String)
+        columns.append(pl.concat([cells.groups(top), cells.groups(column)]).to_numpy())
+    columns = [column for column in columns if any(column)]
     if len(columns) != 2:
         raise ValueError(
-            f"Each row must be a pair, but there are {count(len(columns), 'column')}. Keep two, "
+            f"Each row must be a pair, but this has {count(len(columns), 'column')}. Keep two, "
             "with a comma, a semicolon or a tab between them."
         )
-    names = pl.DataFrame(columns).to_numpy()
+    names = np.column_stack(columns)
     row_of = {name: row for row, name in enumerate(ids) if name is not None}
     rows = np.array([[row_of.get(name, _UNKNOWN) for name in pair] for pair in names], np.intp)
     is_numeral = np.array([str(name).lstrip("-").isdecimal() for name in names[0]])
-    has_header = not listed.has_header and (rows[0] == _UNKNOWN).all() and not is_numeral.any()
+    has_header = (rows[0] == _UNKNOWN).all() and not is_numeral.any()
     first = int(has_header)
 
     unknown = np.argwhere(rows[first:] == _UNKNOWN)
@@ -123,7 +127,8 @@ def _read_pairs(path: str, reading: Reading, ids: pl.Series, kind: str) -> tuple
                 f"Count as a spreadsheet does, here from {ids.first()} to {ids.last()}, or name "
                 "rows by an --id-column."
             )
-        raise ValueError(f"Row {listed.row_numbers[i]} has {found}. {remedy}")
+        place = f"Row {listed.row_numbers[i - 1]}" if i else "The first pair"
+        raise ValueError(f"{place} has {found}. {remedy}")
     rows = rows[first:]
     repeated = rows[ids.is_duplicated().to_numpy()[rows]]
     if len(repeated):
@@ -131,9 +136,9 @@ def _read_pairs(path: str, reading: Reading, ids: pl.Series, kind: str) -> tuple
             f"{brief(ids[int(repeated[0])])} names several rows. Give each its own --id-column."
         )
     note = f"{count(len(rows), 'pair')}, each cell a {kind}."
-    if has_header:
+    if has_header and has_top_row:
         note += f" Took {short(repr(', '.join(map(str, names[0]))))} for a header."
-    return rows, note
+    return rows, " ".join([note, *listed.notes])
 
 
 def _among_objects(rows: Rows, table: Table, objects: Objects, must: bool) -> Rows:
