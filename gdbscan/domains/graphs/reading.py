@@ -55,8 +55,8 @@ def _read(data: Data, quantity: Quantity | None) -> Graph:
     if not is_sparse(source):
         read_edges(source)  # It says why these are no edges, if they are none.
         raise TypeError(
-            f"These edges were read as plain objects: {brief(source)}. Name the graph's metric in "
-            "the call, or pass a networkx.Graph of them."
+            f"This call takes each row of {brief(source)} as an object, not as an edge. Pass a "
+            "networkx.Graph of these edges."
         )
     if source.shape != (source.shape[0], source.shape[0]):
         raise ValueError(f"An adjacency matrix must be square, but this is {source.shape}.")
