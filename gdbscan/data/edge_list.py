@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan import errors
-from gdbscan.arrays import Array, Rows, boxed, first_equal
+from gdbscan.arrays import BLOCK, Array, Rows, boxed, first_equal
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import frames
 from gdbscan.data.containers import check_size, is_igraph
@@ -129,22 +129,7 @@ def _from_frame(frame: Any) -> EdgeList:
     names = frames.column_names(frame)
     if len(names) < 2:
         raise ValueError(f"A table of edges needs a column for each end, but this has {names}.")
-    ends = _named_ends(names)
-    if ends is None:
-        if frame.shape[0] == frame.shape[1] and frames.matrix(frame) is not None:
-            raise _square(frame.shape[0], "name its columns source and target")
-        if (
-            len(names) == frame.shape[0] + 1
-            and frames.wrap(frames.split(frame)[0]).to_list() == names[1:]
-        ):
-            raise _square(frame.shape[0], "name its columns source and target")
-        known = {name.lower() for pair in END_NAMES for name in pair}
-        if length_names(names[:2]) or known.intersection(map(_folded, names[2:])):
-            raise ValueError(
-                f"It is unclear which of the columns {names} hold the ends of the edges. Name "
-                "those two source and target."
-            )
-        ends = 0, 1
+    ends = _named_ends(names) or _first_two(frame, names)
     columns = frames.split(frame)
     if names == [0, 1, 2]:  # A frame of triples, which had no names.
         names[2] = "weight"
@@ -169,8 +154,26 @@ def _named_ends(names: list[Any]) -> tuple[int, int] | None:
     return None
 
 
+def _first_two(frame: Any, names: list[Any]) -> tuple[int, int]:
+    """The first two columns are the ends, unless the frame suggests otherwise."""
+    height, width = frame.shape
+    is_matrix = height == width and frames.matrix(frame) is not None
+    if height + 1 == width:  # The first column may hold the labels of a matrix's rows.
+        is_matrix = frames.wrap(frames.split(frame)[0]).to_list() == names[1:]
+    if is_matrix:
+        raise _square(height, "name two columns source and target")
+    usual = {_folded(name) for pair in END_NAMES for name in pair}
+    if length_names(names[:2]) or usual.intersection(map(_folded, names[2:])):
+        raise ValueError(
+            f"It is unclear which of the columns {names} hold the ends of the edges. Name those "
+            "two source and target."
+        )
+    return 0, 1
+
+
 def _from_array(array: Array) -> EdgeList:
-    array = np.asarray(array) if not hasattr(array, "mask") else np.array(array.tolist(), object)
+    # As objects, the masked cells of an array are None, and so are missing.
+    array = np.array(array.tolist(), object) if hasattr(array, "mask") else np.asarray(array)
     height, width = array.shape
     if height == width and array.dtype.kind in "biuf":
         raise _square(height, "pass a list of tuples")
@@ -225,8 +228,10 @@ def _from_ends(sources: Any, targets: Any, attributes: Columns) -> EdgeList:
         first = _first_equal_integers(ends)
     else:
         ends = np.column_stack([boxed(_as_list(sources)), boxed(_as_list(targets))]).ravel()
+        # Ctrl-C is heard between the blocks.
+        blocks = (ends[start : start + BLOCK].tolist() for start in range(0, len(ends), BLOCK))
         try:
-            first = first_equal(ends.tolist())
+            first = first_equal(chain.from_iterable(blocks))
         except TypeError as error:
             raise TypeError(
                 f"A node must be hashable, such as a number, string or tuple: {error}."
@@ -273,7 +278,8 @@ def _first_equal_integers(values: Array) -> Rows:
 def _check_present(names: list[Any], rows: Rows) -> None:
     """No node may be a missing value. `rows` has the first edge of each."""
     for name, row in zip(names, rows.tolist(), strict=True):
-        if name == "" if isinstance(name, str) else type(name) is not int and is_missing(name):
+        is_absent = not name if isinstance(name, str) else is_missing(name)
+        if is_absent:
             raise ValueError(
                 "The edge in row "
                 + errors.row_number(row)

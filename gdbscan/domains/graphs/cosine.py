@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows, batches
+from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches
 from gdbscan.data.graph import Graph
 from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.runtime.policy import is_small
@@ -19,7 +19,8 @@ from gdbscan.runtime.policy import is_small
 Double = tuple[float, float]
 
 _SPLITTER = 2.0**27 + 1  # It cuts a float into halves whose products are exact.
-_ENTRIES_PER_ROW = 2  # So many entries take as long to interpret as one row of a small input.
+_STEPS_PER_ROW = 50  # So many steps are worth one row, in judging whether an input is small.
+_STEPS_PER_CALL = 16 * BLOCK  # Ctrl-C is heard between calls of a kernel.
 
 
 class WeightVectors:
@@ -28,6 +29,8 @@ class WeightVectors:
     def __init__(self, graph: Graph) -> None:
         assert graph.lengths is not None
         self._graph = graph
+        degrees = np.diff(graph.indptr)
+        self._is_small = is_small(graph.n) and is_small(int(degrees @ degrees) // _STEPS_PER_ROW)
         tails = graph.tails()
         largest = np.zeros(graph.n)
         np.maximum.at(largest, tails, graph.lengths)
@@ -35,16 +38,19 @@ class WeightVectors:
         self._own, exponents = np.frexp(largest)
         self._weights = np.ldexp(graph.lengths, -exponents[tails])
         self._inverse_norms = np.zeros((graph.n, 2))
-        for batch in batches(np.diff(graph.indptr) + 1):
+        for batch in batches(degrees + 1, _STEPS_PER_CALL):
             self._call(_invert_norms, int(batch.start), int(batch.stop))
 
     def cosines(self, u: Rows, v: Rows) -> Floats:
         """NaN unless the two are adjacent. It is quickest where `u` comes in runs."""
-        return self._call(_cosines, u, v)
+        cosines = np.empty(len(u))
+        for batch in batches(self._graph.degrees(v) + 1, _STEPS_PER_CALL):
+            cosines[batch] = self._call(_cosines, u[batch], v[batch])
+        return cosines
 
     def _call(self, function: Callable[..., Any], first: Any, second: Any) -> Any:
         indptr, heads, _ = self._graph
-        if is_small(len(heads) // _ENTRIES_PER_ROW):
+        if self._is_small:
             function = function.__wrapped__  # type: ignore[attr-defined]
         return function(first, second, indptr, heads, self._weights, self._own, self._inverse_norms)
 
