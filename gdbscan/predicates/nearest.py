@@ -169,26 +169,39 @@ class _NearestSearch:
         """Each row's nearest others, unless ties make them too many to keep."""
         n = self.space.n
         buffer = PairBuffer(budget(n) + n * self._k)
-        fits = buffer.extend(pairs.where(pairs.p != pairs.q) for pairs in self._lists(ties=True))
-        return StoredArcs(n, buffer.blocks) if fits else None
+        return StoredArcs(n, buffer.blocks) if buffer.extend(self._arcs()) else None
 
     @functools.cached_property
     def radii(self) -> Floats:
         """Each row's distance from the last of its nearest."""
+        n = self.space.n
+        if self._direct_radii is not None:
+            return self._direct_radii
         if self.stored:
-            return kth_distances(self.stored.blocks, self._k - 1, self.space.n)
-        searches = self._searches
-        radii = searches.widest.kth_distances(self._k, math.inf, searches.run)
-        if radii is None:
-            return kth_distances(self._lists(ties=False), self._k, self.space.n)
-        return radii
+            return kth_distances(self.stored.blocks, self._k - 1, n)
+        return kth_distances(self._searches.nearest(np.arange(n), self._k, ties=False), self._k, n)
 
-    def _lists(self, ties: bool) -> Iterator[Pairs]:
+    @functools.cached_property
+    def _direct_radii(self) -> Floats | None:
+        """The radii, if the index finds them and then their balls sooner than it lists the nearest."""
         searches = self._searches
+        if self.space.n and searches.shrinks and isinstance(searches.widest, AnyRadiusSearch):
+            return searches.widest.kth_distances(self._k, math.inf, searches.run)
+        return None
+
+    def _arcs(self) -> Iterator[Pairs]:
         rows = np.arange(self.space.n)
-        if len(rows) and searches.shrinks and isinstance(searches.widest, AnyRadiusSearch):
-            rows = searches.widest.order
-        return searches.nearest(rows, self._k, ties)
+        radii = self._direct_radii
+        if radii is None:
+            lists = self._searches.nearest(rows, self._k)
+            return (pairs.where(pairs.p != pairs.q) for pairs in lists)
+        search = self._searches.widest
+        assert isinstance(search, AnyRadiusSearch)
+
+        def balls(positions: Rows) -> Iterator[Pairs]:
+            return search.pairs_within_radii(positions, radii, None, once=False)
+
+        return self._searches.run.stream(balls, rows, search.threads and self.space.threads)
 
 
 _SEARCHES: weakref.WeakValueDictionary[Hashable, _NearestSearch] = weakref.WeakValueDictionary()

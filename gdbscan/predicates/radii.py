@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gdbscan import checks, errors
+from gdbscan import checks
 from gdbscan.arrays import LARGEST, Floats, Groups, Mask, Rows, first_equal_in_all, sample_pairs
 from gdbscan.data import Data
 from gdbscan.indexes.choice import choose_index
@@ -47,8 +47,8 @@ def read_radii(spec: Any, data: Data, metric: MetricOption) -> Floats:
             checks.number("eps", number, least=0)
         except (TypeError, ValueError):
             raise ValueError(
-                f"A radius must be a number of 0 or more, not {checks.brief(radius)} as in row "
-                + errors.row_number(row)
+                f"A radius must be a number of 0 or more, unlike that of "
+                + column.show(row)
                 + ". Use inf for a ball that holds everything."
             ) from None
         converted[row] = number
@@ -175,10 +175,6 @@ class _Levels(AnyRadiusSearch):
             self._largest.append(need.eps)
         self.threads = all(search.threads for search in self._searches)
 
-    @property
-    def order(self) -> Rows:
-        return self._order
-
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self._searches[np.searchsorted(self._largest, eps)].within(rows, eps)
 
@@ -192,7 +188,7 @@ class _Levels(AnyRadiusSearch):
                     yield pairs.within(radii[pairs.p])
 
     def pairs_within_radii(
-        self, positions: Rows, radii: Floats, joined: Joined, once: bool
+        self, positions: Rows, radii: Floats, joined: Joined | None, once: bool
     ) -> Iterator[Pairs]:
         for pairs in coalesced(self.within_radii(self._order[positions], radii)):
             p, q, _ = pairs

@@ -15,20 +15,16 @@ class AnyRadiusSearch(Search):
     Any other search serves too. It is built once for each of a few ranges of radii.
     """
 
-    @property
-    @abstractmethod
-    def order(self) -> Rows:
-        """All rows, in the order in which they are quickest to search from."""
-
     @abstractmethod
     def within_radii(self, rows: Rows, radii: Floats) -> Iterator[Pairs]:
         """`within`, where `radii` has the radius of each row of the space."""
 
     @abstractmethod
     def pairs_within_radii(
-        self, positions: Rows, radii: Floats, joined: Joined, once: bool
+        self, positions: Rows, radii: Floats, joined: Joined | None, once: bool
     ) -> Iterator[Pairs]:
-        """The other rows within the radius of each of `order[positions]`, less some `joined` ones.
+        """The other rows in the balls of the rows at these `positions`, in an order of its own.
 
-        With `once`, a row finds only the rows that follow it in `order`.
+        With `once`, a row finds only the rows that follow it in that order. A pair that is
+        `joined` may be left out.
         """

@@ -67,10 +67,6 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         self._pairs_per_row = 0.0  # The most that `pairs` has found so far.
         self._radii_and_limits = np.empty(0), np.empty(0)
 
-    @property
-    def order(self) -> Rows:
-        return self.tree.order
-
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.nearest(rows, 0, eps)
 
@@ -89,11 +85,11 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
 
     def within_radii(self, rows: Rows, radii: Floats) -> Iterator[Pairs]:
         positions = np.sort(self._positions[rows])
-        queries = _Queries(self.order[positions], positions, self._limits(radii)[positions])
+        queries = _Queries(self.tree.order[positions], positions, self._limits(radii)[positions])
         return (pairs.within(radii[pairs.p]) for _, pairs in self._search(queries))
 
     def pairs_within_radii(
-        self, positions: Rows, radii: Floats, joined: Joined, once: bool
+        self, positions: Rows, radii: Floats, joined: Joined | None, once: bool
     ) -> Iterator[Pairs]:
         for pairs in self._unjoined(positions, self._limits(radii)[positions], joined, once):
             yield pairs.where((pairs.distance <= radii[pairs.p]) & (pairs.p != pairs.q))
@@ -101,18 +97,21 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
     def _limits(self, radii: Floats) -> Floats:
         """By position, a sum that covers the row's radius. Those of the last array are kept."""
         if self._radii_and_limits[0] is not radii:
-            self._radii_and_limits = radii, sums_above(self.space, radii[self.order])
+            self._radii_and_limits = radii, sums_above(self.space, radii[self.tree.order])
         return self._radii_and_limits[1]
 
     def _unjoined(
-        self, positions: Rows, limits: Floats, joined: Joined, later_only: bool
+        self, positions: Rows, limits: Floats, joined: Joined | None, later_only: bool
     ) -> Iterator[Pairs]:
         """The pairs of these positions within their limits, less some that are joined."""
         order = self.tree.order
+        queries = _Queries(order[positions], positions, limits)
+        if joined is None:
+            yield from (pairs for _, pairs in self._search(queries, later_only=later_only))
+            return
         labels = CachedLabels(_UNLABELLED, lambda: self._labelled(joined(order)), self.n / 2)
         # Where earlier calls have found many pairs, the labels pay from the start.
         labels.charge(self._pairs_per_row * len(positions))
-        queries = _Queries(order[positions], positions, limits)
         for done, pairs in self._search(queries, labels.get, later_only=later_only):
             yield pairs
             labels.charge(pairs.size)
