@@ -60,7 +60,7 @@ class _ByNearest(MetricNeighborhood):
 
     def _own_nearest(self, fitted: Fitted, radii: Floats) -> Extend:
         """A new object lists its nearest among all fitted rows, if their `radii` reach it."""
-        assert isinstance(fitted.bound, _NearestBalls)
+        assert isinstance(fitted.bound, _NearestGraph)
         queries = BallQueries(fitted.bound.space, self._need, self.index)
 
         def extend(new: Data, run: Run) -> Neighborhoods:
@@ -104,11 +104,11 @@ class Nearest(_ByNearest):
     """
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        return _NearestBalls(self._search(data, run), self.index, run)
+        return _NearestGraph(self._search(data, run), self.index, run)
 
     def extender(self, fitted: Fitted) -> Extend:
         balls = fitted.bound
-        assert isinstance(balls, _NearestBalls)
+        assert isinstance(balls, _NearestGraph)
         if fitted.outgoing:
             return self._own_nearest(fitted, np.full(balls.n, np.inf))
         queries = CoverQueries(balls, fitted.members)
@@ -183,7 +183,7 @@ class _NearestSearch:
 
     @functools.cached_property
     def _direct_radii(self) -> Floats | None:
-        """The radii, if the index finds them and then their balls sooner than it lists the nearest."""
+        """The radii, if the index finds them and their balls sooner than it lists the nearest."""
         searches = self._searches
         if self.space.n and searches.shrinks and isinstance(searches.widest, AnyRadiusSearch):
             return searches.widest.kth_distances(self._k, math.inf, searches.run)
@@ -207,7 +207,7 @@ class _NearestSearch:
 _SEARCHES: weakref.WeakValueDictionary[Hashable, _NearestSearch] = weakref.WeakValueDictionary()
 
 
-class _NearestBalls(VariableBalls):
+class _NearestGraph(VariableBalls):
     """`Nearest`, bound. Lists that are too long to keep are searched again by their radii."""
 
     def __init__(self, nearest: _NearestSearch, index: str | Index, run: Run) -> None:
@@ -247,10 +247,11 @@ class _NearestBalls(VariableBalls):
         return self.space.twins(rows)  # Duplicates have equal radii.
 
     def _mutual_once(self, arcs: Pairs) -> Pairs:
-        return arcs.where((arcs.p < arcs.q) & (arcs.distance <= self.radii[arcs.q]))
+        rising = arcs.where(arcs.p < arcs.q)
+        return rising.within(self.radii[rising.q])
 
 
-class _MutualGraph(_NearestBalls):
+class _MutualGraph(_NearestGraph):
     """`MutualNearest`, bound. It tells rows apart by their numbers, and not by their values."""
 
     symmetric = True

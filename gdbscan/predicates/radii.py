@@ -47,7 +47,7 @@ def read_radii(spec: Any, data: Data, metric: MetricOption) -> Floats:
             checks.number("eps", number, least=0)
         except (TypeError, ValueError):
             raise ValueError(
-                f"A radius must be a number of 0 or more, unlike that of "
+                "A radius must be a number of 0 or more, unlike that of "
                 + column.show(row)
                 + ". Use inf for a ball that holds everything."
             ) from None
@@ -106,7 +106,7 @@ class VariableBalls(Neighborhoods):
         radii = np.minimum(self.radii[p], self.radii[q]) if self.symmetric else self.radii[p]
         cutoff = float(radii.max(initial=0))
         pairs = Pairs(p, q, self.space.distances(p, q, cutoff))
-        holds = np.asarray(pairs.distance <= radii)
+        holds = np.asarray(pairs.distance) <= radii
         if self.calls_function:
             self.space.confirm(pairs.where(holds), cutoff)
         return holds

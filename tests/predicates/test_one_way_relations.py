@@ -230,7 +230,7 @@ class Successors(gd.Neighborhoods):
 
 
 def test_a_plugin_may_be_one_way():
-    with pytest.raises(ValueError, match="not symmetric.*directed=True"):
+    with pytest.raises(ValueError, match=r"not symmetric.*directed=True"):
         gd.cluster([1, 2, 3], Successor(), gd.MinPoints(2))
     for predicate, expected in (Successor(), [-1, 0]), (Successor().reversed(), [0, -1]):
         result = gd.cluster([1, 2, 3], predicate, gd.MinPoints(1), directed=True)

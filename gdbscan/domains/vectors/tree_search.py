@@ -92,7 +92,8 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         self, positions: Rows, radii: Floats, joined: Joined | None, once: bool
     ) -> Iterator[Pairs]:
         for pairs in self._unjoined(positions, self._limits(radii)[positions], joined, once):
-            yield pairs.where((pairs.distance <= radii[pairs.p]) & (pairs.p != pairs.q))
+            is_within = np.asarray(pairs.distance) <= radii[pairs.p]
+            yield pairs.where(is_within & (pairs.p != pairs.q))
 
     def _limits(self, radii: Floats) -> Floats:
         """By position, a sum that covers the row's radius. Those of the last array are kept."""
