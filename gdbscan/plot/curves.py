@@ -82,14 +82,15 @@ def sweep(table: Sweep, ax: Axes | None = None) -> Axes:
     """
     expect(table, Sweep, "gd.sweep")
     ax = axes(ax)
-    eps = table.eps
+    eps = table[table.parameter]
     ax.plot(eps, table.noise / max(table.n, 1), ".-", color="0.55", label="noise")
     ax.plot(eps, table.largest, ".-", color="C1", label="largest cluster")
     scores = [name for name in _SCORES if name in table.columns]
     for name in scores:
         label, color = _SCORES[name]
         ax.plot(eps, table[name], ".-", color=color, label=label)
-    ax.set(xlabel="eps", ylabel="share of the rows, or score" if scores else "share of the rows")
+    ax.set_xlabel(table.parameter)
+    ax.set_ylabel("share of the rows, or score" if scores else "share of the rows")
     ax.set_ylim(min(ax.get_ylim()[0], -0.02), 1.02)
     right = ax.twinx()
     right.plot(eps, table.n_clusters, ".--", color="C0", label="clusters")

@@ -161,7 +161,8 @@ class Predictor:
         recipe = self._recipe
         new = _with_fitted_columns(Data(objects), recipe)
         if self._needs_graph(new):
-            nodes = Data(objects, True) if is_sparse(objects) else new
+            are_edges = is_sparse(objects) or (is_frame(objects) and self._follows_edges)
+            nodes = Data(objects, True) if are_edges else new
             return self._label_nodes(nodes, by, run)
         extender = self._extender  # A predicate that cannot predict refuses even no objects.
         if not new.n:
@@ -238,10 +239,12 @@ class Predictor:
 
     def _needs_graph(self, new: Data) -> bool:
         """Whether only a graph can say where these objects lie."""
+        return self._follows_edges or (bool(self._recipe.attributes) and not new.are_nodes)
+
+    @property
+    def _follows_edges(self) -> bool:
         recipe = self._recipe
-        if any(predicate.follows_edges(recipe.keys) for predicate in recipe.predicates):
-            return True
-        return bool(recipe.attributes) and not new.are_nodes
+        return any(predicate.follows_edges(recipe.keys) for predicate in recipe.predicates)
 
     def _label_nodes(self, nodes: Data, by: Any, run: Run) -> Rows:
         """Fitted nodes keep their labels. New ones need the graph in which they have edges."""

@@ -170,7 +170,7 @@ class Recipe:
         """
         if not len(rows):
             return rows
-        keys = []
+        keys: list[Array] = []
         operands = zip(self.fitted_inputs(), self.parts, strict=True)
         measured = [(*seen, part) for seen, part in operands if part.has_distances]
         for predicate, data, part in measured:

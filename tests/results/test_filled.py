@@ -61,6 +61,14 @@ def test_the_other_operands_still_hold(n):
     assert_filled(gd.cluster(X, near, gd.MinPoints(3)), distances, X.tolist())
 
 
+@pytest.mark.parametrize("n", [100, 600])
+def test_a_one_way_operand_must_lead_from_the_cluster(n):
+    X = lattice(n)
+    leads_right = gd.Where(lambda a, b: a[:, 0] <= b[:, 0], batch=True)
+    result = gd.cluster(X, gd.Ball(1) & leads_right, gd.MinPoints(3), directed=True)
+    assert_filled(result, np.where(X[:, :1] >= X[:, 0], cdist(X, X), np.inf), X.tolist())
+
+
 @pytest.mark.parametrize(
     "run",
     [
@@ -126,7 +134,7 @@ def test_communities_grow_by_similarity(n):
         layer = {}
         for node in graph.nodes - labels.keys():
             totals = {}
-            for other in sorted(graph[node].keys() & labels.keys()):
+            for other in sorted(set(graph[node]) & labels.keys()):
                 scale = math.sqrt(len(closed[node]) * len(closed[other]))
                 similarity = len(closed[node] & closed[other]) / scale
                 totals[labels[other]] = totals.get(labels[other], 0) + similarity

@@ -5,6 +5,7 @@ import pickle
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
@@ -167,3 +168,26 @@ def test_a_lower_bound_by_name_is_given_again_with_its_metric(tmp_path):
     loaded = gd.load(tmp_path / "result", metric=metric)
     assert loaded.predict(["rat", "cot"]).tolist() == [0, -1]
     assert loaded.filled().labels.tolist() == [0, 0, 0]
+
+
+def test_new_nodes_may_come_in_a_frame_of_edges():
+    edges = [*nx.barbell_graph(4, 0).edges]
+    result = gd.scan(edges, 0.7)
+    grown = pd.DataFrame([*edges, (8, 0), (8, 1), (8, 2)], columns=["source", "target"])
+    assert result.predict(grown).tolist() == [0, 0, 0, 0, 1, 1, 1, 1, 0]
+
+
+@pytest.mark.parametrize("is_function", [False, True])
+def test_a_restricted_hierarchy_is_saved_and_filled(is_function, tmp_path):
+    frame = pd.DataFrame({"x": X[:, 0], "y": X[:, 1], "day": 5 * KINDS})
+    where = (lambda a, b: abs(a["day"] - b["day"]) <= 1) if is_function else gd.Ball(1, key="day")
+    result = gd.hdbscan(frame, 4, key=["x", "y"], where=where, max_eps=0.2)
+    result.save(tmp_path / "result")
+    loaded = gd.load(tmp_path / "result", **({"where": where} if is_function else {}))
+    assert np.array_equal(loaded.predict(frame), result.labels)
+    assert np.array_equal(loaded.predict(frame.assign(day=99)), np.full(len(X), -1))
+
+    distances = cdist(X, X)
+    distances[(KINDS[:, None] != KINDS) | (result.labels < 0)] = np.inf
+    assert result.labels.min() == -1
+    assert np.array_equal(loaded.filled().labels, result.labels[distances.argmin(axis=1)])
