@@ -58,10 +58,9 @@ def _heavy_enough(neighborhoods: Neighborhoods, core: Additive, run: Run) -> Mas
     """The cores under a sum of weights, for which no list needs sorting."""
     if neighborhoods.symmetric:
         return (neighborhoods.answers(core, run) or OnePass(neighborhoods, core, run)).cores()
-    is_core = core.weights >= core.threshold
-    totals = np.zeros(neighborhoods.n, np.intp)
-    undecided = np.flatnonzero(~is_core)
-    for pairs in run.stream(neighborhoods.neighbors, undecided, neighborhoods.threads):
+    totals = core.weights.copy()
+    is_core = totals >= core.threshold
+    for pairs in Textbook(neighborhoods, core, run).pairs():
         core.add(totals, is_core, pairs.p, pairs.q)
     return is_core
 

@@ -1,6 +1,6 @@
 """Core predicates that sum up a neighbourhood: its number of different keys, or its density.
 
-Both are monotone and do not look at the object itself, so one test can serve a whole clique.
+Both are monotone and do not look at the object itself, so objects that are close can share a test.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.data import Data
+from gdbscan.engine.duplicates import Duplicates
 from gdbscan.pairs import Block
 from gdbscan.predicates.cores import CorePredicate
 from gdbscan.predicates.weights import WeightKinds, weight_at_least
@@ -53,7 +54,7 @@ class MinDistinct(CorePredicate):
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
         keys = data if self.key is None else data.column("MinDistinct's key", self.key)
-        return _Distinct(keys.groups("MinDistinct's key"), int(self.n))
+        return _Distinct(_numbered(keys), int(self.n))
 
 
 @dataclass(frozen=True)
@@ -99,18 +100,28 @@ class MinDensity(CorePredicate):
         return _Density(self, None if weights is None else weights.astype(np.float64))
 
 
+def _numbered(keys: Data) -> Rows:
+    """A number for each row's key, from 0 up."""
+    values = keys.values
+    if not (isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iu"):
+        return Duplicates.of(keys.groups("MinDistinct's key")).sets
+    # Hashing integers one by one would take longer than all the rest of a run.
+    return np.unique(values, return_inverse=True)[1]
+
+
 class _Distinct(Cores):
-    """`MinDistinct`, bound. Each row's key is a number below the number of rows."""
+    """`MinDistinct`, bound. Each row's key is a number from 0 up."""
 
     threads = monotone = is_aggregate = True
 
     def __init__(self, keys: Rows, least: int) -> None:
         self._keys = keys
-        self._least = min(least, len(keys) + 1)
+        self._n_keys = int(keys.max(initial=0)) + 1
+        self._least = min(least, self._n_keys + 1)
 
     def test(self, block: Block) -> Mask:
-        passed: Mask = _has_distinct(block.neighbors, block.indptr, self._keys, self._least)
-        return passed
+        keys = self._keys[block.neighbors]
+        return _has_distinct(keys, block.indptr, self._n_keys, self._least)
 
     def counting(self, counted: Mask) -> Cores:
         # Duplicates may have different keys, and then the order of rows would pick among those.
@@ -118,13 +129,14 @@ class _Distinct(Cores):
 
 
 @tiered
-def _has_distinct(neighbors: Rows, indptr: Rows, keys: Rows, least: int) -> Mask:
+def _has_distinct(keys: Rows, indptr: Rows, n_keys: int, least: int) -> Mask:
+    """Whether each list of keys has `least` different ones."""
     passed = np.zeros(len(indptr) - 1, np.bool_)
-    last_list = np.zeros(len(keys), np.int32)  # For each key, counted from 1.
+    last_list = np.zeros(n_keys, np.int32)  # The last that had each key, counted from 1.
     for i in range(len(passed)):
         count = 0
         for entry in range(indptr[i], indptr[i + 1]):
-            key = keys[neighbors[entry]]
+            key = keys[entry]
             count += int(last_list[key] != i + 1)
             last_list[key] = i + 1
             if count == least:

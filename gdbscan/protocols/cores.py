@@ -66,8 +66,9 @@ class Cores(ABC):
     needs_distances : bool
         Whether `test` reads `block.distances`.
     is_aggregate : bool
-        Whether `test` reads neither `block.rows` nor the order of the neighbours, and a shorter
-        distance never unmakes a core. If it is monotone too, one test can serve a whole clique.
+        Whether it is monotone, reads neither `block.rows` nor the order of the neighbours, and
+        never loses by a shorter distance. Rows that are close can then share one test of their
+        common neighbours, whose list may lack the rows themselves, or be empty.
 
     Examples
     --------

@@ -252,9 +252,10 @@ class BlockFunction(_Function):
         # A copy keeps a function that sorts its distances from changing those of the next test.
         distances = np.array(block.distances) if self._takes_distances else None
         if self.compiled:
-            loop = _each_array if isinstance(objects, np.ndarray) else _each_list
-            near = objects.take(neighbors, axis=0) if loop is _each_array else neighbors
-            results: Floats = _compiled(loop)(fn, objects, rows, indptr, near, distances)
+            in_array = isinstance(objects, np.ndarray)
+            near = objects.take(neighbors, axis=0) if in_array else neighbors
+            loop = _block_loop(in_array, self._takes_distances)
+            results: Floats = loop(fn, objects, rows, indptr, near, distances)
             return results
         if self._batch:
             more = () if distances is None else (distances,)
@@ -284,30 +285,22 @@ def _each_pair(fn: Any, objects: Any, a: Rows, b: Rows, *more: Any) -> Floats:
     return results
 
 
-def _each_array(
-    fn: Any, objects: Array, rows: Rows, indptr: Rows, near: Array, distances: Floats | None
-) -> Floats:
-    """`fn` of each row of a block and its neighbours, whose objects are in the array `near`."""
-    results = np.empty(len(rows))
-    for i in range(len(rows)):
-        span = slice(indptr[i], indptr[i + 1])
-        if distances is None:  # numba compiles only the branch that the type takes.
-            results[i] = fn(objects[rows[i]], near[span])
-        else:
-            results[i] = fn(objects[rows[i]], near[span], distances[span])
-    return results
+@functools.cache
+def _block_loop(in_array: bool, takes_distances: bool) -> Callable[..., Any]:
+    """A compiled loop over a block. numba drops the branches that these two constants rule out.
 
+    If the objects are `in_array`, its `near` holds the neighbours' objects, and else their rows.
+    """
 
-def _each_list(
-    fn: Any, objects: Any, rows: Rows, indptr: Rows, neighbors: Rows, distances: Floats | None
-) -> Floats:
-    """The same, where the objects are in a typed list."""
-    results = np.empty(len(rows))
-    for i in range(len(rows)):
-        span = slice(indptr[i], indptr[i + 1])
-        near = [objects[q] for q in neighbors[span]]
-        if distances is None:
-            results[i] = fn(objects[rows[i]], near)
-        else:
-            results[i] = fn(objects[rows[i]], near, distances[span])
-    return results
+    def loop(fn: Any, objects: Any, rows: Rows, indptr: Rows, near: Any, distances: Any) -> Floats:
+        results = np.empty(len(rows))
+        for i in range(len(rows)):
+            span = slice(indptr[i], indptr[i + 1])
+            neighbors = near[span] if in_array else [objects[q] for q in near[span]]
+            if takes_distances:
+                results[i] = fn(objects[rows[i]], neighbors, distances[span])
+            else:
+                results[i] = fn(objects[rows[i]], neighbors)
+        return results
+
+    return _compiled(loop)

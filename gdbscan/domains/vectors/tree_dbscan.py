@@ -174,15 +174,12 @@ class TreeAnswers(Textbook):
         yield Pairs(decided, touched[decided]).renumbered(self._tree.order)
         yield from self._searched_borders(np.flatnonzero(touched == _SEVERAL_CLUSTERS))
 
-    def _diagonals(self) -> Floats:
-        """For each node, a sum that no two of its points exceed."""
-        with np.errstate(over="ignore"):
-            return row_sums(self._tree.high - self._tree.low, self._space.power)
-
     def _choose_units(self, may_be_clique: Mask) -> None:
         """Choose the units, given the nodes that hold only cores if they are small enough."""
-        is_clique = may_be_clique & (self._diagonals() <= self._limit)
-        self._units = find_units(self._tree, is_clique)
+        with np.errstate(over="ignore"):
+            diagonals = row_sums(self._tree.high - self._tree.low, self._space.power)
+        is_clique = may_be_clique & (diagonals <= self._limit)
+        self._units = _units(self._tree, is_clique)
         self._leaves = self._units[~is_clique[self._units]]
 
     def _searched_borders(self, positions: Rows) -> Iterator[Pairs]:
@@ -246,7 +243,7 @@ def _node_weights(tree: Tree, weights: Rows, threshold: int) -> Rows:
     return np.where(is_over, threshold, np.minimum(by_node(weights), threshold))
 
 
-def find_units(tree: Tree, is_clique: Mask) -> Rows:
+def _units(tree: Tree, is_clique: Mask) -> Rows:
     """The largest nodes that are cliques, and the leaves that lie in none."""
     # In preorder, a node lies in a clique exactly if an earlier clique stops after its start.
     covered = np.maximum.accumulate(np.append(0, tree.stop * is_clique))[:-1]

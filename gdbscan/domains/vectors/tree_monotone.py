@@ -1,9 +1,8 @@
 """Cores from a k-d tree under any monotone test, and links and borders for known cores.
 
-If a part of a neighbourhood passes a monotone test, so does the whole. The parts that are tried:
-
-1. For an aggregate, the nodes whose points are all neighbours. One test serves all their points.
-2. The first k neighbours that a walk from the point's leaf meets, for growing k.
+If a part of a neighbourhood passes a monotone test, so does the whole. The parts are the first k
+neighbours that a walk from the point's leaf meets, for growing k. An aggregate is first tested once
+for each leaf, on the neighbours that all its points share, each at its greatest distance.
 
 Invariant: a point is no core only if its whole ball has failed. Importing this file imports numba.
 """
@@ -12,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Floats, Mask, Rows, batches, offsets, ranges, sample
+from gdbscan.arrays import BLOCK, Floats, Mask, Rows, offsets, ranges, sample
 from gdbscan.domains.vectors.lanes import (
     at_most,
     first_lane,
@@ -22,9 +21,8 @@ from gdbscan.domains.vectors.lanes import (
     without_first,
 )
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.sums import SUM_MARGIN
 from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
-from gdbscan.domains.vectors.tree_dbscan import SearchAcross, TreeAnswers, find_units
+from gdbscan.domains.vectors.tree_dbscan import SearchAcross, TreeAnswers
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.formulas import ungated
 from gdbscan.pairs import Block, Pairs
@@ -34,10 +32,9 @@ from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES
 
-_SAMPLED_ROWS = 32  # These choose the first k.
+_SAMPLED = 32  # The first k is one that decides most of this many positions.
 _LEAST_K = 4
 _GROWTH = 3  # Each round lists this many times more neighbours.
-_CLIQUE_LEVELS = 4  # A test of distances is tried on cliques of eps, and of eps halved in turn.
 _ENTRIES = BLOCK // 16  # A block of about this size stays in the cache.
 
 
@@ -68,19 +65,18 @@ class _MonotoneAnswers(TreeAnswers):
         allowed, core = ungated(self.core, len(self.rows))
         if core is None:
             return allowed
-        order = self._tree.order
-        is_open = allowed[order]
+        tree = self._tree
+        positions = np.flatnonzero(allowed[tree.order])
         if core.is_aggregate:
-            self._close_cliques(core, is_open)
-        positions = np.flatnonzero(is_open)
-        k = self._first_k(core, positions)
-        while len(positions):
-            too_few = []
-            for tested, passed, is_whole in self._test_parts(core, positions, k):
-                allowed[order[tested[~passed & is_whole]]] = False
-                too_few.append(tested[~passed & ~is_whole])
-            positions = np.sort(np.concatenate(too_few))
-            k *= _GROWTH
+            leaves = tree.leaves[_count_by_node(tree, allowed[tree.order])[tree.leaves] > 0]
+            failed = self._failures(core, tree.start[leaves], shared=True)
+            leaves = leaves[tree.start[leaves].searchsorted(failed)]
+            positions = ranges(tree.start[leaves], tree.stop[leaves] - tree.start[leaves])
+            positions = positions[allowed[tree.order[positions]]]
+        else:
+            # A claim to be monotone is checked on the first block, which whole balls make telling.
+            self._test_parts(core, _sampled(positions), len(self.rows) + 1, shared=False)
+        allowed[tree.order[self._failures(core, positions, shared=False)]] = False
         return allowed
 
     def links(self, is_core: Mask) -> Rows:
@@ -90,66 +86,49 @@ class _MonotoneAnswers(TreeAnswers):
         self._choose_units(_count_by_node(tree, ~self._is_core) == 0)
         return super().links(is_core)
 
-    def _close_cliques(self, core: Cores, is_open: Mask) -> None:
-        """Unmark the positions in each clique that passes as if all its distances were longest."""
-        tree = self._tree
-        diameters = self._space.norm.finish(self._diagonals()) * (1 + SUM_MARGIN)
-        widest = self._space.norm.finish(np.array([self._limit]))[0]
-        fits = self._diagonals() <= self._limit
-        for level in range(_CLIQUE_LEVELS if core.needs_distances else 1):
-            is_clique = fits & (diameters <= widest / 2**level) if level else fits
-            nodes = find_units(tree, is_clique)
-            nodes = nodes[is_clique[nodes] & (_count_by_node(tree, is_open)[nodes] > 0)]
-            sizes = tree.stop[nodes] - tree.start[nodes]
-            for batch in batches(sizes, _ENTRIES):
-                starts = tree.start[nodes[batch]]
-                members = ranges(starts, sizes[batch])
-                block = Block(tree.order[starts], offsets(sizes[batch]), tree.order[members])
-                if core.needs_distances:
-                    block = block.with_distances(np.repeat(diameters[nodes[batch]], sizes[batch]))
-                is_open[members[np.repeat(core.test(block), sizes[batch])]] = False
-
-    def _first_k(self, core: Cores, positions: Rows) -> int:
-        """A number of neighbours that decides most of a sample of these positions."""
+    def _failures(self, core: Cores, positions: Rows, shared: bool) -> Rows:
+        """Those of these positions that fail with all their neighbours, or their leaf's."""
         k = _LEAST_K
-        if not len(positions):
-            return k
-        undecided = positions[sample(len(positions), _SAMPLED_ROWS)]
-        if not core.is_aggregate:
-            # A claim to be monotone is checked on the first block, which whole balls make telling.
-            list(self._test_parts(core, undecided, len(self.rows) + 1))
-        while True:
-            results = self._test_parts(core, undecided, k)
-            undecided = np.concatenate([at[~(passed | whole)] for at, passed, whole in results])
-            if len(undecided) <= _SAMPLED_ROWS // 4:
-                return k
-            undecided.sort()
+        undecided = _sampled(positions)
+        while len(undecided := self._test_parts(core, undecided, k, shared)[1]) > _SAMPLED // 4:
             k += k // 2
+        failures = [positions[:0]]
+        while len(positions):
+            failed, positions = self._test_parts(core, positions, k, shared)
+            failures.append(failed)
+            k *= _GROWTH
+        return np.sort(np.concatenate(failures))
 
-    def _test_parts(
-        self, core: Cores, positions: Rows, k: int
-    ) -> Iterator[tuple[Rows, Mask, Mask]]:
-        """Some of the positions, whether k of their neighbours pass, and whether those were all."""
+    def _test_parts(self, core: Cores, positions: Rows, k: int, shared: bool) -> tuple[Rows, Rows]:
+        """Test k neighbours of each. Of the positions that fail: those with no more, the others."""
         space = self._space
-        order = self._tree.order
 
-        def test(some: Rows) -> Iterator[tuple[Rows, Mask, Mask]]:
+        def test(some: Rows) -> Iterator[tuple[Rows, Rows]]:
             while len(some):
                 steps, indptr, found, sums = _some_neighbors(
-                    self._tree, space.power, self._limit, some, k
+                    self._tree, space.power, self._limit, some, k, shared
                 )
                 space.calls.value += steps * LANES
                 sizes = np.diff(indptr)
-                done, some = np.split(some, [len(sizes)])
+                done = some[: len(sizes)]
+                some = some[len(sizes) :]
                 distances = space.norm.finish(sums) if core.needs_distances else None
                 if not core.is_aggregate:
                     lists = Pairs(np.repeat(np.arange(len(done)), sizes), found, distances)
                     ordered = lists.by_row(core.needs_distances)
-                    found, distances = ordered.neighbors, ordered.distances
-                block = Block(order[done], indptr, found).with_distances(distances)
-                yield done, core.test(block), sizes < k
+                    found = ordered.neighbors
+                    distances = ordered.distances
+                block = Block(self._tree.order[done], indptr, found).with_distances(distances)
+                fails = ~core.test(block)
+                yield done[fails & (sizes < k)], done[fails & (sizes == k)]
 
-        return self.run.stream(test, positions, core.threads)
+        results = [(positions[:0], positions[:0]), *self.run.stream(test, positions, core.threads)]
+        failed, undecided = map(np.concatenate, zip(*results, strict=True))
+        return failed, np.sort(undecided)
+
+
+def _sampled(positions: Rows) -> Rows:
+    return positions[sample(len(positions), _SAMPLED)]
 
 
 def _count_by_node(tree: Tree, by_position: Mask) -> Rows:
@@ -160,11 +139,12 @@ def _count_by_node(tree: Tree, by_position: Mask) -> Rows:
 
 @kernel
 def _some_neighbors(
-    tree: Tree, power: float, limit: float, positions: Rows, k: int
+    tree: Tree, power: float, limit: float, positions: Rows, k: int, shared: bool
 ) -> tuple[int, Rows, Rows, Floats]:
     """For as many of the positions as fit: k rows of the ball, its own first, or all if fewer.
 
-    It returns its steps, and the lists in CSR form with the sum of each entry.
+    With `shared`, the rows are in the ball of every point of the leaf's box, and have the greatest
+    sum with any. It returns its steps, and the lists in CSR form with the sum of each entry.
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
     indptr = np.zeros(min(len(positions), _ENTRIES) + 1, np.intp)
@@ -184,22 +164,27 @@ def _some_neighbors(
             stack[i] = path[i]
         top = depth
         full = size + k
-        found[size] = order[position]
-        sums[size] = 0
-        size += 1
+        lanes = occupied(start, stop, home) if shared else 1 << lane
+        if not shared:
+            found[size] = order[position]
+            sums[size] = 0
+            size += 1
         while top and size < full:
             top -= 1
             steps += 1
             node = stack[top]
-            if not at_most(to_box(power, blocks, block[home], low, high, node), limit) >> lane & 1:
+            if lanes & ~at_most(to_box(power, blocks, block[home], low, high, node), limit):
                 continue
             if right[node]:
                 top = push_children(right, node, home, stack, top)
                 continue
-            to_leaf = to_point(power, blocks, block[node], blocks, block[home], lane)
+            if shared:
+                to_leaf = to_box(power, blocks, block[node], high, low, home)
+            else:
+                to_leaf = to_point(power, blocks, block[node], blocks, block[home], lane)
             hits = at_most(to_leaf, limit) & occupied(start, stop, node)
-            if node == home:
-                hits &= ~(1 << lane)
+            if node == home and not shared:
+                hits &= ~lanes
             store(to_leaf, measured)
             while hits and size < full:
                 hit = first_lane(hits)
