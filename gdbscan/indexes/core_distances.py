@@ -21,6 +21,7 @@ from gdbscan.arrays import (
     shortest_first,
 )
 from gdbscan.engine.additive import Additive
+from gdbscan.engine.formulas import ungated
 from gdbscan.indexes.expanding import ExpandingSearch
 from gdbscan.pairs import Pairs, kth_distances
 from gdbscan.protocols.cores import Cores
@@ -54,14 +55,17 @@ def counts_to(core: Cores, k: int) -> bool:
     return (k - 1) * weight < core.threshold <= k * weight
 
 
-def core_distances(searches: ExpandingSearch, core: Cores, witness: Witness, ties: bool) -> Floats:
+def core_distances(
+    searches: ExpandingSearch, core: Cores, witness: Witness, ties: bool, every_ball: bool = True
+) -> Floats:
     """Each row's core distance. `witness` sees its ball of that radius, whole and once.
 
     A row that never becomes a core has infinity, and its ball is the widest. Without `ties`, a ball
     may lack rows at its very edge, which only a sum of weights can do without.
+    Without `every_ball`, the rows that are known to be no cores at any radius do not search.
     """
     n, k = searches.space.n, searches.need.k
-    rows = np.arange(n)
+    rows = np.arange(n) if every_ball else np.flatnonzero(ungated(core, n)[0])
 
     def witnessed(lists: Pairs) -> Pairs:
         lists = lists.within(LARGEST)

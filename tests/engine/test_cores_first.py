@@ -102,7 +102,7 @@ def test_cores_follow_their_definitions(index, option, budget):
             assert_clusters(result, is_core, near, d)
 
 
-@pytest.mark.parametrize("metric", ["cityblock", "chebyshev", "cosine"])
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev", "cosine"])
 def test_a_tree_gives_the_distances_of_other_metrics(metric):
     points = np.random.default_rng(0).normal(size=(900, 3))
     d = cdist(points, points, metric)
@@ -121,8 +121,9 @@ def test_sweeps_and_hierarchies_agree_with_the_definitions():
     ]
     for (core, narrow), (_, wide) in zip(*by_radius, strict=True):
         sweep = gd.sweep(points, [3, EPS], core=core)
-        assert_clusters(sweep[3], narrow, d <= 3, d)
-        assert_clusters(sweep[EPS], wide, d <= EPS, d)
+        for row, is_core, near in zip(sweep, (narrow, wide), (d <= 3, d <= EPS), strict=True):
+            assert row["noise"] == (~near[:, is_core].any(axis=1)).sum()
+            assert row["n_clusters"] == connected_components(near[is_core][:, is_core])[0]
         if getattr(core, "monotone", True):
             radii = gd.optics(points, core=core).core_distances
             np.testing.assert_array_equal([radii <= 3, radii <= EPS], [narrow, wide])
@@ -146,6 +147,19 @@ def test_a_density_at_its_threshold_depends_on_no_order():
             order = rng.permutation(len(d))
             result = gd.cluster(points[order], gd.Ball(EPS, index=index), gd.MinDensity(total, 3))
             np.testing.assert_array_equal(result.is_core, density[order] >= total * (1 - 1e-12))
+
+
+@pytest.mark.parametrize("bandwidth", [1e-200, 0.01, 0.7, 50, 1e200])
+def test_the_bounds_on_a_density_hold_for_any_scale(bandwidth):
+    points, rng = scene(3)
+    weights = rng.lognormal(0, 4, len(points))
+    d = cdist(points, points)
+    with np.errstate(over="ignore"):
+        density = ((d <= EPS) * np.exp(-0.5 * (d / bandwidth) ** 2)) @ weights
+    for total in np.sort(density)[[100, 300, 500]] * (1 + 1e-9):
+        core = gd.MinDensity(total, bandwidth)
+        result = gd.cluster(points, gd.Ball(EPS, index="kdtree"), core, weights=weights)
+        np.testing.assert_array_equal(result.is_core, density >= total)
 
 
 def test_negative_weights_lower_a_density():

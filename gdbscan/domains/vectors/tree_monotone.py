@@ -3,6 +3,7 @@
 If a part of a neighbourhood passes a monotone test, so does the whole. The parts are the first k
 neighbours that a walk from the point's leaf meets, for growing k. An aggregate is first tested once
 for each leaf, on the neighbours that all its points share, each at its greatest distance.
+A kernel density has closer bounds of its own.
 
 Invariant: a point is no core only if its whole ball has failed. Importing this file imports numba.
 """
@@ -23,12 +24,14 @@ from gdbscan.domains.vectors.lanes import (
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
 from gdbscan.domains.vectors.tree_dbscan import SearchAcross, TreeAnswers
+from gdbscan.domains.vectors.tree_density import bound_arguments, bound_densities, can_bound
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.formulas import ungated
 from gdbscan.pairs import Block, Pairs
+from gdbscan.predicates.aggregates import KernelDensity
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES
 
@@ -67,7 +70,12 @@ class _MonotoneAnswers(TreeAnswers):
             return allowed
         tree = self._tree
         positions = np.flatnonzero(allowed[tree.order])
-        if core.is_aggregate:
+        if isinstance(core, KernelDensity) and can_bound(self._space, core):
+            is_open = allowed[tree.order]
+            test = bound_arguments(tree, core)
+            list(self._run(bound_densities, tree.leaves, test, is_open, allowed))
+            positions = np.flatnonzero(is_open)
+        elif core.is_aggregate:
             leaves = tree.leaves[_count_by_node(tree, allowed[tree.order])[tree.leaves] > 0]
             failed = self._failures(core, tree.start[leaves], shared=True)
             leaves = leaves[tree.start[leaves].searchsorted(failed)]
@@ -159,6 +167,7 @@ def _some_neighbors(
         if not (depth and start[home] <= position < stop[home]):
             depth = descend(stop, right, position, path)
             home = path[depth - 1]
+            depth = _drop_far_nodes(tree, power, limit, home, path[:depth])
         lane = position - start[home]
         for i in range(depth):
             stack[i] = path[i]
@@ -195,3 +204,14 @@ def _some_neighbors(
         done += 1
         indptr[done] = size
     return steps, indptr[: done + 1], found[:size], sums[:size]
+
+
+@jitable
+def _drop_far_nodes(tree: Tree, power: float, limit: float, home: int, nodes: Rows) -> int:
+    """Move to the front the nodes that are near some point of the leaf, and count them."""
+    size = 0
+    for node in nodes:
+        nodes[size] = node
+        sums = to_box(power, tree.blocks, tree.block[home], tree.low, tree.high, node)
+        size += at_most(sums, limit) != 0
+    return size

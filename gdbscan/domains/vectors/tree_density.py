@@ -1,0 +1,131 @@
+"""Bounds on Gaussian kernel densities from a k-d tree, which decide nearly every core.
+
+For x >= 0, `max(1 - x / m, 0) ** m` is at most `exp(-x)`, and short of it by at most
+`x**2 * exp(-x) / m`, which is below `0.55 / m`. With m a power of two it takes a few squarings,
+which are done for a whole leaf at once. Importing this file imports numba.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import types
+
+from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.domains.vectors.lanes import at_most, first_lane, to_box, to_point, without_first
+from gdbscan.domains.vectors.norm import Gaps
+from gdbscan.domains.vectors.space import Vectors
+from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
+from gdbscan.predicates.aggregates import KernelDensity
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.simd import LANES, Code, operation
+
+_INT32 = ir.IntType(32)
+_SQUARINGS = 9
+_M = 2**_SQUARINGS
+_SHORTFALL = 0.55 / _M
+_LEAST_BASE = 0.9  # Below it the power counts as 0, so that no squaring meets a slow subnormal.
+_MARGIN = 1e-8  # For all rounding, here and in the exact test.
+_SAFE = 1e100  # Bandwidths and totals up to this factor from 1 cause no overflow.
+
+
+def can_bound(space: Vectors, core: KernelDensity) -> bool:
+    """Whether the space's sums are squared distances, and the numbers are in range."""
+    is_euclidean = isinstance(space.norm, Gaps) and space.power == 2
+    return is_euclidean and all(1 / _SAFE < x < _SAFE for x in (core.total, core.bandwidth))
+
+
+def bound_arguments(tree: Tree, core: KernelDensity) -> tuple[Floats, Floats, float, float]:
+    """What `bound_densities` needs to know of the test."""
+    weights = core.weights[tree.order]
+    leaf_starts = tree.start[tree.leaves]
+    with np.errstate(over="ignore"):
+        by_leaf = np.add.reduceat(weights, leaf_starts)
+    padded = np.append(weights, np.zeros(LANES))
+    return padded, by_leaf, 1 / (2 * _M * core.bandwidth**2), float(core.total)
+
+
+@kernel
+def bound_densities(
+    tree: Tree,
+    power: float,
+    limit: float,
+    leaves: Rows,
+    test: tuple[Floats, Floats, float, float],
+    is_open: Mask,
+    may_be_core: Mask,
+) -> tuple[int, int, None]:
+    """Unmark in `is_open` the positions of these leaves that the bounds decide.
+
+    Those that are no cores are unmarked in `may_be_core` too, which is by row.
+    """
+    order, start, stop, right, low, high, block, blocks, _ = tree
+    weights, leaf_weights, scale, total = test
+    stack = np.empty(len(start), np.intp)
+    lower = np.empty(LANES)
+    met = np.empty(LANES)  # The weight of the leaves that each lane has met.
+    done = steps = 0
+    while done < len(leaves) and steps * blocks.shape[1] < max_steps(power) // 4:
+        home = leaves[done]
+        done += 1
+        light = 0  # The lanes that still lack density.
+        for lane in range(stop[home] - start[home]):
+            light |= is_open[start[home] + lane] << lane
+            is_open[start[home] + lane] = False
+            lower[lane] = 0
+            met[lane] = 0
+
+        top = descend(stop, right, start[home], stack)
+        while top and light:
+            top -= 1
+            steps += 1
+            node = stack[top]
+            near = light & at_most(to_box(power, blocks, block[home], low, high, node), limit)
+            if near and right[node]:
+                top = push_children(right, node, home, stack, top)
+                continue
+            while near:
+                lane = first_lane(near)
+                near = without_first(near)
+                steps += 1
+                sums = to_point(power, blocks, block[node], blocks, block[home], lane)
+                hits = at_most(sums, limit) & occupied(start, stop, node)
+                lower[lane] += _lower_bound(sums, hits, scale, weights, start[node])
+                met[lane] += leaf_weights[block[node]]
+                light ^= (lower[lane] > total * (1 + _MARGIN)) << lane
+
+        while light:
+            lane = first_lane(light)
+            light = without_first(light)
+            if lower[lane] + met[lane] * _SHORTFALL < total * (1 - _MARGIN):
+                may_be_core[order[start[home] + lane]] = False
+            else:
+                is_open[start[home] + lane] = True
+    return done, steps, None
+
+
+@operation(types.float64)
+def _lower_bound(code: Code, sums: Any, hits: Any, scale: Any, weights: Any, start: Any) -> Any:
+    """The sum of `weights[start + lane] * (1 - scale * sums[lane]) ** _M` over the `hits`."""
+    build = code.ir
+
+    def every_lane(number: float) -> Any:
+        return code.broadcast(scale.type(number))
+
+    terms = build.fsub(every_lane(1), build.fmul(sums, code.broadcast(scale)))
+    is_large = build.fcmp_ordered(">", terms, every_lane(_LEAST_BASE))
+    is_hit = build.bitcast(build.trunc(hits, ir.IntType(LANES)), is_large.type)
+    terms = build.select(build.and_(is_large, is_hit), terms, every_lane(0))
+    for _ in range(_SQUARINGS):
+        terms = build.fmul(terms, terms)
+    terms = build.fmul(terms, code.load(weights, start))
+    # Each round adds the upper half of the lanes that are left to the lower half.
+    width = LANES
+    while width > 1:
+        width //= 2
+        halves = (
+            ir.Constant(ir.VectorType(_INT32, width), list(range(first, first + width)))
+            for first in (0, width)
+        )
+        terms = build.fadd(*(build.shuffle_vector(terms, terms, half) for half in halves))
+    return build.extract_element(terms, _INT32(0))
