@@ -102,7 +102,7 @@ def test_cores_follow_their_definitions(index, option, budget):
             assert_clusters(result, is_core, near, d)
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev", "cosine"])
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine"])
 def test_a_tree_gives_the_distances_of_other_metrics(metric):
     points = np.random.default_rng(0).normal(size=(900, 3))
     d = cdist(points, points, metric)

@@ -31,7 +31,7 @@ _SAFE = 1e100  # Bandwidths and totals up to this factor from 1 cause no overflo
 
 def can_bound(space: Vectors, core: KernelDensity) -> bool:
     """Whether the space's sums are squared distances, and the numbers are in range."""
-    is_euclidean = isinstance(space.norm, Gaps) and space.power == 2
+    is_euclidean = type(space.norm) is Gaps and space.power == 2
     return is_euclidean and all(1 / _SAFE < x < _SAFE for x in (core.total, core.bandwidth))
 
 
