@@ -57,6 +57,8 @@ class Job:
                 "A Dask collection is clustered by one Ball, and by MinPoints or MinWeight, not "
                 f"by {checks.brief(ball)} and {checks.brief(core)}. {LOCAL}"
             )
+        if not ball.has_one_radius:
+            raise TypeError(f"A Dask collection takes one radius for all objects. {LOCAL}")
         if by is not None:
             raise ValueError(f"A Dask collection takes no by=. Cluster each group. Or: {LOCAL}")
         checks.duplicates(duplicates)

@@ -108,6 +108,8 @@ class Incremental:
         self._run_options = n_jobs, progress
         self._lock = threading.Lock()
         ball = Ball(eps, metric, index=index)
+        if not ball.has_one_radius:
+            raise TypeError("Incremental takes one radius for all objects. Pass a number as eps.")
         self._state = State(Settings(ball, min_samples, once=duplicates == "once"))
 
     def add(self, objects: Any, weights: Any = None) -> Rows:

@@ -11,13 +11,15 @@ from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.gdbscan import NOISE, number_clusters
 from gdbscan.engine.textbook import Textbook
 from gdbscan.incremental.state import State
+from gdbscan.predicates.cores import MinWeight
 from gdbscan.results import fields
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.run import Run
 
 _LAZY = "_data", "_recipe", "_weights"
-_SOURCES = "_objects", "_rows", "_recipe_arguments"  # What the lazy attributes are made from.
+# What the lazy attributes are made from.
+_SOURCES = "_objects", "_rows", "_recipe_arguments", "_recipe_core"
 
 
 def _ids_field(value: Any, n: int, n_clusters: int) -> Array:
@@ -57,6 +59,7 @@ class Snapshot(Clustering, saved_as="Snapshot"):
         self._objects = state.objects
         self._rows = state.objects.live_rows()
         self._recipe_arguments = state.settings.ball, key, None, border, run.n_jobs
+        self._recipe_core = MinWeight(state.settings.min_samples)
         self.ids = state.objects.table.id[self._rows]
         point_of_row = state.objects.table.point[self._rows]
         self.cluster_ids = points.table.cluster[point_of_row] if points else np.empty(0, np.intp)
@@ -80,7 +83,7 @@ class Snapshot(Clustering, saved_as="Snapshot"):
 
     @functools.cached_property
     def _recipe(self) -> Recipe:  # type: ignore[override]
-        return Recipe(self._data, *self._recipe_arguments)
+        return Recipe(self._data, *self._recipe_arguments, core=self._recipe_core)
 
     @functools.cached_property
     def _weights(self) -> Array:  # type: ignore[override]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gdbscan.predicates.cores import CorePredicate
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.protocols.hooks import hookimpl
-from gdbscan.variants.copac import COPAC
+from gdbscan.variants.copac import COPAC, MinCorrelated
 from gdbscan.variants.eric import ERiC
 from gdbscan.variants.four_c import FourC
 from gdbscan.variants.local import MaxDim
@@ -26,4 +26,4 @@ def gdbscan_neighborhoods() -> dict[str, Callable[..., Neighborhood]]:
 
 @hookimpl
 def gdbscan_cores() -> dict[str, Callable[..., CorePredicate]]:
-    return {"max_dim": MaxDim}
+    return {"max_dim": MaxDim, "min_correlated": MinCorrelated}

@@ -84,6 +84,7 @@ def subclu(
     >>> list(gd.subclu([[0, 0], [0, 5], [0, 9]], 1, 3))
     [(0,)]
     """
+    checks.number("eps", eps, least=0)
     ball = Ball(eps, "euclidean", index=index)
     core = MinPoints(min_samples)
     checks.whole("max_subspaces", max_subspaces)
@@ -115,7 +116,7 @@ def subclu(
                 labels = np.where(is_core, labels, NOISE) if border == "noise" else labels
                 # A recipe is bound only when it is asked, so thousands take little memory.
                 own = replace(ball, key=[fields[j] for j in subspace]) if len(fields) > 1 else ball
-                recipe = Recipe(data, own, key, None, border, run.n_jobs)
+                recipe = Recipe(data, own, key, None, border, run.n_jobs, core=core)
                 name = tuple(names[column] for column in subspace)
                 found[name] = Clustering(labels, is_core, data, recipe, None, run.stats())
             return clustered

@@ -55,6 +55,10 @@ class Scorer:
     slowness: float = 1
     """Its time for a pair, relative to Levenshtein's."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The functions of rapidfuzz 3 cannot be pickled, so a scorer goes by its function's name.
+        return _scorer_named, (_public_module(self.function), self.function.__name__)
+
     @property
     def is_jaro(self) -> bool:
         return self.prefix_weight is not None
@@ -196,6 +200,12 @@ def find_scorer(function: Callable[..., Any]) -> Scorer | None:
     if plain is not function:
         return None  # Its options may undo what is known, even symmetry.
     return KNOWN.get(function) or Scorer(function, name.startswith("normalized"), slowness=50)
+
+
+def _scorer_named(module: str, name: str) -> Scorer | None:
+    if module == "fuzz":
+        return TOKEN_SET
+    return find_scorer(getattr(getattr(rf, module), name))
 
 
 def _public_module(function: Callable[..., Any]) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import pickle
 import random
 from fractions import Fraction
 
@@ -15,6 +16,7 @@ from rapidfuzz import fuzz, process
 
 import gdbscan as gd
 from gdbscan.domains.strings import outliers
+from gdbscan.domains.strings.scorers import KNOWN, TOKEN_SET
 
 
 def token_set(a, b):
@@ -285,3 +287,8 @@ def test_strings_in_arrow(kind):
         assert outcome(gd.dbscan(data, 1, 3)) == expected
     with pytest.raises(ValueError, match=r"key= .*\['a', 'b'\]"):
         gd.dbscan(pa.table({"a": column, "b": column}), 1, metric="levenshtein")
+
+
+def test_every_scorer_survives_a_pickle():
+    for scorer in [*KNOWN.values(), TOKEN_SET]:
+        assert pickle.loads(pickle.dumps(scorer)) == scorer
