@@ -22,12 +22,13 @@ from gdbscan.domains.vectors.metrics import Minkowski
 from gdbscan.domains.vectors.rows import read_rows, refuse
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sparse import densified
+from gdbscan.engine.formulas import Gated
 from gdbscan.pairs import Block, Pairs, coalesced
 from gdbscan.predicates.ball import BallQueries, Balls
-from gdbscan.predicates.cores import CorePredicate, Gated, MinPoints
+from gdbscan.predicates.cores import CorePredicate, MinPoints
 from gdbscan.predicates.measures import in_run
 from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
-from gdbscan.protocols.cores import Answers, Cores
+from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
@@ -295,8 +296,8 @@ class _NarrowedBalls(Balls):
             apart = np.flatnonzero(joined(p) != joined(q))
             yield self.space.close(p[apart], q[apart], self.eps)
 
-    def answers(self, core: Cores, run: Run) -> Answers | None:
-        return core.one_pass(self, run) if isinstance(core, Gated) else None
+    def answers(self, core: Cores, run: Run) -> None:
+        return None  # The Euclidean index's answers are for wider balls.
 
     def effort(self) -> float:
         return self._euclidean.effort()
