@@ -216,9 +216,15 @@ def dbscan(
     >>> gd.dbscan(["Meier", "Meyer", "Okafor", "Meyers"], eps=1, min_samples=2).labels
     array([ 0,  0, -1,  0])
     """
+    ball = Ball(eps, metric, index=index)
+    if not ball.has_one_radius:
+        raise TypeError(
+            errors.argument("eps") + f" must be a number, not {checks.brief(eps)}. For a radius "
+            "for each object, use cluster(data, Ball(radii).symmetrized('both'), ...)."
+        )
     return cluster(
         data,
-        Ball(eps, metric, index=index),
+        ball,
         at_least(min_samples, weights),
         key=key,
         by=by,

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import itertools
 import sys
 from numbers import Real
 from typing import Any
@@ -149,7 +150,7 @@ def records(frame: Any) -> list[Record]:
         if count > 1:
             raise ValueError(f"{count} columns are named {name!r}. Rename or drop all but one.")
     rows = zip(*(wrap(series).to_list() for series in split(frame)), strict=True)
-    return [Record(zip(names, row, strict=True)) for row in rows]
+    return [Record(cells) for cells in map(zip, itertools.repeat(names), rows)]
 
 
 def is_categorical(series: Any) -> bool:

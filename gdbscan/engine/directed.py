@@ -36,7 +36,7 @@ class Directed(Textbook):
         return find_cores(self.neighborhoods, self.core, self.run)
 
     def links(self, is_core: Mask) -> Rows:
-        for pairs in lists(self.neighborhoods, np.flatnonzero(is_core), self.run):
+        for pairs in self._from_cores(is_core):
             linked = self.clusters.link(pairs.p, pairs.q, is_core)
             to_borders = pairs.where(~linked)
             np.add.at(self._cores_touched, to_borders.q, 1)
@@ -69,9 +69,17 @@ class Directed(Textbook):
         best.extend(self._touching(is_core, ~is_core))
         return iter([best.concatenated()])
 
+    def _from_cores(self, is_core: Mask) -> Iterator[Pairs]:
+        """Each core `p` with each `q` in its neighbourhood, except some that are linked by then."""
+        cores = np.flatnonzero(is_core)
+        # A pass over all pairs is quicker for each row, and skips what is linked already.
+        if 4 * len(cores) < len(self.rows):
+            return lists(self.neighborhoods, cores, self.run)
+        return (pairs.where(is_core[pairs.p]) for pairs in self.pairs())
+
     def _touching(self, is_core: Mask, is_asked: Mask) -> Iterator[Pairs]:
         """Search again for the cores `q` of these border objects `p`."""
-        for pairs in lists(self.neighborhoods, np.flatnonzero(is_core), self.run):
+        for pairs in self._from_cores(is_core):
             yield self._from_borders(pairs.where(is_asked[pairs.q]))
 
     def _from_borders(self, pairs: Pairs) -> Pairs:

@@ -39,14 +39,10 @@ def by_priority(
         neighborhoods.prepare()
     with run.step("cores"):
         is_core = find_cores(neighborhoods, core, run)
-
-    def in_order(cores: Rows) -> Rows:
-        return in_seed_order(cores, priority, rank)
-
     with run.step("links"):
         growth = _Growth(neighborhoods, is_core, run)
-        if not growth.from_all_pairs(in_order):
-            growth.in_turns(in_order(np.flatnonzero(is_core)))
+        if not growth.from_all_pairs(priority, rank):
+            growth.in_turns(in_seed_order(np.flatnonzero(is_core), priority, rank))
     labels = number_clusters(growth.seed_of, is_core)
     if keeps_borders:
         labels = np.where(growth.seed_of == _FREE, NOISE, labels[growth.seed_of])
@@ -67,7 +63,7 @@ class _Growth:
         self._is_core = is_core
         self._run = run
 
-    def from_all_pairs(self, in_order: Callable[[Rows], Rows]) -> bool:
+    def from_all_pairs(self, priority: Array, rank: Callable[[Rows], Rows]) -> bool:
         """Grow every cluster from one pass over the pairs, and say whether those fit the budget."""
         n = self._neighborhoods.n
         buffer = PairBuffer(budget(n))
@@ -80,7 +76,10 @@ class _Growth:
         is_paired[pairs.q] = True
         alone = np.flatnonzero(self._is_core & ~is_paired)
         self.seed_of[alone] = alone
-        self._grow(in_order(np.flatnonzero(self._is_core & is_paired)), pairs)
+        # Nor does one that a core of higher priority reaches, since it is taken before its turn.
+        may_seed = self._is_core & is_paired
+        may_seed[pairs.q[priority[pairs.p] > priority[pairs.q]]] = False
+        self._grow(in_seed_order(np.flatnonzero(may_seed), priority, rank), pairs)
         return True
 
     def in_turns(self, seeds: Rows) -> None:

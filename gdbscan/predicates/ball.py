@@ -239,6 +239,12 @@ class Balls(Neighborhoods):
     def take(self, rows: Rows) -> "Balls":
         return type(self)(self.space.take(rows), self.eps, self.index, self._run)
 
+    def within_groups(self, groups: Rows) -> "Balls | None":
+        if type(self) is not Balls or self.index != "auto":
+            return None
+        space = self.space.within_groups(groups, self.eps)
+        return None if space is None else Balls(space, self.eps, self.index, self._run)
+
     @functools.cached_property
     def _choice(self) -> Choice:
         return choose_index(self.index, self.space, Need(self.eps))

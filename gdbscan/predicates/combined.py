@@ -108,6 +108,12 @@ class _Both(_Combined):
         distance[allowed] = self._measured.distances(p[allowed], q[allowed])
         return distance
 
+    def within_groups(self, groups: Rows) -> Neighborhoods | None:
+        for guard in self._guards:
+            if split := guard.within_groups(groups):
+                return _Both([split if part is guard else part for part in self.parts])
+        return None
+
     def _filtered(self, pairs: Pairs) -> Pairs:
         """The proposed pairs that pass. They keep their distances only if those are ours."""
         pairs = pairs.where(_all_hold(self._filters, pairs.p, pairs.q))

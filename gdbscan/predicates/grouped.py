@@ -25,6 +25,10 @@ from gdbscan.runtime.run import Run
 OWN_ANSWERS_FROM = Tunable(2000)
 """The size of group from which an index's own answers repay their fixed cost."""
 
+ONE_SEARCH_FROM = Tunable(400_000)
+"""The number of pairs in all groups from which one search for them all repays its start."""
+
+_TESTS_PER_ROW = 3  # Such a search costs as much as so many tests for each row.
 _SMALL_GROUP = 64  # Up to this size, testing all pairs costs less than starting a search.
 _SMALL_CLIQUE = 256  # The same, where there is nothing to test.
 _TESTED_AT_ONCE = BLOCK // 8
@@ -55,8 +59,15 @@ class Grouped(Neighborhoods):
 
     def prepare(self) -> None:
         self._groups = Groups(self.first)
-        self._is_large = self._groups.sizes > self._largest_tested()
         self._searches: dict[int, Neighborhoods] = {}
+        if together := self._one_search():
+            together.prepare()
+            self.threads &= together.threads
+            self._groups = Groups(np.zeros(self.n, np.intp))
+            self._is_large = np.ones(1, bool)
+            self._searches[0] = together
+            return
+        self._is_large = self._groups.sizes > self._largest_tested()
         for group in np.flatnonzero(self._is_large).tolist():
             members = self._groups[group]
             search = self.inner.take(members) if self.inner else _Clique(len(members))
@@ -66,7 +77,7 @@ class Grouped(Neighborhoods):
             self.threads &= search.threads
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        groups = self.first[rows]
+        groups = self._groups.labels[rows]
         is_large = self._is_large[groups]
         small = groups[~is_large]
         starts = self._groups.starts[small]
@@ -78,17 +89,17 @@ class Grouped(Neighborhoods):
                 yield pairs.renumbered(members)
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
-        if not self.symmetric:
-            yield from super().pairs(positions, joined)
-            return
         # The positions count the rows as they are sorted by group.
         rows = self._groups.rows[positions]
-        groups = self.first[rows]
+        groups = self._groups.labels[rows]
         is_large = self._is_large[groups]
         # In a small group, each row is tested against the rows after it.
         starts = positions[~is_large] + 1
         stops = self._groups.starts[groups[~is_large] + 1]
-        yield from self._tested(rows[~is_large], starts, stops - starts)
+        if not self.symmetric:  # The rows before it must be tested too.
+            starts = self._groups.starts[groups[~is_large]]
+        for pairs in self._tested(rows[~is_large], starts, stops - starts):
+            yield pairs if self.symmetric else pairs.where(pairs.p != pairs.q)
         for group in np.unique(groups[is_large]).tolist():
             within_group = positions[groups == group] - self._groups.starts[group]
             yield from self._searched(group, within_group, joined)
@@ -143,6 +154,16 @@ class Grouped(Neighborhoods):
     def take(self, rows: Rows) -> "Grouped":
         inner = self.inner.take(rows) if self.inner else None
         return Grouped(first_in_group(self.first[rows]), inner)
+
+    def _one_search(self) -> Neighborhoods | None:
+        """One search for all groups, if `inner` offers it and their pairs are many."""
+        sizes = self._groups.sizes
+        if self.inner is None or sizes @ sizes < ONE_SEARCH_FROM() + _TESTS_PER_ROW * self.n:
+            return None
+        if sizes.max() >= OWN_ANSWERS_FROM() * np.count_nonzero(sizes):
+            return None  # A few large groups repay a search each.
+        numbers = np.cumsum(sizes > 0) - 1
+        return self.inner.within_groups(numbers[self.first])
 
     def _largest_tested(self) -> float:
         """The size up to which a group's pairs are all tested."""

@@ -121,6 +121,10 @@ class Neighborhoods(ABC):
         """The same relation among these rows alone, numbered from 0. Needed with `twins`."""
         return None
 
+    def within_groups(self, groups: Rows) -> "Neighborhoods | None":
+        """The relation within each of the groups 0, 1, ..., if one search can serve them all."""
+        return None
+
     def extended(self, data: Data) -> "Neighborhoods":
         """The same relation with new objects as rows n and up. `predict` needs it."""
         raise NotImplementedError

@@ -243,6 +243,13 @@ class Space(ABC):
         """How many pair tests one row's search costs in a subset, however few rows that has."""
         return 0
 
+    def within_groups(self, groups: Rows, eps: float) -> "Space | None":
+        """A space with the same distances in each group, where others are more than eps apart.
+
+        One index then serves all groups. They are numbered from 0 without gaps.
+        """
+        return None
+
     def take(self, rows: Rows) -> Self:
         """The space of these rows alone, numbered from 0."""
         subset = copy.copy(self)

@@ -56,7 +56,8 @@ def test_directed_is_its_definition(border, budget):
         for row in np.flatnonzero(~is_core):
             cores = np.flatnonzero(near[:, row] & is_core)
             if len(cores) and border != "noise":
-                order = {"nearest": gaps[row], "first": np.array(wanted)}.get(border)
+                by_gap_and_value = 100 * gaps[row] + frame.x.to_numpy()
+                order = {"nearest": by_gap_and_value, "first": np.array(wanted)}.get(border)
                 wanted[row] = wanted[cores[-1 if order is None else order[cores].argmin()]]
         with using(pair_budget=budget):
             options = {"by": "g", "weights": "w", "border": border}

@@ -5,6 +5,7 @@ Two kinds of string get a treatment of their own: those that cleaning has emptie
 """
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
@@ -172,6 +173,25 @@ class StringSpace(Space):
         if self._last_share is None or self._last_share[0] != eps:
             self._last_share = eps, super().share(eps)
         return self._last_share[1]
+
+    def within_groups(self, groups: Rows, eps: float) -> Space | None:
+        """Each string behind a prefix that spells its group, for a radius of one edit.
+
+        A common prefix changes no distance. Each digit is written twice, in a character that
+        occurs nowhere else, so strings of two groups are at least two edits apart.
+        """
+        if self.scorer.max_edits(eps) > 1 or self.emptied is not None:
+            return None
+        if not all(map(str.isascii, self.strings)):
+            return None
+        numbers = np.arange(groups.max() + 1)[:, None]
+        places = np.arange(len(f"{groups.max():x}"))
+        digits = 128 + 16 * places + numbers // 16**places % 16
+        prefixes = digits.repeat(2, axis=1).astype(np.uint32).view(f"U{2 * len(places)}")
+        strings = map(operator.add, _pick(prefixes.ravel().tolist(), groups), self.strings)
+        space = StringSpace(self.scorer, Data(list(strings)))
+        space.calls = self.calls
+        return space
 
     def keep(self, rows: Rows) -> None:
         self.strings = _pick(self.strings, rows)

@@ -3,7 +3,13 @@
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pytest
+
+import gdbscan as gd
+from gdbscan.predicates.grouped import ONE_SEARCH_FROM
+from gdbscan.runtime.policy import using
 
 EXAMPLE = runpy.run_path(str(Path(__file__).resolve().parents[3] / "examples" / "umis.py"))
 
@@ -39,3 +45,27 @@ def test_the_molecules_are_those_of_umi_tools(shared):
             for cluster in EXAMPLE["molecules"](table).clusters()
         }
         assert found == wanted
+
+
+@pytest.mark.parametrize("metric", ["hamming", "levenshtein", "osa", "indel"])
+@pytest.mark.parametrize("eps", [0, 1, 2])
+def test_one_search_for_all_groups_finds_the_same_clusters(metric, eps):
+    rng = np.random.default_rng(0)
+    umis = ["".join(rng.choice(list("AC"), rng.integers(5))) for _ in range(600)]
+    groups = rng.integers(40, size=600)
+    near = gd.Ball(eps, metric)
+    one_way = near & (lambda a, b: a < b)
+
+    def results():
+        return [
+            gd.cluster(umis, near, gd.MinPoints(3), by=groups),
+            gd.cluster(umis, one_way, gd.MinPoints(2), by=groups, directed=True),
+            gd.cluster(umis, one_way, gd.MinPoints(1), by=groups, priority=len),
+        ]
+
+    with using(overrides={ONE_SEARCH_FROM: 0}):
+        found = results()
+    for result, wanted in zip(found, results(), strict=True):
+        assert result.labels.tolist() == wanted.labels.tolist()
+    if metric != "osa":  # A swap is two edits.
+        assert (found[-1].stats["index"] is not None) == (eps < 2)
