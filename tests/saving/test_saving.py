@@ -103,7 +103,9 @@ def answers(result):
     rows = range(len(result.labels))
     pairs = [(row, result.representatives()[result.labels[row]]) for row in rows[:9]]
     # `neighborhoods` is the bound predicate, which is known by the answers below.
-    names = [name for name in dir(result) if name[0] != "_" and name != "neighborhoods"]
+    # A file may leave out the core predicate, which has tests of its own.
+    predicates = "neighborhoods", "core_predicate"
+    names = [name for name in dir(result) if name[0] != "_" and name not in predicates]
     public = [name for name in names if not callable(getattr(result, name))]
     return {
         **{
