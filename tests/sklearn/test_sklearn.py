@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import rapidfuzz
 from rapidfuzz.distance import Levenshtein
 from scipy import sparse
 from sklearn import cluster
@@ -169,7 +170,12 @@ def test_hdbscan_sets_rows_aside_that_are_not_finite():
     [
         DBSCAN(2, min_samples=2),
         DBSCAN(2, min_samples=2, metric="levenshtein"),
-        DBSCAN(2, min_samples=2, metric=Levenshtein.distance),
+        pytest.param(
+            DBSCAN(2, min_samples=2, metric=Levenshtein.distance),
+            marks=pytest.mark.skipif(
+                rapidfuzz.__version__.startswith("3."), reason="its functions have no pickles"
+            ),
+        ),
         DBSCAN(2, min_samples=2, metric=gd.metric("osa")),
         OPTICS(min_samples=2, cluster_method="dbscan", eps=2),
         GDBSCAN(gd.Ball(2), gd.MinPoints(2)),
