@@ -92,7 +92,8 @@ def bind(
         weights = None if weights is None else read_weights(weights, data)
         core, own_weights = _with_weights_read(core, data)
         recipe.core = core
-        counted = None if duplicates == "count" else one_of_each(parts, keys, weights)
+        values = keys if where is None else data  # `where` sees the whole objects.
+        counted = None if duplicates == "count" else one_of_each(parts, values, weights)
         call = Call(data, weights, keys, recipe.parts, parts[1:], counted, run)
         cores = bind_cores(core, parts[0], call)
         heaviness = own_weights if weights is None else weights

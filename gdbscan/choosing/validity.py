@@ -17,6 +17,7 @@ from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.pairs import Pairs
+from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.protocols.indexes import Forest
 from gdbscan.protocols.spaces import Space
@@ -75,7 +76,7 @@ def dbcv(
     ----------
     Moulavi, Jaskowiak, Campello, Zimek and Sander (2014), "Density-based clustering validation".
     """
-    data = Data(data)
+    data = Data(data, Ball(0, metric).reads_graph)
     labels = read_labels(data.in_row_order("labels", labels), data.n)
     with Run(n_jobs, progress) as run:
         keys = data.select(key)

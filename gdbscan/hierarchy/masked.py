@@ -8,11 +8,12 @@ Invariant: as in `a & b`, a user's metric sees only the pairs that a built-in ne
 """
 
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all, sample_pairs
+from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all, run_starts, sample_pairs
 from gdbscan.indexes.choice import Choice, choose_index
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.ball import Balls
@@ -23,11 +24,13 @@ from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
+from gdbscan.spaces.claims import shell
 
 MASK_PAIR_COST = Tunable(rates.PAIR)
 """Seconds to pass on a pair that the neighbourhood proposes, apart from measuring it."""
 
 _SAMPLED_PAIRS = 2000
+_ROWS_FOR_PIVOT = 32  # With fewer rows in a tile, a pivot's distances could not repay their cost.
 
 
 def masked(balls: Balls, mask: Neighborhoods, run: Run) -> Balls:
@@ -69,6 +72,10 @@ class MaskedSpace(Space):
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         if not self.tiles:
             return super().within(rows, others, eps)
+        if self.plain.triangle and len(rows) >= _ROWS_FOR_PIVOT and eps < np.inf:
+            others = self._near_any(rows, others, eps)
+        if not len(others):
+            return Pairs.concatenate([])
         return self.allowed(self.plain.within(rows, others, eps))
 
     def keep(self, rows: Rows) -> None:
@@ -94,6 +101,17 @@ class MaskedSpace(Space):
 
     def allowed(self, pairs: Pairs) -> Pairs:
         return pairs.where(self.allows(pairs.p, pairs.q))
+
+    def _near_any(self, rows: Rows, others: Rows, eps: float) -> Rows:
+        """The others that the triangle inequality leaves, with the first row as a pivot.
+
+        Borůvka's rounds scan for one tree's rows at a time, and most other trees are far from it.
+        """
+        spread = self.plain.distances(np.full_like(rows, rows[0]), rows).max()
+        if not spread < np.inf:
+            return others
+        _, farthest = shell(spread, eps)
+        return self.plain.within(rows[:1], others, float(farthest)).q
 
 
 class MaskedIndex(Index):
@@ -136,10 +154,29 @@ class MaskedIndex(Index):
         return (seconds, choice) if seconds < self._mask_seconds else (self._mask_seconds, None)
 
 
-class _MetricProposes(Search):
-    """The pairs of a search of the plain space that pass the mask."""
+class _MaskedSearch(Search):
+    """It must list whole balls to find the nearest, but sorts only their inner part."""
 
     space: MaskedSpace
+
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        radii = np.empty(self.n)
+        for pairs in coalesced(self.within(rows, eps)):
+            n_balls = np.count_nonzero(pairs.p == pairs.q)
+            stride = math.isqrt(pairs.size // (k * n_balls + 1))
+            if stride > 1:
+                # The k-th nearest in a sample of a ball is no nearer than that of the whole.
+                lists = pairs.where(slice(None, None, stride)).nearest(k)
+                starts = run_starts(lists.p)
+                kth = starts[np.diff(starts, append=lists.size) >= k] + k - 1
+                radii[pairs.p] = np.inf
+                radii[lists.p[kth]] = np.asarray(lists.distance)[kth]
+                pairs = pairs.within(radii[pairs.p])
+            yield pairs.nearest(k)
+
+
+class _MetricProposes(_MaskedSearch):
+    """The pairs of a search of the plain space that pass the mask."""
 
     def __init__(self, space: MaskedSpace, search: Search) -> None:
         super().__init__(space)
@@ -154,10 +191,8 @@ class _MetricProposes(Search):
             yield self.space.allowed(pairs.where(joined(pairs.p) != joined(pairs.q)))
 
 
-class _MaskProposes(Search):
+class _MaskProposes(_MaskedSearch):
     """The mask's pairs that lie within the radius."""
-
-    space: MaskedSpace
 
     def __init__(self, space: MaskedSpace) -> None:
         super().__init__(space)

@@ -139,7 +139,8 @@ class ReachabilityGraph:
                 core = self.searches.widest.kth_distances(k, eps, self.run)
             if core is None:
                 needs_ties = on_balls is not None or not is_additive
-                core = core_distances(self.searches, self.cores, visit, needs_ties)
+                every_ball = on_balls is not None
+                core = core_distances(self.searches, self.cores, visit, needs_ties, every_ball)
         return core, Pairs.concatenate(seeds)
 
 

@@ -123,7 +123,9 @@ def test_weights_and_any_monotone_core_see_the_rows_of_the_whole(route, name):
 def test_both_sides_propose_in_one_large_run():
     rng = np.random.default_rng(2)
     n = 4000
-    frame = pd.DataFrame({"x": rng.normal(size=n), "day": rng.random(n)})
+    frame = pd.DataFrame(
+        {"x": rng.normal(size=n) + 30 * rng.integers(5, size=n), "day": rng.random(n)}
+    )
     x, day = frame.x.to_numpy(), frame.day.to_numpy()
     distance = np.where(abs(day[:, None] - day) <= 0.3, abs(x[:, None] - x), np.inf)
     core = np.partition(distance, 4, axis=1)[:, 4]
@@ -131,6 +133,12 @@ def test_both_sides_propose_in_one_large_run():
     assert np.array_equal(result.hierarchy.core_distances, core)
     assert np.array_equal(result.labels, gd.hdbscan(distance, 5, metric="precomputed").labels)
     assert result.stats["distance_calls"] < n**2
+
+
+def test_objects_that_where_tells_apart_are_no_duplicates():
+    frame = pd.DataFrame({"x": [0, 0, 0, 0], "day": [1, 2, 2, 3]})
+    for where in gd.Ball(1, key="day"), lambda a, b: abs(a.day - b.day) <= 1:
+        assert gd.suggest_eps(frame, 2, key="x", where=where).curve.tolist() == [0, 0, 0]
 
 
 def test_the_work_is_linear_in_many_small_groups():
@@ -231,7 +239,7 @@ def test_a_sweep_refuses_what_has_no_meaning(options, message):
         gd.sweep(nx.path_graph(3), **options)
 
 
-@pytest.mark.parametrize("where", [lambda a, b: a <= b])
+@pytest.mark.parametrize("where", [lambda a, b: a <= b, gd.Nearest(1)])
 def test_a_one_way_where_is_refused(where):
     with pytest.raises(ValueError, match="symmetric"):
         gd.hdbscan([0, 1, 3, 7, 8, 20], 2, where=where)
