@@ -184,11 +184,6 @@ class StructuralSpace(NodeSpace):
         return bits
 
 
-def edge_similarities(graph: Graph, run: Run) -> Floats:
-    """The structural similarity of each entry. The graph's `lengths`, if any, are weights."""
-    return StructuralSpace(graph).edge_similarities(run)
-
-
 def ranks_by_name(nodes: list[Any]) -> Rows:
     """The place of each node in sorted order, or its row if the nodes cannot be compared."""
     try:

@@ -12,7 +12,7 @@ from oracle import expected, outcome
 import gdbscan as gd
 from gdbscan import testing
 from gdbscan.domains.graphs.reading import read_weighted
-from gdbscan.domains.graphs.structural import edge_similarities
+from gdbscan.domains.graphs.structural import StructuralSpace
 
 WEIGHTS = {
     "whole": lambda rng: rng.randrange(4),
@@ -93,10 +93,10 @@ def test_the_weighted_forms_keep_the_protocols(route):
 def test_the_similarity_of_every_entry(route):
     graph = weighted_graph(2, "any")
     read = read_weighted(gd.Data(graph), True)
-    found = edge_similarities(read, gd.Run())
+    found = StructuralSpace(read).edge_similarities(gd.Run())
     assert found.tolist() == cosines(graph)[read.tails(), read.heads].tolist()
     nx.set_edge_attributes(graph, 0.1, "weight")
-    found = edge_similarities(read._replace(lengths=None), gd.Run())
+    found = StructuralSpace(read._replace(lengths=None)).edge_similarities(gd.Run())
     np.testing.assert_allclose(found, cosines(graph)[read.tails(), read.heads], rtol=1e-15)
 
 
