@@ -14,10 +14,12 @@ import numpy as np
 import gdbscan as gd
 from gdbscan.arrays import Rows
 from gdbscan.binding import at_least
+from gdbscan.cli.objects.comparison import measuring, parts_of
 from gdbscan.cli.options import number
 from gdbscan.cli.terminal import flag_of
 from gdbscan.data import is_frame
 from gdbscan.errors import UsageError
+from gdbscan.predicates.cores import Over
 from gdbscan.protocols.command import Method, Option
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.results.base import Column
@@ -57,7 +59,10 @@ _SELECTION = (
 
 
 def _similarity(text: str) -> float | str:
-    return "auto" if text.lower() == "auto" else number(text)
+    try:
+        return "auto" if text.lower() == "auto" else number(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is neither a number from 0 to 1 nor auto.") from None
 
 
 _SIMILARITY = Option("similarity", "from 0 to 1 (by default 0.5), or auto.", _similarity)
@@ -94,9 +99,11 @@ def _dbscan(data: Any, **options: Any) -> gd.Clustering:
     if "neighborhood" not in options:
         if "eps" not in ball:
             raise UsageError("Give the radius with --eps, or else a --neighborhood.")
-        if "where" in options and isinstance(options.get("key"), list):
-            ball["key"] = options.pop("key")  # The restriction reads other columns.
         options["neighborhood"] = gd.Ball(**ball)
+    sees_more = "where" in options or parts_of(options.get("core"), Over)
+    if sees_more and isinstance(options.get("key"), list):
+        # The key of the whole call would hide the other columns from these predicates.
+        options["neighborhood"] = measuring(options["neighborhood"], options.pop("key"))
     if "where" in options:
         options["neighborhood"] &= options.pop("where")
     if "core" not in options:

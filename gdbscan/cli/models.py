@@ -21,6 +21,7 @@ import gdbscan as gd
 from gdbscan.cli.calls import Maker, parse_call
 from gdbscan.cli.columns import spellings
 from gdbscan.cli.objects import KINDS, ObjectChoice
+from gdbscan.cli.objects.comparison import measuring
 from gdbscan.cli.request import Request
 from gdbscan.cli.tables.table import fold
 from gdbscan.cli.terminal import in_the_commands_terms
@@ -60,6 +61,8 @@ class ParseSettings:
     """The columns whose times were kept. In the others, times count in days."""
     trims_groups: bool = False
     """Whether the group 7.0 was named 7."""
+    measured: list[str] = field(default_factory=list)
+    """The key of those metrics in `calls` that name none, if the records have more columns."""
 
 
 def prepare(request: Request) -> None:
@@ -83,6 +86,8 @@ def save(request: Request, result: gd.Clustering, path: str) -> None:
     record = dataclasses.asdict(_settings_of_request(request, result))
     if request.choice.named_key is None:  # Earlier releases can then read the record too.
         del record["choice"]["named_key"]
+    if not request.measured:
+        del record["measured"]
     result.stats = result.stats | {"command": record}
     result.save(path)
 
@@ -132,6 +137,7 @@ def _settings_of_request(request: Request, result: gd.Clustering) -> ParseSettin
         is_lines=table.format == "lines",
         times=objects.types.times,
         trims_groups=objects.types.trims_groups,
+        measured=list(request.measured),
     )
 
 
@@ -211,4 +217,6 @@ def _left_out(path: str) -> dict[str, Any]:
     for name, make in _MAKERS.items():
         if name in asks and name in settings.calls:
             own[name] = parse_call(settings.calls[name], make).value
+            if settings.measured and name != "metric":
+                own[name] = measuring(own[name], settings.measured)
     return own

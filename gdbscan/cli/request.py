@@ -1,19 +1,20 @@
 """From a sub-command's options, by way of the input file, to a call of the library."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import gdbscan as gd
 from gdbscan.cli.calls import ParsedCall
 from gdbscan.cli.objects import ObjectChoice, Objects, graphs, rows
-from gdbscan.cli.objects.comparison import Comparison, masks_in, measuring
+from gdbscan.cli.objects.comparison import Comparison, measuring, parts_of
 from gdbscan.cli.objects.knowledge import Knowledge
 from gdbscan.cli.options import DEFAULT_METHOD, take
 from gdbscan.cli.tables import files, formats
 from gdbscan.cli.tables.table import Table
 from gdbscan.cli.terminal import flag_of, in_the_commands_terms
 from gdbscan.errors import UsageError
+from gdbscan.predicates.cores import KnownCores
 from gdbscan.protocols.command import Method, Reading
 from gdbscan.registry import registry
 
@@ -38,6 +39,8 @@ class Request:
     objects: Objects
     truth: list[Any] | None
     """The class of each object under --truth."""
+    measured: Sequence[str] = ()
+    """The columns that were made the key of the predicates' metrics, if any were."""
 
     def __init__(self, options: dict[str, Any], method_name: str = DEFAULT_METHOD) -> None:
         self.method_name = method_name
@@ -92,7 +95,8 @@ class Request:
         return self.arguments.get("neighborhood", gd.Ball(0, metric))
 
     def _comparison(self, mentioned: list[str], counted: list[str]) -> Comparison:
-        masks = masks_in(self.arguments.get("core"))
+        known = parts_of(self.arguments.get("core"), KnownCores)
+        masks = [part.mask for part in known if isinstance(part.mask, str)]
         where = self.arguments.get("where")
         return Comparison(self._neighborhood(), mentioned, counted, where, masks)
 
@@ -117,16 +121,25 @@ class Request:
         names_columns = any(map(table.has, self.words("neighborhood")))
         if any(map(table.has, self.words("where"))) and not (self.choice.column or names_columns):
             raise ValueError(f"Name what to cluster with --column. {table.listing()}")
-        objects = rows.gather(table, self.choice, self._comparison(mentioned, counted))
+        comparison = self._comparison(mentioned, counted)
+        if any(operand.predicate.reads_graph for operand in comparison.operands):
+            raise UsageError("This metric or predicate is for a list of edges. Add --graph.")
+        for name in filter(None, [*comparison.masks, *(o.radii for o in comparison.operands)]):
+            table.find(name)  # This refuses a misspelt name, which would pass for a plain word.
+        objects = rows.gather(table, self.choice, comparison)
         if mentioned and self.choice.column:
-            # The records also have the mentioned columns, which the metric must not measure.
-            options = objects.options
-            if names_columns:
-                formula = options.get("neighborhood", self.arguments["neighborhood"])
-                options["neighborhood"] = measuring(formula, objects.columns, only_with_radii=True)
-            else:
-                options["key"] = objects.columns
-            if "where" in self.arguments:
-                where = self.arguments["where"]
-                options["where"] = measuring(where, objects.columns, only_with_radii=False)
+            self._measure_only(objects, names_columns)
         return table, objects
+
+    def _measure_only(self, objects: Objects, names_columns: bool) -> None:
+        """Keep metrics from the columns that the records have only because a call names them."""
+        options = objects.options
+        if not names_columns:
+            options["key"] = objects.columns
+        if objects.data.columns == objects.columns:
+            return
+        self.measured = objects.columns
+        given = self.arguments | options
+        for name in ["where", "core", *(["neighborhood"] if names_columns else [])]:
+            if name in given:
+                options[name] = measuring(given[name], objects.columns)

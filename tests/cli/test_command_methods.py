@@ -67,7 +67,7 @@ def test_a_graph_by_its_lengths(run, method):
     ("options", "message"),
     [
         ("--method hdbscan --eps 1", "takes no --eps"),
-        ("--method hdbscan --by w", "takes no --by"),
+        ("--method snn --k 3 --shared 1 --by w", "takes no --by"),
         ("--eps 1 --xi 0.1", "use --method optics"),
         ("--method optics --eps 1 --xi 0.1", "Pass only one"),
         ("--method optics --border first", "pass --eps"),

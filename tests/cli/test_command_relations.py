@@ -65,6 +65,10 @@ CALLS = {
     "--eps 0.8 --core 'min_distinct(2, site)'": cluster(BALL, gd.MinDistinct(2, "site")),
     "--eps 0.8 --core 'min_density(2, 0.5)'": cluster(BALL, gd.MinDensity(2, 0.5)),
     "--eps 0.8 --where 'ball(7, key=day)'": cluster(BALL & WEEK),
+    "--neighborhood 'ball(0.8) & ball(7, key=day)'": cluster(BALL & WEEK),
+    "--eps 0.8 --core 'min_points(2).over(ball(0.5) & same(site))'": cluster(
+        BALL, gd.MinPoints(2).over(gd.Ball(0.5, key=XY) & gd.Same("site"))
+    ),
     "--eps 0.5 --fill": lambda: gd.dbscan(OLD, 0.5, 3, key=XY).filled(),
     "--method hdbscan --fill": lambda: gd.hdbscan(OLD, 5, 3, key=XY).filled(),
     "--method hdbscan --by site": lambda: gd.hdbscan(OLD, 5, 3, key=XY, by="site"),
@@ -107,11 +111,24 @@ def test_a_one_way_operand_passes_over_empty_cells(run):
     assert run.labels(table, options + " --directed") == [0, 0, 0, 0, 1, 1]
 
 
+def test_a_model_with_empty_cells_still_measures_only_the_chosen_column(run):
+    options = "-c x --neighborhood 'ball(1) | ball(1, key=t)' --save model"
+    assert run.labels("x,t\n0,10\n1,20\n50,\n", options) == [0, 0, -1]
+    Path("new.csv").write_text("x,t\n2,90\n")
+    assert run("predict model new.csv -o placed.csv").status == 0
+    assert labels_in("placed.csv") == [0]
+
+
+def test_a_metric_of_graphs_needs_their_flag(run):
+    assert "Add --graph" in run.error("a,b\n1,2\n2,1\n", "-c a,b --metric structural --eps 0.5")
+
+
 def test_cells_that_say_nothing_usable(run):
     table = "x,p,s\n0,1,YES\n1,,\n2,3,{}\n"
     assert "Row 3 has no priority" in run.error(table, "-c x --eps 1 --priority p")
     known = "-c x --eps 1 --core 'known_cores(s)'"
     assert "row 4 of the column 's'" in run.error(table.format("maybe"), known)
+    assert "No column 'q'" in run.error(table, "-c x --neighborhood 'ball(q)' --directed")
     assert "--column" in run.error(table, "--eps 1 --where 'same(s)'")
     assert run.labels(table.format("0.0"), known) == [0, 0, -1]
 
@@ -145,7 +162,11 @@ def test_pairs(run, must, cannot, more):
 @pytest.mark.parametrize(
     ("pairs", "more", "words"),
     [
-        ("0,1\n3,4\n", "", "The first pair has '0', which is no row number. Count as a spreadsheet"),
+        (
+            "0,1\n3,4\n",
+            "",
+            "The first pair has '0', which is no row number. Count as a spreadsheet",
+        ),
         ("a,b\n3,\n4,7\n", "", "Row 2 has an empty cell"),
         ("3,4,7\n", "", "3 columns"),
         ("3,6\n", "", "Row 6 of the input has an empty cell"),

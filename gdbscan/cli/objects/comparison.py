@@ -5,7 +5,7 @@ import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import gdbscan as gd
 from gdbscan.arrays import Mask
@@ -13,9 +13,10 @@ from gdbscan.cli.calls import parameters_of
 from gdbscan.cli.objects.gaps import WhereFilled
 from gdbscan.cli.tables.table import fold
 from gdbscan.predicates import neighborhood as predicates
-from gdbscan.predicates.cores import KnownCores
 from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.neighborhood import Derived, Neighborhood
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ class Operand:
         key = parameters_of(self.predicate).get("key")
         names = key if isinstance(key, list | tuple) else [key]
         return [name for name in names if isinstance(name, str)]
+
+    @property
+    def radii(self) -> str | None:
+        """The column that holds a radius for each row, if it names one."""
+        eps = parameters_of(self.predicate).get("eps")
+        return eps if isinstance(eps, str) else None
 
     @property
     def lengths(self) -> str | None:
@@ -162,27 +169,26 @@ class Comparison:
         )
 
 
-def masks_in(core: Any) -> list[str]:
-    """The columns that a core predicate reads as true or false."""
-    if isinstance(core, KnownCores):
-        return [core.mask] if isinstance(core.mask, str) else []
-    return [name for part in parameters_of(core).values() for name in masks_in(part)]
+def parts_of(predicate: Any, kind: type[T]) -> list[T]:
+    """The predicates of this class within a core predicate."""
+    if isinstance(predicate, kind):
+        return [predicate]
+    return [found for part in parameters_of(predicate).values() for found in parts_of(part, kind)]
 
 
-def measuring(formula: Neighborhood, columns: list[str], only_with_radii: bool) -> Neighborhood:
-    """The formula in which metrics without a key measure these columns, and not whole records."""
-
-    def keyed(predicate: Any) -> Any:
-        if isinstance(predicate, Derived):
-            inner = measuring(predicate.inner, columns, only_with_radii)
-            return dataclasses.replace(predicate, inner=inner)
-        own = parameters_of(predicate)
-        has_radii = isinstance(own.get("eps"), str)
-        if "metric" in own and own.get("key", "") is None and (has_radii or not only_with_radii):
-            return dataclasses.replace(predicate, key=columns)
-        return predicate
-
-    return predicates.map_operands(formula, keyed)
+def measuring(predicate: Any, columns: list[str]) -> Any:
+    """The predicate in which metrics without a key measure these columns, not whole records."""
+    own = parameters_of(predicate)
+    if "metric" in own and "key" in own:
+        return predicate if own["key"] is not None else dataclasses.replace(predicate, key=columns)
+    if isinstance(predicate, predicates.And):
+        return predicates.And(tuple(measuring(part, columns) for part in predicate.parts))
+    inner = {
+        name: measuring(value, columns)
+        for name, value in own.items()
+        if isinstance(value, Neighborhood | gd.CorePredicate)
+    }
+    return dataclasses.replace(predicate, **inner) if inner else predicate
 
 
 def _leaves(formula: Neighborhood) -> list[Operand]:

@@ -19,18 +19,10 @@ from gdbscan.cli.tables import formats
 from gdbscan.cli.tables.table import Table, first_true
 from gdbscan.cli.terminal import count, short
 from gdbscan.data import edge_lengths
+from gdbscan.data.edge_list import END_NAMES
 from gdbscan.errors import UsageError
 from gdbscan.protocols.command import Method, Reading
 
-# The usual names of the columns that hold an edge's ends.
-_ENDS = (
-    ("source", "target"),
-    ("from", "to"),
-    ("src", "dst"),
-    ("u", "v"),
-    ("node1", "node2"),
-    ("# FromNodeId", "ToNodeId"),  # The Stanford collection has these.
-)
 _USUAL_LENGTHS = ("weight", "length", "distance")  # These go before names such as km.
 _NODE_COLUMNS = ("node", "id", "name")
 
@@ -77,7 +69,7 @@ class GraphUse(NamedTuple):
     """The strings in the calls of a named metric or predicate, or None if there is no such call."""
 
 
-class _EdgeList(NamedTuple):
+class _EdgeRows(NamedTuple):
     """The rows of a table that have two ends."""
 
     table: Table
@@ -94,7 +86,7 @@ def gather(
     file: str, reading: Reading, choice: ObjectChoice, graph_choice: GraphChoice, use: GraphUse
 ) -> tuple[Table, Objects]:
     """The table of the nodes, and their graph as the objects to cluster."""
-    usual = [name for pair in _ENDS for name in pair]
+    usual = [name for pair in END_NAMES for name in pair]
     table = formats.read(file, reading, list(choice.column or usual), [])
     columns = _end_columns(table, choice.column)
     ends = [_node_names(table.cells[name]) for name in columns]
@@ -116,7 +108,7 @@ def gather(
         length = table.find(graph_choice.edge_weight)
     is_edge = ends[0].is_not_null() & ends[1].is_not_null()
     p, q = (end.filter(is_edge).cast(pl.Enum(names)).to_physical().to_numpy() for end in ends)
-    edges = _EdgeList(table, is_edge, p, q, length)
+    edges = _EdgeRows(table, is_edge, p, q, length)
 
     options = _groups_and_weights(nodes, choice)
     if graph_choice.edge_weight is not None:
@@ -135,7 +127,7 @@ def gather(
     )
 
 
-def _note(edges: _EdgeList, ends: list[str], needs_lengths: bool, use: GraphUse) -> str:
+def _note(edges: _EdgeRows, ends: list[str], needs_lengths: bool, use: GraphUse) -> str:
     """The summary's line about how the edges were read."""
     table = edges.table
     length = edges.length_column
@@ -169,7 +161,7 @@ def _end_columns(table: Table, named: Sequence[str]) -> list[str]:
     elif not table.has_header:
         columns = table.cells.columns[:2]
     else:
-        usual = next((pair for pair in _ENDS if all(map(table.has, pair))), ())
+        usual = next((pair for pair in END_NAMES if all(map(table.has, pair))), ())
         columns = list(map(table.find, usual))
     if len(columns) != 2:
         raise ValueError(
@@ -215,7 +207,7 @@ def _numeric(table: Table, names: list[str]) -> list[str]:
 
 
 def _lengths(
-    edges: _EdgeList, what: str = "length", remedy: str = "count edges with --method adjacent"
+    edges: _EdgeRows, what: str = "length", remedy: str = "count edges with --method adjacent"
 ) -> Array:
     """The length or weight of each edge. An empty or negative one is an error."""
     table = edges.table
@@ -233,7 +225,7 @@ def _lengths(
     return values.filter(edges.is_edge).to_numpy()
 
 
-def _check_weights(edges: _EdgeList) -> None:
+def _check_weights(edges: _EdgeRows) -> None:
     """An edge may be listed again, as from its other end, but not with another weight."""
     listed = pl.DataFrame(
         {
@@ -344,7 +336,7 @@ def _groups_and_weights(nodes: Table, choice: ObjectChoice) -> dict[str, Any]:
 # The graph.
 
 
-def _as_matrix(edges: _EdgeList, n: int) -> Any:
+def _as_matrix(edges: _EdgeRows, n: int) -> Any:
     """One triangle of the adjacency matrix, with the shortest of the edges between two nodes."""
     from scipy import sparse
 
@@ -361,7 +353,7 @@ def _as_matrix(edges: _EdgeList, n: int) -> Any:
 
 
 def _as_networkx(
-    edges: _EdgeList, nodes: Table, names: pl.Series, words: list[str], masks: Sequence[str]
+    edges: _EdgeRows, nodes: Table, names: pl.Series, words: list[str], masks: Sequence[str]
 ) -> Any:
     """A graph whose attributes are the columns that `words` name. It is slower than a matrix."""
     import networkx

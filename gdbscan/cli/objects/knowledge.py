@@ -124,8 +124,8 @@ def _read_pairs(path: str, reading: Reading, ids: pl.Series, kind: str) -> tuple
         remedy = "Mend the cell."
         if kind == "row number":
             remedy = (
-                f"Count as a spreadsheet does, here from {ids.first()} to {ids.last()}, or name "
-                "rows by an --id-column."
+                f"Count as a spreadsheet does, here from {ids.first()!s} to {ids.last()!s}, or "
+                "name rows by an --id-column."
             )
         place = f"Row {listed.row_numbers[i - 1]}" if i else "The first pair"
         raise ValueError(f"{place} has {found}. {remedy}")
