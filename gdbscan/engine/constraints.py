@@ -24,9 +24,9 @@ from gdbscan.runtime.jit import tiered
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 
-# Of 2 n random pairs, 32 stand for 8 n pairs in all, which is what one round should list.
+# Of 2 n random pairs, 8 stand for 2 n pairs in all, which is what one round should list.
 _SAMPLES_PER_ROW = 2
-_SAMPLES_PER_ROUND = 32
+_SAMPLES_PER_ROUND = 8
 
 
 class Constraints(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from gdbscan.arrays import Array, Groups, Mask, Rows
 from gdbscan.engine.cores_first import find_cores
 from gdbscan.engine.directed import lists
-from gdbscan.engine.gdbscan import NOISE, number_clusters
+from gdbscan.engine.gdbscan import NOISE, best_answers, number_clusters
 from gdbscan.pairs import PairBuffer, Pairs
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
@@ -35,6 +35,22 @@ def by_priority(
     """Each row's cluster, and whether it is a core. `rank` orders rows of equal priority."""
     if neighborhoods.n == 0:
         return np.empty(0, np.intp), np.empty(0, bool)
+    grow = _seeds_if_symmetric if neighborhoods.symmetric else _seeds_if_one_way
+    seed_of, is_core = grow(neighborhoods, core, priority, rank, run)
+    labels = number_clusters(seed_of, is_core)
+    if keeps_borders:
+        labels = np.where(seed_of == _FREE, NOISE, labels[seed_of])
+    return labels, is_core
+
+
+def _seeds_if_one_way(
+    neighborhoods: Neighborhoods,
+    core: Cores,
+    priority: Array,
+    rank: Callable[[Rows], Rows],
+    run: Run,
+) -> tuple[Rows, Mask]:
+    """The core that starts each row's cluster, and whether the row is a core."""
     with run.step("index"):
         neighborhoods.prepare()
     with run.step("cores"):
@@ -43,10 +59,33 @@ def by_priority(
         growth = _Growth(neighborhoods, is_core, run)
         if not growth.from_all_pairs(priority, rank):
             growth.in_turns(in_seed_order(np.flatnonzero(is_core), priority, rank))
-    labels = number_clusters(growth.seed_of, is_core)
-    if keeps_borders:
-        labels = np.where(growth.seed_of == _FREE, NOISE, labels[growth.seed_of])
-    return labels, is_core
+    return growth.seed_of, is_core
+
+
+def _seeds_if_symmetric(
+    neighborhoods: Neighborhoods,
+    core: Cores,
+    priority: Array,
+    rank: Callable[[Rows], Rows],
+    run: Run,
+) -> tuple[Rows, Mask]:
+    """The same from the ordinary answers, since the order then decides only the border objects."""
+    n = neighborhoods.n
+    with run.step("index"):
+        answers = best_answers(neighborhoods, core, None, run)
+    with run.step("cores"):
+        is_core = answers.cores()
+    with run.step("links"):
+        components = answers.links(is_core)
+        seeds = in_seed_order(np.flatnonzero(is_core), priority, rank)
+        first_turn = np.full(n, len(seeds))
+        np.minimum.at(first_turn, components[seeds], np.arange(len(seeds)))
+        turn = np.where(is_core, first_turn[components], len(seeds))
+    with run.step("borders"):
+        if len(seeds):
+            for touching in answers.deciding_borders(is_core):
+                np.minimum.at(turn, touching.p, turn[touching.q])
+    return np.append(seeds, _FREE)[turn], is_core
 
 
 def in_seed_order(cores: Rows, priority: Array, rank: Callable[[Rows], Rows]) -> Rows:
@@ -105,8 +144,6 @@ class _Growth:
 
         for p, q, _ in self._run.stream(search, np.arange(near.n), near.threads):
             yield Pairs(p, q).where(self._is_core[p])
-            if near.symmetric:
-                yield Pairs(q, p).where(self._is_core[q])
 
     def _reach(self, seeds: Rows) -> Iterator[Pairs]:
         """The pairs that lead from these seeds, through free cores, to free objects."""
