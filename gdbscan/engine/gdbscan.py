@@ -94,8 +94,8 @@ def _direct_answers(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Answ
     if isinstance(core, Additive):
         return neighborhoods.answers(core, run) or OnePass(neighborhoods, core, run)
     allowed, test = ungated(core, neighborhoods.n)
-    serves_known_cores = neighborhoods.answers(Gated(allowed), run) is not None
-    if test is None or serves_known_cores:
+    # An index that links known cores by itself lists no pairs, if the test can stop early too.
+    if test is None or (core.monotone and neighborhoods.answers(Gated(allowed), run)):
         return CoresFirst(neighborhoods, core, run)
     if own := neighborhoods.answers(core, run):
         return own

@@ -3,15 +3,16 @@
 Both are monotone and do not look at the object itself, so objects that are close can share a test.
 """
 
-import copy
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats, Mask, Rows
+from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.data import Data
+from gdbscan.engine.density import KernelDensity
 from gdbscan.engine.duplicates import Duplicates
 from gdbscan.pairs import Block
 from gdbscan.predicates.cores import CorePredicate
@@ -99,7 +100,9 @@ class MinDensity(CorePredicate):
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
         weights = np.ones(data.n) if weights is None else weights.astype(np.float64)
-        return KernelDensity(self.total, float(self.bandwidth), weights)
+        kinds = WeightKinds(fractions=1, negative=int(np.count_nonzero(weights < 0)))
+        enough = functools.partial(weight_at_least, self.total, kinds=kinds)
+        return KernelDensity(self.total, float(self.bandwidth), weights, enough)
 
 
 def _numbered(keys: Data) -> Rows:
@@ -145,32 +148,3 @@ def _has_distinct(keys: Rows, indptr: Rows, n_keys: int, least: int) -> Mask:
                 passed[i] = True
                 break
     return passed
-
-
-class KernelDensity(Cores):
-    """`MinDensity`, bound. Its terms are summed as weights are, which no order changes."""
-
-    threads = needs_distances = True
-
-    def __init__(self, total: float, bandwidth: float, weights: Floats) -> None:
-        self.total = total
-        self.bandwidth = bandwidth
-        self.weights = weights
-        self._kinds = WeightKinds(fractions=1, negative=int(np.count_nonzero(weights < 0)))
-        self.monotone = self.is_aggregate = not self._kinds.negative
-
-    def test(self, block: Block) -> Mask:
-        assert block.distances is not None
-        with np.errstate(over="ignore", under="ignore"):
-            terms = np.exp(-0.5 * (block.distances / self.bandwidth) ** 2)
-            terms *= self.weights[block.neighbors]
-            enough = weight_at_least(self.total, terms, self._kinds)
-        return enough.test(Block(block.rows, block.indptr, np.arange(len(terms))))
-
-    def counting(self, counted: Mask) -> Cores:
-        return KernelDensity(self.total, self.bandwidth, self.weights * counted)
-
-    def take(self, rows: Rows) -> Cores:
-        subset = copy.copy(self)  # It keeps the kinds of weight, and so the rule for sums.
-        subset.weights = self.weights[rows]
-        return subset

@@ -133,7 +133,7 @@ def as_core(predicate: Any) -> CorePredicate:
         return predicate
     if callable(predicate) and not isinstance(predicate, type):
         return Core(predicate)
-    if isinstance(predicate, list) or is_series(predicate) or getattr(predicate, "ndim", 0):
+    if isinstance(predicate, list) or is_series(predicate) or getattr(predicate, "shape", None):
         return KnownCores(predicate)
     raise TypeError(
         "A core predicate must be such as MinPoints(5), a function of an object and its "

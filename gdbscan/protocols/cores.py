@@ -103,7 +103,7 @@ class Cores(ABC):
 
     def take(self, rows: Rows) -> "Cores":
         """The same test among these ascending rows alone, numbered from 0."""
-        return _Subset(self, rows)
+        return _Renumbered(self, rows)
 
 
 class _Adapter(Cores):
@@ -131,7 +131,7 @@ class _Counting(_Adapter):
         return self._core.test(block.of_neighbors(self._counted[block.neighbors]))
 
 
-class _Subset(_Adapter):
+class _Renumbered(_Adapter):
     """A test of some rows, which have numbers of their own."""
 
     def __init__(self, core: Cores, rows: Rows) -> None:

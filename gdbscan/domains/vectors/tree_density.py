@@ -16,7 +16,7 @@ from gdbscan.domains.vectors.lanes import at_most, first_lane, to_box, to_point,
 from gdbscan.domains.vectors.norm import Gaps
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
-from gdbscan.predicates.aggregates import KernelDensity
+from gdbscan.engine.density import KernelDensity
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.simd import LANES, Code, operation
 

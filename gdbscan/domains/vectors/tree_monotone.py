@@ -26,9 +26,9 @@ from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, pus
 from gdbscan.domains.vectors.tree_dbscan import SearchAcross, TreeAnswers
 from gdbscan.domains.vectors.tree_density import bound_arguments, bound_densities, can_bound
 from gdbscan.engine.additive import Additive
+from gdbscan.engine.density import KernelDensity
 from gdbscan.engine.formulas import ungated
 from gdbscan.pairs import Block, Pairs
-from gdbscan.predicates.aggregates import KernelDensity
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.jit import jitable, kernel
