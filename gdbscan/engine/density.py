@@ -37,5 +37,33 @@ class KernelDensity(Cores):
     def counting(self, counted: Mask) -> Cores:
         return KernelDensity(self.total, self.bandwidth, self.weights * counted, self._enough)
 
+    def merged(self, sets: Rows, n: int) -> Cores | None:
+        exact = super().merged(sets, n)
+        return (
+            None
+            if exact is None
+            else _MergedDensity(self, np.bincount(sets, self.weights, n), exact)
+        )
+
     def take(self, rows: Rows) -> Cores:
         return KernelDensity(self.total, self.bandwidth, self.weights[rows], self._enough)
+
+
+class _MergedDensity(KernelDensity):
+    """Its summed weights are rounded, so they serve only for bounds, and `exact` decides."""
+
+    def __init__(self, whole: KernelDensity, weights: Floats, exact: Cores) -> None:
+        super().__init__(whole.total, whole.bandwidth, weights, whole._enough)
+        self._exact = exact
+
+    def test(self, block: Block) -> Mask:
+        return self._exact.test(block)
+
+    def counting(self, counted: Mask) -> Cores:
+        return self._exact.counting(counted)
+
+    def merged(self, sets: Rows, n: int) -> Cores | None:
+        return self._exact.merged(sets, n)
+
+    def take(self, rows: Rows) -> Cores:
+        return _MergedDensity(self, self.weights[rows], self._exact.take(rows))

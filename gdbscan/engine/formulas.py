@@ -80,9 +80,6 @@ class Gated(Cores):
     def take(self, rows: Rows) -> Cores:
         return Gated(self.allowed[rows], self.core.take(rows) if self.core else None)
 
-    def one_pass(self, neighborhoods: object, run: object) -> None:
-        return None
-
 
 def ungated(core: Cores, n: int) -> tuple[Mask, Cores | None]:
     """A new mask of the rows below n that may be cores, and the test that is left, if any."""

@@ -7,7 +7,9 @@ overridden only to save time: no override may change a result.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from gdbscan.arrays import Mask, Rows
+import numpy as np
+
+from gdbscan.arrays import Groups, Mask, Rows, batches, offsets
 from gdbscan.pairs import Block, Pairs
 from gdbscan.protocols.spaces import Workers
 
@@ -99,7 +101,7 @@ class Cores(ABC):
 
     def merged(self, sets: Rows, n: int) -> "Cores | None":
         """The same test where each row is merged into `sets[row]`, below n, if there is one."""
-        return None
+        return _Merged(self, Groups(sets, n)) if self.is_aggregate else None
 
     def take(self, rows: Rows) -> "Cores":
         """The same test among these ascending rows alone, numbered from 0."""
@@ -129,6 +131,28 @@ class _Counting(_Adapter):
 
     def test(self, block: Block) -> Mask:
         return self._core.test(block.of_neighbors(self._counted[block.neighbors]))
+
+
+class _Merged(_Adapter):
+    """An aggregate over sets of duplicates, which is shown every row of each set."""
+
+    def __init__(self, core: Cores, sets: Groups) -> None:
+        super().__init__(core)
+        self._sets = sets
+
+    def test(self, block: Block) -> Mask:
+        counts = self._sets.sizes[block.neighbors]
+        indptr = offsets(counts)[block.indptr]
+        passed = np.empty(len(block.rows), bool)
+        for batch in batches(np.diff(indptr)):
+            ends = block.indptr[batch.start : batch.stop + 1]
+            entries = slice(ends[0], ends[-1])
+            starts = indptr[batch.start : batch.stop + 1] - indptr[batch.start]
+            part = Block(block.rows[batch], starts, self._sets.members(block.neighbors[entries]))
+            if block.distances is not None:
+                part = part.with_distances(np.repeat(block.distances[entries], counts[entries]))
+            passed[batch] = self._core.test(part)
+        return passed
 
 
 class _Renumbered(_Adapter):

@@ -173,6 +173,20 @@ def test_distinct_keys_of_duplicates_all_count():
     assert result.is_core.tolist() == [True, True, False]
 
 
+@pytest.mark.parametrize("index", ["kdtree", "brute"])
+def test_many_duplicates_are_measured_once(index):
+    rng = np.random.default_rng(0)
+    points = np.round(rng.normal(size=(700, 2)) * 1.5) * 3
+    d = cdist(points, points)
+    near = d <= EPS
+    weights = rng.integers(8, size=len(d)) / 4
+    for core, is_core in definitions(d, near, weights, rng):
+        if isinstance(core, gd.MinDensity | gd.MinDistinct):
+            result = gd.cluster(points, gd.Ball(EPS, index=index), core, weights=weights)
+            assert_clusters(result, is_core, near, d)
+            assert index == "kdtree" or result.stats["distance_calls"] < len(d) ** 2 / 20
+
+
 def test_a_tree_shows_a_monotone_function_few_neighbors():
     points = np.random.default_rng(0).random((4000, 2))
     shown = []
