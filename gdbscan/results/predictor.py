@@ -99,7 +99,9 @@ class Extender:
         for (predicate, data), part in zip(recipe.fitted_inputs(), recipe.parts, strict=True):
             # In a formula, another operand may reject the nearest members.
             own_k = k if predicate is recipe.neighborhood and recipe.where is None else 0
-            fitted = Fitted(unchecked(part), data, members, eps, own_k, grouped)
+            # The radius is in the units of the hierarchy's metric, and not in those of `where`.
+            own_eps = eps if predicate is recipe.neighborhood else math.inf
+            fitted = Fitted(unchecked(part), data, members, own_eps, own_k, grouped)
             self._extenders.append(predicate.extender(fitted))
 
     def __call__(self, inputs: list[tuple[Neighborhood, Data]], run: Run) -> Neighborhoods:

@@ -176,6 +176,21 @@ def test_a_new_object_attaches_only_where_it_is_allowed(name):
         assert fitted.labels[fitted.representatives()].tolist() == list(range(fitted.n_clusters))
 
 
+@pytest.mark.parametrize("name", RESTRICTIONS)
+def test_predictions_are_those_of_the_masked_matrix(name):
+    rng = np.random.default_rng(7)
+    # The distances are far smaller than the radius of `where`, which they must not narrow.
+    frame = events(rng, 2 * N).assign(x=rng.random(2 * N) / 100)
+    frame = frame.assign(y=frame.y / 1000)
+    distance, key = distances(frame, "points")
+    options, allowed = restriction(frame, name)
+    distance[~allowed] = np.inf
+    expected = gd.hdbscan(distance[:N, :N], 4, metric="precomputed").predict(distance[N:, :N])
+    assert (expected >= 0).sum() > N / 4
+    found = gd.hdbscan(frame.head(N), 4, key=key, **options).predict(frame.tail(N))
+    assert found.tolist() == expected.tolist()
+
+
 def test_a_saved_hierarchy_keeps_its_restrictions(tmp_path):
     frame = events(np.random.default_rng(4))
     options, _ = restriction(frame, "both")
