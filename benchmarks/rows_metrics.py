@@ -144,7 +144,7 @@ def costly_gaps(a, b):
 
 
 def borrowed_index():
-    strings = some(column("tcr_repertoire_immdata.csv.gz", "cdr3"), 61_000)
+    strings = column("tcr_vdjdb_beta.csv.gz", "cdr3")
     run = partial(gd.hdbscan, strings, max_eps=2)
     ours = partial(run, metric=gd.Metric(costly_gaps, lower_bound="levenshtein"))
 

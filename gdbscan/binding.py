@@ -226,7 +226,8 @@ def _with_weights_read(core: CorePredicate, data: Data) -> tuple[CorePredicate, 
 def one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) -> Mask:
     """Of the rows with one value in one group, the first of the heaviest."""
     rows = np.arange(keys.n)
-    firsts = [part.twins(rows) for part in parts]
+    # Equal values count once even if a function puts them apart.
+    firsts = [None if part.calls_function else part.twins(rows) for part in parts]
     # Without distances, all rows of a group are duplicates to the relation, whatever their values.
     if any(first is None for first in firsts) or not parts[0].has_distances:
         firsts.append(first_equal(keys.hashables()))

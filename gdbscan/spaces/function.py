@@ -13,7 +13,16 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats, Mask, Rows, sample, sample_pairs
+from gdbscan.arrays import (
+    Array,
+    Floats,
+    Mask,
+    Rows,
+    first_equal,
+    first_equal_in_all,
+    sample,
+    sample_pairs,
+)
 from gdbscan.data import Data
 from gdbscan.emptied import find_emptied
 from gdbscan.pairs import Pairs
@@ -30,6 +39,7 @@ _SCANNED_ROWS = 4  # These meet all rows, in search of pairs that an index would
 _TIMED_CALLS = 21
 _TIMED_FAST_CALLS = 1365
 _TIMING_SECONDS = 10 * rates.SETUP
+_LONGEST_CALL = 50 * rates.SETUP  # Compiled code hears no Ctrl-C for this long.
 
 
 @dataclass(frozen=True)
@@ -189,6 +199,24 @@ class FunctionSpace(Space):
         space.n = self.n + data.n
         space._rows = np.append(self._rows, np.arange(self._data.n, whole.n))
         return space
+
+    def twins(self, rows: Rows) -> Rows | None:
+        """Equal objects that the bound knows as duplicates, and that the function puts 0 apart."""
+        bound = self.lower_bound
+        under_bound = bound.twins(rows) if bound is not None and bound.can_extend else None
+        if under_bound is None:
+            return None
+        own = self._rows[rows]
+        first = first_equal_in_all([under_bound, first_equal(self._data.take(own).hashables())])
+        copies = np.flatnonzero(own[first] != own)
+        if not len(copies):
+            return first
+        self.calls.value += len(copies)
+        for some in np.array_split(copies, int(len(copies) * self.cost / _LONGEST_CALL) + 1):
+            # A read with an unread base may differ from its own copy.
+            apart = some[self._ask(own[first[some]], own[some], math.inf) != 0]
+            first[apart] = apart
+        return first
 
     def show(self, row: int) -> str:
         return self._data.show(self._rows[row])

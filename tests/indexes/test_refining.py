@@ -114,6 +114,29 @@ def test_the_checks_for_plugins_pass(case):
     testing.check_index(index, objects[:60], metric, [eps])
 
 
+@pytest.mark.parametrize("duplicates", ["count", "once"])
+def test_copies_are_merged_unless_the_function_parts_them(duplicates):
+    def with_unread(a, b):
+        return costly_gaps(a, b) + 2 * ("d" in a or "d" in b)
+
+    copies = WORDS[:40] * 6
+    options = {"duplicates": duplicates, "metric": with_unread}
+    expected = gd.dbscan(copies, 2, 3, **options), gd.optics(copies, 3, max_eps=3, **options)
+    options["metric"] = gd.Metric(with_unread, lower_bound="levenshtein")
+    assert gd.dbscan(copies, 2, 3, **options).labels.tolist() == expected[0].labels.tolist()
+    ordering = gd.optics(copies, 3, max_eps=3, **options)
+    assert ordering.reachability.tolist() == expected[1].reachability.tolist()
+    growing = gd.Incremental(2, 3, **options)
+    growing.add(copies[:100])
+    growing.add(copies[100:])
+    assert growing.result().labels.tolist() == expected[0].labels.tolist()
+
+
+def test_copies_cost_a_call_or_two_each():
+    metric = gd.Metric(costly_gaps, lower_bound="levenshtein")
+    assert gd.dbscan(WORDS[:5] * 400, 1, metric=metric).stats["distance_calls"] < 3 * 2000
+
+
 def test_the_bound_measures_prepared_objects():
     metric = gd.Metric(costly_gaps, lower_bound="levenshtein", prepare=str.lower)
     found = gd.dbscan(["ABC", "abd", "xyz"], 1, 2, metric=metric)
