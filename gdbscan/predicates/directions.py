@@ -26,7 +26,10 @@ from gdbscan.runtime.run import Run
 
 @dataclass(frozen=True)
 class Reversed(Derived):
-    """q is a neighbour of p if p is one of q under `inner`, which is a single operand."""
+    """q is a neighbour of p if p is one of q under `inner`.
+
+    A formula is reversed operand by operand, so that each can guard a user's function.
+    """
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         return reverse(bind_checked(self.inner, data, run), run)
@@ -39,7 +42,7 @@ class Reversed(Derived):
         return self.inner.extender(fitted._replace(bound=inner, outgoing=not fitted.outgoing))
 
     def snapshot(self, data: Data) -> Neighborhood:
-        return self.inner.snapshot(data).reversed()
+        return map_operands(self.inner, lambda part: part.snapshot(data).reversed())
 
     def reversed(self) -> Neighborhood:
         return self.inner
