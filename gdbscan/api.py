@@ -12,7 +12,7 @@ from gdbscan.distributed.pool import employing
 from gdbscan.docstrings import documented
 from gdbscan.engine.borders import BorderOption, border_rule
 from gdbscan.engine.constraints import Constraints, Relation, constrained
-from gdbscan.engine.directed import Directed
+from gdbscan.engine.directed import directed_answers
 from gdbscan.engine.gdbscan import answer, best_answers, gdbscan
 from gdbscan.engine.priority import by_priority
 from gdbscan.predicates.ball import Ball
@@ -141,11 +141,8 @@ def _run_engine(bound: Bound, run: Run) -> tuple[Rows, Mask]:
     if recipe.constraints is not None and border is not None:
         border.every_core = True  # Constraints can part duplicates.
     with run.step("index"):
-        if near.symmetric:
-            answers = best_answers(near, bound.cores, border, run)
-        else:
-            near.prepare()
-            answers = Directed(near, bound.cores, border, run)
+        find_answers = best_answers if near.symmetric else directed_answers
+        answers = find_answers(near, bound.cores, border, run)
     if recipe.constraints is None:
         return answer(answers, border, run)
     relation = Relation(near, rank, narrowing(recipe, run))

@@ -120,7 +120,8 @@ def _is_table(data: Any) -> bool:
 def _refuse_one_way(recipe: Recipe, where: Any) -> None:
     remedy = "Use .symmetrized('either') or .symmetrized('both')"
     if where is None:
-        remedy += ", or pass " + errors.argument("directed", True) + " or priority= to cluster"
+        remedy += ", or pass " + errors.argument("directed", True) + " or "
+        remedy += errors.wording("priority= to cluster", "--priority")
     for predicate, part in zip(recipe.predicates, recipe.parts, strict=True):
         if not part.symmetric:
             raise ValueError(

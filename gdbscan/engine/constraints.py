@@ -342,14 +342,15 @@ class _Kruskal:
         def shortest_half(kept: list[Pairs]) -> list[Pairs]:
             nonlocal last
             links = _in_order(Pairs.concatenate(kept)).where(slice(count))
-            last = links.where([-1])
+            last = links.where(slice(-1, None))
             return [links]
 
         buffer = PairBuffer(2 * count, compact=shortest_half)
         for links in blocks:
             if last is not None:
-                wins_tie = (links.distance == last.distance) & (links.keys() < last.keys())
-                links = links.where((links.distance < last.distance) | wins_tie)
+                lengths = np.asarray(links.distance)
+                wins_tie = (lengths == last.longest) & (links.keys() < last.keys())
+                links = links.where((lengths < last.longest) | wins_tie)
             buffer.add(links)
         return _in_order(buffer.concatenated()), last is None
 

@@ -11,13 +11,25 @@ import numpy as np
 from gdbscan.arrays import Mask, Rows, batches
 from gdbscan.engine.borders import Border
 from gdbscan.engine.cores_first import find_cores
-from gdbscan.engine.gdbscan import number_clusters
+from gdbscan.engine.gdbscan import best_answers, number_clusters
 from gdbscan.engine.textbook import Textbook
 from gdbscan.pairs import PairBuffer, Pairs, coalesced
-from gdbscan.protocols.cores import Cores
+from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
+
+
+def directed_answers(
+    neighborhoods: Neighborhoods, core: Cores, border: Border | None, run: Run
+) -> Answers:
+    """`best_answers` for a one-way relation."""
+
+    def direct(searched: Neighborhoods, test: Cores, run: Run) -> Answers:
+        # The border rule knows rows, so it cannot narrow the pairs of collapsed duplicates.
+        return Directed(searched, test, border if searched is neighborhoods else None, run)
+
+    return best_answers(neighborhoods, core, border, run, direct)
 
 
 class Directed(Textbook):
@@ -26,6 +38,7 @@ class Directed(Textbook):
     def __init__(
         self, neighborhoods: Neighborhoods, core: Cores, border: Border | None, run: Run
     ) -> None:
+        neighborhoods.prepare()
         super().__init__(neighborhoods, core, run)
         self._border = border
         self._capacity = max(budget(len(self.rows)), len(self.rows))
@@ -55,10 +68,9 @@ class Directed(Textbook):
             yield Pairs.concatenate(self._touching(is_core, is_asked))
 
     def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
-        if not self._kept.overflowed:
-            return self.borders(is_core)
         border = self._border
-        assert border is not None
+        if border is None or not self._kept.overflowed:
+            return self.borders(is_core)
         labels = number_clusters(self.clusters.roots(self.rows), is_core)
 
         def best_so_far(blocks: list[Pairs]) -> list[Pairs]:

@@ -17,6 +17,8 @@ Invariant: two cores share a label exactly when a chain of neighbouring cores jo
 block size and thread count never change that.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
@@ -76,17 +78,22 @@ def number_clusters(components: Rows, is_core: Mask) -> Rows:
 
 
 def best_answers(
-    neighborhoods: Neighborhoods, core: Cores, border: Border | None, run: Run
+    neighborhoods: Neighborhoods,
+    core: Cores,
+    border: Border | None,
+    run: Run,
+    direct: Callable[[Neighborhoods, Cores, Run], Answers] | None = None,
 ) -> Answers:
-    """The quickest way to the answers that these predicates allow."""
+    """The quickest way to the answers. `direct` gives those for the rows that are searched."""
+    direct = direct or _direct_answers
     collapsed = collapse(neighborhoods, core)
     if collapsed is None:
-        return _direct_answers(neighborhoods, core, run)
+        return direct(neighborhoods, core, run)
     duplicates, merged_core = collapsed
     distinct = neighborhoods.take(duplicates.firsts)
     assert distinct is not None
     every_core = border is not None and border.every_core
-    return CollapsedAnswers(_direct_answers(distinct, merged_core, run), duplicates, every_core)
+    return CollapsedAnswers(direct(distinct, merged_core, run), duplicates, every_core)
 
 
 def _direct_answers(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Answers:

@@ -148,3 +148,22 @@ def test_the_estimator_passes_its_options_on():
     assert estimator.fit_predict(words).tolist() == [0, 0, 0]
     assert estimator.fit_predict(words, cannot_link=[(0, 2)]).tolist() == [0, 1, 1]
     assert estimator.set_params(priority=len).fit_predict(words).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("budget", BUDGETS)
+@pytest.mark.parametrize("border", ["nearest", "first", lambda obj, cores: cores[-1]])
+def test_duplicates_under_radii_of_their_own(border, budget):
+    rng = np.random.default_rng(0)
+    x = rng.integers(150, size=600)
+    radii = rng.integers(4, size=150)[x]
+    near = abs(x[:, None] - x) <= radii[:, None]
+    is_core = near.sum(axis=1) >= 22
+    links = (near | near.T) & is_core & is_core[:, None]
+    wanted = numbered(grown(links, is_core, range(len(x))), is_core)
+    for row in np.flatnonzero(~is_core & near[is_core].any(axis=0)):
+        cores = np.flatnonzero(near[:, row] & is_core)
+        orders = {"nearest": 1000 * abs(x - x[row]) + x, "first": np.array(wanted)}
+        wanted[row] = wanted[cores[orders[border][cores].argmin() if border in orders else -1]]
+    with using(pair_budget=budget):
+        result = gd.cluster(x, gd.Ball(radii), gd.MinPoints(22), directed=True, border=border)
+    assert result.labels.tolist() == wanted
