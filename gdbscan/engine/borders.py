@@ -72,7 +72,7 @@ def border_rule(option: BorderOption, neighborhoods: Neighborhoods, data: Data) 
         return _Chosen(neighborhoods, option, data)
     if option == "noise":
         return None
-    return _Nearest(neighborhoods) if option == "nearest" else _First(neighborhoods)
+    return _NearestCore(neighborhoods) if option == "nearest" else _First(neighborhoods)
 
 
 class _First(Border):
@@ -82,7 +82,7 @@ class _First(Border):
         return touching.where(_is_least(touching.p, labels[touching.q]))
 
 
-class _Nearest(Border):
+class _NearestCore(Border):
     """The cluster of the nearest core. A tie goes to the core of lowest rank."""
 
     def choose(self, touching: Pairs, labels: Rows) -> Pairs:
