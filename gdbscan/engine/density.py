@@ -39,11 +39,10 @@ class KernelDensity(Cores):
 
     def merged(self, sets: Rows, n: int) -> Cores | None:
         exact = super().merged(sets, n)
-        return (
-            None
-            if exact is None
-            else _MergedDensity(self, np.bincount(sets, self.weights, n), exact)
-        )
+        if exact is None:
+            return None
+        totals = np.bincount(sets, self.weights, n).astype(np.float64)
+        return _MergedDensity(self, totals, exact)
 
     def take(self, rows: Rows) -> Cores:
         return KernelDensity(self.total, self.bandwidth, self.weights[rows], self._enough)
