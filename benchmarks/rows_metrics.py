@@ -153,7 +153,7 @@ def borrowed_index():
         # A scan of all strings gives the core distances of a few.
         fifth = [sorted(costly_gaps(a, b) for b in strings)[4] for a in strings[:10]]
         expected = np.where(np.less_equal(fifth, 2), fifth, np.inf)
-        right = np.array_equal(result.core_distances[:10], expected)
+        right = np.array_equal(result.hierarchy.core_distances[:10], expected)
         return f"{ratio:.1f} times as long", "3 times", ratio <= 3, right
 
     return Claim(ours, judge)
