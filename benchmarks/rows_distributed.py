@@ -23,7 +23,10 @@ def dask_client(memory_limit=0):
     import dask
     from distributed import Client, LocalCluster
 
-    settings = {"distributed.worker.profile.enabled": False}  # it only feeds the dashboard
+    settings = {
+        "distributed.worker.profile.enabled": False,  # It only feeds the dashboard.
+        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,  # As scale.md advises.
+    }
     with (
         dask.config.set(settings),
         LocalCluster(

@@ -1,6 +1,7 @@
 """`cluster`, `dbscan`, and the registered metrics and predicates by name."""
 
 import dataclasses
+import inspect
 from typing import Any
 
 from gdbscan import checks, errors
@@ -285,7 +286,7 @@ def neighborhood(name: str, /, *args: Any, **options: Any) -> Neighborhood:
     >>> gd.neighborhood("ball", 2) == gd.Ball(2)
     True
     """
-    return as_neighborhood(registry.lookup("neighborhood", name)(*args, **options))
+    return as_neighborhood(_made("neighborhood", name, args, options))
 
 
 def core(name: str, /, *args: Any, **options: Any) -> CorePredicate:
@@ -308,4 +309,16 @@ def core(name: str, /, *args: Any, **options: Any) -> CorePredicate:
     >>> gd.core("min_points", 2) == gd.MinPoints(2)
     True
     """
-    return as_core(registry.lookup("core", name)(*args, **options))
+    return as_core(_made("core", name, args, options))
+
+
+def _made(kind: str, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """The registered predicate of this kind and name. Unfitting parameters are shown its own."""
+    make = registry.lookup(kind, name)
+    signature = inspect.signature(make)
+    try:
+        signature.bind(*args, **options)
+    except TypeError as error:
+        form = f"{name}({', '.join(signature.parameters)})"
+        raise TypeError(f"The {kind} {name!r} is written {form}: {error}.") from None
+    return make(*args, **options)

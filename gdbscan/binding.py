@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Array, Mask, Rows, first_equal, first_equal_in_all, run_starts
+from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.data import Data, Key, is_series, is_sparse
 from gdbscan.distributed.clients import is_collection
 from gdbscan.engine.borders import BorderOption
@@ -24,7 +24,7 @@ from gdbscan.predicates.cores import (
     bind_cores,
 )
 from gdbscan.predicates.neighborhood import as_neighborhood, fold
-from gdbscan.predicates.weights import read_weights
+from gdbscan.predicates.weights import one_of_each, read_weights
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results.recipe import Recipe
@@ -93,8 +93,12 @@ def bind(
         core, own_weights = _with_weights_read(core, data)
         recipe.core = core
         values = keys if where is None else data  # `where` sees the whole objects.
-        counted = None if duplicates == "count" else one_of_each(parts, values, weights)
-        call = Call(data, weights, keys, recipe.parts, parts[1:], counted, run)
+        counted = None
+        if duplicates == "once":
+            listed = [array for operand in recipe.predicates for array in operand.listed_values()]
+            counted = one_of_each(parts, values, weights, listed)
+        groups = [] if recipe.by is None else [recipe.parts[recipe.predicates.index(recipe.by)]]
+        call = Call(data, weights, keys, recipe.parts, groups, counted, run)
         cores = bind_cores(core, parts[0], call)
         heaviness = own_weights if weights is None else weights
         return Bound(data, both(parts), cores, weights, counted, recipe, heaviness)
@@ -222,23 +226,6 @@ def _with_weights_read(core: CorePredicate, data: Data) -> tuple[CorePredicate, 
         second, right = _with_weights_read(core.second, data)
         return Combination(first, core.operator, second), right if left is None else left
     return core, None
-
-
-def one_of_each(parts: list[Neighborhoods], keys: Data, weights: Array | None) -> Mask:
-    """Of the rows with one value in one group, the first of the heaviest."""
-    rows = np.arange(keys.n)
-    # Equal values count once even if a function puts them apart.
-    firsts = [None if part.calls_function else part.twins(rows) for part in parts]
-    # Without distances, all rows of a group are duplicates to the relation, whatever their values.
-    if any(first is None for first in firsts) or not parts[0].has_distances:
-        firsts.append(first_equal(keys.hashables()))
-    first = first_equal_in_all([first for first in firsts if first is not None])
-    if weights is None:
-        return np.asarray(first == rows)
-    order = np.lexsort((-weights.astype(float), first))
-    counted = np.zeros(keys.n, bool)
-    counted[order[run_starts(first[order])]] = True
-    return counted
 
 
 def core_or_count(core: Any, min_samples: float | None, default: float, weights: Any) -> Any:

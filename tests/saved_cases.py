@@ -1,10 +1,12 @@
-"""The results that tests/saved/VERSION holds as that release wrote them, with its answers.
+"""The results that each folder of tests/saved holds as a release wrote them, with its answers.
 
-Run this file under a new release to add its folder. A released folder never changes.
+For a new release or format, run this file with the name of a new folder.
+A released folder never changes.
 """
 
 import datetime
 import json
+import sys
 import zoneinfo
 from collections import Counter
 from pathlib import Path
@@ -231,6 +233,22 @@ CASES = {
         PLACES + 0.01,
     ),
     "subclu": Case(lambda: gd.subclu(POINTS, 1, 3)[0, 1]),
+    "directed": Case(
+        lambda: gd.cluster(
+            LINE, gd.Nearest(2), gd.MinPoints(3).over(gd.Nearest(2).reversed()), directed=True
+        ),
+        [2, 12],
+    ),
+    "priority": Case(
+        lambda: gd.cluster(LINE, gd.Ball(LINE / 5 + 1), gd.MinPoints(1), priority=LINE)
+    ),
+    "constraints": Case(
+        lambda: gd.dbscan(LINE, 2, 2, must_link=[(0, 3)], cannot_link=[(3, 5)]), [1, 13]
+    ),
+    "where": Case(
+        lambda: gd.hdbscan(LINE, 2, where=gd.Different(LINE % 2), core=gd.MinDensity(1.1, 5))
+    ),
+    "auto": Case(lambda: gd.scan(cliques(), "auto", weight="weight")),
 }
 FIELDS = [
     *("labels", "is_core", "n_clusters", "roles", "probabilities", "outlier_scores", "selected"),
@@ -301,7 +319,11 @@ def write(folder, scratch):
     folder.mkdir()
     given = {}
     for name, case in CASES.items():
-        result = case.call()
+        try:
+            result = case.call()
+        except (TypeError, ValueError) as error:  # Only an earlier release took this input.
+            print(f"Left out {name}: {error}")
+            continue
         result.save(folder / f"{name}.gdbscan")
         given[name] = answers(result, case.new, case.by)
     (scratch / "in.csv").write_text(TABLE)
@@ -318,4 +340,4 @@ if __name__ == "__main__":
     import tempfile
 
     with tempfile.TemporaryDirectory() as scratch:
-        write(SAVED / gd.__version__, Path(scratch))
+        write(SAVED / sys.argv[1], Path(scratch))

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Array, Rows, common_type, sample
-from gdbscan.binding import one_of_each
 from gdbscan.checks import brief
 from gdbscan.data import Data, is_sparse
 from gdbscan.distributed.job import LOCAL, Job
@@ -24,7 +23,7 @@ from gdbscan.engine.duplicates import Duplicates
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import as_measure, default_metric
-from gdbscan.predicates.weights import WeightKinds, read_weights
+from gdbscan.predicates.weights import WeightKinds, one_of_each, read_weights
 from gdbscan.runtime.run import Run
 
 _LARGEST_SAMPLE = 1024

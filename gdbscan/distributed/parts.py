@@ -13,7 +13,6 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows, run_starts, unpack
-from gdbscan.binding import one_of_each
 from gdbscan.data import Data
 from gdbscan.distributed.job import Job, as_data
 from gdbscan.distributed.layout import Part
@@ -24,6 +23,7 @@ from gdbscan.engine.gdbscan import NOISE, best_answers, number_clusters
 from gdbscan.engine.union_find import DisjointSets
 from gdbscan.pairs import PairBuffer, Pairs, coalesced
 from gdbscan.predicates.ball import Balls
+from gdbscan.predicates.weights import one_of_each
 from gdbscan.protocols.cores import Answers
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run

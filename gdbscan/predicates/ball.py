@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
 from gdbscan.indexes.choice import Choice, choose_index
@@ -109,6 +109,9 @@ class Ball(MetricNeighborhood):
                 f"columns to measure, as in Ball({self.eps!r}, key=[...])."
             )
         return VariableBalls(space, exact_radii(radii, space), self.index, run)
+
+    def listed_values(self) -> list[Array]:
+        return [self.eps] if isinstance(self.eps, np.ndarray) else []
 
     def snapshot(self, data: Data) -> Neighborhood:
         if self.has_one_radius or self._picks_radii:

@@ -166,7 +166,8 @@ class Checked(Neighborhoods):
             + self._show(a)
             + " lists "
             + self._show(b)
-            + ", which does not list it. List each pair from both ends, or pass directed=True."
+            + ", which does not list it. List each pair from both ends, "
+            + "or pass directed=True to cluster."
         )
 
 

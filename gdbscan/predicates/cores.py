@@ -18,8 +18,14 @@ from gdbscan.engine.cores_first import cores_of
 from gdbscan.engine.formulas import Gated, ShortCircuit
 from gdbscan.pairs import Block
 from gdbscan.predicates.combined import both
-from gdbscan.predicates.neighborhood import Neighborhood, allowing_one_way, as_neighborhood
-from gdbscan.predicates.weights import read_weights, weight_at_least
+from gdbscan.predicates.neighborhood import (
+    Neighborhood,
+    allowing_one_way,
+    as_neighborhood,
+    listed_values,
+    map_operands,
+)
+from gdbscan.predicates.weights import one_of_each, read_weights, weight_at_least
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Workers
@@ -293,7 +299,12 @@ class Over(CorePredicate):
         return self.bind_in(Call.of(data, weights))
 
     def bind_in(self, call: Call) -> Cores:
-        own = allowing_one_way(self.neighborhood).bind(call.keys, call.run)
+        predicate = map_operands(self.neighborhood, lambda part: part.snapshot(call.keys))
+        own = allowing_one_way(predicate).bind(call.keys, call.run)
+        if call.counted is not None:  # Rows are duplicates by what this neighbourhood sees.
+            listed = listed_values(predicate)
+            counted = one_of_each([own, *call.groups], call.keys, call.weights, listed)
+            call = call._replace(counted=counted)
         neighborhoods = both([own, *call.groups])
         cores = bind_cores(self.core, neighborhoods, call)
         return Gated(cores_of(neighborhoods, cores, call.run))

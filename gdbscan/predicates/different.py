@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Mask, Rows
+from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.grouped import Grouped
@@ -56,6 +56,9 @@ class Different(Neighborhood):
 
     def own_key(self) -> Any:
         return None if isinstance(self.key, np.ndarray) else self.key
+
+    def listed_values(self) -> list[Array]:
+        return [self.key] if isinstance(self.key, np.ndarray) else []
 
     def snapshot(self, data: Data) -> Neighborhood:
         same = Same(self.key).snapshot(data)

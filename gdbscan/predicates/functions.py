@@ -144,7 +144,7 @@ class _TruthSpace(FunctionSpace):
             + b
             + f", but {not back} the other way round. "
             "Use Where(fn, symmetrize='either') or 'both', "
-            "or pass directed=True."
+            "or pass directed=True to cluster."
         )
 
     def refuse_similarity(self, pairs: Pairs) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gdbscan.arrays import Rows
+from gdbscan.arrays import Array, Rows
 from gdbscan.checks import brief
 from gdbscan.data import Data
 from gdbscan.predicates.checked import Checked
@@ -156,6 +156,10 @@ class Neighborhood(ABC):
         """What it picks from each object, or None for all. By default, its attribute `key`."""
         return getattr(self, "key", None)
 
+    def listed_values(self) -> list[Array]:
+        """Its arrays with a value for each row. Rows that differ there are no duplicates."""
+        return []
+
     def reads_all_columns(self) -> bool:
         """Whether new rows must have every column that the fitted rows had."""
         return False
@@ -284,6 +288,9 @@ class Derived(Neighborhood):
     def own_key(self) -> Any:
         return self.inner.own_key()
 
+    def listed_values(self) -> list[Array]:
+        return listed_values(self.inner)
+
     def reads_all_columns(self) -> bool:
         return any(part.reads_all_columns() for part in operands(self.inner))
 
@@ -351,6 +358,15 @@ def operands(predicate: Neighborhood) -> list[Neighborhood]:
     found: list[Neighborhood] = []
     fold(predicate, found.append, lambda _: None, lambda _: None)
     return found
+
+
+def listed_values(predicate: Neighborhood) -> list[Array]:
+    """`Neighborhood.listed_values` of all operands of a formula."""
+
+    def joined(lists: list[list[Array]]) -> list[Array]:
+        return [values for each in lists for values in each]
+
+    return fold(predicate, lambda operand: operand.listed_values(), joined, joined)
 
 
 def map_operands(

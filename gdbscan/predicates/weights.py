@@ -8,16 +8,18 @@ caller that sees the weights in parts adds up their `WeightKinds` first.
 import itertools
 import math
 import numbers
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Mask, Rows, boxed
+from gdbscan.arrays import Array, Mask, Rows, boxed, first_equal, first_equal_in_all, run_starts
 from gdbscan.data import Data
 from gdbscan.engine.additive import MAX_THRESHOLD, Additive
 from gdbscan.pairs import Block
 from gdbscan.protocols.cores import Cores
+from gdbscan.protocols.predicates import Neighborhoods
 
 ROUNDING = 1e-12
 """A sum of fractions passes if it falls short of the total by no more than this share."""
@@ -195,3 +197,26 @@ def _is_finite_number(weight: Any) -> bool:
     if not isinstance(weight, numbers.Real | Decimal | np.bool_):
         return False
     return isinstance(weight, int) or math.isfinite(weight)
+
+
+def one_of_each(
+    parts: list[Neighborhoods], keys: Data, weights: Array | None, listed: Sequence[Array] = ()
+) -> Mask:
+    """Of the rows with one value in one group, the first of the heaviest.
+
+    Rows that differ in one of the `listed` arrays have different values.
+    """
+    rows = np.arange(keys.n)
+    # Equal values count once even if a function puts them apart.
+    firsts = [None if part.calls_function else part.twins(rows) for part in parts]
+    # Without distances, all rows of a group are duplicates to the relation, whatever their values.
+    if any(first is None for first in firsts) or not parts[0].has_distances:
+        firsts.append(first_equal(keys.hashables()))
+    firsts += [first_equal(values.tolist()) for values in listed]
+    first = first_equal_in_all([first for first in firsts if first is not None])
+    if weights is None:
+        return np.asarray(first == rows)
+    order = np.lexsort((-weights.astype(float), first))
+    counted = np.zeros(keys.n, bool)
+    counted[order[run_starts(first[order])]] = True
+    return counted
