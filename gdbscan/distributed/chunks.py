@@ -1,4 +1,4 @@
-"""The steps that run where a chunk of the input lies. A chunk has the last word on its own rows.
+"""The steps that run where a chunk of the input lies. Each decides the roles of its own rows.
 
 Each step is a task that takes the job and a run. `parts` has the steps that lie between these.
 """

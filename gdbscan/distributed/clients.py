@@ -11,7 +11,7 @@ from typing import Any
 
 from gdbscan.checks import brief
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.2  # The longest that Ctrl-C goes unheard. It is no estimate of any work.
 
 
 def is_client(executor: Any) -> bool:

@@ -202,7 +202,7 @@ def merge(job: Job, run: Run, inbox: list[Output]) -> Output:
     sets.link(own, other, all_are_cores)
     labels = number_clusters(sets.roots(np.arange(len(ids))), all_are_cores)
     count = int(labels.max(initial=NOISE)) + 1
-    labels = labels.astype(np.min_scalar_type(-count - 1))  # It is the least signed type.
+    labels = labels.astype(np.min_scalar_type(-count - 1))  # The smallest signed type that fits.
     outbox = {
         part: [{"label": labels[ids.searchsorted(some)]}] for part, some in ids_by_part.items()
     }

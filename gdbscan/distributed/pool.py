@@ -22,9 +22,9 @@ from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
 
-_TASK_SECONDS = 0.25  # The length to aim at, since Dask spends a few milliseconds on each task.
+_TASK_SECONDS = 250 * rates.SETUP  # The length to aim at, which hides Dask's overhead for a task.
 _LEAST_SPLIT_SECONDS = 5 * rates.SETUP  # Less work is not worth waking an idle worker for.
-_LINGER_SECONDS = 0.003  # This lets the threads that the last task has woken fill the next.
+_LINGER_SECONDS = 3 * rates.SETUP  # This lets the threads that the last task woke fill the next.
 _MOST_THREADS = 256
 _WAITERS_PER_SLOT = 32
 _MOST_EXTRAPOLATION = 64  # A measured pace is trusted for this many times its items.

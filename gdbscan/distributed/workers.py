@@ -8,7 +8,6 @@ import pickle
 import threading
 import time
 import uuid
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gdbscan.runtime import policy
@@ -124,7 +123,7 @@ def evict(name: str) -> None:
     _cache.pop(name, None)
 
 
-def run_calls(calls: list[MethodCall], broadcasts: Sequence[Broadcast] = ()) -> list[Timed] | None:
+def run_calls(calls: list[MethodCall], broadcasts: list[Broadcast]) -> list[Timed] | None:
     """The task: make these calls, or return None if this worker must first get their objects."""
     for broadcast in broadcasts:
         cache(broadcast)

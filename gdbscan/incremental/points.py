@@ -195,7 +195,7 @@ class PointSet:
             self.balls.cache.link_back(first_new)
 
         # Each change is passed on to the old totals around it, while a new point adds up its own.
-        journal.save(table.total, points)  # So they are among the `written`, whatever their balls.
+        journal.save(table.total, points)  # Their roles are checked even if no total changes.
         for p, q, _ in self._changed_balls(points, run):
             passed_on = change[points.searchsorted(p)]
             if has_new:
@@ -234,7 +234,7 @@ class PointSet:
     def _changed_balls(self, points: Rows, run: Run) -> Iterator[Pairs]:
         """The balls of points that have changed. All in them forget their nearest core."""
         for pairs in self.balls.within(points, run):
-            self.table.nearest_core[pairs.q] = _STALE  # It is never wrong, so it needs no journal.
+            self.table.nearest_core[pairs.q] = _STALE  # Forgetting is safe without a journal.
             yield pairs
 
     # Borders, which are worked out only when they are asked for.

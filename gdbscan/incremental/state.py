@@ -194,8 +194,8 @@ class State:
         positions = np.arange(len(rows))
         if not self._collapses_duplicates or len(candidates) + len(rows) == 1:
             return first_new + positions, positions
-        _, _, once = self.settings
-        by_value = once and space.opaque  # Equal values count once even if a function parts them.
+        # Equal values count once even if a user's function puts a distance between them.
+        by_value = self.settings.once and space.opaque
         first = None if by_value else space.twins(np.append(candidates, first_new + positions))
         if first is None:
             oldest = self.points.table.oldest[candidates] if self.points else _NO_ROWS

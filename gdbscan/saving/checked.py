@@ -8,12 +8,12 @@ from typing import Any
 from gdbscan.results.fields import expect, sequence
 
 MAX_DEPTH = 8
-"""Of the nested types in a column, through which native code recurses."""
+"""How deep a column's type may be nested, since native code recurses through it."""
 MAX_WIDTH = 2**13
-"""Of a cell of fixed size, which takes its space even if it is null."""
+"""The most items in a cell of fixed size, which takes its space even if it is null."""
 
 MOST_COLLISIONS = 256
-"""Of unlike items with one hash in a set."""
+"""The most unlike items in a set that may have one hash."""
 
 Description = tuple[str, dict[str, Any]]
 """A value's tag in the file, and the keyword arguments from which that tag's decoder makes it."""

@@ -313,19 +313,15 @@ def _encode_arrow(value: Any) -> Description:
     try:
         if isinstance(value, pa.Table):
             columns = [_arrow_cells(column) for column in value.columns]
-            return "arrow_table", {"schema": _schema_message(value.schema), "columns": columns}
+            return "arrow_table", {"schema": bytes(value.schema.serialize()), "columns": columns}
         if isinstance(value, pa.Array | pa.ChunkedArray):
-            schema = _schema_message(pa.schema([("", value.type)]))
+            schema = bytes(pa.schema([("", value.type)]).serialize())
             return "arrow_array", {"schema": schema, "column": _arrow_cells(value)}
         if isinstance(value, pa.Scalar):
             return "arrow_scalar", {"column": pa.repeat(value, 1)}
     except pa.ArrowException as error:
         raise Foreign(getattr(value, "type", value)) from error
     raise Foreign(value)
-
-
-def _schema_message(schema: Any) -> bytes:
-    return bytes(schema.serialize())
 
 
 def _arrow_cells(column: Any) -> Any:

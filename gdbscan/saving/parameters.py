@@ -60,30 +60,22 @@ def encode(value: Any) -> Description:
         return "qgrams", _fields(value)
     if type(value) in _OPERATORS:
         return _OPERATORS[type(value)], _fields(value)
-    description = _as_neighborhood(value) or _as_core(value) or _as_metric(value) or _as_key(value)
+    description = _as_predicate(value) or _as_metric(value) or _as_key(value)
     if description is None:
         raise Foreign(value)
     return description
 
 
-def _as_neighborhood(value: Any) -> Description | None:
-    if not (isinstance(value, Neighborhood) and dataclasses.is_dataclass(value)):
+def _as_predicate(value: Any) -> Description | None:
+    if not (isinstance(value, Neighborhood | CorePredicate) and dataclasses.is_dataclass(value)):
         return None
-    for entry in registry.entries("neighborhood"):
+    kind = "neighborhood" if isinstance(value, Neighborhood) else "core"
+    for entry in registry.entries(kind):
         if entry.value is type(value):
             options = _fields(value)
-            if not isinstance(options.get("index", ""), str):
+            if kind == "neighborhood" and not isinstance(options.get("index", ""), str):
                 options["index"] = "auto"  # An index changes only the time.
-            return "neighborhood", {"name": entry.name, "options": options}
-    return None
-
-
-def _as_core(value: Any) -> Description | None:
-    if not (isinstance(value, CorePredicate) and dataclasses.is_dataclass(value)):
-        return None
-    for entry in registry.entries("core"):
-        if entry.value is type(value):
-            return "core", {"name": entry.name, "options": _fields(value)}
+            return kind, {"name": entry.name, "options": options}
     return None
 
 
@@ -125,8 +117,12 @@ def _changes(value: Any, registered: Any) -> dict[str, Any]:
 # Reading.
 
 
+def _names(kind: str) -> list[str]:
+    return [entry.name for entry in registry.entries(kind)]
+
+
 def _check_registered(kind: str, name: str) -> None:
-    if name not in [entry.name for entry in registry.entries(kind)]:
+    if name not in _names(kind):
         raise missing_plugin(kind, name)
 
 
@@ -155,14 +151,14 @@ def _neighborhood(name: str, options: dict[str, Any]) -> Neighborhood:
         _check_registered("metric", metric)
     elif metric is not None:
         as_measure(metric)
-    if options.get("index") not in [None, *(entry.name for entry in registry.entries("index"))]:
+    if options.get("index") not in [None, *_names("index")]:
         options["index"] = "auto"
     return api.neighborhood(name, **options)
 
 
 def _core(name: str, options: dict[str, Any]) -> CorePredicate | None:
     """A result needs no core predicate to answer, so one from a missing plugin is left out."""
-    if name not in [entry.name for entry in registry.entries("core")]:
+    if name not in _names("core"):
         return None
     expect(dataclasses.is_dataclass(registry.lookup("core", name)), "a core predicate")
     return api.core(name, **options)

@@ -40,6 +40,8 @@ _MAPPINGS: dict[type, str] = {
 }
 _EMPTIED: dict[type, type] = {EmptiedString: str, EmptiedSet: frozenset, EmptiedTokens: tuple}
 _TEXTS = {
+    float: "float",
+    fractions.Fraction: "fraction",
     decimal.Decimal: "decimal",
     datetime.date: "date",
     datetime.time: "time",
@@ -139,14 +141,12 @@ def _encode(value: Any) -> Description:
         return _MAPPINGS[kind], {"keys": list(value), "values": list(value.values())}
     if kind is decimal.Decimal and not _is_modest(value):
         raise Foreign(value)
-    if kind in _TEXTS or kind is float:
-        return _TEXTS.get(kind, "float"), {"text": str(value)}
+    if kind in _TEXTS:
+        return _TEXTS[kind], {"text": str(value)}
     if kind in (bytes, bytearray):
         return kind.__name__, {"text": value.hex()}
     if kind is complex:
         return "complex", {"real": value.real, "imag": value.imag}
-    if kind is fractions.Fraction:
-        return "fraction", {"text": str(value)}
     if kind is datetime.datetime:
         return "datetime", {"text": value.isoformat(), "zone": frames.zone_name(value.tzinfo)}
     if kind is datetime.timedelta:
@@ -244,10 +244,6 @@ def _mapping(kind: Callable[[dict[Any, Any]], Any]) -> Callable[..., Any]:
     return lambda keys, values: kind(dict(zip(hashable(keys), sequence(values), strict=True)))
 
 
-def _set(kind: Callable[[Iterable[Any]], Any]) -> Callable[..., Any]:
-    return lambda items: kind(hashable(items))
-
-
 def _collections(kind: str, items: list[Any], sizes: Array) -> list[Any]:
     (make,) = (make for make, name in _COLLECTIONS.items() if name == kind)
     sizes = rows(sizes, None, len(sequence(items)) + 1)
@@ -333,8 +329,8 @@ def _edges(matrix: Any) -> Graph:
 _DECODERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda items: tuple(sequence(items)),
     "collections": _collections,
-    "set": _set(set),
-    "frozenset": _set(frozenset),
+    "set": lambda items: set(hashable(items)),
+    "frozenset": lambda items: frozenset(hashable(items)),
     **{tag: _mapping(kind) for kind, tag in _MAPPINGS.items()},
     "float": lambda text: {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}[text],
     "decimal": _decimal,

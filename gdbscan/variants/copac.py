@@ -22,8 +22,7 @@ from gdbscan.protocols.indexes import Index
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.variants.correlations import Correlations
-from gdbscan.variants.pca import NearestPCA, Subspaces, decompose
+from gdbscan.variants.pca import Correlations, NearestPCA, Subspaces, decompose
 from gdbscan.variants.slabs import Slabs
 
 

@@ -25,9 +25,8 @@ from gdbscan.results.fields import by_label_field
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.variants.copac import MinCorrelated, Offsets, slab_balls
-from gdbscan.variants.correlations import Correlations
 from gdbscan.variants.local import models_of
-from gdbscan.variants.pca import NearestPCA, decompose
+from gdbscan.variants.pca import Correlations, NearestPCA, decompose
 
 
 @documented

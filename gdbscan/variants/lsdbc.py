@@ -37,8 +37,8 @@ def _grow_clusters(
     """The paper's loop. It returns the seed of each row's cluster, and which rows were expanded.
 
     Rows are tried as seeds in this `order`. The list of row p is `members[starts[p] : stops[p]]`,
-    and reaches as far as `radii[p]`.
-    A cluster expands through radii up to `factor` times its seed's.
+    and reaches as far as `radii[p]`. A cluster expands through radii up to `factor` times that of
+    its seed.
     """
     n = len(radii)
     seeds = np.full(n, NOISE)

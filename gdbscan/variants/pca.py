@@ -2,26 +2,31 @@
 
 A filter takes eigenvalues, a descending row for each point, and says how many are strong. The
 arithmetic has a NumPy form beside each kernel, so that small inputs never wait for the compiler.
+
+`Correlations`, the result of 4C, COPAC and ERiC, applies the same PCA to whole clusters.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import cast
 
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats, Mask, Rows, cached_slices
+from gdbscan.arrays import Floats, Groups, Mask, Rows, cached_slices
 from gdbscan.domains.vectors.eigen import eigh
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.engine.additive import Additive
 from gdbscan.pairs import Block
 from gdbscan.protocols.indexes import Need
+from gdbscan.results import fields
+from gdbscan.results.base import Column
+from gdbscan.results.clustering import Clustering
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
-from gdbscan.variants.local import LocalModels, LocalNeighborhood
+from gdbscan.variants.local import LocalModels, LocalNeighborhood, models_of
 from gdbscan.variants.nearest import DistinctValues, NearestBalls, check_enough_rows
 
 MAX_NUMBERS = 500_000_000
@@ -269,3 +274,81 @@ def _squared_offsets(axes: Floats, dims: Rows, p: Rows, vectors: Floats) -> Floa
             total += along * along
         squares[i] = total
     return squares
+
+
+class Correlations(Clustering, saved_as="Correlations"):
+    """A `Clustering` with the subspace of each cluster, by label.
+
+    Parameters
+    ----------
+    clustering : Clustering
+        A result whose neighbourhood has local models, such as `FourC`.
+    weighted : bool, default False
+        Whether a member counts less for its cluster's axes, the farther it is from the centre.
+
+    Attributes
+    ----------
+    dimensionality : ndarray of int
+        1 for a line, 2 for a plane, and so on: the commonest among its cores, or the lower.
+    centers : ndarray of float64, shape (n_clusters, d)
+        The mean of its members.
+    directions : list of ndarray
+        Its members' first `dimensionality` principal axes, as rows of unit length.
+
+    Examples
+    --------
+    >>> result = gd.four_c([[0, 0], [1, 0], [2, 0]], 1.5, 2)
+    >>> result.dimensionality, result.centers
+    (array([1]), array([[1., 0.]]))
+    """
+
+    dimensionality: Rows
+    centers: Floats
+    directions: list[Floats]
+
+    saved_fields = Clustering.saved_fields | {
+        "dimensionality": lambda value, n, k: fields.array(value, "i", k),
+        "centers": lambda value, n, k: fields.array(value, "f", k, None),
+        "_axes": lambda value, n, k: fields.array(value, "f", k, None, None),
+        "directions": fields.by_label_field,
+    }
+
+    def __init__(self, clustering: Clustering, weighted: bool = False) -> None:
+        self.adopt(clustering)
+        models = models_of(self.neighborhoods)
+        votes = np.zeros((self.n_clusters, models.d + 1), np.intp)
+        np.add.at(votes, (self.labels[self.is_core], models.dims[self.is_core]), 1)
+        self.dimensionality = votes.argmax(axis=1)
+        self.centers = self._means(models.points) + models.origin
+        self._axes = _principal_axes(models.points, self._members(), weighted)
+        self.directions = [
+            axes[:dim] for axes, dim in zip(self._axes, self.dimensionality, strict=True)
+        ]
+
+    def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
+        dimensionality = Column.by_label(self.dimensionality, self.labels, int)
+        return super().columns(names) | {"dimensionality": dimensionality}
+
+    def _members(self) -> Block:
+        """Each cluster's members, as the neighbours of its first member."""
+        groups = Groups(self.labels + 1, 1)
+        n_noise = groups.sizes[0]
+        members = groups.rows[n_noise:]
+        indptr = groups.starts[1:] - n_noise
+        return Block(members[indptr[:-1]], indptr, members)
+
+    def _means(self, points: Floats) -> Floats:
+        """The mean of each cluster's points."""
+        _, indptr, members = self._members()
+        return np.add.reduceat(points[members], indptr[:-1]) / np.diff(indptr)[:, None]
+
+
+def _principal_axes(points: Floats, clusters: Block, weighted: bool) -> Floats:
+    """For each cluster, its axes as rows, from that of the most variance down."""
+    counts = np.ones(len(clusters.neighbors))
+    weights = neighbor_weights(points, clusters, counts, "erfc_centroid" if weighted else None)
+    matrices = covariances(points, clusters, weights)
+    _, axes = decompose(matrices, lambda eigenvalues: np.zeros(len(eigenvalues), np.intp), Run(1))
+    # An eigenvector's sign is arbitrary, so its largest number is made positive.
+    largest = np.take_along_axis(axes, abs(axes).argmax(axis=2)[..., None], axis=2)
+    return axes * np.sign(largest)

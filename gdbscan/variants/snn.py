@@ -323,16 +323,13 @@ class _Sharing(Neighborhoods):
             yield Pairs.concatenate([Pairs(asked, asked), Pairs(p, q).where(p != q)])
 
     def test(self, p: Rows, q: Rows) -> Mask:
-        return self._share_enough(p, q)
+        return (self._common(p, q) >= self._least) | (p == q)
 
     def effort(self) -> float:
         return self.n * self._length**2 * _OPERATIONS_PER_PRODUCT * rates.OPERATION
 
     def distances(self, p: Rows, q: Rows) -> Floats:
         return np.where(p == q, 0.0, self._length - self._common(p, q))
-
-    def _share_enough(self, p: Rows, q: Rows) -> Mask:
-        return (self._common(p, q) >= self._least) | (p == q)
 
     def _common(self, p: Rows, q: Rows) -> Rows:
         if not is_small(self.n):
@@ -356,17 +353,17 @@ class _MutualSharing(_Sharing):
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         for pairs in self._candidates(rows):
-            yield pairs.where(self._share_enough(pairs.p, pairs.q))
+            yield pairs.where(super().test(pairs.p, pairs.q))
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
         for pairs in self._candidates(positions):
             pairs = pairs.where(pairs.p < pairs.q)
             pairs = pairs.where(joined(pairs.p) != joined(pairs.q))
-            yield pairs.where(self._share_enough(pairs.p, pairs.q))
+            yield pairs.where(super().test(pairs.p, pairs.q))
 
     def test(self, p: Rows, q: Rows) -> Mask:
         holds = self._mutual[p, q] > 0 if len(p) else np.zeros(0, bool)
-        holds[holds] = self._share_enough(p[holds], q[holds])
+        holds[holds] = super().test(p[holds], q[holds])
         return holds
 
     def _candidates(self, rows: Rows) -> Iterator[Pairs]:

@@ -1,5 +1,5 @@
 """Sets and multisets under the Jaccard distance.
 
-`jaccard` is the metric, `reading` turns the user's objects into `multisets`, `space` measures them,
-and `prefix` is their index.
+`jaccard` is the metric, which reads the user's objects. `multisets` holds and measures them, and
+`prefix` is their index.
 """

@@ -1,26 +1,37 @@
-"""The metric "jaccard", for sets, mappings to counts, lists of tokens and the rows of a matrix."""
+"""The metric "jaccard", for sets, mappings to counts, lists of tokens and the rows of a matrix.
+
+Objects have two readings. A *matrix* has a column for each element, with 0 where it is absent. A
+*collection*, such as a set, a mapping to counts or a list, holds the elements themselves.
+
+Equally long rows of numbers could be either. An array is read as a matrix and lists as collections,
+and each is refused only where its values show plainly that the other reading was meant.
+"""
 
 import functools
+import itertools
+import numbers
 from collections import Counter
-from collections.abc import Callable, Hashable, Set
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gdbscan import checks
-from gdbscan.arrays import boxed
-from gdbscan.data import Data, is_sparse
-from gdbscan.domains.sets.reading import (
-    dense_rows,
-    first_object,
-    matrix_width,
-    read_sets,
-    refuse_if_misread,
-)
-from gdbscan.domains.sets.space import SetSpace
+from gdbscan import checks, errors
+from gdbscan.arrays import Array, Rows, batches, boxed, offsets
+from gdbscan.data import Data, is_frame, is_sparse
+from gdbscan.domains.sets.multisets import Batch, SetSpace, Vocabulary
 from gdbscan.emptied import Emptied
 from gdbscan.protocols.spaces import Measure, Space
+
+MAX_COUNT = 2**31 - 1
+
+_SMALL_COUNT = 3  # The median of a matrix of counts is seldom larger.
+_HIGHEST_RATING = 10
+_FEWEST_IDS = 6  # So many counts or ratings are seldom all different.
+_COMPARED_ROWS = 32
+
+_chain = itertools.chain.from_iterable
 
 
 @dataclass(frozen=True)
@@ -49,8 +60,8 @@ class Jaccard(Measure):
 
     def bind(self, data: Data) -> Space:
         data = data.unwrapped()
-        width = matrix_width(data)
-        refuse_if_misread(data, width, self.multiset)
+        width = _matrix_width(data)
+        _refuse_if_misread(data, width, self.multiset)
         return _JaccardSpace(data, width, self.multiset)
 
     def is_default_for(self, data: Data) -> bool:
@@ -62,14 +73,14 @@ class Jaccard(Measure):
         data = data.unwrapped()
         if isinstance(data.values, list):
             return Data(list(map(Counter if self.multiset else set, data.values)))
-        return Data(sparse.csr_array(dense_rows(data, data.values.shape[-1])))
+        return Data(sparse.csr_array(_dense_rows(data, data.values.shape[-1])))
 
 
 class _JaccardSpace(SetSpace):
     """New objects are read as the first were: as rows of this width, or else as collections."""
 
     def __init__(self, data: Data, width: int | None, multiset: bool) -> None:
-        super().__init__(functools.partial(read_sets, width=width, multiset=multiset), data)
+        super().__init__(functools.partial(_read_sets, width=width, multiset=multiset), data)
         self._width = width
         self._multiset = multiset
         self._was_list = isinstance(data.values, list)
@@ -83,7 +94,7 @@ class _JaccardSpace(SetSpace):
     def learns_the_same_with(self, some: Callable[[], Data]) -> bool:
         if not self._was_list:
             return True
-        return self._width is None and matrix_width(some().unwrapped()) is None
+        return self._width is None and _matrix_width(some().unwrapped()) is None
 
     def portable(self, data: Data) -> Any:
         data = data.unwrapped()
@@ -93,9 +104,293 @@ class _JaccardSpace(SetSpace):
             return boxed([kind(item) if _lists_tokens(item) else item for item in data.objects])
         if is_sparse(data.values) or (self._was_list and is_sparse(data.values[0])):
             return data.stacked
-        table = dense_rows(data, self._width)
+        table = _dense_rows(data, self._width)
         return table if self._multiset else table != 0
 
 
 def _lists_tokens(item: Any) -> bool:
     return isinstance(item, list | tuple | np.ndarray) and not isinstance(item, Emptied)
+
+
+# Reading the objects as multisets.
+
+
+def _read_sets(
+    data: Data, vocabulary: Vocabulary, width: int | None, multiset: bool
+) -> Iterator[Batch]:
+    """Read the rows of a matrix of this width or, if that is None, collections."""
+    data = data.unwrapped()
+    if width is not None and data.n:
+        return _read_matrix(data, width, multiset, vocabulary)
+    return _read_collections(data, multiset, vocabulary)
+
+
+def first_object(data: Data) -> Any:
+    """The first of a list of objects that is not missing. None for nodes, arrays and frames."""
+    values = None if data.are_nodes else data.unwrapped().values
+    if not isinstance(values, list):
+        return None
+    return next((item for item in values if not checks.is_missing(item)), None)
+
+
+def _matrix_width(data: Data) -> int | None:
+    """The number of columns if the objects are the rows of a matrix, or else None."""
+    values = data.values
+    if not isinstance(values, list):
+        return values.shape[1] if len(values.shape) == 2 else None
+    if not values:
+        return None
+    if all(map(is_sparse, values)):
+        return int(values[0].shape[-1])
+    # As tokens, equally long lists of 0 and 1 would nearly all be the same set.
+    if all(_is_binary_row(row) and len(row) == len(values[0]) for row in values):
+        return len(values[0])
+    return None
+
+
+def _is_binary_row(row: Any) -> bool:
+    if isinstance(row, np.ndarray) and row.ndim == 1:
+        row = row.tolist()
+    try:
+        return isinstance(row, list | tuple) and len(row) > 0 and {0, 1}.issuperset(row)
+    except TypeError:  # It has an element that cannot be hashed.
+        return False
+
+
+def _dense_rows(data: Data, width: int) -> Array:
+    """The rows as one array of truth values or floats."""
+    values = data.values
+    if is_frame(values):
+        values = data.matrix()
+        if values is None:  # Its numbers may be held as objects.
+            values = np.column_stack([column.boxed for column in data.columns()])
+    try:
+        table = np.asarray(values)
+        return table if table.dtype.kind == "b" else table.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"Expected rows of {width} numbers, with 0 where an element is absent: {error}. Pass "
+            + errors.wording("key=", "--column")
+            + " to pick such columns, or one column of sets."
+        ) from None
+
+
+def _read_matrix(data: Data, width: int, multiset: bool, vocabulary: Vocabulary) -> Iterator[Batch]:
+    from scipy import sparse
+
+    values = data.values
+    if isinstance(values, list) and is_sparse(values[0]):
+        values = sparse.vstack([row.reshape(1, -1) for row in values])
+    if not is_sparse(values):
+        values = _dense_rows(data, width)
+    if values.shape[1:] != (width,):
+        raise ValueError(f"Expected rows of {width} columns, not the shape {values.shape}.")
+    matrix = sparse.csr_array(values, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    lengths = np.diff(matrix.indptr)
+    is_nan = matrix.data != matrix.data
+    if is_nan.any():
+        row = errors.row_number(_row_of_entry(lengths, is_nan.argmax()))
+        raise ValueError("Row " + row + " holds NaN. Fill it in or drop the row.")
+    counts = _counts(matrix.data, lengths, 0) if multiset else None
+    if width <= matrix.nnz:
+        used, columns = np.arange(width), matrix.indices
+    else:  # Hashed features can have far more columns than entries.
+        used, columns = np.unique_inverse(matrix.indices)
+    ids = vocabulary.number(used.tolist())
+    for batch in batches(lengths):
+        at = slice(matrix.indptr[batch.start], matrix.indptr[batch.stop])
+        yield Batch(lengths[batch], ids[columns[at]], None if counts is None else counts[at])
+
+
+def _read_collections(data: Data, multiset: bool, vocabulary: Vocabulary) -> Iterator[Batch]:
+    items = data.objects
+    kinds = set(map(type, items))
+    if not kinds <= {set, frozenset, list, tuple, Counter}:
+        items = [_collection(data, row) for row in range(data.n)]
+    has_mappings = any(issubclass(kind, Mapping) for kind in kinds)
+    lengths = np.fromiter(map(len, items), np.intp, data.n)
+    for batch in batches(lengths):
+        some = items[batch]
+        try:
+            if has_mappings:
+                some = [_mapping(item, multiset) for item in some]
+            ids = vocabulary.number(_chain(some))
+        except TypeError as error:
+            row = next(row for row in range(data.n) if not _all_hashable(items[row]))
+            raise TypeError(
+                data.show(row) + f" has an element that no set can hold ({error}). "
+                "Convert it, for example to a tuple."
+            ) from None
+        if not has_mappings:
+            yield Batch(lengths[batch], ids, repeats=multiset)
+            continue
+        sizes = np.fromiter(map(len, some), np.intp, len(some))
+        counts = _counts(list(_chain(item.values() for item in some)), sizes, batch.start)
+        present = counts > 0
+        present_per_row = np.diff(offsets(present)[offsets(sizes)])
+        yield Batch(present_per_row, ids[present], counts[present])
+    _refuse_nan(data, items, vocabulary)
+
+
+def _refuse_nan(data: Data, items: list[Any], vocabulary: Vocabulary) -> None:
+    """Whether two NaNs are one element would depend on how they were made."""
+    if set(map(type, vocabulary.new_ids)) <= {str, bytes, int, tuple}:
+        return
+    for element in vocabulary.new_ids:
+        if element is not None and checks.is_missing(element):
+            row = next(row for row, item in enumerate(items) if any(map(checks.is_missing, item)))
+            raise ValueError(data.show(row) + " has a missing element. Leave it out.")
+
+
+def _collection(data: Data, row: int) -> Any:
+    """This object as a collection of elements, or an error that says why it is none."""
+    item = data.objects[row]
+    if isinstance(item, Emptied):
+        return {object()}  # With an element of its own, it shares nothing with any other.
+    item = item.tolist() if isinstance(item, np.ndarray) else item
+    if checks.is_missing(item):
+        raise ValueError(data.show(row) + " is missing. Drop the row, or use an empty set.")
+    if isinstance(item, str | bytes):
+        keys = errors.wording(
+            "key=gd.text.words, key=gd.text.qgrams(3), or key=set for its characters",
+            "--words, --qgrams 3 or --split",
+        )
+        raise TypeError(
+            data.show(row) + " is a string, and Jaccard compares sets. Pass " + keys + "."
+        )
+    if not isinstance(item, Collection):
+        key = errors.wording("key= to make one of it", "--words, --qgrams 3 or --split to make one")
+        raise TypeError(data.show(row) + " is no set, Counter or list. Pass " + key + ".")
+    return item
+
+
+def _mapping(item: Any, multiset: bool) -> Mapping[Any, Any]:
+    if isinstance(item, dict | Mapping):
+        return item
+    return Counter(item) if multiset else dict.fromkeys(item, 1)
+
+
+def _all_hashable(item: Any) -> bool:
+    try:
+        set(item)
+    except TypeError:
+        return False
+    return True
+
+
+def _counts(values: Any, lengths: Rows, first_row: int) -> Array:
+    """These values as integers. They belong to rows of these lengths, from `first_row` on."""
+    counts = values if isinstance(values, np.ndarray) else _numbers(values)
+    counts = counts.astype(np.float64)
+    is_valid = (counts >= 0) & (counts <= MAX_COUNT) & (counts == counts.round())
+    if not is_valid.all():
+        at = is_valid.argmin()
+        row = errors.row_number(first_row + _row_of_entry(lengths, at))
+        raise ValueError(
+            "Row " + row + f" has the count {checks.brief(values[at])}, but counts are whole "
+            f"numbers from 0 to {MAX_COUNT:,}. Scale and round them, or pass sets."
+        )
+    return counts.astype(np.int32)
+
+
+def _numbers(values: list[Any]) -> Array:
+    """NaN stands for whatever is no number."""
+    numeric = int | float | np.number | np.bool_
+    kinds = {kind for kind in set(map(type, values)) if issubclass(kind, numeric)}
+    return np.array([value if type(value) in kinds else np.nan for value in values], np.float64)
+
+
+def _row_of_entry(lengths: Rows, at: np.integer) -> int:
+    """The row that has this entry, among consecutive rows of these lengths."""
+    return int(np.searchsorted(np.cumsum(lengths), at, "right"))
+
+
+# The rest of this file tells when the other reading was meant.
+
+
+def _refuse_if_misread(data: Data, width: int | None, multiset: bool) -> None:
+    """Raise if these objects, with this `_matrix_width`, are plainly meant the other way."""
+    if isinstance(data.values, list):
+        if width is None:
+            _refuse_lists_of_counts(data.values, multiset)
+    elif width is not None and not is_sparse(data.values) and not multiset:
+        table = data.matrix() if is_frame(data.values) else data.values
+        if table is not None:
+            _refuse_matrix_of_ids(table)
+
+
+def _refuse_matrix_of_ids(table: Array) -> None:
+    """Refuse an array of ids, whose rows would all be the same set if they were read by column."""
+    if table.dtype.kind not in "iu" or len(table) < 2:
+        return
+    present = table != 0
+    if (present != present[0]).any() or (table == table[0]).all() or not _is_padded(table):
+        return
+    values = table[present]
+    are_distinct = len(values) >= _FEWEST_IDS and len(np.unique(values)) == len(values)
+    if are_distinct or np.median(values) > _HIGHEST_RATING:
+        raise ValueError(
+            "Under Jaccard these rows could list their elements, or have a column for each element "
+            "with 0 where it is absent. For the first, pass key=set, or for a frame "
+            "key=lambda row: set(row.values()). For the second, pass data != 0 or a sparse matrix."
+        )
+
+
+def _refuse_lists_of_counts(rows: list[Any], multiset: bool) -> None:
+    """Refuse lists that are plainly rows of counts, if reading them as tokens would matter."""
+    table = _stacked(rows)
+    if table is not None and _looks_like_counts(table) and _readings_differ(table, multiset):
+        key = "collections.Counter" if multiset else "set"
+        raise ValueError(
+            "Under Jaccard these equally long rows could list their elements, or have a count for "
+            f"each element. For the first, pass key={key}. "
+            "For the second, stack them with numpy.array(rows)."
+        )
+
+
+def _stacked(rows: list[Any]) -> Array | None:
+    """The matrix of several equally long rows of numbers, or None."""
+    if len(rows) < 2 or not all(isinstance(row, list | tuple | np.ndarray) for row in rows):
+        return None
+    try:
+        if len(set(map(len, rows))) > 1 or not isinstance(rows[0][0], numbers.Real):
+            return None
+        table = np.array(rows)
+    except (TypeError, ValueError, IndexError):  # The rows are empty, or hold other shapes.
+        return None
+    return table if table.ndim == 2 and table.dtype.kind in "iuf" else None
+
+
+def _is_padded(table: Array) -> bool:
+    """Whether the zeros, if any, only fill up the ends of all rows, or only their starts."""
+    is_zero = table == 0
+    zero_before_value = is_zero[:, :-1] & ~is_zero[:, 1:]
+    zero_after_value = ~is_zero[:, :-1] & is_zero[:, 1:]
+    return not (zero_before_value.any() and zero_after_value.any())
+
+
+def _looks_like_counts(table: Array) -> bool:
+    """Counts are small, have zeros among them, and are often 0 or repeat within a row."""
+    if _is_padded(table) or not np.median(np.abs(table)) <= _SMALL_COUNT:
+        return False
+    ordered = np.sort(table)
+    return bool(np.mean(table == 0) >= 1 / 4 or (ordered[:, 1:] == ordered[:, :-1]).any())
+
+
+def _readings_differ(table: Array, multiset: bool) -> bool:
+    """Whether some of the distinct rows are at other distances as tokens than by column."""
+    rows = np.unique(table, axis=0)[:_COMPARED_ROWS].tolist()
+    if multiset:
+        as_tokens = [Counter(row) for row in rows]
+        by_column = [Counter(dict(enumerate(row))) for row in rows]
+    else:
+        as_tokens = [Counter(set(row)) for row in rows]
+        by_column = [Counter(np.flatnonzero(row).tolist()) for row in rows]
+    return _similarities(as_tokens) != _similarities(by_column)
+
+
+def _similarities(multisets: list[Counter[Any]]) -> list[float]:
+    pairs = itertools.combinations(multisets, 2)
+    return [(a & b).total() / ((a | b).total() or 1) for a, b in pairs]

@@ -17,8 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Groups, Rows, offsets, ranks, sample, sample_pairs
-from gdbscan.domains.sets.multisets import Multisets
-from gdbscan.domains.sets.space import MARGIN, SetSpace
+from gdbscan.domains.sets.multisets import MARGIN, Multisets, SetSpace
 from gdbscan.engine.union_find import CachedLabels, DisjointSets
 from gdbscan.pairs import Pairs, kth_distances
 from gdbscan.protocols.indexes import Forest, Index, Need, Search
@@ -299,8 +298,8 @@ class _PrefixSearch(Search):
         """Call `_probe` until all of these rows are done. A self-join passes its `components`."""
         space = self.space
         postings = self._postings if components is None else self._postings_for_larger
-        # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
-        # The row that passes that limit may add every other.
+        # Fewer pairs at a time let later ones gain from what the earlier ones have joined. There is
+        # space for n more, since the last row of a call may have all rows as its neighbours.
         capacity = min(BLOCK // 4, max(self.n, 1000)) + self.n
         rows = np.array(rows, np.intp)  # With one array type, the kernel compiles once.
         out = _Workspace(

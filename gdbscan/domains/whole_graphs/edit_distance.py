@@ -80,7 +80,7 @@ class EditSpace(Space):
     suits_pivots = False
     threads = False  # The search is Python, and only the main thread hears Ctrl-C.
     tiles = False
-    cost = 100 * rates.PYTHON_CALL  # This is a blend: bounds are quick, and a search takes seconds.
+    cost = 100 * rates.PYTHON_CALL  # An average of many quick bounds and a few long searches.
     _node_labels: Multisets
     _edge_labels: Multisets
     _sorted_degrees: Array
@@ -251,10 +251,12 @@ class _BranchAndBound:
 
     def _bound(self, allowed: Mask, edits: int) -> Mask | bool:
         """Whether so many edits are enough in this case, or else the partners that may serve."""
+        from scipy.optimize import linear_sum_assignment
+
         for _ in range(BOUNDING_ROUNDS()):
             costs = np.where(allowed, self._least_costs(allowed), edits + 1)
-            partners = _cheapest_assignment(costs)
-            if costs[np.arange(self._order), partners].sum() > edits:
+            nodes, partners = linear_sum_assignment(costs)
+            if costs[nodes, partners].sum() > edits:
                 return False
             if self._edits_of(partners) <= edits:
                 return True
@@ -328,12 +330,6 @@ def _edges(table: Array) -> tuple[Rows, ...]:
 def _interchangeable(table: Array, allowed: Mask, node: np.integer) -> Mask:
     """The nodes with this one's label, edges and choices."""
     return np.asarray((table == table[node]).all(axis=1) & (allowed == allowed[node]).all(axis=1))
-
-
-def _cheapest_assignment(costs: Floats) -> Rows:
-    from scipy.optimize import linear_sum_assignment
-
-    return np.asarray(linear_sum_assignment(costs)[1])
 
 
 def _forced_totals(costs: Floats, partners: Rows) -> Floats:

@@ -12,9 +12,8 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, low_half, offsets, pack
 from gdbscan.data import Data, is_graph
-from gdbscan.domains.sets.multisets import Batch, Vocabulary, runs_as_bytes
-from gdbscan.domains.sets.reading import first_object
-from gdbscan.domains.sets.space import SetSpace
+from gdbscan.domains.sets.jaccard import first_object
+from gdbscan.domains.sets.multisets import Batch, SetSpace, Vocabulary, runs_as_bytes
 from gdbscan.domains.whole_graphs.reading import (
     Attribute,
     Graphs,
