@@ -22,8 +22,9 @@ V = TypeVar("V")
 class RemoteSpace(Space):
     """Sends `measure` to the workers, and `test` and `within` if the space has its own.
 
-    Every other question goes to the space on the caller. `rows` are the numbers of that space's
-    rows in the one that the workers hold.
+    `refine` and `within_groups` keep their defaults, so that the workers still measure. Every other
+    question goes to the space on the caller. `rows` are the numbers of that space's rows in the one
+    that the workers hold.
     """
 
     def __init__(self, space: Space, remote: Remote, rows: Rows) -> None:

@@ -756,6 +756,7 @@ def test_a_hierarchy_of_a_wrapped_space():
 
 def test_the_wrapper_passes_on_every_capability():
     derived = {"distances", "close", "within_taken", "take", "suits_workers"}
+    derived |= {"refine", "within_groups"}  # If passed on, they would measure on the caller.
     with ThreadPoolExecutor(1) as executor:
         wrapper = Pool(executor, Run()).spread(Line(gd.Data([1, 2]), set()))
     public = {name for name in vars(gd.Space) if not name.startswith("_")}
