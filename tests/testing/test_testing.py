@@ -86,7 +86,9 @@ def test_built_in_predicates_pass():
         "mutual_nearest": (POINTS, 3),
         "adjacent": (GRAPH, 2),
         "structural": (GRAPH, 0.4),
+        "different": (WORDS, len),
     }
+    one_way = {"nearest": (POINTS, 3), "reversed": (POINTS, gd.Nearest(3))}
     cores = {
         "min_points": [4],
         "min_weight": [300, NUMBERS],
@@ -95,7 +97,10 @@ def test_built_in_predicates_pass():
     own = {
         name for name, entry in built_in("neighborhood").items() if "variants" not in entry.plugin
     }
-    assert own == set(neighborhoods)
+    assert own == {*neighborhoods, *one_way, "symmetrized"}
+    check_neighborhood(gd.neighborhood("symmetrized", gd.Nearest(3), "either"), POINTS)
+    for name, (objects, parameter) in one_way.items():
+        check_neighborhood(gd.neighborhood(name, parameter), objects, directed=True)
     for name, (objects, parameter) in neighborhoods.items():
         check_neighborhood(gd.neighborhood(name, parameter), objects)
     check_neighborhood((gd.Ball(1) | gd.Same(len)) & gd.Ball(3), WORDS)
