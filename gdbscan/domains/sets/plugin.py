@@ -1,7 +1,8 @@
-"""The metric and the index for sets."""
+"""The metrics for sets and for the q-grams of strings, and the index for sets."""
 
 from gdbscan.domains.sets.jaccard import Jaccard
 from gdbscan.domains.sets.prefix import Prefix
+from gdbscan.domains.sets.tfidf import TfIdf
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Index
 from gdbscan.protocols.spaces import Measure
@@ -9,7 +10,7 @@ from gdbscan.protocols.spaces import Measure
 
 @hookimpl
 def gdbscan_metrics() -> dict[str, Measure]:
-    return {"jaccard": Jaccard(), "tanimoto": Jaccard()}
+    return {"jaccard": Jaccard(), "tanimoto": Jaccard(), "tfidf": TfIdf()}
 
 
 @hookimpl

@@ -21,6 +21,7 @@ from gdbscan.data.containers import check_dimensions
 from gdbscan.domains.vectors.norm import Gaps, Norm
 from gdbscan.domains.vectors.space import NormSpace
 from gdbscan.domains.vectors.sums import SUM_MARGIN, adder, fits_floats, terms
+from gdbscan.growable import appended
 from gdbscan.pairs import Pairs
 from gdbscan.runtime import rates
 from gdbscan.runtime.jit import kernel
@@ -38,7 +39,7 @@ class SparseVectors(NormSpace):
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
         super().__init__(norm, values, data)
         if self.power <= 2:  # A product visits the columns that two rows share.
-            frequencies = np.unique(self.points.indices, return_counts=True)[1] / self.n
+            frequencies = np.bincount(without_unused_columns(self.points)[0].indices) / self.n
             accesses = 1 + float(frequencies @ frequencies)
         else:
             accesses = 3 * (2 + self.points.nnz / self.n)
@@ -138,9 +139,14 @@ class SparseVectors(NormSpace):
         return values, self.norm.embed_sparse(values)
 
     def _stacked(self, upper: Any, lower: Any) -> Any:
-        from scipy import sparse
-
-        return sparse.vstack([upper, lower], "csr")
+        starts = lower.indptr[1:].astype(np.intp) + upper.nnz
+        kind = np.int32 if max(starts[-1], lower.shape[1]) < 2**31 else np.int64
+        entries = (
+            appended(upper.data, lower.data),
+            appended(upper.indices, lower.indices.astype(kind)),
+            appended(upper.indptr, starts.astype(kind)),
+        )
+        return type(upper)(entries, (upper.shape[0] + lower.shape[0], lower.shape[1]))
 
 
 def stays_sparse(norm: Norm, values: Any) -> bool:
