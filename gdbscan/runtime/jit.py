@@ -191,6 +191,9 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
+    # The handler that is registered last runs first. That of logging takes a lock which numba's
+    # import needs, so ours must have waited for that import by then.
+    importlib.import_module("logging")
     os.register_at_fork(
         before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
     )

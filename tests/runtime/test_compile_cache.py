@@ -116,6 +116,8 @@ FORK = """
 import os, signal, sys, threading, time
 from gdbscan.runtime import jit
 
+signal.alarm(90)
+
 def fresh():
     scope = {"__name__": "gdbscan.fresh"}
     exec("def one(): return 1", scope)
