@@ -29,6 +29,16 @@ def power_law():
     return adjacency(*zip(*networkx.powerlaw_cluster_graph(100_000, 5, 0.5, 0).edges, strict=True))
 
 
+def nearest_towns(k=36):
+    """Each of 235k towns is joined to its k nearest: about 5M edges."""
+    from scipy.spatial import KDTree
+
+    places = np.array([column("geo_cities500.csv.gz", name) for name in ("latitude", "longitude")])
+    places = places.T.astype(float)
+    _, nearest = KDTree(places).query(places, k + 1, workers=-1)
+    return adjacency(np.repeat(np.arange(len(places)), k + 1), nearest.ravel())
+
+
 def communities_and_hubs(n=1_000_000, edges=10_600_000):
     """Most edges stay in groups of 25 nodes. The rest go to hubs, by a power law."""
     rng = np.random.default_rng(0)

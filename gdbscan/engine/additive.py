@@ -5,6 +5,7 @@ import numpy as np
 from gdbscan.arrays import Mask, Rows
 from gdbscan.pairs import Block
 from gdbscan.protocols.cores import Cores
+from gdbscan.runtime.atomics import compare_and_swap
 from gdbscan.runtime.jit import prefers_kernel, tiered
 
 MAX_THRESHOLD = 2**61
@@ -61,14 +62,19 @@ class Additive(Cores):
         return totals
 
     def add(self, totals: Rows, reached: Mask, owners: Rows, rows: Rows) -> None:
-        """Add the weight of `rows[i]` to `totals[owners[i]]`, up to the threshold."""
+        """Add the weight of `rows[i]` to `totals[owners[i]]`, up to the threshold.
+
+        An owner whose total thereby gets to the threshold is marked as `reached`. Several threads
+        may call this at once, unless the input is small.
+        """
         if prefers_kernel(len(totals)):
             return _add(owners, rows, self.weights, self.threshold, totals, reached)
         weights = self.weights[rows]  # A small input does not wait for the compiler.
         may_wrap = np.bincount(owners, weights, len(totals)) > 2 * MAX_THRESHOLD
+        was_short = totals < self.threshold
         np.add.at(totals, owners, weights)
         totals[may_wrap | (totals > self.threshold)] = self.threshold
-        reached[owners] = totals[owners] >= self.threshold
+        reached |= was_short & (totals >= self.threshold)
 
 
 @tiered
@@ -76,6 +82,12 @@ def _add(
     owners: Rows, rows: Rows, weights: Rows, threshold: int, totals: Rows, reached: Mask
 ) -> None:
     for i in range(len(owners)):
-        total = totals[owners[i]] + weights[rows[i]]
-        totals[owners[i]] = min(total, threshold)
-        reached[owners[i]] = total >= threshold
+        owner = owners[i]
+        before = totals[owner]
+        while before < threshold:  # A full total is only read, so threads do not contend for it.
+            after = min(before + weights[rows[i]], threshold)
+            if compare_and_swap(totals, owner, before, after):
+                if after == threshold:
+                    reached[owner] = True
+                break
+            before = totals[owner]

@@ -1,7 +1,8 @@
 """The rules by which a border object picks one of the clusters that it touches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.data import Data
-from gdbscan.pairs import Pairs
+from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.run import Run
 
 BorderOption = str | Callable[[Any, list[Any]], Any]
 
@@ -31,6 +33,13 @@ class Border(ABC):
         chosen = self.choose(touching, labels)
         labels[chosen.p] = labels[chosen.q]
         return chosen
+
+    def assign_all(self, blocks: Iterable[Pairs], labels: Rows, run: Run) -> None:
+        """`assign` for each block, on threads. Blocks share no `p`, and cores keep their labels."""
+        at_once = run.workers if self._neighborhoods.threads and not self.every_core else 1
+        blocks = coalesced(blocks)
+        while some := list(islice(blocks, at_once)):
+            run.map(lambda touching: self.assign(touching, labels), some)
 
     def best(self, touching: Pairs, labels: Rows) -> Pairs:
         """One pair for each `p` that can stand for these in a later choice among more."""
@@ -63,6 +72,28 @@ def lengths_of(pairs: Pairs, neighborhoods: Neighborhoods) -> Floats:
     if not (neighborhoods.has_distances and pairs.size):
         return np.zeros(pairs.size)
     return neighborhoods.distances(pairs.p, pairs.q) if pairs.distance is None else pairs.distance
+
+
+def deciding(blocks: list[Pairs], components: Rows, run: Run) -> Iterator[Pairs]:
+    """`Answers.deciding_borders`, from all the touching pairs in blocks of any order."""
+    some_core = np.full(len(components), -1)
+    is_contested = np.zeros(len(components), bool)
+
+    # Threads may write to one item at once. Whichever value stays will do.
+    def note_core(pairs: Pairs) -> None:
+        some_core[pairs.p] = pairs.q
+
+    def note_rivals(pairs: Pairs) -> None:
+        is_contested[pairs.p[components[pairs.q] != components[some_core[pairs.p]]]] = True
+
+    def uncontested(part: slice) -> Pairs:
+        borders = part.start + np.flatnonzero((some_core[part] >= 0) & ~is_contested[part])
+        return Pairs(borders, some_core[borders])
+
+    run.map(note_core, blocks)
+    run.map(note_rivals, blocks)
+    yield Pairs.concatenate(run.map(lambda pairs: pairs.where(is_contested[pairs.p]), blocks))
+    yield from run.map_slices(uncontested, len(components))
 
 
 def border_rule(option: BorderOption, neighborhoods: Neighborhoods, data: Data) -> Border | None:

@@ -184,14 +184,16 @@ class _Clusters:
     def settled(self) -> Rows:
         """A number for each row. Two rows with one number are joined already, or never can be."""
         numbers = np.arange(len(self.sets.parent))
+        roots = self.sets.roots(numbers)
+        sizes = np.bincount(roots)
         cliques: dict[int, set[int]] = {}
-        for root in sorted(self.forbidden, key=lambda root: -self.sets.size[root]):
+        for root in sorted(self.forbidden, key=lambda root: -sizes[root]):
             others = self.forbidden[root]
             fitting = (other for other in others if other in cliques and cliques[other] <= others)
-            first = max(fitting, key=self.sets.size.__getitem__, default=root)
+            first = max(fitting, key=sizes.__getitem__, default=root)
             cliques.setdefault(first, set()).add(root)
             numbers[root] = first
-        return numbers[self.sets.roots(np.arange(len(numbers)))]
+        return numbers[roots]
 
     def open_test(self) -> Callable[[Rows, Rows], Mask]:
         """Tells which pairs of rows lie in two sets that may be joined, as things stand."""

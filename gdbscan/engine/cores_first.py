@@ -60,8 +60,9 @@ def _heavy_enough(neighborhoods: Neighborhoods, core: Additive, run: Run) -> Mas
         return (neighborhoods.answers(core, run) or OnePass(neighborhoods, core, run)).cores()
     totals = core.weights.copy()
     is_core = totals >= core.threshold
-    for pairs in Textbook(neighborhoods, core, run).pairs():
-        core.add(totals, is_core, pairs.p, pairs.q)
+    textbook = Textbook(neighborhoods, core, run)
+    for _ in textbook.map_pairs(lambda pairs: core.add(totals, is_core, pairs.p, pairs.q)):
+        pass
     return is_core
 
 

@@ -30,7 +30,6 @@ from gdbscan.engine.formulas import Gated, ungated
 from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.stored import Stored
 from gdbscan.engine.textbook import Textbook, measured
-from gdbscan.pairs import coalesced
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
@@ -54,26 +53,41 @@ def answer(answers: Answers, border: Border | None, run: Run) -> tuple[Rows, Mas
         is_core = answers.cores()
 
     with run.step("links"):  # (2) Which cores are reachable from each other?
-        labels = number_clusters(answers.links(is_core), is_core)
+        labels = number_clusters(answers.links(is_core), is_core, run)
 
     with run.step("borders"):  # (3) Which cluster does each other object join?
         if border is not None and is_core.any():
             ask = answers.borders if border.every_core else answers.deciding_borders
-            for touching in coalesced(ask(is_core)):
-                border.assign(touching, labels)
+            border.assign_all(ask(is_core), labels, run)
 
     return labels, is_core
 
 
-def number_clusters(components: Rows, is_core: Mask) -> Rows:
+def number_clusters(components: Rows, is_core: Mask, run: Run | None = None) -> Rows:
     """Label the cores, with clusters in the order of their first core. The rest is noise."""
-    cores = np.flatnonzero(is_core)
-    components = components[cores]
-    first = np.full(len(is_core), len(cores))
-    np.minimum.at(first, components, np.arange(len(cores)))
-    first = first[components]
-    labels = np.full(len(is_core), NOISE)
-    labels[cores] = (np.cumsum(first == np.arange(len(cores))) - 1)[first]
+    n = len(is_core)
+    run = run or Run(n_jobs=1)
+    first = np.full(n, n)
+    labels = np.empty(n, np.intp)
+
+    def earliest_cores(part: slice) -> Rows:
+        """Those with no earlier core in sight. If threads undo each other, these are only more."""
+        cores = part.start + np.flatnonzero(is_core[part])
+        own = components[cores]
+        np.minimum.at(first, own, cores)
+        return cores[cores <= first[own]]
+
+    def label(part: slice) -> None:
+        cores = part.start + np.flatnonzero(is_core[part])
+        labels[part] = NOISE
+        labels[cores] = number[components[cores]]
+
+    earliest = np.concatenate(run.map_slices(earliest_cores, n))
+    np.minimum.at(first, components[earliest], earliest)
+    earliest = earliest[earliest == first[components[earliest]]]
+    number = np.empty(n, np.intp)
+    number[components[earliest]] = np.arange(len(earliest))
+    run.map_slices(label, n)
     return labels
 
 

@@ -3,18 +3,21 @@
 Each pair adds to both ends' totals. It is linked at once if both are cores by then, and kept
 otherwise. Totals only grow, so a pair of linked cores can change nothing and needs no distance.
 If the kept pairs outgrow their budget they are dropped, and the textbook's passes take over.
+
+Each thread counts and links the pairs that it finds. Only the kept ones reach the calling thread.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
 from gdbscan.engine.additive import Additive
+from gdbscan.engine.borders import deciding
 from gdbscan.engine.textbook import Textbook
 from gdbscan.pairs import PairBuffer, Pairs, coalesced
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.runtime.policy import budget
+from gdbscan.runtime.policy import budget, is_small
 from gdbscan.runtime.run import Run
 
 
@@ -33,45 +36,59 @@ class OnePass(Textbook):
     def cores(self) -> Mask:
         totals = self.core.weights.copy()
         is_core = totals >= self.core.threshold
-        self._bar(is_core)
+        if self._allowed is not None:
+            is_core &= self._allowed
+            totals[~self._allowed] = self.core.threshold  # A full total never makes a new core.
 
-        def link_again(blocks: list[Pairs]) -> list[Pairs]:
-            return [self._link(pairs, is_core) for pairs in blocks]
-
-        self._kept = PairBuffer(budget(len(self.rows)), compact=link_again)
-        if self.core.is_out_of_reach:
-            return is_core
-        for pairs in self.pairs():
+        def count_and_link(pairs: Pairs) -> Pairs:
             self.core.add(totals, is_core, pairs.p, pairs.q)
             self.core.add(totals, is_core, pairs.q, pairs.p)
-            self._bar(is_core, pairs.p)
-            self._bar(is_core, pairs.q)
-            unlinked = self._link(pairs, is_core)
-            if unlinked.size:
-                self._kept.add(unlinked)
+            return self._link(pairs, is_core)
+
+        def link_again(blocks: list[Pairs]) -> list[Pairs]:
+            return self._map(lambda pairs: self._link(pairs, is_core), blocks)
+
+        self._kept = PairBuffer(budget(len(self.rows)), compact=link_again)
+        if not self.core.is_out_of_reach:
+            for unlinked in self.map_pairs(count_and_link):
+                if unlinked.size:
+                    self._kept.add(unlinked)
         return is_core
 
     def links(self, is_core: Mask) -> Rows:
         if self._kept.overflowed:
             return super().links(is_core)
-        self._kept.blocks = [self._link(pairs, is_core) for pairs in coalesced(self._kept.blocks)]
-        return self.clusters.roots(self.rows)
+        self._kept.blocks = self._map(lambda pairs: self._link(pairs, is_core), self._kept.blocks)
+        self._roots = self.clusters.all_roots(self.run)
+        return self._roots
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
         if self._kept.overflowed:
             return super().borders(is_core)
-        both_ways = (way for pairs in self._kept.blocks for way in (pairs, pairs.flipped()))
-        return iter([Pairs.concatenate(way.where(is_core[way.q]) for way in both_ways)])
+        return iter([Pairs.concatenate(self._touching(is_core))])
+
+    def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
+        if self._kept.overflowed or is_small(len(self.rows)):
+            return self.borders(is_core)
+        return deciding(self._touching(is_core), self._roots, self.run)
 
     def unlinked(self) -> list[Pairs] | None:
         if self.core.is_out_of_reach or self._kept.overflowed:
             return None
         return self._kept.blocks
 
-    def _bar(self, is_core: Mask, rows: Rows | slice = slice(None)) -> None:
-        """Unmark those of these rows that are not allowed."""
-        if self._allowed is not None:
-            is_core[rows] &= self._allowed[rows]
+    def _map(self, step: Callable[[Pairs], Pairs], blocks: list[Pairs]) -> list[Pairs]:
+        """`map_pairs` for blocks that have been kept."""
+        blocks = list(coalesced(blocks))
+        return list(map(step, blocks)) if is_small(len(self.rows)) else self.run.map(step, blocks)
+
+    def _touching(self, is_core: Mask) -> list[Pairs]:
+        """The kept pairs that end in a core `q`."""
+
+        def towards_cores(pairs: Pairs) -> Pairs:
+            return Pairs.concatenate(way.where(is_core[way.q]) for way in (pairs, pairs.flipped()))
+
+        return self._map(towards_cores, self._kept.blocks)
 
     def _link(self, pairs: Pairs, is_core: Mask) -> Pairs:
         """Link the pairs of cores, and return the others."""

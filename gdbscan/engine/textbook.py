@@ -1,6 +1,7 @@
 """The three questions, answered from whole neighbourhoods. Right for any two predicates."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from gdbscan.engine.union_find import DisjointSets
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
+
+T = TypeVar("T")
 
 
 class Textbook(Answers):
@@ -57,9 +61,9 @@ class Textbook(Answers):
 
     def links(self, is_core: Mask) -> Rows:
         if is_core.any():
-            for pairs in self.pairs():
-                self.clusters.link(pairs.p, pairs.q, is_core)
-        return self.clusters.roots(self.rows)
+            for _ in self.map_pairs(lambda pairs: self.clusters.link(pairs.p, pairs.q, is_core)):
+                pass
+        return self.clusters.all_roots(self.run)
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
         def cores_near(rows: Rows) -> Iterator[Pairs]:
@@ -82,8 +86,21 @@ class Textbook(Answers):
 
     def pairs(self) -> Iterator[Pairs]:
         """Each pair of neighbours once, except some that `clusters` has joined by then."""
+        return self.run.stream(self.pairs_at, self.rows, self.neighborhoods.threads)
+
+    def pairs_at(self, positions: Rows) -> Iterator[Pairs]:
+        """One thread's share of `pairs`."""
+        return self.neighborhoods.pairs(positions, self.clusters.roots)
+
+    def map_pairs(self, step: Callable[[Pairs], T]) -> Iterator[T]:
+        """`step` of each block of `pairs`, taken on the thread that found the block.
+
+        A small input counts and links in NumPy, which only the calling thread may do.
+        """
+        if is_small(len(self.rows)):
+            return map(step, self.pairs())
         return self.run.stream(
-            lambda positions: self.neighborhoods.pairs(positions, self.clusters.roots),
+            lambda positions: map(step, self.pairs_at(positions)),
             self.rows,
             self.neighborhoods.threads,
         )

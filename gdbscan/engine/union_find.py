@@ -1,6 +1,9 @@
-"""Union-find with union by size and path halving (Tarjan and van Leeuwen 1984).
+"""Union-find with path halving (Tarjan and van Leeuwen 1984), for one thread or for many.
 
-Invariant: a row's parent is always in its own set. So one thread may link while others ask for
+`union` links by size. `link` needs no lock: it links by a fixed, scrambled order of the rows, with
+one compare-and-swap (Jayanti and Tarjan 2016).
+
+Invariant: a row's parent is always in its own set. So some threads may link while others ask for
 roots: a stale answer can keep two linked rows apart, but never joins two that are not.
 """
 
@@ -10,11 +13,14 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
+from gdbscan.runtime.atomics import compare_and_swap
 from gdbscan.runtime.jit import borrowing, prefers_kernel, tiered
+from gdbscan.runtime.run import Run
 
 T = TypeVar("T")
 
 _FEW_PAIRS = 30  # For fewer pairs than this, an interpreted loop beats NumPy's calls.
+_SCRAMBLER = 0x61C88647  # 2**32 over the golden ratio squared. It is odd, so no two rows tie.
 
 
 class DisjointSets:
@@ -25,9 +31,12 @@ class DisjointSets:
         self.size = np.ones(n, np.intp)
 
     def link(self, p: Rows, q: Rows, is_core: Mask) -> Mask:
-        """Join `p[i]` and `q[i]` wherever both are cores, and say where that was."""
+        """Join `p[i]` and `q[i]` wherever both are cores, and say where that was.
+
+        Several threads may call this at once, unless the input is small. It leaves `size` stale.
+        """
         if prefers_kernel(len(self.parent)) or len(p) < _FEW_PAIRS:
-            return _link(p, q, is_core, self.parent, self.size)
+            return _link(p, q, is_core, self.parent)
         linked = is_core[p] & is_core[q]
         self._hook(self.roots(p[linked]), self.roots(q[linked]))
         return linked
@@ -40,6 +49,16 @@ class DisjointSets:
             if np.array_equal(parents, roots):
                 return roots
             roots = parents
+
+    def all_roots(self, run: Run) -> Rows:
+        """The root of every row, found on threads."""
+        roots = self.parent.copy()
+
+        def find_roots(part: slice) -> None:
+            roots[part] = self.roots(roots[part])
+
+        run.map_slices(find_roots, len(roots))
+        return roots
 
     def _hook(self, p: Rows, q: Rows) -> None:
         """Join these roots in NumPy, by hooking and pointer jumping (Shiloach and Vishkin 1982)."""
@@ -57,7 +76,6 @@ class DisjointSets:
         while not np.array_equal(grandparents, self.parent):
             self.parent[:] = grandparents
             grandparents = self.parent[self.parent]
-        self.size[:] = np.bincount(self.parent, minlength=len(self.parent))
 
 
 class CachedLabels(Generic[T]):
@@ -102,11 +120,25 @@ def union(parent: Rows, size: Rows, p: int, q: int) -> None:
         size[p] += size[q]
 
 
+@borrowing
+def link(parent: Rows, p: int, q: int) -> None:
+    """`union` for threads that share `parent`."""
+    while True:
+        p = find(parent, p)
+        q = find(parent, q)
+        if p == q:
+            return
+        if p * _SCRAMBLER & 0xFFFFFFFF < q * _SCRAMBLER & 0xFFFFFFFF:
+            p, q = q, p
+        if compare_and_swap(parent, q, q, p):  # It fails if another thread has just linked q.
+            return
+
+
 @tiered
-def _link(p: Rows, q: Rows, is_core: Mask, parent: Rows, size: Rows) -> Mask:
+def _link(p: Rows, q: Rows, is_core: Mask, parent: Rows) -> Mask:
     linked = np.zeros(len(p), np.bool_)
     for i in range(len(p)):
         if is_core[p[i]] and is_core[q[i]]:
-            union(parent, size, p[i], q[i])
+            link(parent, p[i], q[i])
             linked[i] = True
     return linked

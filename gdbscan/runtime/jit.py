@@ -17,7 +17,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from gdbscan import errors
-from gdbscan.runtime import policy, rates
+from gdbscan.runtime import atomics, policy, rates
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,21 +63,25 @@ def kernel(function: F) -> F:
 
 
 def tiered(function: F) -> F:
-    """Interpret this loop over its first argument until it has had enough work to compile."""
+    """Interpret this loop over its first argument until it has had enough work to compile.
+
+    No other thread runs a loop while it is interpreted, so the loop may use `atomics`.
+    """
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         current = policy.current()
         steps = len(args[0])
-        if _has_started():
-            current.warm_up.charge(function, _IMPORT_SECONDS * steps / _SHORT_LOOP)
-        if steps > _LONG_LOOP or not current.warm_up.wait(function, _IMPORT_SECONDS):
+        with _starting:
+            if _has_started():
+                current.warm_up.charge(function, _IMPORT_SECONDS * steps / _SHORT_LOOP)
+            if steps <= _LONG_LOOP and current.warm_up.wait(function, _IMPORT_SECONDS):
+                started = current.clock()
+                result = function(*args)
+                current.warm_up.charge(function, current.clock() - started)
+                return result
             current.warm_up.finish(function)
-            return _run(function, args)
-        started = current.clock()
-        result = function(*args)
-        current.warm_up.charge(function, current.clock() - started)
-        return result
+        return _run(function, args)
 
     return cast(F, call)
 
@@ -149,6 +153,7 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
             counts_references = helper not in _borrowing
             register_jitable(error_model="numpy", forceinline=True, _nrt=counts_references)(helper)
             _unregistered.remove(helper)
+        atomics.register()
         _watch_compiler()
         compiled = numba.njit(nogil=True, error_model="numpy")(function)
         with contextlib.suppress(RuntimeError):  # With no writable folder, each process compiles.

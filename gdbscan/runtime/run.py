@@ -1,17 +1,18 @@
 """The one way to run work on threads, with progress, timing and Ctrl-C.
 
-Results are merged on the calling thread, which is thus free to take a KeyboardInterrupt. A pool
-of threads lasts for one pass, which makes forks safe.
+Work comes in short steps, between which the calling thread takes a KeyboardInterrupt. A pool of
+threads lasts for one pass, which makes forks safe.
 """
 
 import contextlib
 import functools
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Generic, TypeVar
 
-from gdbscan.arrays import Rows
+from gdbscan.arrays import BLOCK, Rows
 from gdbscan.docstrings import documented
 from gdbscan.runtime import policy
 from gdbscan.runtime.progress import Progress, ProgressOption
@@ -25,6 +26,9 @@ _AWAY_SECONDS = 1.0  # the same, where a chunk waits for other processes
 
 ALONE_SECONDS = policy.Tunable(0.001)
 """Work that ends sooner than this is not worth a thread."""
+
+SHORTEST_SLICE = policy.Tunable(1 << 15)
+"""A pass over fewer items of an array than this is not worth a thread."""
 
 
 @documented
@@ -120,8 +124,31 @@ class Run:
         """`function` of each item, on threads. Each call should be short and release the GIL."""
         if len(items) < 2 or self.workers == 1:
             return [function(item) for item in items]
-        with self._pool(self.workers) as pool:
-            return list(pool.map(function, items))
+        results: dict[int, U] = {}
+        waiting = deque(enumerate(items))
+
+        def work() -> None:
+            try:
+                for i, item in _drained(waiting):
+                    results[i] = function(item)
+            finally:
+                waiting.clear()  # After an error or Ctrl-C, the other threads stop too.
+
+        # The calling thread works too, so a short pass does not wait for the others to start.
+        n_helpers = min(self.workers, len(items)) - 1
+        with self._pool(n_helpers) as pool:
+            helpers = [pool.submit(work) for _ in range(n_helpers) if waiting]
+            work()
+            for helper in helpers:
+                helper.result()
+        return [results[i] for i in range(len(items))]
+
+    def map_slices(self, function: Callable[[slice], U], n: int) -> list[U]:
+        """`map` over consecutive slices of n items, for a quick pass over arrays. There is one
+        slice at least."""
+        size = min(max(n // (4 * self.workers), SHORTEST_SLICE()), BLOCK // 4)
+        starts = range(0, max(n, 1), size)
+        return self.map(function, [slice(start, min(start + size, n)) for start in starts])
 
     def _away(
         self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
@@ -168,6 +195,13 @@ class Run:
             yield pool
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _drained(items: deque[T]) -> Iterator[T]:
+    """The items of a queue that other threads take from too."""
+    with contextlib.suppress(IndexError):
+        while True:
+            yield items.popleft()
 
 
 class _ChunkTask(Generic[T]):

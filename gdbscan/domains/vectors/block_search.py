@@ -258,11 +258,8 @@ class _BlockPass(OnePass):
         self._search = search
         self._eps = eps
 
-    def pairs(self) -> Iterator[Pairs]:
-        search = functools.partial(
-            self._search.pairs, eps=self._eps, joined=self.clusters.roots, with_distances=False
-        )
-        return self.run.stream(search, self.rows, threads=True)
+    def pairs_at(self, positions: Rows) -> Iterator[Pairs]:
+        return self._search.pairs(positions, self._eps, self.clusters.roots, with_distances=False)
 
 
 @kernel
