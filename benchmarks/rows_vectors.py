@@ -99,6 +99,29 @@ def cosine(make, eps):
     )
 
 
+def periodic(make, side, eps):
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import cKDTree
+
+    points, metric = make() % side, gd.metric("euclidean", box=side)
+
+    def peer():
+        """The cores and their clusters. It is spared the borders."""
+        n = len(points)
+        tree = cKDTree(points, boxsize=side, balanced_tree=False, compact_nodes=False)
+        pairs = tree.query_pairs(eps, output_type="ndarray")
+        is_core = np.bincount(pairs.ravel(), minlength=n) + 1 >= MIN_SAMPLES
+        p, q = pairs[is_core[pairs[:, 0]] & is_core[pairs[:, 1]]].T
+        links = coo_array((np.ones(len(p), bool), (p, q)), (n, n))
+        return connected_components(links, directed=False)[1], is_core
+
+    def agree(ours, theirs):
+        return np.array_equal(ours.is_core, theirs[1]) and agrees(points, eps, ours, *theirs)
+
+    return Race(lambda: gd.dbscan(points, eps, MIN_SAMPLES, metric=metric), peer, agree, target=2)
+
+
 def cities():
     from sklearn.cluster import DBSCAN
 
@@ -226,6 +249,13 @@ ROWS = {
         ]
     },
     "300k points in 3-D, min_samples 2,000; dbscan": partial(large_balls, 2, 2000),
+    **{
+        f"200k points in a periodic box, {name}; cKDTree": partial(periodic, make, side, eps)
+        for name, make, side, eps in [
+            ("a gas in 3-D", partial(one_blob, 200_000, 3), 1, 0.021),
+            ("clustered in 2-D", partial(varied, 200_000, 2), 80, 0.05),
+        ]
+    },
     "235k cities, haversine, weighted; scikit-learn": cities,
     "1M points that are all neighbours": all_neighbours,
     "1M to 10M points in 2-D at one density": partial(tenfold, 2, 0.05),

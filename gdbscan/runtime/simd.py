@@ -90,6 +90,10 @@ class Code:
         """The larger of two floats in each lane."""
         return self.ir.select(self.ir.fcmp_ordered(">", a, b), a, b)
 
+    def minimum(self, a: Any, b: Any) -> Any:
+        """The smaller of two floats in each lane."""
+        return self.ir.select(self.ir.fcmp_ordered("<", a, b), a, b)
+
     def mask(self, flags: Any) -> Any:
         """The result of a comparison of vectors, as a mask."""
         bits = self.ir.bitcast(flags, self._llvm.IntType(LANES))
@@ -112,18 +116,23 @@ def operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
     """Make `write(code, *arguments)` a function that kernels call with those arguments.
 
     `write` runs once, at compile time, and returns the LLVM value of numba's type `result`. It
-    gets each array as an `ArrayArgument`, and each integer as an intp.
+    gets each array as an `ArrayArgument`, each integer as an intp, and a named tuple as a list.
     """
     from numba import types
     from numba.extending import intrinsic
 
+    def unpacked(code: Code, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.BaseNamedTuple):
+            fields = enumerate(kind)
+            return [unpacked(code, own, code.ir.extract_value(value, i)) for i, own in fields]
+        if isinstance(kind, types.Array):
+            return code.array(kind, value)
+        return None if kind == types.none else value
+
     def decorate(write: Callable[..., Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             code = Code(context, builder)
-            arguments = [
-                code.array(kind, value) if isinstance(kind, types.Array) else value
-                for kind, value in zip(signature.args, values, strict=True)
-            ]
+            arguments = (unpacked(code, *both) for both in zip(signature.args, values, strict=True))
             return write(code, *arguments) or context.get_dummy_value()
 
         def typed(_: Any, *kinds: Any) -> Any:

@@ -74,6 +74,8 @@ def ball_of_numbers(estimator: Any, X: Any) -> tuple[Any, float]:
     name = _name(estimator)
     if name not in ("euclidean", "l2", "minkowski") or isinstance(metric, Metric):
         return metric, eps
+    if metric.box is not None:  # scikit-learn has no periodic box, and so no ties to follow.
+        return metric, eps
     p = _minkowski_p(estimator) if name == "minkowski" else 2
     if p in (1, math.inf):
         return metric, eps

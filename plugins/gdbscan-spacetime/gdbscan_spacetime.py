@@ -1,6 +1,6 @@
-"""Events in space and time, and points in a box whose opposite faces meet."""
+"""Events in space and time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 import gdbscan as gd
 
-Rows = NDArray[np.intp]
 Floats = NDArray[np.float64]
 
 
@@ -21,11 +20,6 @@ def gdbscan_neighborhoods() -> dict[str, Callable[..., gd.Neighborhood]]:
 @gd.hookimpl
 def gdbscan_cores() -> dict[str, Callable[..., gd.CorePredicate]]:
     return {"lasting": Lasting}
-
-
-@gd.hookimpl
-def gdbscan_metrics() -> dict[str, gd.Measure]:
-    return {"periodic": Periodic()}
 
 
 def spacetime(
@@ -66,52 +60,6 @@ class _Spans(gd.Cores):
         np.minimum.at(first, owners, self.times[block.neighbors])
         np.maximum.at(last, owners, self.times[block.neighbors])
         return last - first >= self.duration
-
-
-@dataclass(frozen=True)
-class Periodic(gd.Measure):
-    """Euclidean distance to the nearest image. `box` is one side for all axes, or one for each."""
-
-    box: float | Sequence[float] = 1.0
-
-    def __post_init__(self) -> None:
-        if np.ndim(self.box) > 1 or not np.all(np.asarray(self.box, float) > 0):
-            raise ValueError(f"box must be a positive number or a list of them, not {self.box}.")
-
-    def bind(self, data: gd.Data) -> gd.Space:
-        return _Torus(_numbers(data), np.asarray(self.box, float))
-
-
-class _Torus(gd.Space):
-    triangle = True
-    is_pairwise = True
-    tiles = False
-    cost = 5e-8
-
-    def __init__(self, points: Floats, box: Floats) -> None:
-        super().__init__(len(points))
-        if len(points) and box.size not in (1, points.shape[1]):
-            raise ValueError(f"box has {box.size} sides, but a point has {points.shape[1]} axes.")
-        self.box = np.resize(box, points.shape[1])
-        self.points = np.mod(points, self.box, out=points.copy(), where=self.box < np.inf)
-
-    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        total = np.zeros(len(p))
-        for axis, side in zip(self.points.T, self.box, strict=True):
-            a, b = axis[p], axis[q]
-            low, high = np.minimum(a, b), np.maximum(a, b)
-            # In this order, a short way across the face loses no digits.
-            total += np.minimum(high - low, side - high + low) ** 2
-        return np.sqrt(total)
-
-    def keep(self, rows: Rows) -> None:
-        self.points = self.points[rows]
-
-    def extended(self, data: gd.Data) -> gd.Space:
-        new = _numbers(data) if data.n else self.points[:0]
-        space = _Torus(np.vstack([self.points, new]), self.box)
-        space.calls = self.calls
-        return space
 
 
 def _numbers(data: gd.Data) -> Floats:

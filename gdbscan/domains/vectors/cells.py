@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Rows, batches, ranges, ranks
-from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, Vectors, dense_rows
+from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, NEEDS_OPEN_SPACE, Vectors, dense_rows
 from gdbscan.domains.vectors.sums import UNDERFLOW_MARGIN
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.pairs import Pairs
@@ -33,7 +33,9 @@ class Cells(Index):
 
     def refusal(self, space: Space, need: Need) -> str | None:
         vectors = space.view(Vectors)
-        return NEEDS_DENSE_ROWS if vectors is None or vectors.power == 0 else None
+        if vectors is None or vectors.power == 0:
+            return NEEDS_DENSE_ROWS
+        return NEEDS_OPEN_SPACE if vectors.is_periodic else None
 
     def cost(self, space: Space, need: Need) -> float:
         if need.k or need.eps == math.inf:

@@ -13,7 +13,7 @@ import numpy as np
 from gdbscan.arrays import ranges, sample, sample_pairs
 from gdbscan.domains.vectors.refined import Approximation, RefinedSearch
 from gdbscan.domains.vectors.sketch import relative_error
-from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, Vectors, dense_rows
+from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, NEEDS_OPEN_SPACE, Vectors, dense_rows
 from gdbscan.domains.vectors.tree import Tree, build_tree, sort_by_cell
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
@@ -111,6 +111,8 @@ class Blocks(_Compiled):
         vectors = space.view(Vectors)
         if vectors is not None and vectors.power != 2:
             return "it needs a metric built on squares, such as 'euclidean' or 'cosine'"
+        if vectors is not None and vectors.is_periodic:
+            return NEEDS_OPEN_SPACE
         return super().refusal(space, need)
 
     def seconds(self, space: Vectors, need: Need, candidates: float) -> float:

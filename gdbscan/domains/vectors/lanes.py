@@ -35,43 +35,64 @@ register_vector(_Lanes, _DOUBLES)
 
 
 @operation(_lanes)
-def to_point(code: Code, power: Any, blocks: Any, b: Any, others: Any, o: Any, lane: Any) -> Any:
+def to_point(code: Code, geometry: Any, blocks: Any, b: Any, others: Any, o: Any, lane: Any) -> Any:
     """The sums of the points of `blocks[b]` with the point in one lane of `others[o]`."""
+    power, faces = geometry
 
     def gap(axis: Any) -> Any:
-        gaps = code.ir.fsub(code.load(blocks, b, axis, 0), code.item(others, o, axis, lane))
-        return code.call("fabs", gaps)
+        x, y = code.load(blocks, b, axis, 0), code.item(others, o, axis, lane)
+        return _or_around(code, code.call("fabs", code.ir.fsub(x, y)), faces, axis, (x, x), (y, y))
 
     return _sum_of_powers(code, power, code.size(blocks, 1), gap)
 
 
 @operation(_lanes)
-def to_box(code: Code, power: Any, blocks: Any, b: Any, low: Any, high: Any, node: Any) -> Any:
+def to_box(code: Code, geometry: Any, blocks: Any, b: Any, low: Any, high: Any, node: Any) -> Any:
     """The least sums of the points of `blocks[b]` with any point of the node's box.
 
-    With `low` and `high` swapped, it gives the largest. Rounding never reverses an order, so these
+    With `low` and `high` swapped, it bounds the largest. Rounding never reverses an order, so these
     bounds hold for the computed sums too, and need no margin.
     """
+    power, faces = geometry
 
     def gap(axis: Any) -> Any:
         x = code.load(blocks, b, axis, 0)
-        below = code.ir.fsub(code.item(low, node, axis), x)
-        above = code.ir.fsub(x, code.item(high, node, axis))
-        return code.maximum(code.maximum(below, above), _ZEROS)
+        ends = code.item(low, node, axis), code.item(high, node, axis)
+        return _between_intervals(code, faces, axis, (x, x), ends)
 
     return _sum_of_powers(code, power, code.size(blocks, 1), gap)
 
 
 @operation(_lanes)
-def between_boxes(code: Code, power: Any, low: Any, high: Any, a: Any, b: Any) -> Any:
+def between_boxes(code: Code, geometry: Any, low: Any, high: Any, a: Any, b: Any) -> Any:
     """The least sum of a point of node a's box with a point of node b's, in every lane."""
+    power, faces = geometry
 
     def gap(axis: Any) -> Any:
-        below = code.ir.fsub(code.item(low, a, axis), code.item(high, b, axis))
-        above = code.ir.fsub(code.item(low, b, axis), code.item(high, a, axis))
-        return code.maximum(code.maximum(below, above), _ZEROS)
+        ends = ((code.item(low, node, axis), code.item(high, node, axis)) for node in (a, b))
+        return _between_intervals(code, faces, axis, *ends)
 
     return _sum_of_powers(code, power, code.size(low, 1), gap)
+
+
+def _between_intervals(code: Code, faces: Any, axis: Any, a: Any, b: Any) -> Any:
+    """Write the least gap between two intervals, each of which is a pair of its ends."""
+    apart = code.maximum(code.ir.fsub(b[0], a[1]), code.ir.fsub(a[0], b[1]))
+    return _or_around(code, code.maximum(apart, _ZEROS), faces, axis, a, b)
+
+
+def _or_around(code: Code, gap: Any, faces: Any, axis: Any, a: Any, b: Any) -> Any:
+    """Write the least of this gap and the intervals' two through the faces of a periodic box.
+
+    Without a box it writes nothing, so open space pays nothing for it.
+    """
+    if faces is None:
+        return gap
+    face = code.item(faces, axis)
+    for (_, leaving), (entering, _) in (a, b), (b, a):
+        around = code.ir.fadd(code.ir.fsub(face, leaving), code.ir.fadd(face, entering))
+        gap = code.minimum(around, gap)
+    return gap
 
 
 def _sum_of_powers(code: Code, power: Any, axes: Any, gap: Callable[[Any], Any]) -> Any:
@@ -172,7 +193,7 @@ def insert_sorted(code: Code, values: Any, ordered: Any) -> None:
     with cgutils.for_range_slice(build, step.type(0), code.size(ordered, 0), step) as (at, _):
         old = code.load(ordered, at)
         new = build.load(carried)
-        code.store(build.select(build.fcmp_ordered("<", new, old), new, old), ordered, at)
+        code.store(code.minimum(new, old), ordered, at)
         build.store(code.maximum(new, old), carried)
 
 

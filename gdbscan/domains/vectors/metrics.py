@@ -1,7 +1,9 @@
 """The usual metrics of rows of numbers, each as a `Norm`: an embedding, a power and a finish."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Floats, cached_slices
 from gdbscan.data import Data, is_sparse
 from gdbscan.data.coordinates import is_longitude_first
-from gdbscan.domains.vectors.norm import Gaps, Norm, SquaredGaps
+from gdbscan.domains.vectors.norm import Gaps, Norm, PeriodicGaps, SquaredGaps
 from gdbscan.domains.vectors.rows import (
     KEY,
     are_numbers,
@@ -39,12 +41,19 @@ _COSINE_STEPS = 1e14  # A cosine distance is rounded to one in this many.
 
 @dataclass(frozen=True)
 class Minkowski(Norm):
-    """The p-norm of the gaps: Manhattan for p = 1, Euclidean for 2, and Chebyshev for inf."""
+    """The p-norm of the gaps: Manhattan for p = 1, Euclidean for 2, and Chebyshev for inf.
+
+    With a `box`, space is periodic. It is one side for all axes or one for each, and an axis whose
+    side is infinite or None does not wrap.
+    """
 
     p: float = 2
+    box: Any = None
 
     def __post_init__(self) -> None:
         checks.number("Minkowski's p", self.p, least=0.01)
+        if self.box is not None:
+            object.__setattr__(self, "box", _checked_box(self.box))
 
     @property
     def power(self) -> float:
@@ -58,15 +67,29 @@ class Minkowski(Norm):
         return self == Minkowski(2) and are_numbers(data)
 
     def fitted(self, values: Any) -> Norm:
-        return Gaps(self, values)
+        return Gaps(self, values) if self.box is None else PeriodicGaps(self, values, self.box)
 
     def embed_sparse(self, values: Any) -> Any:
-        return values
+        return values if self.box is None else None
 
     def finish(self, sums: Floats) -> Floats:
         if self.p in (1, math.inf):
             return sums
         return np.sqrt(sums) if self.p == 2 else roots(sums, self.power)
+
+
+def _checked_box(box: Any) -> float | tuple[float, ...]:
+    """One side as a float, or several as a tuple."""
+    is_one = not isinstance(box, Iterable) or getattr(box, "ndim", 1) == 0
+    sides = [np.asarray(box).item()] if is_one else list(box)
+    sides = [math.inf if side is None else side for side in sides]
+    is_length = (isinstance(side, Real) and side is not True and side > 1e-300 for side in sides)
+    if not sides or isinstance(box, Mapping | Set) or not all(is_length):
+        raise ValueError(
+            f"box must be a positive length, or a list with one for each axis, not "
+            f"{checks.brief(box)}. An axis that does not wrap has the length inf."
+        )
+    return float(sides[0]) if is_one else tuple(map(float, sides))
 
 
 @dataclass(frozen=True)
@@ -317,6 +340,7 @@ class Powered(Minkowski):
     decides some ties the other way.
     """
 
+    box: None = field(default=None, init=False)
     triangle = False
 
     def fitted(self, values: Any) -> Norm:

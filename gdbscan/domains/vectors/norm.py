@@ -23,9 +23,12 @@ from gdbscan.domains.vectors.sums import (
     GREATEST_SUM,
     LEAST_SUM,
     differences,
+    fits_floats,
+    gaps_between,
     long_columns,
     row_sums,
     terms,
+    wrapped,
 )
 from gdbscan.protocols.spaces import Measure, Space
 
@@ -37,6 +40,8 @@ class Norm(Measure):
     """Whether `distances` is right where a power of a gap leaves float64's range."""
     has_coordinates: ClassVar[bool] = True
     """Whether the points are worth showing as a `PointView`."""
+    sides: Floats | None = None
+    """Of a periodic box around the origin that holds the points. An open axis has infinity."""
 
     @property
     def power(self) -> float:
@@ -210,6 +215,37 @@ class Gaps(Norm):
 
     def longest(self, eps: Any) -> Any:
         return eps
+
+
+class PeriodicGaps(Gaps):
+    """The same to the nearest image, in a box whose opposite faces meet."""
+
+    has_coordinates = False
+    sides: Floats
+
+    def __init__(self, metric: Norm, values: Array, box: float | tuple[float, ...]) -> None:
+        super().__init__(metric, values)
+        n, d = values.shape
+        if n and isinstance(box, tuple) and len(box) != d:
+            raise ValueError(
+                f"The box has {len(box)} sides, but the rows have {d} numbers each. Give one side "
+                "for all axes, or one for each, with inf for an axis that does not wrap."
+            )
+        self.sides = np.resize(box, d)
+
+    def embed(self, values: Array, data: Data) -> Floats:
+        if not fits_floats(values):
+            raise ValueError(
+                "A periodic box is measured in float64, which would round integers beyond 2**53. "
+                "Subtract an origin from them first, or take their remainders with %."
+            )
+        return wrapped(values, self.sides)
+
+    def rounding(self, values: Array, points: Floats) -> float:
+        return 0
+
+    def gaps(self, left: Array, right: Array) -> Floats:
+        return gaps_between(wrapped(left, self.sides), wrapped(right, self.sides), self.sides / 2)
 
 
 class SquaredGaps(Gaps):

@@ -61,6 +61,8 @@ class Approximation:
         norm: Norm = Minkowski(2 if squares else math.inf)
         if exact.power == 0:
             norm = Hamming(exact.d)
+        elif exact.norm.sides is not None:  # Such points are never rounded, so never scaled.
+            norm = Minkowski(math.inf, exact.norm.sides).fitted(points)
         self.space = Vectors(norm, points, Data(range(exact.n)))
         self.space.calls = exact.calls
 

@@ -22,6 +22,7 @@ from gdbscan.domains.vectors.sums import (
     LEAST_SUM,
     SUM_MARGIN,
     UNDERFLOW_MARGIN,
+    Geometry,
     crossed_sums,
     maybe_within,
     paired_squares,
@@ -38,6 +39,7 @@ V = TypeVar("V")
 
 NEEDS_DENSE_ROWS = "it needs dense rows of numbers under a metric such as 'euclidean' or 'cosine'"
 """The refusal of an index that finds no `Vectors`."""
+NEEDS_OPEN_SPACE = "it does not wrap around a periodic box"
 
 _FILTERED_AXES = 6  # From this many on, a tile is quicker if `maybe_within` rules most of it out.
 _KERNEL_CELLS = 1 << 15  # The gaps of more cells than this are worth a kernel.
@@ -160,13 +162,18 @@ class Vectors(NormSpace):
         super().__init__(norm, values, data)
         self.d = self.points.shape[1]
         self.term_cost = _term_cost(self.power)
-        self._is_filtered = self.power in FILTERED_POWERS and self.d >= _FILTERED_AXES
+        self.geometry = Geometry(self.power, None if norm.sides is None else norm.sides / 2)
+        self.is_periodic = norm.sides is not None
+        self._is_filtered = (
+            self.power in FILTERED_POWERS and self.d >= _FILTERED_AXES and not self.is_periodic
+        )
         self.cost = self._operations_per_pair() * rates.OPERATION
 
     def sums(self, p: Rows, q: Rows) -> Floats:
-        if self.power == 2 and not is_small(self.n) and len(p) * self.d > _KERNEL_CELLS:
+        is_euclidean = self.power == 2 and not self.is_periodic
+        if is_euclidean and not is_small(self.n) and len(p) * self.d > _KERNEL_CELLS:
             return paired_squares(self.points, np.ascontiguousarray(p), np.ascontiguousarray(q))
-        return paired_sums(self.points, p, q, self.power)
+        return paired_sums(self.points, p, q, self.geometry)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         if self.is_exact:
@@ -233,7 +240,7 @@ class Vectors(NormSpace):
         if self.rounding or self.is_huge:  # Each pair is measured from its values.
             return 20 * (1 + self.d)
         if not self._is_filtered:
-            per_axis = 0.8 * self.term_cost
+            per_axis = 0.8 * self.term_cost + 3 * self.is_periodic
         elif self.power == 2:  # A matrix product is quick, once its factors are prepared.
             per_axis = 0.1 + 30 / (self.n + 1)
         else:
@@ -248,7 +255,7 @@ class Vectors(NormSpace):
             p, q = rows[i], others[j]
             sums = self.sums(p, q)
             return Pairs(p, q, self.norm.finish(sums)).where(sums <= limit)
-        sums = crossed_sums(left, right, self.power).ravel()
+        sums = crossed_sums(left, right, self.geometry).ravel()
         found = np.flatnonzero(sums <= limit)
         i, j = np.divmod(found, len(others))
         return Pairs(rows[i], others[j], self.norm.finish(sums[found]))

@@ -10,7 +10,7 @@ in an array of 64-bit integers or of Python's numbers, and only its differences 
 
 import math
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,36 @@ FILTERED_POWERS = {0: "hamming", 1: "cityblock", 2: "sqeuclidean", math.inf: "ch
 """The powers for which `maybe_within` has a quick way, with SciPy's name for their sum."""
 
 
+class Geometry(NamedTuple):
+    """How two points give their sum."""
+
+    power: float
+    faces: Floats | None = None
+    """In a periodic box, each axis runs from `-faces[axis]` to `faces[axis]`, where it wraps."""
+
+
 # Gaps.
+
+
+def wrapped(points: Floats, sides: Floats) -> Floats:
+    """Each point's image in the periodic box around the origin. No step of this rounds."""
+    images = np.array(points, np.float64, order="C")
+    for x, side in zip(images.T, sides.tolist(), strict=True):
+        if side < math.inf:
+            np.fmod(x, side, out=x, where=abs(x) >= side)
+            x -= side * (x >= side / 2)
+            x += side * (x < -side / 2)
+    return images
+
+
+@np.errstate(over="ignore")
+def gaps_between(left: Floats, right: Floats, faces: Any) -> Floats:
+    """The gaps of these coordinates, the shorter way round if they are in a periodic box."""
+    if faces is None:
+        return left - right
+    low, high = np.minimum(left, right), np.maximum(left, right)
+    # In this order, a short way through a face loses no digits.
+    return np.asarray(np.minimum(high - low, (faces - high) + (faces + low)))
 
 
 @np.errstate(over="ignore")
@@ -116,11 +145,12 @@ def row_sums(gaps: Floats, power: float) -> Floats:
 
 
 @np.errstate(over="ignore")
-def paired_sums(points: Floats, p: Rows, q: Rows, power: float) -> Floats:
+def paired_sums(points: Floats, p: Rows, q: Rows, geometry: Geometry) -> Floats:
     """The sum of each `p[i]` and `q[i]`."""
     sums = np.empty(len(p))
     for part in cached_slices(len(p), points.shape[1]):
-        sums[part] = row_sums(points.take(p[part], axis=0) - points.take(q[part], axis=0), power)
+        left, right = points.take(p[part], axis=0), points.take(q[part], axis=0)
+        sums[part] = row_sums(gaps_between(left, right, geometry.faces), geometry.power)
     return sums
 
 
@@ -141,13 +171,15 @@ def paired_squares(points: Floats, p: Rows, q: Rows) -> Floats:
 
 
 @np.errstate(over="ignore")
-def crossed_sums(left: Floats, right: Floats, power: float) -> Floats:
+def crossed_sums(left: Floats, right: Floats, geometry: Geometry) -> Floats:
     """The sum of each row of `left` with each of `right`."""
     sums = np.empty((len(left), len(right)))
     columns = np.ascontiguousarray(right.T)
+    power = geometry.power
+    faces = [None] * len(columns) if geometry.faces is None else geometry.faces
     add = adder(power)
     for part in cached_slices(len(left), len(right)):
-        gaps_by_axis = map(np.subtract.outer, left[part].T, columns)
+        gaps_by_axis = map(gaps_between, left[part].T[..., None], columns, faces)
         total = np.ascontiguousarray(terms(next(gaps_by_axis), power))
         for gaps in gaps_by_axis:
             add(total, terms(gaps, power), out=total)

@@ -30,7 +30,7 @@ from gdbscan.domains.vectors.lanes import (
     without_first,
 )
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.sums import row_sums
+from gdbscan.domains.vectors.sums import Geometry, row_sums
 from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.textbook import Textbook
@@ -200,14 +200,16 @@ class TreeAnswers(Textbook):
     ) -> Iterator[T]:
         """The results of a kernel over these nodes, on threads.
 
-        The kernel takes the tree, the power, the limit, some nodes and then the `arguments`. It
+        The kernel takes the tree, the geometry, the limit, some nodes and then the `arguments`. It
         returns how many of the nodes it has done, its steps, and a result.
         """
         space = self._space
 
         def resume(nodes: Rows) -> Iterator[T]:
             while len(nodes):
-                done, steps, result = work(self._tree, space.power, self._limit, nodes, *arguments)
+                done, steps, result = work(
+                    self._tree, space.geometry, self._limit, nodes, *arguments
+                )
                 space.calls.value += steps * LANES
                 nodes = nodes[done:]
                 yield result
@@ -253,7 +255,7 @@ def _units(tree: Tree, is_clique: Mask) -> Rows:
 @kernel
 def _find_cores(
     tree: Tree,
-    power: float,
+    geometry: Geometry,
     limit: float,
     leaves: Rows,
     weights: _Weights,
@@ -276,7 +278,7 @@ def _find_cores(
     done = steps = size = 0
     while (
         done < len(leaves)
-        and steps * blocks.shape[1] < max_steps(power)
+        and steps * blocks.shape[1] < max_steps(geometry.power)
         and size < _MAX_RECORDS // 2
     ):
         home = leaves[done]
@@ -296,9 +298,9 @@ def _find_cores(
             steps += 1
             node = stack[top]
             near = lanes_of[top] & light
-            near &= at_most(to_box(power, blocks, packet, low, high, node), limit)
+            near &= at_most(to_box(geometry, blocks, packet, low, high, node), limit)
             if near and adds_whole_nodes:
-                inside = near & at_most(to_box(power, blocks, packet, high, low, node), limit)
+                inside = near & at_most(to_box(geometry, blocks, packet, high, low, node), limit)
                 near ^= inside
                 while inside:
                     lane = first_lane(inside)
@@ -313,7 +315,7 @@ def _find_cores(
                 lane = first_lane(near)
                 near = without_first(near)
                 steps += 1
-                hits = at_most(to_point(power, blocks, block[node], blocks, packet, lane), limit)
+                hits = at_most(to_point(geometry, blocks, block[node], blocks, packet, lane), limit)
                 hits &= occupied(start, stop, node)
                 records[end, 0], records[end, 1], records[end, 2] = start[home] + lane, node, hits
                 end = min(end + (hits != 0), _MAX_RECORDS)
@@ -346,7 +348,12 @@ def _find_cores(
 
 @kernel
 def _link_within(
-    tree: Tree, power: float, limit: float, units: Rows, is_core: Mask, components: _Components
+    tree: Tree,
+    geometry: Geometry,
+    limit: float,
+    units: Rows,
+    is_core: Mask,
+    components: _Components,
 ) -> tuple[int, int, None]:
     """Fill in the components within each of these units. `is_core` is by position."""
     _, start, stop, right, _, _, block, blocks, leaves = tree
@@ -377,7 +384,7 @@ def _link_within(
             piece = seeds = 1 << leader
             unreached ^= piece
             while seeds and unreached:
-                sums = to_point(power, blocks, b, blocks, b, first_lane(seeds))
+                sums = to_point(geometry, blocks, b, blocks, b, first_lane(seeds))
                 hits = unreached & at_most(sums, limit)
                 seeds = without_first(seeds) | hits
                 piece |= hits
@@ -433,7 +440,12 @@ def _summarise_leaf(
 
 @kernel
 def _link_between(
-    tree: Tree, power: float, limit: float, units: Rows, components: _Components, summary: Rows
+    tree: Tree,
+    geometry: Geometry,
+    limit: float,
+    units: Rows,
+    components: _Components,
+    summary: Rows,
 ) -> tuple[int, int, tuple[Rows, Rows]]:
     """Link the cores of these units to those of earlier ones. The result is the links made.
 
@@ -447,7 +459,7 @@ def _link_between(
     q = np.empty(len(parent), np.intp)
     roots = np.empty(LANES)  # A recent root of each lane. One that is stale only costs time.
     done = steps = size = 0
-    while done < len(units) and steps * blocks.shape[1] < max_steps(power):
+    while done < len(units) and steps * blocks.shape[1] < max_steps(geometry.power):
         unit = units[done]
         done += 1
         if summary[unit] == _NO_CORES:
@@ -466,9 +478,9 @@ def _link_between(
             if node >= unit or summary[node] == _NO_CORES:
                 continue
             if right[own]:
-                near = at_most(between_boxes(power, low, high, own, node), limit)
+                near = at_most(between_boxes(geometry, low, high, own, node), limit)
             else:
-                near = at_most(to_box(power, blocks, block[own], low, high, node), limit)
+                near = at_most(to_box(geometry, blocks, block[own], low, high, node), limit)
                 near &= cores[own]
             steps += 1
             if not near:
@@ -494,7 +506,7 @@ def _link_between(
                 lane = first_lane(near)
                 near = without_first(near)
                 steps += 1
-                sums = to_point(power, blocks, block[node], blocks, block[own], lane)
+                sums = to_point(geometry, blocks, block[node], blocks, block[own], lane)
                 hits = cores[node] & at_most(sums, limit)
                 while hits:
                     other = start[node] + first_lane(hits)
@@ -547,7 +559,7 @@ def _recorded_cores(tree: Tree, records: Array, cores: Rows) -> tuple[Rows, Rows
 @kernel
 def _find_touched(
     tree: Tree,
-    power: float,
+    geometry: Geometry,
     limit: float,
     leaves: Rows,
     components: _Components,
@@ -564,7 +576,7 @@ def _find_touched(
     stack = np.empty(len(start), np.intp)
     roots = np.empty(LANES)  # The cluster that each lane has met, or NaN.
     done = steps = 0
-    while done < len(leaves) and steps * blocks.shape[1] < max_steps(power):
+    while done < len(leaves) and steps * blocks.shape[1] < max_steps(geometry.power):
         home = leaves[done]
         done += 1
         packet = block[home]
@@ -579,7 +591,7 @@ def _find_touched(
             near = active & not_equal(load(roots, 0), float(summary[node]))
             if not near or summary[node] == _NO_CORES:
                 continue
-            near &= at_most(to_box(power, blocks, packet, low, high, node), limit)
+            near &= at_most(to_box(geometry, blocks, packet, low, high, node), limit)
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
                 continue
@@ -588,7 +600,7 @@ def _find_touched(
                 near = without_first(near)
                 steps += 1
                 position = start[home] + lane
-                sums = to_point(power, blocks, block[node], blocks, packet, lane)
+                sums = to_point(geometry, blocks, block[node], blocks, packet, lane)
                 hits = cores[node] & at_most(sums, limit)
                 while hits:
                     core = start[node] + first_lane(hits)

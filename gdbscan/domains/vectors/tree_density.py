@@ -15,6 +15,7 @@ from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.domains.vectors.lanes import at_most, first_lane, to_box, to_point, without_first
 from gdbscan.domains.vectors.norm import Gaps
 from gdbscan.domains.vectors.space import Vectors
+from gdbscan.domains.vectors.sums import Geometry
 from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
 from gdbscan.engine.density import KernelDensity
 from gdbscan.runtime.jit import kernel
@@ -48,7 +49,7 @@ def bound_arguments(tree: Tree, core: KernelDensity) -> tuple[Floats, Floats, fl
 @kernel
 def bound_densities(
     tree: Tree,
-    power: float,
+    geometry: Geometry,
     limit: float,
     leaves: Rows,
     test: tuple[Floats, Floats, float, float],
@@ -65,7 +66,7 @@ def bound_densities(
     lower = np.empty(LANES)
     met = np.empty(LANES)  # The weight of the leaves that each lane has met.
     done = steps = 0
-    while done < len(leaves) and steps * blocks.shape[1] < max_steps(power) // 4:
+    while done < len(leaves) and steps * blocks.shape[1] < max_steps(geometry.power) // 4:
         home = leaves[done]
         done += 1
         light = 0  # The lanes that still lack density.
@@ -80,7 +81,7 @@ def bound_densities(
             top -= 1
             steps += 1
             node = stack[top]
-            near = light & at_most(to_box(power, blocks, block[home], low, high, node), limit)
+            near = light & at_most(to_box(geometry, blocks, block[home], low, high, node), limit)
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
                 continue
@@ -88,7 +89,7 @@ def bound_densities(
                 lane = first_lane(near)
                 near = without_first(near)
                 steps += 1
-                sums = to_point(power, blocks, block[node], blocks, block[home], lane)
+                sums = to_point(geometry, blocks, block[node], blocks, block[home], lane)
                 hits = at_most(sums, limit) & occupied(start, stop, node)
                 lower[lane] += _lower_bound(sums, hits, scale, weights, start[node])
                 met[lane] += leaf_weights[block[node]]

@@ -22,7 +22,7 @@ from gdbscan.domains.vectors.lanes import (
     without_first,
 )
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.sums import SUM_MARGIN
+from gdbscan.domains.vectors.sums import SUM_MARGIN, Geometry
 from gdbscan.domains.vectors.tree import (
     Labels,
     Tree,
@@ -56,7 +56,7 @@ def kth_distances(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> F
     def search(leaves: Rows) -> Iterator[int]:
         least = aligned_empty((sums_per_lane * LANES,), np.float64)
         while len(leaves):
-            done, calls = walk(tree, space.power, limit, leaves, least, kth_sums)
+            done, calls = walk(tree, space.geometry, limit, leaves, least, kth_sums)
             leaves = leaves[done:]
             yield calls
 
@@ -66,7 +66,7 @@ def kth_distances(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> F
 
 @kernel
 def _kth_by_insertion(
-    tree: Tree, power: float, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
+    tree: Tree, geometry: Geometry, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
 ) -> tuple[int, int]:
     """Fill in `kth_sums` for some of these leaves. Return how many, and the sums computed.
 
@@ -78,7 +78,7 @@ def _kth_by_insertion(
     k = len(least) // LANES
     last = len(least) - LANES  # Where the k-th sums start.
     done = steps = 0
-    while done < len(leaves) and steps * (blocks.shape[1] + k) < max_steps(power):
+    while done < len(leaves) and steps * (blocks.shape[1] + k) < max_steps(geometry.power):
         home = leaves[done]
         packet = block[home]
         lanes = occupied(start, stop, home)
@@ -89,7 +89,7 @@ def _kth_by_insertion(
             steps += 1
             node = stack[top]
             kth = load(least, last)
-            near = lanes & ~at_most(kth, to_box(power, blocks, packet, low, high, node))
+            near = lanes & ~at_most(kth, to_box(geometry, blocks, packet, low, high, node))
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
             elif near:
@@ -101,14 +101,14 @@ def _kth_by_insertion(
                         lane = first_lane(near)
                         near = without_first(near)
                         steps += 1
-                        to_leaf = to_point(power, blocks, block[node], blocks, packet, lane)
+                        to_leaf = to_point(geometry, blocks, block[node], blocks, packet, lane)
                         hits |= at_most(to_leaf, least[last + lane])
                     points &= hits
                 while points:
                     point = first_lane(points)
                     points = without_first(points)
                     steps += 1
-                    new = to_point(power, blocks, packet, blocks, block[node], point)
+                    new = to_point(geometry, blocks, packet, blocks, block[node], point)
                     if lanes & ~at_most(load(least, last), new):
                         insert_sorted(new, least)
         for lane in range(stop[home] - start[home]):
@@ -119,7 +119,7 @@ def _kth_by_insertion(
 
 @kernel
 def _kth_by_selection(
-    tree: Tree, power: float, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
+    tree: Tree, geometry: Geometry, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
 ) -> tuple[int, int]:
     """The same for a large k. Each lane gathers sums, and keeps the k least whenever it has 2 k.
 
@@ -133,7 +133,7 @@ def _kth_by_selection(
     measured = np.empty(LANES)
     sizes = np.empty(LANES, np.intp)
     done = steps = 0
-    while done < len(leaves) and steps * (blocks.shape[1] + LANES) < max_steps(power):
+    while done < len(leaves) and steps * (blocks.shape[1] + LANES) < max_steps(geometry.power):
         home = leaves[done]
         done += 1
         for lane in range(LANES):
@@ -145,7 +145,7 @@ def _kth_by_selection(
             steps += 1
             node = stack[top]
             near = occupied(start, stop, home)
-            near &= at_most(to_box(power, blocks, block[home], low, high, node), load(limits, 0))
+            near &= at_most(to_box(geometry, blocks, block[home], low, high, node), load(limits, 0))
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
                 continue
@@ -153,7 +153,7 @@ def _kth_by_selection(
                 lane = first_lane(near)
                 near = without_first(near)
                 steps += 1
-                to_leaf = to_point(power, blocks, block[node], blocks, block[home], lane)
+                to_leaf = to_point(geometry, blocks, block[node], blocks, block[home], lane)
                 hits = at_most(to_leaf, limits[lane]) & occupied(start, stop, node)
                 at = lane * capacity + sizes[lane]
                 sizes[lane] += popcount(np.uint64(hits))
@@ -241,7 +241,7 @@ class TreeEdges:
             capacity = BLOCK // 8
             while len(positions):
                 done, calls, p, q, sums = _propose_edges(
-                    self._tree, space.power, positions, state, capacity
+                    self._tree, space.geometry, positions, state, capacity
                 )
                 space.calls.value += calls
                 if not done:  # The edges of one leaf did not fit.
@@ -295,7 +295,7 @@ def _upper_bounds(values: Floats, table: Floats) -> Rows:
 
 @kernel
 def _propose_edges(
-    tree: Tree, power: float, positions: Rows, state: _Round, capacity: int
+    tree: Tree, geometry: Geometry, positions: Rows, state: _Round, capacity: int
 ) -> tuple[int, int, Rows, Rows, Floats]:
     """How many positions are done, the sums computed, and the rows and sum of each edge."""
     order, start, stop, right, low, high, block, blocks, _ = tree
@@ -307,7 +307,7 @@ def _propose_edges(
     measured = np.empty(LANES)
     stack = np.empty(len(start), np.intp)
     done = size = steps = 0
-    while done < len(positions) and steps * blocks.shape[1] < max_steps(power):
+    while done < len(positions) and steps * blocks.shape[1] < max_steps(geometry.power):
         top = descend(stop, right, positions[done], stack)
         home = stack[top - 1]
         active = lanes = 0
@@ -327,7 +327,7 @@ def _propose_edges(
             near &= at_most(own_cores, load(limits, 0))
             if not near:
                 continue
-            near &= at_most(to_box(power, blocks, block[home], low, high, node), load(limits, 0))
+            near &= at_most(to_box(geometry, blocks, block[home], low, high, node), load(limits, 0))
             steps += 1
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
@@ -342,7 +342,7 @@ def _propose_edges(
                 hits &= occupied(start, stop, node) & at_most(load(core_below, start[node]), limit)
                 if not hits:
                     continue
-                to_leaf = to_point(power, blocks, block[node], blocks, block[home], lane)
+                to_leaf = to_point(geometry, blocks, block[node], blocks, block[home], lane)
                 steps += 1
                 hits &= at_most(to_leaf, limit)
                 if hits and end + LANES > capacity:

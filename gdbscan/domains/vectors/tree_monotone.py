@@ -22,6 +22,7 @@ from gdbscan.domains.vectors.lanes import (
     without_first,
 )
 from gdbscan.domains.vectors.space import Vectors
+from gdbscan.domains.vectors.sums import Geometry
 from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
 from gdbscan.domains.vectors.tree_dbscan import SearchAcross, TreeAnswers
 from gdbscan.domains.vectors.tree_density import bound_arguments, bound_densities, can_bound
@@ -114,7 +115,7 @@ class _MonotoneAnswers(TreeAnswers):
         def test(some: Rows) -> Iterator[tuple[Rows, Rows]]:
             while len(some):
                 steps, indptr, found, sums = _some_neighbors(
-                    self._tree, space.power, self._limit, some, k, shared
+                    self._tree, space.geometry, self._limit, some, k, shared
                 )
                 space.calls.value += steps * LANES
                 sizes = np.diff(indptr)
@@ -147,7 +148,7 @@ def _count_by_node(tree: Tree, by_position: Mask) -> Rows:
 
 @kernel
 def _some_neighbors(
-    tree: Tree, power: float, limit: float, positions: Rows, k: int, shared: bool
+    tree: Tree, geometry: Geometry, limit: float, positions: Rows, k: int, shared: bool
 ) -> tuple[int, Rows, Rows, Floats]:
     """For as many of the positions as fit: k rows of the ball, its own first, or all if fewer.
 
@@ -162,12 +163,16 @@ def _some_neighbors(
     path = np.empty(len(start), np.intp)  # The first stack of every point of the leaf `home`.
     stack = np.empty(len(start), np.intp)
     home = depth = done = size = steps = 0
-    while done < len(positions) and size < _ENTRIES and steps * blocks.shape[1] < max_steps(power):
+    while (
+        done < len(positions)
+        and size < _ENTRIES
+        and steps * blocks.shape[1] < max_steps(geometry.power)
+    ):
         position = positions[done]
         if not (depth and start[home] <= position < stop[home]):
             depth = descend(stop, right, position, path)
             home = path[depth - 1]
-            depth = _drop_far_nodes(tree, power, limit, home, path[:depth])
+            depth = _drop_far_nodes(tree, geometry, limit, home, path[:depth])
         lane = position - start[home]
         for i in range(depth):
             stack[i] = path[i]
@@ -182,15 +187,15 @@ def _some_neighbors(
             top -= 1
             steps += 1
             node = stack[top]
-            if lanes & ~at_most(to_box(power, blocks, block[home], low, high, node), limit):
+            if lanes & ~at_most(to_box(geometry, blocks, block[home], low, high, node), limit):
                 continue
             if right[node]:
                 top = push_children(right, node, home, stack, top)
                 continue
             if shared:
-                to_leaf = to_box(power, blocks, block[node], high, low, home)
+                to_leaf = to_box(geometry, blocks, block[node], high, low, home)
             else:
-                to_leaf = to_point(power, blocks, block[node], blocks, block[home], lane)
+                to_leaf = to_point(geometry, blocks, block[node], blocks, block[home], lane)
             hits = at_most(to_leaf, limit) & occupied(start, stop, node)
             if node == home and not shared:
                 hits &= ~lanes
@@ -207,11 +212,11 @@ def _some_neighbors(
 
 
 @jitable
-def _drop_far_nodes(tree: Tree, power: float, limit: float, home: int, nodes: Rows) -> int:
+def _drop_far_nodes(tree: Tree, geometry: Geometry, limit: float, home: int, nodes: Rows) -> int:
     """Move to the front the nodes that are near some point of the leaf, and count them."""
     size = 0
     for node in nodes:
         nodes[size] = node
-        sums = to_box(power, tree.blocks, tree.block[home], tree.low, tree.high, node)
+        sums = to_box(geometry, tree.blocks, tree.block[home], tree.low, tree.high, node)
         size += at_most(sums, limit) != 0
     return size

@@ -25,7 +25,7 @@ from gdbscan.domains.vectors.lanes import (
 )
 from gdbscan.domains.vectors.refined import LabelledSearch
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.sums import SUM_MARGIN
+from gdbscan.domains.vectors.sums import SUM_MARGIN, Geometry
 from gdbscan.domains.vectors.tree import Labels, Tree, descend, max_steps, occupied, push_children
 from gdbscan.domains.vectors.tree_hierarchy import TreeEdges, kth_distances, sums_above
 from gdbscan.domains.vectors.tree_monotone import tree_answers
@@ -171,7 +171,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         while len(queries.rows):
             options = _Options(k, space.tie_margin, later_only, width, capacity)
             done, calls, i, q, sums, kth = _search_packets(
-                self.tree, space.points, space.power, queries, labels(), options
+                self.tree, space.points, space.geometry, queries, labels(), options
             )
             space.calls.value += calls
             if not done:  # The pairs of one packet did not fit.
@@ -209,7 +209,12 @@ class _Options(NamedTuple):
 
 @kernel
 def _search_packets(
-    tree: Tree, points: Floats, power: float, queries: _Queries, labels: Labels, options: _Options
+    tree: Tree,
+    points: Floats,
+    geometry: Geometry,
+    queries: _Queries,
+    labels: Labels,
+    options: _Options,
 ) -> tuple[int, int, Rows, Rows, Floats, Floats]:
     """Search for as many of the queries as fit, packet by packet.
 
@@ -233,7 +238,7 @@ def _search_packets(
     measured = np.empty(LANES)
     stack = np.empty(len(start), np.intp)
     done = size = steps = 0
-    while done < len(rows) and steps * points.shape[1] < max_steps(power):
+    while done < len(rows) and steps * points.shape[1] < max_steps(geometry.power):
         top = descend(stop, right, positions[done], stack)
         home = stack[top - 1]
         lanes = 0
@@ -255,7 +260,7 @@ def _search_packets(
                 near &= not_equal(load(own_labels, 0), of_node[node])
             if not near or (later_only and node < home):
                 continue
-            near &= at_most(to_box(power, packet, 0, low, high, node), load(limits, 0))
+            near &= at_most(to_box(geometry, packet, 0, low, high, node), load(limits, 0))
             steps += 1
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
@@ -264,7 +269,7 @@ def _search_packets(
                 lane = first_lane(near)
                 near = without_first(near)
                 steps += 1
-                to_leaf = to_point(power, blocks, block[node], packet, 0, lane)
+                to_leaf = to_point(geometry, blocks, block[node], packet, 0, lane)
                 hits = at_most(to_leaf, limits[lane]) & occupied(start, stop, node)
                 if not hits:
                     continue
