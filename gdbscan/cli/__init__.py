@@ -5,6 +5,7 @@
     objects                             cells -> what is clustered
     methods                             objects -> a result
     columns, summary, pictures, models  a result -> what is written
+    report, outputs                     the review page, and all of these in turn
 
 Each of the `commands` walks that way. This module turns what goes wrong into one line and a status.
 """

@@ -197,6 +197,11 @@ WRITING = [
     flag("-q --quiet", "No summary and no progress bar."),
 ]
 
+KEEPING = [
+    value("--report", "FILE", "Write a web page on which to review and correct.", NEW_FILE),
+    value("--save", "MODEL", "Keep the clusters for `predict`, --previous or gd.load.", NEW_FILE),
+]
+
 PLOT = value(
     "--plot",
     "FILE",
@@ -257,6 +262,13 @@ METHOD = [
 LINKING = [
     flag("--directed", "The --neighborhood may be one-way, as 'nearest(5)' is.", default=None),
     value("--priority", "NAME", "A column of numbers. Clusters grow one way, the highest first."),
+    value(
+        "--corrections",
+        "FILE",
+        "The marks from a page of --report. May be repeated.",
+        _OLD_FILE,
+        multiple=True,
+    ),
     value("--must-link", "FILE", "Pairs of rows that belong in one cluster.", _OLD_FILE),
     value("--cannot-link", "FILE", "Pairs of rows that must not share a cluster.", _OLD_FILE),
     value(

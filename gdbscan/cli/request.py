@@ -1,18 +1,21 @@
 """From a sub-command's options, by way of the input file, to a call of the library."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 import gdbscan as gd
 from gdbscan.cli.calls import ParsedCall
-from gdbscan.cli.objects import ObjectChoice, Objects, graphs, rows
+from gdbscan.cli.objects import ObjectChoice, Objects, corrections, graphs, rows
 from gdbscan.cli.objects.comparison import Comparison, measuring, parts_of
 from gdbscan.cli.objects.knowledge import Knowledge
 from gdbscan.cli.options import DEFAULT_METHOD, take
 from gdbscan.cli.tables import files, formats
 from gdbscan.cli.tables.table import Table
-from gdbscan.cli.terminal import flag_of, in_the_commands_terms
+from gdbscan.cli.terminal import count, flag_of, in_the_commands_terms
 from gdbscan.errors import UsageError
 from gdbscan.predicates.cores import KnownCores
 from gdbscan.protocols.command import Method, Reading
@@ -39,6 +42,7 @@ class Request:
     objects: Objects
     truth: list[Any] | None
     """The class of each object under --truth."""
+    corrections: list[corrections.Correction]
     measured: Sequence[str] = ()
     """The columns that were made the key of the predicates' metrics, if any were."""
 
@@ -56,8 +60,12 @@ class Request:
         if self.graph_choice.graph and self.graph_choice.nodes is None and self.knowledge.columns:
             flag = flag_of(next(iter(self.knowledge.columns)))
             raise UsageError(f"With --graph, {flag} names a column of a file of --nodes.")
-        if options.get("noise") is not None and self.knowledge.truth is None:
+        if self.graph_choice.graph and self.knowledge.corrections:
+            raise UsageError("--corrections is for rows. For nodes, use --must-link and its like.")
+        noise = options.pop("noise", None)
+        if noise is not None and self.knowledge.truth is None:
             raise UsageError("--noise is for the scores against known clusters. Add --truth.")
+        self.noise: str = noise or "singletons"
         self.calls = {name: call for name, call in options.items() if isinstance(call, ParsedCall)}
         self.arguments = {name: value for name, value in options.items() if value is not None}
         self.arguments |= {name: call.value for name, call in self.calls.items()}
@@ -71,13 +79,27 @@ class Request:
         """Make `table` and `objects`, unless one of the outputs could not be written."""
         sources = list(filter(None, [self.file, self.graph_choice.nodes]))
         files.check_outputs(outputs, sources, overwrite_input)
-        files.check_outputs(outputs, list(self.knowledge.pair_files.values()))
+        files.check_outputs(
+            outputs, [*self.knowledge.pair_files.values(), *self.knowledge.corrections]
+        )
         read = self._read_graph if self.graph_choice.graph else self._read_rows
         self.table, self.objects = read()
         known, notes = self.knowledge.arguments(self.table, self.objects, self.reading)
         self.arguments |= self.objects.options | known
         self.objects.notes.extend(notes)
         self.truth = self.knowledge.classes(self.table, self.objects)
+        self.corrections = []
+        if self.knowledge.corrections:
+            self._correct()
+
+    @functools.cached_property
+    def spellings(self) -> corrections.Spellings:
+        """The objects' distinct values, which the review page shows and corrections name."""
+        table = self.table
+        source = self.knowledge.source
+        groups = table.select([*self.choice.by, *filter(None, [source])])
+        mentioned = map(table.find, filter(table.has, self.words("neighborhood", "where")))
+        return corrections.Spellings(table, self.objects, groups, [*mentioned], source is not None)
 
     def call(self, function: Callable[..., T], **more: Any) -> T:
         """Call a function with the objects and the arguments. Its errors name flags and lines."""
@@ -88,6 +110,15 @@ class Request:
     def words(self, *options: str) -> list[str]:
         """The strings in the calls of these options, some of which may name columns."""
         return [word for name in options if name in self.calls for word in self.calls[name].words]
+
+    def _correct(self) -> None:
+        """Add the pairs of --corrections to those of --must-link and --cannot-link."""
+        self.corrections = corrections.read(self.knowledge.corrections, self.spellings)
+        found = corrections.constraints(self.corrections, self.spellings)
+        for name, pairs in found._asdict().items():
+            if len(pairs):
+                self.arguments[name] = np.concatenate([pairs, self.arguments.get(name, pairs[:0])])
+        self.objects.notes.append(f"--corrections: {count(len(self.corrections), 'mark')}.")
 
     def _neighborhood(self) -> Any:
         """The run's neighbourhood, as far as it bears on how cells are read."""

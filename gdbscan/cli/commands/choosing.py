@@ -163,11 +163,12 @@ def sweep(
     request.read([output, plot])
     to = formats.output_format(output, to, None)
     values = _values(request, swept, steps or _STEPS)
+    scoring = {"truth": request.truth, "noise": request.noise}
     if similarities:
         weight = request.arguments.pop("edge_weight", None)
-        table = request.call(gd.sweep, similarities=values, weight=weight, truth=request.truth)
+        table = request.call(gd.sweep, similarities=values, weight=weight, **scoring)
     else:
-        table = request.call(gd.sweep, radii=values, truth=request.truth)
+        table = request.call(gd.sweep, radii=values, **scoring)
     if plot:
         with pictures.drawing(plot) as ax:
             gd.plot.sweep(table, ax)
@@ -196,7 +197,7 @@ def _values(request: Request, radii: _Radii | None, steps: int) -> Any:
 
 def _suggested_radii(request: Request, steps: int) -> Any:
     def suggest_eps(data: Any, **arguments: Any) -> gd.Suggestion:
-        for only_of_sweep in ("border", "dbcv", "duplicates", "noise"):
+        for only_of_sweep in ("border", "dbcv", "duplicates"):
             arguments.pop(only_of_sweep, None)
         return gd.suggest_eps(data, **arguments)
 

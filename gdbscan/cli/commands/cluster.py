@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from gdbscan.cli import columns, models, pictures, summary
+from gdbscan.cli import pictures, summary
 from gdbscan.cli.options import (
     GRAPH,
     JOBS,
+    KEEPING,
     LINKING,
     METHOD,
-    NEW_FILE,
     OBJECTS,
     PLOT,
     READING,
@@ -21,11 +21,12 @@ from gdbscan.cli.options import (
     WRITING,
     choice,
     flag,
+    take,
     value,
 )
+from gdbscan.cli.outputs import Outputs
 from gdbscan.cli.request import Request
-from gdbscan.cli.tables import files, formats
-from gdbscan.cli.terminal import flag_of, say
+from gdbscan.cli.terminal import flag_of
 from gdbscan.errors import UsageError
 from gdbscan.protocols.command import Option
 from gdbscan.registry import PluginError, registry
@@ -35,14 +36,13 @@ _SCHEDULER = value(
     "ADDRESS",
     "A running Dask scheduler, whose workers make the calls of a costly metric or predicate.",
 )
-_KEEPING = [
+_DRAWING = [
     PLOT,
     choice(
         "--plot-kind",
         pictures.KINDS,
         "The picture. By default the first of these that suits the method and the rows.",
     ),
-    value("--save", "MODEL", "Keep the clusters for `gdbscan predict` or gd.load.", NEW_FILE),
 ]
 _EXAMPLES = """\b
 Examples:
@@ -70,7 +70,8 @@ _AFTER_METHODS = [
     _SCHEDULER,
     *READING,
     *WRITING,
-    *_KEEPING,
+    *KEEPING,
+    *_DRAWING,
 ]
 _SHARED = [*_BEFORE_METHODS, *_AFTER_METHODS]
 _PREFIX = "of_method_"  # It keeps the values of the methods' options apart from the shared ones.
@@ -93,16 +94,7 @@ class _WithMethodOptions(click.Command):
     no_args_is_help=True,
 )
 def cluster(
-    method: str,
-    fill: bool,
-    plot: str | None,
-    plot_kind: str | None,
-    save: str | None,
-    scheduler: str | None,
-    output: str | None,
-    to: str | None,
-    overwrite_input: bool,
-    **given: Any,
+    method: str, fill: bool, plot_kind: str | None, scheduler: str | None, **given: Any
 ) -> None:
     """Write the rows of FILE with their cluster, role and canonical spelling.
 
@@ -111,26 +103,22 @@ def cluster(
     """
     typed = {name: given.pop(_PREFIX + name) for name in _declared_options()}
     typed = {name: text for name, text in typed.items() if text is not None}
+    outputs = take(Outputs, given)
     request = Request(given, method)
-    noise = request.arguments.pop("noise", "singletons")
     sent = [] if scheduler is None else ["executor"]
     sent += [*request.knowledge.pair_files, *({"priority"} & request.knowledge.columns.keys())]
+    if request.knowledge.corrections and "must_link" not in request.method.accepted:
+        raise UsageError(f"--method {method} takes no --corrections. Use --method dbscan.")
     _check_options(request, [*request.arguments, *typed, *sent])
     request.arguments |= _converted(request, typed)
     if fill and request.method.overlaps:
         raise UsageError(f"--fill needs one clustering, and {method} makes many. Leave it out.")
-    if plot_kind and not plot:
+    if plot_kind and not outputs.plot:
         raise UsageError("--plot-kind needs a file to draw in. Add --plot FILE.")
-    if save is not None and files.is_stream(save):
-        raise UsageError("--save writes only to a file. Name one, such as firms.gdbscan.")
 
-    output = files.or_piped(output)
-    request.read([output, plot, save], overwrite_input)
+    outputs.read(request)
     _check_options(request, [*request.arguments, *sent])  # Reading has added some.
-    to = formats.output_format(output, to, request.table)
-    kind = pictures.choose(request, plot_kind) if plot else ""
-    if save:
-        models.prepare(request)
+    kind = pictures.choose(request, plot_kind) if outputs.plot else ""
 
     with _connected(scheduler) as workers:
         result = request.call(request.method.run, **workers)
@@ -142,24 +130,11 @@ def cluster(
     if fill:
         result = request.call(lambda _, progress, **__: found.filled(progress=progress))
         request.objects.notes.append(summary.of_filling(request, found, result))
-    scores = []
-    if request.truth is not None:
-        scores.append(summary.of_scores(result.score(request.truth, noise=noise)))
-
-    added = columns.of_result(request.table, request.objects, result, found)
-    if plot:
-        with pictures.drawing(plot) as ax:
+    if outputs.plot:
+        with pictures.drawing(outputs.plot) as ax:
             # The picture of a hierarchy shows what was selected in it.
             pictures.draw(request, found if kind == request.method.picture else result, kind, ax)
-    if save:
-        models.save(request, result, save)
-    if output is not None:
-        formats.write(request.table, added, output, to)
-    lines = scores
-    if not request.quiet:
-        lines = [*summary.of_result(request, result, added, fill), *scores]
-        lines += summary.closing(output, plot, save)
-    say(*lines, err=files.is_standard_output(output))
+    outputs.write(request, result, found)
 
 
 def _declared_options() -> dict[str, dict[str, Option]]:

@@ -1,8 +1,9 @@
-"""What the user knows of the objects beforehand: priorities, pairs to link or part, and classes.
+"""What the user knows of the objects beforehand: priorities, sources, pairs and classes.
 
 Each is read once the objects are, and is numbered as they are. None decides which rows have one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,8 @@ class Knowledge:
     cannot_link: str | None = None
     id_column: str | None = None
     truth: str | None = None
+    source: str | None = None
+    corrections: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.id_column is not None and not self.pair_files:
@@ -45,17 +48,24 @@ class Knowledge:
     @property
     def columns(self) -> dict[str, str]:
         """The column that each option names."""
-        names = {"priority": self.priority, "id_column": self.id_column, "truth": self.truth}
+        options = ["priority", "id_column", "truth", "source"]
+        names = {option: getattr(self, option) for option in options}
         return {option: name for option, name in names.items() if name is not None}
 
     def arguments(
         self, table: Table, objects: Objects, reading: Reading
     ) -> tuple[dict[str, Any], list[str]]:
-        """The library's `priority`, `must_link` and `cannot_link`, and lines for the summary."""
+        """The library's `priority`, `source` and pairs, and lines for the summary."""
         found: dict[str, Any] = {}
         notes = []
         if self.priority is not None:
-            found["priority"] = _priorities(table, objects, self.priority)
+            column = table.cells[table.find(self.priority)]
+            column = cells.numbers(table, column, remedy="Mend the cell.").alias(column.name)
+            found["priority"] = _filled(table, objects, column, "priority")
+        if self.source is not None:
+            column = cells.groups(table.cells[table.find(self.source)])
+            found["source"] = _filled(table, objects, column, "source")
+            notes += cells.alike(column, "lists")
         for name, path in self.pair_files.items():
             ids, kind = _ids(table, objects, self.id_column)
             try:
@@ -74,13 +84,13 @@ class Knowledge:
         return [-1 if label == "-1" else label for label in labels.to_list()]
 
 
-def _priorities(table: Table, objects: Objects, name: str) -> Array:
-    column = table.cells[table.find(name)]
-    values = cells.numbers(table, column, remedy="Mend the cell.").gather(objects.rows)
+def _filled(table: Table, objects: Objects, column: pl.Series, what: str) -> Array:
+    """The objects' cells in a column of which none may be empty."""
+    values = column.gather(objects.rows)
     at = first_true(values.is_null())
     if at is not None:
         row = table.row_numbers[objects.rows[at]]
-        raise ValueError(f"Row {row} has no priority in the column {column.name!r}. Fill it in.")
+        raise ValueError(f"Row {row} has no {what} in the column {column.name!r}. Fill it in.")
     return values.to_numpy()
 
 

@@ -1,0 +1,179 @@
+"""The pairs that a reviewer should see: each cluster's weakest link, and the near misses.
+
+A weakest link is the longest edge of a cluster's minimum spanning tree, and so its widest gap.
+A near miss is the shortest pair from a cluster, or from a noise row, to any other, if it is not
+much longer than the radius. Ties go to the lowest rows, so threads change nothing.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Groups, Rows, batches, pack, ranges, ranks, run_starts
+from gdbscan.engine.additive import Additive
+from gdbscan.engine.borders import lengths_of
+from gdbscan.engine.gdbscan import NOISE
+from gdbscan.hierarchy.reachability import ReachabilityGraph
+from gdbscan.pairs import Pairs, coalesced
+from gdbscan.predicates.ball import Balls
+from gdbscan.predicates.checked import unchecked
+from gdbscan.predicates.combined import among
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.protocols.spaces import Space
+from gdbscan.results.clustering import Clustering
+from gdbscan.runtime.policy import Tunable
+from gdbscan.runtime.run import Run
+
+INDEXED_FROM = Tunable(256)
+"""The size of cluster from which an index finds its tree. In smaller ones each pair is measured."""
+
+_WIDER = 1.25  # Near misses are sought up to this many times the radius.
+
+
+class Known(NamedTuple):
+    """What needs no review. Pairs are arrays of the shape (m, 2)."""
+
+    same: Rows
+    different: Rows
+    sources: Rows | None
+    """A number for each row's list. Two rows of one list are different."""
+
+
+class Links(NamedTuple):
+    """Pairs of positions among the reviewed rows, with their distances."""
+
+    weakest: Pairs
+    """One for each cluster that has a gap."""
+    misses: Pairs
+    """The shortest first."""
+    reach: float
+    """The distance up to which near misses were sought."""
+
+
+def groups_of(labels: Rows) -> Rows:
+    """The labels, with a new one for each noise row."""
+    is_noise = labels == NOISE
+    return np.where(is_noise, labels.max(initial=NOISE) + np.cumsum(is_noise), labels)
+
+
+def doubtful_links(result: Clustering, rows: Rows, known: Known, run: Run) -> Links:
+    """The links among some ascending rows, which `known` numbers from 0. They need a metric."""
+    recipe = result._recipe
+    parts = list(recipe.parts) if recipe else [result.neighborhoods]
+    at = next((i for i, part in enumerate(parts) if part.has_distances), 0)
+    measured = unchecked(parts[at])
+    if measured.space is None or not len(rows):
+        return Links(Pairs.concatenate([]), Pairs.concatenate([]), 0)
+
+    groups = groups_of(result.labels[rows])
+    weakest = _weakest_links(measured.space.take(rows), groups, known.same, run)
+    eps = measured.eps if isinstance(measured, Balls) else math.inf
+    reach = _reach(eps, np.asarray(weakest.distance), measured.space.diameter)
+    parts[at] = Balls(measured.space, reach, "auto", run)
+    near = among(recipe.neighborhoods(parts) if recipe else parts[0], rows)
+    return Links(weakest, _near_misses(near, groups, known, run), reach)
+
+
+def _reach(eps: float, gaps: Floats, diameter: float) -> float:
+    """A little more than the radius. Clusters that have none show it by their typical gap."""
+    if eps >= diameter:
+        eps = float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 0
+    counts_steps = math.isinf(diameter) and not (np.append(gaps, eps) % 1).any()
+    if counts_steps:
+        return max(eps + 1, math.floor(_WIDER * eps))
+    # Towards the diameter nearly all pairs are near, and a search would list them.
+    return min(_WIDER * eps, eps + (diameter - eps) / 4)
+
+
+def _weakest_links(space: Space, groups: Rows, same: Rows, run: Run) -> Pairs:
+    """The longest edge of each group's tree. A pair that is known to be the `same` is no gap."""
+    clusters = Groups(groups)
+    settled = Pairs(*same.T, np.zeros(len(same)))
+    edges = [settled.where(groups[settled.p] == groups[settled.q])]
+    is_large = clusters.sizes >= INDEXED_FROM()
+    for label in np.flatnonzero(is_large).tolist():
+        edges.append(_indexed_tree(space.take(clusters[label]), run).renumbered(clusters[label]))
+    small = np.flatnonzero(~is_large & (clusters.sizes > 1))
+    for batch in batches(clusters.sizes[small] ** 2):
+        members = clusters.members(small[batch])
+        p, q, _ = _pairs_within(clusters.sizes[small[batch]])
+        pairs = Pairs(p, q, space.distances(members[p], members[q]))
+        edges.append(_minimum_forest(pairs, len(members)).renumbered(members))
+
+    forest = _minimum_forest(Pairs.concatenate(edges), space.n)
+    forest = forest.where(np.asarray(forest.distance) > 0)
+    return _first_by(groups[forest.p], -np.asarray(forest.distance), forest)
+
+
+def _pairs_within(sizes: Rows) -> Pairs:
+    """Each pair of positions once, within consecutive runs of these sizes."""
+    positions = np.arange(sizes.sum())
+    n_later = np.repeat(np.cumsum(sizes), sizes) - positions - 1
+    return Pairs(np.repeat(positions, n_later), ranges(positions + 1, n_later))
+
+
+def _indexed_tree(space: Space, run: Run) -> Pairs:
+    """The minimum spanning tree of a space, which is HDBSCAN's if each row is a core."""
+    everything = Balls(space, math.inf, "auto", run)
+    graph = ReachabilityGraph(everything, Additive(np.ones(space.n, np.intp), 1), run)
+    return graph.with_duplicates(*graph.spanning_forest())[1]
+
+
+def _minimum_forest(edges: Pairs, n: int) -> Pairs:
+    """The edges of a minimum spanning forest. Those without a finite length are left out."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    edges = _ascending(edges.where(np.isfinite(np.asarray(edges.distance))))
+    edges = _first_by(edges.keys(), np.asarray(edges.distance), edges)
+    order = np.argsort(np.asarray(edges.distance), kind="stable")
+    # SciPy takes a weight of 0 for no edge, so it gets the ranks from 1.
+    ends = edges.p.astype(np.int32), edges.q.astype(np.int32)
+    tree = minimum_spanning_tree(csr_array((ranks(order) + 1.0, ends), shape=(n, n)))
+    return edges.where(order[tree.data.astype(np.intp) - 1])
+
+
+def _near_misses(near: Neighborhoods, groups: Rows, known: Known, run: Run) -> Pairs:
+    """For each group, its shortest pair of neighbours with another that it might be joined to."""
+    a, b = groups[known.different.T]
+    parted = np.append(pack(a, b), pack(b, a))
+
+    def search(positions: Rows) -> Iterator[Pairs]:
+        for pairs in coalesced(near.pairs(positions, groups.__getitem__)):
+            a, b = groups[pairs.p], groups[pairs.q]
+            is_open = (a != b) & ~np.isin(pack(a, b), parted)
+            if known.sources is not None:
+                is_open &= known.sources[pairs.p] != known.sources[pairs.q]
+            pairs = pairs.where(is_open)
+            yield Pairs(pairs.p, pairs.q, lengths_of(pairs, near))
+
+    def shortest(blocks: list[Pairs]) -> list[Pairs]:
+        pairs = Pairs.concatenate([*blocks, *map(Pairs.flipped, blocks)])
+        return [_first_by(groups[pairs.p], np.asarray(pairs.distance), pairs)]
+
+    near.prepare()
+    waiting: list[Pairs] = []
+    n_waiting = 0
+    for pairs in run.stream(search, np.arange(near.n), near.threads):
+        waiting.append(pairs)
+        n_waiting += pairs.size
+        if n_waiting > near.n:
+            waiting, n_waiting = shortest(waiting), 0
+    found = _ascending(shortest(waiting)[0])
+    # Two groups that are each other's nearest have one near miss between them.
+    a, b = np.sort([groups[found.p], groups[found.q]], axis=0)
+    found = _first_by(pack(a, b), np.asarray(found.distance), found)
+    return found.where(np.lexsort((found.keys(), np.asarray(found.distance))))
+
+
+def _ascending(pairs: Pairs) -> Pairs:
+    """The same pairs, each with its lower row as `p`."""
+    return Pairs(np.minimum(pairs.p, pairs.q), np.maximum(pairs.p, pairs.q), pairs.distance)
+
+
+def _first_by(owners: Rows, scores: Floats, pairs: Pairs) -> Pairs:
+    """For each owner in ascending order, its pair with the least score."""
+    order = np.lexsort((pairs.keys(), scores, owners))
+    return pairs.where(order[run_starts(owners[order])])

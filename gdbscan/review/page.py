@@ -1,0 +1,97 @@
+"""One HTML file that holds the clusters, its style and its script.
+
+Invariant: the user's text enters only as JSON, which the script shows as text. The page's
+Content-Security-Policy allows its own style and script, by their hashes, and nothing else.
+"""
+
+import base64
+import hashlib
+import json
+import string
+from importlib import resources
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Mask, Rows, ranks
+from gdbscan.pairs import Pairs
+from gdbscan.review.links import Links, groups_of
+
+
+class Entries(NamedTuple):
+    """The lines of the page. Each stands for the equal rows of one cluster."""
+
+    texts: list[str]
+    keys: list[str]
+    """What names each in a file of corrections."""
+    counts: Rows
+    row_numbers: Rows
+    """Where each first occurs in the user's file."""
+    labels: Rows
+    is_representative: Mask
+    """Whether each is the one that stands for its cluster."""
+
+
+Mark = tuple[str, str, str]
+"""The keys of two entries, and then "same" or "different"."""
+
+
+def render(title: str, notes: list[str], entries: Entries, links: Links, marks: list[Mark]) -> str:
+    """The page. It starts with these `marks`, so that its download holds those of every round."""
+    data = _arranged(entries, links) | {"title": title, "notes": notes, "marks": marks}
+    # The browser keeps marks under this name, which no order of rows and no radius changes.
+    data["name"] = _digest(json.dumps([sorted(entries.keys), sorted(marks)]))
+    style, script = _asset("page.css"), _asset("page.js")
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    return string.Template(_asset("page.html")).substitute(
+        style=style,
+        style_hash=_digest(style),
+        script=script,
+        script_hash=_digest(script),
+        data=text.replace("<", "\\u003c"),  # No text can then end the element that holds it.
+    )
+
+
+def _arranged(entries: Entries, links: Links) -> dict[str, Any]:
+    """The entries cluster by cluster, from the most doubtful. Single noise entries come last."""
+    groups = groups_of(entries.labels)
+    rows_in = np.bincount(groups, entries.counts)
+    place = ranks(np.lexsort((-rows_in, -_doubts(groups, links))))[groups]
+    order = np.lexsort((-entries.counts, ~entries.is_representative, place, entries.labels < 0))
+    position = ranks(order)
+    starts = np.flatnonzero(np.diff(place[order], prepend=-1))
+
+    def listed(pairs: Pairs) -> list[tuple[int, int, float]]:
+        p, q = np.sort([position[pairs.p], position[pairs.q]], axis=0).tolist()
+        distances = [float(f"{distance:.3g}") for distance in np.asarray(pairs.distance).tolist()]
+        return list(zip(p, q, distances, strict=True))
+
+    return {
+        "texts": [entries.texts[at] for at in order.tolist()],
+        "keys": [entries.keys[at] for at in order.tolist()],
+        "counts": entries.counts[order].tolist(),
+        "rows": entries.row_numbers[order].tolist(),
+        "starts": [*starts.tolist(), len(order)],
+        "labels": entries.labels[order[starts]].tolist(),
+        "weakest": listed(links.weakest),
+        "misses": listed(links.misses),
+    }
+
+
+def _doubts(groups: Rows, links: Links) -> Floats:
+    """For each group, its widest gap inside as a share of its narrowest gap to the outside."""
+    inside = np.zeros(groups.max(initial=-1) + 1)
+    inside[groups[links.weakest.p]] = links.weakest.distance
+    outside = np.full(len(inside), float(links.reach))
+    for ends in links.misses.p, links.misses.q:
+        np.minimum.at(outside, groups[ends], np.asarray(links.misses.distance))
+    with np.errstate(divide="ignore"):
+        return np.divide(inside, outside, out=inside, where=inside > 0)
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _digest(text: str) -> str:
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
