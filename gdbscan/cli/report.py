@@ -21,7 +21,7 @@ def write(request: Request, result: gd.Clustering, notes: list[str], path: str) 
     sets = spellings.duplicates.sets
     lines = Duplicates.of(first_equal_in_all([sets, result.labels + 1]))
     rows = lines.firsts
-    entries = page.Entries(
+    entries = page.PageEntries(
         texts=[spellings.texts[at] for at in sets[rows].tolist()],
         keys=[spellings.keys[at] for at in sets[rows].tolist()],
         counts=np.bincount(lines.sets),

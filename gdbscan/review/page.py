@@ -18,7 +18,7 @@ from gdbscan.pairs import Pairs
 from gdbscan.review.links import Links, groups_of
 
 
-class Entries(NamedTuple):
+class PageEntries(NamedTuple):
     """The lines of the page. Each stands for the equal rows of one cluster."""
 
     texts: list[str]
@@ -36,7 +36,9 @@ Mark = tuple[str, str, str]
 """The keys of two entries, and then "same" or "different"."""
 
 
-def render(title: str, notes: list[str], entries: Entries, links: Links, marks: list[Mark]) -> str:
+def render(
+    title: str, notes: list[str], entries: PageEntries, links: Links, marks: list[Mark]
+) -> str:
     """The page. It starts with these `marks`, so that its download holds those of every round."""
     data = _arranged(entries, links) | {"title": title, "notes": notes, "marks": marks}
     # The browser keeps marks under this name, which no order of rows and no radius changes.
@@ -52,7 +54,7 @@ def render(title: str, notes: list[str], entries: Entries, links: Links, marks: 
     )
 
 
-def _arranged(entries: Entries, links: Links) -> dict[str, Any]:
+def _arranged(entries: PageEntries, links: Links) -> dict[str, Any]:
     """The entries cluster by cluster, from the most doubtful. Single noise entries come last."""
     groups = groups_of(entries.labels)
     rows_in = np.bincount(groups, entries.counts)

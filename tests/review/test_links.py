@@ -38,7 +38,7 @@ def test_the_definitions(seed, indexed_from):
     words = ["".join(rng.choice(list("abcd"), rng.integers(5, 9))) for _ in range(70)]
     by = rng.integers(2, size=len(words))
     result = gd.dbscan(words, 2, 2, by=by)
-    with policy.using({links.INDEXED_FROM: indexed_from}):
+    with policy.using(overrides={links.INDEXED_FROM: indexed_from}):
         weakest, misses, reach = found_in(result)
 
     gaps = {label: widest_gap(cluster) for label, cluster in enumerate(result.clusters())}

@@ -140,7 +140,7 @@ def test_a_large_page_draws_only_what_is_seen(run, tab):
     rows = np.arange(n)
     labels = np.maximum(rows // 2 - n // 4, 0)  # One cluster has half of the rows.
     texts = [f"firm {row}" for row in range(n)]
-    entries = pages.Entries(texts, texts, np.ones(n, int), rows + 2, labels, rows < 0)
+    entries = pages.PageEntries(texts, texts, np.ones(n, int), rows + 2, labels, rows < 0)
     nothing = Pairs.concatenate([])
     text = pages.render("firms.csv", [], entries, links.Links(nothing, nothing, 1), [])
     Path("review.html").write_text(text, encoding="utf-8")
