@@ -23,9 +23,9 @@ ORDER = """
     domains.vectors domains.strings domains.sets domains.records domains.whole_graphs
     predicates domains.graphs results
     distributed.workers distributed.clients distributed.spaces distributed.pool binding distributed
-    lookup hierarchy choosing api scan variants incremental saving plot review testing sklearn __init__
-    cli.terminal cli.tables cli.calls cli.objects cli.options cli.methods cli.request cli.columns
-    cli.summary cli.pictures cli.models cli.report cli.outputs cli.commands cli __main__
+    lookup hierarchy choosing api scan variants incremental saving plot testing sklearn __init__
+    review cli.terminal cli.tables cli.calls cli.objects cli.options cli.methods cli.request
+    cli.columns cli.summary cli.pictures cli.models cli.report cli.outputs cli.commands cli __main__
 """
 LAYERS = ORDER.split()
 # `save` is a method, and must know every kind of result.
