@@ -2,23 +2,29 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats, Rows, offsets
+from gdbscan.arrays import Floats, Rows, low_half, offsets, pack, run_starts, shortest_first
 from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
+from gdbscan.indexes.choice import choose_index
+from gdbscan.indexes.expanding import ExpandingSearch
 from gdbscan.indexes.members import MemberIndex
-from gdbscan.pairs import Pairs
+from gdbscan.indexes.queries import QueryIndex
+from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
 
 _TYPICAL_K = 8  # With no largest radius, the index is chosen for this many nearest neighbours.
+_KEPT_NEEDS = 3  # Each radius or k may have an index of its own, so only a few are kept.
+_FEW_PAIRS = 500  # Below this, one slow sort is quicker than several fast ones.
 
 
 class Found(NamedTuple):
@@ -53,14 +59,13 @@ class Lookup:
     index : str or Index, default "auto"
         How neighbours are found. `add` and `remove` need "mtree".
     max_eps : float, default infinity
-        The largest radius that will be asked for. A small one lets the filters for strings and
-        sets serve.
+        The largest radius that will be asked for. It also limits `nearest`.
     {n_jobs}
 
     Notes
     -----
-    The index is built at once. A query then takes at most one distance for each member, and
-    usually far fewer.
+    An index for any query is built at once. Under "auto", a radius that is asked for often, or
+    for many objects, gets an index of its own if that is quicker.
 
     Examples
     --------
@@ -89,10 +94,11 @@ class Lookup:
         need = Need(space.radius(max_eps), 0 if max_eps < math.inf else _TYPICAL_K)
         self._index = MemberIndex(space, need, index)
         self._index.search(self._run)
+        self._queries: dict[Need, QueryIndex] = {}
 
     @property
     def stats(self) -> dict[str, Any]:
-        """The `index`, the `reason` for it, and the `distance_calls` so far."""
+        """The `index` of the latest query, the `reason` for it, and all `distance_calls` so far."""
         return self._run.stats()
 
     def within(self, eps: float, objects: Any = None) -> list[Found]:
@@ -119,7 +125,7 @@ class Lookup:
         if eps > self._index.need.eps:
             raise ValueError(f"eps={eps} is past max_eps={self._max_eps}. Build with a larger one.")
         radius = self._index.members.radius(min(eps, self._max_eps))
-        return self._query(objects, lambda search, rows: search.within(rows, radius))
+        return self._query(objects, Need(radius))
 
     def nearest(self, k: int, objects: Any = None) -> list[Found]:
         """Find the k nearest members of each object, and all that tie with them.
@@ -142,8 +148,7 @@ class Lookup:
         array([0, 1])
         """
         checks.whole("k", k)
-        eps = self._index.need.eps
-        return self._query(objects, lambda search, rows: search.nearest(rows, int(k), eps))
+        return self._query(objects, Need(self._index.need.eps, int(k)))
 
     def add(self, objects: Any) -> Rows:
         """Make members of these objects. If it fails, none is added.
@@ -165,12 +170,14 @@ class Lookup:
         """
         members = self._index.members
         space = self._extended(objects)
-        if self._index.choice.plan.needs_triangle and members.triangle and not space.triangle:
+        plan = self._index.choice(self._run).plan
+        if plan.needs_triangle and members.triangle and not space.triangle:
             raise ValueError(
                 "With these objects the metric no longer keeps the triangle inequality, which "
                 "this index needs. Fill their missing values."
             )
         self._index.insert(space, self._run)
+        self._queries = {}
         return np.arange(members.n, space.n)
 
     def remove(self, rows: Any) -> None:
@@ -196,12 +203,13 @@ class Lookup:
         self._index.delete(np.unique(np.array(rows, np.intp)), self._run)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_run": self._run.n_jobs}
+        return vars(self) | {"_run": (self._run.n_jobs, self._run.choices), "_queries": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _run=Run(state["_run"]))
-        choice, calls = self._index.choice, self._index.members.calls
-        self._run.choices.append((choice.name, choice.reason))
+        n_jobs, choices = state["_run"]
+        vars(self).update(state, _run=Run(n_jobs))
+        calls = self._index.members.calls
+        self._run.choices = choices
         self._run.counters.append(lambda: calls.value)
 
     def __copy__(self) -> "Lookup":
@@ -213,22 +221,80 @@ class Lookup:
         space.spot_check(self._index.need.eps)
         return space
 
-    def _query(self, objects: Any, ask: Callable[[Search, Rows], Iterator[Pairs]]) -> list[Found]:
-        """Ask about new objects, or about each row, and sort the answers into a list for each."""
-        space = self._index.members
-        search = self._index.search(self._run)
-        if objects is None:
-            first = 0
-            rows = self._index.live_rows()
+    def _query(self, objects: Any, need: Need) -> list[Found]:
+        """Ask about new objects, or about each row, and list the answers in their order."""
+        members = self._index.members
+        widest = self._index.choice(self._run)
+        space = members if objects is None else self._extended(objects)
+        self._run.choices = []
+        if objects is not None:
+            rows = np.arange(members.n, space.n)
+            if not len(rows):
+                return []
+            search = self._query_index(need).search_for_new(space, self._run)
+            return _listed(self._answers(search, space, rows, need), rows)
+
+        rows = self._index.live_rows()
+        if self._index.index != "auto":
+            blocks = self._answers(widest.build(space, need, self._run), space, rows, need)
+        elif need.k:
+            searches = ExpandingSearch(space, need, "auto", self._run)
+            searches.last = self._index.reused_for(searches.last, need)
+            blocks = map(_sorted, searches.nearest(rows, need.k))
         else:
-            first = space.n
-            space = self._extended(objects)
-            rows = np.arange(first, space.n)
-            search = self._index.search_for_new(space, self._run)
-        threads = search.threads and space.threads
-        pairs = Pairs.concatenate(self._run.stream(lambda some: ask(search, some), rows, threads))
-        space.confirm(pairs, pairs.longest)
-        distance = np.asarray(pairs.distance)
-        order = np.lexsort((pairs.q, distance, pairs.p))
-        ends = offsets(np.bincount(pairs.p - first, minlength=space.n - first))[1:]
-        return [Found(pairs.q[some], distance[some]) for some in np.split(order, ends)[:-1]]
+            choice = self._index.reused_for(choose_index("auto", space, need, asking=1), need)
+            blocks = self._answers(choice.build(space, need, self._run), space, rows, need)
+        return _listed(blocks, np.arange(space.n))
+
+    def _query_index(self, need: Need) -> QueryIndex:
+        """What serves new objects with this need. Those of the latest few needs are kept."""
+        index = self._queries.get(need)
+        if index is None:
+            index = QueryIndex(self._index.members, need, self._index.index, self._index)
+        others = [item for item in self._queries.items() if item[0] != need]
+        self._queries = dict([*others, (need, index)][-_KEPT_NEEDS:])
+        return index
+
+    def _answers(self, search: Search, space: Space, rows: Rows, need: Need) -> Iterator[Pairs]:
+        """The neighbours of these rows, in sorted blocks."""
+        eps, k = need
+
+        def ask(some: Rows) -> Iterator[Pairs]:
+            blocks = search.nearest(some, k, eps) if k else search.within(some, eps)
+            return map(_sorted, coalesced(blocks))
+
+        for pairs in self._run.stream(ask, rows, search.threads and space.threads):
+            space.confirm(pairs, pairs.longest)
+            yield pairs
+
+
+def _sorted(pairs: Pairs) -> Pairs:
+    """The same pairs by `p`, then by distance, and then by `q`."""
+    distance = np.asarray(pairs.distance)
+    if pairs.size < _FEW_PAIRS:
+        return pairs.where(np.lexsort((pairs.q, distance, pairs.p)))
+    pairs = pairs.where(shortest_first(pairs.p, distance))
+    p, q, distance = pairs.p, pairs.q, np.asarray(pairs.distance)
+    is_new = (p[1:] != p[:-1]) | (distance[1:] != distance[:-1])
+    if is_new.all():
+        return pairs
+    return pairs._replace(q=low_half(np.sort(pack(offsets(is_new), q))))
+
+
+def _listed(blocks: Iterable[Pairs], rows: Rows) -> list[Found]:
+    """A `Found` for each of these consecutive rows, from sorted blocks that hold whole lists."""
+    found = np.empty(len(rows), object)
+    is_answered = np.zeros(len(rows), bool)
+    for p, q, distance in blocks:
+        assert distance is not None
+        starts = run_starts(p)
+        spans = list(map(slice, starts.tolist(), [*starts[1:].tolist(), len(p)]))
+        fields = zip(map(q.__getitem__, spans), map(distance.__getitem__, spans), strict=True)
+        at = p[starts] - rows[0]
+        # The class's own constructor is a Python function, which would take as long as the search.
+        found[at] = np.fromiter(map(tuple.__new__, repeat(Found), fields), object, len(at))
+        is_answered[at] = True
+    nothing = np.empty(1, object)
+    nothing[0] = Found(np.empty(0, np.intp), np.empty(0))
+    found[~is_answered] = nothing
+    return list(found.tolist())

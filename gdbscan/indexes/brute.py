@@ -32,6 +32,8 @@ class Brute(Index):
 
     building = 0
     exhaustive = True
+    suits_any_radius = True
+    suits_trial = True
 
     def cost(self, space: Space, need: Need) -> float:
         return space.n**2 / 2 * space.cost

@@ -4,6 +4,9 @@ Under "auto" every registered index is asked for its `refusal` and its `cost`. O
 index that needs the compiler also counts the wait for it. Each run that does without such an index
 shortens that wait, as `policy.WarmUp` describes, so a process with many small runs turns to it.
 
+Estimates can be far off. So once the cheapest index is built, it is timed on a few rows, and so are
+the rivals that are cheap to build beside that time. The quickest of them serves.
+
 If the space has a `lower_bound`, each index may also serve that, and a named one does if it can.
 """
 
@@ -14,19 +17,26 @@ from typing import NamedTuple
 from gdbscan import errors
 from gdbscan.checks import brief
 from gdbscan.indexes.refining import Refining
+from gdbscan.indexes.trial import Trial
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.registry import Entry, registry
-from gdbscan.runtime import policy
+from gdbscan.runtime import policy, rates
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import spot_check_triangles
 
+LEAST_TRIED = policy.Tunable(10 * rates.SETUP)
+"""A search that is expected to take fewer seconds than this gets no trial."""
+TRIAL_BUILDING = policy.Tunable(0.1)
+"""A rival is tried only if building it takes less than this share of the time to beat."""
+
+_DOUBT = 8  # An estimate may be this many times too high, on input unlike what it was fitted on.
 _NO_METRIC = "it prunes by the triangle inequality, which this metric does not keep"
 _HIERARCHY_PASSES = 10  # A hierarchy in NumPy takes as long as this many passes over all pairs.
 
 
 class Choice(NamedTuple):
-    """An index that is chosen, but not yet built."""
+    """An index that is chosen, and perhaps built."""
 
     name: str
     plan: Index
@@ -34,18 +44,73 @@ class Choice(NamedTuple):
     """Its estimate in seconds."""
     reason: str
     """Why it was chosen, for the run's statistics."""
+    wait: float = 0.0
+    """The part of `cost` that is spent waiting for the compiler."""
     waiting: tuple[Index, ...] = ()
     """The compiled indexes that could serve, but whose kernels are not loaded yet."""
+    rivals: tuple["Choice", ...] = ()
+    """The indexes that a trial may prefer, the cheapest first."""
+    asking: float | None = None
+    """The share of rows that will ask for balls, unless all pairs are wanted."""
+    search: Search | None = None
+
+    @property
+    def query_cost(self) -> float:
+        """The part of `cost` that is spent on the queries."""
+        building = self.plan.building
+        share = building and building / _relative_work(self.plan, self.asking)
+        return (self.cost - self.wait) * (1 - share)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        """Test what is claimed of the space, and build the search."""
-        space.spot_check(need.eps)
-        if self.plan.needs_triangle and not space.triangle:
-            spot_check_triangles(space)
+        """The search of `built`."""
+        search = self.built(space, need, run).search
+        assert search is not None
+        return search
+
+    def built(self, space: Space, need: Need, run: Run) -> "Choice":
+        """This choice or a quicker rival, with its search. The run's statistics will name it."""
+        choice = self
+        if self.search is None:
+            space.spot_check(need.eps)
+            if self.plan.needs_triangle and not space.triangle:
+                spot_check_triangles(space)
+            choice = self._with_search(space, need, run)
+            if self.rivals and self.cost > LEAST_TRIED():
+                choice = choice._tried(space, need, run)
+        run.choices.append((choice.name, choice.reason))
+        return choice
+
+    def _with_search(self, space: Space, need: Need, run: Run) -> "Choice":
         search = self.plan.build(space, need, run)
         self._record_warm_up(need)
-        run.choices.append((self.name, self.reason))
-        return search
+        return self._replace(search=search)
+
+    def _tried(self, space: Space, need: Need, run: Run) -> "Choice":
+        """Time the built search, and then each rival that might save more than it takes to try."""
+        assert self.search is not None
+        trial = Trial(space.n, need, self.asking, self.query_cost)
+        best, least = self, trial.seconds(self.search)
+        if least == math.inf:
+            return self
+        times = [f"{self.name} {least:.2g} s"]
+        warm_up = policy.current().warm_up
+        for rival in self.rivals:
+            building = rival.cost - rival.query_cost + rates.SETUP + space.n * rates.PAIR
+            if rival.cost > _DOUBT * least or building > TRIAL_BUILDING() * least:
+                continue
+            key = rival.plan.warm_up_key(need)
+            if rival.plan.compiled and warm_up.wait(key) > least:
+                warm_up.charge(key, least)
+                continue
+            rival = rival._with_search(space, need, run)
+            assert rival.search is not None
+            seconds = trial.seconds(rival.search, to_beat=least)
+            times.append(f"{rival.name} {seconds:.2g} s")
+            if seconds < least:
+                best, least = rival, seconds
+        if len(times) == 1:
+            return self
+        return best._replace(reason=f"the quickest on trial: {', '.join(times)}; {self.reason}")
 
     def _record_warm_up(self, need: Need) -> None:
         """This index is loaded now, and its time counts as lost to those that were not."""
@@ -57,14 +122,21 @@ class Choice(NamedTuple):
 
 
 def choose_index(
-    option: str | Index, space: Space, need: Need, asking: float | None = None
+    option: str | Index,
+    space: Space,
+    need: Need,
+    asking: float | None = None,
+    extending: bool = False,
 ) -> Choice:
     """The index that `index=option` means for this space.
 
-    `asking` is the share of rows that will ask for balls, unless all pairs are wanted.
+    `asking` is the share of rows that will ask for balls, unless all pairs are wanted. With
+    `extending`, "auto" takes only an index that can be asked about new objects.
     """
     if option == "auto":
         entries = registry.entries("index")
+        if extending:
+            entries = [entry for entry in entries if entry.value.extends]
         if space.lower_bound is None:
             return _cheapest(entries, space, need, asking)
         # The space's own scan would only repeat the scan of its bound.
@@ -89,7 +161,8 @@ def choose_index(
     if refusal:
         cause = errors.argument("index", name) + f" cannot serve here: {refusal}."
         raise ValueError(cause + " Use " + errors.argument("index", "auto") + ".")
-    return Choice(name, index, _seconds(index, space, need, asking), "it was asked for")
+    seconds = _seconds(index, space, need, asking)
+    return Choice(name, index, seconds, "it was asked for", asking=asking)
 
 
 def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | None) -> Choice:
@@ -108,7 +181,7 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
 
     # The indexes that need no wait go first. If another's wait alone is longer than the best of
     # their estimates, its own estimate would be a waste.
-    estimates: dict[str, float] = {}
+    ranked: list[Choice] = []
     best_ready = math.inf
     for entry, wait in sorted(able, key=lambda candidate: candidate[1] > 0):
         try:
@@ -117,25 +190,31 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
         except Exception as error:
             skipped.append(_report_skipped(entry, error))
             continue
-        estimates[entry.name] = wait + work
+        ranked.append(Choice(entry.name, entry.value, wait + work, "", wait, asking=asking))
         if not wait:
             best_ready = min(best_ready, work)
 
-    ranked = [entry for entry, _ in able if entry.name in estimates]
-    ranked.sort(key=lambda entry: estimates[entry.name])
-    listed = ", ".join(f"{entry.name} {estimates[entry.name]:.2g} s" for entry in ranked)
-    reason = f"the cheapest by estimate: {listed}" if ranked[1:] else "no other index can serve"
-    waiting = tuple(entry.value for entry, wait in able if wait)
-    best = ranked[0]
-    return Choice(
-        best.name, best.value, estimates[best.name], "; ".join([reason, *skipped]), waiting
+    ranked.sort(key=lambda choice: choice.cost)
+    best, *others = ranked
+    listed = ", ".join(f"{choice.name} {choice.cost:.2g} s" for choice in ranked)
+    reason = f"the cheapest by estimate: {listed}" if others else "no other index can serve"
+    # A trial repeats some work, which must not be calls of the user's function.
+    may_try = best.plan.suits_trial and not space.opaque
+    return best._replace(
+        reason="; ".join([reason, *skipped]),
+        waiting=tuple(entry.value for entry, wait in able if wait),
+        rivals=tuple(c for c in others if may_try and c.plan.suits_trial and not c.wait),
     )
 
 
 def _seconds(index: Index, space: Space, need: Need, asking: float | None) -> float:
+    return index.cost(space, need) * _relative_work(index, asking)
+
+
+def _relative_work(index: Index, asking: float | None) -> float:
     # Balls hold each pair twice, so all rows asking take twice as long as listing all pairs.
     queries = 1 if asking is None else 2 * asking
-    return index.cost(space, need) * (index.building + (1 - index.building) * queries)
+    return index.building + (1 - index.building) * queries
 
 
 def _report_skipped(entry: Entry, error: Exception) -> str:

@@ -1,15 +1,14 @@
-"""Searching a set of members that new objects are compared with, or join.
+"""Searching a set of members that new objects may join.
 
-`predict`, `Lookup` and `Incremental` share the problem: an index is built over fixed rows, and new
-rows keep coming. So the index serves the rows that it holds, and a scan serves the rest. An index
-is built, or built again, once the scans have cost as much as that does. This is the break-even
-rule for ski rental, so at most about half of the time is wasted.
+`Lookup` and `Incremental` share the problem: an index is built over fixed rows, and new rows keep
+coming. So the index serves the rows that it holds, and a scan serves the rest. The index is built
+again once the scans have cost as much as that does. This is the break-even rule for ski rental, so
+at most about half of the time is wasted.
 
 Invariant: the indexed rows are the first rows of the space, and together with the scanned rows
 they cover each member exactly once.
 """
 
-import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,18 +16,16 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
-from gdbscan.indexes.brute import TILE_HEIGHT, BruteSearch, tile_area
+from gdbscan.indexes.brute import TILE_HEIGHT, tile_area
 from gdbscan.indexes.choice import Choice, choose_index
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime import policy, rates
+from gdbscan.runtime import policy
 from gdbscan.runtime.run import Run
 
 SCANS_PER_BUILD = policy.Tunable(1.0)
 """How many times as long as the last build the scans may take, before the next build."""
-
-_CHOOSING = 20 * rates.SETUP  # Scans shorter than this do not repay even the choice of an index.
 
 
 @dataclass
@@ -60,74 +57,36 @@ class MemberIndex:
         self.index = index
         self._built: _Built | None = None
         self._is_live: Mask | None = None  # None until a member is deleted.
-        self._scanned = 0.0  # The seconds that all scans for new objects would have taken.
-        self._extends = True  # False once the index has proved unable to take new objects.
 
     def __getstate__(self) -> dict[str, Any]:
         """The index is left out, and built again when it is needed."""
         return vars(self) | {"_built": None}
-
-    @functools.cached_property
-    def choice(self) -> Choice:
-        """The index that was first chosen for the members."""
-        return choose_index(self.index, self.members, self.need)
 
     @property
     def built_choice(self) -> Choice | None:
         """The index that serves now, if one is built."""
         return self._built.choice if self._built else None
 
+    def choice(self, run: Run) -> Choice:
+        """The index that serves, with its search. It is built now if it is not yet."""
+        built = self._built or self._rebuild(run)
+        return built.choice
+
     def search(self, run: Run) -> Search:
-        """The index itself, built now if it is not yet."""
-        return (self._built or self._build(self.choice, run)).search
+        """The search of `choice`."""
+        return (self._built or self._rebuild(run)).search
 
-    # New objects that only ask.
+    def reused_for(self, choice: Choice, need: Need) -> Choice:
+        """A choice for a narrower need, with this search in it if another would be no quicker."""
+        built = self._built
+        if built is None or built.choice.name != choice.name:
+            return choice
+        if choice.plan.suits_any_radius or need.eps == self.need.eps:
+            return choice._replace(search=built.search)
+        return choice
 
-    def scan_cost(self, space: Space) -> float:
-        """Seconds to compare each new row of an `extended` space with each member."""
-        return (space.n - self.members.n) * self.members.n * self.members.cost
-
-    def search_for_new(self, space: Space, run: Run) -> Search:
-        """A search for the new rows of an `extended` space. It finds members only."""
-        scan_cost = self.scan_cost(space)
-        self._scanned += scan_cost
-        # New objects can void an index's proofs, as missing values do under Gower's distance.
-        if space.triangle == self.members.triangle:
-            search = self._extended_index(space, run) or self._joint_index(space, scan_cost, run)
-            if search is not None:
-                return search
-        scan = BruteSearch(self.members).extended(space)
-        return scan if self._is_live is None else _MembersOnly(scan, self._is_member(space))
-
-    def _extended_index(self, space: Space, run: Run) -> Search | None:
-        """The members' index for these new rows, if it is built or now worth building."""
-        if self._built:
-            search = self._built.search.extended(space)
-        elif self._extends and self._scans_repay_building():
-            search = self.search(run).extended(space)
-            if search is None:
-                self._built = None
-        else:
-            return None
-        self._extends = search is not None
-        return search
-
-    def _scans_repay_building(self) -> bool:
-        if self._scanned <= _CHOOSING:
-            return False
-        return self._scanned > self.choice.cost * self.choice.plan.building
-
-    def _joint_index(self, space: Space, scan_cost: float, run: Run) -> Search | None:
-        """An index over members and new rows together, if only that costs less than the scan."""
-        if self._extends or self.index != "auto" or scan_cost <= _CHOOSING:
-            return None
-        need = Need(self.need.eps)
-        choice = choose_index("auto", space, need, asking=1 - self.members.n / space.n)
-        if choice.cost >= scan_cost:
-            return None
-        return _MembersOnly(choice.build(space, need, run), self._is_member(space))
-
-    def _is_member(self, space: Space) -> Mask:
+    def is_member(self, space: Space) -> Mask:
+        """Which rows of an `extended` space are members that are not deleted."""
         is_member = np.zeros(space.n, bool)
         is_member[: self.members.n] = True if self._is_live is None else self._is_live
         return is_member
@@ -136,14 +95,18 @@ class MemberIndex:
 
     def live_rows(self) -> Rows:
         """The members that are not deleted."""
-        return np.flatnonzero(self._is_member(self.members))
+        return np.flatnonzero(self.is_member(self.members))
+
+    @property
+    def has_deleted(self) -> bool:
+        return self._is_live is not None
 
     def is_live(self, row: int) -> bool:
         return row < self.members.n and (self._is_live is None or bool(self._is_live[row]))
 
     def insert(self, space: Space, run: Run) -> None:
         """Make members of the new rows of an `extended` space. If it fails, none is added."""
-        self._insert(self._built or self._build(self.choice, run), space)
+        self._insert(self._built or self._rebuild(run), space)
         if self._is_live is not None:
             self._is_live = np.append(self._is_live, np.ones(space.n - self.members.n, bool))
         self.members = space
@@ -257,27 +220,9 @@ class MemberIndex:
         index = self.index
         if self._built and self._built.choice.plan.refusal(self.members, self.need):
             index = "auto"  # Objects that are members already must not be refused.
-        built = self._build(choose_index(index, self.members, self.need), run)
-        built.credit = (clock() - started) * SCANS_PER_BUILD()
-        return built
-
-    def _build(self, choice: Choice, run: Run) -> _Built:
-        search = choice.build(self.members, self.need, run)
+        choice = choose_index(index, self.members, self.need).built(self.members, self.need, run)
+        assert choice.search is not None
         if self._is_live is not None:
-            search.delete(np.flatnonzero(~self._is_live))
-        self._built = _Built(choice, search, credit=0.0)
+            choice.search.delete(np.flatnonzero(~self._is_live))
+        self._built = _Built(choice, choice.search, (clock() - started) * SCANS_PER_BUILD())
         return self._built
-
-
-class _MembersOnly(Search):
-    """Another search, with the rows that are no members left out of its answers."""
-
-    def __init__(self, search: Search, is_member: Mask) -> None:
-        super().__init__(search.space)
-        self.threads = search.threads
-        self._search = search
-        self._is_member = is_member
-
-    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        for pairs in self._search.within(rows, eps):
-            yield pairs.where(self._is_member[pairs.q])

@@ -38,6 +38,14 @@ class Refining(Index):
     def building(self) -> float:  # type: ignore[override]
         return self.inner.building
 
+    @property
+    def extends(self) -> bool:  # type: ignore[override]
+        return self.inner.extends
+
+    @property
+    def suits_any_radius(self) -> bool:  # type: ignore[override]
+        return self.inner.suits_any_radius
+
     def refusal(self, space: Space, need: Need) -> str | None:
         bound = space.lower_bound
         if bound is None:

@@ -17,7 +17,7 @@ from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
 from gdbscan.indexes.choice import Choice, choose_index
-from gdbscan.indexes.members import MemberIndex
+from gdbscan.indexes.queries import QueryIndex
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.checked import self_pairs
 from gdbscan.predicates.measures import (
@@ -281,7 +281,7 @@ class BallQueries:
         # Naming a tree declares the triangle inequality of a bare function. Any other name was
         # chosen for the clustering, and need not suit these queries.
         declares_triangle = members.opaque and not members.triangle
-        self.member_index = MemberIndex(members, need, index if declares_triangle else "auto")
+        self.query_index = QueryIndex(members, need, index if declares_triangle else "auto")
 
     def balls(self, new: Data, run: Run) -> "NewBalls":
         """The balls of these objects, which are the rows after the members."""
@@ -303,7 +303,7 @@ class NewBalls(Balls):
 
     def prepare(self) -> None:
         if 0 < self._n_members < self.n:
-            self._search = self._queries.member_index.search_for_new(self.space, self._run)
+            self._search = self._queries.query_index.search_for_new(self.space, self._run)
             self.threads = self.space.threads and self._search.threads
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
@@ -337,7 +337,7 @@ class NewBalls(Balls):
                 yield pairs.nearest(k) if k else pairs
 
     def effort(self) -> float:
-        return self._queries.member_index.scan_cost(self.space)
+        return self._queries.query_index.scan_cost(self.space)
 
     def take(self, rows: Rows) -> "NewBalls | None":  # type: ignore[override]
         n_new = self.n - self._n_members

@@ -15,7 +15,7 @@ from gdbscan import checks
 from gdbscan.arrays import LARGEST, Floats, Groups, Mask, Rows, first_equal_in_all, sample_pairs
 from gdbscan.data import Data
 from gdbscan.indexes.choice import choose_index
-from gdbscan.indexes.members import MemberIndex
+from gdbscan.indexes.queries import QueryIndex
 from gdbscan.pairs import PairBuffer, Pairs, coalesced
 from gdbscan.predicates.checked import self_pairs
 from gdbscan.predicates.measures import MetricOption, converted_radius
@@ -218,7 +218,7 @@ class CoverQueries:
         self.members = balls.space.take(members)
         self.radii = balls.radii[members]
         self.classes = [
-            (rows, MemberIndex(self.members.take(rows), Need(self.radii[rows].max()), "auto"))
+            (rows, QueryIndex(self.members.take(rows), Need(self.radii[rows].max()), "auto"))
             for rows in _of_like_radius(self.radii, 1)
         ]
 

@@ -145,6 +145,14 @@ class Index(ABC):
         Whether it needs numba. Small inputs then avoid it until the wait would pay.
     building : float
         The share of its cost that does not fall if few rows ask.
+    extends : bool
+        False if its search has no `extended`. It is then not kept for queries about new objects.
+    suits_any_radius : bool
+        Whether a search that was built for a wide `Need` serves a narrower one as quickly as a new
+        search would.
+    suits_trial : bool
+        Whether the time of `pairs` or `nearest` for a few rows foretells that of a whole run.
+        "auto" then times it against other such indexes, where estimates might mislead.
 
     Examples
     --------
@@ -165,6 +173,9 @@ class Index(ABC):
     exhaustive = False
     compiled = False
     building = 0.1
+    extends = True
+    suits_any_radius = False
+    suits_trial = False
 
     def refusal(self, space: Space, need: Need) -> str | None:
         """Why this index cannot serve, or None if it can.

@@ -18,7 +18,7 @@ from gdbscan.data import Data
 from gdbscan.data.graph import Graph
 from gdbscan.engine.duplicates import Duplicates
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.indexes.members import MemberIndex
+from gdbscan.indexes.queries import QueryIndex
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.checked import unchecked
@@ -181,7 +181,7 @@ def _nearest_members(space: Space, members: Rows, rows: Rows, k: int, run: Run) 
         return
     everyone = np.append(members, rows)
     extended = space.take(everyone)
-    index = MemberIndex(space.take(members), Need(math.inf, k), "auto")
+    index = QueryIndex(space.take(members), Need(math.inf, k), "auto")
     search = index.search_for_new(extended, run)
 
     def ask(batch: Rows) -> Iterator[Pairs]:

@@ -41,6 +41,7 @@ class Boxes(Index):
     """Bounds the distance to each box, and scans those that may hold neighbours."""
 
     compiled = True
+    extends = False
 
     def refusal(self, space: Space, need: Need) -> str | None:
         return None if space.view(GowerSpace) else "it needs records under 'gower'"

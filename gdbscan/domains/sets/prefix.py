@@ -45,6 +45,7 @@ class Prefix(Index):
     """Looks up the sets that share one of the query's rarest elements."""
 
     compiled = True
+    suits_trial = True
 
     def refusal(self, space: Space, need: Need) -> str | None:
         return None if space.view(SetSpace) else "it needs sets under the Jaccard distance"

@@ -50,6 +50,8 @@ class Filter(Index):
     """
 
     compiled = True
+    extends = False
+    suits_trial = True
     skips_joined = False
 
     def refusal(self, space: Space, need: Need) -> str | None:

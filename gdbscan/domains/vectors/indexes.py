@@ -31,6 +31,7 @@ class _Compiled(Index):
     """What these indexes share. They serve inexact sums through a `RefinedSearch`."""
 
     compiled = True
+    suits_any_radius = True
     max_axes = math.inf
 
     @abstractmethod

@@ -42,6 +42,7 @@ class PivotTable(Index):
     """It makes the fewest calls, since all that it measures before a candidate is the table."""
 
     needs_triangle = True
+    suits_any_radius = True
     overhead = 1.0
     """How many times longer it takes than the table alone."""
 

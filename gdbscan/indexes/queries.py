@@ -1,0 +1,147 @@
+"""Which search serves new objects that ask for their neighbours among fixed members.
+
+`predict` and `Lookup` do not know how many will come. A batch takes the cheapest of three routes:
+
+- What is at hand: an index that was built for a wider need, or else a scan.
+- An index for just this need, which is kept. It is built once the first route has cost as much as
+  that does, which is the break-even rule for ski rental.
+- An index over the members and the batch together, for that batch alone. A large one may repay an
+  index that takes no new objects.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Mask, Rows
+from gdbscan.indexes.brute import BruteSearch
+from gdbscan.indexes.choice import Choice, choose_index
+from gdbscan.indexes.members import MemberIndex
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import policy, rates
+from gdbscan.runtime.run import Run
+
+CHOOSING = policy.Tunable(10 * rates.SETUP)
+"""Searches that take fewer seconds than this do not repay even the choice of an index."""
+
+_READ_A_MEMBER = 3 * rates.PAIR  # A choice for the members and a batch together reads all of them.
+
+
+class QueryIndex:
+    """Finds the neighbours of new objects among fixed members, for any number of batches.
+
+    Parameters
+    ----------
+    members : Space
+        A row for each member.
+    need : Need
+        What the searches will be asked.
+    index : str or Index
+        What `index=` names.
+    wider : MemberIndex, optional
+        An index of the same members whose need takes in this one.
+    """
+
+    def __init__(
+        self, members: Space, need: Need, index: str | Index, wider: MemberIndex | None = None
+    ) -> None:
+        self.members = members
+        self.need = need
+        self.index = index
+        self._wider = wider
+        self._kept: Choice | None = None
+        self._rent = 0.0  # The seconds that all batches would have taken by what is at hand.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The index is left out, and built again when it is needed."""
+        return vars(self) | {"_kept": None}
+
+    def scan_cost(self, space: Space) -> float:
+        """Seconds to compare each new row of an `extended` space with each member."""
+        return (space.n - self.members.n) * self.members.n * self.members.cost
+
+    def search_for_new(self, space: Space, run: Run) -> Search:
+        """A search for the new rows of an `extended` space. It finds members only."""
+        # New objects can void an index's proofs, as missing values do under Gower's distance.
+        if space.triangle != self.members.triangle:
+            return self._scan(space, run)
+        choice = self._kept or (self._wider.built_choice if self._wider else None)
+        search = _extended(choice, space)
+        seconds = self._query_cost(choice, space) if choice and search else self.scan_cost(space)
+        self._rent += seconds
+        if self.index == "auto" or not search:
+            if better := self._worth_keeping():
+                building = 0 if better.search else better.cost - better.query_cost
+                seconds = building + self._query_cost(better, space)
+            if joint := self._joint_search(space, seconds, run):
+                return joint
+            if better:
+                self._kept = better.built(self.members, self.need, run)
+                return self.search_for_new(space, run)
+        if not (choice and search):
+            return self._scan(space, run)
+        run.choices.append((choice.name, choice.reason))
+        return search
+
+    @functools.cached_property
+    def _choice(self) -> Choice:
+        """The best index to keep."""
+        return choose_index(self.index, self.members, self.need, asking=1, extending=True)
+
+    def _worth_keeping(self) -> Choice | None:
+        """`_choice`, if it is time to build that, or if the wider index can stand for it."""
+        if self._kept or self._rent <= CHOOSING() or not self._choice.plan.extends:
+            return None
+        choice = self._wider.reused_for(self._choice, self.need) if self._wider else self._choice
+        return choice if choice.search or self._rent > choice.cost - choice.query_cost else None
+
+    def _query_cost(self, choice: Choice, space: Space) -> float:
+        """Seconds for the new rows, by an index that was chosen for all members."""
+        asking = 0.5 if choice.asking is None else choice.asking
+        return choice.query_cost * (space.n / self.members.n - 1) / asking
+
+    def _joint_search(self, space: Space, to_beat: float, run: Run) -> Search | None:
+        """An index over members and new rows together, if it takes fewer seconds than these."""
+        if to_beat <= CHOOSING() + _READ_A_MEMBER * space.n or self.need.eps == math.inf:
+            return None
+        need = Need(self.need.eps)
+        if self.index != "auto" and self._choice.plan.refusal(space, need):
+            return None
+        choice = choose_index(self.index, space, need, asking=1 - self.members.n / space.n)
+        # An index that takes new objects is better kept than built for one batch.
+        if choice.cost >= to_beat or (choice.plan.extends and not self._kept):
+            return None
+        return _MembersOnly(choice.build(space, need, run), self._is_member(space))
+
+    def _scan(self, space: Space, run: Run) -> Search:
+        run.choices.append(("brute", "no index would repay its building for these new objects"))
+        scan = BruteSearch(self.members).extended(space)
+        if self._wider is None or not self._wider.has_deleted:
+            return scan
+        return _MembersOnly(scan, self._is_member(space))
+
+    def _is_member(self, space: Space) -> Mask:
+        return self._wider.is_member(space) if self._wider else np.arange(space.n) < self.members.n
+
+
+def _extended(choice: Choice | None, space: Space) -> Search | None:
+    return choice.search.extended(space) if choice and choice.search else None
+
+
+class _MembersOnly(Search):
+    """Another search, with the rows that are no members left out of its answers."""
+
+    def __init__(self, search: Search, is_member: Mask) -> None:
+        super().__init__(search.space)
+        self.threads = search.threads
+        self._search = search
+        self._is_member = is_member
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        for pairs in self._search.within(rows, eps):
+            yield pairs.where(self._is_member[pairs.q])
