@@ -61,6 +61,10 @@ class Measure(ABC):
         """
         return False
 
+    def reads_text(self, column: str) -> bool:
+        """Whether the command should pass this column of records as text, even if it is digits."""
+        return False
+
     def recognize(self, function: Callable[..., Any]) -> "Measure | None":
         """A faster equivalent of a function that was passed as `metric=`, if this knows one.
 

@@ -117,9 +117,11 @@ class Comparison:
         """The operands that read this column. `compared` are the columns of --column."""
         return [each for each in self.operands if _is_among(column, each.columns(compared))]
 
-    def is_categorical(self, column: str) -> bool:
-        """Whether a metric's option `categorical` names it."""
+    def is_text(self, column: str) -> bool:
+        """Whether a metric reads it as text, or names it in its option `categorical`."""
         for operand in self.operands:
+            if operand.measure is not None and operand.measure.reads_text(column):
+                return True
             names = parameters_of(operand.measure).get("categorical", ())
             if _is_among(column, [names] if isinstance(names, str) else names):
                 return True

@@ -164,7 +164,7 @@ class _CellReader:
             is_numeric = self._types.numeric[fold(column.name)]
             return self._quantities(column) if is_numeric else cells.text(column)
         is_code = cells.is_typed_as_codes(self._table, column) and self._takes_any_type(column.name)
-        if is_code or self._comparison.is_categorical(column.name):
+        if is_code or self._comparison.is_text(column.name):
             return cells.text(column)
         if not cells.looks_numeric(column):
             return cells.text(column)
