@@ -47,6 +47,7 @@ def borrowing(function: F) -> F:
     """`jitable` for a hot function that makes no array, and so need not count references to any.
 
     Where a function has loops, numba's counting stays in: an atomic step for each array and call.
+    A `kernel` may be borrowing too.
     """
     _borrowing.add(function)
     return jitable(function)
@@ -155,7 +156,8 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
             _unregistered.remove(helper)
         atomics.register()
         _watch_compiler()
-        compiled = numba.njit(nogil=True, error_model="numpy")(function)
+        options = {"_nrt": False} if function in _borrowing else {}
+        compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
         with contextlib.suppress(RuntimeError):  # With no writable folder, each process compiles.
             compiled._cache = KernelCache(function, _IMPORTED_AT)
         return cast(Callable[..., Any], compiled)

@@ -99,6 +99,10 @@ class Code:
         bits = self.ir.bitcast(flags, self._llvm.IntType(LANES))
         return self.ir.zext(bits, self._cgutils.intp_t)
 
+    def flags(self, word: Any) -> Any:
+        """The inverse of `mask`, from an integer of `LANES` bits."""
+        return self.ir.bitcast(word, self._llvm.VectorType(self._llvm.IntType(1), LANES))
+
     def _vector_pointer(self, array: ArrayArgument, *indices: Any) -> Any:
         pointer = self.pointer(array, *indices)
         vector = self._llvm.VectorType(pointer.type.pointee, LANES)

@@ -17,7 +17,7 @@ from gdbscan.data import Data
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.reading import as_strings
 from gdbscan.domains.vectors.metrics import Cosine
-from gdbscan.domains.vectors.sparse import SparseVectors
+from gdbscan.domains.vectors.sparse import SparseVectors, unit_rows
 from gdbscan.protocols.spaces import Measure, Space
 
 MAX_Q = 32
@@ -81,7 +81,7 @@ class _TfIdfSpace(SparseVectors):
         self._grams = counts.grams
         self._frequencies = np.diff(counts.matrix.indptr)
         self._unseen: dict[bytes, int] = {}
-        super().__init__(Cosine(), _unit_rows(counts, self._idf(self._frequencies)), data)
+        super().__init__(Cosine(), _weighted(counts, self._idf(self._frequencies)), data)
         self.is_pairwise = False
 
     def learnt(self) -> Hashable:
@@ -96,7 +96,7 @@ class _TfIdfSpace(SparseVectors):
         is_known = self._grams.searchsorted(counts.grams, "right") > columns
         frequencies = np.zeros(len(columns), np.intp)
         frequencies[is_known] = self._frequencies[columns[is_known]]
-        rows = _unit_rows(counts, self._idf(frequencies))
+        rows = _weighted(counts, self._idf(frequencies))
 
         width = self.points.shape[1]
         space._unseen = dict(self._unseen)
@@ -112,6 +112,7 @@ class _TfIdfSpace(SparseVectors):
         rows.sort_indices()
         space.values = space.points = self._stacked(self.points, rows)
         space.n += data.n
+        space._note_exactness(rows, rows)
         return space
 
     def _embedded(self, values: Any, data: Data) -> tuple[Any, Any]:
@@ -121,20 +122,15 @@ class _TfIdfSpace(SparseVectors):
         return np.asarray(np.log((1 + self._documents) / (1 + frequencies)) + 1)
 
 
-def _unit_rows(counts: _Counts, idf: Floats) -> Any:
+def _weighted(counts: _Counts, idf: Floats) -> Any:
     """The weights in CSR form. Each emptied string has a last column of its own."""
     from scipy import sparse
 
-    rows = counts.matrix.tocsr()
-    if own := len(counts.emptied):
-        columns = sparse.csr_array(
-            (np.ones(own), (counts.emptied, range(own))), (rows.shape[0], own)
-        )
-        rows = sparse.hstack([rows, columns], "csr")
-    rows.data = rows.data * np.append(idf, np.ones(own))[rows.indices]
-    squares = type(rows)((rows.data**2, rows.indices, rows.indptr), rows.shape)
-    rows.data /= np.repeat(np.sqrt(squares @ np.ones(rows.shape[1])), np.diff(rows.indptr))
-    return rows
+    weights = counts.matrix.tocsr()
+    weights.data = weights.data * idf[weights.indices]
+    own = np.arange(len(counts.emptied), dtype=np.int32)
+    entries = np.ones(len(own)), (counts.emptied.astype(np.int32), own)
+    return unit_rows(weights, sparse.csr_array(entries, (weights.shape[0], len(own))))
 
 
 def _count(metric: TfIdf, data: Data) -> _Counts:

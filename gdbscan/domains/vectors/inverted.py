@@ -6,6 +6,9 @@ prefix, and all short rows share one more column.
 
 Invariant: the prefixes of two neighbours share a column. So a product of the prefixes finds them,
 and the common columns, which make products slow, are seldom multiplied.
+
+That search serves rows of any length. Rows of length 1, as under the cosine distance, have quicker
+ones in `postings.py` and `similarity.py`.
 """
 
 import math
@@ -15,6 +18,8 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, offsets, ranks, sample
+from gdbscan.domains.vectors.prefixes import ColumnRanks, postings_met
+from gdbscan.domains.vectors.similarity import ProductSearch
 from gdbscan.domains.vectors.sparse import SparseVectors, row_of_entry, without_unused_columns
 from gdbscan.domains.vectors.sums import NEAR_OVERFLOW, SUM_MARGIN
 from gdbscan.pairs import Pairs
@@ -22,11 +27,13 @@ from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
+from gdbscan.runtime.jit import prefers_kernel
 from gdbscan.runtime.run import Run
 
 # A suffix holds this share of the square that it could hold. A longer prefix rules out more pairs.
 _SUFFIX_SHARE = 0.35
 _TINY = 1e-150  # No product of such entries underflows, which would drop its pair.
+_NEAREST_SIMILARITY = 0.45  # A guess at that of the k-th nearest.
 _FEW_ROWS = 1000  # With no more than these, a look at a sample costs more than it saves.
 
 
@@ -41,9 +48,13 @@ class Inverted(Index):
 
     def cost(self, space: Space, need: Need) -> float:
         vectors = _sparse_rows(space)
+        if _suits_postings(vectors):
+            return _cost_of_postings(vectors, need)
+        if vectors.has_unit_rows and need.k:  # It is a scan that measures few pairs again.
+            return space.n**2 / 4 * space.cost
         products = space.n**2.0
         if space.n > _FEW_ROWS and need.eps < math.inf:
-            some = vectors.take(sample(space.n, 100 + 4 * math.isqrt(space.n)))
+            some = vectors.take(_sampled_rows(space.n))
             search = InvertedSearch(some, need.eps)
             with_others = search.products.sum() - search.prefixes.nnz
             products *= with_others / some.n**2
@@ -51,7 +62,37 @@ class Inverted(Index):
         return float(6 * rates.SETUP + operations * rates.OPERATION)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        return InvertedSearch(_sparse_rows(space), need.eps)
+        vectors = _sparse_rows(space)
+        if _suits_postings(vectors):
+            from gdbscan.domains.vectors.postings import PostingSearch
+
+            return PostingSearch(vectors, need.eps, run)
+        if vectors.has_unit_rows and need.k:
+            return ProductSearch(vectors)
+        return InvertedSearch(vectors, need.eps)
+
+
+def _suits_postings(vectors: SparseVectors) -> bool:
+    return vectors.has_unit_rows and vectors.n > 0 and prefers_kernel(vectors.n)
+
+
+def _sampled_rows(n: int) -> Rows:
+    return sample(n, 100 + 4 * math.isqrt(n))
+
+
+def _cost_of_postings(vectors: SparseVectors, need: Need) -> float:
+    n, entries = vectors.n, vectors.points.nnz
+    floor = 1 - vectors.limit(need.eps) / 2
+    if need.k:
+        floor = max(floor, _NEAREST_SIMILARITY)
+    if floor <= 0:  # It lists all pairs.
+        return n**2 * max(vectors.cost, rates.PAIR)
+    some = vectors.points[_sampled_rows(n)]
+    postings, met = postings_met(ColumnRanks(some).ranked(some, Run(1)), floor)
+    scale = n / some.shape[0]
+    # Each step reads the rest of a row.
+    searching = (10 * postings * scale + met * scale**2 / 10) * (5 + entries / n)
+    return rates.SETUP + (50 * entries + searching * (3 if need.k else 1)) * rates.OPERATION
 
 
 class InvertedSearch(Search):

@@ -22,7 +22,7 @@ from gdbscan.domains.vectors.rows import (
     refuse,
     starts_with_number,
 )
-from gdbscan.domains.vectors.sparse import row_of_entry
+from gdbscan.domains.vectors.sparse import unit_rows
 from gdbscan.domains.vectors.sums import (
     MAX_EXACT_INTEGER,
     differences,
@@ -208,6 +208,7 @@ class Cosine(Norm):
 
     triangle = False
     is_ratio = True
+    is_angular = True
 
     def embed(self, values: Array, data: Data) -> Floats:
         points = np.empty((len(values), values.shape[1] + 1))
@@ -224,13 +225,8 @@ class Cosine(Norm):
     def embed_sparse(self, values: Any) -> Any:
         from scipy import sparse
 
-        points = values.copy()
-        sizes = np.diff(values.indptr)
-        points.data /= np.repeat(abs(points).max(axis=1).toarray(), sizes)
-        squares = np.bincount(row_of_entry(points), points.data**2, len(sizes))
-        points.data /= np.repeat(np.sqrt(squares), sizes)
-        is_zero = sparse.csr_array((sizes == 0)[:, None], dtype=np.float64)
-        return sparse.hstack([points, is_zero], "csr")
+        is_zero = sparse.csr_array((np.diff(values.indptr) == 0)[:, None], dtype=np.float64)
+        return unit_rows(values, is_zero)
 
     def finish(self, sums: Floats) -> Floats:
         # Rounding off the noise leaves right angles at 1 and (1,1,0), (1,0,1) at 0.5 exactly.

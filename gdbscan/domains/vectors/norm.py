@@ -42,6 +42,8 @@ class Norm(Measure):
     """Whether the points are worth showing as a `PointView`."""
     sides: Floats | None = None
     """Of a periodic box around the origin that holds the points. An open axis has infinity."""
+    is_angular: ClassVar[bool] = False
+    """Whether every point has the length 1, so that a right angle has the sum 2."""
 
     @property
     def power(self) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from gdbscan.arrays import (
     Array,
     Floats,
+    Mask,
     Rows,
     batches,
     first_equal,
@@ -30,11 +31,16 @@ from gdbscan.runtime.policy import is_small
 _MAX_CELLS = 2**28  # Of a sparse matrix that has to be made dense, unless it is well filled.
 _KERNEL_PAIRS = 1000  # More pairs than this are worth a kernel.
 _UNDERFLOW_MARGIN = 1e-290  # More than all terms of a very wide row can lose.
+_UNIT_ERROR = 2e-6  # The square of a row that was scaled in float32 is so near to 1.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # A product with this odd number mixes bits.
 
 
 class SparseVectors(NormSpace):
     """Rows in a CSR matrix with sorted columns and no stored zeros."""
+
+    has_unit_rows = True
+    """Whether the sums are squared distances of rows whose length is about 1."""
+    _has_negatives = False
 
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
         super().__init__(norm, values, data)
@@ -62,12 +68,19 @@ class SparseVectors(NormSpace):
 
     @np.errstate(over="ignore")
     def sums(self, p: Rows, q: Rows) -> Floats:
+        starts = self.points.indptr
         if self.power == 2 and not is_small(self.n) and len(p) > _KERNEL_PAIRS:
-            entries = self.points.indptr, self.points.indices, self.points.data
-            return _paired_squares(*entries, np.ascontiguousarray(p), np.ascontiguousarray(q))
-        sums = np.zeros(len(p))
-        for part, gaps in self._gaps(p, q):
-            adder(self.power).at(sums[part], row_of_entry(gaps), terms(gaps.data, self.power))
+            p, q = np.array(p, np.intp), np.array(q, np.intp)
+            sums, meet = _paired_squares(starts, self.points.indices, self.points.data, p, q)
+        else:
+            sums, meet = np.zeros(len(p)), np.empty(len(p), bool)
+            entries = starts[p + 1] - starts[p] + starts[q + 1] - starts[q]
+            for part, gaps in self._gaps(p, q):
+                adder(self.power).at(sums[part], row_of_entry(gaps), terms(gaps.data, self.power))
+                meet[part] = np.diff(gaps.indptr) < entries[part]
+        if self.norm.is_angular:  # However long the rows are, no rounding moves a right angle.
+            sums[~meet] = 2
+            np.minimum(sums, 4 if self._has_negatives else 2, out=sums)
         return sums
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
@@ -112,6 +125,16 @@ class SparseVectors(NormSpace):
         entries = ((at.tobytes(), cells.tobytes()) for at, cells in self._entries(rows[clashes]))
         first[clashes] = clashes[first_equal(entries)]
         return first
+
+    @np.errstate(over="ignore")
+    def _note_exactness(self, values: Any, points: Any) -> None:
+        super()._note_exactness(values, points)
+        if self.norm.is_angular:
+            self._has_negatives |= bool(points.data.min(initial=0) < 0)
+            self.diameter = math.inf if self._has_negatives else 1.0
+        else:
+            errors = abs(_row_totals(points.data**2, points.indptr) - 1)
+            self.has_unit_rows &= self.power == 2 and bool((errors < _UNIT_ERROR).all())
 
     def _gaps(self, p: Rows, q: Rows) -> Iterator[tuple[slice, Any]]:
         """Batches of these pairs, each with the sparse differences of its points."""
@@ -169,6 +192,33 @@ def densified(values: Any) -> Array:
     return values.toarray()
 
 
+def unit_rows(values: Any, more_columns: Any) -> Any:
+    """Each row at the length 1, to the last bit as if it were dense, and then further columns."""
+    from scipy import sparse
+
+    sizes = np.diff(values.indptr)
+    filled = np.flatnonzero(sizes)
+    # This division makes parallel rows equal, and keeps their squares in range.
+    largest = np.maximum.reduceat(abs(values.data), values.indptr[filled])
+    cells = values.data / np.repeat(largest, sizes[filled])
+    cells /= np.repeat(np.sqrt(_row_totals(cells**2, values.indptr)), sizes)
+    shape = values.shape[0], values.shape[1] + more_columns.shape[1]
+    points = sparse.csr_array((cells, values.indices, values.indptr), values.shape)
+    if more_columns.nnz or not cells.all():  # An entry may have underflowed.
+        points = sparse.hstack([points, more_columns], "csr")
+        points.eliminate_zeros()
+    points.resize(shape)
+    return points
+
+
+def _row_totals(cells: Floats, starts: Array) -> Floats:
+    """The sum of each row's cells, which a product adds in their order."""
+    from scipy import sparse
+
+    entries = cells, np.zeros(len(cells), starts.dtype), starts
+    return np.asarray(sparse.csr_array(entries, (len(starts) - 1, 1)) @ np.ones(1))
+
+
 def row_of_entry(matrix: Any) -> Rows:
     """The row of each stored entry of a CSR matrix."""
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
@@ -196,25 +246,31 @@ def _row_hashes(matrix: Any) -> Rows:
 
 
 @kernel
-def _paired_squares(starts: Array, columns: Array, cells: Floats, p: Rows, q: Rows) -> Floats:
+def _paired_squares(
+    starts: Array, columns: Array, cells: Floats, p: Rows, q: Rows
+) -> tuple[Floats, Mask]:
     """`SparseVectors.sums` for the power 2, by merging both rows in the order of their columns.
 
-    The first three arrays are those of the CSR matrix.
+    The first three arrays are those of the CSR matrix. It also tells which pairs share a column.
     """
     sums = np.empty(len(p))
+    meet = np.empty(len(p), np.bool_)
     for pair in range(len(p)):
         i, last_i = np.uintp(starts[p[pair]]), np.uintp(starts[p[pair] + 1])
         j, last_j = np.uintp(starts[q[pair]]), np.uintp(starts[q[pair] + 1])
         total = 0.0
+        shares = False
         while i < last_i and j < last_j:
             # Which row has the next column is too random to branch on. Both may have it.
             in_left, in_right = columns[i] <= columns[j], columns[j] <= columns[i]
             gap = cells[i] * in_left - cells[j] * in_right
             total += gap * gap
+            shares |= in_left & in_right
             i += np.uintp(in_left)
             j += np.uintp(in_right)
         rest = cells[i:last_i] if i < last_i else cells[j:last_j]
         for cell in rest:
             total += cell * cell
         sums[pair] = total
-    return sums
+        meet[pair] = shares
+    return sums, meet

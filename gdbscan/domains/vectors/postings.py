@@ -1,0 +1,386 @@
+"""The compiled search for sparse rows of length 1. Importing this file imports numba.
+
+Each column has a *posting* for each row with that column in its prefix, the longest rest first. So
+a query reads a list only while the product of the rests reaches the floor. A posting has a
+*signature*, with a bit for each hashed column of its rest. Only the query's entries whose bits are
+set can add to the similarity, which rules out most postings before their row is read.
+
+Invariant: a pair is proposed only in its first shared column. So no query marks the rows that it
+has met, and no thread needs memory for each row.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from gdbscan.arrays import BLOCK, Array, Floats, Rows, ranges
+from gdbscan.domains.vectors.lanes import replace_largest
+from gdbscan.domains.vectors.prefixes import ColumnRanks, RankedRows
+from gdbscan.domains.vectors.similarity import SimilaritySearch, Wanted
+from gdbscan.domains.vectors.sparse import SparseVectors
+from gdbscan.engine.union_find import CachedLabels
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import sorting
+from gdbscan.runtime.jit import borrowing, kernel, trailing_zeros
+from gdbscan.runtime.run import Run
+from gdbscan.runtime.simd import LANES, Code, operation
+
+_LEVELS = 255  # A posting's rest is rounded up to one in this many.
+_LONGEST_REST = 256  # Of more entries than this, a signature would rule out nothing.
+_SIGNATURE_BITS = 1 << 32  # All signatures together have at most so many, or the least width.
+_LEAST_WIDTH = 64
+_TABLE = 2048  # A query's entries are hashed into so many cells, which stay in the fastest cache.
+_MAX_WORK = 1 << 24  # `_probe` returns after about this many steps, so that Ctrl-C is heard.
+_BATCH = 1 << 16
+_NO_OWNERS = np.empty(0, np.int32)
+
+
+class _Lists(NamedTuple):
+    """A column has the postings `starts[column] : starts[column + 1]`. `LANES` make a *block*."""
+
+    starts: Rows
+    entries: Rows
+    rows: Array
+    rests: Array
+    peaks: Array
+    """The largest magnitude in the rest."""
+    signatures: Array
+    """`signatures[bit, block]` has that bit of each of the block's postings."""
+
+
+class _Scratch(NamedTuple):
+    """The arrays that `_probe` writes."""
+
+    table: Floats
+    """The query's magnitudes by hashed column. It starts and ends as zeros."""
+    heaps: Floats
+    """One heap of the query's k highest similarities, negated."""
+    p: Rows
+    q: Rows
+    similarities: Floats
+
+
+class _Join(NamedTuple):
+    """What the calls of one pass over all pairs share."""
+
+    joined: Joined
+    components: CachedLabels[Rows]
+    owners: Array
+    """By block: 1 more than a row that is joined with all of its rows, or 0."""
+
+
+class PostingSearch(SimilaritySearch):
+    def __init__(self, space: SparseVectors, eps: float, run: Run) -> None:
+        super().__init__(space)
+        self._ranks = ColumnRanks(space.points)
+        self._members = self._ranks.ranked(space.points, run)
+        self._lists = _lists(self._members, self._ranks.count, self.floor(eps), run)
+        self._join: _Join | None = None
+
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        floor = self.floor(eps)
+        if floor <= 0:
+            yield from super().pairs(positions, eps, joined)
+            return
+        join = self._join
+        if join is None or join.joined != joined:
+            rows = np.arange(self.n)
+            components = CachedLabels(rows, lambda: joined(rows), cost=self.n)
+            owners = np.zeros(self._lists.signatures.shape[1], np.int32)
+            join = self._join = _Join(joined, components, owners)
+        # Each position stands for a few postings, so one list stays in the cache for all its pairs.
+        count = self._lists.starts[-1]
+        firsts = positions * count // self.n
+        postings = ranges(firsts, (positions + 1) * count // self.n - firsts)
+        for p, q in self._probed(postings, self._members, Wanted(floor), join):
+            apart = joined(p) != joined(q)
+            yield self.space.close(p[apart], q[apart], eps)
+
+    def extended(self, space: Space) -> "PostingSearch | None":
+        vectors = space.view(SparseVectors)
+        return self.over(vectors) if vectors is not None and vectors.has_unit_rows else None
+
+    def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[tuple[Rows, Rows]]:
+        if rows.max(initial=0) < self.n:
+            return self._probed(rows, self._members, wanted)
+        asking = self._ranks.ranked(self.space.points[rows], Run(1))
+        return ((rows[p], q) for p, q in self._probed(np.arange(len(rows)), asking, wanted))
+
+    def _probed(
+        self, tasks: Rows, asking: RankedRows, wanted: Wanted, join: _Join | None = None
+    ) -> Iterator[tuple[Rows, Rows]]:
+        """Call `_probe` until all are done. A task is a row of `asking`, or a join's posting."""
+        tasks = np.array(tasks, np.intp)  # With one array type, the kernel compiles once.
+        # The last task may find all rows. Pages that are not written to take no memory.
+        capacity = min(BLOCK // 16, max(self.n, 1000)) + self.n
+        found = np.empty(capacity, np.intp), np.empty(capacity, np.intp), np.empty(capacity)
+        out = _Scratch(np.zeros(_TABLE), np.empty((1, wanted.k)), *found)
+        owners = _NO_OWNERS if join is None else join.owners
+        while len(tasks):
+            if join is not None:
+                wanted = wanted._replace(components=join.components.get())
+            done, count, work = _probe(
+                tasks, asking, wanted, self.margin, self._members, self._lists, owners, out
+            )
+            if join is not None:
+                join.components.charge(work // 64 + count)
+            yield out.p[:count].copy(), out.q[:count].copy()
+            tasks = tasks[done:]
+
+
+def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _Lists:
+    starts, columns, _, rests = members
+    entry_bits = len(columns).bit_length()
+    column_shift = entry_bits + _LEVELS.bit_length()
+
+    def keys_of(part: slice) -> Rows:
+        """Numbers that sort by column, and then by falling rest."""
+        entries = part.start + np.flatnonzero(rests[part] >= floor)
+        levels = np.minimum(np.ceil(rests[entries] * _LEVELS), _LEVELS).astype(np.intp)
+        high = columns[entries].astype(np.intp) << column_shift
+        return high | (_LEVELS - levels) << entry_bits | entries
+
+    keys = np.concatenate(run.map(keys_of, _slices(len(columns))))
+    sorting.sort(keys, run)
+    list_starts = keys.searchsorted(np.arange(n_columns + 1) << column_shift)
+
+    # With about 16 bits for each column of a rest, few of them are set by chance.
+    bits = min(12 * len(columns) / (len(starts) - 1), _SIGNATURE_BITS / len(keys), 1024)
+    width = max(_LEAST_WIDTH, 2 ** round(np.log2(bits)))
+    blocks = (len(keys) // LANES | 31) + 17  # Rows of this length do not compete for cache lines.
+    lists = _Lists(
+        starts=list_starts,
+        entries=keys,
+        rows=np.zeros(blocks * LANES, np.int32),
+        rests=np.zeros(blocks * LANES, np.float32),
+        peaks=np.zeros(blocks * LANES, np.float32),
+        signatures=np.zeros((width, blocks), np.uint32),
+    )
+    row_of_entry = np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
+    run.map(
+        lambda part: _fill(part.start, part.stop, entry_bits, members, row_of_entry, lists),
+        _slices(len(keys)),
+    )
+    return lists
+
+
+def _slices(n: int) -> list[slice]:
+    """Each starts at a whole block, so that no two threads write one word of a signature."""
+    return [slice(start, min(start + _BATCH, n)) for start in range(0, n, _BATCH)]
+
+
+@kernel
+@borrowing
+def _fill(
+    first: int, last: int, entry_bits: int, members: RankedRows, row_of_entry: Array, lists: _Lists
+) -> None:
+    """Complete these postings, whose `entries` still hold their sort keys."""
+    starts, columns, cells, _ = members
+    _, entries, rows, rests, peaks, signatures = lists
+    mask = np.uint32(len(signatures) - 1)
+    for at in range(first, last):
+        rests[at] = 1 - (entries[at] >> entry_bits & _LEVELS) / _LEVELS
+        entries[at] &= (1 << entry_bits) - 1
+        rows[at] = row_of_entry[entries[at]]
+    for at in range(first, last):
+        block, lane = np.uint64(at // LANES), np.uint32(1 << at % LANES)
+        end = starts[rows[at] + 1]
+        if end - entries[at] > _LONGEST_REST:
+            peaks[at] = rests[at]
+            for bit in range(len(signatures)):
+                signatures[bit, block] |= lane
+            continue
+        peak = np.float32(0)
+        for entry in range(np.uint64(entries[at]), np.uint64(end)):
+            signatures[np.uint32(columns[entry]) & mask, block] |= lane
+            peak = max(peak, abs(cells[entry]))
+        peaks[at] = peak
+
+
+@kernel
+@borrowing
+def _probe(
+    tasks: Rows,
+    asking: RankedRows,
+    wanted: Wanted,
+    margin: float,
+    members: RankedRows,
+    lists: _Lists,
+    owners: Array,
+    out: _Scratch,
+) -> tuple[int, int, int]:
+    """Do tasks while `out` has space. Returns how many that were, the pairs, and the work.
+
+    With `owners`, a task is a posting, which meets the earlier ones of its list.
+    """
+    least, k, components, ceilings, best = wanted
+    starts, columns, cells, rests = asking
+    n = len(members.starts) - 1
+    is_join = len(owners) > 0
+    wants_edges = len(ceilings) > 0
+    count = work = 0
+    for done in range(len(tasks)):
+        task = tasks[done]
+        p = lists.rows[task] if is_join else task
+        first = lists.entries[task] if is_join else starts[p]
+        end = starts[p + 1]
+        component = components[p] if len(components) else -1
+        floor = max(least, best[component] - margin) if wants_edges else least
+        if wants_edges and ceilings[p] < floor:
+            continue
+        for at in range(k):
+            out.heaps[0, at] = np.inf
+        count_before = count
+        is_hashed = False
+
+        for entry in range(first, first + 1 if is_join else end):
+            if rests[entry] < floor:
+                break
+            low = lists.starts[columns[entry]]
+            high = task if is_join else lists.starts[columns[entry] + 1]
+            last = min(end, entry + _LONGEST_REST)
+            unscreened = rests[last] if last < end else np.float32(0)
+            while low < high and lists.rests[low] * rests[entry] >= floor:
+                block = low // LANES
+                base = block * LANES
+                passed = (1 << min(high - base, LANES)) - (1 << low - base)
+                low = base + LANES
+                work += 1
+                if is_join and owners[block] and components[owners[block] - 1] == component:
+                    continue
+                work += last - entry
+                passed &= _screen(
+                    lists.signatures, lists.peaks, lists.rests, block,
+                    columns, cells, entry, last, unscreened, np.float32(floor),
+                )  # fmt: skip
+                joined = 0
+                while passed:
+                    posting = base + trailing_zeros(np.uint64(passed))
+                    passed &= passed - 1
+                    q = lists.rows[posting]
+                    if len(components) and components[q] == component:
+                        joined += 1
+                        continue
+                    if wants_edges and ceilings[q] < floor:
+                        continue
+                    if not is_hashed:
+                        for at in range(np.uint64(first), np.uint64(end)):
+                            out.table[columns[at] & _TABLE - 1] += abs(cells[at])
+                        is_hashed = True
+                    own, stop = lists.entries[posting], members.starts[q + 1]
+                    work += stop - own
+                    if _hashed_product(out.table, members, own, stop) < floor:
+                        continue
+                    similarity = _product_from(entry, asking, p, members, q)
+                    if similarity < floor:
+                        continue
+                    if wants_edges:
+                        similarity = min(similarity, ceilings[p], ceilings[q])
+                        if similarity > best[component]:
+                            best[component] = similarity
+                        floor = max(floor, similarity - margin)
+                    elif k and -similarity < out.heaps[0, 0]:
+                        replace_largest(out.heaps, 0, -similarity)
+                        floor = max(floor, -out.heaps[0, 0] - margin)
+                    out.q[count], out.similarities[count] = q, similarity
+                    count += 1
+                work += joined
+                if is_join and joined > 3 and _all_in(components, component, lists.rows, base):
+                    owners[block] = p + 1
+
+        for at in range(first, end if is_hashed else first):
+            out.table[columns[at] & _TABLE - 1] = 0
+        work += end - first
+        listed, count = count, count_before
+        if floor > 0:  # It may have risen past what was found earlier.
+            for at in range(count_before, listed):
+                out.p[count], out.q[count] = p, out.q[at]
+                count += out.similarities[at] >= floor
+        else:  # Rows that share no column reach it too.
+            for row in range(n):
+                out.p[count], out.q[count] = p, row
+                count += not wants_edges or components[row] != component
+        if count + n >= len(out.q) or work > _MAX_WORK:
+            return done + 1, count, work
+    return len(tasks), count, work
+
+
+@operation(types.intp)
+def _screen(
+    code: Code,
+    signatures: Any,
+    peaks: Any,
+    rests: Any,
+    block: Any,
+    columns: Any,
+    cells: Any,
+    first: Any,
+    last: Any,
+    unscreened: Any,
+    floor: Any,
+) -> Any:
+    """A mask of the block's postings that may reach the floor with these entries of a query.
+
+    Take the entries whose bits a posting has. The similarity is at most their sum times its peak,
+    and at most their length times its rest (Hölder's inequality). Further entries, which have the
+    length `unscreened`, may all be shared.
+    """
+    ir = code.ir
+    mask = ir.sub(code.size(signatures, 0), cgutils.intp_t(1))
+    zeros = code.broadcast(floor.type(0))
+    sums, squares = (cgutils.alloca_once_value(ir, zeros) for _ in range(2))
+    with cgutils.for_range(ir, last, first) as loop:
+        column = ir.zext(ir.load(code.pointer(columns, loop.index)), cgutils.intp_t)
+        has_bit = code.flags(ir.load(code.pointer(signatures, ir.and_(column, mask), block)))
+        size = code.call("fabs", code.item(cells, loop.index))
+        for total, term in (sums, size), (squares, ir.fmul(size, size)):
+            ir.store(ir.select(has_bit, ir.fadd(ir.load(total), term), ir.load(total)), total)
+
+    start = ir.mul(block, cgutils.intp_t(LANES))
+    rest = code.load(rests, start)
+    needed = code.maximum(ir.fsub(code.broadcast(floor), code.broadcast(unscreened)), zeros)
+    by_peak = ir.fmul(ir.load(sums), code.load(peaks, start))
+    by_rest = ir.fmul(ir.load(squares), ir.fmul(rest, rest))
+    peak_suffices = ir.fcmp_ordered(">=", by_peak, needed)
+    return code.mask(
+        ir.and_(peak_suffices, ir.fcmp_ordered(">=", by_rest, ir.fmul(needed, needed)))
+    )
+
+
+@borrowing
+def _hashed_product(table: Floats, rows: RankedRows, first: int, last: int) -> float:
+    """At least the product of these entries with the query that is hashed in the table."""
+    total = 0.0
+    for entry in range(np.uint64(first), np.uint64(last)):
+        total += table[rows.columns[entry] & _TABLE - 1] * abs(rows.cells[entry])
+    return total
+
+
+@borrowing
+def _product_from(entry: int, x: RankedRows, p: int, y: RankedRows, q: int) -> float:
+    """The product of two rows by a merge, or -inf if they share a column before p's `entry`."""
+    i, last_i = np.uint64(x.starts[p]), np.uint64(x.starts[p + 1])
+    j, last_j = np.uint64(y.starts[q]), np.uint64(y.starts[q + 1])
+    total = 0.0
+    while i < last_i and j < last_j:
+        left, right = x.columns[i], y.columns[j]
+        if (left == right) & (i < np.uint64(entry)):
+            return -np.inf
+        total += x.cells[i] * y.cells[j] * np.float32(left == right)
+        i += np.uint64(left <= right)
+        j += np.uint64(right <= left)
+    return total
+
+
+@borrowing
+def _all_in(components: Rows, component: int, rows: Array, base: int) -> bool:
+    """Whether all rows of the block that starts here are in this component."""
+    at = base
+    while at < base + LANES and components[rows[at]] == component:
+        at += 1
+    return at == base + LANES

@@ -1,0 +1,142 @@
+"""Searches among sparse rows of length 1, whose distance falls as their product rises.
+
+That product is their *similarity*. A search finds it in float32, and proposes the pairs in which it
+reaches a *floor*. The floor rises as a row finds its nearest, or a tree finds an edge.
+
+Invariant: a floor lies a `margin` below what it stands for, so that rounding loses no pair. The
+reference distance then decides.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, Array, Floats, Rows
+from gdbscan.domains.vectors.sparse import SparseVectors, without_unused_columns
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Forest, Search
+from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
+
+_DENSE_SHARE = 1 / 32  # A column in so many of the rows is quicker in a dense product.
+_TINY = 1e-18  # The product of two such entries is not 0 in float32.
+_FLOAT32_STEP = 2.0**-23
+_SUMS = 4 * np.linspace(0, 1, 1025) ** 2  # The squared distances of unit vectors.
+
+
+class Wanted(NamedTuple):
+    """Which pairs to propose. With the defaults, all that reach the floor."""
+
+    floor: float
+    k: int = 0
+    """If above 0, only a row's k most similar."""
+    components: Rows = np.empty(0, np.intp)
+    """If given, pairs with equal labels are left out."""
+    ceilings: Floats = np.empty(0)
+    """If given, by row: the similarity at its core distance, which limits that of its edges."""
+    best: Floats = np.empty(0)
+    """With `ceilings`, by component: its best edge so far. Worse ones are left out."""
+
+
+def in_float32(cells: Floats) -> Array:
+    """These entries, none so small that a product would underflow and hide a shared column."""
+    rounded = cells.astype(np.float32)
+    tiny = np.flatnonzero(abs(rounded) < _TINY)
+    rounded[tiny] = _TINY
+    return rounded
+
+
+class SimilaritySearch(Search):
+    """Answers balls, nearest neighbours and Borůvka's edges from one method, `_proposed`."""
+
+    threads = True
+    finds_minimum_edges = True
+    space: SparseVectors
+    margin = 1e-4
+    """It covers lengths that are only nearly 1, and a few hundred roundings in float32."""
+
+    def floor(self, eps: float) -> float:
+        """No two rows within eps seem less similar. It is above 0 if they must share a column."""
+        floor = 1 - min(self.space.limit(eps), 4) / 2 - self.margin
+        return max(floor, _TINY**2 / 2) if eps < self.space.diameter < np.inf else floor
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        return self._measured(rows, Wanted(self.floor(eps)), eps)
+
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        wanted = Wanted(self.floor(eps), int(k) if k < self.n else 0)
+        return (pairs.nearest(k) for pairs in self._measured(rows, wanted, eps))
+
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        eps = float(forest.radii(rows).max(initial=0))
+        distances = self.space.norm.finish(_SUMS)
+        wanted = Wanted(
+            self.floor(eps),
+            components=np.array(forest.components, np.intp),
+            ceilings=np.interp(forest.core, distances, 1 - _SUMS / 2),
+            best=np.interp(forest.bounds, distances, 1 - _SUMS / 2),
+        )
+        # The densest rows go first, since their edges are the likeliest to raise a floor.
+        rows = rows[np.argsort(forest.core[rows])]
+        found = run.stream(lambda some: self._measured(some, wanted, eps), rows, threads=True)
+        return map(forest.best_edges, found)
+
+    @abstractmethod
+    def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[tuple[Rows, Rows]]:
+        """Pairs that include the wanted ones, with all of a row's in one block."""
+
+    def _measured(self, rows: Rows, wanted: Wanted, eps: float) -> Iterator[Pairs]:
+        return (self.space.close(p, q, eps) for p, q in self._proposed(rows, wanted))
+
+
+class ProductSearch(SimilaritySearch):
+    """Multiplies a few rows with all. It needs no compiler."""
+
+    def __init__(self, space: SparseVectors) -> None:
+        super().__init__(space)
+        self.margin += _FLOAT32_STEP * int(np.diff(space.points.indptr).max(initial=0))
+        (points,) = without_unused_columns(space.points)
+        points = type(points)(
+            (in_float32(points.data), points.indices, points.indptr), points.shape
+        )
+        is_dense = np.bincount(points.indices, minlength=points.shape[1]) > _DENSE_SHARE * self.n
+        self._dense = points[:, np.flatnonzero(is_dense)].toarray()
+        self._sparse = points[:, np.flatnonzero(~is_dense)]
+        self._transposed = self._sparse.T.tocsr()
+        self._height = max(1, BLOCK // max(self.n, 1))
+        # A hierarchy makes several passes. Four products take less memory than one kept pair.
+        fits = self.n**2 <= 4 * budget(self.n)
+        self._kept = np.empty((self.n, self.n), np.float32) if fits else None
+        self._is_kept = np.zeros(self.n, bool)
+
+    def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[tuple[Rows, Rows]]:
+        floor, k, components, ceilings, best = wanted
+        labels, limits = components.astype(np.int32), ceilings.astype(np.float32)
+        for top in range(0, len(rows), self._height):
+            some = rows[top : top + self._height]
+            products = self._products(some)
+            floors = np.full(len(some), -np.inf)
+            if k:
+                floors = np.partition(products, -k)[:, -k]
+            elif len(ceilings):
+                np.minimum(products, limits, out=products)
+                np.copyto(products, -np.inf, where=labels[some, None] == labels)
+                np.maximum.at(best, labels[some], np.minimum(products.max(axis=1), ceilings[some]))
+                floors = best[labels[some]]
+            floors = np.maximum(floors - self.margin, floor).astype(np.float32)
+            i, q = np.divmod(np.flatnonzero(products >= floors[:, None]), self.n)
+            yield some[i], q
+
+    def _products(self, rows: Rows) -> Any:
+        """A new array of the similarities of these rows with all."""
+        if self._kept is not None and self._is_kept[rows].all():
+            return self._kept[rows]
+        products = (self._sparse[rows] @ self._transposed).toarray()
+        if self._dense.size:
+            products += self._dense[rows] @ self._dense.T
+        if self._kept is not None:
+            self._kept[rows] = products
+            self._is_kept[rows] = True
+        return products
