@@ -1,4 +1,4 @@
-"""Choosing a radius: twenty radii against one run at the largest, and the knee on real names."""
+"""Choosing a radius: twenty radii against one run at the largest."""
 
 from functools import partial
 
@@ -61,18 +61,6 @@ def twenty_radii(make, kind):
     return Claim(ours, judge)
 
 
-def knee(duplicates, near):
-    names, truth = (column("names_patent_assignees.csv", c) for c in ("person_name", "leuven_id"))
-    space = {**NAMES, "key": gd.text.clean}
-
-    def judge(eps):
-        ari = gd.sweep(names, [eps], 2, truth=truth, **space)[0].ari
-        right = gd.dbscan(names, eps, 2, duplicates=duplicates, **space).is_core.any()
-        return f"{eps:.3f}, ARI {ari:.2f}", f"about {near}", abs(eps - near) < 0.03, right
-
-    return Claim(partial(gd.suggest_eps, names, 2, duplicates=duplicates, **space), judge)
-
-
 ROWS = {
     **{
         f"Sweep: 20 radii, {name}, {kind}": partial(twenty_radii, make, kind)
@@ -84,6 +72,4 @@ ROWS = {
         }.items()
         for kind in CORES
     },
-    "Knee: patent names, distinct values": partial(knee, "once", 0.15),
-    "Knee: patent names, every row": partial(knee, "count", 0),
 }

@@ -2,7 +2,7 @@
 
 from gdbscan import plot, text
 from gdbscan.api import cluster, core, dbscan, metric, neighborhood
-from gdbscan.choosing.knee import Suggestion, suggest_eps
+from gdbscan.choosing.suggestion import Suggestion, suggest_eps
 from gdbscan.choosing.sweep import Sweep, sweep
 from gdbscan.choosing.validity import dbcv
 from gdbscan.data import Data

@@ -2,11 +2,13 @@
 
 import dataclasses
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 from gdbscan import checks, errors
 from gdbscan.arrays import Mask, Rows
 from gdbscan.binding import Bound, at_least, bind, narrowing
+from gdbscan.choosing.suggestion import NoCoresError, suggest_eps
 from gdbscan.data import Key
 from gdbscan.distributed.clients import is_collection
 from gdbscan.distributed.pool import employing
@@ -153,7 +155,7 @@ def _run_engine(bound: Bound, run: Run) -> tuple[Rows, Mask]:
 @documented
 def dbscan(
     data: Any,
-    eps: float,
+    eps: float | str,
     min_samples: float = 5,
     *,
     metric: MetricOption = None,
@@ -177,8 +179,9 @@ def dbscan(
     Parameters
     ----------
     {data}
-    eps : float or timedelta
-        The radius, in the metric's units. A distance of exactly `eps` is within it.
+    eps : float, timedelta or "auto"
+        The radius, in the metric's units. A distance of exactly `eps` is within it. "auto" is
+        the radius of `suggest_eps`, which the result then shows as its `eps`.
     min_samples : float, default 5
         The number of objects that makes a core or, with `weights`, their total weight.
     {metric}
@@ -214,11 +217,30 @@ def dbscan(
     >>> gd.dbscan(["Meier", "Meyer", "Okafor", "Meyers"], eps=1, min_samples=2).labels
     array([ 0,  0, -1,  0])
     """
+    if isinstance(eps, str) and eps == "auto":
+        # These are read twice.
+        data, by, weights = (list(x) if isinstance(x, Iterator) else x for x in (data, by, weights))
+        checks.duplicates(duplicates)
+        try:
+            eps = suggest_eps(
+                data,
+                min_samples,
+                metric=metric,
+                key=key,
+                index=index,
+                by=by,
+                weights=weights,
+                duplicates="once" if duplicates == "once" else None,
+                n_jobs=n_jobs,
+                progress=progress,
+            ).eps
+        except NoCoresError:
+            eps = 0.0  # Only repeated values can then make a cluster.
     ball = Ball(eps, metric, index=index)
     if not ball.has_one_radius:
         raise TypeError(
-            errors.argument("eps") + f" must be a number, not {checks.brief(eps)}. For a radius "
-            "for each object, use cluster(data, Ball(radii).symmetrized('both'), ...)."
+            errors.argument("eps") + f" must be a number or 'auto', not {checks.brief(eps)}. For "
+            "a radius for each object, use cluster(data, Ball(radii).symmetrized('both'), ...)."
         )
     return cluster(
         data,

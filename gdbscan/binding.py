@@ -43,6 +43,8 @@ class Bound(NamedTuple):
     recipe: Recipe
     heaviness: Array | None
     """What picks representatives: `weights`, or else those of the core predicate."""
+    keys: Data
+    """What the call's `key` picked from the objects."""
 
 
 def bind(
@@ -101,7 +103,7 @@ def bind(
         call = Call(data, weights, keys, recipe.parts, groups, counted, run)
         cores = bind_cores(core, parts[0], call)
         heaviness = own_weights if weights is None else weights
-        return Bound(data, both(parts), cores, weights, counted, recipe, heaviness)
+        return Bound(data, both(parts), cores, weights, counted, recipe, heaviness, keys)
 
 
 def at_least(min_samples: Any, weights: Any) -> CorePredicate:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.union_find import DisjointSets, find, union
@@ -241,7 +241,7 @@ def _excess_exponent(exponent: int, lowest: int, highest: int) -> int:
 
 
 @tiered
-def subtree_sums(parent: Rows, weights: Rows, cap: int) -> Rows:
+def subtree_sums(parent: Rows, weights: Array, cap: float) -> Array:
     """Add the weight of each node of a dendrogram to its ancestors', in place and up to `cap`."""
     for node in range(len(parent) - 1):
         weights[parent[node]] = min(weights[parent[node]] + weights[node], cap)

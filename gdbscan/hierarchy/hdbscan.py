@@ -30,7 +30,7 @@ from gdbscan.hierarchy.condensed import (
     with_ties_in_order,
 )
 from gdbscan.hierarchy.density import Density, FlatClustering, widest_ball
-from gdbscan.hierarchy.parts import joined_forests, parts
+from gdbscan.hierarchy.parts import spanning_forest
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption
 from gdbscan.predicates.weights import weight_at_least
@@ -130,11 +130,7 @@ def hdbscan(
     with Run(n_jobs, progress) as run, employing(executor, run):
         predicate = core_or_count(core, min_samples, min_cluster_size, weights)
         bound = bind(data, ball, predicate, key, by, weights, duplicates, run, where=where)
-        forests = [
-            (rows, *graph.with_duplicates(*graph.spanning_forest()))
-            for rows, graph in parts(bound, run)
-        ]
-        core_distances, forest = joined_forests(bound.data.n, forests)
+        core_distances, forest = spanning_forest(bound, run)
         forest = with_ties_in_order(forest, bound.data.n)
     if core is None:
         min_samples = float(min_cluster_size if min_samples is None else min_samples)

@@ -60,6 +60,15 @@ def core_distances(bound: Bound, run: Run) -> Floats:
     return core
 
 
+def spanning_forest(bound: Bound, run: Run) -> tuple[Floats, Pairs]:
+    """Each row's core distance, and the minimum spanning forest with its edges in order."""
+    forests = [
+        (rows, *graph.with_duplicates(*graph.spanning_forest()))
+        for rows, graph in parts(bound, run)
+    ]
+    return joined_forests(bound.data.n, forests)
+
+
 def joined_forests(n: int, forests: list[tuple[Rows, Floats, Pairs]]) -> tuple[Floats, Pairs]:
     """The core distances and the forest of all n rows, from each part's rows with its own."""
     if len(forests) == 1:

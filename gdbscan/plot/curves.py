@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Floats, Groups, Rows
-from gdbscan.choosing.knee import Suggestion
+from gdbscan.choosing.suggestion import Suggestion
 from gdbscan.choosing.sweep import Sweep
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.hierarchy.condensed import ROOT, CondensedTree
@@ -26,7 +26,7 @@ _MAX_OUTLINED = 200  # Among more clusters than this, white edges would hide the
 
 
 def k_distance(suggestion: Suggestion, ax: Axes | None = None) -> Axes:
-    """Draw the k-distance curve, and mark its knee.
+    """Draw the k-distance curve, and mark the suggested radius.
 
     Parameters
     ----------
@@ -50,7 +50,7 @@ def k_distance(suggestion: Suggestion, ax: Axes | None = None) -> Axes:
     finite = curve[curve < np.inf]
     ax.plot(np.arange(1, len(finite) + 1) / len(curve), finite)
     ax.axhline(suggestion.eps, color="C3", linestyle=":")
-    ax.plot(suggestion.share, suggestion.eps, "o", color="C3", label=f"knee: {suggestion.eps:.3g}")
+    ax.plot(suggestion.share, suggestion.eps, "o", color="C3", label=f"eps: {suggestion.eps:.3g}")
     top = min(finite[-1], max(5 * suggestion.eps, np.quantile(finite, _BODY)))
     if not top:
         top = finite[-1] or 1

@@ -98,6 +98,11 @@ class Clustering(Result, saved_as="Clustering"):
             is_clustered.astype(int) + self.is_core
         ]
 
+    @property
+    def eps(self) -> float | None:
+        """The radius, also if `"auto"` chose it. It is None unless one ball made the clusters."""
+        return self._recipe.neighborhood.eps if self._has_eps() else None  # type: ignore[union-attr]
+
     def clusters(self, singletons: bool = False) -> list[Any]:
         """The objects of each cluster.
 

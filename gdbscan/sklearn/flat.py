@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn import cluster
 from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils._param_validation import StrOptions
 
 from gdbscan import api
 from gdbscan.data import is_frame, is_sparse
@@ -32,8 +33,8 @@ class DBSCAN(cluster.DBSCAN):
 
     Parameters
     ----------
-    eps : float, default 0.5
-        The largest distance between two neighbours.
+    eps : float or "auto", default 0.5
+        The largest distance between two neighbours. "auto" is that of `gdbscan.suggest_eps`.
     min_samples : int, default 5
         The neighbours, or their total weight, that a core needs, itself included.
     metric : str, callable or Measure, default "euclidean"
@@ -58,6 +59,8 @@ class DBSCAN(cluster.DBSCAN):
         The rows that are cores.
     components_ : ndarray, sparse matrix or list
         Those rows' objects.
+    eps_ : float
+        The radius that was used.
     result_ : Clustering or None
         gdbscan's own result, with `predict`, `explain` and the rest. It is None if scikit-learn's
         code ran, as it does for a precomputed matrix that is not symmetric.
@@ -81,7 +84,9 @@ class DBSCAN(cluster.DBSCAN):
     large spatial databases with noise".
     """
 
-    _parameter_constraints: ClassVar = constraints_with_any_metric(cluster.DBSCAN)
+    _parameter_constraints: ClassVar = constraints_with_any_metric(cluster.DBSCAN) | {
+        "eps": [*cluster.DBSCAN._parameter_constraints["eps"], StrOptions({"auto"})]
+    }
 
     @falls_back_to(cluster.DBSCAN)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -110,16 +115,20 @@ class DBSCAN(cluster.DBSCAN):
         rows = read_input(self, X, self.metric)
         weights = read_weights(sample_weight, X, rows)
         X = rows.checked
-        if self.metric == "precomputed" and is_sparse(X) and _is_directed(X, self.eps):
+        is_auto = self.eps == "auto"
+        is_matrix = self.metric == "precomputed" and is_sparse(X)
+        if is_matrix and not is_auto and _is_directed(X, self.eps):
             # That is no neighbourhood in DBSCAN's sense, so only scikit-learn's own loop agrees.
             fit_by_sklearn(cluster.DBSCAN, self, X, sample_weight=weights)
+            self.eps_ = self.eps
             return self
-        if rows.is_numeric:
+        eps: float | str
+        if rows.is_numeric and not is_auto:
             metric, eps = ball_of_numbers(self, X)
             groups = isolating_groups(self, X)
         else:
-            metric = translate_metric(self, is_numeric=False)
-            eps = float(self.eps)
+            metric = translate_metric(self, rows.is_numeric)
+            eps = "auto" if is_auto else float(self.eps)
             groups = None
         result = api.dbscan(
             rows.objects,
@@ -132,6 +141,7 @@ class DBSCAN(cluster.DBSCAN):
             **run_options(self),
         )
         _set_fitted_attributes(self, result, X)
+        self.eps_ = result.eps if is_auto else self.eps
         return self
 
 

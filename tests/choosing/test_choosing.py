@@ -5,6 +5,8 @@ import math
 import pickle
 import subprocess
 import sys
+from collections import Counter
+from fractions import Fraction
 
 import networkx as nx
 import numpy as np
@@ -24,6 +26,7 @@ from gdbscan.choosing.radii import (
     cluster_at_radii,
 )
 from gdbscan.runtime.run import Run
+from gdbscan.sklearn import DBSCAN
 
 RADII = np.array([0, 1, 1.5, 2, 3, 4.0])
 
@@ -233,13 +236,84 @@ def test_the_knee_parts_clusters_from_noise_whatever_the_outliers():
     assert pickle.loads(pickle.dumps(eps)).curve.tolist() == eps.curve.tolist()
 
 
-def test_patent_names_need_distinct_values(shared):
-    frame = pd.read_csv(shared / "data" / "names_patent_assignees.csv", keep_default_na=False)
-    names, space = frame.person_name, {"metric": "normalized_levenshtein", "key": gd.text.clean}
-    eps = gd.suggest_eps(names, **space)
-    assert eps == pytest.approx(0.15, abs=0.02)
-    table = gd.sweep(names, [0, eps], truth=frame.leuven_id, **space)
-    assert table.ari[1] > 0.75 > table.ari[0]
+@pytest.mark.parametrize(
+    ("file", "column", "truth", "metric", "key", "least"),
+    [
+        ("names_patent_assignees.csv", "person_name", "leuven_id", "normalized_levenshtein",
+         gd.text.clean, 0.8),
+        ("titles_dblp_acm.csv.gz", "title", "entity_id", "jaccard", gd.text.words, 0.7),
+    ],
+)  # fmt: skip
+def test_the_radius_for_real_names_is_near_the_best(
+    shared, file, column, truth, metric, key, least
+):
+    frame = pd.read_csv(shared / "data" / file, keep_default_na=False)
+    result = gd.dbscan(frame[column], "auto", 2, metric=metric, key=key)
+    assert result.score(frame[truth])["pair_f"] > least
+
+
+def most_stable_radius(words, distance):
+    """The rule in the manual, from the components at every radius."""
+    rows = Counter(words)
+    values = list(rows)
+    radii = sorted({distance(a, b) for a in values for b in values})
+    partitions = {}
+    for radius in radii:
+        edges = [(a, b) for a in values for b in values if distance(a, b) <= radius]
+        partition = set(map(frozenset, nx.connected_components(nx.Graph(edges))))
+        if partition not in partitions.values():
+            partitions[radius] = partition
+
+    def span(part):
+        birth = min(radius for radius in partitions if part in partitions[radius])
+        later = [r for r in partitions if r > birth and part not in partitions[r]]
+        return min(later, default=birth) - birth
+
+    scores = {}
+    for radius, partition in partitions.items():
+        sizes = {part: sum(rows[value] for value in part) for part in partition}
+        if any(
+            n > 0.6 * len(words) and len(p) > max(0.6 * len(rows), 10) for p, n in sizes.items()
+        ):
+            break
+        stability = sum(span(part) * (n if n > 1 else Fraction(1, 6)) for part, n in sizes.items())
+        pairs = [n * (n - 1) // 2 for n in sizes.values()]
+        scores[radius] = stability * (1 - Fraction(max(pairs), 3 * max(sum(pairs), 1)))
+    return max(scores, key=scores.get)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_strings_get_the_most_stable_radius_in_any_order(seed):
+    rng = np.random.default_rng(seed)
+    stems = rng.choice(list("abcdefgh"), (3 + seed, 9))
+    rows = stems[rng.integers(len(stems), size=40)]
+    rows[rng.random(rows.shape) < 0.03 * (1 + seed % 5)] = "x"
+    words = ["".join(row) for row in rows]
+    expected = most_stable_radius(words, Levenshtein.distance)
+    assert gd.suggest_eps(words, 2) == gd.suggest_eps(words[::-1], 2) == expected
+    assert gd.suggest_eps(words, 2, metric=lambda a, b: Levenshtein.distance(a, b)) == expected
+    values, counts = np.unique(words, return_counts=True)
+    assert gd.suggest_eps(values, 1, weights=counts) == expected
+
+
+def test_auto_is_the_suggested_radius(tmp_path):
+    words = ["Meier", "Meyer", "Meyers", "Okafor", "Okaforr", "Lindqvist"]
+    points = np.random.default_rng(0).normal(size=(200, 2))
+    for data, options in (words, {}), (points, {}), (words, {"by": [0, 0, 0, 1, 1, 1]}):
+        eps = gd.suggest_eps(data, 2, **options)
+        result = gd.dbscan(data, "auto", 2, **options)
+        assert result.eps == eps > 0
+        assert result.labels.tolist() == gd.dbscan(data, eps, 2, **options).labels.tolist()
+    assert gd.dbscan(iter(words), "auto", 2).labels.tolist() == [0, 0, 0, 1, 1, -1]
+    result.save(tmp_path / "model")
+    assert gd.load(tmp_path / "model").eps == result.eps
+    assert DBSCAN("auto", min_samples=2).fit(points).eps_ == gd.suggest_eps(points, 2)
+    assert DBSCAN("auto", min_samples=2).fit_predict(words).tolist() == [0, 0, 0, 1, 1, -1]
+
+
+@pytest.mark.parametrize(("words", "labels"), [([], []), (["a"], [-1]), (["a"] * 3, [0, 0, 0])])
+def test_auto_serves_too_few_values_for_a_curve(words, labels):
+    assert gd.dbscan(words, "auto", 2).labels.tolist() == labels
 
 
 def paper_dbcv(distance, labels, dim):

@@ -1,4 +1,8 @@
-"""A first radius: the knee of the k-distance curve (Ester, Kriegel, Sander and Xu 1996)."""
+"""A radius from the data alone.
+
+Points take the knee of their k-distance curve (Ester, Kriegel, Sander and Xu 1996). Among names and
+sets most clusters are tiny and that curve has no such bend, so they take the most stable radius.
+"""
 
 import decimal
 import math
@@ -8,22 +12,30 @@ import numpy as np
 
 from gdbscan import checks, errors
 from gdbscan.arrays import Floats
-from gdbscan.binding import bind, core_or_count
+from gdbscan.binding import Bound, bind, core_or_count
+from gdbscan.choosing.stability import most_stable_radius
 from gdbscan.data import Key
 from gdbscan.docstrings import documented
-from gdbscan.hierarchy.parts import core_distances
+from gdbscan.hierarchy.condensed import single_linkage
+from gdbscan.hierarchy.parts import balls_and_mask, core_distances, spanning_forest
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import MetricOption
 from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.views import PointView
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.magnified import magnified
 
 _BODY = 0.98  # Only this share of the curve counts, as a few far outliers would flatten the rest.
+_MOST_ROWS = 2.0**53  # Weights are scaled to no more rows, so that their squares stay finite.
+
+
+class NoCoresError(ValueError):
+    """There are too few objects for any to be a core, so there is no curve."""
 
 
 class Suggestion(float):
-    """The radius that `suggest_eps` proposes. It is a float, with the curve that it was read from.
+    """The radius that `suggest_eps` proposes. It is a float, with the k-distance curve.
 
     Attributes
     ----------
@@ -108,11 +120,15 @@ def suggest_eps(
     n_jobs: int | None = -1,
     progress: ProgressOption = None,
 ) -> Suggestion:
-    """Suggest a first radius for `dbscan`: the knee of the k-distance curve.
+    """Suggest a radius for `dbscan`. This is the radius that `eps="auto"` takes.
 
-    An object's k-distance is the smallest radius at which it is a core. In ascending order, these
-    rise slowly through the clusters and steeply through the noise. The knee is where the curve,
-    without its top 2%, lies farthest below the line between its ends.
+    For points, it is the knee of the k-distance curve. An object's k-distance is the smallest
+    radius at which it is a core. In ascending order, these rise slowly through the clusters and
+    steeply through the noise. The knee is where the curve, without its top 2%, lies farthest below
+    the line between its ends.
+
+    For strings, sets, sparse rows and records, it is the radius at which the clusters are most
+    stable: they formed well below it, and merge only well above it.
 
     Parameters
     ----------
@@ -120,7 +136,7 @@ def suggest_eps(
     min_samples : float, default 5
         The neighbours that a core needs, itself included. With `weights`, their total weight.
     max_eps : float, default infinity
-        Where to stop the curve. A small radius saves time, and may lower the knee.
+        Where to stop searching. A small radius saves time, and may lower the suggestion.
     core : core predicate, optional
         In place of `min_samples`. It must stay true as the radius grows.
     {metric}
@@ -130,8 +146,8 @@ def suggest_eps(
     {where}
     {weights}
     duplicates : {"count", "once"}, optional
-        Whether every row counts, or each distinct value only once. The default is "once", since
-        repeated values would pull the knee to 0. With `weights`, it is "count".
+        Whether every row counts towards a core, or each distinct value only once. The default is
+        "once", since repeated values would pull the knee to 0. With `weights`, it is "count".
     {n_jobs}
     {progress}
 
@@ -142,14 +158,17 @@ def suggest_eps(
 
     Notes
     -----
-    The time is that of a search for each object's `min_samples` nearest. A curve with no clear
-    bend has no good knee, so look at it with `gd.plot.k_distance`.
+    A knee takes a search for each object's `min_samples` nearest, and the most stable radius
+    takes as long as `hdbscan`. A curve with no clear bend has no good knee, so look at it with
+    `gd.plot.k_distance`. Both rules assume that there are clusters, which `dedupe` does not.
 
     Examples
     --------
     >>> x = [0, 1, 2, 3, 30]
     >>> gd.dbscan(x, gd.suggest_eps(x, min_samples=2), 2).labels
     array([ 0,  0,  0,  0, -1])
+    >>> gd.suggest_eps(["Meier", "Meyer", "Okafor", "Okaforr", "Lindqvist"], min_samples=2).eps
+    1.0
 
     References
     ----------
@@ -168,15 +187,45 @@ def suggest_eps(
                 "A k-distance curve needs cores that stay cores as the radius grows: no negative "
                 "weights, and a monotone predicate. For any other, sweep over radii of your own."
             )
-        curve = core_distances(bound, run)
-    curve = np.sort(curve if bound.counted is None else curve[bound.counted])
+        if _suits_knee(bound):
+            forest = None
+            by_row = core_distances(bound, run)
+        else:
+            by_row, forest = spanning_forest(bound, run)
+    curve = np.sort(by_row if bound.counted is None else by_row[bound.counted])
     if not np.isfinite(curve).any():
         which = "distinct values" if duplicates == "once" else "objects"
         cause = f"None of the {len(curve):,} {which} is a core at any radius"
         if max_eps == math.inf:
-            raise ValueError(cause + ". Lower " + errors.argument("min_samples") + ".")
+            raise NoCoresError(cause + ". Lower " + errors.argument("min_samples") + ".")
         raise ValueError(cause + " up to " + errors.argument("max_eps") + ". Raise it.")
-    return Suggestion(knee(curve[curve < np.inf]), curve)
+    if forest is None:
+        return Suggestion(knee(curve[curve < np.inf]), curve)
+    tree = single_linkage(forest, by_row)
+    return Suggestion(most_stable_radius(tree, _rows_by_value(bound), max_eps), curve)
+
+
+def _suits_knee(bound: Bound) -> bool:
+    """Whether the objects are points, or at least nothing says that they are texts or sets."""
+    space = balls_and_mask(bound)[0].space
+    if space.view(PointView) is not None:
+        return True
+    if space.is_ratio:
+        return False
+    keys = bound.keys
+    if keys.are_nodes or not isinstance(keys.values, list):
+        return True
+    return not any(isinstance(key, str | bytes | set | frozenset) for key in keys.values)
+
+
+def _rows_by_value(bound: Bound) -> Floats:
+    """How many rows have each value, given at its first row. The least weight counts as one row."""
+    rows = np.arange(bound.data.n)
+    weights = np.ones(len(rows)) if bound.weights is None else bound.weights.astype(float)
+    first = bound.neighborhoods.twins(rows)
+    totals = np.bincount(rows if first is None else first, weights, len(rows))
+    least = max(weights[weights > 0].min(initial=np.inf), totals.sum() / _MOST_ROWS)
+    return totals / least
 
 
 def knee(curve: Floats) -> float:
