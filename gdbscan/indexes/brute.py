@@ -11,6 +11,7 @@ from gdbscan.protocols.indexes import Forest, Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
+from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
 
 LONGEST_CALL = 50 * rates.SETUP
@@ -20,6 +21,8 @@ TILE_HEIGHT = 256
 
 _STAGE_GROWTH = 8  # Each stage of `nearest` takes this many times more columns than all before.
 _GROUP = 64  # This many rows with like radii share the largest of them.
+_CHEAP_CALL = 3 * rates.PAIR  # Below this, the overhead of one row at a time would hold up threads.
+_CHEAP_HEIGHT = 32
 
 
 def tile_area(space: Space) -> int:
@@ -62,11 +65,16 @@ class BruteSearch(Search):
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         # Each row meets the later ones. In dense data the first few then make cores of the rest,
         # and link them, so that most other pairs are skipped.
-        height = min(TILE_HEIGHT, int(self._area**0.5)) if self.space.tiles else 1
+        height = self._height
         for top in range(0, len(positions), height):
             rows = positions[top : top + height]
             others = self._all[rows[0] + 1 :]
             components = joined(rows)
+            if height > 1 and not self.space.tiles:  # No pair may be measured both ways.
+                i, j = np.triu_indices(len(rows), 1)
+                apart = components[i] != components[j]
+                yield self.space.close(rows[i[apart]], rows[j[apart]], eps)
+                others = self._all[rows[-1] + 1 :]
             if (components == components[0]).all():
                 others = others[joined(others) != components[0]]
             for pairs in self._tiles(rows, others, eps):
@@ -126,6 +134,14 @@ class BruteSearch(Search):
             if is_one_tree:
                 wanted &= forest.components[others] != trees[0]
             yield from map(forest.best_edges, self._tiles(rows, others[wanted], radius))
+
+    @property
+    def _height(self) -> int:
+        """How many rows meet the later ones together. One alone skips the most joined pairs."""
+        if self.space.tiles:
+            return min(TILE_HEIGHT, int(self._area**0.5))
+        is_cheap = self.space.threads and self.space.cost < _CHEAP_CALL and not is_small(self.n)
+        return _CHEAP_HEIGHT if is_cheap else 1
 
     @functools.cached_property
     def _shuffled(self) -> Rows:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Mask, Rows, sample
-from gdbscan.data import Data, is_frame
+from gdbscan.data import Data
 from gdbscan.pairs import Block
 from gdbscan.protocols.spaces import Remote, Workers
 
@@ -62,37 +62,6 @@ def _is_compiled(fn: Any) -> bool:
     if numba is None or not numba.extending.is_jitted(fn):
         return False
     return not fn.targetoptions.get("forceobj")
-
-
-def _typed_objects(data: Data) -> Any:
-    """The objects in a form that compiled code can index, or None if they have none."""
-    from numba.typed import List
-
-    from gdbscan.spaces.typed_strings import typed_strings
-
-    if isinstance(data.values, np.ndarray):
-        return data.values if data.values.dtype.isnative else None
-    if is_frame(data.values):  # Compiled code can read no record, only its numbers.
-        table = data.matrix()
-        return None if table is None or table.dtype == object else np.ascontiguousarray(table)
-    kinds = {(type(item), *_layout(item)) for item in data.objects}
-    if len(kinds) != 1:
-        return None
-    if isinstance(data.objects[0], str):
-        return typed_strings(data.objects)
-    if isinstance(data.objects[0], np.ndarray):
-        return List(data.objects)
-    if not isinstance(data.objects[0], int | float):
-        return None
-    values = np.array(data.objects)
-    return None if values.dtype == object else values
-
-
-def _layout(item: Any) -> tuple[Any, ...]:
-    """What makes two arrays different types to numba."""
-    if not isinstance(item, np.ndarray):
-        return ()
-    return item.dtype, item.ndim, item.flags.c_contiguous, item.flags.writeable
 
 
 # The results.
@@ -162,13 +131,17 @@ class _Function:
         self._fn = fn
         self._data = data
         self._batch = batch
-        self._objects: Any = _typed_objects(data) if _is_compiled(fn) and not batch else None
+        self._objects: Any = None
+        if _is_compiled(fn) and not batch:
+            from gdbscan.spaces.typed_objects import typed_objects
+
+            self._objects = typed_objects(data)
         self.compiled = self._objects is not None
         if not self.compiled:
             self._objects = data.stacked if batch else data.boxed
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._fn, self._data, self._batch)  # A typed list has no pickle.
+        return type(self), (self._fn, self._data, self._batch)  # The typed form is made again.
 
 
 class PairFunction(_Function):
@@ -178,7 +151,7 @@ class PairFunction(_Function):
         if not len(a):
             return []
         if self.compiled:
-            results: Array = _compiled(_each_pair)(self._fn, self._objects, a, b, *more)
+            results: Array = _pair_loop()(self._fn, self._objects, a, b, *more)
             return results
         fn = self._fn
         first, second = self._objects[a], self._objects[b]
@@ -269,7 +242,6 @@ class BlockFunction(_Function):
         return [fn(obj, near[a:b], distances[a:b]) for obj, (a, b) in asked]
 
 
-@functools.cache
 def _compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
     """A loop that calls the user's compiled function. The disk cache cannot hold such a loop."""
     import numba
@@ -278,11 +250,19 @@ def _compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
     return result
 
 
-def _each_pair(fn: Any, objects: Any, a: Rows, b: Rows, *more: Any) -> Floats:
-    results = np.empty(len(a))
-    for i in range(len(a)):
-        results[i] = fn(objects[a[i]], objects[b[i]], *more)
-    return results
+@functools.cache
+def _pair_loop() -> Callable[..., Any]:
+    """A compiled loop over the pairs `a[i]`, `b[i]`."""
+    from gdbscan.spaces.typed_objects import borrowed, item
+
+    def loop(fn: Any, held: Any, a: Rows, b: Rows, *more: Any) -> Floats:
+        objects = borrowed(held)
+        results = np.empty(len(a))
+        for i in range(len(a)):
+            results[i] = fn(item(objects, a[i]), item(objects, b[i]), *more)
+        return results
+
+    return _compiled(loop)
 
 
 @functools.cache
@@ -291,16 +271,18 @@ def _block_loop(in_array: bool, takes_distances: bool) -> Callable[..., Any]:
 
     If the objects are `in_array`, its `near` holds the neighbours' objects, and else their rows.
     """
+    from gdbscan.spaces.typed_objects import borrowed, item
 
-    def loop(fn: Any, objects: Any, rows: Rows, indptr: Rows, near: Any, distances: Any) -> Floats:
+    def loop(fn: Any, held: Any, rows: Rows, indptr: Rows, near: Any, distances: Any) -> Floats:
+        objects = borrowed(held)
         results = np.empty(len(rows))
         for i in range(len(rows)):
             span = slice(indptr[i], indptr[i + 1])
-            neighbors = near[span] if in_array else [objects[q] for q in near[span]]
+            neighbors = near[span] if in_array else [item(objects, q) for q in near[span]]
             if takes_distances:
-                results[i] = fn(objects[rows[i]], neighbors, distances[span])
+                results[i] = fn(item(objects, rows[i]), neighbors, distances[span])
             else:
-                results[i] = fn(objects[rows[i]], neighbors)
+                results[i] = fn(item(objects, rows[i]), neighbors)
         return results
 
     return _compiled(loop)

@@ -29,6 +29,7 @@ from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import CallCounter, Measure, Remote, Space, Workers
 from gdbscan.registry import registry
 from gdbscan.runtime import policy, rates
+from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.spaces.calls import NEARLY_ZERO, PairFunction, cutoff_arguments, probe
 from gdbscan.spaces.claims import ROUNDING, spot_check_cutoff, spot_check_triangles, widened
 
@@ -178,9 +179,22 @@ class FunctionSpace(Space):
         return Pairs(p, q, distance)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        if self.lower_bound is None:
+        if self.lower_bound is not None:
+            candidates = self.lower_bound.within(rows, others, widened(eps))
+            return self.refine(candidates, eps).within(eps)
+        if self._has_bound or not self.function.compiled or policy.is_small(self.n):
             return super().within(rows, others, eps)
-        return self.refine(self.lower_bound.within(rows, others, widened(eps)), eps).within(eps)
+        # NumPy's passes over the pairs would take longer than a compiled function does.
+        is_asking = np.zeros(self.n, bool)
+        is_asking[rows] = True
+        square = super().within(rows, others[is_asking[others]], eps)
+        others = others[~is_asking[others]]
+        a, b = _oriented_tile(self._rows[rows], self._rows[others])
+        self.calls.value += len(a)
+        distance = self._ask(a, b, eps)
+        near = np.flatnonzero(distance <= eps)
+        i, j = np.divmod(near, len(others))
+        return Pairs.concatenate([square, Pairs(rows[i], others[j], distance[near])])
 
     def keep(self, rows: Rows) -> None:
         self._rows = self._rows[rows]
@@ -476,6 +490,21 @@ def _bounding_space(measure: Measure, prepared: Data) -> Space:
     return measure.bind(prepared)
 
 
-def _hash_bit(low: Rows, high: Rows) -> Mask:
-    """One bit of a multiplicative hash of each pair."""
-    return np.asarray((low * 40503 + high * 30011) & 0x8000 != 0)
+@jitable
+def _hash_bit(low: Any, high: Any) -> Any:
+    """One bit of a multiplicative hash of a pair, or of each pair of two arrays."""
+    return (low * 40503 + high * 30011) & 0x8000 != 0
+
+
+@kernel
+def _oriented_tile(own: Rows, theirs: Rows) -> tuple[Rows, Rows]:
+    """As `FunctionSpace._oriented`, for each of these data's rows with each of those."""
+    a = np.empty((len(own), len(theirs)), np.intp)
+    b = np.empty((len(own), len(theirs)), np.intp)
+    for i in range(len(own)):
+        for j in range(len(theirs)):
+            low, high = min(own[i], theirs[j]), max(own[i], theirs[j])
+            swap = _hash_bit(low, high)
+            a[i, j] = high if swap else low
+            b[i, j] = low if swap else high
+    return a.ravel(), b.ravel()

@@ -162,13 +162,14 @@ def test_a_bound_that_cannot_serve(bound, words):
 
 
 def test_compiled_code_sees_each_kind_of_string_as_it_is():
-    from gdbscan.spaces.typed_strings import typed_strings
+    from gdbscan.spaces.typed_objects import borrowed, item, typed_objects
 
     strings = ["", "plain", "é", "a\0b", "λx", "plain", "😀y"]
 
     @numba.njit
     def equals(typed, i, string):
-        return typed[i] == string and hash(typed[i]) == hash(string)
+        seen = item(borrowed(typed), i)
+        return seen == string and hash(seen) == hash(string) and seen.isascii() == string.isascii()
 
-    typed = typed_strings(strings)
+    typed = typed_objects(gd.Data(strings))
     assert all(equals(typed, i, string) for i, string in enumerate(strings))

@@ -349,3 +349,18 @@ def test_gower_measures_numpy_s_dates():
 def test_gower_refuses_what_it_cannot_measure(records, weights, message):
     with pytest.raises((TypeError, ValueError), match=message):
         gd.dbscan(records, 0.1, metric=gd.metric("gower", weights=weights))
+
+
+@pytest.mark.parametrize("prepare", [None, lambda word: np.array([*map(ord, word)])])
+def test_tiles_of_a_compiled_function_ask_for_each_pair_once(inject, prepare):
+    def gap(a, b):
+        return abs(len(a) - len(b)) + 3 * (a[0] != b[0]) + (a[-1] != b[-1])
+
+    rng = np.random.default_rng(0)
+    words = ["".join(rng.choice(list("abcλ"), length)) for length in rng.integers(1, 40, 150)]
+    inject(small=0, clock=lambda: 0.0)
+    result = gd.dbscan(words, 1, 4, metric=gd.Metric(numba.njit(gap), prepare=prepare))
+    expected = gd.dbscan([[gap(a, b) for b in words] for a in words], 1, 4, metric="precomputed")
+    assert np.array_equal(result.is_core, expected.is_core)
+    assert np.array_equal(result.labels[result.is_core], expected.labels[result.is_core])
+    assert result.stats["distance_calls"] < 150 * 149 / 2 + 2000

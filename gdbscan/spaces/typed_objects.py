@@ -1,0 +1,142 @@
+"""The user's objects in a form that compiled code can index, with `item`.
+
+numba counts the references to each array and string by atomic steps, which take longer than a
+short function does, and far longer when threads contend for one count. So the objects lie end to
+end in one buffer, and a function gets views of it that have no count. The caller's own reference
+keeps the buffer alive, and a function returns only a number, so no view outlives it.
+
+This module imports numba, and so is imported only for a function that numba has compiled.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+from numba.typed import List
+
+from gdbscan.arrays import Array, Rows, offsets
+from gdbscan.data import Data, is_frame
+from gdbscan.data.strings import StringColumn
+
+_NOT_HASHED = -1
+
+
+class _Arrays(NamedTuple):
+    """Array i is `values[starts[i] : starts[i + 1]]`."""
+
+    values: Array
+    starts: Rows
+
+
+class _Strings(NamedTuple):
+    """Strings as Python stores them, each in the width that its highest code point needs."""
+
+    buffer: Array
+    spans: Rows
+    """For each string: its first byte, its length, its bytes for a character, and 1 if ASCII."""
+
+
+def typed_objects(data: Data) -> Any:
+    """The objects in a form that `item` can index, or None if they have none."""
+    if isinstance(data.values, np.ndarray):
+        return data.values if data.values.dtype.isnative else None
+    if is_frame(data.values):  # Compiled code can read no record, only its numbers.
+        table = data.matrix()
+        return None if table is None or table.dtype == object else np.ascontiguousarray(table)
+    if len({(type(item), *_layout(item)) for item in data.objects}) != 1:
+        return None
+    first = data.objects[0]
+    if isinstance(first, str):
+        return _strings(StringColumn.of(data.objects))
+    if type(first) is np.ndarray and first.ndim == 1:
+        lengths = np.fromiter(map(len, data.objects), np.intp)
+        return _Arrays(np.concatenate(data.objects), offsets(lengths))
+    if isinstance(first, np.ndarray):
+        return List(data.objects)
+    if not isinstance(first, int | float):
+        return None
+    values = np.array(data.objects)
+    return None if values.dtype == object else values
+
+
+def _layout(item: Any) -> tuple[Any, ...]:
+    """What makes two arrays different types to numba."""
+    if not isinstance(item, np.ndarray):
+        return ()
+    return item.dtype, item.ndim, item.flags.c_contiguous, item.flags.writeable
+
+
+def _strings(column: StringColumn) -> _Strings:
+    """The buffer has all of the text once in each width, the widest first to keep it aligned."""
+    highest = np.maximum.reduceat(column.codes, column.starts[:-1])
+    widths = 1 << np.searchsorted([2**8, 2**16], highest, side="right")
+    firsts = column.starts[:-1] * widths
+    copies = []
+    for width in np.unique(widths)[::-1].tolist():
+        copies.append(column.codes.astype(f"u{width}").view(np.uint8))
+        firsts[widths < width] += len(copies[-1])
+    spans = np.column_stack([firsts, column.lengths.astype(np.intp), widths, highest < 2**7])
+    return _Strings(np.concatenate(copies), spans)
+
+
+def item(objects: Any, i: int) -> Any:
+    """In compiled code, object i of `borrowed(typed_objects(data))`."""
+    raise NotImplementedError
+
+
+@overload(item, jit_options={"forceinline": True})
+def _item(objects: Any, i: Any) -> Any:
+    def array(objects: Any, i: Any) -> Any:
+        return objects.values[objects.starts[i] : objects.starts[i + 1]]
+
+    def string(objects: Any, i: Any) -> Any:
+        buffer, spans = objects
+        return _string(buffer, spans[i, 0], spans[i, 1], spans[i, 2], spans[i, 3])
+
+    def element(objects: Any, i: Any) -> Any:
+        return objects[i]
+
+    kinds: dict[type | None, Any] = {_Arrays: array, _Strings: string}
+    return kinds.get(getattr(objects, "instance_class", None), element)
+
+
+@intrinsic
+def borrowed(_: Any, objects: Any) -> Any:
+    """In compiled code, the same objects with no count of references to their arrays."""
+
+    def uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.BaseTuple):
+            parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+            return context.make_tuple(
+                builder, kind, [uncounted(context, builder, *p) for p in parts]
+            )
+        if not isinstance(kind, types.Array):
+            context.nrt.incref(builder, kind, value)
+            return value
+        array = context.make_array(kind)(context, builder, value)
+        array.meminfo = cgutils.get_null_value(array.meminfo.type)
+        return array._getvalue()
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return uncounted(context, builder, objects, values[0])
+
+    return objects(objects), write
+
+
+@intrinsic
+def _string(_: Any, buffer: Any, first: Any, length: Any, width: Any, is_ascii: Any) -> Any:
+    """The string that lies in the buffer from its `first` byte on."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bytes_ = context.make_array(buffer)(context, builder, values[0]).data
+        string = cgutils.create_struct_proxy(types.unicode_type)(context, builder)
+        string.data = builder.gep(bytes_, [values[1]])
+        string.length = values[2]
+        string.kind = builder.trunc(values[3], string.kind.type)
+        string.is_ascii = builder.trunc(values[4], string.is_ascii.type)
+        string.hash = string.hash.type(_NOT_HASHED)
+        return string._getvalue()
+
+    return types.unicode_type(buffer, first, length, width, is_ascii), write
