@@ -64,8 +64,8 @@ class Lookup:
 
     Notes
     -----
-    An index for any query is built at once. Under "auto", a radius that is asked for often, or
-    for many objects, gets an index of its own if that is quicker.
+    An index that is named is built at once. "auto" chooses for each radius and each k, and builds
+    an index as soon as the queries repay it.
 
     Examples
     --------
@@ -93,12 +93,15 @@ class Lookup:
             raise ValueError("There is nothing to look up. Start with one object or more.")
         need = Need(space.radius(max_eps), 0 if max_eps < math.inf else _TYPICAL_K)
         self._index = MemberIndex(space, need, index)
-        self._index.search(self._run)
         self._queries: dict[Need, QueryIndex] = {}
+        if index != "auto" or space.opaque:  # What the user has claimed is tested at once.
+            self._index.search(self._run)
 
     @property
     def stats(self) -> dict[str, Any]:
         """The `index` of the latest query, the `reason` for it, and all `distance_calls` so far."""
+        if not self._run.choices:
+            self._index.search(self._run)
         return self._run.stats()
 
     def within(self, eps: float, objects: Any = None) -> list[Found]:
@@ -224,19 +227,23 @@ class Lookup:
     def _query(self, objects: Any, need: Need) -> list[Found]:
         """Ask about new objects, or about each row, and list the answers in their order."""
         members = self._index.members
-        widest = self._index.choice(self._run)
         space = members if objects is None else self._extended(objects)
+        if objects is not None and space.n == members.n:
+            return []
+        # While all queries have one need, an index for any other would be a waste.
+        is_varied = objects is not None and self._queries.keys() - {need}
+        if is_varied or self._index.index != "auto":
+            self._index.search(self._run)
         self._run.choices = []
         if objects is not None:
             rows = np.arange(members.n, space.n)
-            if not len(rows):
-                return []
             search = self._query_index(need).search_for_new(space, self._run)
             return _listed(self._answers(search, space, rows, need), rows)
 
         rows = self._index.live_rows()
         if self._index.index != "auto":
-            blocks = self._answers(widest.build(space, need, self._run), space, rows, need)
+            search = self._index.choice(self._run).build(space, need, self._run)
+            blocks = self._answers(search, space, rows, need)
         elif need.k:
             searches = ExpandingSearch(space, need, "auto", self._run)
             searches.last = self._index.reused_for(searches.last, need)
