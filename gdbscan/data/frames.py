@@ -195,7 +195,8 @@ def cells_in(series: Any) -> Array | list[Any]:
         array = np.asarray(column.to_numpy(), "datetime64[D]")
     if array is not None and not column.null_count() and not (array != array).any():
         return array
-    return [None if is_missing(cell) else cell for cell in column.to_list()]
+    # The test of the type is much the quicker one.
+    return [c if type(c) is str or not is_missing(c) else None for c in column.to_list()]
 
 
 def matrix(frame: Any) -> Array | None:

@@ -4,7 +4,6 @@ It is the weighted mean, over the columns that both records have, of a differenc
 Each column is first read as numbers: codes for categories, and offsets for numbers and times.
 """
 
-import collections
 import copy
 import datetime
 import decimal
@@ -21,7 +20,8 @@ import numpy as np
 
 from gdbscan import checks, errors
 from gdbscan.arrays import Array, Floats, Rows, first_equal, first_equal_in_all
-from gdbscan.data import Data, is_frame
+from gdbscan.data import Data
+from gdbscan.domains.records.table import read_columns, read_table
 from gdbscan.emptied import Emptied
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.runtime import rates
@@ -49,7 +49,7 @@ class Gower(Measure):
     skips_missing = True
 
     def bind(self, data: Data) -> Space:
-        table = _read_table(data)
+        table = read_table(data)
         # Tuples have their columns by position, but a key or their class may name them too.
         positions = {name: position for position, name in enumerate(data.names or [])}
 
@@ -124,40 +124,9 @@ class GowerSpace(Space):
 
     def _read(self, data: Data) -> Floats:
         """The `values` of these records, read as the fitted ones were."""
-        table = _read_table(data)
-        absent = [column.name for column in self.columns if column.name not in table]
-        # A dict may leave out what it does not know.
-        may_omit = not is_frame(data.values) and table.keys() <= {c.name for c in self.columns}
-        if absent and not may_omit:
-            raise ValueError(f"No column {absent[0]!r}. There are {list(table)}.")
-        table |= {name: Data([None] * data.n) for name in absent}
+        table = read_columns(data, [column.name for column in self.columns])
         values = [c.read(table[c.name]) for c in self.columns]
         return np.reshape(values, (len(self.columns), data.n))
-
-
-# Reading the columns.
-
-
-def _read_table(data: Data) -> dict[Hashable, Data]:
-    """The columns by name, or by position if the records are tuples."""
-    values = data.values
-    if is_frame(values) or (isinstance(values, np.ndarray) and values.dtype.names):
-        names = data.names or []
-        for name, count in collections.Counter(names).items():
-            if count > 1:
-                raise ValueError(f"{count} columns are named {name!r}. Rename or drop all but one.")
-        return dict(zip(names, data.columns(), strict=True))
-    table: dict[Hashable, list[Any]] = {}
-    for row, record in enumerate(data.objects):
-        if not isinstance(record, Mapping | list | tuple | np.ndarray):
-            if data.series is not None:
-                return {0: data.columns()[0]}
-            raise TypeError(data.show(row) + " is no record. Pass a data frame, dicts or tuples.")
-        for name, cell in record.items() if isinstance(record, Mapping) else enumerate(record):
-            if name not in table:
-                table[name] = [None] * data.n
-            table[name][row] = cell
-    return {name: Data(cells) for name, cells in table.items()}
 
 
 class Field:

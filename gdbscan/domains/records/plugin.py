@@ -1,6 +1,7 @@
-"""The metric and the index for mixed records."""
+"""The metrics and the indexes for records."""
 
 from gdbscan.domains.records.boxes import Boxes
+from gdbscan.domains.records.fellegi_sunter import FellegiSunter, SharedKeys
 from gdbscan.domains.records.gower import Gower
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Index
@@ -9,9 +10,9 @@ from gdbscan.protocols.spaces import Measure
 
 @hookimpl
 def gdbscan_metrics() -> dict[str, Measure]:
-    return {"gower": Gower()}
+    return {"gower": Gower(), "fellegi_sunter": FellegiSunter()}
 
 
 @hookimpl
 def gdbscan_indexes() -> dict[str, Index]:
-    return {"boxes": Boxes()}
+    return {"boxes": Boxes(), "blocking": SharedKeys()}

@@ -1,0 +1,78 @@
+"""Reads records as columns, whatever container they came in."""
+
+import collections
+import datetime
+import decimal
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Rows, first_equal
+from gdbscan.checks import is_missing
+from gdbscan.data import Data, is_frame
+
+
+def read_table(data: Data) -> dict[Hashable, Data]:
+    """The columns by name, or by position if the records are tuples."""
+    values = data.values
+    if is_frame(values) or (isinstance(values, np.ndarray) and values.dtype.names):
+        names = data.names or []
+        for name, count in collections.Counter(names).items():
+            if count > 1:
+                raise ValueError(f"{count} columns are named {name!r}. Rename or drop all but one.")
+        return dict(zip(names, data.columns(), strict=True))
+    table: dict[Hashable, list[Any]] = {}
+    for row, record in enumerate(data.objects):
+        if not isinstance(record, Mapping | list | tuple | np.ndarray):
+            if data.series is not None:
+                return {0: data.columns()[0]}
+            raise TypeError(data.show(row) + " is no record. Pass a data frame, dicts or tuples.")
+        for name, cell in record.items() if isinstance(record, Mapping) else enumerate(record):
+            if name not in table:
+                table[name] = [None] * data.n
+            table[name][row] = cell
+    return {name: Data(cells) for name, cells in table.items()}
+
+
+def read_columns(data: Data, names: list[Hashable]) -> dict[Hashable, Data]:
+    """These columns of new records."""
+    table = read_table(data)
+    absent = [name for name in names if name not in table]
+    # A dict may leave out what it does not know.
+    may_omit = not is_frame(data.values) and table.keys() <= set(names)
+    if absent and not may_omit:
+        raise ValueError(f"No column {absent[0]!r}. There are {list(table)}.")
+    return {name: table.get(name) or Data([None] * data.n) for name in names}
+
+
+def distinct_texts(column: Data) -> tuple[list[str], Rows]:
+    """The distinct cells as text, with "" for a missing one, and which of them each row has."""
+    cells = column.values
+    if isinstance(cells, np.ndarray) and cells.ndim == 1 and cells.dtype != object:
+        distinct, which = np.unique_inverse(cells)
+        return list(map(as_text, distinct if cells.dtype.kind == "M" else distinct.tolist())), which
+    cells = column.objects
+    try:
+        first = first_equal(cells)
+    except TypeError:  # Lists cannot be hashed.
+        first = first_equal(map(as_text, cells))
+    is_first = first == np.arange(column.n)
+    texts = [as_text(cells[row]) for row in np.flatnonzero(is_first).tolist()]
+    return texts, (np.cumsum(is_first) - 1)[first]
+
+
+def as_text(cell: Any) -> str:
+    """A cell as it would be typed, so that 60601.0 is "60601", and a midnight is its date."""
+    if isinstance(cell, str):
+        return cell
+    if is_missing(cell):
+        return ""
+    if isinstance(cell, np.datetime64):
+        cell = cell.astype("M8[us]").item()
+    if isinstance(cell, datetime.datetime):
+        utc = cell.astimezone(datetime.UTC) if cell.tzinfo else cell
+        return utc.replace(tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(cell, float | np.floating | decimal.Decimal):
+        return str(float(cell)).removesuffix(".0")
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
