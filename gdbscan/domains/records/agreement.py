@@ -17,7 +17,7 @@ from gdbscan.runtime.jit import borrowing, tiered
 EQUAL = 0
 """But for case, accents, punctuation and spaces."""
 SWAPPED = 1
-"""One of the cells is in another column of the other record."""
+"""The other record has the cell in another column."""
 ONE_EDIT = 2
 """An insertion, deletion, substitution or transposition that changes no number."""
 NEARLY_EQUAL, SIMILAR, HALF_SIMILAR, BARELY_SIMILAR = 3, 4, 5, 6
@@ -30,6 +30,7 @@ DIFFERENT = 9
 MISSING = 10
 
 _GRAM_BITS = 18
+_STAMP_LENGTH = 12  # A date or a telephone number is shorter.
 _SPACE = ord(" ")
 
 
@@ -100,6 +101,20 @@ class TextColumn:
         grams = np.sort(pack(self._owners, mixed(trigrams) & (1 << _GRAM_BITS) - 1))
         grams = grams[run_starts(grams)]
         self._gram_owners, self._grams = grams >> 32, low_half(grams)
+
+    @property
+    def is_stamp(self) -> bool:
+        """Whether it holds long codes, such as times or UUIDs."""
+        return self._is_numeric and len(self._chars) >= _STAMP_LENGTH * self._size
+
+    @property
+    def may_be_incidental(self) -> bool:
+        """Whether it holds numbers or a few categories, which may say nothing of who is meant."""
+        return self._is_numeric or len(np.unique(self._hashes)) ** 2 <= min(len(self.cells), 400)
+
+    @property
+    def _is_numeric(self) -> bool:
+        return bool(self._is_digit.sum() >= 0.4 * len(self._chars))
 
     def idf(self, rows: Rows) -> Array:
         """The inverse frequency among these rows of each trigram's hash."""
@@ -174,33 +189,46 @@ def compare(cells: Rows, values: Values, p: Rows, q: Rows) -> Array:
 @tiered
 def _compare(left: Rows, right: Rows, width: int, values: Values, levels: Array) -> None:
     hashes, numbers, has_letters, char_starts, chars, gram_starts, grams, weights = values
+    agreeing = 0
     for i in range(len(left)):
         a, b = left[i], right[i]
         if a < 0 or b < 0:
-            levels[i] = MISSING
-            continue
-        if hashes[a] == hashes[b]:
-            levels[i] = EQUAL
-            continue
-        if _within_one_edit(chars, char_starts, a, b):
-            levels[i] = ONE_EDIT if numbers[a] == numbers[b] else ONE_DIGIT
+            level = MISSING
+        elif hashes[a] == hashes[b]:
+            level = EQUAL
+        elif _within_one_edit(chars, char_starts, a, b):
+            level = ONE_EDIT if numbers[a] == numbers[b] else ONE_DIGIT
+        else:
+            cosine = _cosine(grams, weights, gram_starts, a, b)
+            if numbers[a] & ~numbers[b] and numbers[b] & ~numbers[a]:
+                level = OTHER_NUMBER if cosine >= 0.4 else DIFFERENT
+            elif cosine >= 0.2:
+                level = max(NEARLY_EQUAL, BARELY_SIMILAR + 1 - int(5 * cosine))
+            else:
+                level = DIFFERENT
+        levels[i] = level
+        agreeing += level <= NEARLY_EQUAL
+        if i % width < width - 1:
             continue
 
-        cosine = _cosine(grams, weights, gram_starts, a, b)
-        level = DIFFERENT
-        if numbers[a] & ~numbers[b] and numbers[b] & ~numbers[a]:
-            level = OTHER_NUMBER if cosine >= 0.4 else DIFFERENT
-        elif cosine >= 0.2:
-            level = max(NEARLY_EQUAL, BARELY_SIMILAR + 1 - int(5 * cosine))
-        if level > HALF_SIMILAR and has_letters[a] and has_letters[b]:
-            first = i - i % width
-            for j in range(first, first + width):
-                # A word that both records repeat in one column has not moved.
-                if left[j] < 0 or right[j] < 0 or hashes[left[j]] == hashes[right[j]]:
+        # At a pair's last column, look for swaps. Few pairs agree enough to be searched for typos.
+        for j in range(i + 1 - width, i + 1):
+            for k in range(j + 1, i + 1):
+                if levels[j] <= HALF_SIMILAR or levels[k] <= HALF_SIMILAR:
                     continue
-                if hashes[left[j]] == hashes[b] or hashes[right[j]] == hashes[a]:
-                    level = SWAPPED
-        levels[i] = level
+                found = 0
+                for a, b in (left[j], right[k]), (left[k], right[j]):
+                    if a >= 0 and b >= 0 and has_letters[a] and has_letters[b]:
+                        is_equal = hashes[a] == hashes[b]
+                        found += is_equal or (
+                            agreeing > 1 and _within_one_edit(chars, char_starts, a, b)
+                        )
+                # One coincidence is evidence only once.
+                if found == 2:
+                    levels[j] = levels[k] = SWAPPED
+                elif found:
+                    levels[k if levels[j] == MISSING else j] = SWAPPED
+        agreeing = 0
 
 
 @borrowing

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Mask, Rows, low_half, offsets, pack, run_starts
+from gdbscan.arrays import Mask, Rows, low_half, offsets, pack, ranges, run_starts
 from gdbscan.domains.records.agreement import TextColumn, mixed
 
 _TOKENS = 8
@@ -17,9 +17,11 @@ _IS_SINGLE = _FIRST == _SECOND
 _ROW_BITS = 26  # One integer holds a hash above and a row below, so one sort makes the blocks.
 MOST_ROWS = 1 << _ROW_BITS
 
-# The pairs that the keys of one token may bring, and again those of two.
-_PAIRS_PER_RECORD = {True: 5, False: 40}
-_PAIRS_OF_ANY_TABLE = 100_000
+# The mean number of others with which a record may share a key of one token, and a key of two.
+_PARTNERS = {True: 10, False: 40}
+_PARTNERS_IN_ANY_TABLE = 100_000
+_LARGEST_BLOCK = 1000
+_SAMPLED_RECORDS = 300
 
 
 class Keys(NamedTuple):
@@ -60,9 +62,10 @@ class Blocking:
         self._known, self._counts = np.unique_counts(tokens[is_learning[rows]])
         rarest = self._rarest(n, rows, tokens)
         hashes, exists = _hashes(rarest[learning]), rarest[learning][:, _SECOND] != 0
+        hashes |= np.arange(len(learning))[:, None]
         dropped = [
-            _largest_blocks(hashes[exists & (_IS_SINGLE == is_single)], pairs * len(learning))
-            for is_single, pairs in _PAIRS_PER_RECORD.items()
+            _largest_blocks(hashes[exists & (is_single == _IS_SINGLE)], len(learning), partners)
+            for is_single, partners in _PARTNERS.items()
         ]
         self._dropped = np.concatenate(dropped)
         self.keys = self._keys(rarest)
@@ -112,10 +115,22 @@ def _hashes(tokens: Rows) -> Rows:
     return np.asarray(spread[:, _FIRST] + spread[:, _SECOND])
 
 
-def _largest_blocks(hashes: Rows, budget: int) -> Rows:
-    """The keys to drop so that the rest bring no more pairs than the budget."""
-    keys, sizes = np.unique_counts(hashes)
-    blocks = np.bincount(sizes)
-    size = np.arange(len(blocks))
-    fits = np.cumsum(blocks * (size * (size - 1) // 2)) <= budget + _PAIRS_OF_ANY_TABLE
-    return keys[~fits[sizes]]
+def _largest_blocks(entries: Rows, n: int, partners: int) -> Rows:
+    """The keys to drop so that a record shares the rest with about so many others."""
+    entries = np.sort(entries)
+    rows = entries & MOST_ROWS - 1
+    starts = run_starts(entries >> _ROW_BITS)
+    sizes = np.diff(starts, append=len(entries))
+    # Duplicates share many keys. So for some records, find each partner's smallest block.
+    step = n // _SAMPLED_RECORDS + 1
+    asking = np.flatnonzero(rows % step == 0)
+    blocks = starts.searchsorted(asking, "right") - 1
+    is_small = sizes[blocks] <= _LARGEST_BLOCK
+    asking, blocks = asking[is_small], blocks[is_small]
+    pairs = np.repeat(rows[asking] // step * n, sizes[blocks])
+    pairs += rows[ranges(starts[blocks], sizes[blocks])]
+    found = np.sort(pairs * (_LARGEST_BLOCK + 1) + np.repeat(sizes[blocks], sizes[blocks]))
+    smallest = np.sort(found[run_starts(found // (_LARGEST_BLOCK + 1))] % (_LARGEST_BLOCK + 1))
+    budget = (partners * n + _PARTNERS_IN_ANY_TABLE) // step
+    too_large = smallest[budget] if budget < len(smallest) else _LARGEST_BLOCK + 1
+    return entries[starts[sizes >= too_large]] >> _ROW_BITS << _ROW_BITS

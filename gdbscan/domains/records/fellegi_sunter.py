@@ -17,7 +17,7 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, first_equal_rows, pack, sample_pairs
 from gdbscan.data import Data
-from gdbscan.domains.records.agreement import EQUAL, TextColumn, Values, compare, mixed
+from gdbscan.domains.records.agreement import EQUAL, MISSING, TextColumn, Values, compare, mixed
 from gdbscan.domains.records.blocking import Blocking, Keys
 from gdbscan.domains.records.mixture import Mixture, Sample
 from gdbscan.domains.records.table import read_columns, read_table
@@ -76,7 +76,8 @@ class LinkageSpace(Space):
         self._rarity = self._rarities(parts)
         self._blocking = Blocking(columns, data.n, learning)
         self.keys = self._blocking.keys
-        self.mixture = Mixture(self.take(learning)._sample(), len(learning))
+        self._is_ignored = np.zeros(len(columns), bool)
+        self.mixture = self._learnt_mixture(columns, learning)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         distances = np.ones(len(p))
@@ -125,12 +126,26 @@ class LinkageSpace(Space):
 
     def _evidence(self, p: Rows, q: Rows) -> tuple[Array, Floats]:
         levels = compare(self._cells, self._values, p, q)
+        levels[:, self._is_ignored] = MISSING
         return levels, self._rarity[self._cells[p]] * (levels == EQUAL)
 
     def _rarities(self, parts: list[Values]) -> Floats:
         """Of each value, and then a 0 for missing cells."""
         pairs = zip(self._frequencies, parts, strict=True)
         return np.concatenate([*(each.rarity(part.hashes) for each, part in pairs), [0]])
+
+    def _learnt_mixture(self, columns: list[TextColumn], learning: Rows) -> Mixture:
+        """The model, in which columns that say nothing of a record's identity count as missing."""
+        sample = self.take(learning)._sample()
+        may_be_incidental = np.array([column.may_be_incidental for column in columns])
+        is_stamp = np.array([column.is_stamp for column in columns])
+        while True:
+            mixture = Mixture(sample, len(learning))
+            incidental = mixture.incidental(may_be_incidental, is_stamp) & ~self._is_ignored
+            if not incidental.any():
+                return mixture
+            self._is_ignored |= incidental
+            sample.levels[:, incidental], sample.rarity[:, incidental] = MISSING, 0
 
     def _sample(self) -> Sample:
         """Pairs that share keys, the more likely the more they share, and random other pairs."""

@@ -10,14 +10,26 @@ is far more frequent than the model expects.
 What makes one class the matches is that no column disagrees in most of its pairs.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Mask
-from gdbscan.domains.records import agreement
-from gdbscan.domains.records.agreement import EQUAL, MISSING, NEARLY_EQUAL
+from gdbscan.arrays import Array, Floats, Mask, first_equal_rows
+from gdbscan.domains.records.agreement import (
+    BARELY_SIMILAR,
+    DIFFERENT,
+    EQUAL,
+    HALF_SIMILAR,
+    MISSING,
+    NEARLY_EQUAL,
+    ONE_DIGIT,
+    ONE_EDIT,
+    OTHER_NUMBER,
+    SIMILAR,
+)
 
+_RANDOM, _MATCHES, _RELATED = range(3)  # The classes. All from the third on are related.
 _LEVELS = MISSING + 1
 _AGREEING = NEARLY_EQUAL + 1  # The levels below this count as agreement in a pattern.
 
@@ -26,17 +38,12 @@ _PRIOR_M = np.array([0.6, 0.01, 0.12, 0.06, 0.06, 0.04, 0.02, 0.05, 0.01, 0.03])
 _PRIOR_U = np.array([0.02, 0.005, 0.005, 0.005, 0.01, 0.03, 0.1, 0.02, 0.03, 0.775])
 _PRIOR_PAIRS = 10
 
-# The largest share of the matches that each group of levels may have in one column.
-_LIMITS = [
-    ([agreement.SIMILAR, agreement.HALF_SIMILAR, agreement.BARELY_SIMILAR], 0.4),
-    ([agreement.ONE_DIGIT], 0.25),
-    ([agreement.OTHER_NUMBER, agreement.DIFFERENT], 0.2),
-]
-
 _MOST_CLASSES = 16
-_PATTERNS_TRIED = 24
+_PATTERNS_TRIED = 12
 _LEAST_GAIN_PER_PAIR = 0.65  # A pattern gains this if it is three times as frequent as expected.
+_SMALLEST_CLASS = 0.03  # Beside the matches, a smaller one is more likely errors that go together.
 _ITERATIONS = 8  # After each new class.
+_MOST_DUPLICATES = 20  # A class with more pairs for each record does not tell records apart.
 
 
 class Sample(NamedTuple):
@@ -53,7 +60,7 @@ class Sample(NamedTuple):
 
 
 class Mixture:
-    """The classes of pairs. Class 0 holds the random pairs, and class 1 the matches.
+    """The classes of the pairs of n records.
 
     Attributes
     ----------
@@ -67,109 +74,146 @@ class Mixture:
 
     def __init__(self, sample: Sample, n: int) -> None:
         width = sample.levels.shape[1]
-        self._total = max(sample.weights.sum(), 1)
-        self._unit = sample.unit
-        self.shares = np.array([[False] * width, [True] * width])
-        self.sizes = np.array([self._total, min(n, self._total) / 10])
         indicators = _indicators(sample.levels)
+        total = max(sample.weights.sum(), 1)
+        self._n = n
+        self.shares = np.array([[False] * width, [True] * width])
+        self.sizes = np.array([total, min(n, total) / 10])
         self.m = np.tile(_PRIOR_M, (width, 1))
-        counts = (indicators.T @ sample.weights).reshape(width, _LEVELS)[:, :MISSING]
-        self.u = _normalized(counts + _PRIOR_PAIRS * _PRIOR_U * self._unit)
-        self._disagreement = np.ones((2, width, MISSING))
-        """By class, column and level: the odds against u, in a column that it does not share."""
+        self.u = _random_agreement(_counts(indicators, sample.weights[:, None])[0], sample)
+        self._unshared = np.ones((2, width, MISSING))
+        """By class, column and level: the likelihood ratio if it does not share the column."""
 
-        self._iterate(sample, indicators, 2 * _ITERATIONS)
+        self._iterate(sample, indicators, _ITERATIONS)
         while len(self.sizes) < _MOST_CLASSES and self._add_class(sample, indicators):
             self._iterate(sample, indicators, _ITERATIONS)
-        self._iterate(sample, indicators, 2 * _ITERATIONS)
+        self._iterate(sample, indicators, _ITERATIONS)
 
     def distances(self, levels: Array, rarity: Floats) -> Floats:
         """The probability that each pair is no match."""
-        odds = _scaled_exp(self._log_odds(_indicators(levels), rarity, self.shares))
-        others = odds[:, 0] + odds[:, 2:].sum(axis=1)
-        return np.asarray(others / (others + odds[:, 1]))
+        odds = _scaled_exp(self._log_odds(_indicators(levels), rarity))
+        others = odds[_RANDOM] + sum(odds[_RELATED:])
+        return np.asarray(others / (others + odds[_MATCHES]))
 
-    def _log_odds(self, indicators: Array, rarity: Floats, shares: Mask) -> Floats:
-        """By pair and class: the log of the class's size times its likelihood ratio."""
-        ratios = np.where(shares[:, :, None], self._shared_ratios(), self._disagreement)
+    def incidental(self, may_be: Mask, is_stamp: Mask) -> Mask:
+        """Those of these columns in which duplicates agree only by chance, as in a time of entry.
+
+        The duplicates then form a related class. Its typing errors give it away.
+        """
+        for k in _RELATED + np.argsort(-self.sizes[_RELATED:]):
+            unshared, size = ~self.shares[k], self.sizes[k]
+            typos = self._counts[k, ~may_be & ~unshared][:, [ONE_EDIT, NEARLY_EQUAL]].sum()
+            by_chance = (size + self.sizes[_MATCHES]) * self.u[unshared, EQUAL].prod()
+            are_copies = typos >= max(3, size / 20) or is_stamp[unshared].all()
+            if (
+                may_be[unshared].all()
+                and not may_be.all()
+                and are_copies
+                and size <= _MOST_DUPLICATES * self._n
+                and self.sizes[_MATCHES] <= 1.5 * by_chance + min(typos, size) / 5 + 2
+            ):
+                return np.asarray(unshared)
+        return np.zeros_like(may_be)
+
+    def _log_odds(self, indicators: Any, rarity: Floats) -> Floats:
+        """By class and pair: the log of the class's size times its likelihood ratio."""
+        ratios = self._log_ratios(indicators, rarity, self.shares, self._unshared)
+        return np.asarray(ratios + np.log(self.sizes)[:, None])
+
+    def _log_ratios(self, indicators: Any, rarity: Floats, shares: Mask, unshared: Floats) -> Floats:
+        """By class and pair: the log of the likelihood ratio against a random pair."""
+        shared = self.m / self.u
+        shared[:, EQUAL] = self.m[:, EQUAL]  # The rarity of the value takes the place of u.
         table = np.zeros((*shares.shape, _LEVELS))
-        table[:, :, :MISSING] = np.log(ratios)
-        scores = indicators @ table.reshape(len(shares), -1).T
+        table[:, :, :MISSING] = np.log(np.where(shares[:, :, None], shared, unshared))
+        ratios = np.ascontiguousarray((indicators @ table.reshape(len(shares), -1).T).T)
         # Unlike a matrix product, this sums in one order for any number of pairs.
-        return np.asarray(scores + np.einsum("pc,kc->pk", rarity, shares * 1.0) + np.log(self.sizes))
-
-    def _shared_ratios(self) -> Floats:
-        ratios = self.m / self.u
-        ratios[:, EQUAL] = self.m[:, EQUAL]  # The rarity of the value takes the place of u.
+        for k, column in np.argwhere(shares):
+            ratios[k] += rarity[:, column]
         return ratios
 
-    def _iterate(self, sample: Sample, indicators: Array, iterations: int) -> None:
+    def _iterate(self, sample: Sample, indicators: Any, iterations: int) -> None:
         for _ in range(iterations):
-            members = _scaled_exp(self._log_odds(indicators, sample.rarity, self.shares))
-            members *= (sample.weights / members.sum(axis=1))[:, None]
-            counts = (indicators.T @ members).T.reshape(*self.shares.shape, _LEVELS)[:, :, :MISSING]
-            self.sizes = members.sum(axis=0) + 0.5
-            self.m = _limited(_normalized(counts[1] + _PRIOR_PAIRS * _PRIOR_M))
-            unshared = (counts * ~self.shares[:, :, None]).sum(axis=0)
-            self.u = _normalized(unshared + _PRIOR_PAIRS * _PRIOR_U * self._unit)
-            # Related pairs disagree in their own way, as the addresses of one street do.
-            u = _normalized(self.u[:, _AGREEING:])
-            own = _normalized(counts[2:, :, _AGREEING:] + _PRIOR_PAIRS * _mean(u))
-            self._disagreement[2:, :, _AGREEING:] = own / u
+            members = _scaled_exp(self._log_odds(indicators, sample.rarity))
+            members *= sample.weights / members.sum(axis=0)
+            counts = self._counts = _counts(indicators, members.T)
+            self.sizes = members.sum(axis=1) + 0.5
+            self.m = _limited(_normalized(counts[_MATCHES] + _PRIOR_PAIRS * _PRIOR_M))
+            self.u = _random_agreement((counts * ~self.shares[:, :, None]).sum(axis=0), sample)
+            self._unshared[_RELATED:] = self._disagreement(counts[_RELATED:])
 
-    def _add_class(self, sample: Sample, indicators: Array) -> bool:
+    def _disagreement(self, counts: Floats) -> Floats:
+        """`_unshared` for related classes, which disagree in their own ways, as one street does."""
+        u = _normalized(self.u[:, _AGREEING:])
+        prior = 0.9 * u + 0.1 / u.shape[1]
+        ratios = np.ones(counts.shape)
+        ratios[:, :, _AGREEING:] = _normalized(counts[:, :, _AGREEING:] + _PRIOR_PAIRS * prior) / u
+        return ratios
+
+    def _add_class(self, sample: Sample, indicators: Any) -> bool:
         """Add the class that raises the likelihood most, if any does by more than chance would."""
-        levels, rarity, weights, _ = sample
-        width = levels.shape[1]
-        log_odds = self._log_odds(indicators, rarity, self.shares)
-        members = _normalized(_scaled_exp(log_odds))
-        explained = log_odds.max(axis=1) - np.log(members.max(axis=1))
-        best, best_gain = None, 3.0 + width
-        for shares, examples in self._patterns(levels, weights * members[:, 1]):
-            disagreement = np.ones((width, MISSING))
-            counts = (indicators.T @ examples).reshape(width, _LEVELS)[:, _AGREEING:MISSING]
-            u = _normalized(self.u[:, _AGREEING:])
-            disagreement[:, _AGREEING:] = _normalized(counts + _PRIOR_PAIRS * _mean(u)) / u
-            table = np.zeros((width, _LEVELS))
-            table[:, :MISSING] = np.log(np.where(shares[:, None], self._shared_ratios(), disagreement))
-            log_ratio = indicators @ table.ravel() + rarity @ shares - explained
-            size, gain = _best_size(np.exp(np.minimum(log_ratio, 100)), weights, examples.sum())
-            if gain > max(best_gain, _LEAST_GAIN_PER_PAIR * size):
-                best, best_gain = (shares, disagreement, size), gain
+        log_odds = self._log_odds(indicators, sample.rarity)
+        odds = _scaled_exp(log_odds)
+        explained = log_odds.max(axis=0) + np.log(odds.sum(axis=0))
+        matches = sample.weights * odds[_MATCHES] / odds.sum(axis=0)
+        best, best_gain = None, 3.0 + self.shares.shape[1]
+        for shares, examples in _patterns(sample.levels, matches):
+            unshared = self._disagreement(_counts(indicators, examples[:, None]))
+            ratios = self._log_ratios(indicators, sample.rarity, shares[None], unshared)[0]
+            size, gain = _best_size(ratios - explained, sample.weights, examples.sum())
+            is_large = size > _SMALLEST_CLASS * self.sizes[_MATCHES]
+            if is_large and gain > max(best_gain, _LEAST_GAIN_PER_PAIR * size):
+                best, best_gain = (shares, unshared, size), gain
         if best is not None:
             self.shares = np.vstack([self.shares, best[0]])
-            self._disagreement = np.concatenate([self._disagreement, [best[1]]])
+            self._unshared = np.concatenate([self._unshared, best[1]])
             self.sizes = np.append(self.sizes, best[2])
         return best is not None
 
-    def _patterns(self, levels, matches):
-        """The patterns of agreement that most of the supposed matches have, and those pairs."""
-        rows = np.flatnonzero(matches > 0.01)
-        agrees = (levels[rows] < _AGREEING) | (levels[rows] == MISSING) & (self.u[:, EQUAL] < 0)
-        packed = np.packbits(agrees, axis=1)
-        _, first, which = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), True, True)
-        counts = np.bincount(which, matches[rows])
-        for pattern in np.argsort(-counts, kind="stable")[:_PATTERNS_TRIED]:
-            if not agrees[first[pattern]].all():
-                examples = np.zeros(len(levels))
-                examples[rows] = matches[rows] * (which == pattern)
-                yield agrees[first[pattern]], examples
+
+def _patterns(levels: Array, matches: Floats) -> Iterator[tuple[Mask, Floats]]:
+    """The commonest patterns of agreement among the supposed matches, each with its pairs."""
+    pairs = np.flatnonzero(matches > 0.01)
+    agrees = levels[pairs] < _AGREEING
+    first = first_equal_rows(agrees)
+    counts = np.bincount(first, matches[pairs] * ~agrees.all(axis=1))
+    for pattern in np.argsort(-counts, kind="stable")[:_PATTERNS_TRIED]:
+        if counts[pattern]:
+            examples = np.zeros(len(levels))
+            examples[pairs] = matches[pairs] * (first == pattern)
+            yield agrees[pattern], examples
 
 
-def _mean(u):
-    return (u + 1 / u.shape[1] / 10) / 1.1
-
-
-def _best_size(ratios: Floats, weights: Floats, size: float) -> tuple[float, float]:
+def _best_size(log_ratios: Floats, weights: Floats, size: float) -> tuple[float, float]:
     """The likeliest size of a new class, and the gain in log-likelihood."""
-    counts = ratios * size > 1e-6
-    ratios, weights = ratios[counts], weights[counts]
+    matters = log_ratios + np.log(size) > -12
+    ratios, weights = np.exp(np.minimum(log_ratios[matters], 100)), weights[matters]
     for _ in range(_ITERATIONS):
-        size = weights @ (size * ratios / (1 + size * ratios))
-    return size, weights @ np.log1p(size * ratios) - size
+        size = (weights * size * ratios / (1 + size * ratios)).sum()
+    return size, (weights * np.log1p(size * ratios)).sum() - size
 
 
-def _indicators(levels: Array) -> Array:
+def _limited(m: Floats) -> Floats:
+    """These m-probabilities, with what exceeds the limits moved to the levels of agreement."""
+    # Where cells are seldom mistyped, they are seldom wholly wrong.
+    typos = (m[:, ONE_EDIT] + m[:, ONE_DIGIT]).mean()
+    for levels, limit in [
+        ([SIMILAR, HALF_SIMILAR, BARELY_SIMILAR], 0.4),
+        ([ONE_DIGIT], 0.25),
+        ([OTHER_NUMBER, DIFFERENT], min(0.03 + 0.75 * typos, 0.2)),
+    ]:
+        m[:, levels] *= np.minimum(1, limit / m[:, levels].sum(axis=1, keepdims=True))
+    rest = 1 - m[:, _AGREEING:].sum(axis=1, keepdims=True)
+    m[:, :_AGREEING] = rest * _normalized(m[:, :_AGREEING])
+    return m
+
+
+def _random_agreement(counts: Floats, sample: Sample) -> Floats:
+    """The u-probabilities."""
+    return _normalized(counts + _PRIOR_PAIRS * _PRIOR_U * sample.unit)
+
+
+def _indicators(levels: Array) -> Any:
     """A sparse matrix with a row for each pair, and a column for each level of each column."""
     from scipy import sparse
 
@@ -179,13 +223,10 @@ def _indicators(levels: Array) -> Array:
     return sparse.csr_array((np.ones(len(columns)), columns, starts), (pairs, width * _LEVELS))
 
 
-def _limited(m: Floats) -> Floats:
-    """These probabilities, with what exceeds a limit moved to the levels of agreement."""
-    for levels, limit in _LIMITS:
-        m[:, levels] *= np.minimum(1, limit / m[:, levels].sum(axis=1, keepdims=True))
-    rest = 1 - m[:, _AGREEING:].sum(axis=1, keepdims=True)
-    m[:, :_AGREEING] = rest * _normalized(m[:, :_AGREEING])
-    return m
+def _counts(indicators: Any, members: Floats) -> Floats:
+    """By class, column and level: the pairs, from their weights by pair and class."""
+    counts = (indicators.T @ members).T.reshape(members.shape[1], -1, _LEVELS)
+    return np.asarray(counts[:, :, :MISSING])
 
 
 def _normalized(counts: Floats) -> Floats:
@@ -193,5 +234,5 @@ def _normalized(counts: Floats) -> Floats:
 
 
 def _scaled_exp(logs: Floats) -> Floats:
-    """The exponentials, scaled so that the largest in each row is 1."""
-    return np.asarray(np.exp(logs - logs.max(axis=1, keepdims=True)))
+    """The exponentials, scaled so that each pair's largest is 1."""
+    return np.asarray(np.exp(logs - logs.max(axis=0)))
