@@ -12,7 +12,29 @@ import pandas as pd
 
 SYLLABLES = [
     start + vowel + end
-    for start in "b c d f g h j k l m n p r s t v w br ch st tr".split()
+    for start in [
+        "b",
+        "c",
+        "d",
+        "f",
+        "g",
+        "h",
+        "j",
+        "k",
+        "l",
+        "m",
+        "n",
+        "p",
+        "r",
+        "s",
+        "t",
+        "v",
+        "w",
+        "br",
+        "ch",
+        "st",
+        "tr",
+    ]
     for vowel in "aeiou"
     for end in ["", "", "n", "r", "l", "s"]
 ]
@@ -101,7 +123,9 @@ def mistyped(rng, cell):
     char = rng.choice(string.digits if cell[at].isdigit() else string.ascii_lowercase)
     before, after = cell[:at], cell[at + 1 :]
     transposed = before + after[:1] + cell[at] + after[1:]
-    return rng.choice([before + char + after, before + after, before + char + cell[at:], transposed])
+    return rng.choice(
+        [before + char + after, before + after, before + char + cell[at:], transposed]
+    )
 
 
 def corrupted(maker, columns, n, copies=0.3, errors=0.2, seed=0):

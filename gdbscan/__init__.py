@@ -7,6 +7,7 @@ from gdbscan.choosing.sweep import Sweep, sweep
 from gdbscan.choosing.validity import dbcv
 from gdbscan.data import Data
 from gdbscan.domains.graphs.predicates import Adjacent, Structural
+from gdbscan.domains.records.fields import Fields
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.textbook import Textbook
 from gdbscan.hierarchy.hdbscan import Hierarchy, hdbscan
@@ -68,6 +69,7 @@ __all__ = [
     "Data",
     "Different",
     "ERiC",
+    "Fields",
     "Fitted",
     "Forest",
     "FourC",

@@ -93,10 +93,11 @@ KINDS = {
     "jaccard": sets,
     "shortest_path structural": graph,
     "weisfeiler_lehman graph_edit": small_graphs,
-    "gower": records,
+    "gower fellegi_sunter": records,
     "precomputed": matrix,
 }
 METRICS = {name: make for names, make in KINDS.items() for name in names.split()}
+METRICS[gd.Fields({"x": "euclidean", "c": ("osa", 3)})] = records
 
 
 class Case(NamedTuple):
@@ -132,7 +133,8 @@ def seeds(step, inject):
 
 
 def test_the_cases_reach_every_metric_and_index():
-    assert {gd.metric(name) for name in METRICS} == {e.value for e in registry.entries("metric")}
+    tried = {gd.metric("fields" if isinstance(name, gd.Fields) else name) for name in METRICS}
+    assert tried == {entry.value for entry in registry.entries("metric")}
     cases = [case(metric, seed) for metric in METRICS for seed in range(8)]
     reached = {index for some in cases for index in some.indexes(gd.Need(some.eps))}
     assert reached == {entry.name for entry in registry.entries("index")}

@@ -20,8 +20,8 @@ ROOT = Path(__file__).resolve().parents[1]
 ORDER = """
     version errors docstrings arrays checks growable pairs runtime emptied data
     protocols text engine domains registry spaces indexes
-    domains.vectors domains.strings domains.sets domains.records domains.whole_graphs
-    predicates domains.graphs results
+    domains.vectors domains.strings domains.sets domains.whole_graphs
+    predicates domains.records domains.graphs results
     distributed.workers distributed.clients distributed.spaces distributed.pool binding distributed
     lookup hierarchy choosing api scan variants incremental saving plot testing sklearn __init__
     review cli.terminal cli.tables cli.calls cli.objects cli.options cli.methods cli.request

@@ -34,11 +34,14 @@ METRIC_DATA = {
         {"n": n, "word": w[:1]} for n, w in zip(NUMBERS, WORDS, strict=True)
     ],
 }
+FIELDS = gd.Fields({"n": "euclidean", "word": ("osa", 9)})
 SPACES = [
     (WORDS, None, [0, 1]),
     (WORDS, "hamming", [1, 2]),
     (WORDS, "token_set", [0, 0.3]),
     (METRIC_DATA["gdbscan.domains.records"], "gower", [0, 0.3]),
+    (METRIC_DATA["gdbscan.domains.records"], "fellegi_sunter", [0, 0.9]),
+    (METRIC_DATA["gdbscan.domains.records"], FIELDS, [0, 1]),
     (POINTS, None, None),
     (SETS, None, None),
     (GRAPH, None, None),
@@ -62,7 +65,8 @@ def test_built_in_metrics_pass(name):
         objects = np.random.default_rng(0).random((40, 12)) < 0.5
     if name == "days":
         objects = np.array(NUMBERS, "datetime64[D]")
-    assert check_metric(name, objects) is None
+    metric = FIELDS if name == "fields" else name
+    assert check_metric(metric, objects) is None
 
 
 @pytest.mark.parametrize("name", built_in("index"))

@@ -12,7 +12,9 @@ from gdbscan.arrays import Mask, Rows, low_half, offsets, pack, ranges, run_star
 from gdbscan.domains.records.agreement import TextColumn, mixed
 
 _TOKENS = 8
-_FIRST, _SECOND = np.triu_indices(_TOKENS)  # The tokens of each key. Those of a single are the same.
+_FIRST, _SECOND = np.triu_indices(
+    _TOKENS
+)  # The tokens of each key. Those of a single are the same.
 _IS_SINGLE = _FIRST == _SECOND
 _ROW_BITS = 26  # One integer holds a hash above and a row below, so one sort makes the blocks.
 MOST_ROWS = 1 << _ROW_BITS

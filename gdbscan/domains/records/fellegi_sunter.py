@@ -42,6 +42,9 @@ class FellegiSunter(Measure):
 
     reads_names = skips_missing = True
 
+    def reads_text(self, column: str) -> bool:
+        return True
+
     def bind(self, data: Data) -> Space:
         return LinkageSpace(data)
 
@@ -122,7 +125,9 @@ class LinkageSpace(Space):
         return None
 
     def _are_copies(self, p: Rows, q: Rows) -> Array:
-        return np.asarray((self._fingerprints[p] == self._fingerprints[q]) & (self._fingerprints[p] != 0))
+        return np.asarray(
+            (self._fingerprints[p] == self._fingerprints[q]) & (self._fingerprints[p] != 0)
+        )
 
     def _evidence(self, p: Rows, q: Rows) -> tuple[Array, Floats]:
         levels = compare(self._cells, self._values, p, q)
@@ -194,7 +199,10 @@ def _chances(shared: Array) -> Floats:
 def _cells(columns: list[TextColumn], parts: list[Values], first: int) -> Rows:
     starts = itertools.accumulate((len(part.hashes) for part in parts), initial=first)
     return np.column_stack(
-        [np.where(c.cells < 0, -1, c.cells + start) for c, start in zip(columns, starts, strict=False)]
+        [
+            np.where(c.cells < 0, -1, c.cells + start)
+            for c, start in zip(columns, starts, strict=False)
+        ]
     )
 
 

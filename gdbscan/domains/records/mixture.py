@@ -120,7 +120,9 @@ class Mixture:
         ratios = self._log_ratios(indicators, rarity, self.shares, self._unshared)
         return np.asarray(ratios + np.log(self.sizes)[:, None])
 
-    def _log_ratios(self, indicators: Any, rarity: Floats, shares: Mask, unshared: Floats) -> Floats:
+    def _log_ratios(
+        self, indicators: Any, rarity: Floats, shares: Mask, unshared: Floats
+    ) -> Floats:
         """By class and pair: the log of the likelihood ratio against a random pair."""
         shared = self.m / self.u
         shared[:, EQUAL] = self.m[:, EQUAL]  # The rarity of the value takes the place of u.
