@@ -12,29 +12,7 @@ import pandas as pd
 
 SYLLABLES = [
     start + vowel + end
-    for start in [
-        "b",
-        "c",
-        "d",
-        "f",
-        "g",
-        "h",
-        "j",
-        "k",
-        "l",
-        "m",
-        "n",
-        "p",
-        "r",
-        "s",
-        "t",
-        "v",
-        "w",
-        "br",
-        "ch",
-        "st",
-        "tr",
-    ]
+    for start in [*"bcdfghjklmnprstvw", "br", "ch", "st", "tr"]
     for vowel in "aeiou"
     for end in ["", "", "n", "r", "l", "s"]
 ]

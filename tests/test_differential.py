@@ -80,7 +80,7 @@ def records(rng, n):
 
 KINDS = {
     "levenshtein normalized_levenshtein damerau_levenshtein osa indel": strings,
-    "jaro_winkler token_set": strings,
+    "jaro_winkler token_set tfidf": strings,
     "hamming": lambda rng, n: (reads if rng.random() < 0.7 else strings)(rng, n),
     "euclidean manhattan chebyshev cosine sqeuclidean": points,
     "sklearn_minkowski sklearn_hamming": points,

@@ -1,6 +1,6 @@
 """How far two cells agree: the comparison vectors of record linkage.
 
-Each cell is read as cleaned text. A pair of cells gets one of a few levels, from equal to different.
+Each cell is read as cleaned text. A pair of cells gets a level, from equal to different.
 Words and trigrams are known by their hashes, so new records need no vocabulary.
 """
 

@@ -1,7 +1,7 @@
 """Blocking: which pairs of records are worth comparing at all.
 
 A record's tokens are its few rarest words. Each token, and each two of them, are a key. The keys of
-the largest blocks are dropped, until the pairs that share a key are linear in the number of records.
+the largest blocks are dropped, until the pairs that share a key grow only as the records do.
 """
 
 from typing import Any, NamedTuple
