@@ -45,7 +45,7 @@ _SAMPLED_PAIRS = 10_000
 _ROWS_PER_STEP = 4096
 
 
-class Columns(Index):
+class ColumnIndexes(Index):
     """The index "columns"."""
 
     def refusal(self, space: Space, need: Need) -> str | None:
@@ -66,7 +66,7 @@ class Columns(Index):
         return _ColumnSearch(space, _Plan(records, need.eps), run)
 
 
-class _Distinct:
+class _DistinctCells:
     """The distinct cells of one column. `values[row]` is a row of `space`, or -1."""
 
     def __init__(self, column: MeasuredColumn, eps: float, total_weight: float) -> None:
@@ -87,7 +87,7 @@ class _Distinct:
         return float(self._sample.searchsorted(radius, "right") + 0.1) / (len(self._sample) + 1)
 
 
-class _Filter(NamedTuple):
+class _ColumnFilter(NamedTuple):
     """A column, and the multiple of eps at which it is searched."""
 
     column: int
@@ -100,7 +100,7 @@ class _Plan:
     def __init__(self, space: FieldsSpace, eps: float) -> None:
         self.eps = eps
         weight = sum(column.weight for column in space.columns)
-        columns = [_Distinct(c, eps, weight) for c in space.columns if (c.cells >= 0).any()]
+        columns = [_DistinctCells(c, eps, weight) for c in space.columns if (c.cells >= 0).any()]
         self.columns = sorted(columns, key=lambda column: column.share(eps))[:_MOST_COLUMNS]
         self._other_weight = sum(c.weight for c in columns if c not in self.columns)
         self.patterns = np.zeros(space.n, np.intp)
@@ -112,8 +112,8 @@ class _Plan:
         patterns, sizes = np.unique_counts(self.patterns)
         common = (patterns[:, None] & patterns).ravel()
         pairs = np.bincount(common, np.outer(sizes, sizes).ravel() / 2)
-        self.filters: dict[int, list[_Filter] | None] = {}
-        self.used: set[_Filter] = set()
+        self.filters: dict[int, list[_ColumnFilter] | None] = {}
+        self.used: set[_ColumnFilter] = set()
         self.cost = self.candidates = 0.0
         for pattern in sorted(np.unique(common).tolist(), key=lambda pattern: -pairs[pattern]):
             self._add(pattern, pairs[pattern])
@@ -126,9 +126,9 @@ class _Plan:
         for some in [[bit] for bit in shared] + [shared[:k] for k in range(2, len(shared) + 1)]:
             factor = weight / sum(self.columns[bit].weight for bit in some) * MARGIN
             share = sum(self.columns[bit].share(self.eps * factor) for bit in some)
-            options.append((share, [_Filter(bit, factor) for bit in some]))
+            options.append((share, [_ColumnFilter(bit, factor) for bit in some]))
 
-        best: list[_Filter] | None = None if weight else []
+        best: list[_ColumnFilter] | None = None if weight else []
         best_share = 1.0 if weight else 0.0
         best_cost = best_share * pairs * self._pair_cost * SCAN_PENALTY()
         for share, filters in sorted(options):
@@ -144,7 +144,7 @@ class _Plan:
         self.cost += best_cost
         self.candidates += best_share * pairs
 
-    def _choice(self, searched: _Filter) -> Choice:
+    def _choice(self, searched: _ColumnFilter) -> Choice:
         need = Need(self.eps * searched.factor)
         return choose_index("auto", self.columns[searched.column].space, need, asking=1)
 

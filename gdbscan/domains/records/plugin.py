@@ -1,7 +1,7 @@
 """The metrics and the indexes for records."""
 
 from gdbscan.domains.records.boxes import Boxes
-from gdbscan.domains.records.columns import Columns
+from gdbscan.domains.records.columns import ColumnIndexes
 from gdbscan.domains.records.fellegi_sunter import FellegiSunter, SharedKeys
 from gdbscan.domains.records.fields import Fields
 from gdbscan.domains.records.gower import Gower
@@ -17,4 +17,4 @@ def gdbscan_metrics() -> dict[str, Measure]:
 
 @hookimpl
 def gdbscan_indexes() -> dict[str, Index]:
-    return {"boxes": Boxes(), "blocking": SharedKeys(), "columns": Columns()}
+    return {"boxes": Boxes(), "blocking": SharedKeys(), "columns": ColumnIndexes()}
