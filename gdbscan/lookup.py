@@ -1,10 +1,12 @@
 """An index on its own, for questions about neighbours rather than clusters."""
 
 import copy
+import functools
 import math
+import operator
+from collections import UserList
 from collections.abc import Iterable, Iterator
-from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -20,7 +22,11 @@ from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
+
+LONGEST_PLAIN_LIST = Tunable(20_000)
+"""The answers for more objects than this are made as they are read."""
 
 _TYPICAL_K = 8  # With no largest radius, the index is chosen for this many nearest neighbours.
 _KEPT_NEEDS = 3  # Each radius or k may have an index of its own, so only a few are kept.
@@ -290,18 +296,52 @@ def _sorted(pairs: Pairs) -> Pairs:
 
 def _listed(blocks: Iterable[Pairs], rows: Rows) -> list[Found]:
     """A `Found` for each of these consecutive rows, from sorted blocks that hold whole lists."""
-    found = np.empty(len(rows), object)
-    is_answered = np.zeros(len(rows), bool)
-    for p, q, distance in blocks:
-        assert distance is not None
-        starts = run_starts(p)
-        spans = list(map(slice, starts.tolist(), [*starts[1:].tolist(), len(p)]))
-        fields = zip(map(q.__getitem__, spans), map(distance.__getitem__, spans), strict=True)
-        at = p[starts] - rows[0]
-        # The class's own constructor is a Python function, which would take as long as the search.
-        found[at] = np.fromiter(map(tuple.__new__, repeat(Found), fields), object, len(at))
-        is_answered[at] = True
-    nothing = np.empty(1, object)
-    nothing[0] = Found(np.empty(0, np.intp), np.empty(0))
-    found[~is_answered] = nothing
-    return list(found.tolist())
+    p, q, distance = Pairs.concatenate(blocks)
+    starts = run_starts(p)
+    spans = np.zeros((2, len(rows)), np.intp)
+    spans[:, p[starts] - rows[0]] = starts, np.append(starts, len(p))[1:]
+    found = _LazyList.of(q, np.asarray(distance), spans)
+    return cast(list[Found], found) if len(rows) > LONGEST_PLAIN_LIST() else found.data
+
+
+class _LazyList(UserList[Found]):
+    """A list that makes each `Found` as it is read, until it is changed or sliced.
+
+    To make and keep very many would take the garbage collector longer than the search took.
+    """
+
+    _rows: Rows
+    _distances: Floats
+    _spans: Rows
+
+    @classmethod
+    def of(cls, rows: Rows, distances: Floats, spans: Rows) -> Self:
+        """Item i has the rows and distances from `spans[0, i]` up to `spans[1, i]`."""
+        found = cls.__new__(cls)
+        found._rows, found._distances, found._spans = rows, distances, spans
+        return found
+
+    @functools.cached_property
+    def data(self) -> list[Found]:  # type: ignore[override]
+        return list(map(self._item, *self._spans.tolist()))
+
+    def __len__(self) -> int:
+        return len(self.data) if self._is_made else self._spans.shape[1]
+
+    def __iter__(self) -> Iterator[Found]:
+        return iter(self.data) if self._is_made else map(self._item, *self._spans.tolist())
+
+    def __getitem__(self, i: Any) -> Any:
+        if self._is_made or isinstance(i, slice):
+            return self.data[i]
+        return self._item(*self._spans[:, operator.index(i)])
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    @property
+    def _is_made(self) -> bool:
+        return "data" in vars(self)
+
+    def _item(self, start: int, stop: int) -> Found:
+        return Found(self._rows[start:stop], self._distances[start:stop])

@@ -25,10 +25,10 @@ from gdbscan.runtime import policy, rates
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import spot_check_triangles
 
-LEAST_TRIED = policy.Tunable(10 * rates.SETUP)
+LEAST_TRIED = policy.Tunable(3 * rates.SETUP)
 """A search that is expected to take fewer seconds than this gets no trial."""
-TRIAL_BUILDING = policy.Tunable(0.1)
-"""A rival is tried only if building it takes less than this share of the time to beat."""
+TRIAL_BUILDING = policy.Tunable(0.2)
+"""The share of the time to beat that may go into building a rival that is likely to win."""
 
 _DOUBT = 8  # An estimate may be this many times too high, on input unlike what it was fitted on.
 _NO_METRIC = "it prunes by the triangle inequality, which this metric does not keep"
@@ -75,7 +75,7 @@ class Choice(NamedTuple):
             if self.plan.needs_triangle and not space.triangle:
                 spot_check_triangles(space)
             choice = self._with_search(space, need, run)
-            if self.rivals and self.cost > LEAST_TRIED():
+            if self.rivals and self.cost * _passes(need) > LEAST_TRIED():
                 choice = choice._tried(space, need, run)
         run.choices.append((choice.name, choice.reason))
         return choice
@@ -96,7 +96,8 @@ class Choice(NamedTuple):
         warm_up = policy.current().warm_up
         for rival in self.rivals:
             building = rival.cost - rival.query_cost + rates.SETUP + space.n * rates.PAIR
-            if rival.cost > _DOUBT * least or building > TRIAL_BUILDING() * least:
+            chance = least / rival.cost if rival.cost > least else 1  # That it is the quicker.
+            if chance < 1 / _DOUBT or building > TRIAL_BUILDING() * least * chance:
                 continue
             key = rival.plan.warm_up_key(need)
             if rival.plan.compiled and warm_up.wait(key) > least:
@@ -116,7 +117,7 @@ class Choice(NamedTuple):
         """This index is loaded now, and its time counts as lost to those that were not."""
         warm_up = policy.current().warm_up
         warm_up.finish(self.plan.warm_up_key(need))
-        lost = self.cost * (_HIERARCHY_PASSES if need.k else 1)
+        lost = self.cost * _passes(need)
         for index in self.waiting:
             warm_up.charge(index.warm_up_key(need), lost)
 
@@ -209,6 +210,10 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
 
 def _seconds(index: Index, space: Space, need: Need, asking: float | None) -> float:
     return index.cost(space, need) * _relative_work(index, asking)
+
+
+def _passes(need: Need) -> int:
+    return _HIERARCHY_PASSES if need.k else 1
 
 
 def _relative_work(index: Index, asking: float | None) -> float:

@@ -16,9 +16,11 @@ from gdbscan.runtime import policy, rates
 
 # The middle of each eighth of the rows, in an order in which the first few are a fair sample too.
 _PLACES = (np.array([3, 4, 1, 6, 2, 5, 0, 7]) + 0.5) / 8
-_SHARE = 0.02  # Of the whole work, for each search.
+_SHARE = 0.015  # Of the whole work, for each search.
 _LONGEST = 100 * rates.SETUP  # A longer trial would tell no more.
-_LOST = 2  # A search that is this many times behind after two runs gets no more of them.
+_LEEWAY = 2  # A search that is this much slower on one run has lost. Each run lowers the leeway.
+_TRIFLING = 8 * rates.SETUP  # No rival could save enough of this time.
+_FEW_ROWS = 3
 _CROWDED = 100  # With so many pairs for each row, a run skips most of them as joined already.
 
 
@@ -39,24 +41,30 @@ class Trial:
 
     def seconds(self, search: Search, to_beat: float = math.inf) -> float:
         """The time for all queries on one core, or infinity if a few rows cannot tell it."""
-        clock = policy.current().clock
-        self._count(search, self._runs[-1][:1])  # This loads kernels, and builds what is lazy.
+        one_row = self._runs[0][:1]
+        self._timed(search, one_row)  # This loads kernels, and builds what is lazy.
+        # A whole run shares the overhead of a call among far more rows than a trial does.
+        overhead = self._timed(search, one_row)[0] if len(self._runs[0]) > _FEW_ROWS else 0.0
         spent = seconds = 0.0
         rows = found = 0
-        for number, run in enumerate(self._runs):
-            started = clock()
-            found += self._count(search, run)
-            spent += clock() - started
+        for done, run in enumerate(self._runs, 1):
+            taken, size = self._timed(search, run)
+            spent += max(taken - overhead, taken / len(run))
             rows += len(run)
+            found += size
             seconds = spent * self._queries / rows
             if self._lists_pairs and found > _CROWDED * rows:
                 return math.inf
-            if number and seconds > _LOST * to_beat:
+            if seconds > to_beat * (1 + _LEEWAY / done) or (done > 1 and seconds < _TRIFLING):
                 break
         return seconds
 
-    def _count(self, search: Search, rows: Rows) -> int:
-        return sum(pairs.size for pairs in self._answer(search, rows))
+    def _timed(self, search: Search, rows: Rows) -> tuple[float, int]:
+        """The seconds that these rows take, and how many pairs they find."""
+        clock = policy.current().clock
+        started = clock()
+        size = sum(pairs.size for pairs in self._answer(search, rows))
+        return clock() - started, size
 
     def _answer(self, search: Search, rows: Rows) -> Iterator[Pairs]:
         eps, k = self._need
