@@ -1,15 +1,20 @@
-"""Queries of a `Lookup`, against the indexes that rapidfuzz and SciPy offer for them."""
+"""Reaching the right index: queries of a `Lookup`, and input unlike what estimates expect."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from harness import Race
-from inputs import column, some
+from inputs import column, existing, some
+from peers import same_clusters
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
+from rows_strings import rapidfuzz_and_sklearn
 from scipy.spatial import cKDTree
 
 import gdbscan as gd
+
+GENES = Path("/usr/share/microbiomeutil-data/RESOURCES/rRNA16S.gold.fasta")
 
 
 def names(n):
@@ -63,7 +68,20 @@ def new_names_within():
     return Race(partial(lookup.within, 1, new), partial(result.predict, new), agree, target=1)
 
 
+def long_genes():
+    source = existing(GENES, "install Debian's microbiomeutil-data").read_text("latin-1")
+    genes = ["".join(entry.split("\n")[1:]).upper() for entry in source.split("\n>")]
+    genes = some(genes, 1500)
+    return Race(
+        partial(gd.dbscan, genes, 45, 3),
+        partial(rapidfuzz_and_sklearn, genes, Levenshtein.distance, 45, 3),
+        same_clusters,
+        target=2,
+    )
+
+
 ROWS = {
+    "Levenshtein 45, 1,500 genes of 1.5 kb; rapidfuzz": long_genes,
     "Lookup.nearest(5), 20k names; rapidfuzz's topk": partial(nearest_names, 0),
     "Lookup.nearest(5), 5k new names among 20k; rapidfuzz's topk": partial(nearest_names, 5000),
     "Lookup.nearest(5), 500 new names one at a time; rapidfuzz's topk": partial(

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from harness import Claim, Race, seconds
 from inputs import column, shared, some, words
-from peers import same_clusters
+from peers import same_clusters, sklearn_on_graph
 from rapidfuzz.distance import Levenshtein
 
 import gdbscan as gd
@@ -159,7 +159,46 @@ def borrowed_index():
     return Claim(ours, judge)
 
 
+AMINO_ACIDS = "ARNDCQEGHILKMFPSTWYV"
+
+
+def tcrdist(as_arrays):
+    """TCRdist of Dash et al. 2017, with its gap at a fixed place. scirpy compiles at each call."""
+    try:
+        from scirpy.ir_dist.metrics import TCRdistDistanceCalculator as Calculator
+    except ImportError:
+        raise FileNotFoundError("install scirpy") from None
+
+    chains = {c for c in column("tcr_vdjdb_beta.csv.gz", "cdr3") if set(c) <= set(AMINO_ACIDS)}
+    chains = some(sorted(chain for chain in chains if len(chain) > 5), 15_000)
+    costs = np.zeros((128, 128), np.int32)
+    for (a, b), cost in Calculator.tcr_dict_distance_matrix.items():
+        costs[ord(a), ord(b)] = 3 * cost
+    code = numba.njit(inline="always")((lambda x: x) if as_arrays else (lambda x: ord(x)))
+
+    @numba.njit
+    def distance(a, b):
+        shorter = min(len(a), len(b))
+        gap = min(6, 3 + (shorter - 5) // 2)
+        total = 4 * abs(len(a) - len(b))
+        for i in range(3, gap):
+            total += costs[code(a[i]), code(b[i])]
+        for i in range(3, shorter - gap + 1):
+            total += costs[code(a[len(a) - i]), code(b[len(b) - i])]
+        return total
+
+    prepare = (lambda chain: np.frombuffer(chain.encode(), np.uint8)) if as_arrays else None
+    return Race(
+        partial(gd.dbscan, chains, 24, MIN_SAMPLES, metric=gd.Metric(distance, prepare=prepare)),
+        lambda: sklearn_on_graph(Calculator(24).calc_dist_mat(np.array(chains)), MIN_SAMPLES),
+        same_clusters,
+        target=1,
+    )
+
+
 ROWS = {
+    "A compiled TCRdist on arrays, 15k CDR3; scirpy": partial(tcrdist, True),
+    "A compiled TCRdist on strings, 15k CDR3; scirpy": partial(tcrdist, False),
     "A compiled metric with lower_bound, hdbscan of 61k CDR3; Levenshtein itself": borrowed_index,
     **{
         f"Opaque function, 4k {s}: fewer calls by auto, vptree, mtree; metric_dbscan": partial(

@@ -57,6 +57,9 @@ class Timed(gd.Index):
     def startup(self, space, need):
         return 0.0
 
+    def warm_up_key(self, need):
+        return self
+
     def cost(self, space, need):
         return self.estimate
 
