@@ -40,6 +40,8 @@ _FEW_ROWS = 1000  # With no more than these, a look at a sample costs more than 
 class Inverted(Index):
     """Prefix filtering, for wide sparse rows such as TF-IDF vectors."""
 
+    suits_trial = True
+
     def refusal(self, space: Space, need: Need) -> str | None:
         vectors = space.view(SparseVectors)
         if vectors is not None and vectors.power <= 2:
