@@ -6,6 +6,8 @@ from gdbscan.choosing.suggestion import Suggestion, suggest_eps
 from gdbscan.choosing.sweep import Sweep, sweep
 from gdbscan.choosing.validity import dbcv
 from gdbscan.data import Data
+from gdbscan.deduplication.api import dedupe
+from gdbscan.deduplication.results import Deduplication
 from gdbscan.domains.graphs.predicates import Adjacent, Structural
 from gdbscan.domains.records.fields import Fields
 from gdbscan.engine.additive import Additive
@@ -67,6 +69,7 @@ __all__ = [
     "CorePredicate",
     "Cores",
     "Data",
+    "Deduplication",
     "Different",
     "ERiC",
     "Fields",
@@ -121,6 +124,7 @@ __all__ = [
     "core",
     "dbcv",
     "dbscan",
+    "dedupe",
     "eric",
     "four_c",
     "hdbscan",

@@ -157,7 +157,7 @@ def _read_constraints(must_link: Any, cannot_link: Any, recipe: Recipe) -> Const
     """The constraints, or None if there are none. A contradiction is an error."""
     data = recipe.data
     constraints = Constraints(
-        _read_pairs("must_link", must_link, data.n), _read_pairs("cannot_link", cannot_link, data.n)
+        read_pairs("must_link", must_link, data.n), read_pairs("cannot_link", cannot_link, data.n)
     )
     if not any(map(len, constraints)):
         return None
@@ -180,7 +180,7 @@ def _read_constraints(must_link: Any, cannot_link: Any, recipe: Recipe) -> Const
     return constraints
 
 
-def _read_pairs(name: str, spec: Any, n: int) -> Rows:
+def read_pairs(name: str, spec: Any, n: int) -> Rows:
     """Pairs of row numbers as an array of the shape (m, 2)."""
     if spec is None:
         return np.empty((0, 2), np.intp)

@@ -11,7 +11,7 @@ from typing import Any
 from gdbscan.checks import brief, is_missing, whole
 from gdbscan.emptied import Emptied, EmptiedSet, emptied_string
 
-__all__ = ["clean", "mask_numbers", "qgrams", "words"]
+__all__ = ["clean", "mask_numbers", "qgrams", "sorted_words", "without_legal_forms", "words"]
 
 # The tables of `clean`.
 
@@ -96,6 +96,29 @@ _NUMBER = re.compile(
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
+
+# The patterns of `without_legal_forms`, for cleaned text.
+
+
+def _spelled_out(abbreviations: str) -> str:
+    """A pattern for any of these, also where cleaning has turned their full stops into spaces."""
+    return "|".join(" ?".join(word) for word in sorted(abbreviations.split(), key=len)[::-1])
+
+
+# These mean nothing else, wherever they stand.
+_SURE_FORM = _spelled_out(
+    "bv bvba gmbh inc kgaa llc llp ltd ltda mbh nv oyj plc pty pvt sarl srl sro vof зао оао ооо пао"
+) + (
+    "|corp|corporation|incorporated|limited liability company|public limited company"
+    "|aktiengesellschaft|aktiebolag|kabushiki kaisha|besloten vennootschap|naamloze vennootschap"
+    "|societe anonyme|gesellschaft mit beschrankter haftung|sp z o ?o|sdn bhd|s ?a de c ?v"
+)
+# These are also words or initials, so they count only at the end.
+_LAST_FORM = "(?:and |und |et )?(?:co|company|cie)|limited|" + _spelled_out(
+    "ab ag aps as asa bhd cv doo ev jsc kft kg kk lda lp ohg oy pte sa sas se sl spa ug zrt ао"
+)
+_SURE_FORMS = re.compile(rf"(?<!\S)(?:{_SURE_FORM})(?!\S)|株式会社|有限会社|股份有限公司|有限公司|주식회사")
+_LAST_FORMS = re.compile(rf"(?: (?:{_LAST_FORM})){{1,4}}$")
 
 
 class _Simpler(dict[int, str]):
@@ -231,6 +254,63 @@ def words(text: Any) -> Any:
         return _only_missing(text)
     cleaned = clean(text)
     return EmptiedSet() if isinstance(cleaned, Emptied) else frozenset(cleaned.split())
+
+
+def sorted_words(text: Any) -> Any:
+    """The words that `clean` leaves of a string, in alphabetical order.
+
+    Parameters
+    ----------
+    text : str
+        A missing value, such as None, is returned as it is.
+
+    Returns
+    -------
+    str
+        The words, with a space between them. If there is none, it is near no other string.
+
+    Notes
+    -----
+    It costs one sort of the words.
+
+    Examples
+    --------
+    >>> gd.text.sorted_words("Okafor, Ada"), gd.text.sorted_words("Ada OKAFOR")
+    ('ada okafor', 'ada okafor')
+    """
+    cleaned = clean(text)
+    return " ".join(sorted(cleaned.split())) if isinstance(text, str) and cleaned else cleaned
+
+
+def without_legal_forms(text: Any) -> Any:
+    """What `clean` leaves of a firm's name, without words such as Ltd, Inc., GmbH and B.V.
+
+    Forms that could be other words, such as Co, AG and S.A., go only from the end of a name.
+
+    Parameters
+    ----------
+    text : str
+        A missing value, such as None, is returned as it is.
+
+    Returns
+    -------
+    str
+        A name that is nothing but a legal form keeps it.
+
+    Notes
+    -----
+    The time is linear in the length of the string.
+
+    Examples
+    --------
+    >>> gd.text.without_legal_forms("Zorvath Logistik GmbH & Co. KG")
+    'zorvath logistik'
+    """
+    cleaned = clean(text)
+    if not isinstance(text, str):
+        return cleaned
+    name = " ".join(_SURE_FORMS.sub(" ", cleaned).split())
+    return _LAST_FORMS.sub("", name) or cleaned
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,9 @@ def _column_keys(column: Data) -> list[Array]:
     try:
         first = first_equal(objects)
         distinct = np.flatnonzero(first == np.arange(column.n))
-        order = sorted(distinct.tolist(), key=objects.__getitem__)
+        missing = [row for row in distinct.tolist() if objects[row] is None]
+        present = [row for row in distinct.tolist() if objects[row] is not None]
+        order = missing + sorted(present, key=objects.__getitem__)
     except (TypeError, ValueError):
         return []
     return [ranks(distinct.searchsorted(order))[distinct.searchsorted(first)]]

@@ -1,5 +1,6 @@
 """The result of a run: a label for each row, and the questions that can be asked of it later."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -22,6 +23,7 @@ from gdbscan.results.predictor import Predictor
 from gdbscan.results.recipe import Recipe
 from gdbscan.results.representatives import confined, representatives
 from gdbscan.results.scores import Truth
+from gdbscan.results.splitting import Origins, split_labels
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 
@@ -88,7 +90,7 @@ class Clustering(Result, saved_as="Clustering"):
     @property
     def sizes(self) -> Rows:
         """The number of rows in each cluster, by label."""
-        return np.bincount(self.labels + 1, minlength=1)[1:]
+        return np.bincount(self.labels + 1, minlength=self.n_clusters + 1)[1:]
 
     @property
     def roles(self) -> Array:
@@ -121,7 +123,7 @@ class Clustering(Result, saved_as="Clustering"):
         >>> gd.dbscan(["cat", "cot", "zebra"], 1, 2).clusters(singletons=True)
         [['cat', 'cot'], ['zebra']]
         """
-        groups = Groups(self.labels + 1, 1)  # Noise is the first group.
+        groups = Groups(self.labels + 1, self.n_clusters + 1)  # Noise is the first group.
         objects = self._data.boxed[groups.rows].tolist()
         starts = groups.starts[1:].tolist()
         clusters = [objects[start:stop] for start, stop in itertools.pairwise(starts)]
@@ -238,6 +240,52 @@ class Clustering(Result, saved_as="Clustering"):
         is_core = self.is_core.copy()
         return Clustering(labels, is_core, self._data, source, self._weights, dict(self.stats))
 
+    @documented
+    def split(
+        self, eps: float | None = None, *, source: Any = None, progress: ProgressOption = None
+    ) -> "Clustering":
+        """The same clusters, cut where only a chain holds them together.
+
+        Inside each cluster, the two groups of rows that are nearest on average are merged for as
+        long as that average is within `eps`: average linkage. Each row counts once, and ties go by
+        value. The call's `must_link` and `cannot_link` still hold.
+
+        Parameters
+        ----------
+        eps : float, optional
+            The largest average distance. By default it is the call's radius or, for a
+            neighbourhood without one, the longest distance between neighbours.
+        source : callable, column, or a value for each row, optional
+            The list that each row came from, if no list has duplicates of its own. A cluster then
+            has at most one row of each.
+        {progress}
+
+        Returns
+        -------
+        Clustering
+            A new result. A row that is left alone becomes noise, unless `min_samples` was 1, and
+            so does a piece that has no core.
+
+        Notes
+        -----
+        Memory is linear. Large clusters are searched again, and every two distinct objects that
+        end up together are measured.
+
+        References
+        ----------
+        Sokal and Michener (1958), "A statistical method for evaluating systematic relationships".
+
+        Examples
+        --------
+        >>> gd.dbscan([0, 1, 4, 5, 8], 3, 2).labels
+        array([0, 0, 0, 0, 0])
+        >>> gd.dbscan([0, 1, 4, 5, 8], 3, 2).split().labels
+        array([ 0,  0,  1,  1, -1])
+        """
+        recipe = self._recipe_for("split")
+        with Run(recipe.n_jobs, progress) as run:
+            return self._split(eps, Origins.read(source, recipe.objects), run)
+
     def score(self, truth: Any, *, noise: str = "singletons") -> dict[str, float]:
         """How well the clusters agree with known classes.
 
@@ -297,7 +345,7 @@ class Clustering(Result, saved_as="Clustering"):
         if self.is_core[row]:
             return {int(self.labels[row])}
         recipe = self._recipe
-        noise_may_touch = recipe and (recipe.border == "noise" or recipe.constraints)
+        noise_may_touch = recipe and (recipe.border == "noise" or recipe.parts_neighbors)
         if self.labels[row] == NOISE and not noise_may_touch:
             return set()
         if recipe and not self._neighborhoods.symmetric:
@@ -432,6 +480,14 @@ class Clustering(Result, saved_as="Clustering"):
 
     def __repr__(self) -> str:
         return f"<Clustering of {views.as_text(self.sizes, self.is_core, self._has_eps())}>"
+
+    def _split(self, eps: float | None, origins: Origins, run: Run) -> "Clustering":
+        recipe = copy.copy(self._recipe_for("split"))
+        vars(recipe).update(vars(self._recipe), is_split=True)  # The bound operands are shared.
+        with run.step("split"):
+            labels = split_labels(recipe, self.labels, self.is_core, eps, origins, run)
+        is_core = self.is_core & (labels != NOISE)
+        return Clustering(labels, is_core, self._data, recipe, self._weights, dict(self.stats))
 
     def _has_eps(self) -> bool:
         """Whether the summary may advise another radius."""

@@ -198,7 +198,7 @@ class Predictor:
 
         # A user's function need not put an object near itself, nor only equal ones at distance 0.
         may_miss = border == "noise" or near.twins(new_rows[:1]) is None
-        may_miss |= self._recipe.constraints is not None
+        may_miss |= self._recipe.parts_neighbors
         is_doubtful = np.full(near.n, may_miss and not is_matrix(self._recipe.parts[0]))
 
         for pairs in _members_near(near, distinct, n_members, run):

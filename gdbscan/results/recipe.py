@@ -63,6 +63,8 @@ class Recipe:
     """The pairs of `must_link` and those of `cannot_link`, each of shape (m, 2)."""
     where: Neighborhood | None = None
     """What restricts a hierarchy. Like `by`, it sees the objects and not their keys."""
+    is_split: bool = False
+    """Whether `split` has cut the clusters."""
 
     @classmethod
     def bound(
@@ -107,6 +109,11 @@ class Recipe:
     def predicates(self) -> list[Neighborhood]:
         """The operands of all `&` and `|`, in the neighbourhood, `where` and `by`."""
         return _joined([_operands(formula) for formula in self._formulas])
+
+    @property
+    def parts_neighbors(self) -> bool:
+        """Whether a core's neighbour may be noise, or a core of another cluster."""
+        return self.is_split or self.constraints is not None
 
     @property
     def _formulas(self) -> list[Neighborhood]:

@@ -197,6 +197,7 @@ def _write_recipe(
             "where": encoded_or_asked("where", recipe.where),
             "core": core,
             "directed": bool(recipe.directed),
+            "is_split": recipe.is_split,
             "priority": encode.attempt(recipe.priority),
             "constraints": encode.attempt(recipe.constraints and list(recipe.constraints)),
             "border": encoded_or_asked("border", recipe.border),
@@ -282,6 +283,8 @@ def _read_format_2(recipe: Recipe, fields: dict[str, Any], asks: dict[str, str])
     expect(isinstance(recipe.where, Neighborhood | None), "the restriction")
     recipe.directed = fields.get("directed", False)
     expect(type(recipe.directed) is bool, "the direction")
+    recipe.is_split = fields.get("is_split", False)
+    expect(type(recipe.is_split) is bool, "the mark of a split")
     if fields.get("priority") is not None:
         recipe.priority = array(fields["priority"], "biufO", n)
     if fields.get("constraints") is not None:

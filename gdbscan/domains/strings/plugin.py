@@ -41,6 +41,8 @@ def gdbscan_keys() -> dict[str, Any]:
         "clean": text.clean,
         "mask_numbers": text.mask_numbers,
         "words": text.words,
+        "sorted_words": text.sorted_words,
+        "without_legal_forms": text.without_legal_forms,
         "qgrams": text.qgrams,
     }
 

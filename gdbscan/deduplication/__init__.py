@@ -1,0 +1,1 @@
+"""De-duplication with no tuning: `dedupe`, its choices, and its results."""

@@ -1,0 +1,131 @@
+"""`previous=`: the new rows and the earlier ones are clustered together, and the old ids kept.
+
+Each earlier cluster and each earlier single row is an entity. The rows of one are must-linked, and
+no two entities ever merge.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gdbscan import errors
+from gdbscan.arrays import Rows, first_equal, ranks
+from gdbscan.checks import brief
+from gdbscan.data import Data, Key, is_frame
+from gdbscan.data.keys import names_in
+from gdbscan.deduplication.results import Continuation, Deduplication
+from gdbscan.engine.gdbscan import NOISE
+from gdbscan.predicates.same import Given, Same, lists_values
+from gdbscan.results.clustering import Clustering
+from gdbscan.results.splitting import NONE, Origins
+
+
+class History:
+    """The rows of an earlier result, which follow those of a new batch."""
+
+    def __init__(self, previous: Any, batch: Data) -> None:
+        if not isinstance(previous, Clustering):
+            raise TypeError(
+                errors.argument("previous") + f" takes the result of an earlier run, not "
+                f"{brief(previous)}. Read a saved one with gd.load(path)."
+            )
+        self._earlier = previous.history if isinstance(previous, Deduplication) else previous
+        self._recipe = self._earlier._recipe_for("rows to go on from")
+        self._batch = batch
+        labels = self._earlier.labels
+        singles = self._earlier.n_clusters + np.arange(len(labels))
+        self._entities = first_equal(np.where(labels == NOISE, singles, labels).tolist())
+
+    def key(self, key: Key | None) -> Key | None:
+        """The call's key, or else the columns that the earlier call picked."""
+        earlier = self._recipe.key
+        return earlier if key is None and self._batch.names and not callable(earlier) else key
+
+    def objects(self, key: Key | None) -> list[Any]:
+        """The new objects, and then the earlier ones."""
+        new, old = self._batch, self._recipe.data
+        if old.n and new.n and (new.names is None) != (old.names is None):
+            return self._in_one_form(key)
+        needed = (new.names or []) if key is None else [] if callable(key) else names_in(key)
+        for name in needed:
+            if old.names and name not in old.names:
+                raise ValueError(
+                    "The rows of " + errors.argument("previous") + f" have no column {name!r}, but "
+                    f"{brief(old.names)}. Give the columns the same names, and name those to "
+                    "compare."
+                )
+        return new.objects + old.objects
+
+    def _in_one_form(self, key: Key | None) -> list[Any]:
+        """The same, where one side is a table and the other holds just the compared column."""
+        new, old = self._batch, self._recipe.data
+        table, picked = (new, key) if new.names else (old, self._recipe.key)
+        columns = table.names if picked is None or callable(picked) else names_in(picked)
+        if columns is None or len(columns) != 1:
+            raise ValueError(
+                "Of the new rows and those of " + errors.argument("previous") + ", one side has "
+                f"the columns {brief(columns)} and the other has none. Pass rows of the same kind."
+            )
+        if table is new:
+            return new.objects + [{columns[0]: item} for item in old.objects]
+        return new.objects + old.select(columns).objects
+
+    def by(self, by: Any) -> Any:
+        """The argument `by` for all rows. By default it is the earlier call's column."""
+        earlier = self._recipe.by
+        if earlier is None:
+            if by is not None and lists_values(by, self._batch):
+                raise ValueError(
+                    "The rows of " + errors.argument("previous") + " have no groups. Leave out "
+                    + errors.argument("by") + ", or name a column that both have."
+                )
+            return by
+        if isinstance(earlier, Same) and (by is None or not lists_values(by, self._batch)):
+            return earlier.key if by is None else by
+        if by is None:
+            raise ValueError(
+                "The rows of " + errors.argument("previous") + " are in groups. Pass those of the "
+                "new rows as " + errors.argument("by") + "."
+            )
+        assert isinstance(earlier, Same | Given)
+        old = Data(earlier.values) if isinstance(earlier, Given) else self._recipe.data.select(earlier.key)
+        return _values(self._batch.column("by", by)) + _values(old.as_column())
+
+    def links(self) -> Rows:
+        """The must-links that hold each earlier cluster together."""
+        rows = np.arange(len(self._entities))
+        return self._batch.n + np.column_stack([self._entities, rows])[self._entities != rows]
+
+    def origins(self, new: Origins) -> Origins:
+        """A new row may repeat an earlier row of its own source, so earlier rows have none."""
+        sources = np.append(new.sources, np.full(len(self._entities), NONE))
+        return Origins(sources, np.append(new.entities, self._entities))
+
+    def continued(self, whole: Clustering, call: str) -> Continuation:
+        """The result with the earlier clusters' ids and names. New clusters come after them."""
+        n, earlier = self._batch.n, self._earlier
+        kept = n + earlier.representatives()
+        old = whole.labels[kept]
+        # A cluster of one earlier row, as `min_samples=1` makes, has become noise.
+        is_lone = old == NOISE
+        old[is_lone] = whole.n_clusters + np.arange(is_lone.sum())
+        labels = whole.labels.copy()
+        labels[kept] = old
+        names = np.append(whole.representatives(), kept[is_lone])
+
+        # An earlier single row was its own name, and stays so.
+        singles = n + np.flatnonzero((earlier.labels == NOISE) & (labels[n:] != NOISE))
+        names[labels[singles]] = singles
+        names[old] = kept
+        order = np.append(old, np.setdiff1d(np.arange(len(names)), old))
+        labels = np.append(ranks(order), NOISE)[labels]
+        recipe = whole._recipe_for("history")
+        history = Clustering(labels, whole.is_core, recipe.data, recipe, None, whole.stats)
+        return Continuation(history, names[order], self._batch, call)
+
+
+def _values(groups: Data) -> list[Any]:
+    """A plain value for each row: a tuple if there are several columns."""
+    if is_frame(groups.values):
+        return [tuple(record.values()) for record in groups.objects]
+    return list(groups.objects)

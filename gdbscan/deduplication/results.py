@@ -1,0 +1,154 @@
+"""The results of `dedupe`: a clustering that shows its call, and one that goes on from another."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Rows
+from gdbscan.data import Data
+from gdbscan.engine.gdbscan import NOISE
+from gdbscan.predicates.ball import Ball
+from gdbscan.predicates.combined import among
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.results import fields, views
+from gdbscan.results.clustering import Clustering
+from gdbscan.results.recipe import Recipe
+from gdbscan.runtime.progress import ProgressOption
+
+
+def _text_field(value: Any, n: int, n_clusters: int) -> str:
+    fields.expect(type(value) is str, "the call")
+    return str(value)
+
+
+class Deduplication(Clustering, saved_as="Deduplication"):
+    """The result of `gd.dedupe`: a `Clustering` that says how it was made.
+
+    Attributes
+    ----------
+    call : str
+        The Python call that gives the same labels. The objects are `data` in it, and any other
+        argument that held values goes by its own name, such as `source`.
+    ball : Ball
+        What was chosen: the radius `eps`, the `metric`, and the `key` that cleans a string.
+    history : Clustering
+        These rows, and after them all rows of the `previous` results.
+
+    Examples
+    --------
+    >>> result = gd.dedupe(["Acme Ltd", "ACME", "Zorvath GmbH"])
+    >>> result.labels, result.ball.key.__name__
+    (array([ 0,  0, -1]), 'without_legal_forms')
+    """
+
+    call: str
+
+    saved_fields = Clustering.saved_fields | {"call": _text_field}
+
+    def __init__(self, clustering: Clustering, call: str) -> None:
+        self.adopt(clustering)
+        self.call = call
+
+    @property
+    def ball(self) -> Ball:
+        """The radius, the metric and the key that were chosen."""
+        recipe = self._recipe_for("ball")
+        ball = recipe.neighborhood
+        assert isinstance(ball, Ball)
+        return Ball(ball.eps, ball.metric, key=ball.key or recipe.key) if callable(recipe.key) else ball
+
+    @property
+    def history(self) -> Clustering:
+        """These rows, and after them all rows of the `previous` results."""
+        return self
+
+    def _has_eps(self) -> bool:
+        return False  # A list may well have no duplicates.
+
+
+class Continuation(Deduplication, saved_as="Continuation"):
+    """The new rows' view of a `history`, in which they come first.
+
+    So a row has one number in both, and a number past the new rows is that of an earlier row.
+    """
+
+    saved_fields = {  # noqa: RUF012
+        "stats": Deduplication.saved_fields["stats"],
+        "call": _text_field,
+        "n_clusters": fields.count_field,
+        "_batch": lambda value, n, n_clusters: value,
+        "_names": lambda value, n, n_clusters: fields.rows(value, n_clusters, n),
+    }
+    saved_results = {"_history": "Clustering"}  # noqa: RUF012
+
+    def __init__(self, history: Clustering, names: Rows, batch: Data, call: str) -> None:
+        self.stats = history.stats
+        self.call = call
+        self.n_clusters = history.n_clusters
+        self._recipe = history._recipe
+        self._history = history
+        self._names = names
+        self._batch = batch.values if batch.series is None else batch.series
+
+    @functools.cached_property
+    def labels(self) -> Rows:  # type: ignore[override]
+        """The cluster of each new row."""
+        return self._history.labels[: self._data.n]
+
+    @functools.cached_property
+    def is_core(self) -> Any:  # type: ignore[override]
+        """Whether each new row is a core."""
+        return self._history.is_core[: self._data.n]
+
+    @property
+    def history(self) -> Clustering:
+        self._history._representatives = self._names
+        return self._history
+
+    def canonical(self) -> list[Any]:
+        return self.history.canonical()[: self._data.n]
+
+    def to_frame(self) -> Any:
+        added = {"cluster": self.labels.copy(), "role": self.roles.tolist()}
+        return views.as_frame(self._data, self._data.series, added)
+
+    def memberships(self, row: int) -> set[int]:
+        return self._history.memberships(self._checked_row(row))
+
+    def explain(self, a: int, b: int) -> list[int]:
+        return self._history.explain(a, b)
+
+    def predict(self, objects: Any, *, by: Any = None, progress: ProgressOption = None) -> Rows:
+        return self._history.predict(objects, by=by, progress=progress)
+
+    def filled(self, *, progress: ProgressOption = None) -> Clustering:
+        return Continuation(self._history.filled(progress=progress), self._names, self._data, self.call)
+
+    def split(
+        self, eps: float | None = None, *, source: Any = None, progress: ProgressOption = None
+    ) -> Clustering:
+        raise TypeError(
+            "These clusters keep the ids of a previous result, which a cut would change. To cut "
+            "the new and the earlier rows together, call result.history.split()."
+        )
+
+    def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
+        super(Clustering, self).restore(stored, data, recipe)
+        labels = self._history.labels
+        fields.expect(self._data.n <= data.n and recipe is not None, "the number of new rows")
+        fields.expect(labels.max(initial=NOISE) + 1 == self.n_clusters, "the number of clusters")
+        fields.expect((labels[self._names] == np.arange(self.n_clusters)).all(), "a name")
+
+    @functools.cached_property
+    def _data(self) -> Data:  # type: ignore[override]
+        return Data(self._batch)
+
+    @functools.cached_property
+    def _representatives(self) -> Rows:
+        return self._names
+
+    @functools.cached_property
+    def _neighborhoods(self) -> Neighborhoods:
+        return among(self._history.neighborhoods, np.arange(self._data.n))

@@ -1,0 +1,1 @@
+"""Names: strings that people wrote for things, and whose spellings vary."""
