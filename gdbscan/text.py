@@ -117,7 +117,9 @@ _SURE_FORM = _spelled_out(
 _LAST_FORM = "(?:and |und |et )?(?:co|company|cie)|limited|" + _spelled_out(
     "ab ag aps as asa bhd cv doo ev jsc kft kg kk lda lp ohg oy pte sa sas se sl spa ug zrt ао"
 )
-_SURE_FORMS = re.compile(rf"(?<!\S)(?:{_SURE_FORM})(?!\S)|株式会社|有限会社|股份有限公司|有限公司|주식회사")
+_SURE_FORMS = re.compile(
+    rf"(?<!\S)(?:{_SURE_FORM})(?!\S)|株式会社|有限会社|股份有限公司|有限公司|주식회사"
+)
 _LAST_FORMS = re.compile(rf"(?: (?:{_LAST_FORM})){{1,4}}$")
 
 

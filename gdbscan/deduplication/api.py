@@ -77,7 +77,7 @@ def dedupe(
 
     Examples
     --------
-    >>> names = ["Zorvath Logistics GmbH", "Café Mirabou", "zorvath logistiks", "CAFE MIRABOU", None]
+    >>> names = ["Zorvath Optics GmbH", "Café Mirabou", "zorvath optic", "CAFE MIRABOU", None]
     >>> gd.dedupe(names).labels
     array([ 0,  1,  0,  1, -1])
     """
@@ -152,7 +152,8 @@ def _check_strings(values: Data) -> None:
             raise TypeError(
                 "dedupe compares strings or records, but " + values.show(row) + " is neither. "
                 "Convert it with str(), or name the columns to compare as "
-                + errors.argument("key") + "."
+                + errors.argument("key")
+                + "."
             )
 
 
@@ -168,7 +169,9 @@ def _call(key: Key | None, ball: Ball, written: dict[str, str | None], data: Dat
         near = _code("gd.Ball", eps, metric, key=cleaning)
         call = _code("gd.cluster", "data", near, "gd.MinPoints(2)", key=picking, **options)
     else:
-        call = _code("gd.dbscan", "data", eps, "2", metric=metric, key=picking or cleaning, **options)
+        call = _code(
+            "gd.dbscan", "data", eps, "2", metric=metric, key=picking or cleaning, **options
+        )
     return call + _code(".split", source=written["source"])
 
 

@@ -76,8 +76,11 @@ class History:
         if earlier is None:
             if by is not None and lists_values(by, self._batch):
                 raise ValueError(
-                    "The rows of " + errors.argument("previous") + " have no groups. Leave out "
-                    + errors.argument("by") + ", or name a column that both have."
+                    "The rows of "
+                    + errors.argument("previous")
+                    + " have no groups. Leave out "
+                    + errors.argument("by")
+                    + ", or name a column that both have."
                 )
             return by
         if isinstance(earlier, Same) and (by is None or not lists_values(by, self._batch)):
@@ -88,7 +91,11 @@ class History:
                 "new rows as " + errors.argument("by") + "."
             )
         assert isinstance(earlier, Same | Given)
-        old = Data(earlier.values) if isinstance(earlier, Given) else self._recipe.data.select(earlier.key)
+        old = (
+            Data(earlier.values)
+            if isinstance(earlier, Given)
+            else self._recipe.data.select(earlier.key)
+        )
         return _values(self._batch.column("by", by)) + _values(old.as_column())
 
     def links(self) -> Rows:

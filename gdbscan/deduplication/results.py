@@ -57,7 +57,11 @@ class Deduplication(Clustering, saved_as="Deduplication"):
         recipe = self._recipe_for("ball")
         ball = recipe.neighborhood
         assert isinstance(ball, Ball)
-        return Ball(ball.eps, ball.metric, key=ball.key or recipe.key) if callable(recipe.key) else ball
+        return (
+            Ball(ball.eps, ball.metric, key=ball.key or recipe.key)
+            if callable(recipe.key)
+            else ball
+        )
 
     @property
     def history(self) -> Clustering:
@@ -124,7 +128,9 @@ class Continuation(Deduplication, saved_as="Continuation"):
         return self._history.predict(objects, by=by, progress=progress)
 
     def filled(self, *, progress: ProgressOption = None) -> Clustering:
-        return Continuation(self._history.filled(progress=progress), self._names, self._data, self.call)
+        return Continuation(
+            self._history.filled(progress=progress), self._names, self._data, self.call
+        )
 
     def split(
         self, eps: float | None = None, *, source: Any = None, progress: ProgressOption = None
