@@ -23,7 +23,8 @@ ORDER = """
     domains.vectors domains.strings domains.sets domains.whole_graphs
     predicates domains.records domains.graphs results
     distributed.workers distributed.clients distributed.spaces distributed.pool binding distributed
-    lookup hierarchy choosing api scan variants incremental saving plot testing sklearn __init__
+    lookup hierarchy choosing api scan deduplication
+    variants incremental saving plot testing sklearn __init__
     review cli.terminal cli.tables cli.calls cli.objects cli.options cli.methods cli.request
     cli.columns cli.summary cli.pictures cli.models cli.report cli.outputs cli.commands cli __main__
 """
