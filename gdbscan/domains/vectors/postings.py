@@ -97,7 +97,7 @@ class PostingSearch(SimilaritySearch):
         count = self._lists.starts[-1]
         firsts = positions * count // self.n
         postings = ranges(firsts, (positions + 1) * count // self.n - firsts)
-        for p, q in self._probed(postings, self._members, Wanted(floor), join):
+        for p, q, _ in self._probed(postings, self._members, Wanted(floor), join):
             apart = joined(p) != joined(q)
             yield self.space.close(p[apart], q[apart], eps)
 
@@ -105,15 +105,16 @@ class PostingSearch(SimilaritySearch):
         vectors = space.view(SparseVectors)
         return self.over(vectors) if vectors is not None and vectors.has_unit_rows else None
 
-    def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[tuple[Rows, Rows]]:
+    def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[Pairs]:
         if rows.max(initial=0) < self.n:
             return self._probed(rows, self._members, wanted)
         asking = self._ranks.ranked(self.space.points[rows], Run(1))
-        return ((rows[p], q) for p, q in self._probed(np.arange(len(rows)), asking, wanted))
+        found = self._probed(np.arange(len(rows)), asking, wanted)
+        return (Pairs(rows[p], q) for p, q, _ in found)
 
     def _probed(
         self, tasks: Rows, asking: RankedRows, wanted: Wanted, join: _Join | None = None
-    ) -> Iterator[tuple[Rows, Rows]]:
+    ) -> Iterator[Pairs]:
         """Call `_probe` until all are done. A task is a row of `asking`, or a join's posting."""
         tasks = np.array(tasks, np.intp)  # With one array type, the kernel compiles once.
         # The last task may find all rows. Pages that are not written to take no memory.
@@ -129,7 +130,7 @@ class PostingSearch(SimilaritySearch):
             )
             if join is not None:
                 join.components.charge(work // 64 + count)
-            yield out.p[:count].copy(), out.q[:count].copy()
+            yield Pairs(out.p[:count].copy(), out.q[:count].copy())
             tasks = tasks[done:]
 
 

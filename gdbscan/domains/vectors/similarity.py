@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows
-from gdbscan.domains.vectors.sparse import SparseVectors, without_unused_columns
-from gdbscan.pairs import Pairs
+from gdbscan.domains.vectors.sparse import SparseVectors, row_of_entry, without_unused_columns
+from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.indexes import Forest, Search
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 
-_DENSE_SHARE = 1 / 32  # A column in so many of the rows is quicker in a dense product.
+_DENSE_SHARE = 1 / 24  # A column in so many of the rows is quicker in a dense product.
+_GROUPS = 256
 _TINY = 1e-18  # The product of two such entries is not 0 in float32.
 _FLOAT32_STEP = 2.0**-23
 _SUMS = 4 * np.linspace(0, 1, 1025) ** 2  # The squared distances of unit vectors.
@@ -71,72 +72,74 @@ class SimilaritySearch(Search):
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         eps = float(forest.radii(rows).max(initial=0))
-        distances = self.space.norm.finish(_SUMS)
         wanted = Wanted(
             self.floor(eps),
             components=np.array(forest.components, np.intp),
-            ceilings=np.interp(forest.core, distances, 1 - _SUMS / 2),
-            best=np.interp(forest.bounds, distances, 1 - _SUMS / 2),
+            ceilings=self._similarities(forest.core),
+            best=self._similarities(forest.bounds),
         )
         # The densest rows go first, since their edges are the likeliest to raise a floor.
         rows = rows[np.argsort(forest.core[rows])]
-        found = run.stream(lambda some: self._measured(some, wanted, eps), rows, threads=True)
+        found = run.stream(lambda some: self._measured(some, wanted, eps), rows, self.threads)
         return map(forest.best_edges, found)
 
     @abstractmethod
-    def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[tuple[Rows, Rows]]:
+    def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[Pairs]:
         """Pairs that include the wanted ones, with all of a row's in one block."""
 
+    def _similarities(self, distances: Floats) -> Floats:
+        return np.asarray(np.interp(distances, self.space.norm.finish(_SUMS), 1 - _SUMS / 2))
+
     def _measured(self, rows: Rows, wanted: Wanted, eps: float) -> Iterator[Pairs]:
-        return (self.space.close(p, q, eps) for p, q in self._proposed(rows, wanted))
+        return (self.space.close(p, q, eps) for p, q, _ in self._proposed(rows, wanted))
 
 
 class ProductSearch(SimilaritySearch):
-    """Multiplies a few rows with all. It needs no compiler."""
+    """Multiplies a few rows with all. It needs no compiler, and so serves small inputs."""
 
     def __init__(self, space: SparseVectors) -> None:
         super().__init__(space)
         self.margin += _FLOAT32_STEP * int(np.diff(space.points.indptr).max(initial=0))
         (points,) = without_unused_columns(space.points)
-        points = type(points)(
-            (in_float32(points.data), points.indices, points.indptr), points.shape
-        )
-        is_dense = np.bincount(points.indices, minlength=points.shape[1]) > _DENSE_SHARE * self.n
-        self._dense = points[:, np.flatnonzero(is_dense)].toarray()
-        self._sparse = points[:, np.flatnonzero(~is_dense)]
-        self._transposed = self._sparse.T.tocsr()
-        self._height = max(1, BLOCK // max(self.n, 1))
+        entries = in_float32(points.data), points.indices, points.indptr
+        by_column = type(points)(entries, points.shape).tocsc()
+        is_dense = np.diff(by_column.indptr) > _DENSE_SHARE * self.n
+        self._dense = by_column[:, is_dense].toarray("C")
+        self._dense_transposed = self._dense.T.copy()  # A view would take BLAS's slower route.
+        self._transposed = by_column[:, ~is_dense].T
+        self._sparse = self._transposed.T.tocsr()
+        self._height = max(1, BLOCK // 2 // max(self.n, 1))
         # A hierarchy makes several passes. Four products take less memory than one kept pair.
-        fits = self.n**2 <= 4 * budget(self.n)
-        self._kept = np.empty((self.n, self.n), np.float32) if fits else None
-        self._is_kept = np.zeros(self.n, bool)
+        self._kept = None
+        if self.n**2 <= 4 * budget(self.n):
+            self._kept = self._products(slice(None))
+            self.threads = False  # What is left to do is too little for them.
 
-    def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[tuple[Rows, Rows]]:
+    def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[Pairs]:
+        tops = range(0, len(rows), self._height)
+        return coalesced(self._scanned(rows[top : top + self._height], wanted) for top in tops)
+
+    def _scanned(self, rows: Rows, wanted: Wanted) -> Pairs:
         floor, k, components, ceilings, best = wanted
-        labels, limits = components.astype(np.int32), ceilings.astype(np.float32)
-        for top in range(0, len(rows), self._height):
-            some = rows[top : top + self._height]
-            products = self._products(some)
-            floors = np.full(len(some), -np.inf)
-            if k:
-                floors = np.partition(products, -k)[:, -k]
-            elif len(ceilings):
-                np.minimum(products, limits, out=products)
-                np.copyto(products, -np.inf, where=labels[some, None] == labels)
-                np.maximum.at(best, labels[some], np.minimum(products.max(axis=1), ceilings[some]))
-                floors = best[labels[some]]
-            floors = np.maximum(floors - self.margin, floor).astype(np.float32)
-            i, q = np.divmod(np.flatnonzero(products >= floors[:, None]), self.n)
-            yield some[i], q
+        products = self._products(rows) if self._kept is None else self._kept[rows]
+        floors = np.full(len(rows), -np.inf)
+        if k:  # The k-th highest among the maxima of some groups is no higher than among all.
+            groups = min(max(_GROUPS, 8 * k), self.n)
+            grouped = products[:, : self.n - self.n % groups].reshape(len(rows), -1, groups)
+            floors = np.sort(grouped.max(axis=1))[:, -k]
+        elif len(ceilings):
+            labels = components.astype(np.int32)
+            np.minimum(products, ceilings.astype(np.float32), out=products)
+            np.copyto(products, -np.inf, where=labels[rows, None] == labels)
+            np.maximum.at(best, labels[rows], np.minimum(products.max(axis=1), ceilings[rows]))
+            floors = best[labels[rows]]
+        floors = np.maximum(floors - self.margin, floor).astype(np.float32)
+        i, q = np.divmod(np.flatnonzero(products >= floors[:, None]), self.n)
+        return Pairs(rows[i], q)
 
-    def _products(self, rows: Rows) -> Any:
-        """A new array of the similarities of these rows with all."""
-        if self._kept is not None and self._is_kept[rows].all():
-            return self._kept[rows]
-        products = (self._sparse[rows] @ self._transposed).toarray()
-        if self._dense.size:
-            products += self._dense[rows] @ self._dense.T
-        if self._kept is not None:
-            self._kept[rows] = products
-            self._is_kept[rows] = True
+    def _products(self, rows: Rows | slice) -> Any:
+        """The similarities of these rows with all."""
+        products = self._dense[rows] @ self._dense_transposed
+        rare = self._sparse[rows] @ self._transposed
+        np.add.at(products.ravel(), row_of_entry(rare) * self.n + rare.indices, rare.data)
         return products
