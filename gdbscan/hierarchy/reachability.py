@@ -25,7 +25,7 @@ from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.indexes import Need
 from gdbscan.runtime.run import Run
 
-_SEED_NEIGHBORS = 6  # About this many neighbours of each row are kept to start the forest.
+_SEED_NEIGHBORS = 9  # About this many neighbours of each row are kept to start the forest.
 
 SWEEP = errors.wording("gd.sweep", "`gdbscan sweep`")
 

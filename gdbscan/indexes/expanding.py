@@ -70,7 +70,9 @@ class ExpandingSearch:
             search, eps = self.step(rows, eps, functools.partial(_kth_distance, k=k))
             ask = functools.partial(search.nearest if ties else search.any_nearest, k=k, eps=eps)
             is_settled = np.zeros(self.space.n, bool)
-            blocks = self.run.stream(ask, rows, search.threads and self.space.threads)
+            blocks = self.run.stream(
+                ask, search.arranged(rows), search.threads and self.space.threads
+            )
             for pairs in coalesced(blocks):  # On workers, each `confirm` waits for a round trip.
                 if eps < self.need.eps:
                     owners, which, sizes = np.unique(

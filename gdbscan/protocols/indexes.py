@@ -382,6 +382,21 @@ class Search(ABC):
         """
         return (pairs.nearest(k) for pairs in coalesced(self.within(rows, eps)))
 
+    def arranged(self, rows: Rows) -> Rows:
+        """These rows in the order in which it answers quickest, if they are asked in chunks.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            The rows that will ask.
+
+        Returns
+        -------
+        ndarray of int
+            The same rows, with those that share their work side by side.
+        """
+        return rows
+
     def any_nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
         """As `nearest`, but it may leave out rows that only tie with the k-th.
 

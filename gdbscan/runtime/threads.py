@@ -1,9 +1,11 @@
 """How many threads a run may use, under `n_jobs` and the limits that the process has."""
 
+import contextlib
 import functools
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from gdbscan import checks, errors
@@ -76,6 +78,15 @@ class _BlasLimit:
             if self._active_runs == 1:
                 self._limiter.restore_original_limits()
             self._active_runs = max(self._active_runs - 1, 0)
+
+    @contextlib.contextmanager
+    def single(self) -> Iterator[None]:
+        """Keep BLAS to one thread, unless a run holds it, while a run's own threads call it."""
+        self.hold(1)
+        try:
+            yield
+        finally:
+            self.release()
 
     def reset_in_child(self) -> None:
         """The threads that held the limit or the lock do not exist after a fork."""

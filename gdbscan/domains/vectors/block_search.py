@@ -2,7 +2,7 @@
 
 A squared distance is |x|^2 + |y|^2 - 2xy. BLAS would have to finish each product and write it out.
 This kernel keeps a tile of `_TILE_HEIGHT` queries by `LANES` rows in registers, as in Goto and van
-de Geijn (2008), and drops it at the first stage that rules all its pairs out.
+de Geijn (2008). After each stage, only the queries that may still have a neighbour there go on.
 
 Invariant: the sketches (see `sketch.py`) only bound each square. Wherever those bounds leave
 doubt, the reference distance decides.
@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
 
@@ -24,9 +25,10 @@ from gdbscan.domains.vectors.lanes import (
     replace_largest,
     without_first,
 )
-from gdbscan.domains.vectors.sketch import UNDERFLOW, Panels, Sketches
+from gdbscan.domains.vectors.sketch import SLACK, UNDERFLOW, Panels, Sketched, Sketches
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import MAX_STEPS
+from gdbscan.domains.vectors.tree_hierarchy import sums_above
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.union_find import CachedLabels
@@ -37,9 +39,9 @@ from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.run import Run
-from gdbscan.runtime.simd import LANES, Code, operation
+from gdbscan.runtime.simd import LANES, Code, aligned_empty, operation
 
-_BATCH = 192  # So many rows search together, and their sketches stay in the cache.
+_BATCH = 384  # So many rows search together, and their sketches stay in the cache.
 _TILE_HEIGHT = 6
 _FLOAT32_MARGIN = 1e-6  # More than the relative error of storing a limit as float32.
 _FLOAT32_LARGE = 1e38
@@ -50,12 +52,7 @@ _UNLABELLED = np.empty(0)
 class _SketchQueries(NamedTuple):
     """The rows of one batch. All squares are in the units of the sketches."""
 
-    sketches: Array
-    """Their sketches times -2."""
-    squares: Array
-    """Their squared lengths, by stage."""
-    errors: Floats
-    """A pair's true square exceeds the computed one by less than its two errors."""
+    sketched: Sketched
     after: Rows
     """Each wants only the positions after this one."""
     limits: Array
@@ -75,6 +72,17 @@ class _SketchFilter(NamedTuple):
     own_labels: Floats
 
 
+class _Tile(NamedTuple):
+    """`_TILE_HEIGHT` places from `first` on, in a list of `size` queries and their products."""
+
+    active: Rows
+    products: Array
+    first: int
+    size: int
+    kept: int
+    """How many of the earlier queries go on. They have been moved to the front."""
+
+
 class _Proposals(NamedTuple):
     """The query `i` and the row `q` have a square between `lower` and `upper`."""
 
@@ -91,9 +99,9 @@ class BlockSearch(Search):
     finds_minimum_edges = True
     space: Vectors
 
-    def __init__(self, space: Vectors) -> None:
+    def __init__(self, space: Vectors, run: Run) -> None:
         super().__init__(space)
-        self._sketches = Sketches(space.points)
+        self._sketches = Sketches(space.points, run)
         self._projection = self._sketches.projection
         self._panels = self._sketches.panels
         self._square_scale = self._projection.scale**2
@@ -101,14 +109,18 @@ class BlockSearch(Search):
         self._tie_margin = (space.tie_margin + _SUBNORMAL) * self._square_scale + UNDERFLOW
         self._pairs_per_row = 0.0  # The most that `pairs` has found so far.
 
+    def arranged(self, rows: Rows) -> Rows:
+        return rows[
+            np.argsort(self._sketches.position[np.minimum(rows, self.n - 1)], kind="stable")
+        ]
+
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.nearest(rows, 0, eps)
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
         if k >= self.n:
             k = 0
-        positions = self._sketches.position[np.minimum(rows, self.n - 1)]
-        rows = rows[np.argsort(positions, kind="stable")]
+        rows = self.arranged(rows)
         size = _BATCH
         while len(rows):
             pairs = self._whole_balls(rows[:size], k, eps)
@@ -131,18 +143,16 @@ class BlockSearch(Search):
 
         def search(rows: Rows, k: int) -> Iterator[Pairs]:
             for batch in np.array_split(rows, len(rows) // _BATCH + 1):
-                radii, which = np.unique(forest.radii(batch), return_inverse=True)
-                queries = self._queries(batch, k, radii[-1])
-                queries.limits[:] = np.array([self._limit(eps) for eps in radii.tolist()])[which]
+                radii = forest.radii(batch)
+                queries = self._queries(batch, k, sums_above(self.space, radii))
                 for i, q, lower, _ in self._scan(batch, queries, labels):
                     keep = ~(lower > queries.limits[i]) & (forest.core[q] <= forest.radii(batch[i]))
-                    yield forest.best_edges(self._measured(batch[i[keep]], q[keep], radii[-1]))
+                    yield forest.best_edges(self._measured(batch[i[keep]], q[keep], radii.max()))
 
         # The nearest outsider of any one row gives a bound to a component that has none.
         firsts, _ = forest.one_of_each_first(rows[forest.radii(rows) == np.inf])
         for k, some in ((1, firsts), (0, rows)):
-            ordered = some[np.argsort(self._sketches.position[some])]
-            yield from run.stream(functools.partial(search, k=k), ordered, threads=True)
+            yield from run.stream(functools.partial(search, k=k), self.arranged(some), threads=True)
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         return _BlockPass(self, eps, balls, core, run) if isinstance(core, Additive) else None
@@ -153,7 +163,7 @@ class BlockSearch(Search):
 
     def _whole_balls(self, rows: Rows, k: int, eps: float) -> Pairs | None:
         """The balls of one batch, or with `k` at least their nearest. None if too large."""
-        queries = self._queries(rows, k, eps)
+        queries = self._queries(rows, k, self.space.limit(eps))
         found = []
         size = 0
         for proposals in self._scan(rows, queries, _UNLABELLED):
@@ -174,7 +184,8 @@ class BlockSearch(Search):
         labels.charge(self._pairs_per_row * len(rows))
         for top in range(0, len(rows), _BATCH):
             batch = rows[top : top + _BATCH]
-            queries = self._queries(batch, 0, eps)._replace(after=self._sketches.position[batch])
+            queries = self._queries(batch, 0, self.space.limit(eps))
+            queries = queries._replace(after=self._sketches.position[batch])
             found = 0
             for i, q, _, upper in self._scan(batch, queries, labels.get()):
                 if with_distances:
@@ -190,26 +201,21 @@ class BlockSearch(Search):
         """The label at each position. Floats are compared in the same lanes as sums."""
         return labels_of(np.maximum(self._panels.order, 0)).astype(np.float64)
 
-    def _queries(self, rows: Rows, k: int, eps: float) -> _SketchQueries:
+    @np.errstate(over="ignore")
+    def _queries(self, rows: Rows, k: int, sums: float | Floats) -> _SketchQueries:
+        """The queries of these rows, which want no larger sums than these."""
         if rows.max() < self.n:
-            panel, lane = np.divmod(self._sketches.position[rows], LANES)
-            sketches = self._panels.sketches[panel, :, lane]
-            squares = self._panels.squares[panel, :, lane]
+            sketched = self._sketches.by_row.take(rows)
         else:  # New rows have no sketches yet.
-            sketches, squares = self._projection.sketch(self.space.points[rows])
+            sketched = self._projection.empty(len(rows))
+            self._projection.sketch(self.space.points[rows], sketched)
+        limits = sums * self._square_scale * (1 + _FLOAT32_MARGIN) + self._tie_margin
         return _SketchQueries(
-            sketches=np.ascontiguousarray(-2 * sketches),
-            squares=np.ascontiguousarray(squares),
-            errors=self._projection.errors(squares),
+            sketched=sketched,
             after=np.full(len(rows), -1),
-            limits=np.full(len(rows), self._limit(eps), np.float32),
+            limits=np.full(len(rows), np.minimum(limits, _FLOAT32_LARGE), np.float32),
             heaps=np.full((len(rows), k), np.inf),
         )
-
-    def _limit(self, eps: float) -> float:
-        """The largest square of two sketches whose rows may be within eps."""
-        square = self.space.limit(eps) * self._square_scale
-        return min(square * (1 + _FLOAT32_MARGIN) + self._tie_margin, _FLOAT32_LARGE)
 
     def _scan(self, rows: Rows, queries: _SketchQueries, labels: Floats) -> Iterator[_Proposals]:
         """Multiply a batch with the panels that may be near it, the nearest groups' first."""
@@ -218,19 +224,24 @@ class BlockSearch(Search):
         if rows.max() < self.n:
             own_groups, home = np.unique(sketches.group[rows], return_inverse=True)
             separation = sketches.separation[own_groups]
+            spacing = sketches.spacing[own_groups].min(axis=0)
         else:  # New rows are in no group.
             home = np.zeros_like(rows)
             separation = np.zeros((1, len(first_panel) - 1))
+            spacing = separation[0]
         own_labels = labels[sketches.position[rows]] if len(labels) else labels
         filtering = _SketchFilter(separation, home, labels, own_labels)
 
         least = separation.min(axis=0)
         is_later = first_panel[1:] * LANES > queries.after[0]
         groups = np.flatnonzero((least <= queries.limits.max()) & is_later)
-        groups = groups[np.argsort(least[groups], kind="stable")]
+        groups = groups[np.argsort(spacing[groups], kind="stable")]
         chosen = ranges(first_panel[groups], first_panel[groups + 1] - first_panel[groups])
+        products = aligned_empty((len(rows) + _TILE_HEIGHT, LANES), np.int32)
         while len(chosen):
-            done, *found = _propose(self._panels, chosen, queries, filtering, self._tie_margin)
+            done, *found = _propose(
+                self._panels, chosen, queries, filtering, self._tie_margin, products
+            )
             self.space.calls.value += len(rows) * done * LANES
             yield _Proposals._make(found)
             chosen = chosen[done:]
@@ -269,10 +280,14 @@ def _propose(
     queries: _SketchQueries,
     filtering: _SketchFilter,
     tie_margin: float,
+    products: Array,
 ) -> tuple[int, Rows, Rows, Floats, Floats]:
-    """How many of the `chosen` panels are done, and the fields of their `_Proposals`."""
-    order, occupied, group, sketches, squares, errors, stage_ends = panels
-    rows, own_squares, own_errors, after, limits, heaps = queries
+    """How many of the `chosen` panels are done, and the fields of their `_Proposals`.
+
+    `products` is room for those of the active queries with a panel.
+    """
+    order, occupied, group, _, _, _, errors, stage_ends = panels
+    (rows, _, _, own_errors), after, limits, heaps = queries
     separation, home, labels, own_labels = filtering
     capacity = BLOCK // 8 + len(rows) * LANES
     p = np.empty(capacity, np.intp)
@@ -281,8 +296,8 @@ def _propose(
     upper = np.empty(capacity)
     active = np.zeros(len(rows) + _TILE_HEIGHT, np.intp)  # The queries that need this panel.
     wanted = np.empty(len(rows), np.intp)  # For each query, the mask of the lanes that it needs.
-    tile = np.empty((_TILE_HEIGHT, LANES), np.float32)
-    done = size = 0
+    measured = np.empty(LANES, np.float32)
+    done = size = opening = 0
     while done < len(chosen) and size < BLOCK // 8 and done * rows.size < MAX_STEPS:
         panel = chosen[done]
         done += 1
@@ -296,87 +311,108 @@ def _propose(
             active[count] = row  # It is kept only if the count moves on, which takes no branch.
             count += (mask != 0) & (separation[home[row], group[panel]] <= limits[row])
 
-        for first in range(0, count, _TILE_HEIGHT):
-            if not _fill_tile(
-                rows, own_squares, limits, active, first, sketches, squares, panel, stage_ends, tile
-            ):
-                continue
-            for i in range(min(_TILE_HEIGHT, count - first)):
-                row = active[first + i]
-                hits = wanted[row] & _not_above(tile, i, limits, row)
-                while hits:
-                    lane = first_lane(hits)
-                    hits = without_first(hits)
-                    most = tile[i, lane] + own_errors[row] + errors[panel, lane]
-                    p[size], q[size] = row, order[panel * LANES + lane]
-                    lower[size], upper[size] = tile[i, lane], most
-                    size += 1
-                    if heaps.shape[1] and most < heaps[row, 0]:
-                        replace_largest(heaps, row, most)
-                        last_tie = heaps[row, 0] * (1 + _FLOAT32_MARGIN) + tie_margin
-                        limits[row] = min(limits[row], last_tie)
-                        hits &= _not_above(tile, i, limits, row)
+        start = 0
+        for stage in range(opening, len(stage_ends)):
+            kept = 0
+            for first in range(0, count, _TILE_HEIGHT):
+                tile = _Tile(active, products, first, count, kept)
+                kept = _multiply(queries, tile, panels, panel, start, stage)
+            if not start:  # The first test is moved to where it stops about half of the queries.
+                opening += int(3 * kept > 2 * count) - int(4 * kept < count)
+                opening = min(max(opening, 0), len(stage_ends) - 1)
+            start = stage_ends[stage]
+            count = kept
+
+        for i in range(count):
+            row = active[i]
+            _write_squares(queries, row, products, i, panels, panel, measured)
+            hits = wanted[row] & _not_above(measured, limits, row)
+            while hits:
+                lane = first_lane(hits)
+                hits = without_first(hits)
+                most = measured[lane] * SLACK**2 + own_errors[row] + errors[panel, lane]
+                p[size], q[size] = row, order[panel * LANES + lane]
+                lower[size], upper[size] = measured[lane], most
+                size += 1
+                if heaps.shape[1] and most < heaps[row, 0]:
+                    replace_largest(heaps, row, most)
+                    last_tie = heaps[row, 0] * (1 + _FLOAT32_MARGIN) + tie_margin
+                    limits[row] = min(limits[row], last_tie)
+                    hits &= _not_above(measured, limits, row)
     return done, p[:size].copy(), q[:size].copy(), lower[:size].copy(), upper[:size].copy()
 
 
-@operation(types.boolean)
-def _fill_tile(
-    code: Code,
-    rows: Any,
-    own_squares: Any,
-    limits: Any,
-    active: Any,
-    first: Any,
-    sketches: Any,
-    squares: Any,
-    panel: Any,
-    stage_ends: Any,
-    tile: Any,
+@operation(types.intp)
+def _multiply(
+    code: Code, queries: Any, tile: Any, panels: Any, panel: Any, start: Any, stage: Any
 ) -> Any:
-    """Write the squares of the queries from `active[first]` on with one panel into `tile`.
+    """Add to a tile's products the axes from `start` to a stage's end. Return the new `kept`.
 
-    It returns False, and writes nothing, as soon as all are past their limits. The arrays are
-    those of `_SketchQueries` and `Panels`.
+    Each query is moved up to the place `kept`, which moves on only if some square is within the
+    query's limit. So there is no branch to mispredict.
     """
+    (own_cells, _, _, _), _, limits, _ = queries
+    active, products, first, count, kept = tile
+    _, _, _, cells, _, _, _, stage_ends = panels
     build = code.ir
-    picked = [
-        build.load(code.pointer(active, build.add(first, first.type(i))))
-        for i in range(_TILE_HEIGHT)
+    places = [build.add(first, first.type(i)) for i in range(_TILE_HEIGHT)]
+    rows = [build.load(code.pointer(active, place)) for place in places]
+    is_first = cgutils.is_null(build, start)
+    earlier = (code.load(products, place, 0) for place in places)
+    totals = [
+        cgutils.alloca_once_value(build, build.select(is_first, product.type(None), product))
+        for product in earlier
     ]
-    zeros = code.load(squares, panel, 0, 0).type(None)
-    totals = [cgutils.alloca_once_value(build, zeros) for _ in picked]
-    start = cgutils.alloca_once_value(build, cgutils.intp_t(0))
-    is_open = cgutils.alloca_once_value(build, cgutils.true_bit)
-    with cgutils.for_range(build, code.size(stage_ends, 0)) as stage:
-        # Add |x|^2 + |y|^2 of this stage.
-        stop = build.load(code.pointer(stage_ends, stage.index))
-        theirs = code.load(squares, panel, stage.index, 0)
-        for row, total in zip(picked, totals, strict=True):
-            both = build.fadd(theirs, code.item(own_squares, row, stage.index))
-            build.store(build.fadd(build.load(total), both), total)
-        # Add -2xy along its axes.
-        with cgutils.for_range(build, stop, build.load(start)) as axis:
-            column = code.load(sketches, panel, axis.index, 0)
-            for row, total in zip(picked, totals, strict=True):
-                x = code.item(rows, row, axis.index)
-                build.store(code.call("fmuladd", x, column, build.load(total)), total)
-        build.store(stop, start)
-        # Stop if no pair is left.
-        flags = (
-            build.fcmp_unordered("<=", build.load(total), code.item(limits, row))
-            for row, total in zip(picked, totals, strict=True)
-        )
-        near = code.mask(functools.reduce(build.or_, flags))
-        with build.if_then(cgutils.is_null(build, near)):
-            build.store(cgutils.false_bit, is_open)
-            stage.do_break()
-    with build.if_then(build.load(is_open)):
-        for i, total in enumerate(totals):
-            code.store(build.load(total), tile, i, 0)
-    return build.load(is_open)
+    with cgutils.for_range(build, build.load(code.pointer(stage_ends, stage)), start) as axes:
+        column = code.load(cells, panel, axes.index, 0)
+        for row, total in zip(rows, totals, strict=True):
+            added = _paired_products(code, code.item(own_cells, row, axes.index), column)
+            build.store(build.add(build.load(total), added), total)
+
+    are_near = []
+    for row, total in zip(rows, totals, strict=True):
+        squares = _squares(code, queries, row, build.load(total), panels, panel, stage)
+        near = code.mask(build.fcmp_unordered("<=", squares, code.item(limits, row)))
+        are_near.append(cgutils.is_not_null(build, near))
+    for place, row, total, is_near in zip(places, rows, totals, are_near, strict=True):
+        build.store(row, code.pointer(active, kept))
+        code.store(build.load(total), products, kept, 0)
+        stays = build.and_(is_near, build.icmp_signed("<", place, count))
+        kept = build.add(kept, build.zext(stays, kept.type))
+    return kept
+
+
+@operation(types.void)
+def _write_squares(
+    code: Code, queries: Any, row: Any, products: Any, i: Any, panels: Any, panel: Any, out: Any
+) -> None:
+    """Write into `out` the squares of a query with a panel, from their finished `products[i]`."""
+    last = code.ir.sub(code.size(panels[-1], 0), panel.type(1))
+    code.store(_squares(code, queries, row, code.load(products, i, 0), panels, panel, last), out, 0)
+
+
+def _squares(
+    code: Code, queries: Any, row: Any, products: Any, panels: Any, panel: Any, stage: Any
+) -> Any:
+    """Write |x|^2 + |y|^2 - 2xy for one query and a panel, given their products up to a stage."""
+    (_, own_units, own_squares, _), _, _, _ = queries
+    _, _, _, _, units, squares, _, _ = panels
+    build = code.ir
+    both = build.fadd(code.load(squares, panel, stage, 0), code.item(own_squares, row, stage))
+    xy = build.fmul(build.sitofp(products, both.type), code.load(units, panel, 0))
+    return code.call("fmuladd", build.fneg(xy), code.item(own_units, row), both)
+
+
+def _paired_products(code: Code, x: Any, y: Any) -> Any:
+    """Write the dot product of two int16 with two others in each lane. On x86 it is one step."""
+    build = code.ir
+    narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+    products = build.mul(*(build.sext(build.bitcast(cells, narrow), wide) for cells in (x, y)))
+    halves = (ir.Constant(x.type, list(range(first, 2 * LANES, 2))) for first in (0, 1))
+    return build.add(*(build.shuffle_vector(products, products, half) for half in halves))
 
 
 @operation(types.intp)
-def _not_above(code: Code, tile: Any, i: Any, limits: Any, row: Any) -> Any:
-    """The mask of the lanes of `tile[i]` that are at most `limits[row]`, or NaN."""
-    return code.mask(code.ir.fcmp_unordered("<=", code.load(tile, i, 0), code.item(limits, row)))
+def _not_above(code: Code, squares: Any, limits: Any, row: Any) -> Any:
+    """The mask of the squares that are at most `limits[row]`, or NaN."""
+    return code.mask(code.ir.fcmp_unordered("<=", code.load(squares, 0), code.item(limits, row)))

@@ -1,6 +1,6 @@
 """The compiled indexes for dense rows, and what each expects to cost.
 
-"kdtree" and "grid" build one kind of tree in two ways, and "blocks" multiplies float32 sketches.
+"kdtree" and "grid" build one kind of tree in two ways, and "blocks" multiplies 16-bit sketches.
 Their searches import numba, so they are loaded on first use.
 """
 
@@ -101,9 +101,9 @@ class Grid(KDTree):
 
 
 class Blocks(_Compiled):
-    """A blocked product of float32 sketches, which wins where a tree would prune little."""
+    """A blocked product of 16-bit sketches, which wins where a tree would prune little."""
 
-    max_axes = 100_000  # Beyond this, float32 sums are too inexact to rule anything out.
+    max_axes = 100_000  # Beyond this, the sketches are too inexact to rule anything out.
 
     def proposes_by_squares(self, space: Vectors) -> bool:
         return True
@@ -124,14 +124,14 @@ class Blocks(_Compiled):
         sketching = (4000 + 12 * d) * rates.OPERATION
         products = candidates * (d + 10) * rates.SIMD_LANE
         measuring = 0.0
-        if _is_lost_in_float32(space, need.eps):
+        if _is_lost_in_sketches(space, need.eps):
             measuring = min(candidates, 100) * 0.3 * d * rates.OPERATION
         return rates.SETUP + n * (sketching + products + measuring)
 
     def search(self, space: Vectors, run: Run) -> Search:
         from gdbscan.domains.vectors.block_search import BlockSearch
 
-        return BlockSearch(space)
+        return BlockSearch(space, run)
 
 
 def _tree_search(space: Vectors, tree: Tree) -> Search:
@@ -140,8 +140,8 @@ def _tree_search(space: Vectors, tree: Tree) -> Search:
     return TreeSearch(space, tree)
 
 
-def _is_lost_in_float32(space: Vectors, eps: float) -> bool:
-    """Whether float32's rounding of a typical square is so large that many pairs stay in doubt."""
+def _is_lost_in_sketches(space: Vectors, eps: float) -> bool:
+    """Whether a typical square's rounding is so large that many pairs stay in doubt."""
     if space.n <= _FEW_ROWS or not space.is_exact:
         return False
     typical = float(np.median(space.sums(*sample_pairs(space.n, 15))))

@@ -1,11 +1,14 @@
-"""What the index "blocks" builds: float32 *sketches* of the points, which rule most pairs out.
+"""What the index "blocks" builds: *sketches* of the points, which rule most pairs out.
+
+A sketch is a row of 16-bit integers times a unit of its own. Processors multiply those twice as
+fast as float32, and their sums are exact.
 
 Two lower bounds save work. *Projection*: the axes are the principal ones, most variance first, and
 the squared distance along the first few, a *stage* at a time, is at most the whole. *Pivots*: rows
 are grouped around centres, and two groups that lie far apart along the line between their centres
 are never compared.
 
-Invariant: each bound allows for float32's rounding, and NaN, which stands for a point too far out,
+Invariant: each bound allows for all rounding, and NaN, which stands for a point too far out,
 rules nothing out. `block_search.py` searches the sketches.
 """
 
@@ -14,26 +17,56 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Groups, Rows, offsets, ranges, sample
+from gdbscan.arrays import Array, Floats, Groups, Rows, cached_slices, offsets, ranges, sample
 from gdbscan.domains.vectors.eigen import eigh
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, aligned_empty
+from gdbscan.runtime.threads import blas_limit
 
 UNDERFLOW = 1e-30
 """More than a float32 square can lose by underflow."""
 
+SLACK = 1 + 2.0**-9
+"""A square from the sketches is divided by this, so that their rounding matters only squared."""
+
+_LENGTH = 32000  # Of a sketch, in its units. So its cells fit 16 bits, and its products 32.
+_LEAST_LENGTH = 1e-16  # What a shorter point loses in units of this length is below `UNDERFLOW`.
 _OVERFLOW = 1e30  # Products of sketches with a larger square may overflow.
 _MAX_EXPONENT = 400  # Of the scale, so that its square stays in the range of float64.
-_STAGE_ENDS = 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024
+_STAGE_ENDS = 16, 32, 64, 96, 144, 208, 320, 512, 768, 1024
 _MAX_ROTATED_AXES = 1100  # Past this, finding the principal axes costs more than it saves.
 _PIVOT_AXES = 128
 _GROUP_SIZE = 128
 _MAX_GROUPS = 1500
-_ROWS_PER_PRODUCT = 2048
+_ROWS_PER_PRODUCT = 512
 
 
 def relative_error(d: int) -> float:
-    """A square from the sketches is off by less than this share of |x|^2 + |y|^2."""
-    return (d + 64) * 2.0**-22
+    """Beyond the `SLACK`, a square from the sketches is off by less than this of |x|^2 + |y|^2.
+
+    Rounding moves x by at most e = |x| sqrt(d) / (2 _LENGTH). For any t > 0, (a + b)^2 is at most
+    (1 + t) a^2 + (1 + 1/t) b^2. Here a is the distance, b the two points' e, and 1 + t the slack.
+    The last term covers the few steps in float32.
+    """
+    return SLACK / (SLACK - 1) * d / (2 * _LENGTH**2) + 2.0**-19
+
+
+class Sketched(NamedTuple):
+    """The sketches of some points. With x and y as two rows of cells, their square along the axes
+    of the stages so far is at least `squares[x] + squares[y] - units[x] * units[y] * xy`.
+    """
+
+    cells: Array
+    """Two int16 to each int32."""
+    units: Array
+    squares: Array
+    """By stage, less an allowance for rounding."""
+    errors: Floats
+    """A true square is below the last stage's times `SLACK ** 2`, plus its points' two errors."""
+
+    def take(self, rows: Rows | slice) -> "Sketched":
+        return Sketched._make(column[rows] for column in self)
 
 
 class Projection:
@@ -53,30 +86,64 @@ class Projection:
         self._axes = None
         if d <= _MAX_ROTATED_AXES and n >= 8 * d:
             _, axes = eigh(some.T @ some)
-            self._axes = axes[:, ::-1].copy()
+            self._axes = axes[:, ::-1] * self.scale
         # A stage that leaves out few axes would not pay for its test.
-        self.stage_ends = np.array([*(end for end in _STAGE_ENDS if end * 1.3 < d), d])
+        ends = [*(end for end in _STAGE_ENDS if end * 1.3 < d), d + 1]
+        self.stage_ends = np.array(ends) // 2
         self._error = relative_error(d)
 
-    @np.errstate(over="ignore", invalid="ignore")
-    def sketch(self, points: Floats) -> tuple[Array, Array]:
-        """The sketches, and their squared lengths by stage, less an allowance for rounding."""
-        moved = points - self._origin
-        moved *= self.scale
-        if self._axes is not None:
-            moved = moved @ self._axes
-        sketches = moved.astype(np.float32)
-        squares = np.add.reduceat(sketches * sketches, [0, *self.stage_ends[:-1]], axis=1)
-        total = squares.sum(axis=1)
-        squares[:, 0] -= self._error * total + UNDERFLOW
-        too_far = ~(total < _OVERFLOW)
-        sketches[too_far] = 0
-        squares[too_far] = np.nan
-        return sketches, squares
+    def empty(self, n: int) -> Sketched:
+        """Room for the sketches of n points."""
+        return Sketched(
+            np.empty((n, self.stage_ends[-1]), np.int32),
+            np.empty(n, np.float32),
+            np.empty((n, len(self.stage_ends)), np.float32),
+            np.empty(n),
+        )
 
-    def errors(self, squares: Array) -> Floats:
-        """For each point, more than its pairs' squares may lose to rounding and the allowance."""
-        return 2.5 * self._error * abs(squares.sum(axis=1, dtype=np.float64)) + 10 * UNDERFLOW
+    @np.errstate(over="ignore", invalid="ignore")
+    def sketch(self, points: Floats, sketched: Sketched) -> Floats:
+        """Write the points' sketches, and return what was rounded to make them."""
+        moved = points - self._origin
+        moved = moved * self.scale if self._axes is None else moved @ self._axes
+        cells, *others = sketched
+        _round(moved, self.stage_ends, self._error, cells.view(np.int16), *others)
+        return moved
+
+
+@kernel
+def _round(
+    points: Floats,
+    stage_ends: Rows,
+    error: float,
+    cells: Array,
+    units: Array,
+    squares: Array,
+    errors: Floats,
+) -> None:
+    """Fill in the fields of `Sketched`. A point that is too far out becomes 0, with NaN squares."""
+    for i, point in enumerate(points):
+        total = 0.0
+        for x in point:
+            total += x * x
+        if not total < _OVERFLOW:
+            total = np.nan
+            for axis in range(len(point)):
+                point[axis] = 0
+        unit = (math.sqrt(total) if total > _LEAST_LENGTH**2 else _LEAST_LENGTH) / _LENGTH
+        per_unit = 1 / unit
+        cells[i, -1] = 0  # An odd number of axes leaves one to spare.
+        for axis in range(len(point)):
+            cells[i, axis] = np.rint(point[axis] * per_unit)
+        allowance = error * total + UNDERFLOW
+        square = first = 0
+        for stage, end in enumerate(stage_ends):
+            for axis in range(np.uintp(first), np.uintp(2 * end)):
+                square += np.intp(cells[i, axis]) ** 2
+            first = 2 * end
+            squares[i, stage] = (square * unit * unit - allowance) / SLACK
+        units[i] = unit * math.sqrt(2 / SLACK)
+        errors[i] = 2.5 * allowance
 
 
 class Panels(NamedTuple):
@@ -88,14 +155,16 @@ class Panels(NamedTuple):
     """For each panel, the mask of the lanes that hold a row."""
     group: Rows
     """Each panel's group."""
-    sketches: Array
-    """`sketches[panel, axis, lane]`."""
+    cells: Array
+    """`cells[panel, pair of axes, lane]`."""
+    units: Array
+    """`units[panel, lane]`."""
     squares: Array
     """`squares[panel, stage, lane]`."""
     errors: Floats
     """`errors[panel, lane]`."""
     stage_ends: Rows
-    """The axes after which a pair may be ruled out."""
+    """The pairs of axes after which two points may be ruled out."""
 
 
 class Sketches:
@@ -103,6 +172,7 @@ class Sketches:
 
     Attributes
     ----------
+    by_row : Sketched
     group, position : ndarray of int
         Of each row.
     rows : ndarray of int
@@ -111,21 +181,26 @@ class Sketches:
         Group g has the panels `first_panel[g] : first_panel[g + 1]`.
     separation : ndarray of float64
         For any two groups, a lower bound of the squares between them.
+    spacing : ndarray of float64
+        For any two groups, the square between their centres.
     """
 
-    def __init__(self, points: Floats) -> None:
+    def __init__(self, points: Floats, run: Run) -> None:
         n, d = points.shape
         self.projection = projection = Projection(points)
-        sketches = np.empty((n, d), np.float32)
-        squares = np.empty((n, len(projection.stage_ends)), np.float32)
-        for part in _slices(n):
-            sketches[part], squares[part] = projection.sketch(points[part])
+        self.by_row = by_row = projection.empty(n)
+        leading = np.empty((n, min(d, _PIVOT_AXES)), np.float32)
 
-        leading = sketches[:, :_PIVOT_AXES]
-        centres = _centres(leading)
-        self.group = _nearest(leading, centres)
-        groups = Groups(self.group, len(centres))
-        self.separation = _separation(leading, squares, centres, groups)
+        def sketch(part: slice) -> None:
+            leading[part] = projection.sketch(points[part], by_row.take(part))[:, :_PIVOT_AXES]
+
+        with blas_limit.single():  # The threads are the run's.
+            run.map(sketch, _slices(n))
+            centres = _centres(leading, run)
+            self.group = _nearest(leading, centres, run)
+            groups = Groups(self.group, len(centres))
+            squares = by_row.squares[:, -1]
+            self.separation, self.spacing = _separation(leading, squares, centres, groups, run)
 
         self.first_panel = offsets(-(-groups.sizes // LANES))
         self.rows = groups.rows
@@ -134,14 +209,15 @@ class Sketches:
         self.position[self.rows] = positions
         order = np.full(self.first_panel[-1] * LANES, -1)
         order[positions] = self.rows
-        squares = _by_lane(squares, order)
+        by_lane = order.reshape(-1, LANES)
         self.panels = Panels(
             order=order,
-            occupied=(order >= 0).reshape(-1, LANES) @ (1 << np.arange(LANES)),
+            occupied=(by_lane >= 0) @ (1 << np.arange(LANES)),
             group=self.group[order[::LANES]],
-            sketches=_by_lane(sketches, order),
-            squares=squares,
-            errors=projection.errors(squares),
+            cells=_transposed(by_row.cells, by_lane, run),
+            units=by_row.units[by_lane],
+            squares=_transposed(by_row.squares, by_lane, run),
+            errors=by_row.errors[by_lane],
             stage_ends=projection.stage_ends,
         )
 
@@ -150,48 +226,57 @@ def _slices(n: int) -> list[slice]:
     return [slice(top, top + _ROWS_PER_PRODUCT) for top in range(0, n, _ROWS_PER_PRODUCT)]
 
 
-def _by_lane(array: Array, order: Rows) -> Array:
-    """These rows of the array as `[panel, column, lane]`."""
-    rows = order.reshape(-1, LANES)
-    panels = aligned_empty((len(rows), array.shape[1], LANES), np.float32)
-    step = 16  # So few panels are transposed within the cache.
-    for i in range(0, len(rows), step):
-        panels[i : i + step] = array[rows[i : i + step]].transpose(0, 2, 1)
+def _transposed(array: Array, rows: Rows, run: Run) -> Array:
+    """The array's rows `rows[panel, lane]` as `[panel, column, lane]`."""
+    panels = aligned_empty((len(rows), array.shape[1], LANES), array.dtype.type)
+
+    def transpose(part: slice) -> None:
+        panels[part] = array[rows[part]].transpose(0, 2, 1)
+
+    run.map(transpose, cached_slices(len(rows), 8 * array.shape[1]))
     return panels
 
 
-def _centres(sketches: Array) -> Array:
+def _centres(sketches: Array, run: Run) -> Array:
     """Two rounds of k-means on a sample. Any centres would give true bounds."""
     n = len(sketches)
     count = min(n // _GROUP_SIZE + 1, _MAX_GROUPS)
     some = sketches[sample(n, 24 * count)]
     centres = some[:count].copy()
     for _ in range(2):
-        nearest = Groups(_nearest(some, centres))
+        nearest = Groups(_nearest(some, centres, run))
         used = nearest.sizes > 0
         sums = np.add.reduceat(some[nearest.rows], nearest.starts[:-1][used])
         centres = sums / nearest.sizes[used, None].astype(np.float32)
     return centres
 
 
-def _nearest(sketches: Array, centres: Array) -> Rows:
+def _nearest(sketches: Array, centres: Array, run: Run) -> Rows:
     """The nearest centre of each sketch."""
     halves = (centres * centres).sum(axis=1) / 2
-    parts = (sketches[part] @ centres.T - halves for part in _slices(len(sketches)))
-    return np.concatenate([scores.argmax(axis=1) for scores in parts])
+
+    def nearest(part: slice) -> Rows:
+        return np.asarray((sketches[part] @ centres.T - halves).argmax(axis=1))
+
+    return np.concatenate(run.map(nearest, _slices(len(sketches))))
 
 
-def _separation(sketches: Array, squares: Array, centres: Array, groups: Groups) -> Floats:
-    """The squared gap between any two groups, projected on the line through their centres."""
+def _separation(
+    sketches: Array, squares: Array, centres: Array, groups: Groups, run: Run
+) -> tuple[Floats, Floats]:
+    """The squared gap of any two groups along the line through their centres, and that of those."""
     # reach[i, j] is how far group i gets from its centre towards j's, times their distance.
     reach = np.zeros((len(centres), len(centres)))
     largest_square = np.zeros(len(centres))
-    for i, centre in enumerate(centres):
+
+    def measure(i: int) -> None:
         for part in _slices(groups.sizes[i]):
             rows = groups[i][part]
-            along = (sketches[rows] - centre) @ centres.T
+            along = (sketches[rows] - centres[i]) @ centres.T
             reach[i] = np.maximum(reach[i], (along - along[:, i, None]).max(axis=0))
-            largest_square[i] = np.maximum(largest_square[i], squares[rows].sum(axis=1).max())
+            largest_square[i] = np.maximum(largest_square[i], squares[rows].max())
+
+    run.map(measure, range(len(centres)))
     wide = centres.astype(np.float64)
     own_squares = (wide * wide).sum(axis=1)
     both_squares = own_squares[:, None] + own_squares
@@ -203,5 +288,5 @@ def _separation(sketches: Array, squares: Array, centres: Array, groups: Groups)
     gaps = np.fmax(between - reach - reach.T - margin, 0)  # With `fmax`, NaN rules nothing out.
     between_at_most = abs(between) + 1e-6 * both_squares + UNDERFLOW
     separation = gaps**2 / between_at_most * 0.999
-    np.fill_diagonal(separation, -1)  # A search then starts in its own group.
-    return separation
+    np.fill_diagonal(separation, -1)  # Each row is near itself, whatever the rounding.
+    return separation, between

@@ -156,17 +156,18 @@ def paired_sums(points: Floats, p: Rows, q: Rows, geometry: Geometry) -> Floats:
 
 @kernel
 def paired_squares(points: Floats, p: Rows, q: Rows) -> Floats:
-    """`paired_sums` for the power 2. It takes two pairs at a time, as each sum waits on itself."""
+    """`paired_sums` for the power 2. It takes four pairs at a time, as each sum waits on itself."""
     sums = np.empty(len(p))
-    for i in range(0, len(p), 2):
-        j = min(i + 1, len(p) - 1)
-        a, b = points[p[i]], points[q[i]]
-        c, d = points[p[j]], points[q[j]]
-        first = second = 0.0
-        for axis in range(len(a)):
-            first += (a[axis] - b[axis]) * (a[axis] - b[axis])
-            second += (c[axis] - d[axis]) * (c[axis] - d[axis])
-        sums[i], sums[j] = first, second
+    last = len(p) - 1
+    for i in range(0, len(p), 4):
+        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        first = second = third = fourth = 0.0
+        for axis in range(points.shape[1]):
+            first += (points[p[i], axis] - points[q[i], axis]) ** 2
+            second += (points[p[j], axis] - points[q[j], axis]) ** 2
+            third += (points[p[k], axis] - points[q[k], axis]) ** 2
+            fourth += (points[p[m], axis] - points[q[m], axis]) ** 2
+        sums[i], sums[j], sums[k], sums[m] = first, second, third, fourth
     return sums
 
 

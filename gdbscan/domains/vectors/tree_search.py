@@ -67,6 +67,9 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         self._pairs_per_row = 0.0  # The most that `pairs` has found so far.
         self._radii_and_limits = np.empty(0), np.empty(0)
 
+    def arranged(self, rows: Rows) -> Rows:
+        return rows[np.argsort(self._positions[np.minimum(rows, self.n - 1)])]
+
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.nearest(rows, 0, eps)
 
