@@ -51,6 +51,16 @@ def first_equal_in_all(firsts: list[Rows]) -> Rows:
     return first
 
 
+def earliest(first: Rows, groups: Rows, places: Rows) -> Rows:
+    """Lower `first[groups[i]]` to `places[i]`, and return the places that are first so far.
+
+    Threads may share `first`, and undo each other's updates. That only lets more places through,
+    and one last call on all of those leaves the first of each group.
+    """
+    np.minimum.at(first, groups, places)
+    return places[places <= first[groups]]
+
+
 def offsets(sizes: Array) -> Rows:
     """Where each of these consecutive runs starts, and then where the last one ends."""
     starts = np.zeros(len(sizes) + 1, np.intp)

@@ -15,11 +15,14 @@ from typing import Any
 import numpy as np
 
 from gdbscan import errors
-from gdbscan.arrays import BLOCK, Array, Rows, boxed, first_equal
+from gdbscan.arrays import BLOCK, Array, Rows, boxed, earliest, first_equal
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import frames
 from gdbscan.data.containers import check_size, is_igraph
 from gdbscan.data.edge_lengths import length_names
+from gdbscan.data.graph import FEW_EDGES
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.run import Run, current_run
 
 END_NAMES = (
     ("source", "target"),
@@ -45,8 +48,8 @@ class EdgeList:
     """Edge i joins the nodes `names[p[i]]` and `names[q[i]]`. Loops and repeats are still in."""
 
     names: list[Any]
-    p: Rows
-    q: Rows
+    p: Array
+    q: Array
     edge_columns: Columns = field(default_factory=dict)
     node_columns: Columns = field(default_factory=dict)
     is_multigraph: bool = False
@@ -224,23 +227,20 @@ def _from_ends(sources: Any, targets: Any, attributes: Columns) -> EdgeList:
     """Number the nodes by their first mention."""
     sources, targets = _as_nodes(sources), _as_nodes(targets)
     if isinstance(sources, np.ndarray) and isinstance(targets, np.ndarray):
-        ends = np.column_stack([sources, targets]).ravel()
-        first = _first_equal_integers(ends)
-    else:
-        ends = np.column_stack([boxed(_as_list(sources)), boxed(_as_list(targets))]).ravel()
-        # Ctrl-C is heard between the blocks.
-        blocks = (ends[start : start + BLOCK].tolist() for start in range(0, len(ends), BLOCK))
-        try:
-            first = first_equal(chain.from_iterable(blocks))
-        except TypeError as error:
-            raise TypeError(
-                f"A node must be hashable, such as a number, string or tuple: {error}."
-            ) from None
+        return EdgeList(*_number_integers(sources, targets, current_run()), attributes)
+    ends = np.column_stack([boxed(_as_list(sources)), boxed(_as_list(targets))]).ravel()
+    # Ctrl-C is heard between the blocks.
+    blocks = (ends[start : start + BLOCK].tolist() for start in range(0, len(ends), BLOCK))
+    try:
+        first = first_equal(chain.from_iterable(blocks))
+    except TypeError as error:
+        raise TypeError(
+            f"A node must be hashable, such as a number, string or tuple: {error}."
+        ) from None
     is_first = first == np.arange(len(first))
     names = ends[is_first].tolist()
     rows = (np.cumsum(is_first) - 1)[first]
-    if ends.dtype == object:
-        _check_present(names, np.flatnonzero(is_first) // 2)
+    _check_present(names, np.flatnonzero(is_first) // 2)
     return EdgeList(names, rows[::2], rows[1::2], attributes)
 
 
@@ -251,6 +251,8 @@ def _as_nodes(ends: Array | list[Any]) -> Array | list[Any]:
             with contextlib.suppress(OverflowError):
                 return _as_nodes(np.fromiter(ends, np.int64, len(ends)))
         return ends
+    if ends.dtype.kind == "i":
+        return ends.astype(np.int64, copy=False)
     if ends.dtype.kind == "f":
         is_fraction = np.isfinite(ends) & (ends != np.rint(ends))
         if is_fraction.any():
@@ -260,19 +262,64 @@ def _as_nodes(ends: Array | list[Any]) -> Array | list[Any]:
                 + errors.row_number(row)
                 + f" would end at {ends[row]}. Nodes must be whole numbers or names."
             )
-    if ends.dtype.kind in "iuf" and (np.abs(ends.astype(float)) < 2.0**62).all():
+    if ends.dtype.kind in "uf" and (np.abs(ends.astype(float)) < 2.0**62).all():
         return ends.astype(np.int64)
     return _as_list(ends)
 
 
-def _first_equal_integers(values: Array) -> Rows:
-    """`first_equal`, without hashing."""
-    codes = values - values.min(initial=0)
-    if codes.max(initial=0) > _TABLE_PER_END * len(codes):
-        codes = np.unique(codes, return_inverse=True)[1]
-    first = np.full(codes.max(initial=0) + 1, len(codes))
-    np.minimum.at(first, codes, np.arange(len(codes)))
-    return first[codes]
+def _number_integers(sources: Array, targets: Array, run: Run) -> tuple[list[int], Array, Array]:
+    """The nodes in the order of their first mention, and the numbers of each edge's ends.
+
+    Edge i has the mentions 2 i and 2 i + 1. A table with an item for each integer replaces hashing.
+    """
+    m = len(sources)
+    if not m:
+        return [], sources, targets
+
+    # No integer is larger than the bitwise or of all, which is negative if any is.
+    bits = run.map_slices(lambda part: np.bitwise_or.reduce(sources[part] | targets[part]), m)
+    bound = int(np.bitwise_or.reduce(bits))
+    if not 0 <= bound < 2 * _TABLE_PER_END * m:
+        distinct, codes = np.unique(np.concatenate([sources, targets]), return_inverse=True)
+        names, p, q = _number_integers(codes[:m], codes[m:], run)
+        return distinct[names].tolist(), p, q
+
+    first = np.full(bound + 1, 2 * m)
+
+    def earliest_mentions(part: slice) -> Rows:
+        if m <= FEW_EDGES():
+            return np.arange(2 * part.start, 2 * part.stop)
+        return _earliest_mentions(sources, targets, part.start, part.stop, first)
+
+    def named(places: Rows) -> Rows:
+        return np.where(places & 1, targets[places >> 1], sources[places >> 1])
+
+    places = np.concatenate(run.map_slices(earliest_mentions, m))
+    nodes = named(earliest(first, named(places), places))
+    number = np.empty(len(first), np.int32)
+    number[nodes] = np.arange(len(nodes))
+    p, q = np.empty((2, m), np.int32)
+
+    def renumber(part: slice) -> None:
+        number.take(sources[part], out=p[part], mode="clip")
+        number.take(targets[part], out=q[part], mode="clip")
+
+    run.map_slices(renumber, m)
+    return nodes.tolist(), p, q
+
+
+@kernel
+def _earliest_mentions(sources: Rows, targets: Rows, start: int, stop: int, first: Rows) -> Rows:
+    """`earliest` for the mentions of these edges."""
+    places = np.empty(2 * (stop - start), np.intp)
+    found = 0
+    for place in range(2 * start, 2 * stop):
+        i = np.uintp(place >> 1)  # Unsigned indices spare numba's test for negative ones.
+        node = np.uintp(targets[i] if place & 1 else sources[i])
+        if place < first[node]:
+            first[node] = places[found] = place
+            found += 1
+    return places[:found].copy()
 
 
 def _check_present(names: list[Any], rows: Rows) -> None:

@@ -70,7 +70,7 @@ class Data:
         if is_other_graph or is_igraph(source) or isinstance(source, EdgeList):
             self.graph = read_edges(source)
             self.are_nodes = True
-            self.values: Any = self.graph.names
+            self.values = self.graph.names
             self.n: int = len(self.values)
             return
         check_size(source)
@@ -80,13 +80,21 @@ class Data:
         is_matrix = expects_graph and is_sparse(source)
         self.are_nodes = is_matrix or is_graph(source)
         self.graph = source if self.are_nodes else None
-        self.values = list(range(source.shape[0])) if is_matrix else snapshot(source)
+        if is_matrix:
+            self.n = source.shape[0]
+            return
+        self.values = snapshot(source)
         self.n = len(self.values) if isinstance(self.values, list) else self.values.shape[0]
         if isinstance(source, np.ndarray) and source.shape[1:] == (1,) and self.n:
             self.is_boxed_column = isinstance(source[0, 0], str | bytes)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"graph": None}
+
+    @functools.cached_property
+    def values(self) -> Any:
+        """The objects in their own form. The nodes of a matrix are listed only on demand."""
+        return list(range(self.n))
 
     @functools.cached_property
     def objects(self) -> list[Any]:

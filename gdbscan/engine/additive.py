@@ -6,7 +6,7 @@ from gdbscan.arrays import Mask, Rows
 from gdbscan.pairs import Block
 from gdbscan.protocols.cores import Cores
 from gdbscan.runtime.atomics import compare_and_swap
-from gdbscan.runtime.jit import prefers_kernel, tiered
+from gdbscan.runtime.jit import borrowing, prefers_kernel, tiered
 
 MAX_THRESHOLD = 2**61
 _MARGIN = 1e-9  # For the rounding of a sum in floats.
@@ -82,12 +82,17 @@ def _add(
     owners: Rows, rows: Rows, weights: Rows, threshold: int, totals: Rows, reached: Mask
 ) -> None:
     for i in range(len(owners)):
-        owner = owners[i]
+        add_weight(totals, reached, weights[rows[i]], threshold, owners[i])
+
+
+@borrowing
+def add_weight(totals: Rows, reached: Mask, weight: int, threshold: int, owner: int) -> None:
+    """One step of `Additive.add`."""
+    before = totals[owner]
+    while before < threshold:  # A full total is only read, so threads do not contend for it.
+        after = min(before + weight, threshold)
+        if compare_and_swap(totals, owner, before, after):
+            if after == threshold:
+                reached[owner] = True
+            return
         before = totals[owner]
-        while before < threshold:  # A full total is only read, so threads do not contend for it.
-            after = min(before + weights[rows[i]], threshold)
-            if compare_and_swap(totals, owner, before, after):
-                if after == threshold:
-                    reached[owner] = True
-                break
-            before = totals[owner]

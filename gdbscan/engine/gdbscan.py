@@ -21,7 +21,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gdbscan.arrays import Mask, Rows
+from gdbscan.arrays import Mask, Rows, earliest
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import Border
 from gdbscan.engine.cores_first import CoresFirst
@@ -71,22 +71,18 @@ def number_clusters(components: Rows, is_core: Mask, run: Run | None = None) -> 
     labels = np.empty(n, np.intp)
 
     def earliest_cores(part: slice) -> Rows:
-        """Those with no earlier core in sight. If threads undo each other, these are only more."""
         cores = part.start + np.flatnonzero(is_core[part])
-        own = components[cores]
-        np.minimum.at(first, own, cores)
-        return cores[cores <= first[own]]
+        return earliest(first, components[cores], cores)
 
     def label(part: slice) -> None:
         cores = part.start + np.flatnonzero(is_core[part])
         labels[part] = NOISE
         labels[cores] = number[components[cores]]
 
-    earliest = np.concatenate(run.map_slices(earliest_cores, n))
-    np.minimum.at(first, components[earliest], earliest)
-    earliest = earliest[earliest == first[components[earliest]]]
+    leaders = np.concatenate(run.map_slices(earliest_cores, n))
+    leaders = earliest(first, components[leaders], leaders)
     number = np.empty(n, np.intp)
-    number[components[earliest]] = np.arange(len(earliest))
+    number[components[leaders]] = np.arange(len(leaders))
     run.map_slices(label, n)
     return labels
 

@@ -40,20 +40,25 @@ class OnePass(Textbook):
             is_core &= self._allowed
             totals[~self._allowed] = self.core.threshold  # A full total never makes a new core.
 
-        def count_and_link(pairs: Pairs) -> Pairs:
-            self.core.add(totals, is_core, pairs.p, pairs.q)
-            self.core.add(totals, is_core, pairs.q, pairs.p)
-            return self._link(pairs, is_core)
-
         def link_again(blocks: list[Pairs]) -> list[Pairs]:
             return self._map(lambda pairs: self._link(pairs, is_core), blocks)
 
         self._kept = PairBuffer(budget(len(self.rows)), compact=link_again)
         if not self.core.is_out_of_reach:
-            for unlinked in self.map_pairs(count_and_link):
+            for unlinked in self.count_and_link(totals, is_core):
                 if unlinked.size:
                     self._kept.add(unlinked)
         return is_core
+
+    def count_and_link(self, totals: Rows, is_core: Mask) -> Iterator[Pairs]:
+        """The pass itself, which updates these two and `clusters`. It yields the pairs to keep."""
+
+        def step(pairs: Pairs) -> Pairs:
+            self.core.add(totals, is_core, pairs.p, pairs.q)
+            self.core.add(totals, is_core, pairs.q, pairs.p)
+            return self._link(pairs, is_core)
+
+        return self.map_pairs(step)
 
     def links(self, is_core: Mask) -> Rows:
         if self._kept.overflowed:

@@ -48,6 +48,10 @@ class Progress:
                 desc=step, total=self._total, initial=self._done, unit="row", leave=False
             )
 
+    def leave(self, rows: int, step: str) -> None:
+        """Advance until so many rows are left."""
+        self.advance(self._total - rows - self._done, step)
+
     def close(self) -> None:
         with contextlib.suppress(ValueError):
             jit.watchers.remove(self._explain_wait)

@@ -1,7 +1,7 @@
 """The one way to run work on threads, with progress, timing and Ctrl-C.
 
-Work comes in short steps, between which the calling thread takes a KeyboardInterrupt. A pool of
-threads lasts for one pass, which makes forks safe.
+Work comes in short steps, between which the calling thread takes a KeyboardInterrupt. No thread
+outlasts its call, which makes forks safe.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 from gdbscan.arrays import BLOCK, Rows
@@ -29,6 +30,8 @@ ALONE_SECONDS = policy.Tunable(0.001)
 
 SHORTEST_SLICE = policy.Tunable(1 << 15)
 """A pass over fewer items of an array than this is not worth a thread."""
+
+_entered: ContextVar["Run | None"] = ContextVar("run", default=None)
 
 
 @documented
@@ -63,6 +66,8 @@ class Run:
         """Further entries for `stats`."""
         self._sizes: dict[object, int] = {}
         self._step = "neighbours"
+        self._scope: contextlib.ExitStack | None = None
+        self._helpers: ThreadPoolExecutor | None = None
 
     @functools.cached_property
     def workers(self) -> int:
@@ -70,14 +75,19 @@ class Run:
         return thread_count(self.n_jobs)
 
     def __enter__(self) -> "Run":
+        self._scope = contextlib.ExitStack()
+        self._scope.callback(self.progress.close)
+        self._scope.callback(_entered.reset, _entered.set(self))
         if self.n_jobs != -1:
             blas_limit.hold(self.workers)
+            self._scope.callback(blas_limit.release)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.n_jobs != -1:
-            blas_limit.release()
-        self.progress.close()
+        scope = self._scope
+        self._scope = self._helpers = None
+        if scope is not None:
+            scope.close()
 
     @contextlib.contextmanager
     def step(self, name: str) -> Iterator[None]:
@@ -120,27 +130,35 @@ class Run:
         if chunks.left:
             yield from self._on_threads(chunks, self.workers, share=2 * self.workers)
 
-    def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
-        """`function` of each item, on threads. Each call should be short and release the GIL."""
-        if len(items) < 2 or self.workers == 1:
-            return [function(item) for item in items]
+    def map(self, function: Callable[[T], U], items: Sequence[T], rows: int = 0) -> list[U]:
+        """`function` of each item, on threads. Each call should be short and release the GIL.
+
+        For the progress bar, the items together stand for so many `rows`.
+        """
         results: dict[int, U] = {}
         waiting = deque(enumerate(items))
 
-        def work() -> None:
+        def work(reports: bool = False) -> None:
             try:
                 for i, item in _drained(waiting):
                     results[i] = function(item)
+                    if reports:
+                        self.progress.leave(rows * len(waiting) // len(items), self._step)
             finally:
                 waiting.clear()  # After an error or Ctrl-C, the other threads stop too.
 
+        if rows:
+            self.progress.expect(rows)
         # The calling thread works too, so a short pass does not wait for the others to start.
-        n_helpers = min(self.workers, len(items)) - 1
-        with self._pool(n_helpers) as pool:
-            helpers = [pool.submit(work) for _ in range(n_helpers) if waiting]
-            work()
+        n_helpers = min(self.workers, len(items)) - 1 if len(items) > 1 else 0
+        with contextlib.ExitStack() as scope:
+            helpers = [self._help(scope, work) for _ in range(n_helpers) if waiting]
+            work(reports=rows > 0)
             for helper in helpers:
-                helper.result()
+                if not helper.cancel():
+                    helper.result()
+        if rows:
+            self.progress.leave(0, self._step)
         return [results[i] for i in range(len(items))]
 
     def map_slices(self, function: Callable[[slice], U], n: int) -> list[U]:
@@ -149,6 +167,14 @@ class Run:
         size = min(max(n // (4 * self.workers), SHORTEST_SLICE()), BLOCK // 4)
         starts = range(0, max(n, 1), size)
         return self.map(function, [slice(start, min(start + size, n)) for start in starts])
+
+    def _help(self, scope: contextlib.ExitStack, work: Callable[[], None]) -> Future[None]:
+        """Offer work to a pool that lasts as long as the run is entered, or else as the scope."""
+        if self._scope is None:
+            return scope.enter_context(self._pool(1)).submit(work)
+        if self._helpers is None:
+            self._helpers = self._scope.enter_context(self._pool(self.workers - 1))
+        return self._helpers.submit(_under, policy.current(), work)
 
     def _away(
         self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
@@ -195,6 +221,16 @@ class Run:
             yield pool
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+def current_run() -> Run:
+    """The run of the call under way, for readers that are handed none. Else it has one thread."""
+    return _entered.get() or Run(n_jobs=1)
+
+
+def _under(current: policy.Policy, work: Callable[[], None]) -> None:
+    policy.adopt(current)
+    work()
 
 
 def _drained(items: deque[T]) -> Iterator[T]:

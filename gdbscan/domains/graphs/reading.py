@@ -1,13 +1,13 @@
 """From any of the user's graphs to a `Graph` that shares nothing with it. Loops are dropped."""
 
 from collections.abc import Callable, Hashable
-from itertools import chain, count
+from itertools import chain, count, pairwise
 from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows, offsets, run_starts, unpack
+from gdbscan.arrays import BLOCK, Array, Floats, Rows, offsets, run_starts, unpack
 from gdbscan.checks import brief
 from gdbscan.data import Data, is_graph, is_sparse
 from gdbscan.data.edge_list import DIRECTED, EdgeList, read_edges
@@ -24,8 +24,10 @@ from gdbscan.domains.graphs.attributes import (
 )
 from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.run import SHORTEST_SLICE, Run, current_run
 
 _ASYMMETRY = 1e-6  # By this share an edge's two entries may differ. It is wide enough for float32.
+_ENTRIES_PER_SEARCH = 4  # A search in a row takes as long as checking so many entries.
 
 
 def read_graph(data: Data, weight: Hashable = None) -> Graph:
@@ -65,25 +67,20 @@ def _read(data: Data, quantity: Quantity | None) -> Graph:
     return _from_edge_list(_entries_as_edges(source), quantity)
 
 
-def _simple_graph(n: int, edges: Pairs) -> Graph:
-    """From edges without lengths, among which may be loops and repeats."""
-    edges = edges.where(edges.p != edges.q)
-    keys = np.concatenate([edges.keys(), edges.flipped().keys()])
-    keys.sort()
-    return Graph.of(n, Pairs(*unpack(keys[run_starts(keys)])))
-
-
 # Lists of edges.
 
 
 def _from_edge_list(source: EdgeList, quantity: Quantity | None) -> Graph:
     n = len(source.names)
+    if quantity is None:
+        return Graph.simple(n, source.p, source.q, current_run())
     kept = np.flatnonzero(source.p != source.q)
-    values = None if quantity is None else quantity.read(InColumns(source, kept))
-    if quantity is None or values is None:
-        return _simple_graph(n, Pairs(source.p, source.q))
+    values = quantity.read(InColumns(source, kept))
+    if values is None:
+        return _from_edge_list(source, None)
 
-    p, q = source.p[kept], source.q[kept]
+    p = source.p[kept].astype(np.intp)
+    q = source.q[kept].astype(np.intp)
     keys = Pairs(np.minimum(p, q), np.maximum(p, q)).keys()
     order = np.argsort(keys)
     keys, values = keys[order], values[order]
@@ -131,7 +128,7 @@ def _from_matrix(matrix: Any, number: Number | None) -> Graph:
 
     p, q, values = _entries(matrix)
     if number is None:
-        return _simple_graph(n, Pairs(p, q))
+        return Graph.simple(n, p, q, current_run())
 
     edges = Pairs(p, q, values.astype(np.float64)).where(p != q)
     lengths = np.asarray(edges.distance)
@@ -166,8 +163,10 @@ def _from_canonical_matrix(matrix: Any, number: Number | None) -> Graph | None:
     """The graph of the usual matrix, which needs no sorting and no mending. None for any other."""
     if matrix.format not in ("csr", "csc") or (matrix.dtype == bool and not matrix.data.all()):
         return None
-    graph = Graph(matrix.indptr.astype(np.intp), matrix.indices.astype(np.int32))
-    if not _is_simple(graph.heads, graph.indptr):
+    run = current_run()
+    graph = Graph(matrix.indptr.astype(np.intp), np.empty(matrix.nnz, np.int32))
+    run.map_slices(lambda part: np.copyto(graph.heads[part], matrix.indices[part]), matrix.nnz)
+    if not _is_simple(graph, run):
         return None
     if number is None:
         return graph
@@ -178,19 +177,50 @@ def _from_canonical_matrix(matrix: Any, number: Number | None) -> Graph | None:
     return None
 
 
+def _is_simple(graph: Graph, run: Run) -> bool:
+    """Whether rows are sorted, with no loop or repeat, and each entry has its mirror image.
+
+    That is so if the entries above the diagonal have distinct mirror images, and are half of all.
+    """
+    indptr, heads, _ = graph
+    # Each task has to find its way into the rows anew, which repays only if they are long.
+    most_tasks = len(heads) // (_ENTRIES_PER_SEARCH * graph.n + SHORTEST_SLICE()) + 1
+    n_tasks = min(max(run.workers, len(heads) // (32 * BLOCK)), most_tasks)
+    # Rows hold ever fewer entries above the diagonal, so later tasks get more of them.
+    shares = 1 - np.sqrt(1 - np.arange(n_tasks) / n_tasks)
+    cuts = [*indptr[:-1].searchsorted(shares * len(heads)).tolist(), graph.n]
+    counts = run.map(lambda cut: _count_mirrored(heads, indptr, *cut), list(pairwise(cuts)))
+    return min(counts) >= 0 and 2 * sum(counts) == len(heads)
+
+
 @tiered
-def _is_simple(heads: Array, indptr: Rows) -> bool:
-    """Whether rows are sorted, with no loop or repeat, and each entry has its mirror image."""
-    unmatched = indptr[:-1].copy()  # In each row, the first entry that no earlier row has mirrored.
-    for u in range(len(indptr) - 1):
-        last = u
-        for edge in range(unmatched[u], indptr[u + 1]):
-            v = heads[edge]
-            if v <= last or unmatched[v] == indptr[v + 1] or heads[unmatched[v]] != u:
-                return False
-            unmatched[v] += 1
-            last = v
-    return True
+def _count_mirrored(heads: Array, indptr: Rows, start: int, stop: int) -> int:
+    """The entries of these rows above the diagonal, or -1 if one is amiss."""
+    n = len(indptr) - 1
+    expected = np.zeros(n, np.intp)  # In each row, the entry after the last mirror image found.
+    found = 0
+    for u in range(start, stop):
+        last = n
+        e = indptr[u + 1] - 1
+        while e >= indptr[u] and heads[np.uintp(e)] > u:
+            if heads[np.uintp(e)] >= last:
+                return -1
+            last = heads[np.uintp(e)]
+            v = np.uint32(last)
+            mirror = max(expected[v], indptr[v])
+            end = indptr[v + 1]
+            if start and not expected[v]:  # A binary search skips the rows of earlier tasks.
+                size = end - mirror
+                while size > 1:
+                    half = size // 2
+                    mirror += half * (heads[np.uintp(mirror + half)] <= u)
+                    size -= half
+            if mirror == end or heads[np.uintp(mirror)] != u:
+                return -1
+            expected[v] = mirror + 1
+            found += 1
+            e -= 1
+    return found
 
 
 def _merge_repeats(edges: Pairs) -> Pairs:

@@ -2,7 +2,7 @@
 
 For adjacent nodes it is `|N[u] & N[v]| / sqrt(|N[u]| * |N[v]|)`, where `N[u]` is `u` and all that
 are adjacent to it. The distance is 1 minus that. Other nodes are never neighbours, so the index
-only needs to go through the edges. It prunes as pSCAN does (Chang, Li, Lin, Qin and Zhang 2016).
+only needs to go through the edges. `pscan.py` has its pass over a large graph.
 
 That ratio is the cosine of two vectors of zeros and ones. With weights, see `cosine.py`.
 """
@@ -22,12 +22,14 @@ from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs.cosine import WeightVectors
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
 from gdbscan.domains.graphs.reading import read_weighted
+from gdbscan.engine.additive import Additive
 from gdbscan.pairs import Pairs
+from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Index, Need, Search
-from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
-from gdbscan.runtime.jit import jitable, kernel, tiered
+from gdbscan.runtime.jit import borrowing, jitable, kernel, tiered
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
 
@@ -90,7 +92,7 @@ class StructuralSpace(NodeSpace):
                 first, last = nodes[batch][[0, -1]]
                 u = np.repeat(nodes[batch], self.sizes[first : last + 1] - 1)
                 v = heads[indptr[first] : indptr[last + 1]].astype(np.intp)
-                own = np.flatnonzero(_belongs_to_first(u, v, self.sizes))
+                own = np.flatnonzero(_belongs_to_first(u, v, self.sizes[u], self.sizes[v]))
                 found = self._similarities(u[own], v[own], 0.0, math.inf)
                 entries = own + indptr[first]
                 similarity[entries] = similarity[mirror[entries]] = found
@@ -106,16 +108,17 @@ class StructuralSpace(NodeSpace):
         pairs = Pairs(np.where(swap, v, u), np.where(swap, u, v))
         order = np.argsort(pairs.p)
         distance = np.empty(len(p))
-        distance[order] = self._distances(pairs.where(order), _similarity_floor(cutoff), math.inf)
+        distance[order] = self._distances(pairs.where(order), similarity_floor(cutoff), math.inf)
         return np.where(u == v, 0, distance)
 
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
         pairs = Pairs(p, q) if self.is_whole else Pairs(p, q).renumbered(self.nodes)
         are_in_runs = (p[:-1] <= p[1:]).all()
-        if not (are_in_runs and _belongs_to_first(pairs.p, pairs.q, self.sizes).all()):
+        u, v, _ = pairs
+        if not (are_in_runs and _belongs_to_first(u, v, self.sizes[u], self.sizes[v]).all()):
             return super().test(p, q, eps)
         self.calls.value += len(p)
-        floor = _similarity_floor(eps)
+        floor = similarity_floor(eps)
         return self._distances(pairs, floor, floor + 2 * _ROUNDING) <= eps
 
     def rank(self, rows: Rows) -> Rows:
@@ -133,10 +136,11 @@ class StructuralSpace(NodeSpace):
         graph = self.graph
         nodes = self.nodes[rows]
         # With weights, the degrees set no bound.
-        ratio = 0.0 if self._vectors else max(_similarity_floor(eps), 0.0) ** 2
+        ratio = 0.0 if self._vectors else max(similarity_floor(eps), 0.0) ** 2
         if is_small(graph.n):
             for p, q, _ in graph.edges(nodes):
-                yield self.as_rows(Pairs(p, q).where(_is_candidate(p, q, self.sizes, ratio)))
+                is_kept = is_candidate(p, q, self.sizes[p], self.sizes[q], ratio)
+                yield self.as_rows(Pairs(p, q).where(is_kept))
         else:
             for batch in batches(self.sizes[nodes], BLOCK // 2):
                 found = _list_candidates(nodes[batch], graph.indptr, graph.heads, self.sizes, ratio)
@@ -234,6 +238,17 @@ class _PrunedEdges(Search):
             pairs = pairs.where(joined(pairs.p) != joined(pairs.q))
             yield pairs.where(self.space.test(pairs.p, pairs.q, eps))
 
+    def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
+        structure = self._structure
+        is_plain = (
+            self.space is structure and structure.is_whole and structure.graph.lengths is None
+        )
+        if not is_plain or is_small(self.n) or not isinstance(core, Additive):
+            return None
+        from gdbscan.domains.graphs.pscan import EdgePass
+
+        return EdgePass(structure, eps, balls, core, run)
+
 
 class _SortedEdges(Search):
     """Measures each edge once, and keeps each row's neighbours in the order of distance."""
@@ -267,7 +282,7 @@ class _SortedEdges(Search):
         return (pairs.within(eps) for pairs in self._lists.edges(rows, after_ties - starts))
 
 
-def _similarity_floor(eps: float) -> float:
+def similarity_floor(eps: float) -> float:
     """A similarity that is just too low for a distance within eps."""
     return max(0, 1 - eps) - _ROUNDING
 
@@ -282,15 +297,15 @@ def _word_and_mask(nodes: Array) -> tuple[Array, Array]:
 
 
 @jitable
-def _belongs_to_first(u: Any, v: Any, sizes: Array) -> Any:
+def _belongs_to_first(u: Any, v: Any, size_u: Any, size_v: Any) -> Any:
     """An edge belongs to its end of higher degree, or in a tie to the lower node."""
-    return sizes[v] < sizes[u] + (u < v)
+    return size_v < size_u + (u < v)
 
 
 @jitable
-def _is_candidate(u: Any, v: Any, sizes: Array, ratio: float) -> Any:
+def is_candidate(u: Any, v: Any, size_u: Any, size_v: Any, ratio: float) -> Any:
     """A similarity is at most `sqrt(|N[v]| / |N[u]|)`. `ratio` is the least allowed, squared."""
-    return (sizes[v] >= ratio * sizes[u]) & _belongs_to_first(u, v, sizes)
+    return (size_v >= ratio * size_u) & _belongs_to_first(u, v, size_u, size_v)
 
 
 @tiered
@@ -318,7 +333,7 @@ def _find_mirrors(heads: Array, indptr: Rows, mirror: Rows) -> None:
 def _list_candidates(
     nodes: Rows, indptr: Rows, heads: Array, sizes: Array, ratio: float
 ) -> tuple[Rows, Rows]:
-    """The two ends of each edge from these nodes that passes `_is_candidate`."""
+    """The two ends of each edge from these nodes that passes `is_candidate`."""
     capacity = 1
     for u in nodes:
         capacity += sizes[u]
@@ -329,7 +344,7 @@ def _list_candidates(
         for e in range(indptr[u], indptr[u + 1]):
             # Every edge is written, and the next overwrites one that fails. This spares a branch.
             p[found], q[found] = u, heads[e]
-            found += _is_candidate(u, heads[e], sizes, ratio)
+            found += is_candidate(u, heads[e], sizes[u], sizes[heads[e]], ratio)
     return p[:found], q[:found]
 
 
@@ -340,28 +355,43 @@ def _count_common(
     """`|N[p] & N[q]|` for adjacent nodes, else 0.
 
     A count stops once the similarity is known to be below the floor or above the ceiling.
-    Unsigned indices spare numba's test for negative ones.
     """
     common = np.zeros(len(p), np.intp)
     is_next_to_p = np.zeros(len(indptr), np.uint8)
     for i in range(len(p)):
-        p_start, p_end = indptr[p[i]], indptr[p[i] + 1]
-        if i == 0 or p[i] != p[i - 1]:
-            for e in range(p_start, p_end):
-                is_next_to_p[np.uint32(heads[e])] = 1
-        if is_next_to_p[q[i]]:
-            e, q_end = indptr[q[i]], indptr[q[i] + 1]
-            scale = math.sqrt((p_end - p_start + 1) * (q_end - e + 1))
-            needed = floor * scale
-            plenty = ceiling * scale
-            count = 2  # The two nodes themselves.
-            while e < q_end and count + q_end - e >= needed and count < plenty:
-                stop = min(q_end, e + _EDGES_PER_CHECK)
-                for at in range(e, stop):
-                    count += is_next_to_p[np.uint32(heads[np.uintp(at)])]
-                e = stop
-            common[i] = count
-        if i + 1 == len(p) or p[i] != p[i + 1]:
-            for e in range(p_start, p_end):
-                is_next_to_p[np.uint32(heads[e])] = 0
+        u = p[i]
+        v = q[i]
+        if i == 0 or u != p[i - 1]:
+            mark_neighbors(is_next_to_p, indptr, heads, u, 1)
+        if is_next_to_p[v]:
+            scale = math.sqrt((indptr[u + 1] - indptr[u] + 1) * (indptr[v + 1] - indptr[v] + 1))
+            needed = math.ceil(floor * scale)
+            plenty = math.ceil(min(ceiling, 2.0) * scale)
+            common[i] = count_marked(is_next_to_p, indptr, heads, v, needed, plenty)
+        if i + 1 == len(p) or u != p[i + 1]:
+            mark_neighbors(is_next_to_p, indptr, heads, u, 0)
     return common
+
+
+@borrowing
+def mark_neighbors(marks: Array, indptr: Rows, heads: Array, u: int, mark: int) -> None:
+    """Unsigned indices spare numba's test for negative ones."""
+    for e in range(np.uintp(indptr[u]), np.uintp(indptr[u + 1])):
+        marks[np.uint32(heads[e])] = mark
+
+
+@borrowing
+def count_marked(marks: Array, indptr: Rows, heads: Array, v: int, needed: int, plenty: int) -> int:
+    """`|N[u] & N[v]|`, where u is adjacent to v and its neighbours are marked.
+
+    The count stops once it has got to `plenty`, or cannot get to `needed`.
+    """
+    e = indptr[v]
+    end = indptr[v + 1]
+    count = 2  # The two nodes themselves.
+    while e < end and count + end - e >= needed and count < plenty:
+        stop = min(end, e + _EDGES_PER_CHECK)
+        for at in range(np.uintp(e), np.uintp(stop)):
+            count += marks[np.uint32(heads[at])]
+        e = stop
+    return count
