@@ -47,7 +47,7 @@ class Passes:
 
             return stream(gd.Run(1), timed, rows, threads)
 
-        def timed_map(run, function, items):
+        def timed_map(run, function, items, rows=0):
             totals = self._new_pass(True)
             return [self._timed(totals, partial(function, item), whole=True) for item in items]
 

@@ -61,8 +61,12 @@ class Graph(NamedTuple):
         ends = (np.array_split(np.ascontiguousarray(end, np.int32), n_tasks) for end in (p, q))
         counts = np.zeros((n_tasks, n), np.intp)
         tasks = list(zip(*ends, counts, strict=True))
-        heads = np.empty(0, np.int32)
-        run.map(lambda task: _list_both_ways(*task, heads), tasks)
+
+        def list_both_ways(heads: Array) -> Array:
+            run.map(lambda task: _list_both_ways(task[0], task[1], task[2], heads), tasks)
+            return heads
+
+        list_both_ways(np.empty(0, np.int32))
         indptr = offsets(np.concatenate(run.map_slices(lambda part: counts[:, part].sum(0), n)))
 
         def counts_to_starts(part: slice) -> None:
@@ -71,8 +75,7 @@ class Graph(NamedTuple):
                 own[:], starts = starts, starts + own
 
         run.map_slices(counts_to_starts, n)
-        heads = np.empty(indptr[-1], np.int32)
-        run.map(lambda task: _list_both_ways(*task, heads), tasks)
+        heads = list_both_ways(np.empty(indptr[-1], np.int32))
         return cls(indptr, heads)._without_repeats(run)
 
     def _without_repeats(self, run: Run) -> "Graph":

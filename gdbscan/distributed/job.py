@@ -150,7 +150,7 @@ class _TaskRun(Run):
         blocks = super().stream(lambda some: produce(self._if_wanted(some)), rows, threads)
         return map(self._if_wanted, blocks)
 
-    def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    def map(self, function: Callable[[T], U], items: Sequence[T], rows: int = 0) -> list[U]:
         return [function(self._if_wanted(item)) for item in items]
 
     def _if_wanted(self, item: T) -> T:

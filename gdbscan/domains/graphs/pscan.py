@@ -50,7 +50,7 @@ class _Nodes(NamedTuple):
     """How many more neighbours a node has than its signature has bits."""
 
 
-class _State(NamedTuple):
+class _Tally(NamedTuple):
     """What all threads update. The first four fields are those of `add_weight`."""
 
     totals: Rows
@@ -75,7 +75,7 @@ class EdgePass(OnePass):
         indptr, heads, _ = space.graph
         words = np.empty(len(heads), np.uint32)
         nodes = _Nodes(indptr, heads, space.sizes, words, np.empty(space.n, np.int32))
-        state = _State(
+        tally = _Tally(
             totals, is_core, self.core.weights, self.core.threshold, self.clusters.parent
         )
         floor = similarity_floor(self._eps)
@@ -83,7 +83,7 @@ class EdgePass(OnePass):
         least_size = self.core.threshold // int(self.core.weights.max(initial=1))
 
         def visit(part: slice) -> tuple[Rows, Rows, int]:
-            return _visit(part.start, part.stop, nodes, state, least_size, floor, self._eps)
+            return _visit(part.start, part.stop, nodes, tally, least_size, floor, self._eps)
 
         parts = space.graph.parts(self.run)
         self.run.map(lambda part: _sign(part.start, part.stop, nodes), parts)
@@ -117,12 +117,12 @@ def _sign(start: int, stop: int, nodes: _Nodes) -> None:
 
 @kernel
 def _visit(
-    start: int, stop: int, nodes: _Nodes, state: _State, least_size: int, floor: float, eps: float
+    start: int, stop: int, nodes: _Nodes, tally: _Tally, least_size: int, floor: float, eps: float
 ) -> tuple[Rows, Rows, int]:
     """Test the edges of these nodes. The result has the similar ones that could not be linked
     yet, and the number of tests. Unsigned indices spare numba's test for negative ones."""
     indptr, heads, sizes, words, collisions = nodes
-    totals, is_core, weights, threshold, parent = state
+    totals, is_core, weights, threshold, parent = tally
     capacity = indptr[stop] - indptr[start] + 1
     p = np.empty(capacity, np.intp)
     q = np.empty(capacity, np.intp)
@@ -146,7 +146,7 @@ def _visit(
             others[n_others] = signed[n_signed] = v
             n_others += np.uintp(is_open & (sizes[v] <= _VECTOR_WORDS))
             n_signed += np.uintp(is_open & (sizes[v] > _VECTOR_WORDS))
-        tests += np.intp(n_others + n_signed)
+        tests += int(np.intp(n_others + n_signed))
 
         width = _signature_words(size - 1)
         for i in range(n_signed):
@@ -162,7 +162,7 @@ def _visit(
 
         mark_neighbors(is_marked, indptr, heads, u, 1)
         for i in range(n_others):
-            w = np.intp(others[i])
+            w = int(np.intp(others[i]))
             if is_core[u] and find(parent, w) == root:
                 continue
             scale = math.sqrt(size * sizes[w])
