@@ -221,7 +221,7 @@ def race(run, few):
     stats = run(index="auto")
     auto = min(timed(partial(run, index="auto")) for _ in range(2))
     times = {}
-    for name in (entry.name for entry in registry.entries("index")):
+    for name in {id(e.value): e.name for e in reversed(registry.entries("index"))}.values():
         try:
             few(index=name)  # This loads most of its kernels, or shows that it refuses.
             times[name] = timed(partial(run, index=name), MARGIN * auto + RESOLUTION)

@@ -46,7 +46,7 @@ def same_partition_of_cores(result, labels):
 
 def calls(source):
     make, eps = INPUTS[source]
-    strings, targets = make(), {"auto": 10, "vptree": 3, "mtree": 2}
+    strings, targets = make(), {"auto": 10, "mtree": 2}
 
     def judge(results):
         count = [0]
@@ -201,9 +201,7 @@ ROWS = {
     "A compiled TCRdist on strings, 15k CDR3; scirpy": partial(tcrdist, False),
     "A compiled metric with lower_bound, hdbscan of 61k CDR3; Levenshtein itself": borrowed_index,
     **{
-        f"Opaque function, 4k {s}: fewer calls by auto, vptree, mtree; metric_dbscan": partial(
-            calls, s
-        )
+        f"Opaque function, 4k {s}: fewer calls by auto and mtree; metric_dbscan": partial(calls, s)
         for s in INPUTS
     },
     **{

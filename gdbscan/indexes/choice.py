@@ -135,7 +135,9 @@ def choose_index(
     `extending`, "auto" takes only an index that can be asked about new objects.
     """
     if option == "auto":
-        entries = registry.entries("index")
+        # An index with several names is asked once, under the first.
+        named = registry.entries("index")
+        entries = list({id(entry.value): entry for entry in reversed(named)}.values())[::-1]
         if extending:
             entries = [entry for entry in entries if entry.value.extends]
         if space.lower_bound is None:

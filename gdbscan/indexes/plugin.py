@@ -3,7 +3,6 @@
 from gdbscan.indexes.brute import Brute
 from gdbscan.indexes.metric.mtree import MTree
 from gdbscan.indexes.metric.pivot_table import PivotTable
-from gdbscan.indexes.metric.vptree import VPTree
 from gdbscan.indexes.precomputed import Entries, Matrix
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Index
@@ -15,7 +14,6 @@ def gdbscan_indexes() -> dict[str, Index]:
         "brute": Brute(),
         "entries": Entries(),
         "matrix": Matrix(),
-        "pivots": PivotTable(),
-        "vptree": VPTree(),
+        **dict.fromkeys(["pivots", "vptree"], PivotTable()),
         "mtree": MTree(),
     }

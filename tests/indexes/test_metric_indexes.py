@@ -12,7 +12,7 @@ import gdbscan as gd
 from gdbscan.indexes.metric import mtree
 from gdbscan.runtime.run import Run
 
-TREES = ["pivots", "vptree", "mtree"]
+TREES = ["pivots", "mtree"]
 
 
 def points(rng, n):

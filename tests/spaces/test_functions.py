@@ -32,7 +32,7 @@ def batched(a, b):
 COMPILED = numba.njit(manhattan)
 
 
-@pytest.mark.parametrize("index", ["brute", "pivots", "vptree", "mtree"])
+@pytest.mark.parametrize("index", ["brute", "pivots", "mtree"])
 @pytest.mark.parametrize(
     "metric", [gd.Metric(batched, batch=True), COMPILED], ids=["batch", "compiled"]
 )

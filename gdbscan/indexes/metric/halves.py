@@ -1,6 +1,6 @@
 """A balanced binary tree that halves rows again and again by a key, as a k-d tree does.
 
-The caller supplies the keys: a column of a pivot table, or the distance from a vantage point.
+The caller supplies the keys, such as a column of a pivot table.
 Halving by rank, and not at a value, keeps the tree balanced however many keys tie.
 
 Invariant: the rows of a node lie together in `order`, and their keys at the parent lie between the

@@ -1,4 +1,4 @@
-"""The index "pivots", and the search that the metric trees share with it.
+"""The index "pivots", and the search that the M-tree shares with it.
 
 A query has three stages. A tree proposes spans of rows, the table of pivots filters them, and the
 metric measures what is left. Candidates are measured in the order of their lower bounds, as in
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, offsets, ranges
+from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, offsets, ranges, sample_pairs
 from gdbscan.engine.union_find import CachedLabels
 from gdbscan.indexes.metric.halves import Spans
 from gdbscan.indexes.metric.pivots import Pivots
@@ -30,6 +30,10 @@ NONE = -1
 _TYPICAL_PIVOTS = 16
 _TYPICAL_PRUNING = 20  # One pair in this many is measured. The truth shows only after the build.
 _LONE_PAIR = 20  # A space that compares tiles takes this many times longer for a pair on its own.
+_SORT_A_CANDIDATE = 10 * rates.PAIR  # A search for the nearest sorts them again in each round.
+_SMALL_BESIDE_SORTING = 5  # A call that takes this many times longer is always worth pruning.
+_SAMPLED_PAIRS = 21
+_HOPELESS_DIMENSION = 10
 
 # The seconds of measuring between two looks at what has become needless. Each look has an overhead.
 _BETWEEN_LINKS = 2 * rates.SETUP
@@ -48,13 +52,30 @@ class PivotTable(Index):
 
     def cost(self, space: Space, need: Need) -> float:
         pairs = space.n**2 / 2
-        calls = _TYPICAL_PIVOTS * space.n + pairs / _TYPICAL_PRUNING
+        share = 1 / _TYPICAL_PRUNING
         per_call = _LONE_PAIR * space.cost + rates.PAIR if space.tiles else space.cost
+        if need.k and not space.tiles and space.cost < _SMALL_BESIDE_SORTING * _SORT_A_CANDIDATE:
+            share = _share_near_the_nearest(space)
+            per_call += _SORT_A_CANDIDATE
+        calls = _TYPICAL_PIVOTS * space.n + share * pairs
         filtering = 3 * rates.OPERATION * pairs
         return self.overhead * (calls * per_call + filtering + 5 * rates.SETUP)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         return PivotSearch(space, need, run)
+
+
+def _share_near_the_nearest(space: Space) -> float:
+    """The share of rows that a search for the nearest must measure.
+
+    It grows with the intrinsic dimension (Chávez, Navarro, Baeza-Yates and Marroquín 2001).
+    """
+    distances = space.distances(*sample_pairs(space.n, _SAMPLED_PAIRS))
+    if not (len(distances) and np.isfinite(distances).all() and np.ptp(distances)):
+        return 1 / _TYPICAL_PRUNING
+    distances = distances / distances.max()
+    dimension = distances.mean() ** 2 / (2 * distances.var())
+    return float(min(1, dimension / _HOPELESS_DIMENSION) ** 2)
 
 
 class PivotSearch(Search):
