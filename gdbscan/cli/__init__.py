@@ -50,6 +50,7 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:
+  gdbscan dedupe firms.csv --column name -o out.csv --report review.html
   gdbscan suggest firms.csv --column name --clean --min-samples 2
   gdbscan sweep firms.csv --column name --clean --min-samples 2 --eps 0..5
   gdbscan cluster firms.csv --column name --clean --eps 2 --min-samples 2 -o out.csv \\

@@ -112,6 +112,19 @@ def _predicate_parameters(name: str, make: Maker) -> dict[Any, Maker]:
     return makers
 
 
+def call_text(thing: Any, kind: str) -> str:
+    """What `parse_call` reads as this registered metric or key. Defaults are left out."""
+    if isinstance(thing, str):
+        return thing
+    own = parameters_of(thing)
+    for entry in registry.entries(kind):
+        if entry.value is thing or (own and type(thing) in (entry.value, type(entry.value))):
+            defaults = parameters_of(entry.value)
+            changed = [f"{name}={own[name]!r}" for name in own if own[name] != defaults.get(name)]
+            return f"{entry.name}({', '.join(changed)})" if changed else entry.name
+    raise ValueError(f"{thing!r} is no registered {kind}.")
+
+
 def parameters_of(thing: Any) -> dict[str, Any]:
     """The parameters of a metric or predicate, which it declares as the fields of a dataclass."""
     if not dataclasses.is_dataclass(thing) or isinstance(thing, type):

@@ -44,6 +44,8 @@ def of_prediction(
 def spellings(objects: Objects, result: gd.Clustering) -> pl.Series:
     """The canonical text of each cluster."""
     assert objects.texts is not None
+    if isinstance(result, gd.Deduplication):  # Under --previous, it may be from an earlier file.
+        return pl.Series(result.history._data.boxed[result.representatives()], dtype=pl.String)
     return objects.texts.gather(objects.rows[result.representatives()])
 
 

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 DEFAULT_METHOD = "dbscan"
 NEW_FILE = click.Path(dir_okay=False, readable=False)
-_OLD_FILE = click.Path(exists=True, dir_okay=False)
+OLD_FILE = click.Path(exists=True, dir_okay=False)
 
 
 # Short ways to declare and pick options. `flags` are separated by spaces, and one without dashes
@@ -71,6 +71,13 @@ def number(text: str) -> float:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
         raise ValueError(f"{text!r} is not a number such as 2 or 0.15.") from None
+
+
+def number_or_auto(text: str) -> float | str:
+    try:
+        return "auto" if text.lower() == "auto" else number(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number such as 2 or 0.15, nor auto.") from None
 
 
 def _separator(text: str) -> str:
@@ -163,7 +170,7 @@ GRAPH = [
         "--nodes",
         "FILE",
         "A row for each node, with columns for --weight, --by and predicates.",
-        _OLD_FILE,
+        OLD_FILE,
     ),
     value("--node-column", "NAME", "What names a node there.  [default: node, id or name]"),
 ]
@@ -218,7 +225,12 @@ METHOD = [
         show_default=True,
         help="The algorithm.",
     ),
-    value("--eps", "E", "The radius, in the metric's units. Exactly E is within it.", number),
+    value(
+        "--eps",
+        "E",
+        "The radius, in the metric's units. Exactly E is within it. auto is that of `suggest`.",
+        number_or_auto,
+    ),
     value(
         "--min-samples",
         "M",
@@ -263,14 +275,19 @@ LINKING = [
     flag("--directed", "The --neighborhood may be one-way, as 'nearest(5)' is.", default=None),
     value("--priority", "NAME", "A column of numbers. Clusters grow one way, the highest first."),
     value(
+        "--source",
+        "NAME",
+        "A column that names each row's list. A cluster has at most one row of each list.",
+    ),
+    value(
         "--corrections",
         "FILE",
         "The marks from a page of --report. May be repeated.",
-        _OLD_FILE,
+        OLD_FILE,
         multiple=True,
     ),
-    value("--must-link", "FILE", "Pairs of rows that belong in one cluster.", _OLD_FILE),
-    value("--cannot-link", "FILE", "Pairs of rows that must not share a cluster.", _OLD_FILE),
+    value("--must-link", "FILE", "Pairs of rows that belong in one cluster.", OLD_FILE),
+    value("--cannot-link", "FILE", "Pairs of rows that must not share a cluster.", OLD_FILE),
     value(
         "--id-column",
         "NAME",

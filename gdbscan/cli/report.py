@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 import gdbscan as gd
-from gdbscan.arrays import first_equal_in_all
+from gdbscan.arrays import Rows, first_equal_in_all
 from gdbscan.cli.objects import corrections
 from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files
@@ -32,9 +32,7 @@ def write(request: Request, result: gd.Clustering, notes: list[str], path: str) 
 
     line_of_spelling = lines.sets[spellings.duplicates.firsts]
     same, different = corrections.pairs(request.corrections)
-    sources = request.arguments.get("source")
-    if sources is not None:
-        sources = np.unique(sources, return_inverse=True)[1][rows]
+    sources = None if request.sources is None else request.sources[rows]
     known = links.Known(line_of_spelling[same], line_of_spelling[different], sources)
     with Run(request.jobs, False if request.quiet else None) as run:
         found = links.doubtful_links(result, rows, known, run)
@@ -47,7 +45,7 @@ def write(request: Request, result: gd.Clustering, notes: list[str], path: str) 
         file.write(text.encode(errors="backslashreplace"))
 
 
-def _representatives(result: gd.Clustering, sets: np.ndarray) -> np.ndarray:
+def _representatives(result: gd.Clustering, sets: Rows) -> Rows:
     """The spellings that stand for clusters. Under --previous, some are not in this file."""
     rows = result.representatives()
     return sets[rows[rows < len(sets)]]

@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 import gdbscan as gd
-from gdbscan.cli.calls import ParsedCall
+from gdbscan.arrays import Rows
+from gdbscan.cli.calls import ParsedCall, parameters_of
 from gdbscan.cli.objects import ObjectChoice, Objects, corrections, graphs, rows
 from gdbscan.cli.objects.comparison import Comparison, measuring, parts_of
 from gdbscan.cli.objects.knowledge import Knowledge
@@ -42,6 +44,8 @@ class Request:
     objects: Objects
     truth: list[Any] | None
     """The class of each object under --truth."""
+    sources: Rows | None
+    """The list of each object under --source."""
     corrections: list[corrections.Correction]
     measured: Sequence[str] = ()
     """The columns that were made the key of the predicates' metrics, if any were."""
@@ -88,6 +92,7 @@ class Request:
         self.arguments |= self.objects.options | known
         self.objects.notes.extend(notes)
         self.truth = self.knowledge.classes(self.table, self.objects)
+        self.sources = self.knowledge.sources(self.table, self.objects)
         self.corrections = []
         if self.knowledge.corrections:
             self._correct()
@@ -107,9 +112,29 @@ class Request:
         with in_the_commands_terms(self.table.row_numbers[self.objects.rows]):
             return function(self.objects.data, **running | self.arguments | more)
 
+    def suggestion(self, duplicates: str | None = None) -> gd.Suggestion:
+        """Call `gd.suggest_eps` with those of the arguments that it takes."""
+        taken = inspect.signature(gd.suggest_eps).parameters
+
+        def suggest(data: Any, **arguments: Any) -> gd.Suggestion:
+            return gd.suggest_eps(data, **{k: v for k, v in arguments.items() if k in taken})
+
+        return self.call(suggest, duplicates=duplicates)
+
     def words(self, *options: str) -> list[str]:
         """The strings in the calls of these options, some of which may name columns."""
         return [word for name in options if name in self.calls for word in self.calls[name].words]
+
+    def settle(self, table: Table) -> None:
+        """Complete `choice` from the table: by default a metric or a reader names the columns."""
+        named = parameters_of(self.arguments.get("metric")).get("columns", ())
+        columns = self.choice.column or [*named] or [*filter(None, [table.default_column])]
+        self.choice = dataclasses.replace(self.choice, column=columns)
+
+    def neighborhood(self) -> Any:
+        """The run's neighbourhood, as far as it bears on how cells are read."""
+        metric = self.arguments.get("metric", "euclidean" if self.method.reads_points else None)
+        return self.arguments.get("neighborhood", gd.Ball(0, metric))
 
     def _correct(self) -> None:
         """Add the pairs of --corrections to those of --must-link and --cannot-link."""
@@ -120,16 +145,11 @@ class Request:
                 self.arguments[name] = np.concatenate([pairs, self.arguments.get(name, pairs[:0])])
         self.objects.notes.append(f"--corrections: {count(len(self.corrections), 'mark')}.")
 
-    def _neighborhood(self) -> Any:
-        """The run's neighbourhood, as far as it bears on how cells are read."""
-        metric = self.arguments.get("metric", "euclidean" if self.method.reads_points else None)
-        return self.arguments.get("neighborhood", gd.Ball(0, metric))
-
     def _comparison(self, mentioned: list[str], counted: list[str]) -> Comparison:
         known = parts_of(self.arguments.get("core"), KnownCores)
         masks = [part.mask for part in known if isinstance(part.mask, str)]
         where = self.arguments.get("where")
-        return Comparison(self._neighborhood(), mentioned, counted, where, masks)
+        return Comparison(self.neighborhood(), mentioned, counted, where, masks)
 
     def _read_graph(self) -> tuple[Table, Objects]:
         use = graphs.GraphUse(
@@ -145,8 +165,7 @@ class Request:
         words = self.words("neighborhood", "where", "core")
         names = [*self.choice.names, *self.knowledge.columns.values()]
         table = formats.read(self.file, self.reading, names, words)
-        if table.default_column and not self.choice.column:
-            self.choice = dataclasses.replace(self.choice, column=(table.default_column,))
+        self.settle(table)
         mentioned = list(filter(table.has, words))
         counted = list(filter(table.has, self.words("core")))
         names_columns = any(map(table.has, self.words("neighborhood")))

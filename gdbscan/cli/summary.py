@@ -33,15 +33,17 @@ def of_result(
     tally |= dict(roles.value_counts().iter_rows())
     shares = ", ".join(f"{n:,} {role}" for role, n in tally.items())
     row = _unit(objects)
-    yield f"{count(len(labels), row)} in {count(len(sizes), 'cluster')}: {shares}."
+    yield f"{count(len(labels), row)} in {count(np.count_nonzero(sizes), 'cluster')}: {shares}."
     yield from notes(request.table, objects, "Left as noise")
     yield from _renamed(added)
-    yield from _advice(request, result)
+    if not isinstance(result, gd.Deduplication):  # A list may well have no duplicates.
+        yield from _advice(request, result)
     if len(sizes):
         heading = f"  cluster {row + 's':>9}"
         yield ""
         yield heading if objects.texts is None else heading + "  spellings"
-        for label in np.argsort(-sizes, kind="stable")[:_SHOWN_CLUSTERS].tolist():
+        largest = np.argsort(-sizes, kind="stable")[:_SHOWN_CLUSTERS]
+        for label in largest[sizes[largest] > 0].tolist():  # Under --previous, some are empty.
             yield f"{label:>9} {sizes[label]:>9,}  {_spellings(objects, added, label)}".rstrip()
         yield ""
 

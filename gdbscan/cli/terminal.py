@@ -1,9 +1,11 @@
 """What the user reads: text that is safe for a terminal, and errors in the command's own terms."""
 
 import contextlib
+import os
+import shlex
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import click
 
@@ -39,6 +41,19 @@ def short(text: str, limit: int = 60) -> str:
 def count(n: int, thing: str) -> str:
     """A number with its noun, such as "1 row" or "1,200 rows"."""
     return f"1 {thing}" if n == 1 else f"{n:,} {thing}s"
+
+
+def shell_line(words: Iterable[str]) -> str:
+    """A command for a POSIX shell, in which each of these words stays as it is."""
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    if all(_visible(char) == char for char in word):
+        return shlex.quote(word)
+    # `say` would escape a line break in a column's name, which only these quotes undo.
+    codes = (chr(b) if bytes([b]).isalnum() else f"\\x{b:02x}" for b in os.fsencode(word))
+    return f"$'{''.join(codes)}'"
 
 
 def _visible(char: str) -> str:

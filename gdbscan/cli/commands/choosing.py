@@ -54,9 +54,10 @@ Examples:
     no_args_is_help=True,
 )
 def suggest(plot: str | None, **given: Any) -> None:
-    """Print a first --eps for FILE: the knee of its k-distance curve.
+    """Print a first --eps for FILE, which is what `--eps auto` takes.
 
-    Only the number goes to standard output.
+    For points it is the knee of the k-distance curve, and for text, sets and records the radius at
+    which the clusters are most stable. Only the number goes to standard output.
     """
     request = Request(given)
     request.read([plot])
@@ -64,12 +65,12 @@ def suggest(plot: str | None, **given: Any) -> None:
     if plot:
         with pictures.drawing(plot) as ax:
             gd.plot.k_distance(suggestion, ax)
-    # Rounded up, so that what is a core at the knee is one at the printed radius.
+    # Rounded up, so that what is a core at the radius is one at the printed number.
     eps = float(decimal.Context(_DIGITS, decimal.ROUND_UP).create_decimal(repr(suggestion.eps)))
     things = count(len(suggestion.curve), _counted_unit(request))
     lines = [
         *summary.notes(request.table, request.objects),
-        f"The knee is at --eps {eps:g}, where {suggestion.share:.0%} of {things} are cores.",
+        f"Try --eps {eps:g}, where {suggestion.share:.0%} of {things} are cores.",
         " ".join(["`gdbscan sweep` shows the clusters around it.", *summary.written(plot)]),
     ]
     if not request.quiet:
@@ -196,13 +197,8 @@ def _values(request: Request, radii: _Radii | None, steps: int) -> Any:
 
 
 def _suggested_radii(request: Request, steps: int) -> Any:
-    def suggest_eps(data: Any, **arguments: Any) -> gd.Suggestion:
-        for only_of_sweep in ("border", "dbcv", "duplicates"):
-            arguments.pop(only_of_sweep, None)
-        return gd.suggest_eps(data, **arguments)
-
     try:
-        return request.call(suggest_eps).radii(steps)
+        return request.suggestion().radii(steps)
     except ValueError as error:
         # If a sweep fails too, the fault is not the curve's, and --eps would be no remedy.
         request.call(gd.sweep, radii=[0], dbcv=False)

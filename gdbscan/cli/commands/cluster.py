@@ -7,8 +7,10 @@ from typing import Any
 
 import click
 
+from gdbscan.choosing.suggestion import NoCoresError
 from gdbscan.cli import pictures, summary
 from gdbscan.cli.options import (
+    DEFAULT_METHOD,
     GRAPH,
     JOBS,
     KEEPING,
@@ -60,10 +62,13 @@ Examples:
   Communities, hubs and outliers of a network:
     gdbscan cluster edges.csv --graph --method scan --similarity auto -o nodes.csv"""
 _BEFORE_METHODS = [*OBJECTS, *METHOD]
-_FILL = flag("--fill", "Let each noise row that can reach a cluster join the nearest.")
+_REFINING = [
+    flag("--split-chains", "Cut clusters that only a chain holds together. --source does so too."),
+    flag("--fill", "Let each noise row that can reach a cluster join the nearest."),
+]
 _AFTER_METHODS = [
     *LINKING,
-    _FILL,
+    *_REFINING,
     *SCORING,
     *GRAPH,
     JOBS,
@@ -94,7 +99,12 @@ class _WithMethodOptions(click.Command):
     no_args_is_help=True,
 )
 def cluster(
-    method: str, fill: bool, plot_kind: str | None, scheduler: str | None, **given: Any
+    method: str,
+    split_chains: bool,
+    fill: bool,
+    plot_kind: str | None,
+    scheduler: str | None,
+    **given: Any,
 ) -> None:
     """Write the rows of FILE with their cluster, role and canonical spelling.
 
@@ -107,8 +117,7 @@ def cluster(
     request = Request(given, method)
     sent = [] if scheduler is None else ["executor"]
     sent += [*request.knowledge.pair_files, *({"priority"} & request.knowledge.columns.keys())]
-    if request.knowledge.corrections and "must_link" not in request.method.accepted:
-        raise UsageError(f"--method {method} takes no --corrections. Use --method dbscan.")
+    _check_deduplication(request, split_chains, fill)
     _check_options(request, [*request.arguments, *typed, *sent])
     request.arguments |= _converted(request, typed)
     if fill and request.method.overlaps:
@@ -120,12 +129,19 @@ def cluster(
     _check_options(request, [*request.arguments, *sent])  # Reading has added some.
     kind = pictures.choose(request, plot_kind) if outputs.plot else ""
 
+    if request.arguments.get("eps") == "auto":
+        request.arguments["eps"] = _automatic_radius(request)
     with _connected(scheduler) as workers:
         result = request.call(request.method.run, **workers)
     search = result.ordering if request.method.picture == "reachability" else result
     if workers and "tasks" not in search.stats:
         warnings.warn("Nothing here was costly enough to send to the scheduler.", stacklevel=1)
 
+    if split_chains or request.sources is not None:
+        whole = result
+        result = request.call(
+            lambda _, progress, **__: whole.split(source=request.sources, progress=progress)
+        )
     found = result
     if fill:
         result = request.call(lambda _, progress, **__: found.filled(progress=progress))
@@ -135,6 +151,33 @@ def cluster(
             # The picture of a hierarchy shows what was selected in it.
             pictures.draw(request, found if kind == request.method.picture else result, kind, ax)
     outputs.write(request, result, found)
+
+
+def _check_deduplication(request: Request, split_chains: bool, fill: bool) -> None:
+    """Refuse the options that come from `gdbscan dedupe` where they do not apply."""
+    method = request.method_name
+    given = {
+        "--eps auto": request.arguments.get("eps") == "auto" and method != "optics",
+        "--split-chains": split_chains,
+        "--source": request.knowledge.source is not None,
+        "--corrections": request.knowledge.corrections,
+    }
+    for name, is_given in given.items():
+        if is_given and method != DEFAULT_METHOD:
+            raise UsageError(f"--method {method} takes no {name}. Use --method {DEFAULT_METHOD}.")
+    if fill and given["--source"]:
+        raise UsageError("--fill would join rows of one --source. Leave one of them out.")
+
+
+def _automatic_radius(request: Request) -> float:
+    """The radius that `gd.dbscan` takes for "auto", but under --core and --where too."""
+    counts_once = request.arguments.get("duplicates") == "once"
+    try:
+        eps = request.suggestion("once" if counts_once else None).eps
+    except NoCoresError:
+        eps = 0.0  # Only repeated values can then make a cluster.
+    request.objects.notes.append(f"Chose --eps {eps!r}.")
+    return eps
 
 
 def _declared_options() -> dict[str, dict[str, Option]]:

@@ -55,17 +55,13 @@ class Knowledge:
     def arguments(
         self, table: Table, objects: Objects, reading: Reading
     ) -> tuple[dict[str, Any], list[str]]:
-        """The library's `priority`, `source` and pairs, and lines for the summary."""
+        """The library's `priority`, `must_link` and `cannot_link`, and lines for the summary."""
         found: dict[str, Any] = {}
         notes = []
         if self.priority is not None:
             column = table.cells[table.find(self.priority)]
             column = cells.numbers(table, column, remedy="Mend the cell.").alias(column.name)
             found["priority"] = _filled(table, objects, column, "priority")
-        if self.source is not None:
-            column = cells.groups(table.cells[table.find(self.source)])
-            found["source"] = _filled(table, objects, column, "source")
-            notes += cells.alike(column, "lists")
         for name, path in self.pair_files.items():
             ids, kind = _ids(table, objects, self.id_column)
             try:
@@ -75,6 +71,14 @@ class Knowledge:
                 raise ValueError(f"In the file of {flag_of(name)}: {error}") from error
             notes.append(f"{flag_of(name)}: {note}")
         return found, notes
+
+    def sources(self, table: Table, objects: Objects) -> Rows | None:
+        """A number for each object's list, from the column of --source."""
+        if self.source is None:
+            return None
+        column = cells.groups(table.cells[table.find(self.source)])
+        objects.notes.extend(cells.alike(column, "lists"))
+        return _filled(table, objects, column.rank("dense"), "source")
 
     def classes(self, table: Table, objects: Objects) -> list[Any] | None:
         """The known cluster of each object, from the column of --truth. -1 is noise."""

@@ -1,0 +1,167 @@
+"""`gdbscan dedupe`: `gd.dedupe` on a file, and the `gdbscan cluster` command that it amounts to."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import click
+import polars as pl
+
+import gdbscan as gd
+from gdbscan.cli import models
+from gdbscan.cli.calls import call_text
+from gdbscan.cli.objects import cells
+from gdbscan.cli.options import (
+    JOBS,
+    KEEPING,
+    LINKING,
+    OBJECTS,
+    OLD_FILE,
+    READING,
+    SCORING,
+    WRITING,
+    only,
+    take,
+    value,
+)
+from gdbscan.cli.outputs import Outputs
+from gdbscan.cli.request import Request
+from gdbscan.cli.tables import files
+from gdbscan.cli.tables.table import Table
+from gdbscan.cli.terminal import shell_line
+from gdbscan.deduplication.records import telling_columns
+
+_COLUMN = value(
+    "-c --column --columns",
+    "NAMES",
+    "The column of names, or the columns of records: a list a,b or a range a..z. May be repeated.",
+    multiple=True,
+)
+_PREVIOUS = value(
+    "--previous",
+    "MODEL",
+    "The --save of an earlier file. Its clusters keep their ids and names.",
+    OLD_FILE,
+)
+_KNOWN = only(LINKING, "source", "corrections", "must_link", "cannot_link", "id_column")
+_REPEATED = [*only(OBJECTS, "by"), *_KNOWN, *SCORING, *READING[1:]]
+"""The options that mean the same to `gdbscan cluster`."""
+
+
+@click.command(
+    params=[_COLUMN, _PREVIOUS, *_REPEATED, READING[0], JOBS, *WRITING, *KEEPING],
+    epilog="""\b
+Examples:
+  Spellings of one name, or records of one person:
+    gdbscan dedupe firms.csv -c name -o out.csv
+    gdbscan dedupe people.xlsx -c name,born,street,town -o out.xlsx
+  Two lists, of which neither has duplicates of its own:
+    gdbscan dedupe products.csv -c title --source shop -o out.csv
+  Review the clusters in a browser, and apply the marks that you download there:
+    gdbscan dedupe firms.csv -c name --report review.html
+    gdbscan dedupe firms.csv -c name --corrections corrections.csv -o out.csv --save may.gdbscan
+  The next file, with the same ids:
+    gdbscan dedupe june.csv --previous may.gdbscan -o out.csv --save june.gdbscan""",
+    short_help="Find the duplicates in a file, with nothing to tune.",
+    no_args_is_help=True,
+)
+def dedupe(previous: str | None, **given: Any) -> None:
+    """Write the rows of FILE with a cluster for those that stand for the same thing.
+
+    It chooses the cleaning, the metric and the radius, and prints them as a `gdbscan cluster`
+    command that you can change. A row with no duplicate is cluster -1.
+
+    FILE is CSV, TSV, JSON Lines, Parquet, Excel or one string a line, perhaps gzipped; - is
+    standard input.
+    """
+    outputs = take(Outputs, given)
+    files.check_outputs([outputs.output, outputs.report], [previous] if previous else [])
+    request = _DedupeRequest(given, previous)
+    outputs.read(request)
+    if request.objects.groups is not None:  # As text, groups mean the same in the next file.
+        request.arguments["by"] = request.objects.by
+    result = request.call(gd.dedupe, source=request.sources, previous=request.previous)
+    outputs.write(request, result, result, list(_choice(request, result, outputs)))
+
+
+class _DedupeRequest(Request):
+    """A request whose objects are one column of text, or records of text."""
+
+    def __init__(self, options: dict[str, Any], previous: str | None) -> None:
+        super().__init__(options)
+        self.previous: gd.Clustering | None = None
+        if previous is not None:
+            self.previous, self._earlier = models.load(previous)
+            self._read_as_earlier(previous)
+
+    def settle(self, table: Table) -> None:
+        """Leave out the columns that tell nothing, and so decide between text and records."""
+        super().settle(table)
+        columns = table.select(self.choice.column)
+        if self.previous is not None:
+            self._check_groups(table.select(self.choice.by))
+        elif len(columns) > 1:
+            texts = pl.DataFrame([cells.text(table.cells[name]) for name in columns])
+            kept = telling_columns(gd.Data(texts))
+            if kept != columns:
+                dropped = ", ".join(name for name in columns if name not in kept)
+                table.notes.append(f"Left out {dropped}, in which all rows agree or all differ.")
+                written = dict(zip(table.cells.columns, table.header, strict=True))
+                self.choice = dataclasses.replace(self.choice, column=[written[n] for n in kept])
+                columns = kept
+        kind = "records" if len(columns) > 1 else "text"
+        self.choice = dataclasses.replace(self.choice, kind=kind)
+
+    def neighborhood(self) -> Any:
+        return gd.Ball(0, "fellegi_sunter" if self.choice.kind == "records" else None)
+
+    def _read_as_earlier(self, path: str) -> None:
+        """By default, take the columns of the earlier run."""
+        earlier = self._earlier
+        if earlier.choice.kind not in ("text", "records"):
+            raise ValueError(f"{path} holds no strings or records. Save one with `gdbscan dedupe`.")
+        recipe = self.previous._recipe if self.previous else None
+        if not earlier.headers and recipe and recipe.by:
+            raise ValueError(f"{path} was saved from Python with by=. Go on from it there.")
+        columns = [] if earlier.is_lines else [earlier.headers[n] for n in earlier.choice.column]
+        by = [earlier.headers[name] for name in earlier.choice.by]
+        self.choice = dataclasses.replace(
+            self.choice, column=self.choice.column or columns, by=self.choice.by or by
+        )
+
+    def _check_groups(self, by: list[str]) -> None:
+        """A group is known by its columns' names too, so under other names none would match."""
+        earlier = list(self._earlier.choice.by)
+        if by != earlier:
+            had = f"--by {','.join(earlier)}" if earlier else "no --by"
+            raise ValueError(f"The run of --previous had {had}. Use columns of just those names.")
+
+
+def _choice(request: _DedupeRequest, result: gd.Deduplication, outputs: Outputs) -> Iterator[str]:
+    """The summary's lines about what was chosen."""
+    ball = result.ball
+    chosen = [] if ball.key is None else ["--key", call_text(ball.key, "key")]
+    chosen += ["--metric", call_text(ball.metric, "metric"), "--eps", repr(ball.eps)]
+    if request.previous is not None:
+        yield f"Chose {shell_line(chosen)} for these rows and the earlier ones together."
+        return
+    is_like_option = request.file.startswith("-") and request.file != files.STREAM
+    words = ["gdbscan", "cluster", f"./{request.file}" if is_like_option else request.file]
+    for column in request.choice.column:
+        words += ["-c", column]
+    words += [*chosen, "--min-samples", "2", "--split-chains"]
+    words += _as_typed(_REPEATED)
+    if not outputs.overwrite_input:
+        words += _as_typed(only(WRITING, "output", "to"))
+    yield "This command gives the same clusters, and you can change it:"
+    yield "  " + shell_line(words)
+
+
+def _as_typed(options: list[Any]) -> Iterator[str]:
+    """The words with which the user gave these options."""
+    given = click.get_current_context().params
+    for option in options:
+        values = given[option.name] if option.multiple else [given[option.name]]
+        for each in values:
+            if each not in (None, False):
+                yield from [option.opts[0]] if option.is_flag else [option.opts[0], each]
