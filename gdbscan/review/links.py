@@ -68,8 +68,8 @@ def doubtful_links(result: Clustering, rows: Rows, known: Known, run: Run) -> Li
         return Links(Pairs.concatenate([]), Pairs.concatenate([]), 0)
 
     groups = groups_of(result.labels[rows])
-    weakest = _weakest_links(measured.space.take(rows), groups, known.same, run)
     eps = measured.eps if isinstance(measured, Balls) else math.inf
+    weakest = _weakest_links(measured.space.take(rows), eps, groups, known.same, run)
     reach = _reach(eps, np.asarray(weakest.distance), measured.space.diameter)
     parts[at] = Balls(measured.space, reach, "auto", run)
     near = among(recipe.neighborhoods(parts) if recipe else parts[0], rows)
@@ -87,14 +87,15 @@ def _reach(eps: float, gaps: Floats, diameter: float) -> float:
     return min(_WIDER * eps, eps + (diameter - eps) / 4)
 
 
-def _weakest_links(space: Space, groups: Rows, same: Rows, run: Run) -> Pairs:
+def _weakest_links(space: Space, eps: float, groups: Rows, same: Rows, run: Run) -> Pairs:
     """The longest edge of each group's tree. A pair that is known to be the `same` is no gap."""
     clusters = Groups(groups)
     settled = Pairs(*same.T, np.zeros(len(same)))
     edges = [settled.where(groups[settled.p] == groups[settled.q])]
     is_large = clusters.sizes >= INDEXED_FROM()
     for label in np.flatnonzero(is_large).tolist():
-        edges.append(_indexed_tree(space.take(clusters[label]), run).renumbered(clusters[label]))
+        members = clusters[label]
+        edges.append(_indexed_tree(space.take(members), eps, run).renumbered(members))
     small = np.flatnonzero(~is_large & (clusters.sizes > 1))
     for batch in batches(clusters.sizes[small] ** 2):
         members = clusters.members(small[batch])
@@ -114,11 +115,14 @@ def _pairs_within(sizes: Rows) -> Pairs:
     return Pairs(np.repeat(positions, n_later), ranges(positions + 1, n_later))
 
 
-def _indexed_tree(space: Space, run: Run) -> Pairs:
+def _indexed_tree(space: Space, eps: float, run: Run) -> Pairs:
     """The minimum spanning tree of a space, which is HDBSCAN's if each row is a core."""
-    everything = Balls(space, math.inf, "auto", run)
-    graph = ReachabilityGraph(everything, Additive(np.ones(space.n, np.intp), 1), run)
-    return graph.with_duplicates(*graph.spanning_forest())[1]
+    balls = Balls(space, eps, "auto", run)
+    graph = ReachabilityGraph(balls, Additive(np.ones(space.n, np.intp), 1), run)
+    _, forest = graph.with_duplicates(*graph.spanning_forest())
+    # Only a must-link or a filled row makes a gap wider than the radius, which is slow to search.
+    is_whole = forest.size == space.n - 1 or eps == math.inf
+    return forest if is_whole else _indexed_tree(space, math.inf, run)
 
 
 def _minimum_forest(edges: Pairs, n: int) -> Pairs:
