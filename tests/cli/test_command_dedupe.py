@@ -53,20 +53,20 @@ def test_the_main_job(run):
 
 
 @pytest.mark.parametrize(
-    ("options", "same"),
+    ("options", "key", "same"),
     [
-        ("-c name --by half", {"key": "name", "by": "half"}),
-        ("-c name --source list", {"key": "name", "source": "list"}),
-        ("-c name --cannot-link pairs.csv --id-column id", {"key": "name", "cannot_link": [(0, 5)]}),
-        ("-c name..orders", {"key": ["name", "city", "orders"]}),
-        ("-c name,id", {"key": "name"}),
+        ("-c name --by half", "name", {"by": FIRMS["half"]}),
+        ("-c name --source list", "name", {"source": FIRMS["list"]}),
+        ("-c name --cannot-link pairs.csv --id-column id", "name", {"cannot_link": [(0, 5)]}),
+        ("-c name..orders", ["name", "city", "orders"], {}),
+        ("-c name,id", ["name", "id"], {}),
     ],
 )
-def test_options_reach_the_function(run, options, same):
+def test_options_reach_the_function(run, options, key, same):
     FIRMS.write_csv("in.csv")
     Path("pairs.csv").write_text("0,5\n")
     dedupe(run, f"in.csv {options}")
-    assert labels() == gd.dedupe(FIRMS, **same).labels.tolist()
+    assert labels() == gd.dedupe(FIRMS[key], **same).labels.tolist()
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,11 @@ def test_three_months(run, by):
     names = ["PELLUCINE OPTICS", "ULMSTEAD GLASSWORKS", "Vexmoor Tea", "Vexmoor Tea", "Oxby"]
     second = month(names, "--previous m.gdbscan")
     assert second[0] == first["Pellucine Optics"]
-    assert second[1:] == [(new, "Ulmstead Glassworks"), *[(new + 1, "Vexmoor Tea")] * 2, (-1, "Oxby")]
+    assert second[1:] == [
+        (new, "Ulmstead Glassworks"),
+        *[(new + 1, "Vexmoor Tea")] * 2,
+        (-1, "Oxby"),
+    ]
     assert month(["vexmoor tea"], "--previous m.gdbscan") == [second[2]]
     run("predict m.gdbscan in.csv -o out.csv")
     assert (labels(), column("canonical")) == ([new + 1], ["Vexmoor Tea"])

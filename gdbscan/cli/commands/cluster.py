@@ -174,7 +174,9 @@ def _automatic_radius(request: Request) -> float:
     counts_once = request.arguments.get("duplicates") == "once"
     try:
         eps = request.suggestion("once" if counts_once else None).eps
-    except NoCoresError:
+    except ValueError as error:
+        if not isinstance(error.__cause__, NoCoresError):
+            raise
         eps = 0.0  # Only repeated values can then make a cluster.
     request.objects.notes.append(f"Chose --eps {eps!r}.")
     return eps

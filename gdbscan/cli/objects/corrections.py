@@ -55,8 +55,9 @@ class Spellings:
         if is_listed:
             # Equal rows of one list are different things. Their other cells tell them apart.
             whole = _joined(list(map(_text, table.cells)), "\x1f").gather(objects.rows)
-            turn = pl.select(pl.int_range(len(whole)).over(whole).cast(pl.String)).to_series()
-            values = (whole + "\x1f" + turn).zip_with(values.is_duplicated(), values)
+            turn = whole.to_frame("row").select(pl.int_range(pl.len()).over("row")).to_series()
+            numbered = _joined([whole, turn.cast(pl.String)], "\x1f")
+            values = numbered.zip_with(values.is_duplicated(), values)
         self.duplicates = Duplicates.of(first_equal(values.to_list()))
         firsts = self.duplicates.firsts
         shown = _joined(columns, " | ").gather(objects.rows[firsts])
