@@ -31,14 +31,14 @@ def write(request: Request, result: gd.Clustering, notes: list[str], path: str) 
     )
 
     line_of_spelling = lines.sets[spellings.duplicates.firsts]
-    same, different = corrections.pairs(request.corrections)
+    same, different = corrections.pairs(request.marks)
     sources = None if request.sources is None else request.sources[rows]
     known = links.Known(line_of_spelling[same], line_of_spelling[different], sources)
     with Run(request.jobs, False if request.quiet else None) as run:
         found = links.doubtful_links(result, rows, known, run)
 
     keys = spellings.keys
-    marks = [(keys[mark.a], keys[mark.b], mark.verdict) for mark in request.corrections]
+    marks = [(keys[mark.a], keys[mark.b], mark.verdict) for mark in request.marks]
     title = "standard input" if request.file == files.STREAM else os.path.basename(request.file)
     text = page.render(title, notes, entries, found, marks)
     with files.writing(path) as file:

@@ -46,7 +46,8 @@ class Request:
     """The class of each object under --truth."""
     sources: Rows | None
     """The list of each object under --source."""
-    corrections: list[corrections.Correction]
+    marks: list[corrections.Correction]
+    """Those of --corrections."""
     measured: Sequence[str] = ()
     """The columns that were made the key of the predicates' metrics, if any were."""
 
@@ -93,7 +94,7 @@ class Request:
         self.objects.notes.extend(notes)
         self.truth = self.knowledge.classes(self.table, self.objects)
         self.sources = self.knowledge.sources(self.table, self.objects)
-        self.corrections = []
+        self.marks = []
         if self.knowledge.corrections:
             self._correct()
 
@@ -138,12 +139,12 @@ class Request:
 
     def _correct(self) -> None:
         """Add the pairs of --corrections to those of --must-link and --cannot-link."""
-        self.corrections = corrections.read(self.knowledge.corrections, self.spellings)
-        found = corrections.constraints(self.corrections, self.spellings)
+        self.marks = corrections.read(self.knowledge.corrections, self.spellings)
+        found = corrections.constraints(self.marks, self.spellings)
         for name, pairs in found._asdict().items():
             if len(pairs):
                 self.arguments[name] = np.concatenate([pairs, self.arguments.get(name, pairs[:0])])
-        self.objects.notes.append(f"--corrections: {count(len(self.corrections), 'mark')}.")
+        self.objects.notes.append(f"--corrections: {count(len(self.marks), 'mark')}.")
 
     def _comparison(self, mentioned: list[str], counted: list[str]) -> Comparison:
         known = parts_of(self.arguments.get("core"), KnownCores)

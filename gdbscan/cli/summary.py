@@ -33,7 +33,7 @@ def of_result(
     tally |= dict(roles.value_counts().iter_rows())
     shares = ", ".join(f"{n:,} {role}" for role, n in tally.items())
     row = _unit(objects)
-    yield f"{count(len(labels), row)} in {count(np.count_nonzero(sizes), 'cluster')}: {shares}."
+    yield f"{count(len(labels), row)} in {count(len(sizes[sizes > 0]), 'cluster')}: {shares}."
     yield from notes(request.table, objects, "Left as noise")
     yield from _renamed(added)
     if not isinstance(result, gd.Deduplication):  # A list may well have no duplicates.

@@ -90,7 +90,7 @@ def _reach(eps: float, gaps: Floats, diameter: float) -> float:
 def _weakest_links(space: Space, eps: float, groups: Rows, same: Rows, run: Run) -> Pairs:
     """The longest edge of each group's tree. A pair that is known to be the `same` is no gap."""
     clusters = Groups(groups)
-    settled = Pairs(*same.T, np.zeros(len(same)))
+    settled = Pairs(same[:, 0], same[:, 1], np.zeros(len(same)))
     edges = [settled.where(groups[settled.p] == groups[settled.q])]
     is_large = clusters.sizes >= INDEXED_FROM()
     for label in np.flatnonzero(is_large).tolist():

@@ -25,7 +25,7 @@ def swept(run, line):
     return pl.read_csv(io.StringIO(done.out))
 
 
-def test_suggest_prints_a_radius_no_smaller_than_the_knee(run):
+def test_suggest_prints_a_radius_no_smaller_than_the_function_s(run):
     done = run(f"suggest {FIRMS} --metric jaro_winkler")
     knee = gd.suggest_eps(NAMES, 2, metric="jaro_winkler", key=gd.text.clean)
     assert knee <= float(done.out) < knee * 1.01

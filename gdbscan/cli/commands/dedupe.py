@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
-import polars as pl
 
 import gdbscan as gd
 from gdbscan.cli import models
 from gdbscan.cli.calls import call_text
-from gdbscan.cli.objects import cells
 from gdbscan.cli.options import (
     JOBS,
     KEEPING,
@@ -29,7 +27,6 @@ from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files
 from gdbscan.cli.tables.table import Table
 from gdbscan.cli.terminal import shell_line
-from gdbscan.deduplication.records import telling_columns
 
 _COLUMN = value(
     "-c --column --columns",
@@ -100,15 +97,6 @@ class _DedupeRequest(Request):
         columns = table.select(self.choice.column)
         if self.previous is not None:
             self._check_groups(table.select(self.choice.by))
-        elif len(columns) > 1:
-            texts = pl.DataFrame([cells.text(table.cells[name]) for name in columns])
-            kept = telling_columns(gd.Data(texts))
-            if kept != columns:
-                dropped = ", ".join(name for name in columns if name not in kept)
-                table.notes.append(f"Left out {dropped}, in which all rows agree or all differ.")
-                written = dict(zip(table.cells.columns, table.header, strict=True))
-                self.choice = dataclasses.replace(self.choice, column=[written[n] for n in kept])
-                columns = kept
         kind = "records" if len(columns) > 1 else "text"
         self.choice = dataclasses.replace(self.choice, kind=kind)
 
