@@ -159,7 +159,8 @@ function undo() {
 
 /** A ' comes before a text that a spreadsheet might take for a formula, a number or a date. */
 function cell(key) {
-  const text = data.texts[entryOf.get(key)];
+  // Where Excel expects semicolons it ignores our quotes, so these could start a formula's cell.
+  const text = data.texts[entryOf.get(key)].replaceAll(";", ",").replace(/\p{Cc}/gu, " ");
   const guard = /^\P{L}|\d|^(true|false)$/iu.test(text) ? "'" : "";
   return `"${guard}${text.replaceAll('"', '""')}"`;
 }

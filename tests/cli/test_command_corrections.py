@@ -72,6 +72,10 @@ def test_a_trip_through_excel(run, marks):
     text = "".join(";".join([*row, "geprüft"]) + "\r\n" for row in rows)
     Path("marks.csv").write_bytes(text.replace("Ł", "L", 1).encode("cp1252", "replace"))
     assert partition(run, NAMES) == CORRECTED
+    # Where it expects semicolons, it opens and saves each row as one cell.
+    lines = [f'"{v},""{a}"",""{b}"",{key_a},{key_b}"' for v, a, b, key_a, key_b in rows[1:]]
+    Path("marks.csv").write_text("\n".join([HEADER, *lines]), encoding="utf-8-sig")
+    assert partition(run, NAMES) == CORRECTED
 
 
 def test_rounds_add_up_and_the_page_starts_with_them(run, marks):

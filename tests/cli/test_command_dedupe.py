@@ -186,3 +186,9 @@ def test_errors(run, line, message):
 )
 def test_the_parts_by_themselves(run, options, call):
     assert run.labels(FIRMS.write_csv(), options) == call().labels.tolist()
+
+
+def test_fields_names_its_columns_and_keeps_digits_as_text(run):
+    content = "id,name,zip\n1,Acme,10115\n2,Acme,10116\n3,Acme,8033x\n"
+    metric = "--metric 'fields(columns={name: jaro_winkler, zip: normalized_levenshtein})'"
+    assert run.labels(content, f"{metric} --eps 0.2") == [0, 0, -1]

@@ -115,7 +115,7 @@ def test_text_stays_text(run, tab):
         "</script><script>alert(1)</script><!--",
         '<img src="picture.png"> $data &amp;',
         "=1+1",
-        "@SUM(A1)",
+        "@SUM(A1);=A1",
         "007",
         'two\nlines, "quoted" \u202e\x1b',
     ]
@@ -126,9 +126,9 @@ def test_text_stays_text(run, tab):
     assert sorted(tab.texts(".line:not(.pair) bdi")) == sorted(escaped)
     assert tab.texts("img, b") == []
     tab.type("ja")
-    assert {cell for row in tab.download("marks.csv") for cell in row[1:]} <= {
-        *("'" + text for text in texts),
-        texts[-1],
+    assert {cell for row in tab.download("marks.csv") for cell in row[1:]} == {
+        *("'" + text.replace(";", ",") for text in texts[:-1]),
+        'two lines, "quoted" \u202e ',
     }
     assert run.labels(content, "--as text --eps 0 --corrections marks.csv") == [0] * 6
     policy = tab.page.locator("meta[http-equiv=Content-Security-Policy]").get_attribute("content")

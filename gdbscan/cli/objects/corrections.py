@@ -5,11 +5,12 @@ has each spelling twice: as text for people, and as a key, which is a digest of 
 spreadsheet may damage the text, but not the key. A mark that names no row is an error.
 """
 
+import csv
 import functools
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -94,10 +95,11 @@ class Spellings:
 
 
 def _may_be(written: str, text: str) -> bool:
-    """Whether a cell may hold this text, saved in a code page that changes what is not ASCII."""
+    """Whether a cell may hold this text. Only ASCII letters and digits are sure to last."""
     written, text = written.lstrip("' "), text.lstrip("' ").rstrip()
     return len(written) == len(text) and all(
-        new == old or not old.isascii() for new, old in zip(written, text, strict=True)
+        new == old or not (old.isascii() and old.isalnum())
+        for new, old in zip(written, text, strict=True)
     )
 
 
@@ -165,7 +167,8 @@ def _marks_in(path: str, spellings: Spellings) -> Iterator[Correction]:
         for name in [*_COLUMNS, "key_a", "key_b"]
     ]
     stale: dict[int, str] = {}
-    for row, verdict, a, b, key_a, key_b in zip(table.row_numbers.tolist(), *columns, strict=True):
+    for row, *written in zip(table.row_numbers.tolist(), *columns, strict=True):
+        verdict, a, b, key_a, key_b = _unwrapped(written)
         if str(verdict).lower() not in _VERDICTS:
             raise ValueError(
                 f"Row {row} has the verdict {brief(verdict or '')}. Write same or different."
@@ -185,6 +188,14 @@ def _marks_in(path: str, spellings: Spellings) -> Iterator[Correction]:
             f"Row {row} marks {brief(text)}, which the input does not have. Use the columns of the "
             f"run that was reviewed or, if the input has changed, delete these rows here: {listed}."
         )
+
+
+def _unwrapped(written: list[Any]) -> list[Any]:
+    """A row's cells. Where Excel expects semicolons, it saves all of our row as its first cell."""
+    if written[0] is None or any(written[1:]):
+        return written
+    inner = next(csv.reader(written[0].splitlines()))
+    return [cell or None for cell in inner] if len(inner) == len(written) else written
 
 
 def _table(path: str) -> Table:
