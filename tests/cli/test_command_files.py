@@ -3,6 +3,7 @@
 import codecs
 import csv
 import datetime
+import gc
 import gzip
 import io
 import json
@@ -517,6 +518,7 @@ def test_a_full_disk_leaves_the_old_file(run, option):
         done = run(line)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    gc.collect()  # openpyxl's abandoned writer flushes when it is collected, which needs room.
     assert done.status == 1 and done.err.startswith(f"Error: {path}: File too large.")
     assert path.read_bytes() == old and os.listdir() == [path.name]
 
