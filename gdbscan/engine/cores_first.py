@@ -5,21 +5,28 @@ the operands before it leave open. Links and borders then need nothing but the m
 an index can answer for them whatever the test was.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Mask, Rows
+from gdbscan.arrays import Mask, Rows, sample
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.duplicates import collapse
 from gdbscan.engine.formulas import Gated, ShortCircuit, ungated
 from gdbscan.engine.one_pass import OnePass
-from gdbscan.engine.textbook import Textbook
+from gdbscan.engine.textbook import Textbook, lists
 from gdbscan.pairs import PairBuffer, Pairs
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.runtime.policy import budget
+from gdbscan.runtime.policy import Tunable, budget
 from gdbscan.runtime.run import Run
+
+ARCS_PER_SUBSET = Tunable(1 << 20)
+"""Starting a search in one more subset takes as long as listing so many arcs."""
+
+_SPARE = 4  # A subset should show a typical row so many times the weight that it needs.
+_FEWEST_SUBSETS = 4
 
 
 def cores_of(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:
@@ -60,9 +67,61 @@ def _heavy_enough(neighborhoods: Neighborhoods, core: Additive, run: Run) -> Mas
         return (neighborhoods.answers(core, run) or OnePass(neighborhoods, core, run)).cores()
     totals = core.weights.copy()
     is_core = totals >= core.threshold
-    textbook = Textbook(neighborhoods, core, run)
-    for _ in textbook.map_pairs(lambda pairs: core.add(totals, is_core, pairs.p, pairs.q)):
-        pass
+    if is_core.all():
+        return is_core
+    arcs = 0
+    may_split = True
+    for size in _count_arcs(neighborhoods, core, totals, is_core, run):
+        arcs += size
+        if may_split and arcs > budget(neighborhoods.n):
+            may_split = False
+            degree = arcs / max(np.count_nonzero(totals > core.weights), 1)
+            if subsets := _subsets(neighborhoods, core, degree):
+                break
+    else:
+        return is_core
+    return _heavy_by_subsets(neighborhoods, subsets, core, run)
+
+
+def _count_arcs(
+    neighborhoods: Neighborhoods, core: Additive, totals: Rows, is_core: Mask, run: Run
+) -> Iterator[int]:
+    """Add up the arcs of a one-way relation, and yield the size of each block."""
+
+    def count(arcs: Pairs) -> int:
+        core.add(totals, is_core, arcs.p, arcs.q)
+        return arcs.size
+
+    return Textbook(neighborhoods, core, run).map_pairs(count)
+
+
+def _subsets(neighborhoods: Neighborhoods, core: Additive, degree: float) -> list[Rows]:
+    """A partition into subsets that are each dense enough for most cores, if that saves time."""
+    n = neighborhoods.n
+    affordable = degree * core.weights.mean() / (_SPARE * core.threshold)
+    count = int(min(affordable, math.sqrt(degree * n / ARCS_PER_SUBSET()), n))
+    if count < _FEWEST_SUBSETS or neighborhoods.take(np.arange(1)) is None:
+        return []
+    return [np.sort(rows) for rows in np.array_split(sample(n, n), count)]
+
+
+def _heavy_by_subsets(
+    neighborhoods: Neighborhoods, subsets: list[Rows], core: Additive, run: Run
+) -> Mask:
+    """A core of a subset is one of the whole. Only the other rows list all their neighbours."""
+    is_core = core.weights >= core.threshold
+    for rows in subsets:
+        subset = neighborhoods.take(rows)
+        assert subset is not None
+        subset.prepare()
+        own = core.take(rows)
+        is_own_core = is_core[rows]
+        for _ in _count_arcs(subset, own, own.weights.copy(), is_own_core, run):
+            pass
+        is_core[rows] = is_own_core
+    totals = np.zeros(len(is_core), np.intp)
+    for pairs in lists(neighborhoods, np.flatnonzero(~is_core), run):
+        core.add(totals, is_core, pairs.p, pairs.q)
     return is_core
 
 

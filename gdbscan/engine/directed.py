@@ -12,8 +12,8 @@ from gdbscan.arrays import Mask, Rows, batches
 from gdbscan.engine.borders import Border
 from gdbscan.engine.cores_first import find_cores
 from gdbscan.engine.gdbscan import best_answers, number_clusters
-from gdbscan.engine.textbook import Textbook
-from gdbscan.pairs import PairBuffer, Pairs, coalesced
+from gdbscan.engine.textbook import Textbook, lists
+from gdbscan.pairs import PairBuffer, Pairs
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.policy import budget
@@ -99,10 +99,3 @@ class Directed(Textbook):
         if pairs.distance is None and self.neighborhoods.has_distances:
             pairs = pairs._replace(distance=self.neighborhoods.distances(pairs.p, pairs.q))
         return pairs.flipped()
-
-
-def lists(neighborhoods: Neighborhoods, rows: Rows, run: Run) -> Iterator[Pairs]:
-    """The neighbourhoods of these rows, searched on threads."""
-    return run.stream(
-        lambda chunk: coalesced(neighborhoods.neighbors(chunk)), rows, neighborhoods.threads
-    )

@@ -3,17 +3,18 @@
 Each core that is still free starts a cluster, and takes every free object that it reaches through
 free cores. Over a one-way relation the order of the seeds decides the clusters.
 
-Invariant: whatever a taken core reaches is taken too. So no later search need pass through one.
+Invariant: whatever a taken core reaches is taken too. So no later search need pass through one,
+and cores that reach each other are always taken together.
 """
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gdbscan.arrays import Array, Groups, Mask, Rows
+from gdbscan.arrays import Array, Groups, Mask, Rows, sample
 from gdbscan.engine.cores_first import find_cores
-from gdbscan.engine.directed import lists
 from gdbscan.engine.gdbscan import NOISE, best_answers, number_clusters
+from gdbscan.engine.textbook import Textbook, lists
 from gdbscan.pairs import PairBuffer, Pairs
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
@@ -56,7 +57,7 @@ def _seeds_if_one_way(
     with run.step("cores"):
         is_core = find_cores(neighborhoods, core, run)
     with run.step("links"):
-        growth = _Growth(neighborhoods, is_core, run)
+        growth = _Growth(neighborhoods, core, is_core, run)
         if not growth.from_all_pairs(priority, rank):
             growth.in_turns(in_seed_order(np.flatnonzero(is_core), priority, rank))
     return growth.seed_of, is_core
@@ -96,29 +97,48 @@ def in_seed_order(cores: Rows, priority: Array, rank: Callable[[Rows], Rows]) ->
 class _Growth:
     """The clusters as they grow. `seed_of` has the core that started each row's cluster."""
 
-    def __init__(self, neighborhoods: Neighborhoods, is_core: Mask, run: Run) -> None:
+    def __init__(self, neighborhoods: Neighborhoods, core: Cores, is_core: Mask, run: Run) -> None:
         self.seed_of = np.full(neighborhoods.n, _FREE)
         self._neighborhoods = neighborhoods
         self._is_core = is_core
         self._run = run
+        self._pass = Textbook(neighborhoods, core, run)
+        self._mutual = self._pass.clusters
+        """Sets of cores that reach each other. The pass skips the pairs within one."""
 
     def from_all_pairs(self, priority: Array, rank: Callable[[Rows], Rows]) -> bool:
         """Grow every cluster from one pass over the pairs, and say whether those fit the budget."""
         n = self._neighborhoods.n
-        buffer = PairBuffer(budget(n))
-        if not buffer.extend(self._pairs_from_cores()):
+        is_dense = False
+
+        def from_cores(pairs: Pairs) -> Pairs:
+            pairs = Pairs(pairs.p, pairs.q).where(self._is_core[pairs.p])
+            return self._contracted(pairs) if is_dense else pairs
+
+        def contract(blocks: list[Pairs]) -> list[Pairs]:
+            nonlocal is_dense
+            if not is_dense:
+                self._contract_around_sample()
+            is_dense = True
+            return [self._one_between_sets(Pairs.concatenate(map(self._contracted, blocks)))]
+
+        buffer = PairBuffer(budget(n), compact=contract)
+        if not buffer.extend(self._pass.map_pairs(from_cores)):
             return False
         pairs = buffer.concatenated()
-        # A core that is in no pair is a cluster by itself, and needs no place in the order.
+        roots = self._mutual.all_roots(self._run)
+        between_sets = pairs.renumbered(roots)
+        # A set that is in no pair is a cluster by itself, and needs no place in the order.
         is_paired = np.zeros(n, bool)
-        is_paired[pairs.p] = True
-        is_paired[pairs.q] = True
+        is_paired[between_sets.p] = True
+        is_paired[between_sets.q] = True
         alone = np.flatnonzero(self._is_core & ~is_paired)
         self.seed_of[alone] = alone
-        # Nor does one that a core of higher priority reaches, since it is taken before its turn.
-        may_seed = self._is_core & is_paired
+        # Nor does a core that one of higher priority reaches, since it is taken before its turn.
+        may_seed = self._is_core & is_paired[roots]
         may_seed[pairs.q[priority[pairs.p] > priority[pairs.q]]] = False
-        self._grow(in_seed_order(np.flatnonzero(may_seed), priority, rank), pairs)
+        self._grow(roots[in_seed_order(np.flatnonzero(may_seed), priority, rank)], between_sets)
+        self.seed_of = self.seed_of[roots]
         return True
 
     def in_turns(self, seeds: Rows) -> None:
@@ -135,15 +155,35 @@ class _Growth:
             count = max(count // 4, 1) if buffer.overflowed else 2 * count
             seeds = seeds[self.seed_of[seeds] == _FREE]
 
-    def _pairs_from_cores(self) -> Iterator[Pairs]:
-        """Each core `p` with each other row `q` in its neighbourhood."""
-        near = self._neighborhoods
+    def _contract_around_sample(self) -> None:
+        """Form sets all over the data. The pass alone would form them only where it has been."""
+        cores = np.flatnonzero(self._is_core)
+        left = budget(len(self._is_core))
+        for pairs in lists(self._neighborhoods, cores[sample(len(cores), len(cores))], self._run):
+            self._contracted(pairs)
+            left -= pairs.size
+            if left < 0:
+                return
 
-        def search(positions: Rows) -> Iterator[Pairs]:
-            return near.pairs(positions, lambda rows: rows)  # No two rows count as joined.
+    def _contracted(self, pairs: Pairs) -> Pairs:
+        """Join the cores of those pairs that hold both ways, and return the pairs between sets."""
+        pairs = self._between_sets(pairs)
+        # One pair for each core joins most of what all would, and a test may be costly.
+        last_pair = np.full(len(self._is_core), -1)
+        last_pair[pairs.q] = np.arange(pairs.size)
+        tried = pairs.where(last_pair[self._is_core & (last_pair >= 0)])
+        if tried.size:
+            p, q, _ = tried.where(self._neighborhoods.test(tried.q, tried.p))
+            self._mutual.link(p, q, self._is_core)
+        return self._between_sets(pairs)
 
-        for p, q, _ in self._run.stream(search, np.arange(near.n), near.threads):
-            yield Pairs(p, q).where(self._is_core[p])
+    def _between_sets(self, pairs: Pairs) -> Pairs:
+        return pairs.where(self._mutual.roots(pairs.p) != self._mutual.roots(pairs.q))
+
+    def _one_between_sets(self, pairs: Pairs) -> Pairs:
+        """One of these pairs for each two sets and each direction."""
+        keys = pairs.renumbered(self._mutual.all_roots(self._run)).keys()
+        return pairs.where(np.unique(keys, return_index=True)[1])
 
     def _reach(self, seeds: Rows) -> Iterator[Pairs]:
         """The pairs that lead from these seeds, through free cores, to free objects."""

@@ -114,3 +114,10 @@ def measured(pairs: Pairs, neighborhoods: Neighborhoods) -> Pairs:
     others = np.flatnonzero(pairs.p != pairs.q)
     distance[others] = neighborhoods.distances(pairs.p[others], pairs.q[others])
     return pairs._replace(distance=distance)
+
+
+def lists(neighborhoods: Neighborhoods, rows: Rows, run: Run) -> Iterator[Pairs]:
+    """The neighbourhoods of these rows, searched on threads."""
+    return run.stream(
+        lambda chunk: coalesced(neighborhoods.neighbors(chunk)), rows, neighborhoods.threads
+    )

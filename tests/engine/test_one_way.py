@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import gdbscan as gd
+from gdbscan.engine.cores_first import ARCS_PER_SUBSET
 from gdbscan.runtime.policy import using
 from gdbscan.sklearn import GDBSCAN
 
@@ -167,3 +168,21 @@ def test_duplicates_under_radii_of_their_own(border, budget):
     with using(pair_budget=budget):
         result = gd.cluster(x, gd.Ball(radii), gd.MinPoints(22), directed=True, border=border)
     assert result.labels.tolist() == wanted
+
+
+@pytest.mark.parametrize("small", [0, 3000])
+@pytest.mark.parametrize("seed", range(4))
+def test_dense_relations_are_counted_in_subsets_and_contracted(seed, small, inject):
+    inject(small=small, pair_budget=lambda n: 30 * n, overrides={ARCS_PER_SUBSET: 1})
+    rng = np.random.default_rng(seed)
+    n = 900
+    x = rng.normal(size=n) + 6 * rng.integers(3, size=n)
+    radii = rng.choice([0.002, 0.6, 1.5], n, p=[0.02, 0.49, 0.49])
+    radii[0] = 20
+    weights = rng.integers(3, size=n)
+    priority = rng.random(n)
+    near = abs(x[:, None] - x) <= radii[:, None]
+    is_core = near @ weights >= 4
+    result = gd.cluster(x, gd.Ball(radii), gd.MinPoints(4), weights=weights, priority=priority)
+    assert result.is_core.tolist() == is_core.tolist()
+    assert result.labels.tolist() == numbered(grown(near, is_core, np.argsort(-priority)), is_core)
