@@ -18,11 +18,13 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Array, Rows, batches, boxed, offsets
+from gdbscan.arrays import Array, Rows, boxed, offsets
 from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.domains.sets.multisets import Batch, SetSpace, Vocabulary
+from gdbscan.domains.vectors.csr import canonical, row_batches
 from gdbscan.emptied import Emptied
 from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.runtime.run import current_run
 
 MAX_COUNT = 2**31 - 1
 
@@ -185,9 +187,7 @@ def _read_matrix(data: Data, width: int, multiset: bool, vocabulary: Vocabulary)
         values = _dense_rows(data, width)
     if values.shape[1:] != (width,):
         raise ValueError(f"Expected rows of {width} columns, not the shape {values.shape}.")
-    matrix = sparse.csr_array(values, copy=True)
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
+    matrix = canonical(values)
     lengths = np.diff(matrix.indptr)
     is_nan = matrix.data != matrix.data
     if is_nan.any():
@@ -199,9 +199,12 @@ def _read_matrix(data: Data, width: int, multiset: bool, vocabulary: Vocabulary)
     else:  # Hashed features can have far more columns than entries.
         used, columns = np.unique_inverse(matrix.indices)
     ids = vocabulary.number(used.tolist())
-    for batch in batches(lengths):
+
+    def read(batch: slice) -> Batch:
         at = slice(matrix.indptr[batch.start], matrix.indptr[batch.stop])
-        yield Batch(lengths[batch], ids[columns[at]], None if counts is None else counts[at])
+        return Batch(lengths[batch], ids.take(columns[at]), None if counts is None else counts[at])
+
+    yield from current_run().map(read, row_batches(lengths))
 
 
 def _read_collections(data: Data, multiset: bool, vocabulary: Vocabulary) -> Iterator[Batch]:
@@ -211,7 +214,7 @@ def _read_collections(data: Data, multiset: bool, vocabulary: Vocabulary) -> Ite
         items = [_collection(data, row) for row in range(data.n)]
     has_mappings = any(issubclass(kind, Mapping) for kind in kinds)
     lengths = np.fromiter(map(len, items), np.intp, data.n)
-    for batch in batches(lengths):
+    for batch in row_batches(lengths):
         some = items[batch]
         try:
             if has_mappings:

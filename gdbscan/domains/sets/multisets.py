@@ -39,6 +39,7 @@ from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Space
 from gdbscan.protocols.views import SetView
 from gdbscan.runtime import rates
+from gdbscan.runtime.run import current_run
 
 EMPTY = 0
 """The id of what an empty set holds."""
@@ -308,12 +309,13 @@ class SetSpace(Space):
 
         first_new = self.n_tokens
         frequencies = np.zeros(len(vocabulary) - first_new, np.intp)
-        for batch in read:
-            np.add.at(frequencies, batch.ids[batch.ids >= first_new] - first_new, 1)
+        run = current_run()
+        for ids, counts in run.map(lambda batch: np.unique_counts(batch.ids), read):
+            frequencies[ids[ids >= first_new] - first_new] += counts[ids >= first_new]
         new_tokens = first_new + ranks(np.argsort(-frequencies))
         self._token_of_id = appended(self._token_of_id, new_tokens)
 
-        added = Multisets.concatenate(Multisets.of(batch, self._token_of_id) for batch in read)
-        self.sets = self.sets.followed_by(added)
+        added = run.map(lambda batch: Multisets.of(batch, self._token_of_id), read)
+        self.sets = self.sets.followed_by(Multisets.concatenate(added))
         self.n += data.n
         vars(self).pop("_product", None)

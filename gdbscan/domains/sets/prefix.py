@@ -9,6 +9,7 @@ A bit signature of each set rules out most candidates before their overlap is co
 `_probe`, answers every kind of `_Query`: balls, nearest neighbours, pairs and Borůvka's edges.
 """
 
+import contextlib
 import functools
 import heapq
 from collections.abc import Iterator
@@ -16,16 +17,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Groups, Rows, offsets, ranks, sample, sample_pairs
+from gdbscan.arrays import (
+    BLOCK,
+    Array,
+    Floats,
+    Rows,
+    low_half,
+    offsets,
+    pack,
+    ranks,
+    sample,
+    sample_pairs,
+)
 from gdbscan.domains.sets.multisets import MARGIN, Multisets, SetSpace
+from gdbscan.domains.vectors.csr import row_batches
 from gdbscan.engine.union_find import CachedLabels, DisjointSets
 from gdbscan.pairs import Pairs, kth_distances
 from gdbscan.protocols.indexes import Forest, Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime import rates
+from gdbscan.runtime import rates, sorting
 from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
-from gdbscan.runtime.run import Run
+from gdbscan.runtime.run import Run, current_run
 
 _WORD = 64  # The bits in a machine word.
 _MAX_WORK = 1 << 24  # `_probe` returns after about this many steps, so that Ctrl-C is heard.
@@ -76,7 +89,7 @@ class Prefix(Index):
         return _INDEX_AN_ENTRY * space.n * length + pairs * (screening + measuring)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        return _PrefixSearch(_sets_in(space), need)
+        return _PrefixSearch(_sets_in(space), need, run)
 
 
 def _sets_in(space: Space) -> SetSpace:
@@ -132,10 +145,12 @@ class _Query(NamedTuple):
 
 
 class _Workspace(NamedTuple):
-    """The arrays that `_probe` writes."""
+    """The arrays that `_probe` writes. Later calls use them again, with no need to clear them."""
 
+    stamp: Rows
+    """One number, which each query raises by 1."""
     seen_by: Array
-    """For each row, one more than the last query that met it. It starts as zeros."""
+    """For each row, the stamp of the last query that met it."""
     query_counts: Array
     """For each token, its count in the current query. It starts and ends as zeros."""
     found: Rows
@@ -156,7 +171,7 @@ class _PrefixSearch(Search):
     threads = True
     space: SetSpace
 
-    def __init__(self, space: SetSpace, need: Need) -> None:
+    def __init__(self, space: SetSpace, need: Need, run: Run) -> None:
         super().__init__(space)
         sets = space.sets
         self._need = need
@@ -166,10 +181,18 @@ class _PrefixSearch(Search):
         # With about four bits for each token, few differences cancel.
         words = np.clip(4 * len(sets.tokens) // (_WORD * space.n + 4) + 1, 2, 64)
         self._signatures = np.zeros((space.n, words), np.uint64)
-        _sign(sets, self._signatures)
-        # Sets with the same rarest token come together, and find the same rows in the cache.
-        rarest = sets.tokens[sets.starts[1:] - 1]
-        self._largest_first = np.argsort(-sets.sizes * space.n_tokens - rarest)
+        self._folded = np.empty(space.n, np.uint64)
+        self._idle: list[_Workspace] = []
+        keys = np.empty(space.n, np.intp)
+
+        def prepare(rows: slice) -> None:
+            _sign(sets, rows.start, self._signatures[rows], self._folded[rows])
+            # Sets with the same rarest token come together, and find the same rows in the cache.
+            rarest = sets.tokens[sets.starts[1:][rows] - 1]
+            keys[rows] = -sets.sizes[rows] * space.n_tokens - rarest
+
+        run.map(prepare, row_batches(np.diff(sets.starts)))
+        self._largest_first = np.argsort(keys)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self._search(rows, self._query(eps))
@@ -220,10 +243,11 @@ class _PrefixSearch(Search):
     def extended(self, space: Space) -> Search:
         space = _sets_in(space)
         added = np.zeros((space.n - self.n, self._signatures.shape[1]), np.uint64)
-        _sign(space.sets.take(np.arange(self.n, space.n)), added)
+        _sign(space.sets, self.n, added, np.empty(len(added), np.uint64))
         search = self.over(space)
         search._postings = self._postings  # They are built here once, and not in each copy.
         search._signatures = np.vstack([self._signatures[: self.n], added])
+        search._idle = []  # New sets may have new tokens.
         vars(search).pop("_gap", None)  # A new set may be the largest.
         return search
 
@@ -239,20 +263,38 @@ class _PrefixSearch(Search):
 
     def _index_prefixes(self, share: float) -> _Postings:
         """The postings that find a set if this share of it lies in the query."""
+        run, all_sets = current_run(), self.space.sets
         smallest_first = self._largest_first[::-1]
-        sets = self.space.sets.take(smallest_first)
-        rests = _rests(sets)
-        entries = np.flatnonzero(rests >= _least_rests(sets, share))
-        by_token = Groups(sets.tokens[entries].astype(np.intp), self.space.n_tokens)
-        entries = entries[by_token.rows]
-        rows = smallest_first[sets.owners()[entries]]
-        return _Postings(
-            starts=by_token.starts,
-            rows=rows,
-            sizes=self.space.sets.sizes[rows].astype(np.float64),
-            rests=rests[entries].astype(np.float64),
-            folded=np.bitwise_xor.reduce(self._signatures, axis=1)[rows],
-        )
+
+        def prefixes(part: slice) -> tuple[Array, Rows, Rows]:
+            """The token, row and rest of each posting of these rows."""
+            sets = all_sets.take(smallest_first[part])
+            rests = _rests(sets)
+            at = np.flatnonzero(rests >= _least_rests(sets, share))
+            return sets.tokens[at], smallest_first[part][sets.owners()[at]], rests[at]
+
+        parts = run.map(prefixes, row_batches(np.diff(all_sets.starts)[smallest_first]))
+        tokens, rows, rests = run.map(np.concatenate, list(zip(*parts, strict=True)))
+        count = len(rows)
+        keys = np.empty(count, np.intp)
+
+        def fill_keys(part: slice) -> None:
+            keys[part] = pack(tokens[part].astype(np.intp), np.arange(part.start, part.stop))
+
+        run.map_slices(fill_keys, count)
+        sorting.sort(keys, run)
+        starts = keys.searchsorted(np.arange(self.space.n_tokens + 1) << 32)
+        postings = _Postings(starts, keys, np.empty(count), np.empty(count), np.empty(count, "u8"))
+
+        def fill(part: slice) -> None:
+            at = low_half(keys[part])
+            postings.rows[part] = owners = rows[at]
+            postings.sizes[part] = all_sets.sizes[owners]
+            postings.rests[part] = rests[at]
+            postings.folded[part] = self._folded[owners]
+
+        run.map_slices(fill, count)
+        return postings
 
     @functools.cached_property
     def _gap(self) -> float:
@@ -299,41 +341,58 @@ class _PrefixSearch(Search):
         """Call `_probe` until all of these rows are done. A self-join passes its `components`."""
         space = self.space
         postings = self._postings if components is None else self._postings_for_larger
-        # Fewer pairs at a time let later ones gain from what the earlier ones have joined. There is
-        # space for n more, since the last row of a call may have all rows as its neighbours.
-        capacity = min(BLOCK // 4, max(self.n, 1000)) + self.n
         rows = np.array(rows, np.intp)  # With one array type, the kernel compiles once.
-        out = _Workspace(
-            seen_by=np.zeros(self.n, np.int32),
-            query_counts=np.zeros(space.n_tokens, np.int32),
-            found=np.empty(capacity, np.intp),
-            distances=np.empty(capacity),
-            ends=np.empty(len(rows), np.intp),
-        )
         while len(rows):
             if components is not None:
                 query = query._replace(components=components.get())
-            done, measured = _probe(rows, query, space.sets, self._signatures, postings, out)
+            out = self._workspace()
+            some = rows[: len(out.ends)]
+            done, measured = _probe(some, query, space.sets, self._signatures, postings, out)
             count = out.ends[done - 1]
             space.calls.value += measured
             if components is not None:
                 components.charge(measured + count)
             p = np.repeat(rows[:done], np.diff(out.ends[:done], prepend=0))
-            yield Pairs(p, out.found[:count].copy(), out.distances[:count].copy())
+            pairs = Pairs(p, out.found[:count].copy(), out.distances[:count].copy())
+            if out.stamp[0] < 2**30:  # Past that, the next call's stamps could overflow.
+                self._idle.append(out)
+            yield pairs
             rows = rows[done:]
+
+    def _workspace(self) -> _Workspace:
+        """An idle one, or else a new one. So there are no more than threads that search at once."""
+        with contextlib.suppress(IndexError):
+            return self._idle.pop()
+        # Fewer pairs at a time let later ones gain from what the earlier ones have joined. There is
+        # space for n more, since the last row of a call may have all rows as its neighbours.
+        pairs = min(BLOCK // 4, max(self.n, 1000))
+        return _Workspace(
+            stamp=np.zeros(1, np.intp),
+            seen_by=np.zeros(self.n, np.int32),
+            query_counts=np.zeros(self.space.n_tokens, np.int32),
+            found=np.empty(pairs + self.n, np.intp),
+            distances=np.empty(pairs + self.n),
+            ends=np.empty(pairs, np.intp),
+        )
 
 
 @kernel
-def _sign(sets: Multisets, signatures: Array) -> None:
-    """Each element flips one bit, so two sets differ in at least as many elements as bits."""
+def _sign(sets: Multisets, first: int, signatures: Array, folded: Array) -> None:
+    """Each element flips one bit, so two sets differ in at least as many elements as bits.
+
+    It fills in the `signatures` of the rows from `first` on, and the same `folded` into one word.
+    """
     bits = np.uint64(_WORD * signatures.shape[1])
     for row in range(len(signatures)):
-        for at in range(sets.starts[row], sets.starts[row + 1]):
+        folded[row] = 0
+        for at in range(sets.starts[first + row], sets.starts[first + row + 1]):
             for occurrence in range(min(sets.counts[at], _OCCURRENCES)):
                 element = np.uint64(sets.tokens[at] + 1_000_003 * occurrence)
                 hashed = element * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
                 bit = hashed * bits >> np.uint64(32)
-                signatures[row, bit // np.uint64(_WORD)] ^= np.uint64(1) << bit % np.uint64(_WORD)
+                flip = np.uint64(1) << bit % np.uint64(_WORD)
+                signatures[row, bit // np.uint64(_WORD)] ^= flip
+                folded[row] ^= flip
 
 
 @kernel
@@ -352,12 +411,13 @@ def _probe(
     """
     eps, components, jumps, k, gap, positions, core, bounds = query
     starts, tokens, counts, sizes = sets
-    seen_by, query_counts, found, distances, ends = out
+    stamps, seen_by, query_counts, found, distances, ends = out
     is_self_join = len(positions) > 0
     wants_edges = len(core) > 0
     count = work = measured = 0
     for i, p in enumerate(rows):
         first = count
+        stamp = stamps[0] = stamps[0] + 1
         size = rest = sizes[p]
         radius = min(eps, bounds[components[p]] - gap) if wants_edges else eps
         nearest_possible = core[p] if wants_edges else 0.0
@@ -387,13 +447,13 @@ def _probe(
                 while passed:
                     q = postings.rows[start + trailing_zeros(passed)]
                     passed &= passed - np.uint64(1)
-                    if seen_by[q] == p + 1:
+                    if seen_by[q] == stamp:
                         continue
                     if is_self_join and not _is_wanted(p, q, positions, components):
                         continue
                     if wants_edges and components[q] == components[p]:
                         continue
-                    seen_by[q] = p + 1
+                    seen_by[q] = stamp
                     total = size + sizes[q]
                     if _differing_bits(signatures, p, q) > (1 - 2 * share) * total:
                         continue
@@ -424,7 +484,7 @@ def _probe(
             work += len(seen_by)
             for q in range(len(seen_by)):
                 is_wanted = not is_self_join or _is_wanted(p, q, positions, components)
-                if seen_by[q] != p + 1 and is_wanted:
+                if seen_by[q] != stamp and is_wanted:
                     found[count] = q
                     distances[count] = 1.0
                     count += 1

@@ -12,13 +12,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats, Mask, Rows, offsets, ranges, run_starts
+from gdbscan.arrays import Array, Mask, Rows, offsets, ranges, run_starts
 from gdbscan.data import Data
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.reading import as_strings
+from gdbscan.domains.vectors.csr import unit_rows
 from gdbscan.domains.vectors.metrics import Cosine
-from gdbscan.domains.vectors.sparse import SparseVectors, unit_rows
+from gdbscan.domains.vectors.sparse import SparseVectors
 from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.runtime import sorting
+from gdbscan.runtime.run import current_run
 
 MAX_Q = 32
 
@@ -66,9 +69,13 @@ class _Counts(NamedTuple):
     grams: Array
     """The distinct q-grams in ascending order, each as a bytes object of one length."""
     matrix: Any
-    """In CSC form, with a row for each string and a column for each q-gram."""
-    emptied: Rows
-    """The strings that cleaning has emptied. They have no q-gram."""
+    """In CSC form, with a row for each string and a column for each q-gram. Then each string that
+    cleaning has emptied has a column of its own, so that it shares none."""
+
+    @property
+    def frequencies(self) -> Rows:
+        """How many strings have each column."""
+        return np.diff(self.matrix.indptr).astype(np.intp)
 
 
 class _TfIdfSpace(SparseVectors):
@@ -79,9 +86,9 @@ class _TfIdfSpace(SparseVectors):
         self._metric = metric
         self._documents = data.n
         self._grams = counts.grams
-        self._frequencies = np.diff(counts.matrix.indptr)
+        self._frequencies = counts.frequencies
         self._unseen: dict[bytes, int] = {}
-        super().__init__(Cosine(), _weighted(counts, self._idf(self._frequencies)), data)
+        super().__init__(Cosine(), self._weighted(counts, self._frequencies), data)
         self.is_pairwise = False
 
     def learnt(self) -> Hashable:
@@ -92,22 +99,20 @@ class _TfIdfSpace(SparseVectors):
         if not data.n:
             return space
         counts = _count(self._metric, data)
-        columns = self._grams.searchsorted(counts.grams)
-        is_known = self._grams.searchsorted(counts.grams, "right") > columns
-        frequencies = np.zeros(len(columns), np.intp)
-        frequencies[is_known] = self._frequencies[columns[is_known]]
-        rows = _weighted(counts, self._idf(frequencies))
+        places = self._grams.searchsorted(counts.grams)
+        is_known = self._grams.searchsorted(counts.grams, "right") > places
+        known, unseen = np.flatnonzero(is_known), np.flatnonzero(~is_known)
+        frequencies = np.zeros(counts.matrix.shape[1], np.intp)
+        frequencies[known] = self._frequencies[places[known]]
+        rows = self._weighted(counts, frequencies)
 
-        width = self.points.shape[1]
+        # A column is a further one, unless its q-gram has one already.
+        columns = self.points.shape[1] + np.cumsum(frequencies == 0) - 1
+        shape = data.n, max(self.points.shape[1], columns[-1] + 1)
+        columns[known] = places[known]
         space._unseen = dict(self._unseen)
-        unseen = counts.grams[~is_known].tolist()
-        for gram in unseen:
-            if gram not in space._unseen:
-                space._unseen[gram] = width
-                width += 1
-        columns[~is_known] = [space._unseen[gram] for gram in unseen]
-        columns = np.append(columns, width + np.arange(len(counts.emptied)))
-        shape = data.n, width + len(counts.emptied)
+        grams = counts.grams[unseen].tolist()
+        columns[unseen] = list(map(space._unseen.setdefault, grams, columns[unseen].tolist()))
         rows = type(rows)((rows.data, columns[rows.indices], rows.indptr), shape)
         rows.sort_indices()
         space.values = space.points = self._stacked(self.points, rows)
@@ -118,19 +123,12 @@ class _TfIdfSpace(SparseVectors):
     def _embedded(self, values: Any, data: Data) -> tuple[Any, Any]:
         return values, values
 
-    def _idf(self, frequencies: Array) -> Floats:
-        return np.asarray(np.log((1 + self._documents) / (1 + frequencies)) + 1)
-
-
-def _weighted(counts: _Counts, idf: Floats) -> Any:
-    """The weights in CSR form. Each emptied string has a last column of its own."""
-    from scipy import sparse
-
-    weights = counts.matrix.tocsr()
-    weights.data = weights.data * idf[weights.indices]
-    own = np.arange(len(counts.emptied), dtype=np.int32)
-    entries = np.ones(len(own)), (counts.emptied.astype(np.int32), own)
-    return unit_rows(weights, sparse.csr_array(entries, (weights.shape[0], len(own))))
+    def _weighted(self, counts: _Counts, frequencies: Rows) -> Any:
+        """The rows in CSR form, if so many of the clustered strings have each column."""
+        idf = np.log((1 + self._documents) / (1 + frequencies)) + 1
+        weights = copy.copy(counts.matrix)
+        weights.data = weights.data * np.repeat(idf, counts.frequencies)
+        return unit_rows(weights.tocsr())
 
 
 def _count(metric: TfIdf, data: Data) -> _Counts:
@@ -141,27 +139,26 @@ def _count(metric: TfIdf, data: Data) -> _Counts:
     q = int(metric.q)
     is_emptied = np.zeros(data.n, bool) if column.emptied is None else column.emptied
     alphabet, text, starts, sizes = _spelled(column, is_emptied, q, metric.pad)
-    positions = ranges(starts, sizes)
     row_bits = data.n.bit_length()
-    keys = _gram_keys(text, positions, q, len(alphabet), _KEY_BITS - row_bits)
-    pairs = keys << row_bits
-    pairs |= np.repeat(np.arange(data.n), sizes)
-    pairs.sort()
+    pairs, tables = _gram_keys(text, ranges(starts, sizes), q, len(alphabet), _KEY_BITS - row_bits)
+    pairs <<= row_bits
+    pairs |= np.repeat(np.arange(data.n, dtype=np.int32), sizes)
+    sorting.sort(pairs, current_run())
     firsts = run_starts(pairs)
-    counts = np.diff(firsts, append=len(pairs)).astype(np.int32)
+    counts = np.diff(firsts, append=len(pairs))
     pairs = pairs[firsts]
-    indptr = np.append(run_starts(pairs >> row_bits), len(pairs))
-    rows = pairs & (2**row_bits - 1)
-    index_type = sparse.get_index_dtype(maxval=max(len(pairs), data.n))
-    entries = counts, rows.astype(index_type), indptr.astype(index_type)
-    matrix = sparse.csc_array(entries, (data.n, len(indptr) - 1))
+    column_starts = run_starts(pairs >> row_bits)
+    letters = alphabet[_letters(pairs[column_starts] >> row_bits, tables, q, len(alphabet))]
 
-    # Each q-gram is spelled out from the first row that has it.
-    holders = np.unique(rows[indptr[:-1]])
-    held = ranges(offsets(sizes)[holders], sizes[holders])
-    examples = positions[held[np.unique(keys[held], return_index=True)[1]]]
-    letters = alphabet.astype(">u4")[text[examples[:, None] + np.arange(q)]]
-    return _Counts(letters.view(f"S{4 * q}").ravel(), matrix, np.flatnonzero(is_emptied))
+    emptied = np.flatnonzero(is_emptied)
+    kind = np.int32 if len(pairs) + len(emptied) < 2**31 else np.int64
+    entries = (
+        np.concatenate([counts, np.ones_like(emptied)], dtype=np.int32),
+        np.concatenate([pairs & (2**row_bits - 1), emptied], dtype=kind),
+        np.concatenate([column_starts, len(pairs) + np.arange(len(emptied) + 1)], dtype=kind),
+    )
+    matrix = sparse.csc_array(entries, (data.n, len(column_starts) + len(emptied)))
+    return _Counts(letters.astype(">u4").view(f"S{4 * q}").ravel(), matrix)
 
 
 def _read(data: Data) -> StringColumn:
@@ -199,15 +196,32 @@ def _spelled(
     return np.append(0, np.flatnonzero(is_used) + 1), text, starts, sizes
 
 
-def _gram_keys(text: Array, positions: Rows, q: int, base: int, bits: int) -> Rows:
-    """For each position, a number of so many bits that is ordered as the q-gram there is."""
+def _gram_keys(
+    text: Array, positions: Rows, q: int, base: int, bits: int
+) -> tuple[Rows, dict[int, Rows]]:
+    """For each position, a number of so many bits that is ordered as the q-gram there is.
+
+    Its digits are the letters. Where it would outgrow the bits, the numbers so far are replaced by
+    their places in a table. Those tables are returned too, by the offset of their last letter.
+    """
     keys = np.zeros(len(positions), np.intp)
+    tables = {}
     bound = 1
     for offset in range(q):
         keys *= base
-        keys += text[offset:][positions]
+        keys += text[offset:].take(positions)
         bound *= base
         if bound > (2**bits if offset == q - 1 else 2**_KEY_BITS // base):
-            distinct, keys = np.unique_inverse(keys)
-            bound = len(distinct)
-    return keys
+            tables[offset], keys = np.unique_inverse(keys)
+            bound = len(tables[offset])
+    return keys, tables
+
+
+def _letters(keys: Rows, tables: dict[int, Rows], q: int, base: int) -> Rows:
+    """The inverse of `_gram_keys`: a row of letters for each key."""
+    letters = np.empty((len(keys), q), np.intp)
+    for offset in reversed(range(q)):
+        keys, letters[:, offset] = np.divmod(
+            tables[offset][keys] if offset in tables else keys, base
+        )
+    return letters

@@ -18,9 +18,10 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, offsets, ranks, sample
+from gdbscan.domains.vectors.csr import row_of_entry, without_unused_columns
 from gdbscan.domains.vectors.prefixes import ColumnRanks, postings_met
 from gdbscan.domains.vectors.similarity import ProductSearch
-from gdbscan.domains.vectors.sparse import SparseVectors, row_of_entry, without_unused_columns
+from gdbscan.domains.vectors.sparse import SparseVectors
 from gdbscan.domains.vectors.sums import NEAR_OVERFLOW, SUM_MARGIN
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Index, Need, Search

@@ -12,6 +12,7 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Floats, cached_slices
 from gdbscan.data import Data, is_sparse
 from gdbscan.data.coordinates import is_longitude_first
+from gdbscan.domains.vectors.csr import unit_rows
 from gdbscan.domains.vectors.norm import Gaps, Norm, PeriodicGaps, SquaredGaps
 from gdbscan.domains.vectors.rows import (
     KEY,
@@ -22,7 +23,6 @@ from gdbscan.domains.vectors.rows import (
     refuse,
     starts_with_number,
 )
-from gdbscan.domains.vectors.sparse import unit_rows
 from gdbscan.domains.vectors.sums import (
     MAX_EXACT_INTEGER,
     differences,
@@ -223,10 +223,7 @@ class Cosine(Norm):
         return points
 
     def embed_sparse(self, values: Any) -> Any:
-        from scipy import sparse
-
-        is_zero = sparse.csr_array((np.diff(values.indptr) == 0)[:, None], dtype=np.float64)
-        return unit_rows(values, is_zero)
+        return unit_rows(values)
 
     def finish(self, sums: Floats) -> Floats:
         # Rounding off the noise leaves right angles at 1 and (1,1,0), (1,0,1) at 0.5 exactly.

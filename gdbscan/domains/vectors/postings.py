@@ -17,6 +17,7 @@ from numba import types
 from numba.core import cgutils
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows, ranges
+from gdbscan.domains.vectors.csr import row_batches
 from gdbscan.domains.vectors.lanes import replace_largest
 from gdbscan.domains.vectors.prefixes import ColumnRanks, RankedRows
 from gdbscan.domains.vectors.similarity import SimilaritySearch, Wanted
@@ -36,7 +37,7 @@ _SIGNATURE_BITS = 1 << 32  # All signatures together have at most so many, or th
 _LEAST_WIDTH = 64
 _TABLE = 2048  # A query's entries are hashed into so many cells, which stay in the fastest cache.
 _MAX_WORK = 1 << 24  # `_probe` returns after about this many steps, so that Ctrl-C is heard.
-_BATCH = 1 << 16
+_BATCH = 512 * LANES  # With whole blocks, no two threads write one word of a signature.
 _NO_OWNERS = np.empty(0, np.int32)
 
 
@@ -139,18 +140,23 @@ def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _List
     entry_bits = len(columns).bit_length()
     column_shift = entry_bits + _LEVELS.bit_length()
 
-    def keys_of(part: slice) -> Rows:
-        """Numbers that sort by column, and then by falling rest."""
+    sizes = np.diff(starts)
+    row_of_entry = np.empty(len(columns), np.int32)
+
+    def keys_of(rows: slice) -> Rows:
+        """For these rows' postings, numbers that sort by column, and then by falling rest."""
+        part = slice(starts[rows.start], starts[rows.stop])
+        row_of_entry[part] = np.repeat(np.arange(rows.start, rows.stop), sizes[rows])
         entries = part.start + np.flatnonzero(rests[part] >= floor)
         levels = np.minimum(np.ceil(rests[entries] * _LEVELS), _LEVELS).astype(np.intp)
         high = columns[entries].astype(np.intp) << column_shift
         return high | (_LEVELS - levels) << entry_bits | entries
 
-    keys = np.concatenate(run.map(keys_of, _slices(len(columns))))
+    keys = np.concatenate(run.map(keys_of, row_batches(sizes)))
     sorting.sort(keys, run)
     list_starts = keys.searchsorted(np.arange(n_columns + 1) << column_shift)
 
-    # With about 16 bits for each column of a rest, few of them are set by chance.
+    # With about a dozen bits for each column of a rest, few of them are set by chance.
     bits = min(12 * len(columns) / (len(starts) - 1), _SIGNATURE_BITS / len(keys), 1024)
     width = max(_LEAST_WIDTH, 2 ** round(np.log2(bits)))
     blocks = (len(keys) // LANES | 31) + 17  # Rows of this length do not compete for cache lines.
@@ -162,17 +168,12 @@ def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _List
         peaks=np.zeros(blocks * LANES, np.float32),
         signatures=np.zeros((width, blocks), np.uint32),
     )
-    row_of_entry = np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
-    run.map(
-        lambda part: _fill(part.start, part.stop, entry_bits, members, row_of_entry, lists),
-        _slices(len(keys)),
-    )
+
+    def fill(first: int) -> None:
+        _fill(first, min(first + _BATCH, len(keys)), entry_bits, members, row_of_entry, lists)
+
+    run.map(fill, range(0, len(keys), _BATCH))
     return lists
-
-
-def _slices(n: int) -> list[slice]:
-    """Each starts at a whole block, so that no two threads write one word of a signature."""
-    return [slice(start, min(start + _BATCH, n)) for start in range(0, n, _BATCH)]
 
 
 @kernel

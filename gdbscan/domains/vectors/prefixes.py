@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, batches, ranks
+from gdbscan.arrays import Array, Rows, ranks
+from gdbscan.domains.vectors.csr import row_batches
 from gdbscan.domains.vectors.similarity import in_float32
 from gdbscan.runtime.run import Run
 
-_BATCH = 1 << 16  # The temporaries of so many entries stay in the processor's cache.
 _SUM_ERROR = 1e-9  # More than a running sum over one batch can lose.
 
 
@@ -57,7 +57,7 @@ class ColumnRanks:
             remaining = np.repeat(totals[indptr[1:] - 1], np.diff(indptr)) - totals + squares
             rows.rests[at] = np.sqrt(remaining + _SUM_ERROR)
 
-        run.map(fill, list(batches(np.diff(starts), _BATCH)))
+        run.map(fill, row_batches(np.diff(starts)))
         return rows
 
     def _rank(self, columns: Array) -> Array:

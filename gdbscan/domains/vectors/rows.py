@@ -20,6 +20,7 @@ from gdbscan.checks import is_missing
 from gdbscan.data import Data, frames, is_frame, is_sparse
 from gdbscan.data.containers import check_dimensions
 from gdbscan.data.strings import StringColumn
+from gdbscan.domains.vectors.csr import canonical
 from gdbscan.domains.vectors.sums import MAX_EXACT_INTEGER, fits_floats
 
 DURATIONS = dt.timedelta, np.timedelta64
@@ -122,8 +123,6 @@ def _read_dense(data: Data) -> Array:
 
 
 def _read_sparse(data: Data) -> Any:
-    from scipy import sparse
-
     if data.values.dtype.kind not in "biuf":
         raise TypeError(f"Expected real numbers, not {data.values.dtype}. Convert them.")
     rows = data.values if data.values.ndim == 2 else data.values.reshape(data.n, -1)
@@ -134,9 +133,7 @@ def _read_sparse(data: Data) -> Any:
             "Sparse rows are measured in float64, which would round their integers beyond 2**53. "
             "Pass a dense array, or convert them with .astype(float) if that does no harm."
         )
-    values = sparse.csr_array(rows, dtype=np.float64, copy=True)
-    values.sum_duplicates()
-    values.eliminate_zeros()
+    values = canonical(rows, np.float64)
     bad_entries = np.flatnonzero(~np.isfinite(values.data))
     refuse(data, np.searchsorted(values.indptr, bad_entries, "right") - 1, _NOT_FINITE)
     return values

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows
-from gdbscan.domains.vectors.sparse import SparseVectors, row_of_entry, without_unused_columns
+from gdbscan.domains.vectors.csr import row_of_entry, without_unused_columns
+from gdbscan.domains.vectors.sparse import SparseVectors
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.indexes import Forest, Search
 from gdbscan.runtime.policy import budget

@@ -16,9 +16,11 @@ from gdbscan.arrays import (
     first_equal_rows,
     offsets,
     ranks,
+    sample,
 )
 from gdbscan.data import Data, is_sparse
 from gdbscan.data.containers import check_dimensions
+from gdbscan.domains.vectors.csr import row_of_entry, row_totals, without_unused_columns
 from gdbscan.domains.vectors.norm import Gaps, Norm
 from gdbscan.domains.vectors.space import NormSpace
 from gdbscan.domains.vectors.sums import SUM_MARGIN, adder, fits_floats, terms
@@ -29,6 +31,7 @@ from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.policy import is_small
 
 _MAX_CELLS = 2**28  # Of a sparse matrix that has to be made dense, unless it is well filled.
+_SAMPLE = 500  # So many rows show which columns are common.
 _KERNEL_PAIRS = 1000  # More pairs than this are worth a kernel.
 _UNDERFLOW_MARGIN = 1e-290  # More than all terms of a very wide row can lose.
 _UNIT_ERROR = 2e-6  # The square of a row that was scaled in float32 is so near to 1.
@@ -45,7 +48,8 @@ class SparseVectors(NormSpace):
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
         super().__init__(norm, values, data)
         if self.power <= 2:  # A product visits the columns that two rows share.
-            frequencies = np.bincount(without_unused_columns(self.points)[0].indices) / self.n
+            some = self.points if self.n <= _SAMPLE else self.points[sample(self.n, _SAMPLE)]
+            frequencies = np.unique_counts(some.indices).counts / max(some.shape[0], 1)
             accesses = 1 + float(frequencies @ frequencies)
         else:
             accesses = 3 * (2 + self.points.nnz / self.n)
@@ -133,7 +137,7 @@ class SparseVectors(NormSpace):
             self._has_negatives |= bool(points.data.min(initial=0) < 0)
             self.diameter = math.inf if self._has_negatives else 1.0
         else:
-            errors = abs(_row_totals(points.data**2, points.indptr) - 1)
+            errors = abs(row_totals(points.data**2, points.indptr) - 1)
             self.has_unit_rows &= self.power == 2 and bool((errors < _UNIT_ERROR).all())
 
     def _gaps(self, p: Rows, q: Rows) -> Iterator[tuple[slice, Any]]:
@@ -190,51 +194,6 @@ def densified(values: Any) -> Array:
         )
     check_dimensions(values.shape[1], subject="a metric that needs dense rows")
     return values.toarray()
-
-
-def unit_rows(values: Any, more_columns: Any) -> Any:
-    """Each row at the length 1, to the last bit as if it were dense, and then further columns."""
-    from scipy import sparse
-
-    sizes = np.diff(values.indptr)
-    filled = np.flatnonzero(sizes)
-    # This division makes parallel rows equal, and keeps their squares in range.
-    largest = np.maximum.reduceat(abs(values.data), values.indptr[filled])
-    cells = values.data / np.repeat(largest, sizes[filled])
-    cells /= np.repeat(np.sqrt(_row_totals(cells**2, values.indptr)), sizes)
-    shape = values.shape[0], values.shape[1] + more_columns.shape[1]
-    points = sparse.csr_array((cells, values.indices, values.indptr), values.shape)
-    if more_columns.nnz or not cells.all():  # An entry may have underflowed.
-        points = sparse.hstack([points, more_columns], "csr")
-        points.eliminate_zeros()
-    points.resize(shape)
-    return points
-
-
-def _row_totals(cells: Floats, starts: Array) -> Floats:
-    """The sum of each row's cells, which a product adds in their order."""
-    from scipy import sparse
-
-    entries = cells, np.zeros(len(cells), starts.dtype), starts
-    return np.asarray(sparse.csr_array(entries, (len(starts) - 1, 1)) @ np.ones(1))
-
-
-def row_of_entry(matrix: Any) -> Rows:
-    """The row of each stored entry of a CSR matrix."""
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-
-
-def without_unused_columns(*matrices: Any) -> tuple[Any, ...]:
-    """Drop the columns that none uses, if there are many. A product takes memory for each."""
-    if matrices[0].shape[1] < 100 * sum(matrix.nnz for matrix in matrices):
-        return matrices
-    used = np.unique(np.concatenate([matrix.indices for matrix in matrices]))
-
-    def narrowed(matrix: Any) -> Any:
-        entries = matrix.data, used.searchsorted(matrix.indices), matrix.indptr
-        return type(matrix)(entries, (matrix.shape[0], len(used)))
-
-    return tuple(map(narrowed, matrices))
 
 
 def _row_hashes(matrix: Any) -> Rows:

@@ -1,0 +1,90 @@
+"""Passes over a SciPy matrix in CSR form, a batch of rows on each of the call's threads."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats, Rows, batches, offsets
+from gdbscan.runtime.run import SHORTEST_SLICE, current_run
+
+
+def row_batches(sizes: Rows) -> list[slice]:
+    """Slices of rows with these numbers of entries. Each is worth a thread, and fits the cache."""
+    return list(batches(sizes, 2 * SHORTEST_SLICE())) or [slice(0, 0)]
+
+
+def map_rows(function: Callable[[Any], Any], matrix: Any) -> Any:
+    """The matrix of what `function` makes of each batch. It gets a copy, which it may change."""
+    from scipy import sparse
+
+    parts = row_batches(np.diff(matrix.indptr))
+    mapped = current_run().map(lambda part: function(matrix[part]), parts)
+    return sparse.vstack(mapped, "csr") if mapped[1:] else mapped[0]
+
+
+def canonical(matrix: Any, dtype: Any = None) -> Any:
+    """A copy of any matrix in CSR form, with sorted columns and no repeated or zero entries."""
+    from scipy import sparse
+
+    def tidied(rows: Any) -> Any:
+        rows.data = np.asarray(rows.data, dtype)
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        return rows
+
+    # Other forms add up their repeated entries as they are converted, which could overflow.
+    is_csr = sparse.issparse(matrix) and matrix.format == "csr"
+    return map_rows(tidied, sparse.csr_array(matrix, dtype=None if is_csr else dtype))
+
+
+def unit_rows(values: Any) -> Any:
+    """Each row at the length 1, to the last bit as if it were dense.
+
+    There is one more column, in which the rows of zeros have a 1.
+    """
+
+    def scaled(rows: Any) -> Any:
+        sizes = np.diff(rows.indptr)
+        if not sizes.all():
+            empty = rows.indptr[:-1][sizes == 0]
+            rows.data = np.insert(rows.data, empty, 1)
+            rows.indices = np.insert(rows.indices.astype(np.intp), empty, rows.shape[1])
+            sizes = np.maximum(sizes, 1)
+        kind = np.int32 if max(rows.shape[1], len(rows.data)) < 2**31 else np.int64
+        starts = offsets(sizes).astype(kind)
+        # This division makes parallel rows equal, and keeps their squares in range.
+        rows.data /= np.repeat(np.maximum.reduceat(abs(rows.data), starts[:-1]), sizes)
+        rows.data /= np.repeat(np.sqrt(row_totals(rows.data**2, starts)), sizes)
+        entries = rows.data, rows.indices.astype(kind, copy=False), starts
+        points = type(rows)(entries, (rows.shape[0], rows.shape[1] + 1))
+        points.eliminate_zeros()  # An entry may have underflowed.
+        return points
+
+    return map_rows(scaled, values)
+
+
+def row_totals(cells: Floats, starts: Array) -> Floats:
+    """The sum of each row's cells, which a product adds in their order."""
+    from scipy import sparse
+
+    entries = cells, np.zeros(len(cells), starts.dtype), starts
+    return np.asarray(sparse.csr_array(entries, (len(starts) - 1, 1)) @ np.ones(1))
+
+
+def row_of_entry(matrix: Any) -> Rows:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def without_unused_columns(*matrices: Any) -> tuple[Any, ...]:
+    """Drop the columns that none uses, if there are many. A product takes memory for each."""
+    if matrices[0].shape[1] < 100 * sum(matrix.nnz for matrix in matrices):
+        return matrices
+    used = np.unique(np.concatenate([matrix.indices for matrix in matrices]))
+
+    def narrowed(matrix: Any) -> Any:
+        entries = matrix.data, used.searchsorted(matrix.indices), matrix.indptr
+        return type(matrix)(entries, (matrix.shape[0], len(used)))
+
+    return tuple(map(narrowed, matrices))
