@@ -25,7 +25,7 @@ from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
 
-LONGEST_PLAIN_LIST = Tunable(20_000)
+LONGEST_PLAIN_LIST = Tunable(5000)
 """The answers for more objects than this are made as they are read."""
 
 _TYPICAL_K = 8  # With no largest radius, the index is chosen for this many nearest neighbours.

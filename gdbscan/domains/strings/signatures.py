@@ -2,16 +2,18 @@
 
 It compares the query's signature (see `packed`) with that of every string of a fitting length. Two
 neighbours differ in no more bits than they have characters without a partner. That visits many
-pairs, but the loop is vectorized and spends a fraction of a nanosecond on each.
+pairs, but the loop is vectorized and spends a fraction of a nanosecond on each. Long strings
+all have the same signature, so those that pass are then compared by their q-grams (see `grams`).
 """
 
 import math
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, offsets, sample
+from gdbscan.arrays import BLOCK, Array, Rows, offsets, sample
 from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors, unmatched_in_both
 from gdbscan.domains.strings.filtering import MAX_WORK, CandidateSearch, Filter
+from gdbscan.domains.strings.grams import GramSets, gram_sets, share_enough
 from gdbscan.domains.strings.jaro import MAX_PREFIX
 from gdbscan.domains.strings.packed import WORD, Packed, pack_by_length
 from gdbscan.domains.strings.space import StringSpace
@@ -23,6 +25,7 @@ from gdbscan.runtime.jit import kernel, popcount, trailing_zeros
 from gdbscan.runtime.run import Run
 
 _COMPARE_SIGNATURES = 25 * rates.SIMD_LANE
+_COMPARE_A_WORD = 15 * rates.SIMD_LANE
 _TEST_A_CANDIDATE = 40 * rates.OPERATION
 
 
@@ -61,11 +64,17 @@ def _verifying_per_pair(space: StringSpace, bounds: Bounds, shortest: Rows) -> f
     allowed = np.array([unmatched_in_both(bounds, a, a, 0) for a in lengths.tolist()])
     differing = np.bitwise_count(some.signatures[p] ^ some.signatures[q])
     is_candidate = (differing <= allowed[p]) & (shortest[lengths[p]] <= lengths[q])
-    a = lengths[p[is_candidate]]
+    grams = gram_sets(some, space.encoded, bounds)
+    step = 1 + len(p) * grams.bits.shape[1] // BLOCK  # This bounds the memory for huge strings.
+    p, q = p[is_candidate][::step], q[is_candidate][::step]
+    comparing = _COMPARE_A_WORD * grams.bits.shape[1] * len(p)
+    shared = np.bitwise_count(grams.bits[p] & grams.bits[q]).sum(axis=1, dtype=np.intp)
+    edits = bounds.edit_factor * bounds.max_unmatched[lengths[p]]
+    a = lengths[p[grams.sizes[p] - shared <= grams.q * edits]]
     # Past a word, a test follows the diagonals, or leaves Jaro's distance to rapidfuzz.
     if_long = rates.OPERATION * bounds.max_steps[a] ** 2 if bounds.edit_factor else 3 * space.cost
     seconds = _TEST_A_CANDIDATE + np.where(a > WORD, if_long, 0)
-    return float(seconds.sum() / max(len(p), 1))
+    return float(step * (comparing + seconds.sum()) / max(len(is_candidate), 1))
 
 
 class _SignatureSearch(CandidateSearch):
@@ -73,9 +82,11 @@ class _SignatureSearch(CandidateSearch):
         super().__init__(space, need, run)
         self._initials = self.text.codes[self.text.starts[:-1]]
         self._lengths = np.flatnonzero(space.encoded.histogram)[::-1].copy()
+        self._grams = gram_sets(self.text, space.encoded, self.bounds)
 
     def propose(self, request: FilterQuery, candidates: Candidates) -> int:
-        return _scan(request, self.text, self.bounds, self._lengths, self._initials, candidates)
+        text, bounds = self.text, self.bounds
+        return _scan(request, text, bounds, self._lengths, self._initials, self._grams, candidates)
 
 
 @kernel
@@ -85,12 +96,13 @@ def _scan(
     bounds: Bounds,
     lengths: Rows,
     initials: Array,
+    grams: GramSets,
     candidates: Candidates,
 ) -> int:
     """`propose`. `lengths` are those that occur, descending, and `initials` the first bytes."""
     queries, later_only, components, capacity = request
     ids, ends = candidates
-    signatures = text.signatures
+    signatures, words = text.signatures, grams.bits.shape[1]
     count = work = 0
     for i, p in enumerate(queries):
         a = text.starts[p + 1] - text.starts[p]
@@ -107,7 +119,8 @@ def _scan(
                 continue
             first = max(text.first_of_length[b], p + 1 if later_only else 0)
             last = text.first_of_length[b - 1] if b else len(components)
-            work += last - first + 10
+            work += (last - first) * (1 + words // 8) + 10
+            edits = bounds.edit_factor * bounds.max_unmatched[max(a, b)]
             for start in range(first, last, WORD):
                 passed = np.uint64(0)  # A bit for each string. With no branch, this vectorizes.
                 for k in range(np.uint64(min(WORD, last - start))):
@@ -117,7 +130,7 @@ def _scan(
                     passed |= np.uint64(is_alike & (components[q] != component)) << k
                 while passed:
                     ids[count] = start + trailing_zeros(passed)
-                    count += 1
+                    count += not words or share_enough(grams, p, ids[count], edits)
                     passed &= passed - np.uint64(1)
         ends[i] = count
         if count >= capacity or work >= MAX_WORK:

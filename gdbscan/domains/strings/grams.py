@@ -1,0 +1,64 @@
+"""The count filter on q-grams (Ukkonen 1992), for strings too long for a signature to tell apart.
+
+An edit spoils at most q of a string's q-grams. So if two strings are within k edits, each has at
+most qk that the other lacks. A string's q-grams are hashed into a set of bits, which can only make
+two strings look closer.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Array, Rows
+from gdbscan.domains.strings.bounds import Bounds
+from gdbscan.domains.strings.packed import WORD, Encoded, Packed
+from gdbscan.runtime.jit import borrowing, kernel, popcount
+
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_LONGEST_GRAM = 8  # So many characters are one of `Packed.octets`.
+_GRAMS_PER_CHARACTER = 8  # With this many possible q-grams, few are shared by chance.
+_BITS_PER_CHARACTER = 3
+_MOST_SPOILT = 0.7  # If the radius may spoil a larger share of the q-grams, the filter is futile.
+
+
+class GramSets(NamedTuple):
+    """The hashed q-grams of each id. Where the filter would not pay, the sets have no words."""
+
+    q: int
+    bits: Array
+    sizes: Rows
+    """How many bits each set has."""
+
+
+def gram_sets(text: Packed, whole: Encoded, bounds: Bounds) -> GramSets:
+    """The sets of these strings, of a size that suits the `whole` from which they come."""
+    length = int(whole.lengths.mean())
+    possible = _GRAMS_PER_CHARACTER * (length + 1)
+    q = min(round(math.log(possible, whole.alphabet_size + 0.01)), _LONGEST_GRAM)
+    edits = bounds.edit_factor * bounds.max_unmatched[length]
+    pays = bounds.edit_factor and length > WORD and q * edits < _MOST_SPOILT * length
+    width = (_BITS_PER_CHARACTER * length).bit_length()
+    bits = np.zeros((len(text.rows), 2**width // WORD if pays else 0), np.uint64)
+    if pays:
+        _hash_grams(text, q, width, bits)
+    return GramSets(q, bits, np.bitwise_count(bits).sum(axis=1, dtype=np.intp))
+
+
+@borrowing
+def share_enough(grams: GramSets, p: int, other: int, edits: int) -> bool:
+    """Whether the q-grams of two ids allow them to be within so many of Levenshtein's edits."""
+    shared = 0
+    for word in range(grams.bits.shape[1]):
+        shared += popcount(grams.bits[p, word] & grams.bits[other, word])
+    return bool(max(grams.sizes[p], grams.sizes[other]) - shared <= grams.q * edits)
+
+
+@kernel
+def _hash_grams(text: Packed, q: int, width: int, bits: Array) -> None:
+    """Set one of each string's `2 ** width` bits for each of its q-grams."""
+    for p in range(len(bits)):
+        for at in range(text.starts[p], text.starts[p + 1] - q + 1):
+            gram = text.octets[np.uint64(at)] << np.uint64(WORD - 8 * q) >> np.uint64(WORD - 8 * q)
+            bit = gram * _MULTIPLIER >> np.uint64(WORD - width)
+            bits[p, bit // np.uint64(WORD)] |= np.uint64(1) << bit % np.uint64(WORD)
