@@ -30,6 +30,8 @@ LEAST_TRIED = policy.Tunable(3 * rates.SETUP)
 TRIAL_BUILDING = policy.Tunable(0.2)
 """The share of the time to beat that may go into building a rival that is likely to win."""
 
+_PREPARE_A_ROW = 3 * rates.PAIR  # Any search reads all rows before it answers for one.
+_CLEARLY = 0.85  # A smaller gain on trial may be noise.
 _DOUBT = 8  # An estimate may be this many times too high, on input unlike what it was fitted on.
 _NO_METRIC = "it prunes by the triangle inequality, which this metric does not keep"
 _HIERARCHY_PASSES = 10  # A hierarchy in NumPy takes as long as this many passes over all pairs.
@@ -88,26 +90,27 @@ class Choice(NamedTuple):
     def _tried(self, space: Space, need: Need, run: Run) -> "Choice":
         """Time the built search, and then each rival that might save more than it takes to try."""
         assert self.search is not None
-        trial = Trial(space.n, need, self.asking, self.query_cost)
+        trial = Trial(space.n, need, self.asking, self.query_cost, run.workers)
         best, least = self, trial.seconds(self.search)
         if least == math.inf:
             return self
         times = [f"{self.name} {least:.2g} s"]
         warm_up = policy.current().warm_up
         for rival in self.rivals:
-            building = rival.cost - rival.query_cost + rates.SETUP + space.n * rates.PAIR
+            building = rival.cost - rival.query_cost + rates.SETUP + space.n * _PREPARE_A_ROW
             chance = least / rival.cost if rival.cost > least else 1  # That it is the quicker.
-            if chance < 1 / _DOUBT or building > TRIAL_BUILDING() * least * chance:
+            at_stake = least / run.workers  # The run has all cores, and its trial one.
+            if chance < 1 / _DOUBT or building > TRIAL_BUILDING() * at_stake * chance:
                 continue
             key = rival.plan.warm_up_key(need)
-            if rival.plan.compiled and warm_up.wait(key) > least:
-                warm_up.charge(key, least)
+            if rival.plan.compiled and warm_up.wait(key) > at_stake:
+                warm_up.charge(key, at_stake)
                 continue
             rival = rival._with_search(space, need, run)
             assert rival.search is not None
             seconds = trial.seconds(rival.search, to_beat=least)
             times.append(f"{rival.name} {seconds:.2g} s")
-            if seconds < least:
+            if seconds < _CLEARLY * least:
                 best, least = rival, seconds
         if len(times) == 1:
             return self

@@ -16,7 +16,7 @@ from gdbscan.runtime import policy, rates
 
 # The middle of each eighth of the rows, in an order in which the first few are a fair sample too.
 _PLACES = (np.array([3, 4, 1, 6, 2, 5, 0, 7]) + 0.5) / 8
-_SHARE = 0.015  # Of the whole work, for each search.
+_SHARE = 0.02  # Of the whole time, for each search.
 _LONGEST = 100 * rates.SETUP  # A longer trial would tell no more.
 _LEEWAY = 2  # A search that is this much slower on one run has lost. Each run lowers the leeway.
 _TRIFLING = 8 * rates.SETUP  # No rival could save enough of this time.
@@ -28,15 +28,18 @@ class Trial:
     """The same few queries for each of several searches over n rows.
 
     `asking` is the share of rows that will ask, unless all pairs are wanted. `expected` is an
-    estimate of the seconds that this will take.
+    estimate of the seconds that this will take on one core, and `workers` will share them.
     """
 
-    def __init__(self, n: int, need: Need, asking: float | None, expected: float) -> None:
+    def __init__(
+        self, n: int, need: Need, asking: float | None, expected: float, workers: int
+    ) -> None:
         self._need = need
         self._lists_pairs = asking is None and not need.k
         self._queries = n * (asking or 1)
-        share = min(_SHARE, _LONGEST / max(expected, rates.SETUP))
-        size = math.ceil(share * min(self._queries, n) / len(_PLACES))
+        share = min(_SHARE / workers, _LONGEST / max(expected, rates.SETUP))
+        self._most_rows = share * min(self._queries, n)
+        size = math.ceil(self._most_rows / len(_PLACES))
         self._runs = [np.arange(size) + int(place * (n - size)) for place in _PLACES]
 
     def seconds(self, search: Search, to_beat: float = math.inf) -> float:
@@ -55,7 +58,8 @@ class Trial:
             seconds = spent * self._queries / rows
             if self._lists_pairs and found > _CROWDED * rows:
                 return math.inf
-            if seconds > to_beat * (1 + _LEEWAY / done) or (done > 1 and seconds < _TRIFLING):
+            has_lost = seconds > to_beat * (1 + _LEEWAY / done)
+            if has_lost or (done > 1 and (seconds < _TRIFLING or rows >= self._most_rows)):
                 break
         return seconds
 

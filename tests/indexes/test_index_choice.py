@@ -86,7 +86,9 @@ def race(register, inject):
         indexes = {"hopeful": hopeful, "modest": modest}
         register(SimpleNamespace(gdbscan_indexes=gd.hookimpl(lambda: indexes)), "timed")
         inject(clock=lambda: now[0], overrides={LEAST_TRIED: 0})
-        result = gd.dbscan(np.arange(400) // 2 * 3 + np.arange(400) % 2, 1, 2, metric=metric)
+        result = gd.dbscan(
+            np.arange(400) // 2 * 3 + np.arange(400) % 2, 1, 2, metric=metric, n_jobs=1
+        )
         assert result.labels.tolist() == (np.arange(400) // 2).tolist()
         return result.stats, modest.builds
 
