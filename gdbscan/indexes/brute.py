@@ -20,7 +20,9 @@ TILE_HEIGHT = 256
 """The most rows in a tile."""
 
 _STAGE_GROWTH = 8  # Each stage of `nearest` takes this many times more columns than all before.
+_TYPICAL_STAGES = 3
 _GROUP = 64  # This many rows with like radii share the largest of them.
+_LONE_PAIR = 20  # A space that compares tiles takes this many times longer for a pair on its own.
 _CHEAP_CALL = 3 * rates.PAIR  # Below this, the overhead of one row at a time would hold up threads.
 _CHEAP_HEIGHT = 32
 
@@ -28,6 +30,17 @@ _CHEAP_HEIGHT = 32
 def tile_area(space: Space) -> int:
     """How many pairs to compare in one call."""
     return int(min(2 * BLOCK, LONGEST_CALL / space.cost + 1))
+
+
+def lone_cost(space: Space) -> float:
+    """Seconds to measure and list one pair, outside a tile."""
+    return _LONE_PAIR * space.cost + rates.PAIR if space.tiles else space.cost
+
+
+def query_cost(space: Space, k: int) -> float:
+    """Seconds to scan for one object's ball, or with `k` for its nearest."""
+    listed = min(space.n, _TYPICAL_STAGES * _STAGE_GROWTH * k) if space.tiles else 0
+    return space.n * space.cost + listed * lone_cost(space)
 
 
 class Brute(Index):

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
-from gdbscan.indexes.brute import BruteSearch
+from gdbscan.indexes.brute import BruteSearch, query_cost
 from gdbscan.indexes.choice import Choice, choose_index
 from gdbscan.indexes.members import MemberIndex
 from gdbscan.pairs import Pairs
@@ -63,7 +63,7 @@ class QueryIndex:
 
     def scan_cost(self, space: Space) -> float:
         """Seconds to compare each new row of an `extended` space with each member."""
-        return (space.n - self.members.n) * self.members.n * self.members.cost
+        return (space.n - self.members.n) * query_cost(self.members, self.need.k)
 
     def search_for_new(self, space: Space, run: Run) -> Search:
         """A search for the new rows of an `extended` space. It finds members only."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, offsets, ranges, sample_pairs
 from gdbscan.engine.union_find import CachedLabels
+from gdbscan.indexes.brute import lone_cost
 from gdbscan.indexes.metric.halves import Spans
 from gdbscan.indexes.metric.pivots import Pivots
 from gdbscan.pairs import Pairs, kth_distances
@@ -29,11 +30,11 @@ NONE = -1
 
 _TYPICAL_PIVOTS = 16
 _TYPICAL_PRUNING = 20  # One pair in this many is measured. The truth shows only after the build.
-_LONE_PAIR = 20  # A space that compares tiles takes this many times longer for a pair on its own.
 _SORT_A_CANDIDATE = 10 * rates.PAIR  # A search for the nearest sorts them again in each round.
 _SMALL_BESIDE_SORTING = 5  # A call that takes this many times longer is always worth pruning.
 _SAMPLED_PAIRS = 21
-_HOPELESS_DIMENSION = 10
+_GROWTH_PER_DIMENSION = 2.5
+_MOST_DIMENSIONS = 6  # So small a sample must not rule out the pivots for many rows.
 
 # The seconds of measuring between two looks at what has become needless. Each look has an overhead.
 _BETWEEN_LINKS = 2 * rates.SETUP
@@ -53,9 +54,9 @@ class PivotTable(Index):
     def cost(self, space: Space, need: Need) -> float:
         pairs = space.n**2 / 2
         share = 1 / _TYPICAL_PRUNING
-        per_call = _LONE_PAIR * space.cost + rates.PAIR if space.tiles else space.cost
+        per_call = lone_cost(space)
         if need.k and not space.tiles and space.cost < _SMALL_BESIDE_SORTING * _SORT_A_CANDIDATE:
-            share = _share_near_the_nearest(space)
+            share = max(share, _share_near_the_nearest(space, need.k))
             per_call += _SORT_A_CANDIDATE
         calls = _TYPICAL_PIVOTS * space.n + share * pairs
         filtering = 3 * rates.OPERATION * pairs
@@ -65,17 +66,17 @@ class PivotTable(Index):
         return PivotSearch(space, need, run)
 
 
-def _share_near_the_nearest(space: Space) -> float:
-    """The share of rows that a search for the nearest must measure.
+def _share_near_the_nearest(space: Space, k: int) -> float:
+    """The share of rows that a search for the k nearest must measure.
 
     It grows with the intrinsic dimension (Chávez, Navarro, Baeza-Yates and Marroquín 2001).
     """
     distances = space.distances(*sample_pairs(space.n, _SAMPLED_PAIRS))
     if not (len(distances) and np.isfinite(distances).all() and np.ptp(distances)):
-        return 1 / _TYPICAL_PRUNING
+        return 0.0
     distances = distances / distances.max()
     dimension = distances.mean() ** 2 / (2 * distances.var())
-    return float(min(1, dimension / _HOPELESS_DIMENSION) ** 2)
+    return float(min(1, k * _GROWTH_PER_DIMENSION ** min(dimension, _MOST_DIMENSIONS) / space.n))
 
 
 class PivotSearch(Search):
