@@ -26,7 +26,7 @@ from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import policy, rates
 from gdbscan.runtime.run import Run
 
-CHOOSING = policy.Tunable(10 * rates.SETUP)
+CHOOSING = policy.Tunable(3 * rates.SETUP)
 """Searches that take fewer seconds than this do not repay even the choice of an index."""
 
 _READ_A_MEMBER = 3 * rates.PAIR  # A choice for the members and a batch together reads all of them.

@@ -58,6 +58,8 @@ class Trial:
             seconds = spent * self._queries / rows
             if self._lists_pairs and found > _CROWDED * rows:
                 return math.inf
+            if to_beat == math.inf and done > 1 and spent < overhead * done:
+                return math.inf  # So little work is lost in the noise of the overhead.
             has_lost = seconds > to_beat * (1 + _LEEWAY / done)
             if has_lost or (done > 1 and (seconds < _TRIFLING or rows >= self._most_rows)):
                 break

@@ -52,7 +52,9 @@ class Inverted(Index):
     def cost(self, space: Space, need: Need) -> float:
         vectors = _sparse_rows(space)
         if _suits_postings(vectors):
-            return _cost_of_postings(vectors, need)
+            # For the nearest, a scan measures so many pairs again that it never wins.
+            scanning = space.n**2 / 4 * space.cost if need.k else math.inf
+            return min(_cost_of_postings(vectors, need), scanning)
         if vectors.has_unit_rows and need.k:  # It is a scan that measures few pairs again.
             return space.n**2 / 4 * space.cost
         products = space.n**2.0
