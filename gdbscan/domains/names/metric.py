@@ -1,19 +1,176 @@
-"""The metric "names"."""
+"""The metric "names": TF-IDF, which forgives typing errors and heeds numbers.
 
+TF-IDF suits long names, whose words come and go. Edit distance suits short ones, in which one typo
+spoils most q-grams. The distance never falls below that of TF-IDF, whose index so serves it.
+"""
+
+import copy
+import re
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any, Self
 
-from gdbscan.checks import is_missing
+import numpy as np
+from rapidfuzz import process
+from rapidfuzz.distance import OSA
+
+from gdbscan import checks
+from gdbscan.arrays import Array, Floats, Mask, Rows, boxed, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.domains.sets.tfidf import TfIdf
 from gdbscan.emptied import EmptiedString
+from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space
+
+_EDITED = 1000  # Edits are counted in this many characters, since their cost is quadratic.
+_NUMBER = re.compile(r"\d+")
+_NO_NUMBERS: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class Names(Measure):
-    """TF-IDF of padded strings, in which a missing or empty one is near no other."""
+    """A distance from 0 to 1 between spellings of names, addresses and titles.
+
+    Let c be the cosine similarity of two strings' 3-grams under TF-IDF, with a space at each end
+    and around each number. Let e be their normalized OSA similarity, with their words either joined
+    or sorted, whichever is higher. The distance is 1 less e³, where e³ is kept between c² and c.
+    A missing or blank string is 1 from every other.
+
+    Parameters
+    ----------
+    numbers : bool, default True
+        Whether two strings whose digits differ are 1 apart, unless one only lacks some of the
+        other's numbers.
+
+    Examples
+    --------
+    >>> gd.dbscan(["canon x550", "cannon x 550", "canon x650"], 0.5, 2, metric="names").labels
+    array([ 0,  0, -1])
+    """
+
+    numbers: bool = True
+
+    def __post_init__(self) -> None:
+        checks.one_of("numbers", self.numbers, (False, True))
 
     def bind(self, data: Data) -> Space:
-        strings = data.unwrapped().objects
-        filled = [EmptiedString() if is_missing(s) or s == "" else s for s in strings]
-        return TfIdf(pad=True).bind(Data(filled))
+        return _NameSpace(self, data)
+
+
+class _NameSpace(Space):
+    """Each of its columns has an entry for each row."""
+
+    is_ratio = True
+    diameter = 1
+    tiles = False
+    suits_workers = False
+    lower_bound: Space
+
+    def __init__(self, metric: Names, data: Data) -> None:
+        super().__init__(data.n)
+        strings = _read(data)
+        self._metric = metric
+        self.lower_bound = TfIdf(pad=True).bind(Data(strings))
+        self.cost = 2 * self.lower_bound.cost
+        self._columns = _columns(strings)
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        return self._from_bound(p, q, self.lower_bound.measure(p, q, cutoff), cutoff)
+
+    def refine(self, candidates: Pairs, cutoff: float) -> Pairs:
+        p, q, bounds = candidates
+        if bounds is None:
+            return super().refine(candidates, cutoff)
+        self.calls.value += len(p)
+        return Pairs(p, q, self._from_bound(p, q, bounds, cutoff))
+
+    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        return self.refine(self.lower_bound.within(rows, others, eps), eps).within(eps)
+
+    def keep(self, rows: Rows) -> None:
+        self.lower_bound = self.lower_bound.take(rows)
+        self._columns = [column[rows] for column in self._columns]
+
+    def extended(self, data: Data) -> Self:
+        strings = _read(data)
+        space = copy.copy(self)
+        space.n += data.n
+        space.lower_bound = self.lower_bound.extended(Data(strings))
+        pairs = zip(self._columns, _columns(strings), strict=True)
+        space._columns = list(map(np.concatenate, pairs))
+        return space
+
+    def learnt(self) -> Hashable:
+        return self.lower_bound.learnt()
+
+    def rank(self, rows: Rows) -> Rows:
+        return ranks(sorted(range(len(rows)), key=self._columns[0][rows].tolist().__getitem__))
+
+    def twins(self, rows: Rows) -> Rows:
+        strings = self._columns[0][rows].tolist()
+        return first_equal([text or row for text, row in zip(strings, rows.tolist(), strict=True)])
+
+    def _from_bound(self, p: Rows, q: Rows, bounds: Floats, cutoff: float) -> Floats:
+        """The distances of pairs that are this far apart under TF-IDF."""
+        _, joined, ordered, _, _ = self._columns
+        distance = np.array(bounds, float)
+        at = np.flatnonzero((bounds <= cutoff) & (bounds < 1) & (p != q))
+        if self._metric.numbers:
+            differ = self._numbers_differ(p[at], q[at])
+            distance[at[differ]] = 1
+            at = at[~differ]
+        if len(at):
+            alike = np.maximum(*(_similarity(each[p[at]], each[q[at]]) for each in (joined, ordered)))
+            least = distance[at]
+            distance[at] = np.clip(1 - alike * alike * alike, least, least * (2 - least))
+        return distance
+
+    def _numbers_differ(self, p: Rows, q: Rows) -> Mask:
+        *_, digits, numbers = self._columns
+        differ = digits[p] != digits[q]
+        a, b = numbers[p[differ]], numbers[q[differ]]
+        differ[differ] = ~((a < b) | (b < a))
+        return np.asarray(differ)
+
+
+def _similarity(a: Array, b: Array) -> Any:
+    return process.cpdist(a.tolist(), b.tolist(), scorer=OSA.normalized_similarity, dtype=float)
+
+
+def _read(data: Data) -> list[str]:
+    """The strings with single spaces, also around each number. Blank ones are emptied."""
+    data = data.as_column()
+    read: dict[Any, str] = {}
+    strings = []
+    for row, text in enumerate(data.objects):
+        if not isinstance(text, str):
+            if not checks.is_missing(text):
+                raise TypeError(data.show(row) + " is no string. Convert it with str().")
+            text = ""
+        if text not in read:
+            spaced = _NUMBER.sub(r" \g<0> ", text) if _NUMBER.search(text) else text
+            spaced = " ".join(spaced.split())
+            read[text] = (text if spaced == text else spaced) or EmptiedString()
+        strings.append(read[text])
+    return strings
+
+
+def _columns(strings: list[str]) -> list[Array]:
+    """Each string; its words joined, and sorted; its digits; and the set of its numbers."""
+    firsts, rows = np.unique(first_equal(strings), return_inverse=True)
+    distinct = boxed(strings)[firsts].tolist()
+    joined = [text.replace(" ", "")[:_EDITED] for text in distinct]
+    ordered = ["".join(sorted(text.split()))[:_EDITED] for text in distinct]
+    found = [_NUMBER.findall(text) or () for text in distinct]
+    digits = ["".join(numbers) for numbers in found]
+    sets = [_multiset(numbers) if numbers else _NO_NUMBERS for numbers in found]
+    return [boxed(column)[rows] for column in (distinct, joined, ordered, digits, sets)]
+
+
+def _multiset(numbers: Any) -> frozenset[Any]:
+    """A set in which each repeat of a number is an element of its own."""
+    elements = frozenset(numbers)
+    if len(elements) == len(numbers):
+        return elements
+    return elements | {(n, k) for n, count in Counter(numbers).items() for k in range(1, count)}
