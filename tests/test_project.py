@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ORDER = """
     version errors docstrings arrays checks growable pairs runtime emptied data
     protocols text engine domains registry spaces indexes
-    domains.vectors domains.strings domains.sets domains.whole_graphs
+    domains.vectors domains.strings domains.sets domains.names domains.whole_graphs
     predicates domains.records domains.graphs results
     distributed.workers distributed.clients distributed.spaces distributed.pool binding distributed
     lookup hierarchy choosing api scan deduplication

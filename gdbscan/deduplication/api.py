@@ -43,7 +43,7 @@ def dedupe(
     """Find the strings or records that stand for the same thing, with no parameter to tune.
 
     It chooses a cleaning, a metric and a radius from the data, runs DBSCAN with `min_samples=2`,
-    and applies `split`. The result's `call` shows that as code, which can be run again or changed.
+    and as a rule applies `split`. The result's `call` shows that as code, to run again or change.
 
     Parameters
     ----------
@@ -103,17 +103,17 @@ def dedupe(
         whole = Data(data)
         groups = None if options["by"] is None else whole.column("by", options["by"]).groups("by")
         with run.step("choose"):
-            key, ball = _chosen(whole, key, groups, origins, run)
+            key, (ball, cuts_chains) = _chosen(whole, key, groups, origins, run)
     found = cluster(data, ball, MinPoints(2), key=key, n_jobs=n_jobs, progress=progress, **options)
     with Run(n_jobs, progress) as splitting:
-        result = found._split(None, origins, splitting)
+        result = found._split(None, origins, splitting) if cuts_chains or history else found
     seconds = run.stats()["seconds"], result.stats["seconds"], splitting.stats()["seconds"]
     result.stats["seconds"] = {step: time for each in seconds for step, time in each.items()}
 
     if history:
         arguments = {"key": _written("key", given, objects), **written, "previous": "previous"}
         return history.continued(result, _code("gd.dedupe", "data", **arguments))
-    return Deduplication(result, _call(key, ball, written, objects))
+    return Deduplication(result, _call(key, ball, cuts_chains, written, objects))
 
 
 def _compared(data: Data, key: Key | None, others: list[Any]) -> Key | None:
@@ -130,7 +130,7 @@ def _compared(data: Data, key: Key | None, others: list[Any]) -> Key | None:
 
 def _chosen(
     data: Data, key: Key | None, groups: Rows | None, origins: Origins, run: Run
-) -> tuple[Key | None, Ball]:
+) -> tuple[Key | None, strings.Choice]:
     """What to pick from each object, and the ball in which to compare that."""
     values = data.select(key).as_column()
     if key is not None and not callable(key) and len(names_in(key)) == 1:
@@ -160,7 +160,9 @@ def _check_strings(values: Data) -> None:
 # The call, as code.
 
 
-def _call(key: Key | None, ball: Ball, written: dict[str, str | None], data: Data) -> str:
+def _call(
+    key: Key | None, ball: Ball, split: bool, written: dict[str, str | None], data: Data
+) -> str:
     """The ordinary call that these choices and arguments amount to."""
     options = {name: code for name, code in written.items() if name != "source"}
     eps, metric = repr(ball.eps), _metric_code(ball.metric)
@@ -172,7 +174,7 @@ def _call(key: Key | None, ball: Ball, written: dict[str, str | None], data: Dat
         call = _code(
             "gd.dbscan", "data", eps, "2", metric=metric, key=picking or cleaning, **options
         )
-    return call + _code(".split", source=written["source"])
+    return call + _code(".split", source=written["source"]) if split else call
 
 
 def _code(function: str, *arguments: str, **options: str | None) -> str:

@@ -19,8 +19,8 @@ PLAIN = 0.5
 _GROWTH = 1.5  # From bin to bin, unrelated pairs become at least this many times as common.
 _BY_CHANCE = 0.002  # So many pairs for each value may be merged without evidence.
 _SURE = 30  # Fewer duplicate pairs than this do not show how far duplicates reach.
-_WIDEST = 0.75
-_ODDS = 1.5  # What an unrelated pair costs. It is below 2, since their number is an upper bound.
+_WIDEST = 0.7
+_ODDS = 1.7  # What an unrelated pair costs. It is below 2, since their number is an upper bound.
 _ODDS_IN_CHAINS = 4
 
 
@@ -76,8 +76,8 @@ def counts(distances: Floats, reach: float) -> Floats:
     return np.bincount(bins.astype(np.intp), minlength=size).astype(float)
 
 
-def across_sources(others: Floats, own: Floats, ratio: float, reach: float) -> tuple[float, float]:
-    """The radius for lists without duplicates of their own, and the share that it matches rightly.
+def across_sources(others: Floats, own: Floats, ratio: float, reach: float) -> float:
+    """The radius for lists without duplicates of their own, or 0 if they share nothing.
 
     `others` is each sampled row's distance to the nearest row of another source, and `own` that to
     the nearest of its own, which is surely unrelated. The other sources have `ratio` times as many
@@ -90,6 +90,4 @@ def across_sources(others: Floats, own: Floats, ratio: float, reach: float) -> t
     matched = np.max((found - by_chance - error) / np.maximum(1 - by_chance, STEP), initial=0)
     gains = found - ((1 - matched) + (1 - matched) ** 2) * by_chance
     best = int(gains.argmax())
-    if gains[best] <= 2 * error[best]:
-        return 0.0, 0.0
-    return round((best + 1) * STEP, 2), float(gains[best])
+    return round((best + 1) * STEP, 2) if gains[best] > 2 * error[best] else 0.0

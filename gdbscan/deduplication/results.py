@@ -33,6 +33,8 @@ class Deduplication(Clustering, saved_as="Deduplication"):
         argument that held values goes by its own name, such as `source`.
     ball : Ball
         What was chosen: the radius `eps`, the `metric`, and the `key` that cleans a string.
+    is_split : bool
+        Whether `split` has cut the chains.
     history : Clustering
         These rows, and after them all rows of the `previous` results.
 
@@ -62,6 +64,11 @@ class Deduplication(Clustering, saved_as="Deduplication"):
             if callable(recipe.key)
             else ball
         )
+
+    @property
+    def is_split(self) -> bool:
+        """Whether `split` has cut the chains."""
+        return self._recipe_for("is_split").is_split
 
     @property
     def history(self) -> Clustering:

@@ -28,7 +28,7 @@ _FEW = 60  # So few values are seldom alike by chance, and too few to show how o
 _REACHES = 0.6, 0.75, 0.9  # The sample's balls grow through these radii until they are full.
 _FULL = 12  # A ball is full if it has this many values, on average.
 _FIRMS = 0.05  # A list is one of firms if this share of its values has a legal form.
-_MOST = 0.6
+_REWORDED = 0.8
 _CODE = re.compile(r"(?!.*[^\W\d]{4}).*\d")  # It has a digit, and no word of four letters.
 
 
@@ -57,7 +57,10 @@ def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Ru
 
     excess = near.excess()
     if sources is not None:
-        return Choice(_for_sources(near, Ball(excess.for_groups(), "names", key=key)))
+        radius = max(near.across_sources(), excess.for_groups())
+        # Lists that word their names so differently also write their numbers differently.
+        metric = api.metric("names", numbers=False) if radius > _REWORDED else "names"
+        return Choice(Ball(radius, metric, key=key))
     if near.are_inflections():
         return Choice(Ball(0.0, "names", key=key))
     # Where a few things are named very often and in many ways, rare spellings bridge the common
@@ -65,16 +68,6 @@ def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Ru
     if sum(map(bool, strings)) >= 4 * near.n and excess.duplicates >= 2 * excess.values:
         return Choice(Ball(excess.for_chains(), "names", key=key), split=False)
     return Choice(Ball(excess.for_groups(), "names", key=key))
-
-
-def _for_sources(near: "_Surroundings", plain: Ball) -> Ball:
-    """A row has only one partner in a list, which allows a wider ball, and perhaps other numbers."""
-    radius, gain = near.across_sources()
-    ball = Ball(max(radius, plain.eps), plain.metric, key=plain.key)
-    # Where most rows have a partner, the partners keep unlike models apart by themselves.
-    if gain > _MOST:
-        return Ball(ball.eps, api.metric("names", numbers=False), key=plain.key)
-    return ball
 
 
 def _share(strings: list[str], test: Callable[[str], Any]) -> float:
@@ -120,14 +113,14 @@ class _Surroundings:
         pairs = counts(np.asarray(distance)[may_match], self._reach) / repeats
         return Excess.of(pairs, 2 * len(self._asked) / repeats)
 
-    def across_sources(self) -> tuple[float, float]:
-        """The radius that the sources show, and the share of the values that it matches rightly."""
+    def across_sources(self) -> float:
+        """The radius that the sources show, or 0."""
         keys = list(zip(self._groups.tolist(), self._sources.tolist(), strict=True))
         sizes = Counter(keys)
         own = np.array([sizes[keys[row]] for row in self._asked.tolist()])
         others = np.bincount(self._groups)[self._groups[self._asked]] - own
         if own.mean() < _FULL:
-            return 0.0, 0.0  # Such short lists do not show what is alike by chance.
+            return 0.0  # Such short lists do not show what is alike by chance.
         is_own = self._sources[self._pairs.p] == self._sources[self._pairs.q]
         ratio = float(np.mean(others / own))
         return across_sources(self._nearest(~is_own), self._nearest(is_own), ratio, self._reach)

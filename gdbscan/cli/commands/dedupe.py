@@ -137,7 +137,7 @@ def _choice(request: _DedupeRequest, result: gd.Deduplication, outputs: Outputs)
     words = ["gdbscan", "cluster", f"./{request.file}" if is_like_option else request.file]
     for column in request.choice.column:
         words += ["-c", column]
-    words += [*chosen, "--min-samples", "2", "--split-chains"]
+    words += [*chosen, "--min-samples", "2", *["--split-chains"] * result.is_split]
     words += _as_typed(_REPEATED)
     if not outputs.overwrite_input:
         words += _as_typed(only(WRITING, "output", "to"))

@@ -121,7 +121,9 @@ class _NameSpace(Space):
             distance[at[differ]] = 1
             at = at[~differ]
         if len(at):
-            alike = np.maximum(*(_similarity(each[p[at]], each[q[at]]) for each in (joined, ordered)))
+            alike = np.maximum(
+                *(_similarity(each[p[at]], each[q[at]]) for each in (joined, ordered))
+            )
             least = distance[at]
             distance[at] = np.clip(1 - alike * alike * alike, least, least * (2 - least))
         return distance
