@@ -8,7 +8,7 @@ Invariant: edges of equal weight are removed together, so no order of the rows c
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,8 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.engine.union_find import DisjointSets, find, union
 from gdbscan.pairs import Pairs
-from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.jit import borrowing, tiered
 
 ROOT = 0
 """The cluster of all rows."""
@@ -53,24 +52,33 @@ class Dendrogram(NamedTuple):
     """By node: the level at which it falls apart. For a row, that is its core distance."""
 
 
-def with_ties_in_order(forest: Pairs, n: int) -> Pairs:
+def with_ties_in_order(forest: Pairs, core: Floats) -> tuple[Pairs, Dendrogram]:
     """A sorted forest, whose edges of one weight follow the lowest row of the cluster they make.
 
     Which of several minimum forests a run finds is up to its threads. In this order they all give
-    the clusters of the condensed tree the same numbers.
+    the clusters of the condensed tree the same numbers. The forest is changed in place, and comes
+    with its dendrogram.
     """
-    sets = DisjointSets(n)
-    keys = _tie_keys(forest.p, forest.q, np.asarray(forest.distance), sets.parent, sets.size)
-    return forest.where(np.argsort(keys, kind="stable"))
+    n = len(core)
+    parent, height = dendrogram = single_linkage(forest, core)
+    edges, keys = _ties_out_of_order(parent, height, n, forest.size)
+    order = edges[np.argsort(keys, kind="stable")]
+    for column in forest.p, forest.q, parent[n:]:
+        column[edges] = column[order]
+    is_moved = np.zeros(len(parent), bool)
+    is_moved[n + edges] = True
+    children = np.flatnonzero(is_moved[parent])
+    new_node = np.empty(len(parent), np.intp)
+    new_node[n + order] = n + edges
+    parent[children] = new_node[parent[children]]
+    return forest, dendrogram
 
 
 def single_linkage(forest: Pairs, core: Floats) -> Dendrogram:
     """The dendrogram of a forest whose edges are sorted. Its components merge at infinity."""
     n = len(core)
-    sets = DisjointSets(n)
-    parent = np.arange(2 * n - 1)
-    _link_nodes(forest.p, forest.q, sets.parent, sets.size, parent)
-    unconnected = np.full(n - 1 - forest.size, np.inf)
+    parent = _link_nodes(forest.p, forest.q, n) if n else np.empty(0, np.intp)
+    unconnected = np.full(max(n - 1, 0) - forest.size, np.inf)
     return Dendrogram(parent, np.concatenate([core, np.asarray(forest.distance), unconnected]))
 
 
@@ -249,43 +257,68 @@ def subtree_sums(parent: Rows, weights: Array, cap: float) -> Array:
 
 
 @tiered
-def _tie_keys(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Rows) -> Rows:
-    """For each sorted edge, a number that sorts by weight, and then by its cluster's lowest row."""
-    n = len(parent)
-    lowest = np.arange(n)
-    keys = np.empty(len(p), np.intp)
-    run_start = 0
-    for i in range(len(p)):
-        a = find(parent, p[i])
-        b = find(parent, q[i])
-        union(parent, size, a, b)
-        lowest[parent[a]] = min(lowest[a], lowest[b])
-        if i + 1 == len(p) or weights[i + 1] != weights[i]:
-            for j in range(run_start, i + 1):
-                keys[j] = run_start * n + lowest[find(parent, p[j])]
-            run_start = i + 1
-    return keys
+def _ties_out_of_order(parent: Rows, height: Floats, n: int, n_edges: int) -> tuple[Rows, Rows]:
+    """The edges of each weight at which the clusters do not follow their lowest rows, and keys.
+
+    A key sorts by weight, and then by the lowest row of the cluster that all those edges make.
+    """
+    lowest = np.full(len(parent), n, np.int32)
+    for node in range(n + n_edges):
+        lowest[node] = min(lowest[node], node)
+        lowest[parent[node]] = min(lowest[parent[node]], lowest[node])
+    edges = np.empty(n_edges, np.intp)
+    keys = np.empty(n_edges, np.intp)
+    size = 0
+    stop = n + n_edges  # Where the nodes of the current height end.
+    is_sorted = True
+    for node in range(n + n_edges - 1, n - 1, -1):
+        lowest[node] = lowest[parent[node] if parent[node] < stop else node]
+        is_sorted &= (node + 1 == stop) | (lowest[node] <= lowest[min(node + 1, stop - 1)])
+        is_first = (node == n) | (height[node - 1] != height[node])
+        if is_first & (not is_sorted):
+            for tied in range(stop - 1, node - 1, -1):
+                size += 1
+                edges[-size] = tied - n
+                keys[-size] = node * n + np.intp(lowest[tied])
+            is_sorted = True
+        stop = node if is_first else stop
+    return edges[n_edges - size :], keys[n_edges - size :]
 
 
 @tiered
-def _link_nodes(p: Rows, q: Rows, parent: Rows, size: Rows, node_parent: Rows) -> None:
-    """Fill in a dendrogram's `node_parent`. `parent` and `size` are a union-find of the rows."""
-    n = len(parent)
-    node_of_set = np.arange(n)
+def _link_nodes(p: Rows, q: Rows, n: int) -> Rows:
+    """The parent of each node of a dendrogram. Its union-find is narrow, to stay in the cache."""
+    node_parent = np.empty(2 * n - 1, np.intp)
+    node_parent[-1] = 2 * n - 2
+    parent = np.arange(n).astype(np.uint32)
+    node_of_set = parent.copy()
+    size = np.ones(n, np.uint32)
     unconnected = 0
     for i in range(n - 1):
         if i < len(p):
-            a = find(parent, p[i])
-            b = find(parent, q[i])
+            a = _root(parent, p[i])
+            b = _root(parent, q[i])
         else:  # The edges have run out, so the remaining components join that of row 0.
-            while find(parent, unconnected) == find(parent, 0):
+            while _root(parent, unconnected) == _root(parent, 0):
                 unconnected += 1
-            a = find(parent, 0)
-            b = find(parent, unconnected)
-        node_parent[node_of_set[a]] = n + i
-        node_parent[node_of_set[b]] = n + i
-        union(parent, size, a, b)
-        node_of_set[find(parent, a)] = n + i
+            a = _root(parent, 0)
+            b = _root(parent, unconnected)
+        node_parent[node_of_set[a]] = node_parent[node_of_set[b]] = n + i
+        root = a if size[a] >= size[b] else b
+        size[root] = size[a] + size[b]
+        parent[a] = parent[b] = root
+        node_of_set[root] = n + i
+    return node_parent
+
+
+@borrowing
+def _root(parent: Array, row: int) -> Any:
+    """`find`, but the first steps are taken blindly, since a branch would often be mispredicted."""
+    root = parent[parent[parent[np.uintp(row)]]]
+    while parent[root] != root:
+        root = parent[root]
+    parent[np.uintp(row)] = root
+    return root
 
 
 @tiered

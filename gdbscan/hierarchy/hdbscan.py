@@ -131,10 +131,12 @@ def hdbscan(
         predicate = core_or_count(core, min_samples, min_cluster_size, weights)
         bound = bind(data, ball, predicate, key, by, weights, duplicates, run, where=where)
         core_distances, forest = spanning_forest(bound, run)
-        forest = with_ties_in_order(forest, bound.data.n)
+        forest, dendrogram = with_ties_in_order(forest, core_distances)
     if core is None:
         min_samples = float(min_cluster_size if min_samples is None else min_samples)
-    return Hierarchy(bound, core_distances, forest, run.stats(), options, min_samples).select()
+    hierarchy = Hierarchy(bound, core_distances, forest, run.stats(), options, min_samples)
+    hierarchy._dendrogram = dendrogram
+    return hierarchy.select()
 
 
 def _options_field(value: Any, n: int, n_clusters: int) -> SelectionOptions:

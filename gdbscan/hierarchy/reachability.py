@@ -96,7 +96,10 @@ class ReachabilityGraph:
         if not self.may_have_cores:
             return core, Pairs.concatenate([])
         with self.run.step("tree"):
-            forest = ForestBuilder(self.searches, core, on_long_edges).build(seeds, self.diameter)
+            forest = None if on_long_edges else self._forest_of_index(core)
+            if forest is None:
+                builder = ForestBuilder(self.searches, core, on_long_edges)
+                forest = builder.build(seeds, self.diameter)
             if self.searches.space.opaque:
                 # The user's function has yet to prove symmetric on the pairs outside core balls.
                 long_edges = longer_than_cores(forest, core)
@@ -112,7 +115,15 @@ class ReachabilityGraph:
         first = firsts[sets]
         later = np.flatnonzero((first != np.arange(len(sets))) & (core < np.inf))
         to_first = Pairs(first[later], later, core[later])
-        return core, sorted_by_weight([forest.renumbered(firsts), to_first])
+        return core, sorted_by_weight([forest.renumbered(firsts), to_first], self.run)
+
+    def _forest_of_index(self, core: Floats) -> Pairs | None:
+        """The sorted forest, if the index finds a whole one by itself."""
+        searches = self.searches
+        if self.diameter < math.inf or not searches.shrinks:
+            return None
+        forest = searches.widest.minimum_forest(core, searches.need.eps, self.run)
+        return None if forest is None else sorted_by_weight([forest], self.run)
 
     def _search_core_balls(self, on_balls: OnPairs | None) -> tuple[Floats, Pairs]:
         """The core distances, and a few pairs of each ball if the index has listed the balls."""

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from gdbscan.arrays import LARGEST, Array, Floats, Mask, Rows
+from gdbscan.arrays import LARGEST, Array, Floats, Mask, Rows, ranges
 from gdbscan.engine.union_find import DisjointSets, find, union
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.indexes.expanding import ExpandingSearch
@@ -23,6 +23,8 @@ from gdbscan.protocols.indexes import Forest, Search, crossing, reachability
 from gdbscan.runtime import rates
 from gdbscan.runtime.jit import tiered
 from gdbscan.runtime.policy import Tunable, budget
+from gdbscan.runtime.run import Run
+from gdbscan.runtime.sorting import sort
 
 OnPairs = Callable[[Pairs], object]
 
@@ -92,7 +94,7 @@ class ForestBuilder:
         if diameter < np.inf:
             one_of_each = np.unique(self._labels, return_index=True)[1]
             self._merge(Pairs.around(0, one_of_each, np.full(len(one_of_each), diameter)))
-        return sorted_by_weight(self._edges)
+        return sorted_by_weight(self._edges, searches.run)
 
     # The choice of a route.
 
@@ -254,9 +256,36 @@ class ForestBuilder:
             self._on_long_edges(longer_than_cores(edges, self._core))
 
 
-def sorted_by_weight(blocks: Iterable[Pairs]) -> Pairs:
-    edges = Pairs.concatenate(blocks)
-    return edges.where(np.argsort(np.asarray(edges.distance)))
+def sorted_by_weight(blocks: Iterable[Pairs], run: Run | None = None) -> Pairs:
+    """These edges as one block, lightest first.
+
+    Numbers sort far quicker than indices do. So each key is a weight whose last bits have given
+    way to its index, and the few edges that this puts out of order are sorted again.
+    """
+    run = run or Run(n_jobs=1)
+    blocks = list(blocks)
+    edges = blocks[0] if len(blocks) == 1 else Pairs.concatenate(blocks)
+    index_bits = (1 << edges.size.bit_length()) - 1
+    keys, p, q = (np.empty(edges.size, np.intp) for _ in range(3))
+    weights = np.empty(edges.size)
+
+    def fill_keys(part: slice) -> None:
+        bits = np.abs(np.asarray(edges.distance)[part], dtype=np.float64).view(np.intp)
+        keys[part] = bits & ~index_bits | np.arange(part.start, part.stop)
+
+    def gather(part: slice) -> None:
+        p[part], q[part], weights[part] = edges.where(keys[part] & index_bits)
+
+    run.map_slices(fill_keys, edges.size)
+    sort(keys, run)
+    run.map_slices(gather, edges.size)
+    clashes = np.unique(keys[1:][weights[1:] < weights[:-1]] & ~index_bits)
+    starts = keys.searchsorted(clashes)
+    places = ranges(starts, keys.searchsorted(clashes | index_bits, "right") - starts)
+    order = places[weights[places].argsort()]
+    for column in p, q, weights:
+        column[places] = column[order]
+    return Pairs(p, q, weights)
 
 
 def longer_than_cores(edges: Pairs, core: Floats) -> Pairs:

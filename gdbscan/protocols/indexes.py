@@ -457,6 +457,26 @@ class Search(ABC):
         """
         raise NotImplementedError
 
+    def minimum_forest(self, core: Floats, eps: float, run: Run) -> Pairs | None:
+        """Any one minimum spanning forest, if it finds that quicker than by `minimum_edges`.
+
+        Parameters
+        ----------
+        core : ndarray of float64
+            Each row's core distance. It may be the very array that `kth_distances` gave.
+        eps : float
+            The radius, at most that of the `Need`.
+        run : Run
+            The call's threads, progress and statistics.
+
+        Returns
+        -------
+        Pairs or None
+            The edges in any order, with their weights as `distance`. None makes the caller grow
+            the forest.
+        """
+        return None
+
     def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
         """If it knows few of them: pairs within eps that hold a minimum spanning forest.
 

@@ -137,10 +137,13 @@ def _check_hierarchy(case: _Case) -> None:
     _assert_core_distances("any_nearest", kth_distances(lists, _K, n), core, case.show)
     if (found := search.kth_distances(_K, case.eps, case.run)) is not None:
         _assert_core_distances("kth_distances", found, core, case.show)
+        core = found
 
     weights = np.maximum(within, np.maximum.outer(core, core))
     if search.finds_minimum_edges:
         _check_minimum_edges(case, search, core, weights)
+    if (forest := search.minimum_forest(core, case.eps, case.run)) is not None:
+        _check_forest(case, forest, core, weights)
     for ties in (False, True):
         if (blocks := search.skeleton(core, case.eps, ties, case.run)) is not None:
             _check_skeleton(case, Pairs.concatenate(blocks), core, weights, ties)
@@ -180,6 +183,18 @@ def _check_minimum_edges(case: _Case, search: Search, core: Floats, weights: Flo
             f"outgoing edge weighs {wanted[tree]}."
         ),
     )
+
+
+def _check_forest(case: _Case, forest: Pairs, core: Floats, weights: Floats) -> None:
+    """It holds a minimum spanning forest, with the true weights, and has no edge to spare."""
+    assert_none(
+        forest.distance != weights[forest.p, forest.q],
+        lambda i: f"minimum_forest gives an edge of {case.show(forest.p[i])} a wrong weight.",
+    )
+    _check_skeleton(case, forest, core, weights, ties=False)
+    is_linked = np.tril(_minimax_distances(weights) < np.inf, -1)
+    if forest.size != is_linked.any(axis=1).sum():
+        raise AssertionError("minimum_forest has a cycle.")
 
 
 def _check_skeleton(case: _Case, pairs: Pairs, core: Floats, weights: Floats, ties: bool) -> None:

@@ -135,6 +135,16 @@ def _sum_of_powers(code: Code, power: Any, axes: Any, gap: Callable[[Any], Any])
     return build.load(total)
 
 
+@operation(_lanes)
+def larger(code: Code, values: Any, others: Any) -> Any:
+    """The larger in each lane. `others` may be one number."""
+    return code.maximum(values, _in_lanes(code, others))
+
+
+def _in_lanes(code: Code, values: Any) -> Any:
+    return values if values.type == _DOUBLES else code.broadcast(values)
+
+
 # Memory.
 
 
@@ -155,9 +165,8 @@ def store(code: Code, values: Any, array: Any) -> None:
 
 @operation(types.intp)
 def at_most(code: Code, values: Any, limit: Any) -> Any:
-    """The mask of `values <= limit`. The limit is one number, or one in each lane."""
-    limits = limit if limit.type == _DOUBLES else code.broadcast(limit)
-    return code.mask(code.ir.fcmp_ordered("<=", values, limits))
+    """The mask of `values <= limit`. Each is one number, or one in each lane."""
+    return code.mask(code.ir.fcmp_ordered("<=", _in_lanes(code, values), _in_lanes(code, limit)))
 
 
 @operation(types.intp)

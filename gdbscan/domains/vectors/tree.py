@@ -3,8 +3,8 @@
 Invariant: each node's box is tight around its points. Searches rely on the boxes alone, so the
 splits, which only choose an order, can change the speed but no result.
 
-`tree_search.py` finds neighbours in it, `tree_dbscan.py` answers DBSCAN's questions, and
-`tree_hierarchy.py` finds core distances and spanning edges.
+`tree_search.py` finds neighbours in it, `tree_dbscan.py` answers DBSCAN's questions,
+`tree_hierarchy.py` finds core distances and spanning edges, and `tree_forest.py` a whole forest.
 """
 
 from typing import NamedTuple

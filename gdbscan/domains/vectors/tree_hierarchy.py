@@ -46,9 +46,22 @@ _TABLE_SIZE = 1 << 12  # Of the table that turns distances back into sums.
 # Core distances.
 
 
-def kth_distances(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> Floats:
-    """Each row's k-th distance, or infinity past eps. It saves listing the neighbours."""
-    kth_sums = np.empty(space.n)
+def kth_distances(space: Vectors, tree: Tree, sums: Floats, eps: float, run: Run) -> Floats:
+    """From `kth_sums`, each row's k-th distance, or infinity past eps."""
+    limit = min(space.limit(eps), LARGEST)
+    distances = np.empty(space.n)
+
+    def finish(part: slice) -> None:
+        finished = space.norm.finish(np.minimum(sums[part], limit))
+        distances[tree.order[part]] = np.where(sums[part] <= limit, finished, np.inf)
+
+    run.map_slices(finish, space.n)
+    return distances
+
+
+def kth_sums(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> Floats:
+    """By position, with `LANES` to spare: the k-th sum, or any past eps. No neighbour is listed."""
+    sums = np.zeros(space.n + LANES)
     limit = min(space.limit(eps), LARGEST)
     walk = _kth_by_insertion if k <= _MAX_SORTED else _kth_by_selection
     sums_per_lane = k if k <= _MAX_SORTED else 2 * k + LANES
@@ -56,12 +69,12 @@ def kth_distances(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> F
     def search(leaves: Rows) -> Iterator[int]:
         least = aligned_empty((sums_per_lane * LANES,), np.float64)
         while len(leaves):
-            done, calls = walk(tree, space.geometry, limit, leaves, least, kth_sums)
+            done, calls = walk(tree, space.geometry, limit, leaves, least, sums)
             leaves = leaves[done:]
             yield calls
 
     space.calls.value += sum(run.stream(search, tree.leaves, threads=True))
-    return np.where(kth_sums <= limit, space.norm.finish(np.minimum(kth_sums, limit)), np.inf)
+    return sums
 
 
 @kernel
@@ -73,7 +86,7 @@ def _kth_by_insertion(
     `least[rank * LANES + lane]` keeps each lane's k least sums in order. A new point is inserted
     in all lanes at once, so there is no heap and no branch.
     """
-    order, start, stop, right, low, high, block, blocks, _ = tree
+    _, start, stop, right, low, high, block, blocks, _ = tree
     stack = np.empty(len(start), np.intp)
     k = len(least) // LANES
     last = len(least) - LANES  # Where the k-th sums start.
@@ -112,7 +125,7 @@ def _kth_by_insertion(
                     if lanes & ~at_most(load(least, last), new):
                         insert_sorted(new, least)
         for lane in range(stop[home] - start[home]):
-            kth_sums[order[start[home] + lane]] = least[last + lane]
+            kth_sums[start[home] + lane] = least[last + lane]
         done += 1
     return done, steps * LANES
 
@@ -125,7 +138,7 @@ def _kth_by_selection(
 
     A lane's sums are `least[lane * capacity :][: sizes[lane]]`, in no order.
     """
-    order, start, stop, right, low, high, block, blocks, _ = tree
+    _, start, stop, right, low, high, block, blocks, _ = tree
     stack = np.empty(len(start), np.intp)
     capacity = len(least) // LANES
     k = (capacity - LANES) // 2
@@ -168,7 +181,7 @@ def _kth_by_selection(
                     sizes[lane] = k
         for lane in range(stop[home] - start[home]):
             kth = _select(least, lane * capacity, sizes[lane], k) if sizes[lane] >= k else np.inf
-            kth_sums[order[start[home] + lane]] = kth
+            kth_sums[start[home] + lane] = kth
     return done, steps * LANES
 
 
@@ -191,6 +204,22 @@ def _select(values: Floats, first: int, size: int, k: int) -> float:
 
 
 # Minimum edges.
+
+
+@kernel
+def common_labels(tree: Tree, of_position: Floats) -> Floats:
+    """`Labels.of_node`, children first."""
+    _, start, stop, right, _, _, _, _, _ = tree
+    of_node = np.empty(len(start))
+    for node in range(len(start) - 1, -1, -1):
+        label = of_position[start[node]]
+        if right[node]:
+            is_common = of_node[node + 1] == of_node[right[node]]
+        else:
+            others = not_equal(load(of_position, start[node]), label) & occupied(start, stop, node)
+            is_common = others == 0
+        of_node[node] = label if is_common else np.nan
+    return of_node
 
 
 class _CoreDistances(NamedTuple):

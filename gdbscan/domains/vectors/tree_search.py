@@ -27,7 +27,14 @@ from gdbscan.domains.vectors.refined import LabelledSearch
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sums import SUM_MARGIN, Geometry
 from gdbscan.domains.vectors.tree import Labels, Tree, descend, max_steps, occupied, push_children
-from gdbscan.domains.vectors.tree_hierarchy import TreeEdges, kth_distances, sums_above
+from gdbscan.domains.vectors.tree_forest import minimum_forest
+from gdbscan.domains.vectors.tree_hierarchy import (
+    TreeEdges,
+    common_labels,
+    kth_distances,
+    kth_sums,
+    sums_above,
+)
 from gdbscan.domains.vectors.tree_monotone import tree_answers
 from gdbscan.engine.union_find import CachedLabels
 from gdbscan.pairs import Pairs
@@ -65,7 +72,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         self.tree = tree
         self._edges: TreeEdges | None = None
         self._pairs_per_row = 0.0  # The most that `pairs` has found so far.
-        self._radii_and_limits = np.empty(0), np.empty(0)
+        self._radii_and_limits = self._core_and_sums = np.empty(0), np.empty(0)
 
     def arranged(self, rows: Rows) -> Rows:
         return rows[np.argsort(self._positions[np.minimum(rows, self.n - 1)])]
@@ -129,7 +136,16 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         return tree_answers(self.space, self.tree, self._across, eps, balls, core, run)
 
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats:
-        return kth_distances(self.space, self.tree, k, eps, run)
+        sums = kth_sums(self.space, self.tree, k, eps, run)
+        core = kth_distances(self.space, self.tree, sums, eps, run)
+        self._core_and_sums = core, sums
+        return core
+
+    def minimum_forest(self, core: Floats, eps: float, run: Run) -> Pairs | None:
+        own_core, sums = self._core_and_sums
+        if core is not own_core:
+            return None
+        return minimum_forest(self.space, self.tree, sums, eps, run)
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         if self._edges is None or self._edges.core is not forest.core:
@@ -147,7 +163,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
     def _labelled(self, by_position: Rows) -> Labels:
         of_position = np.zeros(self.n + LANES)
         of_position[: self.n] = by_position
-        return Labels(of_position, _common_labels(self.tree, of_position))
+        return Labels(of_position, common_labels(self.tree, of_position))
 
     def _across(self, positions: Rows, limits: Floats, labels: Rows, run: Run) -> Iterator[Pairs]:
         """`pairs_across` for ascending positions, with the limits and labels by position."""
@@ -325,19 +341,3 @@ def _closest_positions(tree: Tree, points: Floats) -> Rows:
             node = node + 1 if lead >= 0 else tree.right[node]
         positions[i] = tree.start[node]
     return positions
-
-
-@kernel
-def _common_labels(tree: Tree, of_position: Floats) -> Floats:
-    """`Labels.of_node`, children first."""
-    _, start, stop, right, _, _, _, _, _ = tree
-    of_node = np.empty(len(start))
-    for node in range(len(start) - 1, -1, -1):
-        label = of_position[start[node]]
-        if right[node]:
-            is_common = of_node[node + 1] == of_node[right[node]]
-        else:
-            others = not_equal(load(of_position, start[node]), label) & occupied(start, stop, node)
-            is_common = others == 0
-        of_node[node] = label if is_common else np.nan
-    return of_node

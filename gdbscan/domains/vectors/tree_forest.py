@@ -1,0 +1,231 @@
+"""A whole minimum spanning forest from a k-d tree, by Borůvka's algorithm on sums.
+
+`finish` is monotone, so a forest that is minimal in sums is minimal in distances too. This needs
+each core distance as a sum, and finds one forest only. `TreeEdges` serves all other cases.
+
+Everything is by position, so near points are near in memory. A component is named by its root.
+Invariant: each position that is no root holds the edge by which it ceased to be one. Importing
+this file imports numba.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Rows
+from gdbscan.domains.vectors.lanes import (
+    at_most,
+    first_lane,
+    larger,
+    load,
+    not_equal,
+    store,
+    to_box,
+    to_point,
+    without_first,
+)
+from gdbscan.domains.vectors.space import Vectors
+from gdbscan.domains.vectors.sums import Geometry
+from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
+from gdbscan.domains.vectors.tree_hierarchy import common_labels
+from gdbscan.engine.union_find import find, union
+from gdbscan.pairs import Pairs
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.run import Run
+from gdbscan.runtime.simd import LANES
+
+
+class _Growth(NamedTuple):
+    """The forest so far. Each array has `LANES` to spare."""
+
+    core: Floats
+    labels: Floats
+    """The component of each position at the start of the round."""
+    lower: Floats
+    """No edge from this position to another component weighs less."""
+    bounds: Floats
+    """By component: only lighter edges are wanted. Threads lower them, and may undo each other."""
+    parent: Rows
+    size: Rows
+    tails: Rows
+    heads: Rows
+    weights: Floats
+
+
+def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Run) -> Pairs:
+    """The edges up to eps, in no order. `core` is what `kth_sums` gives."""
+    n = len(tree.order)
+    labels, lower, bounds, weights = np.zeros((4, n + LANES))
+    parent, size, tails, heads = np.zeros((4, n + LANES), np.intp)
+    growth = _Growth(core, labels, lower, bounds, parent, size, tails, heads, weights)
+    too_heavy = math.nextafter(space.limit(eps), math.inf)
+
+    def join(part: slice) -> None:
+        first, last = tree.start[tree.leaves].searchsorted([part.start, part.stop])
+        _join_within_leaves(tree, space.geometry, tree.leaves[first:last], growth, too_heavy)
+
+    def search(leaves: Rows) -> Iterator[tuple[Rows, Rows, Floats]]:
+        while len(leaves):
+            done, steps, *edges = _lighter_edges(tree, space.geometry, leaves, growth, of_node)
+            space.calls.value += steps * LANES
+            leaves = leaves[done:]
+            yield tuple(edges)
+
+    def in_rows(part: slice) -> Pairs:
+        held = part.start + np.flatnonzero(parent[part] != np.arange(part.start, part.stop))
+        return Pairs(tails[held], heads[held], space.norm.finish(weights[held])).renumbered(
+            tree.order
+        )
+
+    run.map_slices(join, n)
+    space.calls.value += n * LANES
+    largest = 0
+    while True:
+        run.map_slices(lambda part: _start_round(growth, part.start, part.stop, too_heavy), n)
+        # Every edge between components has an end outside the largest, which need not search.
+        bounds[int(labels[largest])] = -np.inf
+        of_node = common_labels(tree, labels)
+        found = list(run.stream(search, tree.leaves, threads=True))
+        p, q, sums = map(np.concatenate, zip(*found, strict=True))
+        if not len(p):
+            return Pairs.concatenate(run.map_slices(in_rows, n))
+        largest = _take_lightest(p, q, sums, growth, largest)
+
+
+@kernel
+def _join_within_leaves(
+    tree: Tree, geometry: Geometry, leaves: Rows, growth: _Growth, too_heavy: float
+) -> None:
+    """Join each point to a denser one of its leaf that lies in its core ball, if there is one.
+
+    No edge of the point weighs less than that one, and no cycle can form.
+    """
+    _, start, stop, _, _, _, block, blocks, _ = tree
+    core, labels, lower, _, parent, size, tails, heads, weights = growth
+    for leaf in leaves:
+        first = start[leaf]
+        cores = load(core, first)
+        for p in range(first, stop[leaf]):
+            sums = to_point(geometry, blocks, block[leaf], blocks, block[leaf], p - first)
+            denser = at_most(larger(sums, cores), core[p]) & occupied(start, stop, leaf)
+            denser &= not_equal(cores, core[p]) | ((1 << (p - first)) - 1)  # Ties go by position.
+            has_edge = (denser != 0) & (core[p] < too_heavy)
+            parent[p] = heads[p] = first + first_lane(denser) if has_edge else p
+            tails[p] = p
+            lower[p] = weights[p] = core[p]
+        for p in range(first, stop[leaf]):
+            labels[p] = root = find(parent, p)
+            size[root] += 1
+
+
+@kernel
+def _start_round(growth: _Growth, first: int, stop: int, too_heavy: float) -> None:
+    """Bring the labels of these positions up to date, and lift the roots' bounds."""
+    _, labels, _, bounds, parent, _, _, _, _ = growth
+    for p in range(np.uintp(first), np.uintp(stop)):
+        labels[p] = parent[np.uintp(labels[p])]
+        bounds[p] = too_heavy
+
+
+@kernel
+def _lighter_edges(
+    tree: Tree, geometry: Geometry, leaves: Rows, growth: _Growth, of_node: Floats
+) -> tuple[int, int, Rows, Rows, Floats]:
+    """How many leaves are done, the steps, and each point's edge if it has lowered a bound."""
+    _, start, stop, right, low, high, block, blocks, _ = tree
+    core, labels, lower, bounds, _, _, _, _, _ = growth
+    tails = np.empty(len(leaves) * LANES, np.intp)
+    heads = np.empty(len(tails), np.intp)
+    sums = np.empty(len(tails))
+    limits = np.zeros(LANES)  # A recent bound of each lane's component.
+    measured = np.empty(LANES)
+    stack = np.empty(len(start), np.intp)
+    done = size = steps = 0
+    while done < len(leaves) and steps * blocks.shape[1] < max_steps(geometry.power):
+        home = leaves[done]
+        done += 1
+        first = start[home]
+        if of_node[home] >= 0:
+            limits[:] = bounds[np.uintp(of_node[home])]
+        else:
+            for lane in range(LANES):
+                limits[lane] = bounds[np.uintp(labels[np.uintp(first + lane)])]
+        searching = occupied(start, stop, home) & ~at_most(load(limits, 0), load(lower, first))
+        if not searching:
+            continue
+
+        improved = 0  # The lanes whose edge lies at `size + lane`.
+        top = descend(stop, right, first, stack)
+        while top:
+            top -= 1
+            node = stack[top]
+            near = searching & not_equal(load(labels, first), of_node[node])
+            if not near:
+                continue
+            steps += 1
+            least = larger(
+                to_box(geometry, blocks, block[home], low, high, node), load(lower, first)
+            )
+            near &= ~at_most(load(limits, 0), least)
+            if near and right[node]:
+                top = push_children(right, node, home, stack, top)
+                continue
+            while near:
+                lane = first_lane(near)
+                near = without_first(near)
+                steps += 1
+                p = np.uintp(first + lane)
+                component = np.uintp(labels[p])
+                limit = limits[lane] = min(limits[lane], bounds[component])
+                to_leaf = to_point(geometry, blocks, block[node], blocks, block[home], lane)
+                edges = larger(larger(to_leaf, load(core, start[node])), core[p])
+                hits = not_equal(load(labels, start[node]), labels[p]) & occupied(start, stop, node)
+                hits &= ~at_most(limit, edges)
+                if not hits:
+                    continue
+                store(edges, measured)
+                while hits:
+                    hit = first_lane(hits)
+                    hits &= ~at_most(measured[hit], edges)
+                limits[lane] = bounds[component] = sums[size + lane] = measured[hit]
+                heads[size + lane] = start[node] + hit
+                improved |= 1 << lane
+
+        store(larger(load(lower, first), load(limits, 0)), measured)
+        for lane in range(stop[home] - first):
+            lower[np.uintp(first + lane)] = measured[lane]
+        at = size
+        while improved:
+            lane = first_lane(improved)
+            improved = without_first(improved)
+            tails[size], heads[size], sums[size] = first + lane, heads[at + lane], sums[at + lane]
+            size += sums[size] <= bounds[np.uintp(labels[first + lane])]
+    return done, steps, tails[:size].copy(), heads[:size].copy(), sums[:size].copy()
+
+
+@kernel
+def _take_lightest(p: Rows, q: Rows, sums: Floats, growth: _Growth, largest: int) -> int:
+    """Take each component's lightest edge unless it closes a cycle. Return the largest's root.
+
+    Afterwards each old root points straight at its new one.
+    """
+    _, labels, _, bounds, parent, size, tails, heads, weights = growth
+    for i in range(len(p)):  # This mends what the threads undid.
+        bounds[int(labels[p[i]])] = min(bounds[int(labels[p[i]])], sums[i])
+    for i in range(len(p)):
+        component = int(labels[p[i]])
+        if sums[i] == bounds[component]:
+            bounds[component] = -np.inf
+            a, b = find(parent, component), find(parent, int(labels[q[i]]))
+            if a != b:
+                union(parent, size, a, b)
+                root = parent[a]
+                absorbed = a + b - root
+                tails[absorbed], heads[absorbed], weights[absorbed] = p[i], q[i], sums[i]
+                largest = root if size[root] > size[largest] else largest
+    for i in range(len(p)):
+        for component in int(labels[p[i]]), int(labels[q[i]]):
+            parent[component] = find(parent, component)
+    return largest
