@@ -18,6 +18,7 @@ from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import borrowing, tiered
+from gdbscan.runtime.run import Run
 
 ROOT = 0
 """The cluster of all rows."""
@@ -103,25 +104,26 @@ class CondensedTree(NamedTuple):
         """Each cluster but the root with its parent, children first."""
         return zip(range(len(self.parent) - 1, 0, -1), self.parent[:0:-1].tolist(), strict=True)
 
-    def topmost(self, is_chosen: list[bool]) -> Rows:
+    def topmost(self, is_chosen: list[bool] | Mask) -> Rows:
         """By cluster: its highest chosen ancestor, itself included, or -1."""
-        ancestor = [NOISE] * len(is_chosen)
-        for cluster, parent in enumerate(self.parent.tolist()):
-            if ancestor[parent] != NOISE:
-                ancestor[cluster] = ancestor[parent]
-            elif is_chosen[cluster]:
-                ancestor[cluster] = cluster
-        return np.array(ancestor)
+        return _topmost(self.parent, np.asarray(is_chosen))
 
 
-def condense(dendrogram: Dendrogram, large_enough: Additive) -> CondensedTree:
+def condense(dendrogram: Dendrogram, large_enough: Additive, run: Run) -> CondensedTree:
     """The condensed tree, whose clusters are the sets of rows that pass this test of weight."""
     n = len(large_enough.weights)
-    weights = np.concatenate([large_enough.weights, np.zeros(n - 1, np.intp)])
-    threshold = large_enough.threshold
-    is_large = subtree_sums(dendrogram.parent, weights, threshold) >= threshold
-    parent, birth_level, last_cluster, exit_level = _condense(*dendrogram, is_large)
-    return CondensedTree(parent, birth_level, last_cluster[:n].copy(), exit_level[:n].copy())
+    parent, birth_level, split, cluster = _condense(
+        *dendrogram, large_enough.weights, large_enough.threshold
+    )
+    tree = CondensedTree(parent, birth_level, np.empty(n, np.intp), np.empty(n))
+
+    def place_rows(part: slice) -> None:
+        splits = split[part].astype(np.intp)
+        tree.last_cluster[part] = cluster[splits]
+        tree.exit_level[part] = dendrogram.height[splits]
+
+    run.map_slices(place_rows, n)
+    return tree
 
 
 class Stabilities:
@@ -153,18 +155,15 @@ class Stabilities:
         at_zero = 2 * unit / lowest_level if lowest_level < math.inf else 1.0
         with np.errstate(divide="ignore", over="ignore"):
             self.birth = np.minimum(unit / tree.birth_level, at_zero)
-            self.exit = np.minimum(unit / tree.exit_level, at_zero)
+            self.exit = unit / tree.exit_level
+        np.minimum(self.exit, at_zero, out=self.exit)
         self.death = self.birth.copy()
         np.maximum.at(self.death, tree.last_cluster, self.exit)
         np.maximum.at(self.death, tree.parent[1:], self.birth[1:])
 
-        size = np.bincount(tree.last_cluster, weights, len(tree.parent)).tolist()
-        last_death = self.death.tolist()  # That of the cluster or of any below it.
-        for cluster, parent in tree.bottom_up():
-            size[parent] += size[cluster]
-            last_death[parent] = max(last_death[parent], last_death[cluster])
-        self.size = np.array(size)
-        self._last_death = np.array(last_death)
+        self.size = np.asarray(np.bincount(tree.last_cluster, weights, len(tree.parent)), float)
+        self._last_death = self.death.copy()  # That of the cluster or of any below it.
+        _pass_up(tree.parent, self.size, self._last_death)
         self.stability = self._relative_excess_of_mass(weights)
 
     def select(self, options: SelectionOptions, slack: float) -> Rows:
@@ -172,17 +171,17 @@ class Stabilities:
         tree = self.tree
         epsilon = options.cluster_selection_epsilon
         if options.cluster_selection_method == "eom":
-            is_chosen = self._beats_descendants()
+            is_chosen = _beats_descendants(tree.parent, self.stability)
         else:
             n_children = np.bincount(tree.parent[1:], minlength=len(tree.parent))
-            is_chosen = (n_children == 0).tolist()
+            is_chosen = n_children == 0
         if not options.allow_single_cluster:
             is_chosen[ROOT] = False
         selected = tree.topmost(is_chosen)
 
         if epsilon:
             # A cluster born below epsilon gives way to its parent (Malzer and Baum 2020).
-            is_chosen = (selected == np.arange(len(selected))).tolist()
+            is_chosen = selected == np.arange(len(selected))
             is_below = (tree.birth_level < epsilon - slack).tolist()
             for cluster, parent in tree.bottom_up():
                 is_allowed = parent != ROOT or options.allow_single_cluster
@@ -197,18 +196,21 @@ class Stabilities:
             clusters[(tree.exit_level > limit) | (self.exit == 0)] = NOISE
         return clusters
 
-    def probabilities(self, clusters: Rows) -> Floats:
-        """By row: its exit as a share of the death of its selected cluster, or 0 for noise."""
+    def probabilities(self, clusters: Rows, rows: slice) -> Floats:
+        """Each row's exit as a share of the death of its selected cluster, or 0 for noise."""
+        clusters = clusters[rows]
         death = self.death[clusters]
         is_defined = (clusters != NOISE) & (death > 0)
         return np.divide(
-            np.minimum(self.exit, death), death, np.zeros(len(death)), where=is_defined
+            np.minimum(self.exit[rows], death), death, np.zeros(len(death)), where=is_defined
         )
 
-    def glosh(self) -> Floats:
-        """By row: the outlier score of Campello, Moulavi, Zimek and Sander (2015)."""
-        last_death = self._last_death[self.tree.last_cluster]
-        return 1 - np.divide(self.exit, last_death, np.zeros(len(last_death)), where=last_death > 0)
+    def glosh(self, rows: slice) -> Floats:
+        """These rows' outlier scores, after Campello, Moulavi, Zimek and Sander (2015)."""
+        last_death = self._last_death[self.tree.last_cluster[rows]]
+        return 1 - np.divide(
+            self.exit[rows], last_death, np.zeros(len(last_death)), where=last_death > 0
+        )
 
     def _relative_excess_of_mass(self, weights: Floats) -> Floats:
         tree = self.tree
@@ -218,19 +220,13 @@ class Stabilities:
             weights = np.ldexp(weights, -excess)
             sizes = np.ldexp(sizes, -excess)
         # A row stays until it falls out, or else until it passes into a child cluster.
-        of_rows = weights * (self.exit - self.birth[tree.last_cluster])
+        of_rows = self.birth[tree.last_cluster]
+        np.subtract(self.exit, of_rows, out=of_rows)
+        of_rows *= weights
         of_children = sizes * (self.birth - self.birth[tree.parent])
         count = len(tree.parent)
         fallen_out = np.bincount(tree.last_cluster, of_rows, count)
         return np.asarray(fallen_out + np.bincount(tree.parent, of_children, count), float)
-
-    def _beats_descendants(self) -> list[bool]:
-        """Whether each cluster is at least as stable as the best selection below it."""
-        stability = self.stability.tolist()
-        best_below = [0.0] * len(stability)
-        for cluster, parent in self.tree.bottom_up():
-            best_below[parent] += max(stability[cluster], best_below[cluster])
-        return list((self.stability * (1 + _STABILITY_ROUNDING) >= best_below).tolist())
 
     def _root_death_level(self) -> float:
         """The level at which the root splits or, if it never does, loses its last row."""
@@ -323,33 +319,79 @@ def _root(parent: Array, row: int) -> Any:
 
 @tiered
 def _condense(
-    node_parent: Rows, height: Floats, is_large: Mask
-) -> tuple[Rows, Floats, Rows, Floats]:
-    """The arrays of a `CondensedTree` from those of a `Dendrogram`, with the last two by node."""
-    # Large nodes of one height fall apart together. The topmost stands for them, as their `split`.
-    root = len(node_parent) - 1
-    split = np.full(len(node_parent), root, np.int32)
-    n_large_parts = np.zeros(len(node_parent), np.int32)
-    for node in range(root - 1, -1, -1):
-        if is_large[node]:
-            above = node_parent[node]
-            if height[node] == height[above]:
-                split[node] = split[above]
-            else:
-                split[node] = node
-                n_large_parts[split[above]] += 1
+    node_parent: Rows, height: Floats, weights: Rows, threshold: int
+) -> tuple[Rows, Floats, Array, Array]:
+    """From a `Dendrogram`: each cluster's parent and birth level, and each node's split.
 
-    parent = [ROOT]
-    birth_level = [np.inf]
-    cluster = np.zeros(len(node_parent), np.intp)
-    exit_level = height.copy()
+    Large nodes of one height fall apart together. The topmost is the *split* of all of them, and
+    of the small nodes below. The last array has the cluster of each split.
+    """
+    n = len(weights)
+    root = len(node_parent) - 1
+    totals = np.zeros(n, np.intp)  # Those of the nodes from n on.
+    is_large = np.empty(root, np.bool_)
+    for node in range(root):
+        total = weights[node] if node < n else totals[node - n]
+        merge = np.uintp(node_parent[node] - n)
+        totals[merge] = min(totals[merge] + total, threshold)
+        is_large[node] = total >= threshold
+
+    split = np.empty(root + 1, np.uint32)
+    split[root] = root
+    n_large_parts = np.zeros(root + 1, np.uint8)  # It stops at 2.
+    splits = np.empty(root + 1, np.uint32)
+    n_splits = 0
     for node in range(root - 1, -1, -1):
-        above = node_parent[node]
+        above = split[np.uintp(node_parent[node])]
+        split[node] = above
+        if is_large[node] and height[node] != height[above]:
+            split[node] = splits[n_splits] = node
+            n_splits += 1
+            n_large_parts[above] = min(n_large_parts[above] + 1, 2)
+
+    parent = np.empty(n_splits + 1, np.intp)
+    parent[ROOT] = ROOT
+    birth_level = np.empty(n_splits + 1)
+    birth_level[ROOT] = np.inf
+    cluster = np.empty(root + 1, np.uint32)
+    cluster[root] = ROOT
+    count = 1
+    for node in splits[:n_splits]:
+        above = split[np.uintp(node_parent[node])]
         cluster[node] = cluster[above]
-        if split[node] != node:  # It is small, or falls apart with its parent.
-            exit_level[node] = exit_level[above]
-        elif n_large_parts[split[above]] > 1:  # A lone large part would carry on the cluster.
-            cluster[node] = len(parent)
-            parent.append(cluster[above])
-            birth_level.append(height[above])
-    return np.array(parent), np.array(birth_level), cluster, exit_level
+        if n_large_parts[above] > 1:  # A lone large part would carry on the cluster.
+            cluster[node] = count
+            parent[count] = cluster[above]
+            birth_level[count] = height[above]
+            count += 1
+    return parent[:count].copy(), birth_level[:count].copy(), split, cluster
+
+
+@tiered
+def _pass_up(parent: Rows, size: Floats, death: Floats) -> None:
+    """Give each cluster the total size and the latest death of itself and all below it."""
+    for cluster in range(len(parent) - 1, ROOT, -1):
+        size[parent[cluster]] += size[cluster]
+        death[parent[cluster]] = max(death[parent[cluster]], death[cluster])
+
+
+@tiered
+def _beats_descendants(parent: Rows, stability: Floats) -> Mask:
+    """Whether each cluster is at least as stable as the best selection below it."""
+    best_below = np.zeros(len(parent))
+    beats = np.empty(len(parent), np.bool_)
+    for cluster in range(len(parent) - 1, -1, -1):
+        beats[cluster] = stability[cluster] * (1 + _STABILITY_ROUNDING) >= best_below[cluster]
+        best_below[parent[cluster]] += max(stability[cluster], best_below[cluster])
+    return beats
+
+
+@tiered
+def _topmost(parent: Rows, is_chosen: Mask) -> Rows:
+    ancestor = np.full(len(parent), NOISE)
+    for cluster in range(len(parent)):
+        if ancestor[parent[cluster]] != NOISE:
+            ancestor[cluster] = ancestor[parent[cluster]]
+        elif is_chosen[cluster]:
+            ancestor[cluster] = cluster
+    return ancestor

@@ -169,8 +169,8 @@ class FlatClustering(Clustering):
     def __init__(self, density: Density, groups: Rows) -> None:
         """`groups` has a number below n for each row, or -1 for noise."""
         is_member = groups != NOISE
-        labels = number_clusters(groups, is_member)
         recipe = density._recipe
+        labels = number_clusters(groups, is_member, Run(recipe.n_jobs))
         super().__init__(labels, is_member, recipe.data, recipe, density._heaviness, density.stats)
         self._density = density
 

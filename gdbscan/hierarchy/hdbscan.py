@@ -292,11 +292,15 @@ class Hierarchy(Density, saved_as="Hierarchy"):
         large_enough = weight_at_least(min_cluster_size, self._masses)
         if not isinstance(large_enough, Additive):
             raise ValueError("HDBSCAN takes weights up to 2^61. Divide them all by one number.")
-        return condense(self._dendrogram, large_enough)
+        return condense(self._dendrogram, large_enough, Run(self._recipe.n_jobs))
 
     def _lowest_level(self) -> float:
         """The least edge weight above 0, as if a row of weight 2 were two rows with an edge."""
-        levels = np.asarray(self._forest.distance), self.core_distances[self._masses > 1]
+        weights = np.asarray(self._forest.distance)
+        levels = (
+            weights[weights.searchsorted(0, "right") :][:1],
+            self.core_distances[self._masses > 1],
+        )
         return min(float(some.min(initial=np.inf, where=some > 0)) for some in levels)
 
     @functools.cached_property
@@ -361,10 +365,17 @@ class Selection(FlatClustering, saved_as="Selection"):
         slack = hierarchy._slack(options.cluster_selection_epsilon)
         clusters = rule(self.stabilities, options, slack)
         super().__init__(hierarchy, _numbered_densely(clusters))
-        self.probabilities = self.stabilities.probabilities(clusters)
-        self.outlier_scores = self.stabilities.glosh()
-        self.selected = np.zeros(self.n_clusters, np.intp)
-        self.selected[self.labels[self.is_core]] = clusters[self.is_core]
+        self.probabilities = np.empty(len(clusters))
+        self.outlier_scores = np.empty(len(clusters))
+        selected = np.zeros(self.n_clusters + 1, np.intp)  # The last is for noise.
+
+        def score(rows: slice) -> None:
+            self.probabilities[rows] = self.stabilities.probabilities(clusters, rows)
+            self.outlier_scores[rows] = self.stabilities.glosh(rows)
+            selected[self.labels[rows]] = clusters[rows]
+
+        Run(hierarchy._recipe.n_jobs).map_slices(score, len(clusters))
+        self.selected = selected[:-1]
 
     @property
     def hierarchy(self) -> Hierarchy:
@@ -441,5 +452,6 @@ class Selection(FlatClustering, saved_as="Selection"):
 
 def _numbered_densely(clusters: Rows) -> Rows:
     """The same groups of rows, numbered from 0 without gaps. -1 stays."""
-    is_used = np.bincount(clusters + 1, minlength=1)[1:] > 0
-    return np.append(np.cumsum(is_used) - 1, NOISE)[clusters]
+    is_used = np.zeros(clusters.max(initial=0) + 2, bool)  # The last is for noise.
+    is_used[clusters] = True
+    return np.append(np.cumsum(is_used[:-1]) - 1, NOISE)[clusters]

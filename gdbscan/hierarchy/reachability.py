@@ -127,10 +127,10 @@ class ReachabilityGraph:
 
     def _search_core_balls(self, on_balls: OnPairs | None) -> tuple[Floats, Pairs]:
         """The core distances, and a few pairs of each ball if the index has listed the balls."""
-        multiplicity = np.bincount(self.duplicates.sets)
         if not self.may_have_cores:
-            return np.full(len(multiplicity), np.inf), Pairs.concatenate([])
+            return np.full(len(self.duplicates.firsts), np.inf), Pairs.concatenate([])
         is_additive = isinstance(self.cores, Additive)
+        multiplicity = None if is_additive else np.bincount(self.duplicates.sets)
         seeds = []
 
         def visit(balls: Pairs) -> None:
@@ -138,7 +138,7 @@ class ReachabilityGraph:
             n_balls = balls.size - others.size
             stride = others.size // (_SEED_NEIGHBORS * n_balls + 1) + 1
             seeds.append(Pairs(others.p[::stride].copy(), others.q[::stride].copy()))
-            if not is_additive:
+            if multiplicity is not None:
                 np.add.at(self.ball_sizes, balls.p, multiplicity[balls.q])
             if on_balls:
                 on_balls(others)

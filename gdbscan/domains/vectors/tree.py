@@ -16,11 +16,12 @@ from gdbscan.domains.vectors.sums import MAX_MULTIPLIED_POWER
 from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, aligned_empty
+from gdbscan.runtime.sorting import sort
 
 MAX_STEPS = 50_000_000
 """After this many steps over one axis of a leaf, a kernel returns, so that Ctrl-C is heard."""
 
-_TASK_SIZE = 1 << 16  # The most points that one call of a kernel splits down to leaves, or copies.
+_TASK_SIZE = 1 << 14  # The most points that one call of a kernel splits down to leaves, or copies.
 _SMALL_NODE = 8 * LANES  # Up to this size a split fills leaves. Above it, it looks for a gap.
 _MAX_IMBALANCE = 64  # A split at the midpoint leaves over one in this many points on each side.
 _SAMPLE_SIZE = 24  # About this many points choose the axis of a split.
@@ -316,7 +317,6 @@ def occupied(start: Rows, stop: Rows, leaf: int) -> int:
 # of a tree. Cells decide no distance: a far outlier is put in an edge cell and does no harm.
 
 _TABLE_BITS = 11  # One look-up spreads out this many bits. An axis has up to twice as many.
-_POINTS_PER_TASK = 1 << 17
 _OUTLIERS = 500  # The grid's extent ignores one in this many points at each end of an axis.
 
 
@@ -337,15 +337,15 @@ def sort_by_cell(points: Floats, run: Run) -> tuple[Rows, Rows]:
     row_bits = n.bit_length()
     grid = _fit_grid(points, bits=min((63 - row_bits) // d, 2 * _TABLE_BITS))
     keys = np.empty(n, np.intp)
-    run.map(
-        lambda first: _fill_keys(
-            points[first : first + _POINTS_PER_TASK], first, grid, row_bits, keys
-        ),
-        range(0, n, _POINTS_PER_TASK),
-    )
-    keys.sort()
-    order = keys & ((1 << row_bits) - 1)
-    keys >>= row_bits
+    order = np.empty(n, np.intp)
+
+    def separate(part: slice) -> None:
+        np.bitwise_and(keys[part], (1 << row_bits) - 1, out=order[part])
+        keys[part] >>= row_bits
+
+    run.map_slices(lambda part: _fill_keys(points[part], part.start, grid, row_bits, keys), n)
+    sort(keys, run)
+    run.map_slices(separate, n)
     return order, keys
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows
+from gdbscan.arrays import Floats, Rows, offsets
 from gdbscan.domains.vectors.lanes import (
     at_most,
     first_lane,
@@ -73,12 +73,6 @@ def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Ru
             leaves = leaves[done:]
             yield tuple(edges)
 
-    def in_rows(part: slice) -> Pairs:
-        held = part.start + np.flatnonzero(parent[part] != np.arange(part.start, part.stop))
-        return Pairs(tails[held], heads[held], space.norm.finish(weights[held])).renumbered(
-            tree.order
-        )
-
     run.map_slices(join, n)
     space.calls.value += n * LANES
     largest = 0
@@ -90,8 +84,30 @@ def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Ru
         found = list(run.stream(search, tree.leaves, threads=True))
         p, q, sums = map(np.concatenate, zip(*found, strict=True))
         if not len(p):
-            return Pairs.concatenate(run.map_slices(in_rows, n))
+            return _edges_by_row(space, tree, growth, run)
         largest = _take_lightest(p, q, sums, growth, largest)
+
+
+def _edges_by_row(space: Vectors, tree: Tree, growth: _Growth, run: Run) -> Pairs:
+    """The edges that the positions hold, with rows for their ends and distances for their sums."""
+    n = len(tree.order)
+
+    def holders(part: slice) -> Rows:
+        positions = np.arange(part.start, part.stop)
+        return positions[growth.parent[part] != positions]
+
+    def convert(i: int) -> None:
+        held, part = found[i], slice(starts[i], starts[i + 1])
+        p[part] = tree.order[growth.tails[held]]
+        q[part] = tree.order[growth.heads[held]]
+        distance[part] = space.norm.finish(growth.weights[held])
+
+    found = run.map_slices(holders, n)
+    starts = offsets(np.array([len(held) for held in found]))
+    p, q = np.empty((2, starts[-1]), np.intp)
+    distance = np.empty(starts[-1])
+    run.map(convert, range(len(found)))
+    return Pairs(p, q, distance)
 
 
 @kernel
