@@ -161,6 +161,22 @@ def cached_slices(n: int, width: int) -> list[slice]:
     return [slice(top, top + height) for top in range(0, n, height)]
 
 
+def packed_words(codes: Array, bits: int) -> Array:
+    """Rows of bytes below `2**bits`, as rows of uint64 in which each byte takes only those bits."""
+    n, d = codes.shape
+    per_word = 64 // bits
+    width = max(1, -(-d // per_word))
+    if d < width * per_word:
+        codes = np.hstack([codes, np.zeros((n, width * per_word - d), np.uint8)])
+    octets = np.ascontiguousarray(codes).view(np.uint64).reshape(n, width, 8 // bits)
+    return np.asarray(octets @ (np.uint64(1) << np.arange(0, 8, bits, dtype=np.uint64)))
+
+
+def bits_for(largest: int) -> int:
+    """The fewest `bits` with which `packed_words` holds this byte."""
+    return next(bits for bits in (1, 2, 4, 8) if largest < 2**bits)
+
+
 def _hashes(values: Array) -> Array:
     n, d = values.shape
     hashes = np.empty(n, np.uint64)

@@ -1,6 +1,7 @@
 """The indexes that belong to no domain."""
 
 from gdbscan.indexes.brute import Brute
+from gdbscan.indexes.masks import Masks
 from gdbscan.indexes.metric.mtree import MTree
 from gdbscan.indexes.metric.pivot_table import PivotTable
 from gdbscan.indexes.precomputed import Entries, Matrix
@@ -14,6 +15,7 @@ def gdbscan_indexes() -> dict[str, Index]:
         "brute": Brute(),
         "entries": Entries(),
         "matrix": Matrix(),
+        "masks": Masks(),
         **dict.fromkeys(["pivots", "vptree"], PivotTable()),
         "mtree": MTree(),
     }

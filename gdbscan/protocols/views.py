@@ -4,7 +4,7 @@
 proposes or prunes: the space's own distance decides. Its arrays must not be written to.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from gdbscan.arrays import Array, Floats, Rows
@@ -61,6 +61,40 @@ class StringView(NamedTuple):
 
     strings: Sequence[str]
     max_edits: Callable[[float], float]
+
+
+class HammingView(NamedTuple):
+    """The rows as machine words, such that neighbours differ in few positions.
+
+    Attributes
+    ----------
+    words : ndarray of uint64, shape (n, width)
+        Each word holds `64 // bits` positions. Their order does not matter.
+    bits : int
+        The bits of one position: 1, 2, 4 or 8.
+    distances : ndarray of float64
+        For each number of positions that can differ, from 0 up: the least distance of such rows.
+    is_exact : bool
+        Whether that is always their distance.
+    coding : hashable or None
+        Two views with equal codings give equal objects equal words. None promises nothing.
+
+    Examples
+    --------
+    >>> view = gd.metric("hamming").bind(gd.Data([0b101, 0b110])).view(gd.HammingView)
+    >>> view.words.tolist(), view.bits, view.max_mismatches(2.5)
+    ([[5], [6]], 1, 2)
+    """
+
+    words: Array
+    bits: int
+    distances: Floats
+    is_exact: bool = True
+    coding: Hashable | None = None
+
+    def max_mismatches(self, eps: float) -> int:
+        """In how many positions two rows within `eps` can differ."""
+        return max(int(self.distances.searchsorted(eps, "right")) - 1, 0)
 
 
 class SetView(NamedTuple):

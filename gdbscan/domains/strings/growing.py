@@ -79,6 +79,7 @@ class GrowingStrings(StringSpace):
         space._objects = appended(self._objects, data.boxed)
         space._add_signatures()
         vars(space).pop("_whole", None)
+        vars(space).pop("_words", None)
         return space
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:

@@ -17,8 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Prefix
 
-from gdbscan.arrays import Array, Rows, offsets, ranges, sample
+from gdbscan.arrays import Array, Rows, bits_for, offsets, packed_words, ranges, sample
 from gdbscan.data.strings import StringColumn
+from gdbscan.protocols.views import HammingView
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 
@@ -121,6 +122,31 @@ def pack_by_length(text: Encoded, run: Run) -> Packed:
         list(itertools.pairwise(cuts)),
     )
     return packed
+
+
+def as_words(text: Encoded, emptied: Rows | None) -> HammingView:
+    """These strings padded to one length. The rare ones that are far longer are cut short."""
+    n = len(text.lengths)
+    longest = max(len(text.histogram) - 1, 0)
+    width = min(longest, WORD + 4 * len(text.codes) // max(n, 1))
+    is_padded = bool(text.lengths.min(initial=width) < width)
+    is_used = np.zeros(BYTE_VALUES, bool)
+    is_used[text.codes] = True
+    is_used[0] = np.count_nonzero(text.codes == 0) > n  # Each string ends with a NUL.
+    symbols = np.cumsum(is_used) - 1 + is_padded
+    largest = max(int(symbols[-1]), 0)
+
+    codes = np.append(symbols.astype(np.uint8)[text.codes], np.zeros(width + 1, np.uint8))
+    rows = np.lib.stride_tricks.sliding_window_view(codes, width)[text.starts[:-1]]
+    if is_padded:
+        rows *= np.arange(width) < text.lengths[:, None]
+    bits = bits_for(min(largest, BYTE_VALUES - 1))
+    words = packed_words(rows, bits)
+    if emptied is not None:  # They are far from all others, so any words will do that part them.
+        factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
+        words[emptied >= 0] = (emptied[emptied >= 0, None] + 1).astype(np.uint64) * factors
+    is_exact = text.exact and largest < BYTE_VALUES and width == longest and emptied is None
+    return HammingView(words, bits, np.arange(words.shape[1] * WORD // bits + 1.0), is_exact)
 
 
 def fixed_signatures(codes: Array, starts: Rows, lengths: Array) -> Array:

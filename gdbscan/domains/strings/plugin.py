@@ -7,14 +7,14 @@ from rapidfuzz import distance as rf
 from gdbscan import text
 from gdbscan.domains.strings.bands import Bands
 from gdbscan.domains.strings.deletions import Deletions
-from gdbscan.domains.strings.masks import Masks
 from gdbscan.domains.strings.one_edit import OneEdit
 from gdbscan.domains.strings.scorers import KNOWN, TOKEN_SET
 from gdbscan.domains.strings.segments import Segments
 from gdbscan.domains.strings.signatures import Signatures
 from gdbscan.domains.strings.space import string_metric
 from gdbscan.domains.strings.token_set import Words
-from gdbscan.domains.vectors.metrics import Hamming, NumbersOr
+from gdbscan.domains.vectors.hamming import Hamming
+from gdbscan.domains.vectors.metrics import NumbersOr
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Index
 from gdbscan.protocols.spaces import Measure
@@ -54,7 +54,6 @@ def gdbscan_indexes() -> dict[str, Index]:
         "segments": Segments(),
         "signatures": Signatures(),
         "one_edit": OneEdit(),
-        "masks": Masks(),
         "bands": Bands(),
         "words": Words(),
     }

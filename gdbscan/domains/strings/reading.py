@@ -35,6 +35,17 @@ def holds_strings(data: Data) -> bool:
     return isinstance(first, str | bytes)
 
 
+def look_like_packed_bits(data: Data) -> bool:
+    """Whether the first objects are bytes of one length in whole words, and no text."""
+    values = data.unwrapped().values
+    if not isinstance(values, list) or not values or not isinstance(values[0], bytes):
+        return False
+    some = values[:32]
+    octets = b"".join(some)
+    is_binary = bool(octets) and min(octets) < ord("\t") and max(octets) > 127
+    return is_binary and len(some[0]) % 4 == 0 and len(set(map(len, some))) == 1
+
+
 def as_strings(data: Data) -> tuple[Any, str]:
     """One string for each object, in a list or a column, and all of them joined by NULs."""
     if isinstance(data.values, StringColumn):

@@ -7,12 +7,13 @@ Two kinds of string get a treatment of their own: those that cleaning has emptie
 import functools
 import operator
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from rapidfuzz import process
-from rapidfuzz.distance import Levenshtein
+from rapidfuzz.distance import Hamming, Levenshtein
 
 from gdbscan import errors
 from gdbscan.arrays import Array, Floats, Mask, Rows, first_equal, ranks
@@ -26,12 +27,18 @@ from gdbscan.domains.strings.outliers import (
     mean_length_and_area,
     scores_against,
 )
-from gdbscan.domains.strings.packed import Encoded, encode
-from gdbscan.domains.strings.reading import as_strings, emptied_among, holds_strings, may_reach
+from gdbscan.domains.strings.packed import Encoded, as_words, encode
+from gdbscan.domains.strings.reading import (
+    as_strings,
+    emptied_among,
+    holds_strings,
+    look_like_packed_bits,
+    may_reach,
+)
 from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer, find_scorer
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space
-from gdbscan.protocols.views import StringView
+from gdbscan.protocols.views import HammingView, StringView
 from gdbscan.runtime import rates
 
 V = TypeVar("V")
@@ -76,7 +83,15 @@ class StringMetric(Measure):
                 + errors.argument("metric", "jaccard")
                 + "."
             )
-        return StringSpace(self.scorer, data)
+        space = StringSpace(self.scorer, data)
+        if self.scorer.function is Hamming.distance and look_like_packed_bits(data):
+            warnings.warn(
+                "'hamming' counts the bytes that differ. If these are hashes, pass "
+                + errors.argument("metric", "hamming_bits")
+                + " to count their bits.",
+                stacklevel=2,
+            )
+        return space
 
 
 @functools.cache
@@ -202,12 +217,14 @@ class StringSpace(Space):
         self._joined = None
         if self._is_outlier is not None:
             self._is_outlier = self._is_outlier[rows]
-        for cached in ("encoded", "_last_share", "_growing", "_lengths", "_initials"):
+        for cached in ("encoded", "_last_share", "_growing", "_lengths", "_initials", "_words"):
             vars(self).pop(cached, None)
 
     def view(self, kind: type[V]) -> V | None:
         if kind is StringView:
             return cast(V, StringView(cast(list[str], self.strings), self.scorer.max_edits))
+        if kind is HammingView and self.scorer.function is Hamming.distance:
+            return cast(V, self._words)
         return super().view(kind)
 
     def portable(self, data: Data) -> Any:
@@ -243,6 +260,10 @@ class StringSpace(Space):
     @functools.cached_property
     def _initials(self) -> Array | None:
         return initials_of(self.strings) if self.scorer.prefix_weight else None
+
+    @functools.cached_property
+    def _words(self) -> HammingView:
+        return as_words(self.encoded, self.emptied)
 
     def _by_length(self, rows: Rows, others: Rows, eps: float) -> Iterator[tuple[Rows, Rows]]:
         """Groups of rows of like length, each with the others whose lengths fit."""

@@ -17,6 +17,7 @@ from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, NEEDS_OPEN_SPACE, Ve
 from gdbscan.domains.vectors.tree import Tree, build_tree, sort_by_cell
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
+from gdbscan.protocols.views import HammingView
 from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
 
@@ -162,7 +163,7 @@ def _candidates(space: Vectors, need: Need) -> float:
     if space.d <= _FEW_AXES:
         return min(space.n / 2, 60 * 1.5**space.d)
     rivals_blocks = space.power == 2 and space.is_exact and space.n > _FEW_ROWS
-    if not rivals_blocks or KDTree().startup(space, need):
+    if not rivals_blocks or space.view(HammingView) or KDTree().startup(space, need):
         return space.n / 2
     probe: _Probe | None = space.probe
     if probe is None or probe.need != need:

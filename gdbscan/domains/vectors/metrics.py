@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats, cached_slices
-from gdbscan.data import Data, is_sparse
+from gdbscan.data import Data
 from gdbscan.data.coordinates import is_longitude_first
 from gdbscan.domains.vectors.csr import unit_rows
 from gdbscan.domains.vectors.norm import Gaps, Norm, PeriodicGaps, SquaredGaps
@@ -18,13 +18,10 @@ from gdbscan.domains.vectors.rows import (
     KEY,
     are_numbers,
     as_plain_numbers,
-    categorical_columns,
-    read_rows,
     refuse,
     starts_with_number,
 )
 from gdbscan.domains.vectors.sums import (
-    MAX_EXACT_INTEGER,
     differences,
     long_columns,
     roots,
@@ -35,7 +32,6 @@ from gdbscan.protocols.spaces import Measure, Space
 EARTH_RADIUS = 6371.0088
 """The mean radius in km."""
 
-_WORD_BITS = 64
 _COSINE_STEPS = 1e14  # A cosine distance is rounded to one in this many.
 
 
@@ -106,97 +102,6 @@ class SquaredEuclidean(Norm):
 
     def finish(self, sums: Floats) -> Floats:
         return sums
-
-
-@dataclass(frozen=True)
-class Hamming(Norm):
-    """The fraction of the columns that differ, as in SciPy and scikit-learn.
-
-    One column of integers holds hashes, and their distance is the number of bits that differ.
-    """
-
-    columns: int = 1
-    power = 0.0
-    is_ratio = True
-
-    def read(self, data: Data) -> Any:
-        values = read_rows(data, takes_categories=True)
-        if values.shape[1] != 1:
-            return values
-        if is_sparse(values):
-            values = values.toarray().astype(data.values.dtype)
-        if categorical_columns(data):
-            # The bits of a label mean nothing. As two equal columns, labels are 0 or 1 apart.
-            return np.hstack([values, values])
-        if values.dtype.kind in "fO" and not _holds_hashes(values):
-            long = np.flatnonzero(abs(values[:, 0].astype(np.float64)) > MAX_EXACT_INTEGER)
-            refuse(
-                data,
-                long,
-                "is among floats, which lose the last bits of a hash. Read them as integers.",
-            )
-        return values
-
-    def fitted(self, values: Any) -> Norm:
-        if _holds_hashes(values):
-            return Bits.of(values)
-        return Gaps(replace(self, columns=values.shape[1]), values)
-
-    def embed_sparse(self, values: Any) -> Any:
-        return values
-
-    def finish(self, sums: Floats) -> Floats:
-        return sums / self.columns
-
-
-@dataclass(frozen=True)
-class Bits(Norm):
-    """The number of bits in which two hashes differ, such as SimHashes or perceptual ones.
-
-    That is the squared distance of their bits as rows of 0 and 1.
-    """
-
-    has_coordinates = False
-
-    width: int
-    """How many bits a hash has. A negative one is in two's complement."""
-
-    @classmethod
-    def of(cls, values: Array) -> "Bits":
-        """As wide as a signed type, or else as the words that these hashes fill."""
-        if values.dtype.kind == "i":
-            return cls(8 * values.dtype.itemsize)
-        length = int(values.max(initial=1)).bit_length()
-        return cls(-(-length // _WORD_BITS) * _WORD_BITS)
-
-    def embed(self, values: Array, data: Data) -> Floats:
-        hashes = values[:, 0]
-        refuse(data, np.flatnonzero(hashes % 1 != 0), "is no integer, as the clustered hashes are.")
-        if hashes.dtype.kind not in "iu" or self.width > _WORD_BITS:
-            hashes = np.array([int(number) for number in hashes], object)
-        refuse(
-            data,
-            np.flatnonzero((hashes >= 2**self.width) | (hashes < -(2 ** (self.width - 1)))),
-            f"does not fit in the {self.width} bits of the other hashes. Cluster them together, "
-            "as integers of 0 or more.",
-        )
-        if hashes.dtype.kind == "O":
-            shifts = range(0, self.width, _WORD_BITS)
-            hashes = np.stack([(hashes >> shift) % 2**_WORD_BITS for shift in shifts], axis=1)
-        octets = hashes.astype("<u8").reshape(len(values), -1).view(np.uint8)
-        return np.unpackbits(octets, axis=1, count=self.width, bitorder="little").astype(np.float64)
-
-    def finish(self, sums: Floats) -> Floats:
-        return sums
-
-
-def _holds_hashes(values: Array) -> bool:
-    """Whether these rows are one column of integers."""
-    if values.shape[1] != 1 or not len(values):
-        return False
-    if values.dtype.kind == "O":
-        return all(isinstance(cell, int) for cell in values.flat)
-    return values.dtype.kind in "iu"
 
 
 @dataclass(frozen=True)
@@ -341,17 +246,6 @@ class Powered(Minkowski):
 
     def finish(self, sums: Floats) -> Floats:
         return sums
-
-
-@dataclass(frozen=True)
-class Mismatches(Hamming):
-    """The fraction of the columns that differ, even if there is one column of integers."""
-
-    def read(self, data: Data) -> Any:
-        return read_rows(data, takes_categories=True)
-
-    def fitted(self, values: Any) -> Norm:
-        return Gaps(replace(self, columns=values.shape[1]), values)
 
 
 @dataclass(frozen=True)

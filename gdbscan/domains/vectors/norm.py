@@ -65,7 +65,6 @@ class Norm(Measure):
 
     def bind(self, data: Data) -> Space:
         # The spaces are built on this file.
-        from gdbscan.domains.vectors.space import Vectors
         from gdbscan.domains.vectors.sparse import SparseVectors, densified, stays_sparse
 
         values = self.read(data)
@@ -73,7 +72,12 @@ class Norm(Measure):
         values = self.arranged(values, names, names)
         if is_sparse(values) and stays_sparse(self, values):
             return SparseVectors(self.fitted(values), values, data)
-        values = densified(values)
+        return self.dense_space(densified(values), data)
+
+    def dense_space(self, values: Array, data: Data) -> Space:
+        """The space of these dense rows."""
+        from gdbscan.domains.vectors.space import Vectors
+
         return Vectors(self.fitted(values), values, data)
 
     def read_leniently(self, data: Data) -> Data | None:

@@ -2,7 +2,7 @@
 
 import math
 
-from gdbscan.domains.vectors import days, metrics, scipy_metrics, whitened
+from gdbscan.domains.vectors import days, hamming, metrics, scipy_metrics, whitened
 from gdbscan.domains.vectors.cells import Cells
 from gdbscan.domains.vectors.indexes import Blocks, Grid, KDTree
 from gdbscan.domains.vectors.inverted import Inverted
@@ -27,7 +27,8 @@ def gdbscan_metrics() -> dict[str, Measure]:
         **{name: scipy_metrics.SciPyMetric(name) for name in scipy_metrics.NAMES},
         "sklearn_haversine": metrics.Radians(),
         "sklearn_minkowski": metrics.Powered(),
-        "sklearn_hamming": metrics.Mismatches(),
+        "sklearn_hamming": hamming.Mismatches(),
+        "hamming_bits": hamming.PackedBits(),
         "sklearn_cosine": metrics.LoneZeros(),
     }
 

@@ -16,7 +16,8 @@ import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, sample
 from gdbscan.data import Data
-from gdbscan.domains.vectors.metrics import Hamming, Minkowski
+from gdbscan.domains.vectors.hamming import Hamming
+from gdbscan.domains.vectors.metrics import Minkowski
 from gdbscan.domains.vectors.norm import Norm
 from gdbscan.domains.vectors.space import Vectors, dense_rows
 from gdbscan.domains.vectors.sums import SUM_MARGIN, UNDERFLOW_MARGIN

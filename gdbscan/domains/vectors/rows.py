@@ -86,6 +86,8 @@ def _refuse_categories(data: Data) -> None:
 
 
 def _check_finite(values: Array, data: Data) -> None:
+    if values.dtype.kind in "biu":
+        return
     if values.dtype == object:
         with np.errstate(invalid="ignore"):
             is_finite = abs(values) <= sys.float_info.max

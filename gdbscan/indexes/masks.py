@@ -1,0 +1,278 @@
+"""The index "masks", for Hamming's distance on hashes, rows of categories and barcodes.
+
+The positions of a row are dealt into groups, and a *mask* hides k of the groups. Since k mismatches
+touch at most k groups, two rows within k are equal under at least one mask. This is the pigeonhole
+scheme of Manku, Jain and Das Sarma (2007).
+
+For example, take k = 1 and two groups, the even and the odd positions. "ACGT" and "ACCT" differ
+under the mask that shows "A.G." and "A.C.", but both are ".C.T" under the other.
+
+For each mask, the rows are sorted into buckets by the hash of what it shows. A row is compared with
+those in its own buckets, a machine word at a time. More groups mean more masks, but each mask then
+shows more of a row, and so fewer rows are equal by chance. For a wide radius one mask hides all,
+which makes the search a scan.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Array, Floats, sample_pairs
+from gdbscan.indexes.shrinking import Scan, ShrinkingSearch, drop_beyond, offer
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Index, Need, Search
+from gdbscan.protocols.spaces import Space
+from gdbscan.protocols.views import HammingView
+from gdbscan.runtime import rates
+from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
+from gdbscan.runtime.policy import Tunable
+from gdbscan.runtime.run import Run
+
+COMPARE_A_WORD = Tunable(20 * rates.SIMD_LANE)
+"""Seconds for one word of one candidate. The slower that is, the more masks pay."""
+
+_WORD = 64
+_MAX_MASKS = 40  # Each takes a copy of the words, and up to 8 more bytes for each row.
+_MAX_SHOWN_GROUPS = 8
+_MAX_WORK = 1 << 26  # A kernel returns after so many words, so that Ctrl-C is heard.
+_SAMPLED_WORDS = 512
+_SORT_AND_LOOK_UP = 2 * rates.RANDOM_ACCESS
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)
+
+
+class Masks(Index):
+    """Compares the rows that are equal outside some k groups of positions."""
+
+    compiled = True
+    building = 0.02
+
+    def refusal(self, space: Space, need: Need) -> str | None:
+        if space.view(HammingView) is None:
+            return "it needs strings, hashes or rows of small integers under 'hamming'"
+        return None
+
+    def cost(self, space: Space, need: Need) -> float:
+        plan = _best_plan(space, need)
+        # Nearest neighbours meet each pair from both ends, and again in Borůvka's rounds.
+        return rates.SETUP / 4 + plan.seconds * (4 if need.k else 1)
+
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        return _MaskSearch(space, need, run)
+
+
+class _Plan(NamedTuple):
+    seconds: float
+    masks: Array
+    """For each mask and word, the bits that it shows."""
+    share: float
+    """The share of all pairs that are equal under a typical mask."""
+
+
+def _best_plan(space: Space, need: Need) -> _Plan:
+    """The masks with which a search is expected to be quickest."""
+    view = space.view(HammingView)
+    assert view is not None
+    n, width = view.words.shape
+    all_pairs = n**2 / 2 * width * COMPARE_A_WORD()
+    best = _Plan(all_pairs, np.zeros((1, width), np.uint64), 1.0)
+    k = view.max_mismatches(need.eps)
+    for_each_mask = n * (_SORT_AND_LOOK_UP + width * 3 * rates.OPERATION)
+    if k >= _MAX_MASKS or (k + 1) * for_each_mask >= all_pairs:
+        return best
+
+    # The information of a position is minus the logarithm of its chance to be equal in two rows.
+    p, q = sample_pairs(n, _SAMPLED_WORDS // width + 64)
+    gaps = view.words[p] ^ view.words[q]
+    shifts = np.arange(0, _WORD, view.bits, dtype=np.uint64)
+    fields = np.uint64(2**view.bits - 1) << shifts
+    equal = np.count_nonzero(gaps[:, :, None] & fields == 0, axis=0).ravel()
+    information = -np.log((equal + 1) / (len(p) + 1))
+    places = np.argsort(-information, kind="stable")
+
+    for groups in range(k + 1, k + (_MAX_SHOWN_GROUPS if k else 1) + 1):
+        count = math.comb(groups, k)
+        if count > _MAX_MASKS or count * for_each_mask >= best.seconds:
+            break
+        is_dealt = np.zeros((groups, len(places)), np.uint64)
+        is_dealt[np.arange(len(places)) % groups, places] = 1
+        dealt = is_dealt.reshape(groups, width, -1) @ fields
+        masks = dealt[list(itertools.combinations(range(groups), groups - k))].sum(axis=1)
+        # Positions that depend on each other are equal more often than by chance.
+        by_chance = math.exp(-information.sum() * (groups - k) / groups)
+        share = max(by_chance, 1 - float((gaps[:, None] & masks).any(axis=2).mean()))
+        seconds = count * (for_each_mask + 4 * share * all_pairs)  # Short buckets are slower.
+        if seconds < best.seconds:
+            best = _Plan(seconds, masks, share)
+    return best
+
+
+class _Tables(NamedTuple):
+    """For each mask, the rows in the order of their buckets."""
+
+    masks: Array
+    words: Array
+    """`words[mask, word]` has that word of each row."""
+    rows: Array
+    starts: Array
+    """`starts[mask, bucket]` is where a bucket starts, and the bucket before it ends."""
+    tops: Array
+    """One word, with the highest bit of each position set."""
+
+
+class _MaskSearch(ShrinkingSearch):
+    def __init__(self, space: Space, need: Need, run: Run) -> None:
+        super().__init__(space)
+        view = space.view(HammingView)
+        assert view is not None
+        self._view = view
+        self.is_exact = view.is_exact
+        _, masks, share = _best_plan(space, need)
+        n, width = view.words.shape
+        self.most_per_query = len(masks) * n
+        buckets = int(min(2 * n + 1, 4 / (share + 1e-12)))
+        self._tables = _Tables(
+            masks,
+            np.empty((len(masks), width, n), np.uint64),
+            np.empty((len(masks), n), np.int32),
+            np.zeros((len(masks), buckets + 2), np.int32),
+            np.array([sum(1 << top for top in range(view.bits - 1, _WORD, view.bits))], np.uint64),
+        )
+        run.map(lambda mask: _sort_by_bucket(view.words, self._tables, mask), range(len(masks)))
+
+    def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
+        view = self._view
+        heap = np.empty(max(request.k, 1))
+        rest = np.zeros(_WORD, np.intp)
+        own = np.empty(view.words.shape[1], np.uint64)
+        return _scan(request, view.words, view.distances, self._tables, heap, rest, own, out)
+
+    def extended(self, space: Space) -> Search | None:
+        if self._view.coding is None:
+            return None
+        view = space.view(HammingView)
+        if view is None or view.coding != self._view.coding:
+            return None
+        search = self.over(space)
+        search._view = view
+        return search
+
+
+@borrowing
+def _mix(hashed: np.uint64, word: np.uint64) -> np.uint64:
+    hashed = (hashed ^ word) * _MULTIPLIER
+    return (hashed ^ hashed >> _HALF) * _MULTIPLIER
+
+
+@borrowing
+def _bucket(hashed: np.uint64, tables: _Tables) -> int:
+    return np.intp((hashed >> _HALF) * np.uint64(tables.starts.shape[1] - 2) >> _HALF)  # type: ignore[return-value]
+
+
+@borrowing
+def _mismatches(gap: np.uint64, tops: np.uint64) -> int:
+    """How many positions of a word are not 0. Adding carries any lower bit into the highest."""
+    return popcount((((gap & ~tops) + ~tops) | gap) & tops)
+
+
+@kernel
+def _sort_by_bucket(words: Array, tables: _Tables, mask: int) -> None:
+    """Fill one mask's table by a counting sort."""
+    n, width = words.shape
+    starts = tables.starts
+    buckets = np.empty(n, np.uint32)
+    for row in range(n):
+        hashed = np.uint64(0)
+        for w in range(width):
+            hashed = _mix(hashed, words[row, w] & tables.masks[mask, w])
+        buckets[row] = _bucket(hashed, tables)
+    for row in range(n):
+        starts[mask, buckets[row] + np.uint32(2)] += 1
+    for bucket in range(2, starts.shape[1]):
+        starts[mask, bucket] += starts[mask, bucket - 1]
+    for row in range(n):
+        at = np.uint32(starts[mask, buckets[row] + np.uint32(1)])
+        starts[mask, buckets[row] + np.uint32(1)] += 1
+        tables.rows[mask, at] = row
+        for w in range(width):
+            tables.words[mask, w, at] = words[row, w]
+
+
+@kernel
+def _scan(
+    request: Scan,
+    words: Array,
+    distances: Floats,
+    tables: _Tables,
+    heap: Floats,
+    rest: Array,
+    own: Array,
+    out: Pairs,
+) -> tuple[int, int]:
+    """`scan`. A position stands for the row that lies there in each table, with its later ones.
+
+    `own` takes the query's words, and `rest` the mismatches of candidates past their first word.
+    """
+    masks, sorted_words, rows, starts, _ = tables
+    tops = tables.tops[0]
+    width = len(own)
+    found = work = limit = 0
+    for i in range(len(request.queries)):
+        p = query = request.queries[i]
+        first = found
+        for j in range(len(heap)):
+            heap[j] = request.radii[i]
+        while limit + 1 < len(distances) and distances[limit + 1] <= heap[0]:
+            limit += 1
+        for mask in range(len(masks)):
+            hashed = np.uint64(0)
+            for w in range(width):
+                own[w] = sorted_words[mask, w, query] if request.later_only else words[query, w]
+                hashed = _mix(hashed, own[w] & masks[mask, w])
+            bucket = _bucket(hashed, tables)
+            start, stop = np.intp(starts[mask, bucket]), np.intp(starts[mask, bucket + 1])
+            if request.later_only:
+                p, start = np.intp(rows[mask, query]), query + 1
+            work += (stop - start + _WORD) * width
+            for top in range(start, stop, _WORD):
+                while limit > 0 and distances[limit] > heap[0]:
+                    limit -= 1
+                base, size = np.uint64(top), np.uint64(min(_WORD, stop - top))
+                for w in range(1, width):
+                    word = own[w]
+                    for k in range(size):
+                        more = _mismatches(sorted_words[mask, w, base + k] ^ word, tops)
+                        rest[k] = more + (rest[k] if w > 1 else 0)
+                passed = np.uint64(0)  # A bit for each row. With no branch, this vectorizes.
+                word = own[0]
+                for k in range(size):
+                    count = rest[k] + _mismatches(sorted_words[mask, 0, base + k] ^ word, tops)
+                    passed |= np.uint64(count <= limit) << k
+                while passed:
+                    lane = trailing_zeros(passed)
+                    passed &= passed - np.uint64(1)
+                    at = top + lane
+                    work += 20
+                    if _first_equal_mask(tables, mask, at, own) == mask:  # Each pair counts once.
+                        count = rest[lane] + _mismatches(sorted_words[mask, 0, at] ^ word, tops)
+                        q = np.intp(rows[mask, at])
+                        found = offer(request, heap, p, q, distances[count], out, found)
+        if request.k:
+            found = drop_beyond(heap[0], out, first, found)
+        if found >= request.capacity or work >= _MAX_WORK:
+            return i + 1, found
+    return len(request.queries), found
+
+
+@borrowing
+def _first_equal_mask(tables: _Tables, table: int, at: int, own: Array) -> int:
+    """The first mask under which the row at this place of a table equals `own`, or -1."""
+    for mask in range(table + 1):
+        shown = np.uint64(0)
+        for w in range(len(own)):
+            shown |= (tables.words[table, w, at] ^ own[w]) & tables.masks[mask, w]
+        if not shown:
+            return mask
+    return -1

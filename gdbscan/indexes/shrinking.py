@@ -1,0 +1,183 @@
+"""Searches whose kernel scans for one row at a time, and shrinks its radius as it goes.
+
+The kernel keeps the k least distances so far in a heap, and searches on only as far as the largest
+of them. Borůvka's step is the same scan for the one least mutual reachability. So one kernel serves
+balls, nearest neighbours and minimum edges.
+
+Invariant: a kernel's distances never exceed the space's. If they may fall short, what it finds is
+measured, and a row whose k-th distance proves larger is scanned again at that radius.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, LARGEST, Floats, Rows
+from gdbscan.engine.union_find import CachedLabels
+from gdbscan.pairs import Pairs, kth_distances
+from gdbscan.protocols.indexes import Forest, Search, reachability
+from gdbscan.protocols.predicates import Joined
+from gdbscan.runtime import rates
+from gdbscan.runtime.jit import borrowing
+from gdbscan.runtime.run import Run
+
+_NO_LABELS = np.empty(0, np.intp)
+_NO_CORES = np.empty(0)
+_LONGEST_CALL = 50 * rates.SETUP
+
+
+class Scan(NamedTuple):
+    """What a kernel is asked. It answers the queries in order, and may stop after any of them."""
+
+    queries: Rows
+    """The rows that ask, or the positions of `Search.pairs`."""
+    radii: Floats
+    """The radius of each query."""
+    k: int = 0
+    """If not 0, only the k least distances and their ties are wanted."""
+    labels: Rows = _NO_LABELS
+    """If given, by row: a query passes over the rows with its own label."""
+    core: Floats = _NO_CORES
+    """If given, by row: the core distances, and mutual reachability stands in for distance."""
+    later_only: bool = False
+    """Whether the queries are positions, and each pair is wanted once."""
+    capacity: int = 0
+    """The kernel must stop once it has written this many pairs."""
+
+
+class ShrinkingSearch(Search):
+    """Answers every kind of query by `scan`.
+
+    Attributes
+    ----------
+    is_exact : bool
+        Whether the distances of `scan` are those of the space.
+    most_per_query : int
+        The most pairs that one query can find.
+    """
+
+    threads = True
+    finds_minimum_edges = True
+    is_exact: bool
+    most_per_query: int
+
+    @abstractmethod
+    def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
+        """Write pairs to `out`. Returns how many queries were answered, and how many pairs."""
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        for pairs in self._blocks(Scan(rows, np.full(len(rows), float(eps)))):
+            yield pairs if self.is_exact else self.space.close(pairs.p, pairs.q, eps)
+
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        labels = CachedLabels(_NO_LABELS, lambda: joined(np.arange(self.n)), cost=self.n)
+        request = Scan(positions, np.full(len(positions), float(eps)), later_only=True)
+        for pairs in self._blocks(request, labels):
+            labels.charge(pairs.size * max(2, self.space.cost / rates.RANDOM_ACCESS))
+            if self.is_exact:
+                yield pairs
+            else:
+                p, q, _ = pairs.where(joined(pairs.p) != joined(pairs.q))
+                yield self.space.close(p, q, eps)
+
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        return self._least(Scan(rows, np.full(len(rows), float(eps)), min(k, self.n)))
+
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        labels = np.ascontiguousarray(forest.components, np.intp)
+        core = np.ascontiguousarray(forest.core)
+
+        def search(some: Rows) -> Iterator[Pairs]:
+            radii = np.minimum(forest.radii(some), LARGEST)
+            is_open = core[some] <= radii
+            request = Scan(some[is_open], radii[is_open], 1, labels, core)
+            return map(forest.best_edges, self._least(request))
+
+        for some in forest.one_of_each_first(rows[np.argsort(core[rows], kind="stable")]):
+            yield from run.stream(search, some, self.space.threads)
+
+    def _blocks(self, request: Scan, labels: CachedLabels[Rows] | None = None) -> Iterator[Pairs]:
+        """What `scan` finds, with whole lists to a block."""
+        # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
+        capacity = min(BLOCK // 4, max(self.n, 1000))
+        if not self.is_exact:
+            capacity = min(capacity, int(_LONGEST_CALL / self.space.cost) + 1)
+        queries = np.require(request.queries, np.intp, ["C", "W"])
+        request = request._replace(queries=queries, capacity=capacity)
+        size = capacity + self.most_per_query  # Unused pages cost nothing.
+        while len(request.queries):
+            if labels is not None:
+                request = request._replace(labels=labels.get())
+            out = Pairs(np.empty(size, np.intp), np.empty(size, np.intp), np.empty(size))
+            done, count = self.scan(request, out)
+            self.space.calls.value += count
+            yield Pairs(*(np.array(column[:count]) for column in out))  # type: ignore[index]
+            request = request._replace(queries=request.queries[done:], radii=request.radii[done:])
+
+    def _least(self, request: Scan) -> Iterator[Pairs]:
+        """Each query's k least distances and their ties, as the space has them."""
+        if self.is_exact:
+            yield from self._blocks(request)
+            return
+        by_row = np.argsort(request.queries)
+        for proposed in self._blocks(request):
+            found = self._measured(proposed, request)
+            if np.array_equal(np.asarray(found.distance), np.asarray(proposed.distance)):
+                yield found
+                continue
+            rows, which = np.unique(found.p, return_inverse=True)
+            given = request.radii[by_row[request.queries.searchsorted(rows, sorter=by_row)]]
+            searched = kth_distances([proposed._replace(p=which)], request.k, len(rows))
+            least = found._replace(p=which).nearest(request.k)
+            radii = np.minimum(kth_distances([least], request.k, len(rows)), given)
+            is_open = radii > searched
+            yield found.where(~is_open[which] & (np.asarray(found.distance) <= radii[which]))
+            again = request._replace(queries=rows[is_open], radii=radii[is_open], k=0)
+            for pairs in self._blocks(again):
+                pairs = self._measured(pairs, request)
+                yield pairs.within(radii[rows.searchsorted(pairs.p)]).nearest(request.k)
+
+    def _measured(self, pairs: Pairs, request: Scan) -> Pairs:
+        pairs = pairs._replace(distance=self.space.distances(pairs.p, pairs.q))
+        return reachability(pairs, request.core) if len(request.core) else pairs
+
+
+# What the kernels share. `heap` is a max-heap of k distances, which all start as the radius.
+
+
+@borrowing
+def offer(request: Scan, heap: Floats, p: int, q: int, distance: float, out: Pairs, at: int) -> int:
+    """Write this pair at this place if it is wanted, and return the next free place.
+
+    `heap[0]` is the radius, before and after.
+    """
+    if len(request.core):
+        distance = max(distance, request.core[p], request.core[q])
+    if distance > heap[0] or (len(request.labels) and request.labels[p] == request.labels[q]):
+        return at
+    out.p[at] = p
+    out.q[at] = q
+    out.distance[at] = distance  # type: ignore[index]
+    if request.k:
+        parent = 0
+        while (child := 2 * parent + 1) < request.k:
+            child += child + 1 < request.k and heap[child + 1] > heap[child]
+            if heap[child] <= distance:
+                break
+            heap[parent] = heap[child]
+            parent = child
+        heap[parent] = distance
+    return at + 1
+
+
+@borrowing
+def drop_beyond(radius: float, out: Pairs, start: int, stop: int) -> int:
+    """Remove the pairs of this range that are past the final radius. Returns its new end."""
+    p, q, distance = out
+    kept = start
+    for at in range(start, stop):
+        p[kept], q[kept], distance[kept] = p[at], q[at], distance[at]  # type: ignore[index]
+        kept += distance[at] <= radius  # type: ignore[index]
+    return kept
