@@ -32,7 +32,7 @@ from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Forest, Index, Need, Search
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Measure, Space
-from gdbscan.protocols.views import GraphView, PointView, SetView, StringView
+from gdbscan.protocols.views import GraphView, HammingView, PointView, SetView, StringView
 from gdbscan.registry import PluginError, key
 from gdbscan.registry import registry as _registry
 from gdbscan.results.base import Column, Result
@@ -77,6 +77,7 @@ __all__ = [
     "Forest",
     "FourC",
     "GraphView",
+    "HammingView",
     "Hierarchy",
     "Incremental",
     "Index",

@@ -47,6 +47,7 @@ class Masks(Index):
     """Compares the rows that are equal outside some k groups of positions."""
 
     compiled = True
+    extends = True
     building = 0.02
 
     def refusal(self, space: Space, need: Need) -> str | None:

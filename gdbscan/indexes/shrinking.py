@@ -161,13 +161,14 @@ def offer(request: Scan, heap: Floats, p: int, q: int, distance: float, out: Pai
     out.q[at] = q
     out.distance[at] = distance  # type: ignore[index]
     if request.k:
-        parent = 0
-        while (child := 2 * parent + 1) < request.k:
-            child += child + 1 < request.k and heap[child + 1] > heap[child]
+        parent, child = 0, 1
+        while child < request.k:
+            if child + 1 < request.k and heap[child + 1] > heap[child]:
+                child += 1
             if heap[child] <= distance:
                 break
             heap[parent] = heap[child]
-            parent = child
+            parent, child = child, 2 * child + 1
         heap[parent] = distance
     return at + 1
 

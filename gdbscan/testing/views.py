@@ -10,9 +10,9 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
 
-from gdbscan.arrays import Floats
+from gdbscan.arrays import Floats, Rows
 from gdbscan.protocols.spaces import Space
-from gdbscan.protocols.views import GraphView, PointView, SetView, StringView
+from gdbscan.protocols.views import GraphView, HammingView, PointView, SetView, StringView
 from gdbscan.testing.comparison import Show, assert_none
 
 _MARGIN = 1e-9  # Relative. Sums may be added in another order than the space's own.
@@ -29,6 +29,12 @@ def check_views(space: Space, d: Floats, radii: list[float], show: Show) -> None
         edits = cdist(listed, listed, scorer=Levenshtein.distance)
         for eps in radii:
             _assert_bounded("StringView", edits, strings.max_edits(eps), d, eps, show)
+    if (packed := space.view(HammingView)) is not None:
+        mismatches = np.array([_mismatches(packed, row) for row in range(space.n)])
+        for eps in radii:
+            _assert_bounded("HammingView", mismatches, packed.max_mismatches(eps), d, eps, show)
+        if packed.is_exact:
+            _assert_close("HammingView", packed.distances[mismatches], d, show)
     if (sets := space.view(SetView)) is not None:
         _assert_close("SetView", _jaccard(sets), d, show)
     if (graph := space.view(GraphView)) is not None:
@@ -42,6 +48,11 @@ def _sums(view: PointView, row: int) -> Floats:
             return np.asarray(gaps.max(axis=1))
         terms = gaps > 0 if view.power == 0 else gaps**view.power
     return np.asarray(terms.sum(axis=1))
+
+
+def _mismatches(view: HammingView, row: int) -> Rows:
+    bits = np.unpackbits((view.words ^ view.words[row]).view(np.uint8), axis=1)
+    return np.asarray(bits.reshape(len(bits), -1, view.bits).any(axis=2).sum(axis=1))
 
 
 def _jaccard(view: SetView) -> Floats:

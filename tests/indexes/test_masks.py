@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 import gdbscan as gd
-from gdbscan.indexes.masks import COMPARE_A_WORD
+from gdbscan import testing
+from gdbscan.indexes.masks import COMPARE_A_WORD, Masks
+from gdbscan.runtime import policy
 
 N = 240
 
@@ -59,7 +61,7 @@ def prepared(case):
 
 @pytest.fixture(params=[0.0, 1.0], ids=["scan", "masks"])
 def plan(request):
-    with COMPARE_A_WORD.set(request.param):
+    with policy.using(overrides={COMPARE_A_WORD: request.param}):
         yield
 
 
@@ -86,7 +88,7 @@ def test_hierarchies_are_those_of_the_matrix(case):
 def test_new_rows_search_the_same_tables(case, plan):
     objects, metric, d, unit = prepared(case)
     space = gd.metric(metric).bind(gd.Data(objects[:200]))
-    search = gd.index("masks").build(space, gd.Need(3 / unit), gd.Run(1))
+    search = Masks().build(space, gd.Need(3 / unit), gd.Run(1))
     search = search.extended(space.extended(gd.Data(objects[200:])))
     found = gd.Pairs.concatenate(search.within(np.arange(200, N), 3 / unit))
     p, q = np.nonzero(d[200:, :200] <= 3 / unit)
@@ -101,7 +103,7 @@ def test_a_new_row_may_hold_a_value_that_no_old_one_does():
 @pytest.mark.parametrize("case", ["categories", "packed", "hex"])
 def test_the_spaces_keep_the_protocol(case):
     objects, metric, _, _ = prepared(case)
-    gd.testing.check_metric(gd.metric(metric), objects[:30])
+    testing.check_metric(gd.metric(metric), objects[:30])
 
 
 def test_ambiguous_calls_name_both_readings():

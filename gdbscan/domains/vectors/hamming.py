@@ -349,7 +349,7 @@ class _Categories(_PackedRows):
 def _as_bytes(values: Array) -> Array | None:
     """The same numbers as uint8 or int8, or None if neither holds them."""
     if values.dtype.itemsize == 1:
-        return values.astype(np.uint8) if values.dtype == bool else values
+        return values.view(np.uint8) if values.dtype == bool else values
     if values.dtype == object:
         return None
     for dtype in np.uint8, np.int8:
