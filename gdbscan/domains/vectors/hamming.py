@@ -193,21 +193,14 @@ class _PackedRows(Vectors):
 
     words: Array
     bits = 1
-    term_cost = 1
 
-    def __init__(self, norm: Norm, values: Array, data: Data, words: Array, d: int) -> None:
-        Space.__init__(self, data.n)
-        self.norm = norm
-        self.power = norm.power
-        self.triangle = self.is_pairwise = True
-        self.is_ratio = norm.is_ratio
-        self.names = cell_names(data)
+    def __init__(self, norm: Norm, values: Array, data: Data, words: Array) -> None:
+        super().__init__(norm, values[:0], data)  # No row is embedded yet.
+        del self.points
         self.values = values
         self.words = words
-        self.d = d
         self.cost = (1 + words.shape[1] * (1 if self.bits == 1 else 3)) * rates.OPERATION
-        self._limits = {}
-        self._distances = norm.finish(np.arange(d + 1.0))
+        self._distances = norm.finish(np.arange(self.d + 1.0))
 
     @functools.cached_property
     def points(self) -> Floats:  # type: ignore[override]
@@ -230,10 +223,6 @@ class _PackedRows(Vectors):
         found = np.flatnonzero(counts <= int(self._distances.searchsorted(eps, "right")) - 1)
         i, j = np.divmod(found, len(others))
         return Pairs(rows[i], others[j], self._distances[counts.ravel()[found]])
-
-    def limit(self, eps: float) -> float:
-        # Sums are whole numbers, so any limit short of the next one serves.
-        return float(self._distances.searchsorted(eps, "right") - 1) if eps < math.inf else eps
 
     def view(self, kind: type[V]) -> V | None:
         if kind is HammingView:
@@ -294,7 +283,7 @@ class _Hashes(_PackedRows):
     norm: Bits
 
     def __init__(self, norm: Bits, values: Array, data: Data) -> None:
-        super().__init__(norm, values, data, norm.words(values, data), norm.width * values.shape[1])
+        super().__init__(norm, values, data, norm.words(values, data))
 
     @property
     def _coding(self) -> Hashable:
@@ -311,7 +300,7 @@ class _Categories(_PackedRows):
         self._least = int(codes.min())
         self._largest = int(codes.max())
         self.bits = bits_for(self._largest - self._least)
-        super().__init__(norm, values, data, self._words_of(codes), values.shape[1])
+        super().__init__(norm, values, data, self._words_of(codes))
 
     def radius(self, eps: Any) -> float:
         radius = super().radius(eps)
