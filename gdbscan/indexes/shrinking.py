@@ -56,25 +56,28 @@ class ShrinkingSearch(Search):
         Whether the distances of `scan` are those of the space.
     most_per_query : int
         The most pairs that one query can find.
+    positions : ndarray of int, or None
+        For each row, its place in an order in which neighbouring queries read the same memory.
     """
 
     threads = True
     finds_minimum_edges = True
     is_exact: bool
     most_per_query: int
+    positions: Rows | None = None
 
     @abstractmethod
     def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
         """Write pairs to `out`. Returns how many queries were answered, and how many pairs."""
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        for pairs in self._blocks(Scan(rows, np.full(len(rows), float(eps)))):
+        for pairs in self._found(Scan(rows, np.full(len(rows), float(eps)))):
             yield pairs if self.is_exact else self.space.close(pairs.p, pairs.q, eps)
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         labels = CachedLabels(_NO_LABELS, lambda: joined(np.arange(self.n)), cost=self.n)
         request = Scan(positions, np.full(len(positions), float(eps)), later_only=True)
-        for pairs in self._blocks(request, labels):
+        for pairs in self._found(request, labels):
             labels.charge(pairs.size * max(2, self.space.cost / rates.RANDOM_ACCESS))
             if self.is_exact:
                 yield pairs
@@ -98,7 +101,7 @@ class ShrinkingSearch(Search):
         for some in forest.one_of_each_first(rows[np.argsort(core[rows], kind="stable")]):
             yield from run.stream(search, some, self.space.threads)
 
-    def _blocks(self, request: Scan, labels: CachedLabels[Rows] | None = None) -> Iterator[Pairs]:
+    def _found(self, request: Scan, labels: CachedLabels[Rows] | None = None) -> Iterator[Pairs]:
         """What `scan` finds, with whole lists to a block."""
         # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
         capacity = min(BLOCK // 4, max(self.n, 1000))
@@ -106,6 +109,9 @@ class ShrinkingSearch(Search):
             capacity = min(capacity, int(_LONGEST_CALL / self.space.cost) + 1)
         queries = np.require(request.queries, np.intp, ["C", "W"])
         request = request._replace(queries=queries, capacity=capacity)
+        if not request.later_only and self.space.n == self.n and self.positions is not None:
+            order = np.argsort(self.positions[queries])
+            request = request._replace(queries=queries[order], radii=request.radii[order])
         size = capacity + self.most_per_query  # Unused pages cost nothing.
         while len(request.queries):
             if labels is not None:
@@ -119,10 +125,10 @@ class ShrinkingSearch(Search):
     def _least(self, request: Scan) -> Iterator[Pairs]:
         """Each query's k least distances and their ties, as the space has them."""
         if self.is_exact:
-            yield from self._blocks(request)
+            yield from self._found(request)
             return
         by_row = np.argsort(request.queries)
-        for proposed in self._blocks(request):
+        for proposed in self._found(request):
             found = self._measured(proposed, request)
             if np.array_equal(np.asarray(found.distance), np.asarray(proposed.distance)):
                 yield found
@@ -135,7 +141,7 @@ class ShrinkingSearch(Search):
             is_open = radii > searched
             yield found.where(~is_open[which] & (np.asarray(found.distance) <= radii[which]))
             again = request._replace(queries=rows[is_open], radii=radii[is_open], k=0)
-            for pairs in self._blocks(again):
+            for pairs in self._found(again):
                 pairs = self._measured(pairs, request)
                 yield pairs.within(radii[rows.searchsorted(pairs.p)]).nearest(request.k)
 

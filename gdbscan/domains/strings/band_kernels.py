@@ -17,12 +17,20 @@ from numba import types
 from numba.extending import lower_builtin, type_callable
 
 from gdbscan.arrays import Array, Rows
-from gdbscan.domains.strings.bands import WORDS_PER_SLICE, StringBlocks
-from gdbscan.domains.strings.bounds import Bounds
+from gdbscan.domains.strings.bands import (
+    BLOCK_SIZE,
+    WORDS_PER_SLICE,
+    Letters,
+    Scratch,
+    Steps,
+    StringBlocks,
+)
+from gdbscan.domains.strings.bounds import MARGIN
 from gdbscan.domains.strings.filtering import MAX_WORK
-from gdbscan.domains.strings.packed import WORD, Packed
+from gdbscan.domains.strings.packed import WORD
 from gdbscan.domains.strings.scorers import INDELS, MISMATCHES, SWAPS
-from gdbscan.domains.strings.verify import UNSURE, FilterQuery
+from gdbscan.indexes.shrinking import Scan, drop_beyond, offer
+from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import borrowing, kernel, trailing_zeros
 from gdbscan.runtime.simd import Code, operation, register_vector
 
@@ -43,9 +51,10 @@ class _BandComparison(NamedTuple):
 
 
 @kernel
-def fill_slices(some: Rows, text: Packed, blocks: StringBlocks, pads_in_front: bool) -> None:
-    """Set the bits of `blocks.table` for some of the blocks."""
-    for block in some:
+def fill_slices(some: Rows, text: Letters, blocks: StringBlocks, pads_in_front: bool) -> None:
+    """Set the bits of `blocks.table` for some of the blocks. `text` has the strings by id."""
+    for i in range(len(some)):
+        block = some[i]
         start, height = blocks.starts[block], blocks.heights[block]
         if start == blocks.starts[block + 1]:
             continue
@@ -53,100 +62,141 @@ def fill_slices(some: Rows, text: Packed, blocks: StringBlocks, pads_in_front: b
             p = blocks.first_ids[block] + lane
             word = lane // WORD
             bit = _ONE << np.uint64(lane % WORD)
-            at = text.starts[p]
-            length = text.starts[p + 1] - at
+            at, length = text.starts[p], text.lengths[p]
             top = start + height - length if pads_in_front else start
             for i in range(length):
-                symbol = blocks.symbols[text.codes[np.uint64(at + i)]]
+                symbol = text.symbols[np.uint64(at + i)]
                 blocks.table[np.uint64(top + i), word] |= bit
                 blocks.table[np.uint64(top + i + symbol * height), word] |= bit
 
 
 @kernel
 def sweep(
-    request: FilterQuery,
-    text: Packed,
-    bounds: Bounds,
-    blocks: StringBlocks,
-    counter: Array,
-    column: Array,
-    out: Array,
+    request: Scan, text: Letters, steps: Steps, blocks: StringBlocks, scratch: Scratch, out: Pairs
 ) -> tuple[int, int]:
-    """Write pairs to `out` as `verify` does. Returns how many queries and how many pairs.
-
-    `counter` and `column` are scratch slices.
-    """
-    queries, later_only, components, capacity = request
-    first_ids, heights, pads, starts, symbols, table, exact = blocks
-    codes, rows, unmatched = text.codes, text.rows, bounds.max_unmatched
-
-    block_components = np.empty(len(heights), np.int32)
-    for block in range(len(heights)):
-        component = components[first_ids[block]]
-        is_mixed = False
-        for q in range(np.uint64(first_ids[block]), np.uint64(first_ids[block + 1])):
-            is_mixed |= components[q] != component
-        block_components[block] = _MIXED if is_mixed else component
-
-    found = work = first_block = 0
-    for query, p in enumerate(queries):
-        at = text.starts[p]
-        length = text.starts[p + 1] - at
-        component = components[p]
-        while later_only and first_ids[first_block + 1] <= p:
-            first_block += 1
-        for block in range(first_block, len(heights)):
-            height, pad = heights[block], pads[block]
-            if height < length - unmatched[length]:
+    """`scan`. `text` has an item for each query."""
+    first_ids, heights, pads, starts, table, rows, _ = blocks
+    heap, counter, column, block_labels = scratch
+    labels = request.labels
+    count = len(heights)
+    for block in range(count if len(labels) else 0):
+        block_labels[block] = labels[rows[first_ids[block]]]
+        for q in range(first_ids[block], first_ids[block + 1]):
+            if labels[rows[q]] != block_labels[block]:
+                block_labels[block] = _MIXED
                 break
-            shortest = height - pad
-            if shortest - unmatched[shortest] > length or block_components[block] == component:
+
+    found = work = 0
+    for query in range(len(request.queries)):
+        p = request.queries[query]
+        first_id = p + 1 if request.later_only else 0
+        if request.later_only:
+            p = rows[p]
+        at, length, home = text.starts[query], text.lengths[query], text.homes[query]
+        for j in range(len(heap)):
+            heap[j] = request.radii[query]
+        first = found
+
+        # The blocks are visited outwards from the query's own, so the radius shrinks early.
+        up, down = -1 if request.later_only else home - 1, home
+        if length < 0:  # An emptied string is alone in its ball.
+            up, down = -1, count
+            if p < len(rows) and not request.later_only:
+                found = offer(request, heap, p, p, 0.0, out, found)
+        while up >= 0 or down < count:
+            goes_down = up < 0 or (down < count and down - home <= home - 1 - up)
+            block = down if goes_down else up
+            height, pad = heights[block], pads[block]
+            gap = max(length - height, height - pad - length, 0)
+            if gap > _limit(steps, heap[0], length, height if goes_down else height - pad):
+                up, down = (up, count) if goes_down else (-1, down)
                 continue
-            limit = bounds.max_steps[max(height, length)]
-            has_slices = starts[block] < starts[block + 1]
-            task = _BandComparison(starts[block], height, pad, at, length, limit)
-            work += 10 + length * (limit + 1) // 2
-            if not has_slices:
-                alive, digits = filled(1), 0
-            elif bounds.step_kind == MISMATCHES:
-                alive, digits = _count_mismatches(table, symbols, codes, task, counter)
-            else:
-                kind = bounds.step_kind
-                alive, digits = _count_edits(table, symbols, codes, task, counter, column, kind)
-            if is_empty(alive):
+            up, down = (up, down + 1) if goes_down else (up - 1, down)
+            if len(labels) and block_labels[block] == labels[p]:
                 continue
 
-            put(counter, digits, alive)  # In an array, its words can be read one by one.
-            first, last = first_ids[block], first_ids[block + 1]
-            for word in range((last - first + WORD - 1) // WORD):
-                bits = counter[digits, word]
-                while bits:
-                    lane = trailing_zeros(bits)
-                    bits &= bits - _ONE
-                    q = first + WORD * word + lane
-                    work += 1
-                    if q < last and components[q] != component and (q > p or not later_only):
-                        spare = _read_spare(counter, digits, word, lane)
-                        out[0, found] = rows[p]
-                        out[1, found] = rows[q]
-                        out[2, found] = limit - spare if exact and has_slices else UNSURE
-                        found += 1
-        if found >= capacity or work >= MAX_WORK:
+            limit = _limit(steps, heap[0], length, height)
+            work += 10 + length * (min(limit, height) + 1) // 2
+            first_lane = first_id - first_ids[block]
+            size = first_ids[block + 1] - first_ids[block]
+            alive = filled(1)
+            if first_lane > 0 or size < BLOCK_SIZE:
+                alive = _lanes(counter, first_lane, size)
+            task = _BandComparison(starts[block], height, pad, at, length, limit)
+            digits = 0
+            if starts[block] == starts[block + 1]:
+                limit = gap  # With no slices, only the lengths tell.
+            elif steps.kind == MISMATCHES:
+                alive, digits = _count_mismatches(table, text.symbols, task, alive, counter)
+            else:
+                symbols = text.symbols
+                alive, digits = _count_edits(
+                    table, symbols, task, alive, counter, column, steps.kind
+                )
+
+            # The nearest strings are read first, and may spare the reading of the others.
+            taken = gap
+            while not is_empty(alive) and taken <= _limit(steps, heap[0], length, height):
+                level = alive
+                for k in range(digits):
+                    level = level & (get(counter, k) ^ filled((limit - taken) >> k & 1))
+                alive = alive & ~level
+                put(counter, digits, level)  # In an array, its words can be read one by one.
+                for word in range(0 if is_empty(level) else WORDS_PER_SLICE):
+                    bits = counter[digits, word]
+                    while bits:
+                        q = first_ids[block] + WORD * word + trailing_zeros(bits)
+                        bits &= bits - _ONE
+                        work += 4
+                        distance = taken / steps.factor
+                        if steps.is_ratio:
+                            distance /= _scale(steps, length, blocks.lengths[q])
+                        found = offer(request, heap, p, rows[q], distance, out, found)
+                taken += 1
+        if request.k:
+            found = drop_beyond(heap[0], out, first, found)
+        if found >= request.capacity or work >= MAX_WORK:
             return query + 1, found
-    return len(queries), found
+    return len(request.queries), found
+
+
+@borrowing
+def _scale(steps: Steps, a: int, b: int) -> int:
+    """The denominator of a normalized distance between strings of these lengths."""
+    return max(a + b if steps.divides_by_sum else max(a, b), 1)
+
+
+@borrowing
+def _limit(steps: Steps, radius: float, a: int, b: int) -> int:
+    """The most steps within this radius between a string of length a and one of at most b."""
+    most = radius * steps.factor * (_scale(steps, a, b) if steps.is_ratio else 1)
+    return int(min(most + MARGIN, a + b if steps.kind == INDELS else max(a, b)))
+
+
+@borrowing
+def _lanes(counter: Array, start: int, stop: int) -> Any:
+    """The slice with the bits of this range."""
+    for word in range(WORDS_PER_SLICE):
+        counter[0, word] = _low_bits(stop - WORD * word) & ~_low_bits(start - WORD * word)
+    return get(counter, 0)
+
+
+@borrowing
+def _low_bits(count: int) -> np.uint64:
+    return ~np.uint64(0) if count >= WORD else (_ONE << np.uint64(max(count, 0))) - _ONE
 
 
 @borrowing
 def _count_edits(
     table: Array,
-    symbols: Rows,
-    codes: Array,
+    symbols: Array,
     task: _BandComparison,
+    alive: Any,
     counter: Array,
     column: Array,
     kind: int,
 ) -> Any:
-    """Which of a block's strings are within the limit, and how many digits the counter has.
+    """Which of the `alive` strings are within the limit, and how many digits the counter has.
 
     The table has a row i for each position of the block, and a column j for each of the query.
     `column` has three slices for each row: where the distance rises from the cell above, where it
@@ -157,7 +207,7 @@ def _count_edits(
     goal = height - query_length
     low = (max(goal - limit, 0) + goal - limit + 1) >> 1  # The first and last diagonal of the band.
     high = (min(goal + limit, pad) + goal + limit) >> 1
-    alive, digits = _reset(counter, limit + min(goal, 0))
+    digits = _reset(counter, limit + min(goal, 0))
     for i in range(min(high, height)):
         put(column, 3 * i, get(table, start + i))
         put(column, 3 * i + 1, filled(0))
@@ -167,7 +217,7 @@ def _count_edits(
     letter = start  # Where the slices of the query's character start.
     for j in range(query_length):
         previous = letter
-        letter = start + symbols[codes[np.uint64(query_start + j)]] * height
+        letter = start + symbols[np.uint64(query_start + j)] * height
         if j + high < height:  # One more row enters the band.
             put(column, 3 * (j + high), get(table, start + j + high))
             put(column, 3 * (j + high) + 1, filled(0))
@@ -208,15 +258,15 @@ def _count_edits(
 
 @borrowing
 def _count_mismatches(
-    table: Array, symbols: Rows, codes: Array, task: _BandComparison, counter: Array
+    table: Array, symbols: Array, task: _BandComparison, alive: Any, counter: Array
 ) -> Any:
     """`_count_edits` for Hamming's distance, with the padding at the end."""
     start, height, _, query_start, query_length, limit = task
-    alive, digits = _reset(counter, limit + min(height - query_length, 0))
+    digits = _reset(counter, limit + min(height - query_length, 0))
     for i in range(height):
         equal = ~get(table, start + i)  # Past the query's end, only padding matches.
         if i < query_length:
-            equal = get(table, start + i + symbols[codes[np.uint64(query_start + i)]] * height)
+            equal = get(table, start + i + symbols[np.uint64(query_start + i)] * height)
         alive = alive & ~_add(counter, digits, ~equal)
         if is_empty(alive):
             break
@@ -224,13 +274,13 @@ def _count_mismatches(
 
 
 @borrowing
-def _reset(counter: Array, spare: int) -> Any:
-    """Start each count so that it overflows past `spare` more. Returns `alive` and the digits."""
+def _reset(counter: Array, spare: int) -> int:
+    """Start each count so that it overflows past `spare` more, and return its digits."""
     digits = 0
     while spare >> digits > 0:
         put(counter, digits, filled(~spare >> digits & 1))
         digits += 1
-    return filled(np.intp(spare >= 0)), digits
+    return digits
 
 
 @borrowing
@@ -241,15 +291,6 @@ def _add(counter: Array, digits: int, carry: Any) -> Any:
         put(counter, k, digit ^ carry)
         carry = carry & digit
     return carry
-
-
-@borrowing
-def _read_spare(counter: Array, digits: int, word: int, lane: int) -> int:
-    """How many more steps one string's count could take before it overflows."""
-    spare = 0
-    for k in range(digits):
-        spare += np.intp(~counter[k, word] >> np.uint64(lane) & _ONE) << k  # type: ignore[assignment]
-    return spare
 
 
 # Slices. `&`, `|`, `^` and `~` on one become whatever SIMD the processor has, and in an array of

@@ -5,42 +5,53 @@ bits, and a few logical operations find it for a whole *block* of strings. A *sl
 for each string of a block. Only the band of diagonals that the radius allows is filled (Ukkonen
 1985). The index rules nothing out unseen, so no data makes it much slower.
 
+The strings are sorted by descending length, and then by their first characters. Those of a block
+thus start alike, and most queries are soon too far from all of them. A string's *id* is its
+position in that order.
+
 This file lays out the blocks, and `band_kernels` fills the tables.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, offsets, ranks
+from gdbscan.arrays import Array, Floats, Rows, offsets, ranks
+from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors
-from gdbscan.domains.strings.filtering import Filter, FilterSearch, FoundPairs
-from gdbscan.domains.strings.packed import BYTE_VALUES, WORD
+from gdbscan.domains.strings.filtering import Filter, bounds_in, strings_in
+from gdbscan.domains.strings.packed import WORD
 from gdbscan.domains.strings.scorers import MISMATCHES
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import FilterQuery
+from gdbscan.indexes.shrinking import Scan, ShrinkingSearch
+from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Need, Search
+from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import aligned_empty
 
 WORDS_PER_SLICE = 16
+BLOCK_SIZE = WORD * WORDS_PER_SLICE
 MAX_HEIGHT = Tunable(1 << 13)
 """Longer strings get no slices, and are always candidates."""
 MAX_TABLE_BYTES = Tunable(1 << 28)
 """In a larger table, rare characters share their slices."""
 
-_BLOCK_SIZE = WORD * WORDS_PER_SLICE
 _SHORTEST_IN_BLOCK = 0.7  # This is a share of the longest. More padding would widen the band.
+_FEWEST_IN_BLOCK = BLOCK_SIZE // 8  # No block is cut to fewer strings just for a narrower band.
 _MIN_SYMBOLS = 32
+_MAX_SYMBOLS = 254
+_SORTED_LETTERS = 5
 _COUNTER_DIGITS = 32
 _CHARACTERS_PER_TASK = 2**18
 _START_A_BLOCK = 30 * rates.OPERATION
 _START_A_COLUMN = 8 * rates.OPERATION
 _FILL_A_CELL = 2 * rates.OPERATION
-_SLICE_A_CHARACTER = 2 * rates.OPERATION
+_SLICE_A_CHARACTER = 10 * rates.OPERATION
 
 
 class StringBlocks(NamedTuple):
@@ -54,23 +65,65 @@ class StringBlocks(NamedTuple):
     """The padding of its shortest string."""
     starts: Rows
     """Where its slices start in `table`. A block with no slices has an empty range."""
-    symbols: Rows
-    """For each byte, a number from 1 up. Symbol 0 stands for any character but padding."""
     table: Array
-    """`table[start + symbol * height + i]` says which strings have that symbol at position i."""
-    exact: bool
-    """Whether each byte has a symbol of its own."""
+    """`table[start + symbol * height + i]` says which strings have that symbol at position i.
+
+    Symbol 0 stands for any character but padding, and the last for those that no string has.
+    """
+    rows: Rows
+    """The row of each id. The emptied strings come last, and are in no block."""
+    lengths: Rows
+    """The length of each id."""
+
+
+class Letters(NamedTuple):
+    """Some strings. One has the symbols `symbols[start:][:length]`."""
+
+    symbols: Array
+    starts: Rows
+    lengths: Rows
+    """An emptied string has -1."""
+    homes: Rows
+    """The block in which each lies, or would lie."""
+
+
+class Steps(NamedTuple):
+    """What a kernel counts, and how that bounds the distance. See `Scorer`."""
+
+    kind: int
+    factor: float
+    is_ratio: bool
+    divides_by_sum: bool
+
+
+class Scratch(NamedTuple):
+    """What one call of a kernel works in."""
+
+    heap: Floats
+    counter: Array
+    column: Array
+    block_labels: Rows
 
 
 class Bands(Filter):
     """Counts the edits between the query and every string of a fitting length."""
 
     building = 0.02
+    extends = True
     skips_joined = True
+
+    def cost(self, space: Space, need: Need) -> float:
+        if not need.k:
+            return super().cost(space, need)
+        # The radius soon shrinks to about a third of the length. Pairs are met from both ends.
+        strings = strings_in(space)
+        length = len(strings.encoded.codes) / max(space.n, 1)
+        typical = 0.3 if strings.scorer.normalized else 0.3 * length + 1
+        return rates.SETUP + 2 * self.estimate(strings, bounds_in(strings, min(need.eps, typical)))
 
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         text = space.encoded
-        first_ids, heights, pads = _cut_into_blocks(text.histogram)
+        first_ids, heights, pads = _cut_into_blocks(text.histogram, bounds)
         sizes = np.diff(first_ids)
         limits = bounds.max_steps[heights]
         band = 0 if bounds.step_kind == MISMATCHES else np.minimum(limits + pads / 2, heights)
@@ -79,7 +132,7 @@ class Bands(Filter):
         # Past their common prefix, unlike strings gain edits at a steady rate. A block is left
         # when its last string is past the limit, which takes some columns more.
         edits_per_column = 1 - 0.9 / text.alphabet_size**0.5
-        until_the_last = math.log(2 * _BLOCK_SIZE, text.alphabet_size + 0.5)
+        until_the_last = math.log(2 * BLOCK_SIZE, text.alphabet_size + 0.5)
         columns = text.common_prefix + limits / edits_per_column + until_the_last
         per_query = _START_A_BLOCK + per_column * np.minimum(heights, columns)
         per_query = np.where(heights > MAX_HEIGHT(), sizes * space.cost, per_query)
@@ -90,11 +143,14 @@ class Bands(Filter):
         to_the_end = 2 * sizes @ (per_column * heights)
         return float(queries @ per_query + to_the_end) + _SLICE_A_CHARACTER * len(text.codes)
 
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        return self.search(strings_in(space), need, run)
+
     def search(self, space: StringSpace, need: Need, run: Run) -> Search:
         return _BandSearch(space, need, run)
 
 
-def _cut_into_blocks(counts: Rows) -> tuple[Rows, Rows, Rows]:
+def _cut_into_blocks(counts: Rows, bounds: Bounds) -> tuple[Rows, Rows, Rows]:
     """The `first_ids`, `heights` and `pads` of the blocks, from the histogram of lengths."""
     n = int(counts.sum())
     at_least = np.cumsum(counts[::-1])[::-1]  # By length: how many strings are so long or longer.
@@ -106,12 +162,14 @@ def _cut_into_blocks(counts: Rows) -> tuple[Rows, Rows, Rows]:
     while cuts[-1] < n:
         first = cuts[-1]
         height = int(length_of(first))
-        full_blocks = (int(at_least[height]) - first) // _BLOCK_SIZE
+        full_blocks = (int(at_least[height]) - first) // BLOCK_SIZE
         if full_blocks:
-            cuts += [first + _BLOCK_SIZE * (i + 1) for i in range(full_blocks)]
+            cuts += [first + BLOCK_SIZE * (i + 1) for i in range(full_blocks)]
         else:
             long_enough = int(at_least[math.floor(_SHORTEST_IN_BLOCK * height)])
-            cuts.append(min(first + _BLOCK_SIZE, long_enough))
+            in_band = int(at_least[max(height - int(bounds.max_steps[height]), 0)])
+            narrow = max(in_band, first + _FEWEST_IN_BLOCK)
+            cuts.append(min(first + BLOCK_SIZE, long_enough, narrow))
     first_ids = np.array(cuts)
     heights = length_of(first_ids[:-1])
     return first_ids, heights, heights - length_of(first_ids[1:] - 1)
@@ -123,38 +181,101 @@ def _zero_slices(count: int) -> Array:
     return slices
 
 
-class _BandSearch(FilterSearch):
+def _sort_keys(symbols: Array, starts: Rows, lengths: Rows) -> Rows:
+    """Numbers that order strings as their ids do. `symbols` goes on past the last string."""
+    keys = -lengths
+    for i in range(_SORTED_LETTERS):
+        keys = keys << 8 | symbols[i:][starts]
+    return keys
+
+
+class _BandSearch(ShrinkingSearch):
+    space: StringSpace
+
     def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
         from gdbscan.domains.strings.band_kernels import fill_slices
 
-        super().__init__(space, need, run)
-        first_ids, heights, pads = _cut_into_blocks(space.encoded.histogram)
+        super().__init__(space)
+        self.most_per_query = space.n
+        scorer, column = space.scorer, space.column
+        self._steps = Steps(
+            scorer.step_kind, float(scorer.step_factor), scorer.normalized, scorer.divides_by_sum
+        )
+        lengths = self._lengths_in(space)
+        counts = np.bincount(lengths[lengths >= 0])
+        first_ids, heights, pads = _cut_into_blocks(counts, bounds_in(space, need.eps))
         sliced_heights = np.where(heights > MAX_HEIGHT(), 0, heights)
         self._tallest = int(sliced_heights.max(initial=0))
 
-        # The most frequent bytes get a symbol each, and the last symbol takes all the rest.
-        frequencies = np.zeros(BYTE_VALUES, np.intp)
-        np.add.at(frequencies, self.text.codes[: self.text.starts[-1]], 1)
+        # The most frequent characters get a symbol each, and the rest share the last few.
+        frequencies = np.bincount(column.codes, minlength=1)
+        frequencies[0] -= space.n  # Each string ends with a NUL.
         used = int(np.count_nonzero(frequencies))
-        bytes_per_symbol = _BLOCK_SIZE // 8 * int(sliced_heights.sum()) + 1
-        count = min(used, max(MAX_TABLE_BYTES() // bytes_per_symbol, _MIN_SYMBOLS))
-        symbols = 1 + np.minimum(ranks(np.argsort(-frequencies)), count - 1)
+        bytes_per_symbol = BLOCK_SIZE // 8 * int(sliced_heights.sum()) + 1
+        count = min(used, max(MAX_TABLE_BYTES() // bytes_per_symbol, _MIN_SYMBOLS), _MAX_SYMBOLS)
+        rank = ranks(np.argsort(-frequencies, kind="stable"))
+        shared = max(count // 4, 1)
+        symbols = 1 + np.where(rank < count, rank, count - 1 - (rank - count) % shared)
+        self._symbols = np.append(np.where(frequencies, symbols, count + 1), count + 1).astype("B")
+        has_slices = bool((sliced_heights == heights).all())
+        self.is_exact = count == used and has_slices and scorer.exact_up_to == math.inf
 
-        starts = offsets(sliced_heights * (count + 1))
+        symbols = self._translated(column)
+        keys = _sort_keys(symbols, column.starts[:-1], lengths)
+        rows = np.argsort(keys)
+        self._last_keys = keys[rows[first_ids[1:-1] - 1]]
+        homes = np.repeat(np.arange(len(heights) + 1), np.diff(first_ids, append=space.n))
+        self._by_id = Letters(symbols, column.starts[rows], lengths[rows], homes)
+
+        starts = offsets(sliced_heights * (count + 2))
         table = _zero_slices(starts[-1])
-        self._blocks = StringBlocks(first_ids, heights, pads, starts, symbols, table, count == used)
-        pads_in_front = self.bounds.step_kind != MISMATCHES
-        tasks = 1 + len(self.text.codes) // _CHARACTERS_PER_TASK
+        self._blocks = StringBlocks(first_ids, heights, pads, starts, table, rows, lengths[rows])
+        pads_in_front = scorer.step_kind != MISMATCHES
+        tasks = 1 + len(symbols) // _CHARACTERS_PER_TASK
         run.map(
-            lambda some: fill_slices(some, self.text, self._blocks, pads_in_front),
+            lambda some: fill_slices(some, self._by_id, self._blocks, pads_in_front),
             np.array_split(np.arange(len(heights)), tasks),
         )
 
-    def find(self, request: FilterQuery) -> FoundPairs:
+    def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
         from gdbscan.domains.strings.band_kernels import sweep
 
-        out = np.empty((3, request.capacity + self.n), np.intp)
-        counter = _zero_slices(_COUNTER_DIGITS)
-        column = _zero_slices(3 * self._tallest)
-        done, count = sweep(request, self.text, self.bounds, self._blocks, counter, column, out)
-        return FoundPairs(done, out[:, :count].copy(), measured=count)
+        queries = request.queries
+        if self.space.n > self.n:
+            text = self._letters_of(self.space.take(queries))
+        else:
+            ids = queries if request.later_only else self.positions[queries]
+            symbols, *by_id = self._by_id
+            text = Letters(symbols, *(column[ids] for column in by_id))
+        scratch = Scratch(
+            np.empty(max(request.k, 1)),
+            aligned_empty((_COUNTER_DIGITS, WORDS_PER_SLICE), np.uint64),
+            _zero_slices(3 * self._tallest),
+            np.empty(len(self._blocks.heights), np.intp),
+        )
+        return sweep(request, text, self._steps, self._blocks, scratch, out)
+
+    def extended(self, space: Space) -> Search | None:
+        strings = space.view(StringSpace)
+        return self.over(strings) if strings is not None and strings.is_text else None
+
+    @functools.cached_property
+    def positions(self) -> Rows:  # type: ignore[override]
+        return ranks(self._blocks.rows)
+
+    def _letters_of(self, space: StringSpace) -> Letters:
+        """Any strings, in the symbols of the blocks."""
+        symbols = self._translated(space.column)
+        starts, lengths = space.column.starts[:-1], self._lengths_in(space)
+        homes = self._last_keys.searchsorted(_sort_keys(symbols, starts, lengths))
+        return Letters(symbols, starts, lengths, homes)
+
+    def _translated(self, column: StringColumn) -> Array:
+        symbols = np.zeros(len(column.codes) + _SORTED_LETTERS, np.uint8)
+        self._symbols.take(column.codes, out=symbols[: len(column.codes)], mode="clip")
+        return symbols
+
+    @staticmethod
+    def _lengths_in(space: StringSpace) -> Rows:
+        lengths = space.column.lengths.astype(np.intp)
+        return lengths if space.emptied is None else np.where(space.emptied < 0, lengths, -1)

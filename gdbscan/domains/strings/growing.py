@@ -55,6 +55,14 @@ class GrowingStrings(StringSpace):
         return self._whole.strings
 
     @property
+    def is_text(self) -> bool:
+        return not self.n or isinstance(self._objects[0], str | bytes | bytearray)
+
+    @property
+    def column(self) -> StringColumn:
+        return self._whole.column
+
+    @property
     def encoded(self) -> Encoded:
         return self._whole.encoded
 

@@ -46,6 +46,7 @@ V = TypeVar("V")
 SECONDS_PER_CALL = 50 * rates.SETUP
 """How long one call of rapidfuzz may take, during which Ctrl-C is not heard."""
 
+_CACHED = "column", "encoded", "_last_share", "_growing", "_lengths", "_initials", "_words"
 _TOKEN_LISTS = list, tuple, np.ndarray
 _ROWS_PER_GROUP = 64  # So many rows of like length repay a call of their own.
 
@@ -132,7 +133,7 @@ class StringSpace(Space):
         if is_emptied is not None:
             self.emptied = np.where(is_emptied, np.arange(self.n), -1)
         self._compared = scorer.prepared(strings)
-        self._joined: str | None = joined  # It is kept until `encoded` has used it.
+        self._joined: str | None = joined  # It is kept until `column` has used it.
         if may_reach(MIN_LENGTH(), joined):
             self._is_outlier = find_outliers(self._lengths)
         length = len(joined) / max(self.n, 1)
@@ -141,14 +142,24 @@ class StringSpace(Space):
             length, area = mean_length_and_area(self._lengths, self._is_outlier)
         self.cost = scorer.slowness * rates.OPERATION * (1 + length / 3 + area / 80)
 
+    @property
+    def is_text(self) -> bool:
+        """Whether a string is known to depend on its own object alone, as tokens' do not."""
+        return False
+
     @functools.cached_property
-    def encoded(self) -> Encoded:
-        """The strings as arrays, for the indexes."""
+    def column(self) -> StringColumn:
+        """The strings in one buffer."""
         joined = self._joined
         self._joined = None
         if isinstance(self.strings, StringColumn):
-            return encode(self.strings)
-        return encode(StringColumn.of(self.strings, joined))
+            return self.strings
+        return StringColumn.of(self.strings, joined)
+
+    @functools.cached_property
+    def encoded(self) -> Encoded:
+        """The strings as bytes, for the indexes."""
+        return encode(self.column)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         if self._is_outlier is None:
@@ -217,7 +228,7 @@ class StringSpace(Space):
         self._joined = None
         if self._is_outlier is not None:
             self._is_outlier = self._is_outlier[rows]
-        for cached in ("encoded", "_last_share", "_growing", "_lengths", "_initials", "_words"):
+        for cached in _CACHED:
             vars(self).pop(cached, None)
 
     def view(self, kind: type[V]) -> V | None:
