@@ -19,7 +19,7 @@ from gdbscan.engine.union_find import DisjointSets, find, union
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.indexes.expanding import ExpandingSearch
 from gdbscan.pairs import PairBuffer, Pairs
-from gdbscan.protocols.indexes import Forest, Search, crossing, reachability
+from gdbscan.protocols.indexes import AnyForest, Forest, Search, crossing, reachability
 from gdbscan.runtime import rates
 from gdbscan.runtime.jit import tiered
 from gdbscan.runtime.policy import Tunable, budget
@@ -223,7 +223,8 @@ class ForestBuilder:
                 self._kruskal(self._list_pairs(search, eps), eps)
                 return
             if len(rows):
-                forest = Forest(labels, self._core, np.clip(minimum, 0, eps))
+                kind = Forest if self._on_long_edges else AnyForest
+                forest = kind(labels, self._core, np.clip(minimum, 0, eps))
                 for edges in search.minimum_edges(rows, forest, self._searches.run):
                     weights = np.asarray(edges.distance)
                     _keep_minimum_edges(edges.p, edges.q, weights, labels, minimum, ends)

@@ -47,7 +47,6 @@ class Masks(Index):
     """Compares the rows that are equal outside some k groups of positions."""
 
     compiled = True
-    extends = True
     building = 0.02
 
     def refusal(self, space: Space, need: Need) -> str | None:
@@ -125,7 +124,7 @@ class _Tables(NamedTuple):
 
 class _MaskSearch(ShrinkingSearch):
     def __init__(self, space: Space, need: Need, run: Run) -> None:
-        super().__init__(space)
+        super().__init__(space, need)
         view = space.view(HammingView)
         assert view is not None
         self._view = view
@@ -261,7 +260,7 @@ def _scan(
                         q = np.intp(rows[mask, at])
                         found = offer(request, heap, p, q, distances[count], out, found)
         if request.k:
-            found = drop_beyond(heap[0], out, first, found)
+            found = drop_beyond(request, heap[0], out, first, found)
         if found >= request.capacity or work >= _MAX_WORK:
             return i + 1, found
     return len(request.queries), found

@@ -17,8 +17,9 @@ import numpy as np
 from gdbscan.arrays import BLOCK, LARGEST, Floats, Rows
 from gdbscan.engine.union_find import CachedLabels
 from gdbscan.pairs import Pairs, kth_distances
-from gdbscan.protocols.indexes import Forest, Search, reachability
+from gdbscan.protocols.indexes import Forest, Need, Search, reachability
 from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
 from gdbscan.runtime.jit import borrowing
 from gdbscan.runtime.run import Run
@@ -36,7 +37,9 @@ class Scan(NamedTuple):
     radii: Floats
     """The radius of each query."""
     k: int = 0
-    """If not 0, only the k least distances and their ties are wanted."""
+    """If not 0, only the k least distances are wanted."""
+    ties: bool = True
+    """Whether all that tie with the k-th are wanted too."""
     labels: Rows = _NO_LABELS
     """If given, by row: a query passes over the rows with its own label."""
     core: Floats = _NO_CORES
@@ -66,6 +69,10 @@ class ShrinkingSearch(Search):
     most_per_query: int
     positions: Rows | None = None
 
+    def __init__(self, space: Space, need: Need) -> None:
+        super().__init__(space)
+        self._eps = need.eps
+
     @abstractmethod
     def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
         """Write pairs to `out`. Returns how many queries were answered, and how many pairs."""
@@ -88,16 +95,22 @@ class ShrinkingSearch(Search):
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
         return self._least(Scan(rows, np.full(len(rows), float(eps)), min(k, self.n)))
 
+    def any_nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        return self._least(Scan(rows, np.full(len(rows), float(eps)), min(k, self.n), ties=False))
+
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         labels = np.ascontiguousarray(forest.components, np.intp)
         core = np.ascontiguousarray(forest.core)
 
         def search(some: Rows) -> Iterator[Pairs]:
             radii = np.minimum(forest.radii(some), LARGEST)
+            if not forest.ties:
+                radii = np.where(radii < self._eps, np.nextafter(radii, -1), radii)
             is_open = core[some] <= radii
-            request = Scan(some[is_open], radii[is_open], 1, labels, core)
+            request = Scan(some[is_open], radii[is_open], 1, forest.ties, labels, core)
             return map(forest.best_edges, self._least(request))
 
+        # The densest row of a tree has the least to beat, so it sets the first bound.
         for some in forest.one_of_each_first(rows[np.argsort(core[rows], kind="stable")]):
             yield from run.stream(search, some, self.space.threads)
 
@@ -135,19 +148,28 @@ class ShrinkingSearch(Search):
                 continue
             rows, which = np.unique(found.p, return_inverse=True)
             given = request.radii[by_row[request.queries.searchsorted(rows, sorter=by_row)]]
-            searched = kth_distances([proposed._replace(p=which)], request.k, len(rows))
-            least = found._replace(p=which).nearest(request.k)
-            radii = np.minimum(kth_distances([least], request.k, len(rows)), given)
+            searched = _kth(proposed._replace(p=which), request.k, len(rows))
+            kth = _kth(found._replace(p=which), request.k, len(rows))
+            radii = np.minimum(kth, given)
             is_open = radii > searched
-            yield found.where(~is_open[which] & (np.asarray(found.distance) <= radii[which]))
-            again = request._replace(queries=rows[is_open], radii=radii[is_open], k=0)
+            # Without ties, the k that are found need only be beaten.
+            wider = radii if request.ties else np.minimum(np.nextafter(kth, -1), given)
+            again = request._replace(queries=rows[is_open], radii=wider[is_open], k=0)
+            comes_again = is_open[which] & (np.asarray(proposed.distance) <= wider[which])
+            blocks = [found.where(~comes_again)]
             for pairs in self._found(again):
                 pairs = self._measured(pairs, request)
-                yield pairs.within(radii[rows.searchsorted(pairs.p)]).nearest(request.k)
+                blocks.append(pairs.within(radii[rows.searchsorted(pairs.p)]).nearest(request.k))
+            found = Pairs.concatenate(blocks)
+            yield found.within(radii[rows.searchsorted(found.p)]).nearest(request.k)
 
     def _measured(self, pairs: Pairs, request: Scan) -> Pairs:
         pairs = pairs._replace(distance=self.space.distances(pairs.p, pairs.q))
         return reachability(pairs, request.core) if len(request.core) else pairs
+
+
+def _kth(pairs: Pairs, k: int, n: int) -> Floats:
+    return kth_distances([pairs.nearest(k)], k, n)
 
 
 # What the kernels share. `heap` is a max-heap of k distances, which all start as the radius.
@@ -167,6 +189,7 @@ def offer(request: Scan, heap: Floats, p: int, q: int, distance: float, out: Pai
     out.q[at] = q
     out.distance[at] = distance  # type: ignore[index]
     if request.k:
+        distance = _worth_beating(request, distance)
         parent, child = 0, 1
         while child < request.k:
             if child + 1 < request.k and heap[child + 1] > heap[child]:
@@ -180,11 +203,17 @@ def offer(request: Scan, heap: Floats, p: int, q: int, distance: float, out: Pai
 
 
 @borrowing
-def drop_beyond(radius: float, out: Pairs, start: int, stop: int) -> int:
+def drop_beyond(request: Scan, radius: float, out: Pairs, start: int, stop: int) -> int:
     """Remove the pairs of this range that are past the final radius. Returns its new end."""
     p, q, distance = out
     kept = start
     for at in range(start, stop):
         p[kept], q[kept], distance[kept] = p[at], q[at], distance[at]  # type: ignore[index]
-        kept += distance[at] <= radius  # type: ignore[index]
+        kept += _worth_beating(request, distance[at]) <= radius  # type: ignore[index]
     return kept
+
+
+@borrowing
+def _worth_beating(request: Scan, distance: float) -> float:
+    """The largest distance that is still wanted once k are at most this."""
+    return distance if request.ties else distance * (1 - 2.0**-53) - 1e-300

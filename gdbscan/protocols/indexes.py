@@ -67,6 +67,11 @@ class Forest(NamedTuple):
     core: Floats
     bounds: Floats
 
+    @property
+    def ties(self) -> bool:
+        """Whether edges that tie are wanted. If not, a bound below `eps` has its edge already."""
+        return True
+
     def radii(self, rows: Rows) -> Floats:
         """How far each of these rows needs to search.
 
@@ -115,6 +120,12 @@ class Forest(NamedTuple):
         trees = self.components[edges.p]
         np.minimum.at(self.bounds, trees, np.asarray(edges.distance))
         return edges.within(np.minimum(self.bounds[trees], LARGEST))
+
+
+class AnyForest(Forest):
+    """A forest for which any one of the edges that tie will do."""
+
+    ties = False
 
 
 def crossing(pairs: Pairs, components: Rows, core: Floats) -> Pairs:

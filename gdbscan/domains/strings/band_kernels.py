@@ -103,7 +103,8 @@ def sweep(
             up, down = -1, count
             if p < len(rows) and not request.later_only:
                 found = offer(request, heap, p, p, 0.0, out, found)
-        while up >= 0 or down < count:
+        least = request.core[p] if len(request.core) else 0.0
+        while (up >= 0 or down < count) and least <= heap[0]:
             goes_down = up < 0 or (down < count and down - home <= home - 1 - up)
             block = down if goes_down else up
             height, pad = heights[block], pads[block]
@@ -154,7 +155,7 @@ def sweep(
                         found = offer(request, heap, p, rows[q], distance, out, found)
                 taken += 1
         if request.k:
-            found = drop_beyond(heap[0], out, first, found)
+            found = drop_beyond(request, heap[0], out, first, found)
         if found >= request.capacity or work >= MAX_WORK:
             return query + 1, found
     return len(request.queries), found
@@ -169,8 +170,10 @@ def _scale(steps: Steps, a: int, b: int) -> int:
 @borrowing
 def _limit(steps: Steps, radius: float, a: int, b: int) -> int:
     """The most steps within this radius between a string of length a and one of at most b."""
-    most = radius * steps.factor * (_scale(steps, a, b) if steps.is_ratio else 1)
-    return int(min(most + MARGIN, a + b if steps.kind == INDELS else max(a, b)))
+    scale = _scale(steps, a, b) if steps.is_ratio else 1
+    longest = a + b if steps.kind == INDELS else max(a, b)
+    limit = int(min(radius * steps.factor * scale + MARGIN, longest))
+    return limit - (limit / steps.factor / scale > radius)  # A radius may be just short of a tie.
 
 
 @borrowing

@@ -195,7 +195,7 @@ class _BandSearch(ShrinkingSearch):
     def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
         from gdbscan.domains.strings.band_kernels import fill_slices
 
-        super().__init__(space)
+        super().__init__(space, need)
         self.most_per_query = space.n
         scorer, column = space.scorer, space.column
         self._steps = Steps(
