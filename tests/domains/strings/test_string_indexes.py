@@ -120,6 +120,50 @@ def test_bands_in_many_blocks(alphabet, lengths, module):
     assert_finds_all_pairs(strings, module.distance, 2, "bands")
 
 
+NEAREST_CASES = [
+    ("latin", rf.Levenshtein.distance),
+    ("two", rf.Indel.normalized_distance),
+    ("dna", rf.DamerauLevenshtein.distance),
+    ("more than a byte", rf.Levenshtein.normalized_distance),
+]
+
+
+@pytest.mark.parametrize(("alphabet", "scorer"), NEAREST_CASES)
+def test_bands_find_the_nearest_of_new_strings(alphabet, scorer):
+    old = family(2, 1200, ALPHABETS[alphabet], (0, 14), 3)
+    new = [*family(2, 20, ALPHABETS[alphabet], (0, 14), 2), "", "Ω" + old[0], old[1] * 9]
+    numbered = ([[ord(char) + 2**17 for char in text] for text in some] for some in (new, old))
+    d = process.cdist(*numbered, scorer=scorer, dtype=np.float64)
+    kth = np.sort(d)[:, 4]
+    space = gd.Ball(1, scorer).bind(gd.Data(old), gd.Run()).space
+    search = bands.Bands().build(space, gd.Need(np.inf, 5), gd.Run())
+    search = search.extended(space.extended(gd.Data(new)))
+    rows = np.arange(len(new)) + len(old)
+
+    p, q, distance = gd.Pairs.concatenate(search.nearest(rows, 5, np.inf))
+    assert sorted(zip(p - len(old), q, strict=True)) == list(
+        map(tuple, np.argwhere(d <= kth[:, None]))
+    )
+    assert np.array_equal(distance, d[p - len(old), q])
+    p, q, distance = gd.Pairs.concatenate(search.any_nearest(rows, 5, np.inf))
+    assert len(set(zip(p, q, strict=True))) == len(p)
+    for i, row in enumerate(rows):
+        assert np.array_equal(np.sort(distance[p == row])[:5], np.sort(d[i])[:5])
+        assert distance[p == row].max() == kth[i]
+
+
+@pytest.mark.parametrize(("alphabet", "scorer"), NEAREST_CASES)
+@pytest.mark.parametrize("max_eps", [2, np.inf])
+def test_hierarchies_by_bands_are_those_of_a_scan(alphabet, scorer, max_eps):
+    strings = [*family(4, 300, ALPHABETS[alphabet], (0, 14), 2), gd.text.clean("-")]
+    for method, read in (gd.hdbscan, "labels"), (gd.optics, "reachability"):
+        ours, theirs = (
+            getattr(method(strings, 4, metric=scorer, index=index, max_eps=max_eps), read)
+            for index in ("bands", "brute")
+        )
+        assert np.array_equal(ours, theirs)
+
+
 def test_bands_with_too_little_memory(inject):
     inject(overrides={bands.MAX_HEIGHT: 20, bands.MAX_TABLE_BYTES: 0})
     strings = family(5, 300, ALPHABETS["more than a byte"], (0, 40), 3)
