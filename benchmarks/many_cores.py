@@ -142,6 +142,13 @@ def sets():
     return [partial(gd.dbscan, x, 0.4, 3, metric="jaccard") for x in (matrix, listed)]
 
 
+def tfidf_rows():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    rows = TfidfVectorizer(analyzer="char", ngram_range=(3, 3)).fit_transform(words(200_000))
+    return [partial(gd.dbscan, rows, 0.3, 3, metric="cosine")]
+
+
 def embeddings():
     rng = np.random.default_rng(0)
     centres = rng.normal(size=(500, 256))
@@ -155,6 +162,7 @@ CALLS: dict[str, Callable[[], list[Callable[..., gd.Clustering]]]] = {
     "DBSCAN, 1M points in 2-D": lambda: [partial(gd.dbscan, blobs(1_000_000, 2), 0.1, 10)],
     "DBSCAN, 200k points in 10-D": lambda: [partial(gd.dbscan, blobs(200_000, 10), 2.0, 10)],
     "DBSCAN, 200k sets of 3-grams": sets,
+    "DBSCAN, 200k TF-IDF rows": tfidf_rows,
     "DBSCAN, 30k embeddings in 256-D": embeddings,
     "SCAN 0.5, 5M edges": lambda: [partial(gd.scan, nearest_towns(), 0.5, 5)],
     "HDBSCAN, 200k points in 2-D": lambda: [partial(gd.hdbscan, blobs(200_000, 2), 10)],

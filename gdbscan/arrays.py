@@ -81,6 +81,13 @@ def run_starts(ordered: Array) -> Rows:
     return np.flatnonzero(changes)
 
 
+def runs_as_bytes(values: Array, starts: Rows) -> Iterable[bytes]:
+    """The bytes of each run of `values`, so that whole runs can be compared."""
+    blob = values.tobytes()
+    cuts = (starts * values.strides[0]).tolist()
+    return map(blob.__getitem__, map(slice, cuts, cuts[1:]))
+
+
 def batches(sizes: Array, limit: int = BLOCK) -> Iterator[slice]:
     """Cut items into slices whose sizes add up to the limit, or to one item more."""
     starts = run_starts(offsets(sizes)[:-1] // limit).tolist()

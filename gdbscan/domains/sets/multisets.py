@@ -31,6 +31,7 @@ from gdbscan.arrays import (
     ranges,
     ranks,
     run_starts,
+    runs_as_bytes,
     unpack,
 )
 from gdbscan.data import Data
@@ -154,13 +155,6 @@ class Multisets(NamedTuple):
     def owners(self) -> Rows:
         """The row of each entry."""
         return np.repeat(np.arange(len(self.sizes)), np.diff(self.starts))
-
-
-def runs_as_bytes(values: Array, starts: Rows) -> Iterable[bytes]:
-    """The bytes of each run of `values`, so that a dict can compare whole runs."""
-    blob = values.tobytes()
-    cuts = (starts * values.strides[0]).tolist()
-    return map(blob.__getitem__, map(slice, cuts, cuts[1:]))
 
 
 def paired_overlaps(sets: Multisets, p: Rows, q: Rows) -> Rows:

@@ -120,6 +120,12 @@ class _TfIdfSpace(SparseVectors):
         space._note_exactness(rows, rows)
         return space
 
+    def portable(self, data: Data) -> Any:
+        raise ValueError(
+            "'tfidf' learns its weights from all of the strings, which no worker has. Call "
+            ".compute() to cluster in one process, or use key=gd.text.qgrams(3)."
+        )
+
     def _embedded(self, values: Any, data: Data) -> tuple[Any, Any]:
         return values, values
 

@@ -16,6 +16,7 @@ from gdbscan.arrays import (
     first_equal_rows,
     offsets,
     ranks,
+    runs_as_bytes,
     sample,
 )
 from gdbscan.data import Data, is_sparse
@@ -35,6 +36,7 @@ _SAMPLE = 500  # So many rows show which columns are common.
 _KERNEL_PAIRS = 1000  # More pairs than this are worth a kernel.
 _UNDERFLOW_MARGIN = 1e-290  # More than all terms of a very wide row can lose.
 _UNIT_ERROR = 2e-6  # The square of a row that was scaled in float32 is so near to 1.
+_SIGN_BIT = np.uint64(1 << 63)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # A product with this odd number mixes bits.
 
 
@@ -113,12 +115,15 @@ class SparseVectors(NormSpace):
         return self.close(rows[i], others[j], eps)
 
     def rank(self, rows: Rows) -> Rows:
-        def key(columns: Array, cells: Floats) -> list[tuple[float, ...]]:
-            # As in dense rows, an earlier entry counts for more, and the end is all zeros.
-            signs = np.sign(cells)
-            return [*zip(signs, -signs * columns, cells, strict=True), (0,)]
-
-        keys = [key(*entries) for entries in self._entries(rows)]
+        # As in dense rows, an earlier entry counts for more, and the end is all zeros. So a row's
+        # key has two integers for each entry, in the order of places and of values, and then zeros.
+        some = self.values[rows]
+        signs = np.sign(some.data).astype(np.intp)
+        places = some.shape[1] - some.indices.astype(np.intp)
+        entries = signs * [places, abs(some.data).view(np.intp)]
+        numbers = np.insert(entries.T, some.indptr[1:], 0, axis=0).view(np.uint64) ^ _SIGN_BIT
+        starts = 2 * (some.indptr + np.arange(len(rows) + 1))
+        keys = list(runs_as_bytes(numbers.astype(">u8").ravel(), starts))
         return ranks(sorted(range(len(rows)), key=keys.__getitem__))
 
     def twins(self, rows: Rows) -> Rows:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, low_half, offsets, pack
+from gdbscan.arrays import Array, low_half, offsets, pack, runs_as_bytes
 from gdbscan.data import Data, is_graph
 from gdbscan.domains.sets.jaccard import first_object
-from gdbscan.domains.sets.multisets import Batch, SetSpace, Vocabulary, runs_as_bytes
+from gdbscan.domains.sets.multisets import Batch, SetSpace, Vocabulary
 from gdbscan.domains.whole_graphs.reading import (
     Attribute,
     Graphs,

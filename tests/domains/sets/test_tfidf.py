@@ -104,3 +104,26 @@ def test_groups_share_the_weights_of_all_rows():
 def test_bad_input_is_refused(objects, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         bound(objects, **options)
+
+
+def test_incremental_weighs_by_the_live_strings():
+    strings = names(60)
+    live = gd.Incremental(0.61, 2, metric="tfidf")
+    live.add(strings[:30])
+    live.add(strings[30:])
+    live.remove(range(50, 60))
+    fresh = gd.dbscan(defined(strings[:50]).round(12), 0.61, 2, metric="precomputed")
+    assert (live.result().labels == fresh.labels).all()
+
+
+def test_dask_is_refused_even_if_no_sampled_distance_shows_the_learning():
+    bag = pytest.importorskip("dask.bag").from_sequence(["abc", "def", "ghi"] * 2, npartitions=2)
+    with pytest.raises(ValueError, match="no worker has"):
+        gd.dbscan(bag, 0.4, 2, metric="tfidf")
+
+
+def test_a_hierarchy_is_that_of_the_distances():
+    strings = names(120)
+    d = distance_matrix(bound(strings))
+    ours, plain = gd.hdbscan(strings, 3, metric="tfidf"), gd.hdbscan(d, 3, metric="precomputed")
+    assert (ours.labels == plain.labels).all()

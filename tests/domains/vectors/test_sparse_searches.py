@@ -80,3 +80,10 @@ def test_large_clusters_are_skipped_once_they_are_joined():
     result = gd.dbscan(strings, 0.5, 3, metric="tfidf", index="inverted", n_jobs=1)
     assert (result.labels == np.arange(3300) % 3).all()
     assert result.stats["distance_calls"] < 20 * 3300
+
+
+def test_sparse_rows_are_ranked_as_dense_ones():
+    rows = documents(60, signed=True)
+    measure, some = gd.metric("euclidean"), np.arange(59, 4, -1)
+    ranks = [measure.bind(gd.Data(x)).rank(some) for x in (rows, rows.toarray())]
+    assert (ranks[0] == ranks[1]).all()
