@@ -1,7 +1,7 @@
 """How calls scale with the number of cores: `python benchmarks/many_cores.py [word in a name]`.
 
 The gain from a second thread, and the cost of 64 threads, are measured. So is the serial share:
-the time that a call spends outside the work that it hands to `Run`, when one thread does it all.
+the processor time of a call outside the work that it hands to `Run`, when one thread does it all.
 
 The gains on 16 and 64 cores are ESTIMATES, by Amdahl's law. They know that a pass ends no sooner
 than its longest task. They know nothing of memory bandwidth, or of the GIL inside a task.
@@ -68,9 +68,9 @@ class Passes:
 
     def _timed(self, totals, task, whole=False):
         self._depth += 1
-        started = time.perf_counter()
+        started = time.thread_time()
         result = task()
-        took = time.perf_counter() - started
+        took = time.thread_time() - started
         self._depth -= 1
         totals[0] += took
         totals[1] = max(totals[1], took * whole)
@@ -80,7 +80,9 @@ class Passes:
 def estimate(call, cores):
     """The serial share of a call that is cut up for so many cores, and its gain on them."""
     with Passes() as passes:
-        total = seconds(lambda: call(n_jobs=cores))
+        started = time.thread_time()
+        call(n_jobs=cores)
+        total = time.thread_time() - started
     serial = total - passes.seconds_on(1)
     return serial / total, total / (serial + passes.seconds_on(cores))
 

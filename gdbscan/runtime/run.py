@@ -6,6 +6,7 @@ outlasts its call, which makes forks safe.
 
 import contextlib
 import functools
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,7 +24,9 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _CHUNK_SECONDS = 0.03  # long enough to hide overhead, short enough for a lively bar
+_SHORTEST_SECONDS = 0.002  # however many threads share the end of a pass
 _AWAY_SECONDS = 1.0  # the same, where a chunk waits for other processes
+_PROCESSORS = os.cpu_count() or 1  # More threads than these help only tasks that wait.
 
 ALONE_SECONDS = policy.Tunable(0.001)
 """Work that ends sooner than this is not worth a thread."""
@@ -67,7 +70,7 @@ class Run:
         self._sizes: dict[object, int] = {}
         self._step = "neighbours"
         self._scope: contextlib.ExitStack | None = None
-        self._helpers: ThreadPoolExecutor | None = None
+        self._threads: ThreadPoolExecutor | None = None
 
     @functools.cached_property
     def workers(self) -> int:
@@ -85,7 +88,7 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         scope = self._scope
-        self._scope = self._helpers = None
+        self._scope = self._threads = None
         if scope is not None:
             scope.close()
 
@@ -150,13 +153,16 @@ class Run:
         if rows:
             self.progress.expect(rows)
         # The calling thread works too, so a short pass does not wait for the others to start.
-        n_helpers = min(self.workers, len(items)) - 1 if len(items) > 1 else 0
-        with contextlib.ExitStack() as scope:
-            helpers = [self._help(scope, work) for _ in range(n_helpers) if waiting]
+        n_threads = min(self.workers, len(items), _PROCESSORS) if len(items) > 1 else 1
+        if n_threads == 1:
             work(reports=rows > 0)
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+        else:
+            with self._pool(self.workers) as submit:
+                helpers = [submit(work) for _ in range(n_threads - 1) if waiting]
+                work(reports=rows > 0)
+                for helper in helpers:
+                    if not helper.cancel():
+                        helper.result()
         if rows:
             self.progress.leave(0, self._step)
         return [results[i] for i in range(len(items))]
@@ -167,14 +173,6 @@ class Run:
         size = min(max(n // (4 * self.workers), SHORTEST_SLICE()), BLOCK // 4)
         starts = range(0, max(n, 1), size)
         return self.map(function, [slice(start, min(start + size, n)) for start in starts])
-
-    def _help(self, scope: contextlib.ExitStack, work: Callable[[], None]) -> Future[None]:
-        """Offer work to a pool that lasts as long as the run is entered, or else as the scope."""
-        if self._scope is None:
-            return scope.enter_context(self._pool(1)).submit(work)
-        if self._helpers is None:
-            self._helpers = self._scope.enter_context(self._pool(self.workers - 1))
-        return self._helpers.submit(_under, policy.current(), work)
 
     def _away(
         self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
@@ -196,16 +194,16 @@ class Run:
         self._finish(chunks, job)
 
     def _on_threads(self, chunks: "_Chunks[T]", workers: int, share: int) -> Iterator[T]:
-        with self._pool(workers) as pool:
+        with self._pool(workers) as submit:
             running: dict[Future[list[T]], _ChunkTask[T]] = {}
             while running or chunks.left:
                 while chunks.left and len(running) <= workers:
                     job = chunks.next(share)
-                    running[pool.submit(job.resume)] = job
+                    running[submit(job.resume)] = job
                 for future in wait(running, 0.2, FIRST_COMPLETED).done:
                     job = running.pop(future)
                     if found := future.result():
-                        running[pool.submit(job.resume)] = job
+                        running[submit(job.resume)] = job
                         yield from found
                     else:
                         self._finish(chunks, job)
@@ -215,12 +213,30 @@ class Run:
         self.progress.advance(job.size, self._step)
 
     @contextlib.contextmanager
-    def _pool(self, workers: int) -> Iterator[ThreadPoolExecutor]:
-        pool = ThreadPoolExecutor(workers, "gdbscan", policy.adopt, (policy.current(),))
-        try:
-            yield pool
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    def _pool(self, workers: int) -> Iterator[Callable[[Callable[[], Any]], Future[Any]]]:
+        """Gives a function that submits a task. Those not begun by the end are cancelled.
+
+        The passes of the calling thread share one pool. A pass within a task must not wait for it.
+        """
+        current = policy.current()
+        pending: set[Future[Any]] = set()
+
+        def submit(task: Callable[[], Any]) -> Future[Any]:
+            future = threads.submit(_under, current, task)
+            pending.add(future)
+            future.add_done_callback(pending.discard)
+            return future
+
+        with contextlib.ExitStack() as scope:
+            if self._scope is not None and _entered.get() is self and workers == self.workers:
+                threads = self._threads = self._threads or _new_pool(workers, self._scope)
+            else:
+                threads = _new_pool(workers, scope)
+            try:
+                yield submit
+            finally:
+                for future in pending.copy():
+                    future.cancel()
 
 
 def current_run() -> Run:
@@ -228,9 +244,15 @@ def current_run() -> Run:
     return _entered.get() or Run(n_jobs=1)
 
 
-def _under(current: policy.Policy, work: Callable[[], None]) -> None:
+def _new_pool(workers: int, scope: contextlib.ExitStack) -> ThreadPoolExecutor:
+    pool = ThreadPoolExecutor(workers, "gdbscan")
+    scope.callback(pool.shutdown, wait=False)
+    return pool
+
+
+def _under(current: policy.Policy, task: Callable[[], T]) -> T:
     policy.adopt(current)
-    work()
+    return task()
 
 
 def _drained(items: deque[T]) -> Iterator[T]:
@@ -268,13 +290,16 @@ class _Chunks(Generic[T]):
     ) -> None:
         self._produce, self._rows, self._least, self.size = produce, rows, least, size or least
         self.left, self._seconds = len(rows), seconds
+        self._shortest = 1
 
     def next(self, share: int) -> _ChunkTask[T]:
         """The next chunk: at most a share of what is left, so that threads end together."""
         start = len(self._rows) - self.left
-        size = min(self.size, self.left, self.left // share + len(self._rows) // (8 * share) + 1)
+        fair = self.left // share + len(self._rows) // (8 * share) + 1
+        size = min(self.size, self.left, max(fair, self._shortest))
         self.left -= size
         return _ChunkTask(self._produce, self._rows[start : start + size])
 
     def learn(self, job: _ChunkTask[T]) -> None:
+        self._shortest = int(job.size * _SHORTEST_SECONDS / (job.seconds + 1e-9))
         self.size = max(self._least, int(job.size * min(16, self._seconds / (job.seconds + 1e-9))))

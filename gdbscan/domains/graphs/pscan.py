@@ -33,10 +33,16 @@ from gdbscan.engine.union_find import find, link
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import Code, operation
 
 _VECTOR_WORDS = 16  # A node of a lower degree has no signature.
+_LOOKUPS_PER_ENTRY = 8  # Signatures cost as much as so many lookups for each entry of the graph.
+_TRIAL_STEP = 32
+
+TRIAL_FROM = Tunable(4_000_000)
+"""A graph with fewer entries always gets signatures."""
 
 
 class _Nodes(NamedTuple):
@@ -45,7 +51,7 @@ class _Nodes(NamedTuple):
     sizes: Array
     """`|N[u]|`."""
     words: Array
-    """The signatures."""
+    """The signatures, or none."""
     collisions: Array
     """How many more neighbours a node has than its signature has bits."""
 
@@ -73,7 +79,7 @@ class EdgePass(OnePass):
     def count_and_link(self, totals: Rows, is_core: Mask) -> Iterator[Pairs]:
         space = self._space
         indptr, heads, _ = space.graph
-        words = np.empty(len(heads), np.uint32)
+        words = np.empty(0, np.uint32)
         nodes = _Nodes(indptr, heads, space.sizes, words, np.empty(space.n, np.int32))
         tally = _Tally(
             totals, is_core, self.core.weights, self.core.threshold, self.clusters.parent
@@ -82,12 +88,22 @@ class EdgePass(OnePass):
         # An edge belongs to its larger end. If that is too small for a core, so is the other.
         least_size = self.core.threshold // int(self.core.weights.max(initial=1))
 
-        def visit(part: slice) -> tuple[Rows, Rows, int]:
+        def visit(part: slice) -> tuple[Rows, Rows, int, int]:
             return _visit(part.start, part.stop, nodes, tally, least_size, floor, self._eps)
 
+        # In a large graph, a trial shows whether signatures would spare more than they cost.
         parts = space.graph.parts(self.run)
-        self.run.map(lambda part: _sign(part.start, part.stop, nodes), parts)
-        for p, q, tests in self.run.map(visit, parts, rows=space.n):
+        trial = parts[_TRIAL_STEP // 2 :: _TRIAL_STEP] if len(heads) > TRIAL_FROM() else []
+        tried = {part.start for part in trial}
+        rest = [part for part in parts if part.start not in tried]
+        found = self.run.map(visit, trial)
+        wasted = sum(lookups for *_, lookups in found)
+        entries = sum(indptr[part.stop] - indptr[part.start] for part in trial)
+        if wasted >= _LOOKUPS_PER_ENTRY * entries:
+            nodes = nodes._replace(words=np.empty(len(heads), np.uint32))
+            self.run.map(lambda part: _sign(part.start, part.stop, nodes), parts)
+        found += self.run.map(visit, rest, rows=space.n)
+        for p, q, tests, _ in found:
             space.calls.value += tests
             yield Pairs(p, q)
 
@@ -118,9 +134,12 @@ def _sign(start: int, stop: int, nodes: _Nodes) -> None:
 @kernel
 def _visit(
     start: int, stop: int, nodes: _Nodes, tally: _Tally, least_size: int, floor: float, eps: float
-) -> tuple[Rows, Rows, int]:
-    """Test the edges of these nodes. The result has the similar ones that could not be linked
-    yet, and the number of tests. Unsigned indices spare numba's test for negative ones."""
+) -> tuple[Rows, Rows, int, int]:
+    """Test the edges of these nodes.
+
+    The result has the similar edges that could not be linked yet, the number of tests, and the
+    most lookups that the failed counts took. Unsigned indices spare numba's test for negative ones.
+    """
     indptr, heads, sizes, words, collisions = nodes
     totals, is_core, weights, threshold, parent = tally
     capacity = indptr[stop] - indptr[start] + 1
@@ -130,7 +149,8 @@ def _visit(
     signed = np.empty(capacity, np.uint32)
     is_marked = np.zeros(len(sizes), np.uint8)
     ratio = max(floor, 0.0) ** 2
-    kept = tests = 0
+    largest_unsigned = _VECTOR_WORDS if len(words) else len(sizes)
+    kept = tests = wasted = 0
     for u in range(start, stop):
         size = sizes[u]
         if size < least_size or size == 1:
@@ -144,8 +164,8 @@ def _visit(
             v = np.uint32(heads[e])
             is_open = is_candidate(u, v, size, sizes[v], ratio) & (parent[v] != root)
             others[n_others] = signed[n_signed] = v
-            n_others += np.uintp(is_open & (sizes[v] <= _VECTOR_WORDS))
-            n_signed += np.uintp(is_open & (sizes[v] > _VECTOR_WORDS))
+            n_others += np.uintp(is_open & (sizes[v] <= largest_unsigned))
+            n_signed += np.uintp(is_open & (sizes[v] > largest_unsigned))
         tests += int(np.intp(n_others + n_signed))
 
         width = _signature_words(size - 1)
@@ -169,6 +189,7 @@ def _visit(
             needed = math.ceil(floor * scale)
             needed += 1 - needed / scale > eps  # The reference value decides a tie.
             if count_marked(is_marked, indptr, heads, w, needed, needed) < needed:
+                wasted += sizes[w]
                 continue
             add_weight(totals, is_core, weights[w], threshold, u)
             add_weight(totals, is_core, weights[u], threshold, w)
@@ -180,7 +201,7 @@ def _visit(
                 q[kept] = w
                 kept += 1
         mark_neighbors(is_marked, indptr, heads, u, 0)
-    return p[:kept].copy(), q[:kept].copy(), tests
+    return p[:kept].copy(), q[:kept].copy(), tests, wasted
 
 
 @operation(types.intp)

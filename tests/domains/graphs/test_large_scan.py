@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 import gdbscan as gd
 from gdbscan.data.graph import FEW_EDGES
+from gdbscan.domains.graphs.pscan import TRIAL_FROM
 from gdbscan.runtime.run import SHORTEST_SLICE
 
 N = 400
@@ -43,7 +44,9 @@ def assert_is_scan(result, edges, similarity, min_samples, weights=None):
 
 
 @pytest.mark.parametrize("similarity", [0, 0.2, 0.4, 0.5, 0.6, 0.75, 1])
-def test_scan_is_its_definition_on_any_number_of_threads(similarity, budget):
+@pytest.mark.parametrize("trial_from", [0, 10**9])
+def test_scan_is_its_definition_on_any_number_of_threads(similarity, trial_from, budget, inject):
+    inject(overrides={TRIAL_FROM: trial_from})
     edges = adjacency(int(100 * similarity))
     weights = np.random.default_rng(0).integers(4, size=N)
     for min_samples, own in [(1, None), (3, None), (20, None), (9, weights)]:
