@@ -199,6 +199,19 @@ def cells_in(series: Any) -> Array | list[Any]:
     return [c if type(c) is str or not is_missing(c) else None for c in column.to_list()]
 
 
+def distinct_strings(series: Any) -> tuple[list[str], Rows] | None:
+    """A column's distinct strings, with "" for missing ones, and which each row has, or None."""
+    column = wrap(series)
+    holds_objects = _is_pandas(series) and series.dtype == object
+    if holds_objects or not isinstance(column.dtype, _narwhals().String) or not len(column):
+        return None
+    strings = column.fill_null("").to_arrow()
+    if _is_a(strings, "pyarrow", "ChunkedArray"):
+        strings = strings.combine_chunks()
+    encoded = strings.dictionary_encode()
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(np.intp)
+
+
 def matrix(frame: Any) -> Array | None:
     """See `Data.matrix`."""
     if _is_pandas(frame) and len(types := set(frame.dtypes)) == 1:

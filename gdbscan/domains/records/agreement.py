@@ -4,15 +4,25 @@ Each cell is read as cleaned text. A pair of cells gets a level, from equal to d
 Words and trigrams are known by their hashes, so new records need no vocabulary.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from gdbscan import text
-from gdbscan.arrays import Array, Floats, Mask, Rows, low_half, offsets, pack, ranges, run_starts
-from gdbscan.data import Data
-from gdbscan.domains.records.table import distinct_texts
-from gdbscan.runtime.jit import borrowing, tiered
+from gdbscan.arrays import (
+    Array,
+    Floats,
+    Mask,
+    Rows,
+    batches,
+    low_half,
+    offsets,
+    pack,
+    ranges,
+    run_starts,
+)
+from gdbscan.runtime.jit import borrowing, jitable, popcount, tiered
 
 EQUAL = 0
 """But for case, accents, punctuation and spaces."""
@@ -30,18 +40,27 @@ DIFFERENT = 9
 MISSING = 10
 
 _GRAM_BITS = 18
+_WEIGHTY = 0.4  # Of the mean square weight in a cell. An ending that all cells share is below it.
 _STAMP_LENGTH = 12  # A date or a telephone number is shorter.
+_CHARS_PER_STEP = 1 << 15  # NumPy's temporaries then stay in the processor's cache.
 _SPACE = ord(" ")
+_SEPARATOR = "|"  # Cleaning keeps it.
+
+# A cell's summary is one cache line, which settles most comparisons.
+_HASH = 0  # Of the characters without the spaces.
+_NUMBERS = 1  # A Bloom filter of the runs of digits.
+_ALPHABET = 2  # A Bloom filter of the characters.
+_SKETCH = 3  # A Bloom filter of the weighty trigrams, in this word and the next.
+_SKETCH_SIZE = 5  # How many of its bits are set.
+_LENGTH = 6
+_HAS_LETTERS = 7
+_SUMMARY = 8
 
 
 class Values(NamedTuple):
     """Distinct cells, as the kernel reads them. Cell v has `starts[v] : starts[v + 1]` of each."""
 
-    hashes: Rows
-    """Of the characters without the spaces."""
-    numbers: Rows
-    """A Bloom filter of the runs of digits."""
-    has_letters: Mask
+    summaries: Rows
     char_starts: Rows
     chars: Array
     gram_starts: Rows
@@ -49,6 +68,10 @@ class Values(NamedTuple):
     """In ascending order for each cell."""
     weights: Array
     """Of the trigrams. Those of one cell have the norm 1."""
+
+    @property
+    def hashes(self) -> Rows:
+        return self.summaries[:, _HASH]
 
     @classmethod
     def concatenate(cls, parts: list["Values"]) -> "Values":
@@ -62,105 +85,130 @@ class Values(NamedTuple):
 
 
 class TextColumn:
-    """One column, cut into words and trigrams. Its distinct cells are numbered from 0.
+    """One column, cut into words and trigrams. Row i has the text `texts[which[i]]`.
 
     Attributes
     ----------
     cells : ndarray of int
-        The cell of each row, or -1 if it is missing.
+        For each row, its cell among the distinct ones, or -1 if it is missing.
     fingerprints : ndarray of int
         A hash of each row's text, or 0 if it is missing.
     """
 
-    def __init__(self, column: Data) -> None:
-        texts, which = distinct_texts(column)
-        texts = list(map(text.clean, texts))
-        is_known = np.fromiter(map(bool, texts), bool, len(texts))
-        self.cells = np.where(is_known, np.cumsum(is_known) - 1, -1)[which]
-        texts = list(filter(None, texts))
-        self._size = len(texts)
-
-        # One space stands before, between and after all words.
-        joined = " ".join(["", *texts, ""]).encode("utf-32-le", "surrogatepass")
-        self._padded = np.frombuffer(joined, np.uint32)
-        self._at = np.flatnonzero(self._padded != _SPACE)
-        self._chars = self._padded[self._at]
-        bounds = offsets(np.fromiter(map(len, texts), np.intp, len(texts)) + 1)
-        self._char_starts = self._at.searchsorted(bounds)
-        self._owners = np.repeat(np.arange(self._size), np.diff(self._char_starts))
-
-        self._hashes = _hashed_runs(self._chars, self._char_starts)
-        self._is_digit = (self._chars >= ord("0")) & (self._chars <= ord("9"))
-        self._has_letters = np.bincount(self._owners[~self._is_digit], minlength=self._size) > 0
-        self._starts_word = self._padded[self._at - 1] == _SPACE
-        spelling = _hashed_runs(2 * self._chars + self._starts_word, self._char_starts)
-        self.fingerprints = np.append(spelling, 0)[self.cells]
-
-        before, after = self._padded[self._at - 1], self._padded[self._at + 1]
-        trigrams = before.astype(np.intp) << 42 | self._chars.astype(np.intp) << 21 | after
-        grams = np.sort(pack(self._owners, mixed(trigrams) & (1 << _GRAM_BITS) - 1))
-        grams = grams[run_starts(grams)]
-        self._gram_owners, self._grams = grams >> 32, low_half(grams)
+    def __init__(self, texts: list[str], which: Rows) -> None:
+        sizes = np.fromiter(map(len, texts), np.intp, len(texts)) + 1
+        parts = [_cut(texts[batch]) for batch in batches(sizes, _CHARS_PER_STEP)] or [_cut([])]
+        self._cut = cut = _Cut._make(map(np.concatenate, zip(*parts, strict=True)))
+        self._size = len(cut.summaries)
+        self.cells = np.where(cut.is_known, np.cumsum(cut.is_known) - 1, -1)[which]
+        self.fingerprints = np.append(cut.spellings, 0)[self.cells]
 
     @property
     def is_stamp(self) -> bool:
         """Whether it holds long codes, such as times or UUIDs."""
-        return self._is_numeric and len(self._chars) >= _STAMP_LENGTH * self._size
+        return self._is_numeric and len(self._cut.chars) >= _STAMP_LENGTH * self._size
 
     @property
     def may_be_incidental(self) -> bool:
         """Whether it holds numbers or a few categories, which may say nothing of who is meant."""
-        return self._is_numeric or len(np.unique(self._hashes)) ** 2 <= min(len(self.cells), 400)
-
-    @property
-    def _is_numeric(self) -> bool:
-        return bool(self._is_digit.sum() >= 0.4 * len(self._chars))
+        distinct = len(run_starts(np.sort(self._cut.spellings)))
+        return self._is_numeric or distinct**2 <= min(len(self.cells), 400)
 
     def idf(self, rows: Rows) -> Array:
         """The inverse frequency among these rows of each trigram's hash."""
         counts = np.bincount(self.cells[rows] + 1, minlength=self._size + 1)[1:]
-        having = np.bincount(self._grams, counts[self._gram_owners], 1 << _GRAM_BITS)
-        return 1 + np.log((1 + counts.sum()) / (1 + having), dtype=np.float32)
+        each = np.repeat(counts.astype(float), self._cut.gram_counts)
+        having = np.bincount(self._cut.grams, each, 1 << _GRAM_BITS).astype(np.float32)
+        return np.asarray(1 + np.log(np.float32(1 + counts.sum()) / (1 + having)))
 
     def values(self, idf: Array) -> Values:
         """The distinct cells, with these weights for their trigrams."""
-        weights = idf[self._grams].astype(float)
-        weights /= np.sqrt(np.bincount(self._gram_owners, weights**2))[self._gram_owners]
-        return Values(
-            hashes=self._hashes,
-            numbers=self._numbers(),
-            has_letters=self._has_letters,
-            char_starts=self._char_starts,
-            chars=self._chars,
-            gram_starts=offsets(np.bincount(self._gram_owners, minlength=self._size)),
-            grams=self._grams.astype(np.int32),
-            weights=weights.astype(np.float32),
-        )
+        cut = self._cut
+        starts, weights = offsets(cut.gram_counts), idf[cut.grams]
+        weights /= np.repeat(np.sqrt(np.add.reduceat(weights**2, starts[:-1])), cut.gram_counts)
+        is_weighty = weights**2 * np.repeat(cut.gram_counts, cut.gram_counts) > _WEIGHTY
+        summaries = cut.summaries.copy()
+        for word in range(2):
+            bits = (is_weighty & (cut.grams >> 6 & 1 == word)).astype(np.intp) << (cut.grams & 63)
+            summaries[:, _SKETCH + word] = sketch = np.bitwise_or.reduceat(bits, starts[:-1])
+            summaries[:, _SKETCH_SIZE] += np.bitwise_count(sketch.view(np.uint64))
+        char_starts = offsets(cut.summaries[:, _LENGTH])
+        return Values(summaries, char_starts, cut.chars, starts, cut.grams, weights)
 
-    def tokens(self) -> tuple[Rows, Rows]:
-        """Rows, and the hashes of their words. A long cell is a token too, and a date only that."""
-        word_starts = np.flatnonzero(self._starts_word)
-        words = _hashed_runs(self._chars, np.append(word_starts, len(self._chars)))
-        owners = self._owners[word_starts]
-        is_whole = ~self._has_letters | (np.bincount(owners, minlength=self._size) > 2)
-        is_kept = self._has_letters[owners]
-        sizes = np.bincount(owners[is_kept], minlength=self._size)
-        rows = np.flatnonzero(self.cells >= 0)
-        cells = self.cells[rows]
-        words = words[is_kept][ranges(offsets(sizes)[cells], sizes[cells])]
-        return (
-            np.concatenate([np.repeat(rows, sizes[cells]), rows[is_whole[cells]]]),
-            np.concatenate([words, self._hashes[cells[is_whole[cells]]]]),
-        )
+    def tokens(self, rows: Rows) -> tuple[Rows, Rows]:
+        """Positions in `rows`, and the hashes of the tokens there."""
+        positions = np.flatnonzero(self.cells[rows] >= 0)
+        cells = self.cells[rows[positions]]
+        sizes = self._cut.token_counts[cells]
+        at = ranges(offsets(self._cut.token_counts)[cells], sizes)
+        return np.repeat(positions, sizes), self._cut.tokens[at]
 
-    def _numbers(self) -> Rows:
-        digits = np.flatnonzero(self._is_digit)
-        starts = run_starts(self._at[digits] - np.arange(len(digits)))
-        hashes = _hashed_runs(self._chars[digits], np.append(starts, len(digits)))
-        filters = np.zeros(self._size, np.intp)
-        bits = 1 << (hashes & 63) | 1 << (hashes >> 6 & 63)
-        np.bitwise_or.at(filters, self._owners[digits[starts]], bits)
-        return filters
+    @functools.cached_property
+    def _is_numeric(self) -> bool:
+        return bool(np.count_nonzero(_are_digits(self._cut.chars)) >= 0.4 * len(self._cut.chars))
+
+
+class _Cut(NamedTuple):
+    """Texts in pieces. All but `is_known` are about the texts that cleaning has not emptied."""
+
+    is_known: Mask
+    summaries: Rows
+    spellings: Rows
+    """Hashes that also tell where the words start."""
+    chars: Array
+    gram_counts: Rows
+    grams: Array
+    token_counts: Rows
+    tokens: Rows
+    """The hashes of a text's words, or of all of it if it has no letters."""
+
+
+def _cut(texts: list[str]) -> _Cut:
+    # One call cleans all texts. A character that cleans to the separator would add a text.
+    cleaned = text.clean(f" {_SEPARATOR} ".join([*texts, ""]))
+    if cleaned.count(_SEPARATOR) != len(texts):
+        each = (text.clean(cell).replace(_SEPARATOR, " ") for cell in texts)
+        cleaned = f" {_SEPARATOR} ".join([*each, ""])
+    padded = np.frombuffer(f" {cleaned} ".encode("utf-32-le", "surrogatepass"), np.uint32)
+    ends = np.flatnonzero(padded == ord(_SEPARATOR))
+    at = np.flatnonzero((padded != _SPACE) & (padded != ord(_SEPARATOR)))
+    before, chars, after = padded[at - 1], padded[at], padded[at + 1]
+    lengths = np.diff(at.searchsorted(ends), prepend=0)
+    is_known = lengths > 0
+    lengths = lengths[is_known]
+    starts, n = offsets(lengths)[:-1], len(lengths)
+    owners = np.repeat(np.arange(n), lengths)
+
+    summaries = np.zeros((n, _SUMMARY), np.intp)
+    is_digit, starts_word = _are_digits(chars), before == _SPACE
+    has_letters = np.logical_or.reduceat(~is_digit, starts)
+    summaries[:, _HASH] = _hashed_runs(chars, starts)
+    summaries[:, _LENGTH], summaries[:, _HAS_LETTERS] = lengths, has_letters
+    summaries[:, _ALPHABET] = np.bitwise_or.reduceat(1 << chars.astype(np.intp) % 61, starts)
+
+    digits = np.flatnonzero(is_digit)
+    number_starts = np.flatnonzero(~_are_digits(before[digits]))
+    numbers = _hashed_runs(chars[digits], number_starts)
+    bits = 1 << (numbers & 63) | 1 << (numbers >> 6 & 63)
+    np.bitwise_or.at(summaries[:, _NUMBERS], owners[digits[number_starts]], bits)
+
+    grams = mixed(before.astype(np.intp) << 42 | chars.astype(np.intp) << 21 | after)
+    grams = np.sort(pack(owners, grams & (1 << _GRAM_BITS) - 1))
+    grams = grams[run_starts(grams)]
+
+    token_starts = np.flatnonzero(
+        starts_word & has_letters[owners] | (np.diff(owners, prepend=-1) > 0)
+    )
+    return _Cut(
+        is_known=is_known,
+        summaries=summaries,
+        spellings=_hashed_runs(2 * chars + starts_word, starts),
+        chars=chars,
+        gram_counts=np.bincount(grams >> 32, minlength=n),
+        grams=low_half(grams).astype(np.int32),
+        token_counts=np.bincount(owners[token_starts], minlength=n),
+        tokens=_hashed_runs(chars, token_starts),
+    )
 
 
 def mixed(numbers: Rows) -> Rows:
@@ -172,71 +220,98 @@ def mixed(numbers: Rows) -> Rows:
     return (bits ^ bits >> 31).view(np.intp)
 
 
+def _are_digits(chars: Array) -> Mask:
+    return (chars >= ord("0")) & (chars <= ord("9"))
+
+
 def _hashed_runs(chars: Array, starts: Rows) -> Rows:
-    """A hash of each `chars[starts[i] : starts[i + 1]]`. None of them is empty."""
-    places = np.arange(len(chars)) - np.repeat(starts[:-1], np.diff(starts))
-    return np.add.reduceat(mixed(pack(places, chars)), starts[:-1])
+    """A hash of the characters from each start to the next."""
+    lengths = np.diff(starts, append=len(chars))
+    places = np.arange(len(chars)) - np.repeat(starts, lengths)
+    factors = mixed(np.arange(lengths.max(initial=0)))
+    return mixed(np.add.reduceat(factors[places] * chars, starts))
 
 
 def compare(cells: Rows, values: Values, p: Rows, q: Rows) -> Array:
     """The level of each pair in each column. `cells[row, column]` is one of the values, or -1."""
     levels = np.empty((len(p), cells.shape[1]), np.uint8)
-    left, right = cells[p].ravel(), cells[q].ravel()
-    _compare(left, right, cells.shape[1], values, levels.ravel())
+    with np.errstate(over="ignore"):  # `popcount` wraps around, also while it is interpreted.
+        _compare(levels.ravel(), cells[p].ravel(), cells[q].ravel(), cells.shape[1], *values)
     return levels
 
 
 @tiered
-def _compare(left: Rows, right: Rows, width: int, values: Values, levels: Array) -> None:
-    hashes, numbers, has_letters, char_starts, chars, gram_starts, grams, weights = values
-    agreeing = 0
-    for i in range(len(left)):
-        a, b = left[i], right[i]
-        if a < 0 or b < 0:
-            level = MISSING
-        elif hashes[a] == hashes[b]:
-            level = EQUAL
-        elif _within_one_edit(chars, char_starts, a, b):
-            level = ONE_EDIT if numbers[a] == numbers[b] else ONE_DIGIT
-        else:
-            cosine = _cosine(grams, weights, gram_starts, a, b)
-            if numbers[a] & ~numbers[b] and numbers[b] & ~numbers[a]:
-                level = OTHER_NUMBER if cosine >= 0.4 else DIFFERENT
-            elif cosine >= 0.2:
-                level = max(NEARLY_EQUAL, BARELY_SIMILAR + 1 - int(5 * cosine))
+def _compare(
+    levels: Array,
+    left: Rows,
+    right: Rows,
+    width: int,
+    summaries: Rows,
+    char_starts: Rows,
+    chars: Array,
+    gram_starts: Rows,
+    grams: Array,
+    weights: Array,
+) -> None:
+    suspects = np.empty(width, np.intp)
+    for first in range(0, len(levels), width):
+        for i in range(first, first + width):
+            a, b = left[i], right[i]
+            if a < 0 or b < 0:
+                levels[i] = MISSING
+            elif summaries[a, _HASH] == summaries[b, _HASH]:
+                levels[i] = EQUAL
+            elif _may_be_one_edit(summaries, a, b) and _is_one_edit(chars, char_starts, a, b):
+                is_renumbered = summaries[a, _NUMBERS] != summaries[b, _NUMBERS]
+                levels[i] = ONE_DIGIT if is_renumbered else ONE_EDIT
+            elif _sketches_overlap(summaries, a, b):
+                cosine = _cosine(grams, weights, gram_starts, a, b)
+                levels[i] = _level(cosine, summaries[a, _NUMBERS], summaries[b, _NUMBERS])
             else:
-                level = DIFFERENT
-        levels[i] = level
-        agreeing += level <= NEARLY_EQUAL
-        if i % width < width - 1:
-            continue
+                levels[i] = DIFFERENT
 
-        # At a pair's last column, look for swaps. Few pairs agree enough to be searched for typos.
-        for j in range(i + 1 - width, i + 1):
-            for k in range(j + 1, i + 1):
-                if levels[j] <= HALF_SIMILAR or levels[k] <= HALF_SIMILAR:
-                    continue
+        # Among the columns of words that disagree, look for swaps.
+        count = 0
+        for i in range(first, first + width):
+            a, b = left[i], right[i]
+            if levels[i] > HALF_SIMILAR and (
+                (a >= 0 and summaries[a, _HAS_LETTERS]) or (b >= 0 and summaries[b, _HAS_LETTERS])
+            ):
+                suspects[count] = i
+                count += 1
+        for k in range(count):
+            for other in range(k + 1, count):
+                i, j = suspects[k], suspects[other]
                 found = 0
-                for a, b in (left[j], right[k]), (left[k], right[j]):
-                    if a >= 0 and b >= 0 and has_letters[a] and has_letters[b]:
-                        is_equal = hashes[a] == hashes[b]
-                        found += is_equal or (
-                            agreeing > 1 and _within_one_edit(chars, char_starts, a, b)
-                        )
+                for a, b in (left[i], right[j]), (left[j], right[i]):
+                    if a >= 0 and b >= 0 and _may_be_one_edit(summaries, a, b):
+                        found += _is_one_edit(chars, char_starts, a, b)
                 # One coincidence is evidence only once.
                 if found == 2:
-                    levels[j] = levels[k] = SWAPPED
-                elif found:
-                    levels[k if levels[j] == MISSING else j] = SWAPPED
-        agreeing = 0
+                    levels[i] = levels[j] = SWAPPED
+                elif found and levels[i] != SWAPPED and levels[j] != SWAPPED:
+                    levels[j if levels[i] == MISSING else i] = SWAPPED
+
+
+@jitable
+def _level(cosine: float, numbers: int, other_numbers: int) -> int:
+    if numbers & ~other_numbers and other_numbers & ~numbers:
+        return OTHER_NUMBER if cosine >= 0.4 else DIFFERENT
+    return DIFFERENT if cosine < 0.2 else max(NEARLY_EQUAL, BARELY_SIMILAR + 1 - int(5 * cosine))
 
 
 @borrowing
-def _within_one_edit(chars: Array, starts: Rows, a: int, b: int) -> bool:
-    """Whether one edit makes the two equal. Single characters are too short for that."""
+def _may_be_one_edit(summaries: Rows, a: int, b: int) -> bool:
+    """A quick test. Single characters are too short for an edit to count as small."""
+    unlike = popcount(np.int64(summaries[a, _ALPHABET] ^ summaries[b, _ALPHABET]).view(np.uint64))
+    length, other = summaries[a, _LENGTH], summaries[b, _LENGTH]
+    return bool((unlike <= 2) & (abs(length - other) <= 1) & (length + other > 2))
+
+
+@borrowing
+def _is_one_edit(chars: Array, starts: Rows, a: int, b: int) -> bool:
+    """Whether at most one edit makes the two equal."""
     i, i_end, j, j_end = starts[a], starts[a + 1], starts[b], starts[b + 1]
-    if abs(i_end - i - j_end + j) > 1 or max(i_end - i, j_end - j) < 2:
-        return False
     while i < i_end and j < j_end and chars[i] == chars[j]:
         i, j = i + 1, j + 1
     while i < i_end and j < j_end and chars[i_end - 1] == chars[j_end - 1]:
@@ -244,6 +319,15 @@ def _within_one_edit(chars: Array, starts: Rows, a: int, b: int) -> bool:
     if i_end - i == 2 and j_end - j == 2:
         return bool(chars[i] == chars[j + 1] and chars[i + 1] == chars[j])
     return bool(i_end - i < 2 and j_end - j < 2)
+
+
+@borrowing
+def _sketches_overlap(summaries: Rows, a: int, b: int) -> bool:
+    """Whether they may share a third of one's weighty trigrams. If not, they are different."""
+    shared = 0
+    for word in range(_SKETCH, _SKETCH + 2):
+        shared += popcount(np.int64(summaries[a, word] & summaries[b, word]).view(np.uint64))
+    return bool(3 * shared >= min(summaries[a, _SKETCH_SIZE], summaries[b, _SKETCH_SIZE]))
 
 
 @borrowing

@@ -8,20 +8,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Mask, Rows, low_half, offsets, pack, ranges, run_starts
+from gdbscan.arrays import (
+    Mask,
+    Rows,
+    cached_slices,
+    low_half,
+    offsets,
+    pack,
+    ranges,
+    ranks,
+    run_starts,
+)
 from gdbscan.domains.records.agreement import TextColumn, mixed
 
-_TOKENS = 8
-_FIRST, _SECOND = np.triu_indices(
-    _TOKENS
-)  # The tokens of each key. Those of a single are the same.
+_TOKENS = 6
+_FIRST, _SECOND = np.triu_indices(_TOKENS)  # The two tokens of each key, which may be the same.
 _IS_SINGLE = _FIRST == _SECOND
 _ROW_BITS = 26  # One integer holds a hash above and a row below, so one sort makes the blocks.
 MOST_ROWS = 1 << _ROW_BITS
 
 # The mean number of others with which a record may share a key of one token, and a key of two.
-_PARTNERS = {True: 10, False: 40}
+_PARTNERS = {True: 6, False: 10}
 _PARTNERS_IN_ANY_TABLE = 100_000
+# A partner that shares so many keys is likely a duplicate, and counts for little.
+_MANY_KEYS = 4
+_DISCOUNT = 0.1
 _LARGEST_BLOCK = 1000
 _SAMPLED_RECORDS = 300
 
@@ -34,81 +45,92 @@ class Keys(NamedTuple):
     is_kept: Mask
     """By row and key."""
 
-    def take(self, rows: Rows) -> "Keys":
-        return Keys(self.tokens[rows], self.is_kept[rows])
-
     def share_one(self, p: Rows, q: Rows) -> Mask:
         """Whether each `p[i]` and `q[i]` share a key."""
-        is_shared = (self.tokens[p][:, :, None] == self.tokens[q][:, None, :]).any(axis=2)
-        return np.asarray((is_shared[:, _FIRST] & is_shared[:, _SECOND] & self.is_kept[p]).any(1))
+        own, other = self.tokens[p].T, self.tokens[q].T
+        is_shared = (own[:, None] == other[None]).any(axis=1)
+        return np.asarray((is_shared[_FIRST] & is_shared[_SECOND] & self.is_kept[p].T).any(axis=0))
 
-    def incidence(self) -> Any:
-        """A sparse matrix of the rows by the keys that two or more of them have."""
+    def partners(self) -> Any:
+        """A sparse matrix of how many keys each two records share. Hashes may add a few."""
         from scipy import sparse
 
         n = len(self.tokens)
-        entries = np.sort((_hashes(self.tokens) | np.arange(n)[:, None])[self.is_kept])
-        sizes = np.diff(run_starts(entries >> _ROW_BITS), append=len(entries))
-        rows = entries[np.repeat(sizes > 1, sizes)] & MOST_ROWS - 1
-        starts = offsets(sizes[sizes > 1])
-        return sparse.csc_array((np.ones(len(rows), np.int8), rows, starts), (n, len(starts) - 1))
+        rows, starts = _blocks(_entries(self.tokens, self.is_kept))
+        sizes = np.diff(starts, append=len(rows))
+        rows, sizes = rows[np.repeat(sizes > 1, sizes)].astype(np.int32), sizes[sizes > 1]
+        ones, starts = np.ones(len(rows), np.int8), offsets(sizes).astype(np.int32)
+        blocks = sparse.csr_array((ones, rows, starts), (len(sizes), n))
+        return blocks.T.tocsr() @ blocks
 
 
 class Blocking:
-    """What is learnt from some rows of a table: how rare each token is, and which keys to drop."""
+    """What is learnt from some rows of a table: how rare each token is, and which keys to drop.
 
-    def __init__(self, columns: list[TextColumn], n: int, learning: Rows) -> None:
-        rows, tokens = _all_tokens(columns)
-        is_learning = np.zeros(n, bool)
-        is_learning[learning] = True
-        self._known, self._counts = np.unique_counts(tokens[is_learning[rows]])
-        rarest = self._rarest(n, rows, tokens)
-        hashes, exists = _hashes(rarest[learning]), rarest[learning][:, _SECOND] != 0
-        hashes |= np.arange(len(learning))[:, None]
+    `keys` are those of these rows. A row with `has_copy` counts twice.
+    """
+
+    def __init__(self, columns: list[TextColumn], rows: Rows, has_copy: Mask) -> None:
+        owners, tokens = _all_tokens(columns, rows)
+        starts = run_starts(tokens)
+        self._known, self._counts = tokens[starts], np.add.reduceat(1 + has_copy[owners], starts)
+        rarest = self._rarest(len(rows), owners, tokens)
+        exists = rarest[:, _SECOND] != 0
         dropped = [
-            _largest_blocks(hashes[exists & (is_single == _IS_SINGLE)], len(learning), partners)
-            for is_single, partners in _PARTNERS.items()
+            _largest_blocks(_entries(rarest, exists & (is_single == _IS_SINGLE)), len(rows), most)
+            for is_single, most in _PARTNERS.items()
         ]
-        self._dropped = np.concatenate(dropped)
+        self._dropped = np.sort(np.concatenate(dropped))
         self.keys = self._keys(rarest)
 
-    def keys_of(self, columns: list[TextColumn], n: int) -> Keys:
-        """The keys of new records."""
-        return self._keys(self._rarest(n, *_all_tokens(columns)))
+    def keys_of(self, columns: list[TextColumn], rows: Rows) -> Keys:
+        """The keys of these rows of another table."""
+        return self._keys(self._rarest(len(rows), *_all_tokens(columns, rows)))
 
     def _keys(self, tokens: Rows) -> Keys:
         # Few keys are dropped, so a table of their hashes' first bits rules out most at once.
-        hashes = _hashes(tokens)
-        may_be_dropped = np.zeros(1 << 20, bool)
-        may_be_dropped[self._dropped >> 44] = True
-        is_dropped = may_be_dropped[hashes >> 44]
-        is_dropped[is_dropped] = np.isin(hashes[is_dropped], self._dropped)
-        return Keys(tokens, (tokens[:, _SECOND] != 0) & ~is_dropped)
+        may_be_dropped = np.zeros(1 << 18, bool)
+        may_be_dropped[self._dropped >> 46] = True
+        is_kept = tokens[:, _SECOND] != 0
+        for part in cached_slices(*is_kept.shape):
+            hashes = _hashes(tokens[part])
+            is_dropped = may_be_dropped[hashes >> 46]
+            is_dropped[is_dropped] = found_in(self._dropped, hashes[is_dropped]) >= 0
+            is_kept[part] &= ~is_dropped
+        return Keys(tokens, is_kept)
 
     def _rarest(self, n: int, rows: Rows, tokens: Rows) -> Rows:
         """Each row's rarest tokens, from tokens in ascending order."""
         starts = run_starts(tokens)
-        distinct = tokens[starts]
-        at = self._known.searchsorted(distinct)
-        counts = np.append(self._counts, 0)[at] * (np.append(self._known, 0)[at] == distinct)
+        counts = np.append(self._counts, 0)[found_in(self._known, tokens[starts])]
         # A word that occurs once is most often a misspelling, and comes last.
-        order = np.argsort(np.where(counts > 1, counts, MOST_ROWS), kind="stable")
-        rank = np.repeat(np.argsort(order), np.diff(starts, append=len(tokens)))
-        by_row = np.sort(pack(rows, rank))
-        rows = by_row >> 32
-        places = np.arange(len(rows)) - offsets(np.bincount(rows, minlength=n))[rows]
-        is_rarest = places < _TOKENS
+        order = low_half(
+            np.sort(pack(np.where(counts > 1, counts, 2 * MOST_ROWS), np.arange(len(counts))))
+        )
+        by_row = np.sort(pack(rows, np.repeat(ranks(order), np.diff(starts, append=len(tokens)))))
+        sizes = np.bincount(rows, minlength=n)
+        exists = np.arange(_TOKENS) < sizes[:, None]
+        at = (offsets(sizes)[:-1, None] + np.arange(_TOKENS))[exists]
         rarest = np.zeros((n, _TOKENS), np.intp)
-        rarest[rows[is_rarest], places[is_rarest]] = distinct[order][low_half(by_row[is_rarest])]
+        rarest[exists] = tokens[starts[order]][low_half(by_row[at])]
         return rarest
 
 
-def _all_tokens(columns: list[TextColumn]) -> tuple[Rows, Rows]:
-    """Rows and their tokens, by token. A word is one token in any column, as cells get swapped."""
-    rows, tokens = map(np.concatenate, zip(*(column.tokens() for column in columns), strict=True))
-    entries = np.sort(tokens << _ROW_BITS | rows)
+def found_in(ascending: Rows, values: Rows) -> Rows:
+    """The position of each value among these, or -1."""
+    if not len(ascending):
+        return np.full(len(values), -1)
+    at = np.minimum(ascending.searchsorted(values), len(ascending) - 1)
+    return np.where(ascending[at] == values, at, -1)
+
+
+def _all_tokens(columns: list[TextColumn], rows: Rows) -> tuple[Rows, Rows]:
+    """Positions and their tokens, by token. Columns do not matter, since cells get swapped."""
+    each = (column.tokens(rows) for column in columns)
+    entries = np.concatenate([tokens << _ROW_BITS | positions for positions, tokens in each])
+    entries.sort()
     entries = entries[run_starts(entries)]
-    return entries & MOST_ROWS - 1, entries >> _ROW_BITS << 1 | 1
+    return entries & MOST_ROWS - 1, entries | MOST_ROWS - 1
 
 
 def _hashes(tokens: Rows) -> Rows:
@@ -117,22 +139,37 @@ def _hashes(tokens: Rows) -> Rows:
     return np.asarray(spread[:, _FIRST] + spread[:, _SECOND])
 
 
+def _entries(tokens: Rows, is_wanted: Mask) -> Rows:
+    """These keys with their rows, in ascending order."""
+    rows = np.arange(len(tokens))[:, None]
+    parts = cached_slices(*is_wanted.shape) or [slice(0)]
+    entries = np.concatenate([(_hashes(tokens[at]) | rows[at])[is_wanted[at]] for at in parts])
+    entries.sort()
+    return entries
+
+
+def _blocks(entries: Rows) -> tuple[Rows, Rows]:
+    """The rows of the entries, and where each key's start."""
+    return entries & MOST_ROWS - 1, run_starts(entries >> _ROW_BITS)
+
+
 def _largest_blocks(entries: Rows, n: int, partners: int) -> Rows:
     """The keys to drop so that a record shares the rest with about so many others."""
-    entries = np.sort(entries)
-    rows = entries & MOST_ROWS - 1
-    starts = run_starts(entries >> _ROW_BITS)
+    rows, starts = _blocks(entries)
     sizes = np.diff(starts, append=len(entries))
     # Duplicates share many keys. So for some records, find each partner's smallest block.
     step = n // _SAMPLED_RECORDS + 1
-    asking = np.flatnonzero(rows % step == 0)
+    asking = np.flatnonzero((np.arange(n) % step == 0)[rows])
     blocks = starts.searchsorted(asking, "right") - 1
     is_small = sizes[blocks] <= _LARGEST_BLOCK
     asking, blocks = asking[is_small], blocks[is_small]
     pairs = np.repeat(rows[asking] // step * n, sizes[blocks])
     pairs += rows[ranges(starts[blocks], sizes[blocks])]
     found = np.sort(pairs * (_LARGEST_BLOCK + 1) + np.repeat(sizes[blocks], sizes[blocks]))
-    smallest = np.sort(found[run_starts(found // (_LARGEST_BLOCK + 1))] % (_LARGEST_BLOCK + 1))
-    budget = (partners * n + _PARTNERS_IN_ANY_TABLE) // step
-    too_large = smallest[budget] if budget < len(smallest) else _LARGEST_BLOCK + 1
+    firsts = run_starts(found // (_LARGEST_BLOCK + 1))
+    weights = np.where(np.diff(firsts, append=len(found)) < _MANY_KEYS, 1, _DISCOUNT)
+    spent = np.cumsum(
+        np.bincount(found[firsts] % (_LARGEST_BLOCK + 1), weights, _LARGEST_BLOCK + 1)
+    )
+    too_large = spent.searchsorted((partners * n + _PARTNERS_IN_ANY_TABLE) / step, "right")
     return entries[starts[sizes >= too_large]] >> _ROW_BITS << _ROW_BITS

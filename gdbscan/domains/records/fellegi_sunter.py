@@ -8,19 +8,34 @@ by their hashes before anything is sampled or summed.
 """
 
 import copy
-import itertools
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Rows, batches, first_equal_rows, pack, sample_pairs
+from gdbscan.arrays import (
+    Array,
+    Floats,
+    Mask,
+    Rows,
+    batches,
+    cached_slices,
+    first_equal_rows,
+    offsets,
+    pack,
+    ranges,
+    ranks,
+    run_starts,
+    sample_pairs,
+    unpack,
+)
 from gdbscan.data import Data
 from gdbscan.domains.records.agreement import EQUAL, MISSING, TextColumn, Values, compare, mixed
-from gdbscan.domains.records.blocking import Blocking, Keys
+from gdbscan.domains.records.blocking import MOST_ROWS, Blocking, Keys, found_in
 from gdbscan.domains.records.mixture import Mixture, Sample
-from gdbscan.domains.records.table import read_columns, read_table
+from gdbscan.domains.records.table import distinct_texts, read_columns, read_texts
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Index, Need, Search
@@ -30,10 +45,10 @@ from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
 
 _RANDOM_PAIRS = 30_000
-_BLOCKED_PAIRS = 20_000
-_PAIRS_PER_STEP = 1 << 14  # So many keep NumPy's temporaries in the processor's cache.
-_ACCESSES_PER_CELL = 10
-_CANDIDATES_PER_RECORD = 30
+_BLOCKED_PAIRS = 15_000
+_PAIRS_PER_STEP = 1 << 15
+_ACCESSES_PER_CELL = 5
+_PARTNERS_PER_RECORD = 20
 
 
 @dataclass(frozen=True)
@@ -46,88 +61,76 @@ class FellegiSunter(Measure):
         return True
 
     def bind(self, data: Data) -> Space:
+        if data.n >= MOST_ROWS:
+            raise ValueError(f"{data.n:,} records are past the limit of {MOST_ROWS - 1:,}.")
         return LinkageSpace(data)
 
 
-class LinkageSpace(Space):
-    """Records under a model of record linkage. `cells[row, column]` is one of `values`, or -1."""
+class DistinctRecords:
+    """The distinct records of a table, and the model that is learnt from them.
 
-    diameter = 1.0
-    tiles = uses_cutoff = suits_workers = False
+    A record with copies counts twice and no more, so that it cannot drown the rest.
+
+    Attributes
+    ----------
+    of_rows : ndarray of int
+        The record of each row of the table.
+    fingerprints : ndarray of int
+        A hash of each record, which is 0 if all of its cells are missing.
+    """
 
     def __init__(self, data: Data) -> None:
-        super().__init__(data.n)
-        table = read_table(data) or {0: Data([None] * data.n)}
-        read = [(name, TextColumn(cells)) for name, cells in table.items()]
+        table = read_texts(data) or {0: distinct_texts(Data([None] * data.n))}
+        read = [(name, TextColumn(*texts)) for name, texts in table.items()]
         read.sort(key=lambda item: (item[1].fingerprints.sum(), str(item[0])))
-        self._names, columns = map(list, zip(*read, strict=True))
-        self.cost = len(columns) * _ACCESSES_PER_CELL * rates.RANDOM_ACCESS
-        self._fingerprints = _fingerprints(columns)
+        self.names, columns = map(list, zip(*read, strict=True))
+        self.fingerprints, rows, self.of_rows, copies = np.unique_all(_fingerprints(columns))
+        has_copy = (copies > 1) & (self.fingerprints != 0)
+        counted = np.append(rows, rows[has_copy])
 
-        # A row counts at most twice, so that one with very many copies does not drown the rest.
-        order = np.argsort(self._fingerprints)
-        ordered = self._fingerprints[order]
-        learning = np.delete(order, np.flatnonzero(ordered[2:] == ordered[:-2]) + 2)
-        self._idf = [column.idf(learning) for column in columns]
+        self._idf = [column.idf(counted) for column in columns]
         parts = [column.values(idf) for column, idf in zip(columns, self._idf, strict=True)]
         self._frequencies = [
-            _Frequencies(part.hashes, column.cells[learning])
+            _Frequencies(part.hashes, column.cells[counted])
             for column, part in zip(columns, parts, strict=True)
         ]
         self._values = Values.concatenate(parts)
-        self._cells = _cells(columns, parts, 0)
+        self._cells = _cells(columns, parts, 0)[rows]
         self._rarity = self._rarities(parts)
-        self._blocking = Blocking(columns, data.n, learning)
+        self._blocking = Blocking(columns, rows, has_copy)
         self.keys = self._blocking.keys
         self._is_ignored = np.zeros(len(columns), bool)
-        self.mixture = self._learnt_mixture(columns, learning)
+        self.mixture = self._learnt_mixture(columns, self._sample(has_copy))
 
-    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        distances = np.ones(len(p))
-        for top in range(0, len(p), _PAIRS_PER_STEP):
-            at = np.arange(top, min(top + _PAIRS_PER_STEP, len(p)))
-            at = at[self.keys.share_one(p[at], q[at])]
-            distances[at] = self.compared(p[at], q[at])
-        distances[(p == q) | self._are_copies(p, q)] = 0
-        return distances
+    @functools.cached_property
+    def partners(self) -> Any:
+        return self.keys.partners()
 
     def compared(self, p: Rows, q: Rows) -> Floats:
         """The model's distances, as if all of these pairs shared a key."""
         return self.mixture.distances(*self._evidence(p, q))
 
-    def keep(self, rows: Rows) -> None:
-        self._cells = self._cells[rows]
-        self._fingerprints = self._fingerprints[rows]
-        self.keys = self.keys.take(rows)
-
-    def extended(self, data: Data) -> Space:
-        columns = list(map(TextColumn, read_columns(data, self._names).values()))
+    def followed_by(self, data: Data) -> "DistinctRecords":
+        """These records and new ones, under the same model. `of_rows` is about the new ones."""
+        columns = [TextColumn(*distinct_texts(c)) for c in read_columns(data, self.names).values()]
+        distinct, rows, which, _ = np.unique_all(_fingerprints(columns))
+        order = np.argsort(self.fingerprints, kind="stable")
+        records = np.append(order, -1)[found_in(self.fingerprints[order], distinct)]
+        is_new = records < 0
+        records[is_new] = len(order) + np.arange(is_new.sum())
+        rows = rows[is_new]
         parts = [column.values(idf) for column, idf in zip(columns, self._idf, strict=True)]
-        keys = self._blocking.keys_of(columns, data.n)
-        space = copy.copy(self)
-        space.n += data.n
-        space._values = Values.concatenate([self._values, *parts])
-        space._cells = np.vstack([self._cells, _cells(columns, parts, len(self._values.hashes))])
-        space._rarity = np.append(self._rarity[:-1], self._rarities(parts))
-        space._fingerprints = np.append(self._fingerprints, _fingerprints(columns))
-        space.keys = Keys._make(map(np.vstack, zip(self.keys, keys, strict=True)))
-        return space
 
-    def twins(self, rows: Rows) -> Rows:
-        fingerprints = self._fingerprints[rows]
-        distinct_if_blank = np.where(fingerprints == 0, np.arange(len(rows)), -1)
-        return first_equal_rows(np.column_stack([fingerprints, distinct_if_blank]))
-
-    def rank(self, rows: Rows) -> Rows:
-        return np.argsort(np.argsort(self._fingerprints[rows], kind="stable"))
-
-    def graph_snapshot(self, graph: Any) -> None:
-        return None
-
-    def _are_copies(self, p: Rows, q: Rows) -> Array:
-        return np.asarray(
-            (self._fingerprints[p] == self._fingerprints[q]) & (self._fingerprints[p] != 0)
-        )
+        more = copy.copy(self)
+        vars(more).pop("partners", None)
+        more.of_rows = records[which]
+        more.fingerprints = np.append(self.fingerprints, distinct[is_new])
+        more._values = Values.concatenate([self._values, *parts])
+        more._cells = np.vstack([self._cells, _cells(columns, parts, len(self._rarity) - 1)[rows]])
+        more._rarity = np.append(self._rarity[:-1], self._rarities(parts))
+        keys = self._blocking.keys_of(columns, rows)
+        more.keys = Keys._make(map(np.vstack, zip(self.keys, keys, strict=True)))
+        return more
 
     def _evidence(self, p: Rows, q: Rows) -> tuple[Array, Floats]:
         levels = compare(self._cells, self._values, p, q)
@@ -139,92 +142,135 @@ class LinkageSpace(Space):
         pairs = zip(self._frequencies, parts, strict=True)
         return np.concatenate([*(each.rarity(part.hashes) for each, part in pairs), [0]])
 
-    def _learnt_mixture(self, columns: list[TextColumn], learning: Rows) -> Mixture:
+    def _sample(self, has_copy: Mask) -> Sample:
+        """Copies, pairs that share keys, and random other pairs."""
+        n = len(has_copy)
+        p = np.repeat(np.arange(n, dtype=np.int32), np.diff(self.partners.indptr))
+        is_later = p < self.partners.indices
+        blocked = pack(p[is_later].astype(np.intp), self.partners.indices[is_later])
+        # Pairs that share few keys are by far the most, so each number of keys gets its part.
+        strata = np.frexp(self.partners.data[is_later].astype(np.float32))[1]
+        copies = np.flatnonzero(has_copy)
+        groups = [pack(copies, copies), *(blocked[strata == each] for each in range(1, 6))]
+        part = _BLOCKED_PAIRS // max(sum(len(group) > 0 for group in groups), 1)
+        drawn = [np.sort(group[mixed(group) % (len(group) // part + 1) == 0]) for group in groups]
+        totals = [len(group) for group in groups]
+
+        p, q = sample_pairs(n, _RANDOM_PAIRS)
+        drawn.append(pack(p, q)[~self.keys.share_one(p, q)])
+        totals.append(n * (n - 1) // 2 - len(blocked))
+        sizes = list(map(len, drawn))
+        units = totals / np.maximum(sizes, 1)
+        p, q = unpack(np.concatenate(drawn))
+        weights = np.repeat(units, sizes) * np.where(p == q, 1, 2.0 ** has_copy[[p, q]].sum(axis=0))
+        levels, rarity = self._evidence(p, q)
+        # Most random pairs look alike, and are merged.
+        first = first_equal_rows(np.hstack([levels, rarity]))
+        kept = np.flatnonzero(first == np.arange(len(first)))
+        return Sample(
+            levels[kept], rarity[kept], np.bincount(first, weights)[kept], max(units[-1], 1)
+        )
+
+    def _learnt_mixture(self, columns: list[TextColumn], sample: Sample) -> Mixture:
         """The model, in which columns that say nothing of a record's identity count as missing."""
-        sample = self.take(learning)._sample()
         may_be_incidental = np.array([column.may_be_incidental for column in columns])
         is_stamp = np.array([column.is_stamp for column in columns])
         while True:
-            mixture = Mixture(sample, len(learning))
+            mixture = Mixture(sample, len(self.fingerprints))
             incidental = mixture.incidental(may_be_incidental, is_stamp) & ~self._is_ignored
             if not incidental.any():
                 return mixture
             self._is_ignored |= incidental
             sample.levels[:, incidental], sample.rarity[:, incidental] = MISSING, 0
 
-    def _sample(self) -> Sample:
-        """Pairs that share keys, the more likely the more they share, and random other pairs."""
-        from scipy import sparse
-
-        incidence = self.keys.incidence()
-        shared = sparse.triu(incidence.tocsr() @ incidence.T, 1, format="coo")
-        p, q = shared.row.astype(np.intp), shared.col.astype(np.intp)
-        chances = _chances(shared.data)
-        is_drawn = mixed(pack(p, q)).view(np.uint64) / 2.0**64 < chances
-        order = np.flatnonzero(is_drawn)[np.argsort(pack(p[is_drawn], q[is_drawn]))]
-        others = np.array(sample_pairs(self.n, _RANDOM_PAIRS))
-        others = others[:, ~self.keys.share_one(*others)]
-        weight = (self.n * (self.n - 1) / 2 - len(p)) / max(others.shape[1], 1)
-        p, q = np.hstack([[p[order], q[order]], others])
-        weights = np.append(1 / chances[order], np.full(others.shape[1], weight))
-        levels, rarity = self._evidence(p, q)
-        # Most random pairs look alike, and are merged.
-        first = first_equal_rows(np.hstack([levels, rarity]))
-        kept = np.unique(first)
-        return Sample(levels[kept], rarity[kept], np.bincount(first, weights)[kept], max(weight, 1))
-
 
 class _Frequencies:
     """How often each value occurs in one column. Agreement on a rare one says more."""
 
     def __init__(self, hashes: Rows, cells: Rows) -> None:
-        self._hashes, self._counts = np.unique_counts(hashes[cells[cells >= 0]])
-        self._repeated = max(self._counts[self._counts > 1].sum(), 2)
-        self._known = max(self._counts.sum(), 2)
+        distinct, counts = np.unique_counts(hashes[cells[cells >= 0]])
+        self._repeated, self._counts = distinct[counts > 1], counts[counts > 1]
+        self._known = max(counts.sum(), 2)
 
     def rarity(self, hashes: Rows) -> Floats:
-        at = self._hashes.searchsorted(hashes)
-        counts = np.append(self._counts, 0)[at] * (np.append(self._hashes, 0)[at] == hashes)
-        chance = np.maximum(counts - 1, 1) / (self._known - 1) * self._repeated / self._known
-        return np.asarray(-np.log(chance))
-
-
-def _chances(shared: Array) -> Floats:
-    """Each pair's chance to be drawn, so that pairs with each number of shared keys get a part."""
-    strata = np.log2(shared).astype(np.intp)
-    sizes = np.bincount(strata)
-    return np.minimum(1, _BLOCKED_PAIRS / max(np.count_nonzero(sizes), 1) / sizes[strata])
+        """Minus the log of the chance that a random pair agrees, given that it is on this value."""
+        counts = np.append(self._counts, 2)[found_in(self._repeated, hashes)]
+        repeated_share = max(self._counts.sum(), 2) / self._known
+        return np.asarray(-np.log((counts - 1) / (self._known - 1) * repeated_share))
 
 
 def _cells(columns: list[TextColumn], parts: list[Values], first: int) -> Rows:
-    starts = itertools.accumulate((len(part.hashes) for part in parts), initial=first)
-    return np.column_stack(
-        [
-            np.where(c.cells < 0, -1, c.cells + start)
-            for c, start in zip(columns, starts, strict=False)
-        ]
-    )
+    """By row and column: the cell among the values of all columns, or -1."""
+    cells = np.column_stack([column.cells for column in columns])
+    starts = first + offsets(np.array([len(part.hashes) for part in parts]))[:-1]
+    return np.where(cells < 0, -1, cells + starts)
 
 
 def _fingerprints(columns: list[TextColumn]) -> Rows:
-    """A hash of each row, which is 0 if all of its cells are missing."""
-    hashes = [mixed(c.fingerprints + i) * (c.cells >= 0) for i, c in enumerate(columns)]
-    return np.asarray(np.sum(hashes, axis=0))
+    hashes = (mixed(c.fingerprints + i) * (c.cells >= 0) for i, c in enumerate(columns))
+    return np.asarray(sum(hashes))
+
+
+class LinkageSpace(Space):
+    """Rows under "fellegi_sunter". `record[row]` is one of the `distinct` records."""
+
+    diameter = 1.0
+    tiles = uses_cutoff = suits_workers = False
+
+    def __init__(self, data: Data) -> None:
+        super().__init__(data.n)
+        self.distinct = DistinctRecords(data)
+        self.record = self.distinct.of_rows
+        self.cost = len(self.distinct.names) * _ACCESSES_PER_CELL * rates.RANDOM_ACCESS
+
+    def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        first, second = self.record[p], self.record[q]
+        distances = np.ones(len(p))
+        for part in cached_slices(len(p), 1):
+            at = part.start + np.flatnonzero(
+                self.distinct.keys.share_one(first[part], second[part])
+            )
+            distances[at] = self.distinct.compared(first[at], second[at])
+        # Copies are one thing, unless they are blank.
+        is_copy = (first == second) & (self.distinct.fingerprints[first] != 0)
+        distances[is_copy | (p == q)] = 0
+        return distances
+
+    def keep(self, rows: Rows) -> None:
+        self.record = self.record[rows]
+
+    def extended(self, data: Data) -> Space:
+        space = copy.copy(self)
+        space.n += data.n
+        space.distinct = self.distinct.followed_by(data)
+        space.record = np.append(self.record, space.distinct.of_rows)
+        return space
+
+    def twins(self, rows: Rows) -> Rows:
+        records = self.record[rows]
+        is_blank = self.distinct.fingerprints[records] == 0
+        return first_equal_rows(np.where(is_blank, -1 - np.arange(len(rows)), records)[:, None])
+
+    def rank(self, rows: Rows) -> Rows:
+        return ranks(np.argsort(self.distinct.fingerprints[self.record[rows]], kind="stable"))
+
+    def graph_snapshot(self, graph: Any) -> None:
+        return None
 
 
 class SharedKeys(Index):
-    """The index "blocking". It lists the pairs that share a key by a sparse product."""
+    """The index "blocking". It compares the records that share a key."""
 
     def refusal(self, space: Space, need: Need) -> str | None:
         return None if space.view(LinkageSpace) else "it needs records under 'fellegi_sunter'"
 
     def cost(self, space: Space, need: Need) -> float:
-        return space.n * space.cost * (_CANDIDATES_PER_RECORD if need.eps < 1 else space.n)
+        return space.n * space.cost * (_PARTNERS_PER_RECORD if need.eps < 1 else space.n)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         records = space.view(LinkageSpace)
         assert records is not None
-        return _KeySearch(records) if need.eps < 1 and space.n else BruteSearch(space)
+        return _KeySearch(records) if need.eps < 1 else BruteSearch(space)
 
 
 class _KeySearch(Search):
@@ -232,29 +278,43 @@ class _KeySearch(Search):
     space: LinkageSpace
 
     def __init__(self, space: LinkageSpace) -> None:
-        from scipy import sparse
-
         super().__init__(space)
-        # Copies are 0 apart even if all their keys were dropped, so they get one of their own.
-        rows = np.arange(space.n)
-        copies = sparse.csc_array((np.ones(space.n, np.int8), (rows, space.twins(rows))))
-        incidence = sparse.hstack([space.keys.incidence(), copies], format="csc")
-        self._keys, self._blocks = incidence.tocsr(), incidence.T
-        self._work = self._keys @ np.diff(self._blocks.indptr).astype(np.intp)
+        self._partners = space.distinct.partners
+        self._rows = np.argsort(space.record)
+        self._records = space.record[self._rows]
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        return (self._close(*pairs, eps) for pairs in self._candidates(rows))
+        return self._search(rows, eps, each_once=False)
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        return (self._close(p[p < q], q[p < q], eps) for p, q in self._candidates(positions))
+        return self._search(self._rows[positions], eps, each_once=True)
 
-    def _candidates(self, rows: Rows) -> Iterator[tuple[Rows, Rows]]:
-        for batch in batches(self._work[rows], BLOCK // 4):
-            shared = self._keys[rows[batch]] @ self._blocks
-            yield np.repeat(rows[batch], np.diff(shared.indptr)), shared.indices.astype(np.intp)
+    def _search(self, rows: Rows, eps: float, each_once: bool) -> Iterator[Pairs]:
+        space, indptr = self.space, self._partners.indptr
+        sizes = (indptr[space.record[rows] + 1] - indptr[space.record[rows]]).astype(np.intp)
+        for batch in batches(sizes + 1, _PAIRS_PER_STEP):
+            asking, own = rows[batch], space.record[rows[batch]]
+            p = np.repeat(np.arange(len(asking)), sizes[batch])
+            others = self._partners.indices[ranges(indptr[own], sizes[batch])].astype(np.intp)
+            is_wanted = others > own[p] if each_once else others != own[p]
+            p, others = p[is_wanted], others[is_wanted]
+            space.calls.value += len(p)
+            is_near = space.distinct.compared(own[p], others) <= eps
+            # A row is near its own copies, and the rows of the near records.
+            p, near = np.append(p[is_near], np.arange(len(own))), np.append(others[is_near], own)
+            order = np.argsort(p, kind="stable")
+            yield from self._among_rows(asking[p[order]], near[order], eps, each_once)
 
-    def _close(self, p: Rows, q: Rows, eps: float) -> Pairs:
-        # Two keys may have one hash, so the few pairs that pass are measured by the definition.
-        self.space.calls.value += len(p)
-        passes = (self.space.compared(p, q) <= eps) | (p == q) | self.space._are_copies(p, q)
-        return self.space.close(p[passes], q[passes], eps)
+    def _among_rows(self, p: Rows, records: Rows, eps: float, each_once: bool) -> Iterator[Pairs]:
+        """The rows of `records[i]` that are near the row `p[i]`. A row's entries are adjacent."""
+        starts = self._records.searchsorted(records)
+        sizes = self._records.searchsorted(records, "right") - starts
+        bounds = np.append(run_starts(p), len(p))
+        for batch in batches(np.add.reduceat(sizes, bounds[:-1])):
+            at = slice(bounds[batch.start], bounds[batch.stop])
+            first, second = np.repeat(p[at], sizes[at]), self._rows[ranges(starts[at], sizes[at])]
+            if each_once:
+                is_once = (first < second) | (self.space.record[first] != self.space.record[second])
+                first, second = first[is_once], second[is_once]
+            # Two keys may have one hash, so the definition decides.
+            yield self.space.close(first, second, eps)

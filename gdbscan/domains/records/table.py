@@ -3,6 +3,7 @@
 import collections
 import datetime
 import decimal
+import itertools
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -10,18 +11,14 @@ import numpy as np
 
 from gdbscan.arrays import Rows, first_equal
 from gdbscan.checks import is_missing
-from gdbscan.data import Data, is_frame
+from gdbscan.data import Data, frames, is_frame
 
 
 def read_table(data: Data) -> dict[Hashable, Data]:
     """The columns by name, or by position if the records are tuples."""
     values = data.values
     if is_frame(values) or (isinstance(values, np.ndarray) and values.dtype.names):
-        names = data.names or []
-        for name, count in collections.Counter(names).items():
-            if count > 1:
-                raise ValueError(f"{count} columns are named {name!r}. Rename or drop all but one.")
-        return dict(zip(names, data.columns(), strict=True))
+        return dict(zip(_unique_names(data), data.columns(), strict=True))
     table: dict[Hashable, list[Any]] = {}
     for row, record in enumerate(data.objects):
         if not isinstance(record, Mapping | list | tuple | np.ndarray):
@@ -58,14 +55,37 @@ def distinct_texts(column: Data) -> tuple[list[str], Rows]:
     except TypeError:  # Lists cannot be hashed.
         first = first_equal(map(as_text, cells))
     is_first = first == np.arange(column.n)
-    texts = [as_text(cells[row]) for row in np.flatnonzero(is_first).tolist()]
+    distinct = itertools.compress(cells, is_first.tolist())
+    texts = [cell if type(cell) is str else as_text(cell) for cell in distinct]
     return texts, (np.cumsum(is_first) - 1)[first]
+
+
+def read_texts(data: Data) -> dict[Hashable, tuple[list[str], Rows]]:
+    """`distinct_texts` of each column. Arrow finds those of a frame's strings many times sooner."""
+    if not is_frame(data.values):
+        return {name: distinct_texts(column) for name, column in read_table(data).items()}
+    texts = {}
+    for name, series in zip(_unique_names(data), frames.split(data.values), strict=True):
+        texts[name] = frames.distinct_strings(series) or distinct_texts(
+            Data(frames.cells_in(series))
+        )
+    return texts
+
+
+def _unique_names(data: Data) -> list[Hashable]:
+    names = data.names or []
+    for name, count in collections.Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{count} columns are named {name!r}. Rename or drop all but one.")
+    return names
 
 
 def as_text(cell: Any) -> str:
     """A cell as it would be typed, so that 60601.0 is "60601", and a midnight is its date."""
     if isinstance(cell, str):
         return cell
+    if type(cell) in (int, datetime.date):
+        return str(cell)
     if is_missing(cell):
         return ""
     if isinstance(cell, np.datetime64):
