@@ -4,7 +4,8 @@ Each cell is read as cleaned text. A pair of cells gets a level, from equal to d
 Words and trigrams are known by their hashes, so new records need no vocabulary.
 """
 
-import functools
+import enum
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,10 @@ _GRAM_BITS = 18
 _WEIGHTY = 0.4  # Of the mean square weight in a cell. An ending that all cells share is below it.
 _STAMP_LENGTH = 12  # A date or a telephone number is shorter.
 _CHARS_PER_STEP = 1 << 15  # NumPy's temporaries then stay in the processor's cache.
+_DIGITS_IN_CODES = 0.4
+_MOST_CATEGORIES = 20
+_WORDS_IN_PROSE = 4
+_DATE = re.compile(r"(19|20)\d\d(\W?)[01]\d\2[0-3]\d|\d\d?\W\d\d?\W(19|20)\d\d")
 _SPACE = ord(" ")
 _SEPARATOR = "|"  # Cleaning keeps it.
 
@@ -55,6 +60,20 @@ _SKETCH_SIZE = 5  # How many of its bits are set.
 _LENGTH = 6
 _HAS_LETTERS = 7
 _SUMMARY = 8
+
+
+class Kind(enum.Enum):
+    """What a column holds."""
+
+    NAMES = enum.auto()
+    PROSE = enum.auto()
+    CATEGORIES = enum.auto()
+    DATES = enum.auto()
+    NUMBERS = enum.auto()
+    SERIALS = enum.auto()
+    """Numbers that are all distinct."""
+    STAMPS = enum.auto()
+    """Long codes, such as times or UUIDs."""
 
 
 class Values(NamedTuple):
@@ -100,19 +119,21 @@ class TextColumn:
         parts = [_cut(texts[batch]) for batch in batches(sizes, _CHARS_PER_STEP)] or [_cut([])]
         self._cut = cut = _Cut._make(map(np.concatenate, zip(*parts, strict=True)))
         self._size = len(cut.summaries)
+        self._texts = texts
         self.cells = np.where(cut.is_known, np.cumsum(cut.is_known) - 1, -1)[which]
         self.fingerprints = np.append(cut.spellings, 0)[self.cells]
 
-    @property
-    def is_stamp(self) -> bool:
-        """Whether it holds long codes, such as times or UUIDs."""
-        return self._is_numeric and len(self._cut.chars) >= _STAMP_LENGTH * self._size
-
-    @property
-    def may_be_incidental(self) -> bool:
-        """Whether it holds numbers or a few categories, which may say nothing of who is meant."""
-        distinct = len(run_starts(np.sort(self._cut.spellings)))
-        return self._is_numeric or distinct**2 <= min(len(self.cells), 400)
+    def kind(self) -> Kind:
+        cut, rows = self._cut, np.count_nonzero(self.cells >= 0)
+        distinct = len(run_starts(np.sort(cut.spellings)))
+        if distinct**2 <= min(rows, _MOST_CATEGORIES**2) and distinct < rows:
+            return Kind.CATEGORIES
+        if np.count_nonzero(_are_digits(cut.chars)) >= _DIGITS_IN_CODES * len(cut.chars):
+            if 2 * sum(map(bool, map(_DATE.fullmatch, self._texts))) > self._size:
+                return Kind.DATES
+            is_long = len(cut.chars) >= _STAMP_LENGTH * self._size
+            return Kind.STAMPS if is_long else Kind.SERIALS if distinct == rows else Kind.NUMBERS
+        return Kind.PROSE if len(cut.tokens) >= _WORDS_IN_PROSE * self._size else Kind.NAMES
 
     def idf(self, rows: Rows) -> Array:
         """The inverse frequency among these rows of each trigram's hash."""
@@ -142,10 +163,6 @@ class TextColumn:
         sizes = self._cut.token_counts[cells]
         at = ranges(offsets(self._cut.token_counts)[cells], sizes)
         return np.repeat(positions, sizes), self._cut.tokens[at]
-
-    @functools.cached_property
-    def _is_numeric(self) -> bool:
-        return bool(np.count_nonzero(_are_digits(self._cut.chars)) >= 0.4 * len(self._cut.chars))
 
 
 class _Cut(NamedTuple):

@@ -173,11 +173,10 @@ class DistinctRecords:
 
     def _learnt_mixture(self, columns: list[TextColumn], sample: Sample) -> Mixture:
         """The model, in which columns that say nothing of a record's identity count as missing."""
-        may_be_incidental = np.array([column.may_be_incidental for column in columns])
-        is_stamp = np.array([column.is_stamp for column in columns])
+        kinds = np.array([column.kind() for column in columns])
         while True:
-            mixture = Mixture(sample, len(self.fingerprints))
-            incidental = mixture.incidental(may_be_incidental, is_stamp) & ~self._is_ignored
+            mixture = Mixture(sample, len(self.fingerprints), kinds)
+            incidental = mixture.incidental() & ~self._is_ignored
             if not incidental.any():
                 return mixture
             self._is_ignored |= incidental

@@ -27,6 +27,7 @@ from gdbscan.domains.records.agreement import (
     ONE_EDIT,
     OTHER_NUMBER,
     SIMILAR,
+    Kind,
 )
 
 _RANDOM, _MATCHES, _RELATED = range(3)  # The classes. All from the third on are related.
@@ -60,7 +61,7 @@ class Sample(NamedTuple):
 
 
 class Mixture:
-    """The classes of the pairs of n records.
+    """The classes of the pairs of n records, whose columns are of these kinds.
 
     Attributes
     ----------
@@ -72,11 +73,11 @@ class Mixture:
         By column and level.
     """
 
-    def __init__(self, sample: Sample, n: int) -> None:
+    def __init__(self, sample: Sample, n: int, kinds: Array) -> None:
         width = sample.levels.shape[1]
         indicators = _indicators(sample.levels)
         total = max(sample.weights.sum(), 1)
-        self._n = n
+        self._n, self._kinds = n, kinds
         self.shares = np.array([[False] * width, [True] * width])
         self.sizes = np.array([total, min(n, total) / 10])
         self.m = np.tile(_PRIOR_M, (width, 1))
@@ -88,32 +89,48 @@ class Mixture:
         while len(self.sizes) < _MOST_CLASSES and self._add_class(sample, indicators):
             self._iterate(sample, indicators, _ITERATIONS)
         self._iterate(sample, indicators, _ITERATIONS)
+        self._is_match = self._matching_classes()
 
     def distances(self, levels: Array, rarity: Floats) -> Floats:
         """The probability that each pair is no match."""
         odds = _scaled_exp(self._log_odds(_indicators(levels), rarity))
-        others = odds[_RANDOM] + sum(odds[_RELATED:])
-        return np.asarray(others / (others + odds[_MATCHES]))
+        others = sum(odds[~self._is_match])
+        return np.asarray(others / (others + sum(odds[self._is_match])))
 
-    def incidental(self, may_be: Mask, is_stamp: Mask) -> Mask:
-        """Those of these columns in which duplicates agree only by chance, as in a time of entry.
+    def incidental(self) -> Mask:
+        """Columns in which duplicates agree only by chance, such as a time of entry.
 
-        The duplicates then form a related class. Its typing errors give it away.
+        The duplicates then form a related class, whose typing errors give it away. A column of
+        names is never incidental: it is all that tells the members of a household apart.
         """
+        kinds = self._kinds
+        is_words = (kinds == Kind.NAMES) | (kinds == Kind.PROSE)
         for k in _RELATED + np.argsort(-self.sizes[_RELATED:]):
-            unshared, size = ~self.shares[k], self.sizes[k]
-            typos = self._counts[k, ~may_be & ~unshared][:, [ONE_EDIT, NEARLY_EQUAL]].sum()
-            by_chance = (size + self.sizes[_MATCHES]) * self.u[unshared, EQUAL].prod()
-            are_copies = typos >= max(3, size / 20) or is_stamp[unshared].all()
+            shares, size = self.shares[k], self.sizes[k]
+            # The more columns agree, the less one that does not can say.
+            may_be = ~is_words | (kinds == Kind.PROSE) & (shares.sum() >= 4)
+            is_id = (kinds == Kind.STAMPS) | (kinds == Kind.SERIALS) & (shares.sum() >= 3)
+            typos = self._counts[k, shares & is_words][:, [ONE_EDIT, NEARLY_EQUAL]].sum()
+            by_chance = (size + self.sizes[_MATCHES]) * self.u[~shares, EQUAL].prod()
             if (
-                may_be[unshared].all()
-                and not may_be.all()
-                and are_copies
+                may_be[~shares].all()
+                and is_words[shares].any()
+                and (typos >= max(3, size / 20) or is_id[~shares].all())
                 and size <= _MOST_DUPLICATES * self._n
                 and self.sizes[_MATCHES] <= 1.5 * by_chance + min(typos, size) / 5 + 2
             ):
-                return np.asarray(unshared)
-        return np.zeros_like(may_be)
+                return np.asarray(~shares)
+        return np.zeros(len(kinds), bool)
+
+    def _matching_classes(self) -> Mask:
+        """The matches, and smaller classes that share two names and a date: people who moved."""
+        is_match = (
+            ((self.shares & (self._kinds == Kind.NAMES)).sum(axis=1) >= 2)
+            & (self.shares & (self._kinds == Kind.DATES)).any(axis=1)
+            & (self.sizes <= self.sizes[_MATCHES])
+        )
+        is_match[_MATCHES] = True
+        return np.asarray(is_match)
 
     def _log_odds(self, indicators: Any, rarity: Floats) -> Floats:
         """By class and pair: the log of the class's size times its likelihood ratio."""
@@ -197,12 +214,17 @@ def _best_size(log_ratios: Floats, weights: Floats, size: float) -> tuple[float,
 
 def _limited(m: Floats) -> Floats:
     """These m-probabilities, with what exceeds the limits moved to the levels of agreement."""
-    # Where cells are seldom mistyped, they are seldom wholly wrong.
+    # Cells are seldom wholly wrong where few are mistyped, or few are wrong in the other columns.
+    wrong = m[:, [OTHER_NUMBER, DIFFERENT]].sum(axis=1, keepdims=True)
+    elsewhere = (wrong.sum() - wrong) / max(len(m) - 1, 1)
     typos = (m[:, ONE_EDIT] + m[:, ONE_DIGIT]).mean()
     for levels, limit in [
         ([SIMILAR, HALF_SIMILAR, BARELY_SIMILAR], 0.4),
         ([ONE_DIGIT], 0.25),
-        ([OTHER_NUMBER, DIFFERENT], min(0.03 + 0.75 * typos, 0.2)),
+        (
+            [OTHER_NUMBER, DIFFERENT],
+            np.minimum(min(0.03 + 0.75 * typos, 0.2), 0.05 + 1.5 * elsewhere),
+        ),
     ]:
         m[:, levels] *= np.minimum(1, limit / m[:, levels].sum(axis=1, keepdims=True))
     rest = 1 - m[:, _AGREEING:].sum(axis=1, keepdims=True)
