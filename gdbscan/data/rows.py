@@ -209,6 +209,10 @@ class Data:
             keys = Data(self._apply(key))
         elif (values := columns(self.values, names := names_in(key))) is not None:
             keys = Data(values)
+        elif len(names) > 1 and self._are_dicts_with(names):
+            # A dict may leave out what it does not know.
+            keys = Data([tuple(map(item.get, names)) for item in self.objects])
+            keys.names = None if all(isinstance(name, int) for name in names) else names
         else:
             keys = Data(self._apply(getter(names, self._attributed)))
             if len(names) > 1 and not all(isinstance(name, int) for name in names):
@@ -296,6 +300,10 @@ class Data:
         if column.series is not None and frames.has_nanoseconds(column.series):
             return _typed(column.series)
         return column
+
+    def _are_dicts_with(self, names: list[Any]) -> bool:
+        are_dicts = isinstance(self.values, list) and set(map(type, self.values)) == {dict}
+        return are_dicts and all(name in (self.names or []) for name in names)
 
     def _nodes(self) -> list[Any]:
         if isinstance(self.graph, EdgeList):

@@ -13,7 +13,7 @@ from gdbscan.binding import read_pairs
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, Key
 from gdbscan.data.keys import names_in
-from gdbscan.deduplication import strings
+from gdbscan.deduplication import records, strings
 from gdbscan.deduplication.history import History
 from gdbscan.deduplication.results import Deduplication
 from gdbscan.docstrings import documented
@@ -133,12 +133,15 @@ def _chosen(
 ) -> tuple[Key | None, strings.Choice]:
     """What to pick from each object, and the ball in which to compare that."""
     values = data.select(key).as_column()
+    if values.names and not callable(key):
+        key = records.telling_columns(values)
+        values = data.select(key).as_column() if len(key) == 1 else values
     if key is not None and not callable(key) and len(names_in(key)) == 1:
         key = names_in(key)[0] if isinstance(names_in(key)[0], str | int) else key
     elif key is None and data.n and values is not data:
         key = 0  # An array of one column.
-    if values.names:
-        raise TypeError("Several columns need the rule for records. Name one column as key=.")
+    if records.holds_records(values):
+        return key, records.choose(bool((origins.sources != NONE).any()))
     _check_strings(values)
     sources = origins.sources if (origins.sources != NONE).any() else None
     return key, strings.choose(values.objects, groups, sources, run)

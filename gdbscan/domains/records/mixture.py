@@ -79,7 +79,7 @@ class Mixture:
         total = max(sample.weights.sum(), 1)
         self._n, self._kinds = n, kinds
         self.shares = np.array([[False] * width, [True] * width])
-        self.sizes = np.array([total, min(n, total) / 10])
+        self.sizes = np.array([total, max(min(n, total), 1) / 10])
         self.m = np.tile(_PRIOR_M, (width, 1))
         self.u = _random_agreement(_counts(indicators, sample.weights[:, None])[0], sample)
         self._unshared = np.ones((2, width, MISSING))
