@@ -141,7 +141,7 @@ def _chosen(
     elif key is None and data.n and values is not data:
         key = 0  # An array of one column.
     if records.holds_records(values):
-        return key, records.choose(bool((origins.sources != NONE).any()))
+        return key, strings.Choice(records.choose(bool((origins.sources != NONE).any())))
     _check_strings(values)
     sources = origins.sources if (origins.sources != NONE).any() else None
     return key, strings.choose(values.objects, groups, sources, run)
