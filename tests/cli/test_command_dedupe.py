@@ -58,6 +58,8 @@ def test_the_main_job(run):
         ("-c name --by half", "name", {"by": FIRMS["half"]}),
         ("-c name --source list", "name", {"source": FIRMS["list"]}),
         ("-c name --cannot-link pairs.csv --id-column id", "name", {"cannot_link": [(0, 5)]}),
+        ("-c name..orders", ["name", "city", "orders"], {}),
+        ("-c name,id", ["name", "id"], {}),
     ],
 )
 def test_options_reach_the_function(run, options, key, same):
@@ -130,6 +132,16 @@ def test_three_months(run, by):
     assert month(["vexmoor tea"], "--previous m.gdbscan") == [second[2]]
     run("predict m.gdbscan in.csv -o out.csv")
     assert (labels(), column("canonical")) == ([new + 1], ["Vexmoor Tea"])
+
+
+def test_records_keep_their_ids(run):
+    FIRMS.write_csv("in.csv")
+    dedupe(run, "in.csv -c name,city --save m.gdbscan --report review.html")
+    first = labels()
+    FIRMS.reverse().write_csv("in.csv")
+    dedupe(run, "in.csv --previous m.gdbscan --report review.html")
+    assert max(first) > 0
+    assert all(old in (-1, new) for old, new in zip(first, labels()[::-1], strict=True))
 
 
 def test_equal_rows_of_one_source_are_marked_apart(run):

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
+import polars as pl
 
 import gdbscan as gd
 from gdbscan.cli import models
 from gdbscan.cli.calls import call_text
+from gdbscan.cli.objects import cells
 from gdbscan.cli.options import (
     JOBS,
     KEEPING,
@@ -27,6 +29,7 @@ from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files
 from gdbscan.cli.tables.table import Table
 from gdbscan.cli.terminal import shell_line
+from gdbscan.deduplication.records import telling_columns
 
 _COLUMN = value(
     "-c --column --columns",
@@ -97,11 +100,25 @@ class _DedupeRequest(Request):
         columns = table.select(self.choice.column)
         if self.previous is not None:
             self._check_groups(table.select(self.choice.by))
+        elif len(columns) > 1:
+            columns = self._keep_telling(table, columns)
         kind = "records" if len(columns) > 1 else "text"
         self.choice = dataclasses.replace(self.choice, kind=kind)
 
     def neighborhood(self) -> Any:
         return gd.Ball(0, "fellegi_sunter" if self.choice.kind == "records" else None)
+
+    def _keep_telling(self, table: Table, columns: list[str]) -> list[str]:
+        """Leave out what `gd.dedupe` would, so that the page and the printed command do too."""
+        texts = pl.DataFrame([cells.text(table.cells[name]) for name in columns])
+        telling = telling_columns(gd.Data(texts.filter(pl.any_horizontal(pl.all().is_not_null()))))
+        kept = [name for name in columns if name in telling]
+        if kept != columns:
+            dropped = ", ".join(name for name in columns if name not in kept)
+            table.notes.append(f"Did not compare {dropped}: row ids and constants tell nothing.")
+            written = dict(zip(table.cells.columns, table.header, strict=True))
+            self.choice = dataclasses.replace(self.choice, column=[written[name] for name in kept])
+        return kept
 
     def _read_as_earlier(self, path: str) -> None:
         """By default, take the columns of the earlier run."""
