@@ -104,7 +104,9 @@ def dedupe(
         groups = None if options["by"] is None else whole.column("by", options["by"]).groups("by")
         with run.step("choose"):
             key, (ball, cuts_chains) = _chosen(whole, key, groups, origins, run)
-    found = cluster(data, ball, MinPoints(2), key=key, n_jobs=n_jobs, progress=progress, **options)
+    # A result keeps the call's keys, but applies a ball's own again whenever it needs them.
+    near, seen = (Ball(ball.eps, ball.metric), ball.key) if key is None else (ball, key)
+    found = cluster(data, near, MinPoints(2), key=seen, n_jobs=n_jobs, progress=progress, **options)
     with Run(n_jobs, progress) as splitting:
         result = found._split(None, origins, splitting) if cuts_chains or history else found
     seconds = run.stats()["seconds"], result.stats["seconds"], splitting.stats()["seconds"]

@@ -16,12 +16,12 @@ STEP = 0.05
 PLAIN = 0.5
 """The largest radius that needs no evidence. It takes in about one typo in a name of two words."""
 
-_GROWTH = 1.5  # From bin to bin, unrelated pairs become at least this many times as common.
+GROWTH = 1.5  # From bin to bin, unrelated pairs become at least this many times as common.
 _BY_CHANCE = 0.002  # So many pairs for each value may be merged without evidence.
 _SURE = 30  # Fewer duplicate pairs than this do not show how far duplicates reach.
-_WIDEST = 0.7
-_ODDS = 1.7  # What an unrelated pair costs. It is below 2, since their number is an upper bound.
-_ODDS_IN_CHAINS = 4
+WIDEST = 0.7  # Past this, only strings from several sources are matched.
+ODDS = 1.7  # What an unrelated pair costs. It is below 2, since their number is an upper bound.
+_ODDS_IN_CHAINS = 4  # The same, where one wrong pair joins two clusters.
 
 
 class Excess(NamedTuple):
@@ -35,22 +35,22 @@ class Excess(NamedTuple):
     @classmethod
     def of(cls, pairs: Floats, values: float) -> "Excess":
         """Each bin bounds the unrelated pairs of all bins before it. Its count has an error."""
-        growth = _GROWTH ** np.arange(len(pairs))
+        growth = GROWTH ** np.arange(len(pairs))
         bounds = np.minimum.accumulate(((pairs + np.sqrt(pairs) + 0.5) / growth)[::-1])[::-1]
         return cls(pairs, np.minimum(bounds * growth, pairs), values)
 
     @property
     def duplicates(self) -> float:
         """About how many pairs are duplicates."""
-        return float((self.pairs - self.unrelated)[: self._clear(_ODDS)].sum())
+        return float((self.pairs - self.unrelated)[: self._clear(ODDS)].sum())
 
     def for_groups(self) -> float:
         """The largest average distance between two groups of duplicates."""
-        clear = self._clear(_ODDS)
+        clear = self._clear(ODDS)
         # The bound is cautious, and most so where duplicates abound.
         share = min(1.0, 2 * self.duplicates / self.values)
         radius = (clear + round(3 * share**0.5)) * STEP if clear else 0.0
-        widest = _WIDEST if self.duplicates >= _SURE else PLAIN
+        widest = WIDEST if self.duplicates >= _SURE else PLAIN
         return round(max(min(radius, widest), self._harmless()), 2)
 
     def for_chains(self) -> float:

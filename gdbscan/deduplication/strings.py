@@ -25,10 +25,11 @@ from gdbscan.runtime.run import Run
 
 _SAMPLED = 1500
 _FEW = 60  # So few values are seldom alike by chance, and too few to show how often.
+_AMONG_FEW = 0.45  # Their radius takes in one typo in a word of six letters.
 _REACHES = 0.6, 0.75, 0.9  # The sample's balls grow through these radii until they are full.
 _FULL = 12  # A ball is full if it has this many values, on average.
 _FIRMS = 0.05  # A list is one of firms if this share of its values has a legal form.
-_REWORDED = 0.8
+_REWORDED = 0.8  # Past this radius, two sources differ in more than spelling.
 _CODE = re.compile(r"(?!.*[^\W\d]{4}).*\d")  # It has a digit, and no word of four letters.
 
 
@@ -53,7 +54,8 @@ def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Ru
     strings = [cleaned[value] if isinstance(value, str) else "" for value in values]
     near = _Surroundings(strings, groups, sources, run)
     if near.n <= _FEW:
-        return Choice(Ball(PLAIN, "names", key=key))
+        # Among so few, a typo's q-grams weigh much more than those that two spellings share.
+        return Choice(Ball(_AMONG_FEW, api.metric("names", q=2), key=key))
 
     excess = near.excess()
     if sources is not None:

@@ -61,6 +61,7 @@ def split_labels(
     is_kept = has_core | (np.bincount(pieces, is_linked, n)[pieces] > 0)
     if recipe.core != MinPoints(1):
         was_alone = np.bincount(labels + 1)[labels + 1] == 1
+        was_alone[splitter.constraints.cannot_link] = False
         is_kept &= was_alone | (np.bincount(pieces, minlength=n)[pieces] > 1)
     # The pieces are numbered by their first cores, and those that have none come last.
     leaders = np.flatnonzero(is_kept & is_core)

@@ -32,7 +32,7 @@ _NO_NUMBERS: frozenset[str] = frozenset()
 class Names(Measure):
     """A distance from 0 to 1 between spellings of names, addresses and titles.
 
-    Let c be the cosine similarity of two strings' 3-grams under TF-IDF, with a space at each end
+    Let c be the cosine similarity of two strings' q-grams under TF-IDF, with a space at each end
     and around each number. Let e be their normalized OSA similarity, with their words either joined
     or sorted, whichever is higher. The distance is 1 less e³, where e³ is kept between c² and c.
     A missing or blank string is 1 from every other.
@@ -42,6 +42,8 @@ class Names(Measure):
     numbers : bool, default True
         Whether two strings whose digits differ are 1 apart, unless one only lacks some of the
         other's numbers.
+    q : int, default 3
+        The length of the q-grams. A typo spoils fewer short ones, but they are slower to search.
 
     Examples
     --------
@@ -50,9 +52,11 @@ class Names(Measure):
     """
 
     numbers: bool = True
+    q: int = 3
 
     def __post_init__(self) -> None:
         checks.one_of("numbers", self.numbers, (False, True))
+        TfIdf(self.q)  # This checks q.
 
     def bind(self, data: Data) -> Space:
         return _NameSpace(self, data)
@@ -71,7 +75,7 @@ class _NameSpace(Space):
         super().__init__(data.n)
         strings = _read(data)
         self._metric = metric
-        self.lower_bound = TfIdf(pad=True).bind(Data(strings))
+        self.lower_bound = TfIdf(metric.q, pad=True).bind(Data(strings))
         self.cost = 2 * self.lower_bound.cost
         self._columns = _columns(strings)
 
