@@ -1,11 +1,17 @@
 """HDBSCAN and OPTICS. The peers remove equal edges one at a time, so a few labels may differ."""
 
 import math
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
-from harness import Claim, Race, peak_bytes
-from inputs import words
+from harness import Claim, Race, peak_bytes, seconds
+from inputs import column, words
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
@@ -76,10 +82,66 @@ def scikit_learn(points):
 
 def on_points(source, peer, target):
     points = INPUTS[source]()
-    agree = same_weight if peer is quitefastmst else alike
     return Race(
-        partial(gd.hdbscan, points, SIZE, MIN_SAMPLES), partial(peer, points), agree, target
+        partial(gd.hdbscan, points, SIZE, MIN_SAMPLES), partial(peer, points), alike, target
     )
+
+
+def places(n):
+    name = "geo_cities500.csv.gz"
+    rows = np.array([column(name, "latitude"), column(name, "longitude")], float).T
+    return np.random.default_rng(0).permutation(rows)[:n]
+
+
+def against_tree_alone(make):
+    points = make()
+    ours = partial(gd.hdbscan, points, SIZE, MIN_SAMPLES)
+    return Race(ours, partial(quitefastmst, points), same_weight, target=2)
+
+
+def titles():
+    """Stack Overflow's titles under all-MiniLM-L6-v2, which are embedded once and kept."""
+    kept = Path(tempfile.gettempdir()) / "gdbscan-benchmark-titles.npy"
+    if not kept.exists():
+        try:
+            from sentence_transformers import SentenceTransformer
+        except ImportError:
+            raise FileNotFoundError("install sentence-transformers") from None
+        model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+        np.save(kept, model.encode(column("titles_stackoverflow.csv.gz", "title")))
+    return np.load(kept)
+
+
+def in_earlier_release():
+    """The best seconds and the labels of the checkout that GDBSCAN_0_2_0 names."""
+    if "GDBSCAN_0_2_0" not in os.environ:
+        raise FileNotFoundError("set GDBSCAN_0_2_0 to a checkout of release 0.2.0")
+    folder = os.environ["GDBSCAN_0_2_0"]
+    script = (
+        "import pickle, sys, timeit, gdbscan\n"
+        "points = pickle.load(sys.stdin.buffer)\n"
+        "call = lambda: gdbscan.hdbscan(points, 15, 10, metric='cosine').labels\n"
+        "labels = call()\n"
+        "pickle.dump((min(timeit.repeat(call, number=1, repeat=3)), labels), sys.stdout.buffer)"
+    )
+    done = subprocess.check_output(
+        [sys.executable, "-c", script],
+        input=pickle.dumps(titles()),
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": folder},
+    )
+    return pickle.loads(done)
+
+
+def real_embeddings():
+    ours = partial(gd.hdbscan, titles(), 15, 10, metric="cosine")
+    earlier, labels = in_earlier_release()
+
+    def judge(result):
+        ratio = earlier / min(seconds(ours) for _ in range(3))
+        return f"{ratio:.1f}x", "2x", ratio >= 2, np.array_equal(result.labels, labels)
+
+    return Claim(ours, judge)
 
 
 def large_count(count=500):
@@ -202,7 +264,6 @@ ROWS = {
                 for peer in [
                     ("hdbscan-rs", hdbscan_rs, 4),
                     ("fast_hdbscan", fast_hdbscan, 1),
-                    ("quitefastmst's tree alone", quitefastmst, 1),
                 ]
             ),
             ("20k embeddings", "hdbscan-rs", hdbscan_rs, 2),
@@ -214,6 +275,16 @@ ROWS = {
         for n, d in [(300, 2), (1000, 2), (3000, 12)]
         for when, before in [("first calls", 0), ("after 600 calls", 600)]
     },
+    **{
+        f"HDBSCAN, {name}; quitefastmst's tree alone": partial(against_tree_alone, make)
+        for name, make in [
+            ("123k places", partial(places, 123_000)),
+            ("400k points in 2-D", INPUTS["400k points in 2-D"]),
+            ("200k points in 3-D", partial(blobs, 200_000, 3)),
+            ("100k points in 10-D", INPUTS["100k points in 10-D"]),
+        ]
+    },
+    "HDBSCAN, 20k real embeddings; our 0.2.0": real_embeddings,
     "HDBSCAN, 15k words; rapidfuzz and scikit-learn": on_strings,
     "HDBSCAN, 40k points in 2-D, min_samples 500; hdbscan-rs": large_count,
     "HDBSCAN, a matrix of 8k rows; scikit-learn": on_matrix,

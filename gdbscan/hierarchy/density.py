@@ -29,7 +29,7 @@ from gdbscan.results.chains import path
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.predictor import Predictor, Reach
 from gdbscan.results.recipe import Recipe
-from gdbscan.runtime.run import Run
+from gdbscan.runtime.run import Run, current_run
 
 
 def widest_ball(max_eps: Any, metric: MetricOption, index: str | Index) -> Ball:
@@ -169,8 +169,8 @@ class FlatClustering(Clustering):
     def __init__(self, density: Density, groups: Rows) -> None:
         """`groups` has a number below n for each row, or -1 for noise."""
         is_member = groups != NOISE
+        labels = number_clusters(groups, is_member, current_run())
         recipe = density._recipe
-        labels = number_clusters(groups, is_member, Run(recipe.n_jobs))
         super().__init__(labels, is_member, recipe.data, recipe, density._heaviness, density.stats)
         self._density = density
 

@@ -39,7 +39,7 @@ from gdbscan.results import fields
 from gdbscan.results.base import Column
 from gdbscan.results.predictor import Reach
 from gdbscan.runtime.progress import ProgressOption
-from gdbscan.runtime.run import Run
+from gdbscan.runtime.run import Run, current_run
 
 SelectionRule = Callable[[Stabilities, SelectionOptions, float], Rows]
 """A function like `Stabilities.select`."""
@@ -132,11 +132,11 @@ def hdbscan(
         bound = bind(data, ball, predicate, key, by, weights, duplicates, run, where=where)
         core_distances, forest = spanning_forest(bound, run)
         forest, dendrogram = with_ties_in_order(forest, core_distances)
-    if core is None:
-        min_samples = float(min_cluster_size if min_samples is None else min_samples)
-    hierarchy = Hierarchy(bound, core_distances, forest, run.stats(), options, min_samples)
-    hierarchy._dendrogram = dendrogram
-    return hierarchy.select()
+        if core is None:
+            min_samples = float(min_cluster_size if min_samples is None else min_samples)
+        hierarchy = Hierarchy(bound, core_distances, forest, run.stats(), options, min_samples)
+        hierarchy._dendrogram = dendrogram
+        return Selection(hierarchy, options)
 
 
 def _options_field(value: Any, n: int, n_clusters: int) -> SelectionOptions:
@@ -221,7 +221,8 @@ class Hierarchy(Density, saved_as="Hierarchy"):
         for name in options:
             checks.one_of("An option of select", name, SelectionOptions._fields)
         chosen = self.options._replace(**options).checked(weighted=self._weights is not None)
-        return Selection(self, chosen)
+        with Run(self._recipe.n_jobs):
+            return Selection(self, chosen)
 
     def to_linkage(self) -> Floats:
         """Return the tree as SciPy's linkage matrix.
@@ -292,7 +293,7 @@ class Hierarchy(Density, saved_as="Hierarchy"):
         large_enough = weight_at_least(min_cluster_size, self._masses)
         if not isinstance(large_enough, Additive):
             raise ValueError("HDBSCAN takes weights up to 2^61. Divide them all by one number.")
-        return condense(self._dendrogram, large_enough, Run(self._recipe.n_jobs))
+        return condense(self._dendrogram, large_enough, current_run())
 
     def _lowest_level(self) -> float:
         """The least edge weight above 0, as if a row of weight 2 were two rows with an edge."""
@@ -374,7 +375,7 @@ class Selection(FlatClustering, saved_as="Selection"):
             self.outlier_scores[rows] = self.stabilities.glosh(rows)
             selected[self.labels[rows]] = clusters[rows]
 
-        Run(hierarchy._recipe.n_jobs).map_slices(score, len(clusters))
+        current_run().map_slices(score, len(clusters))
         self.selected = selected[:-1]
 
     @property

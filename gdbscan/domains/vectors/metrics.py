@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats, cached_slices
+from gdbscan.arrays import Array, Floats
 from gdbscan.data import Data
 from gdbscan.data.coordinates import is_longitude_first
 from gdbscan.domains.vectors.csr import unit_rows
@@ -22,6 +22,7 @@ from gdbscan.domains.vectors.rows import (
     starts_with_number,
 )
 from gdbscan.domains.vectors.sums import (
+    by_parts,
     differences,
     long_columns,
     roots,
@@ -117,7 +118,8 @@ class Cosine(Norm):
 
     def embed(self, values: Array, data: Data) -> Floats:
         points = np.empty((len(values), values.shape[1] + 1))
-        for part in cached_slices(*values.shape):
+
+        def normalize(part: slice) -> None:
             rows = self._centred(values[part])
             # This division makes parallel rows equal, and keeps their squares in range.
             largest = np.abs(rows).max(axis=1, keepdims=True)
@@ -125,6 +127,8 @@ class Cosine(Norm):
             lengths = np.sqrt(np.maximum(row_sums(rows.copy(), 2), 1))[:, None]
             np.divide(rows, lengths, out=points[part, :-1])
             points[part, -1:] = largest == 0
+
+        by_parts(normalize, *values.shape)
         return points
 
     def embed_sparse(self, values: Any) -> Any:

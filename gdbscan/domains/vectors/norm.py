@@ -22,6 +22,7 @@ from gdbscan.domains.vectors.sums import (
     EPSILON,
     GREATEST_SUM,
     LEAST_SUM,
+    as_floats,
     differences,
     fits_floats,
     gaps_between,
@@ -281,7 +282,7 @@ def _shifted(values: Array, origin: Array) -> tuple[Floats, bool]:
     """The rows less the origin, and whether that rounded nothing."""
     columns = np.flatnonzero(long_columns(values) | (origin != 0))
     if not len(columns):
-        return np.ascontiguousarray(values, np.float64), True
+        return as_floats(values), True
     points = values.astype(np.float64, order="C")
     points[:, columns], is_exact = differences(values[:, columns], origin[columns])
     return points, is_exact

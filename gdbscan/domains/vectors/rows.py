@@ -21,7 +21,7 @@ from gdbscan.data import Data, frames, is_frame, is_sparse
 from gdbscan.data.containers import check_dimensions
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.vectors.csr import canonical
-from gdbscan.domains.vectors.sums import MAX_EXACT_INTEGER, fits_floats
+from gdbscan.domains.vectors.sums import MAX_EXACT_INTEGER, by_parts, fits_floats
 
 DURATIONS = dt.timedelta, np.timedelta64
 TIMES = dt.date, np.datetime64, *DURATIONS
@@ -91,6 +91,8 @@ def _check_finite(values: Array, data: Data) -> None:
     if values.dtype == object:
         with np.errstate(invalid="ignore"):
             is_finite = abs(values) <= sys.float_info.max
+    elif all(by_parts(lambda part: np.isfinite(values[part]).all(), *values.shape)):
+        return
     else:
         is_finite = np.isfinite(values)
     if not is_finite.all():

@@ -23,6 +23,7 @@ from gdbscan.domains.vectors.sums import (
     SUM_MARGIN,
     UNDERFLOW_MARGIN,
     Geometry,
+    by_parts,
     crossed_sums,
     maybe_within,
     paired_squares,
@@ -331,16 +332,17 @@ def _common_type(upper: Array, lower: Array) -> Any:
 
 def _magnitudes(cells: Floats) -> tuple[float, float]:
     """The least magnitude of a cell that is not 0, and the greatest."""
-    least, greatest = math.inf, 0.0
-    for part in cached_slices(len(cells), 1):
+
+    def extremes(part: slice) -> tuple[float, float]:
         sizes = abs(cells[part])
-        greatest = max(greatest, float(sizes.max()))
         smallest = sizes.min()
         if smallest == 0:  # As an unsigned integer, 0 less 1 is the largest of all.
             bits = (sizes.view(np.uint64) - np.uint64(1)).min(keepdims=True) + np.uint64(1)
             smallest = bits.view(np.float64)[0] or math.inf
-        least = min(least, float(smallest))
-    return least, greatest
+        return float(smallest), float(sizes.max())
+
+    least, greatest = zip((math.inf, 0.0), *by_parts(extremes, len(cells), 1), strict=True)
+    return min(least), max(greatest)
 
 
 def _differ_only_below(points: Floats, size: float) -> bool:

@@ -9,13 +9,17 @@ in an array of 64-bit integers or of Python's numbers, and only its differences 
 """
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Mask, Rows, cached_slices, common_type
 from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.run import current_run
+
+T = TypeVar("T")
 
 MAX_EXACT_INTEGER = 2**53
 """float64 holds every integer up to this one."""
@@ -41,6 +45,8 @@ MAX_MULTIPLIED_POWER = 16
 FILTERED_POWERS = {0: "hamming", 1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
 """The powers for which `maybe_within` has a quick way, with SciPy's name for their sum."""
 
+_CELLS_PER_TASK = 1 << 17
+
 
 class Geometry(NamedTuple):
     """How two points give their sum."""
@@ -50,17 +56,37 @@ class Geometry(NamedTuple):
     """In a periodic box, each axis runs from `-faces[axis]` to `faces[axis]`, where it wraps."""
 
 
+def by_parts(function: Callable[[slice], T], n: int, width: int) -> list[T]:
+    """`function` of slices of n rows that fit the cache, on the threads of the call under way."""
+    height = max(1, _CELLS_PER_TASK // max(width, 1))
+    return current_run().map(function, [slice(top, top + height) for top in range(0, n, height)])
+
+
+def as_floats(values: Array) -> Floats:
+    """These rows as a contiguous array of float64. They are copied only if need be."""
+    if values.dtype == np.float64 and values.flags.c_contiguous:
+        return values
+    points = np.empty(values.shape)
+    by_parts(lambda part: np.copyto(points[part], values[part], "unsafe"), *values.shape)
+    return points
+
+
 # Gaps.
 
 
 def wrapped(points: Floats, sides: Floats) -> Floats:
     """Each point's image in the periodic box around the origin. No step of this rounds."""
-    images = np.array(points, np.float64, order="C")
-    for x, side in zip(images.T, sides.tolist(), strict=True):
-        if side < math.inf:
-            np.fmod(x, side, out=x, where=abs(x) >= side)
-            x -= side * (x >= side / 2)
-            x += side * (x < -side / 2)
+    images = np.empty(points.shape)
+
+    def wrap(part: slice) -> None:
+        images[part] = points[part]
+        for x, side in zip(images[part].T, sides.tolist(), strict=True):
+            if side < math.inf:
+                np.fmod(x, side, out=x, where=abs(x) >= side)
+                x -= side * (x >= side / 2)
+                x += side * (x < -side / 2)
+
+    by_parts(wrap, *points.shape)
     return images
 
 

@@ -268,6 +268,12 @@ def _fill_inner_nodes(tree: Tree) -> None:
 # What every traversal needs.
 
 
+def leaves_by_task(tree: Tree, effort: int = 1) -> list[Rows]:
+    """The leaves in runs that each take a thread a short while. More axes make a leaf slower."""
+    size = max(4, 2048 // tree.low.shape[1] ** 2 // effort)
+    return [tree.leaves[first : first + size] for first in range(0, len(tree.leaves), size)]
+
+
 @jitable
 def max_steps(power: float) -> int:
     """How many steps a kernel may take before it returns. Some powers have slower steps."""

@@ -13,6 +13,7 @@ lower position, so no cycle can form, and it is always true. One may be overwrit
 also returned and made again. Importing this file imports numba.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -143,8 +144,7 @@ class TreeAnswers(Textbook):
         components = self._components
         list(self._run(_link_within, self._units, self._is_core, components))
         self.clusters.link(*self._known_links, self._is_core)
-        summary = _summarise(self._tree, components)
-        links = self._run(_link_between, self._units, components, summary)
+        links = self._run(_link_between, self._units, components, self._summary())
         p, q = map(np.concatenate, zip(*links, strict=True))
         self.clusters.link(p, q, self._is_core)
 
@@ -168,11 +168,23 @@ class TreeAnswers(Textbook):
             return
         # One core is enough for a point that touches one cluster.
         touched = np.full(len(self.rows), _NO_CLUSTER)
-        summary = _summarise(self._tree, self._components)
+        summary = self._summary()
         list(self._run(_find_touched, self._leaves, self._components, summary, touched))
         decided = np.flatnonzero(touched >= 0)
         yield Pairs(decided, touched[decided]).renumbered(self._tree.order)
         yield from self._searched_borders(np.flatnonzero(touched == _SEVERAL_CLUSTERS))
+
+    def _summary(self) -> Rows:
+        """Each node's *summary*: one of its cores if all are in one set, or else one of two marks.
+
+        The lanes that are in that set skip the whole node.
+        """
+        tree = self._tree
+        summary = np.full(len(tree.right), _SEVERAL_SETS)
+        summarise = functools.partial(_summarise, tree, self._components, summary)
+        self.run.map(summarise, np.array_split(tree.leaves, len(tree.leaves) // 2048 + 1))
+        summarise(np.flatnonzero(tree.right))
+        return summary
 
     def _choose_units(self, may_be_clique: Mask) -> None:
         """Choose the units, given the nodes that hold only cores if they are small enough."""
@@ -191,9 +203,14 @@ class TreeAnswers(Textbook):
     def _recorded_borders(self, records: list[Array]) -> Iterator[Pairs]:
         # Blocks grow with n, since the border rule has a cost of that size for each.
         sizes = np.array([len(some) for some in records])
-        for batch in batches(sizes, BLOCK // 8 + len(self.rows) // 4):
+        parts = list(batches(sizes, BLOCK // 8 + len(self.rows) // 16))
+
+        def listed(batch: slice) -> Pairs:
             some = np.concatenate(records[batch])
-            yield Pairs(*_recorded_cores(self._tree, some, self._components.cores))
+            return Pairs(*_recorded_cores(self._tree, some, self._components.cores))
+
+        for first in range(0, len(parts), self.run.workers):
+            yield from self.run.map(listed, parts[first : first + self.run.workers])
 
     def _run(
         self, work: Callable[..., tuple[int, int, T]], nodes: Rows, *arguments: Any
@@ -400,22 +417,17 @@ def _link_within(
 
 
 @kernel
-def _summarise(tree: Tree, components: _Components) -> Rows:
-    """Each node's *summary*: one of its cores if all are in one set, or else one of two marks.
-
-    The lanes that are in that set skip the whole node.
-    """
+def _summarise(tree: Tree, components: _Components, summary: Rows, nodes: Rows) -> None:
+    """Fill in the summaries of these ascending nodes, children first."""
     _, start, _, right, _, _, _, _, _ = tree
     cores, pieces, parent = components
-    summary = np.full(len(right), _SEVERAL_SETS)
-    for node in range(len(right) - 1, -1, -1):
+    for node in nodes[::-1]:
         if right[node]:
             _summarise_inner(summary, parent, node, right[node])
         elif cores[node]:
             _summarise_leaf(summary, parent, pieces, node, start[node], cores[node])
         else:
             summary[node] = _NO_CORES
-    return summary
 
 
 @jitable

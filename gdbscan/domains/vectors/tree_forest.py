@@ -8,13 +8,13 @@ Invariant: each position that is no root holds the edge by which it ceased to be
 this file imports numba.
 """
 
+import itertools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows, offsets
+from gdbscan.arrays import Array, Floats, Rows, offsets
 from gdbscan.domains.vectors.lanes import (
     at_most,
     first_lane,
@@ -28,7 +28,14 @@ from gdbscan.domains.vectors.lanes import (
 )
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sums import Geometry
-from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
+from gdbscan.domains.vectors.tree import (
+    Tree,
+    descend,
+    leaves_by_task,
+    max_steps,
+    occupied,
+    push_children,
+)
 from gdbscan.domains.vectors.tree_hierarchy import common_labels
 from gdbscan.engine.union_find import find, union
 from gdbscan.pairs import Pairs
@@ -57,23 +64,26 @@ class _Growth(NamedTuple):
 def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Run) -> Pairs:
     """The edges up to eps, in no order. `core` is what `kth_sums` gives."""
     n = len(tree.order)
-    labels, lower, bounds, weights = np.zeros((4, n + LANES))
-    parent, size, tails, heads = np.zeros((4, n + LANES), np.intp)
+    labels, lower, bounds, weights = np.empty((4, n + LANES))
+    parent, size, tails, heads = np.empty((4, n + LANES), np.intp)
+    labels[n:] = lower[n:] = 0
     growth = _Growth(core, labels, lower, bounds, parent, size, tails, heads, weights)
     too_heavy = math.nextafter(space.limit(eps), math.inf)
 
-    def join(part: slice) -> None:
-        first, last = tree.start[tree.leaves].searchsorted([part.start, part.stop])
-        _join_within_leaves(tree, space.geometry, tree.leaves[first:last], growth, too_heavy)
+    def join(leaves: Rows) -> None:
+        _join_within_leaves(tree, space.geometry, leaves, growth, too_heavy)
 
-    def search(leaves: Rows) -> Iterator[tuple[Rows, Rows, Floats]]:
+    def search(leaves: Rows) -> list[list[Array]]:
+        found = []
         while len(leaves):
             done, steps, *edges = _lighter_edges(tree, space.geometry, leaves, growth, of_node)
             space.calls.value += steps * LANES
             leaves = leaves[done:]
-            yield tuple(edges)
+            found.append(edges)
+        return found
 
-    run.map_slices(join, n)
+    tasks = leaves_by_task(tree)
+    run.map(join, tasks)
     space.calls.value += n * LANES
     largest = 0
     while True:
@@ -81,7 +91,7 @@ def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Ru
         # Every edge between components has an end outside the largest, which need not search.
         bounds[int(labels[largest])] = -np.inf
         of_node = common_labels(tree, labels)
-        found = list(run.stream(search, tree.leaves, threads=True))
+        found = itertools.chain.from_iterable(run.map(search, tasks, rows=n))
         p, q, sums = map(np.concatenate, zip(*found, strict=True))
         if not len(p):
             return _edges_by_row(space, tree, growth, run)
@@ -130,6 +140,7 @@ def _join_within_leaves(
             has_edge = (denser != 0) & (core[p] < too_heavy)
             parent[p] = heads[p] = first + first_lane(denser) if has_edge else p
             tails[p] = p
+            size[p] = 0
             lower[p] = weights[p] = core[p]
         for p in range(first, stop[leaf]):
             labels[p] = root = find(parent, p)

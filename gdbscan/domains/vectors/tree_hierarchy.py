@@ -27,6 +27,7 @@ from gdbscan.domains.vectors.tree import (
     Labels,
     Tree,
     descend,
+    leaves_by_task,
     max_steps,
     occupied,
     partition,
@@ -66,14 +67,14 @@ def kth_sums(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> Floats
     walk = _kth_by_insertion if k <= _MAX_SORTED else _kth_by_selection
     sums_per_lane = k if k <= _MAX_SORTED else 2 * k + LANES
 
-    def search(leaves: Rows) -> Iterator[int]:
+    def search(leaves: Rows) -> None:
         least = aligned_empty((sums_per_lane * LANES,), np.float64)
         while len(leaves):
             done, calls = walk(tree, space.geometry, limit, leaves, least, sums)
             leaves = leaves[done:]
-            yield calls
+            space.calls.value += calls
 
-    space.calls.value += sum(run.stream(search, tree.leaves, threads=True))
+    run.map(search, leaves_by_task(tree, effort=1 + k // _MAX_SORTED), rows=space.n)
     return sums
 
 
