@@ -188,7 +188,7 @@ def _check_minimum_edges(case: _Case, search: Search, core: Floats, weights: Flo
 def _check_forest(case: _Case, forest: Pairs, core: Floats, weights: Floats) -> None:
     """It holds a minimum spanning forest, with the true weights, and has no edge to spare."""
     assert_none(
-        forest.distance != weights[forest.p, forest.q],
+        np.asarray(forest.distance) != weights[forest.p, forest.q],
         lambda i: f"minimum_forest gives an edge of {case.show(forest.p[i])} a wrong weight.",
     )
     _check_skeleton(case, forest, core, weights, ties=False)

@@ -139,7 +139,7 @@ def _round(
         square = first = 0
         for stage, end in enumerate(stage_ends):
             for axis in range(np.uintp(first), np.uintp(2 * end)):
-                square += np.intp(cells[i, axis]) ** 2
+                square += int(cells[i, axis]) * int(cells[i, axis])
             first = 2 * end
             squares[i, stage] = (square * unit * unit - allowance) / SLACK
         units[i] = unit * math.sqrt(2 / SLACK)

@@ -44,7 +44,7 @@ from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES
 
 
-class _Growth(NamedTuple):
+class _GrowingForest(NamedTuple):
     """The forest so far. Each array has `LANES` to spare."""
 
     core: Floats
@@ -67,7 +67,7 @@ def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Ru
     labels, lower, bounds, weights = np.empty((4, n + LANES))
     parent, size, tails, heads = np.empty((4, n + LANES), np.intp)
     labels[n:] = lower[n:] = 0
-    growth = _Growth(core, labels, lower, bounds, parent, size, tails, heads, weights)
+    growth = _GrowingForest(core, labels, lower, bounds, parent, size, tails, heads, weights)
     too_heavy = math.nextafter(space.limit(eps), math.inf)
 
     def join(leaves: Rows) -> None:
@@ -98,7 +98,7 @@ def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Ru
         largest = _take_lightest(p, q, sums, growth, largest)
 
 
-def _edges_by_row(space: Vectors, tree: Tree, growth: _Growth, run: Run) -> Pairs:
+def _edges_by_row(space: Vectors, tree: Tree, growth: _GrowingForest, run: Run) -> Pairs:
     """The edges that the positions hold, with rows for their ends and distances for their sums."""
     n = len(tree.order)
 
@@ -122,7 +122,7 @@ def _edges_by_row(space: Vectors, tree: Tree, growth: _Growth, run: Run) -> Pair
 
 @kernel
 def _join_within_leaves(
-    tree: Tree, geometry: Geometry, leaves: Rows, growth: _Growth, too_heavy: float
+    tree: Tree, geometry: Geometry, leaves: Rows, growth: _GrowingForest, too_heavy: float
 ) -> None:
     """Join each point to a denser one of its leaf that lies in its core ball, if there is one.
 
@@ -148,7 +148,7 @@ def _join_within_leaves(
 
 
 @kernel
-def _start_round(growth: _Growth, first: int, stop: int, too_heavy: float) -> None:
+def _start_round(growth: _GrowingForest, first: int, stop: int, too_heavy: float) -> None:
     """Bring the labels of these positions up to date, and lift the roots' bounds."""
     _, labels, _, bounds, parent, _, _, _, _ = growth
     for p in range(np.uintp(first), np.uintp(stop)):
@@ -158,7 +158,7 @@ def _start_round(growth: _Growth, first: int, stop: int, too_heavy: float) -> No
 
 @kernel
 def _lighter_edges(
-    tree: Tree, geometry: Geometry, leaves: Rows, growth: _Growth, of_node: Floats
+    tree: Tree, geometry: Geometry, leaves: Rows, growth: _GrowingForest, of_node: Floats
 ) -> tuple[int, int, Rows, Rows, Floats]:
     """How many leaves are done, the steps, and each point's edge if it has lowered a bound."""
     _, start, stop, right, low, high, block, blocks, _ = tree
@@ -233,7 +233,7 @@ def _lighter_edges(
 
 
 @kernel
-def _take_lightest(p: Rows, q: Rows, sums: Floats, growth: _Growth, largest: int) -> int:
+def _take_lightest(p: Rows, q: Rows, sums: Floats, growth: _GrowingForest, largest: int) -> int:
     """Take each component's lightest edge unless it closes a cycle. Return the largest's root.
 
     Afterwards each old root points straight at its new one.
