@@ -229,7 +229,7 @@ def race(run, few):
             continue
         if times[name] < MARGIN * auto:
             times[name] = min(times[name], timed(partial(run, index=name), times[name]))
-    return stats, auto, times
+    return stats, min(auto, timed(partial(run, index="auto"))), times
 
 
 class Loaded(policy.WarmUp):

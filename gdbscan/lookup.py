@@ -22,6 +22,7 @@ from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import rates
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
 
@@ -30,6 +31,7 @@ LONGEST_PLAIN_LIST = Tunable(5000)
 
 _TYPICAL_K = 8  # With no largest radius, the index is chosen for this many nearest neighbours.
 _KEPT_NEEDS = 3  # Each radius or k may have an index of its own, so only a few are kept.
+_COSTLY = 50 * rates.PYTHON_CALL
 _FEW_PAIRS = 500  # Below this, one slow sort is quicker than several fast ones.
 
 
@@ -100,7 +102,8 @@ class Lookup:
         need = Need(space.radius(max_eps), 0 if max_eps < math.inf else _TYPICAL_K)
         self._index = MemberIndex(space, need, index)
         self._queries: dict[Need, QueryIndex] = {}
-        if index != "auto" or space.opaque:  # What the user has claimed is tested at once.
+        # What the user has claimed is tested at once, and costly distances serve all queries.
+        if index != "auto" or space.opaque or space.cost > _COSTLY:
             self._index.search(self._run)
 
     @property
@@ -210,6 +213,10 @@ class Lookup:
             if not self._index.is_live(int(row)):
                 raise ValueError(f"Row {row} is no member: it was never added, or is removed.")
         self._index.delete(np.unique(np.array(rows, np.intp)), self._run)
+        # Only this index knows which rows are gone, so no other may be chosen from now on.
+        if self._index.index == "auto":
+            self._index.index = self._index.choice(self._run).name
+        self._queries = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_run": (self._run.n_jobs, self._run.choices), "_queries": {}}

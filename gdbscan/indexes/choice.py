@@ -17,7 +17,7 @@ from typing import NamedTuple
 from gdbscan import errors
 from gdbscan.checks import brief
 from gdbscan.indexes.refining import Refining
-from gdbscan.indexes.trial import Trial
+from gdbscan.indexes.trial import MANY_ROWS, Trial
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.registry import Entry, registry
@@ -31,6 +31,7 @@ TRIAL_BUILDING = policy.Tunable(0.2)
 """The share of the time to beat that may go into building a rival that is likely to win."""
 
 _PREPARE_A_ROW = 3 * rates.PAIR  # Any search reads all rows before it answers for one.
+_FOR_FEW_ROWS = 100  # A trial of few rows is rough, and pays only in a job this many times longer.
 _CLEARLY = 0.85  # A smaller gain on trial may be noise.
 _DOUBT = 8  # An estimate may be this many times too high, on input unlike what it was fitted on.
 _NO_METRIC = "it prunes by the triangle inequality, which this metric does not keep"
@@ -77,7 +78,8 @@ class Choice(NamedTuple):
             if self.plan.needs_triangle and not space.triangle:
                 spot_check_triangles(space)
             choice = self._with_search(space, need, run)
-            if self.rivals and self.cost * _passes(need) > LEAST_TRIED():
+            least = LEAST_TRIED() * (_FOR_FEW_ROWS if space.n < MANY_ROWS else 1)
+            if self.rivals and self.cost > least:
                 choice = choice._tried(space, need, run)
         run.choices.append((choice.name, choice.reason))
         return choice
@@ -120,7 +122,7 @@ class Choice(NamedTuple):
         """This index is loaded now, and its time counts as lost to those that were not."""
         warm_up = policy.current().warm_up
         warm_up.finish(self.plan.warm_up_key(need))
-        lost = self.cost * _passes(need)
+        lost = self.cost * (_HIERARCHY_PASSES if need.k else 1)
         for index in self.waiting:
             warm_up.charge(index.warm_up_key(need), lost)
 
@@ -215,10 +217,6 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
 
 def _seconds(index: Index, space: Space, need: Need, asking: float | None) -> float:
     return index.cost(space, need) * _relative_work(index, asking)
-
-
-def _passes(need: Need) -> int:
-    return _HIERARCHY_PASSES if need.k else 1
 
 
 def _relative_work(index: Index, asking: float | None) -> float:

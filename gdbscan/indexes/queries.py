@@ -29,6 +29,7 @@ from gdbscan.runtime.run import Run
 CHOOSING = policy.Tunable(3 * rates.SETUP)
 """Searches that take fewer seconds than this do not repay even the choice of an index."""
 
+_WORTH_A_TRIAL = 200 * rates.SETUP  # A trial is sized as if every member asked.
 _READ_A_MEMBER = 3 * rates.PAIR  # A choice for the members and a batch together reads all of them.
 
 
@@ -81,6 +82,8 @@ class QueryIndex:
             if joint := self._joint_search(space, seconds, run):
                 return joint
             if better:
+                if seconds < _WORTH_A_TRIAL:
+                    better = better._replace(rivals=())
                 self._kept = better.built(self.members, self.need, run)
                 return self.search_for_new(space, run)
         if not (choice and search):

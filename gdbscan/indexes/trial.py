@@ -14,12 +14,15 @@ from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.runtime import policy, rates
 
+MANY_ROWS = 2000
+"""Among so many rows, each run of a trial is long enough to tell work from overhead."""
+
 # The middle of each eighth of the rows, in an order in which the first few are a fair sample too.
 _PLACES = (np.array([3, 4, 1, 6, 2, 5, 0, 7]) + 0.5) / 8
 _SHARE = 0.02  # Of the whole time, for each search.
 _LONGEST = 100 * rates.SETUP  # A longer trial would tell no more.
 _LEEWAY = 2  # A search that is this much slower on one run has lost. Each run lowers the leeway.
-_TRIFLING = 8 * rates.SETUP  # No rival could save enough of this time.
+_TRIFLING = 15 * rates.SETUP  # No rival could save enough of this time.
 _FEW_ROWS = 3
 _CROWDED = 100  # With so many pairs for each row, a run skips most of them as joined already.
 
@@ -40,6 +43,8 @@ class Trial:
         share = min(_SHARE / workers, _LONGEST / max(expected, rates.SETUP))
         self._most_rows = share * min(self._queries, n)
         size = math.ceil(self._most_rows / len(_PLACES))
+        if n >= MANY_ROWS and expected * _FEW_ROWS / self._queries < _LONGEST:
+            size = max(size, _FEW_ROWS + 1)
         self._runs = [np.arange(size) + int(place * (n - size)) for place in _PLACES]
 
     def seconds(self, search: Search, to_beat: float = math.inf) -> float:

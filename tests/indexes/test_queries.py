@@ -8,6 +8,7 @@ import pytest
 from rapidfuzz.distance import Levenshtein
 
 import gdbscan as gd
+from gdbscan.indexes.choice import LEAST_TRIED, TRIAL_BUILDING
 from gdbscan.indexes.queries import CHOOSING
 from gdbscan.lookup import LONGEST_PLAIN_LIST
 
@@ -47,6 +48,20 @@ def test_one_lookup_answers_queries_of_every_kind_in_turn(kind, choosing, inject
     lookup = pickle.loads(pickle.dumps(lookup))
     assert_right(lookup.within(eps), members, members, distance, eps)
     assert_right(lookup.nearest(4), members, members, distance, k=4)
+
+
+@pytest.mark.parametrize("kind", ["words", "sets"])
+def test_a_search_that_was_on_trial_still_finds_all_pairs(kind, inject):
+    objects, _, eps = KINDS[kind]
+    expected = gd.dbscan(objects, eps, 4, index="brute").labels
+    for seed in range(4):
+        # The clock jumps at random, so that any index may win.
+        ticks = iter(np.random.default_rng(seed).lognormal(0, 2, 10_000).cumsum().tolist())
+        overrides = {LEAST_TRIED: 0, TRIAL_BUILDING: np.inf}
+        inject(small=0, clock=ticks.__next__, overrides=overrides)
+        result = gd.dbscan(objects, eps, 4, n_jobs=1)
+        assert "on trial" in result.stats["reason"]
+        assert np.array_equal(result.labels, expected)
 
 
 def test_stats_name_the_index_that_answered(inject):
