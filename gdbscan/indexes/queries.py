@@ -30,6 +30,7 @@ CHOOSING = policy.Tunable(3 * rates.SETUP)
 """Searches that take fewer seconds than this do not repay even the choice of an index."""
 
 _WORTH_A_TRIAL = 200 * rates.SETUP  # A trial is sized as if every member asked.
+_WORTH_A_SECOND_CHOICE = 10  # The joint choice is made again for each batch, so it must save more.
 _READ_A_MEMBER = 3 * rates.PAIR  # A choice for the members and a batch together reads all of them.
 
 
@@ -84,8 +85,11 @@ class QueryIndex:
             if better:
                 if seconds < _WORTH_A_TRIAL:
                     better = better._replace(rivals=())
-                self._kept = better.built(self.members, self.need, run)
-                return self.search_for_new(space, run)
+                choice = self._kept = better.built(self.members, self.need, run)
+                # Only now does it show whether this index can take these objects.
+                search = _extended(choice, space)
+                if not search:
+                    return self.search_for_new(space, run)
         if not (choice and search):
             return self._scan(space, run)
         run.choices.append((choice.name, choice.reason))
@@ -110,7 +114,8 @@ class QueryIndex:
 
     def _joint_search(self, space: Space, to_beat: float, run: Run) -> Search | None:
         """An index over members and new rows together, if it takes fewer seconds than these."""
-        if to_beat <= CHOOSING() + _READ_A_MEMBER * space.n or self.need.eps == math.inf:
+        choosing = _WORTH_A_SECOND_CHOICE * CHOOSING() + _READ_A_MEMBER * space.n
+        if to_beat <= choosing or self.need.eps == math.inf:
             return None
         need = Need(self.need.eps)
         if self.index != "auto" and self._choice.plan.refusal(space, need):
