@@ -81,7 +81,8 @@ class Trial:
         eps, k = self._need
         if self._lists_pairs:
             return search.pairs(rows, eps, _unjoined)
-        return search.nearest(rows, k, eps) if k else search.within(rows, eps)
+        # Ties can be nearly all rows, and a hierarchy does without them.
+        return search.any_nearest(rows, k, eps) if k else search.within(rows, eps)
 
 
 def _unjoined(rows: Rows) -> Rows:

@@ -162,7 +162,7 @@ class Index(ABC):
         Whether a search that was built for a wide `Need` serves a narrower one as quickly as a new
         search would.
     suits_trial : bool
-        Whether the time of `pairs` or `nearest` for a few rows foretells that of a whole run.
+        Whether the time of `pairs` or `within` for a few rows foretells that of a whole run.
         "auto" then times it against other such indexes, where estimates might mislead.
 
     Examples
