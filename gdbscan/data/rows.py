@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from gdbscan import errors
-from gdbscan.arrays import Array, Rows, boxed, common_type, first_equal, first_equal_in_all
+from gdbscan.arrays import (
+    Array,
+    Rows,
+    boxed,
+    common_type,
+    first_equal,
+    first_equal_in_all,
+    first_equal_rows,
+)
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import frames
 from gdbscan.data.alignment import aligned
@@ -279,6 +287,8 @@ class Data:
         own = _typed(self.series) if has_times else self
         if not isinstance(own.values, np.ndarray):
             values = all_by_value(own.objects)
+        elif own.values.ndim == 1 and own.values.dtype.kind in "iu":  # None can be missing.
+            return first_equal_rows(own.values[:, None])
         elif own.values.ndim == 1 and not own.values.dtype.names:
             values = own.values.tolist()
         else:

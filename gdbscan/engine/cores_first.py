@@ -75,7 +75,7 @@ def _heavy_enough(neighborhoods: Neighborhoods, core: Additive, run: Run) -> Mas
         arcs += size
         if may_split and arcs > budget(neighborhoods.n):
             may_split = False
-            degree = arcs / max(np.count_nonzero(totals > core.weights), 1)
+            degree = arcs / max(int(np.count_nonzero(totals > core.weights)), 1)
             if subsets := _subsets(neighborhoods, core, degree):
                 break
     else:
