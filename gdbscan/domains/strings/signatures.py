@@ -24,6 +24,7 @@ from gdbscan.runtime import rates
 from gdbscan.runtime.jit import kernel, popcount, trailing_zeros
 from gdbscan.runtime.run import Run
 
+_SIGN_A_CHARACTER = 4 * rates.OPERATION
 _COMPARE_SIGNATURES = 25 * rates.SIMD_LANE
 _COMPARE_A_WORD = 15 * rates.SIMD_LANE
 _TEST_A_CANDIDATE = 40 * rates.OPERATION
@@ -49,7 +50,8 @@ class Signatures(Filter):
         if bounds.edit_factor and bounds.max_steps[-1] <= 1:
             return rates.OPERATION * scanned  # "one_edit" is quicker, whatever a sample shows.
         verifying = _verifying_per_pair(space, bounds, shortest)
-        return _COMPARE_SIGNATURES * scanned + verifying * space.n**2 / 2
+        signing = _SIGN_A_CHARACTER * len(space.encoded.codes)
+        return signing + _COMPARE_SIGNATURES * scanned + verifying * space.n**2 / 2
 
     def search(self, space: StringSpace, need: Need, run: Run) -> Search:
         return _SignatureSearch(space, need, run)

@@ -32,6 +32,7 @@ _TYPICAL_PIVOTS = 16
 _TYPICAL_PRUNING = 20  # One pair in this many is measured. The truth shows only after the build.
 _SORT_A_CANDIDATE = 10 * rates.PAIR  # A search for the nearest sorts them again in each round.
 _SMALL_BESIDE_SORTING = 5  # A call that takes this many times longer is always worth pruning.
+_LEAST_SHARE = 0.01
 _SAMPLED_PAIRS = 21
 _GROWTH_PER_DIMENSION = 2.5
 _MOST_DIMENSIONS = 6  # So small a sample must not rule out the pivots for many rows.
@@ -56,7 +57,7 @@ class PivotTable(Index):
         share = 1 / _TYPICAL_PRUNING
         per_call = lone_cost(space)
         if need.k and not space.tiles and space.cost < _SMALL_BESIDE_SORTING * _SORT_A_CANDIDATE:
-            share = max(share, _share_near_the_nearest(space, need.k))
+            share = max(_LEAST_SHARE, _share_near_the_nearest(space, need.k))
             per_call += _SORT_A_CANDIDATE
         calls = _TYPICAL_PIVOTS * space.n + share * pairs
         filtering = 3 * rates.OPERATION * pairs
@@ -73,7 +74,7 @@ def _share_near_the_nearest(space: Space, k: int) -> float:
     """
     distances = space.distances(*sample_pairs(space.n, _SAMPLED_PAIRS))
     if not (len(distances) and np.isfinite(distances).all() and np.ptp(distances)):
-        return 0.0
+        return 1 / _TYPICAL_PRUNING
     distances = distances / distances.max()
     dimension = distances.mean() ** 2 / (2 * distances.var())
     return float(min(1, k * _GROWTH_PER_DIMENSION ** min(dimension, _MOST_DIMENSIONS) / space.n))
