@@ -14,6 +14,7 @@ import math
 import signal
 import sys
 import time
+import traceback
 from collections import defaultdict
 from functools import partial
 from typing import Any, NamedTuple
@@ -184,21 +185,28 @@ def radius(rng, data, n, metric):
 
 def timed(call, patience=0.0):
     """Its seconds, or infinity if it takes longer than a `patience` above 0."""
+    loading = []
 
-    def stop(*_):
-        raise TimeoutError
+    def stop(_, frame):
+        # An import or the compiler must not be stopped, and their time does not count.
+        files = (caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame))
+        if not any("numba" in file or "importlib" in file for file in files):
+            raise TimeoutError
+        loading.append(True)
+        signal.setitimer(signal.ITIMER_PROF, patience)
 
     signal.signal(signal.SIGPROF, stop)
+    seconds = math.inf
     # A signal that meets a lock becomes a RuntimeError.
     with contextlib.suppress(TimeoutError, RuntimeError):
         try:
             signal.setitimer(signal.ITIMER_PROF, patience)
             started = time.thread_time()
             call()
-            return time.thread_time() - started
+            seconds = time.thread_time() - started
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
-    return math.inf
+    return timed(call, patience) if len(loading) > 2 else seconds
 
 
 def case(seed):
