@@ -62,7 +62,7 @@ _HAS_LETTERS = 7
 _SUMMARY = 8
 
 
-class Kind(enum.Enum):
+class Content(enum.Enum):
     """What a column holds."""
 
     NAMES = enum.auto()
@@ -123,17 +123,23 @@ class TextColumn:
         self.cells = np.where(cut.is_known, np.cumsum(cut.is_known) - 1, -1)[which]
         self.fingerprints = np.append(cut.spellings, 0)[self.cells]
 
-    def kind(self) -> Kind:
-        cut, rows = self._cut, np.count_nonzero(self.cells >= 0)
+    def kind(self) -> Content:
+        cut, rows = self._cut, int(np.count_nonzero(self.cells >= 0))
         distinct = len(run_starts(np.sort(cut.spellings)))
         if distinct**2 <= min(rows, _MOST_CATEGORIES**2) and distinct < rows:
-            return Kind.CATEGORIES
+            return Content.CATEGORIES
         if np.count_nonzero(_are_digits(cut.chars)) >= _DIGITS_IN_CODES * len(cut.chars):
             if 2 * sum(map(bool, map(_DATE.fullmatch, self._texts))) > self._size:
-                return Kind.DATES
+                return Content.DATES
             is_long = len(cut.chars) >= _STAMP_LENGTH * self._size
-            return Kind.STAMPS if is_long else Kind.SERIALS if distinct == rows else Kind.NUMBERS
-        return Kind.PROSE if len(cut.tokens) >= _WORDS_IN_PROSE * self._size else Kind.NAMES
+            return (
+                Content.STAMPS
+                if is_long
+                else Content.SERIALS
+                if distinct == rows
+                else Content.NUMBERS
+            )
+        return Content.PROSE if len(cut.tokens) >= _WORDS_IN_PROSE * self._size else Content.NAMES
 
     def idf(self, rows: Rows) -> Array:
         """The inverse frequency among these rows of each trigram's hash."""

@@ -145,9 +145,9 @@ class DistinctRecords:
     def _sample(self, has_copy: Mask) -> Sample:
         """Copies, pairs that share keys, and random other pairs."""
         n = len(has_copy)
-        p = np.repeat(np.arange(n, dtype=np.int32), np.diff(self.partners.indptr))
-        is_later = p < self.partners.indices
-        blocked = pack(p[is_later].astype(np.intp), self.partners.indices[is_later])
+        owners = np.repeat(np.arange(n, dtype=np.int32), np.diff(self.partners.indptr))
+        is_later = owners < self.partners.indices
+        blocked = pack(owners[is_later].astype(np.intp), self.partners.indices[is_later])
         # Pairs that share few keys are by far the most, so each number of keys gets its part.
         strata = np.frexp(self.partners.data[is_later].astype(np.float32))[1]
         copies = np.flatnonzero(has_copy)
@@ -162,13 +162,19 @@ class DistinctRecords:
         sizes = list(map(len, drawn))
         units = totals / np.maximum(sizes, 1)
         p, q = unpack(np.concatenate(drawn))
-        weights = np.repeat(units, sizes) * np.where(p == q, 1, 2.0 ** has_copy[[p, q]].sum(axis=0))
+        # A record with a copy stands for two.
+        weights = np.repeat(units, sizes) * np.where(
+            p == q, 1, 2.0 ** has_copy[p] * 2.0 ** has_copy[q]
+        )
         levels, rarity = self._evidence(p, q)
         # Most random pairs look alike, and are merged.
         first = first_equal_rows(np.hstack([levels, rarity]))
         kept = np.flatnonzero(first == np.arange(len(first)))
         return Sample(
-            levels[kept], rarity[kept], np.bincount(first, weights)[kept], max(units[-1], 1)
+            levels[kept],
+            rarity[kept],
+            np.bincount(first, weights)[kept].astype(float),
+            max(units[-1], 1),
         )
 
     def _learnt_mixture(self, columns: list[TextColumn], sample: Sample) -> Mixture:

@@ -27,7 +27,7 @@ from gdbscan.domains.records.agreement import (
     ONE_EDIT,
     OTHER_NUMBER,
     SIMILAR,
-    Kind,
+    Content,
 )
 
 _RANDOM, _MATCHES, _RELATED = range(3)  # The classes. All from the third on are related.
@@ -104,12 +104,12 @@ class Mixture:
         names is never incidental: it is all that tells the members of a household apart.
         """
         kinds = self._kinds
-        is_words = (kinds == Kind.NAMES) | (kinds == Kind.PROSE)
+        is_words = (kinds == Content.NAMES) | (kinds == Content.PROSE)
         for k in _RELATED + np.argsort(-self.sizes[_RELATED:]):
             shares, size = self.shares[k], self.sizes[k]
             # The more columns agree, the less one that does not can say.
-            may_be = ~is_words | (kinds == Kind.PROSE) & (shares.sum() >= 4)
-            is_id = (kinds == Kind.STAMPS) | (kinds == Kind.SERIALS) & (shares.sum() >= 3)
+            may_be = ~is_words | (kinds == Content.PROSE) & (shares.sum() >= 4)
+            is_id = (kinds == Content.STAMPS) | (kinds == Content.SERIALS) & (shares.sum() >= 3)
             typos = self._counts[k, shares & is_words][:, [ONE_EDIT, NEARLY_EQUAL]].sum()
             by_chance = (size + self.sizes[_MATCHES]) * self.u[~shares, EQUAL].prod()
             if (
@@ -125,8 +125,8 @@ class Mixture:
     def _matching_classes(self) -> Mask:
         """The matches, and smaller classes that share two names and a date: people who moved."""
         is_match = (
-            ((self.shares & (self._kinds == Kind.NAMES)).sum(axis=1) >= 2)
-            & (self.shares & (self._kinds == Kind.DATES)).any(axis=1)
+            ((self.shares & (self._kinds == Content.NAMES)).sum(axis=1) >= 2)
+            & (self.shares & (self._kinds == Content.DATES)).any(axis=1)
             & (self.sizes <= self.sizes[_MATCHES])
         )
         is_match[_MATCHES] = True

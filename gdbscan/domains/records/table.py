@@ -55,8 +55,8 @@ def distinct_texts(column: Data) -> tuple[list[str], Rows]:
     except TypeError:  # Lists cannot be hashed.
         first = first_equal(map(as_text, cells))
     is_first = first == np.arange(column.n)
-    distinct = itertools.compress(cells, is_first.tolist())
-    texts = [cell if type(cell) is str else as_text(cell) for cell in distinct]
+    firsts = itertools.compress(cells, is_first.tolist())
+    texts = [cell if type(cell) is str else as_text(cell) for cell in firsts]
     return texts, (np.cumsum(is_first) - 1)[first]
 
 
