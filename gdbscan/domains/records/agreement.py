@@ -131,14 +131,9 @@ class TextColumn:
         if np.count_nonzero(_are_digits(cut.chars)) >= _DIGITS_IN_CODES * len(cut.chars):
             if 2 * sum(map(bool, map(_DATE.fullmatch, self._texts))) > self._size:
                 return Content.DATES
-            is_long = len(cut.chars) >= _STAMP_LENGTH * self._size
-            return (
-                Content.STAMPS
-                if is_long
-                else Content.SERIALS
-                if distinct == rows
-                else Content.NUMBERS
-            )
+            if len(cut.chars) >= _STAMP_LENGTH * self._size:
+                return Content.STAMPS
+            return Content.SERIALS if distinct == rows else Content.NUMBERS
         return Content.PROSE if len(cut.tokens) >= _WORDS_IN_PROSE * self._size else Content.NAMES
 
     def idf(self, rows: Rows) -> Array:

@@ -27,8 +27,10 @@ _IS_SINGLE = _FIRST == _SECOND
 _ROW_BITS = 26  # One integer holds a hash above and a row below, so one sort makes the blocks.
 MOST_ROWS = 1 << _ROW_BITS
 
-# The mean number of others with which a record may share a key of one token, and a key of two.
-_PARTNERS = {True: 6, False: 10}
+# The mean number of others with which a record may share a key of one token, and again one of two.
+# A narrow table gets more, since its pairs are cheap and have few keys to share.
+_FEWEST_PARTNERS = 4
+_PARTNERS_OF_ONE_COLUMN = 100
 _PARTNERS_IN_ANY_TABLE = 100_000
 # A partner that shares so many keys is likely a duplicate, and counts for little.
 _MANY_KEYS = 4
@@ -76,9 +78,10 @@ class Blocking:
         self._known, self._counts = tokens[starts], np.add.reduceat(1 + has_copy[owners], starts)
         rarest = self._rarest(len(rows), owners, tokens)
         exists = rarest[:, _SECOND] != 0
+        most = max(_FEWEST_PARTNERS, _PARTNERS_OF_ONE_COLUMN // max(len(columns), 2) ** 2)
         dropped = [
-            _largest_blocks(_entries(rarest, exists & (is_single == _IS_SINGLE)), len(rows), most)
-            for is_single, most in _PARTNERS.items()
+            _largest_blocks(_entries(rarest, exists & is_of_size), len(rows), most)
+            for is_of_size in (_IS_SINGLE, ~_IS_SINGLE)
         ]
         self._dropped = np.sort(np.concatenate(dropped))
         self.keys = self._keys(rarest)

@@ -56,14 +56,14 @@ class ColumnIndexes(Index):
         assert records is not None
         scan, planning = space.n**2 / 2 * space.cost, len(records.columns) * _PLANNING
         is_hopeless = scan < planning or need.eps == math.inf
-        return planning + (scan if is_hopeless else _Plan(records, need.eps).cost)
+        return planning + (scan if is_hopeless else _ColumnPlan(records, need.eps).cost)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         records = space.view(FieldsSpace)
         assert records is not None
         if need.eps == math.inf or not space.n:
             return BruteSearch(space)
-        return _ColumnSearch(space, _Plan(records, need.eps), run)
+        return _ColumnSearch(space, _ColumnPlan(records, need.eps), run)
 
 
 class _DistinctCells:
@@ -94,7 +94,7 @@ class _ColumnFilter(NamedTuple):
     factor: float
 
 
-class _Plan:
+class _ColumnPlan:
     """For the pairs that have each pattern in common: the filters that propose them, or a scan."""
 
     def __init__(self, space: FieldsSpace, eps: float) -> None:
@@ -152,7 +152,7 @@ class _Plan:
 class _ColumnSearch(Search):
     """Candidates are ranges of `_members`, which lists all records once in each useful order."""
 
-    def __init__(self, space: Space, plan: _Plan, run: Run) -> None:
+    def __init__(self, space: Space, plan: _ColumnPlan, run: Run) -> None:
         super().__init__(space)
         self._plan = plan
         chosen = len(run.choices)
