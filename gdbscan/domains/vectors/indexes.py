@@ -163,7 +163,8 @@ def _candidates(space: Vectors, need: Need) -> float:
     if space.d <= _FEW_AXES:
         return min(space.n / 2, 60 * 1.5**space.d)
     rivals_blocks = space.power == 2 and space.is_exact and space.n > _FEW_ROWS
-    if not rivals_blocks or space.view(HammingView) or KDTree().startup(space, need):
+    is_hamming = space.view(HammingView) is not None
+    if not rivals_blocks or is_hamming or KDTree().startup(space, need):
         return space.n / 2
     probe: _Probe | None = space.probe
     if probe is None or probe.need != need:

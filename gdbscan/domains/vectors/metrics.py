@@ -80,7 +80,9 @@ def _checked_box(box: Any) -> float | tuple[float, ...]:
     is_one = not isinstance(box, Iterable) or getattr(box, "ndim", 1) == 0
     sides = [np.asarray(box).item()] if is_one else list(box)
     sides = [math.inf if side is None else side for side in sides]
-    is_length = (isinstance(side, Real) and side is not True and side > 1e-300 for side in sides)
+    is_length = (
+        isinstance(side, Real) and side is not True and float(side) > 1e-300 for side in sides
+    )
     if not sides or isinstance(box, Mapping | Set) or not all(is_length):
         raise ValueError(
             f"box must be a positive length, or a list with one for each axis, not "
