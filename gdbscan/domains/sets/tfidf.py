@@ -132,9 +132,7 @@ class _TfIdfSpace(SparseVectors):
     def _weighted(self, counts: _Counts, frequencies: Rows) -> Any:
         """The rows in CSR form, if so many of the clustered strings have each column."""
         idf = np.log((1 + self._documents) / (1 + frequencies)) + 1
-        weights = copy.copy(counts.matrix)
-        weights.data = weights.data * np.repeat(idf, counts.frequencies)
-        return unit_rows(weights.tocsr())
+        return unit_rows(counts.matrix.tocsr(), idf)
 
 
 def _count(metric: TfIdf, data: Data) -> _Counts:
@@ -151,8 +149,9 @@ def _count(metric: TfIdf, data: Data) -> _Counts:
     pairs |= np.repeat(np.arange(data.n, dtype=np.int32), sizes)
     sorting.sort(pairs, current_run())
     firsts = run_starts(pairs)
-    counts = np.diff(firsts, append=len(pairs))
+    counts = np.diff(firsts, append=len(pairs)).astype(np.int32)
     pairs = pairs[firsts]
+    del firsts  # A million names have over twenty million q-grams.
     column_starts = run_starts(pairs >> row_bits)
     letters = alphabet[_letters(pairs[column_starts] >> row_bits, tables, q, len(alphabet))]
 

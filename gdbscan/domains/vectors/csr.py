@@ -38,13 +38,16 @@ def canonical(matrix: Any, dtype: Any = None) -> Any:
     return map_rows(tidied, sparse.csr_array(matrix, dtype=None if is_csr else dtype))
 
 
-def unit_rows(values: Any) -> Any:
+def unit_rows(values: Any, weights: Floats | None = None) -> Any:
     """Each row at the length 1, to the last bit as if it were dense.
 
-    There is one more column, in which the rows of zeros have a 1.
+    Each column is first multiplied by its weight, if any are given. There is one more column, in
+    which the rows of zeros have a 1.
     """
 
     def scaled(rows: Any) -> Any:
+        if weights is not None:
+            rows.data = rows.data * weights.take(rows.indices)
         sizes = np.diff(rows.indptr)
         if not sizes.all():
             empty = rows.indptr[:-1][sizes == 0]
@@ -52,7 +55,7 @@ def unit_rows(values: Any) -> Any:
             rows.indices = np.insert(rows.indices.astype(np.intp), empty, rows.shape[1])
             sizes = np.maximum(sizes, 1)
         kind = np.int32 if max(rows.shape[1], len(rows.data)) < 2**31 else np.int64
-        starts = offsets(sizes).astype(kind)
+        starts: Array = offsets(sizes).astype(kind)
         # This division makes parallel rows equal, and keeps their squares in range.
         rows.data /= np.repeat(np.maximum.reduceat(abs(rows.data), starts[:-1]), sizes)
         rows.data /= np.repeat(np.sqrt(row_totals(rows.data**2, starts)), sizes)

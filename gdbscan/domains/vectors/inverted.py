@@ -55,8 +55,9 @@ class Inverted(Index):
             # For the nearest, a scan measures so many pairs again that it never wins.
             scanning = space.n**2 / 4 * space.cost if need.k else math.inf
             return min(_cost_of_postings(vectors, need), scanning)
-        if vectors.has_unit_rows and need.k:  # It is a scan that measures few pairs again.
-            return space.n**2 / 4 * space.cost
+        if vectors.has_unit_rows and need.k:
+            # A plain scan measures many pairs again, and takes over ten times as long.
+            return space.n**2 / 2 * space.cost / 10
         products = space.n**2.0
         if space.n > _FEW_ROWS and need.eps < math.inf:
             some = vectors.take(_sampled_rows(space.n))

@@ -35,6 +35,7 @@ _LEVELS = 255  # A posting's rest is rounded up to one in this many.
 _LONGEST_REST = 256  # Of more entries than this, a signature would rule out nothing.
 _SIGNATURE_BITS = 1 << 32  # All signatures together have at most so many, or the least width.
 _LEAST_WIDTH = 64
+_GREATEST_WIDTH = 1024
 _TABLE = 2048  # A query's entries are hashed into so many cells, which stay in the fastest cache.
 _MAX_WORK = 1 << 24  # `_probe` returns after about this many steps, so that Ctrl-C is heard.
 _BATCH = 512 * LANES  # With whole blocks, no two threads write one word of a signature.
@@ -76,6 +77,8 @@ class _Join(NamedTuple):
 
 
 class PostingSearch(SimilaritySearch):
+    """The lists of the prefixes for the radius eps. `_probe` answers every kind of query."""
+
     def __init__(self, space: SparseVectors, eps: float, run: Run) -> None:
         super().__init__(space)
         self._ranks = ColumnRanks(space.points)
@@ -136,6 +139,7 @@ class PostingSearch(SimilaritySearch):
 
 
 def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _Lists:
+    """The postings of the entries whose rest reaches the floor."""
     starts, columns, _, rests = members
     entry_bits = len(columns).bit_length()
     column_shift = entry_bits + _LEVELS.bit_length()
@@ -157,8 +161,8 @@ def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _List
     list_starts = keys.searchsorted(np.arange(n_columns + 1) << column_shift)
 
     # With about a dozen bits for each column of a rest, few of them are set by chance.
-    bits = min(12 * len(columns) / (len(starts) - 1), _SIGNATURE_BITS / len(keys), 1024)
-    width = max(_LEAST_WIDTH, 2 ** round(np.log2(bits)))
+    bits = min(17 * sizes.mean(), _SIGNATURE_BITS / len(keys), _GREATEST_WIDTH)
+    width = max(_LEAST_WIDTH, 2 ** int(np.log2(bits)))
     blocks = (len(keys) // LANES | 31) + 17  # Rows of this length do not compete for cache lines.
     lists = _Lists(
         starts=list_starts,

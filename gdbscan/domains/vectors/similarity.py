@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows
-from gdbscan.domains.vectors.csr import row_of_entry, without_unused_columns
+from gdbscan.domains.vectors.csr import without_unused_columns
 from gdbscan.domains.vectors.sparse import SparseVectors
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.indexes import Forest, Search
@@ -23,6 +23,7 @@ from gdbscan.runtime.run import Run
 
 _DENSE_SHARE = 1 / 24  # A column in so many of the rows is quicker in a dense product.
 _GROUPS = 256
+_BAND = 250  # Rows of so many products fit the cache, and do not compete for its lines.
 _TINY = 1e-18  # The product of two such entries is not 0 in float32.
 _FLOAT32_STEP = 2.0**-23
 _SUMS = 4 * np.linspace(0, 1, 1025) ** 2  # The squared distances of unit vectors.
@@ -106,14 +107,12 @@ class ProductSearch(SimilaritySearch):
         by_column = type(points)(entries, points.shape).tocsc()
         is_dense = np.diff(by_column.indptr) > _DENSE_SHARE * self.n
         self._dense = by_column[:, is_dense].toarray("C")
-        self._dense_transposed = self._dense.T.copy()  # A view would take BLAS's slower route.
-        self._transposed = by_column[:, ~is_dense].T
-        self._sparse = self._transposed.T.tocsr()
+        self._sparse = by_column[:, ~is_dense].tocsr()
         self._height = max(1, BLOCK // 2 // max(self.n, 1))
         # A hierarchy makes several passes. Four products take less memory than one kept pair.
         self._kept = None
         if self.n**2 <= 4 * budget(self.n):
-            self._kept = self._products(slice(None))
+            self._kept = self._all_products()
             self.threads = False  # What is left to do is too little for them.
 
     def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[Pairs]:
@@ -122,7 +121,7 @@ class ProductSearch(SimilaritySearch):
 
     def _scanned(self, rows: Rows, wanted: Wanted) -> Pairs:
         floor, k, components, ceilings, best = wanted
-        products = self._products(rows) if self._kept is None else self._kept[rows]
+        products = self._products(0, rows).T if self._kept is None else self._kept[rows]
         floors = np.full(len(rows), -np.inf)
         if k:  # The k-th highest among the maxima of some groups is no higher than among all.
             groups = min(max(_GROUPS, 8 * k), self.n)
@@ -138,9 +137,18 @@ class ProductSearch(SimilaritySearch):
         i, q = np.divmod(np.flatnonzero(products >= floors[:, None]), self.n)
         return Pairs(rows[i], q)
 
-    def _products(self, rows: Rows | slice) -> Any:
-        """The similarities of these rows with all."""
-        products = self._dense[rows] @ self._dense_transposed
-        rare = self._sparse[rows] @ self._transposed
-        np.add.at(products.ravel(), row_of_entry(rare) * self.n + rare.indices, rare.data)
+    def _products(self, first: int, rows: Rows | slice) -> Any:
+        """The similarities of all rows from `first` on, with a column for each of `rows`."""
+        products = (self._sparse[first:] @ self._sparse[rows].T).toarray()
+        if self._dense.size:
+            products += self._dense[first:] @ self._dense[rows].T
+        return products
+
+    def _all_products(self) -> Any:
+        """The similarities of all pairs, of which only one triangle is computed."""
+        products = np.empty((self.n, self.n), np.float32)
+        for top in range(0, self.n, _BAND):
+            band = slice(top, top + _BAND)
+            products[top:, band] = lower = self._products(top, band)
+            products[band, top:] = lower.T
         return products
