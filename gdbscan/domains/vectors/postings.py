@@ -42,7 +42,7 @@ _BATCH = 512 * LANES  # With whole blocks, no two threads write one word of a si
 _NO_OWNERS = np.empty(0, np.int32)
 
 
-class _Lists(NamedTuple):
+class _PostingLists(NamedTuple):
     """A column has the postings `starts[column] : starts[column + 1]`. `LANES` make a *block*."""
 
     starts: Rows
@@ -55,7 +55,7 @@ class _Lists(NamedTuple):
     """`signatures[bit, block]` has that bit of each of the block's postings."""
 
 
-class _Scratch(NamedTuple):
+class _ProbeOutput(NamedTuple):
     """The arrays that `_probe` writes."""
 
     table: Floats
@@ -67,7 +67,7 @@ class _Scratch(NamedTuple):
     similarities: Floats
 
 
-class _Join(NamedTuple):
+class _PostingJoin(NamedTuple):
     """What the calls of one pass over all pairs share."""
 
     joined: Joined
@@ -84,7 +84,7 @@ class PostingSearch(SimilaritySearch):
         self._ranks = ColumnRanks(space.points)
         self._members = self._ranks.ranked(space.points, run)
         self._lists = _lists(self._members, self._ranks.count, self.floor(eps), run)
-        self._join: _Join | None = None
+        self._join: _PostingJoin | None = None
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         floor = self.floor(eps)
@@ -96,7 +96,7 @@ class PostingSearch(SimilaritySearch):
             rows = np.arange(self.n)
             components = CachedLabels(rows, lambda: joined(rows), cost=self.n)
             owners = np.zeros(self._lists.signatures.shape[1], np.int32)
-            join = self._join = _Join(joined, components, owners)
+            join = self._join = _PostingJoin(joined, components, owners)
         # Each position stands for a few postings, so one list stays in the cache for all its pairs.
         count = self._lists.starts[-1]
         firsts = positions * count // self.n
@@ -117,14 +117,14 @@ class PostingSearch(SimilaritySearch):
         return (Pairs(rows[p], q) for p, q, _ in found)
 
     def _probed(
-        self, tasks: Rows, asking: RankedRows, wanted: Wanted, join: _Join | None = None
+        self, tasks: Rows, asking: RankedRows, wanted: Wanted, join: _PostingJoin | None = None
     ) -> Iterator[Pairs]:
         """Call `_probe` until all are done. A task is a row of `asking`, or a join's posting."""
         tasks = np.array(tasks, np.intp)  # With one array type, the kernel compiles once.
         # The last task may find all rows. Pages that are not written to take no memory.
         capacity = min(BLOCK // 16, max(self.n, 1000)) + self.n
         found = np.empty(capacity, np.intp), np.empty(capacity, np.intp), np.empty(capacity)
-        out = _Scratch(np.zeros(_TABLE), np.empty((1, wanted.k)), *found)
+        out = _ProbeOutput(np.zeros(_TABLE), np.empty((1, wanted.k)), *found)
         owners = _NO_OWNERS if join is None else join.owners
         while len(tasks):
             if join is not None:
@@ -138,7 +138,7 @@ class PostingSearch(SimilaritySearch):
             tasks = tasks[done:]
 
 
-def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _Lists:
+def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _PostingLists:
     """The postings of the entries whose rest reaches the floor."""
     starts, columns, _, rests = members
     entry_bits = len(columns).bit_length()
@@ -164,7 +164,7 @@ def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _List
     bits = min(17 * sizes.mean(), _SIGNATURE_BITS / len(keys), _GREATEST_WIDTH)
     width = max(_LEAST_WIDTH, 2 ** int(np.log2(bits)))
     blocks = (len(keys) // LANES | 31) + 17  # Rows of this length do not compete for cache lines.
-    lists = _Lists(
+    lists = _PostingLists(
         starts=list_starts,
         entries=keys,
         rows=np.zeros(blocks * LANES, np.int32),
@@ -183,7 +183,12 @@ def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _List
 @kernel
 @borrowing
 def _fill(
-    first: int, last: int, entry_bits: int, members: RankedRows, row_of_entry: Array, lists: _Lists
+    first: int,
+    last: int,
+    entry_bits: int,
+    members: RankedRows,
+    row_of_entry: Array,
+    lists: _PostingLists,
 ) -> None:
     """Complete these postings, whose `entries` still hold their sort keys."""
     starts, columns, cells, _ = members
@@ -216,9 +221,9 @@ def _probe(
     wanted: Wanted,
     margin: float,
     members: RankedRows,
-    lists: _Lists,
+    lists: _PostingLists,
     owners: Array,
-    out: _Scratch,
+    out: _ProbeOutput,
 ) -> tuple[int, int, int]:
     """Do tasks while `out` has space. Returns how many that were, the pairs, and the work.
 

@@ -10,6 +10,7 @@ from sklearn.preprocessing import normalize
 import gdbscan as gd
 from gdbscan import testing
 from gdbscan.runtime.policy import WarmUp
+from gdbscan.runtime.run import SHORTEST_SLICE
 from gdbscan.testing.metrics import distance_matrix
 
 
@@ -87,3 +88,12 @@ def test_sparse_rows_are_ranked_as_dense_ones():
     measure, some = gd.metric("euclidean"), np.arange(59, 4, -1)
     ranks = [measure.bind(gd.Data(x)).rank(some) for x in (rows, rows.toarray())]
     assert (ranks[0] == ranks[1]).all()
+
+
+@pytest.mark.parametrize(("metric", "index"), [("cosine", "inverted"), ("jaccard", "prefix")])
+def test_rows_are_read_and_indexed_alike_in_many_batches(inject, metric, index):
+    rows = documents(300).multiply(np.arange(300)[:, None] % 50 > 0).tocsr()
+    whole = gd.dbscan(rows, 0.5, 3, metric=metric, index="brute")
+    inject(overrides={SHORTEST_SLICE: 40})
+    in_batches = gd.dbscan(rows, 0.5, 3, metric=metric, index=index, n_jobs=2)
+    assert whole.n_clusters > 5 and (whole.labels == in_batches.labels).all()
