@@ -40,7 +40,12 @@ def lone_cost(space: Space) -> float:
 def query_cost(space: Space, k: int) -> float:
     """Seconds to scan for one object's ball, or with `k` for its nearest."""
     listed = min(space.n, _TYPICAL_STAGES * _STAGE_GROWTH * k) if space.tiles else 0
-    return space.n * space.cost + listed * lone_cost(space)
+    return space.n * _pair_cost(space, k) + listed * lone_cost(space)
+
+
+def _pair_cost(space: Space, k: int) -> float:
+    # Without tiles there are no stages, so a search for the nearest lists and sorts every pair.
+    return space.cost + (rates.PAIR / 2 if k and not space.tiles else 0)
 
 
 class Brute(Index):
@@ -52,7 +57,7 @@ class Brute(Index):
     suits_trial = True
 
     def cost(self, space: Space, need: Need) -> float:
-        return space.n**2 / 2 * space.cost
+        return space.n**2 / 2 * _pair_cost(space, need.k)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         return BruteSearch(space)

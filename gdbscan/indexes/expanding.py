@@ -61,7 +61,7 @@ class ExpandingSearch:
     @property
     def is_dense(self) -> bool:
         """Whether listing the widest balls costs about as much as comparing all pairs."""
-        return _ABOUT_EQUAL * self._listing_cost > Brute().cost(self.space, self.need)
+        return _ABOUT_EQUAL * self._listing_cost > Brute().cost(self.space, Need(self.need.eps))
 
     def nearest(self, rows: Rows, k: int, ties: bool = True) -> Iterator[Pairs]:
         """`Search.nearest`, or `any_nearest` if not `ties`. Each row comes in one block."""
