@@ -111,16 +111,15 @@ _SURE_FORM = _spelled_out(
 ) + (
     "|corp|corporation|incorporated|limited liability company|public limited company"
     "|aktiengesellschaft|aktiebolag|kabushiki kaisha|besloten vennootschap|naamloze vennootschap"
-    "|societe anonyme|gesellschaft mit beschrankter haftung|sp z o ?o|sdn bhd|s ?a de c ?v"
+    "|societe anonyme|gesellschaft mit beschrankter haftung|sp z o ?o|sdn bhd|주식회사|s ?a de c ?v"
 )
 # These are also words or initials, so they count only at the end.
 _LAST_FORM = "(?:and |und |et )?(?:co|company|cie)|limited|" + _spelled_out(
     "ab ag aps as asa bhd cv doo ev jsc kft kg kk lda lp ohg oy pte sa sas se sl spa ug zrt ао"
 )
-_SURE_FORMS = re.compile(
-    rf"(?<!\S)(?:{_SURE_FORM})(?!\S)|株式会社|有限会社|股份有限公司|有限公司|주식회사"
-)
-_LAST_FORMS = re.compile(rf"(?: (?:{_LAST_FORM})){{1,4}}$")
+_SURE_FORMS = re.compile(f" (?:{_SURE_FORM})(?= )")
+_UNSPACED_FORMS = re.compile("株式会社|有限会社|股份有限公司|有限公司")
+_LAST_FORMS = re.compile(f" (?:{_LAST_FORM})(?: (?:{_LAST_FORM})){{,3}}$")
 
 
 class _Simpler(dict[int, str]):
@@ -311,7 +310,8 @@ def without_legal_forms(text: Any) -> Any:
     cleaned = clean(text)
     if not isinstance(text, str):
         return cleaned
-    name = " ".join(_SURE_FORMS.sub(" ", cleaned).split())
+    name = cleaned if cleaned.isascii() else " ".join(_UNSPACED_FORMS.sub(" ", cleaned).split())
+    name = _SURE_FORMS.sub("", f" {name} ").strip()
     return _LAST_FORMS.sub("", name) or cleaned
 
 

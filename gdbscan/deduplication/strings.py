@@ -27,7 +27,9 @@ _SAMPLED = 1500
 _FEW = 60  # So few values are seldom alike by chance, and too few to show how often.
 _AMONG_FEW = 0.45  # Their radius takes in one typo in a word of six letters.
 _REACHES = 0.6, 0.75, 0.9  # The sample's balls grow through these radii until they are full.
-_FULL = 12  # A ball is full if it has this many values, on average.
+_ENOUGH = 16_000  # They are full with this many pairs.
+_LARGE = 10_000  # Past this many values, fewer pairs must do, since wide balls are slow to search.
+_TELLING = 12  # A smaller count of rows or pairs shows nothing.
 _FIRMS = 0.05  # A list is one of firms if this share of its values has a legal form.
 _REWORDED = 0.8  # Past this radius, two sources differ in more than spelling.
 _CODE = re.compile(r"(?!.*[^\W\d]{4}).*\d")  # It has a digit, and no word of four letters.
@@ -121,7 +123,7 @@ class _Surroundings:
         sizes = Counter(keys)
         own = np.array([sizes[keys[row]] for row in self._asked.tolist()])
         others = np.bincount(self._groups)[self._groups[self._asked]] - own
-        if own.mean() < _FULL:
+        if own.mean() < _TELLING:
             return 0.0  # Such short lists do not show what is alike by chance.
         is_own = self._sources[self._pairs.p] == self._sources[self._pairs.q]
         ratio = float(np.mean(others / own))
@@ -131,7 +133,7 @@ class _Surroundings:
         """Whether these are single words, and the near ones differ in endings, as typos do not."""
         words = boxed(self.strings)[self._rows]
         p, q, _ = self._pairs.within(PLAIN)
-        if len(p) < _FULL or _share(words[self._asked].tolist(), lambda word: " " in word) > 0.5:
+        if len(p) < _TELLING or _share(words[self._asked].tolist(), lambda word: " " in word) > 0.5:
             return False
         pairs = zip(words[p], words[q], strict=True)
         at_end = sum(Prefix.similarity(a, b) >= min(len(a), len(b)) - 2 for a, b in pairs)
@@ -157,4 +159,4 @@ class _Surroundings:
             size += pairs.size
             is_peer = self._groups[pairs.p] == self._groups[pairs.q]
             blocks.append(pairs.where(is_peer & (pairs.p != pairs.q)))
-        return Pairs.concatenate(blocks), size > _FULL * _SAMPLED
+        return Pairs.concatenate(blocks), size - len(self._asked) > _ENOUGH * min(1, _LARGE / self.n)
