@@ -135,13 +135,13 @@ def _chosen(
 ) -> tuple[Key | None, strings.Choice]:
     """What to pick from each object, and the ball in which to compare that."""
     values = data.select(key).as_column()
+    if key is None and data.is_boxed_column:
+        key, values = 0, data.select(0)
     if values.names and not callable(key):
         key = records.telling_columns(values)
         values = data.select(key).as_column() if len(key) == 1 else values
     if key is not None and not callable(key) and len(names_in(key)) == 1:
         key = names_in(key)[0] if isinstance(names_in(key)[0], str | int) else key
-    elif key is None and data.n and values is not data:
-        key = 0  # An array of one column.
     if records.holds_records(values):
         return key, strings.Choice(records.choose(bool((origins.sources != NONE).any())))
     _check_strings(values)

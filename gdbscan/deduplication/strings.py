@@ -159,4 +159,5 @@ class _Surroundings:
             size += pairs.size
             is_peer = self._groups[pairs.p] == self._groups[pairs.q]
             blocks.append(pairs.where(is_peer & (pairs.p != pairs.q)))
-        return Pairs.concatenate(blocks), size - len(self._asked) > _ENOUGH * min(1, _LARGE / self.n)
+        is_full = size - len(self._asked) > _ENOUGH * min(1, _LARGE / self.n)
+        return Pairs.concatenate(blocks), is_full

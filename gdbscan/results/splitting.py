@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Mask, Rows, first_equal_in_all, pack
+from gdbscan.arrays import Groups, Mask, Rows, first_equal_in_all, pack, ranks
 from gdbscan.data import Data
 from gdbscan.data.order import sort_keys
 from gdbscan.engine.constraints import Constraints
@@ -120,11 +120,24 @@ class _Splitter:
 
         order = self._by_value(rows, twins, firsts)
         heads = rows[firsts[order]]
-        groups = heads if linked is None else heads[_numbered(linked[heads])]
+        starts = self._layers(heads, twins[firsts[order]]) if linked is None else linked[heads]
+        groups = heads[_numbered(starts)]
         items = Items(heads, np.bincount(sets)[order].astype(float), self._labels[heads], groups)
         merged = np.empty(len(firsts), np.intp)
         merged[order] = average_linkage(items, self._near, self._eps, self._is_forbidden, self._run)
         return merged[sets]
+
+    def _layers(self, heads: Rows, twins: Rows) -> Rows:
+        """Equal numbers for the k-th copies of a value in all sources, which would merge first.
+
+        Starting from these saves sorting out a tie between each two copies.
+        """
+        sources = self._origins.sources[heads]
+        is_free = (sources != NONE) & ~np.isin(heads, self.constraints.cannot_link)
+        value = _numbered(pack(self._labels[heads], twins))
+        copies = Groups(_numbered(pack(value, sources + 1)))
+        places = ranks(copies.rows) - copies.starts[copies.labels]
+        return np.where(is_free, pack(value, places), -1 - heads)
 
     def _by_value(self, rows: Rows, twins: Rows, firsts: Rows) -> Rows:
         """The order of `rows[firsts]` by cluster, then by what is compared, then by the rest."""

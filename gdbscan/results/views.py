@@ -87,7 +87,8 @@ def as_frame(data: Data, series: Any, added: dict[str, Any]) -> Any:
 
 def as_html(summary: str, data: Data, labels: Rows, sizes: Rows) -> str:
     """The largest clusters and the noise, with some members each. The user's text is escaped."""
-    largest = np.argsort(-sizes, kind="stable")[:_CLUSTERS_SHOWN].tolist()
+    largest = np.argsort(-sizes, kind="stable")[:_CLUSTERS_SHOWN]
+    largest = largest[sizes[largest] > 0]  # A cluster of an earlier run may have no new row.
     lines = [_table_row(str(label), data, np.flatnonzero(labels == label)) for label in largest]
     hidden = len(sizes) - len(largest)
     if hidden:

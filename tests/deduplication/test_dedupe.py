@@ -52,6 +52,7 @@ def test_the_example_has_nine_firms_with_duplicates():
     ("data", "arguments"),
     [
         (FIRMS, {}),
+        (np.array(FIRMS)[:, None], {}),
         (np.array(FIRMS), {"source": np.arange(40) % 3, "by": np.arange(40) % 2}),
         (pd.Series([*FIRMS, None]), {"must_link": [(0, 1)], "cannot_link": [(2, 11)]}),
         (pl.DataFrame({"name": FIRMS, "shop": [1, 2] * 20}), {"source": "shop"}),
@@ -61,7 +62,7 @@ def test_the_example_has_nine_firms_with_duplicates():
 )
 def test_the_call_gives_the_same_labels(data, arguments):
     result = gd.dedupe(data, **arguments)
-    assert result.n_clusters
+    assert result.n_clusters and "names" in result.call
     assert np.array_equal(
         eval(result.call, {"gd": gd, "data": data, **arguments}).labels, result.labels
     )
