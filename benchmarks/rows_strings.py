@@ -1,16 +1,18 @@
 """Strings: against symscan's pair search, and against rapidfuzz with scikit-learn."""
 
+import gzip
 import itertools
 import os
 import subprocess
 import sys
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from fresh import german, reads
 from harness import Claim, Race, peak_bytes
-from inputs import column, shared, some, words
+from inputs import column, existing, shared, some, words
 from peers import same_clusters, sklearn_on_graph
 from rapidfuzz import fuzz, process
 from rapidfuzz.distance import JaroWinkler, Levenshtein
@@ -18,6 +20,7 @@ from rapidfuzz.distance import JaroWinkler, Levenshtein
 import gdbscan as gd
 
 MIN_SAMPLES = 5
+AMPLICONS = Path("/usr/share/doc/vsearch-examples/BioMarKs50k.fsa.gz")
 
 INPUTS = {
     "600k words": lambda: words(600_000),
@@ -61,8 +64,31 @@ def against_symscan(source, eps):
         lambda: gd.dbscan(strings, eps, MIN_SAMPLES),
         lambda: symscan.get_neighbors_within(strings, eps),
         agree,
-        target=2,
+        target=3,
     )
+
+
+def against_swarm():
+    """swarm's clusters at one difference are the components, if it does not break them (-n)."""
+    packed = existing(AMPLICONS, "install Debian's vsearch-examples")
+    existing(Path("/usr/bin/swarm"), "install Debian's swarm")
+    fasta = gzip.decompress(packed.read_bytes())
+    records = [record.split("\n") for record in fasta.decode().split(">")[1:]]
+    rows = {lines[0]: row for row, lines in enumerate(records)}
+    strings = ["".join(lines[1:]) for lines in records]
+    file = tempfile.NamedTemporaryFile()  # noqa: SIM115 (The race keeps it open.)
+    file.write(fasta)
+    file.flush()
+
+    def swarm():
+        command = ["swarm", "-d1", "-n", "-z", f"-t{os.cpu_count()}", "-l", os.devnull, file.name]
+        return subprocess.check_output(command)
+
+    def agree(ours, printed):
+        swarms = [sorted(map(rows.get, line.split())) for line in printed.decode().splitlines()]
+        return all((ours.labels[own] == i).all() for i, own in enumerate(sorted(swarms)))
+
+    return Race(lambda: gd.dbscan(strings, 1, 1), swarm, agree, target=3)
 
 
 def rapidfuzz_and_sklearn(strings, scorer, eps, min_samples):
@@ -188,6 +214,7 @@ ROWS = {
         ]
         for eps in radii
     },
+    "Levenshtein 1, 50k amplicons; swarm": against_swarm,
     "Token set 0.2, 5k place names; rapidfuzz": partial(token_set, "5k place names", 0.2),
     "New process, empty cache, 2,000 strings; scikit-learn on points": cold_start,
     "A million equal strings": partial(one_cluster_in_little_memory, equal_strings, 1),

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, LARGEST, Floats, Rows
+from gdbscan.arrays import BLOCK, LARGEST, Floats, Mask, Rows
 from gdbscan.engine.union_find import CachedLabels
 from gdbscan.pairs import Pairs, kth_distances
 from gdbscan.protocols.indexes import Forest, Need, Search, reachability
@@ -49,6 +49,10 @@ class Scan(NamedTuple):
     capacity: int = 0
     """The kernel must stop once it has written this many pairs."""
 
+    def where(self, keep: Mask | Rows | slice) -> "Scan":
+        """The same for some of the queries."""
+        return self._replace(queries=self.queries[keep], radii=self.radii[keep])
+
 
 class ShrinkingSearch(Search):
     """Answers every kind of query by `scan`.
@@ -76,6 +80,10 @@ class ShrinkingSearch(Search):
     @abstractmethod
     def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
         """Write pairs to `out`. Returns how many queries were answered, and how many pairs."""
+
+    def are_exact(self, rows: Rows) -> Mask:
+        """Which of these queries get the space's own distances, although not all may."""
+        return np.full(len(rows), self.is_exact)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         for pairs in self._found(Scan(rows, np.full(len(rows), float(eps)))):
@@ -123,8 +131,7 @@ class ShrinkingSearch(Search):
         queries = np.require(request.queries, np.intp, ["C", "W"])
         request = request._replace(queries=queries, capacity=capacity)
         if not request.later_only and self.space.n == self.n and self.positions is not None:
-            order = np.argsort(self.positions[queries])
-            request = request._replace(queries=queries[order], radii=request.radii[order])
+            request = request.where(np.argsort(self.positions[queries]))
         size = capacity + self.most_per_query  # Unused pages cost nothing.
         while len(request.queries):
             if labels is not None:
@@ -133,13 +140,16 @@ class ShrinkingSearch(Search):
             done, count = self.scan(request, out)
             self.space.calls.value += count
             yield Pairs(*(np.array(column[:count]) for column in out))  # type: ignore[index]
-            request = request._replace(queries=request.queries[done:], radii=request.radii[done:])
+            request = request.where(slice(done, None))
 
     def _least(self, request: Scan) -> Iterator[Pairs]:
         """Each query's k least distances and their ties, as the space has them."""
         if self.is_exact:
             yield from self._found(request)
             return
+        is_sure = self.are_exact(request.queries)
+        yield from self._found(request.where(is_sure))
+        request = request.where(~is_sure)
         by_row = np.argsort(request.queries)
         for proposed in self._found(request):
             found = self._measured(proposed, request)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows, offsets, ranks
+from gdbscan.arrays import Array, Floats, Mask, Rows, offsets, ranges, ranks
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors
 from gdbscan.domains.strings.filtering import Filter, bounds_in, strings_in
@@ -217,8 +217,9 @@ class _BandSearch(ShrinkingSearch):
         shared = max(count // 4, 1)
         symbols = 1 + np.where(rank < count, rank, count - 1 - (rank - count) % shared)
         self._symbols = np.append(np.where(frequencies, symbols, count + 1), count + 1).astype("B")
-        has_slices = bool((sliced_heights == heights).all())
-        self.is_exact = count == used and has_slices and scorer.exact_up_to == math.inf
+        self._counts_exactly = (sliced_heights == heights).all() and scorer.exact_up_to == math.inf
+        self.is_exact = bool(self._counts_exactly and count == used)
+        self._is_shared = np.bincount(symbols[frequencies > 0], minlength=count + 2) > 1
 
         symbols = self._translated(column)
         keys = _sort_keys(symbols, column.starts[:-1], lengths)
@@ -240,13 +241,7 @@ class _BandSearch(ShrinkingSearch):
     def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
         from gdbscan.domains.strings.band_kernels import sweep
 
-        queries = request.queries
-        if self.space.n > self.n:
-            text = self._letters_of(self.space.take(queries))
-        else:
-            ids = queries if request.later_only else self.positions[queries]
-            symbols, *by_id = self._by_id
-            text = Letters(symbols, *(column[ids] for column in by_id))
+        text = self._letters(request.queries, request.later_only)
         scratch = Scratch(
             np.empty(max(request.k, 1)),
             aligned_empty((_COUNTER_DIGITS, WORDS_PER_SLICE), np.uint64),
@@ -254,6 +249,15 @@ class _BandSearch(ShrinkingSearch):
             np.empty(len(self._blocks.heights), np.intp),
         )
         return sweep(request, text, self._steps, self._blocks, scratch, out)
+
+    def are_exact(self, rows: Rows) -> Mask:
+        # A symbol that two characters share misleads only the queries that hold it.
+        if not self._counts_exactly or not len(rows):
+            return np.zeros(len(rows), bool)
+        symbols, starts, lengths, _ = self._letters(rows)
+        lengths = np.maximum(lengths, 0)
+        shared_before = offsets(self._is_shared[symbols[ranges(starts, lengths)]])
+        return np.asarray(np.diff(shared_before[offsets(lengths)]) == 0)
 
     def extended(self, space: Space) -> Search | None:
         strings = space.view(StringSpace)
@@ -263,8 +267,13 @@ class _BandSearch(ShrinkingSearch):
     def positions(self) -> Rows:  # type: ignore[override]
         return ranks(self._blocks.rows)
 
-    def _letters_of(self, space: StringSpace) -> Letters:
-        """Any strings, in the symbols of the blocks."""
+    def _letters(self, queries: Rows, are_ids: bool = False) -> Letters:
+        """These rows, old or new, in the symbols of the blocks."""
+        if self.space.n == self.n:
+            ids = queries if are_ids else self.positions[queries]
+            symbols, *by_id = self._by_id
+            return Letters(symbols, *(column[ids] for column in by_id))
+        space = self.space.take(queries)
         symbols = self._translated(space.column)
         starts, lengths = space.column.starts[:-1], self._lengths_in(space)
         homes = self._last_keys.searchsorted(_sort_keys(symbols, starts, lengths))

@@ -20,7 +20,7 @@ from gdbscan.domains.strings.jaro import MAX_PREFIX
 from gdbscan.domains.strings.packed import WORD, Encoded, fixed_signatures
 from gdbscan.domains.strings.reading import as_strings
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.growable import appended
+from gdbscan.growable import appended, with_capacity
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.jit import kernel, popcount, trailing_zeros
@@ -49,6 +49,10 @@ class GrowingStrings(StringSpace):
         self._lengths = np.empty(0, np.int32)
         self._signatures = np.empty(0, np.uint64)
         self._add_signatures()
+        # Moved once to where they can grow, these are not copied for each query.
+        self._objects = with_capacity(self._objects)
+        self._lengths = with_capacity(self._lengths)
+        self._signatures = with_capacity(self._signatures)
 
     @property
     def strings(self) -> list[str]:

@@ -20,6 +20,8 @@ from gdbscan.emptied import find_emptied
 
 MAX_LENGTH = 1_000_000  # One edit distance between two such strings takes half a minute.
 
+_LONG = 50  # From this mean length on, a look at each string beats one at each character.
+
 
 def holds_strings(data: Data) -> bool:
     """Whether the first object is a string, bytes or a list of them, or all are missing."""
@@ -51,8 +53,7 @@ def as_strings(data: Data) -> tuple[Any, str]:
     if isinstance(data.values, StringColumn):
         return data.values, data.values.joined()
     strings, joined = _converted(data.unwrapped())
-    some_hold_nuls = joined.count("\0") >= len(strings)
-    if some_hold_nuls or may_reach(MAX_LENGTH, joined):
+    if len(joined) > MAX_LENGTH and _may_be_too_long(strings, joined):
         for row, string in enumerate(strings):
             if len(string) > MAX_LENGTH:
                 raise ValueError(
@@ -60,6 +61,13 @@ def as_strings(data: Data) -> tuple[Any, str]:
                     f"limit of {MAX_LENGTH:,}. Shorten it, or compare lists of words."
                 )
     return strings, joined
+
+
+def _may_be_too_long(strings: list[str], joined: str) -> bool:
+    if len(joined) > _LONG * len(strings):
+        return max(map(len, strings)) > MAX_LENGTH
+    some_hold_nuls = joined.count("\0") >= len(strings)
+    return some_hold_nuls or may_reach(MAX_LENGTH, joined)
 
 
 def may_reach(length: int, joined: str) -> bool:

@@ -170,6 +170,14 @@ def test_bands_with_too_little_memory(inject):
     assert_finds_all_pairs(strings, rf.Levenshtein.normalized_distance, 0.3, "bands")
 
 
+@pytest.mark.parametrize("per_task", [2000, 10**6])
+@pytest.mark.parametrize("lengths", [(31, 34), (64, 66), (150, 151)])
+def test_one_edit_takes_long_strings_a_window_at_a_time(lengths, per_task, inject):
+    inject(overrides={one_edit.CHARACTERS_PER_TASK: per_task})
+    strings = family(6, 400, "ab", lengths, 1)
+    assert_finds_all_pairs(strings, rf.Levenshtein.distance, 1, "one_edit")
+
+
 def test_one_edit_hands_over_when_the_pairs_are_too_many(inject):
     inject(pair_budget=lambda n: n)
     assert_finds_all_pairs(family(3, 300, "ab", (0, 6), 2), rf.Levenshtein.distance, 1, "one_edit")
