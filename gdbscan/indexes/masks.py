@@ -232,9 +232,9 @@ def _scan(
                 own[w] = sorted_words[mask, w, query] if request.later_only else words[query, w]
                 hashed = _mix(hashed, own[w] & masks[mask, w])
             bucket = _bucket(hashed, tables)
-            start, stop = np.intp(starts[mask, bucket]), np.intp(starts[mask, bucket + 1])
+            start, stop = starts[mask, bucket], starts[mask, bucket + 1]
             if request.later_only:
-                p, start = np.intp(rows[mask, query]), query + 1
+                p, start = rows[mask, query], query + 1
             work += (stop - start + _WORD) * width
             for top in range(start, stop, _WORD):
                 while limit > 0 and distances[limit] > heap[0]:
@@ -257,7 +257,7 @@ def _scan(
                     work += 20
                     if _first_equal_mask(tables, mask, at, own) == mask:  # Each pair counts once.
                         count = rest[lane] + _mismatches(sorted_words[mask, 0, at] ^ word, tops)
-                        q = np.intp(rows[mask, at])
+                        q = rows[mask, at]
                         found = offer(request, heap, p, q, distances[count], out, found)
         if request.k:
             found = drop_beyond(request, heap[0], out, first, found)

@@ -85,6 +85,11 @@ class ShrinkingSearch(Search):
         """Which of these queries get the space's own distances, although not all may."""
         return np.full(len(rows), self.is_exact)
 
+    def ordered(self, rows: Rows) -> Rows:
+        if self.space.n > self.n or self.positions is None:
+            return rows
+        return rows[np.argsort(self.positions[rows])]
+
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         for pairs in self._found(Scan(rows, np.full(len(rows), float(eps)))):
             yield pairs if self.is_exact else self.space.close(pairs.p, pairs.q, eps)

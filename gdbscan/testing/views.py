@@ -31,8 +31,9 @@ def check_views(space: Space, d: Floats, radii: list[float], show: Show) -> None
             _assert_bounded("StringView", edits, strings.max_edits(eps), d, eps, show)
     if (packed := space.view(HammingView)) is not None:
         mismatches = np.array([_mismatches(packed, row) for row in range(space.n)])
+        counted = mismatches.astype(np.float64)
         for eps in radii:
-            _assert_bounded("HammingView", mismatches, packed.max_mismatches(eps), d, eps, show)
+            _assert_bounded("HammingView", counted, packed.max_mismatches(eps), d, eps, show)
         if packed.is_exact:
             _assert_close("HammingView", packed.distances[mismatches], d, show)
     if (sets := space.view(SetView)) is not None:

@@ -110,6 +110,8 @@ def test_ambiguous_calls_name_both_readings():
     octets = packed(mutated(64, 2))
     with pytest.raises(ValueError, match=r"pass 3 / 8.*hamming_bits"):
         gd.dbscan(octets, 3, metric="hamming")
+    with pytest.raises(ValueError, match="decimal or hexadecimal"):
+        gd.dbscan(list(map(str, range(20, 40))), 1, metric="hamming_bits")
     with pytest.warns(UserWarning, match="hamming_bits"):
         gd.dbscan(octets, 3 / 64, metric="hamming")
     with pytest.warns(UserWarning, match="hamming_bits"):

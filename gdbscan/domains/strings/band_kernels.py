@@ -76,7 +76,7 @@ def sweep(
 ) -> tuple[int, int]:
     """`scan`. `text` has an item for each query."""
     first_ids, heights, pads, starts, table, rows, _ = blocks
-    heap, counter, column, block_labels = scratch
+    heap, counter, column, block_labels, failed_limits, failed_prefixes = scratch
     labels = request.labels
     count = len(heights)
     for block in range(count if len(labels) else 0):
@@ -96,6 +96,10 @@ def sweep(
         for j in range(len(heap)):
             heap[j] = request.radii[query]
         first = found
+        work += 1 + count // 8
+        shared = _shared_with_previous(text, query)
+        for block in range(count):
+            failed_limits[block] = failed_limits[block] if failed_prefixes[block] <= shared else -1
 
         # The blocks are visited outwards from the query's own, so the radius shrinks early.
         up, down = -1 if request.later_only else home - 1, home
@@ -117,6 +121,8 @@ def sweep(
                 continue
 
             limit = _limit(steps, heap[0], length, height)
+            if limit <= failed_limits[block]:
+                continue
             work += 10 + length * (min(limit, height) + 1) // 2
             first_lane = first_id - first_ids[block]
             size = first_ids[block + 1] - first_ids[block]
@@ -131,9 +137,13 @@ def sweep(
                 alive, digits = _count_mismatches(table, text.symbols, task, alive, counter)
             else:
                 symbols = text.symbols
-                alive, digits = _count_edits(
+                alive, digits, read = _count_edits(
                     table, symbols, task, alive, counter, column, steps.kind
                 )
+                if is_empty(alive):
+                    if first_lane <= 0:
+                        failed_limits[block], failed_prefixes[block] = limit, read
+                    continue
 
             # The nearest strings are read first, and may spare the reading of the others.
             taken = gap
@@ -162,6 +172,19 @@ def sweep(
 
 
 @borrowing
+def _shared_with_previous(text: Letters, query: int) -> int:
+    """The common prefix of this query and the one before, or -1 unless they have one length."""
+    length = text.lengths[query]
+    if not query or length != text.lengths[query - 1]:
+        return -1
+    own, other = text.starts[query], text.starts[query - 1]
+    shared = 0
+    while shared < length and text.symbols[own + shared] == text.symbols[other + shared]:
+        shared += 1
+    return shared
+
+
+@borrowing
 def _scale(steps: Steps, a: int, b: int) -> int:
     """The denominator of a normalized distance between strings of these lengths."""
     return max(a + b if steps.divides_by_sum else max(a, b), 1)
@@ -170,8 +193,10 @@ def _scale(steps: Steps, a: int, b: int) -> int:
 @borrowing
 def _limit(steps: Steps, radius: float, a: int, b: int) -> int:
     """The most steps within this radius between a string of length a and one of at most b."""
-    scale = _scale(steps, a, b) if steps.is_ratio else 1
     longest = a + b if steps.kind == INDELS else max(a, b)
+    if steps.factor == 1 and not steps.is_ratio:  # This spares two slow divisions.
+        return int(min(radius, longest))
+    scale = _scale(steps, a, b) if steps.is_ratio else 1
     limit = int(min(radius * steps.factor * scale + MARGIN, longest))
     return limit - (limit / steps.factor / scale > radius)  # A radius may be just short of a tie.
 
@@ -199,7 +224,7 @@ def _count_edits(
     column: Array,
     kind: int,
 ) -> Any:
-    """Which of the `alive` strings are within the limit, and how many digits the counter has.
+    """The `alive` strings that are within the limit, the counter's digits, and the columns read.
 
     The table has a row i for each position of the block, and a column j for each of the query.
     `column` has three slices for each row: where the distance rises from the cell above, where it
@@ -255,8 +280,8 @@ def _count_edits(
         if kind == INDELS and j + goal >= 0:  # A replacement takes two steps.
             alive = alive & ~_add(counter, digits, ~goal_is_same & get(table, start + j + goal))
         if is_empty(alive):
-            break
-    return alive, digits
+            return alive, digits, j + 1
+    return alive, digits, query_length
 
 
 @borrowing

@@ -103,6 +103,11 @@ class Scratch(NamedTuple):
     counter: Array
     column: Array
     block_labels: Rows
+    """For each block, the label that all of its strings have, if they do."""
+    failed_limits: Rows
+    """For each block, a limit within which it has no string for the query, or -1."""
+    failed_prefixes: Rows
+    """How many characters of an earlier query showed that. It holds for all that share them."""
 
 
 class Bands(Filter):
@@ -246,7 +251,7 @@ class _BandSearch(ShrinkingSearch):
             np.empty(max(request.k, 1)),
             aligned_empty((_COUNTER_DIGITS, WORDS_PER_SLICE), np.uint64),
             _zero_slices(3 * self._tallest),
-            np.empty(len(self._blocks.heights), np.intp),
+            *np.zeros((3, len(self._blocks.heights)), np.intp),
         )
         return sweep(request, text, self._steps, self._blocks, scratch, out)
 

@@ -172,8 +172,8 @@ def _join(
         slots = 3 * longer
         for i in range(start, stop if longer else start):
             # The longer strings enter the chains, and the shorter ones only look them up.
-            for slot in range(np.uint64(slots)):
-                table[slot] = end
+            for k in range(np.uint64(slots)):
+                table[k] = end
             for s in range(np.uint32(longer)):
                 slot = hash_slot(hashes[s], slots)
                 earlier[s] = table[slot]
@@ -242,8 +242,8 @@ def _enter(
             members[s] = s
             hashes[s] = whole[s]
         return len(whole), count
-    for slot in range(len(sharing)):
-        sharing[slot] = 0
+    for k in range(len(sharing)):
+        sharing[k] = 0
     for s in range(len(whole)):
         hashes[s] = whole[s] - _weigh(text, s, start, stop - 1, s < count, factors)
         slot = hash_slot(hashes[s], len(sharing))
@@ -278,4 +278,4 @@ def _equal_but_at(text: Array, p: int, q: int, i: int, shift: int) -> bool:
         differs = np.uint8(differs | text[p, j] ^ text[q, j])
     for j in range(np.uint64(i), np.uint64(max(text.shape[1] - 3, 0))):
         differs = np.uint8(differs | text[p, j + np.uint64(shift)] ^ text[q, j + np.uint64(1)])
-    return differs == 0  # type: ignore[no-any-return]
+    return differs == 0

@@ -49,6 +49,7 @@ V = TypeVar("V")
 
 _WORD_BITS = 64
 _LONGEST_HASH = 1023
+_MANY_HASHES = 8  # So many hexadecimal hashes all but surely hold a letter.
 _USE_BITS = errors.argument("metric", "hamming_bits")
 
 
@@ -171,8 +172,8 @@ class Bits(Norm):
             return packed_words(values.astype(np.uint8), 1)
         size = self.width // 8
         if values.dtype == object or self.width > _WORD_BITS:
-            cells = [(cell & most).to_bytes(size, "little") for cell in values.ravel().tolist()]
-            octets = np.frombuffer(b"".join(cells), np.uint8)
+            parts = [(cell & most).to_bytes(size, "little") for cell in values.ravel().tolist()]
+            octets = np.frombuffer(b"".join(parts), np.uint8)
         else:
             octets = values.astype(f"<u{size}", order="C").view(np.uint8)
         return packed_words(octets.reshape(len(values), values.shape[1] * size), 8)
@@ -370,7 +371,7 @@ def _read_octets(data: Data) -> Array:
     """Bytes or hexadecimal text of one length, as a row of uint8 for each."""
     objects = data.objects
     is_text = isinstance(objects[0], str)
-    kinds = {str} if is_text else {bytes, bytearray}
+    kinds: set[Any] = {str} if is_text else {bytes, bytearray}
     size = len(objects[0])
     if not (set(map(type, objects)) <= kinds and set(map(len, objects)) == {size}):
         unlike = [not isinstance(item, tuple(kinds)) or len(item) != size for item in objects]
@@ -389,6 +390,15 @@ def _read_octets(data: Data) -> Array:
     if nibbles.max() > 15:
         bad = np.flatnonzero((nibbles > 15).any(axis=1))
         refuse(data, bad, "is not hexadecimal. Use 'hamming' to compare characters.")
+    if data.n >= _MANY_HASHES and 1 < nibbles.max() < 10:
+        raise ValueError(
+            "The hashes are text with no letter, so they may be decimal or hexadecimal. "
+            + errors.wording(
+                "Convert them with int(text) or int(text, 16)",
+                "Pass --as hashes if they are decimal",
+            )
+            + "."
+        )
     if size % 2:
         nibbles = np.hstack([np.zeros((data.n, 1), np.uint8), nibbles])
     return np.asarray(nibbles[:, ::2] << 4 | nibbles[:, 1::2])
