@@ -85,7 +85,7 @@ class ShrinkingSearch(Search):
         """Which of these queries get the space's own distances, although not all may."""
         return np.full(len(rows), self.is_exact)
 
-    def ordered(self, rows: Rows) -> Rows:
+    def arranged(self, rows: Rows) -> Rows:
         if self.space.n > self.n or self.positions is None:
             return rows
         return rows[np.argsort(self.positions[rows])]

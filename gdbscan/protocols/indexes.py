@@ -427,21 +427,6 @@ class Search(ABC):
         """
         return self.nearest(rows, k, eps)
 
-    def ordered(self, rows: Rows) -> Rows:
-        """These rows in the order in which they are quickest to answer.
-
-        Parameters
-        ----------
-        rows : ndarray of int
-            The rows that will ask.
-
-        Returns
-        -------
-        ndarray of int
-            The same rows. By default their order stays.
-        """
-        return rows
-
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
         """Each row's k-th distance (infinity past eps), if that is quicker than `nearest`.
 
