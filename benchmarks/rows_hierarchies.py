@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import Claim, Race, peak_bytes, seconds
-from inputs import column, words
+from inputs import column, some, words
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
@@ -112,7 +112,7 @@ def titles():
     return np.load(kept)
 
 
-def in_earlier_release():
+def in_earlier_release(objects, *sizes, **options):
     """The best seconds and the labels of the checkout that GDBSCAN_0_2_0 names."""
     if "GDBSCAN_0_2_0" not in os.environ:
         raise FileNotFoundError("set GDBSCAN_0_2_0 to a checkout of release 0.2.0")
@@ -120,28 +120,33 @@ def in_earlier_release():
     script = (
         "import pickle, sys, timeit, gdbscan\n"
         "points = pickle.load(sys.stdin.buffer)\n"
-        "call = lambda: gdbscan.hdbscan(points, 15, 10, metric='cosine').labels\n"
+        f"call = lambda: gdbscan.hdbscan(points, *{sizes}, **{options}).labels\n"
         "labels = call()\n"
         "pickle.dump((min(timeit.repeat(call, number=1, repeat=3)), labels), sys.stdout.buffer)"
     )
     done = subprocess.check_output(
         [sys.executable, "-c", script],
-        input=pickle.dumps(titles()),
+        input=pickle.dumps(objects),
         cwd=folder,
         env=os.environ | {"PYTHONPATH": folder},
     )
     return pickle.loads(done)
 
 
-def real_embeddings():
-    ours = partial(gd.hdbscan, titles(), 15, 10, metric="cosine")
-    earlier, labels = in_earlier_release()
+def against_earlier_release(make, target, *sizes, **options):
+    objects = make()
+    ours = partial(gd.hdbscan, objects, *sizes, **options)
+    earlier, labels = in_earlier_release(objects, *sizes, **options)
 
     def judge(result):
         ratio = earlier / min(seconds(ours) for _ in range(3))
-        return f"{ratio:.1f}x", "2x", ratio >= 2, np.array_equal(result.labels, labels)
+        return f"{ratio:.1f}x", f"{target}x", ratio >= target, np.array_equal(result.labels, labels)
 
     return Claim(ours, judge)
+
+
+def place_names(n):
+    return some(column("names_places_europe.csv.gz", "name"), n)
 
 
 def large_count(count=500):
@@ -284,7 +289,19 @@ ROWS = {
             ("100k points in 10-D", INPUTS["100k points in 10-D"]),
         ]
     },
-    "HDBSCAN, 20k real embeddings; our 0.2.0": real_embeddings,
+    "HDBSCAN, 20k real embeddings; our 0.2.0": partial(
+        against_earlier_release, titles, 2, 15, 10, metric="cosine"
+    ),
+    **{
+        f"HDBSCAN, {n // 1000}k {name}; our 0.2.0": partial(
+            against_earlier_release, partial(make, n), 3, 5
+        )
+        for name, make, n in [
+            ("words", words, 50_000),
+            ("words", words, 200_000),
+            ("place names", place_names, 50_000),
+        ]
+    },
     "HDBSCAN, 15k words; rapidfuzz and scikit-learn": on_strings,
     "HDBSCAN, 40k points in 2-D, min_samples 500; hdbscan-rs": large_count,
     "HDBSCAN, a matrix of 8k rows; scikit-learn": on_matrix,

@@ -374,7 +374,10 @@ def _read_octets(data: Data) -> Array:
     kinds: set[Any] = {str} if is_text else {bytes, bytearray}
     size = len(objects[0])
     if not (set(map(type, objects)) <= kinds and set(map(len, objects)) == {size}):
-        unlike = [not isinstance(item, tuple(kinds)) or len(item) != size for item in objects]
+        unlike = [
+            not any(isinstance(item, kind) for kind in kinds) or len(item) != size
+            for item in objects
+        ]
         refuse(
             data,
             np.flatnonzero(unlike),
