@@ -47,7 +47,7 @@ def most_stable_radius(tree: Dendrogram, rows: Floats, max_eps: float) -> float:
         return np.maximum.accumulate(peak)
 
     sizes = _component_sums(tree, rows)
-    values = _component_sums(tree, rows > 0)
+    values = _component_sums(tree, np.sign(rows))
     heights = magnified(radii)
     spans = heights[death] - heights[birth]
     stability = total(np.where(sizes > 1, sizes, _LONE_ROW * sizes) * spans)

@@ -98,8 +98,9 @@ class _Surroundings:
         self.n = len(rows)
         if self.n <= _FEW:
             return
-        value = np.unique(space.twins(rows), return_inverse=True)
-        rows = rows[np.lexsort((groups[rows], sources[rows], space.rank(rows[value[0]])[value[1]]))]
+        distinct, value = np.unique(np.asarray(space.twins(rows)), return_inverse=True)
+        ranks = space.rank(rows[distinct])[value]
+        rows = rows[np.lexsort((groups[rows], sources[rows], ranks))]
         self._rows, self._groups, self._sources = rows, groups[rows], sources[rows]
         self._asked = np.sort(sample(self.n, _SAMPLED))
         space = space.take(rows)
