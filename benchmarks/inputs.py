@@ -38,3 +38,10 @@ def words(n: int) -> list[str]:
     """English words in random order. symscan takes only ASCII."""
     text = existing(WORDS, "install Debian's wamerican-insane").read_text(encoding="utf-8")
     return some([word for word in text.split() if word.isascii()], n)
+
+
+def earlier_release():
+    """The folder of a checkout of release 0.2.0, which some rows race."""
+    if "GDBSCAN_0_2_0" not in os.environ:
+        raise FileNotFoundError("set GDBSCAN_0_2_0 to a checkout of release 0.2.0")
+    return os.environ["GDBSCAN_0_2_0"]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import Claim, Race, peak_bytes, seconds
-from inputs import column, some, words
+from inputs import column, earlier_release, some, words
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
@@ -113,10 +113,8 @@ def titles():
 
 
 def in_earlier_release(objects, *sizes, **options):
-    """The best seconds and the labels of the checkout that GDBSCAN_0_2_0 names."""
-    if "GDBSCAN_0_2_0" not in os.environ:
-        raise FileNotFoundError("set GDBSCAN_0_2_0 to a checkout of release 0.2.0")
-    folder = os.environ["GDBSCAN_0_2_0"]
+    """The best seconds and the labels of release 0.2.0."""
+    folder = earlier_release()
     script = (
         "import pickle, sys, timeit, gdbscan\n"
         "points = pickle.load(sys.stdin.buffer)\n"

@@ -1,8 +1,7 @@
 """SCAN against release 0.2.0, which stands in for ppSCAN: that is in no registry.
 
-Install the release with `pip install --no-deps --target FOLDER gdbscan==0.2.0`, and name the folder
-in GDBSCAN_BASELINE. It takes no arrays of edges, so its time for those includes SciPy's to make a
-matrix of them. Run as a script, this file is the process in which the release works.
+The release takes no arrays of edges, so its time for those includes SciPy's to make a matrix of
+them. Run as a script, this file is the process in which the release works.
 """
 
 import os
@@ -11,10 +10,10 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from harness import peak_megabytes, seconds, verdict
+from inputs import earlier_release
 from rows_graphs import adjacency, ends, nearest_towns
 
 import gdbscan as gd
@@ -43,14 +42,11 @@ def as_matrix(graph):
 
 
 def in_release(graph):
-    folder = os.environ.get("GDBSCAN_BASELINE", "GDBSCAN_BASELINE")
-    if not (Path(folder) / "gdbscan").exists():
-        raise FileNotFoundError("GDBSCAN_BASELINE names no folder with release 0.2.0")
     done = subprocess.run(
         [sys.executable, __file__],
         input=pickle.dumps(graph),
         stdout=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": folder},
+        env=os.environ | {"PYTHONPATH": earlier_release()},
         check=True,
     )
     return pickle.loads(done.stdout)

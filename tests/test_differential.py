@@ -80,8 +80,9 @@ def records(rng, n):
 
 KINDS = {
     "levenshtein normalized_levenshtein damerau_levenshtein osa indel": strings,
-    "jaro_winkler token_set tfidf": strings,
+    "jaro_winkler token_set tfidf names": strings,
     "hamming": lambda rng, n: (reads if rng.random() < 0.7 else strings)(rng, n),
+    "hamming_bits": lambda rng, n: rng.choice([0, 1, 3, 255], (n, 3)).astype(np.uint8),
     "euclidean manhattan chebyshev cosine sqeuclidean": points,
     "sklearn_minkowski sklearn_hamming": points,
     "sklearn_cosine": spread_points,

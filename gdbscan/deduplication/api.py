@@ -120,6 +120,8 @@ def dedupe(
 
 def _compared(data: Data, key: Key | None, others: list[Any]) -> Key | None:
     """The key, or else all columns but those that the other arguments name."""
+    if key is None and data.is_boxed_column:
+        return 0
     if key is not None or not data.names:
         return key
     columns = [spec for spec in others if not callable(spec) and not lists_values(spec, data)]
@@ -132,18 +134,16 @@ def _compared(data: Data, key: Key | None, others: list[Any]) -> Key | None:
 
 def _chosen(
     data: Data, key: Key | None, groups: Rows | None, origins: Origins, run: Run
-) -> tuple[Key | None, strings.Choice]:
+) -> tuple[Key | None, strings.Approach]:
     """What to pick from each object, and the ball in which to compare that."""
     values = data.select(key).as_column()
-    if key is None and data.is_boxed_column:
-        key, values = 0, data.select(0)
     if values.names and not callable(key):
         key = records.telling_columns(values)
         values = data.select(key).as_column() if len(key) == 1 else values
     if key is not None and not callable(key) and len(names_in(key)) == 1:
         key = names_in(key)[0] if isinstance(names_in(key)[0], str | int) else key
     if records.holds_records(values):
-        return key, strings.Choice(records.choose(bool((origins.sources != NONE).any())))
+        return key, strings.Approach(records.choose(bool((origins.sources != NONE).any())))
     _check_strings(values)
     sources = origins.sources if (origins.sources != NONE).any() else None
     return key, strings.choose(values.objects, groups, sources, run)

@@ -35,7 +35,7 @@ _REWORDED = 0.8  # Past this radius, two sources differ in more than spelling.
 _CODE = re.compile(r"(?!.*[^\W\d]{4}).*\d")  # It has a digit, and no word of four letters.
 
 
-class Choice(NamedTuple):
+class Approach(NamedTuple):
     """How to cluster."""
 
     ball: Ball
@@ -43,7 +43,7 @@ class Choice(NamedTuple):
     """Whether chains are then cut."""
 
 
-def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Run) -> Choice:
+def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Run) -> Approach:
     """How to find the duplicates of these strings, within their groups and across their sources."""
     spellings = sorted({value for value in values if isinstance(value, str)})
     shown = [spellings[at] for at in sample(len(spellings), _SAMPLED)]
@@ -51,27 +51,27 @@ def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Ru
     key = text.without_legal_forms if are_firms >= _FIRMS else text.clean
     # Codes that differ in one character are not the same, however long they are.
     if _share(shown, _CODE.match) > 0.5 and sources is None:
-        return Choice(Ball(0.0, "names", key=key))
+        return Approach(Ball(0.0, "names", key=key))
     cleaned = dict(zip(spellings, map(key, spellings), strict=True))
     strings = [cleaned[value] if isinstance(value, str) else "" for value in values]
     near = _Surroundings(strings, groups, sources, run)
     if near.n <= _FEW:
         # Among so few, a typo's q-grams weigh much more than those that two spellings share.
-        return Choice(Ball(_AMONG_FEW, api.metric("names", q=2), key=key))
+        return Approach(Ball(_AMONG_FEW, api.metric("names", q=2), key=key))
 
     excess = near.excess()
     if sources is not None:
         radius = max(near.across_sources(), excess.for_groups())
         # Lists that word their names so differently also write their numbers differently.
         metric = api.metric("names", numbers=False) if radius > _REWORDED else "names"
-        return Choice(Ball(radius, metric, key=key))
+        return Approach(Ball(radius, metric, key=key))
     if near.are_inflections():
-        return Choice(Ball(0.0, "names", key=key))
+        return Approach(Ball(0.0, "names", key=key))
     # Where a few things are named very often and in many ways, rare spellings bridge the common
     # ones. An average over rows would hear only the common ones.
     if sum(map(bool, strings)) >= 4 * near.n and excess.duplicates >= 2 * excess.values:
-        return Choice(Ball(excess.for_chains(), "names", key=key), split=False)
-    return Choice(Ball(excess.for_groups(), "names", key=key))
+        return Approach(Ball(excess.for_chains(), "names", key=key), split=False)
+    return Approach(Ball(excess.for_groups(), "names", key=key))
 
 
 def _share(strings: list[str], test: Callable[[str], Any]) -> float:

@@ -12,6 +12,7 @@ from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
 
 BorderOption = str | Callable[[Any, list[Any]], Any]
@@ -36,7 +37,8 @@ class Border(ABC):
 
     def assign_all(self, blocks: Iterable[Pairs], labels: Rows, run: Run) -> None:
         """`assign` for each block, on threads. Blocks share no `p`, and cores keep their labels."""
-        at_once = run.workers if self._neighborhoods.threads and not self.every_core else 1
+        may_share = self._neighborhoods.threads and not (self.every_core or is_small(len(labels)))
+        at_once = run.workers if may_share else 1
         blocks = coalesced(blocks)
         while some := list(islice(blocks, at_once)):
             run.map(lambda touching: self.assign(touching, labels), some)

@@ -170,8 +170,10 @@ class Run:
     def map_slices(self, function: Callable[[slice], U], n: int) -> list[U]:
         """`map` over consecutive slices of n items, for a quick pass over arrays. There is one
         slice at least."""
+        if n <= SHORTEST_SLICE():  # A small call is spared counting the cores.
+            return [function(slice(0, n))]
         size = min(max(n // (4 * self.workers), SHORTEST_SLICE()), BLOCK // 4)
-        starts = range(0, max(n, 1), size)
+        starts = range(0, n, size)
         return self.map(function, [slice(start, min(start + size, n)) for start in starts])
 
     def _away(

@@ -232,11 +232,12 @@ def test_ties_and_far_parts_are_not_listed(monkeypatch):
         assert 0 < sum(made) < 50 * len(data)
 
 
-def test_many_strings_go_through_the_filters():
+@pytest.mark.parametrize("index", ["auto", "signatures"])
+def test_many_strings_go_through_the_filters(index):
     rng = random.Random(0)
     strings = list({"".join(rng.choices("ACGT", k=rng.randint(6, 8))) for _ in range(14_000)})
-    result = gd.hdbscan(strings, 5)
-    assert "one_edit" in result.stats["index"]
+    result = gd.hdbscan(strings, 5, index=index)
+    assert "brute" not in result.stats["index"]
     brute = gd.hdbscan(strings, 5, index="brute")
     assert np.array_equal(result.hierarchy.to_linkage()[:, 2], brute.hierarchy.to_linkage()[:, 2])
     assert outcome(result) == outcome(brute)

@@ -85,7 +85,7 @@ def test_dbscan_gives_scikit_learns_attributes(X, options, weighted):
     assert ours.core_sample_indices_.tolist() == theirs.core_sample_indices_.tolist()
     assert type(ours.components_) is type(theirs.components_)
     assert abs(ours.components_ != theirs.components_).sum() == 0
-    assert vars(ours).keys() == vars(theirs).keys() | {"result_"}
+    assert vars(ours).keys() == vars(theirs).keys() | {"result_", "eps_"}
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ SMALL_GRAPHS = [nx.gnm_random_graph(4, edges % 6, seed=edges) for edges in range
 METRIC_DATA = {
     "gdbscan.spaces": MATRIX,
     "gdbscan.domains.strings": WORDS,
+    "gdbscan.domains.names": WORDS,
     "gdbscan.domains.vectors": POINTS + 1,
     "gdbscan.domains.sets": SETS,
     "gdbscan.domains.graphs": GRAPH,
@@ -39,6 +40,8 @@ SPACES = [
     (WORDS, None, [0, 1]),
     (WORDS, "hamming", [1, 2]),
     (WORDS, "token_set", [0, 0.3]),
+    (WORDS, "tfidf", [0, 0.6]),
+    (WORDS, "names", [0, 0.6]),
     (METRIC_DATA["gdbscan.domains.records"], "gower", [0, 0.3]),
     (METRIC_DATA["gdbscan.domains.records"], "fellegi_sunter", [0, 0.9]),
     (METRIC_DATA["gdbscan.domains.records"], FIELDS, [0, 1]),
@@ -63,6 +66,8 @@ def test_built_in_metrics_pass(name):
     objects = METRIC_DATA[built_in("metric")[name].plugin]
     if name in ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule"):
         objects = np.random.default_rng(0).random((40, 12)) < 0.5
+    if name == "tfidf":
+        objects = WORDS
     if name == "days":
         objects = np.array(NUMBERS, "datetime64[D]")
     metric = FIELDS if name == "fields" else name
