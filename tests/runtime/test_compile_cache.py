@@ -128,10 +128,12 @@ jit.watchers.append(lambda: (compiling.set(), time.sleep(0.2)))
 threading.Thread(target=fresh()).start()
 while not (compiling.is_set() if sys.argv[1] == "compiles" else "numba.core" in sys.modules):
     time.sleep(0.001)
-if os.fork() == 0:
+child = os.fork()
+if child == 0:
     signal.alarm(60)
     os._exit(fresh()() + 6)
-print(os.waitstatus_to_exitcode(os.wait()[1]))
+# The other thread's imports can start children too.
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
 
 
