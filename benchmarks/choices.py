@@ -186,8 +186,12 @@ def radius(rng, data, n, metric):
 def timed(call, patience=0.0):
     """Its seconds, or infinity if it takes longer than a `patience` above 0."""
     loading = []
+    running = True
 
     def stop(_, frame):
+        # The signal may arrive after the call has ended.
+        if not running:
+            return
         # An import or the compiler must not be stopped, and their time does not count.
         files = (caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame))
         if not any("numba" in file or "importlib" in file for file in files):
@@ -205,6 +209,7 @@ def timed(call, patience=0.0):
             call()
             seconds = time.thread_time() - started
         finally:
+            running = False
             signal.setitimer(signal.ITIMER_PROF, 0)
     return timed(call, patience) if len(loading) > 2 else seconds
 
