@@ -183,8 +183,8 @@ def radius(rng, data, n, metric):
     return max(round(eps), 1) if is_count else float(f"{eps:.2g}")
 
 
-def timed(call, patience=0.0):
-    """Its seconds, or infinity if it takes longer than a `patience` above 0."""
+def timed(call, time_limit=0.0):
+    """Its seconds, or infinity if it takes longer than a `time_limit` above 0."""
     loading = []
     running = True
 
@@ -197,21 +197,21 @@ def timed(call, patience=0.0):
         if not any("numba" in file or "importlib" in file for file in files):
             raise TimeoutError
         loading.append(True)
-        signal.setitimer(signal.ITIMER_PROF, patience)
+        signal.setitimer(signal.ITIMER_PROF, time_limit)
 
     signal.signal(signal.SIGPROF, stop)
     seconds = math.inf
     # A signal that meets a lock becomes a RuntimeError.
     with contextlib.suppress(TimeoutError, RuntimeError):
         try:
-            signal.setitimer(signal.ITIMER_PROF, patience)
+            signal.setitimer(signal.ITIMER_PROF, time_limit)
             started = time.thread_time()
             call()
             seconds = time.thread_time() - started
         finally:
             running = False
             signal.setitimer(signal.ITIMER_PROF, 0)
-    return timed(call, patience) if len(loading) > 2 else seconds
+    return timed(call, time_limit) if len(loading) > 2 else seconds
 
 
 def case(seed):

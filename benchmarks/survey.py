@@ -1,6 +1,6 @@
 """Seconds for each algorithm, interface and method of a result, on each kind of fresh input.
 
-Give parts of kinds' names, or sizes, to run only those. A call is stopped after `PATIENCE` seconds.
+Give parts of kinds' names, or sizes, to run only those. A call stops after `TIME_LIMIT` seconds.
 `wide` is DBSCAN at twice the radius, and `crowded` with min_samples=500.
 The last column names the call that was deaf to Ctrl-C for longest.
 """
@@ -23,7 +23,7 @@ from scipy import sparse
 import gdbscan as gd
 from gdbscan.sklearn import DBSCAN
 
-SIZES, PATIENCE = (100, 10_000, 1_000_000), 10
+SIZES, TIME_LIMIT = (100, 10_000, 1_000_000), 10
 COLUMNS = [
     *("dbscan", "estimator", "command", "wide", "crowded", "sweep", "suggest"),
     *("predict", "explain", "canonical", "save", "snn", "lsdbc", "hdbscan", "optics", "cut", "xi"),
@@ -41,10 +41,10 @@ class Watch:
         """The call's result, or None if it took too long. Quick calls run again, warm."""
         try:
             result, seconds = self._once(name, call)
-            if seconds < PATIENCE / 3:
+            if seconds < TIME_LIMIT / 3:
                 seconds = min(seconds, self._once(name, call)[1])
         except TimeoutError:
-            self.cells[name] = f"> {PATIENCE}"
+            self.cells[name] = f"> {TIME_LIMIT}"
             return None
         self.cells[name] = f"{seconds:.2g}" if seconds > 1e-3 else "0.001"
         return result
@@ -54,7 +54,7 @@ class Watch:
 
         def beat(*_):
             beats.append(time.perf_counter())
-            if beats[-1] - beats[0] > PATIENCE:
+            if beats[-1] - beats[0] > TIME_LIMIT:
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 raise TimeoutError
 

@@ -59,7 +59,7 @@ def _seeds_if_one_way(
     with run.step("links"):
         growth = _Growth(neighborhoods, core, is_core, run)
         if not growth.from_all_pairs(priority, rank):
-            growth.in_turns(in_seed_order(np.flatnonzero(is_core), priority, rank))
+            growth.in_batches(in_seed_order(np.flatnonzero(is_core), priority, rank))
     return growth.seed_of, is_core
 
 
@@ -141,7 +141,7 @@ class _Growth:
         self.seed_of = self.seed_of[roots]
         return True
 
-    def in_turns(self, seeds: Rows) -> None:
+    def in_batches(self, seeds: Rows) -> None:
         """Grow the clusters of as many seeds at a time as the budget allows. One needs no pairs."""
         count = 1
         while len(seeds):

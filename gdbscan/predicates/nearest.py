@@ -247,8 +247,8 @@ class _NearestGraph(VariableBalls):
         return self.space.twins(rows)  # Duplicates have equal radii.
 
     def _mutual_once(self, arcs: Pairs) -> Pairs:
-        rising = arcs.where(arcs.p < arcs.q)
-        return rising.within(self.radii[rising.q])
+        ascending = arcs.where(arcs.p < arcs.q)
+        return ascending.within(self.radii[ascending.q])
 
 
 class _MutualGraph(_NearestGraph):

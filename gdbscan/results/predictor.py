@@ -220,7 +220,7 @@ class Predictor:
             objects = Data(self._recipe.data.boxed[self._members].tolist() + new.objects)
         ranked = _Ranked(near, lambda rows: self._whole.rank(self._members[rows]))
         if self._recipe.priority is not None:
-            return _FirstGrown(ranked, self._turns)
+            return _FirstGrown(ranked, self._growth_order)
         rule = border_rule("nearest" if border == "noise" else border, ranked, objects)
         assert rule is not None
         return rule
@@ -317,7 +317,7 @@ class Predictor:
         return 1 if self._reach is None else self._reach.k
 
     @functools.cached_property
-    def _turns(self) -> Rows:
+    def _growth_order(self) -> Rows:
         """By label, when that cluster grew under the call's `priority`."""
         recipe = self._recipe
         assert recipe.priority is not None
@@ -342,15 +342,15 @@ class Predictor:
 
 
 class _FirstGrown(Border):
-    """The cluster that would have taken the object: the one with the lowest of these `turns`."""
+    """The cluster that would have taken the object: the one that is first in `growth_order`."""
 
-    def __init__(self, neighborhoods: Neighborhoods, turns: Rows) -> None:
+    def __init__(self, neighborhoods: Neighborhoods, growth_order: Rows) -> None:
         super().__init__(neighborhoods)
-        self._turns = turns
+        self._growth_order = growth_order
 
     def choose(self, touching: Pairs, labels: Rows) -> Pairs:
-        turns = self._turns[labels[touching.q]].astype(float)
-        return touching._replace(distance=turns).nearest(1) if touching.size else touching
+        order = self._growth_order[labels[touching.q]].astype(float)
+        return touching._replace(distance=order).nearest(1) if touching.size else touching
 
 
 class _Ranked(Neighborhoods):
