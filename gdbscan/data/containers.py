@@ -1,4 +1,8 @@
-"""What may hold the objects: lists, arrays, frames, sparse matrices and graphs."""
+"""Recognizes the containers that may hold a user's objects, checks their size, and copies them.
+
+These are lists, arrays, data frames, sparse matrices and graphs. `Data` calls this on every input.
+No optional library is imported here: if the user has not imported it, no input can be of its class.
+"""
 
 import copy
 import math
@@ -12,14 +16,14 @@ from gdbscan.arrays import Array
 from gdbscan.checks import brief
 from gdbscan.data import frames
 
-MAX_OBJECTS = 2**31 - 1  # indexes hold row numbers in 32 bits
-MAX_DIMENSIONS = 2**24
-_LARGE_MATRIX = 2000
+MAX_OBJECTS = 2**31 - 1  # Indexes hold row numbers in 32 bits.
+MAX_DIMENSIONS = 2**24  # A dense row that is longer than this is taken for a mistake.
+_LARGE_MATRIX = 2000  # A square array with more rows than this is taken for a distance matrix.
 
 
 def is_graph(value: Any) -> bool:
-    networkx = sys.modules.get("networkx")  # nobody has a graph unless it is imported
-    return isinstance(value, getattr(networkx, "Graph", ()))
+    """Whether this is a NetworkX graph."""
+    return isinstance(value, getattr(sys.modules.get("networkx"), "Graph", ()))
 
 
 def is_igraph(value: Any) -> bool:
@@ -27,19 +31,29 @@ def is_igraph(value: Any) -> bool:
 
 
 def is_sparse(values: Any) -> bool:
-    return hasattr(type(values), "tocoo")  # a frame's columns are attributes too
+    """Whether this is a SciPy sparse matrix or array."""
+    # The class is asked, because a pandas frame has an attribute for each of its columns.
+    return hasattr(type(values), "tocoo")
 
 
 def check_size(source: Any) -> None:
+    """Refuse what is no collection, or has too many rows or columns."""
     is_scalar = isinstance(source, np.ndarray) and not source.ndim
     is_collection = isinstance(source, Iterable) or frames.is_frame(source)
     if is_scalar or isinstance(source, str | bytes) or not is_collection:
         raise TypeError(f"Expected a collection of objects, such as a list, not {brief(source)}.")
-    n = source.shape[0] if is_sparse(source) else len(source) if isinstance(source, Sized) else 0
+    n = _known_length(source)
     if n > MAX_OBJECTS:
         raise ValueError(f"{n:,} objects are past the limit of {MAX_OBJECTS:,}. Split the data.")
     if isinstance(source, np.ndarray):
         check_dimensions(math.prod(source.shape[1:]))
+
+
+def _known_length(source: Any) -> int:
+    """The number of rows, or 0 for an iterator, which cannot tell."""
+    if is_sparse(source):
+        return int(source.shape[0])
+    return len(source) if isinstance(source, Sized) else 0
 
 
 def check_dimensions(d: int, most: int = MAX_DIMENSIONS, subject: str = "dense rows") -> None:
@@ -59,8 +73,9 @@ def snapshot(source: Any) -> Any:
     if frames.is_series(source):
         source = frames.objects_in(source)
     if isinstance(source, np.ndarray):
-        if source.dtype.kind in "OUST" or _has_masked_cells(source):
-            return source.tolist()
+        holds_objects_or_strings = source.dtype.kind in "OUST"
+        if holds_objects_or_strings or _has_masked_cells(source):
+            return source.tolist()  # Masked cells become None, which every metric takes as missing.
         # A distance matrix is not copied: that would take memory quadratic in n.
         is_matrix = source.ndim == 2 and source.shape[0] == source.shape[1] > _LARGE_MATRIX
         return np.asarray(source) if is_matrix else np.array(source, order="C")
@@ -68,5 +83,4 @@ def snapshot(source: Any) -> Any:
 
 
 def _has_masked_cells(array: Array) -> bool:
-    """If so, `tolist` makes them None, which is missing to every metric."""
     return hasattr(array, "mask") and not array.dtype.names and np.ma.is_masked(array)

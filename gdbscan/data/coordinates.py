@@ -1,4 +1,8 @@
-"""Which of two named columns is the latitude, and which the longitude."""
+"""Tells from the names of two columns which is the latitude, and which the longitude.
+
+The haversine metric asks, so that the columns `lon, lat` are not read the wrong way round. The
+patterns cover English and German names, their abbreviations and common misspellings.
+"""
 
 import re
 import unicodedata
@@ -6,18 +10,18 @@ from typing import Any
 
 from gdbscan import errors
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # A word in snake_case or camelCase.
 _LATITUDE = re.compile(r".*lat+itud[a-z]*|lats?|lati|latd|(geo(gr)?)?breite(ngrad)?")
 _LONGITUDE = re.compile(
     r".*longt?itud[a-z]*|lons?|lngs?|longs?|longi|long?d|(geo(gr)?)?lae?nge(ngrad)?"
 )
-# Inside a word these are weak signs, as "flat" and "gallon" show. They count only if they are all
-# that two names differ in.
-_PAIRS = [("lat", "lon"), ("lat", "lng"), ("lat", "long")]
+# These abbreviations also occur inside other words, such as "flat" and "gallon". There they count
+# only if the two names differ in nothing else, as "xlat" and "xlon" do.
+_ABBREVIATIONS = [("lat", "lon"), ("lat", "lng"), ("lat", "long")]
 
 
 def is_longitude_first(names: list[Any]) -> bool:
-    """Whether these two names say so. Names that say nothing definite leave the latitude first."""
+    """Whether the first of two columns is the longitude. In doubt, the latitude comes first."""
     first, second = map(_words, names)
     first_kind = _coordinate(first)
     second_kind = _coordinate(second)
@@ -28,9 +32,11 @@ def is_longitude_first(names: list[Any]) -> bool:
             f"haversine needs a latitude and a longitude, but {names[0]!r} and {names[1]!r} are "
             f"both {first_kind}s. Pick others with " + errors.wording("key=", "--column") + "."
         )
-    east = "".join(first)
-    north = "".join(second)
-    return any(lon in east and east.replace(lon, lat) == north for lat, lon in _PAIRS)
+    first_name, second_name = "".join(first), "".join(second)
+    return any(
+        lon in first_name and first_name.replace(lon, lat) == second_name
+        for lat, lon in _ABBREVIATIONS
+    )
 
 
 def _words(name: Any) -> list[str]:

@@ -1,14 +1,20 @@
-"""Which edge attributes, or columns of a list of edges, hold lengths, to judge by their names."""
+"""Tells from their names which attributes of a graph's edges may hold the edges' lengths.
+
+With `weight="auto"`, the reader of graphs tries three kinds of name, from the surest to the least
+sure: `length_names`, `compound_length_names` and `cost_names`. To have another name recognized,
+add it to the pattern of its kind.
+"""
 
 import re
 from collections.abc import Iterable
 from typing import Any
 
+# These patterns are matched against a whole name.
 _UNIT = r"(?:kilo)?met(?:re|er)s|km|miles|feet"
 _WITH_UNIT = rf"(?:length|distance|dist)[ _(\[]+(?:m|mi|ft|{_UNIT})[)\]]?"
 _LENGTH_NAME = re.compile(f"weight|length|distance|dist|{_UNIT}|{_WITH_UNIT}", re.IGNORECASE)
 
-# The rest are matched against each word of a name.
+# The others are matched against each word of a name in snake_case or camelCase.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LENGTH_WORD = re.compile(rf"(?:(?!wave).*(?:length|distance)|len|leng|dist|weight)s?|{_UNIT}")
 _COST_WORD = re.compile(
@@ -46,6 +52,7 @@ def cost_names(names: Iterable[Any]) -> list[str]:
 
 
 def _with_word(names: Iterable[Any], wanted: re.Pattern[str]) -> list[str]:
+    """The names with a `wanted` word, and with no word that shows them to mean something else."""
     found = []
     for name in names:
         if not isinstance(name, str):

@@ -1,6 +1,11 @@
-"""Graphs that come as their edges: from igraph, a frame, an array, or a list of tuples.
+"""Reads a graph that comes as its edges: from igraph, a frame, an array, or a list of tuples.
 
-Nodes are in igraph's order, or else in that of their first mention, as NetworkX has them.
+`Data` calls `read_edges`, which picks the reader `_from_...` for the container. The result is an
+`EdgeList`, whose nodes are numbered from 0.
+
+An igraph graph keeps its own numbers. Otherwise each end of an edge is a *mention* of a node: edge
+i has the mentions 2 i and 2 i + 1. Nodes are numbered in the order of their first mentions, which
+is the order that NetworkX would give them.
 """
 
 import contextlib
@@ -37,7 +42,7 @@ END_NAMES = (
 DIRECTED = "The graph is directed, but being neighbours must be mutual. Make it undirected: "
 
 _VERTEX_NAMES = "name", "_nx_name"  # The second is what igraph's `from_networkx` writes.
-_TABLE_PER_END = 4  # Integers whose range is up to so many times their count index a table.
+_TABLE_ENTRIES_PER_EDGE = 8  # Integer nodes index a table directly if it need be no longer.
 
 Columns = Mapping[Any, Callable[[], Array | list[Any]]]
 """For each attribute, a function that reads its values. Most are never needed."""
@@ -158,13 +163,13 @@ def _named_ends(names: list[Any]) -> tuple[int, int] | None:
 
 
 def _first_two(frame: Any, names: list[Any]) -> tuple[int, int]:
-    """The first two columns are the ends, unless the frame suggests otherwise."""
+    """Take the first two columns for the ends, or refuse a frame that suggests otherwise."""
     height, width = frame.shape
     is_matrix = height == width and frames.matrix(frame) is not None
     if height + 1 == width:  # The first column may hold the labels of a matrix's rows.
         is_matrix = frames.wrap(frames.split(frame)[0]).to_list() == names[1:]
     if is_matrix:
-        raise _square(height, "name two columns source and target")
+        raise _may_be_matrix(height, "name two columns source and target")
     usual = {_folded(name) for pair in END_NAMES for name in pair}
     if length_names(names[:2]) or usual.intersection(map(_folded, names[2:])):
         raise ValueError(
@@ -179,7 +184,7 @@ def _from_array(array: Array) -> EdgeList:
     array = np.array(array.tolist(), object) if hasattr(array, "mask") else np.asarray(array)
     height, width = array.shape
     if height == width and array.dtype.kind in "biuf":
-        raise _square(height, "pass a list of tuples")
+        raise _may_be_matrix(height, "pass a list of tuples")
     if width not in (2, 3):
         raise ValueError(
             f"An array of edges has the shape (m, 2), or (m, 3) with weights, not {array.shape}. "
@@ -196,7 +201,7 @@ def _from_tuples(edges: list[Any]) -> EdgeList:
     widths = set(map(len, edges))
     is_square = widths == {len(edges)} and not any(issubclass(kind, tuple) for kind in kinds)
     if is_square and all(isinstance(cell, Number) for cell in chain.from_iterable(edges)):
-        raise _square(len(edges), "pass a list of tuples")
+        raise _may_be_matrix(len(edges), "pass a list of tuples")
     if widths not in (set(), {2}, {3}):
         width = 3 if len(edges[0]) == 3 else 2
         row = next(row for row, edge in enumerate(edges) if len(edge) != width)
@@ -224,7 +229,7 @@ def _values_of(name: Any, edges: list[Any]) -> list[Any]:
 
 
 def _from_ends(sources: Any, targets: Any, attributes: Columns) -> EdgeList:
-    """Number the nodes by their first mention."""
+    """The edges from `sources[i]` to `targets[i]`, with nodes numbered by their first mention."""
     sources, targets = _as_nodes(sources), _as_nodes(targets)
     if isinstance(sources, np.ndarray) and isinstance(targets, np.ndarray):
         return EdgeList(*_number_integers(sources, targets, current_run()), attributes)
@@ -239,13 +244,13 @@ def _from_ends(sources: Any, targets: Any, attributes: Columns) -> EdgeList:
         ) from None
     is_first = first == np.arange(len(first))
     names = ends[is_first].tolist()
-    rows = (np.cumsum(is_first) - 1)[first]
     _check_present(names, np.flatnonzero(is_first) // 2)
-    return EdgeList(names, rows[::2], rows[1::2], attributes)
+    node_of_mention = (np.cumsum(is_first) - 1)[first]
+    return EdgeList(names, node_of_mention[::2], node_of_mention[1::2], attributes)
 
 
 def _as_nodes(ends: Array | list[Any]) -> Array | list[Any]:
-    """An array of 64-bit integers where the nodes are such, and else a list."""
+    """These nodes as an array of 64-bit integers if they all fit one, and otherwise as a list."""
     if isinstance(ends, list):
         if set(map(type, ends)) == {int}:
             with contextlib.suppress(OverflowError):
@@ -270,33 +275,36 @@ def _as_nodes(ends: Array | list[Any]) -> Array | list[Any]:
 def _number_integers(sources: Array, targets: Array, run: Run) -> tuple[list[int], Array, Array]:
     """The nodes in the order of their first mention, and the numbers of each edge's ends.
 
-    Edge i has the mentions 2 i and 2 i + 1. A table with an item for each integer replaces hashing.
+    This is the fast path for integer nodes. They index a table, so that nothing is hashed.
     """
     m = len(sources)
     if not m:
         return [], sources, targets
 
-    # No integer is larger than the bitwise or of all, which is negative if any is.
+    # The bitwise or of all nodes is at least as large as each, and is negative if any is.
     bits = run.map_slices(lambda part: np.bitwise_or.reduce(sources[part] | targets[part]), m)
     bound = int(np.bitwise_or.reduce(bits))
-    if not 0 <= bound < 2 * _TABLE_PER_END * m:
-        distinct, codes = np.unique(np.concatenate([sources, targets]), return_inverse=True)
-        names, p, q = _number_integers(codes[:m], codes[m:], run)
+    if not 0 <= bound < _TABLE_ENTRIES_PER_EDGE * m:  # The nodes' ranks do fit a table.
+        distinct, ranks = np.unique(np.concatenate([sources, targets]), return_inverse=True)
+        names, p, q = _number_integers(ranks[:m], ranks[m:], run)
         return distinct[names].tolist(), p, q
 
-    first = np.full(bound + 1, 2 * m)
+    first_mention = np.full(bound + 1, 2 * m)
 
-    def earliest_mentions(part: slice) -> Rows:
+    def candidates(part: slice) -> Rows:
+        """Mentions by these edges, among which are all first mentions."""
         if m <= FEW_EDGES():
             return np.arange(2 * part.start, 2 * part.stop)
-        return _earliest_mentions(sources, targets, part.start, part.stop, first)
+        return _earliest_mentions(sources, targets, part.start, part.stop, first_mention)
 
-    def named(places: Rows) -> Rows:
-        return np.where(places & 1, targets[places >> 1], sources[places >> 1])
+    def nodes_of(mentions: Rows) -> Rows:
+        edges, is_target = mentions >> 1, mentions & 1
+        return np.where(is_target, targets[edges], sources[edges])
 
-    places = np.concatenate(run.map_slices(earliest_mentions, m))
-    nodes = named(earliest(first, named(places), places))
-    number = np.empty(len(first), np.int32)
+    # Threads share the table and may undo each other's writes, so one last pass decides.
+    mentions = np.concatenate(run.map_slices(candidates, m))
+    nodes = nodes_of(earliest(first_mention, nodes_of(mentions), mentions))
+    number = np.empty(len(first_mention), np.int32)
     number[nodes] = np.arange(len(nodes))
     p, q = np.empty((2, m), np.int32)
 
@@ -310,16 +318,16 @@ def _number_integers(sources: Array, targets: Array, run: Run) -> tuple[list[int
 
 @kernel
 def _earliest_mentions(sources: Rows, targets: Rows, start: int, stop: int, first: Rows) -> Rows:
-    """`earliest` for the mentions of these edges."""
-    places = np.empty(2 * (stop - start), np.intp)
+    """The mentions by edges `start:stop` that come before `first[node]`, which they lower."""
+    mentions = np.empty(2 * (stop - start), np.intp)
     found = 0
-    for place in range(2 * start, 2 * stop):
-        i = np.uintp(place >> 1)  # Unsigned indices spare numba's test for negative ones.
-        node = np.uintp(targets[i] if place & 1 else sources[i])
-        if place < first[node]:
-            first[node] = places[found] = place
+    for mention in range(2 * start, 2 * stop):
+        edge = np.uintp(mention >> 1)  # Unsigned indices spare numba's test for negative ones.
+        node = np.uintp(targets[edge] if mention & 1 else sources[edge])
+        if mention < first[node]:
+            first[node] = mentions[found] = mention
             found += 1
-    return places[:found].copy()
+    return mentions[:found].copy()
 
 
 def _check_present(names: list[Any], rows: Rows) -> None:
@@ -342,7 +350,7 @@ def _folded(name: Any) -> str:
     return str(name).strip().lower()
 
 
-def _square(n: int, remedy: str) -> ValueError:
+def _may_be_matrix(n: int, remedy: str) -> ValueError:
     return ValueError(
         f"These {n} rows of {n} numbers could be an adjacency matrix or a list of edges. For a "
         f"matrix, pass scipy.sparse.csr_array(numbers). For edges, {remedy}."

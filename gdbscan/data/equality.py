@@ -1,4 +1,11 @@
-"""Hashable stand-ins for objects, by which equal ones are found."""
+"""Turns any object into a hashable *stand-in*, so that a dict can find the equal objects.
+
+There are two notions of equality. `by_value` serves the groups of `by=` and `Same`, in which 1 and
+1.0, or a date and its midnight, belong together. `by_type_and_value` serves the search for
+duplicates, which must not merge objects that a user's function could tell apart.
+
+An `Emptied` value is what text cleaning leaves of a string such as "???". It equals no other.
+"""
 
 import itertools
 from collections.abc import Hashable, Mapping
@@ -11,19 +18,21 @@ from gdbscan.checks import is_missing
 from gdbscan.data.frames import Record
 from gdbscan.emptied import Emptied
 
+# Values of these classes are their own stand-ins.
 _PLAIN = {str, int, float, bool, bytes}
-_PLAIN_ALONE = {date, np.int64, np.float64, np.str_}  # unless they meet another class
+# So are values of one of these, as long as all values have that same class.
+_PLAIN_IF_UNMIXED = {date, np.int64, np.float64, np.str_}
 _TIMES = (date, timedelta, np.datetime64, np.timedelta64)
 _EPOCH = datetime(1970, 1, 1)
 
 
 def all_by_value(values: list[Any]) -> list[Any]:
-    """`by_value` of each. Most values stand for themselves, which is quickly seen."""
+    """`by_value` of each value. Their classes often show at once that none needs a change."""
     kinds = set(map(type, values))
     if kinds == {tuple}:
         kinds = set(map(type, itertools.chain.from_iterable(values)))
-    is_uniform = len(kinds) == 1 and kinds <= _PLAIN_ALONE
-    return values if kinds <= _PLAIN or is_uniform else [by_value(value) for value in values]
+    is_unmixed = len(kinds) == 1 and kinds <= _PLAIN_IF_UNMIXED
+    return values if kinds <= _PLAIN or is_unmixed else [by_value(value) for value in values]
 
 
 def by_value(value: Any) -> Any:
@@ -31,9 +40,9 @@ def by_value(value: Any) -> Any:
     if type(value) in _PLAIN:
         return value
     if isinstance(value, Emptied):
-        return object()  # it equals no other
+        return object()
     if isinstance(value, _TIMES):
-        return _by_instant(value)
+        return _time_stand_in(value)
     if isinstance(value, Record | np.ndarray | np.void | list | tuple):
         items: Any = value.values() if isinstance(value, Record) else value
         return tuple(map(by_value, items))
@@ -46,7 +55,7 @@ def by_value(value: Any) -> Any:
 
 
 def by_type_and_value(value: Any) -> Any:
-    """Tells 1 from 1.0 and True, as a user's function might. Unhashable objects are all unlike."""
+    """A stand-in that tells 1 from 1.0 and True. An unknown unhashable object equals no other."""
     if isinstance(value, Emptied):
         return object()
     if isinstance(value, np.ndarray | np.void):
@@ -56,9 +65,9 @@ def by_type_and_value(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list, *map(by_type_and_value, value)
     if isinstance(value, datetime) and value.tzinfo is not None:
-        return type(value), _by_instant(value), value.utcoffset()
+        return type(value), _time_stand_in(value), value.utcoffset()
     if isinstance(value, float) and value != value:
-        return type(value), None  # NaN does not equal itself
+        return type(value), None  # NaN would not equal itself.
     if isinstance(value, set):
         value = frozenset(value)
     return type(value), value if isinstance(value, Hashable) else id(value)
@@ -73,26 +82,45 @@ def sparse_rows(matrix: Any) -> list[Hashable]:
     return [(matrix.indices[a:b].tobytes(), matrix.data[a:b].tobytes()) for a, b in spans]
 
 
-def _by_instant(value: Any) -> Any:
-    """The kind of a time and its nanoseconds, or None if it is missing.
-
-    Python compares times of one zone by the clock, which shows an hour twice in autumn.
-    """
+def _time_stand_in(value: Any) -> Any:
+    """The kind of a date, time or duration and its nanoseconds, or None if it is missing."""
     if is_missing(value):
         return None
     if isinstance(value, np.datetime64 | np.timedelta64):
-        if not isinstance(value.item(), int):
-            return _by_instant(value.item())
-        kind = "time" if isinstance(value, np.datetime64) else "duration"
-        return timedelta, kind, int(value.astype(value.dtype.char + "8[ns]").astype(np.int64))
+        kind, nanoseconds = _measure_numpy_time(value)
+    else:
+        kind, nanoseconds = _measure_time(value)
+    # The class in front keeps this tuple unequal to any that holds the user's values.
+    return timedelta, kind, nanoseconds
+
+
+def _measure_numpy_time(value: np.datetime64 | np.timedelta64) -> tuple[str, int]:
+    """`_measure_time` for NumPy's classes."""
+    # `item` gives one of Python's classes if that can hold the value, and otherwise an integer.
+    converted = value.item()
+    if not isinstance(converted, int):
+        return _measure_time(converted)
+    if isinstance(value, np.datetime64):
+        return "time", int(value.astype("datetime64[ns]").astype(np.int64))
+    return "duration", int(value.astype("timedelta64[ns]").astype(np.int64))
+
+
+def _measure_time(value: Any) -> tuple[str, int]:
+    """A "duration" and its nanoseconds, or a "time" or "instant" and its nanoseconds since 1970.
+
+    An instant has a time zone, and is measured in UTC. Python would compare two of one zone by
+    their clock time, and so confuse the two hours that a clock shows alike in autumn.
+    """
+    # `datetime.__sub__` is Python's own subtraction, which pandas' timestamps override.
     if isinstance(value, timedelta):
         kind, span = "duration", value
-    elif not isinstance(value, datetime):
+    elif not isinstance(value, datetime):  # A date stands for its midnight.
         kind, span = "time", value - _EPOCH.date()
     elif value.utcoffset() is None:
         kind, span = "time", datetime.__sub__(value, _EPOCH)
     else:
         kind, span = "instant", datetime.__sub__(value, _EPOCH.replace(tzinfo=UTC))
     microseconds = (span.days * 86_400 + span.seconds) * 10**6 + span.microseconds
-    finer = getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0)  # as pandas has
-    return timedelta, kind, microseconds * 1000 + finer
+    # Only pandas' timestamps and durations have nanoseconds.
+    nanoseconds = getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0)
+    return kind, microseconds * 1000 + nanoseconds

@@ -1,4 +1,9 @@
-"""Frames and series of pandas, Polars and Arrow. They stay as they are, and narwhals reads them."""
+"""Every operation that the package needs on the frames and series of pandas, Polars and Arrow.
+
+A frame stays an object of its own library. The functions here `wrap` it in narwhals, which gives
+the three libraries one interface, and go to the library itself only where narwhals falls short.
+A *container* is a frame or a series. None of these libraries is imported unless the input needs it.
+"""
 
 import collections
 import copy
@@ -11,6 +16,10 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, common_type
 from gdbscan.checks import is_missing
+
+# A value from one of these libraries is no frame or series, so narwhals need not be imported.
+_NOT_TABULAR = {"builtins", "collections", "numpy", "scipy", "networkx", "igraph", "gdbscan"}
+_LARGEST_EXACT_INTEGER = 2**53  # A float holds every integer up to this one.
 
 
 class Record(dict[Any, Any]):
@@ -32,7 +41,7 @@ def is_series(value: Any) -> bool:
 
 
 def readable(source: Any) -> Any:
-    """A frame or series in place of its relatives: a lazy frame, a batch, an index, an array."""
+    """Convert a lazy frame, a batch, an index or a library's own array to a frame or series."""
     if not _may_be_tabular(source):
         return source
     if _is_a(source, "pyarrow", "Array"):
@@ -80,7 +89,7 @@ def column_names(frame: Any) -> list[Any]:
 
 def split(frame: Any) -> list[Any]:
     """A series for each column."""
-    if _is_pandas(frame):  # narwhals refuses repeated names, which do no harm to vectors
+    if _is_pandas(frame):  # narwhals refuses repeated names, which do no harm to vectors.
         return [series for _, series in frame.items()]
     return [series.to_native() for series in wrap(frame).iter_columns()]
 
@@ -97,13 +106,16 @@ def select(frame: Any, names: list[Any]) -> Any:
     for name in names:
         if name not in known:
             raise ValueError(f"No column {name!r}. There are {known}.")
-    if _is_pandas(frame):  # whose names need not be strings
+    if _is_pandas(frame):  # pandas' column names need not be strings.
         return frame[names]
     return wrap(frame).select(names).to_native()
 
 
 def with_columns(container: Any, added: dict[str, Any]) -> Any:
-    """A frame, or a series as the column `object`, and then these arrays under names still free."""
+    """A frame with these columns appended. A name that is taken gets a trailing underscore.
+
+    A series first becomes a frame with the one column "object".
+    """
     frame = (
         wrap(container).alias("object").to_frame().to_native()
         if is_series(container)
@@ -122,10 +134,10 @@ def with_columns(container: Any, added: dict[str, Any]) -> Any:
 
 
 def built(kind: type, columns: dict[Any, list[Any]], categorical: tuple[Any, ...]) -> Any:
-    """A frame of the same library as this class."""
+    """A frame of the class `kind`, in which the columns named in `categorical` are categorical."""
     library = kind.__module__.partition(".")[0]
-    if library == "polars":  # a column may hold both integers and floats; categories are strings
-        return kind(columns, strict=False)
+    if library == "polars":  # Its categories are strings, which are read as categories anyway.
+        return kind(columns, strict=False)  # A column may mix integers and floats.
     if library == "pyarrow":
         arrays = {name: sys.modules[library].array(cells) for name, cells in columns.items()}
         encoded = {name: arrays[name].dictionary_encode() for name in categorical}
@@ -134,7 +146,8 @@ def built(kind: type, columns: dict[Any, list[Any]], categorical: tuple[Any, ...
 
 
 def take(container: Any, rows: Rows) -> Any:
-    if _is_a(container, "pyarrow", "Table"):  # whose own `take` does not know every type
+    """These rows of a frame or series."""
+    if _is_a(container, "pyarrow", "Table"):  # Arrow's own `take` does not know every type.
         return sys.modules["pyarrow"].concat_tables([container.slice(row, 1) for row in rows])
     return container.iloc[rows] if _is_pandas(container) else wrap(container)[rows].to_native()
 
@@ -193,14 +206,19 @@ def cells_in(series: Any) -> Array | list[Any]:
         array = column.to_numpy()
     elif isinstance(column.dtype, nw.Date) and not column.null_count():
         array = np.asarray(column.to_numpy(), "datetime64[D]")
+    # NaN and NaT, which are unequal to themselves, are missing too.
     if array is not None and not column.null_count() and not (array != array).any():
         return array
-    # The test of the type is much the quicker one.
-    return [c if type(c) is str or not is_missing(c) else None for c in column.to_list()]
+    # Strings skip `is_missing`, which is slow beside a test of the type.
+    cells = column.to_list()
+    return [cell if type(cell) is str or not is_missing(cell) else None for cell in cells]
 
 
 def distinct_strings(series: Any) -> tuple[list[str], Rows] | None:
-    """A column's distinct strings, with "" for missing ones, and which each row has, or None."""
+    """A column's distinct strings, and each row's position among them. A missing one is "".
+
+    It is None unless the column has a string type, which Arrow can encode quickly.
+    """
     column = wrap(series)
     holds_objects = _is_pandas(series) and series.dtype == object
     if holds_objects or not isinstance(column.dtype, _narwhals().String) or not len(column):
@@ -213,11 +231,11 @@ def distinct_strings(series: Any) -> tuple[list[str], Rows] | None:
 
 
 def matrix(frame: Any) -> Array | None:
-    """See `Data.matrix`."""
+    """The frame as one array of numbers, with NaN where missing, or None if it has other types."""
     if _is_pandas(frame) and len(types := set(frame.dtypes)) == 1:
         (dtype,) = types
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-            return frame.to_numpy()  # with no copy, for it may be a distance matrix
+            return frame.to_numpy()  # This makes no copy, which matters for a distance matrix.
     columns = []
     for series in split(frame):
         if (numbers := _numbers(wrap(series))) is None:
@@ -239,7 +257,8 @@ def _numbers(column: Any) -> Array | None:
     dtype, nw = column.dtype, _narwhals()
     if dtype.is_float():
         return column.to_numpy()
-    if isinstance(dtype, nw.Unknown) and _is_pandas(column.to_native()):  # as sparse columns are
+    if isinstance(dtype, nw.Unknown) and _is_pandas(column.to_native()):
+        # narwhals does not know pandas' sparse columns.
         array = column.to_numpy()
         return array if array.dtype.kind in "biuf" else None
     if not (dtype.is_integer() or dtype.is_boolean()):
@@ -247,21 +266,12 @@ def _numbers(column: Any) -> Array | None:
     if not column.null_count() and not isinstance(dtype, nw.Int128 | nw.UInt128):
         return column.to_numpy()
     cells = [np.nan if is_missing(cell) else cell for cell in column.to_list()]
-    return np.array(cells, object if any(abs(cell) > 2**53 for cell in cells) else np.float64)
+    would_round = any(abs(cell) > _LARGEST_EXACT_INTEGER for cell in cells)
+    return np.array(cells, object if would_round else np.float64)
 
 
 def _may_be_tabular(value: Any) -> bool:
-    """False for the usual inputs, which thus never import narwhals."""
-    library = type(value).__module__.partition(".")[0]
-    return library not in (
-        "builtins",
-        "collections",
-        "numpy",
-        "scipy",
-        "networkx",
-        "igraph",
-        "gdbscan",
-    )
+    return type(value).__module__.partition(".")[0] not in _NOT_TABULAR
 
 
 def _is_pandas(value: Any) -> bool:
@@ -269,7 +279,7 @@ def _is_pandas(value: Any) -> bool:
 
 
 def _is_a(value: Any, module: str, *classes: str) -> bool:
-    """Nobody has an instance unless the module is imported."""
+    """`isinstance`, without importing the module. If that is not imported, it has no instances."""
     return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in classes)
 
 

@@ -1,4 +1,8 @@
-"""An undirected graph in compressed sparse row (CSR) form."""
+"""An undirected graph in compressed sparse row (CSR) form, and the ways to build one.
+
+The graph domain, the hierarchies and the predicates that list their pairs all keep edges in it.
+An edge leads from its *tail* to its *head*, and is stored with the other edges of its tail.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -31,6 +35,7 @@ FEW_EDGES = Tunable(50_000)
 """Up to so many edges are sorted by NumPy, and do not wait for the compiler."""
 
 _EDGES_PER_TASK = 8 * BLOCK  # Ctrl-C is heard between tasks.
+_TASKS_PER_THREAD = 6  # With several each, the threads finish at about the same time.
 
 
 class Graph(NamedTuple):
@@ -44,7 +49,7 @@ class Graph(NamedTuple):
 
     @classmethod
     def of(cls, n: int, edges: Pairs) -> "Graph":
-        """From edges in the order of `p`."""
+        """From edges that are sorted by their tails `p`, and listed from both ends."""
         indptr = offsets(np.bincount(edges.p, minlength=n))
         return cls(indptr, edges.q.astype(np.int32), edges.distance)
 
@@ -56,30 +61,38 @@ class Graph(NamedTuple):
             keys = np.sort(np.concatenate([edges.keys(), edges.flipped().keys()]))
             return cls.of(n, Pairs(*unpack(keys[run_starts(keys)])))
 
-        # A counting sort. Each task has counts of its own, which must not outgrow the edges.
+        return cls._by_counting_sort(n, p, q, run)._without_repeats(run)
+
+    @classmethod
+    def _by_counting_sort(cls, n: int, p: Array, q: Array, run: Run) -> "Graph":
+        """List each edge but a loop from both ends. Each task takes a slice of the edges."""
+        # Each task has n counters of its own, which together must not outgrow the edges.
         n_tasks = min(max(run.workers, len(p) // _EDGES_PER_TASK), len(p) // n + 1)
         ends = (np.array_split(np.ascontiguousarray(end, np.int32), n_tasks) for end in (p, q))
-        counts = np.zeros((n_tasks, n), np.intp)
-        tasks = list(zip(*ends, counts, strict=True))
+        counters = np.zeros((n_tasks, n), np.intp)
+        tasks = list(zip(*ends, counters, strict=True))
 
-        def list_both_ways(heads: Array) -> Array:
+        def list_both_ways(heads: Array) -> None:
             run.map(lambda task: _list_both_ways(task[0], task[1], task[2], heads), tasks)
-            return heads
 
+        # The first pass writes no heads, and only counts each node's edges in each task.
         list_both_ways(np.empty(0, np.int32))
-        indptr = offsets(np.concatenate(run.map_slices(lambda part: counts[:, part].sum(0), n)))
+        degrees = run.map_slices(lambda nodes: counters[:, nodes].sum(0), n)
+        indptr = offsets(np.concatenate(degrees))
 
-        def counts_to_starts(part: slice) -> None:
-            starts = indptr[part]
-            for own in counts[:, part]:
-                own[:], starts = starts, starts + own
+        def counts_to_starts(nodes: slice) -> None:
+            """Replace each count by the entry at which that task writes that node's first edge."""
+            starts = indptr[nodes]
+            for counts in counters[:, nodes]:
+                counts[:], starts = starts, starts + counts
 
         run.map_slices(counts_to_starts, n)
-        heads = list_both_ways(np.empty(indptr[-1], np.int32))
-        return cls(indptr, heads)._without_repeats(run)
+        heads = np.empty(indptr[-1], np.int32)
+        list_both_ways(heads)
+        return cls(indptr, heads)
 
     def _without_repeats(self, run: Run) -> "Graph":
-        """This overwrites `heads`."""
+        """The graph with each edge once. It overwrites the `heads` of this one."""
         indptr, heads, _ = self
         degrees = np.empty(self.n, np.intp)
 
@@ -126,7 +139,7 @@ class Graph(NamedTuple):
         return Graph(offsets(sizes), heads[:size], lengths[:size])
 
     def shortest_first(self) -> "Graph":
-        """With each node's edges sorted by length, less the infinite, which are on no path."""
+        """The graph with each node's edges sorted by length. Infinite edges are dropped."""
 
         def ordered(edges: Pairs) -> Pairs:
             return edges.where(shortest_first(edges.p, np.asarray(edges.distance))).within(LARGEST)
@@ -142,7 +155,8 @@ class Graph(NamedTuple):
 
     def parts(self, run: Run) -> list[slice]:
         """All nodes in consecutive slices that list about as many edges, as tasks for threads."""
-        size = min(max(len(self.heads) // (6 * run.workers), SHORTEST_SLICE()), BLOCK // 4)
+        size = len(self.heads) // (_TASKS_PER_THREAD * run.workers)
+        size = min(max(size, SHORTEST_SLICE()), BLOCK // 4)
         cuts = self.indptr.searchsorted(np.arange(size, len(self.heads), size)).tolist()
         return list(itertools.starmap(slice, itertools.pairwise(sorted({0, *cuts, self.n}))))
 

@@ -1,4 +1,7 @@
-"""What a key names: columns of a table, fields of an object, or attributes of a node."""
+"""Picks from the objects what the argument `key=` names, for `Data.select` and `Data.column`.
+
+A name stands for a column of a table, a field of an object, or an attribute of a graph's node.
+"""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -13,11 +16,12 @@ Key = Callable[[Any], Any] | Hashable | list[Any]
 
 
 def names_in(key: Any) -> list[Any]:
+    """The names in a key that is no function, as a list."""
     if frames.is_series(key) or frames.is_frame(key):
         raise TypeError("key takes a column's name, not its values. Pass those as the data.")
     if isinstance(key, Mapping):
         raise TypeError("key is a mapping. To look each object up, pass its .get.")
-    key = key.tolist() if hasattr(key, "tolist") else key  # such as `frame.columns[:2]`
+    key = key.tolist() if hasattr(key, "tolist") else key  # It may be `frame.columns[:2]`.
     return list(key) if isinstance(key, list | tuple) else [key]
 
 
@@ -43,7 +47,7 @@ def getter(names: list[Any], graph: Any) -> Callable[[Any], Any]:
 
 
 def by_node(name: str, spec: Any, nodes: list[Any]) -> Any:
-    """Values in the order of the nodes, where `spec` says which node has which."""
+    """If the argument `name` is a dict by node, its values in the order of the nodes."""
     if isinstance(spec, Mapping):
         for node in nodes:
             if node not in spec:

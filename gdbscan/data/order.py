@@ -1,4 +1,7 @@
-"""The order of objects by value, which breaks ties in a way that no order of rows changes."""
+"""Sorts objects by their values, so that ties are broken alike for any order of the rows.
+
+The results call `sort_keys`, and pass its arrays to a lexicographic sort.
+"""
 
 from collections.abc import Set
 from typing import Any
@@ -18,6 +21,7 @@ def sort_keys(data: Data) -> list[Array]:
 
 
 def _column_keys(column: Data) -> list[Array]:
+    """The columns of an array that NumPy can sort, or else the ranks of the objects, or nothing."""
     values = column.values
     if isinstance(values, np.ndarray) and values.dtype.kind in "biufmMSU":
         return list(values.reshape(column.n, -1).T)
@@ -28,14 +32,20 @@ def _column_keys(column: Data) -> list[Array]:
     if kinds & {list, np.ndarray}:
         objects = [_as_tuple(item) for item in objects]
     try:
-        first = first_equal(objects)
-        distinct = np.flatnonzero(first == np.arange(column.n))
-        missing = [row for row in distinct.tolist() if objects[row] is None]
-        present = [row for row in distinct.tolist() if objects[row] is not None]
-        order = missing + sorted(present, key=objects.__getitem__)
-    except (TypeError, ValueError):
+        return [_dense_ranks(objects)]
+    except (TypeError, ValueError):  # They cannot be hashed or compared.
         return []
-    return [ranks(distinct.searchsorted(order))[distinct.searchsorted(first)]]
+
+
+def _dense_ranks(objects: list[Any]) -> Array:
+    """Each object's rank among the distinct objects. None comes first."""
+    first = first_equal(objects)
+    distinct = np.flatnonzero(first == np.arange(len(objects)))
+    missing = [row for row in distinct.tolist() if objects[row] is None]
+    present = [row for row in distinct.tolist() if objects[row] is not None]
+    in_order = missing + sorted(present, key=objects.__getitem__)
+    rank_of_distinct = ranks(distinct.searchsorted(in_order))
+    return rank_of_distinct[distinct.searchsorted(first)]
 
 
 def _as_tuple(item: Any) -> Any:

@@ -1,4 +1,12 @@
-"""`Data` is a snapshot: the input is never changed, and later changes to it do not show."""
+"""`Data` gives the rest of the package one view of the user's objects, as rows numbered from 0.
+
+Every public function wraps its input in a `Data`, and metrics and predicates are bound to that.
+Its methods do three things: show the objects in several forms (`objects`, `columns`, `matrix`),
+make a new `Data` of some rows or fields (`take`, `select`), and read an argument that has a value
+for each row (`column`).
+
+It is a snapshot: the input is never changed, and later changes to the input do not show.
+"""
 
 import contextlib
 import functools
@@ -74,25 +82,27 @@ class Data:
 
     def __init__(self, source: Any, expects_graph: bool = False) -> None:
         source = frames.readable(source)
-        is_other_graph = expects_graph and not is_graph(source) and not is_sparse(source)
-        if is_other_graph or is_igraph(source) or isinstance(source, EdgeList):
+        holds_edges = expects_graph and not is_graph(source) and not is_sparse(source)
+        if holds_edges or is_igraph(source) or isinstance(source, EdgeList):
             self.graph = read_edges(source)
             self.are_nodes = True
             self.values = self.graph.names
             self.n: int = len(self.values)
             return
         check_size(source)
-        if is_series(source):
-            self.series = frames.copied(source)
-        self.index = frames.index_of(source)
-        is_matrix = expects_graph and is_sparse(source)
-        self.are_nodes = is_matrix or is_graph(source)
-        self.graph = source if self.are_nodes else None
-        if is_matrix:
+        if expects_graph and is_sparse(source):  # It is an adjacency matrix.
+            self.graph = source
+            self.are_nodes = True
             self.n = source.shape[0]
             return
+
+        self.are_nodes = is_graph(source)
+        self.graph = source if self.are_nodes else None
         self.values = snapshot(source)
         self.n = len(self.values) if isinstance(self.values, list) else self.values.shape[0]
+        self.index = frames.index_of(source)
+        if is_series(source):
+            self.series = frames.copied(source)
         if isinstance(source, np.ndarray) and source.shape[1:] == (1,) and self.n:
             self.is_boxed_column = isinstance(source[0, 0], str | bytes)
 
@@ -195,7 +205,7 @@ class Data:
     def followed_by(self, other: "Data") -> "Data":
         """These objects, and then the other's."""
         if isinstance(self.values, np.ndarray):
-            with contextlib.suppress(TypeError, ValueError):  # unlike rows stay objects
+            with contextlib.suppress(TypeError, ValueError):  # Unlike rows are joined as objects.
                 added = other.matrix() if is_frame(other.values) else other.values
                 arrays = [self.values, np.asarray(added)]
                 if common_type(arrays).kind not in "OUS":
@@ -203,7 +213,7 @@ class Data:
         return Data(self.objects + other.objects)
 
     def unwrapped(self) -> "Data":
-        """A frame of one column stands for that column."""
+        """The column of a frame that has only one, and otherwise this same data."""
         is_column = is_frame(self.values) and self.values.shape[1] == 1
         return self.select(frames.column_names(self.values)) if is_column else self
 
@@ -211,27 +221,34 @@ class Data:
         """What `key` picks from each object. A node's fields are its attributes."""
         if key is None:
             return self
-        if isinstance(key, tuple) and is_frame(self.values) and key in (self.names or ()):
-            key = [key]  # the name of a column under several levels of headers
-        if callable(key):
-            keys = Data(self._apply(key))
-        elif (values := columns(self.values, names := names_in(key))) is not None:
-            keys = Data(values)
-        elif len(names) > 1 and self._are_dicts_with(names):
-            # A dict may leave out what it does not know.
-            keys = Data([tuple(map(item.get, names)) for item in self.objects])
-            keys.names = None if all(isinstance(name, int) for name in names) else names
-        else:
-            keys = Data(self._apply(getter(names, self._attributed)))
-            if len(names) > 1 and not all(isinstance(name, int) for name in names):
-                keys.names = names
+        keys = Data(self._apply(key)) if callable(key) else self._fields(key)
         keys.graph = self.graph
         keys.index = self.index
         return keys
 
+    def _fields(self, key: Key) -> "Data":
+        """The columns, fields or attributes that a key names."""
+        # Under several levels of headers, a tuple is the name of one column.
+        is_one_name = isinstance(key, tuple) and is_frame(self.values) and key in (self.names or ())
+        names = [key] if is_one_name else names_in(key)
+        picked = columns(self.values, names)
+        if picked is not None:
+            return Data(picked)
+        if len(names) > 1 and self._are_dicts_with(names):
+            # A dict may leave out the fields that it does not know.
+            fields = Data([tuple(map(item.get, names)) for item in self.objects])
+        else:
+            fields = Data(self._apply(getter(names, self._graph_of_attributes)))
+        if len(names) > 1 and not all(isinstance(name, int) for name in names):
+            fields.names = names
+        return fields
+
     def column(self, name: str, spec: Any) -> "Data":
-        """One value for each row: `spec` is a key, those values themselves, or a dict by node."""
-        if type(spec).__name__ == "NodeDataView":  # NetworkX's pairs of a node and its value
+        """Read the argument `name`, such as "weights", which gives one value for each row.
+
+        `spec` is what the user passed: a key, the values themselves, or a dict by node.
+        """
+        if type(spec).__name__ == "NodeDataView":  # NetworkX lists pairs of a node and its value.
             spec = dict(spec)
         if name == "weights" and self.are_nodes and self.graph is not None:
             self._check_weighs_nodes(spec)
@@ -256,8 +273,8 @@ class Data:
         return values if labels is None else aligned(name, values, labels, self.values)
 
     def node_attributes(self, names: list[Any]) -> dict[Any, list[Any]]:
-        """Each node's value of those of these attributes that the first node has."""
-        if not names or not self.n or self._attributed is None:
+        """For each of these attributes that the first node has, its value on every node."""
+        if not names or not self.n or self._graph_of_attributes is None:
             return {}
         nodes = self.graph.nodes
         return {
@@ -271,15 +288,15 @@ class Data:
         if isinstance(self.values, np.ndarray) and self.values.ndim == 1:
             return list(self.values.tolist())
         if isinstance(self.values, np.ndarray) and self.values.dtype.kind in "iuf":
-            return [row.tobytes() for row in self.values + 0]  # adding 0 makes -0.0 into 0.0
+            return [row.tobytes() for row in self.values + 0]  # Adding 0 turns -0.0 into 0.0.
         if (kinds := set(map(type, self.objects))) <= {str, int}:
             return self.objects
         if kinds <= {set, frozenset}:
-            return [frozenset(item) for item in self.objects]  # `map` would be deaf to Ctrl-C
+            return [frozenset(item) for item in self.objects]  # `map` would not hear Ctrl-C.
         return list(map(by_type_and_value, self.objects))
 
     def groups(self, name: str) -> Rows:
-        """For each row, the first row with an equal value."""
+        """For each row, the first row with an equal value. The argument `name` may miss none."""
         if is_frame(self.values) and self.values.shape[1]:
             columns = (Data(series) for series in frames.split(self.values))
             return first_equal_in_all([column.groups(name) for column in columns])
@@ -287,7 +304,7 @@ class Data:
         own = _typed(self.series) if has_times else self
         if not isinstance(own.values, np.ndarray):
             values = all_by_value(own.objects)
-        elif own.values.ndim == 1 and own.values.dtype.kind in "iu":  # None can be missing.
+        elif own.values.ndim == 1 and own.values.dtype.kind in "iu":  # No integer is missing.
             return first_equal_rows(own.values[:, None])
         elif own.values.ndim == 1 and not own.values.dtype.names:
             values = own.values.tolist()
@@ -303,7 +320,11 @@ class Data:
         return first
 
     def as_column(self) -> "Data":
-        """Values that no function of the user's will see: not in rows of one, and in full."""
+        """These values as a flat column, for the package's own use.
+
+        A table of one column becomes that column. Times keep their nanoseconds, which they would
+        lose as Python's objects.
+        """
         column = self.unwrapped()
         if isinstance(column.values, np.ndarray) and column.values.shape[1:] == (1,):
             return column.select(0)
@@ -321,7 +342,7 @@ class Data:
         return list(self.graph if is_graph(self.graph) else range(self.n))
 
     def _check_weighs_nodes(self, spec: Any) -> None:
-        """`weights` is easily taken for `weight`, which belongs to edges."""
+        """Catch a user who passes `weights`, which is for nodes, but means the edges' `weight`."""
         if spec is not True and not isinstance(spec, str):
             return
         if self.n and (spec is True or not self.node_attributes([spec])):
@@ -332,10 +353,11 @@ class Data:
             )
 
     def _apply(self, key: Callable[[Any], Any]) -> list[Any]:
+        """The key of each object. An error in the function gets a note that names the row."""
         keys: list[Any] = []
         try:
             with marking_emptied(keys):
-                for item in self.objects:  # `map` would take the key's StopIteration for the end
+                for item in self.objects:  # `map` would swallow a StopIteration from the key.
                     keys.append(key(item))
         except Exception as error:
             error.add_note(f"Raised by the key of {self.show(len(keys))}.")
@@ -346,19 +368,24 @@ class Data:
         """Whether this is a list of column names, and not a value for each row."""
         if not isinstance(spec, list | tuple) or not spec:
             return False
+        known = self._field_names()
+        if all(isinstance(name, str) for name in spec):
+            return len(spec) < min(self.n, _FEW_NAMES) or all(name in known for name in spec)
+        # pandas allows names of any type, but a list as long as the frame holds values.
+        if not is_frame(self.values) or len(spec) == self.n:
+            return False
+        return all(isinstance(name, Hashable) and name in known for name in spec)
+
+    def _field_names(self) -> list[Any]:
+        """The columns of a frame, or the attributes of the first node, or the first dict's keys."""
         if is_frame(self.values):
-            known = frames.column_names(self.values)
-        elif self._attributed is not None and self.n:
-            known = list(self.graph.nodes[self.values[0]])
-        else:
-            known = list(self.values[0]) if self.n and isinstance(self.objects[0], dict) else []
-        if not all(isinstance(name, str) for name in spec):  # pandas allows any names
-            is_short = is_frame(self.values) and len(spec) != self.n
-            return is_short and all(isinstance(name, Hashable) and name in known for name in spec)
-        return len(spec) < min(self.n, _FEW_NAMES) or all(name in known for name in spec)
+            return frames.column_names(self.values)
+        if self._graph_of_attributes is not None and self.n:
+            return list(self.graph.nodes[self.values[0]])
+        return list(self.values[0]) if self.n and isinstance(self.objects[0], dict) else []
 
     @property
-    def _attributed(self) -> Any:
+    def _graph_of_attributes(self) -> Any:
         """The graph that holds these objects' attributes, or None."""
         return self.graph if self.are_nodes and _has_named_nodes(self.graph) else None
 
@@ -368,6 +395,7 @@ def _has_named_nodes(graph: Any) -> bool:
 
 
 def _typed(series: Any) -> Data:
+    """A series as an array of its own type if nothing is missing, and otherwise as a list."""
     column = Data(frames.cells_in(series))
     column.series = series
     return column

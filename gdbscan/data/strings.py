@@ -1,6 +1,8 @@
-"""Strings in one buffer, which is cut, joined, pickled and indexed with no object for each.
+"""Many strings in one buffer of code points, with no Python object for each string.
 
-The string indexes read this buffer, and Dask sends it between processes.
+Such a column is quick to cut, join and pickle. The string indexes read its buffer, and Dask sends
+it between processes. An *emptied* string is what text cleaning leaves of one such as "???". It is
+marked, because it is near no other string, not even an empty one.
 """
 
 import functools
@@ -16,7 +18,7 @@ from gdbscan.runtime.jit import tiered
 
 
 class StringColumn:
-    """Stands in for an array of strings.
+    """A column of strings, with those methods of an array that the package uses.
 
     Attributes
     ----------
@@ -33,7 +35,7 @@ class StringColumn:
         self.lengths = lengths
         self.emptied = emptied
         self.nbytes = codes.nbytes + lengths.nbytes
-        self._picked = 0
+        self._picked = 0  # How many strings `pick` has been asked for.
 
     @classmethod
     def of(cls, strings: list[str], joined: str | None = None) -> "StringColumn":
@@ -71,7 +73,7 @@ class StringColumn:
         return iter(self._strings)
 
     def __array__(self, *_: Any, **__: Any) -> Array:
-        return boxed(self._split())
+        return boxed(self._decode())
 
     @functools.cached_property
     def starts(self) -> Rows:
@@ -92,17 +94,20 @@ class StringColumn:
         return StringColumn(codes, lengths, None if self.emptied is None else self.emptied[rows])
 
     def pick(self, rows: Rows) -> list[str]:
-        """These rows as Python strings. All are decoded and kept once as many were asked for."""
+        """These rows as Python strings.
+
+        Once the calls have asked for as many as the column holds, all are decoded and cached.
+        """
         self._picked += len(rows)
         if self._picked < len(self):
-            return self.take(rows)._split()
+            return self.take(rows)._decode()
         return list(map(self._strings.__getitem__, rows.tolist()))
 
     @functools.cached_property
     def _strings(self) -> list[str]:
-        return self._split()
+        return self._decode()
 
-    def _split(self) -> list[str]:
+    def _decode(self) -> list[str]:
         text = self.joined()
         strings = text.split("\0")
         if len(strings) != len(self):  # Some strings hold NULs of their own.
@@ -126,12 +131,14 @@ class ColumnData(Data):
 
 
 def _narrowed(numbers: Array) -> Array:
+    """These non-negative numbers in the smallest type that holds them."""
     return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
 
 @tiered
 def _gather(rows: Rows, starts: Rows, codes: Array, out: Array) -> None:
     """Copy the codes of these rows to `out`, end to end."""
+    # Unsigned indices spare numba's test for negative ones.
     to = 0
     for row in rows:
         for at in range(starts[row], starts[row + 1]):
