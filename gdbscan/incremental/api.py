@@ -1,6 +1,9 @@
-"""`Incremental` checks the user's input, and runs one update at a time on a `State`.
+"""`Incremental`, the public class for DBSCAN of a set that objects enter and leave.
 
-Its result is a `Snapshot`: the clustering of the live objects at one moment.
+It checks the user's input, and runs one update at a time on a `State`, which does the clustering.
+The state has a table of *objects*, and a table of *points*, each of which stands for one object or
+for several equal ones. Its result is a `Snapshot`: the clustering at one moment of the *live*
+objects, which are those that were added and not removed.
 """
 
 import contextlib
@@ -19,7 +22,7 @@ from gdbscan.data import Data, Key
 from gdbscan.distributed.clients import is_collection
 from gdbscan.docstrings import documented
 from gdbscan.engine.borders import BorderOption, border_rule
-from gdbscan.engine.gdbscan import NOISE, number_clusters
+from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.textbook import Textbook
 from gdbscan.incremental.journal import distinct
 from gdbscan.incremental.state import NO_NEW_OBJECTS, Settings, State
@@ -39,7 +42,7 @@ from gdbscan.spaces.function import Metric
 
 _MUTABLE = np.ndarray, list, set, dict, bytearray
 
-# A snapshot's lazy attributes, and what they are made from.
+# The attributes that a snapshot makes on demand, and those that it makes them from.
 _LAZY = "_data", "_recipe", "_weights"
 _SOURCES = "_objects", "_rows", "_recipe_arguments", "_recipe_core"
 
@@ -321,11 +324,10 @@ class Snapshot(Clustering, saved_as="Snapshot"):
         self.ids = state.objects.table.id[self._rows]
         point_of_row = state.objects.table.point[self._rows]
         self.cluster_ids = points.table.cluster[point_of_row] if points else np.empty(0, np.intp)
-        self.is_core = self.cluster_ids != NOISE
+        self.is_core = self.cluster_ids != NOISE  # The table has ids for the cores alone.
         if points and border == "nearest":
             self.cluster_ids = points.cluster_ids(point_of_row, run)
-        self.labels = _labels(self.cluster_ids, self.is_core)
-        self.n_clusters = int(self.labels.max(initial=NOISE)) + 1
+        self.labels, self.n_clusters = _labels(self.cluster_ids, self.is_core)
         if self.n_clusters and border not in ("nearest", "noise"):
             self._assign_borders(border, run)
         self.stats = run.stats() | (points.balls.stats() if points else {})
@@ -348,7 +350,7 @@ class Snapshot(Clustering, saved_as="Snapshot"):
         return self._objects.table.weight[self._rows]
 
     def _assign_borders(self, border: BorderOption, run: Run) -> None:
-        """Apply a rule that looks at whole clusters or asks the user. No earlier answer holds."""
+        """Apply `border="first"` or a function to all borders, since any update may sway those."""
         balls = self._searched
         rule = border_rule(border, balls, self._data)
         assert rule is not None
@@ -357,13 +359,18 @@ class Snapshot(Clustering, saved_as="Snapshot"):
             self.cluster_ids[chosen.p] = self.cluster_ids[chosen.q]
 
 
-def _labels(cluster_ids: Rows, is_core: Mask) -> Rows:
-    """The engine's label for each row's cluster id."""
+def _labels(cluster_ids: Rows, is_core: Mask) -> tuple[Rows, int]:
+    """Each row's label and the number of clusters, which are numbered by their first cores."""
     n = len(cluster_ids)
-    components = cluster_ids
-    if cluster_ids.max(initial=NOISE) >= n:  # The engine takes numbers below n.
+    largest_id = cluster_ids.max(initial=NOISE)
+    if largest_id > 2 * n:  # Ids grow without bound, so their ranks keep the tables small.
         ranks = np.unique(cluster_ids, return_inverse=True)[1]
-        components = np.where(cluster_ids == NOISE, NOISE, ranks)
-    label_of = np.full(n + 1, NOISE)  # The last entry is for noise.
-    np.maximum.at(label_of, components, number_clusters(components, is_core))
-    return label_of[components]
+        return _labels(np.where(cluster_ids == NOISE, NOISE, ranks), is_core)
+    # Both tables are by cluster id. Their last entry is for noise, whose id is -1.
+    first_core = np.full(largest_id + 2, n)
+    label_of_id = np.full(largest_id + 2, NOISE)
+    cores = np.flatnonzero(is_core)
+    np.minimum.at(first_core, cluster_ids[cores], cores)
+    first_cores = np.sort(first_core[first_core < n])
+    label_of_id[cluster_ids[first_cores]] = np.arange(len(first_cores))
+    return label_of_id[cluster_ids], len(first_cores)

@@ -1,9 +1,10 @@
-"""The ball of each point: from a cache of the neighbourhood graph, or else from the index.
+"""Finds the ball of each point for `Incremental`: in a cache, or else through the index.
 
-Balls that have been searched are kept up to date while they fit the budget of pairs. A deletion
-then needs no search and no distance. Deleted points stay in the balls, and weigh nothing.
+A point's *ball* is the set of points within eps of it. The cache keeps the balls that have been
+searched, as adjacency lists, while they fit the memory budget for pairs. A deletion then needs no
+search and no distance. Deleted points stay in the balls, where they weigh nothing.
 
-Invariant: a ball is either cached whole or unknown. So forgetting is never wrong.
+Invariant: a ball is either cached whole or unknown. So clearing the cache is always safe.
 """
 
 from collections.abc import Iterator
@@ -27,8 +28,8 @@ from gdbscan.runtime.run import Run
 _UNKNOWN = -1  # The size of a ball that is not cached.
 _END = -1  # The edge after the last of a list.
 _MOST_EDGES = np.iinfo(np.int32).max
-_FEW_BALLS = 8  # These are read in one block, with no look at their sizes.
-_SHORT_LIST = 64  # This is walked sooner in Python than a kernel is called.
+_FEW_BALLS = 8  # So many balls are read in one block, without checking that they fit one.
+_SHORT_LIST = 64  # Python walks a list of up to this length in less time than a kernel's call.
 
 
 class CachedBalls:
@@ -103,12 +104,12 @@ class BallCache:
         return BallCache, (self._lists.n,)
 
     def extend(self, kept: int, count: int) -> None:
-        """Let this many new rows follow the first `kept`."""
+        """Keep the first `kept` rows, and append `count` rows whose balls are unknown."""
         self._lists = self._lists.appended(count, after=kept, size=_UNKNOWN)
 
     def clear(self) -> None:
         self._lists.size[:] = _UNKNOWN
-        self._edges = self._edges.appended(0, after=0)
+        self._edges = self._edges.appended(0, after=0)  # No edge is kept, but their buffers are.
 
     def has(self, rows: Rows) -> Mask:
         return np.asarray(self._lists.size[rows] != _UNKNOWN)
@@ -116,7 +117,8 @@ class BallCache:
     def balls(self, rows: Rows) -> Iterator[Pairs]:
         """The balls of rows that it `has`."""
         lists, edges = self._lists, self._edges
-        for batch in batches(lists.size[rows]) if len(rows) > _FEW_BALLS else [slice(None)]:
+        blocks = batches(lists.size[rows]) if len(rows) > _FEW_BALLS else [slice(None)]
+        for batch in blocks:
             yield Pairs(
                 *_walk(rows[batch], lists.first, lists.size, edges.next, edges.head, edges.distance)
             )
@@ -154,7 +156,7 @@ class BallCache:
     def link_back(self, first_new: int) -> None:
         """Put the rows from `first_new` on into the cached balls of the earlier ones."""
         new = np.arange(first_new, self._lists.n)
-        if not self.has(new).all():
+        if not self.has(new).all():  # The old balls cannot be completed.
             self.clear()
             return
         for pairs in self.balls(new):
@@ -187,7 +189,10 @@ def _push(rows: Rows, first_edge: int, first: Rows, next_edge: Array) -> None:
 def _walk(
     rows: Rows, first: Rows, sizes: Rows, next_edge: Array, heads: Array, distances: Floats
 ) -> tuple[Rows, Rows, Floats]:
-    """The edges in these rows' lists, as the arrays of a `Pairs`."""
+    """The edges in these rows' lists, as the arrays of a `Pairs`.
+
+    `first` and `sizes` are by row. `next_edge`, `heads` and `distances` are by edge.
+    """
     count = 0
     for row in rows:
         count += sizes[row]

@@ -1,6 +1,7 @@
 """Merging and splitting clusters as cores come and go (Ester et al. 1998, section 4).
 
-The *update seeds* of a point that becomes a core, or ceases to be one, are the cores in its ball.
+`PointSet` finds which points have become cores or have ceased to be, and calls `ClusterIds` with
+them. The *update seeds* of such a point are the cores in its ball, which are those within eps.
 
 - Insertion. If the seeds of a new core are in no cluster yet, a cluster is created. If they are in
   one, that absorbs it. If they are in several, those merge.
@@ -24,7 +25,9 @@ from gdbscan.incremental.journal import Journal, rows_with
 from gdbscan.pairs import Pairs
 from gdbscan.runtime import policy
 
-_HEAD_START = 0.25  # The share of its time limit that a deletion gets before its first core.
+# A deletion earns its time limit core by core. It gets this share more at once, so that one slow
+# core at the start does not end it.
+_HEAD_START = 0.25
 
 
 class FreshStartDue(Exception):
@@ -54,8 +57,9 @@ class ClusterIds:
         parent: Any = _SparseParents()
         size: Any = defaultdict(lambda: 1)
         for p, q, _ in balls:
-            for own, seed in set(zip(cluster[p].tolist(), cluster[q].tolist(), strict=True)):
-                if NOISE < seed < own:
+            touching_ids = set(zip(cluster[p].tolist(), cluster[q].tolist(), strict=True))
+            for own, seed in touching_ids:
+                if NOISE < seed < own:  # Two new cores meet twice, and are united once.
                     union(parent, size, own, seed)
 
         roots = [find(parent, own) for own in provisional]
@@ -100,7 +104,7 @@ class ClusterIds:
 
         `components` and `old_ids` have an entry for each core. New ids go by first core.
         """
-        absent = len(self._cluster)
+        absent = len(self._cluster)  # The first core of a component number that is not in use.
         first_core = np.full(components.max(initial=0) + 1, absent)
         np.minimum.at(first_core, components, cores)
         id_of = self._inherited(components, old_ids, first_core)
@@ -131,12 +135,17 @@ class ClusterIds:
         return id_of
 
     def _split(self, part_of: dict[int, int], parts: int) -> None:
-        """Give ids to the parts that were split off, and to the rest of their clusters."""
+        """Give ids to the parts that were split off, and to the rest of their clusters.
+
+        `part_of` has a number below `parts` for each core that was split off.
+        """
         split_ids = sorted({self._cluster.data[core] for core in part_of})
         cores = rows_with(self._cluster, split_ids)
         old_ids = self._cluster[cores]
-        components = parts + np.searchsorted(split_ids, old_ids)  # The rest of each cluster.
-        components[cores.searchsorted(np.fromiter(part_of, np.intp))] = list(part_of.values())
+        # The parts keep their numbers, and the rest of each cluster gets one above those.
+        components = parts + np.searchsorted(split_ids, old_ids)
+        split_off = cores.searchsorted(np.fromiter(part_of, np.intp))
+        components[split_off] = list(part_of.values())
         self.assign(cores, components, old_ids)
 
     def _merge(self, root_of: dict[int, int]) -> dict[int, int]:
@@ -145,7 +154,7 @@ class ClusterIds:
         That is the id of the cluster with most cores or, among equals, the oldest.
         """
         id_of_root = {root: old for old, root in root_of.items()}
-        if len(id_of_root) == len(root_of):
+        if len(id_of_root) == len(root_of):  # No two old clusters share a root.
             return id_of_root
         shared_roots = {root for old, root in root_of.items() if id_of_root[root] != old}
         merging = [old for old, root in root_of.items() if root in shared_roots]

@@ -1,10 +1,13 @@
-"""What lets an update fail and change nothing.
+"""The undo log that lets an update of `Incremental` fail and change nothing.
 
-An update works on shallow copies of the state's parts, which replace the originals only at its
-end. The large arrays are shared, so writes to them go through an undo journal.
+An update works on `shallow` copies of the state's objects, which replace the originals only when it
+has succeeded. The copies share their large arrays, the *columns*, with the originals. So the update
+writes to a column through a `Journal`, which keeps the old values and can put them back.
+
+Two quick forms of NumPy calls, which every step of an update uses, are here too.
 """
 
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,13 +16,27 @@ from gdbscan.arrays import Array, Rows, run_starts
 T = TypeVar("T")
 
 _FEW_ROWS = 50  # For fewer rows than this, a Python set beats NumPy's calls.
+_FEW_VALUES = 8  # For fewer values than this, comparing with each beats a table of them.
+
+
+class _Entry(NamedTuple):
+    """`column[rows]` held these `values` before it was written."""
+
+    column: Array
+    rows: Rows | slice
+    values: Array
 
 
 class Journal:
-    """What some cells held before they were written. It keeps at most two copies of a column."""
+    """The old values of the cells that an update has written, in the order of the writes.
+
+    An update may write the same cells many times. To bound the memory, the journal saves single
+    cells only until they outnumber the column's rows. Then it saves the whole column once, which
+    undoes all later writes too. So it holds at most twice the size of each column.
+    """
 
     def __init__(self) -> None:
-        self._entries: list[tuple[Array, Rows | slice, Array]] = []
+        self._entries: list[_Entry] = []
         self._cells_saved: dict[int, int] = {}  # By the `id` of the column.
 
     def __bool__(self) -> bool:
@@ -34,20 +51,25 @@ class Journal:
         np.add.at(column, rows, values)
 
     def save(self, column: Array, rows: Rows) -> None:
-        """Record these cells. Once more have been saved than the column has, record it whole."""
-        saved = self._cells_saved.get(id(column), 0)
-        if saved <= len(column):
-            saved += len(rows)
-            self._cells_saved[id(column)] = saved
-            where = rows if saved <= len(column) else slice(None)
-            self._entries.append((column, where, column[where].copy()))
+        """Keep the present values of these cells, which are about to be written."""
+        if self._is_saved_whole(column):
+            return
+        count = self._cells_saved.get(id(column), 0) + len(rows)
+        self._cells_saved[id(column)] = count
+        if count > len(column):
+            self._entries.append(_Entry(column, slice(None), column.copy()))
+        else:
+            self._entries.append(_Entry(column, rows, column[rows]))
 
     def written(self, column: Array) -> Rows:
-        """The distinct rows that may have changed, in order."""
-        if self._cells_saved.get(id(column), 0) > len(column):
+        """The distinct rows of a column that may have changed, in order."""
+        if self._is_saved_whole(column):
             return np.arange(len(column))
-        rows = [rows for saved, rows, _ in self._entries if saved is column]
+        rows = [entry.rows for entry in self._entries if entry.column is column]
         return distinct(np.concatenate([np.empty(0, np.intp), *rows]))
+
+    def _is_saved_whole(self, column: Array) -> bool:
+        return self._cells_saved.get(id(column), 0) > len(column)
 
     def undo(self) -> None:
         """Restore every cell. It may be interrupted, and called again."""
@@ -66,7 +88,7 @@ def shallow(value: T) -> T:
 
 
 def distinct(rows: Rows) -> Rows:
-    """`np.unique`, which takes several times as long by hashing."""
+    """The distinct rows in order. `np.unique` hashes them, and takes several times as long."""
     if len(rows) < _FEW_ROWS:
         return np.array(sorted(set(rows.tolist())), np.intp)
     rows = np.sort(rows)
@@ -75,5 +97,6 @@ def distinct(rows: Rows) -> Rows:
 
 def rows_with(column: Array, values: Rows | list[int]) -> Rows:
     """The rows of a column that hold one of these values."""
-    # With a few values, "sort" makes NumPy compare with each, which is several times faster.
-    return np.flatnonzero(np.isin(column, values, kind="sort" if len(values) < 8 else None))
+    # For a few values, the kind "sort" makes NumPy compare the column with each in turn.
+    kind: Any = "sort" if len(values) < _FEW_VALUES else None
+    return np.flatnonzero(np.isin(column, values, kind=kind))

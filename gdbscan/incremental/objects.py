@@ -1,7 +1,10 @@
-"""The objects in the order of their insertion, with their ids and weights.
+"""The table of the objects in an `Incremental`, in the order of their insertion.
 
 Objects are stored one by one, so that any can be deleted. A metric or a result gets them back in
 the kind of container that they came in, since the container decides how they are read.
+
+A deleted object only stops being *live*. Its row is freed at the next *fresh start*, when all live
+objects are clustered again. Equal objects share one *point*, which is a row of the metric's space.
 """
 
 import itertools
@@ -159,6 +162,7 @@ class ObjectTable:
 
 
 def _read_ids(ids: Any) -> Rows:
+    """One id or an iterable of them, as an array."""
     if isinstance(ids, str) or not np.iterable(ids):
         ids = [ids]
     if not (isinstance(ids, np.ndarray) and ids.dtype.kind == "i"):

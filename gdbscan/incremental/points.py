@@ -1,14 +1,16 @@
-"""The density at each point, and from it the cores, their clusters and the borders.
+"""Keeps the density at each point of an `Incremental`, and so the cores, clusters and borders.
 
-A *point* is a row of the space. It stands for one object, or for many that are equal. As in Ester
-et al. (1998), each point keeps the total weight in its ball, so an update changes only the totals
-around it, and only those points can become cores or cease to be.
+A *point* is a row of the metric's space. It stands for one object, or for many that are equal. Its
+*ball* holds the points within eps. As in Ester et al. (1998), each point keeps the *total* weight
+in its ball. An update changes only the totals around it, and only those points can become cores or
+cease to be. The alternative to an update is a *fresh start*, which builds a new `PointSet`.
 
-In dense data exact totals would take nearly all pairs. There a point with weight to spare gets a
-*partial* total, which is a lower bound. Once one no longer proves a core, a fresh start is due.
+In dense data, exact totals would take nearly all pairs. There a point with much more weight around
+it than a core needs gets a *partial* total, which is a lower bound. Once deletions have taken that
+bound below the threshold, a fresh start is due.
 
-Invariant: a live point is a core exactly when its total reaches the threshold. Weights are
-integers here, so a total is the same however they have come and gone.
+Invariant: a live point is a core exactly when its total reaches the threshold. A `WeightScale`
+makes the weights integers, so a total is the same in whatever order they have come and gone.
 """
 
 import math
@@ -37,13 +39,16 @@ SPARE_NEIGHBORS = policy.Tunable(256)
 SPLIT_TIME_LIMIT = policy.Tunable(1.0)
 """How many times as long as a fresh start the search for splits may take."""
 
-_STALE = -2  # The nearest core of a point that has to look for it again.
-_NO_OBJECTS = Data([])  # Only a border function is shown the objects.
-_PER_OBJECT = 20 * rates.PYTHON_CALL  # The seconds of an update, beside its searches.
-_PER_PAIR = 2 * rates.PAIR
-_RESTART_MARGIN = 10 * rates.SETUP  # It keeps fresh starts rare in a small set.
-_PREFETCHED = 64  # This many balls cost little more to search than one.
-_LARGEST_INT64_UNIT = 2**31  # As many units of this size add up within 64 bits.
+_STALE = -2  # As a `nearest_core`: it is unknown, and must be searched for again.
+_NO_OBJECTS = Data([])  # The rule "nearest" does not look at the objects.
+
+# These estimates, in seconds, decide between an update and a fresh start.
+_PER_OBJECT = 20 * rates.PYTHON_CALL  # The bookkeeping for one inserted or deleted object.
+_PER_PAIR = 2 * rates.PAIR  # Each pair in its ball is visited for the totals and for the clusters.
+_RESTART_MARGIN = 10 * rates.SETUP  # Added to a fresh start, so that small sets rarely take one.
+
+_PREFETCHED = 64  # The most balls to prefetch for each lost core. They cost little more than one.
+_LARGEST_INT64_UNIT = 2**31  # 2**31 weights of this size still add up within 64 bits.
 
 
 class Contents(NamedTuple):
@@ -58,6 +63,7 @@ class Contents(NamedTuple):
 
     @classmethod
     def empty(cls, n: int, scale: WeightScale) -> "Contents":
+        """The contents of n points with no objects. Huge weights are kept as Python's integers."""
         fits = scale.is_additive and scale.threshold < _LARGEST_INT64_UNIT
         weight = np.zeros(n, np.int64 if fits else object)
         return cls(np.zeros(n, np.intp), np.zeros(n, np.intp), weight)
@@ -111,7 +117,7 @@ class PointSet:
             self._cluster_sparse(run)
         self._seconds_per_point = (clock() - started) / n
 
-    # A fresh start. It leaves any number for each cluster in `table.cluster`, not yet an id.
+    # A fresh start. It writes provisional numbers to `table.cluster`, which `State` turns into ids.
 
     def _density_if_high(self) -> float:
         """The share of all pairs that are neighbours, if partial totals pay, or else 0."""
@@ -145,6 +151,7 @@ class PointSet:
             core = Additive(np.minimum(table.weight, threshold), threshold)
             return gdbscan(balls, core, None, run)
 
+        # A point with this much weight in its ball gets it as a partial total.
         plenty = self._threshold + SPARE_NEIGHBORS() * math.ceil(table.weight.mean())
         table.cluster[:] = clustered(self._threshold)[0]
         table.partial[:] = clustered(plenty)[1]
@@ -183,7 +190,10 @@ class PointSet:
     def update(
         self, points: Rows, contents: Contents, first_new: int, run: Run, journal: Journal
     ) -> None:
-        """Give these ascending points new contents. It may raise `FreshStartDue`."""
+        """Give these ascending points new contents, and update the totals and the clusters.
+
+        The points from `first_new` on have just been appended. It may raise `FreshStartDue`.
+        """
         table = self.table
         change = contents.weight - table.weight[points]
         journal.write(table.objects, points, contents.objects)
@@ -205,7 +215,7 @@ class PointSet:
         self._update_cores(journal.written(table.total), run, journal)
 
     def _update_cores(self, points: Rows, run: Run, journal: Journal) -> None:
-        """Find which of these points have changed their role, and update the clusters."""
+        """Find which of these points have become cores or ceased to be, and update the clusters."""
         table = self.table
         is_live = table.objects[points] > 0
         is_core = is_live & (table.total[points] >= self._threshold)
@@ -232,9 +242,9 @@ class PointSet:
         self.balls.prefetch(seeds, run)
 
     def _changed_balls(self, points: Rows, run: Run) -> Iterator[Pairs]:
-        """The balls of points that have changed. All in them forget their nearest core."""
+        """The balls of points that have changed. Their members' nearest cores become stale."""
         for pairs in self.balls.within(points, run):
-            self.table.nearest_core[pairs.q] = _STALE  # Forgetting is safe without a journal.
+            self.table.nearest_core[pairs.q] = _STALE  # This never needs to be undone.
             yield pairs
 
     # Borders, which are worked out only when they are asked for.
@@ -273,7 +283,7 @@ class PointSet:
         """The nearest core `q` of each `p`. The engine's rule breaks ties, as in a fresh run."""
         near = touching.nearest(1) if touching.size > 1 else touching
         starts = run_starts(near.p)
-        if len(starts) == near.size:
+        if len(starts) == near.size:  # There are no ties.
             return near
         # The rule sees these rows alone, so that its time does not grow with the set. The cores
         # are numbered by age, as the rows of a fresh run are.

@@ -1,11 +1,15 @@
-"""Insertion and deletion of objects as transactions, and the choice to start afresh instead.
+"""The state of an `Incremental`, and its insertions and deletions as transactions.
 
-An update returns a new state, and journals what it writes into arrays that the old one shares.
-If it fails, the old state is restored from its journal.
+A state has a table of the user's *objects*, and a set of *points*, which are the rows of the
+metric's space. Equal objects share one point. The `PointSet` keeps the clusters up to date.
 
-A *fresh start* binds the metric to the live objects alone, and clusters them again. It frees the
-deleted objects, and lets the metric learn again. Unless the metric does learn, it is rare enough
-to add only a constant share to the time.
+An update returns a new state, which shares its large arrays with the old one. Writes to those go
+through the old state's journal, an undo log, so that the old state survives a failed update.
+Deletions are *pending* until `flushed` applies them together, before anything reads the clusters.
+
+Some updates make a *fresh start* instead: they bind the metric to the live objects alone, and
+cluster those again. That frees the deleted objects, and lets a metric that learns from the data,
+such as "seuclidean", learn again. For any other metric it adds only a constant share to the time.
 
 Invariant: a state with no pending deletions has the clusters of a fresh run on its live objects.
 """
@@ -39,7 +43,7 @@ NO_NEW_OBJECTS = (
 POINTS_PER_SEARCH = Tunable(64.0)
 """Testing this many points for duplicates takes about as long as the search for one ball."""
 
-_GROWTH = 8  # A fresh start follows growth by this factor, for new spot checks and estimates.
+_GROWTH = 8  # After growth by this factor, a fresh start checks the metric and picks an index anew.
 _NO_ROWS = np.empty(0, np.intp)
 _NO_DELETIONS = Columns(row=_NO_ROWS)
 
@@ -73,7 +77,7 @@ class State:
         self._size_at_start = 0
         self._next_cluster_id = 0
         self._learnt: Hashable = None
-        self._collapses_duplicates = False
+        self._collapses_duplicates = False  # Whether equal objects share a point.
 
     def restore(self) -> None:
         """Take back what an update wrote, if it gave no new state."""
@@ -94,13 +98,7 @@ class State:
             return new._start_afresh(run)
 
         first_new = self.points.table.n
-        balls = self.points.balls.extended(keys, run)
-        candidates = new._possible_duplicates(balls, first_new, run)
-        points, firsts = new._points_of(rows, balls.space, candidates, first_new)
-        if len(firsts) < len(rows):  # Duplicates get no rows of their own after all.
-            balls = self.points.balls  # This frees the longer arrays, so the next can grow there.
-            if len(firsts):
-                balls = balls.extended(new.objects.keys(rows[firsts]), run)
+        points, balls = new._place(rows, keys, run)
         table.point[rows] = points
         new.points = self.points.extended(balls)
         changed = distinct(points)
@@ -150,6 +148,20 @@ class State:
 
     # A local update.
 
+    def _place(self, rows: Rows, keys: Data, run: Run) -> tuple[Rows, CachedBalls]:
+        """The point of each of these new objects, and balls with a row for each new point."""
+        assert self.points is not None
+        first_new = self.points.table.n
+        # At first every object gets a row of the space, so that it can be compared with others.
+        balls = self.points.balls.extended(keys, run)
+        candidates = self._possible_duplicates(balls, first_new, run)
+        points, firsts = self._points_of(rows, balls.space, candidates, first_new)
+        if len(firsts) < len(rows):  # Some are duplicates, so the rows are added without those.
+            balls = self.points.balls  # This frees the longer arrays, so the next can grow there.
+            if len(firsts):
+                balls = balls.extended(self.objects.keys(rows[firsts]), run)
+        return points, balls
+
     def _add_to(self, contents: Contents, points: Rows, rows: Rows) -> None:
         """Count these objects in the contents of their points, which are among `points`."""
         assert self.points is not None
@@ -160,6 +172,7 @@ class State:
     def _update(
         self, points: Rows, contents: Contents, first_new: int, run: Run, journal: Journal
     ) -> "State":
+        """Give these points new contents, or start afresh if that turns out to serve better."""
         assert self.points is not None
         try:
             self.points.update(points, contents, first_new, run, journal)
@@ -194,6 +207,7 @@ class State:
         positions = np.arange(len(rows))
         if not self._collapses_duplicates or len(candidates) + len(rows) == 1:
             return first_new + positions, positions
+        # `first` has, for the candidates and then the objects, the position of the first equal one.
         # Equal values count once even if a user's function puts a distance between them.
         by_value = self.settings.once and space.opaque
         first = None if by_value else space.twins(np.append(candidates, first_new + positions))
@@ -214,9 +228,9 @@ class State:
         size = self.objects.size
         deleted = self.objects.table.n - size
         return (
-            deleted > size
+            deleted > size  # Deleted objects take up most of the memory.
             or size > _GROWTH * self._size_at_start
-            or (2 * count > size and not is_small(size))
+            or (2 * count > size and not is_small(size))  # The update is most of the set.
             or self.points.update_cost(count) > self.points.restart_cost
             or self.points.scale != WeightScale.of(self.settings.min_samples, self._weight_kinds)
             or self._metric_has_changed()
@@ -260,6 +274,7 @@ class State:
         return self
 
     def _clustered(self, rows: Rows, keys: Data, run: Run) -> PointSet:
+        """Bind the metric to the keys of all objects, give each object a point, and cluster."""
         ball, min_samples, once = self.settings
         table = self.objects.table
         space = self._bind(keys)
