@@ -1,6 +1,9 @@
-"""Ready keys for strings, which say what is compared of each: pass one as `key=`.
+"""Ready-made keys for strings. A key says what is compared of each object: pass one as `key=`.
 
-Each hands a missing value on unchanged, so that the metric's error can name its row.
+Each hands a missing value on unchanged, so that the metric's error can name its row. If a key
+leaves nothing of a string, it returns an *emptied* value, which is near no other (see `emptied`).
+
+The tables and patterns come first, under the name of the key that uses them.
 """
 
 import re

@@ -1,6 +1,6 @@
 """The index "masks", for Hamming's distance on hashes, rows of categories and barcodes.
 
-The positions of a row are dealt into groups, and a *mask* hides k of the groups. Since k mismatches
+The positions of a row are split into groups, and a *mask* hides k of the groups. Since k mismatches
 touch at most k groups, two rows within k are equal under at least one mask. This is the pigeonhole
 scheme of Manku, Jain and Das Sarma (2007).
 
@@ -11,6 +11,9 @@ For each mask, the rows are sorted into buckets by the hash of what it shows. A 
 those in its own buckets, a machine word at a time. More groups mean more masks, but each mask then
 shows more of a row, and so fewer rows are equal by chance. For a wide radius one mask hides all,
 which makes the search a scan.
+
+The rows come from the space's `HammingView`, as 64-bit words with `view.bits` bits for each
+position. `shrinking` turns the one kernel, `_scan`, into balls and nearest neighbours.
 """
 
 import itertools
@@ -35,11 +38,14 @@ COMPARE_A_WORD = Tunable(20 * rates.SIMD_LANE)
 
 _WORD = 64
 _MAX_MASKS = 40  # Each takes a copy of the words, and up to 8 more bytes for each row.
-_MAX_SHOWN_GROUPS = 8
+_MAX_SHOWN_GROUPS = 8  # With more groups than this, a mask shows hardly more of a row.
 _MAX_WORK = 1 << 26  # A kernel returns after so many words, so that Ctrl-C is heard.
-_SAMPLED_WORDS = 512
-_SORT_AND_LOOK_UP = 2 * rates.RANDOM_ACCESS
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_WORK_PER_PAIR = 20  # Reporting a pair takes about as long as comparing so many words.
+_SAMPLED_WORDS = 512  # About so many words of random pairs show how often a position is equal.
+_SORT_AND_LOOK_UP = 2 * rates.RANDOM_ACCESS  # For one row under one mask.
+_HASH_AND_COPY = 3 * rates.OPERATION  # For one word of that row.
+_BUCKET_SLOWDOWN = 4  # A comparison in a short bucket takes this many times one in a long scan.
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, for Fibonacci hashing.
 _HALF = np.uint64(32)
 
 
@@ -64,6 +70,8 @@ class Masks(Index):
 
 
 class _Plan(NamedTuple):
+    """A set of masks, and the expected time of a search with them."""
+
     seconds: float
     masks: Array
     """For each mask and word, the bits that it shows."""
@@ -79,34 +87,44 @@ def _best_plan(space: Space, need: Need) -> _Plan:
     all_pairs = n**2 / 2 * width * COMPARE_A_WORD()
     best = _Plan(all_pairs, np.zeros((1, width), np.uint64), 1.0)
     k = view.max_mismatches(need.eps)
-    for_each_mask = n * (_SORT_AND_LOOK_UP + width * 3 * rates.OPERATION)
+    for_each_mask = n * (_SORT_AND_LOOK_UP + width * _HASH_AND_COPY)
     if k >= _MAX_MASKS or (k + 1) * for_each_mask >= all_pairs:
         return best
 
-    # The information of a position is minus the logarithm of its chance to be equal in two rows.
     p, q = sample_pairs(n, _SAMPLED_WORDS // width + 64)
-    gaps = view.words[p] ^ view.words[q]
+    differences = view.words[p] ^ view.words[q]
     shifts = np.arange(0, _WORD, view.bits, dtype=np.uint64)
-    fields = np.uint64(2**view.bits - 1) << shifts
-    equal = np.count_nonzero(gaps[:, :, None] & fields == 0, axis=0).ravel()
+    fields = np.uint64(2**view.bits - 1) << shifts  # The bits of each position in a word.
+    # The information of a position is minus the logarithm of its chance to be equal in two rows.
+    equal = np.count_nonzero(differences[:, :, None] & fields == 0, axis=0).ravel()
     information = -np.log((equal + 1) / (len(p) + 1))
-    places = np.argsort(-information, kind="stable")
 
     for groups in range(k + 1, k + (_MAX_SHOWN_GROUPS if k else 1) + 1):
         count = math.comb(groups, k)
         if count > _MAX_MASKS or count * for_each_mask >= best.seconds:
             break
-        is_dealt = np.zeros((groups, len(places)), np.uint64)
-        is_dealt[np.arange(len(places)) % groups, places] = 1
-        dealt = is_dealt.reshape(groups, width, -1) @ fields
-        masks = dealt[list(itertools.combinations(range(groups), groups - k))].sum(axis=1)
+        masks = _masks(information, fields, groups, k)
         # Positions that depend on each other are equal more often than by chance.
         by_chance = math.exp(-information.sum() * (groups - k) / groups)
-        share = max(by_chance, 1 - float((gaps[:, None] & masks).any(axis=2).mean()))
-        seconds = count * (for_each_mask + 4 * share * all_pairs)  # Short buckets are slower.
+        in_sample = 1 - float((differences[:, None] & masks).any(axis=2).mean())
+        share = max(by_chance, in_sample)
+        seconds = count * (for_each_mask + _BUCKET_SLOWDOWN * share * all_pairs)
         if seconds < best.seconds:
             best = _Plan(seconds, masks, share)
     return best
+
+
+def _masks(information: Floats, fields: Array, groups: int, k: int) -> Array:
+    """Every mask that hides k of so many groups, as a row of words.
+
+    The positions join the groups in turn, by falling `information`, so that all get a fair share.
+    """
+    positions = np.argsort(-information, kind="stable")
+    is_member = np.zeros((groups, len(positions)), np.uint64)
+    is_member[np.arange(len(positions)) % groups, positions] = 1
+    group_bits = is_member.reshape(groups, -1, len(fields)) @ fields
+    shown_groups = list(itertools.combinations(range(groups), groups - k))
+    return np.asarray(group_bits[shown_groups].sum(axis=1))
 
 
 class _Tables(NamedTuple):
@@ -114,8 +132,9 @@ class _Tables(NamedTuple):
 
     masks: Array
     words: Array
-    """`words[mask, word]` has that word of each row."""
+    """`words[mask, word, place]` is that word of the row at this place."""
     rows: Array
+    """`rows[mask, place]` is the row at this place."""
     starts: Array
     """`starts[mask, bucket]` is where a bucket starts, and the bucket before it ends."""
     tops: Array
@@ -132,6 +151,7 @@ class _MaskSearch(ShrinkingSearch):
         _, masks, share = _best_plan(space, need)
         n, width = view.words.shape
         self.most_per_query = len(masks) * n
+        # Four buckets for each value that a mask typically shows make collisions rare.
         buckets = int(min(2 * n + 1, 4 / (share + 1e-12)))
         self._tables = _Tables(
             masks,
@@ -162,19 +182,24 @@ class _MaskSearch(ShrinkingSearch):
 
 @borrowing
 def _mix(hashed: np.uint64, word: np.uint64) -> np.uint64:
+    """Add one more word to a hash."""
     hashed = (hashed ^ word) * _MULTIPLIER
     return (hashed ^ hashed >> _HALF) * _MULTIPLIER
 
 
 @borrowing
 def _bucket(hashed: np.uint64, tables: _Tables) -> int:
-    return np.intp((hashed >> _HALF) * np.uint64(tables.starts.shape[1] - 2) >> _HALF)  # type: ignore[return-value]
+    """Scale the upper half of a hash to the number of buckets."""
+    buckets = np.uint64(tables.starts.shape[1] - 2)
+    return np.intp((hashed >> _HALF) * buckets >> _HALF)  # type: ignore[return-value]
 
 
 @borrowing
-def _mismatches(gap: np.uint64, tops: np.uint64) -> int:
-    """How many positions of a word are not 0. Adding carries any lower bit into the highest."""
-    return popcount((((gap & ~tops) + ~tops) | gap) & tops)
+def _mismatches(difference: np.uint64, tops: np.uint64) -> int:
+    """How many positions of a word are not 0."""
+    # This addition carries into a position's highest bit if any of its lower bits is set.
+    carried = (difference & ~tops) + ~tops
+    return popcount((carried | difference) & tops)
 
 
 @kernel
@@ -188,6 +213,7 @@ def _sort_by_bucket(words: Array, tables: _Tables, mask: int) -> None:
         for w in range(width):
             hashed = _mix(hashed, words[row, w] & tables.masks[mask, w])
         buckets[row] = _bucket(hashed, tables)
+    # Each count is kept two places on. Placing the rows then moves each start to its own place.
     for row in range(n):
         starts[mask, buckets[row] + np.uint32(2)] += 1
     for bucket in range(2, starts.shape[1]):
@@ -211,14 +237,19 @@ def _scan(
     own: Array,
     out: Pairs,
 ) -> tuple[int, int]:
-    """`scan`. A position stands for the row that lies there in each table, with its later ones.
+    """`ShrinkingSearch.scan`. `words` and `distances` are those of the `HammingView`.
 
-    `own` takes the query's words, and `rest` the mismatches of candidates past their first word.
+    With `later_only`, a query is a place and not a row. In each mask's table, the row at that place
+    is compared with the later ones of its bucket.
+
+    The other arrays are working space: `heap` for `offer`, `own` for the query's words, and `rest`
+    for the mismatches of 64 candidates in all words but their first.
     """
     masks, sorted_words, rows, starts, _ = tables
     tops = tables.tops[0]
     width = len(own)
-    found = work = limit = 0
+    found = work = 0
+    limit = 0  # The most mismatches within the radius, which is `heap[0]`.
     for i in range(len(request.queries)):
         p = query = request.queries[i]
         first = found
@@ -236,10 +267,12 @@ def _scan(
             if request.later_only:
                 p, start = rows[mask, query], query + 1
             work += (stop - start + _WORD) * width
-            for top in range(start, stop, _WORD):
+
+            # The bucket is compared 64 rows at a time.
+            for chunk in range(start, stop, _WORD):
                 while limit > 0 and distances[limit] > heap[0]:
                     limit -= 1
-                base, size = np.uint64(top), np.uint64(min(_WORD, stop - top))
+                base, size = np.uint64(chunk), np.uint64(min(_WORD, stop - chunk))
                 for w in range(1, width):
                     word = own[w]
                     for k in range(size):
@@ -253,8 +286,8 @@ def _scan(
                 while passed:
                     lane = trailing_zeros(passed)
                     passed &= passed - np.uint64(1)
-                    at = top + lane
-                    work += 20
+                    at = chunk + lane
+                    work += _WORK_PER_PAIR
                     if _first_equal_mask(tables, mask, at, own) == mask:  # Each pair counts once.
                         count = rest[lane] + _mismatches(sorted_words[mask, 0, at] ^ word, tops)
                         q = rows[mask, at]

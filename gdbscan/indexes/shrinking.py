@@ -1,8 +1,12 @@
-"""Searches whose kernel scans for one row at a time, and shrinks its radius as it goes.
+"""The base of the indexes "bands" and "masks", whose one kernel answers every kind of query.
 
-The kernel keeps the k least distances so far in a heap, and searches on only as far as the largest
-of them. Borůvka's step is the same scan for the one least mutual reachability. So one kernel serves
-balls, nearest neighbours and minimum edges.
+The kernel scans the candidates of one row at a time. For a ball, its radius is fixed. For the k
+nearest, it keeps the k least distances so far in a heap, and its radius shrinks to the largest of
+them. A round of Borůvka's algorithm is the same with k = 1, over the rows of other trees, and with
+the mutual reachability `max(core[p], core[q], distance)` in place of the distance.
+
+A subclass implements `scan`. Its kernel reports each candidate to `offer`, and ends each query for
+the nearest with `drop_beyond`.
 
 Invariant: a kernel's distances never exceed the space's. If they may fall short, what it finds is
 measured, and a row whose k-th distance proves larger is scanned again at that radius.
@@ -26,7 +30,7 @@ from gdbscan.runtime.run import Run
 
 _NO_LABELS = np.empty(0, np.intp)
 _NO_CORES = np.empty(0)
-_LONGEST_CALL = 50 * rates.SETUP
+_LONGEST_CALL = 50 * rates.SETUP  # Ctrl-C is not heard while the space measures a block of pairs.
 
 
 class Scan(NamedTuple):
@@ -117,18 +121,19 @@ class ShrinkingSearch(Search):
 
         def search(some: Rows) -> Iterator[Pairs]:
             radii = np.minimum(forest.radii(some), LARGEST)
-            if not forest.ties:
+            if not forest.ties:  # A bound below eps has its edge, so only a lighter one is wanted.
                 radii = np.where(radii < self._eps, np.nextafter(radii, -1), radii)
             is_open = core[some] <= radii
             request = Scan(some[is_open], radii[is_open], 1, forest.ties, labels, core)
             return map(forest.best_edges, self._least(request))
 
-        # The densest row of a tree has the least to beat, so it sets the first bound.
+        # In each tree, the row with the least core distance goes first. It is the likeliest to
+        # find a light edge, which then bounds the search of the others.
         for some in forest.one_of_each_first(rows[np.argsort(core[rows], kind="stable")]):
             yield from run.stream(search, some, self.space.threads)
 
     def _found(self, request: Scan, labels: CachedLabels[Rows] | None = None) -> Iterator[Pairs]:
-        """What `scan` finds, with whole lists to a block."""
+        """What `scan` finds, in blocks that each hold all the pairs of their queries."""
         # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
         capacity = min(BLOCK // 4, max(self.n, 1000))
         if not self.is_exact:
@@ -160,30 +165,43 @@ class ShrinkingSearch(Search):
             found = self._measured(proposed, request)
             if np.array_equal(np.asarray(found.distance), np.asarray(proposed.distance)):
                 yield found
-                continue
-            rows, which = np.unique(found.p, return_inverse=True)
-            given = request.radii[by_row[request.queries.searchsorted(rows, sorter=by_row)]]
-            searched = _kth(proposed._replace(p=which), request.k, len(rows))
-            kth = _kth(found._replace(p=which), request.k, len(rows))
-            radii = np.minimum(kth, given)
-            is_open = radii > searched
-            # Without ties, the k that are found need only be beaten.
-            wider = radii if request.ties else np.minimum(np.nextafter(kth, -1), given)
-            again = request._replace(queries=rows[is_open], radii=wider[is_open], k=0)
-            comes_again = is_open[which] & (np.asarray(proposed.distance) <= wider[which])
-            blocks = [found.where(~comes_again)]
-            for pairs in self._found(again):
-                pairs = self._measured(pairs, request)
-                blocks.append(pairs.within(radii[rows.searchsorted(pairs.p)]).nearest(request.k))
-            found = Pairs.concatenate(blocks)
-            yield found.within(radii[rows.searchsorted(found.p)]).nearest(request.k)
+            else:
+                at = request.queries.searchsorted(np.unique(found.p), sorter=by_row)
+                yield self._corrected(request.where(by_row[at]), proposed, found)
+
+    def _corrected(self, request: Scan, proposed: Pairs, found: Pairs) -> Pairs:
+        """The true nearest of some ascending queries, for which the kernel fell short.
+
+        `proposed` has the kernel's distances, and `found` the same pairs with the true ones.
+        """
+        rows, k = request.queries, request.k
+        query_of_pair = rows.searchsorted(found.p)
+        searched = _kth(proposed._replace(p=query_of_pair), k, len(rows))
+        true_kth = _kth(found._replace(p=query_of_pair), k, len(rows))
+        radii = np.minimum(true_kth, request.radii)
+
+        # A query is scanned again, for its whole ball, if its radius has shrunk too far.
+        is_repeated = radii > searched
+        # Without ties, only a distance strictly below the k-th can improve on what is found.
+        wider = radii if request.ties else np.minimum(np.nextafter(true_kth, -1), request.radii)
+        again = request._replace(radii=wider, k=0).where(is_repeated)
+        is_found_again = is_repeated[query_of_pair]
+        is_found_again &= np.asarray(proposed.distance) <= wider[query_of_pair]
+
+        def nearest_of(pairs: Pairs) -> Pairs:
+            return pairs.within(radii[rows.searchsorted(pairs.p)]).nearest(k)
+
+        blocks = [nearest_of(self._measured(pairs, request)) for pairs in self._found(again)]
+        return nearest_of(Pairs.concatenate([found.where(~is_found_again), *blocks]))
 
     def _measured(self, pairs: Pairs, request: Scan) -> Pairs:
+        """These pairs with the space's own distances, or mutual reachabilities."""
         pairs = pairs._replace(distance=self.space.distances(pairs.p, pairs.q))
         return reachability(pairs, request.core) if len(request.core) else pairs
 
 
 def _kth(pairs: Pairs, k: int, n: int) -> Floats:
+    """The k-th distance of each `p` below n, or infinity if it has fewer pairs."""
     return kth_distances([pairs.nearest(k)], k, n)
 
 
@@ -203,8 +221,8 @@ def offer(request: Scan, heap: Floats, p: int, q: int, distance: float, out: Pai
     out.p[at] = p
     out.q[at] = q
     out.distance[at] = distance  # type: ignore[index]
-    if request.k:
-        distance = _worth_beating(request, distance)
+    if request.k:  # The new distance replaces the largest, and is sifted down the heap.
+        distance = _radius_after(request, distance)
         parent, child = 0, 1
         while child < request.k:
             if child + 1 < request.k and heap[child + 1] > heap[child]:
@@ -224,11 +242,12 @@ def drop_beyond(request: Scan, radius: float, out: Pairs, start: int, stop: int)
     kept = start
     for at in range(start, stop):
         p[kept], q[kept], distance[kept] = p[at], q[at], distance[at]  # type: ignore[index]
-        kept += _worth_beating(request, distance[at]) <= radius  # type: ignore[index]
+        kept += _radius_after(request, distance[at]) <= radius  # type: ignore[index]
     return kept
 
 
 @borrowing
-def _worth_beating(request: Scan, distance: float) -> float:
-    """The largest distance that is still wanted once k are at most this."""
-    return distance if request.ties else distance * (1 - 2.0**-53) - 1e-300
+def _radius_after(request: Scan, distance: float) -> float:
+    """The largest distance that is still wanted, once k pairs are at most this far."""
+    just_below = distance * (1 - 2.0**-53) - 1e-300  # The next smaller float, also for 0.
+    return distance if request.ties else just_below

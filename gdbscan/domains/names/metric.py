@@ -1,7 +1,8 @@
 """The metric "names": TF-IDF, which forgives typing errors and heeds numbers.
 
 TF-IDF suits long names, whose words come and go. Edit distance suits short ones, in which one typo
-spoils most q-grams. The distance never falls below that of TF-IDF, whose index so serves it.
+spoils most q-grams. The distance is never less than that of TF-IDF. So TF-IDF is its lower bound,
+whose index proposes the pairs, and this file only corrects their distances.
 """
 
 import copy
@@ -9,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from rapidfuzz import process
@@ -23,7 +24,7 @@ from gdbscan.emptied import EmptiedString
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space
 
-_EDITED = 1000  # Edits are counted in this many characters, since their cost is quadratic.
+_MAX_COMPARED = 1000  # Edits are counted in so many characters, since their cost is quadratic.
 _NUMBER = re.compile(r"\d+")
 _NO_NUMBERS: frozenset[str] = frozenset()
 
@@ -62,8 +63,22 @@ class Names(Measure):
         return _NameSpace(self, data)
 
 
+class _Forms(NamedTuple):
+    """The forms in which names are compared. Each is an array with an object for each row."""
+
+    text: Array
+    joined: Array
+    """The words without spaces."""
+    ordered: Array
+    """The same, with the words sorted."""
+    digits: Array
+    """All digits, as one string."""
+    numbers: Array
+    """The multiset of the runs of digits."""
+
+
 class _NameSpace(Space):
-    """Each of its columns has an entry for each row."""
+    """Names under the distance that `Names` defines."""
 
     is_ratio = True
     diameter = 1
@@ -77,7 +92,7 @@ class _NameSpace(Space):
         self._metric = metric
         self.lower_bound = TfIdf(metric.q, pad=True).bind(Data(strings))
         self.cost = 2 * self.lower_bound.cost
-        self._columns = _columns(strings)
+        self._forms = _forms_of(strings)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         return self._from_bound(p, q, self.lower_bound.measure(p, q, cutoff), cutoff)
@@ -94,30 +109,29 @@ class _NameSpace(Space):
 
     def keep(self, rows: Rows) -> None:
         self.lower_bound = self.lower_bound.take(rows)
-        self._columns = [column[rows] for column in self._columns]
+        self._forms = _Forms(*(form[rows] for form in self._forms))
 
     def extended(self, data: Data) -> Self:
         strings = _read(data)
         space = copy.copy(self)
         space.n += data.n
         space.lower_bound = self.lower_bound.extended(Data(strings))
-        pairs = zip(self._columns, _columns(strings), strict=True)
-        space._columns = list(map(np.concatenate, pairs))
+        old_and_new = zip(self._forms, _forms_of(strings), strict=True)
+        space._forms = _Forms(*map(np.concatenate, old_and_new))
         return space
 
     def learnt(self) -> Hashable:
         return self.lower_bound.learnt()
 
     def rank(self, rows: Rows) -> Rows:
-        return ranks(sorted(range(len(rows)), key=self._columns[0][rows].tolist().__getitem__))
+        return ranks(sorted(range(len(rows)), key=self._forms.text[rows].tolist().__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
-        strings = self._columns[0][rows].tolist()
+        strings = self._forms.text[rows].tolist()
         return first_equal([text or row for text, row in zip(strings, rows.tolist(), strict=True)])
 
     def _from_bound(self, p: Rows, q: Rows, bounds: Floats, cutoff: float) -> Floats:
         """The distances of pairs that are this far apart under TF-IDF."""
-        _, joined, ordered, _, _ = self._columns
         distance = np.array(bounds, float)
         at = np.flatnonzero((bounds <= cutoff) & (bounds < 1) & (p != q))
         if self._metric.numbers:
@@ -125,15 +139,18 @@ class _NameSpace(Space):
             distance[at[differ]] = 1
             at = at[~differ]
         if len(at):
-            alike = np.maximum(
-                *(_similarity(each[p[at]], each[q[at]]) for each in (joined, ordered))
-            )
+            joined, ordered = self._forms.joined, self._forms.ordered
+            p, q = p[at], q[at]
+            e = np.maximum(_similarity(joined[p], joined[q]), _similarity(ordered[p], ordered[q]))
+            # In the terms of `Names`, `least` is 1 - c and `most` is 1 - c².
             least = distance[at]
-            distance[at] = np.clip(1 - alike * alike * alike, least, least * (2 - least))
+            most = least * (2 - least)
+            distance[at] = np.clip(1 - e * e * e, least, most)
         return distance
 
     def _numbers_differ(self, p: Rows, q: Rows) -> Mask:
-        *_, digits, numbers = self._columns
+        """Whether the digits differ, and neither name's numbers are a subset of the other's."""
+        digits, numbers = self._forms.digits, self._forms.numbers
         differ = digits[p] != digits[q]
         a, b = numbers[p[differ]], numbers[q[differ]]
         differ[differ] = ~((a < b) | (b < a))
@@ -145,7 +162,7 @@ def _similarity(a: Array, b: Array) -> Any:
 
 
 def _read(data: Data) -> list[str]:
-    """The strings with single spaces, also around each number. Blank ones are emptied."""
+    """The strings with single spaces, also around each number. A blank one is near no other."""
     data = data.as_column()
     read: dict[Any, str] = {}
     strings = []
@@ -162,16 +179,16 @@ def _read(data: Data) -> list[str]:
     return strings
 
 
-def _columns(strings: list[str]) -> list[Array]:
-    """Each string; its words joined, and sorted; its digits; and the set of its numbers."""
+def _forms_of(strings: list[str]) -> _Forms:
+    """The forms of these strings, computed once for each distinct one."""
     firsts, rows = np.unique(first_equal(strings), return_inverse=True)
     distinct = boxed(strings)[firsts].tolist()
-    joined = [text.replace(" ", "")[:_EDITED] for text in distinct]
-    ordered = ["".join(sorted(text.split()))[:_EDITED] for text in distinct]
+    joined = [text.replace(" ", "")[:_MAX_COMPARED] for text in distinct]
+    ordered = ["".join(sorted(text.split()))[:_MAX_COMPARED] for text in distinct]
     found = [_NUMBER.findall(text) or () for text in distinct]
     digits = ["".join(numbers) for numbers in found]
     sets = [_multiset(numbers) if numbers else _NO_NUMBERS for numbers in found]
-    return [boxed(column)[rows] for column in (distinct, joined, ordered, digits, sets)]
+    return _Forms(*(boxed(form)[rows] for form in (distinct, joined, ordered, digits, sets)))
 
 
 def _multiset(numbers: Any) -> frozenset[Any]:

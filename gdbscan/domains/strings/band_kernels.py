@@ -1,11 +1,13 @@
-"""The kernels of the index "bands". Importing this file imports numba.
+"""The kernels of the index "bands", whose layout `bands` describes. Importing this imports numba.
 
-They fill the table of edit distances between a query and all strings of a block at once, with the
-differences of Myers (1999) and the transpositions of Hyyrö (2003). A *slice* is one value with a
-bit for each of those strings. Its operations are defined at the end of this file.
+They fill the table of edit distances between a query and all 1,024 strings of a *block* at once, in
+the differences between adjacent cells (Myers 1999), and with the transpositions of Hyyrö (2003). A
+*slice* is one value with a bit for each of those strings, and a string's *lane* is its bit. The
+operations on slices are defined at the end of this file.
 
-Each string's edits are counted in binary, in a `counter` with a slice for each digit. It starts so
-that it overflows when the string is past the limit. The slice `alive` has the strings that are not.
+A *step* is an edit of the kind that the scorer counts. Each string's steps are counted in binary,
+in a `counter` with a slice for each digit. The count starts at such a value that it overflows when
+the string is past the limit. The slice `alive` has the strings whose count has not overflowed.
 """
 
 import operator
@@ -35,7 +37,7 @@ from gdbscan.runtime.jit import borrowing, kernel, trailing_zeros
 from gdbscan.runtime.simd import Code, operation, register_vector
 
 _ONE = np.uint64(1)
-_MIXED = -1
+_MIXED = -1  # The label of a block whose strings have different labels.
 
 
 class _BandComparison(NamedTuple):
@@ -53,8 +55,7 @@ class _BandComparison(NamedTuple):
 @kernel
 def fill_slices(some: Rows, text: Letters, blocks: StringBlocks, pads_in_front: bool) -> None:
     """Set the bits of `blocks.table` for some of the blocks. `text` has the strings by id."""
-    for i in range(len(some)):
-        block = some[i]
+    for block in some:
         start, height = blocks.starts[block], blocks.heights[block]
         if start == blocks.starts[block + 1]:
             continue
@@ -74,17 +75,13 @@ def fill_slices(some: Rows, text: Letters, blocks: StringBlocks, pads_in_front: 
 def sweep(
     request: Scan, text: Letters, steps: Steps, blocks: StringBlocks, scratch: Scratch, out: Pairs
 ) -> tuple[int, int]:
-    """`scan`. `text` has an item for each query."""
+    """`ShrinkingSearch.scan`. `text` has an item for each query, and `heap[0]` is its radius."""
     first_ids, heights, pads, starts, table, rows, _ = blocks
     heap, counter, column, block_labels, failed_limits, failed_prefixes = scratch
     labels = request.labels
     count = len(heights)
-    for block in range(count if len(labels) else 0):
-        block_labels[block] = labels[rows[first_ids[block]]]
-        for q in range(first_ids[block], first_ids[block + 1]):
-            if labels[rows[q]] != block_labels[block]:
-                block_labels[block] = _MIXED
-                break
+    if len(labels):
+        _label_blocks(first_ids, rows, labels, block_labels)
 
     found = work = 0
     for query in range(len(request.queries)):
@@ -97,11 +94,14 @@ def sweep(
             heap[j] = request.radii[query]
         first = found
         work += 1 + count // 8
+        # A block that was too far from a prefix of an earlier query is too far from this one too,
+        # if it has the same prefix and length.
         shared = _shared_with_previous(text, query)
         for block in range(count):
             failed_limits[block] = failed_limits[block] if failed_prefixes[block] <= shared else -1
 
-        # The blocks are visited outwards from the query's own, so the radius shrinks early.
+        # The blocks are visited outwards from the query's own, so the radius shrinks early. `up` is
+        # the next towards the longer strings, and `down` the next towards the shorter.
         up, down = -1 if request.later_only else home - 1, home
         if length < 0:  # An emptied string is alone in its ball.
             up, down = -1, count
@@ -112,9 +112,9 @@ def sweep(
             goes_down = up < 0 or (down < count and down - home <= home - 1 - up)
             block = down if goes_down else up
             height, pad = heights[block], pads[block]
-            gap = max(length - height, height - pad - length, 0)
+            gap = max(length - height, height - pad - length, 0)  # The least difference in length.
             if gap > _limit(steps, heap[0], length, height if goes_down else height - pad):
-                up, down = (up, count) if goes_down else (-1, down)
+                up, down = (up, count) if goes_down else (-1, down)  # This direction is finished.
                 continue
             up, down = (up, down + 1) if goes_down else (up - 1, down)
             if len(labels) and block_labels[block] == labels[p]:
@@ -123,7 +123,8 @@ def sweep(
             limit = _limit(steps, heap[0], length, height)
             if limit <= failed_limits[block]:
                 continue
-            work += 10 + length * (min(limit, height) + 1) // 2
+
+            work += 10 + length * (min(limit, height) + 1) // 2  # About half the band is filled.
             first_lane = first_id - first_ids[block]
             size = first_ids[block + 1] - first_ids[block]
             alive = filled(1)
@@ -148,7 +149,7 @@ def sweep(
             # The nearest strings are read first, and may spare the reading of the others.
             taken = gap
             while not is_empty(alive) and taken <= _limit(steps, heap[0], length, height):
-                level = alive
+                level = alive  # These become the strings that took exactly so many steps.
                 for k in range(digits):
                     level = level & (get(counter, k) ^ filled((limit - taken) >> k & 1))
                 alive = alive & ~level
@@ -169,6 +170,17 @@ def sweep(
         if found >= request.capacity or work >= MAX_WORK:
             return query + 1, found
     return len(request.queries), found
+
+
+@borrowing
+def _label_blocks(first_ids: Rows, rows: Rows, labels: Rows, block_labels: Rows) -> None:
+    """Write the label that all strings of each block have, or `_MIXED`."""
+    for block in range(len(block_labels)):
+        block_labels[block] = labels[rows[first_ids[block]]]
+        for q in range(first_ids[block], first_ids[block + 1]):
+            if labels[rows[q]] != block_labels[block]:
+                block_labels[block] = _MIXED
+                break
 
 
 @borrowing
@@ -203,7 +215,7 @@ def _limit(steps: Steps, radius: float, a: int, b: int) -> int:
 
 @borrowing
 def _lanes(counter: Array, start: int, stop: int) -> Any:
-    """The slice with the bits of this range."""
+    """The slice with the lanes from `start` up to `stop`. It overwrites `counter[0]`."""
     for word in range(WORDS_PER_SLICE):
         counter[0, word] = _low_bits(stop - WORD * word) & ~_low_bits(start - WORD * word)
     return get(counter, 0)

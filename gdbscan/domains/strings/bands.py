@@ -1,15 +1,18 @@
 """The index "bands": one string against 1,024 others at once, for wide radii and small alphabets.
 
-A cell of the table of edit distances differs from the cells beside it by at most 1. So it is a few
-bits, and a few logical operations find it for a whole *block* of strings. A *slice* is one such bit
-for each string of a block. Only the band of diagonals that the radius allows is filled (Ukkonen
-1985). The index rules nothing out unseen, so no data makes it much slower.
+A cell of the table of edit distances differs from the cells beside it by at most 1. So it takes
+only a few bits, and a few logical operations compute it for a whole *block* of strings (bit
+slicing). A *slice* holds one such bit for each string of a block. Only the band of diagonals that
+the radius allows is filled (Ukkonen 1985). There is no filter that could fail to prune, so no data
+makes the index much slower.
 
-The strings are sorted by descending length, and then by their first characters. Those of a block
-thus start alike, and most queries are soon too far from all of them. A string's *id* is its
-position in that order.
+The strings are sorted by descending length, and then by their first characters. A string's *id* is
+its position in that order. The strings of a block thus start alike, and most queries are too far
+from all of them after a few characters. A block's *height* is the length of its longest string, to
+which the others are padded. Characters are renumbered as *symbols*, from 1 to at most 254.
 
-This file lays out the blocks, and `band_kernels` fills the tables.
+This file lays out the blocks. `band_kernels` fills the tables, and is apart from it because
+importing it imports numba. `shrinking` turns that one scan into balls and nearest neighbours.
 """
 
 import functools
@@ -43,11 +46,14 @@ MAX_TABLE_BYTES = Tunable(1 << 28)
 
 _SHORTEST_IN_BLOCK = 0.7  # This is a share of the longest. More padding would widen the band.
 _FEWEST_IN_BLOCK = BLOCK_SIZE // 8  # No block is cut to fewer strings just for a narrower band.
-_MIN_SYMBOLS = 32
-_MAX_SYMBOLS = 254
-_SORTED_LETTERS = 5
-_COUNTER_DIGITS = 32
+_MIN_SYMBOLS = 32  # So many are kept even past `MAX_TABLE_BYTES`, or too many strings look alike.
+_MAX_SYMBOLS = 254  # A symbol is a byte, and two values are reserved (see `StringBlocks.table`).
+_SORTED_LETTERS = 5  # So many symbols fit in a 64-bit sort key beside the length.
+_COUNTER_DIGITS = 32  # No count of edits has more binary digits.
 _CHARACTERS_PER_TASK = 2**18
+_TYPICAL_NEAREST = 0.3  # The nearest strings typically differ in this share of their characters.
+
+# The seconds for one query against one block, and for each character when the index is built.
 _START_A_BLOCK = 30 * rates.OPERATION
 _START_A_COLUMN = 8 * rates.OPERATION
 _FILL_A_CELL = 2 * rates.OPERATION
@@ -88,7 +94,7 @@ class Letters(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """What a kernel counts, and how that bounds the distance. See `Scorer`."""
+    """Which edits a kernel counts, and how they bound the distance: four fields of `Scorer`."""
 
     kind: int
     factor: float
@@ -100,8 +106,11 @@ class Scratch(NamedTuple):
     """What one call of a kernel works in."""
 
     heap: Floats
+    """The k least distances so far, for `shrinking.offer`."""
     counter: Array
+    """A slice for each binary digit of the strings' counts of edits."""
     column: Array
+    """Three slices for each cell of the current column of the table."""
     block_labels: Rows
     """For each block, the label that all of its strings have, if they do."""
     failed_limits: Rows
@@ -120,10 +129,10 @@ class Bands(Filter):
     def cost(self, space: Space, need: Need) -> float:
         if not need.k:
             return super().cost(space, need)
-        # The radius soon shrinks to about a third of the length. Pairs are met from both ends.
+        # The radius soon shrinks to that of the nearest. Each pair is met from both ends.
         strings = strings_in(space)
         length = len(strings.encoded.codes) / max(space.n, 1)
-        typical = 0.3 if strings.scorer.normalized else 0.3 * length + 1
+        typical = _TYPICAL_NEAREST if strings.scorer.normalized else _TYPICAL_NEAREST * length + 1
         return rates.SETUP + 2 * self.estimate(strings, bounds_in(strings, min(need.eps, typical)))
 
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
@@ -142,6 +151,7 @@ class Bands(Filter):
         per_query = _START_A_BLOCK + per_column * np.minimum(heights, columns)
         per_query = np.where(heights > MAX_HEIGHT(), sizes * space.cost, per_query)
 
+        # A block is queried by its own strings, and by the longer ones that fit.
         too_long = np.searchsorted(shortest_neighbors(bounds), heights, "right")
         queries = offsets(text.histogram)[too_long] - (space.n - first_ids[1:])
         # A block that holds a neighbour is followed to its end.
@@ -168,9 +178,9 @@ def _cut_into_blocks(counts: Rows, bounds: Bounds) -> tuple[Rows, Rows, Rows]:
         first = cuts[-1]
         height = int(length_of(first))
         full_blocks = (int(at_least[height]) - first) // BLOCK_SIZE
-        if full_blocks:
+        if full_blocks:  # These hold one length, and need no padding.
             cuts += [first + BLOCK_SIZE * (i + 1) for i in range(full_blocks)]
-        else:
+        else:  # Shorter strings fill the block, as long as they do not widen its band much.
             long_enough = int(at_least[math.floor(_SHORTEST_IN_BLOCK * height)])
             in_band = int(at_least[max(height - int(bounds.max_steps[height]), 0)])
             narrow = max(in_band, first + _FEWEST_IN_BLOCK)
@@ -194,6 +204,26 @@ def _sort_keys(symbols: Array, starts: Rows, lengths: Rows) -> Rows:
     return keys
 
 
+def _assign_symbols(column: StringColumn, total_height: int) -> tuple[Array, Rows]:
+    """The symbol of each code point, and how many characters of the column share each symbol.
+
+    The most frequent characters get a symbol each, and the rest share the last quarter of them.
+    One more symbol stands for all that the column lacks, and also ends the first array.
+    """
+    frequencies = np.bincount(column.codes, minlength=1)
+    frequencies[0] -= len(column)  # Each string ends with a NUL.
+    bytes_per_symbol = BLOCK_SIZE // 8 * total_height + 1
+    affordable = max(MAX_TABLE_BYTES() // bytes_per_symbol, _MIN_SYMBOLS)
+    count = min(int(np.count_nonzero(frequencies)), affordable, _MAX_SYMBOLS)
+
+    rank = ranks(np.argsort(-frequencies, kind="stable"))
+    shared = max(count // 4, 1)
+    symbols = 1 + np.where(rank < count, rank, count - 1 - (rank - count) % shared)
+    absent = count + 1
+    sharers = np.bincount(symbols[frequencies > 0], minlength=absent + 1)
+    return np.append(np.where(frequencies, symbols, absent), absent).astype(np.uint8), sharers
+
+
 class _BandSearch(ShrinkingSearch):
     space: StringSpace
 
@@ -212,19 +242,10 @@ class _BandSearch(ShrinkingSearch):
         sliced_heights = np.where(heights > MAX_HEIGHT(), 0, heights)
         self._tallest = int(sliced_heights.max(initial=0))
 
-        # The most frequent characters get a symbol each, and the rest share the last few.
-        frequencies = np.bincount(column.codes, minlength=1)
-        frequencies[0] -= space.n  # Each string ends with a NUL.
-        used = int(np.count_nonzero(frequencies))
-        bytes_per_symbol = BLOCK_SIZE // 8 * int(sliced_heights.sum()) + 1
-        count = min(used, max(MAX_TABLE_BYTES() // bytes_per_symbol, _MIN_SYMBOLS), _MAX_SYMBOLS)
-        rank = ranks(np.argsort(-frequencies, kind="stable"))
-        shared = max(count // 4, 1)
-        symbols = 1 + np.where(rank < count, rank, count - 1 - (rank - count) % shared)
-        self._symbols = np.append(np.where(frequencies, symbols, count + 1), count + 1).astype("B")
+        self._symbols, sharers = _assign_symbols(column, int(sliced_heights.sum()))
+        self._is_shared = sharers > 1
         self._counts_exactly = (sliced_heights == heights).all() and scorer.exact_up_to == math.inf
-        self.is_exact = bool(self._counts_exactly and count == used)
-        self._is_shared = np.bincount(symbols[frequencies > 0], minlength=count + 2) > 1
+        self.is_exact = bool(self._counts_exactly and not self._is_shared.any())
 
         symbols = self._translated(column)
         keys = _sort_keys(symbols, column.starts[:-1], lengths)
@@ -233,7 +254,7 @@ class _BandSearch(ShrinkingSearch):
         homes = np.repeat(np.arange(len(heights) + 1), np.diff(first_ids, append=space.n))
         self._by_id = Letters(symbols, column.starts[rows], lengths[rows], homes)
 
-        starts = offsets(sliced_heights * (count + 2))
+        starts = offsets(sliced_heights * len(sharers))
         table = _zero_slices(starts[-1])
         self._blocks = StringBlocks(first_ids, heights, pads, starts, table, rows, lengths[rows])
         pads_in_front = scorer.step_kind != MISMATCHES
@@ -285,6 +306,7 @@ class _BandSearch(ShrinkingSearch):
         return Letters(symbols, starts, lengths, homes)
 
     def _translated(self, column: StringColumn) -> Array:
+        """The column's characters as symbols, with spare ones at the end for `_sort_keys`."""
         symbols = np.zeros(len(column.codes) + _SORTED_LETTERS, np.uint8)
         self._symbols.take(column.codes, out=symbols[: len(column.codes)], mode="clip")
         return symbols

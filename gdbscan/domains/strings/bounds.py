@@ -1,7 +1,11 @@
-"""What a radius implies for two strings: how many of their characters may lack a partner.
+"""What a radius implies for two strings: how many of their characters may be unmatched.
 
-A character's *partner* is the equal character with which an alignment matches it. All filters
-prune by these bounds, so a scorer that declares them is served by all filters.
+An alignment of two strings matches some characters of one with equal characters of the other. The
+rest are *unmatched*. Each edit leaves at most one more character of each string unmatched, so a
+radius limits their number, and with it the difference in length. The string indexes prune by these
+bounds alone, so they serve any scorer that declares them (see `scorers`).
+
+A *step* is an edit of the kind that the kernels in `verify` count for a scorer.
 """
 
 from typing import NamedTuple
@@ -21,13 +25,13 @@ class Bounds(NamedTuple):
     """A scorer and a radius, in a form that kernels can read."""
 
     max_unmatched: Rows
-    """By the longer length: how many characters of that string may lack a partner."""
+    """For each length of the longer string, how many of its characters may be unmatched."""
     edit_factor: int
     """The Levenshtein distance is at most this times `max_unmatched`. For Jaro's it is 0."""
     step_kind: int
-    """Which edits the kernels count: `Scorer.step_kind`."""
+    """Which edits count as a step: `Scorer.step_kind`."""
     max_steps: Rows
-    """By the longer length: how many of those steps may part two neighbours."""
+    """For each length of the longer string, the most steps between two neighbours."""
     eps: float
     prefix_weight: float
     """Winkler's weight, or 0."""
@@ -59,6 +63,7 @@ def neighbor_lengths(
     """Under an edit distance: the least and greatest length of a neighbour of such strings."""
     if not scorer.normalized:
         return shortest - eps, longest + eps
+    # At least this share of the longer string is matched, and so present in the shorter.
     matched_share = 1 - eps * scorer.length_factor - MARGIN
     greatest = longest / matched_share if matched_share > 0 else np.inf
     return shortest * matched_share, greatest
@@ -66,7 +71,7 @@ def neighbor_lengths(
 
 @borrowing
 def unmatched_in_both(bounds: Bounds, a: int, b: int, prefix: int) -> int:
-    """The most characters without a partner in two neighbours of lengths a and b, together.
+    """The most unmatched characters in two neighbours of lengths a and b, together.
 
     `prefix` is the length of their common prefix, which only Winkler's bonus depends on. A result
     below `abs(a - b)` means that there are no such neighbours.

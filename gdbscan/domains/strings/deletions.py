@@ -3,7 +3,7 @@
 If two strings are within k edits, then deleting k characters of the longer gives a *variant* that
 the shorter also has. Variants are hashed and never stored. Each gets a numbered *entry*, and the
 entries that hash alike form a linked *chain* in order of id. A string finds its candidates along
-the chains of its entries.
+the chains of its entries. Ids number the strings by descending length (see `packed`).
 
 Variants of one size share a hash table, which is dropped once their chains are linked.
 """
@@ -43,6 +43,7 @@ ENTRIES_PER_CALL = Tunable(1 << 22)
 _END = 0  # Entries count from 1, so that fresh memory is an empty table.
 _ID, _NEXT = 0, 1  # The columns of `links`: an entry's string, and the next entry of its chain.
 _MAX_ENTRY = 2**31 - 2
+# The kernels make so many look-ups in a row, so that their cache misses overlap.
 _HASHES_PER_BATCH = 1024
 _CHAINS_PER_BATCH = 256
 _LINK_AN_ENTRY = 2 * rates.RANDOM_ACCESS

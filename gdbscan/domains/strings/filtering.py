@@ -4,7 +4,8 @@ A filter proposes candidate pairs, among which are all pairs of neighbours. A ke
 edits of each (see `verify`), and rapidfuzz decides the pairs that the kernel cannot.
 
 To add an index, subclass `Filter` for its cost and `CandidateSearch` for its candidates, and list
-it in `plugin`. Filters speak of strings by their ids (see `packed`).
+it in `plugin`. Filters refer to a string by its *id*, which is its position in order of descending
+length (see `packed`). The engine knows only rows, so `FilterSearch` translates between the two.
 """
 
 import functools
@@ -32,11 +33,11 @@ from gdbscan.runtime.run import Run
 MAX_WORK = 1 << 24
 """A kernel returns after about this many steps of its loops, so that Ctrl-C is heard."""
 HASH_BITS = np.uint64(32)
-"""The width of a hash. An *entry* has one in its upper half, and a string's id in its lower."""
+"""The width of a hash."""
 
 _PACK_A_STRING = 10 * rates.RANDOM_ACCESS
 _LIST_A_PAIR = rates.PAIR / 2  # For each of its two directions.
-_WORTH_A_SAMPLE = 20 * rates.SETUP
+_WORTH_A_SAMPLE = 20 * rates.SETUP  # Only a longer search repays measuring the density.
 
 
 class Filter(Index):
@@ -87,7 +88,7 @@ class Filter(Index):
 
     @abstractmethod
     def search(self, space: StringSpace, need: Need, run: Run) -> Search:
-        """`build`, for a space in which no string is emptied."""
+        """`build`, for a space with no emptied strings (see `gdbscan.emptied`)."""
 
 
 class FoundPairs(NamedTuple):
@@ -132,7 +133,11 @@ class FilterSearch(Search):
     def _search(
         self, queries: Rows, eps: float, joined: Joined | None
     ) -> Iterator[tuple[Rows, Pairs]]:
-        """Some queries at a time, with their balls or, given `joined`, their later neighbours."""
+        """Yield the ids of some queries at a time, and their pairs.
+
+        Without `joined`, those are whole balls. With it, they are the neighbours of higher id,
+        except some that are in the query's cluster already.
+        """
         space = self.space
         look_up = None if joined is None else lambda: joined(self.text.rows).astype(np.int32)
         components = CachedLabels(self._singletons, look_up, cost=space.n)
@@ -220,23 +225,8 @@ def strings_in(space: Space) -> StringSpace:
 
 
 def bounds_in(space: StringSpace, eps: float) -> Bounds:
+    """The bounds of this radius for all lengths that the space has."""
     return bounds_for(space.scorer, eps, max(len(space.encoded.histogram) - 1, 0))
-
-
-@borrowing
-def make_entry(hashed: np.uint64, string_id: int) -> np.uint64:
-    """A hash and an id in one number. Sorting entries brings equal hashes together, by id."""
-    return hashed << HASH_BITS | np.uint64(string_id)
-
-
-@borrowing
-def entry_hash(entry: np.uint64) -> np.uint64:
-    return entry >> HASH_BITS
-
-
-@borrowing
-def entry_id(entry: np.uint64) -> np.uint32:
-    return np.uint32(entry & np.uint64(0xFFFFFFFF))
 
 
 @borrowing

@@ -1,8 +1,9 @@
 """The space of strings for `predict` and `Incremental`, which takes in new ones cheaply.
 
 `StringSpace` reads all of its objects when it is made. This space only keeps them, with a length
-and a signature for each (see `packed`). Those rule out most pairs when a few new strings are
-compared with all of the old, and a small `StringSpace` measures the rest.
+and a signature for each. A signature is a 64-bit summary of a string's characters (see `packed`).
+The two rule out most pairs when a few new strings are compared with all of the old, and a small
+`StringSpace` measures the rest.
 """
 
 import copy
@@ -123,6 +124,7 @@ class GrowingStrings(StringSpace):
         return self.take(np.arange(self.n))
 
     def _is_worth_reading_all(self, count: int) -> bool:
+        """Whether to measure so many rows in a space of all rows, and not in one of their own."""
         return 2 * count > self.n or "_whole" in vars(self)
 
     def _add_signatures(self) -> None:
@@ -161,19 +163,23 @@ def _stable_hash(token: Any) -> int:
 def _candidates(
     rows: Rows, others: Rows, lengths: Array, signatures: Array, bounds: Bounds, capacity: int
 ) -> tuple[Rows, Rows]:
-    """The pairs that neither their lengths nor their signatures rule out, up to the capacity."""
+    """The pairs of `rows` and `others` that neither length nor signature rules out.
+
+    `lengths` and `signatures` have an item for every row. It stops at `capacity` pairs.
+    """
     p = np.empty(capacity, np.intp)
     q = np.empty(capacity, np.intp)
     count = 0
 
     # The others are usually consecutive rows, whose signatures need no copy.
     first = others[0] if len(others) else 0
-    gaps = 0
+    gaps = 0  # This stays 0 if they are.
     for i in range(len(others)):
         gaps |= others[i] ^ (first + i)
     scanned = signatures[others] if gaps else signatures[first : first + len(others)]
 
-    allowed = np.empty(len(bounds.max_unmatched), np.intp)  # The differing bits, by length.
+    # For each length of the other string, the most bits in which a neighbour's signature differs.
+    allowed = np.empty(len(bounds.max_unmatched), np.intp)
     for row in rows:
         a, signature = np.intp(lengths[row]), signatures[row]
         for b in range(len(allowed)):

@@ -5,7 +5,7 @@ With m matches and t transpositions, strings of lengths a and b have the Jaro si
 each of up to four characters of a common prefix.
 
 rapidfuzz's versions round these differently, and at exactly 7/10 some grant the bonus. So its score
-serves only to recover m and t.
+serves only to recover m and t. `space` passes every such score through `exact_distances`.
 """
 
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ BONUS_BELOW = 0.3
 """Only a Jaro distance below this gets the bonus."""
 
 _HAS_BONUS = 0.285  # A score with a bonus is at most 0.27, and one that is denied it 0.3 or more.
-_ROUNDING = 1e-14
+_ROUNDING = 1e-14  # The error of a score is less than this.
 
 
 def initials_of(strings: Iterable[str]) -> Array:
@@ -32,7 +32,10 @@ def initials_of(strings: Iterable[str]) -> Array:
 def exact_distances(
     scores: Floats, p: Rows, q: Rows, lengths: Rows, initials: Array | None
 ) -> Floats:
-    """The distances behind rapidfuzz's scores of these pairs. Winkler's takes the `initials`."""
+    """The distances behind rapidfuzz's scores of the pairs of rows `p[i]` and `q[i]`.
+
+    `lengths` and `initials` are those of all rows. The latter is None for Jaro's plain distance.
+    """
     at = np.flatnonzero((scores > 0) & (scores < 1))
     if not len(at):
         return scores
@@ -49,7 +52,9 @@ def exact_distances(
             prefix += is_common
         prefix = np.minimum(prefix, np.minimum(a, b))
 
-    m, t = _matches_and_transpositions(1 - score / (1 - prefix / 10), a, b)
+    without_bonus = score / (1 - prefix / 10)
+    m, t = _matches_and_transpositions(1 - without_bonus, a, b)
+    # Jaro's distance is the ratio of these two whole numbers.
     product = a * b
     denominator = 3 * product * m
     numerator = product * (2 * m + t) - m * m * (a + b)

@@ -1,7 +1,8 @@
-"""Strings far longer than the rest, such as a whole document in a column of names.
+"""Measures strings that are far longer than the rest, such as a document in a column of names.
 
-A pass over one for each short string would take longer than all other pairs together. Under
-an edit distance, a short prefix of the outlier gives the same answer.
+`space` calls such a string an *outlier*, and sends its pairs here. Reading all of it for each short
+string would take longer than all other pairs together. Under an edit distance, a short prefix of
+the outlier gives the same answer, as `_sufficient_prefix` explains.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ from gdbscan.runtime.policy import Tunable
 MIN_LENGTH = Tunable(2000)
 """No shorter string is an outlier."""
 
-_TIMES_THE_MEDIAN = 16
+_TIMES_THE_MEDIAN = 16  # An outlier is also at least this many times the median length.
 _CHARACTERS_A_CALL = 10**8  # rapidfuzz returns after so many, so that Ctrl-C is heard.
 
 
@@ -32,25 +33,29 @@ def mean_length_and_area(lengths: Rows, is_outlier: Mask) -> tuple[float, float]
     """
     length = float(np.where(is_outlier, MIN_LENGTH(), lengths).mean())
     shares = lengths[is_outlier] / len(lengths)
-    return length, length**2 + float(shares.sum() ** 2 - shares @ shares)
+    between_outliers = float(shares.sum() ** 2 - shares @ shares)
+    return length, length**2 + between_outliers
 
 
 def scores_against(scorer: Scorer, long: str, short: list[str], cutoff: float) -> Floats:
     """rapidfuzz's score of one long string and each of some short ones."""
     if scorer.count_edits is None:
-        return _scan(long, short, scorer=scorer.function, score_cutoff=scorer.score_cutoff(cutoff))
+        return _scores_in_batches(
+            long, short, scorer=scorer.function, score_cutoff=scorer.score_cutoff(cutoff)
+        )
     lengths = np.fromiter(map(len, short), np.intp, len(short))
     scale: Rows | int = 1
     if scorer.normalized:
         scale = len(long) + lengths if scorer.divides_by_sum else len(long)
-    edits = (len(long) - lengths).astype(np.float64)  # No fewer edits can do.
+    edits = (len(long) - lengths).astype(np.float64)  # The difference in length is a lower bound.
     if (edits / scale <= cutoff).any():
-        head = _head(long, set("".join(short)), int(lengths.max()))
-        edits = _scan(head, short, scorer=scorer.count_edits) + (len(long) - len(head))
+        prefix = _sufficient_prefix(long, set("".join(short)), int(lengths.max()))
+        edits = _scores_in_batches(prefix, short, scorer=scorer.count_edits)
+        edits += len(long) - len(prefix)
     return edits / scale
 
 
-def _head(text: str, alphabet: set[str], length: int) -> str:
+def _sufficient_prefix(text: str, alphabet: set[str], length: int) -> str:
     """A prefix with all of the text's subsequences over this alphabet, up to this length.
 
     A string of that length aligns with the prefix as well as with the text, and so each further
@@ -64,7 +69,7 @@ def _head(text: str, alphabet: set[str], length: int) -> str:
     return text[:end]
 
 
-def _scan(long: str, short: list[str], **options: object) -> Floats:
+def _scores_in_batches(long: str, short: list[str], **options: object) -> Floats:
     """`process.cdist` of one long string, a few short ones at a time."""
     step = _CHARACTERS_A_CALL // (len(long) + 1)
     parts = (short[at : at + step] for at in range(0, len(short), step))

@@ -1,14 +1,14 @@
-"""Strings as arrays of bytes, which is what the kernels read.
+"""Strings as arrays of bytes, which is what the kernels of the string indexes read.
 
 `Encoded` has them in row order, with the statistics that cost estimates need. `Packed` has them
-sorted by descending length, each with a signature of its characters. A string's *id* is its
-position in that order.
+sorted by descending length. A string's *id* is its position in that order.
 
 Past 256 distinct characters, some must share a byte. Strings then only look closer than they are,
 so no filter loses a pair.
 
-A *signature* has a bit for each of some facts such as "has a second e". Each bit in which two
-signatures differ proves that a character of one string has no partner in the other.
+A *signature* is a 64-bit summary of a string's characters. Each bit stands for a *feature* such as
+"has a second e". If two signatures differ in a bit, one string has a character that no alignment
+can match in the other. So the number of differing bits bounds the edit distance from below.
 """
 
 import itertools
@@ -28,8 +28,8 @@ WORD = 64
 BYTE_VALUES = 256
 
 _OCCURRENCES = 32  # A signature tells so many occurrences of one character apart.
-_UNSHARED_BITS = 48  # The most telling facts get a bit each, and rare ones share the other bits.
-_RARE = 0.2  # A fact is rare if it holds for less than this share of the strings.
+_UNSHARED_BITS = 48  # The best features get a bit each, and rare ones share the other bits.
+_RARE = 0.2  # A feature is rare if it holds for less than this share of the strings.
 _STRINGS_PER_TASK = 10_000
 
 
@@ -88,17 +88,24 @@ def encode(column: StringColumn) -> Encoded:
     codes.flags.writeable = False  # With one array type, each kernel compiles once.
     lengths = column.lengths.astype(np.intp)
 
+    histogram = np.bincount(lengths)
+    statistics = _alphabet_size(codes, points), _common_prefix(codes, column.starts, lengths)
+    return Encoded(codes, column.starts, lengths, exact, histogram, *statistics)
+
+
+def _alphabet_size(codes: Array, points: Array) -> float:
+    """`Encoded.alphabet_size`, from a sample of the characters without the NULs between strings."""
     some = sample(max(len(codes) - 1, 0), 2000)
     counts = np.bincount(codes[some][points[some] > 0])
-    alphabet_size = float((1 + counts.sum() ** 2) / (1 + counts @ counts))
+    return float((1 + counts.sum() ** 2) / (1 + counts @ counts))
 
-    rows = sample(len(column), 32)
-    spans = zip(column.starts[rows], np.minimum(lengths[rows], 1000), strict=True)
+
+def _common_prefix(codes: Array, starts: Rows, lengths: Rows) -> float:
+    """`Encoded.common_prefix`, as the mean over 31 random pairs."""
+    rows = sample(len(lengths), 32)
+    spans = zip(starts[rows], np.minimum(lengths[rows], 1000), strict=True)
     heads = [codes[start : start + length].tobytes() for start, length in spans]
-    common_prefix = sum(map(Prefix.similarity, heads, heads[1:])) / 31
-
-    histogram = np.bincount(lengths)
-    return Encoded(codes, column.starts, lengths, exact, histogram, alphabet_size, common_prefix)
+    return float(sum(map(Prefix.similarity, heads, heads[1:])) / 31)
 
 
 def pack_by_length(text: Encoded, run: Run) -> Packed:
@@ -125,11 +132,17 @@ def pack_by_length(text: Encoded, run: Run) -> Packed:
 
 
 def as_words(text: Encoded, emptied: Rows | None) -> HammingView:
-    """These strings padded to one length. The rare ones that are far longer are cut short."""
+    """These strings padded to one length and packed into machine words, for the index "masks".
+
+    The rare ones that are far longer than the mean are cut short, which keeps the memory linear.
+    The view's distances are then only lower bounds. `emptied` is that of the `StringSpace`.
+    """
     n = len(text.lengths)
     longest = max(len(text.histogram) - 1, 0)
     width = min(longest, WORD + 4 * len(text.codes) // max(n, 1))
     is_padded = bool(text.lengths.min(initial=width) < width)
+
+    # The bytes that occur are numbered without gaps, to fit in few bits. Padding takes the 0.
     is_used = np.zeros(BYTE_VALUES, bool)
     is_used[text.codes] = True
     is_used[0] = np.count_nonzero(text.codes == 0) > n  # Each string ends with a NUL.
@@ -142,7 +155,8 @@ def as_words(text: Encoded, emptied: Rows | None) -> HammingView:
         rows *= np.arange(width) < text.lengths[:, None]
     bits = bits_for(min(largest, BYTE_VALUES - 1))
     words = packed_words(rows, bits)
-    if emptied is not None:  # They are far from all others, so any words will do that part them.
+    if emptied is not None:
+        # They are near no other string, so random words keep them from being candidates.
         factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
         words[emptied >= 0] = (emptied[emptied >= 0, None] + 1).astype(np.uint64) * factors
     is_exact = text.exact and largest < BYTE_VALUES and width == longest and emptied is None
@@ -155,7 +169,10 @@ def fixed_signatures(codes: Array, starts: Rows, lengths: Array) -> Array:
 
 
 def _fixed_bits() -> Array:
-    """`bits[byte, occurrence]`. Each further occurrence lies past the other 26 letters."""
+    """`bits[byte, k]` is the bit of the feature "has this byte more than k times".
+
+    Each further occurrence is 27 bits on, so that it misses the bits of the other letters.
+    """
     byte, occurrence = np.indices((BYTE_VALUES, _OCCURRENCES), np.uint64)
     return np.asarray(np.uint64(1) << (byte + 27 * (occurrence + 1)) % WORD)
 
@@ -164,17 +181,17 @@ _FIXED_BITS = _fixed_bits()
 
 
 def _fitted_bits(text: Encoded) -> Array:
-    """`bits[byte, occurrence]`. The facts that split a sample most evenly get their own bits."""
+    """As `_fixed_bits`, but the features that split a sample most evenly get their own bits."""
     rows = sample(len(text.lengths), 1000)
     counts = np.zeros((BYTE_VALUES, _OCCURRENCES))
-    _count_facts(rows, text.codes, text.starts, counts)
+    _count_features(rows, text.codes, text.starts, counts)
     share = counts.ravel() / len(rows)
     best_first = np.argsort(-share * (1 - share), kind="stable")
 
     rank = np.arange(len(best_first))
     is_unshared = rank < _UNSHARED_BITS
     bit = np.where(is_unshared, rank, _UNSHARED_BITS + rank % (WORD - _UNSHARED_BITS))
-    # A common fact would set a shared bit in nearly every signature, so it gets none.
+    # A common feature would set a shared bit in nearly every signature, so it gets none.
     has_bit = is_unshared | (share[best_first] < _RARE)
     bits = np.zeros(len(best_first), np.uint64)
     bits[best_first] = np.where(has_bit, np.uint64(1) << bit.astype(np.uint64), 0)
@@ -194,7 +211,7 @@ def _counting_sort(lengths: Rows, next_id: Rows, rows: Rows, starts: Rows) -> No
 
 
 @kernel
-def _count_facts(rows: Rows, codes: Array, starts: Rows, counts: Array) -> None:
+def _count_features(rows: Rows, codes: Array, starts: Rows, counts: Array) -> None:
     """Count in `counts[byte, k]` those of the rows that have this byte more than k times."""
     seen = np.zeros(BYTE_VALUES, np.intp)
     for row in rows:
@@ -236,7 +253,7 @@ def _signatures(codes: Array, starts: Rows, lengths: Array, bits: Array) -> Arra
 def _signature(
     codes: Array, at: np.uint64, length: np.uint64, bits: Array, seen: Array
 ) -> np.uint64:
-    """The signature of one string. `seen` is a zero for each byte, before and after."""
+    """The signature of `codes[at : at + length]`. `seen` counts bytes, and is left all zeros."""
     signature = np.uint64(0)
     for i in range(length):
         code = codes[at + i]

@@ -1,6 +1,8 @@
 """Reads the user's strings, bytes or lists of tokens as plain strings, and checks them.
 
 Each byte or distinct token becomes one character, so the rest of this package sees only strings.
+`as_strings` is the entry point, which `space` and the TF-IDF metric call. It also returns the
+strings *joined* by NULs, because a search in one long text is far quicker than a loop in Python.
 """
 
 import contextlib
@@ -20,7 +22,8 @@ from gdbscan.emptied import find_emptied
 
 MAX_LENGTH = 1_000_000  # One edit distance between two such strings takes half a minute.
 
-_LONG = 50  # From this mean length on, a look at each string beats one at each character.
+# From this mean length on, taking the length of each string is quicker than searching their text.
+_LONG = 50
 
 
 def holds_strings(data: Data) -> bool:
@@ -38,7 +41,7 @@ def holds_strings(data: Data) -> bool:
 
 
 def look_like_packed_bits(data: Data) -> bool:
-    """Whether the first objects are bytes of one length in whole words, and no text."""
+    """Whether the first objects look like hashes: binary data of one length, in 4-byte words."""
     values = data.unwrapped().values
     if not isinstance(values, list) or not values or not isinstance(values[0], bytes):
         return False
@@ -64,6 +67,7 @@ def as_strings(data: Data) -> tuple[Any, str]:
 
 
 def _may_be_too_long(strings: list[str], joined: str) -> bool:
+    """A quick test that is true if any string is past `MAX_LENGTH`, and seldom otherwise."""
     if len(joined) > _LONG * len(strings):
         return max(map(len, strings)) > MAX_LENGTH
     some_hold_nuls = joined.count("\0") >= len(strings)
@@ -79,7 +83,7 @@ def may_reach(length: int, joined: str) -> bool:
 
 
 def emptied_among(data: Data, strings: list[str] | StringColumn) -> Mask | None:
-    """Which of the objects behind these strings cleaning has emptied, or None if none."""
+    """Which objects a key has cleaned down to nothing (see `gdbscan.emptied`), or None."""
     if isinstance(strings, StringColumn):
         return strings.emptied
     objects = data.unwrapped().objects

@@ -1,6 +1,10 @@
 """rapidfuzz computes the string distances. This file says what the indexes may assume of each.
 
-To let the indexes serve another of its distances, add a line to `KNOWN`.
+A `Scorer` is a rapidfuzz function together with those facts. The indexes' kernels do not compute
+every distance. They count *steps*, which are edits of one of the four kinds below, and a scorer
+says how its distance relates to their number.
+
+To let the indexes serve another of rapidfuzz's distances, add a line to `KNOWN`.
 """
 
 import functools
@@ -22,8 +26,8 @@ SWAPS = 1  # The same, and swaps of adjacent characters.
 INDELS = 2  # Insertions and deletions.
 MISMATCHES = 3  # Replacements, and characters past the end of the other string.
 
-_CUTOFF_MARGIN = 1e-6  # rapidfuzz rounds a ratio's cutoff.
-_LARGEST_CUTOFF = 2**40  # It takes no infinity for a count.
+_CUTOFF_MARGIN = 1e-6  # rapidfuzz rounds the cutoff of a ratio, so it gets a wider one.
+_LARGEST_CUTOFF = 2**40  # This stands for infinity, which rapidfuzz refuses for a count.
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Scorer:
     """Whether its distances are ratios from 0 to 1."""
     triangle: bool = False
     edit_factor: int = 0
-    """If not 0: at distance d, the longer string has at most d characters with no partner in a
+    """If not 0: at distance d, at most d characters of the longer string lie outside a longest
     common subsequence, and the Levenshtein distance is at most `edit_factor * d`."""
     step_kind: int = EDITS
     """The steps that the kernels count in its place."""
@@ -53,7 +57,7 @@ class Scorer:
     count_edits: Callable[..., Any] | None = None
     """The distance before it is normalized, if it may insert a character anywhere for one edit."""
     slowness: float = 1
-    """Its time for a pair, relative to Levenshtein's."""
+    """rapidfuzz's time for a pair, relative to that of Levenshtein's distance."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The functions of rapidfuzz 3 cannot be pickled, so a scorer goes by its function's name.
@@ -85,7 +89,7 @@ class Scorer:
         return math.floor(min(cutoff, _LARGEST_CUTOFF))
 
     def score_type(self, cutoff: float) -> type[np.number[Any]]:
-        """The narrowest for a matrix of scores, in which `cutoff + 1` stands for all larger."""
+        """The narrowest type for a matrix of scores. Any past the cutoff is `cutoff + 1`."""
         if self.normalized or not self.edit_factor:
             return np.float64
         return np.uint8 if cutoff < 255 else np.int32
@@ -100,6 +104,8 @@ class Scorer:
 
 
 class _Damerau(Scorer):
+    """The Damerau-Levenshtein distance, with a remedy for a fault in rapidfuzz."""
+
     def prepared(self, strings: list[str]) -> list[str]:
         # Between strings of unlike width, rapidfuzz 4.0 can take U+0141 for U+0041 in a
         # transposition. So all characters are moved to one width.

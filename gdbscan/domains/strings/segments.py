@@ -4,7 +4,7 @@ Cut a string into k + 1 segments, and k edits leave one of them whole. Indeed, s
 whole with at most i edits before it and k - i after, which limits how far it can have moved.
 
 Every segment is hashed into one table. A query looks up those of its substrings that could be a
-whole segment of a neighbour.
+whole segment of a neighbour. Strings are known by their ids, longest first (see `packed`).
 """
 
 from typing import NamedTuple
@@ -18,10 +18,7 @@ from gdbscan.domains.strings.filtering import (
     MAX_WORK,
     CandidateSearch,
     Filter,
-    entry_hash,
-    entry_id,
     hash_slot,
-    make_entry,
 )
 from gdbscan.domains.strings.packed import Encoded, Packed
 from gdbscan.domains.strings.space import StringSpace
@@ -45,8 +42,10 @@ class Segments(Filter):
         segments = _segment_counts(bounds)
         lengths_below = offsets(counts > 0)
         fitting_lengths = lengths_below[1:] - lengths_below[shortest_neighbors(bounds)]
+        # For each fitting length, a query tries about segments**2 / 3 positions in all.
         lookups = float(counts @ (fitting_lengths * (segments**2 / 3 + 1)))
         mean = float(counts @ segments) / space.n
+        # The equal segments in a sample of about 5 sqrt(n) segments are scaled up to all pairs.
         some = space.encoded.take(sample(space.n, int(5 * space.n**0.5 / mean) + 2))
         candidates = _equal_segments(some, segments) * (space.n / len(some.lengths)) ** 2 * mean
         return (
@@ -92,7 +91,7 @@ class _SegmentTable(NamedTuple):
     powers: Array
     """The powers of `_BASE`."""
     entries: Array
-    """Each segment's hash with its string's id (see `make_entry`), in ascending order."""
+    """Each segment's hash with its string's id (see `_make_entry`), in ascending order."""
     directory: Rows
     """The entries of a `hash_slot` are `entries[directory[slot] : directory[slot + 1]]`."""
 
@@ -107,12 +106,28 @@ class _SegmentSearch(CandidateSearch):
         entries = np.empty(counts @ segments, np.uint64)
         _hash_segments(self.text, segments, powers, entries)
         entries.sort()
-        slots = hash_slot(entry_hash(entries), len(entries))  # type: ignore[arg-type]
+        slots = hash_slot(_entry_hash(entries), len(entries))  # type: ignore[arg-type]
         directory = offsets(np.bincount(slots.view(np.intp), minlength=len(entries)))
         self._table = _SegmentTable(lengths, segments, powers, entries, directory)
 
     def propose(self, request: FilterQuery, candidates: Candidates) -> int:
         return _look_up(request, self.text, self.bounds, self._table, candidates)
+
+
+@borrowing
+def _make_entry(hashed: np.uint64, string_id: int) -> np.uint64:
+    """A hash and an id in one number. Sorting entries brings equal hashes together, by id."""
+    return hashed << HASH_BITS | np.uint64(string_id)
+
+
+@borrowing
+def _entry_hash(entry: np.uint64) -> np.uint64:
+    return entry >> HASH_BITS
+
+
+@borrowing
+def _entry_id(entry: np.uint64) -> np.uint32:
+    return np.uint32(entry & np.uint64(0xFFFFFFFF))
 
 
 @borrowing
@@ -142,7 +157,7 @@ def _hash_segments(text: Packed, segments: Rows, powers: Array, entries: Array) 
         for i in range(segments[length]):
             start = length * i // segments[length]
             stop = length * (i + 1) // segments[length]
-            entries[count] = make_entry(_key(prefixes, powers, start, stop, length, i), p)
+            entries[count] = _make_entry(_key(prefixes, powers, start, stop, length, i), p)
             count += 1
 
 
@@ -174,9 +189,9 @@ def _look_up(
                     slot = np.intp(hash_slot(key, len(entries)))
                     work += 10 + directory[slot + 1] - directory[slot]
                     for at in range(directory[slot], directory[slot + 1]):
-                        q = np.intp(entry_id(entries[at]))
+                        q = np.intp(_entry_id(entries[at]))
                         wanted = q > p if later_only else q != p
-                        if entry_hash(entries[at]) == key and wanted and not is_listed[q]:
+                        if _entry_hash(entries[at]) == key and wanted and not is_listed[q]:
                             is_listed[q] = True
                             ids[count] = q
                             count += 1

@@ -1,9 +1,12 @@
 """The index "signatures", for Jaro's distances and for radii too wide to look anything up.
 
-It compares the query's signature (see `packed`) with that of every string of a fitting length. Two
-neighbours differ in no more bits than they have characters without a partner. That visits many
-pairs, but the loop is vectorized and spends a fraction of a nanosecond on each. Long strings
-all have the same signature, so those that pass are then compared by their q-grams (see `grams`).
+A signature is a 64-bit summary of a string's characters (see `packed`). Those of two neighbours
+differ in no more bits than the strings have unmatched characters (see `bounds`). The index compares
+the query's signature with that of every string of a fitting length. That visits many pairs, but the
+loop is vectorized and spends a fraction of a nanosecond on each.
+
+Long strings have every character, and so all have the same signature. The pairs of them that pass
+are therefore compared by their q-grams too (see `grams`).
 """
 
 import math
@@ -45,6 +48,7 @@ class Signatures(Filter):
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         counts = space.encoded.histogram
         shortest = shortest_neighbors(bounds) if bounds.edit_factor else np.arange(len(counts)) // 2
+        # A string meets the shorter ones that fit, and half of those of its own length.
         shorter = offsets(counts)
         scanned = float(counts @ (shorter[1:] - shorter[shortest] - counts / 2))
         if bounds.edit_factor and bounds.max_steps[-1] <= 1:
@@ -63,9 +67,13 @@ def _verifying_per_pair(space: StringSpace, bounds: Bounds, shortest: Rows) -> f
     some = pack_by_length(space.encoded.take(rows), Run(1))
     lengths = np.diff(some.starts)
     p, q = np.triu_indices(len(rows), 1)
+
+    # First come the filters on signature and length.
     allowed = np.array([unmatched_in_both(bounds, a, a, 0) for a in lengths.tolist()])
     differing = np.bitwise_count(some.signatures[p] ^ some.signatures[q])
     is_candidate = (differing <= allowed[p]) & (shortest[lengths[p]] <= lengths[q])
+
+    # The pairs that pass are compared by their q-grams.
     grams = gram_sets(some, space.encoded, bounds)
     step = 1 + len(p) * grams.bits.shape[1] // BLOCK  # This bounds the memory for huge strings.
     p, q = p[is_candidate][::step], q[is_candidate][::step]
@@ -73,7 +81,9 @@ def _verifying_per_pair(space: StringSpace, bounds: Bounds, shortest: Rows) -> f
     shared = np.bitwise_count(grams.bits[p] & grams.bits[q]).sum(axis=1, dtype=np.intp)
     edits = bounds.edit_factor * bounds.max_unmatched[lengths[p]]
     a = lengths[p[grams.sizes[p] - shared <= grams.q * edits]]
-    # Past a word, a test follows the diagonals, or leaves Jaro's distance to rapidfuzz.
+
+    # The rest, whose longer lengths are `a`, are verified. Past a machine word, that takes
+    # Ukkonen's kernel the square of the steps, and Jaro's distance is left to rapidfuzz.
     if_long = rates.OPERATION * bounds.max_steps[a] ** 2 if bounds.edit_factor else 3 * space.cost
     seconds = _TEST_A_CANDIDATE + np.where(a > WORD, if_long, 0)
     return float(step * (comparing + seconds.sum()) / max(len(is_candidate), 1))
@@ -101,7 +111,10 @@ def _scan(
     grams: GramSets,
     candidates: Candidates,
 ) -> int:
-    """`propose`. `lengths` are those that occur, descending, and `initials` the first bytes."""
+    """`CandidateSearch.propose`. The query has the length a, and its candidates the length b.
+
+    `lengths` has the lengths that occur, descending, and `initials` the first byte of each id.
+    """
     queries, later_only, components, capacity = request
     ids, ends = candidates
     signatures, words = text.signatures, grams.bits.shape[1]

@@ -1,7 +1,11 @@
 """The metric and the space of strings. rapidfuzz gives the reference distance of every pair.
 
-Two kinds of string get a treatment of their own: those that cleaning has emptied are near no other
-(see `gdbscan.emptied`), and very long ones are measured by their prefixes (see `outliers`).
+`StringMetric` is what a name such as "levenshtein" stands for. It binds to the user's objects as a
+`StringSpace`, which measures pairs of rows and gives the indexes the strings as arrays.
+
+Two kinds of string get a treatment of their own. An *emptied* string is one that a key has cleaned
+down to nothing, and it is near no other (see `gdbscan.emptied`). An *outlier* is far longer than
+the rest, and is measured by a prefix (see `outliers`).
 """
 
 import functools
@@ -46,6 +50,7 @@ V = TypeVar("V")
 SECONDS_PER_CALL = 50 * rates.SETUP
 """How long one call of rapidfuzz may take, during which Ctrl-C is not heard."""
 
+# What a space has computed from its rows, and must forget when it drops some.
 _CACHED = "column", "encoded", "_last_share", "_growing", "_lengths", "_initials", "_words"
 _TOKEN_LISTS = list, tuple, np.ndarray
 _ROWS_PER_GROUP = 64  # So many rows of like length repay a call of their own.
@@ -140,11 +145,15 @@ class StringSpace(Space):
         area = length**2  # This is the size of a typical pair's table of edits.
         if self._is_outlier is not None:
             length, area = mean_length_and_area(self._lengths, self._is_outlier)
+        # A pair takes rapidfuzz a step for each 3 characters, and for each 80 cells of that table.
         self.cost = scorer.slowness * rates.OPERATION * (1 + length / 3 + area / 80)
 
     @property
     def is_text(self) -> bool:
-        """Whether a string is known to depend on its own object alone, as tokens' do not."""
+        """Whether the objects are known to be text, whose characters new rows cannot change.
+
+        Lists of tokens are not: the character that stands for a token depends on all the others.
+        """
         return False
 
     @functools.cached_property
@@ -180,6 +189,7 @@ class StringSpace(Space):
         return super().test(p, q, min(eps, sys.float_info.max))
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        # Emptied strings and outliers are set aside, and the rest are compared in tiles.
         blocks = []
         if self.emptied is not None:
             blocks.append(_same_number(self.emptied, rows, others))
@@ -201,10 +211,11 @@ class StringSpace(Space):
         return self._last_share[1]
 
     def within_groups(self, groups: Rows, eps: float) -> Space | None:
-        """Each string behind a prefix that spells its group, for a radius of one edit.
+        """A space in which only strings of one group are neighbours, if eps is at most one edit.
 
-        A common prefix changes no distance. Each digit is written twice, in a character that
-        occurs nowhere else, so strings of two groups are at least two edits apart.
+        Each string gets its group's number as a prefix, which changes no distance within a group.
+        Each hexadecimal digit is written twice, in a character that occurs nowhere else, so strings
+        of two groups are at least two edits apart.
         """
         if self.scorer.max_edits(eps) > 1 or self.emptied is not None:
             return None
@@ -212,6 +223,7 @@ class StringSpace(Space):
             return None
         numbers = np.arange(groups.max() + 1)[:, None]
         places = np.arange(len(f"{groups.max():x}"))
+        # Each place has 16 characters of its own, above ASCII.
         digits = 128 + 16 * places + numbers // 16**places % 16
         prefixes = digits.repeat(2, axis=1).astype(np.uint32).view(f"U{2 * len(places)}")
         strings = map(operator.add, _pick(prefixes.ravel().tolist(), groups), self.strings)

@@ -1,9 +1,12 @@
-"""The index "words", for the metric "token_set".
+"""The index "words", for the metric "token_set", which is rapidfuzz's `fuzz.token_set_ratio`.
 
-That distance is the lesser of two. One compares the shared words with the whole of either string,
-and an inverted list gives their length. The other is the Indel distance of the remaining words over
-the sum of both lengths, in which each character without a partner takes a step. So counts of
-characters bound it. A pair that passes either test goes to rapidfuzz.
+That distance takes each string as a set of words, and is the lesser of two ratios. The index has a
+lower bound for each, and sends a pair to rapidfuzz if either is within the radius.
+
+1. The first compares the shared words with the whole of either string. Posting lists, which give
+   the strings of each word, yield the length of the shared words.
+2. The second is the Indel distance of the other words, over the sum of both lengths. A character
+   that one string has more often than the other takes an edit, so counts of characters bound it.
 """
 
 import itertools
@@ -45,10 +48,11 @@ class Words(Filter):
         return "it needs strings under 'token_set'"
 
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
+        # A sample shows what share of the pairs passes the bound on characters.
         some = _word_table([space.strings[row] for row in sample(space.n, 50).tolist()])
         a, b = np.meshgrid(some.lengths, some.lengths)
-        partners = np.minimum(some.counts[:, None], some.counts[..., None]).sum(axis=0)
-        passes = (2 * partners >= (1 - bounds.eps) * (a + b)) | (a * b == 0)
+        matched = np.minimum(some.counts[:, None], some.counts[..., None]).sum(axis=0)
+        passes = (2 * matched >= (1 - bounds.eps) * (a + b)) | (a * b == 0)
         measuring = 2 * space.cost * float(np.triu(passes, 1).mean())
         return _SPLIT_A_STRING * space.n + space.n**2 * (_SCAN_A_PAIR + measuring)
 
@@ -116,12 +120,15 @@ class _WordSearch(FilterSearch):
 
 @kernel
 def _scan(request: FilterQuery, table: _WordTable, eps: float, out: Array) -> tuple[int, int]:
-    """Write the ids of the pairs that pass to `out`. Returns how many queries and pairs."""
+    """Write the two ids of each pair that passes to a column of `out`.
+
+    Returns how many queries were answered, and how many pairs were written.
+    """
     queries, later_only, components, capacity = request
     lengths, counts, word_starts, words, word_lengths, posting_starts, postings = table
     n = len(lengths)
     shared = np.zeros(n, np.int32)  # The length of the words that a string shares with the query.
-    partners = np.empty(_TILE, np.uint16)  # How many of its characters can have a partner there.
+    matched = np.empty(_TILE, np.uint16)  # How many of its characters the query has too.
     found = 0
     for query, p in enumerate(queries):
         a, component = lengths[p], components[p]
@@ -131,20 +138,20 @@ def _scan(request: FilterQuery, table: _WordTable, eps: float, out: Array) -> tu
                 shared[np.uint64(postings[k])] += word_lengths[at]
         for start in range(p + 1 if later_only else 0, n, _TILE):
             size = min(_TILE, n - start)
-            partners[:] = 0
+            matched[:] = 0
             for bucket in range(_BUCKETS):
                 own = counts[bucket, p]
                 if own:
                     others = counts[bucket, start : start + size]
                     for i in range(size):
-                        partners[i] += min(others[i], own)
+                        matched[i] += min(others[i], own)
             for part in range(0, size, WORD):
                 passed = np.uint64(0)  # A bit for each string. With no branch, this vectorizes.
                 for k in range(np.uint64(min(WORD, size - part))):
                     q = np.uint64(start + part) + k
                     b = lengths[q]
                     by_words = (1 + eps) * max(shared[q] - 1, 0) >= (1 - eps) * min(a, b)
-                    by_characters = 2 * partners[np.uint64(part) + k] >= (1 - eps) * (a + b)
+                    by_characters = 2 * matched[np.uint64(part) + k] >= (1 - eps) * (a + b)
                     passes = (by_words | by_characters) & (components[q] != component)
                     passed |= np.uint64(passes) << k
                 while passed:

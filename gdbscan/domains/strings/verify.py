@@ -1,8 +1,9 @@
-"""Tests the candidate pairs that a filter has proposed, with no call into Python.
+"""Tests the candidate pairs that a string index has proposed, with no call into Python.
 
-Signatures rule out most candidates. The edits of the rest are counted by whichever kernel is
-quickest: Myers' for Levenshtein's distance within one machine word, and Ukkonen's for long strings
-with few edits and for the other kinds of edit.
+Signatures rule out most candidates (see `packed`). For the rest, a kernel counts the *steps*, which
+are edits of the kind that the scorer declares (see `scorers`). Myers' kernel is the quickest for
+Levenshtein's distance within one machine word, and Ukkonen's for long strings with few edits and
+for the other kinds of edit. Jaro's distance gets only a necessary test, and rapidfuzz decides.
 
 Throughout, the query has `a` characters from `codes[a_start]` on, and the candidate has `b` from
 `codes[b_start]` on. Indices are cast to uint64 because numba then skips its test for negative ones.
@@ -64,8 +65,9 @@ def verify(
     codes, starts, octets = text.codes, text.starts, text.octets
     _drop_by_signature(queries, ids, ends, text, bounds)
 
-    positions = np.zeros(BYTE_VALUES, np.uint64)  # For each byte, where the query has it.
-    furthest = np.empty(2 * _MANY_STEPS + 3, np.intp)
+    # For each byte, a bit for each of the first 64 positions at which the query has it.
+    positions = np.zeros(BYTE_VALUES, np.uint64)
+    furthest = np.empty(2 * _MANY_STEPS + 3, np.intp)  # The working array of `_ukkonen`.
     found = measured = start = 0
     for i in range(len(ends)):
         p, end = queries[i], ends[i]
@@ -97,7 +99,7 @@ def verify(
                 elif bounds.step_kind == EDITS and a <= WORD and not skips_myers:
                     steps = _myers(positions, codes, a, b_start, b, limit)
                     near = steps <= limit
-                else:
+                else:  # Myers' kernel gives a quick lower bound, and Ukkonen's the steps.
                     edits = bounds.edit_factor * bounds.max_unmatched[max(a, b)]
                     near = skips_myers or _myers(positions, codes, a, b_start, b, edits) <= edits
                     if near:
@@ -224,7 +226,10 @@ def _jaro_allows(
     bounds: Bounds,
     exact: bool,
 ) -> bool:
-    """Whether enough characters match within Jaro's window, and few of them are transposed."""
+    """Whether enough characters match within Jaro's window, and few of them are transposed.
+
+    Transpositions are counted only if the bytes are `exact`, so that no two characters share one.
+    """
     prefix = 0
     while prefix < min(a, b, MAX_PREFIX) and codes[a_start + prefix] == codes[b_start + prefix]:
         prefix += 1
