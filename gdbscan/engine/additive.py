@@ -1,4 +1,8 @@
-"""Cores that add up a weight for each neighbour: the kind that has fast paths."""
+"""The core test of `MinPoints` and its like: the weights of the neighbours must reach a threshold.
+
+Such a test needs no whole neighbourhoods, since pairs can be added to running totals in any order.
+`OnePass` and several indexes rely on that. The weights are integers, so the sums are exact.
+"""
 
 import numpy as np
 
@@ -8,7 +12,7 @@ from gdbscan.protocols.cores import Cores
 from gdbscan.runtime.atomics import compare_and_swap
 from gdbscan.runtime.jit import borrowing, prefers_kernel, tiered
 
-MAX_THRESHOLD = 2**61
+MAX_THRESHOLD = 2**61  # A total plus one more weight then stays well within an int64.
 _MARGIN = 1e-9  # For the rounding of a sum in floats.
 
 
@@ -69,7 +73,9 @@ class Additive(Cores):
         """
         if prefers_kernel(len(totals)):
             return _add(owners, rows, self.weights, self.threshold, totals, reached)
-        weights = self.weights[rows]  # A small input does not wait for the compiler.
+        # A small input does not wait for the compiler. NumPy cannot stop a sum at the threshold, so
+        # a second sum in floats shows which totals may overflow.
+        weights = self.weights[rows]
         may_wrap = np.bincount(owners, weights, len(totals)) > 2 * MAX_THRESHOLD
         was_short = totals < self.threshold
         np.add.at(totals, owners, weights)
@@ -87,7 +93,7 @@ def _add(
 
 @borrowing
 def add_weight(totals: Rows, reached: Mask, weight: int, threshold: int, owner: int) -> None:
-    """One step of `Additive.add`."""
+    """Add to `totals[owner]` atomically, and mark the owner if it reaches the threshold."""
     before = totals[owner]
     while before < threshold:  # A full total is only read, so threads do not contend for it.
         after = min(before + weight, threshold)

@@ -1,4 +1,13 @@
-"""The rules by which a border object picks one of the clusters that it touches."""
+"""The rules by which a border object picks one of the clusters that it touches.
+
+A border object is no core, but "touches" at least one: it has a core as a neighbour. It is
+"contested" if it touches cores of several clusters. `border_rule` turns the option `border=` into a
+`Border`, which the engine and `predict` apply.
+
+Throughout, `touching` holds pairs of a border object `p` and a core `q`, and `labels` has the
+cluster of each row. A core's "rank" is its place in the order of the objects by value, which breaks
+ties in a way that does not depend on the order of the rows.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +28,8 @@ BorderOption = str | Callable[[Any, list[Any]], Any]
 
 
 class Border(ABC):
+    """A rule for border objects. A new rule needs only `choose`."""
+
     every_core = False
     """Whether the rule tells duplicates apart, and so must see them all."""
 
@@ -44,12 +55,16 @@ class Border(ABC):
             run.map(lambda touching: self.assign(touching, labels), some)
 
     def best(self, touching: Pairs, labels: Rows) -> Pairs:
-        """One pair for each `p` that can stand for these in a later choice among more."""
+        """Keep the one pair of each `p` that could still win if more of its cores turn up later."""
         chosen = self.choose(touching, labels)
         return chosen.where(np.unique(chosen.p, return_index=True)[1])
 
     def in_order(self, touching: Pairs, labels: Rows, rank: Callable[[Rows], Rows]) -> Pairs:
-        """All pairs, for when a choice may be refused: the chosen first, and nearest first."""
+        """Sort all pairs by preference: those with the chosen cluster first, then by distance.
+
+        Under cannot-link constraints, an object joins the first cluster that is not forbidden to
+        it.
+        """
         touching = self._nearest_first(touching, rank)
         label_chosen = np.empty_like(labels)
         chosen = self.choose(touching, labels)
@@ -77,7 +92,11 @@ def lengths_of(pairs: Pairs, neighborhoods: Neighborhoods) -> Floats:
 
 
 def deciding(blocks: list[Pairs], components: Rows, run: Run) -> Iterator[Pairs]:
-    """`Answers.deciding_borders`, from all the touching pairs in blocks of any order."""
+    """Implement `Answers.deciding_borders`, given all touching pairs in blocks of any order.
+
+    A contested object keeps all its pairs, and any other keeps one. `components` has a number for
+    each row, which the cores of one cluster share.
+    """
     some_core = np.full(len(components), -1)
     is_contested = np.zeros(len(components), bool)
 
@@ -85,15 +104,16 @@ def deciding(blocks: list[Pairs], components: Rows, run: Run) -> Iterator[Pairs]
     def note_core(pairs: Pairs) -> None:
         some_core[pairs.p] = pairs.q
 
-    def note_rivals(pairs: Pairs) -> None:
-        is_contested[pairs.p[components[pairs.q] != components[some_core[pairs.p]]]] = True
+    def note_contested(pairs: Pairs) -> None:
+        is_other_cluster = components[pairs.q] != components[some_core[pairs.p]]
+        is_contested[pairs.p[is_other_cluster]] = True
 
     def uncontested(part: slice) -> Pairs:
         borders = part.start + np.flatnonzero((some_core[part] >= 0) & ~is_contested[part])
         return Pairs(borders, some_core[borders])
 
     run.map(note_core, blocks)
-    run.map(note_rivals, blocks)
+    run.map(note_contested, blocks)
     yield Pairs.concatenate(run.map(lambda pairs: pairs.where(is_contested[pairs.p]), blocks))
     yield from run.map_slices(uncontested, len(components))
 
@@ -157,6 +177,7 @@ class _Chosen(Border):
     def _ask(self, row: int, cores: Rows) -> int:
         objects = self._data.boxed[cores]
         choice = self._function(self._data.objects[row], objects.tolist())
+        # Identity goes first, since equal objects may be cores of different clusters.
         for same in (lambda core: core is choice, lambda core: np.array_equal(core, choice)):
             for core, candidate in zip(cores, objects, strict=True):
                 if same(candidate):

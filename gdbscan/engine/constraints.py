@@ -4,7 +4,11 @@ Must-linked rows are joined first. Then links between cores, and after them bord
 taken nearest first, and one that would join a forbidden pair is skipped.
 
 The order of the links matters only in a cluster that would hold a forbidden pair. So the ordinary
-answers come first, and only such clusters are grown again, by Kruskal's algorithm.
+clusters are found first, and only those "disputed" ones are grown again, by Kruskal's algorithm.
+
+`constrained` is the entry point. A link is a pair of neighbouring cores. It is "open" while its
+rows lie in two sets that may still be joined. A row is "named" if it occurs in a constraint, and
+its "rank" is its place in the order of the objects by value, which breaks ties.
 """
 
 from collections import defaultdict, deque
@@ -24,7 +28,8 @@ from gdbscan.runtime.jit import tiered
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 
-# Of 2 n random pairs, 8 stand for 2 n pairs in all, which is what one round should list.
+# A sample of 2 n pairs picks the radius of each round. Each sampled pair stands for n / 4 of all
+# n**2 / 2, so the radius of the 8th shortest admits about 2 n links, which is a round's share.
 _SAMPLES_PER_ROW = 2
 _SAMPLES_PER_ROUND = 8
 
@@ -104,7 +109,11 @@ class Relation(NamedTuple):
 def constrained(
     answers: Answers, relation: Relation, constraints: Constraints, border: Border | None, run: Run
 ) -> tuple[Rows, Mask]:
-    """Each row's cluster, and whether it is a core. `answers` must show every core to a border."""
+    """Each row's cluster, and whether it is a core.
+
+    `answers.borders` must list each duplicate of a core, since constraints can tell duplicates
+    apart.
+    """
     n = relation.neighborhoods.n
     rows = np.arange(n)
     with run.step("cores"):
@@ -119,6 +128,7 @@ def constrained(
         labels = label_of_root[roots]
 
     with run.step("borders"):
+        # Rows that no constraint names follow the border rule. The others choose in turn.
         is_named = np.zeros(n, bool)
         is_named[np.concatenate(constraints)] = True
         is_undecided = is_named & (labels == NOISE)
@@ -140,7 +150,10 @@ def constrained(
 
 
 class _Clusters:
-    """Disjoint sets, of which some may not be joined. `forbidden` has those, root by root."""
+    """Disjoint sets, of which some may not be joined.
+
+    `forbidden` maps the root of a set to the roots of the sets that it must stay apart from.
+    """
 
     def __init__(self, sets: DisjointSets, cannot_link: Rows) -> None:
         self.sets = sets
@@ -182,11 +195,15 @@ class _Clusters:
             self.join(a, b)
 
     def settled(self) -> Rows:
-        """A number for each row. Two rows with one number are joined already, or never can be."""
+        """A number for each row. Two rows with one number are joined already, or never can be.
+
+        A search skips such pairs. Sets that all forbid each other form a clique, and share the
+        number of its first set. Cliques are formed greedily, from the largest set down.
+        """
         numbers = np.arange(len(self.sets.parent))
         roots = self.sets.roots(numbers)
         sizes = np.bincount(roots)
-        cliques: dict[int, set[int]] = {}
+        cliques: dict[int, set[int]] = {}  # The roots in each clique, by its first root.
         for root in sorted(self.forbidden, key=lambda root: -sizes[root]):
             others = self.forbidden[root]
             fitting = (other for other in others if other in cliques and cliques[other] <= others)
@@ -196,7 +213,7 @@ class _Clusters:
         return numbers[roots]
 
     def open_test(self) -> Callable[[Rows, Rows], Mask]:
-        """Tells which pairs of rows lie in two sets that may be joined, as things stand."""
+        """A function that tells which pairs of rows lie in two sets that may be joined now."""
         roots = self.sets.roots(np.arange(len(self.sets.parent)))
         a, b = roots[self._cannot_link.T]
         forbidden = np.unique([pack(a, b), pack(b, a)])
@@ -211,7 +228,10 @@ class _Clusters:
 
 @tiered
 def _join_unconstrained(p: Rows, q: Rows, is_constrained: Mask, parent: Rows, size: Rows) -> Mask:
-    """Take the links with a set that has no constraint. Constrained roots stay roots."""
+    """Take each link of which one set has no constraint, and return a mask of the links left.
+
+    `is_constrained` marks roots. Such a root stays the root of its set, so the marks stay right.
+    """
     is_left = np.zeros(len(p), np.bool_)
     for i in range(len(p)):
         a = find(parent, p[i])
@@ -241,13 +261,13 @@ def _linked(
     some_core[components[cores]] = cores
     leaders = some_core[components[cores]]
 
-    plain = constraints.groups(n)
-    plain.link(cores, leaders, is_core)
-    broken = constraints.broken_by(plain)
+    unconstrained = constraints.groups(n)
+    unconstrained.link(cores, leaders, is_core)
+    broken = constraints.broken_by(unconstrained)
     if not len(broken):
-        return _Clusters(plain, constraints.cannot_link)
+        return _Clusters(unconstrained, constraints.cannot_link)
 
-    is_disputed = np.isin(plain.roots(cores), plain.roots(broken[:, 0]))
+    is_disputed = np.isin(unconstrained.roots(cores), unconstrained.roots(broken[:, 0]))
     sets = constraints.groups(n)
     sets.link(cores[~is_disputed], leaders[~is_disputed], is_core)
     _Kruskal(relation, cores[is_disputed], sets, constraints, run).link()
@@ -280,6 +300,7 @@ class _Kruskal:
         self._clusters = _Clusters(sets, constraints.cannot_link)
 
     def link(self) -> None:
+        """Join the cores in the sets that were given."""
         for neighborhoods in self._widening():
             subset = neighborhoods.take(self._cores) if neighborhoods.symmetric else None
             searched = subset or neighborhoods
@@ -291,35 +312,46 @@ class _Kruskal:
                 self._clusters.join_in_order(self._by_rank[links.p], self._by_rank[links.q])
 
     def _without_duplicates(self, sets: DisjointSets, constraints: Constraints) -> Rows:
-        """Join the duplicates that no constraint names, whose first links would join them too."""
+        """Join the duplicates that no constraint names, and return one core of each set.
+
+        Kruskal's algorithm would join them anyway, by their links of length 0.
+        """
         rows = self._by_rank
         twins = self._relation.neighborhoods.twins(rows)
         if twins is None:
             return np.sort(rows)
         is_named = np.isin(rows, np.concatenate(constraints))
+        # Named rows each get a value of their own, and all other rows share one.
         first_unnamed = np.where(is_named, np.arange(len(rows)), is_named.argmin())
         firsts = rows[first_equal_in_all([twins, first_unnamed])]
         sets.link(rows, firsts, self._rank >= 0)
         return np.sort(rows[firsts == rows])
 
     def _widening(self) -> Iterator[Neighborhoods]:
-        """The relation at growing radii. In dense data the short links settle most long ones."""
+        """The relation cut at growing radii, and then whole.
+
+        In dense data the short links settle most long ones, which then need not be listed.
+        """
         whole, _, within = self._relation
         if within is not None:
             p, q = sample_pairs(len(self._cores), _SAMPLES_PER_ROW * len(self._cores))
-            some = Pairs(p, q).renumbered(self._cores)
-            some = some.where(whole.test(some.p, some.q))
-            lengths = whole.distances(some.p, some.q)
+            links = Pairs(p, q).renumbered(self._cores)
+            links = links.where(whole.test(links.p, links.q))
+            lengths = whole.distances(links.p, links.q)
             longest = lengths.max(initial=0)
             while True:
-                left = np.sort(lengths[self._clusters.open_test()(some.p, some.q)])
-                if len(left) <= 2 * _SAMPLES_PER_ROUND or left[_SAMPLES_PER_ROUND] == longest:
+                is_open = self._clusters.open_test()
+                open_lengths = np.sort(lengths[is_open(links.p, links.q)])
+                if len(open_lengths) <= 2 * _SAMPLES_PER_ROUND:
                     break
-                yield within(float(left[_SAMPLES_PER_ROUND]))
+                radius = float(open_lengths[_SAMPLES_PER_ROUND])
+                if radius == longest:
+                    break
+                yield within(radius)
         yield whole
 
     def _open_links(self, searched: Neighborhoods, rows: Rows) -> Iterator[Pairs]:
-        """The links that may still be taken, as pairs of ranks. `searched` is about `rows`."""
+        """The open links, as pairs of ranks. Row i of `searched` is the row `rows[i]`."""
         settled = self._clusters.settled()[rows]
         is_open = self._clusters.open_test()
         is_asked = np.zeros(len(self._rank), bool)
@@ -338,8 +370,8 @@ class _Kruskal:
     def _shortest(self, blocks: Iterator[Pairs]) -> tuple[Pairs, bool]:
         """As many of the first links as the budget holds, in order, and whether that is all."""
         n = len(self._cores)
-        count = max(budget(n) // 4, n)
-        last: Pairs | None = None
+        count = max(budget(n) // 4, n)  # The buffer holds twice this, and sorting copies it.
+        last: Pairs | None = None  # Once links have been dropped: the last that was kept.
 
         def shortest_half(kept: list[Pairs]) -> list[Pairs]:
             nonlocal last
@@ -370,7 +402,10 @@ def _in_order(links: Pairs) -> Pairs:
 
 
 def _place(choices: Pairs, roots: Rows, clusters: _Clusters, label_of_root: Rows) -> None:
-    """Give each set of rows without a core the label of its first choice that is allowed."""
+    """Give each set of rows without a core the label of its first choice that is allowed.
+
+    `choices` has pairs of a border row `p` and a core `q`, in order of preference.
+    """
     for group, cluster in zip(roots[choices.p].tolist(), roots[choices.q].tolist(), strict=True):
         if label_of_root[group] == NOISE and clusters.join(group, cluster):
             label_of_root[group] = label_of_root[cluster]

@@ -1,8 +1,13 @@
-"""The three questions for a core test that is no plain sum: the cores first, and then the rest.
+"""Clustering under a core test that is no plain sum: find the cores first, and then link them.
 
-Each operand of a formula is decided in the quickest way that it allows, and only for the rows that
-the operands before it leave open. Links and borders then need nothing but the mask of the cores, so
-an index can answer for them whatever the test was.
+`find_cores` takes a combination such as `a & b` apart. It decides each operand in the quickest way
+that the operand allows, and only for the rows that the earlier operands leave undecided. Links and
+borders then need nothing but the mask of the cores, so an index can find them whatever the test
+was.
+
+`find_cores` also serves one-way relations, in which q may be a neighbour of p without the reverse.
+Such a pair is called an arc. If the arcs are very many, the rows are split into random subsets: a
+row that is a core within its subset is one in the whole, and needs no further search.
 """
 
 import math
@@ -25,12 +30,13 @@ from gdbscan.runtime.run import Run
 ARCS_PER_SUBSET = Tunable(1 << 20)
 """Starting a search in one more subset takes as long as listing so many arcs."""
 
-_SPARE = 4  # A subset should show a typical row so many times the weight that it needs.
-_FEWEST_SUBSETS = 4
+# Within its subset, a typical row should still find this many times the weight that a core needs.
+_SAFETY_FACTOR = 4
+_FEWEST_SUBSETS = 4  # Fewer would save too little to repay starting again.
 
 
 def cores_of(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:
-    """`find_cores` for neighbourhoods that serve nothing else, and are not prepared yet."""
+    """Which rows are cores, if nothing else is wanted? It collapses duplicates and prepares."""
     if not neighborhoods.n:
         return np.empty(0, bool)
     sets: Rows | slice = slice(None)
@@ -55,32 +61,33 @@ def find_cores(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:
         second = find_cores(neighborhoods, Gated(undecided, test.second), run)
         return np.where(undecided, second, passed)
     if isinstance(test, Additive):
-        return allowed & _heavy_enough(neighborhoods, test, run)
+        return allowed & _additive_cores(neighborhoods, test, run)
     gated = Gated(allowed, test)
     own = neighborhoods.answers(gated, run) if neighborhoods.symmetric else None
     return (own or Textbook(neighborhoods, gated, run)).cores()
 
 
-def _heavy_enough(neighborhoods: Neighborhoods, core: Additive, run: Run) -> Mask:
-    """The cores under a sum of weights, for which no list needs sorting."""
+def _additive_cores(neighborhoods: Neighborhoods, core: Additive, run: Run) -> Mask:
+    """The cores under a sum of weights, which can take the pairs in any order."""
     if neighborhoods.symmetric:
         return (neighborhoods.answers(core, run) or OnePass(neighborhoods, core, run)).cores()
     totals = core.weights.copy()
     is_core = totals >= core.threshold
     if is_core.all():
         return is_core
+    # Count arcs until they are known to be many, and then decide once whether subsets would pay.
     arcs = 0
-    may_split = True
+    has_decided = False
     for size in _count_arcs(neighborhoods, core, totals, is_core, run):
         arcs += size
-        if may_split and arcs > budget(neighborhoods.n):
-            may_split = False
-            degree = arcs / max(int(np.count_nonzero(totals > core.weights)), 1)
-            if subsets := _subsets(neighborhoods, core, degree):
+        if not has_decided and arcs > budget(neighborhoods.n):
+            has_decided = True
+            rows_seen = max(int(np.count_nonzero(totals > core.weights)), 1)
+            if subsets := _subsets(neighborhoods, core, degree=arcs / rows_seen):
                 break
     else:
         return is_core
-    return _heavy_by_subsets(neighborhoods, subsets, core, run)
+    return _additive_cores_by_subsets(neighborhoods, subsets, core, run)
 
 
 def _count_arcs(
@@ -96,19 +103,25 @@ def _count_arcs(
 
 
 def _subsets(neighborhoods: Neighborhoods, core: Additive, degree: float) -> list[Rows]:
-    """A partition into subsets that are each dense enough for most cores, if that saves time."""
+    """A random partition of the rows, or no subsets if that would not save time.
+
+    `degree` is the mean number of arcs from a row.
+    """
     n = neighborhoods.n
-    affordable = degree * core.weights.mean() / (_SPARE * core.threshold)
-    count = int(min(affordable, math.sqrt(degree * n / ARCS_PER_SUBSET()), n))
+    # With s subsets a row keeps 1/s of its neighbours, and most cores must still be cores.
+    most_that_stay_dense = degree * core.weights.mean() / (_SAFETY_FACTOR * core.threshold)
+    # They cost `degree * n / s + s * ARCS_PER_SUBSET` arcs in all, which is least at this s.
+    quickest = math.sqrt(degree * n / ARCS_PER_SUBSET())
+    count = int(min(most_that_stay_dense, quickest, n))
     if count < _FEWEST_SUBSETS or neighborhoods.take(np.arange(1)) is None:
         return []
     return [np.sort(rows) for rows in np.array_split(sample(n, n), count)]
 
 
-def _heavy_by_subsets(
+def _additive_cores_by_subsets(
     neighborhoods: Neighborhoods, subsets: list[Rows], core: Additive, run: Run
 ) -> Mask:
-    """A core of a subset is one of the whole. Only the other rows list all their neighbours."""
+    """Find the cores within each subset. Only the remaining rows list all their neighbours."""
     is_core = core.weights >= core.threshold
     for rows in subsets:
         subset = neighborhoods.take(rows)

@@ -1,4 +1,8 @@
-"""Cores by a Gaussian kernel density, for which an index may have bounds of its own."""
+"""The core test of `MinDensity`: a Gaussian kernel density must reach a total.
+
+It is a class of the engine so that an index can recognize it, read its bandwidth and weights, and
+decide most rows from bounds on the density without listing their neighbours.
+"""
 
 from collections.abc import Callable
 
@@ -12,7 +16,9 @@ from gdbscan.protocols.cores import Cores
 class KernelDensity(Cores):
     """A neighbour at the distance d adds its weight times `exp(-d**2 / (2 * bandwidth**2))`.
 
-    `enough(terms)` is the test that terms reach `total`, by a sum that no order changes.
+    A row is a core if these terms add up to `total`. A sum of floats depends on its order, so the
+    caller supplies `enough`: given an array of terms, it returns a core test that sums them
+    exactly.
     """
 
     threads = needs_distances = True
@@ -32,6 +38,7 @@ class KernelDensity(Cores):
             terms = np.exp(-0.5 * (block.distances / self.bandwidth) ** 2)
             terms *= self.weights[block.neighbors]
             enough = self._enough(terms)
+        # `enough` has one weight for each term, so each neighbour is named by its position.
         return enough.test(Block(block.rows, block.indptr, np.arange(len(terms))))
 
     def counting(self, counted: Mask) -> Cores:
@@ -49,7 +56,10 @@ class KernelDensity(Cores):
 
 
 class _MergedDensity(KernelDensity):
-    """Its summed weights are rounded, so they serve only for bounds, and `exact` decides."""
+    """The density over sets of duplicates, each with the sum of its rows' weights.
+
+    Those sums are rounded, so they serve only for an index's bounds. The test `exact` decides.
+    """
 
     def __init__(self, whole: KernelDensity, weights: Floats, exact: Cores) -> None:
         super().__init__(whole.total, whole.bandwidth, weights, whole._enough)

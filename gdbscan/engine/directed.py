@@ -1,7 +1,8 @@
-"""The three questions, answered for a one-way relation.
+"""Clustering over a one-way relation, in which q may be a neighbour of p without the reverse.
 
-Two cores are linked if either is in the other's neighbourhood, and a border object is in a core's
-neighbourhood. So the lists of the cores answer both questions, and no reverse search is needed.
+This serves `cluster(..., directed=True)`. Two cores are linked if either is in the other's
+neighbourhood, and a border object is one that is in a core's neighbourhood. So the neighbourhoods
+of the cores give both the links and the borders, and no reverse search is needed.
 """
 
 from collections.abc import Iterator
@@ -19,6 +20,10 @@ from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 
+# Listing one row's neighbourhood costs about this many times its share of a pass over all pairs,
+# which can skip the pairs that are linked already.
+_LIST_COST = 4
+
 
 def directed_answers(
     neighborhoods: Neighborhoods, core: Cores, border: Border | None, run: Run
@@ -26,14 +31,19 @@ def directed_answers(
     """`best_answers` for a one-way relation."""
 
     def direct(searched: Neighborhoods, test: Cores, run: Run) -> Answers:
-        # The border rule knows rows, so it cannot narrow the pairs of collapsed duplicates.
+        # The border rule works on the original row numbers, which collapsing duplicates changes.
         return Directed(searched, test, border if searched is neighborhoods else None, run)
 
     return best_answers(neighborhoods, core, border, run, direct)
 
 
 class Directed(Textbook):
-    """The pass that links the cores also keeps their pairs with other objects, if those fit."""
+    """The cores, links and borders of a one-way relation.
+
+    The pass that links the cores also keeps their pairs with border objects. If those outgrow the
+    memory budget, the cores are searched again. Given the `border` rule, one such search is enough,
+    since only the best pair so far of each border object need be kept.
+    """
 
     def __init__(
         self, neighborhoods: Neighborhoods, core: Cores, border: Border | None, run: Run
@@ -84,8 +94,7 @@ class Directed(Textbook):
     def _from_cores(self, is_core: Mask) -> Iterator[Pairs]:
         """Each core `p` with each `q` in its neighbourhood, except some that are linked by then."""
         cores = np.flatnonzero(is_core)
-        # A pass over all pairs is quicker for each row, and skips what is linked already.
-        if 4 * len(cores) < len(self.rows):
+        if _LIST_COST * len(cores) < len(self.rows):
             return lists(self.neighborhoods, cores, self.run)
         return (pairs.where(is_core[pairs.p]) for pairs in self.pairs())
 

@@ -49,12 +49,16 @@ class Duplicates(NamedTuple):
 
     @classmethod
     def if_many(cls, objects: _Comparable) -> "Duplicates | None":
-        """All duplicates, if a sample shows more pairs of them than rows. Fewer do not repay."""
+        """All sets of duplicates, or None if they are too few to repay the search for them.
+
+        They repay it if a sample suggests that there are more pairs of duplicates than rows.
+        """
         first = objects.twins(sample(objects.n, math.isqrt(_SAMPLED_PAIRS * objects.n)))
         if first is None:
             return None
         sizes = np.bincount(first)
-        if sizes @ (sizes - 1) < _SAMPLED_PAIRS:
+        ordered_pairs = sizes @ (sizes - 1)
+        if ordered_pairs < _SAMPLED_PAIRS:
             return None
         first = objects.twins(np.arange(objects.n))
         assert first is not None
@@ -94,7 +98,7 @@ class CollapsedAnswers(Answers):
         return self._expanded(self._answers.deciding_borders(is_core[self._firsts]))
 
     def _expanded(self, blocks: Iterator[Pairs]) -> Iterator[Pairs]:
-        """From pairs of sets to pairs of rows."""
+        """Turn pairs of a border set `p` and a core set `q` into blocks of pairs of rows."""
         rows_by_set = Groups(self._sets)
         for pairs in blocks:
             pairs = self._with_core_rows(pairs, rows_by_set)
@@ -106,6 +110,7 @@ class CollapsedAnswers(Answers):
                 yield touching._replace(p=np.repeat(borders[batch], sizes[batch]))
 
     def _with_core_rows(self, pairs: Pairs, rows_by_set: Groups) -> Pairs:
+        """Replace each set `q` by its first row, or by all of its rows if `every_core` is set."""
         if not self._every_core:
             return pairs._replace(q=self._firsts[pairs.q])
         repeated = pairs.where(np.repeat(np.arange(pairs.size), rows_by_set.sizes[pairs.q]))

@@ -1,4 +1,8 @@
-"""Bound core tests that are made of others, and that the engine takes apart again."""
+"""Core tests that combine others, as `a & b` and `a | b` do once they are bound to data.
+
+They are classes of the engine so that it can take them apart, and decide each operand in the
+quickest way. `engine/cores_first.py` does that.
+"""
 
 import numpy as np
 
@@ -9,7 +13,10 @@ from gdbscan.protocols.spaces import Workers
 
 
 class ShortCircuit(Cores):
-    """Two tests, of which the second decides only where the first gives `ask_if`."""
+    """`first & second` if `ask_if` is True, and `first | second` if it is False.
+
+    The second test is asked only about the rows for which the first gives `ask_if`.
+    """
 
     def __init__(self, first: Cores, second: Cores, ask_if: bool) -> None:
         self.first = first
@@ -42,9 +49,9 @@ class ShortCircuit(Cores):
 
 
 class Gated(Cores):
-    """A core is `allowed`, whatever its neighbours, and passes the test `core` if there is one.
+    """A test behind a mask: a row is a core if it is `allowed` and passes the test `core`.
 
-    Without a test, it stands for cores that are known already.
+    Without a test, the mask itself gives the cores.
     """
 
     def __init__(self, allowed: Mask, core: Cores | None = None) -> None:
@@ -82,7 +89,7 @@ class Gated(Cores):
 
 
 def ungated(core: Cores, n: int) -> tuple[Mask, Cores | None]:
-    """A new mask of the rows below n that may be cores, and the test that is left, if any."""
+    """Split a test into a new mask of the rows that it allows, and the test behind that, if any."""
     allowed = np.ones(n, bool)
     rest: Cores | None = core
     while isinstance(rest, Gated):

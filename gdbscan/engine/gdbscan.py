@@ -15,6 +15,9 @@ found in any order, in blocks and on threads.
 
 Invariant: two cores share a label exactly when a chain of neighbouring cores joins them. Index,
 block size and thread count never change that.
+
+`gdbscan` is the entry point. `best_answers` picks the implementation of `Answers` that is quickest
+for the two predicates, and `answer` asks it the three questions.
 """
 
 from collections.abc import Callable
@@ -49,6 +52,7 @@ def gdbscan(
 
 
 def answer(answers: Answers, border: Border | None, run: Run) -> tuple[Rows, Mask]:
+    """Ask the three questions, and return each row's cluster and whether it is a core."""
     with run.step("cores"):  # (1) Which objects have a dense neighbourhood?
         is_core = answers.cores()
 
@@ -64,7 +68,10 @@ def answer(answers: Answers, border: Border | None, run: Run) -> tuple[Rows, Mas
 
 
 def number_clusters(components: Rows, is_core: Mask, run: Run | None = None) -> Rows:
-    """Label the cores, with clusters in the order of their first core. The rest is noise."""
+    """Label the cores, with clusters in the order of their first core. The rest is noise.
+
+    `components` has a number below n for each row, which linked cores share.
+    """
     n = len(is_core)
     run = run or Run(n_jobs=1)
     first = np.full(n, n)
@@ -79,10 +86,11 @@ def number_clusters(components: Rows, is_core: Mask, run: Run | None = None) -> 
         labels[part] = NOISE
         labels[cores] = number[components[cores]]
 
-    leaders = np.concatenate(run.map_slices(earliest_cores, n))
-    leaders = earliest(first, components[leaders], leaders)
+    # Threads may undo each other's writes to `first`, so one more call settles their candidates.
+    candidates = np.concatenate(run.map_slices(earliest_cores, n))
+    first_cores = earliest(first, components[candidates], candidates)
     number = np.empty(n, np.intp)
-    number[components[leaders]] = np.arange(len(leaders))
+    number[components[first_cores]] = np.arange(len(first_cores))
     run.map_slices(label, n)
     return labels
 
@@ -94,7 +102,10 @@ def best_answers(
     run: Run,
     direct: Callable[[Neighborhoods, Cores, Run], Answers] | None = None,
 ) -> Answers:
-    """The quickest way to the answers. `direct` gives those for the rows that are searched."""
+    """The quickest `Answers` for these predicates, with duplicates collapsed if they are many.
+
+    `direct` makes the answers for the rows that remain. The default serves symmetric relations.
+    """
     direct = direct or _direct_answers
     collapsed = collapse(neighborhoods, core)
     if collapsed is None:
@@ -107,18 +118,26 @@ def best_answers(
 
 
 def _direct_answers(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Answers:
+    """The quickest `Answers` for a symmetric relation. The cases go from special to general."""
     neighborhoods.prepare()
     if isinstance(core, Additive):
         return neighborhoods.answers(core, run) or OnePass(neighborhoods, core, run)
+
+    # `allowed` marks the rows that may be cores, and `test` is what they must still pass.
     allowed, test = ungated(core, neighborhoods.n)
-    # An index that links known cores by itself lists no pairs, if the test can stop early too.
-    if test is None or (core.monotone and neighborhoods.answers(Gated(allowed), run)):
+    if test is None:
         return CoresFirst(neighborhoods, core, run)
+
+    # A monotone test can stop early. If the index also links known cores, no pairs are listed.
+    if core.monotone and neighborhoods.answers(Gated(allowed), run):
+        return CoresFirst(neighborhoods, core, run)
+
     if own := neighborhoods.answers(core, run):
         return own
     if isinstance(test, Additive):
         return OnePass(neighborhoods, test, run, allowed)
-    # Each step would search again, so the pairs are written down if they fit.
+
+    # Each of the three steps would search again, so the pairs are stored if they fit in memory.
     pairs = Textbook(neighborhoods, core, run).pairs()
     if core.needs_distances:
         pairs = (measured(block, neighborhoods) for block in pairs)

@@ -1,8 +1,11 @@
-"""The three questions, answered from one pass over unordered pairs, for additive cores.
+"""DBSCAN in one pass over the pairs of neighbours, for a core test that adds up weights.
 
-Each pair adds to both ends' totals. It is linked at once if both are cores by then, and kept
-otherwise. Totals only grow, so a pair of linked cores can change nothing and needs no distance.
-If the kept pairs outgrow their budget they are dropped, and the textbook's passes take over.
+Each pair adds to the totals of both its rows. If both are cores by then, they are linked at once.
+Otherwise the pair is kept, and is looked at again when all cores are known. Totals only grow, so a
+pair of cores that are linked already can change nothing, and the index may skip it unmeasured.
+
+If the kept pairs outgrow the memory budget they are dropped, and `Textbook` finds the links and
+borders by searching again.
 
 Each thread counts and links the pairs that it finds. Only the kept ones reach the calling thread.
 """
@@ -51,7 +54,7 @@ class OnePass(Textbook):
         return is_core
 
     def count_and_link(self, totals: Rows, is_core: Mask) -> Iterator[Pairs]:
-        """The pass itself, which updates these two and `clusters`. It yields the pairs to keep."""
+        """Make the pass, updating `totals`, `is_core` and `clusters`. Yield the pairs to keep."""
 
         def step(pairs: Pairs) -> Pairs:
             self.core.add(totals, is_core, pairs.p, pairs.q)
@@ -83,7 +86,7 @@ class OnePass(Textbook):
         return self._kept.blocks
 
     def _map(self, step: Callable[[Pairs], Pairs], blocks: list[Pairs]) -> list[Pairs]:
-        """`map_pairs` for blocks that have been kept."""
+        """Apply `step` to each block of kept pairs, on threads unless the input is small."""
         blocks = list(coalesced(blocks))
         return list(map(step, blocks)) if is_small(len(self.rows)) else self.run.map(step, blocks)
 

@@ -1,10 +1,16 @@
-"""The paper's own loop (Sander et al. 1998), with its seeds taken by falling priority.
+"""The loop of GDBSCAN (Sander et al. 1998) as the paper writes it, with seeds in a given order.
 
-Each core that is still free starts a cluster, and takes every free object that it reaches through
-free cores. Over a one-way relation the order of the seeds decides the clusters.
+This serves `cluster(..., priority=...)`. An object is "free" until a cluster takes it. The cores
+are visited by falling priority. Each one that is still free is a "seed": it starts a cluster, and
+takes every free object that it reaches through free cores. Over a one-way relation, where q may be
+a neighbour of p without the reverse, this order decides the clusters.
 
-Invariant: whatever a taken core reaches is taken too. So no later search need pass through one,
-and cores that reach each other are always taken together.
+Invariant: whatever a taken core reaches is taken too. So no later search need pass through one, and
+cores that reach each other are always taken together.
+
+There are three routes. A symmetric relation uses the ordinary engine. A one-way relation is listed
+once, and if its pairs outgrow the memory budget, cores that reach each other are contracted into
+one set. If the pairs between sets still do not fit, the seeds search outwards a batch at a time.
 """
 
 from collections.abc import Callable, Iterator
@@ -70,7 +76,10 @@ def _seeds_if_symmetric(
     rank: Callable[[Rows], Rows],
     run: Run,
 ) -> tuple[Rows, Mask]:
-    """The same from the ordinary answers, since the order then decides only the border objects."""
+    """The core that starts each row's cluster, and whether the row is a core.
+
+    The ordinary engine finds the clusters, and the order of the seeds decides only the borders.
+    """
     n = neighborhoods.n
     with run.step("index"):
         answers = best_answers(neighborhoods, core, None, run)
@@ -79,14 +88,15 @@ def _seeds_if_symmetric(
     with run.step("links"):
         components = answers.links(is_core)
         seeds = in_seed_order(np.flatnonzero(is_core), priority, rank)
-        first_turn = np.full(n, len(seeds))
-        np.minimum.at(first_turn, components[seeds], np.arange(len(seeds)))
-        turn = np.where(is_core, first_turn[components], len(seeds))
+        # A row's step is the position in `seeds` of its cluster's seed, or len(seeds) for noise.
+        first_step = np.full(n, len(seeds))
+        np.minimum.at(first_step, components[seeds], np.arange(len(seeds)))
+        step = np.where(is_core, first_step[components], len(seeds))
     with run.step("borders"):
         if len(seeds):
             for touching in answers.deciding_borders(is_core):
-                np.minimum.at(turn, touching.p, turn[touching.q])
-    return np.append(seeds, _FREE)[turn], is_core
+                np.minimum.at(step, touching.p, step[touching.q])
+    return np.append(seeds, _FREE)[step], is_core
 
 
 def in_seed_order(cores: Rows, priority: Array, rank: Callable[[Rows], Rows]) -> Rows:
@@ -108,8 +118,15 @@ class _Growth:
 
     def from_all_pairs(self, priority: Array, rank: Callable[[Rows], Rows]) -> bool:
         """Grow every cluster from one pass over the pairs, and say whether those fit the budget."""
-        n = self._neighborhoods.n
-        is_dense = False
+        pairs = self._pairs_from_cores()
+        if pairs is None:
+            return False
+        self._grow_sets(pairs, priority, rank)
+        return True
+
+    def _pairs_from_cores(self) -> Pairs | None:
+        """The pairs that start at a core, contracted if need be. None if they still do not fit."""
+        is_dense = False  # Whether the buffer has been full, after which all pairs are contracted.
 
         def from_cores(pairs: Pairs) -> Pairs:
             pairs = Pairs(pairs.p, pairs.q).where(self._is_core[pairs.p])
@@ -122,14 +139,15 @@ class _Growth:
             is_dense = True
             return [self._one_between_sets(Pairs.concatenate(map(self._contracted, blocks)))]
 
-        buffer = PairBuffer(budget(n), compact=contract)
-        if not buffer.extend(self._pass.map_pairs(from_cores)):
-            return False
-        pairs = buffer.concatenated()
+        buffer = PairBuffer(budget(self._neighborhoods.n), compact=contract)
+        return buffer.concatenated() if buffer.extend(self._pass.map_pairs(from_cores)) else None
+
+    def _grow_sets(self, pairs: Pairs, priority: Array, rank: Callable[[Rows], Rows]) -> None:
+        """Grow every cluster over these pairs, with each contracted set as one node."""
         roots = self._mutual.all_roots(self._run)
         between_sets = pairs.renumbered(roots)
         # A set that is in no pair is a cluster by itself, and needs no place in the order.
-        is_paired = np.zeros(n, bool)
+        is_paired = np.zeros(len(roots), bool)
         is_paired[between_sets.p] = True
         is_paired[between_sets.q] = True
         alone = np.flatnonzero(self._is_core & ~is_paired)
@@ -139,10 +157,13 @@ class _Growth:
         may_seed[pairs.q[priority[pairs.p] > priority[pairs.q]]] = False
         self._grow(roots[in_seed_order(np.flatnonzero(may_seed), priority, rank)], between_sets)
         self.seed_of = self.seed_of[roots]
-        return True
 
     def in_batches(self, seeds: Rows) -> None:
-        """Grow the clusters of as many seeds at a time as the budget allows. One needs no pairs."""
+        """Grow the clusters of as many seeds at a time as the memory budget allows.
+
+        A batch doubles after a success, and shrinks after an overflow. A single seed stores no
+        pairs, so it always succeeds.
+        """
         count = 1
         while len(seeds):
             buffer = PairBuffer(budget(self._neighborhoods.n))
@@ -156,7 +177,7 @@ class _Growth:
             seeds = seeds[self.seed_of[seeds] == _FREE]
 
     def _contract_around_sample(self) -> None:
-        """Form sets all over the data. The pass alone would form them only where it has been."""
+        """Contract around random cores, so that the pass skips pairs where it has not yet been."""
         cores = np.flatnonzero(self._is_core)
         left = budget(len(self._is_core))
         for pairs in lists(self._neighborhoods, cores[sample(len(cores), len(cores))], self._run):
@@ -208,18 +229,22 @@ class _Growth:
 
 @tiered
 def _take_reached(neighbors: Rows, starts: Rows, seeds: Rows, seed_of: Rows) -> None:
-    waiting = np.empty(len(seed_of), np.intp)
+    """Search depth first from each free seed in turn, and write it to `seed_of` of all it takes.
+
+    Row r leads to `neighbors[starts[r] : starts[r + 1]]`, which is empty unless r is a core.
+    """
+    stack = np.empty(len(seed_of), np.intp)
     for seed in seeds:
         if seed_of[seed] != _FREE:
             continue
         seed_of[seed] = seed
-        waiting[0] = seed
+        stack[0] = seed
         count = 1
         while count:
             count -= 1
-            row = waiting[count]
+            row = stack[count]
             for neighbor in neighbors[starts[row] : starts[row + 1]]:
                 if seed_of[neighbor] == _FREE:
                     seed_of[neighbor] = seed
-                    waiting[count] = neighbor
+                    stack[count] = neighbor
                     count += 1

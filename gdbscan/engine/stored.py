@@ -1,4 +1,7 @@
-"""Neighbourhoods that are written down, so that asking again costs no search."""
+"""Neighbourhoods that are held in memory as a list of pairs, so that asking again costs no search.
+
+The engine uses them for a core test that needs several passes, if all pairs fit its memory budget.
+"""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -32,12 +35,14 @@ class Stored(Neighborhoods):
             yield every.where(by_row.members(rows[batch]))
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        # A run of positions stands for the same fraction of the list as it is of the n rows.
         start = int(positions[0]) * self._pairs.size // self.n
         stop = (int(positions[-1]) + 1) * self._pairs.size // self.n
         yield self._pairs.where(slice(start, stop))
 
     @functools.cached_property
     def _both_ways(self) -> tuple[Pairs, Groups]:
+        """Each pair in both directions and each row with itself, and their grouping by `p`."""
         itself = Pairs(np.arange(self.n), np.arange(self.n), np.zeros(self.n))
         every = Pairs.concatenate([self._pairs, self._pairs.flipped(), itself])
         return every, Groups(every.p, self.n)

@@ -1,4 +1,9 @@
-"""The three questions, answered from whole neighbourhoods. Right for any two predicates."""
+"""The plainest implementation of the engine's three questions, which `engine/gdbscan.py` states.
+
+It finds the cores, the links between cores and the cores next to each other object by one pass over
+the neighbourhoods each. That is right for any two predicates, so the quicker implementations
+subclass it and override single steps.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar

@@ -1,7 +1,8 @@
 """Union-find with path halving (Tarjan and van Leeuwen 1984), for one thread or for many.
 
-`union` links by size. `link` needs no lock: it links by a fixed, scrambled order of the rows, with
-one compare-and-swap (Jayanti and Tarjan 2016).
+`union` is for one thread, and puts the smaller tree under the larger. `link` is for many, and needs
+no lock. It orders the two roots by a fixed hash of their numbers, and sets the parent with one
+compare-and-swap (Jayanti and Tarjan 2016).
 
 Invariant: a row's parent is always in its own set. So some threads may link while others ask for
 roots: a stale answer can keep two linked rows apart, but never joins two that are not.
@@ -104,6 +105,7 @@ class CachedLabels(Generic[T]):
 
 @borrowing
 def find(parent: Rows, row: int) -> int:
+    """The root of a row's set. On the way, every other row is pointed at its grandparent."""
     while parent[row] != row:
         parent[row] = parent[parent[row]]
         row = parent[row]
@@ -112,6 +114,7 @@ def find(parent: Rows, row: int) -> int:
 
 @borrowing
 def union(parent: Rows, size: Rows, p: int, q: int) -> None:
+    """Join the sets of two rows. `size` has the number of rows under each root."""
     p, q = find(parent, p), find(parent, q)
     if p != q:
         if size[p] < size[q]:
@@ -128,7 +131,9 @@ def link(parent: Rows, p: int, q: int) -> None:
         q = find(parent, q)
         if p == q:
             return
-        if p * _SCRAMBLER & 0xFFFFFFFF < q * _SCRAMBLER & 0xFFFFFFFF:
+        hash_p = p * _SCRAMBLER & 0xFFFFFFFF
+        hash_q = q * _SCRAMBLER & 0xFFFFFFFF
+        if hash_p < hash_q:
             p, q = q, p
         if compare_and_swap(parent, q, q, p):  # It fails if another thread has just linked q.
             return

@@ -1,4 +1,4 @@
-"""What a plugin can add to the command: an algorithm with its options, and a file format.
+"""What a plugin can add to the command line: an algorithm with its options, and a file format.
 
 These are plain descriptions, so a plugin imports neither click nor Polars.
 """

@@ -1,7 +1,11 @@
-"""A core predicate that is bound to a data set, and the engine's three questions about it.
+"""The interface of a core predicate that is bound to a data set, and of the engine's steps.
 
-Few methods are abstract. The others have defaults that follow from those, and are
-overridden only to save time: no override may change a result.
+A core is an object whose neighbourhood is dense enough. `Cores` tests that. `Answers` has a method
+for each of the three questions of `engine/gdbscan.py`: which objects are cores, which cores are
+linked, and which cores each other object "touches", that is, has as neighbours.
+
+Few methods are abstract. The others have defaults that follow from those, and are overridden only
+to save time. No override may change a result.
 """
 
 from abc import ABC, abstractmethod
@@ -40,14 +44,14 @@ class Answers(ABC):
 
     @abstractmethod
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
-        """Which cores `q` does each other object `p` touch? All of one `p` in one block."""
+        """Which cores `q` does each other object `p` touch? All pairs of one `p` share a block."""
 
     def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
         """As `borders`, but one core may stand for all that `p` touches if they share a cluster."""
         return self.borders(is_core)
 
     def unlinked(self) -> list[Pairs] | None:
-        """After `links`: each pair with an end that is no core, if they have all been kept."""
+        """After `links`: all pairs of neighbours that are not both cores, or None if not kept."""
         return None
 
     def widened(self, eps: float) -> "Answers | None":
@@ -100,7 +104,10 @@ class Cores(ABC):
         """Let these workers make the calls of a user's function, if the test has one."""
 
     def merged(self, sets: Rows, n: int) -> "Cores | None":
-        """The same test where each row is merged into `sets[row]`, below n, if there is one."""
+        """The same test over sets of duplicates, or None if it cannot be made.
+
+        `sets[row]` is the set of each row, a number below n. The new test takes sets as its rows.
+        """
         return _Merged(self, Groups(sets, n)) if self.is_aggregate else None
 
     def take(self, rows: Rows) -> "Cores":
@@ -134,13 +141,14 @@ class _Counting(_Adapter):
 
 
 class _Merged(_Adapter):
-    """An aggregate over sets of duplicates, which is shown every row of each set."""
+    """A test over sets of duplicates. It expands each set to its rows, and tests those."""
 
     def __init__(self, core: Cores, sets: Groups) -> None:
         super().__init__(core)
         self._sets = sets
 
     def test(self, block: Block) -> Mask:
+        # `counts` has the rows behind each neighbour, and `indptr` delimits the expanded lists.
         counts = self._sets.sizes[block.neighbors]
         indptr = offsets(counts)[block.indptr]
         passed = np.empty(len(block.rows), bool)

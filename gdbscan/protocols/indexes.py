@@ -1,7 +1,14 @@
-"""Indexes. An index is parameters, and a search is an index built over a space.
+"""The interface of an index: `Index` holds its parameters, and `Search` is one that is built.
 
-Invariant: an index may change the time that a run takes, never its result. Bounds only propose or
-prune, and the space's reference distance decides.
+`indexes/choice.py` asks each `Index` whether it can serve a space and at what cost, and builds one.
+The engine, the hierarchies and `predict` then query the `Search`.
+
+Terms: a "row" is the number of an object. The "ball" of a row is the set of rows within the radius
+`eps`, itself included. A row's "core distance" is the least radius at which it is a core. Results
+come in "blocks", which are `Pairs` of bounded size.
+
+Invariant: an index may change the time that a run takes, but never its result. It may use bounds to
+find or discard candidates, and the space's own distance decides which of them are neighbours.
 """
 
 import copy
@@ -19,7 +26,7 @@ from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import policy
 from gdbscan.runtime.run import Run
 
-_FIXED = "This index cannot change once it is built. Use index='mtree'."
+_CANNOT_CHANGE = "This index cannot change once it is built. Use index='mtree'."
 
 
 class Need(NamedTuple):
@@ -54,7 +61,8 @@ class Forest(NamedTuple):
     core : ndarray of float64
         Each row's core distance.
     bounds : ndarray of float64
-        For each tree: no heavier edge out of it is wanted. `best_edges` lowers them.
+        For each tree, an upper bound on the weight of its lightest outgoing edge. A search may
+        skip heavier edges. `best_edges` lowers the bounds as it finds lighter ones.
 
     Examples
     --------
@@ -69,7 +77,11 @@ class Forest(NamedTuple):
 
     @property
     def ties(self) -> bool:
-        """Whether edges that tie are wanted. If not, a bound below `eps` has its edge already."""
+        """Whether all edges of equal weight are wanted.
+
+        If not, a tree whose bound is below `eps` already has an edge of that weight, so a search
+        may skip edges that only equal the bound.
+        """
         return True
 
     def radii(self, rows: Rows) -> Floats:
@@ -88,7 +100,10 @@ class Forest(NamedTuple):
         return self.bounds[self.components[rows]]
 
     def one_of_each_first(self, rows: Rows) -> tuple[Rows, Rows]:
-        """One row of each tree, whose search gives it a bound, and then the others.
+        """Split the rows into one of each tree and the rest.
+
+        Searching from the first group gives each tree a finite bound, which prunes the other
+        searches.
 
         Parameters
         ----------
@@ -104,7 +119,9 @@ class Forest(NamedTuple):
         return rows[firsts], np.delete(rows, firsts)
 
     def best_edges(self, pairs: Pairs) -> Pairs:
-        """The edges among these pairs that leave the tree of `p`, and weigh least so far.
+        """Keep the pairs that are the lightest edges so far out of the tree of `p`.
+
+        It also lowers `bounds` to the weights of these edges.
 
         Parameters
         ----------
@@ -155,14 +172,14 @@ class Index(ABC):
     compiled : bool
         Whether it needs numba. Small inputs then avoid it until the wait would pay.
     building : float
-        The share of its cost that does not fall if few rows ask.
+        The share of `cost` that goes into `build`. The rest is in proportion to the queries.
     extends : bool
         False if its search has no `extended`. It is then not kept for queries about new objects.
     suits_any_radius : bool
         Whether a search that was built for a wide `Need` serves a narrower one as quickly as a new
         search would.
     suits_trial : bool
-        Whether the time of `pairs` or `within` for a few rows foretells that of a whole run.
+        Whether the time of `pairs` or `within` for a few rows predicts that of a whole run.
         "auto" then times it against other such indexes, where estimates might mislead.
 
     Examples
@@ -291,7 +308,7 @@ class Search(ABC):
     finds_minimum_edges : bool
         Whether it has `minimum_edges`. If not, hierarchies list its balls.
     exhaustive : bool
-        Whether each round of `minimum_edges` measures its pairs again, having no bounds to keep.
+        Whether `minimum_edges` measures all its pairs again in each round, since it cannot prune.
 
     Examples
     --------
@@ -313,7 +330,7 @@ class Search(ABC):
 
     @abstractmethod
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        """Each row's closed ball, itself included, with distances. Whole balls to a block.
+        """The ball of each of these rows, with distances. No ball is split between two blocks.
 
         Parameters
         ----------
@@ -331,7 +348,7 @@ class Search(ABC):
     # Shortcuts for DBSCAN.
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        """A share of all pairs within eps, as `Neighborhoods.pairs` describes.
+        """One thread's share of all pairs within eps, as `Neighborhoods.pairs` describes.
 
         Parameters
         ----------
@@ -352,7 +369,7 @@ class Search(ABC):
             yield pairs.where(pairs.p < pairs.q)
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
-        """Its own answers to the engine's three questions, if they beat listing the pairs.
+        """Find the cores, links and borders by its own method, if that beats listing all pairs.
 
         Parameters
         ----------
@@ -394,7 +411,7 @@ class Search(ABC):
         return (pairs.nearest(k) for pairs in coalesced(self.within(rows, eps)))
 
     def arranged(self, rows: Rows) -> Rows:
-        """These rows in the order in which it answers quickest, if they are asked in chunks.
+        """Sort these rows so that consecutive ones can share the work of their queries.
 
         Parameters
         ----------
@@ -447,9 +464,11 @@ class Search(ABC):
         return None
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
-        """Borůvka's step: each tree's minimum outgoing edges from these of its rows, with ties.
+        """One round of Borůvka's algorithm: the lightest edges from these rows to other trees.
 
-        Heavier ones do no harm, and a tie is needless if it is no longer than a core distance.
+        For each tree, the result must hold the lightest outgoing edges, with all that tie. It may
+        hold heavier edges too. A tied edge may be left out if its distance is at most the core
+        distance of one of its ends, since the lists of nearest neighbours hold it already.
         `forest.best_edges` turns pairs into edges.
 
         Parameters
@@ -469,7 +488,7 @@ class Search(ABC):
         raise NotImplementedError
 
     def minimum_forest(self, core: Floats, eps: float, run: Run) -> Pairs | None:
-        """Any one minimum spanning forest, if it finds that quicker than by `minimum_edges`.
+        """A minimum spanning forest, if the index builds one quicker than `minimum_edges` would.
 
         Parameters
         ----------
@@ -489,10 +508,11 @@ class Search(ABC):
         return None
 
     def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
-        """If it knows few of them: pairs within eps that hold a minimum spanning forest.
+        """A small set of pairs within eps that contains a minimum spanning forest, if one is known.
 
-        With `ties`, they hold each edge of any such forest that is longer than both core
-        distances. A distance may be too long if the pair is needless, or also comes with its own.
+        With `ties`, the set contains every edge of every minimum forest that is longer than both of
+        its core distances. A pair may be given with too long a distance, provided that no forest
+        needs it or that it is also given with its true distance.
 
         Parameters
         ----------
@@ -515,9 +535,10 @@ class Search(ABC):
     # New objects.
 
     def extended(self, space: Space) -> "Search | None":
-        """This search for an `extended` space, if it needs no new build. `over` often does it.
+        """A copy that answers queries about new objects, if that needs no new build.
 
-        `within` and `nearest` then take the new rows too, and find members (below `n`) only.
+        `within` and `nearest` of the copy accept the new rows as queries. They find only "members":
+        the rows below `n`, over which the index was built. Often `self.over(space)` is enough.
 
         Parameters
         ----------
@@ -549,9 +570,10 @@ class Search(ABC):
         return search
 
     def scanner(self) -> Callable[[Rows, Rows, float], Pairs]:
-        """Of an `extended` search: `space.within` for `others` from `n` on, or a quicker equal.
+        """A function that compares rows with the new rows of an `extended` search, from `n` on.
 
-        `Incremental` scans its latest objects with it, until the index is built again.
+        `Incremental` scans its latest objects with it, until the index is built again. It must give
+        what `space.within` gives, and may be quicker.
 
         Returns
         -------
@@ -566,21 +588,21 @@ class Search(ABC):
         return type(self).insert is not Search.insert
 
     def insert(self, space: Space) -> None:
-        """Make members of the new rows of an `extended` space.
+        """Add the new rows of an `extended` space to the index.
 
         Parameters
         ----------
         space : Space
             This search's space, with new rows after the old.
         """
-        raise TypeError(_FIXED)
+        raise TypeError(_CANNOT_CHANGE)
 
     def delete(self, rows: Rows) -> None:
-        """Find these members no more.
+        """Remove these rows from the index, so that no query finds them.
 
         Parameters
         ----------
         rows : ndarray of int
             Distinct rows that are members. They keep their numbers.
         """
-        raise TypeError(_FIXED)
+        raise TypeError(_CANNOT_CHANGE)

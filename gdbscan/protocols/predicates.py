@@ -1,7 +1,8 @@
-"""What the engine needs of a neighbourhood predicate, once it is bound to a data set.
+"""The interface of a neighbourhood predicate that is bound to a data set.
 
-Few methods are abstract. The others have defaults that follow from it, and are
-overridden only to save time: no override may change a result.
+N(p) is the neighbourhood of the row p. The engine needs only `neighbors`, which lists it. Every
+other method has a default, and is overridden to save time or to add a feature such as `predict`. No
+override may change a result.
 """
 
 from abc import ABC, abstractmethod
@@ -17,7 +18,7 @@ from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
 
 Joined = Callable[[Rows], Rows]
-"""Gives a number for each row. Rows with equal numbers are cores of one cluster already."""
+"""Maps rows to numbers. Rows with equal numbers are "joined": cores of one cluster already."""
 
 
 class Neighborhoods(ABC):
@@ -63,26 +64,28 @@ class Neighborhoods(ABC):
 
     @abstractmethod
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        """Each neighbour of each of these distinct rows once, the row itself included.
+        """List the neighbours `q` of each of these distinct rows `p`, the row itself included.
 
-        A block holds whole neighbourhoods, and not many more than `BLOCK` pairs.
+        Each neighbour comes once. A block holds whole neighbourhoods, and not many more than
+        `arrays.BLOCK` pairs.
         """
 
     def prepare(self) -> None:  # noqa: B027
-        """Build what a search needs. Comes before `neighbors`, `pairs` and `answers`."""
+        """Build any index. It is called before `neighbors`, `pairs` and `answers`."""
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
-        """A share of all pairs of neighbours, for consecutive `positions` in an order of its own.
+        """List one thread's share of all pairs of different rows that are neighbours.
 
-        The positions below n together yield each pair once, either way round.
-        A one-way relation yields each `p` with each other `q` in N(p).
-        A pair that is `joined` may be left out, unmeasured.
+        The engine cuts the numbers below n into runs of consecutive `positions`, and calls this for
+        each run. The predicate decides which pairs a position stands for. Together the calls must
+        yield each pair once, either way round. A one-way relation yields each `p` with each other
+        `q` in N(p). A pair whose rows are `joined` may be left out.
         """
         for pairs in coalesced(self.neighbors(positions)):
             yield pairs.where(pairs.p < pairs.q if self.symmetric else pairs.p != pairs.q)
 
     def answers(self, core: Cores, run: Run) -> Answers | None:
-        """Better answers to the engine's questions than `neighbors` and `pairs` can give."""
+        """Find the cores, links and borders by a method of its own. None lets the engine do it."""
         return None
 
     def test(self, p: Rows, q: Rows) -> Mask:
@@ -95,11 +98,14 @@ class Neighborhoods(ABC):
         return found
 
     def effort(self) -> float:
-        """Expected seconds to list all pairs. In `a & b` the part with the least proposes."""
+        """Expected seconds to list all pairs. In `a & b` the cheaper part lists the candidates."""
         return 0
 
     def subset_effort(self) -> float:
-        """How many pair tests one row's search costs in a subset, however few rows that has."""
+        """The least cost of one row's search in a subset made by `take`, in tests of a pair.
+
+        It is above 0 where a subset still searches a structure of full size, such as a graph.
+        """
         return 0
 
     def distances(self, p: Rows, q: Rows) -> Floats:
@@ -107,7 +113,7 @@ class Neighborhoods(ABC):
         return np.where(self.test(p, q), 0.0, 1.0)
 
     def rank(self, rows: Rows) -> Rows:
-        """The order of these distinct rows as cores that tie for a border object."""
+        """A sort key for these distinct rows. Of equally near cores, a border joins the lowest."""
         return rows
 
     def twins(self, rows: Rows) -> Rows | None:
@@ -122,7 +128,10 @@ class Neighborhoods(ABC):
         return None
 
     def within_groups(self, groups: Rows) -> "Neighborhoods | None":
-        """The relation within each of the groups 0, 1, ..., if one search can serve them all."""
+        """The relation restricted to pairs with equal `groups[row]`, or None.
+
+        Groups are numbered from 0. With None, the caller searches each group by itself.
+        """
         return None
 
     def extended(self, data: Data) -> "Neighborhoods":

@@ -12,7 +12,8 @@ from gdbscan.protocols.predicates import Joined
 class AnyRadiusSearch(Search):
     """A search that takes a radius for each row, whatever the `Need` that it was built for.
 
-    Any other search serves too. It is built once for each of a few ranges of radii.
+    Subclassing this is optional. An ordinary `Search` is built several times instead, once for each
+    of a few ranges of radii.
     """
 
     @abstractmethod
@@ -23,8 +24,9 @@ class AnyRadiusSearch(Search):
     def pairs_within_radii(
         self, positions: Rows, radii: Floats, joined: Joined | None, once: bool
     ) -> Iterator[Pairs]:
-        """The other rows in the balls of the rows at these `positions`, in an order of its own.
+        """One thread's share of the pairs of different rows in which `q` is within `radii[p]`.
 
-        With `once`, a row finds only the rows that follow it in that order. A pair that is
-        `joined` may be left out.
+        The search keeps the rows in an order of its own, and `p` is each row at these `positions`
+        of that order. With `once`, `q` must come after `p` in it. A pair that is `joined` may be
+        left out.
         """

@@ -1,4 +1,9 @@
-"""Metrics. A measure is a metric's parameters, and a space is a measure bound to objects."""
+"""The interface of a metric: `Measure` holds its parameters, and `Space` binds it to objects.
+
+A "row" is the number of an object. A space's "reference distance" is the value that `measure` gives
+for a pair of rows. It alone decides whether the pair is within a radius, so every index gives the
+same result. `Workers` and `Remote` are what a space sees of an `executor=`.
+"""
 
 import copy
 import math
@@ -16,9 +21,9 @@ from gdbscan.runtime import rates
 
 V = TypeVar("V")
 
-_LAST_BITS = 2.0**-50  # A few roundings of a number near 1, as in `1 - 0.8`.
-_MOST_FORGIVEN = 2.0**-20  # A share of the radius, so that a tiny radius keeps its meaning.
-_SAMPLED_PAIRS = 2000
+_ROUNDING = 2.0**-50  # A few roundings of a number near 1, as in `1 - 0.8`.
+_MAX_WIDENING = 2.0**-20  # A share of the radius, so that a tiny radius keeps its meaning.
+_SAMPLED_PAIRS = 2000  # These estimate a share of 5% to within a tenth of itself.
 
 
 class Measure(ABC):
@@ -131,20 +136,23 @@ class Space(ABC):
     triangle : bool
         Whether the triangle inequality holds, so that metric trees may prune.
     opaque : bool
-        Whether the distances are the user's, who may declare that inequality by naming an index.
+        Whether the distances come from a user's function or matrix, of which nothing is known.
+        Naming a metric tree as the index then declares the triangle inequality.
     is_pairwise : bool
         Whether a distance depends on its two objects alone: not on the others, nor on a graph.
         Without it, `Incremental` binds again at each change unless `learnt` allows otherwise.
     is_ratio : bool
-        Whether the distances are ratios, so that `radius` forgives a user's radius its last bits.
+        Whether the distances are ratios, so that `radius` widens a radius by a rounding error.
     diameter : float
-        If finite: every pair has a distance, none is larger, and very many are just this.
+        The largest distance, or infinity if there is none. A finite value also says that every
+        pair has a distance, and that very many have this one, as disjoint sets do under Jaccard.
     threads : bool
         Whether several threads may measure at once.
     cost : float
         Seconds for each pair that `within` compares.
     tiles : bool
-        Whether `within` is so cheap for each pair that measuring some twice does no harm.
+        Whether `within` measures a rectangle of pairs (a tile) so cheaply that a search may
+        measure some pairs twice.
     rejects_cheaply : bool
         Whether `within` passes over far pairs much more cheaply than it measures near ones.
     uses_cutoff : bool
@@ -194,7 +202,11 @@ class Space(ABC):
 
     @abstractmethod
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        """The reference distance of each `p[i]` and `q[i]`. Past the cutoff, any value past it."""
+        """The distance of each `p[i]` and `q[i]`.
+
+        Where that exceeds `cutoff`, any value above `cutoff` may be returned, so work can stop
+        early.
+        """
 
     @abstractmethod
     def keep(self, rows: Rows) -> None:
@@ -228,7 +240,7 @@ class Space(ABC):
         return self.close(np.repeat(rows, len(others)), np.tile(others, len(rows)), eps)
 
     def within_taken(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        """`within`, asked of a space of these rows alone."""
+        """`within`, computed in a subset of just these rows, for a space that is quicker so."""
         both = np.concatenate([rows, others])
         positions = np.arange(len(both))
         pairs = self.take(both).within(positions[: len(rows)], positions[len(rows) :], eps)
@@ -244,13 +256,17 @@ class Space(ABC):
         return float((self.distances(p, q, eps) <= eps).sum() / max(len(p), 1))
 
     def subset_effort(self, eps: float) -> float:
-        """How many pair tests one row's search costs in a subset, however few rows that has."""
+        """The least cost of one row's search in a subset made by `take`, in tests of a pair.
+
+        It is above 0 where a subset still searches a structure of full size, such as a graph.
+        """
         return 0
 
     def within_groups(self, groups: Rows, eps: float) -> "Space | None":
-        """A space with the same distances in each group, where others are more than eps apart.
+        """A space in which rows with different `groups[row]` are more than eps apart, or None.
 
-        One index then serves all groups. They are numbered from 0 without gaps.
+        Distances within a group stay the same, so one index serves all groups. These are numbered
+        from 0 without gaps.
         """
         return None
 
@@ -264,14 +280,15 @@ class Space(ABC):
     # What the engine asks.
 
     def radius(self, eps: float) -> float:
-        """The largest distance that a user's radius takes in. Every other method is exact.
+        """The radius to search with, for the radius that a user gave.
 
-        `1 - 0.8` is just below 0.2, and yet it is meant to take in the ratio 1/5.
+        In floats, `1 - 0.8` is just below 0.2, and yet it is meant to include the ratio 1/5. So a
+        radius over ratios is widened by a rounding error. Every other method compares exactly.
         """
         eps = float(eps)
         if not self.is_ratio:
             return eps
-        wider = eps + min(_LAST_BITS * max(eps, 1), _MOST_FORGIVEN * eps)
+        wider = eps + min(_ROUNDING * max(eps, 1), _MAX_WIDENING * eps)
         # A radius just below the diameter asks for the pairs that have anything in common.
         return min(wider, math.nextafter(self.diameter, 0)) if eps < self.diameter else wider
 
@@ -310,13 +327,16 @@ class Space(ABC):
     def learnt(self) -> Hashable:
         """What the metric has taken from the objects as a whole, such as their ranges, or None.
 
-        Two spaces of one measure that give equal values measure alike. The default for a space
-        that is not pairwise equals nothing.
+        Two spaces of one measure give the same distances if these values are equal. By default a
+        space that is not pairwise returns a new object, which equals no other.
         """
         return None if self.is_pairwise else object()
 
     def learns_the_same_with(self, some: Callable[[], Data]) -> bool:
-        """Whether all data that holds the objects `some()` gives this `learnt`. It saves a pass."""
+        """Whether any data set that includes the objects `some()` would have this `learnt`.
+
+        True spares the caller a pass over all objects to bind the measure again.
+        """
         return self.learnt() is None
 
     def portable(self, data: Data) -> Any:

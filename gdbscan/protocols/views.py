@@ -1,7 +1,8 @@
 """What a space may show of its objects, so that an index or a partitioner can read them.
 
-`space.view(PointView)` gives such a view, or None if the space has none of that kind. A view only
-proposes or prunes: the space's own distance decides. Its arrays must not be written to.
+`space.view(PointView)` gives such a view, or None if the space has none of that kind. A view serves
+to find or discard candidates, and the space's own distance decides which are neighbours. Its arrays
+must not be written to.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -18,11 +19,11 @@ class PointView(NamedTuple):
     points : ndarray of float64, shape (n, d)
         The metric's embedding of each row: unit vectors for the cosine distance, for example.
     power : float
-        The sum of two points is that of their gaps, each to this power. For infinity it is the
-        largest gap, and for 0 the number of axes on which they differ.
+        Defines the "sum" of two points x and y as `sum(abs(x - y) ** power)`. For infinity it is
+        the largest difference, and for 0 the number of axes on which they differ.
     limit : callable
         `limit(eps)` is the largest sum that two rows within `eps` can have. Leave a relative
-        margin of 1e-9 for the order in which you add.
+        margin of 1e-9, since the order of the additions changes the rounding.
     embed : callable
         From other objects, as `Space.portable` gives them, to their points. It can be pickled.
 
