@@ -8,7 +8,8 @@ Terms: a "row" is the number of an object. The "ball" of a row is the set of row
 come in "blocks", which are `Pairs` of bounded size.
 
 Invariant: an index may change the time that a run takes, but never its result. It may use bounds to
-find or discard candidates, and the space's own distance decides which of them are neighbours.
+find or discard candidates, and the space's own distance decides which of them are neighbours. The
+one exception is an index that declares itself `approximate`.
 """
 
 import copy
@@ -169,6 +170,10 @@ class Index(ABC):
         Whether it prunes by the triangle inequality. It then gets only spaces that keep it.
     exhaustive : bool
         Whether it compares every pair, however small the radius.
+    approximate : bool
+        Whether it may miss neighbours. It then serves only where `index=` names it. It must still
+        report no false neighbour and no false distance. Its `build` must set
+        `run.notes["recall"]` to the share of true neighbours that it finds for a sample of rows.
     compiled : bool
         Whether it needs numba. Small inputs then avoid it until the wait would pay.
     building : float
@@ -199,6 +204,7 @@ class Index(ABC):
 
     needs_triangle = False
     exhaustive = False
+    approximate = False
     compiled = False
     building = 0.1
     extends = True
