@@ -1,4 +1,9 @@
-"""A number for each edge from its attributes: a length, a weight, or whether it passes a test."""
+"""Reads one number for each edge of a graph from the edge's attributes, and checks it.
+
+`reading.py` combines two kinds of object from this file. An `Attributes` says where the attributes
+are stored: in NetworkX's dicts, or in the columns of a list of edges. A `Quantity` says what to
+read: a `Length` for shortest paths, a `Weight` for SCAN, or whether the edge is `Passing` a test.
+"""
 
 import contextlib
 import functools
@@ -21,7 +26,7 @@ from gdbscan.data.graph import AUTO
 
 
 class Attributes(ABC):
-    """The attributes of some edges, none of them a loop."""
+    """The attributes of some edges. Edge i joins `nodes[p[i]]` and `nodes[q[i]]`, which differ."""
 
     names: list[Any]
     """Every attribute that some edge has."""
@@ -48,7 +53,7 @@ class Attributes(ABC):
 
 
 class InDicts(Attributes):
-    """As NetworkX keeps them."""
+    """Attributes in one dict for each edge, as NetworkX keeps them."""
 
     def __init__(self, nodes: list[Any], p: Rows, q: Rows, dicts: list[Any]) -> None:
         super().__init__(nodes, p, q)
@@ -69,7 +74,7 @@ class InDicts(Attributes):
 
 
 class InColumns(Attributes):
-    """Those of the edges of a list that are `kept`."""
+    """Attributes in the columns of a list of edges. `kept` has the positions of those to read."""
 
     def __init__(self, edges: EdgeList, kept: Rows) -> None:
         super().__init__(edges.names, edges.p[kept], edges.q[kept])
@@ -107,7 +112,7 @@ class Number(Quantity, ABC):
     noun = ""
     most = np.inf
     remedy = ""
-    """For an edge that lacks the attribute."""
+    """The advice in the error for an edge that lacks the attribute."""
 
     def are_valid(self, values: Array) -> Array:
         return (values >= 0) & (values <= self.most)
@@ -143,7 +148,7 @@ class Number(Quantity, ABC):
 
 
 class Length(Number):
-    """Of parallel edges, the shortest counts."""
+    """The length of an edge in a path. Of parallel edges, the shortest counts."""
 
     noun = "length"
     remedy = (
@@ -165,7 +170,7 @@ class Weight(Number):
 
     def read(self, edges: Attributes) -> Floats:
         name = self.name
-        if name is True:
+        if name is True:  # This stands for "weight", or else for that word in any case.
             others = (name for name in edges.names if str(name).lower() == "weight")
             name = "weight" if edges.has("weight") else next(others, "weight")
         return self._numbers(edges, name)

@@ -1,9 +1,14 @@
-"""Communities, hubs and outliers with no threshold of similarity.
+"""The communities of a graph without a threshold of similarity, for `scan(graph, "auto")`.
 
-As in SHRINK (Huang et al. 2010), nodes first gather where that raises the modularity whose edge
-weights are their structural similarities. Unlike there, these small groups then merge by the
-modularity of the graph's own edges, since similarity says little where triangles are few. Its
-resolution is the one at which a planted partition model describes the graph most briefly.
+`find_communities` takes three steps:
+
+1. As in SHRINK (Huang et al. 2010), nodes gather into small *groups*, by raising the modularity of
+   the graph whose edge weights are the structural similarities.
+2. Unlike there, the groups then merge by the modularity of the graph's own edges, since similarity
+   says little where triangles are few. Modularity has a parameter, the *resolution*, and a higher
+   one gives smaller communities. Several are tried. The best is the one whose communities give the
+   shortest description of the graph under a planted partition model.
+3. Nodes that are only weakly tied to their community become noise, as SCAN's hubs and outliers.
 """
 
 import math
@@ -31,7 +36,7 @@ def find_communities(
     run: Run,
     rank: Rows | None = None,
 ) -> tuple[Rows, Mask]:
-    """The label of each node, and whether it is a core.
+    """The label of each node, and whether it is a core. Clusters are numbered by their first core.
 
     `similarity` and `weights` have a value for each entry of `graph.heads`. `rank` is each node's
     place in the order of names, which breaks ties.
@@ -46,7 +51,7 @@ def find_communities(
         place = ranks(np.argsort(pack(groups, similar.singletons())))
         network = aggregate(Network.of(graph, weights, place), place)
         labels = np.sort(groups)
-        if not _has_threshold(similar, groups):
+        if not _are_separated(similar, groups):
             labels = _best_partition(network, labels)
         is_member, is_core = _members_and_cores(network, labels, min_samples)
 
@@ -57,7 +62,7 @@ def find_communities(
     return np.where(is_member[place], numbers[labels], NOISE), is_core[place]
 
 
-def _has_threshold(similar: Network, groups: Rows) -> bool:
+def _are_separated(similar: Network, groups: Rows) -> bool:
     """Whether every edge inside a group is more similar than every edge between two.
 
     The groups are then final. The model would merge small cliques, as too costly to describe.
@@ -75,7 +80,7 @@ class _Partition(NamedTuple):
     communities: Network
     """A node for each community."""
     length: float
-    """The description length."""
+    """The description length of the graph, relative to that with a single community."""
 
     @classmethod
     def of(cls, network: Network, labels: Rows, resolution: float) -> "_Partition":
@@ -148,7 +153,10 @@ def _estimate_resolution(communities: Network, edges: int) -> float:
 
 
 def _description_length(communities: Network, sizes: Rows, edges: int) -> float:
-    """The nats that state the partition and then the edges, less those for a single community.
+    """The information in nats to state the partition and then the edges, given the partition.
+
+    That for a single community is subtracted, so a negative length speaks for these communities.
+    `sizes` has the number of nodes in each.
 
     The model is the degree-corrected planted partition. As in Zhang and Peixoto (2020), either all
     communities have one density or each has its own, whichever is shorter. Unlike there, the edges
@@ -199,9 +207,12 @@ def _count_inside(
 ) -> Rows:
     """Each node's edges into its community, or 0 if another has nearly as much of its weight.
 
-    Nearly means by less than the mean weight of the node's edges, so in a plain graph it is a tie.
-    Leaves follow a node wherever it goes, so they count only if they are most of its neighbours.
-    `weight_to` is scratch space, with a 0 for each label.
+    "Nearly" means by less than the mean weight of the node's edges, which without weights is a tie.
+    A leaf, which is a node with one edge, is always in its neighbour's community. So edges to
+    leaves count only for a star: a node with more leaves than other neighbours.
+
+    `heads` comes first because `tiered` takes its length for the work. `weight_to` is scratch
+    space, with a 0 for each label.
     """
     indptr, _, weights, _, _ = network
     inside = np.zeros(len(nodes), np.intp)

@@ -1,13 +1,16 @@
-"""The cosine of adjacent nodes' weight vectors, in which a node's own entry is its largest weight.
+"""SCAN's similarity in a graph with weights: the cosine of two adjacent nodes' weight vectors.
+
+A node's vector has the weight of its edge to each other node. Its entry for itself, its *own*
+weight, is the largest of those. `StructuralSpace` calls this file if the graph has weights.
 
 A plain sum of products would depend on the order of the nodes, and would break ties. So sums are
-taken in double-double arithmetic (Dekker 1971): a number is a pair of floats, high and low, with
+taken in double-double arithmetic (Dekker 1971): a `Double` is a pair of floats, high and low, with
 about 100 bits in all. The cosine is rounded to one float only at the end.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +26,20 @@ _STEPS_PER_ROW = 50  # So many steps are worth one row, in judging whether an in
 _STEPS_PER_CALL = 16 * BLOCK  # Ctrl-C is heard between calls of a kernel.
 
 
+class _Vectors(NamedTuple):
+    """What the kernels read. Node u has the edges `indptr[u] : indptr[u + 1]`."""
+
+    indptr: Rows
+    heads: Array
+    """The far end of each edge."""
+    weights: Floats
+    """The weight of each edge, scaled by a factor of its near end."""
+    own: Floats
+    """Each node's weight to itself, scaled likewise."""
+    inverse_norms: Floats
+    """For each node, a row with the two parts of a `Double`: 1 over the norm of its vector."""
+
+
 class WeightVectors:
     """The nodes of a graph whose `lengths` are finite weights, none of them negative."""
 
@@ -35,31 +52,33 @@ class WeightVectors:
         largest = np.zeros(graph.n)
         np.maximum.at(largest, tails, graph.lengths)
         # Scaling a vector by a power of two is exact, and keeps its squares from overflowing.
-        self._own, exponents = np.frexp(largest)
-        self._weights = np.ldexp(graph.lengths, -exponents[tails])
-        self._inverse_norms = np.zeros((graph.n, 2))
+        own, exponents = np.frexp(largest)
+        weights = np.ldexp(graph.lengths, -exponents[tails])
+        self._vectors = _Vectors(graph.indptr, graph.heads, weights, own, np.zeros((graph.n, 2)))
         for batch in batches(degrees + 1, _STEPS_PER_CALL):
             self._call(_invert_norms, int(batch.start), int(batch.stop))
 
     def cosines(self, u: Rows, v: Rows) -> Floats:
-        """NaN unless the two are adjacent. It is quickest where `u` comes in runs."""
+        """The cosine of each `u[i]` and `v[i]`, or NaN unless they are adjacent.
+
+        It is quickest where equal values of `u` come together.
+        """
         cosines = np.empty(len(u))
         for batch in batches(self._graph.degrees(v) + 1, _STEPS_PER_CALL):
             cosines[batch] = self._call(_cosines, u[batch], v[batch])
         return cosines
 
     def _call(self, function: Callable[..., Any], first: Any, second: Any) -> Any:
-        indptr, heads, _ = self._graph
+        """Run a kernel, or for a small graph the Python function that it is compiled from."""
         if self._is_small:
             function = function.__wrapped__  # type: ignore[attr-defined]
-        return function(first, second, indptr, heads, self._weights, self._own, self._inverse_norms)
+        return function(first, second, self._vectors)
 
 
 @kernel
-def _invert_norms(
-    start: int, stop: int, indptr: Rows, heads: Array, weights: Floats, own: Floats, out: Floats
-) -> None:
-    """Write 1 over the norm of these nodes' vectors, unless that is 0."""
+def _invert_norms(start: int, stop: int, vectors: _Vectors) -> None:
+    """Fill in `inverse_norms` for these nodes. It stays 0 for a vector of zeros."""
+    indptr, _, weights, own, out = vectors
     for u in range(start, stop):
         square = _product(own[u], own[u])
         for e in range(indptr[u], indptr[u + 1]):
@@ -73,9 +92,9 @@ def _invert_norms(
 
 
 @kernel
-def _cosines(
-    p: Rows, q: Rows, indptr: Rows, heads: Array, weights: Floats, own: Floats, inverse: Floats
-) -> Floats:
+def _cosines(p: Rows, q: Rows, vectors: _Vectors) -> Floats:
+    """`WeightVectors.cosines`. It marks the neighbours of `p[i]`, and looks up those of `q[i]`."""
+    indptr, heads, weights, own, inverse = vectors
     cosines = np.full(len(p), np.nan)
     # For each node next to `p`, 1 more than the position of its edge among those of `p`.
     place = np.zeros(len(indptr), np.int32)
@@ -103,6 +122,7 @@ def _cosines(
 
 @jitable
 def _add(a: Double, b: Double) -> Double:
+    """The sum. The rounding error of adding the high parts goes into the low part."""
     total = a[0] + b[0]
     from_b = total - a[0]
     error = (a[0] - (total - from_b)) + (b[0] - from_b) + (a[1] + b[1])
@@ -127,6 +147,7 @@ def _product(a: float, b: float) -> Double:
 
 @jitable
 def _halves(a: float) -> Double:
+    """Two floats of at most 26 bits each, whose sum is exactly `a`."""
     spread = _SPLITTER * a
     high = spread - (spread - a)
     return high, a - high

@@ -1,11 +1,16 @@
-"""Bounded searches for shortest paths, whose cost follows the nodes found and not the graph.
+"""The kernels that search a graph for shortest paths, for `paths.py` and `path_index.py`.
 
-`search` is Dijkstra's algorithm in the form of Spira (1973): a settled node has only its shortest
-unused edge in the heap, so a hub costs only those of its edges that are used. Each node's edges
-must come shortest first. Invariant: nodes are settled in the order of their distances.
+All of them call `search`, which stops at a radius, so that its cost follows the nodes found and not
+the size of the graph. It is Dijkstra's algorithm in the form of Spira (1973): a settled node has
+only its shortest unused edge in the heap, so a hub costs only those of its edges that are used.
+Each node's edges must come shortest first. Invariant: nodes are settled in the order of distance.
 
-The length of a path is a sum of floats, which depends on the end at which it starts. The smaller
-sum is the distance. A `margin` bounds their relative difference, and is 0 if there can be none.
+The length of a path is a sum of floats, which depends on the end at which it starts. The smaller of
+the two sums is the distance. `margin` bounds their relative difference, and `rounding` bounds the
+relative error of a sum in any order. Both are 0 where sums are exact.
+
+`weights` has a weight for each node, as in DBSCAN's core test, and a search may stop once the nodes
+that it has settled weigh `enough`. A *ball* is the nodes within the radius of a source.
 
 The kernels search from many sources. So that Ctrl-C is heard, each starts at item `i`, stops after
 about `budget` steps, and returns the next item, its steps and its results: see `run_kernel`.
@@ -88,7 +93,8 @@ def mark_cores(
 ) -> tuple[int, int, PairArrays]:
     """Mark the sources that have `enough` weight within eps, and return the others' balls.
 
-    Distances are summed from the source only. One past eps shows that its ball is in doubt.
+    Distances are summed from the source only. A ball with a distance just past eps is in doubt:
+    the sum from the other end may be within eps, so the caller must measure that ball again.
     Threads share `is_core`, since a mark that comes late costs only time.
     """
     tree = _new_tree(len(weights))
@@ -156,7 +162,8 @@ def skeleton(
     """The paths from each source that a minimum spanning forest may need, summed from there only.
 
     `core` holds the core distances. A path through a node that is a core at the path's length is
-    needless, since its two halves link its ends.
+    needless, since its two halves link its ends. A half of at most the length `tiny` may be lost in
+    rounding. The path may then tie with its other half, and is kept.
     """
     tree = _new_tree(len(core))
     p, q, distance = _new_pairs(budget + len(core))
@@ -217,8 +224,8 @@ def link_cells(
 ) -> tuple[int, int, tuple[Rows, Rows]]:
     """Link the nearest cores of each edge's ends if the path between them is surely short enough.
 
-    `to_core` is each node's distance from that core, or NaN. `parent` and `size` are those of a
-    `DisjointSets`. The result is the edges whose path is only possibly short enough.
+    `to_core` is each node's distance from its nearest core, or NaN. `parent` and `size` are those
+    of a `DisjointSets`. The result is the edges whose path is only possibly short enough.
     """
     indptr, heads, lengths = graph
     p, q, _ = _new_pairs(budget + len(nearest_core))
@@ -250,11 +257,13 @@ def search(
 ) -> tuple[int, int, bool]:
     """Settle nodes within the radius until they weigh `enough`, and then those that tie.
 
-    A node ties if it is farther than the last by no more than the share `tie_margin`. Returns how
-    many nodes are settled, the steps taken, and whether the nodes weigh enough.
+    A node ties if it is farther than the last by no more than the share `tie_margin`. The settled
+    nodes are written to `tree`. Returns their number, the steps taken, and whether they weigh
+    enough.
 
-    Given `core` distances, a path goes on only from nodes that are less dense than the source, and
-    stays within their core distance, unless it is `tiny` up to there or its next edge is.
+    Only `skeleton` passes the `core` distances. A path then goes on through a node only if that
+    has a larger core distance than the source, and only as far as that core distance. This rule is
+    waived where the path so far, or its next edge, is no longer than `tiny`.
     """
     slot, node, distance, second_best, parent, edge = tree
     indptr, heads, lengths = graph
@@ -283,8 +292,9 @@ def search(
         else:
             second_best[known] = min(second_best[known], length)
 
-        # Pass 0 pushes the tail's next edge, if there is a tail. Pass 1 pushes the first edge of
-        # the node, if that is newly settled.
+        # Up to two edges now enter the heap. Pass 0 replaces the edge just taken with the next one
+        # of its tail, which is the node that it leaves. Pass 1 pushes the first edge of v, if v is
+        # newly settled. Both skip the edges that lead to settled nodes.
         first_pass = 1 if tail < 0 else 0
         last_pass = 1 if known < 0 else 0
         for this_pass in range(first_pass, last_pass + 1):
@@ -313,7 +323,8 @@ def _symmetric_distance(
 ) -> tuple[float, int]:
     """The smaller of a slot's distances from and to the source, and the steps that this took.
 
-    The way back can only follow paths that are shortest but for rounding, and mostly there is one.
+    The way back can only follow paths that are shortest but for rounding. Mostly there is just one,
+    which is summed backwards along the tree.
     """
     slot, node, distance, second_best, parent, edge = tree
     indptr, heads, lengths = graph

@@ -1,8 +1,14 @@
 """Greedy maximisation of modularity: the Louvain method with multilevel refinement.
 
-The method is that of Blondel, Guillaume, Lambiotte and Lefebvre (2008), and the refinement that of
-Rotta and Noack (2011). Nothing is random. Weights are integers, so that sums are exact, and ties go
-to the lower label. So the order in which a node's edges are stored has no effect.
+`communities.py` calls it. The method is that of Blondel, Guillaume, Lambiotte and Lefebvre (2008),
+and the refinement that of Rotta and Noack (2011).
+
+A node's *strength* is the total weight of its edges, and a community's *volume* is the total
+strength of its nodes. A node moves to the community with the greatest gain: the weight of its edges
+into it, less `resolution * strength * volume / total strength`.
+
+Nothing is random. Weights are integers, so that sums are exact, and ties go to the lower label. So
+the order in which a node's edges are stored has no effect.
 """
 
 from typing import NamedTuple
@@ -14,7 +20,7 @@ from gdbscan.data.graph import Graph
 from gdbscan.runtime.jit import jitable, tiered
 
 _MAX_SWEEPS = 32  # This bounds the time. Later sweeps move very few nodes.
-_HEAVIEST = 2**30  # The sum of 2**33 such weights fits in 64 bits.
+_HEAVIEST = 2**30  # The heaviest edge is scaled to this. A sum of 2**33 of them fits in 64 bits.
 
 
 class Network(NamedTuple):
@@ -30,7 +36,10 @@ class Network(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph, weights: Floats | None, rank: Rows | None) -> "Network":
-        """With the weights rounded up. Weak nodes are visited first, and equal ones by rank."""
+        """The graph with its weights scaled and rounded up to integers.
+
+        Nodes are visited in the order of rising strength, and equal ones in the order of `rank`.
+        """
         if weights is None or not weights.any():
             units = np.ones(len(graph.heads), np.int64)
         else:
@@ -70,19 +79,22 @@ def louvain(network: Network, resolution: float, labels: Rows) -> Rows:
 
 
 def move_nodes(network: Network, resolution: float, labels: Rows) -> Rows:
-    """Move each node to its best adjacent community, until none gains. The labels close up."""
+    """Move each node to its best adjacent community, until none gains.
+
+    The new labels are numbered from 0 without gaps.
+    """
     n = len(labels)
     labels = labels.astype(np.uint32)
     volumes = network.volumes(labels)
     penalty = resolution / network.strengths.sum()
-    is_due = np.ones(n, bool)
+    is_pending = np.ones(n, bool)
     scratch = (np.zeros(n, np.int64), np.empty(n + 1, np.uint32))
     degrees = np.diff(network.indptr)
     parts = [network.order[batch] for batch in batches(degrees[network.order])]
     for _ in range(_MAX_SWEEPS):
         for nodes in parts:
-            _sweep(network.heads, network, nodes, penalty, labels, volumes, is_due, *scratch)
-        if not is_due.any():
+            _sweep(network.heads, network, nodes, penalty, labels, volumes, is_pending, *scratch)
+        if not is_pending.any():
             break
     return offsets(np.bincount(labels) > 0)[labels]
 
@@ -121,20 +133,20 @@ def _sweep(
     penalty: float,
     labels: Array,
     volumes: Rows,
-    is_due: Mask,
+    is_pending: Mask,
     weight_to: Rows,
     adjacent: Array,
 ) -> None:
-    """Move those of the nodes that are due. A move makes neighbours in other communities due.
+    """Move each of these nodes that is pending. Its neighbours in other communities then are too.
 
     `heads` comes first because `tiered` takes its length for the work. The last two arguments are
     scratch space: one node's weight to each label, left at 0, and the labels that it touches.
     """
     indptr, _, weights, strengths, _ = network
     for u in nodes:
-        if not is_due[u]:
+        if not is_pending[u]:
             continue
-        is_due[u] = False
+        is_pending[u] = False
         count = 0
         for e in entries(indptr, u):
             label = labels[np.uint32(heads[e])]
@@ -160,7 +172,7 @@ def _sweep(
         if best != own:
             labels[u] = best
             for e in entries(indptr, u):
-                is_due[heads[e]] |= labels[np.uint32(heads[e])] != best
+                is_pending[heads[e]] |= labels[np.uint32(heads[e])] != best
 
 
 @tiered

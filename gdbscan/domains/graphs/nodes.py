@@ -1,4 +1,8 @@
-"""What the metrics on a graph's nodes share: rows that stand for nodes of the whole graph."""
+"""The base classes of the two metrics on a graph's nodes, shortest paths and structural similarity.
+
+The engine numbers its objects as *rows*. At first, row i is node i. A subset of the space has fewer
+rows but keeps the whole graph, since a distance may depend on nodes outside the subset.
+"""
 
 from abc import ABC
 from typing import Any, cast
@@ -20,12 +24,9 @@ class NodeMeasure(Measure, ABC):
 
 
 class NodeSpace(Space, ABC):
-    """Rows are nodes. A subset keeps the whole graph, so no distance changes.
+    """Some nodes of a graph. Those that can never be neighbours, at any radius, are NaN apart."""
 
-    Nodes that can never be neighbours, at any radius, are NaN apart.
-    """
-
-    cost = 1000 * rates.RANDOM_ACCESS  # One pair takes a visit to many edges.
+    cost = 1000 * rates.RANDOM_ACCESS  # As a guess, one pair takes a visit to a thousand edges.
     sums_paths = False
     """Whether distances are sums of the graph's `lengths`. If not, only edges have any."""
 

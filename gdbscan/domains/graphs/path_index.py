@@ -1,4 +1,12 @@
-"""The index for shortest paths: the graph itself, searched from each node as far as needed."""
+"""The index "dijkstra", which finds the neighbours of a graph's nodes under shortest paths.
+
+It builds nothing, and searches the graph from each node as far as is needed. `_PathSearch` answers
+the general queries. `_Voronoi` answers DBSCAN's three questions (which nodes are cores, which cores
+are linked, and which cores each other node is near) without listing the neighbours of any core.
+
+A sum of edge lengths depends a little on its order. The space's `rounding` and `margin` bound that
+error, and results within it of the radius are measured again.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -58,7 +66,8 @@ class _PathSearch(Search):
         if not space.is_whole:
             return None
         is_core = core < np.inf
-        # A path ties with one of its halves if the other is so tiny that rounding loses it.
+        # A path ties with one of its halves if the other is so tiny that rounding loses it. What
+        # counts as tiny follows from a bound on the longest path that the forest can need.
         tiny = -1.0
         if ties:
             longest_edge = space.weighted.lengths.max(initial=0)
@@ -87,10 +96,10 @@ class _PathSearch(Search):
 class _Voronoi(Textbook):
     """Answers that never list a core's ball, so their time does not grow with the radius.
 
-    Give each node to its nearest core. An edge between the cells of two cores lies on a path
-    between them, which links them if it is short enough. No other link is needed: along any path
-    between two neighbouring cores, every edge that changes cells passes this test. Mehlhorn (1988)
-    uses the same cells for Steiner trees.
+    The *cell* of a core is the nodes that have it as their nearest core. An edge between two cells
+    lies on a path between their cores, which links them if it is within eps. No other link is
+    needed: along any path between two neighbouring cores, every edge that changes cells passes
+    this test. Mehlhorn (1988) uses the same cells for Steiner trees.
     """
 
     core: Additive
@@ -165,6 +174,7 @@ class _Voronoi(Textbook):
                 dijkstra.mark_cores, len(rows), space.weighted, rows, *arguments
             )
 
+        # A ball with a distance just past eps is left out at first, and measured exactly below.
         in_doubt = np.zeros_like(is_core)
         for p, q, distance in self.run.stream(search, np.flatnonzero(~is_core), threads=True):
             in_doubt[p[distance > self._eps]] = True

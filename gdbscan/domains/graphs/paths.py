@@ -1,4 +1,12 @@
-"""The shortest-path metric."""
+"""The metric "shortest_path" on a graph's nodes, and its space.
+
+`PathSpace` measures given pairs, and lists the *ball* of nodes within a radius of a source. Both
+run the bounded searches of `dijkstra.py`. A *hub* is a node of very high degree, which would make
+such a search visit much of the graph. So `test` looks up the paths through hubs in a `_HubTable`.
+
+The length of a path is a sum of floats, which depends on the end at which it starts. The smaller
+of the two sums is the distance.
+"""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -15,12 +23,13 @@ from gdbscan.domains.graphs.reading import read_graph
 from gdbscan.pairs import Pairs
 
 _ROUNDING_PER_EDGE = 2.0**-49  # A generous bound on the relative error of one addition.
-_SAMPLED_SOURCES = 16
+_SAMPLED_SOURCES = 16  # The balls of so many nodes show what share of all pairs are neighbours.
 _NODES_PER_TEST = 4  # Testing one pair takes as long as settling so many nodes.
 _SMALL_GRAPH = 3000  # Up to so many nodes, each of them can afford a search of the whole graph.
 
 _MANY_PAIRS = 64  # Fewer pairs do not repay a table of the distances from hubs.
-_MOST_HUBS = 32
+_MOST_HUBS = 32  # The table has a row as long as the graph for each.
+# A hub's degree is above this number, and above this multiple of the mean degree.
 _LEAST_HUB_DEGREE = 256
 _HUB_TO_MEAN_DEGREE = 16
 
@@ -63,6 +72,7 @@ class PathSpace(NodeSpace):
         self.weighted = dijkstra.WeightedGraph(graph.indptr, graph.heads, lengths)
         self._hub_tables: dict[float, _HubTable | None] = {}  # By radius. Subsets share it.
         is_exact = graph.lengths is None or _sums_are_exact(lengths)
+        # A path has fewer edges than the graph has nodes. The 8 allows for a few more additions.
         self.rounding = 0.0 if is_exact else (graph.n + 8) * _ROUNDING_PER_EDGE
         # Equal lengths add up to the same from both ends.
         self.margin = 0.0 if is_exact or lengths.min() == lengths.max() else self.rounding
@@ -99,9 +109,10 @@ class PathSpace(NodeSpace):
         return is_near
 
     def confined(self, groups: Rows) -> "PathSpace":
-        """In a large graph: the same rows, with only the edges whose ends are in one group.
+        """The same rows in a graph with only the edges whose two ends are in one of these groups.
 
-        Where there are hubs, a search across even a small group would reach most of the graph.
+        Where there are hubs, a search across even a small group would otherwise reach most of the
+        graph. A small graph can afford that, and is returned as it is.
         """
         if self.n <= _SMALL_GRAPH:
             return self

@@ -1,4 +1,8 @@
-"""Neighbourhoods that follow a graph's edges."""
+"""The public neighbourhoods that follow a graph's edges: `Adjacent` and `Structural`.
+
+Each binds to the data as the balls of one radius in a space of nodes. `Adjacent` uses shortest
+paths, and `Structural` uses SCAN's similarity.
+"""
 
 from abc import ABC
 from collections.abc import Callable, Hashable
@@ -74,7 +78,11 @@ class Adjacent(_OnEdges):
 
 
 class _OneHop(Balls):
-    """Adjacent nodes all tie, so in `a & b` the other part says which core is nearest."""
+    """Balls of at most one edge, in which all neighbours are equally far.
+
+    They report no distances. So where `&` combines them with another neighbourhood, the distances
+    of that one decide which core is nearest to a border node.
+    """
 
     has_distances = False
 

@@ -1,10 +1,14 @@
-"""SCAN's one pass over the edges as one kernel, which tests, counts and links as it goes.
+"""SCAN's pass over the edges of a large graph, in one kernel that tests, counts and links them.
 
-As in pSCAN (Chang, Li, Lin, Qin and Zhang 2016), an edge is not tested if the degrees rule it out
-or its ends are linked already, and a count of common neighbours stops once its outcome is known.
+`structural.py` defines the similarity, and hands DBSCAN's questions to `EdgePass`. An edge is
+*similar* if its ends have enough common neighbours. It then adds to the total of both ends, and
+links them if both are cores by then. A node's *size* is its degree plus 1.
+
+As in pSCAN (Chang, Li, Lin, Qin and Zhang 2016), an edge is not tested if the sizes rule it out or
+its ends are linked already, and a count of common neighbours stops once its outcome is known.
 
 Before a count, bit signatures bound it (Sandes, Teodoro and Melo 2020). A node's *signature* has a
-bit set for each neighbour's hash. Its size is the largest power of two of 32-bit words that the
+bit set for each neighbour's hash. Its width is the largest power of two of 32-bit words that the
 degree allows, so it lies at the same place in `words` as the neighbours do in `heads`.
 
 Importing this file imports numba.
@@ -39,7 +43,7 @@ from gdbscan.runtime.simd import Code, operation
 
 _VECTOR_WORDS = 16  # A node of a lower degree has no signature.
 _LOOKUPS_PER_ENTRY = 8  # Signatures cost as much as so many lookups for each entry of the graph.
-_TRIAL_STEP = 32
+_TRIAL_STEP = 32  # One in so many parts of a large graph is first visited without signatures.
 
 TRIAL_FROM = Tunable(4_000_000)
 """A graph with fewer entries always gets signatures."""

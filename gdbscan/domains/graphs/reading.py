@@ -1,4 +1,10 @@
-"""From any of the user's graphs to a `Graph` that shares nothing with it. Loops are dropped."""
+"""Reads the user's graph into a `Graph` in CSR form, which shares no memory with the original.
+
+The graph may be a list of edges, a sparse matrix or a NetworkX graph, and each has a section below.
+Loops are dropped. A `Quantity` from `attributes.py` says which number to read for each edge, if
+any. An *entry* is an edge as one of its two ends lists it, and its *mirror* is the entry of the
+same edge at the other end. In a matrix, those are the cells (u, v) and (v, u).
+"""
 
 from collections.abc import Callable, Hashable
 from itertools import chain, count, pairwise
@@ -183,10 +189,10 @@ def _is_simple(graph: Graph, run: Run) -> bool:
     That is so if the entries above the diagonal have distinct mirror images, and are half of all.
     """
     indptr, heads, _ = graph
-    # Each task has to find its way into the rows anew, which repays only if they are long.
+    # Each task does a binary search in each row that it touches. So only long rows repay many.
     most_tasks = len(heads) // (_ENTRIES_PER_SEARCH * graph.n + SHORTEST_SLICE()) + 1
     n_tasks = min(max(run.workers, len(heads) // (32 * BLOCK)), most_tasks)
-    # Rows hold ever fewer entries above the diagonal, so later tasks get more of them.
+    # Later rows hold fewer entries above the diagonal. These cuts split that triangle evenly.
     shares = 1 - np.sqrt(1 - np.arange(n_tasks) / n_tasks)
     cuts = [*indptr[:-1].searchsorted(shares * len(heads)).tolist(), graph.n]
     counts = run.map(lambda cut: _count_mirrored(heads, indptr, *cut), list(pairwise(cuts)))
@@ -195,7 +201,11 @@ def _is_simple(graph: Graph, run: Run) -> bool:
 
 @tiered
 def _count_mirrored(heads: Array, indptr: Rows, start: int, stop: int) -> int:
-    """The entries of these rows above the diagonal, or -1 if one is amiss."""
+    """How many entries these rows have above the diagonal.
+
+    The result is -1 if those are not strictly ascending in each row, or if one lacks its mirror.
+    Rows come in order, so the mirrors in any one row must be found one after the other.
+    """
     n = len(indptr) - 1
     expected = np.zeros(n, np.intp)  # In each row, the entry after the last mirror image found.
     found = 0
@@ -263,7 +273,7 @@ def _reduce_parallel(edges: Pairs, reduction: np.ufunc) -> tuple[Rows, Rows, Flo
 
 
 def _from_networkx(source: Any, quantity: Quantity | None) -> Graph:
-    """An *entry* is an edge as one of its ends lists it, and a *record* is the entry's dict."""
+    """Read a NetworkX graph. A *record* is the dict in which it keeps an entry's attributes."""
     import networkx
 
     if source.is_directed():

@@ -1,10 +1,13 @@
-"""The structural similarity of SCAN (Xu, Yuruk, Feng and Schweiger 2007), as a distance.
+"""The structural similarity of SCAN (Xu, Yuruk, Feng and Schweiger 2007), and its index "edges".
 
-For adjacent nodes it is `|N[u] & N[v]| / sqrt(|N[u]| * |N[v]|)`, where `N[u]` is `u` and all that
-are adjacent to it. The distance is 1 minus that. Other nodes are never neighbours, so the index
-only needs to go through the edges. `pscan.py` has its pass over a large graph.
+For adjacent nodes the similarity is `|N[u] & N[v]| / sqrt(|N[u]| * |N[v]|)`, where `N[u]` is `u`
+and all nodes that are adjacent to it. A node's *size* is `|N[u]|`. The distance is 1 minus the
+similarity. Nodes that are not adjacent are never neighbours, so the index only needs to go through
+the edges. `pscan.py` has a quicker pass for a large graph, and `cosine.py` the form with weights.
 
-That ratio is the cosine of two vectors of zeros and ones. With weights, see `cosine.py`.
+The graph is in CSR form, and lists each edge from both ends. Each listing is an *entry*: node `u`
+has the entries `indptr[u] : indptr[u + 1]`, and `heads` has their far ends. So that each edge is
+tested once, it *belongs* to its end of higher degree.
 """
 
 import functools
@@ -33,10 +36,10 @@ from gdbscan.runtime.jit import borrowing, jitable, kernel, tiered
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
 
-_ROUNDING = 1e-12  # Far more than the error of a similarity.
+_ROUNDING = 1e-12  # It is far more than the rounding error of a similarity.
 _PAIRS_PER_CALL = BLOCK // 8  # Ctrl-C is heard between calls of a kernel.
-_EDGES_PER_CHECK = 16  # Asking less often whether a count may stop is faster.
-_EDGES_PER_NODE = 10  # A guess, for the estimate of cost.
+_EDGES_PER_CHECK = 16  # A count takes so many edges between two checks of whether it may stop.
+_EDGES_PER_NODE = 10  # This is a guess, for the estimate of cost.
 _WORD_BITS = 64
 
 
@@ -76,6 +79,7 @@ class StructuralSpace(NodeSpace):
     def __init__(self, graph: Graph, node_ranks: Rows | None = None) -> None:
         super().__init__(graph)
         self._node_ranks = node_ranks
+        """The order of the nodes for breaking ties, or None for the order of the rows."""
         self.sizes = (np.diff(graph.indptr) + 1).astype(np.int32)
         """`|N[u]|` for each node."""
         self._vectors = None if graph.lengths is None else WeightVectors(graph)
@@ -92,7 +96,7 @@ class StructuralSpace(NodeSpace):
                 first, last = nodes[batch][[0, -1]]
                 u = np.repeat(nodes[batch], self.sizes[first : last + 1] - 1)
                 v = heads[indptr[first] : indptr[last + 1]].astype(np.intp)
-                own = np.flatnonzero(_belongs_to_first(u, v, self.sizes[u], self.sizes[v]))
+                own = np.flatnonzero(belongs_to_first(u, v, self.sizes[u], self.sizes[v]))
                 found = self._similarities(u[own], v[own], 0.0, math.inf)
                 entries = own + indptr[first]
                 similarity[entries] = similarity[mirror[entries]] = found
@@ -115,18 +119,17 @@ class StructuralSpace(NodeSpace):
         pairs = Pairs(p, q) if self.is_whole else Pairs(p, q).renumbered(self.nodes)
         are_in_runs = (p[:-1] <= p[1:]).all()
         u, v, _ = pairs
-        if not (are_in_runs and _belongs_to_first(u, v, self.sizes[u], self.sizes[v]).all()):
+        # Pairs as `candidates` lists them need no sorting, and their counts may stop early.
+        if not (are_in_runs and belongs_to_first(u, v, self.sizes[u], self.sizes[v]).all()):
             return super().test(p, q, eps)
         self.calls.value += len(p)
         floor = similarity_floor(eps)
         return self._distances(pairs, floor, floor + 2 * _ROUNDING) <= eps
 
     def rank(self, rows: Rows) -> Rows:
-        return (
-            rows
-            if self._node_ranks is None
-            else ranks(np.argsort(self._node_ranks[self.nodes[rows]]))
-        )
+        if self._node_ranks is None:
+            return rows
+        return ranks(np.argsort(self._node_ranks[self.nodes[rows]]))
 
     def share(self, eps: float) -> float:
         return len(self.graph.heads) / max(self.graph.n, 1) ** 2
@@ -149,8 +152,8 @@ class StructuralSpace(NodeSpace):
     def _distances(self, pairs: Pairs, floor: float, ceiling: float) -> Floats:
         """The distances of pairs of distinct nodes.
 
-        One is exact if the similarity lies between the floor and the ceiling. Otherwise it only
-        lies on the right side of them.
+        A distance is exact if the similarity lies between the floor and the ceiling. Otherwise the
+        count may stop early, at some value that is also below the floor or above the ceiling.
         """
         similarity = np.empty(pairs.size)
         for start in range(0, pairs.size, _PAIRS_PER_CALL):
@@ -297,15 +300,18 @@ def _word_and_mask(nodes: Array) -> tuple[Array, Array]:
 
 
 @jitable
-def _belongs_to_first(u: Any, v: Any, size_u: Any, size_v: Any) -> Any:
+def belongs_to_first(u: Any, v: Any, size_u: Any, size_v: Any) -> Any:
     """An edge belongs to its end of higher degree, or in a tie to the lower node."""
     return size_v < size_u + (u < v)
 
 
 @jitable
 def is_candidate(u: Any, v: Any, size_u: Any, size_v: Any, ratio: float) -> Any:
-    """A similarity is at most `sqrt(|N[v]| / |N[u]|)`. `ratio` is the least allowed, squared."""
-    return (size_v >= ratio * size_u) & _belongs_to_first(u, v, size_u, size_v)
+    """Whether the edge belongs to u, and the two sizes allow it to be similar enough.
+
+    A similarity is at most `sqrt(size_v / size_u)`. `ratio` is the least similarity, squared.
+    """
+    return (size_v >= ratio * size_u) & belongs_to_first(u, v, size_u, size_v)
 
 
 @tiered
@@ -375,7 +381,8 @@ def _count_common(
 
 @borrowing
 def mark_neighbors(marks: Array, indptr: Rows, heads: Array, u: int, mark: int) -> None:
-    """Unsigned indices spare numba's test for negative ones."""
+    """Set `marks[v]` to `mark` for each node v that is adjacent to u."""
+    # Unsigned indices spare numba's test for negative ones.
     for e in range(np.uintp(indptr[u]), np.uintp(indptr[u + 1])):
         marks[np.uint32(heads[e])] = mark
 

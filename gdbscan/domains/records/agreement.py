@@ -1,7 +1,12 @@
-"""How far two cells agree: the comparison vectors of record linkage.
+"""How far two cells of a table agree: the comparison vectors of record linkage.
 
-Each cell is read as cleaned text. A pair of cells gets a level, from equal to different.
-Words and trigrams are known by their hashes, so new records need no vocabulary.
+The metric "fellegi_sunter" reads each column into a `TextColumn`, which cleans the cells as text
+and cuts them into words and character trigrams. `compare` then gives each pair of cells a *level*
+of agreement, from `EQUAL` to `DIFFERENT`. The levels are the constants below.
+
+Most pairs of cells are plainly equal or plainly different. Each distinct cell therefore has a
+*summary* of eight integers, which settles those pairs without a look at the characters. Words and
+trigrams are known by their hashes, so new records need no vocabulary.
 """
 
 import enum
@@ -26,7 +31,7 @@ from gdbscan.arrays import (
 from gdbscan.runtime.jit import borrowing, jitable, popcount, tiered
 
 EQUAL = 0
-"""But for case, accents, punctuation and spaces."""
+"""The cells are equal but for case, accents, punctuation and spaces."""
 SWAPPED = 1
 """The other record has the cell in another column."""
 ONE_EDIT = 2
@@ -40,26 +45,30 @@ OTHER_NUMBER = 8
 DIFFERENT = 9
 MISSING = 10
 
-_GRAM_BITS = 18
-_WEIGHTY = 0.4  # Of the mean square weight in a cell. An ending that all cells share is below it.
-_STAMP_LENGTH = 12  # A date or a telephone number is shorter.
+_GRAM_BITS = 18  # A trigram is hashed to so many bits.
+# A trigram is *weighty* if its squared weight is above this share of the mean in its cell. An
+# ending that all cells share is not.
+_WEIGHTY = 0.4
 _CHARS_PER_STEP = 1 << 15  # NumPy's temporaries then stay in the processor's cache.
-_DIGITS_IN_CODES = 0.4
-_MOST_CATEGORIES = 20
-_WORDS_IN_PROSE = 4
-_DATE = re.compile(r"(19|20)\d\d(\W?)[01]\d\2[0-3]\d|\d\d?\W\d\d?\W(19|20)\d\d")
 _SPACE = ord(" ")
-_SEPARATOR = "|"  # Cleaning keeps it.
+_SEPARATOR = "|"  # It stands between texts that are cleaned together, and cleaning keeps it.
 
-# A cell's summary is one cache line, which settles most comparisons.
-_HASH = 0  # Of the characters without the spaces.
+# These tell the `Content` of a column.
+_MOST_CATEGORIES = 20  # Categories are also no more than the square root of the rows.
+_DIGITS_IN_CODES = 0.4  # With this share of digits, a column holds dates, numbers or stamps.
+_STAMP_LENGTH = 12  # A date or a telephone number is shorter.
+_WORDS_IN_PROSE = 4  # Names have fewer words, on average.
+_DATE = re.compile(r"(19|20)\d\d(\W?)[01]\d\2[0-3]\d|\d\d?\W\d\d?\W(19|20)\d\d")
+
+# The positions in a cell's summary, which fills one cache line.
+_HASH = 0  # A hash of the characters without the spaces.
 _NUMBERS = 1  # A Bloom filter of the runs of digits.
 _ALPHABET = 2  # A Bloom filter of the characters.
 _SKETCH = 3  # A Bloom filter of the weighty trigrams, in this word and the next.
 _SKETCH_SIZE = 5  # How many of its bits are set.
 _LENGTH = 6
 _HAS_LETTERS = 7
-_SUMMARY = 8
+_SUMMARY = 8  # The number of positions.
 
 
 class Content(enum.Enum):
@@ -77,9 +86,14 @@ class Content(enum.Enum):
 
 
 class Values(NamedTuple):
-    """Distinct cells, as the kernel reads them. Cell v has `starts[v] : starts[v + 1]` of each."""
+    """Distinct cells, as the kernel reads them.
+
+    Cell v has `char_starts[v] : char_starts[v + 1]` of `chars`, which leave out the spaces, and
+    `gram_starts[v] : gram_starts[v + 1]` of `grams` and `weights`.
+    """
 
     summaries: Rows
+    """A row for each cell."""
     char_starts: Rows
     chars: Array
     gram_starts: Rows
@@ -117,7 +131,7 @@ class TextColumn:
     def __init__(self, texts: list[str], which: Rows) -> None:
         sizes = np.fromiter(map(len, texts), np.intp, len(texts)) + 1
         parts = [_cut(texts[batch]) for batch in batches(sizes, _CHARS_PER_STEP)] or [_cut([])]
-        self._cut = cut = _Cut._make(map(np.concatenate, zip(*parts, strict=True)))
+        self._cut = cut = _Pieces._make(map(np.concatenate, zip(*parts, strict=True)))
         self._size = len(cut.summaries)
         self._texts = texts
         self.cells = np.where(cut.is_known, np.cumsum(cut.is_known) - 1, -1)[which]
@@ -166,7 +180,7 @@ class TextColumn:
         return np.repeat(positions, sizes), self._cut.tokens[at]
 
 
-class _Cut(NamedTuple):
+class _Pieces(NamedTuple):
     """Texts in pieces. All but `is_known` are about the texts that cleaning has not emptied."""
 
     is_known: Mask
@@ -181,7 +195,8 @@ class _Cut(NamedTuple):
     """The hashes of a text's words, or of all of it if it has no letters."""
 
 
-def _cut(texts: list[str]) -> _Cut:
+def _cut(texts: list[str]) -> _Pieces:
+    """Clean these texts, and find their summaries, trigrams and words."""
     # One call cleans all texts. A character that cleans to the separator would add a text.
     cleaned = text.clean(f" {_SEPARATOR} ".join([*texts, ""]))
     if cleaned.count(_SEPARATOR) != len(texts):
@@ -195,7 +210,7 @@ def _cut(texts: list[str]) -> _Cut:
     is_known = lengths > 0
     lengths = lengths[is_known]
     starts, n = offsets(lengths)[:-1], len(lengths)
-    owners = np.repeat(np.arange(n), lengths)
+    owners = np.repeat(np.arange(n), lengths)  # This is the text of each character.
 
     summaries = np.zeros((n, _SUMMARY), np.intp)
     is_digit, starts_word = _are_digits(chars), before == _SPACE
@@ -204,20 +219,21 @@ def _cut(texts: list[str]) -> _Cut:
     summaries[:, _LENGTH], summaries[:, _HAS_LETTERS] = lengths, has_letters
     summaries[:, _ALPHABET] = np.bitwise_or.reduceat(1 << chars.astype(np.intp) % 61, starts)
 
+    # Each run of digits sets two bits of its text's Bloom filter.
     digits = np.flatnonzero(is_digit)
     number_starts = np.flatnonzero(~_are_digits(before[digits]))
     numbers = _hashed_runs(chars[digits], number_starts)
     bits = 1 << (numbers & 63) | 1 << (numbers >> 6 & 63)
     np.bitwise_or.at(summaries[:, _NUMBERS], owners[digits[number_starts]], bits)
 
+    # A code point has 21 bits, so one integer holds a trigram. A text keeps its distinct ones.
     grams = mixed(before.astype(np.intp) << 42 | chars.astype(np.intp) << 21 | after)
     grams = np.sort(pack(owners, grams & (1 << _GRAM_BITS) - 1))
     grams = grams[run_starts(grams)]
 
-    token_starts = np.flatnonzero(
-        starts_word & has_letters[owners] | (np.diff(owners, prepend=-1) > 0)
-    )
-    return _Cut(
+    starts_text = np.diff(owners, prepend=-1) > 0
+    token_starts = np.flatnonzero(starts_text | (starts_word & has_letters[owners]))
+    return _Pieces(
         is_known=is_known,
         summaries=summaries,
         spellings=_hashed_runs(2 * chars + starts_word, starts),
@@ -254,23 +270,14 @@ def compare(cells: Rows, values: Values, p: Rows, q: Rows) -> Array:
     """The level of each pair in each column. `cells[row, column]` is one of the values, or -1."""
     levels = np.empty((len(p), cells.shape[1]), np.uint8)
     with np.errstate(over="ignore"):  # `popcount` wraps around, also while it is interpreted.
-        _compare(levels.ravel(), cells[p].ravel(), cells[q].ravel(), cells.shape[1], *values)
+        _compare(levels.ravel(), cells[p].ravel(), cells[q].ravel(), cells.shape[1], values)
     return levels
 
 
 @tiered
-def _compare(
-    levels: Array,
-    left: Rows,
-    right: Rows,
-    width: int,
-    summaries: Rows,
-    char_starts: Rows,
-    chars: Array,
-    gram_starts: Rows,
-    grams: Array,
-    weights: Array,
-) -> None:
+def _compare(levels: Array, left: Rows, right: Rows, width: int, values: Values) -> None:
+    """Fill in `levels[i]` for the cells `left[i]` and `right[i]`. A pair has `width` of them."""
+    summaries, char_starts, chars, gram_starts, grams, weights = values
     suspects = np.empty(width, np.intp)
     for first in range(0, len(levels), width):
         for i in range(first, first + width):
@@ -288,7 +295,7 @@ def _compare(
             else:
                 levels[i] = DIFFERENT
 
-        # Among the columns of words that disagree, look for swaps.
+        # Two columns of words that disagree are swapped if their cells agree crosswise.
         count = 0
         for i in range(first, first + width):
             a, b = left[i], right[i]
@@ -304,7 +311,7 @@ def _compare(
                 for a, b in (left[i], right[j]), (left[j], right[i]):
                     if a >= 0 and b >= 0 and _may_be_one_edit(summaries, a, b):
                         found += _is_one_edit(chars, char_starts, a, b)
-                # One coincidence is evidence only once.
+                # If only one cell is found in the other column, that counts for one column alone.
                 if found == 2:
                     levels[i] = levels[j] = SWAPPED
                 elif found and levels[i] != SWAPPED and levels[j] != SWAPPED:
@@ -313,14 +320,16 @@ def _compare(
 
 @jitable
 def _level(cosine: float, numbers: int, other_numbers: int) -> int:
+    """The level of two cells, from the cosine of their trigrams and their filters of numbers."""
     if numbers & ~other_numbers and other_numbers & ~numbers:
         return OTHER_NUMBER if cosine >= 0.4 else DIFFERENT
-    return DIFFERENT if cosine < 0.2 else max(NEARLY_EQUAL, BARELY_SIMILAR + 1 - int(5 * cosine))
+    fifths = int(5 * cosine)  # Each fifth past the first is one level better.
+    return DIFFERENT if cosine < 0.2 else max(NEARLY_EQUAL, BARELY_SIMILAR + 1 - fifths)
 
 
 @borrowing
 def _may_be_one_edit(summaries: Rows, a: int, b: int) -> bool:
-    """A quick test. Single characters are too short for an edit to count as small."""
+    """Whether their lengths and alphabets allow it. Two single characters never count."""
     unlike = popcount(np.int64(summaries[a, _ALPHABET] ^ summaries[b, _ALPHABET]).view(np.uint64))
     length, other = summaries[a, _LENGTH], summaries[b, _LENGTH]
     return bool((unlike <= 2) & (abs(length - other) <= 1) & (length + other > 2))
@@ -350,6 +359,7 @@ def _sketches_overlap(summaries: Rows, a: int, b: int) -> bool:
 
 @borrowing
 def _cosine(grams: Array, weights: Floats, starts: Rows, a: int, b: int) -> float:
+    """The dot product of two cells' weights, by merging their sorted trigrams."""
     i, i_end, j, j_end = starts[a], starts[a + 1], starts[b], starts[b + 1]
     total = 0.0
     while i < i_end and j < j_end:

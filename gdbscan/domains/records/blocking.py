@@ -1,7 +1,12 @@
-"""Blocking: which pairs of records are worth comparing at all.
+"""Blocking for the metric "fellegi_sunter": which pairs of records are worth comparing at all.
 
-A record's tokens are its few rarest words. Each token, and each two of them, are a key. The keys of
-the largest blocks are dropped, until the pairs that share a key grow only as the records do.
+A record's *tokens* are the hashes of its few rarest words. Each token, and each two of them, are a
+*key*. A *block* is the records that have one key, and a record's *partners* are the records with
+which it shares a block. Only partners are compared. The keys of the largest blocks are dropped,
+until the number of partners grows only as the number of records does.
+
+An *entry* is one integer with the hash of a key or a token in its high bits and a row in its low
+bits. So one sort of the entries puts each block together.
 """
 
 from typing import Any, NamedTuple
@@ -21,31 +26,34 @@ from gdbscan.arrays import (
 )
 from gdbscan.domains.records.agreement import TextColumn, mixed
 
-_TOKENS = 6
+_TOKENS = 6  # A record has at most so many.
 _FIRST, _SECOND = np.triu_indices(_TOKENS)  # The two tokens of each key, which may be the same.
 _IS_SINGLE = _FIRST == _SECOND
-_ROW_BITS = 26  # One integer holds a hash above and a row below, so one sort makes the blocks.
+_ROW_BITS = 26  # So many low bits of an entry hold the row.
 MOST_ROWS = 1 << _ROW_BITS
+_ROW_MASK = MOST_ROWS - 1
+_FILTER_BITS = 18  # So many of a hash's high bits index the quick filter of dropped keys.
 
-# The mean number of others with which a record may share a key of one token, and again one of two.
-# A narrow table gets more, since its pairs are cheap and have few keys to share.
+# The keys of one token, and again those of two, may give a record so many partners on average:
+# `_PARTNERS_OF_ONE_COLUMN` over the square of the number of columns, but `_FEWEST_PARTNERS` at
+# least. A narrow table gets more, since its pairs are cheap and have few keys to share.
 _FEWEST_PARTNERS = 4
 _PARTNERS_OF_ONE_COLUMN = 100
-_PARTNERS_IN_ANY_TABLE = 100_000
-# A partner that shares so many keys is likely a duplicate, and counts for little.
+_PARTNERS_IN_ANY_TABLE = 100_000  # All records together get so many more.
+# A partner that shares `_MANY_KEYS` is likely a duplicate, and counts only as `_DISCOUNT` of one.
 _MANY_KEYS = 4
 _DISCOUNT = 0.1
-_LARGEST_BLOCK = 1000
-_SAMPLED_RECORDS = 300
+_LARGEST_BLOCK = 1000  # A block of more records is always dropped.
+_SAMPLED_RECORDS = 300  # The partners are counted for about so many.
 
 
 class Keys(NamedTuple):
     """The keys of some records."""
 
     tokens: Rows
-    """By row, with 0 where a record has too few."""
+    """A row of `_TOKENS` for each record, rarest first, with 0 where it has too few."""
     is_kept: Mask
-    """By row and key."""
+    """By record and key. Key k is made of the tokens `_FIRST[k]` and `_SECOND[k]`."""
 
     def share_one(self, p: Rows, q: Rows) -> Mask:
         """Whether each `p[i]` and `q[i]` share a key."""
@@ -92,25 +100,26 @@ class Blocking:
 
     def _keys(self, tokens: Rows) -> Keys:
         # Few keys are dropped, so a table of their hashes' first bits rules out most at once.
-        may_be_dropped = np.zeros(1 << 18, bool)
-        may_be_dropped[self._dropped >> 46] = True
+        may_be_dropped = np.zeros(1 << _FILTER_BITS, bool)
+        shift = 64 - _FILTER_BITS
+        may_be_dropped[self._dropped >> shift] = True
         is_kept = tokens[:, _SECOND] != 0
         for part in cached_slices(*is_kept.shape):
             hashes = _hashes(tokens[part])
-            is_dropped = may_be_dropped[hashes >> 46]
+            is_dropped = may_be_dropped[hashes >> shift]
             is_dropped[is_dropped] = found_in(self._dropped, hashes[is_dropped]) >= 0
             is_kept[part] &= ~is_dropped
         return Keys(tokens, is_kept)
 
     def _rarest(self, n: int, rows: Rows, tokens: Rows) -> Rows:
-        """Each row's rarest tokens, from tokens in ascending order."""
+        """`Keys.tokens` for n rows. `rows[i]` has `tokens[i]`, and the tokens are ascending."""
         starts = run_starts(tokens)
         counts = np.append(self._counts, 0)[found_in(self._known, tokens[starts])]
         # A word that occurs once is most often a misspelling, and comes last.
-        order = low_half(
-            np.sort(pack(np.where(counts > 1, counts, 2 * MOST_ROWS), np.arange(len(counts))))
-        )
-        by_row = np.sort(pack(rows, np.repeat(ranks(order), np.diff(starts, append=len(tokens)))))
+        counts = np.where(counts > 1, counts, 2 * MOST_ROWS)
+        order = low_half(np.sort(pack(counts, np.arange(len(counts)))))
+        rarity_ranks = np.repeat(ranks(order), np.diff(starts, append=len(tokens)))
+        by_row = np.sort(pack(rows, rarity_ranks))
         sizes = np.bincount(rows, minlength=n)
         exists = np.arange(_TOKENS) < sizes[:, None]
         at = (offsets(sizes)[:-1, None] + np.arange(_TOKENS))[exists]
@@ -128,22 +137,25 @@ def found_in(ascending: Rows, values: Rows) -> Rows:
 
 
 def _all_tokens(columns: list[TextColumn], rows: Rows) -> tuple[Rows, Rows]:
-    """Positions and their tokens, by token. Columns do not matter, since cells get swapped."""
+    """Each distinct pair of a position in `rows` and a token of that record, sorted by token.
+
+    It does not matter in which column a token is, since cells get swapped.
+    """
     each = (column.tokens(rows) for column in columns)
     entries = np.concatenate([tokens << _ROW_BITS | positions for positions, tokens in each])
     entries.sort()
     entries = entries[run_starts(entries)]
-    return entries & MOST_ROWS - 1, entries | MOST_ROWS - 1
+    return entries & _ROW_MASK, entries | _ROW_MASK  # With its low bits set, no token is 0.
 
 
 def _hashes(tokens: Rows) -> Rows:
-    """Of each row's keys, with room for a row in the low bits."""
+    """The hash of each row's keys. Its low bits are 0, and left for a row."""
     spread = mixed(tokens) << _ROW_BITS
     return np.asarray(spread[:, _FIRST] + spread[:, _SECOND])
 
 
 def _entries(tokens: Rows, is_wanted: Mask) -> Rows:
-    """These keys with their rows, in ascending order."""
+    """The sorted entries of the keys that `is_wanted` picks, by row and key."""
     rows = np.arange(len(tokens))[:, None]
     parts = cached_slices(*is_wanted.shape) or [slice(0)]
     entries = np.concatenate([(_hashes(tokens[at]) | rows[at])[is_wanted[at]] for at in parts])
@@ -152,27 +164,32 @@ def _entries(tokens: Rows, is_wanted: Mask) -> Rows:
 
 
 def _blocks(entries: Rows) -> tuple[Rows, Rows]:
-    """The rows of the entries, and where each key's start."""
-    return entries & MOST_ROWS - 1, run_starts(entries >> _ROW_BITS)
+    """The rows of these sorted entries, and where each block starts among them."""
+    return entries & _ROW_MASK, run_starts(entries >> _ROW_BITS)
 
 
 def _largest_blocks(entries: Rows, n: int, partners: int) -> Rows:
     """The keys to drop so that a record shares the rest with about so many others."""
     rows, starts = _blocks(entries)
     sizes = np.diff(starts, append=len(entries))
-    # Duplicates share many keys. So for some records, find each partner's smallest block.
     step = n // _SAMPLED_RECORDS + 1
-    asking = np.flatnonzero((np.arange(n) % step == 0)[rows])
-    blocks = starts.searchsorted(asking, "right") - 1
+    sampled = np.flatnonzero((np.arange(n) % step == 0)[rows])
+    blocks = starts.searchsorted(sampled, "right") - 1
     is_small = sizes[blocks] <= _LARGEST_BLOCK
-    asking, blocks = asking[is_small], blocks[is_small]
-    pairs = np.repeat(rows[asking] // step * n, sizes[blocks])
+    sampled, blocks = sampled[is_small], blocks[is_small]
+
+    # Number each pair of a sampled record and a partner, once for each block that they share.
+    pairs = np.repeat(rows[sampled] // step * n, sizes[blocks])
     pairs += rows[ranges(starts[blocks], sizes[blocks])]
-    found = np.sort(pairs * (_LARGEST_BLOCK + 1) + np.repeat(sizes[blocks], sizes[blocks]))
-    firsts = run_starts(found // (_LARGEST_BLOCK + 1))
-    weights = np.where(np.diff(firsts, append=len(found)) < _MANY_KEYS, 1, _DISCOUNT)
-    spent = np.cumsum(
-        np.bincount(found[firsts] % (_LARGEST_BLOCK + 1), weights, _LARGEST_BLOCK + 1)
-    )
-    too_large = spent.searchsorted((partners * n + _PARTNERS_IN_ANY_TABLE) / step, "right")
-    return entries[starts[sizes >= too_large]] >> _ROW_BITS << _ROW_BITS
+    # A pair is compared for as long as its smallest block is kept, which sorting puts first.
+    base = _LARGEST_BLOCK + 1
+    found = np.sort(pairs * base + np.repeat(sizes[blocks], sizes[blocks]))
+    firsts = run_starts(found // base)
+    smallest_blocks = found[firsts] % base
+    shared_keys = np.diff(firsts, append=len(found))
+
+    weights = np.where(shared_keys < _MANY_KEYS, 1, _DISCOUNT)
+    pairs_up_to_size = np.cumsum(np.bincount(smallest_blocks, weights, base))
+    allowed = (partners * n + _PARTNERS_IN_ANY_TABLE) / step
+    too_large = pairs_up_to_size.searchsorted(allowed, "right")
+    return entries[starts[sizes >= too_large]] & ~_ROW_MASK

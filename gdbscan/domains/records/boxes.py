@@ -1,10 +1,13 @@
-"""The index for Gower's distance: records in boxes of similar values, the leaves of a k-d tree.
+"""The index "boxes", which finds the neighbours of records under Gower's distance.
 
-Invariant: a record's differences from a box, over the weight of all its own columns, are a lower
-bound on its distance from the box's records. A column in which one of those has a missing cell
-adds nothing to the bound, so no triangle inequality is needed.
+A k-d tree sorts the records into *boxes* of similar values, which are its leaves. Each box knows
+the range of each column. A search bounds its distance to every box, and measures the records only
+in the boxes that may hold a neighbour. A *position* is a record's index in the order of the boxes.
 
-A *position* is a record's index in the order of the boxes.
+Invariant: take a record's weighted differences from a box's ranges, and divide their sum by the
+weight of all columns that the record has. That is a lower bound on its distance from each record in
+the box. A column in which one of those has a missing cell adds nothing to the sum, so the bound
+needs no triangle inequality.
 """
 
 import math
@@ -27,14 +30,14 @@ from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.runtime.run import Run
 
 _STEPS_PER_CALL = 1 << 26  # The kernel returns after about this many, so that Ctrl-C is heard.
-_MARGIN = 1 + 1e-9  # For the order in which a bound is summed.
-_SAMPLED_PAIRS = 8  # In each node, to choose the column that splits it.
+_MARGIN = 1 + 1e-9  # A bound is summed in another order than a distance, and may round otherwise.
+_SAMPLED_PAIRS = 8  # So many pairs in each node of the tree choose the column that splits it.
 _NO_CORE_DISTANCES = np.empty(0)
 
-# For the estimate of cost.
-_ACCESSES_PER_RECORD = 100  # To build the tree.
-_SPEED_UP = 100  # Over comparing all pairs.
-_NEAREST_PASSES = 3
+# These are for the estimate of cost.
+_ACCESSES_PER_RECORD = 100  # Building the tree takes so many random accesses to memory.
+_SPEED_UP = 100  # A search is about so many times as quick as comparing all pairs.
+_NEAREST_PASSES = 3  # A hierarchy searches each record about so often.
 
 
 class Boxes(Index):
@@ -71,6 +74,7 @@ class _BoxedRecords(NamedTuple):
     low: Floats
     """By column and box: the least value, or NaN if one is missing."""
     high: Floats
+    """Likewise, the greatest value."""
 
 
 class _BoxSearch(Search):
@@ -120,6 +124,7 @@ class _BoxSearch(Search):
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
         # The k-th nearest in a window of positions around a row is no nearer than the true one.
+        # A window of a few times k gives a radius that is seldom much too wide.
         width = min(4 * k + 16, self.n)
         for batch in batches(np.full(len(rows), width)):
             asked = rows[batch]
@@ -182,8 +187,9 @@ def _scan_boxes(
 ) -> tuple[int, int, int]:
     """Write the pairs within `radii[i]` of each `positions[i]` to `ends` and `distances`.
 
-    `labels` and `core` are by position. Records with one label are no pair. With `core` distances,
-    a radius shrinks to the least mutual reachability so far. The arithmetic is that of
+    `labels` and `core` are by position. Two records with the same label are skipped, and with
+    `only_later` so are those at earlier positions. With `core` distances, a radius shrinks to the
+    least mutual reachability so far, as Borůvka's algorithm needs. The arithmetic is that of
     `GowerSpace.measure`, and unsigned indices let the compiler vectorize it.
 
     Returns how many positions were done, pairs found, and pairs measured.
@@ -197,7 +203,7 @@ def _scan_boxes(
     found = measured = 0
     for done, p in enumerate(positions):
         eps = radii[done]
-        home = p * n_boxes // n
+        home = p * n_boxes // n  # This is the record's own box.
         first_box = home if only_later else 0
 
         bounds[:] = 0

@@ -1,10 +1,16 @@
-"""The index for `Fields`, which borrows the indexes of the columns' own metrics.
+"""The index "columns" for the metric `Fields`, which is a weighted mean of columns' distances.
 
-Invariant: take any columns that two records both have, with the weight w of their W. If the mean is
-within eps, one of those columns is within `eps * W / w`. So its index proposes the pair.
+It searches one or a few columns with the indexes of their own metrics, and measures only the pairs
+of records that those propose.
 
-Which columns serve best depends on the cells that a pair has. Records are therefore grouped by
-their *pattern*: a bit for each of the most selective columns, which is set if they have the cell.
+Invariant: let the columns that two records both have weigh W in all, and take any of them that
+weigh w together. If the records are within eps, at least one of the columns taken is within
+`eps * W / w`. So searches of those columns at that radius find the pair. Each such search is a
+*filter*.
+
+Which columns serve best depends on the cells that a pair has. A record's *pattern* has a bit for
+each of the most selective columns, which is set unless the cell is missing. `_ColumnPlan` chooses
+the filters for each pattern that two records can have in common, and `_ColumnSearch` runs them.
 """
 
 import functools
@@ -18,6 +24,7 @@ import numpy as np
 from gdbscan.arrays import (
     BLOCK,
     Groups,
+    Mask,
     Rows,
     batches,
     pack,
@@ -37,12 +44,12 @@ from gdbscan.runtime import policy, rates
 from gdbscan.runtime.run import Run
 
 SCAN_PENALTY = policy.Tunable(1.0)
-"""How many times its estimate a scan counts, beside the columns' indexes."""
+"""The estimated cost of a scan is multiplied by this. Tests raise it to force the filters."""
 
-_MOST_COLUMNS = 6
-_PLANNING = 20 * rates.SETUP  # Seconds for each column.
-_SAMPLED_PAIRS = 10_000
-_ROWS_PER_STEP = 4096
+_MOST_COLUMNS = 6  # Patterns have so many bits, and the plan grows as 2 to this power.
+_PLANNING = 20 * rates.SETUP  # Sampling a column, or choosing its index, takes so many seconds.
+_SAMPLED_PAIRS = 10_000  # At most so many pairs of cells show how selective a column is.
+_ROWS_PER_STEP = 4096  # At most so many records are searched at a time, which bounds the memory.
 
 
 class ColumnIndexes(Index):
@@ -84,6 +91,7 @@ class _DistinctCells:
 
     def share(self, radius: float) -> float:
         """An estimate of the fraction of pairs of cells within this radius."""
+        # The 0.1 keeps the estimate above 0 where the sample has no such pair.
         return float(self._sample.searchsorted(radius, "right") + 0.1) / (len(self._sample) + 1)
 
 
@@ -95,7 +103,21 @@ class _ColumnFilter(NamedTuple):
 
 
 class _ColumnPlan:
-    """For the pairs that have each pattern in common: the filters that propose them, or a scan."""
+    """Chooses the cheapest way to find the pairs that have each pattern in common.
+
+    Attributes
+    ----------
+    columns : list of _DistinctCells
+        The most selective columns. Column i has bit i of a pattern.
+    patterns : ndarray of int
+        The pattern of each record.
+    filters : dict
+        For each common pattern, its filters, or None if all of its pairs are to be measured.
+    used : set of _ColumnFilter
+        The filters of all patterns. Each is built only once.
+    cost, candidates : float
+        Estimates of the seconds, and of the pairs that will be measured.
+    """
 
     def __init__(self, space: FieldsSpace, eps: float) -> None:
         self.eps = eps
@@ -128,6 +150,7 @@ class _ColumnPlan:
             share = sum(self.columns[bit].share(self.eps * factor) for bit in some)
             options.append((share, [_ColumnFilter(bit, factor) for bit in some]))
 
+        # The choice to beat is a scan. Records with no column in common need not even that.
         best: list[_ColumnFilter] | None = None if weight else []
         best_share = 1.0 if weight else 0.0
         best_cost = best_share * pairs * self._pair_cost * SCAN_PENALTY()
@@ -136,6 +159,7 @@ class _ColumnPlan:
             for new in (each for each in filters if each not in self.used):
                 # Even the choice of an index takes time, and is skipped if it cannot pay.
                 cost += _PLANNING
+                # An index is priced for meeting each pair once, but here both ends search for it.
                 cost += 2 * self.choice(new).cost if cost < best_cost else 0
             if cost < best_cost:
                 best, best_share, best_cost = filters, share, cost
@@ -150,7 +174,12 @@ class _ColumnPlan:
 
 
 class _ColumnSearch(Search):
-    """Candidates are ranges of `_members`, which lists all records once in each useful order."""
+    """Runs the filters of a plan, and measures the records that they propose.
+
+    `_members` lists all n records several times over: for each column of the plan, sorted by their
+    cell in it and then by pattern, and at last sorted by pattern alone. So the records with one
+    cell and one pattern, or with one pattern, are a range of `_members`.
+    """
 
     def __init__(self, space: Space, plan: _ColumnPlan, run: Run) -> None:
         super().__init__(space)
@@ -169,6 +198,7 @@ class _ColumnSearch(Search):
         orders = list(map(np.argsort, keys))
         self._keys = [key[order] for key, order in zip(keys, orders, strict=True)]
         self._members = np.concatenate([*orders, self._groups.rows])
+        # A step takes as many rows as are expected to have one block of candidates.
         self._height = int(min(_ROWS_PER_STEP, 1 + BLOCK * self.n / (2 * plan.candidates + 1)))
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
@@ -197,29 +227,44 @@ class _ColumnSearch(Search):
 
     def _ranges(self, rows: Rows, eps: float) -> Iterator[tuple[Rows, Rows, Rows]]:
         """Positions in `rows`, each with the start and the size of a range of candidates."""
-        yield (np.empty(0, np.intp),) * 3
-        plan, groups = self._plan, self._groups
-        own = plan.patterns[rows]
-        present = np.flatnonzero(groups.sizes).tolist()
-        wanted = {each: np.zeros((len(groups), len(groups)), bool) for each in self._searches}
-        is_scanned = np.zeros((len(groups), len(groups)), bool)
-        for first, second in itertools.product(np.unique(own).tolist(), present):
-            filters = plan.filters[first & second]
-            is_scanned[first, second] = filters is None
-            for each in filters or []:
-                wanted[each][first, second] = True
+        own = self._plan.patterns[rows]
+        is_scanned, is_filtered = self._routes(np.unique(own))
 
         asking, patterns = np.nonzero(is_scanned[own])
-        yield asking, len(plan.columns) * self.n + groups.starts[patterns], groups.sizes[patterns]
-        for each, is_wanted in wanted.items():
-            asking, patterns = np.nonzero(is_wanted[own])
-            if not len(asking):
-                continue
-            values, which = np.unique_inverse(plan.columns[each.column].values[rows[asking]])
-            near = Pairs.concatenate(self._searches[each].within(values, eps * each.factor))
-            balls = Groups(values.searchsorted(near.p), len(values))
-            keys = pack(near.q[balls.members(which)], np.repeat(patterns, balls.sizes[which]))
-            starts = self._keys[each.column].searchsorted(keys)
-            sizes = self._keys[each.column].searchsorted(keys, "right") - starts
-            asking = np.repeat(asking, balls.sizes[which])
-            yield asking[sizes > 0], each.column * self.n + starts[sizes > 0], sizes[sizes > 0]
+        by_pattern = len(self._plan.columns) * self.n
+        yield asking, by_pattern + self._groups.starts[patterns], self._groups.sizes[patterns]
+        for each, uses_filter in is_filtered.items():
+            asking, patterns = np.nonzero(uses_filter[own])
+            if len(asking):
+                at, starts, sizes = self._filtered(each, rows[asking], patterns, eps)
+                yield asking[at], starts, sizes
+
+    def _routes(self, patterns: Rows) -> tuple[Mask, dict[_ColumnFilter, Mask]]:
+        """Which pairs of patterns are scanned, and which use each filter.
+
+        Each mask is indexed by two patterns, and filled in where the first is one of these.
+        """
+        shape = len(self._groups), len(self._groups)
+        is_scanned = np.zeros(shape, bool)
+        is_filtered = {each: np.zeros(shape, bool) for each in self._searches}
+        present = np.flatnonzero(self._groups.sizes).tolist()
+        for first, second in itertools.product(patterns.tolist(), present):
+            filters = self._plan.filters[first & second]
+            is_scanned[first, second] = filters is None
+            for each in filters or []:
+                is_filtered[each][first, second] = True
+        return is_scanned, is_filtered
+
+    def _filtered(
+        self, searched: _ColumnFilter, rows: Rows, patterns: Rows, eps: float
+    ) -> tuple[Rows, Rows, Rows]:
+        """`_ranges` for the records that have `patterns[i]` and a cell near that of `rows[i]`."""
+        column = searched.column
+        values, which = np.unique_inverse(self._plan.columns[column].values[rows])
+        near = Pairs.concatenate(self._searches[searched].within(values, eps * searched.factor))
+        balls = Groups(values.searchsorted(near.p), len(values))
+        at = np.repeat(np.arange(len(rows)), balls.sizes[which])
+        keys = pack(near.q[balls.members(which)], patterns[at])
+        starts = self._keys[column].searchsorted(keys)
+        sizes = self._keys[column].searchsorted(keys, "right") - starts
+        return at[sizes > 0], column * self.n + starts[sizes > 0], sizes[sizes > 0]

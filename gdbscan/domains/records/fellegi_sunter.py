@@ -1,7 +1,13 @@
 """The metric "fellegi_sunter": the probability that two records describe different things.
 
-The model is learnt from the records themselves. Only pairs that share a key of `blocking` are
-compared, and the others are 1 apart. That is part of the definition, so the index is exact.
+The model is learnt from the records themselves, without labels. `DistinctRecords` puts its parts
+together. `blocking.py` gives each record a few *keys* made of its rarest words, and two records
+that share a key are *partners*. `agreement.py` gives each pair of cells a *level* of agreement. The
+*rarity* of a value says how unlikely two records are to share it by chance. `mixture.py` turns a
+pair's levels and rarities into a probability.
+
+Only partners are compared, and all other pairs are 1 apart. That is part of the definition, so the
+index "blocking", at the end of this file, is exact.
 
 Invariant: neither the order of the rows nor that of the columns changes a distance. Both are sorted
 by their hashes before anything is sampled or summed.
@@ -44,10 +50,14 @@ from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
 
+# The model is learnt from about so many random pairs, and so many pairs of partners.
 _RANDOM_PAIRS = 30_000
 _BLOCKED_PAIRS = 15_000
-_PAIRS_PER_STEP = 1 << 15
-_ACCESSES_PER_CELL = 5
+_STRATA = 5  # Partners share 1, 2 to 3, 4 to 7, 8 to 15, or 16 and more keys.
+_PAIRS_PER_STEP = 1 << 15  # A search compares so many at a time, which bounds its memory.
+
+# These are guesses, for the estimates of cost.
+_ACCESSES_PER_CELL = 5  # Comparing two cells takes so many random accesses to memory.
 _PARTNERS_PER_RECORD = 20
 
 
@@ -104,6 +114,7 @@ class DistinctRecords:
 
     @functools.cached_property
     def partners(self) -> Any:
+        """A sparse matrix of how many keys each two records share."""
         return self.keys.partners()
 
     def compared(self, p: Rows, q: Rows) -> Floats:
@@ -133,25 +144,27 @@ class DistinctRecords:
         return more
 
     def _evidence(self, p: Rows, q: Rows) -> tuple[Array, Floats]:
+        """By pair and column: the level, and the rarity of the value if the cells are equal."""
         levels = compare(self._cells, self._values, p, q)
         levels[:, self._is_ignored] = MISSING
         return levels, self._rarity[self._cells[p]] * (levels == EQUAL)
 
     def _rarities(self, parts: list[Values]) -> Floats:
-        """Of each value, and then a 0 for missing cells."""
+        """The rarity of each value of all columns, and last a 0 for the missing cells (-1)."""
         pairs = zip(self._frequencies, parts, strict=True)
         return np.concatenate([*(each.rarity(part.hashes) for each, part in pairs), [0]])
 
     def _sample(self, has_copy: Mask) -> Sample:
-        """Copies, pairs that share keys, and random other pairs."""
+        """A stratified sample of all pairs: copies, partners, and random other pairs."""
         n = len(has_copy)
         owners = np.repeat(np.arange(n, dtype=np.int32), np.diff(self.partners.indptr))
         is_later = owners < self.partners.indices
         blocked = pack(owners[is_later].astype(np.intp), self.partners.indices[is_later])
-        # Pairs that share few keys are by far the most, so each number of keys gets its part.
+        # Most partners share few keys. So that the others are sampled too, each stratum gets an
+        # equal part of the sample. A pair's stratum is the bit length of its number of keys.
         strata = np.frexp(self.partners.data[is_later].astype(np.float32))[1]
         copies = np.flatnonzero(has_copy)
-        groups = [pack(copies, copies), *(blocked[strata == each] for each in range(1, 6))]
+        groups = [pack(copies, copies), *(blocked[strata == i + 1] for i in range(_STRATA))]
         part = _BLOCKED_PAIRS // max(sum(len(group) > 0 for group in groups), 1)
         drawn = [np.sort(group[mixed(group) % (len(group) // part + 1) == 0]) for group in groups]
         totals = [len(group) for group in groups]
@@ -160,12 +173,11 @@ class DistinctRecords:
         drawn.append(pack(p, q)[~self.keys.share_one(p, q)])
         totals.append(n * (n - 1) // 2 - len(blocked))
         sizes = list(map(len, drawn))
-        units = totals / np.maximum(sizes, 1)
+        units = totals / np.maximum(sizes, 1)  # Each drawn pair of a stratum stands for so many.
         p, q = unpack(np.concatenate(drawn))
         # A record with a copy stands for two.
-        weights = np.repeat(units, sizes) * np.where(
-            p == q, 1, 2.0 ** has_copy[p] * 2.0 ** has_copy[q]
-        )
+        multiples = np.where(p == q, 1, 2.0 ** has_copy[p] * 2.0 ** has_copy[q])
+        weights = np.repeat(units, sizes) * multiples
         levels, rarity = self._evidence(p, q)
         # Most random pairs look alike, and are merged.
         first = first_equal_rows(np.hstack([levels, rarity]))
@@ -212,6 +224,7 @@ def _cells(columns: list[TextColumn], parts: list[Values], first: int) -> Rows:
 
 
 def _fingerprints(columns: list[TextColumn]) -> Rows:
+    """A hash of each row's cells, to which a missing cell adds nothing."""
     hashes = (mixed(c.fingerprints + i) * (c.cells >= 0) for i, c in enumerate(columns))
     return np.asarray(sum(hashes))
 
@@ -279,6 +292,8 @@ class SharedKeys(Index):
 
 
 class _KeySearch(Search):
+    """Compares distinct records with their partners, and then lists the rows of the near ones."""
+
     threads = True
     space: LinkageSpace
 

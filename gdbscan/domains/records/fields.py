@@ -1,4 +1,9 @@
-"""`Fields`: a metric over records that is made of a metric for each column."""
+"""`Fields`: a metric over records that is made of a metric for each column.
+
+Binding it gives each column a space of its own, a `MeasuredColumn`, which holds the cells that are
+not missing. `FieldsSpace` takes the weighted mean of those spaces' distances. Its index is in
+`columns.py`.
+"""
 
 import copy
 import datetime
@@ -22,7 +27,7 @@ from gdbscan.runtime import rates
 from gdbscan.spaces.function import Metric
 
 MARGIN = 1 + 1e-9
-"""Widens a bound, for the order in which a mean is summed."""
+"""A factor that widens a bound on a mean, so that rounding in its sum loses no pair."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +120,7 @@ class MeasuredColumn(NamedTuple):
     measure: Measure
     weight: float
     space: Space | None
-    """Of the cells that are not missing, or None if there has been none."""
+    """The space of the cells that are not missing, or None if all are."""
     cells: Rows
     """Each record's row in that space, or -1."""
 
@@ -127,8 +132,8 @@ class MeasuredColumn(NamedTuple):
         if not is_known.any():
             return self._replace(cells=cells)
         known = column if is_known.all() else Data(column.boxed[is_known].tolist())
-        has_text = any(issubclass(kind, _WRITTEN) for kind in set(map(type, known.objects)))
-        if has_text and _is_for_text(self.measure):
+        needs_text = any(issubclass(kind, _READ_AS_TEXT) for kind in set(map(type, known.objects)))
+        if needs_text and _is_for_text(self.measure):
             known = Data(list(map(as_text, known.objects)))
         try:
             space = self.measure.bind(known) if self.space is None else self.space.extended(known)
@@ -138,7 +143,7 @@ class MeasuredColumn(NamedTuple):
         return self._replace(space=space, cells=cells)
 
     def values(self, rows: Rows) -> Rows:
-        """`cells` for these records, in which equal cells have one row."""
+        """`cells` for these records, but with the same row of the space for all equal cells."""
         cells = self.cells[rows]
         known = cells[cells >= 0]
         twins = self.space.twins(known) if self.space is not None and len(known) else None
@@ -146,7 +151,8 @@ class MeasuredColumn(NamedTuple):
         return cells
 
 
-_WRITTEN = numbers.Number, datetime.date, np.datetime64
+# A metric for strings gets cells of these types as text.
+_READ_AS_TEXT = numbers.Number, datetime.date, np.datetime64
 
 
 def _is_blank(cell: Any) -> bool:
@@ -176,7 +182,8 @@ class FieldsSpace(Space):
 
     @functools.cached_property
     def cost(self) -> float:  # type: ignore[override]
-        # A column measures single pairs, which takes longer than its own scan.
+        # A column measures listed pairs, which adds `PAIR` to the cost in its own scan. About half
+        # of the columns are skipped, since the sum is past the cutoff by then.
         return sum(space.cost + rates.PAIR for space in self._spaces) / 2 + rates.PAIR
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
@@ -217,6 +224,7 @@ class FieldsSpace(Space):
 
     def twins(self, rows: Rows) -> Rows:
         values = np.array([column.values(rows) for column in self.columns])
+        # A record whose cells are all missing is near no other, and so is nobody's twin.
         distinct_if_blank = np.where((values < 0).all(axis=0), np.arange(len(rows)) + 1, 0)
         codes = [np.unique_inverse(column)[1] for column in values]
         return first_equal_in_all([*codes, distinct_if_blank])

@@ -1,7 +1,9 @@
-"""Gower's distance (1971) between records that mix numbers, dates and categories.
+"""The metric "gower" (Gower 1971), for records that mix numbers, dates and categories.
 
-It is the weighted mean, over the columns that both records have, of a difference from 0 to 1.
-Each column is first read as numbers: codes for categories, and offsets for numbers and times.
+The distance is the weighted mean, over the columns that both records have, of a difference from 0
+to 1. A `Field` first reads each column as floats. A category becomes an integer code. A number,
+date or duration becomes its offset from the column's *origin*, which is 0 unless the values are
+too large for floats to hold exactly. The index for this metric is in `boxes.py`.
 """
 
 import copy
@@ -26,7 +28,7 @@ from gdbscan.emptied import Emptied
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.runtime import rates
 
-_OPERATIONS_PER_CELL = 5
+_OPERATIONS_PER_CELL = 5  # `measure` makes about so many NumPy passes for each column.
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
@@ -193,7 +195,7 @@ class Field:
         return values[first]
 
     def _offsets_of_array(self, array: Array) -> Floats | None:
-        """What `_offsets` gives, or None if it takes a look at each cell."""
+        """What `_offsets` gives, in a few NumPy calls, or None if those would not be exact."""
         if array.dtype.kind not in "mM":
             return self._small_numbers(array)
         unit, multiple = np.datetime_data(array.dtype)
@@ -310,7 +312,7 @@ def _exact(cell: Any) -> int | Fraction:
 
 
 def _category(cell: Any) -> Any:
-    """A stand-in that is equal for the same instant, and for nothing that cleaning has emptied."""
+    """A cell as a category. Equal times become equal, and an emptied cell equals no other."""
     if isinstance(cell, Emptied):
         return object()
     kind = _kind(cell.__class__)

@@ -1,13 +1,17 @@
 """The probability that two records match, learnt without labels by EM (Winkler 1988).
 
-Fellegi and Sunter (1969) have two classes of pairs: matches, whose cells agree with the
-probabilities m, and random pairs, whose cells agree with the probabilities u. That fails where
-columns depend on each other, since the members of a household would count as matches. So, as in
-Winkler's model with three classes, there are also classes of related pairs. Each *shares* some
-columns as matches do, and disagrees in the rest. One is added for each pattern of agreement that
-is far more frequent than the model expects.
+The metric "fellegi_sunter" passes in a `Sample` of pairs. In each column, a pair has a *level* of
+agreement from `agreement.py`, such as `EQUAL` or `ONE_EDIT`.
 
-What makes one class the matches is that no column disagrees in most of its pairs.
+Fellegi and Sunter (1969) have two classes of pairs. Among *matches*, each level has the probability
+m, and among random pairs the probability u. That fails where columns depend on each other, since
+the members of a household would count as matches. So, as in Winkler's model with three classes,
+there are also classes of *related* pairs. Each of those *shares* some columns, in which it agrees
+as matches do, and disagrees in the rest. A *pattern* is the set of columns in which a pair agrees.
+A related class is added for each pattern that is far more frequent than the model expects.
+
+What makes one class the matches is that no column disagrees in most of its pairs: see `_limited`.
+The constants below are heuristic, and a change to any of them changes the distances.
 """
 
 from collections.abc import Iterator
@@ -38,13 +42,30 @@ _AGREEING = NEARLY_EQUAL + 1  # The levels below this count as agreement in a pa
 _PRIOR_M = np.array([0.6, 0.01, 0.12, 0.06, 0.06, 0.04, 0.02, 0.05, 0.01, 0.03])
 _PRIOR_U = np.array([0.02, 0.005, 0.005, 0.005, 0.01, 0.03, 0.1, 0.02, 0.03, 0.775])
 _PRIOR_PAIRS = 10
+_FIRST_MATCHES = 10  # EM starts from one match for so many records.
+_ITERATIONS = 8  # EM takes so many steps at the start, after each new class, and at the end.
 
+# When to add a related class.
 _MOST_CLASSES = 16
-_PATTERNS_TRIED = 12
+_PATTERNS_TRIED = 12  # Only the commonest patterns are candidates.
+_LEAST_GAIN = 3.0  # The log-likelihood must rise by this, and by 1 more for each column.
 _LEAST_GAIN_PER_PAIR = 0.65  # A pattern gains this if it is three times as frequent as expected.
 _SMALLEST_CLASS = 0.03  # Beside the matches, a smaller one is more likely errors that go together.
-_ITERATIONS = 8  # After each new class.
+_LEAST_MATCH = 0.01  # A pair that stands for fewer matches than this counts for no pattern.
+_LEAST_LOG_ODDS = -12  # A pair with lower odds of being in a new class is left out of its size.
+_GREATEST_LOG_RATIO = 100  # This cap keeps the exponential from overflowing.
+
+# When a related class is really the duplicates: see `_holds_duplicates`.
 _MOST_DUPLICATES = 20  # A class with more pairs for each record does not tell records apart.
+_COLUMNS_AGAINST_PROSE = 4  # So many shared columns outweigh prose that disagrees.
+_COLUMNS_AGAINST_SERIALS = 3  # So many show that a serial number is only the id of a row.
+_FEWEST_TYPOS = 3  # Duplicates have so many typing errors at least,
+_PAIRS_PER_TYPO = 20  # and one in so many pairs.
+
+# The most that matches may disagree in a column: see `_limited`.
+_MOST_SIMILAR = 0.4  # This share may be only partly similar.
+_MOST_ONE_DIGIT = 0.25  # This share may differ in one digit.
+_MOST_WRONG = 0.2  # This share may be wholly different.
 
 
 class Sample(NamedTuple):
@@ -68,7 +89,7 @@ class Mixture:
     sizes : ndarray of float
         The number of pairs in each class.
     shares : ndarray of bool
-        By class and column.
+        By class and column: whether the class agrees in that column as matches do.
     m, u : ndarray of float
         By column and level.
     """
@@ -79,7 +100,7 @@ class Mixture:
         total = max(sample.weights.sum(), 1)
         self._n, self._kinds = n, kinds
         self.shares = np.array([[False] * width, [True] * width])
-        self.sizes = np.array([total, max(min(n, total), 1) / 10])
+        self.sizes = np.array([total, max(min(n, total), 1) / _FIRST_MATCHES])
         self.m = np.tile(_PRIOR_M, (width, 1))
         self.u = _random_agreement(_counts(indicators, sample.weights[:, None])[0], sample)
         self._unshared = np.ones((2, width, MISSING))
@@ -103,24 +124,34 @@ class Mixture:
         The duplicates then form a related class, whose typing errors give it away. A column of
         names is never incidental: it is all that tells the members of a household apart.
         """
-        kinds = self._kinds
-        is_words = (kinds == Content.NAMES) | (kinds == Content.PROSE)
         for k in _RELATED + np.argsort(-self.sizes[_RELATED:]):
-            shares, size = self.shares[k], self.sizes[k]
-            # The more columns agree, the less one that does not can say.
-            may_be = ~is_words | (kinds == Content.PROSE) & (shares.sum() >= 4)
-            is_id = (kinds == Content.STAMPS) | (kinds == Content.SERIALS) & (shares.sum() >= 3)
-            typos = self._counts[k, shares & is_words][:, [ONE_EDIT, NEARLY_EQUAL]].sum()
-            by_chance = (size + self.sizes[_MATCHES]) * self.u[~shares, EQUAL].prod()
-            if (
-                may_be[~shares].all()
-                and is_words[shares].any()
-                and (typos >= max(3, size / 20) or is_id[~shares].all())
-                and size <= _MOST_DUPLICATES * self._n
-                and self.sizes[_MATCHES] <= 1.5 * by_chance + min(typos, size) / 5 + 2
-            ):
-                return np.asarray(~shares)
-        return np.zeros(len(kinds), bool)
+            if self._holds_duplicates(k):
+                return np.asarray(~self.shares[k])
+        return np.zeros(len(self._kinds), bool)
+
+    def _holds_duplicates(self, k: int) -> bool:
+        """Whether the related class k is really the duplicates, apart from incidental columns."""
+        kinds, shares, size = self._kinds, self.shares[k], self.sizes[k]
+        is_prose = kinds == Content.PROSE
+        is_words = is_prose | (kinds == Content.NAMES)
+        # The more columns agree, the less one that does not can say.
+        may_be_incidental = ~is_words | (is_prose & (shares.sum() >= _COLUMNS_AGAINST_PROSE))
+        is_row_id = (kinds == Content.SERIALS) & (shares.sum() >= _COLUMNS_AGAINST_SERIALS)
+        is_row_id |= kinds == Content.STAMPS
+
+        typos = self._counts[k, shares & is_words][:, [ONE_EDIT, NEARLY_EQUAL]].sum()
+        has_typos = typos >= max(_FEWEST_TYPOS, size / _PAIRS_PER_TYPO)
+        # If these are the duplicates, the supposed matches are only those of them that agree in
+        # the other columns by chance. The test allows half as many again, and a few more.
+        by_chance = (size + self.sizes[_MATCHES]) * self.u[~shares, EQUAL].prod()
+        explains_matches = self.sizes[_MATCHES] <= 1.5 * by_chance + min(typos, size) / 5 + 2
+        return bool(
+            may_be_incidental[~shares].all()
+            and is_words[shares].any()
+            and (has_typos or is_row_id[~shares].all())
+            and size <= _MOST_DUPLICATES * self._n
+            and explains_matches
+        )
 
     def _matching_classes(self) -> Mask:
         """The matches, and smaller classes that share two names and a date: people who moved."""
@@ -152,19 +183,23 @@ class Mixture:
         return ratios
 
     def _iterate(self, sample: Sample, indicators: Any, iterations: int) -> None:
+        """Steps of EM: spread each pair over the classes, and estimate all parameters from that."""
         for _ in range(iterations):
             members = _scaled_exp(self._log_odds(indicators, sample.rarity))
             members *= sample.weights / members.sum(axis=0)
             counts = self._counts = _counts(indicators, members.T)
-            self.sizes = members.sum(axis=1) + 0.5
+            self.sizes = members.sum(axis=1) + 0.5  # Half a pair keeps each logarithm finite.
             self.m = _limited(_normalized(counts[_MATCHES] + _PRIOR_PAIRS * _PRIOR_M))
             self.u = _random_agreement((counts * ~self.shares[:, :, None]).sum(axis=0), sample)
             self._unshared[_RELATED:] = self._disagreement(counts[_RELATED:])
 
     def _disagreement(self, counts: Floats) -> Floats:
-        """`_unshared` for related classes, which disagree in their own ways, as one street does."""
+        """`_unshared` for related classes, from their counts by class, column and level.
+
+        Each class disagrees in its own way. Neighbours in one street have similar addresses.
+        """
         u = _normalized(self.u[:, _AGREEING:])
-        prior = 0.9 * u + 0.1 / u.shape[1]
+        prior = 0.9 * u + 0.1 / u.shape[1]  # A tenth of the prior is spread evenly.
         ratios = np.ones(counts.shape)
         ratios[:, :, _AGREEING:] = _normalized(counts[:, :, _AGREEING:] + _PRIOR_PAIRS * prior) / u
         return ratios
@@ -175,7 +210,7 @@ class Mixture:
         odds = _scaled_exp(log_odds)
         explained = log_odds.max(axis=0) + np.log(odds.sum(axis=0))
         matches = sample.weights * odds[_MATCHES] / odds.sum(axis=0)
-        best, best_gain = None, 3.0 + self.shares.shape[1]
+        best, best_gain = None, _LEAST_GAIN + self.shares.shape[1]
         for shares, examples in _patterns(sample.levels, matches):
             unshared = self._disagreement(_counts(indicators, examples[:, None]))
             ratios = self._log_ratios(indicators, sample.rarity, shares[None], unshared)[0]
@@ -192,7 +227,7 @@ class Mixture:
 
 def _patterns(levels: Array, matches: Floats) -> Iterator[tuple[Mask, Floats]]:
     """The commonest patterns of agreement among the supposed matches, each with its pairs."""
-    pairs = np.flatnonzero(matches > 0.01)
+    pairs = np.flatnonzero(matches > _LEAST_MATCH)
     agrees = levels[pairs] < _AGREEING
     first = first_equal_rows(agrees)
     counts = np.bincount(first, matches[pairs] * ~agrees.all(axis=1))
@@ -204,9 +239,13 @@ def _patterns(levels: Array, matches: Floats) -> Iterator[tuple[Mask, Floats]]:
 
 
 def _best_size(log_ratios: Floats, weights: Floats, size: float) -> tuple[float, float]:
-    """The likeliest size of a new class, and the gain in log-likelihood."""
-    matters = log_ratios + np.log(size) > -12
-    ratios, weights = np.exp(np.minimum(log_ratios[matters], 100)), weights[matters]
+    """The likeliest size of a new class, by EM from this guess, and the gain in log-likelihood.
+
+    `log_ratios` says for each pair how much likelier it is in that class than in the model so far.
+    """
+    matters = log_ratios + np.log(size) > _LEAST_LOG_ODDS
+    ratios = np.exp(np.minimum(log_ratios[matters], _GREATEST_LOG_RATIO))
+    weights = weights[matters]
     for _ in range(_ITERATIONS):
         size = (weights * size * ratios / (1 + size * ratios)).sum()
     return size, (weights * np.log1p(size * ratios)).sum() - size
@@ -214,17 +253,17 @@ def _best_size(log_ratios: Floats, weights: Floats, size: float) -> tuple[float,
 
 def _limited(m: Floats) -> Floats:
     """These m-probabilities, with what exceeds the limits moved to the levels of agreement."""
-    # Cells are seldom wholly wrong where few are mistyped, or few are wrong in the other columns.
     wrong = m[:, [OTHER_NUMBER, DIFFERENT]].sum(axis=1, keepdims=True)
     elsewhere = (wrong.sum() - wrong) / max(len(m) - 1, 1)
     typos = (m[:, ONE_EDIT] + m[:, ONE_DIGIT]).mean()
+    # Cells are seldom wholly wrong where few are mistyped, or few are wrong in the other columns.
+    # So each of those two shares sets a limit: a few percent, plus a multiple of the share.
+    by_typos = min(0.03 + 0.75 * typos, _MOST_WRONG)
+    by_other_columns = 0.05 + 1.5 * elsewhere
     for levels, limit in [
-        ([SIMILAR, HALF_SIMILAR, BARELY_SIMILAR], 0.4),
-        ([ONE_DIGIT], 0.25),
-        (
-            [OTHER_NUMBER, DIFFERENT],
-            np.minimum(min(0.03 + 0.75 * typos, 0.2), 0.05 + 1.5 * elsewhere),
-        ),
+        ([SIMILAR, HALF_SIMILAR, BARELY_SIMILAR], _MOST_SIMILAR),
+        ([ONE_DIGIT], _MOST_ONE_DIGIT),
+        ([OTHER_NUMBER, DIFFERENT], np.minimum(by_typos, by_other_columns)),
     ]:
         m[:, levels] *= np.minimum(1, limit / m[:, levels].sum(axis=1, keepdims=True))
     rest = 1 - m[:, _AGREEING:].sum(axis=1, keepdims=True)
@@ -233,7 +272,7 @@ def _limited(m: Floats) -> Floats:
 
 
 def _random_agreement(counts: Floats, sample: Sample) -> Floats:
-    """The u-probabilities."""
+    """The u-probabilities, from the counts of unshared columns by column and level."""
     return _normalized(counts + _PRIOR_PAIRS * _PRIOR_U * sample.unit)
 
 

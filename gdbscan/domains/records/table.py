@@ -1,4 +1,8 @@
-"""Reads records as columns, whatever container they came in."""
+"""Reads records as columns, for the three metrics on records.
+
+Records may be the rows of a data frame or of a structured array, or a list of dicts or tuples.
+`read_table` and `read_columns` keep the cells as they are. `read_texts` turns them into text.
+"""
 
 import collections
 import datetime

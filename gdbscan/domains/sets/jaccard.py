@@ -5,6 +5,8 @@ Objects have two readings. A *matrix* has a column for each element, with 0 wher
 
 Equally long rows of numbers could be either. An array is read as a matrix and lists as collections,
 and each is refused only where its values show plainly that the other reading was meant.
+
+This file checks and reads the user's objects. `multisets.py` stores and measures what it has read.
 """
 
 import functools
@@ -28,10 +30,11 @@ from gdbscan.runtime.run import current_run
 
 MAX_COUNT = 2**31 - 1
 
+# These help to tell which of the two readings was meant.
 _SMALL_COUNT = 3  # The median of a matrix of counts is seldom larger.
-_HIGHEST_RATING = 10
+_HIGHEST_RATING = 10  # Integers with a larger median are more likely ids than ratings.
 _FEWEST_IDS = 6  # So many counts or ratings are seldom all different.
-_COMPARED_ROWS = 32
+_COMPARED_ROWS = 32  # So many rows are measured under both readings, to see if they differ.
 
 _chain = itertools.chain.from_iterable
 

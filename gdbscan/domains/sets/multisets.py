@@ -1,7 +1,8 @@
 """Multisets as arrays of numbers, and their space under the Jaccard distance.
 
-That distance is the share of two multisets' union that only one holds. The space serves every
-metric that can turn its objects into multisets, which it does through a `Reader`.
+That distance is 1 minus the size of two multisets' intersection, their *overlap*, over the size of
+their union. `SetSpace` serves every metric that can turn its objects into multisets, such as
+"jaccard" and "weisfeiler_lehman". The metric does that in a `Reader`.
 
 A set is a multiset whose counts are all 1. Each element gets an *id* when it is first read, and
 then a *token*, which numbers the ids from the most frequent on. An empty set holds one token that
@@ -53,8 +54,10 @@ V = TypeVar("V")
 MARGIN = 1e-9
 """Filters ask for this much less similarity than the radius does, so rounding loses no pair."""
 
+# A scan spends these seconds on each pair, and on each entry of a row in `OverlapProduct`.
 _TEST_A_PAIR = 2 * rates.OPERATION
 _MULTIPLY_AN_ENTRY = 20 * rates.SIMD_LANE
+_LAYER_RATIO = 4  # Each dict of `Layers` is more than so many times as large as the next.
 
 
 class Vocabulary:
@@ -81,10 +84,10 @@ class Vocabulary:
         return np.fromiter(map(ids.__getitem__, elements), np.int32)
 
     def layers(self) -> Layers:
-        """The known ids with the new. Only layers of like size merge, so each id seldom moves."""
+        """All ids, known and new. Only dicts of like size are merged, so an id is seldom copied."""
         layers = list(self._known)
         ids = dict(self.new_ids)
-        while layers and len(layers[-1]) <= 4 * len(ids):
+        while layers and len(layers[-1]) <= _LAYER_RATIO * len(ids):
             ids = layers.pop() | ids
         return [*layers, ids] if ids else layers
 
@@ -112,6 +115,7 @@ class Multisets(NamedTuple):
     @classmethod
     def of(cls, batch: Batch, tokens: Rows) -> "Multisets":
         """The multisets of a batch. `tokens` has the token of each id."""
+        # A key has an entry's row in its upper half and its token in the lower half.
         rows = np.arange(len(batch.lengths))
         empty_rows = pack(rows[batch.lengths == 0], tokens[EMPTY])
         keys = np.append(pack(np.repeat(rows, batch.lengths), tokens[batch.ids]), empty_rows)
@@ -162,6 +166,7 @@ def paired_overlaps(sets: Multisets, p: Rows, q: Rows) -> Rows:
     overlaps = np.empty(len(p), np.intp)
     for batch in batches(sets.lengths(p) + sets.lengths(q)):
         a, b = sets.take(p[batch]), sets.take(q[batch])
+        # Both arrays are sorted by pair and token, so a binary search finds each shared token.
         wanted = pack(a.owners(), a.tokens)
         held = pack(b.owners(), b.tokens)
         at = np.searchsorted(held[:-1], wanted)
@@ -248,8 +253,9 @@ class SetSpace(Space):
         return self._jaccard(p, q, paired_overlaps(self.sets, p, q))
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        # Each extension would have to build the product anew, which a few of the rows do not repay.
         if self._is_extended and 4 * (len(rows) + len(others)) < self.n:
-            return self.within_taken(rows, others, eps)  # A product of all rows would not repay.
+            return self.within_taken(rows, others, eps)
         self.calls.value += len(rows) * len(others)
         overlaps = self._product.overlaps(rows, others)
 

@@ -1,12 +1,21 @@
-"""The index "prefix": the prefix filter (Chaudhuri, Ganti and Kaushik 2006), with the length and
-position filters of PPJoin (Xiao, Wang, Lin and Yu 2008).
+"""The index "prefix", which finds the sets within a Jaccard distance of each other.
 
-Take tokens from the rarest on. Two sets have nothing in common before their first shared token,
-so the *rest* of each, from there on, must hold all the overlap that the radius asks for. Only the
-rare tokens, a set's *prefix*, leave that much, and only those are indexed and looked up.
+It is the prefix filter (Chaudhuri, Ganti and Kaushik 2006), with the length and position filters of
+PPJoin (Xiao, Wang, Lin and Yu 2008). A *token* is the number of an element, and the *overlap* of
+two sets is the size of their intersection.
 
-A bit signature of each set rules out most candidates before their overlap is counted. One kernel,
-`_probe`, answers every kind of `_Query`: balls, nearest neighbours, pairs and Borůvka's edges.
+Take a set's tokens from the rarest on. The *suffix* at a token is that token and all commoner ones.
+Two sets have nothing in common before their first shared token, so the suffix of each, from there
+on, must hold all the overlap that the radius asks for. Only the first few tokens, a set's *prefix*,
+have so large a suffix. Each token has a posting list of the sets with that token in their prefix,
+and a query reads only the lists of its own prefix.
+
+Each set also has a *signature*, in which each element flips one hashed bit. Two sets differ in at
+least as many elements as their signatures differ in bits, which rules out most candidates before
+their overlap is counted. A *component* is a group of rows that the caller has linked already.
+
+One kernel, `_probe`, answers every kind of `_Query`: balls, nearest neighbours, all pairs (a
+*self-join*), and the edges of a round of Borůvka's algorithm.
 """
 
 import contextlib
@@ -43,11 +52,17 @@ from gdbscan.runtime.run import Run, current_run
 _WORD = 64  # The bits in a machine word.
 _MAX_WORK = 1 << 24  # `_probe` returns after about this many steps, so that Ctrl-C is heard.
 _OCCURRENCES = 32  # A signature tells so many occurrences of one token apart.
+_BITS_PER_TOKEN = 4  # With so many bits of a signature for each token, few differences cancel.
+_FEWEST_WORDS, _MOST_WORDS = 2, 64  # These limit the size of a signature.
 _TIE_SAMPLE = 64  # The nearest neighbours of so many rows show whether ties abound.
 _MANY_TIES = 200  # They do if those rows have so many each.
 
-_NEAREST_RADIUS = 0.5  # A guess at how far away the k nearest are.
+# The rest are for the estimate of cost, which decides only which index is used.
+_COST_SAMPLE = 500  # So many rows, and so many pairs, are looked at.
+_NEAREST_RADIUS = 0.5  # This is a guess at how far away the k nearest are.
 _WIDE_RADIUS = 0.9  # So wide a ball is asked for by hierarchies, which skip no joined pairs.
+_SIGNATURE_POWER = 5  # The share of candidates whose signatures pass is about eps to this power.
+# These are the seconds of each step.
 _INDEX_AN_ENTRY = rates.RANDOM_ACCESS
 _SCREEN_A_POSTING = 40 * rates.SIMD_LANE
 _MEASURE_A_PAIR = 5 * rates.OPERATION
@@ -72,17 +87,18 @@ class Prefix(Index):
         if eps == 1:
             return 2 * pairs * space.cost  # It can rule nothing out.
 
-        some = space.sets.take(sample(space.n, 500))
+        some = space.sets.take(sample(space.n, _COST_SAMPLE))
         length = len(some.tokens) / len(some.sizes)
-        in_prefix = _rests(some) >= _least_rests(some, 1 - eps)
+        in_prefix = _suffix_sizes(some) >= _least_suffix_sizes(some, 1 - eps)
         list_sizes = np.unique_counts(some.tokens[in_prefix]).counts
         # These three are averages over all pairs of rows.
         shared_tokens = float(list_sizes @ (list_sizes - 1)) / len(some.sizes) ** 2
         candidates = min(shared_tokens, 1)
-        measured = candidates * eps**5  # Signatures rule out less as the radius grows.
+        measured = candidates * eps**_SIGNATURE_POWER
         if candidates > 0 and eps < _WIDE_RADIUS:
             # Where the candidates are neighbours, they are soon joined and then skipped.
-            near = float(np.mean(space.measure(*sample_pairs(space.n, 500), eps) <= eps))
+            p, q = sample_pairs(space.n, _COST_SAMPLE)
+            near = float(np.mean(space.measure(p, q, eps) <= eps))
             pairs *= max(0, 1 - near / candidates)
         screening = _SCREEN_A_POSTING * shared_tokens
         measuring = measured * (_MEASURE_A_PAIR + _MEASURE_AN_ENTRY * length)
@@ -98,14 +114,14 @@ def _sets_in(space: Space) -> SetSpace:
     return sets
 
 
-def _rests(sets: Multisets) -> Rows:
+def _suffix_sizes(sets: Multisets) -> Rows:
     """For each entry, the size of its set without the rarer tokens."""
     totals = offsets(sets.counts)
     return totals[1:] - np.repeat(totals[sets.starts[:-1]], np.diff(sets.starts))
 
 
-def _least_rests(sets: Multisets, share: float) -> Rows:
-    """For each entry, the rest that puts it in the prefix, if this share must overlap."""
+def _least_suffix_sizes(sets: Multisets, share: float) -> Rows:
+    """For each entry, the least suffix size in a prefix, if this share of its set must overlap."""
     return np.repeat(np.ceil(sets.sizes * (share - MARGIN)).astype(np.intp), np.diff(sets.starts))
 
 
@@ -118,7 +134,7 @@ class _Postings(NamedTuple):
     starts: Rows
     rows: Rows
     sizes: Floats
-    rests: Floats
+    suffix_sizes: Floats
     """The size of the set without the tokens that are rarer than this one."""
     folded: Array
     """Its signature, folded into one word."""
@@ -178,8 +194,8 @@ class _PrefixSearch(Search):
         self._similarity = max(0, 1 - need.eps)
         self._all_rows = np.arange(space.n)
         self._self_join: _SelfJoin | None = None
-        # With about four bits for each token, few differences cancel.
-        words = np.clip(4 * len(sets.tokens) // (_WORD * space.n + 4) + 1, 2, 64)
+        wanted_bits = _BITS_PER_TOKEN * len(sets.tokens) // max(space.n, 1)
+        words = np.clip(-(-wanted_bits // _WORD), _FEWEST_WORDS, _MOST_WORDS)
         self._signatures = np.zeros((space.n, words), np.uint64)
         self._folded = np.empty(space.n, np.uint64)
         self._idle: list[_Workspace] = []
@@ -215,7 +231,10 @@ class _PrefixSearch(Search):
 
     @functools.cached_property
     def finds_minimum_edges(self) -> bool:  # type: ignore[override]
-        """Whether ties abound, as among sets with a large common part. Else lists are quicker."""
+        """Whether many neighbours tie, as among sets with a large common part.
+
+        Only then are Borůvka's rounds quicker than listing each row's nearest neighbours.
+        """
         eps, k = self._need
         if not k or self.n < _MANY_TIES:
             return False
@@ -258,7 +277,10 @@ class _PrefixSearch(Search):
 
     @functools.cached_property
     def _postings_for_larger(self) -> _Postings:
-        """A set must share more of itself with a larger one, so a shorter prefix is enough."""
+        """The postings for queries that are no smaller than the sets that they find.
+
+        A set must share more of itself with a larger one, so a shorter prefix is enough.
+        """
         return self._index_prefixes(2 * self._similarity / (1 + self._similarity))
 
     def _index_prefixes(self, share: float) -> _Postings:
@@ -267,14 +289,14 @@ class _PrefixSearch(Search):
         smallest_first = self._largest_first[::-1]
 
         def prefixes(part: slice) -> tuple[Array, Rows, Rows]:
-            """The token, row and rest of each posting of these rows."""
+            """The token, row and suffix size of each posting of these rows."""
             sets = all_sets.take(smallest_first[part])
-            rests = _rests(sets)
-            at = np.flatnonzero(rests >= _least_rests(sets, share))
-            return sets.tokens[at], smallest_first[part][sets.owners()[at]], rests[at]
+            suffix_sizes = _suffix_sizes(sets)
+            at = np.flatnonzero(suffix_sizes >= _least_suffix_sizes(sets, share))
+            return sets.tokens[at], smallest_first[part][sets.owners()[at]], suffix_sizes[at]
 
         parts = run.map(prefixes, row_batches(np.diff(all_sets.starts)[smallest_first]))
-        tokens, rows, rests = run.map(np.concatenate, list(zip(*parts, strict=True)))
+        tokens, rows, suffix_sizes = run.map(np.concatenate, list(zip(*parts, strict=True)))
         count = len(rows)
         keys = np.empty(count, np.intp)
 
@@ -290,7 +312,7 @@ class _PrefixSearch(Search):
             at = low_half(keys[part])
             postings.rows[part] = owners = rows[at]
             postings.sizes[part] = all_sets.sizes[owners]
-            postings.rests[part] = rests[at]
+            postings.suffix_sizes[part] = suffix_sizes[at]
             postings.folded[part] = self._folded[owners]
 
         run.map_slices(fill, count)
@@ -305,7 +327,10 @@ class _PrefixSearch(Search):
         return _Query(float(min(eps, 1)), self._all_rows, k=int(k) if k < self.n else 0)
 
     def _boruvka_without_ties(self, core: Floats, eps: float, run: Run) -> Iterator[Pairs]:
-        """Borůvka's rounds with no ties, of which two clusters can have one for each pair."""
+        """A minimum spanning forest by Borůvka's rounds, without the edges that only tie.
+
+        Listing those could take an edge for each pair of rows from two clusters.
+        """
         trees = DisjointSets(self.n)
         everyone = np.ones(self.n, bool)
         rows = components = self._all_rows
@@ -360,7 +385,7 @@ class _PrefixSearch(Search):
             rows = rows[done:]
 
     def _workspace(self) -> _Workspace:
-        """An idle one, or else a new one. So there are no more than threads that search at once."""
+        """An idle workspace, or else a new one. So there is at most one for each thread."""
         with contextlib.suppress(IndexError):
             return self._idle.pop()
         # Fewer pairs at a time let later ones gain from what the earlier ones have joined. There is
@@ -378,9 +403,9 @@ class _PrefixSearch(Search):
 
 @kernel
 def _sign(sets: Multisets, first: int, signatures: Array, folded: Array) -> None:
-    """Each element flips one bit, so two sets differ in at least as many elements as bits.
+    """Fill in the `signatures` of the rows from `first` on, and the same `folded` into one word.
 
-    It fills in the `signatures` of the rows from `first` on, and the same `folded` into one word.
+    Each occurrence of a token counts as an element. It flips one bit, by multiplicative hashing.
     """
     bits = np.uint64(_WORD * signatures.shape[1])
     for row in range(len(signatures)):
@@ -404,10 +429,11 @@ def _probe(
     postings: _Postings,
     out: _Workspace,
 ) -> tuple[int, int]:
-    """Search around `rows` while `out` has space. Returns how many rows and distances that took.
+    """Search around `rows` while `out` has space. Returns the rows done and the pairs measured.
 
-    A radius asks for the similarity t, and so for an overlap of `share = t / (1 + t)` times the sum
-    of both sizes. The radius can shrink during a search, and then both are found again.
+    A radius asks for the similarity `t = 1 - radius`. Two sets reach that if their overlap is
+    `share = t / (1 + t)` times the sum of their sizes, and so if they differ in at most
+    `1 - 2 * share` times that sum. Where the radius shrinks, t and `share` are computed again.
     """
     eps, components, jumps, k, gap, positions, core, bounds = query
     starts, tokens, counts, sizes = sets
@@ -418,7 +444,7 @@ def _probe(
     for i, p in enumerate(rows):
         first = count
         stamp = stamps[0] = stamps[0] + 1
-        size = rest = sizes[p]
+        size = suffix_size = sizes[p]
         radius = min(eps, bounds[components[p]] - gap) if wants_edges else eps
         nearest_possible = core[p] if wants_edges else 0.0
         least = [-np.inf] * max(k, 1)  # This is a heap of the k least distances, negated.
@@ -431,10 +457,10 @@ def _probe(
 
         for at in range(starts[p + 1] - 1, starts[p] - 1, -1):  # The rarest token comes first.
             t = max(1 - radius - MARGIN, 0.0)
-            if rest < t * size or radius < nearest_possible:
+            if suffix_size < t * size or radius < nearest_possible:
                 break
             share = t / (1 + t)
-            largest = min(rest / share - size, size if is_self_join else np.inf)
+            largest = min(suffix_size / share - size, size if is_self_join else np.inf)
             low, high = _postings_of_sizes(postings, tokens[at], t * size, largest)
             while low < high and radius >= nearest_possible:
                 radius_before = radius
@@ -475,8 +501,8 @@ def _probe(
                 if radius < radius_before:  # The larger sets may no longer fit.
                     t = max(1 - radius - MARGIN, 0.0)
                     share = t / (1 + t)
-                    high = _first_above(postings.sizes, low, high, rest / share - size)
-            rest -= counts[at]
+                    high = _first_above(postings.sizes, low, high, suffix_size / share - size)
+            suffix_size -= counts[at]
 
         for at in range(starts[p], starts[p + 1]):
             query_counts[tokens[at]] = 0
@@ -532,14 +558,14 @@ def _skip_joined(
 def _screen(
     postings: _Postings, start: int, length: int, size: int, share: float, folded: np.uint64
 ) -> np.uint64:
-    """A bit for each posting whose rest and folded signature pass. The loop vectorizes."""
-    sizes, rests, words = postings.sizes, postings.rests, postings.folded
+    """A bit for each posting whose suffix size and folded signature pass. The loop vectorizes."""
+    sizes, suffix_sizes, words = postings.sizes, postings.suffix_sizes, postings.folded
     passed = np.uint64(0)
     for j in range(np.uint64(length)):
         at = np.uint64(start) + j
         total = size + sizes[at]
         is_alike = popcount(words[at] ^ folded) <= (1 - 2 * share) * total
-        passed |= np.uint64(is_alike & (rests[at] >= share * total)) << j
+        passed |= np.uint64(is_alike & (suffix_sizes[at] >= share * total)) << j
     return passed
 
 

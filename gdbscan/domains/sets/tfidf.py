@@ -1,7 +1,12 @@
-"""The metric "tfidf": strings as sparse unit vectors, which have a column for each q-gram.
+"""The metric "tfidf": the cosine distance of strings' q-grams, weighted by their rarity.
 
-Invariant: the columns are in the q-grams' own order, so no sum depends on the order of the rows.
-The q-grams that only new strings have get further columns.
+A *q-gram* is a substring of q characters. Each string becomes a sparse row of the norm 1 with a
+column for each q-gram, so the indexes for sparse rows serve this metric. `_count` finds the q-grams
+of all strings in a few NumPy passes. An *emptied* string is one of which a cleaning key left
+nothing. It is near no other string.
+
+Invariant: the columns are in the q-grams' alphabetical order, so no sum depends on the order of the
+rows. The q-grams that only new strings have get further columns.
 """
 
 import copy
@@ -25,7 +30,7 @@ from gdbscan.runtime.run import current_run
 
 MAX_Q = 32
 
-_KEY_BITS = 63
+_KEY_BITS = 63  # A sort key is an int64 that is not negative.
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class _Counts(NamedTuple):
 
 
 class _TfIdfSpace(SparseVectors):
-    """Its `values` are its `points`: the weights, with each row scaled to the length 1."""
+    """Its `values` are its `points`: the weights, with each row scaled to the norm 1."""
 
     def __init__(self, metric: TfIdf, data: Data) -> None:
         counts = _count(metric, data)
@@ -106,7 +111,8 @@ class _TfIdfSpace(SparseVectors):
         frequencies[known] = self._frequencies[places[known]]
         rows = self._weighted(counts, frequencies)
 
-        # A column is a further one, unless its q-gram has one already.
+        # Renumber the new rows' columns as those of the space. A q-gram of the clustered strings,
+        # or of earlier new ones, keeps its column. Any other gets one past the last.
         columns = self.points.shape[1] + np.cumsum(frequencies == 0) - 1
         shape = data.n, max(self.points.shape[1], columns[-1] + 1)
         columns[known] = places[known]
@@ -130,19 +136,23 @@ class _TfIdfSpace(SparseVectors):
         return values, values
 
     def _weighted(self, counts: _Counts, frequencies: Rows) -> Any:
-        """The rows in CSR form, if so many of the clustered strings have each column."""
+        """The TF-IDF rows. `frequencies` counts the clustered strings that have each column."""
         idf = np.log((1 + self._documents) / (1 + frequencies)) + 1
         return unit_rows(counts.matrix.tocsr(), idf)
 
 
 def _count(metric: TfIdf, data: Data) -> _Counts:
-    """One sort of keys that hold a q-gram and its row brings equal pairs of them together."""
+    """Count each q-gram in each string.
+
+    Each occurrence becomes one integer, with its q-gram in the high bits and its row in the low
+    bits. Once these are sorted, a run of equal integers is one entry of a matrix in CSC form.
+    """
     from scipy import sparse
 
     column = _read(data)
     q = int(metric.q)
     is_emptied = np.zeros(data.n, bool) if column.emptied is None else column.emptied
-    alphabet, text, starts, sizes = _spelled(column, is_emptied, q, metric.pad)
+    alphabet, text, starts, sizes = _encoded(column, is_emptied, q, metric.pad)
     row_bits = data.n.bit_length()
     pairs, tables = _gram_keys(text, ranges(starts, sizes), q, len(alphabet), _KEY_BITS - row_bits)
     pairs <<= row_bits
@@ -176,12 +186,14 @@ def _read(data: Data) -> StringColumn:
     return StringColumn.of(strings, joined)
 
 
-def _spelled(
+def _encoded(
     column: StringColumn, is_emptied: Mask, q: int, pad: bool
 ) -> tuple[Array, Array, Rows, Rows]:
-    """An alphabet, a text of positions in it, and each string's start there and count of q-grams.
+    """Join all strings into one text of small integers, with each padded as the metric says.
 
-    The alphabet has 0, which fills a string up to the length q, and then code points plus 1.
+    Returns the alphabet, the text as positions in that alphabet, where each string starts in the
+    text, and how many q-grams each string has. The alphabet has 0, which is the filler that brings
+    a short string to the length q, and then each code point in use plus 1.
     """
     is_used = np.zeros(max(int(column.codes.max(initial=0)), ord(" ")) + 1, bool)
     is_used[column.codes] = is_used[ord(" ")] = True
@@ -190,10 +202,10 @@ def _spelled(
     ends = column.starts[1:] - 1
     text[ends] = letters[ord(" ")] if pad else 0
     lengths = column.lengths.astype(np.intp) + 2 * pad
-    # The NUL after a string has become its last space or its first filling.
-    fillings = np.maximum(q - lengths - (not pad), 0)
-    text = np.insert(text, np.repeat(ends + 1, fillings), 0)
-    starts = offsets(fillings + 1 + column.lengths)[:-1]
+    # The NUL after a string has become its last space or its first filler.
+    fillers = np.maximum(q - lengths - (not pad), 0)
+    text = np.insert(text, np.repeat(ends + 1, fillers), 0)
+    starts = offsets(fillers + 1 + column.lengths)[:-1]
     if pad:
         text = np.insert(text, starts, letters[ord(" ")])
         starts += np.arange(len(starts))
@@ -204,10 +216,11 @@ def _spelled(
 def _gram_keys(
     text: Array, positions: Rows, q: int, base: int, bits: int
 ) -> tuple[Rows, dict[int, Rows]]:
-    """For each position, a number of so many bits that is ordered as the q-gram there is.
+    """For each position, an integer of at most `bits` bits that sorts as the q-gram there does.
 
-    Its digits are the letters. Where it would outgrow the bits, the numbers so far are replaced by
-    their places in a table. Those tables are returned too, by the offset of their last letter.
+    The q-gram's letters are the digits of the integer, in this base. Whenever the integers would
+    grow too large, they are replaced by their ranks among the distinct ones. The distinct ones are
+    returned too, in a table for the offset of the letter after which that happened.
     """
     keys = np.zeros(len(positions), np.intp)
     tables = {}

@@ -1,4 +1,8 @@
-"""Passes over a SciPy matrix in CSR form, a batch of rows on each of the call's threads."""
+"""Helpers for SciPy matrices in compressed sparse row (CSR) form.
+
+The spaces of sparse rows and of sets use them to tidy and scale their input. A pass over a whole
+matrix is cut into batches of rows, which run on the threads of the current call.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,14 +12,20 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Rows, batches, offsets
 from gdbscan.runtime.run import SHORTEST_SLICE, current_run
 
+# With fewer columns than this for each stored entry, it is quicker to keep the unused ones.
+_COLUMNS_PER_ENTRY = 100
+
 
 def row_batches(sizes: Rows) -> list[slice]:
-    """Slices of rows with these numbers of entries. Each is worth a thread, and fits the cache."""
+    """Cut rows with these numbers of entries into slices, one at least.
+
+    Each slice is large enough to be worth a thread, and small enough to fit the processor's cache.
+    """
     return list(batches(sizes, 2 * SHORTEST_SLICE())) or [slice(0, 0)]
 
 
 def map_rows(function: Callable[[Any], Any], matrix: Any) -> Any:
-    """The matrix of what `function` makes of each batch. It gets a copy, which it may change."""
+    """Apply `function` to a copy of each batch of rows, and stack the results."""
     from scipy import sparse
 
     parts = row_batches(np.diff(matrix.indptr))
@@ -39,10 +49,10 @@ def canonical(matrix: Any, dtype: Any = None) -> Any:
 
 
 def unit_rows(values: Any, weights: Floats | None = None) -> Any:
-    """Each row at the length 1, to the last bit as if it were dense.
+    """Scale each row to the Euclidean norm 1, with the same rounding as for dense rows.
 
-    Each column is first multiplied by its weight, if any are given. There is one more column, in
-    which the rows of zeros have a 1.
+    Each column is first multiplied by its weight, if any are given. A row of zeros cannot be
+    scaled, so the result has one more column, in which only those rows have a 1.
     """
 
     def scaled(rows: Any) -> Any:
@@ -68,7 +78,7 @@ def unit_rows(values: Any, weights: Floats | None = None) -> Any:
 
 
 def row_totals(cells: Floats, starts: Array) -> Floats:
-    """The sum of each row's cells, which a product adds in their order."""
+    """The sum of each row's cells. A sparse product adds them in order, unlike NumPy's sums."""
     from scipy import sparse
 
     entries = cells, np.zeros(len(cells), starts.dtype), starts
@@ -82,7 +92,7 @@ def row_of_entry(matrix: Any) -> Rows:
 
 def without_unused_columns(*matrices: Any) -> tuple[Any, ...]:
     """Drop the columns that none uses, if there are many. A product takes memory for each."""
-    if matrices[0].shape[1] < 100 * sum(matrix.nnz for matrix in matrices):
+    if matrices[0].shape[1] < _COLUMNS_PER_ENTRY * sum(matrix.nnz for matrix in matrices):
         return matrices
     used = np.unique(np.concatenate([matrix.indices for matrix in matrices]))
 

@@ -1,25 +1,31 @@
-"""An inverted index for sparse rows, after All-Pairs (Bayardo, Ma and Srikant 2007).
+"""The index "inverted", which finds the neighbours among wide sparse rows.
 
-With the rarest columns first, a row's *prefix* holds so much of its length that no neighbour can
-lack all of it. The rest is its *suffix*. A *short* row has too little length for that. It is all
-prefix, and all short rows share one more column.
+`Inverted` estimates the cost, and builds one of three searches:
 
-Invariant: the prefixes of two neighbours share a column. So a product of the prefixes finds them,
-and the common columns, which make products slow, are seldom multiplied.
+- `PostingSearch` (`postings.py`) for rows of the norm 1, as under the cosine distance;
+- `ProductSearch` (`similarity.py`) for the nearest among a few such rows, without the compiler;
+- `InvertedSearch`, in this file, for any other rows. It needs only SciPy.
 
-That search serves rows of any length. Rows of length 1, as under the cosine distance, have quicker
-ones in `postings.py` and `similarity.py`.
+`InvertedSearch` is the prefix filter of All-Pairs (Bayardo, Ma and Srikant 2007). The columns are
+sorted from the rarest to the commonest. A row's *prefix* is its first entries, which hold so much
+of its Euclidean norm that no neighbour can lack all of their columns. The rest is its *suffix*. A
+*small* row is so near the origin that it has no such prefix. All of its entries count as its
+prefix, and all small rows share one extra column.
+
+Invariant: the prefixes of two neighbours share a column. So a sparse product of the prefixes finds
+all candidates, and the common columns, which make products slow, are seldom multiplied. The space's
+own distance then decides. A `limit` is the squared Euclidean distance that the radius allows.
 """
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, offsets, ranks, sample
 from gdbscan.domains.vectors.csr import row_of_entry, without_unused_columns
-from gdbscan.domains.vectors.prefixes import ColumnRanks, postings_met
+from gdbscan.domains.vectors.prefixes import ColumnRanks, count_postings
 from gdbscan.domains.vectors.similarity import ProductSearch
 from gdbscan.domains.vectors.sparse import SparseVectors
 from gdbscan.domains.vectors.sums import NEAR_OVERFLOW, SUM_MARGIN
@@ -31,11 +37,24 @@ from gdbscan.runtime import rates
 from gdbscan.runtime.jit import prefers_kernel
 from gdbscan.runtime.run import Run
 
-# A suffix holds this share of the square that it could hold. A longer prefix rules out more pairs.
+# A suffix holds only this share of the squared norm that the invariant would allow it. The prefix
+# is then longer, and its product rules out more pairs.
 _SUFFIX_SHARE = 0.35
 _TINY = 1e-150  # No product of such entries underflows, which would drop its pair.
-_NEAREST_SIMILARITY = 0.45  # A guess at that of the k-th nearest.
+
+# The rest are for the estimates of cost, which decide only which index is used.
 _FEW_ROWS = 1000  # With no more than these, a look at a sample costs more than it saves.
+_NEAREST_SIMILARITY = 0.45  # This is a guess at the similarity of a row and its k-th nearest.
+_NEAREST_PASSES = 3  # A hierarchy searches each row about so often.
+_PRODUCT_SPEED_UP = 10  # `ProductSearch` is so much quicker than a scan of all pairs.
+_SPLIT_STEPS = 6  # Building an `InvertedSearch` takes so many steps with a fixed cost.
+# These count machine operations, in the unit `rates.OPERATION`.
+_SPLIT_AN_ENTRY = 150  # `InvertedSearch` sorts it, and puts it in a prefix or a suffix.
+_MULTIPLY_TWO_ENTRIES = 5  # This is one step of SciPy's sparse product.
+_RANK_AN_ENTRY = 50  # `PostingSearch` sorts it by the rarity of its column.
+_SIGN_AN_ENTRY = 10  # It sets the entry's bit in the signature of one posting.
+_SCREEN_AN_ENTRY = 0.1  # It tests the entry against one signature, many of them at a time.
+_ENTRIES_PER_ROW = 5  # Starting on a row takes as long as so many more entries.
 
 
 class Inverted(Index):
@@ -52,20 +71,13 @@ class Inverted(Index):
     def cost(self, space: Space, need: Need) -> float:
         vectors = _sparse_rows(space)
         if _suits_postings(vectors):
-            # For the nearest, a scan measures so many pairs again that it never wins.
-            scanning = space.n**2 / 4 * space.cost if need.k else math.inf
-            return min(_cost_of_postings(vectors, need), scanning)
+            # A scan for the nearest measures so many pairs again that it is never the quicker. So
+            # the estimate is capped at half the time of a scan.
+            half_a_scan = _cost_of_scan(space) / 2 if need.k else math.inf
+            return min(_cost_of_postings(vectors, need), half_a_scan)
         if vectors.has_unit_rows and need.k:
-            # A plain scan measures many pairs again, and takes over ten times as long.
-            return space.n**2 / 2 * space.cost / 10
-        products = space.n**2.0
-        if space.n > _FEW_ROWS and need.eps < math.inf:
-            some = vectors.take(_sampled_rows(space.n))
-            search = InvertedSearch(some, need.eps)
-            with_others = search.products.sum() - search.prefixes.nnz
-            products *= with_others / some.n**2
-        operations = 150 * vectors.points.nnz + 5 * products
-        return float(6 * rates.SETUP + operations * rates.OPERATION)
+            return _cost_of_scan(space) / _PRODUCT_SPEED_UP
+        return _cost_of_prefix_product(vectors, need.eps)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         vectors = _sparse_rows(space)
@@ -83,26 +95,68 @@ def _suits_postings(vectors: SparseVectors) -> bool:
 
 
 def _sampled_rows(n: int) -> Rows:
+    """A sample whose pairs grow only as n does, so that an estimate takes linear time."""
     return sample(n, 100 + 4 * math.isqrt(n))
 
 
+def _cost_of_scan(space: Space) -> float:
+    """The seconds that it takes to measure all pairs."""
+    return space.n**2 / 2 * space.cost
+
+
+def _cost_of_prefix_product(vectors: SparseVectors, eps: float) -> float:
+    """The seconds of an `InvertedSearch`, from the multiplications that a sample needs."""
+    products = vectors.n**2.0
+    if vectors.n > _FEW_ROWS and eps < math.inf:
+        some = vectors.take(_sampled_rows(vectors.n))
+        search = InvertedSearch(some, eps)
+        with_other_rows = search.products.sum() - search.prefixes.nnz
+        products *= with_other_rows / some.n**2
+    operations = _SPLIT_AN_ENTRY * vectors.points.nnz + _MULTIPLY_TWO_ENTRIES * products
+    return float(_SPLIT_STEPS * rates.SETUP + operations * rates.OPERATION)
+
+
 def _cost_of_postings(vectors: SparseVectors, need: Need) -> float:
+    """The seconds of a `PostingSearch`, from the postings that a sample has and compares."""
     n, entries = vectors.n, vectors.points.nnz
-    floor = 1 - vectors.limit(need.eps) / 2
+    least_similarity = 1 - vectors.limit(need.eps) / 2
     if need.k:
-        floor = max(floor, _NEAREST_SIMILARITY)
-    if floor <= 0:  # It lists all pairs.
+        least_similarity = max(least_similarity, _NEAREST_SIMILARITY)
+    if least_similarity <= 0:  # It lists all pairs.
         return n**2 * max(vectors.cost, rates.PAIR)
+
     some = vectors.points[_sampled_rows(n)]
-    postings, met = postings_met(ColumnRanks(some).ranked(some, Run(1)), floor)
+    ranked = ColumnRanks(some).ranked(some, Run(1))
+    postings, comparisons = count_postings(ranked, least_similarity)
     scale = n / some.shape[0]
-    # Each step reads the rest of a row.
-    searching = (10 * postings * scale + met * scale**2 / 10) * (5 + entries / n)
-    return rates.SETUP + (50 * entries + searching * (3 if need.k else 1)) * rates.OPERATION
+    per_entry = _SIGN_AN_ENTRY * postings * scale + _SCREEN_AN_ENTRY * comparisons * scale**2
+    # Each signature, and each comparison with one, goes through the entries of a row.
+    searching = per_entry * (_ENTRIES_PER_ROW + entries / n)
+    passes = _NEAREST_PASSES if need.k else 1
+    return rates.SETUP + (_RANK_AN_ENTRY * entries + searching * passes) * rates.OPERATION
+
+
+class _Norms(NamedTuple):
+    """For some rows, the norms that bound their products."""
+
+    squared: Floats
+    whole: Floats
+    of_suffix: Floats
+
+    def of(self, rows: Rows) -> "_Norms":
+        return _Norms._make(norms.take(rows) for norms in self)
 
 
 class InvertedSearch(Search):
-    """The rows' `prefixes` as a sparse matrix, and how many `products` each row's search takes."""
+    """Multiplies the prefixes of the rows that ask with those of all rows.
+
+    Attributes
+    ----------
+    prefixes : sparse matrix
+        The magnitudes of each row's prefix, and the extra column of the small rows.
+    products : ndarray of int
+        How many multiplications each row's search takes.
+    """
 
     threads = True
     space: SparseVectors
@@ -114,15 +168,16 @@ class InvertedSearch(Search):
         super().__init__(space)
         (points,) = without_unused_columns(space.points)
         rows = _rarest_first(space.euclidean_bounds(points))
-        in_prefix, is_short, squares, suffix_squares = _split(rows, space.safe_limit(eps))
-        lengths = np.sqrt(np.stack([squares, suffix_squares]) + _TINY**2)
-        self._norms = np.vstack([squares, lengths])  # As `_least_product` takes them.
-        self._most_favourable = np.append(squares.min(), lengths.max(axis=1))
+        in_prefix, is_small, squares, suffix_squares = _split_rows(rows, space.safe_limit(eps))
+        norms, suffix_norms = np.sqrt(np.stack([squares, suffix_squares]) + _TINY**2)
+        self._norms = _Norms(squares, norms, suffix_norms)
+        # No row needs a smaller product with its neighbours than one with these norms would.
+        self._most_favourable = _Norms(squares.min(), norms.max(), suffix_norms.max())
 
         indptr = offsets(in_prefix)[rows.indptr]
         entries = rows.data[in_prefix].clip(_TINY), rows.indices[in_prefix], indptr
-        short_column = sparse.csr_array(is_short[:, None] * _TINY)
-        self.prefixes = sparse.hstack([sparse.csr_array(entries, rows.shape), short_column], "csr")
+        small_column = sparse.csr_array(is_small[:, None] * _TINY)
+        self.prefixes = sparse.hstack([sparse.csr_array(entries, rows.shape), small_column], "csr")
         self._postings = self.prefixes.T.tocsr()
         sizes = np.diff(self._postings.indptr)
         self.products = np.diff(offsets(sizes[self.prefixes.indices])[self.prefixes.indptr])
@@ -142,11 +197,11 @@ class InvertedSearch(Search):
             some = rows[batch]
             shared = self.prefixes[some] @ self._postings
             # The first test is against the best that any row could do, which is one number a row.
-            least = _least_product(self._norms[:, some], self._most_favourable, limit)
+            least = _least_product(self._norms.of(some), self._most_favourable, limit)
             at = np.flatnonzero(~(shared.data < np.repeat(least, np.diff(shared.indptr))))
             p = some[shared.indptr.searchsorted(at, "right") - 1]
             q = shared.indices[at]
-            least = _least_product(self._norms.take(p, 1), self._norms.take(q, 1), limit)
+            least = _least_product(self._norms.of(p), self._norms.of(q), limit)
             near = np.flatnonzero(~(shared.data[at] < least))
             yield p[near], q[near].astype(np.intp)
 
@@ -165,36 +220,40 @@ def _rarest_first(rows: Any) -> Any:
     return renumbered.tocsc().tocsr()  # The round trip sorts each row's entries.
 
 
-def _split(rows: Any, limit: float) -> tuple[Mask, Mask, Array, Array]:
-    """Which entries are in a prefix, which rows are short, and each row's and suffix's square."""
+def _split_rows(rows: Any, limit: float) -> tuple[Mask, Mask, Array, Array]:
+    """Split each row into its prefix and its suffix.
+
+    Returns which entries are in a prefix, which rows are small, and the squared norms of the rows
+    and of their suffixes.
+    """
     n = rows.shape[0]
     row_of = row_of_entry(rows)
     entry_squares = rows.data**2
     squares = np.bincount(row_of, entry_squares, n)
-    shortest = math.sqrt(squares.min())
+    least_norm = math.sqrt(squares.min())
 
     def is_enough(whole: Array, suffix: Array) -> Mask:
-        """Whether a row that lacks the prefix is too far, however well it matches the suffix."""
+        """From squared norms: whether every row that lacks the prefix's columns is too far."""
         prefix = whole * (1 - SUM_MARGIN) - suffix
-        return prefix + np.maximum(shortest - np.sqrt(suffix), 0) ** 2 > limit
+        return prefix + np.maximum(least_norm - np.sqrt(suffix), 0) ** 2 > limit
 
     # One running sum over all rows is not exact, so the suffixes that it proposes are tested below.
     remaining = np.append(np.cumsum(entry_squares[::-1])[::-1], 0)
     remaining_in_row = remaining[:-1] - remaining[rows.indptr[1:]][row_of]
     in_prefix = ~is_enough(squares[row_of], remaining_in_row / _SUFFIX_SHARE)
     suffix_squares = np.bincount(row_of, entry_squares * ~in_prefix, n)
-    is_short = ~is_enough(squares, suffix_squares) | (squares > NEAR_OVERFLOW)
-    return in_prefix | is_short[row_of], is_short, squares, np.where(is_short, 0, suffix_squares)
+    is_small = ~is_enough(squares, suffix_squares) | (squares > NEAR_OVERFLOW)
+    return in_prefix | is_small[row_of], is_small, squares, np.where(is_small, 0, suffix_squares)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _least_product(x: Floats, y: Floats, limit: float) -> Floats:
-    """The least product of the prefixes of two neighbours, from three norms of each.
+def _least_product(x: _Norms, y: _Norms, limit: float) -> Floats:
+    """The least product that the prefixes of two rows can have if the rows are neighbours.
 
-    Past the end of the shorter prefix, the product is at most that of the lengths (Cauchy-Schwarz).
+    Since `|x - y|^2 = |x|^2 + |y|^2 - 2xy`, the limit gives the least product of the whole rows.
+    The columns past the prefix that ends first add at most the norm of that row's suffix times the
+    norm of the other row (Cauchy-Schwarz).
     """
-    x_square, x_length, x_suffix_length = x
-    y_square, y_length, y_suffix_length = y
-    of_rows = ((x_square + y_square) * (1 - SUM_MARGIN) - limit) / 2
-    least = of_rows - np.maximum(x_suffix_length * y_length, y_suffix_length * x_length)
+    of_rows = ((x.squared + y.squared) * (1 - SUM_MARGIN) - limit) / 2
+    least = of_rows - np.maximum(x.of_suffix * y.whole, y.of_suffix * x.whole)
     return np.where(least < math.inf, least, 0)

@@ -1,12 +1,25 @@
-"""The compiled search for sparse rows of length 1. Importing this file imports numba.
+"""The compiled search of the index "inverted", for sparse rows of the norm 1.
 
-Each column has a *posting* for each row with that column in its prefix, the longest rest first. So
-a query reads a list only while the product of the rests reaches the floor. A posting has a
-*signature*, with a bit for each hashed column of its rest. Only the query's entries whose bits are
-set can add to the similarity, which rules out most postings before their row is read.
+It is the prefix filter of L2AP (Anastasiu and Karypis 2014), with bit signatures added. The
+*similarity* of two rows is their dot product, and the *floor* is the least similarity that is
+wanted. Entries are sorted from the rarest column on. An entry's *suffix* is its row from there on,
+and a row's *prefix* is its entries whose suffix has a norm that reaches the floor.
+
+Each column has a posting list, with a *posting* for each row that has the column in its prefix. A
+query reads the lists of its own prefix. A posting must pass four tests, each dearer than the last:
+
+1. The product of the two suffix norms reaches the floor. Lists are sorted by falling suffix norm,
+   so the first failure ends a list.
+2. `_screen` bounds the similarity by the posting's *signature*, which has a bit for each hashed
+   column of its suffix. It tests a *block* of `LANES` postings at once.
+3. `_hashed_product` bounds it by the row's own entries.
+4. `_product_from` computes it in float32. The space's exact distance has the last word.
 
 Invariant: a pair is proposed only in its first shared column. So no query marks the rows that it
 has met, and no thread needs memory for each row.
+
+A *component* is a set of rows that the caller has linked already, and whose pairs are skipped.
+Importing this file imports numba.
 """
 
 from collections.abc import Iterator
@@ -31,26 +44,35 @@ from gdbscan.runtime.jit import borrowing, kernel, trailing_zeros
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, Code, operation
 
-_LEVELS = 255  # A posting's rest is rounded up to one in this many.
-_LONGEST_REST = 256  # Of more entries than this, a signature would rule out nothing.
+_LEVELS = 255  # A posting's suffix norm is rounded up to a multiple of 1 / _LEVELS, to sort it.
+_LONGEST_SUFFIX = 256  # For a suffix of more entries, a signature would rule out nothing.
+
+# The width of a signature is a power of two. It is at most so many bits for each entry of an
+# average row, which leaves few bits set by chance.
+_BITS_PER_ENTRY = 17
 _SIGNATURE_BITS = 1 << 32  # All signatures together have at most so many, or the least width.
 _LEAST_WIDTH = 64
 _GREATEST_WIDTH = 1024
+
 _TABLE = 2048  # A query's entries are hashed into so many cells, which stay in the fastest cache.
 _MAX_WORK = 1 << 24  # `_probe` returns after about this many steps, so that Ctrl-C is heard.
+_STEPS_PER_LOOK_UP = 64  # So many of those steps take as long as finding one row's component.
+_FEW_SKIPPED = 3  # A block with more postings than this in the query's component may be all in it.
 _BATCH = 512 * LANES  # With whole blocks, no two threads write one word of a signature.
-_NO_OWNERS = np.empty(0, np.int32)
+_NO_BLOCKS = np.empty(0, np.int32)
 
 
 class _PostingLists(NamedTuple):
-    """A column has the postings `starts[column] : starts[column + 1]`. `LANES` make a *block*."""
+    """The posting lists of all columns, end to end."""
 
     starts: Rows
+    """A column has the postings `starts[column] : starts[column + 1]` of the next four arrays."""
     entries: Rows
+    """The position of the posting's entry in the `RankedRows`."""
     rows: Array
-    rests: Array
+    suffix_norms: Array
     peaks: Array
-    """The largest magnitude in the rest."""
+    """The largest magnitude in the suffix."""
     signatures: Array
     """`signatures[bit, block]` has that bit of each of the block's postings."""
 
@@ -65,6 +87,7 @@ class _ProbeOutput(NamedTuple):
     p: Rows
     q: Rows
     similarities: Floats
+    """Of each proposed pair, `p[i]` and `q[i]`."""
 
 
 class _PostingJoin(NamedTuple):
@@ -72,12 +95,12 @@ class _PostingJoin(NamedTuple):
 
     joined: Joined
     components: CachedLabels[Rows]
-    owners: Array
-    """By block: 1 more than a row that is joined with all of its rows, or 0."""
+    block_components: Array
+    """By block: 0, or 1 more than a row whose component is known to hold all the block's rows."""
 
 
 class PostingSearch(SimilaritySearch):
-    """The lists of the prefixes for the radius eps. `_probe` answers every kind of query."""
+    """Builds the posting lists for radii up to eps, and passes every query to `_probe`."""
 
     def __init__(self, space: SparseVectors, eps: float, run: Run) -> None:
         super().__init__(space)
@@ -95,9 +118,10 @@ class PostingSearch(SimilaritySearch):
         if join is None or join.joined != joined:
             rows = np.arange(self.n)
             components = CachedLabels(rows, lambda: joined(rows), cost=self.n)
-            owners = np.zeros(self._lists.signatures.shape[1], np.int32)
-            join = self._join = _PostingJoin(joined, components, owners)
-        # Each position stands for a few postings, so one list stays in the cache for all its pairs.
+            block_components = np.zeros(self._lists.signatures.shape[1], np.int32)
+            join = self._join = _PostingJoin(joined, components, block_components)
+        # The pass goes by posting and not by row, so that a list stays in the cache for all of its
+        # pairs. Each of the n positions stands for an equal share of the postings.
         count = self._lists.starts[-1]
         firsts = positions * count // self.n
         postings = ranges(firsts, (positions + 1) * count // self.n - firsts)
@@ -112,35 +136,43 @@ class PostingSearch(SimilaritySearch):
     def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[Pairs]:
         if rows.max(initial=0) < self.n:
             return self._probed(rows, self._members, wanted)
-        asking = self._ranks.ranked(self.space.points[rows], Run(1))
-        found = self._probed(np.arange(len(rows)), asking, wanted)
+        queries = self._ranks.ranked(self.space.points[rows], Run(1))
+        found = self._probed(np.arange(len(rows)), queries, wanted)
         return (Pairs(rows[p], q) for p, q, _ in found)
 
     def _probed(
-        self, tasks: Rows, asking: RankedRows, wanted: Wanted, join: _PostingJoin | None = None
+        self, tasks: Rows, queries: RankedRows, wanted: Wanted, join: _PostingJoin | None = None
     ) -> Iterator[Pairs]:
-        """Call `_probe` until all are done. A task is a row of `asking`, or a join's posting."""
+        """Call `_probe` until all are done. A task is a row of `queries`, or a join's posting."""
         tasks = np.array(tasks, np.intp)  # With one array type, the kernel compiles once.
-        # The last task may find all rows. Pages that are not written to take no memory.
+        # There is space for n more pairs, since the last task may find all rows. Pages that are
+        # not written to take no memory.
         capacity = min(BLOCK // 16, max(self.n, 1000)) + self.n
         found = np.empty(capacity, np.intp), np.empty(capacity, np.intp), np.empty(capacity)
         out = _ProbeOutput(np.zeros(_TABLE), np.empty((1, wanted.k)), *found)
-        owners = _NO_OWNERS if join is None else join.owners
+        block_components = _NO_BLOCKS if join is None else join.block_components
         while len(tasks):
             if join is not None:
                 wanted = wanted._replace(components=join.components.get())
             done, count, work = _probe(
-                tasks, asking, wanted, self.margin, self._members, self._lists, owners, out
+                tasks,
+                queries,
+                wanted,
+                self.margin,
+                self._members,
+                self._lists,
+                block_components,
+                out,
             )
             if join is not None:
-                join.components.charge(work // 64 + count)
+                join.components.charge(work // _STEPS_PER_LOOK_UP + count)
             yield Pairs(out.p[:count].copy(), out.q[:count].copy())
             tasks = tasks[done:]
 
 
 def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _PostingLists:
-    """The postings of the entries whose rest reaches the floor."""
-    starts, columns, _, rests = members
+    """The postings of the entries whose suffix norm reaches the floor."""
+    starts, columns, _, suffix_norms = members
     entry_bits = len(columns).bit_length()
     column_shift = entry_bits + _LEVELS.bit_length()
 
@@ -148,11 +180,11 @@ def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _Post
     row_of_entry = np.empty(len(columns), np.int32)
 
     def keys_of(rows: slice) -> Rows:
-        """For these rows' postings, numbers that sort by column, and then by falling rest."""
+        """A sort key for each posting of these rows: its column, falling norm, and entry."""
         part = slice(starts[rows.start], starts[rows.stop])
         row_of_entry[part] = np.repeat(np.arange(rows.start, rows.stop), sizes[rows])
-        entries = part.start + np.flatnonzero(rests[part] >= floor)
-        levels = np.minimum(np.ceil(rests[entries] * _LEVELS), _LEVELS).astype(np.intp)
+        entries = part.start + np.flatnonzero(suffix_norms[part] >= floor)
+        levels = np.minimum(np.ceil(suffix_norms[entries] * _LEVELS), _LEVELS).astype(np.intp)
         high = columns[entries].astype(np.intp) << column_shift
         return high | (_LEVELS - levels) << entry_bits | entries
 
@@ -160,15 +192,16 @@ def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _Post
     sorting.sort(keys, run)
     list_starts = keys.searchsorted(np.arange(n_columns + 1) << column_shift)
 
-    # With about a dozen bits for each column of a rest, few of them are set by chance.
-    bits = min(17 * sizes.mean(), _SIGNATURE_BITS / len(keys), _GREATEST_WIDTH)
+    bits = min(_BITS_PER_ENTRY * sizes.mean(), _SIGNATURE_BITS / len(keys), _GREATEST_WIDTH)
     width = max(_LEAST_WIDTH, 2 ** int(np.log2(bits)))
-    blocks = (len(keys) // LANES | 31) + 17  # Rows of this length do not compete for cache lines.
+    # A row of `signatures` is padded to an odd number of cache lines, which hold 16 words each.
+    # The rows then fall into different sets of the cache.
+    blocks = (len(keys) // LANES | 31) + 17
     lists = _PostingLists(
         starts=list_starts,
         entries=keys,
         rows=np.zeros(blocks * LANES, np.int32),
-        rests=np.zeros(blocks * LANES, np.float32),
+        suffix_norms=np.zeros(blocks * LANES, np.float32),
         peaks=np.zeros(blocks * LANES, np.float32),
         signatures=np.zeros((width, blocks), np.uint32),
     )
@@ -192,17 +225,17 @@ def _fill(
 ) -> None:
     """Complete these postings, whose `entries` still hold their sort keys."""
     starts, columns, cells, _ = members
-    _, entries, rows, rests, peaks, signatures = lists
+    _, entries, rows, suffix_norms, peaks, signatures = lists
     mask = np.uint32(len(signatures) - 1)
     for at in range(first, last):
-        rests[at] = 1 - (entries[at] >> entry_bits & _LEVELS) / _LEVELS
+        suffix_norms[at] = 1 - (entries[at] >> entry_bits & _LEVELS) / _LEVELS
         entries[at] &= (1 << entry_bits) - 1
         rows[at] = row_of_entry[entries[at]]
     for at in range(first, last):
         block, lane = np.uint64(at // LANES), np.uint32(1 << at % LANES)
         end = starts[rows[at] + 1]
-        if end - entries[at] > _LONGEST_REST:
-            peaks[at] = rests[at]
+        if end - entries[at] > _LONGEST_SUFFIX:
+            peaks[at] = suffix_norms[at]
             for bit in range(len(signatures)):
                 signatures[bit, block] |= lane
             continue
@@ -217,22 +250,31 @@ def _fill(
 @borrowing
 def _probe(
     tasks: Rows,
-    asking: RankedRows,
+    queries: RankedRows,
     wanted: Wanted,
     margin: float,
     members: RankedRows,
     lists: _PostingLists,
-    owners: Array,
+    block_components: Array,
     out: _ProbeOutput,
 ) -> tuple[int, int, int]:
-    """Do tasks while `out` has space. Returns how many that were, the pairs, and the work.
+    """Do tasks while `out` has space. Returns the tasks done, the pairs found and the steps taken.
 
-    With `owners`, a task is a posting, which meets the earlier ones of its list.
+    There are three kinds of search:
+
+    - A self-join, if `block_components` is not empty. A task is a posting, which is compared with
+      the earlier postings of its list.
+    - Balls or nearest neighbours. A task is a row of `queries`. If `wanted.k` is above 0, the floor
+      rises to the k-th highest similarity so far.
+    - Borůvka's edges, if `wanted.ceilings` is not empty. A task is a row, and the floor rises to
+      the best edge so far that leaves its component.
+
+    `members` are the indexed rows. A floor stays `margin` below the similarity that raised it.
     """
     least, k, components, ceilings, best = wanted
-    starts, columns, cells, rests = asking
+    starts, columns, cells, suffix_norms = queries
     n = len(members.starts) - 1
-    is_join = len(owners) > 0
+    is_join = len(block_components) > 0
     wants_edges = len(ceilings) > 0
     count = work = 0
     for done in range(len(tasks)):
@@ -250,23 +292,24 @@ def _probe(
         is_hashed = False
 
         for entry in range(first, first + 1 if is_join else end):
-            if rests[entry] < floor:
+            if suffix_norms[entry] < floor:
                 break
             low = lists.starts[columns[entry]]
             high = task if is_join else lists.starts[columns[entry] + 1]
-            last = min(end, entry + _LONGEST_REST)
-            unscreened = rests[last] if last < end else np.float32(0)
-            while low < high and lists.rests[low] * rests[entry] >= floor:
+            last = min(end, entry + _LONGEST_SUFFIX)
+            unscreened = suffix_norms[last] if last < end else np.float32(0)
+            while low < high and lists.suffix_norms[low] * suffix_norms[entry] >= floor:
                 block = low // LANES
                 base = block * LANES
-                passed = (1 << min(high - base, LANES)) - (1 << low - base)
+                passed = _bits_between(low - base, min(high - base, LANES))
                 low = base + LANES
                 work += 1
-                if is_join and owners[block] and components[owners[block] - 1] == component:
+                witness = block_components[block] if is_join else 0
+                if witness and components[witness - 1] == component:
                     continue
                 work += last - entry
                 passed &= _screen(
-                    lists.signatures, lists.peaks, lists.rests, block,
+                    lists.signatures, lists.peaks, lists.suffix_norms, block,
                     columns, cells, entry, last, unscreened, np.float32(floor),
                 )  # fmt: skip
                 joined = 0
@@ -279,7 +322,7 @@ def _probe(
                         continue
                     if wants_edges and ceilings[q] < floor:
                         continue
-                    if not is_hashed:
+                    if not is_hashed:  # Most tasks never get this far, and are spared the table.
                         for at in range(np.uint64(first), np.uint64(end)):
                             out.table[columns[at] & _TABLE - 1] += abs(cells[at])
                         is_hashed = True
@@ -287,7 +330,7 @@ def _probe(
                     work += stop - own
                     if _hashed_product(out.table, members, own, stop) < floor:
                         continue
-                    similarity = _product_from(entry, asking, p, members, q)
+                    similarity = _product_from(entry, queries, p, members, q)
                     if similarity < floor:
                         continue
                     if wants_edges:
@@ -301,8 +344,9 @@ def _probe(
                     out.q[count], out.similarities[count] = q, similarity
                     count += 1
                 work += joined
-                if is_join and joined > 3 and _all_in(components, component, lists.rows, base):
-                    owners[block] = p + 1
+                may_be_whole = is_join and joined > _FEW_SKIPPED
+                if may_be_whole and _all_in(components, component, lists.rows, base):
+                    block_components[block] = p + 1
 
         for at in range(first, end if is_hashed else first):
             out.table[columns[at] & _TABLE - 1] = 0
@@ -326,7 +370,7 @@ def _screen(
     code: Code,
     signatures: Any,
     peaks: Any,
-    rests: Any,
+    suffix_norms: Any,
     block: Any,
     columns: Any,
     cells: Any,
@@ -337,9 +381,9 @@ def _screen(
 ) -> Any:
     """A mask of the block's postings that may reach the floor with these entries of a query.
 
-    Take the entries whose bits a posting has. The similarity is at most their sum times its peak,
-    and at most their length times its rest (Hölder's inequality). Further entries, which have the
-    length `unscreened`, may all be shared.
+    Only the query's entries whose bits a posting has can be shared. The similarity is at most their
+    sum times the posting's peak, and at most their norm times its suffix norm (Hölder's
+    inequality). The query's entries past `last` have the norm `unscreened`, and may all be shared.
     """
     ir = code.ir
     mask = ir.sub(code.size(signatures, 0), cgutils.intp_t(1))
@@ -353,19 +397,25 @@ def _screen(
             ir.store(ir.select(has_bit, ir.fadd(ir.load(total), term), ir.load(total)), total)
 
     start = ir.mul(block, cgutils.intp_t(LANES))
-    rest = code.load(rests, start)
+    norms = code.load(suffix_norms, start)
     needed = code.maximum(ir.fsub(code.broadcast(floor), code.broadcast(unscreened)), zeros)
     by_peak = ir.fmul(ir.load(sums), code.load(peaks, start))
-    by_rest = ir.fmul(ir.load(squares), ir.fmul(rest, rest))
+    by_norm = ir.fmul(ir.load(squares), ir.fmul(norms, norms))
     peak_suffices = ir.fcmp_ordered(">=", by_peak, needed)
     return code.mask(
-        ir.and_(peak_suffices, ir.fcmp_ordered(">=", by_rest, ir.fmul(needed, needed)))
+        ir.and_(peak_suffices, ir.fcmp_ordered(">=", by_norm, ir.fmul(needed, needed)))
     )
 
 
 @borrowing
+def _bits_between(first: int, end: int) -> int:
+    """A mask with the bits from `first` up to, but without, `end`."""
+    return (1 << end) - (1 << first)
+
+
+@borrowing
 def _hashed_product(table: Floats, rows: RankedRows, first: int, last: int) -> float:
-    """At least the product of these entries with the query that is hashed in the table."""
+    """An upper bound on the product of these entries with the query that is hashed in the table."""
     total = 0.0
     for entry in range(np.uint64(first), np.uint64(last)):
         total += table[rows.columns[entry] & _TABLE - 1] * abs(rows.cells[entry])

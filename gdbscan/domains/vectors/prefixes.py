@@ -1,8 +1,12 @@
-"""The prefixes of sparse rows of length 1, as in L2AP (Anastasiu and Karypis 2014).
+"""Prepares sparse rows of the norm 1 for the prefix filter of L2AP (Anastasiu and Karypis 2014).
 
-With a row's rarest columns first, an entry's *rest* is the length of the row from there on. Two
-rows have nothing in common before their first shared column, so their similarity is at most the
-product of their rests there. A row's *prefix* is its entries whose rest reaches the floor.
+`postings.py` searches these rows, and `inverted.py` estimates from a sample what that would cost.
+
+The *similarity* of two rows is their dot product, and neighbours must reach a least similarity, the
+*floor*. Each row's entries are sorted from the rarest column to the commonest. The *suffix norm* of
+an entry is the Euclidean norm of the row from that entry on. Two rows have nothing in common before
+their first shared column, so their similarity is at most the product of their suffix norms there.
+That column is therefore in each row's *prefix*: the entries whose suffix norm reaches the floor.
 """
 
 from typing import Any, NamedTuple
@@ -14,24 +18,29 @@ from gdbscan.domains.vectors.csr import row_batches
 from gdbscan.domains.vectors.similarity import in_float32
 from gdbscan.runtime.run import Run
 
-_SUM_ERROR = 1e-9  # More than a running sum over one batch can lose.
+_SUM_ERROR = 1e-9  # It is more than a running sum over one batch can lose.
+# With more columns than this for each stored entry, as hashed features have, a table by column
+# would be too large. The used columns are then found by binary search.
+_COLUMNS_PER_ENTRY = 10
 
 
 class RankedRows(NamedTuple):
     """Rows in CSR form, whose columns are renumbered and sorted from the rarest on."""
 
     starts: Rows
+    """A row has the entries `starts[row] : starts[row + 1]` of the other three arrays."""
     columns: Array
     cells: Array
-    rests: Array
+    """The values, in float32 like the norms."""
+    suffix_norms: Array
 
 
 class ColumnRanks:
-    """Numbers a matrix's columns from the rarest, at 1. A column that it does not use is 0."""
+    """Numbers a matrix's columns from the rarest, which gets 1. All unused columns get 0."""
 
     def __init__(self, points: Any) -> None:
         self._used: Array | None = None
-        if points.shape[1] > 10 * points.nnz:  # Hashed features have too many for a table.
+        if points.shape[1] > _COLUMNS_PER_ENTRY * points.nnz:
             self._used, counts = np.unique_counts(points.indices)
         else:
             counts = np.bincount(points.indices, minlength=points.shape[1])
@@ -41,7 +50,7 @@ class ColumnRanks:
         self._ranks[used] = 1 + ranks(np.argsort(counts[used]))
 
     def ranked(self, points: Any, run: Run) -> RankedRows:
-        """These rows, which may be new ones."""
+        """These rows with their columns renumbered. They need not be rows of the matrix."""
         starts = points.indptr.astype(np.intp)
         rows = RankedRows(starts, *(np.empty(points.nnz, kind) for kind in ("i4", "f4", "f4")))
 
@@ -55,7 +64,7 @@ class ColumnRanks:
             squares = np.square(some.data, dtype=np.float64)
             totals = np.cumsum(squares)
             remaining = np.repeat(totals[indptr[1:] - 1], np.diff(indptr)) - totals + squares
-            rows.rests[at] = np.sqrt(remaining + _SUM_ERROR)
+            rows.suffix_norms[at] = np.sqrt(remaining + _SUM_ERROR)
 
         run.map(fill, row_batches(np.diff(starts)))
         return rows
@@ -67,11 +76,17 @@ class ColumnRanks:
         return self._ranks.take(columns, mode="clip")
 
 
-def postings_met(rows: RankedRows, floor: float) -> tuple[int, int]:
-    """The entries in prefixes, and the ordered pairs of them in a column whose rests reach it."""
+def count_postings(rows: RankedRows, floor: float) -> tuple[int, int]:
+    """How many entries are in prefixes, and how many ordered pairs of them a search compares.
+
+    It compares two entries of one column if the product of their suffix norms reaches the floor.
+    """
     floor = max(floor, 0)
-    in_prefix = rows.rests >= floor
-    columns, rests = 4.0 * rows.columns[in_prefix], rows.rests[in_prefix]
-    keys = np.sort(columns + rests)
-    met = keys.searchsorted(columns + 2) - keys.searchsorted(columns + floor / rests)
-    return len(keys), int(met.sum() - np.count_nonzero(rests**2 >= floor))
+    in_prefix = rows.suffix_norms >= floor
+    norms = rows.suffix_norms[in_prefix]
+    # Norms are below 2. With columns 4 apart, a sum of the two sorts by column and then by norm.
+    columns = 4.0 * rows.columns[in_prefix]
+    keys = np.sort(columns + norms)
+    partners = keys.searchsorted(columns + 2) - keys.searchsorted(columns + floor / norms)
+    with_itself = np.count_nonzero(norms**2 >= floor)
+    return len(keys), int(partners.sum() - with_itself)

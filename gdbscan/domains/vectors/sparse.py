@@ -1,4 +1,12 @@
-"""Wide sparse rows, such as TF-IDF vectors, which are measured without being made dense."""
+"""The space of wide sparse rows, such as TF-IDF vectors, which are never made dense.
+
+`Norm.bind` picks this space where `stays_sparse` says so. As in the dense `NormSpace`, the user's
+rows are the `values`, and the metric turns them into `points`, for example by scaling them to the
+norm 1. The *sum* of two points adds `abs(x - y) ** power` over their columns, and their distance is
+an increasing function of that sum. So a radius is a *limit* on the sum.
+
+Invariant: a sum is added in the order of the columns, and so is rounded as for dense rows.
+"""
 
 import math
 from collections.abc import Iterator
@@ -31,11 +39,18 @@ from gdbscan.runtime import rates
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.policy import is_small
 
-_MAX_CELLS = 2**28  # Of a sparse matrix that has to be made dense, unless it is well filled.
+# A matrix may be made dense if it then has at most so many cells in all, or for each stored entry.
+_MAX_CELLS = 2**28
+_MAX_CELLS_PER_ENTRY = 40
+# A matrix stays sparse only with more cells than this for each stored entry. Each row counts as a
+# few further entries, for the fixed cost of handling it.
+_LEAST_CELLS_PER_ENTRY = 8
+_ENTRIES_PER_ROW = 4
+
 _SAMPLE = 500  # So many rows show which columns are common.
 _KERNEL_PAIRS = 1000  # More pairs than this are worth a kernel.
-_UNDERFLOW_MARGIN = 1e-290  # More than all terms of a very wide row can lose.
-_UNIT_ERROR = 2e-6  # The square of a row that was scaled in float32 is so near to 1.
+_UNDERFLOW_MARGIN = 1e-290  # It is more than all terms of a very wide row can lose.
+_UNIT_ERROR = 2e-6  # The squared norm of a row that was scaled in float32 is so near to 1.
 _SIGN_BIT = np.uint64(1 << 63)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # A product with this odd number mixes bits.
 
@@ -44,7 +59,7 @@ class SparseVectors(NormSpace):
     """Rows in a CSR matrix with sorted columns and no stored zeros."""
 
     has_unit_rows = True
-    """Whether the sums are squared distances of rows whose length is about 1."""
+    """Whether the sums are squared distances of rows whose norm is about 1."""
     _has_negatives = False
 
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
@@ -53,15 +68,15 @@ class SparseVectors(NormSpace):
             some = self.points if self.n <= _SAMPLE else self.points[sample(self.n, _SAMPLE)]
             frequencies = np.unique_counts(some.indices).counts / max(some.shape[0], 1)
             accesses = 1 + float(frequencies @ frequencies)
-        else:
+        else:  # A difference reads two rows and writes a third.
             accesses = 3 * (2 + self.points.nnz / self.n)
         self.cost = accesses * rates.RANDOM_ACCESS
 
     @np.errstate(over="ignore")
     def euclidean_bounds(self, points: Any) -> Any:
-        """For a power up to 2: rows whose squared distance is never above these points' sum.
+        """Rows whose squared Euclidean distance is a lower bound on the sum of these points.
 
-        This holds once the rows' signs are dropped or, for the power 2, as they are.
+        The power must be at most 2. Below 2, the result has magnitudes only.
         """
         if self.power == 2:
             return points
@@ -77,15 +92,19 @@ class SparseVectors(NormSpace):
         starts = self.points.indptr
         if self.power == 2 and not is_small(self.n) and len(p) > _KERNEL_PAIRS:
             p, q = np.array(p, np.intp), np.array(q, np.intp)
-            sums, meet = _paired_squares(starts, self.points.indices, self.points.data, p, q)
+            sums, share_a_column = _paired_squares(
+                starts, self.points.indices, self.points.data, p, q
+            )
         else:
-            sums, meet = np.zeros(len(p)), np.empty(len(p), bool)
+            sums, share_a_column = np.zeros(len(p)), np.empty(len(p), bool)
             entries = starts[p + 1] - starts[p] + starts[q + 1] - starts[q]
             for part, gaps in self._gaps(p, q):
                 adder(self.power).at(sums[part], row_of_entry(gaps), terms(gaps.data, self.power))
-                meet[part] = np.diff(gaps.indptr) < entries[part]
-        if self.norm.is_angular:  # However long the rows are, no rounding moves a right angle.
-            sums[~meet] = 2
+                share_a_column[part] = np.diff(gaps.indptr) < entries[part]
+        if self.norm.is_angular:
+            # Unit rows with no shared column are at a right angle, where the sum is exactly 2.
+            # Only negative entries allow a wider angle, up to opposite rows with the sum 4.
+            sums[~share_a_column] = 2
             np.minimum(sums, 4 if self._has_negatives else 2, out=sums)
         return sums
 
@@ -115,7 +134,9 @@ class SparseVectors(NormSpace):
         return self.close(rows[i], others[j], eps)
 
     def rank(self, rows: Rows) -> Rows:
-        # As in dense rows, an earlier entry counts for more, and the end is all zeros. So a row's
+        # Rows are ordered as if they were dense: by the first column in which they differ. Each
+        # row becomes a byte string that sorts in this way. An entry gives two signed integers, for
+        # how early its column is and for its value, and two zeros end the row. So a row's
         # key has two integers for each entry, in the order of places and of values, and then zeros.
         some = self.values[rows]
         signs = np.sign(some.data).astype(np.intp)
@@ -127,6 +148,7 @@ class SparseVectors(NormSpace):
         return ranks(sorted(range(len(rows)), key=keys.__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
+        # Rows are grouped by hash. The few that differ from their group's first are compared whole.
         some = self.values[rows]
         first = first_equal_rows(_row_hashes(some)[:, None])
         later = np.flatnonzero(first != np.arange(len(rows)))
@@ -184,7 +206,7 @@ class SparseVectors(NormSpace):
 def stays_sparse(norm: Norm, values: Any) -> bool:
     """Whether to keep a matrix sparse. Narrow or well filled rows have better indexes if dense."""
     n, d = values.shape
-    is_mostly_zeros = n * d > 8 * (values.nnz + 4 * n)
+    is_mostly_zeros = n * d > _LEAST_CELLS_PER_ENTRY * (values.nnz + _ENTRIES_PER_ROW * n)
     return is_mostly_zeros and norm.embed_sparse(values[:1]) is not None
 
 
@@ -192,7 +214,7 @@ def densified(values: Any) -> Array:
     """The rows as an array, unless that would be past the limits."""
     if not is_sparse(values):
         return values
-    if math.prod(values.shape) > max(_MAX_CELLS, 40 * values.nnz):
+    if math.prod(values.shape) > max(_MAX_CELLS, _MAX_CELLS_PER_ENTRY * values.nnz):
         raise ValueError(
             f"This metric needs dense rows, and {values.shape[0]:,} by {values.shape[1]:,} is past "
             f"the limit of {_MAX_CELLS:,} cells. Use 'cosine' or 'euclidean', or fewer columns."
@@ -218,7 +240,7 @@ def _paired_squares(
     The first three arrays are those of the CSR matrix. It also tells which pairs share a column.
     """
     sums = np.empty(len(p))
-    meet = np.empty(len(p), np.bool_)
+    share_a_column = np.empty(len(p), np.bool_)
     for pair in range(len(p)):
         i, last_i = np.uintp(starts[p[pair]]), np.uintp(starts[p[pair] + 1])
         j, last_j = np.uintp(starts[q[pair]]), np.uintp(starts[q[pair] + 1])
@@ -236,5 +258,5 @@ def _paired_squares(
         for cell in rest:
             total += cell * cell
         sums[pair] = total
-        meet[pair] = shares
-    return sums, meet
+        share_a_column[pair] = shares
+    return sums, share_a_column

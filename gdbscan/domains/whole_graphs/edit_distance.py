@@ -1,13 +1,14 @@
 """The metric "graph_edit": the fewest insertions, deletions and relabellings of nodes and edges.
 
-A graph of n nodes is an n by n + 1 *table* of labels. It has the edges off the diagonal, the loops
-on it, 0 for no edge, and the nodes in the last column.
+A graph of n nodes is stored as an n by n + 1 *table* of label ids. Cell (u, v) has the label of the
+edge between u and v, or 0 if there is none. The last column has the labels of the nodes.
 
 Counts of labels and degrees give a lower bound, which rules out most pairs at once. For the rest,
-each distance is tried in turn from that bound up. The smaller graph gets blank nodes, so that a way
-to edit is an assignment of a partner to each node. The cheapest linear assignment bounds the edits
-from both sides (Riesen and Bunke 2009), and rules partners out. Where the bounds do not meet,
-branching splits the choices into cases that are small enough for NetworkX to search.
+`_BranchAndBound` tries each distance in turn from that bound up. The smaller graph gets blank
+nodes, so that a way to edit is an assignment of a *partner* in it to each node of the larger graph.
+The cheapest linear assignment bounds the edits from both sides (Riesen and Bunke 2009), and rules
+partners out. Where the bounds do not meet, branching splits the remaining assignments into *cases*
+that are small enough for NetworkX to search.
 """
 
 import copy
@@ -36,7 +37,7 @@ from gdbscan.runtime.policy import Tunable
 
 MAX_NODES = 30
 FEW_ASSIGNMENTS = Tunable[float](100)
-"""NetworkX searches a case with so few. With many more, it can take minutes on a dozen nodes."""
+"""NetworkX searches a case with at most so many assignments. Many more could take it minutes."""
 BOUNDING_ROUNDS = Tunable(MAX_NODES**2 + 1)
 """How often a case is bounded before it is split. Each round but the last rules a partner out."""
 
@@ -116,7 +117,11 @@ class EditSpace(Space):
         return first_equal(table.tobytes() for table in self._tables[rows])
 
     def _lower_bounds(self, p: Rows, q: Rows) -> Floats:
-        """An edit mends one label, and an edit of an edge changes two degrees by one."""
+        """A lower bound on each pair's edits of nodes, plus one on its edits of edges.
+
+        Each label without an equal in the other graph takes an edit. Also, an edit of an edge
+        changes two degrees by one, so edges take half the difference of the sorted degrees.
+        """
 
         def unmatched(labels: Multisets) -> Rows:
             larger = np.maximum(labels.sizes[p], labels.sizes[q])
@@ -267,11 +272,14 @@ class _BranchAndBound:
         return allowed
 
     def _branch(self, allowed: Mask) -> list[Mask]:
-        """Two cases: the best-connected open node does not take its first choice, or it does."""
+        """Split a case in two, by the node of highest degree that still has a choice of partners.
+
+        In the first case it does not get its first allowed partner, and in the second it does.
+        """
         choices = allowed.sum(axis=1)
         node = np.lexsort((choices, -self._degrees_a, choices == 1))[0]
         partner = allowed[node].argmax()
-        # What fails for one leaf of a hub fails for the others.
+        # What fails for one node fails for those that are interchangeable with it.
         like_node = _interchangeable(self._a, allowed, node)
         like_partner = _interchangeable(self._b, allowed.T, partner)
         apart = allowed.copy()
@@ -282,9 +290,10 @@ class _BranchAndBound:
         return [apart, together]
 
     def _least_costs(self, allowed: Mask) -> Floats:
-        """The least that each node pays with each partner: for itself, and half for each edge.
+        """By node and partner: a lower bound on the edits of the node, and half those of its edges.
 
-        To keep an edge, not delete and insert it, saves one edit, and another if its label fits.
+        At worst, all edges of the node are deleted and all of the partner's are inserted. Keeping
+        an edge instead saves one edit, and a second one if the two labels are equal.
         """
         can_keep = allowed[self._targets_a][:, self._targets_b]  # This is by edge of a and of b.
         savings = np.array([can_keep, can_keep & self._equal_edges], float)
@@ -303,7 +312,8 @@ class _BranchAndBound:
         import networkx
 
         forbidden = edits + 1
-        # NetworkX goes through the first graph's nodes in order if it has more, so it gets a spare.
+        # The nodes with the fewest choices should be tried first. NetworkX keeps their order only
+        # if the first graph has more nodes, so that gets a spare one, which is free to delete.
         first = _as_networkx(self._a, np.argsort(allowed.sum(axis=1)).tolist())
         first.add_node(-1, row=-1)
         # Loops count as part of their nodes: NetworkX would let one stand for another edge.

@@ -1,4 +1,8 @@
-"""Reads NetworkX graphs as flat arrays, with an id for each label of a node or an edge."""
+"""Checks and reads the NetworkX graphs that are the objects of a metric on whole graphs.
+
+A batch of graphs becomes one set of flat arrays, `Graphs`. The *label* of a node or an edge is the
+value of the attributes that the user has named, and a `Vocabulary` gives equal labels equal ids.
+"""
 
 import itertools
 import operator
@@ -20,13 +24,14 @@ _chain = itertools.chain.from_iterable
 
 
 class Graphs(NamedTuple):
-    """Some graphs as one. Nodes are numbered through, and each edge is listed at both its ends."""
+    """Several graphs, whose nodes are numbered consecutively. Each edge is listed at both ends."""
 
     orders: Rows
     """How many nodes each graph has."""
     degrees: Rows
     """How many of `targets` each node has. A loop is one."""
     targets: Rows
+    """The far end of each edge, node by node."""
     node_labels: Array
     edge_labels: Array
     """One for each of `targets`."""

@@ -1,7 +1,8 @@
-"""A graph as the multiset of its Weisfeiler-Lehman labels (Shervashidze et al. 2011).
+"""The metric "weisfeiler_lehman": the Jaccard distance of two graphs' multisets of node labels.
 
-In each round a node's new label stands for its old one and the multiset of its neighbours'. Labels
-come from a dictionary, not from a hash, so unlike surroundings never share one.
+The labels are those of Shervashidze et al. (2011). In each round, a node gets a new label that
+stands for its old one and the multiset of its neighbours' labels. Labels come from a dictionary,
+not from a hash, so different surroundings never share one. `SetSpace` measures the multisets.
 """
 
 from collections.abc import Iterator
@@ -73,6 +74,8 @@ class WeisfeilerLehman(Measure):
         """One round: a label for each node's own label followed by its neighbours', sorted."""
         sources = np.repeat(np.arange(len(labels)), graphs.degrees)
         around = labels[graphs.targets]
+        # Sorting keys of (source, label) orders each node's neighbours. Where edges have labels,
+        # a neighbour's label is paired with that of its edge.
         if self.edge_attr is None:
             around = np.sort(pack(sources, around)).astype(np.int32)  # This keeps the lower half.
         else:
