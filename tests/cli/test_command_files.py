@@ -243,13 +243,15 @@ def test_excel_gets_the_mark_that_it_needs(run, name, encoding):
     assert "\nZoë," in written.decode()
 
 
-def test_any_cells_pass_through(run, inject):
+@pytest.mark.parametrize("last", ["", '1,5" disk,b'], ids=["RFC 4180", "a bare quote"])
+def test_any_cells_pass_through(run, inject, last):
     inject(overrides={delimited.BATCH: 7})
     rng = random.Random(0)
     texts = ["".join(rng.choices('ab é,;"\r\n', k=rng.randrange(5))) for _ in range(600)]
     rows = [["x", "a", "b"], *(["1", *texts[at : at + 2]] for at in range(0, 600, 2))]
     csv.writer(content := io.StringIO()).writerows(rows)
-    written = run.written(content.getvalue(), "-c x --eps 0").decode()
+    written = run.written(content.getvalue() + last, "-c x --eps 0").decode()
+    rows += [last.split(",")] if last else []
     assert [row[:3] for row in csv.reader(io.StringIO(written, newline=""))] == rows
 
 
@@ -415,6 +417,8 @@ def test_keys_and_types_that_first_appear_late(run, inject):
         ({"k": {"a": 1}}, {"a": 2}),
         ({"k": "a"}, {'"k': 2}),
         ({"k": 1}, {"k": 1.5}),
+        ({"k": [1]}, {"k": [2**64 + 1]}),
+        ({"k": [{"a": 1}]}, {"k": [{"a": 0.5}]}),
         ({"k": 1}, {"k": 'a "NaN": NaN'}),
     ],
 )

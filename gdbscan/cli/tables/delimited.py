@@ -1,6 +1,12 @@
-"""CSV and TSV as people save them: any common separator, and perhaps a title above the header."""
+"""CSV and TSV as people save them: any common separator, and perhaps a title above the header.
+
+`formats` calls `read` and `write`. Reading first finds the header row and the separator from the
+top of the file, and then parses the rest. Polars parses a file that follows RFC 4180. Python's
+slower `csv` module parses any other, or names the line that is at fault.
+"""
 
 import codecs
+import contextlib
 import csv
 import io
 import itertools
@@ -30,6 +36,7 @@ _NO_SEPARATOR = "\x1f"  # For a single column, whose commas then need no quotes.
 _TOP_CHARACTERS = 1 << 20  # The header is looked for among these.
 BATCH = Tunable(1 << 14)
 """The cells that are converted at once: few enough to stay in the processor's cache."""
+# A spreadsheet runs a cell that starts like this, unless it is only a negative number.
 _FORMULA = r"^(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 _NEGATIVE = r"^-[0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?$"
 
@@ -86,7 +93,8 @@ def write(table: Table, added: pl.DataFrame, format: str, file: Any) -> None:
     """Write the cells of a CSV as they were, and any others so that none passes for a formula."""
     names = pl.Series([name or None for name in table.header], dtype=pl.String)
     cells = table.cells.get_columns()
-    if table.format not in SEPARATORS or table.records is None:
+    came_from_csv = table.format in SEPARATORS and table.records is not None
+    if not came_from_csv:
         names = _without_formulas(names)
         cells = list(map(_without_formulas, cells))
     header = [*names, *_without_formulas(pl.Series(added.columns, dtype=pl.String))]
@@ -121,28 +129,44 @@ def _without_formulas(cells: pl.Series) -> pl.Series:
     return ("'" + texts).zip_with(is_formula, texts).alias(cells.name)
 
 
+class _HeaderRank(NamedTuple):
+    """How much a row looks like the header. The fields count in this order."""
+
+    n_wanted: int
+    """How many of the names that the user has asked for are among its cells."""
+    is_typical: bool
+    """Whether it has several cells, half of them are filled, and half of the rows are as wide."""
+    n_as_wide: int
+    """How many of the top rows have its width, or 0 if it is one cell."""
+
+
 def _find_header(top: str, separators: str, reading: Reading) -> _Header:
-    """The first row that has the most of the wanted names, and is as wide as the table."""
-    names = wanted_names(reading.wanted)
+    """The first row of the best rank, under any of the separators."""
+    names = set() if reading.no_header else wanted_names(reading.wanted)
     candidates = []
     for separator in separators:
         rows = list(_top_rows(top, separator, reading))
         widths = Counter(len(row.cells) for row in rows)
         eligible = rows[:1] if reading.no_header else rows
-        for row in eligible:
-            width = len(row.cells)
-            filled = [name for name in row.cells if name.strip()]
-            named = 0 if reading.no_header else count_named(filled, names)
-            # A separator that splits few of the rows is only a character in some cells.
-            typical = widths[width] * 2 >= len(rows) and len(filled) * 2 >= width
-            rank = (named, typical, widths[width]) if width > 1 else (named, False, 0)
-            candidates.append((rank, row))
+        candidates += [(_rank(row, names, widths), row) for row in eligible]
     if not candidates:
         raise ValueError("The input has only empty cells. Check the step that made it.")
-    first = candidates[0][1]
-    (named, is_table, _), best = max(candidates, key=lambda candidate: candidate[0])
-    header = best if named or is_table else first
+    rank, header = max(candidates, key=lambda candidate: candidate[0])
+    if not (rank.n_wanted or rank.is_typical):
+        _, header = candidates[0]  # Nothing speaks against the first row and the usual separator.
     return header if len(header.cells) > 1 else header._replace(separator=_NO_SEPARATOR)
+
+
+def _rank(row: _Header, names: set[str], widths: Counter[int]) -> _HeaderRank:
+    """`widths` counts the top rows by their number of cells."""
+    width = len(row.cells)
+    filled = [cell for cell in row.cells if cell.strip()]
+    n_wanted = count_named(filled, names)
+    if width == 1:
+        return _HeaderRank(n_wanted, False, 0)
+    # A separator that splits few of the rows is only a character in some cells.
+    is_typical = widths[width] * 2 >= widths.total() and len(filled) * 2 >= width
+    return _HeaderRank(n_wanted, is_typical, widths[width])
 
 
 def _top_rows(top: str, separator: str, reading: Reading) -> Iterator[_Header]:
@@ -156,15 +180,48 @@ def _top_rows(top: str, separator: str, reading: Reading) -> Iterator[_Header]:
 
 
 def _parse(text: str, header: _Header, reading: Reading) -> pl.DataFrame:
-    """All rows, the header first. Polars misreads a quote in a cell, as in 5" disk."""
+    """All rows, the header first. Empty cells are null, except for "" in a single column."""
+    cells = None
+    if _follows_rfc_4180(text, header.separator, reading):
+        with contextlib.suppress(pl.exceptions.PolarsError):  # Some row is wider than the header.
+            cells = _parse_with_polars(text, header, reading)
+    if cells is None:
+        cells = _parse_with_python(text, header, reading)
+    return cells.select(pl.all().replace("", None)) if cells.width > 1 else cells
+
+
+def _follows_rfc_4180(text: str, separator: str, reading: Reading) -> bool:
+    """Whether quotes only enclose whole cells, and no line ends in a bare carriage return.
+
+    Polars misreads any other text without an error, such as the cell 5" disk.
+    """
+    escaped = rf"\x{ord(separator):02x}"
+    cell = rf'"(?:[^"]|"")*"|[^"{escaped}\r\n]*'
+    if reading.no_quotes:
+        cell = rf"[^{escaped}\r\n]*"
+    whole = rf"\A(?:(?:{cell})(?:{escaped}|\r?\n|\z))*\z"
+    return bool(pl.Series([text]).str.contains(whole).item())
+
+
+def _parse_with_polars(text: str, header: _Header, reading: Reading) -> pl.DataFrame:
+    # A blank line goes first, since Polars takes a text that starts with "x^" for compressed.
+    return pl.read_csv(
+        b"\n" + text.encode(),
+        skip_lines=1,
+        has_header=False,
+        schema={str(at): pl.String for at in range(len(header.cells))},
+        separator=header.separator,
+        quote_char=None if reading.no_quotes else '"',
+    )
+
+
+def _parse_with_python(text: str, header: _Header, reading: Reading) -> pl.DataFrame:
     width = len(header.cells)
     cells = itertools.chain.from_iterable(_rows(text, header, reading))
     batches = []
     while batch := list(itertools.islice(cells, BATCH())):
         batches.append(pl.Series(batch, dtype=pl.String))
     flat = pl.concat(batches, rechunk=True)
-    if width > 1:
-        flat = flat.set((flat == "").fill_null(False), None)
     return pl.DataFrame({str(at): flat.gather_every(width, at) for at in range(width)})
 
 

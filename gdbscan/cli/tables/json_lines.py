@@ -1,5 +1,11 @@
-"""JSON Lines. Each object is written back as the text that it was, with more keys at its end."""
+"""JSON Lines: one object on each line, which `formats` reads as a row with a column for each key.
 
+Each object is written back as the text that it was, with the added columns as keys at its end.
+Polars does the parsing. This module adds limits on depth and keys, Python's NaN, long integers
+that keep their digits, and errors that name the line.
+"""
+
+import contextlib
 import dataclasses
 import io
 import itertools
@@ -20,8 +26,18 @@ MAX_GAPS = 200_000_000  # Each key that a line lacks becomes an empty cell.
 BATCH = Tunable(1 << 16)
 """The lines that are written at once. Reusing a little memory is faster than asking for much."""
 _SAMPLE = 100_000  # The lines whose keys are counted.
+_FIRST = 100  # The lines from which the usual keys and types are learnt.
+_LONGEST_PATTERN = 20_000  # In characters. A longer regular expression is slow to match.
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _FLOAT = r"-?\d+[.eE][-+\deE]*"
+# The JSON of each type of single value. An integer of 18 digits surely fits in 64 bits, and the
+# word boundary keeps a longer one in a list from matching as two.
+_SCALARS: dict[Any, str] = {
+    pl.String: _STRING,
+    pl.Boolean: "true|false",
+    pl.Int64: r"-?[0-9]{1,18}(?-u:\b)",
+    pl.Float64: r"-?[0-9]{1,18}(?:[.eE][-+0-9eE]*)?(?-u:\b)",
+}
 _NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 _KINDS = {list: "a list", dict: "an object", bool: "true or false"}
 
@@ -32,7 +48,6 @@ def read(text: str, reading: Reading) -> Table:
     lines = table.cells.to_series().str.strip_chars()
     row_numbers = table.row_numbers
     _check_depth(lines, row_numbers)
-    _check_keys(lines)
     try:
         cells = _parse(_without_nan(lines))
     except pl.exceptions.PolarsError as error:
@@ -69,7 +84,7 @@ def _write_batch(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
 
 def _parse(lines: pl.Series) -> pl.DataFrame:
     """The cells of these lines. No integer loses a digit."""
-    cells = pl.read_ndjson(_joined(lines), infer_schema_length=None)
+    cells = pl.read_ndjson(_joined(lines), schema=_schema(lines))
     rounded = [column.name for column in cells if _has_large_floats(column)]
     if not rounded:
         return cells
@@ -81,6 +96,45 @@ def _parse(lines: pl.Series) -> pl.DataFrame:
     return cells.with_columns(exact[name] for name in rounded)
 
 
+def _schema(lines: pl.Series) -> pl.Schema:
+    """The keys and types of all lines.
+
+    Polars takes several times as long to infer them as to read. So it is not shown the lines that
+    have only keys of the first lines, with values of the same types.
+    """
+    first = lines.head(_FIRST)
+    usual = _pattern(pl.Struct(_inferred(first, lines)))
+    if len(usual) > _LONGEST_PATTERN:
+        return _inferred(lines, lines)
+    rest = lines.slice(_FIRST)
+    with contextlib.suppress(pl.exceptions.ComputeError):  # The pattern is nested too deeply.
+        rest = rest.filter(~rest.str.contains(f"^{usual}$"))
+    return _inferred(pl.concat([first, rest]), lines)
+
+
+def _inferred(some: pl.Series, lines: pl.Series) -> pl.Schema:
+    """The keys and types of `some` of the lines."""
+    _check_keys(some, lines)
+    return pl.scan_ndjson(_joined(some), infer_schema_length=None).collect_schema()
+
+
+def _pattern(kind: Any) -> str:
+    """A regular expression that matches no valid JSON but null and values of this Polars type."""
+    if isinstance(kind, pl.Struct):
+        members = "|".join(map(_member_pattern, kind.fields))
+        value = rf"\{{ *(?:(?:{members})[ ,]*)*\}}"
+    elif isinstance(kind, pl.List):
+        value = rf"\[ *(?:{_pattern(kind.inner)}[ ,]*)*\]"
+    else:
+        value = _SCALARS.get(kind, "null")
+    return f"(?:{value}|null)"
+
+
+def _member_pattern(field: pl.Field) -> str:
+    key = pl.escape_regex(json.dumps(field.name, ensure_ascii=False))
+    return f"{key} *: *{_pattern(field.dtype)}"
+
+
 def _has_large_floats(cells: pl.Series) -> bool:
     """Whether any float, at any depth, is so large that it may be a rounded integer."""
     if cells.dtype.is_float():
@@ -88,9 +142,9 @@ def _has_large_floats(cells: pl.Series) -> bool:
     return any(map(_has_large_floats, values.inner_columns(cells)))
 
 
-def _check_keys(lines: pl.Series) -> None:
-    """Refuse too many different keys. Each, at any depth, will be a column of every row."""
-    keys = lines.gather_every(len(lines) // _SAMPLE + 1).str.extract_all(_STRING + r"\s*:")
+def _check_keys(some: pl.Series, lines: pl.Series) -> None:
+    """Refuse too many different keys in `some` lines. Each will be a column of all `lines`."""
+    keys = some.gather_every(len(some) // _SAMPLE + 1).str.extract_all(_STRING + r"\s*:")
     width = keys.explode(empty_as_null=False).n_unique()
     if len(lines) * width > MAX_GAPS + lines.str.len_bytes().sum():
         raise ValueError(
