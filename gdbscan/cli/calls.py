@@ -1,7 +1,9 @@
-"""Registered things by name, written as calls: `ball(100, haversine, key=[lat, lon]) & same(day)`.
+"""Read the values of --metric, --key, --neighborhood, --where and --core, which are typed as calls.
 
-The text is parsed and never run. A bare word is a string. A call inside a call is a metric, unless
-its parameter is annotated as a predicate. `a.f(b)` is `f(a, b)`, as in `nearest(5).reversed()`.
+An example is `ball(100, haversine, key=[lat, lon]) & same(day)`. Python's `ast` parses the text,
+which is never run: each called name is looked up in the registry. A bare word is a string. A call
+inside a call is a metric, unless its parameter is annotated as a predicate. `a.f(b)` means
+`f(a, b)`, as in `nearest(5).reversed()`.
 """
 
 import ast
@@ -100,7 +102,7 @@ class _CallParser:
 
 
 def _predicate_parameters(name: str, make: Maker) -> dict[Any, Maker]:
-    """What makes each parameter of a predicate that is one itself, by position and by name."""
+    """The `Maker` of each parameter that takes a predicate, by its position and by its name."""
     if make not in _KINDS:
         return {}
     makers: dict[Any, Maker] = {}
@@ -118,7 +120,9 @@ def call_text(thing: Any, kind: str) -> str:
         return thing
     own = parameters_of(thing)
     for entry in registry.entries(kind):
-        if entry.value is thing or (own and type(thing) in (entry.value, type(entry.value))):
+        # The registry holds an instance of a metric, but the class of a key.
+        is_variant = bool(own) and type(thing) in (entry.value, type(entry.value))
+        if entry.value is thing or is_variant:
             defaults = parameters_of(entry.value)
             changed = [f"{name}={own[name]!r}" for name in own if own[name] != defaults.get(name)]
             return f"{entry.name}({', '.join(changed)})" if changed else entry.name

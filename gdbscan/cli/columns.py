@@ -1,4 +1,9 @@
-"""The columns that are added to the user's table. A row with no object is noise."""
+"""The columns that the command adds to the user's table, such as `cluster` and `role`.
+
+A result has a value for each object, but the table may have more rows: one with an empty cell
+makes no object. Such a row is written as noise. For text, the column `canonical` has the spelling
+of the representative of each row's cluster.
+"""
 
 from collections.abc import Iterable
 
@@ -15,14 +20,14 @@ _TYPES = {int: pl.Int64, float: pl.Float64, str: pl.String}
 
 
 def of_result(
-    table: Table, objects: Objects, result: gd.Clustering, found: gd.Clustering
+    table: Table, objects: Objects, result: gd.Clustering, unfilled: gd.Clustering
 ) -> pl.DataFrame:
-    """`cluster`, `role`, for text `canonical`, and then the other columns of what a method `found`.
+    """`cluster`, `role`, for text `canonical`, and then any columns of the method's own.
 
-    That is the result itself, unless it was filled since.
+    `unfilled` is the result before --fill, which alone has the method's own columns.
     """
-    own = found.columns(_axis_names(objects))
-    if result is not found:
+    own = unfilled.columns(_axis_names(objects))
+    if result is not unfilled:
         own |= result.columns()
     added = {name: _by_row(table, objects, own.pop(name)) for name in ("cluster", "role")}
     if objects.texts is not None:

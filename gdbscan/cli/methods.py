@@ -1,7 +1,11 @@
-"""The built-in algorithms that `--method` can name, with their options.
+"""The built-in algorithms that `gdbscan cluster --method` can name, with their options.
 
 They enter by the hook `gdbscan_methods`, as those of a plugin do. To add one, give it a `Method`
 in the function at the end. Its options then appear in `gdbscan cluster --help` by themselves.
+
+In a method's `needs` and `takes`, a string names one of the command's shared options, and an
+`Option` declares a new one. The functions in between adapt the library where a method is more
+than one call.
 """
 
 import functools
@@ -36,7 +40,7 @@ _POINTS = ("min_samples", "border", "index")
 _MAX_EPS = Option("max_eps", "the largest radius. It saves time.", number)
 _HIERARCHY = (_MAX_EPS, "min_samples", "core", "by", "where", "executor", *_ANY_OBJECTS)
 _CONSTRAINTS = ("priority", "must_link", "cannot_link")
-_VALLEYS = (
+_XI_OPTIONS = (
     Option(
         "min_cluster_size", "the rows of the smallest valley (by default --min-samples).", number
     ),
@@ -71,7 +75,7 @@ _HOPS = Option("hops", "the edges between neighbours (by default 1).", int)
 _K = Option("k", "how many nearest rows to look at.", int)
 _SHARED = Option("shared", "how many of the nearest rows two neighbours have in common.", int)
 _MUTUAL = Option("mutual", "neighbours are among each other's nearest (the default).", bool)
-_HALVINGS = Option("alpha", "halvings of a peak's density.", number)
+_LSDBC_ALPHA = Option("alpha", "halvings of a peak's density.", number)
 _DIM = Option("dim", "the dimension (by default the number of columns).", number)
 _VARIANCE = Option("delta", "the most variance in a preferred column.", number)
 _TOLERANCE = Option("delta", "the tolerance of a direction (by default 0.1).", number)
@@ -100,8 +104,8 @@ def _dbscan(data: Any, **options: Any) -> gd.Clustering:
         if "eps" not in ball:
             raise UsageError("Give the radius with --eps, or else a --neighborhood.")
         options["neighborhood"] = gd.Ball(**ball)
-    sees_more = "where" in options or parts_of(options.get("core"), Over)
-    if sees_more and isinstance(options.get("key"), list):
+    reads_other_columns = "where" in options or parts_of(options.get("core"), Over)
+    if reads_other_columns and isinstance(options.get("key"), list):
         # The key of the whole call would hide the other columns from these predicates.
         options["neighborhood"] = measuring(options["neighborhood"], options.pop("key"))
     if "where" in options:
@@ -122,7 +126,7 @@ def _scan(graph: Any, edge_weight: bool | None = None, **options: Any) -> gd.Clu
 
 
 def _optics(data: Any, **options: Any) -> gd.Clustering:
-    """A cut at `--eps` or, without one, the valleys that `--xi` finds."""
+    """A cut at --eps or, without one, the valleys that --xi finds in the reachability plot."""
     cut = _pop(options, "eps", "border")
     valleys = _pop(options, "xi", "min_cluster_size")
     if cut and valleys:
@@ -233,7 +237,7 @@ def gdbscan_methods() -> dict[str, Method]:
         ),
         "optics": Method(
             _optics,
-            takes=("eps", "border", *_VALLEYS, *_HIERARCHY),
+            takes=("eps", "border", *_XI_OPTIONS, *_HIERARCHY),
             if_none="a smaller --min-samples, and a smaller --xi or a larger --eps",
             if_one="a smaller --xi or --eps",
             picture="reachability",
@@ -269,7 +273,7 @@ def gdbscan_methods() -> dict[str, Method]:
         ),
         "lsdbc": Method(
             gd.lsdbc,
-            needs=(_K, _HALVINGS),
+            needs=(_K, _LSDBC_ALPHA),
             takes=(_DIM, *_ANY_OBJECTS),
             if_none="a smaller --k or --alpha",
             if_one="a smaller --k or --alpha",

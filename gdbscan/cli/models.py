@@ -1,7 +1,9 @@
-"""`--save`: a model is a saved result that also records how its file was read.
+"""Models: the files that --save writes, and that `gdbscan predict` and --previous load.
 
-The record is a `ParseSettings`, kept as plain values in `stats["command"]`. The names of its
-fields are part of the file format.
+A model is a saved result that also records how its input file was read, so that new rows can be
+read in the same way. That record is a `ParseSettings`, kept as plain values in `stats["command"]`.
+The names of its fields are part of the file format. A result that was saved from Python has no
+record, and gets one that its objects imply.
 """
 
 import contextlib
@@ -95,7 +97,7 @@ def save(request: Request, result: gd.Clustering, path: str) -> None:
 def load(path: str) -> tuple[gd.Clustering, ParseSettings]:
     """The clusters in a file of `--save` or of `save()`, and how to read rows for them."""
     with in_the_commands_terms(np.empty(0)):
-        result = gd.load(path, **_left_out(path))
+        result = gd.load(path, **_asked_functions(path))
     if not isinstance(result, gd.Clustering):
         raise ValueError(f"{path} holds no clusters yet. Save one of its cuts or selections.")
     stored = result.stats.get("command")
@@ -118,11 +120,8 @@ def _settings_of_request(request: Request, result: gd.Clustering) -> ParseSettin
     if objects.kind == "records" or any(map(table.has, request.words("core"))):
         mentioned = mentioned or compared[:1]  # A mention makes each new object a record too.
     by = table.select(request.choice.by)
-    needed = [
-        *compared,
-        *by,
-        *(name if name in compared else table.find(name) for name in mentioned),
-    ]
+    of_predicates = [name if name in compared else table.find(name) for name in mentioned]
+    needed = [*compared, *by, *of_predicates]
     written = dict(zip(table.cells.columns, table.header, strict=True))
     canonical = None
     if objects.texts is not None:
@@ -145,23 +144,23 @@ def _restored(stored: Any, path: str) -> ParseSettings:
     """The record in a file, if each field has its declared type."""
     with contextlib.suppress(TypeError, KeyError, ValueError):
         settings = ParseSettings(**stored | {"choice": ObjectChoice(**stored["choice"])})
-        if _fits(settings, ParseSettings) and settings.choice.kind in (*KINDS, "nodes"):
+        if _has_type(settings, ParseSettings) and settings.choice.kind in (*KINDS, "nodes"):
             return settings
     raise ValueError(f"{path} has a damaged record of how its rows were read. Save it again.")
 
 
-def _fits(value: Any, kind: Any) -> bool:
+def _has_type(value: Any, kind: Any) -> bool:
     """Whether what a file holds is of this annotated type."""
     if dataclasses.is_dataclass(kind):
-        return all(_fits(getattr(value, f.name), f.type) for f in dataclasses.fields(kind))
+        return all(_has_type(getattr(value, f.name), f.type) for f in dataclasses.fields(kind))
     outer = get_origin(kind)
     inner = get_args(kind)
     if outer is UnionType:
-        return any(_fits(value, one) for one in inner)
+        return any(_has_type(value, one) for one in inner)
     if outer is dict:
-        return type(value) is dict and all(_fits(item, inner[1]) for item in value.values())
+        return type(value) is dict and all(_has_type(item, inner[1]) for item in value.values())
     if outer is not None:  # A list or a sequence.
-        return type(value) is list and all(_fits(item, inner[0]) for item in value)
+        return type(value) is list and all(_has_type(item, inner[0]) for item in value)
     return type(value) is kind
 
 
@@ -176,13 +175,11 @@ def _settings_of_objects(result: gd.Clustering) -> ParseSettings:
         times = [name for name, column in columns.items() if _type_of(column) in _TIMES]
         return ParseSettings(ObjectChoice(kind="records"), numeric=numeric, times=times)
     if isinstance(data.values, np.ndarray) and data.values.ndim == 1:
-        return ParseSettings(
-            ObjectChoice(kind="hashes" if data.values.dtype == np.uint64 else "numbers")
-        )
+        kind = "hashes" if data.values.dtype == np.uint64 else "numbers"
+        return ParseSettings(ObjectChoice(kind=kind))
     if data.n and isinstance(data.values, list) and isinstance(data.values[0], str):
-        return ParseSettings(
-            ObjectChoice(kind="text"), spellings=list(data.boxed[result.representatives()])
-        )
+        canonical = list(data.boxed[result.representatives()])
+        return ParseSettings(ObjectChoice(kind="text"), spellings=canonical)
     return ParseSettings(ObjectChoice())
 
 
@@ -196,8 +193,8 @@ def _type_of(column: gd.Data) -> str:
     return "f" if isinstance(first, decimal.Decimal) else np.asarray(first).dtype.kind
 
 
-def _left_out(path: str) -> dict[str, Any]:
-    """The functions that `gd.load` asks for, since a file holds no code, made from the record."""
+def _asked_functions(path: str) -> dict[str, Any]:
+    """The functions that `gd.load` needs, as a file holds no code. The record tells each."""
     try:
         asks, text, _ = archive.read(Path(path))
         stored = json.loads(text)["result"]["stats"].get("command") if asks else None

@@ -1,6 +1,8 @@
-"""The options that sub-commands share, in groups. Those of single methods are in `methods`.
+"""The click options that several sub-commands share, in groups such as READING and WRITING.
 
-An option for the library has the name of the library's argument, and is None unless it is given.
+Each module in `commands` lists the groups that it takes. The options of single methods are in
+`methods`. An option that goes to the library has the name of the library's argument, and is None
+unless it is given, so that the library's default applies.
 """
 
 import codecs

@@ -1,4 +1,8 @@
-"""What `cluster` and `dedupe` make of a result: the rows, a model, a page and a summary."""
+"""The outputs of `gdbscan cluster` and `gdbscan dedupe`: rows, model, review page and summary.
+
+A sub-command calls `Outputs.read` before it clusters, so that a bad path fails early, and
+`Outputs.write` afterwards.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +25,7 @@ class Outputs:
     save: str | None
     report: str | None
     plot: str | None = None
-    """The sub-command draws it."""
+    """Only its path is checked here. The sub-command draws the picture."""
 
     def read(self, request: Request) -> None:
         """Read the input, unless an output would fail after the work is done."""
@@ -39,17 +43,18 @@ class Outputs:
         self,
         request: Request,
         result: gd.Clustering,
-        found: gd.Clustering,
+        unfilled: gd.Clustering,
         choice: Sequence[str] = (),
     ) -> None:
-        """Write it all. The method `found` the result, or what was then filled to make it.
+        """Write each output that was asked for, and print the summary.
 
-        `choice` has the summary's lines about what the sub-command chose.
+        `unfilled` is the result before --fill. `choice` has the summary's lines about what the
+        sub-command chose.
         """
         scores = []
         if request.truth is not None:
             scores.append(summary.of_scores(result.score(request.truth, noise=request.noise)))
-        added = columns.of_result(request.table, request.objects, result, found)
+        added = columns.of_result(request.table, request.objects, result, unfilled)
         if self.report:
             notes = [*summary.notes(request.table, request.objects), *choice, *scores]
             report.write(request, result, notes, self.report)
@@ -59,7 +64,7 @@ class Outputs:
             formats.write(request.table, added, self.output, str(self.to))
         lines = scores
         if not request.quiet:
-            lines = [*summary.of_result(request, result, added, result is not found)]
+            lines = [*summary.of_result(request, result, added, result is not unfilled)]
             lines += [*choice, *scores]
             lines += summary.closing(self.output, self.plot, self.save, self.report)
         say(*lines, err=files.is_standard_output(self.output))

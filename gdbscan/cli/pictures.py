@@ -1,4 +1,8 @@
-"""`--plot`: which picture suits a result, and its file."""
+"""--plot: choose the kind of picture that suits a result, draw it, and write its file.
+
+The functions of `gd.plot` do the drawing. `choose` runs before the clustering, so that a picture
+that cannot be drawn fails early.
+"""
 
 import contextlib
 import math
@@ -87,9 +91,8 @@ def _coordinates(request: Request) -> pl.DataFrame:
     if not isinstance(data, pl.DataFrame):
         data = data.astype(float) if data.dtype == object else data
         data = pl.DataFrame(dict(zip(columns, data.reshape(-1, len(columns)).T, strict=True)))
-    if request.arguments.get("metric") == gd.metric("haversine") and not is_longitude_first(
-        columns
-    ):
+    are_places = request.arguments.get("metric") == gd.metric("haversine")
+    if are_places and not is_longitude_first(columns):
         columns = columns[::-1]  # The longitude goes across.
     shown = (data[name] for name in columns)
     return pl.DataFrame([numerals.days(c) if c.dtype.is_temporal() else c for c in shown])

@@ -1,4 +1,9 @@
-"""`--report`: from a run and its result to the review page."""
+"""--report: gather what the review page shows of a result, and write the page.
+
+A spelling is a distinct value of the compared columns. The page has a line for each spelling in
+each cluster. `review/links.py` finds the pairs of lines that deserve a look, and `review/page.py`
+makes the HTML. Marks are the user's earlier verdicts, from --corrections.
+"""
 
 import os
 
@@ -17,24 +22,25 @@ from gdbscan.runtime.run import Run
 def write(request: Request, result: gd.Clustering, notes: list[str], path: str) -> None:
     """Write the page. `notes` say how the clusters were made."""
     spellings = request.spellings
+    spelling_of_row = spellings.duplicates.sets
     # Equal rows may be in different clusters, as under --cannot-link. Then each has a line.
-    sets = spellings.duplicates.sets
-    lines = Duplicates.of(first_equal_in_all([sets, result.labels + 1]))
-    rows = lines.firsts
+    lines = Duplicates.of(first_equal_in_all([spelling_of_row, result.labels + 1]))
+    rows = lines.firsts  # The first row of each line.
+    shown = spelling_of_row[rows]
     entries = page.PageEntries(
-        texts=[spellings.texts[at] for at in sets[rows].tolist()],
-        keys=[spellings.keys[at] for at in sets[rows].tolist()],
+        texts=[spellings.texts[at] for at in shown.tolist()],
+        keys=[spellings.keys[at] for at in shown.tolist()],
         counts=np.bincount(lines.sets),
         row_numbers=request.table.row_numbers[request.objects.rows[rows]],
         labels=result.labels[rows],
-        is_representative=np.isin(sets[rows], _representatives(result, sets)),
+        is_representative=np.isin(shown, _representatives(result, spelling_of_row)),
     )
 
     line_of_spelling = lines.sets[spellings.duplicates.firsts]
     same, different = corrections.pairs(request.marks)
     sources = None if request.sources is None else request.sources[rows]
     known = links.Known(line_of_spelling[same], line_of_spelling[different], sources)
-    with Run(request.jobs, False if request.quiet else None) as run:
+    with Run(request.jobs, request.progress) as run:
         found = links.doubtful_links(result, rows, known, run)
 
     keys = spellings.keys
@@ -45,7 +51,7 @@ def write(request: Request, result: gd.Clustering, notes: list[str], path: str) 
         file.write(text.encode(errors="backslashreplace"))
 
 
-def _representatives(result: gd.Clustering, sets: Rows) -> Rows:
+def _representatives(result: gd.Clustering, spelling_of_row: Rows) -> Rows:
     """The spellings that stand for clusters. Under --previous, some are not in this file."""
     rows = result.representatives()
-    return sets[rows[rows < len(sets)]]
+    return spelling_of_row[rows[rows < len(spelling_of_row)]]

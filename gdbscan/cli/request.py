@@ -1,4 +1,9 @@
-"""From a sub-command's options, by way of the input file, to a call of the library."""
+"""`Request`: from a sub-command's options, by way of the input file, to a call of the library.
+
+A call is the text of an option such as --metric or --neighborhood (see `calls`). A column is
+mentioned if a call names it, as `ball(30, key=day)` does. Each object is then a record that holds
+the mentioned columns beside those of --column.
+"""
 
 import dataclasses
 import functools
@@ -57,16 +62,14 @@ class Request:
         self.file: str = options.pop("file")
         self.jobs: int = options.pop("jobs")
         self.quiet: bool = options.pop("quiet")
+        self.progress = False if self.quiet else None
         self.reading = take(Reading, options)
         self.choice = take(ObjectChoice, options)
         self.graph_choice = take(graphs.GraphChoice, options)
         self.graph_choice.check(method_name, self.method, self.choice)
         self.knowledge = take(Knowledge, options)
-        if self.graph_choice.graph and self.graph_choice.nodes is None and self.knowledge.columns:
-            flag = flag_of(next(iter(self.knowledge.columns)))
-            raise UsageError(f"With --graph, {flag} names a column of a file of --nodes.")
-        if self.graph_choice.graph and self.knowledge.corrections:
-            raise UsageError("--corrections is for rows. For nodes, use --must-link and its like.")
+        if self.graph_choice.graph:
+            self._check_knowledge_of_nodes()
         noise = options.pop("noise", None)
         if noise is not None and self.knowledge.truth is None:
             raise UsageError("--noise is for the scores against known clusters. Add --truth.")
@@ -109,9 +112,14 @@ class Request:
 
     def call(self, function: Callable[..., T], **more: Any) -> T:
         """Call a function with the objects and the arguments. Its errors name flags and lines."""
-        running = {"n_jobs": self.jobs, "progress": False if self.quiet else None}
+        running = {"n_jobs": self.jobs, "progress": self.progress}
         with in_the_commands_terms(self.table.row_numbers[self.objects.rows]):
             return function(self.objects.data, **running | self.arguments | more)
+
+    def refine(self, method: Callable[..., T], **arguments: Any) -> T:
+        """Call a result's method, such as `split`. Its errors name flags and lines too."""
+        with in_the_commands_terms(self.table.row_numbers[self.objects.rows]):
+            return method(progress=self.progress, **arguments)
 
     def suggestion(self, duplicates: str | None = None) -> gd.Suggestion:
         """Call `gd.suggest_eps` with those of the arguments that it takes."""
@@ -126,10 +134,11 @@ class Request:
         """The strings in the calls of these options, some of which may name columns."""
         return [word for name in options if name in self.calls for word in self.calls[name].words]
 
-    def settle(self, table: Table) -> None:
+    def choose_columns(self, table: Table) -> None:
         """Complete `choice` from the table: by default a metric or a reader names the columns."""
-        named = parameters_of(self.arguments.get("metric")).get("columns", ())
-        columns = self.choice.column or [*named] or [*filter(None, [table.default_column])]
+        of_metric = list(parameters_of(self.arguments.get("metric")).get("columns", ()))
+        of_reader = [table.default_column] if table.default_column else []
+        columns = self.choice.column or of_metric or of_reader
         self.choice = dataclasses.replace(self.choice, column=columns)
 
     def neighborhood(self) -> Any:
@@ -137,13 +146,21 @@ class Request:
         metric = self.arguments.get("metric", "euclidean" if self.method.reads_points else None)
         return self.arguments.get("neighborhood", gd.Ball(0, metric))
 
+    def _check_knowledge_of_nodes(self) -> None:
+        if self.graph_choice.nodes is None and self.knowledge.columns:
+            flag = flag_of(next(iter(self.knowledge.columns)))
+            raise UsageError(f"With --graph, {flag} names a column of a file of --nodes.")
+        if self.knowledge.corrections:
+            raise UsageError("--corrections is for rows. For nodes, use --must-link and its like.")
+
     def _correct(self) -> None:
         """Add the pairs of --corrections to those of --must-link and --cannot-link."""
         self.marks = corrections.read(self.knowledge.corrections, self.spellings)
         found = corrections.constraints(self.marks, self.spellings)
         for name, pairs in found._asdict().items():
             if len(pairs):
-                self.arguments[name] = np.concatenate([pairs, self.arguments.get(name, pairs[:0])])
+                from_file = self.arguments.get(name, pairs[:0])
+                self.arguments[name] = np.concatenate([pairs, from_file])
         self.objects.notes.append(f"--corrections: {count(len(self.marks), 'mark')}.")
 
     def _comparison(self, mentioned: list[str], counted: list[str]) -> Comparison:
@@ -166,7 +183,7 @@ class Request:
         words = self.words("neighborhood", "where", "core")
         names = [*self.choice.names, *self.knowledge.columns.values()]
         table = formats.read(self.file, self.reading, names, words)
-        self.settle(table)
+        self.choose_columns(table)
         mentioned = list(filter(table.has, words))
         counted = list(filter(table.has, self.words("core")))
         names_columns = any(map(table.has, self.words("neighborhood")))
@@ -175,7 +192,8 @@ class Request:
         comparison = self._comparison(mentioned, counted)
         if any(operand.predicate.reads_graph for operand in comparison.operands):
             raise UsageError("This metric or predicate is for a list of edges. Add --graph.")
-        for name in filter(None, [*comparison.masks, *(o.radii for o in comparison.operands)]):
+        radii = [operand.radii for operand in comparison.operands if operand.radii]
+        for name in [*comparison.masks, *radii]:
             table.find(name)  # This refuses a misspelt name, which would pass for a plain word.
         objects = rows.gather(table, self.choice, comparison)
         if mentioned and self.choice.column:
@@ -183,7 +201,10 @@ class Request:
         return table, objects
 
     def _measure_only(self, objects: Objects, names_columns: bool) -> None:
-        """Keep metrics from the columns that the records have only because a call names them."""
+        """Make the metrics measure just the columns of --column, and not the mentioned ones too.
+
+        `names_columns` says whether --neighborhood mentions any.
+        """
         options = objects.options
         if not names_columns:
             options["key"] = objects.columns
@@ -191,6 +212,7 @@ class Request:
             return
         self.measured = objects.columns
         given = self.arguments | options
-        for name in ["where", "core", *(["neighborhood"] if names_columns else [])]:
+        predicates = ["where", "core", "neighborhood"] if names_columns else ["where", "core"]
+        for name in predicates:
             if name in given:
                 options[name] = measuring(given[name], objects.columns)

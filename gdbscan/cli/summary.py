@@ -1,4 +1,8 @@
-"""The lines that tell the user how a file was read, what was found, and what to try."""
+"""The summary that the sub-commands print: how a file was read, what was found, and what to try.
+
+Each function returns lines, and its caller prints them. `added` is the frame of new columns that
+`columns` makes: `cluster`, then `role`, and for text `canonical`.
+"""
 
 from collections.abc import Iterator
 
@@ -6,6 +10,7 @@ import numpy as np
 import polars as pl
 
 import gdbscan as gd
+from gdbscan.arrays import Rows
 from gdbscan.cli.objects import Objects
 from gdbscan.cli.options import DEFAULT_METHOD
 from gdbscan.cli.request import Request
@@ -27,7 +32,7 @@ def of_result(
     """The summary of `gdbscan cluster`, from the columns that it has `added`."""
     objects = request.objects
     labels, roles = added.get_columns()[:2]
-    sizes = np.bincount(labels.to_numpy() + 1, minlength=1)[1:]
+    sizes = np.bincount(labels.to_numpy() + 1, minlength=1)[1:]  # Without the noise, -1.
     noise_roles = ["noise"] if is_filled else request.method.noise_roles
     tally = dict.fromkeys(["core", "border", *noise_roles], 0)
     tally |= dict(roles.value_counts().iter_rows())
@@ -39,13 +44,16 @@ def of_result(
     if not isinstance(result, gd.Deduplication):  # A list may well have no duplicates.
         yield from _advice(request, result)
     if len(sizes):
-        heading = f"  cluster {row + 's':>9}"
-        yield ""
-        yield heading if objects.texts is None else heading + "  spellings"
-        largest = np.argsort(-sizes, kind="stable")[:_SHOWN_CLUSTERS]
-        for label in largest[sizes[largest] > 0].tolist():  # Under --previous, some are empty.
-            yield f"{label:>9} {sizes[label]:>9,}  {_spellings(objects, added, label)}".rstrip()
-        yield ""
+        yield from ["", *_largest_clusters(objects, added, sizes), ""]
+
+
+def _largest_clusters(objects: Objects, added: pl.DataFrame, sizes: Rows) -> Iterator[str]:
+    """A table of the largest clusters, with some of their spellings."""
+    heading = f"  cluster {_unit(objects) + 's':>9}"
+    yield heading if objects.texts is None else heading + "  spellings"
+    largest = np.argsort(-sizes, kind="stable")[:_SHOWN_CLUSTERS]
+    for label in largest[sizes[largest] > 0].tolist():  # Under --previous, some are empty.
+        yield f"{label:>9} {sizes[label]:>9,}  {_spellings(objects, added, label)}".rstrip()
 
 
 def of_filling(request: Request, found: gd.Clustering, filled: gd.Clustering) -> str:

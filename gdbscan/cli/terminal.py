@@ -1,4 +1,9 @@
-"""What the user reads: text that is safe for a terminal, and errors in the command's own terms."""
+"""Text for the terminal: printing that is safe, and errors in the command's own terms.
+
+A file's cells may hold control codes, so all printing goes through `say`, which escapes them. The
+library's errors name Python arguments and rows from 0. `in_the_commands_terms` rewords them with
+flags and with the rows' numbers in the file.
+"""
 
 import contextlib
 import os

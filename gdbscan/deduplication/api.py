@@ -1,4 +1,9 @@
-"""`dedupe`: choose the cleaning, the metric and the radius, cluster, and cut the chains."""
+"""`gd.dedupe`: choose the cleaning, the metric and the radius, cluster, and cut the chains.
+
+`strings` and `records` make the choice, and `history` adds the rows of an earlier result. A chain
+is a cluster whose ends are far apart, which `Clustering.split` cuts. The second half of this file
+writes the choice as Python code, for the result's `call`.
+"""
 
 import dataclasses
 import inspect
@@ -84,38 +89,61 @@ def dedupe(
     objects = Data(data)
     origins = Origins.read(source, objects)
     options = {"by": by, "must_link": must_link, "cannot_link": cannot_link}
-    written = {name: _written(name, value, objects) for name, value in options.items()}
-    written["source"] = _written("source", source, objects)
-    history = None if previous is None else History(previous, objects)
-    given = key
-    key = _compared(objects, history.key(key) if history else key, [by, source])
-    if history:
-        links = read_pairs("must_link", must_link, objects.n)
-        options["must_link"] = np.concatenate([links, history.links()])
-        options["cannot_link"] = read_pairs("cannot_link", cannot_link, objects.n)
-        options["by"] = history.by(by)
-        origins = history.origins(origins)
-        data = history.objects(key)
-    else:
+    arguments = {"key": key, **options, "source": source}
+    written = {name: _argument_code(name, value, objects) for name, value in arguments.items()}
+    if previous is None:
+        key = _compared(objects, key, [by, source])
         data = objects.values if objects.series is None else objects.series
+        result, key, approach = _run(data, key, options, origins, n_jobs, progress)
+        return Deduplication(result, _equivalent_call(key, approach, written, objects))
 
-    with Run(n_jobs, progress) as run:
-        whole = Data(data)
-        groups = None if options["by"] is None else whole.column("by", options["by"]).groups("by")
-        with run.step("choose"):
-            key, (ball, cuts_chains) = _chosen(whole, key, groups, origins, run)
-    # A result keeps the call's keys, but applies a ball's own again whenever it needs them.
-    near, seen = (Ball(ball.eps, ball.metric), ball.key) if key is None else (ball, key)
-    found = cluster(data, near, MinPoints(2), key=seen, n_jobs=n_jobs, progress=progress, **options)
+    history = History(previous, objects)
+    key = _compared(objects, history.key(key), [by, source])
+    new_links = read_pairs("must_link", must_link, objects.n)
+    options = {
+        "must_link": np.concatenate([new_links, history.links()]),
+        "cannot_link": read_pairs("cannot_link", cannot_link, objects.n),
+        "by": history.by(by),
+    }
+    origins = history.origins(origins)
+    result, _, _ = _run(history.objects(key), key, options, origins, n_jobs, progress, split=True)
+    return history.continued(result, _code("gd.dedupe", "data", **written, previous="previous"))
+
+
+def _run(
+    data: Any,
+    key: Key | None,
+    options: dict[str, Any],
+    origins: Origins,
+    n_jobs: int | None,
+    progress: ProgressOption,
+    split: bool = False,
+) -> tuple[Clustering, Key | None, strings.Approach]:
+    """Choose, cluster and cut. It returns the clusters, and the key and approach that it chose.
+
+    `options` go to `cluster`. With `split`, chains are cut even if the approach would keep them.
+    """
+    with Run(n_jobs, progress) as choosing:
+        objects = Data(data)
+        groups = None if options["by"] is None else objects.column("by", options["by"]).groups("by")
+        with choosing.step("choose"):
+            key, approach = _chosen(objects, key, groups, origins, choosing)
+
+    ball = approach.ball
+    running: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress}
+    if key is None:
+        # A result stores what the call's key makes, but applies a ball's key anew at each use.
+        bare = Ball(ball.eps, ball.metric)
+        result = cluster(data, bare, MinPoints(2), key=ball.key, **options, **running)
+    else:
+        result = cluster(data, ball, MinPoints(2), key=key, **options, **running)
+
     with Run(n_jobs, progress) as splitting:
-        result = found._split(None, origins, splitting) if cuts_chains or history else found
-    seconds = run.stats()["seconds"], result.stats["seconds"], splitting.stats()["seconds"]
-    result.stats["seconds"] = {step: time for each in seconds for step, time in each.items()}
-
-    if history:
-        arguments = {"key": _written("key", given, objects), **written, "previous": "previous"}
-        return history.continued(result, _code("gd.dedupe", "data", **arguments))
-    return Deduplication(result, _call(key, ball, cuts_chains, written, objects))
+        if approach.split or split:
+            result = result._split(None, origins, splitting)
+    seconds = choosing.stats()["seconds"] | result.stats["seconds"] | splitting.stats()["seconds"]
+    result.stats["seconds"] = seconds
+    return result, key, approach
 
 
 def _compared(data: Data, key: Key | None, others: list[Any]) -> Key | None:
@@ -138,14 +166,16 @@ def _chosen(
     """What to pick from each object, and the ball in which to compare that."""
     values = data.select(key).as_column()
     if values.names and not callable(key):
-        key = records.telling_columns(values)
+        key = records.informative_columns(values)
         values = data.select(key).as_column() if len(key) == 1 else values
-    if key is not None and not callable(key) and len(names_in(key)) == 1:
-        key = names_in(key)[0] if isinstance(names_in(key)[0], str | int) else key
+    names = [] if key is None or callable(key) else names_in(key)
+    if len(names) == 1 and isinstance(names[0], str | int):
+        key = names[0]  # A list of one name would pick records of one field.
+    has_sources = bool((origins.sources != NONE).any())
     if records.holds_records(values):
-        return key, strings.Approach(records.choose(bool((origins.sources != NONE).any())))
+        return key, strings.Approach(records.choose(has_sources))
     _check_strings(values)
-    sources = origins.sources if (origins.sources != NONE).any() else None
+    sources = origins.sources if has_sources else None
     return key, strings.choose(values.objects, groups, sources, run)
 
 
@@ -165,13 +195,16 @@ def _check_strings(values: Data) -> None:
 # The call, as code.
 
 
-def _call(
-    key: Key | None, ball: Ball, split: bool, written: dict[str, str | None], data: Data
+def _equivalent_call(
+    key: Key | None, approach: strings.Approach, written: dict[str, str | None], data: Data
 ) -> str:
-    """The ordinary call that these choices and arguments amount to."""
-    options = {name: code for name, code in written.items() if name != "source"}
-    eps, metric = repr(ball.eps), _metric_code(ball.metric)
-    picking, cleaning = _written("key", key, data), _written("key", ball.key, data)
+    """The ordinary call that these choices amount to. `written` has the user's arguments."""
+    ball, split = approach
+    options = {name: code for name, code in written.items() if name not in ("key", "source")}
+    eps = repr(ball.eps)
+    metric = _metric_code(ball.metric)
+    picking = _argument_code("key", key, data)
+    cleaning = _argument_code("key", ball.key, data)
     if picking and cleaning:
         near = _code("gd.Ball", eps, metric, key=cleaning)
         call = _code("gd.cluster", "data", near, "gd.MinPoints(2)", key=picking, **options)
@@ -187,7 +220,7 @@ def _code(function: str, *arguments: str, **options: str | None) -> str:
     return f"{function}({', '.join([*arguments, *named])})"
 
 
-def _written(name: str, value: Any, data: Data) -> str | None:
+def _argument_code(name: str, value: Any, data: Data) -> str | None:
     """An argument as code. One that holds values or is the user's function goes by its name."""
     if value is None:
         return None

@@ -1,7 +1,8 @@
-"""`previous=`: the new rows and the earlier ones are clustered together, and the old ids kept.
+"""`dedupe(previous=...)`: cluster new rows together with earlier ones, and keep the old ids.
 
-Each earlier cluster and each earlier single row is an entity. The rows of one are must-linked, and
-no two entities ever merge.
+An entity is an earlier cluster, or an earlier row that was in none. The rows of one entity are
+must-linked, and no two entities ever merge. In the joint data the new rows come first. A cluster's
+name is its representative row, whose value is the canonical one.
 """
 
 from typing import Any
@@ -33,8 +34,9 @@ class History:
         self._recipe = self._earlier._recipe_for("rows to go on from")
         self._batch = batch
         labels = self._earlier.labels
-        singles = self._earlier.n_clusters + np.arange(len(labels))
-        self._entities = first_equal(np.where(labels == NOISE, singles, labels).tolist())
+        unused_labels = self._earlier.n_clusters + np.arange(len(labels))
+        # For each earlier row, the first row of its entity.
+        self._entities = first_equal(np.where(labels == NOISE, unused_labels, labels).tolist())
 
     def key(self, key: Key | None) -> Key | None:
         """The call's key, or else the columns that the earlier call picked."""
@@ -46,7 +48,9 @@ class History:
         new, old = self._batch, self._recipe.data
         if old.n and new.n and (new.names is None) != (old.names is None):
             return self._in_one_form(key)
-        needed = (new.names or []) if key is None else [] if callable(key) else names_in(key)
+        needed = new.names or []
+        if key is not None:
+            needed = [] if callable(key) else names_in(key)
         for name in needed:
             if old.names and name not in old.names:
                 raise ValueError(
@@ -57,7 +61,7 @@ class History:
         return new.objects + old.objects
 
     def _in_one_form(self, key: Key | None) -> list[Any]:
-        """The same, where one side is a table and the other holds just the compared column."""
+        """`objects`, where one side is a table and the other holds just the compared column."""
         new, old = self._batch, self._recipe.data
         table, picked = (new, key) if new.names else (old, self._recipe.key)
         columns = table.names if picked is None or callable(picked) else names_in(picked)
@@ -91,11 +95,10 @@ class History:
                 "new rows as " + errors.argument("by") + "."
             )
         assert isinstance(earlier, Same | Given)
-        old = (
-            Data(earlier.values)
-            if isinstance(earlier, Given)
-            else self._recipe.data.select(earlier.key)
-        )
+        if isinstance(earlier, Given):
+            old = Data(earlier.values)
+        else:
+            old = self._recipe.data.select(earlier.key)
         return _values(self._batch.column("by", by)) + _values(old.as_column())
 
     def links(self) -> Rows:
@@ -110,22 +113,26 @@ class History:
 
     def continued(self, whole: Clustering, call: str) -> Continuation:
         """The result with the earlier clusters' ids and names. New clusters come after them."""
-        n, earlier = self._batch.n, self._earlier
-        kept = n + earlier.representatives()
-        old = whole.labels[kept]
-        # A cluster of one earlier row, as `min_samples=1` makes, has become noise.
-        is_lone = old == NOISE
-        old[is_lone] = whole.n_clusters + np.arange(is_lone.sum())
-        labels = whole.labels.copy()
-        labels[kept] = old
-        names = np.append(whole.representatives(), kept[is_lone])
+        n_new = self._batch.n
+        earlier = self._earlier
+        old_names = n_new + earlier.representatives()
+        old_clusters = whole.labels[old_names]  # The label in `whole` of each earlier cluster.
 
-        # An earlier single row was its own name, and stays so.
-        singles = n + np.flatnonzero((earlier.labels == NOISE) & (labels[n:] != NOISE))
-        names[labels[singles]] = singles
-        names[old] = kept
-        order = np.append(old, np.setdiff1d(np.arange(len(names)), old))
-        labels = np.append(ranks(order), NOISE)[labels]
+        # A cluster of one earlier row, as `min_samples=1` makes, has become noise. Restore it.
+        is_lost = old_clusters == NOISE
+        old_clusters[is_lost] = whole.n_clusters + np.arange(is_lost.sum())
+        labels = whole.labels.copy()
+        labels[old_names] = old_clusters
+        names = np.append(whole.representatives(), old_names[is_lost])
+
+        # An earlier row that was in no cluster names the one that it has joined.
+        joined = n_new + np.flatnonzero((earlier.labels == NOISE) & (labels[n_new:] != NOISE))
+        names[labels[joined]] = joined
+        names[old_clusters] = old_names
+
+        new_clusters = np.setdiff1d(np.arange(len(names)), old_clusters)
+        order = np.append(old_clusters, new_clusters)
+        labels = np.append(ranks(order), NOISE)[labels]  # Noise is -1, and so picks the last.
         recipe = whole._recipe_for("history")
         history = Clustering(labels, whole.is_core, recipe.data, recipe, None, whole.stats)
         return Continuation(history, names[order], self._batch, call)

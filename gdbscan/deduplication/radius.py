@@ -1,7 +1,11 @@
-"""The radius of duplicates, from the distances between a sample and all other values.
+"""The radius of duplicate strings, from a histogram of distances between 0 and 1.
 
-Pairs of unrelated strings grow steadily more common with their distance. Duplicates are the excess
-over that growth. A list with no excess gets a radius that merges next to nothing.
+`strings.choose` measures the distances from a sample to all other values, and calls this module.
+Pairs of unrelated strings grow steadily more common with their distance. The pairs in excess of
+that growth are taken for duplicates, and the radius covers the bins in which they prevail. A list
+with no excess gets a radius that merges next to nothing.
+
+The constants were fitted on the lists of benchmarks/dedupe_quality.py, which also checks them.
 """
 
 from typing import NamedTuple
@@ -13,15 +17,27 @@ from gdbscan.arrays import Floats
 STEP = 0.05
 """The width of a bin of distances. Each radius is a multiple of it."""
 
-PLAIN = 0.5
+TYPO_RADIUS = 0.5
 """The largest radius that needs no evidence. It takes in about one typo in a name of two words."""
 
-GROWTH = 1.5  # From bin to bin, unrelated pairs become at least this many times as common.
-_BY_CHANCE = 0.002  # So many pairs for each value may be merged without evidence.
-_SURE = 30  # Fewer duplicate pairs than this do not show how far duplicates reach.
-WIDEST = 0.7  # Past this, only strings from several sources are matched.
-ODDS = 1.7  # What an unrelated pair costs. It is below 2, since their number is an upper bound.
-_ODDS_IN_CHAINS = 4  # The same, where one wrong pair joins two clusters.
+WIDEST = 0.7
+"""The largest radius within one list. Only strings from several sources are matched past it."""
+
+GROWTH = 1.5
+"""From bin to bin, unrelated pairs become at least this many times as common."""
+
+ODDS = 1.7
+"""How many duplicate pairs make up for merging one unrelated pair.
+
+It is below 2, since the estimate of the unrelated pairs is an upper bound.
+"""
+
+_ODDS_IN_CHAINS = 4  # The same if chains are not cut, so that one wrong pair joins two clusters.
+_HARMLESS_SHARE = 0.002  # So many unrelated pairs for each value may be merged without evidence.
+_HARMLESS_PAIRS = 1.5  # A short list may have this many all the same.
+_ENOUGH_DUPLICATES = 30  # Fewer duplicate pairs do not justify a radius past `TYPO_RADIUS`.
+_MOST_EXTRA_BINS = 3  # The radius is widened by this many bins if every value has a duplicate.
+_ROUNDING = 1e-9  # It keeps a distance such as 0.15 from slipping into the next bin.
 
 
 class Excess(NamedTuple):
@@ -34,60 +50,77 @@ class Excess(NamedTuple):
 
     @classmethod
     def of(cls, pairs: Floats, values: float) -> "Excess":
-        """Each bin bounds the unrelated pairs of all bins before it. Its count has an error."""
+        """Bound the unrelated pairs of each bin by all later bins, scaled back by `GROWTH`."""
         growth = GROWTH ** np.arange(len(pairs))
-        bounds = np.minimum.accumulate(((pairs + np.sqrt(pairs) + 0.5) / growth)[::-1])[::-1]
-        return cls(pairs, np.minimum(bounds * growth, pairs), values)
+        # A count is raised by its Poisson error, and by a half so that no bound is 0.
+        upper_counts = pairs + np.sqrt(pairs) + 0.5
+        scaled_to_first_bin = upper_counts / growth
+        least_from_here_on = np.minimum.accumulate(scaled_to_first_bin[::-1])[::-1]
+        return cls(pairs, np.minimum(least_from_here_on * growth, pairs), values)
 
     @property
     def duplicates(self) -> float:
         """About how many pairs are duplicates."""
-        return float((self.pairs - self.unrelated)[: self._clear(ODDS)].sum())
+        return float((self.pairs - self.unrelated)[: self._duplicate_bins(ODDS)].sum())
 
     def for_groups(self) -> float:
-        """The largest average distance between two groups of duplicates."""
-        clear = self._clear(ODDS)
-        # The bound is cautious, and most so where duplicates abound.
-        share = min(1.0, 2 * self.duplicates / self.values)
-        radius = (clear + round(3 * share**0.5)) * STEP if clear else 0.0
-        widest = WIDEST if self.duplicates >= _SURE else PLAIN
-        return round(max(min(radius, widest), self._harmless()), 2)
+        """The radius if chains are cut: the largest average distance within a cluster."""
+        bins = self._duplicate_bins(ODDS)
+        if bins:
+            # The bound on unrelated pairs is too high, and most so where duplicates abound.
+            share_with_duplicate = min(1.0, 2 * self.duplicates / self.values)
+            bins += round(_MOST_EXTRA_BINS * share_with_duplicate**0.5)
+        widest = WIDEST if self.duplicates >= _ENOUGH_DUPLICATES else TYPO_RADIUS
+        radius = min(bins * STEP, widest)
+        return round(max(radius, self._harmless_radius()), 2)
 
     def for_chains(self) -> float:
-        """The longest link between duplicates, where one wrong link would join two clusters."""
-        return round(max(self._clear(_ODDS_IN_CHAINS) * STEP, self._harmless()), 2)
+        """The radius if chains are not cut: the longest link between duplicates."""
+        radius = self._duplicate_bins(_ODDS_IN_CHAINS) * STEP
+        return round(max(radius, self._harmless_radius()), 2)
 
-    def _clear(self, odds: float) -> int:
-        """How many bins hold mostly duplicates, if an unrelated pair counts `odds` times."""
+    def _duplicate_bins(self, odds: float) -> int:
+        """How many of the first bins are best merged, if an unrelated pair counts `odds` times.
+
+        It is 0 if the gain from merging them is within the error of their count.
+        """
         gains = np.cumsum(self.pairs - odds * self.unrelated)
         best = int(gains.argmax())
-        return best + 1 if gains[best] > np.sqrt(self.pairs[: best + 1].sum()) else 0
+        error = np.sqrt(self.pairs[: best + 1].sum())
+        return best + 1 if gains[best] > error else 0
 
-    def _harmless(self) -> float:
-        """The largest radius up to `PLAIN` within which next to no unrelated pair lies."""
-        allowed = max(_BY_CHANCE * self.values, 1.5)
-        return min(PLAIN, int((np.cumsum(self.unrelated) <= allowed).sum()) * STEP)
-
-
-def counts(distances: Floats, reach: float) -> Floats:
-    """How many of these distances lie in each bin up to `reach`. A bin holds its upper end."""
-    size = round(reach / STEP)
-    bins = np.maximum(np.ceil(distances[distances <= reach] / STEP - 1e-9) - 1, 0)
-    return np.bincount(bins.astype(np.intp), minlength=size).astype(float)
+    def _harmless_radius(self) -> float:
+        """The largest radius up to `TYPO_RADIUS` within which next to no unrelated pair lies."""
+        allowed = max(_HARMLESS_SHARE * self.values, _HARMLESS_PAIRS)
+        bins = int((np.cumsum(self.unrelated) <= allowed).sum())
+        return min(TYPO_RADIUS, bins * STEP)
 
 
-def across_sources(others: Floats, own: Floats, ratio: float, reach: float) -> float:
+def histogram(distances: Floats, max_radius: float) -> Floats:
+    """How many of these distances lie in each bin up to a radius. A bin holds its upper end."""
+    within = distances[distances <= max_radius]
+    bins = np.maximum(np.ceil(within / STEP - _ROUNDING) - 1, 0)
+    return np.bincount(bins.astype(np.intp), minlength=round(max_radius / STEP)).astype(float)
+
+
+def across_sources(others: Floats, own: Floats, ratio: float, max_radius: float) -> float:
     """The radius for lists without duplicates of their own, or 0 if they share nothing.
 
     `others` is each sampled row's distance to the nearest row of another source, and `own` that to
     the nearest of its own, which is surely unrelated. The other sources have `ratio` times as many
-    rows. A wrong match needs two rows that both lack a true one.
+    rows. Each array below has a share of the rows for each radius.
     """
-    found = np.cumsum(counts(others, reach)) / len(others)
-    by_chance = 1 - (1 - np.cumsum(counts(own, reach)) / len(own)) ** ratio
-    # Only the excess beyond the sample's error counts.
-    error = np.sqrt((found + by_chance) / len(others))
-    matched = np.max((found - by_chance - error) / np.maximum(1 - by_chance, STEP), initial=0)
-    gains = found - ((1 - matched) + (1 - matched) ** 2) * by_chance
+    near_other = np.cumsum(histogram(others, max_radius)) / len(others)
+    near_own = np.cumsum(histogram(own, max_radius)) / len(own)
+    by_chance = 1 - (1 - near_own) ** ratio
+    error = np.sqrt((near_other + by_chance) / len(others))
+
+    # The rows beyond chance and the sample's error have a true match. The floor on the divisor
+    # keeps the estimate finite where chance alone gives every row a neighbour.
+    beyond_chance = (near_other - by_chance - error) / np.maximum(1 - by_chance, STEP)
+    unmatched = 1 - np.max(beyond_chance, initial=0)
+
+    # A chance neighbour of an unmatched row is no gain. If both are unmatched, it is also a loss.
+    gains = near_other - (unmatched + unmatched**2) * by_chance
     best = int(gains.argmax())
     return round((best + 1) * STEP, 2) if gains[best] > 2 * error[best] else 0.0

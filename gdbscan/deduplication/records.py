@@ -1,4 +1,8 @@
-"""What `dedupe` chooses for several columns: which to compare, and in what ball."""
+"""What `dedupe` chooses for records: which columns to compare, and at what radius.
+
+The function and the command both call this. A row id or a constant column says nothing of which
+rows are duplicates, so it is left out.
+"""
 
 import re
 from collections.abc import Hashable
@@ -10,9 +14,10 @@ from gdbscan.data import Data, is_frame
 from gdbscan.predicates.ball import Ball
 
 _NAME_OF_ID = re.compile(r"(?i:(^|[\W_])(id|uu?id|guid|index|row|key)$)|[a-z]I[dD]$")
-_COUNTED = re.compile(r"(\D*?)(\d{1,18})(\.0)?")
+# A counter is a number behind a fixed prefix, such as 17, 17.0 or rec-17.
+_COUNTER = re.compile(r"(\D*?)(\d{1,18})(\.0)?")
 _SAMPLED_ROWS = 200
-_SPARSEST_COUNTER = 3  # Deleted rows leave gaps.
+_SPARSEST_COUNTER = 3  # A counter spans up to this many numbers a row, as deleted rows leave gaps.
 
 
 def choose(has_sources: bool) -> Ball:
@@ -21,22 +26,21 @@ def choose(has_sources: bool) -> Ball:
     return Ball(0.9 if has_sources else 0.5, "fellegi_sunter")
 
 
-def telling_columns(data: Data) -> list[Hashable]:
-    """The columns but for row ids and those with one value, which tell no two things apart."""
+def informative_columns(data: Data) -> list[Hashable]:
+    """The columns without row ids and constants, as far as that leaves something to compare."""
     names = list(data.names or [])
     # A few rows show that most columns are neither, and spare a look at all of their cells.
     some = data.take(sample(data.n, _SAMPLED_ROWS))
     some.names = names  # The tuples that a key has picked do not know them.
     ids: list[Hashable] = []
-    constant: list[Hashable] = []
+    constants: list[Hashable] = []
     for name, column in zip(names, some.columns(), strict=False):
-        cells = _known(column)
-        if len(set(cells)) <= 1:
-            constant += [name] if len(set(_known(_column(data, name)))) <= 1 else []
-        elif len(set(cells)) == some.n and _may_be_id(name, cells, data.n):
-            cells = _known(_column(data, name))
-            ids += [name] if len(set(cells)) == data.n and _may_be_id(name, cells, data.n) else []
-    for dropped in ids + constant, ids:
+        if _is_constant(column):
+            if _is_constant(_column(data, name)):
+                constants.append(name)
+        elif _is_id(name, column, data.n) and _is_id(name, _column(data, name), data.n):
+            ids.append(name)
+    for dropped in ids + constants, ids:
         kept = [name for name in names if name not in dropped]
         # One column is compared as strings are, and so must hold some.
         if len(kept) > 1 or (kept and _holds_words(_column(data, kept[0]))):
@@ -60,11 +64,18 @@ def _known(column: Data) -> list[str]:
     return [str(cell) for cell in column.objects if not is_missing(cell) and str(cell).strip()]
 
 
-def _may_be_id(name: Hashable, cells: list[str], n: int) -> bool:
-    """Whether these distinct cells are named as ids, or count n rows behind one prefix."""
+def _is_constant(column: Data) -> bool:
+    return len(set(_known(column))) <= 1
+
+
+def _is_id(name: Hashable, column: Data, n: int) -> bool:
+    """Whether all cells differ, and are named as ids or are a counter of a table's n rows."""
+    cells = _known(column)
+    if len(set(cells)) < column.n:
+        return False
     if _NAME_OF_ID.search(str(name)):
         return True
-    matches: list[Any] = [_COUNTED.fullmatch(cell) for cell in cells]
+    matches: list[Any] = [_COUNTER.fullmatch(cell) for cell in cells]
     if not all(matches) or len({match[1] for match in matches}) > 1 or " " in cells[0]:
         return False
     numbers = [int(match[2]) for match in matches]

@@ -1,4 +1,9 @@
-"""The results of `dedupe`: a clustering that shows its call, and one that goes on from another."""
+"""The results of `gd.dedupe`.
+
+A `Deduplication` is a clustering that also shows what was chosen. A `Continuation` is the result
+of a call with `previous=`. `saved_fields` and `saved_results` tell `save` and `load` which
+attributes to keep, and how to check them.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -59,11 +64,9 @@ class Deduplication(Clustering, saved_as="Deduplication"):
         recipe = self._recipe_for("ball")
         ball = recipe.neighborhood
         assert isinstance(ball, Ball)
-        return (
-            Ball(ball.eps, ball.metric, key=ball.key or recipe.key)
-            if callable(recipe.key)
-            else ball
-        )
+        if callable(recipe.key):  # `dedupe` has moved the cleaning from the ball to the call.
+            return Ball(ball.eps, ball.metric, key=ball.key or recipe.key)
+        return ball
 
     @property
     def is_split(self) -> bool:
@@ -76,13 +79,15 @@ class Deduplication(Clustering, saved_as="Deduplication"):
         return self
 
     def _has_eps(self) -> bool:
-        return False  # A list may well have no duplicates.
+        """False, so that a result with no cluster advises no other radius: none may be right."""
+        return False
 
 
 class Continuation(Deduplication, saved_as="Continuation"):
-    """The new rows' view of a `history`, in which they come first.
+    """The labels of a batch of new rows, as a view of the `history` of new and earlier rows.
 
-    So a row has one number in both, and a number past the new rows is that of an earlier row.
+    The new rows come first there. So a row has one number in both, and a number past the new rows
+    is that of an earlier row. `names` has the representative row of each cluster.
     """
 
     saved_fields = {  # noqa: RUF012

@@ -1,8 +1,9 @@
 """The pairs that a reviewer should see: each cluster's weakest link, and the near misses.
 
-A weakest link is the longest edge of a cluster's minimum spanning tree, and so its widest gap.
-A near miss is the shortest pair from a cluster, or from a noise row, to any other, if it is not
-much longer than the radius. Ties go to the lowest rows, so threads change nothing.
+`cli/report.py` calls `doubtful_links`, and `page` shows what it finds. A group is a cluster, or one
+noise row. A weakest link is the longest edge of a cluster's minimum spanning tree, and so its
+widest gap. A near miss is the shortest pair from a group to any other, if it is not much longer
+than the radius. Ties go to the lowest rows, so threads change nothing.
 """
 
 import math
@@ -30,6 +31,7 @@ INDEXED_FROM = Tunable(256)
 """The size of cluster from which an index finds its tree. In smaller ones each pair is measured."""
 
 _WIDER = 1.25  # Near misses are sought up to this many times the radius.
+_SHARE_OF_REST = 0.25  # Nor are they sought past this share of the way on to the largest distance.
 
 
 class Known(NamedTuple):
@@ -61,6 +63,7 @@ def groups_of(labels: Rows) -> Rows:
 def doubtful_links(result: Clustering, rows: Rows, known: Known, run: Run) -> Links:
     """The links among some ascending rows, which `known` numbers from 0. They need a metric."""
     recipe = result._recipe
+    # The parts are the bound operands of `&` and `|`. The first with a metric is widened below.
     parts = list(recipe.parts) if recipe else [result.neighborhoods]
     at = next((i for i, part in enumerate(parts) if part.has_distances), 0)
     measured = unchecked(parts[at])
@@ -77,14 +80,14 @@ def doubtful_links(result: Clustering, rows: Rows, known: Known, run: Run) -> Li
 
 
 def _reach(eps: float, gaps: Floats, diameter: float) -> float:
-    """A little more than the radius. Clusters that have none show it by their typical gap."""
-    if eps >= diameter:
+    """The distance up to which near misses are sought: a little more than the radius."""
+    if eps >= diameter:  # There is no radius, as in HDBSCAN, so the median gap stands for it.
         eps = float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 0
-    counts_steps = math.isinf(diameter) and not (np.append(gaps, eps) % 1).any()
-    if counts_steps:
+    are_whole_numbers = not (np.append(gaps, eps) % 1).any()
+    if are_whole_numbers and math.isinf(diameter):  # Such a metric counts edits or hops.
         return max(eps + 1, math.floor(_WIDER * eps))
     # Towards the diameter nearly all pairs are near, and a search would list them.
-    return min(_WIDER * eps, eps + (diameter - eps) / 4)
+    return min(_WIDER * eps, eps + (diameter - eps) * _SHARE_OF_REST)
 
 
 def _weakest_links(space: Space, eps: float, groups: Rows, same: Rows, run: Run) -> Pairs:
@@ -105,7 +108,7 @@ def _weakest_links(space: Space, eps: float, groups: Rows, same: Rows, run: Run)
 
     forest = _minimum_forest(Pairs.concatenate(edges), space.n)
     forest = forest.where(np.asarray(forest.distance) > 0)
-    return _first_by(groups[forest.p], -np.asarray(forest.distance), forest)
+    return _least_per_key(groups[forest.p], -np.asarray(forest.distance), forest)
 
 
 def _pairs_within(sizes: Rows) -> Pairs:
@@ -131,44 +134,46 @@ def _minimum_forest(edges: Pairs, n: int) -> Pairs:
     from scipy.sparse.csgraph import minimum_spanning_tree
 
     edges = _ascending(edges.where(np.isfinite(np.asarray(edges.distance))))
-    edges = _first_by(edges.keys(), np.asarray(edges.distance), edges)
+    edges = _least_per_key(edges.keys(), np.asarray(edges.distance), edges)  # Drop repeated edges.
     order = np.argsort(np.asarray(edges.distance), kind="stable")
     # SciPy takes a weight of 0 for no edge, so it gets the ranks from 1.
     ends = edges.p.astype(np.int32), edges.q.astype(np.int32)
     tree = minimum_spanning_tree(csr_array((ranks(order) + 1.0, ends), shape=(n, n)))
-    return edges.where(order[tree.data.astype(np.intp) - 1])
+    kept_ranks = tree.data.astype(np.intp) - 1
+    return edges.where(order[kept_ranks])
 
 
 def _near_misses(near: Neighborhoods, groups: Rows, known: Known, run: Run) -> Pairs:
     """For each group, its shortest pair of neighbours with another that it might be joined to."""
     a, b = groups[known.different.T]
-    parted = np.append(pack(a, b), pack(b, a))
+    marked_different = np.append(pack(a, b), pack(b, a))
 
     def search(positions: Rows) -> Iterator[Pairs]:
         for pairs in coalesced(near.pairs(positions, groups.__getitem__)):
             a, b = groups[pairs.p], groups[pairs.q]
-            is_open = (a != b) & ~np.isin(pack(a, b), parted)
+            may_match = (a != b) & ~np.isin(pack(a, b), marked_different)
             if known.sources is not None:
-                is_open &= known.sources[pairs.p] != known.sources[pairs.q]
-            pairs = pairs.where(is_open)
+                may_match &= known.sources[pairs.p] != known.sources[pairs.q]
+            pairs = pairs.where(may_match)
             yield Pairs(pairs.p, pairs.q, lengths_of(pairs, near))
 
     def shortest(blocks: list[Pairs]) -> list[Pairs]:
         pairs = Pairs.concatenate([*blocks, *map(Pairs.flipped, blocks)])
-        return [_first_by(groups[pairs.p], np.asarray(pairs.distance), pairs)]
+        return [_least_per_key(groups[pairs.p], np.asarray(pairs.distance), pairs)]
 
+    # Keeping only each group's shortest pair from time to time holds the memory linear.
     near.prepare()
-    waiting: list[Pairs] = []
-    n_waiting = 0
+    blocks: list[Pairs] = []
+    n_added = 0
     for pairs in run.stream(search, np.arange(near.n), near.threads):
-        waiting.append(pairs)
-        n_waiting += pairs.size
-        if n_waiting > near.n:
-            waiting, n_waiting = shortest(waiting), 0
-    found = _ascending(shortest(waiting)[0])
+        blocks.append(pairs)
+        n_added += pairs.size
+        if n_added > near.n:
+            blocks, n_added = shortest(blocks), 0
+    found = _ascending(shortest(blocks)[0])
     # Two groups that are each other's nearest have one near miss between them.
     a, b = np.sort([groups[found.p], groups[found.q]], axis=0)
-    found = _first_by(pack(a, b), np.asarray(found.distance), found)
+    found = _least_per_key(pack(a, b), np.asarray(found.distance), found)
     return found.where(np.lexsort((found.keys(), np.asarray(found.distance))))
 
 
@@ -177,7 +182,7 @@ def _ascending(pairs: Pairs) -> Pairs:
     return Pairs(np.minimum(pairs.p, pairs.q), np.maximum(pairs.p, pairs.q), pairs.distance)
 
 
-def _first_by(owners: Rows, scores: Floats, pairs: Pairs) -> Pairs:
-    """For each owner in ascending order, its pair with the least score."""
-    order = np.lexsort((pairs.keys(), scores, owners))
-    return pairs.where(order[run_starts(owners[order])])
+def _least_per_key(keys: Rows, scores: Floats, pairs: Pairs) -> Pairs:
+    """Of the pairs that share a key, the one with the least score, in the order of the keys."""
+    order = np.lexsort((pairs.keys(), scores, keys))
+    return pairs.where(order[run_starts(keys[order])])

@@ -1,5 +1,7 @@
-// The review page. An entry is a position in `data.texts`, and a group is a run of entries: a
-// cluster, or one unmatched spelling. Only one page of cards is ever in the document.
+// The script of the review page, on which a person marks pairs of spellings as same or different.
+// `page.py` embeds it, and `_arranged` there makes its `data`. An entry is a position in
+// `data.texts`, and a group is a run of entries: a cluster, or one unmatched spelling. A link is
+// [entry, entry, distance]. Only one page of cards is ever in the document.
 //
 // Invariant: the user's text reaches the document only as text nodes and attribute values.
 

@@ -1,4 +1,7 @@
-"""One HTML file that holds the clusters, its style and its script.
+"""The review page: one HTML file that holds the clusters, its style and its script.
+
+`cli/report.py` calls `render`, which fills page.html with page.css, page.js and the data as JSON.
+An entry is a line of the page, and a group is a cluster or one noise entry.
 
 Invariant: the user's text enters only as JSON, which the script shows as text. The page's
 Content-Security-Policy allows its own style and script, by their hashes, and nothing else.
@@ -58,10 +61,13 @@ def _arranged(entries: PageEntries, links: Links) -> dict[str, Any]:
     """The entries cluster by cluster, from the most doubtful. Single noise entries come last."""
     groups = groups_of(entries.labels)
     rows_in = np.bincount(groups, entries.counts)
-    place = ranks(np.lexsort((-rows_in, -_doubts(groups, links))))[groups]
+    # `lexsort` sorts by its last key first. Groups go by doubt, and then by size.
+    group_order = np.lexsort((-rows_in, -_doubts(groups, links)))
+    place = ranks(group_order)[groups]
+    # Within a group, the representative leads and the commonest spellings follow.
     order = np.lexsort((-entries.counts, ~entries.is_representative, place, entries.labels < 0))
     position = ranks(order)
-    starts = np.flatnonzero(np.diff(place[order], prepend=-1))
+    starts = np.flatnonzero(np.diff(place[order], prepend=-1))  # Of each group, in `order`.
 
     def listed(pairs: Pairs) -> list[tuple[int, int, float]]:
         p, q = np.sort([position[pairs.p], position[pairs.q]], axis=0).tolist()

@@ -1,4 +1,9 @@
-"""The container: a ZIP file with no compression, so nothing in it is larger than the file."""
+"""The container of a saved result, which `files` writes and reads.
+
+It is a ZIP file of three members: a header, the result as JSON, and the bytes of its arrays. None
+is compressed, so nothing in it is larger than the file. The header's `asks` names the arguments,
+such as the user's own metric, that the file could not hold and that `load` must be given.
+"""
 
 import json
 import zipfile

@@ -1,4 +1,7 @@
-"""Files that appear whole or not at all."""
+"""Write a file whole or not at all: into a draft beside it, which then takes its name.
+
+Saved results and all of the command's outputs are written in this way.
+"""
 
 import contextlib
 import os

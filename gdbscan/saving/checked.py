@@ -1,6 +1,7 @@
-"""What cannot be written, and limits on what is read: a file may come from anyone.
+"""The errors and limits that the modules of `saving` share.
 
-The checks that result classes need too are in `results.fields`.
+A file may come from anyone, so the limits keep a small one from costing much time or memory. The
+checks that result classes need too are in `results.fields`.
 """
 
 from typing import Any
@@ -36,7 +37,8 @@ def hashable(items: Any) -> list[Any]:
     checked = sequence(items)
     if len(checked) <= MOST_COLLISIONS:
         return checked
-    if len(checked) - len(set(map(hash, checked))) > MOST_COLLISIONS:
+    n_repeated_hashes = len(checked) - len(set(map(hash, checked)))
+    if n_repeated_hashes > MOST_COLLISIONS:
         by_hash: dict[int, set[Any]] = {}
         for item in checked:
             colliding = by_hash.setdefault(hash(item), set())

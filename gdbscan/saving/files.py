@@ -1,7 +1,11 @@
-"""`save` and `load`: a result's fields, its data, and the recipe that binds its predicates again.
+"""`save` and `load`: a result's fields, its objects, and its recipe.
 
-Each class of result declares its own fields, so none is known here. What is the user's own is left
-out, and `asks` maps each such argument of `load` to the type that the file could not hold.
+The recipe holds the predicates and arguments of the call, from which a loaded result can answer
+`predict` and `explain`. Each class of result declares its own fields, so none is known here.
+`values` turns them into JSON and arrays, and `archive` stores those.
+
+A function or class of the user's own is left out. The file then asks for it: `asks` maps each such
+argument of `load` to the name of the type that the file could not hold.
 """
 
 import dataclasses
@@ -178,7 +182,7 @@ def _write_recipe(
         return written | {"recipe": None}
     predicate: Any = recipe.neighborhood
     neighborhood = encoded_or_asked("neighborhood", predicate)
-    if "neighborhood" in asks:
+    if "neighborhood" in asks:  # If only its metric is foreign, `load` asks just for that.
         without_metric = _encoded_without_metric(predicate, encode)
         if without_metric is not None:
             del asks["neighborhood"]
@@ -309,9 +313,10 @@ def _node_count(graph: Any) -> int | None:
 
 
 class LoadedRecipe(Recipe):
-    """It also binds objects that an earlier release took, and that today's refuses as ambiguous.
+    """A recipe that also binds objects which an earlier release took, and this one refuses.
 
-    The file's labels have settled how they are read, so a loaded result reads them that way again.
+    Such objects can be read in two ways. The saved labels came from the earlier release's reading,
+    so a loaded result uses that one.
     """
 
     @functools.cached_property

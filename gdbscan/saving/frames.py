@@ -1,8 +1,12 @@
-"""The tables and columns of pandas, Polars and Arrow, as their types' names and plain cells.
+"""How a saved file holds the tables and columns of pandas, Polars and Arrow.
 
-Those libraries' own file readers never see a stranger's bytes. Nor are Arrow's record batches
-used: they may be compressed, or claim any number of nulls, so a small file could ask for any amount
-of memory.
+`values` calls the entry of `ENCODERS` for a value's library, which gives a tag and its fields, and
+on loading the entry of `DECODERS` for that tag. A column is stored as the name of its type, and its
+cells in a plain type: numbers, strings, lists and dicts, with times as whole numbers.
+
+A file may come from anyone, so those libraries' own file readers never see its bytes. Nor are
+Arrow's record batches used: they may be compressed, or claim any number of nulls, so a small file
+could ask for any amount of memory.
 """
 
 import datetime
@@ -57,7 +61,7 @@ def zone_name(zone: Any) -> str | None:
 
 
 def _frequency(index: Any) -> dict[str, str]:
-    """That of regular times, unless it needs more than its name, as a list of holidays does."""
+    """The field `freq` of regular times, if its name says all. A list of holidays would not."""
     is_regular = getattr(index, "freq", None) is not None and index.dtype.kind in "mM"
     return {"freq": index.freqstr} if is_regular and index.freq == index.freqstr else {}
 
@@ -175,6 +179,7 @@ def _encode_polars(value: Any) -> Description:
 
 
 def _polars_fields(series: Any) -> dict[str, Any]:
+    """The fields of a series. Numbers with no null are an array, whose `dtype` is then None."""
     import polars
 
     dtype = series.dtype
@@ -221,7 +226,10 @@ def _polars_name(dtype: Any) -> list[Any]:
 
 
 def _polars_types(kind: str, *options: Any, depth: int = 0, width: int = 1) -> tuple[Any, Any]:
-    """The type of this name, and the plain one whose Python values hold all that it does."""
+    """The type of this name, and the plain one whose Python values hold all that it does.
+
+    `depth` counts the types around this one, and `width` how many of its values one cell has.
+    """
     import polars
 
     if kind == "Array":
@@ -289,8 +297,9 @@ def _polars_cells(values: list[Any]) -> set[type]:
     found: set[type] = set()
     for _ in range(2 * MAX_DEPTH + 1):  # A map is a list of dicts, and so two levels.
         found.update(map(type, values))
-        nested = (value for value in values if type(value) in (list, dict))
-        values = [cell for v in nested for cell in (v.values() if type(v) is dict else v)]
+        in_lists = [cell for value in values if type(value) is list for cell in value]
+        in_dicts = [cell for value in values if type(value) is dict for cell in value.values()]
+        values = in_lists + in_dicts
     expect(not values and found <= {*_POLARS_CELLS, list, dict}, "a cell")
     return found
 

@@ -1,4 +1,9 @@
-"""Metrics, predicates and keys, by name. A name is looked up in a table, and never imported."""
+"""How a saved file names metrics, predicates and keys.
+
+`values` calls `encode` for what it does not know itself, and gets a tag with its fields. On loading
+it calls the entry of `DECODERS` for that tag. A name is looked up in the registry or in a table
+here, and is never imported, so a file cannot run code.
+"""
 
 import dataclasses
 import inspect
@@ -87,6 +92,7 @@ def _as_metric(value: Any) -> Description | None:
     for entry in entries:
         if entry.value is value:
             return "metric", {"name": entry.name, "options": {}}
+    # A metric with other options is written as the changes from the nearest registered one.
     alike = [entry for entry in entries if type(entry.value) is type(value)]
     if not (alike and isinstance(value, Measure) and dataclasses.is_dataclass(value)):
         return None
@@ -127,6 +133,7 @@ def _check_registered(kind: str, name: str) -> None:
 
 
 def missing_plugin(kind: str, name: str) -> Refused:
+    """The error for a file that names a thing which is not registered."""
     return Refused(
         f"The result was made with the {kind} {name[:_SHOWN_CHARACTERS]!r}, which no plugin here "
         "offers. Install or register that plugin first."

@@ -1,6 +1,10 @@
-"""Values as JSON. An object with the member "$" stands for a value of the kind that it names.
+"""Any value as JSON and arrays, and back. `files` uses the `Encoder` and the `Decoder`.
 
-To add a kind, give it a case in `_encode` and an entry in `_DECODERS`, and list it in
+A value that JSON lacks becomes an object whose member "$" is a tag, such as {"$": "set", "items":
+[1]}. The other members are the arguments of that tag's decoder. A value that has no tag, such as
+an object of the user's own class, raises `Foreign`.
+
+To add a kind of value, give it a case in `_encode` and an entry in `_DECODERS`, and list it in
 docs/format.md. Only exact types are written: a subclass may hold more than its base shows.
 """
 
@@ -27,6 +31,7 @@ from gdbscan.saving import frames, parameters
 from gdbscan.saving.checked import MOST_COLLISIONS, Description, Foreign, hashable
 
 _PLAIN = {type(None), bool, int, str}
+# NumPy's codes for little-endian numbers, times and strings, such as <f8, <M8[ns] and <U12.
 _DTYPE = re.compile(r"[<|]([biufcMm]\d\d?(\[\w{1,8}\])?|[SU][1-9]\d{0,8})")
 _LARGEST_EXPONENT = 1000  # A decimal may be turned into an integer of this many digits.
 _MOST_AXES = 32
@@ -38,6 +43,7 @@ _MAPPINGS: dict[type, str] = {
     Record: "record",
     OrderedDict: "ordered_dict",
 }
+# What a key leaves of a text that it has emptied, and the plain type of each.
 _EMPTIED: dict[type, type] = {EmptiedString: str, EmptiedSet: frozenset, EmptiedTokens: tuple}
 _TEXTS = {
     float: "float",
@@ -73,7 +79,7 @@ class Encoder:
         return {"$": tag, **{name: self(field) for name, field in fields.items()}}
 
     def attempt(self, value: Any) -> Any:
-        """The same, but a `Foreign` value leaves no arrays behind."""
+        """Encode a value. If it is `Foreign`, forget the arrays of its parts before raising."""
         count = len(self.arrays)
         size = self._size
         try:
@@ -84,7 +90,7 @@ class Encoder:
             raise error if isinstance(error, Foreign) else Foreign(value) from None
 
     def _list(self, items: list[Any]) -> Any:
-        """The usual data is checked in bulk: plain values, or collections of them."""
+        """Encode a list. Plain values, and collections of them, need no call for each item."""
         if _are_plain(items):
             return items
         kind, *others = set(map(type, items))
@@ -114,7 +120,7 @@ class Encoder:
 
 
 def _padding(shape: Iterable[int]) -> int:
-    """An empty array pays a byte for each of its rows, or it could claim any number of them."""
+    """The bytes that an empty array takes: one a row, or a small file could claim any number."""
     return math.prod(length for length in shape if length)
 
 
@@ -139,7 +145,7 @@ def _encode(value: Any) -> Description:
         return "emptied", {"value": _EMPTIED[kind](value)}
     if kind in _MAPPINGS:
         return _MAPPINGS[kind], {"keys": list(value), "values": list(value.values())}
-    if kind is decimal.Decimal and not _is_modest(value):
+    if kind is decimal.Decimal and not _has_small_exponent(value):
         raise Foreign(value)
     if kind in _TEXTS:
         return _TEXTS[kind], {"text": str(value)}
@@ -262,11 +268,11 @@ def _datetime(text: str, zone: str | None) -> datetime.datetime:
 
 def _decimal(text: str) -> decimal.Decimal:
     number = decimal.Decimal(text)
-    expect(_is_modest(number), "a decimal")
+    expect(_has_small_exponent(number), "a decimal")
     return number
 
 
-def _is_modest(number: decimal.Decimal) -> bool:
+def _has_small_exponent(number: decimal.Decimal) -> bool:
     return abs(number.adjusted()) <= _LARGEST_EXPONENT
 
 

@@ -1,4 +1,8 @@
-"""`gdbscan suggest` and `gdbscan sweep`, which help to choose a radius."""
+"""`gdbscan suggest` and `gdbscan sweep`, which help to choose a radius.
+
+They call `gd.suggest_eps` and `gd.sweep` on the objects that a `Request` reads from the file. Each
+sub-command below follows the list of its own options.
+"""
 
 import decimal
 import sys
@@ -190,6 +194,7 @@ def _values(request: Request, radii: _Radii | None, steps: int) -> Any:
     if not radii.is_range:
         return radii.values
     low, high = sorted(radii.values)
+    # 0..5 means whole numbers, as for edits. A range as short as 0..1 or 1..3 means fractions.
     if isinstance(low, int) and isinstance(high, int) and 2 < high - low < steps:
         return range(low, high + 1)
     # Rounding turns 0.30000000000000004 into the 0.3 that the user would type.

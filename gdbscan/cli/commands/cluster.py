@@ -1,12 +1,18 @@
-"""`gdbscan cluster`: run one of the registered methods, and write the rows with their clusters."""
+"""`gdbscan cluster`: run one of the registered methods, and write the rows with their clusters.
+
+The command has the shared options of `cli/options.py`, and those that each `Method` declares, in
+`cli/methods.py` or in a plugin. Methods may give one option different types. So its value stays
+text until --method is known, and is then converted.
+"""
 
 import contextlib
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import click
 
+import gdbscan as gd
 from gdbscan.choosing.suggestion import NoCoresError
 from gdbscan.cli import pictures, summary
 from gdbscan.cli.options import (
@@ -115,10 +121,13 @@ def cluster(
     typed = {name: text for name, text in typed.items() if text is not None}
     outputs = take(Outputs, given)
     request = Request(given, method)
-    sent = [] if scheduler is None else ["executor"]
-    sent += [*request.knowledge.pair_files, *({"priority"} & request.knowledge.columns.keys())]
+    # These arguments are passed to the method too, but are not among `request.arguments` yet.
+    later = [] if scheduler is None else ["executor"]
+    later += request.knowledge.pair_files
+    if request.knowledge.priority is not None:
+        later.append("priority")
     _check_deduplication(request, split_chains, fill)
-    _check_options(request, [*request.arguments, *typed, *sent])
+    _check_options(request, [*request.arguments, *typed, *later])
     request.arguments |= _converted(request, typed)
     if fill and request.method.overlaps:
         raise UsageError(f"--fill needs one clustering, and {method} makes many. Leave it out.")
@@ -126,31 +135,34 @@ def cluster(
         raise UsageError("--plot-kind needs a file to draw in. Add --plot FILE.")
 
     outputs.read(request)
-    _check_options(request, [*request.arguments, *sent])  # Reading has added some.
+    _check_options(request, [*request.arguments, *later])  # Reading has added `key` and the like.
     kind = pictures.choose(request, plot_kind) if outputs.plot else ""
 
+    unfilled = _run_method(request, scheduler)
+    if split_chains or request.sources is not None:
+        unfilled = request.refine(unfilled.split, source=request.sources)
+    result = unfilled
+    if fill:
+        result = request.refine(unfilled.filled)
+        request.objects.notes.append(summary.of_filling(request, unfilled, result))
+    if outputs.plot:
+        # The picture of a hierarchy shows what was selected in it, and so ignores --fill.
+        shown = unfilled if kind == request.method.picture else result
+        with pictures.drawing(outputs.plot) as ax:
+            pictures.draw(request, shown, kind, ax)
+    outputs.write(request, result, unfilled)
+
+
+def _run_method(request: Request, scheduler: str | None) -> gd.Clustering:
+    """Cluster the objects, with the workers of a Dask scheduler if one is named."""
     if request.arguments.get("eps") == "auto":
         request.arguments["eps"] = _automatic_radius(request)
     with _connected(scheduler) as workers:
         result = request.call(request.method.run, **workers)
-    search = result.ordering if request.method.picture == "reachability" else result
-    if workers and "tasks" not in search.stats:
+    searched = result.ordering if request.method.picture == "reachability" else result
+    if workers and "tasks" not in searched.stats:
         warnings.warn("Nothing here was costly enough to send to the scheduler.", stacklevel=1)
-
-    if split_chains or request.sources is not None:
-        whole = result
-        result = request.call(
-            lambda _, progress, **__: whole.split(source=request.sources, progress=progress)
-        )
-    found = result
-    if fill:
-        result = request.call(lambda _, progress, **__: found.filled(progress=progress))
-        request.objects.notes.append(summary.of_filling(request, found, result))
-    if outputs.plot:
-        with pictures.drawing(outputs.plot) as ax:
-            # The picture of a hierarchy shows what was selected in it.
-            pictures.draw(request, found if kind == request.method.picture else result, kind, ax)
-    outputs.write(request, result, found)
+    return cast(gd.Clustering, result)
 
 
 def _check_deduplication(request: Request, split_chains: bool, fill: bool) -> None:
@@ -210,9 +222,9 @@ def _as_click_option(by_method: dict[str, Option]) -> click.Option:
     if first.type is bool:
         negation = first.flag.replace("--", "--no-", 1)
         return click.Option([f"{first.flag}/{negation}", name], default=None, help=help)
-    metavar = (
-        f"[{'|'.join(first.type)}]" if isinstance(first.type, tuple) else first.name[0].upper()
-    )
+    metavar = first.name[0].upper()
+    if isinstance(first.type, tuple):
+        metavar = f"[{'|'.join(first.type)}]"
     return click.Option([first.flag, name], metavar=metavar, help=help)
 
 

@@ -1,4 +1,7 @@
-"""`gdbscan dedupe`: `gd.dedupe` on a file, and the `gdbscan cluster` command that it amounts to."""
+"""`gdbscan dedupe`: run `gd.dedupe` on a file, and write the rows with their clusters.
+
+The summary prints what was chosen as a `gdbscan cluster` command, which the user can then change.
+"""
 
 import dataclasses
 from collections.abc import Iterator
@@ -23,13 +26,14 @@ from gdbscan.cli.options import (
     only,
     take,
     value,
+    without,
 )
 from gdbscan.cli.outputs import Outputs
 from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files
 from gdbscan.cli.tables.table import Table
 from gdbscan.cli.terminal import shell_line
-from gdbscan.deduplication.records import telling_columns
+from gdbscan.deduplication.records import informative_columns
 
 _COLUMN = value(
     "-c --column --columns",
@@ -44,12 +48,12 @@ _PREVIOUS = value(
     OLD_FILE,
 )
 _KNOWN = only(LINKING, "source", "corrections", "must_link", "cannot_link", "id_column")
-_REPEATED = [*only(OBJECTS, "by"), *_KNOWN, *SCORING, *READING[1:]]
+_REPEATED = [*only(OBJECTS, "by"), *_KNOWN, *SCORING, *without(READING, "file")]
 """The options that mean the same to `gdbscan cluster`."""
 
 
 @click.command(
-    params=[_COLUMN, _PREVIOUS, *_REPEATED, READING[0], JOBS, *WRITING, *KEEPING],
+    params=[_COLUMN, _PREVIOUS, *_REPEATED, *only(READING, "file"), JOBS, *WRITING, *KEEPING],
     epilog="""\b
 Examples:
   Spellings of one name, or records of one person:
@@ -81,7 +85,7 @@ def dedupe(previous: str | None, **given: Any) -> None:
     if request.objects.groups is not None:  # As text, groups mean the same in the next file.
         request.arguments["by"] = request.objects.by
     result = request.call(gd.dedupe, source=request.sources, previous=request.previous)
-    outputs.write(request, result, result, list(_choice(request, result, outputs)))
+    outputs.write(request, result, result, list(_choice_lines(request, result, outputs)))
 
 
 class _DedupeRequest(Request):
@@ -94,25 +98,26 @@ class _DedupeRequest(Request):
             self.previous, self._earlier = models.load(previous)
             self._read_as_earlier(previous)
 
-    def settle(self, table: Table) -> None:
-        """Leave out the columns that tell nothing, and so decide between text and records."""
-        super().settle(table)
+    def choose_columns(self, table: Table) -> None:
+        """Leave out ids and constants. One remaining column is text, and several are records."""
+        super().choose_columns(table)
         columns = table.select(self.choice.column)
         if self.previous is not None:
             self._check_groups(table.select(self.choice.by))
         elif len(columns) > 1:
-            columns = self._keep_telling(table, columns)
+            columns = self._keep_informative(table, columns)
         kind = "records" if len(columns) > 1 else "text"
         self.choice = dataclasses.replace(self.choice, kind=kind)
 
     def neighborhood(self) -> Any:
         return gd.Ball(0, "fellegi_sunter" if self.choice.kind == "records" else None)
 
-    def _keep_telling(self, table: Table, columns: list[str]) -> list[str]:
+    def _keep_informative(self, table: Table, columns: list[str]) -> list[str]:
         """Leave out what `gd.dedupe` would, so that the page and the printed command do too."""
         texts = pl.DataFrame([cells.text(table.cells[name]) for name in columns])
-        telling = telling_columns(gd.Data(texts.filter(pl.any_horizontal(pl.all().is_not_null()))))
-        kept = [name for name in columns if name in telling]
+        filled = texts.filter(pl.any_horizontal(pl.all().is_not_null()))
+        informative = informative_columns(gd.Data(filled))
+        kept = [name for name in columns if name in informative]
         if kept != columns:
             dropped = ", ".join(name for name in columns if name not in kept)
             table.notes.append(f"Did not compare {dropped}: row ids and constants tell nothing.")
@@ -135,14 +140,16 @@ class _DedupeRequest(Request):
         )
 
     def _check_groups(self, by: list[str]) -> None:
-        """A group is known by its columns' names too, so under other names none would match."""
+        """Refuse other --by columns than before. A saved group includes its columns' names."""
         earlier = list(self._earlier.choice.by)
         if by != earlier:
             had = f"--by {','.join(earlier)}" if earlier else "no --by"
             raise ValueError(f"The run of --previous had {had}. Use columns of just those names.")
 
 
-def _choice(request: _DedupeRequest, result: gd.Deduplication, outputs: Outputs) -> Iterator[str]:
+def _choice_lines(
+    request: _DedupeRequest, result: gd.Deduplication, outputs: Outputs
+) -> Iterator[str]:
     """The summary's lines about what was chosen."""
     ball = result.ball
     chosen = [] if ball.key is None else ["--key", call_text(ball.key, "key")]
@@ -154,7 +161,9 @@ def _choice(request: _DedupeRequest, result: gd.Deduplication, outputs: Outputs)
     words = ["gdbscan", "cluster", f"./{request.file}" if is_like_option else request.file]
     for column in request.choice.column:
         words += ["-c", column]
-    words += [*chosen, "--min-samples", "2", *["--split-chains"] * result.is_split]
+    words += [*chosen, "--min-samples", "2"]
+    if result.is_split:
+        words.append("--split-chains")
     words += _as_typed(_REPEATED)
     if not outputs.overwrite_input:
         words += _as_typed(only(WRITING, "output", "to"))

@@ -1,4 +1,8 @@
-"""`gdbscan predict`: read new rows as a model's rows were read, and label them by its clusters."""
+"""`gdbscan predict`: label the rows of a new file by the clusters of a saved model.
+
+The model records how its own rows were read (see `cli/models.py`). The new file's columns are
+matched to the old ones and read in the same way, and then go to `Clustering.predict`.
+"""
 
 import dataclasses
 import re
@@ -62,9 +66,8 @@ def predict(
     files.check_outputs([output], [model])
     result, settings = models.load(model)
     if split is not None:
-        settings = dataclasses.replace(
-            settings, choice=dataclasses.replace(settings.choice, split=split)
-        )
+        choice = dataclasses.replace(settings.choice, split=split)
+        settings = dataclasses.replace(settings, choice=choice)
     table, objects = _read(file, take(Reading, given), result, settings, list(column))
     _allow_gaps(result, objects)
     to = formats.output_format(output, to, table)
@@ -154,10 +157,9 @@ def _matched_columns(table: Table, settings: ParseSettings, named: list[str]) ->
             f"Name as many with --column, not {len(new)}."
         )
     matched = dict(zip(old, new, strict=False))
+    unmatched = [name for name in headers if name not in matched]
     try:
-        return matched | {
-            name: table.find(headers[name]) for name in headers if name not in matched
-        }
+        return matched | {name: table.find(headers[name]) for name in unmatched}
     except ValueError as error:
         raise ValueError(f"{error} If they have other names, give those with --column.") from None
 

@@ -1,7 +1,8 @@
 """From a table to the `Objects` that are clustered: its `rows`, or the nodes of its `graphs`.
 
-This module holds what goes in and what comes out. `cells` and `numerals` read single columns,
-`kinds` guesses what they hold, and `comparison` tells what the predicates need of them.
+This module holds what goes in, an `ObjectChoice`, and what comes out. `cells` and `numerals` read
+single columns, `kinds` guesses what they hold, and `comparison` tells what the predicates need of
+them. A key is a function that gives what is compared of an object, such as its cleaned text.
 """
 
 import functools
@@ -80,8 +81,8 @@ class ObjectChoice:
         return key or container
 
 
-def is_something(value: Any) -> bool:
-    """Whether a key has left anything of a text. The number 0 is something."""
+def is_nonempty(value: Any) -> bool:
+    """Whether a key has left anything of a text. The number 0 counts as not empty."""
     return isinstance(value, numbers.Number) or bool(value)
 
 
@@ -91,12 +92,13 @@ def _after_masking(key: Callable[[Any], Any], text: str) -> Any:
     Cleaning takes the masks for punctuation. Texts of nothing but numbers must still be equal.
     """
     masked = gd.text.mask_numbers(text)
-    return key(masked) or key(masked if masked == text else "0")
+    had_numbers = masked != text
+    return key(masked) or key("0" if had_numbers else masked)
 
 
 def _of_items(key: Callable[[Any], Any], kind: str, items: Iterable[Any]) -> Any:
     """Apply a key to each item of a set or list, and drop those of which it leaves nothing."""
-    kept = list(filter(is_something, map(key, items)))
+    kept = list(filter(is_nonempty, map(key, items)))
     if kind == "sets":
         return frozenset(kept) or EmptiedSet()
     return kept or EmptiedTokens()
@@ -104,7 +106,10 @@ def _of_items(key: Callable[[Any], Any], kind: str, items: Iterable[Any]) -> Any
 
 @dataclass(frozen=True)
 class ColumnTypes:
-    """What the columns became, which a few new cells might not tell. Their names are folded."""
+    """The types that the columns were read as, by their names in `fold`ed form.
+
+    A model keeps them, since the few cells of a new file might suggest other types.
+    """
 
     numeric: dict[str, bool] = field(default_factory=dict)
     """Whether each holds numbers or times, and not text."""

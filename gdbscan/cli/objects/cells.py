@@ -1,7 +1,9 @@
-"""What a column's cells mean: text, numbers or lists. An empty cell is null.
+"""Convert one column of a table to text, numbers, truth values or lists. An empty cell is null.
 
-The functions `looks_...`, `is_...` and `could_...` judge a column, mostly by a sample. The others
-convert all of it, and raise an error that names the first cell that does not fit.
+The functions `looks_...`, `is_...` and `could_...` judge a column, mostly by a sample, for `kinds`.
+The others convert all of it, for `rows` and `graphs`, and raise an error that names the first cell
+that does not fit. A code is digits that are no quantity, such as the postal code 01234. A hash is
+an integer that is compared by its bits.
 """
 
 import json
@@ -24,16 +26,21 @@ _NO = ["false", "no", "0"]
 _REMEDY = f"Mend or empty the cell{OR_AS_TEXT}."
 # This also matches what was only meant as a number or a date, such as $5 or 31/01/2024, so that it
 # is refused and not compared by spelling.
-_NUMERIC = (
-    r"^[-+−(]?[$€£]?[\d.,\s]*\d\.?(?:[eE][-+]?\d+)?\s?[-)%€]?$"
-    r"|^\d{4}[-/]\d\d?[-/]\d\d?(?:[T ][\d:.+Z -]+(?:UTC)?)?$|^\d\d?[-/ ](?:\d\d?|\w{3})[-/ ]\d{4}$"
+_NUMERIC = "|".join(
+    [
+        r"^[-+−(]?[$€£]?[\d.,\s]*\d\.?(?:[eE][-+]?\d+)?\s?[-)%€]?$",  # 1.5, 1e3, ($5), 7 %
+        r"^\d{4}[-/]\d\d?[-/]\d\d?(?:[T ][\d:.+Z -]+(?:UTC)?)?$",  # 2024-01-31 12:00
+        r"^\d\d?[-/ ](?:\d\d?|\w{3})[-/ ]\d{4}$",  # 31/01/2024, 31 Jan 2024
+    ]
 )
 # Digits that are no quantity: 007, a version such as 1.2.3, or an IP address.
 _CODE = r"^0\d+$|^\d{1,3}\.\d{1,2}\.\d{1,3}$|^\d{1,3}(?:\.\d{1,3}){3}$"
 _LEADING_ZERO = r"^\s*0\d+\s*$"
 _SHORTEST_HASH = len(str(2**32 - 1))  # In digits: most hashes of 32 bits are as long.
 _LONGEST_HASH = len(str(2**64 - 1))
-_LONGEST_CARRY = 4  # Counting from 9998 to 10000 changes many digits and few bits, as a hash does.
+# Near hashes differ in few bits but many digits. So do 9998 and 10000, by up to this many more.
+_LONGEST_CARRY = 4
+_EXACT_FLOATS = 2**53  # Floats hold every integer up to this.
 
 
 def text(cells: pl.Series) -> pl.Series:
@@ -63,6 +70,7 @@ def looks_numeric(cells: pl.Series) -> bool:
         return False
     if cells.str.contains(_LEADING_ZERO).any():  # The sample may have missed it.
         return False
+    # A float would round 16 digits, so such cells are numbers only if they fit in 64 bits.
     is_long = sample.str.contains(r"^\d{16,}$").any()
     return not is_long or numerals.integers(numerals.plain(cells)) is not None
 
@@ -162,13 +170,7 @@ def quantities(
         wrong = values.is_infinite()
     else:
         cells = cells if cells.dtype == pl.String else text(cells)
-        # A plain cast is quick, and serves unless it fails or the decimal mark is in doubt.
-        values = cells.cast(pl.Float64, strict=False)
-        plain = cells
-        if values.null_count() > cells.null_count() or not values.is_finite().all():
-            plain = numerals.plain(cells)
-        if plain is not cells or table.separator == ";" or table.decimal == ",":
-            values = numerals.parse(table, plain)
+        plain, values = _parsed(table, cells)
         is_read = values.is_finite() if values.dtype.is_float() else values.is_not_null()
         wrong = plain.is_not_null() & ~is_read.fill_null(False)
     at = first_true(wrong)
@@ -178,7 +180,11 @@ def quantities(
             f"{brief(cells[at])} in row {table.row_numbers[row]} of the "
             f"column {cells.name!r} is not a finite number or a date such as 2024-01-31. " + remedy
         )
-    if values.dtype.is_float() and not cells.dtype.is_float() and (values.abs() >= 2**53).any():
+    if (
+        values.dtype.is_float()
+        and not cells.dtype.is_float()
+        and (values.abs() >= _EXACT_FLOATS).any()
+    ):
         return _unrounded(plain.cast(pl.String), values)
     return values
 
@@ -243,13 +249,16 @@ def tokens(lists: pl.Series) -> pl.Series:
 def series(table: Table, lists: pl.Series) -> pl.Series:
     """Lists of numbers. Empty items at the end shorten a series; a gap leaves it unknown."""
     lengths = lists.list.len().fill_null(0).to_numpy()
-    rows = np.repeat(np.arange(len(lists)), lengths)
+    rows = np.repeat(np.arange(len(lists)), lengths)  # The row of each item.
     items = numbers(table, lists.explode(empty_as_null=False, keep_nulls=False), rows)
     known = items.is_not_null().to_numpy()
+
+    # Drop the empty items, and all items of a row in which a number follows an empty one.
     lengths = np.bincount(rows[known], minlength=len(lists))
     follows_gap = known[1:] & ~known[:-1] & (rows[1:] == rows[:-1])
     lengths[rows[1:][follows_gap]] = 0
     kept = known & (lengths[rows] > 0)
+
     found = pl.DataFrame({"row": rows[kept], "item": items.filter(kept)}).set_sorted("row")
     series = found.group_by("row", maintain_order=True).agg("item")["item"].extend_constant(None, 1)
     # A row with no items picks the null at the end.
@@ -273,6 +282,17 @@ def alike(column: pl.Series, what: str) -> list[str]:
         return []
     a, b, *_ = groups[at]
     return [f"{brief(a)} and {brief(b)} in the column {column.name!r} are separate {what}."]
+
+
+def _parsed(table: Table, cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Text cells in `plain` form, and their numbers or times, with null for any that is none."""
+    # A cast is quick, and serves unless it fails or the decimal mark is in doubt.
+    values = cells.cast(pl.Float64, strict=False)
+    has_failed = values.null_count() > cells.null_count() or not values.is_finite().all()
+    plain = numerals.plain(cells) if has_failed else cells
+    if has_failed or table.separator == ";" or table.decimal == ",":
+        values = numerals.parse(table, plain)
+    return plain, values
 
 
 def _unrounded(written: pl.Series, rounded: pl.Series) -> pl.Series:

@@ -1,4 +1,10 @@
-"""What a neighbourhood asks of each column: how to read it, and whether a cell may be empty."""
+"""What the predicates of a run ask of each column: how to read it, and whether it may be empty.
+
+`Request` and `predict` make a `Comparison` before any cell is converted, and `rows` and `graphs`
+consult it. A neighbourhood is a formula of operands joined by `&` and `|`, as in `ball(1, key=x) &
+same(day)`. An operand reads the columns of its `key`, or else the compared ones: those of --column.
+A gap is an empty cell.
+"""
 
 import dataclasses
 import functools
@@ -140,6 +146,7 @@ class Comparison:
             return functools.reduce(join, masks or filled.values())
 
         rows: Mask = self._fold(has_cells, operator.and_, operator.or_)
+        # Some columns are needed whatever the formula: those of --where or --core, and any others.
         for name, mask in filled.items():
             restricts = any(_is_among(name, each.columns(compared)) for each in self._restrictions)
             if restricts or self.is_counted(name) or not self.readers(name, compared):
@@ -179,7 +186,7 @@ def parts_of(predicate: Any, kind: type[T]) -> list[T]:
 
 
 def measuring(predicate: Any, columns: list[str]) -> Any:
-    """The predicate in which metrics without a key measure these columns, not whole records."""
+    """A copy of a predicate in which each metric that has no key gets these columns as one."""
     own = parameters_of(predicate)
     if "metric" in own and "key" in own:
         return predicate if own["key"] is not None else dataclasses.replace(predicate, key=columns)

@@ -1,8 +1,9 @@
-"""`--corrections`: marks that two spellings are the same or different, as the review page writes.
+"""--corrections: read the file of marks that the review page writes, as must- and cannot-links.
 
-A mark names what rows hold, and never where they are, so it outlives a new order of the input. It
-has each spelling twice: as text for people, and as a key, which is a digest of the cells. A
-spreadsheet may damage the text, but not the key. A mark that names no row is an error.
+A spelling is a distinct value of the compared columns, and a mark says that two spellings are the
+same thing or different things. It names what rows hold, and never where they are, so it outlives a
+new order of the input. It has each spelling twice: as text for people, and as a key, which is a
+digest of the cells. A spreadsheet may damage the text, but not the key.
 """
 
 import csv
@@ -31,6 +32,7 @@ from gdbscan.results.chains import path as shortest_path
 _COLUMNS = ["verdict", "a", "b"]
 _VERDICTS = ("same", "different")
 _LONGEST_TEXT = 1000  # A longer one, such as an embedding, is shown cut.
+_BETWEEN_CELLS = "\x1f"  # ASCII's unit separator. Saved keys depend on it.
 _LISTED = 20  # The rows that an error lists.
 
 
@@ -46,18 +48,18 @@ class Spellings:
     """
 
     def __init__(
-        self, table: Table, objects: Objects, groups: list[str], others: list[str], is_listed: bool
+        self, table: Table, objects: Objects, groups: list[str], others: list[str], has_source: bool
     ) -> None:
-        """`groups` and `others` are columns. `is_listed` says that the rows have a --source."""
+        """`groups` are the columns of --by and --source, and `others` those of predicates."""
         compared = dict.fromkeys([*objects.sources, *others])
         columns = [_text(table.cells[name]) for name in compared]
         columns += [cells.groups(table.cells[name]) for name in groups if name not in compared]
-        values = _joined(columns, "\x1f").gather(objects.rows)
-        if is_listed:
+        values = _joined(columns, _BETWEEN_CELLS).gather(objects.rows)
+        if has_source:
             # Equal rows of one list are different things. Their other cells tell them apart.
-            whole = _joined(list(map(_text, table.cells)), "\x1f").gather(objects.rows)
-            turn = whole.to_frame("row").select(pl.int_range(pl.len()).over("row")).to_series()
-            numbered = _joined([whole, turn.cast(pl.String)], "\x1f")
+            whole = _joined(list(map(_text, table.cells)), _BETWEEN_CELLS).gather(objects.rows)
+            repeat = whole.to_frame("row").select(pl.int_range(pl.len()).over("row")).to_series()
+            numbered = _joined([whole, repeat.cast(pl.String)], _BETWEEN_CELLS)
             values = numbered.zip_with(values.is_duplicated(), values)
         self.duplicates = Duplicates.of(first_equal(values.to_list()))
         firsts = self.duplicates.firsts
@@ -148,11 +150,12 @@ def pairs(marks: list[Correction]) -> Constraints:
 
 def constraints(marks: list[Correction], spellings: Spellings) -> Constraints:
     """The marks as pairs of objects. All that have a marked spelling stay together."""
-    firsts, sets = spellings.duplicates
+    firsts, sets = spellings.duplicates  # Each spelling's first object, and each object's spelling.
     same, different = pairs(marks)
     marked = Groups(sets).members(np.unique([*same, *different]).astype(np.intp))
-    copies = np.column_stack([firsts[sets[marked]], marked])
-    must_link = np.concatenate([firsts[same], copies[copies[:, 0] != marked]])
+    originals = firsts[sets[marked]]
+    copies = np.column_stack([originals, marked])[originals != marked]
+    must_link = np.concatenate([firsts[same], copies])
     return Constraints(must_link, firsts[different])
 
 
@@ -166,7 +169,7 @@ def _marks_in(path: str, spellings: Spellings) -> Iterator[Correction]:
         cells.text(table.cells[table.find(name)]) if table.has(name) else [None] * len(table.cells)
         for name in [*_COLUMNS, "key_a", "key_b"]
     ]
-    stale: dict[int, str] = {}
+    stale: dict[int, str] = {}  # By row, a marked text that the input does not have.
     for row, *written in zip(table.row_numbers.tolist(), *columns, strict=True):
         verdict, a, b, key_a, key_b = _unwrapped(written)
         if str(verdict).lower() not in _VERDICTS:
@@ -183,7 +186,9 @@ def _marks_in(path: str, spellings: Spellings) -> Iterator[Correction]:
             yield Correction(first, second, verdict.lower(), f"row {row} of {path}")
     if stale:
         row, text = next(iter(stale.items()))
-        listed = ", ".join(map(str, list(stale)[:_LISTED])) + ", ..." * (len(stale) > _LISTED)
+        listed = ", ".join(map(str, list(stale)[:_LISTED]))
+        if len(stale) > _LISTED:
+            listed += ", ..."
         raise ValueError(
             f"Row {row} marks {brief(text)}, which the input does not have. Use the columns of the "
             f"run that was reviewed or, if the input has changed, delete these rows here: {listed}."

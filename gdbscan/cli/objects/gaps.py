@@ -1,7 +1,8 @@
-"""A predicate that passes over the rows with empty cells.
+"""A predicate that passes over the rows with empty cells, which `comparison` wraps operands in.
 
 Under `a | b`, a row with an empty cell that only `a` reads keeps its neighbours under `b`. So `a`
-is bound to the filled rows alone, and its pairs are renumbered to all rows.
+is bound to the filled rows alone, and its pairs are renumbered to all rows. Under `a`, each other
+row is near only itself.
 """
 
 from collections.abc import Iterator
@@ -33,7 +34,7 @@ class WhereFilled(Neighborhood):
         return _Scattered(recipe.neighborhoods(), is_filled, recipe)
 
     def extender(self, fitted: Fitted) -> Extend:
-        """New rows are split in the same way, and the filled ones join the old filled ones."""
+        """For `predict`: the filled new rows are compared with the filled old ones."""
         part = fitted.bound
         assert isinstance(part, _Scattered)
         recipe = part.recipe

@@ -1,6 +1,8 @@
-"""`--graph`: the file lists edges, and the rows that are clustered and written are the nodes.
+"""--graph: the file lists edges, and the rows that are clustered and written are the nodes.
 
-The nodes have a table of their own: the file of `--nodes`, or one that is made from the edges.
+`Request` calls `gather`. The nodes have a table of their own: the file of --nodes, or one that is
+made from the edges. The graph is a sparse matrix, or a NetworkX graph if the user names a metric or
+predicate, which may read the columns of nodes and edges as attributes.
 """
 
 import dataclasses
@@ -63,7 +65,9 @@ class GraphUse(NamedTuple):
 
     method_name: str
     counts_edges: bool
+    """Whether the method goes by the edges alone, and needs no lengths."""
     takes_weights: bool
+    """Whether it accepts --edge-weight."""
     comparison: Comparison
     words: list[str] | None
     """The strings in the calls of a named metric or predicate, or None if there is no such call."""
@@ -176,9 +180,10 @@ def _length_column(table: Table, named: str | None, ends: list[str]) -> str | No
     if named is not None:
         return table.find(named)
     others = [name for name in table.cells.columns if name not in ends]
+    # Try the usual names, then units such as km, and then names that only hold such a word.
     found = [table.find(name) for name in _USUAL_LENGTHS if table.has(name)]
     found = found or edge_lengths.length_names(table.cells.columns)
-    if not table.has_header and ends == table.cells.columns[:2]:
+    if not table.has_header and ends == table.cells.columns[:2]:  # Any third column will do.
         found = [name for name in table.cells.columns if table.cells[name].count()]
     found = [name for name in found if name not in ends]
     found = found or _numeric(table, edge_lengths.compound_length_names(others))
@@ -257,6 +262,7 @@ def _node_names(column: pl.Series) -> pl.Series:
 
 def _nodes_of_edges(table: Table, ends: list[pl.Series]) -> tuple[Table, pl.Series]:
     """A table of the nodes, and their names, in the order in which the edges first name them."""
+    # This interleaves the two columns: both ends of the first edge, then of the second, and so on.
     row_by_row = np.arange(2 * table.cells.height).reshape(2, -1).T.ravel()
     mentions = pl.concat(ends).gather(row_by_row).alias("node")
     first = (mentions.is_first_distinct() & mentions.is_not_null()).arg_true()

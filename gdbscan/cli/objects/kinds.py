@@ -1,7 +1,8 @@
-"""How to read cells when `--as` does not say: by their look, and by what the metric accepts.
+"""Guess the kind of the objects (text, numbers, sets and so on) when --as does not say.
 
-A metric tells by what it declares, and by being bound to the user's own cells in each reading that
-is in question. It never sees made-up objects.
+`rows.gather` calls `guess`, which goes by how the cells look and by what the metric accepts. To
+learn whether it accepts a kind, some of the user's own rows are read as that kind and the metric
+is bound to them. So a plugin's metric needs to declare nothing, and never sees made-up objects.
 """
 
 import functools
@@ -46,7 +47,8 @@ def guess(
     if measure is not None and measure.skips_missing:
         return "records"
     if is_text:
-        return "records" if frame.width > 1 and not takes("text") and takes("records") else "text"
+        needs_records = frame.width > 1 and not takes("text") and takes("records")
+        return "records" if needs_records else "text"
     if frame.width > 1:
         return _of_columns(frame, takes)
     return _of_column(table, first, measure is not None, takes)

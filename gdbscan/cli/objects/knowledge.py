@@ -1,6 +1,8 @@
-"""What the user knows of the objects beforehand: priorities, sources, pairs and classes.
+"""What the user knows of the objects beforehand, apart from the cells that are compared.
 
-Each is read once the objects are, and is numbered as they are. None decides which rows have one.
+That is the columns of --priority, --source and --truth, and the files of pairs of --must-link and
+--cannot-link. `Request` reads each once it has the objects, and gets a value for each object, or
+pairs of their positions. An empty cell here never leaves a row out of the clustering.
 """
 
 from collections.abc import Sequence
@@ -109,9 +111,39 @@ def _ids(table: Table, objects: Objects, column: str | None) -> tuple[pl.Series,
 
 
 def _read_pairs(path: str, reading: Reading, ids: pl.Series, kind: str) -> tuple[Rows, str]:
-    """The table's rows that a file pairs, and what the summary says of them."""
+    """The table's rows that a file pairs, and what the summary says of them.
+
+    `ids` has the name of each of the table's rows, and `kind` says what such a name is.
+    """
     listed = formats.read(path, Reading(encoding=reading.encoding), ["1"], [])
-    # The header counts as a row unless it names none, so that a bare list loses no pair.
+    names = _names_in_pairs(listed)
+    row_of = {name: row for row, name in enumerate(ids) if name is not None}
+    rows = np.array([[row_of.get(name, _UNKNOWN) for name in pair] for pair in names], np.intp)
+    # The top row is a pair too, unless it names no row and has no number. A bare list loses none.
+    has_numeral = any(str(name).lstrip("-").isdecimal() for name in names[0])
+    has_header = (rows[0] == _UNKNOWN).all() and not has_numeral
+    first = 1 if has_header else 0
+
+    unknown = np.argwhere(rows[first:] == _UNKNOWN)
+    if len(unknown):
+        pair, side = unknown[0]
+        pair += first
+        place = f"Row {listed.row_numbers[pair - 1]}" if pair else "The first pair"
+        raise ValueError(f"{place} has {_fault_of(names[pair, side], ids, kind)}")
+    rows = rows[first:]
+    repeated = rows[ids.is_duplicated().to_numpy()[rows]]
+    if len(repeated):
+        raise ValueError(
+            f"{brief(ids[int(repeated[0])])} names several rows. Give each its own --id-column."
+        )
+    note = f"{count(len(rows), 'pair')}, each cell a {kind}."
+    if has_header and listed.format in _WITH_TOP_ROW:
+        note += f" Took {short(repr(', '.join(map(str, names[0]))))} for a header."
+    return rows, " ".join([note, *listed.notes])
+
+
+def _names_in_pairs(listed: Table) -> Array:
+    """The cells of a file of pairs, of the shape (m, 2). The first row is the file's header."""
     has_top_row = listed.format in _WITH_TOP_ROW
     columns = []
     for column, name in zip(listed.cells, listed.header, strict=True):
@@ -123,36 +155,18 @@ def _read_pairs(path: str, reading: Reading, ids: pl.Series, kind: str) -> tuple
             f"Each row must be a pair, but this has {count(len(columns), 'column')}. Keep two, "
             "with a comma, a semicolon or a tab between them."
         )
-    names = np.column_stack(columns)
-    row_of = {name: row for row, name in enumerate(ids) if name is not None}
-    rows = np.array([[row_of.get(name, _UNKNOWN) for name in pair] for pair in names], np.intp)
-    is_numeral = np.array([str(name).lstrip("-").isdecimal() for name in names[0]])
-    has_header = (rows[0] == _UNKNOWN).all() and not is_numeral.any()
-    first = int(has_header)
+    return np.column_stack(columns)
 
-    unknown = np.argwhere(rows[first:] == _UNKNOWN)
-    if len(unknown):
-        i = first + unknown[0, 0]
-        name = names[i, unknown[0, 1]]
-        found = "an empty cell" if name is None else f"{brief(name)}, which is no {kind}"
-        remedy = "Mend the cell."
-        if kind == "row number":
-            remedy = (
-                f"Count as a spreadsheet does, here from {ids.first()!s} to {ids.last()!s}, or "
-                "name rows by an --id-column."
-            )
-        place = f"Row {listed.row_numbers[i - 1]}" if i else "The first pair"
-        raise ValueError(f"{place} has {found}. {remedy}")
-    rows = rows[first:]
-    repeated = rows[ids.is_duplicated().to_numpy()[rows]]
-    if len(repeated):
-        raise ValueError(
-            f"{brief(ids[int(repeated[0])])} names several rows. Give each its own --id-column."
-        )
-    note = f"{count(len(rows), 'pair')}, each cell a {kind}."
-    if has_header and has_top_row:
-        note += f" Took {short(repr(', '.join(map(str, names[0]))))} for a header."
-    return rows, " ".join([note, *listed.notes])
+
+def _fault_of(name: str | None, ids: pl.Series, kind: str) -> str:
+    """The end of the error for a cell that names no row."""
+    found = "an empty cell" if name is None else f"{brief(name)}, which is no {kind}"
+    if kind != "row number":
+        return f"{found}. Mend the cell."
+    return (
+        f"{found}. Count as a spreadsheet does, here from {ids.first()!s} to {ids.last()!s}, or "
+        "name rows by an --id-column."
+    )
 
 
 def _among_objects(rows: Rows, table: Table, objects: Objects, must: bool) -> Rows:

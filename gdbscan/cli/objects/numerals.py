@@ -1,4 +1,8 @@
-"""Numbers and dates as people write them: with either decimal mark, with NA, and in any zone."""
+"""Parse numbers and dates as people write them: with either decimal mark, NA, and any time zone.
+
+`cells` first brings a column of text into `plain` form, and then calls `parse`. Dates must be in
+ISO 8601, since 01/02/2024 can be read in two ways.
+"""
 
 from typing import Any
 

@@ -1,4 +1,10 @@
-"""An object for each row of a table. A row that lacks the cells to be compared by has none."""
+"""Make an object of each row of a table. A row that lacks a cell that it needs makes none.
+
+`Request` and `predict` call `gather`. The compared columns are those of --column, and the mentioned
+ones are those that a predicate names, as `same(day)` does. If any column is mentioned, or the kind
+is "records", each object is a record with a field for each column. Otherwise it is plain: a text,
+a number, a point, a series or a set.
+"""
 
 import contextlib
 from collections.abc import Callable
@@ -13,7 +19,7 @@ from gdbscan.cli.objects import (
     ObjectChoice,
     Objects,
     cells,
-    is_something,
+    is_nonempty,
     kinds,
     numerals,
 )
@@ -49,8 +55,10 @@ def gather(
     for name, column in mentioned.items():
         if name in comparison.masks:
             fields[name] = cells.truths(table, table.cells[column])
+        elif column in fields:
+            fields[name] = fields[column]
         else:
-            fields[name] = fields[column] if column in fields else reader.field(table.cells[column])
+            fields[name] = reader.field(table.cells[column])
     read_group = cells.groups if types is None or types.trims_groups else cells.text
     by = [read_group(table.cells[name]) for name in table.select(choice.by)]
     weights = cells.floats(table, table.cells[table.find(choice.weight)]) if choice.weight else None
@@ -62,6 +70,7 @@ def gather(
         if needed is not None:
             filled = filled & needed.is_not_null().to_numpy()
 
+    # Make the objects of those rows, and the library's arguments that go with them.
     options: dict[str, Any] = {}
     notes = [note for column in by for note in cells.alike(column, "groups")]
     groups = pl.DataFrame(by).filter(filled).to_struct() if by else None
@@ -91,11 +100,15 @@ def gather(
         notes=notes,
         sources=frame.columns,
         groups=groups,
-        types=ColumnTypes(
-            numeric={fold(name): _is_quantity(column) for name, column in fields.items()},
-            times=[fold(name) for name, column in fields.items() if column.dtype.is_temporal()],
-            is_frame=isinstance(data, pl.DataFrame),
-        ),
+        types=_types_of(fields, data),
+    )
+
+
+def _types_of(fields: dict[str, pl.Series], data: Any) -> ColumnTypes:
+    return ColumnTypes(
+        numeric={fold(name): _is_quantity(column) for name, column in fields.items()},
+        times=[fold(name) for name, column in fields.items() if column.dtype.is_temporal()],
+        is_frame=isinstance(data, pl.DataFrame),
     )
 
 
@@ -238,6 +251,6 @@ def _keyed(column: pl.Series, key: Callable[[Any], Any] | None) -> pl.Series:
     if key is None or _is_quantity(column):
         return column
     keys = [None if cell is None else key(cell) for cell in column.to_list()]
-    keys = [value if is_something(value) else None for value in keys]
+    keys = [value if is_nonempty(value) else None for value in keys]
     is_text = all(isinstance(value, str | None) for value in keys)
     return pl.Series(column.name, keys, pl.String if is_text else pl.Object)

@@ -1,4 +1,8 @@
-"""Bytes in and out: standard streams, gzip, encodings, and outputs that overwrite no input."""
+"""The bytes of the command's files: standard streams, gzip and encodings, in and out.
+
+`formats` reads and writes through this module. The sub-commands call `check_outputs` before any
+work, so that no output overwrites an input or fails at the end.
+"""
 
 import contextlib
 import gzip
@@ -50,13 +54,13 @@ def or_piped(output: str | None) -> str | None:
 
 def read(path: str) -> bytes:
     """The content of a file or of standard input, unpacked if it is gzipped."""
-    if status := _regular(path, sys.stdin):
+    if status := _regular_status(path, sys.stdin):
         _check_size(status.st_size)
     with click.open_file(path, "rb") as file:
-        content = _whole(file)
+        content = _read_all(file)
     try:
         is_packed = content.startswith(_GZIP_MARK)
-        return _whole(gzip.open(io.BytesIO(content))) if is_packed else content
+        return _read_all(gzip.open(io.BytesIO(content))) if is_packed else content
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{path} is a damaged gzip file ({error}). Fetch it again.") from None
 
@@ -66,7 +70,7 @@ class Decoded(NamedTuple):
 
     text: str
     needs_mark: bool
-    """Whether its author's programs would misread UTF-8 that has no byte-order mark."""
+    """Whether a CSV output needs a byte-order mark. Any encoding but plain UTF-8 suggests Excel."""
 
 
 def decode(content: bytes, named: str | None) -> Decoded:
@@ -112,7 +116,9 @@ def check_outputs(
             _check_not_a_source(path, sources, overwrite_input if position == 0 else None)
     named = [path for path in paths if path is not None]
     for a, b in itertools.combinations(named, 2):
-        if os.path.realpath(a) == os.path.realpath(b) or _are_one(a, _regular(b, sys.stdout)):
+        if os.path.realpath(a) == os.path.realpath(b) or _is_same_file(
+            a, _regular_status(b, sys.stdout)
+        ):
             raise ValueError(f"Two outputs would both go to {b}. Name another file for one.")
     for path in itertools.filterfalse(is_stream, named):
         if not os.path.basename(path):
@@ -125,7 +131,7 @@ def check_outputs(
 
 def _check_not_a_source(path: str, sources: list[str], overwrite_input: bool | None) -> None:
     for source in sources:
-        if not _are_one(path, _regular(source, sys.stdin)):
+        if not _is_same_file(path, _regular_status(source, sys.stdin)):
             continue
         if suffix(source) in (".xlsx", ".xlsm"):
             raise ValueError(
@@ -157,7 +163,7 @@ def writing(path: str) -> Iterator[Any]:
         file.flush()
 
 
-def _whole(file: Any) -> bytes:
+def _read_all(file: Any) -> bytes:
     """Read in pieces, since one `read` would reserve the whole limit, and not hear Ctrl-C."""
     content = io.BytesIO()
     while content.write(file.read(_PIECE)):
@@ -173,13 +179,13 @@ def _check_size(size: int) -> None:
         )
 
 
-def _are_one(output: str, other: os.stat_result | None) -> bool:
+def _is_same_file(output: str, other: os.stat_result | None) -> bool:
     """Whether an output is the file that has this status, under whatever name."""
-    written = _regular(output, sys.stdout)
+    written = _regular_status(output, sys.stdout)
     return bool(written and other and os.path.samestat(written, other))
 
 
-def _regular(path: str, stream: Any) -> os.stat_result | None:
+def _regular_status(path: str, stream: Any) -> os.stat_result | None:
     """The status of the regular file behind a path or a redirected stream, if there is one."""
     try:
         status = os.stat(stream.fileno() if path == STREAM else path)

@@ -1,7 +1,8 @@
-"""Which format a file has, and the built-in readers and writers by name.
+"""Tell which format a file has, and call that format's reader or writer.
 
-The readers enter by the hook `gdbscan_readers`, as those of a plugin do. Beyond what a plugin's
-must, they return a whole `Table`, which knows how to write its rows back unchanged.
+The rest of the command reads and writes tables only through `read` and `write`. The built-in
+readers enter by the hook `gdbscan_readers`, as those of a plugin do. A plugin's reader returns a
+dict of columns. A built-in one returns a whole `Table`, whose rows can be written back unchanged.
 """
 
 import dataclasses
@@ -113,7 +114,11 @@ def write(table: Table, added: pl.DataFrame, path: str, format: str) -> None:
 
 
 class _Sink(io.RawIOBase):
-    """Keeps Polars from going round gzip to the descriptor, and from rewording a write's error."""
+    """A file that offers only `write`, and remembers the error that it raised.
+
+    Given a real file, Polars would write to its descriptor and so bypass gzip. It also turns a
+    write's error into one of its own.
+    """
 
     error: BaseException | None = None
 

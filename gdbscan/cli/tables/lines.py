@@ -1,4 +1,8 @@
-"""One string a line, and the formats FASTA and FASTQ, whose records are runs of such lines."""
+"""Read a file of one string a line, and FASTA and FASTQ, whose records are runs of such lines.
+
+`formats` registers these readers, and asks `resembled_by` about a file whose name does not tell
+its format. All lines are handled at once, as a column of Polars.
+"""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""Parquet. Arrow reads it and writes it back, since Polars changes types and drops metadata."""
+"""Read and write Parquet, for `formats`.
+
+Arrow reads the file and writes its rows back, since Polars changes types and drops metadata. The
+rest of the command sees a copy of the cells in the nearest types that Polars knows.
+"""
 
 import dataclasses
 import uuid

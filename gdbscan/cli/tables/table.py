@@ -1,4 +1,9 @@
-"""A file's rows, as they were written, and how the user names its columns."""
+"""`Table`: the cells of an input file as they were written, whatever its format.
+
+Each reader makes one, `objects` converts its cells, and a writer puts them out again with the
+added columns. It also finds the columns that the user names. The end of this file has what the
+readers of CSV and of workbooks share.
+"""
 
 import difflib
 import re

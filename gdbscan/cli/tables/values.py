@@ -1,4 +1,7 @@
-"""How bytes, durations and lists are written in the formats that lack such types."""
+"""Turn bytes, durations, lists and objects into text, for the formats that lack such types.
+
+The writers of CSV, JSON Lines and workbooks call this, as for rows that came from Parquet.
+"""
 
 import polars as pl
 

@@ -1,4 +1,8 @@
-"""Excel's .xlsx: one sheet in, one sheet out. Cells keep their types, and text stays text."""
+"""Read one sheet of an Excel workbook (.xlsx) and write one, through openpyxl, for `formats`.
+
+Cells keep their types and number formats, and no text becomes a formula. Reading refuses a file
+that would exhaust the memory, and writing refuses what Excel would cut off.
+"""
 
 import datetime
 import io
@@ -128,6 +132,9 @@ def write(table: Table, added: pl.DataFrame, file: Any) -> None:
     file.write(packed.getbuffer())
 
 
+# Reading.
+
+
 def _check_packing(content: bytes) -> None:
     """Refuse a zip bomb. `zipfile` unpacks no more than a member declares."""
     size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
@@ -222,7 +229,8 @@ def _table(rows: dict[int, SheetRow], reading: Reading) -> Table:
     # The number of the header's row, or 0 if there is none.
     top = 0 if reading.no_header else _find_header(rows, reading.wanted)
     rows = {number: row for number, row in rows.items() if number >= top}
-    used = sorted({at for row in rows.values() for at, c in enumerate(row) if not _is_empty(c)})
+    filled = {at for row in rows.values() for at, cell in enumerate(row) if not _is_empty(cell)}
+    used = sorted(filled)  # The positions of the columns that are not empty.
     rows = {
         number: [row[at] if at < len(row) else EMPTY_CELL for at in used]
         for number, row in rows.items()
@@ -278,7 +286,7 @@ def _column(cells: list[Any]) -> pl.Series:
         return times.dt.date() if (times.dt.time() == datetime.time()).all() else times
     if len(kinds) == 1 and largest < 2**63:
         return pl.Series(cells)
-    # Beside the text 1,5 the number 1.234 must not pass for a thousand and more.
+    # Beside the text 1,5, the number 1.234 could be read as 1234. Written as 1.2340, it cannot.
     has_comma = any(isinstance(cell, str) and "," in cell for cell in cells)
     texts = [None if cell is None else _text(cell) for cell in cells]
     if has_comma:
@@ -293,13 +301,17 @@ def _text(value: Any) -> str:
     return text.removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else text
 
 
+# Writing.
+
+
 def _check_lengths(table: Table, cells: pl.DataFrame) -> None:
     """Refuse a text that is too long for a cell."""
     for column in cells:
         if column.dtype.is_numeric() or column.dtype.is_temporal():
             continue
         texts = values.as_text(column)
-        for at in (texts.str.len_bytes() > MAX_CHARACTERS // _ESCAPE_LENGTH).arg_true():
+        may_be_long = texts.str.len_bytes() > MAX_CHARACTERS // _ESCAPE_LENGTH
+        for at in may_be_long.arg_true():
             # Excel counts in UTF-16, and openpyxl cuts off after escaping.
             if len(_escape(texts[at]).encode("utf-16-le")) > 2 * MAX_CHARACTERS:
                 raise ValueError(
