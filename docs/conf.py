@@ -21,7 +21,7 @@ exclude_patterns = [".*", "build"]
 myst_heading_anchors = 3
 
 default_role = "literal"  # Docstrings put code in single backticks.
-autodoc_default_options = {"members": True}
+autodoc_default_options = {"members": True, "exclude-members": "set_fit_request, set_predict_request"}
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # Docstrings give the types in words.
 autodoc_preserve_defaults = True
@@ -36,6 +36,10 @@ html_title = f"gdbscan {release}"
 html_copy_source = False
 
 
+def toctree(caption, entries):
+    return f"\n```{{toctree}}\n:hidden:\n:glob:\n:caption: {caption}\n\n{entries}\n```\n"
+
+
 def add_navigation(app, docname, source):
     """Make the sidebar from the README, whose "###" sections each list some pages in a table."""
     if docname != root_doc:
@@ -44,7 +48,8 @@ def add_navigation(app, docname, source):
         caption = section.partition("\n")[0]
         pages = re.findall(r"^\| \[(.+?)\]\((.+?)\.(?:md|rst)\)", section, re.MULTILINE)
         entries = "\n".join(f"{title} <{path}>" for title, path in pages)
-        source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{entries}\n```\n"
+        source[0] += toctree(caption, entries)
+    source[0] += toctree("Plugins in the repository", "plugins/*/README")
 
 
 def add_front_page(app, error):

@@ -69,10 +69,12 @@ def test_a_small_run_imports_nothing_heavy():
 def test_the_reference_has_every_public_name():
     named = re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"))
     assert not set(gd.__all__) - set(named)
+    pages = [page.read_text(encoding="utf-8") for page in (ROOT / "docs" / "reference").iterdir()]
+    assert not set(gd.__all__) - set(re.findall(r":: gdbscan\.(\w+)", "".join(pages)))
 
 
 def test_links_lead_somewhere_and_the_readme_has_every_page():
-    readme, pages = ROOT / "README.md", set((ROOT / "docs").glob("*.md"))
+    readme, pages = ROOT / "README.md", set((ROOT / "docs").rglob("*.md"))
     for page in {readme, *pages}:
         links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8"))
         targets = {(page.parent / link).resolve() for link in links}
