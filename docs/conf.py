@@ -21,7 +21,10 @@ exclude_patterns = [".*", "build"]
 myst_heading_anchors = 3
 
 default_role = "literal"  # Docstrings put code in single backticks.
-autodoc_default_options = {"members": True, "exclude-members": "set_fit_request, set_predict_request"}
+autodoc_default_options = {
+    "members": True,
+    "exclude-members": "set_fit_request, set_predict_request",
+}
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # Docstrings give the types in words.
 autodoc_preserve_defaults = True
