@@ -1,8 +1,8 @@
 """Which index serves a space: the one that was named, or the cheapest that can.
 
-Under "auto" every registered index is asked for its `refusal` and its `cost`. On a small input an
-index that needs the compiler also counts the wait for it. Each run that does without such an index
-shortens that wait, as `policy.WarmUp` describes, so a process with many small runs turns to it.
+Under "auto" every registered index is asked for its `refusal` and its `cost`. An index that needs
+the compiler also counts the wait for it. Each run that does without such an index shortens that
+wait, as `runtime/warm_up.py` describes, so a process with many short runs turns to it.
 
 Estimates can be far off. So once the cheapest index is built, it is timed on a few rows, and so are
 the rivals that are cheap to build beside that time. The quickest of them serves.
@@ -50,7 +50,7 @@ class Choice(NamedTuple):
     wait: float = 0.0
     """The part of `cost` that is spent waiting for the compiler."""
     waiting: tuple[Index, ...] = ()
-    """The compiled indexes that could serve, but whose kernels are not loaded yet."""
+    """The other indexes that could serve, but whose code is not loaded yet."""
     rivals: tuple["Choice", ...] = ()
     """The indexes that a trial may prefer, the cheapest first."""
     asking: float | None = None
@@ -78,6 +78,8 @@ class Choice(NamedTuple):
             if self.plan.needs_triangle and not space.triangle:
                 spot_check_triangles(space)
             choice = self._with_search(space, need, run)
+            passes = _HIERARCHY_PASSES if need.k and self.plan.exhaustive else 1
+            self.charge_waiting(space, need, passes * (self.cost - self.wait), run)
             least = LEAST_TRIED() * (_FOR_FEW_ROWS if space.n < MANY_ROWS else 1)
             if self.rivals and self.cost > least:
                 choice = choice._tried(space, need, run)
@@ -86,7 +88,8 @@ class Choice(NamedTuple):
 
     def _with_search(self, space: Space, need: Need, run: Run) -> "Choice":
         search = self.plan.build(space, need, run)
-        self._record_warm_up(need)
+        if self.plan.compiled:
+            policy.current().warm_up.finish(self.plan.warm_up_key(need))
         return self._replace(search=search)
 
     def _tried(self, space: Space, need: Need, run: Run) -> "Choice":
@@ -118,13 +121,16 @@ class Choice(NamedTuple):
             return self
         return best._replace(reason=f"the quickest on trial: {', '.join(times)}; {self.reason}")
 
-    def _record_warm_up(self, need: Need) -> None:
-        """This index is loaded now, and its time counts as lost to those that were not."""
-        warm_up = policy.current().warm_up
-        warm_up.finish(self.plan.warm_up_key(need))
-        lost = self.cost * (_HIERARCHY_PASSES if need.k else 1)
-        for index in self.waiting:
-            warm_up.charge(index.warm_up_key(need), lost)
+    def charge_waiting(self, space: Space, need: Need, seconds: float, run: Run) -> None:
+        """Count these seconds as lost to the indexes that were passed over for their wait."""
+        keys = [index.warm_up_key(need) for index in self.waiting]
+        if keys:
+            # An earlier charge would start the compiler for the later steps of this very run.
+            run.at_end(lambda: policy.charge(keys, space.n, seconds))
+
+    def is_outdated(self, space: Space, need: Need) -> bool:
+        """Whether an index that was passed over for its wait has none by now."""
+        return any(not index.startup(space, need) for index in self.waiting)
 
 
 def choose_index(
@@ -187,31 +193,37 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
         except Exception as error:
             skipped.append(_report_skipped(entry, error))
 
-    # The indexes that need no wait go first. If another's wait alone is longer than the best of
+    # The indexes with the least wait go first. If another's wait alone is longer than the best of
     # their estimates, its own estimate would be a waste.
     ranked: list[Choice] = []
-    best_ready = math.inf
-    for entry, wait in sorted(able, key=lambda candidate: candidate[1] > 0):
+    hopeless: list[Choice] = []
+    least = math.inf
+    for entry, wait in sorted(able, key=lambda candidate: candidate[1]):
         try:
-            is_hopeless = wait > 0 and wait >= best_ready
+            is_hopeless = wait > 0 and wait >= least
             work = 0.0 if is_hopeless else _seconds(entry.value, space, need, asking)
         except Exception as error:
             skipped.append(_report_skipped(entry, error))
             continue
-        ranked.append(Choice(entry.name, entry.value, wait + work, "", wait, asking=asking))
-        if not wait:
-            best_ready = min(best_ready, work)
+        choice = Choice(entry.name, entry.value, wait + work, "", wait, asking=asking)
+        (hopeless if is_hopeless else ranked).append(choice)
+        least = min(least, choice.cost)
 
     ranked.sort(key=lambda choice: choice.cost)
     best, *others = ranked
-    listed = ", ".join(f"{choice.name} {choice.cost:.2g} s" for choice in ranked)
-    reason = f"the cheapest by estimate: {listed}" if others else "no other index can serve"
+    listed = ", ".join(f"{choice.name} {choice.cost:.2g} s" for choice in ranked + hopeless)
+    reason = f"the cheapest by estimate: {listed}" if others or hopeless else "no other index can serve"
     # A trial repeats some work, which must not be calls of the user's function.
     may_try = best.plan.suits_trial and not space.opaque
     return best._replace(
         reason="; ".join([reason, *skipped]),
-        waiting=tuple(entry.value for entry, wait in able if wait),
-        rivals=tuple(c for c in others if may_try and c.plan.suits_trial and not c.wait),
+        waiting=tuple(other.plan for other in others + hopeless if other.wait),
+        # A trial weighs a rival's wait against the measured time, which may be far longer.
+        rivals=tuple(
+            other._replace(cost=other.cost - other.wait, wait=0.0)
+            for other in others
+            if may_try and other.plan.suits_trial
+        ),
     )
 
 

@@ -72,10 +72,15 @@ class QueryIndex:
         # New objects can void an index's proofs, as missing values do under Gower's distance.
         if space.triangle != self.members.triangle:
             return self._scan(space, run)
+        if self._kept and self._kept.is_outdated(self.members, self.need):
+            self._kept = None
+            del self._choice
         choice = self._kept or (self._wider.built_choice if self._wider else None)
         search = _extended(choice, space)
         seconds = self._query_cost(choice, space) if choice and search else self.scan_cost(space)
         self._rent += seconds
+        if self._kept:
+            self._kept.charge_waiting(space, self.need, seconds, run)
         if self.index == "auto" or not search:
             if better := self._worth_keeping():
                 building = 0 if better.search else better.cost - better.query_cost

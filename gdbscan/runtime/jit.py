@@ -1,5 +1,9 @@
 """The one door to numba, which is imported only when a loop first needs it.
 
+A *kernel* is a loop that numba compiles and Python calls. `kernel` declares one that is always
+compiled, and `tiered` one that is interpreted while its work is slight. A few have a *twin* that
+does the same in NumPy. `jitable` and `borrowing` declare the helpers that kernels call.
+
 Kernels release the GIL and never use fastmath or numba's own threads, which are unsafe under
 concurrent calls and after a fork.
 """
@@ -11,26 +15,23 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from gdbscan import errors
 from gdbscan.runtime import atomics, policy, rates
+from gdbscan.runtime.warm_up import JIT_IS_DISABLED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-NUMBA = "numba"
-"""The key of numba itself in a `WarmUp`."""
-
-_IMPORT_SECONDS = 0.3 * rates.COMPILER_START  # What one loop must lose to be worth importing numba.
-_LONG_LOOP = 100_000  # So many steps take about that long to interpret.
-_SHORT_LOOP = 3000  # Once numba is loaded, so many steps repay loading one more kernel.
+_INTERPRETED_STEP = 3 * rates.PYTHON_CALL  # One step of a `tiered` loop makes a few calls.
+_TWINS = "twins"  # The key of the kernels that `prefers_kernel` decides on.
 _IMPORTED_AT = time.time()
-_unregistered: list[Callable[..., Any]] = []
+_unregistered: list[Callable[..., Any]] = []  # The helpers that numba has not been told of yet.
 _borrowing: set[Callable[..., Any]] = set()
-_starting = threading.RLock()
+_starting = threading.RLock()  # It is held to set numba up, and to interpret a `tiered` loop.
 _held_for_fork: list[Any] = []
 
 watchers: list[Callable[[], None]] = []
@@ -64,7 +65,7 @@ def kernel(function: F) -> F:
 
 
 def tiered(function: F) -> F:
-    """Interpret this loop over its first argument until it has had enough work to compile.
+    """Interpret this loop over its first argument until compiling it would save time.
 
     No other thread runs a loop while it is interpreted, so the loop may use `atomics`.
     """
@@ -74,9 +75,7 @@ def tiered(function: F) -> F:
         current = policy.current()
         steps = len(args[0])
         with _starting:
-            if _has_started():
-                current.warm_up.charge(function, _IMPORT_SECONDS * steps / _SHORT_LOOP)
-            if steps <= _LONG_LOOP and current.warm_up.wait(function, _IMPORT_SECONDS):
+            if steps * _INTERPRETED_STEP < policy.wait(function, steps, rates.COMPILE_LOOP):
                 started = current.clock()
                 result = function(*args)
                 current.warm_up.charge(function, current.clock() - started)
@@ -88,16 +87,32 @@ def tiered(function: F) -> F:
 
 
 def prefers_kernel(n: int) -> bool:
-    """Whether a step over n rows should take its kernel, and not its twin in NumPy."""
-    return not policy.is_small(n) or _has_started()
+    """Whether a step over n rows should take its kernel, and not its twin in NumPy.
+
+    Once this is true it stays so. A twin that may take long runs under `doing_without`.
+    """
+    if policy.current().warm_up.has_started:
+        return True
+    return not policy.wait(_TWINS, n, 3 * rates.COMPILE_LOOP)
 
 
-def _has_started() -> bool:
-    return not policy.current().warm_up.wait(NUMBA)
+def is_compiled(n: int) -> bool:
+    """Whether n rows are enough for threads to pay, and have the kernels that threads need."""
+    return not policy.is_small(n) and prefers_kernel(n)
+
+
+@contextlib.contextmanager
+def doing_without() -> Iterator[None]:
+    """Time a kernel's twin in NumPy, so that `prefers_kernel` turns once twins have lost enough."""
+    current = policy.current()
+    started = current.clock()
+    yield
+    current.warm_up.charge(_TWINS, current.clock() - started)
 
 
 @jitable
 def popcount(x: np.uint64) -> int:
+    """How many bits are set."""
     # The compiler knows this idiom, and emits one instruction.
     x = x - ((x >> np.uint64(1)) & np.uint64(0x5555555555555555))
     x = (x & np.uint64(0x3333333333333333)) + ((x >> np.uint64(2)) & np.uint64(0x3333333333333333))
@@ -112,12 +127,13 @@ def trailing_zeros(x: np.uint64) -> int:
 
 
 def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    if policy.JIT_IS_DISABLED:
+    """Call the compiled form of a kernel."""
+    if JIT_IS_DISABLED:
         return _interpret(function, args)
-    policy.current().warm_up.finish(NUMBA)
+    policy.current().warm_up.has_started = True
     try:
         result = _compile(function)(*args)
-    except SystemError as error:  # how numba passes on Ctrl-C, or what another signal raises
+    except SystemError as error:  # numba wraps Ctrl-C in this, and what other signals raise.
         cause: BaseException = error
         while isinstance(cause, SystemError) and cause.__cause__:
             cause = cause.__cause__
@@ -143,6 +159,7 @@ def _plain(value: Any) -> Any:
 
 @functools.cache
 def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
+    """numba's dispatcher for a kernel. It compiles, or loads, at each call with new types."""
     with _starting:
         import numba
         from numba.extending import register_jitable
@@ -158,13 +175,14 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
         _watch_compiler()
         options = {"_nrt": False} if function in _borrowing else {}
         compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-        with contextlib.suppress(RuntimeError):  # With no writable folder, each process compiles.
+        with contextlib.suppress(RuntimeError):  # numba caches no code that has no source file.
             compiled._cache = KernelCache(function, _IMPORTED_AT)
         return cast(Callable[..., Any], compiled)
 
 
 @functools.cache
 def _watch_compiler() -> None:
+    """Have numba tell the `watchers` when it starts to compile one of our kernels."""
     from numba.core import event
 
     class Listener(event.Listener):

@@ -5,62 +5,41 @@ Tests reach a route on small inputs by injecting a policy: `with using(pair_budg
 
 import contextlib
 import dataclasses
-import math
 import os
 import sys
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 from gdbscan.arrays import BLOCK
 from gdbscan.runtime import rates
+from gdbscan.runtime.warm_up import JIT_IS_DISABLED, WarmUp
 
 T = TypeVar("T")
 
-JIT_IS_DISABLED = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
-"""Whether the user has turned the compiler off. Every input then takes the small ones' route."""
-
-
-class WarmUp:
-    """When small inputs turn to the compiler: once doing without it has cost as much as it does.
-
-    This is the break-even rule for ski rental, so a process loses at most twice the wait. A key
-    names some compiled code, such as a kernel or an index.
-    """
-
-    def __init__(self) -> None:
-        self._lost: dict[Hashable, float] = {}
-
-    def wait(self, key: Hashable, start: float = rates.COMPILER_START) -> float:
-        """The part of the `start` seconds that doing without this code has not yet cost."""
-        if JIT_IS_DISABLED:
-            return math.inf
-        return max(0.0, start - self._lost.get(key, 0.0))
-
-    def charge(self, key: Hashable, seconds: float) -> None:
-        """Record time that the compiled code would have saved."""
-        self._lost[key] = self._lost.get(key, 0.0) + seconds
-
-    def finish(self, key: Hashable) -> None:
-        """Record that this code is loaded, and so costs no more waiting."""
-        self._lost[key] = math.inf
-
 
 def _linear_budget(n: int) -> int:
+    """A few pairs for each row, and a few blocks of them however few rows there are."""
     return 8 * (BLOCK + n)
 
 
 @dataclasses.dataclass(frozen=True)
 class Policy:
+    """The settings in force. `current` gives them, and `using` changes them for a while."""
+
     pair_budget: Callable[[int], int] = _linear_budget
     """How many pairs a run over n rows may keep. Past that, it searches for them again."""
     small: int = sys.maxsize if JIT_IS_DISABLED else 3000
-    """Up to this many rows, an input does not wait for the compiler."""
+    """Up to this many rows, an input is too small for threads and kernels to gain much."""
+    eager: bool = os.environ.get("GDBSCAN_COMPILE") == "always"
+    """Whether an input that is not small takes compiled code at once, however long that waits."""
     clock: Callable[[], float] = time.perf_counter
     """Times whatever decides a route."""
     warm_up: WarmUp = dataclasses.field(default_factory=WarmUp)
+    """What compiled code would have to wait for."""
     overrides: Mapping["Tunable[Any]", Any] = dataclasses.field(default_factory=dict)
+    """Values that replace those of some `Tunable`s."""
 
 
 class Tunable(Generic[T]):
@@ -107,5 +86,37 @@ def budget(n: int) -> int:
 
 
 def is_small(n: int) -> bool:
-    """Whether n rows are too few to wait for the compiler."""
+    """Whether n rows are too few for threads and kernels to gain much."""
     return n <= current().small
+
+
+def wait(key: Hashable, n: int, compiling: float = rates.COMPILE_INDEX) -> float:
+    """The seconds of waiting that count against using this compiled code on n rows.
+
+    `compiling` is how long the code takes to compile, if the cache lacks it.
+    """
+    if current().eager and not is_small(n):
+        return 0.0
+    return current().warm_up.wait(key, compiling)
+
+
+def charge(keys: Sequence[Hashable], n: int, seconds: float) -> None:
+    """Record that a job on n rows has taken these seconds, for want of any of this code."""
+    warm_up = current().warm_up
+    warm_up.charge_all(keys, seconds)
+    # One job that is not small is seldom the last, so the next takes what the cache holds.
+    cached = [key for key in keys if not is_small(n) and warm_up.is_cached(key)]
+    if cached:
+        warm_up.charge_all(cached, rates.COMPILER_START)
+
+
+def compiles(key: Hashable, n: int, without: float, compiling: float = rates.COMPILE_INDEX) -> bool:
+    """Whether a job on n rows should take this compiled code, and not a route of `without` seconds.
+
+    The answer is recorded, so the caller must follow it.
+    """
+    if without < wait(key, n, compiling):
+        charge([key], n, without)
+        return False
+    current().warm_up.finish(key)
+    return True

@@ -16,5 +16,11 @@ PYTHON_CALL = 1e-6
 """A call of a short Python function, or the overhead of a NumPy call."""
 SETUP = 1e-3
 """The fixed cost of a step that allocates its arrays and starts threads."""
-COMPILER_START = 1.0
-"""Importing numba, and loading the kernels of one index from the disk cache."""
+LIBRARY_IMPORT = 0.25
+"""Importing one of SciPy's larger subpackages."""
+COMPILER_START = 0.5
+"""Importing numba, and starting LLVM for the first kernel."""
+COMPILE_LOOP = 0.5
+"""Compiling one short kernel."""
+COMPILE_INDEX = 3.5
+"""Compiling all the kernels that one index needs for one kind of query."""

@@ -92,6 +92,13 @@ class Run:
         if scope is not None:
             scope.close()
 
+    def at_end(self, action: Callable[[], object]) -> None:
+        """Do this when the call ends, or at once if the run is not in a `with` block."""
+        if self._scope is None:
+            action()
+        else:
+            self._scope.callback(action)
+
     @contextlib.contextmanager
     def step(self, name: str) -> Iterator[None]:
         """Name and time a step."""

@@ -3,9 +3,9 @@
 import math
 
 from gdbscan.domains.vectors import days, hamming, metrics, scipy_metrics, whitened
-from gdbscan.domains.vectors.cells import Cells
 from gdbscan.domains.vectors.indexes import Blocks, Grid, KDTree
 from gdbscan.domains.vectors.inverted import Inverted
+from gdbscan.domains.vectors.scipy_tree import SciPyTree
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Index
 from gdbscan.protocols.spaces import Measure
@@ -36,7 +36,7 @@ def gdbscan_metrics() -> dict[str, Measure]:
 @hookimpl
 def gdbscan_indexes() -> dict[str, Index]:
     return {
-        "cells": Cells(),
+        **dict.fromkeys(["ckdtree", "cells"], SciPyTree()),
         "grid": Grid(),
         "kdtree": KDTree(),
         "blocks": Blocks(),

@@ -1,0 +1,301 @@
+"""The index "ckdtree": SciPy's k-d tree, for jobs that are too short to wait for the compiler.
+
+SciPy rounds in its own way, so its tree only proposes pairs, at a slightly wider radius. The
+space's reference distance decides.
+
+Balls come from dual-tree searches. A hierarchy lists each row's few nearest neighbours once, and
+most steps of Borůvka's algorithm need no more than these lists. A component that has outgrown
+them is compared with the rows around it, as far as the triangle inequality demands.
+"""
+
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import BLOCK, LARGEST, Array, Floats, Rows, ranks, run_starts, sample
+from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, NEEDS_OPEN_SPACE, Vectors, dense_rows
+from gdbscan.domains.vectors.sums import SUM_MARGIN, UNDERFLOW_MARGIN
+from gdbscan.indexes.brute import BruteSearch
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Forest, Index, Need, Search
+from gdbscan.protocols.predicates import Joined
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime import policy, rates
+from gdbscan.runtime.run import Run
+
+_CLIP = 1e140  # SciPy refuses sums that overflow. Clipping the points lengthens no gap.
+_TINY_GAP = UNDERFLOW_MARGIN**0.5  # The square of a smaller gap may underflow.
+_SPARE_NEIGHBORS = 8  # A list has so many more rows than a core needs, for Borůvka's algorithm.
+_LONGEST_LIST = 64  # Longer lists of all rows are not kept.
+_GROUP = 256  # So many rows of a component look for other components together.
+_FIRST_CANDIDATES = 32  # So many of the rows nearest to a group give it a first bound.
+_SAMPLED_ROWS = 32  # The balls of so many rows give an estimate of the number of pairs.
+_SAMPLED_COLUMNS = 50_000  # They are searched among at most so many rows.
+
+
+class SciPyTree(Index):
+    """SciPy's `cKDTree`. It is slower than the compiled trees, but needs no compiler."""
+
+    suits_any_radius = True
+
+    def refusal(self, space: Space, need: Need) -> str | None:
+        vectors = space.view(Vectors)
+        if vectors is None or vectors.power == 0:
+            return NEEDS_DENSE_ROWS
+        return NEEDS_OPEN_SPACE if vectors.is_periodic else None
+
+    def startup(self, space: Space, need: Need) -> float:
+        if "scipy.spatial" in sys.modules:
+            return 0.0
+        return policy.current().warm_up.unpaid(rates.LIBRARY_IMPORT)
+
+    def cost(self, space: Space, need: Need) -> float:
+        vectors = dense_rows(space)
+        n, d = vectors.n, vectors.d
+        # The leaves that a search visits multiply with each axis, until it visits them all.
+        candidates = min(n, 30 * 1.6 ** min(d, 50))
+        per_row = 1000 * rates.OPERATION + candidates * (4 + d) * rates.OPERATION
+        if not need.k:
+            return n * (per_row + _mean_degree(vectors, need.eps) * rates.PAIR)
+        if not _is_measured_alike(vectors):
+            return n * per_row + n**2 * space.cost
+        # Each list is measured and sorted, and each round of Borůvka's algorithm reads it.
+        lists = (need.k + _SPARE_NEIGHBORS) * 3 * rates.PAIR
+        # Up to one row in forty starts a component that outgrows its lists, and looks at all rows.
+        across = n / 40 * d * rates.OPERATION
+        return n * (per_row + lists + across)
+
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        return SciPySearch(dense_rows(space))
+
+
+class _Lists(NamedTuple):
+    """Some rows' nearest neighbours. Each array has a line for each of the rows."""
+
+    neighbors: Array
+    distances: Array
+    """The reference distances, in no exact order. A place with no neighbour has infinity."""
+    reach: Floats
+    """No row that is missing from the line is nearer than this."""
+
+
+class SciPySearch(BruteSearch):
+    """The searches in SciPy's tree. Where it cannot bound distances, brute force takes over.
+
+    A *position* is an index into the rows in the order of the tree's leaves. Rows at consecutive
+    positions lie close together.
+    """
+
+    exhaustive = False
+    space: Vectors
+
+    def __init__(self, space: Vectors) -> None:
+        super().__init__(space)
+        self._is_exact = _is_measured_alike(space)
+        # Under any other metric, a neighbour is at least near along each axis.
+        self._power = space.power if self._is_exact else math.inf
+        self._tree = _kd_tree(self._points(self._all))
+        self._order: Rows = self._tree.indices
+        self._lists: _Lists | None = None
+
+    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        for p, q, _ in self._proposals(rows, eps):
+            yield self.space.close(p, q, eps)
+
+    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        for proposed in self._proposals(self._order[positions], eps):
+            p, q, _ = proposed.where(proposed.p < proposed.q)
+            yield self.space.close(p, q, eps)
+
+    def arranged(self, rows: Rows) -> Rows:
+        if len(rows) < _GROUP or rows.max() >= self.n:
+            return rows
+        return rows[np.argsort(ranks(self._order)[rows])]
+
+    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        if not self._is_exact:
+            yield from super().nearest(rows, k, eps)
+            return
+        # A row whose k-th neighbour may tie with one that is not listed asks for a longer list.
+        size = k + 1
+        while len(rows):
+            unfinished = []
+            for some in np.array_split(rows, min(len(rows), len(rows) * size // BLOCK + 1)):
+                lists = self._query(some, size, eps)
+                radii = np.minimum(_kth_smallest(lists.distances, k), min(eps, LARGEST))
+                is_whole = radii < lists.reach
+                i, j = np.nonzero(is_whole[:, None] & (lists.distances <= radii[:, None]))
+                yield Pairs(some[i], lists.neighbors[i, j], lists.distances[i, j])
+                unfinished.append(some[~is_whole])
+            rows = np.concatenate(unfinished)
+            size *= 4
+
+    def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
+        if not self._is_exact or k + _SPARE_NEIGHBORS > _LONGEST_LIST:
+            return None
+        lists = self._lists = self._all_lists(k + _SPARE_NEIGHBORS, eps, run)
+        radii = _kth_smallest(lists.distances, k)
+        in_doubt = np.flatnonzero(np.minimum(radii, eps) >= lists.reach)
+        radii[in_doubt] = np.inf
+        for pairs in self.nearest(in_doubt, k, eps):
+            pairs = pairs.where(np.lexsort((np.asarray(pairs.distance), pairs.p)))
+            starts = run_starts(pairs.p)
+            has_enough = np.diff(starts, append=pairs.size) >= k
+            kth = pairs.where(starts[has_enough] + k - 1)
+            radii[kth.p] = kth.distance
+        return np.where(radii <= eps, radii, np.inf)
+
+    def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        if not self._is_exact:
+            yield from super().minimum_edges(rows, forest, run)
+            return
+        if self._lists is None:
+            self._lists = self._all_lists(2 * _SPARE_NEIGHBORS, math.inf, run)
+        yield self._listed_edges(rows, self._lists, forest)
+        lightest_unlisted = np.maximum(forest.core[rows], self._lists.reach[rows])
+        radii = forest.radii(rows)
+        rows = self.arranged(rows[lightest_unlisted <= radii])
+        rows = rows[np.argsort(forest.components[rows], kind="stable")]
+        for component in np.split(rows, run_starts(forest.components[rows])[1:]):
+            for top in range(0, len(component), _GROUP):
+                yield from self._edges_across(component[top : top + _GROUP], forest)
+
+    def extended(self, space: Space) -> Search:
+        if self._is_exact and not _is_measured_alike(dense_rows(space)):
+            return BruteSearch(self.space).over(space)
+        return self.over(space)
+
+    # Balls.
+
+    def _proposals(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        """Pairs that include each row's ball, in blocks of bounded size."""
+        radius = self._radius(eps)
+        waiting = [rows] if len(rows) else []
+        while waiting:
+            some = waiting.pop()
+            tree = _kd_tree(self._points(some))
+            if len(some) > 1 and self._has_too_many(tree, radius):
+                waiting += np.array_split(some, min(len(some), 4))
+                continue
+            found = tree.sparse_distance_matrix(self._tree, radius, self._power, "ndarray")
+            self.space.calls.value += len(found)
+            yield Pairs(some[found["i"]], np.ascontiguousarray(found["j"]))
+
+    def _has_too_many(self, tree: Any, radius: float) -> bool:
+        """Whether the balls of this tree's points would overfill a block."""
+        if tree.n * self.n <= BLOCK:
+            return False
+        # A cube around the points gives a quick bound, which spares most blocks a count.
+        centre = (tree.mins + tree.maxes) / 2
+        half_side = (tree.maxes - tree.mins).max() / 2 + radius
+        nearby = self._tree.query_ball_point(centre, half_side, math.inf, return_length=True)
+        if tree.n * nearby <= 4 * BLOCK:
+            return False
+        return bool(tree.count_neighbors(self._tree, radius, self._power) > BLOCK)
+
+    # Nearest neighbours.
+
+    def _query(self, rows: Rows, size: int, eps: float) -> _Lists:
+        """Lists of so many neighbours. They may hold some that are a little farther than eps."""
+        size = min(size, self.n)
+        points = self._points(rows)
+        lengths, neighbors = self._tree.query(
+            points, size, p=self._power, distance_upper_bound=self._radius(eps)
+        )
+        lengths = lengths.reshape(len(rows), size)
+        # SciPy fills a short list with the row n. The row 0 is one that can be measured.
+        is_missing = lengths == np.inf
+        neighbors = np.where(is_missing, 0, neighbors.reshape(lengths.shape))
+        distances = self.space.distances(np.repeat(rows, size), neighbors.ravel())
+        distances = np.where(is_missing, np.inf, distances.reshape(lengths.shape))
+        is_complete = is_missing[:, -1] | (size == self.n)
+        reach = np.where(is_complete, np.inf, self._least_distance(lengths[:, -1]))
+        return _Lists(neighbors, distances, reach)
+
+    def _all_lists(self, size: int, eps: float, run: Run) -> _Lists:
+        """The lists of all rows, searched on threads."""
+        parts = np.array_split(self._order, self.n // 1024 + 1)
+        found = run.map(lambda rows: self._query(rows, size, eps), parts, self.n)
+        positions = ranks(self._order)
+        return _Lists(*(np.concatenate(field)[positions] for field in zip(*found, strict=True)))
+
+    # Borůvka's step.
+
+    def _listed_edges(self, rows: Rows, lists: _Lists, forest: Forest) -> Pairs:
+        """The lightest edges to other components that the lists of these rows hold."""
+        neighbors = lists.neighbors[rows]
+        is_apart = forest.components[neighbors] != forest.components[rows, None]
+        i, j = np.nonzero(is_apart)
+        return forest.best_edges(Pairs(rows[i], neighbors[i, j], lists.distances[rows[i], j]))
+
+    def _edges_across(self, rows: Rows, forest: Forest) -> Iterator[Pairs]:
+        """The lightest edges from these rows of one component, which lie close together."""
+        from scipy.spatial.distance import cdist
+
+        component = forest.components[rows[0]]
+        points = self.space.points
+        centre = points[rows].mean(axis=0, keepdims=True)
+        lengths = cdist(centre, points, "minkowski", p=self._power)[0]
+        spread = lengths[rows].max()
+        is_wanted = (forest.components != component) & (forest.core <= forest.bounds[component])
+        others = np.flatnonzero(is_wanted)
+        count = _FIRST_CANDIDATES
+        while True:
+            # By the triangle inequality, no row that is farther from the centre can have an edge.
+            radius = forest.bounds[component]
+            others = others[lengths[others] <= (spread + self._radius(radius)) * (1 + SUM_MARGIN)]
+            if not len(others):
+                return
+            by_length = np.argpartition(lengths[others], min(count, len(others) - 1))
+            nearest, others = others[by_length[:count]], others[by_length[count:]]
+            yield from map(forest.best_edges, self._tiles(rows, nearest, radius))
+            count *= 8
+
+    # SciPy's lengths and the space's distances.
+
+    def _points(self, rows: Rows) -> Floats:
+        return np.clip(self.space.points[rows], -_CLIP, _CLIP)
+
+    def _radius(self, eps: float) -> float:
+        """A length that SciPy finds no two rows within eps to exceed."""
+        if self._is_exact:
+            length = self.space.limit(eps) ** (0.5 if self._power == 2 else 1)
+        else:
+            length = self.space.widest_gap(eps) + 2 * self.space.rounding
+        return length * (1 + SUM_MARGIN) + _TINY_GAP
+
+    def _least_distance(self, lengths: Floats) -> Floats:
+        """A distance below that of any two rows that SciPy finds to be at least so far apart."""
+        lengths = np.maximum(lengths * (1 - SUM_MARGIN) - _TINY_GAP, 0)
+        return self.space.norm.finish(lengths**2 if self._power == 2 else lengths)
+
+
+def _kd_tree(points: Floats) -> Any:
+    from scipy.spatial import cKDTree
+
+    # Splits at the midpoint build in half the time of those at the median, and search as quickly.
+    return cKDTree(points, balanced_tree=False)
+
+
+def _is_measured_alike(space: Vectors) -> bool:
+    """Whether SciPy's length of a gap gives the space's sum, but for a small relative error."""
+    if space.power not in (1, 2, math.inf) or not space.is_exact:
+        return False
+    return bool(-_CLIP < space.points.min() and space.points.max() < _CLIP)
+
+
+def _kth_smallest(lines: Array, k: int) -> Floats:
+    """The k-th smallest number in each line, or infinity if the lines are shorter."""
+    if k > lines.shape[1]:
+        return np.full(len(lines), np.inf)
+    return np.sort(lines, axis=1)[:, k - 1].copy()
+
+
+def _mean_degree(space: Vectors, eps: float) -> float:
+    """About how many neighbours a row has."""
+    rows = sample(space.n, min(_SAMPLED_ROWS, space.n // 100 + 1))
+    columns = np.arange(0, space.n, space.n // _SAMPLED_COLUMNS + 1)
+    return space.within(rows, columns, eps).size / len(rows) * space.n / len(columns)
