@@ -35,7 +35,7 @@ _FOR_FEW_ROWS = 100  # A trial of few rows is rough, and pays only in a job this
 _CLEARLY = 0.85  # A smaller gain on trial may be noise.
 _DOUBT = 8  # An estimate may be this many times too high, on input unlike what it was fitted on.
 _NO_METRIC = "it prunes by the triangle inequality, which this metric does not keep"
-_HIERARCHY_PASSES = 10  # A hierarchy in NumPy takes as long as this many passes over all pairs.
+_HIERARCHY_PASSES = 10  # A hierarchy takes about this many times the estimate of its search.
 
 
 class Choice(NamedTuple):
@@ -48,7 +48,7 @@ class Choice(NamedTuple):
     reason: str
     """Why it was chosen, for the run's statistics."""
     wait: float = 0.0
-    """The part of `cost` that is spent waiting for the compiler."""
+    """The part of `cost` that is spent waiting for the compiler. All passes share the wait."""
     waiting: tuple[Index, ...] = ()
     """The other indexes that could serve, but whose code is not loaded yet."""
     rivals: tuple["Choice", ...] = ()
@@ -78,8 +78,7 @@ class Choice(NamedTuple):
             if self.plan.needs_triangle and not space.triangle:
                 spot_check_triangles(space)
             choice = self._with_search(space, need, run)
-            passes = _HIERARCHY_PASSES if need.k and self.plan.exhaustive else 1
-            self.charge_waiting(space, need, passes * (self.cost - self.wait), run)
+            self.charge_waiting(space, need, self.cost - self.wait, run)
             least = LEAST_TRIED() * (_FOR_FEW_ROWS if space.n < MANY_ROWS else 1)
             if self.rivals and self.cost > least:
                 choice = choice._tried(space, need, run)
@@ -126,7 +125,7 @@ class Choice(NamedTuple):
         keys = [index.warm_up_key(need) for index in self.waiting]
         if keys:
             # An earlier charge would start the compiler for the later steps of this very run.
-            run.at_end(lambda: policy.charge(keys, space.n, seconds))
+            run.at_end(lambda: policy.charge(keys, space.n, seconds * _passes(need)))
 
     def is_outdated(self, space: Space, need: Need) -> bool:
         """Whether an index that was passed over for its wait has none by now."""
@@ -189,7 +188,7 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
         index = entry.value
         try:
             if (space.triangle or not index.needs_triangle) and index.refusal(space, need) is None:
-                able.append((entry, index.startup(space, need)))
+                able.append((entry, index.startup(space, need) / _passes(need)))
         except Exception as error:
             skipped.append(_report_skipped(entry, error))
 
@@ -227,11 +226,17 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
     )
 
 
+def _passes(need: Need) -> int:
+    """How many times as long as an index's estimate the whole job takes."""
+    return _HIERARCHY_PASSES if need.k else 1
+
+
 def _seconds(index: Index, space: Space, need: Need, asking: float | None) -> float:
     return index.cost(space, need) * _relative_work(index, asking)
 
 
 def _relative_work(index: Index, asking: float | None) -> float:
+    """The time for this share of the rows to ask, as a multiple of the index's own estimate."""
     # Balls hold each pair twice, so all rows asking take twice as long as listing all pairs.
     queries = 1 if asking is None else 2 * asking
     return index.building + (1 - index.building) * queries

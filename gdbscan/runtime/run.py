@@ -138,7 +138,8 @@ class Run:
                 break
             yield from self._here(chunks)
         if chunks.left:
-            yield from self._on_threads(chunks, self.workers, share=2 * self.workers)
+            with blas_limit.single():  # Its own threads would only compete with these.
+                yield from self._on_threads(chunks, self.workers, share=2 * self.workers)
 
     def map(self, function: Callable[[T], U], items: Sequence[T], rows: int = 0) -> list[U]:
         """`function` of each item, on threads. Each call should be short and release the GIL.

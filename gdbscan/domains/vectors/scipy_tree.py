@@ -20,7 +20,7 @@ from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, NEEDS_OPEN_SPACE, Ve
 from gdbscan.domains.vectors.sums import SUM_MARGIN, UNDERFLOW_MARGIN
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.pairs import Pairs
-from gdbscan.protocols.indexes import Forest, Index, Need, Search
+from gdbscan.protocols.indexes import AnyForest, Forest, Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import policy, rates
@@ -30,6 +30,7 @@ _CLIP = 1e140  # SciPy refuses sums that overflow. Clipping the points lengthens
 _TINY_GAP = UNDERFLOW_MARGIN**0.5  # The square of a smaller gap may underflow.
 _SPARE_NEIGHBORS = 8  # A list has so many more rows than a core needs, for Borůvka's algorithm.
 _LONGEST_LIST = 64  # Longer lists of all rows are not kept.
+_BLOCK_ROWS = 1024  # So many rows search for their balls together, unless these are too large.
 _GROUP = 256  # So many rows of a component look for other components together.
 _FIRST_CANDIDATES = 32  # So many of the rows nearest to a group give it a first bound.
 _SAMPLED_ROWS = 32  # The balls of so many rows give an estimate of the number of pairs.
@@ -57,16 +58,16 @@ class SciPyTree(Index):
         n, d = vectors.n, vectors.d
         # The leaves that a search visits multiply with each axis, until it visits them all.
         candidates = min(n, 30 * 1.6 ** min(d, 50))
-        per_row = 1000 * rates.OPERATION + candidates * (4 + d) * rates.OPERATION
         if not need.k:
-            return n * (per_row + _mean_degree(vectors, need.eps) * rates.PAIR)
-        if not _is_measured_alike(vectors):
-            return n * per_row + n**2 * space.cost
-        # Each list is measured and sorted, and each round of Borůvka's algorithm reads it.
-        lists = (need.k + _SPARE_NEIGHBORS) * 3 * rates.PAIR
-        # Up to one row in forty starts a component that outgrows its lists, and looks at all rows.
-        across = n / 40 * d * rates.OPERATION
-        return n * (per_row + lists + across)
+            per_row = (1500 + candidates * (4 + d)) * rates.OPERATION
+            return n * (per_row + _mean_degree(vectors, need.eps) * 2 * rates.PAIR)
+        if not _is_measured_alike(vectors):  # Brute force would do the work.
+            return n**2 * space.cost
+        # As in the other indexes, this is the cost of one of a hierarchy's passes.
+        listing = 100 * (need.k + _SPARE_NEIGHBORS) + candidates * (1.2 + d / 18)
+        # A few rows start a component that outgrows its lists, and looks at all rows.
+        across = n * d / 400
+        return n * (listing + across) * rates.OPERATION
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         return SciPySearch(dense_rows(space))
@@ -97,7 +98,7 @@ class SciPySearch(BruteSearch):
         self._is_exact = _is_measured_alike(space)
         # Under any other metric, a neighbour is at least near along each axis.
         self._power = space.power if self._is_exact else math.inf
-        self._tree = _kd_tree(self._points(self._all))
+        self._tree = _kd_tree(self._clipped(space.points))
         self._order: Rows = self._tree.indices
         self._lists: _Lists | None = None
 
@@ -154,14 +155,40 @@ class SciPySearch(BruteSearch):
             return
         if self._lists is None:
             self._lists = self._all_lists(2 * _SPARE_NEIGHBORS, math.inf, run)
-        yield self._listed_edges(rows, self._lists, forest)
+        listed = self._listed_edges(rows, self._lists, forest)
+        yield listed
         lightest_unlisted = np.maximum(forest.core[rows], self._lists.reach[rows])
         radii = forest.radii(rows)
-        rows = self.arranged(rows[lightest_unlisted <= radii])
+        # Where any edge will do, one that only ties with a listed edge is not wanted.
+        has_edge = np.zeros(len(forest.bounds), bool)
+        has_edge[forest.components[listed.p]] = not forest.ties
+        may_tie = (lightest_unlisted == radii) & ~has_edge[forest.components[rows]]
+        rows = self.arranged(rows[(lightest_unlisted < radii) | may_tie])
         rows = rows[np.argsort(forest.components[rows], kind="stable")]
         for component in np.split(rows, run_starts(forest.components[rows])[1:]):
             for top in range(0, len(component), _GROUP):
                 yield from self._edges_across(component[top : top + _GROUP], forest)
+
+    def minimum_forest(self, core: Floats, eps: float, run: Run) -> Pairs | None:
+        """Borůvka's rounds in whole-array steps, since an interpreted union-find is slow."""
+        if not self._is_exact:
+            return None
+        rows = np.flatnonzero(core <= min(eps, LARGEST))
+        components = self._all
+        taken = []
+        while True:
+            sizes = np.bincount(components)
+            forest = AnyForest(components, core, np.full(len(sizes), float(eps)))
+            # Every edge between two components has an end outside the largest.
+            asking = rows[components[rows] != sizes.argmax()]
+            if not len(asking):
+                break
+            edges = Pairs.concatenate(self.minimum_edges(asking, forest, run))
+            if not edges.size:
+                break
+            edges, components = _contracted(edges.within(forest.radii(edges.p)), components)
+            taken.append(edges)
+        return Pairs.concatenate(taken)
 
     def extended(self, space: Space) -> Search:
         if self._is_exact and not _is_measured_alike(dense_rows(space)):
@@ -173,10 +200,10 @@ class SciPySearch(BruteSearch):
     def _proposals(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         """Pairs that include each row's ball, in blocks of bounded size."""
         radius = self._radius(eps)
-        waiting = [rows] if len(rows) else []
+        waiting = [rows[top : top + _BLOCK_ROWS] for top in range(0, len(rows), _BLOCK_ROWS)]
         while waiting:
             some = waiting.pop()
-            tree = _kd_tree(self._points(some))
+            tree = _kd_tree(self._clipped(self.space.points.take(some, axis=0)))
             if len(some) > 1 and self._has_too_many(tree, radius):
                 waiting += np.array_split(some, min(len(some), 4))
                 continue
@@ -192,7 +219,7 @@ class SciPySearch(BruteSearch):
         centre = (tree.mins + tree.maxes) / 2
         half_side = (tree.maxes - tree.mins).max() / 2 + radius
         nearby = self._tree.query_ball_point(centre, half_side, math.inf, return_length=True)
-        if tree.n * nearby <= 4 * BLOCK:
+        if tree.n * nearby <= 8 * BLOCK:
             return False
         return bool(tree.count_neighbors(self._tree, radius, self._power) > BLOCK)
 
@@ -201,7 +228,7 @@ class SciPySearch(BruteSearch):
     def _query(self, rows: Rows, size: int, eps: float) -> _Lists:
         """Lists of so many neighbours. They may hold some that are a little farther than eps."""
         size = min(size, self.n)
-        points = self._points(rows)
+        points = self.space.points.take(rows, axis=0)
         lengths, neighbors = self._tree.query(
             points, size, p=self._power, distance_upper_bound=self._radius(eps)
         )
@@ -251,17 +278,19 @@ class SciPySearch(BruteSearch):
                 return
             by_length = np.argpartition(lengths[others], min(count, len(others) - 1))
             nearest, others = others[by_length[:count]], others[by_length[count:]]
-            yield from map(forest.best_edges, self._tiles(rows, nearest, radius))
+            # A space works out the limit of each new radius, so a few round ones serve for all.
+            for pairs in self._tiles(rows, nearest, _rounded_up(radius)):
+                yield forest.best_edges(pairs)
             count *= 8
 
     # SciPy's lengths and the space's distances.
 
-    def _points(self, rows: Rows) -> Floats:
-        return np.clip(self.space.points[rows], -_CLIP, _CLIP)
+    def _clipped(self, points: Floats) -> Floats:
+        return points if self._is_exact else np.clip(points, -_CLIP, _CLIP)
 
     def _radius(self, eps: float) -> float:
         """A length that SciPy finds no two rows within eps to exceed."""
-        if self._is_exact:
+        if self._is_exact and not self.space.norm.rescales:
             length = self.space.limit(eps) ** (0.5 if self._power == 2 else 1)
         else:
             length = self.space.widest_gap(eps) + 2 * self.space.rounding
@@ -273,11 +302,32 @@ class SciPySearch(BruteSearch):
         return self.space.norm.finish(lengths**2 if self._power == 2 else lengths)
 
 
+def _contracted(edges: Pairs, components: Rows) -> tuple[Pairs, Rows]:
+    """Merge each component along one of its lightest edges. Returns these, and the new components.
+
+    Each component points to the one that its edge leads to. The pointers end in cycles, whose
+    edges all weigh the same. So the lowest component of each cycle drops its edge.
+    """
+    numbers = np.arange(components.max() + 1)
+    edge_of = np.full(len(numbers), -1)
+    edge_of[components[edges.p]] = np.arange(edges.size)
+    ahead = np.where(edge_of >= 0, components[edges.q[edge_of]], numbers)
+    lowest = numbers
+    for _ in range(len(numbers).bit_length()):  # Each step doubles the path that is looked along.
+        lowest = np.minimum(lowest, lowest[ahead])
+        ahead = ahead[ahead]
+    roots = lowest[ahead]
+    is_root = roots == numbers
+    new_numbers = np.cumsum(is_root) - 1
+    return edges.where(edge_of[~is_root]), new_numbers[roots][components]
+
+
 def _kd_tree(points: Floats) -> Any:
     from scipy.spatial import cKDTree
 
     # Splits at the midpoint build in half the time of those at the median, and search as quickly.
-    return cKDTree(points, balanced_tree=False)
+    # With more axes a box rules out less, so larger leaves are quicker.
+    return cKDTree(points, 16 if points.shape[1] <= 3 else 48, balanced_tree=False)
 
 
 def _is_measured_alike(space: Vectors) -> bool:
@@ -285,6 +335,14 @@ def _is_measured_alike(space: Vectors) -> bool:
     if space.power not in (1, 2, math.inf) or not space.is_exact:
         return False
     return bool(-_CLIP < space.points.min() and space.points.max() < _CLIP)
+
+
+def _rounded_up(radius: float) -> float:
+    """The next number with at most four significant bits."""
+    if not 0 < radius < _CLIP:
+        return radius
+    mantissa, exponent = math.frexp(radius)
+    return max(radius, math.ldexp(math.ceil(16 * mantissa) / 16, exponent))
 
 
 def _kth_smallest(lines: Array, k: int) -> Floats:
