@@ -246,7 +246,10 @@ def race(run, few):
 
 
 class Loaded(policy.WarmUp):
-    def wait(self, key, start=0.0):
+    def wait(self, key, compiling=0.0):
+        return 0.0
+
+    def unpaid(self, seconds):
         return 0.0
 
 

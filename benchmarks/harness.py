@@ -5,12 +5,16 @@ Each row runs in a process of its own, so that one row's memory cannot count aga
 
 import math
 import multiprocessing
+import os
 import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
+
+# Rows are timed warm, so the processes that run them take the compiler at their first call.
+os.environ["GDBSCAN_COMPILE"] = "always"
 
 ROUNDS = 5
 ENOUGH_SECONDS = 3

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import gdbscan as gd
-from gdbscan.runtime import jit, policy
+from gdbscan.runtime import policy
 
 
 @pytest.fixture(scope="session")
@@ -27,15 +27,9 @@ def register():
 
 
 @pytest.fixture(autouse=True)
-def inject():
-    """Changes the policy until the test ends: `inject(small=0)`, `inject(overrides={LIMIT: 3})`.
-
-    Each test starts with no index warmed up, so that its route does not depend on earlier tests.
-    """
-    warm_up = policy.WarmUp()
-    warm_up.finish(jit.NUMBA)
+def inject(_steady_routes):
+    """Changes the policy until the test ends: `inject(small=0)`, `inject(overrides={LIMIT: 3})`."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(policy.using(warm_up=warm_up))
         yield lambda **changes: stack.enter_context(policy.using(**changes))
 
 

@@ -168,3 +168,16 @@ def test_large_inputs_need_no_compiler_if_it_is_turned_off():
     environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert printed.strip() == str(expected)
+
+
+def test_a_cache_that_was_filled_for_an_image_is_read_though_it_is_read_only(installed):
+    folders = "from gdbscan.runtime import cache_folders as f; "
+    assert installed.call() == (1, True)
+    (filled,) = (installed.folder / "cache").iterdir()
+    own = installed.folder / "own"
+    as_user = (
+        f"from pathlib import Path; {folders}"
+        f"f.readable_folders = lambda: (Path({str(filled)!r}), Path({str(own)!r})); "
+        f"f.writable_folder = lambda: Path({str(own)!r})"
+    )
+    assert installed.call(as_user) == (1, False)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan.arrays import BLOCK, LARGEST, Array, Floats, Rows, ranks, run_starts, sample
+from gdbscan.domains.vectors.indexes import Grid, KDTree
 from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, NEEDS_OPEN_SPACE, Vectors, dense_rows
 from gdbscan.domains.vectors.sums import SUM_MARGIN, UNDERFLOW_MARGIN
 from gdbscan.indexes.brute import BruteSearch
@@ -60,7 +61,10 @@ class SciPyTree(Index):
         candidates = min(n, 30 * 1.6 ** min(d, 50))
         if not need.k:
             per_row = (1500 + candidates * (4 + d)) * rates.OPERATION
-            return n * (per_row + _mean_degree(vectors, need.eps) * 2 * rates.PAIR)
+            # A compiled tree that is ready wins anyway, so a look at the data would be a waste.
+            may_win = all(tree.startup(space, need) for tree in (Grid(), KDTree()))
+            degree = _mean_degree(vectors, need.eps) if may_win else 0
+            return n * (per_row + degree * 1.5 * rates.PAIR)
         if not _is_measured_alike(vectors):  # Brute force would do the work.
             return n**2 * space.cost
         # As in the other indexes, this is the cost of one of a hierarchy's passes.

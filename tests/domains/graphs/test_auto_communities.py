@@ -143,7 +143,7 @@ def test_compiled_and_interpreted_loops_agree():
     graph = random_graph(0, 40)
     with policy.using(warm_up=policy.WarmUp(), clock=lambda: 0.0) as stopped:
         interpreted = gd.scan(graph, "auto", weight="weight")
-        assert stopped.warm_up.wait("numba")
+        assert not stopped.warm_up.has_started
     with policy.using(warm_up=policy.WarmUp(), clock=itertools.count(step=1000).__next__):
         assert parts(gd.scan(graph, "auto", weight="weight")) == parts(interpreted)
 

@@ -21,8 +21,10 @@ def route(request, inject):
 
 
 class Cold(WarmUp):
-    def finish(self, key):
-        pass
+    has_started = property(lambda self: False, lambda self, value: None)
+
+    def wait(self, key, compiling=0):
+        return np.inf
 
 
 def documents(n, signed=False, width=3000, length=12):

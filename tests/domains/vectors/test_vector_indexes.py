@@ -11,7 +11,7 @@ from sklearn.cluster import DBSCAN
 import gdbscan as gd
 from gdbscan.arrays import BLOCK
 from gdbscan.data import Data
-from gdbscan.domains.vectors.cells import CellSearch
+from gdbscan.domains.vectors.scipy_tree import SciPySearch
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Need
 from gdbscan.registry import registry
@@ -19,7 +19,7 @@ from gdbscan.runtime.policy import WarmUp
 from gdbscan.runtime.run import Run
 
 TREES = ["grid", "kdtree"]
-INDEXES = ["brute", "cells", *TREES, "blocks"]
+INDEXES = ["brute", "ckdtree", *TREES, "blocks"]
 POWERS = [1, 2, 3, 1.5, math.inf]
 
 
@@ -123,13 +123,13 @@ def test_pairs_come_once_unless_joined(index):
 
 @pytest.mark.parametrize("p", POWERS)
 @pytest.mark.parametrize(("d", "scale"), [(1, 0.1), (2, 1), (3, 1e-3), (7, 0.3)])
-def test_cells_lose_no_pair_on_their_edges_or_far_out(d, scale, p):
+def test_scipy_s_tree_loses_no_pair_at_the_radius_or_far_out(d, scale, p):
     points, rows = blobs(d, 400, d) * scale, np.arange(400)
     points[:40] += np.repeat([1e5, -1e7, 1e12, 1e40], 10)[:, None]
     space = gd.metric("minkowski", p=p).bind(Data(points))
     distances = space.distances(np.repeat(rows, 400), np.tile(rows, 400)).reshape(400, 400)
     for eps in 0.0, scale, radius(distances, 20), 1e300:
-        found, ball = CellSearch(space, eps), distances <= eps
+        found, ball = SciPySearch(space), distances <= eps
         assert triples(found.within(rows, eps)) == expected_triples(rows, distances, ball)
         chunks = (found.pairs(positions, eps, lambda r: r) for positions in np.array_split(rows, 3))
         a, b, gaps = Pairs.concatenate(pairs for chunk in chunks for pairs in chunk)
@@ -144,7 +144,7 @@ def test_small_inputs_before_the_compiler_has_started(seed, inject):
     distances, weights = minkowski(points, points), np.arange(900) % 3 if seed % 2 else None
     weights, eps = weights * 1.75 if seed == 3 else weights, radius(distances, 6)
     want = expected_dbscan(distances, eps, 5, "nearest", points.tolist(), weights)
-    assert outcome(gd.dbscan(points, eps, 5, weights=weights, index="cells")) == want
+    assert outcome(gd.dbscan(points, eps, 5, weights=weights, index="ckdtree")) == want
 
 
 def by_scikit_learn(points, eps, total, weights=None):
