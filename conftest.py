@@ -11,7 +11,6 @@ import gdbscan
 from gdbscan.indexes.choice import LEAST_TRIED
 from gdbscan.runtime import policy
 
-
 os.environ["GDBSCAN_COMPILE"] = "always"  # The same for the processes that tests start.
 
 

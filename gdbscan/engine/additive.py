@@ -10,7 +10,7 @@ from gdbscan.arrays import Mask, Rows
 from gdbscan.pairs import Block
 from gdbscan.protocols.cores import Cores
 from gdbscan.runtime.atomics import compare_and_swap
-from gdbscan.runtime.jit import borrowing, prefers_kernel, tiered
+from gdbscan.runtime.jit import borrowing, doing_without, prefers_kernel, tiered
 
 MAX_THRESHOLD = 2**61  # A total plus one more weight then stays well within an int64.
 _MARGIN = 1e-9  # For the rounding of a sum in floats.
@@ -69,18 +69,20 @@ class Additive(Cores):
         """Add the weight of `rows[i]` to `totals[owners[i]]`, up to the threshold.
 
         An owner whose total thereby gets to the threshold is marked as `reached`. Several threads
-        may call this at once, unless the input is small.
+        may call this at once, if `prefers_kernel` holds.
         """
         if prefers_kernel(len(totals)):
             return _add(owners, rows, self.weights, self.threshold, totals, reached)
-        # A small input does not wait for the compiler. NumPy cannot stop a sum at the threshold, so
-        # a second sum in floats shows which totals may overflow.
-        weights = self.weights[rows]
-        may_wrap = np.bincount(owners, weights, len(totals)) > 2 * MAX_THRESHOLD
-        was_short = totals < self.threshold
-        np.add.at(totals, owners, weights)
-        totals[may_wrap | (totals > self.threshold)] = self.threshold
-        reached |= was_short & (totals >= self.threshold)
+        with doing_without():
+            is_short = np.flatnonzero(totals[owners] < self.threshold)
+            owners, weights = owners[is_short], self.weights[rows[is_short]]
+            np.add.at(totals, owners, weights)
+            is_full = totals[owners] >= self.threshold
+            if weights.sum(dtype=float) > 2 * MAX_THRESHOLD:  # Some totals may have wrapped around.
+                is_full |= np.bincount(owners, weights)[owners] > 2 * MAX_THRESHOLD
+            full = owners[is_full]
+            totals[full] = self.threshold
+            reached[full] = True
 
 
 @tiered

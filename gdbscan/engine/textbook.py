@@ -16,7 +16,7 @@ from gdbscan.engine.union_find import DisjointSets
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.runtime.policy import is_small
+from gdbscan.runtime.jit import is_compiled
 from gdbscan.runtime.run import Run
 
 T = TypeVar("T")
@@ -102,7 +102,7 @@ class Textbook(Answers):
 
         A small input counts and links in NumPy, which only the calling thread may do.
         """
-        if is_small(len(self.rows)):
+        if not is_compiled(len(self.rows)):
             return map(step, self.pairs())
         return self.run.stream(
             lambda positions: map(step, self.pairs_at(positions)),

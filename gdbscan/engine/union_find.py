@@ -15,12 +15,13 @@ import numpy as np
 
 from gdbscan.arrays import Mask, Rows
 from gdbscan.runtime.atomics import compare_and_swap
-from gdbscan.runtime.jit import borrowing, prefers_kernel, tiered
+from gdbscan.runtime.jit import borrowing, doing_without, prefers_kernel, tiered
 from gdbscan.runtime.run import Run
 
 T = TypeVar("T")
 
 _FEW_PAIRS = 30  # For fewer pairs than this, an interpreted loop beats NumPy's calls.
+_CALL_OVERHEAD = 5000  # The calls of one `_hook` take as long as it does for so many more pairs.
 _SCRAMBLER = 0x61C88647  # 2**32 over the golden ratio squared. It is odd, so no two rows tie.
 
 
@@ -30,16 +31,18 @@ class DisjointSets:
     def __init__(self, n: int) -> None:
         self.parent = np.arange(n)
         self.size = np.ones(n, np.intp)
+        self._work_since_flat = 0
 
     def link(self, p: Rows, q: Rows, is_core: Mask) -> Mask:
         """Join `p[i]` and `q[i]` wherever both are cores, and say where that was.
 
-        Several threads may call this at once, unless the input is small. It leaves `size` stale.
+        Several threads may call this at once, if `prefers_kernel` holds. It leaves `size` stale.
         """
         if prefers_kernel(len(self.parent)) or len(p) < _FEW_PAIRS:
             return _link(p, q, is_core, self.parent)
         linked = is_core[p] & is_core[q]
-        self._hook(self.roots(p[linked]), self.roots(q[linked]))
+        with doing_without():
+            self._hook(self.roots(p[linked]), self.roots(q[linked]))
         return linked
 
     def roots(self, rows: Rows) -> Rows:
@@ -63,20 +66,28 @@ class DisjointSets:
 
     def _hook(self, p: Rows, q: Rows) -> None:
         """Join these roots in NumPy, by hooking and pointer jumping (Shiloach and Vishkin 1982)."""
+        # Flattening all rows keeps the trees shallow, but is worth its time only now and then.
+        self._work_since_flat += len(p) + _CALL_OVERHEAD
         apart = p != q
         while apart.any():
             p, q = p[apart], q[apart]
-            np.minimum.at(self.parent, np.maximum(p, q), np.minimum(p, q))
-            self._flatten()
+            hooked = np.maximum(p, q)
+            np.minimum.at(self.parent, hooked, np.minimum(p, q))
+            self._flatten(hooked)
             p, q = self.parent[p], self.parent[q]
             apart = p != q
+        if self._work_since_flat > len(self.parent):
+            self._flatten(np.arange(len(self.parent)))
+            self._work_since_flat = 0
 
-    def _flatten(self) -> None:
-        """Point every row at its root."""
-        grandparents = self.parent[self.parent]
-        while not np.array_equal(grandparents, self.parent):
-            self.parent[:] = grandparents
-            grandparents = self.parent[self.parent]
+    def _flatten(self, rows: Rows) -> None:
+        """Point these rows at their roots. It is quick if they include their other ancestors."""
+        while len(rows):
+            parents = self.parent[rows]
+            grandparents = self.parent[parents]
+            is_deep = np.flatnonzero(parents != grandparents)
+            rows = rows[is_deep]
+            self.parent[rows] = grandparents[is_deep]
 
 
 class CachedLabels(Generic[T]):

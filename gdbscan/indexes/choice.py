@@ -211,7 +211,9 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
     ranked.sort(key=lambda choice: choice.cost)
     best, *others = ranked
     listed = ", ".join(f"{choice.name} {choice.cost:.2g} s" for choice in ranked + hopeless)
-    reason = f"the cheapest by estimate: {listed}" if others or hopeless else "no other index can serve"
+    reason = (
+        f"the cheapest by estimate: {listed}" if others or hopeless else "no other index can serve"
+    )
     # A trial repeats some work, which must not be calls of the user's function.
     may_try = best.plan.suits_trial and not space.opaque
     return best._replace(

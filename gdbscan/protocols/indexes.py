@@ -279,9 +279,7 @@ class Index(ABC):
         float
             0 unless the index is `compiled`, the input small, and its kernels not loaded.
         """
-        if not self.compiled or not policy.is_small(space.n):
-            return 0.0
-        return policy.current().warm_up.wait(self.warm_up_key(need))
+        return policy.wait(self.warm_up_key(need), space.n) if self.compiled else 0.0
 
     def warm_up_key(self, need: Need) -> tuple[type, bool]:
         """A name for its kernels. Balls and nearest neighbours have separate ones.

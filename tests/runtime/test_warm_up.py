@@ -53,7 +53,8 @@ def test_each_run_that_does_without_shortens_the_wait(new_process):
 
 def test_a_job_that_is_longer_than_the_wait_compiles_at_once(new_process):
     new_process(is_cache_full=False)
-    assert gd.dbscan(POINTS, 0.5).stats["index"] in COMPILED
+    points = np.random.default_rng(0).random((100_000, 2))
+    assert gd.dbscan(points, 0.2).stats["index"] in COMPILED
 
 
 def test_the_second_job_takes_what_the_cache_holds(new_process):
@@ -67,7 +68,7 @@ def test_a_lookup_turns_to_the_compiler_too(new_process):
     lookup = gd.Lookup(POINTS)
     used = []
     for _ in range(3):
-        lookup.within(POINTS[:2000], 0.01)
+        lookup.within(0.01, POINTS[:2000])
         used.append(lookup.stats["index"])
     assert used[0] == "ckdtree" and used[-1] in COMPILED
 

@@ -338,7 +338,7 @@ def _is_measured_alike(space: Vectors) -> bool:
     """Whether SciPy's length of a gap gives the space's sum, but for a small relative error."""
     if space.power not in (1, 2, math.inf) or not space.is_exact:
         return False
-    return bool(-_CLIP < space.points.min() and space.points.max() < _CLIP)
+    return bool(space.points.min() > -_CLIP and space.points.max() < _CLIP)
 
 
 def _rounded_up(radius: float) -> float:

@@ -62,7 +62,7 @@ def test_core_distances_and_the_forest_are_the_definitions(seed):
 def test_hierarchies_equal_those_of_brute_force(metric):
     points = islands(5, 700, 3) + 1
     ours, brute = (gd.optics(points, 4, metric=metric, index=name) for name in ("ckdtree", "brute"))
-    assert np.array_equal(ours.ordering, brute.ordering)
+    assert np.array_equal(ours.order, brute.order)
     assert np.array_equal(ours.reachability, brute.reachability)
     ours, brute = (gd.hdbscan(points, metric=metric, index=name) for name in ("ckdtree", "brute"))
     assert np.array_equal(ours.labels, brute.labels)
