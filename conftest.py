@@ -15,11 +15,14 @@ os.environ["GDBSCAN_COMPILE"] = "always"  # The same for the processes that test
 
 
 class SteadyWarmUp(policy.WarmUp):
-    """numba has started, and the cache holds every short loop but no index."""
+    """numba and SciPy have started, and the cache holds every short loop but no index."""
 
     def __init__(self):
         super().__init__()
         self.has_started = True
+
+    def unpaid(self, seconds):
+        return 0.0
 
     def is_cached(self, key):
         return callable(key)

@@ -87,7 +87,7 @@ class OnePass(Textbook):
         return self._kept.blocks
 
     def _map(self, step: Callable[[Pairs], Pairs], blocks: list[Pairs]) -> list[Pairs]:
-        """Apply `step` to each block of kept pairs, on threads unless the input is small."""
+        """Apply `step` to each block of kept pairs, on threads if it is compiled."""
         blocks = list(coalesced(blocks))
         return (
             self.run.map(step, blocks) if is_compiled(len(self.rows)) else list(map(step, blocks))

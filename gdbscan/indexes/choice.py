@@ -211,9 +211,8 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
     ranked.sort(key=lambda choice: choice.cost)
     best, *others = ranked
     listed = ", ".join(f"{choice.name} {choice.cost:.2g} s" for choice in ranked + hopeless)
-    reason = (
-        f"the cheapest by estimate: {listed}" if others or hopeless else "no other index can serve"
-    )
+    is_alone = not (others or hopeless)
+    reason = "no other index can serve" if is_alone else f"the cheapest by estimate: {listed}"
     # A trial repeats some work, which must not be calls of the user's function.
     may_try = best.plan.suits_trial and not space.opaque
     return best._replace(

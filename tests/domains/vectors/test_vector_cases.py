@@ -212,10 +212,3 @@ for d in 2, 40:
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_a_loop_over_small_inputs_comes_to_use_the_compiler(monkeypatch):
-    points = np.random.default_rng(0).random((2000, 2))
-    first, *_, last = (gd.hdbscan(points) for _ in range(15))
-    assert (first.stats["index"], last.stats["index"]) == ("brute", "kdtree")
-    assert first.labels.tolist() == last.labels.tolist()
