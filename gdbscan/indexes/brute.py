@@ -1,4 +1,11 @@
-"""Brute force: compare all pairs, a tile of rows by columns at a time. It serves every space."""
+"""Brute force: compare all pairs, a tile of rows by columns at a time. It serves every space.
+
+A *tile* is a block of the distance matrix, which one call of `Space.within` works out. Spaces that
+have `tiles` do that far quicker than pair by pair, through BLAS or rapidfuzz.
+
+A search for the nearest has no radius to begin with. So it goes through the columns in random order
+and in *stages* of growing size, and what each stage finds narrows the radius of the next.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -20,11 +27,11 @@ TILE_HEIGHT = 256
 """The most rows in a tile."""
 
 _STAGE_GROWTH = 8  # Each stage of `nearest` takes this many times more columns than all before.
-_TYPICAL_STAGES = 3
+_TYPICAL_STAGES = 3  # A cost estimate assumes so many.
 _GROUP = 64  # This many rows with like radii share the largest of them.
 _LONE_PAIR = 20  # A space that compares tiles takes this many times longer for a pair on its own.
 _CHEAP_CALL = 3 * rates.PAIR  # Below this, the overhead of one row at a time would hold up threads.
-_CHEAP_HEIGHT = 32
+_CHEAP_HEIGHT = 32  # So many rows then go together.
 
 
 def tile_area(space: Space) -> int:

@@ -1,6 +1,6 @@
 """Which index serves a space: the one that was named, or the cheapest that can.
 
-Under "auto" every registered index is asked for its `refusal` and its `cost`. An index that needs
+Under "auto" every exact index is asked for its `refusal` and its `cost`. An index that needs
 the compiler also counts the wait for it. Each run that does without such an index shortens that
 wait, as `runtime/warm_up.py` describes, so a process with many short runs turns to it.
 
@@ -31,9 +31,9 @@ TRIAL_BUILDING = policy.Tunable(0.2)
 """The share of the time to beat that may go into building a rival that is likely to win."""
 
 _PREPARE_A_ROW = 3 * rates.PAIR  # Any search reads all rows before it answers for one.
-_FOR_FEW_ROWS = 100  # A trial of few rows is rough, and pays only in a job this many times longer.
-_CLEARLY = 0.85  # A smaller gain on trial may be noise.
-_DOUBT = 8  # An estimate may be this many times too high, on input unlike what it was fitted on.
+_FEW_ROWS_FACTOR = 100  # A trial of few rows is rough, so its job must be this much longer.
+_CLEAR_WIN = 0.85  # A rival wins with less than this share of the time. Any more may be noise.
+_MAX_ERROR = 8  # An estimate may be this many times too high, on unusual input.
 _NO_METRIC = "it prunes by the triangle inequality, which this metric does not keep"
 _HIERARCHY_PASSES = 10  # A hierarchy takes about this many times the estimate of its search.
 
@@ -60,9 +60,11 @@ class Choice(NamedTuple):
     @property
     def query_cost(self) -> float:
         """The part of `cost` that is spent on the queries."""
-        building = self.plan.building
-        share = building and building / _relative_work(self.plan, self.asking)
-        return (self.cost - self.wait) * (1 - share)
+        work = self.cost - self.wait
+        if not self.plan.building:
+            return work
+        share_of_building = self.plan.building / _relative_work(self.plan, self.asking)
+        return work * (1 - share_of_building)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         """The search of `built`."""
@@ -79,11 +81,17 @@ class Choice(NamedTuple):
                 spot_check_triangles(space)
             choice = self._with_search(space, need, run)
             self.charge_waiting(space, need, self.cost - self.wait, run)
-            least = LEAST_TRIED() * (_FOR_FEW_ROWS if space.n < MANY_ROWS else 1)
+            least = LEAST_TRIED() * (_FEW_ROWS_FACTOR if space.n < MANY_ROWS else 1)
             if self.rivals and self.cost > least:
                 choice = choice._tried(space, need, run)
-        run.choices.append((choice.name, choice.reason))
+        choice.report(run)
         return choice
+
+    def report(self, run: Run) -> None:
+        """Name this index in the run's statistics."""
+        run.choices.append((self.name, self.reason))
+        if self.plan.approximate:
+            run.notes["approximate"] = True
 
     def _with_search(self, space: Space, need: Need, run: Run) -> "Choice":
         search = self.plan.build(space, need, run)
@@ -92,7 +100,11 @@ class Choice(NamedTuple):
         return self._replace(search=search)
 
     def _tried(self, space: Space, need: Need, run: Run) -> "Choice":
-        """Time the built search, and then each rival that might save more than it takes to try."""
+        """Time the built search, and then each rival that might save more than it takes to try.
+
+        A rival's building is wasted unless it wins. So it may take only a small share of the time
+        at stake, and less the more the rival's estimate exceeds the time to beat.
+        """
         assert self.search is not None
         trial = Trial(space.n, need, self.asking, self.query_cost, run.workers)
         best, least = self, trial.seconds(self.search)
@@ -104,7 +116,7 @@ class Choice(NamedTuple):
             building = rival.cost - rival.query_cost + rates.SETUP + space.n * _PREPARE_A_ROW
             chance = least / rival.cost if rival.cost > least else 1  # That it is the quicker.
             at_stake = least / run.workers  # The run has all cores, and its trial one.
-            if chance < 1 / _DOUBT or building > TRIAL_BUILDING() * at_stake * chance:
+            if chance < 1 / _MAX_ERROR or building > TRIAL_BUILDING() * at_stake * chance:
                 continue
             key = rival.plan.warm_up_key(need)
             if rival.plan.compiled and warm_up.wait(key) > at_stake:
@@ -114,7 +126,7 @@ class Choice(NamedTuple):
             assert rival.search is not None
             seconds = trial.seconds(rival.search, to_beat=least)
             times.append(f"{rival.name} {seconds:.2g} s")
-            if seconds < _CLEARLY * least:
+            if seconds < _CLEAR_WIN * least:
                 best, least = rival, seconds
         if len(times) == 1:
             return self
@@ -145,9 +157,7 @@ def choose_index(
     `extending`, "auto" takes only an index that can be asked about new objects.
     """
     if option == "auto":
-        # An index with several names is asked once, under the first.
-        named = registry.entries("index")
-        entries = list({id(entry.value): entry for entry in reversed(named)}.values())[::-1]
+        entries = [entry for entry in _distinct_indexes() if not entry.value.approximate]
         if extending:
             entries = [entry for entry in entries if entry.value.extends]
         if space.lower_bound is None:
@@ -176,6 +186,14 @@ def choose_index(
         raise ValueError(cause + " Use " + errors.argument("index", "auto") + ".")
     seconds = _seconds(index, space, need, asking)
     return Choice(name, index, seconds, "it was asked for", asking=asking)
+
+
+def _distinct_indexes() -> list[Entry]:
+    """The registered indexes. One with several names is listed once, under the first."""
+    first_entries: dict[int, Entry] = {}
+    for entry in registry.entries("index"):
+        first_entries.setdefault(id(entry.value), entry)
+    return list(first_entries.values())
 
 
 def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | None) -> Choice:

@@ -1,5 +1,8 @@
 """Searches with no radius given, such as for the k nearest, from indexes that need one.
 
+OPTICS and HDBSCAN use this. A row is *settled* at a radius if its ball holds what the caller seeks,
+such as k neighbours. The *widest* search is that at the largest radius, which settles every row.
+
 Most rows are settled by a small ball, where a filter is quick. So the radius grows in steps, for
 ever fewer rows, for as long as a step costs less than the search that it spares them. The radii
 to try are quantiles of those that would settle a sample of the rows.
@@ -96,6 +99,7 @@ class ExpandingSearch:
         widest_cost = self._listing_cost if lists else self.last.cost
         direct_cost = 2 * share * widest_cost  # Balls hold each pair twice.
         sampling_cost = _SAMPLE * self.space.n * self.space.cost
+        # No step pays if the job is short, or if a small radius would be hardly any quicker.
         if (
             direct_cost < _PLANNING + 10 * sampling_cost
             or self.shrinks
@@ -103,6 +107,7 @@ class ExpandingSearch:
         ):
             return self.widest, self.need.eps
 
+        # The widest balls of a sample tell how many rows each radius would settle.
         sampled = rows[sample(len(rows), _SAMPLE)]
         parts = np.array_split(np.arange(self.space.n), 1 + int(sampling_cost / LONGEST_CALL))
         balls = Pairs.concatenate(self.space.within(sampled, part, self.need.eps) for part in parts)

@@ -1,10 +1,11 @@
 """Which search serves new objects that ask for their neighbours among fixed members.
 
-`predict` and `Lookup` do not know how many will come. A batch takes the cheapest of three routes:
+The *members* are the objects that a result or a `Lookup` holds. `predict` and `Lookup` get new
+objects in batches, and do not know how many will come. A batch takes the cheapest of three routes:
 
-- What is at hand: an index that was built for a wider need, or else a scan.
-- An index for just this need, which is kept. It is built once the first route has cost as much as
-  that does, which is the break-even rule for ski rental.
+- What exists already: an index of the members for a larger radius or k, or else a scan of them all.
+- An index for just this radius and k, which is kept. It is built once the first route has cost as
+  much as building does, which is the break-even rule for ski rental.
 - An index over the members and the batch together, for that batch alone. A large one may repay an
   index that takes no new objects.
 """
@@ -57,7 +58,7 @@ class QueryIndex:
         self.index = index
         self._wider = wider
         self._kept: Choice | None = None
-        self._rent = 0.0  # The seconds that all batches would have taken by what is at hand.
+        self._spent = 0.0  # The seconds that all batches would have taken by the first route.
 
     def __getstate__(self) -> dict[str, Any]:
         """The index is left out, and built again when it is needed."""
@@ -78,7 +79,7 @@ class QueryIndex:
         choice = self._kept or (self._wider.built_choice if self._wider else None)
         search = _extended(choice, space)
         seconds = self._query_cost(choice, space) if choice and search else self.scan_cost(space)
-        self._rent += seconds
+        self._spent += seconds
         if self._kept:
             self._kept.charge_waiting(space, self.need, seconds, run)
         if self.index == "auto" or not search:
@@ -97,7 +98,7 @@ class QueryIndex:
                     return self.search_for_new(space, run)
         if not (choice and search):
             return self._scan(space, run)
-        run.choices.append((choice.name, choice.reason))
+        choice.report(run)
         return search
 
     @functools.cached_property
@@ -107,10 +108,10 @@ class QueryIndex:
 
     def _worth_keeping(self) -> Choice | None:
         """`_choice`, if it is time to build that, or if the wider index can stand for it."""
-        if self._kept or self._rent <= CHOOSING() or not self._choice.plan.extends:
+        if self._kept or self._spent <= CHOOSING() or not self._choice.plan.extends:
             return None
         choice = self._wider.reused_for(self._choice, self.need) if self._wider else self._choice
-        return choice if choice.search or self._rent > choice.cost - choice.query_cost else None
+        return choice if choice.search or self._spent > choice.cost - choice.query_cost else None
 
     def _query_cost(self, choice: Choice, space: Space) -> float:
         """Seconds for the new rows, by an index that was chosen for all members."""

@@ -1,7 +1,8 @@
 """Timing a search on a few rows, to foretell how long it takes for all that will ask.
 
-The rows lie in runs that are spread evenly, since an index may keep its rows sorted by how much
-work they are. Every search of a trial gets the same runs.
+`choice.py` uses this to pick among indexes whose estimates are close. The sample is up to eight
+*batches* of consecutive rows. They are spread evenly, since an index may keep its rows sorted by
+how much work they are. Every search of a trial gets the same batches.
 """
 
 import math
@@ -15,16 +16,16 @@ from gdbscan.protocols.indexes import Need, Search
 from gdbscan.runtime import policy, rates
 
 MANY_ROWS = 2000
-"""Among so many rows, each run of a trial is long enough to tell work from overhead."""
+"""Among so many rows, each batch of a trial is long enough to tell work from overhead."""
 
 # The middle of each eighth of the rows, in an order in which the first few are a fair sample too.
 _PLACES = (np.array([3, 4, 1, 6, 2, 5, 0, 7]) + 0.5) / 8
-_SHARE = 0.02  # Of the whole time, for each search.
+_SHARE = 0.02  # The trial of one search may take this share of the job's time.
 _LONGEST = 100 * rates.SETUP  # A longer trial would tell no more.
-_LEEWAY = 2  # A search that is this much slower on one run has lost. Each run lowers the leeway.
-_TRIFLING = 15 * rates.SETUP  # No rival could save enough of this time.
-_FEW_ROWS = 3
-_CROWDED = 100  # With so many pairs for each row, a run skips most of them as joined already.
+_LEEWAY = 2  # A search that is this much slower on one batch has lost. Later it takes less.
+_NEGLIGIBLE = 15 * rates.SETUP  # No rival could save enough of this time.
+_FEW_ROWS = 3  # In a batch of no more rows, the overhead of the call cannot be told from the work.
+_DENSE_DEGREE = 100  # With so many pairs for each row, a run skips most of them as joined already.
 
 
 class Trial:
@@ -45,28 +46,28 @@ class Trial:
         size = math.ceil(self._most_rows / len(_PLACES))
         if n >= MANY_ROWS and expected * _FEW_ROWS / self._queries < _LONGEST:
             size = max(size, _FEW_ROWS + 1)
-        self._runs = [np.arange(size) + int(place * (n - size)) for place in _PLACES]
+        self._batches = [np.arange(size) + int(place * (n - size)) for place in _PLACES]
 
     def seconds(self, search: Search, to_beat: float = math.inf) -> float:
         """The time for all queries on one core, or infinity if a few rows cannot tell it."""
-        one_row = self._runs[0][:1]
+        one_row = self._batches[0][:1]
         self._timed(search, one_row)  # This loads kernels, and builds what is lazy.
         # A whole run shares the overhead of a call among far more rows than a trial does.
-        overhead = self._timed(search, one_row)[0] if len(self._runs[0]) > _FEW_ROWS else 0.0
+        overhead = self._timed(search, one_row)[0] if len(self._batches[0]) > _FEW_ROWS else 0.0
         spent = seconds = 0.0
         rows = found = 0
-        for done, run in enumerate(self._runs, 1):
-            taken, size = self._timed(search, run)
-            spent += max(taken - overhead, taken / len(run))
-            rows += len(run)
+        for done, batch in enumerate(self._batches, 1):
+            taken, size = self._timed(search, batch)
+            spent += max(taken - overhead, taken / len(batch))
+            rows += len(batch)
             found += size
             seconds = spent * self._queries / rows
-            if self._lists_pairs and found > _CROWDED * rows:
+            if self._lists_pairs and found > _DENSE_DEGREE * rows:
                 return math.inf
             if to_beat == math.inf and done > 1 and spent < overhead * done:
                 return math.inf  # So little work is lost in the noise of the overhead.
             has_lost = seconds > to_beat * (1 + _LEEWAY / done)
-            if has_lost or (done > 1 and (seconds < _TRIFLING or rows >= self._most_rows)):
+            if has_lost or (done > 1 and (seconds < _NEGLIGIBLE or rows >= self._most_rows)):
                 break
         return seconds
 
@@ -74,8 +75,8 @@ class Trial:
         """The seconds that these rows take, and how many pairs they find."""
         clock = policy.current().clock
         started = clock()
-        size = sum(pairs.size for pairs in self._answer(search, rows))
-        return clock() - started, size
+        found = sum(pairs.size for pairs in self._answer(search, rows))
+        return clock() - started, found
 
     def _answer(self, search: Search, rows: Rows) -> Iterator[Pairs]:
         eps, k = self._need
@@ -86,4 +87,5 @@ class Trial:
 
 
 def _unjoined(rows: Rows) -> Rows:
+    """The components before any link is made: each row is its own."""
     return rows

@@ -28,6 +28,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _INTERPRETED_STEP = 3 * rates.PYTHON_CALL  # One step of a `tiered` loop makes a few calls.
 _TWINS = "twins"  # The key of the kernels that `prefers_kernel` decides on.
+# Division by zero raises nothing, and no time goes into a wrapper that only C would call.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _IMPORTED_AT = time.time()
 _unregistered: list[Callable[..., Any]] = []  # The helpers that numba has not been told of yet.
 _borrowing: set[Callable[..., Any]] = set()
@@ -169,12 +171,12 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
         while _unregistered:
             helper = _unregistered[-1]
             counts_references = helper not in _borrowing
-            register_jitable(error_model="numpy", forceinline=True, _nrt=counts_references)(helper)
+            register_jitable(forceinline=True, _nrt=counts_references, **_OPTIONS)(helper)
             _unregistered.remove(helper)
         atomics.register()
         _watch_compiler()
         options = {"_nrt": False} if function in _borrowing else {}
-        compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
         with contextlib.suppress(RuntimeError):  # numba caches no code that has no source file.
             compiled._cache = KernelCache(function, _IMPORTED_AT)
         return cast(Callable[..., Any], compiled)

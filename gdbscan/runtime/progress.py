@@ -30,10 +30,12 @@ class Progress:
             jit.watchers.append(self._explain_wait)
 
     def expect(self, rows: int) -> None:
-        self._done = self._total  # an earlier pass may have been given up
+        """Begin a pass over so many rows."""
+        self._done = self._total  # An earlier pass may have been given up.
         self._total += rows
 
     def advance(self, rows: int, step: str) -> None:
+        """Count so many more rows as done, in the step of this name."""
         self._done = min(self._done + rows, self._total)
         if callable(self._option):
             self._option(self._done, self._total)
@@ -65,11 +67,12 @@ class Progress:
         return time.perf_counter() - self._started >= QUIET_SECONDS()
 
     def _explain_wait(self) -> None:
-        with contextlib.suppress(ValueError):  # another thread has said it
+        with contextlib.suppress(ValueError):  # Another thread may have said it.
             jit.watchers.remove(self._explain_wait)
             say = print if self._bar is None else self._bar.write
             say("Compiling for a few seconds. Later runs will not wait for this.", file=sys.stderr)
 
 
 def _is_watched() -> bool:
+    """Whether a person may see the output, in a notebook or a terminal."""
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

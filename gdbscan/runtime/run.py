@@ -1,11 +1,16 @@
 """The one way to run work on threads, with progress, timing and Ctrl-C.
 
+`Run.map` applies a function to a list of tasks. `Run.stream` serves searches, whose time and output
+for a row are not known ahead: it deals the rows out in *chunks*, and sizes each chunk by the time
+that the last one took. A sweep of all rows by either is a *pass*.
+
 Work comes in short steps, between which the calling thread takes a KeyboardInterrupt. No thread
 outlasts its call, which makes forks safe.
 """
 
 import contextlib
 import functools
+import itertools
 import os
 import time
 from collections import deque
@@ -23,9 +28,11 @@ from gdbscan.runtime.threads import blas_limit, check_n_jobs, thread_count
 T = TypeVar("T")
 U = TypeVar("U")
 
-_CHUNK_SECONDS = 0.03  # long enough to hide overhead, short enough for a lively bar
-_SHORTEST_SECONDS = 0.002  # however many threads share the end of a pass
-_AWAY_SECONDS = 1.0  # the same, where a chunk waits for other processes
+_CHUNK_SECONDS = 0.03  # A chunk of this length hides its overhead, and keeps the bar moving.
+_REMOTE_CHUNK_SECONDS = 1.0  # A chunk that waits for other processes has far more overhead.
+_SHORTEST_SECONDS = 0.002  # The last chunks of a pass shrink, but not below this.
+_LEAST_SHARED_CHUNK = 64  # Fewer rows than this are not worth handing to a thread.
+_MAX_GROWTH = 16  # One quick chunk may be luck, so the next is at most this many times larger.
 _PROCESSORS = os.cpu_count() or 1  # More threads than these help only tasks that wait.
 
 ALONE_SECONDS = policy.Tunable(0.001)
@@ -46,6 +53,11 @@ class Run:
     {n_jobs}
     {progress}
 
+    Attributes
+    ----------
+    notes : dict
+        Further entries for the result's `stats`, such as an approximate index's "recall".
+
     Examples
     --------
     >>> gd.Run(n_jobs=2).map(abs, [-1, -2, 3])
@@ -65,9 +77,9 @@ class Run:
         """With an executor: the threads that may wait on it at once, and the tasks it has had."""
         self.pool: Any = None
         """With an executor: its `Workers`."""
-        self.notes: dict[str, str] = {}
+        self.notes: dict[str, Any] = {}
         """Further entries for `stats`."""
-        self._sizes: dict[object, int] = {}
+        self._sizes: dict[object, int] = {}  # The last size of chunk, for each remote producer.
         self._step = "neighbours"
         self._scope: contextlib.ExitStack | None = None
         self._threads: ThreadPoolExecutor | None = None
@@ -129,14 +141,15 @@ class Run:
         """
         self.progress.expect(len(rows))
         if self.waiters:
-            yield from self._away(produce, rows, threads)
+            yield from self._stream_remotely(produce, rows, threads)
             return
-        chunks = _Chunks(produce, rows, 64 if threads else 1, _CHUNK_SECONDS)
+        chunks = _Chunks(produce, rows, _LEAST_SHARED_CHUNK if threads else 1, _CHUNK_SECONDS)
+        # A pass starts on the calling thread, so that a short one never starts another.
         deadline = time.perf_counter() + ALONE_SECONDS()
         while chunks.left:
             if threads and time.perf_counter() > deadline and self.workers > 1:
                 break
-            yield from self._here(chunks)
+            yield from self._on_this_thread(chunks)
         if chunks.left:
             with blas_limit.single():  # Its own threads would only compete with these.
                 yield from self._on_threads(chunks, self.workers, share=2 * self.workers)
@@ -176,34 +189,36 @@ class Run:
         return [results[i] for i in range(len(items))]
 
     def map_slices(self, function: Callable[[slice], U], n: int) -> list[U]:
-        """`map` over consecutive slices of n items, for a quick pass over arrays. There is one
-        slice at least."""
+        """`map` over one or more consecutive slices of n items, for a quick pass over arrays."""
         if n <= SHORTEST_SLICE():  # A small call is spared counting the cores.
             return [function(slice(0, n))]
         size = min(max(n // (4 * self.workers), SHORTEST_SLICE()), BLOCK // 4)
         starts = range(0, n, size)
         return self.map(function, [slice(start, min(start + size, n)) for start in starts])
 
-    def _away(
+    def _stream_remotely(
         self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
     ) -> Iterator[T]:
+        """`stream` for a producer that sends its work to an executor, and waits for it."""
         # A round trip is slow, so a pass starts with the size that the last of its kind found.
         kind = getattr(produce, "__code__", None)
         size = self._sizes.get(kind, 1 if threads else self.waiters)
-        chunks = _Chunks(produce, rows, 1, _AWAY_SECONDS, size)
-        if threads:  # many at once, since each may make many short trips
+        chunks = _Chunks(produce, rows, 1, _REMOTE_CHUNK_SECONDS, size)
+        if threads:  # Many chunks run at once, since each may make many short trips.
             yield from self._on_threads(chunks, self.waiters, share=self.waiters // 8)
         while chunks.left:
-            yield from self._here(chunks)
+            yield from self._on_this_thread(chunks)
         self._sizes[kind] = chunks.size
 
-    def _here(self, chunks: "_Chunks[T]") -> Iterator[T]:
+    def _on_this_thread(self, chunks: "_Chunks[T]") -> Iterator[T]:
+        """The results of the next chunk."""
         job = chunks.next(share=1)
         while found := job.resume():
             yield from found
         self._finish(chunks, job)
 
     def _on_threads(self, chunks: "_Chunks[T]", workers: int, share: int) -> Iterator[T]:
+        """The results of all chunks that are left. None takes over `1 / share` of those rows."""
         with self._pool(workers) as submit:
             running: dict[Future[list[T]], _ChunkTask[T]] = {}
             while running or chunks.left:
@@ -261,6 +276,7 @@ def _new_pool(workers: int, scope: contextlib.ExitStack) -> ThreadPoolExecutor:
 
 
 def _under(current: policy.Policy, task: Callable[[], T]) -> T:
+    """Do a task on a pool's thread, under the policy of the thread that submitted it."""
     policy.adopt(current)
     return task()
 
@@ -276,13 +292,15 @@ class _ChunkTask(Generic[T]):
     """One chunk's producer."""
 
     def __init__(self, produce: Callable[[Rows], Iterable[T]], rows: Rows) -> None:
-        self.size, self.seconds = len(rows), 0.0
+        self.size = len(rows)
+        self.seconds = 0.0
+        # This expression puts off even the call of `produce` until a thread resumes it.
         self._items = (item for chunk in [rows] for item in produce(chunk))
 
     def resume(self) -> list[T]:
         """The next item, or none at the end."""
         started = time.perf_counter()
-        found = [item for _, item in zip(range(1), self._items, strict=False)]
+        found = list(itertools.islice(self._items, 1))
         self.seconds += time.perf_counter() - started
         return found
 
@@ -298,18 +316,26 @@ class _Chunks(Generic[T]):
         seconds: float,
         size: int | None = None,
     ) -> None:
-        self._produce, self._rows, self._least, self.size = produce, rows, least, size or least
-        self.left, self._seconds = len(rows), seconds
-        self._shortest = 1
+        self._produce = produce
+        self._rows = rows
+        self._least = least
+        self._seconds = seconds
+        self._shortest = 1  # So many rows take `_SHORTEST_SECONDS`.
+        self.size = size or least
+        self.left = len(rows)
 
     def next(self, share: int) -> _ChunkTask[T]:
         """The next chunk: at most a share of what is left, so that threads end together."""
         start = len(self._rows) - self.left
+        # The second term keeps the last chunks from dwindling to single rows.
         fair = self.left // share + len(self._rows) // (8 * share) + 1
         size = min(self.size, self.left, max(fair, self._shortest))
         self.left -= size
         return _ChunkTask(self._produce, self._rows[start : start + size])
 
     def learn(self, job: _ChunkTask[T]) -> None:
-        self._shortest = int(job.size * _SHORTEST_SECONDS / (job.seconds + 1e-9))
-        self.size = max(self._least, int(job.size * min(16, self._seconds / (job.seconds + 1e-9))))
+        """Size the next chunks by the time that this one took."""
+        rows_per_second = job.size / (job.seconds + 1e-9)
+        self._shortest = int(rows_per_second * _SHORTEST_SECONDS)
+        size = min(rows_per_second * self._seconds, _MAX_GROWTH * job.size)
+        self.size = max(self._least, int(size))
