@@ -1,5 +1,7 @@
 """The wait for the compiler: each fast path's first call, in a new process with an empty cache.
 
+The process takes the compiler at once. `first_runs.py` times what a user waits for by default.
+
 Give parts of paths' names to run only those.
 """
 
@@ -14,7 +16,7 @@ from harness import in_new_process, seconds, verdict
 
 import gdbscan as gd
 
-LIMIT = 10
+LIMIT = 4
 WORDS, READS = "German words", "DNA reads of 60 letters"
 PLANE, SPACE, WIDE = "Points in 2-D", "Points in 12-D", "Embeddings in 128-D"
 

@@ -119,6 +119,9 @@ class ExpandingSearch:
         for eps in np.unique(np.quantile(radii, _QUANTILES, method="lower")).tolist():
             if above < eps < self.need.eps:
                 choice = choose_index(self._option, self.space, Need(eps), share)
+                # A metric index narrows its own radii, and has lost to `last` even so.
+                if choice.plan.needs_triangle and not self.last.plan.needs_triangle:
+                    continue
                 step_cost = choice.cost + balls.within(eps).size * per_pair
                 if _MARGIN * step_cost < direct_cost * np.mean(radii <= eps):
                     del balls
