@@ -3,7 +3,7 @@
 For a long run, with bounds checking in the kernels:
 
     export NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(mktemp -d)
-    GDBSCAN_SEEDS=0:2500 pytest tests/test_differential.py --capture=no
+    GDBSCAN_SEEDS=0:2500 pytest tests/test_differential*.py --capture=no
 """
 
 import math
@@ -22,6 +22,7 @@ from gdbscan.registry import registry
 from gdbscan.runtime.run import ALONE_SECONDS
 
 SEEDS = range(*map(int, os.environ.get("GDBSCAN_SEEDS", "0:12").split(":")))
+INDEXES = list({id(entry.value): entry for entry in registry.entries("index")}.values())
 
 
 def strings(rng, n):
@@ -111,7 +112,7 @@ class Case(NamedTuple):
     def indexes(self, *needs):
         return [
             entry.name
-            for entry in registry.entries("index")
+            for entry in INDEXES
             if self.space.triangle or not entry.value.needs_triangle
             if not any(entry.value.refusal(self.space, need) for need in needs)
         ]
@@ -138,7 +139,7 @@ def test_the_cases_reach_every_metric_and_index():
     assert tried == {entry.value for entry in registry.entries("metric")}
     cases = [case(metric, seed) for metric in METRICS for seed in range(8)]
     reached = {index for some in cases for index in some.indexes(gd.Need(some.eps))}
-    assert reached == {entry.name for entry in registry.entries("index")}
+    assert reached == {entry.name for entry in INDEXES}
 
 
 @pytest.mark.parametrize("metric", METRICS)

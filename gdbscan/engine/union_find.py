@@ -152,9 +152,9 @@ def link(parent: Rows, p: int, q: int) -> None:
 
 @tiered
 def _link(p: Rows, q: Rows, is_core: Mask, parent: Rows) -> Mask:
-    linked = np.zeros(len(p), np.bool_)
+    linked = np.empty(len(p), np.bool_)  # `np.zeros` would double the time to compile this.
     for i in range(len(p)):
-        if is_core[p[i]] and is_core[q[i]]:
+        linked[i] = is_core[p[i]] and is_core[q[i]]
+        if linked[i]:
             link(parent, p[i], q[i])
-            linked[i] = True
     return linked
