@@ -1,7 +1,16 @@
-"""Rows of numbers, dense or sparse, and dates.
+"""The domain of vectors: rows of numbers, dense or sparse, and dates.
 
-`rows.py` reads them. `norm.py` gives the one form that all indexed metrics have, and `metrics.py`,
-`days.py` and `whitened.py` define those. `space.py` and `sparse.py` measure. The indexes start in
-`indexes.py`, `cells.py` and `inverted.py`, and `plugin.py` registers everything. Sparse rows of
-length 1 are searched in `similarity.py`, `prefixes.py` and `postings.py`.
+Reading and measuring:
+
+- `rows.py` reads the user's objects as a matrix.
+- `norm.py` defines `Norm`, the form that every indexed metric has. `metrics.py`, `days.py`,
+  `hamming.py` and `whitened.py` hold those metrics, and `scipy_metrics.py` the others.
+- `space.py` and `sparse.py` measure dense and sparse rows, with the arithmetic of `sums.py`.
+
+Searching:
+
+- `tree.py` builds a k-d tree, and the files named `tree_*.py` search it.
+- `sketch.py` and `block_search.py` search by matrix products, which suits many dimensions.
+- `inverted.py` searches sparse rows.
+- `indexes.py` estimates what the dense indexes cost, and `plugin.py` registers everything.
 """

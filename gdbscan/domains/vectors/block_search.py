@@ -1,11 +1,17 @@
-"""Balls and nearest neighbours from a blocked matrix product. Importing this file imports numba.
+"""`BlockSearch`, the search of the index "blocks", which suits points with many dimensions.
 
-A squared distance is |x|^2 + |y|^2 - 2xy. BLAS would have to finish each product and write it out.
-This kernel keeps a tile of `_TILE_HEIGHT` queries by `LANES` rows in registers, as in Goto and van
-de Geijn (2008). After each stage, only the queries that may still have a neighbour there go on.
+It finds neighbours from a matrix product, since a *square*, or squared distance, is
+|x|^2 + |y|^2 - 2xy. It multiplies the *sketches* of `sketch.py`, which are the points rounded to 16
+bits. They are stored by *group* of nearby rows, in *panels* of `LANES` rows, with one row in each
+*lane* of a SIMD vector. A *position* is `panel * LANES + lane`, and a *mask* has a bit for each
+lane. The axes are cut into *stages*, with the most telling axes first.
 
-Invariant: the sketches (see `sketch.py`) only bound each square. Wherever those bounds leave
-doubt, the reference distance decides.
+BLAS would have to finish each product and write it out. This kernel keeps a *tile* of
+`_TILE_HEIGHT` queries by one panel in registers, as in Goto and van de Geijn (2008). After each
+stage, only the queries that may still have a neighbour in the panel go on.
+
+Invariant: the sketches only bound each square. Wherever those bounds leave doubt, the exact
+distance decides. Importing this file imports numba.
 """
 
 import functools
@@ -42,9 +48,9 @@ from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, Code, aligned_empty, operation
 
 _BATCH = 384  # So many rows search together, and their sketches stay in the cache.
-_TILE_HEIGHT = 6
+_TILE_HEIGHT = 6  # The products of this many queries with a panel fit the SIMD registers.
 _FLOAT32_MARGIN = 1e-6  # More than the relative error of storing a limit as float32.
-_FLOAT32_LARGE = 1e38
+_FLOAT32_LARGE = 1e38  # A larger limit is cut to this, which float32 holds.
 _SUBNORMAL = 3e-320  # More than a float64 sum loses by underflow.
 _UNLABELLED = np.empty(0)
 
@@ -67,18 +73,23 @@ class _SketchFilter(NamedTuple):
     separation: Floats
     """`separation[home[query], group]` is a lower bound of their squares."""
     home: Rows
+    """For each query, its row of `separation`."""
     labels: Floats
     """By position, or empty. A query skips the rows that share its label."""
     own_labels: Floats
+    """By query, or empty."""
 
 
 class _Tile(NamedTuple):
-    """`_TILE_HEIGHT` places from `first` on, in a list of `size` queries and their products."""
+    """The `_TILE_HEIGHT` queries from `active[first]` on, which are multiplied together."""
 
     active: Rows
+    """The queries that still need the current panel."""
     products: Array
+    """`products[i, lane]` is the product of the query `active[i]` with a row, so far."""
     first: int
     size: int
+    """How many entries of `active` are in use."""
     kept: int
     """How many of the earlier queries go on. They have been moved to the front."""
 
@@ -124,7 +135,7 @@ class BlockSearch(Search):
         size = _BATCH
         while len(rows):
             pairs = self._whole_balls(rows[:size], k, eps)
-            if pairs is None:
+            if pairs is None:  # The batch has too many pairs to hold, so try a smaller one.
                 size = max(1, size // 4)
             else:
                 yield pairs.nearest(k) if k else pairs
@@ -162,7 +173,7 @@ class BlockSearch(Search):
         return self.over(vectors) if vectors is not None and vectors.is_exact else None
 
     def _whole_balls(self, rows: Rows, k: int, eps: float) -> Pairs | None:
-        """The balls of one batch, or with `k` at least their nearest. None if too large."""
+        """The balls of one batch or, with `k`, a part that holds the nearest. None if too many."""
         queries = self._queries(rows, k, self.space.limit(eps))
         found = []
         size = 0
@@ -198,12 +209,12 @@ class BlockSearch(Search):
             self._pairs_per_row = max(self._pairs_per_row, found / len(batch))
 
     def _labelled(self, labels_of: Joined) -> Floats:
-        """The label at each position. Floats are compared in the same lanes as sums."""
+        """The label at each position, as a float, so that `lanes.py` can compare it."""
         return labels_of(np.maximum(self._panels.order, 0)).astype(np.float64)
 
     @np.errstate(over="ignore")
     def _queries(self, rows: Rows, k: int, sums: float | Floats) -> _SketchQueries:
-        """The queries of these rows, which want no larger sums than these."""
+        """The queries of these rows. `sums` are their largest wanted squares, before scaling."""
         if rows.max() < self.n:
             sketched = self._sketches.by_row.take(rows)
         else:  # New rows have no sketches yet.
@@ -247,7 +258,7 @@ class BlockSearch(Search):
             chosen = chosen[done:]
 
     def _measured(self, p: Rows, q: Rows, eps: float) -> Pairs:
-        """The pairs that are within eps, with their distances. `_scan` has counted them."""
+        """The pairs that are within eps, with their exact distances."""
         return Pairs(p, q, self.space.measure(p, q, eps)).within(eps)
 
     def _confirmed(self, p: Rows, q: Rows, upper: Floats, eps: float) -> Pairs:
@@ -282,9 +293,10 @@ def _propose(
     tie_margin: float,
     products: Array,
 ) -> tuple[int, Rows, Rows, Floats, Floats]:
-    """How many of the `chosen` panels are done, and the fields of their `_Proposals`.
+    """Multiply the queries with some of the `chosen` panels, and list the pairs that may be near.
 
-    `products` is room for those of the active queries with a panel.
+    `products` is scratch space with a row for each query. It returns how many panels are done, and
+    the fields of `_Proposals`.
     """
     order, occupied, group, _, _, _, errors, stage_ends = panels
     (rows, _, _, own_errors), after, limits, heaps = queries
@@ -297,10 +309,12 @@ def _propose(
     active = np.zeros(len(rows) + _TILE_HEIGHT, np.intp)  # The queries that need this panel.
     wanted = np.empty(len(rows), np.intp)  # For each query, the mask of the lanes that it needs.
     measured = np.empty(LANES, np.float32)
-    done = size = opening = 0
+    first_stage = 0  # The stages before this one are not tested on their own.
+    done = size = 0
     while done < len(chosen) and size < BLOCK // 8 and done * rows.size < MAX_STEPS:
         panel = chosen[done]
         done += 1
+        # List the queries that need this panel.
         count = 0
         for row in range(len(rows)):
             skipped = min(max(after[row] + 1 - panel * LANES, 0), LANES)
@@ -311,18 +325,22 @@ def _propose(
             active[count] = row  # It is kept only if the count moves on, which takes no branch.
             count += (mask != 0) & (separation[home[row], group[panel]] <= limits[row])
 
+        # Multiply stage by stage. Each stage drops the queries that are too far from every row.
         start = 0
-        for stage in range(opening, len(stage_ends)):
+        for stage in range(first_stage, len(stage_ends)):
             kept = 0
             for first in range(0, count, _TILE_HEIGHT):
                 tile = _Tile(active, products, first, count, kept)
                 kept = _multiply(queries, tile, panels, panel, start, stage)
             if not start:  # The first test is moved to where it stops about half of the queries.
-                opening += int(3 * kept > 2 * count) - int(4 * kept < count)
-                opening = min(max(opening, 0), len(stage_ends) - 1)
+                kept_most = 3 * kept > 2 * count
+                kept_few = 4 * kept < count
+                first_stage += int(kept_most) - int(kept_few)
+                first_stage = min(max(first_stage, 0), len(stage_ends) - 1)
             start = stage_ends[stage]
             count = kept
 
+        # Write out the pairs of the queries that have passed every stage.
         for i in range(count):
             row = active[i]
             _write_squares(queries, row, products, i, panels, panel, measured)
@@ -357,6 +375,8 @@ def _multiply(
     build = code.ir
     places = [build.add(first, first.type(i)) for i in range(_TILE_HEIGHT)]
     rows = [build.load(code.pointer(active, place)) for place in places]
+
+    # Start from the products of the earlier stages, and add those of this one.
     is_first = cgutils.is_null(build, start)
     earlier = (code.load(products, place, 0) for place in places)
     totals = [
@@ -369,6 +389,7 @@ def _multiply(
             added = _paired_products(code, code.item(own_cells, row, axes.index), column)
             build.store(build.add(build.load(total), added), total)
 
+    # Keep the queries that may still have a neighbour in the panel.
     are_near = []
     for row, total in zip(rows, totals, strict=True):
         squares = _squares(code, queries, row, build.load(total), panels, panel, stage)

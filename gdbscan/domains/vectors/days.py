@@ -1,7 +1,10 @@
-"""Dates, times and durations: points on a line, measured in days.
+"""The metric "days", for dates, times and durations.
 
-A *tick* is a microsecond, or a nanosecond if some time has them. Invariant: times are whole ticks
-apart, and only one division rounds. So a gap of exactly `eps` is within it.
+Each time becomes a point on a line, counted in *ticks*. A tick is a microsecond, or a nanosecond if
+some time needs them. `Days` reads the times, and `_Ticks` is that metric once the unit is known.
+
+Invariant: two times are a whole number of ticks apart, and only the division that turns ticks into
+days rounds. A radius is converted in the same way, so a gap of exactly `eps` is within it.
 """
 
 import datetime as dt
@@ -63,7 +66,10 @@ class Days(Norm):
 
 
 class _Ticks(Gaps):
-    """`Days`, fitted: points count the old times' ticks. New times may have the other unit."""
+    """`Days` for given times, whose unit becomes the tick.
+
+    Times that are added later, as by `predict`, may come in the other unit, and are converted.
+    """
 
     def __init__(self, metric: Days, values: Array, kind: str | None) -> None:
         super().__init__(metric, values.view(np.int64))

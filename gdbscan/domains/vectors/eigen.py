@@ -1,4 +1,8 @@
-"""Eigenvectors of symmetric matrices, computed so that Ctrl-C is heard."""
+"""Eigenvectors of symmetric matrices, computed so that Ctrl-C still stops the program.
+
+A call of LAPACK cannot be interrupted, and takes many seconds for a large matrix. Such a call runs
+on a daemon thread, which is abandoned if the waiting thread gets a KeyboardInterrupt.
+"""
 
 import threading
 from concurrent.futures import Future, wait
@@ -7,12 +11,12 @@ import numpy as np
 
 from gdbscan.arrays import Floats
 
-_QUICK = 700  # A matrix of up to this many rows takes a small part of a second.
+_MAX_QUICK_ROWS = 700  # A matrix of up to this many rows takes a small part of a second.
 
 
 def eigh(matrices: Floats) -> tuple[Floats, Floats]:
-    """`np.linalg.eigh`. LAPACK cannot be stopped, so a long call gets a thread that can be left."""
-    if matrices.shape[-1] <= _QUICK:
+    """The ascending eigenvalues and the eigenvectors, as `np.linalg.eigh` returns them."""
+    if matrices.shape[-1] <= _MAX_QUICK_ROWS:
         return np.linalg.eigh(matrices)
     result: Future[tuple[Floats, Floats]] = Future()
 

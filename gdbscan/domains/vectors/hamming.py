@@ -1,7 +1,12 @@
-"""Hamming's distance on numbers: the bits of hashes, and the columns of rows of categories.
+"""The Hamming distance on numbers: the bits in which hashes differ, or the columns of rows.
 
-Hashes and rows of small integers are packed into machine words, which are compared by counting
-bits. Their points, with a float for each position, are made only if an index asks for them.
+The metrics come first. `Hamming` is "hamming", `PackedBits` is "hamming_bits", and `Mismatches`
+follows scikit-learn. They read the user's objects as a matrix of *values*, and choose a space.
+
+The spaces `_Hashes` and `_Categories` pack each row into 64-bit *words*, and measure by XOR and a
+count of bits. A *position* is what can differ: one bit of a hash, or one column of a row. Rows that
+cannot be packed get the ordinary space `Vectors`. That measures *points*, which have a float for
+each position. The packed spaces make their points only if an index asks for them.
 """
 
 import contextlib
@@ -48,9 +53,11 @@ from gdbscan.runtime import rates
 V = TypeVar("V")
 
 _WORD_BITS = 64
-_LONGEST_HASH = 1023
-_MANY_HASHES = 8  # So many hexadecimal hashes all but surely hold a letter.
+_LONGEST_HASH = 1023  # In bits. A longer integer is beyond the range of float64.
+_MANY_HASHES = 8  # This many hexadecimal hashes almost surely contain a letter.
 _USE_BITS = errors.argument("metric", "hamming_bits")
+# The value of each ASCII character as a hexadecimal digit, or 255 if it is none.
+_NIBBLES = np.array(["0123456789abcdef".find(chr(code).lower()) for code in range(128)]).astype("B")
 
 
 @dataclass(frozen=True)
@@ -141,7 +148,10 @@ class Bits(Norm):
 
     @classmethod
     def of(cls, values: Array, reader: Norm | None = None) -> "Bits":
-        """As wide as the type. A lone unsigned hash is as wide as the words that these fill."""
+        """The metric for these hashes, whose cells are as wide as their type.
+
+        One column of unsigned or Python integers takes as many whole words as its largest needs.
+        """
         kind = values.dtype.kind
         if kind == "b":
             return cls(1, reader)
@@ -159,7 +169,8 @@ class Bits(Norm):
             fractional = np.flatnonzero((values % 1 != 0).any(axis=1))
             refuse(data, fractional, "is no integer, as the clustered hashes are.")
             values = boxed(list(map(int, values.flat))).reshape(values.shape)
-        least, most = -(2**self.width // 2) * (self.width > 1), 2**self.width - 1
+        least = -(2 ** (self.width - 1)) if self.width > 1 else 0
+        most = 2**self.width - 1
         if int(values.min(initial=0)) < least or int(values.max(initial=0)) > most:
             cells = values.astype(object)
             refuse(
@@ -200,7 +211,9 @@ class _PackedRows(Vectors):
         del self.points
         self.values = values
         self.words = words
-        self.cost = (1 + words.shape[1] * (1 if self.bits == 1 else 3)) * rates.OPERATION
+        operations_per_word = 1 if self.bits == 1 else 3  # See `_mismatches`.
+        self.cost = (1 + words.shape[1] * operations_per_word) * rates.OPERATION
+        # The distance of two rows that differ in 0, 1, ..., d positions.
         self._distances = norm.finish(np.arange(self.d + 1.0))
 
     @functools.cached_property
@@ -221,7 +234,8 @@ class _PackedRows(Vectors):
         for part in cached_slices(len(rows), len(others)):
             for own, theirs in zip(left, right, strict=True):
                 counts[part] += self._mismatches(own[part, None] ^ theirs)
-        found = np.flatnonzero(counts <= int(self._distances.searchsorted(eps, "right")) - 1)
+        most_mismatches = int(self._distances.searchsorted(eps, "right")) - 1
+        found = np.flatnonzero(counts <= most_mismatches)
         i, j = np.divmod(found, len(others))
         return Pairs(rows[i], others[j], self._distances[counts.ravel()[found]])
 
@@ -243,7 +257,7 @@ class _PackedRows(Vectors):
         check_width(values, self.values)
         values = densified(self.norm.arranged(values, cell_names(data), self.names))
         words = self._packed(values, data)
-        if words is None:
+        if words is None:  # The new rows cannot be packed like the old, so all are unpacked.
             plain = Vectors(self.norm.fitted(self.values), self.values, Data(range(self.n)))
             plain.names, plain.calls = self.names, self.calls
             return plain.extended(data)
@@ -274,7 +288,10 @@ class _PackedRows(Vectors):
         """How many positions of each word are not 0."""
         if self.bits > 1:
             tops = np.uint64(sum(1 << top for top in range(self.bits - 1, _WORD_BITS, self.bits)))
-            gaps = (((gaps & ~tops) + ~tops) | gaps) & tops
+            # `tops` has each position's highest bit. The addition carries into it if a lower bit
+            # is set, so one bit remains for each position that is not 0.
+            carried = (gaps & ~tops) + ~tops
+            gaps = (carried | gaps) & tops
         return np.asarray(np.bitwise_count(gaps))
 
 
@@ -313,6 +330,7 @@ class _Categories(_PackedRows):
                 f"{subject}, so a radius of {eps:g} takes in every row. For {eps:g} columns, pass "
                 f"{eps:g} / {self.d}. To count the bits of packed bytes, pass " + _USE_BITS + "."
             )
+        # A radius that is a whole number of bits, but not of bytes, suggests packed bits.
         counts_bits = (eps * self.d) % 1 and not (eps * self.d * 8) % 1
         if self.values.dtype == np.uint8 and self._largest > 127 and eps < 1 and counts_bits:
             remedy = "If they are packed bits, pass " + _USE_BITS + " and a number of bits."
@@ -355,7 +373,7 @@ def _as_bytes(values: Array) -> Array | None:
 
 
 def _read_integers(data: Data, takes_categories: bool) -> Any:
-    """`read_rows`, which is slow for a list of Python's integers past 63 bits."""
+    """`read_rows`, with a shortcut for a list of Python's integers, for which it can be slow."""
     objects = data.unwrapped().values
     is_list = isinstance(objects, list) and data.n and type(objects[0]) is int
     if is_list and not data.is_categorical and set(map(type, objects)) == {int}:
@@ -407,10 +425,8 @@ def _read_octets(data: Data) -> Array:
     return np.asarray(nibbles[:, ::2] << 4 | nibbles[:, 1::2])
 
 
-_NIBBLES = np.array(["0123456789abcdef".find(chr(code).lower()) for code in range(128)]).astype("B")
-
-
 def _refuse_rounded(values: Array, data: Data) -> None:
+    """Raise an error if a hash is so large that, as a float, it may have lost bits."""
     long = np.flatnonzero((abs(values.astype(np.float64)) > MAX_EXACT_INTEGER).any(axis=1))
     refuse(
         data, long, "is among floats, which lose the last bits of a hash. Read them as integers."
@@ -418,6 +434,7 @@ def _refuse_rounded(values: Array, data: Data) -> None:
 
 
 def _objects_in(values: Array) -> list[Any]:
+    """The cells of an array of Python objects. Any other array has none."""
     return values.ravel().tolist() if values.dtype == object else []
 
 

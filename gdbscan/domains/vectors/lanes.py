@@ -1,9 +1,15 @@
-"""Arithmetic on `LANES` points at once, for kernels. Importing this file imports numba.
+"""SIMD operations that measure `LANES` points at once, for the kernels of the k-d tree.
 
-Each lane does exactly what `sums.py` does, in the same order, so both agree to the last bit.
+A *lane* is one element of a SIMD vector, and here holds one point. A *block* stores `LANES` points
+by axis, as `blocks[b, axis, lane]`. A *mask* is an integer with one bit for each lane. The *sum* of
+two points is the total of their *gaps*, or differences, along the axes, each raised to the metric's
+power: with the power 2, it is the squared Euclidean distance.
 
-A *block* holds `LANES` points by axis: `blocks[b, axis, lane]`. A *mask* is an integer with a bit
-for each lane. Kernels call each operation without its first argument, `code`.
+A function marked `@operation` runs once, at compile time, and writes LLVM instructions through its
+first argument, `code`. A kernel calls it without that argument.
+
+Invariant: each lane does the same operations in the same order as `sums.py`, so both agree to the
+last bit. Importing this file imports numba.
 """
 
 import math
@@ -187,7 +193,7 @@ def without_first(code: Code, mask: Any) -> Any:
     return code.ir.and_(mask, code.ir.sub(mask, mask.type(1)))
 
 
-# The k least sums of each lane.
+# Keeping the k least sums of each lane.
 
 
 @operation(types.void)

@@ -1,4 +1,12 @@
-"""The usual metrics of rows of numbers, each as a `Norm`: an embedding, a power and a finish."""
+"""The usual metrics for rows of numbers: Minkowski's, cosine, correlation and haversine.
+
+Each is a `Norm`, which defines a distance in three parts. `embed` turns each row into a point. The
+*gaps* of two points, their differences along the axes, are raised to `power` and added to a *sum*.
+`finish` turns that sum into the distance. `fitted` returns the metric as adapted to given rows.
+
+`plugin.py` gives each metric its names. The last few follow conventions of scikit-learn, for the
+estimators in `gdbscan.sklearn`.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Set
@@ -33,7 +41,7 @@ from gdbscan.protocols.spaces import Measure, Space
 EARTH_RADIUS = 6371.0088
 """The mean radius in km."""
 
-_COSINE_STEPS = 1e14  # A cosine distance is rounded to one in this many.
+_COSINE_STEPS = 1e14  # A cosine distance is rounded to a multiple of 1 over this.
 
 
 @dataclass(frozen=True)
@@ -197,9 +205,10 @@ class Haversine(Norm):
             "the order is latitude, then longitude.",
         )
         # One location is one point, even at the poles or 360 degrees further east.
-        ring = np.where(abs(latitude) == 90, 0, np.cos(np.radians(latitude)))
+        north = np.radians(latitude)
         east = np.radians(longitude - 360 * np.floor(longitude / 360 + 0.5))
-        return np.stack([ring * np.cos(east), ring * np.sin(east), np.sin(np.radians(latitude))], 1)
+        from_axis = np.where(abs(latitude) == 90, 0, np.cos(north))
+        return np.stack([from_axis * np.cos(east), from_axis * np.sin(east), np.sin(north)], 1)
 
     def finish(self, sums: Floats) -> Floats:
         return 2 * self.radius * np.arcsin(np.minimum(np.sqrt(sums) / 2, 1))
@@ -224,7 +233,7 @@ class NumbersOr(Measure):
 
 @dataclass(frozen=True)
 class Radians(Haversine):
-    """The great-circle distance of any two angles in radians. The first need be no latitude."""
+    """The great-circle distance of coordinates in radians, with no check of their range."""
 
     radius: float = 1.0
 
@@ -232,16 +241,16 @@ class Radians(Haversine):
         if values.shape[1] != 2:
             raise ValueError("haversine is only valid in 2 dimensions: latitude and longitude.")
         north, east = values.T.astype(np.float64)
-        ring = np.cos(north)
-        return np.stack([ring * np.cos(east), ring * np.sin(east), np.sin(north)], 1)
+        from_axis = np.cos(north)
+        return np.stack([from_axis * np.cos(east), from_axis * np.sin(east), np.sin(north)], 1)
 
 
 @dataclass(frozen=True)
 class Powered(Minkowski):
     """A Minkowski distance to its power p.
 
-    scikit-learn compares that with `eps ** p`, which rounds otherwise than the root does, and so
-    decides some ties the other way.
+    scikit-learn compares that with `eps ** p`. This rounds differently from taking the root, and
+    so decides some ties at eps the other way.
     """
 
     box: None = field(default=None, init=False)

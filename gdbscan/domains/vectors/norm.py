@@ -1,12 +1,18 @@
-"""The one form that every indexed metric has, and that a new one should take.
+"""`Norm`, the base class of the metrics that the indexes for vectors can serve.
 
-A `Norm` *embeds* each row of values as a point, takes the *sum* of two points' gaps to a power,
-and *finishes* that sum into a distance by a monotone function. So a radius is exactly a limit on
-the sum, and indexes compare sums and know no metric.
+A `Norm` computes a distance in three steps:
 
-Nearly always the sums of the points are the metric's own. They are not if the points had to be
-rounded, or if a power of a gap leaves float64's range. `Gaps.distances` then starts from the
-values, and indexes only propose pairs (see `refined.py`).
+1. `embed` turns each row of the user's numbers, its *values*, into a *point* of float64.
+2. The *gaps* of two points are their differences along the axes. Each is raised to `power`, and
+   the total is their *sum*. With the power 2, that is the squared Euclidean distance.
+3. `finish` turns the sum into the distance. It must be monotone.
+
+So a radius is the same as a limit on the sum, and an index compares sums without knowing the
+metric. To add a metric, subclass `Norm` as `metrics.py` does, and name it in `plugin.py`.
+
+Rarely, the sums are not exact: the points had to be rounded, or a power of a gap has left the range
+of float64. `Gaps.distances` then measures from the values, and an index only proposes candidates
+(see `refined.py`).
 """
 
 import math
@@ -35,14 +41,14 @@ from gdbscan.protocols.spaces import Measure, Space
 
 
 class Norm(Measure):
-    """A metric of that form. Only `finish` is required, and the default embedding is the row."""
+    """An embedding, a power and a finish. Only `finish` is required."""
 
     rescales: ClassVar[bool] = False
     """Whether `distances` is right where a power of a gap leaves float64's range."""
     has_coordinates: ClassVar[bool] = True
-    """Whether the points are worth showing as a `PointView`."""
+    """Whether plugins may index the points, through a `PointView`."""
     sides: Floats | None = None
-    """Of a periodic box around the origin that holds the points. An open axis has infinity."""
+    """The side lengths of a periodic box, if there is one. An axis that does not wrap has inf."""
     is_angular: ClassVar[bool] = False
     """Whether every point has the length 1, so that a right angle has the sum 2."""
 
@@ -50,7 +56,7 @@ class Norm(Measure):
     def power(self) -> float:
         return 2.0
 
-    # The space takes over these three attributes, which `Space` describes.
+    # The space copies these three attributes. `Space` says what they mean.
 
     @property
     def triangle(self) -> bool:
@@ -65,7 +71,7 @@ class Norm(Measure):
         return True
 
     def bind(self, data: Data) -> Space:
-        # The spaces are built on this file.
+        # The spaces import this file, so they cannot be imported at its top.
         from gdbscan.domains.vectors.sparse import SparseVectors, densified, stays_sparse
 
         values = self.read(data)
@@ -91,7 +97,11 @@ class Norm(Measure):
         return read_rows(data)
 
     def arranged(self, values: Any, names: list[Any] | None, clustered: list[Any] | None) -> Any:
-        """The columns in the order that `embed` takes. `clustered` names the old rows' own."""
+        """The values, with their columns in the order that `embed` takes.
+
+        `names` are the names of these columns, and `clustered` those of the rows that were
+        clustered. They can differ where `predict` reads new rows.
+        """
         return in_order(values, names, clustered)
 
     def fitted(self, values: Any) -> "Norm":
@@ -121,7 +131,7 @@ class Norm(Measure):
         raise NotImplementedError
 
     def longest(self, eps: Any) -> Any:
-        """The length of the points' gaps at these distances. It is needed with `distances`."""
+        """How far apart two points are if their distance is eps. It is needed with `distances`."""
         raise NotImplementedError
 
     # For Dask.
@@ -131,9 +141,10 @@ class Norm(Measure):
 
 
 class Gaps(Norm):
-    """A metric that is the length of two rows' gaps, fitted so that no digit of a gap is lost.
+    """Wraps a metric that depends on the gaps alone, so that no digit of a gap is lost.
 
-    Its points are the rows less an origin, which brings long integers into float64's exact range.
+    The points are the rows less an origin. That brings integers beyond 2**53, which float64 would
+    round, into its exact range wherever they lie close together.
     """
 
     rescales = True
@@ -202,19 +213,20 @@ class Gaps(Norm):
         `gaps[i]` belongs to `sums[pair_of_gap[i]]`.
         """
         distances = self.finish(sums)
-        is_lost = (sums < LEAST_SUM) | (sums > GREATEST_SUM)
-        if self.power in (0, 1, math.inf) or not is_lost.any():
+        is_out_of_range = (sums < LEAST_SUM) | (sums > GREATEST_SUM)
+        if self.power in (0, 1, math.inf) or not is_out_of_range.any():
             return distances
-        wanted = is_lost[pair_of_gap] & (gaps != 0)
+        wanted = is_out_of_range[pair_of_gap] & (gaps != 0)
         gaps = abs(gaps[wanted])
         pairs = pair_of_gap[wanted]
-        units = np.zeros(len(sums))
+        units = np.zeros(len(sums))  # The largest gap of each pair, by which its gaps are divided.
         np.maximum.at(units, pairs, gaps)
         if self.power == 2:  # A power of two rescales exactly.
             units = np.ldexp(0.5, np.frexp(units)[1])
         totals: Array = np.bincount(pairs, terms(gaps / units[pairs], self.power), len(sums))
         scaled = np.nan_to_num(totals, nan=1.0)  # An infinite gap is one infinite unit.
-        return np.where(is_lost, self.rescaled(self.finish(scaled), units), distances)
+        rescaled = self.rescaled(self.finish(scaled), units)
+        return np.where(is_out_of_range, rescaled, distances)
 
     def rescaled(self, distances: Floats, units: Floats) -> Floats:
         """The distances of gaps that are `units` times as long."""
@@ -225,7 +237,7 @@ class Gaps(Norm):
 
 
 class PeriodicGaps(Gaps):
-    """The same to the nearest image, in a box whose opposite faces meet."""
+    """`Gaps` in a periodic box, where each gap is taken the shorter way round."""
 
     has_coordinates = False
     sides: Floats
@@ -256,7 +268,7 @@ class PeriodicGaps(Gaps):
 
 
 class SquaredGaps(Gaps):
-    """The same where the distance is the square of that length."""
+    """`Gaps` for a metric that is a squared length, such as the squared Euclidean distance."""
 
     def rescaled(self, distances: Floats, units: Floats) -> Floats:
         # Rows that differ are never at 0, however small the square.

@@ -1,10 +1,16 @@
-"""Filter and refine, for rows whose sums are not exact, such as timestamps in nanoseconds.
+"""Filter and refine, for rows that float64 cannot measure exactly, such as times in nanoseconds.
 
-An index over an approximate space proposes pairs, and the reference distance decides. The
-approximate distance is the points' largest gap, or their Euclidean length.
+The compiled indexes work on *points* of float64, and compare *sums*, which are distances before
+their root is taken. If the points had to be rounded, or their squares overflow, those sums are not
+exact. `indexes.py` then builds the index over an `Approximation` of the rows, and wraps it in a
+`RefinedSearch`. The index proposes candidates within a wider radius, and the exact space measures
+each of them again.
 
-Invariant: less what rounding adds, neither exceeds the length of the true gaps. Under Hamming it
-is the metric itself, since rounding never parts equal numbers.
+The approximate distance is the Euclidean one, or the largest difference along an axis.
+
+Invariant: apart from a known margin for rounding, the approximate distance is at most the true
+one, so no neighbour is missed. The Hamming distance is its own approximation, since rounding never
+makes equal numbers differ.
 """
 
 import math
@@ -37,20 +43,21 @@ class LabelledSearch(Search):
 
     @abstractmethod
     def pairs_across(self, rows: Rows, limits: Floats, labels: Rows, run: Run) -> Iterator[Pairs]:
-        """Each of these rows' pairs with rows of other labels, up to its own limit on the sum."""
+        """The pairs (p, q) with p in `rows`, different labels, and a sum up to `limits[p]`."""
 
 
 class Approximation:
     """The approximate space of these rows, and how their radii translate into it.
 
     With `squares` its distance is Euclidean, in multiples of `unit`. Otherwise it is the largest
-    gap.
+    difference along an axis. `unit` is by default the size of a typical row.
     """
 
     def __init__(self, exact: Vectors, squares: bool, unit: float | None = None) -> None:
         self.exact = exact
         self.squares = squares
         self.unit = unit or (_typical_size(exact.points) if squares else 1.0)
+        # The most that rounding adds to an approximate distance.
         self._margin = 2 * exact.rounding / self.unit
         self._is_clipped = False
         points = exact.points
@@ -81,7 +88,7 @@ class Approximation:
         """Approximate sums that hold every pair within these radii."""
         outer = self.outer(radii)
         if self.exact.power == 0:
-            return np.asarray(outer * self.exact.d + 0.5)
+            return np.asarray(outer * self.exact.d + 0.5)  # Half a column allows for rounding.
         return np.asarray(outer * outer if self.squares else outer)
 
     def inner(self, eps: float) -> float:
@@ -120,7 +127,7 @@ class RefinedSearch(Search):
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
         """Ask for ever more of the approximately nearest, until no other could be among the k."""
         outer = self._approximation.outer
-        asked = k + 2
+        asked = k + 2  # A few more than k usually show that no other row can be nearer.
         while len(rows):
             unfinished = [rows[:0]]
             for proposed in coalesced(self._search.nearest(rows, asked, outer(eps))):
@@ -129,6 +136,7 @@ class RefinedSearch(Search):
                 found = Pairs(i, proposed.q, distances).nearest(k)
                 needed = outer(_farthest(found, len(queries)))
                 searched = _farthest(proposed._replace(p=i), len(queries))
+                # A query is open if a row beyond those proposed could still be among its nearest.
                 is_open = (searched < needed) & (counts >= asked) & (counts < self.n)
                 unfinished.append(queries[is_open])
                 yield found._replace(p=queries[found.p]).where(~is_open[found.p]).within(eps)
@@ -136,7 +144,11 @@ class RefinedSearch(Search):
             asked *= 3
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
-        """The approximate minima give each component a bound, and all edges within it follow."""
+        """Search in two passes.
+
+        The edges that are approximately lightest give each component a bound. The second pass
+        lists every edge that may be within that bound.
+        """
         search = self._search
         assert isinstance(search, LabelledSearch)
         outer = self._approximation.outer
@@ -167,7 +179,7 @@ class RefinedSearch(Search):
 
 
 class _Completed(Textbook):
-    """Answers that start from those at a smaller radius, whose cores and links all hold."""
+    """Answers that complete those at the `inner` radius, whose cores and links are all true."""
 
     def __init__(self, balls: Neighborhoods, core: Cores, run: Run, narrower: Answers) -> None:
         super().__init__(balls, core, run)

@@ -1,6 +1,10 @@
-"""The user's numbers as a matrix with a row for each object, whatever held them.
+"""Reads the user's objects as a matrix of numbers, with a row for each object.
 
-Invariant: reading rounds no integer. A cell that is no finite real number gets an error that
+The objects may come in an array, a sparse matrix, a frame, or a list of numbers, sequences or
+mappings. The metrics for vectors call `read_rows`. This file also tells whether objects look like
+numbers or times, for the choice of a default metric, and lines up the columns of new rows.
+
+Invariant: reading rounds no integer. A cell that is not a finite real number raises an error that
 shows its row.
 """
 
@@ -29,7 +33,7 @@ KEY = errors.wording("key=", "--column")
 """How a message names the option that picks columns."""
 
 _SEQUENCES = list, tuple, np.ndarray
-_MAX_EXACT_CELLS = 2**24  # Of a sparse matrix that is made dense to keep its digits.
+_MAX_EXACT_CELLS = 2**24  # A sparse matrix of huge integers is made dense up to this many cells.
 _TOO_LONG = "has an integer past the limit of 1,023 bits. Scale it down, or pass a hash as text."
 _NOT_FINITE = "has a missing or infinite number. Fill it in or drop the row."
 
@@ -127,6 +131,7 @@ def _read_dense(data: Data) -> Array:
 
 
 def _read_sparse(data: Data) -> Any:
+    """A CSR matrix of float64, or a dense array if float64 would round some integer."""
     if data.values.dtype.kind not in "biuf":
         raise TypeError(f"Expected real numbers, not {data.values.dtype}. Convert them.")
     rows = data.values if data.values.ndim == 2 else data.values.reshape(data.n, -1)

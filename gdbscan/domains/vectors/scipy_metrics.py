@@ -1,6 +1,8 @@
-"""The metrics of SciPy that are no `Norm`, such as Canberra and Dice.
+"""The metrics of SciPy that no index for vectors can serve, such as Canberra and Dice.
 
-SciPy's `cdist` computes them, and only the indexes that take any metric serve them.
+They are not sums of powers of differences, as a `Norm` is. SciPy's `cdist` computes them, a *tile*
+of rows against other rows at a time, and only the indexes that take any metric serve them. To
+offer another of SciPy's metrics, add it to `NAMES`.
 """
 
 import copy
@@ -33,7 +35,7 @@ NAMES = ("braycurtis", "canberra", "jensenshannon", *BOOLEAN)
 _KEEP_DIGITS = (
     "Use 'manhattan', which keeps all digits, or convert the numbers with .astype(float)."
 )
-_TRUE_METRICS = ("canberra", "rogerstanimoto", "sokalsneath")
+_TRUE_METRICS = ("canberra", "rogerstanimoto", "sokalsneath")  # They keep the triangle inequality.
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,8 @@ class _SciPySpace(Space):
         if self._name in ("russellrao", "jensenshannon"):  # SciPy may put a row far from itself.
             far &= self._first_equal[rows][:, None] != self._first_equal[others]
         i, j = np.divmod(np.flatnonzero(~far), len(others))
-        return Pairs(rows[i], others[j], self._corrected(rows[i], others[j], tile[i, j])).within(
-            eps
-        )
+        p, q = rows[i], others[j]
+        return Pairs(p, q, self._corrected(p, q, tile[i, j])).within(eps)
 
     def keep(self, rows: Rows) -> None:
         self._set_values(self._values[rows])
@@ -107,8 +108,8 @@ class _SciPySpace(Space):
 
     def _set_values(self, values: Array) -> None:
         self._values = values
-        # Rows with one number here are 0 apart, though SciPy gives NaN for two rows of zeros.
-        # Only Russell-Rao really parts equal rows.
+        # Equal rows are 0 apart, though SciPy gives NaN for two rows of zeros. Only under
+        # Russell-Rao do equal rows have a distance, so there each row equals itself alone.
         self._first_equal = (
             np.arange(self.n) if self._name == "russellrao" else first_equal_rows(values)
         )

@@ -1,10 +1,15 @@
-"""Searches among sparse rows of length 1, whose distance falls as their product rises.
+"""Searches among sparse rows of length 1, such as TF-IDF vectors under the cosine distance.
 
-That product is their *similarity*. A search finds it in float32, and proposes the pairs in which it
-reaches a *floor*. The floor rises as a row finds its nearest, or a tree finds an edge.
+The dot product of two such rows is their *similarity*, and their squared distance is 2 less twice
+that. A search computes similarities in float32, and proposes the pairs that reach a least
+similarity, the *floor*. The radius sets the floor at first. It rises as a row finds its k nearest,
+or as a component of a spanning forest finds a better edge.
 
-Invariant: a floor lies a `margin` below what it stands for, so that rounding loses no pair. The
-reference distance then decides.
+`SimilaritySearch` is the base of `ProductSearch`, below, and of the search in `postings.py`.
+`inverted.py` chooses between them.
+
+Invariant: a floor lies `margin` below the similarity that it stands for, so that rounding loses no
+pair. The exact distance then decides.
 """
 
 from abc import abstractmethod
@@ -22,11 +27,11 @@ from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 
 _DENSE_SHARE = 1 / 24  # A column in so many of the rows is quicker in a dense product.
-_GROUPS = 256
-_BAND = 250  # Rows of so many products fit the cache, and do not compete for its lines.
+_GROUPS = 256  # A row's k-th similarity is bounded from the maxima of this many groups of rows.
+_BAND = 250  # Rows multiplied at once. They fit the cache, and a power of two would thrash it.
 _TINY = 1e-18  # The product of two such entries is not 0 in float32.
-_FLOAT32_STEP = 2.0**-23
-_SUMS = 4 * np.linspace(0, 1, 1025) ** 2  # The squared distances of unit vectors.
+_FLOAT32_STEP = 2.0**-23  # More than one rounding of a similarity.
+_SUMS = 4 * np.linspace(0, 1, 1025) ** 2  # A table of squared distances of unit vectors.
 
 
 class Wanted(NamedTuple):
@@ -61,9 +66,10 @@ class SimilaritySearch(Search):
     """It covers lengths that are only nearly 1, and a few hundred roundings in float32."""
 
     def floor(self, eps: float) -> float:
-        """No two rows within eps seem less similar. It is above 0 if they must share a column."""
+        """The least computed similarity within eps. It is above 0 if rows must share a column."""
         floor = 1 - min(self.space.limit(eps), 4) / 2 - self.margin
-        return max(floor, _TINY**2 / 2) if eps < self.space.diameter < np.inf else floor
+        must_share_column = eps < self.space.diameter < np.inf
+        return max(floor, _TINY**2 / 2) if must_share_column else floor
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self._measured(rows, Wanted(self.floor(eps)), eps)
@@ -90,6 +96,7 @@ class SimilaritySearch(Search):
         """Pairs that include the wanted ones, with all of a row's in one block."""
 
     def _similarities(self, distances: Floats) -> Floats:
+        """The similarities at these distances, interpolated from a table."""
         return np.asarray(np.interp(distances, self.space.norm.finish(_SUMS), 1 - _SUMS / 2))
 
     def _measured(self, rows: Rows, wanted: Wanted, eps: float) -> Iterator[Pairs]:
@@ -113,13 +120,14 @@ class ProductSearch(SimilaritySearch):
         self._kept = None
         if self.n**2 <= 4 * budget(self.n):
             self._kept = self._all_products()
-            self.threads = False  # What is left to do is too little for them.
+            self.threads = False  # The work that remains is too short for threads.
 
     def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[Pairs]:
         tops = range(0, len(rows), self._height)
         return coalesced(self._scanned(rows[top : top + self._height], wanted) for top in tops)
 
     def _scanned(self, rows: Rows, wanted: Wanted) -> Pairs:
+        """Multiply these rows with all, raise the floor of each, and return what reaches it."""
         floor, k, components, ceilings, best = wanted
         products = self._products(0, rows).T if self._kept is None else self._kept[rows]
         floors = np.full(len(rows), -np.inf)
@@ -127,7 +135,7 @@ class ProductSearch(SimilaritySearch):
             groups = min(max(_GROUPS, 8 * k), self.n)
             grouped = products[:, : self.n - self.n % groups].reshape(len(rows), -1, groups)
             floors = np.sort(grouped.max(axis=1))[:, -k]
-        elif len(ceilings):
+        elif len(ceilings):  # Each component wants only its best edge to another.
             labels = components.astype(np.int32)
             np.minimum(products, ceilings.astype(np.float32), out=products)
             np.copyto(products, -np.inf, where=labels[rows, None] == labels)

@@ -1,15 +1,21 @@
-"""What the index "blocks" builds: *sketches* of the points, which rule most pairs out.
+"""Builds the index "blocks": 16-bit copies of the points, from which most pairs can be ruled out.
 
-A sketch is a row of 16-bit integers times a unit of its own. Processors multiply those twice as
-fast as float32, and their sums are exact.
+The *sketch* of a point is a row of 16-bit integers, its *cells*, times a scale factor, its *unit*.
+Processors multiply such integers twice as fast as float32, and add them exactly. A *square* is a
+squared Euclidean distance or length. `block_search.py` bounds squares from the sketches.
 
-Two lower bounds save work. *Projection*: the axes are the principal ones, most variance first, and
-the squared distance along the first few, a *stage* at a time, is at most the whole. *Pivots*: rows
-are grouped around centres, and two groups that lie far apart along the line between their centres
-are never compared.
+Two lower bounds save most of the products:
 
-Invariant: each bound allows for all rounding, and NaN, which stands for a point too far out,
-rules nothing out. `block_search.py` searches the sketches.
+- The points are rotated to their principal axes, largest variance first. The square along the
+  first few axes is at most the whole square. So the axes are cut into *stages*, and a pair is
+  dropped after the first stage that puts it beyond the radius.
+- The rows are grouped around centres from k-means. Two groups that lie far apart along the line
+  between their centres are never compared.
+
+The sketches of each group are stored in *panels* of `LANES` rows, which SIMD handles at once.
+
+Invariant: each bound allows for all rounding. A point that is too large for float32 gets NaN,
+which rules nothing out.
 """
 
 import math
@@ -30,16 +36,18 @@ UNDERFLOW = 1e-30
 SLACK = 1 + 2.0**-9
 """A square from the sketches is divided by this, so that their rounding matters only squared."""
 
-_LENGTH = 32000  # Of a sketch, in its units. So its cells fit 16 bits, and its products 32.
-_LEAST_LENGTH = 1e-16  # What a shorter point loses in units of this length is below `UNDERFLOW`.
+_LENGTH = 32000  # A sketch is this many units long. So its cells fit 16 bits, and its products 32.
+_LEAST_LENGTH = 1e-16  # A shorter point gets the unit of this length, and loses under `UNDERFLOW`.
 _OVERFLOW = 1e30  # Products of sketches with a larger square may overflow.
-_MAX_EXPONENT = 400  # Of the scale, so that its square stays in the range of float64.
-_STAGE_ENDS = 16, 32, 64, 96, 144, 208, 320, 512, 768, 1024
+_MAX_EXPONENT = 400  # The scale is within 2 to this power, so that its square fits float64.
+_STAGE_ENDS = 16, 32, 64, 96, 144, 208, 320, 512, 768, 1024  # In axes.
 _MAX_ROTATED_AXES = 1100  # Past this, finding the principal axes costs more than it saves.
-_PIVOT_AXES = 128
-_GROUP_SIZE = 128
-_MAX_GROUPS = 1500
-_ROWS_PER_PRODUCT = 512
+_MIN_ROWS_PER_AXIS = 8  # With fewer rows, it does too.
+_PIVOT_AXES = 128  # The groups are found along this many of the first axes.
+_GROUP_SIZE = 128  # The mean number of rows in a group, until there are `_MAX_GROUPS`.
+_MAX_GROUPS = 1500  # Tables with an entry for each pair of groups must stay small.
+_SAMPLE_PER_GROUP = 24  # k-means sees this many rows for each centre.
+_ROWS_PER_PRODUCT = 512  # A thread multiplies this many rows at a time.
 
 
 def relative_error(d: int) -> float:
@@ -53,15 +61,18 @@ def relative_error(d: int) -> float:
 
 
 class Sketched(NamedTuple):
-    """The sketches of some points. With x and y as two rows of cells, their square along the axes
-    of the stages so far is at least `squares[x] + squares[y] - units[x] * units[y] * xy`.
+    """The sketches of some points, with a row for each point in each array.
+
+    Let xy be the dot product of the cells of points x and y up to the end of a stage. Their square
+    is then at least `squares[x, stage] + squares[y, stage] - units[x] * units[y] * xy`.
     """
 
     cells: Array
-    """Two int16 to each int32."""
+    """The int16 cells. Each int32 of this array holds those of two axes."""
     units: Array
+    """Each unit times `sqrt(2 / SLACK)`, so that the formula above needs no other factor."""
     squares: Array
-    """By stage, less an allowance for rounding."""
+    """The squared length up to the end of each stage, less an allowance for rounding."""
     errors: Floats
     """A true square is below the last stage's times `SLACK ** 2`, plus its points' two errors."""
 
@@ -76,7 +87,7 @@ class Projection:
         n, d = points.shape
         some = points[sample(n, min(2000, 200 + 4 * d))]
         few = np.sort(some[:64], axis=0)
-        self._origin = few[len(few) // 2]
+        self._origin = few[len(few) // 2]  # The median of a few rows along each axis.
         some = some / 4 - self._origin / 4  # Quarters cannot overflow.
         # Nine rows in ten are within this size. Outliers must decide neither scale nor axes.
         typical = float(np.sort(abs(some).max(axis=1))[len(some) * 9 // 10])
@@ -84,16 +95,16 @@ class Projection:
         self.scale = 2.0**-exponent
         some = np.clip(some, -typical, typical) / (typical or 1)
         self._axes = None
-        if d <= _MAX_ROTATED_AXES and n >= 8 * d:
+        if d <= _MAX_ROTATED_AXES and n >= _MIN_ROWS_PER_AXIS * d:
             _, axes = eigh(some.T @ some)
             self._axes = axes[:, ::-1] * self.scale
         # A stage that leaves out few axes would not pay for its test.
         ends = [*(end for end in _STAGE_ENDS if end * 1.3 < d), d + 1]
-        self.stage_ends = np.array(ends) // 2
+        self.stage_ends = np.array(ends) // 2  # In pairs of axes, as the cells are stored.
         self._error = relative_error(d)
 
     def empty(self, n: int) -> Sketched:
-        """Room for the sketches of n points."""
+        """Uninitialized arrays for the sketches of n points."""
         return Sketched(
             np.empty((n, self.stage_ends[-1]), np.int32),
             np.empty(n, np.float32),
@@ -103,7 +114,7 @@ class Projection:
 
     @np.errstate(over="ignore", invalid="ignore")
     def sketch(self, points: Floats, sketched: Sketched) -> Floats:
-        """Write the points' sketches, and return what was rounded to make them."""
+        """Write the sketches into `sketched`, and return the projected points before rounding."""
         moved = points - self._origin
         moved = moved * self.scale if self._axes is None else moved @ self._axes
         cells, *others = sketched
@@ -143,7 +154,7 @@ def _round(
             first = 2 * end
             squares[i, stage] = (square * unit * unit - allowance) / SLACK
         units[i] = unit * math.sqrt(2 / SLACK)
-        errors[i] = 2.5 * allowance
+        errors[i] = 2.5 * allowance  # It undoes the allowance, adds it once more, and has a margin.
 
 
 class Panels(NamedTuple):
@@ -241,7 +252,7 @@ def _centres(sketches: Array, run: Run) -> Array:
     """Two rounds of k-means on a sample. Any centres would give true bounds."""
     n = len(sketches)
     count = min(n // _GROUP_SIZE + 1, _MAX_GROUPS)
-    some = sketches[sample(n, 24 * count)]
+    some = sketches[sample(n, _SAMPLE_PER_GROUP * count)]
     centres = some[:count].copy()
     for _ in range(2):
         nearest = Groups(_nearest(some, centres, run))
@@ -253,6 +264,7 @@ def _centres(sketches: Array, run: Run) -> Array:
 
 def _nearest(sketches: Array, centres: Array, run: Run) -> Rows:
     """The nearest centre of each sketch."""
+    # The nearest centre c of x has the largest xc - |c|^2 / 2.
     halves = (centres * centres).sum(axis=1) / 2
 
     def nearest(part: slice) -> Rows:
@@ -264,7 +276,11 @@ def _nearest(sketches: Array, centres: Array, run: Run) -> Rows:
 def _separation(
     sketches: Array, squares: Array, centres: Array, groups: Groups, run: Run
 ) -> tuple[Floats, Floats]:
-    """The squared gap of any two groups along the line through their centres, and that of those."""
+    """The tables `Sketches.separation` and `Sketches.spacing`.
+
+    Two groups are projected on the line through their centres. The square of the gap that remains
+    between them is a lower bound for any pair of their points.
+    """
     # reach[i, j] is how far group i gets from its centre towards j's, times their distance.
     reach = np.zeros((len(centres), len(centres)))
     largest_square = np.zeros(len(centres))
@@ -287,6 +303,6 @@ def _separation(
     margin = 1e-4 * (size[:, None] + size) + UNDERFLOW
     gaps = np.fmax(between - reach - reach.T - margin, 0)  # With `fmax`, NaN rules nothing out.
     between_at_most = abs(between) + 1e-6 * both_squares + UNDERFLOW
-    separation = gaps**2 / between_at_most * 0.999
+    separation = gaps**2 / between_at_most * 0.999  # The last factor allows for rounding.
     np.fill_diagonal(separation, -1)  # Each row is near itself, whatever the rounding.
     return separation, between

@@ -1,4 +1,11 @@
-"""Rows of numbers, measured by a `Norm`: what dense and sparse rows share, and the dense ones.
+"""The spaces that measure rows of numbers under a `Norm`.
+
+`NormSpace` is what dense and sparse rows share, and `Vectors` is the space of dense rows.
+`Norm.bind` creates them, and the indexes read their points.
+
+The *values* are the user's numbers, and the *points* are their embedding in float64. The *sum* of
+two points is the total of their *gaps*, or differences, along the axes, each raised to the norm's
+power. `norm.finish` turns a sum into a distance.
 
 Invariant: where `is_exact` holds, two rows are within eps exactly if their sum is at most
 `limit(eps)`. Otherwise only `measure` decides.
@@ -42,8 +49,8 @@ NEEDS_DENSE_ROWS = "it needs dense rows of numbers under a metric such as 'eucli
 """The refusal of an index that finds no `Vectors`."""
 NEEDS_OPEN_SPACE = "it does not wrap around a periodic box"
 
-_FILTERED_AXES = 6  # From this many on, a tile is quicker if `maybe_within` rules most of it out.
-_KERNEL_CELLS = 1 << 15  # The gaps of more cells than this are worth a kernel.
+_FILTERED_AXES = 6  # From this many axes on, `within` first rules out pairs with `maybe_within`.
+_KERNEL_CELLS = 1 << 15  # For more gaps than this, `sums` calls a compiled loop in place of NumPy.
 _BYTES = np.arange(256)
 
 
@@ -60,6 +67,7 @@ class NormSpace(Space):
     is_tiny = False
     """Whether the sum of two rows that differ may underflow."""
     _has_small_cells = False
+    """Whether some coordinate is so near 0 that a gap to it may underflow."""
 
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
         super().__init__(data.n)
@@ -80,9 +88,10 @@ class NormSpace(Space):
 
     @property
     def tie_margin(self) -> float:
-        """Apart from a relative error, sums that finish as one distance differ by no more.
+        """How far apart two sums with the same distance can be, beyond a relative error.
 
-        It is 0 unless `finish` rounds, as the cosine's does.
+        It is 0 unless `finish` rounds to fixed steps, as the cosine's does. `limit(0)` is then half
+        a step, so three times that covers a whole step.
         """
         return 3 * self.limit(0)
 
@@ -134,7 +143,7 @@ class NormSpace(Space):
         """The rows of one matrix, and then those of the other."""
 
     def _note_exactness(self, values: Any, points: Any) -> None:
-        """Note what these rows, the latest ones, do to the exactness of the sums."""
+        """Update `rounding`, `is_huge` and `is_tiny` for rows that have just been added."""
         if not is_sparse(values):
             self.rounding = max(self.rounding, self.norm.rounding(values, points))
         if not self.norm.rescales or self.power in (0, 1, math.inf):
@@ -143,8 +152,8 @@ class NormSpace(Space):
         with np.errstate(over="ignore"):
             largest_sum = np.float_power(2 * greatest, self.power) * points.shape[1]
         self.is_huge |= bool(largest_sum > GREATEST_SUM)
-        # Floats have 53 bits. So one of this size is so far from any other that the power of their
-        # gap is in range.
+        # Floats have 53 bits, so one of at least this size differs from any other by a gap whose
+        # power does not underflow.
         safe = LEAST_SUM ** (1 / self.power) * 2.0**54
         self._has_small_cells |= least < safe
         if self._has_small_cells and self.is_exact:
@@ -157,7 +166,7 @@ class Vectors(NormSpace):
     values: Array
     points: Floats
     probe: Any = None
-    """The trial search over these very rows, which `indexes.py` keeps here so as to run it once."""
+    """`indexes.py` caches the result of its trial search here. It is reset when the rows change."""
 
     def __init__(self, norm: Norm, values: Array, data: Data) -> None:
         super().__init__(norm, values, data)
@@ -200,7 +209,7 @@ class Vectors(NormSpace):
         return self.close(p, q, eps)
 
     def widest_gap(self, eps: float) -> float:
-        """No two points within eps are farther apart along an axis, but for their `rounding`."""
+        """The largest gap along one axis of two points within eps, not counting `rounding`."""
         if self.norm.rescales:
             return float(self.norm.longest(eps)) * (1 + SUM_MARGIN) + UNDERFLOW_MARGIN
         term = self.limit(eps) * (1 + SUM_MARGIN) + UNDERFLOW_MARGIN
@@ -238,6 +247,7 @@ class Vectors(NormSpace):
         return first_equal_rows(self.values.take(rows, axis=0))
 
     def _operations_per_pair(self) -> float:
+        """What `within` takes for one pair, in `rates.OPERATION`. The numbers fit timings."""
         if self.rounding or self.is_huge:  # Each pair is measured from its values.
             return 20 * (1 + self.d)
         if not self._is_filtered:
@@ -246,9 +256,11 @@ class Vectors(NormSpace):
             per_axis = 0.1 + 30 / (self.n + 1)
         else:
             per_axis = 0.4
-        return 3 + self.d * per_axis
+        per_pair = 3  # The comparison with the limit, and the search for those that pass.
+        return per_pair + self.d * per_axis
 
     def _within_limit(self, rows: Rows, others: Rows, limit: float) -> Pairs:
+        """The pairs of one of `rows` and one of `others` whose sum is at most the limit."""
         self.calls.value += len(rows) * len(others)
         left, right = self.points[rows], self.points[others]
         if self._is_filtered and len(rows) > 1:
@@ -317,7 +329,7 @@ def _term_cost(power: float) -> int:
     """How many times as long as a square it takes to raise a gap to this power."""
     if power in (0, 1, 2, math.inf):
         return 1
-    return 30 if power % 1 else 2
+    return 30 if power % 1 else 2  # A fraction needs `pow`, and a whole power a few products.
 
 
 def _common_type(upper: Array, lower: Array) -> Any:

@@ -1,8 +1,13 @@
-"""The reference arithmetic: the gaps of two rows, and their *sum*.
+"""The reference arithmetic for distances between rows of numbers, in NumPy.
 
-The sum of two points is that of their gaps, each to a power, added left to right. The power 0
-counts the gaps that are not 0, and the power inf takes the largest. `lanes.py` does the same
-operations in the same order, so NumPy and the kernels agree to the last bit.
+The *gap* of two points along an axis is the difference of their coordinates. Its absolute value to
+the metric's power is a *term*, and the *sum* of two points is the total of their terms, added from
+the first axis to the last. With the power 2 it is the squared Euclidean distance. With the power 0
+it counts the gaps that are not 0, and with the power inf it is the largest gap. A *limit* is the
+largest sum that lies within a radius.
+
+`space.py` measures with these functions. The compiled searches use `lanes.py`, which does the same
+operations in the same order, so that both agree to the last bit.
 
 A *long* number is an integer that float64 would round, such as a timestamp in nanoseconds. It stays
 in an array of 64-bit integers or of Python's numbers, and only its differences are rounded.
@@ -45,11 +50,11 @@ MAX_MULTIPLIED_POWER = 16
 FILTERED_POWERS = {0: "hamming", 1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
 """The powers for which `maybe_within` has a quick way, with SciPy's name for their sum."""
 
-_CELLS_PER_TASK = 1 << 17
+_CELLS_PER_TASK = 1 << 17  # So many float64 take 1 MB, and fit the cache of one core.
 
 
 class Geometry(NamedTuple):
-    """How two points give their sum."""
+    """All that is needed to compute the sum of two points."""
 
     power: float
     faces: Floats | None = None
@@ -57,7 +62,7 @@ class Geometry(NamedTuple):
 
 
 def by_parts(function: Callable[[slice], T], n: int, width: int) -> list[T]:
-    """`function` of slices of n rows that fit the cache, on the threads of the call under way."""
+    """Apply `function` to small slices of n rows of `width` numbers, on the current threads."""
     height = max(1, _CELLS_PER_TASK // max(width, 1))
     return current_run().map(function, [slice(top, top + height) for top in range(0, n, height)])
 
@@ -109,8 +114,8 @@ def differences(left: Array, right: Array) -> tuple[Floats, bool]:
         larger, smaller = np.maximum(left, right), np.minimum(left, right)
         sizes = larger.astype(np.uint64) - smaller.astype(np.uint64)
         rounded = sizes.astype(np.float64)
-        back = np.minimum(rounded, np.nextafter(2.0**64, 0)).astype(np.uint64)
-        return np.where(left < right, -rounded, rounded), bool((back == sizes).all())
+        converted_back = np.minimum(rounded, np.nextafter(2.0**64, 0)).astype(np.uint64)
+        return np.where(left < right, -rounded, rounded), bool((converted_back == sizes).all())
     mixes_floats_and_integers = (left.dtype.kind == "f") != (right.dtype.kind == "f")
     if dtype.kind != "O" and not mixes_floats_and_integers:
         return np.subtract(left, right, dtype=np.float64), True
@@ -120,6 +125,7 @@ def differences(left: Array, right: Array) -> tuple[Floats, bool]:
 
 
 def _difference(left: Any, right: Any) -> Any:
+    """The exact difference of two Python numbers, even of a long integer and a float."""
     return left - right if type(left) is type(right) else Fraction(left) - Fraction(right)
 
 
@@ -157,7 +163,7 @@ def terms(gaps: Floats, power: float) -> Floats:
 
 
 def adder(power: float) -> np.ufunc:
-    """What joins two terms."""
+    """The operation that combines two terms of a sum."""
     return np.maximum if power == math.inf else np.add
 
 
@@ -182,7 +188,10 @@ def paired_sums(points: Floats, p: Rows, q: Rows, geometry: Geometry) -> Floats:
 
 @kernel
 def paired_squares(points: Floats, p: Rows, q: Rows) -> Floats:
-    """`paired_sums` for the power 2. It takes four pairs at a time, as each sum waits on itself."""
+    """`paired_sums` for the power 2.
+
+    Each addition of a sum has to wait for the one before, so four pairs are summed side by side.
+    """
     sums = np.empty(len(p))
     last = len(p) - 1
     for i in range(0, len(p), 4):
@@ -216,7 +225,10 @@ def crossed_sums(left: Floats, right: Floats, geometry: Geometry) -> Floats:
 
 @np.errstate(over="ignore", invalid="ignore")
 def maybe_within(left: Floats, right: Floats, power: float, limit: float) -> Rows:
-    """The flat indices into `crossed_sums` that a quicker, less exact sum cannot rule out."""
+    """The pairs whose sums may be at most the limit, as flat indices into `crossed_sums`.
+
+    This is a filter. It adds in another order, which is quicker, and allows for the rounding.
+    """
     d = left.shape[1]
     error = (d + 8) * EPSILON  # One rounding for each axis, and a few more.
     if power != 2:
@@ -232,7 +244,8 @@ def maybe_within(left: Floats, right: Floats, power: float, limit: float) -> Row
         half = np.einsum("ij,ij->i", moved, moved) * (0.5 - 4 * error)
         return np.where(half > NEAR_OVERFLOW, np.nan, half)  # NaN rules nothing out.
 
-    # With one more column on each side, one product gives xy - |y|^2 / 2.
+    # |x - y|^2 <= limit is the same as xy - |y|^2 / 2 >= |x|^2 / 2 - limit / 2. With one more
+    # column on each side, one matrix product gives the left side of that for all pairs.
     x = np.ones((len(left), d + 1))
     y = np.empty((len(right), d + 1))
     least = half_squares(left, x[:, :d]) - limit * (0.5 + SUM_MARGIN) - UNDERFLOW_MARGIN
@@ -242,9 +255,10 @@ def maybe_within(left: Floats, right: Floats, power: float, limit: float) -> Row
 
 @np.errstate(over="ignore")
 def roots(sums: Floats, power: float) -> Floats:
-    """The root by `pow` or the inverse of `terms`, whichever is less. Both are monotone.
+    """The `power`-th roots of these sums, such that a single gap comes back no larger than it was.
 
-    `pow` alone will not do: since 1/5 is rounded, it puts the fifth root of 10**5 above 10.
+    `pow` alone will not do: since 1/5 is rounded, it puts the fifth root of 10**5 above 10. So the
+    result is the smaller of `pow` and the exact inverse of `terms`. Both are monotone.
     """
     found = np.array(np.float_power(sums, 1 / power))
     is_normal = (np.minimum(sums, found) > LEAST_SUM) & (np.maximum(sums, found) < GREATEST_SUM)

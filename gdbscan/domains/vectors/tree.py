@@ -1,10 +1,15 @@
-"""A k-d tree (Bentley 1975) with bounding boxes, held in arrays, and how it is built.
+"""Builds a k-d tree (Bentley 1975) with bounding boxes, held in flat arrays.
+
+The indexes "kdtree" and "grid" both use this tree. "kdtree" splits each node along its widest axis.
+"grid" first sorts the points along a Z-order curve, and takes its splits from that order. A leaf
+holds at most `LANES` points, one in each *lane* of a SIMD vector, so a kernel measures them all at
+once.
 
 Invariant: each node's box is tight around its points. Searches rely on the boxes alone, so the
-splits, which only choose an order, can change the speed but no result.
+choice of splits can change the speed but no result.
 
-`tree_search.py` finds neighbours in it, `tree_dbscan.py` answers DBSCAN's questions,
-`tree_hierarchy.py` finds core distances and spanning edges, and `tree_forest.py` a whole forest.
+The file has three parts: building, helpers for traversals, and the Z-order sort. The searches are
+in the files named `tree_*.py`.
 """
 
 from typing import NamedTuple
@@ -19,12 +24,14 @@ from gdbscan.runtime.simd import LANES, aligned_empty
 from gdbscan.runtime.sorting import sort
 
 MAX_STEPS = 50_000_000
-"""After this many steps over one axis of a leaf, a kernel returns, so that Ctrl-C is heard."""
+"""A kernel returns after this many SIMD operations on one axis, so that Ctrl-C is heard."""
 
 _TASK_SIZE = 1 << 14  # The most points that one call of a kernel splits down to leaves, or copies.
 _SMALL_NODE = 8 * LANES  # Up to this size a split fills leaves. Above it, it looks for a gap.
 _MAX_IMBALANCE = 64  # A split at the midpoint leaves over one in this many points on each side.
 _SAMPLE_SIZE = 24  # About this many points choose the axis of a split.
+_LEAVES_PER_TASK = 2048  # For a search along one axis. See `leaves_by_task`.
+_MIN_LEAVES_PER_TASK = 4
 _PRIME = 7919  # Any large prime scatters the pivots of quickselect.
 
 
@@ -53,13 +60,13 @@ class Tree(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """Labels, such as components, by which a search leaves out the points that share the query's.
+    """A label for each point, such as its component. A search skips the query's own label.
 
-    They are floats, so that kernels compare them in the same lanes as sums.
+    Labels are floats, so that kernels compare them with the same SIMD operations as distances.
     """
 
     of_position: Floats
-    """With `LANES` to spare at the end."""
+    """It has `LANES` further entries at the end, so that a whole vector loads from any leaf."""
     of_node: Floats
     """The label of all points of a node, or NaN if they differ."""
 
@@ -99,7 +106,10 @@ def _split_all(points: Floats, order: Rows, codes: Rows, run: Run) -> tuple[Rows
     keys = np.empty(n)
 
     def split(start: int, stop: int) -> tuple[Rows, list[list[int]]]:
-        """Some of the nodes below this one, and those of them that are still to be split."""
+        """Split a node into parts of at most `grain` points.
+
+        It returns the new nodes, and those of them that another task must split further.
+        """
         size = stop - start
         if size <= _TASK_SIZE:
             grain = LANES
@@ -119,8 +129,8 @@ def _split_all(points: Floats, order: Rows, codes: Rows, run: Run) -> tuple[Rows
         tasks = [task for _, more in parts for task in more]
     start, stop = np.concatenate(found).T
     # Preorder sorts the nodes by their start, and among equals puts the largest first.
-    start, beyond = unpack(np.sort(pack(start, n - stop)))
-    return start, n - beyond
+    start, from_end = unpack(np.sort(pack(start, n - stop)))
+    return start, n - from_end
 
 
 @kernel
@@ -150,7 +160,11 @@ def _split(
 
 @jitable
 def _split_between_cells(codes: Rows, start: int, stop: int) -> int:
-    """The position at which the highest bit in which these ascending codes differ turns to 1."""
+    """Where to split these ascending Morton codes, found by binary search.
+
+    The highest bit in which they differ is 0 in the first part and 1 in the second. Under XOR, a
+    code of the first part is nearer to the first code than to the last.
+    """
     low, high = start, stop - 1
     while high - low > 1:
         middle = (low + high) >> 1
@@ -173,6 +187,7 @@ def _split_widest_axis(points: Floats, order: Rows, keys: Floats, start: int, st
     widest = 0
     largest_spread = -1.0
     midpoint = 0.0
+    # The spread is the sample's sum of squared deviations from its mean.
     for axis in range(points.shape[1]):
         low = high = origin = points[order[start], axis]
         total = squares = count = 0.0
@@ -269,8 +284,12 @@ def _fill_inner_nodes(tree: Tree) -> None:
 
 
 def leaves_by_task(tree: Tree, effort: int = 1) -> list[Rows]:
-    """The leaves in runs that each take a thread a short while. More axes make a leaf slower."""
-    size = max(4, 2048 // tree.low.shape[1] ** 2 // effort)
+    """Cut the leaves into tasks that each take a thread about a millisecond or more.
+
+    A leaf's search slows with about the square of the axes, and with the caller's `effort`.
+    """
+    d = tree.low.shape[1]
+    size = max(_MIN_LEAVES_PER_TASK, _LEAVES_PER_TASK // d**2 // effort)
     return [tree.leaves[first : first + size] for first in range(0, len(tree.leaves), size)]
 
 
@@ -280,14 +299,16 @@ def max_steps(power: float) -> int:
     if power == 0 or power == 1 or power == 2 or power == np.inf:
         return MAX_STEPS
     is_product = power % 1 == 0 and power <= MAX_MULTIPLIED_POWER
-    return MAX_STEPS // (8 if is_product else 100)
+    slowdown = 8 if is_product else 100  # Up to 15 products, or a call of `pow` for each lane.
+    return MAX_STEPS // slowdown
 
 
 @jitable
 def descend(stop: Rows, right: Rows, position: int, stack: Rows) -> int:
-    """Stack the subtrees beside the path to a position, and its leaf on top. Return their number.
+    """Fill the stack for a search from a position, and return its size.
 
-    Together they are the whole tree, and a search that pops them meets near points first.
+    It gets the subtrees beside the path from the root, and on top the position's own leaf. Together
+    they are the whole tree, and a search that pops them meets near points first.
     """
     node = size = 0
     while right[node]:
@@ -327,14 +348,17 @@ _OUTLIERS = 500  # The grid's extent ignores one in this many points at each end
 
 
 class _MortonGrid(NamedTuple):
-    """Along an axis, x is in the cell `(x / 4 - corner) * scale`. Quarters cannot overflow."""
+    """Along an axis, x is in the cell `(x / 4 - corner) * scale`.
+
+    Coordinates are divided by 4 so that their differences cannot overflow.
+    """
 
     corner: Floats
     scale: float
     bits: int
-    """Of a cell's number along one axis."""
+    """How many bits a cell's number has along one axis."""
     spread: Rows
-    """Each number of `_TABLE_BITS` bits, with its bits moved as far apart as there are axes."""
+    """A table for interleaving: `spread[i]` is i with its bit b moved to bit `b * d`."""
 
 
 def sort_by_cell(points: Floats, run: Run) -> tuple[Rows, Rows]:
@@ -346,6 +370,7 @@ def sort_by_cell(points: Floats, run: Run) -> tuple[Rows, Rows]:
     order = np.empty(n, np.intp)
 
     def separate(part: slice) -> None:
+        """Move the row out of each key's low bits, which leaves the Morton code."""
         np.bitwise_and(keys[part], (1 << row_bits) - 1, out=order[part])
         keys[part] >>= row_bits
 
@@ -370,7 +395,10 @@ def _fit_grid(points: Floats, bits: int) -> _MortonGrid:
 
 @kernel
 def _fill_keys(points: Floats, first: int, grid: _MortonGrid, row_bits: int, keys: Rows) -> None:
-    """For the rows from `first` on, write the Morton code followed by the row's number."""
+    """Write the sort keys of these points, which are the rows from `first` on.
+
+    A key has the Morton code in its high bits, and the row in its low `row_bits`.
+    """
     corner, scale, bits, spread = grid
     d = points.shape[1]
     last_cell = 2.0**bits - 1

@@ -1,16 +1,25 @@
 """DBSCAN's cores, links and borders from a k-d tree, without listing whole neighbourhoods.
 
-It adapts the grid algorithm of Gunawan (2013) to a tree. A *clique* is a node whose points are
-all neighbours, and weigh enough to be all cores. A *unit* is a largest clique, or a leaf in none.
+`TreeSearch.answers` hands a `TreeAnswers` to the engine. It adapts the grid algorithm of Gunawan
+(2013) to a tree:
 
-1. Cores: the points of each other leaf walk the tree together, until each has weight enough.
-2. Links: first within each unit, then from each unit to earlier ones. A *piece* is a set of a
-   leaf's cores that are linked within it.
-3. Borders: from what step 1 saw or, if that was too much, by another walk.
+1. Cores. A *clique* is a node so small that its points are all neighbours, and so full that they
+   are all cores. It needs no search. The points of each other leaf walk the tree together, and
+   each stops as soon as its neighbours weigh enough.
+2. Links. A *unit* is a largest clique, or a leaf that lies in none. Cores are linked first within
+   each unit, and then from each unit to the earlier ones. A *piece* is a connected component of
+   the cores within one leaf, so one link to a piece links all of it.
+3. Borders. They come from the neighbours that step 1 recorded or, if those were too many to keep,
+   from another walk.
 
-Invariant: threads share the union-find array `parent` without a lock. A link always points to a
-lower position, so no cycle can form, and it is always true. One may be overwritten, so each is
-also returned and made again. Importing this file imports numba.
+A *position* is a point's place in the order of the tree. A leaf has one point in each *lane* of a
+SIMD vector, and a *mask* is an integer with a bit for each lane. The leaf whose points are walking
+is their *home*. Kernels compare *sums*, such as squared distances, with the *limit*, which is the
+largest sum within eps.
+
+Invariant: threads share the union-find array `parent` without a lock. They always link a root to
+a lower one, so no cycle can form, and do so by compare-and-swap, so no link is lost.
+Importing this file imports numba.
 """
 
 import functools
@@ -39,6 +48,7 @@ from gdbscan.engine.union_find import find
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime.atomics import compare_and_swap
 from gdbscan.runtime.jit import jitable, kernel, popcount
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
@@ -49,20 +59,28 @@ T = TypeVar("T")
 SearchAcross = Callable[[Rows, Floats, Array, Run], Iterator[Pairs]]
 """The neighbours with other labels of some positions, given a limit and a label by position."""
 
-_MAX_RECORDS = 1 << 17  # Of neighbours, from one call of `_find_cores`.
-_NO_CORES, _SEVERAL_SETS = -2, -1  # A node's summary, unless all its cores are in one set.
-_NO_CLUSTER, _SEVERAL_CLUSTERS = -1, -2  # What a point touches, unless that is one cluster.
+_MAX_RECORDS = 1 << 17  # The most records of neighbours that one call of `_find_cores` keeps.
+_MANY_NEIGHBORS = 2 * LANES  # If a core needs more, it pays to count whole nodes within its ball.
+_LEAVES_PER_SUMMARY = 2048  # One task summarises this many leaves.
+
+# A node's *summary* is one of its cores if all of them are linked, and otherwise one of these.
+_NO_CORES = -2
+_SEVERAL_SETS = -1
+
+# `_find_touched` gives each non-core a core of the one cluster in its ball, or one of these.
+_NO_CLUSTER = -1
+_SEVERAL_CLUSTERS = -2
 
 
 class _Weights(NamedTuple):
-    """What makes a point a core."""
+    """The core test: a point is a core if the weights in its ball add up to the threshold."""
 
     of_position: Rows
     """Empty if points are only counted."""
     of_node: Rows
     threshold: int
     adds_whole_nodes: bool
-    """Whether to test for nodes that lie inside a ball. It pays if a core takes many points."""
+    """Whether a node that lies inside a ball is added at once, which takes one more test."""
 
 
 class _Components(NamedTuple):
@@ -77,7 +95,10 @@ class _Components(NamedTuple):
 
 
 class TreeAnswers(Textbook):
-    """The three answers. It works on positions, so that near points are near in memory."""
+    """The engine's three questions, answered for a count or a sum of weights.
+
+    Its arrays are by position, so that near points are near in memory. What it returns is by row.
+    """
 
     def __init__(
         self,
@@ -99,7 +120,7 @@ class TreeAnswers(Textbook):
         self._components = _Components(
             np.zeros_like(tree.start), np.empty(n, np.uint32), self.clusters.parent
         )
-        self._known_links = self.rows[:0], self.rows[:0]  # From a smaller radius.
+        self._known_links: tuple[Rows, Rows] | None = None  # From a smaller radius.
         self._records: list[Array] | None = []  # The non-cores' neighbours, while they fit.
 
     def widened(self, eps: float) -> Answers | None:
@@ -123,7 +144,7 @@ class TreeAnswers(Textbook):
         assert isinstance(self.core, Additive)
         weights = _tree_weights(tree, self.core)
         is_heavy = weights.of_node >= weights.threshold
-        if not is_heavy[0]:  # Even all points together are too light.
+        if not is_heavy[0]:  # Even all points together are too undecided.
             return np.zeros(len(self.rows), bool)
 
         self._choose_units(is_heavy)
@@ -143,10 +164,9 @@ class TreeAnswers(Textbook):
             return self.rows
         components = self._components
         list(self._run(_link_within, self._units, self._is_core, components))
-        self.clusters.link(*self._known_links, self._is_core)
-        links = self._run(_link_between, self._units, components, self._summary())
-        p, q = map(np.concatenate, zip(*links, strict=True))
-        self.clusters.link(p, q, self._is_core)
+        if self._known_links is not None:
+            self.clusters.link(*self._known_links, self._is_core)
+        list(self._run(_link_between, self._units, components, self._summary()))
 
         roots = np.empty_like(self.rows)
         order = self._tree.order
@@ -175,19 +195,21 @@ class TreeAnswers(Textbook):
         yield from self._searched_borders(np.flatnonzero(touched == _SEVERAL_CLUSTERS))
 
     def _summary(self) -> Rows:
-        """Each node's *summary*: one of its cores if all are in one set, or else one of two marks.
+        """Each node's summary: one of its cores if all are linked, `_SEVERAL_SETS` or `_NO_CORES`.
 
-        The lanes that are in that set skip the whole node.
+        A point that is linked to that core already can skip the whole node.
         """
         tree = self._tree
         summary = np.full(len(tree.right), _SEVERAL_SETS)
         summarise = functools.partial(_summarise, tree, self._components, summary)
-        self.run.map(summarise, np.array_split(tree.leaves, len(tree.leaves) // 2048 + 1))
+        self.run.map(
+            summarise, np.array_split(tree.leaves, len(tree.leaves) // _LEAVES_PER_SUMMARY + 1)
+        )
         summarise(np.flatnonzero(tree.right))
         return summary
 
     def _choose_units(self, may_be_clique: Mask) -> None:
-        """Choose the units, given the nodes that hold only cores if they are small enough."""
+        """Choose the units. `may_be_clique` marks the nodes that are cliques if small enough."""
         with np.errstate(over="ignore"):
             diagonals = row_sums(self._tree.high - self._tree.low, self._space.power)
         is_clique = may_be_clique & (diagonals <= self._limit)
@@ -195,12 +217,13 @@ class TreeAnswers(Textbook):
         self._leaves = self._units[~is_clique[self._units]]
 
     def _searched_borders(self, positions: Rows) -> Iterator[Pairs]:
-        """The pairs of these non-cores with cores, which are the points of the other label."""
+        """The pairs of these non-cores with cores. The search takes `_is_core` as its labels."""
         if len(positions):
             limits = np.broadcast_to(self._limit, len(self.rows))
             yield from self._search_across(positions, limits, self._is_core, self.run)
 
     def _recorded_borders(self, records: list[Array]) -> Iterator[Pairs]:
+        """The pairs of non-cores with cores, from the records of `_find_cores`."""
         # Blocks grow with n, since the border rule has a cost of that size for each.
         sizes = np.array([len(some) for some in records])
         parts = list(batches(sizes, BLOCK // 8 + len(self.rows) // 16))
@@ -242,9 +265,9 @@ def _tree_weights(tree: Tree, core: Additive) -> _Weights:
     least, greatest = int(core.weights.min()), int(core.weights.max())
     if least == greatest > 0:
         count = -(-core.threshold // greatest)
-        return _Weights(core.weights[:0], tree.stop - tree.start, count, count > 2 * LANES)
+        return _Weights(core.weights[:0], tree.stop - tree.start, count, count > _MANY_NEIGHBORS)
     weights = core.weights[tree.order]
-    takes_many = core.threshold > 2 * LANES * float(weights.mean())
+    takes_many = core.threshold > _MANY_NEIGHBORS * float(weights.mean())
     return _Weights(
         weights, _node_weights(tree, weights, core.threshold), core.threshold, takes_many
     )
@@ -280,10 +303,13 @@ def _find_cores(
     is_core_by_position: Mask,
     is_core_by_row: Mask,
 ) -> tuple[int, int, Array | None]:
-    """Unmark the points of these leaves that are no cores. `known_cores` has a mask by node.
+    """Clear both `is_core` arrays for the points of these leaves that are not cores.
 
-    The walk of a point that stays too light meets all its neighbours. They are the result, unless
-    they are too many: each *record* is the point's position, a leaf, and its mask of hits there.
+    `known_cores[leaf]` is the mask of the points that were cores at a smaller radius.
+
+    A point that is not a core never stops early, so its walk meets all its neighbours. They are
+    the result, or None if they are too many. Each *record* is a row of three numbers: the point's
+    position, a leaf, and the mask of its neighbours in that leaf.
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
     of_position, of_node, threshold, adds_whole_nodes = weights
@@ -300,40 +326,43 @@ def _find_cores(
     ):
         home = leaves[done]
         done += 1
-        packet = block[home]
-        light = occupied(start, stop, home) ^ known_cores[home]  # The lanes that lack weight.
+        home_block = block[home]
+        # The lanes whose neighbours do not weigh enough yet.
+        undecided = occupied(start, stop, home) ^ known_cores[home]
         top = descend(stop, right, start[home], stack)
-        end = size
+        end = size  # This leaf's records go from `size` up to here.
         for i in range(top):
-            lanes_of[i] = light
+            lanes_of[i] = undecided
         for lane in range(LANES):
             totals[lane] = 0
 
-        # Here `light ^= (...) << lane` drops a lane that has enough, with no branch to mispredict.
-        while top and light:
+        # Below, `undecided ^= (...) << lane` drops a lane that has enough, without a branch.
+        while top and undecided:
             top -= 1
             steps += 1
             node = stack[top]
-            near = lanes_of[top] & light
-            near &= at_most(to_box(geometry, blocks, packet, low, high, node), limit)
-            if near and adds_whole_nodes:
-                inside = near & at_most(to_box(geometry, blocks, packet, high, low, node), limit)
+            near = lanes_of[top] & undecided
+            near &= at_most(to_box(geometry, blocks, home_block, low, high, node), limit)
+            if near and adds_whole_nodes:  # With its corners swapped, a box gives its largest sum.
+                inside = near & at_most(
+                    to_box(geometry, blocks, home_block, high, low, node), limit
+                )
                 near ^= inside
                 while inside:
                     lane = first_lane(inside)
                     inside = without_first(inside)
                     totals[lane] += of_node[node]
-                    light ^= (totals[lane] >= threshold) << lane
+                    undecided ^= (totals[lane] >= threshold) << lane
             if near and right[node]:
                 lanes_of[top] = lanes_of[top + 1] = near
                 top = push_children(right, node, home, stack, top)
                 continue
-            while near:
+            while near:  # The node is a leaf. Each lane that is near measures all its points.
                 lane = first_lane(near)
                 near = without_first(near)
                 steps += 1
-                hits = at_most(to_point(geometry, blocks, block[node], blocks, packet, lane), limit)
-                hits &= occupied(start, stop, node)
+                sums = to_point(geometry, blocks, block[node], blocks, home_block, lane)
+                hits = at_most(sums, limit) & occupied(start, stop, node)
                 records[end, 0], records[end, 1], records[end, 2] = start[home] + lane, node, hits
                 end = min(end + (hits != 0), _MAX_RECORDS)
                 if len(of_position):
@@ -342,15 +371,15 @@ def _find_cores(
                         hits = without_first(hits)
                 else:
                     totals[lane] += popcount(np.uint64(hits))
-                light ^= (totals[lane] >= threshold) << lane
+                undecided ^= (totals[lane] >= threshold) << lane
 
-        non_cores = light
+        non_cores = undecided
         while non_cores:
             position = start[home] + first_lane(non_cores)
             non_cores = without_first(non_cores)
             is_core_by_position[position] = is_core_by_row[order[position]] = False
         is_complete &= end < _MAX_RECORDS
-        if light and is_complete:  # Keep the records of the non-cores alone.
+        if undecided and is_complete:  # Keep the records of the non-cores alone.
             for i in range(size, end):
                 position = records[i, 0]
                 records[size, 0] = position
@@ -458,19 +487,19 @@ def _link_between(
     units: Rows,
     components: _Components,
     summary: Rows,
-) -> tuple[int, int, tuple[Rows, Rows]]:
-    """Link the cores of these units to those of earlier ones. The result is the links made.
+) -> tuple[int, int, None]:
+    """Link the cores of these units to those of earlier ones.
 
-    It is a dual-tree traversal: the stack holds pairs of any node and a node within the unit.
+    It is a dual-tree traversal. The two stacks hold pairs of any `node` and an `own` node, which
+    lies within the unit. A pair is dropped if its boxes are too far apart, or if its cores are
+    linked already. Otherwise the larger node is split, until both are leaves.
     """
     _, start, stop, right, low, high, block, blocks, _ = tree
     cores, pieces, parent = components
     stack = np.empty(len(start) + 1, np.intp)
     own_stack = np.empty(len(start) + 1, np.intp)
-    p = np.empty(len(parent), np.intp)
-    q = np.empty(len(parent), np.intp)
     roots = np.empty(LANES)  # A recent root of each lane. One that is stale only costs time.
-    done = steps = size = 0
+    done = steps = 0
     while done < len(units) and steps * blocks.shape[1] < max_steps(geometry.power):
         unit = units[done]
         done += 1
@@ -514,7 +543,7 @@ def _link_between(
                 top += 2
                 continue
 
-            while near:
+            while near:  # Both are leaves. Each own core that is near links to its neighbours.
                 lane = first_lane(near)
                 near = without_first(near)
                 steps += 1
@@ -523,25 +552,31 @@ def _link_between(
                 while hits:
                     other = start[node] + first_lane(hits)
                     hits &= ~np.intp(pieces[other])  # One link to a piece is enough.
-                    a, b = find(parent, start[own] + lane), find(parent, other)
-                    root = min(a, b)
-                    if a != b:
-                        parent[max(a, b)] = root
-                        p[size], q[size] = a, b
-                        size += 1
+                    root = _link_to_lower(parent, start[own] + lane, other)
                     stale = roots[lane]
-                    if stale != root:
+                    if stale != root:  # All lanes of this set get its new root.
                         for i in range(LANES):
                             roots[i] = root if roots[i] == stale else roots[i]
-                    if only_root >= 0:
+                    if only_root >= 0:  # The node is one set, so those lanes are done with it.
                         near &= not_equal(load(roots, 0), float(root))
                         break
-    return done, steps, (p[:size].copy(), q[:size].copy())
+    return done, steps, None
+
+
+@jitable
+def _link_to_lower(parent: Rows, p: int, q: int) -> int:
+    """Join the sets of two positions under the lower of their roots, and return that."""
+    while True:
+        p, q = find(parent, p), find(parent, q)
+        if q < p:
+            p, q = q, p
+        if p == q or compare_and_swap(parent, q, q, p):  # It fails if q has just been linked.
+            return p
 
 
 @kernel
 def _write_roots(order: Rows, parent: Rows, first: int, stop: int, roots: Rows) -> None:
-    """Give the rows at these positions their roots."""
+    """For the positions from `first` up to `stop`, write each root into `roots`, by row."""
     for position in range(first, min(stop, len(order))):
         roots[np.uintp(order[position])] = find(parent, position)
 
@@ -578,7 +613,9 @@ def _find_touched(
     summary: Rows,
     touched: Rows,
 ) -> tuple[int, int, None]:
-    """For each non-core with cores in its ball, set `touched` to one, or to `_SEVERAL_CLUSTERS`.
+    """Find out which clusters have cores in the ball of each non-core of these leaves.
+
+    `touched[position]` becomes one such core if there is one cluster, or `_SEVERAL_CLUSTERS`.
 
     Once a lane has met a cluster, it skips each node whose cores are all in it. So the walk is
     short however many cores lie in the ball.
@@ -591,7 +628,7 @@ def _find_touched(
     while done < len(leaves) and steps * blocks.shape[1] < max_steps(geometry.power):
         home = leaves[done]
         done += 1
-        packet = block[home]
+        home_block = block[home]
         active = occupied(start, stop, home) ^ cores[home]
         top = descend(stop, right, start[home], stack)
         for lane in range(LANES):
@@ -603,7 +640,7 @@ def _find_touched(
             near = active & not_equal(load(roots, 0), float(summary[node]))
             if not near or summary[node] == _NO_CORES:
                 continue
-            near &= at_most(to_box(geometry, blocks, packet, low, high, node), limit)
+            near &= at_most(to_box(geometry, blocks, home_block, low, high, node), limit)
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
                 continue
@@ -612,7 +649,7 @@ def _find_touched(
                 near = without_first(near)
                 steps += 1
                 position = start[home] + lane
-                sums = to_point(geometry, blocks, block[node], blocks, packet, lane)
+                sums = to_point(geometry, blocks, block[node], blocks, home_block, lane)
                 hits = cores[node] & at_most(sums, limit)
                 while hits:
                     core = start[node] + first_lane(hits)

@@ -1,11 +1,19 @@
-"""Bounds on Gaussian kernel densities from a k-d tree, which decide nearly every core.
+"""Decides most cores under `MinDensity` from bounds on the Gaussian kernel density, in a k-d tree.
+
+A point is a core if its neighbours' weights, each times `exp(-x)`, reach a total. Here x is the
+squared distance over twice the squared bandwidth. `tree_monotone.py` calls `bound_densities` first,
+and runs the exact test only for the points that the bounds leave *open*.
 
 For x >= 0, `max(1 - x / m, 0) ** m` is at most `exp(-x)`, and short of it by at most
 `x**2 * exp(-x) / m`, which is below `0.55 / m`. With m a power of two it takes a few squarings,
-which are done for a whole leaf at once. Importing this file imports numba.
+which SIMD does for a whole leaf at once.
+
+A *position* is a point's place in the order of the tree. The points of one leaf, their *home*, walk
+the tree together, each in one *lane* of a SIMD vector. A *sum* is a squared distance, and the
+*limit* is the largest one within eps. Importing this file imports numba.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir  # type: ignore[import-untyped]
@@ -24,10 +32,23 @@ from gdbscan.runtime.simd import LANES, Code, operation
 _INT32 = ir.IntType(32)
 _SQUARINGS = 9
 _M = 2**_SQUARINGS
-_SHORTFALL = 0.55 / _M
+_SHORTFALL = 0.55 / _M  # The most by which a term's lower bound is below the term.
 _LEAST_BASE = 0.9  # Below it the power counts as 0, so that no squaring meets a slow subnormal.
-_MARGIN = 1e-8  # For all rounding, here and in the exact test.
+_MARGIN = 1e-8  # More than the relative rounding error, here and in the exact test.
 _SAFE = 1e100  # Bandwidths and totals up to this factor from 1 cause no overflow.
+
+
+class DensityTest(NamedTuple):
+    """What `bound_densities` needs to know of the test."""
+
+    weights: Floats
+    """By position, with `LANES` zeros at the end."""
+    leaf_weights: Floats
+    """The total weight of each leaf, in the order of `Tree.leaves`."""
+    scale: float
+    """A sum times this is x / m."""
+    total: float
+    """The density that a core needs."""
 
 
 def can_bound(space: Vectors, core: KernelDensity) -> bool:
@@ -36,14 +57,14 @@ def can_bound(space: Vectors, core: KernelDensity) -> bool:
     return is_euclidean and all(1 / _SAFE < x < _SAFE for x in (core.total, core.bandwidth))
 
 
-def bound_arguments(tree: Tree, core: KernelDensity) -> tuple[Floats, Floats, float, float]:
-    """What `bound_densities` needs to know of the test."""
+def density_test(tree: Tree, core: KernelDensity) -> DensityTest:
+    """The core predicate in the order of the tree."""
     weights = core.weights[tree.order]
     leaf_starts = tree.start[tree.leaves]
     with np.errstate(over="ignore"):
         by_leaf = np.add.reduceat(weights, leaf_starts)
     padded = np.append(weights, np.zeros(LANES))
-    return padded, by_leaf, 1 / (2 * _M * core.bandwidth**2), float(core.total)
+    return DensityTest(padded, by_leaf, 1 / (2 * _M * core.bandwidth**2), float(core.total))
 
 
 @kernel
@@ -52,36 +73,38 @@ def bound_densities(
     geometry: Geometry,
     limit: float,
     leaves: Rows,
-    test: tuple[Floats, Floats, float, float],
+    test: DensityTest,
     is_open: Mask,
     may_be_core: Mask,
 ) -> tuple[int, int, None]:
-    """Unmark in `is_open` the positions of these leaves that the bounds decide.
+    """Clear `is_open` at the positions of these leaves that the bounds decide.
 
-    Those that are no cores are unmarked in `may_be_core` too, which is by row.
+    Those that are not cores are cleared in `may_be_core` too, which is by row. It returns how many
+    leaves are done, and the steps taken.
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
     weights, leaf_weights, scale, total = test
     stack = np.empty(len(start), np.intp)
-    lower = np.empty(LANES)
+    lower = np.empty(LANES)  # The lower bound of each lane's density so far.
     met = np.empty(LANES)  # The weight of the leaves that each lane has met.
     done = steps = 0
     while done < len(leaves) and steps * blocks.shape[1] < max_steps(geometry.power) // 4:
         home = leaves[done]
         done += 1
-        light = 0  # The lanes that still lack density.
+        undecided = 0  # The lanes that still lack density.
         for lane in range(stop[home] - start[home]):
-            light |= is_open[start[home] + lane] << lane
+            undecided |= is_open[start[home] + lane] << lane
             is_open[start[home] + lane] = False
             lower[lane] = 0
             met[lane] = 0
 
         top = descend(stop, right, start[home], stack)
-        while top and light:
+        while top and undecided:
             top -= 1
             steps += 1
             node = stack[top]
-            near = light & at_most(to_box(geometry, blocks, block[home], low, high, node), limit)
+            least = to_box(geometry, blocks, block[home], low, high, node)
+            near = undecided & at_most(least, limit)
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
                 continue
@@ -93,11 +116,11 @@ def bound_densities(
                 hits = at_most(sums, limit) & occupied(start, stop, node)
                 lower[lane] += _lower_bound(sums, hits, scale, weights, start[node])
                 met[lane] += leaf_weights[block[node]]
-                light ^= (lower[lane] > total * (1 + _MARGIN)) << lane
+                undecided ^= (lower[lane] > total * (1 + _MARGIN)) << lane
 
-        while light:
-            lane = first_lane(light)
-            light = without_first(light)
+        while undecided:  # These lanes have met all their neighbours, so have upper bounds too.
+            lane = first_lane(undecided)
+            undecided = without_first(undecided)
             if lower[lane] + met[lane] * _SHORTFALL < total * (1 - _MARGIN):
                 may_be_core[order[start[home] + lane]] = False
             else:

@@ -1,11 +1,19 @@
-"""A whole minimum spanning forest from a k-d tree, by Borůvka's algorithm on sums.
+"""HDBSCAN's minimum spanning forest from a k-d tree, by Borůvka's algorithm.
 
-`finish` is monotone, so a forest that is minimal in sums is minimal in distances too. This needs
-each core distance as a sum, and finds one forest only. `TreeEdges` serves all other cases.
+An edge weighs the largest of its length and its ends' core distances. In each round, every
+component finds its lightest edge to another, and those edges join the components. `TreeSearch`
+calls this where any one minimum forest will do and the core distances came from this tree.
+`TreeEdges` in `tree_hierarchy.py` serves all other cases.
 
-Everything is by position, so near points are near in memory. A component is named by its root.
-Invariant: each position that is no root holds the edge by which it ceased to be one. Importing
-this file imports numba.
+All weights here are *sums*, which are distances before their root is taken. The root is monotone,
+so a forest that is minimal in sums is minimal in distances too.
+
+Points are named by their *position* in the order of the tree, and a component by its root in a
+union-find array. The points of one leaf, their *home*, walk the tree together, each in one *lane*
+of a SIMD vector. A *mask* is an integer with a bit for each lane.
+
+Invariant: each position that is not a root stores the edge by which it stopped being one, so these
+edges are the forest. Importing this file imports numba.
 """
 
 import itertools
@@ -45,9 +53,10 @@ from gdbscan.runtime.simd import LANES
 
 
 class _GrowingForest(NamedTuple):
-    """The forest so far. Each array has `LANES` to spare."""
+    """The forest so far, by position. `LANES` further entries let a vector load from any leaf."""
 
     core: Floats
+    """The core distances, as sums."""
     labels: Floats
     """The component of each position at the start of the round."""
     lower: Floats
@@ -55,8 +64,10 @@ class _GrowingForest(NamedTuple):
     bounds: Floats
     """By component: only lighter edges are wanted. Threads lower them, and may undo each other."""
     parent: Rows
+    """With `size`, the union-find structure."""
     size: Rows
     tails: Rows
+    """With `heads` and `weights`, the edge that each position stores."""
     heads: Rows
     weights: Floats
 
@@ -68,7 +79,7 @@ def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Ru
     parent, size, tails, heads = np.empty((4, n + LANES), np.intp)
     labels[n:] = lower[n:] = 0
     growth = _GrowingForest(core, labels, lower, bounds, parent, size, tails, heads, weights)
-    too_heavy = math.nextafter(space.limit(eps), math.inf)
+    too_heavy = math.nextafter(space.limit(eps), math.inf)  # The least sum beyond eps.
 
     def join(leaves: Rows) -> None:
         _join_within_leaves(tree, space.geometry, leaves, growth, too_heavy)
@@ -85,7 +96,7 @@ def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Ru
     tasks = leaves_by_task(tree)
     run.map(join, tasks)
     space.calls.value += n * LANES
-    largest = 0
+    largest = 0  # A position in the largest component.
     while True:
         run.map_slices(lambda part: _start_round(growth, part.start, part.stop, too_heavy), n)
         # Every edge between components has an end outside the largest, which need not search.
@@ -126,7 +137,8 @@ def _join_within_leaves(
 ) -> None:
     """Join each point to a denser one of its leaf that lies in its core ball, if there is one.
 
-    No edge of the point weighs less than that one, and no cycle can form.
+    That edge weighs the point's own core distance, and none of its edges can weigh less. Each
+    such edge leads to a denser point, so no cycle can form. This also initializes `growth`.
     """
     _, start, stop, _, _, _, block, blocks, _ = tree
     core, labels, lower, _, parent, size, tails, heads, weights = growth
@@ -149,7 +161,7 @@ def _join_within_leaves(
 
 @kernel
 def _start_round(growth: _GrowingForest, first: int, stop: int, too_heavy: float) -> None:
-    """Bring the labels of these positions up to date, and lift the roots' bounds."""
+    """Bring the labels of these positions up to date, and reset the bounds for a new round."""
     _, labels, _, bounds, parent, _, _, _, _ = growth
     for p in range(np.uintp(first), np.uintp(stop)):
         labels[p] = parent[np.uintp(labels[p])]
@@ -160,7 +172,12 @@ def _start_round(growth: _GrowingForest, first: int, stop: int, too_heavy: float
 def _lighter_edges(
     tree: Tree, geometry: Geometry, leaves: Rows, growth: _GrowingForest, of_node: Floats
 ) -> tuple[int, int, Rows, Rows, Floats]:
-    """How many leaves are done, the steps, and each point's edge if it has lowered a bound."""
+    """Search from the points of these leaves for edges that are below their components' bounds.
+
+    `of_node` is the component of each node's points, or NaN if they are in several. It returns how
+    many leaves are done, the steps taken, and the ends and weights of the edges. Each point gives
+    at most one edge, and only if that has lowered the bound.
+    """
     _, start, stop, right, low, high, block, blocks, _ = tree
     core, labels, lower, bounds, _, _, _, _, _ = growth
     tails = np.empty(len(leaves) * LANES, np.intp)
@@ -179,6 +196,7 @@ def _lighter_edges(
         else:
             for lane in range(LANES):
                 limits[lane] = bounds[np.uintp(labels[np.uintp(first + lane)])]
+        # A point searches only if its `lower` bound is below the bound of its component.
         searching = occupied(start, stop, home) & ~at_most(load(limits, 0), load(lower, first))
         if not searching:
             continue
@@ -192,14 +210,12 @@ def _lighter_edges(
             if not near:
                 continue
             steps += 1
-            least = larger(
-                to_box(geometry, blocks, block[home], low, high, node), load(lower, first)
-            )
-            near &= ~at_most(load(limits, 0), least)
+            to_node = to_box(geometry, blocks, block[home], low, high, node)
+            near &= ~at_most(load(limits, 0), larger(to_node, load(lower, first)))
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
                 continue
-            while near:
+            while near:  # The node is a leaf. Each lane that is near measures all its points.
                 lane = first_lane(near)
                 near = without_first(near)
                 steps += 1
@@ -213,17 +229,18 @@ def _lighter_edges(
                 if not hits:
                     continue
                 store(edges, measured)
-                while hits:
+                while hits:  # This ends with `hit` at the lightest of them.
                     hit = first_lane(hits)
                     hits &= ~at_most(measured[hit], edges)
                 limits[lane] = bounds[component] = sums[size + lane] = measured[hit]
                 heads[size + lane] = start[node] + hit
                 improved |= 1 << lane
 
+        # No edge of a point is lighter than its final limit, which later rounds can use.
         store(larger(load(lower, first), load(limits, 0)), measured)
         for lane in range(stop[home] - first):
             lower[np.uintp(first + lane)] = measured[lane]
-        at = size
+        at = size  # Move the lanes' edges together, and drop those that have been beaten since.
         while improved:
             lane = first_lane(improved)
             improved = without_first(improved)
@@ -234,12 +251,13 @@ def _lighter_edges(
 
 @kernel
 def _take_lightest(p: Rows, q: Rows, sums: Floats, growth: _GrowingForest, largest: int) -> int:
-    """Take each component's lightest edge unless it closes a cycle. Return the largest's root.
+    """Of the edges (p, q), take each component's lightest, unless it closes a cycle.
 
-    Afterwards each old root points straight at its new one.
+    It returns the root of the largest component. Afterwards each old root points straight at its
+    new one.
     """
     _, labels, _, bounds, parent, size, tails, heads, weights = growth
-    for i in range(len(p)):  # This mends what the threads undid.
+    for i in range(len(p)):  # One thread may have overwritten another's lower bound.
         bounds[int(labels[p[i]])] = min(bounds[int(labels[p[i]])], sums[i])
     for i in range(len(p)):
         component = int(labels[p[i]])

@@ -1,7 +1,14 @@
 """What HDBSCAN and OPTICS need of a k-d tree: core distances, and the edges of Borůvka's rounds.
 
-As in `tree_search.py`, the points of one leaf, their *home*, walk the tree together with a lane
-for each. Importing this file imports numba.
+`TreeSearch` calls both parts. The first finds each point's k-th nearest distance without listing
+its neighbours. The second, `TreeEdges`, finds the lightest edges out of each component, with their
+ties, for any core distances.
+
+The kernels compare *sums*, which are distances before their root is taken, and a *limit* is a
+radius in the same terms. `norm.finish` turns a sum into a distance. A *position* is a point's place
+in the order of the tree. The points of one leaf, their *home*, walk the tree together, each in one
+*lane* of a SIMD vector, and a *mask* is an integer with a bit for each lane. Arrays by position
+have `LANES` spare entries, so that a vector loads from any leaf. Importing this file imports numba.
 """
 
 from collections.abc import Iterator
@@ -41,7 +48,7 @@ from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, aligned_empty
 
 _MAX_SORTED = 64  # An insertion takes k steps, so past this k selection is quicker.
-_TABLE_SIZE = 1 << 12  # Of the table that turns distances back into sums.
+_TABLE_SIZE = 1 << 12  # The entries of the table that turns distances back into sums.
 
 
 # Core distances.
@@ -61,7 +68,7 @@ def kth_distances(space: Vectors, tree: Tree, sums: Floats, eps: float, run: Run
 
 
 def kth_sums(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> Floats:
-    """By position, with `LANES` to spare: the k-th sum, or any past eps. No neighbour is listed."""
+    """The k-th least sum of each position. If that is beyond eps, it is any sum beyond eps."""
     sums = np.zeros(space.n + LANES)
     limit = min(space.limit(eps), LARGEST)
     walk = _kth_by_insertion if k <= _MAX_SORTED else _kth_by_selection
@@ -94,7 +101,7 @@ def _kth_by_insertion(
     done = steps = 0
     while done < len(leaves) and steps * (blocks.shape[1] + k) < max_steps(geometry.power):
         home = leaves[done]
-        packet = block[home]
+        home_block = block[home]
         lanes = occupied(start, stop, home)
         least[:] = np.nextafter(limit, np.inf)
         top = descend(stop, right, start[home], stack)
@@ -103,7 +110,8 @@ def _kth_by_insertion(
             steps += 1
             node = stack[top]
             kth = load(least, last)
-            near = lanes & ~at_most(kth, to_box(geometry, blocks, packet, low, high, node))
+            to_node = to_box(geometry, blocks, home_block, low, high, node)
+            near = lanes & ~at_most(kth, to_node)
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
             elif near:
@@ -115,14 +123,14 @@ def _kth_by_insertion(
                         lane = first_lane(near)
                         near = without_first(near)
                         steps += 1
-                        to_leaf = to_point(geometry, blocks, block[node], blocks, packet, lane)
+                        to_leaf = to_point(geometry, blocks, block[node], blocks, home_block, lane)
                         hits |= at_most(to_leaf, least[last + lane])
                     points &= hits
                 while points:
                     point = first_lane(points)
                     points = without_first(points)
                     steps += 1
-                    new = to_point(geometry, blocks, packet, blocks, block[node], point)
+                    new = to_point(geometry, blocks, home_block, blocks, block[node], point)
                     if lanes & ~at_most(load(least, last), new):
                         insert_sorted(new, least)
         for lane in range(stop[home] - start[home]):
@@ -209,7 +217,7 @@ def _select(values: Floats, first: int, size: int, k: int) -> float:
 
 @kernel
 def common_labels(tree: Tree, of_position: Floats) -> Floats:
-    """`Labels.of_node`, children first."""
+    """For each node, the label that all its points share, or NaN. Children are done first."""
     _, start, stop, right, _, _, _, _, _ = tree
     of_node = np.empty(len(start))
     for node in range(len(start) - 1, -1, -1):
@@ -224,7 +232,7 @@ def common_labels(tree: Tree, of_position: Floats) -> Floats:
 
 
 class _CoreDistances(NamedTuple):
-    """By position, with `LANES` to spare: each core distance, and two sums that bracket it."""
+    """By position: each core distance, and two sums whose distances are below and above it."""
 
     distance: Floats
     sum_below: Floats
@@ -244,6 +252,7 @@ class TreeEdges:
         self.core = core
         self._space = space
         self._tree = tree
+        # A table of ascending sums, and their distances, brackets any distance by two sums.
         self._table_sums = _spanning_sums(space, core)
         with np.errstate(over="ignore", invalid="ignore"):
             self._table = space.norm.finish(self._table_sums[:-1])
@@ -261,6 +270,7 @@ class TreeEdges:
         """`Search.minimum_edges` from these ascending positions."""
         space = self._space
         widest = float(forest.bounds.max())
+        # Each component's bound becomes a limit: exactly for the widest, else from the table.
         limits = np.full(len(forest.bounds), space.limit(widest))
         bounded = np.flatnonzero(forest.bounds < widest)
         above = self._table_sums[_upper_bounds(forest.bounds[bounded], self._table)]
@@ -312,7 +322,11 @@ def _spanning_sums(space: Vectors, core: Floats) -> Floats:
 
 @kernel
 def _upper_bounds(values: Floats, table: Floats) -> Rows:
-    """`table.searchsorted(values, "right")`, a halving at a time for all, so that no load waits."""
+    """`table.searchsorted(values, "right")`, for values that are at least `table[0]`.
+
+    Each step of the binary search is done for all values before the next. Their loads from the
+    table then overlap, which is several times quicker.
+    """
     last = np.zeros(len(values), np.uint32)
     size = len(table)
     while size > 1:
@@ -327,7 +341,11 @@ def _upper_bounds(values: Floats, table: Floats) -> Rows:
 def _propose_edges(
     tree: Tree, geometry: Geometry, positions: Rows, state: _Round, capacity: int
 ) -> tuple[int, int, Rows, Rows, Floats]:
-    """How many positions are done, the sums computed, and the rows and sum of each edge."""
+    """Search from these ascending positions for the edges that may be their components' lightest.
+
+    Each edge that is found lowers the limit of its component. It returns how many positions are
+    done, the sums computed, and for up to `capacity` edges their two rows and their sum.
+    """
     order, start, stop, right, low, high, block, blocks, _ = tree
     (of_position, of_node), (core, core_below, core_above), shared_limits, tie_margin = state
     tails = np.empty(capacity, np.intp)
@@ -340,7 +358,8 @@ def _propose_edges(
     while done < len(positions) and steps * blocks.shape[1] < max_steps(geometry.power):
         top = descend(stop, right, positions[done], stack)
         home = stack[top - 1]
-        active = lanes = 0
+        active = 0  # The mask of the lanes that are still searching.
+        lanes = 0
         while done + lanes < len(positions) and positions[done + lanes] < stop[home]:
             p = positions[done + lanes]
             limits[p - start[home]] = shared_limits[int(of_position[p])]
@@ -362,7 +381,7 @@ def _propose_edges(
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
                 continue
-            while near:
+            while near:  # The node is a leaf. Each lane that is near measures all its points.
                 lane = first_lane(near)
                 near = without_first(near)
                 p = start[home] + lane

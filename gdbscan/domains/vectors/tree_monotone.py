@@ -1,11 +1,18 @@
-"""Cores from a k-d tree under any monotone test, and links and borders for known cores.
+"""Finds cores with a k-d tree under any monotone core test, without listing whole neighbourhoods.
 
-If a part of a neighbourhood passes a monotone test, so does the whole. The parts are the first k
-neighbours that a walk from the point's leaf meets, for growing k. An aggregate is first tested once
-for each leaf, on the neighbours that all its points share, each at its greatest distance.
-A kernel density has closer bounds of its own.
+A test is *monotone* if a neighbourhood passes whenever a part of it does. So each point is tested
+on the first k neighbours that a walk from its leaf meets, and only those that fail are tested again
+with a larger k. Two kinds of test have a quicker first step:
 
-Invariant: a point is no core only if its whole ball has failed. Importing this file imports numba.
+- An *aggregate*, such as a sum over the neighbours, is tested once for a whole leaf. That test sees
+  the neighbours that all its points share, each at its greatest distance.
+- A Gaussian kernel density has the bounds of `tree_density.py`.
+
+Links and borders then come from `TreeAnswers`. A *position* is a point's place in the order of the
+tree. A *sum* is a distance before its root is taken, and the *limit* is the largest sum within eps.
+
+Invariant: a point is a non-core only if its whole ball has failed the test. Importing this file
+imports numba.
 """
 
 from collections.abc import Iterator
@@ -25,7 +32,7 @@ from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sums import Geometry
 from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
 from gdbscan.domains.vectors.tree_dbscan import SearchAcross, TreeAnswers
-from gdbscan.domains.vectors.tree_density import bound_arguments, bound_densities, can_bound
+from gdbscan.domains.vectors.tree_density import bound_densities, can_bound, density_test
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.density import KernelDensity
 from gdbscan.engine.formulas import ungated
@@ -36,10 +43,10 @@ from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES
 
-_SAMPLED = 32  # The first k is one that decides most of this many positions.
-_LEAST_K = 4
+_SAMPLED = 32  # The first k is chosen to decide three quarters of a sample of this size.
+_LEAST_K = 4  # The search for that k starts here.
 _GROWTH = 3  # Each round lists this many times more neighbours.
-_ENTRIES = BLOCK // 16  # A block of about this size stays in the cache.
+_ENTRIES = BLOCK // 16  # One test gets about this many neighbours in all, which fit the cache.
 
 
 def tree_answers(
@@ -60,7 +67,7 @@ def tree_answers(
 
 
 class _MonotoneAnswers(TreeAnswers):
-    """Its links and borders take any mask of cores."""
+    """The answers for a monotone test. `links` and `borders` accept any mask of cores."""
 
     def widened(self, eps: float) -> None:
         return None
@@ -69,23 +76,16 @@ class _MonotoneAnswers(TreeAnswers):
         allowed, core = ungated(self.core, len(self.rows))
         if core is None:
             return allowed
-        tree = self._tree
-        positions = np.flatnonzero(allowed[tree.order])
+        order = self._tree.order
         if isinstance(core, KernelDensity) and can_bound(self._space, core):
-            is_open = allowed[tree.order]
-            test = bound_arguments(tree, core)
-            list(self._run(bound_densities, tree.leaves, test, is_open, allowed))
-            positions = np.flatnonzero(is_open)
+            positions = self._left_by_density_bounds(core, allowed)
         elif core.is_aggregate:
-            leaves = tree.leaves[_count_by_node(tree, allowed[tree.order])[tree.leaves] > 0]
-            failed = self._failures(core, tree.start[leaves], shared=True)
-            leaves = leaves[tree.start[leaves].searchsorted(failed)]
-            positions = ranges(tree.start[leaves], tree.stop[leaves] - tree.start[leaves])
-            positions = positions[allowed[tree.order[positions]]]
+            positions = self._left_by_shared_neighbors(core, allowed)
         else:
-            # A claim to be monotone is checked on the first block, which whole balls make telling.
+            positions = np.flatnonzero(allowed[order])
+            # A test's claim to be monotone is checked on its first block, so that has whole balls.
             self._test_parts(core, _sampled(positions), len(self.rows) + 1, shared=False)
-        allowed[tree.order[self._failures(core, positions, shared=False)]] = False
+        allowed[order[self._failures(core, positions, shared=False)]] = False
         return allowed
 
     def links(self, is_core: Mask) -> Rows:
@@ -95,12 +95,35 @@ class _MonotoneAnswers(TreeAnswers):
         self._choose_units(_count_by_node(tree, ~self._is_core) == 0)
         return super().links(is_core)
 
-    def _failures(self, core: Cores, positions: Rows, shared: bool) -> Rows:
-        """Those of these positions that fail with all their neighbours, or their leaf's."""
+    def _left_by_density_bounds(self, core: KernelDensity, allowed: Mask) -> Rows:
+        """The allowed positions that the bounds leave open. Sure non-cores leave `allowed`."""
+        tree = self._tree
+        is_open = allowed[tree.order]
+        list(self._run(bound_densities, tree.leaves, density_test(tree, core), is_open, allowed))
+        return np.flatnonzero(is_open)
+
+    def _left_by_shared_neighbors(self, core: Cores, allowed: Mask) -> Rows:
+        """The allowed positions in the leaves whose shared neighbours fail the test."""
+        tree = self._tree
+        leaves = tree.leaves[_count_by_node(tree, allowed[tree.order])[tree.leaves] > 0]
+        failed = self._failures(core, tree.start[leaves], shared=True)
+        leaves = leaves[tree.start[leaves].searchsorted(failed)]
+        positions = ranges(tree.start[leaves], tree.stop[leaves] - tree.start[leaves])
+        return positions[allowed[tree.order[positions]]]
+
+    def _first_k(self, core: Cores, positions: Rows, shared: bool) -> int:
+        """A number of neighbours that decides most of a sample of these positions."""
         k = _LEAST_K
         undecided = _sampled(positions)
-        while len(undecided := self._test_parts(core, undecided, k, shared)[1]) > _SAMPLED // 4:
+        while True:
+            _, undecided = self._test_parts(core, undecided, k, shared)
+            if len(undecided) <= _SAMPLED // 4:
+                return k
             k += k // 2
+
+    def _failures(self, core: Cores, positions: Rows, shared: bool) -> Rows:
+        """The positions that fail with all their neighbours or, if `shared`, all their leaf's."""
+        k = self._first_k(core, positions, shared)
         failures = [positions[:0]]
         while len(positions):
             failed, positions = self._test_parts(core, positions, k, shared)
@@ -109,7 +132,10 @@ class _MonotoneAnswers(TreeAnswers):
         return np.sort(np.concatenate(failures))
 
     def _test_parts(self, core: Cores, positions: Rows, k: int, shared: bool) -> tuple[Rows, Rows]:
-        """Test k neighbours of each. Of the positions that fail: those with no more, the others."""
+        """Test up to k neighbours of each position, and return those that fail, in two arrays.
+
+        The first have no further neighbours. The second may still pass with more.
+        """
         space = self._space
 
         def test(some: Rows) -> Iterator[tuple[Rows, Rows]]:
@@ -150,10 +176,12 @@ def _count_by_node(tree: Tree, by_position: Mask) -> Rows:
 def _some_neighbors(
     tree: Tree, geometry: Geometry, limit: float, positions: Rows, k: int, shared: bool
 ) -> tuple[int, Rows, Rows, Floats]:
-    """For as many of the positions as fit: k rows of the ball, its own first, or all if fewer.
+    """List up to k neighbours of each position, itself first, for as many positions as fit.
 
-    With `shared`, the rows are in the ball of every point of the leaf's box, and have the greatest
-    sum with any. It returns its steps, and the lists in CSR form with the sum of each entry.
+    With `shared`, a position stands for its whole leaf. Only the rows within the limit of the whole
+    box of that leaf are listed, each with its largest sum to the box.
+
+    It returns the steps taken, and the lists of rows in CSR form with the sum of each entry.
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
     indptr = np.zeros(min(len(positions), _ENTRIES) + 1, np.intp)
@@ -169,7 +197,8 @@ def _some_neighbors(
         and steps * blocks.shape[1] < max_steps(geometry.power)
     ):
         position = positions[done]
-        if not (depth and start[home] <= position < stop[home]):
+        is_in_home = depth > 0 and start[home] <= position < stop[home]
+        if not is_in_home:
             depth = descend(stop, right, position, path)
             home = path[depth - 1]
             depth = _drop_far_nodes(tree, geometry, limit, home, path[:depth])
@@ -178,6 +207,7 @@ def _some_neighbors(
             stack[i] = path[i]
         top = depth
         full = size + k
+        # A node is skipped unless its box is near all of these lanes.
         lanes = occupied(start, stop, home) if shared else 1 << lane
         if not shared:
             found[size] = order[position]

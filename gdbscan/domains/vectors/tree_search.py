@@ -1,8 +1,15 @@
-"""Balls and nearest neighbours from a k-d tree. Importing this file imports numba.
+"""`TreeSearch`, the search of the indexes "kdtree" and "grid": balls and nearest neighbours.
 
-Queries that share a leaf, their *home*, walk the tree together as a *packet* with a lane for each
-(Wald et al. 2001). A node is entered if its box is near any lane, and a leaf is measured against
-just those lanes.
+It hands DBSCAN's questions on to `tree_dbscan.py` and `tree_monotone.py`, and those of HDBSCAN and
+OPTICS to `tree_hierarchy.py` and `tree_forest.py`.
+
+Queries that share a leaf, their *home*, walk the tree together as a *packet* (Wald et al. 2001).
+Each has one *lane* of a SIMD vector, and a *mask* is an integer with a bit for each lane. A node is
+entered if its box is near any lane, and a leaf is measured against just those lanes.
+
+A *position* is a point's place in the order of the tree. The kernel compares *sums*, which are
+distances before their root is taken, with *limits*, which are radii in the same terms. Importing
+this file imports numba.
 """
 
 import functools
@@ -72,6 +79,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         self.tree = tree
         self._edges: TreeEdges | None = None
         self._pairs_per_row = 0.0  # The most that `pairs` has found so far.
+        # The latest radii and core distances, each with its sums by position.
         self._radii_and_limits = self._core_and_sums = np.empty(0), np.empty(0)
 
     def arranged(self, rows: Rows) -> Rows:
@@ -114,7 +122,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
     def _unjoined(
         self, positions: Rows, limits: Floats, joined: Joined | None, later_only: bool
     ) -> Iterator[Pairs]:
-        """The pairs of these positions within their limits, less some that are joined."""
+        """The pairs of these positions within their limits. It may skip those in one component."""
         order = self.tree.order
         queries = _Queries(order[positions], positions, limits)
         if joined is None:
@@ -161,6 +169,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         return self.over(vectors) if vectors is not None and vectors.is_exact else None
 
     def _labelled(self, by_position: Rows) -> Labels:
+        """These labels of the positions, in the form that the kernels take."""
         of_position = np.zeros(self.n + LANES)
         of_position[: self.n] = by_position
         return Labels(of_position, common_labels(self.tree, of_position))
@@ -193,7 +202,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
                 self.tree, space.points, space.geometry, queries, labels(), options
             )
             space.calls.value += calls
-            if not done:  # The pairs of one packet did not fit.
+            if not done:  # The pairs of one packet did not fit, so make room or narrow the packet.
                 if capacity < self.n:
                     capacity *= 4
                 else:
@@ -218,6 +227,7 @@ class _Options(NamedTuple):
     k: int
     """How many nearest neighbours are wanted, or 0 for whole balls."""
     tie_margin: float
+    """How far apart two sums with the same distance can be, beyond a relative error."""
     later_only: bool
     """Whether a query wants only the positions after its own."""
     width: int
@@ -237,9 +247,14 @@ def _search_packets(
 ) -> tuple[int, int, Rows, Rows, Floats, Floats]:
     """Search for as many of the queries as fit, packet by packet.
 
-    It returns how many are done and the sums computed; for each pair the query's index, the row
-    found and their sum; and each query's k-th sum. With `k`, a lane's limit falls to just above
-    its k-th sum so far, since a slightly larger sum may still finish as the same distance.
+    With `k`, each lane keeps its k least sums in a max-heap. Its limit falls to just above the
+    largest of them, since a slightly larger sum may still give the same distance.
+
+    It returns, in order:
+
+    - how many queries are done, and how many sums were computed;
+    - for each pair, the index of the query, the row that was found, and their sum;
+    - the k-th sum of each query that is done.
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
     rows, positions, row_limits = queries
@@ -258,6 +273,7 @@ def _search_packets(
     stack = np.empty(len(start), np.intp)
     done = size = steps = 0
     while done < len(rows) and steps * points.shape[1] < max_steps(geometry.power):
+        # Gather the next queries that share a leaf into the packet.
         top = descend(stop, right, positions[done], stack)
         home = stack[top - 1]
         lanes = 0
@@ -284,7 +300,7 @@ def _search_packets(
             if near and right[node]:
                 top = push_children(right, node, home, stack, top)
                 continue
-            while near:
+            while near:  # The node is a leaf. Each lane that is near measures all its points.
                 lane = first_lane(near)
                 near = without_first(near)
                 steps += 1

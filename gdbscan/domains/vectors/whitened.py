@@ -1,7 +1,8 @@
-"""Metrics that are Euclidean after a linear map, which is given or learnt from the rows.
+"""The metrics "mahalanobis" and "seuclidean", which are Euclidean after a linear map.
 
 The map *whitens* the rows: it gives them the same variance in every direction, or along every
-axis. Their points then suit every Euclidean index.
+axis. The user gives it, or `fitted` learns it from the rows. The mapped rows are the *points* that
+are measured, so every Euclidean index serves these metrics.
 """
 
 from dataclasses import dataclass
@@ -20,12 +21,14 @@ from gdbscan.domains.vectors.sums import EPSILON, differences, long_columns
 MAX_WHITENED = 4096
 """The most dimensions. The covariance takes their square in memory, and their cube in time."""
 
-_PRODUCTS = 4 * 10**9  # The most multiplications in one call of BLAS.
+_PRODUCTS = 4 * 10**9  # The most multiplications in one call of BLAS, which Ctrl-C cannot stop.
 _FLAT = 1e-12  # A direction with less than this share of the largest variance has only rounding.
-_NEGATIVE = -1e-8  # A lower eigenvalue of a matrix with a unit diagonal is no mere rounding.
+_NEGATIVE = -1e-8  # With a unit diagonal, an eigenvalue below this is negative beyond rounding.
 
 
 class _Euclidean(Norm):
+    """The distance is the root of the sum of the squared differences."""
+
     def finish(self, sums: Floats) -> Floats:
         return np.sqrt(sums)
 
@@ -99,7 +102,8 @@ class _Mapped(Gaps):
     def rounding(self, values: Array, points: Floats) -> float:
         if not len(values):
             return 0
-        # The map's own rounding is part of the metric, unless the origin swallows whole gaps.
+        # The map's own rounding counts as part of the metric. But the points are inexact if
+        # subtracting the origin makes different rows equal, or rounds a long integer.
         moved = _moved(values, self._origin)
         if values.dtype.kind == "f":
             if (values[first_equal_rows(moved)] == values).all():
@@ -118,7 +122,7 @@ class _Mapped(Gaps):
     @np.errstate(over="ignore", invalid="ignore")
     def _mapped(self, rows: Floats) -> Floats:
         """The rows times the factors. It overwrites them."""
-        # Not `@`: BLAS rounds a row by its position in the matrix, which would part equal rows.
+        # With `@`, the rounding of a row depends on its position, so equal rows could differ.
         form = "ij,jk->ik" if self._factors.ndim == 2 else "ij,j->ij"
         for part in cached_slices(*rows.shape):
             rows[part] = np.einsum(form, rows[part], self._factors)
