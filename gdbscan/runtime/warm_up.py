@@ -83,4 +83,4 @@ def _name(key: Hashable) -> str:
     if isinstance(key, str | int):
         return str(key)
     named = key if hasattr(key, "__name__") else type(key)
-    return f"{named.__module__}.{named.__name__}"  # type: ignore[attr-defined]
+    return f"{named.__module__}.{named.__name__}"
