@@ -3,7 +3,7 @@
 `Inverted` estimates the cost, and builds one of three searches:
 
 - `PostingSearch` (`postings.py`) for rows of the norm 1, as under the cosine distance;
-- `ProductSearch` (`similarity.py`) for the nearest among a few such rows, without the compiler;
+- `ProductSearch` (`similarity.py`) for the nearest among a few such rows, or to spare the compiler;
 - `InvertedSearch`, in this file, for any other rows. It needs only SciPy.
 
 `InvertedSearch` is the prefix filter of All-Pairs (Bayardo, Ma and Srikant 2007). The columns are
@@ -33,14 +33,15 @@ from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime import rates
-from gdbscan.runtime.jit import prefers_kernel
+from gdbscan.runtime import policy, rates
 from gdbscan.runtime.run import Run
 
 # A suffix holds only this share of the squared norm that the invariant would allow it. The prefix
 # is then longer, and its product rules out more pairs.
 _SUFFIX_SHARE = 0.35
 _TINY = 1e-150  # No product of such entries underflows, which would drop its pair.
+
+_POSTINGS = "inverted", "postings"  # The kernels of `PostingSearch` have this key in the warm-up.
 
 # The rest are for the estimates of cost, which decide only which index is used.
 _FEW_ROWS = 1000  # With no more than these, a look at a sample costs more than it saves.
@@ -70,28 +71,51 @@ class Inverted(Index):
 
     def cost(self, space: Space, need: Need) -> float:
         vectors = _sparse_rows(space)
-        if _suits_postings(vectors):
-            # A scan for the nearest measures so many pairs again that it is never the quicker. So
-            # the estimate is capped at half the time of a scan.
-            half_a_scan = _cost_of_scan(space) / 2 if need.k else math.inf
-            return min(_cost_of_postings(vectors, need), half_a_scan)
-        if vectors.has_unit_rows and need.k:
-            return _cost_of_scan(space) / _PRODUCT_SPEED_UP
-        return _cost_of_prefix_product(vectors, need.eps)
+        if not _suits_postings(vectors, need):
+            return _cost_without_compiler(vectors, need)
+        # A scan for the nearest measures so many pairs again that it is never the quicker. So the
+        # estimate is capped at half the time of a scan.
+        half_a_scan = _cost_of_scan(space) / 2 if need.k else math.inf
+        return min(_cost_of_postings(vectors, need), half_a_scan)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         vectors = _sparse_rows(space)
-        if _suits_postings(vectors):
+        if _suits_postings(vectors, need):
             from gdbscan.domains.vectors.postings import PostingSearch
 
+            policy.current().warm_up.finish(_POSTINGS)
             return PostingSearch(vectors, need.eps, run)
+        if _may_use_postings(vectors, need):  # Only the wait has ruled them out.
+            lost = _job_without_compiler(vectors, need)
+            run.at_end(lambda: policy.charge([_POSTINGS], space.n, lost))
         if vectors.has_unit_rows and need.k:
-            return ProductSearch(vectors)
+            return ProductSearch(vectors, run)
         return InvertedSearch(vectors, need.eps)
 
 
-def _suits_postings(vectors: SparseVectors) -> bool:
-    return vectors.has_unit_rows and vectors.n > 0 and prefers_kernel(vectors.n)
+def _may_use_postings(vectors: SparseVectors, need: Need) -> bool:
+    # For the nearest among a few rows, `ProductSearch` is quicker: it keeps all their products.
+    is_few = bool(need.k) and policy.is_small(vectors.n)
+    return vectors.has_unit_rows and vectors.n > 0 and not is_few
+
+
+def _suits_postings(vectors: SparseVectors, need: Need) -> bool:
+    """Whether `PostingSearch` can serve, and is worth the wait for its kernels."""
+    if not _may_use_postings(vectors, need):
+        return False
+    wait = policy.wait(_POSTINGS, vectors.n)
+    return not wait or wait < _job_without_compiler(vectors, need)
+
+
+def _job_without_compiler(vectors: SparseVectors, need: Need) -> float:
+    """The seconds of a whole call. For the nearest, that takes about as long as one plain scan."""
+    return _cost_of_scan(vectors) if need.k else _cost_without_compiler(vectors, need)
+
+
+def _cost_without_compiler(vectors: SparseVectors, need: Need) -> float:
+    if vectors.has_unit_rows and need.k:
+        return _cost_of_scan(vectors) / _PRODUCT_SPEED_UP
+    return _cost_of_prefix_product(vectors, need.eps)
 
 
 def _sampled_rows(n: int) -> Rows:

@@ -25,6 +25,7 @@ from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.indexes import Forest, Search
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
+from gdbscan.runtime.threads import blas_limit
 
 _DENSE_SHARE = 1 / 24  # A column in so many of the rows is quicker in a dense product.
 _GROUPS = 256  # A row's k-th similarity is bounded from the maxima of this many groups of rows.
@@ -106,7 +107,7 @@ class SimilaritySearch(Search):
 class ProductSearch(SimilaritySearch):
     """Multiplies a few rows with all. It needs no compiler, and so serves small inputs."""
 
-    def __init__(self, space: SparseVectors) -> None:
+    def __init__(self, space: SparseVectors, run: Run) -> None:
         super().__init__(space)
         self.margin += _FLOAT32_STEP * int(np.diff(space.points.indptr).max(initial=0))
         (points,) = without_unused_columns(space.points)
@@ -119,7 +120,7 @@ class ProductSearch(SimilaritySearch):
         # A hierarchy makes several passes. Four products take less memory than one kept pair.
         self._kept = None
         if self.n**2 <= 4 * budget(self.n):
-            self._kept = self._all_products()
+            self._kept = self._all_products(run)
             self.threads = False  # The work that remains is too short for threads.
 
     def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[Pairs]:
@@ -152,11 +153,15 @@ class ProductSearch(SimilaritySearch):
             products += self._dense[first:] @ self._dense[rows].T
         return products
 
-    def _all_products(self) -> Any:
+    def _all_products(self, run: Run) -> Any:
         """The similarities of all pairs, of which only one triangle is computed."""
         products = np.empty((self.n, self.n), np.float32)
-        for top in range(0, self.n, _BAND):
+
+        def fill(top: int) -> None:
             band = slice(top, top + _BAND)
             products[top:, band] = lower = self._products(top, band)
             products[band, top:] = lower.T
+
+        with blas_limit.single():
+            run.map(fill, range(0, self.n, _BAND))
         return products

@@ -32,12 +32,11 @@ from gdbscan.data.containers import check_dimensions
 from gdbscan.domains.vectors.csr import row_of_entry, row_totals, without_unused_columns
 from gdbscan.domains.vectors.norm import Gaps, Norm
 from gdbscan.domains.vectors.space import NormSpace
-from gdbscan.domains.vectors.sums import SUM_MARGIN, adder, fits_floats, terms
+from gdbscan.domains.vectors.sums import SUM_MARGIN, fits_floats, terms
 from gdbscan.growable import appended
 from gdbscan.pairs import Pairs
 from gdbscan.runtime import rates
-from gdbscan.runtime.jit import kernel
-from gdbscan.runtime.policy import is_small
+from gdbscan.runtime.jit import doing_without, kernel, prefers_kernel
 
 # A matrix may be made dense if it then has at most so many cells in all, or for each stored entry.
 _MAX_CELLS = 2**28
@@ -48,7 +47,6 @@ _LEAST_CELLS_PER_ENTRY = 8
 _ENTRIES_PER_ROW = 4
 
 _SAMPLE = 500  # So many rows show which columns are common.
-_KERNEL_PAIRS = 1000  # More pairs than this are worth a kernel.
 _UNDERFLOW_MARGIN = 1e-290  # It is more than all terms of a very wide row can lose.
 _UNIT_ERROR = 2e-6  # The squared norm of a row that was scaled in float32 is so near to 1.
 _SIGN_BIT = np.uint64(1 << 63)
@@ -89,18 +87,13 @@ class SparseVectors(NormSpace):
 
     @np.errstate(over="ignore")
     def sums(self, p: Rows, q: Rows) -> Floats:
-        starts = self.points.indptr
-        if self.power == 2 and not is_small(self.n) and len(p) > _KERNEL_PAIRS:
+        points = self.points
+        if self.power == 2 and prefers_kernel(self.n):
             p, q = np.array(p, np.intp), np.array(q, np.intp)
-            sums, share_a_column = _paired_squares(
-                starts, self.points.indices, self.points.data, p, q
-            )
+            sums, share_a_column = _paired_squares(points.indptr, points.indices, points.data, p, q)
         else:
-            sums, share_a_column = np.zeros(len(p)), np.empty(len(p), bool)
-            entries = starts[p + 1] - starts[p] + starts[q + 1] - starts[q]
-            for part, gaps in self._gaps(p, q):
-                adder(self.power).at(sums[part], row_of_entry(gaps), terms(gaps.data, self.power))
-                share_a_column[part] = np.diff(gaps.indptr) < entries[part]
+            with doing_without():
+                sums, share_a_column = self._sums_by_scipy(p, q)
         if self.norm.is_angular:
             # Unit rows with no shared column are at a right angle, where the sum is exactly 2.
             # Only negative entries allow a wider angle, up to opposite rows with the sum 4.
@@ -167,11 +160,28 @@ class SparseVectors(NormSpace):
             errors = abs(row_totals(points.data**2, points.indptr) - 1)
             self.has_unit_rows &= self.power == 2 and bool((errors < _UNIT_ERROR).all())
 
+    def _sums_by_scipy(self, p: Rows, q: Rows) -> tuple[Floats, Mask]:
+        """The sum of each pair, and whether its rows share a column."""
+        sums, share_a_column = np.zeros(len(p)), np.ones(len(p), bool)
+        distinct = np.flatnonzero(p != q)
+        for part, gaps in self._gaps(p[distinct], q[distinct]):
+            at = distinct[part]
+            added = terms(gaps.data, self.power)
+            if self.power == math.inf:
+                np.maximum.at(sums, at[row_of_entry(gaps)], added)
+            else:
+                sums[at] = row_totals(added, gaps.indptr)
+            share_a_column[at] = np.diff(gaps.indptr) < self._count_entries(p[at], q[at])
+        return sums, share_a_column
+
+    def _count_entries(self, p: Rows, q: Rows) -> Rows:
+        """How many entries the two rows of each pair have together."""
+        starts = self.points.indptr
+        return np.asarray(starts[p + 1] - starts[p] + starts[q + 1] - starts[q])
+
     def _gaps(self, p: Rows, q: Rows) -> Iterator[tuple[slice, Any]]:
         """Batches of these pairs, each with the sparse differences of its points."""
-        starts = self.points.indptr
-        entries = starts[p + 1] - starts[p] + starts[q + 1] - starts[q]
-        for part in batches(entries + 1):
+        for part in batches(self._count_entries(p, q) + 1):
             yield part, self.points[p[part]] - self.points[q[part]]
 
     def _entries(self, rows: Rows) -> list[tuple[Array, Floats]]:

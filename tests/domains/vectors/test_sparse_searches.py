@@ -1,4 +1,4 @@
-"""The searches among sparse rows of length 1, held to the distances of all pairs."""
+"""The searches among sparse rows of the norm 1, held to the distances of all pairs."""
 
 import math
 
@@ -18,6 +18,8 @@ from gdbscan.testing.metrics import distance_matrix
 def route(request, inject):
     if request.param == "products":  # This is the route of a process that has not started numba.
         inject(warm_up=Cold())
+    else:
+        inject(small=0)
 
 
 class Cold(WarmUp):
