@@ -1,9 +1,16 @@
-"""DBSCAN at many radii, from as few searches as memory allows.
+"""DBSCAN at many radii, for `sweep`, from as few neighbour searches as memory allows.
 
-Few pairs decide all radii: every pair within the largest, if those fit the budget, or else a
-spanning forest and each row's neighbours within its core distance. A radius gets a run of its own
-if neither fits, or if the index is quicker than listing its pairs. An index that can do so starts
-that run from the cores and links of the last. A step is the position of a radius among the radii.
+The engine clusters by asking an `Answers` object for the cores, their links and the borders. A
+*step* is the position of a radius among the ascending radii. The answers of a step come by one of
+three routes, and `_shared_answers` picks those with the least estimated time:
+
+1. All pairs within some radius are stored once, and serve every radius up to that one.
+2. A minimum spanning forest and each row's neighbours within its core distance are stored, and
+   serve all radii.
+3. The radius gets a run of its own. Some indexes can *widen* the run of the radius before, and so
+   keep its cores and links.
+
+The *budget* is the number of pairs that may be stored, which is linear in the number of rows.
 
 Invariant: on every route, the labels at a radius are those of `cluster` at that radius.
 """
@@ -54,12 +61,12 @@ FOREST_SEARCHES = Tunable(4.0)
 _EDGES_PER_ROW = 4  # About how many edges are tried for each that the forest takes.
 _WIDENING_SHARE = 0.4  # The share of its cost that is left to a run that starts from the last.
 _UNKNOWN_CORE_SIZE = 8  # The neighbours that a user's core predicate is assumed to need.
-_SAMPLED_ROWS = 32
-_SAMPLE_BATCHES = 8
+_SAMPLED_ROWS = 32  # The number of pairs is estimated from the balls of so many rows.
+_SAMPLE_BATCHES = 8  # They are searched in batches, to stop early if the balls are large.
 
 
-class _Sweeping:
-    """The balls of one radius, and the relation `near` that a call's `by` and `where` leave."""
+class _MaskedBalls:
+    """The balls of one radius, the `mask` of `by` and `where`, and both at once as `near`."""
 
     def __init__(self, balls: Balls, mask: Neighborhoods | None) -> None:
         self.n = balls.n
@@ -67,15 +74,15 @@ class _Sweeping:
         self.mask = mask
         self.near = balls if mask is None else both([balls, mask])
 
-    def take(self, rows: Rows) -> "_Sweeping":
+    def take(self, rows: Rows) -> "_MaskedBalls":
         mask = None if self.mask is None else among(self.mask, rows)
-        return _Sweeping(self.balls.take(rows), mask)
+        return _MaskedBalls(self.balls.take(rows), mask)
 
-    def at(self, eps: float, run: Run) -> "_Sweeping":
+    def at(self, eps: float, run: Run) -> "_MaskedBalls":
         balls = self.balls
         if eps == balls.eps:
             return self
-        return _Sweeping(Balls(balls.space, float(eps), balls.index, run), self.mask)
+        return _MaskedBalls(Balls(balls.space, float(eps), balls.index, run), self.mask)
 
     def search_cost(self) -> float:
         """Expected seconds for one search of all rows."""
@@ -88,11 +95,12 @@ def cluster_at_radii(
     radii: Floats, bound: Bound, border: BorderOption, run: Run
 ) -> Iterator[tuple[Rows, Mask]]:
     """The labels and cores at each of these ascending radii. The bound balls have the largest."""
-    widest = _Sweeping(*balls_and_mask(bound))
+    widest = _MaskedBalls(*balls_and_mask(bound.recipe))
     core = bound.cores
     if not widest.n:
         yield from [(np.empty(0, np.intp), np.empty(0, bool))] * len(radii)
         return
+    # Duplicates are clustered as one weighted row. `sets` leads from each row to that one.
     sets: Rows | slice = slice(None)
     if collapsed := collapse(widest.near, core):
         duplicates, core = collapsed
@@ -108,15 +116,15 @@ def cluster_at_radii(
 
 
 def _answers_by_radius(
-    radii: Floats, widest: _Sweeping, core: Cores, run: Run
+    radii: Floats, widest: _MaskedBalls, core: Cores, run: Run
 ) -> Iterator[Answers]:
     """Answers for each radius in turn. Each must have been asked before the next is taken."""
     near = widest.near
     all_pairs_fit = near.n * (near.n - 1) // 2 <= budget(near.n)
-    # Timing a function would call it on pairs that the mask rules out.
-    is_guarded = widest.mask is not None and widest.balls.calls_function
-    if all_pairs_fit and (is_guarded or widest.balls.space.cost > STORED_PAIR_COST()):
-        # This metric is too costly to spend calls on an estimate.
+    # Asking for the cost of a user's function would call it on pairs that the mask rules out.
+    is_masked_function = widest.mask is not None and widest.balls.calls_function
+    if all_pairs_fit and (is_masked_function or widest.balls.space.cost > STORED_PAIR_COST()):
+        # This metric is too costly to spend calls on estimating the other routes.
         shared = _from_all_pairs(radii, near, core, run)
         assert shared is not None
         yield from [shared] * len(radii)
@@ -136,27 +144,13 @@ def _answers_by_radius(
 
 
 def _shared_answers(
-    radii: Floats, widest: _Sweeping, core: Cores, can_widen: bool, run: Run
+    radii: Floats, widest: _MaskedBalls, core: Cores, can_widen: bool, run: Run
 ) -> "_SteppedAnswers | None":
-    """Answers from stored pairs for the first radii: as many as makes the sweep quickest."""
-    n = widest.n
-    search = widest.search_cost()
-    # Item i of `pairs`, `listing` and `totals` is for the case that the first i radii share pairs.
-    pairs = np.append(0, _expected_pairs(radii, widest.near))
-    listing = pairs * STORED_PAIR_COST()
-    runs = np.full(len(radii), search)
-    if not isinstance(core, Additive):  # Only a sum of weights lets a run skip pairs.
-        runs = runs + listing[1:]
-    if can_widen:
-        runs = runs * _WIDENING_SHARE
-    totals = listing + np.append(runs.sum(), search + runs.sum() - runs.cumsum())
-    n_shared = int(np.argmin(totals[pairs <= budget(n)]))
-
-    core_pairs = n * _core_size(core)
-    forest_pairs = core_pairs + _EDGES_PER_ROW * n
-    forest = FOREST_SEARCHES() * search + forest_pairs * FOREST_PAIR_COST()
-    forest_serves = core.monotone and not can_widen and core_pairs <= budget(n)
-    if forest_serves and widest.mask is None and forest < totals[n_shared]:
+    """Answers from stored pairs for the first `n_steps` radii, or None if runs are quicker."""
+    search_seconds = widest.search_cost()
+    n_shared, seconds = _best_sharing(radii, widest, core, can_widen, search_seconds)
+    allows_forest = core.monotone and widest.mask is None and not can_widen
+    if allows_forest and _forest_seconds(widest.n, core, search_seconds) < seconds:
         answers = _from_forest(radii, widest.balls, core, run)
         if answers is not None:
             return answers
@@ -168,6 +162,34 @@ def _shared_answers(
             if answers is not None:
                 return answers
     return None
+
+
+def _best_sharing(
+    radii: Floats, widest: _MaskedBalls, core: Cores, can_widen: bool, search_seconds: float
+) -> tuple[int, float]:
+    """How many of the first radii should share stored pairs, and the seconds of such a sweep."""
+    n_pairs = _expected_pairs(radii, widest.near)
+    listing_seconds = n_pairs * STORED_PAIR_COST()
+    own_run_seconds = np.full(len(radii), search_seconds)
+    if not isinstance(core, Additive):  # Only a sum of weights lets a run skip pairs.
+        own_run_seconds += listing_seconds
+    if can_widen:
+        own_run_seconds *= _WIDENING_SHARE
+    # To share up to a radius costs one search, the pairs of that radius, and the later runs.
+    later_runs = own_run_seconds.sum() - own_run_seconds.cumsum()
+    sharing_seconds = search_seconds + listing_seconds + later_runs
+    # Item i is the time of the sweep if the first i radii share pairs.
+    totals = np.append(own_run_seconds.sum(), sharing_seconds[n_pairs <= budget(widest.n)])
+    return int(totals.argmin()), float(totals.min())
+
+
+def _forest_seconds(n: int, core: Cores, search_seconds: float) -> float:
+    """The seconds of a sweep by a spanning forest, or infinity if the core balls would not fit."""
+    core_pairs = n * _core_size(core)
+    if core_pairs > budget(n):
+        return np.inf
+    n_pairs = core_pairs + _EDGES_PER_ROW * n
+    return FOREST_SEARCHES() * search_seconds + n_pairs * FOREST_PAIR_COST()
 
 
 def _expected_pairs(radii: Floats, balls: Neighborhoods) -> Floats:
@@ -230,7 +252,7 @@ def _from_forest(radii: Floats, balls: Balls, core: Cores, run: Run) -> "_Steppe
         core_distances, forest = ReachabilityGraph(balls, core, run).spanning_forest(keep)
     except _Overflow:
         return None
-    core_from = radii.searchsorted(core_distances)
+    core_from = radii.searchsorted(core_distances)  # By row: the first step at which it is a core.
     kept = [forest]
     steps = [_first_steps(radii, forest)]
     for pairs in core_balls.blocks:
@@ -332,6 +354,7 @@ def _cores_by_tests(by_step: _PairsByStep, core: Cores, run: Run) -> Iterator[Ma
     starts = offsets(sizes)
 
     def test(rows: Rows) -> Iterator[tuple[Rows, Mask]]:
+        """Test these rows on their balls at the current step."""
         for batch in batches(sizes[rows]):
             some = rows[batch]
             entries = ranges(starts[some], sizes[some])
@@ -359,7 +382,11 @@ def _cores_by_tests(by_step: _PairsByStep, core: Cores, run: Run) -> Iterator[Ma
 def _adjacency_lists(
     by_step: _PairsByStep, measured: bool
 ) -> tuple[Rows, Floats | None, Array, Rows]:
-    """The widest balls end to end, each entry's distance and first step, and each ball's size."""
+    """Each row's ball at the largest radius, itself included, as adjacency lists.
+
+    Returns the lists end to end, each entry's distance (if `measured`) and first step, and the
+    length of each list.
+    """
     p, q, _ = by_step.pairs
     rows = np.arange(by_step.n)
     entries = Pairs(np.concatenate([p, q, rows]), np.concatenate([q, p, rows]))

@@ -1,8 +1,10 @@
-"""The radius at which the clusters of the single-linkage tree are most stable.
+"""The radius that `suggest_eps` proposes for strings and sets: where the clusters are most stable.
 
-A component of the tree lives from the radius at which it forms to that at which it merges. Its
-stability is its rows times that span, much as in HDBSCAN (Campello, Moulavi and Sander 2013). The
-best radius is the one whose components have the largest sum of stabilities.
+As the radius grows, the components of the single-linkage tree form and merge. A component *lives*
+from the radius at which it forms to that at which it merges into a larger one. Its *stability* is
+its number of rows times that span, much as in HDBSCAN (Campello, Moulavi and Sander 2013). The
+score of a radius is the total stability of the components that live at it, less a penalty if one
+of them dominates. The constants of the score are heuristic, and come from no paper.
 
 Invariant: a component that forms and merges at one radius counts for nothing, so no order of tied
 edges changes the result.
@@ -13,24 +15,32 @@ import math
 import numpy as np
 
 from gdbscan.arrays import LARGEST, Floats
-from gdbscan.hierarchy.condensed import Dendrogram, subtree_sums
+from gdbscan.hierarchy.dendrogram import Dendrogram, subtree_sums
 from gdbscan.spaces.magnified import magnified
 
 _LONE_ROW = 1 / 6  # What a row on its own counts for. At 1, leaving all rows apart would win.
 _CHAIN_PENALTY = 1 / 3  # The share of the sum that is lost if one component holds all the pairs.
-_LARGEST_SHARE = 0.6  # No cluster may hold more of both the rows and the distinct values,
-_FEW_VALUES = 10  # unless it has so few values that they may well be spellings of one name.
+# A radius is ruled out once a cluster holds more than this share of both the rows and the distinct
+# values, unless it has so few values that they may well be spellings of one name.
+_LARGEST_SHARE = 0.6
+_FEW_VALUES = 10
+_SCORE_ROUNDING = 1e-9  # Scores this close are equal, whatever rounding did to the running sums.
 
 
 def most_stable_radius(tree: Dendrogram, rows: Floats, max_eps: float) -> float:
-    """The best radius, given the rows that each leaf stands for. A later duplicate has none."""
+    """The smallest radius that has the best score.
+
+    `rows` has, for each leaf of the tree, how many rows have its value, or 0 if it repeats the
+    value of an earlier leaf.
+    """
     n = len(rows)
     formed = np.concatenate([np.zeros(n), tree.height[n:]])
     finite = formed[formed < np.inf]
     radii = np.unique(finite)
-    # What never merges lives on past the last merge, as far as the search has shown.
+    # Components that never merge live on until max_eps, or at most twice the last merge's radius.
     if len(finite) < len(formed):
         radii = np.unique(np.append(radii, min(max_eps, 2 * float(radii[-1]), LARGEST)))
+    # These are positions in `radii`, for each node of the tree.
     birth = np.minimum(np.searchsorted(radii, formed), len(radii) - 1)
     death = birth[tree.parent]
 
@@ -48,7 +58,7 @@ def most_stable_radius(tree: Dendrogram, rows: Floats, max_eps: float) -> float:
 
     sizes = _component_sums(tree, rows)
     values = _component_sums(tree, np.sign(rows))
-    heights = magnified(radii)
+    heights = magnified(radii)  # Tiny radii are scaled up, so that products do not underflow.
     spans = heights[death] - heights[birth]
     stability = total(np.where(sizes > 1, sizes, _LONE_ROW * sizes) * spans)
 
@@ -58,9 +68,10 @@ def most_stable_radius(tree: Dendrogram, rows: Floats, max_eps: float) -> float:
 
     has_most_rows = sizes > _LARGEST_SHARE * sizes[-1]
     has_most_values = values > max(_LARGEST_SHARE * values[-1], _FEW_VALUES)
-    score[birth[has_most_rows & has_most_values].min(initial=len(radii)) :] = 0
-    # Rounding in the running sums must not decide between equal scores.
-    return float(radii[np.argmax(score >= (1 - 1e-9) * score.max())])
+    first_ruled_out = birth[has_most_rows & has_most_values].min(initial=len(radii))
+    score[first_ruled_out:] = 0
+    is_best = score >= (1 - _SCORE_ROUNDING) * score.max()
+    return float(radii[np.argmax(is_best)])
 
 
 def _component_sums(tree: Dendrogram, by_leaf: Floats) -> Floats:

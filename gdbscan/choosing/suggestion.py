@@ -1,7 +1,9 @@
-"""A radius from the data alone.
+"""`suggest_eps`: a radius for DBSCAN, from the data alone.
 
-Points take the knee of their k-distance curve (Ester, Kriegel, Sander and Xu 1996). Among names and
-sets most clusters are tiny and that curve has no such bend, so they take the most stable radius.
+The k-distance curve is the objects' core distances in ascending order. For points, the suggestion
+is the knee of that curve (Ester, Kriegel, Sander and Xu 1996). Among names and sets, most clusters
+are tiny and the curve has no such bend. For those it is the radius at which the clusters are most
+stable, which the module `stability` finds.
 """
 
 import decimal
@@ -16,7 +18,7 @@ from gdbscan.binding import Bound, bind, core_or_count
 from gdbscan.choosing.stability import most_stable_radius
 from gdbscan.data import Key
 from gdbscan.docstrings import documented
-from gdbscan.hierarchy.condensed import single_linkage
+from gdbscan.hierarchy.dendrogram import single_linkage
 from gdbscan.hierarchy.parts import balls_and_mask, core_distances, spanning_forest
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import MetricOption
@@ -26,7 +28,7 @@ from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.magnified import magnified
 
-_BODY = 0.98  # Only this share of the curve counts, as a few far outliers would flatten the rest.
+_KNEE_SHARE = 0.98  # The knee is sought in this share of the curve, without the far outliers.
 _MOST_ROWS = 2.0**53  # Weights are scaled to no more rows, so that their squares stay finite.
 
 
@@ -207,7 +209,7 @@ def suggest_eps(
 
 def _suits_knee(bound: Bound) -> bool:
     """Whether the objects are points, or at least nothing says that they are texts or sets."""
-    space = balls_and_mask(bound)[0].space
+    space = balls_and_mask(bound.recipe)[0].space
     if space.view(PointView) is not None:
         return True
     if space.is_ratio:
@@ -230,7 +232,7 @@ def _rows_by_value(bound: Bound) -> Floats:
 
 def knee(curve: Floats) -> float:
     """The value at which an ascending curve lies farthest below the line between its ends."""
-    body = curve[: int(_BODY * len(curve)) + 1]
+    body = curve[: int(_KNEE_SHARE * len(curve)) + 1]
     heights = magnified(body)
     chord = np.linspace(heights[0], heights[-1], len(body))
     return float(body[np.argmax(chord - heights)])

@@ -1,6 +1,7 @@
-"""`sweep` and its table: what DBSCAN finds at each of many radii, or SCAN at similarities.
+"""`sweep` and its table: what DBSCAN finds at each of many radii, or SCAN at many similarities.
 
-`radii` does the clustering.
+This file checks the arguments and scores each clustering. The module `radii` does the clustering.
+A similarity s is swept as the radius 1 - s.
 """
 
 import itertools
@@ -23,6 +24,7 @@ from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.protocols.indexes import Index
 from gdbscan.registry import registry
 from gdbscan.results.scores import Truth
+from gdbscan.results.views import recall_note
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 
@@ -287,4 +289,7 @@ class Sweep:
             cells = [name, *(format(value, spec) for value in values.tolist())]
             width = max(map(len, cells))
             columns.append([cell.rjust(width) for cell in cells])
-        return "\n".join("  ".join(line) for line in zip(*columns, strict=True))
+        lines = ["  ".join(line) for line in zip(*columns, strict=True)]
+        if note := recall_note(self.stats):
+            lines.append(note.removeprefix("; "))
+        return "\n".join(lines)

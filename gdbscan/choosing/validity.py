@@ -1,8 +1,10 @@
-"""DBCV (Moulavi, Jaskowiak, Campello, Zimek and Sander 2014): a score that needs no truth.
+"""DBCV (Moulavi, Jaskowiak, Campello, Zimek and Sander 2014): a score that needs no known labels.
 
-A cluster is valid if its density sparseness (its longest inner edge) is less than its density
-separation (its shortest edge to another cluster). Both are measured in mutual reachability, between
-the internal nodes of the clusters' minimum spanning trees.
+Each cluster gets a minimum spanning tree under mutual reachability, which is the greatest of two
+rows' core distances and their own distance. The tree's *internal* nodes are those that are no
+leaves. A cluster's *sparseness* is its longest edge between internal nodes, and its *separation*
+the least mutual reachability from one of them to an internal node of another cluster. A cluster
+scores well if its sparseness is far below its separation.
 """
 
 import math
@@ -26,7 +28,7 @@ from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.magnified import Magnified, are_tiny
 
-MAX_CLUSTERED = 100_000
+MAX_CLUSTERED = 100_000  # The time is quadratic, and at this size it is minutes already.
 _DEFAULT_DIMENSION = 2  # For objects that have no columns.
 
 
@@ -110,6 +112,7 @@ def validity(space: Space, labels: Rows, dim: float, run: Run) -> float:
             f"DBCV compares all pairs, and {len(clustered):,} clustered objects are past its limit "
             f"of {MAX_CLUSTERED:,}. Score a sample of the rows."
         )
+    # Distances near the smallest float would lose digits. Scaling them up changes no score.
     firsts = np.array([rows[0] for rows in clusters])
     if are_tiny(space.distances(firsts[:-1], firsts[1:])):
         space = Magnified(space)

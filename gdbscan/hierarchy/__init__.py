@@ -1,6 +1,10 @@
-"""Density at every radius at once: OPTICS and HDBSCAN.
+"""OPTICS and HDBSCAN, which describe the clusters of DBSCAN at every radius at once.
 
-Both start from core distances (`reachability`) and a minimum spanning forest (`spanning`), which
-answer any cut (`density`). `hdbscan` condenses the forest (`condensed`), and `optics` puts the
-rows in order (`ordering`). `by=` splits the rows into `parts`, and `where=` makes a space `masked`.
+- `reachability` finds the core distances, and `spanning` a minimum spanning forest. Both
+  algorithms start from these, and `density` cuts them at any radius.
+- `hdbscan` turns the forest into a `dendrogram`, and `condensed` selects clusters from that.
+  `membership` gives soft memberships.
+- `optics` picks the `candidates` among the edges, and `ordering` puts the rows in order.
+- `attaching` places new objects in either kind of hierarchy.
+- `parts` splits the rows by `by=`, and `masked` hides the pairs that `where=` rules out.
 """

@@ -1,14 +1,15 @@
 """The candidate edges of OPTICS: the few pairs that can decide a step of the cluster ordering.
 
-The edge from a core p to a row q carries the reachability distance max(core(p), distance(p, q)) of
-Ankerst, Breunig, Kriegel and Sander (1999). The textbook algorithm updates its seed list along all
-edges, but two facts rule out most:
+The edge from a core p to a row q has the *level* max(core(p), distance(p, q)), the reachability
+distance of Ankerst, Breunig, Kriegel and Sander (1999). A row's *core ball* is the set of rows
+within its core distance, and one row is *denser* than another if its core distance is smaller. The
+textbook algorithm updates its seed list along all edges. Two facts rule out most of them:
 
-1. When the ordering steps from p to q, either one lies within the other's core distance, or no edge
-   out of the processed rows has a lower mutual reachability, so that this one is in a minimum
-   spanning forest.
-2. Once the ordering has processed a core, it follows no edge of some level before it has been
-   through that core's whole cluster below the level, borders included.
+1. When the ordering steps from p to q, one of them lies in the other's core ball, or else the edge
+   is in a minimum spanning forest of mutual reachability. So only those two kinds are collected.
+2. Once the ordering has processed a core, it processes that core's whole DBSCAN cluster below a
+   level, borders included, before it follows any edge at that level. So an edge is useless if its
+   target lies in such a cluster of a core that is processed earlier.
 
 Invariant: no edge that is left out can change the order, a reachability or a predecessor.
 """
@@ -81,13 +82,13 @@ class _NestedClusters(NamedTuple):
 
     core: Floats
     parent: Rows
-    """A union-find without path compression: the row's set joined that of this row..."""
+    """Its parent in a union-find without path compression."""
     merge_level: Floats
-    """...at this level, or never if it is infinite."""
+    """The level at which its set joined that of its parent, or infinity for a root."""
     reached_from: Rows
-    """The row is in the cluster of this core, if only as a border object..."""
+    """A core in whose cluster it lies, if only as a border object, from `reached_level` on."""
     reached_level: Floats
-    """...from this level on."""
+    """The lowest level at which it is known to lie in a cluster."""
     first_denser: Rows
     """The lowest row in its core ball that has a smaller core distance, or n."""
 

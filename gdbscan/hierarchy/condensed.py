@@ -1,86 +1,40 @@
-"""HDBSCAN's condensed tree, and the selection of clusters (Campello, Moulavi and Sander 2013).
+"""HDBSCAN's condensed tree (Campello, Moulavi and Sander 2013), from a minimum spanning forest.
 
-The spanning forest gives a single-linkage dendrogram. Condensing it keeps only the splits into
-parts that are large enough to be clusters. A level is a distance, and its lambda is one over it.
+A *level* is a radius. As it falls, the forest loses its heaviest edges and its components come
+apart. A part is *large* if it weighs at least `min_cluster_size`. Where a cluster comes apart into
+several large parts, each is a new cluster. Where just one part is large, it carries the cluster on.
+The rows of the other parts *fall out*.
+
+Merging all n rows one edge at a time would be a long serial loop. So the forest is first
+contracted, as in PANDORA (Sao, Prokopenko and Lebrun-Grandié 2024):
+
+1. Each row follows its lightest edge. Those paths lead downhill to a few *bottom* rows, and the
+   rows that share a bottom are a *basin*. The edges between basins are *bridges*.
+2. Only the bridges are merged one at a time, which gives a dendrogram whose leaves are the basins.
+3. At the level of its lightest edge, a row joins whichever node of that dendrogram then holds its
+   basin. So a node grows by single rows, from its own height until that of its parent.
 
 Invariant: edges of equal weight are removed together, so no order of the rows changes the tree.
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan import checks
-from gdbscan.arrays import Array, Floats, Mask, Rows
+from gdbscan.arrays import Floats, Mask, Rows, low_half, pack, ranks, run_starts, unpack
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE
+from gdbscan.hierarchy.dendrogram import Ancestors, Dendrogram, single_linkage, subtree_sums
 from gdbscan.pairs import Pairs
-from gdbscan.runtime.jit import borrowing, tiered
-from gdbscan.runtime.run import Run
+from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.run import SHORTEST_SLICE, Run
+from gdbscan.runtime.sorting import sort
 
 ROOT = 0
 """The cluster of all rows."""
 
-_STABILITY_ROUNDING = 1e-10  # Stabilities this close are equal, in whatever order they were summed.
-
-
-class SelectionOptions(NamedTuple):
-    """The arguments of `hdbscan` that pick clusters from a hierarchy."""
-
-    min_cluster_size: float
-    cluster_selection_method: str
-    cluster_selection_epsilon: float
-    allow_single_cluster: bool
-
-    def checked(self, weighted: bool) -> "SelectionOptions":
-        if weighted:
-            checks.number("min_cluster_size", self.min_cluster_size, least=math.ulp(0))
-        else:
-            checks.whole("min_cluster_size", self.min_cluster_size, least=2)
-        checks.one_of("cluster_selection_method", self.cluster_selection_method, ("eom", "leaf"))
-        checks.number("cluster_selection_epsilon", self.cluster_selection_epsilon, least=0)
-        return self
-
-
-class Dendrogram(NamedTuple):
-    """Single linkage. Rows are the nodes below n, and each later node merges two earlier ones."""
-
-    parent: Rows
-    """By node. The root is last, and its own parent."""
-    height: Floats
-    """By node: the level at which it falls apart. For a row, that is its core distance."""
-
-
-def with_ties_in_order(forest: Pairs, core: Floats) -> tuple[Pairs, Dendrogram]:
-    """A sorted forest, whose edges of one weight follow the lowest row of the cluster they make.
-
-    Which of several minimum forests a run finds is up to its threads. In this order they all give
-    the clusters of the condensed tree the same numbers. The forest is changed in place, and comes
-    with its dendrogram.
-    """
-    n = len(core)
-    parent, height = dendrogram = single_linkage(forest, core)
-    edges, keys = _ties_out_of_order(parent, height, n, forest.size)
-    order = edges[np.argsort(keys, kind="stable")]
-    for column in forest.p, forest.q, parent[n:]:
-        column[edges] = column[order]
-    is_moved = np.zeros(len(parent), bool)
-    is_moved[n + edges] = True
-    children = np.flatnonzero(is_moved[parent])
-    new_node = np.empty(len(parent), np.intp)
-    new_node[n + order] = n + edges
-    parent[children] = new_node[parent[children]]
-    return forest, dendrogram
-
-
-def single_linkage(forest: Pairs, core: Floats) -> Dendrogram:
-    """The dendrogram of a forest whose edges are sorted. Its components merge at infinity."""
-    n = len(core)
-    parent = _link_nodes(forest.p, forest.q, n) if n else np.empty(0, np.intp)
-    unconnected = np.full(max(n - 1, 0) - forest.size, np.inf)
-    return Dendrogram(parent, np.concatenate([core, np.asarray(forest.distance), unconnected]))
+_BELOW_ALL = -1.0  # No edge or core distance is as low as this level.
 
 
 class CondensedTree(NamedTuple):
@@ -108,282 +62,286 @@ class CondensedTree(NamedTuple):
         """By cluster: its highest chosen ancestor, itself included, or -1."""
         return _topmost(self.parent, np.asarray(is_chosen))
 
+    def smallest_clusters(self, labels: Rows) -> Rows:
+        """By label: the smallest cluster that holds all rows with that label."""
+        members = np.flatnonzero(labels != NOISE)
+        pairs = np.unique(pack(labels[members], self.last_cluster[members]))
+        parent = self.parent.tolist()
+        smallest: dict[int, int] = {}
+        for label, cluster in zip(*(half.tolist() for half in unpack(pairs)), strict=True):
+            found = smallest.get(label, cluster)
+            while found != cluster:  # The one with the higher number is no ancestor of the other.
+                found, cluster = min(found, cluster), parent[max(found, cluster)]
+            smallest[label] = found
+        return np.array(list(smallest.values()), np.intp)
 
-def condense(dendrogram: Dendrogram, large_enough: Additive, run: Run) -> CondensedTree:
-    """The condensed tree, whose clusters are the sets of rows that pass this test of weight."""
-    n = len(large_enough.weights)
-    parent, birth_level, split, cluster = _condense(
-        *dendrogram, large_enough.weights, large_enough.threshold
-    )
-    tree = CondensedTree(parent, birth_level, np.empty(n, np.intp), np.empty(n))
+    def ancestors_at(self, clusters: Rows, levels: Floats) -> Rows:
+        """For each cluster, the smallest of itself and its ancestors that exists at that level."""
+        # A dendrogram is numbered the other way round, and a cluster forms where its children end.
+        last = len(self.parent) - 1
+        height = np.zeros(last + 1)
+        height[self.parent[1:]] = self.birth_level[1:]
+        reversed_tree = Dendrogram(last - self.parent[::-1], height[::-1])
+        return last - Ancestors(reversed_tree).at(last - clusters, levels)
+
+
+def condense(forest: Pairs, core: Floats, large_enough: Additive, run: Run) -> CondensedTree:
+    """The condensed tree of a sorted forest. A set of rows is large if it passes this test."""
+    n = len(core)
+    basins = _find_basins(forest, large_enough, run)
+    dendrogram = single_linkage(basins.bridges, core[basins.bottoms])
+    node_of_row = _joined_nodes(basins, dendrogram, run)
+    large_from = _levels_of_becoming_large(basins, dendrogram, node_of_row, large_enough, run)
+    # The root is a cluster even if it never becomes large. All rows then leave it at once.
+    if np.isnan(large_from[-1]):
+        large_from[-1] = max(dendrogram.height[-1], basins.join_level.max())
+    first_nodes, cluster_of_node, enclosing = _clusters_of_nodes(dendrogram, large_from, run)
+
+    above = dendrogram.parent[first_nodes]
+    birth_level = dendrogram.height[above]
+    birth_level[ROOT] = np.inf
+    tree = CondensedTree(cluster_of_node[above], birth_level, np.empty(n, np.intp), np.empty(n))
+    lowest_exit = large_from[enclosing]
 
     def place_rows(part: slice) -> None:
-        splits = split[part].astype(np.intp)
-        tree.last_cluster[part] = cluster[splits]
-        tree.exit_level[part] = dendrogram.height[splits]
+        # A row falls out when it leaves its node, or when the part that it is in stops being large.
+        nodes = node_of_row[part]
+        tree.last_cluster[part] = cluster_of_node[nodes]
+        tree.exit_level[part] = np.maximum(basins.join_level[part], lowest_exit[nodes])
 
     run.map_slices(place_rows, n)
-    return tree
+    is_merge = first_nodes >= len(basins.bottoms)
+    first_heights = np.where(is_merge, dendrogram.height[first_nodes], _BELOW_ALL)
+    return _renumbered(tree, first_heights, basins.join_level, run)
 
 
-class Stabilities:
-    """A condensed tree in terms of lambda, and the scores that follow from it.
+class _Basins(NamedTuple):
+    """A forest in which each row has been contracted along its lightest edge."""
 
-    Parameters
-    ----------
-    tree : CondensedTree
-    weights : ndarray of float64
-        By row.
-    lowest_level : float
-        The lowest level above 0. Level 0 takes twice its lambda, in place of infinity.
+    bottoms: Rows
+    """By basin: its bottom row."""
+    bridges: Pairs
+    """The edges between basins, in order of weight. Their ends are the numbers of basins."""
+    basin: Rows
+    """By row."""
+    join_edge: Rows
+    """By row: the position of its lightest edge in the sorted forest."""
+    join_level: Floats
+    """By row: the weight of that edge. A bottom is in its basin from `_BELOW_ALL` on."""
 
-    Attributes
-    ----------
-    birth, death : ndarray of float64
-        By cluster: the lambdas at which it appears, and at which it splits or vanishes.
-    exit : ndarray of float64
-        By row: the lambda at which it falls out of its last cluster.
-    size : ndarray of float64
-        By cluster: the weight of its rows at its birth.
-    stability : ndarray of float64
-        By cluster: its relative excess of mass, the sum over its rows of how long each stays.
+
+def _find_basins(forest: Pairs, large_enough: Additive, run: Run) -> _Basins:
+    """Contract the forest. A row is a bottom if it has no edge or is large by itself.
+
+    Where two small rows have the same lightest edge, the end `p` of that edge is a bottom as well.
     """
+    n = len(large_enough.weights)
+    positions = np.arange(forest.size)
 
-    def __init__(self, tree: CondensedTree, weights: Floats, lowest_level: float) -> None:
-        self.tree = tree
-        unit = math.ldexp(1, _excess_exponent(math.frexp(lowest_level)[1], -1000, 500))
-        at_zero = 2 * unit / lowest_level if lowest_level < math.inf else 1.0
-        with np.errstate(divide="ignore", over="ignore"):
-            self.birth = np.minimum(unit / tree.birth_level, at_zero)
-            self.exit = unit / tree.exit_level
-        np.minimum(self.exit, at_zero, out=self.exit)
-        self.death = self.birth.copy()
-        np.maximum.at(self.death, tree.last_cluster, self.exit)
-        np.maximum.at(self.death, tree.parent[1:], self.birth[1:])
+    def first_edge_at(ends: Rows) -> Rows:
+        first = np.full(n, forest.size)
+        np.minimum.at(first, ends, positions)
+        return first
 
-        self.size = np.asarray(np.bincount(tree.last_cluster, weights, len(tree.parent)), float)
-        self._last_death = self.death.copy()  # That of the cluster or of any below it.
-        _pass_up(tree.parent, self.size, self._last_death)
-        self.stability = self._relative_excess_of_mass(weights)
+    as_p, as_q = side_by_side(
+        run, n, lambda: first_edge_at(forest.p), lambda: first_edge_at(forest.q)
+    )
+    downhill = np.arange(n)  # By row: the other end of its lightest edge, or itself for a bottom.
+    join_edge = np.empty(n, np.intp)
+    join_level = np.full(n, _BELOW_ALL)
 
-    def select(self, options: SelectionOptions, slack: float) -> Rows:
-        """By row: its selected cluster, or -1. A level within `slack` of the epsilon equals it."""
-        tree = self.tree
-        epsilon = options.cluster_selection_epsilon
-        if options.cluster_selection_method == "eom":
-            is_chosen = _beats_descendants(tree.parent, self.stability)
-        else:
-            n_children = np.bincount(tree.parent[1:], minlength=len(tree.parent))
-            is_chosen = n_children == 0
-        if not options.allow_single_cluster:
-            is_chosen[ROOT] = False
-        selected = tree.topmost(is_chosen)
+    def follow_edges(part: slice) -> Rows:
+        edge = np.minimum(as_p[part], as_q[part], out=join_edge[part])
+        is_small = large_enough.weights[part] < large_enough.threshold
+        rows = part.start + (is_small & (edge < forest.size)).nonzero()[0]
+        edge = join_edge[rows]
+        p, q, level = forest.where(edge)
+        other = p + q - rows
+        is_mutual = np.minimum(as_p[other], as_q[other]) == edge
+        stays = is_mutual & (rows == p) & (large_enough.weights[other] < large_enough.threshold)
+        downhill[rows] = np.where(stays, rows, other)
+        join_level[rows] = np.where(stays, _BELOW_ALL, np.asarray(level))
+        return part.start + (join_level[part] == _BELOW_ALL).nonzero()[0]
 
-        if epsilon:
-            # A cluster born below epsilon gives way to its parent (Malzer and Baum 2020).
-            is_chosen = selected == np.arange(len(selected))
-            is_below = (tree.birth_level < epsilon - slack).tolist()
-            for cluster, parent in tree.bottom_up():
-                is_allowed = parent != ROOT or options.allow_single_cluster
-                if is_chosen[cluster] and is_below[cluster] and is_allowed:
-                    is_chosen[parent] = True
-            selected = tree.topmost(is_chosen)
+    bottoms = np.concatenate(run.map_slices(follow_edges, n))
+    bottom_of_row = _ends_of_paths(downhill, run)
+    basin = np.empty(n, np.intp)
+    basin[bottoms] = np.arange(len(bottoms))
 
-        clusters = selected[tree.last_cluster]
-        if is_chosen[ROOT]:
-            # The root is born at infinity, so it also holds rows that nothing connects.
-            limit = max(epsilon + slack, self._root_death_level()) if epsilon else math.inf
-            clusters[(tree.exit_level > limit) | (self.exit == 0)] = NOISE
-        return clusters
+    def number_basins(part: slice) -> None:
+        basin[part] = basin[bottom_of_row[part]]
 
-    def probabilities(self, clusters: Rows, rows: slice) -> Floats:
-        """Each row's exit as a share of the death of its selected cluster, or 0 for noise."""
-        clusters = clusters[rows]
-        death = self.death[clusters]
-        is_defined = (clusters != NOISE) & (death > 0)
-        return np.divide(
-            np.minimum(self.exit[rows], death), death, np.zeros(len(death)), where=is_defined
-        )
+    def bridges_in(part: slice) -> Pairs:
+        edges = forest.where(part).renumbered(basin)
+        return edges.where(edges.p != edges.q)
 
-    def glosh(self, rows: slice) -> Floats:
-        """These rows' outlier scores, after Campello, Moulavi, Zimek and Sander (2015)."""
-        last_death = self._last_death[self.tree.last_cluster[rows]]
-        return 1 - np.divide(
-            self.exit[rows], last_death, np.zeros(len(last_death)), where=last_death > 0
-        )
-
-    def _relative_excess_of_mass(self, weights: Floats) -> Floats:
-        tree = self.tree
-        sizes = self.size
-        exponent = math.frexp(sizes[ROOT])[1] + math.frexp(self._last_death[ROOT])[1]
-        if excess := _excess_exponent(exponent, -500, 1000):
-            weights = np.ldexp(weights, -excess)
-            sizes = np.ldexp(sizes, -excess)
-        # A row stays until it falls out, or else until it passes into a child cluster.
-        of_rows = self.birth[tree.last_cluster]
-        np.subtract(self.exit, of_rows, out=of_rows)
-        of_rows *= weights
-        of_children = sizes * (self.birth - self.birth[tree.parent])
-        count = len(tree.parent)
-        fallen_out = np.bincount(tree.last_cluster, of_rows, count)
-        return np.asarray(fallen_out + np.bincount(tree.parent, of_children, count), float)
-
-    def _root_death_level(self) -> float:
-        """The level at which the root splits or, if it never does, loses its last row."""
-        if len(self.tree.parent) > 1:
-            return float(self.tree.birth_level[1])
-        return float(self.tree.exit_level.min(initial=math.inf))
+    run.map_slices(number_basins, n)
+    bridges = Pairs.concatenate(run.map_slices(bridges_in, forest.size))
+    return _Basins(bottoms, bridges, basin, join_edge, join_level)
 
 
-def _excess_exponent(exponent: int, lowest: int, highest: int) -> int:
-    """How far a binary exponent lies outside this range.
+def _joined_nodes(basins: _Basins, dendrogram: Dendrogram, run: Run) -> Rows:
+    """By row: the node of the basins' dendrogram that it joins. A bottom stays in its leaf."""
+    ancestors = Ancestors(dendrogram)
+    nodes = np.empty(len(basins.basin), np.intp)
 
-    Lambdas and stabilities that would leave the range of floats are all scaled by that power of
-    two, which changes no comparison and no ratio.
-    """
-    return exponent - min(max(exponent, lowest), highest)
+    def join(part: slice) -> None:
+        nodes[part] = ancestors.at(basins.basin[part], basins.join_level[part])
 
-
-@tiered
-def subtree_sums(parent: Rows, weights: Array, cap: float) -> Array:
-    """Add the weight of each node of a dendrogram to its ancestors', in place and up to `cap`."""
-    for node in range(len(parent) - 1):
-        weights[parent[node]] = min(weights[parent[node]] + weights[node], cap)
-    return weights
+    run.map_slices(join, len(nodes))
+    return nodes
 
 
-@tiered
-def _ties_out_of_order(parent: Rows, height: Floats, n: int, n_edges: int) -> tuple[Rows, Rows]:
-    """The edges of each weight at which the clusters do not follow their lowest rows, and keys.
-
-    A key sorts by weight, and then by the lowest row of the cluster that all those edges make.
-    """
-    lowest = np.full(len(parent), n, np.int32)
-    for node in range(n + n_edges):
-        lowest[node] = min(lowest[node], node)
-        lowest[parent[node]] = min(lowest[parent[node]], lowest[node])
-    edges = np.empty(n_edges, np.intp)
-    keys = np.empty(n_edges, np.intp)
-    size = 0
-    stop = n + n_edges  # Where the nodes of the current height end.
-    is_sorted = True
-    for node in range(n + n_edges - 1, n - 1, -1):
-        lowest[node] = lowest[parent[node] if parent[node] < stop else node]
-        is_sorted &= (node + 1 == stop) | (lowest[node] <= lowest[min(node + 1, stop - 1)])
-        is_first = (node == n) | (height[node - 1] != height[node])
-        if is_first & (not is_sorted):
-            for tied in range(stop - 1, node - 1, -1):
-                size += 1
-                edges[-size] = tied - n
-                keys[-size] = node * n + np.intp(lowest[tied])
-            is_sorted = True
-        stop = node if is_first else stop
-    return edges[n_edges - size :], keys[n_edges - size :]
-
-
-@tiered
-def _link_nodes(p: Rows, q: Rows, n: int) -> Rows:
-    """The parent of each node of a dendrogram. Its union-find is narrow, to stay in the cache."""
-    node_parent = np.empty(2 * n - 1, np.intp)
-    node_parent[-1] = 2 * n - 2
-    parent = np.arange(n).astype(np.uint32)
-    node_of_set = parent.copy()
-    size = np.ones(n, np.uint32)
-    unconnected = 0
-    for i in range(n - 1):
-        if i < len(p):
-            a = _root(parent, p[i])
-            b = _root(parent, q[i])
-        else:  # The edges have run out, so the remaining components join that of row 0.
-            while _root(parent, unconnected) == _root(parent, 0):
-                unconnected += 1
-            a = _root(parent, 0)
-            b = _root(parent, unconnected)
-        node_parent[node_of_set[a]] = node_parent[node_of_set[b]] = n + i
-        root = a if size[a] >= size[b] else b
-        size[root] = size[a] + size[b]
-        parent[a] = parent[b] = root
-        node_of_set[root] = n + i
-    return node_parent
-
-
-@borrowing
-def _root(parent: Array, row: int) -> Any:
-    """`find`, but the first steps are taken blindly, since a branch would often be mispredicted."""
-    root = parent[parent[parent[np.uintp(row)]]]
-    while parent[root] != root:
-        root = parent[root]
-    parent[np.uintp(row)] = root
-    return root
-
-
-@tiered
-def _condense(
-    node_parent: Rows, height: Floats, weights: Rows, threshold: int
-) -> tuple[Rows, Floats, Array, Array]:
-    """From a `Dendrogram`: each cluster's parent and birth level, and each node's split.
-
-    Large nodes of one height fall apart together. The topmost is the *split* of all of them, and
-    of the small nodes below. The last array has the cluster of each split.
-    """
+def _levels_of_becoming_large(
+    basins: _Basins, dendrogram: Dendrogram, node_of_row: Rows, large_enough: Additive, run: Run
+) -> Floats:
+    """By node: the lowest level at which it is large, or NaN if it merges before that."""
+    weights, threshold = large_enough.weights, large_enough.threshold
     n = len(weights)
-    root = len(node_parent) - 1
-    totals = np.zeros(n, np.intp)  # Those of the nodes from n on.
-    is_large = np.empty(root, np.bool_)
-    for node in range(root):
-        total = weights[node] if node < n else totals[node - n]
-        merge = np.uintp(node_parent[node] - n)
-        totals[merge] = min(totals[merge] + total, threshold)
-        is_large[node] = total >= threshold
+    parent = dendrogram.parent
+    joining_weight = _capped_sums(node_of_row, large_enough, len(parent), run)
+    final_weight = subtree_sums(parent, joining_weight, threshold)
+    initial_weight = np.zeros(len(parent), np.intp)
+    initial_weight[: len(basins.bottoms)] = weights[basins.bottoms]
+    np.add.at(initial_weight, parent[:-1], final_weight[:-1])
+    large_from = np.where(initial_weight >= threshold, dendrogram.height, np.nan)
 
-    split = np.empty(root + 1, np.uint32)
-    split[root] = root
-    n_large_parts = np.zeros(root + 1, np.uint8)  # It stops at 2.
-    splits = np.empty(root + 1, np.uint32)
-    n_splits = 0
-    for node in range(root - 1, -1, -1):
-        above = split[np.uintp(node_parent[node])]
-        split[node] = above
-        if is_large[node] and height[node] != height[above]:
-            split[node] = splits[n_splits] = node
-            n_splits += 1
-            n_large_parts[above] = min(n_large_parts[above] + 1, 2)
+    # The other large nodes become so as rows join them. Sort those rows by node, and then by level.
+    is_growing = (initial_weight < threshold) & (final_weight >= threshold)
+    row_of_edge = np.empty(n, np.intp)
 
-    parent = np.empty(n_splits + 1, np.intp)
-    parent[ROOT] = ROOT
-    birth_level = np.empty(n_splits + 1)
-    birth_level[ROOT] = np.inf
-    cluster = np.empty(root + 1, np.uint32)
-    cluster[root] = ROOT
-    count = 1
-    for node in splits[:n_splits]:
-        above = split[np.uintp(node_parent[node])]
-        cluster[node] = cluster[above]
-        if n_large_parts[above] > 1:  # A lone large part would carry on the cluster.
-            cluster[node] = count
-            parent[count] = cluster[above]
-            birth_level[count] = height[above]
-            count += 1
-    return parent[:count].copy(), birth_level[:count].copy(), split, cluster
+    def keys_of_joining_rows(part: slice) -> Rows:
+        joins = is_growing[node_of_row[part]] & (basins.join_level[part] != _BELOW_ALL)
+        rows = part.start + joins.nonzero()[0]
+        edges = basins.join_edge[rows]
+        row_of_edge[edges] = rows
+        return pack(node_of_row[rows], edges)
+
+    keys = np.concatenate(run.map_slices(keys_of_joining_rows, n))
+    sort(keys, run)
+
+    def find_decisive_rows(part: slice) -> None:
+        # Both ends of the slice move back to the first key of a node, so that no node is cut.
+        start, stop = (
+            keys.searchsorted(keys[end] - low_half(keys[end])) if end < len(keys) else end
+            for end in (part.start, part.stop)
+        )
+        nodes, edges = unpack(keys[start:stop])
+        rows = row_of_edge[edges]
+        starts = run_starts(nodes)
+        added = weights[rows]
+        # These sums may wrap around, but not before their own node has reached the threshold.
+        running = added.cumsum()
+        sizes = np.append(starts, len(rows))[1:] - starts
+        weight = initial_weight[nodes] + running - (running - added)[starts].repeat(sizes)
+        levels = np.where(weight >= threshold, basins.join_level[rows], np.inf)
+        large_from[nodes[starts]] = np.minimum.reduceat(levels, starts)
+
+    run.map_slices(find_decisive_rows, len(keys))
+    return large_from
+
+
+def _capped_sums(groups: Rows, large_enough: Additive, n_groups: int, run: Run) -> Rows:
+    """The total weight of the rows in each group, or the threshold if that is less."""
+    weights, threshold = large_enough.weights, large_enough.threshold
+    exact = np.zeros(n_groups, np.intp)
+    rough, _ = side_by_side(
+        run,
+        len(groups),
+        lambda: np.bincount(groups, weights, n_groups),
+        lambda: np.add.at(exact, groups, weights),
+    )
+    # An exact sum may have wrapped around, but only if it is far above the threshold.
+    return np.where(rough > 2.0 * threshold, threshold, np.minimum(exact, threshold))
+
+
+def _clusters_of_nodes(
+    dendrogram: Dendrogram, large_from: Floats, run: Run
+) -> tuple[Rows, Rows, Rows]:
+    """The highest node of each cluster, and by node its cluster and its *enclosing* node.
+
+    A node is a large part if it is large just below the height of its parent. One that has the same
+    height as its parent is no part at all, since the two come apart together. A node's enclosing
+    node is the nearest large part at or above it. Clusters are numbered from the root down.
+    """
+    parent, height = dendrogram
+    nodes = np.arange(len(parent))
+    is_large_part = ~np.isnan(large_from) & (height < height[parent])
+    enclosing = _ends_of_paths(np.where(is_large_part, nodes, parent), run)
+
+    parts = is_large_part.nonzero()[0]
+    wholes = enclosing[parent[parts]]
+    has_large_sibling = np.bincount(wholes)[wholes] > 1
+    first_nodes = np.append(nodes[-1], parts[has_large_sibling][::-1])
+
+    upwards = enclosing[parent]
+    upwards[first_nodes] = first_nodes
+    cluster_of_first = np.empty(len(parent), np.intp)
+    cluster_of_first[first_nodes] = np.arange(len(first_nodes))
+    return first_nodes, cluster_of_first[_ends_of_paths(upwards, run)], enclosing
+
+
+def _renumbered(
+    tree: CondensedTree, first_heights: Floats, join_level: Floats, run: Run
+) -> CondensedTree:
+    """The tree with numbers that depend only on its clusters, and not on which forest gave them.
+
+    Clusters go by the level of their heaviest edge, and then by their lowest row, both descending.
+    `first_heights` has that of each cluster's heaviest bridge. The arrays by row change in place.
+    """
+    n = len(join_level)
+    heaviest = first_heights.copy()
+    lowest_row = np.full(len(heaviest), n)
+    side_by_side(
+        run,
+        n,
+        lambda: np.maximum.at(heaviest, tree.last_cluster, join_level),
+        lambda: np.minimum.at(lowest_row, tree.last_cluster, np.arange(n)),
+    )
+    _pass_minimum_up(tree.parent, lowest_row)
+    heaviest[ROOT] = np.inf  # Any other cluster has a finite level, as it is below its birth.
+    order = np.lexsort((-lowest_row, -heaviest))
+    number = ranks(order)
+
+    def renumber(part: slice) -> None:
+        tree.last_cluster[part] = number[tree.last_cluster[part]]
+
+    run.map_slices(renumber, n)
+    return tree._replace(parent=number[tree.parent[order]], birth_level=tree.birth_level[order])
+
+
+def _ends_of_paths(pointers: Rows, run: Run) -> Rows:
+    """For each item, the item that points to itself at the end of its path of pointers.
+
+    Each round doubles the distance that a pointer spans. The input is overwritten.
+    """
+    further = np.empty_like(pointers)
+
+    def double(part: slice) -> bool:
+        further[part] = pointers[pointers[part]]
+        return bool((further[part] != pointers[part]).any())
+
+    while any(run.map_slices(double, len(pointers))):
+        pointers, further = further, pointers
+    return pointers
+
+
+def side_by_side(run: Run, n: int, *passes: Callable[[], Any]) -> list[Any]:
+    """The results of independent passes over n rows, each on its own thread if n repays that.
+
+    This is for sums and extremes by group. Cutting one into slices would make it depend on their
+    number, or take an array of all groups for each.
+    """
+    if n <= SHORTEST_SLICE():
+        return [one() for one in passes]
+    return run.map(lambda one: one(), passes)
 
 
 @tiered
-def _pass_up(parent: Rows, size: Floats, death: Floats) -> None:
-    """Give each cluster the total size and the latest death of itself and all below it."""
+def _pass_minimum_up(parent: Rows, values: Rows) -> None:
+    """Give each cluster the least value of itself and all below it."""
     for cluster in range(len(parent) - 1, ROOT, -1):
-        size[parent[cluster]] += size[cluster]
-        death[parent[cluster]] = max(death[parent[cluster]], death[cluster])
-
-
-@tiered
-def _beats_descendants(parent: Rows, stability: Floats) -> Mask:
-    """Whether each cluster is at least as stable as the best selection below it."""
-    best_below = np.zeros(len(parent))
-    beats = np.empty(len(parent), np.bool_)
-    for cluster in range(len(parent) - 1, -1, -1):
-        beats[cluster] = stability[cluster] * (1 + _STABILITY_ROUNDING) >= best_below[cluster]
-        best_below[parent[cluster]] += max(stability[cluster], best_below[cluster])
-    return beats
+        values[parent[cluster]] = min(values[parent[cluster]], values[cluster])
 
 
 @tiered

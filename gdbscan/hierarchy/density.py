@@ -1,9 +1,13 @@
-"""What the results of OPTICS and HDBSCAN share: core distances, a forest, and cuts through them.
+"""The base classes of the results of OPTICS and HDBSCAN, and their cuts at one radius.
+
+A `Density` holds each row's core distance (the smallest radius at which it is a core) and a minimum
+spanning forest under mutual reachability. At a radius, the cores are the rows whose core distance
+is within it, and the forest's edges up to that weight link them. A `FlatClustering` is a set of
+clusters that were picked from a `Density`, each at its own radius.
 
 Invariant: a cut at a radius equals `cluster` at that radius, border objects included.
 """
 
-import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -27,7 +31,6 @@ from gdbscan.results import fields
 from gdbscan.results.base import Result
 from gdbscan.results.chains import path
 from gdbscan.results.clustering import Clustering
-from gdbscan.results.predictor import Predictor, Reach
 from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.run import Run, current_run
 
@@ -131,7 +134,10 @@ class Density(Result):
             run.counters.append(lambda: calls.value - calls_before)
             answers = _ForestAnswers(near, balls.eps, self.core_distances, self._forest, run)
             labels, is_core = answer(answers, border_rule(border, near, recipe.data), run)
-        return Clustering(labels, is_core, recipe.data, recipe, self._heaviness, run.stats())
+        # A cut of an approximate forest is approximate too.
+        marks = {name: self.stats[name] for name in ("approximate", "recall") if name in self.stats}
+        stats = run.stats() | marks
+        return Clustering(labels, is_core, recipe.data, recipe, self._heaviness, stats)
 
     def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
         super().restore(stored, data, recipe)
@@ -163,7 +169,7 @@ class FlatClustering(Clustering):
     """Clusters that are taken from one `Density`, each at its own radius.
 
     All members count as cores, so there are no border objects. This is the base of `Selection` and
-    `Valleys`.
+    `Valleys`, each of which has a `_predictor` of its own.
     """
 
     def __init__(self, density: Density, groups: Rows) -> None:
@@ -173,16 +179,6 @@ class FlatClustering(Clustering):
         recipe = density._recipe
         super().__init__(labels, is_member, recipe.data, recipe, density._heaviness, density.stats)
         self._density = density
-
-    def _reach(self) -> Reach:
-        """The levels up to which `predict` lets a new object join each cluster."""
-        raise NotImplementedError
-
-    @functools.cached_property
-    def _predictor(self) -> Predictor:
-        # Noise is searched too, since it counts towards a new object's core distance.
-        is_searched = np.ones(len(self.labels), bool)
-        return Predictor(self._density._recipe, self.labels, is_searched, self._reach())
 
     def _has_eps(self) -> bool:
         return False

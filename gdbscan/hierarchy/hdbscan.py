@@ -1,50 +1,51 @@
-"""HDBSCAN (Campello, Moulavi and Sander 2013): the call, its hierarchy, and the selected clusters.
+"""HDBSCAN (Campello, Moulavi and Sander 2013): the function, its `Hierarchy`, and a `Selection`.
 
-`reachability` finds the spanning forest, and `condensed` has the rules of the selection.
+The function finds each row's core distance and a minimum spanning forest (`parts`), which make the
+hierarchy. A selection condenses that forest into a tree of clusters (`condensed`), and picks the
+most stable of them (`stabilities`). A *level* is a radius in that tree.
 """
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Groups, Rows
 from gdbscan.binding import Bound, bind, core_or_count
-from gdbscan.data import Key
+from gdbscan.data import Data, Key
 from gdbscan.distributed.pool import employing
 from gdbscan.docstrings import documented
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.hierarchy.condensed import (
-    ROOT,
-    CondensedTree,
-    Dendrogram,
+from gdbscan.hierarchy.attaching import AttachingPredictor, CoreRule
+from gdbscan.hierarchy.condensed import ROOT, CondensedTree, condense
+from gdbscan.hierarchy.dendrogram import single_linkage, subtree_sums
+from gdbscan.hierarchy.density import Density, FlatClustering, widest_ball
+from gdbscan.hierarchy.membership import membership_vectors
+from gdbscan.hierarchy.parts import spanning_forest
+from gdbscan.hierarchy.stabilities import (
+    SUM_ROUNDING,
     SelectionOptions,
     Stabilities,
-    condense,
-    single_linkage,
-    subtree_sums,
-    with_ties_in_order,
+    check_max_cluster_size,
 )
-from gdbscan.hierarchy.density import Density, FlatClustering, widest_ball
-from gdbscan.hierarchy.parts import spanning_forest
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption
 from gdbscan.predicates.weights import weight_at_least
 from gdbscan.protocols.indexes import Index
 from gdbscan.results import fields
 from gdbscan.results.base import Column
-from gdbscan.results.predictor import Reach
+from gdbscan.results.predictor import Placement, Predictor
+from gdbscan.results.recipe import Recipe
+from gdbscan.results.views import recall_note
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run, current_run
 
-SelectionRule = Callable[[Stabilities, SelectionOptions, float], Rows]
+SelectionRule = Callable[[Stabilities, SelectionOptions, float, float], Rows]
 """A function like `Stabilities.select`."""
-
-_SUM_ROUNDING = 1e-12  # The share by which a sum of weights may fall short through rounding.
 
 
 @documented
@@ -58,6 +59,7 @@ def hdbscan(
     cluster_selection_method: str = "eom",
     cluster_selection_epsilon: float = 0,
     allow_single_cluster: bool = False,
+    max_cluster_size: float | None = None,
     metric: MetricOption = None,
     key: Key | None = None,
     index: str | Index = "auto",
@@ -91,6 +93,9 @@ def hdbscan(
         Clusters that part only below this radius stay together.
     allow_single_cluster : bool, default False
         Whether all objects together may be the one cluster.
+    max_cluster_size : float, optional
+        No cluster of more objects or, with `weights`, of more weight is selected. The clusters
+        inside such a one take its place, and if there are none its objects are noise.
     {metric}
     {key}
     {index}
@@ -127,20 +132,24 @@ def hdbscan(
     options = SelectionOptions(
         min_cluster_size, cluster_selection_method, cluster_selection_epsilon, allow_single_cluster
     ).checked(weighted=weights is not None)
+    check_max_cluster_size(max_cluster_size, min_cluster_size)
     with Run(n_jobs, progress) as run, employing(executor, run):
         predicate = core_or_count(core, min_samples, min_cluster_size, weights)
         bound = bind(data, ball, predicate, key, by, weights, duplicates, run, where=where)
         core_distances, forest = spanning_forest(bound, run)
-        forest, dendrogram = with_ties_in_order(forest, core_distances)
         if core is None:
             min_samples = float(min_cluster_size if min_samples is None else min_samples)
         hierarchy = Hierarchy(bound, core_distances, forest, run.stats(), options, min_samples)
-        hierarchy._dendrogram = dendrogram
-        return Selection(hierarchy, options)
+        hierarchy.max_cluster_size = max_cluster_size
+        return Selection(hierarchy, options, max_cluster_size)
 
 
 def _options_field(value: Any, n: int, n_clusters: int) -> SelectionOptions:
     return SelectionOptions(*value).checked(weighted=True)
+
+
+def _optional_number_field(value: Any, n: int, n_clusters: int) -> float | None:
+    return None if value is None else float(value)
 
 
 class Hierarchy(Density, saved_as="Hierarchy"):
@@ -157,6 +166,8 @@ class Hierarchy(Density, saved_as="Hierarchy"):
     options : named tuple
         The call's `min_cluster_size`, `cluster_selection_method`, `cluster_selection_epsilon` and
         `allow_single_cluster`.
+    max_cluster_size : float or None
+        That of the call.
     min_samples : float or None
         None under another core predicate.
     counted : ndarray of bool or None
@@ -171,9 +182,12 @@ class Hierarchy(Density, saved_as="Hierarchy"):
     array([2., 1., 2., 4., 2., 4.])
     """
 
+    max_cluster_size: float | None = None
+
     saved_fields = Density.saved_fields | {
         "options": _options_field,
-        "min_samples": lambda value, n, k: None if value is None else float(value),
+        "max_cluster_size": _optional_number_field,
+        "min_samples": _optional_number_field,
         "counted": lambda value, n, k: None if value is None else fields.array(value, "b", n),
         "_weights": fields.weights_field,
     }
@@ -203,7 +217,8 @@ class Hierarchy(Density, saved_as="Hierarchy"):
             It does not change `min_samples`.
         **options
             `cluster_selection_method` ("eom" or "leaf"), `cluster_selection_epsilon` (clusters
-            that part only below this radius stay together), and `allow_single_cluster`.
+            that part only below this radius stay together), `allow_single_cluster`, and
+            `max_cluster_size` (None for no limit).
 
         Returns
         -------
@@ -219,10 +234,12 @@ class Hierarchy(Density, saved_as="Hierarchy"):
         if min_cluster_size is not None:
             options["min_cluster_size"] = min_cluster_size
         for name in options:
-            checks.one_of("An option of select", name, SelectionOptions._fields)
+            checks.one_of("An option of select", name, (*self.options._fields, "max_cluster_size"))
+        max_cluster_size = options.pop("max_cluster_size", self.max_cluster_size)
         chosen = self.options._replace(**options).checked(weighted=self._weights is not None)
+        check_max_cluster_size(max_cluster_size, chosen.min_cluster_size)
         with Run(self._recipe.n_jobs):
-            return Selection(self, chosen)
+            return Selection(self, chosen, max_cluster_size)
 
     def to_linkage(self) -> Floats:
         """Return the tree as SciPy's linkage matrix.
@@ -242,7 +259,7 @@ class Hierarchy(Density, saved_as="Hierarchy"):
         n = len(self.core_distances)
         if n < 2:
             return np.empty((0, 4))
-        parent, height = self._dendrogram
+        parent, height = single_linkage(self._forest, self.core_distances)
         is_row = np.arange(len(parent)) < n
         sizes = subtree_sums(parent, is_row.astype(np.intp), n)
         children = np.argsort(parent[:-1], kind="stable").reshape(-1, 2)
@@ -274,47 +291,57 @@ class Hierarchy(Density, saved_as="Hierarchy"):
         return forest
 
     def __repr__(self) -> str:
-        return f"<Hierarchy of {len(self.core_distances):,} objects>"
+        return f"<Hierarchy of {len(self.core_distances):,} objects{recall_note(self.stats)}>"
 
     def _slack(self, eps: float) -> float:
-        """How much the metric forgives of this radius, as `Space.radius` does for a ratio."""
+        """How far above eps a level may be and still equal it, for a metric that rounds ratios."""
         return self._widest.space.radius(eps) - eps if 0 < eps < math.inf else 0
 
     def _stabilities(self, min_cluster_size: float) -> Stabilities:
         tree = self._condensed(min_cluster_size)
-        return Stabilities(tree, self._masses.astype(float), self._lowest_level())
+        weights = self._row_weights.astype(float)
+        return Stabilities(tree, weights, self._lowest_level(), current_run())
 
     def _condensed(self, min_cluster_size: float) -> CondensedTree:
         if not len(self.core_distances):
             return CondensedTree.empty()
         # A size far past the total weight could overflow the integers in which weights are summed.
-        if min_cluster_size > 2 * self._masses.sum(dtype=float):
+        if min_cluster_size > 2 * self._row_weights.sum(dtype=float):
             min_cluster_size = math.inf
-        large_enough = weight_at_least(min_cluster_size, self._masses)
+        large_enough = weight_at_least(min_cluster_size, self._row_weights)
         if not isinstance(large_enough, Additive):
             raise ValueError("HDBSCAN takes weights up to 2^61. Divide them all by one number.")
-        return condense(self._dendrogram, large_enough, current_run())
+        return condense(self._forest, self.core_distances, large_enough, current_run())
 
     def _lowest_level(self) -> float:
-        """The least edge weight above 0, as if a row of weight 2 were two rows with an edge."""
-        weights = np.asarray(self._forest.distance)
-        levels = (
-            weights[weights.searchsorted(0, "right") :][:1],
-            self.core_distances[self._masses > 1],
-        )
-        return min(float(some.min(initial=np.inf, where=some > 0)) for some in levels)
+        """The least level above 0, or infinity.
+
+        A row of weight 2 counts as two rows, with an edge between them at its core distance.
+        """
+        edges = np.asarray(self._forest.distance)
+        first_above_zero = edges.searchsorted(0, "right")
+        lightest_edge = edges[first_above_zero] if first_above_zero < len(edges) else math.inf
+        inside_rows = self.core_distances[self._row_weights > 1]
+        return float(inside_rows[inside_rows > 0].min(initial=lightest_edge))
 
     @functools.cached_property
-    def _dendrogram(self) -> Dendrogram:
-        return single_linkage(self._forest, self.core_distances)
-
-    @functools.cached_property
-    def _masses(self) -> Array:
+    def _row_weights(self) -> Array:
         """What each row adds to the size of a cluster."""
-        masses = self._weights
-        if masses is None:
-            masses = np.ones(len(self.core_distances), np.intp)
-        return masses if self.counted is None else masses * self.counted
+        weights = self._weights
+        if weights is None:
+            weights = np.ones(len(self.core_distances), np.intp)
+        return weights if self.counted is None else weights * self.counted
+
+
+class Prediction(NamedTuple):
+    """What `Selection.predict(objects, scores=True)` gives: three arrays, by object."""
+
+    labels: Rows
+    """The cluster that it joins, or -1."""
+    strengths: Floats
+    """Like `probabilities`: how late it would leave that cluster, from 0 (noise) to 1."""
+    outlier_scores: Floats
+    """Its GLOSH score, from 0 to 1."""
 
 
 class Selection(FlatClustering, saved_as="Selection"):
@@ -332,6 +359,8 @@ class Selection(FlatClustering, saved_as="Selection"):
         The tree from which they were selected.
     options : named tuple
         The arguments of the selection, as in `Hierarchy`.
+    max_cluster_size : float or None
+        That of the selection.
     selected : ndarray of int
         By label: its node in `condensed_tree()`.
 
@@ -343,9 +372,11 @@ class Selection(FlatClustering, saved_as="Selection"):
     """
 
     _density: Hierarchy
+    max_cluster_size: float | None = None
 
     saved_fields = FlatClustering.saved_fields | {
         "options": _options_field,
+        "max_cluster_size": _optional_number_field,
         "probabilities": fields.scores_field,
         "outlier_scores": fields.scores_field,
         "selected": lambda value, n, k: fields.rows(value, k, 2 * n),
@@ -356,23 +387,28 @@ class Selection(FlatClustering, saved_as="Selection"):
         self,
         hierarchy: Hierarchy,
         options: SelectionOptions,
+        max_cluster_size: float | None,
         rule: SelectionRule = Stabilities.select,
     ) -> None:
         self.options = options
+        self.max_cluster_size = max_cluster_size
         self._density = hierarchy
-        total = hierarchy._masses.sum(dtype=float)
-        if total < options.min_cluster_size * (1 - _SUM_ROUNDING):
+        total = hierarchy._row_weights.sum(dtype=float)
+        if total < options.min_cluster_size * (1 - SUM_ROUNDING):
             options = options._replace(allow_single_cluster=False)
         slack = hierarchy._slack(options.cluster_selection_epsilon)
-        clusters = rule(self.stabilities, options, slack)
+        stabilities = self.stabilities
+        clusters = rule(stabilities, options, max_cluster_size or math.inf, slack)
         super().__init__(hierarchy, _numbered_densely(clusters))
         self.probabilities = np.empty(len(clusters))
         self.outlier_scores = np.empty(len(clusters))
         selected = np.zeros(self.n_clusters + 1, np.intp)  # The last is for noise.
 
         def score(rows: slice) -> None:
-            self.probabilities[rows] = self.stabilities.probabilities(clusters, rows)
-            self.outlier_scores[rows] = self.stabilities.glosh(rows)
+            exits = stabilities.exit[rows]
+            last_clusters = stabilities.tree.last_cluster[rows]
+            self.probabilities[rows] = stabilities.probabilities(clusters[rows], exits)
+            self.outlier_scores[rows] = stabilities.glosh(last_clusters, exits)
             selected[self.labels[rows]] = clusters[rows]
 
         current_run().map_slices(score, len(clusters))
@@ -424,14 +460,152 @@ class Selection(FlatClustering, saved_as="Selection"):
                 tree.add_edge(parent, cluster)
         return tree
 
+    @documented
+    def membership_vectors(self, *, progress: ProgressOption = None) -> Floats:
+        """Return how strongly each row belongs to each cluster.
+
+        A row's memberships are in proportion to the inverse square of its mutual reachability to
+        each cluster. That to its own cluster is its core distance. That to another is measured to
+        the nearest of up to 16 members, which are evenly spaced in their order by value.
+
+        Parameters
+        ----------
+        {progress}
+
+        Returns
+        -------
+        ndarray of shape (n, n_clusters)
+            Numbers from 0 to 1. Those of a member add up to 1, and the largest is that of its
+            label. Those of a noise row add up to 1 less its outlier score. A cluster that is out
+            of reach under `max_eps`, `by` or `where` gets 0.
+
+        Notes
+        -----
+        Each entry costs up to 16 distances.
+
+        Examples
+        --------
+        >>> result = gd.hdbscan([0, 1, 2, 10, 11, 12, 30], min_cluster_size=3)
+        >>> result.membership_vectors()[[0, 3, 6]].round(2)
+        array([[0.96, 0.04],
+               [0.06, 0.94],
+               [0.03, 0.07]])
+        """
+        hierarchy = self.hierarchy
+        with Run(hierarchy._recipe.n_jobs, progress) as run:
+            return membership_vectors(
+                hierarchy._recipe, self.labels, hierarchy.core_distances, self.outlier_scores, run
+            )
+
+    @overload
+    def predict(
+        self,
+        objects: Any,
+        *,
+        scores: Literal[False] = False,
+        by: Any = None,
+        progress: ProgressOption = None,
+    ) -> Rows: ...
+
+    @overload
+    def predict(
+        self,
+        objects: Any,
+        *,
+        scores: Literal[True],
+        by: Any = None,
+        progress: ProgressOption = None,
+    ) -> Prediction: ...
+
+    @documented
+    def predict(
+        self,
+        objects: Any,
+        *,
+        scores: bool = False,
+        by: Any = None,
+        progress: ProgressOption = None,
+    ) -> Rows | Prediction:
+        """Label new objects by where they would attach to the hierarchy. Nothing changes.
+
+        Among the rows within its own core distance, an object attaches to the one of least mutual
+        reachability. It joins that row's cluster if it attaches below the radius at which the
+        cluster split off. An object that was clustered gets its own label and scores back.
+
+        Parameters
+        ----------
+        objects : sequence, array, series, data frame, sparse matrix or graph
+            Objects of the kind that was clustered. The call's metric, `key`, `by` and `where`
+            apply to them.
+        scores : bool, default False
+            Whether to return strengths and outlier scores too.
+        by : a value for each object, optional
+            Their groups. It is needed if the call had a list of groups.
+        {progress}
+
+        Returns
+        -------
+        ndarray of int, or a named tuple
+            A label for each object, or -1. With `scores`, the arrays `labels`, `strengths` and
+            `outlier_scores`. The last two are defined as `probabilities` and `outlier_scores` are.
+
+        Notes
+        -----
+        It costs a search for each object's `min_samples` nearest rows, so pass many at a time.
+
+        Examples
+        --------
+        >>> result = gd.hdbscan([0, 1, 2, 50, 51, 52], 3, 1)
+        >>> result.predict([4, 900])
+        array([ 0, -1])
+        >>> labels, strengths, outlier_scores = result.predict([1.5, 4], scores=True)
+        >>> strengths
+        array([1. , 0.5])
+        """
+        with Run(self.hierarchy._recipe.n_jobs, progress) as run:
+            if not scores:
+                return self._predictor(objects, by, run)
+            return self._scored(self._scoring_predictor.place(objects, by, run))
+
+    def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
+        super().restore(stored, data, recipe)
+        if self.package_version is None:  # Format 1 numbered tied nodes of the tree in any order.
+            self.selected = self.stabilities.tree.smallest_clusters(self.labels)
+
     def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
         return super().columns(names) | {
             "probability": Column(self.probabilities, float),
             "outlier_score": Column(self.outlier_scores, float),
         }
 
-    def _reach(self) -> Reach:
-        """A new object joins a cluster below the level of its birth.
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        return self._new_predictor(places_all=False)
+
+    @functools.cached_property
+    def _scoring_predictor(self) -> Predictor:
+        """It searches farther, since an object that joins no cluster has an outlier score too."""
+        return self._new_predictor(places_all=True)
+
+    def _scored(self, placement: Placement) -> Prediction:
+        """The labels and scores of new objects that attach to these rows at these levels."""
+        stabilities = self.stabilities
+        tree = stabilities.tree
+        labels = self._scoring_predictor.labels_at(placement)
+        prediction = Prediction(labels, np.zeros(len(labels)), np.ones(len(labels)))
+        attached = np.flatnonzero(placement.levels < np.inf)
+        rows = placement.rows[attached]
+        # An object stays in the tree only for as long as the row that it is attached to does.
+        exit_levels = np.maximum(placement.levels[attached], tree.exit_level[rows])
+        last_clusters = tree.ancestors_at(tree.last_cluster[rows], exit_levels)
+        exits = stabilities.lambdas(exit_levels)
+        selected = np.append(self.selected, NOISE)[labels[attached]]
+        prediction.strengths[attached] = stabilities.probabilities(selected, exits)
+        prediction.outlier_scores[attached] = stabilities.glosh(last_clusters, exits)
+        return prediction
+
+    def _new_predictor(self, places_all: bool) -> Predictor:
+        """A predictor under which a new object joins a cluster below the level of its birth.
 
         If that is infinite, the limit is the highest level at which one of its members joins.
         """
@@ -443,12 +617,9 @@ class Selection(FlatClustering, saved_as="Selection"):
         birth = tree.birth_level[self.selected]
         limits = np.where(birth < np.inf, np.nextafter(birth, 0), highest_exit)
         hierarchy = self.hierarchy
-        return Reach(
-            np.append(limits, 0),  # The last is for noise.
-            hierarchy.core_distances,
-            hierarchy._masses.astype(float),
-            hierarchy.min_samples or 1,
-        )
+        weights = hierarchy._row_weights.astype(float)
+        cores = CoreRule(hierarchy.core_distances, weights, hierarchy.min_samples or 1)
+        return AttachingPredictor(hierarchy._recipe, self.labels, cores, limits, places_all)
 
 
 def _numbered_densely(clusters: Rows) -> Rows:

@@ -1,10 +1,13 @@
-"""A space in which the pairs outside a neighbourhood are infinitely far apart, and its search.
+"""A space in which some pairs have no distance, for the `where=` and `by=` of a hierarchy.
 
-Either side can propose the pairs within a radius: the metric's index, whose pairs the neighbourhood
-then tests, or the neighbourhood, whose pairs are then measured. The choice is made for each radius,
-so an `ExpandingSearch` starts with the metric's index, and leaves the last rows to the other side.
+The *mask* is the neighbourhood that says which pairs are allowed, and the *plain* space is that of
+the metric alone. There are two ways to find the allowed pairs within a radius. The metric's index
+can *propose* pairs for the mask to test, or the mask can propose its pairs for the metric to
+measure. `MaskedIndex` picks the cheaper way for each radius: usually the metric's index at small
+radii, and the mask at large ones.
 
 Invariant: as in `a & b`, a user's metric sees only the pairs that a built-in neighbourhood accepts.
+Such a space is called *guarded*.
 """
 
 import functools
@@ -29,8 +32,8 @@ from gdbscan.spaces.claims import shell
 MASK_PAIR_COST = Tunable(rates.PAIR)
 """Seconds to pass on a pair that the neighbourhood proposes, apart from measuring it."""
 
-_SAMPLED_PAIRS = 2000
-_ROWS_FOR_PIVOT = 32  # With fewer rows in a tile, a pivot's distances could not repay their cost.
+_SAMPLED_PAIRS = 2000  # The share of pairs that the mask allows is estimated from so many.
+_ROWS_FOR_PIVOT = 32  # For fewer rows than this, `_near_any` would cost more than it saves.
 
 
 def masked(balls: Balls, mask: Neighborhoods, run: Run) -> Balls:
@@ -103,9 +106,10 @@ class MaskedSpace(Space):
         return pairs.where(self.allows(pairs.p, pairs.q))
 
     def _near_any(self, rows: Rows, others: Rows, eps: float) -> Rows:
-        """The others that the triangle inequality leaves, with the first row as a pivot.
+        """Those of `others` that may be within eps of any of `rows`, by the triangle inequality.
 
-        Borůvka's rounds scan for one tree's rows at a time, and most other trees are far from it.
+        The first row is the pivot. This pays because Borůvka's algorithm asks about the rows of
+        one component at a time, and most other components are far from it.
         """
         spread = self.plain.distances(np.full_like(rows, rows[0]), rows).max()
         if not spread < np.inf:
@@ -155,7 +159,10 @@ class MaskedIndex(Index):
 
 
 class _MaskedSearch(Search):
-    """It must list whole balls to find the nearest, but sorts only their inner part."""
+    """A search that finds the k nearest by listing whole balls, as the mask may reject any row.
+
+    A sample of each large ball first gives a smaller radius, so that few pairs have to be sorted.
+    """
 
     space: MaskedSpace
 
@@ -163,6 +170,7 @@ class _MaskedSearch(Search):
         radii = np.empty(self.n)
         for pairs in coalesced(self.within(rows, eps)):
             n_balls = np.count_nonzero(pairs.p == pairs.q)
+            # With this stride, the sample is about as large as what it leaves to be sorted.
             stride = math.isqrt(pairs.size // (k * n_balls + 1))
             if stride > 1:
                 # The k-th nearest in a sample of a ball is no nearer than that of the whole.

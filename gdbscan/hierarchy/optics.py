@@ -1,10 +1,13 @@
-"""OPTICS (Ankerst, Breunig, Kriegel and Sander 1999): the call, its ordering, and xi's clusters.
+"""OPTICS (Ankerst, Breunig, Kriegel and Sander 1999): the function, its result, and the xi method.
 
-`ordering` computes the order. A cluster of the xi method is a valley of the reachability plot,
-between a steep down area and a steep up area. The rules for that are scikit-learn's, except that a
-far outlier at the end of the order stays out.
+The module `ordering` computes the order of the rows. The *reachability plot* shows their
+reachabilities in that order, and the xi method finds clusters as its valleys. A step of the plot is
+*steep* if its lower end is at most 1 - xi times its higher end. A valley lies between a run of
+steep steps down and a run of steep steps up, its two *walls*. The rules for that are
+scikit-learn's, except that a far outlier at the end of the order stays out.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +23,7 @@ from gdbscan.distributed.pool import employing
 from gdbscan.docstrings import documented
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE
+from gdbscan.hierarchy.attaching import AttachingPredictor, CoreRule
 from gdbscan.hierarchy.candidates import forest_and_candidates
 from gdbscan.hierarchy.density import Density, FlatClustering, widest_ball
 from gdbscan.hierarchy.ordering import ClusterOrder, cluster_order, merged_orders
@@ -29,13 +33,14 @@ from gdbscan.predicates.measures import MetricOption
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.indexes import Index
 from gdbscan.results import fields
-from gdbscan.results.predictor import Reach
+from gdbscan.results.predictor import Predictor
+from gdbscan.results.views import recall_note
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.magnified import magnified
 
 _DEFAULT_MIN_SAMPLES = 5
-_LARGEST_COUNT = 2**62
+_LARGEST_COUNT = 2**62  # A count must fit a 64-bit integer.
 
 
 @documented
@@ -126,7 +131,11 @@ def optics(
 
 
 def _typical_core_size(cores: Cores, ball_sizes: Rows) -> int:
-    """How many rows make a core: rows of mean weight, or else the median of the cores' balls."""
+    """About how many rows make a core, which the xi method needs in place of `min_samples`.
+
+    Under weights, it is how many rows of mean weight reach the threshold. Under any other core
+    predicate, it is the median number of rows within a core distance.
+    """
     if not isinstance(cores, Additive):
         return math.ceil(np.median(ball_sizes)) if ball_sizes.any() else 1
     total = cores.weights.sum(dtype=float)
@@ -229,7 +238,7 @@ class Ordering(Density, saved_as="Ordering"):
         return Valleys(self, _xi_ranges(plot, predecessors, xi, self.min_pts, min_cluster_size))
 
     def __repr__(self) -> str:
-        return f"<Ordering of {len(self.order):,} objects>"
+        return f"<Ordering of {len(self.order):,} objects{recall_note(self.stats)}>"
 
 
 class Valleys(FlatClustering, saved_as="Valleys"):
@@ -267,19 +276,26 @@ class Valleys(FlatClustering, saved_as="Valleys"):
         """The ordering in which the valleys were found."""
         return self._density
 
-    def _reach(self) -> Reach:
-        """A new object joins a valley up to the highest reachability inside it.
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        return valley_predictor(self.ordering, self.labels)
 
-        That of the valley's first row belongs to the wall, and so does not count.
-        """
-        order = self.ordering.order
-        labels = self.labels[order[1:]]
-        heights = self.ordering.reachability[order[1:]]
-        is_inside = (labels == self.labels[order[:-1]]) & (labels != NOISE) & (heights < np.inf)
-        limits = np.zeros(self.n_clusters + 1)  # The last is for noise.
-        np.maximum.at(limits, labels[is_inside], heights[is_inside])
-        # With these core distances, weights and count, the plain distance decides.
-        return Reach(limits, np.zeros(len(order)), np.ones(len(order)), 1)
+
+def valley_predictor(ordering: Ordering, labels: Rows) -> Predictor:
+    """A predictor for clusters that are stretches of the order.
+
+    A new object joins the cluster of its nearest row, if that row is no farther away than the
+    highest reachability inside the cluster. That of a valley's first row belongs to the wall, and
+    so does not count.
+    """
+    earlier, later = ordering.order[:-1], ordering.order[1:]
+    heights = ordering.reachability[later]
+    is_inside = (labels[later] == labels[earlier]) & (labels[later] != NOISE) & (heights < np.inf)
+    limits = np.zeros(labels.max(initial=NOISE) + 1)
+    np.maximum.at(limits, labels[later[is_inside]], heights[is_inside])
+    # If every row is a core at any radius, the plain distance decides.
+    all_cores = CoreRule(np.zeros(len(labels)), np.ones(len(labels)), min_samples=1)
+    return AttachingPredictor(ordering._recipe, labels, all_cores, limits)
 
 
 # The xi method. All of it works on positions in the order.
@@ -321,7 +337,7 @@ def _xi_ranges(plot: Floats, predecessors: Rows, xi: float, min_pts: int, min_si
             if down.max_in_between > ratio * reach[end + 1]:
                 continue
             first, last = _trimmed(reach, ratio, down, start, end)
-            # Leave out a last row that was reached from outside (Schubert and Gertz 2018).
+            # Leave out each last row that was reached from outside (Schubert and Gertz 2018).
             while last > first and reach[last] >= reach[first]:
                 if first <= predecessor[last] < last:
                     break

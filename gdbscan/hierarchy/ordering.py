@@ -1,10 +1,15 @@
-"""The cluster ordering of OPTICS (Ankerst, Breunig, Kriegel and Sander 1999), over candidate edges.
+"""The cluster ordering of OPTICS (Ankerst, Breunig, Kriegel and Sander 1999).
+
+The algorithm outputs one row at a time, and then lowers the reachability of that row's neighbours.
+It does not search for them, but follows the few edges that the module `candidates` has stored. The
+*level* of an edge is the reachability that it offers to its target.
+
+The paper's seed list, of the rows that are reachable but not yet processed, is a binary heap of
+vertices. A *vertex* stands for a set of equal rows, which come out in row order. Only the first of
+them updates other seeds, since the rest would add nothing.
 
 Invariant: the next row in the order is the unprocessed one of least reachability, and of those the
 lowest. If none is reachable, it is the lowest unprocessed row.
-
-The paper's seed list is a binary heap of vertices. A vertex stands for a set of duplicates, which
-come out in row order. Only the first of them updates other seeds, since the rest would add nothing.
 """
 
 from collections.abc import Iterator
@@ -37,12 +42,13 @@ class _Vertices(NamedTuple):
     """The input of the ordering, which does not change."""
 
     starts: Rows
-    """The candidate edges of vertex v are the items `starts[v]` up to `starts[v + 1]` of..."""
+    """The edges out of vertex v are those from `starts[v]` up to `starts[v + 1]`."""
     targets: Array
+    """By edge: the vertex that it leads to."""
     levels: Floats
-    """...these two arrays: where each leads, and its reachability distance."""
+    """By edge."""
     longest_dropped: Floats
-    """By vertex: as in `CandidateEdges`."""
+    """By vertex: its longest edge that memory could not hold, or minus infinity."""
     core: Floats
     """By vertex: its core distance."""
     first_row: Rows
@@ -69,6 +75,7 @@ class _Seeds(NamedTuple):
     levels: Floats
     """The `reach` of each entry, repeated here to spare a cache miss."""
     counters: Rows
+    """The two numbers that the kernels keep between calls: `_HEAP_SIZE`, `_LOWEST_UNPROCESSED`."""
 
 
 def cluster_order(
@@ -79,6 +86,7 @@ def cluster_order(
     n = len(sets)
     n_vertices = len(firsts)
     unset = np.full(n_vertices, -1)
+    # These are laid out by vertex, so that one cache miss fetches all of a vertex's state.
     reach, source, next_row, slot, core, firsts = interleaved(
         np.full(n_vertices, np.inf), unset, firsts, unset, core, firsts
     )
@@ -119,7 +127,7 @@ def cluster_order(
             yield None
 
     if graph.diameter < np.inf:
-        # Row 0 comes first, and reaches every row at the diameter.
+        # No edge is stored at the metric's largest distance. Row 0 reaches every row at that level.
         _update_seeds(np.arange(n_vertices), np.full(n_vertices, graph.diameter), 0, seeds)
     # The run hands out the positions in batches, so that it can show progress and hear Ctrl-C.
     for _ in graph.run.stream(fill, np.arange(n), threads=False):
@@ -174,6 +182,7 @@ def _expand_order(
     reach, source, next_row, slot, keys, levels, counters = seeds
     order, reachability, predecessor = result
     for done, position in enumerate(positions):
+        # The next vertex is the top of the heap or, if that is empty, has the lowest row left.
         size = counters[_HEAP_SIZE]
         if size:
             p = keys[0] & _VERTEX_MASK
@@ -236,6 +245,7 @@ def _heap_key(row: int, vertex: int) -> int:
 def _insert_or_decrease(
     slot: Rows, keys: Rows, levels: Floats, counters: Rows, level: float, key: int
 ) -> None:
+    """Put a vertex into the heap at this level, or move it up if it is there already."""
     at = slot[key & _VERTEX_MASK]
     if at < 0:
         at = counters[_HEAP_SIZE]

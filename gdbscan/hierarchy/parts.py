@@ -1,7 +1,10 @@
-"""The hierarchy of a call, from the parts into which `by=` splits its rows.
+"""Splitting a hierarchy's rows into independent *parts*, and joining the parts' results.
 
-Each large group is a part, and takes its domain's own route. The small groups together are one
-part, in which the pairs inside each group are listed. `masked` applies `where=` within a part.
+OPTICS, HDBSCAN and `suggest_eps` get their reachability graphs here. Without `by=`, all rows are
+one part. With it, each large group is a part and gets an index of its own. The small groups
+together are one more part, in which the pairs inside each group are simply listed. A *mask* is the
+relation that says which pairs `by=` and `where=` allow. The module `masked` applies it within a
+part.
 
 Invariant: no pair between two parts has a distance, so their forests together are that of all rows.
 """
@@ -20,6 +23,7 @@ from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.combined import both
 from gdbscan.predicates.grouped import Grouped
 from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
 
@@ -27,20 +31,20 @@ LARGEST_LISTED = Tunable(128)
 """Up to this size, listing a group's pairs costs less than choosing and building an index."""
 
 
-def balls_and_mask(bound: Bound) -> tuple[Balls, Neighborhoods | None]:
+def balls_and_mask(recipe: Recipe) -> tuple[Balls, Neighborhoods | None]:
     """A call's widest balls, and the relation that its `where` and `by` allow, if it has either."""
-    balls, *restrictions = bound.recipe.operands()
+    balls, *restrictions = recipe.operands()
     assert isinstance(balls, Balls)
     return balls, both(restrictions) if restrictions else None
 
 
 def parts(bound: Bound, run: Run) -> Iterator[tuple[Rows, ReachabilityGraph]]:
-    """Each part's ascending rows, and its graph, which numbers them from 0. There is at least one.
+    """Each part's rows in ascending order, and its graph, in which they are numbered from 0.
 
-    They come in turn, so that their indexes need not all be kept.
+    There is at least one part. They come one at a time, so that their indexes need not all be kept.
     """
     _check_weights(bound)
-    balls, mask = balls_and_mask(bound)
+    balls, mask = balls_and_mask(bound.recipe)
     for rows, own_mask in _split(balls.n, mask):
         is_whole = len(rows) == balls.n
         own = balls if is_whole else balls.take(rows)
@@ -48,7 +52,7 @@ def parts(bound: Bound, run: Run) -> Iterator[tuple[Rows, ReachabilityGraph]]:
             own = masked(own, own_mask, run)
         cores = bound.cores if is_whole else bound.cores.take(rows)
         yield rows, ReachabilityGraph(own, cores, run)
-    # That index only passes the search on, to those that the statistics should name.
+    # The statistics should name the indexes that did the work, and not the wrapper around them.
     run.choices[:] = [choice for choice in run.choices if choice[0] != MaskedIndex.__name__]
 
 

@@ -2,7 +2,8 @@
 
 A row's core distance is the smallest radius at which it is a core. The edge between p and q weighs
 max(core(p), core(q), distance(p, q)). The graph is never stored: its core distances and a minimum
-spanning forest say all that a hierarchy needs.
+spanning forest say all that a hierarchy needs. A row's *core ball* is the set of rows within its
+core distance. Equal rows are collapsed into one *vertex*, which has their total weight.
 
 Invariant: two cores are in one DBSCAN cluster at a radius exactly when the forest joins them by
 edges of at most that weight.
@@ -42,8 +43,9 @@ class ReachabilityGraph:
     may_have_cores : bool
         False if it is plain that there are none. Then there are no `searches` either.
     diameter : float
-        The space's diameter if all rows are cores of one cluster there, or else infinity. Very
-        many pairs are just that far apart, so searches stop short of it.
+        The largest distance that the metric can give, such as 1 for Jaccard's, if all rows are
+        cores of one cluster at that radius. Otherwise it is infinite. Very many pairs are exactly
+        that far apart, so searches stop just short of it.
     ball_sizes : ndarray of int
         By vertex: the number of rows within its core distance, once that is known. It stays 0 if
         the predicate is a sum of weights.
@@ -126,7 +128,10 @@ class ReachabilityGraph:
         return None if forest is None else sorted_by_weight([forest], self.run)
 
     def _search_core_balls(self, on_balls: OnPairs | None) -> tuple[Floats, Pairs]:
-        """The core distances, and a few pairs of each ball if the index has listed the balls."""
+        """The core distances, and a few pairs from each core ball to start the forest with.
+
+        There are no such pairs if the index finds the distances without listing the balls.
+        """
         if not self.may_have_cores:
             return np.full(len(self.duplicates.firsts), np.inf), Pairs.concatenate([])
         is_additive = isinstance(self.cores, Additive)
@@ -135,7 +140,7 @@ class ReachabilityGraph:
 
         def visit(balls: Pairs) -> None:
             others = balls.where(balls.p != balls.q)
-            n_balls = balls.size - others.size
+            n_balls = balls.size - others.size  # Each ball holds its own centre.
             stride = others.size // (_SEED_NEIGHBORS * n_balls + 1) + 1
             seeds.append(Pairs(others.p[::stride].copy(), others.q[::stride].copy()))
             if multiplicity is not None:

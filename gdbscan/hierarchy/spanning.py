@@ -1,8 +1,17 @@
 """A minimum spanning forest under mutual reachability: max(core(p), core(q), distance(p, q)).
 
-It grows by the algorithms of Kruskal (1956) and Borůvka (1926). `ForestBuilder.build` has the three
-stages, and `ForestBuilder._finish` picks the route of the last. Edges are `Pairs` whose `distance`
-is their weight.
+`reachability` uses this for any index that cannot grow a whole forest by itself. The graph is never
+stored. `ForestBuilder.build` merges its components in three stages:
+
+1. Each row takes an edge that weighs just its own core distance, if one is known. These come from
+   the *seeds*: pairs that the search for the core distances has already found.
+2. While a small radius is much cheaper to search than a large one, all pairs within a growing
+   radius go through Kruskal's algorithm (1956).
+3. `_finish` finds the rest, mostly by Borůvka's algorithm (1926), in which every component searches
+   for its minimum outgoing edge.
+
+Edges are `Pairs` whose `distance` is their weight. A search is *exhaustive* if it measures all
+pairs. A space has *tiles* if it measures a rectangle of pairs at once, and so scans quickly.
 
 Invariant: the edges taken so far are part of one minimum spanning forest. Every edge between two
 components has an end outside the largest, so the rows of that one never need to search.
@@ -34,7 +43,8 @@ MAX_EXHAUSTIVE_ROUNDS = Tunable(math.inf)
 _EXPECTED_ROUNDS = 3  # How many more of Borůvka's rounds a cost estimate assumes.
 _KRUSKAL_PAIR = 2 * rates.PAIR  # A pair is listed, and then filtered and sorted.
 
-# What Kruskal's algorithm does with an edge, if it does not reject it (0).
+# What Kruskal's algorithm does with an edge. See `_kruskal_verdicts`.
+_REJECTED = 0
 _TIED = 1
 _TAKEN = 2
 
@@ -79,6 +89,7 @@ class ForestBuilder:
         seeds = seeds._replace(distance=np.maximum(self._core[seeds.p], self._core[seeds.q]))
         self._join_denser_neighbors(seeds)
 
+        # Listing whole balls is best unless the index narrows its radii, or a scan is as cheap.
         scan_is_cheap = searches.space.tiles and searches.is_dense
         lists_balls = not (searches.shrinks or scan_is_cheap)
         radius = -np.inf
@@ -103,6 +114,7 @@ class ForestBuilder:
         searches = self._searches
         eps = searches.need.eps
         needs_ties = self._on_long_edges is not None
+        # A skeleton is a short list of pairs that is known to hold the forest, as a graph has.
         skeleton = search.skeleton(self._core, eps, needs_ties, searches.run)
         if skeleton is not None:
             self._kruskal(skeleton, eps)
@@ -120,9 +132,9 @@ class ForestBuilder:
             return False
         if rounds_done >= MAX_EXHAUSTIVE_ROUNDS():
             return True
-        if space.rejects_cheaply:
+        if space.rejects_cheaply:  # The rounds' tight bounds then make most pairs almost free.
             return False
-        # Both costs are for each row of the space that is compared.
+        # Each searching row is compared with all n, so that factor is left out of both costs.
         rounds = _EXPECTED_ROUNDS * n_searching * space.cost
         n_listed = min(len(self._searching_rows()), self._n / 2)
         return rounds > n_listed * (space.cost + _KRUSKAL_PAIR)
@@ -198,7 +210,7 @@ class ForestBuilder:
         sets = DisjointSets(len(self._sizes))
         p, q, weights = edges.renumbered(self._labels)
         verdicts = _kruskal_verdicts(p, q, np.asarray(weights), sets.parent, sets.size)
-        self._report(edges.where(verdicts >= _TIED))
+        self._report(edges.where(verdicts != _REJECTED))
         return edges.where(verdicts == _TAKEN)
 
     # Borůvka's algorithm.
@@ -211,8 +223,9 @@ class ForestBuilder:
             if n_components == 1:
                 return
             labels = self._labels
+            # By component: the weight and the two ends of its best outgoing edge so far.
             minimum = np.full(n_components, np.inf)
-            minimum[self._largest] = -np.inf
+            minimum[self._largest] = -np.inf  # No edge beats this, so its rows do not search.
             ends = np.empty((n_components, 2), np.intp)
 
             # The seeds give a first bound, which only some rows can still beat.
@@ -260,8 +273,9 @@ class ForestBuilder:
 def sorted_by_weight(blocks: Iterable[Pairs], run: Run | None = None) -> Pairs:
     """These edges as one block, lightest first.
 
-    Numbers sort far quicker than indices do. So each key is a weight whose last bits have given
-    way to its index, and the few edges that this puts out of order are sorted again.
+    NumPy's `sort` is several times quicker than its `argsort`. So each edge gets an integer key:
+    the bits of its weight, with the lowest bits replaced by its position. Weights that differ only
+    in those bits may come out in the wrong order, and those few edges are sorted again.
     """
     run = run or Run(n_jobs=1)
     blocks = list(blocks)
@@ -338,7 +352,7 @@ def _kruskal_verdicts(p: Rows, q: Rows, weights: Floats, parent: Rows, size: Row
     An edge is `_TAKEN` unless it closes a cycle, and `_TIED` if it does so only with edges of its
     own weight. So each run of equal weights is first judged as a whole, and then linked.
     """
-    verdicts = np.zeros(len(p), np.int8)
+    verdicts = np.full(len(p), _REJECTED, np.int8)
     run_start = 0
     for i in range(len(p)):
         if find(parent, p[i]) != find(parent, q[i]):

@@ -1,4 +1,4 @@
-"""What the pictures share: an Axes, colours, and users' text that stays text."""
+"""Helpers that all plots share: an Axes, the colours of clusters, legends and captions."""
 
 import importlib.util
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ GREY = (0.72, 0.72, 0.72, 1.0)
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Options of any text that comes from the data, in which $ is only a dollar."""
 
-_GREY_HUE = 7
+_GREY_HUE = 7  # The position of grey among the ten hues of matplotlib's "tab20".
 
 
 def require_matplotlib() -> None:
@@ -56,7 +56,10 @@ def legend_below(ax: Axes, handles: list[Any], gap: float, scale: float = 1) -> 
 
 
 def palette(labels: Rows) -> Floats:
-    """A colour for each label, and last, for -1, grey. The largest clusters get the clearest."""
+    """An RGBA colour for each label, and then grey, which the label -1 picks.
+
+    The largest clusters get the strongest colours.
+    """
     from matplotlib import colormaps
 
     # This map has ten hues, each strong and then pale. Its grey is left out, as that means noise.

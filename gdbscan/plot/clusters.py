@@ -17,6 +17,7 @@ from gdbscan.results.scores import read_labels
 MAX_LAID_OUT = 2000
 """The most nodes for a layout by springs, whose time is quadratic."""
 
+# With more nodes or hubs than these, their names would hide the picture.
 _MAX_NAMED_NODES = 40
 _MAX_NAMED_HUBS = 10
 _MAX_VECTOR_POINTS = 5000  # More points than this are drawn as pixels, to keep files small.
@@ -229,7 +230,7 @@ def _named_nodes(xy: Floats, is_hub: Mask) -> Mask:
         return np.ones(len(xy), bool)
     is_named = np.zeros(len(xy), bool)
     if is_hub.sum() <= _MAX_NAMED_HUBS:
-        name_size = np.ptp(xy, axis=0) * [0.2, 0.06]
+        name_size = np.ptp(xy, axis=0) * [0.2, 0.06]  # A name's share of the width and height.
         for row in np.flatnonzero(is_hub):
             collides = (abs(xy[is_named] - xy[row]) < name_size).all(axis=1)
             is_named[row] = not collides.any()

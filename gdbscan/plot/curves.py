@@ -1,4 +1,8 @@
-"""Pictures of how the clusters change with the radius."""
+"""Pictures of how the clusters change with the radius.
+
+They show the results of `suggest_eps`, `sweep`, `optics` and `hdbscan`. Each public function draws
+on a matplotlib Axes, and the private ones after it compute its geometry.
+"""
 
 from typing import Any
 
@@ -16,8 +20,8 @@ from gdbscan.results.scores import read_labels
 
 # The legend and colour of each score of a sweep.
 _SCORES = {"ari": ("ARI", "C2"), "pair_f": ("pair F", "C8"), "dbcv": ("DBCV", "C4")}
-_BODY = 0.98  # An axis is scaled by this quantile, since a few far outliers would flatten the rest.
-_HEADROOM = 1.05
+_AXIS_QUANTILE = 0.98  # This scales an axis, since a few far outliers would flatten the rest.
+_HEADROOM = 1.05  # An axis ends this far above its highest value.
 # A picture has no pixels for more bars than this, or for more steps in a cluster's outline.
 _MAX_BARS = 3000
 _MAX_STEPS = 200
@@ -51,7 +55,8 @@ def k_distance(suggestion: Suggestion, ax: Axes | None = None) -> Axes:
     ax.plot(np.arange(1, len(finite) + 1) / len(curve), finite)
     ax.axhline(suggestion.eps, color="C3", linestyle=":")
     ax.plot(suggestion.share, suggestion.eps, "o", color="C3", label=f"eps: {suggestion.eps:.3g}")
-    top = min(finite[-1], max(5 * suggestion.eps, np.quantile(finite, _BODY)))
+    # The axis shows most of the curve, and reaches well above the suggestion if the curve does.
+    top = min(finite[-1], max(5 * suggestion.eps, np.quantile(finite, _AXIS_QUANTILE)))
     if not top:
         top = finite[-1] or 1
     ax.set(xlim=(0, 1.01), ylim=(0, _HEADROOM * top), ylabel="eps (k-distance)")
@@ -144,12 +149,11 @@ def reachability(
     ax = axes(ax)
 
     heights = ordering.reachability[ordering.order]
-    finite = np.append(heights[heights < np.inf], 0)
-    top = min(finite.max(), 2 * np.quantile(finite, _BODY) or np.inf)
-    top = _HEADROOM * max(top, eps or 0) or 1
+    top = _top_of_axis(heights, eps or 0)
     floor = -top / 80  # Bars start below 0, so that a cluster of equal objects shows too.
     _draw_bars(ax, np.minimum(heights, top), labels, floor)
 
+    # The lines of the valleys take at most a quarter of the height of the bars.
     depths = _nesting_depths(ranges, n) + 1
     spacing = top * min(0.025, 0.25 / depths.max(initial=1))
     ax.hlines(floor - spacing * depths, ranges[:, 0], ranges[:, 1] + 1, "0.25", linewidth=1)
@@ -159,6 +163,15 @@ def reachability(
     ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= top])
     ax.set(xlabel="place in the order", ylabel="reachability")
     return ax
+
+
+def _top_of_axis(heights: Floats, eps: float) -> float:
+    """A positive height that shows eps, and all finite heights except for far outliers."""
+    finite = np.append(heights[heights < np.inf], 0)
+    top = finite.max()
+    if typical := np.quantile(finite, _AXIS_QUANTILE):
+        top = min(top, 2 * typical)
+    return float(_HEADROOM * max(top, eps) or 1)
 
 
 def _draw_bars(ax: Axes, heights: Floats, labels: Rows, floor: float) -> None:
@@ -214,6 +227,7 @@ def condensed_tree(selection: Selection | Hierarchy, ax: Axes | None = None) -> 
     from matplotlib.collections import PolyCollection
 
     scores = selection.stabilities
+    # A lambda is one over a radius. The axis shows radii, with a margin at both ends.
     lambdas = np.append(scores.exit, scores.birth)
     lambdas = lambdas[lambdas > 0] if lambdas.any() else np.ones(1)
     top = 1.3 / lambdas.min()

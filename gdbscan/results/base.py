@@ -1,6 +1,8 @@
-"""What all results share: how a class declares its saved fields and its output columns.
+"""The base class of all results, and how a subclass declares its saved fields and output columns.
 
-The package `saving` turns the declared values into bytes, and knows no class of result.
+A result turns itself into a dict of plain values (`saved_state`) and back (`restore`). The package
+`saving` turns that dict into bytes, and so needs to know no class of result. A result's recipe is
+the record of the call that made it, from which it can measure distances again.
 """
 
 import functools
@@ -61,7 +63,8 @@ class Result:
         The version of gdbscan that made it. It is None for a file of format 1.
     saved_fields : dict
         For each saved attribute, a function `(value, n_rows, n_clusters)` that returns the value
-        or raises. A file drops the leading underscore of a name.
+        or raises. A file drops the leading underscore of a name. It may lack an attribute whose
+        class default is None, as a file from before that attribute does.
     saved_results : dict
         For each attribute that is another result of the same objects, that one's name in files.
 
@@ -158,7 +161,7 @@ class Result:
             )
         saved: dict[str, Any] = {"kind": self.saved_as, "package_version": self.package_version}
         for name in names:
-            value = state[name]
+            value = getattr(self, name)
             saved[name.lstrip("_")] = list(value) if isinstance(value, tuple) else value
         return saved
 
@@ -170,7 +173,10 @@ class Result:
         self.package_version = stored.get("package_version")
         expect(isinstance(self.package_version, str | None), "the package's version")
         for name, check in self.saved_fields.items():
-            setattr(self, name, check(stored[name.lstrip("_")], data.n, n_clusters))
+            key = name.lstrip("_")
+            may_lack = getattr(type(self), name, ...) is None
+            value = stored.get(key) if may_lack else stored[key]
+            setattr(self, name, check(value, data.n, n_clusters))
         for name, kind in self.saved_results.items():
             inner = stored[name.lstrip("_")]
             expect(inner["kind"] == kind, "the kind of an inner result")
@@ -180,11 +186,16 @@ class Result:
         return [*self.saved_fields, *self.saved_results]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"package_version": self.package_version} | {
-            name: value
-            for name, value in vars(self).items()
-            if not isinstance(getattr(type(self), name, None), functools.cached_property)
-        }
+        return {"package_version": self.package_version} | without_cached(self)
+
+
+def without_cached(instance: object) -> dict[str, Any]:
+    """An object's attributes, apart from the values of its cached properties."""
+    return {
+        name: value
+        for name, value in vars(instance).items()
+        if not isinstance(getattr(type(instance), name, None), functools.cached_property)
+    }
 
 
 def saved_class(kind: str) -> type[Result] | None:

@@ -1,8 +1,11 @@
-"""`explain`: a chain of neighbouring cores from one row to another, in linear memory.
+"""The search behind `Clustering.explain`: a chain of neighbouring cores from one row to another.
 
-The chain is a shortest path in a subgraph of the cluster. Invariant: the subgraph connects what the
-pairs searched so far connect, and has a bounded number of other edges at each row. If the cluster
-has few pairs, it has them all, and the chain is a shortest one.
+A dense cluster has too many pairs of neighbours to store. So the chain is a shortest path in a
+subgraph, which keeps a few edges into each row, plus any that join two of its components. A row's
+ball is the set of its neighbours.
+
+Invariant: the subgraph connects all rows that the pairs searched so far connect. If the cluster has
+few pairs, the subgraph has them all, and the chain is a shortest one.
 """
 
 from collections.abc import Iterator
@@ -21,8 +24,8 @@ PAIRS_PER_BATCH = Tunable(BLOCK)
 """About how many pairs one batch of rows should list."""
 
 _MOST_ROWS_PER_BATCH = 2**16
-_LEAST_DEGREE = 4
-_GROWTH = 4  # Each round searches rows that lie in this many times as many balls.
+_LEAST_DEGREE = 4  # However small the memory budget, this many edges into each row are kept.
+_GROWTH = 4  # The factor by which the limit for postponing a row rises after each round.
 
 # The two ends of the chain are the first rows of the subgraph.
 _START = 0
@@ -34,6 +37,7 @@ def chain(neighborhoods: Neighborhoods, cores: Rows, a: int, b: int) -> Rows:
 
     Of any two rows that follow each other, one is a core and has the other in its neighbourhood.
     """
+    # Of each set of duplicates, one is enough for a chain.
     between = cores[(cores != a) & (cores != b)]
     first = neighborhoods.twins(between) if len(between) else None
     if first is not None:
@@ -73,15 +77,16 @@ class _Subgraph:
 
     def __init__(self, near: Neighborhoods, is_core: Mask) -> None:
         self._near = near
-        self._makes_links = is_core | near.symmetric
-        self._degree = max(_LEAST_DEGREE, budget(near.n) // near.n)
+        self._may_link = is_core | near.symmetric
+        self._max_degree = max(_LEAST_DEGREE, budget(near.n) // near.n)
         self._components = DisjointSets(near.n)
-        self._times_found = np.zeros(near.n, np.intp)
+        self._times_found = np.zeros(near.n, np.intp)  # By row: the searched balls that hold it.
         self._all_rows = np.ones(near.n, bool)
 
     def edges(self) -> Iterator[Pairs]:
-        waiting = sample(self._near.n, self._near.n)
-        limit = self._degree
+        """The edges of the subgraph, in blocks."""
+        waiting = sample(self._near.n, self._near.n)  # Shuffled rows reach all regions sooner.
+        limit = self._max_degree
         while len(waiting) and not self._joins_ends():
             postponed: list[Rows] = []
             yield from self._round(waiting, limit, postponed)
@@ -99,22 +104,24 @@ class _Subgraph:
         while done < len(rows):
             batch = rows[done : done + size]
             done += len(batch)
-            is_covered = self._times_found[batch] >= limit
-            postponed.append(batch[is_covered])
+            is_postponed = self._times_found[batch] >= limit
+            postponed.append(batch[is_postponed])
             listed = 0
-            if not is_covered.all():
-                for pairs in coalesced(self._near.neighbors(np.sort(batch[~is_covered]))):
+            if not is_postponed.all():
+                for pairs in coalesced(self._near.neighbors(np.sort(batch[~is_postponed]))):
                     listed += pairs.size
                     yield self._add(pairs)
+            # The next batch at most doubles, and should list about `PAIRS_PER_BATCH` pairs.
             fitting = size * PAIRS_PER_BATCH() // (listed + 1)
             size = max(1, min(2 * size, fitting, _MOST_ROWS_PER_BATCH))
 
     def _add(self, pairs: Pairs) -> Pairs:
         """Take these pairs in, and return those that become edges."""
         p, q, _ = pairs
-        # Two ends that are neighbours get here only if that is no link.
-        pairs = Pairs(p, q).where((p != q) & (np.maximum(p, q) > _END) & self._makes_links[p])
-        keep = self._times_found[pairs.q] < self._degree
+        # The pair of the two ends is left out: `chain` has found that it is no valid link.
+        has_inner_row = np.maximum(p, q) > _END
+        pairs = Pairs(p, q).where((p != q) & has_inner_row & self._may_link[p])
+        keep = self._times_found[pairs.q] < self._max_degree
         keep |= self._bridges(pairs, ~keep)
         np.add.at(self._times_found, pairs.q, 1)
         edges = pairs.where(keep)

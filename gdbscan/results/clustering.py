@@ -1,4 +1,10 @@
-"""The result of a run: a label for each row, and the questions that can be asked of it later."""
+"""`Clustering`, the result of a run: a label for each row, and the questions that it can answer.
+
+This file has the public methods and their checks. The work of the larger ones is done elsewhere:
+`predictor` (predict), `filling`, `splitting`, `chains` (explain), `representatives`, `scores` and
+`views`. Those that search for neighbours again do so through the result's `Recipe`, the record of
+the call that made it. A result of LSDBC has no recipe, and only keeps a way to measure distances.
+"""
 
 import copy
 import functools
@@ -95,10 +101,9 @@ class Clustering(Result, saved_as="Clustering"):
     @property
     def roles(self) -> Array:
         """For each row, "core", "border" or "noise"."""
+        names = np.array(["noise", "border", "core"], object)
         is_clustered = self.labels != NOISE
-        return np.array(["noise", "border", "core"], object)[
-            is_clustered.astype(int) + self.is_core
-        ]
+        return names[is_clustered.astype(int) + self.is_core]
 
     @property
     def eps(self) -> float | None:
@@ -234,6 +239,8 @@ class Clustering(Result, saved_as="Clustering"):
         >>> gd.dbscan([0, 1, 4, 10, 11, 90], 1, 2).filled().labels
         array([0, 0, 0, 1, 1, 1])
         """
+        if self._recipe is None and "_neighborhoods" not in vars(self):
+            return self._filled_as_saved()
         source = self._recipe or self._neighborhoods
         with Run(self._recipe.n_jobs if self._recipe else -1, progress) as run:
             labels = filled_labels(source, self._data, self.labels, run)
@@ -345,15 +352,16 @@ class Clustering(Result, saved_as="Clustering"):
         if self.is_core[row]:
             return {int(self.labels[row])}
         recipe = self._recipe
-        noise_may_touch = recipe and (recipe.border == "noise" or recipe.parts_neighbors)
+        noise_may_touch = recipe and (recipe.border == "noise" or recipe.separates_neighbors)
         if self.labels[row] == NOISE and not noise_may_touch:
             return set()
         if recipe and not self._neighborhoods.symmetric:
+            # The row's own neighbourhood does not say which cores have it in theirs.
             cores = np.flatnonzero(self.is_core)
             cores = cores[self._neighborhoods.test(cores, np.full(len(cores), row))]
             return set(np.unique(self.labels[cores]).tolist())
         labels: set[int] = set()
-        for pairs in self._searched.neighbors(np.array([row])):
+        for pairs in self._indexed_neighborhoods.neighbors(np.array([row])):
             cores = pairs.q[self.is_core[pairs.q]]
             labels.update(np.unique(self.labels[cores]).tolist())
         return labels
@@ -465,21 +473,31 @@ class Clustering(Result, saved_as="Clustering"):
         fields.expect((self.labels[self.is_core] != NOISE).all(), "a core's label")
         if recipe is None:
             self._representatives = fields.rows(stored["representatives"], self.n_clusters, data.n)
+            self._filling = None
+            if stored.get("filling") is not None:
+                labels, rows = stored["filling"]
+                self._filling = (
+                    fields.rows(labels, data.n, self.n_clusters, NOISE),
+                    fields.rows(rows, self.n_clusters, data.n),
+                )
 
     def _saved_attributes(self) -> list[str]:
-        # Without a recipe, the representatives could not be found again.
+        # Without a recipe, a loaded result can measure nothing, so it is given these two answers.
         names = super()._saved_attributes()
-        return names if self._recipe else [*names, "_representatives"]
+        return names if self._recipe else [*names, "_representatives", "_filling"]
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return state if self._recipe else state | {"_representatives": self._representatives}
+        if self._recipe:
+            return state
+        return state | {"_representatives": self._representatives, "_filling": self._filling}
 
     def _repr_html_(self) -> str:
         return views.as_html(repr(self).strip("<>"), self._data, self.labels, self.sizes)
 
     def __repr__(self) -> str:
-        return f"<Clustering of {views.as_text(self.sizes, self.is_core, self._has_eps())}>"
+        counts = views.as_text(self.sizes, self.is_core, self._has_eps())
+        return f"<Clustering of {counts}{views.recall_note(self.stats)}>"
 
     def _split(self, eps: float | None, origins: Origins, run: Run) -> "Clustering":
         recipe = copy.copy(self._recipe_for("split"))
@@ -489,8 +507,19 @@ class Clustering(Result, saved_as="Clustering"):
         is_core = self.is_core & (labels != NOISE)
         return Clustering(labels, is_core, self._data, recipe, self._weights, dict(self.stats))
 
+    def _filled_as_saved(self) -> "Clustering":
+        """`filled` for a result with no recipe that comes from a file or a pickle."""
+        if self._filling is None:
+            raise ValueError(
+                "This result was saved by an earlier release, which kept no way to measure its "
+                "distances. Cluster the objects again to fill in its noise."
+            )
+        filled = copy.copy(self)
+        filled.labels, filled._representatives = (array.copy() for array in self._filling)
+        return filled
+
     def _has_eps(self) -> bool:
-        """Whether the summary may advise another radius."""
+        """Whether one ball of one radius made the clusters."""
         ball = self._recipe.neighborhood if self._recipe else None
         return isinstance(ball, Ball) and ball.has_one_radius
 
@@ -515,11 +544,19 @@ class Clustering(Result, saved_as="Clustering"):
         return representatives(self._data, recipe, self.labels, weights, near)
 
     @functools.cached_property
+    def _filling(self) -> tuple[Rows, Rows] | None:
+        """The labels and representatives of `filled()`, or None if they can no longer be found."""
+        if "_neighborhoods" not in vars(self):
+            return None
+        filled = self.filled(progress=False)
+        return filled.labels, filled._representatives
+
+    @functools.cached_property
     def _neighborhoods(self) -> Neighborhoods:
         return self._recipe_for("distances").neighborhoods()
 
     @functools.cached_property
-    def _searched(self) -> Neighborhoods:
+    def _indexed_neighborhoods(self) -> Neighborhoods:
         """The neighbourhoods with their index built."""
         neighborhoods = self._recipe_for("memberships").neighborhoods()
         neighborhoods.prepare()

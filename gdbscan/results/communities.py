@@ -1,4 +1,8 @@
-"""The result of SCAN, which tells two kinds of unclustered node apart."""
+"""The result of `scan`: communities of a graph's nodes, with hubs and outliers between them.
+
+As in SCAN (Xu, Yuruk, Feng and Schweiger 2007), a node that is in no cluster is a hub if it is
+adjacent to two or more clusters, and otherwise an outlier.
+"""
 
 import functools
 from collections.abc import Mapping

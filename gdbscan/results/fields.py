@@ -1,7 +1,8 @@
-"""Checks for the fields of a saved result. A file may come from anyone.
+"""Checks for the fields of a saved result, which is not trusted, since a file may come from anyone.
 
-A result class maps each of its saved attributes to a `Check`. The first functions here test one
-value and return it. Those that end in `_field` are whole checks that several classes share.
+A result class maps each of its saved attributes to a `Check`, which `Result.restore` calls. The
+functions whose names end in `_field` are such checks, shared by several classes. The others are
+their building blocks: each tests one value and returns it.
 """
 
 from collections.abc import Callable

@@ -1,11 +1,18 @@
-"""`filled`: each noise object that can reach a cluster joins the nearest.
+"""The work behind `Clustering.filled`: each noise object joins the nearest cluster in its reach.
 
-In a metric space, the operand that measures is widened to an infinite radius, and the others hold
-as they did. In a graph, and under a relation that has no metric, the clusters grow outwards in
-breadth-first layers.
+What "nearest" means depends on the call's neighbourhood, and `_by_recipe` picks one of four rules:
 
-Invariant: only clustered rows are read, or those of earlier layers, and a tie goes to the row that
-is first by value. So the order in which noise is visited does not matter.
+- Under a metric, it is the nearest clustered row at any distance (`_in_space`). Any other operands
+  of an `&` still hold, and act as *filters*.
+- In a graph whose edges have lengths, it is the end of the shortest path (`_along_paths`).
+- In a graph under a similarity, as for SCAN, the clusters grow outwards in breadth-first layers,
+  and a node joins the one that it is most similar to (`_along_edges`).
+- Under a relation with no metric, they grow in layers of neighbours (`_along_relation`).
+
+A *member* is a row that is in a cluster. Throughout, `order` lists all rows sorted by value.
+
+Invariant: only members are read, or rows of earlier layers, and a tie goes to the row that is first
+in `order`. So the order in which noise is visited does not matter.
 """
 
 import math
@@ -38,11 +45,14 @@ INDEXED_FROM = Tunable(256)
 """The size of group from which an index finds the nearest rows. Smaller ones test each pair."""
 
 _CANDIDATES = 16  # Where other operands may reject the nearest rows, so many are tried at first.
-_UNITS = 2**32  # Similarities are added as integers, so that their order cannot change a sum.
+_UNITS = 2**32  # Similarities are added as whole numbers of 1 / _UNITS, so sums are exact.
 
 
 def filled_labels(source: Recipe | Neighborhoods, data: Data, labels: Rows, run: Run) -> Rows:
-    """The labels, with those of noise filled in. A result without a recipe has unlimited balls."""
+    """The labels, with those of noise filled in.
+
+    `source` is the result's recipe or, if it has none, its balls of infinite radius.
+    """
     is_noise = labels == NOISE
     if is_noise.all() or not is_noise.any():
         return labels.copy()
@@ -73,6 +83,7 @@ def _check_constraints(must_link: Rows, cannot_link: Rows, labels: Rows, data: D
 
 
 def _by_recipe(recipe: Recipe, labels: Rows, run: Run) -> Rows:
+    """The filled labels, by the rule that suits the first operand that has distances."""
     parts = recipe.parts
     measured = next((i for i, part in enumerate(parts) if part.has_distances), None)
     space = _space_of(recipe, measured, run)
@@ -106,16 +117,17 @@ def _space_of(recipe: Recipe, measured: int | None, run: Run) -> Space | None:
     return space
 
 
-class _Choices:
+class _NearestSoFar:
     """For each row `p`, the nearest row `q` that has been offered. Ties go by `order`."""
 
     def __init__(self, order: Rows) -> None:
         self._order = order
         self._ranks = ranks(order)
         self._distances = np.full(len(order), np.inf)
-        self._best = np.full(len(order), len(order))
+        self._best = np.full(len(order), len(order))  # The rank of that row, or n for none.
 
     def offer(self, p: Rows, q: Rows, distance: Floats) -> None:
+        """Note each `q` that is nearer to its `p` than any before, or as near and of lower rank."""
         earlier = self._distances[p]
         np.fmin.at(self._distances, p, distance)
         self._best[p[self._distances[p] < earlier]] = len(self._order)
@@ -138,22 +150,17 @@ class _Choices:
 def _in_space(
     space: Space, near: Neighborhoods, has_filters: bool, labels: Rows, order: Rows, run: Run
 ) -> Rows:
-    """Each noise row joins the nearest clustered row that `near` relates to it."""
-    nearest = _Choices(order)
+    """Each noise row joins the nearest member that `near` relates to it."""
+    nearest = _NearestSoFar(order)
     is_noise = labels == NOISE
-    noise = np.flatnonzero(is_noise)
-
-    # Of duplicates, only the first by value can be chosen, and only one has to ask.
-    standing_for = np.arange(len(labels))
-    for rows in order[is_noise[order]], order[~is_noise[order]]:
-        first = near.twins(rows)
-        duplicates = Duplicates.none(len(rows)) if first is None else Duplicates.of(first)
-        standing_for[rows] = rows[duplicates.firsts][duplicates.sets]
-    distinct = np.flatnonzero(standing_for == np.arange(len(labels)))
-
+    first_duplicate = _first_duplicates(near, is_noise, order)
+    distinct = np.flatnonzero(first_duplicate == np.arange(len(labels)))
+    # Without `by`, all rows are one group.
     group = near.first if isinstance(near, Grouped) else np.zeros(len(labels), np.intp)
     groups = Groups(group[distinct])
-    is_open = is_noise.copy()
+
+    # In a large group an index finds the nearest members, though filters may reject them all.
+    is_unsettled = is_noise.copy()
     for large in np.flatnonzero(groups.sizes >= INDEXED_FROM()).tolist():
         rows = distinct[groups[large]]
         asking = rows[is_noise[rows]]
@@ -162,17 +169,33 @@ def _in_space(
             if has_filters:
                 pairs = pairs.where(near.test(pairs.q, pairs.p))
             nearest.offer(pairs.p, pairs.q, np.asarray(pairs.distance))
-        is_open[asking] = has_filters & ~nearest.has_choice(asking)
+        is_unsettled[asking] = has_filters & ~nearest.has_choice(asking)
 
-    open_groups = group[distinct[is_open[distinct]]]
-    rows = distinct[(is_open | ~is_noise)[distinct] & np.isin(group[distinct], open_groups)]
+    # The noise that is left is measured against every member that it is related to.
+    unsettled_groups = group[distinct[is_unsettled[distinct]]]
+    takes_part = (is_unsettled | ~is_noise) & np.isin(group, unsettled_groups)
+    rows = distinct[takes_part[distinct]]
     for p, q, _ in _related_members(near, rows, is_noise[rows], run):
         nearest.offer(p, q, space.distances(p, q))
 
     labels = labels.copy()
+    noise = np.flatnonzero(is_noise)
     nearest.assign(noise, labels)
-    labels[noise] = labels[standing_for[noise]]
+    labels[noise] = labels[first_duplicate[noise]]
     return labels
+
+
+def _first_duplicates(near: Neighborhoods, is_noise: Mask, order: Rows) -> Rows:
+    """For each row, the first in `order` that equals it and is likewise noise, or a member.
+
+    Only that row has to search for a member, and only that one can be chosen.
+    """
+    first_duplicate = np.arange(len(order))
+    for rows in order[is_noise[order]], order[~is_noise[order]]:
+        first = near.twins(rows)
+        duplicates = Duplicates.none(len(rows)) if first is None else Duplicates.of(first)
+        first_duplicate[rows] = rows[duplicates.firsts][duplicates.sets]
+    return first_duplicate
 
 
 def _nearest_members(space: Space, members: Rows, rows: Rows, k: int, run: Run) -> Iterator[Pairs]:
@@ -210,7 +233,7 @@ def _related_members(near: Neighborhoods, rows: Rows, is_noise: Mask, run: Run) 
 def _along_relation(near: Neighborhoods, labels: Rows, order: Rows, run: Run) -> Rows:
     """Layer by layer, the noise in a clustered row's neighbourhood joins its cluster."""
     labels = labels.copy()
-    nearest = _Choices(order)
+    nearest = _NearestSoFar(order)
     near.prepare()
     layer = np.flatnonzero(labels != NOISE)
     while len(layer):
@@ -252,6 +275,7 @@ def _along_edges(
 
     That is the sum over its edges to the layer before. Only the edges that `near` has count.
     """
+    # Each edge leads from a noise node `p`. Those that lead into the layer before it are kept.
     blocks = graph.edges(np.flatnonzero(labels == NOISE))
     if near is not None:
         blocks = (block.where(near.test(block.q, block.p)) for block in blocks)
@@ -262,9 +286,10 @@ def _along_edges(
     inwards = Graph.of(graph.n, edges)
 
     def measure(nodes: Rows) -> Iterator[tuple[Rows, Floats]]:
+        """The positions in `edges` of these nodes' edges, and the distances along them."""
         for p, q, _ in inwards.edges(nodes):
-            owners = p[run_starts(p)]
-            yield ranges(inwards.indptr[owners], inwards.degrees(owners)), space.distances(p, q)
+            tails = p[run_starts(p)]
+            yield ranges(inwards.indptr[tails], inwards.degrees(tails)), space.distances(p, q)
 
     nodes = np.flatnonzero(np.diff(inwards.indptr))
     similarities = np.zeros(edges.size, np.int64)
@@ -293,7 +318,11 @@ def _distances_from(graph: Graph, sources: Rows) -> Floats:
 def _join_most_similar(
     nodes: Rows, indptr: Rows, heads: Rows, similarities: Rows, rank: Rows, labels: Rows
 ) -> None:
-    """In turn, give each node the label that has the greatest total over its edges."""
+    """In turn, give each of the nodes the label with the greatest similarity over its edges.
+
+    `indptr`, `heads` and `similarities` are a graph in CSR form. `rank` and `labels` are by node.
+    A tie goes to the label of the head of lowest rank.
+    """
     totals = np.zeros(len(labels), np.int64)
     for node in nodes:
         start = indptr[node]

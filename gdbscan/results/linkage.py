@@ -1,11 +1,19 @@
-"""Average linkage (Sokal and Michener 1958) up to a height, inside clusters and with no matrix.
+"""Average linkage (Sokal and Michener 1958) inside each cluster, up to a height, in linear memory.
 
-Two groups that are at most eps apart on average have a pair of rows within eps. So only groups
-that touch are measured. A merged group is no nearer to a third than the nearer of its parts. So an
-edge above eps can be dropped, and all reciprocal nearest neighbours can merge at once.
+`splitting` calls `average_linkage`. An *item* is a row, or a set of equal rows. A *group* is a set
+of items that have merged. An *edge* is a pair of groups, with the average distance between their
+rows. The two ends of the lowest edge merge for as long as that edge is at most eps.
 
-Invariant: the edges are all pairs of groups whose average is below a limit. The limit is eps if
-they fit the budget. Otherwise it is lower, and the merged groups are searched again.
+Three facts make a matrix of all distances unnecessary:
+
+1. Two groups that are at most eps apart on average have a pair of rows within eps. They are said
+   to *touch*, and only groups that touch are measured.
+2. A merged group is no nearer to a third than the nearer of its two parts. So an edge above eps can
+   be dropped for good.
+3. For the same reason, all pairs of groups that are each other's nearest can merge in one round.
+
+Invariant: the stored edges are all those up to a limit. The limit is eps if they fit the memory
+budget. Otherwise it is lower, and once those edges are used up, the groups are searched again.
 """
 
 import itertools
@@ -36,17 +44,19 @@ LISTED = Tunable(400)
 """Up to this many items, all pairs of a cluster are measured. A larger one is searched."""
 
 _ROUNDING = 1 + 2.0**-40  # The average of distances that all equal eps may be rounded up.
-_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
+_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, for Fibonacci hashing.
+_PAIRS_PER_BATCH = 4 * BLOCK  # Small clusters are taken in batches of about so many ordered pairs.
 
 
 class Items(NamedTuple):
-    """What is merged. The items of a cluster follow each other, in their order by value."""
+    """Arrays with an entry for each item. They are sorted by cluster, and then by value."""
 
     rows: Rows
     """The row that stands for each item."""
     weights: Floats
     """How many rows it stands for."""
     clusters: Rows
+    """The label of its cluster."""
     groups: Rows
     """The row of the first item in the group in which it starts."""
 
@@ -58,22 +68,28 @@ def average_linkage(
     is_forbidden: Callable[[Rows, Rows], Mask],
     run: Run,
 ) -> Rows:
-    """For each item, the row of the first item in its group. A forbidden pair is never joined."""
-    sizes = np.bincount(items.clusters)[items.clusters]
-    is_searched = (sizes > LISTED()) & (near.space is not None)
-    position = np.empty(near.n, np.intp)
-    merged = items.groups.copy()
+    """For each item, the row of the first item in its final group.
 
-    listed = np.flatnonzero((sizes > 1) & ~is_searched)
+    `near` measures the distances. Two rows for which `is_forbidden` holds are never joined.
+    """
+    merged = items.groups.copy()
+    position_of_row = np.empty(near.n, np.intp)
+
+    def merge(batch: Rows, by_index: bool) -> None:
+        some = Items(*(column[batch] for column in items))
+        position_of_row[some.rows] = np.arange(len(batch))
+        linkage = _Linkage(some, position_of_row[some.groups], near, is_forbidden)
+        merged[batch] = some.rows[linkage.grow(eps, by_index, run)]
+
+    cluster_sizes = np.bincount(items.clusters)[items.clusters]
+    is_searched = (cluster_sizes > LISTED()) & (near.space is not None)
+    listed = np.flatnonzero((cluster_sizes > 1) & ~is_searched)
     clusters = Groups(np.unique(items.clusters[listed], return_inverse=True)[1])
-    every = np.arange(len(clusters))
-    shares = (listed[clusters.members(every[at])] for at in batches(clusters.sizes**2, 4 * BLOCK))
-    for share in itertools.chain(shares, [np.flatnonzero(is_searched)]):
-        if len(share):
-            some = Items(*(column[share] for column in items))
-            position[some.rows] = np.arange(len(share))
-            linkage = _Linkage(some, position[some.groups], near, is_forbidden)
-            merged[share] = some.rows[linkage.grow(eps, is_searched[share[0]], run)]
+    labels = np.arange(len(clusters))
+    for batch in batches(clusters.sizes**2, _PAIRS_PER_BATCH):
+        merge(listed[clusters.members(labels[batch])], by_index=False)
+    if is_searched.any():
+        merge(np.flatnonzero(is_searched), by_index=True)
     return merged
 
 
@@ -91,35 +107,35 @@ class _Linkage:
         self._near = near
         self._is_forbidden = is_forbidden
         self._n = len(groups)
-        self._places = np.arange(self._n) - items.clusters.searchsorted(items.clusters)
+        self._places_in_cluster = np.arange(self._n) - items.clusters.searchsorted(items.clusters)
         self._regroup(groups)
 
     def grow(self, eps: float, by_index: bool, run: Run) -> Rows:
-        """The group of each item at the height eps."""
+        """The group of each item at the height eps. `by_index` says to search for close pairs."""
         pairs = self._searcher(eps, run) if by_index else self._all_pairs
         is_complete = False
         while not is_complete:
-            edges, is_complete = self._lowest(self._touching(pairs()), eps * _ROUNDING)
+            edges, is_complete = self._lowest_edges(self._touching(pairs()), eps * _ROUNDING)
             limit = eps * _ROUNDING if is_complete else edges.longest
             while edges.size:
-                edges = self._merged(edges).within(limit)
+                edges = self._merge_reciprocal(edges).within(limit)
         return self._groups.labels
 
     def _regroup(self, groups: Rows) -> None:
         self._groups = Groups(groups, self._n)
-        self._masses = np.bincount(groups, self._items.weights, self._n)
+        self._group_weights = np.bincount(groups, self._items.weights, self._n)
 
     # The first edges.
 
     def _all_pairs(self) -> Iterator[Pairs]:
         """Each item with those before it in its cluster."""
         every = np.arange(self._n)
-        for batch in batches(self._places):
-            items, counts = every[batch], self._places[batch]
+        for batch in batches(self._places_in_cluster):
+            items, counts = every[batch], self._places_in_cluster[batch]
             yield Pairs(ranges(items - counts, counts), np.repeat(items, counts))
 
     def _searcher(self, eps: float, run: Run) -> Callable[[], Iterator[Pairs]]:
-        """What lists the pairs of items that are within eps, through one index."""
+        """Build an index, and return a function that lists the pairs of items within eps."""
         assert self._near.space is not None
         balls = Balls(self._near.space.take(self._items.rows), eps, "auto", run)
         balls.prepare()
@@ -132,11 +148,17 @@ class _Linkage:
         return lambda: run.stream(search, np.arange(self._n), balls.threads)
 
     def _touching(self, blocks: Iterator[Pairs]) -> Iterator[Rows]:
-        """The packed pairs of groups that these pairs of items lie in, with few repeats."""
+        """The pairs of groups that these pairs of items lie in, each packed in one integer.
+
+        Repeats are removed whenever the budget is full, and a block is given out if that frees
+        less than half of it. So a pair may be in several blocks, but only once in each.
+        """
         waiting = [np.empty(0, np.intp)]
         size = 0
         for pairs in blocks:
-            waiting.append(_keys(self._groups.labels[pairs.p], self._groups.labels[pairs.q]))
+            waiting.append(
+                _distinct_pairs(self._groups.labels[pairs.p], self._groups.labels[pairs.q])
+            )
             size += len(waiting[-1])
             if size > budget(self._n):
                 waiting = [_distinct(np.concatenate(waiting))]
@@ -146,26 +168,32 @@ class _Linkage:
                     waiting, size = [waiting[0][:0]], 0
         yield _distinct(np.concatenate(waiting))
 
-    def _lowest(self, blocks: Iterator[Rows], eps: float) -> tuple[Pairs, bool]:
-        """As many of the lowest edges as the budget holds, by key, and whether that is all."""
+    def _lowest_edges(self, blocks: Iterator[Rows], eps: float) -> tuple[Pairs, bool]:
+        """The lowest edges up to eps that the budget holds, and whether there are no others.
+
+        Here and below, edges are sorted by their two ends, so that one can be looked up.
+        """
         count = max(budget(self._n) // 2, 1)
         edges = Pairs.concatenate([])
         is_complete = True
         for keys in blocks:
             a, b = unpack(keys)
-            found = Pairs(a, b, self._totals(a, b) / (self._masses[a] * self._masses[b]))
+            found = Pairs(
+                a, b, self._totals(a, b) / (self._group_weights[a] * self._group_weights[b])
+            )
             edges = Pairs.concatenate([edges, found.within(eps)])
             edges = edges.where(np.unique(edges.keys(), return_index=True)[1])
             if edges.size > count:
-                order = np.lexsort((self._lots(edges), np.asarray(edges.distance)))
+                order = np.lexsort((self._tie_breakers(edges), np.asarray(edges.distance)))
                 edges = edges.where(np.sort(order[:count]))
                 is_complete = False
         return edges, is_complete
 
     # One round.
 
-    def _merged(self, edges: Pairs) -> Pairs:
-        """Merge the reciprocal nearest neighbours, and return the edges after that, by key."""
+    def _merge_reciprocal(self, edges: Pairs) -> Pairs:
+        """Merge the groups that are each other's nearest, and return the edges after that."""
+        # Each group b merges into a. `target` leads from b to a, and `absorbed` from a to b.
         a, b, _ = edges.where(self._reciprocal(edges))
         target = np.arange(self._n)
         target[b] = a
@@ -177,13 +205,13 @@ class _Linkage:
         stale = edges.where(is_stale)
 
         # Each new total is the sum over the parts of both ends, as in Lance and Williams' formula.
-        p, q = unpack(_keys(target[stale.p], target[stale.q]))
+        p, q = unpack(_distinct_pairs(target[stale.p], target[stale.q]))
         totals = np.zeros(len(p))
         for left, right in itertools.product((p, absorbed[p]), (q, absorbed[q])):
             exists = (left >= 0) & (right >= 0)
-            totals[exists] += self._recalled(stale, left[exists], right[exists])
+            totals[exists] += self._known_or_measured_totals(stale, left[exists], right[exists])
         self._regroup(target[self._groups.labels])
-        fresh = Pairs(p, q, totals / (self._masses[p] * self._masses[q]))
+        fresh = Pairs(p, q, totals / (self._group_weights[p] * self._group_weights[q]))
         edges = Pairs.concatenate([edges.where(~is_stale), fresh])
         return edges.where(np.argsort(edges.keys(), kind="stable"))
 
@@ -191,23 +219,28 @@ class _Linkage:
         """The edges that are the lowest at both of their ends."""
         is_best = np.ones((2, edges.size), bool)
         ends = np.stack([edges.p, edges.q])
-        for score in np.asarray(edges.distance), self._lots(edges):
+        for score in np.asarray(edges.distance), self._tie_breakers(edges):
             scores = np.broadcast_to(score, ends.shape)
             least = np.full(self._n, score.max())
             np.minimum.at(least, ends[is_best], scores[is_best])
             is_best &= scores == least[ends]
         return np.asarray(is_best.all(axis=0))
 
-    def _lots(self, edges: Pairs) -> Rows:
-        """What breaks ties. In the plain order by value, a round would merge just one pair."""
-        lots = pack(self._places[edges.p], self._places[edges.q]).view(np.uint64) * _SCRAMBLE
-        return ((lots ^ lots >> 32) * _SCRAMBLE).view(np.int64)
+    def _tie_breakers(self, edges: Pairs) -> Rows:
+        """A hash of each edge's ends, which orders the edges of equal length.
 
-    def _recalled(self, known: Pairs, a: Rows, b: Rows) -> Floats:
-        """`_totals`, which are measured only for groups that have no known edge."""
+        It depends on the items' order by value, and not on that of the rows. If ties went by that
+        order itself, a round would merge only one pair of an evenly spaced line of items.
+        """
+        places = self._places_in_cluster
+        hashed = pack(places[edges.p], places[edges.q]).view(np.uint64) * _SCRAMBLE
+        return ((hashed ^ hashed >> 32) * _SCRAMBLE).view(np.int64)
+
+    def _known_or_measured_totals(self, known: Pairs, a: Rows, b: Rows) -> Floats:
+        """The same as `_totals`, but taken from a `known` edge where there is one."""
         a, b = np.minimum(a, b), np.maximum(a, b)
-        at = known.keys().searchsorted(pack(a, b)) % known.size
-        totals = np.asarray(known.distance)[at] * self._masses[a] * self._masses[b]
+        at = np.minimum(known.keys().searchsorted(pack(a, b)), known.size - 1)
+        totals = np.asarray(known.distance)[at] * self._group_weights[a] * self._group_weights[b]
         is_new = (known.p[at] != a) | (known.q[at] != b)
         totals[is_new] = self._totals(a[is_new], b[is_new])
         return totals
@@ -220,12 +253,12 @@ class _Linkage:
             items = self._groups.members(a[batch])
             owners = np.repeat(np.arange(len(a[batch])), sizes[a[batch]])
             others = b[batch][owners]
-            sums = [self._sums(items[at], others[at]) for at in batches(sizes[others])]
+            sums = [self._item_totals(items[at], others[at]) for at in batches(sizes[others])]
             totals[batch] = np.bincount(owners, np.concatenate(sums) * self._items.weights[items])
         return totals
 
-    def _sums(self, items: Rows, groups: Rows) -> Floats:
-        """The sum of the distances from each item to all rows of a group."""
+    def _item_totals(self, items: Rows, groups: Rows) -> Floats:
+        """The sum of the distances from `items[i]` to all rows of `groups[i]`."""
         owners = np.repeat(np.arange(len(items)), self._groups.sizes[groups])
         members = self._groups.members(groups)
         p, q = self._items.rows[items[owners]], self._items.rows[members]
@@ -235,7 +268,7 @@ class _Linkage:
         return np.asarray(np.bincount(owners, distance * self._items.weights[members]), float)
 
 
-def _keys(a: Rows, b: Rows) -> Rows:
+def _distinct_pairs(a: Rows, b: Rows) -> Rows:
     """The distinct pairs of two unlike groups, packed and sorted."""
     return _distinct(pack(np.minimum(a, b), np.maximum(a, b))[a != b])
 

@@ -1,9 +1,13 @@
-"""`predict`: new objects go through the engine's border step, and become no cores.
+"""The work behind `Clustering.predict`: new objects are labelled as if they were border objects.
 
-The fitted rows that a new object may join are the members. Each operand of the neighbourhood
-relates new objects to them by its own `extender`, and the call's border rule then picks a cluster.
+The objects that were clustered are the *fitted* rows, and those that a new object may join, usually
+the cores, are the *members*. An `Extender` applies the call's neighbourhood to a list of the
+members followed by the new objects. The call's border rule then picks one member for each new
+object, which takes that member's label. `Predictor` does this for one result, and a hierarchy
+subclasses it.
 
-Invariant: a fitted object that is passed again gets its own label back.
+Invariant: a fitted object that is passed again gets its own label back. Where a search might not
+give it that, the object is *doubtful*, and is looked up among the fitted ones by its value.
 """
 
 import collections
@@ -16,14 +20,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan import errors
-from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all, run_starts
+from gdbscan.arrays import Floats, Mask, Rows, first_equal_in_all
 from gdbscan.checks import brief
 from gdbscan.data import Data, frames, is_frame, is_sparse
 from gdbscan.engine.borders import Border, border_rule
 from gdbscan.engine.duplicates import Duplicates
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.priority import in_seed_order
-from gdbscan.indexes.core_distances import weighted_radii
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.checked import unchecked
 from gdbscan.predicates.combined import Subset
@@ -33,56 +36,33 @@ from gdbscan.predicates.one_way import reverse
 from gdbscan.predicates.precomputed import is_matrix, is_same_matrix
 from gdbscan.predicates.same import Given, Grouping, ValueGroups
 from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.results.base import without_cached
 from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.precomputed import column_order
 
-_MOST_WEIGHED = 256  # Under weights, a core distance is sought among no more neighbours than this.
-_EQUAL = -1.0  # The level of a member at distance 0, which comes before all others.
-_NEW_NODE = -1
+EQUAL = -1.0
+"""The level at which an object joins a fitted row that it equals. It comes before all others."""
+
+_NO_ROW = -1
 
 
-class Reach(NamedTuple):
-    """Where a new object would attach to a hierarchy, if it changed nothing there.
+class Placement(NamedTuple):
+    """Where each new object joins the fitted rows."""
 
-    It attaches to the row of least mutual reachability (Campello, Moulavi and Sander 2013), and
-    joins that row's cluster if this level is within the cluster's limit.
-    """
+    rows: Rows
+    """The fitted row that it joins, or -1 for none."""
+    levels: Floats
+    """The radius at which it does so, or `EQUAL`. Only a hierarchy's predictor reads this."""
 
-    limits: Floats
-    """By label: the highest level at which an object joins. The last entry is for noise."""
-    radii: Floats
-    """By row: its core distance."""
-    masses: Floats
-    """By row: its weight."""
-    min_samples: float
-    """The weight within a core distance, of which the new object is 1."""
+    @classmethod
+    def nowhere(cls, n: int) -> "Placement":
+        return cls(np.full(n, _NO_ROW), np.full(n, np.inf))
 
-    @property
-    def k(self) -> int:
-        """How many nearest rows to ask for."""
-        most = len(self.masses) if self.masses.max(initial=1) <= 1 else _MOST_WEIGHED
-        return max(1, math.ceil(min(self.min_samples - 1, most)))
-
-    def lowest(self, lists: Pairs, k: int) -> tuple[Pairs, Floats]:
-        """For each new object `p`, the rows `q` of least mutual reachability, and that level.
-
-        `lists` has the k nearest rows of each object, sorted by `p` and then by distance. Only
-        rows within the object's core distance count.
-        """
-        distance = np.asarray(lists.distance)
-        starts = run_starts(lists.p)
-        sizes = np.diff(starts, append=lists.size)
-        radii = weighted_radii(lists, self.masses, self.min_samples - 1)
-        # A list of full length counts as heavy enough, since no more neighbours are sought.
-        farthest = np.where(sizes >= k, distance[starts + sizes - 1], np.inf)
-        core_distance = np.repeat(np.minimum(radii, farthest), sizes)
-
-        levels = np.maximum(core_distance, self.radii[lists.q])
-        levels[distance > core_distance] = np.inf
-        levels[distance == 0] = _EQUAL
-        is_lowest = levels == np.repeat(np.minimum.reduceat(levels, starts), sizes)
-        return lists.where(is_lowest), levels[is_lowest]
+    @classmethod
+    def as_fitted(cls, rows: Rows) -> "Placement":
+        """That of objects which are these fitted rows themselves. -1 is an object that is none."""
+        return cls(rows, np.where(rows == _NO_ROW, np.inf, EQUAL))
 
 
 class Extender:
@@ -109,7 +89,7 @@ class Extender:
         parts = []
         for i, (predicate, new) in enumerate(inputs):
             extend = self._extenders[i]
-            if predicate is not self._recipe.predicates[i]:
+            if predicate is not self._recipe.predicates[i]:  # `new_inputs` has replaced `by`.
                 extend = self._by_given_groups
             parts.append(extend(new, run))
         return self._recipe.neighborhoods(parts)
@@ -124,7 +104,8 @@ class Extender:
 
 def new_inputs(recipe: Recipe, new: Data, by: Any = None) -> list[tuple[Neighborhood, Data]]:
     """Each of the recipe's predicates, with what it sees of new objects whose groups are `by`."""
-    inputs = recipe.seeing(new, new.select(recipe.key))
+    inputs = recipe.with_inputs(new, new.select(recipe.key))
+    # A `Given` predicate holds a list of the fitted rows' groups, so it needs one for the new too.
     given = [i for i, predicate in enumerate(recipe.predicates) if isinstance(predicate, Given)]
     if len(given) > 1:
         raise TypeError("predict cannot take two lists of groups. Cluster by one list of tuples.")
@@ -146,98 +127,128 @@ def new_inputs(recipe: Recipe, new: Data, by: Any = None) -> list[tuple[Neighbor
 
 
 class Predictor:
-    """Labels new objects by the `members` near them. It keeps its indexes between calls.
+    """Labels new objects by the members near them. It keeps its indexes between calls.
 
-    With a `reach`, all rows are members, and an object attaches to one as in their hierarchy.
+    `labels` and `is_member` are by fitted row. Members farther away than `eps` may be ignored. Pass
+    `looks_up_all` if the labels of some fitted rows do not follow from the border rule.
     """
 
     def __init__(
-        self, recipe: Recipe, labels: Rows, members: Mask, reach: Reach | None = None
+        self,
+        recipe: Recipe,
+        labels: Rows,
+        is_member: Mask,
+        eps: float = math.inf,
+        looks_up_all: bool = False,
     ) -> None:
         self._recipe = recipe
         self._labels = labels
-        self._rows = np.flatnonzero(members)
-        self._reach = reach
+        self._all_members = np.flatnonzero(is_member)
+        self._eps = eps
+        self._looks_up_all = looks_up_all
 
     def __call__(self, objects: Any, by: Any, run: Run) -> Rows:
+        """The label of each new object. `by` has their groups, if the call was given a list."""
+        return self.labels_at(self.place(objects, by, run))
+
+    def labels_at(self, placement: Placement) -> Rows:
+        """The labels of the objects that have this placement."""
+        labels = np.full(len(placement.rows), NOISE)
+        is_placed = placement.rows != _NO_ROW
+        labels[is_placed] = self._labels[placement.rows[is_placed]]
+        return labels
+
+    def place(self, objects: Any, by: Any, run: Run) -> Placement:
+        """The fitted row that each new object joins."""
         recipe = self._recipe
         new = _with_fitted_columns(Data(objects), recipe)
         if self._needs_graph(new):
             are_edges = is_sparse(objects) or (is_frame(objects) and self._follows_edges)
             nodes = Data(objects, True) if are_edges else new
-            return self._label_nodes(nodes, by, run)
+            return self._place_nodes(nodes, by, run)
         extender = self._extender  # A predicate that cannot predict refuses even no objects.
         if not new.n:
-            return np.empty(0, np.intp)
+            return Placement.nowhere(0)
         if is_matrix(recipe.parts[0]) and by is None and is_same_matrix(recipe.data, new):
-            return self._labels.copy()
+            return Placement.as_fitted(np.arange(new.n))
         inputs = new_inputs(recipe, new, by)
         if not len(self._members):
-            return np.full(new.n, NOISE)
+            return Placement.nowhere(new.n)
 
-        labels, is_doubtful = self._label(extender(inputs, run), new, run)
+        placement, is_doubtful = self._search(extender(inputs, run), new, run)
         if is_doubtful.any():
             groups = [part.values_of(data) for part, data in inputs if isinstance(part, Grouping)]
             identities = _identities(new, groups)
             for row in np.flatnonzero(is_doubtful).tolist():
-                labels[row] = self._fitted_labels.get(identities[row], labels[row])
-        return labels
+                if identities[row] in self._fitted_rows:
+                    placement.rows[row] = self._fitted_rows[identities[row]]
+                    placement.levels[row] = EQUAL
+        return placement
 
-    def _label(self, near: Neighborhoods, new: Data, run: Run) -> tuple[Rows, Mask]:
-        """The new objects' labels, and where a fitted object might not have got its own back."""
-        border = self._recipe.border
+    def __getstate__(self) -> dict[str, Any]:
+        return without_cached(self)  # A pickle cannot hold the indexes.
+
+    # The search. Its rows are the members, and then the new objects.
+
+    def _search(self, near: Neighborhoods, new: Data, run: Run) -> tuple[Placement, Mask]:
+        """The placement of the new objects, which are the last rows of `near`, and the doubtful."""
         n_members = len(self._members)
         new_rows = np.arange(n_members, near.n)
         labels = np.append(self._labels[self._members], np.full(new.n, NOISE))
         rule = self._border_rule(near, new)
 
         # One of each set of duplicates is asked, unless a border function might tell them apart.
-        first = None if callable(border) else near.twins(new_rows)
+        first = None if callable(self._recipe.border) else near.twins(new_rows)
         duplicates = Duplicates.none(new.n) if first is None else Duplicates.of(first)
         distinct = new_rows[duplicates.firsts]
 
-        # A user's function need not put an object near itself, nor only equal ones at distance 0.
-        may_miss = border == "noise" or near.twins(new_rows[:1]) is None
-        may_miss |= self._recipe.parts_neighbors
-        is_doubtful = np.full(near.n, may_miss and not is_matrix(self._recipe.parts[0]))
-
+        rows, levels = Placement.nowhere(near.n)
+        is_doubtful = np.full(near.n, self._may_miss_fitted_objects(near))
         for pairs in _members_near(near, distinct, n_members, run):
-            if border == "noise":  # Only a core's duplicate is then in its cluster.
-                is_equal = near.distances(pairs.p, pairs.q) == 0
-                pairs = pairs.where(is_equal & near.has_distances)
-            if self._reach is not None and pairs.size:
-                if pairs.distance is None:  # A formula keeps them only from its proposer.
-                    pairs = pairs._replace(distance=near.distances(pairs.p, pairs.q))
-                pairs = self._attached(pairs, rule, labels, is_doubtful)
-            rule.assign(pairs, labels)
+            if pairs.size:
+                chosen, doubtful = self._choose(pairs, near, rule, labels)
+                rows[chosen.p] = self._members[chosen.q]
+                levels[chosen.p] = chosen.distance
+                is_doubtful[doubtful] = True
         asked = distinct[duplicates.sets]
-        return labels[asked], is_doubtful[asked]
+        return Placement(rows[asked], levels[asked]), is_doubtful[asked]
+
+    def _choose(
+        self, pairs: Pairs, near: Neighborhoods, rule: Border, labels: Rows
+    ) -> tuple[Pairs, Rows]:
+        """Pick among the members `q` near each new object `p`.
+
+        Returns the chosen pairs, with their levels as `distance`, and any doubtful objects.
+        """
+        if self._recipe.border == "noise":  # Only a core's duplicate is then in its cluster.
+            is_equal = near.distances(pairs.p, pairs.q) == 0
+            pairs = pairs.where(is_equal & near.has_distances)
+        p, q, _ = rule.choose(pairs, labels)
+        return Pairs(p, q, np.zeros(len(p))), np.empty(0, np.intp)
+
+    def _may_miss_fitted_objects(self, near: Neighborhoods) -> bool:
+        """Whether a search could give any fitted object another label than its own."""
+        recipe = self._recipe
+        if is_matrix(recipe.parts[0]):
+            return False  # Rows of distances have no value by which to look them up.
+        # A user's function need not put an object near itself, nor only equal ones at distance 0.
+        knows_duplicates = near.twins(np.array([near.n - 1])) is not None
+        has_exceptions = recipe.border == "noise" or recipe.separates_neighbors
+        return self._looks_up_all or has_exceptions or not knows_duplicates
 
     def _border_rule(self, near: Neighborhoods, new: Data) -> Border:
         border = self._recipe.border
         objects = new
         if callable(border):
             objects = Data(self._recipe.data.boxed[self._members].tolist() + new.objects)
-        ranked = _Ranked(near, lambda rows: self._whole.rank(self._members[rows]))
+        ranked = _Ranked(near, lambda rows: self._fitted_neighborhoods.rank(self._members[rows]))
         if self._recipe.priority is not None:
             return _FirstGrown(ranked, self._growth_order)
         rule = border_rule("nearest" if border == "noise" else border, ranked, objects)
         assert rule is not None
         return rule
 
-    def _attached(self, pairs: Pairs, rule: Border, labels: Rows, is_doubtful: Mask) -> Pairs:
-        """The member to which each object attaches, if it does so within that cluster's limit."""
-        assert self._reach is not None
-        k = self._nearest_needed
-        lowest, levels = self._members_reach.lowest(pairs.nearest(k), k)
-        # An object that equals members of several clusters may be any one of them.
-        equal = lowest.where(levels == _EQUAL)
-        differs = (np.diff(equal.p) == 0) & (np.diff(labels[equal.q]) != 0)
-        is_doubtful[equal.p[1:][differs]] = True
-
-        chosen = rule.choose(lowest, labels)
-        level = levels[lowest.p.searchsorted(chosen.p)]
-        return chosen.where(level <= self._reach.limits[labels[chosen.q]])
+    # The nodes of a graph.
 
     def _needs_graph(self, new: Data) -> bool:
         """Whether only a graph can say where these objects lie."""
@@ -248,13 +259,13 @@ class Predictor:
         recipe = self._recipe
         return any(predicate.follows_edges(recipe.keys) for predicate in recipe.predicates)
 
-    def _label_nodes(self, nodes: Data, by: Any, run: Run) -> Rows:
-        """Fitted nodes keep their labels. New ones need the graph in which they have edges."""
+    def _place_nodes(self, nodes: Data, by: Any, run: Run) -> Placement:
+        """Fitted nodes keep their places. New ones need the graph in which they have edges."""
         fitted_rows = np.array([self._row_of(node) for node in nodes.objects], np.intp)
-        labels = np.append(self._labels, NOISE)[fitted_rows]
-        new = np.flatnonzero(fitted_rows == _NEW_NODE)
+        placement = Placement.as_fitted(fitted_rows.copy())
+        new = np.flatnonzero(fitted_rows == _NO_ROW)
         if not len(new):
-            return labels
+            return placement
         if not nodes.are_nodes or nodes.n - len(new) < len(self._labels):
             raise ValueError(
                 "predict takes nodes of the graph that was clustered, and "
@@ -270,25 +281,29 @@ class Predictor:
             # The new nodes sort first, and the fitted ones follow in their old order.
             members = np.argsort(fitted_rows)[len(new) :][self._members]
             near = Subset(reverse(recipe.neighborhoods(), run), np.append(members, new))
-            labels[new], _ = self._label(near, Data(nodes.boxed[new].tolist()), run)
-        return labels
+            found, _ = self._search(near, Data(nodes.boxed[new].tolist()), run)
+            placement.rows[new], placement.levels[new] = found
+        return placement
 
     def _row_of(self, node: Any) -> int:
-        return self._node_rows.get(node, _NEW_NODE) if isinstance(node, Hashable) else _NEW_NODE
+        return self._node_rows.get(node, _NO_ROW) if isinstance(node, Hashable) else _NO_ROW
 
     @functools.cached_property
     def _node_rows(self) -> dict[Any, int]:
         return {node: row for row, node in enumerate(self._recipe.data.objects)}
 
+    # What is computed once for all calls.
+
     @functools.cached_property
-    def _whole(self) -> Neighborhoods:
+    def _fitted_neighborhoods(self) -> Neighborhoods:
         return self._recipe.neighborhoods()
 
     @functools.cached_property
     def _duplicates(self) -> Duplicates:
-        """The duplicates of one label among `_rows`, unless a border function must see them all."""
-        rows = self._rows
-        first = None if callable(self._recipe.border) or not len(rows) else self._whole.twins(rows)
+        """The sets of members with one value and label, unless a border function must see all."""
+        rows = self._all_members
+        may_collapse = len(rows) and not callable(self._recipe.border)
+        first = self._fitted_neighborhoods.twins(rows) if may_collapse else None
         if first is None:
             return Duplicates.none(len(rows))
         labels = self._labels[rows]
@@ -298,47 +313,37 @@ class Predictor:
 
     @functools.cached_property
     def _members(self) -> Rows:
-        """The rows that are searched: one of each set of duplicates."""
-        return self._rows[self._duplicates.firsts]
-
-    @functools.cached_property
-    def _members_reach(self) -> Reach:
-        """The reach among `_members`, each of which carries the weight of its duplicates."""
-        reach = self._reach
-        assert reach is not None
-        masses = np.bincount(self._duplicates.sets, reach.masses).astype(float)
-        return reach._replace(radii=reach.radii[self._members], masses=masses)
+        """The members that are searched: one of each set of duplicates."""
+        return self._all_members[self._duplicates.firsts]
 
     @functools.cached_property
     def _nearest_needed(self) -> int:
         """How many of the nearest members decide a label, or 0 if all in the ball may."""
-        if self._recipe.border not in ("nearest", "noise") or self._recipe.priority is not None:
-            return 0
-        return 1 if self._reach is None else self._reach.k
+        recipe = self._recipe
+        return 1 if recipe.border in ("nearest", "noise") and recipe.priority is None else 0
 
     @functools.cached_property
     def _growth_order(self) -> Rows:
-        """By label, when that cluster grew under the call's `priority`."""
+        """By label: when that cluster grew under the call's `priority`."""
         recipe = self._recipe
         assert recipe.priority is not None
-        cores = in_seed_order(self._rows, recipe.priority, recipe.rank_by_value)
+        cores = in_seed_order(self._all_members, recipe.priority, recipe.rank_by_value)
         return np.unique(self._labels[cores], return_index=True)[1]
 
     @functools.cached_property
     def _extender(self) -> Extender:
-        eps = math.inf if self._reach is None else float(self._reach.limits.max())
-        return Extender(self._recipe, self._members, eps, self._nearest_needed)
+        return Extender(self._recipe, self._members, self._eps, self._nearest_needed)
 
     @functools.cached_property
-    def _fitted_labels(self) -> dict[Hashable, int]:
-        """The label of each fitted object, by its value and its groups."""
+    def _fitted_rows(self) -> dict[Hashable, int]:
+        """The row of each fitted object, by its value and its groups."""
         recipe = self._recipe
         groups = [
             part.values
             for predicate, part in zip(recipe.predicates, recipe.parts, strict=True)
             if isinstance(predicate, Grouping) and isinstance(part, ValueGroups)
         ]
-        return dict(zip(_identities(recipe.data, groups), self._labels.tolist(), strict=True))
+        return {identity: row for row, identity in enumerate(_identities(recipe.data, groups))}
 
 
 class _FirstGrown(Border):

@@ -1,10 +1,18 @@
-"""How a result's neighbourhoods were made: the data, the predicates and the call's options.
+"""The record of a clustering call, from which a result can search for neighbours again later.
 
-A recipe keeps each bound operand of the predicate, but no index. Pickles and files leave the bound
-operands out too, since binding the same data again learns the same metric.
+`predict`, `explain`, `split` and `filled` all need the call's data, predicates and options. A
+`Recipe` holds them, but no index. These terms are used:
+
+- A *formula* is a neighbourhood predicate, which may combine others with `&` and `|`. A call has up
+  to three: the neighbourhood itself, `where` and `by`.
+- The *predicates* of a recipe are the leaves of those formulas, in one flat list.
+- To *bind* a predicate is to apply it to the data, which gives a relation between row numbers.
+  The *parts* are the bound predicates. Pickles and files leave them out, since binding the same
+  data again gives the same relation.
+- The *keys* are what the call's `key` picks from each object, such as one column.
 
 The user may change a graph after the call. So a recipe keeps a snapshot of what was read of it: the
-attributes that keys name, and the edges that each operand needs.
+node attributes that keys name, and the edges that each predicate needs.
 """
 
 import copy
@@ -62,7 +70,7 @@ class Recipe:
     constraints: tuple[Rows, Rows] | None = None
     """The pairs of `must_link` and those of `cannot_link`, each of shape (m, 2)."""
     where: Neighborhood | None = None
-    """What restricts a hierarchy. Like `by`, it sees the objects and not their keys."""
+    """The pairs that a hierarchy may link. Like `by`, it is given the objects, not their keys."""
     is_split: bool = False
     """Whether `split` has cut the clusters."""
 
@@ -95,7 +103,9 @@ class Recipe:
         recipe.priority = priority
         recipe.constraints = constraints
         recipe.keys = keys
-        recipe.parts = [recipe._bind(part, seen, run) for part, seen in recipe.seeing(data, keys)]
+        recipe.parts = [
+            recipe._bind(part, seen, run) for part, seen in recipe.with_inputs(data, keys)
+        ]
         if data.graph is not None:
             own_keys = [predicate.own_key() for predicate in recipe.predicates]
             recipe.attributes = _read_attributes(data, [key, *own_keys])
@@ -107,11 +117,11 @@ class Recipe:
 
     @property
     def predicates(self) -> list[Neighborhood]:
-        """The operands of all `&` and `|`, in the neighbourhood, `where` and `by`."""
-        return _joined([_operands(formula) for formula in self._formulas])
+        """The leaves of the neighbourhood, then those of `where`, and then `by`."""
+        return _concatenated([_leaves(formula) for formula in self._formulas])
 
     @property
-    def parts_neighbors(self) -> bool:
+    def separates_neighbors(self) -> bool:
         """Whether a core's neighbour may be noise, or a core of another cluster."""
         return self.is_split or self.constraints is not None
 
@@ -124,7 +134,7 @@ class Recipe:
     def parts(self) -> list[Neighborhoods]:
         """Each of `predicates`, bound."""
         run = Run(self.n_jobs)
-        inputs = self.seeing(self.objects, self.keys)
+        inputs = self.with_inputs(self.objects, self.keys)
         edges = self.edges or [None] * len(inputs)
         return [
             self._bind(predicate, _with_graph(data, graph), run)
@@ -141,25 +151,25 @@ class Recipe:
         """What the call's `key` picks from each object."""
         return self.objects.select(self.key)
 
-    def seeing(self, data: Data, keys: Data) -> list[tuple[Neighborhood, Data]]:
+    def with_inputs(self, data: Data, keys: Data) -> list[tuple[Neighborhood, Data]]:
         """Each of `predicates` with its input: the keys, or the objects for `where` and `by`."""
-        n_keyed = len(_operands(self.neighborhood))
+        n_keyed = len(_leaves(self.neighborhood))
         return [(part, keys if i < n_keyed else data) for i, part in enumerate(self.predicates)]
 
     def fitted_inputs(self) -> list[tuple[Neighborhood, Data]]:
-        """`seeing` for the clustered objects."""
+        """Each of `predicates` with its input from the clustered objects."""
         objects = self.objects
         # Without a key, `keys` would read attributes from the user's own graph.
-        return self.seeing(objects, objects if self.key is None else self.keys)
+        return self.with_inputs(objects, objects if self.key is None else self.keys)
 
     def compared(self) -> list[Data]:
         """What each operand of the neighbourhood looks at in the objects."""
-        inputs = self.fitted_inputs()[: len(_operands(self.neighborhood))]
+        inputs = self.fitted_inputs()[: len(_leaves(self.neighborhood))]
         selected = [data.select(p.own_key()) for p, data in inputs if not isinstance(p, Given)]
         return selected or [inputs[0][1]]
 
     def operands(self, parts: list[Neighborhoods] | None = None) -> list[Neighborhoods]:
-        """The neighbourhood, `where` and `by`, made of these parts or of copies of its own."""
+        """One relation for each formula, built from `parts`: by default, copies of its own."""
         if parts is None:
             # An index is then kept by the copy that built it, and not by the recipe.
             parts = [copy.copy(part) if isinstance(part, Balls) else part for part in self.parts]
@@ -171,9 +181,10 @@ class Recipe:
         return both(self.operands(parts))
 
     def rank_by_value(self, rows: Rows) -> Rows:
-        """The rank of some ascending rows by what is measured of them, and then by row.
+        """The rank of each of these ascending rows when sorted by value, and then by row.
 
-        If no operand measures distances, the keys of the objects stand in.
+        Ties are broken by this rank, so that the order of the input does not change a result. The
+        values are those that are measured or, if no predicate has distances, the keys.
         """
         if not len(rows):
             return rows
@@ -181,17 +192,19 @@ class Recipe:
         operands = zip(self.fitted_inputs(), self.parts, strict=True)
         measured = [(*seen, part) for seen, part in operands if part.has_distances]
         for predicate, data, part in measured:
-            if not is_matrix(part):  # A row of distances is no value: it changes with the order.
-                values = data.select(predicate.own_key())
-                keys += (
-                    [part.rank(rows)] if is_sparse(values.values) else sort_keys(values.take(rows))
-                )
+            if is_matrix(part):
+                continue  # A row of precomputed distances changes with the order of the input.
+            values = data.select(predicate.own_key())
+            if is_sparse(values.values):
+                keys.append(part.rank(rows))
+            else:
+                keys += sort_keys(values.take(rows))
         if not measured:
             keys = sort_keys(self.keys.take(rows))
         return ranks(np.lexsort([rows, *reversed(keys)]))
 
     def at(self, eps: float, border: BorderOption, run: Run) -> Self:
-        """The recipe of one ball, at another radius."""
+        """A copy with another radius and border rule. The neighbourhood must be one `Ball`."""
         ball = self.neighborhood
         balls, *others = self.parts
         assert isinstance(ball, Ball) and isinstance(balls, Balls)
@@ -217,7 +230,7 @@ class Recipe:
 
 
 def with_snapshots(predicate: Neighborhood, keys: Data) -> Neighborhood:
-    """The predicate, with its own copy of each list of groups."""
+    """The predicate with a copy of each list of groups in it, which the user may later change."""
     return map_operands(predicate, lambda part: with_own_values(part, keys))
 
 
@@ -236,7 +249,7 @@ def with_attributes(data: Data, attributes: dict[Any, list[Any]]) -> Data:
 
 def _read_attributes(data: Data, keys: list[Any]) -> dict[Any, list[Any]]:
     """Each node's value of every attribute that one of these keys names."""
-    names = _joined([list(key) if isinstance(key, list | tuple) else [key] for key in keys])
+    names = _concatenated([list(key) if isinstance(key, list | tuple) else [key] for key in keys])
     names = [name for name in names if name is not None and np.ndim(name) == 0]
     return data.node_attributes(names)
 
@@ -250,9 +263,9 @@ def _with_graph(data: Data, graph: Any) -> Data:
     return data
 
 
-def _operands(formula: Neighborhood) -> list[Neighborhood]:
-    return fold(formula, lambda part: [part], _joined, _joined)
+def _leaves(formula: Neighborhood) -> list[Neighborhood]:
+    return fold(formula, lambda part: [part], _concatenated, _concatenated)
 
 
-def _joined(lists: list[list[Any]]) -> list[Any]:
+def _concatenated(lists: list[list[Any]]) -> list[Any]:
     return [item for items in lists for item in items]

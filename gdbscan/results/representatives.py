@@ -1,9 +1,14 @@
-"""One row to stand for each cluster: its heaviest value, and among equals the most central.
+"""The choice behind `Clustering.representatives`: one row to stand for each cluster.
 
-The most central value is the medoid. It is infinitely far from the fewest values, and then has the
-least total distance. An exact medoid costs the square of a cluster's size. So in a large cluster
-the candidates are measured against a few values, the better ones against more, and so on, as in
-correlated sequential halving (Baharav and Tse 2019).
+A row's *value* is the part of its object that was compared, such as the columns of the `key`. The
+value with the greatest total weight in a cluster wins. Values that tie are the *candidates*, and of
+those the medoid wins: the one that has a finite distance to the most values of the cluster, and
+then the least sum of those distances.
+
+An exact medoid costs the square of a cluster's size. So in a large cluster the candidates are
+measured against a small sample of the values (the *probes*), the better ones against a larger
+sample, and so on, as in correlated sequential halving (Baharav and Tse 2019). A *tile* is the
+rectangle of all distances between two sets of rows, which some spaces compute very cheaply.
 """
 
 import copy
@@ -36,20 +41,21 @@ from gdbscan.results.recipe import Recipe
 from gdbscan.runtime import rates
 
 # Sizes of clusters, in distinct values.
-_EXACT = 256  # Up to this size the medoid is exact. The last round measures against this many.
-_HUGE = 20_000  # Without tiles, each probe of such a cluster may be a search of a whole graph.
-_TILED = 48  # From this size on, a cluster repays a call of a space's `within`.
+_LARGEST_EXACT = 256  # Up to this size the medoid is exact. The last round has this many probes.
+_HUGE = 20_000  # From this size on, fewer probes are used, since each may search a whole graph.
+_SMALLEST_TILED = 48  # Smaller clusters are measured many at a time, as a tile has a fixed cost.
 
-_DISTANCES_AT_ONCE = 8 * BLOCK
+_DISTANCES_AT_ONCE = 8 * BLOCK  # This bounds the memory of a round.
 
 
 def representatives(
     data: Data, recipe: Recipe | None, labels: Rows, weights: Floats, near: Neighborhoods
 ) -> Rows:
-    """A row for each label.
+    """The representative row of each label. `near` measures the distances.
 
-    A value is what was compared, and of the rows that have it the heaviest object stands for it.
-    Strings go by their own spelling first, since a key for them only cleans or cuts them.
+    Rows with the winning value may differ in what was not compared, and the heaviest object among
+    them is taken. For strings the commonest spelling comes before the commonest value, since a key
+    only cleans or cuts a string.
     """
     # All arrays below have an entry for each of these rows.
     rows = np.flatnonzero(labels >= 0)
@@ -59,7 +65,10 @@ def representatives(
     medoids = _Medoids(near)
 
     def heaviest(first: Rows, groups: Rows, among: Mask | bool = True) -> Mask:
-        """Whether a row and those equal to it by `first` weigh most in their group."""
+        """Whether each row's set of equals has the greatest weight in its group.
+
+        `first` gives each row's first equal. Only the rows that are `among` compete.
+        """
         totals = np.where(among, np.bincount(first, weights[rows])[first], -np.inf)
         most = np.full(len(labels), -np.inf)
         np.maximum.at(most, groups, totals)
@@ -81,7 +90,7 @@ def representatives(
 
 
 def confined(part: Neighborhoods, labels: Rows) -> Neighborhoods:
-    """This part, or a copy that measures only inside each cluster, if its space gains by that."""
+    """This relation, or a copy that measures only inside each cluster, if that is quicker."""
     if part.space is None:
         return part
     space = part.space.confined(labels)
@@ -136,6 +145,7 @@ class _Elimination(NamedTuple):
     probes: int
     """How many values each candidate is measured against."""
     survivors: int
+    """How many of the best candidates go on to the next round."""
 
 
 class _Medoids:
@@ -143,9 +153,9 @@ class _Medoids:
 
     def __init__(self, near: Neighborhoods) -> None:
         self._near = near
-        self._tiles: Space | None = None  # The space, if it measures whole tiles very cheaply.
+        self._tiled_space: Space | None = None  # The space, if its tiles are very cheap.
         if isinstance(near, Balls) and near.space.tiles and near.space.cost < rates.PAIR:
-            self._tiles = near.space
+            self._tiled_space = near.space
 
     def by_label(self, rows: Rows, labels: Rows, is_candidate: Mask) -> Rows:
         """The medoid of each cluster. The rows differ in value, and have these labels."""
@@ -153,7 +163,7 @@ class _Medoids:
         chosen = np.empty(len(clusters), np.intp)
         chosen[labels[is_candidate]] = rows[is_candidate]
         has_choice = np.bincount(labels[is_candidate], minlength=len(clusters)) > 1
-        is_large = clusters.sizes > (_TILED if self._tiles else _EXACT)
+        is_large = clusters.sizes > (_SMALLEST_TILED if self._tiled_space else _LARGEST_EXACT)
 
         for label in np.flatnonzero(has_choice & is_large).tolist():
             members = rows[clusters[label]]
@@ -169,20 +179,24 @@ class _Medoids:
     def _of_large(self, members: Rows, candidates: Rows) -> int:
         for probes, survivors in self._rounds(len(members)):
             if len(candidates) > survivors:
-                ranked = self._ranked(candidates, _evenly_spaced(members, probes))
+                ranked = self._ranked(candidates, evenly_spaced(members, probes))
                 candidates = np.sort(ranked[:survivors])
-        return int(self._ranked(candidates, _evenly_spaced(members, _EXACT))[0])
+        return int(self._ranked(candidates, evenly_spaced(members, _LARGEST_EXACT))[0])
 
     def _rounds(self, size: int) -> list[_Elimination]:
-        """The rounds that come before the last, for a cluster of this size."""
-        if size <= _EXACT:
+        """The rounds that come before the last, for a cluster of this size.
+
+        The numbers trade time for centrality. Each round, and the last, costs at most about 20
+        distances for each value, or a fixed number in a huge cluster.
+        """
+        if size <= _LARGEST_EXACT:
             return []
         if size < _HUGE:
             return [
                 _Elimination(probes=16, survivors=size // 3),
                 _Elimination(probes=64, survivors=size // 24),
             ]
-        if self._tiles:
+        if self._tiled_space:
             return [_Elimination(probes=8, survivors=4096), _Elimination(probes=64, survivors=64)]
         return [_Elimination(probes=4, survivors=4)]
 
@@ -192,8 +206,8 @@ class _Medoids:
         step = _DISTANCES_AT_ONCE // len(candidates) + 1
         for start in range(0, len(probes), step):
             some = probes[start : start + step]
-            if self._tiles:
-                space = self._tiles.take(np.append(candidates, some))
+            if self._tiled_space:
+                space = self._tiled_space.take(np.append(candidates, some))
                 own, others = np.split(np.arange(space.n), [len(candidates)])
                 _, at, distance = space.within(others, own, np.inf)
             else:
@@ -212,11 +226,12 @@ class _Medoids:
         pairs = Pairs(np.repeat(positions, n_later), ranges(positions + 1, n_later))
         p, q, _ = pairs.where(is_candidate[pairs.p] | is_candidate[pairs.q])
         # Objects that lie together in memory are quicker to fetch.
-        gathered = self._near.take(rows) if self._tiles else None
+        gathered = self._near.take(rows) if self._tiled_space else None
         distance = gathered.distances(p, q) if gathered else self._near.distances(rows[p], rows[q])
         sums = _DistanceSums(len(rows))
         sums.add(np.append(q, p), np.tile(distance, 2))
 
+        # Keep the candidates that reach the most values, and of those the ones with the least sum.
         for score in -sums.reached, sums.total:
             score = np.where(is_candidate, score, np.inf)
             best = np.repeat(np.minimum.reduceat(score, starts), sizes)
@@ -237,7 +252,7 @@ class _DistanceSums:
         self.total += np.bincount(candidates, np.where(is_finite, distance, 0), len(self.total))
 
 
-def _evenly_spaced(rows: Rows, most: int) -> Rows:
+def evenly_spaced(rows: Rows, most: int) -> Rows:
     """All rows if they are few enough, or else the middle row of each of `most` equal slices."""
     if len(rows) <= most:
         return rows

@@ -1,4 +1,7 @@
-"""Labels that a user supplies: reading those of a result, and scoring against a known truth."""
+"""Reading the labels that a user supplies, and scoring clusters against known classes.
+
+`Clustering.score`, `compare` and `sweep` use `Truth`. The plots and `dbcv` use `read_labels`.
+"""
 
 import math
 from typing import Any
@@ -88,9 +91,11 @@ class Truth:
         found = _count_pairs(np.bincount(clusters)[first_group:])
         known = _count_pairs(np.bincount(classes)[first_group:])
         total = math.comb(len(clusters), 2)
-        above_chance = both * total - found * known
+        # Both terms of the index are multiplied by 2 * total, which keeps them exact integers.
+        above_chance = 2 * (both * total - found * known)
+        most_above_chance = (found + known) * total - 2 * found * known
         return {
-            "ari": _ratio(2 * above_chance, (found + known) * total - 2 * found * known),
+            "ari": _ratio(above_chance, most_above_chance),
             "pair_f": _ratio(2 * both, found + known),
             "pair_precision": _ratio(both, found),
             "pair_recall": _ratio(both, known),

@@ -1,7 +1,12 @@
-"""`split`: which rows stay together when average linkage cuts each cluster, under constraints.
+"""The work behind `Clustering.split`: each cluster is cut into *pieces* by average linkage.
 
-Must-links join the pieces afterwards, so that a linked row brings its like with it. Only where that
-would join a forbidden pair is a cluster cut again, with the linked rows together from the start.
+`linkage` does the merging. This file prepares its input, applies the constraints, and numbers the
+pieces. Two rows are a *forbidden pair*, which no piece may hold, if they are a pair of
+`cannot_link`, have the same source, or belong to different entities (see `Origins`).
+
+The pairs of `must_link` join whole pieces afterwards, so that a linked row brings the rows near it
+along. Only if that would join a forbidden pair is a cluster cut again, this time with the linked
+rows together from the start.
 """
 
 import math
@@ -26,15 +31,16 @@ from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.run import Run
 
 NONE = -1
+"""The source or entity of a row that has none."""
 
 
 class Origins(NamedTuple):
-    """What is known of each row beside its value, as a number below n, or `NONE`."""
+    """Where each row comes from. Both arrays have a number below n for each row, or `NONE`."""
 
     sources: Rows
-    """Two rows of one source differ."""
+    """The list that the row is from. A list has no duplicates, so its rows must stay apart."""
     entities: Rows
-    """Two rows of unlike entities differ."""
+    """The row's cluster in an earlier run of `dedupe`. Such clusters must stay apart."""
 
     @classmethod
     def read(cls, source: Any, data: Data) -> "Origins":
@@ -51,27 +57,36 @@ class Origins(NamedTuple):
 def split_labels(
     recipe: Recipe, labels: Rows, is_core: Mask, eps: float | None, origins: Origins, run: Run
 ) -> Rows:
-    """The labels after the cut. A lone row is noise, as is a piece with no core or must-link."""
+    """The labels after the cut. A piece with neither a core nor a must-link becomes noise.
+
+    So does a row that the cut leaves alone, unless a single row is enough for a cluster.
+    """
     n = len(labels)
     splitter = _Splitter(recipe, labels, origins, eps, run)
     pieces = splitter.pieces()
+
+    def count_in_piece(is_counted: Mask) -> Rows:
+        """For each row, how many of these rows its piece has."""
+        return np.bincount(pieces[is_counted], minlength=n)[pieces]
+
     is_linked = np.zeros(n, bool)
     is_linked[splitter.constraints.must_link] = True
-    has_core = np.bincount(pieces, is_core, n)[pieces] > 0
-    is_kept = has_core | (np.bincount(pieces, is_linked, n)[pieces] > 0)
+    has_core = count_in_piece(is_core) > 0
+    is_kept = has_core | (count_in_piece(is_linked) > 0)
     if recipe.core != MinPoints(1):
-        was_alone = np.bincount(labels + 1)[labels + 1] == 1
-        was_alone[splitter.constraints.cannot_link] = False
-        is_kept &= was_alone | (np.bincount(pieces, minlength=n)[pieces] > 1)
+        # A cluster of one row stays, unless it was a cannot-link that left the row alone.
+        may_be_alone = np.bincount(labels + 1)[labels + 1] == 1
+        may_be_alone[splitter.constraints.cannot_link] = False
+        has_company = count_in_piece(np.ones(n, bool)) > 1
+        is_kept &= may_be_alone | has_company
+
     # The pieces are numbered by their first cores, and those that have none come last.
-    leaders = np.flatnonzero(is_kept & is_core)
-    label_of = np.full(n, NOISE)
-    label_of[pieces[leaders]] = number_clusters(pieces, is_kept & is_core)[leaders]
-    others = is_kept & ~has_core
-    label_of[pieces[others]] = (
-        label_of.max(initial=NOISE) + 1 + number_clusters(pieces, others)[others]
-    )
-    return label_of[pieces]
+    label_of_piece = np.full(n, NOISE)
+    for is_leading in is_kept & is_core, is_kept & ~has_core:
+        first_label = label_of_piece.max(initial=NOISE) + 1
+        numbers = number_clusters(pieces, is_leading)
+        label_of_piece[pieces[is_leading]] = first_label + numbers[is_leading]
+    return label_of_piece[pieces]
 
 
 class _Splitter:
@@ -87,7 +102,7 @@ class _Splitter:
         self._origins = origins
         self._run = run
         self._n = len(labels)
-        self._near = _measuring(recipe)
+        self._near = _measuring_part(recipe)
         self._eps = _height(recipe, self._near, eps, run)
         a, b = self.constraints.cannot_link.T
         self._forbidden = np.unique([pack(a, b), pack(b, a)])
@@ -102,52 +117,77 @@ class _Splitter:
         sets.link(rows, self._cut(rows, None), np.ones(self._n, bool))
         pieces = sets.roots(every)
         if len(self.constraints.must_link):
-            rows = np.flatnonzero(np.isin(self._labels, self._labels[self._misplaced(sets)]))
+            rows = np.flatnonzero(
+                np.isin(self._labels, self._labels[self._rows_of_forbidden_pairs(sets)])
+            )
             pieces[rows] = self._cut(rows, linked)
         return pieces
 
     def _cut(self, rows: Rows, linked: Rows | None) -> Rows:
-        """For these rows of whole clusters, the first row by value of each one's piece."""
+        """Cut the clusters that these rows make up, and return a row of each one's piece.
+
+        If `linked` is given, the rows that have the same number in it start together.
+        """
         if not len(rows):
             return rows
-        sources, entities = self._origins
-        twins = self._near.twins(rows)
-        twins = np.arange(len(rows)) if twins is None else twins
-        is_alone = (sources[rows] != NONE) | np.isin(rows, self.constraints.cannot_link)
-        marks = [self._labels[rows], twins, entities[rows], np.where(is_alone, rows, NONE)]
-        marks += [] if linked is None else [linked[rows]]
-        firsts, sets = Duplicates.of(first_equal_in_all([_numbered(mark) for mark in marks]))
+        duplicate_of = self._near.twins(rows)
+        if duplicate_of is None:
+            duplicate_of = np.arange(len(rows))
+        firsts, item_of_row = self._interchangeable(rows, duplicate_of, linked)
 
-        order = self._by_value(rows, twins, firsts)
-        heads = rows[firsts[order]]
-        starts = self._layers(heads, twins[firsts[order]]) if linked is None else linked[heads]
-        groups = heads[_numbered(starts)]
-        items = Items(heads, np.bincount(sets)[order].astype(float), self._labels[heads], groups)
+        order = self._order_by_value(rows, duplicate_of, firsts)
+        item_rows = rows[firsts[order]]
+        if linked is None:
+            starts_with = self._copies_across_sources(item_rows, duplicate_of[firsts[order]])
+        else:
+            starts_with = linked[item_rows]
+        items = Items(
+            rows=item_rows,
+            weights=np.bincount(item_of_row)[order].astype(float),
+            clusters=self._labels[item_rows],
+            groups=item_rows[_first_equal(starts_with)],
+        )
         merged = np.empty(len(firsts), np.intp)
         merged[order] = average_linkage(items, self._near, self._eps, self._is_forbidden, self._run)
-        return merged[sets]
+        return merged[item_of_row]
 
-    def _layers(self, heads: Rows, twins: Rows) -> Rows:
-        """Equal numbers for the k-th copies of a value in all sources, which would merge first.
+    def _interchangeable(self, rows: Rows, duplicate_of: Rows, linked: Rows | None) -> Duplicates:
+        """The sets of equal rows that no constraint tells apart. Each is one item of the linkage.
 
-        Starting from these saves sorting out a tie between each two copies.
+        `duplicate_of` has, for each of the rows, the position of the first with an equal value.
         """
-        sources = self._origins.sources[heads]
-        is_free = (sources != NONE) & ~np.isin(heads, self.constraints.cannot_link)
-        value = _numbered(pack(self._labels[heads], twins))
-        copies = Groups(_numbered(pack(value, sources + 1)))
-        places = ranks(copies.rows) - copies.starts[copies.labels]
-        return np.where(is_free, pack(value, places), -1 - heads)
-
-    def _by_value(self, rows: Rows, twins: Rows, firsts: Rows) -> Rows:
-        """The order of `rows[firsts]` by cluster, then by what is compared, then by the rest."""
-        distinct, value = np.unique(twins[firsts], return_inverse=True)
-        heads = rows[firsts]
-        keys = [self._labels[heads], self._recipe.rank_by_value(rows[distinct])[value]]
         sources, entities = self._origins
-        keys += [sources[heads], entities[heads]]
+        stands_alone = (sources[rows] != NONE) | np.isin(rows, self.constraints.cannot_link)
+        own_number = np.where(stands_alone, rows, NONE)
+        must_agree = [self._labels[rows], duplicate_of, entities[rows], own_number]
+        if linked is not None:
+            must_agree.append(linked[rows])
+        return Duplicates.of(first_equal_in_all([_first_equal(column) for column in must_agree]))
+
+    def _copies_across_sources(self, item_rows: Rows, duplicate_of: Rows) -> Rows:
+        """A number for each item, which is equal for items that may start in one group.
+
+        If several sources have the same value, the first copy in each belongs with the first in
+        the others, the second with the second, and so on. They would merge at distance 0 anyway,
+        but only after a tie between every two copies had been settled.
+        """
+        sources = self._origins.sources[item_rows]
+        may_join = (sources != NONE) & ~np.isin(item_rows, self.constraints.cannot_link)
+        value = _first_equal(pack(self._labels[item_rows], duplicate_of))
+        copies = Groups(_first_equal(pack(value, sources + 1)))
+        copy_number = ranks(copies.rows) - copies.starts[copies.labels]
+        unique_number = -1 - item_rows
+        return np.where(may_join, pack(value, copy_number), unique_number)
+
+    def _order_by_value(self, rows: Rows, duplicate_of: Rows, firsts: Rows) -> Rows:
+        """The order of `rows[firsts]` by cluster, value, source, entity and then whole object."""
+        distinct, value = np.unique(duplicate_of[firsts], return_inverse=True)
+        item_rows = rows[firsts]
+        keys = [self._labels[item_rows], self._recipe.rank_by_value(rows[distinct])[value]]
+        sources, entities = self._origins
+        keys += [sources[item_rows], entities[item_rows]]
         if (sources != NONE).any():
-            keys += sort_keys(self._recipe.data.take(heads))
+            keys += sort_keys(self._recipe.data.take(item_rows))
         return np.lexsort(keys[::-1])
 
     def _is_forbidden(self, p: Rows, q: Rows) -> Mask:
@@ -158,12 +198,12 @@ class _Splitter:
             forbidden |= np.isin(pack(p, q), self._forbidden)
         return np.asarray(forbidden)
 
-    def _misplaced(self, sets: DisjointSets) -> Rows:
-        """Some rows of each of these sets that holds a forbidden pair."""
+    def _rows_of_forbidden_pairs(self, sets: DisjointSets) -> Rows:
+        """At least one row from each of these sets that holds a forbidden pair."""
         pieces = sets.roots(np.arange(self._n))
         entities = self._origins.entities
         known = np.flatnonzero(entities != NONE)
-        first = known[_numbered(pieces[known])]
+        first = known[_first_equal(pieces[known])]
         mixed = known[entities[known] != entities[first]]
         broken = self.constraints.broken_by(sets)[:, 0]
         return np.concatenate([mixed, broken, self._sharing_source(pieces)[:, 0]])
@@ -172,7 +212,9 @@ class _Splitter:
         """Pairs of rows that have one source and lie in one of these groups."""
         sources = self._origins.sources
         known = np.flatnonzero(sources != NONE)
-        first = known[first_equal_in_all([_numbered(groups[known]), _numbered(sources[known])])]
+        first = known[
+            first_equal_in_all([_first_equal(groups[known]), _first_equal(sources[known])])
+        ]
         return np.column_stack([first, known])[first != known]
 
     def _refuse_shared_source(self, linked: Rows) -> None:
@@ -191,13 +233,13 @@ class _Splitter:
             )
 
 
-def _numbered(values: Rows) -> Rows:
+def _first_equal(values: Rows) -> Rows:
     """For each value, the position of the first that equals it."""
     _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
     return firsts[inverse]
 
 
-def _measuring(recipe: Recipe) -> Neighborhoods:
+def _measuring_part(recipe: Recipe) -> Neighborhoods:
     """The first operand of the neighbourhood that has distances."""
     for part in recipe.parts:
         if part.has_distances:

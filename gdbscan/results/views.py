@@ -1,8 +1,12 @@
-"""A result as a line of text, a dict, a data frame, or a table for a notebook."""
+"""The other forms of a `Clustering`: a line of text, a dict, a data frame, and a notebook's table.
+
+Its methods `__repr__`, `to_dict`, `to_frame` and `_repr_html_` each call one function here.
+"""
 
 import html
 import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +18,7 @@ from gdbscan.data import Data, frames, is_frame, is_graph, is_sparse
 # The line of text.
 _SIZES_SHOWN = 3
 _ADVICE_FROM = 20  # With fewer objects, any outcome is plausible.
-_NEARLY_ALL = 0.9
+_NEARLY_ALL = 0.9  # A cluster with more than this share of the rows suggests too large a radius.
 
 # The table. A cluster's commonest members are found in an evenly spaced sample of its rows.
 _CLUSTERS_SHOWN = 10
@@ -28,8 +32,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def recall_note(stats: Mapping[str, Any]) -> str:
+    """The end of a summary that marks the result of an approximate index, or else nothing."""
+    if not stats.get("approximate"):
+        return ""
+    recall = stats.get("recall")
+    return "; approximate" + (f" (recall {recall:.3f})" if isinstance(recall, float) else "")
+
+
 def as_text(sizes: Rows, is_core: Mask, has_eps: bool) -> str:
-    """The counts, and which radius to try if this one has told nothing about many objects."""
+    """The counts, with advice on the radius if there is no cluster, or one of nearly all rows."""
     n = len(is_core)
     cores = is_core.sum()
     clustered = sizes.sum()
@@ -54,7 +66,8 @@ def as_dict(data: Data, labels: Rows) -> dict[Any, int]:
     keys = _dict_keys(data)
     numbers = labels.tolist()
     result: dict[Any, int] = {}
-    # For each row, the label of the first equal row. After an error, its length is the bad row.
+    # For each row, this gets the label of the first equal row. If a key cannot be hashed, the list
+    # stops short just there, so its length is the number of that row.
     first_labels: list[int] = []
     try:
         first_labels.extend(map(result.setdefault, keys, numbers))

@@ -1,4 +1,8 @@
-"""What the estimators' `fit` methods share, and the fallback to scikit-learn's own code."""
+"""What the estimators' `fit` and `predict` share, and the fallback to scikit-learn's own code.
+
+That code runs for the few inputs and options that gdbscan does not take. The estimator's `result_`
+is then None.
+"""
 
 import copy
 import functools
@@ -7,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from joblib import effective_n_jobs
+from sklearn.utils.validation import check_is_fitted
 
 from gdbscan.protocols.spaces import Measure
 
@@ -21,6 +26,18 @@ def constraints_with_any_metric(base: Any) -> dict[str, Any]:
 def run_options(estimator: Any) -> dict[str, Any]:
     """gdbscan's arguments for a fit, which follows joblib's settings and shows no progress."""
     return {"n_jobs": effective_n_jobs(estimator.n_jobs), "progress": False}
+
+
+def fitted_result(estimator: Any) -> Any:
+    """The result from which an estimator predicts, or an error that says why it has none."""
+    check_is_fitted(estimator, "result_")
+    if estimator.result_ is None:
+        raise ValueError(
+            "This estimator cannot predict, since its fit ran scikit-learn's own code. That runs "
+            "for a precomputed matrix that is not symmetric, and for an alpha other than 1. Fit "
+            "it again without those."
+        )
+    return estimator.result_
 
 
 def fit_by_sklearn(base: Any, estimator: Any, X: Any, *args: Any, **options: Any) -> None:

@@ -1,4 +1,9 @@
-"""The estimators DBSCAN and GDBSCAN, with the nested parameters of the latter's predicates."""
+"""The scikit-learn estimators DBSCAN and GDBSCAN, which give one flat clustering.
+
+Each `fit` reads X, calls `gdbscan.dbscan` or `gdbscan.cluster`, and copies the result into
+scikit-learn's attributes. The last section exposes the fields of GDBSCAN's predicates as nested
+parameters, such as `neighborhood__eps`.
+"""
 
 import dataclasses
 from collections.abc import Iterator
@@ -10,6 +15,7 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils._param_validation import StrOptions
 
 from gdbscan import api
+from gdbscan.arrays import Rows
 from gdbscan.data import is_frame, is_sparse
 from gdbscan.docstrings import documented
 from gdbscan.predicates.ball import Ball
@@ -20,10 +26,11 @@ from gdbscan.sklearn.fitting import (
     constraints_with_any_metric,
     falls_back_to,
     fit_by_sklearn,
+    fitted_result,
     run_options,
 )
-from gdbscan.sklearn.inputs import pick_rows, read_input, read_weights
-from gdbscan.sklearn.metrics import ball_of_numbers, isolating_groups, translate_metric
+from gdbscan.sklearn.inputs import Input, pick_rows, read_input, read_weights
+from gdbscan.sklearn.metrics import ball_of_numbers, directionless_rows, translate_metric
 
 _DEFAULT_PREDICATES = {"neighborhood": Ball(0.5), "core": MinPoints(5)}
 
@@ -125,7 +132,8 @@ class DBSCAN(cluster.DBSCAN):
         eps: float | str
         if rows.is_numeric and not is_auto:
             metric, eps = ball_of_numbers(self, X)
-            groups = isolating_groups(self, X)
+            is_isolated = directionless_rows(self, X)
+            groups = np.where(is_isolated, np.cumsum(is_isolated), 0) if is_isolated.any() else None
         else:
             metric = translate_metric(self, rows.is_numeric)
             eps = "auto" if is_auto else float(self.eps)
@@ -143,6 +151,31 @@ class DBSCAN(cluster.DBSCAN):
         _set_fitted_attributes(self, result, X)
         self.eps_ = result.eps if is_auto else self.eps
         return self
+
+    def predict(self, X: Any) -> Rows:
+        """Label new rows as if they were border objects. The clusters do not change.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, sequence or graph
+            Like those of `fit`. Under `metric="precomputed"`, their distances to the fitted rows.
+
+        Returns
+        -------
+        ndarray of int
+            For each row, the lowest label among the cores within `eps`, or -1.
+
+        Examples
+        --------
+        >>> DBSCAN(eps=1, min_samples=2).fit(["anna", "anne", "robert"]).predict(["ann", "bob"])
+        array([ 0, -1])
+        """
+        result: Clustering = fitted_result(self)
+        rows = read_input(self, X, self.metric, reset=False)
+        groups = None
+        if result._recipe_for("predict").by is not None:
+            groups = np.where(directionless_rows(self, rows.checked), -1, 0)  # No row has group -1.
+        return result.predict(rows.objects, by=groups, progress=False)
 
 
 @documented
@@ -255,16 +288,10 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         >>> GDBSCAN(gd.Ball(1), gd.MinPoints(2)).fit([[0], [1], [5]]).labels_
         array([ 0,  0, -1])
         """
-        neighborhood = _or_default("neighborhood", self.neighborhood)
-        # scikit-learn checks X as numbers only if a metric that it knows measures whole rows.
-        has_keys = any(key is not None for key in (self.key, self.by, self.priority))
-        if isinstance(neighborhood, Ball) and neighborhood.key is None and not has_keys:
-            rows = read_input(self, X, neighborhood.metric)
-        else:
-            rows = read_input(self, X, "any")
+        rows = self._read(X, reset=True)
         result = api.cluster(
-            X if is_frame(X) else rows.objects,  # Predicates may name a frame's columns.
-            neighborhood,
+            rows.objects,
+            _or_default("neighborhood", self.neighborhood),
             _or_default("core", self.core),
             key=self.key,
             by=self.by,
@@ -279,6 +306,27 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         )
         _set_fitted_attributes(self, result, rows.checked)
         return self
+
+    def predict(self, X: Any) -> Rows:
+        """Label new objects as if they were border objects. The clusters do not change.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, sequence or graph
+            Like those of `fit`. If `by` was a list of groups, call `result_.predict(X, by=...)`.
+
+        Returns
+        -------
+        ndarray of int
+            For each object, the cluster that the border rule picks, or -1 if it is near no core.
+
+        Examples
+        --------
+        >>> GDBSCAN(gd.Ball(1), gd.MinPoints(2)).fit([[0], [1], [5]]).predict([[2], [4]])
+        array([ 0, -1])
+        """
+        result: Clustering = fitted_result(self)
+        return result.predict(self._read(X, reset=False).objects, progress=False)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters.
@@ -338,6 +386,16 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = _parameters(self.neighborhood).get("metric") == "precomputed"
         return tags
+
+    def _read(self, X: Any, reset: bool) -> Input:
+        """scikit-learn checks X as numbers only if a metric that it knows measures whole rows."""
+        neighborhood = _or_default("neighborhood", self.neighborhood)
+        has_keys = any(key is not None for key in (self.key, self.by, self.priority))
+        if isinstance(neighborhood, Ball) and neighborhood.key is None and not has_keys:
+            rows = read_input(self, X, neighborhood.metric, reset)
+        else:
+            rows = read_input(self, X, "any", reset)
+        return rows._replace(objects=X) if is_frame(X) else rows  # Predicates may name its columns.
 
 
 def _set_fitted_attributes(estimator: Any, result: Clustering, X: Any) -> None:

@@ -1,4 +1,8 @@
-"""The estimators OPTICS and HDBSCAN, with scikit-learn's own rules for selecting clusters."""
+"""The scikit-learn estimators OPTICS and HDBSCAN.
+
+gdbscan computes the ordering or the hierarchy. The clusters are then extracted by scikit-learn's
+rules, which differ from gdbscan's in a few corners, so that the estimators can replace its own.
+"""
 
 import copy
 import functools
@@ -14,16 +18,19 @@ from sklearn import cluster
 from gdbscan.arrays import Array, Floats, Groups, Rows, batches
 from gdbscan.data import Data, is_sparse
 from gdbscan.engine.gdbscan import NOISE, number_clusters
-from gdbscan.hierarchy.condensed import ROOT, CondensedTree, SelectionOptions, Stabilities
+from gdbscan.hierarchy.condensed import ROOT, CondensedTree
 from gdbscan.hierarchy.hdbscan import Selection, hdbscan
-from gdbscan.hierarchy.optics import optics
+from gdbscan.hierarchy.optics import Ordering, optics, valley_predictor
+from gdbscan.hierarchy.stabilities import SelectionOptions, Stabilities
 from gdbscan.predicates.measures import bind_space
 from gdbscan.protocols.spaces import Space
+from gdbscan.results.predictor import Predictor
 from gdbscan.runtime.run import Run
 from gdbscan.sklearn.fitting import (
     constraints_with_any_metric,
     falls_back_to,
     fit_by_sklearn,
+    fitted_result,
     run_options,
 )
 from gdbscan.sklearn.inputs import Input, count_rows, pick_rows, read_input
@@ -162,6 +169,7 @@ class OPTICS(cluster.OPTICS):
             self.labels_ = cluster.cluster_optics_dbscan(
                 **plot, core_distances=self.core_distances_, eps=eps
             )
+            self._predictor = _cut_predictor(result, eps, self.labels_)
             return self
         with np.errstate(divide="ignore"):  # Equal objects have the reachability 0.
             self.labels_, self.cluster_hierarchy_ = cluster.cluster_optics_xi(
@@ -172,7 +180,33 @@ class OPTICS(cluster.OPTICS):
                 xi=self.xi,
                 predecessor_correction=self.predecessor_correction,
             )
+        self._predictor = valley_predictor(result, self.labels_)
         return self
+
+    def predict(self, X: Any) -> Rows:
+        """Label new rows. The clusters do not change, and a fitted row gets its own label back.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, sequence or graph
+            Like those of `fit`. Under `metric="precomputed"`, their distances to the fitted rows.
+
+        Returns
+        -------
+        ndarray of int
+            The label of each row, or -1. For "xi", it is that of the nearest fitted row, if that is
+            within the highest reachability inside its cluster. For "dbscan", it is that of the
+            nearest core within `eps`.
+
+        Examples
+        --------
+        >>> OPTICS(min_samples=2).fit([[0], [2], [50], [52]]).predict([[51], [20]])
+        array([ 1, -1])
+        """
+        fitted_result(self)
+        given = read_input(self, X, self.metric, reset=False, dtype=np.float64)
+        with Run(**run_options(self)) as run:
+            return self._predictor(given.objects, None, run)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -279,15 +313,7 @@ class HDBSCAN(cluster.HDBSCAN):
         if self.metric == "precomputed" and self.store_centers:
             raise ValueError("Cannot store centers when using a precomputed distance matrix.")
         given = read_input(self, X, self.metric, dtype=np.float64, ensure_all_finite=False)
-        labels = np.full(count_rows(given.checked), NOISE)
-        if given.is_numeric and self.metric != "precomputed":
-            with np.errstate(invalid="ignore"):
-                sums = np.asarray(given.checked.sum(axis=1)).ravel()
-            labels[np.isinf(sums)] = _INFINITE
-            labels[np.isnan(sums)] = _MISSING
-        rows = np.flatnonzero(labels == NOISE)
-        if len(rows) < len(labels):
-            given = given.take(rows)
+        labels, rows, given = self._set_aside_non_finite(given)
         metric = hierarchy_metric(self, given.checked, given.is_numeric)
         _check_enough_rows(self.min_samples or self.min_cluster_size, len(rows))
         result = hdbscan(
@@ -301,8 +327,9 @@ class HDBSCAN(cluster.HDBSCAN):
             **run_options(self),
         )
         if self.max_cluster_size or self.cluster_selection_epsilon or self.allow_single_cluster:
-            rule = functools.partial(_select_as_sklearn, self.max_cluster_size or math.inf)
-            result = Selection(result.hierarchy, result.options, rule)
+            hierarchy = result.hierarchy
+            hierarchy.max_cluster_size = self.max_cluster_size
+            result = Selection(hierarchy, result.options, self.max_cluster_size, _select_as_sklearn)
         self.result_ = result
         self.labels_ = labels
         self.labels_[rows] = result.labels
@@ -311,6 +338,35 @@ class HDBSCAN(cluster.HDBSCAN):
         if self.store_centers:
             self._store_centers(given, metric, result.labels, result.probabilities)
         return self
+
+    def predict(self, X: Any) -> Rows:
+        """Label new rows by where they would attach to the fitted hierarchy, which does not change.
+
+        `result_.predict(X, scores=True)` also gives their strengths and outlier scores.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, sequence or graph
+            Like those of `fit`. Under `metric="precomputed"`, their distances to the fitted rows.
+
+        Returns
+        -------
+        ndarray of int
+            The label of each row, as in `labels_`. A fitted row gets its own label back.
+
+        Examples
+        --------
+        >>> HDBSCAN(min_cluster_size=2).fit([[0], [1], [50], [51]]).predict([[49], [900]])
+        array([ 1, -1])
+        """
+        result: Selection = fitted_result(self)
+        given = read_input(
+            self, X, self.metric, reset=False, dtype=np.float64, ensure_all_finite=False
+        )
+        labels, rows, given = self._set_aside_non_finite(given)
+        if len(rows):
+            labels[rows] = result.predict(given.objects, progress=False)
+        return labels
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Rows:
         """Cut the fitted hierarchy just below a radius, as DBSCAN* does, with no border objects.
@@ -349,6 +405,17 @@ class HDBSCAN(cluster.HDBSCAN):
         """The dendrogram of the finite rows. It is private in scikit-learn, yet widely read."""
         return unstructured_to_structured(self.result_.hierarchy.to_linkage(), _MERGE)
 
+    def _set_aside_non_finite(self, given: Input) -> tuple[Rows, Rows, Input]:
+        """Labels that mark the rows with an infinity or a NaN, the other rows, and their input."""
+        labels = np.full(count_rows(given.checked), NOISE)
+        if given.is_numeric and self.metric != "precomputed":
+            with np.errstate(invalid="ignore"):
+                sums = np.asarray(given.checked.sum(axis=1)).ravel()
+            labels[np.isinf(sums)] = _INFINITE
+            labels[np.isnan(sums)] = _MISSING
+        rows = np.flatnonzero(labels == NOISE)
+        return labels, rows, given.take(rows) if len(rows) < len(labels) else given
+
     def _store_centers(self, given: Input, metric: Any, labels: Rows, strength: Floats) -> None:
         X = given.checked
         groups = Groups(labels + 1)
@@ -364,6 +431,14 @@ class HDBSCAN(cluster.HDBSCAN):
                 X, np.array([_medoid(space, c, strength) for c in clusters], np.intp)
             )
             self.medoids_ = medoids.toarray() if is_sparse(medoids) else medoids
+
+
+def _cut_predictor(ordering: Ordering, eps: float, labels: Rows) -> Predictor:
+    """The predictor for the labels of scikit-learn's cut of an ordering at eps."""
+    recipe = ordering._recipe.at(float(eps), "nearest", Run(ordering._recipe.n_jobs))
+    is_core = (ordering.core_distances <= eps) & (labels != NOISE)
+    # That cut may give a border row to another cluster than the nearest, or to none.
+    return Predictor(recipe, labels, is_core, looks_up_all=True)
 
 
 def _check_enough_rows(min_samples: Any, n: int) -> None:
@@ -387,9 +462,14 @@ def _medoid(space: Space, rows: Rows, strength: Floats) -> int:
 
 
 def _select_as_sklearn(
-    max_cluster_size: float, scores: Stabilities, options: SelectionOptions, slack: float
+    scores: Stabilities, options: SelectionOptions, max_cluster_size: float, slack: float
 ) -> Rows:
-    """`Stabilities.select`, but with scikit-learn's rules for the root, epsilon and large sizes."""
+    """Each row's cluster in the condensed tree, or -1, by scikit-learn's rules.
+
+    They differ from those of `Stabilities.select` in when the root may be selected and which rows
+    it keeps, in a cluster that is born at exactly epsilon, and in that `max_cluster_size` binds
+    only the excess of mass.
+    """
     tree = scores.tree
     epsilon = options.cluster_selection_epsilon
     sizes = scores.size.copy()
@@ -400,7 +480,7 @@ def _select_as_sklearn(
     # The root is no leaf, even if it has no children.
     may_be_root = options.allow_single_cluster and options.cluster_selection_method == "eom"
     plain = options._replace(cluster_selection_epsilon=0, allow_single_cluster=may_be_root)
-    clusters = limited.select(plain, 0)
+    clusters = limited.select(plain, max_size=math.inf, slack=0)
     if epsilon:
         clusters = _merged_below(tree, clusters, epsilon, slack, options.allow_single_cluster)
     if (clusters == ROOT).any():

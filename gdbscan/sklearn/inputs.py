@@ -1,4 +1,8 @@
-"""Reading an estimator's `X`: rows of numbers, which scikit-learn checks, or any other objects."""
+"""Reading an estimator's `X`, which may be rows of numbers or any other objects.
+
+Numbers go through scikit-learn's own validation, so that they get its errors and attributes. Other
+objects, such as strings, are passed to gdbscan as they are.
+"""
 
 import numbers
 from collections.abc import Iterator
@@ -28,23 +32,27 @@ class Input(NamedTuple):
         return Input(objects, self.checked[rows], self.is_numeric)
 
 
-def read_input(estimator: Any, X: Any, metric: Any, **options: Any) -> Input:
-    """Check X, and set the estimator's `n_features_in_`. `options` are for `validate_data`."""
+def read_input(estimator: Any, X: Any, metric: Any, reset: bool = True, **options: Any) -> Input:
+    """Check X, and set the estimator's `n_features_in_` or, without `reset`, compare X with it.
+
+    `options` are for scikit-learn's `validate_data`.
+    """
     if hasattr(X, "__dask_graph__"):  # This is Dask's protocol for its collections.
         X = X.compute()
     X = list(X) if isinstance(X, Iterator) else frames.readable(X)
     if isinstance(X, np.ndarray) and X.ndim:
         check_size(X)
     if is_known_to_sklearn(metric) and not is_graph(X) and _holds_numbers(X, metric):
-        checked = validate_data(estimator, X, accept_sparse="csr", **options)
+        checked = validate_data(estimator, X, reset=reset, accept_sparse="csr", **options)
         # scikit-learn's Jaccard distance takes each column as an element. GDBSCAN has no `metric`.
         if vars(estimator).get("metric") == "jaccard":
             return Input(checked != 0, checked, is_numeric=True)
-        return Input(_with_names_and_digits(X, checked, metric), checked, is_numeric=True)
-    for name in "n_features_in_", "feature_names_in_":  # An earlier fit may have left them.
-        vars(estimator).pop(name, None)
+        return Input(_numbers_to_cluster(X, checked, metric), checked, is_numeric=True)
+    if reset:
+        for name in "n_features_in_", "feature_names_in_":  # An earlier fit may have left them.
+            vars(estimator).pop(name, None)
     if is_frame(X):
-        validate_data(estimator, X, skip_check_array=True)
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
     if isinstance(X, np.ndarray) and X.shape[1:] == (1,) and X.dtype.kind in "OUS":
         X = X[:, 0]  # A pipeline hands one column on as a matrix.
     return Input(X, X, is_numeric=False)
@@ -68,8 +76,12 @@ def pick_rows(X: Any, rows: Rows) -> Any:
     return X[rows] if is_sparse(X) or isinstance(X, np.ndarray) else Data(X).boxed[rows].tolist()
 
 
-def _with_names_and_digits(X: Any, checked: Any, metric: Any) -> Any:
-    """The numbers with the names and digits that scikit-learn's conversion would take away."""
+def _numbers_to_cluster(X: Any, checked: Any, metric: Any) -> Any:
+    """The form of these numbers that gdbscan should cluster.
+
+    That is scikit-learn's `checked` matrix, unless it has lost something that X has: the names and
+    categories of a frame's columns, or the last digits of very large integers.
+    """
     if callable(metric):
         return checked.astype(np.float64, copy=False)
     if metric == "precomputed" or is_sparse(X):

@@ -1,7 +1,10 @@
-"""From an estimator's `metric`, `metric_params` and `p` to a metric of gdbscan.
+"""Translating an estimator's `metric`, `metric_params` and `p` into a metric of gdbscan.
 
-Where scikit-learn has a convention of its own, the metric is one of those registered as
-`sklearn_*`. Invariant: the result measures in scikit-learn's units, and breaks ties as that does.
+Some of scikit-learn's metrics differ from gdbscan's of the same name: its haversine takes radians,
+for one, and its Hamming distance is a share. For those, metrics named `sklearn_*` are registered.
+
+Invariant: the translated metric measures in scikit-learn's units, and decides a pair at exactly eps
+as scikit-learn does.
 """
 
 import functools
@@ -12,7 +15,7 @@ import numpy as np
 from sklearn.neighbors import VALID_METRICS
 
 from gdbscan import api
-from gdbscan.arrays import Array, Floats, Mask, Rows
+from gdbscan.arrays import Array, Floats, Mask
 from gdbscan.data import is_sparse
 from gdbscan.protocols.spaces import Measure
 from gdbscan.spaces.function import Metric
@@ -20,7 +23,7 @@ from gdbscan.spaces.function import Metric
 EXACT_INTEGERS = 2**53
 """From this size on, a float no longer holds every integer."""
 
-_LARGEST_EXPONENT = 200  # A power of eps past this power of ten is too near the end of the floats.
+_LARGEST_EXPONENT = 200  # Beyond 1e200, or below 1e-200, `eps ** p` might overflow or underflow.
 _ALIASES = {
     "p": "minkowski",
     "infinity": "chebyshev",
@@ -88,20 +91,18 @@ def ball_of_numbers(estimator: Any, X: Any) -> tuple[Any, float]:
     return api.metric("sklearn_minkowski", p=p), eps * eps if p == 2 else eps**p
 
 
-def isolating_groups(estimator: Any, X: Any) -> Rows | None:
-    """Groups for `by=` that set apart each checked row with no direction, if there is any.
+def directionless_rows(estimator: Any, X: Any) -> Mask:
+    """Which checked rows are constant under the correlation distance, or 0 under the cosine.
 
-    Such a row is constant under the correlation distance, or 0 under the cosine distance. In
-    scikit-learn's DBSCAN it is no neighbour of its like, as it would be in gdbscan.
+    In scikit-learn's DBSCAN such a row has no neighbours, whereas in gdbscan it is a neighbour of
+    its like. So the estimator puts each in a group of its own.
     """
     name = _name(estimator)
     if name == "correlation" and not is_sparse(X):
-        is_isolated = (X[:, :1] == X).all(axis=1)
-    elif name == "cosine" and estimator.eps < 1:
-        is_isolated = _is_zero_row(X)
-    else:
-        return None
-    return np.where(is_isolated, np.cumsum(is_isolated), 0) if is_isolated.any() else None
+        return np.asarray((X[:, :1] == X).all(axis=1))
+    if name == "cosine" and estimator.eps < 1:
+        return _is_zero_row(X)
+    return np.zeros(X.shape[0], bool)
 
 
 def hierarchy_metric(estimator: Any, X: Any, is_numeric: bool) -> Any:

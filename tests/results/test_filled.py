@@ -1,12 +1,14 @@
 """`filled` against its definition."""
 
 import math
+import pickle
 
 import networkx as nx
 import numpy as np
 import pytest
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist as string_distances
+from saved_cases import SAVED
 from scipy.spatial.distance import cdist
 
 import gdbscan as gd
@@ -163,3 +165,22 @@ def test_a_loaded_result_fills_alike_and_a_filled_one_is_saved(tmp_path):
     result.save(tmp_path / "a")
     gd.load(tmp_path / "a").filled().save(tmp_path / "b")
     assert gd.load(tmp_path / "b").to_dict() == result.filled().to_dict()
+
+
+def test_a_result_of_lsdbc_is_filled_alike_from_a_file_and_a_pickle(tmp_path):
+    result = gd.lsdbc([0, 1, 2, 9, 30, 100, 110, 120, 190, 400], 2, 1)
+    wanted = result.filled()
+    assert (result.labels < 0).any()
+    assert (wanted.labels >= 0).all()
+    result.save(tmp_path / "saved")
+    for kept in gd.load(tmp_path / "saved"), pickle.loads(pickle.dumps(result)):
+        kept.filled().save(tmp_path / "filled")
+        for filled in kept.filled(), gd.load(tmp_path / "filled").filled():
+            assert np.array_equal(filled.labels, wanted.labels)
+            assert filled.canonical() == wanted.canonical()
+        assert np.array_equal(kept.labels, result.labels)
+
+
+def test_an_old_file_of_lsdbc_says_why_it_cannot_be_filled():
+    with pytest.raises(ValueError, match="Cluster the objects again"):
+        gd.load(SAVED / "0.2.0" / "lsdbc.gdbscan").filled()

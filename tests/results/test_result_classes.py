@@ -54,3 +54,21 @@ def test_a_name_in_files_is_neither_inherited_nor_shared(named, tmp_path):
         Child(named).save(tmp_path / "child")
     with pytest.raises(TypeError, match="'Clustering' is taken"):
         type("Other", (gd.Clustering,), {}, saved_as="Clustering")
+
+
+def test_an_approximate_result_says_so_and_passes_that_on():
+    line = [0, 1, 2, 10, 11, 12]
+    ordering = gd.optics(line, 2)
+    hierarchy = gd.hdbscan(line, 2).hierarchy
+    table = gd.sweep(line, [1, 2], 2)
+    for result in ordering, hierarchy, table:
+        assert "approximate" not in repr(result)
+        result.stats |= {"approximate": True, "recall": 0.9}
+    derived = [
+        ordering.xi(),
+        ordering.cut(1).filled(),
+        hierarchy.cut(1).split(),
+        hierarchy.select(),
+    ]
+    for result in ordering, hierarchy, table, *derived:
+        assert "approximate (recall 0.900)" in repr(result)

@@ -32,9 +32,19 @@ COUNTS = sparse.csr_array(rng.poisson(0.5, (200, 6)).astype(float))  # some rows
 NAMES = ["anna", "anne", "ann", "hanna", "robert", "roberta", "rupert", "roberto", "xyzzyxyzzy"]
 
 
+def checks_that_cannot_hold(estimator):
+    if vars(estimator).get("core") is None:
+        return {}
+    reason = "It shuffles the rows and compares labels, but clusters are numbered by row."
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
+
+
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
-    [DBSCAN(), OPTICS(), HDBSCAN(), GDBSCAN(), GDBSCAN(gd.Ball(0.5), gd.MinPoints(3))]
+    [DBSCAN(), OPTICS(), HDBSCAN(), GDBSCAN(), GDBSCAN(gd.Ball(0.5), gd.MinPoints(3))],
+    expected_failed_checks=checks_that_cannot_hold,
 )
 def test_check_estimator(estimator, check):
     check(estimator)
@@ -394,3 +404,74 @@ def test_high_powers_stay_in_range():
     options = {"min_samples": 2, "metric": "minkowski"}
     assert DBSCAN(1e-5, p=100, **options).fit_predict([[0], [1e-4]]).tolist() == [-1, -1]
     assert DBSCAN(2e7, p=50, **options).fit_predict([[0], [1e7]]).tolist() == [0, 0]
+
+
+ESTIMATORS = [
+    DBSCAN(1),
+    GDBSCAN(gd.Ball(1)),
+    HDBSCAN(),
+    HDBSCAN(max_cluster_size=40, cluster_selection_epsilon=0.5),
+    OPTICS(),
+    OPTICS(cluster_method="dbscan", eps=1),
+]
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_predict_repeats_the_fit_and_leaves_far_rows_out(estimator):
+    frame = pd.DataFrame(BLOBS, columns=list("abc"))
+    for X, far in (BLOBS, BLOBS[:3] + 100), (frame, frame[:3] + 100), (BLOBS[::-1], [[99] * 3]):
+        labels = estimator.fit_predict(X)
+        assert labels.max() > 0
+        for fitted in estimator, pickle.loads(pickle.dumps(estimator)):
+            assert np.array_equal(fitted.predict(X), labels)
+            assert (fitted.predict(far) == -1).all()
+
+
+def test_predict_takes_the_lowest_or_the_nearest_cluster_among_the_cores_within_eps():
+    new = BLOBS + np.random.default_rng(1).normal(0, 0.5, BLOBS.shape)
+    distance = pairwise_distances(new, BLOBS)
+    dbscan = DBSCAN(1).fit(BLOBS)
+    cores = dbscan.core_sample_indices_
+    near = [cores[row[cores] <= 1] for row in distance]
+    lowest = [min(dbscan.labels_[rows], default=-1) for rows in near]
+    assert dbscan.predict(new).tolist() == lowest
+    on_matrix = DBSCAN(1, metric="precomputed").fit(pairwise_distances(BLOBS))
+    assert on_matrix.predict(distance).tolist() == lowest
+
+    optics = OPTICS(cluster_method="dbscan", eps=1).fit(BLOBS)
+    nearest = cores[distance[:, cores].argmin(axis=1)]
+    assert np.array_equal(
+        optics.predict(new), np.where(np.array(lowest) < 0, -1, optics.labels_[nearest])
+    )
+
+
+@pytest.mark.parametrize(
+    ("X", "estimator"),
+    [
+        (NAMES, HDBSCAN(3)),
+        (NAMES, OPTICS(min_samples=2)),
+        (BITS, DBSCAN(0.3, min_samples=3, metric="jaccard")),
+        (COUNTS, DBSCAN(0.05, metric="cosine")),
+        (COUNTS, HDBSCAN(metric="cosine")),
+        (ANGLES, HDBSCAN(metric="haversine")),
+        (GRID, DBSCAN(1)),
+        (np.vstack([APART, [[np.nan, 0], [np.inf, 0]]]), HDBSCAN()),
+        (pairwise_distances(APART), HDBSCAN(metric="precomputed")),
+        (pairwise_distances(APART), OPTICS(metric="precomputed")),
+    ],
+)
+def test_predict_reads_its_input_as_fit_does(X, estimator):
+    labels = estimator.fit_predict(X)
+    assert labels.max() > 0
+    assert np.array_equal(estimator.predict(X[2:]), labels[2:])
+
+
+def test_a_fit_by_sklearn_cannot_predict():
+    with pytest.raises(ValueError, match="alpha"):
+        HDBSCAN(alpha=2.0, copy=True).fit(APART).predict(APART)
+
+
+def test_the_result_keeps_the_largest_size():
+    fitted = HDBSCAN(max_cluster_size=40).fit(BLOBS)
+    assert 0 < fitted.result_.sizes.max() <= 40 < HDBSCAN().fit(BLOBS).result_.sizes.max()
+    assert np.array_equal(fitted.result_.hierarchy.select().labels, fitted.labels_)

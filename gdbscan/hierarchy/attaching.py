@@ -1,0 +1,111 @@
+"""`predict` for a hierarchy: where a new object would attach, if it changed nothing there.
+
+The new object gets a core distance from its nearest fitted rows. Of the rows within that distance,
+it *attaches* to the one of least mutual reachability (Campello, Moulavi and Sander 2013), which is
+the greatest of the two core distances and their own distance. That value is the *level* of the
+attachment. The object takes the row's label if the level is within the *limit* of that cluster.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Floats, Rows, run_starts
+from gdbscan.engine.borders import Border
+from gdbscan.engine.gdbscan import NOISE
+from gdbscan.indexes.core_distances import weighted_radii
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.results.predictor import EQUAL, Placement, Predictor
+from gdbscan.results.recipe import Recipe
+
+_MOST_WEIGHED = 256  # Under weights, a core distance is sought among no more neighbours than this.
+
+
+class CoreRule(NamedTuple):
+    """The core distances of the fitted rows, and what gives a new object its own."""
+
+    core_distances: Floats
+    """By row."""
+    weights: Floats
+    """By row."""
+    min_samples: float
+    """The weight that lies within a core distance, of which a new object is 1."""
+
+
+class AttachingPredictor(Predictor):
+    """Labels new objects by the fitted rows that they attach to.
+
+    `limits` has, by label, the highest level at which an object joins that cluster. Objects that
+    attach above every limit are noise, and are given no placement unless `places_all` is set.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        labels: Rows,
+        cores: CoreRule,
+        limits: Floats,
+        places_all: bool = False,
+    ) -> None:
+        # Noise is searched too, since it counts towards a new object's core distance.
+        all_rows = np.ones(len(labels), bool)
+        eps = math.inf if places_all else float(limits.max(initial=0))
+        super().__init__(recipe, labels, all_rows, eps)
+        self._cores = cores
+        self._limits = np.append(limits, 0)  # The label of noise, -1, picks the last.
+
+    def labels_at(self, placement: Placement) -> Rows:
+        labels = super().labels_at(placement)
+        return np.where(placement.levels <= self._limits[labels], labels, NOISE)
+
+    def _choose(
+        self, pairs: Pairs, near: Neighborhoods, rule: Border, labels: Rows
+    ) -> tuple[Pairs, Rows]:
+        if pairs.distance is None:  # A combination of predicates may list pairs without them.
+            pairs = pairs._replace(distance=near.distances(pairs.p, pairs.q))
+        lowest, levels = self._least_reachability(pairs.nearest(self._nearest_needed))
+
+        # An object that equals rows of several clusters may be any one of them.
+        equal = lowest.where(levels == EQUAL)
+        is_other_cluster = (np.diff(equal.p) == 0) & (np.diff(labels[equal.q]) != 0)
+        doubtful = equal.p[1:][is_other_cluster]
+
+        p, q, _ = rule.best(lowest, labels)
+        return Pairs(p, q, levels[lowest.p.searchsorted(p)]), doubtful
+
+    def _least_reachability(self, lists: Pairs) -> tuple[Pairs, Floats]:
+        """For each new object `p`, the members `q` of least mutual reachability, and that level.
+
+        `lists` has the nearest members of each object, sorted by `p` and then by distance.
+        """
+        cores = self._cores_of_members
+        distance = np.asarray(lists.distance)
+        starts = run_starts(lists.p)
+        sizes = np.diff(starts, append=lists.size)
+        radii = weighted_radii(lists, cores.weights, cores.min_samples - 1)
+        # A list of full length counts as heavy enough, since no more neighbours are sought.
+        farthest = np.where(sizes >= self._nearest_needed, distance[starts + sizes - 1], np.inf)
+        own_core_distance = np.repeat(np.minimum(radii, farthest), sizes)
+
+        levels = np.maximum(own_core_distance, cores.core_distances[lists.q])
+        levels[distance > own_core_distance] = np.inf
+        levels[distance == 0] = EQUAL
+        is_lowest = levels == np.repeat(np.minimum.reduceat(levels, starts), sizes)
+        return lists.where(is_lowest), levels[is_lowest]
+
+    @functools.cached_property
+    def _cores_of_members(self) -> CoreRule:
+        """The rule over `_members`, each of which carries the weight of its duplicates."""
+        core_distances, weights, min_samples = self._cores
+        totals = np.bincount(self._duplicates.sets, weights).astype(float)
+        return CoreRule(core_distances[self._members], totals, min_samples)
+
+    @functools.cached_property
+    def _nearest_needed(self) -> int:
+        """How many of the nearest members are sought, to find a new object's core distance."""
+        _, weights, min_samples = self._cores
+        most = len(weights) if weights.max(initial=1) <= 1 else _MOST_WEIGHED
+        return max(1, math.ceil(min(min_samples - 1, most)))
