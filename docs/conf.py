@@ -19,6 +19,8 @@ root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "plugins/*/README.md"]
 exclude_patterns = [".*", "build"]
 myst_heading_anchors = 3
+smartquotes_action = "D"  # Only dashes: quoted values must stay as they are typed.
+strip_signature_backslash = True  # Else `labels_` loses its underscore.
 
 default_role = "literal"  # Docstrings put code in single backticks.
 autodoc_default_options = {
@@ -31,7 +33,7 @@ autodoc_preserve_defaults = True
 autodoc_inherit_docstrings = False
 napoleon_google_docstring = False
 napoleon_use_ivar = True
-napoleon_use_rtype = False
+napoleon_use_param = napoleon_use_rtype = False  # Else a word like "graph" links to a function.
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
