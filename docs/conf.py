@@ -32,7 +32,7 @@ autodoc_typehints = "none"  # Docstrings give the types in words.
 autodoc_preserve_defaults = True
 autodoc_inherit_docstrings = False
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_param = napoleon_use_rtype = False  # Else a word like "graph" links to a function.
 toc_object_entries_show_parents = "hide"
 
