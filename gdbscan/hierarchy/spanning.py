@@ -90,8 +90,7 @@ class ForestBuilder:
         self._join_denser_neighbors(seeds)
 
         # Listing whole balls is best unless the index narrows its radii, or a scan is as cheap.
-        scan_is_cheap = searches.space.tiles and searches.is_dense
-        lists_balls = not (searches.shrinks or scan_is_cheap)
+        lists_balls = not (searches.shrinks or (searches.space.tiles and searches.is_dense))
         radius = -np.inf
         while radius < eps and len(rows := self._searching_rows()):
             # A step is short of eps only while a small radius is much cheaper than a large one.

@@ -361,7 +361,7 @@ class Clustering(Result, saved_as="Clustering"):
             cores = cores[self._neighborhoods.test(cores, np.full(len(cores), row))]
             return set(np.unique(self.labels[cores]).tolist())
         labels: set[int] = set()
-        for pairs in self._indexed_neighborhoods.neighbors(np.array([row])):
+        for pairs in self._searched.neighbors(np.array([row])):
             cores = pairs.q[self.is_core[pairs.q]]
             labels.update(np.unique(self.labels[cores]).tolist())
         return labels
@@ -556,7 +556,7 @@ class Clustering(Result, saved_as="Clustering"):
         return self._recipe_for("distances").neighborhoods()
 
     @functools.cached_property
-    def _indexed_neighborhoods(self) -> Neighborhoods:
+    def _searched(self) -> Neighborhoods:
         """The neighbourhoods with their index built."""
         neighborhoods = self._recipe_for("memberships").neighborhoods()
         neighborhoods.prepare()

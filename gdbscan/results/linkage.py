@@ -76,7 +76,7 @@ def average_linkage(
     position_of_row = np.empty(near.n, np.intp)
 
     def merge(batch: Rows, by_index: bool) -> None:
-        some = Items(*(column[batch] for column in items))
+        some = Items._make(column[batch] for column in items)
         position_of_row[some.rows] = np.arange(len(batch))
         linkage = _Linkage(some, position_of_row[some.groups], near, is_forbidden)
         merged[batch] = some.rows[linkage.grow(eps, by_index, run)]
