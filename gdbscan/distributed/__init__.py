@@ -5,6 +5,6 @@ With ordinary data and `executor=`, the engine runs on the caller, and only cost
 space so that its distances are computed there.
 
 A Dask collection is clustered in parts. `collection` builds the task graph from the steps in
-`chunks` and `parts`, which exchange tables through `shuffle`. `layout` cuts the data into parts, by
-one of the `covers`.
+`chunks` and `parts`, which exchange tables through `shuffle`. `covers` has the ways to divide
+objects into overlapping cells, and `layout` picks one and makes its cells into parts.
 """

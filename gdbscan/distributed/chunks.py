@@ -1,6 +1,18 @@
-"""The steps that run where a chunk of the input lies. Each decides the roles of its own rows.
+"""The tasks that run where a chunk of a Dask collection lies, when the collection is clustered.
 
-Each step is a task that takes the job and a run. `parts` has the steps that lie between these.
+A *chunk* is a piece of the user's collection, and has consecutive rows. A *part* is a set of
+objects that lie near each other, which one task clusters. Parts overlap, so an object may be
+*shared* by several, none of which need see all of its neighbours. Its chunk then decides for it.
+
+The tasks run in this order, with those of the module `parts` between them:
+
+1. `load` reads and checks the chunk. Then `agree` compares all chunks, on the caller.
+2. `route` sends each object to its parts.
+3. `decide_cores` adds up the neighbours that the parts found for each shared object.
+4. `finish` collects the labels, and chooses the clusters of the remaining border objects.
+
+Each task takes the job and a run, and returns an `Output`. Its `inbox` has the tables that other
+tasks sent to it. A table is a dict of equally long arrays.
 """
 
 import functools
@@ -26,6 +38,7 @@ from gdbscan.predicates.measures import as_measure, default_metric
 from gdbscan.predicates.weights import WeightKinds, one_of_each, read_weights
 from gdbscan.runtime.run import Run
 
+# The parts are planned on a sample of each chunk: a few objects and a share more, up to a limit.
 _LARGEST_SAMPLE = 1024
 _SMALLEST_SAMPLE = 16
 _SAMPLED_ONE_IN = 8
@@ -40,6 +53,7 @@ class ChunkSummary(NamedTuple):
     """Its objects, once duplicates are collapsed."""
     sample: Array
     default_metric: str | None
+    """The metric that its objects call for, if the user has named none."""
     learnt: Hashable
     """`Space.learnt`, or None if the space does not say."""
     extremes: Array | None
@@ -52,9 +66,13 @@ class ChunkSummary(NamedTuple):
 def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Output:
     """Check the objects, collapse their duplicates, and report a `ChunkSummary`.
 
-    The table "objects" has the `value` that the metric needs, and for a user's border rule the
-    `object`. "rows" may have a `weight` for each row, and whether it is `counted`. If duplicates
-    were collapsed, each object has its `first` row, and each row its `set`.
+    Two tables stay on the worker:
+
+    - "objects" has a row for each distinct object, with the `value` that the metric needs. For a
+      user's border rule it has the `object` itself. If duplicates were collapsed, it has the
+      object's `first` row in the chunk.
+    - "rows" has a row for each of the chunk's. Where they apply, its columns are the `weight`,
+      the `set` of duplicates that it is in, and whether it is `counted` under duplicates="once".
     """
     data = Data(chunk)
     if is_sparse(data.values):
@@ -86,7 +104,7 @@ def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Output:
         distinct=count,
         sample=np.asarray(objects["value"].take(sampled, axis=0)),
         default_metric=None if job.metric else default_metric(keys),
-        learnt=None if type(learnt) is object else learnt,
+        learnt=None if type(learnt) is object else learnt,  # A bare object means "unknown".
         extremes=extremes,
         columns=tuple(keys.names) if extremes is not None and keys.names else None,
         weight_kinds=WeightKinds() if weights is None else WeightKinds.of(rows["weight"]),
@@ -125,10 +143,11 @@ def agree(job: Job, summaries: list[ChunkSummary]) -> None:
 def route(
     job: Job, run: Run, layout: Layout, start: int, chunk: Output, uncounted: list[Output]
 ) -> Output:
-    """Send each object to its parts, with its `row` in the collection, `weight` and `tag`.
+    """Send each object to its parts, with its `row` in the collection and its `weight`.
 
-    An object is `shared` if it goes to several. The chunk's rows are numbered from `start`, and
-    `uncounted` is the inbox from `parts.find_uncounted`.
+    It also takes along whether it is `shared`, and a `tag`, from which a part can tell which of the
+    object's pairs it has to count. The chunk's rows are numbered from `start`. `uncounted` is the
+    inbox with the rows that have a duplicate in another chunk, and so weigh nothing.
     """
     objects = dict(chunk.state["objects"])
     summary = chunk.report["summary"]
@@ -160,25 +179,32 @@ def route(
 def decide_cores(job: Job, run: Run, inbox: list[Output]) -> Output:
     """Add up the neighbours that the parts found for each shared row, and answer each part.
 
-    The answer for a core is the least id that any part has for its cluster, and else `NOISE`.
+    For each such `row`, a `part` has sent the row's own `weight`, the weight of the `others` that
+    it counted around it, and its `id` for the row's cluster. The answer for a core is the least of
+    those ids, and for any other row `NOISE`.
     """
     tables = received(inbox)
     if not tables:
         return Output()
     found = concatenate(tables)
     threshold = job.scale.threshold
-    rows, firsts, owners = np.unique(found["row"], return_index=True, return_inverse=True)
+    rows, firsts, which_row = np.unique(found["row"], return_index=True, return_inverse=True)
     by_part = Additive(found["others"].astype(np.intp), threshold)
-    others = by_part.merged(owners, len(rows)).weights
+    others = by_part.merged(which_row, len(rows)).weights  # These sums cannot overflow.
     is_core = others + found["weight"][firsts].astype(np.intp) >= threshold
     ids = found["id"][firsts]
-    np.minimum.at(ids, owners, found["id"])
-    answers = {"id": np.where(is_core, ids, NOISE)[owners]}
-    return Output(outbox=split_by_range(answers, found["part"], np.arange(found["part"][-1] + 2)))
+    np.minimum.at(ids, which_row, found["id"])
+    answers = {"id": np.where(is_core, ids, NOISE)[which_row]}
+    each_part = np.arange(found["part"][-1] + 2)  # The inbox is in the order of the parts.
+    return Output(outbox=split_by_range(answers, found["part"], each_part))
 
 
 def finish(job: Job, run: Run, start: int, chunk: Output, inbox: list[Output]) -> Output:
-    """The labels of the chunk's rows, from the labels and the candidate cores that parts sent."""
+    """Label the chunk's rows, which are numbered from `start` in the collection.
+
+    The parts have sent two kinds of table: final labels, and for each other border object the
+    *candidate* cores, among which the border rule has yet to choose.
+    """
     objects = chunk.state["objects"]
     sets = chunk.state["rows"].get("set")
     n = chunk.report["summary"].n
@@ -198,7 +224,7 @@ def finish(job: Job, run: Run, start: int, chunk: Output, inbox: list[Output]) -
         borders = take(objects, rows if sets is None else sets[rows])
         borders["value"] = job.in_common_type(borders["value"])
         labels[rows] = _border_labels(job, run, borders, owners, candidates)
-    if sets is not None:
+    if sets is not None:  # Each duplicate takes the result of its first row.
         first = objects["first"][sets]
         labels = labels[first]
         is_core = is_core[first]
@@ -209,6 +235,7 @@ def _border_labels(job: Job, run: Run, borders: Table, owners: Rows, candidates:
     """The engine's border rule, where candidate core i touches the border object `owners[i]`."""
     _, firsts, which = np.unique(candidates["core"], return_index=True, return_inverse=True)
     cores = take(candidates, firsts)
+    # The rule gets a space of its own: the border objects, and then the cores.
     count = len(borders["value"])
     both = concatenate([{name: borders[name] for name in borders if name in cores}, cores])
     labels = np.append(np.full(count, NOISE), cores["label"])
@@ -242,7 +269,7 @@ def _object_weights(job: Job, rows: Table, summary: ChunkSummary) -> Array:
 
 
 def _extremes(values: Any) -> Array | None:
-    """Of a table of numbers, two that show which types can hold them all."""
+    """The least and the greatest of a matrix of numbers, or None for other objects."""
     if not (isinstance(values, np.ndarray) and values.ndim == 2 and values.size):
         return None
     if values.dtype == object:

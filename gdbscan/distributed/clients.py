@@ -1,6 +1,6 @@
-"""The few things that a Dask `Client` does differently from a plain executor.
+"""Lets the rest of the package treat a Dask `Client` and a `concurrent.futures` executor alike.
 
-Nobody has a client unless `distributed` is imported, so nothing here imports it unasked.
+Nothing here imports Dask's `distributed`. If the user has not imported it, there is no client.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ from typing import Any
 
 from gdbscan.checks import brief
 
-_POLL_SECONDS = 0.2  # The longest that Ctrl-C goes unheard. It is no estimate of any work.
+_POLL_SECONDS = 0.2  # The longest that Ctrl-C goes unheard.
 
 
 def is_client(executor: Any) -> bool:
@@ -40,7 +40,7 @@ def slots(executor: Any) -> int:
 
 
 def awaited(future: Future[Any]) -> Any:
-    """Its result. Once Polars is imported, a wait with no time limit is deaf to Ctrl-C."""
+    """The future's result. It polls, because with Polars imported a plain wait ignores Ctrl-C."""
     while not future.done():
         with contextlib.suppress(TimeoutError):
             future.exception(_POLL_SECONDS)
@@ -48,7 +48,7 @@ def awaited(future: Future[Any]) -> Any:
 
 
 def stop_if_cancelled() -> None:
-    """Dask cannot stop a task that nobody waits for any more, so the task must look."""
+    """Inside a task: end it if it has been cancelled. Dask cannot stop a running task itself."""
     distributed = sys.modules.get("distributed")
     if distributed is None:
         return

@@ -1,10 +1,15 @@
 """DBSCAN of a Dask collection, with no process that holds all of it.
 
-    chunks  load ─ route ─╮          ╭─ decide_cores ─╮                      ╭─ finish
-    parts                 ╰─ search ─╯                ╰─ link ─╮   ╭─ label ─╯
-    one task      plan                                         merge
+A *chunk* is a piece of the user's collection. A *part* is a set of objects that lie near each
+other, with a *halo*: copies of the objects just outside it. Each part is clustered by one task, and
+the clusters are joined through the cores that parts share. This module builds the graph of those
+tasks, and runs it on a Dask scheduler. The tasks themselves are in `chunks`, `layout` and `parts`:
 
-A chunk is a piece of the user's collection. A part holds objects that lie near each other.
+    each chunk  load ─ route ─╮          ╭─ decide_cores ─╮                      ╭─ finish
+    each part                 ╰─ search ─╯                ╰─ link ─╮   ╭─ label ─╯
+    one task        plan                                           merge
+
+Each change of line is a shuffle, in which every task sends tables to the *inboxes* of the next.
 Every task is a function of its inputs, so Dask can repeat any that a lost worker held.
 """
 
@@ -40,10 +45,11 @@ from gdbscan.distributed.shuffle import Output, shuffle
 from gdbscan.results.views import counted
 from gdbscan.runtime.run import Run
 
-_SMALLEST_PART = 32
-_FEWEST_PARTS = 4
+_SMALLEST_PART = 32  # A part of fewer objects is not worth its tasks.
+_FEWEST_PARTS = 4  # Even one worker gets so many, so that no task holds all of the data.
 
 Key = tuple[str, int]
+"""The name of a task in Dask's graph."""
 
 _SHUFFLE = "shuffle"
 _CLOUDPICKLE = {"dumps": cloudpickle.dumps, "loads": pickle.loads}
@@ -138,15 +144,18 @@ def _cluster(
     rows = [summary.n for summary in summaries]
     counts = [summary.distinct for summary in summaries]
     count = sum(counts)
-    # The user's chunks show how much a task may hold.
-    size = max(min(max(rows), math.ceil(count / max(slots, _FEWEST_PARTS))), _SMALLEST_PART)
+    # Each slot of the executor gets a part, but the user's chunks show how much a task may hold.
+    share_of_slot = math.ceil(count / max(slots, _FEWEST_PARTS))
+    size = max(min(share_of_slot, max(rows)), _SMALLEST_PART)
     samples = [summary.sample for summary in summaries]
     planned = graph.step(plan, "a sample", [samples, counts, size])
     [report] = graph.compute(list(loaded), [planned])
     layout = report["layout"]
 
-    # An object in a halo is reported by that part and by its home.
-    has_thin_halos = 2 * (layout.copies - 1) * count < size
+    # Each copy in a halo makes two reports: one from that part, and one from the object's home.
+    # If one task can hold all of those, the shuffles that carry them need far fewer tasks.
+    halo_copies = (layout.copies - 1) * count
+    has_thin_halos = 2 * halo_copies < size
     steps = _add_steps(graph, list(loaded), offsets(np.array(rows)), layout, has_thin_halos)
     finished = steps[-len(loaded) :]
     reports = graph.compute(finished, steps)
@@ -168,7 +177,10 @@ def _cluster(
 def _add_steps(
     graph: "TaskGraph", loaded: list[Key], starts: Rows, layout: Layout, has_thin_halos: bool
 ) -> list[Key]:
-    """Add the steps from `route` to `finish`, and return their keys in that order."""
+    """Add the tasks from `route` to `finish`, and return their keys in that order.
+
+    `loaded` has the task that loaded each chunk, and `starts` each chunk's first row.
+    """
     all_parts = layout.parts()
     n_chunks = len(loaded)
     n_parts = len(all_parts)
@@ -212,8 +224,8 @@ def _add_steps(
 
 
 def _default_client() -> Any:
-    """The client that Dask would use by itself, or None. It gives that client's method `get`."""
-    get = dask.base.get_scheduler()
+    """The client that Dask would use by itself, or None."""
+    get = dask.base.get_scheduler()  # For a client, this is its bound method `get`.
     return get.__self__ if inspect.ismethod(get) and clients.is_client(get.__self__) else None
 
 
@@ -229,7 +241,7 @@ def _partitions(collection: Any) -> list[Delayed]:
 
 
 def _weights(weights: Any, data: Any, count: int) -> list[Delayed]:
-    """A piece for each chunk of the data."""
+    """The weights in a piece for each of the data's `count` chunks."""
     rows = data.chunks[0] if isinstance(data, dask.array.Array) else [math.nan]
     if not np.isnan(rows).any() and not hasattr(weights, "map_partitions"):
         weights = dask.array.asarray(weights)

@@ -1,7 +1,14 @@
-"""A cover puts objects into overlapping cells, so that any two neighbours share one.
+"""The ways to divide objects into overlapping cells, so that a Dask task can cluster each.
+
+A *cover* assigns each object to one or more *cells*, such that any two neighbours share a cell.
+There are three kinds: boxes around coordinates, boxes around distances to pivots, and hashes of
+pieces of strings. `covers` lists those that suit a metric, and `layout` picks among them.
 
 Invariant: of the cells that two neighbours share, exactly one *owns* the pair and counts it.
-Covers know a space only by its views and its declared properties.
+
+A member is *at home* in a cell that holds all of its neighbours and owns those pairs. The other
+members are the cell's *halo*. Each member travels with a *tag*: what the cover needs to answer
+`at_home` and `owns` later, on another worker.
 """
 
 import math
@@ -18,24 +25,24 @@ from gdbscan.indexes.metric.pivots import measured
 from gdbscan.protocols.indexes import Index
 from gdbscan.protocols.spaces import Space
 from gdbscan.protocols.views import PointView, StringView
-from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.jit import borrowing, tiered
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import shell, spot_check_triangles
 
-_TRIED_AXES = 16
+_TRIED_AXES = 16  # A cut is sought along so many of the axes that spread most.
 _PIVOTS = 12
-_MOST_GROWTH = 1.5  # One cut's halos may add this much. Pairs of groups would double it.
+_MOST_GROWTH = 1.5  # A cut may multiply the objects by this. Splitting at random would double them.
 _LARGEST_SIDE = 0.9  # Each side of a cut keeps at most this share, which bounds the depth.
 _OVERFILL = 0.3  # A cell may exceed its size by this share before another cell is added.
 
-_GAP_MARGIN = 1e-6  # This is relative, and covers the rounding of a power and its root.
+_GAP_MARGIN = 1e-6  # This is relative, and allows for the rounding of a power and its root.
 _UNDERFLOW = 1e-300  # A power of a gap that is below this may have become 0.
-_COORDINATE_ROUNDING = 2.0**-50  # The points of long integers are rounded.
+_COORDINATE_ROUNDING = 2.0**-50  # The relative error of a long integer as a float, with a margin.
 _NO_OVERFLOW = 1e100  # Up to here, coordinates can be squared.
 
-_MOST_EDITS = 4
-_PIECE_WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
-_MULTIPLIER = 0x61C88647
+_MOST_EDITS = 4  # With more, a string has so many signatures that hashing them does not pay.
+_PIECE_WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)  # Each is tried as a cover of its own.
+_MULTIPLIER = 0x61C88647  # An odd number with well-mixed bits, for a multiplicative hash.
 _LOW_32_BITS = 0xFFFFFFFF
 
 
@@ -44,16 +51,17 @@ class CellMembers(NamedTuple):
 
     number: int
     rows: Rows
-    """In ascending order."""
+    """The positions of its members among the objects that were assigned, in ascending order."""
     tags: Array
     """For each row, what the cover's `at_home` and `owns` need to know of it."""
 
 
 class Cover:
-    """The cover of last resort: one cell, which `Layout` then splits into pairs of groups."""
+    """The base class, and the cover of last resort: one cell, which `Layout` splits at random."""
 
     name = "pairs of groups"
     count = 1
+    """The number of cells."""
 
     def assign(self, values: Array, job: Job, run: Run) -> Iterator[CellMembers]:
         """The cells of these objects."""
@@ -98,9 +106,12 @@ def _has_triangle(space: Space, index: str | Index) -> bool:
 
 
 class _Split(NamedTuple):
-    """A node of the tree. Below `at` is home on the left. The halos reach from `low` to `high`.
+    """A cut of a box in two, which is an inner node of the k-d tree.
 
-    A child is another cut's position or, if it is negative, `~cell`.
+    An object with a coordinate below `at` is at home on the left, and any other on the right. One
+    from `low` to `high` also goes to the other side, as its halo.
+
+    A child is the position of another cut. A negative child is a leaf, the cell `~child`.
     """
 
     axis: int
@@ -154,7 +165,10 @@ class BoxCover(Cover, ABC):
     def _grow(self, points: Floats, size: float) -> int:
         """Build the subtree of these points, and return its root."""
         boxes = math.ceil(len(points) / size - _OVERFILL)
-        candidates = list(self._candidate_cuts(points, boxes // 2 / boxes)) if boxes > 1 else []
+        candidates = []
+        if boxes > 1:
+            boxes_on_left = boxes // 2
+            candidates = list(self._candidate_cuts(points, boxes_on_left / boxes))
         if not candidates:
             cell = self.count
             self.count += 1
@@ -167,7 +181,10 @@ class BoxCover(Cover, ABC):
         return len(self._cuts) - 1
 
     def _candidate_cuts(self, points: Floats, share: float) -> Iterator[tuple[float, _Split]]:
-        """Cuts with about this share on the left, each after its cost in halos and imbalance."""
+        """Pairs of a cost and a cut that has about this share of the points on its left.
+
+        The cost counts the points on both sides, halos included, and those that miss the share.
+        """
         n = len(points)
         spread = np.clip(points, -_NO_OVERFLOW, _NO_OVERFLOW).std(axis=0)
         for axis in np.argsort(-spread)[:_TRIED_AXES].tolist():
@@ -182,16 +199,18 @@ class BoxCover(Cover, ABC):
                 left = x.searchsorted(high, "right")
                 right = n - x.searchsorted(low)
                 if left + right <= _MOST_GROWTH * n and max(left, right) <= _LARGEST_SIDE * n:
-                    yield float(left + right + abs(i - share * n)), _Split(axis, at, low, high)
+                    imbalance = abs(i - share * n)
+                    yield float(left + right + imbalance), _Split(axis, at, low, high)
 
 
 class CoordinateCover(BoxCover):
-    """For a `PointView`: no gap along one axis exceeds the length of the whole difference."""
+    """Boxes for points under a norm, in which neighbours differ by at most eps on each axis."""
 
     name = "cells"
 
     def __init__(self, view: PointView, eps: float, size: float) -> None:
         self._embed = view.embed
+        # The view's limit is on the sum of the gaps' powers, so one gap is at most its root.
         gap = view.limit(eps)
         if view.power < math.inf:
             with np.errstate(over="ignore"):
@@ -208,7 +227,10 @@ class CoordinateCover(BoxCover):
 
 
 class PivotCover(BoxCover):
-    """For a true metric: the distances of neighbours to a pivot differ by at most the radius."""
+    """Boxes for any true metric. An object's coordinates are its distances to a few pivots.
+
+    By the triangle inequality, those of two neighbours differ by at most eps.
+    """
 
     name = "pivots"
 
@@ -237,13 +259,16 @@ class PivotCover(BoxCover):
 
 
 class SignatureCover(Cover):
-    """For a `StringView` within k edits: a cell for each hash of a piece that edits may spare.
+    """Cells for strings within k edits. A string goes to the cell of each of its signatures.
 
-    This is the pigeonhole filter of Pass-Join (Li, Deng, Wang and Feng 2011). Cut k pieces of one
-    width from the start of the longer string, and call the rest piece k. Then some piece i is
-    whole and has i edits before it. So it has moved by at most i positions, and if it is the rest,
-    both strings end alike. Short strings have narrower pieces, and also hash those of their longer
-    neighbours.
+    A *signature* is a hash of a piece of the string, and of that piece's number. Any two neighbours
+    share one, by the pigeonhole filter of Pass-Join (Li, Deng, Wang and Feng 2011):
+
+    Cut k pieces of one width from the start of the longer string, and call the rest piece k. Then
+    for some i, piece i has no edit in it and exactly i edits before it. So it occurs in the other
+    string, moved by at most i positions. If it is the rest, then both strings end alike.
+
+    Short strings have narrower pieces, and also hash those of their longer neighbours' width.
 
     A tag lists all of a string's cells. The lowest that two strings share owns their pair.
     """
@@ -273,13 +298,14 @@ class SignatureCover(Cover):
     def owns(cell: int, tags: Array, p: Rows, q: Rows) -> Mask:
         owned = np.ones(len(p), bool)
         cells_of_q = tags.take(q, axis=0).T.copy()
-        for cell_of_p in tags.take(p, axis=0).T.copy():
-            owned &= (cell_of_p >= cell) | (cell_of_p != cells_of_q).all(axis=0)
+        for cell_of_p in tags.take(p, axis=0).T.copy():  # One column of the tags at a time.
+            is_shared = (cell_of_p == cells_of_q).any(axis=0)
+            owned &= ~(is_shared & (cell_of_p < cell))
         return owned
 
 
 def _signature_count(edits: int) -> int:
-    """Piece i < k has 2i + 1 positions, and the last piece has one."""
+    """The signatures of one width: piece i < k is hashed at 2i + 1 positions, and the rest once."""
     return edits**2 + 1
 
 
@@ -296,28 +322,44 @@ def _as_column(values: Array, job: Job, run: Run) -> StringColumn:
 def _hash_pieces(tags: Array, starts: Rows, codes: Array, k: int, widest: int, count: int) -> None:
     """Fill row s of `tags` with the cells of string s, which begins at `codes[starts[s]]`.
 
-    The first half of a row is for the string's own width of piece, and the second for that of its
-    longest neighbours, which may be the same. A piece that sticks out is hashed as it is cut.
+    Pieces are up to `widest` long, and there are `count` cells. The first half of a row is for the
+    string's own width of piece, and the second for that of its longest neighbours. That is the
+    same or one more.
     """
-    half = k * k + 1
+    half = tags.shape[1] // 2
     for s in range(len(tags)):
         start = starts[s]
-        length = starts[s + 1] - start - 1
+        length = starts[s + 1] - start - 1  # Each string ends with a NUL.
         own_width = min(length // (k + 1), widest)
-        for width in range(own_width, min((length + k) // (k + 1), widest) + 1):
+        longest_neighbors_width = min((length + k) // (k + 1), widest)
+        for width in range(own_width, longest_neighbors_width + 1):
             column = 0
-            for i in range(k + 1):
-                for shift in range(-i, i + 1) if i < k else range(1):
-                    first = i * width + shift if i < k else length - width
-                    hashed = i + 1
-                    for at in range(start + max(first, 0), start + min(first + width, length)):
-                        hashed = (hashed * _MULTIPLIER + int(codes[at])) & _LOW_32_BITS
-                    hashed = hashed * _MULTIPLIER & _LOW_32_BITS
-                    hashed = (hashed ^ hashed >> 15) * _MULTIPLIER & _LOW_32_BITS
-                    cell = hashed * count >> 32  # This scales 32 bits to below `count`.
-                    tags[s, column + half * (width - own_width)] = cell
-                    tags[s, column + half] = cell
+            for piece in range(k + 1):
+                if piece < k:
+                    positions = range(piece * width - piece, piece * width + piece + 1)
+                else:
+                    positions = range(length - width, length - width + 1)
+                for position in positions:
+                    # A piece that sticks out of the string is cut off there.
+                    begin = start + max(position, 0)
+                    end = start + min(position + width, length)
+                    cell = _cell_of_piece(codes, begin, end, piece, count)
+                    if width == own_width:
+                        tags[s, column] = cell
+                    tags[s, half + column] = cell
                     column += 1
+
+
+@borrowing
+def _cell_of_piece(codes: Array, begin: int, end: int, piece: int, count: int) -> int:
+    """A hash below `count` of `codes[begin:end]` and of the piece's number."""
+    hashed = piece + 1
+    for at in range(begin, end):
+        hashed = (hashed * _MULTIPLIER + int(codes[at])) & _LOW_32_BITS
+    # These two steps carry the last character to the high bits, which pick the cell.
+    hashed = (hashed * _MULTIPLIER) & _LOW_32_BITS
+    hashed = ((hashed ^ (hashed >> 15)) * _MULTIPLIER) & _LOW_32_BITS
+    return (hashed * count) >> 32
 
 
 @tiered

@@ -1,4 +1,8 @@
-"""The arguments of one call on a Dask collection, and how a task runs under them."""
+"""`Job` holds the arguments of one call on a Dask collection, and travels with each of its tasks.
+
+The collection comes in *chunks*, and is regrouped into *parts* of objects that lie near each other.
+A task on either uses the job to bind the metric to its own objects, and runs through `run_step`.
+"""
 
 import contextlib
 import threading
@@ -23,6 +27,7 @@ from gdbscan.runtime.run import Run, T, U
 from gdbscan.spaces.function import Metric
 
 LOCAL = "Call .compute() on the data to cluster it in one process."
+"""The remedy for anything that a Dask collection does not support."""
 
 _USER_CODE_LOCK = threading.RLock()  # A user's function need not be safe for threads.
 
@@ -77,9 +82,9 @@ class Job:
         self.weight_kinds = WeightKinds()
         self.abandoned = False
         self._policy = CallerPolicy()
-        self._calls_user_code = any(map(callable, (*self.keys, self.weights, border))) or (
-            isinstance(self.metric, Metric) and not self.metric.threads
-        )
+        has_function = any(map(callable, (*self.keys, self.weights, border)))
+        has_unsafe_metric = isinstance(self.metric, Metric) and not self.metric.threads
+        self._calls_user_code = has_function or has_unsafe_metric
 
     @property
     def scale(self) -> WeightScale:
@@ -90,7 +95,7 @@ class Job:
         return scale
 
     def in_common_type(self, values: Array) -> Array:
-        """A chunk's values in the type of all, since NumPy rounds as it joins unlike ones."""
+        """A chunk's numbers in the type that holds all chunks'. NumPy's own choice may round."""
         if self.number_type is None:
             return values
         return values.astype(self.number_type, copy=False)
@@ -114,7 +119,7 @@ class Job:
 
 
 def as_data(values: Any) -> Data:
-    """Objects as they have travelled, for a metric to bind."""
+    """The `Data` for objects that were sent between tasks, for a metric to bind."""
     if isinstance(values, StringColumn):
         return ColumnData(values)
     return values if isinstance(values, Data) else Data(values)

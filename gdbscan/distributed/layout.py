@@ -1,7 +1,16 @@
-"""From a sample of the objects to the parts that copy them least.
+"""Plans how the objects of a Dask collection are divided into parts, from a sample of them.
 
-A part is what one task clusters. Most parts are a cell of a cover. A cell that is too full is dealt
-into groups at random, and each two groups make a part, which needs no geometry.
+A *part* is the set of objects that one task clusters. Parts overlap, so that any two neighbours
+meet in at least one. Exactly one of those *owns* the pair and counts it. There are two steps.
+
+1. A *cover* divides the objects into overlapping *cells*, such as boxes with a margin of eps. It
+   gives each member of a cell a *tag*, from which it can later tell which pairs that cell owns.
+   For a box, the tag says whether the member lies inside it or only in its margin.
+2. A cell that is small enough is one part. A fuller cell is divided into *groups* by a hash of the
+   row numbers, and each two groups make a part. That works for any metric, but with g groups it
+   copies each member to g - 1 parts.
+
+`plan` makes a `Layout` for each cover that suits the metric, and picks the one that copies least.
 """
 
 import itertools
@@ -27,36 +36,50 @@ LEARNS = (
     "use a metric such as 'euclidean'. Or call .compute() to cluster in one process."
 )
 
-_FIBONACCI_HASH = 0x9E3779B1
-_COMPARED_ROWS = 8
-_SAME_DISTANCE = 1e-12  # This is relative, and allows for another order of addition.
+_FIBONACCI_HASH = 0x9E3779B1  # 2**32 over the golden ratio, which scatters consecutive numbers.
+_COMPARED_ROWS = 8  # How many distances are compared to see whether a metric learns from its data.
+_SAME_DISTANCE = 1e-12  # The relative error that another order of addition may cause.
 
 
 class Part(NamedTuple):
-    """The members of a cell that are in one of two of its groups."""
+    """What the task of one part knows of it."""
 
     cover: type[Cover]
     cell: int
     groups: int
+    """Into how many groups the cell is divided. With 1, the part is the whole cell."""
     pair: tuple[int, int]
+    """The two groups that make up this part, the lower first."""
 
     def group(self, rows: Rows) -> Rows:
-        """The group of each of the collection's rows."""
-        return (rows * _FIBONACCI_HASH >> 16) % self.groups
+        """The group of each of these rows of the collection."""
+        hashes = rows * _FIBONACCI_HASH >> 16  # The lowest bits of a product are poorly mixed.
+        return hashes % self.groups
 
     def owns(self, rows: Rows, tags: Array, p: Rows, q: Rows) -> Mask:
-        """Whether this is the one part in which member `q` counts as a neighbour of member `p`."""
-        owned = self.cover.owns(self.cell, tags, p, q)
+        """Whether this is the one part in which member `q[i]` counts as a neighbour of `p[i]`.
+
+        `rows` and `tags` have each member's row in the collection, and its tag.
+        """
+        cell_owns = self.cover.owns(self.cell, tags, p, q)
         if self.groups == 1:
-            return owned
-        own, other = self.group(rows[p]), self.group(rows[q])
-        # A pair within one group counts where that group meets the next.
-        partner = np.where(own == other, (own + 1) % self.groups, other)
-        return np.asarray(owned & (own + partner == sum(self.pair)))
+            return cell_owns
+        # Members of two different groups meet in one part only, which therefore owns their pair.
+        group_of_p = self.group(rows[p])
+        is_across_groups = group_of_p != self.group(rows[q])
+        # Two members of group g meet in every part that has g. Of those, the owner is the part
+        # whose other group is g + 1, or 0 if g is the last.
+        first, second = self.pair
+        other_group = np.where(group_of_p == first, second, first)
+        has_next_group = other_group == (group_of_p + 1) % self.groups
+        return np.asarray(cell_owns & (is_across_groups | has_next_group))
 
 
 class Layout:
-    """The parts of a cover, none of which should hold more than twice `size` of these objects.
+    """The parts that follow from one cover. They are numbered cell by cell.
+
+    It is planned on sampled `values`, of which a group should hold about `size`. So a part, which
+    has two groups, holds up to twice as many.
 
     Attributes
     ----------
@@ -65,20 +88,22 @@ class Layout:
     """
 
     def __init__(self, cover: Cover, values: Array, size: float, job: Job, run: Run) -> None:
-        sizes = np.zeros(cover.count)
+        cell_sizes = np.zeros(cover.count)
         for cell in cover.assign(values, job, run):
-            sizes[cell.number] = len(cell.rows)
+            cell_sizes[cell.number] = len(cell.rows)
         self.cover = cover
-        self._groups = [math.ceil(own / size) if own > 2 * size else 1 for own in sizes]
+        # For each cell: its number of groups, and the number of its first part.
+        self._groups = [math.ceil(n / size) if n > 2 * size else 1 for n in cell_sizes]
         part_counts = [max(math.comb(groups, 2), 1) for groups in self._groups]
         self._first_parts = [0, *itertools.accumulate(part_counts)]
-        self.copies = float(sizes @ np.maximum(np.array(self._groups) - 1, 1)) / len(values)
+        copies_in_cell = np.maximum(np.array(self._groups) - 1, 1)
+        self.copies = float(cell_sizes @ copies_in_cell) / len(values)
 
     def parts(self) -> list[Part]:
         return [part for cell in range(self.cover.count) for part in self._parts(cell)]
 
     def assign(self, values: Array, rows: Rows, job: Job, run: Run) -> Iterator[CellMembers]:
-        """The parts of these objects, which have these rows in the collection."""
+        """For each part, which of these objects it gets. `rows` are theirs in the collection."""
         for cell, members, tags in self.cover.assign(values, job, run):
             parts = self._parts(cell)
             if len(parts) == 1:
@@ -91,22 +116,24 @@ class Layout:
 
     def _parts(self, cell: int) -> list[Part]:
         groups = self._groups[cell]
-        pairs = itertools.combinations(range(max(groups, 2)), 2)
+        pairs = [(0, 0)] if groups == 1 else itertools.combinations(range(groups), 2)
         return [Part(type(self.cover), cell, groups, pair) for pair in pairs]
 
 
 def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int) -> Output:
-    """Report the best layout. Chunk i has `counts[i]` objects, and a part should hold `size`."""
-    chunks = list(zip(map(job.in_common_type, samples), counts, strict=True))
-    rate = min(len(some) / count for some, count in chunks)
-    values = np.concatenate([some[: math.ceil(rate * count)] for some, count in chunks])
+    """The task that picks the layout, and reports it to the caller.
+
+    Piece i of the collection has `counts[i]` objects, of which `samples[i]` is a random sample. A
+    part should hold about `size` objects.
+    """
+    values = _uniform_sample(list(map(job.in_common_type, samples)), counts)
     space = job.balls(values, run).space
-    if not space.is_pairwise:
+    if not space.is_pairwise:  # A distance may then depend on more than its two objects.
         _check_learns_nothing(space, values, job, run)
-    sampled_size = max(size * len(values) / sum(counts), 1)
+    size_in_sample = max(size * len(values) / sum(counts), 1)
     layouts = (
-        Layout(cover, values, sampled_size, job, run)
-        for cover in covers(space, values, sampled_size, job, run)
+        Layout(cover, values, size_in_sample, job, run)
+        for cover in covers(space, values, size_in_sample, job, run)
     )
     best = min(layouts, key=lambda layout: layout.copies)
     if best.copies > MOST_COPIES():
@@ -119,10 +146,17 @@ def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int)
     return Output(layout=best)
 
 
-def _check_learns_nothing(space: Space, values: Array, job: Job, run: Run) -> None:
-    """A metric that learns scales from its data would learn others in each part.
+def _uniform_sample(samples: list[Array], counts: list[int]) -> Array:
+    """One sample that has the same share of the objects of every piece."""
+    pieces = list(zip(samples, counts, strict=True))
+    share = min(len(some) / count for some, count in pieces)
+    return np.concatenate([some[: math.ceil(share * count)] for some, count in pieces])
 
-    So bind it to half of the sample and to a few pairs, and see whether any distance changes.
+
+def _check_learns_nothing(space: Space, values: Array, job: Job, run: Run) -> None:
+    """Refuse a metric that learns from its data, since it would differ from part to part.
+
+    The test binds it to half of the sample, and to a few pairs, and sees if a distance changes.
     """
     if space.n < 3:
         return

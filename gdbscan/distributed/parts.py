@@ -1,14 +1,23 @@
-"""The steps that run on a part: the engine's search, and then linking across parts.
+"""The tasks that cluster the parts of a Dask collection, and join their clusters.
 
-Invariant: a core of a part is a core of the whole, since more neighbours only add weight. Any other
-member is *undecided*, unless all its neighbours are in the part. The pairs of those are kept until
-their chunks have added up what each part found. The id of a cluster is its first core's row.
+A *chunk* is a piece of the user's collection. A *part* is a set of objects, its *members*, that lie
+near each other. Parts overlap: an object that is in several is *shared*, and each pair of
+neighbours is *owned* by one part, which counts it. A member is *at home* in a part whose region
+holds its whole ball. As in MR-DBSCAN (He et al. 2011), clusters are joined through shared cores.
 
-The parts' clusters are merged through their shared cores, as in MR-DBSCAN (He et al. 2011).
-Each step is a task that takes the job and a run. `starts` are the first rows of the chunks.
+1. `search` runs DBSCAN on one part. A core of a part is a core of the whole, since more neighbours
+   only add weight. Any other member is *undecided*, unless all its neighbours are in the part. The
+   part reports their weights to their chunks, which add them up and answer.
+2. `link` takes those answers, and links the cores that they have revealed.
+3. `merge`, a single task, joins and numbers the clusters of all parts.
+4. `label` sends the labels to the chunks.
+
+Until the merge, a cluster's *id* is the row of its first core in the collection. Each task takes
+the job and a run, and an `inbox` of tables from other tasks. `starts` are the chunks' first rows.
 """
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +39,7 @@ from gdbscan.runtime.run import Run
 
 
 def find_uncounted(job: Job, run: Run, starts: Rows, inbox: list[Output]) -> Output:
-    """For `duplicates="once"`: tell the chunks which rows a duplicate outranks.
+    """For `duplicates="once"`: tell the chunks which rows do not count, as a duplicate does.
 
     Duplicates are neighbours, so any two meet in some part.
     """
@@ -46,10 +55,14 @@ def find_uncounted(job: Job, run: Run, starts: Rows, inbox: list[Output]) -> Out
 def search(
     job: Job, run: Run, part: Part, number: int, starts: Rows, inbox: list[Output]
 ) -> Output:
-    """Run the engine on the members, and report those that other parts have too to their chunks.
+    """Cluster the part that has this `number`, and report its shared members to their chunks.
 
-    The state has the "members" that may yet be in a cluster, the first core of each of the
-    "clusters", pairs of "borders" and cores, and the "pairs" of undecided members if they fit.
+    These tables stay on the worker for `link`:
+
+    - "members": those that may yet be in a cluster. The other tables refer to positions in this.
+    - "clusters": the `first` core of each cluster of the part.
+    - "borders": pairs of a border object and a core that it may join.
+    - "pairs": the pairs of the undecided members, unless they are too many to keep.
     """
     tables = received(inbox)
     if not tables:
@@ -57,85 +70,129 @@ def search(
     members = concatenate(tables)
     tags = members.pop("tag")
     weights = members.pop("weight")
-    rows = members["row"]
-    shared = members["shared"]
-    n = len(rows)
+    rows, shared = members["row"], members["shared"]
 
-    # Cluster the part as if it were all of the data.
-    balls = job.balls(members["value"], run)
-    core = Additive(weights.astype(np.intp), job.scale.threshold)
-    rule = _border_rule(job, balls)
-    answers = best_answers(balls, core, rule, run)
-    is_core = answers.cores()
-    clusters: Array = number_clusters(answers.links(is_core), is_core).astype(np.int32)
-    firsts = _first_members(clusters)
-    at_home = part.cover.at_home(tags)
-    has_all_neighbours = (at_home & (part.groups == 1)) | ~shared
-    undecided = ~is_core & ~has_all_neighbours
+    local = _PartClustering(job, members["value"], weights, run)
+    # A part that is one random share of a region lacks neighbours even of those at home.
+    has_all_neighbours = (part.cover.at_home(tags) & (part.groups == 1)) | ~shared
+    undecided = ~local.is_core & ~has_all_neighbours
+    weighed = _weigh_undecided(local, undecided, part, rows, tags, run)
+    # Another part may reveal a core among the neighbours of these.
+    may_gain_core = shared | weighed.is_neighbour
+    borders = local.assign_borders(may_gain_core, has_all_neighbours)
 
-    # Weigh the neighbours of the undecided members, in the pairs that this part owns.
-    totals = np.zeros(n, np.intp)
-    buffer = PairBuffer(budget(n))
-    may_gain_core = shared.copy()  # Another part may show these a core that this one has not.
-    needed = np.zeros(n, bool)  # The rest are noise, for all that this part can tell.
-    for pairs in _undecided_pairs(balls, undecided, run, answers):
-        owned = part.owns(rows, tags, pairs.p, pairs.q)
-        core.add(totals, np.empty(n, bool), pairs.p[owned], pairs.q[owned])
-        may_gain_core[pairs.q] = True
-        pairs = pairs.where(owned | at_home[pairs.q])
-        needed[pairs.p] = True
-        needed[pairs.q] = True
-        buffer.add(pairs)
-
-    def open_borders() -> Iterator[Pairs]:
-        """Label the border objects that nothing can change, and yield the others' cores."""
-        if rule is None or not is_core.any():
-            return
-        for pairs in coalesced(answers.borders(is_core)):
-            if job.border == "nearest":  # The other rules need more than a part knows.
-                rule.assign(pairs.where(~may_gain_core[pairs.p]), clusters)
-                pairs = pairs.where(may_gain_core[pairs.p])
-            yield pairs.where(has_all_neighbours[pairs.p])
-
-    borders = _candidate_cores(job, balls, open_borders(), clusters, firsts)
+    # Any other member is noise, for all that this part can tell.
+    needed = weighed.is_in_pair | (local.clusters != NOISE)
     needed[borders.p] = True
-    needed[clusters != NOISE] = True
-
-    members |= {"cluster": clusters, "is_core": is_core, "undecided": undecided}
     positions = np.cumsum(needed, dtype=np.int32) - 1
+    members |= {"cluster": local.clusters, "is_core": local.is_core, "undecided": undecided}
     state = {
         "members": take(members, np.flatnonzero(needed)),
-        "clusters": {"first": positions[firsts]},
+        "clusters": {"first": positions[local.firsts]},
         "borders": _as_table(borders, positions),
     }
-    if not buffer.overflowed:
-        state["pairs"] = _as_table(buffer.concatenated(), positions)
+    if not weighed.pairs.overflowed:
+        state["pairs"] = _as_table(weighed.pairs.concatenated(), positions)
 
+    # The chunks get each shared member's weights, and the id of its cluster if it proves a core.
     sent = np.flatnonzero(needed & shared)
-    first_core = np.append(firsts, 0)[clusters[sent]]  # Noise picks the 0, which is not used.
+    is_core = local.is_core[sent]
+    first_core = sent.copy()  # A member that is no core here would start a cluster of its own.
+    first_core[is_core] = local.firsts[local.clusters[sent[is_core]]]
+    others = np.where(is_core, local.core.threshold, weighed.totals[sent])
     found = {
         "row": rows[sent],
         "part": np.full(len(sent), number, np.int32),
         "weight": weights[sent],
-        "others": np.where(is_core[sent], core.threshold, totals[sent]).astype(weights.dtype),
-        "id": rows[np.where(is_core[sent], first_core, sent)],
+        "others": others.astype(weights.dtype),
+        "id": rows[first_core],
     }
-    return Output(state, split_by_range(found, rows[sent], starts), members=n)
+    return Output(state, split_by_range(found, rows[sent], starts), members=len(rows))
+
+
+class _PartClustering:
+    """The engine's cores and clusters of a part, as if that were all of the data."""
+
+    def __init__(self, job: Job, values: Array, weights: Array, run: Run) -> None:
+        self._job = job
+        self.balls = job.balls(values, run)
+        self.core = Additive(weights.astype(np.intp), job.scale.threshold)
+        self._rule = _border_rule(job, self.balls)
+        self.answers = best_answers(self.balls, self.core, self._rule, run)
+        self.is_core = self.answers.cores()
+        components = self.answers.links(self.is_core)
+        self.clusters: Array = number_clusters(components, self.is_core).astype(np.int32)
+        self.firsts = _first_members(self.clusters)
+        """The first core of each cluster."""
+
+    def assign_borders(self, may_gain_core: Mask, has_all_neighbours: Mask) -> Pairs:
+        """Put the border objects whose choice is final into `clusters`.
+
+        Return the candidate cores of the others, except the undecided, whose pairs `link` has.
+        """
+
+        def open_choices() -> Iterator[Pairs]:
+            if self._rule is None or not self.is_core.any():
+                return
+            for pairs in coalesced(self.answers.borders(self.is_core)):
+                if self._job.border == "nearest":  # The other rules need more than a part knows.
+                    self._rule.assign(pairs.where(~may_gain_core[pairs.p]), self.clusters)
+                    pairs = pairs.where(may_gain_core[pairs.p])
+                yield pairs.where(has_all_neighbours[pairs.p])
+
+        return _candidate_cores(self._job, self.balls, open_choices(), self.clusters, self.firsts)
+
+
+class _Weighed(NamedTuple):
+    """What a part finds around its undecided members. The arrays are by member."""
+
+    totals: Rows
+    """The weight of an undecided member's neighbours, in the pairs that the part owns."""
+    is_neighbour: Mask
+    """Whether a member is a neighbour of an undecided one."""
+    pairs: PairBuffer
+    """The pairs of undecided members that `link` will need."""
+    is_in_pair: Mask
+    """Whether a member is in one of those pairs."""
+
+
+def _weigh_undecided(
+    local: _PartClustering, undecided: Mask, part: Part, rows: Rows, tags: Array, run: Run
+) -> _Weighed:
+    n = len(rows)
+    at_home = part.cover.at_home(tags)
+    found = _Weighed(
+        totals=np.zeros(n, np.intp),
+        is_neighbour=np.zeros(n, bool),
+        pairs=PairBuffer(budget(n)),
+        is_in_pair=np.zeros(n, bool),
+    )
+    reached = np.empty(n, bool)  # `add` marks these, but only the chunks decide on cores.
+    for pairs in _undecided_pairs(local.balls, undecided, run, local.answers):
+        owned = part.owns(rows, tags, pairs.p, pairs.q)
+        local.core.add(found.totals, reached, pairs.p[owned], pairs.q[owned])
+        found.is_neighbour[pairs.q] = True
+        # A member that is at home here must also learn of its neighbours that prove to be cores.
+        kept = pairs.where(owned | at_home[pairs.q])
+        found.is_in_pair[kept.p] = True
+        found.is_in_pair[kept.q] = True
+        found.pairs.add(kept)
+    return found
 
 
 def link(job: Job, run: Run, searched: Output, inbox: list[Output]) -> Output:
     """Now that all cores are known, link them, and find what each other member could join.
 
-    A *fragment* is a cluster that `search` found, or a core that only its chunk has revealed.
-    `merge` is sent the ids of the linked fragments, and the pairs of ids that mean one cluster.
+    The inbox has an id for each shared member: NOISE if it is no core, and otherwise the least id
+    that any part has for its cluster. A *fragment* is a cluster that `search` found, or a single
+    core that only its chunk has revealed.
     """
     if not searched.state or not len(searched.state["members"]["row"]):
         return Output()
     members = searched.state["members"]
     rows = members["row"]
-    ids = np.concatenate([rows[:0], *(table["id"] for table in received(inbox))])
-    shared_cores = np.flatnonzero(members["shared"])[ids != NOISE]
-    shared_ids = ids[ids != NOISE]
+    answers = np.concatenate([rows[:0], *(table["id"] for table in received(inbox))])
+    shared_cores = np.flatnonzero(members["shared"])[answers != NOISE]
 
     is_core = members["is_core"].copy()
     revealed = shared_cores[~is_core[shared_cores]]
@@ -144,24 +201,11 @@ def link(job: Job, run: Run, searched: Output, inbox: list[Output]) -> Output:
     fragments: Rows = members["cluster"].astype(np.intp)
     fragments[revealed] = len(firsts) + np.arange(len(revealed))
     firsts = np.append(firsts, revealed)
+
     sets = DisjointSets(len(firsts))
-    all_are_cores = np.ones(len(firsts), bool)
     balls = job.balls(members["value"], run)
-
-    def link_and_find_borders() -> Iterator[Pairs]:
-        yield _as_pairs(searched.state["borders"])
-        blocks: Iterable[Pairs]
-        if "pairs" in searched.state:
-            blocks = [_as_pairs(searched.state["pairs"])]
-        else:
-            blocks = _undecided_pairs(balls, members["undecided"], run)
-        for pairs in blocks:
-            cores = pairs.where(is_core[pairs.p] & is_core[pairs.q]).renumbered(fragments)
-            sets.link(cores.p, cores.q, all_are_cores)
-            for way in pairs, pairs.flipped():
-                yield way.where(~is_core[way.p] & is_core[way.q])
-
-    touching = _candidate_cores(job, balls, coalesced(link_and_find_borders()), fragments, firsts)
+    blocks = _link_fragments(searched.state, balls, is_core, fragments, sets, run)
+    touching = _candidate_cores(job, balls, coalesced(blocks), fragments, firsts)
     touching = touching.where(np.argsort(touching.p))
     objects: Table = {name: members[name] for name in ("value", "object") if name in members}
     candidates = take(objects, touching.q) | {
@@ -170,26 +214,69 @@ def link(job: Job, run: Run, searched: Output, inbox: list[Output]) -> Output:
         "label": fragments[touching.q],
     }
 
-    # Each fragment takes the least id in its set. A shared core equates that with its chunk's id.
-    roots = sets.roots(np.arange(len(firsts)))
-    least = rows[firsts]
-    np.minimum.at(least, roots, rows[firsts])
-    own_ids, cluster_of_fragment = np.unique(least[roots], return_inverse=True)
-    other_ids, which = np.unique(shared_ids, return_inverse=True)
-    equal = distinct(Pairs(cluster_of_fragment[fragments[shared_cores]], which))
-    own, other = own_ids[equal.p], other_ids[equal.q]
-    differ = own != other
-
+    ids, cluster_of_fragment = _least_ids(sets, rows[firsts])
+    cluster_of_shared = cluster_of_fragment[fragments[shared_cores]]
+    equal_ids = _equal_ids(ids, cluster_of_shared, answers[answers != NOISE])
     state = {
         "members": {"row": rows, "label": fragments.astype(np.int32), "is_core": is_core},
         "candidates": candidates,
         "fragments": {"cluster": cluster_of_fragment},
     }
-    return Output(state, {0: [{"id": own_ids}, {"own": own[differ], "other": other[differ]}]})
+    return Output(state, outbox={0: [{"id": ids}, equal_ids]})  # The one receiver is `merge`.
+
+
+def _link_fragments(
+    state: dict[str, Table],
+    balls: Balls,
+    is_core: Mask,
+    fragments: Rows,
+    sets: DisjointSets,
+    run: Run,
+) -> Iterator[Pairs]:
+    """Unite the fragments of neighbouring cores in `sets`, and yield each border with its cores.
+
+    One pass does both, because the pairs may have to be searched for again.
+    """
+    yield _as_pairs(state["borders"])
+    blocks: Iterable[Pairs]
+    if "pairs" in state:
+        blocks = [_as_pairs(state["pairs"])]
+    else:
+        blocks = _undecided_pairs(balls, state["members"]["undecided"], run)
+    all_are_cores = np.ones(fragments.max(initial=NOISE) + 1, bool)
+    for pairs in blocks:
+        cores = pairs.where(is_core[pairs.p] & is_core[pairs.q]).renumbered(fragments)
+        sets.link(cores.p, cores.q, all_are_cores)
+        for way in pairs, pairs.flipped():
+            yield way.where(~is_core[way.p] & is_core[way.q])
+
+
+def _least_ids(sets: DisjointSets, fragment_ids: Rows) -> tuple[Rows, Rows]:
+    """The least id in each set of linked fragments, and each fragment's position among those."""
+    roots = sets.roots(np.arange(len(fragment_ids)))
+    least = fragment_ids.copy()
+    np.minimum.at(least, roots, fragment_ids)
+    ids, positions = np.unique(least[roots], return_inverse=True)
+    return ids, positions
+
+
+def _equal_ids(ids: Rows, clusters: Rows, answers: Rows) -> Table:
+    """The distinct pairs of unlike ids that mean one cluster.
+
+    Shared core i has the id `ids[clusters[i]]` in this part, and `answers[i]` from its chunk.
+    """
+    other_ids, positions = np.unique(answers, return_inverse=True)
+    equal = distinct(Pairs(clusters, positions))
+    own, other = ids[equal.p], other_ids[equal.q]
+    differ = own != other
+    return {"own": own[differ], "other": other[differ]}
 
 
 def merge(job: Job, run: Run, inbox: list[Output]) -> Output:
-    """Number the clusters. This one task sees the ids of all parts' clusters, and no object."""
+    """Number the clusters of the whole, and tell each part the labels of its own.
+
+    Each part has sent two tables: its clusters' ids, and the pairs of ids that mean one cluster.
+    """
     by_part = {part: received([output]) for part, output in enumerate(inbox) if output.outbox}
     if not by_part:
         return Output(clusters=0)
@@ -248,7 +335,10 @@ def _undecided_pairs(
 def _candidate_cores(
     job: Job, balls: Balls, blocks: Iterable[Pairs], clusters: Rows, firsts: Rows
 ) -> Pairs:
-    """Of the cores `q` that each border object `p` touches, those that its rule may yet choose."""
+    """Of the cores `q` that each border object `p` touches, those that its rule may yet choose.
+
+    `clusters` has each core's cluster so far, and `firsts` the first core of each of those.
+    """
     rule = _border_rule(job, balls)
     kept = []
     for pairs in blocks:
@@ -263,12 +353,12 @@ def _candidate_cores(
 
 
 def _border_rule(job: Job, balls: Balls) -> Border | None:
-    """A part never calls a user's rule, so that needs no objects."""
+    """The job's border rule. It gets no objects, because a part never calls a user's function."""
     return border_rule(job.border, balls, Data([]))
 
 
 def _first_members(clusters: Rows) -> Rows:
-    """The first member of each cluster. They are numbered in that order."""
+    """The first member of each cluster, given that the clusters are numbered in that order."""
     highest = np.maximum.accumulate(clusters)
     return highest.searchsorted(np.arange(highest[-1] + 1, dtype=highest.dtype))
 

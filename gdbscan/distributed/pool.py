@@ -1,8 +1,9 @@
-"""Costly calls on an executor's workers, while the one engine runs on the caller.
+"""Sends costly calls, such as those of a user's metric, to the workers of `executor=`.
 
-Each of the engine's threads requests a block of calls, and waits. Dispatcher threads batch the
-waiting requests into tasks that are long enough to hide the executor's overhead. The executor
-schedules the tasks, and retries them.
+The engine runs on the caller as usual. Each of its threads requests a block of calls from a
+`RemoteObject`, and waits. The `Pool`'s dispatcher threads batch the waiting requests into *tasks*,
+which are long enough to hide the executor's overhead. The executor schedules the tasks, and retries
+them. It runs a fixed number at once, one in each of its *slots*.
 """
 
 import collections
@@ -26,9 +27,10 @@ _TASK_SECONDS = 250 * rates.SETUP  # The length to aim at, which hides Dask's ov
 _LEAST_SPLIT_SECONDS = 5 * rates.SETUP  # Less work is not worth waking an idle worker for.
 _LINGER_SECONDS = 3 * rates.SETUP  # This lets the threads that the last task woke fill the next.
 _MOST_THREADS = 256
-_WAITERS_PER_SLOT = 32
+_WAITERS_PER_SLOT = 32  # So many of the engine's threads keep a slot's queue of requests filled.
 _MOST_EXTRAPOLATION = 64  # A measured pace is trusted for this many times its items.
-# Indexes size their blocks by a space's cost, and a block must outlast a round trip.
+# Indexes size their blocks by a space's cost. A remote space claims to be this many times cheaper
+# than it is, so that a block outlasts a round trip.
 _BLOCK_GROWTH = 25
 
 
@@ -64,7 +66,7 @@ class _RemoteCall(NamedTuple):
 
 
 class Pool:
-    """The `Workers` of one run.
+    """The queue of one run's requests, and its dispatchers. It implements the protocol `Workers`.
 
     Attributes
     ----------
@@ -155,7 +157,7 @@ class Pool:
         calls = [request.call for request in batch]
         try:
             results = self._run_task(calls, [])
-            if results is None:
+            if results is None:  # The worker lacks an object, so the task is sent again with them.
                 results = self._run_task(calls, list({each.remote.broadcast for each in batch}))
             for request, (result, seconds) in zip(batch, results, strict=True):
                 request.remote.record(request.call.method, request.size, seconds)
@@ -251,20 +253,28 @@ class RemoteObject:
         self._paces[method] = _Pace(kept * pace.items + items, kept * pace.seconds + seconds)
 
     def end(self) -> None:
+        """Once the run has ended, let later calls go to the object on the caller."""
         # After an error, threads that are still running must not turn to the caller's copy.
         self.is_active = not self._pool.succeeded
         self.broadcast.deserialize()
 
     def _next_slices(self, method: str, start: int, size: int) -> tuple[list[int], float]:
-        """The bounds of the slices to request next, and how much of a task each takes up."""
+        """The bounds of the slices to request next, and how many seconds of a task each takes.
+
+        The items from `start` to `size` are left.
+        """
         pace = self._paces.get(method, _Pace())
         count = size - start
-        if pace.seconds <= _TASK_SECONDS:
+        if pace.seconds <= _TASK_SECONDS:  # The pace is still uncertain, so only some are sent.
             count = min(count, int(_MOST_EXTRAPOLATION * pace.items) + 1)
-        expected = count * pace.seconds / max(pace.items, 1)
-        shares = min(self._pool.idle, int(expected / _LEAST_SPLIT_SECONDS))
-        if shares > 1:  # Each idle slot gets as many tasks, so that they end together.
-            shares *= math.ceil(expected / shares / _TASK_SECONDS)
-        slices = min(count, max(shares, math.ceil(expected / _TASK_SECONDS), 1))
+        seconds = count * pace.seconds / max(pace.items, 1)
+        slices = min(count, self._slices_for(seconds))
         ends = [start + count * i // slices for i in range(slices + 1)]
-        return ends, _TASK_SECONDS if slices > 1 else expected
+        # Each of several slices claims a whole task, so that no dispatcher joins them again.
+        return ends, _TASK_SECONDS if slices > 1 else seconds
+
+    def _slices_for(self, seconds: float) -> int:
+        """Into how many slices to cut so much work. None should be longer than a task."""
+        helpers = max(min(self._pool.idle, int(seconds / _LEAST_SPLIT_SECONDS)), 1)
+        # The idle slots that help each get the same number, so that they end together.
+        return helpers * max(math.ceil(seconds / helpers / _TASK_SECONDS), 1)

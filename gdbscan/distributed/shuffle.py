@@ -1,7 +1,8 @@
-"""Tables of columns, and the shuffle that carries them from each task to many others.
+"""Carries tables from each of many Dask tasks to each of many others: a shuffle.
 
-A task addresses tables to numbered receivers. The shuffle keeps them in the order of the senders,
-so rows that are sent in ascending order also arrive so.
+A task returns an `Output`, whose *outbox* has tables for numbered receivers. `shuffle` adds the
+small tasks that pick each receiver's tables from every outbox, which make up its *inbox*. They stay
+in the order of the senders, so rows that are sent in ascending order also arrive so.
 """
 
 import itertools
@@ -27,8 +28,8 @@ Outbox = dict[int, list[Table]]
 MOST_DIRECT = Tunable(1024)
 """Past this many pairs of sender and receiver, a shuffle takes two stages."""
 
-_FEWEST_TO_GROUP = 4
-_SIZED_OBJECTS = 32
+_FEWEST_TO_GROUP = 4  # With fewer senders or receivers, a second stage would save no tasks.
+_SIZED_OBJECTS = 32  # So many of a column's objects are pickled to estimate its size.
 
 
 def take(table: Table, rows: Rows) -> Table:
@@ -51,7 +52,7 @@ def split_by_range(table: Table, keys: Array, starts: Rows) -> Outbox:
 
 
 def _nbytes(table: Table) -> int:
-    """The size of Python objects is estimated from the pickle of a few."""
+    """The size of a table in bytes. That of Python objects is estimated from a sample."""
     total = 0
     for column in table.values():
         if isinstance(column, np.ndarray) and column.dtype == object and len(column):

@@ -1,6 +1,8 @@
-"""A wrapper that has an executor's workers compute the distances of any space.
+"""A wrapper that has the workers of `executor=` compute the distances of a space.
 
-The workers hold the whole space. Only row numbers and results travel, also for a subset.
+A `Space` is a metric that is bound to the objects. `Pool.spread` wraps a costly one in a
+`RemoteSpace`, which indexes and the engine then use like any other. Each worker holds a copy of the
+whole space, so only row numbers and results travel, also for a subset of the rows.
 """
 
 import copy
@@ -70,7 +72,7 @@ class RemoteSpace(Space):
         return np.concatenate([np.empty(0), *pieces])
 
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
-        if type(self._space).test is Space.test:
+        if type(self._space).test is Space.test:  # The default calls `measure`, which is remote.
             return super().test(p, q, eps)
         p, q = self._rows[p], self._rows[q]
         pieces = self._ask("test", len(p), lambda at: (p[at], q[at], eps))
@@ -84,7 +86,7 @@ class RemoteSpace(Space):
         subset = self._rows[involved]
 
         def columns(at: slice) -> tuple[Any, ...]:
-            # Work is counted in pairs, but the tile is cut only between its columns.
+            # `at` is a slice of the pairs, which is rounded to whole ones of `others`.
             start = math.ceil(at.start / max(len(rows), 1))
             stop = math.ceil(at.stop / max(len(rows), 1))
             return subset, rows, others[start:stop], eps
@@ -95,6 +97,7 @@ class RemoteSpace(Space):
     def _ask(
         self, method: str, size: int, arguments: Callable[[slice], tuple[Any, ...]]
     ) -> list[Any]:
+        """A method's results for slices of `size` pairs. The workers' calls are counted here."""
         pieces = self._remote.map(method, size, arguments)
         self.calls.value += sum(calls for _, calls in pieces)
         return [result for result, _ in pieces]

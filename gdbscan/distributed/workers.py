@@ -1,6 +1,7 @@
-"""The worker's side of an executor: a cache of the caller's objects, and the task that calls them.
+"""What runs on the workers of `executor=`: a cache of objects, and the task that calls them.
 
-An object, such as a space with its data, travels to each worker once. Later tasks only name it.
+An object, such as a metric with its data, is wrapped in a `Broadcast`, and travels to each worker
+once. Later tasks only name it. The caller's `Pool` submits `run_calls` as each of its tasks.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ _cache: dict[str, "Broadcast"] = {}
 
 
 class CallerPolicy:
-    """The policy of the thread that made this, for tasks to run under.
+    """The caller's `Policy`, such as its memory budget, for tasks to run under.
 
     Another process gets only the settings that the caller has changed. `warm_up` and `overrides`
     stay behind, since they refer to the code that is loaded in one process.

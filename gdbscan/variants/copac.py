@@ -1,6 +1,11 @@
 """COPAC (Achtert, Boehm, Kriegel, Kroeger and Zimek 2007): points on one line, plane and so on.
 
-Only the distance across a subspace counts, so a cluster may have gaps of any length.
+A PCA of each point's k nearest gives its *strong* directions, in which they spread, and the *weak*
+rest. The point's *subspace* runs through it along the strong directions, and its dimensionality is
+their number. The *offset* of another point is its distance from that subspace.
+
+Two points are neighbours if they have the same dimensionality and each has a small offset from the
+other. Distance along the subspace does not count, so a cluster may have gaps of any length.
 """
 
 from dataclasses import dataclass
@@ -84,10 +89,12 @@ class Offsets(Subspaces):
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         gaps = self.gaps(p, q)
-        alike = ((self.dims[p] == self.dims[q]) & (self.dims[p] < self.d)) | (p == q)
-        return np.where(alike, np.maximum(self.offset(p, gaps), self.offset(q, gaps)), np.inf)
+        are_comparable = (self.dims[p] == self.dims[q]) & (self.dims[p] < self.d)
+        offsets = np.maximum(self.offset(p, gaps), self.offset(q, gaps))
+        return np.where(are_comparable | (p == q), offsets, np.inf)
 
     def twins(self, rows: Rows) -> Rows:
+        """The first duplicate of each row."""
         # A point with no weak direction is not even a neighbour of its equal.
         return np.where(self.dims[rows] < self.d, super().twins(rows), np.arange(len(rows)))
 

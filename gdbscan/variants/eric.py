@@ -1,6 +1,11 @@
 """ERiC (Achtert, Boehm, Kriegel, Kroeger and Zimek 2007): subspaces, and which lies in which.
 
-It is COPAC with a test of directions as well as of offsets, and then the same test of clusters.
+As in COPAC, a PCA of each point's k nearest gives its *strong* directions, which span its
+*subspace*. The *offset* of a vector is the length of its part outside that subspace.
+
+One subspace *lies in* another if its point has an offset of at most tau from that, and each of its
+strong directions one of at most delta. Two points are neighbours if their subspaces lie in each
+other. The same test between the clusters' subspaces then arranges the clusters in a hierarchy.
 """
 
 from collections.abc import Sequence
@@ -101,7 +106,7 @@ class _Aligned(Offsets):
     def runs_along(self, q: Rows, p: Rows) -> Mask:
         """Whether no strong direction of `q[i]` leaves those of `p[i]` by more than delta."""
         holds = np.ones(len(p), bool)
-        if self._delta < 1:
+        if self._delta < 1:  # No unit vector has an offset above 1.
             # Equal points have one subspace, whatever rounding says.
             asked = np.flatnonzero(self.gaps(p, q).any(axis=1) | (self.dims[p] != self.dims[q]))
             for axis in range(self.dims[q].max(initial=0)):
@@ -114,6 +119,19 @@ class _Aligned(Offsets):
         repeated = np.full(len(outer), inner)
         is_close = self.offset(outer, self.gaps(outer, repeated)) <= tau
         return is_close & self.runs_along(repeated, outer)
+
+    def least_above(self, child: int, tau: float) -> list[int]:
+        """The rows of more dimensions in which this one lies, with no other such row between."""
+        higher = np.flatnonzero(self.dims > self.dims[child])
+        higher = higher[np.argsort(self.dims[higher], kind="stable")]
+        ancestors = higher[self.lies_in(child, higher, tau)]
+        parents = []
+        while len(ancestors):
+            # The lowest ancestor is a parent, and those in which it lies are not.
+            parent, rest = int(ancestors[0]), ancestors[1:]
+            parents.append(parent)
+            ancestors = rest[~self.lies_in(parent, rest, tau)]
+        return parents
 
 
 class CorrelationHierarchy(Correlations, saved_as="CorrelationHierarchy"):
@@ -145,18 +163,9 @@ class CorrelationHierarchy(Correlations, saved_as="CorrelationHierarchy"):
         super().__init__(clustering, weighted=predicate.weighting is not None)
         means = self._means(models_of(self.neighborhoods).points)
         clusters = _Aligned(means, self.dimensionality, self._axes, predicate.delta)
-        lowest_first = np.argsort(self.dimensionality, kind="stable")
-        self.parents = []
-        for child, dim in enumerate(self.dimensionality):
-            higher = lowest_first[self.dimensionality[lowest_first] > dim]
-            ancestors = higher[clusters.lies_in(child, higher, predicate.tau)]
-            parents = []
-            while len(ancestors):
-                # The lowest ancestor is a parent, and those in which it lies are not.
-                parent, rest = int(ancestors[0]), ancestors[1:]
-                parents.append(parent)
-                ancestors = rest[~clusters.lies_in(parent, rest, predicate.tau)]
-            self.parents.append(parents or [NOISE])
+        self.parents = [
+            clusters.least_above(child, predicate.tau) or [NOISE] for child in range(clusters.n)
+        ]
 
     def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
         listed = [" ".join(map(str, parents)) for parents in self.parents]

@@ -1,6 +1,8 @@
 """4C (Boehm, Kailing, Kroeger and Zimek 2004): connected clusters along lines, planes and so on.
 
-It is PreDeCon with the weak eigenvectors of a point's ball in place of its preferred columns.
+A PCA of each point's Euclidean ball gives its *strong* directions, in which the ball spreads, and
+the *weak* rest. The point then measures distances with the squared gaps in its weak directions
+multiplied by kappa. Two points are neighbours if each finds the other within eps.
 """
 
 from dataclasses import KW_ONLY, dataclass
@@ -72,6 +74,7 @@ class FourC(WeightedBall):
         return d, d
 
     def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
+        """The covariance matrix of each row's ball."""
         return pca.covariances(points, block, counts)
 
     def model(self, points: Floats, summaries: Floats, run: Run) -> LocalModels:
@@ -94,7 +97,8 @@ class _Stretched(pca.Subspaces):
         # The paper's sum over all axes, arranged so that rounding cannot take it below Euclid's.
         gaps = self.gaps(p, q)
         weak = np.maximum(self.squared_offset(p, gaps), self.squared_offset(q, gaps))
-        return np.sqrt(sum(np.square(gaps).T) + (self._kappa - 1) * weak)
+        squared_length = sum(np.square(gaps).T)  # Python's `sum` adds the columns in a fixed order.
+        return np.sqrt(squared_length + (self._kappa - 1) * weak)
 
 
 @documented

@@ -1,9 +1,12 @@
-"""Predicates that rest on a local model: something learnt of each point from its surroundings.
+"""The base classes of PreDeCon, 4C, COPAC and ERiC, in which each point has a local model.
 
-A variant says how a point's surroundings are summarized (`learn`), and turns the summaries into
-`LocalModels` (`model`), which are a space with a distance of their own. Its neighbourhoods are the
-balls of that space. PreDeCon and 4C learn from a Euclidean ball, and derive from `LocalBall`.
-COPAC and ERiC learn from the k nearest points: see `pca.NearestPCA`.
+A point's *surroundings* are its Euclidean ball, or its k nearest points. Its *model* is what it
+learns from them, such as the directions in which they spread. The distance of two points then
+follows from their two models, and a variant's neighbourhoods are the balls under that distance.
+
+A variant defines two steps: `learn` makes a summary of each point's surroundings, and `model` turns
+the summaries into `LocalModels`. PreDeCon and 4C learn from a ball, and derive from `LocalBall`.
+COPAC and ERiC learn from the k nearest, and derive from `pca.NearestPCA`.
 """
 
 import copy
@@ -86,6 +89,7 @@ class LocalModels(Space):
             setattr(self, name, array[rows])
 
     def twins(self, rows: Rows) -> Rows:
+        """The first duplicate of each row. Equal points have equal models."""
         return first_equal_rows(self.points.take(rows, axis=0))
 
     def followed_by(self, other: Self) -> Self:
@@ -154,7 +158,9 @@ class LocalNeighborhood(Neighborhood):
             space = cast(Vectors, around.space)
             _check_points(space, new)
             blocks = [pairs.by_row() for pairs in around.surroundings()]
-            summaries = [self.learn(space.points, b, np.ones(len(b.neighbors))) for b in blocks]
+            summaries = [
+                self.learn(space.points, block, np.ones(len(block.neighbors))) for block in blocks
+            ]
             order = np.argsort(np.concatenate([block.rows for block in blocks]))
             added = self.model(space.points[old_points.n :], np.concatenate(summaries)[order], run)
             models = models_of(fitted.bound).followed_by(added)
@@ -236,7 +242,8 @@ class LocalBall(LocalNeighborhood):
     def _summaries(self, space: Vectors, balls: Balls, run: Run) -> Floats:
         """What each point learns from its ball.
 
-        Duplicates come once, and neighbours in the order of rows, so no index changes a rounding.
+        Equal points are searched once, and each ball is summed in the order of its rows. So the
+        rounding is the same under every index.
         """
         values = DistinctValues(space)
         has_duplicates = values.n < space.n
@@ -293,7 +300,7 @@ class _NarrowedBalls(Balls):
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
         for p, q, _ in self._euclidean.pairs(positions, joined):
-            apart = np.flatnonzero(joined(p) != joined(q))
+            apart = np.flatnonzero(joined(p) != joined(q))  # The rest are linked already.
             yield self.space.close(p[apart], q[apart], self.eps)
 
     def answers(self, core: Cores, run: Run) -> None:
@@ -397,7 +404,10 @@ def column_names(data: Data, key: Key | None, d: int) -> list[Any]:
 
 
 def _check_points(space: Vectors, last: Data) -> None:
-    """Local models are made of the points, so these must be exact. `last` has the last rows."""
+    """Refuse points whose floats would overflow, round or vanish in a local model.
+
+    `last` has the objects of the space's last rows. Only their size is checked.
+    """
     points = space.points[space.n - last.n :]
     if max(points.max(initial=0), -points.min(initial=0)) > _LARGEST_COORDINATE:
         huge = np.flatnonzero(abs(points).max(axis=1) > _LARGEST_COORDINATE)

@@ -1,7 +1,12 @@
 """LSDBC (Bicici and Yuret 2007): clusters grow from the peaks of density until it has dropped.
 
-It is no instance of Generalized DBSCAN: its lists are not symmetric, and what counts as dense
-depends on a cluster's seed. So it has a loop of its own.
+Each object has a *list* of its k nearest others, and the distance to the last is its *radius*. The
+smaller the radius, the higher the density. An object with no denser one in its list is a peak, and
+becomes the *seed* of a cluster. The cluster takes the lists of its members, and *expands* through
+those whose radius is at most a fixed factor times that of the seed.
+
+This is no instance of Generalized DBSCAN: the lists are not symmetric, and what counts as dense
+depends on the seed. So it has a loop of its own.
 """
 
 from typing import Any
@@ -93,6 +98,7 @@ class _NeighborLists:
         for pairs in nearest:
             np.maximum.at(self.radii, pairs.p, np.asarray(pairs.distance))
             rows, indptr, members = pairs.by_row()
+            # A list of k rows surely has enough weight. Only shorter ones are added up.
             has_enough[rows] = np.diff(indptr) >= nearest.k
             if not has_enough[rows].all():
                 enough.add(totals, has_enough, pairs.p, pairs.q)
@@ -178,6 +184,7 @@ def lsdbc(
             data = Data(data)
             keys = data.select(key)
             space = bind_space(metric, keys, run)
+            # Density goes as radius ** -dim, so alpha halvings of it multiply the radius by this.
             factor = 2 ** min(alpha / _dimension(dim, space), _LARGEST_EXPONENT)
             weights = None if weights is None else read_weights(weights, data)
             values = DistinctValues(space, keys if duplicates == "once" else None)
@@ -211,7 +218,7 @@ def _dimension(dim: float | None, space: Space) -> float:
 
 
 def _enough(k: int, values: DistinctValues, weights: Any, duplicates: str) -> Additive:
-    """The test that values weigh as much as an object and k others."""
+    """The test that a list of distinct values weighs as much as an object and k others."""
     weights = np.ones(len(values.of_row), np.intp) if weights is None else weights
     if weights.min(initial=0) < 0:
         raise ValueError("LSDBC takes no negative weights: a density must grow with the radius.")
@@ -221,6 +228,7 @@ def _enough(k: int, values: DistinctValues, weights: Any, duplicates: str) -> Ad
     if duplicates == "once":  # A value then weighs as much as the heaviest of its rows.
         enough = Additive(np.zeros(values.n, np.intp), by_row.threshold)
         np.maximum.at(enough.weights, values.of_row, by_row.weights)
+    # The test has scaled the weights, so that its threshold stands for k + 1.
     total = enough.weights.sum(dtype=float) / enough.threshold * (k + 1)
     if values.n and total < (k + 1) * (1 - _ROUNDING) and (weights != 1).any():
         raise ValueError(

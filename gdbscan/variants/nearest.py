@@ -1,6 +1,7 @@
-"""The distinct values of a space, and their nearest neighbours.
+"""Finds the k nearest neighbours of all objects, for SNN, LSDBC, COPAC and ERiC.
 
-Duplicates have the same neighbours, so each value is searched once, and counts for all its rows.
+Equal objects have the same neighbours. So each distinct *value* is searched once, and weighs as
+much as the rows that have it. "The k nearest" are then the smallest ball of weight k or more.
 """
 
 import itertools
@@ -30,7 +31,8 @@ _GRID_AXES = 4  # Up to so many columns, a grid orders points as well as a tree 
 class DistinctValues:
     """The values of a space, in the order of their first rows.
 
-    Where the space cannot tell duplicates, the values are those of `data`, or else all rows.
+    If the space cannot tell which rows are equal, the objects of `data` are compared instead.
+    Without `data`, each row is then a value of its own.
     """
 
     def __init__(self, space: Space, data: Data | None = None) -> None:
@@ -57,6 +59,7 @@ class NearestBalls:
         self._run = run
         self._is_unweighted = bool((enough.weights == 1).all())
         self.k = sufficient_k(enough)
+        """So many nearest rows always have enough weight."""
         if space.n:
             self._searches = ExpandingSearch(space, Need(math.inf, self.k), index, run)
 
@@ -75,6 +78,7 @@ class NearestBalls:
         return self._trimmed(Pairs.concatenate(lists)).q
 
     def _trimmed(self, lists: Pairs) -> Pairs:
+        """Cut lists of the k nearest where they first have enough weight."""
         return lists if self._is_unweighted else smallest_balls(lists, self._enough, self.k)
 
 

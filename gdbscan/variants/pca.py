@@ -1,9 +1,12 @@
-"""Local PCA: the *strong* directions in which a point's surroundings spread, and the *weak* rest.
+"""Principal component analysis (PCA) of the points around each point, for 4C, COPAC and ERiC.
 
-A filter takes eigenvalues, a descending row for each point, and says how many are strong. The
-arithmetic has a NumPy form beside each kernel, so that small inputs never wait for the compiler.
+The eigenvectors of their covariance matrix are the point's *axes*. The first few, along which those
+points spread, are *strong*, and span the point's *subspace*. The rest are *weak*. A *filter* takes
+the eigenvalues, a descending row for each point, and says how many are strong. The *offset* of a
+vector is the length of its part along the weak axes.
 
-`Correlations`, the result of 4C, COPAC and ERiC, applies the same PCA to whole clusters.
+Each kernel has a NumPy form beside it, so that small inputs never wait for the compiler.
+`Correlations`, the result of those three methods, applies the same PCA to whole clusters.
 """
 
 from abc import abstractmethod
@@ -45,12 +48,14 @@ def percentage(eigenvalues: Floats, alpha: float) -> Rows:
 
 
 def relative(eigenvalues: Floats, alpha: float) -> Rows:
-    """Up to the last that is `alpha` times the mean of itself and the rest, and is not 0."""
+    """All up to the last that is not 0, and is `alpha` times the mean of it and the smaller."""
     d = eigenvalues.shape[1]
     ascending = eigenvalues[:, ::-1]
     means = np.cumsum(ascending, axis=1) / np.arange(1, d + 1)
     stands_out = (ascending >= alpha * means) & (ascending > 0)
-    return d - _count_to_first(stands_out[:, 1:], 0)
+    # The smallest eigenvalue is its own mean, so it is not tested. If none stands out, all count.
+    n_weak = _count_to_first(stands_out[:, 1:], otherwise=0)
+    return d - n_weak
 
 
 def progressive(eigenvalues: Floats, alpha: float) -> Rows:
@@ -73,7 +78,7 @@ def _explained(eigenvalues: Floats) -> Floats:
 
 
 def _count_to_first(holds: Mask, otherwise: int) -> Rows:
-    """In each row, the position from 1 of the first that holds."""
+    """In each row, the position of the first true entry, counted from 1, or else `otherwise`."""
     misses = (np.cumsum(holds, axis=1) == 0).sum(axis=1)
     return np.where(misses < holds.shape[1], misses + 1, otherwise)
 
@@ -168,7 +173,10 @@ def check_size(space: Vectors) -> None:
 
 
 def neighbor_weights(points: Floats, block: Block, counts: Floats, weighting: str | None) -> Floats:
-    """The weight of each neighbour, which stands for `counts` points."""
+    """The weight in the PCA of each of the block's neighbours, which stands for `counts` points.
+
+    Under a weighting it falls with the distance from the row's point, or from the neighbours' mean.
+    """
     if weighting is None:
         return counts
     from scipy.special import erfc
@@ -183,7 +191,8 @@ def neighbor_weights(points: Floats, block: Block, counts: Floats, weighting: st
             gaps -= np.repeat(np.add.reduceat(gaps * counts, starts) / totals, sizes)
         squares += gaps * gaps
     farthest = np.repeat(np.maximum.reduceat(squares, starts), sizes)
-    return counts * erfc(_ERFC_IS_A_TENTH * np.sqrt(squares / np.where(farthest > 0, farthest, 1)))
+    relative_distances = np.sqrt(squares / np.where(farthest > 0, farthest, 1))
+    return counts * erfc(_ERFC_IS_A_TENTH * relative_distances)
 
 
 def covariances(points: Floats, block: Block, weights: Floats) -> Floats:
@@ -216,7 +225,8 @@ def decompose(
     def solve(rows: Rows) -> Iterator[tuple[Rows, Rows, Floats]]:
         for part in cached_slices(len(rows), d * d):
             ascending, vectors = eigh(matrices[rows[part]])
-            eigenvalues = np.where(ascending > _ROUNDING * ascending[:, -1:], ascending, 0)[:, ::-1]
+            is_nonzero = ascending > _ROUNDING * ascending[:, -1:]
+            eigenvalues = np.where(is_nonzero, ascending, 0)[:, ::-1]
             strong = np.where(eigenvalues[:, 0] > 0, count_strong(eigenvalues), d)
             yield rows[part], strong, vectors.mT[:, ::-1]
 
@@ -331,7 +341,7 @@ class Correlations(Clustering, saved_as="Correlations"):
 
     def _members(self) -> Block:
         """Each cluster's members, as the neighbours of its first member."""
-        groups = Groups(self.labels + 1, 1)
+        groups = Groups(self.labels + 1, 1)  # Group 0 is the noise.
         n_noise = groups.sizes[0]
         members = groups.rows[n_noise:]
         indptr = groups.starts[1:] - n_noise

@@ -1,6 +1,8 @@
 """PreDeCon (Boehm, Kailing, Kriegel and Kroeger 2004): clusters that are thin in some columns.
 
-A point *prefers* the columns in which its ball varies little, and weighs them more.
+A point *prefers* the columns in which its Euclidean ball has a variance of at most delta. It then
+measures distances with the squared gaps in those columns multiplied by kappa. Two points are
+neighbours if each finds the other within eps.
 """
 
 from collections.abc import Sequence
@@ -123,6 +125,7 @@ class Preferences(Clustering, saved_as="Preferences"):
         self.adopt(clustering)
         models = cast(_WeightedColumns, models_of(self.neighborhoods))
         labels = self.labels[self.is_core]
+        # In each column, a core votes 1 if it prefers that column, and otherwise -1.
         votes = np.zeros((self.n_clusters, models.d), np.intp)
         for column, prefers in zip(votes.T, models.preferred[self.is_core].T, strict=True):
             np.add.at(column, labels, np.where(prefers, 1, -1))

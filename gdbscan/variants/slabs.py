@@ -1,7 +1,13 @@
-"""The search of COPAC and ERiC, whose neighbours may be any distance apart.
+"""The index of COPAC and ERiC, whose neighbours may be any distance apart.
 
-A point's neighbours have as many dimensions as it has, and lie in a thin slab around its subspace.
-The searches only propose the points in that slab: the space's distance decides.
+Each point has a *subspace*, such as a line or a plane through it, and *weak axes*, which are at
+right angles to that. A vector's *offset* is its length along the weak axes. A point's neighbours
+have subspaces of as many dimensions as its own, and lie in its *slab*: the region with an offset of
+at most eps. The searches here only propose the points in that slab, and the space's distance
+decides.
+
+`within` lists whole neighbourhoods. `pairs` lists each pair once, and may skip those that are
+`joined`: in one component of linked cores already.
 """
 
 from collections.abc import Iterator
@@ -21,9 +27,9 @@ from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
 from gdbscan.variants.pca import Subspaces
 
-_TILE_ROWS = 32
+_TILE_ROWS = 32  # So many rows are compared with all others at once.
 _PAIRS_PER_CALL = BLOCK // 4
-_MARGIN = 1 + 1e-9  # For the order in which a bound is summed.
+_MARGIN = 1 + 1e-9  # A bound may round differently, since it is summed in another order.
 _UNDERFLOW = 1e-150  # The square of a smaller offset may vanish.
 _PRODUCT_ROUNDING = 2.0**-48  # A generous bound on the relative error of one term of a product.
 _MIXED = -1  # The label of a tree node whose points are in several components.
@@ -54,6 +60,7 @@ class _SlabTiles(Search):
         # With these extra columns, a plane times a point is the point's height above the plane.
         self._planes = np.column_stack([normals, -np.einsum("ij,ij->i", normals, points)])
         self._points = np.column_stack([points, np.ones(self.n)])
+        # A height is a sum of about d rounded terms, each at most d times the largest coordinate.
         self._rounding = abs(points).max() * (subspaces.d + 8) ** 2 * _PRODUCT_ROUNDING
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
@@ -67,7 +74,8 @@ class _SlabTiles(Search):
         for start in range(0, len(positions), _TILE_ROWS):
             tile = positions[start : start + _TILE_ROWS]
             labels = joined(rows)
-            yield self._close(tile, (tile[:, None] < rows) & (labels[tile, None] != labels), eps)
+            is_later = tile[:, None] < rows
+            yield self._close(tile, is_later & (labels[tile, None] != labels), eps)
 
     def _close(self, tile: Rows, wanted: Mask, eps: float) -> Pairs:
         """The pairs within eps, among those of `tile[i]` and `q` for which `wanted[i, q]`."""

@@ -1,7 +1,11 @@
 """SNN (Ertoz, Steinbach and Kumar 2003): neighbours share many of their nearest objects.
 
-Each list here is *closed*: it holds its own object. The lists are the rows of a sparse matrix of
-ones, so the product of two rows counts what they share.
+Each object has a *list* of its nearest. The paper's lists are *open*: they leave out the object
+itself. Those here are *closed*, and hold it. They are the rows of a sparse matrix of ones, so the
+product of two rows counts the objects that they share.
+
+The file has three layers: the public function and predicate, the search for the lists, and the
+relations between lists that the engine then clusters.
 """
 
 from collections.abc import Iterator
@@ -188,7 +192,10 @@ class SharedNearest(MetricNeighborhood):
         return _MutualSharing(lists, self.shared + 1, lists.multiply(lists.T).tocsr())
 
     def extender(self, fitted: Fitted) -> Extend:
-        """A new object lists the fitted ones. It is in the list of those whose last it beats."""
+        """For `predict`. A new object gets a list of fitted ones, whose own lists stay.
+
+        It counts as being in a fitted object's list if it is nearer than the last one there.
+        """
         from scipy import sparse
 
         space = bind_space(self.metric, fitted.data.select(self.key), Run())
@@ -207,6 +214,7 @@ class SharedNearest(MetricNeighborhood):
             n = space.n + new.n
             found = queries.balls(new.select(self.key), run).surroundings()
             listed = Pairs.concatenate(_truncated(_self_first(b), self._length) for b in found)
+            # The matrix gets a row and a column for each new object.
             no_lists = sparse.csr_array((new.n, new.n), dtype=np.int32)
             lists = sparse.block_diag([old_lists, no_lists], "csr") + _as_matrix(listed, n)
             extended: Neighborhoods
@@ -235,31 +243,45 @@ def _nearest_lists(space: Space, length: int, index: str | Index, run: Run) -> A
     from scipy import sparse
 
     values = DistinctValues(space)
-    counts = values.counts.clip(0, length)
-    grouped_rows, group_starts = values.groups.rows, values.groups.starts
-    table = np.full((values.n, length), -1, np.int32)
-    for pairs in NearestBalls(values.space, Additive(counts, length), index, run):
-        pairs = _self_first(pairs)
-        if values.n < space.n:
-            # Each listed value becomes its first rows.
-            sizes = counts[pairs.q]
-            rows = grouped_rows[ranges(group_starts[pairs.q], sizes)]
-            pairs = pairs.where(np.repeat(np.arange(pairs.size), sizes))._replace(q=rows)
-        owners, indptr, members = _truncated(pairs, length).by_row()
-        table.ravel()[ranges(owners * length, np.diff(indptr))] = members
-    table = table[values.of_row]
-
-    # More duplicates than a list holds each take those next to them, so that they chain together.
-    positions = np.flatnonzero(np.repeat(values.counts > length, values.counts))
-    value = values.of_row[grouped_rows[positions]]
-    first = np.clip(positions - length // 2, group_starts[value], group_starts[value + 1] - length)
-    table[grouped_rows[positions]] = grouped_rows[first[:, None] + np.arange(length)]
+    table = _lists_of_values(values, length, index, run)[values.of_row]
+    _chain_duplicates(table, values)
 
     is_filled = table >= 0
     listed = table[is_filled]
     index_type = np.int32 if len(listed) < 2**31 else np.intp
     starts = offsets(is_filled.sum(axis=1)).astype(index_type)
     return sparse.csr_array((np.ones(len(listed), np.int32), listed, starts), (space.n, space.n))
+
+
+def _lists_of_values(values: DistinctValues, length: int, index: str | Index, run: Run) -> Array:
+    """For each distinct value, its `length` nearest rows. A shorter list is padded with -1."""
+    counts = values.counts.clip(0, length)
+    has_duplicates = values.n < len(values.of_row)
+    table = np.full((values.n, length), -1, np.int32)
+    for pairs in NearestBalls(values.space, Additive(counts, length), index, run):
+        pairs = _self_first(pairs)
+        if has_duplicates:  # Each listed value becomes its first rows.
+            sizes = counts[pairs.q]
+            rows = values.groups.rows[ranges(values.groups.starts[pairs.q], sizes)]
+            pairs = pairs.where(np.repeat(np.arange(pairs.size), sizes))._replace(q=rows)
+        owners, indptr, members = _truncated(pairs, length).by_row()
+        table.ravel()[ranges(owners * length, np.diff(indptr))] = members
+    return table
+
+
+def _chain_duplicates(table: Array, values: DistinctValues) -> None:
+    """Rewrite the lists of the rows whose value has more rows than a list holds.
+
+    Each lists a window of those rows around itself. So it is in its own list, and the windows
+    overlap, which chains all of them together.
+    """
+    length = table.shape[1]
+    by_value, starts = values.groups.rows, values.groups.starts
+    positions = np.flatnonzero(np.repeat(values.counts > length, values.counts))
+    rows = by_value[positions]
+    value = values.of_row[rows]
+    window_starts = np.clip(positions - length // 2, starts[value], starts[value + 1] - length)
+    table[rows] = by_value[window_starts[:, None] + np.arange(length)]
 
 
 def _self_first(pairs: Pairs) -> Pairs:
@@ -316,7 +338,7 @@ class _Sharing(Neighborhoods):
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         for batch in batches(self._work[rows], 4 * BLOCK):
             asked = rows[batch]
-            common = self.lists[asked] @ self._reverse_lists
+            common = self.lists[asked] @ self._reverse_lists  # What each shares with every row.
             entries = np.flatnonzero(common.data >= self._least)
             p = asked[common.indptr.searchsorted(entries, "right") - 1]
             q = common.indices[entries].astype(np.intp)
@@ -367,7 +389,9 @@ class _MutualSharing(_Sharing):
         return holds
 
     def _candidates(self, rows: Rows) -> Iterator[Pairs]:
-        for batch in batches(np.full(len(rows), self._length**2), 32 * BLOCK):
+        """The mutual pairs of these rows, in blocks that are each soon tested."""
+        steps_per_row = np.full(len(rows), self._length**2)
+        for batch in batches(steps_per_row, 32 * BLOCK):
             i, q = self._mutual[rows[batch]].tocoo().coords
             yield Pairs(rows[batch][i], q.astype(np.intp))
 

@@ -1,11 +1,12 @@
 """SUBCLU (Kailing, Kriegel and Kroeger 2004): DBSCAN in every set of columns that has a cluster.
 
 One more column never shortens a distance. So a set of columns has clusters only if its subsets
-have, and only among the rows that are clustered in all of them.
+have, and only among the rows that are clustered in all of them. The search therefore goes from
+single columns to ever larger sets, or *subspaces*, as the Apriori algorithm does with item sets.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -97,11 +98,15 @@ def subclu(
         if isinstance(keys.values, np.ndarray) and keys.values.ndim > 2:
             raise ValueError("SUBCLU needs rows and columns. Reshape the array to two axes.")
         points = euclidean(keys, run).values
+        # `fields` pick columns from the keys, and `names` are what the user calls them.
         fields = column_names(keys, None, points.shape[1])
         names = column_names(data, key, points.shape[1])
 
         def search(subspace: Subspace, among: Mask) -> Mask:
-            """Cluster these rows in these columns, and say which are within eps of a core."""
+            """Cluster these rows in these columns, and add any clusters to `found`.
+
+            Return which rows are within eps of a core.
+            """
             rows = np.flatnonzero(among)
             projected = Data(points[:, subspace][rows])
             balls = ball.bind(projected, run)
@@ -121,25 +126,39 @@ def subclu(
                 found[name] = Clustering(labels, is_core, data, recipe, None, run.stats())
             return clustered
 
-        candidates: list[Subspace] = [(column,) for column in range(points.shape[1])]
-        # For each set of the last size that has clusters: the rows in them.
-        kept: dict[Subspace, Mask] = {(): np.ones(data.n, bool)}
-        searches_left = int(max_subspaces)
-        while candidates and len(candidates[0]) <= (max_dim or points.shape[1]):
-            searches_left -= len(candidates)
-            if searches_left < 0:
-                raise ValueError(_too_many(max_subspaces, len(candidates[0])))
-            smaller = kept
-            kept = {}
-            for subspace in candidates:
-                among = np.logical_and.reduce([smaller[subset] for subset in _subsets(subspace)])
-                if among.sum() < min_samples:
-                    continue
-                clustered = search(subspace, among)
-                if clustered.any():
-                    kept[subspace] = clustered
-            candidates = list(itertools.islice(_candidates(kept), searches_left + 1))
+        n, d = data.n, points.shape[1]
+        _search_bottom_up(search, n, d, min_samples, max_dim or d, int(max_subspaces))
     return found
+
+
+def _search_bottom_up(
+    search: Callable[[Subspace, Mask], Mask],
+    n: int,
+    d: int,
+    min_samples: int,
+    max_dim: int,
+    max_subspaces: int,
+) -> None:
+    """Call `search` for each subspace that may have clusters, with the rows that may be in them."""
+    candidates: list[Subspace] = [(column,) for column in range(d)]
+    # For each subspace of the last size that has clusters: the rows in them.
+    kept: dict[Subspace, Mask] = {(): np.ones(n, bool)}
+    searches_left = max_subspaces
+    while candidates and len(candidates[0]) <= max_dim:
+        searches_left -= len(candidates)
+        if searches_left < 0:
+            raise ValueError(_too_many(max_subspaces, len(candidates[0])))
+        smaller = kept
+        kept = {}
+        for subspace in candidates:
+            among = np.logical_and.reduce([smaller[subset] for subset in _subsets(subspace)])
+            if among.sum() < min_samples:
+                continue
+            clustered = search(subspace, among)
+            if clustered.any():
+                kept[subspace] = clustered
+        # One candidate past the limit is enough to show that there are too many.
+        candidates = list(itertools.islice(_candidates(kept), searches_left + 1))
 
 
 def _candidates(kept: dict[Subspace, Mask]) -> Iterator[Subspace]:
