@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, common_type
+from gdbscan.arrays import Array, Rows, boxed, common_type
 from gdbscan.checks import is_missing
 
 # A value from one of these libraries is no frame or series, so narwhals need not be imported.
@@ -145,6 +145,35 @@ def built(kind: type, columns: dict[Any, list[Any]], categorical: tuple[Any, ...
     return kind(columns).astype(dict.fromkeys(categorical, "category"))
 
 
+def extension_types(container: Any) -> dict[Any, Any]:
+    """By name, an empty copy of each pandas column whose type another library has defined.
+
+    Such a column may know more than its cells do, as GeoPandas' geometries know their coordinate
+    system. The name of a series is None here.
+    """
+    if not _is_pandas(container):
+        return {}
+    is_one_column = container.ndim == 1
+    dtypes = [(None, container.dtype)] if is_one_column else container.dtypes.items()
+    return {
+        name: (container if is_one_column else container[name]).iloc[:0].copy()
+        for name, dtype in dtypes
+        if type(dtype).__module__.partition(".")[0] not in ("numpy", "pandas")
+    }
+
+
+def common_extension_type(first: Any, second: Any) -> Any:
+    """One of `extension_types` for the cells of two. Their library raises if there is none."""
+    return sys.modules["pandas"].concat([first, second])
+
+
+def with_extension_type(cells: list[Any], empty: Any) -> Any:
+    """These cells as a series of one of the `extension_types`."""
+    array = empty.array.take(np.full(len(cells), -1), allow_fill=True)
+    array[:] = boxed(cells)
+    return type(empty)(array)
+
+
 def take(container: Any, rows: Rows) -> Any:
     """These rows of a frame or series."""
     if _is_a(container, "pyarrow", "Table"):  # Arrow's own `take` does not know every type.
@@ -214,14 +243,19 @@ def cells_in(series: Any) -> Array | list[Any]:
     return [cell if type(cell) is str or not is_missing(cell) else None for cell in cells]
 
 
+def has_string_type(series: Any) -> bool:
+    """Whether the series has a type for strings alone, so that Arrow can read it in bulk."""
+    holds_objects = _is_pandas(series) and series.dtype == object
+    return not holds_objects and isinstance(wrap(series).dtype, _narwhals().String)
+
+
 def distinct_strings(series: Any) -> tuple[list[str], Rows] | None:
     """A column's distinct strings, and each row's position among them. A missing one is "".
 
-    It is None unless the column has a string type, which Arrow can encode quickly.
+    It is None unless the column `has_string_type` and some rows.
     """
     column = wrap(series)
-    holds_objects = _is_pandas(series) and series.dtype == object
-    if holds_objects or not isinstance(column.dtype, _narwhals().String) or not len(column):
+    if not has_string_type(series) or not len(column):
         return None
     strings = column.fill_null("").to_arrow()
     if _is_a(strings, "pyarrow", "ChunkedArray"):

@@ -98,11 +98,14 @@ class Data:
 
         self.are_nodes = is_graph(source)
         self.graph = source if self.are_nodes else None
-        self.values = snapshot(source)
-        self.n = len(self.values) if isinstance(self.values, list) else self.values.shape[0]
         self.index = frames.index_of(source)
         if is_series(source):
             self.series = frames.copied(source)
+            if frames.has_string_type(source):  # A metric may read these with no object for each.
+                self.n = len(source)
+                return
+        self.values = snapshot(source)
+        self.n = len(self.values) if isinstance(self.values, list) else self.values.shape[0]
         if isinstance(source, np.ndarray) and source.shape[1:] == (1,) and self.n:
             self.is_boxed_column = isinstance(source[0, 0], str | bytes)
 
@@ -111,8 +114,11 @@ class Data:
 
     @functools.cached_property
     def values(self) -> Any:
-        """The objects in their own form. The nodes of a matrix are listed only on demand."""
-        return list(range(self.n))
+        """The objects in their own form. Two kinds are listed only on demand, here.
+
+        Those are the strings of a series, and the nodes of an adjacency matrix.
+        """
+        return list(range(self.n)) if self.series is None else snapshot(self.series)
 
     @functools.cached_property
     def objects(self) -> list[Any]:
@@ -214,7 +220,7 @@ class Data:
 
     def unwrapped(self) -> "Data":
         """The column of a frame that has only one, and otherwise this same data."""
-        is_column = is_frame(self.values) and self.values.shape[1] == 1
+        is_column = self.series is None and is_frame(self.values) and self.values.shape[1] == 1
         return self.select(frames.column_names(self.values)) if is_column else self
 
     def select(self, key: Key | None) -> "Data":

@@ -19,7 +19,7 @@ _FEW_ROWS = 50  # For fewer rows than this, a Python set beats NumPy's calls.
 _FEW_VALUES = 8  # For fewer values than this, comparing with each beats a table of them.
 
 
-class _Entry(NamedTuple):
+class _OldValues(NamedTuple):
     """`column[rows]` held these `values` before it was written."""
 
     column: Array
@@ -36,7 +36,7 @@ class Journal:
     """
 
     def __init__(self) -> None:
-        self._entries: list[_Entry] = []
+        self._entries: list[_OldValues] = []
         self._cells_saved: dict[int, int] = {}  # By the `id` of the column.
 
     def __bool__(self) -> bool:
@@ -57,9 +57,9 @@ class Journal:
         count = self._cells_saved.get(id(column), 0) + len(rows)
         self._cells_saved[id(column)] = count
         if count > len(column):
-            self._entries.append(_Entry(column, slice(None), column.copy()))
+            self._entries.append(_OldValues(column, slice(None), column.copy()))
         else:
-            self._entries.append(_Entry(column, rows, column[rows]))
+            self._entries.append(_OldValues(column, rows, column[rows]))
 
     def written(self, column: Array) -> Rows:
         """The distinct rows of a column that may have changed, in order."""

@@ -8,6 +8,7 @@ objects are clustered again. Equal objects share one *point*, which is a row of 
 """
 
 import itertools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ class Container(NamedTuple):
     """The names of the columns or fields, or else the shape of a row."""
     categorical: tuple[Any, ...] = ()
     """The names of a frame's categorical columns."""
+    extension_types: Mapping[Any, Any] = {}
+    """What `frames.extension_types` gives for the frame or series."""
 
     @classmethod
     def of(cls, data: Data) -> "Container":
@@ -40,7 +43,10 @@ class Container(NamedTuple):
         if is_frame(values):
             names = tuple(frames.column_names(values))
             are_categorical = map(frames.is_categorical, frames.split(values))
-            return cls(type(values), names, tuple(itertools.compress(names, are_categorical)))
+            categorical = tuple(itertools.compress(names, are_categorical))
+            return cls(type(values), names, categorical, frames.extension_types(values))
+        if data.series is not None and (types := frames.extension_types(data.series)):
+            return cls(list, extension_types=types)
         if isinstance(values, list):
             are_tuples = bool(values) and isinstance(values[0], tuple)
             return cls(list, tuple(data.names or ()) if are_tuples else ())
@@ -49,16 +55,25 @@ class Container(NamedTuple):
     def followed_by(self, other: "Container") -> "Container":
         """The container for the objects of both."""
         if (self.kind, self.columns) == (other.kind, other.columns):
-            return self
-        if {self.kind, other.kind} <= {list, np.ndarray}:
+            return self._with_types_of(other) if other.extension_types else self
+        has_extension_type = bool(self.extension_types or other.extension_types)
+        if {self.kind, other.kind} <= {list, np.ndarray} and not has_extension_type:
             return Container(list)
         raise ValueError(f"The objects so far came as {self}, but these as {other}. Add the same.")
+
+    def _with_types_of(self, other: "Container") -> "Container":
+        types = dict(self.extension_types)
+        for name, empty in other.extension_types.items():
+            types[name] = frames.common_extension_type(types.get(name, empty), empty)
+        return self._replace(extension_types=types)
 
     def holding(self, objects: Array) -> Data:
         """These stored objects, in a container of this kind."""
         items = objects.tolist()
         if not items:
             return Data(items)
+        if self.kind is list and self.extension_types:
+            return Data(frames.with_extension_type(items, self.extension_types[None]))
         if self.kind is list:
             data = Data(items)
             if self.columns:
@@ -75,6 +90,8 @@ class Container(NamedTuple):
 
             return Data(sparse.vstack([row.reshape(1, -1) for row in items], "csr"))
         columns = {name: [item[name] for item in items] for name in self.columns}
+        for name, empty in self.extension_types.items():
+            columns[name] = frames.with_extension_type(columns[name], empty)
         return Data(frames.built(self.kind, columns, self.categorical))
 
     def __str__(self) -> str:

@@ -234,7 +234,7 @@ def test_a_worker_that_dies_changes_no_label(client, tmp_path, collection):
     ours = gd.dbscan(data, 4, 4, metric=distance, executor=client)
     assert mark.exists()
     assert_same(ours, gd.dbscan(objects, 4, 4, metric=distance), client)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
 
 
 def test_a_process_pool_gets_the_objects_once_each(tmp_path):
