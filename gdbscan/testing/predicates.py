@@ -1,4 +1,9 @@
-"""Do these predicates keep their definitions, and do all the ways to ask them agree?"""
+"""`check_neighborhood` and `check_core`, which test a plugin's predicates, and `reference`.
+
+A bound predicate can be asked in several ways: for lists, pairs, single tests, subsets and new
+objects. These checks compare each of them with one boolean matrix, `near`, in which `near[p, q]`
+says whether q is a neighbour of p.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,8 +15,15 @@ from gdbscan.data import Data
 from gdbscan.engine.borders import border_rule
 from gdbscan.engine.gdbscan import NOISE, gdbscan
 from gdbscan.pairs import Block, Pairs
+from gdbscan.predicates.checked import unchecked
 from gdbscan.predicates.cores import as_core, check_monotone
-from gdbscan.predicates.neighborhood import allowing_one_way, as_neighborhood
+from gdbscan.predicates.neighborhood import (
+    Fitted,
+    Neighborhood,
+    allowing_one_way,
+    as_neighborhood,
+    operands,
+)
 from gdbscan.predicates.weights import read_weights, weight_at_least
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
@@ -99,7 +111,9 @@ def check_neighborhood(
     """Test a neighbourhood predicate on all pairs of some objects.
 
     It must be reflexive and, unless `directed`, symmetric. Its pairs, tests, subsets, duplicates
-    and own answers must agree with its lists of neighbours.
+    and own answers must agree with its lists of neighbours. If it has an `extender`, that must
+    relate new objects to fitted ones as binding them all together does. A predicate whose answer
+    for a pair depends on the other objects, such as `Nearest`, is spared this last comparison.
 
     Parameters
     ----------
@@ -132,7 +146,8 @@ def check_neighborhood(
     run = Run()
     show = data.show
     with as_failure():
-        bound = (allowing_one_way(predicate) if directed else predicate).bind(data, run)
+        formula = allowing_one_way(predicate) if directed else predicate
+        bound = formula.bind(data, run)
         near = _relation(bound)
         assert_none(~near.diagonal(), lambda p: f"{show(p)} is not its own neighbour.")
         if bound.symmetric or not directed:
@@ -148,6 +163,68 @@ def check_neighborhood(
         _check_subset(bound, near, show)
         for lists in near, near.T:
             assert_duplicates(bound.twins(np.arange(data.n)), lists, show)
+        if data.graph is None:  # New nodes are placed by binding a whole new graph.
+            for operand in operands(formula):
+                _check_extender(operand, data, run)
+
+
+def _check_extender(predicate: Neighborhood, data: Data, run: Run) -> None:
+    """Fit half of the objects, and ask about the others in two batches, as `predict` would."""
+    whole = predicate.bind(data, run)
+    try:
+        predicate.extender(Fitted(unchecked(whole), data, np.arange(data.n)))
+    except TypeError:  # This is how a predicate says that it cannot place new objects.
+        return
+    old = np.sort(sample(data.n, (data.n + 1) // 2))
+    old_data = data.take(old)
+    try:
+        bound = predicate.bind(old_data, run)
+        among_old = _relation(bound)
+    except ValueError:  # It has a value for each row, or cannot learn from so few objects.
+        return
+    near = _relation(whole)
+
+    def is_pairwise(row: int) -> bool:
+        """Whether this object's neighbours seem not to depend on which others are bound."""
+        if bound.space is not None and bound.space.learnt() is not None:
+            return False
+        rows = np.append(old, row)
+        together = _relation(predicate.bind(data.take(rows), run))
+        is_as_in_whole = np.array_equal(together, near[np.ix_(rows, rows)])
+        return is_as_in_whole and np.array_equal(together[:-1, :-1], among_old)
+
+    # Some fitted rows are no members, as border objects and noise are none in a real result.
+    members = np.flatnonzero(np.arange(len(old)) % 3 != 1)
+    batches = np.array_split(np.setdiff1d(np.arange(data.n), old), 2)
+    for outgoing in (False,) if bound.symmetric else (False, True):
+        fitted = Fitted(unchecked(bound), old_data, members, outgoing=outgoing)
+        try:
+            extend = predicate.extender(fitted)
+        except TypeError:
+            continue
+        for new in filter(len, batches):
+            found = _members_listed(extend(data.take(new), run), len(members), len(new))
+            wanted = (near if outgoing else near.T)[np.ix_(new, old[members])]
+            for i, j in np.argwhere(found != wanted)[:1].tolist():
+                if is_pairwise(new[i]):
+                    raise AssertionError(
+                        f"extender {'wrongly gives' if found[i, j] else 'lost'} the member "
+                        f"{data.show(old[members[j]])} for the new object {data.show(new[i])}."
+                    )
+
+
+def _members_listed(extended: Neighborhoods, n_members: int, n_new: int) -> Mask:
+    """Which members each new object lists, as a matrix of the shape (n_new, n_members)."""
+    if extended.n != n_members + n_new:
+        raise AssertionError(
+            f"extender gives a relation of {extended.n} rows. It must have the {n_members} rows of "
+            f"`fitted.members`, and then the {n_new} new objects."
+        )
+    extended.prepare()
+    listed = np.zeros((extended.n, extended.n), bool)
+    for pairs in extended.neighbors(np.arange(n_members, extended.n)):
+        listed[pairs.p, pairs.q] = True
+    return listed[n_members:, :n_members]
 
 
 def _relation(bound: Neighborhoods) -> Mask:

@@ -236,3 +236,50 @@ def test_check_neighborhood_catches(neighborhood, definition, complaint):
 def test_check_core_catches(core, definition, complaint):
     with pytest.raises(AssertionError, match=complaint):
         check_core(core, NUMBERS, definition)
+
+
+class Parity(gd.Neighborhood):
+    """Its extender binds the fitted and the new numbers together, perhaps with a mistake."""
+
+    def __init__(self, shift=0, narrows=True):
+        self.shift = shift
+        self.narrows = narrows
+
+    def bind(self, data, run):
+        return gd.Same(lambda x: x % 2).bind(data, run)
+
+    def extender(self, fitted):
+        def extend(new, run):
+            numbers = fitted.data.objects + [x + self.shift for x in new.objects]
+            everyone = self.bind(gd.Data(numbers), run)
+            return fitted.among_members(everyone) if self.narrows else everyone
+
+        return extend
+
+
+def test_an_extender_is_held_to_the_relation():
+    numbers = list(range(20))
+    check_neighborhood(Parity(), numbers)
+    for predicate in Parity(shift=1), gd.Ball(3) & Parity(shift=1):
+        with pytest.raises(AssertionError, match=r"extender (lost|wrongly gives) the member"):
+            check_neighborhood(predicate, numbers)
+    with pytest.raises(AssertionError, match=r"rows of `fitted\.members`"):
+        check_neighborhood(Parity(narrows=False), numbers)
+
+
+def test_an_extender_that_confuses_the_directions_is_caught():
+    class Backwards(gd.Ball):
+        def extender(self, fitted):
+            return super().extender(fitted._replace(outgoing=not fitted.outgoing))
+
+    numbers = [1, 2, 3, 5, 8, 13, 21, 34, 55, 89]
+    check_neighborhood(gd.Ball(abs), numbers, directed=True)
+    with pytest.raises(AssertionError, match="extender"):
+        check_neighborhood(Backwards(abs), numbers, directed=True)
+
+
+@pytest.mark.parametrize("predicate", [gd.Nearest(2), gd.MutualNearest(1), gd.MutualNearest(3)])
+def test_a_relation_that_depends_on_all_objects_is_not_blamed_for_that(predicate):
+    rng = np.random.default_rng(0)
+    for n in range(2, 14):
+        check_neighborhood(predicate, rng.integers(12, size=n).tolist(), directed=True)
