@@ -17,7 +17,7 @@ BLOCK = 1 << 19
 """About how many pairs pass from one step to the next at a time."""
 
 LARGEST = float(np.finfo(float).max)
-"""The heaviest edge. Rows that are infinitely far apart have none."""
+"""The largest finite distance. `pairs.within(LARGEST)` drops the pairs that are infinitely far."""
 
 
 def boxed(objects: Collection[Any]) -> Array:
@@ -52,10 +52,11 @@ def first_equal_in_all(firsts: list[Rows]) -> Rows:
 
 
 def earliest(first: Rows, groups: Rows, places: Rows) -> Rows:
-    """Lower `first[groups[i]]` to `places[i]`, and return the places that are first so far.
+    """Lower `first[groups[i]]` to `places[i]`, and return the places that are least in their group.
 
-    Threads may share `first`, and undo each other's updates. That only lets more places through,
-    and one last call on all of those leaves the first of each group.
+    Threads may share `first`, and undo each other's updates. A call may then return too many
+    places, but never too few. One last call on all that were returned leaves the least of each
+    group.
     """
     np.minimum.at(first, groups, places)
     return places[places <= first[groups]]
@@ -112,6 +113,7 @@ def unpack(packed: Rows) -> tuple[Rows, Rows]:
 
 
 def low_half(packed: Rows) -> Rows:
+    """The second of the two numbers that `pack` has joined."""
     return packed & 0xFFFFFFFF
 
 
@@ -185,6 +187,7 @@ def bits_for(largest: int) -> int:
 
 
 def _hashes(values: Array) -> Array:
+    """A 64-bit hash of each row of a matrix: a sum of its items' bits times random odd factors."""
     n, d = values.shape
     hashes = np.empty(n, np.uint64)
     for part in cached_slices(n, d):

@@ -1,4 +1,8 @@
-"""From a call's arguments to two predicates that are bound to its data."""
+"""The first step of every algorithm: check a call's arguments, and bind its predicates to the data.
+
+`bind` does it, and returns what the engine needs. It also makes the `Recipe`: the record of the
+call that a result keeps for `predict` and `save`. The other functions read one argument each.
+"""
 
 import numbers
 from collections.abc import Callable
@@ -42,7 +46,7 @@ class Bound(NamedTuple):
     """Under `duplicates="once"`, the rows that count."""
     recipe: Recipe
     heaviness: Array | None
-    """What picks representatives: `weights`, or else those of the core predicate."""
+    """The weights by which a cluster's representative is picked: the call's, or else the core's."""
     keys: Data
     """What the call's `key` picked from the objects."""
 
@@ -205,7 +209,11 @@ def read_pairs(name: str, spec: Any, n: int) -> Rows:
 
 
 def narrowing(recipe: Recipe, run: Run) -> Callable[[float], Neighborhoods] | None:
-    """From a distance to the relation cut there, if an index of a ball can search that."""
+    """A function that gives the call's neighbourhoods cut at a smaller radius, or None.
+
+    `engine/constraints.py` uses it to list short links first. It needs a plain `Ball` that an index
+    can search, and no `|`.
+    """
     has_union = fold(recipe.neighborhood, lambda _: False, any, lambda _: True)
     balls = next((part for part in recipe.parts if part.has_distances), None)
     if has_union or type(balls) is not Balls or balls.calls_function:

@@ -1,4 +1,4 @@
-"""Each kind of parameter is validated here, once."""
+"""Validation of parameters. Each check raises an error that names the parameter and its value."""
 
 import math
 import numbers

@@ -20,7 +20,8 @@ key : callable, column or list of columns, optional
     What is compared of each object. Results still show the whole objects.""",
     "index": """\
 index : str or Index, default "auto"
-    How neighbours are found. It changes only the time. "auto" takes the cheapest by estimate.""",
+    How neighbours are found. "auto" takes the cheapest exact index by estimate. The choice changes
+    only the time, unless it names a plugin's approximate index.""",
     "by": """\
 by : callable, column, list of columns, or a value for each row, optional
     Groups that no cluster may cross.""",

@@ -1,7 +1,11 @@
-"""What is left of a string when cleaning has taken all of its characters.
+"""Marks for strings of which cleaning has left nothing, such as "???" without its punctuation.
 
-It equals the empty string, set or tuple, but says nothing of its object, and so is near no other.
-The mark is the value's class, so it is lost where a column of NumPy, pandas or Arrow stores it.
+Such a string equals the empty string, but says nothing about its object. Two of them must not
+become neighbours, so metrics put them infinitely far from everything else. `text.py` makes the
+marks, and spaces find them with `find_emptied`.
+
+The mark is the value's class: a subclass of str, frozenset or tuple. So it is lost where a column
+of NumPy, pandas or Arrow stores the value.
 """
 
 import contextlib
@@ -36,7 +40,7 @@ _watched: ContextVar[tuple[list[Any], list[int]] | None] = ContextVar("watched",
 
 
 def emptied_string() -> EmptiedString:
-    """The result of cleaning that left nothing. An enclosing `marking_emptied` hears of it."""
+    """The result of cleaning that left nothing. An enclosing `marking_emptied` records its row."""
     if watched := _watched.get():
         keys, rows = watched
         rows.append(len(keys))

@@ -1,8 +1,9 @@
 """Arrays that grow at their ends, in amortized constant time for each row.
 
-An array is the start of a longer buffer, which is replaced by a larger one when it is full.
+An array is a prefix of a longer buffer, which is replaced by a larger one when it is full.
 `appended` is for arrays that anyone may share, such as those of a space that is `extended`.
-`Columns` is for arrays with one owner, who needs no check that the spare capacity is free.
+It writes into the spare capacity only if no longer prefix of the buffer is still in use. `Columns`
+is for arrays with one owner, who needs no such check.
 """
 
 import threading
@@ -15,25 +16,25 @@ from gdbscan.arrays import Array
 
 
 class _SharedBuffer(np.ndarray):
-    """A buffer that knows which of its starts are still in use."""
+    """A buffer that knows which of its prefixes are still in use."""
 
-    starts: list[weakref.ref[Array]]
+    prefixes: list[weakref.ref[Array]]
     """The arrays that were handed out, the shortest first."""
     lock: threading.Lock
 
 
 def appended(array: Array, more: Array) -> Array:
-    """`np.concatenate`, which writes behind `array` if it came from here and nobody uses that."""
+    """`np.concatenate`, without a copy if `array` is the longest live prefix of a shared buffer."""
     n = len(array) + len(more)
     dtype = np.result_type(array, more)
     buffer: Any = array.base.base if isinstance(array.base, _SharedBuffer) else ()
     if n < len(buffer) and dtype == buffer.dtype:
         with buffer.lock:
-            buffer.starts = [start for start in buffer.starts if start() is not None]
-            if buffer.starts[-1]() is array:
+            buffer.prefixes = [prefix for prefix in buffer.prefixes if prefix() is not None]
+            if buffer.prefixes[-1]() is array:
                 return _hand_out(buffer, n, more)
     buffer = _reallocated(array, n, dtype, _SharedBuffer)
-    buffer.starts = []
+    buffer.prefixes = []
     buffer.lock = threading.Lock()
     return _hand_out(buffer, n, more)
 
@@ -88,7 +89,7 @@ class Columns:
 
 
 def _reallocated(array: Array, n: int, dtype: np.dtype[Any], kind: type[Array]) -> Any:
-    """A buffer that starts with the array, and has capacity for n rows and a share more."""
+    """A buffer that starts with the array, and has capacity for n rows and a quarter more."""
     buffer = kind((n + len(array) // 4, *array.shape[1:]), dtype)
     buffer[: len(array)] = array
     return buffer
@@ -97,7 +98,7 @@ def _reallocated(array: Array, n: int, dtype: np.dtype[Any], kind: type[Array]) 
 def _hand_out(buffer: _SharedBuffer, n: int, more: Array) -> Array:
     """The first n rows of the buffer, which end with `more`."""
     # NumPy makes this view the base of its own slices, so it lives as long as any of them.
-    start = buffer[:n].view(np.ndarray)
-    start[n - len(more) :] = more
-    buffer.starts.append(weakref.ref(start))
-    return start
+    prefix = buffer[:n].view(np.ndarray)
+    prefix[n - len(more) :] = more
+    buffer.prefixes.append(weakref.ref(prefix))
+    return prefix

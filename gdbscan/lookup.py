@@ -1,4 +1,9 @@
-"""An index on its own, for questions about neighbours rather than clusters."""
+"""`Lookup`: an index on its own, for questions about neighbours rather than clusters.
+
+Its "members" are the objects that can be found. A query's `Need` is its radius and its k. One
+`MemberIndex` serves the widest need, and takes insertions and deletions. Under "auto", a narrower
+need may get an index of its own, as `indexes/queries.py` decides.
+"""
 
 import copy
 import functools
@@ -31,7 +36,7 @@ LONGEST_PLAIN_LIST = Tunable(5000)
 
 _TYPICAL_K = 8  # With no largest radius, the index is chosen for this many nearest neighbours.
 _KEPT_NEEDS = 3  # Each radius or k may have an index of its own, so only a few are kept.
-_COSTLY = 50 * rates.PYTHON_CALL
+_COSTLY = 50 * rates.PYTHON_CALL  # A metric this slow gets its index before the first query.
 _FEW_PAIRS = 500  # Below this, one slow sort is quicker than several fast ones.
 
 
@@ -102,7 +107,8 @@ class Lookup:
         need = Need(space.radius(max_eps), 0 if max_eps < math.inf else _TYPICAL_K)
         self._index = MemberIndex(space, need, index)
         self._queries: dict[Need, QueryIndex] = {}
-        # What the user has claimed is tested at once, and costly distances serve all queries.
+        # Building now tests the claims of a user's metric at once. For a costly metric, it also
+        # lets all later queries share the distances that the build measures.
         if index != "auto" or space.opaque or space.cost > _COSTLY:
             self._index.search(self._run)
 
@@ -252,7 +258,11 @@ class Lookup:
             rows = np.arange(members.n, space.n)
             search = self._query_index(need).search_for_new(space, self._run)
             return _listed(self._answers(search, space, rows, need), rows)
+        return self._query_members(need)
 
+    def _query_members(self, need: Need) -> list[Found]:
+        """The neighbours of each member."""
+        space = self._index.members
         rows = self._index.live_rows()
         if self._index.index != "auto":
             search = self._index.choice(self._run).build(space, need, self._run)
@@ -298,7 +308,8 @@ def _sorted(pairs: Pairs) -> Pairs:
     is_new = (p[1:] != p[:-1]) | (distance[1:] != distance[:-1])
     if is_new.all():
         return pairs
-    return pairs._replace(q=low_half(np.sort(pack(offsets(is_new), q))))
+    tie_numbers = offsets(is_new)  # Pairs with equal `p` and distance share a number.
+    return pairs._replace(q=low_half(np.sort(pack(tie_numbers, q))))
 
 
 def _listed(blocks: Iterable[Pairs], rows: Rows) -> list[Found]:

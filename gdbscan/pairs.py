@@ -1,4 +1,9 @@
-"""Neighbours as they pass between the steps: pairs of rows, in blocks of bounded size."""
+"""The containers in which neighbours pass from an index to the engine.
+
+A "row" is the number of an object. `Pairs` lists pairs of rows, and `Block` has the same grouped by
+row, for a core test. Searches yield them in blocks of bounded size, which keeps memory linear.
+`PairBuffer` keeps blocks for a second pass, as long as they fit.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple

@@ -1,12 +1,14 @@
-"""Searching a set of members that new objects may join.
+"""An index over a set of rows, the "members", that may grow after the index is built.
 
-`Lookup` and `Incremental` share the problem: an index is built over fixed rows, and new rows keep
-coming. So the index serves the rows that it holds, and a scan serves the rest. The index is built
-again once the scans have cost as much as that does. This is the break-even rule for ski rental, so
-at most about half of the time is wasted.
+`Lookup` and `Incremental` use it. Few indexes can insert rows, so the index serves the rows that it
+was built over, and a scan serves the later ones. The index is built again once those scans have
+taken as long as a build does. This is the break-even rule for ski rental, so at most about half of
+the time is wasted.
 
-Invariant: the indexed rows are the first rows of the space, and together with the scanned rows
-they cover each member exactly once.
+An `extended` space is the members' space with new objects as further rows.
+
+Invariant: the indexed rows are the first rows of the space, and together with the scanned rows they
+hold each member exactly once.
 """
 
 from collections.abc import Callable, Iterator
@@ -77,7 +79,7 @@ class MemberIndex:
         return (self._built or self._rebuild(run)).search
 
     def reused_for(self, choice: Choice, need: Need) -> Choice:
-        """A choice for a narrower need, with this search in it if another would be no quicker."""
+        """Put the built search into a choice for a narrower need, unless a new one is quicker."""
         built = self._built
         if built is None or built.choice.name != choice.name:
             return choice
@@ -161,9 +163,10 @@ class MemberIndex:
         unindexed = self.members.n - built.search.n
         if unindexed and built.search.is_dynamic:
             self._insert(built, self.members)
-        elif 2 * unindexed * self.members.cost > built.credit:  # The next update's scans.
-            return self._rebuild(run)
-        return built
+            return built
+        # The next update will scan the unindexed rows about twice.
+        next_scans = 2 * unindexed * self.members.cost
+        return self._rebuild(run) if next_scans > built.credit else built
 
     def _ready_for(self, rows: Rows, run: Run) -> _Built:
         """The index, rebuilt if the scans for these rows would use up its credit."""
@@ -178,7 +181,8 @@ class MemberIndex:
             built.search = built.search.extended(space) or built.search
         scanned_pairs = len(rows) * (space.n - indexed)
         if built.search.space is not space:
-            # Unindexed rows must scan the indexed ones too. One alone would again after a rebuild.
+            # The index takes no new queries, so unindexed rows must scan the indexed ones too. A
+            # single such row is not counted, since the next one would scan even after a rebuild.
             unindexed_rows = np.count_nonzero(rows >= indexed)
             if unindexed_rows > 1:
                 scanned_pairs += int(unindexed_rows) * indexed

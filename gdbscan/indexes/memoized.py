@@ -1,14 +1,14 @@
-"""A memo of distances. A hierarchy meets a pair several times, and should measure it once.
+"""A cache of distances, since a hierarchy meets a pair several times and should measure it once.
 
-The memo is a square matrix, so it is used only where that fits the budget of pairs: among a
-thousand objects or so.
+The cache, or memo, is a square matrix. So it is used only for a costly metric, and only where the
+matrix fits the memory budget for pairs: among a thousand objects or so.
 """
 
 from typing import TypeVar
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows, batches, ranges
+from gdbscan.arrays import Floats, Rows, batches, ranges, run_starts
 from gdbscan.indexes.expanding import ExpandingSearch
 from gdbscan.indexes.metric.pivots import measured
 from gdbscan.pairs import Pairs
@@ -30,7 +30,9 @@ _UNKNOWN = -1.0
 def memoized_searches(space: Space, need: Need, option: str | Index, run: Run) -> ExpandingSearch:
     """The searches of a hierarchy, over a memo of the space if that saves time."""
     searches = ExpandingSearch(space, need, option, run)
-    if space.tiles or space.n**2 > 2 * budget(space.n):
+    is_cheap_to_measure = space.tiles
+    fits_in_memory = space.n**2 <= 2 * budget(space.n)
+    if is_cheap_to_measure or not fits_in_memory:
         return searches
     index = searches.last.plan
     if index.exhaustive:
@@ -83,7 +85,7 @@ class DistanceMemo(Space):
         cells = np.minimum(p, q) * n + np.maximum(p, q)
         if self._dense is None:
             new = np.sort(cells[self._known[cells] == _UNKNOWN])
-            new = new[np.diff(new, prepend=-1) > 0]
+            new = new[run_starts(new)]
             self._known[new] = self._source.distances(*np.divmod(new, n))
         return self._known[cells]
 

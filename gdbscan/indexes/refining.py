@@ -1,9 +1,11 @@
-"""Filter and refine: an index of a space's lower bound proposes pairs, and the space decides.
+"""Filter and refine, for a costly metric that has a cheap metric as its `lower_bound`.
 
-The k nearest are measured in the order of their bounds, until those pass the k-th distance so far
-(Seidl and Kriegel 1998). A spanning forest's edges are too, unless their ends are joined by then.
+Any index of the bound finds candidates, and the costly metric measures only those. Invariant: the
+bound never exceeds the distance, so a ball under the bound contains the true ball.
 
-Invariant: the bound never exceeds the distance, so its ball holds the true one.
+For the k nearest, candidates are measured in the order of their bounds, until a bound exceeds the
+k-th distance so far (Seidl and Kriegel 1998). For a spanning forest they are measured in that order
+too, and skipped if their ends are connected by then.
 """
 
 from collections.abc import Iterator
@@ -142,7 +144,7 @@ class RefiningSearch(Search):
         self._inner.delete(rows)
 
     def _candidate_balls(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        """The bound's balls, whole, in blocks that are soon measured."""
+        """The whole balls under the bound, in blocks that are small enough to measure quickly."""
         area = tile_area(self.space)
         for block in coalesced(self._inner.within(rows, widened(eps))):
             if block.size <= area:
@@ -158,6 +160,7 @@ class RefiningSearch(Search):
         candidates, places = _ranked(candidates)
         owners, owner = np.unique(candidates.p, return_inverse=True)
         least = _least_distances(candidates)
+        # Each round measures the candidates from place `start` to `stop` of each row's list.
         best = Pairs.concatenate([])
         radii = np.full(len(owners), np.inf)  # The k-th distance so far.
         start, stop = 0, k
@@ -217,7 +220,7 @@ def _ranked(pairs: Pairs) -> tuple[Pairs, Rows]:
 
 
 def _least_distances(candidates: Pairs) -> Floats:
-    """What the bounds prove. One that is no whole number may have been rounded up."""
+    """The least distance of each candidate. A fractional bound may have been rounded up."""
     bounds = np.asarray(candidates.distance)
     return np.where(bounds == np.floor(bounds), bounds, bounds * (1 - ROUNDING))
 

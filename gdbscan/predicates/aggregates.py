@@ -1,6 +1,7 @@
 """Core predicates that sum up a neighbourhood: its number of different keys, or its density.
 
-Both are monotone and do not look at the object itself, so objects that are close can share a test.
+Both are monotone, which means that more neighbours never unmake a core. Neither looks at the object
+itself, so an index may test the common neighbours of several close objects once for them all.
 """
 
 import functools
@@ -129,7 +130,8 @@ class _Distinct(Cores):
         return _has_distinct(keys, block.indptr, self._n_keys, self._least)
 
     def counting(self, counted: Mask) -> Cores:
-        # Duplicates may have different keys, and then the order of rows would pick among those.
+        # Every row counts. Duplicates may have different keys, so to count one of them alone would
+        # make the result depend on the order of the rows.
         return self
 
 

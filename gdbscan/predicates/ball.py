@@ -1,7 +1,8 @@
 """DBSCAN's neighbourhood: everything within a distance (Ester, Kriegel, Sander and Xu 1996).
 
 `Ball` is the predicate, and `Balls` is that predicate bound to a space. `BallQueries` finds the
-balls of new objects among clustered ones.
+balls of new objects for `predict`. It searches among the "members": the clustered rows that a new
+object may join, which are usually the cores.
 """
 
 import dataclasses
@@ -278,10 +279,7 @@ class BallQueries:
         self.need = need
         self.index = index
         self._k_in_group = k_in_group
-        # Naming a tree declares the triangle inequality of a bare function. Any other name was
-        # chosen for the clustering, and need not suit these queries.
-        declares_triangle = members.opaque and not members.triangle
-        self.query_index = QueryIndex(members, need, index if declares_triangle else "auto")
+        self.query_index = QueryIndex(members, need, _index_for_queries(index, members))
 
     def balls(self, new: Data, run: Run) -> "NewBalls":
         """The balls of these objects, which are the rows after the members."""
@@ -291,6 +289,17 @@ class BallQueries:
         """Queries among the members of one group."""
         need = Need(self.need.eps, self._k_in_group)
         return BallQueries(self.members.take(rows), need, self.index)
+
+
+def _index_for_queries(index: str | Index, members: Space) -> str | Index:
+    """The index for new objects. One that was named for the clustering need not suit them."""
+    if index == "auto":
+        return index
+    plan = registry.lookup("index", index) if isinstance(index, str) else index
+    # "auto" would take neither a tree, whose name declares the triangle inequality of a user's
+    # function, nor an approximate index.
+    declares_triangle = members.opaque and not members.triangle
+    return index if declares_triangle or plan.approximate else "auto"
 
 
 class NewBalls(Balls):

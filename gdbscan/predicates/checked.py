@@ -1,7 +1,11 @@
-"""Neighbourhoods that a user's code lists, held to the paper's terms: reflexive and symmetric.
+"""A wrapper that makes the neighbourhoods of a user's code reflexive, and checks their symmetry.
 
-Symmetry is checked in linear memory by fingerprints. Each row has a random number, and the sum
-over the rows that it lists must equal the sum over the rows that list it.
+The engine assumes that each row lists itself, lists no row twice, and is listed by each row that it
+lists. `Checked` is put around any bound predicate that has `needs_check`. It mends the first two,
+and raises an error that names a pair if the third fails.
+
+Symmetry is checked in linear memory by fingerprints. Each row has a random number, and the sum over
+the rows that it lists must equal the sum over the rows that list it.
 """
 
 from collections.abc import Callable, Iterable, Iterator

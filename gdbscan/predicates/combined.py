@@ -1,4 +1,8 @@
-"""Bound neighbourhoods that are made from others: intersections, unions and subsets."""
+"""What `a & b` and `a | b` become once their operands, the "parts", are bound to data.
+
+An intersection searches with one part, the "proposer", and lets the others test the pairs that it
+finds. A union searches with both parts. `Subset` narrows any relation to some of its rows.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -12,7 +16,11 @@ from gdbscan.protocols.predicates import Joined, Neighborhoods
 
 
 def both(parts: list[Neighborhoods]) -> Neighborhoods:
-    """The intersection of these parts. Groups split the search, if the other parts can be split."""
+    """The intersection of these parts.
+
+    Parts such as `Same` that only divide the rows into groups are merged into one `Grouped`. It
+    searches each group by itself, provided that the other parts can be narrowed by `take`.
+    """
     groupings: list[Rows] = []
     others: list[Neighborhoods] = []
     for part in itertools.chain.from_iterable(map(_conjuncts, parts)):
@@ -64,9 +72,10 @@ class _Combined(Neighborhoods):
 
 
 class _Both(_Combined):
-    """An intersection. The part with the least effort proposes pairs, and the others test them.
+    """An intersection. The part with the least `effort` lists pairs, and the others test them.
 
-    The parts that call no user's function are guards: such a function sees only what they accept.
+    The parts that call no user's function are its "guards". They go first, so that a user's
+    function sees only the pairs that they accept.
     """
 
     def __init__(self, parts: list[Neighborhoods]) -> None:
@@ -115,7 +124,7 @@ class _Both(_Combined):
         return None
 
     def _filtered(self, pairs: Pairs) -> Pairs:
-        """The proposed pairs that pass. They keep their distances only if those are ours."""
+        """The proposed pairs that pass. They keep distances only if the proposer defines those."""
         pairs = pairs.where(_all_hold(self._filters, pairs.p, pairs.q))
         return pairs if self._proposer is self._measured else Pairs(pairs.p, pairs.q)
 

@@ -1,7 +1,8 @@
 """Core predicates, which say when a neighbourhood is dense: the MinWeight of Sander et al. (1998).
 
 A `CorePredicate` holds only parameters. Binding it to a data set gives the `Cores` that the engine
-asks. The predicates come first in this file, and then their bound forms.
+asks. The base class comes first in this file, then the predicates, and then the bound form of a
+user's function with the check of its claim to be monotone (more neighbours never unmake a core).
 """
 
 from abc import ABC, abstractmethod
@@ -332,7 +333,8 @@ class Combination(CorePredicate):
         second = self.second.bind_in(call)
         if self.operator == "|":
             return ShortCircuit(first, second, ask_if=False)
-        # A bare gate takes the other test inside it, which keeps that test's fast path.
+        # If one operand is only a mask of known cores, the other goes behind that mask. The engine
+        # can unwrap it again, and so still finds its fast path.
         for gate, other in (first, second), (second, first):
             if isinstance(gate, Gated) and gate.core is None:
                 return Gated(gate.allowed, other)
@@ -364,7 +366,10 @@ class _FunctionCores(Cores):
 
 
 def check_monotone(test: Callable[[Block], Mask], block: Block, data: Data, most: int = 16) -> None:
-    """Raise if more neighbours unmake a core, in up to `most` of the block's neighbourhoods."""
+    """Raise if more neighbours unmake a core, in up to `most` of the block's neighbourhoods.
+
+    Each sampled neighbourhood is tested at several sizes, each of which contains the one before.
+    """
     rng = np.random.default_rng(0)
     with_others = np.flatnonzero(np.diff(block.indptr) > 1)
     for i in with_others[sample(len(with_others), most)].tolist():

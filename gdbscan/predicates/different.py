@@ -71,7 +71,7 @@ class Different(Neighborhood):
 
 
 class _AcrossGroups(Neighborhoods):
-    """The pairs that `groups` lacks."""
+    """`Different`, bound: each row with itself and with all rows of other `groups`."""
 
     threads = True
     needs_check = False

@@ -1,4 +1,9 @@
-"""The predicates that `.reversed()` and `.symmetrized()` make."""
+"""The predicates that `.reversed()` and `.symmetrized()` make of a one-way neighbourhood.
+
+In a one-way relation, q may be a neighbour of p without the reverse. These classes hold only the
+parameters, and `one_way.py` has the searches. A "formula" is a predicate built with `&` and `|`,
+and its "operands" are the simple predicates in it.
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -28,7 +33,8 @@ from gdbscan.runtime.run import Run
 class Reversed(Derived):
     """q is a neighbour of p if p is one of q under `inner`.
 
-    A formula is reversed operand by operand, so that each can guard a user's function.
+    A formula is reversed operand by operand. Its built-in operands thus still filter the pairs
+    before a user's function sees them.
     """
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:

@@ -152,17 +152,22 @@ class _TruthSpace(FunctionSpace):
 
     def _holds(self, a: Rows, b: Rows) -> Mask:
         results = self.function(a, b)
-        if "counts" not in self._known:
+        if not self._findings.returns_counts:
             numbers = amounts(results)
             if numbers.any():
                 self._refuse_unless_count(a, b, results, numbers)
-                self._known["counts"] = True
+                self._findings.returns_counts = True
         return truths(results)
 
     def _refuse_unless_count(
         self, a: Rows, b: Rows, results: list[Any] | Array, numbers: Floats
     ) -> None:
-        """A number is a truth value only if it says how much two objects have in common."""
+        """Raise if the function seems to return a distance or a similarity, not a truth value.
+
+        A count, such as `len(a & b)`, does pass as a truth value. The two kinds are told apart by
+        what the function gives for an object and itself: 0 for a distance, and 1 or 100 for a
+        similarity.
+        """
         # The most telling result is a NaN, a negative number, or else the largest.
         i = np.where(numbers < 0, np.inf, numbers).argmax()
         ends = np.array([a[i], b[i]])

@@ -1,7 +1,13 @@
-"""The search for neighbours within groups: `Same`, alone or together with another neighbourhood.
+"""The search for neighbours within groups: `Same` or `by=`, alone or with another neighbourhood.
 
-A group is numbered by its first row. Each large group gets a search of its own. The small groups
-are handled together, by testing each pair inside them.
+That other neighbourhood is `inner`. There are three routes:
+
+- A small group has each of its pairs tested, and many such groups share one call.
+- A large group gets a search of its own, over `inner.take(rows)`. Without `inner` it is a clique,
+  in which all rows are neighbours.
+- If the groups are many and `inner.within_groups` offers it, one search serves them all.
+
+A group is numbered by its first row.
 """
 
 import copy
@@ -63,6 +69,7 @@ class Grouped(Neighborhoods):
         if together := self._one_search():
             together.prepare()
             self.threads &= together.threads
+            # That search keeps the groups apart by itself, so all rows pass for one large group.
             self._groups = Groups(np.zeros(self.n, np.intp))
             self._is_large = np.ones(1, bool)
             self._searches[0] = together
@@ -118,6 +125,7 @@ class Grouped(Neighborhoods):
             own = search.answers(core.take(members), run)
             if own:
                 answered.append((members, own))
+                # The common pass must find no pairs in this group.
                 rest._searches[group] = Stored(len(members), Pairs.concatenate([]))
         if not answered:
             return None
@@ -191,7 +199,11 @@ class Grouped(Neighborhoods):
 
 
 class _GroupAnswers(Answers):
-    """Some groups have `answered` for their own rows. In `rest`, those rows have no neighbours."""
+    """The cores, links and borders of all groups, put together from several sources.
+
+    `answered` has the rows and the index's own answers of each large group. `rest` answers for all
+    other rows, and sees no neighbours in those groups.
+    """
 
     def __init__(self, rest: Answers, answered: list[tuple[Rows, Answers]]) -> None:
         self._rest = rest
@@ -217,7 +229,7 @@ class _GroupAnswers(Answers):
 
 
 class _Clique(Neighborhoods):
-    """All rows are neighbours. The first few join the rest, whose pairs then need no listing."""
+    """All rows are neighbours. Once the first few have linked the rest, no pair is listed."""
 
     threads = True
 

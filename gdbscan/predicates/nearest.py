@@ -2,6 +2,10 @@
 
 Invariant: with r(p) the distance from p to its k-th nearest other row, q is among the nearest of p
 exactly when d(p, q) <= r(p). So ties are all in, and no order of rows matters.
+
+Both predicates are therefore balls with a radius r(p) for each row, as in `radii.py`. The search
+that finds the radii also keeps the "arcs", the pairs of a row and each of its nearest, if they fit
+in memory. "Fitted" rows are those that were clustered, as opposed to the new ones of `predict`.
 """
 
 import functools
@@ -59,7 +63,10 @@ class _ByNearest(MetricNeighborhood):
         return search
 
     def _own_nearest(self, fitted: Fitted, radii: Floats) -> Extend:
-        """A new object lists its nearest among all fitted rows, if their `radii` reach it."""
+        """For `predict`: relate a new object to its k nearest fitted rows.
+
+        Of those, a row q is kept only if the new object is within `radii[q]` of it.
+        """
         assert isinstance(fitted.bound, _NearestGraph)
         queries = BallQueries(fitted.bound.space, self._need, self.index)
 
@@ -161,7 +168,7 @@ class _NearestSearch:
         self.space = searches.space
         self._searches = searches
         self._k = searches.need.k
-        # While these live, no other object can have an id of this search's key in `_SEARCHES`.
+        # The key in `_SEARCHES` holds ids of objects. Keeping those alive stops any reuse of an id.
         self._arguments = predicate, data
 
     @functools.cached_property

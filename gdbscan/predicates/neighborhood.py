@@ -1,7 +1,8 @@
 """The base class of neighbourhood predicates, and the formulas that `&` and `|` make of them.
 
 A `Neighborhood` holds only parameters. Binding it to a data set gives the `Neighborhoods` that the
-engine searches.
+engine searches. A "formula" is a tree of `And` and `Or`, and its "operands" are the predicates at
+its leaves. The functions at the end of this file walk such trees.
 """
 
 import math
@@ -115,7 +116,8 @@ class Neighborhood(ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # These methods are written for one `bind`, and would be wrong for a subclass's own.
+        # These methods depend on what `bind` returns. If a subclass replaces `bind`, an inherited
+        # version would be wrong, so it goes back to the default.
         for method in "bind_one_way", "extender", "graph_snapshot":
             owner = next(base for base in cls.__mro__ if method in vars(base))
             if vars(owner).get("bind", cls.bind) is not cls.bind:
@@ -312,9 +314,9 @@ class _OneWay(Derived):
 
 
 def allowing_one_way(predicate: Neighborhood) -> Neighborhood:
-    """The same formula, in which functions, lists and plugins' classes may be one-way.
+    """The same formula, whose operands are bound with no check of their symmetry.
 
-    What its operands bind to also suits the `extender` and `graph_snapshot` of the original ones.
+    The bound operands can still be passed to `extender` and `graph_snapshot` of the original ones.
     """
     return map_operands(predicate, _OneWay)
 

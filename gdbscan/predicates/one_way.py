@@ -1,7 +1,11 @@
-"""Bound one-way relations: written down, turned round, or made symmetric.
+"""Searches of one-way relations, in which q may be a neighbour of p without the reverse.
 
-An *arc* is a pair (p, q) of different rows with q in N(p). `pairs` of a one-way relation lists its
-arcs, which need no sorting to be turned round. Only `neighbors` of a reversed relation does.
+An "arc" is a pair (p, q) of different rows where q is a neighbour of p. `StoredArcs` holds such a
+relation in memory. `reverse`, `BothWays` and `EitherWay` are the bound forms of `.reversed()` and
+`.symmetrized()`.
+
+The method `pairs` lists arcs in any order, so reversing it is free. The method `neighbors` must
+list each row's arcs together, so reversing that takes a pass over all arcs.
 """
 
 import functools
@@ -37,6 +41,7 @@ class StoredArcs(Neighborhoods):
             yield pairs if is_measured else Pairs(pairs.p, pairs.q)
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        # A run of positions stands for the same fraction of the blocks as it is of the n rows.
         start = int(positions[0]) * len(self.blocks) // self.n
         stop = (int(positions[-1]) + 1) * len(self.blocks) // self.n
         return iter(self.blocks[start:stop])
@@ -89,11 +94,12 @@ def reverse(bound: Neighborhoods, run: Run) -> Neighborhoods:
 
 
 class _Transposed(_Redirected):
-    """A one-way relation, turned round.
+    """A one-way relation, reversed.
 
-    Its lists come from a pass over all arcs. If they outgrow the budget, the rows are cut into
-    windows whose lists fit, and one window is kept. A row outside it is tested against all rows,
-    until such tests have cost as much as the pass that loads its window.
+    The neighbours of a row come from a pass over all arcs. If the arcs outgrow the memory budget,
+    the rows are cut into ranges ("windows") whose arcs fit, and one window is kept at a time. A row
+    outside it is tested against all rows, until such tests have cost as much as the pass that loads
+    its window.
     """
 
     symmetric = False
@@ -153,7 +159,7 @@ class _Transposed(_Redirected):
         return window_of
 
     def _stored(self, window: int, asking: int) -> StoredArcs | None:
-        """The lists of a window, unless testing is still cheaper for so many rows."""
+        """The arcs of a window, or None if it is still cheaper to test `asking` more rows."""
         if window not in self._kept:
             self._tests += asking * self.n
             if self._tests < self._tests_per_pass:
@@ -178,11 +184,11 @@ class BothWays(_Redirected):
     """The pairs of a one-way relation that hold in both directions."""
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        return map(self._returned, coalesced(self.inner.neighbors(rows)))
+        return map(self._mutual, coalesced(self.inner.neighbors(rows)))
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
         for arcs in coalesced(self.inner.pairs(positions, joined)):
-            yield self._returned(arcs.where(arcs.p < arcs.q))
+            yield self._mutual(arcs.where(arcs.p < arcs.q))
 
     def test(self, p: Rows, q: Rows) -> Mask:
         holds = self.inner.test(p, q)
@@ -197,7 +203,7 @@ class BothWays(_Redirected):
         subset = self.inner.take(rows)
         return subset and BothWays(subset, self._run)
 
-    def _returned(self, arcs: Pairs) -> Pairs:
+    def _mutual(self, arcs: Pairs) -> Pairs:
         """Those of these arcs that hold the other way too."""
         return arcs.where(self.inner.test(arcs.q, arcs.p))
 
@@ -220,8 +226,8 @@ class EitherWay(_Redirected):
         for arcs in coalesced(self.inner.pairs(positions, joined)):
             # A pair that holds both ways comes twice, and is kept as it leaves its lower row.
             keep = arcs.p < arcs.q
-            falling = np.flatnonzero(~keep)
-            keep[falling] = ~self.inner.test(arcs.q[falling], arcs.p[falling])
+            descending = np.flatnonzero(~keep)
+            keep[descending] = ~self.inner.test(arcs.q[descending], arcs.p[descending])
             yield arcs.where(keep)
 
     def test(self, p: Rows, q: Rows) -> Mask:
@@ -230,7 +236,7 @@ class EitherWay(_Redirected):
     def distances(self, p: Rows, q: Rows) -> Floats:
         if not self.has_distances:
             return super().distances(p, q)
-        # An intersection keeps a user's metric from the direction that its guards refuse.
+        # `a & b` gives infinity where a built-in operand rejects the arc. The reverse arc may pass.
         distance = self.inner.distances(p, q)
         refused = np.flatnonzero(distance == np.inf)
         distance[refused] = self.inner.distances(q[refused], p[refused])

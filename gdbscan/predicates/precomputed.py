@@ -1,7 +1,8 @@
 """The balls of new objects under metric="precomputed".
 
 There is nothing to measure, so the user gives each new object as a row of distances to the fitted
-objects. In a sparse matrix, an entry that is not stored is no neighbour.
+objects, which are those that were clustered. In a sparse matrix, an entry that is not stored is no
+neighbour. The "members" are the fitted objects that a new one may join, usually the cores.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,12 @@
-"""Balls with a radius for each row: q is in N(p) if d(p, q) <= radii[p].
+"""Balls with a radius for each row: q is a neighbour of p if d(p, q) <= radii[p].
 
-`Ball(radii)` is given the radii, and `Nearest` finds them. No search uses the largest radius for
-all rows, so a few huge radii cost only their own neighbours.
+`Ball(radii)` is given the radii, and `Nearest` finds them. `VariableBalls` is the bound form of
+both. No search uses the largest radius for all rows, so a few huge radii cost only their own
+neighbours.
+
+`predict` asks the reverse question: in whose balls does a new object lie? Such a ball "covers" it.
+`CoverQueries` keeps the indexes for that, over the "members": the clustered rows that a new object
+may join. `Covering` is the relation for one batch of new objects.
 """
 
 import copy
@@ -28,9 +33,9 @@ from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.function import FunctionSpace
 
-_LEVEL_SHRINKAGE = 4  # Each level of radii leaves one in this many rows to the next.
+_LEVEL_SHRINKAGE = 4  # A search of `_Levels` serves all but one in this many of the remaining rows.
 _CLASSES_PER_DOUBLING = 4  # Radii within a factor of 2**(1/4) share a query.
-_SAMPLED_PAIRS = 2000
+_SAMPLED_PAIRS = 2000  # These estimate the share of all pairs that are neighbours.
 
 
 def read_radii(spec: Any, data: Data, metric: MetricOption) -> Floats:
@@ -154,10 +159,10 @@ class VariableBalls(Neighborhoods):
 
 
 class _Levels(AnyRadiusSearch):
-    """Searches that each have a largest radius, as one that has none.
+    """A search for any radius, made of ordinary searches that each have a largest one.
 
-    `first` serves up to the median radius. Each further level has a search for its own largest
-    radius, which is chosen for the ever fewer rows that will ask it.
+    `first` serves up to the median radius. Each further level serves a range of larger radii, with
+    an index that is chosen for the ever fewer rows that will ask it.
     """
 
     def __init__(
@@ -169,7 +174,8 @@ class _Levels(AnyRadiusSearch):
         self._searches = [first]
         wider = radii[self._order]
         while len(wider := wider[wider > self._largest[-1]]):
-            need = Need(float(wider[-1 - len(wider) // _LEVEL_SHRINKAGE]))
+            left_for_later = len(wider) // _LEVEL_SHRINKAGE
+            need = Need(float(wider[-1 - left_for_later]))
             choice = choose_index(index, space, need, asking=len(wider) / space.n)
             self._searches.append(choice.build(space, need, run))
             self._largest.append(need.eps)
@@ -182,7 +188,7 @@ class _Levels(AnyRadiusSearch):
         levels = np.searchsorted(self._largest, radii[rows])
         for level in np.unique(levels).tolist():
             of_level = rows[levels == level]
-            for alike in _of_like_radius(radii[of_level], _CLASSES_PER_DOUBLING):
+            for alike in _radius_classes(radii[of_level], _CLASSES_PER_DOUBLING):
                 asked = of_level[alike]
                 for pairs in self.within(asked, float(radii[asked].max())):
                     yield pairs.within(radii[pairs.p])
@@ -200,8 +206,8 @@ def _median(radii: Floats) -> float:
     return float(np.quantile(radii, 0.5, method="lower")) if len(radii) else 0.0
 
 
-def _of_like_radius(radii: Floats, classes_per_doubling: int) -> list[Rows]:
-    """The positions of these radii, in classes of a bounded ratio."""
+def _radius_classes(radii: Floats, classes_per_doubling: int) -> list[Rows]:
+    """Group the positions of these radii, so that each group spans a small ratio of radii."""
     with np.errstate(divide="ignore"):
         classes = np.floor(np.log2(np.minimum(radii, LARGEST)) * classes_per_doubling)
     groups = Groups(np.unique(classes, return_inverse=True)[1])
@@ -211,7 +217,8 @@ def _of_like_radius(radii: Floats, classes_per_doubling: int) -> list[Rows]:
 class CoverQueries:
     """Finds the members whose own balls hold a new object, for any number of batches.
 
-    Members with like radii share an index, which a new object asks at the largest of them.
+    Members whose radii are within a factor of two form a class, and share an index. A new object
+    searches each class at its largest radius.
     """
 
     def __init__(self, balls: VariableBalls, members: Rows) -> None:
@@ -219,7 +226,7 @@ class CoverQueries:
         self.radii = balls.radii[members]
         self.classes = [
             (rows, QueryIndex(self.members.take(rows), Need(self.radii[rows].max()), "auto"))
-            for rows in _of_like_radius(self.radii, 1)
+            for rows in _radius_classes(self.radii, 1)
         ]
 
 

@@ -1,6 +1,8 @@
 """Neighbourhoods of equal keys: `Same`, and the groups of `by=`.
 
-The bound groups keep their values, so that a new object can join the group with its value.
+`grouped.py` searches the groups. Here they also keep their values, so that `predict` can put a new
+object in the group with its value. The "members" are the clustered rows that such an object may
+join.
 """
 
 from abc import abstractmethod

@@ -1,8 +1,14 @@
-"""Weights, and the one rule by which their sum is compared with a total.
+"""Reading weights, and the one rule by which their sum is compared with a total.
 
-Invariant: whether a neighbourhood weighs enough depends on no order of addition. Weights become
-integers, whose sums are exact. The unit depends on the kinds of weight in the whole data set, so a
-caller that sees the weights in parts adds up their `WeightKinds` first.
+Invariant: whether a neighbourhood weighs enough depends on no order of addition. So weights are
+converted to integer "units", whose sums are exact. `WeightScale` has three cases:
+
+- Whole weights are their own units.
+- A fractional weight becomes its share of the total, times `MAX_THRESHOLD`.
+- Negative or huge weights do not fit the engine's running sums, and are added by `_FullSum`.
+
+The case depends on all weights of the data set, so a caller that sees them in parts adds up their
+`WeightKinds` first. `one_of_each` picks the rows that count under `duplicates="once"`.
 """
 
 import itertools
@@ -113,7 +119,7 @@ class WeightScale(NamedTuple):
             return math.ceil(self.total)
         if self.is_additive:
             return int(MAX_THRESHOLD * (1 - ROUNDING))
-        return _least_that_rounds_to(_forgiving(self.total))
+        return _least_that_rounds_to(_less_rounding(self.total))
 
     def units(self, weights: Array) -> Array:
         """Any of the data set's weights, as integers."""
@@ -137,7 +143,7 @@ def weight_at_least(total: float, weights: Array, kinds: WeightKinds | None = No
     if scale.is_additive:
         return Additive(scale.units(weights), scale.threshold)
     if scale.has_fractions:
-        return _FullSum(_forgiving(scale.total), weights.astype(np.float64))
+        return _FullSum(_less_rounding(scale.total), weights.astype(np.float64))
     if weights.dtype.kind == "f":
         weights = weights.astype(np.int64)
     return _FullSum(scale.total, weights)
@@ -172,7 +178,7 @@ def _is_trivial(total: float) -> bool:
     return total <= 0 or total == math.inf
 
 
-def _forgiving(total: float) -> float:
+def _less_rounding(total: float) -> float:
     """The least sum of fractions that counts as this total."""
     return total if math.isinf(total) else total - ROUNDING * abs(total)
 
@@ -202,9 +208,10 @@ def _is_finite_number(weight: Any) -> bool:
 def one_of_each(
     parts: list[Neighborhoods], keys: Data, weights: Array | None, listed: Sequence[Array] = ()
 ) -> Mask:
-    """Of the rows with one value in one group, the first of the heaviest.
+    """Mark the one row that counts of each set of duplicates: the first of the heaviest.
 
-    Rows that differ in one of the `listed` arrays have different values.
+    Rows are duplicates if none of the bound predicates in `parts` tells them apart, and they are
+    equal in each of the `listed` arrays. Where a part cannot say, their `keys` are compared.
     """
     rows = np.arange(keys.n)
     # Equal values count once even if a function puts them apart.

@@ -1,7 +1,11 @@
 """Calling a user's function on many rows, and reading what it returns.
 
-A function has one of three forms: plain, `batch=True`, or compiled by numba. Where it should give
-a truth value, a count passes as one, but a distance does not.
+`PairFunction` serves metrics and `Where`, which take two objects. `BlockFunction` serves `Core`,
+which takes an object and its neighbours. A function has one of three forms: plain Python,
+`batch=True` (it takes arrays), or compiled by numba (it is called from a compiled loop).
+
+A function that should return a truth value may return a count, such as `len(a & b)`. If it returns
+a distance, the user has probably forgotten a comparison, so that is an error.
 """
 
 import datetime
@@ -75,7 +79,10 @@ def truths(results: list[Any] | Array) -> Mask:
 
 
 def amounts(results: list[Any] | Array) -> Floats:
-    """The results that are numbers other than 0 and 1. Those two may just say no and yes."""
+    """Each result as a number, with 0 in place of 1 and of anything that is no number.
+
+    So a value other than 0 shows that the function returns more than yes and no.
+    """
     if isinstance(results, np.ndarray) and results.dtype.kind in "biuf":
         values = results.astype(float)
     elif set(map(type, results)) <= _TRUTHS:
@@ -102,7 +109,7 @@ def amount(result: Any) -> float | None:
 
 
 def probe(ask: Callable[[], list[Any] | Array], count: int) -> Floats:
-    """The numbers from calls that a function need not be ready for. NaN where there are none."""
+    """The `count` results of a call that the user's function may reject, or NaN if it raises."""
     try:
         with np.errstate(all="ignore"):
             return np.array([amount(result) for result in ask()], float)
@@ -204,7 +211,11 @@ class BlockFunction(_Function):
         return truths(results)
 
     def _refuse_measure(self, rows: Rows, results: list[Any] | Array, values: Floats) -> None:
-        """A number is a truth value only if it counts neighbours of a kind that can be absent."""
+        """Raise unless the function's numbers are counts that can serve as truth values.
+
+        Such a count is whole, and is 0 or 1 for an object with no other neighbour, and sometimes 0.
+        `len(neighbours)` fails, since it would make every object a core.
+        """
         some = sample(self._data.n, _ALONE_CHECKS)
         block = Block(some, np.arange(len(some) + 1), some).with_distances(np.zeros(len(some)))
         alone = probe(lambda: self._call(block), len(some))

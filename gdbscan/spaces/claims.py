@@ -1,6 +1,8 @@
-"""What a user may claim of a metric: the triangle inequality, a lower bound, a faithful cutoff.
+"""Checks of what a user claims of a metric: the triangle inequality, and a correct cutoff.
 
-`shell` is what the inequality proves despite rounding. The checks test a claim on a sample.
+An index that trusted a false claim would lose neighbours in silence, so each is tested on a sample.
+`widened` and `shell` turn the claims into bounds that indexes can prune by, with a margin for
+rounding.
 """
 
 from collections.abc import Callable
@@ -15,7 +17,7 @@ from gdbscan.protocols.spaces import Space
 ROUNDING = 1e-6
 """Relative, and wide enough for functions that work in float32."""
 
-_SAMPLE = 12
+_SAMPLE = 12  # So many rows make 220 triangles from only 66 calls.
 
 
 def widened(radius: Any) -> Any:
@@ -25,7 +27,11 @@ def widened(radius: Any) -> Any:
 
 
 def shell(distance: Any, radius: Any) -> tuple[Floats, Floats]:
-    """How near and how far from a pivot a neighbour can be, of an object at this distance."""
+    """The least and the largest distance from a pivot at which a query's neighbours can lie.
+
+    A pivot is any third object. The query is at `distance` from it, and its neighbours are within
+    `radius` of the query. The triangle inequality gives `distance` plus or minus `radius`.
+    """
     with np.errstate(invalid="ignore", over="ignore"):
         low = distance * (1 - 4 * ROUNDING) - radius * (1 + 4 * ROUNDING)
         return np.where(low > 0, low, 0.0), (distance + radius) * (1 + 4 * ROUNDING)
@@ -34,7 +40,10 @@ def shell(distance: Any, radius: Any) -> tuple[Floats, Floats]:
 def check_triangles(
     show: Callable[[int], str], a: int, b: int, rows: Rows, to_a: Floats, to_b: Floats
 ) -> None:
-    """Test the triangle that each of these rows, b among them, makes with a and b."""
+    """Raise if a, b and any one of these rows break the triangle inequality.
+
+    `to_a` and `to_b` are the distances of `rows` from a and b. The row b must be among them.
+    """
     base = to_a[rows == b][0]
     near, far = np.minimum(to_a, to_b), np.maximum(to_a, to_b)
     with np.errstate(over="ignore"):
@@ -71,7 +80,10 @@ def spot_check_triangles(space: Space) -> None:
 
 
 def spot_check_cutoff(space: Space, pairs: Pairs, eps: float) -> None:
-    """Try the radius, and then some pairs' own distances, since few random pairs are near."""
+    """Raise if a cutoff changes the distances of these pairs that are within it.
+
+    It tries eps as the cutoff, and then some pairs' own distances, since few random pairs are near.
+    """
     _check_cutoff(space, pairs, eps)
     for i, distance in enumerate(np.asarray(pairs.distance)[:_SAMPLE].tolist()):
         cutoff = distance if distance.is_integer() else distance * (1 + ROUNDING)

@@ -1,7 +1,15 @@
-"""A user's own function as a metric. Nothing is assumed of it that is not checked.
+"""A user's own function as a metric: `Metric` holds its options, and `FunctionSpace` calls it.
+
+An index relies on symmetry, and on any triangle inequality, lower bound or cutoff that the user has
+declared. So much of this file checks those: on samples before a search (`spot_check`), and on each
+pair that a search accepts (`confirm`).
 
 `p` and `q` are rows of a space, which may be a subset. `a` and `b` are rows of the whole data, in
 the order in which the function gets them.
+
+A distance passes through four layers. `measure` applies the lower bound, `_ask` sends the call to
+an executor's workers if there are any, `call` skips strings that cleaning has left empty, and
+`evaluate` calls the function and validates its results.
 """
 
 import copy
@@ -33,8 +41,8 @@ from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.spaces.calls import NEARLY_ZERO, PairFunction, cutoff_arguments, probe
 from gdbscan.spaces.claims import ROUNDING, spot_check_cutoff, spot_check_triangles, widened
 
-_SPOT_CHECKS = 64
-_SELF_CHECKS = 4
+_SPOT_CHECKS = 64  # The pairs on which a claim is tested before a search.
+_SELF_CHECKS = 4  # The objects that are measured against themselves, to notice a similarity.
 _SCANNED_ROWS = 4  # These meet all rows, in search of pairs that an index would only just rule out.
 # A function is timed on samples of 1, 4, 16, ... pairs. These are the sums of three and of six.
 _TIMED_CALLS = 21
@@ -103,8 +111,26 @@ class Metric(Measure):
         return FunctionSpace(self, data)
 
 
+@dataclass
+class _Findings:
+    """What has been learnt of a function. A space shares it with its subsets."""
+
+    cost: float | None = None
+    """The seconds for one call."""
+    is_spot_checked: bool = False
+    are_pairs_checked: bool = False
+    """Whether symmetry and the cutoff have passed on a sample, which is a part of `spot_check`."""
+    bounds_checked: int = 0
+    """How many pairs that the lower bound ruled out have been measured all the same."""
+    returns_counts: bool = False
+    """For `Where`: whether its numbers have been accepted as truth values."""
+
+
 class FunctionSpace(Space):
-    """Asks for each pair one way round, and for the accepted ones the other way too."""
+    """The distances that a `Metric` gives.
+
+    Each pair is measured in one direction. Pairs within the radius are measured in the other too.
+    """
 
     tiles = False
     opaque = True
@@ -129,16 +155,16 @@ class FunctionSpace(Space):
         self._hold(data, prepared)
         self._cutoff = cutoff_arguments(metric.fn, metric.cutoff)
         self.uses_cutoff = bool(self._cutoff or metric.lower_bound)
-        # The cost, and which checks have passed. Subsets share it, so that each is learnt once.
-        self._known: dict[str, float] = {}
+        self._findings = _Findings()
 
     @property
     def threads(self) -> bool:  # type: ignore[override]
-        return self._reentrant or bool(self._remote and self._remote.is_active)
+        return self._is_thread_safe or bool(self._remote and self._remote.is_active)
 
     @property
     def cost(self) -> float:  # type: ignore[override]
-        if "cost" not in self._known:
+        findings = self._findings
+        if findings.cost is None:
             is_fast = self.function.compiled or self.metric.batch
             p, q = sample_pairs(self.n, _TIMED_FAST_CALLS if is_fast else _TIMED_CALLS)
             pairs = self._oriented(p, q)
@@ -147,13 +173,13 @@ class FunctionSpace(Space):
             else:
                 seconds, calls = self._timed(*pairs)
             self.calls.value += calls
-            self._known["cost"] = seconds + 2 * rates.RANDOM_ACCESS  # Two objects are fetched.
-        return self._remote.cost(self._known["cost"]) if self._remote else self._known["cost"]
+            findings.cost = seconds + 2 * rates.RANDOM_ACCESS  # Two objects are fetched.
+        return self._remote.cost(findings.cost) if self._remote else findings.cost
 
     def on_workers(self, workers: Workers) -> Space:
         # Only the calls travel. The checks stay here, where they see all of the results.
         space = copy.copy(self)
-        space._remote = workers.remote(self, self._reentrant)
+        space._remote = workers.remote(self, self._is_thread_safe)
         return space
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
@@ -237,7 +263,7 @@ class FunctionSpace(Space):
 
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
         # Another part has chosen these pairs, and the function may fail on any other.
-        if "pairs checked" not in self._known:
+        if not self._findings.are_pairs_checked:
             some = sample(len(p), _SPOT_CHECKS)
             self._spot_check_pairs(p[some], q[some], eps)
         pairs = Pairs(p, q, self.distances(p, q, eps))
@@ -246,20 +272,22 @@ class FunctionSpace(Space):
         return accepted
 
     def spot_check(self, eps: float) -> None:
-        if "checked" in self._known or self.n < 2:
+        if self._findings.is_spot_checked or self.n < 2:
             return
         self._spot_check_pairs(*sample_pairs(self.n, _SPOT_CHECKS), eps)
         if self.triangle:
             spot_check_triangles(self)
         if self.lower_bound is not None:
             self._spot_check_near_misses(eps)
-        self._known["checked"] = True
+        self._findings.is_spot_checked = True
 
     def refuse_similarity(self, pairs: Pairs) -> None:
-        """A similarity is largest for an object and itself, where a distance is least.
+        """Raise if the function seems to be a similarity, judging by these measured pairs.
 
-        That need not be 0: a read with an unread base may differ from itself, and a rule that
-        keeps objects of one source apart gives inf. A table of the near pairs gives its default.
+        A similarity is largest for an object and itself, where a distance is least. But a distance
+        need not be 0 there: a DNA read with an unknown base may differ from itself, a rule that
+        keeps objects of one source apart gives inf, and a look-up table gives its default. Those
+        must pass.
         """
         if not (self._to_themselves(sample(self._data.n, _SELF_CHECKS)) > NEARLY_ZERO).any():
             return
@@ -272,8 +300,9 @@ class FunctionSpace(Space):
         is_closer = distance < own.min(axis=0) * (1 - ROUNDING)
         values = Data(self._data.boxed[np.append(a, b)].tolist()).hashables()
         differ = np.array([x != y for x, y in zip(values[: len(a)], values[len(a) :], strict=True)])
-        if (differ & (distance == own).all(axis=0)).mean() > 0.5:
-            return  # One value for all is a table's default.
+        equals_own = (distance == own).all(axis=0)
+        if (differ & equals_own).mean() > 0.5:
+            return  # Most pairs give one value, which must be the default of a look-up table.
         others = self._to_themselves(sample(self._data.n, _SPOT_CHECKS))
         if is_closer.any() or ((own > 0).all() and (others > 0).all()):
             i = is_closer.argmax()
@@ -336,7 +365,7 @@ class FunctionSpace(Space):
         self.refuse_similarity(pairs)
         if self._cutoff:
             spot_check_cutoff(self, pairs, eps)
-        self._known["pairs checked"] = True
+        self._findings.are_pairs_checked = True
 
     def _comparable(self, a: Rows, b: Rows) -> Mask:
         """For pairs of the data's rows: whether cleaning has left something of both."""
@@ -368,7 +397,7 @@ class FunctionSpace(Space):
         self._has_bound = bool(self._bound) or self.lower_bound is not None
         compiled = self.function.compiled and (not self._bound or self._bound.compiled)
         bound_allows_threads = self.lower_bound is None or self.lower_bound.threads
-        self._reentrant = (metric.threads or compiled) and bound_allows_threads
+        self._is_thread_safe = (metric.threads or compiled) and bound_allows_threads
         self._remote: Remote | None = None  # The workers do not have these objects.
 
     def _ask(self, a: Rows, b: Rows, cutoff: float) -> Floats:
@@ -421,15 +450,17 @@ class FunctionSpace(Space):
 
     def _spot_check_bound(self, a: Rows, b: Rows, bounds: Floats, cutoff: float) -> None:
         """Measure a few of the pairs that the bound only just ruled out: a random pair is far."""
-        checked = self._known.get("bounds checked", 0)
-        if len(a) and checked < _SPOT_CHECKS:
-            self._known["bounds checked"] = checked + 1
+        if len(a) and self._findings.bounds_checked < _SPOT_CHECKS:
+            self._findings.bounds_checked += 1
             i = [bounds.argmin()]
             self.calls.value += 1
             self._check_bounds(a[i], b[i], bounds[i], self._ask(a[i], b[i], math.inf), cutoff)
 
     def _spot_check_near_misses(self, eps: float) -> None:
-        """An index shows no pair that it rules out, so a scan of a few rows finds the nearest."""
+        """Test the lower bound on the pairs that it only just rules out.
+
+        An index never shows those, so a few rows are compared with all others to find them.
+        """
         rows = sample(self.n, _SCANNED_ROWS)
         p, q = np.repeat(rows, self.n), np.tile(np.arange(self.n), len(rows))
         bounds = self._ask_bounds(p, q)
@@ -470,10 +501,10 @@ class FunctionSpace(Space):
         return self._data.show(a) + " and " + self._data.show(b)
 
     def _oriented(self, p: Rows, q: Rows) -> tuple[Rows, Rows]:
-        """The data's rows, each pair always the same way round.
+        """The data's rows for these pairs, with each pair always in the same direction.
 
-        A hash picks the way: in row order, a one-way rule on sorted data would never be accepted,
-        and so never be checked.
+        A hash picks the direction. If the lower row always came first, a one-way rule such as `a >
+        b` would accept no pair of sorted data, and so `confirm` would never notice it.
         """
         low, high = self._rows[np.minimum(p, q)], self._rows[np.maximum(p, q)]
         swap = _hash_bit(low, high)

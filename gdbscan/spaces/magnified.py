@@ -1,4 +1,8 @@
-"""Distances so tiny that arithmetic on them would lose digits, scaled up by a power of two."""
+"""Scaling up distances that are so tiny that arithmetic on them would lose digits.
+
+Below 2**-1022 floats are subnormal: they have fewer digits, and their reciprocals overflow. A power
+of two changes no digit, so results that depend only on ratios of distances stay the same.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""Distances that the user has in a matrix already, dense or sparse."""
+"""`metric="precomputed"`: distances that the user has in a square matrix, dense or sparse.
+
+The matrix is checked to be symmetric and not negative, with zeros on its diagonal. Entries such as
+`1 - similarity` carry rounding errors, so each check allows an absolute tolerance, the "slack".
+`indexes/precomputed.py` searches these spaces.
+"""
 
 import contextlib
 from abc import ABC
@@ -44,7 +49,7 @@ class Precomputed(Measure):
         return SparseSpace(matrix) if is_sparse(matrix) else DenseSpace(matrix)
 
     def read_leniently(self, data: Data) -> Data | None:
-        """Of an entry that was stored several times, the least value counted."""
+        """Keep the least value of each entry that is stored several times, as old files assume."""
         if not is_sparse(data.values):
             return None
         from scipy.sparse import coo_array
@@ -86,7 +91,7 @@ class DenseSpace(_MatrixSpace):
         with np.errstate(invalid="ignore"):
             differs = ~(abs(np.subtract(there, back, dtype=float)) <= self._slack)
         p, q = np.nonzero(differs | (there < 0) | (back < 0))
-        _check(p + top, q + left, there[p, q], back[p, q], self._slack)
+        _check_entries(p + top, q + left, there[p, q], back[p, q], self._slack)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         p, q = self._rows[p], self._rows[q]
@@ -106,7 +111,7 @@ class DenseSpace(_MatrixSpace):
         return self._matrix[np.ix_(self._rows[rows], self._rows)]
 
     def widened(self, radii: Floats) -> Floats:
-        """The largest entry of a pair within each radius: the check forgave some asymmetry."""
+        """The largest entry that a pair within each radius can have, allowing for asymmetry."""
         with np.errstate(over="ignore"):
             return radii * (1 + 2 * ROUNDING) + 2 * self._slack
 
@@ -154,7 +159,7 @@ class SparseSpace(_MatrixSpace):
         least = np.minimum.reduceat(pairs.distance, starts)
         self.entries = Pairs(pairs.p[starts], pairs.q[starts], least.clip(0))
         greatest = np.maximum.reduceat(pairs.distance, starts)
-        _check(self.entries.p, self.entries.q, least, greatest, self._slack)
+        _check_entries(self.entries.p, self.entries.q, least, greatest, self._slack)
         # A last entry that matches nothing keeps every search in bounds.
         self._keys = np.append(self.entries.keys(), np.iinfo(np.intp).max)
         self._values = np.append(least.clip(0), np.nan)
@@ -199,7 +204,7 @@ def column_order(frame: Data) -> Rows | None:
     matrix = _numbers(frame)
     if matrix.dtype.kind not in "fiub":
         return None
-    # After reset_index the labels say nothing, and the zeros show that.
+    # After reset_index the labels mislead. The right order is the one with zeros on the diagonal.
     by_label = np.abs(matrix[np.arange(frame.n), order].astype(float)).sum()
     by_position = np.abs(matrix.diagonal().astype(float)).sum()
     return None if by_position < by_label else order
@@ -224,12 +229,16 @@ def _numbers(frame: Data) -> Array:
 def _slack(entries: Array) -> float:
     """How far rounding may have moved a small entry, as in `1 - similarity`."""
     values = np.unique(entries[np.isfinite(entries) & (entries > 0)]).astype(float)
-    # Not the largest, which may be a huge number that stands for "never".
-    scale = np.clip(1, values[(len(values) - 1) // 2], values[-1]) if len(values) else 0
+    if not len(values):
+        return _LEAST_SLACK
+    # The scale is 1, moved into the range from the median to the largest value. The largest alone
+    # would not do, since it may be a huge number that stands for "never".
+    median = values[(len(values) - 1) // 2]
+    scale = min(max(1, median), values[-1])
     return float(ROUNDING * scale + _LEAST_SLACK)
 
 
-def _check(p: Rows, q: Rows, there: Array, back: Array, slack: float) -> None:
+def _check_entries(p: Rows, q: Rows, there: Array, back: Array, slack: float) -> None:
     """Refuse distances that are NaN or negative, or that depend on the direction."""
     for values in (there, back):
         is_invalid = ~(values >= -slack)

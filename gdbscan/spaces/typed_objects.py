@@ -1,9 +1,11 @@
-"""The user's objects in a form that compiled code can index, with `item`.
+"""A user's objects in a form that compiled code can index quickly, for the loops of `calls.py`.
 
-numba counts the references to each array and string by atomic steps, which take longer than a
-short function does, and far longer when threads contend for one count. So the objects lie end to
-end in one buffer, and a function gets views of it that have no count. The caller's own reference
-keeps the buffer alive, and a function returns only a number, so no view outlives it.
+`typed_objects` packs the objects, and `item(borrowed(objects), i)` gives one of them in a loop.
+
+numba counts the references to each array and string by atomic steps, which take longer than a short
+function does, and far longer when threads contend for one count. So the objects lie end to end in
+one buffer, and a function gets views of it that have no count. The caller's own reference keeps the
+buffer alive, and a function returns only a number, so no view outlives it.
 
 This module imports numba, and so is imported only for a function that numba has compiled.
 """
@@ -76,7 +78,7 @@ def _strings(column: StringColumn) -> _Strings:
     copies = []
     for width in np.unique(widths)[::-1].tolist():
         copies.append(column.codes.astype(f"u{width}").view(np.uint8))
-        firsts[widths < width] += len(copies[-1])
+        firsts[widths < width] += len(copies[-1])  # Narrower strings lie behind this copy.
     spans = np.column_stack([firsts, column.lengths.astype(np.intp), widths, highest < 2**7])
     return _Strings(np.concatenate(copies), spans)
 

@@ -15,7 +15,7 @@ _MAX_TRIALS = 200
 _MAX_LISTED = 10
 
 Show = Callable[[Any], str]
-"""Words for a row, in a message."""
+"""A function that describes a row, for a message."""
 
 
 def check_size(data: Data) -> None:

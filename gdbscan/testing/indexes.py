@@ -1,6 +1,6 @@
-"""Does this index find exactly what all pairs do, through each method that it offers?
+"""`check_index`, which tests that a plugin's index finds exactly what a scan of all pairs does.
 
-Everything is held to one matrix, `d`: the distance of each two rows with no cutoff.
+Each method that the search offers is compared with one matrix, `d`: the distance of each two rows.
 """
 
 from collections.abc import Iterable
@@ -20,8 +20,8 @@ from gdbscan.testing.comparison import Show, assert_none, assert_same_pairs, che
 from gdbscan.testing.metrics import distance_matrix, radii_for, read_for
 from gdbscan.testing.predicates import check_bound
 
-_K = 4
-_TREES = 5
+_K = 4  # The nearest neighbours that are asked for, and the count that makes a core.
+_TREES = 5  # The components between which `minimum_edges` must find edges.
 
 
 def check_index(

@@ -1,6 +1,6 @@
-"""Is this a distance, and does its space keep each capability that it declares?
+"""`check_metric`, which tests that a metric is a distance and has each property that it declares.
 
-Everything is held to one matrix, `d`: the distance of each two rows with no cutoff.
+Each method of its space is compared with one matrix, `d`: the distance of each two rows.
 """
 
 import copy

@@ -1,6 +1,7 @@
-"""Does each view that a space offers hold every pair of neighbours?
+"""The part of `check_metric` that tests a space's views, such as its `PointView`.
 
-Indexes and partitioners prune by a view, so a view that promises too much loses neighbours.
+A view shows the objects in a form that an index can read, and promises a bound that all neighbours
+keep. Indexes prune by that bound, so a view that promises too much loses neighbours.
 """
 
 import math

@@ -1,10 +1,11 @@
 """A balanced binary tree that halves rows again and again by a key, as a k-d tree does.
 
-The caller supplies the keys, such as a column of a pivot table.
-Halving by rank, and not at a value, keeps the tree balanced however many keys tie.
+`pivots.py` builds it, with each node's keys being the distances to one pivot. Halving by rank, and
+not at a value, keeps the tree balanced however many keys tie. A row's "position" is its index in
+`order`, and a "span" is a range of positions.
 
-Invariant: the rows of a node lie together in `order`, and their keys at the parent lie between the
-node's `low` and `high`.
+Invariant: the rows of a node lie together in `order`, and the keys by which its parent was split
+lie between the node's `low` and `high`.
 """
 
 from collections.abc import Callable
@@ -68,10 +69,10 @@ class Halves:
         return self._start(np.arange(1 << level, (2 << level) + 1), level)
 
     def spans(self, key: QueryKey, radii: Floats, after: Rows, spared: int = 0) -> Spans:
-        """The leaves with keys within each query's radius of its own, past the position `after`.
+        """For each query, the leaves whose keys are within its radius of its own key.
 
-        The key must differ between two objects by no more than their distance. The lowest `spared`
-        levels are taken whole.
+        Only positions past `after[query]` are included. The key must differ between two objects by
+        no more than their distance. The lowest `spared` levels are not descended, but taken whole.
         """
         depth = max(self.depth - spared, 0)
         queries = np.arange(len(radii))
@@ -93,6 +94,7 @@ class Halves:
         for _ in range(self.depth):
             goes_right = key(queries, nodes) > self._high[2 * nodes]
             nodes = 2 * nodes + goes_right
+        # The middle of a leaf is where its right child would start.
         return self._start(2 * nodes + 1, self.depth + 1)
 
     def _start(self, nodes: Rows, level: int) -> Rows:

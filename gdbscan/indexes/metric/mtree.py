@@ -6,6 +6,8 @@ in the leaves are filtered by pivots too, as in the PM-tree (Skopal 2004).
 
 Invariant: every member below an entry is within the entry's radius of its routing object, and all
 leaves are at one depth.
+
+This file has the tree. `pivot_table.py` has the queries, which call `spans` for their candidates.
 """
 
 import functools
@@ -75,7 +77,11 @@ class MTreeSearch(PivotSearch):
         return row_in_slot[member_slots]
 
     def spans(self, rows: Rows, coordinates: Floats, radii: Floats, after: Rows) -> Spans:
-        """The paper's range search, for all queries at once and a level at a time."""
+        """The paper's range search, for all queries at once and a level at a time.
+
+        It returns ranges of slots in the leaves. A query skips the members up to its position in
+        `after`, so that a pass over all pairs meets each pair once.
+        """
         row_in_slot, member_slots = self._layout
         first_slot = np.where(after == NONE, 0, member_slots[after] + 1)
         queries = np.arange(len(rows))
@@ -93,7 +99,8 @@ class MTreeSearch(PivotSearch):
                 keep &= (entries["child"] + 1) * _SLOTS > first_slot[queries]
             queries, nodes, reach = queries[keep], entries["child"][keep], reach[keep]
             to_node = self.space.distances(rows[queries], entries["row"][keep])
-            overlaps = shell(to_node, reach)[0] == 0
+            least_gap, _ = shell(to_node, reach)
+            overlaps = least_gap == 0  # The query's ball meets the entry's.
             queries, nodes, to_node = queries[overlaps], nodes[overlaps], to_node[overlaps]
         # A leaf is sorted by distance to its routing object, so that this test cuts out a span.
         low, high = shell(to_node, radii[queries])

@@ -1,8 +1,14 @@
-"""The index "pivots", and the search that the M-tree shares with it.
+"""The index "pivots" for any metric with the triangle inequality. The M-tree shares its search.
 
-A query has three stages. A tree proposes spans of rows, the table of pivots filters them, and the
-metric measures what is left. Candidates are measured in the order of their lower bounds, as in
-LAESA (Micó, Oncina and Vidal 1994), so that the first results make later calls needless.
+A pivot is a row whose distance to every row is stored, and a row's "coordinates" are its distances
+to the pivots. `pivots.py` chooses them and holds the table. A query has three stages:
+
+1. A tree finds "spans": ranges of rows, in the tree's order, that may hold neighbours.
+2. The table rules out most of those, and gives the others a lower bound on their distance.
+3. The metric measures what is left, lowest bounds first, as in LAESA (Micó, Oncina and Vidal 1994).
+Early results then make later calls needless.
+
+A query may also skip a whole "component": a set of rows that are known to be linked already.
 
 Invariant: the first two stages only rule rows out, by the triangle inequality.
 """
@@ -28,24 +34,25 @@ from gdbscan.spaces.claims import shell
 NONE = -1
 """No row. It is the component of a deleted row, and that of a query which has none."""
 
-_TYPICAL_PIVOTS = 16
+_TYPICAL_PIVOTS = 16  # The cost estimate assumes so many, each measured against every row.
 _TYPICAL_PRUNING = 20  # One pair in this many is measured. The truth shows only after the build.
 _SORT_A_CANDIDATE = 10 * rates.PAIR  # A search for the nearest sorts them again in each round.
 _SMALL_BESIDE_SORTING = 5  # A call that takes this many times longer is always worth pruning.
-_LEAST_SHARE = 0.01
-_SAMPLED_PAIRS = 21
-_GROWTH_PER_DIMENSION = 2.5
+_LEAST_SHARE = 0.01  # A search for the nearest is assumed to measure at least this share of rows.
+_SAMPLED_PAIRS = 21  # These estimate the intrinsic dimension. They are few, as calls may be costly.
+_GROWTH_PER_DIMENSION = 2.5  # Each dimension multiplies the rows that such a search measures.
 _MOST_DIMENSIONS = 6  # So small a sample must not rule out the pivots for many rows.
 
-# The seconds of measuring between two looks at what has become needless. Each look has an overhead.
+# Candidates are measured in pieces, between which those that have become needless are dropped. That
+# has an overhead, so a piece takes this many seconds: the first in DBSCAN, the second in a forest.
 _BETWEEN_LINKS = 2 * rates.SETUP
 _BETWEEN_BOUNDS = 300 * rates.PYTHON_CALL
-_FEWEST_EDGES = 128
+_FEWEST_EDGES = 128  # The smallest piece in a forest.
 _SLOW_CALL = 10 * rates.SETUP  # Past this, one call at a time is enough to hide any overhead.
 
 
 class PivotTable(Index):
-    """It makes the fewest calls, since all that it measures before a candidate is the table."""
+    """The index "pivots". It measures only its table and the candidates, and so makes few calls."""
 
     needs_triangle = True
     suits_any_radius = True
@@ -60,7 +67,7 @@ class PivotTable(Index):
             share = max(_LEAST_SHARE, _share_near_the_nearest(space, need.k))
             per_call += _SORT_A_CANDIDATE
         calls = _TYPICAL_PIVOTS * space.n + share * pairs
-        filtering = 3 * rates.OPERATION * pairs
+        filtering = 3 * rates.OPERATION * pairs  # The table's test of each pair.
         return self.overhead * (calls * per_call + filtering + 5 * rates.SETUP)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
@@ -122,9 +129,9 @@ class PivotSearch(Search):
 
         order = self.order
         labels = CachedLabels(self.singletons, look_up, cost=self.n)
-        for top in range(0, len(positions), self._height):
+        for top in range(0, len(positions), self._batch_size):
             components = labels.get()
-            some = positions[top : top + self._height]
+            some = positions[top : top + self._batch_size]
             rows = order[some]
             radii = np.full(len(rows), eps)
             for found in self._candidates(rows, radii, components, components[rows], after=some):
@@ -137,9 +144,11 @@ class PivotSearch(Search):
                     yield self.space.close(p[apart], q[apart], eps)
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        height = max(1, self._height // (1 + k // 64))
-        for top in range(0, len(rows), height):
-            some = rows[top : top + height]
+        batch_size = max(
+            1, self._batch_size // (1 + k // 64)
+        )  # Longer lists mean fewer queries at a time.
+        for top in range(0, len(rows), batch_size):
+            some = rows[top : top + batch_size]
             coordinates = self.pivots.coordinates(self.space, some)
             radii = self._first_radii(some, coordinates, k, eps)
             candidates = self._candidates(
@@ -191,8 +200,9 @@ class PivotSearch(Search):
         return self.space.close(rows[i], others[j], eps)
 
     @property
-    def _height(self) -> int:
+    def _batch_size(self) -> int:
         """Queries at a time: enough to hide NumPy's overhead, few enough to hear Ctrl-C."""
+        # The pivots usually leave less than a 64th of all rows, so the candidates fit in a block.
         by_memory = min(max(64 * BLOCK / self.n, 16), 1024)
         return int(min(by_memory, 1 + _SLOW_CALL / self.space.cost))
 
@@ -211,16 +221,19 @@ class PivotSearch(Search):
         after: Rows | None = None,
         coordinates: Floats | None = None,
     ) -> Iterator[Pairs]:
-        """Indexes `p` into `rows`, the rows `q` that may lie within their radii, and lower bounds.
+        """The rows that the tree and the table cannot rule out for these queries.
 
-        A query skips the rows of its `own` component, and those at positions up to its `after`.
-        All candidates of a query come in one block.
+        In each block, `p` is an index into `rows`, `q` is a candidate, and `distance` is a lower
+        bound. All candidates of a query come in one block.
+
+        Query i skips each row q with `components[q] == own[i]`, and the rows at positions up to
+        `after[i]`. The queries' `coordinates` are looked up or measured unless they are given.
         """
         nothing = np.full(len(rows), NONE)
         own = nothing if own is None else own
         after = nothing if after is None else after
-        for top in range(0, len(rows), self._height):
-            part = slice(top, top + self._height)
+        for top in range(0, len(rows), self._batch_size):
+            part = slice(top, top + self._batch_size)
             if coordinates is None:
                 queries = self.pivots.coordinates(self.space, rows[part])
             else:
@@ -236,6 +249,7 @@ class PivotSearch(Search):
     def _first_radii(self, rows: Rows, coordinates: Floats, k: int, eps: float) -> Floats:
         """Upper bounds on the k-th distances, from rows that lie close by in the pivots' tree."""
         radii = np.full(len(rows), eps)
+        # Several times k rows, and a leaf's worth more, leave a choice of k with low bounds.
         spans = self.pivots.around(coordinates, 4 * k + 32)
         no_component = np.full(len(rows), NONE)
         found = self.pivots.filter(spans, coordinates, radii, self.singletons, no_component)

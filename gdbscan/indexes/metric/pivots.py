@@ -4,6 +4,9 @@ By the triangle inequality, two objects are at least as far apart as their dista
 differ. So a neighbour of a query lies in a shell around each pivot, and all other rows are ruled
 out with no call of the metric. An object's distances to the pivots are its *coordinates*.
 
+`pivot_table.py` runs the queries. This file chooses the pivots, and filters "spans" (ranges of rows
+in the order of a tree) by the table: first by coarse 7-bit coordinates, and then exactly.
+
 Invariant: the filter never drops a row within the radius. `shell` allows for rounding.
 """
 
@@ -30,9 +33,10 @@ FINITE = 1e100
 _TRIAL = 4  # Pivots are judged this many at a time, since one alone may be unlucky.
 _CANDIDATES = 8  # Each pivot is the best of this many random rows.
 _BOUNDING_PIVOTS = 8  # A lower bound from these is tight enough to put candidates in order.
-_LEAF = 32
+_LEAF = 32  # The most rows in a leaf of the tree.
 _SAMPLE = 16  # The rows of a node by which its column is chosen.
-_SPARED_LEVELS = 3  # The kernel is through these levels' rows sooner than NumPy through the levels.
+# The lowest levels of the tree are not descended: the kernel filters all of their rows sooner.
+_SPARED_LEVELS = 3
 
 # A coarse coordinate has 7 bits in a byte. The top bit takes the borrow of a subtraction, so that
 # one subtraction of 64-bit words compares eight of them.
@@ -177,7 +181,8 @@ def _choose_pivots(space: Space, need: Need, run: Run) -> tuple[Rows, list[Float
     n = space.n
     everyone = np.arange(n)
     rng = np.random.default_rng(0)
-    p, q = sample_pairs(n, min(16 * n, BLOCK))  # These shrink to the pairs that no pivot parts.
+    # A sample of pairs, from which each new pivot removes those that it proves to be far apart.
+    p, q = sample_pairs(n, min(16 * n, BLOCK))
     all_calls = n**2 if need.k else n**2 / 2
     calls_per_pair = all_calls / max(len(p), 1)
     pivots: list[int] = []
@@ -204,9 +209,12 @@ def _choose_pivots(space: Space, need: Need, run: Run) -> tuple[Rows, list[Float
 
 
 def _pivots_due(pairs_left: list[int], calls_per_pair: float, n: int) -> int:
-    """How many more pivots will come whatever they save. Workers measure those in one trip.
+    """How many more pivots to add before their savings are judged again. 0 means stop.
 
-    Another comes as long as the last `_TRIAL` together have saved the calls that they cost.
+    `pairs_left[i]` is the number of sampled pairs that i pivots leave, each of which stands for
+    `calls_per_pair` calls. A pivot costs n calls. Another is added as long as the last `_TRIAL`
+    together have saved what they cost. That often settles several in advance, which an executor's
+    workers then measure in one trip.
     """
     have = len(pairs_left) - 1
     saved_since = (np.array(pairs_left[-1 - _TRIAL :]) - pairs_left[-1]) * calls_per_pair
@@ -216,10 +224,10 @@ def _pivots_due(pairs_left: list[int], calls_per_pair: float, n: int) -> int:
 
 
 def _best_of(space: Space, candidates: Rows, p: Rows, q: Rows, radius: float) -> Rows:
-    """From each row of candidates, the one that parts most of a sample of the pairs.
+    """From each row of candidates, the one that rules out the most of a sample of the pairs.
 
-    This is incremental selection (Bustos, Navarro and Chávez 2003). The sample is sized so that
-    it takes a quarter of the calls that the pivot's column will.
+    This is incremental selection (Bustos, Navarro and Chávez 2003). The sample is sized so that it
+    takes a quarter of the calls that the pivot's column will.
     """
     count, width = candidates.shape
     pairs_each = min(space.n // (8 * width), 256)
@@ -229,8 +237,8 @@ def _best_of(space: Space, candidates: Rows, p: Rows, q: Rows, radius: float) ->
     ends, pivots = np.broadcast_arrays(np.array([p[some], q[some]]), candidates[:, :, None])
     to_p, to_q = space.distances(ends.ravel(), pivots.ravel()).reshape(ends.shape)
     low, high = shell(to_p, radius)
-    parted = ((to_q < low) | (to_q > high)).sum(axis=2)
-    return candidates[np.arange(count), parted.argmax(axis=1)]
+    ruled_out = ((to_q < low) | (to_q > high)).sum(axis=2)
+    return candidates[np.arange(count), ruled_out.argmax(axis=1)]
 
 
 # Filtering.
