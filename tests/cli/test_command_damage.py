@@ -45,8 +45,6 @@ FILES = {
     "in.txt": ("1 2\n1 3\n\n[4, 5]\n", ["", "--mask-numbers", "--split space", "--as series"]),
     "in.csv.gz": (gzip.compress(CSV.encode(), mtime=0), COLUMNS),
     "utf-16.csv": (CSV.encode("utf-16"), ["-c name"]),
-    "in.fasta": (">a\nACGT\nAC\n>b\nACGT\n", [""]),
-    "in.fastq": ("@a\nACGT\n+\nIIII\n@b\nACGT\n+\n@III\n", [""]),
     "in.xlsx": (WORKBOOK.getvalue(), COLUMNS),
     "-": (CSV, ["", *COLUMNS]),
     "edges.csv": (EDGES, ["--graph", "--graph --metric shortest_path"]),

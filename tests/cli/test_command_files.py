@@ -113,11 +113,8 @@ def test_an_unclear_file_names_its_option(run, content, message, remedy):
         ("in.xlsx", "PK", "cannot be read as a workbook"),
         ("in.ods", "PK", "Use .xlsx or CSV"),
         ("in.csv", "x\n1\n".encode("utf-16")[:-1], "Line 2 is not utf-16"),
-        ("in.fa", "ACGT\n", "Line 1 does not start with >"),
-        ("in.fa", ">a\nACGT\n40 40\n", "Line 3 is not a sequence"),
-        ("in.fq", "@a\nACGT\n+\nIII\n", "Line 4 breaks FASTQ"),
-        ("in.fq", "@a\nAC\nGT\n+\nII\nII\n", "Line 3 breaks FASTQ"),
-        ("in.fq", "@a\nACGT\n+\nIIII\n@b\nAC\n", "cut off at line 6"),
+        ("in.txt", ">a\nACGT\n>b\nACGA\n", "looks like FASTA"),
+        ("in.txt", "@a\nACGT\n+\nIIII\n", "looks like FASTQ"),
     ],
 )
 def test_a_bad_file_names_its_fault(run, name, content, message):
@@ -253,27 +250,6 @@ def test_any_cells_pass_through(run, inject, last):
     written = run.written(content.getvalue() + last, "-c x --eps 0").decode()
     rows += [last.split(",")] if last else []
     assert [row[:3] for row in csv.reader(io.StringIO(written, newline=""))] == rows
-
-
-SEQUENCES = {
-    "fasta": ">r1 x\nACGT\nACGT\n\n>r2\nacgtACGA\n>r3\n>r4\nTTTTTTTT\n",
-    "fastq": "@r1 x\nACGTACGT\n+\n@IIIIIII\n@r2\nACGTACGA\n+r2\n+IIIIIII\n"
-    "@r3\n\n+\n\n@r4\nTTTTTTTT\n+\nIIIIIIII\n",
-}
-
-
-@pytest.mark.parametrize("format", SEQUENCES)
-def test_sequences(run, format):
-    content = SEQUENCES[format]
-    assert f"--format {format}" in run.error(content, "--eps 1", name="in.txt")
-    rows = run.rows(content, "--eps 1", name=f"in.{format}")
-    assert [(row["name"], row["sequence"], row["cluster"]) for row in rows] == [
-        ("r1 x", "ACGTACGT", "0"),
-        ("r2", "ACGTACGA", "0"),
-        ("r3", "", "-1"),
-        ("r4", "TTTTTTTT", "-1"),
-    ]
-    assert run.rows(content, f"--eps 1 --format {format}", name="in.txt") == rows
 
 
 @pytest.mark.parametrize("first", [2**53, -(2**60), 2**64])

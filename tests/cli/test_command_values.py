@@ -394,12 +394,6 @@ def test_the_names_of_nodes_stay_text_in_a_spreadsheet(run):
     assert [row["node"] for row in rows] == ["'=1+1", "b"]
 
 
-def test_sequences_are_new_rows(run):
-    run.written("ACGT\nACGA\n", "--eps 1 --save m.gdbscan", name="in.txt")
-    Path("new.fasta").write_text(">one\nACGG\n>two\nTTTT\n")
-    assert predicted(run, "new.fasta") == [0, -1]
-
-
 @pytest.mark.parametrize("dtype", [np.int64, np.uint64])
 def test_hashes_saved_from_python_take_new_ones(run, dtype):
     gd.dbscan(np.array([15, 14, 2**40], dtype), 1, 2, metric="hamming").save("m.gdbscan")

@@ -114,7 +114,7 @@ def cluster(
 ) -> None:
     """Write the rows of FILE with their cluster, role and canonical spelling.
 
-    FILE is CSV, TSV, JSON Lines, Parquet, Excel, FASTA, FASTQ or one string a line, perhaps
+    FILE is CSV, TSV, JSON Lines, Parquet, Excel, one string a line or a plugin's format, perhaps
     gzipped; - is standard input. Noise is cluster -1.
     """
     typed = {name: given.pop(_PREFIX + name) for name in _declared_options()}

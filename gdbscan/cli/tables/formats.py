@@ -33,7 +33,6 @@ _TOP_CHARACTERS = 100_000  # These show whether a text has tabs.
 
 @hookimpl
 def gdbscan_readers() -> dict[str, Reader]:
-    fasta_suffixes = [".fasta", ".fa", ".fas", ".fna", ".faa", ".ffn"]
     return {
         "csv": Reader(delimited.read, [".csv"]),
         "tsv": Reader(delimited.read, [".tsv", ".tab"]),
@@ -45,8 +44,6 @@ def gdbscan_readers() -> dict[str, Reader]:
             workbooks.read, [".xlsx", ".xlsm"], binary=True, recognizes=workbooks.recognizes
         ),
         "lines": Reader(lines.read),
-        "fasta": Reader(lines.read_fasta, fasta_suffixes, default_column="sequence"),
-        "fastq": Reader(lines.read_fastq, [".fastq", ".fq"], default_column="sequence"),
     }
 
 
@@ -175,9 +172,11 @@ def _format_of_text(
     """A text whose name does not tell is a table if the user speaks of columns, and else lines."""
     text = decoded.text
     if resembled := lines.resembled_by(text):
+        has_reader = any(entry.name == resembled for entry in registry.entries("reader"))
+        remedy = f"Pass --format {resembled}" if has_reader else "Install the plugin gdbscan-bio"
         raise ValueError(
-            f"The input looks like {resembled.upper()}. Pass --format {resembled}, "
-            "or --format lines if each line is one string."
+            f"The input looks like {resembled.upper()}. {remedy}, or pass --format lines if each "
+            "line is one string."
         )
     first_words = re.findall(r"\w+", fold(delimited.first_line(text)))
     has_named_column = not set(first_words).isdisjoint(map(fold, words))
