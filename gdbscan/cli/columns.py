@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.arrays import Rows
 from gdbscan.cli.objects import Objects
 from gdbscan.cli.tables.table import Table, unique
 from gdbscan.results.base import Column
@@ -37,10 +36,10 @@ def of_result(
 
 
 def of_prediction(
-    table: Table, objects: Objects, labels: Rows, spellings: list[str] | None
+    table: Table, objects: Objects, predicted: dict[str, Column], spellings: list[str] | None
 ) -> pl.DataFrame:
-    """`cluster`, and for text `canonical`."""
-    added = {"cluster": _by_row(table, objects, Column(labels, int, missing=-1))}
+    """The `predicted` columns, of which one is `cluster`, and for text `canonical`."""
+    added = {name: _by_row(table, objects, column) for name, column in predicted.items()}
     if spellings is not None and objects.texts is not None:
         added["canonical"] = _canonical(spellings, added["cluster"], objects.texts)
     return _beside(table, added)

@@ -48,6 +48,7 @@ _XI_OPTIONS = (
 )
 _SELECTION = (
     Option("min_cluster_size", "the rows of the smallest cluster (by default 5).", number),
+    Option("max_cluster_size", "the rows of the largest cluster (by default any number).", number),
     Option(
         "cluster_selection_method",
         "the most stable clusters (the default), or the smallest.",

@@ -54,6 +54,7 @@ class Outputs:
         scores = []
         if request.truth is not None:
             scores.append(summary.of_scores(result.score(request.truth, noise=request.noise)))
+        request.objects.notes.extend(summary.of_approximation(unfilled))
         added = columns.of_result(request.table, request.objects, result, unfilled)
         if self.report:
             notes = [*summary.notes(request.table, request.objects), *choice, *scores]

@@ -62,6 +62,16 @@ def of_filling(request: Request, found: gd.Clustering, filled: gd.Clustering) ->
     return f"--fill moved {joined} from the noise to the border of a cluster."
 
 
+def of_approximation(result: gd.Clustering) -> list[str]:
+    """A line that says so, if an approximate index has found the neighbours."""
+    if not result.stats.get("approximate"):
+        return []
+    line = "The clusters are approximate"
+    if "recall" in result.stats:
+        line += f": the index found {result.stats['recall']:.1%} of a sample's true neighbours"
+    return [line + "."]
+
+
 def of_scores(scores: dict[str, float]) -> str:
     """The line about --truth."""
     return "Score: " + ", ".join(f"{name} {value:.3f}" for name, value in scores.items())

@@ -1,5 +1,8 @@
 """`--method optics` and `hdbscan` give what the functions give."""
 
+import csv
+from pathlib import Path
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -18,6 +21,7 @@ TABLE = "x,y,w\n" + "".join(f"{x},{y},{w}\n" for (x, y), w in zip(POINTS, WEIGHT
     [
         ("hdbscan", lambda: gd.hdbscan(POINTS, 5, 2)),
         ("hdbscan --min-cluster-size 30", lambda: gd.hdbscan(POINTS, 30, 2)),
+        ("hdbscan --max-cluster-size 20", lambda: gd.hdbscan(POINTS, 5, 2, max_cluster_size=20)),
         ("hdbscan --max-eps 0.5", lambda: gd.hdbscan(POINTS, 5, 2, max_eps=0.5)),
         ("hdbscan --weight w", lambda: gd.hdbscan(POINTS, 5, 2, weights=WEIGHTS)),
         ("hdbscan --core 'min_points(9)'", lambda: gd.hdbscan(POINTS, 5, 9)),
@@ -51,6 +55,16 @@ def test_hdbscan_adds_its_scores_and_none_for_an_empty_cell(run):
     assert [float(row["probability"]) for row in rows] == result.probabilities.tolist()
     assert [float(row["outlier_score"]) for row in rows] == result.outlier_scores.tolist()
     assert (empty["cluster"], empty["probability"], empty["outlier_score"]) == ("-1", "", "")
+
+
+def test_predict_adds_the_scores_of_hdbscan(run):
+    run.rows(TABLE, "-c x,y --method hdbscan --save model")
+    Path("new.csv").write_text("x,y\n0.5,0.5\n9,9\n1,\n")
+    *rows, empty = csv.DictReader(run("predict model new.csv").out.splitlines())
+    wanted = gd.hdbscan(POINTS, 5, 2).predict([[0.5, 0.5], [9, 9]], scores=True)
+    for name, values in zip(["cluster", "probability", "outlier_score"], wanted, strict=True):
+        assert [float(row[name]) for row in rows] == values.tolist()
+    assert (empty["cluster"], empty["probability"]) == ("-1", "")
 
 
 @pytest.mark.parametrize("method", ["hdbscan", "optics"])

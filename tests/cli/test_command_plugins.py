@@ -29,6 +29,12 @@ def linked(objects, gap, k=2, case="lower", strict=False, **options):
     return Lettered(result, "ABC" if case == "upper" else "abc")
 
 
+def roughly(objects, **options):
+    result = gd.dbscan(objects, 1, 2, **options)
+    result.stats |= {"approximate": True, "recall": 0.997}
+    return result
+
+
 def initials(name):
     return "".join(word[0] for word in name.split())
 
@@ -57,6 +63,7 @@ class Trial:
         strict = gd.Option("strict", "leave out the longest step.", bool)
         return {
             "linked": gd.Method(linked, [gap], [k, case, strict, "metric"], if_none="more --gap"),
+            "roughly": gd.Method(roughly),
             "shadowing": gd.Method(linked, [gd.Option("output", "a flag of the command.")]),
             "flagged": gd.Method(linked, [gd.Option("k", "a flag, unlike the others.", bool)]),
         }
@@ -89,6 +96,12 @@ def test_a_method_gets_its_options_and_adds_its_columns(run):
     assert run.labels(NUMBERS, "--method linked --gap 2 --strict", default="") == [0, 0, -1, -1]
     run.rows(NUMBERS, "--method linked --gap 0.5", default="")
     assert "Try more --gap." in run.summary
+
+
+def test_an_approximate_result_says_so(run):
+    run.rows(NUMBERS, "--method roughly --report page.html", default="")
+    for text in run.summary, Path("page.html").read_text(encoding="utf-8"):
+        assert "approximate: the index found 99.7%" in text
 
 
 @pytest.mark.parametrize(

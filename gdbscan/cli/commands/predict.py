@@ -5,6 +5,7 @@ matched to the old ones and read in the same way, and then go to `Clustering.pre
 """
 
 import dataclasses
+import inspect
 import re
 from typing import Any
 
@@ -73,13 +74,26 @@ def predict(
     to = formats.output_format(output, to, table)
 
     with in_the_commands_terms(table.row_numbers[objects.rows]):
-        labels = result.predict(objects.data, by=objects.by, progress=False if quiet else None)
-    added = columns.of_prediction(table, objects, labels, settings.spellings)
+        predicted = _predicted(result, objects, quiet)
+    added = columns.of_prediction(table, objects, predicted, settings.spellings)
     if output is not None:
         formats.write(table, added, output, to)
     if not quiet:
         lines = summary.of_prediction(table, objects, added, result.n_clusters)
         say(*lines, *summary.closing(output), err=files.is_standard_output(output))
+
+
+def _predicted(result: Any, objects: Objects, quiet: bool) -> dict[str, gd.Column]:
+    """Each object's cluster, and its scores if the result can tell them, as HDBSCAN's can."""
+    options = {"by": objects.by, "progress": False if quiet else None}
+    if "scores" not in inspect.signature(result.predict).parameters:
+        return {"cluster": gd.Column(result.predict(objects.data, **options), int, missing=-1)}
+    labels, strengths, outlier_scores = result.predict(objects.data, scores=True, **options)
+    return {
+        "cluster": gd.Column(labels, int, missing=-1),
+        "probability": gd.Column(strengths, float),
+        "outlier_score": gd.Column(outlier_scores, float),
+    }
 
 
 def _comparison(result: gd.Clustering, mentioned: list[str]) -> Comparison:
