@@ -64,7 +64,8 @@ class Brute(Index):
     suits_trial = True
 
     def cost(self, space: Space, need: Need) -> float:
-        return space.n**2 / 2 * _pair_cost(space, need.k)
+        stages = rates.SETUP / 2 if need.k and space.tiles else 0
+        return stages + space.n**2 / 2 * _pair_cost(space, need.k)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         return BruteSearch(space)

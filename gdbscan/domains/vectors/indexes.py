@@ -1,7 +1,12 @@
 """The compiled indexes for dense rows, and what each expects to cost.
 
-"kdtree" and "grid" build one kind of tree in two ways, and "blocks" multiplies 16-bit sketches.
-Their searches import numba, so they are loaded on first use.
+"kdtree" and "grid" build one kind of tree in two ways. "blocks" multiplies *sketches*, which are
+16-bit copies of the rows, and measures only the pairs that these cannot rule out. The searches
+import numba, so they are loaded on first use.
+
+Every estimate starts from the number of *candidates*: the rows that a k-d tree would measure each
+row against. With many axes that depends on the data, so a *probe* counts them in a short search.
+The other numbers in the estimates are counts of operations, fitted to `benchmarks/choices.py`.
 """
 
 import math
@@ -24,6 +29,7 @@ from gdbscan.runtime.run import Run
 _FEW_AXES = 10  # With no more than these, a tree wins on any data.
 _MANY_AXES = 200  # With more than these, a leaf is measured against nearly all rows.
 _SLOW_CELLS = 10**6  # Under a fractional power, one leaf takes about a second against this many.
+_PROBE_SHARE = 0.2  # A probe may wait for the compiler for this share of the time that is at stake.
 _FEW_ROWS = 1000  # With no more than these, a look at the data costs more than it saves.
 _NEARBY_ROWS = 150  # The rows of the nearest few leaves, which any search measures.
 
@@ -75,11 +81,13 @@ class KDTree(_Compiled):
 
     def seconds(self, space: Vectors, need: Need, candidates: float) -> float:
         n, d = space.n, space.d
-        cache_misses = 1 + d / 1000
+        cache_misses = 1 + d / 1000  # A leaf of long rows outgrows the fastest cache.
+        # A pair has a fixed part and a term for each axis, and each takes four vector operations.
         per_pair = 4 * (10 + d * space.term_cost) * cache_misses * rates.SIMD_LANE
         # A kernel hears Ctrl-C only between leaves, so a very slow leaf is left to brute force.
         if space.term_cost > 2 and d > _MANY_AXES and n * d > _SLOW_CELLS:
             per_pair = 2 * space.cost
+        # To build, each row is partitioned once for each level of the tree, and copied.
         building = (150 + 5 * d) * rates.OPERATION
         return n * (building + candidates * per_pair)
 
@@ -94,6 +102,7 @@ class Grid(KDTree):
     max_axes = 8
 
     def seconds(self, space: Vectors, need: Need, candidates: float) -> float:
+        # The sort is quicker than the k-d tree's splits, but its boxes are looser with more axes.
         relative_time = 0.7 if space.d <= 3 else 1.2
         return 2 * rates.SETUP + relative_time * super().seconds(space, need, candidates)
 
@@ -119,13 +128,15 @@ class Blocks(_Compiled):
 
     def seconds(self, space: Vectors, need: Need, candidates: float) -> float:
         n, d = space.n, space.d
+        # A search for balls meets each pair once, and a probe for the nearest may meet it twice.
         everything = n if candidates > n else n / 2
-        # Pivots prune less than boxes do, but catch up as d grows.
+        # Its groups of rows around pivots prune less than a tree's boxes, but catch up as d grows.
         candidates = min(everything, candidates * (1 + 30 / d))
+        # Each row is rotated to the principal axes, rounded, and assigned to a pivot.
         sketching = (4000 + 12 * d) * rates.OPERATION
         products = candidates * (d + 10) * rates.SIMD_LANE
         measuring = 0.0
-        if _is_lost_in_sketches(space, need.eps):
+        if _sketches_are_too_coarse(space, need.eps):  # Up to a hundred pairs a row stay in doubt.
             measuring = min(candidates, 100) * 0.3 * d * rates.OPERATION
         return rates.SETUP + n * (sketching + products + measuring)
 
@@ -141,7 +152,7 @@ def _tree_search(space: Vectors, tree: Tree) -> Search:
     return TreeSearch(space, tree)
 
 
-def _is_lost_in_sketches(space: Vectors, eps: float) -> bool:
+def _sketches_are_too_coarse(space: Vectors, eps: float) -> bool:
     """Whether a typical square's rounding is so large that many pairs stay in doubt."""
     if space.n <= _FEW_ROWS or not space.is_exact:
         return False
@@ -150,21 +161,25 @@ def _is_lost_in_sketches(space: Vectors, eps: float) -> bool:
 
 
 class _Probe(NamedTuple):
-    """What a trial search has found. It depends on the space and the need alone."""
+    """What a probe has found. It depends on the space and the need alone."""
 
     need: Need
     candidates: float
     tree: Tree | None
-    """The trial's tree, if it holds all rows."""
+    """The probe's tree, if it holds all rows."""
 
 
 def _candidates(space: Vectors, need: Need) -> float:
     """How many rows a k-d tree measures each against. Where the choice hangs on it, try one."""
     if space.d <= _FEW_AXES:
+        # A search visits a few leaves, and half as many again for each further axis.
         return min(space.n / 2, 60 * 1.5**space.d)
     rivals_blocks = space.power == 2 and space.is_exact and space.n > _FEW_ROWS
     is_hamming = space.view(HammingView) is not None
-    if not rivals_blocks or is_hamming or KDTree().startup(space, need):
+    if not rivals_blocks or is_hamming:
+        return space.n / 2
+    wait = KDTree().startup(space, need)
+    if wait and wait > _PROBE_SHARE * Blocks().seconds(space, need, space.n / 2):
         return space.n / 2
     probe: _Probe | None = space.probe
     if probe is None or probe.need != need:
@@ -174,6 +189,7 @@ def _candidates(space: Vectors, need: Need) -> float:
 
 def _probe(space: Vectors, need: Need) -> _Probe:
     """Search from a few rows of a few leaves: in the real tree if that is cheap, or a sample's."""
+    # The sample holds as many numbers as n rows of 32 axes, which bounds the time to build.
     size = max(1500, space.n * 32 // space.d)
     part = space if size >= space.n else space.take(sample(space.n, size))
     tree = build_tree(part.points, Run(n_jobs=1))

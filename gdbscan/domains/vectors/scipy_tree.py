@@ -68,7 +68,7 @@ class SciPyTree(Index):
         if not _is_measured_alike(vectors):  # Brute force would do the work.
             return n**2 * space.cost
         # As in the other indexes, this is the cost of one of a hierarchy's passes.
-        listing = 100 * (need.k + _SPARE_NEIGHBORS) + candidates * (1.2 + d / 18)
+        listing = 40 * (need.k + _SPARE_NEIGHBORS) + candidates * (0.3 + d / 18)
         # A few rows start a component that outgrows its lists, and looks at all rows.
         across = n * d / 400
         return n * (listing + across) * rates.OPERATION
