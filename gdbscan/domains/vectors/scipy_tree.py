@@ -8,6 +8,7 @@ most steps of Borůvka's algorithm need no more than these lists. A component th
 them is compared with the rows around it, as far as the triangle inequality demands.
 """
 
+import itertools
 import math
 import sys
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import policy, rates
 from gdbscan.runtime.run import Run
+from gdbscan.runtime.threads import blas_limit
 
 _CLIP = 1e140  # SciPy refuses sums that overflow. Clipping the points lengthens no gap.
 _TINY_GAP = UNDERFLOW_MARGIN**0.5  # The square of a smaller gap may underflow.
@@ -33,7 +35,7 @@ _SPARE_NEIGHBORS = 8  # A list has so many more rows than a core needs, for Bor�
 _LONGEST_LIST = 64  # Longer lists of all rows are not kept.
 _BLOCK_ROWS = 1024  # So many rows search for their balls together, unless these are too large.
 _GROUP = 256  # So many rows of a component look for other components together.
-_FIRST_CANDIDATES = 32  # So many of the rows nearest to a group give it a first bound.
+_FIRST_CANDIDATES = 256  # A group first meets so many of the rows that are nearest to it.
 _SAMPLED_ROWS = 32  # The balls of so many rows give an estimate of the number of pairs.
 _SAMPLED_COLUMNS = 50_000  # They are searched among at most so many rows.
 
@@ -169,9 +171,18 @@ class SciPySearch(BruteSearch):
         may_tie = (lightest_unlisted == radii) & ~has_edge[forest.components[rows]]
         rows = self.arranged(rows[(lightest_unlisted < radii) | may_tie])
         rows = rows[np.argsort(forest.components[rows], kind="stable")]
-        for component in np.split(rows, run_starts(forest.components[rows])[1:]):
-            for top in range(0, len(component), _GROUP):
-                yield from self._edges_across(component[top : top + _GROUP], forest)
+        groups = [
+            component[top : top + _GROUP]
+            for component in np.split(rows, run_starts(forest.components[rows])[1:])
+            for top in range(0, len(component), _GROUP)
+        ]
+        if not groups:
+            return
+        # With few rows, the calls are so short that threads would only wait for each other.
+        threads = Run(n_jobs=1) if policy.is_small(self.n) else run
+        with blas_limit.single():
+            found = threads.map(lambda group: list(self._edges_across(group, forest)), groups)
+        yield from itertools.chain.from_iterable(found)
 
     def minimum_forest(self, core: Floats, eps: float, run: Run) -> Pairs | None:
         """Borůvka's rounds in whole-array steps, since an interpreted union-find is slow."""
@@ -273,18 +284,27 @@ class SciPySearch(BruteSearch):
         spread = lengths[rows].max()
         is_wanted = (forest.components != component) & (forest.core <= forest.bounds[component])
         others = np.flatnonzero(is_wanted)
+        if not len(others):
+            return
+        # The row that is nearest to the centre has a light edge, which bounds the search.
+        nearest = np.full(len(rows), others[lengths[others].argmin()])
+        yield forest.best_edges(Pairs(rows, nearest, self.space.distances(rows, nearest)))
         count = _FIRST_CANDIDATES
         while True:
             # By the triangle inequality, no row that is farther from the centre can have an edge.
-            radius = forest.bounds[component]
-            others = others[lengths[others] <= (spread + self._radius(radius)) * (1 + SUM_MARGIN)]
+            bound = forest.bounds[component]
+            others = others[lengths[others] <= (spread + self._radius(bound)) * (1 + SUM_MARGIN)]
             if not len(others):
                 return
             by_length = np.argpartition(lengths[others], min(count, len(others) - 1))
             nearest, others = others[by_length[:count]], others[by_length[count:]]
-            # A space works out the limit of each new radius, so a few round ones serve for all.
-            for pairs in self._tiles(rows, nearest, _rounded_up(radius)):
-                yield forest.best_edges(pairs)
+            if count == _FIRST_CANDIDATES:  # For so few pairs, the tiles' setup would not pay.
+                gaps = cdist(points[rows], points[nearest], "minkowski", p=self._power)
+                i, j = np.nonzero(gaps <= self._radius(bound))
+                found = [self.space.close(rows[i], nearest[j], bound)]
+            else:
+                found = list(self._tiles(rows, nearest, bound))
+            yield from map(forest.best_edges, found)
             count *= 8
 
     # SciPy's lengths and the space's distances.
@@ -339,14 +359,6 @@ def _is_measured_alike(space: Vectors) -> bool:
     if space.power not in (1, 2, math.inf) or not space.is_exact:
         return False
     return bool(space.points.min() > -_CLIP and space.points.max() < _CLIP)
-
-
-def _rounded_up(radius: float) -> float:
-    """The next number with at most four significant bits."""
-    if not 0 < radius < _CLIP:
-        return radius
-    mantissa, exponent = math.frexp(radius)
-    return max(radius, math.ldexp(math.ceil(16 * mantissa) / 16, exponent))
 
 
 def _kth_smallest(lines: Array, k: int) -> Floats:
