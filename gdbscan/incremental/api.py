@@ -117,7 +117,8 @@ class Incremental:
             registry.lookup("index", index)
         Run(n_jobs, progress)
 
-        # A user's function must see the user's own objects.
+        # Mutable objects are copied as they are added, except for a metric that is a user's
+        # function, which must get the very objects that the user passed.
         self._copies_objects = metric is None or not isinstance(as_measure(metric), Metric)
         self._key = key
         self._weights = weights
@@ -266,7 +267,7 @@ class Incremental:
         own.values = [
             copy.copy(item) if isinstance(item, _MUTABLE) else item for item in data.values
         ]
-        for cached in ("objects", "boxed"):
+        for cached in ("objects", "boxed"):  # These cached properties still hold the originals.
             vars(own).pop(cached, None)
         return own
 
@@ -274,7 +275,8 @@ class Incremental:
     def _transaction(self, flush: bool = True) -> Iterator[Run]:
         """Take the lock, undo any update that failed, and work out the pending deletions.
 
-        An update takes effect by the one assignment to `_state`.
+        An update takes effect only by assigning to `_state`. If it fails before that, the old state
+        stays, and the next transaction undoes its writes.
         """
         with self._lock, Run(*self._run_options) as run:
             self._state.restore()
@@ -284,6 +286,7 @@ class Incremental:
 
 
 def _ids_field(value: Any, n: int, n_clusters: int) -> Array:
+    """The check that `load` applies to saved ids: an integer for each of the n rows."""
     return fields.array(value, "i", n)
 
 
@@ -334,8 +337,11 @@ class Snapshot(Clustering, saved_as="Snapshot"):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__() | {name: getattr(self, name) for name in _LAZY}
-        # The sources also hold objects that were deleted.
+        # The sources are left out of a pickle, since they also hold objects that were deleted.
         return {name: value for name, value in state.items() if name not in _SOURCES}
+
+    # `Clustering` sets these three when it is made. Here they wait until something reads them. The
+    # recipe holds the predicates and arguments that `predict` and `explain` search with.
 
     @functools.cached_property
     def _data(self) -> Data:  # type: ignore[override]
@@ -351,7 +357,7 @@ class Snapshot(Clustering, saved_as="Snapshot"):
 
     def _assign_borders(self, border: BorderOption, run: Run) -> None:
         """Apply `border="first"` or a function to all borders, since any update may sway those."""
-        balls = self._searched
+        balls = self._searched  # The balls of the live objects, with a new index.
         rule = border_rule(border, balls, self._data)
         assert rule is not None
         for touching in Textbook(balls, None, run).borders(self.is_core):  # type: ignore[arg-type]

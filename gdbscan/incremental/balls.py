@@ -28,7 +28,7 @@ from gdbscan.runtime.run import Run
 _UNKNOWN = -1  # The size of a ball that is not cached.
 _END = -1  # The edge after the last of a list.
 _MOST_EDGES = np.iinfo(np.int32).max
-_FEW_BALLS = 8  # So many balls are read in one block, without checking that they fit one.
+_FEW_BALLS = 8  # Up to this many balls are read as one block of pairs, whatever their sizes.
 _SHORT_LIST = 64  # Python walks a list of up to this length in less time than a kernel's call.
 
 
@@ -53,7 +53,10 @@ class CachedBalls:
         return balls
 
     def within(self, rows: Rows, run: Run) -> Iterator[Pairs]:
-        """Each pair of these ascending rows' balls once. A ball may come in several blocks."""
+        """Each of these ascending rows `p`, paired once with each point `q` in its ball.
+
+        A ball may come in several blocks.
+        """
         is_cached = self.cache.has(rows)
         cached = np.count_nonzero(is_cached)
         if cached:
@@ -71,7 +74,7 @@ class CachedBalls:
     def prefetch(self, rows: Rows, run: Run) -> None:
         """Search at once for balls that would be asked for one by one."""
         if len(unknown := rows[~self.cache.has(rows)]):
-            for _ in self.within(distinct(unknown), run):
+            for _ in self.within(distinct(unknown), run):  # Reading the balls caches them.
                 pass
 
     def for_engine(self, run: Run) -> Balls:
@@ -154,9 +157,12 @@ class BallCache:
             lists.size[rows] = sizes  # Only now are the balls whole.
 
     def link_back(self, first_new: int) -> None:
-        """Put the rows from `first_new` on into the cached balls of the earlier ones."""
+        """Put the rows from `first_new` on into the cached balls of the earlier ones.
+
+        Being neighbours is mutual, so the new rows' balls show which old balls they belong in.
+        """
         new = np.arange(first_new, self._lists.n)
-        if not self.has(new).all():  # The old balls cannot be completed.
+        if not self.has(new).all():  # Without the new balls, the old ones cannot be completed.
             self.clear()
             return
         for pairs in self.balls(new):

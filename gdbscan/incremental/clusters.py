@@ -25,8 +25,8 @@ from gdbscan.incremental.journal import Journal, rows_with
 from gdbscan.pairs import Pairs
 from gdbscan.runtime import policy
 
-# A deletion earns its time limit core by core. It gets this share more at once, so that one slow
-# core at the start does not end it.
+# Each lost core moves a deletion's deadline on by an equal part of the time limit. The deadline
+# starts this share of the limit ahead, so that one slow core at the start does not end the update.
 _HEAD_START = 0.25
 
 
@@ -49,7 +49,10 @@ class ClusterIds:
         self._journal = journal
 
     def insert_cores(self, new_cores: Rows, balls: Iterable[Pairs]) -> None:
-        """Make cores of these points, given their balls: creation, absorption or merge."""
+        """Make cores of these points: creation, absorption or merge.
+
+        `balls` pairs each new core `p` with each point `q` in its ball.
+        """
         cluster = self._cluster
         # Each new core starts as a cluster of its own, and is then united with its update seeds.
         provisional = range(self.next_id, self.next_id + len(new_cores))
@@ -59,14 +62,16 @@ class ClusterIds:
         for p, q, _ in balls:
             touching_ids = set(zip(cluster[p].tolist(), cluster[q].tolist(), strict=True))
             for own, seed in touching_ids:
-                if NOISE < seed < own:  # Two new cores meet twice, and are united once.
+                # Old ids are below all provisional ones. Two new cores meet from both sides, and
+                # are united only from the side of the higher id.
+                if NOISE < seed < own:
                     union(parent, size, own, seed)
 
         roots = [find(parent, own) for own in provisional]
         old_ids = [old for old in parent if old < self.next_id]
         id_of_root = self._merge({old: find(parent, old) for old in old_ids})
         for root in roots:
-            if root not in id_of_root:  # It has met no old cluster, so one is created.
+            if root not in id_of_root:  # These new cores touch no old cluster, so they form one.
                 id_of_root[root] = self.next_id
                 self.next_id += 1
         cluster[new_cores] = [id_of_root[root] for root in roots]
@@ -102,7 +107,8 @@ class ClusterIds:
     def assign(self, cores: Rows, components: Rows, old_ids: Rows) -> None:
         """Give each component of these cores an id: an old one that it inherits, or a new one.
 
-        `components` and `old_ids` have an entry for each core. New ids go by first core.
+        `components` and `old_ids` have an entry for each core. New ids are given out in the order
+        of the components' first cores.
         """
         absent = len(self._cluster)  # The first core of a component number that is not in use.
         first_core = np.full(components.max(initial=0) + 1, absent)
@@ -173,7 +179,7 @@ def _split_off(seeds: set[int], cores_near: Callable[[int], set[int]]) -> Iterat
 
     Of two breadth-first searches the smaller advances, until it meets the other or has seen its
     whole component. So the largest component is never searched whole, and in dense data a few
-    balls connect many seeds.
+    balls connect many seeds. The set `seeds` is emptied along the way.
     """
     if not seeds:
         return

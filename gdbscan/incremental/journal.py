@@ -62,7 +62,7 @@ class Journal:
             self._entries.append(_OldValues(column, rows, column[rows]))
 
     def written(self, column: Array) -> Rows:
-        """The distinct rows of a column that may have changed, in order."""
+        """The distinct rows of a column that have been saved, and so may have changed, in order."""
         if self._is_saved_whole(column):
             return np.arange(len(column))
         rows = [entry.rows for entry in self._entries if entry.column is column]

@@ -22,20 +22,31 @@ from gdbscan.incremental.journal import shallow
 NO_POINT = -1
 """The point of an object that has none yet."""
 
-_PAST_ANY_ID = 2**62  # It stands for an id that would not fit an array.
+_PAST_ANY_ID = 2**62  # A larger id from the user is lowered to this, so that it fits an int64.
+
+
+class _Sparse:
+    """Stands for all of SciPy's sparse classes, which are read alike."""
 
 
 class Container(NamedTuple):
     """A kind of container, as far as it matters for reading the objects."""
 
-    kind: Any
-    """`list`, `np.ndarray`, "sparse", or the class of a data frame."""
+    kind: type
+    """`list`, `np.ndarray`, `_Sparse`, or the class of a data frame."""
     columns: tuple[Any, ...] = ()
-    """The names of the columns or fields, or else the shape of a row."""
+    """The names of a frame's columns, or of the fields of a list's tuples."""
     categorical: tuple[Any, ...] = ()
     """The names of a frame's categorical columns."""
     extension_types: Mapping[Any, Any] = {}
-    """What `frames.extension_types` gives for the frame or series."""
+    """By name, an empty series for each pandas column whose type is from another library.
+
+    Such a type may know more than its cells do, as GeoPandas' geometries know their coordinate
+    system, so the empty series serves as a template to rebuild the column. A series of such a type
+    has the `kind` list, and its template has the name None.
+    """
+    row_shape: tuple[int, ...] = ()
+    """The shape of one row of an array or a sparse matrix."""
 
     @classmethod
     def of(cls, data: Data) -> "Container":
@@ -50,11 +61,15 @@ class Container(NamedTuple):
         if isinstance(values, list):
             are_tuples = bool(values) and isinstance(values[0], tuple)
             return cls(list, tuple(data.names or ()) if are_tuples else ())
-        return cls("sparse" if is_sparse(values) else np.ndarray, values.shape[1:])
+        return cls(_Sparse if is_sparse(values) else np.ndarray, row_shape=values.shape[1:])
 
     def followed_by(self, other: "Container") -> "Container":
-        """The container for the objects of both."""
-        if (self.kind, self.columns) == (other.kind, other.columns):
+        """The container for the objects of both. Unlike lists and arrays mix as a plain list."""
+        if (self.kind, self.columns, self.row_shape) == (
+            other.kind,
+            other.columns,
+            other.row_shape,
+        ):
             return self._with_types_of(other) if other.extension_types else self
         has_extension_type = bool(self.extension_types or other.extension_types)
         if {self.kind, other.kind} <= {list, np.ndarray} and not has_extension_type:
@@ -62,9 +77,10 @@ class Container(NamedTuple):
         raise ValueError(f"The objects so far came as {self}, but these as {other}. Add the same.")
 
     def _with_types_of(self, other: "Container") -> "Container":
+        """This container, with templates that can hold the cells of both."""
         types = dict(self.extension_types)
-        for name, empty in other.extension_types.items():
-            types[name] = frames.common_extension_type(types.get(name, empty), empty)
+        for name, template in other.extension_types.items():
+            types[name] = frames.common_extension_type(types.get(name, template), template)
         return self._replace(extension_types=types)
 
     def holding(self, objects: Array) -> Data:
@@ -72,8 +88,8 @@ class Container(NamedTuple):
         items = objects.tolist()
         if not items:
             return Data(items)
-        if self.kind is list and self.extension_types:
-            return Data(frames.with_extension_type(items, self.extension_types[None]))
+        if self._series_template is not None:
+            return Data(frames.with_extension_type(items, self._series_template))
         if self.kind is list:
             data = Data(items)
             if self.columns:
@@ -85,20 +101,27 @@ class Container(NamedTuple):
                 # Left to choose the type, NumPy would round large integers to floats.
                 array = np.array([item.tolist() for item in items], common_type(items))
             return Data(array)
-        if self.kind == "sparse":
+        if self.kind is _Sparse:
             from scipy import sparse
 
             return Data(sparse.vstack([row.reshape(1, -1) for row in items], "csr"))
         columns = {name: [item[name] for item in items] for name in self.columns}
-        for name, empty in self.extension_types.items():
-            columns[name] = frames.with_extension_type(columns[name], empty)
+        for name, template in self.extension_types.items():
+            columns[name] = frames.with_extension_type(columns[name], template)
         return Data(frames.built(self.kind, columns, self.categorical))
 
+    @property
+    def _series_template(self) -> Any:
+        """The template of a series that has an extension type, or None for any other container."""
+        return self.extension_types.get(None) if self.kind is list else None
+
     def __str__(self) -> str:
+        if self._series_template is not None:
+            return f"a series of the type {self._series_template.dtype}"
         if self.kind in (list, np.ndarray):
             return "a list or an array"
-        if self.kind == "sparse":
-            return f"a sparse matrix with rows of the shape {self.columns}"
+        if self.kind is _Sparse:
+            return f"a sparse matrix with rows of the shape {self.row_shape}"
         return f"a {self.kind.__module__.split('.')[0]} frame with the columns {list(self.columns)}"
 
 

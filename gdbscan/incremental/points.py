@@ -47,7 +47,9 @@ _PER_OBJECT = 20 * rates.PYTHON_CALL  # The bookkeeping for one inserted or dele
 _PER_PAIR = 2 * rates.PAIR  # Each pair in its ball is visited for the totals and for the clusters.
 _RESTART_MARGIN = 10 * rates.SETUP  # Added to a fresh start, so that small sets rarely take one.
 
-_PREFETCHED = 64  # The most balls to prefetch for each lost core. They cost little more than one.
+# The most balls to prefetch for each lost core. One search for this many costs little more than a
+# search for one.
+_PREFETCHED = 64
 _LARGEST_INT64_UNIT = 2**31  # 2**31 weights of this size still add up within 64 bits.
 
 
@@ -110,7 +112,7 @@ class PointSet:
             nearest_core=np.full(n, _STALE),
         )
         self._threshold = scale.threshold
-        self._density = self._density_if_high()
+        self._density = self._density_if_high()  # It is 0 if all totals are exact.
         if self._density:
             self._cluster_dense(run)
         else:
@@ -139,8 +141,8 @@ class PointSet:
             self.table.cluster[cores] = sets.roots(cores)
         else:  # The engine needs far fewer than all pairs.
             among_cores = self.balls.for_engine(run).take(cores)
-            always = Additive(np.ones_like(cores), 1)
-            self.table.cluster[cores] = gdbscan(among_cores, always, None, run)[0]
+            all_are_cores = Additive(np.ones_like(cores), 1)
+            self.table.cluster[cores] = gdbscan(among_cores, all_are_cores, None, run)[0]
 
     def _cluster_dense(self, run: Run) -> None:
         """Let the engine find the clusters, and the points that have weight to spare."""
@@ -148,6 +150,7 @@ class PointSet:
         balls = self.balls.for_engine(run)
 
         def clustered(threshold: int) -> tuple[Rows, Mask]:
+            """Each point's label, and whether its ball weighs at least `threshold`."""
             core = Additive(np.minimum(table.weight, threshold), threshold)
             return gdbscan(balls, core, None, run)
 
@@ -205,7 +208,9 @@ class PointSet:
             self.balls.cache.link_back(first_new)
 
         # Each change is passed on to the old totals around it, while a new point adds up its own.
-        journal.save(table.total, points)  # Their roles are checked even if no total changes.
+        # Every row that the journal saves is tested for being a core below. The changed points
+        # need that test even if no total changes, so they are saved first.
+        journal.save(table.total, points)
         for p, q, _ in self._changed_balls(points, run):
             passed_on = change[points.searchsorted(p)]
             if has_new:
@@ -234,7 +239,7 @@ class PointSet:
         self.next_id = clusters.next_id
 
     def _prefetch_update_seeds(self, lost: Rows, run: Run) -> None:
-        """Search at once around the cores near these lost ones, unless they are very many."""
+        """Cache the balls of the cores near these lost ones, where the search for splits starts."""
         seeds = lost[:0]
         for _, q, _ in self._changed_balls(lost, run):
             if len(seeds) + len(q) < _PREFETCHED * len(lost):
@@ -244,7 +249,8 @@ class PointSet:
     def _changed_balls(self, points: Rows, run: Run) -> Iterator[Pairs]:
         """The balls of points that have changed. Their members' nearest cores become stale."""
         for pairs in self.balls.within(points, run):
-            self.table.nearest_core[pairs.q] = _STALE  # This never needs to be undone.
+            # This skips the journal, since a needless stale mark only costs a search.
+            self.table.nearest_core[pairs.q] = _STALE
             yield pairs
 
     # Borders, which are worked out only when they are asked for.

@@ -9,7 +9,8 @@ Deletions are *pending* until `flushed` applies them together, before anything r
 
 Some updates make a *fresh start* instead: they bind the metric to the live objects alone, and
 cluster those again. That frees the deleted objects, and lets a metric that learns from the data,
-such as "seuclidean", learn again. For any other metric it adds only a constant share to the time.
+such as "seuclidean", learn again. `_needs_fresh_start` has the conditions. With a metric that
+learns nothing, fresh starts add only a constant share to the time of all updates.
 
 Invariant: a state with no pending deletions has the clusters of a fresh run on its live objects.
 """
@@ -72,15 +73,16 @@ class State:
         self.points: PointSet | None = None
         self.journal = Journal()
         self._pending = _NO_DELETIONS  # Objects that are deleted, but still count in `points`.
+        # Counts of the fractional, negative and huge weights, which decide the unit of weight.
         self._weight_kinds = WeightKinds()
         # These are as the last fresh start left them.
         self._size_at_start = 0
         self._next_cluster_id = 0
-        self._learnt: Hashable = None
+        self._learnt: Hashable = None  # What the metric took from the data, such as its variances.
         self._collapses_duplicates = False  # Whether equal objects share a point.
 
     def restore(self) -> None:
-        """Take back what an update wrote, if it gave no new state."""
+        """Undo the writes of a failed update. A successful one would have replaced this state."""
         if self.points and self.journal:
             self.points.balls.cache.clear()
         self.journal.undo()
@@ -109,7 +111,8 @@ class State:
     def deleted(self, rows: Rows, run: Run) -> "State":
         """The state without these objects.
 
-        Deletions wait to be `flushed` together, unless the user's function could make one fail.
+        Deletions wait to be `flushed` together. But an `opaque` metric is a user's function, which
+        may raise, so then they are applied at once and the error comes from this call.
         """
         assert self.points is not None
         new = self._successor(shallow(self.objects))
@@ -157,13 +160,14 @@ class State:
         candidates = self._possible_duplicates(balls, first_new, run)
         points, firsts = self._points_of(rows, balls.space, candidates, first_new)
         if len(firsts) < len(rows):  # Some are duplicates, so the rows are added without those.
-            balls = self.points.balls  # This frees the longer arrays, so the next can grow there.
+            # Dropping the longer arrays first lets the next `extended` use their buffers again.
+            balls = self.points.balls
             if len(firsts):
                 balls = balls.extended(self.objects.keys(rows[firsts]), run)
         return points, balls
 
     def _add_to(self, contents: Contents, points: Rows, rows: Rows) -> None:
-        """Count these objects in the contents of their points, which are among `points`."""
+        """Add the objects `rows` to `contents`, which has an entry for each of sorted `points`."""
         assert self.points is not None
         table = self.objects.table
         units = self.points.scale.units(table.weight[rows])
@@ -214,16 +218,16 @@ class State:
         if first is None:
             oldest = self.points.table.oldest[candidates] if self.points else _NO_ROWS
             first = first_equal(self.objects.keys(np.append(oldest, rows)).hashables())
-        old = len(candidates)
-        # The old points are distinct already, so each is the first of a set.
-        firsts, sets = Duplicates.of(np.append(np.arange(old), first[old:]))
-        point_of_set = np.append(candidates, first_new + np.arange(len(firsts) - old))
-        return point_of_set[sets[old:]], firsts[old:] - old
+        n_old = len(candidates)
+        # The old points are distinct already, so each is the first of a set of equal ones.
+        firsts, sets = Duplicates.of(np.append(np.arange(n_old), first[n_old:]))
+        point_of_set = np.append(candidates, first_new + np.arange(len(firsts) - n_old))
+        return point_of_set[sets[n_old:]], firsts[n_old:] - n_old
 
     # A fresh start.
 
     def _needs_fresh_start(self, count: int) -> bool:
-        """Whether one is due, now that so many objects have been inserted or deleted."""
+        """Whether a fresh start is due, now that `count` objects have been inserted or deleted."""
         assert self.points is not None
         size = self.objects.size
         deleted = self.objects.table.n - size
@@ -244,6 +248,7 @@ class State:
         def one_live_object() -> Data:
             return objects.keys(objects.table.live.argmax(0, keepdims=True))
 
+        # Some spaces can tell from one object, which spares binding the metric to all of them.
         if self.points.balls.space.learns_the_same_with(one_live_object):
             return False
         return bool(self._learnt != self._bind(objects.keys(objects.live_rows())).learnt())
@@ -279,6 +284,7 @@ class State:
         table = self.objects.table
         space = self._bind(keys)
         self._learnt = space.learnt()
+        # `twins` finds the duplicates among some rows, or gives None if the metric cannot tell.
         self._collapses_duplicates = once or space.twins(rows[:1]) is not None
         table.point[:], firsts = self._points_of(rows, space, _NO_ROWS, 0)
         if len(firsts) < space.n:

@@ -281,6 +281,19 @@ def test_bad_input_is_refused_and_changes_nothing(method, argument, message):
     assert model.result().labels.tolist() == [0, 0, 1, 1]
 
 
+def test_a_series_of_another_librarys_type_is_named_when_it_cannot_follow_an_array():
+    class OwnType(pd.Int64Dtype):
+        name = "own"
+
+    class OwnArray(pd.arrays.IntegerArray):
+        dtype = OwnType()
+
+    model = gd.Incremental(1, 2)
+    model.add(np.array([0, 1]))
+    with pytest.raises(ValueError, match="an array, but these as a series of the type own"):
+        model.add(pd.Series(OwnArray(np.array([2, 3]), np.zeros(2, bool))))
+
+
 def test_what_cannot_work_is_refused():
     with pytest.raises(TypeError, match="measure new objects"):
         gd.Incremental(1, metric="precomputed").add(np.zeros((2, 2)))
