@@ -5,7 +5,7 @@ the series' index. *By position*, row i gets the i-th value. There are four case
 
 1. The series has the rows' labels, in their order. Both readings agree.
 2. It lacks or repeats some of the rows' labels. It can be read only by position.
-3. It has each of those labels once, and the labels of both sides were chosen. It is read by label.
+3. It has each of those labels once, and neither side has the default index. It is read by label.
 4. It has each of them once, but one side is labelled 0, 1, 2, ... That is pandas' default index,
    which may mean nothing, so both readings are plausible.
 

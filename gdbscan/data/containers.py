@@ -23,6 +23,7 @@ _LARGE_MATRIX = 2000  # A square array with more rows than this is taken for a d
 
 def is_graph(value: Any) -> bool:
     """Whether this is a NetworkX graph."""
+    # Without NetworkX, the class is the empty tuple, of which nothing is an instance.
     return isinstance(value, getattr(sys.modules.get("networkx"), "Graph", ()))
 
 
@@ -65,7 +66,11 @@ def check_dimensions(d: int, most: int = MAX_DIMENSIONS, subject: str = "dense r
 
 
 def snapshot(source: Any) -> Any:
-    """A copy that later changes do not reach: a list, a numeric array, a matrix or a frame."""
+    """A copy of the container: a list, a numeric array, a sparse matrix or a frame.
+
+    Later changes to the source do not reach it, unless the source is a large square array. The
+    objects in a list are not copied.
+    """
     if is_sparse(source):
         return copy.deepcopy(source)
     if frames.is_frame(source):

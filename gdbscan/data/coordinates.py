@@ -10,7 +10,10 @@ from typing import Any
 
 from gdbscan import errors
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # A word in snake_case or camelCase.
+# A word in snake_case or camelCase: "GPSLatitude_deg" has "GPS", "Latitude" and "deg".
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# These match a whole word in lower case and without accents, such as "gpslatitude", "lattitude",
+# "latd" or "breitengrad", and "longtitude", "lng", "laenge" or "geogrlange".
 _LATITUDE = re.compile(r".*lat+itud[a-z]*|lats?|lati|latd|(geo(gr)?)?breite(ngrad)?")
 _LONGITUDE = re.compile(
     r".*longt?itud[a-z]*|lons?|lngs?|longs?|longi|long?d|(geo(gr)?)?lae?nge(ngrad)?"

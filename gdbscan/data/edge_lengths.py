@@ -11,11 +11,13 @@ from typing import Any
 
 # These patterns are matched against a whole name.
 _UNIT = r"(?:kilo)?met(?:re|er)s|km|miles|feet"
+# Such as "length_m", "distance (km)" or "dist[ft]".
 _WITH_UNIT = rf"(?:length|distance|dist)[ _(\[]+(?:m|mi|ft|{_UNIT})[)\]]?"
 _LENGTH_NAME = re.compile(f"weight|length|distance|dist|{_UNIT}|{_WITH_UNIT}", re.IGNORECASE)
 
 # The others are matched against each word of a name in snake_case or camelCase.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# A word may end in "length" or "distance", as "roadlength" does, but "wavelength" is none.
 _LENGTH_WORD = re.compile(rf"(?:(?!wave).*(?:length|distance)|len|leng|dist|weight)s?|{_UNIT}")
 _COST_WORD = re.compile(
     r"(?:.*(?:cost|time|duration)|delay|latency|impedance|price|fare|toll|effort|resistance"
@@ -38,7 +40,7 @@ def length_names(names: Iterable[Any]) -> list[str]:
 def compound_length_names(names: Iterable[Any]) -> list[str]:
     """The names that contain a word for a length, such as `edge_length`, `roadKm` or `len`.
 
-    They hold the lengths if they hold numbers, and there are no `length_names`.
+    Such an attribute is taken for the lengths if it holds numbers and there are no `length_names`.
     """
     return _with_word(names, _LENGTH_WORD)
 

@@ -42,7 +42,8 @@ END_NAMES = (
 DIRECTED = "The graph is directed, but being neighbours must be mutual. Make it undirected: "
 
 _VERTEX_NAMES = "name", "_nx_name"  # The second is what igraph's `from_networkx` writes.
-_TABLE_ENTRIES_PER_EDGE = 8  # Integer nodes index a table directly if it need be no longer.
+# Integer nodes index a table directly, if that takes at most this many entries for each edge.
+_TABLE_ENTRIES_PER_EDGE = 8
 
 Columns = Mapping[Any, Callable[[], Array | list[Any]]]
 """For each attribute, a function that reads its values. Most are never needed."""
@@ -82,7 +83,7 @@ class EdgeList:
 
 
 def as_records(columns: Columns, size: int) -> Iterable[dict[Any, Any]]:
-    """The attributes of each of so many nodes or edges."""
+    """A dict of attributes for each of `size` nodes or edges."""
     if not columns:
         return (frames.Record() for _ in range(size))
     rows = zip(*(_as_list(read()) for read in columns.values()), strict=True)
@@ -284,16 +285,17 @@ def _number_integers(sources: Array, targets: Array, run: Run) -> tuple[list[int
     # The bitwise or of all nodes is at least as large as each, and is negative if any is.
     bits = run.map_slices(lambda part: np.bitwise_or.reduce(sources[part] | targets[part]), m)
     bound = int(np.bitwise_or.reduce(bits))
-    if not 0 <= bound < _TABLE_ENTRIES_PER_EDGE * m:  # The nodes' ranks do fit a table.
+    if not 0 <= bound < _TABLE_ENTRIES_PER_EDGE * m:
+        # The nodes are negative or too large for a table, so their ranks are numbered instead.
         distinct, ranks = np.unique(np.concatenate([sources, targets]), return_inverse=True)
         names, p, q = _number_integers(ranks[:m], ranks[m:], run)
         return distinct[names].tolist(), p, q
 
-    first_mention = np.full(bound + 1, 2 * m)
+    first_mention = np.full(bound + 1, 2 * m)  # By node. It starts past every mention.
 
     def candidates(part: slice) -> Rows:
         """Mentions by these edges, among which are all first mentions."""
-        if m <= FEW_EDGES():
+        if m <= FEW_EDGES():  # A small graph does not wait for the kernel to compile.
             return np.arange(2 * part.start, 2 * part.stop)
         return _earliest_mentions(sources, targets, part.start, part.stop, first_mention)
 
@@ -303,7 +305,8 @@ def _number_integers(sources: Array, targets: Array, run: Run) -> tuple[list[int
 
     # Threads share the table and may undo each other's writes, so one last pass decides.
     mentions = np.concatenate(run.map_slices(candidates, m))
-    nodes = nodes_of(earliest(first_mention, nodes_of(mentions), mentions))
+    first_mentions = earliest(first_mention, nodes_of(mentions), mentions)
+    nodes = nodes_of(first_mentions)
     number = np.empty(len(first_mention), np.int32)
     number[nodes] = np.arange(len(nodes))
     p, q = np.empty((2, m), np.int32)
@@ -318,7 +321,10 @@ def _number_integers(sources: Array, targets: Array, run: Run) -> tuple[list[int
 
 @kernel
 def _earliest_mentions(sources: Rows, targets: Rows, start: int, stop: int, first: Rows) -> Rows:
-    """The mentions by edges `start:stop` that come before `first[node]`, which they lower."""
+    """The mentions by edges `start:stop` that are the earliest of their node so far.
+
+    `first` has the earliest known mention of each node, and is updated in place.
+    """
     mentions = np.empty(2 * (stop - start), np.intp)
     found = 0
     for mention in range(2 * start, 2 * stop):
@@ -331,7 +337,7 @@ def _earliest_mentions(sources: Rows, targets: Rows, start: int, stop: int, firs
 
 
 def _check_present(names: list[Any], rows: Rows) -> None:
-    """No node may be a missing value. `rows` has the first edge of each."""
+    """Refuse a node that is a missing value or "". `rows` has the first edge of each node."""
     for name, row in zip(names, rows.tolist(), strict=True):
         is_absent = not name if isinstance(name, str) else is_missing(name)
         if is_absent:

@@ -29,7 +29,7 @@ _EPOCH = datetime(1970, 1, 1)
 def all_by_value(values: list[Any]) -> list[Any]:
     """`by_value` of each value. Their classes often show at once that none needs a change."""
     kinds = set(map(type, values))
-    if kinds == {tuple}:
+    if kinds == {tuple}:  # A tuple is its own stand-in if its items are.
         kinds = set(map(type, itertools.chain.from_iterable(values)))
     is_unmixed = len(kinds) == 1 and kinds <= _PLAIN_IF_UNMIXED
     return values if kinds <= _PLAIN or is_unmixed else [by_value(value) for value in values]
@@ -90,7 +90,7 @@ def _time_stand_in(value: Any) -> Any:
         kind, nanoseconds = _measure_numpy_time(value)
     else:
         kind, nanoseconds = _measure_time(value)
-    # The class in front keeps this tuple unequal to any that holds the user's values.
+    # The class `timedelta` is only a marker, so that a user's tuple ("time", 0) equals no time.
     return timedelta, kind, nanoseconds
 
 

@@ -70,7 +70,7 @@ def copied(container: Any) -> Any:
     """A frame or series that later changes to this one do not reach."""
     if _is_pandas(container):
         return copy.copy(container)
-    # The others never change, but may share their memory with a NumPy array that does.
+    # Polars and Arrow data never change, but may share memory with a NumPy array that does.
     arrow: Any = sys.modules.get("pyarrow")
     if _is_a(container, "pyarrow", "Table"):
         return arrow.Table.from_arrays(
@@ -163,12 +163,16 @@ def extension_types(container: Any) -> dict[Any, Any]:
 
 
 def common_extension_type(first: Any, second: Any) -> Any:
-    """One of `extension_types` for the cells of two. Their library raises if there is none."""
+    """An empty series whose type holds the cells of both of these empty series.
+
+    The library that defines their types raises if it has no such type.
+    """
     return sys.modules["pandas"].concat([first, second])
 
 
 def with_extension_type(cells: list[Any], empty: Any) -> Any:
-    """These cells as a series of one of the `extension_types`."""
+    """These cells as a series with the class and the type of the series `empty`."""
+    # Taking the position -1 gives a missing cell, so this makes a blank array of the right type.
     array = empty.array.take(np.full(len(cells), -1), allow_fill=True)
     array[:] = boxed(cells)
     return type(empty)(array)
@@ -211,7 +215,7 @@ def holds_times(series: Any) -> bool:
 
 
 def has_nanoseconds(series: Any) -> bool:
-    """Whether these are times with more digits than Python's own hold."""
+    """Whether some of these times are finer than the microseconds that Python's `datetime` has."""
     if getattr(wrap(series).dtype, "time_unit", None) != "ns":
         return False
     cells = cells_in(series)
@@ -252,7 +256,7 @@ def has_string_type(series: Any) -> bool:
 def distinct_strings(series: Any) -> tuple[list[str], Rows] | None:
     """A column's distinct strings, and each row's position among them. A missing one is "".
 
-    It is None unless the column `has_string_type` and some rows.
+    It is None if the column is empty, or fails `has_string_type`.
     """
     column = wrap(series)
     if not has_string_type(series) or not len(column):

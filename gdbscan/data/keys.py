@@ -1,6 +1,7 @@
 """Picks from the objects what the argument `key=` names, for `Data.select` and `Data.column`.
 
 A name stands for a column of a table, a field of an object, or an attribute of a graph's node.
+`by_node` reads the other form that an argument such as `weights=` may take for a graph: a dict.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -47,7 +48,10 @@ def getter(names: list[Any], graph: Any) -> Callable[[Any], Any]:
 
 
 def by_node(name: str, spec: Any, nodes: list[Any]) -> Any:
-    """If the argument `name` is a dict by node, its values in the order of the nodes."""
+    """The values of a dict `spec` in the order of the nodes. Any other `spec` is returned as it is.
+
+    `name` is the argument that `spec` was passed as, for the message.
+    """
     if isinstance(spec, Mapping):
         for node in nodes:
             if node not in spec:

@@ -1,6 +1,7 @@
-"""Sorts objects by their values, so that ties are broken alike for any order of the rows.
+"""Builds the arrays by which objects can be sorted by value.
 
-The results call `sort_keys`, and pass its arrays to a lexicographic sort.
+Results pass the arrays of `sort_keys` to `np.lexsort`, in reverse, to break ties between rows. A
+tie then goes the same way for any order of the rows.
 """
 
 from collections.abc import Set
@@ -14,7 +15,10 @@ from gdbscan.data.rows import Data
 
 
 def sort_keys(data: Data) -> list[Array]:
-    """Arrays that sort these objects, the most significant first. Empty if they have no order."""
+    """Sort keys with an entry for each object, the most significant first.
+
+    A column whose values have no order gives no key, so the list may be empty.
+    """
     if is_sparse(data.values):
         return []
     return [key for column in data.columns() for key in _column_keys(column)]
@@ -38,14 +42,19 @@ def _column_keys(column: Data) -> list[Array]:
 
 
 def _dense_ranks(objects: list[Any]) -> Array:
-    """Each object's rank among the distinct objects. None comes first."""
-    first = first_equal(objects)
+    """Each object's rank among the distinct objects, with None first.
+
+    For example, ["b", None, "a", "b"] gives [2, 0, 1, 2].
+    """
+    first = first_equal(objects)  # For each row, the first row with an equal object.
     distinct = np.flatnonzero(first == np.arange(len(objects)))
     missing = [row for row in distinct.tolist() if objects[row] is None]
     present = [row for row in distinct.tolist() if objects[row] is not None]
     in_order = missing + sorted(present, key=objects.__getitem__)
-    rank_of_distinct = ranks(distinct.searchsorted(in_order))
-    return rank_of_distinct[distinct.searchsorted(first)]
+    # `distinct` holds ascending rows, so `searchsorted` turns such a row into its position there.
+    positions_in_order = distinct.searchsorted(in_order)
+    position_of_row = distinct.searchsorted(first)
+    return ranks(positions_in_order)[position_of_row]  # `ranks` inverts a permutation.
 
 
 def _as_tuple(item: Any) -> Any:

@@ -36,7 +36,9 @@ from gdbscan.data.frames import is_frame, is_series, records
 from gdbscan.data.keys import Key, by_node, columns, getter, names_in
 from gdbscan.emptied import marking_emptied
 
-_FEW_NAMES = 10  # A shorter list of strings means names, even if one is misspelt.
+# A list of fewer strings than this, and than there are rows, is taken for names of columns even if
+# one is unknown. A misspelt name is then reported as such.
+_FEW_NAMES = 10
 
 
 class Data:
@@ -72,7 +74,7 @@ class Data:
     It is the user's own, so only `bind` may read it. An `EdgeList` has `to_networkx()`.
     """
     are_nodes: bool
-    """Whether the objects are that graph's nodes, and not their keys."""
+    """Whether the objects are that graph's nodes themselves, and not what `key` picked of them."""
     is_boxed_column = False
     """Whether the source was an array of one column, in which each row is a list of one string."""
     series: Any = None
@@ -101,7 +103,8 @@ class Data:
         self.index = frames.index_of(source)
         if is_series(source):
             self.series = frames.copied(source)
-            if frames.has_string_type(source):  # A metric may read these with no object for each.
+            # A metric may read such strings in bulk, so `values` lists them only on demand.
+            if frames.has_string_type(source):
                 self.n = len(source)
                 return
         self.values = snapshot(source)
@@ -189,7 +192,7 @@ class Data:
 
     @property
     def stacked(self) -> Array:
-        """What a `batch=True` function sees a part of: numbers as they are, the rest boxed."""
+        """The array whose rows a `batch=True` function gets: `values` if an array, else `boxed`."""
         return self.values if isinstance(self.values, np.ndarray) else self.boxed
 
     def show(self, row: Any) -> str:
@@ -302,7 +305,10 @@ class Data:
         return list(map(by_type_and_value, self.objects))
 
     def groups(self, name: str) -> Rows:
-        """For each row, the first row with an equal value. The argument `name` may miss none."""
+        """For each row, the first row with an equal value.
+
+        A missing value is an error, which calls these values by the argument's `name`.
+        """
         if is_frame(self.values) and self.values.shape[1]:
             columns = (Data(series) for series in frames.split(self.values))
             return first_equal_in_all([column.groups(name) for column in columns])
@@ -401,7 +407,7 @@ def _has_named_nodes(graph: Any) -> bool:
 
 
 def _typed(series: Any) -> Data:
-    """A series as an array of its own type if nothing is missing, and otherwise as a list."""
+    """A series as `Data`: an array for numbers or times with none missing, and otherwise a list."""
     column = Data(frames.cells_in(series))
     column.series = series
     return column

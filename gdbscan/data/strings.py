@@ -45,7 +45,8 @@ class StringColumn:
             codes: Array = np.frombuffer(bytearray(text, "latin-1"), np.uint8)
         except UnicodeEncodeError:
             codes = _narrowed(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4"))
-        lengths = np.diff(np.flatnonzero(codes == 0), prepend=-1) - 1
+        ends = np.flatnonzero(codes == 0)
+        lengths = np.diff(ends, prepend=-1) - 1
         if len(lengths) != len(strings):  # Some strings hold NULs of their own.
             lengths = np.fromiter(map(len, strings), np.intp)
         emptied = None if lengths.all() else find_emptied(strings)
@@ -61,6 +62,7 @@ class StringColumn:
         return cls(codes, lengths, emptied)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle leaves out the cached offsets and Python strings."""
         return type(self), (self.codes, self.lengths, self.emptied)
 
     def __len__(self) -> int:
@@ -122,7 +124,10 @@ class StringColumn:
 
 
 class ColumnData(Data):
-    """A column as data for a string metric. The strings must have passed its checks before."""
+    """A `Data` whose `values` are a column, so that a string metric can bind it undecoded.
+
+    The strings must have passed that metric's checks before they were put in the column.
+    """
 
     def __init__(self, column: StringColumn) -> None:
         super().__init__([])
