@@ -121,7 +121,8 @@ def _run(
 ) -> tuple[Clustering, Key | None, strings.Approach]:
     """Choose, cluster and cut. It returns the clusters, and the key and approach that it chose.
 
-    `options` go to `cluster`. With `split`, chains are cut even if the approach would keep them.
+    `options` go to `cluster`. `origins` has each row's source and earlier cluster, which the cut
+    keeps apart. With `split`, chains are cut even if the approach would keep them.
     """
     with Run(n_jobs, progress) as choosing:
         objects = Data(data)
@@ -132,7 +133,8 @@ def _run(
     ball = approach.ball
     running: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress}
     if key is None:
-        # A result stores what the call's key makes, but applies a ball's key anew at each use.
+        # The ball's key cleans the strings. It is passed as the call's key, since a result keeps
+        # that key's output, but would apply a ball's key again at each use.
         bare = Ball(ball.eps, ball.metric)
         result = cluster(data, bare, MinPoints(2), key=ball.key, **options, **running)
     else:
@@ -148,7 +150,7 @@ def _run(
 
 def _compared(data: Data, key: Key | None, others: list[Any]) -> Key | None:
     """The key, or else all columns but those that the other arguments name."""
-    if key is None and data.is_boxed_column:
+    if key is None and data.is_boxed_column:  # An array of strings with the shape (n, 1).
         return 0
     if key is not None or not data.names:
         return key

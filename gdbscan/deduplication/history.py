@@ -2,7 +2,8 @@
 
 An entity is an earlier cluster, or an earlier row that was in none. The rows of one entity are
 must-linked, and no two entities ever merge. In the joint data the new rows come first. A cluster's
-name is its representative row, whose value is the canonical one.
+name is its representative row, whose value is the canonical one. The earlier result's *recipe* has
+the objects and the arguments of its call.
 """
 
 from typing import Any
@@ -75,7 +76,10 @@ class History:
         return new.objects + old.select(columns).objects
 
     def by(self, by: Any) -> Any:
-        """The argument `by` for all rows. By default it is the earlier call's column."""
+        """The argument `by` for all rows. By default it is the earlier call's column.
+
+        The recipe holds a column or function as a `Same`, and a value for each row as a `Given`.
+        """
         earlier = self._recipe.by
         if earlier is None:
             if by is not None and lists_values(by, self._batch):
@@ -102,17 +106,23 @@ class History:
         return _values(self._batch.column("by", by)) + _values(old.as_column())
 
     def links(self) -> Rows:
-        """The must-links that hold each earlier cluster together."""
+        """The must-links that tie each row of an earlier cluster to that cluster's first row."""
         rows = np.arange(len(self._entities))
         return self._batch.n + np.column_stack([self._entities, rows])[self._entities != rows]
 
     def origins(self, new: Origins) -> Origins:
-        """A new row may repeat an earlier row of its own source, so earlier rows have none."""
+        """The source and the entity of every row, which tell `split` what must stay apart.
+
+        Earlier rows get no source, since a new row may repeat an earlier row of its own source.
+        """
         sources = np.append(new.sources, np.full(len(self._entities), NONE))
         return Origins(sources, np.append(new.entities, self._entities))
 
     def continued(self, whole: Clustering, call: str) -> Continuation:
-        """The result with the earlier clusters' ids and names. New clusters come after them."""
+        """Renumber `whole`, the clustering of all rows, so that earlier clusters keep their ids.
+
+        They keep their names too, and new clusters are numbered after them.
+        """
         n_new = self._batch.n
         earlier = self._earlier
         old_names = n_new + earlier.representatives()

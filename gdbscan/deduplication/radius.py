@@ -1,9 +1,16 @@
 """The radius of duplicate strings, from a histogram of distances between 0 and 1.
 
 `strings.choose` measures the distances from a sample to all other values, and calls this module.
+The distance is the metric "names", which blends the cosine distance of 3-grams with edit distance.
 Pairs of unrelated strings grow steadily more common with their distance. The pairs in excess of
 that growth are taken for duplicates, and the radius covers the bins in which they prevail. A list
 with no excess gets a radius that merges next to nothing.
+
+DBSCAN makes *chains*: if a is near b and b is near c, all three are one cluster, however far a is
+from c. As a rule `dedupe` then *cuts* the chains with `Clustering.split`, which regroups each
+cluster by average distance. Where it does not, one wrong pair joins two whole clusters.
+
+`across_sources` has another estimate, for several lists that each have no duplicates.
 
 The constants were fitted on the lists of benchmarks/dedupe_quality.py, which also checks them.
 """
@@ -18,10 +25,13 @@ STEP = 0.05
 """The width of a bin of distances. Each radius is a multiple of it."""
 
 TYPO_RADIUS = 0.5
-"""The largest radius that needs no evidence. It takes in about one typo in a name of two words."""
+"""The largest radius that needs no evidence of duplicates.
+
+Under the metric "names", it takes in about one typo in a name of two words.
+"""
 
 WIDEST = 0.7
-"""The largest radius within one list. Only strings from several sources are matched past it."""
+"""The largest radius that `for_groups` gives. It does not cap `for_chains` or `across_sources`."""
 
 GROWTH = 1.5
 """From bin to bin, unrelated pairs become at least this many times as common."""
@@ -32,9 +42,9 @@ ODDS = 1.7
 It is below 2, since the estimate of the unrelated pairs is an upper bound.
 """
 
-_ODDS_IN_CHAINS = 4  # The same if chains are not cut, so that one wrong pair joins two clusters.
-_HARMLESS_SHARE = 0.002  # So many unrelated pairs for each value may be merged without evidence.
-_HARMLESS_PAIRS = 1.5  # A short list may have this many all the same.
+_ODDS_IN_CHAINS = 4  # `ODDS` for chains that are left uncut, where a wrong pair does more harm.
+_HARMLESS_SHARE = 0.002  # This many unrelated pairs for each value may be merged without evidence.
+_HARMLESS_PAIRS = 1.5  # However short the list is, this many unrelated pairs may be merged.
 _ENOUGH_DUPLICATES = 30  # Fewer duplicate pairs do not justify a radius past `TYPO_RADIUS`.
 _MOST_EXTRA_BINS = 3  # The radius is widened by this many bins if every value has a duplicate.
 _ROUNDING = 1e-9  # It keeps a distance such as 0.15 from slipping into the next bin.
@@ -46,11 +56,15 @@ class Excess(NamedTuple):
     pairs: Floats
     unrelated: Floats
     values: float
-    """The number of values that these pairs are of."""
+    """The number of strings, scaled to the sample as `pairs` is."""
 
     @classmethod
     def of(cls, pairs: Floats, values: float) -> "Excess":
-        """Bound the unrelated pairs of each bin by all later bins, scaled back by `GROWTH`."""
+        """Bound the unrelated pairs of each bin from above.
+
+        They grow by at least `GROWTH` from bin to bin. So for every j >= i, bin i has at most
+        `pairs[j] / GROWTH ** (j - i)` of them, and the least of those is the bound.
+        """
         growth = GROWTH ** np.arange(len(pairs))
         # A count is raised by its Poisson error, and by a half so that no bound is 0.
         upper_counts = pairs + np.sqrt(pairs) + 0.5
@@ -75,7 +89,10 @@ class Excess(NamedTuple):
         return round(max(radius, self._harmless_radius()), 2)
 
     def for_chains(self) -> float:
-        """The radius if chains are not cut: the longest link between duplicates."""
+        """The radius if chains are left uncut: the longest link between duplicates.
+
+        Only the end of the histogram limits it.
+        """
         radius = self._duplicate_bins(_ODDS_IN_CHAINS) * STEP
         return round(max(radius, self._harmless_radius()), 2)
 
@@ -106,21 +123,27 @@ def histogram(distances: Floats, max_radius: float) -> Floats:
 def across_sources(others: Floats, own: Floats, ratio: float, max_radius: float) -> float:
     """The radius for lists without duplicates of their own, or 0 if they share nothing.
 
-    `others` is each sampled row's distance to the nearest row of another source, and `own` that to
-    the nearest of its own, which is surely unrelated. The other sources have `ratio` times as many
-    rows. Each array below has a share of the rows for each radius.
+    Each list is a *source*. `others` is each sampled row's distance to the nearest row of another
+    source, and `own` that to the nearest of its own, which is surely unrelated. The other sources
+    have `ratio` times as many rows. Each array below has a share of the rows for each radius.
     """
     near_other = np.cumsum(histogram(others, max_radius)) / len(others)
     near_own = np.cumsum(histogram(own, max_radius)) / len(own)
+    # A row has no chance neighbour in the other sources if it has none in `ratio` lists as long as
+    # its own.
     by_chance = 1 - (1 - near_own) ** ratio
     error = np.sqrt((near_other + by_chance) / len(others))
 
-    # The rows beyond chance and the sample's error have a true match. The floor on the divisor
-    # keeps the estimate finite where chance alone gives every row a neighbour.
+    # If a share m of the rows has a true match within the radius, near_other is m + (1 - m) *
+    # by_chance. This solves for m, less the sample's error. The floor on the divisor keeps the
+    # estimate finite where chance alone gives every row a neighbour.
     beyond_chance = (near_other - by_chance - error) / np.maximum(1 - by_chance, STEP)
     unmatched = 1 - np.max(beyond_chance, initial=0)
 
-    # A chance neighbour of an unmatched row is no gain. If both are unmatched, it is also a loss.
+    # The gain is the right matches less the wrong ones. A share `unmatched * by_chance` of the rows
+    # has a neighbour but no true match, so the rest of `near_other` is right. Such a neighbour is
+    # wrongly merged only if no true match takes it first, which has the chance `unmatched`. So
+    # `unmatched**2 * by_chance` of the rows are wrong.
     gains = near_other - (unmatched + unmatched**2) * by_chance
     best = int(gains.argmax())
     return round((best + 1) * STEP, 2) if gains[best] > 2 * error[best] else 0.0

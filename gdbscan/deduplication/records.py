@@ -13,23 +13,26 @@ from gdbscan.checks import is_missing
 from gdbscan.data import Data, is_frame
 from gdbscan.predicates.ball import Ball
 
+# A name whose last word marks an id, such as "id", "Row", "customer_key" or "customerId".
 _NAME_OF_ID = re.compile(r"(?i:(^|[\W_])(id|uu?id|guid|index|row|key)$)|[a-z]I[dD]$")
-# A counter is a number behind a fixed prefix, such as 17, 17.0 or rec-17.
+# A counter is a number behind a fixed prefix, such as 17, 17.0 or rec-17. Group 1 is the prefix,
+# and group 2 the number.
 _COUNTER = re.compile(r"(\D*?)(\d{1,18})(\.0)?")
 _SAMPLED_ROWS = 200
 _SPARSEST_COUNTER = 3  # A counter spans up to this many numbers a row, as deleted rows leave gaps.
 
 
 def choose(has_sources: bool) -> Ball:
-    """The ball for records. Its metric learns the rest, as the probability of no match."""
-    # With sources a row keeps only its best match in each, so a doubtful one does little harm.
+    """The ball for records. Its distance is the learnt probability that two rows do not match."""
+    # A source is a list with no duplicates of its own. A row keeps only its best match in each
+    # source, so a doubtful match does little harm and the radius can be wider.
     return Ball(0.9 if has_sources else 0.5, "fellegi_sunter")
 
 
 def informative_columns(data: Data) -> list[Hashable]:
     """The columns without row ids and constants, as far as that leaves something to compare."""
     names = list(data.names or [])
-    # A few rows show that most columns are neither, and spare a look at all of their cells.
+    # A sample rules out most columns as ids or constants. Only the others are read in full.
     some = data.take(sample(data.n, _SAMPLED_ROWS))
     some.names = names  # The tuples that a key has picked do not know them.
     ids: list[Hashable] = []
@@ -40,9 +43,9 @@ def informative_columns(data: Data) -> list[Hashable]:
                 constants.append(name)
         elif _is_id(name, column, data.n) and _is_id(name, _column(data, name), data.n):
             ids.append(name)
-    for dropped in ids + constants, ids:
+    for dropped in ids + constants, ids:  # If dropping both leaves too little, keep the constants.
         kept = [name for name in names if name not in dropped]
-        # One column is compared as strings are, and so must hold some.
+        # A single column is compared as a list of strings, so it must hold words.
         if len(kept) > 1 or (kept and _holds_words(_column(data, kept[0]))):
             return kept
     return names

@@ -2,7 +2,8 @@
 
 A `Deduplication` is a clustering that also shows what was chosen. A `Continuation` is the result
 of a call with `previous=`. `saved_fields` and `saved_results` tell `save` and `load` which
-attributes to keep, and how to check them.
+attributes to keep, and how to check them. Each check gets the value, the number of rows and the
+number of clusters. A result's *recipe* has the predicates and the arguments of its call.
 """
 
 import functools
@@ -79,7 +80,10 @@ class Deduplication(Clustering, saved_as="Deduplication"):
         return self
 
     def _has_eps(self) -> bool:
-        """False, so that a result with no cluster advises no other radius: none may be right."""
+        """False, so that `repr` does not advise another radius when it finds no cluster.
+
+        A list may simply have no duplicates. It also makes `eps` None; the radius is `ball.eps`.
+        """
         return False
 
 
@@ -120,6 +124,7 @@ class Continuation(Deduplication, saved_as="Continuation"):
 
     @property
     def history(self) -> Clustering:
+        # Setting this cached property keeps the history from choosing new representatives.
         self._history._representatives = self._names
         return self._history
 
@@ -153,11 +158,16 @@ class Continuation(Deduplication, saved_as="Continuation"):
         )
 
     def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
+        """For `load`: set the saved fields, and check that they agree with each other."""
+        # This skips `Clustering.restore`, which would take `data`, the whole history, for the rows
+        # of this result, and would expect every cluster to have one of the new rows.
         super(Clustering, self).restore(stored, data, recipe)
         labels = self._history.labels
         fields.expect(self._data.n <= data.n and recipe is not None, "the number of new rows")
         fields.expect(labels.max(initial=NOISE) + 1 == self.n_clusters, "the number of clusters")
         fields.expect((labels[self._names] == np.arange(self.n_clusters)).all(), "a name")
+
+    # `Clustering`'s other methods read these three.
 
     @functools.cached_property
     def _data(self) -> Data:  # type: ignore[override]

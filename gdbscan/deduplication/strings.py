@@ -2,7 +2,9 @@
 
 `choose` looks at a sample of the values and their neighbours, and `radius` turns their distances
 into a radius. A group is a value of the argument `by`, and only rows of one group are compared. A
-source is a list with no duplicates of its own. docs/dedupe.md states the rules for users.
+source is a list with no duplicates of its own. A chain is a cluster whose ends are far apart, which
+`Clustering.split` cuts. Radii are in the metric "names", which runs from 0 to 1. docs/dedupe.md
+states the rules for users.
 
 Invariant: the sample is drawn from the sorted values, so no order of rows changes it.
 """
@@ -27,8 +29,8 @@ from gdbscan.protocols.indexes import Need
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
 
-_SAMPLED = 1500  # The values whose neighbours are searched.
-_FEW = 60  # So few values are seldom alike by chance, and too few to show how often.
+_SAMPLED = 1500  # How many values have their neighbours searched.
+_FEW = 60  # Up to this many values get a fixed radius, as they are too few to estimate one from.
 _RADIUS_AMONG_FEW = 0.45  # It takes in one typo in a word of six letters.
 _SEARCH_RADII = 0.6, 0.75, 0.9  # The sample is searched at each, until it has enough pairs.
 _ENOUGH_PAIRS = 16_000
@@ -109,6 +111,8 @@ class _SampledPairs:
         every = np.arange(len(strings))
         groups = np.zeros_like(every) if groups is None else groups
         sources = np.zeros_like(every) if sources is None else sources
+        # `twins` gives the first row that the metric cannot tell from each. Keep one non-empty row
+        # for each combination of value, group and source.
         first = first_equal_in_all([np.asarray(space.twins(every)), groups, sources])
         rows = np.flatnonzero((first == every) & (boxed(strings) != ""))
         self.n = len(rows)
@@ -134,9 +138,10 @@ class _SampledPairs:
         """The pairs of values that may be duplicates, by distance."""
         p, q, distance = self._pairs
         may_match = (self._sources[p] != self._sources[q]) | (not self._has_sources)
-        # A pair of two sampled values has been found from both ends.
+        # A pair is found twice if its other end is sampled too, which has the chance sampled / n.
         repeats = 1 + len(self._sampled) / self.n
         pairs = histogram(np.asarray(distance)[may_match], self._radius) / repeats
+        # Each pair has two ends, so with this count of values the pairs per value are the list's.
         return Excess.of(pairs, 2 * len(self._sampled) / repeats)
 
     def across_sources(self) -> float:
@@ -153,7 +158,10 @@ class _SampledPairs:
         return across_sources(self._nearest(~is_own), self._nearest(is_own), ratio, self._radius)
 
     def are_inflections(self) -> bool:
-        """Whether these are single words, and the near ones differ in endings, as typos do not."""
+        """Whether these are single words whose near pairs mostly differ in their endings.
+
+        Such pairs are forms of a word, as "walked" and "walker" are, and not typos.
+        """
         words = boxed(self.strings)[self._rows]
         p, q, _ = self._pairs.within(TYPO_RADIUS)
         are_phrases = _share(words[self._sampled].tolist(), lambda word: " " in word) > 0.5
