@@ -34,7 +34,8 @@ def write(path: Path, asks: dict[str, str], result: Any, arrays: list[Array]) ->
     header = {"format": "gdbscan", "version": VERSION, "asks": asks}
     with atomic.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in ((_HEADER, header), (_RESULT, result)):
-            # Escapes would join two lone surrogates into one character.
+            # The text is not escaped to ASCII, since `json.loads` would read the escapes of two
+            # adjacent lone surrogates back as one character.
             text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
             archive.writestr(zipfile.ZipInfo(name), text.encode(errors="surrogatepass"))
         with archive.open(zipfile.ZipInfo(_ARRAYS), "w", force_zip64=True) as member:
@@ -43,7 +44,11 @@ def write(path: Path, asks: dict[str, str], result: Any, arrays: list[Array]) ->
 
 
 def read(path: Path) -> tuple[dict[str, str], bytes, bytes]:
-    """What the file asks for, the result's JSON, and the bytes of its arrays."""
+    """What the file asks for, the result's JSON, and the bytes of its arrays.
+
+    The caller, `files.load`, shows the message of a `Refused` as it is. It reports other errors as
+    "<path> is cut off or damaged: <message>", so the plain `ValueError`s here hold only a fragment.
+    """
     if not path.is_file():
         raise Refused(
             f"{path} is no regular file. Name one "

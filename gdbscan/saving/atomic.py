@@ -24,7 +24,7 @@ def check(path: Path) -> None:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A draft that takes the place of `path` only once it is complete and on the disk."""
     check(path)
-    target = path.resolve()
+    target = path.resolve()  # A symbolic link stays, and the file that it points to is replaced.
     try:
         with tempfile.TemporaryDirectory(prefix=".gdbscan-", dir=target.parent) as folder:
             draft = Path(folder, "draft")
@@ -35,6 +35,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             if target.exists():
                 shutil.copymode(target, draft)
             os.replace(draft, target)
-    except OSError as error:  # It would name the draft, or nothing.
+    except OSError as error:
+        # The system's error names the temporary draft or no file at all, so it is raised again
+        # with the path that the user gave.
         reason = f"{error.strerror or error}. Nothing was written; make room or write elsewhere"
         raise OSError(error.errno, reason, str(path)) from error

@@ -21,7 +21,7 @@ Description = tuple[str, dict[str, Any]]
 
 
 class Foreign(TypeError):
-    """A value of the user's own, which the format has no way to hold."""
+    """Raised on saving a value that the format cannot hold. The message is the name of its type."""
 
     def __init__(self, value: Any) -> None:
         named = value if hasattr(value, "__qualname__") else type(value)
@@ -29,11 +29,14 @@ class Foreign(TypeError):
 
 
 class Refused(ValueError):
-    """A reason to stop loading that is worded for the user."""
+    """Raised on loading, with a message that `load` shows as it is and does not call damage."""
 
 
 def hashable(items: Any) -> list[Any]:
-    """Items for a set or dict. Many unlike ones with one hash would take quadratic time there."""
+    """Return a file's list of items for a set or dict, or raise if too many have one hash.
+
+    Many unlike items with one hash would take quadratic time to insert.
+    """
     checked = sequence(items)
     if len(checked) <= MOST_COLLISIONS:
         return checked

@@ -39,7 +39,7 @@ from gdbscan.saving.parameters import missing_plugin
 from gdbscan.saving.values import Decoder, Encoder
 
 _ASKED = "data", "neighborhood", "metric", "key", "by", "where", "border"
-_SHOWN_CHARACTERS = 200
+_SHOWN_CHARACTERS = 200  # An error about a damaged file quotes its cause up to this length.
 
 
 def save(result: Any, path: str | os.PathLike[str]) -> None:
@@ -243,6 +243,7 @@ def _read_data(stored: dict[str, Any], is_given: bool) -> Data:
     expect(data.n == n, "the number of rows")
     data.are_nodes = stored["are_nodes"]
     data.graph = None  # The recipe has the edges as they were when they were clustered.
+    # Nodes and column names become keys of dicts. This refuses them if very many have one hash.
     if data.are_nodes:
         hashable(data.values)
     if is_frame(data.values):
@@ -260,10 +261,13 @@ def _read_recipe(fields: dict[str, Any], data: Data, asks: dict[str, str]) -> Re
     key = fields["key"]
     neighborhood = fields["neighborhood"]
     if "neighborhood" in asks:
+        # The caller passed this predicate to `load`. Any lists of groups in it are copied, since
+        # the caller may change them later.
         keys = with_attributes(data, attributes).select(key)
         neighborhood = with_snapshots(as_neighborhood(neighborhood), keys)
     expect(isinstance(neighborhood, Neighborhood), "the predicate")
     by = fields["by"]
+    # A recipe holds `by` as a `Same` of a column or function, or as a `Given` value for each row.
     if by is not None and not isinstance(by, Given):
         by = with_own_values(Same(by), with_attributes(data, attributes))
     edges = sequence(fields["edges"])
@@ -321,6 +325,7 @@ class LoadedRecipe(Recipe):
 
     @functools.cached_property
     def parts(self) -> list[Neighborhoods]:
+        """The operands of the predicate, bound to the objects. If that fails, bind leniently."""
         try:
             return super().parts
         except (TypeError, ValueError):
@@ -337,7 +342,10 @@ def _with_lenient_metric(predicate: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class _LenientMeasure(Measure):
-    """A metric that falls back on `read_leniently` for objects that it refuses."""
+    """A metric that reads the objects which it refuses in the way that an earlier release did.
+
+    Each metric's `read_leniently` converts them so, or gives None if it has no such reading.
+    """
 
     metric: Any
 

@@ -6,7 +6,9 @@ cells in a plain type: numbers, strings, lists and dicts, with times as whole nu
 
 A file may come from anyone, so those libraries' own file readers never see its bytes. Nor are
 Arrow's record batches used: they may be compressed, or claim any number of nulls, so a small file
-could ask for any amount of memory.
+could ask for any amount of memory. The decoders check what they are given: `expect`, `sequence` and
+`array` raise for a wrong value, and `hashable` for values with very many equal hashes. An encoder
+raises `Foreign` for a value that the format cannot hold.
 """
 
 import datetime
@@ -61,7 +63,10 @@ def zone_name(zone: Any) -> str | None:
 
 
 def _frequency(index: Any) -> dict[str, str]:
-    """The field `freq` of regular times, if its name says all. A list of holidays would not."""
+    """The field `freq` of an index of regular times, if the frequency can be rebuilt from its name.
+
+    One with a custom list of holidays cannot, and is left out.
+    """
     is_regular = getattr(index, "freq", None) is not None and index.dtype.kind in "mM"
     return {"freq": index.freqstr} if is_regular and index.freq == index.freqstr else {}
 
@@ -193,7 +198,7 @@ def _polars_fields(series: Any) -> dict[str, Any]:
     try:
         _, plain_type = _polars_types(*name)
         plain = _as_plain(series, plain_type)
-        _as_typed(plain, dtype)  # What cannot come back must not be written.
+        _as_typed(plain, dtype)  # This raises now if the column could not be loaded again.
     except (ValueError, polars.exceptions.PolarsError) as error:
         raise Foreign(dtype) from error
     return {"name": series.name, "values": plain.to_list(), "dtype": name}
@@ -226,9 +231,10 @@ def _polars_name(dtype: Any) -> list[Any]:
 
 
 def _polars_types(kind: str, *options: Any, depth: int = 0, width: int = 1) -> tuple[Any, Any]:
-    """The type of this name, and the plain one whose Python values hold all that it does.
+    """The type that `_polars_name` gave this name, and the plain type that its cells are saved in.
 
-    `depth` counts the types around this one, and `width` how many of its values one cell has.
+    For example, ("Datetime", "us", None) gives that Datetime type and Int64. `depth` counts the
+    types around this one, and `width` how many of its values one cell has.
     """
     import polars
 
@@ -284,9 +290,9 @@ def _polars_series(name: str, values: Any, dtype: Any) -> Any:
         if dtype == ["Object"]:
             return polars.Series(name, sequence(values), polars.Object)
         own, plain = _polars_types(*sequence(dtype))
-        cells = _polars_cells(sequence(values))
-        # Release 0.2.0 wrote the dates and times within lists as such.
-        has_times = not cells.isdisjoint({datetime.date, datetime.time})
+        cell_types = _polars_cells(sequence(values))
+        # Files of release 0.2.0 hold the dates and times within lists as objects, not as numbers.
+        has_times = not cell_types.isdisjoint({datetime.date, datetime.time})
         return _as_typed(polars.Series(name, values, own if has_times else plain), own)
     except polars.exceptions.PanicException as error:
         raise ValueError("a column is wrong") from error
@@ -341,7 +347,7 @@ def _arrow_cells(column: Any) -> Any:
     is_vector = pa.types.is_fixed_size_list(kind) and kind.list_size and not column.null_count
     is_encoded = pa.types.is_dictionary(kind)
     is_extension = isinstance(kind, pa.BaseExtensionType)
-    # Other chunks stay apart, since together their strings may not fit one array.
+    # Only these three kinds are joined into one array. The strings of others may not fit one.
     if isinstance(column, pa.ChunkedArray) and (is_vector or is_encoded or is_extension):
         column = column.combine_chunks()
     if is_encoded:
@@ -356,7 +362,7 @@ def _arrow_cells(column: Any) -> Any:
         if _are_numbers(flat):
             return flat.to_numpy().reshape(len(column), kind.list_size)
     plain = column.cast(_arrow_plain_type(kind))
-    plain.cast(kind)  # What cannot come back must not be written.
+    plain.cast(kind)  # This raises now if the column could not be loaded again.
     return plain.to_numpy() if _are_numbers(plain) else plain.to_pylist()
 
 
@@ -368,7 +374,10 @@ def _are_numbers(column: Any) -> bool:
 
 
 def _arrow_plain_type(kind: Any, depth: int = 0, width: int = 1) -> Any:
-    """The type whose Python values hold all that this one does. Times are whole numbers."""
+    """The plain type that the cells of this type are saved in, such as int64 for a timestamp.
+
+    `depth` counts the types around this one, and `width` how many of its values one cell has.
+    """
     import pyarrow as pa
 
     types = pa.types

@@ -24,14 +24,15 @@ from gdbscan.saving.checked import Description, Foreign, Refused
 
 _OPERATORS: dict[type, str] = {And: "and", Or: "or", Given: "groups", Combination: "cores"}
 
-# The format has its own names for these four registered metrics.
+# Four of scikit-learn's metrics have the tag "estimator_metric". This maps the name that a file
+# has for each to its name in the registry.
 _ESTIMATOR_METRICS = {
     "Radians": "sklearn_haversine",
     "Powered": "sklearn_minkowski",
     "Mismatches": "sklearn_hamming",
     "LoneZeros": "sklearn_cosine",
 }
-_SHOWN_CHARACTERS = 60
+_SHOWN_CHARACTERS = 60  # A name from a file is cut to this length in a message.
 
 
 def _known_functions() -> dict[str, Any]:
@@ -57,7 +58,7 @@ _FUNCTIONS = _known_functions()
 
 
 def encode(value: Any) -> Description:
-    """A function, predicate, metric or key that has a name. Any other value is `Foreign`."""
+    """The tag and fields of a named function, predicate, metric or key. Others raise `Foreign`."""
     for name, function in _FUNCTIONS.items():
         if function is value:
             return "function", {"name": name}
@@ -157,9 +158,9 @@ def _neighborhood(name: str, options: dict[str, Any]) -> Neighborhood:
     if isinstance(metric, str):
         _check_registered("metric", metric)
     elif metric is not None:
-        as_measure(metric)
+        as_measure(metric)  # This raises if the value is no metric.
     if options.get("index") not in [None, *_names("index")]:
-        options["index"] = "auto"
+        options["index"] = "auto"  # An index from a missing plugin changed only the time.
     return api.neighborhood(name, **options)
 
 

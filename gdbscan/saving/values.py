@@ -45,6 +45,7 @@ _MAPPINGS: dict[type, str] = {
 }
 # What a key leaves of a text that it has emptied, and the plain type of each.
 _EMPTIED: dict[type, type] = {EmptiedString: str, EmptiedSet: frozenset, EmptiedTokens: tuple}
+# These are written as their `str`. Only a float that is not finite gets here.
 _TEXTS = {
     float: "float",
     fractions.Fraction: "fraction",
@@ -63,7 +64,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
-        self._size = 0
+        self._size = 0  # The bytes of `arrays`, which the file holds end to end.
 
     def __call__(self, value: Any) -> Any:
         kind = type(value)
@@ -120,7 +121,10 @@ class Encoder:
 
 
 def _padding(shape: Iterable[int]) -> int:
-    """The bytes that an empty array takes: one a row, or a small file could claim any number."""
+    """The bytes that an empty array takes in the file: the product of its lengths other than 0.
+
+    If it took none, a small file could claim a shape such as (10**12, 0), and so that many rows.
+    """
     return math.prod(length for length in shape if length)
 
 
@@ -137,7 +141,7 @@ def _are_plain(items: list[Any]) -> bool:
 
 
 def _encode(value: Any) -> Description:
-    """Any value but JSON's own and plain arrays. It raises `Foreign` for the user's own."""
+    """The tag and fields of a value that is neither JSON nor a plain array, or else `Foreign`."""
     kind = type(value)
     if kind in _COLLECTIONS:
         return _COLLECTIONS[kind], {"items": list(value)}
@@ -222,7 +226,10 @@ def _graph_fields(graph: Any) -> dict[str, Any]:
 class Decoder:
     """The `object_hook` of `json.loads`. Its arrays take no more bytes in all than the file has.
 
-    `given` has the arguments of `load`, for the values that the file asks for.
+    Where the file could not hold a value, such as the user's metric, it has the tag "asked" and the
+    name of an argument of `load`. `given` has those arguments. A file may come from anyone, so each
+    decoder checks its fields: `expect`, `sequence`, `mapping`, `array` and `rows` raise for a wrong
+    value, and `hashable` for items with so many equal hashes that a set would take quadratic time.
     """
 
     def __init__(self, arrays: bytes, given: dict[str, Any]) -> None:
@@ -251,6 +258,7 @@ def _mapping(kind: Callable[[dict[Any, Any]], Any]) -> Callable[..., Any]:
 
 
 def _collections(kind: str, items: list[Any], sizes: Array) -> list[Any]:
+    """A list of tuples or sets, from their items end to end and the size of each."""
     (make,) = (make for make, name in _COLLECTIONS.items() if name == kind)
     sizes = rows(sizes, None, len(sequence(items)) + 1)
     expect(sizes.sum() == len(items), "a collection's size")
