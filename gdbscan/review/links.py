@@ -31,7 +31,8 @@ INDEXED_FROM = Tunable(256)
 """The size of cluster from which an index finds its tree. In smaller ones each pair is measured."""
 
 _WIDER = 1.25  # Near misses are sought up to this many times the radius.
-_SHARE_OF_REST = 0.25  # Nor are they sought past this share of the way on to the largest distance.
+# The search also stops at this share of the way from the radius to the metric's largest distance.
+_SHARE_OF_REST = 0.25
 
 
 class Known(NamedTuple):
@@ -61,12 +62,15 @@ def groups_of(labels: Rows) -> Rows:
 
 
 def doubtful_links(result: Clustering, rows: Rows, known: Known, run: Run) -> Links:
-    """The links among some ascending rows, which `known` numbers from 0. They need a metric."""
+    """The links among some ascending rows, or none if the result has no metric.
+
+    The pairs in `known` and in the links are positions in `rows`.
+    """
     recipe = result._recipe
     # The parts are the bound operands of `&` and `|`. The first with a metric is widened below.
     parts = list(recipe.parts) if recipe else [result.neighborhoods]
     at = next((i for i, part in enumerate(parts) if part.has_distances), 0)
-    measured = unchecked(parts[at])
+    measured = unchecked(parts[at])  # A wrapper that checks a predicate would hide its class.
     if measured.space is None or not len(rows):
         return Links(Pairs.concatenate([]), Pairs.concatenate([]), 0)
 
@@ -112,7 +116,10 @@ def _weakest_links(space: Space, eps: float, groups: Rows, same: Rows, run: Run)
 
 
 def _pairs_within(sizes: Rows) -> Pairs:
-    """Each pair of positions once, within consecutive runs of these sizes."""
+    """Each pair of positions once, within consecutive runs of these sizes.
+
+    The sizes [3, 2] give (0, 1), (0, 2), (1, 2) and (3, 4).
+    """
     positions = np.arange(sizes.sum())
     n_later = np.repeat(np.cumsum(sizes), sizes) - positions - 1
     return Pairs(np.repeat(positions, n_later), ranges(positions + 1, n_later))
@@ -123,7 +130,8 @@ def _indexed_tree(space: Space, eps: float, run: Run) -> Pairs:
     balls = Balls(space, eps, "auto", run)
     graph = ReachabilityGraph(balls, Additive(np.ones(space.n, np.intp), 1), run)
     _, forest = graph.with_duplicates(*graph.spanning_forest())
-    # Only a must-link or a filled row makes a gap wider than the radius, which is slow to search.
+    # A search with no radius is slow, so it is made only if the tree is still in pieces. That takes
+    # a gap wider than the radius, from a must-link or a noise row that `filled` has given a label.
     is_whole = forest.size == space.n - 1 or eps == math.inf
     return forest if is_whole else _indexed_tree(space, math.inf, run)
 
@@ -149,6 +157,7 @@ def _near_misses(near: Neighborhoods, groups: Rows, known: Known, run: Run) -> P
     marked_different = np.append(pack(a, b), pack(b, a))
 
     def search(positions: Rows) -> Iterator[Pairs]:
+        # Told each row's group, the search may leave out the pairs within one group.
         for pairs in coalesced(near.pairs(positions, groups.__getitem__)):
             a, b = groups[pairs.p], groups[pairs.q]
             may_match = (a != b) & ~np.isin(pack(a, b), marked_different)

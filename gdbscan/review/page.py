@@ -1,7 +1,8 @@
 """The review page: one HTML file that holds the clusters, its style and its script.
 
 `cli/report.py` calls `render`, which fills page.html with page.css, page.js and the data as JSON.
-An entry is a line of the page, and a group is a cluster or one noise entry.
+An entry is a line of the page, and a group is a cluster or one noise entry. The `Links` are pairs
+of entries to review: the widest gap inside each cluster, and the near misses between groups.
 
 Invariant: the user's text enters only as JSON, which the script shows as text. The page's
 Content-Security-Policy allows its own style and script, by their hashes, and nothing else.
@@ -42,7 +43,11 @@ Mark = tuple[str, str, str]
 def render(
     title: str, notes: list[str], entries: PageEntries, links: Links, marks: list[Mark]
 ) -> str:
-    """The page. It starts with these `marks`, so that its download holds those of every round."""
+    """The page as HTML.
+
+    `marks` are the corrections of earlier reviews. The page starts with them, so that the file
+    that a reviewer downloads from it holds the old corrections as well as the new.
+    """
     data = _arranged(entries, links) | {"title": title, "notes": notes, "marks": marks}
     # The browser keeps marks under this name, which no order of rows and no radius changes.
     data["name"] = _digest(json.dumps([sorted(entries.keys), sorted(marks)]))
@@ -63,10 +68,10 @@ def _arranged(entries: PageEntries, links: Links) -> dict[str, Any]:
     rows_in = np.bincount(groups, entries.counts)
     # `lexsort` sorts by its last key first. Groups go by doubt, and then by size.
     group_order = np.lexsort((-rows_in, -_doubts(groups, links)))
-    place = ranks(group_order)[groups]
+    place = ranks(group_order)[groups]  # For each entry, its group's place in that order.
     # Within a group, the representative leads and the commonest spellings follow.
     order = np.lexsort((-entries.counts, ~entries.is_representative, place, entries.labels < 0))
-    position = ranks(order)
+    position = ranks(order)  # For each entry, its line on the page.
     starts = np.flatnonzero(np.diff(place[order], prepend=-1))  # Of each group, in `order`.
 
     def listed(pairs: Pairs) -> list[tuple[int, int, float]]:
@@ -90,6 +95,7 @@ def _doubts(groups: Rows, links: Links) -> Floats:
     """For each group, its widest gap inside as a share of its narrowest gap to the outside."""
     inside = np.zeros(groups.max(initial=-1) + 1)
     inside[groups[links.weakest.p]] = links.weakest.distance
+    # A group with no near miss is at least `reach` from any other, as the search went that far.
     outside = np.full(len(inside), float(links.reach))
     for ends in links.misses.p, links.misses.q:
         np.minimum.at(outside, groups[ends], np.asarray(links.misses.distance))
