@@ -43,7 +43,7 @@ def expect(value: Any, kind: type, source: str) -> None:
 
 
 def legend_below(ax: Axes, handles: list[Any], gap: float, scale: float = 1) -> None:
-    """Put a legend `gap` lines of text below the axes, where it hides nothing."""
+    """Put a legend `gap` lines of text below the axes. `scale` enlarges its markers."""
     ax.legend(
         handles=handles,
         loc="upper center",
@@ -66,8 +66,9 @@ def palette(labels: Rows) -> Floats:
     hues = colormaps["tab20"](np.arange(20)).reshape(10, 2, 4)
     hues = np.delete(hues, _GREY_HUE, axis=0)
     colors = np.concatenate([hues[:, 0], hues[:, 1]])
-    by_size = ranks(np.argsort(-np.bincount(labels[labels >= 0]), kind="stable"))
-    return np.vstack([colors[by_size % len(colors)], GREY])
+    sizes = np.bincount(labels[labels >= 0])
+    rank_by_size = ranks(np.argsort(-sizes, kind="stable"))  # The largest cluster has the rank 0.
+    return np.vstack([colors[rank_by_size % len(colors)], GREY])
 
 
 def caption(value: Any, limit: int = 40) -> str:

@@ -106,7 +106,7 @@ def graph(
     if not is_graph(graph):
         graph = Data(graph, expects_graph=True).graph.to_networkx()
     row_of = {node: row for row, node in enumerate(graph)}
-    if isinstance(labels, Communities):
+    if isinstance(labels, Communities):  # `scan` tells hubs, between clusters, from outliers.
         is_hub, noise_name = labels.hubs, "outlier"
     else:
         is_hub, noise_name = np.zeros(len(row_of), bool), "noise"
@@ -213,7 +213,7 @@ def _plane(data: Data) -> tuple[Floats, list[str]]:
 
 
 def _draw_edges(ax: Axes, segments: Floats, labels: Rows, colors: Floats) -> None:
-    """More edges are drawn fainter. Those inside a cluster lie on top."""
+    """Draw the edges, fainter the more there are. Those inside a cluster lie on top."""
     from matplotlib.collections import LineCollection
 
     opacity = np.clip(15 / np.sqrt(len(segments) + 1), 0.08, 0.6)
@@ -225,7 +225,7 @@ def _draw_edges(ax: Axes, segments: Floats, labels: Rows, colors: Floats) -> Non
 
 
 def _named_nodes(xy: Floats, is_hub: Mask) -> Mask:
-    """All nodes if they are few. Or else the hubs, if those are few, where no names collide."""
+    """Which nodes to name: all if they are few, or else a few hubs whose names do not overlap."""
     if len(xy) <= _MAX_NAMED_NODES:
         return np.ones(len(xy), bool)
     is_named = np.zeros(len(xy), bool)

@@ -190,7 +190,10 @@ def _draw_bars(ax: Axes, heights: Floats, labels: Rows, floor: float) -> None:
 
 
 def _nesting_depths(ranges: Rows, n: int) -> Rows:
-    """How many layers of ranges lie inside each. Inner ones come first."""
+    """How many layers of ranges lie inside each range of the n positions.
+
+    A range is a first and a last position, and must be listed after those inside it.
+    """
     layers = np.zeros(n, np.intp)
     depths = np.zeros(len(ranges), np.intp)
     for i, (first, last) in enumerate(ranges.tolist()):
@@ -233,6 +236,8 @@ def condensed_tree(selection: Selection | Hierarchy, ax: Axes | None = None) -> 
     top = 1.3 / lambdas.min()
     bottom = 0.9 / lambdas.max()
 
+    # A cluster's own rows are in none of its children. Each leaves it at the lambda `exit`, between
+    # the cluster's `birth` and its `death`, where it splits or vanishes.
     own_rows = Groups(scores.tree.last_cluster, len(scores.birth))
     widths, centres = _layout(scores.tree, own_rows.sizes)
     outlines = []
@@ -265,7 +270,9 @@ def _layout(tree: CondensedTree, n_own_rows: Rows) -> tuple[Rows, Floats]:
     for cluster, parent in tree.bottom_up():
         widths[parent] += widths[cluster]
     centres = widths / 2
-    next_child = n_own_rows / 2  # The left side of each cluster's next child.
+    # The left side of each cluster's next child. Half of a cluster's own rows lie on either side of
+    # its children. Parents come first, so each cluster is shifted before its children are placed.
+    next_child = n_own_rows / 2
     for cluster, parent in enumerate(tree.parent.tolist()):
         if cluster != ROOT:
             left = next_child[parent]
@@ -278,6 +285,8 @@ def _layout(tree: CondensedTree, n_own_rows: Rows) -> tuple[Rows, Floats]:
 def _outline(radii: Floats, width: int, centre: float) -> Floats:
     """The polygon of a cluster that narrows by one row at each of these radii but the two ends."""
     steps = np.linspace(0, len(radii) - 1, min(len(radii), _MAX_STEPS)).round().astype(np.intp)
+    # Each side is a staircase: radii a, b, c give y = a, b, b, c with the widths w, w, w-1, w-1.
+    # The polygon runs down its left side and up its right.
     y = np.repeat(radii[steps], 2)[1:-1]
     half_width = np.repeat(width - steps[:-1], 2) / 2
     x = np.append(centre - half_width, centre + half_width[::-1])
