@@ -6,5 +6,8 @@ space so that its distances are computed there.
 
 A Dask collection is clustered in parts. `collection` builds the task graph from the steps in
 `chunks` and `parts`, which exchange tables through `shuffle`. `covers` has the ways to divide
-objects into overlapping cells, and `layout` picks one and makes its cells into parts.
+objects into overlapping cells, and `layout` picks one and makes its cells into parts. `job` holds
+the call's arguments for every task.
+
+Both ways use `clients`, which hides the differences between a Dask client and a plain executor.
 """

@@ -55,12 +55,16 @@ class ChunkSummary(NamedTuple):
     default_metric: str | None
     """The metric that its objects call for, if the user has named none."""
     learnt: Hashable
-    """`Space.learnt`, or None if the space does not say."""
+    """What the metric took from the chunk as a whole, such as its ranges.
+
+    It is None if that is nothing or unknown. Chunks that differ in it measure unlike distances.
+    """
     extremes: Array | None
     """If its objects are rows of numbers: the least and the greatest, in their own type."""
     columns: tuple[Any, ...] | None
     """The names of those rows' columns, which do not travel with them."""
     weight_kinds: WeightKinds
+    """How many weights are fractional, negative or huge. That decides the unit of weight."""
 
 
 def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Output:
@@ -81,7 +85,7 @@ def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Output:
         return Output(summary=None)
     keys = functools.reduce(Data.select, job.keys, data)
     balls = job.balls(keys, run)
-    values = balls.space.portable(keys)
+    values = balls.space.portable(keys)  # The objects as an array that can be sent to other tasks.
     objects: Table = {"value": values}
     rows: Table = {}
     if callable(job.border):  # It sees the user's own objects, and each duplicate.
@@ -113,7 +117,10 @@ def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Output:
 
 
 def agree(job: Job, summaries: list[ChunkSummary]) -> None:
-    """On the caller: refuse chunks that were read in unlike ways, and tell the job of the whole."""
+    """On the caller: refuse chunks that were read in unlike ways, and complete the job.
+
+    It sets the job's default `metric`, its `number_type` and its `weight_kinds`.
+    """
     metrics = {chunk.default_metric for chunk in summaries if chunk.default_metric}
     if len(metrics) > 1:
         raise TypeError(f"The chunks call for the metrics {sorted(metrics)}. Make them one kind.")
@@ -189,8 +196,10 @@ def decide_cores(job: Job, run: Run, inbox: list[Output]) -> Output:
     found = concatenate(tables)
     threshold = job.scale.threshold
     rows, firsts, which_row = np.unique(found["row"], return_index=True, return_inverse=True)
+    # `merged` adds up the parts' weights for each row. It stops at the threshold, so that no sum
+    # can overflow.
     by_part = Additive(found["others"].astype(np.intp), threshold)
-    others = by_part.merged(which_row, len(rows)).weights  # These sums cannot overflow.
+    others = by_part.merged(which_row, len(rows)).weights
     is_core = others + found["weight"][firsts].astype(np.intp) >= threshold
     ids = found["id"][firsts]
     np.minimum.at(ids, which_row, found["id"])
@@ -261,9 +270,10 @@ def _object_weights(job: Job, rows: Table, summary: ChunkSummary) -> Array:
     units = scale.units(rows.get("weight", np.ones(1, np.intp)))
     core = Additive(np.broadcast_to(units, summary.n), scale.threshold)
     if "counted" in rows:
-        core = core.counting(rows["counted"])
+        core = core.counting(rows["counted"])  # The other rows then weigh 0.
     if "set" in rows:
-        # The kernel that merges is compiled for ordinary arrays, and not for a broadcast.
+        # `merged` adds up each set of duplicates. Its kernel is compiled for ordinary arrays and
+        # not for a broadcast, hence the copy.
         core = Additive(core.weights.copy(), core.threshold).merged(rows["set"], summary.distinct)
     return core.weights.astype(np.min_scalar_type(core.threshold))
 

@@ -57,4 +57,5 @@ def stop_if_cancelled() -> None:
     except ValueError:  # This thread is no worker's.
         return
     if worker.state.tasks[worker.get_current_task()].state == "cancelled":
-        raise distributed.Reschedule  # This is no error, in case it is wanted again meanwhile.
+        # Unlike an error, this lets Dask run the task again if it has been asked for meanwhile.
+        raise distributed.Reschedule

@@ -46,7 +46,7 @@ from gdbscan.results.views import counted
 from gdbscan.runtime.run import Run
 
 _SMALLEST_PART = 32  # A part of fewer objects is not worth its tasks.
-_FEWEST_PARTS = 4  # Even one worker gets so many, so that no task holds all of the data.
+_FEWEST_PARTS = 4  # Even one worker gets this many, so that no task holds all of the data.
 
 Key = tuple[str, int]
 """The name of a task in Dask's graph."""
@@ -144,7 +144,8 @@ def _cluster(
     rows = [summary.n for summary in summaries]
     counts = [summary.distinct for summary in summaries]
     count = sum(counts)
-    # Each slot of the executor gets a part, but the user's chunks show how much a task may hold.
+    # The executor runs `slots` tasks at once, and each should get a part. But a part is planned no
+    # larger than the user's largest chunk, which shows how much a task may hold.
     share_of_slot = math.ceil(count / max(slots, _FEWEST_PARTS))
     size = max(min(share_of_slot, max(rows)), _SMALLEST_PART)
     samples = [summary.sample for summary in summaries]
@@ -192,7 +193,7 @@ def _add_steps(
         ]
 
     routed = route([[] for _ in loaded])
-    if graph.job.once:  # A first round finds the duplicates across chunks.
+    if graph.job.once:  # For duplicates="once", a first round finds the duplicates across chunks.
         uncounted = [
             graph.step(parts.find_uncounted, "a part", [starts], inbox)
             for inbox in graph.shuffle("objects", routed, n_parts)
@@ -294,7 +295,10 @@ class TaskGraph:
         return shuffle(add_task, senders, range(receivers), is_small)
 
     def compute(self, kept: list[Key], reporting: list[Key]) -> list[dict[str, Any]]:
-        """Run the graph, and return the reports of some tasks. Only the `kept` ones stay in it."""
+        """Run the graph, and return the small dict that each task in `reporting` reports.
+
+        Afterwards the graph holds only the results of the `kept` tasks, for later steps to read.
+        """
         report_keys = [self._add("report", attrgetter("report"), key) for key in reporting]
         self._run.tasks += len(self._tasks) + sum(map(len, self._annotated))
         self._run.progress.expect(len(report_keys))
@@ -303,7 +307,8 @@ class TaskGraph:
             results, reports = run_graph(kept, report_keys)
         except BaseException:
             self.job.abandoned = True
-            for future in self._futures:  # The traceback would keep the cluster at work.
+            # The traceback keeps these futures alive, so Dask would go on computing them.
+            for future in self._futures:
                 future.release()
             raise
         self._tasks = dict(zip(kept, results, strict=True))

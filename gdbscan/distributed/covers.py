@@ -29,8 +29,8 @@ from gdbscan.runtime.jit import borrowing, tiered
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import shell, spot_check_triangles
 
-_TRIED_AXES = 16  # A cut is sought along so many of the axes that spread most.
-_PIVOTS = 12
+_TRIED_AXES = 16  # A cut is sought along this many axes, those with the widest spread.
+_PIVOTS = 12  # How many sampled objects are tried as pivots.
 _MOST_GROWTH = 1.5  # A cut may multiply the objects by this. Splitting at random would double them.
 _LARGEST_SIDE = 0.9  # Each side of a cut keeps at most this share, which bounds the depth.
 _OVERFILL = 0.3  # A cell may exceed its size by this share before another cell is added.
@@ -83,6 +83,7 @@ def covers(space: Space, values: Array, size: float, job: Job, run: Run) -> Iter
     eps = space.radius(job.eps)
     yield Cover()
     points = space.view(PointView)
+    # The power 0 counts the axes that differ, which puts no bound on the gap along one axis.
     if points is not None and points.power > 0:
         yield CoordinateCover(points, eps, size)
     elif space.suits_pivots and _has_triangle(space, job.index):
@@ -92,12 +93,16 @@ def covers(space: Space, values: Array, size: float, job: Job, run: Run) -> Iter
     strings = space.view(StringView) if isinstance(values[0], str) else None
     if strings is not None and strings.max_edits(eps) <= _MOST_EDITS:
         edits = int(strings.max_edits(eps))
+        # A string goes to a cell for each signature, so this many cells hold about `size` each.
         count = math.ceil(_signature_count(edits) * len(values) / size / (1 + _OVERFILL))
         yield from (SignatureCover(edits, width, count) for width in _PIECE_WIDTHS)
 
 
 def _has_triangle(space: Space, index: str | Index) -> bool:
-    """A user also declares the inequality by naming an index that needs it."""
+    """Whether the triangle inequality holds.
+
+    For a user's own function, which is `opaque`, passing an index that needs it declares it too.
+    """
     is_declared = space.opaque and not isinstance(index, str) and index.needs_triangle
     return space.triangle or is_declared
 
@@ -252,7 +257,7 @@ class PivotCover(BoxCover):
         return distances.reshape(n, count)
 
     def reach(self, at: float) -> tuple[Any, Any]:
-        return shell(at, self._eps)
+        return shell(at, self._eps)  # From `at - eps` to `at + eps`, with a margin for rounding.
 
 
 # Signatures.
@@ -292,6 +297,7 @@ class SignatureCover(Cover):
 
     @staticmethod
     def at_home(tags: Array) -> Mask:
+        """No string is at home, since its neighbours may be in any of its cells."""
         return np.zeros(len(tags), bool)
 
     @staticmethod
@@ -335,6 +341,7 @@ def _hash_pieces(tags: Array, starts: Rows, codes: Array, k: int, widest: int, c
         for width in range(own_width, longest_neighbors_width + 1):
             column = 0
             for piece in range(k + 1):
+                # Piece i starts at i * width, moved by up to i either way. Piece k is the ending.
                 if piece < k:
                     positions = range(piece * width - piece, piece * width + piece + 1)
                 else:

@@ -39,10 +39,16 @@ class Job:
 
     Attributes
     ----------
+    keys : tuple
+        The call's key and then the ball's, which are applied in that order. Either may be None.
+    total : float
+        The number or weight of neighbours that makes a core.
+    once : bool
+        Whether equal objects count once.
     number_type : dtype or None
         Once the chunks are loaded: the type that holds the numbers of all, if they are numbers.
     weight_kinds : WeightKinds
-        Once the chunks are loaded: the kinds of all their weights.
+        Once the chunks are loaded: how many weights are fractional, negative or huge.
     abandoned : bool
         Whether the call has failed or was interrupted. Only tasks on its own threads see this.
     """
@@ -81,7 +87,7 @@ class Job:
         self.number_type: Any = None
         self.weight_kinds = WeightKinds()
         self.abandoned = False
-        self._policy = CallerPolicy()
+        self._policy = CallerPolicy()  # The caller's settings, such as its memory budget.
         has_function = any(map(callable, (*self.keys, self.weights, border)))
         has_unsafe_metric = isinstance(self.metric, Metric) and not self.metric.threads
         self._calls_user_code = has_function or has_unsafe_metric
@@ -141,7 +147,8 @@ def _weights(core: MinPoints | MinWeight, weights: Any, once: bool) -> Any:
 class _TaskRun(Run):
     """A run on one thread, since Dask has given the other cores tasks of their own.
 
-    Ctrl-C reaches only the caller, so this looks between blocks whether the task is still wanted.
+    Ctrl-C reaches only the caller. The engine does its blocks of work through `stream` and `map`,
+    so these overrides check between blocks whether the task is still wanted.
     """
 
     def __init__(self, job: Job) -> None:

@@ -96,6 +96,7 @@ class Layout:
         self._groups = [math.ceil(n / size) if n > 2 * size else 1 for n in cell_sizes]
         part_counts = [max(math.comb(groups, 2), 1) for groups in self._groups]
         self._first_parts = [0, *itertools.accumulate(part_counts)]
+        # Each of g groups is paired with the g - 1 others, so its members are in that many parts.
         copies_in_cell = np.maximum(np.array(self._groups) - 1, 1)
         self.copies = float(cell_sizes @ copies_in_cell) / len(values)
 
@@ -128,7 +129,7 @@ def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int)
     """
     values = _uniform_sample(list(map(job.in_common_type, samples)), counts)
     space = job.balls(values, run).space
-    if not space.is_pairwise:  # A distance may then depend on more than its two objects.
+    if not space.is_pairwise:  # A distance may depend on the other objects, as in "seuclidean".
         _check_learns_nothing(space, values, job, run)
     size_in_sample = max(size * len(values) / sum(counts), 1)
     layouts = (

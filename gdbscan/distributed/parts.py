@@ -39,7 +39,7 @@ from gdbscan.runtime.run import Run
 
 
 def find_uncounted(job: Job, run: Run, starts: Rows, inbox: list[Output]) -> Output:
-    """For `duplicates="once"`: tell the chunks which rows do not count, as a duplicate does.
+    """For `duplicates="once"`: tell the chunks which rows weigh nothing, as a duplicate counts.
 
     Duplicates are neighbours, so any two meet in some part.
     """
@@ -68,23 +68,24 @@ def search(
     if not tables:
         return Output()
     members = concatenate(tables)
-    tags = members.pop("tag")
+    tags = members.pop("tag")  # From these, the part can tell who is at home and what it owns.
     weights = members.pop("weight")
     rows, shared = members["row"], members["shared"]
 
     local = _PartClustering(job, members["value"], weights, run)
-    # A part that is one random share of a region lacks neighbours even of those at home.
+    # A region that is too full is split at random into `groups`, two of which make a part. Such a
+    # part lacks some neighbours even of the members that are at home.
     has_all_neighbours = (part.cover.at_home(tags) & (part.groups == 1)) | ~shared
     undecided = ~local.is_core & ~has_all_neighbours
     weighed = _weigh_undecided(local, undecided, part, rows, tags, run)
-    # Another part may reveal a core among the neighbours of these.
+    # These members may have a core as a neighbour that this part does not know to be one.
     may_gain_core = shared | weighed.is_neighbour
     borders = local.assign_borders(may_gain_core, has_all_neighbours)
 
     # Any other member is noise, for all that this part can tell.
     needed = weighed.is_in_pair | (local.clusters != NOISE)
     needed[borders.p] = True
-    positions = np.cumsum(needed, dtype=np.int32) - 1
+    positions = np.cumsum(needed, dtype=np.int32) - 1  # Each needed member's row in "members".
     members |= {"cluster": local.clusters, "is_core": local.is_core, "undecided": undecided}
     state = {
         "members": take(members, np.flatnonzero(needed)),
@@ -99,6 +100,7 @@ def search(
     is_core = local.is_core[sent]
     first_core = sent.copy()  # A member that is no core here would start a cluster of its own.
     first_core[is_core] = local.firsts[local.clusters[sent[is_core]]]
+    # `others` is the weight of a member's neighbours. A known core reports the whole threshold.
     others = np.where(is_core, local.core.threshold, weighed.totals[sent])
     found = {
         "row": rows[sent],
@@ -128,7 +130,8 @@ class _PartClustering:
     def assign_borders(self, may_gain_core: Mask, has_all_neighbours: Mask) -> Pairs:
         """Put the border objects whose choice is final into `clusters`.
 
-        Return the candidate cores of the others, except the undecided, whose pairs `link` has.
+        Return the candidate cores of the other border objects. Undecided members are left out,
+        since `link` goes through their pairs anyway.
         """
 
         def open_choices() -> Iterator[Pairs]:
@@ -159,6 +162,7 @@ class _Weighed(NamedTuple):
 def _weigh_undecided(
     local: _PartClustering, undecided: Mask, part: Part, rows: Rows, tags: Array, run: Run
 ) -> _Weighed:
+    """Add up the neighbours of the undecided members, and keep the pairs that `link` needs."""
     n = len(rows)
     at_home = part.cover.at_home(tags)
     found = _Weighed(
@@ -167,7 +171,8 @@ def _weigh_undecided(
         pairs=PairBuffer(budget(n)),
         is_in_pair=np.zeros(n, bool),
     )
-    reached = np.empty(n, bool)  # `add` marks these, but only the chunks decide on cores.
+    # `add` marks the totals that reach the threshold. That goes unread: the chunks decide on cores.
+    reached = np.empty(n, bool)
     for pairs in _undecided_pairs(local.balls, undecided, run, local.answers):
         owned = part.owns(rows, tags, pairs.p, pairs.q)
         local.core.add(found.totals, reached, pairs.p[owned], pairs.q[owned])
@@ -322,6 +327,7 @@ def _undecided_pairs(
     balls: Balls, undecided: Mask, run: Run, answers: Answers | None = None
 ) -> Iterator[Pairs]:
     """Each undecided member `p` with each of its other neighbours `q`."""
+    # The engine may have kept the pairs that are not both cores, which spares a second search.
     known = None if answers is None else answers.unlinked()
     if known is not None:
         for pairs in known:
@@ -359,6 +365,7 @@ def _border_rule(job: Job, balls: Balls) -> Border | None:
 
 def _first_members(clusters: Rows) -> Rows:
     """The first member of each cluster, given that the clusters are numbered in that order."""
+    # The running maximum of the labels first reaches c at the first member of cluster c.
     highest = np.maximum.accumulate(clusters)
     return highest.searchsorted(np.arange(highest[-1] + 1, dtype=highest.dtype))
 

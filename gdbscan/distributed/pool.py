@@ -23,12 +23,13 @@ from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
 
+# These three are multiples of `rates.SETUP`, which is a millisecond.
 _TASK_SECONDS = 250 * rates.SETUP  # The length to aim at, which hides Dask's overhead for a task.
 _LEAST_SPLIT_SECONDS = 5 * rates.SETUP  # Less work is not worth waking an idle worker for.
-_LINGER_SECONDS = 3 * rates.SETUP  # This lets the threads that the last task woke fill the next.
+_LINGER_SECONDS = 3 * rates.SETUP  # With little queued, a dispatcher waits this long for more.
 _MOST_THREADS = 256
-_WAITERS_PER_SLOT = 32  # So many of the engine's threads keep a slot's queue of requests filled.
-_MOST_EXTRAPOLATION = 64  # A measured pace is trusted for this many times its items.
+_WAITERS_PER_SLOT = 32  # The engine gets this many threads for each slot, to keep the queue filled.
+_MOST_EXTRAPOLATION = 64  # At first, a request has at most this many times the items timed so far.
 # Indexes size their blocks by a space's cost. A remote space claims to be this many times cheaper
 # than it is, so that a block outlasts a round trip.
 _BLOCK_GROWTH = 25
@@ -87,7 +88,7 @@ class Pool:
         self._run = run
         self._closed = False
         self._cleanup = contextlib.ExitStack()
-        # There are two for each slot, so that its next task is there when one ends.
+        # Each slot has two dispatchers, so that its next task is waiting when one ends.
         self._dispatchers = ThreadPoolExecutor(min(2 * self.slots, _MOST_THREADS), "gdbscan")
         self._lock = threading.Lock()
         self._queue: collections.deque[_RemoteCall] = collections.deque()
@@ -100,7 +101,7 @@ class Pool:
 
     def spread(self, space: Space) -> Space:
         """A space with the same distances, which the workers compute if that pays."""
-        own = space.on_workers(self)
+        own = space.on_workers(self)  # A space may have its own way to use the workers.
         if own is not None:
             return own
         is_cheap = space.threads and space.cost < rates.PYTHON_CALL
@@ -120,7 +121,10 @@ class Pool:
         return remote
 
     def register(self, broadcast: workers.Broadcast) -> None:
-        """Put an object in the workers' caches for this run. A plain executor's will ask for it."""
+        """Put an object in the caches of a Dask client's workers for this run.
+
+        A plain executor's workers get it later, when `_dispatch` finds that one lacks it.
+        """
         if self._client:
             workers.register(self._client, broadcast)
             self._cleanup.callback(workers.unregister, self._client, broadcast.name)
@@ -204,7 +208,10 @@ class _Pace(NamedTuple):
 
 
 class RemoteObject:
-    """Calls one object's methods on the workers. A result that outlives the run calls them here."""
+    """Calls one object's methods on the workers while it `is_active`.
+
+    A result may use the object after the run has ended. Those calls are made in this process.
+    """
 
     def __init__(self, pool: Pool, broadcast: workers.Broadcast) -> None:
         self.broadcast = broadcast

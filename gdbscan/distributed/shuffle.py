@@ -29,7 +29,7 @@ MOST_DIRECT = Tunable(1024)
 """Past this many pairs of sender and receiver, a shuffle takes two stages."""
 
 _FEWEST_TO_GROUP = 4  # With fewer senders or receivers, a second stage would save no tasks.
-_SIZED_OBJECTS = 32  # So many of a column's objects are pickled to estimate its size.
+_SIZED_OBJECTS = 32  # This many of a column's objects are pickled to estimate its size.
 
 
 def take(table: Table, rows: Rows) -> Table:
@@ -102,8 +102,9 @@ def shuffle(
 ) -> list[list[K]]:
     """Add the tasks of a shuffle, and return for each receiver the keys of its inbox.
 
-    `add_task(function, key or keys)` returns the new task's key. A shuffle `is_small` if one task
-    can hold all of its tables.
+    A *key* is the name of a task in Dask's graph. `add_task(function, key or keys)` adds a task
+    that calls the function on the results of those, and returns its key. A shuffle `is_small` if
+    one task can hold all of its tables.
     """
 
     def select(sources: Sequence[K], wanted: range) -> list[K]:
@@ -112,7 +113,7 @@ def shuffle(
     def inboxes(sources: Sequence[K], wanted: range) -> list[list[K]]:
         return [select(sources, range(to, to + 1)) for to in wanted]
 
-    if is_small:
+    if is_small:  # One task gathers all tables, and each receiver picks its own from that.
         return inboxes([add_task(_combine, select(senders, receivers))], receivers)
     is_narrow = min(len(senders), len(receivers)) < _FEWEST_TO_GROUP
     if is_narrow or len(senders) * len(receivers) <= MOST_DIRECT():

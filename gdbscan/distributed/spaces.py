@@ -24,9 +24,11 @@ V = TypeVar("V")
 class RemoteSpace(Space):
     """Sends `measure` to the workers, and `test` and `within` if the space has its own.
 
-    `refine` and `within_groups` keep their defaults, so that the workers still measure. Every other
-    question goes to the space on the caller. `rows` are the numbers of that space's rows in the one
-    that the workers hold.
+    Every other method is passed on unchanged to the wrapped space on the caller, and `Space`
+    documents it. A method that is added to `Space` needs such a line here. Only `refine` and
+    `within_groups` keep their defaults, since the wrapped space's would bypass the workers.
+
+    Row i of this space is row `rows[i]` of the whole space that the workers hold.
     """
 
     def __init__(self, space: Space, remote: Remote, rows: Rows) -> None:
@@ -34,6 +36,7 @@ class RemoteSpace(Space):
         self._space = space
         self._remote = remote
         self._rows = rows
+        # Indexes are chosen by these traits, so the wrapper shows those of the wrapped space.
         self.calls = space.calls
         self.triangle = space.triangle
         self.opaque = space.opaque
@@ -60,10 +63,12 @@ class RemoteSpace(Space):
 
     @property
     def threads(self) -> bool:  # type: ignore[override]
+        """During the run any thread may ask, since it only waits for a worker."""
         return self._remote.is_active or self._space.threads
 
     @property
     def cost(self) -> float:  # type: ignore[override]
+        """Seconds for a pair. The run understates them, so that indexes ask for large blocks."""
         return self._remote.cost(self._space.cost)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
@@ -86,7 +91,8 @@ class RemoteSpace(Space):
         subset = self._rows[involved]
 
         def columns(at: slice) -> tuple[Any, ...]:
-            # `at` is a slice of the pairs, which is rounded to whole ones of `others`.
+            # The pairs form a grid with a column of `len(rows)` for each of `others`. `at` slices
+            # the pairs. Both of its ends are rounded up, so each column is in exactly one slice.
             start = math.ceil(at.start / max(len(rows), 1))
             stop = math.ceil(at.stop / max(len(rows), 1))
             return subset, rows, others[start:stop], eps
@@ -105,6 +111,7 @@ class RemoteSpace(Space):
     # What the space on the caller answers.
 
     def keep(self, rows: Rows) -> None:
+        """Narrow this copy to a subset of the rows, for `take`. The workers keep the whole."""
         self._space = self._space.take(rows)
         self.lower_bound = self._space.lower_bound
         self._rows = self._rows[rows]
@@ -113,7 +120,7 @@ class RemoteSpace(Space):
         return self._space.view(kind)
 
     def share(self, eps: float) -> float:
-        if type(self._space).share is Space.share:
+        if type(self._space).share is Space.share:  # The default measures a sample, remotely.
             return super().share(eps)
         return self._space.share(eps)
 
@@ -138,6 +145,9 @@ class RemoteSpace(Space):
     def confirm(self, pairs: Pairs, eps: float) -> None:
         self._space.confirm(pairs, eps)
 
+    # Results, `Incremental` and Dask ask the rest: to add objects, to see what the metric has
+    # learnt from the data as a whole, or to get the objects in a form that can be sent or kept.
+
     def extended(self, data: Data) -> Space:
         return self._space.extended(data)
 
@@ -155,6 +165,7 @@ class RemoteSpace(Space):
         return self._space.portable(data)
 
     def on_workers(self, workers: Workers) -> Space:
+        """This space already uses the workers, so it must not be wrapped again."""
         return self
 
     def graph_snapshot(self, graph: Any) -> Any:

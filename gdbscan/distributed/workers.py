@@ -103,7 +103,8 @@ class Broadcast:
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> Timed:
         with self._lock:
-            # This waits until now, so that a module that the worker lacks fails a task.
+            # The object is unpickled here and not on arrival, so that a module which the worker
+            # lacks fails a task, whose error reaches the caller.
             self.deserialize()
         with contextlib.nullcontext() if self._threads else self._lock, self._policy.applied():
             started = time.perf_counter()
@@ -128,6 +129,7 @@ def run_calls(calls: list[MethodCall], broadcasts: list[Broadcast]) -> list[Time
     """The task: make these calls, or return None if this worker must first get their objects."""
     for broadcast in broadcasts:
         cache(broadcast)
+    # `held` is a copy, so this task keeps its objects even if they are evicted meanwhile.
     held = {broadcast.name: broadcast for broadcast in broadcasts} | _cache
     if broadcasts:
         for name in cached_names()[:-_CACHE_SIZE]:
