@@ -36,7 +36,7 @@ from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
-from gdbscan.variants.nearest import DistinctValues, search_order
+from gdbscan.variants.nearest import DistinctValues
 
 _LARGEST_COORDINATE = 1e150  # Sums of squares then stay finite.
 
@@ -232,14 +232,14 @@ class LocalBall(LocalNeighborhood):
         return Need(float(self.eps))
 
     def fit(self, space: Vectors, run: Run) -> Balls:
-        balls = Balls(space, float(self.eps), self.index, run)
+        balls = _EuclideanBalls(space, float(self.eps), self.index, run)
         models = self.model(space.points, self._summaries(space, balls, run), run)
         return _NarrowedBalls(models, balls)
 
     def extended_balls(self, fitted: Balls, models: LocalModels, around: Balls, run: Run) -> Balls:
         return _NarrowedBalls(models, around)
 
-    def _summaries(self, space: Vectors, balls: Balls, run: Run) -> Floats:
+    def _summaries(self, space: Vectors, balls: "_EuclideanBalls", run: Run) -> Floats:
         """What each point learns from its ball.
 
         Equal points are searched once, and each ball is summed in the order of its rows. So the
@@ -248,9 +248,8 @@ class LocalBall(LocalNeighborhood):
         values = DistinctValues(space)
         has_duplicates = values.n < space.n
         if has_duplicates:
-            balls = Balls(values.space, balls.eps, self.index, run)
-        if values.n:
-            balls.prepare()
+            balls = _EuclideanBalls(values.space, balls.eps, self.index, run)
+        order = balls.search_order()
         points = cast(Vectors, values.space).points
         counts = values.counts.astype(float)
 
@@ -260,7 +259,7 @@ class LocalBall(LocalNeighborhood):
                 yield block.rows, self.learn(points, block, counts[block.neighbors])
 
         summaries = np.empty((values.n, *self.summary_shape(space.d)))
-        for rows, found in run.stream(summarize, search_order(values.space, run), balls.threads):
+        for rows, found in run.stream(summarize, order, balls.threads):
             summaries[rows] = found
         return summaries[values.of_row] if has_duplicates else summaries
 
@@ -279,6 +278,17 @@ class WeightedBall(LocalBall):
         checks.number("kappa", self.kappa, least=1)
         if self.kappa == np.inf:
             raise ValueError("kappa must be finite. A large one, such as 1e6, has the same effect.")
+
+
+class _EuclideanBalls(Balls):
+    """The balls from which the points learn."""
+
+    def search_order(self) -> Rows:
+        """Build the index, and return all rows in the order in which it answers quickest."""
+        if not self.n:
+            return np.arange(0)
+        self.prepare()
+        return self._search.arranged(np.arange(self.n))
 
 
 class _NarrowedBalls(Balls):

@@ -9,7 +9,7 @@ This is no instance of Generalized DBSCAN: the lists are not symmetric, and what
 depends on the seed. So it has a loop of its own.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,30 +26,45 @@ from gdbscan.predicates.weights import read_weights, weight_at_least
 from gdbscan.protocols.indexes import Index
 from gdbscan.protocols.spaces import Space
 from gdbscan.results.clustering import Clustering
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime import policy, rates
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import budget, is_small
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.variants.nearest import DistinctValues, NearestBalls, check_enough_rows
 
 _LARGEST_EXPONENT = 1000.0  # A larger power of 2 would overflow.
+_MEMBERS_PER_CALL = 8  # Python steps through so many members of a list in the time of one call.
 _ROUNDING = 1e-12  # For a sum of fractional weights.
 
 
-def _grow_clusters(
-    order: Rows, radii: Floats, factor: float, starts: Rows, stops: Rows, members: Any
-) -> tuple[Rows, Mask]:
-    """The paper's loop. It returns the seed of each row's cluster, and which rows were expanded.
+class _Growth(NamedTuple):
+    """What `_grow_clusters` writes. Each array has an entry for each row."""
 
-    Rows are tried as seeds in this `order`. The list of row p is `members[starts[p] : stops[p]]`,
-    and reaches as far as `radii[p]`. A cluster expands through radii up to `factor` times that of
-    its seed.
+    seeds: Rows
+    """The seed of the row's cluster, or NOISE."""
+    expanded: Mask
+    is_noise: Mask
+    """Whether the row was tried as a seed and proved no peak. No cluster expands through it."""
+    stack: Rows
+
+
+@borrowing
+def _grow_clusters(
+    order: Rows,
+    radii: Floats,
+    factor: float,
+    starts: Rows,
+    stops: Rows,
+    members: Any,
+    growth: _Growth,
+) -> None:
+    """The paper's loop, which tries the rows as seeds in this `order`.
+
+    The list of row p is `members[starts[p] : stops[p]]`, and reaches as far as `radii[p]`. A
+    cluster expands through radii up to `factor` times that of its seed.
     """
-    n = len(radii)
-    seeds = np.full(n, NOISE)
-    is_noise = np.zeros(n, np.bool_)
-    expanded = np.zeros(n, np.bool_)
-    stack = np.empty(n, np.intp)
+    seeds, expanded, is_noise, stack = growth
     for seed in order:
         if seeds[seed] != NOISE:
             continue
@@ -74,7 +89,6 @@ def _grow_clusters(
                     if not is_noise[q] and radii[q] <= limit:
                         stack[size] = q
                         size += 1
-    return seeds, expanded
 
 
 class _NeighborLists:
@@ -115,13 +129,20 @@ class _NeighborLists:
         return list(found.tolist())
 
     def grow_clusters(self, factor: float) -> tuple[Rows, Mask]:
-        """`_grow_clusters` from the densest row down: compiled, if all lists are in one array."""
+        """`_grow_clusters` from the densest row down: compiled, if all lists are kept."""
         order = np.argsort(self.radii, kind="stable")
         order = order[self.radii[order] < np.inf]  # A row with too few in reach is no peak.
+        n = len(self.radii)
+        growth = _Growth(np.full(n, NOISE), np.zeros(n, bool), np.zeros(n, bool), np.arange(n))
         arguments = order, self.radii, factor, self.starts, self.stops
-        if is_small(len(self.radii)) or self.starts.min() < 0:
-            return _grow_clusters(*arguments, self)
-        return kernel(_grow_clusters)(*arguments, self.kept)
+        # Python makes two calls for each row, and then steps through its list.
+        in_python = (2 * n + len(self.kept) / _MEMBERS_PER_CALL) * rates.PYTHON_CALL
+        can_compile = not is_small(n) and self.starts.min() >= 0
+        if can_compile and policy.compiles(_grow_clusters, n, in_python, rates.COMPILE_LOOP):
+            kernel(_grow_clusters)(*arguments, self.kept, growth)
+        else:
+            _grow_clusters(*arguments, self, growth)
+        return growth.seeds, growth.expanded
 
 
 @documented

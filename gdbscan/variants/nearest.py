@@ -12,8 +12,6 @@ import numpy as np
 
 from gdbscan.arrays import Groups, Rows, first_equal
 from gdbscan.data import Data
-from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import build_tree, sort_by_cell
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.duplicates import Duplicates
 from gdbscan.indexes.core_distances import smallest_balls, sufficient_k
@@ -21,11 +19,9 @@ from gdbscan.indexes.expanding import ExpandingSearch
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
 
 _LARGE_BLOCK = 10_000  # A block of so many pairs is not worth copying to join it to others.
-_GRID_AXES = 4  # Up to so many columns, a grid orders points as well as a tree does.
 
 
 class DistinctValues:
@@ -56,7 +52,6 @@ class NearestBalls:
     def __init__(self, space: Space, enough: Additive, index: str | Index, run: Run) -> None:
         self._space = space
         self._enough = enough
-        self._run = run
         self._is_unweighted = bool((enough.weights == 1).all())
         self.k = sufficient_k(enough)
         """So many nearest rows always have enough weight."""
@@ -67,7 +62,7 @@ class NearestBalls:
         """Every row's ball, whole in one block."""
         if not self._space.n:
             return
-        lists = self._searches.nearest(search_order(self._space, self._run), self.k)
+        lists = self._searches.nearest(np.arange(self._space.n), self.k)
         for are_small, blocks in itertools.groupby(lists, lambda pairs: pairs.size < _LARGE_BLOCK):
             join = coalesced if are_small else iter
             yield from map(self._trimmed, join(blocks))
@@ -80,16 +75,6 @@ class NearestBalls:
     def _trimmed(self, lists: Pairs) -> Pairs:
         """Cut lists of the k nearest where they first have enough weight."""
         return lists if self._is_unweighted else smallest_balls(lists, self._enough, self.k)
-
-
-def search_order(space: Space, run: Run) -> Rows:
-    """All rows, near ones together if that is cheap to arrange: they then share their search."""
-    vectors = space.view(Vectors)
-    if vectors is None or is_small(space.n):
-        return np.arange(space.n)
-    if vectors.d <= _GRID_AXES:
-        return sort_by_cell(vectors.points, run)[0]
-    return build_tree(vectors.points, run).order
 
 
 def check_enough_rows(k: int, needed: int, n: float) -> None:

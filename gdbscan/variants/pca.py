@@ -5,7 +5,9 @@ points spread, are *strong*, and span the point's *subspace*. The rest are *weak
 the eigenvalues, a descending row for each point, and says how many are strong. The *offset* of a
 vector is the length of its part along the weak axes.
 
-Each kernel has a NumPy form beside it, so that small inputs never wait for the compiler.
+Each kernel has a NumPy form beside it, which serves while it is quicker than waiting for the
+compiler. The two do the same operations in the same order, and agree to the last bit.
+
 `Correlations`, the result of those three methods, applies the same PCA to whole clusters.
 """
 
@@ -26,7 +28,8 @@ from gdbscan.protocols.indexes import Need
 from gdbscan.results import fields
 from gdbscan.results.base import Column
 from gdbscan.results.clustering import Clustering
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime import policy, rates
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
 from gdbscan.variants.local import LocalModels, LocalNeighborhood, models_of
@@ -39,6 +42,7 @@ WEIGHTINGS = (None, "erfc", "erfc_centroid")
 _ERFC_IS_A_TENTH = 1.1630871536766736  # So the farthest neighbour weighs 0.1.
 _ROUNDING = 1e-14  # An eigenvalue below this share of the largest is 0.
 _WEAK_ALPHA = 0.95  # To `progressive`, an eigenvalue below this share of the mean is small.
+_OPERATIONS_PER_PRODUCT = 4  # NumPy gathers, multiplies and adds in separate passes.
 _MANY_COLUMNS = 24  # From here on, a matrix product for each point beats a compiled loop.
 
 
@@ -95,14 +99,12 @@ class Subspaces(LocalModels):
         return np.sqrt(self.squared_offset(p, vectors))
 
     def squared_offset(self, p: Rows, vectors: Floats) -> Floats:
-        """The squared length of each vector along the weak axes of `p[i]`.
-
-        Both forms do the same operations in the same order, and agree to the last bit.
-        """
-        if not is_small(self.n):
-            contiguous = np.ascontiguousarray(p), np.ascontiguousarray(vectors)
-            return _squared_offsets(self.axes, self.dims, *contiguous)
+        """The squared length of each vector along the weak axes of `p[i]`."""
         squares = np.zeros(len(p))
+        if _compiles(_squared_offsets, self.n, len(p) * self.d**2):
+            contiguous = np.ascontiguousarray(p), np.ascontiguousarray(vectors)
+            _squared_offsets(self.axes, self.dims, *contiguous, squares)
+            return squares
         for part in cached_slices(len(p), self.d):
             rows = p[part]
             first = self.dims[rows].min()
@@ -201,16 +203,47 @@ def covariances(points: Floats, block: Block, weights: Floats) -> Floats:
     The row's own point is subtracted first, so that a constant column has exactly no variance.
     """
     d = points.shape[1]
-    if not is_small(len(points)) and d < _MANY_COLUMNS:
-        return _covariances(points, *block, weights)
     matrices = np.empty((len(block.rows), d, d))
+    if d >= _MANY_COLUMNS:
+        _covariances_by_products(points, block, weights, matrices)
+    elif _compiles(_covariances, len(points), len(weights) * d**2):
+        gaps = np.empty((d, np.diff(block.indptr).max(initial=0)))
+        _covariances(points, *block, weights, gaps, matrices)
+    else:
+        _covariances_by_columns(points, block, weights, matrices)
+    return matrices
+
+
+def _covariances_by_columns(
+    points: Floats, block: Block, weights: Floats, matrices: Floats
+) -> None:
+    """Fill one entry of all matrices at a time. This is the NumPy form of `_covariances`."""
+    owners = np.repeat(np.arange(len(block.rows)), np.diff(block.indptr))
+
+    def sum_by_row(terms: Floats) -> Floats:
+        return np.bincount(owners, terms, len(block.rows))  # It adds the terms in their order.
+
+    totals = sum_by_row(weights)
+    gaps = []  # From the mean, by column and neighbour.
+    for a, column in enumerate(points.T):
+        from_point = column[block.neighbors] - column[block.rows][owners]
+        means = sum_by_row(weights * from_point) / totals
+        gaps.append(from_point - means[owners])
+        weighted = weights * gaps[a]
+        for b in range(a + 1):
+            matrices[:, a, b] = matrices[:, b, a] = sum_by_row(weighted * gaps[b]) / totals
+
+
+def _covariances_by_products(
+    points: Floats, block: Block, weights: Floats, matrices: Floats
+) -> None:
+    """Fill one whole matrix at a time."""
     for i, p in enumerate(block.rows):
         span = slice(block.indptr[i], block.indptr[i + 1])
         w = weights[span]
         gaps = points[block.neighbors[span]] - points[p]
         gaps -= w @ gaps / w.sum()
         matrices[i] = gaps.T * w @ gaps / w.sum()
-    return matrices
 
 
 def decompose(
@@ -237,43 +270,54 @@ def decompose(
     return dims, matrices
 
 
+def _compiles(compiled: Callable[..., None], n: int, multiplications: int) -> bool:
+    """Whether a step on n points should take this kernel, and not its NumPy form."""
+    in_numpy = multiplications * _OPERATIONS_PER_PRODUCT * rates.OPERATION
+    return not is_small(n) and policy.compiles(compiled, n, in_numpy, rates.COMPILE_LOOP)
+
+
 @kernel
+@borrowing
 def _covariances(
-    points: Floats, rows: Rows, indptr: Rows, neighbors: Rows, weights: Floats
-) -> Floats:
-    """`covariances`, with the three arrays of the block. Each neighbour has a weight."""
-    d = points.shape[1]
-    longest = 0
+    points: Floats,
+    rows: Rows,
+    indptr: Rows,
+    neighbors: Rows,
+    weights: Floats,
+    gaps: Floats,
+    matrices: Floats,
+) -> None:
+    """Fill `matrices`, given the three arrays of a block and a weight for each neighbour.
+
+    `gaps` is scratch space for one row's neighbours, by column and neighbour.
+    """
     for i in range(len(rows)):
-        longest = max(longest, indptr[i + 1] - indptr[i])
-    matrices = np.empty((len(rows), d, d))
-    gaps = np.empty((d, longest))  # From the mean, by column and neighbour.
-    for i in range(len(rows)):
-        near = neighbors[indptr[i] : indptr[i + 1]]
-        w = weights[indptr[i] : indptr[i + 1]]
-        total = w.sum()
-        for a in range(d):
+        start = np.uintp(indptr[i])  # Unsigned indices spare numba's test for negative ones.
+        size = np.uintp(indptr[i + 1] - indptr[i])
+        total = 0.0
+        for j in range(size):
+            total += weights[start + j]
+        for a in range(points.shape[1]):
             origin = points[rows[i], a]
             mean = 0.0
-            for j in range(len(near)):
-                gaps[a, j] = gap = points[np.uintp(near[j]), a] - origin
-                mean += w[j] * gap
+            for j in range(size):
+                gaps[a, j] = gap = points[np.uintp(neighbors[start + j]), a] - origin
+                mean += weights[start + j] * gap
             mean /= total
-            for j in range(len(near)):
+            for j in range(size):
                 gaps[a, j] -= mean
             for b in range(a + 1):
                 moment = 0.0
-                for j in range(len(near)):
-                    moment += w[j] * gaps[a, j] * gaps[b, j]
+                for j in range(size):
+                    moment += weights[start + j] * gaps[a, j] * gaps[b, j]
                 matrices[i, a, b] = matrices[i, b, a] = moment / total
-    return matrices
 
 
 @kernel
-def _squared_offsets(axes: Floats, dims: Rows, p: Rows, vectors: Floats) -> Floats:
-    """`Subspaces.squared_offset`. Unsigned indices spare numba's test for negative ones."""
-    d = np.uintp(axes.shape[1])
-    squares = np.zeros(len(p))
+@borrowing
+def _squared_offsets(axes: Floats, dims: Rows, p: Rows, vectors: Floats, squares: Floats) -> None:
+    """Fill `squares` as `Subspaces.squared_offset` does."""
+    d = np.uintp(axes.shape[1])  # Unsigned indices spare numba's test for negative ones.
     for i in range(len(p)):
         row = np.uintp(p[i])
         total = 0.0
@@ -283,7 +327,6 @@ def _squared_offsets(axes: Floats, dims: Rows, p: Rows, vectors: Floats) -> Floa
                 along += axes[row, axis, j] * vectors[i, j]
             total += along * along
         squares[i] = total
-    return squares
 
 
 class Correlations(Clustering, saved_as="Correlations"):

@@ -15,19 +15,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Floats, Groups, Mask, Rows
+from gdbscan.arrays import BLOCK, Floats, Groups, Rows, cached_slices
 from gdbscan.domains.vectors.tree import MAX_STEPS, Tree, build_tree
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime import rates
-from gdbscan.runtime.jit import borrowing, jitable, kernel
+from gdbscan.runtime import policy, rates
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
 from gdbscan.variants.pca import Subspaces
 
 _TILE_ROWS = 32  # So many rows are compared with all others at once.
+_OPERATIONS_PER_PAIR = 3  # A tile takes a product, an absolute value and a comparison of each.
 _PAIRS_PER_CALL = BLOCK // 4
 _MARGIN = 1 + 1e-9  # A bound may round differently, since it is summed in another order.
 _UNDERFLOW = 1e-150  # The square of a smaller offset may vanish.
@@ -39,22 +40,29 @@ class Slabs(Index):
     """For subspaces whose distance is at least the offset of each point from the other."""
 
     def cost(self, space: Space, need: Need) -> float:
-        return space.n**2 * rates.OPERATION
+        """The seconds that the tiles take. The trees take less."""
+        return space.n**2 * _OPERATIONS_PER_PAIR * rates.OPERATION
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         subspaces = space.view(Subspaces)  # type: ignore[type-abstract]
         assert subspaces is not None
-        if is_small(space.n):
-            return _SlabTiles(space, subspaces)
-        return _SlabTrees(space, subspaces, run)
+        n = space.n
+        if not is_small(n) and policy.compiles(_search_slabs, n, self.cost(space, need)):
+            return _SlabTrees(space, subspaces, run)
+        return _SlabTiles(space, subspaces)
 
 
 class _SlabTiles(Search):
-    """For small inputs: a matrix product measures a tile of pairs along their weakest axes."""
+    """With no compiler: a matrix product compares a few rows, a *tile*, with all others.
+
+    A point's *plane* runs through it at right angles to its weakest axis, and so holds its
+    subspace. The height of another point above that plane is at most its offset.
+    """
 
     def __init__(self, space: Space, subspaces: Subspaces) -> None:
         super().__init__(space)
         self._subspaces = subspaces
+        self._by_dim = Groups(subspaces.dims, subspaces.d + 1)
         points = subspaces.points - np.median(subspaces.points, axis=0)
         normals = subspaces.axes[:, -1]
         # With these extra columns, a plane times a point is the point's height above the plane.
@@ -64,28 +72,43 @@ class _SlabTiles(Search):
         self._rounding = abs(points).max() * (subspaces.d + 8) ** 2 * _PRODUCT_ROUNDING
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        for start in range(0, len(rows), _TILE_ROWS):
-            tile = rows[start : start + _TILE_ROWS]
-            others = self._close(tile, tile[:, None] != np.arange(self.n), eps)
-            yield Pairs.concatenate([Pairs(tile, tile, np.zeros(len(tile))), others])
+        alone = rows[self._subspaces.dims[rows] == self._subspaces.d]
+        yield Pairs(alone, alone, np.zeros(len(alone)))
+        for tile, alike in self._tiles(rows):
+            p, q = self._candidates(tile, alike, eps)
+            yield self.space.close(p, q, eps)
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        rows = np.arange(self.n)
-        for start in range(0, len(positions), _TILE_ROWS):
-            tile = positions[start : start + _TILE_ROWS]
-            labels = joined(rows)
-            is_later = tile[:, None] < rows
-            yield self._close(tile, is_later & (labels[tile, None] != labels), eps)
+        for tile, alike in self._tiles(positions):
+            later = alike[alike.searchsorted(tile.min()) :]
+            labels = joined(tile)
+            if (labels == labels[0]).all():
+                later = later[joined(later) != labels[0]]
+            p, q = self._candidates(tile, later, eps)
+            is_wanted = (p < q) & (joined(p) != joined(q))
+            yield self.space.close(p[is_wanted], q[is_wanted], eps)
 
-    def _close(self, tile: Rows, wanted: Mask, eps: float) -> Pairs:
-        """The pairs within eps, among those of `tile[i]` and `q` for which `wanted[i, q]`."""
-        dims = self._subspaces.dims
+    def _tiles(self, rows: Rows) -> Iterator[tuple[Rows, Rows]]:
+        """A few of these rows at a time, with all rows that have their dimensionality."""
+        asking = Groups(self._subspaces.dims[rows], self._subspaces.d)
+        for dim in range(self._subspaces.d):  # Points of full dimensionality have no neighbours.
+            of_dim = rows[asking[dim]]
+            for start in range(0, len(of_dim), _TILE_ROWS):
+                yield of_dim[start : start + _TILE_ROWS], self._by_dim[dim]
+
+    def _candidates(self, tile: Rows, others: Rows, eps: float) -> tuple[Rows, Rows]:
+        """The pairs of a row in `tile` and one in `others` that are near each other's planes."""
         reach = eps * _MARGIN + self._rounding + _UNDERFLOW
-        near = wanted & (dims[tile, None] == dims) & (dims < self._subspaces.d)
-        near &= abs(self._planes[tile] @ self._points.T) <= reach
-        near &= abs(self._points[tile] @ self._planes.T) <= reach
-        i, q = np.divmod(np.flatnonzero(near), self.n)
-        return self.space.close(tile[i], q, eps)
+        planes = self._planes[tile]
+        found = [Pairs(tile[:0], tile[:0])]
+        for part in cached_slices(len(others), len(tile)):
+            heights = self._points.take(others[part], axis=0) @ planes.T
+            j, i = np.divmod(np.flatnonzero(np.abs(heights, out=heights) <= reach), len(tile))
+            found.append(Pairs(tile[i], others[part][j]))
+        p, q, _ = Pairs.concatenate(found)
+        heights = np.einsum("ij,ij->i", self._planes.take(q, axis=0), self._points.take(p, axis=0))
+        is_near = abs(heights) <= reach
+        return p[is_near], q[is_near]
 
 
 class _SlabTree(NamedTuple):
@@ -133,42 +156,54 @@ class _SlabTrees(Search):
     def _search(
         self, dim: int, positions: Rows, eps: float, joined: Joined | None
     ) -> Iterator[Pairs]:
-        tree, rows, points = self._trees[dim]
+        """The neighbours of these positions in one tree, in blocks of bounded size."""
+        slab_tree = self._trees[dim]
+        tree, rows, _ = slab_tree
+        axes = self._subspaces.axes
+        limit = eps * eps * _MARGIN + _UNDERFLOW**2
+        stack = np.empty(len(tree.start), np.intp)
         while len(positions):
-            labels = joined(rows) if joined else np.empty(0, np.intp)
-            axes = self._subspaces.axes
-            done, p, q = _search_slabs(tree, rows, points, axes, dim, eps, positions, labels)
-            yield self.space.close(p, q, eps)
+            labels = node_labels = np.empty(0, np.intp)
+            if joined:
+                labels = joined(rows)
+                node_labels = _node_labels(tree, labels)
+            found = np.empty((2, _PAIRS_PER_CALL + len(rows)), np.intp)
+            done, size = _search_slabs(
+                slab_tree, axes, dim, limit, positions, labels, node_labels, stack, found
+            )
+            yield self.space.close(found[0, :size], found[1, :size], eps)
             positions = positions[done:]
 
 
+def _node_labels(tree: Tree, labels: Rows) -> Rows:
+    """For each node, the label that all its positions have, or else `_MIXED`."""
+    changes = np.flatnonzero(labels[1:] != labels[:-1])  # The next position has another label.
+    is_mixed = changes.searchsorted(tree.start) < changes.searchsorted(tree.stop - 1)
+    return np.where(is_mixed, _MIXED, labels[tree.start])
+
+
 @kernel
+@borrowing
 def _search_slabs(
-    tree: Tree,
-    rows: Rows,
-    points: Floats,
+    slab_tree: _SlabTree,
     axes: Floats,
     dim: int,
-    eps: float,
+    limit: float,
     positions: Rows,
     labels: Rows,
-) -> tuple[int, Rows, Rows]:
-    """How many of the positions are done, and the pairs of each with the rows in its slab.
+    node_labels: Rows,
+    stack: Rows,
+    found: Rows,
+) -> tuple[int, int]:
+    """Write to the two rows of `found` the pairs of each position with the points in its slab.
 
-    `axes` is by row. `labels` is empty, or holds the component at each position: a point then
-    looks only at later positions, and skips its own component.
+    It returns how many positions are done, and how many pairs it wrote. `axes` is by row, and
+    `limit` is on the squared offset. `labels` is empty, or holds the component at each position:
+    a point then looks only at later positions, and skips its own component.
     """
-    start, stop, right, low, high = tree.start, tree.stop, tree.right, tree.low, tree.high
+    tree, rows, points = slab_tree
     has_labels = len(labels) > 0
-    node_labels = np.empty(len(start), np.intp)
-    if has_labels:
-        _label_nodes(tree, labels, node_labels)
-
-    stack = np.empty(len(start), np.intp)
-    p = np.empty(_PAIRS_PER_CALL + len(rows), np.intp)
-    q = np.empty(_PAIRS_PER_CALL + len(rows), np.intp)
-    limit = eps * eps * _MARGIN + _UNDERFLOW**2
-    step_cost = points.shape[1] ** 2
+    step_cost = points.shape[1] * points.shape[1]
     done = size = steps = 0
     while done < len(positions) and size < _PAIRS_PER_CALL and steps * step_cost < MAX_STEPS:
         query = positions[done]
@@ -182,37 +217,22 @@ def _search_slabs(
             top -= 1
             steps += 1
             node = stack[top]
-            if stop[node] <= first or (has_labels and node_labels[node] == labels[query]):
+            if tree.stop[node] <= first or (has_labels and node_labels[node] == labels[query]):
                 continue
-            if not _meets_slab(weak_axes, x, low, high, node, limit):
+            if not _meets_slab(weak_axes, x, tree.low, tree.high, node, limit):
                 continue
-            if right[node]:
-                stack[top] = right[node]
+            if tree.right[node]:
+                stack[top] = tree.right[node]
                 stack[top + 1] = node + 1  # The left child follows its parent.
                 top += 2
                 continue
-            for other in range(max(start[node], first), stop[node]):
+            for other in range(max(tree.start[node], first), tree.stop[node]):
                 steps += 1
                 if not (has_labels and labels[other] == labels[query]):
                     # Every pair is written, and the next overwrites one that fails.
-                    p[size], q[size] = rows[query], rows[other]
+                    found[0, size], found[1, size] = rows[query], rows[other]
                     size += _meets_slab(weak_axes, x, points, points, other, limit)
-    return done, p[:size], q[:size]
-
-
-@jitable
-def _label_nodes(tree: Tree, labels: Rows, node_labels: Rows) -> None:
-    """Give each node the label that all its points have, or else `_MIXED`. Children come first."""
-    for node in range(len(tree.start) - 1, -1, -1):
-        label = labels[tree.start[node]]
-        if tree.right[node]:
-            if not label == node_labels[node + 1] == node_labels[tree.right[node]]:
-                label = _MIXED
-        else:
-            for position in range(tree.start[node], tree.stop[node]):
-                if labels[position] != label:
-                    label = _MIXED
-        node_labels[node] = label
+    return done, size
 
 
 @borrowing

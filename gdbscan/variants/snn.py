@@ -30,8 +30,8 @@ from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.results.clustering import Clustering
-from gdbscan.runtime import rates
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime import policy, rates
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
@@ -354,10 +354,17 @@ class _Sharing(Neighborhoods):
         return np.where(p == q, 0.0, self._length - self._common(p, q))
 
     def _common(self, p: Rows, q: Rows) -> Rows:
-        if not is_small(self.n):
-            # Stacking makes both contiguous and of one type, so the kernel is compiled once.
-            return _count_common(self.lists.indptr, self.lists.indices, *np.array([p, q]))
+        """How many objects the lists of `p[i]` and `q[i]` share."""
         common = np.empty(len(p), np.intp)
+        in_scipy = len(p) * self._length * rates.RANDOM_ACCESS
+        if not is_small(self.n) and policy.compiles(
+            _count_common, self.n, in_scipy, rates.COMPILE_LOOP
+        ):
+            # Stacking makes both contiguous and of one type, so the kernel is compiled once.
+            p, q = np.array([p, q])
+            is_marked = np.zeros(self.n, np.uint8)
+            _count_common(self.lists.indptr, self.lists.indices, p, q, is_marked, common)
+            return common
         for batch in batches(np.full(len(p), self._length)):
             common[batch] = np.diff(self.lists[p[batch]].multiply(self.lists[q[batch]]).indptr)
         return common
@@ -442,20 +449,25 @@ class _OverDuplicates(Neighborhoods):
 
 
 @kernel
-def _count_common(indptr: Array, members: Array, p: Rows, q: Rows) -> Rows:
-    """How many members the lists of `p[i]` and `q[i]` share. The lists are in CSR form."""
-    common = np.empty(len(p), np.intp)
-    # The list of `p[i]` is marked here, and stays so while `p` repeats.
-    is_marked = np.zeros(len(indptr), np.uint8)
+@borrowing
+def _count_common(
+    indptr: Array, members: Array, p: Rows, q: Rows, is_marked: Array, common: Rows
+) -> None:
+    """Fill `common` with how many members the CSR lists of `p[i]` and `q[i]` share.
+
+    `is_marked` starts as zeros. It marks the members of one list, and stays so while `p` repeats.
+    """
+    marked_row = -1
     for i in range(len(p)):
-        if i == 0 or p[i] != p[i - 1]:
-            previous = p[max(i - 1, 0)]
-            for member in members[indptr[previous] : indptr[previous + 1]]:
-                is_marked[np.uintp(member)] = 0
-            for member in members[indptr[p[i]] : indptr[p[i] + 1]]:
-                is_marked[np.uintp(member)] = 1
+        # Unsigned indices spare numba's test for negative ones.
+        if p[i] != marked_row:
+            if marked_row >= 0:
+                for entry in range(indptr[marked_row], indptr[marked_row + 1]):
+                    is_marked[np.uintp(members[np.uintp(entry)])] = 0
+            marked_row = p[i]
+            for entry in range(indptr[marked_row], indptr[marked_row + 1]):
+                is_marked[np.uintp(members[np.uintp(entry)])] = 1
         total = 0
-        for member in members[indptr[q[i]] : indptr[q[i] + 1]]:
-            total += is_marked[np.uintp(member)]
+        for entry in range(indptr[q[i]], indptr[q[i] + 1]):
+            total += is_marked[np.uintp(members[np.uintp(entry)])]
         common[i] = total
-    return common

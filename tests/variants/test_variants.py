@@ -473,3 +473,17 @@ def test_far_neighbours_take_linear_memory(name):
 def test_lsdbc_refuses_weights_that_cannot_fill_a_list(weight):
     with pytest.raises(ValueError, match=r"total weight of 6.*scale the weights up"):
         gd.lsdbc(range(20), 5, 2, weights=[weight] * 20)
+
+
+@pytest.mark.parametrize("weighting", [None, "erfc"])
+def test_the_compiler_changes_no_bit_of_a_local_model(weighting, inject):
+    def models():
+        return gd.COPAC(12, 0.1, weighting=weighting).bind(gd.Data(flats(200)), gd.Run()).space
+
+    p, q = np.triu_indices(200)
+    in_numpy = models()
+    distances = in_numpy.distances(p, q)
+    inject(small=0)
+    compiled = models()
+    assert np.array_equal(compiled.axes, in_numpy.axes)
+    assert np.array_equal(compiled.distances(p, q), distances)
