@@ -1,22 +1,23 @@
 """The index "deletions" (FastSS; Bocek, Hunt and Stiller 2007), for short strings and few edits.
 
 If two strings are within k edits, then deleting k characters of the longer gives a *variant* that
-the shorter also has. Variants are hashed and never stored. Each gets a numbered *entry*, and the
-entries that hash alike form a linked *chain* in order of id. A string finds its candidates along
-the chains of its entries. Ids number the strings by descending length (see `packed`).
+the shorter also has. For example, "cart" and "cut" both have the variant "ct". So the candidates of
+a string are those that share a variant with it. They are found in three steps, each on threads:
 
-Variants of one size share a hash table, which is dropped once their chains are linked.
+1. Each variant becomes an *entry*: 32 bits of hash, followed by its string's id (see `packed`).
+2. The entries are sorted, a partition at a time (see `partitions`). Those with one hash then form a
+   posting list in order of id. Most hashes occur once, and are dropped before the sort.
+3. Each string gets a *reference* to each of its posting lists: its id, followed by a position in
+   the entries. Sorting the references brings together those that one query must follow.
 """
 
 import functools
-import itertools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows
+from gdbscan.arrays import Array, Rows, batches
 from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors
 from gdbscan.domains.strings.filtering import (
     HASH_BITS,
@@ -27,27 +28,28 @@ from gdbscan.domains.strings.filtering import (
     hash_slot,
     strings_in,
 )
-from gdbscan.domains.strings.packed import Packed
+from gdbscan.domains.strings.partitions import partition_bits, partitioned
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import Candidates, FilterQuery
+from gdbscan.domains.strings.verify import FETCHED_AHEAD, FilterQuery, P, Q
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.policy import Tunable
-from gdbscan.runtime.run import Run
+from gdbscan.runtime.run import Run, current_run
 
-ENTRIES_PER_CALL = Tunable(1 << 22)
-"""Building pauses after so many entries, so that Ctrl-C is heard."""
+ENTRIES_PER_TASK = Tunable(1 << 16)
+"""So many entries stay in the cache between the kernel that makes them and the one that reads."""
 
-_END = 0  # Entries count from 1, so that fresh memory is an empty table.
-_ID, _NEXT = 0, 1  # The columns of `links`: an entry's string, and the next entry of its chain.
-_MAX_ENTRY = 2**31 - 2
-# The kernels make so many look-ups in a row, so that their cache misses overlap.
-_HASHES_PER_BATCH = 1024
-_CHAINS_PER_BATCH = 256
-_LINK_AN_ENTRY = 2 * rates.RANDOM_ACCESS
-_TEST_A_CANDIDATE = 8 * rates.OPERATION
+_MAX_ENTRIES = 2**31  # A reference has 32 bits for a position.
+_MAX_TASKS = 4096  # Each has a counter for each partition, so a larger index takes larger tasks.
+_SUMS_PER_TILE = 1 << 13  # The prefix sums of a tile of strings take 32 kB, and fit the cache.
+_SLOTS_PER_ENTRY = 8  # About one in so many lone entries then escapes `_drop_lone_entries`.
+_LOW_HALF = np.uint64(2**32 - 1)
+_ONE = np.uint64(1)
+
+_STORE_AN_ENTRY = 1.5 * rates.RANDOM_ACCESS
+_TEST_A_CANDIDATE = 2 * rates.RANDOM_ACCESS
 _START_A_LENGTH = 20 * rates.PYTHON_CALL
 
 
@@ -62,7 +64,7 @@ class Deletions(Filter):
         space = strings_in(space)
         counts = space.encoded.histogram
         deletions = bounds_in(space, need.eps).max_unmatched
-        limit = min(2**24 + 128 * space.n, _MAX_ENTRY)  # This keeps the memory linear.
+        limit = min(2**24 + 128 * space.n, _MAX_ENTRIES)  # This keeps the memory linear.
         total = 0
         for length in np.flatnonzero(counts)[::-1].tolist():
             # Deleting half gives the most variants, and 32 deletions are past any limit.
@@ -76,9 +78,9 @@ class Deletions(Filter):
         text = space.encoded
         seconds = 0.0
         for size, lengths in _lengths_by_size(text.histogram, bounds).items():
-            entries = _entry_count(text.histogram, size, lengths)
+            entries = sum(int(text.histogram[each]) * math.comb(each, size) for each in lengths)
             equal_by_chance = entries**2 / 2 * text.alphabet_size**-size
-            seconds += _LINK_AN_ENTRY * entries + _TEST_A_CANDIDATE * equal_by_chance
+            seconds += _STORE_AN_ENTRY * entries + _TEST_A_CANDIDATE * equal_by_chance
             seconds += _START_A_LENGTH * len(lengths)
         return seconds
 
@@ -94,229 +96,268 @@ def _lengths_by_size(counts: Rows, bounds: Bounds) -> dict[int, list[int]]:
     return {size: lengths[(smallest <= size) & (size <= lengths)].tolist() for size in sizes}
 
 
-def _entry_count(counts: Rows, size: int, lengths: list[int]) -> int:
-    return sum(int(counts[length]) * math.comb(length, size) for length in lengths)
-
-
-class _EntryLayout(NamedTuple):
-    """By length: where the entries of such strings lie. A string's are together, by size."""
-
-    first: Rows
-    """The first entry of the first such string."""
-    per_string: Rows
-    followed: Rows
-    """How many of a string's entries, from its first on, a query follows."""
-
-
-class _EqualLengths(NamedTuple):
-    """Consecutive strings of one length, whose variants of one size are to be linked."""
+class _HashTask(NamedTuple):
+    """Strings of one length with consecutive ids, whose variants are to be hashed."""
 
     first_id: int
     n: int
     length: int
-    first_entry: int
-    """The entry of the first string's first variant of that size."""
-    stride: int
-    """How much further on those of the next string are."""
+    depths: Rows
+    """The numbers of characters that their variants lack, ascending."""
+    variants: Rows
+    """For each of those, how many variants a string has."""
+
+
+class _References(NamedTuple):
+    items: Array
+    """The references, sorted."""
+    starts: Rows
+    """An id has `items[starts[id] : starts[id + 1]]`."""
 
 
 class _DeletionSearch(CandidateSearch):
     def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
-        self._counts = counts = space.encoded.histogram
-        self._lengths = _lengths_by_size(counts, self.bounds)
+        counts = space.encoded.histogram
+        self._factors = np.random.default_rng(0).integers(2**32, size=len(counts), dtype=np.uint32)
+        tasks = self._hash_tasks(counts)
+        bits = partition_bits(sum(task.n * int(task.variants.sum()) for task in tasks))
+        self._entries, starts = partitioned(self._entries_of, tasks, 64 - bits, bits, run)
 
-        # To find the later strings, which are no longer, the smallest variants are enough.
-        per_string = np.zeros(len(counts), np.intp)
-        smallest_variants = np.zeros(len(counts), np.intp)
-        self._offsets = {}  # By size and length: where those variants lie among a string's.
-        for size in sorted(self._lengths):
-            for length in self._lengths[size]:
-                self._offsets[size, length] = per_string[length]
-                per_string[length] += math.comb(length, size)
-                if not smallest_variants[length]:
-                    smallest_variants[length] = per_string[length]
-        totals = per_string * counts
-        first = 1 + totals.sum() - np.cumsum(totals)
-        self._layout = _EntryLayout(first, per_string, smallest_variants)
+        # Only the front of each partition stays in use.
+        self._starts = starts[:-1]
+        partitions = np.split(self._entries, starts[1:-1])
+        self._sizes = np.array(run.map(lambda some: _posting_lists(some, bits), partitions))
 
-        self._links = np.empty((1 + totals.sum(), 2), np.int32)
-        self._links[_END] = _END
-        self._factors = np.random.default_rng(0).integers(2**64, size=len(counts), dtype=np.uint64)
-        largest_first = sorted(self._lengths, key=self._entries_of_size, reverse=True)
-        tasks = [self._link_chains(size, ENTRIES_PER_CALL()) for size in largest_first]
-        while tasks:
-            is_paused = run.map(lambda task: next(task, False), tasks)
-            tasks = list(itertools.compress(tasks, is_paused))
+    def propose(self, request: FilterQuery, pairs: Array) -> tuple[int, int]:
+        references = self._to_later if request.later_only else self._to_all
+        is_listed = np.zeros(self.n, bool)
+        return _follow(request, references, self._entries, is_listed, pairs)
 
-    def propose(self, request: FilterQuery, candidates: Candidates) -> int:
-        if request.later_only:
-            chain_starts = self._links[:, _NEXT]
-            layout = self._layout
-        else:
-            chain_starts = self._heads
-            layout = self._layout._replace(followed=self._layout.per_string)
-        return _follow_chains(request, self.text, layout, self._links, chain_starts, candidates)
+    def _hash_tasks(self, counts: Rows) -> list[_HashTask]:
+        depths: dict[int, list[int]] = {}
+        for size, lengths in sorted(_lengths_by_size(counts, self.bounds).items(), reverse=True):
+            for length in lengths:
+                depths.setdefault(length, []).append(length - size)
+        variants = {key: np.array([math.comb(key, d) for d in own]) for key, own in depths.items()}
+        total = sum(int(counts[length] * own.sum()) for length, own in variants.items())
+        entries_per_task = max(ENTRIES_PER_TASK(), total // _MAX_TASKS)
+
+        tasks = []
+        for length, own in variants.items():
+            first_id, count = int(self.text.first_of_length[length]), int(counts[length])
+            step = 1 + entries_per_task // int(own.sum())
+            for skipped in range(0, count, step):
+                n = min(step, count - skipped)
+                tasks.append(
+                    _HashTask(first_id + skipped, n, length, np.array(depths[length]), own)
+                )
+        return tasks
+
+    def _entries_of(self, task: _HashTask) -> Array:
+        deepest = int(task.depths[-1])
+        shape = deepest + 1, task.length + 1
+        tile = min(1 + _SUMS_PER_TILE // math.prod(shape), task.n)
+        sums = np.zeros((*shape, tile), np.uint32)
+        entries = np.empty(task.n * int(task.variants.sum()), np.uint64)
+        codes = self.text.codes[self.text.starts[task.first_id] :]
+        deleted = np.empty(deepest, np.intp)
+        _hash_variants(
+            task, codes, self._factors, sums, np.empty(tile, np.uint32), deleted, entries
+        )
+        return entries
 
     @functools.cached_property
-    def _heads(self) -> Array:
-        """The first entry of each entry's chain. It is strided, so one kernel serves it too."""
-        heads = np.arange(len(self._links) - 1, -1, -1, dtype=np.int32)[::-1]
-        step = ENTRIES_PER_CALL()
-        for start in range(1, len(heads), step):
-            _pass_on_heads(self._links, heads, start, min(start + step, len(heads)))
-        return heads
+    def _to_later(self) -> _References:
+        """References to the rest of each posting list, which holds the higher ids."""
+        return self._references(later_only=True)
 
-    def _entries_of_size(self, size: int) -> int:
-        return _entry_count(self._counts, size, self._lengths[size])
+    @functools.cached_property
+    def _to_all(self) -> _References:
+        """References to whole posting lists."""
+        return self._references(later_only=False)
 
-    def _link_chains(self, size: int, pause_after: int) -> Iterator[bool]:
-        """Link the variants of this size, from the last id to the first. It yields to pause."""
-        table = np.zeros(2 * self._entries_of_size(size), np.int32)
-        # Scattered writes to a large fresh table would fault in all of its pages with no pause.
-        for start in range(4 * pause_after, len(table), 4 * pause_after):
-            table[start : start + 4 * pause_after] = _END
-            yield True
-        linked = 0
-        for length in self._lengths[size]:
-            choices = itertools.combinations(range(length), length - size)
-            deleted = np.array(list(choices), np.uint64)
-            count = int(self._counts[length])
-            stride = self._layout.per_string[length]
-            first_entry = self._layout.first[length] + self._offsets[size, length]
-            step = 1 + pause_after // len(deleted)
-            for skipped in reversed(range(0, count, step)):
-                strings = _EqualLengths(
-                    first_id=int(self.text.first_of_length[length]) + skipped,
-                    n=min(step, count - skipped),
-                    length=length,
-                    first_entry=int(first_entry + skipped * stride),
-                    stride=int(stride),
-                )
-                codes = self.text.codes[self.text.starts[strings.first_id] :]
-                _link_variants(codes, strings, deleted, self._factors, table, self._links)
-                linked += strings.n * len(deleted)
-                if linked > pause_after:
-                    linked = 0
-                    yield True
+    def _references(self, later_only: bool) -> _References:
+        def produce(some: slice) -> Array:
+            out = np.empty(self._sizes[some].sum(), np.uint64)
+            count = _refer(self._entries, self._starts[some], self._sizes[some], later_only, out)
+            return out[:count]
+
+        id_bits = self.n.bit_length()
+        bits = min(partition_bits(int(self._sizes.sum())), id_bits)
+        ids_per_partition = 2 ** (id_bits - bits)
+        tasks = list(batches(self._sizes, ENTRIES_PER_TASK()))
+        run = current_run()
+        items, bounds = partitioned(produce, tasks, int(HASH_BITS) + id_bits - bits, bits, run)
+        starts = np.empty(self.n + 1, np.intp)
+
+        def sort(partition: int) -> None:
+            own = items[bounds[partition] : bounds[partition + 1]]
+            own.sort()
+            first = partition * ids_per_partition
+            ids = np.arange(first, min(first + ids_per_partition, self.n + 1), dtype=np.uint64)
+            starts[first : first + len(ids)] = bounds[partition] + own.searchsorted(
+                ids << HASH_BITS
+            )
+
+        run.map(sort, range(self.n // ids_per_partition + 1))
+        return _References(items, starts)
+
+
+def _posting_lists(entries: Array, bits: int) -> int:
+    """Move a partition's posting lists to its front, and return their total size."""
+    counts = np.zeros(min(_SLOTS_PER_ENTRY * len(entries), _MAX_ENTRIES), np.uint8)
+    size = _drop_lone_entries(entries, bits, counts)
+    entries[:size].sort()
+    return _drop_repeats(entries, size)
 
 
 @kernel
-def _link_variants(
-    codes: Array, strings: _EqualLengths, deleted: Array, factors: Array, table: Array, links: Array
+def _hash_variants(
+    task: _HashTask,
+    codes: Array,
+    factors: Array,
+    sums: Array,
+    hashes: Array,
+    deleted: Rows,
+    entries: Array,
 ) -> None:
-    """Put the variants of these strings, whose bytes start `codes`, at the front of their chains.
+    """Write the entries of a task, whose strings start `codes`.
 
-    Each row of `deleted` has the positions that one variant lacks, and `table` has the front of
-    each chain. A variant's hash is the sum of `code * factors[position]`. Its j-th deletion moves
-    all later characters one position back, which adds `shift[j, where]` whatever the others are.
+    A variant's hash is the sum of `(code + 1) * factors[position]`. After j deletions, characters
+    lie j positions further forward. `sums[j, i, s]` adds up the first i characters of string s as
+    if they had moved so far, and a variant's hash is then a few differences of these sums.
+
+    The strings are taken a *tile* at a time, with the loop over them innermost, which vectorizes.
+    `hashes` has an item for each string of a tile, and `deleted` a position for each deletion.
     """
-    first_id, count, length, first_entry, stride = strings
-    variants, depth = deleted.shape
-    shift = np.empty((depth, length), np.uint64)
-    hashes = np.empty(_HASHES_PER_BATCH + variants, np.uint64)
-    waiting = 0
-    for s in range(count - 1, -1, -1):
-        text = codes[s * length :]
-        whole = np.uint64(0)
+    first_id, n, length, depths, variants = task
+    tile = len(hashes)
+    written = 0
+    for first in range(0, n, tile):
+        size = min(tile, n - first)
         for i in range(length):
-            whole += text[i] * factors[i]
-        hashes[waiting : waiting + variants] = whole
-        for j in range(depth):
-            later = np.uint64(0)
-            for i in range(length - 1, j - 1, -1):
-                own = text[np.uint64(i)] * factors[np.uint64(i - j)]
-                shift[j, np.uint64(i)] = later - own
-                later += text[np.uint64(i)] * factors[np.uint64(max(i - j - 1, 0))] - own
-            for v in range(variants):
-                hashes[np.uint64(waiting + v)] += shift[j, deleted[v, j]]
-        waiting += variants
-        if waiting < _HASHES_PER_BATCH and s:
-            continue
+            for s in range(size):  # For now, `hashes` holds the characters at this position.
+                hashes[s] = codes[np.uint64((first + s) * length + i)] + 1
+            for j in range(min(len(sums), i + 1)):
+                factor = factors[i - j]
+                for s in range(size):
+                    sums[j, i + 1, s] = sums[j, i, s] + hashes[s] * factor
 
-        # Many look-ups in a row, with no branch between them, overlap their cache misses.
-        batch = waiting // variants
-        for t in range(batch):
-            string = s + batch - 1 - t
-            first = first_entry + string * stride
-            for v in range(variants):
-                slot = hash_slot(hashes[np.uint64(t * variants + v)] >> HASH_BITS, len(table))
-                front = np.int64(table[slot])
-                entry = first + v
-                # A string with two equal variants enters their chain once.
-                is_repeated = np.uint64(front - first) < np.uint64(variants)
-                links[np.uint64(entry), _ID] = first_id + string
-                links[np.uint64(entry), _NEXT] = _END if is_repeated else front
-                table[slot] = front if is_repeated else entry
-        waiting = 0
+        for k in range(len(depths)):
+            depth = depths[k]
+            for j in range(depth):
+                deleted[j] = j
+            for _ in range(variants[k]):
+                for s in range(size):
+                    hashes[s] = sums[depth, length, s]
+                for j in range(depth):
+                    i = deleted[j]
+                    for s in range(size):
+                        hashes[s] += sums[j, i, s] - sums[j + 1, i + 1, s]
+                for s in range(size):
+                    string_id = np.uint64(first_id + first + s)
+                    entries[np.uint64(written + s)] = np.uint64(hashes[s]) << HASH_BITS | string_id
+                written += size
 
-
-@kernel
-def _pass_on_heads(links: Array, heads: Array, start: int, stop: int) -> None:
-    """Give each entry's head to the next in its chain, which always has a higher number."""
-    for entry in range(start, stop):
-        heads[links[entry, _NEXT]] = heads[entry]
+                # Move on to the next choice of positions, in lexicographic order.
+                j = depth - 1
+                while j > 0 and deleted[j] == length - depth + j:
+                    j -= 1
+                if depth:
+                    deleted[j] += 1
+                    for later in range(j + 1, depth):
+                        deleted[later] = deleted[later - 1] + 1
 
 
 @kernel
-def _follow_chains(
-    request: FilterQuery,
-    text: Packed,
-    layout: _EntryLayout,
-    links: Array,
-    chain_starts: Array,
-    candidates: Candidates,
-) -> int:
-    """`propose`. For each entry, `chain_starts` says from where on its chain is wanted."""
-    queries, capacity = request.queries, request.capacity
-    first, per_string, followed = layout
-    ids, ends = candidates
-    is_listed = np.zeros(len(text.starts), np.bool_)
-    # The i-th query of a batch has the chains `chains[chain_ends[i] : chain_ends[i + 1]]`.
-    chains = np.empty(_CHAINS_PER_BATCH + followed.max() + 1, np.uint32)
-    chain_ends = np.zeros(_CHAINS_PER_BATCH + 1, np.uint32)
-    count = work = np.uint64(0)
-    done = 0
-    while done < len(queries):
-        # Most chains are empty. Collect the others for many queries at once, with no branch.
-        batch = 0
-        active = np.uint64(0)
-        while active < _CHAINS_PER_BATCH and batch < min(_CHAINS_PER_BATCH, len(queries) - done):
-            p = queries[done + batch]
-            length = text.starts[p + 1] - text.starts[p]
-            entry = first[length] + (p - text.first_of_length[length]) * per_string[length]
-            for k in range(followed[length]):
-                chains[active] = start = chain_starts[np.uint64(entry + k)]
-                active += np.uint64(start != _END)
-            batch += 1
-            chain_ends[batch] = active
+def _drop_lone_entries(entries: Array, bits: int, counts: Array) -> int:
+    """Move to the front the entries whose hash may occur twice, and return how many they are.
 
-        # This only prefetches the first links. Adding to `work` keeps it in the compiled code.
-        for k in range(active):
-            link = chains[k]
-            for _ in range(4):
-                link = np.uint32(links[link, _NEXT])
-            work += np.uint64(link != _END)
+    `counts` is a table of zeros. The highest `bits` of all hashes are equal, so it ignores them.
+    """
+    for i in range(len(entries)):
+        slot = hash_slot(entries[i] >> HASH_BITS << np.uint64(bits) & _LOW_HALF, len(counts))
+        counts[slot] += counts[slot] < 2
+    kept = np.uint64(0)
+    for i in range(len(entries)):
+        slot = hash_slot(entries[i] >> HASH_BITS << np.uint64(bits) & _LOW_HALF, len(counts))
+        entries[kept] = entries[i]
+        kept += np.uint64(counts[slot] > 1)
+    return np.intp(kept)  # type: ignore[return-value]
 
-        for i in range(batch):
-            p = queries[done]
-            own_start = count
-            is_listed[p] = True  # A string is no candidate of its own.
-            for k in range(chain_ends[i], chain_ends[i + 1]):
-                link = chains[k]
-                while link != _END:
-                    q = np.uint32(links[link, _ID])
-                    link = np.uint32(links[link, _NEXT])
-                    if not is_listed[q]:
-                        is_listed[q] = True
-                        ids[count] = q
-                        count += np.uint64(1)
-                    work += np.uint64(1)
-            is_listed[p] = False
-            for k in range(own_start, count):
-                is_listed[np.uint32(ids[k])] = False
-            ends[done] = count
-            done += 1
-            if count >= capacity or work >= MAX_WORK:
-                return done
-    return done
+
+@kernel
+def _drop_repeats(entries: Array, size: int) -> int:
+    """Keep one of each of the first `size` entries, which are sorted. Returns how many are left.
+
+    Repeats arise where two choices of deletions give one variant, as in "tt".
+    """
+    if not size:
+        return 0
+    kept = 1
+    previous = entries[0]
+    for i in range(1, size):
+        entry = entries[i]
+        entries[np.uint64(kept)] = entry
+        kept += entry != previous
+        previous = entry
+    if kept < len(entries):
+        entries[kept] = ~previous  # Another hash ends the last posting list.
+    return kept
+
+
+@kernel
+def _refer(entries: Array, starts: Rows, sizes: Rows, later_only: bool, out: Array) -> int:
+    """Write the references of the entries in these ranges, and return how many they are."""
+    count = np.uint64(0)
+    for k in range(len(starts)):
+        head = np.uint64(starts[k])  # Where the current posting list starts.
+        stop = head + np.uint64(sizes[k])
+        for at in range(head, stop):
+            hashed = entries[at] >> HASH_BITS
+            head = head if entries[head] >> HASH_BITS == hashed else at
+            has_later = at + _ONE < stop and entries[at + _ONE] >> HASH_BITS == hashed
+            # Writing every reference, and keeping only the useful ones, avoids a branch.
+            out[count] = entries[at] << HASH_BITS | (at + _ONE if later_only else head)
+            count += np.uint64(has_later | ((head < at) & (not later_only)))
+    return np.intp(count)  # type: ignore[return-value]
+
+
+@kernel
+def _follow(
+    request: FilterQuery, references: _References, entries: Array, is_listed: Array, pairs: Array
+) -> tuple[int, int]:
+    """`CandidateSearch.propose`. `is_listed` is False for each id, before and after."""
+    queries = request.queries
+    items, starts = references
+    count = work = fetched = 0
+    for i in range(len(queries)):
+        p = queries[i]
+        start, stop = starts[p], starts[p + 1]
+        # Reading many posting lists' first entries in a row overlaps their cache misses. Queries
+        # for later ids come in order, so the references that follow will be needed too.
+        if stop > fetched or not request.later_only:
+            fetched = min(stop + FETCHED_AHEAD * request.later_only, len(items))
+            for k in range(np.uint64(start), np.uint64(fetched)):
+                work += entries[items[k] & _LOW_HALF] == 0  # Using the value keeps the read.
+
+        first = count
+        is_listed[p] = True  # A string is no candidate of its own.
+        for k in range(np.uint64(start), np.uint64(stop)):
+            at = items[k] & _LOW_HALF
+            hashed = entries[at] >> HASH_BITS
+            while at < len(entries) and entries[at] >> HASH_BITS == hashed:
+                q = entries[at] & _LOW_HALF
+                pairs[np.uint64(count), Q] = q
+                count += not is_listed[q]
+                is_listed[q] = True
+                at += _ONE
+                work += 1
+        is_listed[p] = False
+        for k in range(np.uint64(first), np.uint64(count)):
+            pairs[k, P] = p
+            is_listed[np.uint32(pairs[k, Q])] = False
+        if count >= request.capacity or work >= MAX_WORK:
+            return i + 1, count
+    return len(queries), count

@@ -19,7 +19,7 @@ from gdbscan.arrays import BLOCK, Array, Rows, ranks
 from gdbscan.domains.strings.bounds import Bounds, bounds_for
 from gdbscan.domains.strings.packed import pack_by_length
 from gdbscan.domains.strings.space import SECONDS_PER_CALL, StringSpace
-from gdbscan.domains.strings.verify import UNSURE, Candidates, FilterQuery, verify
+from gdbscan.domains.strings.verify import STEPS, UNSURE, FilterQuery, P, Q, drop_joined, verify
 from gdbscan.engine.union_find import CachedLabels
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.pairs import Pairs
@@ -37,6 +37,7 @@ HASH_BITS = np.uint64(32)
 
 _PACK_A_STRING = 10 * rates.RANDOM_ACCESS
 _LIST_A_PAIR = rates.PAIR / 2  # For each of its two directions.
+_WORK_PER_LABEL = 8  # Components are looked up again after so many random accesses for each id.
 _WORTH_A_SAMPLE = 20 * rates.SETUP  # Only a longer search repays measuring the density.
 
 
@@ -97,7 +98,7 @@ class FoundPairs(NamedTuple):
     done: int
     """How many of the queries it has answered."""
     pairs: Array
-    """Three rows: one row number of each pair, the other, and their steps or `UNSURE`."""
+    """A row for each pair: two ids, and their steps or `UNSURE` (see `verify`)."""
     measured: int
     """How many distances that took."""
 
@@ -112,7 +113,7 @@ class FilterSearch(Search):
         super().__init__(space)
         self.text = pack_by_length(space.encoded, run)
         self.bounds = bounds_in(space, need.eps)
-        self._singletons = np.arange(space.n, dtype=np.int32)
+        self._components: tuple[Joined | None, CachedLabels[Array]] | None = None
 
     @abstractmethod
     def find(self, request: FilterQuery) -> FoundPairs:
@@ -139,8 +140,7 @@ class FilterSearch(Search):
         except some that are in the query's cluster already.
         """
         space = self.space
-        look_up = None if joined is None else lambda: joined(self.text.rows).astype(np.int32)
-        components = CachedLabels(self._singletons, look_up, cost=space.n)
+        components = self._components_under(joined)
         work_per_distance = max(2, space.cost / rates.RANDOM_ACCESS)
         # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
         capacity = int(min(BLOCK // 4, max(space.n, 1000), SECONDS_PER_CALL / space.cost + 1))
@@ -148,25 +148,38 @@ class FilterSearch(Search):
             found = self.find(FilterQuery(queries, joined is not None, components.get(), capacity))
             space.calls.value += found.measured
             components.charge(found.measured * work_per_distance)
-            yield queries[: found.done], decide(space, found.pairs, eps, joined)
+            p, q = self.text.rows.take(found.pairs[:, P]), self.text.rows.take(found.pairs[:, Q])
+            yield queries[: found.done], decide(space, p, q, found.pairs[:, STEPS], eps, joined)
             queries = queries[found.done :]
+
+    def _components_under(self, joined: Joined | None) -> CachedLabels[Array]:
+        """The component of each id. All threads and chunks of one pass share these labels."""
+        known = self._components
+        if known is None or known[0] != joined:
+            rows = self.text.rows
+            look_up = None if joined is None else lambda: joined(rows).astype(np.int32)
+            singletons = np.arange(self.n, dtype=np.int32)
+            known = joined, CachedLabels(singletons, look_up, cost=_WORK_PER_LABEL * self.n)
+            self._components = known
+        return known[1]
 
 
 class CandidateSearch(FilterSearch):
     """A filter that only proposes candidates, and leaves them to `verify`."""
 
     @abstractmethod
-    def propose(self, request: FilterQuery, candidates: Candidates) -> int:
-        """Write each query's candidates, each once, and return how many queries were answered."""
+    def propose(self, request: FilterQuery, pairs: Array) -> tuple[int, int]:
+        """Write the ids of each query and each of its candidates, once, to a row of `pairs`.
+
+        Returns how many queries were answered, and how many rows were written.
+        """
 
     def find(self, request: FilterQuery) -> FoundPairs:
         # The query that uses up the capacity may add every string.
-        ids = np.empty(request.capacity + self.n + 1, np.int32)
-        ends = np.empty(len(request.queries), np.intp)
-        done = self.propose(request, Candidates(ids, ends))
-        out = np.empty((3, ends[done - 1] + 1), np.intp)
-        count, measured = verify(request, Candidates(ids, ends[:done]), self.text, self.bounds, out)
-        return FoundPairs(done, out[:, :count], measured)
+        pairs = np.empty((request.capacity + self.n + 1, 3), np.int32)
+        done, count = self.propose(request, pairs)
+        count = drop_joined(pairs[:count], request.components)
+        return FoundPairs(done, verify(pairs[:count], self.text, self.bounds), count)
 
 
 class _WithoutEmptied(Search):
@@ -198,9 +211,10 @@ class _WithoutEmptied(Search):
             yield pairs.renumbered(self._kept)
 
 
-def decide(space: StringSpace, found: Array, eps: float, joined: Joined | None) -> Pairs:
-    """Those of `FoundPairs.pairs` that are within eps. rapidfuzz measures the ones in doubt."""
-    p, q, steps = found
+def decide(
+    space: StringSpace, p: Rows, q: Rows, steps: Array, eps: float, joined: Joined | None
+) -> Pairs:
+    """Those of these pairs of rows that are within eps. rapidfuzz measures the ones in doubt."""
     scorer, text = space.scorer, space.encoded
     distance = steps.astype(np.float64)
     if scorer.normalized:
@@ -230,6 +244,6 @@ def bounds_in(space: StringSpace, eps: float) -> Bounds:
 
 
 @borrowing
-def hash_slot(hashed: np.uint64, size: int) -> np.uint64:
+def hash_slot(hashed: np.uint32 | np.uint64, size: int) -> np.uint64:
     """Scale a hash to a slot of a table of this size, which is quicker than a remainder."""
-    return hashed * np.uint64(size) >> HASH_BITS
+    return np.uint64(hashed) * np.uint64(size) >> HASH_BITS

@@ -6,16 +6,19 @@ set of bits. A collision can only make two strings look closer, so no neighbour 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows
+from gdbscan.arrays import Array, Rows, batches
 from gdbscan.domains.strings.bounds import Bounds
-from gdbscan.domains.strings.packed import WORD, Encoded, Packed
+from gdbscan.domains.strings.packed import WORD, Encoded, Packed, octets_of
 from gdbscan.runtime.jit import borrowing, kernel, popcount
+from gdbscan.runtime.run import Run
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, for Fibonacci hashing.
+_HALF = np.uint64(32)
+_CHARACTERS_PER_TASK = 1 << 18
 _LONGEST_GRAM = 8  # So many characters are one of `Packed.octets`.
 _GRAMS_PER_CHARACTER = 8  # With this many possible q-grams, few are shared by chance.
 _BITS_PER_CHARACTER = 3  # A set is then at most a third full.
@@ -23,7 +26,7 @@ _MOST_DESTROYED = 0.7  # If the edits may destroy a larger share of q-grams, not
 
 
 class GramSets(NamedTuple):
-    """The hashed q-grams of each string of a `Packed`."""
+    """The hashed q-grams of some strings."""
 
     q: int
     bits: Array
@@ -32,18 +35,40 @@ class GramSets(NamedTuple):
     """How many bits each set has."""
 
 
-def gram_sets(text: Packed, whole: Encoded, bounds: Bounds) -> GramSets:
-    """The sets of these strings, of a size that suits the `whole` from which they come."""
-    length = int(whole.lengths.mean())
+def gram_sets(text: Packed, whole: Encoded, bounds: Bounds, run: Run) -> GramSets:
+    """The sets of these strings, by id."""
+    q, words = _plan(whole, bounds)
+    bits = np.zeros((len(text.rows), words), np.uint64)
+    if words:
+        parts = batches(np.diff(text.starts), _CHARACTERS_PER_TASK)
+        run.map(
+            lambda part: _hash_grams(text.octets, text.starts[part.start :], q, bits[part]),
+            list(parts),
+        )
+    return GramSets(q, bits, np.bitwise_count(bits).sum(axis=1, dtype=np.intp))
+
+
+def sample_gram_sets(some: Encoded, whole: Encoded, bounds: Bounds) -> GramSets:
+    """The sets that some strings of the `whole` would get, by row and with no kernel."""
+    q, words = _plan(whole, bounds)
+    is_set = np.zeros((len(some.lengths), words * WORD), bool)
+    if words:
+        octets = octets_of(np.append(some.codes, np.zeros(8, np.uint8)))
+        for row, (start, length) in enumerate(zip(some.starts, some.lengths, strict=False)):
+            grams = octets[start : start + max(length - q + 1, 0)]
+            is_set[row, _bit_of(grams, q, words).view(np.intp)] = True
+    bits = np.packbits(is_set, axis=1).view(np.uint64)
+    return GramSets(q, bits, np.bitwise_count(bits).sum(axis=1, dtype=np.intp))
+
+
+def _plan(text: Encoded, bounds: Bounds) -> tuple[int, int]:
+    """The length of the q-grams, and the words of each set, which are 0 if it would not pay."""
+    length = len(text.codes) // len(text.lengths) - 1
     possible = _GRAMS_PER_CHARACTER * (length + 1)
-    q = min(round(math.log(possible, whole.alphabet_size + 0.01)), _LONGEST_GRAM)
+    q = min(round(math.log(possible, text.alphabet_size + 0.01)), _LONGEST_GRAM)
     edits = bounds.edit_factor * bounds.max_unmatched[length]
     pays = bounds.edit_factor and length > WORD and q * edits < _MOST_DESTROYED * length
-    width = (_BITS_PER_CHARACTER * length).bit_length()
-    bits = np.zeros((len(text.rows), 2**width // WORD if pays else 0), np.uint64)
-    if pays:
-        _hash_grams(text, q, width, bits)
-    return GramSets(q, bits, np.bitwise_count(bits).sum(axis=1, dtype=np.intp))
+    return q, 2 ** (_BITS_PER_CHARACTER * length).bit_length() // WORD if pays else 0
 
 
 @borrowing
@@ -55,12 +80,18 @@ def share_enough(grams: GramSets, p: int, other: int, edits: int) -> bool:
     return bool(max(grams.sizes[p], grams.sizes[other]) - shared <= grams.q * edits)
 
 
+@borrowing
+def _bit_of(octets: Any, q: int, words: int) -> Any:
+    """The bit, in a set of so many words, of the q-gram that starts these eight characters."""
+    unused = np.uint64(WORD - 8 * q)
+    hashed = (octets << unused >> unused) * _MULTIPLIER >> _HALF
+    return hashed * np.uint64(words * WORD) >> _HALF
+
+
 @kernel
-def _hash_grams(text: Packed, q: int, width: int, bits: Array) -> None:
-    """Set one of each string's `2 ** width` bits for each of its q-grams."""
-    unused = np.uint64(WORD - 8 * q)  # The high bits of eight characters that lie past a q-gram.
+def _hash_grams(octets: Array, starts: Rows, q: int, bits: Array) -> None:
+    """Set a bit for each q-gram of as many strings as `bits` has rows."""
     for p in range(len(bits)):
-        for at in range(text.starts[p], text.starts[p + 1] - q + 1):
-            gram = text.octets[np.uint64(at)] << unused >> unused
-            bit = gram * _MULTIPLIER >> np.uint64(WORD - width)
+        for at in range(starts[p], starts[p + 1] - q + 1):
+            bit = _bit_of(octets[np.uint64(at)], q, bits.shape[1])
             bits[p, bit // np.uint64(WORD)] |= np.uint64(1) << bit % np.uint64(WORD)

@@ -19,13 +19,12 @@ from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import Bounds, bounds_for, unmatched_in_both
 from gdbscan.domains.strings.jaro import MAX_PREFIX
 from gdbscan.domains.strings.packed import WORD, Encoded, fixed_signatures
-from gdbscan.domains.strings.reading import as_strings
+from gdbscan.domains.strings.reading import read_strings
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.growable import appended, with_capacity
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.jit import kernel, popcount, trailing_zeros
-from gdbscan.runtime.policy import is_small
+from gdbscan.runtime.jit import is_compiled, kernel, popcount, trailing_zeros
 
 _FEW_QUERIES = 64  # For more than these, rapidfuzz's own scan repays its preparation.
 
@@ -64,7 +63,7 @@ class GrowingStrings(StringSpace):
         return not self.n or isinstance(self._objects[0], str | bytes | bytearray)
 
     @property
-    def column(self) -> StringColumn:
+    def column(self) -> StringColumn:  # type: ignore[override]
         return self._whole.column
 
     @property
@@ -84,9 +83,9 @@ class GrowingStrings(StringSpace):
 
     def extended(self, data: Data) -> Self:
         data = data.unwrapped()
-        as_strings(data)  # This checks the new objects.
+        read_strings(data)  # This checks the new objects.
         if self.n and data.n and type(self._objects[0]) is not type(data.objects[0]):
-            as_strings(Data([self._objects[0], data.objects[0]]))  # They must be of the old kind.
+            read_strings(Data([self._objects[0], data.objects[0]]))  # They must be of the old kind.
         space = copy.copy(self)
         space.n = self.n + data.n
         space._objects = appended(self._objects, data.boxed)
@@ -129,7 +128,7 @@ class GrowingStrings(StringSpace):
 
     def _add_signatures(self) -> None:
         """Find the lengths and signatures that are missing, if `_candidates` can use them."""
-        if is_small(self.n) or not (self.scorer.edit_factor or self.scorer.is_jaro):
+        if not (self.scorer.edit_factor or self.scorer.is_jaro) or not is_compiled(self.n):
             return
         codes, starts, lengths = _as_bytes(self._objects[len(self._lengths) :].tolist())
         self._longest = int(lengths.max(initial=self._longest))

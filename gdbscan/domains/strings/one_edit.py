@@ -1,27 +1,30 @@
 """The index "one_edit", for the commonest radius: a hash join for each length and position.
 
-Two strings of one length that differ only at position i are equal without it, and so is a shorter
-string that lacks it. Each pair turns up in one join only, and a join is small enough for the cache.
+Two strings of one length that differ only at position i are equal without it, and so is a string
+that is one shorter and lacks it. So the join for a length and a position takes the strings of that
+length, called the *longer* ones, and the *shorter* ones. Each pair turns up in one join only.
 
-In long strings, the positions are taken a *window* at a time. Only the few strings that equal
-another outside the window then take part in its joins.
+The positions are taken a *window* of up to eight at a time, which is one machine word. Only the few
+strings that equal another outside the window take part in its joins. For example, with the window
+"ar" of "cart", those are the strings of length 3 or 4 that start with "c" and end with "t".
 
-All pairs are listed at once. If they outgrow their budget, the deletion index takes over.
+All pairs are listed when the index is built. If they outgrow their budget, the index "deletions"
+takes over. Strings are known by their ids, longest first (see `packed`).
 """
 
-import math
 import threading
 from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Groups, Rows
+from gdbscan.arrays import Array, Rows, batches, offsets, ranges
 from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.deletions import Deletions
 from gdbscan.domains.strings.filtering import MAX_WORK, bounds_in, decide, hash_slot, strings_in
+from gdbscan.domains.strings.packed import Packed, pack_by_length
 from gdbscan.domains.strings.scorers import INDELS, MISMATCHES
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import UNSURE
+from gdbscan.domains.strings.verify import STEPS, UNSURE, P, Q
 from gdbscan.indexes.precomputed import EntrySearch
 from gdbscan.pairs import PairBuffer, Pairs
 from gdbscan.protocols.indexes import Need, Search
@@ -31,14 +34,21 @@ from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import Tunable, budget
 from gdbscan.runtime.run import Run
 
-CHARACTERS_PER_TASK = Tunable(MAX_WORK)
-"""The strings of a length with more characters than this are joined a few positions at a time."""
+LEAST_PER_TASK = Tunable(1 << 16)
+"""A thread's task takes windows until so many strings have been hashed for them."""
 
 _OVERFLOW = -1
-_WINDOW = 32
-_SLOTS_PER_STRING = 16
-_JOIN_A_CHARACTER = 4 * rates.OPERATION
-_START_A_LENGTH = 30 * rates.PYTHON_CALL
+_WINDOWS_PER_STRING = 4  # Fewer windows take fewer passes, but let more strings into the joins.
+_WIDEST_WINDOW = 8
+_STRINGS_PER_WORD = 4  # The filter has 32 slots in a word, so few strings share one by chance.
+_SLOTS_PER_MEMBER = 4  # The same for the hash table of a join.
+_STEPS_PER_PAIR = 32  # Joins that take more steps than so many for each pair of `out` give up.
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, for Fibonacci hashing.
+_ONE = np.uint64(1)
+_HALF = np.uint64(32)
+
+_JOIN_IN_A_WINDOW = 2 * rates.RANDOM_ACCESS
+_START_A_LENGTH = 5 * rates.PYTHON_CALL
 
 
 class OneEdit(Deletions):
@@ -55,12 +65,10 @@ class OneEdit(Deletions):
         return None
 
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
-        text = space.encoded
-        lengths = int(np.count_nonzero(text.histogram))
-        # Past the first window, few strings take part in a join.
-        sizes = np.arange(1, len(text.histogram) + 1)
-        joined = float(text.histogram @ np.minimum(sizes, _WINDOW + sizes / 8))
-        return _JOIN_A_CHARACTER * joined + _START_A_LENGTH * lengths
+        counts = space.encoded.histogram
+        lengths = np.flatnonzero(counts)
+        windows = float(counts[lengths] @ _window_counts(lengths))
+        return _JOIN_IN_A_WINDOW * windows + _START_A_LENGTH * len(lengths)
 
     def search(self, space: StringSpace, need: Need, run: Run) -> Search:
         pairs = _all_pairs(space, need.eps, run)
@@ -69,46 +77,60 @@ class OneEdit(Deletions):
         return EntrySearch(space, pairs, need.eps)
 
 
-class _JoinTask(NamedTuple):
-    """The joins for the positions from `start` up to `stop`, in strings of this length."""
-
-    length: int
-    start: int
-    stop: int
+def _window_counts(lengths: Rows) -> Rows:
+    """Into how many windows each length is cut. Empty strings have one, to find their equals."""
+    return np.maximum(np.clip(lengths, 1, _WINDOWS_PER_STRING), -(-lengths // _WIDEST_WINDOW))
 
 
-def _tasks(counts: Rows, workers: int) -> list[_JoinTask]:
-    """All joins, the largest first, so that the threads end together."""
-    work = counts * np.arange(1, len(counts) + 1)
-    work_per_task = min(CHARACTERS_PER_TASK(), int(work.sum()) // workers + 1)
-    tasks = []
-    for length in np.argsort(-work)[: np.count_nonzero(work)].tolist():
-        positions = max(length, 1)  # Empty strings too must find their duplicates.
-        step = math.ceil(positions / (int(work[length]) // work_per_task + 1))
-        for start in range(0, positions, step):
-            tasks.append(_JoinTask(length, start, min(start + step, positions)))
-    return tasks
+class _Windows(NamedTuple):
+    """Some windows, with an item for each. Those of one length are consecutive."""
+
+    length: Rows
+    """The length of the longer strings."""
+    number: Rows
+    """Its place among the windows of that length, from 0."""
+    total: Rows
+    """How many windows that length has."""
+    first_id: Rows
+    """The first longer string. The shorter ones follow the last."""
+    longer: Rows
+    """How many strings are longer ones."""
+    strings: Rows
+    """How many there are of both kinds."""
+
+
+def _all_windows(counts: Rows, first_of_length: Rows) -> _Windows:
+    lengths = np.flatnonzero(counts)
+    totals = _window_counts(lengths)
+    length = np.repeat(lengths, totals)
+    shorter = np.where(length > 0, counts[length - 1], 0)
+    return _Windows(
+        length=length,
+        number=ranges(np.zeros_like(totals), totals),
+        total=np.repeat(totals, totals),
+        first_id=first_of_length[length],
+        longer=counts[length],
+        strings=counts[length] + shorter,
+    )
 
 
 def _all_pairs(space: StringSpace, eps: float, run: Run) -> Pairs | None:
     """Each pair within eps once, or None if they are past the budget."""
-    text = space.encoded
-    by_length = Groups(text.lengths + 1)  # Group 0 is empty: no string is shorter than "".
-    factors = np.random.default_rng(0).integers(2**32, size=len(by_length), dtype=np.uint32)
+    text = pack_by_length(space.encoded, run)
+    windows = _all_windows(space.encoded.histogram, text.first_of_length)
     capacity = budget(space.n)
     buffer = PairBuffer(capacity)
     lock = threading.Lock()
 
-    def run_task(task: _JoinTask) -> None:
-        longer, shorter = by_length[task.length + 1], by_length[task.length]
-        rows = np.concatenate([longer, shorter])
-        size = 4 * len(rows) + 1000
+    def run_task(task: slice) -> None:
+        some = _Windows(*(column[task] for column in windows))
+        size = int(some.strings.sum()) + 1000
         while not buffer.overflowed:
             free = max(capacity - buffer.size, 0)
-            out = np.empty((min(size, free), 3), np.intp)
-            found = _join(rows, len(longer), task, text.codes, text.starts, factors, out)
+            out = np.empty((min(size, free), 3), np.int32)
+            found = _join(some, text.codes, text.octets, text.starts, _scratch_for(some), out)
             if found != _OVERFLOW:
-                pairs = _measured(space, out[:found].T.copy(), eps)
+                pairs = _measured(space, text, out[:found], eps)
                 with lock:
                     buffer.add(pairs)
                 return
@@ -116,166 +138,237 @@ def _all_pairs(space: StringSpace, eps: float, run: Run) -> Pairs | None:
                 buffer.overflowed = True
             size *= 4
 
-    run.map(run_task, _tasks(text.histogram, run.workers))
-    return None if buffer.overflowed else buffer.concatenated()
+    # Several tasks for each thread let the threads end together.
+    fair_share = int(windows.strings.sum()) // (8 * run.workers)
+    per_task = min(max(fair_share, LEAST_PER_TASK()), MAX_WORK // _WIDEST_WINDOW)
+    run.map(run_task, list(batches(windows.strings, per_task)))
+    return None if buffer.overflowed else _concatenated(buffer.blocks, run)
 
 
-def _measured(space: StringSpace, found: Array, eps: float) -> Pairs:
+def _measured(space: StringSpace, text: Packed, found: Array, eps: float) -> Pairs:
     """Those of a join's pairs that are within eps under the space's own distance."""
-    p, q, steps = found
+    p, q, steps = text.rows.take(found[:, P]), text.rows.take(found[:, Q]), found[:, STEPS]
     space.calls.value += len(p)
     lengths = space.encoded.lengths
     if space.scorer.step_kind == INDELS:  # A replacement takes two of its steps.
         steps[lengths[p] == lengths[q]] = UNSURE
     elif space.scorer.step_kind == MISMATCHES:  # An insertion shifts all later characters.
         steps[lengths[p] != lengths[q]] = UNSURE
-    return decide(space, found, eps, None)
+    return decide(space, p, q, steps, eps, None)
+
+
+def _concatenated(blocks: list[Pairs], run: Run) -> Pairs:
+    """`Pairs.concatenate`, on threads."""
+    starts = offsets(np.array([block.size for block in blocks], np.intp))
+    columns = [np.empty(starts[-1], kind) for kind in (np.intp, np.intp, np.float64)]
+
+    def copy(i: int) -> None:
+        for column, part in zip(columns, blocks[i], strict=True):
+            column[starts[i] : starts[i + 1]] = part
+
+    run.map(copy, range(len(blocks)))
+    return Pairs(*columns)
+
+
+class _Scratch(NamedTuple):
+    """The working arrays of `_join`. A *member* is a string that takes part in a window's joins."""
+
+    outside: Array
+    """For each string, the hash of its characters outside the window."""
+    flags: Array
+    """A filter with two bits for each slot: that a longer string has it, and that another has."""
+    members: Array
+    """The place of each member among the strings."""
+    words: Array
+    """Each member's characters from the window's start on."""
+    hashes: Array
+    """Each member's hash in the current join."""
+    table: Array
+    """For each slot of the join's hash table, the last longer member that has it."""
+    earlier: Array
+    """For each member, the longer member that had its slot before."""
+    active: Array
+    """The members that have an earlier one."""
+
+
+def _scratch_for(windows: _Windows) -> _Scratch:
+    size = int(windows.strings.max()) + 1
+    return _Scratch(
+        outside=np.empty(size, np.uint32),
+        flags=np.empty(size // _STRINGS_PER_WORD + 1, np.uint64),
+        members=np.empty(size, np.uint32),
+        words=np.empty(size, np.uint64),
+        hashes=np.empty(size, np.uint32),
+        table=np.empty(_SLOTS_PER_MEMBER * size, np.uint32),
+        earlier=np.empty(size, np.uint32),
+        active=np.empty(size, np.uint32),
+    )
 
 
 @kernel
 def _join(
-    rows: Rows, count: int, task: _JoinTask, codes: Array, starts: Rows, factors: Array, out: Array
+    windows: _Windows, codes: Array, octets: Array, starts: Rows, scratch: _Scratch, out: Array
 ) -> int:
-    """Write two rows and their edits to each row of `out`. Returns how many, or `_OVERFLOW`.
+    """Write two ids and their edits to each row of `out`. Returns how many, or `_OVERFLOW`."""
+    outside, flags, members, words, hashes, table, earlier, active = scratch
+    found = work = 0
+    for w in range(len(windows.length)):
+        length, number, total = windows.length[w], windows.number[w], windows.total[w]
+        first_id, longer, strings = windows.first_id[w], windows.longer[w], windows.strings[w]
+        start, stop = length * number // total, length * (number + 1) // total
+        own_starts = starts[first_id : first_id + strings]
+        is_next = w > 0 and number > 0
+        _hash_outside(octets, own_starts, longer, length, number, total, is_next, outside)
+        first_longer, count = _select_members(outside, longer, strings, flags, members)
+        for m in range(count):
+            words[m] = octets[np.uint64(own_starts[members[m]] + start)]
 
-    The first `count` of the `rows` have the task's length, and the rest are one shorter. At
-    position i, `hashes` has the sum of `code * factors[position]` for each longer string without
-    its character i, and for each shorter string whole.
+        # Empty strings have no position, but need one join.
+        for i in range(start, max(stop, 1) if count else start):
+            before, kept = _low_bytes(i - start), _low_bytes(max(stop - start - 1, 0))
+            for m in range(count):
+                word = words[m]
+                if m >= first_longer:  # It loses its character i.
+                    word = word & before | word >> np.uint64(8) & ~before
+                hashes[m] = _mixed(word & kept, np.uint64(outside[members[m]]))
 
-    Chains are unpredictable, so the loops have few branches: they write every item, and advance
-    their counter only past those that they keep.
-    """
-    length = task.length
-    hashed_length = max(length - 1, 0)
-    text = np.zeros((len(rows), length + 2), np.uint8)
-    whole = np.empty(len(rows), np.uint32)  # The hashes at the start of a window.
-    for s in range(len(rows)):
-        at = np.uint64(starts[rows[s]])
-        for j in range(np.uint64(length - (s >= count))):
-            text[s, j] = codes[at + j]
-        whole[s] = _weigh(text, s, 0, task.start, 0, factors)
-        whole[s] += _weigh(text, s, task.start, hashed_length, s < count, factors)
-
-    table = np.empty(3 * count, np.uint32)  # The last longer string in each slot.
-    sharing = np.empty(_SLOTS_PER_STRING * len(rows) if length > _WINDOW else 0, np.uint8)
-    members = np.empty(len(rows) + 1, np.uint32)  # The strings that take part, the longer first.
-    hashes = np.empty(len(rows) + 1, np.uint32)
-    earlier = np.empty(len(rows) + 1, np.uint32)  # The next longer string in each one's chain.
-    left = np.empty(len(rows) + 1, np.uint32)  # Each string that follows a chain,
-    right = np.empty(len(rows) + 1, np.uint32)  # and where it is in that.
-    found = 0
-    work = np.uint64(0)
-    for start in range(task.start, task.stop, _WINDOW):
-        stop = min(start + _WINDOW, task.stop)
-        total, longer = _enter(text, count, start, stop, factors, whole, sharing, members, hashes)
-        end = np.uint32(total)  # This marks the end of a chain.
-        slots = 3 * longer
-        for i in range(start, stop if longer else start):
-            # The longer strings enter the chains, and the shorter ones only look them up.
-            for k in range(np.uint64(slots)):
-                table[k] = end
-            for s in range(np.uint32(longer)):
-                slot = hash_slot(hashes[s], slots)
-                earlier[s] = table[slot]
-                table[slot] = s
-            for s in range(np.uint32(longer), end):
-                earlier[s] = table[hash_slot(hashes[s], slots)]
-            active = np.uint64(0)
-            for s in range(end):
-                left[active] = s
-                right[active] = earlier[s]
-                active += np.uint64(earlier[s] != end)
-
-            while active:
-                work += active
-                if found + np.int64(active) >= len(out) or work > 32 * len(out) + text.size // 2:
-                    return _OVERFLOW
-                # Every string takes one step along its chain, and notes a pair if hashes agree.
-                noted = found
-                still_active = np.uint64(0)
-                for k in range(active):
-                    s, t = left[k], right[k]
-                    out[np.uint64(noted), 0] = s
-                    out[np.uint64(noted), 1] = t
-                    noted += hashes[s] == hashes[t]
-                    left[still_active] = s
-                    right[still_active] = earlier[t]
-                    still_active += np.uint64(earlier[t] != end)
-                active = still_active
-                # The characters confirm those pairs. Of p and q, only p can be a shorter string.
-                for k in range(np.uint64(found), np.uint64(noted)):
-                    p, q = members[np.uint32(out[k, 0])], members[np.uint32(out[k, 1])]
+            for k in range(_chain(hashes, first_longer, count, table, earlier, active)):
+                m = other = active[k]
+                p = first_id + np.intp(members[m])
+                is_shorter = m < first_longer
+                while earlier[other] != count:
+                    other = earlier[other]
+                    work += 1
+                    if hashes[other] != hashes[m]:
+                        continue
+                    q = first_id + np.intp(members[other])
+                    a, b = starts[p], starts[q]
                     # Equal strings count at position 0 only, and a run loses only its first letter.
-                    changed = text[q, i] != (text[p, i] if p < count else text[q, i - 1])
-                    if (changed or i == 0) and _equal_but_at(text, p, q, i, p < count):
-                        out[found, 0] = rows[p]
-                        out[found, 1] = rows[q]
-                        out[found, 2] = changed | (p >= count)
+                    rival = b + i - 1 if is_shorter else a + i
+                    differs = length > 0 and codes[np.uint64(b + i)] != codes[rival]
+                    if not (differs or i == 0):
+                        continue
+                    after = a + i + (not is_shorter)
+                    if _equal(octets, a, b, i) and _equal(octets, after, b + i + 1, length - i - 1):
+                        if found == len(out):
+                            return _OVERFLOW
+                        out[found, P] = p
+                        out[found, Q] = q
+                        out[found, STEPS] = differs or is_shorter
                         found += 1
-
-            here, factor = np.uint64(i), factors[i]
-            for s in range(np.uint32(longer)):  # Character i comes back, and the next one goes.
-                p = members[s]
-                hashes[s] += (np.int64(text[p, here]) - text[p, here + np.uint64(1)]) * factor
+                if work > _STEPS_PER_PAIR * len(out) + len(codes):
+                    return _OVERFLOW
     return found
 
 
 @borrowing
-def _enter(
-    text: Array,
-    count: int,
-    start: int,
-    stop: int,
-    factors: Array,
-    whole: Array,
-    sharing: Array,
-    members: Array,
-    hashes: Array,
-) -> tuple[int, int]:
-    """List the `members` of a window with their `hashes`, and move `whole` on to the next window.
+def _hash_outside(
+    octets: Array,
+    starts: Rows,
+    longer: int,
+    length: int,
+    number: int,
+    total: int,
+    is_next: bool,
+    outside: Array,
+) -> None:
+    """Write the hashes outside a window. If it `is_next`, update those of the window before.
 
-    Returns how many they are, and how many of them are longer strings. `sharing` counts the
-    strings by their hash outside the window. If it is empty, all take part in the only window.
+    A hash is the sum of one for each other window. The windows after this one lie one position
+    further forward in the shorter strings, which are those from `longer` on.
     """
-    if not len(sharing):
-        for s in range(len(whole)):
-            members[s] = s
-            hashes[s] = whole[s]
-        return len(whole), count
-    for k in range(len(sharing)):
-        sharing[k] = 0
-    for s in range(len(whole)):
-        hashes[s] = whole[s] - _weigh(text, s, start, stop - 1, s < count, factors)
-        slot = hash_slot(hashes[s], len(sharing))
-        sharing[slot] = min(sharing[slot] + 1, 2)
-    total = longer = 0
-    for s in range(len(whole)):
-        takes_part = sharing[hash_slot(hashes[s], len(sharing))] > 1
-        members[total] = s
-        hashes[total] = whole[s]
-        total += takes_part
-        if s < count:
-            longer = total
-            whole[s] += _weigh(text, s, start, stop, 0, factors)
-            whole[s] -= _weigh(text, s, start, stop, 1, factors)
-    return total, longer
+    if not is_next:
+        for s in range(len(starts)):
+            outside[s] = 0
+    for other in range(number - 1 if is_next else 0, number + 1 if is_next else total):
+        if other == number and not is_next:
+            continue
+        start = length * other // total
+        characters = _low_bytes(length * (other + 1) // total - start)
+        sign = -1 if other == number else 1
+        moves = other >= number
+        for s in range(len(starts)):
+            word = octets[np.uint64(starts[s] + start - (moves & (s >= longer)))]
+            outside[s] += sign * np.intp(_mixed(word & characters, np.uint64(other)))
 
 
 @borrowing
-def _weigh(text: Array, s: int, start: int, stop: int, shift: int, factors: Array) -> np.uint32:
-    """The part of a hash for these positions, whose characters lie `shift` further on."""
-    total = np.uint32(0)
-    for j in range(np.uint64(start), np.uint64(stop)):
-        total = np.uint32(total + text[s, j + np.uint64(shift)] * factors[j])
-    return total
+def _select_members(
+    outside: Array, longer: int, strings: int, flags: Array, members: Array
+) -> tuple[int, int]:
+    """List the strings whose hash may be that of another, of which one at least is longer.
+
+    The shorter members come first. Returns how many they are, and how many members there are. The
+    loops have no branch: they write every string, and advance only past those that they keep.
+    """
+    size = longer // _STRINGS_PER_WORD + 1
+    for k in range(size):
+        flags[k] = 0
+    for s in range(longer):
+        slot, bit = _flag_of(outside[s], size)
+        flags[slot] |= bit | (flags[slot] & bit) << _ONE
+    count = 0
+    for s in range(np.uint64(longer), np.uint64(strings)):
+        slot, bit = _flag_of(outside[s], size)
+        seen = flags[slot] & bit
+        flags[slot] |= seen << _ONE
+        members[np.uint64(count)] = s
+        count += seen != 0
+    shorter = count
+    for s in range(longer):
+        slot, bit = _flag_of(outside[s], size)
+        members[np.uint64(count)] = s
+        count += flags[slot] & bit << _ONE != 0
+    return shorter, count
 
 
 @borrowing
-def _equal_but_at(text: Array, p: int, q: int, i: int, shift: int) -> bool:
-    """Whether q without its character i equals p, which loses its own too if `shift` is 1."""
-    differs = np.uint8(0)
-    for j in range(np.uint64(i)):
-        differs = np.uint8(differs | text[p, j] ^ text[q, j])
-    for j in range(np.uint64(i), np.uint64(max(text.shape[1] - 3, 0))):
-        differs = np.uint8(differs | text[p, j + np.uint64(shift)] ^ text[q, j + np.uint64(1)])
-    return differs == 0
+def _chain(
+    hashes: Array, first_longer: int, count: int, table: Array, earlier: Array, active: Array
+) -> int:
+    """Fill in `earlier`, where `count` stands for none, and `active`, whose size it returns.
+
+    The longer members enter the hash table, and the shorter ones only look it up.
+    """
+    slots = _SLOTS_PER_MEMBER * (count - first_longer)
+    for k in range(slots):
+        table[k] = count
+    for m in range(np.uint64(first_longer), np.uint64(count)):
+        slot = hash_slot(hashes[m], slots)
+        earlier[m] = table[slot]
+        table[slot] = m
+    for m in range(first_longer):
+        earlier[m] = table[hash_slot(hashes[m], slots)]
+    size = 0
+    for m in range(count):
+        active[np.uint64(size)] = m
+        size += earlier[m] != count
+    return size
+
+
+@borrowing
+def _flag_of(hashed: np.uint32, size: int) -> tuple[np.uint64, np.uint64]:
+    """The word of a filter of this size that has a hash's slot, and the slot's lower bit."""
+    return hash_slot(hashed, size), _ONE << (np.uint64(hashed) & np.uint64(62))
+
+
+@borrowing
+def _mixed(word: np.uint64, seed: np.uint64) -> np.uint32:
+    """A hash of 32 bits, each of which depends on all of the word and the seed."""
+    product = word * _MULTIPLIER
+    return np.uint32((product ^ product >> _HALF ^ seed << np.uint64(8)) * _MULTIPLIER >> _HALF)
+
+
+@borrowing
+def _low_bytes(count: int) -> np.uint64:
+    """A word with its lowest `count` bytes set, or all eight."""
+    return ~np.uint64(0) if count >= 8 else (_ONE << np.uint64(8 * count)) - _ONE
+
+
+@borrowing
+def _equal(octets: Array, a: int, b: int, length: int) -> bool:
+    """Whether so many characters from these two places on are equal."""
+    for k in range(0, length, 8):
+        if (octets[np.uint64(a + k)] ^ octets[np.uint64(b + k)]) & _low_bytes(length - k):
+            return False
+    return True

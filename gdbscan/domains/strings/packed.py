@@ -11,7 +11,6 @@ A *signature* is a 64-bit summary of a string's characters. Each bit stands for 
 can match in the other. So the number of differing bits bounds the edit distance from below.
 """
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +19,8 @@ from rapidfuzz.distance import Prefix
 from gdbscan.arrays import Array, Rows, bits_for, offsets, packed_words, ranges, sample
 from gdbscan.data.strings import StringColumn
 from gdbscan.protocols.views import HammingView
-from gdbscan.runtime.jit import borrowing, kernel
-from gdbscan.runtime.run import Run
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.run import Run, current_run
 
 WORD = 64
 """The bits in a machine word."""
@@ -30,6 +29,7 @@ BYTE_VALUES = 256
 _OCCURRENCES = 32  # A signature tells so many occurrences of one character apart.
 _UNSHARED_BITS = 48  # The best features get a bit each, and rare ones share the other bits.
 _RARE = 0.2  # A feature is rare if it holds for less than this share of the strings.
+_SAMPLED_LENGTH = 256  # A longer string has nearly every feature, so its rest is not read.
 _STRINGS_PER_TASK = 10_000
 
 
@@ -63,7 +63,6 @@ class Packed(NamedTuple):
 
     codes: Array
     starts: Rows
-    signatures: Array
     rows: Rows
     """The row of each id."""
     first_of_length: Rows
@@ -86,9 +85,16 @@ def encode(column: StringColumn) -> Encoded:
         codes = np.cumsum(used).astype(np.uint8)[points]
         exact = bool(used.sum() <= BYTE_VALUES)
     codes.flags.writeable = False  # With one array type, each kernel compiles once.
-    lengths = column.lengths.astype(np.intp)
+    lengths = np.empty(len(column), np.intp)
 
-    histogram = np.bincount(lengths)
+    def count_lengths(part: slice) -> Rows:
+        lengths[part] = column.lengths[part]
+        return np.bincount(lengths[part])
+
+    counted = current_run().map_slices(count_lengths, len(column))
+    histogram = np.zeros(max(map(len, counted)), np.intp)
+    for counts in counted:
+        histogram[: len(counts)] += counts
     statistics = _alphabet_size(codes, points), _common_prefix(codes, column.starts, lengths)
     return Encoded(codes, column.starts, lengths, exact, histogram, *statistics)
 
@@ -109,26 +115,58 @@ def _common_prefix(codes: Array, starts: Rows, lengths: Rows) -> float:
 
 
 def pack_by_length(text: Encoded, run: Run) -> Packed:
-    """Sort these strings by length, and find their signatures."""
-    n = len(text.lengths)
-    first_of_length = n - np.cumsum(text.histogram)
-    rows = np.empty(n, np.intp)
-    starts = np.zeros(n + 1, np.intp)
-    _counting_sort(text.lengths, first_of_length.copy(), rows, starts)
+    """Sort these strings by length, in a counting sort for which each thread takes some rows."""
+    n, counts = len(text.lengths), text.histogram
+    first_of_length = n - np.cumsum(counts)
+    characters = counts * np.arange(len(counts))
+    total = int(characters.sum())
+    start_of_length = total - np.cumsum(characters)
 
-    codes = np.empty(starts[-1] + 9, np.uint8)  # The last octets reach past the last string.
-    octets = np.ndarray(len(codes) - 7, "<u8", codes, strides=(1,))
-    signatures = np.empty(n, np.uint64)
-    packed = Packed(codes, starts, signatures, rows, first_of_length, octets, text.exact)
-
-    bits = _fitted_bits(text)
-    tasks = min(1 + n // _STRINGS_PER_TASK, 4 * run.workers)
-    cuts = np.linspace(0, n, tasks + 1).astype(np.intp)
-    run.map(
-        lambda span: _fill(span[0], span[1], text.codes, text.starts, bits, packed),
-        list(itertools.pairwise(cuts)),
+    # Each part has a counter for each length, which together must not outgrow the text.
+    parts = _parts(n, min(4 * run.workers, len(text.codes) // max(len(counts), 1)))
+    sizes = np.array(
+        run.map(lambda part: np.bincount(text.lengths[part], minlength=len(counts)), parts)
     )
-    return packed
+    next_ids = first_of_length + np.cumsum(sizes, axis=0) - sizes
+
+    codes = np.empty(total + 9, np.uint8)  # The last octets reach past the last string.
+    starts = np.empty(n + 1, np.intp)
+    starts[n] = total
+    rows = np.empty(n, np.intp)
+    # A string starts at `origins[length] + id * length`.
+    origins = start_of_length - first_of_length * np.arange(len(counts))
+
+    def fill(i: int) -> None:
+        _assign_ids(parts[i].start, text.lengths[parts[i]], next_ids[i], rows)
+        _copy(text.codes, text.starts, next_ids[i], sizes[i], origins, rows, starts, codes)
+
+    run.map(fill, range(len(parts)))
+    return Packed(codes, starts, rows, first_of_length, octets_of(codes), text.exact)
+
+
+def octets_of(codes: Array) -> Array:
+    """A view whose item i is `codes[i : i + 8]` as one number, the first in the lowest byte."""
+    return np.ndarray(len(codes) - 7, "<u8", codes, strides=(1,))
+
+
+def fitted_signatures(packed: Packed, text: Encoded, run: Run) -> Array:
+    """The signature of each id, with bits that suit this text."""
+    rows = sample(len(text.lengths), 1000)
+    bits = _fitted_bits(_features(text, rows)[1], len(rows))
+    signatures = np.empty(len(packed.rows), np.uint64)
+
+    def fill(part: slice) -> None:
+        starts = packed.starts[part.start : part.stop + 1]
+        signatures[part] = _signatures(packed.codes, starts, np.diff(starts), bits)
+
+    run.map(fill, _parts(len(signatures), 4 * run.workers))
+    return signatures
+
+
+def _parts(n: int, most: int) -> list[slice]:
+    """Slices of n strings for the threads: one at least, and at most so many."""
+    count = max(min(n // _STRINGS_PER_TASK, most), 1)
+    return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
 
 
 def as_words(text: Encoded, emptied: Rows | None) -> HammingView:
@@ -165,7 +203,7 @@ def as_words(text: Encoded, emptied: Rows | None) -> HammingView:
 
 def fixed_signatures(codes: Array, starts: Rows, lengths: Array) -> Array:
     """Signatures whose bits do not depend on the data, so that strings can be added later."""
-    return _signatures(codes, starts, lengths, _FIXED_BITS)
+    return _signatures(codes, starts, lengths.astype(np.intp), _FIXED_BITS)
 
 
 def _fixed_bits() -> Array:
@@ -180,12 +218,9 @@ def _fixed_bits() -> Array:
 _FIXED_BITS = _fixed_bits()
 
 
-def _fitted_bits(text: Encoded) -> Array:
-    """As `_fixed_bits`, but the features that split a sample most evenly get their own bits."""
-    rows = sample(len(text.lengths), 1000)
-    counts = np.zeros((BYTE_VALUES, _OCCURRENCES))
-    _count_features(rows, text.codes, text.starts, counts)
-    share = counts.ravel() / len(rows)
+def _fitted_bits(features: Rows, strings: int) -> Array:
+    """As `_fixed_bits`, but the features that split so many strings most evenly get their own."""
+    share = np.bincount(features, minlength=BYTE_VALUES * _OCCURRENCES) / strings
     best_first = np.argsort(-share * (1 - share), kind="stable")
 
     rank = np.arange(len(best_first))
@@ -195,70 +230,77 @@ def _fitted_bits(text: Encoded) -> Array:
     has_bit = is_unshared | (share[best_first] < _RARE)
     bits = np.zeros(len(best_first), np.uint64)
     bits[best_first] = np.where(has_bit, np.uint64(1) << bit.astype(np.uint64), 0)
-    return bits.reshape(counts.shape)
+    return bits.reshape(BYTE_VALUES, _OCCURRENCES)
 
 
-@kernel
-def _counting_sort(lengths: Rows, next_id: Rows, rows: Rows, starts: Rows) -> None:
-    """Fill in the `rows` and `starts` of `Packed`. `next_id` has the first id of each length."""
-    for row in range(len(lengths)):
-        p = next_id[lengths[row]]
-        next_id[lengths[row]] += 1
-        rows[p] = row
-        starts[p + 1] = lengths[row]
-    for p in range(len(lengths)):
-        starts[p + 1] += starts[p]
-
-
-@kernel
-def _count_features(rows: Rows, codes: Array, starts: Rows, counts: Array) -> None:
-    """Count in `counts[byte, k]` those of the rows that have this byte more than k times."""
-    seen = np.zeros(BYTE_VALUES, np.intp)
-    for row in rows:
-        for i in range(starts[row], starts[row + 1] - 1):
-            if seen[codes[i]] < _OCCURRENCES:
-                counts[codes[i], seen[codes[i]]] += 1
-            seen[codes[i]] += 1
-        for i in range(starts[row], starts[row + 1] - 1):
-            seen[codes[i]] = 0
-
-
-@kernel
-def _fill(
-    first: int, last: int, source: Array, source_starts: Rows, bits: Array, packed: Packed
-) -> None:
-    """Copy the strings with these ids from their row order, and write their signatures."""
-    codes, starts = packed.codes, packed.starts
-    seen = np.zeros(BYTE_VALUES, np.uint64)
-    for p in range(first, last):
-        at = np.uint64(source_starts[packed.rows[p]])
-        to = np.uint64(starts[p])
-        length = np.uint64(starts[p + 1] - starts[p])
-        for i in range(length):
-            codes[to + i] = source[at + i]
-        packed.signatures[p] = _signature(source, at, length, bits, seen)
-
-
-@kernel
-def _signatures(codes: Array, starts: Rows, lengths: Array, bits: Array) -> Array:
-    signatures = np.empty(len(lengths), np.uint64)
-    seen = np.zeros(BYTE_VALUES, np.uint64)
-    for row in range(len(lengths)):
-        at = np.uint64(starts[row])
-        signatures[row] = _signature(codes, at, np.uint64(lengths[row]), bits, seen)
+def sample_signatures(text: Encoded) -> Array:
+    """About what `fitted_signatures` gives, by row, for a few strings and with no kernel."""
+    rows, features = _features(text, np.arange(len(text.lengths)))
+    signatures = np.zeros(len(text.lengths), np.uint64)
+    np.bitwise_or.at(signatures, rows, _fitted_bits(features, len(signatures)).ravel()[features])
     return signatures
 
 
-@borrowing
-def _signature(
-    codes: Array, at: np.uint64, length: np.uint64, bits: Array, seen: Array
-) -> np.uint64:
-    """The signature of `codes[at : at + length]`. `seen` counts bytes, and is left all zeros."""
-    signature = np.uint64(0)
-    for i in range(length):
-        code = codes[at + i]
-        signature |= bits[code, min(seen[code], np.uint64(_OCCURRENCES - 1))]
-        seen[code] += np.uint64(1)
-    for i in range(length):
-        seen[codes[at + i]] = 0
-    return signature
+def _features(text: Encoded, rows: Rows) -> tuple[Rows, Rows]:
+    """Each feature of these rows: its string's place among them, and its index in flat `bits`."""
+    lengths = np.minimum(text.lengths[rows], _SAMPLED_LENGTH)
+    owners = np.repeat(np.arange(len(rows)), lengths)
+    keys = np.sort(owners * BYTE_VALUES + text.codes[ranges(text.starts[rows], lengths)])
+    earlier = np.arange(len(keys)) - keys.searchsorted(keys)  # The equal bytes in its string.
+    is_told_apart = earlier < _OCCURRENCES
+    return owners[is_told_apart], (keys % BYTE_VALUES * _OCCURRENCES + earlier)[is_told_apart]
+
+
+def _signatures(codes: Array, starts: Rows, lengths: Rows, bits: Array) -> Array:
+    signatures = np.empty(len(lengths), np.uint64)
+    _sign(codes, starts, lengths, bits, np.zeros(BYTE_VALUES, np.uint64), signatures)
+    return signatures
+
+
+@kernel
+def _assign_ids(first_row: int, lengths: Rows, next_ids: Rows, rows: Rows) -> None:
+    """Give consecutive rows with these lengths the next id of their length, in `rows`."""
+    for i in range(len(lengths)):
+        length = np.uint64(lengths[i])
+        rows[np.uint64(next_ids[length])] = first_row + i
+        next_ids[length] += 1
+
+
+@kernel
+def _copy(
+    source: Array,
+    source_starts: Rows,
+    ends: Rows,
+    sizes: Rows,
+    origins: Rows,
+    rows: Rows,
+    starts: Rows,
+    codes: Array,
+) -> None:
+    """Fill in `starts` and `codes`, for the `sizes[length]` ids before each `ends[length]`."""
+    for length in range(len(sizes)):
+        for p in range(ends[length] - sizes[length], ends[length]):
+            at = np.uint64(source_starts[np.uint64(rows[p])])
+            starts[p] = origins[length] + p * length
+            to = np.uint64(starts[p])
+            for i in range(np.uint64(length)):
+                codes[to + i] = source[at + i]
+
+
+@kernel
+def _sign(
+    codes: Array, starts: Rows, lengths: Rows, bits: Array, seen: Array, signatures: Array
+) -> None:
+    """Write each string's signature. `seen` counts its bytes, and is left all zeros."""
+    for row in range(len(lengths)):
+        start = np.uint64(starts[row])
+        stop = start + np.uint64(lengths[row])
+        signature = np.uint64(0)
+        for i in range(start, stop):
+            code = codes[i]
+            if seen[code] < _OCCURRENCES:
+                signature |= bits[code, seen[code]]
+            seen[code] += np.uint64(1)
+        for i in range(start, stop):
+            seen[codes[i]] = 0
+        signatures[row] = signature

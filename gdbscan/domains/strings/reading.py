@@ -1,8 +1,7 @@
 """Reads the user's strings, bytes or lists of tokens as plain strings, and checks them.
 
 Each byte or distinct token becomes one character, so the rest of this package sees only strings.
-`as_strings` is the entry point, which `space` and the TF-IDF metric call. It also returns the
-strings *joined* by NULs, because a search in one long text is far quicker than a loop in Python.
+`read_strings` is the entry point, which `space` and the TF-IDF metric call.
 """
 
 import contextlib
@@ -14,16 +13,12 @@ from typing import Any
 import numpy as np
 
 from gdbscan import errors
-from gdbscan.arrays import Mask
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, is_frame
 from gdbscan.data.strings import StringColumn
 from gdbscan.emptied import find_emptied
 
 MAX_LENGTH = 1_000_000  # One edit distance between two such strings takes half a minute.
-
-# From this mean length on, taking the length of each string is quicker than searching their text.
-_LONG = 50
 
 
 def holds_strings(data: Data) -> bool:
@@ -51,49 +46,39 @@ def look_like_packed_bits(data: Data) -> bool:
     return is_binary and len(some[0]) % 4 == 0 and len(set(map(len, some))) == 1
 
 
-def as_strings(data: Data) -> tuple[Any, str]:
-    """One string for each object, in a list or a column, and all of them joined by NULs."""
+def read_strings(data: Data) -> tuple[list[str] | StringColumn, StringColumn]:
+    """One string for each object, in the form in which they came, and as a column."""
+    data = data.unwrapped()
     if isinstance(data.values, StringColumn):
-        return data.values, data.values.joined()
-    strings, joined = _converted(data.unwrapped())
-    if len(joined) > MAX_LENGTH and _may_be_too_long(strings, joined):
-        for row, string in enumerate(strings):
-            if len(string) > MAX_LENGTH:
-                raise ValueError(
-                    "Row " + errors.row_number(row) + f" has the length {len(string):,}, past the "
-                    f"limit of {MAX_LENGTH:,}. Shorten it, or compare lists of words."
-                )
-    return strings, joined
+        strings = column = data.values
+        _check_lengths(column)
+        return strings, column
+    listed, joined = _converted(data)
+    column = StringColumn.of(listed, joined)
+    _check_lengths(column)
+    if listed is not data.objects:  # Emptied lists of tokens have become plain strings.
+        column.emptied = find_emptied(data.objects)
+    return listed, column
 
 
-def _may_be_too_long(strings: list[str], joined: str) -> bool:
-    """A quick test that is true if any string is past `MAX_LENGTH`, and seldom otherwise."""
-    if len(joined) > _LONG * len(strings):
-        return max(map(len, strings)) > MAX_LENGTH
-    some_hold_nuls = joined.count("\0") >= len(strings)
-    return some_hold_nuls or may_reach(MAX_LENGTH, joined)
+def as_strings(data: Data) -> tuple[Any, str | None]:
+    """`read_strings`, with the text of a list in place of its column."""
+    if isinstance(data.unwrapped().values, StringColumn):
+        return read_strings(data)[1], None
+    return _converted(data.unwrapped())
 
 
-def may_reach(length: int, joined: str) -> bool:
-    """A quick test that is true if any of the joined strings is this long, and holds no NUL."""
-    # Cut into steps of half that length, the text would have a whole step inside such a string.
-    step = length // 2
-    starts = range(0, len(joined) - step + 1, step)
-    return any(joined.find("\0", at, at + step) < 0 for at in starts)
-
-
-def emptied_among(data: Data, strings: list[str] | StringColumn) -> Mask | None:
-    """Which objects a key has cleaned down to nothing (see `gdbscan.emptied`), or None."""
-    if isinstance(strings, StringColumn):
-        return strings.emptied
-    objects = data.unwrapped().objects
-    if objects is strings and all(strings):  # This is much quicker than a look at each type.
-        return None
-    return find_emptied(objects)
+def _check_lengths(column: StringColumn) -> None:
+    if column.lengths.max(initial=0) > MAX_LENGTH:
+        row = int(np.argmax(column.lengths > MAX_LENGTH))
+        raise ValueError(
+            "Row " + errors.row_number(row) + f" has the length {column.lengths[row]:,}, past the "
+            f"limit of {MAX_LENGTH:,}. Shorten it, or compare lists of words."
+        )
 
 
 def _converted(data: Data) -> tuple[list[str], str]:
-    """`as_strings` for a list of objects, which must all be of one kind."""
+    """A string for each of a list of objects of one kind, and all of them joined by NULs."""
     if is_frame(data.values):
         key = errors.wording("key=", "--column")
         raise ValueError("Pass " + key + f" to pick one of the columns {data.names}.")

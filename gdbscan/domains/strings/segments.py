@@ -20,13 +20,14 @@ from gdbscan.domains.strings.filtering import (
     Filter,
     hash_slot,
 )
-from gdbscan.domains.strings.packed import Encoded, Packed
+from gdbscan.domains.strings.packed import Encoded, Packed, fitted_signatures
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import Candidates, FilterQuery
+from gdbscan.domains.strings.verify import FilterQuery, P, Q
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.runtime import rates
-from gdbscan.runtime.jit import borrowing, kernel
+from gdbscan.runtime.jit import borrowing, kernel, popcount
 from gdbscan.runtime.run import Run
+from gdbscan.runtime.sorting import sort
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)  # The base of the polynomial hash.
 _STORE_A_SEGMENT = 8 * rates.RANDOM_ACCESS
@@ -104,14 +105,20 @@ class _SegmentSearch(CandidateSearch):
         segments = _segment_counts(self.bounds)
         powers = np.cumprod(np.append(np.uint64(1), np.full(len(counts), _BASE)))
         entries = np.empty(counts @ segments, np.uint64)
-        _hash_segments(self.text, segments, powers, entries)
-        entries.sort()
+        _hash_segments(self.text, segments, powers, np.zeros_like(powers), entries)
+        sort(entries, run)
         slots = hash_slot(_entry_hash(entries), len(entries))  # type: ignore[arg-type]
         directory = offsets(np.bincount(slots.view(np.intp), minlength=len(entries)))
         self._table = _SegmentTable(lengths, segments, powers, entries, directory)
+        self._signatures = fitted_signatures(self.text, space.encoded, run)
 
-    def propose(self, request: FilterQuery, candidates: Candidates) -> int:
-        return _look_up(request, self.text, self.bounds, self._table, candidates)
+    def propose(self, request: FilterQuery, pairs: Array) -> tuple[int, int]:
+        text, max_unmatched = self.text, self.bounds.max_unmatched
+        prefixes, is_listed = np.zeros_like(self._table.powers), np.zeros(self.n, bool)
+        done, count = _look_up(
+            request, text, max_unmatched, self._table, prefixes, is_listed, pairs
+        )
+        return done, _drop_by_signature(pairs[:count], text.starts, self._signatures, max_unmatched)
 
 
 @borrowing
@@ -148,9 +155,10 @@ def _key(prefixes: Array, powers: Array, start: int, stop: int, length: int, i: 
 
 
 @kernel
-def _hash_segments(text: Packed, segments: Rows, powers: Array, entries: Array) -> None:
-    """Write an entry for each segment of each string."""
-    prefixes = np.zeros(len(powers), np.uint64)
+def _hash_segments(
+    text: Packed, segments: Rows, powers: Array, prefixes: Array, entries: Array
+) -> None:
+    """Write an entry for each segment of each string. `prefixes` is for `_hash_prefixes`."""
     count = 0
     for p in range(len(text.rows)):
         length = _hash_prefixes(text, p, prefixes)
@@ -163,20 +171,26 @@ def _hash_segments(text: Packed, segments: Rows, powers: Array, entries: Array) 
 
 @kernel
 def _look_up(
-    request: FilterQuery, text: Packed, bounds: Bounds, table: _SegmentTable, candidates: Candidates
-) -> int:
-    """`propose`. The query has the length a, and its candidates have the length b."""
+    request: FilterQuery,
+    text: Packed,
+    max_unmatched: Rows,
+    table: _SegmentTable,
+    prefixes: Array,
+    is_listed: Array,
+    pairs: Array,
+) -> tuple[int, int]:
+    """`CandidateSearch.propose`. The query has the length a, and its candidates the length b.
+
+    `prefixes` is for `_hash_prefixes`, and `is_listed` is False for each id, before and after.
+    """
     lengths, segments, powers, entries, directory = table
-    ids, ends = candidates
     later_only = request.later_only
-    prefixes = np.zeros(len(powers), np.uint64)
-    is_listed = np.zeros(len(text.rows), np.bool_)
     count = work = 0
     for query, p in enumerate(request.queries):
         a = _hash_prefixes(text, p, prefixes)
         first = count
         for b in lengths:
-            if (later_only and b > a) or abs(a - b) > bounds.max_unmatched[max(a, b)]:
+            if (later_only and b > a) or abs(a - b) > max_unmatched[max(a, b)]:
                 continue
             k = segments[b] - 1
             for i in range(k + 1):
@@ -193,11 +207,28 @@ def _look_up(
                         wanted = q > p if later_only else q != p
                         if _entry_hash(entries[at]) == key and wanted and not is_listed[q]:
                             is_listed[q] = True
-                            ids[count] = q
+                            pairs[count, Q] = q
                             count += 1
         for at in range(first, count):
-            is_listed[ids[at]] = False
-        ends[query] = count
+            pairs[at, P] = p
+            is_listed[pairs[at, Q]] = False
         if count >= request.capacity or work >= MAX_WORK:
-            return query + 1
-    return len(request.queries)
+            return query + 1, count
+    return len(request.queries), count
+
+
+@kernel
+def _drop_by_signature(pairs: Array, starts: Rows, signatures: Array, max_unmatched: Rows) -> int:
+    """Move the pairs whose signatures are alike to the front, and return how many they are.
+
+    This is a loop of its own, with no branch, so that its cache misses overlap.
+    """
+    kept = 0
+    for j in range(len(pairs)):
+        p, q = np.uint32(pairs[j, P]), np.uint32(pairs[j, Q])
+        pairs[kept, P] = p
+        pairs[kept, Q] = q
+        most = 2 * max_unmatched[starts[p + 1] - starts[p]]
+        # The query's bound does not hold for a longer string, which has a lower id.
+        kept += (popcount(signatures[p] ^ signatures[q]) <= most) | (q < p)
+    return kept

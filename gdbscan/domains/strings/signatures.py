@@ -10,17 +10,18 @@ are therefore compared by their q-grams too (see `grams`).
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Rows, offsets, sample
 from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors, unmatched_in_both
 from gdbscan.domains.strings.filtering import MAX_WORK, CandidateSearch, Filter
-from gdbscan.domains.strings.grams import GramSets, gram_sets, share_enough
+from gdbscan.domains.strings.grams import GramSets, gram_sets, sample_gram_sets, share_enough
 from gdbscan.domains.strings.jaro import MAX_PREFIX
-from gdbscan.domains.strings.packed import WORD, Packed, pack_by_length
+from gdbscan.domains.strings.packed import WORD, Packed, fitted_signatures, sample_signatures
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import Candidates, FilterQuery
+from gdbscan.domains.strings.verify import FilterQuery, P, Q
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
@@ -64,17 +65,17 @@ class Signatures(Filter):
 def _verifying_per_pair(space: StringSpace, bounds: Bounds, shortest: Rows) -> float:
     """The seconds that verifying takes, on average over all pairs of a sample."""
     rows = sample(space.n, 40 + math.isqrt(space.n) // 2)
-    some = pack_by_length(space.encoded.take(rows), Run(1))
-    lengths = np.diff(some.starts)
+    some = space.encoded.take(rows[np.argsort(-space.encoded.lengths[rows])])
+    signatures, lengths = sample_signatures(some), some.lengths
     p, q = np.triu_indices(len(rows), 1)
 
     # First come the filters on signature and length.
     allowed = np.array([unmatched_in_both(bounds, a, a, 0) for a in lengths.tolist()])
-    differing = np.bitwise_count(some.signatures[p] ^ some.signatures[q])
+    differing = np.bitwise_count(signatures[p] ^ signatures[q])
     is_candidate = (differing <= allowed[p]) & (shortest[lengths[p]] <= lengths[q])
 
     # The pairs that pass are compared by their q-grams.
-    grams = gram_sets(some, space.encoded, bounds)
+    grams = sample_gram_sets(some, space.encoded, bounds)
     step = 1 + len(p) * grams.bits.shape[1] // BLOCK  # This bounds the memory for huge strings.
     p, q = p[is_candidate][::step], q[is_candidate][::step]
     comparing = _COMPARE_A_WORD * grams.bits.shape[1] * len(p)
@@ -89,35 +90,38 @@ def _verifying_per_pair(space: StringSpace, bounds: Bounds, shortest: Rows) -> f
     return float(step * (comparing + seconds.sum()) / max(len(is_candidate), 1))
 
 
+class _SignatureTable(NamedTuple):
+    lengths: Rows
+    """The lengths that some string has, in descending order."""
+    signatures: Array
+    """The signature of each id."""
+    initials: Array
+    """The first byte of each id."""
+    grams: GramSets
+
+
 class _SignatureSearch(CandidateSearch):
     def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
-        self._initials = self.text.codes[self.text.starts[:-1]]
-        self._lengths = np.flatnonzero(space.encoded.histogram)[::-1].copy()
-        self._grams = gram_sets(self.text, space.encoded, self.bounds)
+        self._table = _SignatureTable(
+            lengths=np.flatnonzero(space.encoded.histogram)[::-1].copy(),
+            signatures=fitted_signatures(self.text, space.encoded, run),
+            initials=self.text.codes[self.text.starts[:-1]],
+            grams=gram_sets(self.text, space.encoded, self.bounds, run),
+        )
 
-    def propose(self, request: FilterQuery, candidates: Candidates) -> int:
-        text, bounds = self.text, self.bounds
-        return _scan(request, text, bounds, self._lengths, self._initials, self._grams, candidates)
+    def propose(self, request: FilterQuery, pairs: Array) -> tuple[int, int]:
+        return _scan(request, self.text, self.bounds, self._table, pairs)
 
 
 @kernel
 def _scan(
-    request: FilterQuery,
-    text: Packed,
-    bounds: Bounds,
-    lengths: Rows,
-    initials: Array,
-    grams: GramSets,
-    candidates: Candidates,
-) -> int:
-    """`CandidateSearch.propose`. The query has the length a, and its candidates the length b.
-
-    `lengths` has the lengths that occur, descending, and `initials` the first byte of each id.
-    """
+    request: FilterQuery, text: Packed, bounds: Bounds, table: _SignatureTable, pairs: Array
+) -> tuple[int, int]:
+    """`CandidateSearch.propose`. The query has the length a, and its candidates the length b."""
     queries, later_only, components, capacity = request
-    ids, ends = candidates
-    signatures, words = text.signatures, grams.bits.shape[1]
+    lengths, signatures, initials, grams = table
+    words = grams.bits.shape[1]
     count = work = 0
     for i, p in enumerate(queries):
         a = text.starts[p + 1] - text.starts[p]
@@ -144,10 +148,11 @@ def _scan(
                     is_alike = popcount(signatures[q] ^ signature) <= allowed
                     passed |= np.uint64(is_alike & (components[q] != component)) << k
                 while passed:
-                    ids[count] = start + trailing_zeros(passed)
-                    count += not words or share_enough(grams, p, ids[count], edits)
+                    other = start + trailing_zeros(passed)
+                    pairs[count, P] = p
+                    pairs[count, Q] = other
+                    count += not words or share_enough(grams, p, other, edits)
                     passed &= passed - np.uint64(1)
-        ends[i] = count
         if count >= capacity or work >= MAX_WORK:
-            return i + 1
-    return len(queries)
+            return i + 1, count
+    return len(queries), count

@@ -24,6 +24,7 @@ from gdbscan.arrays import Array, Floats, Mask, Rows, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import neighbor_lengths
+from gdbscan.domains.strings.duplicates import first_equal_strings
 from gdbscan.domains.strings.jaro import exact_distances, initials_of
 from gdbscan.domains.strings.outliers import (
     MIN_LENGTH,
@@ -33,25 +34,37 @@ from gdbscan.domains.strings.outliers import (
 )
 from gdbscan.domains.strings.packed import Encoded, as_words, encode
 from gdbscan.domains.strings.reading import (
-    as_strings,
-    emptied_among,
     holds_strings,
     look_like_packed_bits,
-    may_reach,
+    read_strings,
 )
 from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer, find_scorer
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.protocols.views import HammingView, StringView
 from gdbscan.runtime import rates
+from gdbscan.runtime.jit import is_compiled
+from gdbscan.runtime.policy import Tunable
+from gdbscan.runtime.run import current_run
 
 V = TypeVar("V")
 
 SECONDS_PER_CALL = 50 * rates.SETUP
 """How long one call of rapidfuzz may take, during which Ctrl-C is not heard."""
+MANY_ROWS = Tunable(20_000)
+"""From so many rows on, finding duplicates and taking subsets repay a kernel."""
 
 # What a space has computed from its rows, and must forget when it drops some.
-_CACHED = "column", "encoded", "_last_share", "_growing", "_lengths", "_initials", "_words"
+_CACHED = (
+    "column",
+    "encoded",
+    "_compared",
+    "_last_share",
+    "_growing",
+    "_lengths",
+    "_initials",
+    "_words",
+)
 _TOKEN_LISTS = list, tuple, np.ndarray
 _ROWS_PER_GROUP = 64  # So many rows of like length repay a call of their own.
 
@@ -127,21 +140,19 @@ class StringSpace(Space):
 
     def __init__(self, scorer: Scorer, data: Data) -> None:
         super().__init__(data.n)
-        strings, joined = as_strings(data)
+        strings, column = read_strings(data)
         self._data: Data = data
         self._rows: Rows | None = None  # In a subset, these are its rows of the data.
         self.scorer = scorer
         self.strings = strings
         self.triangle = scorer.triangle
         self.is_ratio = scorer.normalized
-        is_emptied = emptied_among(data, strings)
-        if is_emptied is not None:
-            self.emptied = np.where(is_emptied, np.arange(self.n), -1)
-        self._compared = scorer.prepared(strings)
-        self._joined: str | None = joined  # It is kept until `column` has used it.
-        if may_reach(MIN_LENGTH(), joined):
+        self.column = column
+        if column.emptied is not None:
+            self.emptied = np.where(column.emptied, np.arange(self.n), -1)
+        if column.lengths.max(initial=0) >= MIN_LENGTH():
             self._is_outlier = find_outliers(self._lengths)
-        length = len(joined) / max(self.n, 1)
+        length = max(len(column.codes) - 1, 0) / max(self.n, 1)
         area = length**2  # This is the size of a typical pair's table of edits.
         if self._is_outlier is not None:
             length, area = mean_length_and_area(self._lengths, self._is_outlier)
@@ -159,16 +170,18 @@ class StringSpace(Space):
     @functools.cached_property
     def column(self) -> StringColumn:
         """The strings in one buffer."""
-        joined = self._joined
-        self._joined = None
         if isinstance(self.strings, StringColumn):
             return self.strings
-        return StringColumn.of(self.strings, joined)
+        return StringColumn.of(self.strings)
 
     @functools.cached_property
     def encoded(self) -> Encoded:
         """The strings as bytes, for the indexes."""
         return encode(self.column)
+
+    def pick(self, rows: Rows) -> list[str]:
+        """These rows as Python's strings."""
+        return _pick(self.strings, rows)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         if self._is_outlier is None:
@@ -200,8 +213,11 @@ class StringSpace(Space):
             rows = rows[~is_outlier[rows]]
             blocks.append(super().within(rows, others[is_outlier[others]], eps))
             others = others[~is_outlier[others]]
-        for group, fitting in self._by_length(rows, others, eps):
-            blocks.append(self._tile(group, fitting, eps))
+        if self.scorer.edit_factor and hasattr(process, "Matcher"):  # It came with rapidfuzz 4.
+            blocks.append(self._matched(rows, others, eps))
+        else:
+            for group, fitting in self._by_length(rows, others, eps):
+                blocks.append(self._tile(group, fitting, eps))
         return blocks[0] if len(blocks) == 1 else Pairs.concatenate(blocks)
 
     def share(self, eps: float) -> float:
@@ -232,12 +248,10 @@ class StringSpace(Space):
         return space
 
     def keep(self, rows: Rows) -> None:
-        self.strings = _pick(self.strings, rows)
+        self.strings = self.column.take(rows) if _are_many(rows) else self.pick(rows)
         self._rows = rows if self._rows is None else self._rows[rows]
         if self.emptied is not None:
             self.emptied = self.emptied[rows] if (self.emptied[rows] >= 0).any() else None
-        self._compared = self.scorer.prepared(self.strings)
-        self._joined = None
         if self._is_outlier is not None:
             self._is_outlier = self._is_outlier[rows]
         for cached in _CACHED:
@@ -259,10 +273,12 @@ class StringSpace(Space):
         return self._growing.extended(data)
 
     def rank(self, rows: Rows) -> Rows:
-        return ranks(sorted(range(len(rows)), key=_pick(self.strings, rows).__getitem__))
+        return ranks(sorted(range(len(rows)), key=self.pick(rows).__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
-        strings = _pick(self.strings, rows)
+        if self.emptied is None and _are_many(rows) and self.encoded.exact:
+            return first_equal_strings(self.encoded, rows, current_run())
+        strings = self.pick(rows)
         if self.emptied is None:
             return first_equal(strings)
         return first_equal(zip(strings, self.emptied[rows].tolist(), strict=True))
@@ -276,9 +292,12 @@ class StringSpace(Space):
 
     @functools.cached_property
     def _lengths(self) -> Rows:
-        if isinstance(self.strings, StringColumn):
-            return self.strings.lengths.astype(np.intp)
-        return np.fromiter(map(len, self.strings), np.intp, self.n)
+        return self.column.lengths.astype(np.intp)
+
+    @functools.cached_property
+    def _compared(self) -> list[str] | StringColumn:
+        """The strings as rapidfuzz must get them."""
+        return self.scorer.prepared(cast(list[str], self.strings))
 
     @functools.cached_property
     def _initials(self) -> Array | None:
@@ -299,6 +318,14 @@ class StringSpace(Space):
                     yield rows[group], others[(theirs >= least) & (theirs <= most)]
                 return
         yield rows, others
+
+    def _matched(self, rows: Rows, others: Rows, eps: float) -> Pairs:
+        """`within`, by rapidfuzz's `Matcher`, which sorts by length and fills no matrix."""
+        self.calls.value += len(rows) * len(others)
+        matcher = process.Matcher(self._prepared(others), scorer=self.scorer.function)
+        found = matcher.within(self._prepared(rows), score_cutoff=self.scorer.score_cutoff(eps))
+        p = np.repeat(rows, np.diff(found.indptr))
+        return Pairs(p, others[found.indices], self.scorer.distances(found.scores)).within(eps)
 
     def _tile(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         """`within`, by one call of rapidfuzz."""
@@ -358,6 +385,11 @@ def _same_number(emptied: Rows, rows: Rows, others: Rows) -> Pairs:
     rows, others = rows[emptied[rows] >= 0], others[emptied[others] >= 0]
     _, i, j = np.intersect1d(emptied[rows], emptied[others], return_indices=True)
     return Pairs(rows[i], others[j], np.zeros(len(i)))
+
+
+def _are_many(rows: Rows) -> bool:
+    """Whether a step over these rows should take a kernel, and leave Python's strings alone."""
+    return len(rows) >= MANY_ROWS() and is_compiled(len(rows))
 
 
 def _pick(strings: list[str] | StringColumn, rows: Rows) -> list[str]:

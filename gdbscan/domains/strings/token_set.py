@@ -21,7 +21,7 @@ from gdbscan.domains.strings.filtering import MAX_WORK, Filter, FilterSearch, Fo
 from gdbscan.domains.strings.packed import BYTE_VALUES, WORD, Encoded, encode
 from gdbscan.domains.strings.scorers import TOKEN_SET
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import UNSURE, FilterQuery
+from gdbscan.domains.strings.verify import STEPS, UNSURE, FilterQuery, P, Q
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
@@ -49,7 +49,7 @@ class Words(Filter):
 
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         # A sample shows what share of the pairs passes the bound on characters.
-        some = _word_table([space.strings[row] for row in sample(space.n, 50).tolist()])
+        some = _word_table(space.pick(sample(space.n, 50)))
         a, b = np.meshgrid(some.lengths, some.lengths)
         matched = np.minimum(some.counts[:, None], some.counts[..., None]).sum(axis=0)
         passes = (2 * matched >= (1 - bounds.eps) * (a + b)) | (a * b == 0)
@@ -109,26 +109,30 @@ def _character_counts(text: Encoded) -> Array:
 class _WordSearch(FilterSearch):
     def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
-        self._table = _word_table([space.strings[row] for row in self.text.rows.tolist()])
+        self._table = _word_table(space.pick(self.text.rows))
 
     def find(self, request: FilterQuery) -> FoundPairs:
-        out = np.empty((2, request.capacity + self.n), np.intp)
-        done, count = _scan(request, self._table, min(self.bounds.eps, 1) + MARGIN, out)
-        pairs = np.vstack([self.text.rows[out[:, :count]], np.full(count, UNSURE)])
-        return FoundPairs(done, pairs, measured=0)
+        pairs = np.empty((request.capacity + self.n, 3), np.int32)
+        eps = min(self.bounds.eps, 1) + MARGIN
+        shared, matched = np.zeros(self.n, np.int32), np.empty(_TILE, np.uint16)
+        done, count = _scan(request, self._table, eps, shared, matched, pairs)
+        pairs[:count, STEPS] = UNSURE
+        return FoundPairs(done, pairs[:count], measured=0)
 
 
 @kernel
-def _scan(request: FilterQuery, table: _WordTable, eps: float, out: Array) -> tuple[int, int]:
-    """Write the two ids of each pair that passes to a column of `out`.
+def _scan(
+    request: FilterQuery, table: _WordTable, eps: float, shared: Array, matched: Array, pairs: Array
+) -> tuple[int, int]:
+    """Write the two ids of each pair that passes to a row of `pairs`.
 
-    Returns how many queries were answered, and how many pairs were written.
+    Returns how many queries were answered, and how many pairs were written. Two arrays are working
+    space: `shared` for the length of the words that each string shares with the query, and
+    `matched` for how many characters each string of a tile has in common with it.
     """
     queries, later_only, components, capacity = request
     lengths, counts, word_starts, words, word_lengths, posting_starts, postings = table
     n = len(lengths)
-    shared = np.zeros(n, np.int32)  # The length of the words that a string shares with the query.
-    matched = np.empty(_TILE, np.uint16)  # How many of its characters the query has too.
     found = 0
     for query, p in enumerate(queries):
         a, component = lengths[p], components[p]
@@ -155,8 +159,8 @@ def _scan(request: FilterQuery, table: _WordTable, eps: float, out: Array) -> tu
                     passes = (by_words | by_characters) & (components[q] != component)
                     passed |= np.uint64(passes) << k
                 while passed:
-                    out[0, found] = p
-                    out[1, found] = start + part + trailing_zeros(passed)
+                    pairs[found, P] = p
+                    pairs[found, Q] = start + part + trailing_zeros(passed)
                     found += 1
                     passed &= passed - np.uint64(1)
         shared[:] = 0

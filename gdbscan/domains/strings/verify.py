@@ -1,9 +1,14 @@
 """Tests the candidate pairs that a string index has proposed, with no call into Python.
 
-Signatures rule out most candidates (see `packed`). For the rest, a kernel counts the *steps*, which
-are edits of the kind that the scorer declares (see `scorers`). Myers' kernel is the quickest for
-Levenshtein's distance within one machine word, and Ukkonen's for long strings with few edits and
-for the other kinds of edit. Jaro's distance gets only a necessary test, and rapidfuzz decides.
+A kernel counts the *steps* of each pair, which are edits of the kind that the scorer declares (see
+`scorers`). Myers' kernel is the quickest for Levenshtein's distance within one machine word, and
+Ukkonen's for long strings with few edits and for the other kinds of edit. Jaro's distance gets only
+a necessary test, and rapidfuzz decides. A run compiles only the kernels that it needs.
+
+Candidates come in an array `pairs`, with a row for each: the ids of the query and the candidate
+(see `packed`), and then their steps. A query's rows are consecutive. Each kernel moves the rows
+that pass to the front, and returns how many they are. To avoid a branch, it writes every row, and
+advances only past those that pass.
 
 Throughout, the query has `a` characters from `codes[a_start]` on, and the candidate has `b` from
 `codes[b_start]` on. Indices are cast to uint64 because numba then skips its test for negative ones.
@@ -22,12 +27,17 @@ from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
 
 UNSURE = -1
 """Stands for the steps of a pair that rapidfuzz must measure."""
+P, Q, STEPS = range(3)
+"""The columns of `pairs`."""
+FETCHED_AHEAD = 256
+"""So many scattered reads are made in a row before they are needed, to overlap the cache misses."""
 
 # Ukkonen's kernel takes the square of the steps. It beats Myers' up to `_FEW_STEPS`, except on
 # strings of up to `_SHORT` characters. Past `_MANY_STEPS`, rapidfuzz beats it.
 _FEW_STEPS = 4
 _MANY_STEPS = 40
 _SHORT = 16
+_FEW_PAIRS = 30  # rapidfuzz measures so many quickly, which may spare compiling a kernel.
 _ONE = np.uint64(1)
 _BYTE = np.uint64(8)
 
@@ -45,98 +55,158 @@ class FilterQuery(NamedTuple):
     """The filter must stop once it has written this many results."""
 
 
-class Candidates(NamedTuple):
-    """The candidates of query i are `ids[ends[i - 1] : ends[i]]`, and the first start at 0."""
+def verify(pairs: Array, text: Packed, bounds: Bounds) -> Array:
+    """Those of these pairs that may be neighbours, with their steps or `UNSURE`."""
+    codes, starts = text.codes, text.starts
+    # For each byte, a bit for each of the first 64 positions at which the query has it.
+    positions = np.zeros(BYTE_VALUES, np.uint64)
+    if not bounds.edit_factor:
+        return pairs[: _test_jaro(pairs, codes, starts, bounds, text.exact, positions)]
+    if bounds.step_kind == MISMATCHES:
+        return pairs[: _test_hamming(pairs, codes, starts, bounds.max_steps)]
 
-    ids: Array
-    ends: Rows
+    mean_length = starts[-1] // len(text.rows)
+    if mean_length <= _SHORT or bounds.max_steps[mean_length] > _FEW_STEPS:
+        max_edits = bounds.edit_factor * bounds.max_unmatched
+        is_final = bounds.step_kind == EDITS and bounds.edit_factor == 1
+        pairs = pairs[: _test_myers(pairs, codes, starts, max_edits, is_final, positions)]
+        if np.count_nonzero(pairs[:, STEPS] == UNSURE) <= _FEW_PAIRS:
+            return pairs
+    else:
+        pairs[:, STEPS] = UNSURE
+    furthest = np.empty(2 * _MANY_STEPS + 3, np.intp)
+    kind = bounds.step_kind
+    return pairs[: _test_ukkonen(pairs, text.octets, starts, bounds.max_steps, kind, furthest)]
 
 
 @kernel
-def verify(
-    request: FilterQuery, candidates: Candidates, text: Packed, bounds: Bounds, out: Array
-) -> tuple[int, int]:
-    """Write the pairs that may be neighbours to the columns of `out`: two rows, and the steps.
+def drop_joined(pairs: Array, components: Array) -> int:
+    """Keep the pairs whose strings are in different components."""
+    kept = 0
+    for j in range(len(pairs)):
+        p, q = np.uint32(pairs[j, P]), np.uint32(pairs[j, Q])
+        pairs[np.uint64(kept), P] = p
+        pairs[np.uint64(kept), Q] = q
+        kept += components[p] != components[q]
+    return kept
 
-    Returns how many pairs were written, and how many were measured.
+
+@kernel
+def _test_myers(
+    pairs: Array, codes: Array, starts: Rows, max_edits: Rows, is_final: bool, positions: Array
+) -> int:
+    """Keep the pairs within `max_edits[longer length]` of Levenshtein's edits.
+
+    Those are the steps if the count `is_final` and the query fits in a machine word.
     """
-    queries, components = request.queries, request.components
-    ids, ends = candidates
-    codes, starts, octets = text.codes, text.starts, text.octets
-    _drop_by_signature(queries, ids, ends, text, bounds)
+    kept = a_start = a = 0
+    query = -1
+    for j in range(len(pairs)):
+        if j % FETCHED_AHEAD == 0:
+            _fetch(pairs, j, codes, starts)
+        p, q = pairs[j, P], np.uint32(pairs[j, Q])
+        if p != query:
+            query = p
+            a_start, a = _mark(positions, codes, starts, query, a_start, a)
+        b_start = starts[q]
+        b = starts[q + _ONE] - b_start
+        limit = max_edits[np.uint64(max(a, b))]
+        edits = _myers(positions, codes, a, b_start, b, limit)
+        _write(pairs, kept, p, q, edits if is_final and a <= WORD else UNSURE)
+        kept += edits <= limit
+    return kept
 
-    # For each byte, a bit for each of the first 64 positions at which the query has it.
-    positions = np.zeros(BYTE_VALUES, np.uint64)
-    furthest = np.empty(2 * _MANY_STEPS + 3, np.intp)  # The working array of `_ukkonen`.
-    found = measured = start = 0
-    for i in range(len(ends)):
-        p, end = queries[i], ends[i]
-        a_start = starts[p]
-        a = starts[p + 1] - a_start
-        if end > start:
-            skips_myers = (
-                bounds.edit_factor > 0 and bounds.max_steps[a] <= _FEW_STEPS and a > _SHORT
-            )
-            marked = 0 if skips_myers else min(a, WORD)
-            for k in range(marked):
-                positions[codes[a_start + k]] |= _ONE << np.uint64(k)
-            for j in range(start, end):
-                q = np.uint64(ids[j])
-                if components[p] == components[q]:
-                    continue
-                b_start = starts[q]
-                b = starts[q + _ONE] - b_start
-                measured += 1
-                limit = bounds.max_steps[max(a, b)]
-                steps = UNSURE
-                if not bounds.edit_factor:
-                    near = _jaro_allows(
-                        positions, codes, a_start, a, b_start, b, bounds, text.exact
-                    )
-                elif bounds.step_kind == MISMATCHES:
-                    steps = _hamming(codes, a_start, a, b_start, b)
-                    near = steps <= limit
-                elif bounds.step_kind == EDITS and a <= WORD and not skips_myers:
-                    steps = _myers(positions, codes, a, b_start, b, limit)
-                    near = steps <= limit
-                else:  # Myers' kernel gives a quick lower bound, and Ukkonen's the steps.
-                    edits = bounds.edit_factor * bounds.max_unmatched[max(a, b)]
-                    near = skips_myers or _myers(positions, codes, a, b_start, b, edits) <= edits
-                    if near:
-                        kind = bounds.step_kind
-                        steps = _ukkonen(octets, a_start, a, b_start, b, limit, kind, furthest)
-                        near = steps <= limit
-                # Writing every pair, and keeping only the near ones, avoids a branch.
-                out[0, found] = text.rows[p]
-                out[1, found] = q
-                out[2, found] = steps
-                found += near
-            for k in range(marked):
-                positions[codes[a_start + k]] = 0
-        start = end
-    for i in range(found):
-        out[1, i] = text.rows[out[1, i]]
-    return found, measured
+
+@kernel
+def _test_ukkonen(
+    pairs: Array, octets: Array, starts: Rows, max_steps: Rows, kind: int, furthest: Rows
+) -> int:
+    """Count the steps that are `UNSURE`, and keep the pairs within `max_steps[longer length]`."""
+    kept = 0
+    for j in range(len(pairs)):
+        if j % FETCHED_AHEAD == 0:
+            _fetch(pairs, j, octets, starts)
+        p, q, steps = pairs[j, P], np.uint32(pairs[j, Q]), np.intp(pairs[j, STEPS])
+        a_start, b_start = starts[p], starts[q]
+        a, b = starts[p + 1] - a_start, starts[q + _ONE] - b_start
+        limit = max_steps[max(a, b)]
+        if steps == UNSURE:
+            steps = _ukkonen(octets, a_start, a, b_start, b, limit, kind, furthest)
+        _write(pairs, kept, p, q, steps)
+        kept += steps <= limit
+    return kept
+
+
+@kernel
+def _test_hamming(pairs: Array, codes: Array, starts: Rows, max_steps: Rows) -> int:
+    """Keep the pairs with at most `max_steps[longer length]` mismatches."""
+    kept = 0
+    for j in range(len(pairs)):
+        if j % FETCHED_AHEAD == 0:
+            _fetch(pairs, j, codes, starts)
+        p, q = pairs[j, P], np.uint32(pairs[j, Q])
+        a_start, b_start = starts[p], starts[q]
+        a, b = starts[p + 1] - a_start, starts[q + _ONE] - b_start
+        steps = abs(a - b)
+        for i in range(min(a, b)):
+            steps += codes[np.uint64(a_start + i)] != codes[np.uint64(b_start + i)]
+        _write(pairs, kept, p, q, steps)
+        kept += steps <= max_steps[max(a, b)]
+    return kept
+
+
+@kernel
+def _test_jaro(
+    pairs: Array, codes: Array, starts: Rows, bounds: Bounds, exact: bool, positions: Array
+) -> int:
+    """Keep the pairs that may be within the radius under Jaro's or Winkler's distance."""
+    kept = a_start = a = 0
+    query = -1
+    for j in range(len(pairs)):
+        p, q = pairs[j, P], np.uint32(pairs[j, Q])
+        if p != query:
+            query = p
+            a_start, a = _mark(positions, codes, starts, query, a_start, a)
+        b_start = starts[q]
+        b = starts[q + _ONE] - b_start
+        pairs[np.uint64(kept), P] = p
+        pairs[np.uint64(kept), Q] = q
+        pairs[np.uint64(kept), STEPS] = UNSURE
+        kept += _jaro_allows(positions, codes, a_start, a, b_start, b, bounds, exact)
+    return kept
 
 
 @borrowing
-def _drop_by_signature(queries: Rows, ids: Array, ends: Rows, text: Packed, bounds: Bounds) -> None:
-    """Remove, in place, the candidates whose signatures differ too much from their query's.
+def _write(pairs: Array, at: int, p: int, q: np.uint32, steps: int) -> None:
+    pairs[np.uint64(at), P] = p
+    pairs[np.uint64(at), Q] = q
+    pairs[np.uint64(at), STEPS] = steps
 
-    This is a loop of its own, with no branch, so that its cache misses overlap.
-    """
-    starts, signatures = text.starts, text.signatures
-    kept = start = 0
-    for i in range(len(ends)):
-        p = queries[i]
-        most = 2 * bounds.max_unmatched[starts[p + 1] - starts[p]] if bounds.edit_factor else WORD
-        for j in range(start, ends[i]):
-            q = np.uint64(ids[j])
-            ids[kept] = q
-            # The query's bound does not hold for a longer string, which has a lower id.
-            kept += (popcount(signatures[p] ^ signatures[q]) <= most) | (q < p)
-        start = ends[i]
-        ends[i] = kept
+
+@borrowing
+def _fetch(pairs: Array, first: int, codes: Array, starts: Rows) -> None:
+    """Read the first character of the next candidates, which brings them into the cache."""
+    total = np.uint64(0)
+    for j in range(first, min(first + FETCHED_AHEAD, len(pairs))):
+        total += codes[np.uint64(starts[np.uint32(pairs[j, Q])])]
+    # The compiler would drop reads that have no effect. This one is harmless: the steps are not
+    # counted yet, or will be counted again.
+    if total == _ONE:
+        pairs[first, STEPS] = UNSURE
+
+
+@borrowing
+def _mark(
+    positions: Array, codes: Array, starts: Rows, query: int, old_start: int, old_length: int
+) -> tuple[int, int]:
+    """Change `positions` from the previous query to this one. Returns its start and length."""
+    for k in range(min(old_length, WORD)):
+        positions[codes[np.uint64(old_start + k)]] = 0
+    start = starts[query]
+    length = starts[query + 1] - start
+    for k in range(min(length, WORD)):
+        positions[codes[np.uint64(start + k)]] |= _ONE << np.uint64(k)
+    return start, length
 
 
 @borrowing
@@ -205,14 +275,6 @@ def _ukkonen(
             if d == goal and i >= end:
                 return taken
     return UNSURE if most < limit else limit + 1
-
-
-@borrowing
-def _hamming(codes: Array, a_start: int, a: int, b_start: int, b: int) -> int:
-    distance = abs(a - b)
-    for i in range(min(a, b)):
-        distance += codes[np.uint64(a_start + i)] != codes[np.uint64(b_start + i)]
-    return distance
 
 
 @borrowing

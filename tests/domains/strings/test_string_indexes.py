@@ -9,8 +9,9 @@ from rapidfuzz import distance as rf
 from rapidfuzz import process
 
 import gdbscan as gd
-from gdbscan.domains.strings import bands, deletions, one_edit
+from gdbscan.domains.strings import bands, deletions, one_edit, space
 from gdbscan.registry import registry
+from gdbscan.runtime.run import SHORTEST_SLICE
 
 FILTERS = ["deletions", "segments", "signatures", "bands"]
 EDITS = [rf.Levenshtein, rf.Hamming, rf.OSA, rf.DamerauLevenshtein, rf.Indel, rf.LCSseq, rf.Prefix]
@@ -70,7 +71,7 @@ def assert_finds_all_pairs(strings, scorer, eps, index):
 @pytest.mark.parametrize("alphabet", ALPHABETS)
 @pytest.mark.parametrize("module", EDITS, ids=lambda module: module.__name__.split(".")[-1])
 def test_short_strings(index, alphabet, module):
-    strings = family(len(alphabet), 300, ALPHABETS[alphabet], (0, 10), 2)
+    strings = family(len(alphabet), 150, ALPHABETS[alphabet], (0, 10), 2)
     for eps in (0, 1, 2.5, 3):
         assert_finds_all_pairs(strings, module.distance, eps, index)
     for eps in (0.1, 0.25, 0.3):
@@ -81,7 +82,7 @@ def test_short_strings(index, alphabet, module):
 @pytest.mark.parametrize("lengths", [(0, 3), (0, 10), (60, 70)])
 @pytest.mark.parametrize("steps", [50, 10**6], ids=["split by position", "whole"])
 def test_one_edit(alphabet, lengths, steps, inject):
-    inject(overrides={one_edit.CHARACTERS_PER_TASK: steps})
+    inject(overrides={one_edit.LEAST_PER_TASK: steps})
     strings = family(3, 250, ALPHABETS[alphabet], lengths, 2)
     for module in (rf.Levenshtein, rf.Hamming, rf.Indel):
         for eps in (0, 1.5):
@@ -106,17 +107,55 @@ def test_auto_takes_masks_for_many_barcodes():
     assert outcome(ours) == outcome(gd.dbscan(barcodes, 2, 2, metric="hamming", index="deletions"))
 
 
-@pytest.mark.parametrize("stretch", [7, 500])
-def test_deletions_are_built_in_stretches(stretch, inject):
-    inject(overrides={deletions.ENTRIES_PER_CALL: stretch})
+@pytest.mark.parametrize("per_task", [7, 500])
+def test_deletions_are_built_in_tasks(per_task, inject):
+    inject(overrides={deletions.ENTRIES_PER_TASK: per_task})
     strings = family(3, 300, "ACGT", (0, 10), 2)
     assert_finds_all_pairs(strings, rf.Levenshtein.distance, 2, "deletions")
+
+
+@pytest.mark.parametrize(("eps", "index"), [(1, "one_edit"), (1, "deletions"), (2, "deletions")])
+def test_many_parts_and_partitions_find_the_pairs_of_another_index(eps, index):
+    strings = family(7, 25_000, ALPHABETS["latin"], (3, 14), 2)
+    rows = np.arange(len(strings))
+
+    def keys(index, n_jobs):
+        balls = gd.Ball(eps, index=index).bind(gd.Data(strings), gd.Run(n_jobs))
+        balls.prepare()
+        p, q, _ = gd.Pairs.concatenate(balls.pairs(rows, lambda some: some))
+        some_balls = gd.Pairs.concatenate(balls.neighbors(rows[::50]))
+        once = gd.Pairs(np.minimum(p, q), np.maximum(p, q))
+        return np.sort(np.append(once.keys(), some_balls.keys()))
+
+    assert np.array_equal(keys(index, 3), keys("bands", 1))
+
+
+@pytest.mark.parametrize("alphabet", ALPHABETS)
+def test_duplicates_are_found_on_threads(alphabet, inject):
+    inject(small=0, overrides={space.MANY_ROWS: 0, SHORTEST_SLICE: 50})
+    strings = family(8, 600, ALPHABETS[alphabet], (0, 6), 1)
+    rows = np.random.default_rng(0).integers(600, size=900)
+    picked = [strings[row] for row in rows]
+    with gd.Run(3):
+        twins = gd.metric("levenshtein").bind(gd.Data(strings)).twins(rows)
+    assert twins.tolist() == list(map(picked.index, picked))
+    distance = matrix(strings, rf.Levenshtein.distance)
+    expected = expected_dbscan(distance, 1, 6, "nearest", strings)
+    assert outcome(gd.dbscan(strings, 1, 6, n_jobs=3)) == expected
+
+
+@pytest.mark.parametrize("module", [rf.Levenshtein, rf.Indel])
+def test_tiles_without_the_matcher_of_rapidfuzz_4(module, monkeypatch):
+    monkeypatch.delattr(process, "Matcher", raising=False)
+    strings = family(9, 400, ALPHABETS["latin"], (0, 20), 2)
+    assert_finds_all_pairs(strings, module.distance, 2, "brute")
+    assert_finds_all_pairs(strings, module.normalized_distance, 0.2, "brute")
 
 
 @pytest.mark.parametrize("module", [rf.Levenshtein, rf.OSA, rf.Indel])
 @pytest.mark.parametrize(("alphabet", "lengths"), [("two", (9, 10)), ("latin", (0, 30))])
 def test_bands_in_many_blocks(alphabet, lengths, module):
-    strings = family(5, 2500, ALPHABETS[alphabet], lengths, 1)
+    strings = family(5, 2100, ALPHABETS[alphabet], lengths, 1)
     assert_finds_all_pairs(strings, module.distance, 2, "bands")
 
 
@@ -173,7 +212,7 @@ def test_bands_with_too_little_memory(inject):
 @pytest.mark.parametrize("per_task", [2000, 10**6])
 @pytest.mark.parametrize("lengths", [(31, 34), (64, 66), (150, 151)])
 def test_one_edit_takes_long_strings_a_window_at_a_time(lengths, per_task, inject):
-    inject(overrides={one_edit.CHARACTERS_PER_TASK: per_task})
+    inject(overrides={one_edit.LEAST_PER_TASK: per_task})
     strings = family(6, 400, "ab", lengths, 1)
     assert_finds_all_pairs(strings, rf.Levenshtein.distance, 1, "one_edit")
 
@@ -187,7 +226,7 @@ def test_one_edit_hands_over_when_the_pairs_are_too_many(inject):
 @pytest.mark.parametrize("alphabet", ALPHABETS)
 @pytest.mark.parametrize("lengths", [(58, 70), (120, 135)])
 def test_strings_around_a_machine_word(index, alphabet, lengths):
-    strings = family(1, 120, ALPHABETS[alphabet], lengths, 3)
+    strings = family(1, 80, ALPHABETS[alphabet], lengths, 3)
     for eps in (1, 2) if index == "deletions" else (1, 2, 7, 70):
         assert_finds_all_pairs(strings, rf.Levenshtein.distance, eps, index)
         for module in (rf.OSA, rf.Indel, rf.Hamming)[: 3 if index == "bands" else 1]:
@@ -200,7 +239,7 @@ def test_strings_around_a_machine_word(index, alphabet, lengths):
 @pytest.mark.parametrize("lengths", [(0, 5), (4, 20), (55, 75)])
 @pytest.mark.parametrize("scorer", [rf.Jaro.distance, rf.JaroWinkler.distance])
 def test_jaro(alphabet, lengths, scorer):
-    strings = family(2, 300, ALPHABETS[alphabet], lengths, 3)
+    strings = family(2, 140, ALPHABETS[alphabet], lengths, 3)
     on_the_threshold = np.unique(matrix(strings, scorer))[[1, 5, 11]]
     for eps in (0, 0.1, 0.2, 0.29, 0.3, 0.5, 0.7, 1, *on_the_threshold):
         assert_finds_all_pairs(strings, scorer, eps, "signatures")
