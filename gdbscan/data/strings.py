@@ -6,15 +6,17 @@ marked, because it is near no other string, not even an empty one.
 """
 
 import functools
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows, boxed, offsets
-from gdbscan.data import Data
+from gdbscan.data import Data, frames
 from gdbscan.emptied import EmptiedString, find_emptied
 from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.run import current_run
 
 
 class StringColumn:
@@ -40,17 +42,59 @@ class StringColumn:
     @classmethod
     def of(cls, strings: list[str], joined: str | None = None) -> "StringColumn":
         """The column of these strings. If they are `joined` by NULs already, that saves a pass."""
-        text = "\0".join([*strings, ""]) if not joined else joined + "\0"
-        try:
-            codes: Array = np.frombuffer(bytearray(text, "latin-1"), np.uint8)
-        except UnicodeEncodeError:
-            codes = _narrowed(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4"))
-        ends = np.flatnonzero(codes == 0)
-        lengths = np.diff(ends, prepend=-1) - 1
-        if len(lengths) != len(strings):  # Some strings hold NULs of their own.
-            lengths = np.fromiter(map(len, strings), np.intp)
-        emptied = None if lengths.all() else find_emptied(strings)
-        return cls(codes, _narrowed(lengths), emptied)
+        codes = _code_points("\0".join([*strings, ""]) if not joined else joined + "\0")
+
+        def after_nuls(part: slice) -> Rows:
+            return np.flatnonzero(codes[part] == 0) + (part.start + 1)
+
+        starts = np.concatenate([[0], *current_run().map_slices(after_nuls, len(codes))])
+        if len(starts) != len(strings) + 1:  # Some strings hold NULs of their own.
+            starts = offsets(np.fromiter(map(len, strings), np.intp) + 1)
+        column = cls._from_starts(codes, starts)
+        column.emptied = None if column.lengths.all() else find_emptied(strings)
+        return column
+
+    @classmethod
+    def of_series(cls, series: Any) -> "StringColumn | None":
+        """The strings of a pandas, Polars or Arrow series, read from Arrow's buffers on threads.
+
+        It is None if the series keeps its strings in another way, or if any is missing.
+        """
+        array = _arrow_strings(series)
+        if array is None:
+            return None
+        import pyarrow  # type: ignore[import-untyped]
+        from pyarrow import compute
+
+        # The UTF-8 of each string gets a NUL, which moves it as many bytes on as its row.
+        byte_starts = np.frombuffer(array.buffers()[1], np.int64)[array.offset :][: len(array) + 1]
+        starts = np.empty(len(array) + 1, np.intp)
+        starts[-1] = byte_starts[-1] - byte_starts[0] + len(array)
+        codes = np.empty(starts[-1], np.uint8)
+        empty, nul = (pyarrow.scalar(text, array.type) for text in ("", "\0"))
+
+        def copy(part: slice) -> bool:
+            starts[part] = byte_starts[part] + np.arange(part.start, part.stop) - byte_starts[0]
+            size = byte_starts[part.stop] - byte_starts[part.start] + part.stop - part.start
+            ended = compute.binary_join_element_wise(array[part], empty, nul)
+            own = np.frombuffer(ended.buffers()[2], np.uint8, size)
+            codes[starts[part.start] :][:size] = own
+            return bool(own.max() < 128)
+
+        is_ascii = all(current_run().map_slices(copy, len(array)))
+        if is_ascii:
+            return cls._from_starts(codes, starts)
+        lengths = compute.utf8_length(array).to_numpy()
+        return cls(_code_points(str(codes.data, "utf-8")), _narrowed(lengths))
+
+    @classmethod
+    def _from_starts(cls, codes: Array, starts: Rows) -> "StringColumn":
+        def lengths(part: slice) -> Array:
+            return _narrowed(starts[1:][part] - starts[part] - 1)
+
+        column = cls(codes, np.concatenate(current_run().map_slices(lengths, len(starts) - 1)))
+        column.starts = starts
+        return column
 
     @classmethod
     def concatenate(cls, columns: list["StringColumn"]) -> "StringColumn":
@@ -133,6 +177,34 @@ class ColumnData(Data):
         super().__init__([])
         self.values = column
         self.n = len(column)
+
+
+def has_string_series(data: Data) -> bool:
+    """Whether the objects came as a series of a string type. Asking makes no object of any."""
+    return data.series is not None and frames.has_string_type(data.series)
+
+
+def _arrow_strings(series: Any) -> Any:
+    """The series as one Arrow array with 64-bit offsets, if that takes no Python objects."""
+    arrow = sys.modules.get("pyarrow")  # Importing it would take longer than most lists do.
+    storage = getattr(getattr(series, "dtype", None), "storage", "pyarrow")  # pandas has a choice.
+    if arrow is None or storage != "pyarrow" or not len(series):
+        return None
+    try:
+        array = frames.wrap(series).to_arrow().cast(arrow.large_string())
+    except NotImplementedError:  # Older versions cannot cast string views.
+        return None
+    if isinstance(array, arrow.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return None if array.null_count else array
+
+
+def _code_points(text: str) -> Array:
+    """The characters as numbers, in the smallest type that holds them."""
+    try:
+        return np.frombuffer(bytearray(text, "latin-1"), np.uint8)
+    except UnicodeEncodeError:
+        return _narrowed(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4"))
 
 
 def _narrowed(numbers: Array) -> Array:

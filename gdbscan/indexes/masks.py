@@ -160,7 +160,10 @@ class _MaskSearch(ShrinkingSearch):
             np.zeros((len(masks), buckets + 2), np.int32),
             np.array([sum(1 << top for top in range(view.bits - 1, _WORD, view.bits))], np.uint64),
         )
-        run.map(lambda mask: _sort_by_bucket(view.words, self._tables, mask), range(len(masks)))
+        run.map(
+            lambda mask: _sort_by_bucket(view.words, self._tables, mask, np.empty(n, np.uint32)),
+            range(len(masks)),
+        )
 
     def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
         view = self._view
@@ -203,11 +206,11 @@ def _mismatches(difference: np.uint64, tops: np.uint64) -> int:
 
 
 @kernel
-def _sort_by_bucket(words: Array, tables: _Tables, mask: int) -> None:
-    """Fill one mask's table by a counting sort."""
+@borrowing
+def _sort_by_bucket(words: Array, tables: _Tables, mask: int, buckets: Array) -> None:
+    """Fill one mask's table by a counting sort. `buckets` has room for the bucket of each row."""
     n, width = words.shape
     starts = tables.starts
-    buckets = np.empty(n, np.uint32)
     for row in range(n):
         hashed = np.uint64(0)
         for w in range(width):
@@ -227,6 +230,7 @@ def _sort_by_bucket(words: Array, tables: _Tables, mask: int) -> None:
 
 
 @kernel
+@borrowing
 def _scan(
     request: Scan,
     words: Array,

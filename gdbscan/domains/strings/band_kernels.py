@@ -30,7 +30,7 @@ from gdbscan.domains.strings.bands import (
 from gdbscan.domains.strings.bounds import MARGIN
 from gdbscan.domains.strings.filtering import MAX_WORK
 from gdbscan.domains.strings.packed import WORD
-from gdbscan.domains.strings.scorers import INDELS, MISMATCHES, SWAPS
+from gdbscan.domains.strings.scorers import INDELS
 from gdbscan.indexes.shrinking import Scan, drop_beyond, offer
 from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import borrowing, kernel, trailing_zeros
@@ -43,6 +43,7 @@ _MIXED = -1  # The label of a block whose strings have different labels.
 class _BandComparison(NamedTuple):
     """One block, by its items of `StringBlocks`, and one query."""
 
+    block: int
     start: int
     height: int
     pad: int
@@ -53,6 +54,7 @@ class _BandComparison(NamedTuple):
 
 
 @kernel
+@borrowing
 def fill_slices(some: Rows, text: Letters, blocks: StringBlocks, pads_in_front: bool) -> None:
     """Set the bits of `blocks.table` for some of the blocks. `text` has the strings by id."""
     for block in some:
@@ -68,15 +70,27 @@ def fill_slices(some: Rows, text: Letters, blocks: StringBlocks, pads_in_front: 
             for i in range(length):
                 symbol = text.symbols[np.uint64(at + i)]
                 blocks.table[np.uint64(top + i), word] |= bit
-                blocks.table[np.uint64(top + i + symbol * height), word] |= bit
+                blocks.table[np.uint64(top + i + blocks.offsets[block, symbol]), word] |= bit
 
 
 @kernel
+@borrowing
 def sweep(
-    request: Scan, text: Letters, steps: Steps, blocks: StringBlocks, scratch: Scratch, out: Pairs
+    request: Scan,
+    text: Letters,
+    steps: Steps,
+    blocks: StringBlocks,
+    scratch: Scratch,
+    out: Pairs,
+    swaps: bool | None,
+    indels: bool | None,
+    mismatches: bool | None,
 ) -> tuple[int, int]:
-    """`ShrinkingSearch.scan`. `text` has an item for each query, and `heap[0]` is its radius."""
-    first_ids, heights, pads, starts, table, rows, _ = blocks
+    """`ShrinkingSearch.scan`. `text` has an item for each query, and `heap[0]` is its radius.
+
+    The last three say which kind of step is counted, and are None where it is not theirs.
+    """
+    first_ids, heights, pads, starts, offsets, table, rows, _ = blocks
     heap, counter, column, block_labels, failed_limits, failed_prefixes = scratch
     labels = request.labels
     count = len(heights)
@@ -130,16 +144,18 @@ def sweep(
             alive = filled(1)
             if first_lane > 0 or size < BLOCK_SIZE:
                 alive = _lanes(counter, first_lane, size)
-            task = _BandComparison(starts[block], height, pad, at, length, limit)
+            task = _BandComparison(block, starts[block], height, pad, at, length, limit)
             digits = 0
             if starts[block] == starts[block + 1]:
                 limit = gap  # With no slices, only the lengths tell.
-            elif steps.kind == MISMATCHES:
-                alive, digits = _count_mismatches(table, text.symbols, task, alive, counter)
+            elif mismatches is not None:
+                alive, digits = _count_mismatches(
+                    table, offsets, text.symbols, task, alive, counter
+                )
             else:
                 symbols = text.symbols
                 alive, digits, read = _count_edits(
-                    table, symbols, task, alive, counter, column, steps.kind
+                    table, offsets, symbols, task, alive, counter, column, swaps, indels
                 )
                 if is_empty(alive):
                     if first_lane <= 0:
@@ -229,12 +245,14 @@ def _low_bits(count: int) -> np.uint64:
 @borrowing
 def _count_edits(
     table: Array,
+    offsets: Array,
     symbols: Array,
     task: _BandComparison,
     alive: Any,
     counter: Array,
     column: Array,
-    kind: int,
+    swaps: bool | None,
+    indels: bool | None,
 ) -> Any:
     """The `alive` strings that are within the limit, the counter's digits, and the columns read.
 
@@ -243,7 +261,7 @@ def _count_edits(
     falls, and where it is that of the cell before it on the diagonal. Padding matches nothing and
     costs nothing. The count follows the diagonal `goal`, which ends in the answer.
     """
-    start, height, pad, query_start, query_length, limit = task
+    block, start, height, pad, query_start, query_length, limit = task
     goal = height - query_length
     low = (max(goal - limit, 0) + goal - limit + 1) >> 1  # The first and last diagonal of the band.
     high = (min(goal + limit, pad) + goal + limit) >> 1
@@ -257,18 +275,18 @@ def _count_edits(
     letter = start  # Where the slices of the query's character start.
     for j in range(query_length):
         previous = letter
-        letter = start + symbols[np.uint64(query_start + j)] * height
+        letter = start + offsets[np.uint64(block), symbols[np.uint64(query_start + j)]]
         if j + high < height:  # One more row enters the band.
             put(column, 3 * (j + high), get(table, start + j + high))
             put(column, 3 * (j + high) + 1, filled(0))
         top = max(j + low, 0)
         gains, loses = filled(1), filled(0)  # How the cell above differs from the one on its left.
-        was_same = get(column, 3 * top - 1) if kind == SWAPS and top else filled(1)
+        was_same = get(column, 3 * top - 1) if swaps is not None and top else filled(1)
         goal_is_same = filled(1)
         for i in range(top, min(j + high + 1, height)):
             rises, falls = get(column, 3 * i), get(column, 3 * i + 1)
             equal = get(table, letter + i)
-            if kind == SWAPS:
+            if swaps is not None:
                 if i and j:
                     swapped = get(table, letter + i - 1) & get(table, previous + i)
                     equal = equal | ~was_same & swapped
@@ -279,7 +297,7 @@ def _count_edits(
                 goal_is_same = same
             fell = same & gains
             lost = (equal | loses) & rises
-            if kind == INDELS:
+            if indels is not None:
                 rose = (rises | falls) & ~fell
                 gains = ~lost
             else:
@@ -289,7 +307,7 @@ def _count_edits(
             put(column, 3 * i + 1, fell)
             loses = lost
         alive = alive & ~_add(counter, digits, ~goal_is_same)
-        if kind == INDELS and j + goal >= 0:  # A replacement takes two steps.
+        if indels is not None and j + goal >= 0:  # A replacement takes two steps.
             alive = alive & ~_add(counter, digits, ~goal_is_same & get(table, start + j + goal))
         if is_empty(alive):
             return alive, digits, j + 1
@@ -298,15 +316,15 @@ def _count_edits(
 
 @borrowing
 def _count_mismatches(
-    table: Array, symbols: Array, task: _BandComparison, alive: Any, counter: Array
+    table: Array, offsets: Array, symbols: Array, task: _BandComparison, alive: Any, counter: Array
 ) -> Any:
     """`_count_edits` for Hamming's distance, with the padding at the end."""
-    start, height, _, query_start, query_length, limit = task
+    block, start, height, _, query_start, query_length, limit = task
     digits = _reset(counter, limit + min(height - query_length, 0))
     for i in range(height):
         equal = ~get(table, start + i)  # Past the query's end, only padding matches.
         if i < query_length:
-            equal = get(table, start + i + symbols[np.uint64(query_start + i)] * height)
+            equal = get(table, start + i + offsets[block, symbols[np.uint64(query_start + i)]])
         alive = alive & ~_add(counter, digits, ~equal)
         if is_empty(alive):
             break

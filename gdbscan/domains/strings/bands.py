@@ -9,13 +9,14 @@ makes the index much slower.
 The strings are sorted by descending length, and then by their first characters. A string's *id* is
 its position in that order. The strings of a block thus start alike, and most queries are too far
 from all of them after a few characters. A block's *height* is the length of its longest string, to
-which the others are padded. Characters are renumbered as *symbols*, from 1 to at most 254.
+which the others are padded. Characters are renumbered as *symbols*, the most frequent first.
 
 This file lays out the blocks. `band_kernels` fills the tables, and is apart from it because
 importing it imports numba. `shrinking` turns that one scan into balls and nearest neighbours.
 """
 
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors
 from gdbscan.domains.strings.filtering import Filter, bounds_in, strings_in
 from gdbscan.domains.strings.packed import WORD
-from gdbscan.domains.strings.scorers import MISMATCHES
+from gdbscan.domains.strings.scorers import INDELS, MISMATCHES, SWAPS
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.indexes.shrinking import Scan, ShrinkingSearch
 from gdbscan.pairs import Pairs
@@ -47,8 +48,11 @@ MAX_TABLE_BYTES = Tunable(1 << 28)
 _SHORTEST_IN_BLOCK = 0.7  # This is a share of the longest. More padding would widen the band.
 _FEWEST_IN_BLOCK = BLOCK_SIZE // 8  # No block is cut to fewer strings just for a narrower band.
 _MIN_SYMBOLS = 32  # So many are kept even past `MAX_TABLE_BYTES`, or too many strings look alike.
-_MAX_SYMBOLS = 254  # A symbol is a byte, and two values are reserved (see `StringBlocks.table`).
-_SORTED_LETTERS = 5  # So many symbols fit in a 64-bit sort key beside the length.
+_MAX_SYMBOLS = 1 << 14  # Each block has an offset for each symbol, which limits their number.
+_FEW_SYMBOLS = 64  # Nearly every block has all of so few symbols, so each gets slices for all.
+_SORTED_LETTERS = 5  # A byte of so many symbols fits in a 64-bit sort key beside the length.
+_SLICE_BYTES = BLOCK_SIZE // 8
+_QUERIES_PER_CALL = 4096  # A call may stop early, so preparing more queries could be a waste.
 _COUNTER_DIGITS = 32  # No count of edits has more binary digits.
 _CHARACTERS_PER_TASK = 2**18
 _TYPICAL_NEAREST = 0.3  # The nearest strings typically differ in this share of their characters.
@@ -71,10 +75,13 @@ class StringBlocks(NamedTuple):
     """The padding of its shortest string."""
     starts: Rows
     """Where its slices start in `table`. A block with no slices has an empty range."""
+    offsets: Array
+    """`offsets[block, symbol]` is where a symbol's slices start, counted from the block's."""
     table: Array
-    """`table[start + symbol * height + i]` says which strings have that symbol at position i.
+    """`table[start + offset + i]` says which strings have that symbol at position i.
 
-    Symbol 0 stands for any character but padding, and the last for those that no string has.
+    At the offset 0 are the slices for any character but padding. They are followed by empty ones,
+    which stand for all symbols that the block lacks.
     """
     rows: Rows
     """The row of each id. The emptied strings come last, and are in no block."""
@@ -200,28 +207,34 @@ def _sort_keys(symbols: Array, starts: Rows, lengths: Rows) -> Rows:
     """Numbers that order strings as their ids do. `symbols` goes on past the last string."""
     keys = -lengths
     for i in range(_SORTED_LETTERS):
-        keys = keys << 8 | symbols[i:][starts]
+        keys = keys << 8 | np.minimum(symbols[i:][starts], 255)
     return keys
 
 
-def _assign_symbols(column: StringColumn, total_height: int) -> tuple[Array, Rows]:
-    """The symbol of each code point, and how many characters of the column share each symbol.
+def _assign_symbols(frequencies: Rows, most: int) -> tuple[Array, Rows]:
+    """The symbol of each code point, and how many of those that occur share each symbol.
 
-    The most frequent characters get a symbol each, and the rest share the last quarter of them.
-    One more symbol stands for all that the column lacks, and also ends the first array.
+    If there are more than the `most`, the frequent ones get a symbol each, and the rest share the
+    last quarter of them. One more symbol stands for all the rest, and ends the first array.
     """
-    frequencies = np.bincount(column.codes, minlength=1)
-    frequencies[0] -= len(column)  # Each string ends with a NUL.
-    bytes_per_symbol = BLOCK_SIZE // 8 * total_height + 1
-    affordable = max(MAX_TABLE_BYTES() // bytes_per_symbol, _MIN_SYMBOLS)
-    count = min(int(np.count_nonzero(frequencies)), affordable, _MAX_SYMBOLS)
-
-    rank = ranks(np.argsort(-frequencies, kind="stable"))
+    present = np.flatnonzero(frequencies)
+    count = min(len(present), most)
+    rank = ranks(np.argsort(-frequencies[present], kind="stable"))
     shared = max(count // 4, 1)
-    symbols = 1 + np.where(rank < count, rank, count - 1 - (rank - count) % shared)
-    absent = count + 1
-    sharers = np.bincount(symbols[frequencies > 0], minlength=absent + 1)
-    return np.append(np.where(frequencies, symbols, absent), absent).astype(np.uint8), sharers
+    symbols = np.full(len(frequencies) + 1, count, np.uint16)
+    symbols[present] = np.where(rank < count, rank, count - 1 - (rank - count) % shared)
+    return symbols, np.bincount(symbols[present], minlength=count + 1)
+
+
+def _symbols_in_blocks(text: Letters, first_ids: Rows, count: int) -> Mask:
+    """For each block and each of so many symbols, whether it gets slices. The last never does."""
+    has_slices = np.full((len(first_ids) - 1, count), count <= _FEW_SYMBOLS)
+    if count > _FEW_SYMBOLS:
+        for block, (first, last) in enumerate(itertools.pairwise(first_ids.tolist())):
+            own = text.symbols[ranges(text.starts[first:last], text.lengths[first:last])]
+            has_slices[block, own] = True
+    has_slices[:, -1] = False
+    return has_slices
 
 
 class _BandSearch(ShrinkingSearch):
@@ -242,31 +255,53 @@ class _BandSearch(ShrinkingSearch):
         sliced_heights = np.where(heights > MAX_HEIGHT(), 0, heights)
         self._tallest = int(sliced_heights.max(initial=0))
 
-        self._symbols, sharers = _assign_symbols(column, int(sliced_heights.sum()))
-        self._is_shared = sharers > 1
+        frequencies = np.bincount(column.codes, minlength=1)
+        frequencies[0] -= space.n  # Each string ends with a NUL.
+        rows, has_slices = self._arrange(frequencies, _MAX_SYMBOLS, first_ids)
+        # Two more sets of slices in each block stand for any symbol, and for none.
+        if _SLICE_BYTES * sliced_heights @ (has_slices.sum(axis=1) + 2) > MAX_TABLE_BYTES():
+            affordable = MAX_TABLE_BYTES() // (_SLICE_BYTES * int(sliced_heights.sum()))
+            most = min(max(affordable, _MIN_SYMBOLS), _MAX_SYMBOLS)
+            rows, has_slices = self._arrange(frequencies, most, first_ids)
         self._counts_exactly = (sliced_heights == heights).all() and scorer.exact_up_to == math.inf
         self.is_exact = bool(self._counts_exactly and not self._is_shared.any())
 
-        symbols = self._translated(column)
-        keys = _sort_keys(symbols, column.starts[:-1], lengths)
-        rows = np.argsort(keys)
-        self._last_keys = keys[rows[first_ids[1:-1] - 1]]
-        homes = np.repeat(np.arange(len(heights) + 1), np.diff(first_ids, append=space.n))
-        self._by_id = Letters(symbols, column.starts[rows], lengths[rows], homes)
-
-        starts = offsets(sliced_heights * len(sharers))
-        table = _zero_slices(starts[-1])
-        self._blocks = StringBlocks(first_ids, heights, pads, starts, table, rows, lengths[rows])
+        places = np.where(has_slices, 1 + np.cumsum(has_slices, axis=1), 1)
+        starts = offsets(sliced_heights * (has_slices.sum(axis=1) + 2))
+        self._blocks = StringBlocks(
+            first_ids=first_ids,
+            heights=heights,
+            pads=pads,
+            starts=starts,
+            offsets=(places * sliced_heights[:, None]).astype(np.uint32),
+            table=_zero_slices(starts[-1]),
+            rows=rows,
+            lengths=self._by_id.lengths,
+        )
         pads_in_front = scorer.step_kind != MISMATCHES
-        tasks = 1 + len(symbols) // _CHARACTERS_PER_TASK
+        tasks = 1 + len(column.codes) // _CHARACTERS_PER_TASK
         run.map(
             lambda some: fill_slices(some, self._by_id, self._blocks, pads_in_front),
             np.array_split(np.arange(len(heights)), tasks),
         )
 
+    def _arrange(self, frequencies: Rows, most_symbols: int, first_ids: Rows) -> tuple[Rows, Mask]:
+        """Choose the symbols and sort the strings. Returns the rows, and `_symbols_in_blocks`."""
+        column, lengths = self.space.column, self._lengths_in(self.space)
+        self._symbols, sharers = _assign_symbols(frequencies, most_symbols)
+        self._is_shared = sharers > 1
+        symbols = self._translated(column)
+        keys = _sort_keys(symbols, column.starts[:-1], lengths)
+        rows = np.argsort(keys)
+        self._last_keys = keys[rows[first_ids[1:-1] - 1]]
+        homes = np.repeat(np.arange(len(first_ids)), np.diff(first_ids, append=self.n))
+        self._by_id = Letters(symbols, column.starts[rows], lengths[rows], homes)
+        return rows, _symbols_in_blocks(self._by_id, first_ids, len(sharers))
+
     def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
         from gdbscan.domains.strings.band_kernels import sweep
 
+        request = request.where(slice(_QUERIES_PER_CALL))
         text = self._letters(request.queries, request.later_only)
         scratch = Scratch(
             np.empty(max(request.k, 1)),
@@ -274,7 +309,9 @@ class _BandSearch(ShrinkingSearch):
             _zero_slices(3 * self._tallest),
             *np.zeros((3, len(self._blocks.heights)), np.intp),
         )
-        return sweep(request, text, self._steps, self._blocks, scratch, out)
+        # numba drops the branches for an argument that is None, and so compiles only one kind.
+        kinds = [self._steps.kind == kind or None for kind in (SWAPS, INDELS, MISMATCHES)]
+        return sweep(request, text, self._steps, self._blocks, scratch, out, *kinds)
 
     def are_exact(self, rows: Rows) -> Mask:
         # A symbol that two characters share misleads only the queries that hold it.
@@ -307,7 +344,7 @@ class _BandSearch(ShrinkingSearch):
 
     def _translated(self, column: StringColumn) -> Array:
         """The column's characters as symbols, with spare ones at the end for `_sort_keys`."""
-        symbols = np.zeros(len(column.codes) + _SORTED_LETTERS, np.uint8)
+        symbols = np.zeros(len(column.codes) + _SORTED_LETTERS, np.uint16)
         self._symbols.take(column.codes, out=symbols[: len(column.codes)], mode="clip")
         return symbols
 

@@ -34,7 +34,7 @@ from gdbscan.domains.strings.verify import FETCHED_AHEAD, FilterQuery, P, Q
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run, current_run
 
@@ -213,6 +213,7 @@ def _posting_lists(entries: Array, bits: int) -> int:
 
 
 @kernel
+@borrowing
 def _hash_variants(
     task: _HashTask,
     codes: Array,
@@ -271,6 +272,7 @@ def _hash_variants(
 
 
 @kernel
+@borrowing
 def _drop_lone_entries(entries: Array, bits: int, counts: Array) -> int:
     """Move to the front the entries whose hash may occur twice, and return how many they are.
 
@@ -288,6 +290,7 @@ def _drop_lone_entries(entries: Array, bits: int, counts: Array) -> int:
 
 
 @kernel
+@borrowing
 def _drop_repeats(entries: Array, size: int) -> int:
     """Keep one of each of the first `size` entries, which are sorted. Returns how many are left.
 
@@ -308,6 +311,7 @@ def _drop_repeats(entries: Array, size: int) -> int:
 
 
 @kernel
+@borrowing
 def _refer(entries: Array, starts: Rows, sizes: Rows, later_only: bool, out: Array) -> int:
     """Write the references of the entries in these ranges, and return how many they are."""
     count = np.uint64(0)
@@ -325,6 +329,7 @@ def _refer(entries: Array, starts: Rows, sizes: Rows, later_only: bool, out: Arr
 
 
 @kernel
+@borrowing
 def _follow(
     request: FilterQuery, references: _References, entries: Array, is_listed: Array, pairs: Array
 ) -> tuple[int, int]:

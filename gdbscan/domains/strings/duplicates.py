@@ -10,7 +10,7 @@ import numpy as np
 from gdbscan.arrays import Array, Rows
 from gdbscan.domains.strings.packed import Encoded
 from gdbscan.runtime.atomics import compare_and_swap
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 
 _FREE = -1
@@ -31,6 +31,7 @@ def first_equal_strings(text: Encoded, rows: Rows, run: Run) -> Rows:
 
 
 @kernel
+@borrowing
 def _insert(
     first: int, last: int, rows: Rows, codes: Array, starts: Rows, table: Array, slots: Rows
 ) -> None:

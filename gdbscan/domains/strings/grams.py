@@ -89,6 +89,7 @@ def _bit_of(octets: Any, q: int, words: int) -> Any:
 
 
 @kernel
+@borrowing
 def _hash_grams(octets: Array, starts: Rows, q: int, bits: Array) -> None:
     """Set a bit for each q-gram of as many strings as `bits` has rows."""
     for p in range(len(bits)):

@@ -9,7 +9,7 @@ strings that equal another outside the window take part in its joins. For exampl
 "ar" of "cart", those are the strings of length 3 or 4 that start with "c" and end with "t".
 
 All pairs are listed when the index is built. If they outgrow their budget, the index "deletions"
-takes over. Strings are known by their ids, longest first (see `packed`).
+takes over, or "segments" for long strings. An *id* numbers the strings by descending length.
 """
 
 import threading
@@ -20,9 +20,17 @@ import numpy as np
 from gdbscan.arrays import Array, Rows, batches, offsets, ranges
 from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.deletions import Deletions
-from gdbscan.domains.strings.filtering import MAX_WORK, bounds_in, decide, hash_slot, strings_in
+from gdbscan.domains.strings.filtering import (
+    MAX_WORK,
+    Filter,
+    bounds_in,
+    decide,
+    hash_slot,
+    strings_in,
+)
 from gdbscan.domains.strings.packed import Packed, pack_by_length
 from gdbscan.domains.strings.scorers import INDELS, MISMATCHES
+from gdbscan.domains.strings.segments import Segments
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import STEPS, UNSURE, P, Q
 from gdbscan.indexes.precomputed import EntrySearch
@@ -51,7 +59,7 @@ _JOIN_IN_A_WINDOW = 2 * rates.RANDOM_ACCESS
 _START_A_LENGTH = 5 * rates.PYTHON_CALL
 
 
-class OneEdit(Deletions):
+class OneEdit(Filter):
     """Lists all pairs of strings that are equal but for one position."""
 
     building = 1
@@ -72,9 +80,10 @@ class OneEdit(Deletions):
 
     def search(self, space: StringSpace, need: Need, run: Run) -> Search:
         pairs = _all_pairs(space, need.eps, run)
-        if pairs is None:
-            return super().search(space, need, run)
-        return EntrySearch(space, pairs, need.eps)
+        if pairs is not None:
+            return EntrySearch(space, pairs, need.eps)
+        fallback = Segments() if Deletions().refusal(space, need) else Deletions()
+        return fallback.search(space, need, run)
 
 
 def _window_counts(lengths: Rows) -> Rows:
@@ -206,6 +215,7 @@ def _scratch_for(windows: _Windows) -> _Scratch:
 
 
 @kernel
+@borrowing
 def _join(
     windows: _Windows, codes: Array, octets: Array, starts: Rows, scratch: _Scratch, out: Array
 ) -> int:

@@ -19,7 +19,7 @@ from rapidfuzz.distance import Prefix
 from gdbscan.arrays import Array, Rows, bits_for, offsets, packed_words, ranges, sample
 from gdbscan.data.strings import StringColumn
 from gdbscan.protocols.views import HammingView
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run, current_run
 
 WORD = 64
@@ -80,10 +80,7 @@ def encode(column: StringColumn) -> Encoded:
         codes = points.view()
         exact = True
     else:
-        used = np.zeros(int(points.max()) + 1, bool)
-        used[points] = True
-        codes = np.cumsum(used).astype(np.uint8)[points]
-        exact = bool(used.sum() <= BYTE_VALUES)
+        codes, exact = _renumbered(points)
     codes.flags.writeable = False  # With one array type, each kernel compiles once.
     lengths = np.empty(len(column), np.intp)
 
@@ -97,6 +94,17 @@ def encode(column: StringColumn) -> Encoded:
         histogram[: len(counts)] += counts
     statistics = _alphabet_size(codes, points), _common_prefix(codes, column.starts, lengths)
     return Encoded(codes, column.starts, lengths, exact, histogram, *statistics)
+
+
+def _renumbered(points: Array) -> tuple[Array, bool]:
+    """A byte for each of these code points, and whether different ones have different bytes."""
+    run = current_run()
+    is_used = np.zeros(int(points.max()) + 1, bool)
+    run.map_slices(lambda part: is_used.put(points[part], np.True_), len(points))
+    byte_of_point = np.cumsum(is_used).astype(np.uint8)
+    codes = np.empty(len(points), np.uint8)
+    run.map_slices(lambda part: byte_of_point.take(points[part], out=codes[part]), len(points))
+    return codes, bool(is_used.sum() <= BYTE_VALUES)
 
 
 def _alphabet_size(codes: Array, points: Array) -> float:
@@ -258,6 +266,7 @@ def _signatures(codes: Array, starts: Rows, lengths: Rows, bits: Array) -> Array
 
 
 @kernel
+@borrowing
 def _assign_ids(first_row: int, lengths: Rows, next_ids: Rows, rows: Rows) -> None:
     """Give consecutive rows with these lengths the next id of their length, in `rows`."""
     for i in range(len(lengths)):
@@ -267,6 +276,7 @@ def _assign_ids(first_row: int, lengths: Rows, next_ids: Rows, rows: Rows) -> No
 
 
 @kernel
+@borrowing
 def _copy(
     source: Array,
     source_starts: Rows,
@@ -288,6 +298,7 @@ def _copy(
 
 
 @kernel
+@borrowing
 def _sign(
     codes: Array, starts: Rows, lengths: Rows, bits: Array, seen: Array, signatures: Array
 ) -> None:

@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from gdbscan.arrays import Array, Rows, offsets
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 
 T = TypeVar("T")
@@ -48,6 +48,7 @@ def partitioned(
 
 
 @kernel
+@borrowing
 def _scatter(items: Array, shift: int, cursors: Rows, out: Array) -> None:
     """Write each item at its partition's cursor, unless `out` is empty, and advance that cursor."""
     for i in range(len(items)):

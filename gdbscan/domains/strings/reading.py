@@ -15,8 +15,9 @@ import numpy as np
 from gdbscan import errors
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, is_frame
-from gdbscan.data.strings import StringColumn
+from gdbscan.data.strings import StringColumn, has_string_series
 from gdbscan.emptied import find_emptied
+from gdbscan.runtime.policy import is_small
 
 MAX_LENGTH = 1_000_000  # One edit distance between two such strings takes half a minute.
 
@@ -25,6 +26,8 @@ def holds_strings(data: Data) -> bool:
     """Whether the first object is a string, bytes or a list of them, or all are missing."""
     if data.are_nodes:
         return False
+    if has_string_series(data.unwrapped()):
+        return True
     values = data.unwrapped().values
     if not isinstance(values, list):
         return isinstance(values, StringColumn)
@@ -37,6 +40,8 @@ def holds_strings(data: Data) -> bool:
 
 def look_like_packed_bits(data: Data) -> bool:
     """Whether the first objects look like hashes: binary data of one length, in 4-byte words."""
+    if has_string_series(data.unwrapped()):
+        return False
     values = data.unwrapped().values
     if not isinstance(values, list) or not values or not isinstance(values[0], bytes):
         return False
@@ -49,10 +54,10 @@ def look_like_packed_bits(data: Data) -> bool:
 def read_strings(data: Data) -> tuple[list[str] | StringColumn, StringColumn]:
     """One string for each object, in the form in which they came, and as a column."""
     data = data.unwrapped()
-    if isinstance(data.values, StringColumn):
-        strings = column = data.values
+    column = _ready_column(data)
+    if column is not None:
         _check_lengths(column)
-        return strings, column
+        return column, column
     listed, joined = _converted(data)
     column = StringColumn.of(listed, joined)
     _check_lengths(column)
@@ -63,9 +68,15 @@ def read_strings(data: Data) -> tuple[list[str] | StringColumn, StringColumn]:
 
 def as_strings(data: Data) -> tuple[Any, str | None]:
     """`read_strings`, with the text of a list in place of its column."""
-    if isinstance(data.unwrapped().values, StringColumn):
-        return read_strings(data)[1], None
-    return _converted(data.unwrapped())
+    column = _ready_column(data.unwrapped())
+    return _converted(data.unwrapped()) if column is None else (column, None)
+
+
+def _ready_column(data: Data) -> StringColumn | None:
+    """The strings as a column, if that needs no Python object for each."""
+    if has_string_series(data):
+        return None if is_small(data.n) else StringColumn.of_series(data.series)
+    return data.values if isinstance(data.values, StringColumn) else None
 
 
 def _check_lengths(column: StringColumn) -> None:

@@ -20,7 +20,7 @@ from gdbscan.domains.strings.filtering import (
     Filter,
     hash_slot,
 )
-from gdbscan.domains.strings.packed import Encoded, Packed, fitted_signatures
+from gdbscan.domains.strings.packed import WORD, Encoded, Packed, fitted_signatures
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import FilterQuery, P, Q
 from gdbscan.protocols.indexes import Need, Search
@@ -46,14 +46,16 @@ class Segments(Filter):
         # For each fitting length, a query tries about segments**2 / 3 positions in all.
         lookups = float(counts @ (fitting_lengths * (segments**2 / 3 + 1)))
         mean = float(counts @ segments) / space.n
+        seconds = _STORE_A_SEGMENT * mean * space.n + _LOOK_UP_A_SUBSTRING * lookups
+        if (
+            bounds.edit_factor * bounds.max_unmatched[-1] <= 1
+            and len(space.encoded.codes) <= WORD * space.n
+        ):
+            return seconds  # "one_edit" is quicker for such strings, whatever a sample shows.
         # The equal segments in a sample of about 5 sqrt(n) segments are scaled up to all pairs.
         some = space.encoded.take(sample(space.n, int(5 * space.n**0.5 / mean) + 2))
         candidates = _equal_segments(some, segments) * (space.n / len(some.lengths)) ** 2 * mean
-        return (
-            _STORE_A_SEGMENT * mean * space.n
-            + _LOOK_UP_A_SUBSTRING * lookups
-            + _TEST_A_CANDIDATE * candidates
-        )
+        return seconds + _TEST_A_CANDIDATE * candidates
 
     def search(self, space: StringSpace, need: Need, run: Run) -> Search:
         return _SegmentSearch(space, need, run)
@@ -155,6 +157,7 @@ def _key(prefixes: Array, powers: Array, start: int, stop: int, length: int, i: 
 
 
 @kernel
+@borrowing
 def _hash_segments(
     text: Packed, segments: Rows, powers: Array, prefixes: Array, entries: Array
 ) -> None:
@@ -170,6 +173,7 @@ def _hash_segments(
 
 
 @kernel
+@borrowing
 def _look_up(
     request: FilterQuery,
     text: Packed,
@@ -218,6 +222,7 @@ def _look_up(
 
 
 @kernel
+@borrowing
 def _drop_by_signature(pairs: Array, starts: Rows, signatures: Array, max_unmatched: Rows) -> int:
     """Move the pairs whose signatures are alike to the front, and return how many they are.
 

@@ -25,7 +25,7 @@ from gdbscan.domains.strings.verify import FilterQuery, P, Q
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
-from gdbscan.runtime.jit import kernel, popcount, trailing_zeros
+from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
 from gdbscan.runtime.run import Run
 
 _SIGN_A_CHARACTER = 4 * rates.OPERATION
@@ -115,6 +115,7 @@ class _SignatureSearch(CandidateSearch):
 
 
 @kernel
+@borrowing
 def _scan(
     request: FilterQuery, text: Packed, bounds: Bounds, table: _SignatureTable, pairs: Array
 ) -> tuple[int, int]:

@@ -80,6 +80,7 @@ def verify(pairs: Array, text: Packed, bounds: Bounds) -> Array:
 
 
 @kernel
+@borrowing
 def drop_joined(pairs: Array, components: Array) -> int:
     """Keep the pairs whose strings are in different components."""
     kept = 0
@@ -92,6 +93,7 @@ def drop_joined(pairs: Array, components: Array) -> int:
 
 
 @kernel
+@borrowing
 def _test_myers(
     pairs: Array, codes: Array, starts: Rows, max_edits: Rows, is_final: bool, positions: Array
 ) -> int:
@@ -118,6 +120,7 @@ def _test_myers(
 
 
 @kernel
+@borrowing
 def _test_ukkonen(
     pairs: Array, octets: Array, starts: Rows, max_steps: Rows, kind: int, furthest: Rows
 ) -> int:
@@ -138,6 +141,7 @@ def _test_ukkonen(
 
 
 @kernel
+@borrowing
 def _test_hamming(pairs: Array, codes: Array, starts: Rows, max_steps: Rows) -> int:
     """Keep the pairs with at most `max_steps[longer length]` mismatches."""
     kept = 0
@@ -156,6 +160,7 @@ def _test_hamming(pairs: Array, codes: Array, starts: Rows, max_steps: Rows) -> 
 
 
 @kernel
+@borrowing
 def _test_jaro(
     pairs: Array, codes: Array, starts: Rows, bounds: Bounds, exact: bool, positions: Array
 ) -> int:
@@ -218,6 +223,8 @@ def _myers(positions: Array, codes: Array, a: int, b_start: int, b: int, limit: 
     values never fall. So it may stop past the limit, and if a > WORD it gives a lower bound.
     """
     distance = abs(a - b)
+    if b <= _SHORT:  # Reading on is quicker than a stop that the processor cannot predict.
+        limit = WORD
     up = ~np.uint64(0)
     down = np.uint64(0)
     for j in range(min(b, WORD - (a - b))):

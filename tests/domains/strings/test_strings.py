@@ -17,6 +17,7 @@ from rapidfuzz import fuzz, process
 import gdbscan as gd
 from gdbscan.domains.strings import outliers
 from gdbscan.domains.strings.scorers import KNOWN, TOKEN_SET
+from gdbscan.runtime.run import SHORTEST_SLICE
 
 
 def token_set(a, b):
@@ -271,6 +272,7 @@ def test_one_huge_string_is_not_scanned_for_each_word(run, monkeypatch):
         cells.append(sum(len(x) * len(y) for x, y in zip(a, b, strict=True) if x != y))
         return cpdist(a, b, **options)
 
+    monkeypatch.delattr(process, "Matcher", raising=False)  # Every tile then goes to `cdist`.
     monkeypatch.setattr(process, "cdist", tile)
     monkeypatch.setattr(process, "cpdist", paired)
     run([*drawn("abcdefgh", 400, 3, 9), "abcdefg" * 140_000], 3)
@@ -292,3 +294,34 @@ def test_strings_in_arrow(kind):
 def test_every_scorer_survives_a_pickle():
     for scorer in [*KNOWN.values(), TOKEN_SET]:
         assert pickle.loads(pickle.dumps(scorer)) == scorer
+
+
+@pytest.mark.parametrize("extra", ["", "\0", "é", "\U0001f600"])
+@pytest.mark.parametrize("container", ["sliced", "chunked", "large", "pandas", "polars"])
+def test_arrow_strings_are_read_without_python_objects(container, extra, inject):
+    pa = pytest.importorskip("pyarrow")
+    inject(small=0, overrides={SHORTEST_SLICE: 16})
+    strings = ["", *drawn("abc" + extra, 150, 0, 6), ""]
+    if container in ("pandas", "polars"):
+        library = pytest.importorskip(container)
+        options = {"dtype": "string[pyarrow]"} if container == "pandas" else {}
+        series = library.Series(strings, **options)
+    else:
+        series = {
+            "sliced": pa.array(["dropped", *strings])[1:],
+            "chunked": pa.chunked_array([strings[:40], [], strings[40:]], pa.string()),
+            "large": pa.array(strings, pa.large_string()),
+        }[container]
+    data = gd.Data(series)
+    with gd.Run(2):
+        space = gd.metric("levenshtein").bind(data)
+    assert "values" not in vars(data)
+    assert list(space.view(gd.StringView).strings) == strings
+    assert np.array_equal(gd.dbscan(series, 1, 8).labels, gd.dbscan(strings, 1, 8).labels)
+
+
+def test_a_missing_string_in_a_large_arrow_column_is_named(inject):
+    pa = pytest.importorskip("pyarrow")
+    inject(small=0)
+    with pytest.raises(ValueError, match=r"row 1 .*is missing"):
+        gd.dbscan(pa.array(["a", None, "b"]), 1)
