@@ -18,6 +18,8 @@ from gdbscan.emptied import EmptiedString, find_emptied
 from gdbscan.runtime.jit import tiered
 from gdbscan.runtime.run import current_run
 
+_CODES_PER_TASK = 1 << 19  # Searching fewer for NULs is not worth a thread.
+
 
 class StringColumn:
     """A column of strings, with those methods of an array that the package uses.
@@ -44,10 +46,11 @@ class StringColumn:
         """The column of these strings. If they are `joined` by NULs already, that saves a pass."""
         codes = _code_points("\0".join([*strings, ""]) if not joined else joined + "\0")
 
-        def after_nuls(part: slice) -> Rows:
-            return np.flatnonzero(codes[part] == 0) + (part.start + 1)
+        def after_nuls(first: int) -> Rows:
+            return np.flatnonzero(codes[first : first + _CODES_PER_TASK] == 0) + (first + 1)
 
-        starts = np.concatenate([[0], *current_run().map_slices(after_nuls, len(codes))])
+        found = current_run().map(after_nuls, range(0, len(codes), _CODES_PER_TASK))
+        starts = np.concatenate([[0], *found])
         if len(starts) != len(strings) + 1:  # Some strings hold NULs of their own.
             starts = offsets(np.fromiter(map(len, strings), np.intp) + 1)
         column = cls._from_starts(codes, starts)
@@ -63,7 +66,7 @@ class StringColumn:
         array = _arrow_strings(series)
         if array is None:
             return None
-        import pyarrow  # type: ignore[import-untyped]
+        import pyarrow
         from pyarrow import compute
 
         # The UTF-8 of each string gets a NUL, which moves it as many bytes on as its row.

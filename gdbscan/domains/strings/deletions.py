@@ -320,7 +320,7 @@ def _refer(entries: Array, starts: Rows, sizes: Rows, later_only: bool, out: Arr
         stop = head + np.uint64(sizes[k])
         for at in range(head, stop):
             hashed = entries[at] >> HASH_BITS
-            head = head if entries[head] >> HASH_BITS == hashed else at
+            head = head if entries[head] >> HASH_BITS == hashed else np.uint64(at)
             has_later = at + _ONE < stop and entries[at + _ONE] >> HASH_BITS == hashed
             # Writing every reference, and keeping only the useful ones, avoids a branch.
             out[count] = entries[at] << HASH_BITS | (at + _ONE if later_only else head)

@@ -55,7 +55,7 @@ class GrowingStrings(StringSpace):
         self._signatures = with_capacity(self._signatures)
 
     @property
-    def strings(self) -> list[str]:
+    def strings(self) -> list[str] | StringColumn:  # type: ignore[override]
         return self._whole.strings
 
     @property
@@ -63,7 +63,7 @@ class GrowingStrings(StringSpace):
         return not self.n or isinstance(self._objects[0], str | bytes | bytearray)
 
     @property
-    def column(self) -> StringColumn:  # type: ignore[override]
+    def column(self) -> StringColumn:
         return self._whole.column
 
     @property

@@ -46,7 +46,7 @@ LEAST_PER_TASK = Tunable(1 << 16)
 """A thread's task takes windows until so many strings have been hashed for them."""
 
 _OVERFLOW = -1
-_WINDOWS_PER_STRING = 4  # Fewer windows take fewer passes, but let more strings into the joins.
+_WINDOWS_PER_STRING = 3  # Fewer windows take fewer passes, but let more strings into the joins.
 _WIDEST_WINDOW = 8
 _STRINGS_PER_WORD = 4  # The filter has 32 slots in a word, so few strings share one by chance.
 _SLOTS_PER_MEMBER = 4  # The same for the hash table of a join.

@@ -129,7 +129,7 @@ def _test_ukkonen(
     for j in range(len(pairs)):
         if j % FETCHED_AHEAD == 0:
             _fetch(pairs, j, octets, starts)
-        p, q, steps = pairs[j, P], np.uint32(pairs[j, Q]), np.intp(pairs[j, STEPS])
+        p, q, steps = pairs[j, P], np.uint32(pairs[j, Q]), int(pairs[j, STEPS])
         a_start, b_start = starts[p], starts[q]
         a, b = starts[p + 1] - a_start, starts[q + _ONE] - b_start
         limit = max_steps[max(a, b)]

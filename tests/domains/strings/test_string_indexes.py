@@ -295,7 +295,7 @@ def test_clusters_are_those_of_the_paper(index, border, seed):
         ("latin", (5, 12), 10, 1, "brute"),
         ("latin", (5, 12), 2000, 1, "brute"),
         ("dna", (10, 12), 50_000, 1, "one_edit"),
-        ("latin", (5, 9), 50_000, 2, "deletions"),
+        ("latin", (8, 12), 50_000, 2, "deletions"),
         ("dna", (150, 150), 20_000, 3, "segments"),
         ("latin", (5, 12), 8000, 4, "bands"),
     ],
