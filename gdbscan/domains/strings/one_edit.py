@@ -137,7 +137,7 @@ def _all_pairs(space: StringSpace, eps: float, run: Run) -> Pairs | None:
         while not buffer.overflowed:
             free = max(capacity - buffer.size, 0)
             out = np.empty((min(size, free), 3), np.int32)
-            found = _join(some, text.codes, text.octets, text.starts, _scratch_for(some), out)
+            found = _join(some, text.codes, text.octets, text.starts, _arrays_for(some), out)
             if found != _OVERFLOW:
                 pairs = _measured(space, text, out[:found], eps)
                 with lock:
@@ -179,7 +179,7 @@ def _concatenated(blocks: list[Pairs], run: Run) -> Pairs:
     return Pairs(*columns)
 
 
-class _Scratch(NamedTuple):
+class _JoinArrays(NamedTuple):
     """The working arrays of `_join`. A *member* is a string that takes part in a window's joins."""
 
     outside: Array
@@ -200,9 +200,9 @@ class _Scratch(NamedTuple):
     """The members that have an earlier one."""
 
 
-def _scratch_for(windows: _Windows) -> _Scratch:
+def _arrays_for(windows: _Windows) -> _JoinArrays:
     size = int(windows.strings.max()) + 1
-    return _Scratch(
+    return _JoinArrays(
         outside=np.empty(size, np.uint32),
         flags=np.empty(size // _STRINGS_PER_WORD + 1, np.uint64),
         members=np.empty(size, np.uint32),
@@ -217,10 +217,10 @@ def _scratch_for(windows: _Windows) -> _Scratch:
 @kernel
 @borrowing
 def _join(
-    windows: _Windows, codes: Array, octets: Array, starts: Rows, scratch: _Scratch, out: Array
+    windows: _Windows, codes: Array, octets: Array, starts: Rows, arrays: _JoinArrays, out: Array
 ) -> int:
     """Write two ids and their edits to each row of `out`. Returns how many, or `_OVERFLOW`."""
-    outside, flags, members, words, hashes, table, earlier, active = scratch
+    outside, flags, members, words, hashes, table, earlier, active = arrays
     found = work = 0
     for w in range(len(windows.length)):
         length, number, total = windows.length[w], windows.number[w], windows.total[w]
