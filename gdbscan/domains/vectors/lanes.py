@@ -14,14 +14,15 @@ last bit. Importing this file imports numba.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
 
 from gdbscan.arrays import Floats
-from gdbscan.domains.vectors.sums import MAX_MULTIPLIED_POWER
+from gdbscan.domains.vectors.sums import MAX_MULTIPLIED_POWER, Geometry
+from gdbscan.domains.vectors.tree import MAX_STEPS
 from gdbscan.runtime.jit import jitable
 from gdbscan.runtime.simd import LANES, Code, operation, register_vector
 
@@ -37,13 +38,34 @@ _lanes = _Lanes("lanes")
 register_vector(_Lanes, _DOUBLES)
 
 
+class LaneGeometry(NamedTuple):
+    """`Geometry` as kernels take it. numba compiles a kernel apart for each field that is None."""
+
+    power: float | None
+    """None stands for 2, so that the commonest metrics get code that is short and quick."""
+    faces: Floats | None
+    max_steps: int
+    """A kernel returns after measuring so many blocks along one axis, so that Ctrl-C is heard."""
+
+    @classmethod
+    def of(cls, geometry: Geometry) -> "LaneGeometry":
+        power, faces = geometry
+        if power in (0, 1, 2, math.inf):
+            slowdown = 1
+        elif power % 1 == 0 and power <= MAX_MULTIPLIED_POWER:
+            slowdown = 8  # A term takes up to 15 products.
+        else:
+            slowdown = 100  # A term takes a call of `pow` for each lane.
+        return cls(None if power == 2 else power, faces, MAX_STEPS // slowdown)
+
+
 # Sums of gaps.
 
 
 @operation(_lanes)
 def to_point(code: Code, geometry: Any, blocks: Any, b: Any, others: Any, o: Any, lane: Any) -> Any:
     """The sums of the points of `blocks[b]` with the point in one lane of `others[o]`."""
-    power, faces = geometry
+    power, faces, _ = geometry
 
     def gap(axis: Any) -> Any:
         x, y = code.load(blocks, b, axis, 0), code.item(others, o, axis, lane)
@@ -59,7 +81,7 @@ def to_box(code: Code, geometry: Any, blocks: Any, b: Any, low: Any, high: Any, 
     With `low` and `high` swapped, it bounds the largest. Rounding never reverses an order, so these
     bounds hold for the computed sums too, and need no margin.
     """
-    power, faces = geometry
+    power, faces, _ = geometry
 
     def gap(axis: Any) -> Any:
         x = code.load(blocks, b, axis, 0)
@@ -72,7 +94,7 @@ def to_box(code: Code, geometry: Any, blocks: Any, b: Any, low: Any, high: Any, 
 @operation(_lanes)
 def between_boxes(code: Code, geometry: Any, low: Any, high: Any, a: Any, b: Any) -> Any:
     """The least sum of a point of node a's box with a point of node b's, in every lane."""
-    power, faces = geometry
+    power, faces, _ = geometry
 
     def gap(axis: Any) -> Any:
         ends = ((code.item(low, node, axis), code.item(high, node, axis)) for node in (a, b))
@@ -102,11 +124,22 @@ def _or_around(code: Code, gap: Any, faces: Any, axis: Any, a: Any, b: Any) -> A
 
 
 def _sum_of_powers(code: Code, power: Any, axes: Any, gap: Callable[[Any], Any]) -> Any:
-    """Write the sum of `gap(axis)` to the power, with a loop of its own for each kind of power."""
+    """Write the sum over the axes of `gap(axis)` to the power, or squared if that is None."""
     build = code.ir
-    total = cgutils.alloca_once(build, _DOUBLES)
-    product = cgutils.alloca_once(build, _DOUBLES)
-    build.store(_ZEROS, total)
+    total = cgutils.alloca_once_value(build, _ZEROS)
+    with cgutils.for_range(build, axes) as axis:
+        gaps = gap(axis.index)
+        if power is None:
+            build.store(build.fadd(build.load(total), build.fmul(gaps, gaps)), total)
+        else:
+            _add_term(code, total, gaps, power)
+    return build.load(total)
+
+
+def _add_term(code: Code, total: Any, gaps: Any, power: Any) -> None:
+    """Write the step that adds the gaps to any power to `total`, with a branch for each kind."""
+    build = code.ir
+    term = cgutils.alloca_once(build, _DOUBLES)
     is_small = build.fcmp_ordered("<=", power, power.type(MAX_MULTIPLIED_POWER))
     whole = build.fptosi(build.select(is_small, power, power.type(0)), cgutils.intp_t)
     is_whole = build.fcmp_ordered("==", power, build.sitofp(whole, power.type))
@@ -114,37 +147,51 @@ def _sum_of_powers(code: Code, power: Any, axes: Any, gap: Callable[[Any], Any])
     def power_is(value: float) -> Any:
         return build.fcmp_ordered("==", power, power.type(value))
 
-    def multiplied(gaps: Any) -> Any:
-        build.store(gaps, product)
-        with cgutils.for_range(build, build.sub(whole, whole.type(1))):
-            build.store(build.fmul(build.load(product), gaps), product)
-        return build.load(product)
-
-    def counted(gaps: Any) -> Any:
+    def counted() -> Any:
         return build.uitofp(build.fcmp_ordered(">", gaps, _ZEROS), _DOUBLES)
 
+    def multiplied() -> Any:
+        build.store(gaps, term)
+        with cgutils.for_range(build, build.sub(whole, whole.type(1))):
+            build.store(build.fmul(build.load(term), gaps), term)
+        return build.load(term)
+
+    def by_pow() -> Any:
+        """`pow` has no SIMD form, so this is a loop over the lanes."""
+        by_lane = cgutils.alloca_once_value(build, gaps)
+        scalar_pow = build.module.declare_intrinsic("llvm.pow", [power.type])
+        with cgutils.for_range(build, cgutils.intp_t(LANES)) as lane:
+            item = build.gep(build.bitcast(by_lane, power.type.as_pointer()), [lane.index])
+            build.store(build.call(scalar_pow, [build.load(item), power]), item)
+        return build.load(by_lane)
+
     end = build.append_basic_block()
-    for applies, add, term in [
-        (power_is(2), build.fadd, lambda gaps: build.fmul(gaps, gaps)),
-        (power_is(math.inf), code.maximum, lambda gaps: gaps),
+    for applies, add, write_term in [
+        (power_is(1), build.fadd, lambda: gaps),
+        (power_is(math.inf), code.maximum, lambda: gaps),
         (power_is(0), build.fadd, counted),
         (is_whole, build.fadd, multiplied),
-        (cgutils.true_bit, build.fadd, lambda gaps: code.call("pow", gaps, code.broadcast(power))),
+        (cgutils.true_bit, build.fadd, by_pow),
     ]:
         with build.if_then(applies):
-            with cgutils.for_range(build, axes) as axis:
-                added = term(gap(axis.index))
-                build.store(add(build.load(total), added), total)
+            added = write_term()
+            build.store(add(build.load(total), added), total)
             build.branch(end)
     build.unreachable()
     build.position_at_end(end)
-    return build.load(total)
 
 
 @operation(_lanes)
 def larger(code: Code, values: Any, others: Any) -> Any:
     """The larger in each lane. `others` may be one number."""
     return code.maximum(values, _in_lanes(code, others))
+
+
+@operation(_lanes)
+def replaced(code: Code, values: Any, old: Any, new: Any) -> Any:
+    """The values, with the number `new` in each lane that has the number `old`."""
+    is_old = code.ir.fcmp_ordered("==", values, code.broadcast(old))
+    return code.ir.select(is_old, code.broadcast(new), values)
 
 
 def _in_lanes(code: Code, values: Any) -> Any:
@@ -162,11 +209,26 @@ def load(code: Code, array: Any, start: Any) -> Any:
 
 @operation(types.void)
 def store(code: Code, values: Any, array: Any) -> None:
-    """`array[:LANES] = values`."""
-    code.store(values, array, 0)
+    """`array[:LANES] = values`, which may be one number."""
+    code.store(_in_lanes(code, values), array, 0)
 
 
 # Masks.
+
+
+@operation(types.intp)
+def occupied(code: Code, start: Any, stop: Any, leaf: Any) -> Any:
+    """The mask of the lanes that hold a leaf's points: the first `stop[leaf] - start[leaf]`."""
+    build = code.ir
+    size = build.sub(build.load(code.pointer(stop, leaf)), build.load(code.pointer(start, leaf)))
+    one = size.type(1)
+    return build.sub(build.shl(one, size), one)
+
+
+@operation(types.intp)
+def count_lanes(code: Code, mask: Any) -> Any:
+    """How many lanes a mask has."""
+    return code.ir.ctpop(mask)
 
 
 @operation(types.intp)

@@ -12,12 +12,14 @@ The file has three parts: building, helpers for traversals, and the Z-order sort
 in the files named `tree_*.py`.
 """
 
+import functools
+import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows, pack, sample, unpack
-from gdbscan.domains.vectors.sums import MAX_MULTIPLIED_POWER
+from gdbscan.arrays import Floats, Mask, Rows, batches, pack, sample, unpack
 from gdbscan.runtime.jit import jitable, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, aligned_empty
@@ -26,7 +28,7 @@ from gdbscan.runtime.sorting import sort
 MAX_STEPS = 50_000_000
 """A kernel returns after this many SIMD operations on one axis, so that Ctrl-C is heard."""
 
-_TASK_SIZE = 1 << 14  # The most points that one call of a kernel splits down to leaves, or copies.
+_TASK_SIZE = 1 << 14  # A subtree with up to this many points is one task for a thread.
 _SMALL_NODE = 8 * LANES  # Up to this size a split fills leaves. Above it, it looks for a gap.
 _MAX_IMBALANCE = 64  # A split at the midpoint leaves over one in this many points on each side.
 _SAMPLE_SIZE = 24  # About this many points choose the axis of a split.
@@ -77,8 +79,18 @@ class Labels(NamedTuple):
 def build_tree(points: Floats, run: Run, cells: tuple[Rows, Rows] | None = None) -> Tree:
     """A tree over these points. Given the result of `sort_by_cell`, it splits cells apart first."""
     n, d = points.shape
-    order, codes = cells or (np.arange(n), np.zeros(n, np.intp))
-    start, stop = _split_all(points, order, codes, run)
+    # Until they are in order, nodes are the rows (start, stop) of arrays.
+    root = np.array([[0, n]])
+    if cells is None:
+        order, found, unsplit = np.arange(n), [], root
+    else:
+        order, codes = cells
+        found, unsplit = _split_by_cells(codes, root, run)
+    found += _split_by_axes(points, order, unsplit, run)
+    # Preorder sorts the nodes by their start, and among equals puts the largest first.
+    start, stop = np.concatenate([root, *found]).T
+    start, from_end = unpack(np.sort(pack(start, n - stop)))
+    stop = n - from_end
 
     is_leaf = stop - start <= LANES
     leaves = np.flatnonzero(is_leaf)
@@ -87,92 +99,118 @@ def build_tree(points: Floats, run: Run, cells: tuple[Rows, Rows] | None = None)
         order=order,
         start=start,
         stop=stop,
-        right=np.zeros_like(start),
+        right=np.empty_like(start),
         low=low,
         high=high,
         block=np.cumsum(is_leaf) - 1,
         blocks=aligned_empty((len(leaves), d, LANES), np.float64),
         leaves=leaves,
     )
-    step = _TASK_SIZE // LANES
-    run.map(lambda i: _fill_leaves(tree, points, leaves[i : i + step]), range(0, len(leaves), step))
-    _fill_inner_nodes(tree)
+    after = np.empty_like(start)
+    bottom_up(tree, lambda nodes: _fill_nodes(tree, points, after, nodes), run)
     return tree
 
 
-def _split_all(points: Floats, order: Rows, codes: Rows, run: Run) -> tuple[Rows, Rows]:
-    """Rearrange `order` on threads, and return the start and stop of every node, in preorder."""
-    n = len(points)
-    keys = np.empty(n)
+def _sizes(nodes: Rows) -> Rows:
+    return nodes[:, 1] - nodes[:, 0]
 
-    def split(start: int, stop: int) -> tuple[Rows, list[list[int]]]:
-        """Split a node into parts of at most `grain` points.
 
-        It returns the new nodes, and those of them that another task must split further.
-        """
-        size = stop - start
-        if size <= _TASK_SIZE:
-            grain = LANES
-        elif codes[start] != codes[stop - 1]:  # Splits between cells move no points, so are quick.
-            grain = _TASK_SIZE
-        else:  # One split, so that other threads can take the halves.
-            grain = size - 1
-        nodes = _split(points, order, codes, keys, start, stop, grain)
-        sizes = nodes[:, 1] - nodes[:, 0]
-        return nodes, nodes[(sizes > LANES) & (sizes <= grain)].tolist()
+def _descendants(split: Callable[[Rows, int, int], int], nodes: Rows, grain: int) -> Rows:
+    """The nodes that a kernel makes by splitting these into parts of at most `grain` points.
 
-    tasks = [[0, n]]
-    found = [np.array(tasks)]
-    while tasks:
-        parts = run.map(lambda task: split(*task), tasks)
-        found += [nodes for nodes, _ in parts]
-        tasks = [task for _, more in parts for task in more]
-    start, stop = np.concatenate(found).T
-    # Preorder sorts the nodes by their start, and among equals puts the largest first.
-    start, from_end = unpack(np.sort(pack(start, n - stop)))
-    return start, n - from_end
+    `split(queue, size, grain)` takes the first `size` rows of a queue of nodes. It appends the
+    children of each node that it splits, splits those in turn, and returns the final size.
+    """
+    queue = np.empty((2 * int(_sizes(nodes).sum()) + len(nodes), 2), np.intp)
+    queue[: len(nodes)] = nodes
+    return queue[len(nodes) : split(queue, len(nodes), grain)].copy()
+
+
+def _as_tasks(nodes: Rows) -> list[Rows]:
+    """These disjoint nodes in groups of about `_TASK_SIZE` points."""
+    return [nodes[part] for part in batches(_sizes(nodes), _TASK_SIZE)] if len(nodes) else []
+
+
+def _split_by_cells(codes: Rows, root: Rows, run: Run) -> tuple[list[Rows], Rows]:
+    """Split between cells. It returns the new nodes, and those that are one cell but no leaf."""
+    split = functools.partial(_split_between_cells, codes)
+
+    def is_one_cell(nodes: Rows) -> Mask:
+        return np.asarray(codes[nodes[:, 0]] == codes[nodes[:, 1] - 1])
+
+    def split_to_leaves(task: Rows) -> tuple[Rows, Rows]:
+        below = _descendants(split, task, LANES)
+        large = np.concatenate([task, below[_sizes(below) > LANES]])
+        return below, large[is_one_cell(large)]
+
+    top = _descendants(split, root, _TASK_SIZE)
+    nodes = np.concatenate([root, top])
+    subtrees = nodes[(_sizes(nodes) <= _TASK_SIZE) | is_one_cell(nodes)]
+    below, unsplit = zip(*run.map(split_to_leaves, _as_tasks(subtrees)), strict=True)
+    return [top, *below], np.concatenate(unsplit)
 
 
 @kernel
-def _split(
-    points: Floats, order: Rows, codes: Rows, keys: Floats, start: int, stop: int, grain: int
-) -> Rows:
-    """The (start, stop) of the nodes below this one, breadth first, down to `grain` points.
+def _split_between_cells(codes: Rows, queue: Rows, size: int, grain: int) -> int:
+    """A kernel for `_descendants`. `codes` are the ascending Morton codes of the positions.
 
-    `codes` holds the cell at each position, and `keys` is scratch space of the same length.
+    A node is split where the highest bit in which its codes differ turns from 0 to 1. Under XOR, a
+    code before that place is nearer to the node's first code than to its last.
     """
-    nodes = np.empty((2 * (stop - start), 2), np.intp)
-    size = done = 0
-    while True:
-        if stop - start > grain:
-            if codes[start] != codes[stop - 1]:
-                middle = _split_between_cells(codes, start, stop)
-            else:
-                middle = _split_widest_axis(points, order, keys, start, stop)
-            nodes[size, 0], nodes[size, 1] = start, middle
-            nodes[size + 1, 0], nodes[size + 1, 1] = middle, stop
-            size += 2
-        if done == size:
-            return nodes[:size].copy()
-        start, stop = nodes[done, 0], nodes[done, 1]
+    done = 0
+    while done < size:
+        start, stop = queue[done, 0], queue[done, 1]
         done += 1
+        first_code, last_code = codes[start], codes[stop - 1]
+        if stop - start > grain and first_code != last_code:
+            low, high = start, stop - 1
+            while high - low > 1:
+                middle = (low + high) >> 1
+                code = codes[middle]
+                if code ^ first_code < code ^ last_code:
+                    low = middle
+                else:
+                    high = middle
+            queue[size, 0], queue[size, 1] = start, high
+            queue[size + 1, 0], queue[size + 1, 1] = high, stop
+            size += 2
+    return size
 
 
-@jitable
-def _split_between_cells(codes: Rows, start: int, stop: int) -> int:
-    """Where to split these ascending Morton codes, found by binary search.
+def _split_by_axes(points: Floats, order: Rows, nodes: Rows, run: Run) -> list[Rows]:
+    """Split these disjoint nodes down to leaves, rearranging `order`. It returns the new nodes."""
+    split = functools.partial(_split_along_axes, points, order, np.empty(len(points)))
 
-    The highest bit in which they differ is 0 in the first part and 1 in the second. Under XOR, a
-    code of the first part is nearer to the first code than to the last.
-    """
-    low, high = start, stop - 1
-    while high - low > 1:
-        middle = (low + high) >> 1
-        if codes[middle] ^ codes[start] < codes[middle] ^ codes[stop - 1]:
-            low = middle
-        else:
-            high = middle
-    return high
+    def split_once(node: Rows) -> Rows:
+        return _descendants(split, node[None], int(node[1] - node[0]) - 1)
+
+    found = []
+    subtrees = []
+    # A large node is split only once, so that other threads can take its halves.
+    while len(nodes):
+        sizes = _sizes(nodes)
+        subtrees.append(nodes[(sizes > LANES) & (sizes <= _TASK_SIZE)])
+        nodes = np.concatenate([nodes[:0], *run.map(split_once, list(nodes[sizes > _TASK_SIZE]))])
+        found.append(nodes)
+    tasks = _as_tasks(np.concatenate([nodes, *subtrees]))
+    return found + run.map(lambda task: _descendants(split, task, LANES), tasks)
+
+
+@kernel
+def _split_along_axes(
+    points: Floats, order: Rows, keys: Floats, queue: Rows, size: int, grain: int
+) -> int:
+    """A kernel for `_descendants`. `keys` is scratch space with an entry for each position."""
+    done = 0
+    while done < size:
+        start, stop = queue[done, 0], queue[done, 1]
+        done += 1
+        if stop - start > grain:
+            middle = _split_widest_axis(points, order, keys, start, stop)
+            queue[size, 0], queue[size, 1] = start, middle
+            queue[size + 1, 0], queue[size + 1, 1] = middle, stop
+            size += 2
+    return size
 
 
 @jitable
@@ -183,7 +221,7 @@ def _split_widest_axis(points: Floats, order: Rows, keys: Floats, start: int, st
     too uneven, or the node is small, quickselect (Hoare 1961) splits it near the median.
     """
     size = stop - start
-    step = max(1, size // _SAMPLE_SIZE)
+    step = size // _SAMPLE_SIZE  # It is at least 1, since the node is larger than a leaf.
     widest = 0
     largest_spread = -1.0
     midpoint = 0.0
@@ -193,7 +231,8 @@ def _split_widest_axis(points: Floats, order: Rows, keys: Floats, start: int, st
         total = squares = count = 0.0
         for position in range(start, stop, step):
             x = points[order[position], axis]
-            low, high = min(low, x), max(high, x)
+            low = x if x < low else low
+            high = x if x > high else high
             total += x - origin
             squares += (x - origin) * (x - origin)
             count += 1
@@ -212,10 +251,13 @@ def _split_widest_axis(points: Floats, order: Rows, keys: Floats, start: int, st
     while True:
         cut = partition(keys, order, first, last, pivot)
         is_large_midpoint_split = last - first == size and size > _SMALL_NODE
-        if is_large_midpoint_split and min(cut - start, stop - cut) > size // _MAX_IMBALANCE:
+        least_part = size // _MAX_IMBALANCE
+        if is_large_midpoint_split and start + least_part < cut < stop - least_part:
             return cut
         if cut == first:  # No key is below the pivot, so those that equal it are set aside.
-            cut = min(median, partition(keys, order, first, last, np.nextafter(pivot, np.inf)))
+            cut = partition(keys, order, first, last, np.nextafter(pivot, np.inf))
+            if cut > median:
+                return median
         if cut == median:
             return median
         if cut < median:
@@ -249,38 +291,48 @@ def pseudorandom(start: int, stop: int, seed: int, offset: int) -> int:
 
 
 @kernel
-def _fill_leaves(tree: Tree, points: Floats, leaves: Rows) -> None:
-    """Copy the points of these leaves into their blocks, and set their boxes."""
-    order, start, stop, _, low, high, block, blocks, _ = tree
-    for leaf in leaves:
-        b = block[leaf]
-        first, last = start[leaf], stop[leaf] - 1
+def _fill_nodes(tree: Tree, points: Floats, after: Rows, nodes: Rows) -> None:
+    """Set the box and right child of these nodes, last first, and copy the leaves' points.
+
+    `after[node]` becomes the first node past its subtree.
+    """
+    order, start, stop, right, low, high, block, blocks, _ = tree
+    for i in range(len(nodes) - 1, -1, -1):
+        node = nodes[i]
+        first, last = start[node], stop[node] - 1
+        is_leaf = last - first < LANES
+        other = right[node] = 0 if is_leaf else after[node + 1]
+        after[node] = node + 1 if is_leaf else after[other]
+        b = block[node]
         for axis in range(points.shape[1]):
-            least, most = np.inf, -np.inf
-            for lane in range(LANES):
-                row = order[np.uintp(min(first + lane, last))]
-                x = points[np.uintp(row), axis]
-                blocks[b, axis, lane] = x
-                least, most = min(least, x), max(most, x)
-            low[leaf, axis], high[leaf, axis] = least, most
-
-
-@kernel
-def _fill_inner_nodes(tree: Tree) -> None:
-    """Set the right child and the box of each inner node, children first."""
-    _, start, stop, right, low, high, _, _, _ = tree
-    after = np.empty(len(start), np.intp)  # The first node past each subtree.
-    for node in range(len(start) - 1, -1, -1):
-        after[node] = node + 1
-        if stop[node] - start[node] > LANES:
-            right[node] = other = after[node + 1]
-            after[node] = after[other]
-            for axis in range(low.shape[1]):
-                low[node, axis] = min(low[node + 1, axis], low[other, axis])
-                high[node, axis] = max(high[node + 1, axis], high[other, axis])
+            if is_leaf:
+                least, most = np.inf, -np.inf
+                for lane in range(LANES):
+                    position = first + lane if first + lane < last else last
+                    x = points[np.uintp(order[np.uintp(position)]), axis]
+                    blocks[b, axis, lane] = x
+                    least, most = min(least, x), max(most, x)
+            else:
+                least = min(low[node + 1, axis], low[other, axis])
+                most = max(high[node + 1, axis], high[other, axis])
+            low[node, axis], high[node, axis] = least, most
 
 
 # What every traversal needs.
+
+
+def bottom_up(tree: Tree, fill: Callable[[Rows], None], run: Run) -> None:
+    """Call `fill` on groups of ascending nodes, so that going backwards it meets children first.
+
+    In preorder, the nodes between two large ones are whole subtrees. So threads take those, and
+    the few large nodes come last.
+    """
+    n_nodes = len(tree.start)
+    large = np.flatnonzero(tree.stop - tree.start > 2 * _TASK_SIZE)
+    ends = itertools.pairwise([-1, *large.tolist(), n_nodes])
+    subtrees = [(before + 1, after) for before, after in ends if before + 1 < after]
+    run.map(lambda bounds: fill(np.arange(*bounds)), subtrees)
+    fill(large)
 
 
 def leaves_by_task(tree: Tree, effort: int = 1) -> list[Rows]:
@@ -291,16 +343,6 @@ def leaves_by_task(tree: Tree, effort: int = 1) -> list[Rows]:
     d = tree.low.shape[1]
     size = max(_MIN_LEAVES_PER_TASK, _LEAVES_PER_TASK // d**2 // effort)
     return [tree.leaves[first : first + size] for first in range(0, len(tree.leaves), size)]
-
-
-@jitable
-def max_steps(power: float) -> int:
-    """How many steps a kernel may take before it returns. Some powers have slower steps."""
-    if power == 0 or power == 1 or power == 2 or power == np.inf:
-        return MAX_STEPS
-    is_product = power % 1 == 0 and power <= MAX_MULTIPLIED_POWER
-    slowdown = 8 if is_product else 100  # Up to 15 products, or a call of `pow` for each lane.
-    return MAX_STEPS // slowdown
 
 
 @jitable
@@ -330,12 +372,6 @@ def push_children(right: Rows, node: int, home: int, stack: Rows, size: int) -> 
     stack[size] = node + 1 + right[node] - nearer  # The other child.
     stack[size + 1] = nearer
     return size + 2
-
-
-@jitable
-def occupied(start: Rows, stop: Rows, leaf: int) -> int:
-    """The mask of the lanes that hold a leaf's points."""
-    return int((1 << (stop[leaf] - start[leaf])) - 1)
 
 
 # The grid: points sorted by the cells of a fine grid, along a Z-order curve (Morton 1966).
@@ -401,12 +437,14 @@ def _fill_keys(points: Floats, first: int, grid: _MortonGrid, row_bits: int, key
     """
     corner, scale, bits, spread = grid
     d = points.shape[1]
-    last_cell = 2.0**bits - 1
+    last_cell = (1 << bits) - 1.0
+    upper_shift = _TABLE_BITS * d if bits > _TABLE_BITS else 0
     for i in range(len(points)):
         code = 0
         for axis in range(d):
-            cell = int(min(max((points[i, axis] / 4 - corner[axis]) * scale, 0.0), last_cell))
-            upper = spread[cell >> _TABLE_BITS] << min(_TABLE_BITS * d, 63)
+            x = (points[i, axis] / 4 - corner[axis]) * scale
+            cell = np.intp(min(max(x, 0.0), last_cell))
+            upper = spread[cell >> _TABLE_BITS] << upper_shift
             lower = spread[cell & ((1 << _TABLE_BITS) - 1)]
             code = (code << 1) | upper | lower
         keys[first + i] = (code << row_bits) | (first + i)

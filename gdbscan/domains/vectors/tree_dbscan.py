@@ -30,18 +30,23 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, offsets
 from gdbscan.domains.vectors.lanes import (
+    LaneGeometry,
     at_most,
     between_boxes,
+    count_lanes,
     first_lane,
     load,
     not_equal,
+    occupied,
+    replaced,
+    store,
     to_box,
     to_point,
     without_first,
 )
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.sums import Geometry, row_sums
-from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
+from gdbscan.domains.vectors.sums import row_sums
+from gdbscan.domains.vectors.tree import Tree, bottom_up, descend, push_children
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.textbook import Textbook
 from gdbscan.engine.union_find import find
@@ -49,7 +54,7 @@ from gdbscan.pairs import Pairs
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.atomics import compare_and_swap
-from gdbscan.runtime.jit import jitable, kernel, popcount
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES
@@ -61,7 +66,6 @@ SearchAcross = Callable[[Rows, Floats, Array, Run], Iterator[Pairs]]
 
 _MAX_RECORDS = 1 << 17  # The most records of neighbours that one call of `_find_cores` keeps.
 _MANY_NEIGHBORS = 2 * LANES  # If a core needs more, it pays to count whole nodes within its ball.
-_LEAVES_PER_SUMMARY = 2048  # One task summarises this many leaves.
 
 # A node's *summary* is one of its cores if all of them are linked, and otherwise one of these.
 _NO_CORES = -2
@@ -170,10 +174,9 @@ class TreeAnswers(Textbook):
 
         roots = np.empty_like(self.rows)
         order = self._tree.order
-        step = BLOCK // 4
-        self.run.map(
-            lambda first: _write_roots(order, components.parent, first, first + step, roots),
-            range(0, len(roots), step),
+        self.run.map_slices(
+            lambda part: _write_roots(order, components.parent, part.start, part.stop, roots),
+            len(roots),
         )
         return roots
 
@@ -200,12 +203,9 @@ class TreeAnswers(Textbook):
         A point that is linked to that core already can skip the whole node.
         """
         tree = self._tree
-        summary = np.full(len(tree.right), _SEVERAL_SETS)
-        summarise = functools.partial(_summarise, tree, self._components, summary)
-        self.run.map(
-            summarise, np.array_split(tree.leaves, len(tree.leaves) // _LEAVES_PER_SUMMARY + 1)
-        )
-        summarise(np.flatnonzero(tree.right))
+        summary = np.empty_like(tree.start)
+        summarise = functools.partial(_summarise, tree.start, tree.right, self._components, summary)
+        bottom_up(tree, summarise, self.run)
         return summary
 
     def _choose_units(self, may_be_clique: Mask) -> None:
@@ -224,13 +224,14 @@ class TreeAnswers(Textbook):
 
     def _recorded_borders(self, records: list[Array]) -> Iterator[Pairs]:
         """The pairs of non-cores with cores, from the records of `_find_cores`."""
+        tree = self._tree
         # Blocks grow with n, since the border rule has a cost of that size for each.
         sizes = np.array([len(some) for some in records])
         parts = list(batches(sizes, BLOCK // 8 + len(self.rows) // 16))
 
         def listed(batch: slice) -> Pairs:
             some = np.concatenate(records[batch])
-            return Pairs(*_recorded_cores(self._tree, some, self._components.cores))
+            return Pairs(*_recorded_cores(tree.order, tree.start, some, self._components.cores))
 
         for first in range(0, len(parts), self.run.workers):
             yield from self.run.map(listed, parts[first : first + self.run.workers])
@@ -244,12 +245,11 @@ class TreeAnswers(Textbook):
         returns how many of the nodes it has done, its steps, and a result.
         """
         space = self._space
+        geometry = LaneGeometry.of(space.geometry)
 
         def resume(nodes: Rows) -> Iterator[T]:
             while len(nodes):
-                done, steps, result = work(
-                    self._tree, space.geometry, self._limit, nodes, *arguments
-                )
+                done, steps, result = work(self._tree, geometry, self._limit, nodes, *arguments)
                 space.calls.value += steps * LANES
                 nodes = nodes[done:]
                 yield result
@@ -295,7 +295,7 @@ def _units(tree: Tree, is_clique: Mask) -> Rows:
 @kernel
 def _find_cores(
     tree: Tree,
-    geometry: Geometry,
+    geometry: LaneGeometry,
     limit: float,
     leaves: Rows,
     weights: _Weights,
@@ -321,7 +321,7 @@ def _find_cores(
     done = steps = size = 0
     while (
         done < len(leaves)
-        and steps * blocks.shape[1] < max_steps(geometry.power)
+        and steps * blocks.shape[1] < geometry.max_steps
         and size < _MAX_RECORDS // 2
     ):
         home = leaves[done]
@@ -364,13 +364,13 @@ def _find_cores(
                 sums = to_point(geometry, blocks, block[node], blocks, home_block, lane)
                 hits = at_most(sums, limit) & occupied(start, stop, node)
                 records[end, 0], records[end, 1], records[end, 2] = start[home] + lane, node, hits
-                end = min(end + (hits != 0), _MAX_RECORDS)
+                end += (hits != 0) & (end < _MAX_RECORDS)
                 if len(of_position):
                     while hits and totals[lane] < threshold:
                         totals[lane] += of_position[start[node] + first_lane(hits)]
                         hits = without_first(hits)
                 else:
-                    totals[lane] += popcount(np.uint64(hits))
+                    totals[lane] += count_lanes(hits)
                 undecided ^= (totals[lane] >= threshold) << lane
 
         non_cores = undecided
@@ -395,7 +395,7 @@ def _find_cores(
 @kernel
 def _link_within(
     tree: Tree,
-    geometry: Geometry,
+    geometry: LaneGeometry,
     limit: float,
     units: Rows,
     is_core: Mask,
@@ -446,43 +446,44 @@ def _link_within(
 
 
 @kernel
-def _summarise(tree: Tree, components: _Components, summary: Rows, nodes: Rows) -> None:
-    """Fill in the summaries of these ascending nodes, children first."""
-    _, start, _, right, _, _, _, _, _ = tree
-    cores, pieces, parent = components
-    for node in nodes[::-1]:
-        if right[node]:
-            _summarise_inner(summary, parent, node, right[node])
-        elif cores[node]:
-            _summarise_leaf(summary, parent, pieces, node, start[node], cores[node])
-        else:
-            summary[node] = _NO_CORES
-
-
-@jitable
-def _summarise_inner(summary: Rows, parent: Rows, node: int, right: int) -> None:
-    """Take a child's summary if the other child has no cores, or if both are in one set."""
-    a, b = summary[node + 1], summary[right]
-    if min(a, b) == _NO_CORES or (min(a, b) >= 0 and find(parent, a) == find(parent, b)):
-        summary[node] = max(a, b)
-
-
-@jitable
-def _summarise_leaf(
-    summary: Rows, parent: Rows, pieces: Array, leaf: int, first: int, cores: int
+def _summarise(
+    start: Rows, right: Rows, components: _Components, summary: Rows, nodes: Rows
 ) -> None:
-    """Take the root of the leaf's pieces as its summary, if they have one root."""
-    root = find(parent, first + first_lane(cores))
-    while cores and find(parent, first + first_lane(cores)) == root:
-        cores ^= pieces[first + first_lane(cores)]
-    if not cores:
-        summary[leaf] = root
+    """Fill in the summaries of these ascending nodes, children first."""
+    cores, pieces, parent = components
+    for i in range(len(nodes) - 1, -1, -1):
+        node = nodes[i]
+        summary[node] = _summary_of(node, start[node], right[node], cores, pieces, parent, summary)
+
+
+@borrowing
+def _summary_of(
+    node: int, first: int, right: int, cores: Rows, pieces: Array, parent: Rows, summary: Rows
+) -> int:
+    """The summary of a node, which starts at the position `first` and has this right child."""
+    if right:
+        a, b = summary[node + 1], summary[right]
+        if a == _NO_CORES or b == _NO_CORES:
+            return b if a == _NO_CORES else a
+        is_one_set = a >= 0 and b >= 0 and find(parent, a) == find(parent, b)
+        return a if is_one_set else _SEVERAL_SETS
+
+    found = _NO_CORES
+    unseen = cores[node]
+    while unseen:  # One core of each piece is enough.
+        core = first + first_lane(unseen)
+        unseen ^= pieces[core]
+        root = find(parent, core)
+        if found != _NO_CORES and root != found:
+            return _SEVERAL_SETS
+        found = root
+    return found
 
 
 @kernel
 def _link_between(
     tree: Tree,
-    geometry: Geometry,
+    geometry: LaneGeometry,
     limit: float,
     units: Rows,
     components: _Components,
@@ -500,25 +501,27 @@ def _link_between(
     own_stack = np.empty(len(start) + 1, np.intp)
     roots = np.empty(LANES)  # A recent root of each lane. One that is stale only costs time.
     done = steps = 0
-    while done < len(units) and steps * blocks.shape[1] < max_steps(geometry.power):
+    while done < len(units) and steps * blocks.shape[1] < geometry.max_steps:
         unit = units[done]
         done += 1
         if summary[unit] == _NO_CORES:
             continue
         if summary[unit] >= 0:
-            roots[:] = find(parent, summary[unit])
+            store(float(find(parent, summary[unit])), roots)
         else:
             for lane in range(stop[unit] - start[unit]):
                 roots[lane] = parent[start[unit] + lane]
         top = descend(stop, right, start[unit], stack)
-        own_stack[:top] = unit
+        for i in range(top):
+            own_stack[i] = unit
 
         while top:
             top -= 1
             node, own = stack[top], own_stack[top]
             if node >= unit or summary[node] == _NO_CORES:
                 continue
-            if right[own]:
+            node_right, own_right = right[node], right[own]
+            if own_right:
                 near = at_most(between_boxes(geometry, low, high, own, node), limit)
             else:
                 near = at_most(to_box(geometry, blocks, block[own], low, high, node), limit)
@@ -527,19 +530,22 @@ def _link_between(
             if not near:
                 continue
 
-            if summary[node] == _SEVERAL_SETS:  # Its sets may have been linked since.
-                if right[node]:
-                    _summarise_inner(summary, parent, node, right[node])
-                else:
-                    _summarise_leaf(summary, parent, pieces, node, start[node], cores[node])
-            only_root = find(parent, summary[node]) if summary[node] >= 0 else _SEVERAL_SETS
+            only_root = summary[node]
+            if only_root == _SEVERAL_SETS:  # Its sets may have been linked since.
+                only_root = _summary_of(
+                    node, start[node], node_right, cores, pieces, parent, summary
+                )
+                if only_root >= 0:
+                    summary[node] = only_root
+            if only_root >= 0:
+                only_root = find(parent, only_root)
             near &= not_equal(load(roots, 0), float(only_root))
-            if near and (right[node] or right[own]):  # Split the larger of the two.
+            if near and (node_right or own_right):  # Split the larger of the two.
                 stack[top + 1], own_stack[top + 1] = node, own
-                if right[node] and stop[node] - start[node] >= stop[own] - start[own]:
-                    stack[top], stack[top + 1] = node + 1, right[node]
+                if node_right and stop[node] - start[node] >= stop[own] - start[own]:
+                    stack[top], stack[top + 1] = node + 1, node_right
                 else:
-                    own_stack[top], own_stack[top + 1] = right[own], own + 1
+                    own_stack[top], own_stack[top + 1] = own_right, own + 1
                 top += 2
                 continue
 
@@ -553,17 +559,15 @@ def _link_between(
                     other = start[node] + first_lane(hits)
                     hits &= ~np.intp(pieces[other])  # One link to a piece is enough.
                     root = _link_to_lower(parent, start[own] + lane, other)
-                    stale = roots[lane]
-                    if stale != root:  # All lanes of this set get its new root.
-                        for i in range(LANES):
-                            roots[i] = root if roots[i] == stale else roots[i]
+                    if roots[lane] != root:  # All lanes of this set get its new root.
+                        store(replaced(load(roots, 0), roots[lane], float(root)), roots)
                     if only_root >= 0:  # The node is one set, so those lanes are done with it.
                         near &= not_equal(load(roots, 0), float(root))
                         break
     return done, steps, None
 
 
-@jitable
+@borrowing
 def _link_to_lower(parent: Rows, p: int, q: int) -> int:
     """Join the sets of two positions under the lower of their roots, and return that."""
     while True:
@@ -577,7 +581,7 @@ def _link_to_lower(parent: Rows, p: int, q: int) -> int:
 @kernel
 def _write_roots(order: Rows, parent: Rows, first: int, stop: int, roots: Rows) -> None:
     """For the positions from `first` up to `stop`, write each root into `roots`, by row."""
-    for position in range(first, min(stop, len(order))):
+    for position in range(first, stop):
         roots[np.uintp(order[position])] = find(parent, position)
 
 
@@ -585,12 +589,11 @@ def _write_roots(order: Rows, parent: Rows, first: int, stop: int, roots: Rows) 
 
 
 @kernel
-def _recorded_cores(tree: Tree, records: Array, cores: Rows) -> tuple[Rows, Rows]:
+def _recorded_cores(order: Rows, start: Rows, records: Array, cores: Rows) -> tuple[Rows, Rows]:
     """The pairs of rows in these records of `_find_cores` that end in a core."""
-    order, start, _, _, _, _, _, _, _ = tree
     size = 0
     for i in range(len(records)):
-        size += popcount(np.uint64(records[i, 2] & cores[records[i, 1]]))
+        size += count_lanes(records[i, 2] & cores[records[i, 1]])
     p = np.empty(size, np.intp)
     q = np.empty(size, np.intp)
     for i in range(len(records)):
@@ -606,7 +609,7 @@ def _recorded_cores(tree: Tree, records: Array, cores: Rows) -> tuple[Rows, Rows
 @kernel
 def _find_touched(
     tree: Tree,
-    geometry: Geometry,
+    geometry: LaneGeometry,
     limit: float,
     leaves: Rows,
     components: _Components,
@@ -625,14 +628,13 @@ def _find_touched(
     stack = np.empty(len(start), np.intp)
     roots = np.empty(LANES)  # The cluster that each lane has met, or NaN.
     done = steps = 0
-    while done < len(leaves) and steps * blocks.shape[1] < max_steps(geometry.power):
+    while done < len(leaves) and steps * blocks.shape[1] < geometry.max_steps:
         home = leaves[done]
         done += 1
         home_block = block[home]
         active = occupied(start, stop, home) ^ cores[home]
         top = descend(stop, right, start[home], stack)
-        for lane in range(LANES):
-            roots[lane] = np.nan
+        store(np.nan, roots)
         while top and active:
             top -= 1
             steps += 1

@@ -20,11 +20,18 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 
 from gdbscan.arrays import Floats, Mask, Rows
-from gdbscan.domains.vectors.lanes import at_most, first_lane, to_box, to_point, without_first
+from gdbscan.domains.vectors.lanes import (
+    LaneGeometry,
+    at_most,
+    first_lane,
+    occupied,
+    to_box,
+    to_point,
+    without_first,
+)
 from gdbscan.domains.vectors.norm import Gaps
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.sums import Geometry
-from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
+from gdbscan.domains.vectors.tree import Tree, descend, push_children
 from gdbscan.engine.density import KernelDensity
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.simd import LANES, Code, operation
@@ -70,7 +77,7 @@ def density_test(tree: Tree, core: KernelDensity) -> DensityTest:
 @kernel
 def bound_densities(
     tree: Tree,
-    geometry: Geometry,
+    geometry: LaneGeometry,
     limit: float,
     leaves: Rows,
     test: DensityTest,
@@ -88,7 +95,7 @@ def bound_densities(
     lower = np.empty(LANES)  # The lower bound of each lane's density so far.
     met = np.empty(LANES)  # The weight of the leaves that each lane has met.
     done = steps = 0
-    while done < len(leaves) and steps * blocks.shape[1] < max_steps(geometry.power) // 4:
+    while done < len(leaves) and steps * blocks.shape[1] < geometry.max_steps // 4:
         home = leaves[done]
         done += 1
         undecided = 0  # The lanes that still lack density.

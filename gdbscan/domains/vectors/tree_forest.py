@@ -24,24 +24,23 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, offsets
 from gdbscan.domains.vectors.lanes import (
+    LaneGeometry,
     at_most,
     first_lane,
     larger,
     load,
     not_equal,
+    occupied,
     store,
     to_box,
     to_point,
     without_first,
 )
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.sums import Geometry
 from gdbscan.domains.vectors.tree import (
     Tree,
     descend,
     leaves_by_task,
-    max_steps,
-    occupied,
     push_children,
 )
 from gdbscan.domains.vectors.tree_hierarchy import common_labels
@@ -79,18 +78,23 @@ def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Ru
     parent, size, tails, heads = np.empty((4, n + LANES), np.intp)
     labels[n:] = lower[n:] = 0
     growth = _GrowingForest(core, labels, lower, bounds, parent, size, tails, heads, weights)
+    geometry = LaneGeometry.of(space.geometry)
     too_heavy = math.nextafter(space.limit(eps), math.inf)  # The least sum beyond eps.
 
     def join(leaves: Rows) -> None:
-        _join_within_leaves(tree, space.geometry, leaves, growth, too_heavy)
+        _join_within_leaves(tree, geometry, leaves, growth, too_heavy)
+
+    def start_round(part: slice) -> None:
+        _relabel(labels[part], parent)
+        bounds[part] = too_heavy
 
     def search(leaves: Rows) -> list[list[Array]]:
         found = []
         while len(leaves):
-            done, steps, *edges = _lighter_edges(tree, space.geometry, leaves, growth, of_node)
+            done, steps, *edges = _lighter_edges(tree, geometry, leaves, growth, of_node)
             space.calls.value += steps * LANES
             leaves = leaves[done:]
-            found.append(edges)
+            found.append([column.copy() for column in edges])  # The kernel's arrays are oversized.
         return found
 
     tasks = leaves_by_task(tree)
@@ -98,10 +102,10 @@ def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Ru
     space.calls.value += n * LANES
     largest = 0  # A position in the largest component.
     while True:
-        run.map_slices(lambda part: _start_round(growth, part.start, part.stop, too_heavy), n)
+        run.map_slices(start_round, n)
         # Every edge between components has an end outside the largest, which need not search.
         bounds[int(labels[largest])] = -np.inf
-        of_node = common_labels(tree, labels)
+        of_node = common_labels(tree, labels, run)
         found = itertools.chain.from_iterable(run.map(search, tasks, rows=n))
         p, q, sums = map(np.concatenate, zip(*found, strict=True))
         if not len(p):
@@ -133,7 +137,7 @@ def _edges_by_row(space: Vectors, tree: Tree, growth: _GrowingForest, run: Run) 
 
 @kernel
 def _join_within_leaves(
-    tree: Tree, geometry: Geometry, leaves: Rows, growth: _GrowingForest, too_heavy: float
+    tree: Tree, geometry: LaneGeometry, leaves: Rows, growth: _GrowingForest, too_heavy: float
 ) -> None:
     """Join each point to a denser one of its leaf that lies in its core ball, if there is one.
 
@@ -160,17 +164,15 @@ def _join_within_leaves(
 
 
 @kernel
-def _start_round(growth: _GrowingForest, first: int, stop: int, too_heavy: float) -> None:
-    """Bring the labels of these positions up to date, and reset the bounds for a new round."""
-    _, labels, _, bounds, parent, _, _, _, _ = growth
-    for p in range(np.uintp(first), np.uintp(stop)):
-        labels[p] = parent[np.uintp(labels[p])]
-        bounds[p] = too_heavy
+def _relabel(labels: Floats, parent: Rows) -> None:
+    """Replace each label, which was a root in the last round, by its root now."""
+    for i in range(len(labels)):
+        labels[i] = parent[np.uintp(labels[i])]
 
 
 @kernel
 def _lighter_edges(
-    tree: Tree, geometry: Geometry, leaves: Rows, growth: _GrowingForest, of_node: Floats
+    tree: Tree, geometry: LaneGeometry, leaves: Rows, growth: _GrowingForest, of_node: Floats
 ) -> tuple[int, int, Rows, Rows, Floats]:
     """Search from the points of these leaves for edges that are below their components' bounds.
 
@@ -183,16 +185,16 @@ def _lighter_edges(
     tails = np.empty(len(leaves) * LANES, np.intp)
     heads = np.empty(len(tails), np.intp)
     sums = np.empty(len(tails))
-    limits = np.zeros(LANES)  # A recent bound of each lane's component.
+    limits = np.empty(LANES)  # A recent bound of each lane's component.
     measured = np.empty(LANES)
     stack = np.empty(len(start), np.intp)
     done = size = steps = 0
-    while done < len(leaves) and steps * blocks.shape[1] < max_steps(geometry.power):
+    while done < len(leaves) and steps * blocks.shape[1] < geometry.max_steps:
         home = leaves[done]
         done += 1
         first = start[home]
         if of_node[home] >= 0:
-            limits[:] = bounds[np.uintp(of_node[home])]
+            store(bounds[np.uintp(of_node[home])], limits)
         else:
             for lane in range(LANES):
                 limits[lane] = bounds[np.uintp(labels[np.uintp(first + lane)])]
@@ -246,7 +248,7 @@ def _lighter_edges(
             improved = without_first(improved)
             tails[size], heads[size], sums[size] = first + lane, heads[at + lane], sums[at + lane]
             size += sums[size] <= bounds[np.uintp(labels[first + lane])]
-    return done, steps, tails[:size].copy(), heads[:size].copy(), sums[:size].copy()
+    return done, steps, tails[:size], heads[:size], sums[:size]
 
 
 @kernel
@@ -258,12 +260,13 @@ def _take_lightest(p: Rows, q: Rows, sums: Floats, growth: _GrowingForest, large
     """
     _, labels, _, bounds, parent, size, tails, heads, weights = growth
     for i in range(len(p)):  # One thread may have overwritten another's lower bound.
-        bounds[int(labels[p[i]])] = min(bounds[int(labels[p[i]])], sums[i])
+        component = np.intp(labels[p[i]])
+        bounds[component] = min(bounds[component], sums[i])
     for i in range(len(p)):
-        component = int(labels[p[i]])
+        component = np.intp(labels[p[i]])
         if sums[i] == bounds[component]:
             bounds[component] = -np.inf
-            a, b = find(parent, component), find(parent, int(labels[q[i]]))
+            a, b = find(parent, component), find(parent, np.intp(labels[q[i]]))
             if a != b:
                 union(parent, size, a, b)
                 root = parent[a]
@@ -271,6 +274,6 @@ def _take_lightest(p: Rows, q: Rows, sums: Floats, growth: _GrowingForest, large
                 tails[absorbed], heads[absorbed], weights[absorbed] = p[i], q[i], sums[i]
                 largest = root if size[root] > size[largest] else largest
     for i in range(len(p)):
-        for component in int(labels[p[i]]), int(labels[q[i]]):
+        for component in np.intp(labels[p[i]]), np.intp(labels[q[i]]):
             parent[component] = find(parent, component)
     return largest

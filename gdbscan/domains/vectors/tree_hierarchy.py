@@ -11,44 +11,48 @@ in the order of the tree. The points of one leaf, their *home*, walk the tree to
 have `LANES` spare entries, so that a vector loads from any leaf. Importing this file imports numba.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, LARGEST, Floats, Rows
+from gdbscan.arrays import BLOCK, LARGEST, Array, Floats, Rows
 from gdbscan.domains.vectors.lanes import (
+    LaneGeometry,
     at_most,
+    count_lanes,
     first_lane,
     insert_sorted,
     load,
     not_equal,
+    occupied,
     store,
     to_box,
     to_point,
     without_first,
 )
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.sums import SUM_MARGIN, Geometry
+from gdbscan.domains.vectors.sums import SUM_MARGIN
 from gdbscan.domains.vectors.tree import (
     Labels,
     Tree,
+    bottom_up,
     descend,
     leaves_by_task,
-    max_steps,
-    occupied,
     partition,
     pseudorandom,
     push_children,
 )
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Forest, reachability
-from gdbscan.runtime.jit import borrowing, kernel, popcount
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, aligned_empty
 
 _MAX_SORTED = 64  # An insertion takes k steps, so past this k selection is quicker.
 _TABLE_SIZE = 1 << 12  # The entries of the table that turns distances back into sums.
+_MANY_VALUES = 1000  # For fewer look-ups in that table, a kernel saves nothing.
 
 
 # Core distances.
@@ -71,13 +75,14 @@ def kth_sums(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> Floats
     """The k-th least sum of each position. If that is beyond eps, it is any sum beyond eps."""
     sums = np.zeros(space.n + LANES)
     limit = min(space.limit(eps), LARGEST)
+    geometry = LaneGeometry.of(space.geometry)
     walk = _kth_by_insertion if k <= _MAX_SORTED else _kth_by_selection
     sums_per_lane = k if k <= _MAX_SORTED else 2 * k + LANES
 
     def search(leaves: Rows) -> None:
         least = aligned_empty((sums_per_lane * LANES,), np.float64)
         while len(leaves):
-            done, calls = walk(tree, space.geometry, limit, leaves, least, sums)
+            done, calls = walk(tree, geometry, limit, leaves, least, sums)
             leaves = leaves[done:]
             space.calls.value += calls
 
@@ -87,7 +92,7 @@ def kth_sums(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> Floats
 
 @kernel
 def _kth_by_insertion(
-    tree: Tree, geometry: Geometry, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
+    tree: Tree, geometry: LaneGeometry, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
 ) -> tuple[int, int]:
     """Fill in `kth_sums` for some of these leaves. Return how many, and the sums computed.
 
@@ -97,13 +102,15 @@ def _kth_by_insertion(
     _, start, stop, right, low, high, block, blocks, _ = tree
     stack = np.empty(len(start), np.intp)
     k = len(least) // LANES
+    beyond = np.nextafter(limit, np.inf)
     last = len(least) - LANES  # Where the k-th sums start.
     done = steps = 0
-    while done < len(leaves) and steps * (blocks.shape[1] + k) < max_steps(geometry.power):
+    while done < len(leaves) and steps * (blocks.shape[1] + k) < geometry.max_steps:
         home = leaves[done]
         home_block = block[home]
         lanes = occupied(start, stop, home)
-        least[:] = np.nextafter(limit, np.inf)
+        for i in range(len(least)):
+            least[i] = beyond
         top = descend(stop, right, start[home], stack)
         while top:
             top -= 1
@@ -117,7 +124,7 @@ def _kth_by_insertion(
             elif near:
                 points = occupied(start, stop, node)
                 # With few lanes near, it pays to find out first which points matter to them.
-                if 2 * popcount(np.uint64(near)) < popcount(np.uint64(points)):
+                if 2 * count_lanes(near) < count_lanes(points):
                     hits = 0
                     while near:
                         lane = first_lane(near)
@@ -141,7 +148,7 @@ def _kth_by_insertion(
 
 @kernel
 def _kth_by_selection(
-    tree: Tree, geometry: Geometry, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
+    tree: Tree, geometry: LaneGeometry, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
 ) -> tuple[int, int]:
     """The same for a large k. Each lane gathers sums, and keeps the k least whenever it has 2 k.
 
@@ -155,7 +162,7 @@ def _kth_by_selection(
     measured = np.empty(LANES)
     sizes = np.empty(LANES, np.intp)
     done = steps = 0
-    while done < len(leaves) and steps * (blocks.shape[1] + LANES) < max_steps(geometry.power):
+    while done < len(leaves) and steps * (blocks.shape[1] + LANES) < geometry.max_steps:
         home = leaves[done]
         done += 1
         for lane in range(LANES):
@@ -178,7 +185,7 @@ def _kth_by_selection(
                 to_leaf = to_point(geometry, blocks, block[node], blocks, block[home], lane)
                 hits = at_most(to_leaf, limits[lane]) & occupied(start, stop, node)
                 at = lane * capacity + sizes[lane]
-                sizes[lane] += popcount(np.uint64(hits))
+                sizes[lane] += count_lanes(hits)
                 store(to_leaf, measured)
                 while hits:
                     least[np.uintp(at)] = measured[first_lane(hits)]
@@ -215,12 +222,21 @@ def _select(values: Floats, first: int, size: int, k: int) -> float:
 # Minimum edges.
 
 
+def common_labels(tree: Tree, of_position: Floats, run: Run) -> Floats:
+    """For each node, the label that all its points share, or NaN."""
+    of_node = np.empty(len(tree.start))
+    fill = functools.partial(_label_nodes, tree.start, tree.stop, tree.right, of_position, of_node)
+    bottom_up(tree, fill, run)
+    return of_node
+
+
 @kernel
-def common_labels(tree: Tree, of_position: Floats) -> Floats:
-    """For each node, the label that all its points share, or NaN. Children are done first."""
-    _, start, stop, right, _, _, _, _, _ = tree
-    of_node = np.empty(len(start))
-    for node in range(len(start) - 1, -1, -1):
+def _label_nodes(
+    start: Rows, stop: Rows, right: Rows, of_position: Floats, of_node: Floats, nodes: Rows
+) -> None:
+    """Fill in `of_node` for these ascending nodes, children first."""
+    for i in range(len(nodes) - 1, -1, -1):
+        node = nodes[i]
         label = of_position[start[node]]
         if right[node]:
             is_common = of_node[node + 1] == of_node[right[node]]
@@ -228,7 +244,6 @@ def common_labels(tree: Tree, of_position: Floats) -> Floats:
             others = not_equal(load(of_position, start[node]), label) & occupied(start, stop, node)
             is_common = others == 0
         of_node[node] = label if is_common else np.nan
-    return of_node
 
 
 class _CoreDistances(NamedTuple):
@@ -269,6 +284,7 @@ class TreeEdges:
     ) -> Iterator[Pairs]:
         """`Search.minimum_edges` from these ascending positions."""
         space = self._space
+        geometry = LaneGeometry.of(space.geometry)
         widest = float(forest.bounds.max())
         # Each component's bound becomes a limit: exactly for the widest, else from the table.
         limits = np.full(len(forest.bounds), space.limit(widest))
@@ -281,7 +297,7 @@ class TreeEdges:
             capacity = BLOCK // 8
             while len(positions):
                 done, calls, p, q, sums = _propose_edges(
-                    self._tree, space.geometry, positions, state, capacity
+                    self._tree, geometry, positions, state, capacity
                 )
                 space.calls.value += calls
                 if not done:  # The edges of one leaf did not fit.
@@ -320,26 +336,33 @@ def _spanning_sums(space: Vectors, core: Floats) -> Floats:
     return np.concatenate([[0], sums * (1 + SUM_MARGIN), [np.inf]])
 
 
-@kernel
 def _upper_bounds(values: Floats, table: Floats) -> Rows:
-    """`table.searchsorted(values, "right")`, for values that are at least `table[0]`.
+    """`table.searchsorted(values, "right")`, for values that are at least `table[0]`."""
+    if len(values) < _MANY_VALUES:
+        return table.searchsorted(values, "right")
+    last = np.zeros(len(values), np.uint32)
+    _search_together(values, table, last)
+    return last.astype(np.intp) + 1
+
+
+@kernel
+def _search_together(values: Floats, table: Floats, last: Array) -> None:
+    """Raise each `last[i]` from 0 to the last entry of the table that is at most `values[i]`.
 
     Each step of the binary search is done for all values before the next. Their loads from the
-    table then overlap, which is several times quicker.
+    table then overlap, which is several times quicker than NumPy's search.
     """
-    last = np.zeros(len(values), np.uint32)
     size = len(table)
     while size > 1:
         half = np.uint32(size // 2)
         for i in range(len(values)):
             last[i] += half * (table[last[i] + half] <= values[i])
         size -= size // 2
-    return last.astype(np.intp) + 1
 
 
 @kernel
 def _propose_edges(
-    tree: Tree, geometry: Geometry, positions: Rows, state: _Round, capacity: int
+    tree: Tree, geometry: LaneGeometry, positions: Rows, state: _Round, capacity: int
 ) -> tuple[int, int, Rows, Rows, Floats]:
     """Search from these ascending positions for the edges that may be their components' lightest.
 
@@ -351,18 +374,19 @@ def _propose_edges(
     tails = np.empty(capacity, np.intp)
     heads = np.empty(capacity, np.intp)
     sums = np.empty(capacity)
-    limits = np.zeros(LANES)  # A recent limit of each lane's component.
+    limits = np.empty(LANES)  # A recent limit of each lane's component.
+    store(0.0, limits)
     measured = np.empty(LANES)
     stack = np.empty(len(start), np.intp)
     done = size = steps = 0
-    while done < len(positions) and steps * blocks.shape[1] < max_steps(geometry.power):
+    while done < len(positions) and steps * blocks.shape[1] < geometry.max_steps:
         top = descend(stop, right, positions[done], stack)
         home = stack[top - 1]
         active = 0  # The mask of the lanes that are still searching.
         lanes = 0
         while done + lanes < len(positions) and positions[done + lanes] < stop[home]:
             p = positions[done + lanes]
-            limits[p - start[home]] = shared_limits[int(of_position[p])]
+            limits[p - start[home]] = shared_limits[np.uintp(of_position[p])]
             active |= 1 << (p - start[home])
             lanes += 1
         own_labels = load(of_position, start[home])
@@ -385,7 +409,7 @@ def _propose_edges(
                 lane = first_lane(near)
                 near = without_first(near)
                 p = start[home] + lane
-                component = int(of_position[p])
+                component = np.uintp(of_position[p])
                 limit = limits[lane] = shared_limits[component]
                 hits = not_equal(load(of_position, start[node]), of_position[p])
                 hits &= occupied(start, stop, node) & at_most(load(core_below, start[node]), limit)
@@ -421,7 +445,10 @@ def _propose_edges(
         # Keep the edges that are within their component's limit, with no branch to mispredict.
         for i in range(size, end):
             p, q = tails[i], heads[i]
-            keep = max(sums[i], core_below[p], core_below[q]) <= shared_limits[int(of_position[p])]
+            keep = (
+                max(sums[i], core_below[p], core_below[q])
+                <= shared_limits[np.uintp(of_position[p])]
+            )
             tails[size], heads[size], sums[size] = order[p], order[q], sums[i]
             size += keep
         done += lanes

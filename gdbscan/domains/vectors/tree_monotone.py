@@ -21,16 +21,17 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Mask, Rows, offsets, ranges, sample
 from gdbscan.domains.vectors.lanes import (
+    LaneGeometry,
     at_most,
     first_lane,
+    occupied,
     store,
     to_box,
     to_point,
     without_first,
 )
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.sums import Geometry
-from gdbscan.domains.vectors.tree import Tree, descend, max_steps, occupied, push_children
+from gdbscan.domains.vectors.tree import Tree, descend, push_children
 from gdbscan.domains.vectors.tree_dbscan import SearchAcross, TreeAnswers
 from gdbscan.domains.vectors.tree_density import bound_densities, can_bound, density_test
 from gdbscan.engine.additive import Additive
@@ -137,11 +138,12 @@ class _MonotoneAnswers(TreeAnswers):
         The first have no further neighbours. The second may still pass with more.
         """
         space = self._space
+        geometry = LaneGeometry.of(space.geometry)
 
         def test(some: Rows) -> Iterator[tuple[Rows, Rows]]:
             while len(some):
                 steps, indptr, found, sums = _some_neighbors(
-                    self._tree, space.geometry, self._limit, some, k, shared
+                    self._tree, geometry, self._limit, some, k, shared
                 )
                 space.calls.value += steps * LANES
                 sizes = np.diff(indptr)
@@ -174,7 +176,7 @@ def _count_by_node(tree: Tree, by_position: Mask) -> Rows:
 
 @kernel
 def _some_neighbors(
-    tree: Tree, geometry: Geometry, limit: float, positions: Rows, k: int, shared: bool
+    tree: Tree, geometry: LaneGeometry, limit: float, positions: Rows, k: int, shared: bool
 ) -> tuple[int, Rows, Rows, Floats]:
     """List up to k neighbours of each position, itself first, for as many positions as fit.
 
@@ -192,9 +194,7 @@ def _some_neighbors(
     stack = np.empty(len(start), np.intp)
     home = depth = done = size = steps = 0
     while (
-        done < len(positions)
-        and size < _ENTRIES
-        and steps * blocks.shape[1] < max_steps(geometry.power)
+        done < len(positions) and size < _ENTRIES and steps * blocks.shape[1] < geometry.max_steps
     ):
         position = positions[done]
         is_in_home = depth > 0 and start[home] <= position < stop[home]
@@ -242,7 +242,9 @@ def _some_neighbors(
 
 
 @jitable
-def _drop_far_nodes(tree: Tree, geometry: Geometry, limit: float, home: int, nodes: Rows) -> int:
+def _drop_far_nodes(
+    tree: Tree, geometry: LaneGeometry, limit: float, home: int, nodes: Rows
+) -> int:
     """Move to the front the nodes that are near some point of the leaf, and count them."""
     size = 0
     for node in nodes:

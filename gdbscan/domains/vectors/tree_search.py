@@ -20,10 +20,12 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Floats, Rows, pack, ranks, unpack
 from gdbscan.domains.vectors.lanes import (
+    LaneGeometry,
     at_most,
     first_lane,
     load,
     not_equal,
+    occupied,
     replace_largest,
     store,
     to_box,
@@ -32,8 +34,8 @@ from gdbscan.domains.vectors.lanes import (
 )
 from gdbscan.domains.vectors.refined import LabelledSearch
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.sums import SUM_MARGIN, Geometry
-from gdbscan.domains.vectors.tree import Labels, Tree, descend, max_steps, occupied, push_children
+from gdbscan.domains.vectors.sums import SUM_MARGIN
+from gdbscan.domains.vectors.tree import Labels, Tree, descend, push_children
 from gdbscan.domains.vectors.tree_forest import minimum_forest
 from gdbscan.domains.vectors.tree_hierarchy import (
     TreeEdges,
@@ -158,7 +160,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         if self._edges is None or self._edges.core is not forest.core:
             self._edges = TreeEdges(self.space, self.tree, forest.core)
-        labels = self._labelled(forest.components[self.tree.order])
+        labels = self._labelled(forest.components[self.tree.order], run)
         is_query = np.zeros(self.n, bool)
         is_query[rows] = True
         positions = np.flatnonzero(is_query[self.tree.order])
@@ -168,15 +170,15 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         vectors = space.view(Vectors)
         return self.over(vectors) if vectors is not None and vectors.is_exact else None
 
-    def _labelled(self, by_position: Rows) -> Labels:
+    def _labelled(self, by_position: Rows, run: Run | None = None) -> Labels:
         """These labels of the positions, in the form that the kernels take."""
         of_position = np.zeros(self.n + LANES)
         of_position[: self.n] = by_position
-        return Labels(of_position, common_labels(self.tree, of_position))
+        return Labels(of_position, common_labels(self.tree, of_position, run or Run(n_jobs=1)))
 
     def _across(self, positions: Rows, limits: Floats, labels: Rows, run: Run) -> Iterator[Pairs]:
         """`pairs_across` for ascending positions, with the limits and labels by position."""
-        prepared = self._labelled(labels)
+        prepared = self._labelled(labels, run)
 
         def search(some: Rows) -> Iterator[Pairs]:
             queries = _Queries(self.tree.order[some], some, limits[some])
@@ -193,13 +195,14 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
     ) -> Iterator[tuple[int, Pairs]]:
         """For each call of the kernel: how many more queries are done, and their pairs."""
         space = self.space
+        geometry = LaneGeometry.of(space.geometry)
         finish = space.norm.finish
         width = LANES
         capacity = BLOCK // 4
         while len(queries.rows):
             options = _Options(k, space.tie_margin, later_only, width, capacity)
             done, calls, i, q, sums, kth = _search_packets(
-                self.tree, space.points, space.geometry, queries, labels(), options
+                self.tree, space.points, geometry, queries, labels(), options
             )
             space.calls.value += calls
             if not done:  # The pairs of one packet did not fit, so make room or narrow the packet.
@@ -240,7 +243,7 @@ class _Options(NamedTuple):
 def _search_packets(
     tree: Tree,
     points: Floats,
-    geometry: Geometry,
+    geometry: LaneGeometry,
     queries: _Queries,
     labels: Labels,
     options: _Options,
@@ -265,14 +268,17 @@ def _search_packets(
     sums = np.empty(capacity)
     kth = np.empty(len(rows))
     # These describe the current packet, lane by lane.
-    packet = np.zeros((1, points.shape[1], LANES))
+    packet = np.empty((1, points.shape[1], LANES))
+    for axis in range(points.shape[1]):  # Lanes with no query must hold no slow subnormals.
+        for lane in range(LANES):
+            packet[0, axis, lane] = 0
     heaps = np.empty((width, max(k, 1)))
     limits = np.empty(LANES)
     own_labels = np.empty(LANES)
     measured = np.empty(LANES)
     stack = np.empty(len(start), np.intp)
     done = size = steps = 0
-    while done < len(rows) and steps * points.shape[1] < max_steps(geometry.power):
+    while done < len(rows) and steps * points.shape[1] < geometry.max_steps:
         # Gather the next queries that share a leaf into the packet.
         top = descend(stop, right, positions[done], stack)
         home = stack[top - 1]
@@ -347,13 +353,15 @@ def _search_packets(
 def _closest_positions(tree: Tree, points: Floats) -> Rows:
     """For each new point, the start of the leaf that it reaches by taking the nearer child."""
     positions = np.empty(len(points), np.intp)
-    for i, point in enumerate(points):
+    for i in range(len(points)):
         node = 0
         while tree.right[node]:
             lead = 0.0  # How much nearer the left child's box is than the right one's.
-            for child, sign in ((node + 1, -1), (np.intp(tree.right[node]), 1)):
-                for axis, x in enumerate(point):
-                    lead += sign * max(tree.low[child, axis] - x, x - tree.high[child, axis], 0.0)
-            node = node + 1 if lead >= 0 else tree.right[node]
+            left, right = node + 1, tree.right[node]
+            for axis in range(points.shape[1]):
+                x = points[i, axis]
+                lead += max(tree.low[right, axis] - x, x - tree.high[right, axis], 0.0)
+                lead -= max(tree.low[left, axis] - x, x - tree.high[left, axis], 0.0)
+            node = left if lead >= 0 else right
         positions[i] = tree.start[node]
     return positions
