@@ -43,12 +43,13 @@ from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Forest, Search
 from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, Code, aligned_empty, operation
 
 _BATCH = 384  # So many rows search together, and their sketches stay in the cache.
 _TILE_HEIGHT = 6  # The products of this many queries with a panel fit the SIMD registers.
+_ENOUGH_PROPOSALS = BLOCK // 8  # With this many, the kernel starts no further panel.
 _FLOAT32_MARGIN = 1e-6  # More than the relative error of storing a limit as float32.
 _FLOAT32_LARGE = 1e38  # A larger limit is cut to this, which float32 holds.
 _SUBNORMAL = 3e-320  # More than a float64 sum loses by underflow.
@@ -101,6 +102,31 @@ class _Proposals(NamedTuple):
     q: Rows
     lower: Floats
     upper: Floats
+
+    @classmethod
+    def empty(cls, size: int) -> "_Proposals":
+        return cls(*np.empty((2, size), np.intp), *np.empty((2, size)))
+
+
+class _Scratch(NamedTuple):
+    """What the kernel notes about the current panel. `_Tile` describes the first two."""
+
+    active: Rows
+    products: Array
+    wanted: Rows
+    """For each query, the mask of the lanes that it needs."""
+    measured: Array
+    """The squares of one query, by lane."""
+
+    @classmethod
+    def empty(cls, n_queries: int) -> "_Scratch":
+        padded = n_queries + _TILE_HEIGHT  # The last tile may reach past the last query.
+        return cls(
+            active=np.zeros(padded, np.intp),
+            products=aligned_empty((padded, LANES), np.int32),
+            wanted=np.empty(n_queries, np.intp),
+            measured=np.empty(LANES, np.float32),
+        )
 
 
 class BlockSearch(Search):
@@ -248,13 +274,14 @@ class BlockSearch(Search):
         groups = np.flatnonzero((least <= queries.limits.max()) & is_later)
         groups = groups[np.argsort(spacing[groups], kind="stable")]
         chosen = ranges(first_panel[groups], first_panel[groups + 1] - first_panel[groups])
-        products = aligned_empty((len(rows) + _TILE_HEIGHT, LANES), np.int32)
+        scratch = _Scratch.empty(len(rows))
+        found = _Proposals.empty(_ENOUGH_PROPOSALS + len(rows) * LANES)
         while len(chosen):
-            done, *found = _propose(
-                self._panels, chosen, queries, filtering, self._tie_margin, products
+            done, size = _propose(
+                self._panels, chosen, queries, filtering, self._tie_margin, scratch, found
             )
             self.space.calls.value += len(rows) * done * LANES
-            yield _Proposals._make(found)
+            yield _Proposals._make(column[:size].copy() for column in found)
             chosen = chosen[done:]
 
     def _measured(self, p: Rows, q: Rows, eps: float) -> Pairs:
@@ -285,33 +312,28 @@ class _BlockPass(OnePass):
 
 
 @kernel
+@borrowing
 def _propose(
     panels: Panels,
     chosen: Rows,
     queries: _SketchQueries,
     filtering: _SketchFilter,
     tie_margin: float,
-    products: Array,
-) -> tuple[int, Rows, Rows, Floats, Floats]:
+    scratch: _Scratch,
+    found: _Proposals,
+) -> tuple[int, int]:
     """Multiply the queries with some of the `chosen` panels, and list the pairs that may be near.
 
-    `products` is scratch space with a row for each query. It returns how many panels are done, and
-    the fields of `_Proposals`.
+    It returns how many panels are done, and how many pairs it has written into `found`.
     """
     order, occupied, group, _, _, _, errors, stage_ends = panels
     (rows, _, _, own_errors), after, limits, heaps = queries
     separation, home, labels, own_labels = filtering
-    capacity = BLOCK // 8 + len(rows) * LANES
-    p = np.empty(capacity, np.intp)
-    q = np.empty(capacity, np.intp)
-    lower = np.empty(capacity)
-    upper = np.empty(capacity)
-    active = np.zeros(len(rows) + _TILE_HEIGHT, np.intp)  # The queries that need this panel.
-    wanted = np.empty(len(rows), np.intp)  # For each query, the mask of the lanes that it needs.
-    measured = np.empty(LANES, np.float32)
+    active, products, wanted, measured = scratch
+    p, q, lower, upper = found
     first_stage = 0  # The stages before this one are not tested on their own.
     done = size = 0
-    while done < len(chosen) and size < BLOCK // 8 and done * rows.size < MAX_STEPS:
+    while done < len(chosen) and size < _ENOUGH_PROPOSALS and done * rows.size < MAX_STEPS:
         panel = chosen[done]
         done += 1
         # List the queries that need this panel.
@@ -335,7 +357,7 @@ def _propose(
             if not start:  # The first test is moved to where it stops about half of the queries.
                 kept_most = 3 * kept > 2 * count
                 kept_few = 4 * kept < count
-                first_stage += int(kept_most) - int(kept_few)
+                first_stage += kept_most - kept_few
                 first_stage = min(max(first_stage, 0), len(stage_ends) - 1)
             start = stage_ends[stage]
             count = kept
@@ -357,7 +379,7 @@ def _propose(
                     last_tie = heaps[row, 0] * (1 + _FLOAT32_MARGIN) + tie_margin
                     limits[row] = min(limits[row], last_tie)
                     hits &= _not_above(measured, limits, row)
-    return done, p[:size].copy(), q[:size].copy(), lower[:size].copy(), upper[:size].copy()
+    return done, size
 
 
 @operation(types.intp)

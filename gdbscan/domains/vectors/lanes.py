@@ -19,11 +19,13 @@ from typing import Any, NamedTuple
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 
 from gdbscan.arrays import Floats
 from gdbscan.domains.vectors.sums import MAX_MULTIPLIED_POWER, Geometry
-from gdbscan.domains.vectors.tree import MAX_STEPS
-from gdbscan.runtime.jit import jitable
+from gdbscan.domains.vectors.tree import MAX_DEPTH, MAX_STEPS
+from gdbscan.runtime.jit import borrowing
 from gdbscan.runtime.simd import LANES, Code, operation, register_vector
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
@@ -201,6 +203,31 @@ def _in_lanes(code: Code, values: Any) -> Any:
 # Memory.
 
 
+def _on_call_stack(dtype: Any, size: int) -> Any:
+    """A function for kernels that gives an uninitialized array, which lasts until they return.
+
+    A kernel that allocates nothing else can be `borrowing`, and then compiles much sooner.
+    """
+    kind = types.Array(dtype, 1, "C")
+
+    def generate(context: Any, build: Any, *_: Any) -> Any:
+        item = context.get_data_type(dtype)
+        data = cgutils.alloca_once(build, item, size)
+        data.align = 64  # A cache line, so that no vector straddles two.
+        itemsize = cgutils.intp_t(context.get_abi_sizeof(item))
+        array = context.make_array(kind)(context, build)
+        populate_array(array, data, [cgutils.intp_t(size)], [itemsize], itemsize, meminfo=None)
+        return array._getvalue()
+
+    return intrinsic(lambda _: (kind(), generate))
+
+
+lane_floats = _on_call_stack(types.float64, LANES)
+lane_integers = _on_call_stack(types.intp, LANES)
+# A traversal stacks one path of subtrees, and one more for each tree in which it then goes down.
+node_stack = _on_call_stack(types.intp, 3 * MAX_DEPTH)
+
+
 @operation(_lanes)
 def load(code: Code, array: Any, start: Any) -> Any:
     """`array[start : start + LANES]`, which must exist."""
@@ -274,14 +301,14 @@ def insert_sorted(code: Code, values: Any, ordered: Any) -> None:
         build.store(code.maximum(new, old), carried)
 
 
-@jitable
+@borrowing
 def replace_largest(heaps: Floats, i: int, value: float) -> None:
     """Replace the root of the max-heap `heaps[i]` by a smaller value, and sift that down."""
     k = heaps.shape[1]
     at = 0
     while 2 * at + 1 < k:
         child = 2 * at + 1
-        child += heaps[i, min(child + 1, k - 1)] > heaps[i, child]  # The larger, with no branch.
+        child += heaps[i, child + (child + 1 < k)] > heaps[i, child]  # The larger, with no branch.
         if heaps[i, child] <= value:
             break
         heaps[i, at] = heaps[i, child]

@@ -219,9 +219,11 @@ def are_times(data: Data) -> bool:
 
 
 def are_numbers(data: Data) -> bool:
-    """Whether the objects look like numbers or rows of numbers. Any matrix or frame does."""
+    """Whether the objects look like numbers or rows of numbers. Most frames do."""
     if data.are_nodes or are_times(data):
         return False
+    if is_frame(data.values) and frames.extension_types(data.values) and data.matrix() is None:
+        return False  # Another library's type of column, such as geometries, is left to its plugin.
     values = data.unwrapped().values
     if not isinstance(values, list):
         return not isinstance(values, StringColumn)

@@ -25,7 +25,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Groups, Rows, cached_slices, offsets, ranges, sample
 from gdbscan.domains.vectors.eigen import eigh
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, aligned_empty
 from gdbscan.runtime.threads import blas_limit
@@ -123,6 +123,7 @@ class Projection:
 
 
 @kernel
+@borrowing
 def _round(
     points: Floats,
     stage_ends: Rows,
@@ -133,25 +134,28 @@ def _round(
     errors: Floats,
 ) -> None:
     """Fill in the fields of `Sketched`. A point that is too far out becomes 0, with NaN squares."""
-    for i, point in enumerate(points):
+    d = points.shape[1]
+    for i in range(len(points)):
         total = 0.0
-        for x in point:
-            total += x * x
+        for axis in range(d):
+            total += points[i, axis] * points[i, axis]
         if not total < _OVERFLOW:
             total = np.nan
-            for axis in range(len(point)):
-                point[axis] = 0
+            for axis in range(d):
+                points[i, axis] = 0
         unit = (math.sqrt(total) if total > _LEAST_LENGTH**2 else _LEAST_LENGTH) / _LENGTH
         per_unit = 1 / unit
         cells[i, -1] = 0  # An odd number of axes leaves one to spare.
-        for axis in range(len(point)):
-            cells[i, axis] = np.rint(point[axis] * per_unit)
+        for axis in range(d):
+            cells[i, axis] = np.rint(points[i, axis] * per_unit)
         allowance = error * total + UNDERFLOW
         square = first = 0
-        for stage, end in enumerate(stage_ends):
-            for axis in range(np.uintp(first), np.uintp(2 * end)):
-                square += int(cells[i, axis]) * int(cells[i, axis])
-            first = 2 * end
+        for stage in range(len(stage_ends)):
+            stop = 2 * stage_ends[stage]
+            for axis in range(np.uintp(first), np.uintp(stop)):
+                cell = np.intp(cells[i, axis])
+                square += cell * cell
+            first = stop
             squares[i, stage] = (square * unit * unit - allowance) / SLACK
         units[i] = unit * math.sqrt(2 / SLACK)
         errors[i] = 2.5 * allowance  # It undoes the allowance, adds it once more, and has a margin.

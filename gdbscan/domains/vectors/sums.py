@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Mask, Rows, cached_slices, common_type
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import current_run
 
 T = TypeVar("T")
@@ -186,13 +186,17 @@ def paired_sums(points: Floats, p: Rows, q: Rows, geometry: Geometry) -> Floats:
     return sums
 
 
-@kernel
 def paired_squares(points: Floats, p: Rows, q: Rows) -> Floats:
-    """`paired_sums` for the power 2.
-
-    Each addition of a sum has to wait for the one before, so four pairs are summed side by side.
-    """
+    """`paired_sums` for the power 2, by a kernel."""
     sums = np.empty(len(p))
+    _write_paired_squares(points, p, q, sums)
+    return sums
+
+
+@kernel
+@borrowing
+def _write_paired_squares(points: Floats, p: Rows, q: Rows, sums: Floats) -> None:
+    """Each addition has to wait for the one before, so four pairs are summed side by side."""
     last = len(p) - 1
     for i in range(0, len(p), 4):
         j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
@@ -203,7 +207,6 @@ def paired_squares(points: Floats, p: Rows, q: Rows) -> Floats:
             third += (points[p[k], axis] - points[q[k], axis]) ** 2
             fourth += (points[p[m], axis] - points[q[m], axis]) ** 2
         sums[i], sums[j], sums[k], sums[m] = first, second, third, fourth
-    return sums
 
 
 @np.errstate(over="ignore")

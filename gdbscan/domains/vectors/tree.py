@@ -20,13 +20,17 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, batches, pack, sample, unpack
-from gdbscan.runtime.jit import jitable, kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, aligned_empty
 from gdbscan.runtime.sorting import sort
 
 MAX_STEPS = 50_000_000
 """A kernel returns after this many SIMD operations on one axis, so that Ctrl-C is heard."""
+
+MAX_DEPTH = 1200
+"""No tree is deeper, even with 2**32 points. A path has at most 63 splits between cells, 1,057 that
+leave out only one in `_MAX_IMBALANCE` of a large node's points, and a few of small nodes."""
 
 _TASK_SIZE = 1 << 14  # A subtree with up to this many points is one task for a thread.
 _SMALL_NODE = 8 * LANES  # Up to this size a split fills leaves. Above it, it looks for a gap.
@@ -151,6 +155,7 @@ def _split_by_cells(codes: Rows, root: Rows, run: Run) -> tuple[list[Rows], Rows
 
 
 @kernel
+@borrowing
 def _split_between_cells(codes: Rows, queue: Rows, size: int, grain: int) -> int:
     """A kernel for `_descendants`. `codes` are the ascending Morton codes of the positions.
 
@@ -197,6 +202,7 @@ def _split_by_axes(points: Floats, order: Rows, nodes: Rows, run: Run) -> list[R
 
 
 @kernel
+@borrowing
 def _split_along_axes(
     points: Floats, order: Rows, keys: Floats, queue: Rows, size: int, grain: int
 ) -> int:
@@ -213,7 +219,7 @@ def _split_along_axes(
     return size
 
 
-@jitable
+@borrowing
 def _split_widest_axis(points: Floats, order: Rows, keys: Floats, start: int, stop: int) -> int:
     """Split along the axis on which a sample varies most, and return the second part's start.
 
@@ -267,7 +273,7 @@ def _split_widest_axis(points: Floats, order: Rows, keys: Floats, start: int, st
         pivot = keys[pseudorandom(first, last, cut, 13)]
 
 
-@jitable
+@borrowing
 def partition(keys: Floats, order: Rows | None, start: int, stop: int, pivot: float) -> int:
     """Move the keys below the pivot to the front, with `order`, and return where they end.
 
@@ -284,13 +290,14 @@ def partition(keys: Floats, order: Rows | None, start: int, stop: int, pivot: fl
     return np.intp(cut)  # type: ignore[return-value]
 
 
-@jitable
+@borrowing
 def pseudorandom(start: int, stop: int, seed: int, offset: int) -> int:
     """A number from `start` up to `stop` that follows no pattern of the data, for a pivot."""
     return start + (seed * _PRIME + offset) % (stop - start)
 
 
 @kernel
+@borrowing
 def _fill_nodes(tree: Tree, points: Floats, after: Rows, nodes: Rows) -> None:
     """Set the box and right child of these nodes, last first, and copy the leaves' points.
 
@@ -345,7 +352,7 @@ def leaves_by_task(tree: Tree, effort: int = 1) -> list[Rows]:
     return [tree.leaves[first : first + size] for first in range(0, len(tree.leaves), size)]
 
 
-@jitable
+@borrowing
 def descend(stop: Rows, right: Rows, position: int, stack: Rows) -> int:
     """Fill the stack for a search from a position, and return its size.
 
@@ -365,7 +372,7 @@ def descend(stop: Rows, right: Rows, position: int, stack: Rows) -> int:
     return size + 1
 
 
-@jitable
+@borrowing
 def push_children(right: Rows, node: int, home: int, stack: Rows, size: int) -> int:
     """Stack a node's children, the one towards the leaf `home` on top. Return the new size."""
     nearer = node + 1 if node > home else right[node]
@@ -430,6 +437,7 @@ def _fit_grid(points: Floats, bits: int) -> _MortonGrid:
 
 
 @kernel
+@borrowing
 def _fill_keys(points: Floats, first: int, grid: _MortonGrid, row_bits: int, keys: Rows) -> None:
     """Write the sort keys of these points, which are the rows from `first` on.
 

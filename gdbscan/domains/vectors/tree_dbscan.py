@@ -35,7 +35,10 @@ from gdbscan.domains.vectors.lanes import (
     between_boxes,
     count_lanes,
     first_lane,
+    lane_floats,
+    lane_integers,
     load,
+    node_stack,
     not_equal,
     occupied,
     replaced,
@@ -155,7 +158,9 @@ class TreeAnswers(Textbook):
         is_core = np.ones(len(self.rows), bool)
         budget_left = budget(len(self.rows))
         known = self._components.cores
-        for records in self._run(_find_cores, self._leaves, weights, known, self._is_core, is_core):
+        for records in self._run(
+            _cores_and_records, self._leaves, weights, known, self._is_core, is_core
+        ):
             if records is None or len(records) > budget_left:
                 self._records = None
             elif self._records is not None:
@@ -225,13 +230,17 @@ class TreeAnswers(Textbook):
     def _recorded_borders(self, records: list[Array]) -> Iterator[Pairs]:
         """The pairs of non-cores with cores, from the records of `_find_cores`."""
         tree = self._tree
+        cores = self._components.cores.astype(np.uint32)
         # Blocks grow with n, since the border rule has a cost of that size for each.
         sizes = np.array([len(some) for some in records])
         parts = list(batches(sizes, BLOCK // 8 + len(self.rows) // 16))
 
         def listed(batch: slice) -> Pairs:
             some = np.concatenate(records[batch])
-            return Pairs(*_recorded_cores(tree.order, tree.start, some, self._components.cores))
+            some[:, 2] &= cores[some[:, 1]]
+            p, q = np.empty((2, np.bitwise_count(some[:, 2]).sum(dtype=np.intp)), np.intp)
+            _list_records(tree.order, tree.start, some, p, q)
+            return Pairs(p, q)
 
         for first in range(0, len(parts), self.run.workers):
             yield from self.run.map(listed, parts[first : first + self.run.workers])
@@ -292,7 +301,15 @@ def _units(tree: Tree, is_clique: Mask) -> Rows:
     return np.flatnonzero((tree.start >= covered) & (is_clique | (tree.right == 0)))
 
 
+def _cores_and_records(*arguments: Any) -> tuple[int, int, Array | None]:
+    """Call `_find_cores`, and return its records in place of their number, or None if too many."""
+    records = np.empty((_MAX_RECORDS + 1, 3), np.uint32)  # Those past the limit share the last row.
+    done, steps, size = _find_cores(*arguments, records)  # type: ignore[call-arg]
+    return done, steps, records[:size].copy() if size >= 0 else None
+
+
 @kernel
+@borrowing
 def _find_cores(
     tree: Tree,
     geometry: LaneGeometry,
@@ -302,21 +319,21 @@ def _find_cores(
     known_cores: Rows,
     is_core_by_position: Mask,
     is_core_by_row: Mask,
-) -> tuple[int, int, Array | None]:
+    records: Array,
+) -> tuple[int, int, int]:
     """Clear both `is_core` arrays for the points of these leaves that are not cores.
 
     `known_cores[leaf]` is the mask of the points that were cores at a smaller radius.
 
-    A point that is not a core never stops early, so its walk meets all its neighbours. They are
-    the result, or None if they are too many. Each *record* is a row of three numbers: the point's
-    position, a leaf, and the mask of its neighbours in that leaf.
+    A point that is not a core never stops early, so its walk meets all its neighbours. They go
+    into `records`, whose rows have the point's position, a leaf, and the mask of its neighbours in
+    that leaf. The result is the number of records, or -1 if some are missing.
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
     of_position, of_node, threshold, adds_whole_nodes = weights
-    stack = np.empty(len(start), np.intp)
-    lanes_of = np.empty(len(start), np.intp)  # The lanes that need each entry of the stack.
-    totals = np.empty(LANES, np.intp)
-    records = np.empty((_MAX_RECORDS + 1, 3), np.uint32)  # Those past the limit share the last row.
+    stack = node_stack()
+    lanes_of = node_stack()  # The lanes that need each entry of the stack.
+    totals = lane_integers()  # The weight of each lane's neighbours so far.
     is_complete = not adds_whole_nodes
     done = steps = size = 0
     while (
@@ -386,13 +403,14 @@ def _find_cores(
                 records[size, 1] = records[i, 1]
                 records[size, 2] = records[i, 2]
                 size += not is_core_by_position[position]
-    return done, steps, records[:size].copy() if is_complete else None
+    return done, steps, size if is_complete else -1
 
 
 # Links.
 
 
 @kernel
+@borrowing
 def _link_within(
     tree: Tree,
     geometry: LaneGeometry,
@@ -446,6 +464,7 @@ def _link_within(
 
 
 @kernel
+@borrowing
 def _summarise(
     start: Rows, right: Rows, components: _Components, summary: Rows, nodes: Rows
 ) -> None:
@@ -481,6 +500,7 @@ def _summary_of(
 
 
 @kernel
+@borrowing
 def _link_between(
     tree: Tree,
     geometry: LaneGeometry,
@@ -497,9 +517,9 @@ def _link_between(
     """
     _, start, stop, right, low, high, block, blocks, _ = tree
     cores, pieces, parent = components
-    stack = np.empty(len(start) + 1, np.intp)
-    own_stack = np.empty(len(start) + 1, np.intp)
-    roots = np.empty(LANES)  # A recent root of each lane. One that is stale only costs time.
+    stack = node_stack()
+    own_stack = node_stack()
+    roots = lane_floats()  # A recent root of each lane. One that is stale only costs time.
     done = steps = 0
     while done < len(units) and steps * blocks.shape[1] < geometry.max_steps:
         unit = units[done]
@@ -579,6 +599,7 @@ def _link_to_lower(parent: Rows, p: int, q: int) -> int:
 
 
 @kernel
+@borrowing
 def _write_roots(order: Rows, parent: Rows, first: int, stop: int, roots: Rows) -> None:
     """For the positions from `first` up to `stop`, write each root into `roots`, by row."""
     for position in range(first, stop):
@@ -589,24 +610,21 @@ def _write_roots(order: Rows, parent: Rows, first: int, stop: int, roots: Rows) 
 
 
 @kernel
-def _recorded_cores(order: Rows, start: Rows, records: Array, cores: Rows) -> tuple[Rows, Rows]:
-    """The pairs of rows in these records of `_find_cores` that end in a core."""
+@borrowing
+def _list_records(order: Rows, start: Rows, records: Array, p: Rows, q: Rows) -> None:
+    """Write the pairs of rows that these records of `_find_cores` stand for into `p` and `q`."""
     size = 0
     for i in range(len(records)):
-        size += count_lanes(records[i, 2] & cores[records[i, 1]])
-    p = np.empty(size, np.intp)
-    q = np.empty(size, np.intp)
-    for i in range(len(records)):
         position, leaf = records[i, 0], records[i, 1]
-        hits = records[i, 2] & cores[leaf]
+        hits = np.intp(records[i, 2])
         while hits:
-            size -= 1
             p[size], q[size] = order[position], order[start[leaf] + first_lane(hits)]
             hits = without_first(hits)
-    return p, q
+            size += 1
 
 
 @kernel
+@borrowing
 def _find_touched(
     tree: Tree,
     geometry: LaneGeometry,
@@ -625,8 +643,8 @@ def _find_touched(
     """
     _, start, stop, right, low, high, block, blocks, _ = tree
     cores, pieces, parent = components
-    stack = np.empty(len(start), np.intp)
-    roots = np.empty(LANES)  # The cluster that each lane has met, or NaN.
+    stack = node_stack()
+    roots = lane_floats()  # The cluster that each lane has met, or NaN.
     done = steps = 0
     while done < len(leaves) and steps * blocks.shape[1] < geometry.max_steps:
         home = leaves[done]

@@ -24,6 +24,8 @@ from gdbscan.domains.vectors.lanes import (
     LaneGeometry,
     at_most,
     first_lane,
+    lane_floats,
+    node_stack,
     occupied,
     to_box,
     to_point,
@@ -33,7 +35,7 @@ from gdbscan.domains.vectors.norm import Gaps
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.tree import Tree, descend, push_children
 from gdbscan.engine.density import KernelDensity
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.simd import LANES, Code, operation
 
 _INT32 = ir.IntType(32)
@@ -75,6 +77,7 @@ def density_test(tree: Tree, core: KernelDensity) -> DensityTest:
 
 
 @kernel
+@borrowing
 def bound_densities(
     tree: Tree,
     geometry: LaneGeometry,
@@ -91,9 +94,9 @@ def bound_densities(
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
     weights, leaf_weights, scale, total = test
-    stack = np.empty(len(start), np.intp)
-    lower = np.empty(LANES)  # The lower bound of each lane's density so far.
-    met = np.empty(LANES)  # The weight of the leaves that each lane has met.
+    stack = node_stack()
+    lower = lane_floats()  # The lower bound of each lane's density so far.
+    met = lane_floats()  # The weight of the leaves that each lane has met.
     done = steps = 0
     while done < len(leaves) and steps * blocks.shape[1] < geometry.max_steps // 4:
         home = leaves[done]

@@ -27,8 +27,10 @@ from gdbscan.domains.vectors.lanes import (
     LaneGeometry,
     at_most,
     first_lane,
+    lane_floats,
     larger,
     load,
+    node_stack,
     not_equal,
     occupied,
     store,
@@ -46,7 +48,7 @@ from gdbscan.domains.vectors.tree import (
 from gdbscan.domains.vectors.tree_hierarchy import common_labels
 from gdbscan.engine.union_find import find, union
 from gdbscan.pairs import Pairs
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES
 
@@ -91,10 +93,12 @@ def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Ru
     def search(leaves: Rows) -> list[list[Array]]:
         found = []
         while len(leaves):
-            done, steps, *edges = _lighter_edges(tree, geometry, leaves, growth, of_node)
+            tails, heads = np.empty((2, len(leaves) * LANES), np.intp)
+            edges = tails, heads, np.empty(len(tails))
+            done, steps, size = _lighter_edges(tree, geometry, leaves, growth, of_node, *edges)
             space.calls.value += steps * LANES
             leaves = leaves[done:]
-            found.append([column.copy() for column in edges])  # The kernel's arrays are oversized.
+            found.append([column[:size].copy() for column in edges])
         return found
 
     tasks = leaves_by_task(tree)
@@ -136,6 +140,7 @@ def _edges_by_row(space: Vectors, tree: Tree, growth: _GrowingForest, run: Run) 
 
 
 @kernel
+@borrowing
 def _join_within_leaves(
     tree: Tree, geometry: LaneGeometry, leaves: Rows, growth: _GrowingForest, too_heavy: float
 ) -> None:
@@ -164,6 +169,7 @@ def _join_within_leaves(
 
 
 @kernel
+@borrowing
 def _relabel(labels: Floats, parent: Rows) -> None:
     """Replace each label, which was a root in the last round, by its root now."""
     for i in range(len(labels)):
@@ -171,23 +177,28 @@ def _relabel(labels: Floats, parent: Rows) -> None:
 
 
 @kernel
+@borrowing
 def _lighter_edges(
-    tree: Tree, geometry: LaneGeometry, leaves: Rows, growth: _GrowingForest, of_node: Floats
-) -> tuple[int, int, Rows, Rows, Floats]:
+    tree: Tree,
+    geometry: LaneGeometry,
+    leaves: Rows,
+    growth: _GrowingForest,
+    of_node: Floats,
+    tails: Rows,
+    heads: Rows,
+    sums: Floats,
+) -> tuple[int, int, int]:
     """Search from the points of these leaves for edges that are below their components' bounds.
 
-    `of_node` is the component of each node's points, or NaN if they are in several. It returns how
-    many leaves are done, the steps taken, and the ends and weights of the edges. Each point gives
-    at most one edge, and only if that has lowered the bound.
+    `of_node` is the component of each node's points, or NaN if they are in several. Each point
+    writes at most one edge into `tails`, `heads` and `sums`, and only if that has lowered the
+    bound. It returns how many leaves are done, the steps taken, and the number of edges.
     """
     _, start, stop, right, low, high, block, blocks, _ = tree
     core, labels, lower, bounds, _, _, _, _, _ = growth
-    tails = np.empty(len(leaves) * LANES, np.intp)
-    heads = np.empty(len(tails), np.intp)
-    sums = np.empty(len(tails))
-    limits = np.empty(LANES)  # A recent bound of each lane's component.
-    measured = np.empty(LANES)
-    stack = np.empty(len(start), np.intp)
+    limits = lane_floats()  # A recent bound of each lane's component.
+    measured = lane_floats()
+    stack = node_stack()
     done = size = steps = 0
     while done < len(leaves) and steps * blocks.shape[1] < geometry.max_steps:
         home = leaves[done]
@@ -248,10 +259,11 @@ def _lighter_edges(
             improved = without_first(improved)
             tails[size], heads[size], sums[size] = first + lane, heads[at + lane], sums[at + lane]
             size += sums[size] <= bounds[np.uintp(labels[first + lane])]
-    return done, steps, tails[:size], heads[:size], sums[:size]
+    return done, steps, size
 
 
 @kernel
+@borrowing
 def _take_lightest(p: Rows, q: Rows, sums: Floats, growth: _GrowingForest, largest: int) -> int:
     """Of the edges (p, q), take each component's lightest, unless it closes a cycle.
 
@@ -274,6 +286,6 @@ def _take_lightest(p: Rows, q: Rows, sums: Floats, growth: _GrowingForest, large
                 tails[absorbed], heads[absorbed], weights[absorbed] = p[i], q[i], sums[i]
                 largest = root if size[root] > size[largest] else largest
     for i in range(len(p)):
-        for component in np.intp(labels[p[i]]), np.intp(labels[q[i]]):
-            parent[component] = find(parent, component)
+        a, b = np.intp(labels[p[i]]), np.intp(labels[q[i]])
+        parent[a], parent[b] = find(parent, a), find(parent, b)
     return largest

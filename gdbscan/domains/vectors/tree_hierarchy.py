@@ -24,7 +24,10 @@ from gdbscan.domains.vectors.lanes import (
     count_lanes,
     first_lane,
     insert_sorted,
+    lane_floats,
+    lane_integers,
     load,
+    node_stack,
     not_equal,
     occupied,
     store,
@@ -91,6 +94,7 @@ def kth_sums(space: Vectors, tree: Tree, k: int, eps: float, run: Run) -> Floats
 
 
 @kernel
+@borrowing
 def _kth_by_insertion(
     tree: Tree, geometry: LaneGeometry, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
 ) -> tuple[int, int]:
@@ -100,7 +104,7 @@ def _kth_by_insertion(
     in all lanes at once, so there is no heap and no branch.
     """
     _, start, stop, right, low, high, block, blocks, _ = tree
-    stack = np.empty(len(start), np.intp)
+    stack = node_stack()
     k = len(least) // LANES
     beyond = np.nextafter(limit, np.inf)
     last = len(least) - LANES  # Where the k-th sums start.
@@ -147,6 +151,7 @@ def _kth_by_insertion(
 
 
 @kernel
+@borrowing
 def _kth_by_selection(
     tree: Tree, geometry: LaneGeometry, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
 ) -> tuple[int, int]:
@@ -155,12 +160,12 @@ def _kth_by_selection(
     A lane's sums are `least[lane * capacity :][: sizes[lane]]`, in no order.
     """
     _, start, stop, right, low, high, block, blocks, _ = tree
-    stack = np.empty(len(start), np.intp)
+    stack = node_stack()
     capacity = len(least) // LANES
     k = (capacity - LANES) // 2
-    limits = np.empty(LANES)
-    measured = np.empty(LANES)
-    sizes = np.empty(LANES, np.intp)
+    limits = lane_floats()
+    measured = lane_floats()
+    sizes = lane_integers()
     done = steps = 0
     while done < len(leaves) and steps * (blocks.shape[1] + LANES) < geometry.max_steps:
         home = leaves[done]
@@ -231,6 +236,7 @@ def common_labels(tree: Tree, of_position: Floats, run: Run) -> Floats:
 
 
 @kernel
+@borrowing
 def _label_nodes(
     start: Rows, stop: Rows, right: Rows, of_position: Floats, of_node: Floats, nodes: Rows
 ) -> None:
@@ -296,13 +302,16 @@ class TreeEdges:
         def search(positions: Rows) -> Iterator[Pairs]:
             capacity = BLOCK // 8
             while len(positions):
-                done, calls, p, q, sums = _propose_edges(
-                    self._tree, geometry, positions, state, capacity
+                p, q = np.empty((2, capacity), np.intp)
+                sums = np.empty(capacity)
+                done, calls, size = _propose_edges(
+                    self._tree, geometry, positions, state, p, q, sums
                 )
                 space.calls.value += calls
                 if not done:  # The edges of one leaf did not fit.
                     capacity *= 4
-                yield reachability(Pairs(p, q, space.norm.finish(sums)), self.core)
+                pairs = Pairs(p[:size], q[:size], space.norm.finish(sums[:size]))
+                yield reachability(pairs, self.core)
                 positions = positions[done:]
 
         return run.stream(search, positions, threads=True)
@@ -346,6 +355,7 @@ def _upper_bounds(values: Floats, table: Floats) -> Rows:
 
 
 @kernel
+@borrowing
 def _search_together(values: Floats, table: Floats, last: Array) -> None:
     """Raise each `last[i]` from 0 to the last entry of the table that is at most `values[i]`.
 
@@ -361,23 +371,28 @@ def _search_together(values: Floats, table: Floats, last: Array) -> None:
 
 
 @kernel
+@borrowing
 def _propose_edges(
-    tree: Tree, geometry: LaneGeometry, positions: Rows, state: _Round, capacity: int
-) -> tuple[int, int, Rows, Rows, Floats]:
+    tree: Tree,
+    geometry: LaneGeometry,
+    positions: Rows,
+    state: _Round,
+    tails: Rows,
+    heads: Rows,
+    sums: Floats,
+) -> tuple[int, int, int]:
     """Search from these ascending positions for the edges that may be their components' lightest.
 
-    Each edge that is found lowers the limit of its component. It returns how many positions are
-    done, the sums computed, and for up to `capacity` edges their two rows and their sum.
+    Each edge that is found lowers the limit of its component. The two rows and the sum of each go
+    into `tails`, `heads` and `sums`, as far as they fit. It returns how many positions are done,
+    the sums computed, and the number of edges.
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
     (of_position, of_node), (core, core_below, core_above), shared_limits, tie_margin = state
-    tails = np.empty(capacity, np.intp)
-    heads = np.empty(capacity, np.intp)
-    sums = np.empty(capacity)
-    limits = np.empty(LANES)  # A recent limit of each lane's component.
+    limits = lane_floats()  # A recent limit of each lane's component.
     store(0.0, limits)
-    measured = np.empty(LANES)
-    stack = np.empty(len(start), np.intp)
+    measured = lane_floats()
+    stack = node_stack()
     done = size = steps = 0
     while done < len(positions) and steps * blocks.shape[1] < geometry.max_steps:
         top = descend(stop, right, positions[done], stack)
@@ -418,7 +433,7 @@ def _propose_edges(
                 to_leaf = to_point(geometry, blocks, block[node], blocks, block[home], lane)
                 steps += 1
                 hits &= at_most(to_leaf, limit)
-                if hits and end + LANES > capacity:
+                if hits and end + LANES > len(sums):
                     end = -1
                     break
                 store(to_leaf, measured)
@@ -452,4 +467,4 @@ def _propose_edges(
             tails[size], heads[size], sums[size] = order[p], order[q], sums[i]
             size += keep
         done += lanes
-    return done, steps * LANES, tails[:size], heads[:size], sums[:size]
+    return done, steps * LANES, size

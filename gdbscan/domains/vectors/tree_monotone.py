@@ -16,6 +16,7 @@ imports numba.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from gdbscan.domains.vectors.lanes import (
     LaneGeometry,
     at_most,
     first_lane,
+    lane_floats,
+    node_stack,
     occupied,
     store,
     to_box,
@@ -40,7 +43,7 @@ from gdbscan.engine.formulas import ungated
 from gdbscan.pairs import Block, Pairs
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.runtime.jit import jitable, kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES
 
@@ -142,17 +145,19 @@ class _MonotoneAnswers(TreeAnswers):
 
         def test(some: Rows) -> Iterator[tuple[Rows, Rows]]:
             while len(some):
-                steps, indptr, found, sums = _some_neighbors(
-                    self._tree, geometry, self._limit, some, k, shared
+                lists = _Lists.empty(len(some), min(k, len(self.rows)))
+                count, steps = _some_neighbors(
+                    self._tree, geometry, self._limit, some, k, shared, lists
                 )
                 space.calls.value += steps * LANES
+                indptr, found, sums = lists.first(count)
                 sizes = np.diff(indptr)
                 done = some[: len(sizes)]
                 some = some[len(sizes) :]
                 distances = space.norm.finish(sums) if core.needs_distances else None
                 if not core.is_aggregate:
-                    lists = Pairs(np.repeat(np.arange(len(done)), sizes), found, distances)
-                    ordered = lists.by_row(core.needs_distances)
+                    pairs = Pairs(np.repeat(np.arange(len(done)), sizes), found, distances)
+                    ordered = pairs.by_row(core.needs_distances)
                     found = ordered.neighbors
                     distances = ordered.distances
                 block = Block(self._tree.order[done], indptr, found).with_distances(distances)
@@ -174,24 +179,48 @@ def _count_by_node(tree: Tree, by_position: Mask) -> Rows:
     return totals[tree.stop] - totals[tree.start]
 
 
+class _Lists(NamedTuple):
+    """Lists of neighbours in CSR form: list i is `found[indptr[i] : indptr[i + 1]]`."""
+
+    indptr: Rows
+    found: Rows
+    sums: Floats
+    """The sum of each entry of `found`."""
+
+    @classmethod
+    def empty(cls, count: int, longest: int) -> "_Lists":
+        """Room for so many lists, or for `_ENTRIES` entries and one more list."""
+        size = _ENTRIES + longest
+        return cls(np.zeros(count + 1, np.intp), np.empty(size, np.intp), np.empty(size))
+
+    def first(self, count: int) -> "_Lists":
+        size = self.indptr[count]
+        return _Lists(self.indptr[: count + 1], self.found[:size], self.sums[:size])
+
+
 @kernel
+@borrowing
 def _some_neighbors(
-    tree: Tree, geometry: LaneGeometry, limit: float, positions: Rows, k: int, shared: bool
-) -> tuple[int, Rows, Rows, Floats]:
+    tree: Tree,
+    geometry: LaneGeometry,
+    limit: float,
+    positions: Rows,
+    k: int,
+    shared: bool,
+    lists: _Lists,
+) -> tuple[int, int]:
     """List up to k neighbours of each position, itself first, for as many positions as fit.
 
     With `shared`, a position stands for its whole leaf. Only the rows within the limit of the whole
     box of that leaf are listed, each with its largest sum to the box.
 
-    It returns the steps taken, and the lists of rows in CSR form with the sum of each entry.
+    It fills `lists` with rows, and returns how many positions are done and the steps taken.
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
-    indptr = np.zeros(min(len(positions), _ENTRIES) + 1, np.intp)
-    found = np.empty(_ENTRIES + min(k, len(order)), np.intp)
-    sums = np.empty(len(found))
-    measured = np.empty(LANES)
-    path = np.empty(len(start), np.intp)  # The first stack of every point of the leaf `home`.
-    stack = np.empty(len(start), np.intp)
+    indptr, found, sums = lists
+    measured = lane_floats()
+    path = node_stack()  # The first stack of every point of the leaf `home`.
+    stack = node_stack()
     home = depth = done = size = steps = 0
     while (
         done < len(positions) and size < _ENTRIES and steps * blocks.shape[1] < geometry.max_steps
@@ -238,10 +267,10 @@ def _some_neighbors(
                 size += 1
         done += 1
         indptr[done] = size
-    return steps, indptr[: done + 1], found[:size], sums[:size]
+    return done, steps
 
 
-@jitable
+@borrowing
 def _drop_far_nodes(
     tree: Tree, geometry: LaneGeometry, limit: float, home: int, nodes: Rows
 ) -> int:

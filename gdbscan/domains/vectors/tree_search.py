@@ -18,12 +18,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Floats, Rows, pack, ranks, unpack
+from gdbscan.arrays import BLOCK, Floats, Rows, low_half, pack, ranks, unpack
 from gdbscan.domains.vectors.lanes import (
     LaneGeometry,
     at_most,
     first_lane,
+    lane_floats,
     load,
+    node_stack,
     not_equal,
     occupied,
     replace_largest,
@@ -52,7 +54,7 @@ from gdbscan.protocols.indexes import Forest, Search
 from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.radii import AnyRadiusSearch
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES
 
@@ -85,7 +87,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         self._radii_and_limits = self._core_and_sums = np.empty(0), np.empty(0)
 
     def arranged(self, rows: Rows) -> Rows:
-        return rows[np.argsort(self._positions[np.minimum(rows, self.n - 1)])]
+        return low_half(np.sort(pack(self._positions[np.minimum(rows, self.n - 1)], rows)))
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.nearest(rows, 0, eps)
@@ -94,7 +96,9 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         positions = self._positions[np.minimum(rows, self.n - 1)]
         is_new = rows >= self.n
         if is_new.any():
-            positions[is_new] = _closest_positions(self.tree, self.space.points[rows[is_new]])
+            closest = np.empty(np.count_nonzero(is_new), np.intp)
+            _find_closest_leaves(self.tree, self.space.points[rows[is_new]], closest)
+            positions[is_new] = closest
         positions, rows = unpack(np.sort(pack(positions, rows)))
         queries = _Queries(rows, positions, np.full(len(rows), self.space.limit(eps)))
         return (pairs for _, pairs in self._search(queries, k=k if k < self.n else 0))
@@ -199,10 +203,12 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         finish = space.norm.finish
         width = LANES
         capacity = BLOCK // 4
+        options = _Options(k, space.tie_margin, later_only)
         while len(queries.rows):
-            options = _Options(k, space.tie_margin, later_only, width, capacity)
-            done, calls, i, q, sums, kth = _search_packets(
-                self.tree, space.points, geometry, queries, labels(), options
+            packet = _Packet(np.zeros((1, space.d, LANES)), np.empty((width, max(k, 1))))
+            found = _Found.empty(capacity, len(queries.rows))
+            done, calls, size = _search_packets(
+                self.tree, space.points, geometry, queries, labels(), options, packet, found
             )
             space.calls.value += calls
             if not done:  # The pairs of one packet did not fit, so make room or narrow the packet.
@@ -211,10 +217,10 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
                 else:
                     width = max(1, width // 4)
                 continue
-            distance = finish(sums)
-            pairs = Pairs(queries.rows[i], q, distance)
+            i = found.query[:size]
+            pairs = Pairs(queries.rows[i], found.row[:size], finish(found.sum[:size]))
             if k:
-                pairs = pairs.where(distance <= finish(kth)[i])
+                pairs = pairs.within(finish(found.kth[:done])[i])
             yield done, pairs
             queries = _Queries._make(column[done:] for column in queries)
 
@@ -225,7 +231,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
 
 
 class _Options(NamedTuple):
-    """What one call of `_search_packets` looks for, and how much it may hold."""
+    """What `_search_packets` looks for."""
 
     k: int
     """How many nearest neighbours are wanted, or 0 for whole balls."""
@@ -233,13 +239,35 @@ class _Options(NamedTuple):
     """How far apart two sums with the same distance can be, beyond a relative error."""
     later_only: bool
     """Whether a query wants only the positions after its own."""
-    width: int
-    """The most queries in a packet."""
-    capacity: int
-    """The most pairs to return."""
+
+
+class _Packet(NamedTuple):
+    """Scratch space for the queries that walk together."""
+
+    points: Floats
+    """`points[0, axis, lane]`."""
+    heaps: Floats
+    """A max-heap of each query's k least sums. A packet has at most as many queries as heaps."""
+
+
+class _Found(NamedTuple):
+    """Where `_search_packets` writes its results."""
+
+    query: Rows
+    """For each pair, the index of its query. `row` and `sum` are by pair too."""
+    row: Rows
+    sum: Floats
+    kth: Floats
+    """For each query, its k-th sum."""
+
+    @classmethod
+    def empty(cls, n_pairs: int, n_queries: int) -> "_Found":
+        query, row = np.empty(n_pairs, np.intp), np.empty(n_pairs, np.intp)
+        return cls(query, row, np.empty(n_pairs), np.empty(n_queries))
 
 
 @kernel
+@borrowing
 def _search_packets(
     tree: Tree,
     points: Floats,
@@ -247,36 +275,27 @@ def _search_packets(
     queries: _Queries,
     labels: Labels,
     options: _Options,
-) -> tuple[int, int, Rows, Rows, Floats, Floats]:
+    scratch: _Packet,
+    results: _Found,
+) -> tuple[int, int, int]:
     """Search for as many of the queries as fit, packet by packet.
 
     With `k`, each lane keeps its k least sums in a max-heap. Its limit falls to just above the
     largest of them, since a slightly larger sum may still give the same distance.
 
-    It returns, in order:
-
-    - how many queries are done, and how many sums were computed;
-    - for each pair, the index of the query, the row that was found, and their sum;
-    - the k-th sum of each query that is done.
+    It returns how many queries are done, how many sums were computed, and the number of pairs.
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
     rows, positions, row_limits = queries
     of_position, of_node = labels
-    k, tie_margin, later_only, width, capacity = options
-    query = np.empty(capacity, np.intp)
-    found = np.empty(capacity, np.intp)
-    sums = np.empty(capacity)
-    kth = np.empty(len(rows))
-    # These describe the current packet, lane by lane.
-    packet = np.empty((1, points.shape[1], LANES))
-    for axis in range(points.shape[1]):  # Lanes with no query must hold no slow subnormals.
-        for lane in range(LANES):
-            packet[0, axis, lane] = 0
-    heaps = np.empty((width, max(k, 1)))
-    limits = np.empty(LANES)
-    own_labels = np.empty(LANES)
-    measured = np.empty(LANES)
-    stack = np.empty(len(start), np.intp)
+    k, tie_margin, later_only = options
+    packet, heaps = scratch
+    query, found, sums, kth = results
+    width, capacity = len(heaps), len(sums)
+    limits = lane_floats()
+    own_labels = lane_floats()
+    measured = lane_floats()
+    stack = node_stack()
     done = size = steps = 0
     while done < len(rows) and steps * points.shape[1] < geometry.max_steps:
         # Gather the next queries that share a leaf into the packet.
@@ -346,13 +365,13 @@ def _search_packets(
         for lane in range(lanes):
             kth[done + lane] = heaps[lane, 0]
         done += lanes
-    return done, steps * LANES, query[:size], found[:size], sums[:size], kth[:done]
+    return done, steps * LANES, size
 
 
 @kernel
-def _closest_positions(tree: Tree, points: Floats) -> Rows:
-    """For each new point, the start of the leaf that it reaches by taking the nearer child."""
-    positions = np.empty(len(points), np.intp)
+@borrowing
+def _find_closest_leaves(tree: Tree, points: Floats, positions: Rows) -> None:
+    """For each new point, write the start of the leaf that it reaches by the nearer children."""
     for i in range(len(points)):
         node = 0
         while tree.right[node]:
@@ -364,4 +383,3 @@ def _closest_positions(tree: Tree, points: Floats) -> Rows:
                 lead -= max(tree.low[left, axis] - x, x - tree.high[left, axis], 0.0)
             node = left if lead >= 0 else right
         positions[i] = tree.start[node]
-    return positions
