@@ -41,6 +41,10 @@ class Refining(Index):
         return self.inner.building
 
     @property
+    def approximate(self) -> bool:  # type: ignore[override]
+        return self.inner.approximate
+
+    @property
     def extends(self) -> bool:  # type: ignore[override]
         return self.inner.extends
 

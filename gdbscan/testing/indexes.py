@@ -8,19 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows
+from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.engine.gdbscan import gdbscan
 from gdbscan.indexes.choice import choose_index
 from gdbscan.pairs import Pairs, kth_distances
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.measures import MetricOption
+from gdbscan.predicates.weights import weight_at_least
 from gdbscan.protocols.indexes import Forest, Index, Need, Search, reachability
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
 from gdbscan.testing.comparison import Show, assert_none, assert_same_pairs, check_and_shrink
 from gdbscan.testing.metrics import distance_matrix, radii_for, read_for
-from gdbscan.testing.predicates import check_bound
+from gdbscan.testing.predicates import check_bound, reference
 
 _K = 4  # The nearest neighbours that are asked for, and the count that makes a core.
+_LEAST_RECALL = 0.9  # An approximate index must find this share of the neighbours.
 _TREES = 5  # The components between which `minimum_edges` must find edges.
 
 
@@ -34,6 +37,9 @@ def check_index(
 
     It asks for balls, pairs, clusters and nearest neighbours, for the shortcuts of hierarchies
     (`kth_distances`, `minimum_edges` and `skeleton`), and about new, inserted and deleted objects.
+
+    An index that declares itself `approximate` may lose a tenth of the neighbours, and must report
+    its recall. All that it does give must be true: neighbours, distances, cores and links.
 
     Parameters
     ----------
@@ -65,8 +71,10 @@ def check_index(
     space = measure.bind(data)
     distances = distance_matrix(space)
     radii = radii_for(distances) if radii is None else list(map(float, radii))
+    is_approximate = False
     for eps in radii:
-        choose_index(index, space, Need(eps))  # A refusal is the test's mistake, not a failure.
+        # A refusal is the test's mistake, not a failure.
+        is_approximate = choose_index(index, space, Need(eps)).plan.approximate
 
     def check(rows: Rows) -> None:
         subset = space.take(rows)
@@ -74,6 +82,9 @@ def check_index(
         for eps in radii:
             case = _Case(index, subset, d, eps, lambda row: data.show(rows[row]), Run())
             try:
+                if is_approximate:
+                    _check_approximate(case)
+                    continue
                 check_bound(Balls(subset, eps, index, case.run), d <= eps, d, case.show, case.run)
                 _check_new_objects(case)
                 _check_hierarchy(case)
@@ -98,6 +109,73 @@ class _Case(NamedTuple):
         need = Need(self.eps, _K)
         choice = choose_index(self.option, self.space, need)
         return choice.build(self.space.take(np.arange(members)), need, self.run)
+
+
+def _check_approximate(case: _Case) -> None:
+    """Ask about members and new objects, and then for clusters and hierarchies."""
+    n = case.space.n
+    members = n - n // 5
+    search = case.search(members)
+    if not 0 <= case.run.notes.get("recall", -1) <= 1:
+        raise AssertionError('An approximate index must set run.notes["recall"], from 0 to 1.')
+    search = search.extended(case.space) or search
+    rows = np.arange(search.space.n)
+    d = case.d[: len(rows), :members]
+    kth = np.fmin(np.sort(d, axis=1)[:, min(_K, members) - 1], case.eps)
+    for what, blocks, wanted in (
+        ("within", search.within(rows, case.eps), d <= case.eps),
+        (f"nearest {_K}", search.nearest(rows, _K, case.eps), d <= kth[:, None]),
+    ):
+        found = _true_pairs(case, what, blocks, d)
+        assert_none(~found.diagonal(), lambda p: f"{case.show(p)} is not its own neighbour.")
+        recall = found[wanted].mean()
+        if recall < _LEAST_RECALL:
+            raise AssertionError(f"{what} finds only {recall:.0%} of the neighbours.")
+    _check_approximate_clusters(case)
+    if n >= _K:
+        _check_approximate_hierarchy(case)
+
+
+def _true_pairs(case: _Case, what: str, blocks: Iterable[Pairs], d: Floats) -> Mask:
+    """The matrix of these pairs. Each must come once, lie within eps, and have its distance."""
+    pairs = Pairs.concatenate(blocks)
+    found = np.zeros(d.shape, bool)
+    found[pairs.p, pairs.q] = True
+    assert_same_pairs(what, [pairs], found & (d <= case.eps), case.show, d)
+    return found
+
+
+def _check_approximate_clusters(case: _Case) -> None:
+    """Each core must be a true one, and each cluster's cores must share a true cluster."""
+    n = case.space.n
+    core = weight_at_least(_K, np.ones(n, np.intp))
+    labels, is_core = gdbscan(
+        Balls(case.space, case.eps, case.option, case.run), core, None, case.run
+    )
+    near = (case.d <= case.eps).tolist()
+    true_labels, true_cores = reference(
+        range(n), lambda p, q: near[p][q], lambda _, q: len(q) >= _K
+    )
+    assert_none(is_core & ~true_cores, lambda p: f"{case.show(p)} is wrongly made a core.")
+    assert_none(
+        is_core & (labels[:, None] == labels) & (true_labels[:, None] != true_labels),
+        lambda p, q: f"{case.show(p)} and {case.show(q)} are wrongly put in one cluster.",
+    )
+
+
+def _check_approximate_hierarchy(case: _Case) -> None:
+    """No core distance and no edge of a skeleton may be too short."""
+    search = case.search(case.space.n)
+    core = np.sort(np.where(case.d <= case.eps, case.d, np.inf), axis=1)[:, _K - 1]
+    if (found := search.kth_distances(_K, case.eps, case.run)) is not None:
+        _assert_core_distances("kth_distances", np.minimum(found, core), core, case.show)
+    if (blocks := search.skeleton(core, case.eps, False, case.run)) is not None:
+        edges = Pairs.concatenate(blocks)
+        if edges.distance is not None:
+            assert_none(
+                edges.distance < case.d[edges.p, edges.q],
+                lambda i: f"skeleton gives an edge of {case.show(edges.p[i])} too short a length.",
+            )
 
 
 def _check_new_objects(case: _Case) -> None:

@@ -283,3 +283,39 @@ def test_a_relation_that_depends_on_all_objects_is_not_blamed_for_that(predicate
     rng = np.random.default_rng(0)
     for n in range(2, 14):
         check_neighborhood(predicate, rng.integers(12, size=n).tolist(), directed=True)
+
+
+class Lossy(gd.Index):
+    """It loses one pair in `every`, and multiplies the distances of the rest by `factor`."""
+
+    approximate = True
+
+    def __init__(self, every, factor=1, reports=True):
+        self.every, self.factor, self.reports = every, factor, reports
+
+    def cost(self, space, need):
+        return 0
+
+    def build(self, space, need, run):
+        every, factor = self.every, self.factor
+
+        class Scan(gd.Search):
+            def within(self, rows, eps):
+                p, q, d = self.space.within(rows, np.arange(self.n), eps)
+                yield gd.Pairs(p, q, d * factor).where((p == q) | ((p + q) % every > 0))
+
+        if self.reports:
+            run.notes["recall"] = 1 - 1 / every
+        return Scan(space)
+
+
+def test_an_approximate_index_may_lose_a_few_pairs_and_nothing_else():
+    numbers = list(range(40))
+    check_index(Lossy(25), numbers, radii=[5])
+    for index, complaint in (
+        (Lossy(3), "finds only"),
+        (Lossy(25, factor=0.9), "gives the distance"),
+        (Lossy(25, reports=False), "recall"),
+    ):
+        with pytest.raises(AssertionError, match=complaint):
+            check_index(index, numbers, radii=[5])
