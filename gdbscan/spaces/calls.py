@@ -264,13 +264,13 @@ def _compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
 @functools.cache
 def _pair_loop() -> Callable[..., Any]:
     """A compiled loop over the pairs `a[i]`, `b[i]`."""
-    from gdbscan.spaces.typed_objects import borrowed, item
+    from gdbscan.spaces.typed_objects import borrowed, inlined, item
 
     def loop(fn: Any, held: Any, a: Rows, b: Rows, *more: Any) -> Floats:
         objects = borrowed(held)
         results = np.empty(len(a))
         for i in range(len(a)):
-            results[i] = fn(item(objects, a[i]), item(objects, b[i]), *more)
+            results[i] = inlined(fn(item(objects, a[i]), item(objects, b[i]), *more))
         return results
 
     return _compiled(loop)

@@ -435,7 +435,8 @@ class FunctionSpace(Space):
     def _timed(self, a: Rows, b: Rows) -> tuple[float, int]:
         """The seconds for one call, and the number of calls made to learn that.
 
-        The samples grow, and only the last counts, since the first may wait for the compiler.
+        The samples grow, since the first may wait for the compiler, and small ones are mostly
+        overhead. The last counts, or a large one before it if the last was interrupted.
         """
         clock = policy.current().clock
         done = 0
@@ -444,7 +445,8 @@ class FunctionSpace(Space):
             part = slice(done, 4 * done + 1)
             started = clock()
             count = len(self.call(a[part], b[part], math.inf))
-            seconds = (clock() - started) / count
+            latest = (clock() - started) / count
+            seconds = min(seconds, latest) if done > _TIMED_CALLS else latest
             done += count
         return seconds, done
 

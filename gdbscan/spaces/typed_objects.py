@@ -40,6 +40,17 @@ class _Strings(NamedTuple):
     """For each string: its first byte, its length, its bytes for a character, and 1 if ASCII."""
 
 
+class _NarrowStrings(NamedTuple):
+    """`_Strings` that all have one byte for a character.
+
+    That is then a constant to the compiler. With `inlined`, it reduces `s[i]` to little more than
+    reading a byte.
+    """
+
+    buffer: Array
+    spans: Rows
+
+
 def typed_objects(data: Data) -> Any:
     """The objects in a form that `item` can index, or None if they have none."""
     if isinstance(data.values, np.ndarray):
@@ -70,7 +81,7 @@ def _layout(item: Any) -> tuple[Any, ...]:
     return item.dtype, item.ndim, item.flags.c_contiguous, item.flags.writeable
 
 
-def _strings(column: StringColumn) -> _Strings:
+def _strings(column: StringColumn) -> _Strings | _NarrowStrings:
     """The buffer has all of the text once in each width, the widest first to keep it aligned."""
     highest = np.maximum.reduceat(column.codes, column.starts[:-1])
     widths = 1 << np.searchsorted([2**8, 2**16], highest, side="right")
@@ -80,7 +91,8 @@ def _strings(column: StringColumn) -> _Strings:
         copies.append(column.codes.astype(f"u{width}").view(np.uint8))
         firsts[widths < width] += len(copies[-1])  # Narrower strings lie behind this copy.
     spans = np.column_stack([firsts, column.lengths.astype(np.intp), widths, highest < 2**7])
-    return _Strings(np.concatenate(copies), spans)
+    kind = _NarrowStrings if (widths == 1).all() else _Strings
+    return kind(np.concatenate(copies), spans)
 
 
 def item(objects: Any, i: int) -> Any:
@@ -97,10 +109,14 @@ def _item(objects: Any, i: Any) -> Any:
         buffer, spans = objects
         return _string(buffer, spans[i, 0], spans[i, 1], spans[i, 2], spans[i, 3])
 
+    def narrow_string(objects: Any, i: Any) -> Any:
+        buffer, spans = objects
+        return _string(buffer, spans[i, 0], spans[i, 1], np.intp(1), spans[i, 3])
+
     def element(objects: Any, i: Any) -> Any:
         return objects[i]
 
-    kinds: dict[type | None, Any] = {_Arrays: array, _Strings: string}
+    kinds: dict[type | None, Any] = {_Arrays: array, _Strings: string, _NarrowStrings: narrow_string}
     return kinds.get(getattr(objects, "instance_class", None), element)
 
 
@@ -125,6 +141,26 @@ def borrowed(_: Any, objects: Any) -> Any:
         return uncounted(context, builder, objects, values[0])
 
     return objects(objects), write
+
+
+@intrinsic
+def inlined(_: Any, result: Any) -> Any:
+    """In compiled code, `inlined(fn(a, b))` is `fn(a, b)` with the function's body inlined.
+
+    numba offers this only as an option of the function, which is the user's. So the call that has
+    just been written is marked for LLVM instead.
+    """
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        written = (each for block in builder.function.blocks for each in block.instructions)
+        # The names of numba's functions are mangled as in C++, unlike those of its runtime.
+        calls = [c for c in written if c.opname == "call" and c.callee.name.startswith("_ZN")]
+        if calls:
+            calls[-1].attributes.add("alwaysinline")
+        context.nrt.incref(builder, result, values[0])
+        return values[0]
+
+    return result(result), write
 
 
 @intrinsic

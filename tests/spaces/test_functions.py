@@ -364,3 +364,18 @@ def test_tiles_of_a_compiled_function_ask_for_each_pair_once(inject, prepare):
     assert np.array_equal(result.is_core, expected.is_core)
     assert np.array_equal(result.labels[result.is_core], expected.labels[result.is_core])
     assert result.stats["distance_calls"] < 150 * 149 / 2 + 2000
+
+
+@pytest.mark.parametrize("last", ["é", "😀"])
+def test_a_compiled_function_indexes_strings_of_any_width(last):
+    def gap(a, b):
+        return abs(ord(a[1]) - ord(b[1])) + (a[0] != b[0])
+
+    words = ["aa", "ab", "éb", "az", "a" + last]
+    space = gd.Metric(numba.njit(gap)).bind(gd.Data(words))
+    p, q = np.triu_indices(len(words), 1)
+    assert space.distances(p, q).tolist() == [
+        gap(words[a], words[b]) for a, b in zip(p, q, strict=True)
+    ]
+    with pytest.raises(IndexError):
+        space.extended(gd.Data(["a"])).distances(np.array([0]), np.array([5]))
