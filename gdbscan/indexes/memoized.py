@@ -71,7 +71,9 @@ class DistanceMemo(Space):
             rows = self._rows[batch]  # Row i is paired with the i rows before it.
             p = np.repeat(rows, rows)
             q = ranges(np.zeros_like(rows), rows)
-            matrix[p, q] = matrix[q, p] = measured(self._source, p, q, run, eps)
+            distance = measured(self._source, p, q, run, eps)
+            # A pair that has no distance gives NaN, and counts as infinitely far.
+            matrix[p, q] = matrix[q, p] = np.fmin(distance, np.inf)
         self._dense = dense = DenseSpace(matrix)
         self.triangle = False  # Distances past eps may be too long or too short.
         self.opaque = dense.opaque
