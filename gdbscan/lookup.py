@@ -270,7 +270,7 @@ class Lookup:
         elif need.k:
             searches = ExpandingSearch(space, need, "auto", self._run)
             searches.last = self._index.reused_for(searches.last, need)
-            blocks = map(_sorted, searches.nearest(rows, need.k))
+            blocks = iter(self._run.map(_sorted, list(searches.nearest(rows, need.k))))
         else:
             choice = self._index.reused_for(choose_index("auto", space, need, asking=1), need)
             blocks = self._answers(choice.build(space, need, self._run), space, rows, need)
