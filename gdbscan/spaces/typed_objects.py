@@ -116,7 +116,11 @@ def _item(objects: Any, i: Any) -> Any:
     def element(objects: Any, i: Any) -> Any:
         return objects[i]
 
-    kinds: dict[type | None, Any] = {_Arrays: array, _Strings: string, _NarrowStrings: narrow_string}
+    kinds: dict[type | None, Any] = {
+        _Arrays: array,
+        _Strings: string,
+        _NarrowStrings: narrow_string,
+    }
     return kinds.get(getattr(objects, "instance_class", None), element)
 
 
