@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Mask, Rows, low_half, pack, ranks, run_starts, unpack
+from gdbscan.arrays import Array, Floats, Mask, Rows, low_half, pack, ranks, run_starts, unpack
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.hierarchy.dendrogram import Ancestors, Dendrogram, single_linkage, subtree_sums
@@ -87,32 +87,32 @@ class CondensedTree(NamedTuple):
 
 def condense(forest: Pairs, core: Floats, large_enough: Additive, run: Run) -> CondensedTree:
     """The condensed tree of a sorted forest. A set of rows is large if it passes this test."""
-    n = len(core)
     basins = _find_basins(forest, large_enough, run)
     dendrogram = single_linkage(basins.bridges, core[basins.bottoms])
-    node_of_row = _joined_nodes(basins, dendrogram, run)
-    large_from = _levels_of_becoming_large(basins, dendrogram, node_of_row, large_enough, run)
+    joins = _join_nodes(basins, dendrogram, large_enough, run)
+    large_from = _levels_of_becoming_large(joins, dendrogram, large_enough.threshold, run)
     # The root is a cluster even if it never becomes large. All rows then leave it at once.
     if np.isnan(large_from[-1]):
-        large_from[-1] = max(dendrogram.height[-1], basins.join_level.max())
-    first_nodes, cluster_of_node, enclosing = _clusters_of_nodes(dendrogram, large_from, run)
+        large_from[-1] = max(dendrogram.height[-1], joins.levels[-1])
+    top_nodes, cluster_of_node, enclosing = _clusters_of_nodes(dendrogram, large_from, run)
 
-    above = dendrogram.parent[first_nodes]
+    order = _cluster_order(top_nodes, cluster_of_node, joins, dendrogram, run)
+    cluster_of_node = ranks(order)[cluster_of_node]
+    above = dendrogram.parent[top_nodes[order]]
     birth_level = dendrogram.height[above]
     birth_level[ROOT] = np.inf
+    n = len(core)
     tree = CondensedTree(cluster_of_node[above], birth_level, np.empty(n, np.intp), np.empty(n))
     lowest_exit = large_from[enclosing]
 
     def place_rows(part: slice) -> None:
         # A row falls out when it leaves its node, or when the part that it is in stops being large.
-        nodes = node_of_row[part]
-        tree.last_cluster[part] = cluster_of_node[nodes]
-        tree.exit_level[part] = np.maximum(basins.join_level[part], lowest_exit[nodes])
+        rows, nodes = joins.rows[part], joins.nodes[part]
+        tree.last_cluster[rows] = cluster_of_node[nodes]
+        tree.exit_level[rows] = np.maximum(joins.levels[part], lowest_exit[nodes])
 
     run.map_slices(place_rows, n)
-    is_merge = first_nodes >= len(basins.bottoms)
-    first_heights = np.where(is_merge, dendrogram.height[first_nodes], _BELOW_ALL)
-    return _renumbered(tree, first_heights, basins.join_level, run)
+    return tree
 
 
 class _Basins(NamedTuple):
@@ -122,12 +122,20 @@ class _Basins(NamedTuple):
     """By basin: its bottom row."""
     bridges: Pairs
     """The edges between basins, in order of weight. Their ends are the numbers of basins."""
-    basin: Rows
-    """By row."""
-    join_edge: Rows
-    """By row: the position of its lightest edge in the sorted forest."""
-    join_level: Floats
-    """By row: the weight of that edge. A bottom is in its basin from `_BELOW_ALL` on."""
+    rows: Rows
+    """All rows: the bottoms, and then the others in the order of their lightest edges."""
+    levels: Floats
+    """For each of `rows`, the weight of that edge, or `_BELOW_ALL` for a bottom."""
+    basin_of_row: Rows
+
+
+class _Joins(NamedTuple):
+    """How the rows join the dendrogram of the basins. The arrays are in order of level."""
+
+    rows: Rows
+    levels: Floats
+    nodes: Rows
+    weights: Rows
 
 
 def _find_basins(forest: Pairs, large_enough: Additive, run: Run) -> _Basins:
@@ -136,120 +144,122 @@ def _find_basins(forest: Pairs, large_enough: Additive, run: Run) -> _Basins:
     Where two small rows have the same lightest edge, the end `p` of that edge is a bottom as well.
     """
     n = len(large_enough.weights)
-    positions = np.arange(forest.size)
+    lightest = _lightest_edges(forest, n, run)
+    lightest[large_enough.weights >= large_enough.threshold] = forest.size
+    downhill = np.arange(n)  # By row: the other end of its lightest edge, or itself for a bottom.
+    is_bottom = np.ones(n, bool)
 
-    def first_edge_at(ends: Rows) -> Rows:
-        first = np.full(n, forest.size)
-        np.minimum.at(first, ends, positions)
+    def follow_edges(part: slice) -> tuple[Rows, Floats, Pairs]:
+        p, q, weights = edges = forest.where(part)
+        positions = np.arange(part.start, part.stop)
+        q_follows = lightest[q] == positions
+        is_followed = q_follows | (lightest[p] == positions)
+        followers = np.where(q_follows, q, p)[is_followed]
+        downhill[followers] = (p + q)[is_followed] - followers
+        is_bottom[followers] = False
+        return followers, np.asarray(weights)[is_followed], edges.where(~is_followed)
+
+    followers, levels, bridges = zip(*run.map_slices(follow_edges, forest.size), strict=True)
+    bottoms = is_bottom.nonzero()[0]
+    basin_of_bottom = np.empty(n, np.intp)
+    basin_of_bottom[bottoms] = np.arange(len(bottoms))
+    basin_of_row = _ends_of_paths(downhill, run)
+
+    def number_basins(part: slice) -> None:
+        basin_of_row[part] = basin_of_bottom[basin_of_row[part]]
+
+    run.map_slices(number_basins, n)
+    return _Basins(
+        bottoms,
+        Pairs.concatenate(bridges).renumbered(basin_of_row),
+        np.concatenate([bottoms, *followers]),
+        np.concatenate([np.full(len(bottoms), _BELOW_ALL), *levels]),
+        basin_of_row,
+    )
+
+
+def _lightest_edges(forest: Pairs, n: int, run: Run) -> Array:
+    """By row: the position of its first edge in the sorted forest, or else the forest's size."""
+
+    def first_edge_at(ends: Rows) -> Array:
+        first = np.full(n, forest.size, np.int32)  # With 32 bits, more of it stays in the cache.
+        np.minimum.at(first, ends, np.arange(forest.size, dtype=np.int32))
         return first
 
     as_p, as_q = side_by_side(
         run, n, lambda: first_edge_at(forest.p), lambda: first_edge_at(forest.q)
     )
-    downhill = np.arange(n)  # By row: the other end of its lightest edge, or itself for a bottom.
-    join_edge = np.empty(n, np.intp)
-    join_level = np.full(n, _BELOW_ALL)
-
-    def follow_edges(part: slice) -> Rows:
-        edge = np.minimum(as_p[part], as_q[part], out=join_edge[part])
-        is_small = large_enough.weights[part] < large_enough.threshold
-        rows = part.start + (is_small & (edge < forest.size)).nonzero()[0]
-        edge = join_edge[rows]
-        p, q, level = forest.where(edge)
-        other = p + q - rows
-        is_mutual = np.minimum(as_p[other], as_q[other]) == edge
-        stays = is_mutual & (rows == p) & (large_enough.weights[other] < large_enough.threshold)
-        downhill[rows] = np.where(stays, rows, other)
-        join_level[rows] = np.where(stays, _BELOW_ALL, np.asarray(level))
-        return part.start + (join_level[part] == _BELOW_ALL).nonzero()[0]
-
-    bottoms = np.concatenate(run.map_slices(follow_edges, n))
-    bottom_of_row = _ends_of_paths(downhill, run)
-    basin = np.empty(n, np.intp)
-    basin[bottoms] = np.arange(len(bottoms))
-
-    def number_basins(part: slice) -> None:
-        basin[part] = basin[bottom_of_row[part]]
-
-    def bridges_in(part: slice) -> Pairs:
-        edges = forest.where(part).renumbered(basin)
-        return edges.where(edges.p != edges.q)
-
-    run.map_slices(number_basins, n)
-    bridges = Pairs.concatenate(run.map_slices(bridges_in, forest.size))
-    return _Basins(bottoms, bridges, basin, join_edge, join_level)
+    return np.asarray(np.minimum(as_p, as_q, out=as_p))
 
 
-def _joined_nodes(basins: _Basins, dendrogram: Dendrogram, run: Run) -> Rows:
-    """By row: the node of the basins' dendrogram that it joins. A bottom stays in its leaf."""
+def _join_nodes(
+    basins: _Basins, dendrogram: Dendrogram, large_enough: Additive, run: Run
+) -> _Joins:
+    """Find the node of the basins' dendrogram that each row joins. A bottom stays in its leaf."""
+    n = len(basins.rows)
+    joins = _Joins(basins.rows, basins.levels, np.empty(n, np.intp), np.empty(n, np.intp))
     ancestors = Ancestors(dendrogram)
-    nodes = np.empty(len(basins.basin), np.intp)
 
     def join(part: slice) -> None:
-        nodes[part] = ancestors.at(basins.basin[part], basins.join_level[part])
+        rows = joins.rows[part]
+        joins.nodes[part] = ancestors.at(basins.basin_of_row[rows], joins.levels[part])
+        joins.weights[part] = large_enough.weights[rows]
 
-    run.map_slices(join, len(nodes))
-    return nodes
+    run.map_slices(join, n)
+    return joins
 
 
 def _levels_of_becoming_large(
-    basins: _Basins, dendrogram: Dendrogram, node_of_row: Rows, large_enough: Additive, run: Run
+    joins: _Joins, dendrogram: Dendrogram, threshold: int, run: Run
 ) -> Floats:
     """By node: the lowest level at which it is large, or NaN if it merges before that."""
-    weights, threshold = large_enough.weights, large_enough.threshold
-    n = len(weights)
-    parent = dendrogram.parent
-    joining_weight = _capped_sums(node_of_row, large_enough, len(parent), run)
-    final_weight = subtree_sums(parent, joining_weight, threshold)
+    parent, height = dendrogram
+    final_weight = subtree_sums(
+        parent, _joining_weights(joins, len(parent), threshold, run), threshold
+    )
     initial_weight = np.zeros(len(parent), np.intp)
-    initial_weight[: len(basins.bottoms)] = weights[basins.bottoms]
     np.add.at(initial_weight, parent[:-1], final_weight[:-1])
-    large_from = np.where(initial_weight >= threshold, dendrogram.height, np.nan)
+    large_from = np.where(initial_weight >= threshold, height, np.nan)
 
-    # The other large nodes become so as rows join them. Sort those rows by node, and then by level.
+    # The other large nodes become so as rows join them. Sort those joins by node, and then by level.
     is_growing = (initial_weight < threshold) & (final_weight >= threshold)
-    row_of_edge = np.empty(n, np.intp)
 
-    def keys_of_joining_rows(part: slice) -> Rows:
-        joins = is_growing[node_of_row[part]] & (basins.join_level[part] != _BELOW_ALL)
-        rows = part.start + joins.nonzero()[0]
-        edges = basins.join_edge[rows]
-        row_of_edge[edges] = rows
-        return pack(node_of_row[rows], edges)
+    def keys_of_joins(part: slice) -> Rows:
+        positions = part.start + is_growing[joins.nodes[part]].nonzero()[0]
+        return pack(joins.nodes[positions], positions)
 
-    keys = np.concatenate(run.map_slices(keys_of_joining_rows, n))
+    keys = np.concatenate(run.map_slices(keys_of_joins, len(joins.rows)))
     sort(keys, run)
 
-    def find_decisive_rows(part: slice) -> None:
-        # Both ends of the slice move back to the first key of a node, so that no node is cut.
-        start, stop = (
-            keys.searchsorted(keys[end] - low_half(keys[end])) if end < len(keys) else end
-            for end in (part.start, part.stop)
-        )
-        nodes, edges = unpack(keys[start:stop])
-        rows = row_of_edge[edges]
+    def start_of_node(at: int) -> int:
+        """The position of the first key that has the same node as this one."""
+        return at if at == len(keys) else int(keys.searchsorted(keys[at] - low_half(keys[at])))
+
+    def find_decisive_joins(part: slice) -> None:
+        nodes, positions = unpack(keys[start_of_node(part.start) : start_of_node(part.stop)])
         starts = run_starts(nodes)
-        added = weights[rows]
+        sizes = np.append(starts, len(nodes))[1:] - starts
+        added = joins.weights[positions]
         # These sums may wrap around, but not before their own node has reached the threshold.
         running = added.cumsum()
-        sizes = np.append(starts, len(rows))[1:] - starts
         weight = initial_weight[nodes] + running - (running - added)[starts].repeat(sizes)
-        levels = np.where(weight >= threshold, basins.join_level[rows], np.inf)
-        large_from[nodes[starts]] = np.minimum.reduceat(levels, starts)
+        levels = np.where(weight >= threshold, joins.levels[positions], np.inf)
+        # A row that is large by itself is so from its core distance on, which is its leaf's height.
+        grown = nodes[starts]
+        large_from[grown] = np.maximum(np.minimum.reduceat(levels, starts), height[grown])
 
-    run.map_slices(find_decisive_rows, len(keys))
+    run.map_slices(find_decisive_joins, len(keys))
     return large_from
 
 
-def _capped_sums(groups: Rows, large_enough: Additive, n_groups: int, run: Run) -> Rows:
-    """The total weight of the rows in each group, or the threshold if that is less."""
-    weights, threshold = large_enough.weights, large_enough.threshold
-    exact = np.zeros(n_groups, np.intp)
+def _joining_weights(joins: _Joins, n_nodes: int, threshold: int, run: Run) -> Rows:
+    """By node: the total weight of the rows that join it, or the threshold if that is less."""
+    exact = np.zeros(n_nodes, np.intp)
     rough, _ = side_by_side(
         run,
-        len(groups),
-        lambda: np.bincount(groups, weights, n_groups),
-        lambda: np.add.at(exact, groups, weights),
+        len(joins.rows),
+        lambda: np.bincount(joins.nodes, joins.weights, n_nodes),
+        lambda: np.add.at(exact, joins.nodes, joins.weights),
     )
     # An exact sum may have wrapped around, but only if it is far above the threshold.
     return np.where(rough > 2.0 * threshold, threshold, np.minimum(exact, threshold))
@@ -272,42 +282,38 @@ def _clusters_of_nodes(
     parts = is_large_part.nonzero()[0]
     wholes = enclosing[parent[parts]]
     has_large_sibling = np.bincount(wholes)[wholes] > 1
-    first_nodes = np.append(nodes[-1], parts[has_large_sibling][::-1])
+    top_nodes = np.append(nodes[-1], parts[has_large_sibling][::-1])
 
     upwards = enclosing[parent]
-    upwards[first_nodes] = first_nodes
-    cluster_of_first = np.empty(len(parent), np.intp)
-    cluster_of_first[first_nodes] = np.arange(len(first_nodes))
-    return first_nodes, cluster_of_first[_ends_of_paths(upwards, run)], enclosing
+    upwards[top_nodes] = top_nodes
+    cluster_of_top = np.empty(len(parent), np.intp)
+    cluster_of_top[top_nodes] = np.arange(len(top_nodes))
+    return top_nodes, cluster_of_top[_ends_of_paths(upwards, run)], enclosing
 
 
-def _renumbered(
-    tree: CondensedTree, first_heights: Floats, join_level: Floats, run: Run
-) -> CondensedTree:
-    """The tree with numbers that depend only on its clusters, and not on which forest gave them.
+def _cluster_order(
+    top_nodes: Rows, cluster_of_node: Rows, joins: _Joins, dendrogram: Dendrogram, run: Run
+) -> Rows:
+    """An order of the clusters that does not depend on which minimum forest was found.
 
-    Clusters go by the level of their heaviest edge, and then by their lowest row, both descending.
-    `first_heights` has that of each cluster's heaviest bridge. The arrays by row change in place.
+    They go by the weight of their heaviest edge, and then by their lowest row, both descending.
     """
-    n = len(join_level)
-    heaviest = first_heights.copy()
-    lowest_row = np.full(len(heaviest), n)
+    parent, height = dendrogram
+    n = len(joins.rows)
+    heaviest = height.copy()
+    heaviest[: (len(parent) + 1) // 2] = _BELOW_ALL  # The height of a leaf is that of no edge.
+    heaviest[-1] = np.inf  # The root comes first. No other cluster holds an infinite edge.
+    lowest_of_node = np.full(len(parent), n)
     side_by_side(
         run,
         n,
-        lambda: np.maximum.at(heaviest, tree.last_cluster, join_level),
-        lambda: np.minimum.at(lowest_row, tree.last_cluster, np.arange(n)),
+        lambda: np.maximum.at(heaviest, joins.nodes, joins.levels),
+        lambda: np.minimum.at(lowest_of_node, joins.nodes, joins.rows),
     )
-    _pass_minimum_up(tree.parent, lowest_row)
-    heaviest[ROOT] = np.inf  # Any other cluster has a finite level, as it is below its birth.
-    order = np.lexsort((-lowest_row, -heaviest))
-    number = ranks(order)
-
-    def renumber(part: slice) -> None:
-        tree.last_cluster[part] = number[tree.last_cluster[part]]
-
-    run.map_slices(renumber, n)
-    return tree._replace(parent=number[tree.parent[order]], birth_level=tree.birth_level[order])
+    lowest_row = np.full(len(top_nodes), n)
+    np.minimum.at(lowest_row, cluster_of_node, lowest_of_node)
+    _pass_minimum_up(cluster_of_node[parent[top_nodes]], lowest_row)
+    return np.lexsort((-lowest_row, -heaviest[top_nodes]))
 
 
 def _ends_of_paths(pointers: Rows, run: Run) -> Rows:
@@ -318,7 +324,7 @@ def _ends_of_paths(pointers: Rows, run: Run) -> Rows:
     further = np.empty_like(pointers)
 
     def double(part: slice) -> bool:
-        further[part] = pointers[pointers[part]]
+        pointers.take(pointers[part], out=further[part], mode="clip")  # This mode needs no buffer.
         return bool((further[part] != pointers[part]).any())
 
     while any(run.map_slices(double, len(pointers))):

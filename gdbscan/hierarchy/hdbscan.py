@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats, Groups, Rows
+from gdbscan.arrays import Floats, Groups, Rows
 from gdbscan.binding import Bound, bind, core_or_count
 from gdbscan.data import Data, Key
 from gdbscan.distributed.pool import employing
@@ -299,19 +299,29 @@ class Hierarchy(Density, saved_as="Hierarchy"):
 
     def _stabilities(self, min_cluster_size: float) -> Stabilities:
         tree = self._condensed(min_cluster_size)
-        weights = self._row_weights.astype(float)
-        return Stabilities(tree, weights, self._lowest_level(), current_run())
+        return Stabilities(tree, self._row_weights, self._lowest_level(), current_run())
 
     def _condensed(self, min_cluster_size: float) -> CondensedTree:
         if not len(self.core_distances):
             return CondensedTree.empty()
+        large_enough = self._size_test(min_cluster_size)
+        return condense(self._forest, self.core_distances, large_enough, current_run())
+
+    def _size_test(self, min_cluster_size: float) -> Additive:
+        """The test that some rows are enough for a cluster, with their weights as integers."""
+        n = len(self.core_distances)
+        if self._weights is None and self.counted is None:
+            return Additive(np.ones(n, np.intp), int(min(min_cluster_size, n + 1)))
         # A size far past the total weight could overflow the integers in which weights are summed.
-        if min_cluster_size > 2 * self._row_weights.sum(dtype=float):
+        if min_cluster_size > 2 * float(self._row_weights.sum()):
             min_cluster_size = math.inf
-        large_enough = weight_at_least(min_cluster_size, self._row_weights)
+        weights = np.ones(n, np.intp) if self._weights is None else self._weights
+        if self.counted is not None:
+            weights = weights * self.counted
+        large_enough = weight_at_least(min_cluster_size, weights)
         if not isinstance(large_enough, Additive):
             raise ValueError("HDBSCAN takes weights up to 2^61. Divide them all by one number.")
-        return condense(self._forest, self.core_distances, large_enough, current_run())
+        return large_enough
 
     def _lowest_level(self) -> float:
         """The least level above 0, or infinity.
@@ -325,11 +335,10 @@ class Hierarchy(Density, saved_as="Hierarchy"):
         return float(inside_rows[inside_rows > 0].min(initial=lightest_edge))
 
     @functools.cached_property
-    def _row_weights(self) -> Array:
+    def _row_weights(self) -> Floats:
         """What each row adds to the size of a cluster."""
-        weights = self._weights
-        if weights is None:
-            weights = np.ones(len(self.core_distances), np.intp)
+        n = len(self.core_distances)
+        weights = np.ones(n) if self._weights is None else self._weights.astype(float)
         return weights if self.counted is None else weights * self.counted
 
 
@@ -393,7 +402,7 @@ class Selection(FlatClustering, saved_as="Selection"):
         self.options = options
         self.max_cluster_size = max_cluster_size
         self._density = hierarchy
-        total = hierarchy._row_weights.sum(dtype=float)
+        total = hierarchy._row_weights.sum()
         if total < options.min_cluster_size * (1 - SUM_ROUNDING):
             options = options._replace(allow_single_cluster=False)
         slack = hierarchy._slack(options.cluster_selection_epsilon)
@@ -617,8 +626,8 @@ class Selection(FlatClustering, saved_as="Selection"):
         birth = tree.birth_level[self.selected]
         limits = np.where(birth < np.inf, np.nextafter(birth, 0), highest_exit)
         hierarchy = self.hierarchy
-        weights = hierarchy._row_weights.astype(float)
-        cores = CoreRule(hierarchy.core_distances, weights, hierarchy.min_samples or 1)
+        min_samples = hierarchy.min_samples or 1
+        cores = CoreRule(hierarchy.core_distances, hierarchy._row_weights, min_samples)
         return AttachingPredictor(hierarchy._recipe, self.labels, cores, limits, places_all)
 
 
