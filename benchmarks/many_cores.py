@@ -158,6 +158,10 @@ def embeddings():
     return [partial(gd.dbscan, rows.astype(np.float32), 0.3, 5, metric="cosine")]
 
 
+def optics_cut(points, n_jobs):
+    return gd.optics(points, 10, n_jobs=n_jobs).cut(0.3, "noise")
+
+
 CALLS: dict[str, Callable[[], list[Callable[..., gd.Clustering]]]] = {
     "DBSCAN, 300k words, 1 edit": lambda: column_and_list(words(300_000), 1, 3),
     "DBSCAN, 100k words, 2 edits": lambda: column_and_list(words(100_000), 2, 5),
@@ -168,6 +172,9 @@ CALLS: dict[str, Callable[[], list[Callable[..., gd.Clustering]]]] = {
     "DBSCAN, 30k embeddings in 256-D": embeddings,
     "SCAN 0.5, 5M edges": lambda: [partial(gd.scan, nearest_towns(), 0.5, 5)],
     "HDBSCAN, 200k points in 2-D": lambda: [partial(gd.hdbscan, blobs(200_000, 2), 10)],
+    "HDBSCAN, 1M points in 2-D": lambda: [partial(gd.hdbscan, blobs(1_000_000, 2), 10)],
+    "HDBSCAN, 50k points in 10-D": lambda: [partial(gd.hdbscan, blobs(50_000, 10), 10)],
+    "OPTICS and a cut, 200k points in 2-D": lambda: [partial(optics_cut, blobs(200_000, 2))],
 }
 
 

@@ -27,6 +27,7 @@ from gdbscan.runtime.jit import borrowing, tiered
 from gdbscan.runtime.policy import budget
 
 _BUDGETS = 4  # How many times the usual budget of pairs a buffer of 32-bit rows may hold here.
+_BLOCKS_PER_THREAD = 4  # With several each, the threads finish a batch at about the same time.
 
 
 class CandidateEdges:
@@ -65,15 +66,27 @@ def forest_and_candidates(graph: ReachabilityGraph) -> tuple[Floats, Pairs, Cand
     with graph.run.step("order"):
         clusters = _nested_clusters(core, forest)
 
-        def add_pruned(pairs: Pairs) -> None:
-            p, q, distance = _in_32_bits(pairs)
-            candidates.add(Pairs(*_pruned_edges(p, q, np.asarray(distance), clusters)))
+        def note_denser(pairs: Pairs) -> None:
+            _note_denser_neighbors(pairs.p, pairs.q, np.asarray(pairs.distance), clusters)
+
+        def pruned(pairs: Pairs) -> Pairs:
+            edges = _pruned_edges(pairs.p, pairs.q, np.asarray(pairs.distance), clusters)
+            return _in_32_bits(Pairs(*edges))
+
+        def add_as_found(pairs: Pairs) -> None:
+            pairs = _in_32_bits(pairs)
+            note_denser(pairs)
+            note_denser(pairs.flipped())  # The balls of the rows `q` may be yet to come.
+            candidates.add(pruned(pairs))
 
         if may_fit and not balls.overflowed:
-            while balls.blocks:
-                add_pruned(balls.blocks.pop())
+            graph.run.map(note_denser, balls.blocks)
+            while balls.blocks:  # A few blocks are taken at a time, and freed as edges are added.
+                count = min(len(balls.blocks), _BLOCKS_PER_THREAD * graph.run.workers)
+                for edges in graph.run.map(pruned, [balls.blocks.pop() for _ in range(count)]):
+                    candidates.add(edges)
         else:
-            core_distances(graph.searches, graph.cores, add_pruned, True)
+            core_distances(graph.searches, graph.cores, add_as_found, ties=True)
     return core, forest, candidates
 
 
@@ -137,12 +150,12 @@ def _cluster_below(parent: Rows, merge_level: Floats, row: int, level: float) ->
 
 
 @tiered
-def _pruned_edges(
-    p: Array, q: Array, distance: Floats, clusters: _NestedClusters
-) -> tuple[Rows, Rows, Floats]:
-    """The sources, targets and levels of the candidate edges in whole core balls of `p`."""
-    core, parent, merge_level, reached_from, reached_level, first_denser = clusters
-    # In each pair the denser row reaches the other, perhaps at a lower level than was known.
+def _note_denser_neighbors(p: Array, q: Array, distance: Floats, clusters: _NestedClusters) -> None:
+    """Note in `clusters` what each `q` that is denser than its `p` says about that `p`.
+
+    Only entries of `p` are written, so threads may share `clusters` if they have different balls.
+    """
+    core, _, _, reached_from, reached_level, first_denser = clusters
     for i in range(len(p)):
         centre, other = p[i], q[i]
         if core[other] < core[centre]:
@@ -151,10 +164,14 @@ def _pruned_edges(
             if level < reached_level[centre]:
                 reached_from[centre] = other
                 reached_level[centre] = level
-        elif core[centre] < reached_level[other]:
-            reached_from[other] = centre
-            reached_level[other] = core[centre]
 
+
+@tiered
+def _pruned_edges(
+    p: Array, q: Array, distance: Floats, clusters: _NestedClusters
+) -> tuple[Rows, Rows, Floats]:
+    """The sources, targets and levels of the candidate edges in whole core balls of `p`."""
+    core, parent, merge_level, reached_from, reached_level, first_denser = clusters
     ends = np.empty((2, 2 * len(p)), np.intp)
     levels = np.empty(2 * len(p))
     size = 0

@@ -221,7 +221,7 @@ def _levels_of_becoming_large(
     np.add.at(initial_weight, parent[:-1], final_weight[:-1])
     large_from = np.where(initial_weight >= threshold, height, np.nan)
 
-    # The other large nodes become so as rows join them. Sort those joins by node, and then by level.
+    # The other large nodes become so as rows join them. Sort those joins by node and then by level.
     is_growing = (initial_weight < threshold) & (final_weight >= threshold)
 
     def keys_of_joins(part: slice) -> Rows:

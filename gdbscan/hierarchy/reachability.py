@@ -127,22 +127,24 @@ class ReachabilityGraph:
         forest = searches.widest.minimum_forest(core, searches.need.eps, self.run)
         return None if forest is None else sorted_by_weight([forest], self.run)
 
-    def _search_core_balls(self, on_balls: OnPairs | None) -> tuple[Floats, Pairs]:
+    def _search_core_balls(self, on_balls: OnPairs | None) -> tuple[Floats, list[Pairs]]:
         """The core distances, and a few pairs from each core ball to start the forest with.
 
         There are no such pairs if the index finds the distances without listing the balls.
         """
         if not self.may_have_cores:
-            return np.full(len(self.duplicates.firsts), np.inf), Pairs.concatenate([])
+            return np.full(len(self.duplicates.firsts), np.inf), []
         is_additive = isinstance(self.cores, Additive)
         multiplicity = None if is_additive else np.bincount(self.duplicates.sets)
-        seeds = []
+        seeds: list[Pairs] = []
 
         def visit(balls: Pairs) -> None:
             others = balls.where(balls.p != balls.q)
             n_balls = balls.size - others.size  # Each ball holds its own centre.
             stride = others.size // (_SEED_NEIGHBORS * n_balls + 1) + 1
-            seeds.append(Pairs(others.p[::stride].copy(), others.q[::stride].copy()))
+            # A sample is copied, so that it does not keep the whole block in memory.
+            p, q = (np.ascontiguousarray(ends[::stride]) for ends in (others.p, others.q))
+            seeds.append(Pairs(p, q))
             if multiplicity is not None:
                 np.add.at(self.ball_sizes, balls.p, multiplicity[balls.q])
             if on_balls:
@@ -157,7 +159,7 @@ class ReachabilityGraph:
                 needs_ties = on_balls is not None or not is_additive
                 every_ball = on_balls is not None
                 core = core_distances(self.searches, self.cores, visit, needs_ties, every_ball)
-        return core, Pairs.concatenate(seeds)
+        return core, seeds
 
 
 def _total_weight_suffices(cores: Cores, n: int) -> bool:

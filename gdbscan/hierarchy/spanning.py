@@ -78,15 +78,14 @@ class ForestBuilder:
         # No edge from a row to another component weighs less than this.
         self._lower_bounds = core.copy()
 
-    def build(self, seeds: Pairs, diameter: float) -> Pairs:
+    def build(self, seeds: list[Pairs], diameter: float) -> Pairs:
         """The forest's edges, in order of weight.
 
-        `seeds` are some pairs within the core distance of `p`. If `diameter` is finite, the
-        components that the searches leave apart are joined at that weight.
+        `seeds` are blocks of some pairs within the core distance of `p`. If `diameter` is finite,
+        the components that the searches leave apart are joined at that weight.
         """
         searches = self._searches
         eps = searches.need.eps
-        seeds = seeds._replace(distance=np.maximum(self._core[seeds.p], self._core[seeds.q]))
         self._join_denser_neighbors(seeds)
 
         # Listing whole balls is best unless the index narrows its radii, or a scan is as cheap.
@@ -108,7 +107,7 @@ class ForestBuilder:
 
     # The choice of a route.
 
-    def _finish(self, search: Search, seeds: Pairs, lists_balls: bool) -> None:
+    def _finish(self, search: Search, seeds: list[Pairs], lists_balls: bool) -> None:
         """Find the remaining edges by the first route that the widest search can take."""
         searches = self._searches
         eps = searches.need.eps
@@ -145,12 +144,23 @@ class ForestBuilder:
 
     # Edges that need no search.
 
-    def _join_denser_neighbors(self, seeds: Pairs) -> None:
+    def _join_denser_neighbors(self, seeds: list[Pairs]) -> None:
         """Take for each row one edge that weighs just its core distance, as none can weigh less."""
-        minimal = seeds.within(np.minimum(self._core[seeds.p], LARGEST))
-        edge_of_row = np.full(self._n, -1)
-        edge_of_row[minimal.p] = np.arange(minimal.size)
-        self._merge(minimal.where(edge_of_row[edge_of_row >= 0]))
+        core = self._core
+        neighbor = np.full(self._n, -1)
+
+        def note_neighbors(pairs: Pairs) -> None:
+            p, q, _ = pairs.where(core[pairs.q] <= core[pairs.p])
+            neighbor[p] = q  # Of several, any one will do.
+
+        self._searches.run.map(note_neighbors, seeds)
+        rows = np.flatnonzero((neighbor >= 0) & (core < np.inf))
+        self._merge(Pairs(rows, neighbor[rows], core[rows]))
+
+    def _seeds_between_components(self, seeds: Pairs) -> Pairs:
+        """Those of the seeds whose ends are still apart, with their weights."""
+        p, q, _ = seeds.where(self._labels[seeds.p] != self._labels[seeds.q])
+        return Pairs(p, q, np.maximum(self._core[p], self._core[q]))
 
     # Kruskal's algorithm.
 
@@ -214,7 +224,7 @@ class ForestBuilder:
 
     # Borůvka's algorithm.
 
-    def _boruvka(self, search: Search, seeds: Pairs) -> None:
+    def _boruvka(self, search: Search, seeds: list[Pairs]) -> None:
         """In each round, every component but the largest takes its minimum outgoing edge."""
         eps = self._searches.need.eps
         for rounds_done in itertools.count():
@@ -228,8 +238,9 @@ class ForestBuilder:
             ends = np.empty((n_components, 2), np.intp)
 
             # The seeds give a first bound, which only some rows can still beat.
-            seeds = seeds.where(labels[seeds.p] != labels[seeds.q])
-            _keep_minimum_edges(seeds.p, seeds.q, np.asarray(seeds.distance), labels, minimum, ends)
+            seeds = self._searches.run.map(self._seeds_between_components, seeds)
+            for p, q, weights in seeds:
+                _keep_minimum_edges(p, q, np.asarray(weights), labels, minimum, ends)
             rows = np.flatnonzero(self._lower_bounds < minimum[labels])
             if self._prefers_listing(search, rounds_done, len(rows)):
                 self._kruskal(self._list_pairs(search, eps), eps)
@@ -238,8 +249,8 @@ class ForestBuilder:
                 kind = Forest if self._on_long_edges else AnyForest
                 forest = kind(labels, self._core, np.clip(minimum, 0, eps))
                 for edges in search.minimum_edges(rows, forest, self._searches.run):
-                    weights = np.asarray(edges.distance)
-                    _keep_minimum_edges(edges.p, edges.q, weights, labels, minimum, ends)
+                    p, q, weights = edges
+                    _keep_minimum_edges(p, q, np.asarray(weights), labels, minimum, ends)
                     self._report(edges)
                 np.maximum(self._lower_bounds, minimum[labels], out=self._lower_bounds)
 

@@ -59,3 +59,25 @@ def test_weights_that_differ_in_their_last_bits_are_sorted():
     assert np.array_equal(edges.distance, np.sort(weights))
     assert np.array_equal(weights[edges.p], edges.distance)
     assert np.array_equal(np.sort(edges.q), rows + 1)
+
+
+def test_slices_condense_weighted_rows_as_they_do_repeated_ones():
+    points = lattice_points(900, 2)
+    repeats = np.random.default_rng(0).choice([1, 2, 3, 14], len(points), p=[0.6, 0.2, 0.15, 0.05])
+    wanted = gd.hdbscan(np.repeat(points, repeats, axis=0), 12, 4, n_jobs=1)
+    firsts = np.cumsum(repeats) - repeats
+    # Fractions become integers near 2**61, whose sums wrap around.
+    for unit in 1, 0.3:
+        found = gd.hdbscan(points, 12 * unit, 4 * unit, weights=repeats * unit, n_jobs=4)
+        assert found.n_clusters > 5
+        assert np.array_equal(found.labels, wanted.labels[firsts])
+        assert np.allclose(found.probabilities, wanted.probabilities[firsts])
+
+
+def test_optics_prunes_blocks_of_balls_on_threads_as_it_does_in_turn():
+    points = np.random.default_rng(0).integers(300, size=(9000, 2)).astype(float)
+    found = gd.optics(points, 30, index="kdtree", n_jobs=4)
+    with using(pair_budget=lambda n: 6 * n):  # The balls do not fit, and are pruned as they come.
+        wanted = gd.optics(points, 30, index="kdtree", n_jobs=1)
+    for field in "order", "reachability", "predecessor":
+        assert np.array_equal(getattr(found, field), getattr(wanted, field))
