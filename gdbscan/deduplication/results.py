@@ -79,11 +79,8 @@ class Deduplication(Clustering, saved_as="Deduplication"):
         """These rows, and after them all rows of the `previous` results."""
         return self
 
-    def _has_eps(self) -> bool:
-        """False, so that `repr` does not advise another radius when it finds no cluster.
-
-        A list may simply have no duplicates. It also makes `eps` None; the radius is `ball.eps`.
-        """
+    def _advises_on_eps(self) -> bool:
+        """Never: a list may simply have no duplicates, so finding no cluster is no mistake."""
         return False
 
 

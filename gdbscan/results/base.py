@@ -63,10 +63,10 @@ class Result:
         The version of gdbscan that made it. It is None for a file of format 1.
     saved_fields : dict
         For each saved attribute, a function `(value, n_rows, n_clusters)` that returns the value
-        or raises. A file drops the leading underscore of a name. It may lack an attribute whose
-        class default is None, as a file from before that attribute does.
+        or raises. A file drops the leading underscore of a name. If an attribute's class default
+        is None, a file may lack it, so files from before it was added still load.
     saved_results : dict
-        For each attribute that is another result of the same objects, that one's name in files.
+        For each attribute that is another result of the same objects, that result's `saved_as`.
 
     Examples
     --------

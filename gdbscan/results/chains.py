@@ -25,7 +25,7 @@ PAIRS_PER_BATCH = Tunable(BLOCK)
 
 _MOST_ROWS_PER_BATCH = 2**16
 _LEAST_DEGREE = 4  # However small the memory budget, this many edges into each row are kept.
-_GROWTH = 4  # The factor by which the limit for postponing a row rises after each round.
+_GROWTH = 4  # After each round, a row must lie in this many times more balls to be postponed.
 
 # The two ends of the chain are the first rows of the subgraph.
 _START = 0
@@ -46,6 +46,7 @@ def chain(neighborhoods: Neighborhoods, cores: Rows, a: int, b: int) -> Rows:
     near = among(neighborhoods, rows)
     is_core = np.isin(rows, cores)
     ends = np.array([_START, _END])
+    # The ends need no chain if one of them is a core that has the other in its ball.
     direct = Pairs(ends, ends[::-1]).where(is_core[ends])
     if direct.size and near.test(direct.p, direct.q).any():
         return rows[ends]
@@ -77,6 +78,7 @@ class _Subgraph:
 
     def __init__(self, near: Neighborhoods, is_core: Mask) -> None:
         self._near = near
+        # By row: whether its ball gives edges. Under a one-way relation, only a core's does.
         self._may_link = is_core | near.symmetric
         self._max_degree = max(_LEAST_DEGREE, budget(near.n) // near.n)
         self._components = DisjointSets(near.n)
@@ -98,7 +100,10 @@ class _Subgraph:
         return bool(start == end)
 
     def _round(self, rows: Rows, limit: int, postponed: list[Rows]) -> Iterator[Pairs]:
-        """Search the rows that lie in fewer than `limit` balls so far, and postpone the others."""
+        """Search the rows that lie in fewer than `limit` balls so far, and postpone the others.
+
+        The postponed rows are appended to `postponed`. The edges that are found are yielded.
+        """
         done = 0
         size = 1
         while done < len(rows):

@@ -103,6 +103,7 @@ class Clustering(Result, saved_as="Clustering"):
         """For each row, "core", "border" or "noise"."""
         names = np.array(["noise", "border", "core"], object)
         is_clustered = self.labels != NOISE
+        # The index is 0 for noise, 1 for a border object and 2 for a core.
         return names[is_clustered.astype(int) + self.is_core]
 
     @property
@@ -239,6 +240,7 @@ class Clustering(Result, saved_as="Clustering"):
         >>> gd.dbscan([0, 1, 4, 10, 11, 90], 1, 2).filled().labels
         array([0, 0, 0, 1, 1, 1])
         """
+        # A result with no recipe loses its `_neighborhoods` in a file or a pickle.
         if self._recipe is None and "_neighborhoods" not in vars(self):
             return self._filled_as_saved()
         source = self._recipe or self._neighborhoods
@@ -352,6 +354,8 @@ class Clustering(Result, saved_as="Clustering"):
         if self.is_core[row]:
             return {int(self.labels[row])}
         recipe = self._recipe
+        # A noise row is next to no core, unless the border rule, a split or a constraint has kept
+        # it out of that core's cluster.
         noise_may_touch = recipe and (recipe.border == "noise" or recipe.separates_neighbors)
         if self.labels[row] == NOISE and not noise_may_touch:
             return set()
@@ -496,7 +500,7 @@ class Clustering(Result, saved_as="Clustering"):
         return views.as_html(repr(self).strip("<>"), self._data, self.labels, self.sizes)
 
     def __repr__(self) -> str:
-        counts = views.as_text(self.sizes, self.is_core, self._has_eps())
+        counts = views.as_text(self.sizes, self.is_core, self._advises_on_eps())
         return f"<Clustering of {counts}{views.recall_note(self.stats)}>"
 
     def _split(self, eps: float | None, origins: Origins, run: Run) -> "Clustering":
@@ -522,6 +526,10 @@ class Clustering(Result, saved_as="Clustering"):
         """Whether one ball of one radius made the clusters."""
         ball = self._recipe.neighborhood if self._recipe else None
         return isinstance(ball, Ball) and ball.has_one_radius
+
+    def _advises_on_eps(self) -> bool:
+        """Whether `repr` suggests another radius if it finds no cluster, or one huge cluster."""
+        return self._has_eps()
 
     def _chain(self, a: int, b: int) -> Rows:
         """`explain` for distinct rows of one cluster. It is empty if there is no chain."""

@@ -40,9 +40,9 @@ def mapping(fields: Any) -> dict[Any, Any]:
 
 
 def array(value: Any, kinds: str, *shape: int | None) -> Array:
-    """An array of this shape and one of these NumPy kinds. None stands for any length."""
+    """An array of this shape and one of these NumPy kinds. A size of None allows any length."""
     expect(type(value) is np.ndarray and value.dtype.kind in kinds, "an array's type")
-    fits = all(size in (None, own) for size, own in zip(shape, value.shape, strict=True))
+    fits = all(size in (None, found) for size, found in zip(shape, value.shape, strict=True))
     expect(fits, "an array's shape")
     return value
 

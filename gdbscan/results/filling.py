@@ -44,7 +44,8 @@ from gdbscan.runtime.run import Run
 INDEXED_FROM = Tunable(256)
 """The size of group from which an index finds the nearest rows. Smaller ones test each pair."""
 
-_CANDIDATES = 16  # Where other operands may reject the nearest rows, so many are tried at first.
+# How many nearest members are fetched for a noise row if filters may reject some of them.
+_CANDIDATES = 16
 _UNITS = 2**32  # Similarities are added as whole numbers of 1 / _UNITS, so sums are exact.
 
 
@@ -91,6 +92,8 @@ def _by_recipe(recipe: Recipe, labels: Rows, run: Run) -> Rows:
     if space is None:
         return _along_relation(recipe.neighborhoods(), labels, order, run)
 
+    # Lift the radius of the operand that measures, so that only the other operands restrict a pair.
+    # If `measured` is None here, the only operand is `Adjacent`.
     widened = list(parts)
     widened[measured or 0] = Balls(space, math.inf, "auto", run)
     near = recipe.neighborhoods(widened)
@@ -130,6 +133,7 @@ class _NearestSoFar:
         """Note each `q` that is nearer to its `p` than any before, or as near and of lower rank."""
         earlier = self._distances[p]
         np.fmin.at(self._distances, p, distance)
+        # A row that has found a smaller distance forgets its earlier choice.
         self._best[p[self._distances[p] < earlier]] = len(self._order)
         is_least = (distance == self._distances[p]) & np.isfinite(distance)
         np.minimum.at(self._best, p[is_least], self._ranks[q[is_least]])
@@ -138,7 +142,7 @@ class _NearestSoFar:
         return np.isfinite(self._distances[rows])
 
     def assign(self, rows: Rows, labels: Rows) -> Rows:
-        """Give each of these rows the label of its choice, and return those that have one."""
+        """Write the label of each row's choice into `labels`, and return the rows that have one."""
         rows = rows[self.has_choice(rows)]
         labels[rows] = labels[self._order[self._best[rows]]]
         return rows
@@ -262,9 +266,11 @@ def _along_paths(view: GraphView, labels: Rows, order: Rows) -> Rows:
     paths = Pairs(p, q, np.zeros(len(p))).where(is_on_path)
     starts = Pairs.around(n, members, ranks(order)[members])
     least = _distances_from(Graph.of(n + 1, Pairs.concatenate([paths, starts])), np.array([n]))[:n]
+    # So `least` is, for each node, the lowest rank among its nearest members.
     is_reached = np.isfinite(least)
+    nearest_members = order[least[is_reached].astype(np.intp)]
     labels = labels.copy()
-    labels[is_reached] = labels[order[least[is_reached].astype(np.intp)]]
+    labels[is_reached] = labels[nearest_members]
     return labels
 
 
@@ -318,7 +324,7 @@ def _distances_from(graph: Graph, sources: Rows) -> Floats:
 def _join_most_similar(
     nodes: Rows, indptr: Rows, heads: Rows, similarities: Rows, rank: Rows, labels: Rows
 ) -> None:
-    """In turn, give each of the nodes the label with the greatest similarity over its edges.
+    """Write into `labels`, node by node, the label with the most similarity over its edges.
 
     `indptr`, `heads` and `similarities` are a graph in CSR form. `rank` and `labels` are by node.
     A tie goes to the label of the head of lowest rank.

@@ -45,7 +45,8 @@ LISTED = Tunable(400)
 
 _ROUNDING = 1 + 2.0**-40  # The average of distances that all equal eps may be rounded up.
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, for Fibonacci hashing.
-_PAIRS_PER_BATCH = 4 * BLOCK  # Small clusters are taken in batches of about so many ordered pairs.
+# Small clusters are taken in batches of about this many ordered pairs.
+_PAIRS_PER_BATCH = 4 * BLOCK
 
 
 class Items(NamedTuple):
@@ -217,6 +218,8 @@ class _Linkage:
 
     def _reciprocal(self, edges: Pairs) -> Mask:
         """The edges that are the lowest at both of their ends."""
+        # `is_best[side, i]` says whether edge i is still the lowest at its end p (side 0) or q
+        # (side 1). The distances narrow that down first, and then the tie breakers.
         is_best = np.ones((2, edges.size), bool)
         ends = np.stack([edges.p, edges.q])
         for score in np.asarray(edges.distance), self._tie_breakers(edges):
@@ -239,6 +242,8 @@ class _Linkage:
     def _known_or_measured_totals(self, known: Pairs, a: Rows, b: Rows) -> Floats:
         """The same as `_totals`, but taken from a `known` edge where there is one."""
         a, b = np.minimum(a, b), np.maximum(a, b)
+        # Look each pair up among the sorted edges. A pair that is absent lands on another edge, and
+        # its total is then measured instead.
         at = np.minimum(known.keys().searchsorted(pack(a, b)), known.size - 1)
         totals = np.asarray(known.distance)[at] * self._group_weights[a] * self._group_weights[b]
         is_new = (known.p[at] != a) | (known.q[at] != b)

@@ -78,10 +78,10 @@ class Extender:
         grouped = recipe.by is not None
         for (predicate, data), part in zip(recipe.fitted_inputs(), recipe.parts, strict=True):
             # In a formula, another operand may reject the nearest members.
-            own_k = k if predicate is recipe.neighborhood and recipe.where is None else 0
+            operand_k = k if predicate is recipe.neighborhood and recipe.where is None else 0
             # The radius is in the units of the hierarchy's metric, and not in those of `where`.
-            own_eps = eps if predicate is recipe.neighborhood else math.inf
-            fitted = Fitted(unchecked(part), data, members, own_eps, own_k, grouped)
+            operand_eps = eps if predicate is recipe.neighborhood else math.inf
+            fitted = Fitted(unchecked(part), data, members, operand_eps, operand_k, grouped)
             self._extenders.append(predicate.extender(fitted))
 
     def __call__(self, inputs: list[tuple[Neighborhood, Data]], run: Run) -> Neighborhoods:
@@ -191,7 +191,7 @@ class Predictor:
     # The search. Its rows are the members, and then the new objects.
 
     def _search(self, near: Neighborhoods, new: Data, run: Run) -> tuple[Placement, Mask]:
-        """The placement of the new objects, which are the last rows of `near`, and the doubtful."""
+        """Place the new objects, the last rows of `near`, and mark those that are doubtful."""
         n_members = len(self._members)
         new_rows = np.arange(n_members, near.n)
         labels = np.append(self._labels[self._members], np.full(new.n, NOISE))
@@ -227,11 +227,12 @@ class Predictor:
         return Pairs(p, q, np.zeros(len(p))), np.empty(0, np.intp)
 
     def _may_miss_fitted_objects(self, near: Neighborhoods) -> bool:
-        """Whether a search could give any fitted object another label than its own."""
+        """Whether a fitted object that is passed again could get another label from the search."""
         recipe = self._recipe
         if is_matrix(recipe.parts[0]):
             return False  # Rows of distances have no value by which to look them up.
-        # A user's function need not put an object near itself, nor only equal ones at distance 0.
+        # A relation that cannot name duplicates may be a user's function. That may put an object
+        # far from itself, or unequal objects at distance 0.
         knows_duplicates = near.twins(np.array([near.n - 1])) is not None
         has_exceptions = recipe.border == "noise" or recipe.separates_neighbors
         return self._looks_up_all or has_exceptions or not knows_duplicates
@@ -279,7 +280,8 @@ class Predictor:
             recipe.by = Given(nodes.column("by", by).values)
         if len(self._members):
             # The new nodes sort first, and the fitted ones follow in their old order.
-            members = np.argsort(fitted_rows)[len(new) :][self._members]
+            node_of_fitted_row = np.argsort(fitted_rows)[len(new) :]
+            members = node_of_fitted_row[self._members]
             near = Subset(reverse(recipe.neighborhoods(), run), np.append(members, new))
             found, _ = self._search(near, Data(nodes.boxed[new].tolist()), run)
             placement.rows[new], placement.levels[new] = found
@@ -318,7 +320,7 @@ class Predictor:
 
     @functools.cached_property
     def _nearest_needed(self) -> int:
-        """How many of the nearest members decide a label, or 0 if all in the ball may."""
+        """How many of the nearest members decide a label. 0 means that the whole ball is needed."""
         recipe = self._recipe
         return 1 if recipe.border in ("nearest", "noise") and recipe.priority is None else 0
 

@@ -169,9 +169,9 @@ class Recipe:
         return selected or [inputs[0][1]]
 
     def operands(self, parts: list[Neighborhoods] | None = None) -> list[Neighborhoods]:
-        """One relation for each formula, built from `parts`: by default, copies of its own."""
+        """One relation for each formula, built from `parts`, which default to the recipe's."""
         if parts is None:
-            # An index is then kept by the copy that built it, and not by the recipe.
+            # Balls are copied, so that an index that is built on them does not stay in the recipe.
             parts = [copy.copy(part) if isinstance(part, Balls) else part for part in self.parts]
         remaining = iter(parts)
         return [fold(each, lambda _: next(remaining), both, Either) for each in self._formulas]

@@ -86,7 +86,8 @@ def representatives(
     is_heaviest = heaviest(same_object, same_value)
     shown_by = np.full(len(rows), len(rows))
     np.minimum.at(shown_by, same_value[is_heaviest], positions[is_heaviest])
-    return rows[shown_by[rows.searchsorted(chosen)]]
+    chosen_positions = rows.searchsorted(chosen)
+    return rows[shown_by[chosen_positions]]
 
 
 def confined(part: Neighborhoods, labels: Rows) -> Neighborhoods:
@@ -177,6 +178,7 @@ class _Medoids:
         return chosen
 
     def _of_large(self, members: Rows, candidates: Rows) -> int:
+        """The medoid of one cluster, after rounds that drop its least central candidates."""
         for probes, survivors in self._rounds(len(members)):
             if len(candidates) > survivors:
                 ranked = self._ranked(candidates, evenly_spaced(members, probes))
@@ -208,8 +210,8 @@ class _Medoids:
             some = probes[start : start + step]
             if self._tiled_space:
                 space = self._tiled_space.take(np.append(candidates, some))
-                own, others = np.split(np.arange(space.n), [len(candidates)])
-                _, at, distance = space.within(others, own, np.inf)
+                of_candidates, of_probes = np.split(np.arange(space.n), [len(candidates)])
+                _, at, distance = space.within(of_probes, of_candidates, np.inf)
             else:
                 at = np.tile(np.arange(len(candidates)), len(some))
                 distance = self._near.distances(np.repeat(some, len(candidates)), candidates[at])

@@ -18,7 +18,11 @@ from gdbscan.results.base import Result
 
 
 def read_labels(labels: Any, n: int) -> Rows:
-    """From a `Clustering` or n integers: labels below n, in the same order, with -1 as noise."""
+    """The labels of a `Clustering`, or n integers, renumbered from 0 with no gaps.
+
+    A smaller label stays the smaller, and any negative one becomes -1, which is noise. So [70, -5,
+    20, 70] gives [1, -1, 0, 1].
+    """
     if is_series(labels):
         labels = Data(labels).values
     # The result for a Dask collection has labels too, and is no `Clustering`.
@@ -86,12 +90,15 @@ class Truth:
         clusters = labels[self._is_scored] + 1
         classes = self._classes + 1
         first_group = 0 if self._noise_is_a_class else 1
+        # Each row's cell in the contingency table of clusters and classes, as one integer.
         cells = pack(clusters, classes)[(clusters >= first_group) & (classes >= first_group)]
         both = _count_pairs(np.unique(cells, return_counts=True)[1])
         found = _count_pairs(np.bincount(clusters)[first_group:])
         known = _count_pairs(np.bincount(classes)[first_group:])
         total = math.comb(len(clusters), 2)
-        # Both terms of the index are multiplied by 2 * total, which keeps them exact integers.
+        # By chance, found * known / total pairs would share both. The adjusted Rand index is (both
+        # - chance) / ((found + known) / 2 - chance). Its numerator and denominator are multiplied
+        # by 2 * total here, which keeps them exact integers.
         above_chance = 2 * (both * total - found * known)
         most_above_chance = (found + known) * total - 2 * found * known
         return {
@@ -103,7 +110,7 @@ class Truth:
 
 
 def _ratio(part: int, whole: int) -> float:
-    """Where there was no pair to get wrong, the score is perfect."""
+    """`part / whole`, or a perfect 1 if there was no pair to get wrong."""
     return part / whole if whole else 1.0
 
 

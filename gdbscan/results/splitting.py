@@ -116,6 +116,7 @@ class _Splitter:
         rows = np.flatnonzero(self._labels != NOISE)
         sets.link(rows, self._cut(rows, None), np.ones(self._n, bool))
         pieces = sets.roots(every)
+        # Where must-links have joined a forbidden pair, cut that whole cluster again.
         if len(self.constraints.must_link):
             rows = np.flatnonzero(
                 np.isin(self._labels, self._labels[self._rows_of_forbidden_pairs(sets)])
@@ -158,6 +159,7 @@ class _Splitter:
         """
         sources, entities = self._origins
         stands_alone = (sources[rows] != NONE) | np.isin(rows, self.constraints.cannot_link)
+        # A row with a source or a cannot-link gets a number that no other row shares.
         own_number = np.where(stands_alone, rows, NONE)
         must_agree = [self._labels[rows], duplicate_of, entities[rows], own_number]
         if linked is not None:
@@ -175,6 +177,7 @@ class _Splitter:
         may_join = (sources != NONE) & ~np.isin(item_rows, self.constraints.cannot_link)
         value = _first_equal(pack(self._labels[item_rows], duplicate_of))
         copies = Groups(_first_equal(pack(value, sources + 1)))
+        # Count 0, 1, 2, ... through the items that share a cluster, a value and a source.
         copy_number = ranks(copies.rows) - copies.starts[copies.labels]
         unique_number = -1 - item_rows
         return np.where(may_join, pack(value, copy_number), unique_number)
@@ -199,7 +202,10 @@ class _Splitter:
         return np.asarray(forbidden)
 
     def _rows_of_forbidden_pairs(self, sets: DisjointSets) -> Rows:
-        """At least one row from each of these sets that holds a forbidden pair."""
+        """At least one row from each of these sets that holds a forbidden pair.
+
+        A set may mix entities, hold a pair of `cannot_link`, or have two rows of one source.
+        """
         pieces = sets.roots(np.arange(self._n))
         entities = self._origins.entities
         known = np.flatnonzero(entities != NONE)

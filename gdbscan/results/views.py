@@ -24,7 +24,7 @@ _NEARLY_ALL = 0.9  # A cluster with more than this share of the rows suggests to
 _CLUSTERS_SHOWN = 10
 _MEMBERS_SHOWN = 8
 _SAMPLED_ROWS = 2000
-_SAMPLED_OTHERS = 200  # Objects other than strings must first be formatted, which is slow.
+_SAMPLED_OTHERS = 200  # Fewer are sampled of objects other than strings: formatting is slow.
 
 
 def counted(count: int, noun: str) -> str:
@@ -40,7 +40,7 @@ def recall_note(stats: Mapping[str, Any]) -> str:
     return "; approximate" + (f" (recall {recall:.3f})" if isinstance(recall, float) else "")
 
 
-def as_text(sizes: Rows, is_core: Mask, has_eps: bool) -> str:
+def as_text(sizes: Rows, is_core: Mask, advises_on_eps: bool) -> str:
     """The counts, with advice on the radius if there is no cluster, or one of nearly all rows."""
     n = len(is_core)
     cores = is_core.sum()
@@ -52,7 +52,7 @@ def as_text(sizes: Rows, is_core: Mask, has_eps: bool) -> str:
     if len(sizes):
         largest = np.sort(sizes)[::-1][:_SIZES_SHOWN]
         text += "; largest " + ", ".join(f"{size:,}" for size in largest)
-    if not has_eps or n < _ADVICE_FROM:
+    if not advises_on_eps or n < _ADVICE_FROM:
         return text
     if not len(sizes):
         return text + ". Nothing is a core: try a larger eps or a smaller min_samples"

@@ -101,6 +101,14 @@ def test_earlier_clusters_never_merge_and_never_part():
     assert later.history.labels[4:].tolist() == first.labels.tolist()
 
 
+def test_eps_is_the_chosen_radius_and_repr_advises_no_other():
+    first = gd.dedupe([letter * 9 for letter in "abcdefghijklmnopqrstuvwxyz"])
+    assert first.n_clusters == 0
+    assert "eps" not in repr(first)
+    for result in first, gd.dedupe(FIRMS), gd.dedupe(["Acme"], previous=first):
+        assert result.eps == result.ball.eps
+
+
 def test_groups_go_on_from_month_to_month():
     first = gd.dedupe(["Acme", "Acme", "Acme"], by=["nl", "nl", "de"])
     assert gd.dedupe(["Acme"] * 3, by=["de", "nl", "fr"], previous=first).labels.tolist() == [
