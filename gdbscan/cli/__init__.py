@@ -85,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _own_the_process() -> None:
-    """Tune a process that runs nothing but the command. A caller of `main([...])` keeps its own."""
+    """Tune a process that runs only the command. A program that calls `main([...])` skips this."""
     if sys.platform != "win32":  # Polars' import has made a wait for input deaf to Ctrl-C.
         signal.siginterrupt(signal.SIGINT, True)
     # The rows live to the end, so the collector would search millions of objects in vain.

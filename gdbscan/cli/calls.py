@@ -78,6 +78,7 @@ class _CallParser:
         raise SyntaxError
 
     def _argument(self, node: ast.expr, make: Maker | None = None) -> Any:
+        """The value of one argument. `make` is given if its parameter takes a predicate."""
         if make is not None:
             return self.expression(node, make)
         match node:
@@ -118,13 +119,15 @@ def call_text(thing: Any, kind: str) -> str:
     """What `parse_call` reads as this registered metric or key. Defaults are left out."""
     if isinstance(thing, str):
         return thing
-    own = parameters_of(thing)
+    actual = parameters_of(thing)
     for entry in registry.entries(kind):
         # The registry holds an instance of a metric, but the class of a key.
-        is_variant = bool(own) and type(thing) in (entry.value, type(entry.value))
+        is_variant = bool(actual) and type(thing) in (entry.value, type(entry.value))
         if entry.value is thing or is_variant:
             defaults = parameters_of(entry.value)
-            changed = [f"{name}={own[name]!r}" for name in own if own[name] != defaults.get(name)]
+            changed = [
+                f"{name}={value!r}" for name, value in actual.items() if value != defaults.get(name)
+            ]
             return f"{entry.name}({', '.join(changed)})" if changed else entry.name
     raise ValueError(f"{thing!r} is no registered {kind}.")
 

@@ -25,13 +25,13 @@ def of_result(
 
     `unfilled` is the result before --fill, which alone has the method's own columns.
     """
-    own = unfilled.columns(_axis_names(objects))
+    of_method = unfilled.columns(_axis_names(objects))
     if result is not unfilled:
-        own |= result.columns()
-    added = {name: _by_row(table, objects, own.pop(name)) for name in ("cluster", "role")}
+        of_method |= result.columns()
+    added = {name: _by_row(table, objects, of_method.pop(name)) for name in ("cluster", "role")}
     if objects.texts is not None:
         added["canonical"] = _canonical(spellings(objects, result), added["cluster"], objects.texts)
-    added |= {name: _by_row(table, objects, column) for name, column in own.items()}
+    added |= {name: _by_row(table, objects, column) for name, column in of_method.items()}
     return _beside(table, added)
 
 

@@ -6,6 +6,11 @@ in the function at the end. Its options then appear in `gdbscan cluster --help` 
 In a method's `needs` and `takes`, a string names one of the command's shared options, and an
 `Option` declares a new one. The functions in between adapt the library where a method is more
 than one call.
+
+`needs` lists the required options and `takes` the optional ones. `if_none` and `if_one` are the
+summary's advice if there is no cluster, or one of nearly all rows. `picture` is the default for
+--plot. `counts_edges` marks a method that reads a graph's edges but no lengths, `overlaps` one that
+can put a row in several clusters, and `reads_points` one that takes only numbers.
 """
 
 import functools
@@ -159,7 +164,7 @@ class _OpticsCut(gd.Clustering):
 class _SubspaceClusters(gd.Clustering):
     """SUBCLU's many clusterings as one, numbered through all subspaces from the largest down.
 
-    A row's own label is the lowest that it has in any subspace.
+    A row's label in `labels` is the lowest that it has in any subspace.
     """
 
     def __init__(self, data: Any, **options: Any) -> None:
@@ -169,13 +174,15 @@ class _SubspaceClusters(gd.Clustering):
         labels = np.full(len(data), -1)
         is_core = np.zeros(len(data), bool)
         for subspace in sorted(found, key=len, reverse=True):
-            own = found[subspace]
-            renumbered = np.where(own.labels >= 0, own.labels + len(self._subspaces), -1)
+            clustering = found[subspace]
+            renumbered = np.where(
+                clustering.labels >= 0, clustering.labels + len(self._subspaces), -1
+            )
             self._labels_in[subspace] = renumbered
-            self._subspaces += [subspace] * own.n_clusters
+            self._subspaces += [subspace] * clustering.n_clusters
             is_free = labels < 0
             labels[is_free] = renumbered[is_free]
-            is_core[is_free] = own.is_core[is_free]
+            is_core[is_free] = clustering.is_core[is_free]
         super().__init__(labels, is_core, gd.Data(data), None, None, {})  # type: ignore[arg-type]
 
     def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:

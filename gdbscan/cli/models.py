@@ -194,7 +194,11 @@ def _type_of(column: gd.Data) -> str:
 
 
 def _asked_functions(path: str) -> dict[str, Any]:
-    """The functions that `gd.load` needs, as a file holds no code. The record tells each."""
+    """The functions that `gd.load` must be given, since a file holds no code.
+
+    The file lists the ones that it lacks, such as "key" or "metric". Each is made again from the
+    options that the `ParseSettings` record.
+    """
     try:
         asks, text, _ = archive.read(Path(path))
         stored = json.loads(text)["result"]["stats"].get("command") if asks else None
@@ -208,12 +212,12 @@ def _asked_functions(path: str) -> dict[str, Any]:
             "cannot hold. Load it there, with gd.load."
         )
     settings = _restored(stored, path)
-    own = {}
+    functions = {}
     if "key" in asks:
-        own["key"] = settings.choice.key_of(str(settings.choice.kind))
+        functions["key"] = settings.choice.key_of(str(settings.choice.kind))
     for name, make in _MAKERS.items():
         if name in asks and name in settings.calls:
-            own[name] = parse_call(settings.calls[name], make).value
+            functions[name] = parse_call(settings.calls[name], make).value
             if settings.measured and name != "metric":
-                own[name] = measuring(own[name], settings.measured)
-    return own
+                functions[name] = measuring(functions[name], settings.measured)
+    return functions

@@ -45,7 +45,10 @@ def drawing(path: str) -> Iterator[Axes]:
 
 
 def choose(request: Request, asked: str | None) -> str:
-    """The kind of picture that was asked for, or else the first that can show this request."""
+    """The kind of picture that was asked for, or else the first that can show this request.
+
+    For a reachability plot, this also sets a default `max_eps` in `request.arguments`.
+    """
     objects = request.objects
     kinds = [request.method.picture] if request.method.picture else []
     if objects.kind == "nodes" and len(objects.rows) <= MAX_LAID_OUT:

@@ -41,7 +41,7 @@ class Request:
         result = request.call(gd.dbscan)
 
     The options of the groups READING, OBJECTS and GRAPH say how to read, and all others that were
-    given become that function's `arguments`. Those of `Knowledge` do once their cells are read.
+    given become that function's `arguments`. `read` adds the priorities and the pairs of rows.
     """
 
     table: Table
@@ -203,7 +203,8 @@ class Request:
     def _measure_only(self, objects: Objects, names_columns: bool) -> None:
         """Make the metrics measure just the columns of --column, and not the mentioned ones too.
 
-        `names_columns` says whether --neighborhood mentions any.
+        This changes `objects.options`. `names_columns` says whether --neighborhood mentions any
+        column. If it does not, the `key` of the whole call can pick the columns for it.
         """
         options = objects.options
         if not names_columns:

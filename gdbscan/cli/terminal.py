@@ -56,7 +56,8 @@ def shell_line(words: Iterable[str]) -> str:
 def _quoted(word: str) -> str:
     if all(_visible(char) == char for char in word):
         return shlex.quote(word)
-    # `say` would escape a line break in a column's name, which only these quotes undo.
+    # `say` would print a line break in a column's name as an escape. In plain quotes the shell
+    # would keep that as it is, but in $'...' it turns \x0a back into the character.
     codes = (chr(b) if bytes([b]).isalnum() else f"\\x{b:02x}" for b in os.fsencode(word))
     return f"$'{''.join(codes)}'"
 

@@ -69,7 +69,7 @@ def suggest(plot: str | None, **given: Any) -> None:
     if plot:
         with pictures.drawing(plot) as ax:
             gd.plot.k_distance(suggestion, ax)
-    # Rounded up, so that what is a core at the radius is one at the printed number.
+    # Round up, so that every core at the suggested radius is still one at the printed number.
     eps = float(decimal.Context(_DIGITS, decimal.ROUND_UP).create_decimal(repr(suggestion.eps)))
     things = count(len(suggestion.curve), _counted_unit(request))
     lines = [
@@ -205,7 +205,8 @@ def _suggested_radii(request: Request, steps: int) -> Any:
     try:
         return request.suggestion().radii(steps)
     except ValueError as error:
-        # If a sweep fails too, the fault is not the curve's, and --eps would be no remedy.
+        # If the input is at fault, this trial raises the real error. Only if it passes would --eps
+        # help.
         request.call(gd.sweep, radii=[0], dbcv=False)
         raise ValueError(f"{error} Or give the radii with --eps.") from error
 

@@ -159,6 +159,8 @@ def _run_method(request: Request, scheduler: str | None) -> gd.Clustering:
         request.arguments["eps"] = _automatic_radius(request)
     with _connected(scheduler) as workers:
         result = request.call(request.method.run, **workers)
+    # OPTICS keeps the statistics of its search on the ordering. They have "tasks" only if some were
+    # sent to workers.
     searched = result.ordering if request.method.picture == "reachability" else result
     if workers and "tasks" not in searched.stats:
         warnings.warn("Nothing here was costly enough to send to the scheduler.", stacklevel=1)
@@ -197,8 +199,8 @@ def _automatic_radius(request: Request) -> float:
 def _declared_options() -> dict[str, dict[str, Option]]:
     """For each name of an option, the methods that declare it, and how each does.
 
-    An option that clashes with the command or an earlier method is left out, so that it costs only
-    its own method.
+    An option that clashes with the command or an earlier method is left out. Only the method that
+    declares it then fails, in `_check_options`.
     """
     shared = {name for option in _SHARED for name in option.opts} | {"--help"}
     declared: dict[str, dict[str, Option]] = {}
@@ -246,11 +248,11 @@ def _check_options(request: Request, given: list[str]) -> None:
     name = request.method_name
     method = request.method
     declared = _declared_options()
-    for own in method.options:
-        if name not in declared.get(own.name, {}):
+    for declaration in method.options:
+        if name not in declared.get(declaration.name, {}):
             raise PluginError(
-                f"The option {own.flag} of the method {name!r} clashes with another of that name. "
-                "Rename it in its plugin."
+                f"The option {declaration.flag} of the method {name!r} clashes with another of "
+                "that name. Rename it in its plugin."
             )
     # The options for text and groups become arguments only when the file is read.
     chosen = request.choice

@@ -110,10 +110,15 @@ class _DedupeRequest(Request):
         self.choice = dataclasses.replace(self.choice, kind=kind)
 
     def neighborhood(self) -> Any:
+        """A stand-in that tells `Request` how to read the cells. `gd.dedupe` picks the real one."""
         return gd.Ball(0, "fellegi_sunter" if self.choice.kind == "records" else None)
 
     def _keep_informative(self, table: Table, columns: list[str]) -> list[str]:
-        """Leave out what `gd.dedupe` would, so that the page and the printed command do too."""
+        """Drop the columns that `gd.dedupe` would ignore, and return the others.
+
+        They are dropped from `self.choice` too, so that the review page and the printed command
+        name only the columns that were compared.
+        """
         texts = pl.DataFrame([cells.text(table.cells[name]) for name in columns])
         filled = texts.filter(pl.any_horizontal(pl.all().is_not_null()))
         informative = informative_columns(gd.Data(filled))

@@ -24,7 +24,7 @@ from gdbscan.cli.terminal import count, in_the_commands_terms, say
 from gdbscan.data import is_frame
 from gdbscan.protocols.command import Reading
 
-_OWN = [
+_OF_PREDICT = [
     click.Argument(["model"], type=click.Path(exists=True, dir_okay=False)),
     value(
         "-c --column --columns",
@@ -37,7 +37,7 @@ _OWN = [
 
 
 @click.command(
-    params=[*_OWN, *READING, *WRITING],
+    params=[*_OF_PREDICT, *READING, *WRITING],
     epilog="""\b
 Examples:
   gdbscan cluster firms.csv -c name --clean --eps 2 --min-samples 2 --save firms.gdbscan
@@ -105,7 +105,10 @@ def _comparison(result: gd.Clustering, mentioned: list[str]) -> Comparison:
 
 
 def _allow_gaps(result: gd.Clustering, objects: Objects) -> None:
-    """Let the operands of `a | b` pass over the empty cells of the old rows and the new."""
+    """Let the operands of `a | b` pass over the empty cells of the old rows and the new.
+
+    This replaces the recipe of `result`, the record of its call, from which `predict` works.
+    """
     frames = [
         data for data in (result._data.values, objects.data) if isinstance(data, pl.DataFrame)
     ]

@@ -89,7 +89,9 @@ def is_nonempty(value: Any) -> bool:
 def _after_masking(key: Callable[[Any], Any], text: str) -> Any:
     """Mask the numbers of a text, and then apply a key.
 
-    Cleaning takes the masks for punctuation. Texts of nothing but numbers must still be equal.
+    Cleaning removes the mask # as punctuation, so a text of nothing but numbers would be left
+    empty, and near no other. Such a text gets the key of "0" instead, so that all of them are
+    equal.
     """
     masked = gd.text.mask_numbers(text)
     had_numbers = masked != text

@@ -38,7 +38,8 @@ _CODE = r"^0\d+$|^\d{1,3}\.\d{1,2}\.\d{1,3}$|^\d{1,3}(?:\.\d{1,3}){3}$"
 _LEADING_ZERO = r"^\s*0\d+\s*$"
 _SHORTEST_HASH = len(str(2**32 - 1))  # In digits: most hashes of 32 bits are as long.
 _LONGEST_HASH = len(str(2**64 - 1))
-# Near hashes differ in few bits but many digits. So do 9998 and 10000, by up to this many more.
+# Near hashes differ in few bits but many digits. A carry does that to plain numbers too, as from
+# 9998 to 10000. So only an excess of more than this many digits is taken as a sign of hashes.
 _LONGEST_CARRY = 4
 _EXACT_FLOATS = 2**53  # Floats hold every integer up to this.
 
@@ -107,7 +108,8 @@ def could_be_hashes(cells: pl.Series) -> bool:
     if written.str.contains(_LEADING_ZERO).any() or written.str.contains("^[01]+$").all():
         return False
     digits = values.cast(pl.String).str.strip_prefix("-").str.len_bytes().to_numpy()
-    # Over half of all hashes are shorter than the longest, so such a column is rarely of hashes.
+    # Over half of all 64-bit hashes have fewer than 20 digits. So if every cell has 20, these are
+    # taken for codes, unless two of them look like near hashes.
     if (digits == _LONGEST_HASH).all():
         return _has_pair_near_only_in_bits(values.head(numerals.SAMPLE))
     return bool(digits.max() >= _SHORTEST_HASH)
@@ -261,8 +263,9 @@ def series(table: Table, lists: pl.Series) -> pl.Series:
 
     found = pl.DataFrame({"row": rows[kept], "item": items.filter(kept)}).set_sorted("row")
     series = found.group_by("row", maintain_order=True).agg("item")["item"].extend_constant(None, 1)
-    # A row with no items picks the null at the end.
-    return series.gather(np.where(lengths, np.cumsum(lengths > 0) - 1, -1)).alias(lists.name)
+    # Each row's position among those that have items. The others pick the null at the end.
+    positions = np.where(lengths, np.cumsum(lengths > 0) - 1, -1)
+    return series.gather(positions).alias(lists.name)
 
 
 def values(table: Table, cells: pl.Series) -> pl.Series:

@@ -154,7 +154,11 @@ class Comparison:
         return rows
 
     def around_gaps(self, gapped: Sequence[str], compared: Sequence[str]) -> Neighborhood | None:
-        """The neighbourhood for rows with empty cells in these columns, if it needs a change."""
+        """The neighbourhood, in which each operand skips the rows that lack a cell that it reads.
+
+        `gapped` names the columns that have empty cells. The answer is None if no operand needs
+        that.
+        """
 
         def gaps_of(operand: Operand) -> tuple[str, ...]:
             columns = [] if operand.skips_missing else operand.columns(compared)
@@ -187,14 +191,15 @@ def parts_of(predicate: Any, kind: type[T]) -> list[T]:
 
 def measuring(predicate: Any, columns: list[str]) -> Any:
     """A copy of a predicate in which each metric that has no key gets these columns as one."""
-    own = parameters_of(predicate)
-    if "metric" in own and "key" in own:
-        return predicate if own["key"] is not None else dataclasses.replace(predicate, key=columns)
+    parameters = parameters_of(predicate)
+    if "metric" in parameters and "key" in parameters:
+        has_key = parameters["key"] is not None
+        return predicate if has_key else dataclasses.replace(predicate, key=columns)
     if isinstance(predicate, predicates.And):
         return predicates.And(tuple(measuring(part, columns) for part in predicate.parts))
     inner = {
         name: measuring(value, columns)
-        for name, value in own.items()
+        for name, value in parameters.items()
         if isinstance(value, Neighborhood | gd.CorePredicate)
     }
     return dataclasses.replace(predicate, **inner) if inner else predicate

@@ -58,8 +58,10 @@ class Spellings:
         if has_source:
             # Equal rows of one list are different things. Their other cells tell them apart.
             whole = _joined(list(map(_text, table.cells)), _BETWEEN_CELLS).gather(objects.rows)
+            # Rows that are equal in every cell are numbered 0, 1, 2, ... among themselves.
             repeat = whole.to_frame("row").select(pl.int_range(pl.len()).over("row")).to_series()
             numbered = _joined([whole, repeat.cast(pl.String)], _BETWEEN_CELLS)
+            # Only a value that occurs more than once is replaced by its whole row and that number.
             values = numbered.zip_with(values.is_duplicated(), values)
         self.duplicates = Duplicates.of(first_equal(values.to_list()))
         firsts = self.duplicates.firsts
@@ -97,7 +99,10 @@ class Spellings:
 
 
 def _may_be(written: str, text: str) -> bool:
-    """Whether a cell may hold this text. Only ASCII letters and digits are sure to last."""
+    """Whether `written` could be `text` after a spreadsheet has saved it.
+
+    Only ASCII letters and digits are sure to survive that, so other characters may differ.
+    """
     written, text = written.lstrip("' "), text.lstrip("' ").rstrip()
     return len(written) == len(text) and all(
         new == old or not (old.isascii() and old.isalnum())
@@ -149,7 +154,7 @@ def pairs(marks: list[Correction]) -> Constraints:
 
 
 def constraints(marks: list[Correction], spellings: Spellings) -> Constraints:
-    """The marks as pairs of objects. All that have a marked spelling stay together."""
+    """The marks as pairs of objects. All objects with one marked spelling are must-linked too."""
     firsts, sets = spellings.duplicates  # Each spelling's first object, and each object's spelling.
     same, different = pairs(marks)
     marked = Groups(sets).members(np.unique([*same, *different]).astype(np.intp))

@@ -30,6 +30,7 @@ class WhereFilled(Neighborhood):
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         is_filled, filled = self._filled(data)
+        # A recipe is the record of a call. It binds the predicate, and `extender` needs it later.
         recipe, _ = Recipe.bound(filled.values, self.predicate, None, None, "nearest", run)
         return _Scattered(recipe.neighborhoods(), is_filled, recipe)
 
@@ -46,6 +47,7 @@ class WhereFilled(Neighborhood):
                 inner = extender(new_inputs(recipe, filled), run)
             else:
                 inner = recipe.neighborhoods()
+                # With no filled rows on one side, each new row is near only itself.
                 is_filled[:] = False
             everyone = _Scattered(inner, np.append(part.is_filled, is_filled), recipe)
             return fitted.among_members(everyone)
@@ -91,6 +93,7 @@ class _Scattered(Neighborhoods):
                 yield pairs.renumbered(self._rows)
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        """One thread's share of all pairs. Those that are `joined` in a cluster may be skipped."""
         inner = self._among_filled(positions)
         if len(inner):
             for pairs in self._inner.pairs(inner, lambda rows: joined(self._rows[rows])):
@@ -113,6 +116,7 @@ class _Scattered(Neighborhoods):
         return found
 
     def effort(self) -> float:
+        """Expected seconds to list all pairs. In `a & b`, the part with less effort lists them."""
         return self._inner.effort() if self._inner.n else 0
 
     def take(self, rows: Rows) -> Neighborhoods | None:

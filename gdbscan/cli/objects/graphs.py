@@ -111,6 +111,7 @@ def gather(
     if graph_choice.edge_weight is not None:
         length = table.find(graph_choice.edge_weight)
     is_edge = ends[0].is_not_null() & ends[1].is_not_null()
+    # The physical value of an Enum is the position in `names`, which is the node's number.
     p, q = (end.filter(is_edge).cast(pl.Enum(names)).to_physical().to_numpy() for end in ends)
     edges = _EdgeRows(table, is_edge, p, q, length)
 
@@ -318,7 +319,10 @@ def _check_listed(table: Table, ends: list[pl.Series], names: pl.Series) -> None
 
 
 def _filled(nodes: Table, column: pl.Series) -> pl.Series:
-    """This column, unless it has an empty cell. Leaving a node out would change others' paths."""
+    """Refuse an empty cell in a column of the nodes, and return the column.
+
+    Such a node cannot just be left out, since that would change the paths between others.
+    """
     at = first_true(column.is_null())
     if at is not None:
         raise ValueError(

@@ -98,8 +98,10 @@ def _of_columns(frame: pl.DataFrame, takes: _Takes) -> str:
     numeric = [column for column in frame if cells.looks_numeric(column)]
     words = [column for column in frame if cells.looks_like_words(column)]
     usual = "numbers" if numeric and not words else "text"
-    # Codes beside numbers are numbers too, unless the metric takes text as well.
+    # These are the kinds to try, in order. Codes such as 007 beside numbers are read as text if the
+    # metric takes text, and otherwise as numbers.
     kinds = ["numbers", "text"] if len(numeric) == frame.width else ["text", "numbers"]
+    # A metric that even takes sets checks nothing, so that it takes text would prove nothing.
     if usual == "numbers" and takes("sets"):
         kinds = ["numbers"]
     accepted = next(filter(takes, [*kinds, "records"]), None)

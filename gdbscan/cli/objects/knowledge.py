@@ -119,7 +119,8 @@ def _read_pairs(path: str, reading: Reading, ids: pl.Series, kind: str) -> tuple
     names = _names_in_pairs(listed)
     row_of = {name: row for row, name in enumerate(ids) if name is not None}
     rows = np.array([[row_of.get(name, _UNKNOWN) for name in pair] for pair in names], np.intp)
-    # The top row is a pair too, unless it names no row and has no number. A bare list loses none.
+    # The top row is a header only if it names no row and holds no number. Otherwise it is a pair,
+    # so a file without a header keeps its first one.
     has_numeral = any(str(name).lstrip("-").isdecimal() for name in names[0])
     has_header = (rows[0] == _UNKNOWN).all() and not has_numeral
     first = 1 if has_header else 0
@@ -170,7 +171,11 @@ def _fault_of(name: str | None, ids: pl.Series, kind: str) -> str:
 
 
 def _among_objects(rows: Rows, table: Table, objects: Objects, must: bool) -> Rows:
-    """Pairs of the table's rows as pairs of objects. A row with none is apart from all anyway."""
+    """Pairs of the table's rows as pairs of objects.
+
+    A row that makes no object is in no cluster. So its cannot-links are dropped, and its must-links
+    are an error.
+    """
     position = np.full(table.cells.height, _UNKNOWN)
     position[objects.rows] = np.arange(len(objects.rows))
     pairs = position[rows]

@@ -14,7 +14,8 @@ from gdbscan.cli.tables.table import Table
 SAMPLE = 1000
 """A column is judged by this many of its cells."""
 ISO_DATE = r"^\d{4}-\d\d-\d\d"
-# A number under each decimal mark, with or without marks between thousands.
+# By decimal mark, the pattern of a number. Groups of three digits may be set apart by the other
+# mark, a space or an apostrophe: 1,234.5 under ".", and 1.234,5 under ",".
 WRITTEN = {
     mark: rf"^[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?$"
     for mark, other in (".,", ",.")
@@ -74,7 +75,7 @@ def _decimal_mark(table: Table, cells: pl.Series) -> str:
 
 
 def _proven_marks(cells: pl.Series) -> list[str]:
-    """Each decimal mark under which some cell is a number, while under the other it is none."""
+    """The decimal marks that some cell proves, by being a number under that mark alone."""
     point, comma = (cells.str.contains(WRITTEN[mark]) & cells.str.contains(r"\d") for mark in ".,")
     fits_only = {".": point & ~comma, ",": comma & ~point}
     return [mark for mark, fits in fits_only.items() if fits.any()]
@@ -127,6 +128,7 @@ def _times(written: pl.Series) -> pl.Series:
 
 def _check_zones(times: pl.Series) -> None:
     """Refuse a column in which only some times have a zone."""
+    # After the first colon of a time, a sign, a Z or the U of UTC starts a zone.
     is_zoned = times.str.contains(r":\d.*[-+ZU]")
     if is_zoned.any() and not is_zoned.all():
         raise ValueError(

@@ -142,10 +142,10 @@ class _CellReader:
         first = frame.to_series()
         if kind == "text" and isinstance(first.dtype, pl.List | pl.Array):
             frame = cells.tokens(cells.lists(first, None)).list.join(" ").to_frame()
-        own = self.compared(frame, kind).drop_nulls()
+        converted = self.compared(frame, kind).drop_nulls()
         if kind == "records":
-            return own
-        data = self.plain(own, kind)
+            return converted
+        data = self.plain(converted, kind)
         key = self._choice.key_of(kind)
         return list(map(key, data)) if key else data
 

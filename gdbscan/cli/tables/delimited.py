@@ -199,6 +199,7 @@ def _follows_rfc_4180(text: str, separator: str, reading: Reading) -> bool:
     cell = rf'"(?:[^"]|"")*"|[^"{escaped}\r\n]*'
     if reading.no_quotes:
         cell = rf"[^{escaped}\r\n]*"
+    # The whole text is cells, each of which ends at a separator, a line break or the end.
     whole = rf"\A(?:(?:{cell})(?:{escaped}|\r?\n|\z))*\z"
     return bool(pl.Series([text]).str.contains(whole).item())
 

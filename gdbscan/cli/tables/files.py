@@ -30,7 +30,8 @@ _PIECE = 1 << 20  # The bytes that are read at once.
 _GZIP_MARK = b"\x1f\x8b"
 # What `json.detect_encoding` answers to a byte-order mark. Its other answers are guesses.
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
-_SWAPPED_NEWLINE = "\u0a00"  # A line break in the wrong byte order, and no character.
+# This is how a line break reads in UTF-16 of the wrong byte order. Unicode assigns it no character.
+_SWAPPED_NEWLINE = "\u0a00"
 
 
 def suffix(path: str) -> str:
@@ -147,7 +148,8 @@ def _check_not_a_source(path: str, sources: list[str], overwrite_input: bool | N
 def writing(path: str) -> Iterator[Any]:
     """A binary file. If it is a regular one, it takes the place of `path` once it is complete."""
     path = STREAM if is_standard_output(path) else path
-    if path == STREAM and sys.stdout.isatty():  # There the cells' control codes would act.
+    # A terminal would obey control codes in the cells, so the output is escaped first.
+    if path == STREAM and sys.stdout.isatty():
         shown = io.BytesIO()
         yield shown
         text = shown.getvalue().decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n")

@@ -86,10 +86,10 @@ def output_format(path: str | None, asked: str | None, table: Table | None) -> s
     """The format to write. Call this before the run: it refuses a table that would not fit."""
     if path is None:
         return "csv"
-    own = table.format if table and table.format in WRITERS else "csv"
-    if own == "xlsx" and files.is_stream(path):
-        own = "csv"
-    format = asked or _format_by_name(path) or own
+    default = table.format if table and table.format in WRITERS else "csv"
+    if default == "xlsx" and files.is_stream(path):
+        default = "csv"
+    format = asked or _format_by_name(path) or default
     if format not in WRITERS or (not asked and files.suffix(path) == ".xlsm"):
         raise ValueError(f"{path} names a format that is only read. End it in .csv, or pass --to.")
     if table and table.format == "parquet" and format != "parquet":

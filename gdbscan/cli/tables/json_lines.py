@@ -24,9 +24,9 @@ from gdbscan.runtime.policy import Tunable
 MAX_DEPTH = 100  # Polars' time grows with the cube of the depth.
 MAX_GAPS = 200_000_000  # Each key that a line lacks becomes an empty cell.
 BATCH = Tunable(1 << 16)
-"""The lines that are written at once. Reusing a little memory is faster than asking for much."""
-_SAMPLE = 100_000  # The lines whose keys are counted.
-_FIRST = 100  # The lines from which the usual keys and types are learnt.
+"""How many lines are written at once. Reusing a small buffer is faster than one large one."""
+_SAMPLE = 100_000  # Keys are counted in at most this many lines, evenly spaced.
+_FIRST = 100  # The usual keys and types are learnt from this many lines at the top.
 _LONGEST_PATTERN = 20_000  # In characters. A longer regular expression is slow to match.
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _FLOAT = r"-?\d+[.eE][-+\deE]*"
@@ -89,9 +89,9 @@ def _parse(lines: pl.Series) -> pl.DataFrame:
     if not rounded:
         return cells
     # One float makes floats of a key's integers. As text, the long ones keep their digits.
-    # Each such integer is marked by a NUL on either side, which then becomes a quote.
-    marked = lines.str.replace_all(rf"({_STRING}|{_FLOAT})|(-?\d{{16,}})", "${1}\0${2}\0")
-    quoted = marked.str.replace_all("\0\0", "").str.replace_all("\0", '"')
+    # Integers up to 15 digits are below 2**53, so a float holds them exactly.
+    marked = _marked(lines, r"-?\d{16,}", outside=f"{_STRING}|{_FLOAT}")
+    quoted = marked.str.replace_all("\0", '"')
     exact = pl.read_ndjson(_joined(quoted), infer_schema_length=None)
     return cells.with_columns(exact[name] for name in rounded)
 
@@ -99,8 +99,9 @@ def _parse(lines: pl.Series) -> pl.DataFrame:
 def _schema(lines: pl.Series) -> pl.Schema:
     """The keys and types of all lines.
 
-    Polars takes several times as long to infer them as to read. So it is not shown the lines that
-    have only keys of the first lines, with values of the same types.
+    Polars takes several times as long to infer them as to read. So it infers them from the first
+    lines, plus those later lines that bring a new key or a new type of value. A regular expression
+    that is built from the first lines' types filters out the others.
     """
     first = lines.head(_FIRST)
     usual = _pattern(pl.Struct(_inferred(first, lines)))
@@ -119,7 +120,11 @@ def _inferred(some: pl.Series, lines: pl.Series) -> pl.Schema:
 
 
 def _pattern(kind: Any) -> str:
-    """A regular expression that matches no valid JSON but null and values of this Polars type."""
+    """A regular expression for null and the JSON values of this Polars type.
+
+    Any valid JSON that matches has this type. The pattern does not validate: it is lax about
+    commas.
+    """
     if isinstance(kind, pl.Struct):
         members = "|".join(map(_member_pattern, kind.fields))
         value = rf"\{{ *(?:(?:{members})[ ,]*)*\}}"
@@ -146,6 +151,8 @@ def _check_keys(some: pl.Series, lines: pl.Series) -> None:
     """Refuse too many different keys in `some` lines. Each will be a column of all `lines`."""
     keys = some.gather_every(len(some) // _SAMPLE + 1).str.extract_all(_STRING + r"\s*:")
     width = keys.explode(empty_as_null=False).n_unique()
+    # The limit is on the empty cells, which are all cells less the filled ones. Each filled cell
+    # takes at least a byte of text, so the number of bytes is a cheap upper bound on those.
     if len(lines) * width > MAX_GAPS + lines.str.len_bytes().sum():
         raise ValueError(
             f"{len(lines):,} lines with {width:,} different keys are past the limit of "
@@ -157,12 +164,25 @@ def _without_nan(lines: pl.Series) -> pl.Series:
     """Python writes NaN and Infinity, which JSON lacks. Here they are empty cells."""
     if not lines.str.contains_any(_NOT_FINITE).any():
         return lines
-    # Those outside strings come to stand between two NULs, of which JSON has none.
-    marked = lines.str.replace_all(f"({_STRING})|({'|'.join(_NOT_FINITE)})", "${1}\0${2}\0")
-    return marked.str.replace_many({"\0\0": ""} | {f"\0{word}\0": "null" for word in _NOT_FINITE})
+    marked = _marked(lines, "|".join(_NOT_FINITE), outside=_STRING)
+    return marked.str.replace_many({f"\0{word}\0": "null" for word in _NOT_FINITE})
+
+
+def _marked(lines: pl.Series, target: str, outside: str) -> pl.Series:
+    """Put a NUL on both sides of each match of `target` that is not within a match of `outside`.
+
+    Polars' regular expressions cannot look around, or replace conditionally. So both patterns are
+    matched, and both get two NULs. Those after a match of `outside` have nothing between them, and
+    are removed again. Valid JSON has no NUL of its own. With @ for NUL, and NaN outside strings:
+
+        {"NaN": NaN}  ->  {"NaN"@@: @NaN@}  ->  {"NaN": @NaN@}
+    """
+    marked = lines.str.replace_all(f"({outside})|({target})", "${1}\0${2}\0")
+    return marked.str.replace_all("\0\0", "")
 
 
 def _joined(lines: pl.Series) -> bytes:
+    """The lines as the bytes of one file."""
     buffer = io.BytesIO()
     lines.to_frame().write_csv(buffer, include_header=False, quote_style="never")
     return buffer.getvalue()
@@ -172,9 +192,10 @@ def _check_depth(lines: pl.Series, row_numbers: Any) -> None:
     """Refuse deep nesting. Only long lines with many brackets need a closer look."""
     long = (lines.str.len_bytes() > 2 * MAX_DEPTH).arg_true()
     many = long.filter(lines.gather(long).str.count_matches(r"[\[{]") > MAX_DEPTH)
+    # Keep only the brackets outside strings: {"a]": [1]} becomes {[]}.
     brackets = lines.gather(many).str.replace_all(_STRING + r'|[^"\[\]{}]+', "")
-    for at, own in zip(many, brackets, strict=True):
-        depths = itertools.accumulate(1 if bracket in "[{" else -1 for bracket in own)
+    for at, nesting in zip(many, brackets, strict=True):
+        depths = itertools.accumulate(1 if bracket in "[{" else -1 for bracket in nesting)
         if max(depths, default=0) > MAX_DEPTH:
             raise ValueError(
                 f"Line {row_numbers[at]} is nested past the limit of {MAX_DEPTH} levels. "

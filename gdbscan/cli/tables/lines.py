@@ -15,7 +15,9 @@ from gdbscan.protocols.command import Reading
 
 _TOP_CHARACTERS = 1_000_000  # The first record is looked for among these.
 _LETTERS = r"[A-Za-z*.\-]"
-# How the first record of each format looks.
+# How the first record of each format looks. In FASTA, a > line and a line of letters are followed
+# by the next > line, more letters or the end. In FASTQ, an @ line and lines of letters are followed
+# by a +.
 _STARTS = {
     "fasta": rf">.*\n{_LETTERS}+[ \r]*(?:\n>|\n{_LETTERS}+[ \r]*(?:\n|\Z)|\s*\Z|\n\s*\n>)",
     "fastq": rf"@.*\n(?:{_LETTERS}+[ \r]*\n)+\+",

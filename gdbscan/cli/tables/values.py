@@ -38,6 +38,7 @@ def inner_columns(cells: pl.Series) -> list[pl.Series]:
 def _is_text(cells: pl.Series) -> bool:
     """Whether bytes are printable UTF-8. Some writers of Parquet do not declare their strings."""
     try:
+        # The pattern matches a control character that is not white space.
         return not cells.cast(pl.String).str.contains(r"[\p{Cc}&&\S]").any()
     except pl.exceptions.PolarsError:
         return False

@@ -47,8 +47,10 @@ _SMALL = 2**24  # Up to this many unpacked bytes, any ratio is allowed.
 
 _ZIP_MARK = b"PK\x03\x04"
 _ESCAPE_LENGTH = len("_x001B_")
+# A number that reads the same when it is written again: 7, 1.5 and 2.0, but not 007 or 1.50.
 _PLAIN_NUMBER = r"^(?:0|-?[1-9]\d*|-?(?:0|[1-9]\d*)\.(?:0|\d*[1-9]))$"
-# XML lacks most control codes, so a workbook holds them as _x001B_, and such a text's _ likewise.
+# XML lacks most control codes, so a workbook writes one as _x001B_. In a text that already looks
+# like that, the first underscore is escaped too, as _x005F_.
 _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 
@@ -201,6 +203,8 @@ def _check_formulas(content: bytes, title: str, rows: dict[int, SheetRow]) -> No
     """Refuse a formula that has no stored result, since it would pass for an empty cell."""
     from openpyxl.cell.read_only import EMPTY_CELL
 
+    # A formula with no result reads as a numeric cell with no value. If there are such cells, the
+    # workbook is opened again with the formulas' text, to see whether any holds one.
     blanks = {
         (number, cell.column)
         for number, row in rows.items()
@@ -329,7 +333,8 @@ def _with_numbers(table: Table, cells: pl.Series) -> pl.Series:
     if has_fractions and has_decimal_comma:  # Then 1.234 may be over a thousand.
         return cells
     if (cells.str.count_matches(r"\d") > _MAX_DIGITS).any():
-        # Such digits survive only if they are those of a float.
+        # Excel stores floats. So more than 15 digits are safe only if each cell is exactly how its
+        # float is printed.
         floats = cells.cast(pl.Float64, strict=False)
         return floats if floats.cast(pl.String).equals(cells) else cells
     numbers = cells.cast(pl.Float64 if has_fractions else pl.Int64, strict=False)
