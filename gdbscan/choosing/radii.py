@@ -59,9 +59,10 @@ FOREST_SEARCHES = Tunable(4.0)
 """Core distances and a spanning forest cost about as much as this many searches."""
 
 _EDGES_PER_ROW = 4  # About how many edges are tried for each that the forest takes.
-_WIDENING_SHARE = 0.4  # The share of its cost that is left to a run that starts from the last.
+# A run that widens the one before is taken to cost this share of a fresh run.
+_WIDENING_SHARE = 0.4
 _UNKNOWN_CORE_SIZE = 8  # The neighbours that a user's core predicate is assumed to need.
-_SAMPLED_ROWS = 32  # The number of pairs is estimated from the balls of so many rows.
+_SAMPLED_ROWS = 32  # The number of pairs is estimated from the balls of this many rows.
 _SAMPLE_BATCHES = 8  # They are searched in batches, to stop early if the balls are large.
 
 
@@ -118,7 +119,11 @@ def cluster_at_radii(
 def _answers_by_radius(
     radii: Floats, widest: _MaskedBalls, core: Cores, run: Run
 ) -> Iterator[Answers]:
-    """Answers for each radius in turn. Each must have been asked before the next is taken."""
+    """Answers for each radius in turn.
+
+    One object may serve several radii, and moves on as it is asked. So the caller must finish with
+    one radius before it takes the answers for the next.
+    """
     near = widest.near
     all_pairs_fit = near.n * (near.n - 1) // 2 <= budget(near.n)
     # Asking for the cost of a user's function would call it on pairs that the mask rules out.
@@ -127,11 +132,12 @@ def _answers_by_radius(
         # This metric is too costly to spend calls on estimating the other routes.
         shared = _from_all_pairs(radii, near, core, run)
         assert shared is not None
+        # The same object answers for each radius in turn.
         yield from [shared] * len(radii)
         return
     near.prepare()
-    own = near.answers(core, run)
-    widening = None if own is None else own.widened(float(radii[0]))
+    of_index = near.answers(core, run)
+    widening = None if of_index is None else of_index.widened(float(radii[0]))
     shared = _shared_answers(radii, widest, core, widening is not None, run)
     if shared is not None:
         yield from [shared] * shared.n_steps
@@ -211,7 +217,8 @@ def _core_size(core: Cores) -> float:
     """About how many neighbours make a core."""
     if not isinstance(core, Additive):
         return _UNKNOWN_CORE_SIZE
-    # The two floors are for weights that are mostly 0, and all 0.
+    # If most weights are 0, so is the median, and a hundredth of the mean is used. The last term
+    # avoids a division by 0 if all weights are 0.
     typical_weight = max(float(np.median(core.weights)), core.weights.mean() / 100, 1e-9)
     return core.threshold / typical_weight
 
@@ -359,6 +366,7 @@ def _cores_by_tests(by_step: _PairsByStep, core: Cores, run: Run) -> Iterator[Ma
             some = rows[batch]
             entries = ranges(starts[some], sizes[some])
             is_near = first_steps[entries] <= step
+            # At the start of each row's list, count the near entries that come before it.
             indptr = offsets(is_near)[offsets(sizes[some])]
             entries = entries[is_near]
             block = Block(some, indptr, neighbors[entries])

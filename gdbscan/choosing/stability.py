@@ -42,7 +42,7 @@ def most_stable_radius(tree: Dendrogram, rows: Floats, max_eps: float) -> float:
         radii = np.unique(np.append(radii, min(max_eps, 2 * float(radii[-1]), LARGEST)))
     # These are positions in `radii`, for each node of the tree.
     birth = np.minimum(np.searchsorted(radii, formed), len(radii) - 1)
-    death = birth[tree.parent]
+    death = birth[tree.parent]  # A component ends where its parent forms.
 
     def total(by_component: Floats) -> Floats:
         """For each radius, the sum over the components that live at it."""

@@ -29,7 +29,8 @@ from gdbscan.runtime.run import Run
 from gdbscan.spaces.magnified import magnified
 
 _KNEE_SHARE = 0.98  # The knee is sought in this share of the curve, without the far outliers.
-_MOST_ROWS = 2.0**53  # Weights are scaled to no more rows, so that their squares stay finite.
+# Weights are scaled to add up to at most this many rows, so that their squares stay finite.
+_MOST_ROWS = 2.0**53
 
 
 class NoCoresError(ValueError):
@@ -97,6 +98,7 @@ class Suggestion(float):
         array([0., 1., 2.])
         """
         finite = self.curve[self.curve < np.inf]
+        # If the radius is 0, go up to the curve's end, and if that is 0 too, up to 1.
         largest = 2 * self.eps or float(finite.max()) or 1
         if (finite % 1 == 0).all() and largest <= steps:
             return np.arange(min(largest, finite.max() + 1) + 1.0)
@@ -233,6 +235,7 @@ def _rows_by_value(bound: Bound) -> Floats:
 def knee(curve: Floats) -> float:
     """The value at which an ascending curve lies farthest below the line between its ends."""
     body = curve[: int(_KNEE_SHARE * len(curve)) + 1]
+    # Distances near the smallest float are scaled up, so that the chord loses no digits.
     heights = magnified(body)
     chord = np.linspace(heights[0], heights[-1], len(body))
     return float(body[np.argmax(chord - heights)])

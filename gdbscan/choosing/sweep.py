@@ -173,7 +173,10 @@ def sweep(
 
 
 def _read_values(values: Any, name: str, one: str, example: list[float]) -> Floats:
-    """The distinct radii or similarities in ascending order. Errors call them `name`, or `one`."""
+    """The distinct radii or similarities in ascending order.
+
+    For error messages, `name` is the argument's name and `one` is what a single value is called.
+    """
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be several, such as {example}, not {checks.brief(values)}.")
     values = list(itertools.islice(values, MAX_RADII + 1))

@@ -138,7 +138,9 @@ def _separations(space: Space, clusters: Rows, core: Floats, count: int, run: Ru
     rows = np.flatnonzero(clusters >= 0)
     forest = Forest(clusters[rows], core[rows], np.full(count, np.inf))
     for _ in BruteSearch(space.take(rows)).minimum_edges(np.arange(len(rows)), forest, run):
-        pass  # The search lowers each cluster's bound to that weight.
+        # Only the side effect is needed: the search lowers `forest.bounds` to the weight of each
+        # cluster's lightest outgoing edge.
+        pass
     return forest.bounds
 
 
@@ -152,7 +154,8 @@ def _all_points_core_distances(space: Space, rows: Rows, dim: float, run: Run) -
             nearest = np.full(len(rows), np.inf)
             np.minimum.at(nearest, p, np.asarray(distance))
             owners = np.flatnonzero(nearest < np.inf)
-            # As shares of the nearest distance, the powers cannot overflow.
+            # mean(d ** -dim) ** (-1 / dim) = nearest * mean((nearest / d) ** dim) ** (-1 / dim). In
+            # the second form each power is at most 1, and cannot overflow.
             with np.errstate(invalid="ignore"):
                 sums = np.bincount(p, (nearest[p] / distance) ** dim)[owners]
             yield owners, nearest[owners] * (sums / np.bincount(p)[owners]) ** (-1 / dim)
