@@ -49,7 +49,8 @@ def fit_by_sklearn(base: Any, estimator: Any, X: Any, *args: Any, **options: Any
 def falls_back_to(base: Any) -> Callable[[F], F]:
     """Let a `fit` pass a precomputed matrix that gdbscan refuses on to scikit-learn's `base`.
 
-    That takes matrices that are no distances, such as asymmetric ones. A warning gives the reason.
+    scikit-learn also takes matrices that are not true distances, such as asymmetric ones. A warning
+    gives the reason for the fallback.
     """
 
     def decorate(own_fit: F) -> F:

@@ -133,6 +133,7 @@ class DBSCAN(cluster.DBSCAN):
         if rows.is_numeric and not is_auto:
             metric, eps = ball_of_numbers(self, X)
             is_isolated = directionless_rows(self, X)
+            # Each isolated row gets a group of its own, from 1 up. All others share group 0.
             groups = np.where(is_isolated, np.cumsum(is_isolated), 0) if is_isolated.any() else None
         else:
             metric = translate_metric(self, rows.is_numeric)
@@ -174,7 +175,9 @@ class DBSCAN(cluster.DBSCAN):
         rows = read_input(self, X, self.metric, reset=False)
         groups = None
         if result._recipe_for("predict").by is not None:
-            groups = np.where(directionless_rows(self, rows.checked), -1, 0)  # No row has group -1.
+            # `fit` has isolated the directionless rows by groups. New ones go into group -1, which
+            # has no fitted row, and so they are noise.
+            groups = np.where(directionless_rows(self, rows.checked), -1, 0)
         return result.predict(rows.objects, by=groups, progress=False)
 
 
@@ -394,6 +397,7 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         if isinstance(neighborhood, Ball) and neighborhood.key is None and not has_keys:
             rows = read_input(self, X, neighborhood.metric, reset)
         else:
+            # scikit-learn knows no metric of this name, so X is passed on unchecked.
             rows = read_input(self, X, "any", reset)
         return rows._replace(objects=X) if is_frame(X) else rows  # Predicates may name its columns.
 

@@ -326,6 +326,7 @@ class HDBSCAN(cluster.HDBSCAN):
             metric=metric,
             **run_options(self),
         )
+        # With these options the two libraries' rules differ, so select again by scikit-learn's.
         if self.max_cluster_size or self.cluster_selection_epsilon or self.allow_single_cluster:
             hierarchy = result.hierarchy
             hierarchy.max_cluster_size = self.max_cluster_size
@@ -410,6 +411,7 @@ class HDBSCAN(cluster.HDBSCAN):
         labels = np.full(count_rows(given.checked), NOISE)
         if given.is_numeric and self.metric != "precomputed":
             with np.errstate(invalid="ignore"):
+                # As in scikit-learn, a row's sum shows whether it holds an infinity or a NaN.
                 sums = np.asarray(given.checked.sum(axis=1)).ravel()
             labels[np.isinf(sums)] = _INFINITE
             labels[np.isnan(sums)] = _MISSING
@@ -468,7 +470,7 @@ def _select_as_sklearn(
 
     They differ from those of `Stabilities.select` in when the root may be selected and which rows
     it keeps, in a cluster that is born at exactly epsilon, and in that `max_cluster_size` binds
-    only the excess of mass.
+    only the excess of mass. Levels that differ by no more than `slack` count as equal.
     """
     tree = scores.tree
     epsilon = options.cluster_selection_epsilon
@@ -479,6 +481,8 @@ def _select_as_sklearn(
 
     # The root is no leaf, even if it has no children.
     may_be_root = options.allow_single_cluster and options.cluster_selection_method == "eom"
+    # gdbscan selects with no epsilon and no limit of size. The stability of minus infinity has
+    # applied the limit already, and epsilon is applied below.
     plain = options._replace(cluster_selection_epsilon=0, allow_single_cluster=may_be_root)
     clusters = limited.select(plain, max_size=math.inf, slack=0)
     if epsilon:

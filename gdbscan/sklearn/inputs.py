@@ -44,7 +44,8 @@ def read_input(estimator: Any, X: Any, metric: Any, reset: bool = True, **option
         check_size(X)
     if is_known_to_sklearn(metric) and not is_graph(X) and _holds_numbers(X, metric):
         checked = validate_data(estimator, X, reset=reset, accept_sparse="csr", **options)
-        # scikit-learn's Jaccard distance takes each column as an element. GDBSCAN has no `metric`.
+        # Under scikit-learn's Jaccard distance, a row is the set of its non-zero columns. The
+        # attribute is read from `vars`, since GDBSCAN has no `metric`.
         if vars(estimator).get("metric") == "jaccard":
             return Input(checked != 0, checked, is_numeric=True)
         return Input(_numbers_to_cluster(X, checked, metric), checked, is_numeric=True)
@@ -101,7 +102,8 @@ def _numbers_to_cluster(X: Any, checked: Any, metric: Any) -> Any:
 def _holds_numbers(X: Any, metric: Any) -> bool:
     """Whether X is for scikit-learn to check.
 
-    What is neither numbers nor objects counts as numbers, so that scikit-learn refuses it.
+    That is so for numbers. It is also so for malformed input, such as an empty X or several columns
+    of text under a numeric metric, so that scikit-learn raises its usual error.
     """
     if is_sparse(X) or (isinstance(metric, str) and metric == "precomputed"):
         return True

@@ -35,7 +35,10 @@ _SKLEARN_NAMES = {*VALID_METRICS["brute"], *_ALIASES}
 
 
 def is_known_to_sklearn(metric: Any) -> bool:
-    """Whether scikit-learn would take this metric too. None stands for the data's default."""
+    """Whether this is one of scikit-learn's names, a function or None, as opposed to gdbscan's.
+
+    A `metric` of None comes from a `Ball` that leaves the choice of the metric to the data.
+    """
     return metric in _SKLEARN_NAMES if isinstance(metric, str) else not isinstance(metric, Measure)
 
 
@@ -67,10 +70,11 @@ def translate_metric(estimator: Any, is_numeric: bool) -> Any:
 
 
 def ball_of_numbers(estimator: Any, X: Any) -> tuple[Any, float]:
-    """The metric and radius of DBSCAN over these checked rows.
+    """The metric and radius of DBSCAN over these rows, which scikit-learn has validated.
 
-    scikit-learn compares a Minkowski distance's power p with `eps ** p`, which decides some ties
-    otherwise than the root does. So does this ball, unless the powers would lose digits.
+    scikit-learn compares `sum(abs(a - b) ** p)` with `eps ** p`, and takes no root. Rounding can
+    then decide a pair at exactly eps differently. So this returns a metric with no root and the
+    radius `eps ** p`, unless the powers would lose digits.
     """
     metric = translate_metric(estimator, is_numeric=True)
     eps = float(estimator.eps)
@@ -95,7 +99,7 @@ def directionless_rows(estimator: Any, X: Any) -> Mask:
     """Which checked rows are constant under the correlation distance, or 0 under the cosine.
 
     In scikit-learn's DBSCAN such a row has no neighbours, whereas in gdbscan it is a neighbour of
-    its like. So the estimator puts each in a group of its own.
+    other such rows. So the estimator puts each in a `by` group of its own.
     """
     name = _name(estimator)
     if name == "correlation" and not is_sparse(X):
@@ -108,7 +112,8 @@ def directionless_rows(estimator: Any, X: Any) -> Mask:
 def hierarchy_metric(estimator: Any, X: Any, is_numeric: bool) -> Any:
     """The metric of OPTICS or HDBSCAN over these checked rows.
 
-    Under scikit-learn's cosine distance, a row of zeros is 1 even from another row of zeros.
+    Under scikit-learn's cosine distance, a row of zeros is 1 even from another row of zeros. That
+    takes a special metric, which is needed only if there are two such rows.
     """
     metric = translate_metric(estimator, is_numeric)
     if is_numeric and _name(estimator) == "cosine":
@@ -119,14 +124,15 @@ def hierarchy_metric(estimator: Any, X: Any, is_numeric: bool) -> Any:
 
 
 def _name(estimator: Any) -> str | None:
-    """gdbscan's name for the estimator's metric, or None if that is no name."""
+    """gdbscan's name for the estimator's metric, or None for a function or a `Measure`."""
     metric = estimator.metric
     return _ALIASES.get(metric, metric) if isinstance(metric, str) else None
 
 
 def _minkowski_p(estimator: Any) -> Any:
-    own = vars(estimator).get("p")  # HDBSCAN has no such parameter.
-    p = (estimator.metric_params or {}).get("p", own)
+    """The power: that of `metric_params`, or else the estimator's `p`, or else 2."""
+    parameter = vars(estimator).get("p")  # HDBSCAN has no such parameter.
+    p = (estimator.metric_params or {}).get("p", parameter)
     return 2 if p is None else p
 
 
