@@ -11,8 +11,8 @@ from gdbscan.data import Data
 from gdbscan.pairs import Pairs
 
 MAX_OBJECTS = 2000
-_MAX_TRIALS = 200
-_MAX_LISTED = 10
+_MAX_TRIALS = 200  # Shrinking a failure repeats the check at most this often.
+_MAX_LISTED = 10  # A failure lists at most this many objects.
 
 Show = Callable[[Any], str]
 """A function that describes a row, for a message."""
@@ -25,7 +25,7 @@ def check_size(data: Data) -> None:
 
 @contextlib.contextmanager
 def as_failure() -> Iterator[None]:
-    """What a run would report as a broken claim, a check reports as a failure."""
+    """Turn a ValueError, by which a run reports a plugin's false claim, into an AssertionError."""
     try:
         yield
     except ValueError as error:

@@ -217,6 +217,7 @@ def _check_hierarchy(case: _Case) -> None:
         _assert_core_distances("kth_distances", found, core, case.show)
         core = found
 
+    # The mutual reachability of each two rows.
     weights = np.maximum(within, np.maximum.outer(core, core))
     if search.finds_minimum_edges:
         _check_minimum_edges(case, search, core, weights)
@@ -264,19 +265,24 @@ def _check_minimum_edges(case: _Case, search: Search, core: Floats, weights: Flo
 
 
 def _check_forest(case: _Case, forest: Pairs, core: Floats, weights: Floats) -> None:
-    """It holds a minimum spanning forest, with the true weights, and has no edge to spare."""
+    """Fail unless this is a minimum spanning forest, with the true weights and no cycle."""
     assert_none(
         np.asarray(forest.distance) != weights[forest.p, forest.q],
         lambda i: f"minimum_forest gives an edge of {case.show(forest.p[i])} a wrong weight.",
     )
     _check_skeleton(case, forest, core, weights, ties=False)
+    # A spanning forest has one edge for each row that is connected to some earlier row.
     is_linked = np.tril(_minimax_distances(weights) < np.inf, -1)
     if forest.size != is_linked.any(axis=1).sum():
         raise AssertionError("minimum_forest has a cycle.")
 
 
 def _check_skeleton(case: _Case, pairs: Pairs, core: Floats, weights: Floats, ties: bool) -> None:
-    """It holds a minimum spanning forest if it joins each two rows as low as all pairs do."""
+    """Fail unless these pairs contain a minimum spanning forest.
+
+    They do if, between any two rows, the best path over them has the same heaviest edge as the best
+    path over all pairs. That weight is the minimax distance.
+    """
     if pairs.distance is None:
         pairs = case.space.close(pairs.p, pairs.q, case.eps)
     edges = reachability(pairs, core).within(case.eps)

@@ -1,6 +1,9 @@
 """`check_metric`, which tests that a metric is a distance and has each property that it declares.
 
 Each method of its space is compared with one matrix, `d`: the distance of each two rows.
+
+A space is a measure that is bound to objects. The other terms are the names of its methods, which
+`protocols/spaces.py` declares. `show` describes a row for a message.
 """
 
 import copy
@@ -105,9 +108,11 @@ def _check_axioms(space: Space, d: Floats, show: Show) -> None:
     rows = np.arange(space.n)
     # A function's space spares the call for a row and itself, so the function is asked directly.
     function = space.view(FunctionSpace)
-    own = d.diagonal() if function is None else function.call(rows, rows, math.inf)
+    to_itself = d.diagonal() if function is None else function.call(rows, rows, math.inf)
     tolerance = ROUNDING * radii_for(d)[-1] + _NEARLY_ZERO
-    assert_none(~(own <= tolerance), lambda p: f"{show(p)} is {own[p]} from itself, not 0.")
+    assert_none(
+        ~(to_itself <= tolerance), lambda p: f"{show(p)} is {to_itself[p]} from itself, not 0."
+    )
     assert_none(d < 0, lambda p, q: f"{show(p)} and {show(q)} are {d[p, q]} apart.")
     assert_none(
         differs(d, d.T),
@@ -128,6 +133,11 @@ def _check_axioms(space: Space, d: Floats, show: Show) -> None:
 
 
 def _check_radius(space: Space, d: Floats, eps: float, show: Show) -> None:
+    """Check the searches at one radius.
+
+    `space.radius` may widen eps only by a rounding error. A space that `uses_cutoff` must be exact
+    up to the cutoff, and may give any larger value beyond it.
+    """
     if not eps <= space.radius(eps) <= eps * (1 + ROUNDING):
         raise AssertionError(f"radius({eps}) is {space.radius(eps)}. It may forgive only rounding.")
     cut = all_pairs(space.n, functools.partial(space.distances, cutoff=eps))
@@ -143,6 +153,11 @@ def _check_radius(space: Space, d: Floats, eps: float, show: Show) -> None:
 
 
 def _check_subsets(space: Space, d: Floats, show: Show) -> None:
+    """Check the methods that pick or group rows.
+
+    `take` makes a subset, `twins` names duplicates, and `rank` breaks ties. `confined` measures
+    only inside groups of rows, where it may lengthen a distance but never shorten one.
+    """
     some = _half_of(space.n)
     _assert_same_distances("In a subset", space.take(some), some, d, show)
     rows = np.arange(space.n)
@@ -157,7 +172,11 @@ def _check_subsets(space: Space, d: Floats, show: Show) -> None:
 
 
 def _check_learning(measure: Measure, space: Space, data: Data, d: Floats) -> None:
-    """Bind half of the objects alone. If that learns the same, it must measure the same."""
+    """Bind half of the objects alone. If that learns the same, it must measure the same.
+
+    `learnt()` is what a metric takes from the data as a whole, such as the ranges of columns, or
+    None. `learns_the_same_with` claims that some objects alone settle that value.
+    """
     old = _half_of(space.n)
     try:
         half = measure.bind(data.take(old))
@@ -175,6 +194,10 @@ def _check_learning(measure: Measure, space: Space, data: Data, d: Floats) -> No
 
 
 def _check_portable(measure: Measure, space: Space, data: Data, d: Floats) -> None:
+    """Objects that are pickled in their `portable` form, as for Dask, must keep their distances.
+
+    A metric that learns from the data is skipped, since a part of the data may teach it otherwise.
+    """
     if space.learnt() is not None or is_sparse(data.values):
         return
     try:
@@ -188,6 +211,7 @@ def _check_portable(measure: Measure, space: Space, data: Data, d: Floats) -> No
 
 
 def _check_graph_snapshot(measure: Measure, space: Space, data: Data, d: Floats) -> None:
+    """A result keeps only `graph_snapshot` of a graph. That must give the same distances."""
     kept = copy.copy(data)
     kept.graph = space.graph_snapshot(data.graph)
     try:

@@ -38,7 +38,7 @@ from gdbscan.testing.comparison import (
     check_size,
 )
 
-_NEIGHBORHOOD_SIZES = 16
+_NEIGHBORHOOD_SIZES = 16  # `check_core` tries this many sizes, from one row to all.
 
 
 def reference(
@@ -169,7 +169,12 @@ def check_neighborhood(
 
 
 def _check_extender(predicate: Neighborhood, data: Data, run: Run) -> None:
-    """Fit half of the objects, and ask about the others in two batches, as `predict` would."""
+    """Fit half of the objects, and ask about the others in two batches, as `predict` would.
+
+    `predicate.extender` gives the function that relates new objects to the `members`, the fitted
+    rows that they may join. With `outgoing`, a new object lists the members in its own
+    neighbourhood. Without it, it lists those that have it in theirs.
+    """
     whole = predicate.bind(data, run)
     try:
         predicate.extender(Fitted(unchecked(whole), data, np.arange(data.n)))
@@ -186,6 +191,7 @@ def _check_extender(predicate: Neighborhood, data: Data, run: Run) -> None:
 
     def is_pairwise(row: int) -> bool:
         """Whether this object's neighbours seem not to depend on which others are bound."""
+        # Such a metric depends on the data as a whole, as on the ranges of columns.
         if bound.space is not None and bound.space.learnt() is not None:
             return False
         rows = np.append(old, row)
@@ -228,6 +234,7 @@ def _members_listed(extended: Neighborhoods, n_members: int, n_new: int) -> Mask
 
 
 def _relation(bound: Neighborhoods) -> Mask:
+    """The matrix `near`, as the predicate's `neighbors` lists it."""
     bound.prepare()
     near = np.zeros((bound.n, bound.n), bool)
     for pairs in bound.neighbors(np.arange(bound.n)):
@@ -269,6 +276,8 @@ def check_bound(
     )
     if not bound.symmetric:
         return  # Only a symmetric relation is asked for `answers`.
+    # The totals are quantiles of the neighbourhoods' weights, so that many, some and few rows are
+    # cores.
     for weights in (np.ones_like(rows), rows % 3):
         for total in np.unique(np.quantile(near @ weights, [0.2, 0.6, 0.9], method="higher")):
             _check_clusters(bound, near, weights, int(total), show, run)
@@ -277,6 +286,7 @@ def check_bound(
 def _check_clusters(
     bound: Neighborhoods, near: Mask, weights: Rows, total: int, show: Show, run: Run
 ) -> None:
+    """The engine, with any shortcuts of `bound`, must give the clusters of `reference`."""
     first = border_rule("first", bound, Data([]))
     labels, is_core = gdbscan(bound, weight_at_least(total, weights), first, run)
     table = near.tolist()

@@ -20,7 +20,7 @@ _MARGIN = 1e-9  # Relative. Sums may be added in another order than the space's 
 
 
 def check_views(space: Space, d: Floats, radii: list[float], show: Show) -> None:
-    """`d` is the matrix of the space's distances."""
+    """Check each view that the space offers against `d`, the matrix of its distances."""
     if (points := space.view(PointView)) is not None:
         sums = np.array([_sums(points, row) for row in range(space.n)])
         for eps in radii:
@@ -44,6 +44,7 @@ def check_views(space: Space, d: Floats, radii: list[float], show: Show) -> None
 
 
 def _sums(view: PointView, row: int) -> Floats:
+    """For each point, `sum(abs(difference) ** power)` from this row, which `limit` bounds."""
     with np.errstate(over="ignore"):
         gaps = abs(view.points - view.points[row])
         if view.power == math.inf:
@@ -53,11 +54,13 @@ def _sums(view: PointView, row: int) -> Floats:
 
 
 def _mismatches(view: HammingView, row: int) -> Rows:
+    """For each row, at how many symbols it differs from this one. A symbol has `view.bits` bits."""
     bits = np.unpackbits((view.words ^ view.words[row]).view(np.uint8), axis=1)
     return np.asarray(bits.reshape(len(bits), -1, view.bits).any(axis=2).sum(axis=1))
 
 
 def _jaccard(view: SetView) -> Floats:
+    """The Jaccard distance of each two of the view's multisets."""
     sets = [
         Counter(dict(zip(view.elements[a:b].tolist(), view.counts[a:b].tolist(), strict=True)))
         for a, b in zip(view.indptr[:-1], view.indptr[1:], strict=True)
@@ -76,6 +79,7 @@ def _check_graph(view: GraphView, d: Floats, show: Show) -> None:
     matrix = csr_array((lengths, view.heads, view.indptr), shape=(n, n))
     paths = dijkstra(matrix, indices=view.nodes)[:, view.nodes]
     if view.lengths is None:
+        # A view without lengths promises that only adjacent nodes have a finite distance.
         _assert_bounded("GraphView", paths, 1, d, math.inf, show)
     else:
         _assert_close("GraphView", paths, np.fmin(d, np.inf), show)
