@@ -101,6 +101,7 @@ class MinDensity(CorePredicate):
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
         weights = np.ones(data.n) if weights is None else weights.astype(np.float64)
+        # The kernel's terms are fractions even if all weights are whole.
         kinds = WeightKinds(fractions=1, negative=int(np.count_nonzero(weights < 0)))
         enough = functools.partial(weight_at_least, self.total, kinds=kinds)
         return KernelDensity(self.total, float(self.bandwidth), weights, enough)
@@ -118,11 +119,13 @@ def _numbered(keys: Data) -> Rows:
 class _Distinct(Cores):
     """`MinDistinct`, bound. Each row's key is a number from 0 up."""
 
+    # `is_aggregate` tells an index that the test reads only the neighbours, and not the row itself.
     threads = monotone = is_aggregate = True
 
     def __init__(self, keys: Rows, least: int) -> None:
         self._keys = keys
         self._n_keys = int(keys.max(initial=0)) + 1
+        # Any number above `_n_keys` fails alike, so a huge one is capped to fit a machine integer.
         self._least = min(least, self._n_keys + 1)
 
     def test(self, block: Block) -> Mask:
@@ -130,8 +133,9 @@ class _Distinct(Cores):
         return _has_distinct(keys, block.indptr, self._n_keys, self._least)
 
     def counting(self, counted: Mask) -> Cores:
-        # Every row counts. Duplicates may have different keys, so to count one of them alone would
-        # make the result depend on the order of the rows.
+        # Under `duplicates="once"`, `counted` marks one row of each set of duplicates. It is
+        # ignored here: duplicates may have different keys, so counting only one of them would make
+        # the result depend on the order of the rows.
         return self
 
 
@@ -139,7 +143,8 @@ class _Distinct(Cores):
 def _has_distinct(keys: Rows, indptr: Rows, n_keys: int, least: int) -> Mask:
     """Whether each list of keys has `least` different ones."""
     passed = np.zeros(len(indptr) - 1, np.bool_)
-    last_list = np.zeros(n_keys, np.int32)  # The last that had each key, counted from 1.
+    # By key: the last list in which it was seen, counted from 1. This spares a reset for each list.
+    last_list = np.zeros(n_keys, np.int32)
     for i in range(len(passed)):
         count = 0
         for entry in range(indptr[i], indptr[i + 1]):

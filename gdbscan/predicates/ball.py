@@ -93,7 +93,8 @@ class Ball(MetricNeighborhood):
     def has_one_radius(self) -> bool:
         """Whether all objects share one radius, which makes the relation symmetric."""
         if isinstance(self.eps, str):
-            return _is_numeral(self.eps)  # That is a mistake, and no column's name.
+            # A string such as "0.5" is taken for a mistyped number, which `__post_init__` refuses.
+            return _is_numeral(self.eps)
         return not (callable(self.eps) or np.iterable(self.eps))
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
@@ -140,7 +141,7 @@ class Ball(MetricNeighborhood):
 
     @property
     def _picks_radii(self) -> bool:
-        """Whether an object shows its own radius."""
+        """Whether `eps` is a column or a function, which gives the radius of any object."""
         return isinstance(self.eps, str) or callable(self.eps)
 
     def _radii(self, data: Data) -> Floats:
@@ -152,6 +153,11 @@ class Ball(MetricNeighborhood):
         return read_radii(self.eps, data, self.metric)
 
     def _variable_extender(self, balls: VariableBalls, fitted: Fitted) -> Extend:
+        """`extender` for a radius in each row.
+
+        By default a new object joins the members whose balls hold it. With `fitted.outgoing`, it
+        looks for members in its own ball, and so needs a radius itself.
+        """
         if not fitted.outgoing:
             queries = CoverQueries(balls, fitted.members)
             return lambda new, run: Covering(queries, new.select(self.key), run)
@@ -238,12 +244,14 @@ class Balls(Neighborhoods):
         return self.space.rank(rows)
 
     def twins(self, rows: Rows) -> Rows | None:
+        """For each of these rows, the position of its first duplicate, or None if unknown."""
         return self.space.twins(rows)
 
     def take(self, rows: Rows) -> "Balls":
         return type(self)(self.space.take(rows), self.eps, self.index, self._run)
 
     def within_groups(self, groups: Rows) -> "Balls | None":
+        """One search that keeps these groups apart, if the space offers one."""
         if type(self) is not Balls or self.index != "auto":
             return None
         space = self.space.within_groups(groups, self.eps)
@@ -296,8 +304,9 @@ def _index_for_queries(index: str | Index, members: Space) -> str | Index:
     if index == "auto":
         return index
     plan = registry.lookup("index", index) if isinstance(index, str) else index
-    # "auto" would take neither a tree, whose name declares the triangle inequality of a user's
-    # function, nor an approximate index.
+    # A named index is kept only where "auto" could not pick it again. That is so for an approximate
+    # index, and for a tree over a user's function: naming the tree is what declares that the
+    # function obeys the triangle inequality.
     declares_triangle = members.opaque and not members.triangle
     return index if declares_triangle or plan.approximate else "auto"
 
@@ -349,6 +358,7 @@ class NewBalls(Balls):
         return self._queries.query_index.scan_cost(self.space)
 
     def take(self, rows: Rows) -> "NewBalls | None":  # type: ignore[override]
+        """The balls within one group of `by=`, or None if too few objects are new to repay that."""
         n_new = self.n - self._n_members
         if n_new < max(_MANY_NEW, self._n_members // _MEMBERS_PER_NEW):
             return None

@@ -28,7 +28,8 @@ class Checked(Neighborhoods):
     """A user's `Neighborhoods`, in which each row has itself and each neighbour once.
 
     A pair that holds one way only is an error, unless `one_way` allows it or the relation declares
-    it. `show` describes a row for that message.
+    it. `show` describes a row for that message. `own` is the user's relation, which `one_way`
+    marks in place as not symmetric.
     """
 
     needs_check = False
@@ -60,7 +61,7 @@ class Checked(Neighborhoods):
     def _check_symmetry(self) -> None:
         """Raise if a pair holds one way only. The pairs are kept if they are few."""
         if self._overrides("pairs") or self._overrides("answers"):
-            # These shortcuts are there to spare a list of all pairs, so only a sample is checked.
+            # The user wrote these methods to avoid listing all pairs, so only a sample is checked.
             _exhaust(self._symmetric_pairs(self._sampled_rows()))
         else:
             blocks = self._symmetric_pairs(np.arange(self.n))

@@ -36,6 +36,7 @@ def both(parts: list[Neighborhoods]) -> Neighborhoods:
     if not groupings:
         return inner
     groups = first_equal_in_all(groupings)
+    # Taking a single row shows whether `inner` offers `take` at all.
     can_split = not inner.n or inner.take(np.arange(1)) is not None
     return Grouped(groups, inner) if can_split else _Both([*others, Grouped(groups, None)])
 
@@ -58,9 +59,11 @@ class _Combined(Neighborhoods):
         return self._measured.distances(p, q) if self._measured else super().distances(p, q)
 
     def rank(self, rows: Rows) -> Rows:
+        """The key by which a border object picks among equally near cores."""
         return self._measured.rank(rows) if self._measured and not self.symmetric else rows
 
     def twins(self, rows: Rows) -> Rows | None:
+        """Rows are duplicates if they are so in every part. None if some part cannot tell."""
         firsts = [part.twins(rows) for part in self.parts]
         known = [first for first in firsts if first is not None]
         return first_equal_in_all(known) if len(known) == len(self.parts) else None
@@ -95,8 +98,10 @@ class _Both(_Combined):
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
         for pairs in self._proposer.pairs(positions, joined):
+            # Rows that are in one cluster already need no test.
             pairs = pairs.where(joined(pairs.p) != joined(pairs.q))
             yield self._filtered(pairs)
+            # The proposer lists a pair once, but a one-way filter must see both directions.
             if self._proposer.symmetric and not self.symmetric:
                 yield self._filtered(pairs.flipped())
 

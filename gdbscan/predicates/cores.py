@@ -37,7 +37,8 @@ from gdbscan.spaces.calls import BlockFunction
 _NUMBER_OF_POINTS = "The number of points (" + errors.argument("min_samples") + ")"
 _TOTAL_WEIGHT = "The total weight (" + errors.argument("min_samples") + ")"
 
-_FEW_PAIRS = 8  # A block with no more pairs of distinct rows cannot show much about monotonicity.
+# The check of monotonicity waits for a block with more than this many pairs of distinct rows.
+_FEW_PAIRS = 8
 _SIZES_TRIED = 8  # That check grows each neighbourhood in this many steps.
 
 
@@ -158,6 +159,7 @@ def bind_cores(core: CorePredicate, neighborhoods: Neighborhoods, call: Call) ->
         )
     if call.run.pool is not None:
         cores.use_workers(call.run.pool)
+    # Under `duplicates="once"`, `counting` makes the test see only the rows that count.
     return cores if call.counted is None else cores.counting(call.counted)
 
 
@@ -301,12 +303,12 @@ class Over(CorePredicate):
 
     def bind_in(self, call: Call) -> Cores:
         predicate = map_operands(self.neighborhood, lambda part: part.snapshot(call.keys))
-        own = allowing_one_way(predicate).bind(call.keys, call.run)
+        tested = allowing_one_way(predicate).bind(call.keys, call.run)
         if call.counted is not None:  # Rows are duplicates by what this neighbourhood sees.
             listed = listed_values(predicate)
-            counted = one_of_each([own, *call.groups], call.keys, call.weights, listed)
+            counted = one_of_each([tested, *call.groups], call.keys, call.weights, listed)
             call = call._replace(counted=counted)
-        neighborhoods = both([own, *call.groups])
+        neighborhoods = both([tested, *call.groups])
         cores = bind_cores(self.core, neighborhoods, call)
         return Gated(cores_of(neighborhoods, cores, call.run))
 
@@ -331,10 +333,12 @@ class Combination(CorePredicate):
     def bind_in(self, call: Call) -> Cores:
         first = self.first.bind_in(call)
         second = self.second.bind_in(call)
+        # `second` is asked only about the rows for which the answer of `first` equals `ask_if`.
         if self.operator == "|":
             return ShortCircuit(first, second, ask_if=False)
-        # If one operand is only a mask of known cores, the other goes behind that mask. The engine
-        # can unwrap it again, and so still finds its fast path.
+        # A `Gated` tests only the rows that its mask allows, and with no `core` it is just that
+        # mask. If one operand is such a mask, the other becomes its `core`. The engine can unwrap
+        # that again, and so still finds its fast path.
         for gate, other in (first, second), (second, first):
             if isinstance(gate, Gated) and gate.core is None:
                 return Gated(gate.allowed, other)

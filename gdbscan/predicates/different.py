@@ -1,4 +1,10 @@
-"""`Different`: the neighbourhood of unequal keys, which restricts another one."""
+"""`Different`: the neighbourhood of unequal keys, which restricts another one.
+
+It binds `Same` with its key, and negates the test. Besides `bind`, it has the hooks that a result
+needs later: `extender` relates new objects for `predict`, `snapshot` turns a list of keys into a
+private array of group numbers, and `listed_values` gives that array, so that rows which differ in
+it are not taken for duplicates. `graph_snapshot` is None, since no edges are read.
+"""
 
 import dataclasses
 from collections.abc import Iterator
@@ -88,9 +94,11 @@ class _AcrossGroups(Neighborhoods):
         return np.asarray(~self.groups.test(p, q) | (p == q))
 
     def effort(self) -> float:
+        """Expected seconds to list all pairs. In `a & b`, the part with less effort lists them."""
         return self.n**2 * rates.PAIR
 
     def subset_effort(self) -> float:
+        """The cost of one row's search, in tests of a pair."""
         return self.n
 
     def take(self, rows: Rows) -> "_AcrossGroups":

@@ -3,6 +3,11 @@
 In a one-way relation, q may be a neighbour of p without the reverse. These classes hold only the
 parameters, and `one_way.py` has the searches. A "formula" is a predicate built with `&` and `|`,
 and its "operands" are the simple predicates in it.
+
+A result keeps the `snapshot` of a predicate, which has its own copy of any per-row values. For
+`predict`, `extender` returns a function that relates new objects to the clustered (`fitted`) ones.
+With `fitted.outgoing`, a new object looks in its own neighbourhood. Without it, it looks for the
+rows that have it in theirs.
 """
 
 import dataclasses
@@ -44,6 +49,7 @@ class Reversed(Derived):
         return reverse(self.inner.bind_one_way(data, run), run)
 
     def extender(self, fitted: Fitted) -> Extend:
+        # Reversing the bound relation again gives back what `inner` bound.
         inner = unchecked(reverse(fitted.bound, Run()))
         return self.inner.extender(fitted._replace(bound=inner, outgoing=not fitted.outgoing))
 

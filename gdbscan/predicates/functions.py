@@ -116,6 +116,7 @@ class _TruthSpace(FunctionSpace):
     def __init__(self, where: Where, data: Data) -> None:
         super().__init__(Metric(where.fn, batch=where.batch, threads=where.threads), data)
         self._symmetrize = where.symmetrize
+        # A metric may be passed the radius as a cutoff argument. A test never is.
         self._cutoff = None
 
     def evaluate(self, a: Rows, b: Rows, cutoff: float) -> Floats:
@@ -133,10 +134,12 @@ class _TruthSpace(FunctionSpace):
         return np.asarray(distance == 0)
 
     def confirm(self, pairs: Pairs, eps: float) -> None:
+        """Ask these pairs the other way round, and raise if an answer differs."""
         if not self._symmetrize:
             super().confirm(pairs, eps)
 
     def asymmetry(self, a: str, b: str, there: float, back: float) -> str:
+        """The message for such a pair. A distance of 0 is True, hence each `not`."""
         return (
             f"The neighbourhood is not symmetric: it is {not there} for "
             + a
@@ -152,6 +155,7 @@ class _TruthSpace(FunctionSpace):
 
     def _holds(self, a: Rows, b: Rows) -> Mask:
         results = self.function(a, b)
+        # A function that returns numbers is examined once. `_findings` remembers that it passed.
         if not self._findings.returns_counts:
             numbers = amounts(results)
             if numbers.any():
@@ -201,5 +205,6 @@ class _OneWayTruthSpace(_TruthSpace):
         """Confirm nothing: a pair may hold one way only."""
 
     def _oriented(self, p: Rows, q: Rows) -> tuple[Rows, Rows]:
+        """The rows of the data in the order in which the function gets them."""
         a, b = self._rows[p], self._rows[q]
         return (b, a) if self._is_reversed else (a, b)

@@ -29,12 +29,12 @@ from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
 
 OWN_ANSWERS_FROM = Tunable(2000)
-"""The size of group from which an index's own answers repay their fixed cost."""
+"""From this size of group on, it pays to let an index find cores, links and borders itself."""
 
 ONE_SEARCH_FROM = Tunable(400_000)
 """The number of pairs in all groups from which one search for them all repays its start."""
 
-_TESTS_PER_ROW = 3  # Such a search costs as much as so many tests for each row.
+_TESTS_PER_ROW = 3  # Such a search costs as much as this many tests for each row.
 _SMALL_GROUP = 64  # Up to this size, testing all pairs costs less than starting a search.
 _SMALL_CLIQUE = 256  # The same, where there is nothing to test.
 _TESTED_AT_ONCE = BLOCK // 8
@@ -96,6 +96,7 @@ class Grouped(Neighborhoods):
                 yield pairs.renumbered(members)
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        """One thread's share of all pairs. Those that are `joined` in a cluster may be skipped."""
         # The positions count the rows as they are sorted by group.
         rows = self._groups.rows[positions]
         groups = self._groups.labels[rows]
@@ -122,9 +123,9 @@ class Grouped(Neighborhoods):
             members = self._groups[group]
             if len(members) < OWN_ANSWERS_FROM():
                 continue
-            own = search.answers(core.take(members), run)
-            if own:
-                answered.append((members, own))
+            of_index = search.answers(core.take(members), run)
+            if of_index:
+                answered.append((members, of_index))
                 # The common pass must find no pairs in this group.
                 rest._searches[group] = Stored(len(members), Pairs.concatenate([]))
         if not answered:
@@ -170,6 +171,7 @@ class Grouped(Neighborhoods):
             return None
         if sizes.max() >= OWN_ANSWERS_FROM() * np.count_nonzero(sizes):
             return None  # A few large groups repay a search each.
+        # `within_groups` needs the groups numbered from 0 with no gaps.
         numbers = np.cumsum(sizes > 0) - 1
         return self.inner.within_groups(numbers[self.first])
 
@@ -211,21 +213,21 @@ class _GroupAnswers(Answers):
 
     def cores(self) -> Mask:
         is_core = self._rest.cores()
-        for rows, own in self._answered:
-            is_core[rows] = own.cores()
+        for rows, of_index in self._answered:
+            is_core[rows] = of_index.cores()
         return is_core
 
     def links(self, is_core: Mask) -> Rows:
         components = self._rest.links(is_core)
-        for rows, own in self._answered:
-            components[rows] = rows[own.links(is_core[rows])]
+        for rows, of_index in self._answered:
+            components[rows] = rows[of_index.links(is_core[rows])]
         return components
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
         yield from self._rest.borders(is_core)
-        for rows, own in self._answered:
+        for rows, of_index in self._answered:
             if is_core[rows].any():
-                yield from (pairs.renumbered(rows) for pairs in own.borders(is_core[rows]))
+                yield from (pairs.renumbered(rows) for pairs in of_index.borders(is_core[rows]))
 
 
 class _Clique(Neighborhoods):

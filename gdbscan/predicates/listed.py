@@ -1,4 +1,10 @@
-"""`Neighbors`: the neighbourhood that a user lists by row numbers, or has a function list."""
+"""`Neighbors`: the neighbourhood that a user lists by row numbers, or has a function list.
+
+Given pairs are bound as `_GivenPairs`. A function is bound as `_Listed`, inside `Checked`, which
+adds each row to its own list and checks the symmetry. `bind_one_way` is `bind` for a call that
+allows a one-way relation. `snapshot` gives the predicate that a result keeps, which must not change
+if the user later changes their matrix.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

@@ -167,6 +167,7 @@ class _NearestSearch:
     def __init__(self, searches: ExpandingSearch, predicate: _ByNearest, data: Data) -> None:
         self.space = searches.space
         self._searches = searches
+        # This k counts the row itself, so it is one more than the predicate's.
         self._k = searches.need.k
         # The key in `_SEARCHES` holds ids of objects. Keeping those alive stops any reuse of an id.
         self._arguments = predicate, data
@@ -190,7 +191,10 @@ class _NearestSearch:
 
     @functools.cached_property
     def _direct_radii(self) -> Floats | None:
-        """The radii, if the index finds them and their balls sooner than it lists the nearest."""
+        """The radii straight from the index, or None if they must come from lists of the nearest.
+
+        Some indexes find the radii, and then the balls of those, sooner than they list the nearest.
+        """
         searches = self._searches
         if self.space.n and searches.shrinks and isinstance(searches.widest, AnyRadiusSearch):
             return searches.widest.kth_distances(self._k, math.inf, searches.run)
@@ -211,11 +215,16 @@ class _NearestSearch:
         return self._searches.run.stream(balls, rows, search.threads and self.space.threads)
 
 
+# The searches that are in use, by their arguments. An entry lasts while some relation holds it.
 _SEARCHES: weakref.WeakValueDictionary[Hashable, _NearestSearch] = weakref.WeakValueDictionary()
 
 
 class _NearestGraph(VariableBalls):
-    """`Nearest`, bound. Lists that are too long to keep are searched again by their radii."""
+    """`Nearest`, bound. Lists that are too long to keep are searched again by their radii.
+
+    `_MutualGraph` shares this code, and sets `symmetric`. An arc from p to q then counts only if p
+    is also within the radius of q.
+    """
 
     def __init__(self, nearest: _NearestSearch, index: str | Index, run: Run) -> None:
         super().__init__(nearest.space, np.empty(0), index, run)
@@ -248,7 +257,9 @@ class _NearestGraph(VariableBalls):
         return map(self._mutual_once, blocks) if self.symmetric else blocks
 
     def effort(self) -> float:
-        return 0  # Even a test needs the search.
+        # In `a & b` the part with the least effort lists the pairs. That should be this one, since
+        # even testing a pair needs the whole search.
+        return 0
 
     def twins(self, rows: Rows) -> Rows | None:
         return self.space.twins(rows)  # Duplicates have equal radii.

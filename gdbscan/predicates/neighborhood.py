@@ -159,7 +159,7 @@ class Neighborhood(ABC):
         return getattr(self, "key", None)
 
     def listed_values(self) -> list[Array]:
-        """Its arrays with a value for each row. Rows that differ there are no duplicates."""
+        """The per-row arrays that it was given. Duplicates must be equal in these too."""
         return []
 
     def reads_all_columns(self) -> bool:
@@ -195,6 +195,7 @@ class Neighborhood(ABC):
         >>> gd.cluster([0, 2, 3, 9], popular, gd.MinPoints(3), directed=True).is_core
         array([False,  True,  True, False])
         """
+        # The class is looked up by name, since its module imports this one.
         turned: Neighborhood = registry.lookup("neighborhood", "reversed")(self)
         return turned
 

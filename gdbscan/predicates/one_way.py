@@ -41,7 +41,8 @@ class StoredArcs(Neighborhoods):
             yield pairs if is_measured else Pairs(pairs.p, pairs.q)
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
-        # A run of positions stands for the same fraction of the blocks as it is of the n rows.
+        # Each thread gets a run of the positions below n, and lists the same share of the blocks.
+        # So each block is listed exactly once.
         start = int(positions[0]) * len(self.blocks) // self.n
         stop = (int(positions[-1]) + 1) * len(self.blocks) // self.n
         return iter(self.blocks[start:stop])
@@ -138,6 +139,7 @@ class _Transposed(_Redirected):
 
     def _arcs(self) -> Iterator[Pairs]:
         def search(positions: Rows) -> Iterator[Pairs]:
+            # With the identity as `joined`, no two rows count as linked, so no arc is skipped.
             return coalesced(self.pairs(positions, lambda rows: rows))
 
         return self._run.stream(search, np.arange(self.n), self.threads)
@@ -159,7 +161,10 @@ class _Transposed(_Redirected):
         return window_of
 
     def _stored(self, window: int, asking: int) -> StoredArcs | None:
-        """The arcs of a window, or None if it is still cheaper to test `asking` more rows."""
+        """The arcs of a window, or None if it is still cheaper to test `asking` more rows.
+
+        Loading a window drops the one that was kept before.
+        """
         if window not in self._kept:
             self._tests += asking * self.n
             if self._tests < self._tests_per_pass:
@@ -224,7 +229,8 @@ class EitherWay(_Redirected):
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
         for arcs in coalesced(self.inner.pairs(positions, joined)):
-            # A pair that holds both ways comes twice, and is kept as it leaves its lower row.
+            # A pair that holds both ways comes twice. So an arc from a higher row to a lower one is
+            # kept only if its reverse does not hold.
             keep = arcs.p < arcs.q
             descending = np.flatnonzero(~keep)
             keep[descending] = ~self.inner.test(arcs.q[descending], arcs.p[descending])

@@ -113,7 +113,7 @@ def is_matrix(bound: Neighborhoods) -> bool:
 
 
 def is_same_matrix(first: Data, second: Data) -> bool:
-    """Whether both hold one matrix. Only as a whole does it show its symmetry and its diagonal."""
+    """Whether both hold the same matrix, as when `predict` is given the fitted one again."""
     a, b = _cells(first), _cells(second)
     if first.n != second.n or is_sparse(a) != is_sparse(b):
         return False

@@ -33,7 +33,8 @@ from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.function import FunctionSpace
 
-_LEVEL_SHRINKAGE = 4  # A search of `_Levels` serves all but one in this many of the remaining rows.
+# Each level of `_Levels` leaves the largest quarter of the remaining radii to later levels.
+_LEVEL_SHRINKAGE = 4
 _CLASSES_PER_DOUBLING = 4  # Radii within a factor of 2**(1/4) share a query.
 _SAMPLED_PAIRS = 2000  # These estimate the share of all pairs that are neighbours.
 
@@ -69,7 +70,7 @@ def exact_radii(radii: Floats, space: Space) -> Floats:
 
 
 class VariableBalls(Neighborhoods):
-    """Each row's ball of its own radius. `mutual` makes it symmetric, by the smaller of two."""
+    """Each row's ball of its own radius. After `mutual`, a pair must be within both radii."""
 
     symmetric = False
     has_distances = True
@@ -198,6 +199,8 @@ class _Levels(AnyRadiusSearch):
     ) -> Iterator[Pairs]:
         for pairs in coalesced(self.within_radii(self._order[positions], radii)):
             p, q, _ = pairs
+            # With `once`, a pair is listed only from the row with the smaller radius, or with the
+            # lower number if they tie.
             follows = (radii[p] < radii[q]) | ((radii[p] == radii[q]) & (p < q))
             yield pairs.where(follows if once else p != q)
 

@@ -134,5 +134,7 @@ class _MemberGroups:
         values = values.as_column()
         # The new values are first checked alone, so that an error counts rows as the caller does.
         values.groups(_VALUE)
+        # Group the new values behind one value of each member group. A group's number is its first
+        # position, so a known value gets the number of its member group.
         group_of_new = Data(self._values + values.objects).groups(_VALUE)[len(self._values) :]
         return Grouped(first_in_group(np.append(self._group_of_member, group_of_new)), None)

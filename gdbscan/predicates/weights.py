@@ -31,7 +31,7 @@ ROUNDING = 1e-12
 """A sum of fractions passes if it falls short of the total by no more than this share."""
 
 _LARGEST_WHOLE_FLOAT = 2**53
-_FLOAT_UNITS = 2**1074  # Every float is a whole multiple of one over this.
+_FLOAT_UNITS = 2**1074  # Every float is a whole multiple of 2**-1074, a "float unit".
 
 
 def read_weights(spec: Any, data: Data) -> Array:
@@ -166,6 +166,7 @@ class _FullSum(Cores):
         return np.array([add_up(weights[a:b]) >= self._total for a, b in spans], bool)
 
     def merged(self, sets: Rows, n: int) -> Cores | None:
+        """The test in which each of n sets of duplicates is one row, with their total weight."""
         if self._has_fractions:
             return None  # Partial sums would be rounded.
         totals = np.zeros(n, object)
@@ -189,13 +190,20 @@ def _in_float_units(number: float) -> int:
 
 
 def _least_that_rounds_to(total: float) -> int:
-    """In float units, the least exact sum for which `math.fsum` gives this total."""
+    """In float units, the least exact sum for which `math.fsum` gives this total.
+
+    Sums above the midpoint between `total` and the float below it round up to `total`. The midpoint
+    itself may round either way, so it is tried.
+    """
     middle = (_in_float_units(math.nextafter(total, -math.inf)) + _in_float_units(total)) // 2
     return middle if middle / _FLOAT_UNITS >= total else middle + 1
 
 
 def _integers(values: list[int]) -> Array:
-    """Left to choose the type, NumPy would round some integers past 63 bits to floats."""
+    """An array of int64 if all values fit, or else of Python's integers.
+
+    Left to choose the type, NumPy would round some integers past 63 bits to floats.
+    """
     return np.array(values, np.int64 if max(map(abs, values), default=0) < 2**63 else object)
 
 
