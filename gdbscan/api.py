@@ -107,12 +107,12 @@ def cluster(
     array([ 0,  0, -1, -1])
     """
     checks.one_of("directed", directed, (False, True))
-    ordered = {"priority": priority, "must_link": must_link, "cannot_link": cannot_link}
+    local_only = {"priority": priority, "must_link": must_link, "cannot_link": cannot_link}
     if is_collection(data):
         from gdbscan.distributed.collection import cluster_collection
         from gdbscan.distributed.job import LOCAL, Job
 
-        for name, value in ordered.items():
+        for name, value in local_only.items():
             if value is not None:
                 raise TypeError(f"The parts of a Dask collection cannot honour {name}=. {LOCAL}")
         job = Job(neighborhood, core, key, by, weights, duplicates, border)
@@ -120,7 +120,7 @@ def cluster(
             return cluster_collection(data, job, executor, run)  # type: ignore[return-value]
     with Run(n_jobs, progress) as run, employing(executor, run):
         arguments = data, neighborhood, core, key, by, weights, duplicates, run, border
-        bound = bind(*arguments, directed=directed, **ordered)
+        bound = bind(*arguments, directed=directed, **local_only)
         labels, is_core = _run_engine(bound, run)
     return Clustering(labels, is_core, bound.data, bound.recipe, bound.heaviness, run.stats())
 
@@ -142,7 +142,9 @@ def _run_engine(bound: Bound, run: Run) -> tuple[Rows, Mask]:
         return gdbscan(near, bound.cores, border, run)
 
     if recipe.constraints is not None and border is not None:
-        border.every_core = True  # Constraints can part duplicates.
+        # Constraints can put duplicates in different clusters, so the border rule must see every
+        # core, and not just one of each set of duplicates.
+        border.every_core = True
     with run.step("index"):
         find_answers = best_answers if near.symmetric else directed_answers
         answers = find_answers(near, bound.cores, border, run)
@@ -218,7 +220,7 @@ def dbscan(
     array([ 0,  0, -1,  0])
     """
     if isinstance(eps, str) and eps == "auto":
-        # These are read twice.
+        # `suggest_eps` and `cluster` both read these, so an iterator must become a list.
         data, by, weights = (list(x) if isinstance(x, Iterator) else x for x in (data, by, weights))
         checks.duplicates(duplicates)
         try:
@@ -335,7 +337,7 @@ def core(name: str, /, *args: Any, **options: Any) -> CorePredicate:
 
 
 def _made(kind: str, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """The registered predicate of this kind and name. Unfitting parameters are shown its own."""
+    """Make a registered predicate. For wrong arguments, the error shows its signature."""
     make = registry.lookup(kind, name)
     signature = inspect.signature(make)
     try:

@@ -46,6 +46,7 @@ def first_equal_in_all(firsts: list[Rows]) -> Rows:
     """Combine results of `first_equal`: the first position that is equal in each of them."""
     first = firsts[0]
     for other in firsts[1:]:
+        # Both numbers are below `len(first)`, so each pair of them becomes one integer.
         _, where, inverse = np.unique(first * len(first) + other, True, True)
         first = where[inverse]
     return first
@@ -72,6 +73,7 @@ def offsets(sizes: Array) -> Rows:
 def ranges(starts: Rows, sizes: Rows) -> Rows:
     """`arange(start, start + size)` for each start and size, end to end."""
     ends = offsets(sizes)
+    # For starts [10, 20] and sizes [2, 3], this is [0, 1, 2, 3, 4] + [10, 10, 18, 18, 18].
     return np.arange(ends[-1]) + np.repeat(starts - ends[:-1], sizes)
 
 
@@ -90,7 +92,7 @@ def runs_as_bytes(values: Array, starts: Rows) -> Iterable[bytes]:
 
 
 def batches(sizes: Array, limit: int = BLOCK) -> Iterator[slice]:
-    """Cut items into slices whose sizes add up to the limit, or to one item more."""
+    """Cut items into slices whose sizes add up to about the limit. The last item may pass it."""
     starts = run_starts(offsets(sizes)[:-1] // limit).tolist()
     return itertools.starmap(slice, itertools.pairwise([*starts, len(sizes)]))
 
@@ -120,6 +122,7 @@ def low_half(packed: Rows) -> Rows:
 def shortest_first(tails: Rows, lengths: Floats) -> Rows:
     """The order of edges by their near end, then by length. Faster than a lexsort."""
     order = np.argsort(lengths)
+    # Sort by (tail, rank of the length). `order` then leads from each rank back to its edge.
     return order[low_half(np.sort(pack(tails, ranks(order))))]
 
 
@@ -166,6 +169,7 @@ class Groups:
 
 def cached_slices(n: int, width: int) -> list[slice]:
     """Slices of n rows, so small that NumPy's temporaries stay in the processor's cache."""
+    # A slice has about 2**15 items, which is 256 KiB of floats.
     height = max(1, (1 << 15) // max(width, 1))
     return [slice(top, top + height) for top in range(0, n, height)]
 
@@ -177,6 +181,10 @@ def packed_words(codes: Array, bits: int) -> Array:
     width = max(1, -(-d // per_word))
     if d < width * per_word:
         codes = np.hstack([codes, np.zeros((n, width * per_word - d), np.uint8)])
+    # Read each 8 bytes as one uint64. Only the low `bits` of each byte are in use, so `8 // bits`
+    # such words fit into one if they are shifted by 0, bits, 2 * bits, ... and added. The product
+    # with powers of two does that. The codes end up in another order, but in the same one for each
+    # row.
     octets = np.ascontiguousarray(codes).view(np.uint64).reshape(n, width, 8 // bits)
     return np.asarray(octets @ (np.uint64(1) << np.arange(0, 8, bits, dtype=np.uint64)))
 

@@ -77,6 +77,7 @@ def bind(
             "Only dbscan and cluster take a Dask collection. Call .compute() on it; executor= "
             "still spreads the calls of a costly metric."
         )
+    # The second test holds for a predicate that has a `metric` and leaves it to the data.
     if key is None and getattr(neighborhood, "metric", "") is None and _is_table(data):
         raise TypeError(
             "A dict stands for its keys, but this one looks like a table. To cluster its rows, "
@@ -96,7 +97,7 @@ def bind(
         recipe.priority = None if priority is None else _read_priority(priority, data)
         recipe.constraints = _read_constraints(must_link, cannot_link, recipe)
         weights = None if weights is None else read_weights(weights, data)
-        core, own_weights = _with_weights_read(core, data)
+        core, core_weights = _with_weights_read(core, data)
         recipe.core = core
         values = keys if where is None else data  # `where` sees the whole objects.
         counted = None
@@ -106,7 +107,7 @@ def bind(
         groups = [] if recipe.by is None else [recipe.parts[recipe.predicates.index(recipe.by)]]
         call = Call(data, weights, keys, recipe.parts, groups, counted, run)
         cores = bind_cores(core, parts[0], call)
-        heaviness = own_weights if weights is None else weights
+        heaviness = core_weights if weights is None else weights
         return Bound(data, both(parts), cores, weights, counted, recipe, heaviness, keys)
 
 
@@ -227,7 +228,7 @@ def narrowing(recipe: Recipe, run: Run) -> Callable[[float], Neighborhoods] | No
 
 
 def _with_weights_read(core: CorePredicate, data: Data) -> tuple[CorePredicate, Array | None]:
-    """The same predicate, and the weights of its first `MinWeight` that has its own."""
+    """The predicate with each `MinWeight`'s own weights read into an array, and the first array."""
     if type(core) is MinWeight and core.weights is not None:
         weights = read_weights(core.weights, data)
         return MinWeight(core.total, weights), weights

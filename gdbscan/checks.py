@@ -33,6 +33,7 @@ def whole(name: str, value: Any, least: int = 1) -> None:
 
 
 def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
+    """Refuse any other value. Only strings are compared by `==`, so 1 is not taken for True."""
     value = bool(value) if isinstance(value, np.bool_) else value
     if not any(
         value is choice or (isinstance(value, str) and value == choice) for choice in choices

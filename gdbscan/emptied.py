@@ -43,6 +43,7 @@ def emptied_string() -> EmptiedString:
     """The result of cleaning that left nothing. An enclosing `marking_emptied` records its row."""
     if watched := _watched.get():
         keys, rows = watched
+        # The key that is being computed will be appended at this position.
         rows.append(len(keys))
     return EmptiedString()
 

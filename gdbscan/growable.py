@@ -27,6 +27,8 @@ def appended(array: Array, more: Array) -> Array:
     """`np.concatenate`, without a copy if `array` is the longest live prefix of a shared buffer."""
     n = len(array) + len(more)
     dtype = np.result_type(array, more)
+    # For an array from `_hand_out`, `array.base` is the slice `buffer[:n]`, whose own base is the
+    # whole buffer. Any other array has no spare capacity.
     buffer: Any = array.base.base if isinstance(array.base, _SharedBuffer) else ()
     if n < len(buffer) and dtype == buffer.dtype:
         with buffer.lock:
@@ -40,7 +42,7 @@ def appended(array: Array, more: Array) -> Array:
 
 
 def with_capacity(array: Array) -> Array:
-    """The same values, where `appended` need not copy them."""
+    """The same values in a shared buffer, so that a later `appended` need not copy them."""
     return array if isinstance(array.base, _SharedBuffer) else appended(array, array[:0])
 
 
@@ -67,7 +69,8 @@ class Columns:
     def appended(self, count: int, after: int | None = None, **values: Any) -> "Columns":
         """The first `after` rows, or all, and then `count` more: 0 where no values are given.
 
-        This object keeps its rows. The result of an earlier call on it loses its new ones.
+        The new rows are written into buffers that this object shares with the result. So a second
+        call on this object may overwrite the rows that the first call added.
         """
         kept = self.n if after is None else after
         n = kept + count

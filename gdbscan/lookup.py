@@ -239,7 +239,8 @@ class Lookup:
 
     def _extended(self, objects: Any) -> Space:
         space = self._index.members.extended(Data(objects).select(self._key))
-        # The index may date from a time when there was one object.
+        # Test the metric's claims on a sample, which the build could not do if there was only one
+        # object then.
         space.spot_check(self._index.need.eps)
         return space
 
@@ -250,9 +251,12 @@ class Lookup:
         if objects is not None and space.n == members.n:
             return []
         # While all queries have one need, an index for any other would be a waste.
+        # Build the widest index if the user has named one, or if queries with different needs could
+        # share it. While all queries have one need, an index for just that need is enough.
         is_varied = objects is not None and self._queries.keys() - {need}
         if is_varied or self._index.index != "auto":
             self._index.search(self._run)
+        # `stats` reports only the index of the latest query.
         self._run.choices = []
         if objects is not None:
             rows = np.arange(members.n, space.n)
@@ -269,6 +273,7 @@ class Lookup:
             blocks = self._answers(search, space, rows, need)
         elif need.k:
             searches = ExpandingSearch(space, need, "auto", self._run)
+            # `last` is the index for the widest of the growing radii. One that is built may serve.
             searches.last = self._index.reused_for(searches.last, need)
             blocks = iter(self._run.map(_sorted, list(searches.nearest(rows, need.k))))
         else:
@@ -309,6 +314,7 @@ def _sorted(pairs: Pairs) -> Pairs:
     if is_new.all():
         return pairs
     tie_numbers = offsets(is_new)  # Pairs with equal `p` and distance share a number.
+    # Sort `q` within each run of ties.
     return pairs._replace(q=low_half(np.sort(pack(tie_numbers, q))))
 
 
@@ -317,6 +323,7 @@ def _listed(blocks: Iterable[Pairs], rows: Rows) -> list[Found]:
     p, q, distance = Pairs.concatenate(blocks)
     starts = run_starts(p)
     spans = np.zeros((2, len(rows)), np.intp)
+    # Each row's start and stop among the pairs. A row with no pairs keeps the empty span (0, 0).
     spans[:, p[starts] - rows[0]] = starts, np.append(starts, len(p))[1:]
     found = _LazyList.of(q, np.asarray(distance), spans)
     return cast(list[Found], found) if len(rows) > LONGEST_PLAIN_LIST() else found.data

@@ -101,7 +101,8 @@ class Pairs(NamedTuple):
         order = shortest_first(self.p, self.distance)
         starts = run_starts(self.p[order])
         sizes = np.diff(starts, append=self.size)
-        kth = self.distance[order[starts + np.minimum(sizes, k) - 1]]
+        kth_pairs = order[starts + np.minimum(sizes, k) - 1]  # The last, if a row has fewer.
+        kth = self.distance[kth_pairs]
         return self.where(order[self.distance[order] <= np.repeat(kth, sizes)])
 
     def by_row(self, distances: bool = False) -> "Block":
@@ -161,6 +162,7 @@ class Block(NamedTuple):
 
     def of_neighbors(self, keep: Mask) -> "Block":
         """The same rows, with only the entries of `neighbors` that a mask picks."""
+        # Each list now starts at the number of kept entries that came before it.
         return self._picked(self.rows, offsets(keep)[self.indptr], keep)
 
     def _picked(self, rows: Rows, indptr: Rows, entries: Mask) -> "Block":
@@ -229,7 +231,10 @@ class PairBuffer:
 
 
 def kth_distances(lists: Iterable[Pairs], k: int, n: int) -> Floats:
-    """From `nearest`: the k-th distance of each row below n, or infinity if it has too few."""
+    """The k-th distance of each row below n, or infinity if it has too few neighbours.
+
+    `lists` must hold each row's k nearest and their ties, and no farther ones.
+    """
     sizes = np.zeros(n, np.intp)
     farthest = np.zeros(n)
     for pairs in lists:

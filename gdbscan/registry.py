@@ -238,7 +238,11 @@ class Registry:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def _load_on_demand(self, kind: str) -> None:
-        """The command's own plugins import click and Polars, which a run in Python is spared."""
+        """Read the command's built-in plugin for this kind, if it has one.
+
+        These are loaded late, since they import click and Polars, which a run in Python never
+        needs.
+        """
         module = KINDS[kind].built_in
         if module is not None and kind not in self._on_demand:
             self._on_demand[kind] = _read(importlib.import_module(module), "gdbscan.cli")
@@ -282,14 +286,17 @@ def _read(plugin: object, name: str) -> list[Entry]:
         for offered in getattr(manager.hook, hook)():
             if not isinstance(offered, Mapping):
                 raise PluginError(f"{hook} of the plugin {name!r} must return a dict by name.")
-            entries += [_checked(Entry(kind, own, name, value)) for own, value in offered.items()]
+            entries += [_checked(Entry(kind, word, name, value)) for word, value in offered.items()]
     if not entries:
         raise PluginError(f"The plugin {name!r} offers nothing. Mark its hooks with @gd.hookimpl.")
     return entries
 
 
 def _checked(entry: Entry) -> Entry:
-    """A faulty entry would fail far from its cause: "auto" asks every index, in every run."""
+    """Refuse an entry of the wrong type.
+
+    It would otherwise fail far from its cause, since "auto" asks every index in every run.
+    """
     kind = KINDS[entry.kind]
     if not (kind.fits(entry.value) and isinstance(entry.name, str)):
         raise PluginError(

@@ -104,7 +104,11 @@ def scan(
 
 
 def _without_threshold(graph: Any, min_samples: float, weight: Hashable, run: Run) -> Communities:
-    """The result's neighbours are all adjacent nodes, at their structural distances."""
+    """`scan` for `similarity="auto"`.
+
+    The structural predicate at similarity 0 relates all adjacent nodes, and its `communities`
+    method finds the clusters. The result keeps that relation for `filled` and `explain`.
+    """
     core = at_least(min_samples, None)
     adjacent = neighborhood("structural", 0, weight)
     assert isinstance(adjacent, FindsCommunities)

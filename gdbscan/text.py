@@ -18,7 +18,7 @@ __all__ = ["clean", "mask_numbers", "qgrams", "sorted_words", "without_legal_for
 
 # The tables of `clean`.
 
-# Letters that have a plainer form, of which Unicode's decompositions and names do not tell.
+# Letters whose plainer form follows from neither their Unicode decomposition nor their name.
 _PLAIN = {
     "ð": "d",
     "ı": "i",
@@ -31,7 +31,8 @@ _PLAIN = {
 }
 _LATIN_WITH_STROKE = re.compile(r"LATIN SMALL LETTER ([A-Z]) WITH ")
 _CYRILLIC_LETTERS = "йўїѓќ"  # These decompose, but are letters of their own.
-# Other marks stay: those of Indic scripts and of Thai, for example, are vowels.
+# The marks that `clean` drops. All others stay, since some are vowels, as in Indic scripts and
+# Thai.
 _OPTIONAL_MARK = re.compile(
     r"""[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\ufe20-\ufe2f]          # accents
       | [\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7]             # Hebrew points
@@ -42,7 +43,9 @@ _OPTIONAL_MARK = re.compile(
 )
 # Apostrophes, the minus sign, the fraction slash, legal signs, and the mark of an unread byte.
 _LIKE_PUNCTUATION = "`\u02b9\u02bb\u02bc\u02be\u02bf\u2212\u2044™℠®©\ufffd"
+# A space goes here, or decomposing would turn 10² into 102, and 1½ into 11/2.
 _BEFORE_POWER_OR_FRACTION = re.compile(r"(?<=\d)(?=[¹²³⁰⁴-⁹¼-¾⅐-⅞])")
+# Each # except one that ends a word of a single letter, as in c#.
 _HASH_BUT_NO_SHARP = re.compile(r"(?<!\b[a-z])#|#(?=[\w#])")
 
 # The patterns of `mask_numbers`.
@@ -59,6 +62,10 @@ _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,:]\d+)?)?(?:\ ?[ap]m\b)?"
 _START = r"(?<![^\W_])"  # Unlike \b, these take an underscore for the end of a word.
 _END = r"(?![^\W_])"
 
+# An optional weekday, a date, and an optional time with its zone. The date's five forms are, in
+# order: Jan 5, 2024; 5 Jan 2024; 2024 Jan 5; 2024-01-05; and 05/01/2024. After a weekday, the year
+# may follow the time, as in Fri Jan 5 10:00:01 2024. The first look-ahead only saves time: it lists
+# the characters with which a date can start.
 _DATE = re.compile(
     rf"""{_START} (?=[\dadfjmnostw])
     (?P<weekday> {_WEEKDAY} \.?,?\ {{1,2}} )?
@@ -81,6 +88,8 @@ _IPV6 = rf"""(?=[a-f:]{{0,39}}\d)
     (?: {_HEX}{{1,4}}(?::{_HEX}{{1,4}}){{7}} | (?:{_GROUPS})?::(?:{_GROUPS})? )
     (?:[.:]\d+)* (?:%\w+)?"""
 
+# The first look-ahead only saves time. Those before a hash demand both digits and letters, or else
+# 12 letters, so that words such as "decade" stay. `*+` and `++` never backtrack.
 _NUMBER = re.compile(
     rf"""(?=[-\[:\da-f])
     (?: \[ {_IPV6} \] (?::\d+)?
@@ -104,7 +113,7 @@ _NUMBER = re.compile(
 
 
 def _spelled_out(abbreviations: str) -> str:
-    """A pattern for any of these, also where cleaning has turned their full stops into spaces."""
+    """A pattern for any of these, also with spaces inside: cleaning turns "B.V." into "b v"."""
     return "|".join(" ?".join(word) for word in sorted(abbreviations.split(), key=len)[::-1])
 
 
