@@ -24,7 +24,7 @@ from gdbscan.arrays import (
     unpack,
 )
 from gdbscan.pairs import Pairs
-from gdbscan.runtime.jit import kernel, tiered
+from gdbscan.runtime.jit import borrowing, is_compiled, kernel, tiered
 from gdbscan.runtime.policy import Tunable, is_small
 from gdbscan.runtime.run import SHORTEST_SLICE, Run
 
@@ -32,8 +32,11 @@ AUTO = "auto"
 """As a `weight`: the attribute that is named like a length, or the values of a matrix."""
 
 FEW_EDGES = Tunable(50_000)
-"""Up to so many edges are sorted by NumPy, and do not wait for the compiler."""
+"""Up to so many edges are always read by NumPy, and do not wait for the compiler."""
 
+_MANY_EDGES = 8 * BLOCK  # NumPy would take too long over more, in steps that Ctrl-C cannot stop.
+
+_SAMPLED_EDGES = 500
 _EDGES_PER_TASK = 8 * BLOCK  # Ctrl-C is heard between tasks.
 _TASKS_PER_THREAD = 6  # With several each, the threads finish at about the same time.
 
@@ -56,7 +59,7 @@ class Graph(NamedTuple):
     @classmethod
     def simple(cls, n: int, p: Array, q: Array, run: Run) -> "Graph":
         """From the two ends of edges without lengths. Loops and repeats are dropped."""
-        if len(p) <= FEW_EDGES() or is_small(n):
+        if not takes_kernels(n, len(p)):
             edges = Pairs(p.astype(np.intp), q.astype(np.intp)).where(p != q)
             keys = np.sort(np.concatenate([edges.keys(), edges.flipped().keys()]))
             return cls.of(n, Pairs(*unpack(keys[run_starts(keys)])))
@@ -97,7 +100,8 @@ class Graph(NamedTuple):
         degrees = np.empty(self.n, np.intp)
 
         def distinct(part: slice) -> Array:
-            end = _drop_repeats(part.start, part.stop, indptr, heads, degrees)
+            is_listed = np.zeros(self.n, bool)
+            end = _drop_repeats(part.start, part.stop, indptr, heads, degrees, is_listed)
             return heads[indptr[part.start] : end]
 
         kept = run.map(distinct, self.parts(run))
@@ -164,6 +168,12 @@ class Graph(NamedTuple):
         """The near end of each edge."""
         return np.repeat(np.arange(self.n), np.diff(self.indptr))
 
+    def sampled_edges(self) -> Pairs:
+        """A few hundred evenly spaced edges in the order of their tails, for estimates."""
+        entries = np.arange(0, len(self.heads), len(self.heads) // _SAMPLED_EDGES + 1)
+        tails = self.indptr.searchsorted(entries, "right") - 1
+        return Pairs(tails, self.heads[entries].astype(np.intp))
+
     def edges(self, nodes: Rows, sizes: Rows | None = None) -> Iterator[Pairs]:
         """These nodes' edges, or the first `sizes` of them. All of one node in one block."""
         sizes = self.degrees(nodes) if sizes is None else sizes
@@ -174,7 +184,13 @@ class Graph(NamedTuple):
             yield Pairs(tails, self.heads[entries].astype(np.intp), lengths)
 
 
+def takes_kernels(n: int, edges: int) -> bool:
+    """Whether to read so many edges among n nodes with kernels, and not with NumPy's sort."""
+    return edges > FEW_EDGES() and (is_compiled(n) or (edges > _MANY_EDGES and not is_small(n)))
+
+
 @kernel
+@borrowing
 def _list_both_ways(p: Array, q: Array, next_free: Rows, heads: Array) -> None:
     """Write each edge but a loop to the next free entry of both ends. Without `heads`, count."""
     for i in range(len(p)):
@@ -189,9 +205,14 @@ def _list_both_ways(p: Array, q: Array, next_free: Rows, heads: Array) -> None:
 
 
 @kernel
-def _drop_repeats(start: int, stop: int, indptr: Rows, heads: Array, degrees: Rows) -> int:
-    """Move the distinct edges of these nodes together, and say where they end."""
-    is_listed = np.zeros(len(degrees), np.bool_)
+@borrowing
+def _drop_repeats(
+    start: int, stop: int, indptr: Rows, heads: Array, degrees: Rows, is_listed: Array
+) -> int:
+    """Move the distinct edges of these nodes together, set their `degrees`, and return their end.
+
+    `is_listed` is scratch space, with False for each node.
+    """
     end = indptr[start]
     for u in range(start, stop):
         first = end

@@ -26,7 +26,7 @@ _STEPS_PER_ROW = 50  # So many steps are worth one row, in judging whether an in
 _STEPS_PER_CALL = 16 * BLOCK  # Ctrl-C is heard between calls of a kernel.
 
 
-class _Vectors(NamedTuple):
+class _NodeVectors(NamedTuple):
     """What the kernels read. Node u has the edges `indptr[u] : indptr[u + 1]`."""
 
     indptr: Rows
@@ -54,7 +54,9 @@ class WeightVectors:
         # Scaling a vector by a power of two is exact, and keeps its squares from overflowing.
         own, exponents = np.frexp(largest)
         weights = np.ldexp(graph.lengths, -exponents[tails])
-        self._vectors = _Vectors(graph.indptr, graph.heads, weights, own, np.zeros((graph.n, 2)))
+        self._vectors = _NodeVectors(
+            graph.indptr, graph.heads, weights, own, np.zeros((graph.n, 2))
+        )
         for batch in batches(degrees + 1, _STEPS_PER_CALL):
             self._call(_invert_norms, int(batch.start), int(batch.stop))
 
@@ -76,7 +78,7 @@ class WeightVectors:
 
 
 @kernel
-def _invert_norms(start: int, stop: int, vectors: _Vectors) -> None:
+def _invert_norms(start: int, stop: int, vectors: _NodeVectors) -> None:
     """Fill in `inverse_norms` for these nodes. It stays 0 for a vector of zeros."""
     indptr, _, weights, own, out = vectors
     for u in range(start, stop):
@@ -92,7 +94,7 @@ def _invert_norms(start: int, stop: int, vectors: _Vectors) -> None:
 
 
 @kernel
-def _cosines(p: Rows, q: Rows, vectors: _Vectors) -> Floats:
+def _cosines(p: Rows, q: Rows, vectors: _NodeVectors) -> Floats:
     """`WeightVectors.cosines`. It marks the neighbours of `p[i]`, and looks up those of `q[i]`."""
     indptr, heads, weights, own, inverse = vectors
     cosines = np.full(len(p), np.nan)

@@ -25,7 +25,7 @@ import numpy as np
 from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows
 from gdbscan.engine.union_find import union
 from gdbscan.runtime import policy, rates
-from gdbscan.runtime.jit import jitable, kernel
+from gdbscan.runtime.jit import borrowing, jitable, kernel
 
 PairArrays = tuple[Rows, Rows, Floats]
 """Sources, the nodes that they reach, and the distances."""
@@ -33,8 +33,10 @@ PairArrays = tuple[Rows, Rows, Floats]
 NO_TIES = -1.0
 """As `tie_margin`: stop at the node that brings enough weight."""
 
-INTERPRETED_STEPS = policy.Tunable(400_000.0)
-"""So many steps take about as long to interpret as a kernel takes to compile."""
+INTERPRETED_STEP = policy.Tunable(2 * rates.PYTHON_CALL)
+"""The seconds that one step of a kernel takes without the compiler."""
+
+_COMPILING = 3 * rates.COMPILE_LOOP  # A kernel with `search` in it takes so long to compile.
 
 
 class WeightedGraph(NamedTuple):
@@ -64,15 +66,22 @@ class PathTree(NamedTuple):
 
 
 def run_kernel(function: Any, items: int, graph: WeightedGraph, *args: Any) -> Iterator[Any]:
-    """The results of a kernel for so many items. Small graphs start without the compiler."""
+    """The results of a kernel for so many items.
+
+    The kernel is interpreted for as long as the items that are left seem to take less time that
+    way than the wait for the compiler would.
+    """
     warm_up = policy.current().warm_up
-    compile_seconds = INTERPRETED_STEPS() * rates.PYTHON_CALL
-    is_small = policy.is_small(len(graph.indptr) - 1)
     i = 0
+    steps_per_item = 1 + len(graph.heads) / len(graph.indptr)  # At first, guess one node's edges.
     while i < items:
-        if is_small and warm_up.wait(function, compile_seconds):
+        # One search cannot be cut short, and may cross the whole graph.
+        expected = max((items - i) * steps_per_item, len(graph.heads)) * INTERPRETED_STEP()
+        if expected < policy.wait(function, len(graph.indptr) - 1, _COMPILING):
+            first = i
             i, steps, found = function.__wrapped__(i, BLOCK // 16, graph, *args)
-            warm_up.charge(function, steps * rates.PYTHON_CALL)
+            steps_per_item = steps / max(i - first, 1)
+            warm_up.charge(function, steps * INTERPRETED_STEP())
         else:
             i, _, found = function(i, BLOCK, graph, *args)
             warm_up.finish(function)
@@ -108,7 +117,7 @@ def mark_cores(
         if is_core[source]:
             continue
         count, work, reached = search(
-            tree, graph, source, possibly_within, weights, enough, NO_TIES
+            tree, graph, source, possibly_within, weights, enough, NO_TIES, _no_pruning(graph)
         )
         steps += work
         core_distance = tree.distance[count - 1]
@@ -143,7 +152,9 @@ def balls(
     p, q, distance = _new_pairs(budget + len(weights))
     size = steps = 0
     while i < len(sources) and steps < budget:
-        count, work, _ = search(tree, graph, sources[i], radius, weights, enough, tie_margin)
+        count, work, _ = search(
+            tree, graph, sources[i], radius, weights, enough, tie_margin, _no_pruning(graph)
+        )
         steps += work
         for s in range(count):
             p[size], q[size], distance[size] = sources[i], tree.node[s], tree.distance[s]
@@ -170,7 +181,9 @@ def skeleton(
     no_weights = np.zeros(len(core), np.intp)
     size = steps = 0
     while i < len(sources) and steps < budget:
-        count, work, _ = search(tree, graph, sources[i], eps, no_weights, 1, 0.0, core, tiny)
+        count, work, _ = search(
+            tree, graph, sources[i], eps, no_weights, len(core), 0.0, (core, tiny)
+        )
         steps += work
         for s in range(1, count):
             p[size], q[size], distance[size] = sources[i], tree.node[s], tree.distance[s]
@@ -195,7 +208,9 @@ def between(
         while end < len(p) and p[end] == p[i]:
             is_target[q[end]] = 1
             end += 1
-        count, work, _ = search(tree, graph, p[i], radius, is_target, end - i, margin)
+        count, work, _ = search(
+            tree, graph, p[i], radius, is_target, end - i, margin, _no_pruning(graph)
+        )
         steps += work
         # The budget is stretched, because stopping among these pairs means searching again.
         limit = steps + work // 2 + budget
@@ -252,8 +267,7 @@ def search(
     weights: Rows,
     enough: int,
     tie_margin: float,
-    core: Floats | None = None,
-    tiny: float = 0,
+    pruning: tuple[Floats, float],
 ) -> tuple[int, int, bool]:
     """Settle nodes within the radius until they weigh `enough`, and then those that tie.
 
@@ -261,12 +275,14 @@ def search(
     nodes are written to `tree`. Returns their number, the steps taken, and whether they weigh
     enough.
 
-    Only `skeleton` passes the `core` distances. A path then goes on through a node only if that
-    has a larger core distance than the source, and only as far as that core distance. This rule is
-    waived where the path so far, or its next edge, is no longer than `tiny`.
+    `pruning` has `core` and `tiny`, and only `skeleton` passes any core distances. A path then goes
+    on through a node only if that has a larger core distance than the source, and only as far as
+    that core distance. This rule is waived where the path so far, or its next edge, is no longer
+    than `tiny`.
     """
     slot, node, distance, second_best, parent, edge = tree
     indptr, heads, lengths = graph
+    core, tiny = pruning
     # An entry is a path's length, the slot of its last node but one, and its last edge.
     heap = [(0.0, -1, -1)]
     count = steps = total = 0
@@ -304,7 +320,7 @@ def search(
                 longer = distance[s] + lengths[e]
                 if longer > limit:
                     break
-                if core is not None and s and min(distance[s], lengths[e]) > tiny:
+                if len(core) and s and min(distance[s], lengths[e]) > tiny:
                     core_distance = core[node[s]]
                     if longer > core_distance or core_distance <= core[source]:
                         break
@@ -339,25 +355,26 @@ def _symmetric_distance(
         eighths += 1
     if s:
         # Several paths nearly tie, so the rest is a search of its own among those.
-        heap = [(backward, s)]
+        # The third item gives the heap the type of that in `search`, so numba compiles only one.
+        heap = [(backward, s, -1)]
         seen = np.zeros(count, np.bool_)
         eighths += count // 256
         while s:
-            backward, s = heappop(heap)
+            backward, s, _ = heappop(heap)
             if s and not seen[s]:
                 seen[s] = True
                 eighths += 8
                 if second_best[s] > distance[s] + slack:
-                    heappush(heap, (backward + lengths[edge[s]], parent[s]))
+                    heappush(heap, (backward + lengths[edge[s]], parent[s], -1))
                     continue
                 for e in range(indptr[node[s]], indptr[node[s] + 1]):
                     t = _slot_of(slot, node, count, heads[e])
                     if t >= 0 and distance[t] + lengths[e] <= distance[s] + slack:
-                        heappush(heap, (backward + lengths[e], t))
+                        heappush(heap, (backward + lengths[e], t, -1))
     return min(forward, backward), eighths // 8
 
 
-@jitable
+@borrowing
 def _slot_of(slot: Rows, node: Rows, count: int, v: int) -> int:
     """The slot of node v, or -1. An entry counts only if that slot is in use and holds v."""
     s = slot[v]
@@ -366,9 +383,19 @@ def _slot_of(slot: Rows, node: Rows, count: int, v: int) -> int:
 
 @jitable
 def _new_tree(n: int) -> PathTree:
-    rows = np.empty((4, n), np.intp)
-    floats = np.empty((2, n))
-    return PathTree(rows[0], rows[1], floats[0], floats[1], rows[2], rows[3])
+    return PathTree(
+        slot=np.empty(n, np.intp),
+        node=np.empty(n, np.intp),
+        distance=np.empty(n),
+        second_best=np.empty(n),
+        parent=np.empty(n, np.intp),
+        edge=np.empty(n, np.intp),
+    )
+
+
+@jitable
+def _no_pruning(graph: WeightedGraph) -> tuple[Floats, float]:
+    return graph.lengths[:0], 0.0
 
 
 @jitable

@@ -4,14 +4,18 @@
 *similar* if its ends have enough common neighbours. It then adds to the total of both ends, and
 links them if both are cores by then. A node's *size* is its degree plus 1.
 
-As in pSCAN (Chang, Li, Lin, Qin and Zhang 2016), an edge is not tested if the sizes rule it out or
-its ends are linked already, and a count of common neighbours stops once its outcome is known.
+The edges go through three steps, in batches of up to a few hundred:
 
-Before a count, bit signatures bound it (Sandes, Teodoro and Melo 2020). A node's *signature* has a
-bit set for each neighbour's hash. Its width is the largest power of two of 32-bit words that the
-degree allows, so it lies at the same place in `words` as the neighbours do in `heads`.
+1. `_list_candidates` drops an edge if the sizes rule it out or its ends are linked already, as
+   pSCAN does (Chang, Li, Lin, Qin and Zhang 2016).
+2. `_screen` bounds the common neighbours by bit signatures (Sandes, Teodoro and Melo 2020). A
+   node's *signature* has a bit set for the hash of the node and of each neighbour. Each bit that
+   only one end has stands for a neighbour that the other end lacks.
+3. `_count_and_link` counts the common neighbours until the outcome is known.
 
-Importing this file imports numba.
+The first two steps write every edge to their output, where the next overwrites one that fails. This
+spares a branch that no processor could predict. Unsigned indices spare numba's test for negative
+ones. Importing this file imports numba.
 """
 
 import math
@@ -36,28 +40,38 @@ from gdbscan.engine.one_pass import OnePass
 from gdbscan.engine.union_find import find, link
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.runtime.jit import kernel
-from gdbscan.runtime.policy import Tunable
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
-from gdbscan.runtime.simd import Code, operation
+from gdbscan.runtime.simd import Code, aligned_empty, operation
 
-_VECTOR_WORDS = 16  # A node of a lower degree has no signature.
-_LOOKUPS_PER_ENTRY = 8  # Signatures cost as much as so many lookups for each entry of the graph.
-_TRIAL_STEP = 32  # One in so many parts of a large graph is first visited without signatures.
-
-TRIAL_FROM = Tunable(4_000_000)
-"""A graph with fewer entries always gets signatures."""
+_LINE_WORDS = 8  # Signatures are whole cache lines, each of so many words of 64 bits.
+_ENTRIES_PER_LINE = 4  # They take at most one line for so many entries of the graph.
+_LEAST_MEAN_DEGREE = 6  # In a sparser graph, a count is as quick as a look at two signatures.
+_GOLDEN = 0x9E3779B1  # A product with 2**32 over the golden ratio spreads consecutive numbers.
+_BATCH = 512  # So many candidates are listed at a time. More would gain less from recent links.
+_WORTH_SCREENING = 0.125  # Signatures pay only if at least this share of candidates is not similar.
 
 
 class _Nodes(NamedTuple):
+    """The graph. Node u has the neighbours `heads[indptr[u] : indptr[u + 1]]`."""
+
     indptr: Rows
     heads: Array
     sizes: Array
-    """`|N[u]|`."""
-    words: Array
-    """The signatures, or none."""
-    collisions: Array
-    """How many more neighbours a node has than its signature has bits."""
+    signatures: Array
+    """A row of words for each node. It has no columns if signatures are not used."""
+
+
+class _Limits(NamedTuple):
+    """What the radius and the core test ask of an edge."""
+
+    eps: float
+    floor: float
+    """A similarity that is just too low."""
+    ratio: float
+    """Its square, or 0 if it is negative."""
+    least_size: int
+    """A smaller node cannot be a core."""
 
 
 class _Tally(NamedTuple):
@@ -78,166 +92,225 @@ class EdgePass(OnePass):
     ) -> None:
         super().__init__(balls, core, run)
         self._space = space
-        self._eps = eps
+        self._eps = float(eps)
 
     def count_and_link(self, totals: Rows, is_core: Mask) -> Iterator[Pairs]:
-        space = self._space
-        indptr, heads, _ = space.graph
-        words = np.empty(0, np.uint32)
-        nodes = _Nodes(indptr, heads, space.sizes, words, np.empty(space.n, np.int32))
-        tally = _Tally(
-            totals, is_core, self.core.weights, self.core.threshold, self.clusters.parent
-        )
-        floor = similarity_floor(self._eps)
-        # An edge belongs to its larger end. If that is too small for a core, so is the other.
-        least_size = self.core.threshold // int(self.core.weights.max(initial=1))
-
-        def visit(part: slice) -> tuple[Rows, Rows, int, int]:
-            return _visit(part.start, part.stop, nodes, tally, least_size, floor, self._eps)
-
-        # In a large graph, a trial shows whether signatures would spare more than they cost.
+        space, core = self._space, self.core
+        indptr = space.graph.indptr
         parts = space.graph.parts(self.run)
-        trial = parts[_TRIAL_STEP // 2 :: _TRIAL_STEP] if len(heads) > TRIAL_FROM() else []
-        tried = {part.start for part in trial}
-        rest = [part for part in parts if part.start not in tried]
-        found = self.run.map(visit, trial)
-        wasted = sum(lookups for *_, lookups in found)
-        entries = sum(indptr[part.stop] - indptr[part.start] for part in trial)
-        if wasted >= _LOOKUPS_PER_ENTRY * entries:
-            nodes = nodes._replace(words=np.empty(len(heads), np.uint32))
-            self.run.map(lambda part: _sign(part.start, part.stop, nodes), parts)
-        found += self.run.map(visit, rest, rows=space.n)
-        for p, q, tests, _ in found:
+        tally = _Tally(totals, is_core, core.weights, core.threshold, self.clusters.parent)
+        floor = similarity_floor(self._eps)
+        least_size = core.threshold // int(core.weights.max(initial=1))
+        limits = _Limits(self._eps, floor, max(floor, 0.0) ** 2, least_size)
+        nodes = self._signed_nodes(parts, _signature_lines(space, limits))
+
+        def visit(part: slice) -> tuple[Pairs, int]:
+            edges = np.empty((indptr[part.stop] - indptr[part.start] + 1, 2), np.uint32)
+            marks = np.zeros(space.n, np.uint8)
+            kept, tests = _visit(part.start, part.stop, nodes, limits, tally, edges, marks)
+            return Pairs(edges[:kept, 0].astype(np.intp), edges[:kept, 1].astype(np.intp)), tests
+
+        for unlinked, tests in self.run.map(visit, parts, rows=space.n):
             space.calls.value += tests
-            yield Pairs(p, q)
+            yield unlinked
 
     def unlinked(self) -> None:
-        """The edges between small nodes have not been tested."""
+        """The edges between nodes that are too small to be cores have not been tested."""
+
+    def _signed_nodes(self, parts: list[slice], lines: int) -> _Nodes:
+        indptr, heads, _ = self._space.graph
+        signatures = aligned_empty((self._space.n, lines * _LINE_WORDS), np.uint64)
+
+        def sign(part: slice) -> None:
+            signatures[part] = 0
+            _sign(part.start, part.stop, indptr, heads, signatures)
+
+        if lines:
+            self.run.map(sign, parts)
+        return _Nodes(indptr, heads, self._space.sizes, signatures)
 
 
-@kernel
-def _sign(start: int, stop: int, nodes: _Nodes) -> None:
-    """Fill in the signatures of these nodes."""
-    indptr, heads, sizes, words, collisions = nodes
-    for u in range(start, stop):
-        if sizes[u] > _VECTOR_WORDS:
-            first = np.uintp(indptr[u])
-            end = np.uintp(indptr[u + 1])
-            last_bit = np.uintp(32 * _signature_words(sizes[u] - 1) - 1)
-            for e in range(first, end):
-                words[e] = 0
-            for e in range(first, end):
-                bit = np.uintp(heads[e]) * np.uintp(0x9E3779B97F4A7C15) >> np.uintp(32) & last_bit
-                words[first + (bit >> np.uintp(5))] |= np.uint32(1) << (bit & np.uintp(31))
-    for u in range(start, stop):
-        if sizes[u] > _VECTOR_WORDS:
-            width = _signature_words(sizes[u] - 1)
-            collisions[u] = sizes[u] - 1 - _shared_bits(words, indptr[u], width, indptr[u], width)
+def _signature_lines(space: StructuralSpace, limits: _Limits) -> int:
+    """How many cache lines each signature gets, or 0 if signatures would not pay.
 
-
-@kernel
-def _visit(
-    start: int, stop: int, nodes: _Nodes, tally: _Tally, least_size: int, floor: float, eps: float
-) -> tuple[Rows, Rows, int, int]:
-    """Test the edges of these nodes.
-
-    The result has the similar edges that could not be linked yet, the number of tests, and the
-    most lookups that the failed counts took. Unsigned indices spare numba's test for negative ones.
+    With b bits, about `size_u * size_v / b` neighbours seem common by chance. That should be at
+    most half of the `similarity * sqrt(size_u * size_v)` that are needed. The result gives
+    so many bits to three in four of the sampled candidates that are not similar.
     """
-    indptr, heads, sizes, words, collisions = nodes
-    totals, is_core, weights, threshold, parent = tally
-    capacity = indptr[stop] - indptr[start] + 1
-    p = np.empty(capacity, np.intp)
-    q = np.empty(capacity, np.intp)
-    others = np.empty(capacity, np.uint32)
-    signed = np.empty(capacity, np.uint32)
-    is_marked = np.zeros(len(sizes), np.uint8)
-    ratio = max(floor, 0.0) ** 2
-    largest_unsigned = _VECTOR_WORDS if len(words) else len(sizes)
-    kept = tests = wasted = 0
+    mean_degree = len(space.graph.heads) // space.n
+    if mean_degree < _LEAST_MEAN_DEGREE:
+        return 0
+    sizes, sampled = space.sizes, space.graph.sampled_edges()
+    u, v, _ = sampled
+    u, v, _ = sampled.where(is_candidate(u, v, sizes[u], sizes[v], limits.ratio))
+    fails = space.measure(u, v, limits.eps) > limits.eps
+    if np.count_nonzero(fails) <= _WORTH_SCREENING * len(fails):
+        return 0
+    products = np.sort(sizes[u[fails]].astype(float) * sizes[v[fails]])
+    bits = 2 * math.sqrt(products[len(products) * 3 // 4]) / limits.floor
+    return min(math.ceil(bits / (64 * _LINE_WORDS)), mean_degree // _ENTRIES_PER_LINE)
+
+
+@kernel
+@borrowing
+def _sign(start: int, stop: int, indptr: Rows, heads: Array, signatures: Array) -> None:
+    """Set the bits of these nodes' signatures."""
     for u in range(start, stop):
-        size = sizes[u]
-        if size < least_size or size == 1:
-            continue
-
-        # In each filter every node is written, and the next overwrites one that fails. This
-        # spares a branch that no processor could predict.
-        root = find(parent, u)
-        n_others = n_signed = np.uintp(0)
+        _set_bit(signatures, u, np.uint32(u))
         for e in range(np.uintp(indptr[u]), np.uintp(indptr[u + 1])):
-            v = np.uint32(heads[e])
-            is_open = is_candidate(u, v, size, sizes[v], ratio) & (parent[v] != root)
-            others[n_others] = signed[n_signed] = v
-            n_others += np.uintp(is_open & (sizes[v] <= largest_unsigned))
-            n_signed += np.uintp(is_open & (sizes[v] > largest_unsigned))
-        tests += int(np.intp(n_others + n_signed))
+            _set_bit(signatures, u, np.uint32(heads[e]))
 
-        width = _signature_words(size - 1)
-        for i in range(n_signed):
-            v = signed[i]
-            shared = _shared_bits(
-                words, indptr[u], width, indptr[v], _signature_words(sizes[v] - 1)
-            )
-            most = float(2 + shared + min(collisions[u], collisions[v]))
-            others[n_others] = v
-            n_others += np.uintp(most * most >= ratio * size * sizes[v])
-        if not n_others:
+
+@borrowing
+def _set_bit(signatures: Array, u: int, v: np.uint32) -> None:
+    """Add the node v to the signature of u. A product scales its 32-bit hash to the width."""
+    hashed = np.uint64(np.uint32(v * np.uint32(_GOLDEN)))
+    bit = hashed * np.uint64(64 * signatures.shape[1]) >> np.uint64(32)
+    signatures[u, bit >> np.uint64(6)] |= np.uint64(1) << (bit & np.uint64(63))
+
+
+@kernel
+@borrowing
+def _visit(
+    start: int, stop: int, nodes: _Nodes, limits: _Limits, tally: _Tally, edges: Array, marks: Array
+) -> tuple[int, int]:
+    """Test the edges of these nodes. Returns how many are kept, and how many were candidates.
+
+    `edges` needs a row of two ends for each edge, and one more. Its first rows become the kept
+    edges, which are similar but could not be linked. Each batch is listed behind them. `marks` is
+    scratch space, with a 0 for each node.
+    """
+    has_signatures = nodes.signatures.shape[1] > 0
+    batch = _BATCH if has_signatures else 1  # Only `_screen` gains from a long batch.
+    kept = tests = 0
+    while start < stop:
+        start, end = _list_candidates(start, stop, nodes, limits, tally.parent, edges, kept, batch)
+        tests += end - kept
+        if has_signatures:
+            end = _screen(nodes, limits.ratio, edges, kept, end)
+        kept = _count_and_link(nodes, limits, tally, edges, kept, end, marks)
+    return _link_cores(tally, edges, kept), tests
+
+
+@borrowing
+def _list_candidates(
+    u: int,
+    stop: int,
+    nodes: _Nodes,
+    limits: _Limits,
+    parent: Rows,
+    edges: Array,
+    first: int,
+    batch: int,
+) -> tuple[int, int]:
+    """List the candidates of whole nodes from u on in `edges[first:]`, until there are `batch`.
+
+    Returns the next node, and the end of the list. An edge is listed by its larger end. If that is
+    too small to be a core, so is the other.
+    """
+    indptr, heads, sizes, _ = nodes
+    end = np.uintp(first)
+    while u < stop and end < np.uintp(first + batch):
+        size = sizes[u]
+        if size >= limits.least_size:
+            root = find(parent, u)
+            for e in range(np.uintp(indptr[u]), np.uintp(indptr[u + 1])):
+                v = np.uint32(heads[e])
+                edges[end, 0] = u
+                edges[end, 1] = v
+                fits = is_candidate(u, v, size, sizes[v], limits.ratio)
+                end += np.uintp(fits & (parent[v] != root))
+        u += 1
+    return u, np.intp(end)  # type: ignore[return-value]
+
+
+@borrowing
+def _screen(nodes: _Nodes, ratio: float, edges: Array, first: int, last: int) -> int:
+    """Keep those of `edges[first:last]` whose signatures pass, and return their new end."""
+    sizes, signatures = nodes.sizes, nodes.signatures
+    end = np.uintp(first)
+    for i in range(np.uintp(first), np.uintp(last)):
+        u, v = edges[i, 0], edges[i, 1]
+        most_common = float(sizes[v] - _bits_only_in(signatures, v, u))
+        edges[end, 0] = u
+        edges[end, 1] = v
+        end += np.uintp(most_common * most_common >= ratio * sizes[u] * sizes[v])
+    return np.intp(end)  # type: ignore[return-value]
+
+
+@borrowing
+def _count_and_link(
+    nodes: _Nodes, limits: _Limits, tally: _Tally, edges: Array, first: int, last: int, marks: Array
+) -> int:
+    """Test `edges[first:last]`. Keep the similar ones that stay unlinked, and return their end."""
+    indptr, heads, sizes, _ = nodes
+    totals, is_core, weights, threshold, parent = tally
+    end = first
+    marked = -1  # This node's neighbours are marked. Its edges come together.
+    for i in range(np.uintp(first), np.uintp(last)):
+        u, v = np.intp(edges[i, 0]), np.intp(edges[i, 1])
+        if is_core[u] and find(parent, u) == find(parent, v):
             continue
+        if u != marked:
+            if marked >= 0:
+                mark_neighbors(marks, indptr, heads, marked, 0)
+            mark_neighbors(marks, indptr, heads, u, 1)
+            marked = u
+        scale = math.sqrt(sizes[u] * sizes[v])
+        needed = math.ceil(limits.floor * scale)
+        needed += 1 - needed / scale > limits.eps  # The reference value decides a tie.
+        if count_marked(marks, indptr, heads, v, needed, needed) < needed:
+            continue
+        add_weight(totals, is_core, weights[v], threshold, u)
+        add_weight(totals, is_core, weights[u], threshold, v)
+        if is_core[u] and is_core[v]:
+            link(parent, u, v)
+        else:
+            edges[end, 0] = u
+            edges[end, 1] = v
+            end += 1
+    if marked >= 0:
+        mark_neighbors(marks, indptr, heads, marked, 0)
+    return end
 
-        mark_neighbors(is_marked, indptr, heads, u, 1)
-        for i in range(n_others):
-            w = int(np.intp(others[i]))
-            if is_core[u] and find(parent, w) == root:
-                continue
-            scale = math.sqrt(size * sizes[w])
-            needed = math.ceil(floor * scale)
-            needed += 1 - needed / scale > eps  # The reference value decides a tie.
-            if count_marked(is_marked, indptr, heads, w, needed, needed) < needed:
-                wasted += sizes[w]
-                continue
-            add_weight(totals, is_core, weights[w], threshold, u)
-            add_weight(totals, is_core, weights[u], threshold, w)
-            if is_core[u] and is_core[w]:
-                link(parent, u, w)
-                root = find(parent, u)
-            else:
-                p[kept] = u
-                q[kept] = w
-                kept += 1
-        mark_neighbors(is_marked, indptr, heads, u, 0)
-    return p[:kept].copy(), q[:kept].copy(), tests, wasted
+
+@borrowing
+def _link_cores(tally: _Tally, edges: Array, count: int) -> int:
+    """Link the kept edges whose ends have become cores since, and return how many others remain."""
+    end = 0
+    for i in range(count):
+        u, v = np.intp(edges[i, 0]), np.intp(edges[i, 1])
+        if tally.is_core[u] and tally.is_core[v]:
+            link(tally.parent, u, v)
+        else:
+            edges[end, 0] = u
+            edges[end, 1] = v
+            end += 1
+    return end
 
 
 @operation(types.intp)
-def _signature_words(code: Code, degree: Any) -> Any:
-    """The largest power of two that is at most this positive degree."""
-    zeros = code.ir.ctlz(degree, cgutils.true_bit)
-    return code.ir.lshr(degree.type(1 << 63), zeros)
-
-
-@operation(types.intp)
-def _shared_bits(code: Code, words: Any, wide: Any, width: Any, narrow: Any, period: Any) -> Any:
-    """How many bits of the signature at `wide` are set too in that at `narrow`, which repeats."""
+def _bits_only_in(code: Code, signatures: Any, v: Any, u: Any) -> Any:
+    """How many bits are set in the signature of v, but not in that of u."""
     builder = code.ir
-    word = cgutils.int32_t
-    vector = ir.VectorType(word, _VECTOR_WORDS)
+    word = cgutils.intp_t
+    line = ir.VectorType(word, _LINE_WORDS)
 
-    def load(start: Any, offset: Any) -> Any:
-        pointer = code.pointer(words, builder.add(start, offset))
-        return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=4)
+    def load(node: Any, offset: Any) -> Any:
+        pointer = code.pointer(signatures, node, offset)
+        return builder.load(builder.bitcast(pointer, line.as_pointer()), align=8)
 
     def call(name: str, result: Any, argument: Any) -> Any:
-        kind = ir.FunctionType(result, [vector])
-        name = f"llvm.{name}.v{_VECTOR_WORDS}i32"
+        kind = ir.FunctionType(result, [line])
+        name = f"llvm.{name}.v{_LINE_WORDS}i64"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [argument])
 
-    counts = cgutils.alloca_once(builder, vector)
-    builder.store(vector(None), counts)
-    wrap = builder.sub(period, period.type(1))
-    with cgutils.for_range_slice(builder, width.type(0), width, width.type(_VECTOR_WORDS)) as (
-        i,
-        _,
-    ):
-        both = builder.and_(load(wide, i), load(narrow, builder.and_(i, wrap)))
-        builder.store(builder.add(builder.load(counts), call("ctpop", vector, both)), counts)
-    return builder.zext(call("vector.reduce.add", word, builder.load(counts)), width.type)
+    def count_line(offset: Any) -> Any:
+        return call("ctpop", line, builder.and_(load(v, offset), builder.not_(load(u, offset))))
+
+    # Most signatures have one line, which therefore stays out of the loop.
+    counts = cgutils.alloca_once_value(builder, count_line(word(0)))
+    step = word(_LINE_WORDS)
+    with cgutils.for_range_slice(builder, step, code.size(signatures, 1), step) as (offset, _):
+        builder.store(builder.add(builder.load(counts), count_line(offset)), counts)
+    return call("vector.reduce.add", word, builder.load(counts))

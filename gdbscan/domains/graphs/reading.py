@@ -17,7 +17,7 @@ from gdbscan.arrays import BLOCK, Array, Floats, Rows, offsets, run_starts, unpa
 from gdbscan.checks import brief
 from gdbscan.data import Data, is_graph, is_sparse
 from gdbscan.data.edge_list import DIRECTED, EdgeList, read_edges
-from gdbscan.data.graph import AUTO, Graph
+from gdbscan.data.graph import AUTO, Graph, takes_kernels
 from gdbscan.domains.graphs.attributes import (
     InColumns,
     InDicts,
@@ -29,11 +29,12 @@ from gdbscan.domains.graphs.attributes import (
     show_edge,
 )
 from gdbscan.pairs import Pairs
-from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import SHORTEST_SLICE, Run, current_run
 
 _ASYMMETRY = 1e-6  # By this share an edge's two entries may differ. It is wide enough for float32.
 _ENTRIES_PER_SEARCH = 4  # A search in a row takes as long as checking so many entries.
+_SLICES_PER_TASK = 8  # Such a check is worth a thread only for so many of the shortest slices.
 
 
 def read_graph(data: Data, weight: Hashable = None) -> Graph:
@@ -189,25 +190,38 @@ def _is_simple(graph: Graph, run: Run) -> bool:
     That is so if the entries above the diagonal have distinct mirror images, and are half of all.
     """
     indptr, heads, _ = graph
-    # Each task does a binary search in each row that it touches. So only long rows repay many.
-    most_tasks = len(heads) // (_ENTRIES_PER_SEARCH * graph.n + SHORTEST_SLICE()) + 1
-    n_tasks = min(max(run.workers, len(heads) // (32 * BLOCK)), most_tasks)
-    # Later rows hold fewer entries above the diagonal. These cuts split that triangle evenly.
-    shares = 1 - np.sqrt(1 - np.arange(n_tasks) / n_tasks)
-    cuts = [*indptr[:-1].searchsorted(shares * len(heads)).tolist(), graph.n]
-    counts = run.map(lambda cut: _count_mirrored(heads, indptr, *cut), list(pairwise(cuts)))
+    if not takes_kernels(graph.n, len(heads) // 2):
+        entries = Pairs(graph.tails(), heads.astype(np.intp))
+        keys, mirrors = entries.keys(), np.sort(entries.flipped().keys())
+        is_tidy = (keys[:-1] < keys[1:]).all() and (entries.p != entries.q).all()
+        return bool(is_tidy) and np.array_equal(keys, mirrors)
+
+    def count(cut: tuple[int, int]) -> int:
+        return _count_mirrored(indptr, heads, *cut, np.zeros(graph.n, np.intp))
+
+    # Each task but the first does a binary search in each row that it touches. So a second one
+    # pays only in a large graph, and many only if the rows are long.
+    least_entries = _ENTRIES_PER_SEARCH * graph.n + _SLICES_PER_TASK * SHORTEST_SLICE()
+    n_tasks = min(max(run.workers, len(heads) // (32 * BLOCK)), len(heads) // least_entries)
+    cuts = [0, graph.n]
+    if n_tasks > 1:  # A sample shows which rows have equal shares of the work.
+        p, q, _ = graph.sampled_edges()
+        above = p[p < q]
+        cuts = sorted({*cuts, *above[:: len(above) // n_tasks + 1][1:].tolist()})
+    counts = run.map(count, list(pairwise(cuts)))
     return min(counts) >= 0 and 2 * sum(counts) == len(heads)
 
 
-@tiered
-def _count_mirrored(heads: Array, indptr: Rows, start: int, stop: int) -> int:
+@kernel
+@borrowing
+def _count_mirrored(indptr: Rows, heads: Array, start: int, stop: int, expected: Rows) -> int:
     """How many entries these rows have above the diagonal.
 
     The result is -1 if those are not strictly ascending in each row, or if one lacks its mirror.
     Rows come in order, so the mirrors in any one row must be found one after the other.
+    `expected` starts as zeros, and gets for each row the entry after the last mirror found there.
     """
     n = len(indptr) - 1
-    expected = np.zeros(n, np.intp)  # In each row, the entry after the last mirror image found.
     found = 0
     for u in range(start, stop):
         last = n

@@ -18,7 +18,19 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, ranks, run_starts
+from gdbscan.arrays import (
+    BLOCK,
+    Array,
+    Floats,
+    Mask,
+    Rows,
+    batches,
+    offsets,
+    pack,
+    ranges,
+    ranks,
+    run_starts,
+)
 from gdbscan.checks import brief
 from gdbscan.data import Data
 from gdbscan.data.graph import Graph
@@ -31,7 +43,7 @@ from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime import rates
+from gdbscan.runtime import policy, rates
 from gdbscan.runtime.jit import borrowing, jitable, kernel, tiered
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
@@ -41,6 +53,9 @@ _PAIRS_PER_CALL = BLOCK // 8  # Ctrl-C is heard between calls of a kernel.
 _EDGES_PER_CHECK = 16  # A count takes so many edges between two checks of whether it may stop.
 _EDGES_PER_NODE = 10  # This is a guess, for the estimate of cost.
 _WORD_BITS = 64
+
+_KERNELS = "structural", "counts"  # The compiled counts have this key in the warm-up.
+_SEARCH_AN_EDGE = 4 * rates.RANDOM_ACCESS  # One binary search among all edges takes these seconds.
 
 
 @dataclass(frozen=True)
@@ -83,6 +98,7 @@ class StructuralSpace(NodeSpace):
         self.sizes = (np.diff(graph.indptr) + 1).astype(np.int32)
         """`|N[u]|` for each node."""
         self._vectors = None if graph.lengths is None else WeightVectors(graph)
+        self.uses_kernels = _is_worth_compiling(graph)
 
     def edge_similarities(self, run: Run) -> Floats:
         """The similarity of the two ends of each entry of the whole graph."""
@@ -96,7 +112,7 @@ class StructuralSpace(NodeSpace):
                 first, last = nodes[batch][[0, -1]]
                 u = np.repeat(nodes[batch], self.sizes[first : last + 1] - 1)
                 v = heads[indptr[first] : indptr[last + 1]].astype(np.intp)
-                own = np.flatnonzero(belongs_to_first(u, v, self.sizes[u], self.sizes[v]))
+                own = np.flatnonzero(_belongs_to_first(u, v, self.sizes[u], self.sizes[v]))
                 found = self._similarities(u[own], v[own], 0.0, math.inf)
                 entries = own + indptr[first]
                 similarity[entries] = similarity[mirror[entries]] = found
@@ -120,7 +136,7 @@ class StructuralSpace(NodeSpace):
         are_in_runs = (p[:-1] <= p[1:]).all()
         u, v, _ = pairs
         # Pairs as `candidates` lists them need no sorting, and their counts may stop early.
-        if not (are_in_runs and belongs_to_first(u, v, self.sizes[u], self.sizes[v]).all()):
+        if not (are_in_runs and _belongs_to_first(u, v, self.sizes[u], self.sizes[v]).all()):
             return super().test(p, q, eps)
         self.calls.value += len(p)
         floor = similarity_floor(eps)
@@ -140,7 +156,7 @@ class StructuralSpace(NodeSpace):
         nodes = self.nodes[rows]
         # With weights, the degrees set no bound.
         ratio = 0.0 if self._vectors else max(similarity_floor(eps), 0.0) ** 2
-        if is_small(graph.n):
+        if not self.uses_kernels:
             for p, q, _ in graph.edges(nodes):
                 is_kept = is_candidate(p, q, self.sizes[p], self.sizes[q], ratio)
                 yield self.as_rows(Pairs(p, q).where(is_kept))
@@ -168,19 +184,44 @@ class StructuralSpace(NodeSpace):
             return self._vectors.cosines(u, v)
         if is_small(self.graph.n):
             common = self._count_common_by_bits(u, v)
+        elif self.uses_kernels:
+            indptr, heads, _ = self.graph
+            common, marks = np.zeros(len(u), np.intp), np.zeros(self.graph.n, np.uint8)
+            _count_common(u, v, indptr, heads, floor, ceiling, marks, common)
         else:
-            common = _count_common(u, v, self.graph.indptr, self.graph.heads, floor, ceiling)
+            common = self._count_common_by_search(u, v)
         scale = np.sqrt(self.sizes[u].astype(np.intp) * self.sizes[v])
         return np.where(common > 0, common / scale, np.nan)
 
     def _count_common_by_bits(self, u: Rows, v: Rows) -> Rows:
-        """As `_count_common`, for graphs too small to wait for the compiler."""
+        """As `_count_common`, in NumPy, for a graph whose adjacency matrix is small."""
         words, masks = _word_and_mask(v)
         are_adjacent = self._adjacency_bits[words, u] & masks
         common = np.full(len(u), 2)  # The two nodes themselves.
         for word in self._adjacency_bits:
             common += np.bitwise_count(word[u] & word[v])
         return np.where(are_adjacent, common, 0)
+
+    def _count_common_by_search(self, u: Rows, v: Rows) -> Rows:
+        """As `_count_common`, in NumPy: it looks for an edge from u to each neighbour of v."""
+        graph = self.graph
+        common = np.full(len(u), 2)  # The two nodes themselves.
+        degrees = graph.degrees(v)
+        for batch in batches(degrees, BLOCK // 8):
+            around = graph.heads[ranges(graph.indptr[v[batch]], degrees[batch])]
+            is_common = self._are_adjacent(np.repeat(u[batch], degrees[batch]), around)
+            common[batch] += np.diff(offsets(is_common)[offsets(degrees[batch])])
+        return np.where(self._are_adjacent(u, v), common, 0)
+
+    def _are_adjacent(self, u: Rows, v: Array) -> Mask:
+        keys = pack(u, v)
+        return np.asarray(self._edge_keys[self._edge_keys.searchsorted(keys)] == keys)
+
+    @functools.cached_property
+    def _edge_keys(self) -> Rows:
+        """The packed ends of all entries in ascending order, and then a number past them all."""
+        keys = np.sort(pack(self.graph.tails(), self.graph.heads))
+        return np.append(keys, np.iinfo(np.intp).max)
 
     @functools.cached_property
     def _adjacency_bits(self) -> Array:
@@ -189,6 +230,20 @@ class StructuralSpace(NodeSpace):
         words, masks = _word_and_mask(self.graph.heads)
         np.add.at(bits, (words, self.graph.tails()), masks)
         return bits
+
+
+def _is_worth_compiling(graph: Graph) -> bool:
+    """Whether counting common neighbours in NumPy would take longer than the wait for kernels."""
+    if is_small(graph.n):
+        return False
+    seconds = 0.0
+    if policy.wait(_KERNELS, graph.n):
+        # Each edge looks up the neighbours of its end of lower degree.
+        p, q, _ = graph.sampled_edges()
+        lookups = np.minimum(graph.degrees(p), graph.degrees(q))
+        per_edge = rates.PAIR + _SEARCH_AN_EDGE * lookups.sum() / max(len(p), 1)
+        seconds = len(graph.heads) / 2 * per_edge
+    return policy.compiles(_KERNELS, graph.n, seconds)
 
 
 def ranks_by_name(nodes: list[Any]) -> Rows:
@@ -246,7 +301,7 @@ class _PrunedEdges(Search):
         is_plain = (
             self.space is structure and structure.is_whole and structure.graph.lengths is None
         )
-        if not is_plain or is_small(self.n) or not isinstance(core, Additive):
+        if not (is_plain and structure.uses_kernels) or not isinstance(core, Additive):
             return None
         from gdbscan.domains.graphs.pscan import EdgePass
 
@@ -300,7 +355,7 @@ def _word_and_mask(nodes: Array) -> tuple[Array, Array]:
 
 
 @jitable
-def belongs_to_first(u: Any, v: Any, size_u: Any, size_v: Any) -> Any:
+def _belongs_to_first(u: Any, v: Any, size_u: Any, size_v: Any) -> Any:
     """An edge belongs to its end of higher degree, or in a tie to the lower node."""
     return size_v < size_u + (u < v)
 
@@ -311,7 +366,7 @@ def is_candidate(u: Any, v: Any, size_u: Any, size_v: Any, ratio: float) -> Any:
 
     A similarity is at most `sqrt(size_v / size_u)`. `ratio` is the least similarity, squared.
     """
-    return (size_v >= ratio * size_u) & belongs_to_first(u, v, size_u, size_v)
+    return (size_v >= ratio * size_u) & _belongs_to_first(u, v, size_u, size_v)
 
 
 @tiered
@@ -355,15 +410,22 @@ def _list_candidates(
 
 
 @kernel
+@borrowing
 def _count_common(
-    p: Rows, q: Rows, indptr: Rows, heads: Array, floor: float, ceiling: float
-) -> Rows:
-    """`|N[p] & N[q]|` for adjacent nodes, else 0.
+    p: Rows,
+    q: Rows,
+    indptr: Rows,
+    heads: Array,
+    floor: float,
+    ceiling: float,
+    is_next_to_p: Array,
+    common: Rows,
+) -> None:
+    """Set `common[i]` to `|N[p[i]] & N[q[i]]|` where those nodes are adjacent.
 
     A count stops once the similarity is known to be below the floor or above the ceiling.
+    `is_next_to_p` is scratch space, with a 0 for each node.
     """
-    common = np.zeros(len(p), np.intp)
-    is_next_to_p = np.zeros(len(indptr), np.uint8)
     for i in range(len(p)):
         u = p[i]
         v = q[i]
@@ -376,7 +438,6 @@ def _count_common(
             common[i] = count_marked(is_next_to_p, indptr, heads, v, needed, plenty)
         if i + 1 == len(p) or u != p[i + 1]:
             mark_neighbors(is_next_to_p, indptr, heads, u, 0)
-    return common
 
 
 @borrowing

@@ -160,6 +160,19 @@ class Multisets(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(len(self.sizes)), np.diff(self.starts))
 
+    def prefix_entries(self, share: float) -> tuple[Rows, Rows]:
+        """The entries of each set's prefix, and the size of the suffix at each of them.
+
+        The suffix at an entry is its set without the rarer tokens. The prefix is the entries at
+        which that is at least this share of the set.
+        """
+        lengths = np.diff(self.starts)
+        totals = offsets(self.counts)
+        suffix_sizes = totals[1:] - np.repeat(totals[self.starts[:-1]], lengths)
+        least = np.ceil(self.sizes * (share - MARGIN)).astype(np.intp)
+        entries = np.flatnonzero(suffix_sizes >= np.repeat(least, lengths))
+        return entries, suffix_sizes[entries]
+
 
 def paired_overlaps(sets: Multisets, p: Rows, q: Rows) -> Rows:
     """The size of the intersection of each `p[i]` and `q[i]`."""

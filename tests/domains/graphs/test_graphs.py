@@ -82,7 +82,7 @@ def counting(least):
 @pytest.fixture(params=[False, True], ids=["small", "compiled"])
 def compiled(request, inject):
     """Small graphs would turn to the compiler too, after so many runs."""
-    inject(overrides={dijkstra.INTERPRETED_STEPS: 0 if request.param else math.inf})
+    inject(overrides={dijkstra.INTERPRETED_STEP: math.inf if request.param else 0})
     return request.param
 
 

@@ -9,19 +9,19 @@ from scipy.sparse.csgraph import connected_components
 
 import gdbscan as gd
 from gdbscan.data.graph import FEW_EDGES
-from gdbscan.domains.graphs.pscan import TRIAL_FROM
 from gdbscan.runtime.run import SHORTEST_SLICE
+from gdbscan.runtime.warm_up import WarmUp
 
 N = 400
 
 
 @pytest.fixture(autouse=True)
 def as_if_large(inject):
-    inject(small=0, overrides={FEW_EDGES: 0, SHORTEST_SLICE: 256})
+    inject(small=0, overrides={FEW_EDGES: 0, SHORTEST_SLICE: 128})
 
 
 def adjacency(seed):
-    """Groups of many sizes and densities, and hubs. So signatures have many widths."""
+    """Groups of many sizes and densities, and hubs."""
     rng = np.random.default_rng(seed)
     group = rng.geometric(0.15, N)
     chance = np.where(group[:, None] == group, rng.uniform(0.3, 1, N)[group], 0.004)
@@ -43,10 +43,9 @@ def assert_is_scan(result, edges, similarity, min_samples, weights=None):
         assert result.labels[node] in (set(clusters[near[node, is_core]]) or {-1})
 
 
-@pytest.mark.parametrize("similarity", [0, 0.2, 0.4, 0.5, 0.6, 0.75, 1])
-@pytest.mark.parametrize("trial_from", [0, 10**9])
-def test_scan_is_its_definition_on_any_number_of_threads(similarity, trial_from, budget, inject):
-    inject(overrides={TRIAL_FROM: trial_from})
+@pytest.mark.parametrize("similarity", [0, 0.1, 0.2, 0.4, 0.5, 0.6, 0.75, 1])
+def test_scan_is_its_definition_on_any_number_of_threads(similarity, budget):
+    """Signatures have no, one and several cache lines among these similarities."""
     edges = adjacency(int(100 * similarity))
     weights = np.random.default_rng(0).integers(4, size=N)
     for min_samples, own in [(1, None), (3, None), (20, None), (9, weights)]:
@@ -85,3 +84,20 @@ def test_an_array_of_edges_with_loops_and_repeats(scale, shift, n_jobs):
     result = gd.scan(listed * scale + shift, 0.5, n_jobs=n_jobs)
     assert list(result.to_dict()) == [node * scale + shift for node in order]
     assert_is_scan(result, edges[np.ix_(order, order)], 0.5, 3)
+
+
+class Cold(WarmUp):
+    """A process in which compiled code is never worth its wait."""
+
+    def wait(self, key, compiling=0):
+        return np.inf
+
+
+@pytest.mark.parametrize("similarity", [0, 0.4, 0.75])
+def test_a_large_graph_needs_no_kernel(similarity, inject):
+    inject(eager=False, warm_up=(cold := Cold()))
+    edges = adjacency(3)
+    one_way = np.triu(edges) | np.eye(N, dtype=bool)
+    for stored in edges, one_way:
+        assert_is_scan(gd.scan(sparse.csr_array(stored), similarity), edges, similarity, 3)
+    assert not cold.has_started
