@@ -53,8 +53,11 @@ def read_fastq(text: str, reading: gd.Reading) -> Columns:
 
 
 def _plain(text: str) -> str:
-    """The text without blank lines around it, and with one kind of line break."""
-    return text.strip().replace("\r\n", "\n").replace("\r", "\n")
+    """The text with one kind of line break, and no spaces around it or at the ends of lines."""
+    text = text.strip().replace("\r\n", "\n").replace("\r", "\n")
+    if " \n" in text or "\t\n" in text:
+        return "\n".join(map(str.rstrip, text.split("\n")))
+    return text
 
 
 def _columns(names: list[str], sequences: list[str]) -> Columns:

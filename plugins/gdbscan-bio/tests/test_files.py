@@ -43,6 +43,7 @@ def run(tmp_path, monkeypatch, capsys):
         ("", str),
         (".gz", str),
         ("", str.rstrip),
+        ("", lambda text: text.replace("\n", "  \n")),
         ("", lambda text: text.replace("\n", "\r\n")),
         ("", lambda text: text.replace("\n", "\r")),
         ("", lambda text: f"\ufeff\n{text}\n\n"),
