@@ -5,8 +5,9 @@ To add one, make a `Request` from its options as `choosing.suggest` does, and li
 
 from gdbscan.cli.commands.choosing import suggest, sweep
 from gdbscan.cli.commands.cluster import cluster
+from gdbscan.cli.commands.compile import compile_ahead
 from gdbscan.cli.commands.dedupe import dedupe
 from gdbscan.cli.commands.plugins import plugins
 from gdbscan.cli.commands.predict import predict
 
-COMMANDS = [dedupe, cluster, suggest, sweep, predict, plugins]
+COMMANDS = [dedupe, cluster, suggest, sweep, predict, plugins, compile_ahead]
