@@ -51,9 +51,11 @@ class Additive(Cores):
         return self.totals(owners, block.neighbors, len(block.rows)) >= self.threshold
 
     def counting(self, counted: Mask) -> "Additive":
+        """The same test, in which only the `counted` rows add their weight."""
         return Additive(self.weights * counted, self.threshold)
 
     def merged(self, sets: Rows, n: int) -> "Additive":
+        """The same test over n sets of duplicates, each of which weighs as much as its rows."""
         return Additive(self.totals(sets, np.arange(len(sets)), n), self.threshold)
 
     def take(self, rows: Rows) -> "Additive":
@@ -68,12 +70,12 @@ class Additive(Cores):
     def add(self, totals: Rows, reached: Mask, owners: Rows, rows: Rows) -> None:
         """Add the weight of `rows[i]` to `totals[owners[i]]`, up to the threshold.
 
-        An owner whose total thereby gets to the threshold is marked as `reached`. Several threads
-        may call this at once, if `prefers_kernel` holds.
+        An owner whose total thereby gets to the threshold is marked in `reached`. Several threads
+        may call this at once if it takes the compiled loop, as it does once `prefers_kernel` holds.
         """
         if prefers_kernel(len(totals)):
             return _add(owners, rows, self.weights, self.threshold, totals, reached)
-        with doing_without():
+        with doing_without():  # This times the NumPy version, to tell when compiling would pay.
             is_short = np.flatnonzero(totals[owners] < self.threshold)
             owners, weights = owners[is_short], self.weights[rows[is_short]]
             np.add.at(totals, owners, weights)

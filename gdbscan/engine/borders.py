@@ -31,7 +31,7 @@ class Border(ABC):
     """A rule for border objects. A new rule needs only `choose`."""
 
     every_core = False
-    """Whether the rule tells duplicates apart, and so must see them all."""
+    """Whether the rule must see every core that an object touches, duplicates included."""
 
     def __init__(self, neighborhoods: Neighborhoods) -> None:
         self._neighborhoods = neighborhoods
@@ -41,7 +41,7 @@ class Border(ABC):
         """Narrow the cores `q` of each border object `p` to those of one cluster."""
 
     def assign(self, touching: Pairs, labels: Rows) -> Pairs:
-        """Give each border object `p` the label of its chosen cores, and return those pairs."""
+        """Write the label of its chosen cores into `labels` for each `p`. Return those pairs."""
         chosen = self.choose(touching, labels)
         labels[chosen.p] = labels[chosen.q]
         return chosen
@@ -92,7 +92,7 @@ def lengths_of(pairs: Pairs, neighborhoods: Neighborhoods) -> Floats:
 
 
 def deciding(blocks: list[Pairs], components: Rows, run: Run) -> Iterator[Pairs]:
-    """Implement `Answers.deciding_borders`, given all touching pairs in blocks of any order.
+    """Thin out touching pairs to those that a border rule needs. The blocks may be in any order.
 
     A contested object keeps all its pairs, and any other keeps one. `components` has a number for
     each row, which the cores of one cluster share.

@@ -188,6 +188,7 @@ class _Clusters:
         is_constrained = np.zeros(len(self.sets.parent), bool)
         is_constrained[list(self.forbidden)] = True
         is_left = _join_unconstrained(p, q, is_constrained, self.sets.parent, self.sets.size)
+        # Of the links between the same two sets, only the first can change anything.
         keys = pack(self.sets.roots(p[is_left]), self.sets.roots(q[is_left]))
         _, firsts = np.unique(keys, return_index=True)
         p, q = unpack(keys[np.sort(firsts)])
@@ -220,6 +221,7 @@ class _Clusters:
 
         def is_open(p: Rows, q: Rows) -> Mask:
             keys = pack(roots[p], roots[q])
+            # The remainder keeps the index in bounds for a key that is past all forbidden ones.
             found = forbidden[forbidden.searchsorted(keys) % len(forbidden)]
             return np.asarray((roots[p] != roots[q]) & (found != keys))
 
@@ -257,6 +259,7 @@ def _linked(
     """The sets after all links, from the `components` that the cores form without constraints."""
     n = len(is_core)
     cores = np.flatnonzero(is_core)
+    # One core of each component is its leader. Linking each core to it rebuilds the component.
     some_core = np.empty(n, np.intp)
     some_core[components[cores]] = cores
     leaders = some_core[components[cores]]
@@ -321,9 +324,9 @@ class _Kruskal:
         if twins is None:
             return np.sort(rows)
         is_named = np.isin(rows, np.concatenate(constraints))
-        # Named rows each get a value of their own, and all other rows share one.
-        first_unnamed = np.where(is_named, np.arange(len(rows)), is_named.argmin())
-        firsts = rows[first_equal_in_all([twins, first_unnamed])]
+        # Named rows each get a key of their own, so that none is joined. All other rows share one.
+        keys = np.where(is_named, np.arange(len(rows)), is_named.argmin())
+        firsts = rows[first_equal_in_all([twins, keys])]
         sets.link(rows, firsts, self._rank >= 0)
         return np.sort(rows[firsts == rows])
 

@@ -1,13 +1,15 @@
-"""Clustering under a core test that is no plain sum: find the cores first, and then link them.
+"""Finding the cores by themselves, before any links, under any core test and any relation.
 
 `find_cores` takes a combination such as `a & b` apart. It decides each operand in the quickest way
-that the operand allows, and only for the rows that the earlier operands leave undecided. Links and
-borders then need nothing but the mask of the cores, so an index can find them whatever the test
-was.
+that the operand allows, and only for the rows that the earlier operands leave undecided.
 
-`find_cores` also serves one-way relations, in which q may be a neighbour of p without the reverse.
-Such a pair is called an arc. If the arcs are very many, the rows are split into random subsets: a
-row that is a core within its subset is one in the whole, and needs no further search.
+An `Additive` test is a sum of the neighbours' weights. The middle of this file decides it over a
+one-way relation, in which q may be a neighbour of p without the reverse. Such a pair is called an
+arc. If the arcs are very many, the rows are split into random subsets: a row that is a core within
+its subset is one in the whole, and needs no further search.
+
+`CoresFirst`, at the end, clusters a symmetric relation in this order. Links and borders need
+nothing but the mask of the cores, so an index can find them whatever the test was.
 """
 
 import math
@@ -36,7 +38,10 @@ _FEWEST_SUBSETS = 4  # Fewer would save too little to repay starting again.
 
 
 def cores_of(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:
-    """Which rows are cores, if nothing else is wanted? It collapses duplicates and prepares."""
+    """Which rows are cores? This is for a caller that wants no clusters.
+
+    Unlike `find_cores`, it collapses duplicates and prepares the neighbourhoods itself.
+    """
     if not neighborhoods.n:
         return np.empty(0, bool)
     sets: Rows | slice = slice(None)
@@ -52,25 +57,29 @@ def cores_of(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:
 
 def find_cores(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:
     """Which rows are cores? The neighbourhoods must be prepared, and may be one-way."""
+    # `allowed` marks the rows that may be cores, and `test` is what they must still pass.
     allowed, test = ungated(core, neighborhoods.n)
     if test is None or not allowed.any():
         return allowed
     if isinstance(test, ShortCircuit):
         passed = find_cores(neighborhoods, Gated(allowed, test.first), run)
+        # `ask_if` is the result of the first test that leaves a row undecided: True in `a & b`, and
+        # False in `a | b`.
         undecided = allowed & (passed == test.ask_if)
         second = find_cores(neighborhoods, Gated(undecided, test.second), run)
         return np.where(undecided, second, passed)
     if isinstance(test, Additive):
         return allowed & _additive_cores(neighborhoods, test, run)
     gated = Gated(allowed, test)
-    own = neighborhoods.answers(gated, run) if neighborhoods.symmetric else None
-    return (own or Textbook(neighborhoods, gated, run)).cores()
+    by_index = neighborhoods.answers(gated, run) if neighborhoods.symmetric else None
+    return (by_index or Textbook(neighborhoods, gated, run)).cores()
 
 
 def _additive_cores(neighborhoods: Neighborhoods, core: Additive, run: Run) -> Mask:
     """The cores under a sum of weights, which can take the pairs in any order."""
     if neighborhoods.symmetric:
         return (neighborhoods.answers(core, run) or OnePass(neighborhoods, core, run)).cores()
+    # A row counts as its own neighbour, but no arc says so. Its total starts at its weight.
     totals = core.weights.copy()
     is_core = totals >= core.threshold
     if is_core.all():
@@ -93,7 +102,11 @@ def _additive_cores(neighborhoods: Neighborhoods, core: Additive, run: Run) -> M
 def _count_arcs(
     neighborhoods: Neighborhoods, core: Additive, totals: Rows, is_core: Mask, run: Run
 ) -> Iterator[int]:
-    """Add up the arcs of a one-way relation, and yield the size of each block."""
+    """Go through the arcs of a one-way relation, and yield the size of each block of them.
+
+    As the blocks are taken, this updates two arguments in place. Each arc from p to q adds the
+    weight of q to `totals[p]`, and `is_core[p]` is set once that total reaches the threshold.
+    """
 
     def count(arcs: Pairs) -> int:
         core.add(totals, is_core, arcs.p, arcs.q)
@@ -127,11 +140,13 @@ def _additive_cores_by_subsets(
         subset = neighborhoods.take(rows)
         assert subset is not None
         subset.prepare()
-        own = core.take(rows)
-        is_own_core = is_core[rows]
-        for _ in _count_arcs(subset, own, own.weights.copy(), is_own_core, run):
+        subset_test = core.take(rows)
+        subset_totals = subset_test.weights.copy()
+        is_core_in_subset = is_core[rows]
+        for _ in _count_arcs(subset, subset_test, subset_totals, is_core_in_subset, run):
             pass
-        is_core[rows] = is_own_core
+        is_core[rows] = is_core_in_subset
+    # `lists` gives whole neighbourhoods, which include the row itself. So these totals start at 0.
     totals = np.zeros(len(is_core), np.intp)
     for pairs in lists(neighborhoods, np.flatnonzero(~is_core), run):
         core.add(totals, is_core, pairs.p, pairs.q)
@@ -139,7 +154,7 @@ def _additive_cores_by_subsets(
 
 
 class CoresFirst(Answers):
-    """Finds the cores, and leaves the other two questions to the answers for known cores."""
+    """Finds the cores with `find_cores`. The index, or else `_FromCores`, then finds the rest."""
 
     def __init__(self, neighborhoods: Neighborhoods, core: Cores, run: Run) -> None:
         self._neighborhoods = neighborhoods
@@ -147,9 +162,10 @@ class CoresFirst(Answers):
         self._run = run
 
     def cores(self) -> Mask:
+        # A `Gated` without a test stands for cores that are known already.
         known = Gated(find_cores(self._neighborhoods, self._core, self._run))
-        own = self._neighborhoods.answers(known, self._run)
-        self._rest = own or _FromCores(self._neighborhoods, known, self._run)
+        by_index = self._neighborhoods.answers(known, self._run)
+        self._rest = by_index or _FromCores(self._neighborhoods, known, self._run)
         return self._rest.cores()
 
     def links(self, is_core: Mask) -> Rows:
@@ -166,6 +182,7 @@ class _FromCores(Textbook):
     """Where the cores are few, only they search, as in DBSCAN++ (Jang and Jiang 2019)."""
 
     _touching: PairBuffer | None = None
+    """Each border object `p` with each core `q` next to it, if `links` has searched from cores."""
 
     def links(self, is_core: Mask) -> Rows:
         cores = np.flatnonzero(is_core)

@@ -17,8 +17,9 @@ class KernelDensity(Cores):
     """A neighbour at the distance d adds its weight times `exp(-d**2 / (2 * bandwidth**2))`.
 
     A row is a core if these terms add up to `total`. A sum of floats depends on its order, so the
-    caller supplies `enough`: given an array of terms, it returns a core test that sums them
-    exactly.
+    caller supplies `enough`: given an array of terms, it returns a core test that sums them exactly
+    and compares the sum with `total`. So `test` never reads the attribute `total`, which is there
+    for the indexes.
     """
 
     threads = needs_distances = True
@@ -30,6 +31,7 @@ class KernelDensity(Cores):
         self.bandwidth = bandwidth
         self.weights = weights
         self._enough = enough
+        # Without negative weights, neither more neighbours nor nearer ones can lower the density.
         self.monotone = self.is_aggregate = bool(weights.min(initial=0) >= 0)
 
     def test(self, block: Block) -> Mask:
@@ -42,16 +44,19 @@ class KernelDensity(Cores):
         return enough.test(Block(block.rows, block.indptr, np.arange(len(terms))))
 
     def counting(self, counted: Mask) -> Cores:
+        """The same test, in which only the `counted` rows add to a density."""
         return KernelDensity(self.total, self.bandwidth, self.weights * counted, self._enough)
 
     def merged(self, sets: Rows, n: int) -> Cores | None:
+        """The same test over n sets of duplicates, or None. `sets[row]` is the set of each row."""
         exact = super().merged(sets, n)
         if exact is None:
             return None
-        totals = np.bincount(sets, self.weights, n).astype(np.float64)
-        return _MergedDensity(self, totals, exact)
+        set_weights = np.bincount(sets, self.weights, n).astype(np.float64)
+        return _MergedDensity(self, set_weights, exact)
 
     def take(self, rows: Rows) -> Cores:
+        """The same test among these rows alone, numbered from 0."""
         return KernelDensity(self.total, self.bandwidth, self.weights[rows], self._enough)
 
 

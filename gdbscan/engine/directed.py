@@ -43,6 +43,9 @@ class Directed(Textbook):
     The pass that links the cores also keeps their pairs with border objects. If those outgrow the
     memory budget, the cores are searched again. Given the `border` rule, one such search is enough,
     since only the best pair so far of each border object need be kept.
+
+    `Textbook` supplies `rows` (all row numbers), `clusters` (the union-find of the cores) and
+    `pairs`.
     """
 
     def __init__(
@@ -51,8 +54,9 @@ class Directed(Textbook):
         neighborhoods.prepare()
         super().__init__(neighborhoods, core, run)
         self._border = border
-        self._capacity = max(budget(len(self.rows)), len(self.rows))
-        self._kept = PairBuffer(budget(len(self.rows)))
+        self._capacity = max(budget(len(self.rows)), len(self.rows))  # In pairs.
+        self._kept = PairBuffer(budget(len(self.rows)))  # From a core `p` to a border object `q`.
+        # For each border object, the number of cores that have it as a neighbour.
         self._cores_touched = np.zeros(len(self.rows), np.intp)
 
     def cores(self) -> Mask:
@@ -70,7 +74,8 @@ class Directed(Textbook):
         if not self._kept.overflowed:
             yield self._from_borders(self._kept.concatenated())
             return
-        # A block must have all the cores of its border objects, so each takes a pass of its own.
+        # A block must have all the cores of its border objects. So the objects are split into
+        # batches that fit in memory, and the cores are searched again for each batch.
         borders = np.flatnonzero(self._cores_touched)
         for batch in batches(self._cores_touched[borders], self._capacity):
             is_asked = np.zeros(len(self.rows), bool)
@@ -78,6 +83,7 @@ class Directed(Textbook):
             yield Pairs.concatenate(self._touching(is_core, is_asked))
 
     def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
+        """As `borders`, but it may leave out the pairs that cannot win under the border rule."""
         border = self._border
         if border is None or not self._kept.overflowed:
             return self.borders(is_core)

@@ -51,12 +51,13 @@ class Duplicates(NamedTuple):
     def if_many(cls, objects: _Comparable) -> "Duplicates | None":
         """All sets of duplicates, or None if they are too few to repay the search for them.
 
-        They repay it if a sample suggests that there are more pairs of duplicates than rows.
+        They repay it if a sample suggests that a row has one duplicate or more, on average.
         """
         first = objects.twins(sample(objects.n, math.isqrt(_SAMPLED_PAIRS * objects.n)))
         if first is None:
             return None
         sizes = np.bincount(first)
+        # This counts each pair twice, so the test asks for half of `_SAMPLED_PAIRS` pairs.
         ordered_pairs = sizes @ (sizes - 1)
         if ordered_pairs < _SAMPLED_PAIRS:
             return None
@@ -103,6 +104,7 @@ class CollapsedAnswers(Answers):
         for pairs in blocks:
             pairs = self._with_core_rows(pairs, rows_by_set)
             pairs_by_set = Groups(pairs.p, len(rows_by_set))
+            # Each row of a border set gets a copy of that set's pairs.
             borders = rows_by_set.members(np.flatnonzero(pairs_by_set.sizes))
             sizes = pairs_by_set.sizes[self._sets[borders]]
             for batch in batches(sizes):

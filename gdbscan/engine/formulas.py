@@ -2,6 +2,9 @@
 
 They are classes of the engine so that it can take them apart, and decide each operand in the
 quickest way. `engine/cores_first.py` does that.
+
+The methods after `test` are those of `Cores`, and each passes on to the operands. `counting`
+ignores some neighbours, `merged` tests sets of duplicates, and `take` tests a subset of the rows.
 """
 
 import numpy as np

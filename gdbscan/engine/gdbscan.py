@@ -61,6 +61,7 @@ def answer(answers: Answers, border: Border | None, run: Run) -> tuple[Rows, Mas
 
     with run.step("borders"):  # (3) Which cluster does each other object join?
         if border is not None and is_core.any():
+            # `deciding_borders` is quicker, but may give one core for all those of one cluster.
             ask = answers.borders if border.every_core else answers.deciding_borders
             border.assign_all(ask(is_core), labels, run)
 
@@ -74,7 +75,7 @@ def number_clusters(components: Rows, is_core: Mask, run: Run | None = None) -> 
     """
     n = len(is_core)
     run = run or Run(n_jobs=1)
-    first = np.full(n, n)
+    first = np.full(n, n)  # The lowest core that has been seen in each component.
     labels = np.empty(n, np.intp)
 
     def earliest_cores(part: slice) -> Rows:
@@ -89,7 +90,7 @@ def number_clusters(components: Rows, is_core: Mask, run: Run | None = None) -> 
     # Threads may undo each other's writes to `first`, so one more call settles their candidates.
     candidates = np.concatenate(run.map_slices(earliest_cores, n))
     first_cores = earliest(first, components[candidates], candidates)
-    number = np.empty(n, np.intp)
+    number = np.empty(n, np.intp)  # The label of each component.
     number[components[first_cores]] = np.arange(len(first_cores))
     run.map_slices(label, n)
     return labels
@@ -120,6 +121,7 @@ def best_answers(
 def _direct_answers(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Answers:
     """The quickest `Answers` for a symmetric relation. The cases go from special to general."""
     neighborhoods.prepare()
+    # `neighborhoods.answers` is the index's own method for a core test, or None if it has none.
     if isinstance(core, Additive):
         return neighborhoods.answers(core, run) or OnePass(neighborhoods, core, run)
 
@@ -132,8 +134,8 @@ def _direct_answers(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Answ
     if core.monotone and neighborhoods.answers(Gated(allowed), run):
         return CoresFirst(neighborhoods, core, run)
 
-    if own := neighborhoods.answers(core, run):
-        return own
+    if by_index := neighborhoods.answers(core, run):
+        return by_index
     if isinstance(test, Additive):
         return OnePass(neighborhoods, test, run, allowed)
 

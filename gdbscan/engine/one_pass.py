@@ -26,7 +26,11 @@ from gdbscan.runtime.run import Run
 
 
 class OnePass(Textbook):
-    """The answers for an additive test. With `allowed`, no other row is a core."""
+    """The answers for an additive test. With `allowed`, no other row is a core.
+
+    `Textbook` supplies `rows` (all row numbers), `clusters` (the union-find of the cores) and
+    `map_pairs` (the pass itself).
+    """
 
     core: Additive
     _kept: PairBuffer
@@ -38,6 +42,7 @@ class OnePass(Textbook):
         self._allowed = allowed
 
     def cores(self) -> Mask:
+        # The pass pairs no row with itself, so each total starts at the row's own weight.
         totals = self.core.weights.copy()
         is_core = totals >= self.core.threshold
         if self._allowed is not None:
@@ -47,6 +52,7 @@ class OnePass(Textbook):
         def link_again(blocks: list[Pairs]) -> list[Pairs]:
             return self._map(lambda pairs: self._link(pairs, is_core), blocks)
 
+        # A full buffer calls `link_again`, which drops the pairs whose rows have become cores.
         self._kept = PairBuffer(budget(len(self.rows)), compact=link_again)
         if not self.core.is_out_of_reach:
             for unlinked in self.count_and_link(totals, is_core):
@@ -77,11 +83,13 @@ class OnePass(Textbook):
         return iter([Pairs.concatenate(self._touching(is_core))])
 
     def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
+        """As `borders`, but an object next to only one cluster may get just one of its cores."""
         if self._kept.overflowed or is_small(len(self.rows)):
             return self.borders(is_core)
         return deciding(self._touching(is_core), self._roots, self.run)
 
     def unlinked(self) -> list[Pairs] | None:
+        """After `links`: the pairs that are not both cores, or None if not all were kept."""
         if self.core.is_out_of_reach or self._kept.overflowed:
             return None
         return self._kept.blocks

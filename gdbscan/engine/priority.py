@@ -101,6 +101,7 @@ def _seeds_if_symmetric(
 
 def in_seed_order(cores: Rows, priority: Array, rank: Callable[[Rows], Rows]) -> Rows:
     """These ascending rows by falling priority, and then by rank."""
+    # The sort is reversed as a whole, so the rank is negated to come out rising.
     return cores[np.lexsort((-rank(cores), priority[cores]))[::-1]]
 
 
@@ -152,7 +153,8 @@ class _Growth:
         is_paired[between_sets.q] = True
         alone = np.flatnonzero(self._is_core & ~is_paired)
         self.seed_of[alone] = alone
-        # Nor does a core that one of higher priority reaches, since it is taken before its turn.
+        # A core that one of higher priority reaches needs no place either, since it is taken before
+        # its turn.
         may_seed = self._is_core & is_paired[roots]
         may_seed[pairs.q[priority[pairs.p] > priority[pairs.q]]] = False
         self._grow(roots[in_seed_order(np.flatnonzero(may_seed), priority, rank)], between_sets)
@@ -177,7 +179,10 @@ class _Growth:
             seeds = seeds[self.seed_of[seeds] == _FREE]
 
     def _contract_around_sample(self) -> None:
-        """Contract around random cores, so that the pass skips pairs where it has not yet been."""
+        """Contract random cores with their neighbours, until one budget of pairs has been listed.
+
+        The pass over all pairs can then skip pairs even in the regions that it has not reached yet.
+        """
         cores = np.flatnonzero(self._is_core)
         left = budget(len(self._is_core))
         for pairs in lists(self._neighborhoods, cores[sample(len(cores), len(cores))], self._run):
@@ -189,7 +194,8 @@ class _Growth:
     def _contracted(self, pairs: Pairs) -> Pairs:
         """Join the cores of those pairs that hold both ways, and return the pairs between sets."""
         pairs = self._between_sets(pairs)
-        # One pair for each core joins most of what all would, and a test may be costly.
+        # Only the last pair into each core is tested the other way. That joins most of what all
+        # pairs would, and a test may be costly.
         last_pair = np.full(len(self._is_core), -1)
         last_pair[pairs.q] = np.arange(pairs.size)
         tried = pairs.where(last_pair[self._is_core & (last_pair >= 0)])

@@ -35,6 +35,7 @@ class Stored(Neighborhoods):
             yield every.where(by_row.members(rows[batch]))
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+        """One thread's share of the stored pairs. It skips none, whatever is `joined` already."""
         # A run of positions stands for the same fraction of the list as it is of the n rows.
         start = int(positions[0]) * self._pairs.size // self.n
         stop = (int(positions[-1]) + 1) * self._pairs.size // self.n

@@ -31,17 +31,18 @@ class DisjointSets:
     def __init__(self, n: int) -> None:
         self.parent = np.arange(n)
         self.size = np.ones(n, np.intp)
-        self._work_since_flat = 0
+        self._work_since_flat = 0  # In pairs, since `_hook` last flattened all rows.
 
     def link(self, p: Rows, q: Rows, is_core: Mask) -> Mask:
         """Join `p[i]` and `q[i]` wherever both are cores, and say where that was.
 
-        Several threads may call this at once, if `prefers_kernel` holds. It leaves `size` stale.
+        Several threads may call this at once if it takes the compiled loop, as it does once
+        `prefers_kernel` holds. It does not update `size`.
         """
         if prefers_kernel(len(self.parent)) or len(p) < _FEW_PAIRS:
             return _link(p, q, is_core, self.parent)
         linked = is_core[p] & is_core[q]
-        with doing_without():
+        with doing_without():  # This times the NumPy version, to tell when compiling would pay.
             self._hook(self.roots(p[linked]), self.roots(q[linked]))
         return linked
 
@@ -81,7 +82,10 @@ class DisjointSets:
             self._work_since_flat = 0
 
     def _flatten(self, rows: Rows) -> None:
-        """Point these rows at their roots. It is quick if they include their other ancestors."""
+        """Point these rows at their roots.
+
+        If their ancestors are among the rows too, each round halves the length of every path.
+        """
         while len(rows):
             parents = self.parent[rows]
             grandparents = self.parent[parents]
