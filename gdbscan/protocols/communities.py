@@ -1,4 +1,8 @@
-"""What `scan(graph, "auto")` asks of the neighbourhood that is registered as "structural"."""
+"""What `scan(graph, "auto")` asks of the neighbourhood that is registered as "structural".
+
+`scan` is the algorithm SCAN, which clusters the nodes of a graph by the neighbours that they share.
+With "auto" it is given no threshold of similarity, and calls `communities` instead.
+"""
 
 from abc import ABC, abstractmethod
 

@@ -55,7 +55,10 @@ class Answers(ABC):
         return None
 
     def widened(self, eps: float) -> "Answers | None":
-        """Answers for balls of a radius no smaller than any so far, if the same search serves."""
+        """The answers for balls of the radius eps, or None if this search cannot give them.
+
+        No earlier radius was larger than eps.
+        """
         return None
 
 
@@ -156,6 +159,7 @@ class _Merged(_Adapter):
             ends = block.indptr[batch.start : batch.stop + 1]
             entries = slice(ends[0], ends[-1])
             starts = indptr[batch.start : batch.stop + 1] - indptr[batch.start]
+            # `rows` keeps the numbers of the sets. That is safe, since an aggregate never reads it.
             part = Block(block.rows[batch], starts, self._sets.members(block.neighbors[entries]))
             if block.distances is not None:
                 part = part.with_distances(np.repeat(block.distances[entries], counts[entries]))

@@ -22,7 +22,7 @@ Joined = Callable[[Rows], Rows]
 
 
 class Neighborhoods(ABC):
-    """A neighbourhood predicate that is bound to the rows below `n`. Each row is in its own.
+    """A neighbourhood predicate, bound to the rows below `n`. Each row is its own neighbour.
 
     Only `neighbors` is required. `gdbscan.testing.check_neighborhood` tests the rest against it.
 
@@ -89,7 +89,7 @@ class Neighborhoods(ABC):
         return None
 
     def test(self, p: Rows, q: Rows) -> Mask:
-        """Whether `q[i]` is a neighbour of `p[i]`. Needs no `prepare`."""
+        """Whether `q[i]` is a neighbour of `p[i]`. The caller need not call `prepare` first."""
         self.prepare()
         asked = Pairs(p, q).keys()
         found = np.zeros(len(p), bool)

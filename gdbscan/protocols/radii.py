@@ -27,6 +27,6 @@ class AnyRadiusSearch(Search):
         """One thread's share of the pairs of different rows in which `q` is within `radii[p]`.
 
         The search keeps the rows in an order of its own, and `p` is each row at these `positions`
-        of that order. With `once`, `q` must come after `p` in it. A pair that is `joined` may be
-        left out.
+        of that order. With `once`, `q` must come after `p` in it. `joined` maps rows to their
+        clusters so far, and a pair within one cluster may be left out.
         """

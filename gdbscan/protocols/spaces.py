@@ -104,7 +104,10 @@ class Remote(Protocol):
     def map(
         self, method: str, size: int, arguments: Callable[[slice], tuple[Any, ...]]
     ) -> list[Any]:
-        """The method's results for consecutive slices of `size` items, with `arguments(slice)`."""
+        """Cut `size` items into slices, and call the named method with `arguments(slice)` for each.
+
+        The results come in the order of the slices.
+        """
 
     def cost(self, seconds: float) -> float:
         """The `Space.cost` of a call that takes this long in one process."""
@@ -114,7 +117,7 @@ class Workers(Protocol):
     """The executor that a call was given."""
 
     def remote(self, target: Any, threads: bool) -> Remote:
-        """Send `target` to the workers. With `threads`, several of a worker's may call it."""
+        """Send `target` to the workers. `threads` lets several threads call it at once."""
 
     def spread(self, space: "Space") -> "Space":
         """A space with the same distances, which the workers compute if that pays."""
@@ -247,7 +250,7 @@ class Space(ABC):
         return pairs.renumbered(both)
 
     def refine(self, candidates: Pairs, cutoff: float) -> Pairs:
-        """Pairs that the `lower_bound` has found, with this space's distances in place of its."""
+        """The pairs that the `lower_bound` has found, with true distances in place of bounds."""
         return candidates._replace(distance=self.distances(candidates.p, candidates.q, cutoff))
 
     def share(self, eps: float) -> float:
