@@ -1,1 +1,1 @@
-"""How work runs: threads, progress, the compiler, and the policy that picks a route."""
+"""How work runs: threads, progress, the compiler, and the choice between ways to one result."""

@@ -27,7 +27,11 @@ def fetch_and_add(array: Array, i: int, amount: int) -> int:
 
 @functools.cache
 def register() -> None:
-    """Teach numba the two operations."""
+    """Teach numba the two operations.
+
+    For each, `type_callable` gives the type of the result, and `lower_builtin` writes the LLVM
+    instruction.
+    """
     from numba import types
     from numba.extending import lower_builtin, type_callable
 
@@ -47,7 +51,7 @@ def register() -> None:
     @lower_builtin(compare_and_swap, types.Array, types.Integer, types.Integer, types.Integer)
     def swap(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         outcome = builder.cmpxchg(*operands(context, builder, signature, values), "seq_cst")
-        return builder.extract_value(outcome, 1)
+        return builder.extract_value(outcome, 1)  # The outcome is (old value, whether swapped).
 
     @type_callable(fetch_and_add)
     def add_type(_: Any) -> Any:

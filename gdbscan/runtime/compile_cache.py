@@ -34,13 +34,16 @@ class _Locator:
         os.makedirs(self.get_cache_path(), exist_ok=True)
 
     def get_disambiguator(self) -> str:
+        """The part of the file name that tells kernels of the same name apart."""
         return self._module
 
     def get_source_stamp(self) -> tuple[bytes, bytes]:
-        return hashlib.sha256(self._source.read_bytes()).digest(), package_state()[0]
+        return hashlib.sha256(self._source.read_bytes()).digest(), package_state().digest
 
 
 class _Serializer(CompileResultCacheImpl):
+    """numba's reader and writer of compiled code, with our locator in place of its own."""
+
     _locator_classes = (_Locator,)
 
 
@@ -51,8 +54,7 @@ class KernelCache(FunctionCache):
 
     def __init__(self, function: Any, imported_at: float) -> None:
         super().__init__(function)
-        _, changed_at = package_state()
-        if changed_at > imported_at:  # The code in memory is older than the files.
+        if package_state().changed_at > imported_at:  # The code in memory is older than the files.
             self.disable()
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _StampedFiles(self.cache_path, self._impl.filename_base, stamp)
@@ -67,7 +69,7 @@ class KernelCache(FunctionCache):
             return super().load_overload(signature, context)
         except Exception:  # Unpickling a damaged file can raise anything.
             with contextlib.suppress(OSError):
-                self.flush()
+                self.flush()  # This empties the kernel's index, so that it can be saved again.
             return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

@@ -34,7 +34,7 @@ _IMPORTED_AT = time.time()
 _unregistered: list[Callable[..., Any]] = []  # The helpers that numba has not been told of yet.
 _borrowing: set[Callable[..., Any]] = set()
 _starting = threading.RLock()  # It is held to set numba up, and to interpret a `tiered` loop.
-_held_for_fork: list[Any] = []
+_held_for_fork: list[Any] = []  # This has numba's compiler lock while a fork is under way.
 
 watchers: list[Callable[[], None]] = []
 """Each is called when a kernel is about to be compiled, because the disk cache lacks it."""
@@ -49,8 +49,9 @@ def jitable(function: F) -> F:
 def borrowing(function: F) -> F:
     """`jitable` for a hot function that makes no array, and so need not count references to any.
 
-    Where a function has loops, numba's counting stays in: an atomic step for each array and call.
-    A `kernel` may be borrowing too.
+    In a function with loops, numba does not optimize that counting away, and each call pays an
+    atomic step for each array. This decorator turns the counting off. It may be applied to a
+    `kernel` too.
     """
     _borrowing.add(function)
     return jitable(function)
@@ -105,7 +106,11 @@ def is_compiled(n: int) -> bool:
 
 @contextlib.contextmanager
 def doing_without() -> Iterator[None]:
-    """Time a kernel's twin in NumPy, so that `prefers_kernel` turns once twins have lost enough."""
+    """Time a kernel's twin in NumPy.
+
+    Once the twins have taken as long as the wait for the kernels would, `prefers_kernel` becomes
+    true.
+    """
     current = policy.current()
     started = current.clock()
     yield
@@ -155,7 +160,10 @@ def _interpret(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """A cached kernel's arrays have copies of NumPy's dtypes, on which `ufunc.at` is slow."""
+    """The same value, but an array gets NumPy's own dtype object.
+
+    The arrays that a cached kernel returns have copies of the dtypes, on which `ufunc.at` is slow.
+    """
     return value.view(value.dtype.type) if isinstance(value, np.ndarray) else value
 
 

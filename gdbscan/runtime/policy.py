@@ -1,5 +1,8 @@
 """The settings by which a run picks its route. None of them changes a result.
 
+A route is one of several ways to the same result: compiled code or NumPy, threads or none, keeping
+pairs in memory or searching for them again. A `key` names some compiled code, as in `warm_up.py`.
+
 Tests reach a route on small inputs by injecting a policy: `with using(pair_budget=...)`.
 """
 
@@ -101,10 +104,14 @@ def wait(key: Hashable, n: int, compiling: float = rates.COMPILE_INDEX) -> float
 
 
 def charge(keys: Sequence[Hashable], n: int, seconds: float) -> None:
-    """Record that a job on n rows has taken these seconds, for want of any of this code."""
+    """Record that a job on n rows took these seconds because it did without this compiled code.
+
+    The seconds are taken off the `wait` of each of the keys.
+    """
     warm_up = current().warm_up
     warm_up.charge_all(keys, seconds)
-    # One job that is not small is seldom the last, so the next takes what the cache holds.
+    # A job that is not small is seldom the last. So code that is in the disk cache is also credited
+    # with the start of the compiler, and the next job takes it.
     cached = [key for key in keys if not is_small(n) and warm_up.is_cached(key)]
     if cached:
         warm_up.charge_all(cached, rates.COMPILER_START)

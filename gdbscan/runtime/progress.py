@@ -67,6 +67,7 @@ class Progress:
         return time.perf_counter() - self._started >= QUIET_SECONDS()
 
     def _explain_wait(self) -> None:
+        """Say once why the run pauses. `jit` calls its `watchers` before it compiles a kernel."""
         with contextlib.suppress(ValueError):  # Another thread may have said it.
             jit.watchers.remove(self._explain_wait)
             say = print if self._bar is None else self._bar.write

@@ -1,7 +1,7 @@
 """Seconds for one operation of each kind, on one core.
 
-Every estimate of time is a count of operations times one of these. They decide only which route a
-run takes, never its result, so being right within a factor of two or three is enough.
+Every estimate of time is a count of operations times one of these. The estimates decide only which
+index or method a run uses, never its result, so being right within a factor of three is enough.
 """
 
 SIMD_LANE = 1e-11

@@ -144,14 +144,14 @@ class Run:
             yield from self._stream_remotely(produce, rows, threads)
             return
         chunks = _Chunks(produce, rows, _LEAST_SHARED_CHUNK if threads else 1, _CHUNK_SECONDS)
-        # A pass starts on the calling thread, so that a short one never starts another.
+        # A pass starts on the calling thread, so that a short pass never starts another thread.
         deadline = time.perf_counter() + ALONE_SECONDS()
         while chunks.left:
             if threads and time.perf_counter() > deadline and self.workers > 1:
                 break
             yield from self._on_this_thread(chunks)
         if chunks.left:
-            with blas_limit.single():  # Its own threads would only compete with these.
+            with blas_limit.single():  # The threads of BLAS would only compete with ours.
                 yield from self._on_threads(chunks, self.workers, share=2 * self.workers)
 
     def map(self, function: Callable[[T], U], items: Sequence[T], rows: int = 0) -> list[U]:
@@ -201,6 +201,7 @@ class Run:
     ) -> Iterator[T]:
         """`stream` for a producer that sends its work to an executor, and waits for it."""
         # A round trip is slow, so a pass starts with the size that the last of its kind found.
+        # Producers that are made from the same code are of one kind.
         kind = getattr(produce, "__code__", None)
         size = self._sizes.get(kind, 1 if threads else self.waiters)
         chunks = _Chunks(produce, rows, 1, _REMOTE_CHUNK_SECONDS, size)
@@ -218,7 +219,10 @@ class Run:
         self._finish(chunks, job)
 
     def _on_threads(self, chunks: "_Chunks[T]", workers: int, share: int) -> Iterator[T]:
-        """The results of all chunks that are left. None takes over `1 / share` of those rows."""
+        """The results of all chunks that are left, from so many threads.
+
+        A chunk takes at most about `1 / share` of the rows that are left when it starts.
+        """
         with self._pool(workers) as submit:
             running: dict[Future[list[T]], _ChunkTask[T]] = {}
             while running or chunks.left:
@@ -241,7 +245,8 @@ class Run:
     def _pool(self, workers: int) -> Iterator[Callable[[Callable[[], Any]], Future[Any]]]:
         """Gives a function that submits a task. Those not begun by the end are cancelled.
 
-        The passes of the calling thread share one pool. A pass within a task must not wait for it.
+        The passes of the calling thread share one pool. A pass that starts within a task gets a new
+        pool, since it must not wait for the threads of the pool that it runs on.
         """
         current = policy.current()
         pending: set[Future[Any]] = set()
@@ -265,7 +270,7 @@ class Run:
 
 
 def current_run() -> Run:
-    """The run of the call under way, for readers that are handed none. Else it has one thread."""
+    """The run of the call under way, or else a new run with one thread."""
     return _entered.get() or Run(n_jobs=1)
 
 

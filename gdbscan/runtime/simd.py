@@ -36,7 +36,7 @@ class ArrayArgument(NamedTuple):
 
 
 class Code:
-    """Writes the instructions of one operation. `ir` is llvmlite's builder, for all others."""
+    """Writes the instructions of one operation. For any other, use `ir`, llvmlite's builder."""
 
     def __init__(self, context: Any, builder: Any) -> None:
         from llvmlite import ir  # type: ignore[import-untyped]
@@ -70,6 +70,7 @@ class Code:
     def broadcast(self, value: Any) -> Any:
         """A vector with this number in every lane."""
         int32 = self._cgutils.int32_t
+        # A shuffle whose indices are all 0 copies lane 0 to every lane. `None` makes a zero vector.
         empty = self._llvm.VectorType(value.type, LANES)(None)
         first = self.ir.insert_element(empty, value, int32(0))
         return self.ir.shuffle_vector(first, empty, self._llvm.VectorType(int32, LANES)(None))
@@ -139,6 +140,8 @@ def operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
             arguments = (unpacked(code, *both) for both in zip(signature.args, values, strict=True))
             return write(code, *arguments) or context.get_dummy_value()
 
+        # numba calls `typed` with the types of the arguments, and then `generate` to write the
+        # code.
         def typed(_: Any, *kinds: Any) -> Any:
             widened = (types.intp if isinstance(kind, types.Integer) else kind for kind in kinds)
             return result(*widened), generate

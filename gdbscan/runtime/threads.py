@@ -39,7 +39,9 @@ def _usable_cores() -> int:
     openmp = os.environ.get("OMP_NUM_THREADS", "")
     if openmp.isdecimal() and int(openmp) > 0:
         limits.append(int(openmp))
-    # threadpoolctl limits every native pool. A variable that names one library speaks of it alone.
+    # A limit that the user set through threadpoolctl lowers every native pool, so the largest pool
+    # shows it. A pool sized by a variable such as MKL_NUM_THREADS is left out, since that variable
+    # is meant for one library alone.
     native = [
         pool["num_threads"]
         for pool in blas_limit.pools_as_found()
@@ -65,6 +67,7 @@ class _BlasLimit:
             return self._found if self._active_runs else list(_controller().info())
 
     def hold(self, threads: int) -> None:
+        """Limit BLAS until the matching `release`. While a limit is held, the first one stays."""
         with self._lock:
             if not self._active_runs:
                 self._found = _controller().info()
@@ -101,7 +104,10 @@ def _controller() -> Any:
 
 @functools.lru_cache(1)
 def _scan_libraries(modules_loaded: int) -> Any:
-    """The scan takes milliseconds, and only an import can change what it finds."""
+    """Find the native thread pools. `modules_loaded` serves only as the key of the cache.
+
+    The scan takes milliseconds, and only an import can change what it finds.
+    """
     import threadpoolctl
 
     return threadpoolctl.ThreadpoolController()

@@ -17,7 +17,7 @@ from collections.abc import Hashable, Iterable
 from gdbscan.runtime import cache_folders, rates
 
 JIT_IS_DISABLED = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
-"""Whether the user has turned the compiler off. Every input then takes the small ones' route."""
+"""Whether the user has turned the compiler off. Every input then counts as small."""
 
 _LOADING = 0.02  # To load kernels from the cache takes this share of the time to compile them.
 
@@ -38,7 +38,7 @@ class WarmUp:
         self._total_lost = 0.0
 
     def wait(self, key: Hashable, compiling: float = rates.COMPILE_INDEX) -> float:
-        """The seconds of waiting for this code that doing without it has not yet cost.
+        """The seconds that this code would wait to start, less those charged to it so far.
 
         `compiling` is how long it takes to compile, if the cache lacks it.
         """
