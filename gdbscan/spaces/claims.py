@@ -47,6 +47,7 @@ def check_triangles(
     base = to_a[rows == b][0]
     near, far = np.minimum(to_a, to_b), np.maximum(to_a, to_b)
     with np.errstate(over="ignore"):
+        # This compares the longest side of each triangle with the sum of the other two.
         broken = np.maximum(far, base) > (near + np.minimum(far, base)) * (1 + ROUNDING)
     if broken.any():
         i = broken.argmax()
@@ -72,6 +73,7 @@ def spot_check_triangles(space: Space) -> None:
     matrix = np.zeros((len(rows), len(rows)))
     matrix[p, q] = matrix[q, p] = space.distances(rows[p], rows[q])
     with np.errstate(over="ignore"):
+        # Entry (i, j) is the least of `matrix[i, k] + matrix[j, k]` over all k.
         shortest_detour = (matrix[:, None] + matrix).min(axis=2, initial=np.inf)
         broken = matrix > shortest_detour * (1 + ROUNDING)
     if broken.any():
@@ -86,6 +88,7 @@ def spot_check_cutoff(space: Space, pairs: Pairs, eps: float) -> None:
     """
     _check_cutoff(space, pairs, eps)
     for i, distance in enumerate(np.asarray(pairs.distance)[:_SAMPLE].tolist()):
+        # A fractional distance gets a margin for rounding. A whole one is tried exactly.
         cutoff = distance if distance.is_integer() else distance * (1 + ROUNDING)
         _check_cutoff(space, pairs.where(slice(i, i + 1)), cutoff)
 

@@ -132,9 +132,9 @@ class FunctionSpace(Space):
     Each pair is measured in one direction. Pairs within the radius are measured in the other too.
     """
 
-    tiles = False
-    opaque = True
-    is_pairwise = True
+    tiles = False  # A rectangle of pairs is no cheaper than its pairs one by one.
+    opaque = True  # Nothing is known of the function but what the user has declared.
+    is_pairwise = True  # A distance depends on its two objects alone.
 
     def __init__(self, metric: Metric, data: Data) -> None:
         super().__init__(data.n)
@@ -163,6 +163,7 @@ class FunctionSpace(Space):
 
     @property
     def cost(self) -> float:  # type: ignore[override]
+        """The seconds for one pair. The function is timed on a sample when this is first read."""
         findings = self._findings
         if findings.cost is None:
             is_fast = self.function.compiled or self.metric.batch
@@ -197,6 +198,7 @@ class FunctionSpace(Space):
         return distance
 
     def refine(self, candidates: Pairs, cutoff: float) -> Pairs:
+        """Measure the pairs that an index of the lower bound has found, without bounding again."""
         p, q, _ = candidates
         distance = np.zeros(len(p))
         asked = np.flatnonzero(p != q)
@@ -211,6 +213,8 @@ class FunctionSpace(Space):
         if self._has_bound or not self.function.compiled or policy.is_small(self.n):
             return super().within(rows, others, eps)
         # NumPy's passes over the pairs would take longer than a compiled function does.
+        # So a kernel lays them out. Only the columns that are also rows take the usual way, which
+        # never calls the function for a row and itself.
         is_asking = np.zeros(self.n, bool)
         is_asking[rows] = True
         square = super().within(rows, others[is_asking[others]], eps)
@@ -241,7 +245,11 @@ class FunctionSpace(Space):
         return space
 
     def twins(self, rows: Rows) -> Rows | None:
-        """Equal objects that the bound knows as duplicates, and that the function puts 0 apart."""
+        """For each row, the position of its first duplicate, or None if that is unknown.
+
+        Duplicates are equal objects that the lower bound reports as duplicates too, and that the
+        function puts 0 apart.
+        """
         bound = self.lower_bound
         under_bound = bound.twins(rows) if bound is not None and bound.can_extend else None
         if under_bound is None:
@@ -253,7 +261,7 @@ class FunctionSpace(Space):
             return first
         self.calls.value += len(copies)
         for some in np.array_split(copies, int(len(copies) * self.cost / _LONGEST_CALL) + 1):
-            # A read with an unread base may differ from its own copy.
+            # Equal objects need not be 0 apart. A DNA read with an unknown base is an example.
             apart = some[self._ask(own[first[some]], own[some], math.inf) != 0]
             first[apart] = apart
         return first
@@ -262,7 +270,8 @@ class FunctionSpace(Space):
         return self._data.show(self._rows[row])
 
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
-        # Another part has chosen these pairs, and the function may fail on any other.
+        # Another part of a predicate such as `a & b` has chosen these pairs. The function may fail
+        # on any other, so the spot check samples these.
         if not self._findings.are_pairs_checked:
             some = sample(len(p), _SPOT_CHECKS)
             self._spot_check_pairs(p[some], q[some], eps)
@@ -292,22 +301,23 @@ class FunctionSpace(Space):
         if not (self._to_themselves(sample(self._data.n, _SELF_CHECKS)) > NEARLY_ZERO).any():
             return
         a, b = self._rows[pairs.p], self._rows[pairs.q]
-        own = np.stack([self._to_themselves(a), self._to_themselves(b)])
+        to_self = np.stack([self._to_themselves(a), self._to_themselves(b)])
         distance = np.asarray(pairs.distance)
         # No similarity is infinite, or greater for two objects than for one and itself.
-        if not (np.isfinite(own).all() and (distance <= own.max(axis=0) * (1 + ROUNDING)).all()):
+        is_finite = np.isfinite(to_self).all()
+        if not (is_finite and (distance <= to_self.max(axis=0) * (1 + ROUNDING)).all()):
             return
-        is_closer = distance < own.min(axis=0) * (1 - ROUNDING)
+        is_closer = distance < to_self.min(axis=0) * (1 - ROUNDING)
         values = Data(self._data.boxed[np.append(a, b)].tolist()).hashables()
         differ = np.array([x != y for x, y in zip(values[: len(a)], values[len(a) :], strict=True)])
-        equals_own = (distance == own).all(axis=0)
-        if (differ & equals_own).mean() > 0.5:
+        equals_to_self = (distance == to_self).all(axis=0)
+        if (differ & equals_to_self).mean() > 0.5:
             return  # Most pairs give one value, which must be the default of a look-up table.
         others = self._to_themselves(sample(self._data.n, _SPOT_CHECKS))
-        if is_closer.any() or ((own > 0).all() and (others > 0).all()):
+        if is_closer.any() or ((to_self > 0).all() and (others > 0).all()):
             i = is_closer.argmax()
             raise ValueError(
-                f"The metric looks like a similarity: it gives {own[0, i]} for "
+                f"The metric looks like a similarity: it gives {to_self[0, i]} for "
                 + self._data.show(a[i])
                 + f" and itself, and {distance[i]} for "
                 + self._show(a[i], b[i])
@@ -418,7 +428,7 @@ class FunctionSpace(Space):
         return np.concatenate(self._remote.map("_bounds", len(a), lambda at: (a[at], b[at])))
 
     def _counted(self, a: Rows, b: Rows, cutoff: float) -> tuple[Floats, int]:
-        """`call`, and the further calls that it counts itself, for a caller elsewhere."""
+        """Runs on a worker: `call`, and how many further calls that added to the counter there."""
         space = copy.copy(self)
         space.calls = CallCounter()
         return space.call(a, b, cutoff), space.calls.value
@@ -436,7 +446,8 @@ class FunctionSpace(Space):
         """The seconds for one call, and the number of calls made to learn that.
 
         The samples grow, since the first may wait for the compiler, and small ones are mostly
-        overhead. The last counts, or a large one before it if the last was interrupted.
+        overhead. So the last sample counts, except that among large samples the quickest does,
+        in case one was interrupted.
         """
         clock = policy.current().clock
         done = 0
@@ -451,7 +462,11 @@ class FunctionSpace(Space):
         return seconds, done
 
     def _spot_check_bound(self, a: Rows, b: Rows, bounds: Floats, cutoff: float) -> None:
-        """Measure a few of the pairs that the bound only just ruled out: a random pair is far."""
+        """Check the lower bound on the one of these pairs that it came closest to accepting.
+
+        A random pair would be too far apart to show a wrong bound. This stops after `_SPOT_CHECKS`
+        calls.
+        """
         if len(a) and self._findings.bounds_checked < _SPOT_CHECKS:
             self._findings.bounds_checked += 1
             i = [bounds.argmin()]

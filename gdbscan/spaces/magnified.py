@@ -9,6 +9,8 @@ import numpy as np
 from gdbscan.arrays import Floats, Rows
 from gdbscan.protocols.spaces import Space
 
+# Distances are tiny if all are below `_TINY`. `_FACTOR` lifts even the least float, 2**-1074, out
+# of the subnormal range.
 _FACTOR = 2.0**100
 _TINY = 2.0**-900
 

@@ -49,7 +49,10 @@ class Precomputed(Measure):
         return SparseSpace(matrix) if is_sparse(matrix) else DenseSpace(matrix)
 
     def read_leniently(self, data: Data) -> Data | None:
-        """Keep the least value of each entry that is stored several times, as old files assume."""
+        """For `load`: the matrix as an earlier release read it, which `bind` would now refuse.
+
+        Of an entry that a sparse matrix stores several times, the least value is kept.
+        """
         if not is_sparse(data.values):
             return None
         from scipy.sparse import coo_array
@@ -70,13 +73,14 @@ class DenseSpace(_MatrixSpace):
     """A dense matrix. Where rounding makes the two directions differ, the smaller counts."""
 
     cost = 3 * rates.OPERATION  # An entry is gathered, compared and listed.
-    opaque = True
+    opaque = True  # Nothing is known of the distances, such as the triangle inequality.
 
     def __init__(self, matrix: Array) -> None:
         super().__init__(len(matrix))
         self._matrix = matrix
         self._rows = np.arange(self.n)  # A subset keeps the whole matrix, and these rows of it.
         self._is_whole = True
+        # The slack comes from whole rows, with about `_SAMPLE` entries in all.
         self._slack = _slack(matrix[sample(self.n, _SAMPLE // (self.n + 1) + 1)])
         for top in range(0, self.n, _TILE_SIDE):
             for left in range(top, self.n, _TILE_SIDE):
@@ -147,7 +151,8 @@ class SparseSpace(_MatrixSpace):
         p, q, distance = self.entries.where(ranges(starts, stops - starts))
         order = np.argsort(rows)
         # A q that is not among the rows gets some other row's position, and is dropped below.
-        new_p, new_q = order[rows.searchsorted([p, q], sorter=order) % max(len(rows), 1)]
+        sorted_positions = rows.searchsorted([p, q], sorter=order) % max(len(rows), 1)
+        new_p, new_q = order[sorted_positions]
         self._set(Pairs(new_p, new_q, distance).where(rows[new_q] == q))
 
     def _set(self, pairs: Pairs) -> None:
