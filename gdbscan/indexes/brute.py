@@ -58,10 +58,10 @@ def _pair_cost(space: Space, k: int) -> float:
 class Brute(Index):
     """The index "brute". It builds nothing, and needs no claim about the metric."""
 
-    building = 0
-    exhaustive = True
-    suits_any_radius = True
-    suits_trial = True
+    building = 0  # No share of `cost` goes into `build`.
+    exhaustive = True  # It compares every pair, however small the radius.
+    suits_any_radius = True  # A search that was built for a wide radius serves a narrow one.
+    suits_trial = True  # Its time for a few rows predicts that of a whole run.
 
     def cost(self, space: Space, need: Need) -> float:
         stages = rates.SETUP / 2 if need.k and space.tiles else 0
@@ -89,6 +89,10 @@ class BruteSearch(Search):
             yield Pairs.concatenate(self._tiles(rows[top : top + height], self._all, eps))
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        """One thread's share of all pairs within eps.
+
+        `joined` maps rows to their clusters so far. A pair within one cluster may be skipped.
+        """
         # Each row meets the later ones. In dense data the first few then make cores of the rest,
         # and link them, so that most other pairs are skipped.
         height = self._height
@@ -96,7 +100,8 @@ class BruteSearch(Search):
             rows = positions[top : top + height]
             others = self._all[rows[0] + 1 :]
             components = joined(rows)
-            if height > 1 and not self.space.tiles:  # No pair may be measured both ways.
+            # Without tiles each pair is costly, so those among `rows` are measured one way only.
+            if height > 1 and not self.space.tiles:
                 i, j = np.triu_indices(len(rows), 1)
                 apart = components[i] != components[j]
                 yield self.space.close(rows[i[apart]], rows[j[apart]], eps)
@@ -117,6 +122,8 @@ class BruteSearch(Search):
             yield self._nearest_in_stages(np.sort(rows[top : top + height]), k, eps)
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        """One round of Borůvka's algorithm: the lightest edges from these rows to other trees."""
+
         def search(chunk: Rows) -> Iterator[Pairs]:
             for some in np.array_split(chunk, len(chunk) // TILE_HEIGHT + 1):
                 yield from self._edges_in_stages(some, forest)

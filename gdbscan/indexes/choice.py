@@ -43,6 +43,7 @@ class Choice(NamedTuple):
 
     name: str
     plan: Index
+    """The index's parameters, from which `search` is built."""
     cost: float
     """Its estimate in seconds."""
     reason: str
@@ -63,11 +64,12 @@ class Choice(NamedTuple):
         work = self.cost - self.wait
         if not self.plan.building:
             return work
+        # `plan.building` is a share of the index's own estimate, which `asking` has since scaled.
         share_of_building = self.plan.building / _relative_work(self.plan, self.asking)
         return work * (1 - share_of_building)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        """The search of `built`."""
+        """Build this choice or a quicker rival, and return only its search."""
         search = self.built(space, need, run).search
         assert search is not None
         return search
@@ -114,8 +116,8 @@ class Choice(NamedTuple):
         warm_up = policy.current().warm_up
         for rival in self.rivals:
             building = rival.cost - rival.query_cost + rates.SETUP + space.n * _PREPARE_A_ROW
-            chance = least / rival.cost if rival.cost > least else 1  # That it is the quicker.
-            at_stake = least / run.workers  # The run has all cores, and its trial one.
+            chance = least / rival.cost if rival.cost > least else 1  # The rival's chance to win.
+            at_stake = least / run.workers  # The trial ran on one core, but the run has all.
             if chance < 1 / _MAX_ERROR or building > TRIAL_BUILDING() * at_stake * chance:
                 continue
             key = rival.plan.warm_up_key(need)
@@ -140,7 +142,7 @@ class Choice(NamedTuple):
             run.at_end(lambda: policy.charge(keys, space.n, seconds * _passes(need)))
 
     def is_outdated(self, space: Space, need: Need) -> bool:
-        """Whether an index that was passed over for its wait has none by now."""
+        """Whether an index that was passed over for its wait could now start without one."""
         return any(not index.startup(space, need) for index in self.waiting)
 
 
@@ -163,13 +165,13 @@ def choose_index(
         if space.lower_bound is None:
             return _cheapest(entries, space, need, asking)
         # The space's own scan would only repeat the scan of its bound.
-        own = [
+        of_space = [
             entry._replace(name=f"{entry.name} without the bound")
             for entry in entries
             if not entry.value.exhaustive
         ]
         of_bound = [entry._replace(value=Refining(entry.value)) for entry in entries]
-        return _cheapest(of_bound + own, space, need, asking)
+        return _cheapest(of_bound + of_space, space, need, asking)
     name = option if isinstance(option, str) else type(option).__name__
     index = registry.lookup("index", option) if isinstance(option, str) else option
     if not isinstance(index, Index):

@@ -37,6 +37,7 @@ def first_guess(core: Cores, n: int) -> int:
     """How many neighbours to ask for at first. It is enough for most rows."""
     if not isinstance(core, Additive) or not core.weights.any():
         return min(_FIRST_K, n)
+    # A neighbour is assumed to weigh half the mean, or the least weight if that is more.
     enough = core.threshold / max(core.weights.min(), core.weights.mean() / 2)
     return min(max(math.ceil(enough), 1), n)
 
@@ -60,9 +61,9 @@ def core_distances(
 ) -> Floats:
     """Each row's core distance. `witness` sees its ball of that radius, whole and once.
 
-    A row that never becomes a core has infinity, and its ball is the widest. Without `ties`, a ball
-    may lack rows at its very edge, which only a sum of weights can do without.
-    Without `every_ball`, the rows that are known to be no cores at any radius do not search.
+    A row that never becomes a core has infinity, and its ball is that of the largest radius. If
+    `ties` is False, a ball may lack rows at its very edge. That is allowed only if `core` is a sum
+    of weights. If `every_ball` is False, the rows that can be no cores at any radius do not search.
     """
     n, k = searches.space.n, searches.need.k
     rows = np.arange(n) if every_ball else np.flatnonzero(ungated(core, n)[0])
@@ -116,7 +117,9 @@ def weighted_radii(lists: Pairs, weights: Array, threshold: float) -> Floats:
         return np.empty(0)
     starts = run_starts(lists.p)
     weights = weights[lists.q]
-    totals = np.cumsum(weights)  # Integers may wrap, but not before their own list has enough.
+    # One running sum serves all lists, and the sum before each list is then subtracted. That undoes
+    # any overflow of integers, unless a list overflows by itself, after it has weighed enough.
+    totals = np.cumsum(weights)
     totals -= np.repeat(totals[starts] - weights[starts], np.diff(starts, append=lists.size))
     reaching = np.where(totals >= threshold, np.asarray(lists.distance), np.inf)
     return np.minimum.reduceat(reaching, starts)
@@ -129,6 +132,7 @@ def _bisected_radii(lists: Pairs, core: Cores) -> Floats:
     stops = np.append(starts, lists.size)[1:]
     # A step is a run of pairs at one distance. Step i is `steps[i] : steps[i + 1]`.
     steps = np.union1d(run_starts(distance), np.append(starts, lists.size))
+    # For each list, the first step whose ball passes is sought from `low` up to `high`.
     past_last = steps.searchsorted(stops)
     low = steps.searchsorted(starts)
     high = past_last.copy()

@@ -67,7 +67,7 @@ class ExpandingSearch:
         return _ABOUT_EQUAL * self._listing_cost > Brute().cost(self.space, Need(self.need.eps))
 
     def nearest(self, rows: Rows, k: int, ties: bool = True) -> Iterator[Pairs]:
-        """`Search.nearest`, or `any_nearest` if not `ties`. Each row comes in one block."""
+        """Each row's k nearest, in one block. With `ties`, all that tie with the k-th come too."""
         eps = -math.inf
         while len(rows) and eps < self.need.eps:
             search, eps = self.step(rows, eps, functools.partial(_kth_distance, k=k))
@@ -93,7 +93,8 @@ class ExpandingSearch:
     ) -> tuple[Search, float]:
         """The next search for these unsettled rows, and its radius, which is more than `above`.
 
-        `lists` says that the widest search would be asked for whole balls.
+        `probe` gives the radius that settles a row. `lists` says that the widest search would be
+        asked for whole balls, and not for the k nearest.
         """
         share = len(rows) / self.space.n
         widest_cost = self._listing_cost if lists else self.last.cost
@@ -119,7 +120,8 @@ class ExpandingSearch:
         for eps in np.unique(np.quantile(radii, _QUANTILES, method="lower")).tolist():
             if above < eps < self.need.eps:
                 choice = choose_index(self._option, self.space, Need(eps), share)
-                # A metric index narrows its own radii, and has lost to `last` even so.
+                # An index that prunes by the triangle inequality narrows its radii by itself, so a
+                # step gains it little. It has lost to `last` at the largest radius already.
                 if choice.plan.needs_triangle and not self.last.plan.needs_triangle:
                     continue
                 step_cost = choice.cost + balls.within(eps).size * per_pair

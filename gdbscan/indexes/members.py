@@ -133,6 +133,7 @@ class MemberIndex:
         The new rows stay out of the index until the next call, so the copy may be dropped.
         """
         built = self._caught_up(run)
+        # `copy.copy` would go through `__getstate__`, which drops the index.
         grown = object.__new__(MemberIndex)
         vars(grown).update(vars(self))
         grown.members = space
@@ -191,6 +192,7 @@ class MemberIndex:
     def _balls(
         self, built: _Built, scan: Callable[[Rows, Rows, float], Pairs], rows: Rows
     ) -> Iterator[Pairs]:
+        """The balls of these rows: from the index, and by `scan` among the unindexed members."""
         search, space, eps = built.search, self.members, self.need.eps
         if search.space is not space:  # The index cannot answer for rows that it does not hold.
             for some, others in self._tiles(rows[rows >= search.n], 0):

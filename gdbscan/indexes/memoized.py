@@ -30,7 +30,7 @@ _UNKNOWN = -1.0
 def memoized_searches(space: Space, need: Need, option: str | Index, run: Run) -> ExpandingSearch:
     """The searches of a hierarchy, over a memo of the space if that saves time."""
     searches = ExpandingSearch(space, need, option, run)
-    is_cheap_to_measure = space.tiles
+    is_cheap_to_measure = space.tiles  # Such a space measures whole rectangles of pairs at once.
     fits_in_memory = space.n**2 <= 2 * budget(space.n)
     if is_cheap_to_measure or not fits_in_memory:
         return searches
@@ -59,8 +59,8 @@ class DistanceMemo(Space):
         self.cost = space.cost
         self._source = space
         self._rows = np.arange(space.n)  # The source's row for each of this space.
-        self._known = np.full(space.n**2, _UNKNOWN)
-        self._dense: DenseSpace | None = None
+        self._known = np.full(space.n**2, _UNKNOWN)  # The matrix, flattened.
+        self._dense: DenseSpace | None = None  # `fill` sets this.
 
     def fill(self, eps: float, run: Run) -> None:
         """Measure all pairs now, exactly up to eps. The memo is then a precomputed matrix."""
@@ -102,6 +102,7 @@ class DistanceMemo(Space):
             self._dense = self._dense.take(rows)
 
     def view(self, kind: type[V]) -> V | None:
+        """Once it is filled, the memo shows itself as a `DenseSpace`, so that "matrix" serves."""
         return super().view(kind) if self._dense is None else self._dense.view(kind)
 
     def show(self, row: int) -> str:
@@ -112,4 +113,5 @@ class DistanceMemo(Space):
             self._source.spot_check(eps)
 
     def confirm(self, pairs: Pairs, eps: float) -> None:
+        """Let the source test the pairs that a search has accepted for symmetry."""
         self._source.confirm(pairs.renumbered(self._rows), eps)

@@ -84,6 +84,13 @@ class _MatrixSearch(BruteSearch):
             yield self._close(some, strip, kth.clip(0, eps)).nearest(k)
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        """One round of Borůvka's algorithm: the lightest edges from these rows to other trees.
+
+        An edge weighs the largest of its distance and its two core distances. Each row's lightest
+        entry first lowers `forest.bounds` for its tree, and only entries near that bound are
+        measured.
+        """
+
         def search(chunk: Rows) -> Iterator[Pairs]:
             for some, strip in self._strips(chunk):
                 weights = np.maximum(strip, forest.core)

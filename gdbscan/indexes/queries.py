@@ -8,6 +8,8 @@ objects in batches, and do not know how many will come. A batch takes the cheape
   much as building does, which is the break-even rule for ski rental.
 - An index over the members and the batch together, for that batch alone. A large one may repay an
   index that takes no new objects.
+
+An `extended` space is the members' space with the new objects as further rows.
 """
 
 import functools
@@ -30,7 +32,9 @@ from gdbscan.runtime.run import Run
 CHOOSING = policy.Tunable(3 * rates.SETUP)
 """Searches that take fewer seconds than this do not repay even the choice of an index."""
 
-_WORTH_A_TRIAL = 200 * rates.SETUP  # A trial is sized as if every member asked.
+# A trial times rival indexes, and is sized as if every member asked. A batch that takes fewer
+# seconds than this gets none.
+_WORTH_A_TRIAL = 200 * rates.SETUP
 _WORTH_A_SECOND_CHOICE = 10  # The joint choice is made again for each batch, so it must save more.
 _READ_A_MEMBER = 3 * rates.PAIR  # A choice for the members and a batch together reads all of them.
 
@@ -57,7 +61,7 @@ class QueryIndex:
         self.need = need
         self.index = index
         self._wider = wider
-        self._kept: Choice | None = None
+        self._kept: Choice | None = None  # The index of the second route, once it is built.
         self._spent = 0.0  # The seconds that all batches would have taken by the first route.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -76,12 +80,14 @@ class QueryIndex:
         if self._kept and self._kept.is_outdated(self.members, self.need):
             self._kept = None
             del self._choice
+        # The first route: `search` is None if only a scan can serve.
         choice = self._kept or (self._wider.built_choice if self._wider else None)
         search = _extended(choice, space)
         seconds = self._query_cost(choice, space) if choice and search else self.scan_cost(space)
         self._spent += seconds
         if self._kept:
             self._kept.charge_waiting(space, self.need, seconds, run)
+        # `better` is the second route, and `joint` the third.
         if self.index == "auto" or not search:
             if better := self._worth_keeping():
                 building = 0 if better.search else better.cost - better.query_cost
@@ -115,6 +121,8 @@ class QueryIndex:
 
     def _query_cost(self, choice: Choice, space: Space) -> float:
         """Seconds for the new rows, by an index that was chosen for all members."""
+        # `asking` is the share of the members for which `choice` was priced. Listing all pairs
+        # costs as much as the balls of half of them.
         asking = 0.5 if choice.asking is None else choice.asking
         return choice.query_cost * (space.n / self.members.n - 1) / asking
 

@@ -32,7 +32,10 @@ _BATCHES = 200  # The forest is brought up to date this often while they are mea
 
 @dataclass(frozen=True)
 class Refining(Index):
-    """Another index, built over the `lower_bound` of the space that it serves."""
+    """Another index, built over the `lower_bound` of the space that it serves.
+
+    The four properties are attributes of `Index`, and are simply those of the `inner` index.
+    """
 
     inner: Index
 
@@ -107,10 +110,16 @@ class RefiningSearch(Search):
             yield self._nearest_among(candidates, k, eps, ties=True)
 
     def any_nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        """As `nearest`, but without the rows that only tie with the k-th."""
         for candidates in self._candidate_balls(rows, eps):
             yield self._nearest_among(candidates, k, eps, ties=False)
 
     def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
+        """Pairs that contain a minimum spanning forest, or None if the candidates are too many.
+
+        `core` has each row's core distance. With `ties`, the edges of every minimum forest are
+        kept.
+        """
         # Rows that are no cores have no edges, so they may pass for one component.
         is_core = core < np.inf
         joined = np.where(is_core, np.arange(self.n), is_core.argmin()).__getitem__
@@ -156,6 +165,8 @@ class RefiningSearch(Search):
                 continue
             order = np.argsort(block.p, kind="stable")
             starts = run_starts(block.p[order])
+            # Cut at the first ball that starts in each stretch of `area` pairs, so that none is
+            # split.
             cuts = starts[run_starts(starts // area)]
             yield from map(block.where, np.split(order, cuts[1:]))
 

@@ -22,7 +22,7 @@ MANY_ROWS = 2000
 _PLACES = (np.array([3, 4, 1, 6, 2, 5, 0, 7]) + 0.5) / 8
 _SHARE = 0.02  # The trial of one search may take this share of the job's time.
 _LONGEST = 100 * rates.SETUP  # A longer trial would tell no more.
-_LEEWAY = 2  # A search that is this much slower on one batch has lost. Later it takes less.
+_LEEWAY = 2  # After b batches, a search has lost if it takes 1 + _LEEWAY / b times the best time.
 _NEGLIGIBLE = 15 * rates.SETUP  # No rival could save enough of this time.
 _FEW_ROWS = 3  # In a batch of no more rows, the overhead of the call cannot be told from the work.
 _DENSE_DEGREE = 100  # With so many pairs for each row, a run skips most of them as joined already.
@@ -41,6 +41,7 @@ class Trial:
         self._need = need
         self._lists_pairs = asking is None and not need.k
         self._queries = n * (asking or 1)
+        # The trial takes this share of the queries, and so about this share of the time.
         share = min(_SHARE / workers, _LONGEST / max(expected, rates.SETUP))
         self._most_rows = share * min(self._queries, n)
         size = math.ceil(self._most_rows / len(_PLACES))
@@ -49,7 +50,10 @@ class Trial:
         self._batches = [np.arange(size) + int(place * (n - size)) for place in _PLACES]
 
     def seconds(self, search: Search, to_beat: float = math.inf) -> float:
-        """The time for all queries on one core, or infinity if a few rows cannot tell it."""
+        """The time for all queries on one core, or infinity if a few rows cannot tell it.
+
+        The trial stops early once the search is clearly slower than `to_beat` seconds.
+        """
         one_row = self._batches[0][:1]
         self._timed(search, one_row)  # This loads kernels, and builds what is lazy.
         # A whole run shares the overhead of a call among far more rows than a trial does.
@@ -58,6 +62,7 @@ class Trial:
         rows = found = 0
         for done, batch in enumerate(self._batches, 1):
             taken, size = self._timed(search, batch)
+            # The overhead is taken off, but no less than one row's share of the time is left.
             spent += max(taken - overhead, taken / len(batch))
             rows += len(batch)
             found += size

@@ -1,8 +1,8 @@
 """A balanced binary tree that halves rows again and again by a key, as a k-d tree does.
 
-`pivots.py` builds it, with each node's keys being the distances to one pivot. Halving by rank, and
-not at a value, keeps the tree balanced however many keys tie. A row's "position" is its index in
-`order`, and a "span" is a range of positions.
+The caller supplies each node's keys, such as the distances to one pivot or the values of one
+column. Halving by rank, and not at a value, keeps the tree balanced however many keys tie. A row's
+"position" is its index in `order`, and a "span" is a range of positions.
 
 Invariant: the rows of a node lie together in `order`, and the keys by which its parent was split
 lie between the node's `low` and `high`.
@@ -48,6 +48,7 @@ class Halves:
     """
 
     def __init__(self, n: int, leaf: int, split: Callable[[Rows, Rows, Rows], Floats]) -> None:
+        # This is the least depth at which `leaf * 2**depth` reaches n.
         self.depth = (max(n - 1, 0) // leaf).bit_length()
         self.order = np.random.default_rng(0).permutation(n)
         self._low = np.zeros(2 << self.depth)
@@ -81,6 +82,7 @@ class Halves:
             low, high = shell(key(queries, nodes), radii[queries])
             children = 2 * nodes[:, None] + (0, 1)
             keep = (self._low[children] <= high[:, None]) & (self._high[children] >= low[:, None])
+            # A child stops where the next node starts. It must have a position past `after`.
             keep &= self._start(children + 1, level) > after[queries, None] + 1
             queries = queries[np.nonzero(keep)[0]]
             nodes = children[keep]

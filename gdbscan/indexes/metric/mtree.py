@@ -38,7 +38,7 @@ _ENTRY = np.dtype([("row", np.intp), ("child", np.intp), ("radius", float), ("to
 class MTree(PivotTable):
     """The index "mtree"."""
 
-    overhead = 2.0
+    overhead = 2.0  # Its estimate of cost is this multiple of that of the plain table of pivots.
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         return MTreeSearch(space, need, run)
@@ -46,6 +46,9 @@ class MTree(PivotTable):
 
 class MTreeSearch(PivotSearch):
     """An M-tree in flat arrays. A deleted row may go on as a routing object.
+
+    `PivotSearch` supplies `pivots`, the table of each row's distances to a few rows (its
+    "coordinates"), and `singletons`, which has each member's own row, or NONE once it is deleted.
 
     Attributes
     ----------
@@ -73,6 +76,7 @@ class MTreeSearch(PivotSearch):
 
     @property
     def order(self) -> Rows:
+        """The members in the order of their slots. A *position* is an index into this."""
         row_in_slot, member_slots = self._layout
         return row_in_slot[member_slots]
 
@@ -95,6 +99,7 @@ class MTreeSearch(PivotSearch):
             # The stored distances rule out some entries with no call of the metric.
             low, high = shell(np.repeat(to_node, sizes), reach)
             keep = (low <= entries["to_parent"]) & (entries["to_parent"] <= high)
+            # A leaf whose slots all lie before the query's first slot is skipped whole.
             if level == 1:
                 keep &= (entries["child"] + 1) * _SLOTS > first_slot[queries]
             queries, nodes, reach = queries[keep], entries["child"][keep], reach[keep]
@@ -124,7 +129,7 @@ class MTreeSearch(PivotSearch):
     def insert(self, space: Space) -> None:
         new = np.arange(self.n, space.n)
         self.pivots.append(self.pivots.coordinates(space, new))
-        self._unindexed = self._unindexed[:0]
+        self._unindexed = self._unindexed[:0]  # No row is left outside the index.
         self.singletons = appended(self.singletons, new)
         self._leaf = appended(self._leaf, np.full(len(new), NONE))
         self.space = space
@@ -212,6 +217,8 @@ class MTreeSearch(PivotSearch):
             distance[tree.order] = measured(self.space, tree.order, np.repeat(routing, sizes), run)
             entries["to_parent"] = distance[entries["row"]]
             are_leaves = level == tree.depth
+            # Above the leaves, a node takes the entries of `2**_BULK_LEVELS` groups of the level
+            # below.
             cuts = starts if are_leaves else np.arange(len(starts)) * 2**_BULK_LEVELS
             nodes = [self._new_node(entries[a:b]) for a, b in itertools.pairwise(cuts)]
             radii = np.maximum.reduceat(distance[tree.order], starts[:-1])

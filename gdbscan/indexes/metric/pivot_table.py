@@ -6,7 +6,7 @@ to the pivots. `pivots.py` chooses them and holds the table. A query has three s
 1. A tree finds "spans": ranges of rows, in the tree's order, that may hold neighbours.
 2. The table rules out most of those, and gives the others a lower bound on their distance.
 3. The metric measures what is left, lowest bounds first, as in LAESA (Micó, Oncina and Vidal 1994).
-Early results then make later calls needless.
+   Early results then make later calls needless.
 
 A query may also skip a whole "component": a set of rows that are known to be linked already.
 
@@ -57,7 +57,7 @@ class PivotTable(Index):
     needs_triangle = True
     suits_any_radius = True
     overhead = 1.0
-    """How many times longer it takes than the table alone."""
+    """A factor on `cost`, which a subclass with a slower search raises."""
 
     def cost(self, space: Space, need: Need) -> float:
         pairs = space.n**2 / 2
@@ -144,9 +144,8 @@ class PivotSearch(Search):
                     yield self.space.close(p[apart], q[apart], eps)
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        batch_size = max(
-            1, self._batch_size // (1 + k // 64)
-        )  # Longer lists mean fewer queries at a time.
+        # Longer lists mean fewer queries at a time.
+        batch_size = max(1, self._batch_size // (1 + k // 64))
         for top in range(0, len(rows), batch_size):
             some = rows[top : top + batch_size]
             coordinates = self.pivots.coordinates(self.space, some)
@@ -159,6 +158,7 @@ class PivotSearch(Search):
                 yield best._replace(p=some[best.p])
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        """One round of Borůvka's algorithm: the lightest edges from these rows to other trees."""
         step = max(_FEWEST_EDGES, int(_BETWEEN_BOUNDS / self.space.cost))
 
         def search(chunk: Rows) -> Iterator[Pairs]:
@@ -180,7 +180,10 @@ class PivotSearch(Search):
         return self.over(space) if space.triangle == self.space.triangle else None
 
     def scanner(self) -> Callable[[Rows, Rows, float], Pairs]:
-        """The unindexed rows get coordinates too, so that the pivots filter their scan."""
+        """A function that compares rows with the new rows from `n` on, which the tree lacks.
+
+        Those get coordinates too, so that the pivots filter the scan.
+        """
         new = np.arange(self.n + len(self._unindexed), self.space.n)
         if len(new):
             more = self.pivots.coordinates(self.space, new)

@@ -153,7 +153,11 @@ class Pivots:
 
     @np.errstate(over="ignore")
     def _coarsened(self, coordinates: Floats) -> Array:
-        """Rounding keeps the order, so what lies between two values still does."""
+        """The coordinates in 7 bits each, packed into 64-bit words.
+
+        Rounding never reverses an order. So a coordinate inside a shell is inside the coarse shell
+        too, and the coarse test drops no true neighbour.
+        """
         count, width = coordinates.shape
         coarse = np.zeros((count, width + -width % _BYTES_AT_ONCE), np.uint8)
         coarse[:, :width] = np.minimum(coordinates * self._scale, _COARSE_MAX)
@@ -167,7 +171,8 @@ def measured(space: Space, p: Rows, q: Rows, run: Run, cutoff: float = np.inf) -
         yield some, space.distances(p[some], q[some], cutoff)
 
     distance = np.empty(len(p))
-    threads = space.threads and not run.waiters  # Remote workers share one long request best.
+    # `run.waiters` is set if there is an executor, whose workers share one long request best.
+    threads = space.threads and not run.waiters
     for some, values in run.stream(chunk, np.arange(len(p)), threads):
         distance[some] = values
     return distance
@@ -217,6 +222,9 @@ def _pivots_due(pairs_left: list[int], calls_per_pair: float, n: int) -> int:
     workers then measure in one trip.
     """
     have = len(pairs_left) - 1
+    # Each count from which the savings already repay `_TRIAL` pivots earns one more pivot, even if
+    # the new ones save nothing. The first `_TRIAL + 1` need no savings, and a round at most doubles
+    # the pivots.
     saved_since = (np.array(pairs_left[-1 - _TRIAL :]) - pairs_left[-1]) * calls_per_pair
     earned = int((saved_since >= _TRIAL * n).sum())
     on_trial = _TRIAL + 1 - have
@@ -297,6 +305,7 @@ def _filter(
                 inside = _TOP_BITS
                 for j in range(2):
                     w = np.uint64(word + j)
+                    # A byte keeps its top bit exactly if the subtraction does not go below 0.
                     above_low = (coarse[row, w] | _TOP_BITS) - coarse_low[i, w]
                     below_high = coarse_high[i, w] - coarse[row, w]
                     inside &= above_low & below_high
