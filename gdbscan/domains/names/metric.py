@@ -80,10 +80,10 @@ class _Forms(NamedTuple):
 class _NameSpace(Space):
     """Names under the distance that `Names` defines."""
 
-    is_ratio = True
-    diameter = 1
-    tiles = False
-    suits_workers = False
+    is_ratio = True  # A radius is widened by a rounding error.
+    diameter = 1  # This is the largest distance, which very many pairs have.
+    tiles = False  # A search should not measure a pair twice for the sake of whole rectangles.
+    suits_workers = False  # It measures in compiled code, so an executor would gain nothing.
     lower_bound: Space
 
     def __init__(self, metric: Names, data: Data) -> None:
@@ -98,6 +98,7 @@ class _NameSpace(Space):
         return self._from_bound(p, q, self.lower_bound.measure(p, q, cutoff), cutoff)
 
     def refine(self, candidates: Pairs, cutoff: float) -> Pairs:
+        """The distances of pairs that an index has found, from their distances under TF-IDF."""
         p, q, bounds = candidates
         if bounds is None:
             return super().refine(candidates, cutoff)
@@ -121,12 +122,15 @@ class _NameSpace(Space):
         return space
 
     def learnt(self) -> Hashable:
+        """What TF-IDF has taken from the names as a whole. Equal values mean equal distances."""
         return self.lower_bound.learnt()
 
     def rank(self, rows: Rows) -> Rows:
+        """The alphabetical order of these rows. It breaks ties."""
         return ranks(sorted(range(len(rows)), key=self._forms.text[rows].tolist().__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
+        """For each row, the position of its first duplicate. A blank name is nobody's."""
         strings = self._forms.text[rows].tolist()
         return first_equal([text or row for text, row in zip(strings, rows.tolist(), strict=True)])
 
@@ -172,6 +176,7 @@ def _read(data: Data) -> list[str]:
                 raise TypeError(data.show(row) + " is no string. Convert it with str().")
             text = ""
         if text not in read:
+            # "x550  b" becomes "x 550 b".
             spaced = _NUMBER.sub(r" \g<0> ", text) if _NUMBER.search(text) else text
             spaced = " ".join(spaced.split())
             read[text] = (text if spaced == text else spaced) or EmptiedString()
@@ -192,7 +197,10 @@ def _forms_of(strings: list[str]) -> _Forms:
 
 
 def _multiset(numbers: Any) -> frozenset[Any]:
-    """A set in which each repeat of a number is an element of its own."""
+    """A set in which each repeat of a number is an element of its own.
+
+    ["7", "7", "9"] becomes {"7", ("7", 1), "9"}, so that `<` compares multisets.
+    """
     elements = frozenset(numbers)
     if len(elements) == len(numbers):
         return elements

@@ -58,6 +58,7 @@ _MOST_CATEGORIES = 20  # Categories are also no more than the square root of the
 _DIGITS_IN_CODES = 0.4  # With this share of digits, a column holds dates, numbers or stamps.
 _STAMP_LENGTH = 12  # A date or a telephone number is shorter.
 _WORDS_IN_PROSE = 4  # Names have fewer words, on average.
+# This matches 1961-04-07 and 19610407, and also 7/4/1961 and 07.04.1961.
 _DATE = re.compile(r"(19|20)\d\d(\W?)[01]\d\2[0-3]\d|\d\d?\W\d\d?\W(19|20)\d\d")
 
 # The positions in a cell's summary, which fills one cache line.
@@ -138,6 +139,7 @@ class TextColumn:
         self.fingerprints = np.append(cut.spellings, 0)[self.cells]
 
     def kind(self) -> Content:
+        """A guess at what the column holds, from its number of values, its digits and its words."""
         cut, rows = self._cut, int(np.count_nonzero(self.cells >= 0))
         distinct = len(run_starts(np.sort(cut.spellings)))
         if distinct**2 <= min(rows, _MOST_CATEGORIES**2) and distinct < rows:
@@ -162,9 +164,11 @@ class TextColumn:
         cut = self._cut
         starts, weights = offsets(cut.gram_counts), idf[cut.grams]
         weights /= np.repeat(np.sqrt(np.add.reduceat(weights**2, starts[:-1])), cut.gram_counts)
+        # The squares of a cell's weights add up to 1, so their mean is 1 over their number.
         is_weighty = weights**2 * np.repeat(cut.gram_counts, cut.gram_counts) > _WEIGHTY
         summaries = cut.summaries.copy()
         for word in range(2):
+            # Bit 6 of a hash picks one of the two words of the sketch, and bits 0 to 5 a bit in it.
             bits = (is_weighty & (cut.grams >> 6 & 1 == word)).astype(np.intp) << (cut.grams & 63)
             summaries[:, _SKETCH + word] = sketch = np.bitwise_or.reduceat(bits, starts[:-1])
             summaries[:, _SKETCH_SIZE] += np.bitwise_count(sketch.view(np.uint64))
@@ -308,6 +312,7 @@ def _compare(levels: Array, left: Rows, right: Rows, width: int, values: Values)
             for other in range(k + 1, count):
                 i, j = suspects[k], suspects[other]
                 found = 0
+                # `found` counts the crosswise pairs of cells that are within one edit, from 0 to 2.
                 for a, b in (left[i], right[j]), (left[j], right[i]):
                     if a >= 0 and b >= 0 and _may_be_one_edit(summaries, a, b):
                         found += _is_one_edit(chars, char_starts, a, b)
@@ -321,6 +326,7 @@ def _compare(levels: Array, left: Rows, right: Rows, width: int, values: Values)
 @jitable
 def _level(cosine: float, numbers: int, other_numbers: int) -> int:
     """The level of two cells, from the cosine of their trigrams and their filters of numbers."""
+    # Each filter has a bit that the other lacks, so each cell has a number that the other lacks.
     if numbers & ~other_numbers and other_numbers & ~numbers:
         return OTHER_NUMBER if cosine >= 0.4 else DIFFERENT
     fifths = int(5 * cosine)  # Each fifth past the first is one level better.
@@ -330,6 +336,7 @@ def _level(cosine: float, numbers: int, other_numbers: int) -> int:
 @borrowing
 def _may_be_one_edit(summaries: Rows, a: int, b: int) -> bool:
     """Whether their lengths and alphabets allow it. Two single characters never count."""
+    # One edit removes one character and adds one at most, so it changes at most two bits.
     unlike = popcount(np.int64(summaries[a, _ALPHABET] ^ summaries[b, _ALPHABET]).view(np.uint64))
     length, other = summaries[a, _LENGTH], summaries[b, _LENGTH]
     return bool((unlike <= 2) & (abs(length - other) <= 1) & (length + other > 2))
@@ -337,7 +344,11 @@ def _may_be_one_edit(summaries: Rows, a: int, b: int) -> bool:
 
 @borrowing
 def _is_one_edit(chars: Array, starts: Rows, a: int, b: int) -> bool:
-    """Whether at most one edit makes the two equal."""
+    """Whether at most one edit makes the two cells equal.
+
+    Without their common prefix and suffix, each must have at most one character left, or both the
+    same two in opposite orders.
+    """
     i, i_end, j, j_end = starts[a], starts[a + 1], starts[b], starts[b + 1]
     while i < i_end and j < j_end and chars[i] == chars[j]:
         i, j = i + 1, j + 1

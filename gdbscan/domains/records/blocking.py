@@ -57,8 +57,8 @@ class Keys(NamedTuple):
 
     def share_one(self, p: Rows, q: Rows) -> Mask:
         """Whether each `p[i]` and `q[i]` share a key."""
-        own, other = self.tokens[p].T, self.tokens[q].T
-        is_shared = (own[:, None] == other[None]).any(axis=1)
+        of_p, of_q = self.tokens[p].T, self.tokens[q].T
+        is_shared = (of_p[:, None] == of_q[None]).any(axis=1)  # By token of p, and by pair.
         return np.asarray((is_shared[_FIRST] & is_shared[_SECOND] & self.is_kept[p].T).any(axis=0))
 
     def partners(self) -> Any:
@@ -85,6 +85,7 @@ class Blocking:
         starts = run_starts(tokens)
         self._known, self._counts = tokens[starts], np.add.reduceat(1 + has_copy[owners], starts)
         rarest = self._rarest(len(rows), owners, tokens)
+        # Absent tokens come last, so a key exists if its second token does.
         exists = rarest[:, _SECOND] != 0
         most = max(_FEWEST_PARTNERS, _PARTNERS_OF_ONE_COLUMN // max(len(columns), 2) ** 2)
         dropped = [
@@ -99,6 +100,7 @@ class Blocking:
         return self._keys(self._rarest(len(rows), *_all_tokens(columns, rows)))
 
     def _keys(self, tokens: Rows) -> Keys:
+        """The keys that these tokens make, with the dropped ones marked as not kept."""
         # Few keys are dropped, so a table of their hashes' first bits rules out most at once.
         may_be_dropped = np.zeros(1 << _FILTER_BITS, bool)
         shift = 64 - _FILTER_BITS
@@ -117,6 +119,8 @@ class Blocking:
         counts = np.append(self._counts, 0)[found_in(self._known, tokens[starts])]
         # A word that occurs once is most often a misspelling, and comes last.
         counts = np.where(counts > 1, counts, 2 * MOST_ROWS)
+        # `order` has the distinct tokens, rarest first. `by_row` has the ranks in that order of
+        # each row's tokens, row after row, and `at` picks the first `_TOKENS` of each row.
         order = low_half(np.sort(pack(counts, np.arange(len(counts)))))
         rarity_ranks = np.repeat(ranks(order), np.diff(starts, append=len(tokens)))
         by_row = np.sort(pack(rows, rarity_ranks))
@@ -124,7 +128,8 @@ class Blocking:
         exists = np.arange(_TOKENS) < sizes[:, None]
         at = (offsets(sizes)[:-1, None] + np.arange(_TOKENS))[exists]
         rarest = np.zeros((n, _TOKENS), np.intp)
-        rarest[exists] = tokens[starts[order]][low_half(by_row[at])]
+        token_of_rank = tokens[starts[order]]
+        rarest[exists] = token_of_rank[low_half(by_row[at])]
         return rarest
 
 
@@ -169,7 +174,11 @@ def _blocks(entries: Rows) -> tuple[Rows, Rows]:
 
 
 def _largest_blocks(entries: Rows, n: int, partners: int) -> Rows:
-    """The keys to drop so that a record shares the rest with about so many others."""
+    """The hashes of the keys to drop, so that a record is left with about so many partners.
+
+    It counts the partners of every `step`-th record, and finds the size of block at which they get
+    too many. The keys of all blocks of that size or more are dropped.
+    """
     rows, starts = _blocks(entries)
     sizes = np.diff(starts, append=len(entries))
     step = n // _SAMPLED_RECORDS + 1

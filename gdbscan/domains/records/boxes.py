@@ -43,8 +43,8 @@ _NEAREST_PASSES = 3  # A hierarchy searches each record about so often.
 class Boxes(Index):
     """Bounds the distance to each box, and scans those that may hold neighbours."""
 
-    compiled = True
-    extends = False
+    compiled = True  # It needs numba, so a small input avoids it.
+    extends = False  # It cannot be asked about new objects.
 
     def refusal(self, space: Space, need: Need) -> str | None:
         return None if space.view(GowerSpace) else "it needs records under 'gower'"
@@ -87,6 +87,7 @@ class _BoxSearch(Search):
             """Each record's value in the column that differs most in a sample of its node."""
             sizes = np.diff(starts)
             count = 2 * _SAMPLED_PAIRS
+            # Evenly spaced records of each node. The first half is paired with the second.
             sampled = order[starts[:-1, None] + sizes[:, None] * np.arange(count) // count]
             spreads = []
             for column, values in zip(space.columns, space.values[:, sampled], strict=True):
@@ -114,6 +115,11 @@ class _BoxSearch(Search):
         return self._balls(rows, np.full(len(rows), eps, float))
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        """One thread's share of all pairs within eps.
+
+        `joined` maps rows to their clusters so far. These serve as labels, by which the kernel
+        skips the pairs within one cluster.
+        """
         labels = CachedLabels(self._rows, lambda: joined(self._rows), cost=self.n)
         radii = np.full(len(positions), eps, float)
         while len(positions):
@@ -135,6 +141,7 @@ class _BoxSearch(Search):
             yield from (pairs.nearest(k) for pairs in self._balls(asked, radii))
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        """One round of Borůvka's algorithm: the lightest edges from these rows to other trees."""
         labels = forest.components[self._rows]
         core = forest.core[self._rows]
 
@@ -163,6 +170,7 @@ class _BoxSearch(Search):
         only_later: bool = False,
     ) -> tuple[int, Pairs]:
         """One call of `_scan_boxes`: how many of the positions are done, and their pairs."""
+        # One record can have n pairs, and the kernel returns before those might not fit.
         capacity = min(BLOCK // 4, max(self.n, 1000)) + self.n
         ends = np.empty((2, capacity), np.intp)
         distances = np.empty(capacity)
@@ -203,7 +211,7 @@ def _scan_boxes(
     found = measured = 0
     for done, p in enumerate(positions):
         eps = radii[done]
-        home = p * n_boxes // n  # This is the record's own box.
+        home = p * n_boxes // n  # The record's box, or for its first record maybe the one before.
         first_box = home if only_later else 0
 
         bounds[:] = 0

@@ -124,6 +124,7 @@ class _ColumnPlan:
         weight = sum(column.weight for column in space.columns)
         columns = [_DistinctCells(c, eps, weight) for c in space.columns if (c.cells >= 0).any()]
         self.columns = sorted(columns, key=lambda column: column.share(eps))[:_MOST_COLUMNS]
+        # The columns without a bit are taken as shared. That can only widen a filter's radius.
         self._other_weight = sum(c.weight for c in columns if c not in self.columns)
         self.patterns = np.zeros(space.n, np.intp)
         for bit, column in enumerate(self.columns):
@@ -131,6 +132,7 @@ class _ColumnPlan:
         self._pair_cost = space.cost
         self.choice = functools.cache(self._choice)
 
+        # `pairs[pattern]` is about how many pairs of records have just that pattern in common.
         patterns, sizes = np.unique_counts(self.patterns)
         common = (patterns[:, None] & patterns).ravel()
         pairs = np.bincount(common, np.outer(sizes, sizes).ravel() / 2)
@@ -146,6 +148,7 @@ class _ColumnPlan:
         weight = self._other_weight + sum(self.columns[bit].weight for bit in shared)
         options = []
         for some in [[bit] for bit in shared] + [shared[:k] for k in range(2, len(shared) + 1)]:
+            # This is W / w of the invariant at the top of the file.
             factor = weight / sum(self.columns[bit].weight for bit in some) * MARGIN
             share = sum(self.columns[bit].share(self.eps * factor) for bit in some)
             options.append((share, [_ColumnFilter(bit, factor) for bit in some]))
@@ -227,14 +230,14 @@ class _ColumnSearch(Search):
 
     def _ranges(self, rows: Rows, eps: float) -> Iterator[tuple[Rows, Rows, Rows]]:
         """Positions in `rows`, each with the start and the size of a range of candidates."""
-        own = self._plan.patterns[rows]
-        is_scanned, is_filtered = self._routes(np.unique(own))
+        row_patterns = self._plan.patterns[rows]
+        is_scanned, is_filtered = self._routes(np.unique(row_patterns))
 
-        asking, patterns = np.nonzero(is_scanned[own])
-        by_pattern = len(self._plan.columns) * self.n
+        asking, patterns = np.nonzero(is_scanned[row_patterns])
+        by_pattern = len(self._plan.columns) * self.n  # The last list in `_members` starts here.
         yield asking, by_pattern + self._groups.starts[patterns], self._groups.sizes[patterns]
         for each, uses_filter in is_filtered.items():
-            asking, patterns = np.nonzero(uses_filter[own])
+            asking, patterns = np.nonzero(uses_filter[row_patterns])
             if len(asking):
                 at, starts, sizes = self._filtered(each, rows[asking], patterns, eps)
                 yield asking[at], starts, sizes
@@ -264,6 +267,7 @@ class _ColumnSearch(Search):
         near = Pairs.concatenate(self._searches[searched].within(values, eps * searched.factor))
         balls = Groups(values.searchsorted(near.p), len(values))
         at = np.repeat(np.arange(len(rows)), balls.sizes[which])
+        # Each near cell, with the wanted pattern, is a range of this column's list in `_members`.
         keys = pack(near.q[balls.members(which)], patterns[at])
         starts = self._keys[column].searchsorted(keys)
         sizes = self._keys[column].searchsorted(keys, "right") - starts

@@ -65,9 +65,11 @@ _PARTNERS_PER_RECORD = 20
 class FellegiSunter(Measure):
     """One minus the probability that two records match, under a model that is learnt from them."""
 
+    # The command passes it named columns, and lets cells be missing.
     reads_names = skips_missing = True
 
     def reads_text(self, column: str) -> bool:
+        """The command should pass every column as text, even one of digits."""
         return True
 
     def bind(self, data: Data) -> Space:
@@ -166,6 +168,7 @@ class DistinctRecords:
         copies = np.flatnonzero(has_copy)
         groups = [pack(copies, copies), *(blocked[strata == i + 1] for i in range(_STRATA))]
         part = _BLOCKED_PAIRS // max(sum(len(group) > 0 for group in groups), 1)
+        # A hash of the pair picks about one in `len(group) // part + 1`, so at most about `part`.
         drawn = [np.sort(group[mixed(group) % (len(group) // part + 1) == 0]) for group in groups]
         totals = [len(group) for group in groups]
 
@@ -190,7 +193,10 @@ class DistinctRecords:
         )
 
     def _learnt_mixture(self, columns: list[TextColumn], sample: Sample) -> Mixture:
-        """The model, in which columns that say nothing of a record's identity count as missing."""
+        """The model, in which columns that say nothing of a record's identity count as missing.
+
+        It marks those columns in `_is_ignored`, and blanks them in `sample` itself.
+        """
         kinds = np.array([column.kind() for column in columns])
         while True:
             mixture = Mixture(sample, len(self.fingerprints), kinds)
@@ -210,7 +216,12 @@ class _Frequencies:
         self._known = max(counts.sum(), 2)
 
     def rarity(self, hashes: Rows) -> Floats:
-        """Minus the log of the chance that a random pair agrees, given that it is on this value."""
+        """Minus the log of the chance that two records agree on each of these values by accident.
+
+        The chance is taken as the share of the other cells that have the value, times the share of
+        all cells whose value is repeated. A value that is new or occurs once counts as occurring
+        twice.
+        """
         counts = np.append(self._counts, 2)[found_in(self._repeated, hashes)]
         repeated_share = max(self._counts.sum(), 2) / self._known
         return np.asarray(-np.log((counts - 1) / (self._known - 1) * repeated_share))
@@ -233,6 +244,7 @@ class LinkageSpace(Space):
     """Rows under "fellegi_sunter". `record[row]` is one of the `distinct` records."""
 
     diameter = 1.0
+    # Pairs are no cheaper in rectangles, with a cutoff, or on the workers of an executor.
     tiles = uses_cutoff = suits_workers = False
 
     def __init__(self, data: Data) -> None:
@@ -265,14 +277,17 @@ class LinkageSpace(Space):
         return space
 
     def twins(self, rows: Rows) -> Rows:
+        """For each row, the position of its first duplicate. A blank record is nobody's."""
         records = self.record[rows]
         is_blank = self.distinct.fingerprints[records] == 0
         return first_equal_rows(np.where(is_blank, -1 - np.arange(len(rows)), records)[:, None])
 
     def rank(self, rows: Rows) -> Rows:
+        """An order for breaking ties, which does not depend on the order of the rows."""
         return ranks(np.argsort(self.distinct.fingerprints[self.record[rows]], kind="stable"))
 
     def graph_snapshot(self, graph: Any) -> None:
+        """A result need keep no graph, since this metric reads none."""
         return None
 
 
@@ -310,18 +325,20 @@ class _KeySearch(Search):
         return self._search(self._rows[positions], eps, each_once=True)
 
     def _search(self, rows: Rows, eps: float, each_once: bool) -> Iterator[Pairs]:
+        """The pairs within eps that start at these rows. With `each_once`, only one way round."""
         space, indptr = self.space, self._partners.indptr
         sizes = (indptr[space.record[rows] + 1] - indptr[space.record[rows]]).astype(np.intp)
         for batch in batches(sizes + 1, _PAIRS_PER_STEP):
-            asking, own = rows[batch], space.record[rows[batch]]
+            asking, records = rows[batch], space.record[rows[batch]]
             p = np.repeat(np.arange(len(asking)), sizes[batch])
-            others = self._partners.indices[ranges(indptr[own], sizes[batch])].astype(np.intp)
-            is_wanted = others > own[p] if each_once else others != own[p]
+            others = self._partners.indices[ranges(indptr[records], sizes[batch])].astype(np.intp)
+            is_wanted = others > records[p] if each_once else others != records[p]
             p, others = p[is_wanted], others[is_wanted]
             space.calls.value += len(p)
-            is_near = space.distinct.compared(own[p], others) <= eps
+            is_near = space.distinct.compared(records[p], others) <= eps
             # A row is near its own copies, and the rows of the near records.
-            p, near = np.append(p[is_near], np.arange(len(own))), np.append(others[is_near], own)
+            p = np.append(p[is_near], np.arange(len(records)))
+            near = np.append(others[is_near], records)
             order = np.argsort(p, kind="stable")
             yield from self._among_rows(asking[p[order]], near[order], eps, each_once)
 

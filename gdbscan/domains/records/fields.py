@@ -60,6 +60,7 @@ class Fields(Measure):
     """
 
     columns: Mapping[Hashable, Any] = field(default_factory=dict)
+    # The command passes it named columns, and lets cells be missing.
     reads_names = skips_missing = True
 
     def __post_init__(self) -> None:
@@ -73,6 +74,7 @@ class Fields(Measure):
             raise ValueError("Every weight of Fields is 0. Give a column a weight above 0.")
 
     def reads_text(self, column: str) -> bool:
+        """Whether the command should pass this column as text, even if it is digits."""
         return any(
             str(name).casefold() == column.casefold() and _is_for_text(measure)
             for name, measure, _ in self._weighted()
@@ -173,7 +175,8 @@ def _is_for_text(measure: Measure) -> bool:
 class FieldsSpace(Space):
     """Records under `Fields`."""
 
-    is_ratio = True
+    is_ratio = True  # A mean is a ratio, so a radius is widened by a rounding error.
+    # Pairs are no cheaper in rectangles, and far ones not much cheaper than near ones.
     tiles = rejects_cheaply = False
 
     def __init__(self, columns: list[MeasuredColumn]) -> None:
@@ -189,6 +192,8 @@ class FieldsSpace(Space):
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         are_shared = [(c.cells[p] >= 0) & (c.cells[q] >= 0) for c in self.columns]
         weights = sum(c.weight * shared for c, shared in zip(self.columns, are_shared, strict=True))
+        # The mean is past the cutoff once the sum is past this limit. The pair then skips the
+        # remaining columns.
         limits = np.where(weights > 0, cutoff, 0) * weights * MARGIN
         totals = np.zeros(len(p))
         for column, is_shared in zip(self.columns, are_shared, strict=True):
@@ -213,9 +218,11 @@ class FieldsSpace(Space):
         return all(space.can_extend for space in self._spaces)
 
     def learnt(self) -> Hashable:
+        """What was taken from the records as a whole. Equal values mean equal distances."""
         return self.triangle, *(space.learnt() for space in self._spaces)
 
     def graph_snapshot(self, graph: Any) -> None:
+        """A result need keep no graph, since this metric reads none."""
         return None
 
     def spot_check(self, eps: float) -> None:
@@ -223,6 +230,7 @@ class FieldsSpace(Space):
             space.spot_check(eps)
 
     def twins(self, rows: Rows) -> Rows:
+        """For each of these rows, the position of its first duplicate."""
         values = np.array([column.values(rows) for column in self.columns])
         # A record whose cells are all missing is near no other, and so is nobody's twin.
         distinct_if_blank = np.where((values < 0).all(axis=0), np.arange(len(rows)) + 1, 0)
@@ -230,6 +238,7 @@ class FieldsSpace(Space):
         return first_equal_in_all([*codes, distinct_if_blank])
 
     def rank(self, rows: Rows) -> Rows:
+        """The order of these rows by the values of their columns. It breaks ties."""
         keys = []
         for column in self.columns:
             distinct, which = np.unique_inverse(column.values(rows))

@@ -48,7 +48,7 @@ class Gower(Measure):
 
     categorical: Collection[Hashable] = ()
     weights: Mapping[Hashable, float] | None = None
-    skips_missing = True
+    skips_missing = True  # Cells may be missing.
 
     def bind(self, data: Data) -> Space:
         table = read_table(data)
@@ -76,8 +76,8 @@ class Gower(Measure):
 class GowerSpace(Space):
     """Records under Gower's distance. `values[c, row]` is a cell as a number, or NaN if missing."""
 
-    tiles = False
-    is_ratio = True
+    tiles = False  # A rectangle of pairs is no cheaper than its pairs one by one.
+    is_ratio = True  # A mean is a ratio, so a radius is widened by a rounding error.
 
     def __init__(self, columns: list["Field"], data: Data) -> None:
         super().__init__(data.n)
@@ -105,12 +105,15 @@ class GowerSpace(Space):
         return space
 
     def learnt(self) -> Hashable:
+        """What was taken from the records as a whole. Equal values mean equal distances."""
         return self.triangle, *((c.name, c.range, c.codes is None) for c in self.columns)
 
     def graph_snapshot(self, graph: Any) -> None:
+        """A result need keep no graph, since this metric reads none."""
         return None
 
     def twins(self, rows: Rows) -> Rows:
+        """For each of these rows, the position of its first duplicate."""
         values = self.values[:, rows]
         # A record with no known value that counts is 1 away even from its equals.
         is_blank = np.isnan(values[self.weights > 0]).all(axis=0)
@@ -195,7 +198,10 @@ class Field:
         return values[first]
 
     def _offsets_of_array(self, array: Array) -> Floats | None:
-        """What `_offsets` gives, in a few NumPy calls, or None if those would not be exact."""
+        """What `_offsets` gives, in a few NumPy calls, or None if those would not be exact.
+
+        Like `_offsets`, it sets the origin on the first call.
+        """
         if array.dtype.kind not in "mM":
             return self._small_numbers(array)
         unit, multiple = np.datetime_data(array.dtype)
@@ -210,7 +216,7 @@ class Field:
         return np.asarray((ticks - ticks.min()) * float(tick))
 
     def _small_numbers(self, cells: Any) -> Floats | None:
-        """These numbers as floats, if that loses no digit and no origin is in use."""
+        """These numbers as floats, which fixes the origin at 0, or None if another is needed."""
         try:
             values = np.array(cells, np.float64)
         except OverflowError:

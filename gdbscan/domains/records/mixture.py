@@ -39,6 +39,7 @@ _LEVELS = MISSING + 1
 _AGREEING = NEARLY_EQUAL + 1  # The levels below this count as agreement in a pattern.
 
 # The priors of m and u by level, and how many pairs each is worth.
+# The levels run from `EQUAL` to `DIFFERENT`. `MISSING` says nothing, and has no probability.
 _PRIOR_M = np.array([0.6, 0.01, 0.12, 0.06, 0.06, 0.04, 0.02, 0.05, 0.01, 0.03])
 _PRIOR_U = np.array([0.02, 0.005, 0.005, 0.005, 0.01, 0.03, 0.1, 0.02, 0.03, 0.775])
 _PRIOR_PAIRS = 10
@@ -99,6 +100,8 @@ class Mixture:
         indicators = _indicators(sample.levels)
         total = max(sample.weights.sum(), 1)
         self._n, self._kinds = n, kinds
+        self._counts: Floats
+        """By class, column and level: the pairs, as of the latest step of EM."""
         self.shares = np.array([[False] * width, [True] * width])
         self.sizes = np.array([total, max(min(n, total), 1) / _FIRST_MATCHES])
         self.m = np.tile(_PRIOR_M, (width, 1))
@@ -177,7 +180,8 @@ class Mixture:
         table = np.zeros((*shares.shape, _LEVELS))
         table[:, :, :MISSING] = np.log(np.where(shares[:, :, None], shared, unshared))
         ratios = np.ascontiguousarray((indicators @ table.reshape(len(shares), -1).T).T)
-        # Unlike a matrix product, this sums in one order for any number of pairs.
+        # A matrix product might sum in another order for another number of pairs. This loop never
+        # does, so a pair's distance does not depend on the pairs that are measured with it.
         for k, column in np.argwhere(shares):
             ratios[k] += rarity[:, column]
         return ratios
@@ -208,6 +212,7 @@ class Mixture:
         """Add the class that raises the likelihood most, if any does by more than chance would."""
         log_odds = self._log_odds(indicators, sample.rarity)
         odds = _scaled_exp(log_odds)
+        # This is the log of each pair's total odds under the classes so far.
         explained = log_odds.max(axis=0) + np.log(odds.sum(axis=0))
         matches = sample.weights * odds[_MATCHES] / odds.sum(axis=0)
         best, best_gain = None, _LEAST_GAIN + self.shares.shape[1]
@@ -226,7 +231,11 @@ class Mixture:
 
 
 def _patterns(levels: Array, matches: Floats) -> Iterator[tuple[Mask, Floats]]:
-    """The commonest patterns of agreement among the supposed matches, each with its pairs."""
+    """The commonest patterns of agreement among the supposed matches, except full agreement.
+
+    `matches` says how many matches each pair stands for. Each pattern comes with a copy of it that
+    is 0 for the pairs of other patterns.
+    """
     pairs = np.flatnonzero(matches > _LEAST_MATCH)
     agrees = levels[pairs] < _AGREEING
     first = first_equal_rows(agrees)
@@ -242,6 +251,10 @@ def _best_size(log_ratios: Floats, weights: Floats, size: float) -> tuple[float,
     """The likeliest size of a new class, by EM from this guess, and the gain in log-likelihood.
 
     `log_ratios` says for each pair how much likelier it is in that class than in the model so far.
+    With the ratio r, a pair's odds of being in the class are `size * r`. Each step of EM turns
+    those odds into probabilities, and adds them up to the next size. The class multiplies each
+    pair's likelihood by `1 + size * r`, and the gain is the log of that, less `size` for the pairs
+    that the class adds to the model.
     """
     matters = log_ratios + np.log(size) > _LEAST_LOG_ODDS
     ratios = np.exp(np.minimum(log_ratios[matters], _GREATEST_LOG_RATIO))
@@ -252,7 +265,10 @@ def _best_size(log_ratios: Floats, weights: Floats, size: float) -> tuple[float,
 
 
 def _limited(m: Floats) -> Floats:
-    """These m-probabilities, with what exceeds the limits moved to the levels of agreement."""
+    """Cap the m-probabilities of disagreement, and move the excess to the levels of agreement.
+
+    It changes `m` in place, and returns it.
+    """
     wrong = m[:, [OTHER_NUMBER, DIFFERENT]].sum(axis=1, keepdims=True)
     elsewhere = (wrong.sum() - wrong) / max(len(m) - 1, 1)
     typos = (m[:, ONE_EDIT] + m[:, ONE_DIGIT]).mean()

@@ -26,6 +26,7 @@ def read_table(data: Data) -> dict[Hashable, Data]:
     table: dict[Hashable, list[Any]] = {}
     for row, record in enumerate(data.objects):
         if not isinstance(record, Mapping | list | tuple | np.ndarray):
+            # A series of plain values is a table of one column.
             if data.series is not None:
                 return {0: data.columns()[0]}
             raise TypeError(data.show(row) + " is no record. Pass a data frame, dicts or tuples.")

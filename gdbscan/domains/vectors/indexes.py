@@ -4,6 +4,9 @@
 16-bit copies of the rows, and measures only the pairs that these cannot rule out. The searches
 import numba, so they are loaded on first use.
 
+A space turns its rows into points, whose *sum* is `sum(abs(x - y) ** power)`. Sums are *exact* if
+they alone give the distances. Otherwise a search only proposes pairs for the space to measure.
+
 Every estimate starts from the number of *candidates*: the rows that a k-d tree would measure each
 row against. With many axes that depends on the data, so a *probe* counts them in a short search.
 The other numbers in the estimates are counts of operations, fitted to `benchmarks/choices.py`.
@@ -37,8 +40,8 @@ _NEARBY_ROWS = 150  # The rows of the nearest few leaves, which any search measu
 class _Compiled(Index):
     """What these indexes share. They serve inexact sums through a `RefinedSearch`."""
 
-    compiled = True
-    suits_any_radius = True
+    compiled = True  # They need numba, so a small input avoids them.
+    suits_any_radius = True  # A search that was built for a wide radius serves a narrow one.
     max_axes = math.inf
 
     @abstractmethod
@@ -50,7 +53,7 @@ class _Compiled(Index):
         """The search over rows whose sums are exact."""
 
     def proposes_by_squares(self, space: Vectors) -> bool:
-        """Whether squares, and not the largest gap, propose pairs if sums are not exact."""
+        """For inexact sums: whether the sum of squares proposes pairs, or else the largest gap."""
         return space.power == 2 and not (space.is_huge or space.is_tiny)
 
     def refusal(self, space: Space, need: Need) -> str | None:
@@ -83,6 +86,7 @@ class KDTree(_Compiled):
         n, d = space.n, space.d
         cache_misses = 1 + d / 1000  # A leaf of long rows outgrows the fastest cache.
         # A pair has a fixed part and a term for each axis, and each takes four vector operations.
+        # `term_cost` is the relative cost of one axis under this power.
         per_pair = 4 * (10 + d * space.term_cost) * cache_misses * rates.SIMD_LANE
         # A kernel hears Ctrl-C only between leaves, so a very slow leaf is left to brute force.
         if space.term_cost > 2 and d > _MANY_AXES and n * d > _SLOW_CELLS:

@@ -6,6 +6,9 @@ space's reference distance decides.
 Balls come from dual-tree searches. A hierarchy lists each row's few nearest neighbours once, and
 most steps of Borůvka's algorithm need no more than these lists. A component that has outgrown
 them is compared with the rows around it, as far as the triangle inequality demands.
+
+A space turns its rows into *points*. The *sum* of two points is `sum(abs(x - y) ** power)`, and
+their distance grows with it. A *length* is SciPy's Minkowski distance between two points.
 """
 
 import itertools
@@ -43,7 +46,7 @@ _SAMPLED_COLUMNS = 50_000  # They are searched among at most so many rows.
 class SciPyTree(Index):
     """SciPy's `cKDTree`. It is slower than the compiled trees, but needs no compiler."""
 
-    suits_any_radius = True
+    suits_any_radius = True  # The tree does not depend on the radius.
 
     def refusal(self, space: Space, need: Need) -> str | None:
         vectors = space.view(Vectors)
@@ -52,6 +55,7 @@ class SciPyTree(Index):
         return NEEDS_OPEN_SPACE if vectors.is_periodic else None
 
     def startup(self, space: Space, need: Need) -> float:
+        """The seconds of waiting to import SciPy, less those already lost by avoiding waits."""
         if "scipy.spatial" in sys.modules:
             return 0.0
         return policy.current().warm_up.unpaid(rates.LIBRARY_IMPORT)
@@ -93,17 +97,19 @@ class SciPySearch(BruteSearch):
     """The searches in SciPy's tree. Where it cannot bound distances, brute force takes over.
 
     A *position* is an index into the rows in the order of the tree's leaves. Rows at consecutive
-    positions lie close together.
+    positions lie close together. `BruteSearch` supplies `_all` (all row numbers) and `_tiles` (a
+    scan of some rows against some others).
     """
 
-    exhaustive = False
+    exhaustive = False  # Unlike brute force, its `minimum_edges` prunes.
     space: Vectors
 
     def __init__(self, space: Vectors) -> None:
         super().__init__(space)
-        self._is_exact = _is_measured_alike(space)
+        # If this holds, SciPy's lengths bound the distances from both sides, as hierarchies need.
+        self._measures_alike = _is_measured_alike(space)
         # Under any other metric, a neighbour is at least near along each axis.
-        self._power = space.power if self._is_exact else math.inf
+        self._power = space.power if self._measures_alike else math.inf
         self._tree = _kd_tree(self._clipped(space.points))
         self._order: Rows = self._tree.indices
         self._lists: _Lists | None = None
@@ -118,12 +124,13 @@ class SciPySearch(BruteSearch):
             yield self.space.close(p, q, eps)
 
     def arranged(self, rows: Rows) -> Rows:
+        """These rows in the order of the leaves, unless they are few or some are new."""
         if len(rows) < _GROUP or rows.max() >= self.n:
             return rows
         return rows[np.argsort(ranks(self._order)[rows])]
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        if not self._is_exact:
+        if not self._measures_alike:
             yield from super().nearest(rows, k, eps)
             return
         # A row whose k-th neighbour may tie with one that is not listed asks for a longer list.
@@ -141,7 +148,11 @@ class SciPySearch(BruteSearch):
             size *= 4
 
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
-        if not self._is_exact or k + _SPARE_NEIGHBORS > _LONGEST_LIST:
+        """Each row's k-th distance (infinity past eps), or None to make the caller use `nearest`.
+
+        It keeps the lists of neighbours for `minimum_edges`.
+        """
+        if not self._measures_alike or k + _SPARE_NEIGHBORS > _LONGEST_LIST:
             return None
         lists = self._lists = self._all_lists(k + _SPARE_NEIGHBORS, eps, run)
         radii = _kth_smallest(lists.distances, k)
@@ -156,7 +167,12 @@ class SciPySearch(BruteSearch):
         return np.where(radii <= eps, radii, np.inf)
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
-        if not self._is_exact:
+        """One round of Borůvka's algorithm: the lightest edges from these rows to other components.
+
+        The lists come first. A row searches further only if an edge that its list lacks could be as
+        light as the best of its component so far.
+        """
+        if not self._measures_alike:
             yield from super().minimum_edges(rows, forest, run)
             return
         if self._lists is None:
@@ -186,7 +202,7 @@ class SciPySearch(BruteSearch):
 
     def minimum_forest(self, core: Floats, eps: float, run: Run) -> Pairs | None:
         """Borůvka's rounds in whole-array steps, since an interpreted union-find is slow."""
-        if not self._is_exact:
+        if not self._measures_alike:
             return None
         rows = np.flatnonzero(core <= min(eps, LARGEST))
         components = self._all
@@ -206,7 +222,7 @@ class SciPySearch(BruteSearch):
         return Pairs.concatenate(taken)
 
     def extended(self, space: Space) -> Search:
-        if self._is_exact and not _is_measured_alike(dense_rows(space)):
+        if self._measures_alike and not _is_measured_alike(dense_rows(space)):
             return BruteSearch(self.space).over(space)
         return self.over(space)
 
@@ -310,18 +326,18 @@ class SciPySearch(BruteSearch):
     # SciPy's lengths and the space's distances.
 
     def _clipped(self, points: Floats) -> Floats:
-        return points if self._is_exact else np.clip(points, -_CLIP, _CLIP)
+        return points if self._measures_alike else np.clip(points, -_CLIP, _CLIP)
 
     def _radius(self, eps: float) -> float:
-        """A length that SciPy finds no two rows within eps to exceed."""
-        if self._is_exact and not self.space.norm.rescales:
+        """The radius to give SciPy, so that it misses no pair of rows within eps."""
+        if self._measures_alike and not self.space.norm.rescales:
             length = self.space.limit(eps) ** (0.5 if self._power == 2 else 1)
         else:
             length = self.space.widest_gap(eps) + 2 * self.space.rounding
         return length * (1 + SUM_MARGIN) + _TINY_GAP
 
     def _least_distance(self, lengths: Floats) -> Floats:
-        """A distance below that of any two rows that SciPy finds to be at least so far apart."""
+        """A lower bound on the distance of two rows whose length in SciPy is at least this."""
         lengths = np.maximum(lengths * (1 - SUM_MARGIN) - _TINY_GAP, 0)
         return self.space.norm.finish(lengths**2 if self._power == 2 else lengths)
 
@@ -336,6 +352,7 @@ def _contracted(edges: Pairs, components: Rows) -> tuple[Pairs, Rows]:
     edge_of = np.full(len(numbers), -1)
     edge_of[components[edges.p]] = np.arange(edges.size)
     ahead = np.where(edge_of >= 0, components[edges.q[edge_of]], numbers)
+    # After the loop, `ahead` has reached a cycle, and there `lowest` is the lowest of that cycle.
     lowest = numbers
     for _ in range(len(numbers).bit_length()):  # Each step doubles the path that is looked along.
         lowest = np.minimum(lowest, lowest[ahead])

@@ -77,10 +77,10 @@ class EditSpace(Space):
     """Small graphs as tables, with what their lower bounds need."""
 
     triangle = True
-    is_pairwise = True
-    suits_pivots = False
+    is_pairwise = True  # A distance depends on its two graphs alone.
+    suits_pivots = False  # The exact distance of a far pair costs far more than a bounded one.
     threads = False  # The search is Python, and only the main thread hears Ctrl-C.
-    tiles = False
+    tiles = False  # A rectangle of pairs is no cheaper than its pairs one by one.
     cost = 100 * rates.PYTHON_CALL  # An average of many quick bounds and a few long searches.
     _node_labels: Multisets
     _edge_labels: Multisets
@@ -90,11 +90,12 @@ class EditSpace(Space):
         super().__init__(0)
         self._metric = metric
         self._tables = boxed([])
-        self._ids: Layers = []
+        self._ids: Layers = []  # The id of each label so far, which new graphs must share.
         self._append(data)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         cap = self._metric.cap
+        # A distance of `cap` or more counts as `cap`, so only smaller ones need be exact.
         cutoff = min(cutoff, np.nextafter(cap, 0))
         distance = self._lower_bounds(p, q)
         for i in np.flatnonzero((distance <= cutoff) & (p != q)):
@@ -155,7 +156,8 @@ class EditSpace(Space):
 class Bounded(Brute):
     """The index "edit_bounds": all pairs, each measured only as far as the radius.
 
-    A metric tree would save calls, but one exact distance between far graphs costs more than all.
+    A metric tree would save calls, but it needs exact distances between far graphs. One of those
+    can cost more than all the bounded calls together.
     """
 
     def refusal(self, space: Space, need: Need) -> str | None:
@@ -296,6 +298,9 @@ class _BranchAndBound:
         an edge instead saves one edit, and a second one if the two labels are equal.
         """
         can_keep = allowed[self._targets_a][:, self._targets_b]  # This is by edge of a and of b.
+        # There is a layer for each of the two savings. `at_node` counts the edges of the node that
+        # could earn it with some edge of the partner, and `at_partner` counts the other way. An
+        # edge is kept only once, so the smaller count bounds the saving.
         savings = np.array([can_keep, can_keep & self._equal_edges], float)
         at_node = self._incidence_a @ np.sign(savings @ self._incidence_b)
         at_partner = np.sign(self._incidence_a @ savings) @ self._incidence_b
@@ -304,6 +309,8 @@ class _BranchAndBound:
 
     def _edits_of(self, partners: Rows) -> int:
         """The edits that this assignment takes."""
+        # The upper triangle of a table has each edge once, and each node's label in the last
+        # column.
         reordered = self._b[partners][:, np.append(partners, -1)]
         return int(np.triu(self._a != reordered).sum())
 
@@ -349,6 +356,8 @@ def _forced_totals(costs: Floats, partners: Rows) -> Floats:
     The Floyd-Warshall algorithm finds the cheapest way to close each cycle.
     """
     paid = costs[np.arange(len(costs)), partners]
+    # `taking[i, j]` is the change in the total if node i gets the partner of node j in j's place.
+    # `paths[j, i]` becomes the cheapest chain of such moves that leads back from j to i.
     taking = costs[:, partners] - paid
     paths = taking
     for via in range(len(costs)):

@@ -69,6 +69,7 @@ def read_graphs(
         edge_labels: list[Hashable] = []
         for row, graph in enumerate(graphs[batch], batch.start):
             adjacency = dict(graph.adjacency())
+            # The nodes are numbered on from those of the earlier graphs in the batch.
             number = dict(zip(adjacency, itertools.count(len(degrees))))
             neighbors: Any = adjacency.values()
             if node_attr is not None:
@@ -93,7 +94,7 @@ def read_graphs(
 
 
 def _label_ids(labels: list[Hashable], count: int, vocabulary: Vocabulary) -> Array:
-    """The id of each label or, if there are none, `count` times the id of no label."""
+    """The id of each label. If there are no labels, `count` copies of the id for "unlabelled"."""
     unlabelled = vocabulary.number([()])
     if not labels:
         return np.repeat(unlabelled, count)

@@ -60,9 +60,11 @@ class WeisfeilerLehman(Measure):
         return SetSpace(self._read, data)
 
     def is_default_for(self, data: Data) -> bool:
+        """`metric=None` means this metric if the objects are graphs."""
         return is_graph(first_object(data))
 
     def _read(self, data: Data, vocabulary: Vocabulary) -> Iterator[Batch]:
+        """Each graph's multiset, a batch of graphs at a time: the labels of its nodes by round."""
         for graphs in read_graphs(checked_graphs(data), self.node_attr, self.edge_attr, vocabulary):
             rounds = [graphs.node_labels]
             for _ in range(int(self.rounds)):
@@ -83,5 +85,7 @@ class WeisfeilerLehman(Measure):
             distinct, inverse = np.unique_inverse(with_edges)
             around = distinct[low_half(np.sort(pack(sources, inverse)))]
         starts = offsets(graphs.degrees)
+        # Each node's run is now its own label and then its neighbours'. Every insertion moves the
+        # later runs on by one. The bytes of a run are the key of the node's new label.
         own_first = np.insert(around, starts[:-1], labels)
         return vocabulary.number(runs_as_bytes(own_first, starts + np.arange(len(starts))))
