@@ -17,6 +17,7 @@ import numpy as np
 from harness import in_new_process, seconds
 from inputs import words
 from rows_graphs import nearest_towns
+from rows_strings import random_ids
 
 import gdbscan as gd
 
@@ -165,6 +166,7 @@ def optics_cut(points, n_jobs):
 CALLS: dict[str, Callable[[], list[Callable[..., gd.Clustering]]]] = {
     "DBSCAN, 300k words, 1 edit": lambda: column_and_list(words(300_000), 1, 3),
     "DBSCAN, 100k words, 2 edits": lambda: column_and_list(words(100_000), 2, 5),
+    "DBSCAN, 300k ids, 2 edits": lambda: column_and_list(random_ids(300_000), 2, 2),
     "DBSCAN, 1M points in 2-D": lambda: [partial(gd.dbscan, blobs(1_000_000, 2), 0.1, 10)],
     "DBSCAN, 200k points in 10-D": lambda: [partial(gd.dbscan, blobs(200_000, 10), 2.0, 10)],
     "DBSCAN, 200k sets of 3-grams": sets,

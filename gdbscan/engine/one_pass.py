@@ -33,7 +33,8 @@ class OnePass(Textbook):
     """
 
     core: Additive
-    _kept: PairBuffer
+    _kept: list[Pairs] | None
+    """The pairs that are not linked yet, or None if they have outgrown their budget."""
 
     def __init__(
         self, neighborhoods: Neighborhoods, core: Additive, run: Run, allowed: Mask | None = None
@@ -53,11 +54,13 @@ class OnePass(Textbook):
             return self._map(lambda pairs: self._link(pairs, is_core), blocks)
 
         # A full buffer calls `link_again`, which drops the pairs whose rows have become cores.
-        self._kept = PairBuffer(budget(len(self.rows)), compact=link_again)
+        buffer = PairBuffer(budget(len(self.rows)), compact=link_again)
         if not self.core.is_out_of_reach:
             for unlinked in self.count_and_link(totals, is_core):
                 if unlinked.size:
-                    self._kept.add(unlinked)
+                    buffer.add(unlinked)
+        # The buffer refers to this object, so keeping it would leave the index to the collector.
+        self._kept = None if buffer.overflowed else buffer.blocks
         return is_core
 
     def count_and_link(self, totals: Rows, is_core: Mask) -> Iterator[Pairs]:
@@ -71,28 +74,26 @@ class OnePass(Textbook):
         return self.map_pairs(step)
 
     def links(self, is_core: Mask) -> Rows:
-        if self._kept.overflowed:
+        if self._kept is None:
             return super().links(is_core)
-        self._kept.blocks = self._map(lambda pairs: self._link(pairs, is_core), self._kept.blocks)
+        self._kept = self._map(lambda pairs: self._link(pairs, is_core), self._kept)
         self._roots = self.clusters.all_roots(self.run)
         return self._roots
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
-        if self._kept.overflowed:
+        if self._kept is None:
             return super().borders(is_core)
         return iter([Pairs.concatenate(self._touching(is_core))])
 
     def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
         """As `borders`, but an object next to only one cluster may get just one of its cores."""
-        if self._kept.overflowed or is_small(len(self.rows)):
+        if self._kept is None or is_small(len(self.rows)):
             return self.borders(is_core)
         return deciding(self._touching(is_core), self._roots, self.run)
 
     def unlinked(self) -> list[Pairs] | None:
         """After `links`: the pairs that are not both cores, or None if not all were kept."""
-        if self.core.is_out_of_reach or self._kept.overflowed:
-            return None
-        return self._kept.blocks
+        return None if self.core.is_out_of_reach else self._kept
 
     def _map(self, step: Callable[[Pairs], Pairs], blocks: list[Pairs]) -> list[Pairs]:
         """Apply `step` to each block of kept pairs, on threads if it is compiled."""
@@ -107,7 +108,8 @@ class OnePass(Textbook):
         def towards_cores(pairs: Pairs) -> Pairs:
             return Pairs.concatenate(way.where(is_core[way.q]) for way in (pairs, pairs.flipped()))
 
-        return self._map(towards_cores, self._kept.blocks)
+        assert self._kept is not None
+        return self._map(towards_cores, self._kept)
 
     def _link(self, pairs: Pairs, is_core: Mask) -> Pairs:
         """Link the pairs of cores, and return the others."""

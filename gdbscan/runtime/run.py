@@ -94,8 +94,7 @@ class Run:
         self._scope.callback(self.progress.close)
         self._scope.callback(_entered.reset, _entered.set(self))
         if self.n_jobs != -1:
-            blas_limit.hold(self.workers)
-            self._scope.callback(blas_limit.release)
+            self._scope.enter_context(blas_limit.at_most(self.workers))
         return self
 
     def __exit__(self, *_: object) -> None:

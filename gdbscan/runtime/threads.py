@@ -53,49 +53,54 @@ def _usable_cores() -> int:
 
 
 class _BlasLimit:
-    """Keeps BLAS to `n_jobs` threads during runs. The last run to end restores the setting."""
+    """Keeps BLAS to the fewest threads that any run allows, until the last run ends."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._active_runs = 0
+        self._limits: list[int] = []
         self._found: list[dict[str, Any]] = []
         self._limiter: Any = None
 
     def pools_as_found(self) -> list[dict[str, Any]]:
         """The native thread pools, with the sizes that the user gave them."""
         with self._lock:
-            return self._found if self._active_runs else list(_controller().info())
-
-    def hold(self, threads: int) -> None:
-        """Limit BLAS until the matching `release`. While a limit is held, the first one stays."""
-        with self._lock:
-            if not self._active_runs:
-                self._found = _controller().info()
-                blas = _controller().select(user_api="blas")
-                sizes = [pool["num_threads"] for pool in blas.info()]
-                self._limiter = blas.limit(limits=min([threads, *sizes]))
-            self._active_runs += 1
-
-    def release(self) -> None:
-        with self._lock:
-            if self._active_runs == 1:
-                self._limiter.restore_original_limits()
-            self._active_runs = max(self._active_runs - 1, 0)
+            return self._found if self._limits else list(_controller().info())
 
     @contextlib.contextmanager
-    def single(self) -> Iterator[None]:
-        """Keep BLAS to one thread, unless a run holds it, while a run's own threads call it."""
-        self.hold(1)
+    def at_most(self, threads: int) -> Iterator[None]:
+        """Limit BLAS to so many threads inside a `with` block."""
+        with self._lock:
+            if not self._limits:
+                self._found = _controller().info()
+            limits = self._limits  # The child of a fork gets a new list.
+            limits.append(threads)
+            self._apply()
         try:
             yield
         finally:
-            self.release()
+            with self._lock:
+                limits.remove(threads)
+                self._apply()
+
+    def single(self) -> contextlib.AbstractContextManager[None]:
+        """Keep BLAS to one thread while a run's own threads call it."""
+        return self.at_most(1)
 
     def reset_in_child(self) -> None:
-        """The threads that held the limit or the lock do not exist after a fork."""
+        """The threads that held the limits or the lock do not exist after a fork."""
         self._lock = threading.Lock()
-        self._active_runs = min(self._active_runs, 1)
-        self.release()
+        self._limits = []
+        self._apply()
+
+    def _apply(self) -> None:
+        """Set the least of the limits, but never more threads than the user gave BLAS."""
+        if self._limiter is not None:
+            self._limiter.restore_original_limits()
+            self._limiter = None
+        if self._limits:
+            blas = _controller().select(user_api="blas")
+            sizes = [pool["num_threads"] for pool in blas.info()]
+            self._limiter = blas.limit(limits=min([*self._limits, *sizes]))
 
 
 def _controller() -> Any:

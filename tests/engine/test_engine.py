@@ -1,8 +1,10 @@
 """Any neighbourhood, core predicate and border rule give what the paper's loop gives."""
 
+import gc
 import itertools
 import random
 import tracemalloc
+import weakref
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -362,3 +364,27 @@ def test_large_groups_use_their_index_s_own_answers(border, inject):
     distance = np.where(groups[:, None] == groups, apart, np.inf)
     result = gd.dbscan(points, 2, 5, by=groups, index="kdtree", border=border)
     assert outcome(result) == expected_dbscan(distance, 2, 5, border, points.tolist())
+
+
+def test_a_finished_run_leaves_its_index_to_no_garbage_collector():
+    searches = []
+
+    class Scan(gd.Search):
+        def within(self, rows, eps):
+            yield self.space.within(rows, np.arange(self.n), eps)
+
+    class Scanning(gd.Index):
+        def cost(self, space, need):
+            return 0
+
+        def build(self, space, need, run):
+            search = Scan(space)
+            searches.append(weakref.ref(search))
+            return search
+
+    gc.disable()
+    try:
+        gd.dbscan([0, 1, 2, 9], 1, 3, index=Scanning())
+        assert [search() for search in searches] == [None]
+    finally:
+        gc.enable()
