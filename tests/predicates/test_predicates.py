@@ -296,3 +296,13 @@ def test_unhashable_groups_are_equal_as_in_python(keys):
 def test_a_dict_is_not_taken_for_its_keys(name):
     with pytest.raises(TypeError, match=r"mapping.*\.get"):
         gd.dbscan([10, 11], 1, 5, **{name: {10: 1, 11: 1}})
+
+
+def test_the_default_metric_is_found_without_making_objects_of_an_arrow_column():
+    import pyarrow
+
+    from gdbscan.predicates.measures import default_metric
+
+    data = gd.Data(pyarrow.array(["ab", "ac"] * 2000))
+    assert gd.metric(default_metric(data)) == gd.metric("levenshtein")
+    assert "values" not in vars(data)

@@ -22,6 +22,7 @@ import numpy as np
 from gdbscan import checks, errors
 from gdbscan.arrays import Array, Rows, boxed, offsets
 from gdbscan.data import Data, is_frame, is_sparse
+from gdbscan.data.strings import has_string_series
 from gdbscan.domains.sets.multisets import Batch, SetSpace, Vocabulary
 from gdbscan.domains.vectors.csr import canonical, row_batches
 from gdbscan.emptied import Emptied
@@ -70,6 +71,8 @@ class Jaccard(Measure):
         return _JaccardSpace(data, width, self.multiset)
 
     def is_default_for(self, data: Data) -> bool:
+        if has_string_series(data.unwrapped()):  # A look would make an object of every string.
+            return False
         return isinstance(first_object(data), Set | Counter)
 
     def read_leniently(self, data: Data) -> Data:
