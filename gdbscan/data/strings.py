@@ -70,15 +70,18 @@ class StringColumn:
         from pyarrow import compute
 
         # The UTF-8 of each string gets a NUL, which moves it as many bytes on as its row.
-        byte_starts = np.frombuffer(array.buffers()[1], np.int64)[array.offset :][: len(array) + 1]
+        offset_type = np.int32 if array.type == pyarrow.string() else np.int64
+        byte_starts = np.frombuffer(array.buffers()[1], offset_type)[array.offset :][
+            : len(array) + 1
+        ]
         starts = np.empty(len(array) + 1, np.intp)
-        starts[-1] = byte_starts[-1] - byte_starts[0] + len(array)
+        starts[-1] = int(byte_starts[-1] - byte_starts[0]) + len(array)
         codes = np.empty(starts[-1], np.uint8)
         empty, nul = (pyarrow.scalar(text, array.type) for text in ("", "\0"))
 
         def copy(part: slice) -> bool:
             starts[part] = byte_starts[part] + np.arange(part.start, part.stop) - byte_starts[0]
-            size = byte_starts[part.stop] - byte_starts[part.start] + part.stop - part.start
+            size = int(byte_starts[part.stop] - byte_starts[part.start]) + part.stop - part.start
             ended = compute.binary_join_element_wise(array[part], empty, nul)
             own = np.frombuffer(ended.buffers()[2], np.uint8, size)
             codes[starts[part.start] :][:size] = own
@@ -188,17 +191,21 @@ def has_string_series(data: Data) -> bool:
 
 
 def _arrow_strings(series: Any) -> Any:
-    """The series as one Arrow array with 64-bit offsets, if that takes no Python objects."""
+    """The series as one Arrow array with offsets, if that takes no Python objects."""
     arrow = sys.modules.get("pyarrow")  # Importing it would take longer than most lists do.
     storage = getattr(getattr(series, "dtype", None), "storage", "pyarrow")  # pandas has a choice.
     if arrow is None or storage != "pyarrow" or not len(series):
         return None
-    try:
-        array = frames.wrap(series).to_arrow().cast(arrow.large_string())
-    except NotImplementedError:  # Older versions cannot cast string views.
-        return None
-    if isinstance(array, arrow.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    column = series if isinstance(series, arrow.ChunkedArray) else frames.wrap(series).to_arrow()
+    if isinstance(column, arrow.Array):
+        column = arrow.chunked_array([column])
+    # The chunks together may need 64-bit offsets, and string views have none at all.
+    if column.num_chunks > 1 or column.type != arrow.string():
+        try:
+            column = column.cast(arrow.large_string())
+        except NotImplementedError:  # Older versions cannot cast views.
+            return None
+    array = column.chunk(0) if column.num_chunks == 1 else arrow.concat_arrays(column.chunks)
     return None if array.null_count else array
 
 

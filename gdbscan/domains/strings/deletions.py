@@ -12,6 +12,7 @@ a string are those that share a variant with it. They are found in three steps, 
 """
 
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -106,6 +107,8 @@ class _HashTask(NamedTuple):
     """The numbers of characters that their variants lack, ascending."""
     variants: Rows
     """For each of those, how many variants a string has."""
+    per_string: int
+    """The sum of those."""
 
 
 class _References(NamedTuple):
@@ -121,13 +124,13 @@ class _DeletionSearch(CandidateSearch):
         counts = space.encoded.histogram
         self._factors = np.random.default_rng(0).integers(2**32, size=len(counts), dtype=np.uint32)
         tasks = self._hash_tasks(counts)
-        bits = partition_bits(sum(task.n * int(task.variants.sum()) for task in tasks))
+        bits = partition_bits(sum(task.n * task.per_string for task in tasks))
         self._entries, starts = partitioned(self._entries_of, tasks, 64 - bits, bits, run)
 
         # Only the front of each partition stays in use.
         self._starts = starts[:-1]
-        partitions = np.split(self._entries, starts[1:-1])
-        self._sizes = np.array(run.map(lambda some: _posting_lists(some, bits), partitions))
+        spans = list(itertools.starmap(slice, itertools.pairwise(starts.tolist())))
+        self._sizes = np.array(run.map(lambda own: _posting_lists(self._entries[own], bits), spans))
 
     def propose(self, request: FilterQuery, pairs: Array) -> tuple[int, int]:
         references = self._to_later if request.later_only else self._to_all
@@ -139,19 +142,17 @@ class _DeletionSearch(CandidateSearch):
         for size, lengths in sorted(_lengths_by_size(counts, self.bounds).items(), reverse=True):
             for length in lengths:
                 depths.setdefault(length, []).append(length - size)
-        variants = {key: np.array([math.comb(key, d) for d in own]) for key, own in depths.items()}
-        total = sum(int(counts[length] * own.sum()) for length, own in variants.items())
+        variants = {key: [math.comb(key, depth) for depth in own] for key, own in depths.items()}
+        total = sum(int(counts[length]) * sum(own) for length, own in variants.items())
         entries_per_task = max(ENTRIES_PER_TASK(), total // _MAX_TASKS)
 
         tasks = []
         for length, own in variants.items():
             first_id, count = int(self.text.first_of_length[length]), int(counts[length])
-            step = 1 + entries_per_task // int(own.sum())
+            step = 1 + entries_per_task // sum(own)
+            shared = length, np.array(depths[length]), np.array(own), sum(own)
             for skipped in range(0, count, step):
-                n = min(step, count - skipped)
-                tasks.append(
-                    _HashTask(first_id + skipped, n, length, np.array(depths[length]), own)
-                )
+                tasks.append(_HashTask(first_id + skipped, min(step, count - skipped), *shared))
         return tasks
 
     def _entries_of(self, task: _HashTask) -> Array:
@@ -159,7 +160,7 @@ class _DeletionSearch(CandidateSearch):
         shape = deepest + 1, task.length + 1
         tile = min(1 + _SUMS_PER_TILE // math.prod(shape), task.n)
         sums = np.zeros((*shape, tile), np.uint32)
-        entries = np.empty(task.n * int(task.variants.sum()), np.uint64)
+        entries = np.empty(task.n * task.per_string, np.uint64)
         codes = self.text.codes[self.text.starts[task.first_id] :]
         deleted = np.empty(deepest, np.intp)
         _hash_variants(
@@ -232,7 +233,7 @@ def _hash_variants(
     The strings are taken a *tile* at a time, with the loop over them innermost, which vectorizes.
     `hashes` has an item for each string of a tile, and `deleted` a position for each deletion.
     """
-    first_id, n, length, depths, variants = task
+    first_id, n, length, depths, variants, _ = task
     tile = len(hashes)
     written = 0
     for first in range(0, n, tile):

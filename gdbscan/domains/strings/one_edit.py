@@ -219,19 +219,22 @@ def _arrays_for(windows: _Windows) -> _JoinArrays:
 def _join(
     windows: _Windows, codes: Array, octets: Array, starts: Rows, arrays: _JoinArrays, out: Array
 ) -> int:
-    """Write two ids and their edits to each row of `out`. Returns how many, or `_OVERFLOW`."""
+    """Write two ids and their edits to each row of `out`. Returns how many, or `_OVERFLOW`.
+
+    `codes`, `octets` and `starts` are those of `Packed`. Each window takes three steps: select its
+    members, chain those with equal hashes for each position, and confirm the pairs in the chains.
+    """
     outside, flags, members, words, hashes, table, earlier, active = arrays
     found = work = 0
     for w in range(len(windows.length)):
         length, number, total = windows.length[w], windows.number[w], windows.total[w]
         first_id, longer, strings = windows.first_id[w], windows.longer[w], windows.strings[w]
         start, stop = length * number // total, length * (number + 1) // total
-        own_starts = starts[first_id : first_id + strings]
-        is_next = w > 0 and number > 0
-        _hash_outside(octets, own_starts, longer, length, number, total, is_next, outside)
+        origin = starts[first_id]
+        _hash_outside(octets, origin, windows, w, outside)
         first_longer, count = _select_members(outside, longer, strings, flags, members)
         for m in range(count):
-            words[m] = octets[np.uint64(own_starts[members[m]] + start)]
+            words[m] = octets[np.uint64(_start_of(members[m], origin, longer, length) + start)]
 
         # Empty strings have no position, but need one join.
         for i in range(start, max(stop, 1) if count else start):
@@ -244,26 +247,25 @@ def _join(
 
             for k in range(_chain(hashes, first_longer, count, table, earlier, active)):
                 m = other = active[k]
-                p = first_id + np.intp(members[m])
                 is_shorter = m < first_longer
                 while earlier[other] != count:
                     other = earlier[other]
                     work += 1
                     if hashes[other] != hashes[m]:
                         continue
-                    q = first_id + np.intp(members[other])
-                    a, b = starts[p], starts[q]
+                    a = _start_of(members[m], origin, longer, length)
+                    b = _start_of(members[other], origin, longer, length)
                     # Equal strings count at position 0 only, and a run loses only its first letter.
-                    rival = b + i - 1 if is_shorter else a + i
-                    differs = length > 0 and codes[np.uint64(b + i)] != codes[rival]
+                    compared = b + i - 1 if is_shorter else a + i
+                    differs = length > 0 and codes[np.uint64(b + i)] != codes[compared]
                     if not (differs or i == 0):
                         continue
                     after = a + i + (not is_shorter)
                     if _equal(octets, a, b, i) and _equal(octets, after, b + i + 1, length - i - 1):
                         if found == len(out):
                             return _OVERFLOW
-                        out[found, P] = p
-                        out[found, Q] = q
+                        out[found, P] = first_id + members[m]
+                        out[found, Q] = first_id + members[other]
                         out[found, STEPS] = differs or is_shorter
                         found += 1
                 if work > _STEPS_PER_PAIR * len(out) + len(codes):
@@ -272,34 +274,39 @@ def _join(
 
 
 @borrowing
-def _hash_outside(
-    octets: Array,
-    starts: Rows,
-    longer: int,
-    length: int,
-    number: int,
-    total: int,
-    is_next: bool,
-    outside: Array,
-) -> None:
-    """Write the hashes outside a window. If it `is_next`, update those of the window before.
+def _start_of(string: np.uint32, origin: int, longer: int, length: int) -> int:
+    """Where one of a window's strings starts, if the first is at the `origin`."""
+    shorter_before = max(np.intp(string) - longer, 0)
+    return origin + string * length - shorter_before  # type: ignore[return-value]
+
+
+@borrowing
+def _hash_outside(octets: Array, origin: int, windows: _Windows, w: int, outside: Array) -> None:
+    """Write each string's hash outside window w, by updating that of the window before if it can.
 
     A hash is the sum of one for each other window. The windows after this one lie one position
-    further forward in the shorter strings, which are those from `longer` on.
+    further forward in the shorter strings.
     """
-    if not is_next:
-        for s in range(len(starts)):
+    length, number, total = windows.length[w], windows.number[w], windows.total[w]
+    longer, strings = windows.longer[w], windows.strings[w]
+    is_update = w > 0 and number > 0
+    if not is_update:
+        for s in range(strings):
             outside[s] = 0
-    for other in range(number - 1 if is_next else 0, number + 1 if is_next else total):
-        if other == number and not is_next:
+    # An update adds the window before, and takes this one away.
+    for other in range(number - 1 if is_update else 0, number + 1 if is_update else total):
+        if other == number and not is_update:
             continue
         start = length * other // total
         characters = _low_bytes(length * (other + 1) // total - start)
         sign = -1 if other == number else 1
-        moves = other >= number
-        for s in range(len(starts)):
-            word = octets[np.uint64(starts[s] + start - (moves & (s >= longer)))]
-            outside[s] += sign * np.intp(_mixed(word & characters, np.uint64(other)))
+        at = origin + start
+        for s in range(strings):
+            if s == longer and other >= number:
+                at -= 1
+            hashed = _mixed(octets[np.uint64(at)] & characters, np.uint64(other))
+            outside[s] += sign * np.intp(hashed)
+            at += length - (s >= longer)
 
 
 @borrowing

@@ -131,7 +131,7 @@ def pack_by_length(text: Encoded, run: Run) -> Packed:
     start_of_length = total - np.cumsum(characters)
 
     # Each part has a counter for each length, which together must not outgrow the text.
-    parts = _parts(n, min(4 * run.workers, len(text.codes) // max(len(counts), 1)))
+    parts = slices_for_threads(n, min(4 * run.workers, len(text.codes) // max(len(counts), 1)))
     sizes = np.array(
         run.map(lambda part: np.bincount(text.lengths[part], minlength=len(counts)), parts)
     )
@@ -167,12 +167,12 @@ def fitted_signatures(packed: Packed, text: Encoded, run: Run) -> Array:
         starts = packed.starts[part.start : part.stop + 1]
         signatures[part] = _signatures(packed.codes, starts, np.diff(starts), bits)
 
-    run.map(fill, _parts(len(signatures), 4 * run.workers))
+    run.map(fill, slices_for_threads(len(signatures), 4 * run.workers))
     return signatures
 
 
-def _parts(n: int, most: int) -> list[slice]:
-    """Slices of n strings for the threads: one at least, and at most so many."""
+def slices_for_threads(n: int, most: int) -> list[slice]:
+    """Consecutive slices of n strings: one at least, and at most so many."""
     count = max(min(n // _STRINGS_PER_TASK, most), 1)
     return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
 
@@ -189,24 +189,34 @@ def as_words(text: Encoded, emptied: Rows | None) -> HammingView:
     is_padded = bool(text.lengths.min(initial=width) < width)
 
     # The bytes that occur are numbered without gaps, to fit in few bits. Padding takes the 0.
-    is_used = np.zeros(BYTE_VALUES, bool)
-    is_used[text.codes] = True
-    is_used[0] = np.count_nonzero(text.codes == 0) > n  # Each string ends with a NUL.
-    symbols = np.cumsum(is_used) - 1 + is_padded
+    run = current_run()
+    counts = sum(run.map_slices(lambda part: _byte_counts(text, part), n), np.zeros(BYTE_VALUES))
+    counts[0] -= n  # Each string ends with a NUL.
+    symbols = np.cumsum(counts > 0) - 1 + is_padded
     largest = max(int(symbols[-1]), 0)
-
-    codes = np.append(symbols.astype(np.uint8)[text.codes], np.zeros(width + 1, np.uint8))
-    rows = np.lib.stride_tricks.sliding_window_view(codes, width)[text.starts[:-1]]
-    if is_padded:
-        rows *= np.arange(width) < text.lengths[:, None]
     bits = bits_for(min(largest, BYTE_VALUES - 1))
-    words = packed_words(rows, bits)
+
+    def words_of(part: slice) -> Array:
+        starts = text.starts[part.start : part.stop + 1]
+        codes = np.zeros(starts[-1] - starts[0] + width + 1, np.uint8)
+        codes[: -width - 1] = symbols.astype(np.uint8).take(text.codes[starts[0] : starts[-1]])
+        rows = np.lib.stride_tricks.sliding_window_view(codes, width)[starts[:-1] - starts[0]]
+        if is_padded:
+            rows *= np.arange(width) < text.lengths[part, None]
+        return packed_words(rows, bits)
+
+    words = np.concatenate(run.map_slices(words_of, n))
     if emptied is not None:
         # They are near no other string, so random words keep them from being candidates.
         factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
         words[emptied >= 0] = (emptied[emptied >= 0, None] + 1).astype(np.uint64) * factors
     is_exact = text.exact and largest < BYTE_VALUES and width == longest and emptied is None
     return HammingView(words, bits, np.arange(words.shape[1] * WORD // bits + 1.0), is_exact)
+
+
+def _byte_counts(text: Encoded, rows: slice) -> Rows:
+    codes = text.codes[text.starts[rows.start] : text.starts[rows.stop]]
+    return np.bincount(codes, minlength=BYTE_VALUES)
 
 
 def fixed_signatures(codes: Array, starts: Rows, lengths: Array) -> Array:

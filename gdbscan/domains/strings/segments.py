@@ -20,7 +20,13 @@ from gdbscan.domains.strings.filtering import (
     Filter,
     hash_slot,
 )
-from gdbscan.domains.strings.packed import WORD, Encoded, Packed, fitted_signatures
+from gdbscan.domains.strings.packed import (
+    WORD,
+    Encoded,
+    Packed,
+    fitted_signatures,
+    slices_for_threads,
+)
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import FilterQuery, P, Q
 from gdbscan.protocols.indexes import Need, Search
@@ -107,10 +113,16 @@ class _SegmentSearch(CandidateSearch):
         segments = _segment_counts(self.bounds)
         powers = np.cumprod(np.append(np.uint64(1), np.full(len(counts), _BASE)))
         entries = np.empty(counts @ segments, np.uint64)
-        _hash_segments(self.text, segments, powers, np.zeros_like(powers), entries)
+        first_entries = offsets(np.repeat(segments[lengths], counts[lengths]))
+
+        def hash_part(ids: slice) -> None:
+            own = entries[first_entries[ids.start] :]
+            prefixes = np.zeros_like(powers)
+            _hash_segments(self.text, ids.start, ids.stop, segments, powers, prefixes, own)
+
+        run.map(hash_part, slices_for_threads(self.n, 4 * run.workers))
         sort(entries, run)
-        slots = hash_slot(_entry_hash(entries), len(entries))  # type: ignore[arg-type]
-        directory = offsets(np.bincount(slots.view(np.intp), minlength=len(entries)))
+        directory = _directory(entries, run)
         self._table = _SegmentTable(lengths, segments, powers, entries, directory)
         self._signatures = fitted_signatures(self.text, space.encoded, run)
 
@@ -121,6 +133,24 @@ class _SegmentSearch(CandidateSearch):
             request, text, max_unmatched, self._table, prefixes, is_listed, pairs
         )
         return done, _drop_by_signature(pairs[:count], text.starts, self._signatures, max_unmatched)
+
+
+def _directory(entries: Array, run: Run) -> Rows:
+    """`_SegmentTable.directory`, with as many slots as there are of these sorted entries."""
+    size = len(entries)
+    directory = np.full(size + 1, size)
+
+    def fill(part: slice) -> None:
+        # The first entry of a slot also starts the empty slots before it.
+        own = entries[max(part.start - 1, 0) : part.stop]
+        slots = hash_slot(_entry_hash(own), size).view(np.intp)  # type: ignore[arg-type]
+        if not part.start:
+            slots = np.append(-1, slots)
+        places = np.arange(part.start, part.stop)
+        directory[slots[0] + 1 : slots[-1] + 1] = np.repeat(places, np.diff(slots))
+
+    run.map_slices(fill, size)
+    return directory
 
 
 @borrowing
@@ -159,11 +189,17 @@ def _key(prefixes: Array, powers: Array, start: int, stop: int, length: int, i: 
 @kernel
 @borrowing
 def _hash_segments(
-    text: Packed, segments: Rows, powers: Array, prefixes: Array, entries: Array
+    text: Packed,
+    first_id: int,
+    last_id: int,
+    segments: Rows,
+    powers: Array,
+    prefixes: Array,
+    entries: Array,
 ) -> None:
-    """Write an entry for each segment of each string. `prefixes` is for `_hash_prefixes`."""
+    """Write an entry for each segment of this range of ids. `prefixes` is for `_hash_prefixes`."""
     count = 0
-    for p in range(len(text.rows)):
+    for p in range(first_id, last_id):
         length = _hash_prefixes(text, p, prefixes)
         for i in range(segments[length]):
             start = length * i // segments[length]

@@ -70,7 +70,8 @@ def _verifying_per_pair(space: StringSpace, bounds: Bounds, shortest: Rows) -> f
     p, q = np.triu_indices(len(rows), 1)
 
     # First come the filters on signature and length.
-    allowed = np.array([unmatched_in_both(bounds, a, a, 0) for a in lengths.tolist()])
+    distinct, which = np.unique(lengths, return_inverse=True)
+    allowed = np.array([unmatched_in_both(bounds, a, a, 0) for a in distinct.tolist()])[which]
     differing = np.bitwise_count(signatures[p] ^ signatures[q])
     is_candidate = (differing <= allowed[p]) & (shortest[lengths[p]] <= lengths[q])
 

@@ -51,7 +51,7 @@ V = TypeVar("V")
 
 SECONDS_PER_CALL = 50 * rates.SETUP
 """How long one call of rapidfuzz may take, during which Ctrl-C is not heard."""
-MANY_ROWS = Tunable(20_000)
+MANY_ROWS = Tunable(5000)
 """From so many rows on, finding duplicates and taking subsets repay a kernel."""
 
 # What a space has computed from its rows, and must forget when it drops some.
