@@ -144,12 +144,14 @@ def pack_by_length(text: Encoded, run: Run) -> Packed:
     # A string starts at `origins[length] + id * length`.
     origins = start_of_length - first_of_length * np.arange(len(counts))
 
+    target = Packed(codes, starts, rows, first_of_length, octets_of(codes), text.exact)
+
     def fill(i: int) -> None:
-        _assign_ids(parts[i].start, text.lengths[parts[i]], next_ids[i], rows)
-        _copy(text.codes, text.starts, next_ids[i], sizes[i], origins, rows, starts, codes)
+        first, last = parts[i].start, parts[i].stop
+        _place(text.codes, text.starts, first, last, next_ids[i], sizes[i], origins, target)
 
     run.map(fill, range(len(parts)))
-    return Packed(codes, starts, rows, first_of_length, octets_of(codes), text.exact)
+    return target
 
 
 def octets_of(codes: Array) -> Array:
@@ -277,29 +279,28 @@ def _signatures(codes: Array, starts: Rows, lengths: Rows, bits: Array) -> Array
 
 @kernel
 @borrowing
-def _assign_ids(first_row: int, lengths: Rows, next_ids: Rows, rows: Rows) -> None:
-    """Give consecutive rows with these lengths the next id of their length, in `rows`."""
-    for i in range(len(lengths)):
-        length = np.uint64(lengths[i])
-        rows[np.uint64(next_ids[length])] = first_row + i
-        next_ids[length] += 1
-
-
-@kernel
-@borrowing
-def _copy(
+def _place(
     source: Array,
     source_starts: Rows,
-    ends: Rows,
+    first_row: int,
+    last_row: int,
+    next_ids: Rows,
     sizes: Rows,
     origins: Rows,
-    rows: Rows,
-    starts: Rows,
-    codes: Array,
+    target: Packed,
 ) -> None:
-    """Fill in `starts` and `codes`, for the `sizes[length]` ids before each `ends[length]`."""
+    """Give each row in this range the next id of its length, and copy it to the `target`.
+
+    `sizes` says how many of the rows have each length. They are copied one length at a time, so
+    that the processor can predict the loops.
+    """
+    codes, starts, rows = target.codes, target.starts, target.rows
+    for row in range(np.uint64(first_row), np.uint64(last_row)):
+        own = np.uint64(source_starts[row + np.uint64(1)] - source_starts[row] - 1)
+        rows[np.uint64(next_ids[own])] = row
+        next_ids[own] += 1
     for length in range(len(sizes)):
-        for p in range(ends[length] - sizes[length], ends[length]):
+        for p in range(next_ids[length] - sizes[length], next_ids[length]):
             at = np.uint64(source_starts[np.uint64(rows[p])])
             starts[p] = origins[length] + p * length
             to = np.uint64(starts[p])

@@ -42,8 +42,7 @@ from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer, find_scorer
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.protocols.views import HammingView, StringView
-from gdbscan.runtime import rates
-from gdbscan.runtime.jit import is_compiled
+from gdbscan.runtime import policy, rates
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import current_run
 
@@ -65,6 +64,8 @@ _CACHED = (
     "_initials",
     "_words",
 )
+_KERNELS = "strings", "duplicates"  # The name under which the policy records the wait for those.
+_HANDLE_A_STRING = 0.2 * rates.PYTHON_CALL
 _TOKEN_LISTS = list, tuple, np.ndarray
 _ROWS_PER_GROUP = 64  # So many rows of like length repay a call of their own.
 
@@ -248,7 +249,7 @@ class StringSpace(Space):
         return space
 
     def keep(self, rows: Rows) -> None:
-        self.strings = self.column.take(rows) if _are_many(rows) else self.pick(rows)
+        self.strings = self.column.take(rows) if _repay_kernels(rows) else self.pick(rows)
         self._rows = rows if self._rows is None else self._rows[rows]
         if self.emptied is not None:
             self.emptied = self.emptied[rows] if (self.emptied[rows] >= 0).any() else None
@@ -276,7 +277,7 @@ class StringSpace(Space):
         return ranks(sorted(range(len(rows)), key=self.pick(rows).__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
-        if self.emptied is None and _are_many(rows) and self.encoded.exact:
+        if self.emptied is None and _repay_kernels(rows) and self.encoded.exact:
             return first_equal_strings(self.encoded, rows, current_run())
         strings = self.pick(rows)
         if self.emptied is None:
@@ -387,9 +388,11 @@ def _same_number(emptied: Rows, rows: Rows, others: Rows) -> Pairs:
     return Pairs(rows[i], others[j], np.zeros(len(i)))
 
 
-def _are_many(rows: Rows) -> bool:
+def _repay_kernels(rows: Rows) -> bool:
     """Whether a step over these rows should take a kernel, and leave Python's strings alone."""
-    return len(rows) >= MANY_ROWS() and is_compiled(len(rows))
+    n = len(rows)
+    without = n * _HANDLE_A_STRING
+    return n >= MANY_ROWS() and policy.compiles(_KERNELS, n, without, 2 * rates.COMPILE_LOOP)
 
 
 def _pick(strings: list[str] | StringColumn, rows: Rows) -> list[str]:
