@@ -129,12 +129,21 @@ def _sum_of_powers(code: Code, power: Any, axes: Any, gap: Callable[[Any], Any])
     """Write the sum over the axes of `gap(axis)` to the power, or squared if that is None."""
     build = code.ir
     total = cgutils.alloca_once_value(build, _ZEROS)
-    with cgutils.for_range(build, axes) as axis:
-        gaps = gap(axis.index)
-        if power is None:
-            build.store(build.fadd(build.load(total), build.fmul(gaps, gaps)), total)
-        else:
-            _add_term(code, total, gaps, power)
+
+    def add_up(term: Callable[[Any], Any]) -> None:
+        with cgutils.for_range(build, axes) as axis:
+            added = term(gap(axis.index))
+            build.store(build.fadd(build.load(total), added), total)
+
+    if power is None:
+        add_up(lambda gaps: build.fmul(gaps, gaps))
+        return build.load(total)
+    is_manhattan = build.fcmp_ordered("==", power, power.type(1))
+    with build.if_else(is_manhattan) as (manhattan, otherwise):
+        with manhattan:  # It is common enough for a loop of its own, with no branch inside.
+            add_up(lambda gaps: gaps)
+        with otherwise, cgutils.for_range(build, axes) as axis:
+            _add_term(code, total, gap(axis.index), power)
     return build.load(total)
 
 
@@ -169,7 +178,6 @@ def _add_term(code: Code, total: Any, gaps: Any, power: Any) -> None:
 
     end = build.append_basic_block()
     for applies, add, write_term in [
-        (power_is(1), build.fadd, lambda: gaps),
         (power_is(math.inf), code.maximum, lambda: gaps),
         (power_is(0), build.fadd, counted),
         (is_whole, build.fadd, multiplied),

@@ -23,7 +23,7 @@ from gdbscan.arrays import Array, Rows, ranks
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, frames, is_frame, is_sparse
 from gdbscan.data.containers import check_dimensions
-from gdbscan.data.strings import StringColumn
+from gdbscan.data.strings import StringColumn, has_string_series
 from gdbscan.domains.vectors.csr import canonical
 from gdbscan.domains.vectors.sums import MAX_EXACT_INTEGER, by_parts, fits_floats
 
@@ -236,6 +236,8 @@ def are_numbers(data: Data) -> bool:
 
 def starts_with_number(data: Data) -> bool:
     """Whether the first cell of the first object is a number, even in a frame or a record."""
+    if has_string_series(data.unwrapped()):  # Reading its values would make a list of them all.
+        return False
     if is_frame(data.values):
         data = data.select(frames.column_names(data.values)[:1])
     if not isinstance(data.values, list):
