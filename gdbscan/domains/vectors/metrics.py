@@ -134,7 +134,8 @@ class Cosine(Norm):
             # This division makes parallel rows equal, and keeps their squares in range.
             largest = np.abs(rows).max(axis=1, keepdims=True)
             rows /= np.where(largest == 0, 1, largest)
-            lengths = np.sqrt(np.maximum(row_sums(rows.copy(), 2), 1))[:, None]
+            squares = row_sums(rows.copy(order="F"), 2)  # In this order it needs no further copy.
+            lengths = np.sqrt(np.maximum(squares, 1))[:, None]
             np.divide(rows, lengths, out=points[part, :-1])
             points[part, -1:] = largest == 0
 

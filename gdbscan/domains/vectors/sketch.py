@@ -202,14 +202,14 @@ class Sketches:
 
     def __init__(self, points: Floats, run: Run) -> None:
         n, d = points.shape
-        self.projection = projection = Projection(points)
-        self.by_row = by_row = projection.empty(n)
-        leading = np.empty((n, min(d, _PIVOT_AXES)), np.float32)
+        leading = np.empty((n, min(d, _PIVOT_AXES)), np.float32)  # The first principal axes.
 
         def sketch(part: slice) -> None:
             leading[part] = projection.sketch(points[part], by_row.take(part))[:, :_PIVOT_AXES]
 
-        with blas_limit.single():  # The threads are the run's.
+        with blas_limit.single():  # The threads of BLAS would compete with those of the run.
+            self.projection = projection = Projection(points)
+            self.by_row = by_row = projection.empty(n)
             run.map(sketch, _slices(n))
             centres = _centres(leading, run)
             self.group = _nearest(leading, centres, run)
@@ -261,7 +261,7 @@ def _centres(sketches: Array, run: Run) -> Array:
     for _ in range(2):
         nearest = Groups(_nearest(some, centres, run))
         used = nearest.sizes > 0
-        sums = np.add.reduceat(some[nearest.rows], nearest.starts[:-1][used])
+        sums = np.array([some[nearest[group]].sum(axis=0) for group in np.flatnonzero(used)])
         centres = sums / nearest.sizes[used, None].astype(np.float32)
     return centres
 

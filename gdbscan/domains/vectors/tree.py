@@ -20,6 +20,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, batches, pack, sample, unpack
+from gdbscan.engine.union_find import find
+from gdbscan.runtime.atomics import compare_and_swap
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, aligned_empty
@@ -379,6 +381,20 @@ def push_children(right: Rows, node: int, home: int, stack: Rows, size: int) -> 
     stack[size] = node + 1 + right[node] - nearer  # The other child.
     stack[size + 1] = nearer
     return size + 2
+
+
+@borrowing
+def link_to_lower(parent: Rows, p: int, q: int) -> tuple[int, int]:
+    """Join two sets of a union-find array that threads share, under the lower of their roots.
+
+    It returns that root and the one that was linked to it, which are equal if the sets were one.
+    """
+    while True:
+        p, q = find(parent, p), find(parent, q)
+        if q < p:
+            p, q = q, p
+        if p == q or compare_and_swap(parent, q, q, p):  # It fails if q has just been linked.
+            return p, q
 
 
 # The grid: points sorted by the cells of a fine grid, along a Z-order curve (Morton 1966).

@@ -49,14 +49,13 @@ from gdbscan.domains.vectors.lanes import (
 )
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sums import row_sums
-from gdbscan.domains.vectors.tree import Tree, bottom_up, descend, push_children
+from gdbscan.domains.vectors.tree import Tree, bottom_up, descend, link_to_lower, push_children
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.textbook import Textbook
 from gdbscan.engine.union_find import find
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.runtime.atomics import compare_and_swap
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
@@ -69,6 +68,7 @@ SearchAcross = Callable[[Rows, Floats, Array, Run], Iterator[Pairs]]
 
 _MAX_RECORDS = 1 << 17  # The most records of neighbours that one call of `_find_cores` keeps.
 _MANY_NEIGHBORS = 2 * LANES  # If a core needs more, it pays to count whole nodes within its ball.
+_UNITS_PER_TASK = 4096  # One task links within this many units of one axis, or fewer of more.
 
 # A node's *summary* is one of its cores if all of them are linked, and otherwise one of these.
 _NO_CORES = -2
@@ -172,7 +172,7 @@ class TreeAnswers(Textbook):
         if not is_core.any():
             return self.rows
         components = self._components
-        list(self._run(_link_within, self._units, self._is_core, components))
+        self._link_within_units()
         if self._known_links is not None:
             self.clusters.link(*self._known_links, self._is_core)
         list(self._run(_link_between, self._units, components, self._summary()))
@@ -202,6 +202,21 @@ class TreeAnswers(Textbook):
         yield Pairs(decided, touched[decided]).renumbered(self._tree.order)
         yield from self._searched_borders(np.flatnonzero(touched == _SEVERAL_CLUSTERS))
 
+    def _link_within_units(self) -> None:
+        """Fill in `_components` for each unit on its own."""
+        space = self._space
+        geometry = LaneGeometry.of(space.geometry)
+
+        def link(units: Rows) -> None:
+            steps = _link_within(
+                self._tree, geometry, self._limit, units, self._is_core, self._components
+            )
+            space.calls.value += steps * LANES
+
+        self.run.map(
+            link, np.array_split(self._units, len(self._units) * space.d // _UNITS_PER_TASK + 1)
+        )
+
     def _summary(self) -> Rows:
         """Each node's summary: one of its cores if all are linked, `_SEVERAL_SETS` or `_NO_CORES`.
 
@@ -215,10 +230,16 @@ class TreeAnswers(Textbook):
 
     def _choose_units(self, may_be_clique: Mask) -> None:
         """Choose the units. `may_be_clique` marks the nodes that are cliques if small enough."""
-        with np.errstate(over="ignore"):
-            diagonals = row_sums(self._tree.high - self._tree.low, self._space.power)
-        is_clique = may_be_clique & (diagonals <= self._limit)
-        self._units = _units(self._tree, is_clique)
+        tree = self._tree
+        is_clique = may_be_clique.copy()
+
+        @np.errstate(over="ignore")
+        def keep_small(nodes: slice) -> None:
+            diagonals = row_sums(tree.high[nodes] - tree.low[nodes], self._space.power)
+            is_clique[nodes] &= diagonals <= self._limit
+
+        self.run.map_slices(keep_small, len(is_clique))
+        self._units = _units(tree, is_clique)
         self._leaves = self._units[~is_clique[self._units]]
 
     def _searched_borders(self, positions: Rows) -> Iterator[Pairs]:
@@ -418,8 +439,8 @@ def _link_within(
     units: Rows,
     is_core: Mask,
     components: _Components,
-) -> tuple[int, int, None]:
-    """Fill in the components within each of these units. `is_core` is by position."""
+) -> int:
+    """Fill in the components within these units, and return the steps. `is_core` is by position."""
     _, start, stop, right, _, _, block, blocks, leaves = tree
     cores, pieces, parent = components
     steps = 0
@@ -460,7 +481,7 @@ def _link_within(
                 members = without_first(members)
                 pieces[position] = piece
                 parent[position] = first + leader
-    return len(units), steps, None
+    return steps
 
 
 @kernel
@@ -578,24 +599,13 @@ def _link_between(
                 while hits:
                     other = start[node] + first_lane(hits)
                     hits &= ~np.intp(pieces[other])  # One link to a piece is enough.
-                    root = _link_to_lower(parent, start[own] + lane, other)
+                    root, _ = link_to_lower(parent, start[own] + lane, other)
                     if roots[lane] != root:  # All lanes of this set get its new root.
                         store(replaced(load(roots, 0), roots[lane], float(root)), roots)
                     if only_root >= 0:  # The node is one set, so those lanes are done with it.
                         near &= not_equal(load(roots, 0), float(root))
                         break
     return done, steps, None
-
-
-@borrowing
-def _link_to_lower(parent: Rows, p: int, q: int) -> int:
-    """Join the sets of two positions under the lower of their roots, and return that."""
-    while True:
-        p, q = find(parent, p), find(parent, q)
-        if q < p:
-            p, q = q, p
-        if p == q or compare_and_swap(parent, q, q, p):  # It fails if q has just been linked.
-            return p
 
 
 @kernel

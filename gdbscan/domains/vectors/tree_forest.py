@@ -16,13 +16,13 @@ Invariant: each position that is not a root stores the edge by which it stopped 
 edges are the forest. Importing this file imports numba.
 """
 
-import itertools
 import math
+import statistics
 from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows, offsets
+from gdbscan.arrays import Floats, Rows, offsets
 from gdbscan.domains.vectors.lanes import (
     LaneGeometry,
     at_most,
@@ -43,14 +43,18 @@ from gdbscan.domains.vectors.tree import (
     Tree,
     descend,
     leaves_by_task,
+    link_to_lower,
     push_children,
 )
 from gdbscan.domains.vectors.tree_hierarchy import common_labels
-from gdbscan.engine.union_find import find, union
 from gdbscan.pairs import Pairs
+from gdbscan.runtime.atomics import compare_and_swap
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES
+
+_NO_EDGE = -1
+_SAMPLE_SIZE = 100  # The largest component is guessed from this many points. Any guess is safe.
 
 
 class _GrowingForest(NamedTuple):
@@ -62,59 +66,64 @@ class _GrowingForest(NamedTuple):
     """The component of each position at the start of the round."""
     lower: Floats
     """No edge from this position to another component weighs less."""
-    bounds: Floats
-    """By component: only lighter edges are wanted. Threads lower them, and may undo each other."""
     parent: Rows
-    """With `size`, the union-find structure."""
-    size: Rows
+    """The union-find array."""
     tails: Rows
     """With `heads` and `weights`, the edge that each position stores."""
     heads: Rows
     weights: Floats
 
 
+class _Candidates(NamedTuple):
+    """The edges that one round has found so far."""
+
+    bounds: Floats
+    """By component: only lighter edges are wanted. Threads lower them, and may undo each other."""
+    tails: Rows
+    """By component: the position at which its lightest edge starts, or `_NO_EDGE`."""
+    heads: Rows
+    """By position, with `weights`: its own lightest edge, if that has lowered a bound."""
+    weights: Floats
+
+
 def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Run) -> Pairs:
     """The edges up to eps, in no order. `core` is what `kth_sums` gives."""
     n = len(tree.order)
-    labels, lower, bounds, weights = np.empty((4, n + LANES))
-    parent, size, tails, heads = np.empty((4, n + LANES), np.intp)
+    labels, lower, weights, bounds, new_weights = np.empty((5, n + LANES))
+    parent, tails, heads, new_tails, new_heads = np.empty((5, n + LANES), np.intp)
     labels[n:] = lower[n:] = 0
-    growth = _GrowingForest(core, labels, lower, bounds, parent, size, tails, heads, weights)
+    growth = _GrowingForest(core, labels, lower, parent, tails, heads, weights)
+    candidates = _Candidates(bounds, new_tails, new_heads, new_weights)
     geometry = LaneGeometry.of(space.geometry)
     too_heavy = math.nextafter(space.limit(eps), math.inf)  # The least sum beyond eps.
 
     def join(leaves: Rows) -> None:
         _join_within_leaves(tree, geometry, leaves, growth, too_heavy)
+        positions = slice(tree.start[leaves[0]], tree.stop[leaves[-1]])
+        candidates.bounds[positions] = too_heavy
+        candidates.tails[positions] = _NO_EDGE
 
-    def start_round(part: slice) -> None:
-        _relabel(labels[part], parent)
-        bounds[part] = too_heavy
-
-    def search(leaves: Rows) -> list[list[Array]]:
-        found = []
+    def search(leaves: Rows) -> None:
         while len(leaves):
-            tails, heads = np.empty((2, len(leaves) * LANES), np.intp)
-            edges = tails, heads, np.empty(len(tails))
-            done, steps, size = _lighter_edges(tree, geometry, leaves, growth, of_node, *edges)
+            done, steps = _lighter_edges(tree, geometry, leaves, growth, of_node, candidates)
             space.calls.value += steps * LANES
             leaves = leaves[done:]
-            found.append([column[:size].copy() for column in edges])
-        return found
+
+    def take(part: slice) -> int:
+        return _take_lightest(growth, candidates, too_heavy, part.start, part.stop)
 
     tasks = leaves_by_task(tree)
     run.map(join, tasks)
     space.calls.value += n * LANES
-    largest = 0  # A position in the largest component.
     while True:
-        run.map_slices(start_round, n)
+        of_node = common_labels(tree, labels, run, parent)
         # Every edge between components has an end outside the largest, which need not search.
-        bounds[int(labels[largest])] = -np.inf
-        of_node = common_labels(tree, labels, run)
-        found = itertools.chain.from_iterable(run.map(search, tasks, rows=n))
-        p, q, sums = map(np.concatenate, zip(*found, strict=True))
-        if not len(p):
+        largest = int(statistics.mode(labels[: n : n // _SAMPLE_SIZE + 1].tolist()))
+        bounds[largest] = -np.inf
+        run.map(search, tasks, rows=n)
+        bounds[largest] = too_heavy
+        if not sum(run.map_slices(take, n)):
             return _edges_by_row(space, tree, growth, run)
-        largest = _take_lightest(p, q, sums, growth, largest)
 
 
 def _edges_by_row(space: Vectors, tree: Tree, growth: _GrowingForest, run: Run) -> Pairs:
@@ -150,7 +159,7 @@ def _join_within_leaves(
     such edge leads to a denser point, so no cycle can form. This also initializes `growth`.
     """
     _, start, stop, _, _, _, block, blocks, _ = tree
-    core, labels, lower, _, parent, size, tails, heads, weights = growth
+    core, labels, lower, parent, tails, heads, weights = growth
     for leaf in leaves:
         first = start[leaf]
         cores = load(core, first)
@@ -160,20 +169,8 @@ def _join_within_leaves(
             denser &= not_equal(cores, core[p]) | ((1 << (p - first)) - 1)  # Ties go by position.
             has_edge = (denser != 0) & (core[p] < too_heavy)
             parent[p] = heads[p] = first + first_lane(denser) if has_edge else p
-            tails[p] = p
-            size[p] = 0
+            labels[p] = tails[p] = p
             lower[p] = weights[p] = core[p]
-        for p in range(first, stop[leaf]):
-            labels[p] = root = find(parent, p)
-            size[root] += 1
-
-
-@kernel
-@borrowing
-def _relabel(labels: Floats, parent: Rows) -> None:
-    """Replace each label, which was a root in the last round, by its root now."""
-    for i in range(len(labels)):
-        labels[i] = parent[np.uintp(labels[i])]
 
 
 @kernel
@@ -184,22 +181,20 @@ def _lighter_edges(
     leaves: Rows,
     growth: _GrowingForest,
     of_node: Floats,
-    tails: Rows,
-    heads: Rows,
-    sums: Floats,
-) -> tuple[int, int, int]:
+    candidates: _Candidates,
+) -> tuple[int, int]:
     """Search from the points of these leaves for edges that are below their components' bounds.
 
-    `of_node` is the component of each node's points, or NaN if they are in several. Each point
-    writes at most one edge into `tails`, `heads` and `sums`, and only if that has lowered the
-    bound. It returns how many leaves are done, the steps taken, and the number of edges.
+    `of_node` is the component of each node's points, or NaN if they are in several. It updates the
+    `candidates`, and returns how many leaves are done and the steps taken.
     """
     _, start, stop, right, low, high, block, blocks, _ = tree
-    core, labels, lower, bounds, _, _, _, _, _ = growth
+    core, labels, lower, _, _, _, _ = growth
+    bounds, tails, heads, weights = candidates
     limits = lane_floats()  # A recent bound of each lane's component.
     measured = lane_floats()
     stack = node_stack()
-    done = size = steps = 0
+    done = steps = 0
     while done < len(leaves) and steps * blocks.shape[1] < geometry.max_steps:
         home = leaves[done]
         done += 1
@@ -214,7 +209,7 @@ def _lighter_edges(
         if not searching:
             continue
 
-        improved = 0  # The lanes whose edge lies at `size + lane`.
+        improved = 0  # The lanes that have found an edge.
         top = descend(stop, right, first, stack)
         while top:
             top -= 1
@@ -245,47 +240,54 @@ def _lighter_edges(
                 while hits:  # This ends with `hit` at the lightest of them.
                     hit = first_lane(hits)
                     hits &= ~at_most(measured[hit], edges)
-                limits[lane] = bounds[component] = sums[size + lane] = measured[hit]
-                heads[size + lane] = start[node] + hit
+                limits[lane] = bounds[component] = weights[p] = measured[hit]
+                heads[p] = start[node] + hit
                 improved |= 1 << lane
 
         # No edge of a point is lighter than its final limit, which later rounds can use.
         store(larger(load(lower, first), load(limits, 0)), measured)
         for lane in range(stop[home] - first):
             lower[np.uintp(first + lane)] = measured[lane]
-        at = size  # Move the lanes' edges together, and drop those that have been beaten since.
         while improved:
-            lane = first_lane(improved)
+            tail = first + first_lane(improved)
             improved = without_first(improved)
-            tails[size], heads[size], sums[size] = first + lane, heads[at + lane], sums[at + lane]
-            size += sums[size] <= bounds[np.uintp(labels[first + lane])]
-    return done, steps, size
+            _offer(tails, weights, np.intp(labels[tail]), tail)
+    return done, steps
+
+
+@borrowing
+def _offer(tails: Rows, weights: Floats, component: int, tail: int) -> None:
+    """Make this the tail of the component's edge, unless that is as light already."""
+    while True:
+        old = tails[component]
+        if old != _NO_EDGE and weights[old] <= weights[tail]:
+            return
+        if compare_and_swap(tails, component, old, tail):  # It fails if another thread was first.
+            return
 
 
 @kernel
 @borrowing
-def _take_lightest(p: Rows, q: Rows, sums: Floats, growth: _GrowingForest, largest: int) -> int:
-    """Of the edges (p, q), take each component's lightest, unless it closes a cycle.
+def _take_lightest(
+    growth: _GrowingForest, candidates: _Candidates, too_heavy: float, first: int, stop: int
+) -> int:
+    """Add the edge of each component from `first` up to `stop`, and reset its candidates.
 
-    It returns the root of the largest component. Afterwards each old root points straight at its
-    new one.
+    An edge that would close a cycle is left out. All edges of such a cycle weigh the same, so it
+    does not matter which. It returns how many edges it has added.
     """
-    _, labels, _, bounds, parent, size, tails, heads, weights = growth
-    for i in range(len(p)):  # One thread may have overwritten another's lower bound.
-        component = np.intp(labels[p[i]])
-        bounds[component] = min(bounds[component], sums[i])
-    for i in range(len(p)):
-        component = np.intp(labels[p[i]])
-        if sums[i] == bounds[component]:
-            bounds[component] = -np.inf
-            a, b = find(parent, component), find(parent, np.intp(labels[q[i]]))
-            if a != b:
-                union(parent, size, a, b)
-                root = parent[a]
-                absorbed = a + b - root
-                tails[absorbed], heads[absorbed], weights[absorbed] = p[i], q[i], sums[i]
-                largest = root if size[root] > size[largest] else largest
-    for i in range(len(p)):
-        a, b = np.intp(labels[p[i]]), np.intp(labels[q[i]])
-        parent[a], parent[b] = find(parent, a), find(parent, b)
-    return largest
+    _, _, _, parent, tails, heads, weights = growth
+    bounds, new_tails, new_heads, new_weights = candidates
+    added = 0
+    for component in range(first, stop):
+        tail = new_tails[np.uintp(component)]
+        if tail == _NO_EDGE:
+            continue
+        new_tails[component] = _NO_EDGE
+        bounds[component] = too_heavy
+        head = new_heads[tail]
+        root, absorbed = link_to_lower(parent, component, head)
+        if absorbed != root:
+            tails[absorbed], heads[absorbed], weights[absorbed] = tail, head, new_weights[tail]
+            added += 1
+    return added

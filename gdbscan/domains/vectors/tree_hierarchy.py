@@ -227,29 +227,56 @@ def _select(values: Floats, first: int, size: int, k: int) -> float:
 # Minimum edges.
 
 
-def common_labels(tree: Tree, of_position: Floats, run: Run) -> Floats:
-    """For each node, the label that all its points share, or NaN."""
+def common_labels(tree: Tree, of_position: Floats, run: Run, parent: Rows | None = None) -> Floats:
+    """For each node, the label that all its points share, or NaN.
+
+    Given a union-find array, each label in `of_position` is first replaced by its root.
+    """
     of_node = np.empty(len(tree.start))
-    fill = functools.partial(_label_nodes, tree.start, tree.stop, tree.right, of_position, of_node)
-    bottom_up(tree, fill, run)
+    arrays = tree.start, tree.stop, tree.right, of_position, parent, of_node
+    bottom_up(tree, functools.partial(_label_nodes, *arrays), run)
     return of_node
 
 
 @kernel
 @borrowing
 def _label_nodes(
-    start: Rows, stop: Rows, right: Rows, of_position: Floats, of_node: Floats, nodes: Rows
+    start: Rows,
+    stop: Rows,
+    right: Rows,
+    of_position: Floats,
+    parent: Rows | None,
+    of_node: Floats,
+    nodes: Rows,
 ) -> None:
     """Fill in `of_node` for these ascending nodes, children first."""
     for i in range(len(nodes) - 1, -1, -1):
         node = nodes[i]
-        label = of_position[start[node]]
         if right[node]:
-            is_common = of_node[node + 1] == of_node[right[node]]
-        else:
-            others = not_equal(load(of_position, start[node]), label) & occupied(start, stop, node)
-            is_common = others == 0
-        of_node[node] = label if is_common else np.nan
+            label = of_node[node + 1]
+            of_node[node] = label if label == of_node[right[node]] else np.nan
+            continue
+        first = start[node]
+        points = occupied(start, stop, node)
+        if parent is not None:
+            is_mixed = not_equal(load(of_position, first), of_position[first]) & points
+            old = np.uintp(of_position[first])
+            if is_mixed or parent[old] != np.intp(old):
+                _relabel(of_position, first, stop[node], parent)
+        is_mixed = not_equal(load(of_position, first), of_position[first]) & points
+        of_node[node] = np.nan if is_mixed else of_position[first]
+
+
+@borrowing
+def _relabel(labels: Floats, first: int, stop: int, parent: Rows) -> None:
+    """Replace each of `labels[first:stop]` by its root."""
+    for position in range(np.uintp(first), np.uintp(stop)):
+        old = np.uintp(labels[position])
+        root = parent[old]
+        # This points the label at its root, so for its other points the loop does not run.
+        while parent[np.uintp(root)] != root:
+            root = parent[old] = parent[root]
+        labels[position] = root
 
 
 class _CoreDistances(NamedTuple):
