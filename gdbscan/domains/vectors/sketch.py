@@ -154,7 +154,7 @@ def _round(
             stop = 2 * stage_ends[stage]
             for axis in range(np.uintp(first), np.uintp(stop)):
                 cell = np.intp(cells[i, axis])
-                square += cell * cell
+                square += cell * cell  # type: ignore[assignment]
             first = stop
             squares[i, stage] = (square * unit * unit - allowance) / SLACK
         units[i] = unit * math.sqrt(2 / SLACK)
@@ -260,8 +260,8 @@ def _centres(sketches: Array, run: Run) -> Array:
     centres = some[:count].copy()
     for _ in range(2):
         nearest = Groups(_nearest(some, centres, run))
-        used = nearest.sizes > 0
-        sums = np.array([some[nearest[group]].sum(axis=0) for group in np.flatnonzero(used)])
+        used = np.flatnonzero(nearest.sizes)
+        sums = np.array([some[nearest[group]].sum(axis=0) for group in used.tolist()])
         centres = sums / nearest.sizes[used, None].astype(np.float32)
     return centres
 

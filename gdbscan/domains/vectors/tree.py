@@ -87,8 +87,9 @@ def build_tree(points: Floats, run: Run, cells: tuple[Rows, Rows] | None = None)
     n, d = points.shape
     # Until they are in order, nodes are the rows (start, stop) of arrays.
     root = np.array([[0, n]])
+    found: list[Rows] = []
     if cells is None:
-        order, found, unsplit = np.arange(n), [], root
+        order, unsplit = np.arange(n), root
     else:
         order, codes = cells
         found, unsplit = _split_by_cells(codes, root, run)

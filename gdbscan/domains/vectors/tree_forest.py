@@ -256,7 +256,7 @@ def _lighter_edges(
 
 
 @borrowing
-def _offer(tails: Rows, weights: Floats, component: int, tail: int) -> None:
+def _offer(tails: Rows, weights: Floats, component: np.intp, tail: int) -> None:
     """Make this the tail of the component's edge, unless that is as light already."""
     while True:
         old = tails[component]
