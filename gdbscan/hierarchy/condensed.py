@@ -60,7 +60,9 @@ class CondensedTree(NamedTuple):
 
     def topmost(self, is_chosen: list[bool] | Mask) -> Rows:
         """By cluster: its highest chosen ancestor, itself included, or -1."""
-        return _topmost(self.parent, np.asarray(is_chosen))
+        ancestor = np.where(is_chosen, np.arange(len(self.parent)), NOISE)
+        _pass_choices_down(self.parent, ancestor)
+        return ancestor
 
     def smallest_clusters(self, labels: Rows) -> Rows:
         """By label: the smallest cluster that holds all rows with that label."""
@@ -347,15 +349,13 @@ def side_by_side(run: Run, n: int, *passes: Callable[[], Any]) -> list[Any]:
 def _pass_minimum_up(parent: Rows, values: Rows) -> None:
     """Give each cluster the least value of itself and all below it."""
     for cluster in range(len(parent) - 1, ROOT, -1):
-        values[parent[cluster]] = min(values[parent[cluster]], values[cluster])
+        if values[cluster] < values[parent[cluster]]:
+            values[parent[cluster]] = values[cluster]
 
 
 @tiered
-def _topmost(parent: Rows, is_chosen: Mask) -> Rows:
-    ancestor = np.full(len(parent), NOISE)
+def _pass_choices_down(parent: Rows, choice: Rows) -> None:
+    """Give each cluster its parent's choice, unless that is `NOISE`."""
     for cluster in range(len(parent)):
-        if ancestor[parent[cluster]] != NOISE:
-            ancestor[cluster] = ancestor[parent[cluster]]
-        elif is_chosen[cluster]:
-            ancestor[cluster] = cluster
-    return ancestor
+        if choice[parent[cluster]] != NOISE:
+            choice[cluster] = choice[parent[cluster]]

@@ -28,9 +28,16 @@ class Dendrogram(NamedTuple):
 def single_linkage(forest: Pairs, core: Floats) -> Dendrogram:
     """The dendrogram of a forest whose edges are sorted. Its components merge at infinity."""
     n = len(core)
-    parent = _link_nodes(forest.p, forest.q, n) if n else np.empty(0, np.intp)
-    unconnected = np.full(max(n - 1, 0) - forest.size, np.inf)
-    return Dendrogram(parent, np.concatenate([core, np.asarray(forest.distance), unconnected]))
+    p, q, weights = forest
+    n_missing = max(n - 1, 0) - forest.size
+    if n_missing:  # Edges from row 0 to every row join whatever is still apart.
+        p = np.append(p, np.zeros(n, np.intp))
+        q = np.append(q, np.arange(n))
+    height = np.concatenate([core, np.asarray(weights), np.full(n_missing, np.inf)])
+    parent = np.full(len(height), len(height) - 1)
+    rows = np.arange(n, dtype=np.uint32)  # With 32 bits, more of the sets stay in the cache.
+    _link_nodes(p, q, rows, np.ones_like(rows), rows.copy(), parent)
+    return Dendrogram(parent, height)
 
 
 class Ancestors:
@@ -42,7 +49,10 @@ class Ancestors:
 
     def __init__(self, tree: Dendrogram) -> None:
         self._parent = tree.parent
-        self._jump = _jumps(tree.parent)
+        self._jump = tree.parent.copy()
+        lengths = np.ones_like(tree.parent)
+        lengths[-1] = 0
+        _lengthen_jumps(tree.parent, self._jump, lengths)
         self._jump_height = tree.height[self._jump]
         self._parent_height = tree.height[tree.parent]
         self._parent_height[-1] = np.nan  # No level passes this, so every search ends at the root.
@@ -63,51 +73,44 @@ class Ancestors:
 def subtree_sums(parent: Rows, weights: Array, cap: float) -> Array:
     """Add the weight of each node of a dendrogram to its ancestors', in place and up to `cap`."""
     for node in range(len(parent) - 1):
-        above = parent[node]
-        weights[above] = min(weights[above] + weights[node], cap)
+        total = weights[parent[node]] + weights[node]
+        weights[parent[node]] = total if total < cap else cap
     return weights
 
 
 @tiered
-def _jumps(parent: Rows) -> Rows:
-    """Each node's jump. Two jumps of one length that follow its parent make one that spans both."""
-    jump = parent.copy()
-    length = np.ones(len(parent), np.intp)
-    length[-1] = 0
+def _lengthen_jumps(parent: Rows, jump: Rows, length: Rows) -> None:
+    """Where two jumps of one length follow a node's parent, let its own jump span them both.
+
+    All arrays are by node. At first each jump leads to the parent, and its `length` is 1.
+    """
     for node in range(len(parent) - 2, -1, -1):
         above = parent[node]
         landing = jump[above]
         if length[above] == length[landing]:
             jump[node] = jump[landing]
             length[node] = 2 * length[above] + 1
-    return jump
 
 
 @tiered
-def _link_nodes(p: Rows, q: Rows, n: int) -> Rows:
-    """The parent of each of the 2n - 1 nodes, from the sorted edges `p[i]` to `q[i]` of n rows."""
-    node_parent = np.empty(2 * n - 1, np.intp)
-    node_parent[-1] = 2 * n - 2
-    # This is a union-find of the rows. With 32-bit entries, more of it stays in the cache.
-    parent = np.arange(n).astype(np.uint32)
-    size = np.ones(n, np.uint32)
-    node_of_set = parent.copy()
-    unconnected = 0
-    for i in range(n - 1):
-        if i < len(p):
-            a = _root(parent, p[i])
-            b = _root(parent, q[i])
-        else:  # The edges have run out, so the remaining components join that of row 0.
-            a = _root(parent, 0)
-            while _root(parent, unconnected) == a:
-                unconnected += 1
-            b = _root(parent, unconnected)
-        node_parent[node_of_set[a]] = node_parent[node_of_set[b]] = n + i
-        root = a if size[a] >= size[b] else b
-        size[root] = size[a] + size[b]
-        parent[a] = parent[b] = root
-        node_of_set[root] = n + i
-    return node_parent
+def _link_nodes(
+    p: Rows, q: Rows, parent: Array, size: Array, node_of_set: Array, node_parent: Rows
+) -> None:
+    """Merge the rows along the edges from `p[i]` to `q[i]`, and fill in each node's parent.
+
+    `parent` and `size` are a union-find of the rows, and `node_of_set` has each root's node.
+    """
+    node = len(parent)
+    for i in range(len(p)):
+        a = _root(parent, p[i])
+        b = _root(parent, q[i])
+        if a != b:
+            node_parent[node_of_set[a]] = node_parent[node_of_set[b]] = node
+            root = a if size[a] >= size[b] else b
+            size[root] = size[a] + size[b]
+            parent[a] = parent[b] = root
+            node_of_set[root] = node
+            node += 1
 
 
 @borrowing

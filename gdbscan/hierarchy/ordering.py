@@ -181,7 +181,7 @@ def _expand_order(
     )
     reach, source, next_row, slot, keys, levels, counters = seeds
     order, reachability, predecessor = result
-    for done, position in enumerate(positions):
+    for done in range(len(positions)):
         # The next vertex is the top of the heap or, if that is empty, has the lowest row left.
         size = counters[_HEAP_SIZE]
         if size:
@@ -194,7 +194,7 @@ def _expand_order(
             p = vertex_of[lowest]
 
         row = next_row[p]
-        order[position] = row
+        order[positions[done]] = row
         reachability[row] = reach[p]
         predecessor[row] = source[p]
 
@@ -202,12 +202,14 @@ def _expand_order(
         next_row[p] = next_duplicate[row]
         if next_row[p] < 0:
             reach[p] = -np.inf
-            if size:
-                last = size - 1
-                counters[_HEAP_SIZE] = last
-                _sift(slot, keys, levels, last, 0, levels[last], keys[last])
-        elif size:
-            _sift(slot, keys, levels, size, 0, reach[p], _heap_key(next_row[p], p))
+        if size:
+            if next_row[p] < 0:
+                size -= 1
+                level, key = levels[size], keys[size]
+            else:
+                level, key = reach[p], _heap_key(next_row[p], p)
+            counters[_HEAP_SIZE] = size
+            _replace_top(slot, keys, levels, size, level, key)
         if row != first_row[p]:
             continue
 
@@ -250,34 +252,38 @@ def _insert_or_decrease(
     if at < 0:
         at = counters[_HEAP_SIZE]
         counters[_HEAP_SIZE] += 1
-    _sift(slot, keys, levels, counters[_HEAP_SIZE], at, level, key)
+    while at:
+        parent = (at - 1) >> 1
+        if not _comes_before(level, key, levels[parent], keys[parent]):
+            break
+        _store(slot, keys, levels, at, levels[parent], keys[parent])
+        at = parent
+    _store(slot, keys, levels, at, level, key)
 
 
 @borrowing
-def _sift(
-    slot: Rows, keys: Rows, levels: Floats, size: int, at: int, level: float, key: int
-) -> None:
-    """Put an entry into the heap, up or down from position `at`, by level and then by key."""
-    while at:
-        parent = (at - 1) >> 1
-        if (level, key) >= (levels[parent], keys[parent]):
-            break
-        slot[keys[parent] & _VERTEX_MASK] = at
-        keys[at] = keys[parent]
-        levels[at] = levels[parent]
-        at = parent
+def _replace_top(slot: Rows, keys: Rows, levels: Floats, size: int, level: float, key: int) -> None:
+    """Put this entry in place of the first of a heap of this size, and move it down."""
+    at = 0
     while 2 * at + 1 < size:
         left = 2 * at + 1
-        right = min(left + 1, size - 1)
-        # The lesser child is picked without a branch, which the processor would often mispredict.
-        wins_tie = (levels[right] == levels[left]) & (keys[right] < keys[left])
-        child = left + ((levels[right] < levels[left]) | wins_tie)
-        if (level, key) <= (levels[child], keys[child]):
+        right = left + (left + 1 < size)
+        child = left + _comes_before(levels[right], keys[right], levels[left], keys[left])
+        if not _comes_before(levels[child], keys[child], level, key):
             break
-        slot[keys[child] & _VERTEX_MASK] = at
-        keys[at] = keys[child]
-        levels[at] = levels[child]
+        _store(slot, keys, levels, at, levels[child], keys[child])
         at = child
+    _store(slot, keys, levels, at, level, key)
+
+
+@borrowing
+def _comes_before(level: float, key: int, other_level: float, other_key: int) -> bool:
+    """The order of the heap. It has no branch, which the processor would often mispredict."""
+    return (level < other_level) | ((level == other_level) & (key < other_key))
+
+
+@borrowing
+def _store(slot: Rows, keys: Rows, levels: Floats, at: int, level: float, key: int) -> None:
     slot[key & _VERTEX_MASK] = at
     keys[at] = key
     levels[at] = level

@@ -263,12 +263,15 @@ class ForestBuilder:
 
     def _merge(self, edges: Pairs) -> None:
         """Add these edges to the forest, except those that would close a cycle."""
-        parent = np.arange(len(self._sizes))
-        taken, new_labels, self._sizes = _contract(
-            edges.p, edges.q, self._labels, parent, self._sizes
-        )
-        self._edges.append(edges.where(taken))
+        components = np.arange(len(self._sizes))
+        parent = components.copy()
+        is_taken = np.empty(edges.size, bool)
+        _link_components(edges.p, edges.q, self._labels, parent, self._sizes, is_taken)
+        self._edges.append(edges.where(is_taken))
+        is_root = parent == components
+        new_labels = (np.cumsum(is_root) - 1)[parent]
         self._labels = new_labels[self._labels]
+        self._sizes = self._sizes[is_root]
         self._largest = int(self._sizes.argmax())
 
     def _searching_rows(self) -> Rows:
@@ -332,27 +335,20 @@ def _keep_minimum_edges(
 
 
 @tiered
-def _contract(p: Rows, q: Rows, labels: Rows, parent: Rows, size: Rows) -> tuple[Mask, Rows, Rows]:
-    """Merge the components along these edges. `parent` and `size` are a union-find of components.
+def _link_components(
+    p: Rows, q: Rows, labels: Rows, parent: Rows, size: Rows, is_taken: Mask
+) -> None:
+    """Merge the components along these edges, and mark the edges that close no cycle.
 
-    Returns which edges closed no cycle, each old component's new label, and the new sizes.
+    `parent` and `size` are a union-find of the components. At the end, each parent is a root.
     """
-    taken = np.empty(len(p), np.bool_)
     for i in range(len(p)):
         a = find(parent, labels[p[i]])
         b = find(parent, labels[q[i]])
         union(parent, size, a, b)
-        taken[i] = a != b
-    new_labels = np.empty(len(parent), np.intp)
-    count = 0
+        is_taken[i] = a != b
     for component in range(len(parent)):
-        if parent[component] == component:
-            new_labels[component] = count
-            size[count] = size[component]
-            count += 1
-    for component in range(len(parent)):
-        new_labels[component] = new_labels[find(parent, component)]
-    return taken, new_labels, size[:count]
+        parent[component] = find(parent, component)
 
 
 @tiered

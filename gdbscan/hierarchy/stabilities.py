@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.arrays import Floats, Rows
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.hierarchy.condensed import ROOT, CondensedTree, side_by_side
 from gdbscan.runtime.jit import tiered
@@ -124,7 +124,10 @@ class Stabilities:
         is_allowed = self.size <= max_size * (1 + SUM_ROUNDING)
         is_allowed[ROOT] &= bool(options.allow_single_cluster)
         if options.cluster_selection_method == "eom":
-            is_chosen = _beats_descendants(tree.parent, np.where(is_allowed, self.stability, -1))
+            stability = np.where(is_allowed, self.stability, -1)  # Even no cluster beats that.
+            best_below = np.zeros(len(stability))
+            _sum_best_selections(tree.parent, stability, best_below)
+            is_chosen = stability * (1 + _STABILITY_ROUNDING) >= best_below
         else:
             is_leaf = np.bincount(tree.parent[1:], minlength=len(tree.parent)) == 0
             is_chosen = is_leaf & is_allowed
@@ -205,19 +208,13 @@ def _pass_up(parent: Rows, size: Floats, death: Floats) -> None:
     for cluster in range(len(parent) - 1, ROOT, -1):
         above = parent[cluster]
         size[above] += size[cluster]
-        death[above] = max(death[above], death[cluster])
+        if death[cluster] > death[above]:
+            death[above] = death[cluster]
 
 
 @tiered
-def _beats_descendants(parent: Rows, stability: Floats) -> Mask:
-    """Whether each cluster is at least as stable as the best selection below it.
-
-    A cluster with a negative stability never is.
-    """
-    best_below = np.zeros(len(parent))
-    beats = np.empty(len(parent), np.bool_)
-    for cluster in range(len(parent) - 1, -1, -1):
+def _sum_best_selections(parent: Rows, stability: Floats, best_below: Floats) -> None:
+    """Add up, for each cluster, the total stability of the best selection below it."""
+    for cluster in range(len(parent) - 1, ROOT, -1):
         own, below = stability[cluster], best_below[cluster]
-        beats[cluster] = own * (1 + _STABILITY_ROUNDING) >= below
-        best_below[parent[cluster]] += max(own, below)
-    return beats
+        best_below[parent[cluster]] += own if own > below else below
