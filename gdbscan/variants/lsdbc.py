@@ -38,7 +38,7 @@ _MEMBERS_PER_CALL = 8  # Python steps through so many members of a list in the t
 _ROUNDING = 1e-12  # For a sum of fractional weights.
 
 
-class _Growth(NamedTuple):
+class _SeedState(NamedTuple):
     """What `_grow_clusters` writes. Each array has an entry for each row."""
 
     seeds: Rows
@@ -57,7 +57,7 @@ def _grow_clusters(
     starts: Rows,
     stops: Rows,
     members: Any,
-    growth: _Growth,
+    growth: _SeedState,
 ) -> None:
     """The paper's loop, which tries the rows as seeds in this `order`.
 
@@ -133,7 +133,7 @@ class _NeighborLists:
         order = np.argsort(self.radii, kind="stable")
         order = order[self.radii[order] < np.inf]  # A row with too few in reach is no peak.
         n = len(self.radii)
-        growth = _Growth(np.full(n, NOISE), np.zeros(n, bool), np.zeros(n, bool), np.arange(n))
+        growth = _SeedState(np.full(n, NOISE), np.zeros(n, bool), np.zeros(n, bool), np.arange(n))
         arguments = order, self.radii, factor, self.starts, self.stops
         # Python makes two calls for each row, and then steps through its list.
         in_python = (2 * n + len(self.kept) / _MEMBERS_PER_CALL) * rates.PYTHON_CALL

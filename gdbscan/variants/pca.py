@@ -221,7 +221,8 @@ def _covariances_by_columns(
     owners = np.repeat(np.arange(len(block.rows)), np.diff(block.indptr))
 
     def sum_by_row(terms: Floats) -> Floats:
-        return np.bincount(owners, terms, len(block.rows))  # It adds the terms in their order.
+        # Unlike `sum`, this adds the terms in their order, as the kernel does.
+        return np.asarray(np.bincount(owners, terms, len(block.rows)), np.float64)
 
     totals = sum_by_row(weights)
     gaps = []  # From the mean, by column and neighbour.
