@@ -6,7 +6,8 @@ two points is the total of their *gaps*, or differences, along the axes, each ra
 power: with the power 2, it is the squared Euclidean distance.
 
 A function marked `@operation` runs once, at compile time, and writes LLVM instructions through its
-first argument, `code`. A kernel calls it without that argument.
+first argument, `code`. A kernel calls it without that argument. The file also gives kernels their
+scratch arrays.
 
 Invariant: each lane does the same operations in the same order as `sums.py`, so both agree to the
 last bit. Importing this file imports numba.
@@ -232,7 +233,8 @@ def _on_call_stack(dtype: Any, size: int) -> Any:
 
 lane_floats = _on_call_stack(types.float64, LANES)
 lane_integers = _on_call_stack(types.intp, LANES)
-# A traversal stacks one path of subtrees, and one more for each tree in which it then goes down.
+# A traversal starts with at most one entry for each level, and gains one for each level that it
+# goes down. A dual-tree traversal goes down on two sides.
 node_stack = _on_call_stack(types.intp, 3 * MAX_DEPTH)
 
 

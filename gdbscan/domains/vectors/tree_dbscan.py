@@ -68,7 +68,7 @@ SearchAcross = Callable[[Rows, Floats, Array, Run], Iterator[Pairs]]
 
 _MAX_RECORDS = 1 << 17  # The most records of neighbours that one call of `_find_cores` keeps.
 _MANY_NEIGHBORS = 2 * LANES  # If a core needs more, it pays to count whole nodes within its ball.
-_UNITS_PER_TASK = 4096  # One task links within this many units of one axis, or fewer of more.
+_UNITS_PER_TASK = 4096  # One task links within this many units, divided by the number of axes.
 
 # A node's *summary* is one of its cores if all of them are linked, and otherwise one of these.
 _NO_CORES = -2
@@ -213,9 +213,8 @@ class TreeAnswers(Textbook):
             )
             space.calls.value += steps * LANES
 
-        self.run.map(
-            link, np.array_split(self._units, len(self._units) * space.d // _UNITS_PER_TASK + 1)
-        )
+        n_tasks = len(self._units) * space.d // _UNITS_PER_TASK + 1
+        self.run.map(link, np.array_split(self._units, min(n_tasks, len(self._units))))
 
     def _summary(self) -> Rows:
         """Each node's summary: one of its cores if all are linked, `_SEVERAL_SETS` or `_NO_CORES`.

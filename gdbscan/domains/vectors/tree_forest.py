@@ -87,7 +87,7 @@ class _Candidates(NamedTuple):
 
 
 def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Run) -> Pairs:
-    """The edges up to eps, in no order. `core` is what `kth_sums` gives."""
+    """The forest's edges up to eps, in no order. `core` has the sums that `kth_sums` gives."""
     n = len(tree.order)
     labels, lower, weights, bounds, new_weights = np.empty((5, n + LANES))
     parent, tails, heads, new_tails, new_heads = np.empty((5, n + LANES), np.intp)
@@ -251,12 +251,12 @@ def _lighter_edges(
         while improved:
             tail = first + first_lane(improved)
             improved = without_first(improved)
-            _offer(tails, weights, np.intp(labels[tail]), tail)
+            _offer(tails, weights, np.intp(labels[tail]), tail)  # type: ignore[arg-type]
     return done, steps
 
 
 @borrowing
-def _offer(tails: Rows, weights: Floats, component: np.intp, tail: int) -> None:
+def _offer(tails: Rows, weights: Floats, component: int, tail: int) -> None:
     """Make this the tail of the component's edge, unless that is as light already."""
     while True:
         old = tails[component]
