@@ -1,0 +1,95 @@
+"""The approximate index "hnsw", for clustering embeddings.
+
+`search.py` answers gdbscan's queries, and `graph.py` holds every call of faiss.
+"""
+
+import math
+import numbers
+from dataclasses import dataclass, fields
+
+import gdbscan as gd
+
+__all__ = ["HNSW"]
+
+# The seconds for one dimension of one row, for each candidate that a search keeps. It was measured
+# on text embeddings, where a search makes about ten comparisons for each candidate.
+_SECONDS_PER_CANDIDATE = 8e-9
+
+
+@gd.hookimpl
+def gdbscan_indexes() -> dict[str, gd.Index]:
+    return {"hnsw": HNSW()}
+
+
+@dataclass(frozen=True)
+class HNSW(gd.Index):
+    """A hierarchical navigable small world graph, which finds most neighbours of each vector.
+
+    It serves dense vectors under the Euclidean and cosine distances. Each neighbour that it reports
+    is a true one, with its exact distance, but it may miss some. The result's `stats["recall"]` is
+    the share of their nearest neighbours that it finds for a sample of rows.
+
+    Parameters
+    ----------
+    links : int, default 16
+        The paper's M. A vector keeps up to twice this many links in the lowest layer.
+    ef_construction : int, default 64
+        How many candidates the search keeps that inserts a vector.
+    ef_search : int, default 16
+        How many candidates the search from a row keeps, unless it needs more neighbours than that.
+        A new vector has no place in the graph to start from, and keeps four times as many.
+
+    Notes
+    -----
+    Larger values raise the recall and the time. For n vectors of d dimensions, time grows about as
+    n d log n, and the index takes 2 d + 8 `links` bytes for each.
+
+    References
+    ----------
+    Malkov and Yashunin (2020), "Efficient and robust approximate nearest neighbor search using
+    Hierarchical Navigable Small World graphs".
+
+    Examples
+    --------
+    >>> result = gd.dbscan([[0, 0], [0, 1], [5, 5]], 1, 2, index=HNSW(ef_search=64))
+    >>> result.labels, result.stats["recall"]
+    (array([ 0,  0, -1]), 1.0)
+    """
+
+    links: int = 16
+    ef_construction: int = 64
+    ef_search: int = 16
+
+    approximate = True
+    suits_any_radius = True
+    building = 0.7
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, numbers.Integral) or value < 2:
+                raise ValueError(f"{field.name} must be a whole number from 2 up, not {value!r}.")
+
+    def refusal(self, space: gd.Space, need: gd.Need) -> str | None:
+        view = space.view(gd.PointView)
+        if view is None or view.power != 2:
+            return "it needs dense vectors under the Euclidean or the cosine distance"
+        return None
+
+    def cost(self, space: gd.Space, need: gd.Need) -> float:
+        view = space.view(gd.PointView)
+        if view is None:
+            return math.inf
+        candidates = self.ef_construction + max(self.ef_search, need.k)
+        return view.points.size * candidates * _SECONDS_PER_CANDIDATE
+
+    def build(self, space: gd.Space, need: gd.Need, run: gd.Run) -> gd.Search:
+        # Every run of gdbscan imports this package, and only those that use it should load faiss.
+        from gdbscan_faiss.graph import Graph
+        from gdbscan_faiss.search import GraphSearch, points_of
+
+        graph = Graph(points_of(space), int(self.links), int(self.ef_construction), run)
+        search = GraphSearch(space, graph, int(self.ef_search), need.k)
+        # A run may build several indexes, as for the groups of `by=`. It reports the worst.
+        run.notes["recall"] = min(search.recall(run), run.notes.get("recall", 1.0))
+        return search
