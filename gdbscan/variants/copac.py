@@ -75,16 +75,19 @@ class COPAC(NearestPCA):
         checks.number("eps", self.eps, least=0)
 
     def fit(self, space: Vectors, run: Run) -> Balls:
+        """Learn each point's subspace, and return the neighbourhoods under `Offsets`."""
         return slab_balls(self.subspaces(space, run), self.eps, run)
 
     def model(self, points: Floats, summaries: Floats, run: Run) -> "Offsets":
+        """Each point's subspace, from the covariance matrix of its k nearest in `summaries`."""
         return Offsets(points, *decompose(summaries, self.count_strong, run))
 
 
 class Offsets(Subspaces):
     """The larger offset of two points from each other's subspace.
 
-    It is infinite unless both have the same dimensionality, and a weak direction.
+    It is infinite unless both have the same dimensionality, and a weak direction. `dims` holds each
+    point's dimensionality, and `d` is the number of columns, so `dims < d` means a weak direction.
     """
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
@@ -94,7 +97,7 @@ class Offsets(Subspaces):
         return np.where(are_comparable | (p == q), offsets, np.inf)
 
     def twins(self, rows: Rows) -> Rows:
-        """The first duplicate of each row."""
+        """For each of these rows, the position of the first that has the same neighbours."""
         # A point with no weak direction is not even a neighbour of its equal.
         return np.where(self.dims[rows] < self.d, super().twins(rows), np.arange(len(rows)))
 
@@ -109,12 +112,15 @@ class MinCorrelated(MinPoints):
     """A core has `n` neighbours that have a weak direction. So points with none are noise."""
 
     of: NearestPCA
+    """The predicate, such as `COPAC`, whose subspaces say which directions are weak."""
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
         return self.bind_beside([], data, weights)
 
     def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
+        """Bind, and reuse the subspaces if `parts`, the call's bound neighbourhoods, have them."""
         models = self.of.models(parts, data)
+        # `counting` makes the test ignore all neighbours outside this mask.
         return super().bind(data, weights).counting(models.dims < models.d)
 
 

@@ -83,14 +83,20 @@ class ERiC(NearestPCA):
         checks.number("tau", self.tau, least=0)
 
     def fit(self, space: Vectors, run: Run) -> Balls:
+        """Learn each point's subspace, and return the neighbourhoods under `_Aligned`."""
         return slab_balls(self.subspaces(space, run), self.tau, run)
 
     def model(self, points: Floats, summaries: Floats, run: Run) -> Offsets:
+        """Each point's subspace, from the covariance matrix of its k nearest in `summaries`."""
         return _Aligned(points, *decompose(summaries, self.count_strong, run), self.delta)
 
 
 class _Aligned(Offsets):
-    """`Offsets` that are also infinite where the two subspaces point in different directions."""
+    """The larger offset of two points from each other's subspace, or infinity if they diverge.
+
+    Row p has the point `points[p]`, and the first `dims[p]` vectors in `axes[p]` are its strong
+    directions. A row is a point of the data, or in `CorrelationHierarchy` a whole cluster.
+    """
 
     def __init__(self, points: Floats, dims: Rows, axes: Floats, delta: float) -> None:
         super().__init__(points, dims, axes)
@@ -107,9 +113,10 @@ class _Aligned(Offsets):
         """Whether no strong direction of `q[i]` leaves those of `p[i]` by more than delta."""
         holds = np.ones(len(p), bool)
         if self._delta < 1:  # No unit vector has an offset above 1.
-            # Equal points have one subspace, whatever rounding says.
+            # Equal points of one dimensionality pass untested, lest rounding part them.
             asked = np.flatnonzero(self.gaps(p, q).any(axis=1) | (self.dims[p] != self.dims[q]))
             for axis in range(self.dims[q].max(initial=0)):
+                # Keep the pairs that have passed so far, and whose q has this strong direction.
                 asked = asked[holds[asked] & (axis < self.dims[q[asked]])]
                 holds[asked] = self.offset(p[asked], self.axes[q[asked], axis]) <= self._delta
         return holds
@@ -121,13 +128,13 @@ class _Aligned(Offsets):
         return is_close & self.runs_along(repeated, outer)
 
     def least_above(self, child: int, tau: float) -> list[int]:
-        """The rows of more dimensions in which this one lies, with no other such row between."""
+        """The parents of `child`: the rows of more dimensions that it lies in most directly."""
         higher = np.flatnonzero(self.dims > self.dims[child])
         higher = higher[np.argsort(self.dims[higher], kind="stable")]
         ancestors = higher[self.lies_in(child, higher, tau)]
         parents = []
         while len(ancestors):
-            # The lowest ancestor is a parent, and those in which it lies are not.
+            # The ancestor of fewest dimensions is a parent. Those that hold it are farther up.
             parent, rest = int(ancestors[0]), ancestors[1:]
             parents.append(parent)
             ancestors = rest[~self.lies_in(parent, rest, tau)]
@@ -157,17 +164,20 @@ class CorrelationHierarchy(Correlations, saved_as="CorrelationHierarchy"):
 
     parents: list[list[int]]
 
+    # What a saved file holds, with the check that each attribute must pass when it is loaded.
     saved_fields = Correlations.saved_fields | {"parents": by_label_field}
 
     def __init__(self, clustering: Clustering, predicate: ERiC) -> None:
         super().__init__(clustering, weighted=predicate.weighting is not None)
         means = self._means(models_of(self.neighborhoods).points)
+        # A cluster's subspace runs through its mean, along its members' principal `_axes`.
         clusters = _Aligned(means, self.dimensionality, self._axes, predicate.delta)
         self.parents = [
             clusters.least_above(child, predicate.tau) or [NOISE] for child in range(clusters.n)
         ]
 
     def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
+        """The columns of the output table, with the parents of each row's cluster as text."""
         listed = [" ".join(map(str, parents)) for parents in self.parents]
         return super().columns(names) | {"parents": Column.by_label(listed, self.labels)}
 

@@ -74,14 +74,16 @@ class FourC(WeightedBall):
         return d, d
 
     def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
-        """The covariance matrix of each row's ball."""
+        """The covariance matrix of each row's ball. `counts` says how often a neighbour occurs."""
         return pca.covariances(points, block, counts)
 
     def model(self, points: Floats, summaries: Floats, run: Run) -> LocalModels:
+        """Each point's strong and weak directions, from the matrices that `learn` gave."""
         dims, axes = pca.decompose(summaries, self._count_strong, run)
         return _Stretched(points, dims, axes, float(self.kappa))
 
     def _count_strong(self, eigenvalues: Floats) -> Rows:
+        """How many directions are strong, given a row of descending eigenvalues for each point."""
         return np.count_nonzero(eigenvalues >= self.delta * eigenvalues[:, :1], axis=1)
 
 
@@ -94,7 +96,9 @@ class _Stretched(pca.Subspaces):
 
     @np.errstate(over="ignore")
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        # The paper's sum over all axes, arranged so that rounding cannot take it below Euclid's.
+        # The paper's squared distance is strong + kappa * weak, where strong + weak is the squared
+        # Euclidean length. Written as that length + (kappa - 1) * weak, it cannot round below the
+        # Euclidean distance, by which the index finds the candidates.
         gaps = self.gaps(p, q)
         weak = np.maximum(self.squared_offset(p, gaps), self.squared_offset(q, gaps))
         squared_length = sum(np.square(gaps).T)  # Python's `sum` adds the columns in a fixed order.

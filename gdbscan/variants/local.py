@@ -7,6 +7,8 @@ follows from their two models, and a variant's neighbourhoods are the balls unde
 A variant defines two steps: `learn` makes a summary of each point's surroundings, and `model` turns
 the summaries into `LocalModels`. PreDeCon and 4C learn from a ball, and derive from `LocalBall`.
 COPAC and ERiC learn from the k nearest, and derive from `pca.NearestPCA`.
+
+The core predicate `MaxDim`, which limits the dimensionality of a core's model, is here too.
 """
 
 import copy
@@ -58,7 +60,7 @@ class LocalModels(Space):
     d : int
         The number of columns.
     origin : tuple of float
-        What was taken from each column to keep the digits of long integers.
+        What was subtracted from each column, so that long integers keep their digits as floats.
 
     Examples
     --------
@@ -85,6 +87,7 @@ class LocalModels(Space):
         return self.points.take(q, axis=0) - self.points.take(p, axis=0)
 
     def keep(self, rows: Rows) -> None:
+        """Narrow every array among the attributes to these rows, for `take`."""
         for name, array in self._arrays().items():
             setattr(self, name, array[rows])
 
@@ -115,7 +118,7 @@ class LocalNeighborhood(Neighborhood):
     @property
     @abstractmethod
     def surroundings(self) -> Need:
-        """From which Euclidean neighbours a point learns."""
+        """The Euclidean neighbours from which a point learns: a radius, or a number of nearest."""
 
     @abstractmethod
     def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
@@ -133,7 +136,10 @@ class LocalNeighborhood(Neighborhood):
         """Learn the models of these points, and return their balls."""
 
     def extended_balls(self, fitted: Balls, models: LocalModels, around: Balls, run: Run) -> Balls:
-        """Balls like the `fitted` ones for more models, whose surroundings are `around`."""
+        """For `predict`: balls like the `fitted` ones, over the old and the new `models`.
+
+        `around` has the Euclidean surroundings of the new points.
+        """
         return Balls(models, fitted.eps, fitted.index, run)
 
     def bind(self, data: Data, run: Run) -> Balls:
@@ -145,11 +151,11 @@ class LocalNeighborhood(Neighborhood):
         models.origin = tuple(space.norm.origin)  # type: ignore[attr-defined]
         models.predicate = self
         models.data = data
-        balls.space = in_run(models, run)
+        balls.space = in_run(models, run)  # The run counts its distances, and may lend it workers.
         return balls
 
     def extender(self, fitted: Fitted) -> Extend:
-        """A new point learns from the fitted points around it, whose models stay."""
+        """For `predict`. A new point learns from the fitted ones, whose models do not change."""
         old_points = euclidean(fitted.data.select(self.key), Run())
         queries = BallQueries(old_points, self.surroundings, self.index)
 
@@ -161,6 +167,7 @@ class LocalNeighborhood(Neighborhood):
             summaries = [
                 self.learn(space.points, block, np.ones(len(block.neighbors))) for block in blocks
             ]
+            # The blocks may come in any order, so the summaries are sorted by row.
             order = np.argsort(np.concatenate([block.rows for block in blocks]))
             added = self.model(space.points[old_points.n :], np.concatenate(summaries)[order], run)
             models = models_of(fitted.bound).followed_by(added)
@@ -170,7 +177,10 @@ class LocalNeighborhood(Neighborhood):
         return extend
 
     def models(self, parts: list[Neighborhoods], data: Data) -> LocalModels:
-        """This predicate's models of the data. They are fitted unless a bound part has them."""
+        """This predicate's models of the data, which are fitted anew unless `parts` have them.
+
+        `parts` are the bound operands of the call's neighbourhood, such as a and b in `a & b`.
+        """
         for models in _models_among(parts):
             if models.data is data and models.predicate == self:
                 return models
@@ -292,7 +302,10 @@ class _EuclideanBalls(Balls):
 
 
 class _NarrowedBalls(Balls):
-    """Balls under a distance that is never below the Euclidean one, whose balls propose pairs."""
+    """Balls under the distance of local models, which is never below the Euclidean one.
+
+    So the Euclidean balls of the same radius hold all neighbours, and serve as the index.
+    """
 
     def __init__(self, models: Space, euclidean: Balls) -> None:
         self.n = models.n
@@ -314,7 +327,8 @@ class _NarrowedBalls(Balls):
             yield self.space.close(p[apart], q[apart], self.eps)
 
     def answers(self, core: Cores, run: Run) -> None:
-        return None  # The Euclidean index's answers are for wider balls.
+        # An index may find cores and links by itself, but it would do so for the Euclidean balls.
+        return None
 
     def effort(self) -> float:
         return self._euclidean.effort()
@@ -358,6 +372,7 @@ class MaxDim(CorePredicate):
         return self.bind_beside([], data, weights)
 
     def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
+        """Bind, with the models from `parts`: the bound operands of the call's neighbourhood."""
         found = _models_among(parts) if self.of is None else [self.of.models(parts, data)]
         if len(found) != 1:
             raise ValueError(
@@ -365,7 +380,7 @@ class MaxDim(CorePredicate):
                 "beside one neighbourhood such as FourC(eps), or name the model: "
                 "MaxDim(n, of=FourC(eps))."
             )
-        return Gated(found[0].dims <= self.n)
+        return Gated(found[0].dims <= self.n)  # The cores are simply the rows of this mask.
 
 
 def dense_and_flat(min_samples: int, max_dim: int | None) -> CorePredicate:
@@ -392,7 +407,7 @@ def _models_among(parts: list[Neighborhoods]) -> list[LocalModels]:
 
 
 def euclidean(data: Data, run: Run) -> Vectors:
-    """The objects as dense points."""
+    """The objects as dense Euclidean points, whose distances count in the run's statistics."""
     values = densified(read_rows(data))
     space = Vectors(Minkowski(2).fitted(values), values, data)
     calls = space.calls
@@ -416,7 +431,8 @@ def column_names(data: Data, key: Key | None, d: int) -> list[Any]:
 def _check_points(space: Vectors, last: Data) -> None:
     """Refuse points whose floats would overflow, round or vanish in a local model.
 
-    `last` has the objects of the space's last rows. Only their size is checked.
+    `last` has the objects of the space's last rows: all rows in a fit, and the new ones in
+    `predict`. Only those are checked for overflow, since earlier rows have been checked before.
     """
     points = space.points[space.n - last.n :]
     if max(points.max(initial=0), -points.min(initial=0)) > _LARGEST_COORDINATE:

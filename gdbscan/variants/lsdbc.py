@@ -34,8 +34,8 @@ from gdbscan.runtime.run import Run
 from gdbscan.variants.nearest import DistinctValues, NearestBalls, check_enough_rows
 
 _LARGEST_EXPONENT = 1000.0  # A larger power of 2 would overflow.
-_MEMBERS_PER_CALL = 8  # Python steps through so many members of a list in the time of one call.
-_ROUNDING = 1e-12  # For a sum of fractional weights.
+_MEMBERS_PER_CALL = 8  # Python steps through this many members of a list in the time of one call.
+_ROUNDING = 1e-12  # The relative error that is forgiven in a sum of fractional weights.
 
 
 class _SeedState(NamedTuple):
@@ -44,9 +44,11 @@ class _SeedState(NamedTuple):
     seeds: Rows
     """The seed of the row's cluster, or NOISE."""
     expanded: Mask
+    """Whether the row's list was added to its cluster. These rows are the result's cores."""
     is_noise: Mask
     """Whether the row was tried as a seed and proved no peak. No cluster expands through it."""
     stack: Rows
+    """Scratch space for the rows that wait to be expanded."""
 
 
 @borrowing
@@ -62,7 +64,8 @@ def _grow_clusters(
     """The paper's loop, which tries the rows as seeds in this `order`.
 
     The list of row p is `members[starts[p] : stops[p]]`, and reaches as far as `radii[p]`. A
-    cluster expands through radii up to `factor` times that of its seed.
+    cluster expands through radii up to `factor` times that of its seed. The result is written to
+    `growth`. `members` is an array when this runs compiled, and else the `_NeighborLists`.
     """
     seeds, expanded, is_noise, stack = growth
     for seed in order:
@@ -96,6 +99,9 @@ class _NeighborLists:
 
     Ties can make the lists too long to keep. One that is not kept has the start `-1 - row`, and
     is searched again when it is asked for.
+
+    `enough` tests whether a list weighs as much as an object and k others. A row that cannot reach
+    that much weight gets an infinite radius.
     """
 
     def __init__(self, nearest: NearestBalls, enough: Additive, k: int) -> None:
@@ -108,11 +114,11 @@ class _NeighborLists:
         has_enough = np.zeros(n, bool)
         kept = [np.empty(0, np.intp)]
         size = 0
-        capacity = budget(n) + n * k
+        capacity = budget(n) + n * k  # The most members that are kept, over all lists.
         for pairs in nearest:
             np.maximum.at(self.radii, pairs.p, np.asarray(pairs.distance))
             rows, indptr, members = pairs.by_row()
-            # A list of k rows surely has enough weight. Only shorter ones are added up.
+            # Any `nearest.k` rows weigh enough, so weights are added only if a list is shorter.
             has_enough[rows] = np.diff(indptr) >= nearest.k
             if not has_enough[rows].all():
                 enough.add(totals, has_enough, pairs.p, pairs.q)
@@ -129,7 +135,10 @@ class _NeighborLists:
         return list(found.tolist())
 
     def grow_clusters(self, factor: float) -> tuple[Rows, Mask]:
-        """`_grow_clusters` from the densest row down: compiled, if all lists are kept."""
+        """Grow clusters from the densest row down, and return `seeds` and `expanded`.
+
+        The loop can be compiled only if all lists are kept.
+        """
         order = np.argsort(self.radii, kind="stable")
         order = order[self.radii[order] < np.inf]  # A row with too few in reach is no peak.
         n = len(self.radii)
@@ -243,6 +252,7 @@ def _enough(k: int, values: DistinctValues, weights: Any, duplicates: str) -> Ad
     weights = np.ones(len(values.of_row), np.intp) if weights is None else weights
     if weights.min(initial=0) < 0:
         raise ValueError("LSDBC takes no negative weights: a density must grow with the radius.")
+    # Weights are capped at k + 1, since one row of that weight fills a list by itself.
     by_row = weight_at_least(k + 1, np.minimum(weights.astype(float), k + 1))
     assert isinstance(by_row, Additive)
     enough = by_row if values.n == len(weights) else by_row.merged(values.of_row, values.n)

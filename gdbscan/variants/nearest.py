@@ -21,7 +21,7 @@ from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
 
-_LARGE_BLOCK = 10_000  # A block of so many pairs is not worth copying to join it to others.
+_LARGE_BLOCK = 10_000  # A block of this many pairs is not worth copying to join it to others.
 
 
 class DistinctValues:
@@ -32,6 +32,7 @@ class DistinctValues:
     """
 
     def __init__(self, space: Space, data: Data | None = None) -> None:
+        # For each row, the first row that equals it. This is None if the space cannot tell.
         first = space.twins(np.arange(space.n)) if space.n else None
         if first is None and data is not None:
             first = first_equal(data.hashables())
@@ -47,19 +48,22 @@ class DistinctValues:
 
 
 class NearestBalls:
-    """Around each row, the smallest ball whose weight is `enough`, or all that it can reach."""
+    """Around each row, the smallest ball that weighs enough, or else all rows that it can reach.
+
+    `enough` has the weight of each row, and the threshold that a ball's total must meet.
+    """
 
     def __init__(self, space: Space, enough: Additive, index: str | Index, run: Run) -> None:
         self._space = space
         self._enough = enough
         self._is_unweighted = bool((enough.weights == 1).all())
         self.k = sufficient_k(enough)
-        """So many nearest rows always have enough weight."""
+        """How many nearest rows are searched for: the fewest that surely weigh enough."""
         if space.n:
             self._searches = ExpandingSearch(space, Need(math.inf, self.k), index, run)
 
     def __iter__(self) -> Iterator[Pairs]:
-        """Every row's ball, whole in one block."""
+        """The balls of all rows, in blocks of pairs. No ball is split between two blocks."""
         if not self._space.n:
             return
         lists = self._searches.nearest(np.arange(self._space.n), self.k)

@@ -39,7 +39,7 @@ MAX_NUMBERS = 500_000_000
 """The axes of n points in d columns are n * d * d numbers. This many take 4 GB."""
 
 WEIGHTINGS = (None, "erfc", "erfc_centroid")
-_ERFC_IS_A_TENTH = 1.1630871536766736  # So the farthest neighbour weighs 0.1.
+_ERFC_IS_A_TENTH = 1.1630871536766736  # erfc of this is 0.1, the weight of the farthest neighbour.
 _ROUNDING = 1e-14  # An eigenvalue below this share of the largest is 0.
 _WEAK_ALPHA = 0.95  # To `progressive`, an eigenvalue below this share of the mean is small.
 _OPERATIONS_PER_PRODUCT = 4  # NumPy gathers, multiplies and adds in separate passes.
@@ -47,12 +47,16 @@ _MANY_COLUMNS = 24  # From here on, a matrix product for each point beats a comp
 
 
 def percentage(eigenvalues: Floats, alpha: float) -> Rows:
-    """The fewest that explain the share `alpha` of the variance."""
+    """The strong axes are the fewest that explain the share `alpha` of the variance."""
     return _count_to_first(_explained(eigenvalues) >= alpha, eigenvalues.shape[1])
 
 
 def relative(eigenvalues: Floats, alpha: float) -> Rows:
-    """All up to the last that is not 0, and is `alpha` times the mean of it and the smaller."""
+    """The strong axes end with the last eigenvalue that stands out from the smaller ones.
+
+    One stands out if it is above 0, and at least `alpha` times the mean of itself and all smaller
+    ones. Of [9, 4, 1, 1] under an alpha of 1.1, the last is 4, against a mean of 2: two are strong.
+    """
     d = eigenvalues.shape[1]
     ascending = eigenvalues[:, ::-1]
     means = np.cumsum(ascending, axis=1) / np.arange(1, d + 1)
@@ -63,7 +67,11 @@ def relative(eigenvalues: Floats, alpha: float) -> Rows:
 
 
 def progressive(eigenvalues: Floats, alpha: float) -> Rows:
-    """The fewest that explain a share which rises from `alpha`, unless one of them is small."""
+    """The strong axes are the fewest that explain a share which rises with their number.
+
+    The first m of d must explain `alpha + (1 - alpha) * m / d` of the variance. If the last of them
+    is small beside the mean eigenvalue, all d count as strong.
+    """
     n, d = eigenvalues.shape
     required = alpha + (1 - alpha) * np.arange(1, d + 1) / d
     dims = _count_to_first(_explained(eigenvalues) >= required, d)
@@ -107,7 +115,9 @@ class Subspaces(LocalModels):
             return squares
         for part in cached_slices(len(p), self.d):
             rows = p[part]
-            first = self.dims[rows].min()
+            first = self.dims[rows].min()  # No earlier axis is weak for any of these rows.
+            # `along[i, a]` is the length of vector i along its row's axis `first + a`. Python's
+            # `sum` adds the terms in the kernel's order, which NumPy's does not promise.
             along = sum(self.axes[rows, first:, j] * vectors[part, j, None] for j in range(self.d))
             is_weak = np.arange(first, self.d) >= self.dims[rows, None]
             squares[part] = sum((np.square(along) * is_weak).T)
@@ -138,6 +148,7 @@ class NearestPCA(LocalNeighborhood):
         return Need(np.inf, int(self.k))
 
     def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
+        """The covariance matrix of each row's nearest, each of which occurs `counts` times."""
         return covariances(points, block, neighbor_weights(points, block, counts, self.weighting))
 
     @abstractmethod
@@ -154,6 +165,7 @@ class NearestPCA(LocalNeighborhood):
         check_enough_rows(k, k, space.n)
         values = DistinctValues(space)
         points = cast(Vectors, values.space).points
+        # Each distinct point is searched once. Its ball must hold k points, counting copies.
         k_points = Additive(values.counts.clip(0, k), k)
         summaries = np.empty((values.n, space.d, space.d))
         for pairs in NearestBalls(values.space, k_points, self.index, run):
@@ -250,7 +262,7 @@ def _covariances_by_products(
 def decompose(
     matrices: Floats, count_strong: Callable[[Floats], Rows], run: Run
 ) -> tuple[Rows, Floats]:
-    """The `dims` and `axes` of these covariance matrices, which the axes overwrite.
+    """The number of strong axes of each covariance matrix, and its axes. It overwrites `matrices`.
 
     Where nothing varies, no direction is weaker than another, so all are strong.
     """
@@ -360,6 +372,8 @@ class Correlations(Clustering, saved_as="Correlations"):
     centers: Floats
     directions: list[Floats]
 
+    # What a saved file holds, with the check that each attribute must pass when it is loaded.
+    # A check gets the value, the number of rows n, and the number of clusters k.
     saved_fields = Clustering.saved_fields | {
         "dimensionality": lambda value, n, k: fields.array(value, "i", k),
         "centers": lambda value, n, k: fields.array(value, "f", k, None),
@@ -368,11 +382,12 @@ class Correlations(Clustering, saved_as="Correlations"):
     }
 
     def __init__(self, clustering: Clustering, weighted: bool = False) -> None:
-        self.adopt(clustering)
+        self.adopt(clustering)  # This shares its labels and the rest, in place of `__init__`.
         models = models_of(self.neighborhoods)
         votes = np.zeros((self.n_clusters, models.d + 1), np.intp)
         np.add.at(votes, (self.labels[self.is_core], models.dims[self.is_core]), 1)
         self.dimensionality = votes.argmax(axis=1)
+        # `origin` was subtracted from the points when they were read, and is added back here.
         self.centers = self._means(models.points) + models.origin
         self._axes = _principal_axes(models.points, self._members(), weighted)
         self.directions = [
@@ -402,6 +417,7 @@ def _principal_axes(points: Floats, clusters: Block, weighted: bool) -> Floats:
     counts = np.ones(len(clusters.neighbors))
     weights = neighbor_weights(points, clusters, counts, "erfc_centroid" if weighted else None)
     matrices = covariances(points, clusters, weights)
+    # Only the axes are wanted, so the filter is a dummy.
     _, axes = decompose(matrices, lambda eigenvalues: np.zeros(len(eigenvalues), np.intp), Run(1))
     # An eigenvector's sign is arbitrary, so its largest number is made positive.
     largest = np.take_along_axis(axes, abs(axes).argmax(axis=2)[..., None], axis=2)

@@ -68,7 +68,10 @@ class PreDeCon(WeightedBall):
         return (d,)
 
     def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
-        """The variance in each column, about the point and not about the mean."""
+        """The variance of each row's ball in each column, about the point and not the mean.
+
+        `block` lists the balls in CSR form, and `counts` says how often each neighbour occurs.
+        """
         starts = block.indptr[:-1]
         sizes = np.diff(block.indptr)
         sums = []
@@ -78,6 +81,7 @@ class PreDeCon(WeightedBall):
         return np.transpose(sums / np.add.reduceat(counts, starts))
 
     def model(self, points: Floats, summaries: Floats, run: Run) -> LocalModels:
+        """Each point's preferred columns, from the variances that `learn` gave."""
         return _WeightedColumns(points, summaries <= self.delta, float(self.kappa))
 
 
@@ -119,10 +123,11 @@ class Preferences(Clustering, saved_as="Preferences"):
 
     preferred: list[tuple[Any, ...]]
 
+    # What a saved file holds, with the check that each attribute must pass when it is loaded.
     saved_fields = Clustering.saved_fields | {"preferred": by_label_field}
 
     def __init__(self, clustering: Clustering) -> None:
-        self.adopt(clustering)
+        self.adopt(clustering)  # This shares its labels and the rest, in place of `__init__`.
         models = cast(_WeightedColumns, models_of(self.neighborhoods))
         labels = self.labels[self.is_core]
         # In each column, a core votes 1 if it prefers that column, and otherwise -1.
@@ -133,6 +138,8 @@ class Preferences(Clustering, saved_as="Preferences"):
         self.preferred = [tuple(names[j] for j in np.flatnonzero(row > 0)) for row in votes]
 
     def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
+        """The output table's columns, with the preferences of each row's cluster as text."""
+
         def name_of(column: Any) -> str:
             return names[column] if names is not None and isinstance(column, int) else str(column)
 

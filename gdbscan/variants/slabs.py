@@ -27,9 +27,9 @@ from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
 from gdbscan.variants.pca import Subspaces
 
-_TILE_ROWS = 32  # So many rows are compared with all others at once.
+_TILE_ROWS = 32  # The rows in a tile, which are compared with all others at once.
 _OPERATIONS_PER_PAIR = 3  # A tile takes a product, an absolute value and a comparison of each.
-_PAIRS_PER_CALL = BLOCK // 4
+_PAIRS_PER_CALL = BLOCK // 4  # The kernel starts no new query once it has written this many.
 _MARGIN = 1 + 1e-9  # A bound may round differently, since it is summed in another order.
 _UNDERFLOW = 1e-150  # The square of a smaller offset may vanish.
 _PRODUCT_ROUNDING = 2.0**-48  # A generous bound on the relative error of one term of a product.
@@ -37,7 +37,7 @@ _MIXED = -1  # The label of a tree node whose points are in several components.
 
 
 class Slabs(Index):
-    """For subspaces whose distance is at least the offset of each point from the other."""
+    """Serves a space in which a distance is at least each point's offset from the other."""
 
     def cost(self, space: Space, need: Need) -> float:
         """The seconds that the tiles take. The trees take less."""
@@ -72,6 +72,7 @@ class _SlabTiles(Search):
         self._rounding = abs(points).max() * (subspaces.d + 8) ** 2 * _PRODUCT_ROUNDING
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        # A point of full dimensionality has no weak axis, and no neighbour but itself.
         alone = rows[self._subspaces.dims[rows] == self._subspaces.d]
         yield Pairs(alone, alone, np.zeros(len(alone)))
         for tile, alike in self._tiles(rows):
@@ -82,6 +83,7 @@ class _SlabTiles(Search):
         for tile, alike in self._tiles(positions):
             later = alike[alike.searchsorted(tile.min()) :]
             labels = joined(tile)
+            # A tile that lies in one component need not meet that component's rows.
             if (labels == labels[0]).all():
                 later = later[joined(later) != labels[0]]
             p, q = self._candidates(tile, later, eps)
@@ -105,6 +107,7 @@ class _SlabTiles(Search):
             heights = self._points.take(others[part], axis=0) @ planes.T
             j, i = np.divmod(np.flatnonzero(np.abs(heights, out=heights) <= reach), len(tile))
             found.append(Pairs(tile[i], others[part][j]))
+        # Each q is near the plane of its p. Now test p against the plane of q.
         p, q, _ = Pairs.concatenate(found)
         heights = np.einsum("ij,ij->i", self._planes.take(q, axis=0), self._points.take(p, axis=0))
         is_near = abs(heights) <= reach
@@ -122,7 +125,8 @@ class _SlabTree(NamedTuple):
 class _SlabTrees(Search):
     """For large inputs: a tree for each dimensionality, most of whose boxes a subspace misses.
 
-    The positions of `pairs` are those of the trees, end to end.
+    `pairs` gets its share of the work as numbers below n. Here they count through the positions of
+    all trees, from the lowest dimensionality up.
     """
 
     threads = True
@@ -161,12 +165,14 @@ class _SlabTrees(Search):
         tree, rows, _ = slab_tree
         axes = self._subspaces.axes
         limit = eps * eps * _MARGIN + _UNDERFLOW**2
+        # Scratch space for the kernel: the nodes that a query has yet to visit.
         stack = np.empty(len(tree.start), np.intp)
         while len(positions):
             labels = node_labels = np.empty(0, np.intp)
             if joined:
                 labels = joined(rows)
                 node_labels = _node_labels(tree, labels)
+            # The last query may pass the limit by a pair for each row of the tree.
             found = np.empty((2, _PAIRS_PER_CALL + len(rows)), np.intp)
             done, size = _search_slabs(
                 slab_tree, axes, dim, limit, positions, labels, node_labels, stack, found
@@ -178,6 +184,7 @@ class _SlabTrees(Search):
 def _node_labels(tree: Tree, labels: Rows) -> Rows:
     """For each node, the label that all its positions have, or else `_MIXED`."""
     changes = np.flatnonzero(labels[1:] != labels[:-1])  # The next position has another label.
+    # A node is mixed if one of those changes lies between its first and its last position.
     is_mixed = changes.searchsorted(tree.start) < changes.searchsorted(tree.stop - 1)
     return np.where(is_mixed, _MIXED, labels[tree.start])
 
@@ -203,6 +210,8 @@ def _search_slabs(
     """
     tree, rows, points = slab_tree
     has_labels = len(labels) > 0
+    # Testing a box or a point takes up to d * d products. `MAX_STEPS` limits their total, so
+    # that the kernel returns to Python in time for Ctrl-C.
     step_cost = points.shape[1] * points.shape[1]
     done = size = steps = 0
     while done < len(positions) and size < _PAIRS_PER_CALL and steps * step_cost < MAX_STEPS:
@@ -229,7 +238,8 @@ def _search_slabs(
             for other in range(max(tree.start[node], first), tree.stop[node]):
                 steps += 1
                 if not (has_labels and labels[other] == labels[query]):
-                    # Every pair is written, and the next overwrites one that fails.
+                    # Every pair is written, but `size` moves past it only if it is in the slab.
+                    # A point is a box of no width, so `points` serves as both corners.
                     found[0, size], found[1, size] = rows[query], rows[other]
                     size += _meets_slab(weak_axes, x, points, points, other, limit)
     return done, size
@@ -241,7 +251,12 @@ def _meets_slab(
 ) -> bool:
     """Whether a point of the box may have a squared offset from x's subspace within the limit.
 
-    These are the steps of `Subspaces.squared_offset`, and rounding never reverses an order.
+    The box has the corners `low[box]` and `high[box]`. Along each weak axis, its points lie between
+    `least` and `most` from x, so `gap` is a lower bound on their offset along that axis.
+
+    The arithmetic has the same order as in `Subspaces.squared_offset`, and rounding never turns a
+    smaller number into a larger result. So the bound cannot exceed the computed offset of any point
+    in the box, and no true neighbour is pruned.
     """
     total = 0.0
     for axis in range(len(weak_axes)):

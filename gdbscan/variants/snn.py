@@ -188,7 +188,8 @@ class SharedNearest(MetricNeighborhood):
         lists = _nearest_lists(space, self._length, self.index, run)
         if not self.mutual:
             return _Sharing(lists, self.shared)
-        # The paper counts what two open lists share, plus 1. Mutual closed lists share 2 more.
+        # The paper asks that open + 1 >= shared, where open is what the two open lists share. The
+        # closed lists of a mutual pair also share the pair itself, so they need shared + 1.
         return _MutualSharing(lists, self.shared + 1, lists.multiply(lists.T).tocsr())
 
     def extender(self, fitted: Fitted) -> Extend:
@@ -203,6 +204,7 @@ class SharedNearest(MetricNeighborhood):
         value_of_row = None
         if isinstance(relation, _OverDuplicates):
             value_of_row = relation.value_of_row
+            # The lists are those of distinct values, so keep the first row of each value.
             space = space.take(np.unique(value_of_row, return_index=True)[1])
             relation = relation.inner
         assert isinstance(relation, _Sharing)
@@ -221,9 +223,10 @@ class SharedNearest(MetricNeighborhood):
             if radii is None:
                 extended = _Sharing(lists, self.shared)
             else:
+                # `within` includes its limit, but a new object must be strictly inside a radius.
                 just_inside = np.nextafter(np.append(radii, np.zeros(new.n)), -1)
                 mutual = listed.within(just_inside[listed.q])
-                # The new object itself is the one more that they must share.
+                # The fitted list lacks the new object, so the two share one fewer than in a fit.
                 extended = _MutualSharing(lists, self.shared, _as_matrix(mutual, n))
             if value_of_row is not None:
                 extended = _OverDuplicates(extended, np.append(value_of_row, np.arange(space.n, n)))
@@ -265,15 +268,17 @@ def _lists_of_values(values: DistinctValues, length: int, index: str | Index, ru
             rows = values.groups.rows[ranges(values.groups.starts[pairs.q], sizes)]
             pairs = pairs.where(np.repeat(np.arange(pairs.size), sizes))._replace(q=rows)
         owners, indptr, members = _truncated(pairs, length).by_row()
+        # This writes each owner's members to the start of its row of the table.
         table.ravel()[ranges(owners * length, np.diff(indptr))] = members
     return table
 
 
 def _chain_duplicates(table: Array, values: DistinctValues) -> None:
-    """Rewrite the lists of the rows whose value has more rows than a list holds.
+    """Rewrite, in `table`, the lists of the rows whose value has more rows than a list holds.
 
     Each lists a window of those rows around itself. So it is in its own list, and the windows
-    overlap, which chains all of them together.
+    overlap, which chains all of them together. With lists of 3 and the equal rows 0 to 4, rows 0
+    and 1 list [0, 1, 2], row 2 lists [1, 2, 3], and rows 3 and 4 list [2, 3, 4].
     """
     length = table.shape[1]
     by_value, starts = values.groups.rows, values.groups.starts
@@ -294,7 +299,7 @@ def _truncated(pairs: Pairs, length: int) -> Pairs:
     is_long = np.bincount(pairs.p)[pairs.p] > length
     long = pairs.where(is_long)
     long = long.where(np.lexsort((long.q, np.asarray(long.distance), long.p)))
-    rank = np.arange(long.size) - long.p.searchsorted(long.p)
+    rank = np.arange(long.size) - long.p.searchsorted(long.p)  # Each pair's place in its list.
     return Pairs.concatenate([pairs.where(~is_long), long.where(rank < length)])
 
 
@@ -322,7 +327,7 @@ class _Sharing(Neighborhoods):
     """Neighbours' lists have at least `least` objects in common. The more, the nearer."""
 
     threads = has_distances = True
-    needs_check = False
+    needs_check = False  # The relation is symmetric and lists each row itself, by construction.
 
     def __init__(self, lists: Any, least: int) -> None:
         self.n = lists.shape[0]
@@ -331,7 +336,7 @@ class _Sharing(Neighborhoods):
         self._length = int(np.diff(lists.indptr).max(initial=0))
 
     def prepare(self) -> None:
-        self._reverse_lists = self.lists.T.tocsr()
+        self._reverse_lists = self.lists.T.tocsr()  # For each object, the lists that hold it.
         # For each row: how many multiply-adds its product with all lists takes.
         self._work = self.lists @ np.diff(self._reverse_lists.indptr).astype(np.intp)
 
@@ -340,6 +345,7 @@ class _Sharing(Neighborhoods):
             asked = rows[batch]
             common = self.lists[asked] @ self._reverse_lists  # What each shares with every row.
             entries = np.flatnonzero(common.data >= self._least)
+            # The CSR row in which each entry lies tells which row asked.
             p = asked[common.indptr.searchsorted(entries, "right") - 1]
             q = common.indices[entries].astype(np.intp)
             yield Pairs.concatenate([Pairs(asked, asked), Pairs(p, q).where(p != q)])
@@ -348,6 +354,7 @@ class _Sharing(Neighborhoods):
         return (self._common(p, q) >= self._least) | (p == q)
 
     def effort(self) -> float:
+        """The expected seconds to list all pairs."""
         return self.n * self._length**2 * _OPERATIONS_PER_PRODUCT * rates.OPERATION
 
     def distances(self, p: Rows, q: Rows) -> Floats:
@@ -371,7 +378,7 @@ class _Sharing(Neighborhoods):
 
 
 class _MutualSharing(_Sharing):
-    """The same, but only for the pairs in the matrix `mutual`, which list each other."""
+    """`_Sharing` among only the pairs that list each other, which the matrix `mutual` marks."""
 
     def __init__(self, lists: Any, least: int, mutual: Any) -> None:
         super().__init__(lists, least)
@@ -396,7 +403,7 @@ class _MutualSharing(_Sharing):
         return holds
 
     def _candidates(self, rows: Rows) -> Iterator[Pairs]:
-        """The mutual pairs of these rows, in blocks that are each soon tested."""
+        """The mutual pairs of these rows, in blocks that take a bounded time to test."""
         steps_per_row = np.full(len(rows), self._length**2)
         for batch in batches(steps_per_row, 32 * BLOCK):
             i, q = self._mutual[rows[batch]].tocoo().coords
@@ -419,16 +426,19 @@ class _OverDuplicates(Neighborhoods):
         self._rows_by_value = Groups(self.value_of_row, self.inner.n)
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        """Find the neighbours of the rows' values, and expand both ends of each pair to rows."""
         asked_by_value = Groups(self.value_of_row[rows], self.inner.n)
         for pairs in self.inner.neighbors(np.flatnonzero(asked_by_value.sizes)):
             pairs_by_value = Groups(pairs.p, self.inner.n)
             # For each value: how many rows are its neighbours.
             sizes = np.bincount(pairs.p, self._rows_by_value.sizes[pairs.q], len(pairs_by_value))
             sizes = sizes.astype(np.intp)
-            asked = rows[asked_by_value.members(np.flatnonzero(pairs_by_value.sizes))]
+            values_in_block = np.flatnonzero(pairs_by_value.sizes)
+            asked = rows[asked_by_value.members(values_in_block)]
             for batch in batches(sizes[self.value_of_row[asked]]):
                 values = self.value_of_row[asked[batch]]
-                q = self._rows_by_value.members(pairs.q[pairs_by_value.members(values)])
+                near_values = pairs.q[pairs_by_value.members(values)]
+                q = self._rows_by_value.members(near_values)
                 yield Pairs(np.repeat(asked[batch], sizes[values]), q)
 
     def test(self, p: Rows, q: Rows) -> Mask:
@@ -441,6 +451,7 @@ class _OverDuplicates(Neighborhoods):
         return self.inner.distances(self.value_of_row[p], self.value_of_row[q])
 
     def twins(self, rows: Rows) -> Rows:
+        """For each of these rows, the position of the first with the same value."""
         _, first, which = np.unique(self.value_of_row[rows], return_index=True, return_inverse=True)
         return first[which]
 
@@ -455,7 +466,7 @@ def _count_common(
 ) -> None:
     """Fill `common` with how many members the CSR lists of `p[i]` and `q[i]` share.
 
-    `is_marked` starts as zeros. It marks the members of one list, and stays so while `p` repeats.
+    `is_marked` starts as zeros. It marks the list of `p[i]`, and is reused while `p` repeats.
     """
     marked_row = -1
     for i in range(len(p)):

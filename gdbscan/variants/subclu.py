@@ -111,7 +111,8 @@ def subclu(
             projected = Data(points[:, subspace][rows])
             balls = ball.bind(projected, run)
             objects = Data(data.boxed[rows]) if callable(border) else projected
-            # Under border="noise" too, larger sets must still search the border objects.
+            # border="noise" has no rule, and would leave border objects unlabelled. Larger sets
+            # must still search those, so they are labelled here, and made noise again below.
             rule = border_rule(border, balls, objects) or border_rule("first", balls, objects)
             labels = np.full(data.n, NOISE)
             is_core = np.zeros(data.n, bool)
@@ -119,9 +120,11 @@ def subclu(
             clustered = labels != NOISE
             if clustered.any():
                 labels = np.where(is_core, labels, NOISE) if border == "noise" else labels
-                # A recipe is bound only when it is asked, so thousands take little memory.
-                own = replace(ball, key=[fields[j] for j in subspace]) if len(fields) > 1 else ball
-                recipe = Recipe(data, own, key, None, border, run.n_jobs, core=core)
+                columns = [fields[j] for j in subspace]
+                ball_in_subspace = replace(ball, key=columns) if len(fields) > 1 else ball
+                # The result keeps only the arguments from which its balls can be built again when
+                # they are needed, so thousands of results take little memory.
+                recipe = Recipe(data, ball_in_subspace, key, None, border, run.n_jobs, core=core)
                 name = tuple(names[column] for column in subspace)
                 found[name] = Clustering(labels, is_core, data, recipe, None, run.stats())
             return clustered
@@ -162,7 +165,11 @@ def _search_bottom_up(
 
 
 def _candidates(kept: dict[Subspace, Mask]) -> Iterator[Subspace]:
-    """The sets of one more column whose subsets were all kept, in order, as in Apriori."""
+    """The sets of one more column whose subsets were all kept, in order, as in Apriori.
+
+    Two sets that differ only in their last column are joined: (0, 1) and (0, 2) give (0, 1, 2),
+    provided that (1, 2) was kept too. `kept` is sorted, so such siblings are adjacent.
+    """
     for _, siblings in itertools.groupby(kept, key=lambda subspace: subspace[:-1]):
         for first, second in itertools.combinations(siblings, 2):
             joined = first + second[-1:]
