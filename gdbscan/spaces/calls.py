@@ -25,7 +25,7 @@ from gdbscan.pairs import Block
 from gdbscan.protocols.spaces import Remote, Workers
 
 NEARLY_ZERO = 1e-3
-"""Rounding leaves less than this of a distance of 0, even in an arccos of float32."""
+"""A distance that should be 0 stays below this after rounding, even as an arccos in float32."""
 
 _ALONE_CHECKS = 64  # This many objects are tested with no neighbour but themselves.
 _TRUTHS = {bool, np.bool_}
@@ -38,7 +38,12 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def cutoff_arguments(fn: Any, asked: bool) -> Callable[[float], Arguments] | None:
-    """From a cutoff to what follows the two objects in a call, if the function takes one."""
+    """How to pass a cutoff to a metric's function, or None if it is to get none.
+
+    It gets one if the user has `asked` for that, or if its parameter `cutoff` has no default. The
+    result maps a cutoff to the arguments that follow the two objects. For `fn(a, b, scale=2,
+    cutoff=9)`, 5 gives `((), {"cutoff": 5})`, or `((2, 5), {})` if `fn` is compiled.
+    """
     try:
         parameters = dict(inspect.signature(fn).parameters)
     except ValueError:  # Some built-in functions show no signature.
@@ -48,7 +53,7 @@ def cutoff_arguments(fn: Any, asked: bool) -> Callable[[float], Arguments] | Non
         return None
     if named and named.kind != named.POSITIONAL_ONLY and not _is_compiled(fn):
         return _by_name
-    # A compiled loop passes no keywords, so the parameters on the way get their defaults.
+    # A compiled loop passes no keywords, so parameters before `cutoff` get their defaults.
     between = list(parameters.values())[2 : list(parameters).index("cutoff")] if named else []
     return functools.partial(_by_position, *(parameter.default for parameter in between))
 
@@ -65,7 +70,7 @@ def _is_compiled(fn: Any) -> bool:
     numba = sys.modules.get("numba")  # Nobody has a compiled function unless it is imported.
     if numba is None or not numba.extending.is_jitted(fn):
         return False
-    return not fn.targetoptions.get("forceobj")
+    return not fn.targetoptions.get("forceobj")  # A function in object mode counts as Python.
 
 
 # The results.
@@ -104,7 +109,7 @@ def amount(result: Any) -> float | None:
         return None
     try:
         return float(result)  # type: ignore[arg-type]
-    except OverflowError:  # This is a long mask of bits.
+    except OverflowError:  # An integer too large for a float is taken for a mask of bits.
         return None
 
 
@@ -132,7 +137,11 @@ def _one_each(returned: Any, count: int, what: str) -> Array:
 
 
 class _Function:
-    """A function together with the objects, in the form that it takes them."""
+    """A function together with the objects, in the form that it takes them.
+
+    That is `typed_objects` for a compiled loop, `data.stacked` (the user's own array, if there is
+    one) for a batch, and else `data.boxed` (a flat array of Python objects).
+    """
 
     def __init__(self, fn: Callable[..., Any], data: Data, batch: bool) -> None:
         self._fn = fn
@@ -177,7 +186,7 @@ class BlockFunction(_Function):
     def __init__(self, fn: Callable[..., Any], data: Data, batch: bool, distances: bool) -> None:
         super().__init__(fn, data, batch)
         self._takes_distances = distances
-        self._returns_counts = False
+        self._returns_counts = False  # True once its numbers have been accepted as counts.
         self._remote: Remote | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -213,8 +222,9 @@ class BlockFunction(_Function):
     def _refuse_measure(self, rows: Rows, results: list[Any] | Array, values: Floats) -> None:
         """Raise unless the function's numbers are counts that can serve as truth values.
 
-        Such a count is whole, and is 0 or 1 for an object with no other neighbour, and sometimes 0.
-        `len(neighbours)` fails, since it would make every object a core.
+        Such a count is whole and not negative. When sampled objects are tested with no neighbour
+        but themselves, it must be 0 or 1 for all of them, and 0 for at least one. So
+        `len(neighbours)` fails: it is never 0, and would make every object a core.
         """
         some = sample(self._data.n, _ALONE_CHECKS)
         block = Block(some, np.arange(len(some) + 1), some).with_distances(np.zeros(len(some)))
@@ -280,7 +290,7 @@ def _pair_loop() -> Callable[..., Any]:
 def _block_loop(in_array: bool, takes_distances: bool) -> Callable[..., Any]:
     """A compiled loop over a block. numba drops the branches that these two constants rule out.
 
-    If the objects are `in_array`, its `near` holds the neighbours' objects, and else their rows.
+    If the objects are `in_array`, `near` holds the neighbours themselves, and else their rows.
     """
     from gdbscan.spaces.typed_objects import borrowed, item
 

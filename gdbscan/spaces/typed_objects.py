@@ -22,7 +22,7 @@ from gdbscan.arrays import Array, Rows, offsets
 from gdbscan.data import Data, is_frame
 from gdbscan.data.strings import StringColumn
 
-_NOT_HASHED = -1
+_NOT_HASHED = -1  # What numba stores in a string whose hash has not been computed yet.
 
 
 class _Arrays(NamedTuple):
@@ -37,14 +37,14 @@ class _Strings(NamedTuple):
 
     buffer: Array
     spans: Rows
-    """For each string: its first byte, its length, its bytes for a character, and 1 if ASCII."""
+    """For each string: its first byte, its length, its bytes per character, and 1 if ASCII."""
 
 
 class _NarrowStrings(NamedTuple):
     """`_Strings` that all have one byte for a character.
 
-    That is then a constant to the compiler. With `inlined`, it reduces `s[i]` to little more than
-    reading a byte.
+    The width is then a constant to the compiler. Together with `inlined`, that reduces `s[i]` to
+    little more than reading a byte.
     """
 
     buffer: Array
@@ -58,6 +58,7 @@ def typed_objects(data: Data) -> Any:
     if is_frame(data.values):  # Compiled code can read no record, only its numbers.
         table = data.matrix()
         return None if table is None or table.dtype == object else np.ascontiguousarray(table)
+    # A compiled loop needs all objects to have one type.
     if len({(type(item), *_layout(item)) for item in data.objects}) != 1:
         return None
     first = data.objects[0]
@@ -82,7 +83,12 @@ def _layout(item: Any) -> tuple[Any, ...]:
 
 
 def _strings(column: StringColumn) -> _Strings | _NarrowStrings:
-    """The buffer has all of the text once in each width, the widest first to keep it aligned."""
+    """Pack the strings, each with 1, 2 or 4 bytes per character as its highest code point needs.
+
+    The buffer has a copy of the whole text for each width that occurs, the widest first to keep it
+    aligned. Each string points into the copy of its own width. A narrower copy garbles it, but is
+    never read there.
+    """
     highest = np.maximum.reduceat(column.codes, column.starts[:-1])
     widths = 1 << np.searchsorted([2**8, 2**16], highest, side="right")
     firsts = column.starts[:-1] * widths
@@ -102,6 +108,8 @@ def item(objects: Any, i: int) -> Any:
 
 @overload(item, jit_options={"forceinline": True})
 def _item(objects: Any, i: Any) -> Any:
+    """Pick the body of `item`. numba calls this while it compiles, with the arguments' types."""
+
     def array(objects: Any, i: Any) -> Any:
         return objects.values[objects.starts[i] : objects.starts[i + 1]]
 
@@ -124,6 +132,11 @@ def _item(objects: Any, i: Any) -> Any:
     return kinds.get(getattr(objects, "instance_class", None), element)
 
 
+# An intrinsic is called with the types of its arguments. It returns its signature and a function,
+# here always `write`, that emits the LLVM code. numba releases the value that this returns, so
+# `write` must add a reference (`incref`) to any counted value that it passes through.
+
+
 @intrinsic
 def borrowed(_: Any, objects: Any) -> Any:
     """In compiled code, the same objects with no count of references to their arrays."""
@@ -138,7 +151,7 @@ def borrowed(_: Any, objects: Any) -> Any:
             context.nrt.incref(builder, kind, value)
             return value
         array = context.make_array(kind)(context, builder, value)
-        array.meminfo = cgutils.get_null_value(array.meminfo.type)
+        array.meminfo = cgutils.get_null_value(array.meminfo.type)  # `meminfo` holds the count.
         return array._getvalue()
 
     def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:

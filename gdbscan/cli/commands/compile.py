@@ -31,7 +31,7 @@ Jobs = Iterator[tuple[str, Callable[[], object]]]
 
 _ROWS = 600  # Enough for trees of several levels, and quick beside the compiler.
 _FAMILY = 6  # Objects come in families of about this many near copies, so that there are clusters.
-_MANY_ROWS = 70_000  # Some steps take their kernels, or threads, only on an input as large as this.
+_MANY_ROWS = 70_000  # Some steps use their kernels, or threads, only on an input this large.
 
 
 # The groups of jobs.
@@ -191,7 +191,8 @@ def compile_ahead(groups: tuple[str, ...], quiet: bool) -> None:
         )
     started = time.perf_counter()
     jobs = [job for group in dict.fromkeys(groups or GROUPS) for job in GROUPS[group]()]
-    # The warnings would be about the made-up inputs.
+    # Under this policy no input counts as small, and no step avoids the wait for the compiler.
+    # Any warnings would be about the made-up inputs.
     with policy.using(small=0, eager=True), warnings.catch_warnings(action="ignore"):
         for number, (name, job) in enumerate(jobs, 1):
             if not quiet:
@@ -213,10 +214,13 @@ def _with_each_index(objects: Any, eps: float, metric: Any = None) -> None:
         if not is_built_in or index.refusal(space, gd.Need(eps)):
             continue
         if index.needs_triangle and not space.opaque:
-            continue  # The metric trees have the same kernels for any metric: a function will do.
+            # The metric trees have the same kernels for any metric. So only the job with a
+            # Python function, whose space is `opaque`, runs them.
+            continue
         options: dict[str, Any] = {"metric": metric, "index": entry.name, "progress": False}
         gd.dbscan(objects, eps, 4, **options)
         gd.hdbscan(objects, max_eps=eps, **options)
+        # Without `max_eps`, HDBSCAN needs an index that finds the nearest at any distance.
         if not index.refusal(space, gd.Need(np.inf, 5)):
             gd.hdbscan(objects, **options)
     gd.optics(objects, metric=metric, progress=False)
@@ -262,6 +266,7 @@ def _add_and_remove(objects: Any, eps: float, metric: Any = None) -> None:
 
 
 def _on_many(objects: Any, eps: float, metric: Any = None) -> None:
+    """Run the three main algorithms, on an input large enough for the kernels of large inputs."""
     gd.dbscan(objects, eps, metric=metric, progress=False)
     gd.hdbscan(objects, metric=metric, progress=False)
     gd.optics(objects, metric=metric, progress=False).xi()
@@ -270,7 +275,8 @@ def _on_many(objects: Any, eps: float, metric: Any = None) -> None:
 def _on_many_words(words: Any) -> None:
     gd.dbscan(words, 1, progress=False).representatives()
     gd.dbscan(words, 2, progress=False)
-    # A run takes such a large subset where it searches only the cores, or the distinct values.
+    # `take` copies a subset of the strings. A real run does so with a large one when it searches
+    # only the cores, or only the distinct values.
     gd.metric("levenshtein").bind(gd.Data(words)).take(np.arange(len(words)))
 
 
@@ -298,6 +304,7 @@ def _made_codes(width: int, stop: int, n: int = _ROWS) -> np.ndarray:
     """Rows of integers below `stop`. Each differs from its family's row in about one place."""
     rng = np.random.default_rng(2)
     codes = rng.integers(stop, size=(n, width))[_families(n)]
+    # Each place is raised by 1 with a chance of 1 / (width + 1).
     return (codes + (rng.random(codes.shape) < 1 / (width + 1))) % stop
 
 
