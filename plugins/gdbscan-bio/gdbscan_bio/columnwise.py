@@ -22,8 +22,9 @@ from gdbscan_bio.sequences import (
     substitution_scores,
 )
 
-_FULL_BYTE = 255  # The kernel's sums stop here, so it serves only smaller radii.
-_SMALL = 2**24  # A space with fewer cells in all its pairs is done before numba has started.
+_FULL_BYTE = 255  # The kernel's one-byte sums saturate here, so it serves only smaller radii.
+# A cell is one column of one pair. NumPy is done with fewer than this before numba has started.
+_SMALL = 2**24
 _CELLS_AT_ONCE = 2**20  # NumPy looks up the costs of this many cells in one step.
 _SECONDS_A_CELL = 2e-11  # One lane of the kernel's vector additions.
 
@@ -112,7 +113,11 @@ class TCRdist(ColumnMeasure):
         """The residues before a sequence's gap stand at the left, and the others at the right.
 
         Neither part shrinks as a sequence grows. So of two sequences, the longer has a residue
-        wherever the shorter has one, and its other residues face the shorter's gap.
+        wherever the shorter has one, and its other residues face the shorter's gap:
+
+            CASSIRSSYEQYF
+            CASSIR--YEQYF
+            CAS--------YF
         """
         encoded = Encoded.of(sequences, AMINO_ACIDS)
         width = max(int(encoded.lengths.max(initial=0)), 2 * _GAP_POSITION)
@@ -187,7 +192,7 @@ def _check_lengths(sequences: list[str], data: gd.Data) -> None:
 class ColumnSpace(SequenceSpace):
     """Sequences as rows of codes, under a table of costs."""
 
-    uses_cutoff = False
+    uses_cutoff = False  # `measure` does the same work whatever the cutoff.
 
     def __init__(self, measure: ColumnMeasure, sequences: list[str]) -> None:
         super().__init__(sequences)
@@ -195,7 +200,8 @@ class ColumnSpace(SequenceSpace):
         self._codes = measure.aligned(sequences)
         self._costs = measure.costs()
         self._width = max(self._codes.shape[1], 1)
-        # A subset keeps this, or each of a large space's many groups would count as small.
+        # A subset inherits this flag. Otherwise each of a large space's many groups would count as
+        # small, and none would use the kernel.
         self._is_small = self.n**2 * self._width < _SMALL
         self.cost = self._width * _SECONDS_A_CELL
 
@@ -208,6 +214,7 @@ class ColumnSpace(SequenceSpace):
         return sums
 
     def within(self, rows: Rows, others: Rows, eps: float) -> gd.Pairs:
+        """The pairs of one of `rows` and one of `others` that are within eps: one tile."""
         if self._is_small or not 0 <= eps < _FULL_BYTE:
             return super().within(rows, others, eps)
         from gdbscan_bio import kernels
@@ -222,9 +229,10 @@ class ColumnSpace(SequenceSpace):
             count = kernels.sums_within(
                 self._codes[batch], self._codes, others, costs, int(eps), pairs, sums
             )
+            # The kernel packs a pair as position in `others` * LANES + position in `batch`.
             positions, lanes = np.divmod(pairs[:count], kernels.LANES)
             blocks.append(gd.Pairs(batch[lanes], others[positions], sums[:count].astype(float)))
-        self.calls.value += len(rows) * len(others)
+        self.calls.value += len(rows) * len(others)  # The run's count of distances.
         return gd.Pairs.concatenate(blocks)
 
     def keep(self, rows: Rows) -> None:

@@ -10,7 +10,7 @@ from gdbscan_bio.sequences import Bytes, Floats, Rows
 LANES = 256
 """The rows that are measured side by side, each in one byte of a vector."""
 _FULL_BYTE = 255
-_AT_ONCE = 4  # So many profiles are added in one pass over the sums.
+_AT_ONCE = 4  # This many profiles are added in one pass over the sums.
 _ZEROS = 0  # The number of the profile in which nothing costs anything.
 
 
@@ -26,7 +26,8 @@ def sums_within(
 
     A profile holds the costs of the whole batch against one code in one column, as in the
     vectorised alignment of Rognes and Seeberg (2000). Adding one profile for each column measures
-    another row against the batch, with no look-up for each pair. Each is made when first needed.
+    another row against the batch, with no look-up for each pair. A profile is made when it is
+    first needed. A *lane* is the position of a row in the batch.
     """
     width = codes.shape[1]
     profiles = np.empty((1 + width * len(costs), LANES), np.uint8)
@@ -49,7 +50,7 @@ def sums_within(
                 profile_of[column, code] = n_profiles if has_costs else _ZEROS
                 n_profiles += has_costs
             needed[n_needed] = profile_of[column, code]
-            n_needed += needed[n_needed] != _ZEROS
+            n_needed += needed[n_needed] != _ZEROS  # A profile of zeros is not worth adding.
         for at in range(n_needed, n_needed + _AT_ONCE):
             needed[at] = _ZEROS
 
@@ -92,7 +93,7 @@ def _make_profile(profiles: Bytes, number: int, batch: Bytes, column: int, costs
         profiles[number, lane] = costs[batch[lane, column]]
         has_costs |= profiles[number, lane] != 0
     for lane in range(len(batch), LANES):
-        profiles[number, lane] = _FULL_BYTE
+        profiles[number, lane] = _FULL_BYTE  # This puts the unused lanes past any limit.
     return has_costs
 
 
@@ -130,6 +131,7 @@ def _edit_distance(
     """Wagner and Fischer's table, one `line` at a time, within Ukkonen's band.
 
     After step i, `line[j]` is the distance of `a[:i]` and `b[:j]` if that is within the cutoff.
+    `left`, `above` and `diagonal` are the three cells of the table from which the next is computed.
     """
     # A path within the cutoff has at most this many gaps. The 1 is a margin for rounding.
     band = int(min(cutoff / gap + 1, len(a) + len(b)))

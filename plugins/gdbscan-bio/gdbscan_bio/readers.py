@@ -1,7 +1,8 @@
 """FASTA and FASTQ for the command, which has unpacked gzip and decoded the text beforehand.
 
 Each record becomes a row with its `name` and its `sequence` in upper case. Biopython parses FASTA,
-whose names may be any text, and dnaio parses FASTQ, where speed matters.
+whose names may be any text, and dnaio parses FASTQ, where speed matters. If all names end in
+barcodes, those become the columns `umi` (the tag of the molecule) and `cell`.
 """
 
 import io
@@ -13,7 +14,8 @@ Columns = dict[str, list[str | None]]
 
 _NOT_A_LETTER = re.compile(r"[^A-Z*.\-]")
 # `umi_tools extract` ends a read's id in _UMI or _CELL_UMI, and Illumina's programs in :UMI. Those
-# put a + between the two halves of a dual UMI.
+# put a + between the two halves of a dual UMI. The id is the name up to its first space. So
+# "r1_AACC_GGTT x" has the cell AACC and the UMI GGTT, and "M1:7:ACGT+TTGA" the UMI ACGT+TTGA.
 _BARCODES = re.compile(r"\S*?(?:_(?P<cell>[ACGTN]+))?[_:](?P<umi>[ACGTN]{4,}(?:\+[ACGTN]+)?)(?!\S)")
 
 

@@ -19,7 +19,7 @@ import gdbscan as gd
 from gdbscan_bio.sequences import Rows
 from gdbscan_bio.substitution import EditSpace
 
-_MORE_EDITS = 4  # So many values of k are tried, from the least that the gaps allow.
+_MORE_EDITS = 4  # This many values of k are tried, from the least that the gaps allow.
 _MOST_EDITS = 1000  # No filter prunes at a wider radius.
 _SAMPLED_ROWS = 300  # All pairs of these show the share of candidates.
 _SECONDS_A_CANDIDATE = 1e-7  # To list one, apart from measuring it.
@@ -40,7 +40,7 @@ class _Reduction(NamedTuple):
 class ReducedAlphabet(gd.Index):
     """Finds candidates by Levenshtein's distance in a reduced alphabet."""
 
-    extends = False
+    extends = False  # Its search cannot answer for new sequences, so `predict` does not keep it.
 
     def refusal(self, space: gd.Space, need: gd.Need) -> str | None:
         edits = space.view(EditSpace)
@@ -102,12 +102,16 @@ def _best_reduction(space: gd.Space, eps: float) -> _Reduction:
 
 
 def _merged_letters(space: EditSpace, used: set[str], cheap: float) -> dict[int, str]:
-    """A stand-in for each used letter, which all share that a chain of `cheap` exchanges joins."""
+    """A table for `str.translate` that maps each used letter to a stand-in.
+
+    Two letters share a stand-in if a chain of exchanges joins them, each costing at most `cheap`.
+    """
     from scipy.sparse.csgraph import connected_components
 
     alphabet, substitutions, _ = space.costs
     codes = [code for code, letter in enumerate(alphabet) if letter in used]
     _, classes = connected_components(substitutions[np.ix_(codes, codes)] <= cheap)
+    # Any distinct letters will do as stand-ins, so class i gets letter i of the alphabet.
     return {ord(alphabet[code]): alphabet[own] for code, own in zip(codes, classes, strict=True)}
 
 

@@ -86,24 +86,28 @@ def substitution_scores(name: str) -> tuple[str, Floats]:
 class SequenceSpace(gd.Space):
     """A space whose objects are `sequences`. Equal ones are duplicates, and ties go by alphabet."""
 
-    is_pairwise = True
-    suits_workers = False
+    is_pairwise = True  # A distance depends on its two sequences alone.
+    suits_workers = False  # The kernels run on threads, so other processes would gain nothing.
 
     def __init__(self, sequences: list[str]) -> None:
         super().__init__(len(sequences))
         self.sequences = np.array(sequences, object)
 
     @abstractmethod
-    def extended(self, data: gd.Data) -> Self: ...
+    def extended(self, data: gd.Data) -> Self:
+        """This space with new sequences as rows n and up, as for `predict`."""
 
     def keep(self, rows: Rows) -> None:
+        """Narrow a shallow copy of the space to these rows, for `take`."""
         self.sequences = self.sequences[rows]
 
     def rank(self, rows: Rows) -> Rows:
+        """Each row's place in alphabetical order, by which gdbscan breaks ties."""
         order = np.argsort(self.sequences[rows], kind="stable")
         return np.argsort(order)
 
     def twins(self, rows: Rows) -> Rows:
+        """For each of these rows, the position of the first with the same sequence."""
         first: dict[str, int] = {}
         positions = map(first.setdefault, self.sequences[rows].tolist(), range(len(rows)))
         return np.fromiter(positions, np.intp, len(rows))

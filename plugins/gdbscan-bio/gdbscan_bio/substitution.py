@@ -23,7 +23,7 @@ from gdbscan_bio.sequences import (
     substitution_scores,
 )
 
-_SECONDS_A_LETTER = 1e-8  # A few cells of the table, which is all that a small radius needs.
+_SECONDS_A_LETTER = 1e-8  # At a small radius, each letter fills only a few cells of the table.
 
 
 class EditCosts(NamedTuple):
@@ -62,8 +62,9 @@ class Substitution(gd.Measure):
         if self.gap is not None and not (_is_cost(self.gap) and self.gap > 0):
             raise ValueError(f"gap must be a finite number above 0, not {self.gap!r}.")
         if isinstance(self.matrix, Mapping):
-            _listed_costs(self.matrix)
-            object.__setattr__(self, "matrix", dict(self.matrix))  # Later changes must not show.
+            _listed_costs(self.matrix)  # This raises if a pair or a cost is invalid.
+            # A copy keeps the user's later changes to the mapping out of this frozen metric.
+            object.__setattr__(self, "matrix", dict(self.matrix))
         elif not isinstance(self.matrix, str):
             raise TypeError(
                 "matrix must be a name such as 'BLOSUM62' or costs such as {'AG': 0.5}, not a "
@@ -111,7 +112,7 @@ def _is_cost(value: Any) -> bool:
 class EditSpace(SequenceSpace):
     """Sequences under a weighted edit distance."""
 
-    tiles = False
+    tiles = False  # Pairs are too costly for a search to measure any of them twice.
 
     def __init__(self, costs: EditCosts, sequences: list[str]) -> None:
         super().__init__(sequences)

@@ -87,7 +87,7 @@ def directional(
 
     labels = molecules.labels[table["tag"].to_numpy()]
     umis = gd.Data(table["umi"])
-    near = gd.Ball(eps, metric).bind(umis, gd.Run(n_jobs))  # It finds the representatives.
+    near = gd.Ball(eps, metric).bind(umis, gd.Run(n_jobs))  # For `result.representatives()`.
     counts = None if weights is None else table["count"].to_numpy()
     return gd.Clustering(labels, np.ones(data.n, bool), umis, near, counts, molecules.stats)
 
@@ -97,6 +97,8 @@ def _grow(tags: Any, eps: float, metric: Any, **running: Any) -> gd.Clustering:
     umis = tags["umi"].to_list()
     counts = tags["count"].to_numpy()
     absorbs = gd.Where(lambda a, b: counts[a] >= 2 * counts[b] - 1, batch=True, threads=True)
+    # The most frequent tag goes first, and ties by alphabet. `argsort(order)` is each tag's place
+    # in that order, and is negated because the highest priority starts the first molecule.
     order = np.lexsort((tags["umi"].rank("dense").to_numpy(), -counts))
     return gd.cluster(
         np.arange(len(umis)),
@@ -153,6 +155,8 @@ def _with_barcodes(table: Any, pattern: str, data: gd.Data) -> Any:
     return table.with_columns(umi=bases("N"), group=group)
 
 
+# This offers `directional` to the command. `takes` lists its options, and `if_one` is what the
+# command advises if one cluster holds nearly every row.
 METHOD = gd.Method(
     directional,
     takes=[

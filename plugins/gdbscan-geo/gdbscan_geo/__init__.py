@@ -186,6 +186,7 @@ class MinArea(gd.CorePredicate):
         return gd.MinWeight(self.total).bind(data, areas if weights is None else areas * weights)
 
     def bind_in(self, call: Any) -> gd.Cores:
+        # gdbscan calls this in a run. `call.keys` are the objects after the call's own `key=`.
         return self.bind(call.keys if self.key is None else call.data, call.weights)
 
 
@@ -206,17 +207,19 @@ class STRtree(gd.Index):
     array([ 0,  0, -1])
     """
 
-    suits_any_radius = True
+    suits_any_radius = True  # The tree does not depend on the radius, so one serves them all.
 
     def refusal(self, space: gd.Space, need: gd.Need) -> str | None:
-        # Every space is asked. Unless this module has been imported, none can be of its class.
+        # gdbscan asks this about every space, so it must not import Shapely. No `PlanarSpace` can
+        # exist before `planar` has been imported.
         planar = sys.modules.get("gdbscan_geo.planar")
         if planar is None or space.view(planar.PlanarSpace) is None:
             return "it indexes only Shapely geometries in the plane"
         return None
 
     def cost(self, space: gd.Space, need: gd.Need) -> float:
-        # A pair within the radius is measured for one of its two rows.
+        # These are the pairs measured for each row. `need.k` is 0 in a search by radius, where each
+        # pair within the radius is measured for only one of its two rows.
         measured = _MEASURED_PER_NEAREST * need.k or space.share(need.eps) * space.n / 2
         return space.n * (_SECONDS_PER_QUERY + measured * space.cost)
 

@@ -29,8 +29,8 @@ class GeodesicSpace(gd.Space):
     `is_declared` says that the metric names the CRS, which then need not travel with the points.
     """
 
-    is_pairwise = True
-    tiles = False
+    is_pairwise = True  # A distance depends on its two points alone.
+    tiles = False  # Pairs are too costly for a search to measure any of them twice.
     lower_bound: gd.Space
 
     def __init__(self, layer: Layer, is_declared: bool) -> None:
@@ -54,10 +54,12 @@ class GeodesicSpace(gd.Space):
         return distances
 
     def keep(self, rows: Rows) -> None:
+        """Narrow a shallow copy of the space to these rows, for `take`."""
         self._degrees = self._degrees[rows]
         self.lower_bound = self.lower_bound.take(rows)
 
     def extended(self, data: gd.Data) -> Self:
+        """This space with new points as rows n and up, as for `predict`."""
         degrees = _points_in_degrees(read_more(data, self.crs))
         both = copy.copy(self)
         both.n = self.n + data.n
@@ -67,6 +69,8 @@ class GeodesicSpace(gd.Space):
 
     def twins(self, rows: Rows) -> Rows:
         """For each of these rows, the position of the first at the same place."""
+        # Each place becomes one complex number, so that `unique` compares both coordinates.
+        # NaN equals nothing here, so two empty points are no duplicates.
         as_complex = self._degrees[rows].view(np.complex128).ravel()
         _, first, which = np.unique(as_complex, True, True, equal_nan=False)
         return first[which]
@@ -77,6 +81,7 @@ class GeodesicSpace(gd.Space):
         return np.argsort(np.lexsort((latitudes, longitudes)))
 
     def portable(self, data: gd.Data) -> Any:
+        """The geometries as an array that can be sent to other processes."""
         if not self._is_declared:
             raise ValueError(
                 "Geometries travel to other processes without their CRS, and would be measured in "
@@ -97,6 +102,7 @@ def areas(layer: Layer) -> Floats:
     rings, polygons = shapely.get_rings(parts, return_index=True)
     is_shell = np.diff(polygons, prepend=-1) > 0
     coordinates, owners = shapely.get_coordinates(rings, return_index=True)
+    # `owners` leads from a coordinate to its ring, `polygons` on to its part, `rows` to its row.
     degrees = _in_degrees(coordinates, rows[polygons[owners]], layer)
     starts = owners.searchsorted(np.arange(len(rings) + 1))
     ring_areas = np.empty(len(rings))
@@ -141,7 +147,10 @@ def _degrees_per_unit(crs: Any) -> float:
 
 
 def _cartesian(degrees: Floats, geod: Any, first_row: int) -> gd.Data:
-    """The points in metres from the centre of the ellipsoid. They are the rows from `first_row`."""
+    """The points as x, y and z in metres from the centre of the ellipsoid.
+
+    `first_row` is the row of the first of them in its space, which keeps empty points apart.
+    """
     longitudes, latitudes = np.radians(degrees.T)
     # This is the radius of curvature in the prime vertical. `es` is the squared eccentricity.
     radii = geod.a / np.sqrt(1 - geod.es * np.sin(latitudes) ** 2)

@@ -37,8 +37,8 @@ class PlanarSpace(gd.Space):
         Each geometry's bounding box: the least x and y, and then the greatest.
     """
 
-    is_pairwise = True
-    tiles = False
+    is_pairwise = True  # A distance depends on its two geometries alone.
+    tiles = False  # Pairs are too costly for a search to measure any of them twice.
     threads = shapely.geos_version >= (3, 12)  # Before, GEOS wrote to a geometry as it read it.
 
     def __init__(self, layer: Layer) -> None:
@@ -65,7 +65,7 @@ class PlanarSpace(gd.Space):
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
         """Whether each pair is within eps. Most pairs of many vertices need no distance for it."""
         holds = np.zeros(len(p), bool)
-        is_open = np.ones(len(p), bool)
+        is_open = np.ones(len(p), bool)  # The pairs that are not decided yet.
         is_intricate = self._vertices[p] * self._vertices[q].astype(float) > _MANY_VERTEX_PAIRS
         if eps < np.inf and is_intricate.any():
             holds[is_intricate], is_open[is_intricate] = self._test_prepared(
@@ -75,11 +75,13 @@ class PlanarSpace(gd.Space):
         return holds
 
     def keep(self, rows: Rows) -> None:
+        """Narrow a shallow copy of the space to these rows, for `take`."""
         self.geometries = self.geometries[rows]
         self.bounds = self.bounds[rows]
         self._vertices = self._vertices[rows]
 
     def extended(self, data: gd.Data) -> Self:
+        """This space with new geometries as rows n and up, as for `predict`."""
         new = type(self)(read_more(data, self.crs))
         both = copy.copy(self)
         both.n = self.n + new.n
@@ -103,6 +105,7 @@ class PlanarSpace(gd.Space):
         return np.argsort(by_vertices[np.lexsort((y, x))])
 
     def portable(self, data: gd.Data) -> Geometries:
+        """The geometries as an array that can be sent to other processes."""
         return self.geometries
 
     def _test_prepared(self, p: Rows, q: Rows, eps: float) -> tuple[Mask, Mask]:
@@ -110,6 +113,7 @@ class PlanarSpace(gd.Space):
 
         A *prepared* geometry has an index of its edges, so GEOS need not compare all pairs of
         those. It may round differently from the distance, and is not safe to share among threads.
+        So copies are prepared, and tested at eps plus a margin and at eps minus that margin.
         """
         rows, which = np.unique(p, return_inverse=True)
         prepared = copies(self.geometries[rows])
@@ -144,7 +148,7 @@ class ContactSpace(PlanarSpace):
     GEOS decides that exactly, whereas a distance may round to 0 for geometries that just miss.
     """
 
-    uses_cutoff = False
+    uses_cutoff = False  # `measure` does the same work whatever the cutoff.
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         distances = super().measure(p, q, 0)

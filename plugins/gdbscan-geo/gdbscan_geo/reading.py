@@ -77,7 +77,10 @@ def read_more(data: gd.Data, crs: Any) -> Layer:
 
 
 def copies(geometries: Geometries) -> Geometries:
-    """Copies that are not prepared. Setting the SRID, which nothing here reads, makes them."""
+    """Copies that are not prepared: they lack the index of edges that `shapely.prepare` adds.
+
+    `set_srid` returns such copies. Nothing here reads the SRID that it sets.
+    """
     return np.asarray(shapely.set_srid(geometries, 0))
 
 

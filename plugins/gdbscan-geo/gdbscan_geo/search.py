@@ -20,7 +20,7 @@ import gdbscan as gd
 from gdbscan_geo.planar import PlanarSpace
 from gdbscan_geo.reading import Floats, Rows
 
-_MOST_CANDIDATES = 1 << 19  # One call of the tree returns at most so many, and one row's more.
+_MOST_CANDIDATES = 1 << 19  # One call of the tree returns this many, plus at most one row's.
 _STEP_SECONDS = 0.01  # Pairs are measured in steps of about this length, so that Ctrl-C is heard.
 _MARGIN = 1e-12  # A box is widened by this share more, to allow for rounding.
 _UNDERFLOW = 1e-150  # A shorter distance may round to 0, since its square does.
@@ -45,6 +45,7 @@ class TreeSearch(gd.Search):
     def pairs(
         self, positions: Rows, eps: float, joined: Callable[[Rows], Rows]
     ) -> Iterator[gd.Pairs]:
+        """Each pair within eps once, except those that `joined` puts in one cluster already."""
         for _, found in self._tree.candidates(self._planar, positions, eps):
             found = found.where(found.p < found.q)
             found = found.where(joined(found.p) != joined(found.q))
@@ -55,8 +56,12 @@ class TreeSearch(gd.Search):
                 yield some.where(self.space.test(some.p, some.q, eps))
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[gd.Pairs]:
-        """Any k rows give a radius that holds the k nearest. Those with close centres do well."""
-        height = self._step // k + 1
+        """The k nearest of each row within eps, with all that tie.
+
+        The farthest of any k rows bounds the distance of the k-th nearest. The k whose boxes have
+        the nearest centres give a tight bound, and the ball of that radius is then searched.
+        """
+        height = self._step // k + 1  # The rows in one step.
         for start in range(0, len(rows), height):
             some = rows[start : start + height]
             radii = np.minimum(self._radii_holding(some, k), eps)
@@ -66,8 +71,11 @@ class TreeSearch(gd.Search):
     def minimum_edges(self, rows: Rows, forest: gd.Forest, run: gd.Run) -> Iterator[gd.Pairs]:
         """One round of Borůvka's algorithm: each component's lightest edge to another.
 
-        Most rows settle that nearby. A row deep inside a large component would find only its own
-        there, so it turns to trees that hold the other components alone.
+        Most rows need only a search nearby. A row deep inside a large component would meet only
+        that component there, so it searches trees that hold just the other components.
+
+        `forest.core` has the core distances. `forest.radii(rows)` is the weight of the lightest
+        edge so far out of each row's component, and `forest.best_edges` lowers it.
         """
         unsettled = [rows[:0]]
 
@@ -81,6 +89,7 @@ class TreeSearch(gd.Search):
             yield from self._edges_to(tree, asking, forest, run)
 
     def extended(self, space: gd.Space) -> gd.Search:
+        """A copy that shares the tree, and answers for the new rows of this larger space."""
         return self.over(space)
 
     @property
@@ -109,6 +118,7 @@ class TreeSearch(gd.Search):
         if k <= len(self._tree.members):
             others = self._tree.with_nearest_centres(centres[present], k)
             distances = self.space.distances(rows[present].repeat(k), others.ravel())
+            # `fmin` turns NaN, which stands for no distance, into infinity.
             radii[present] = np.fmin(distances.reshape(-1, k).max(axis=1), np.inf)
         return radii
 
@@ -125,7 +135,7 @@ class TreeSearch(gd.Search):
         # A point among its duplicates has no scale to start from.
         radii[~(radii > 0)] = self._tree.spacing
         many = min(_MANY_CANDIDATES, len(self._tree.members) - 1)
-        is_open = ~np.isnan(sizes)
+        is_open = ~np.isnan(sizes)  # The rows that still search. Empty geometries never do.
         while is_open.any():
             rows = rows[is_open]
             radii = np.minimum(radii[is_open], forest.radii(rows))
@@ -155,8 +165,9 @@ class TreeSearch(gd.Search):
             for _, found in tree.candidates(self._planar, some, forest.radii(some)):
                 yield from self._best_edges(found, forest)
 
-        # Those edges bring the bounds down. But an edge also weighs as much as the core distances
-        # of its ends, so a longer one may be lighter. Few rows are near enough to have one.
+        # The edges to the nearest members lower the bounds. But an edge weighs at least the core
+        # distances of its ends, so a longer one may be lighter. The few rows whose nearest member
+        # is still within their bound therefore search all of that radius.
         yield from run.stream(edges_to_nearest, rows, self.space.threads)
         rows = rows[least[rows] <= tree.widened(forest.radii(rows))]
         yield from run.stream(edges_within_bounds, rows, self.space.threads)
@@ -177,6 +188,7 @@ class _Tree:
         self.members = rows[~np.isnan(space.bounds[rows, 0])]
         self._tree = shapely.STRtree(space.geometries[self.members])
         self._bounds = space.bounds[self.members]
+        # Four rows, each sorted by itself: the boxes' least x and y, then their greatest x and y.
         self._sorted_sides = np.sort(self._bounds.T, axis=1)
         self._rounding = _MARGIN * abs(self._bounds).max(initial=0) + _UNDERFLOW
 
@@ -222,6 +234,7 @@ class _Tree:
         """An upper bound for each box: the members that overlap it in x or, if fewer, in y."""
         counts = []
         for axis in 0, 1:
+            # Count the members that start before the box ends, less those that end before it.
             starting = self._sorted_sides[axis].searchsorted(boxes[:, axis + 2], "right")
             ended = self._sorted_sides[axis + 2].searchsorted(boxes[:, axis])
             counts.append(starting - ended)
