@@ -4,6 +4,9 @@ The new object gets a core distance from its nearest fitted rows. Of the rows wi
 it *attaches* to the one of least mutual reachability (Campello, Moulavi and Sander 2013), which is
 the greatest of the two core distances and their own distance. That value is the *level* of the
 attachment. The object takes the row's label if the level is within the *limit* of that cluster.
+
+The base class `Predictor` runs the search. It keeps one fitted row of each set of duplicates, and
+calls those the *members*. This module decides which member each new object attaches to.
 """
 
 import functools
@@ -32,7 +35,7 @@ class CoreRule(NamedTuple):
     weights: Floats
     """By row."""
     min_samples: float
-    """The weight that lies within a core distance, of which a new object is 1."""
+    """The total weight that a core needs. A new object adds 1 to that of its neighbours."""
 
 
 class AttachingPredictor(Predictor):
@@ -58,12 +61,18 @@ class AttachingPredictor(Predictor):
         self._limits = np.append(limits, 0)  # The label of noise, -1, picks the last.
 
     def labels_at(self, placement: Placement) -> Rows:
+        """The label of the row that each object attaches to, or noise if it is past the limit."""
         labels = super().labels_at(placement)
         return np.where(placement.levels <= self._limits[labels], labels, NOISE)
 
     def _choose(
         self, pairs: Pairs, near: Neighborhoods, rule: Border, labels: Rows
     ) -> tuple[Pairs, Rows]:
+        """Pick one of the members `q` near each new object `p`. The border `rule` breaks ties.
+
+        Returns the chosen pairs, with their levels as `distance`, and the *doubtful* objects, which
+        the base class then looks up among the fitted rows by their value.
+        """
         if pairs.distance is None:  # A combination of predicates may list pairs without them.
             pairs = pairs._replace(distance=near.distances(pairs.p, pairs.q))
         lowest, levels = self._least_reachability(pairs.nearest(self._nearest_needed))
@@ -86,13 +95,16 @@ class AttachingPredictor(Predictor):
         starts = run_starts(lists.p)
         sizes = np.diff(starts, append=lists.size)
         radii = weighted_radii(lists, cores.weights, cores.min_samples - 1)
-        # A list of full length counts as heavy enough, since no more neighbours are sought.
+        # If a list of full length still weighs too little, its farthest member sets the core
+        # distance, since no more neighbours are sought. A shorter list that is too light gives
+        # infinity.
         farthest = np.where(sizes >= self._nearest_needed, distance[starts + sizes - 1], np.inf)
         own_core_distance = np.repeat(np.minimum(radii, farthest), sizes)
 
+        # Within the object's core distance, the distance itself is never the greatest of the three.
         levels = np.maximum(own_core_distance, cores.core_distances[lists.q])
         levels[distance > own_core_distance] = np.inf
-        levels[distance == 0] = EQUAL
+        levels[distance == 0] = EQUAL  # This level is negative, so an equal row always wins.
         is_lowest = levels == np.repeat(np.minimum.reduceat(levels, starts), sizes)
         return lists.where(is_lowest), levels[is_lowest]
 
@@ -107,5 +119,6 @@ class AttachingPredictor(Predictor):
     def _nearest_needed(self) -> int:
         """How many of the nearest members are sought, to find a new object's core distance."""
         _, weights, min_samples = self._cores
+        # With large weights, `min_samples` may be far more than the number of rows needed.
         most = len(weights) if weights.max(initial=1) <= 1 else _MOST_WEIGHED
         return max(1, math.ceil(min(min_samples - 1, most)))

@@ -11,6 +11,9 @@ textbook algorithm updates its seed list along all edges. Two facts rule out mos
    level, borders included, before it follows any edge at that level. So an edge is useless if its
    target lies in such a cluster of a core that is processed earlier.
 
+The forest is that of the module `reachability`, in which an edge weighs the greatest of its length
+and both core distances. Equal rows are collapsed there, so a row here is a vertex of that graph.
+
 Invariant: no edge that is left out can change the order, a reachability or a predecessor.
 """
 
@@ -26,7 +29,9 @@ from gdbscan.pairs import PairBuffer, Pairs
 from gdbscan.runtime.jit import borrowing, tiered
 from gdbscan.runtime.policy import budget
 
-_BUDGETS = 4  # How many times the usual budget of pairs a buffer of 32-bit rows may hold here.
+# `budget(n)` is how many pairs a run may usually keep. A buffer here holds this multiple of it,
+# with its rows as 32-bit integers.
+_BUDGETS = 4
 _BLOCKS_PER_THREAD = 4  # With several each, the threads finish a batch at about the same time.
 
 
@@ -57,11 +62,13 @@ def forest_and_candidates(graph: ReachabilityGraph) -> tuple[Floats, Pairs, Cand
     candidates = CandidateEdges(n)
     capacity = _BUDGETS * budget(n)
     balls = PairBuffer(capacity)
+    # A core ball has about `need.k` rows, the number of neighbours that its search first asks for.
     may_fit = not graph.may_have_cores or n * graph.searches.need.k <= capacity
 
     def keep(pairs: Pairs) -> None:
         balls.add(_in_32_bits(pairs))
 
+    # The forest's edges that lie outside the core balls become candidates as they are found.
     core, forest = graph.spanning_forest(keep if may_fit else None, candidates.add_both_ways)
     with graph.run.step("order"):
         clusters = _nested_clusters(core, forest)
@@ -86,6 +93,7 @@ def forest_and_candidates(graph: ReachabilityGraph) -> tuple[Floats, Pairs, Cand
                 for edges in graph.run.map(pruned, [balls.blocks.pop() for _ in range(count)]):
                     candidates.add(edges)
         else:
+            # The core distances are known already. This call serves only to list the balls again.
             core_distances(graph.searches, graph.cores, add_as_found, ties=True)
     return core, forest, candidates
 
@@ -99,7 +107,7 @@ class _NestedClusters(NamedTuple):
     merge_level: Floats
     """The level at which its set joined that of its parent, or infinity for a root."""
     reached_from: Rows
-    """A core in whose cluster it lies, if only as a border object, from `reached_level` on."""
+    """A core whose cluster holds this row, perhaps as a border object, from `reached_level` on."""
     reached_level: Floats
     """The lowest level at which it is known to lie in a cluster."""
     first_denser: Rows
@@ -107,8 +115,10 @@ class _NestedClusters(NamedTuple):
 
 
 def _nested_clusters(core: Floats, forest: Pairs) -> _NestedClusters:
+    """The clusters that the forest alone shows. `_note_denser_neighbors` adds the borders."""
     n = len(core)
     rows = np.arange(n)
+    # At first each row is its own root, is reached only from itself, and has no denser neighbour.
     columns = interleaved(core, rows, np.full(n, np.inf), rows, core, np.full(n, n))
     clusters = _NestedClusters(*columns)
     sets = DisjointSets(n)
@@ -151,7 +161,7 @@ def _cluster_below(parent: Rows, merge_level: Floats, row: int, level: float) ->
 
 @tiered
 def _note_denser_neighbors(p: Array, q: Array, distance: Floats, clusters: _NestedClusters) -> None:
-    """Note in `clusters` what each `q` that is denser than its `p` says about that `p`.
+    """Update `first_denser`, `reached_from` and `reached_level` of each `p` from its denser `q`.
 
     Only entries of `p` are written, so threads may share `clusters` if they have different balls.
     """
@@ -170,7 +180,11 @@ def _note_denser_neighbors(p: Array, q: Array, distance: Floats, clusters: _Nest
 def _pruned_edges(
     p: Array, q: Array, distance: Floats, clusters: _NestedClusters
 ) -> tuple[Rows, Rows, Floats]:
-    """The sources, targets and levels of the candidate edges in whole core balls of `p`."""
+    """The sources, targets and levels of the candidate edges in whole core balls of `p`.
+
+    Each pair gives the edge from `p` to `q`, and perhaps the reversed edge. An edge is dropped if,
+    just below its level, the target lies in the cluster of a core that is processed `earlier`.
+    """
     core, parent, merge_level, reached_from, reached_level, first_denser = clusters
     ends = np.empty((2, 2 * len(p)), np.intp)
     levels = np.empty(2 * len(p))
@@ -181,8 +195,10 @@ def _pruned_edges(
         for is_reversed in range(directions):
             source, target = (q[i], p[i]) if is_reversed else (p[i], q[i])
             level = max(core[source], distance[i])
-            # This core is processed before the edge could be followed. The rows of one core ball
-            # are all reached at one level, and then the lowest goes first.
+            # `earlier` is a core that is processed before this edge could be followed. For a
+            # reversed edge, that is the source itself. Otherwise it is the lowest denser row in the
+            # source's ball, if that row is below the target: the source reaches its whole ball at
+            # one level, and among equal levels the lowest row goes first.
             earlier = source if is_reversed else first_denser[source]
             if reached_level[target] < level and (is_reversed or earlier < target):
                 cluster = _cluster_below(parent, merge_level, reached_from[target], level)

@@ -3,7 +3,7 @@
 A *level* is a radius. As it falls, the forest loses its heaviest edges and its components come
 apart. A part is *large* if it weighs at least `min_cluster_size`. Where a cluster comes apart into
 several large parts, each is a new cluster. Where just one part is large, it carries the cluster on.
-The rows of the other parts *fall out*.
+The rows of the other parts *fall out*. Clusters are numbered from `ROOT`, and `NOISE` (-1) is none.
 
 Merging all n rows one edge at a time would be a long serial loop. So the forest is first
 contracted, as in PANDORA (Sao, Prokopenko and Lebrun-Grandié 2024):
@@ -72,7 +72,8 @@ class CondensedTree(NamedTuple):
         smallest: dict[int, int] = {}
         for label, cluster in zip(*(half.tolist() for half in unpack(pairs)), strict=True):
             found = smallest.get(label, cluster)
-            while found != cluster:  # The one with the higher number is no ancestor of the other.
+            while found != cluster:
+                # An ancestor has a lower number, so the higher of the two must step up.
                 found, cluster = min(found, cluster), parent[max(found, cluster)]
             smallest[label] = found
         return np.array(list(smallest.values()), np.intp)
@@ -88,7 +89,10 @@ class CondensedTree(NamedTuple):
 
 
 def condense(forest: Pairs, core: Floats, large_enough: Additive, run: Run) -> CondensedTree:
-    """The condensed tree of a sorted forest. A set of rows is large if it passes this test."""
+    """The condensed tree of a sorted forest, whose rows have the core distances `core`.
+
+    A set of rows is large if its integer `large_enough.weights` add up to the `threshold`.
+    """
     basins = _find_basins(forest, large_enough, run)
     dendrogram = single_linkage(basins.bridges, core[basins.bottoms])
     joins = _join_nodes(basins, dendrogram, large_enough, run)
@@ -99,13 +103,13 @@ def condense(forest: Pairs, core: Floats, large_enough: Additive, run: Run) -> C
     top_nodes, cluster_of_node, enclosing = _clusters_of_nodes(dendrogram, large_from, run)
 
     order = _cluster_order(top_nodes, cluster_of_node, joins, dendrogram, run)
-    cluster_of_node = ranks(order)[cluster_of_node]
-    above = dendrogram.parent[top_nodes[order]]
+    cluster_of_node = ranks(order)[cluster_of_node]  # Renumber the clusters in that order.
+    above = dendrogram.parent[top_nodes[order]]  # By cluster: the node that it splits from.
     birth_level = dendrogram.height[above]
     birth_level[ROOT] = np.inf
     n = len(core)
     tree = CondensedTree(cluster_of_node[above], birth_level, np.empty(n, np.intp), np.empty(n))
-    lowest_exit = large_from[enclosing]
+    lowest_exit = large_from[enclosing]  # By node: below this level, its rows are in no cluster.
 
     def place_rows(part: slice) -> None:
         # A row falls out when it leaves its node, or when the part that it is in stops being large.
@@ -147,17 +151,19 @@ def _find_basins(forest: Pairs, large_enough: Additive, run: Run) -> _Basins:
     """
     n = len(large_enough.weights)
     lightest = _lightest_edges(forest, n, run)
+    # No edge has the position `forest.size`, so a row that is large by itself follows none.
     lightest[large_enough.weights >= large_enough.threshold] = forest.size
     downhill = np.arange(n)  # By row: the other end of its lightest edge, or itself for a bottom.
     is_bottom = np.ones(n, bool)
 
     def follow_edges(part: slice) -> tuple[Rows, Floats, Pairs]:
+        """The rows that follow one of these edges, the weights of those edges, and the bridges."""
         p, q, weights = edges = forest.where(part)
         positions = np.arange(part.start, part.stop)
         q_follows = lightest[q] == positions
         is_followed = q_follows | (lightest[p] == positions)
         followers = np.where(q_follows, q, p)[is_followed]
-        downhill[followers] = (p + q)[is_followed] - followers
+        downhill[followers] = (p + q)[is_followed] - followers  # This is the edge's other end.
         is_bottom[followers] = False
         return followers, np.asarray(weights)[is_followed], edges.where(~is_followed)
 
@@ -216,6 +222,7 @@ def _levels_of_becoming_large(
 ) -> Floats:
     """By node: the lowest level at which it is large, or NaN if it merges before that."""
     parent, height = dendrogram
+    # A node forms with the final weights of its children, and then grows until it merges.
     final_weight = subtree_sums(
         parent, _joining_weights(joins, len(parent), threshold, run), threshold
     )
@@ -235,16 +242,21 @@ def _levels_of_becoming_large(
 
     def start_of_node(at: int) -> int:
         """The position of the first key that has the same node as this one."""
+        # Without its low half, the position, a key is the least that its node can have.
         return at if at == len(keys) else int(keys.searchsorted(keys[at] - low_half(keys[at])))
 
     def find_decisive_joins(part: slice) -> None:
+        # Both ends of the slice move back to the start of a node, so no node is split.
         nodes, positions = unpack(keys[start_of_node(part.start) : start_of_node(part.stop)])
         starts = run_starts(nodes)
         sizes = np.append(starts, len(nodes))[1:] - starts
         added = joins.weights[positions]
-        # These sums may wrap around, but not before their own node has reached the threshold.
+        # One running sum serves all nodes. Subtracting its value before a node's first join gives
+        # that node's weight after each join. The subtraction also undoes any integer overflow,
+        # unless the node overflows by itself, which is only after it has reached the threshold.
         running = added.cumsum()
-        weight = initial_weight[nodes] + running - (running - added)[starts].repeat(sizes)
+        before_node = (running - added)[starts].repeat(sizes)
+        weight = initial_weight[nodes] + running - before_node
         levels = np.where(weight >= threshold, joins.levels[positions], np.inf)
         # A row that is large by itself is so from its core distance on, which is its leaf's height.
         grown = nodes[starts]
@@ -263,7 +275,8 @@ def _joining_weights(joins: _Joins, n_nodes: int, threshold: int, run: Run) -> R
         lambda: np.bincount(joins.nodes, joins.weights, n_nodes),
         lambda: np.add.at(exact, joins.nodes, joins.weights),
     )
-    # An exact sum may have wrapped around, but only if it is far above the threshold.
+    # An integer sum may have overflowed, but only far above the threshold. The rough sum, in
+    # floats, tells where that can be so.
     return np.where(rough > 2.0 * threshold, threshold, np.minimum(exact, threshold))
 
 
@@ -281,11 +294,13 @@ def _clusters_of_nodes(
     is_large_part = ~np.isnan(large_from) & (height < height[parent])
     enclosing = _ends_of_paths(np.where(is_large_part, nodes, parent), run)
 
+    # A large part starts a new cluster if the whole that it splits from has another large part.
     parts = is_large_part.nonzero()[0]
     wholes = enclosing[parent[parts]]
     has_large_sibling = np.bincount(wholes)[wholes] > 1
     top_nodes = np.append(nodes[-1], parts[has_large_sibling][::-1])
 
+    # Every other node is in the cluster of the nearest top node above it.
     upwards = enclosing[parent]
     upwards[top_nodes] = top_nodes
     cluster_of_top = np.empty(len(parent), np.intp)
@@ -303,7 +318,8 @@ def _cluster_order(
     parent, height = dendrogram
     n = len(joins.rows)
     heaviest = height.copy()
-    heaviest[: (len(parent) + 1) // 2] = _BELOW_ALL  # The height of a leaf is that of no edge.
+    n_leaves = (len(parent) + 1) // 2
+    heaviest[:n_leaves] = _BELOW_ALL  # A leaf's height is a core distance, and no edge's weight.
     heaviest[-1] = np.inf  # The root comes first. No other cluster holds an infinite edge.
     lowest_of_node = np.full(len(parent), n)
     side_by_side(
@@ -337,8 +353,8 @@ def _ends_of_paths(pointers: Rows, run: Run) -> Rows:
 def side_by_side(run: Run, n: int, *passes: Callable[[], Any]) -> list[Any]:
     """The results of independent passes over n rows, each on its own thread if n repays that.
 
-    This is for sums and extremes by group. Cutting one into slices would make it depend on their
-    number, or take an array of all groups for each.
+    This is for sums and extremes by group, which do not split well. Slices of one such pass would
+    each need an array of all groups, or the result would depend on the number of slices.
     """
     if n <= SHORTEST_SLICE():
         return [one() for one in passes]

@@ -1,8 +1,9 @@
 """The single-linkage dendrogram of a spanning forest, and two ways to walk through it.
 
-Taking the forest's edges from the lightest up, each merges two sets of rows. A dendrogram has a
-leaf for each row and a node for each merge, whose *height* is the weight of that edge. HDBSCAN
-condenses one, `to_linkage` exports one, and `suggest_eps` scores one.
+Taken from the lightest up, each edge of the forest merges two sets of rows. A dendrogram has a leaf
+for each row and a node for each merge, whose *height* is the weight of that edge. HDBSCAN condenses
+one, `to_linkage` exports one, and `suggest_eps` scores one. `Ancestors` walks up from given nodes,
+and `subtree_sums` adds up weights from the leaves to the root.
 
 Invariant: a node comes after its children, and is no lower than they are.
 """
@@ -36,6 +37,7 @@ def single_linkage(forest: Pairs, core: Floats) -> Dendrogram:
     height = np.concatenate([core, np.asarray(weights), np.full(n_missing, np.inf)])
     parent = np.full(len(height), len(height) - 1)
     rows = np.arange(n, dtype=np.uint32)  # With 32 bits, more of the sets stay in the cache.
+    # Each row starts as a set of size 1, whose node is the row's leaf.
     _link_nodes(p, q, rows, np.ones_like(rows), rows.copy(), parent)
     return Dendrogram(parent, height)
 
@@ -60,7 +62,7 @@ class Ancestors:
     def at(self, nodes: Rows, levels: Floats) -> Rows:
         """For each node, its highest ancestor that has formed by that level, or else itself."""
         found = nodes.copy()
-        rising = np.arange(len(nodes))
+        rising = np.arange(len(nodes))  # The positions in `found` of the searches that go on.
         while len(can_rise := (self._parent_height[nodes] <= levels).nonzero()[0]):
             rising, nodes, levels = rising[can_rise], nodes[can_rise], levels[can_rise]
             can_jump = self._jump_height[nodes] <= levels
@@ -82,7 +84,9 @@ def subtree_sums(parent: Rows, weights: Array, cap: float) -> Array:
 def _lengthen_jumps(parent: Rows, jump: Rows, length: Rows) -> None:
     """Where two jumps of one length follow a node's parent, let its own jump span them both.
 
-    All arrays are by node. At first each jump leads to the parent, and its `length` is 1.
+    All arrays are by node. At first each jump leads to the parent, and its `length` is 1. Both
+    `jump` and `length` are updated in place. Down a path from the root, the lengths become
+    1, 1, 3, 1, 1, 3, 7, and so on.
     """
     for node in range(len(parent) - 2, -1, -1):
         above = parent[node]
@@ -115,7 +119,11 @@ def _link_nodes(
 
 @borrowing
 def _root(parent: Array, row: int) -> Any:
-    """The root of a row's set. The first steps are taken untested, as a branch would cost more."""
+    """The root of a row's set, which also becomes the row's parent.
+
+    A root is its own parent, so three steps never overshoot it. Taking them without a test is
+    cheaper than a branch at each.
+    """
     root = parent[parent[parent[row]]]
     while parent[root] != root:
         root = parent[root]

@@ -5,6 +5,9 @@ spanning forest under mutual reachability. At a radius, the cores are the rows w
 is within it, and the forest's edges up to that weight link them. A `FlatClustering` is a set of
 clusters that were picked from a `Density`, each at its own radius.
 
+The mutual reachability of two rows is the greatest of their distance and their core distances. A
+result's *recipe* keeps the data and the predicates of its call, so that it can search again.
+
 Invariant: a cut at a radius equals `cluster` at that radius, border objects included.
 """
 
@@ -69,6 +72,7 @@ class Density(Result):
     """By row: the smallest radius at which it is a core, or infinity."""
     _recipe: Recipe
 
+    # The attributes that a file stores, each with the function that checks it on loading.
     saved_fields = Result.saved_fields | {
         "core_distances": fields.scores_field,
         "_forest": _forest_field,
@@ -80,7 +84,7 @@ class Density(Result):
         self.stats = stats
         self._forest = forest
         self._recipe = bound.recipe
-        self._heaviness = bound.heaviness
+        self._heaviness = bound.heaviness  # The weights that pick a cluster's representative.
 
     @property
     def max_eps(self) -> float:
@@ -116,6 +120,7 @@ class Density(Result):
         """
         eps = self._in_metric_units(eps)
         checks.number("eps", eps, least=0)
+        # The bound radius is `max_eps`, widened by a rounding error if the distances are ratios.
         if eps > self._widest.eps:
             raise ValueError(
                 errors.argument("eps", eps)
@@ -128,7 +133,8 @@ class Density(Result):
             near = recipe.neighborhoods()
             balls = recipe.parts[0]
             assert isinstance(balls, Balls)
-            # The space has also counted the calls that built the forest.
+            # The space's counter includes the distance calls that built the forest. The cut reports
+            # only those made from here on.
             calls = balls.space.calls
             calls_before = calls.value
             run.counters.append(lambda: calls.value - calls_before)
@@ -140,6 +146,7 @@ class Density(Result):
         return Clustering(labels, is_core, recipe.data, recipe, self._heaviness, stats)
 
     def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
+        """Load the attributes from a file, whose neighbourhood must be a plain `Ball`."""
         super().restore(stored, data, recipe)
         fields.expect(recipe and type(recipe.neighborhood) is Ball, "the predicate")
 
@@ -154,12 +161,13 @@ class Density(Result):
 
     @property
     def _ball(self) -> Ball:
+        """The call's neighbourhood, with the radius `max_eps`."""
         assert isinstance(self._recipe.neighborhood, Ball)
         return self._recipe.neighborhood
 
     @property
     def _widest(self) -> Balls:
-        """That ball, bound to the objects."""
+        """`_ball` bound to the objects, which gives it a `space` that measures them."""
         balls = self._recipe.parts[0]
         assert isinstance(balls, Balls)
         return balls
@@ -181,9 +189,11 @@ class FlatClustering(Clustering):
         self._density = density
 
     def _has_eps(self) -> bool:
+        """No single radius made these clusters, so the result reports no `eps`."""
         return False
 
     def _chain(self, a: int, b: int) -> Rows:
+        """For `explain`: the rows that link a to b, which here is their path in the forest."""
         return path(self._density._forest, len(self.labels), a, b)
 
 
@@ -195,6 +205,7 @@ class _ForestAnswers(Textbook):
     ) -> None:
         unused_core_test = Additive(np.zeros(0, np.intp), 0)
         super().__init__(near, unused_core_test, run)
+        # A row whose core distance is infinite is no core, even at an infinite radius.
         self._is_core = core <= min(eps, LARGEST)
         self._edges = forest.within(eps)
 
@@ -206,6 +217,7 @@ class _ForestAnswers(Textbook):
         return self.clusters.roots(self.rows)
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        # The index is built only now, and only if some row could be a border object.
         if not is_core.all():
             self.neighborhoods.prepare()
         return super().borders(is_core)

@@ -2,7 +2,9 @@
 
 The function finds each row's core distance and a minimum spanning forest (`parts`), which make the
 hierarchy. A selection condenses that forest into a tree of clusters (`condensed`), and picks the
-most stable of them (`stabilities`). A *level* is a radius in that tree.
+most stable of them (`stabilities`). A *level* is a radius in that tree, and its *lambda* is one
+over it. The *mutual reachability* of two rows, which weighs the forest's edges, is the greatest of
+their distance and their two core distances.
 """
 
 import functools
@@ -45,7 +47,10 @@ from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run, current_run
 
 SelectionRule = Callable[[Stabilities, SelectionOptions, float, float], Rows]
-"""A function like `Stabilities.select`."""
+"""From the options, the largest size and the slack of epsilon, each row's selected cluster or -1.
+
+The default is `Stabilities.select`. The scikit-learn estimator passes that library's rule instead.
+"""
 
 
 @documented
@@ -184,6 +189,8 @@ class Hierarchy(Density, saved_as="Hierarchy"):
 
     max_cluster_size: float | None = None
 
+    # The attributes that a file stores, each with a function `(value, n_rows, n_clusters)` that
+    # checks it on loading.
     saved_fields = Density.saved_fields | {
         "options": _options_field,
         "max_cluster_size": _optional_number_field,
@@ -262,6 +269,7 @@ class Hierarchy(Density, saved_as="Hierarchy"):
         parent, height = single_linkage(self._forest, self.core_distances)
         is_row = np.arange(len(parent)) < n
         sizes = subtree_sums(parent, is_row.astype(np.intp), n)
+        # Each merge has two children, so sorting the nodes by parent lists them in pairs.
         children = np.argsort(parent[:-1], kind="stable").reshape(-1, 2)
         return np.column_stack([children, height[n:], sizes[n:]])
 
@@ -331,6 +339,7 @@ class Hierarchy(Density, saved_as="Hierarchy"):
         edges = np.asarray(self._forest.distance)
         first_above_zero = edges.searchsorted(0, "right")
         lightest_edge = edges[first_above_zero] if first_above_zero < len(edges) else math.inf
+        # These are the levels of the edges inside such heavy rows.
         inside_rows = self.core_distances[self._row_weights > 1]
         return float(inside_rows[inside_rows > 0].min(initial=lightest_edge))
 
@@ -390,6 +399,7 @@ class Selection(FlatClustering, saved_as="Selection"):
         "outlier_scores": fields.scores_field,
         "selected": lambda value, n, k: fields.rows(value, k, 2 * n),
     }
+    # A file stores the whole hierarchy inside the selection.
     saved_results = {"_density": "Hierarchy"}  # noqa: RUF012
 
     def __init__(
@@ -403,10 +413,12 @@ class Selection(FlatClustering, saved_as="Selection"):
         self.max_cluster_size = max_cluster_size
         self._density = hierarchy
         total = hierarchy._row_weights.sum()
+        # All rows together cannot be the one cluster if even they weigh too little.
         if total < options.min_cluster_size * (1 - SUM_ROUNDING):
             options = options._replace(allow_single_cluster=False)
         slack = hierarchy._slack(options.cluster_selection_epsilon)
         stabilities = self.stabilities
+        # By row: its selected node of the condensed tree, or -1. The base class makes the labels.
         clusters = rule(stabilities, options, max_cluster_size or math.inf, slack)
         super().__init__(hierarchy, _numbered_densely(clusters))
         self.probabilities = np.empty(len(clusters))
@@ -577,11 +589,15 @@ class Selection(FlatClustering, saved_as="Selection"):
             return self._scored(self._scoring_predictor.place(objects, by, run))
 
     def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
+        """Load the attributes from a file."""
         super().restore(stored, data, recipe)
-        if self.package_version is None:  # Format 1 numbered tied nodes of the tree in any order.
+        # Only a file of format 1 has no version. It numbered tied nodes of the tree in any order,
+        # so its `selected` may not fit the tree that is computed now.
+        if self.package_version is None:
             self.selected = self.stabilities.tree.smallest_clusters(self.labels)
 
     def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
+        """The columns that the command line adds to the user's table."""
         return super().columns(names) | {
             "probability": Column(self.probabilities, float),
             "outlier_score": Column(self.outlier_scores, float),
@@ -593,7 +609,7 @@ class Selection(FlatClustering, saved_as="Selection"):
 
     @functools.cached_property
     def _scoring_predictor(self) -> Predictor:
-        """It searches farther, since an object that joins no cluster has an outlier score too."""
+        """A predictor that places even the objects that join no cluster, to score them."""
         return self._new_predictor(places_all=True)
 
     def _scored(self, placement: Placement) -> Prediction:
@@ -616,7 +632,7 @@ class Selection(FlatClustering, saved_as="Selection"):
     def _new_predictor(self, places_all: bool) -> Predictor:
         """A predictor under which a new object joins a cluster below the level of its birth.
 
-        If that is infinite, the limit is the highest level at which one of its members joins.
+        If it is born at infinity, the limit is the highest finite level at which a member joins.
         """
         tree = self.stabilities.tree
         members = np.flatnonzero(self.is_core)
@@ -626,13 +642,15 @@ class Selection(FlatClustering, saved_as="Selection"):
         birth = tree.birth_level[self.selected]
         limits = np.where(birth < np.inf, np.nextafter(birth, 0), highest_exit)
         hierarchy = self.hierarchy
+        # Under another core predicate there is no `min_samples`. With 1, a new object attaches to
+        # its nearest row.
         min_samples = hierarchy.min_samples or 1
         cores = CoreRule(hierarchy.core_distances, hierarchy._row_weights, min_samples)
         return AttachingPredictor(hierarchy._recipe, self.labels, cores, limits, places_all)
 
 
 def _numbered_densely(clusters: Rows) -> Rows:
-    """The same groups of rows, numbered from 0 without gaps. -1 stays."""
+    """The same groups of rows, numbered without gaps: [5, -1, 2, 5] gives [1, -1, 0, 1]."""
     is_used = np.zeros(clusters.max(initial=0) + 2, bool)  # The last is for noise.
     is_used[clusters] = True
     return np.append(np.cumsum(is_used[:-1]) - 1, NOISE)[clusters]

@@ -7,7 +7,8 @@ measure. `MaskedIndex` picks the cheaper way for each radius: usually the metric
 radii, and the mask at large ones.
 
 Invariant: as in `a & b`, a user's metric sees only the pairs that a built-in neighbourhood accepts.
-Such a space is called *guarded*.
+So if the metric is a user's function and the mask is not, the mask is always asked first, and the
+space is called *guarded*.
 """
 
 import functools
@@ -32,7 +33,7 @@ from gdbscan.spaces.claims import shell
 MASK_PAIR_COST = Tunable(rates.PAIR)
 """Seconds to pass on a pair that the neighbourhood proposes, apart from measuring it."""
 
-_SAMPLED_PAIRS = 2000  # The share of pairs that the mask allows is estimated from so many.
+_SAMPLED_PAIRS = 2000  # The size of the sample that estimates what share of pairs the mask allows.
 _ROWS_FOR_PIVOT = 32  # For fewer rows than this, `_near_any` would cost more than it saves.
 
 
@@ -53,20 +54,23 @@ class MaskedSpace(Space):
         self.plain = plain
         self.mask = mask
         self.is_guarded = is_guarded
-        self.calls = plain.calls
-        self.opaque = plain.opaque
+        self.calls = plain.calls  # Both spaces share one counter of distance calls.
+        self.opaque = plain.opaque  # The distances come from a user's function or matrix.
         self.threads = plain.threads and mask.threads
+        # With `tiles`, `within` measures a whole rectangle of pairs first, and masks them after.
         self.tiles = plain.tiles and not is_guarded and not mask.calls_function
         self.rejects_cheaply = plain.rejects_cheaply
 
     @functools.cached_property
     def cost(self) -> float:  # type: ignore[override]
+        """Seconds to test and measure one pair."""
         # A function's own cost is found by timing it on any pairs, which a guard forbids.
         measuring = rates.PYTHON_CALL if self.is_guarded else self.plain.cost
         testing = rates.PYTHON_CALL if self.mask.calls_function else rates.RANDOM_ACCESS
         return measuring + testing
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        """The distance of each `p[i]` and `q[i]`, or NaN where the mask rejects the pair."""
         allowed = self.allows(p, q)
         distance = np.full(len(p), np.nan)
         distance[allowed] = self.plain.measure(p[allowed], q[allowed], cutoff)
@@ -82,10 +86,12 @@ class MaskedSpace(Space):
         return self.allowed(self.plain.within(rows, others, eps))
 
     def keep(self, rows: Rows) -> None:
+        """Narrow this copy of the space to these rows, for `take`."""
         self.plain = self.plain.take(rows)
         self.mask = among(self.mask, rows)
 
     def twins(self, rows: Rows) -> Rows | None:
+        """The position of each row's first duplicate under both metric and mask, if known."""
         plain = self.plain.twins(rows)
         under_mask = None if plain is None else self.mask.twins(rows)
         if plain is None or under_mask is None:
@@ -93,6 +99,7 @@ class MaskedSpace(Space):
         return first_equal_in_all([plain, under_mask])
 
     def confirm(self, pairs: Pairs, eps: float) -> None:
+        """Let the plain space check that a user's metric is symmetric on these pairs."""
         self.plain.confirm(pairs, eps)
 
     def allows(self, p: Rows, q: Rows) -> Mask:
@@ -119,7 +126,11 @@ class MaskedSpace(Space):
 
 
 class MaskedIndex(Index):
-    """Lets the cheaper side of one `MaskedSpace` propose. `option` is the call's `index=`."""
+    """Lets the metric's index or the mask propose pairs, whichever is cheaper.
+
+    It keeps its estimates of the mask, so it serves just one `MaskedSpace`. `option` is the call's
+    `index=`.
+    """
 
     def __init__(self, option: str | Index) -> None:
         self._option = option
@@ -152,7 +163,7 @@ class MaskedIndex(Index):
             return self._mask_seconds, None
         choice = choose_index(self._option, space.plain, Need(need.eps))
         testing = rates.PYTHON_CALL if space.mask.calls_function else rates.PAIR
-        # Without a radius, every pair of a metric is proposed, and a sample would show no more.
+        # At an infinite radius the metric proposes every pair, so no sample is needed.
         share = 1 if need.eps == np.inf else space.plain.share(need.eps)
         seconds = choice.cost + share * n_pairs * testing
         return (seconds, choice) if seconds < self._mask_seconds else (self._mask_seconds, None)
@@ -162,6 +173,9 @@ class _MaskedSearch(Search):
     """A search that finds the k nearest by listing whole balls, as the mask may reject any row.
 
     A sample of each large ball first gives a smaller radius, so that few pairs have to be sorted.
+
+    The subclasses supply `within`, which lists whole balls, and `pairs`, which lists each pair
+    once. `pairs` leaves out those whose rows `joined` maps to the same component.
     """
 
     space: MaskedSpace
@@ -170,10 +184,12 @@ class _MaskedSearch(Search):
         radii = np.empty(self.n)
         for pairs in coalesced(self.within(rows, eps)):
             n_balls = np.count_nonzero(pairs.p == pairs.q)
-            # With this stride, the sample is about as large as what it leaves to be sorted.
+            # Of a ball of b rows, a stride s samples b / s, and the k-th nearest of those leaves
+            # about k * s to be sorted. The two amounts are equal at s = sqrt(b / k).
             stride = math.isqrt(pairs.size // (k * n_balls + 1))
             if stride > 1:
-                # The k-th nearest in a sample of a ball is no nearer than that of the whole.
+                # The k-th nearest in a sample of a ball is no nearer than that of the whole, so its
+                # distance is a radius that keeps all of the true k nearest.
                 lists = pairs.where(slice(None, None, stride)).nearest(k)
                 starts = run_starts(lists.p)
                 kth = starts[np.diff(starts, append=lists.size) >= k] + k - 1

@@ -6,7 +6,7 @@ distances and their distance) to one of that cluster's *exemplars*, a few member
 As in fuzzy c-means, a row's memberships are in proportion to the inverse squares of its levels.
 
 Invariant: a member's largest membership is that of its own cluster. Its core distance is below the
-level at which that cluster was born, and no edge out of the cluster is.
+radius at which that cluster split off, while every edge out of the cluster weighs at least that.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ from gdbscan.results.recipe import Recipe
 from gdbscan.results.representatives import evenly_spaced
 from gdbscan.runtime.run import Run
 
-_EXEMPLARS = 16  # A membership costs this many distances. So many trace a cluster's rough shape.
+_EXEMPLARS = 16  # For each cluster: enough to trace its rough shape, at one distance each per row.
 
 
 def membership_vectors(
@@ -37,12 +37,15 @@ def membership_vectors(
     totals = np.where(labels == NOISE, 1 - outlier_scores, 1)
 
     def normalize(rows: slice) -> None:
-        own = levels[rows]
-        lowest = own.min(axis=1, initial=LARGEST, keepdims=True)
-        # As shares of the lowest level, the squares cannot overflow, and level 0 is no exception.
-        closeness = np.divide(lowest, own, np.ones_like(own), where=own > lowest) ** 2
-        sums = np.maximum(closeness.sum(axis=1), 1)  # A sum is below 1 only if it is 0.
-        own[:] = closeness * (totals[rows] / sums)[:, None]
+        """Overwrite the levels of these rows with their memberships."""
+        block = levels[rows]
+        lowest = block.min(axis=1, initial=LARGEST, keepdims=True)
+        # (lowest / level)**2 is in proportion to the inverse square, and cannot overflow. The
+        # lowest level itself gets 1 without a division, so it may be 0.
+        closeness = np.divide(lowest, block, np.ones_like(block), where=block > lowest) ** 2
+        # A sum is at least 1, unless no cluster is in reach. Such a row keeps its zeros.
+        sums = np.maximum(closeness.sum(axis=1), 1)
+        block[:] = closeness * (totals[rows] / sums)[:, None]
 
     run.map(normalize, cached_slices(*levels.shape))
     return levels
@@ -51,7 +54,7 @@ def membership_vectors(
 def _exemplars(labels: Rows, rank_by_value: Callable[[Rows], Rows]) -> list[Rows]:
     """By label: all members if they are few, or else some that are evenly spaced by value."""
     members = np.flatnonzero(labels != NOISE)
-    members = members[ranks(rank_by_value(members))]
+    members = members[ranks(rank_by_value(members))]  # Inverting the ranks sorts them by value.
     clusters = Groups(labels[members])
     return [members[evenly_spaced(clusters[label], _EXEMPLARS)] for label in range(len(clusters))]
 
@@ -59,18 +62,19 @@ def _exemplars(labels: Rows, rank_by_value: Callable[[Rows], Rows]) -> list[Rows
 def _levels(recipe: Recipe, exemplars: list[Rows], core: Floats, run: Run) -> Floats:
     """Each row's least mutual reachability to the exemplars of each cluster, or infinity."""
     n = len(core)
+    # The mask hides the pairs that the call's `by=` and `where=` rule out.
     balls, mask = balls_and_mask(recipe)
     space = balls.space if mask is None else masked(balls, mask, run).space
-    height = BLOCK // _EXEMPLARS // 4  # A block of so many rows keeps its pairs in the cache.
+    block_rows = BLOCK // _EXEMPLARS // 4  # The pairs of this many rows stay in the cache.
 
     def columns(some_labels: Rows) -> Iterator[tuple[int, slice, Floats]]:
         for label in some_labels.tolist():
-            for start in range(0, n, height):
-                rows = np.arange(start, min(start + height, n))
+            for start in range(0, n, block_rows):
+                rows = np.arange(start, min(start + block_rows, n))
                 p, q, distance = space.within(exemplars[label], rows, balls.eps)
                 least = np.full(len(rows), np.inf)
                 np.minimum.at(least, q - start, np.maximum(np.asarray(distance), core[p]))
-                yield label, slice(start, start + height), np.maximum(least, core[rows])
+                yield label, slice(start, start + block_rows), np.maximum(least, core[rows])
 
     levels = np.empty((n, len(exemplars)))
     for label, part, column in run.stream(columns, np.arange(len(exemplars)), space.threads):

@@ -115,6 +115,8 @@ def optics(
         forests = []
         orders = []
         ball_sizes = np.zeros(bound.data.n, np.intp)
+        # A part is a set of rows with no edge to any other. Without `by=` there is just one. Its
+        # graph has one vertex for each set of equal rows.
         for rows, graph in parts(bound, run):
             core_distances, forest, candidates = forest_and_candidates(graph)
             with run.step("order"):
@@ -176,6 +178,8 @@ class Ordering(Density, saved_as="Ordering"):
     array([0, 2, 1, 3])
     """
 
+    # The attributes that a file stores, each with a function `(value, n_rows, n_clusters)` that
+    # checks it on loading.
     saved_fields = Density.saved_fields | {
         "order": _permutation_field,
         "reachability": fields.scores_field,
@@ -232,6 +236,7 @@ class Ordering(Density, saved_as="Ordering"):
         if min_cluster_size is None:
             min_cluster_size = self.min_pts
         checks.whole("min_cluster_size", min_cluster_size)
+        # The xi method works on positions. `ranks(order)` gives the position of each row.
         rows = self.predecessor[self.order]
         predecessors = np.where(rows < 0, -1, ranks(self.order)[rows])
         plot = self.reachability[self.order]
@@ -264,6 +269,7 @@ class Valleys(FlatClustering, saved_as="Valleys"):
     saved_fields = FlatClustering.saved_fields | {
         "ranges": lambda value, n, k: fields.array(value, "i", None, 2),
     }
+    # A file stores the whole ordering inside the valleys.
     saved_results = {"_density": "Ordering"}  # noqa: RUF012
 
     def __init__(self, ordering: Ordering, ranges: Rows) -> None:
@@ -285,8 +291,8 @@ def valley_predictor(ordering: Ordering, labels: Rows) -> Predictor:
     """A predictor for clusters that are stretches of the order.
 
     A new object joins the cluster of its nearest row, if that row is no farther away than the
-    highest reachability inside the cluster. That of a valley's first row belongs to the wall, and
-    so does not count.
+    highest reachability inside the cluster. The reachability of a valley's first row belongs to the
+    wall, and so does not count.
     """
     earlier, later = ordering.order[:-1], ordering.order[1:]
     heights = ordering.reachability[later]
@@ -314,12 +320,13 @@ def _xi_ranges(plot: Floats, predecessors: Rows, xi: float, min_pts: int, min_si
 
     `predecessors` has, for each position, that of its predecessor or -1.
     """
+    # `magnified` scales up a plot whose heights are all so tiny that products would lose digits.
     heights = np.append(magnified(plot), np.inf)  # A wall closes the last valley.
     ratio = 1 - xi
     reach = heights.tolist()
     predecessor = predecessors.tolist()
     clusters = []
-    downs: list[_SteepDownArea] = []
+    downs: list[_SteepDownArea] = []  # The left walls that may still start a cluster.
     after_last_area = 0
     for start, end, is_up in _steep_areas(heights, ratio, min_pts):
         # A down area can start no more clusters once the plot has risen nearly to its top.
@@ -333,6 +340,8 @@ def _xi_ranges(plot: Floats, predecessors: Rows, xi: float, min_pts: int, min_si
         if not is_up:
             downs.append(_SteepDownArea(start, end))
             continue
+        # This area is a right wall. It closes a valley with each left wall, the nearest first,
+        # unless the plot between the two rises nearly to the top of the right wall.
         for down in reversed(downs):
             if down.max_in_between > ratio * reach[end + 1]:
                 continue
@@ -360,7 +369,8 @@ def _steep_areas(heights: Floats, ratio: float, min_pts: int) -> Iterator[tuple[
     if not len(steep):
         return iter(())
     is_up = is_steep_up[steep]
-    # These arrays describe the gap between each steep step and the next.
+    # For the gap from each steep step to the next, count the steps that rise and that fall. An area
+    # ends where the direction turns, or where the gap has a step back or is too long.
     rises = np.diff(np.cumsum(after > here)[steep])
     falls = np.diff(np.cumsum(after < here)[steep])
     steps_back = np.where(is_up[1:], falls, rises)
@@ -375,7 +385,11 @@ def _steep_areas(heights: Floats, ratio: float, min_pts: int) -> Iterator[tuple[
 def _trimmed(
     reach: list[float], ratio: float, down: _SteepDownArea, up_start: int, up_end: int
 ) -> tuple[int, int]:
-    """The ends of a valley, once the higher of its two walls is cut to the level of the lower."""
+    """The ends of a valley, once the higher of its two walls is cut to the level of the lower.
+
+    Walls of nearly equal height stay whole. Under an infinite right wall, the last rows are also
+    dropped while they lie steeply above the left wall. These are the far outliers.
+    """
     first = down.start
     last = up_end
     left_wall = reach[first]
@@ -393,7 +407,11 @@ def _trimmed(
 
 
 def _innermost(ranges: Rows, n: int) -> Rows:
-    """By position: a number for its valley, if that holds no other valley, or else -1."""
+    """By position: a number for its valley, if that holds no other valley, or else -1.
+
+    Inner valleys come first in `ranges`, so one that starts within what is `covered` holds another.
+    A valley's number is its last position.
+    """
     groups = np.full(n, NOISE)
     covered = -1
     for first, last in ranges.tolist():

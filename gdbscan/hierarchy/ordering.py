@@ -2,7 +2,8 @@
 
 The algorithm outputs one row at a time, and then lowers the reachability of that row's neighbours.
 It does not search for them, but follows the few edges that the module `candidates` has stored. The
-*level* of an edge is the reachability that it offers to its target.
+*level* of an edge is the reachability that it offers to its target. Edges that did not fit in
+memory are *dropped*, and their source searches for them again when its turn comes.
 
 The paper's seed list, of the rows that are reachable but not yet processed, is a binary heap of
 vertices. A *vertex* stands for a set of equal rows, which come out in row order. Only the first of
@@ -73,7 +74,7 @@ class _Seeds(NamedTuple):
     keys: Rows
     """The heap, as one `_heap_key` for each entry."""
     levels: Floats
-    """The `reach` of each entry, repeated here to spare a cache miss."""
+    """By position in the heap: the `reach` of that entry, repeated to spare a cache miss."""
     counters: Rows
     """The two numbers that the kernels keep between calls: `_HEAP_SIZE`, `_LOWEST_UNPROCESSED`."""
 
@@ -82,6 +83,7 @@ def cluster_order(
     graph: ReachabilityGraph, core: Floats, candidates: CandidateEdges
 ) -> ClusterOrder:
     """The ordering of all rows. `core` and `candidates` are those of the graph's vertices."""
+    # These are the first row of each vertex, and the vertex of each row.
     firsts, sets = graph.duplicates
     n = len(sets)
     n_vertices = len(firsts)
@@ -132,16 +134,18 @@ def cluster_order(
     # The run hands out the positions in batches, so that it can show progress and hear Ctrl-C.
     for _ in graph.run.stream(fill, np.arange(n), threads=False):
         pass
-    if n:
+    if n:  # Row 0 comes first and is reached by no row, though it may have been seeded above.
         result.reachability[0] = np.inf
         result.predecessor[0] = -1
     return result
 
 
 def merged_orders(n: int, orders: list[tuple[Rows, ClusterOrder]]) -> ClusterOrder:
-    """The ordering of all n rows, from the ascending rows of unconnected parts with their own.
+    """The ordering of all n rows, from each unconnected part's ascending rows and its ordering.
 
-    A stretch of the order starts at the lowest row that is left, and never leaves that row's part.
+    A *stretch* of the order runs from one row with no predecessor up to the next. It starts at the
+    lowest row that is left, and never leaves that row's part. So the stretches of all parts need
+    only be sorted by their first rows.
     """
     if len(orders) == 1:
         return orders[0][1]
@@ -213,7 +217,8 @@ def _expand_order(
         if row != first_row[p]:
             continue
 
-        # One extra turn of this loop lets the row reach its own duplicates.
+        # The loop starts one turn early. That turn stands for an edge from the vertex to itself at
+        # its core distance, by which the row reaches its own duplicates.
         for edge in range(starts[p] - 1, starts[p + 1]):
             q, level = (p, core[p]) if edge < starts[p] else (targets[edge], edge_levels[edge])
             if level < reach[q]:
@@ -267,7 +272,7 @@ def _replace_top(slot: Rows, keys: Rows, levels: Floats, size: int, level: float
     at = 0
     while 2 * at + 1 < size:
         left = 2 * at + 1
-        right = left + (left + 1 < size)
+        right = left + (left + 1 < size)  # With no right child, this is `left` again.
         child = left + _comes_before(levels[right], keys[right], levels[left], keys[left])
         if not _comes_before(levels[child], keys[child], level, key):
             break

@@ -4,7 +4,7 @@ OPTICS, HDBSCAN and `suggest_eps` get their reachability graphs here. Without `b
 one part. With it, each large group is a part and gets an index of its own. The small groups
 together are one more part, in which the pairs inside each group are simply listed. A *mask* is the
 relation that says which pairs `by=` and `where=` allow. The module `masked` applies it within a
-part.
+part. A `Bound` holds the data and predicates of a call, and its `Recipe` can bind them again.
 
 Invariant: no pair between two parts has a distance, so their forests together are that of all rows.
 """
@@ -32,7 +32,7 @@ LARGEST_LISTED = Tunable(128)
 
 
 def balls_and_mask(recipe: Recipe) -> tuple[Balls, Neighborhoods | None]:
-    """A call's widest balls, and the relation that its `where` and `by` allow, if it has either."""
+    """A call's balls of radius `max_eps`, and its mask, or None if it has no `where` or `by`."""
     balls, *restrictions = recipe.operands()
     assert isinstance(balls, Balls)
     return balls, both(restrictions) if restrictions else None
@@ -47,11 +47,11 @@ def parts(bound: Bound, run: Run) -> Iterator[tuple[Rows, ReachabilityGraph]]:
     balls, mask = balls_and_mask(bound.recipe)
     for rows, own_mask in _split(balls.n, mask):
         is_whole = len(rows) == balls.n
-        own = balls if is_whole else balls.take(rows)
+        own_balls = balls if is_whole else balls.take(rows)
         if own_mask is not None:
-            own = masked(own, own_mask, run)
+            own_balls = masked(own_balls, own_mask, run)
         cores = bound.cores if is_whole else bound.cores.take(rows)
-        yield rows, ReachabilityGraph(own, cores, run)
+        yield rows, ReachabilityGraph(own_balls, cores, run)
     # The statistics should name the indexes that did the work, and not the wrapper around them.
     run.choices[:] = [choice for choice in run.choices if choice[0] != MaskedIndex.__name__]
 
@@ -74,7 +74,11 @@ def spanning_forest(bound: Bound, run: Run) -> tuple[Floats, Pairs]:
 
 
 def joined_forests(n: int, forests: list[tuple[Rows, Floats, Pairs]]) -> tuple[Floats, Pairs]:
-    """The core distances and the forest of all n rows, from each part's rows with its own."""
+    """The core distances and the forest of all n rows.
+
+    `forests` has the rows, core distances and forest of each part, whose edges number its rows from
+    0.
+    """
     if len(forests) == 1:
         return forests[0][1:]
     core = np.empty(n)
@@ -90,6 +94,7 @@ def _split(n: int, mask: Neighborhoods | None) -> Iterator[tuple[Rows, Neighborh
     if not isinstance(mask, Grouped):
         yield np.arange(n), mask
         return
+    # `first` names each row's group by its first row, and `inner` is the mask within the groups.
     groups = Groups(mask.first)
     is_large = groups.sizes > LARGEST_LISTED()
     for group in np.flatnonzero(is_large).tolist():
@@ -101,6 +106,7 @@ def _split(n: int, mask: Neighborhoods | None) -> Iterator[tuple[Rows, Neighborh
 
 
 def _check_weights(bound: Bound) -> None:
+    """Refuse negative weights, under which a core could stop being one as the radius grows."""
     if bound.weights is not None and (bound.weights < 0).any():
         row = int(np.argmax(bound.weights < 0))
         raise ValueError(

@@ -29,6 +29,7 @@ from gdbscan.runtime.run import Run
 _SEED_NEIGHBORS = 9  # About this many neighbours of each row are kept to start the forest.
 
 SWEEP = errors.wording("gd.sweep", "`gdbscan sweep`")
+"""The name of the sweep in error messages, as Python and the command line spell it."""
 
 
 class ReachabilityGraph:
@@ -41,7 +42,10 @@ class ReachabilityGraph:
     cores : Cores
         The core predicate over the vertices.
     may_have_cores : bool
-        False if it is plain that there are none. Then there are no `searches` either.
+        False if there are no rows, or all together weigh too little. `searches` is then not set.
+    searches : ExpandingSearch
+        The searches among the vertices. Its `need` has the largest radius `eps`, and the number `k`
+        of neighbours to ask for at first. Its `widest` is the search at that radius.
     diameter : float
         The largest distance that the metric can give, such as 1 for Jaccard's, if all rows are
         cores of one cluster at that radius. Otherwise it is infinite. Very many pairs are exactly
@@ -91,8 +95,9 @@ class ReachabilityGraph:
     ) -> tuple[Floats, Pairs]:
         """The core distances of the vertices, and the forest's edges in order of weight.
 
-        `on_balls` is shown each vertex's ball of its core distance, whole and once, except for the
-        centre and for vertices at the `diameter`. `ForestBuilder` describes `on_long_edges`.
+        OPTICS passes the two callbacks. `on_balls` is shown each vertex's core ball, whole and
+        once, except for the centre and for vertices at the `diameter`. `on_long_edges` is shown at
+        least every edge that is longer than both its core distances and lies in any minimum forest.
         """
         core, seeds = self._search_core_balls(on_balls)
         if not self.may_have_cores:
@@ -122,6 +127,7 @@ class ReachabilityGraph:
     def _forest_of_index(self, core: Floats) -> Pairs | None:
         """The sorted forest, if the index finds a whole one by itself."""
         searches = self.searches
+        # Only an index that narrows its own radii as it searches (`shrinks`) is asked.
         if self.diameter < math.inf or not searches.shrinks:
             return None
         forest = searches.widest.minimum_forest(core, searches.need.eps, self.run)
@@ -141,6 +147,8 @@ class ReachabilityGraph:
         def visit(balls: Pairs) -> None:
             others = balls.where(balls.p != balls.q)
             n_balls = balls.size - others.size  # Each ball holds its own centre.
+            # This stride keeps about `_SEED_NEIGHBORS` pairs for each ball, or all if they are
+            # fewer.
             stride = others.size // (_SEED_NEIGHBORS * n_balls + 1) + 1
             # A sample is copied, so that it does not keep the whole block in memory.
             p, q = (np.ascontiguousarray(ends[::stride]) for ends in (others.p, others.q))
@@ -153,9 +161,12 @@ class ReachabilityGraph:
         with self.run.step("cores"):
             eps, k = self.searches.need
             core = None
+            # Where the core distance is simply the k-th distance, an index may have a shortcut.
             if on_balls is None and counts_to(self.cores, k):
                 core = self.searches.widest.kth_distances(k, eps, self.run)
             if core is None:
+                # Ties are the rows at the very edge of a ball. A sum of weights can do without
+                # them. Rows that can never be cores search only if `every_ball` is set.
                 needs_ties = on_balls is not None or not is_additive
                 every_ball = on_balls is not None
                 core = core_distances(self.searches, self.cores, visit, needs_ties, every_ball)

@@ -11,7 +11,8 @@ stored. `ForestBuilder.build` merges its components in three stages:
    for its minimum outgoing edge.
 
 Edges are `Pairs` whose `distance` is their weight. A search is *exhaustive* if it measures all
-pairs. A space has *tiles* if it measures a rectangle of pairs at once, and so scans quickly.
+pairs. A space has *tiles* if it measures a rectangle of pairs at once, and so scans quickly. A
+search *shrinks* if it narrows its own radii as it goes. The *widest* is that at the largest radius.
 
 Invariant: the edges taken so far are part of one minimum spanning forest. Every edge between two
 components has an end outside the largest, so the rows of that one never need to search.
@@ -59,8 +60,8 @@ class ForestBuilder:
     core : ndarray of float64
         Each row's core distance.
     on_long_edges : callable or None
-        It is shown each edge that is longer than both core distances and lies in any minimum
-        forest, and some more. OPTICS needs them to break ties as the textbook algorithm does.
+        It is shown at least every edge that is longer than both core distances and lies in any
+        minimum forest. OPTICS needs them to break ties as the textbook algorithm does.
     """
 
     def __init__(
@@ -88,11 +89,13 @@ class ForestBuilder:
         eps = searches.need.eps
         self._join_denser_neighbors(seeds)
 
-        # Listing whole balls is best unless the index narrows its radii, or a scan is as cheap.
+        # Listing whole balls is best, unless the index narrows its radii, or the balls are so large
+        # (`is_dense`) that a scan of all pairs is as cheap.
         lists_balls = not (searches.shrinks or (searches.space.tiles and searches.is_dense))
         radius = -np.inf
         while radius < eps and len(rows := self._searching_rows()):
-            # A step is short of eps only while a small radius is much cheaper than a large one.
+            # `step` picks the next radius, and a search for it. The radius stays below eps only
+            # while a small radius is much cheaper to search than a large one.
             search, radius = searches.step(rows, radius, self._minimum_outgoing_weight, lists_balls)
             if radius < eps:
                 self._kruskal(self._list_pairs(search, radius), radius)
@@ -108,11 +111,12 @@ class ForestBuilder:
     # The choice of a route.
 
     def _finish(self, search: Search, seeds: list[Pairs], lists_balls: bool) -> None:
-        """Find the remaining edges by the first route that the widest search can take."""
+        """Find the remaining edges at the largest radius, by the first route that fits."""
         searches = self._searches
         eps = searches.need.eps
         needs_ties = self._on_long_edges is not None
-        # A skeleton is a short list of pairs that is known to hold the forest, as a graph has.
+        # A skeleton is a short list of pairs that is known to hold the forest. A search over the
+        # nodes of a graph can offer one.
         skeleton = search.skeleton(self._core, eps, needs_ties, searches.run)
         if skeleton is not None:
             self._kruskal(skeleton, eps)
@@ -134,6 +138,7 @@ class ForestBuilder:
             return False
         # Each searching row is compared with all n, so that factor is left out of both costs.
         rounds = _EXPECTED_ROUNDS * n_searching * space.cost
+        # A listing scans from the searching rows, or meets every pair once, which is n / 2 scans.
         n_listed = min(len(self._searching_rows()), self._n / 2)
         return rounds > n_listed * (space.cost + _KRUSKAL_PAIR)
 
@@ -160,6 +165,7 @@ class ForestBuilder:
     def _seeds_between_components(self, seeds: Pairs) -> Pairs:
         """Those of the seeds whose ends are still apart, with their weights."""
         p, q, _ = seeds.where(self._labels[seeds.p] != self._labels[seeds.q])
+        # A seed is no longer than the core distance of `p`, so its length cannot set its weight.
         return Pairs(p, q, np.maximum(self._core[p], self._core[q]))
 
     # Kruskal's algorithm.
@@ -173,7 +179,8 @@ class ForestBuilder:
         # Whole balls meet some pairs twice, but only these rows need to search.
         if not len(rows) or (2 * len(rows) < self._n and search.space.tiles):
             return run.stream(lambda some: search.within(some, radius), rows, threads)
-        # Rows that are no cores yet have no edges, so they may pass for part of any component.
+        # The search may skip pairs whose rows `joined` maps to one component. Rows that are no
+        # cores yet have no edges, so they may pass for part of the largest.
         joined = np.where(self._core <= radius, self._labels, self._largest).__getitem__
         positions = np.arange(self._n)
         return run.stream(lambda some: search.pairs(some, radius, joined), positions, threads)
@@ -246,6 +253,8 @@ class ForestBuilder:
                 self._kruskal(self._list_pairs(search, eps), eps)
                 return
             if len(rows):
+                # The index sees the components, and a bound on each one's edge. With `Forest` it
+                # returns all edges that tie for the minimum, and with `AnyForest` one will do.
                 kind = Forest if self._on_long_edges else AnyForest
                 forest = kind(labels, self._core, np.clip(minimum, 0, eps))
                 for edges in search.minimum_edges(rows, forest, self._searches.run):
@@ -269,6 +278,7 @@ class ForestBuilder:
         _link_components(edges.p, edges.q, self._labels, parent, self._sizes, is_taken)
         self._edges.append(edges.where(is_taken))
         is_root = parent == components
+        # Number the roots from 0, and give each old component the number of its root.
         new_labels = (np.cumsum(is_root) - 1)[parent]
         self._labels = new_labels[self._labels]
         self._sizes = self._sizes[is_root]
@@ -279,6 +289,7 @@ class ForestBuilder:
         return np.flatnonzero((self._labels != self._largest) & (self._lower_bounds < np.inf))
 
     def _report(self, edges: Pairs) -> None:
+        """Show `on_long_edges` those of these edges that are longer than both core distances."""
         if self._on_long_edges:
             self._on_long_edges(longer_than_cores(edges, self._core))
 
@@ -287,8 +298,9 @@ def sorted_by_weight(blocks: Iterable[Pairs], run: Run | None = None) -> Pairs:
     """These edges as one block, lightest first.
 
     NumPy's `sort` is several times quicker than its `argsort`. So each edge gets an integer key:
-    the bits of its weight, with the lowest bits replaced by its position. Weights that differ only
-    in those bits may come out in the wrong order, and those few edges are sorted again.
+    the bits of its weight, with the lowest bits replaced by its position. Floats that are not
+    negative sort as their bits do. Weights that differ only in the replaced bits may come out in
+    the wrong order, and those few edges are sorted again.
     """
     run = run or Run(n_jobs=1)
     blocks = list(blocks)
@@ -298,6 +310,7 @@ def sorted_by_weight(blocks: Iterable[Pairs], run: Run | None = None) -> Pairs:
     weights = np.empty(edges.size)
 
     def fill_keys(part: slice) -> None:
+        # `abs` clears the sign bit of -0.0.
         bits = np.abs(np.asarray(edges.distance)[part], dtype=np.float64).view(np.intp)
         keys[part] = bits & ~index_bits | np.arange(part.start, part.stop)
 
@@ -307,6 +320,8 @@ def sorted_by_weight(blocks: Iterable[Pairs], run: Run | None = None) -> Pairs:
     run.map_slices(fill_keys, edges.size)
     sort(keys, run)
     run.map_slices(gather, edges.size)
+    # A clash is the high bits of a run of keys whose weights are out of order. `places` has the
+    # positions of all such runs, which one `argsort` then puts right.
     clashes = np.unique(keys[1:][weights[1:] < weights[:-1]] & ~index_bits)
     starts = keys.searchsorted(clashes)
     places = ranges(starts, keys.searchsorted(clashes | index_bits, "right") - starts)

@@ -23,7 +23,9 @@ from gdbscan.runtime.run import Run
 SUM_ROUNDING = 1e-12
 """The share by which rounding may change a sum of weights."""
 
-_STABILITY_ROUNDING = 1e-10  # Stabilities this close are equal, in whatever order they were summed.
+# Stabilities that differ by less than this share count as equal, so that the order in which they
+# were summed does not decide a selection.
+_STABILITY_ROUNDING = 1e-10
 
 # The binary exponents between which the lowest level, and the largest stability, need no scaling.
 # Floats reach from about 2**-1022 to 2**1023.
@@ -90,6 +92,9 @@ class Stabilities:
 
     def __init__(self, tree: CondensedTree, weights: Floats, lowest_level: float, run: Run) -> None:
         self.tree = tree
+        # A lambda is `_unit` over its level. The unit is 1 unless the lowest level is extremely
+        # small or large. It is then a power of two that keeps the lambdas within the range of
+        # floats.
         self._unit = math.ldexp(1, _excess(math.frexp(lowest_level)[1], *_LEVEL_EXPONENTS))
         self._lambda_at_zero = 2 * self._unit / lowest_level if lowest_level < math.inf else 1.0
         self.birth = self.lambdas(tree.birth_level)
@@ -118,13 +123,18 @@ class Stabilities:
             return np.minimum(self._unit / levels, self._lambda_at_zero)
 
     def select(self, options: SelectionOptions, max_size: float, slack: float) -> Rows:
-        """By row: its selected cluster, or -1. A level within `slack` of the epsilon equals it."""
+        """By row: its selected cluster, or -1. No cluster heavier than `max_size` is selected.
+
+        `slack` is a rounding error. A level that close to `cluster_selection_epsilon` equals it.
+        """
         tree = self.tree
         epsilon = options.cluster_selection_epsilon
         is_allowed = self.size <= max_size * (1 + SUM_ROUNDING)
         is_allowed[ROOT] &= bool(options.allow_single_cluster)
         if options.cluster_selection_method == "eom":
-            stability = np.where(is_allowed, self.stability, -1)  # Even no cluster beats that.
+            # Excess of mass: a cluster is chosen if it is as stable as the best selection below it.
+            # One that is not allowed gets -1, and so loses even to the empty selection.
+            stability = np.where(is_allowed, self.stability, -1)
             best_below = np.zeros(len(stability))
             _sum_best_selections(tree.parent, stability, best_below)
             is_chosen = stability * (1 + _STABILITY_ROUNDING) >= best_below
@@ -144,7 +154,9 @@ class Stabilities:
 
         clusters = selected[tree.last_cluster]
         if is_chosen[ROOT]:
-            # The root is born at infinity, so it also holds rows that nothing connects.
+            # The root is born at infinity, so it also holds rows that nothing connects. They exit
+            # at lambda 0, and are noise. With an epsilon, so are the rows that fall out above both
+            # that radius and the root's death.
             limit = max(epsilon + slack, self._root_death_level()) if epsilon else math.inf
             clusters[(tree.exit_level > limit) | (self.exit == 0)] = NOISE
         return clusters
@@ -170,6 +182,8 @@ class Stabilities:
     def _stabilities(self, weights: Floats, run: Run) -> Floats:
         tree = self.tree
         sizes = self.size
+        # No stability exceeds the total weight times the last death. If that product is extreme,
+        # the weights are scaled by a power of two to keep it within the range of floats.
         largest_exponent = math.frexp(sizes[ROOT])[1] + math.frexp(self._last_death[ROOT])[1]
         if excess := _excess(largest_exponent, *_STABILITY_EXPONENTS):
             weights = np.ldexp(weights, -excess)
@@ -214,7 +228,7 @@ def _pass_up(parent: Rows, size: Floats, death: Floats) -> None:
 
 @tiered
 def _sum_best_selections(parent: Rows, stability: Floats, best_below: Floats) -> None:
-    """Add up, for each cluster, the total stability of the best selection below it."""
+    """Fill `best_below`, all 0 at first, with the stability of the best selection below each."""
     for cluster in range(len(parent) - 1, ROOT, -1):
         own, below = stability[cluster], best_below[cluster]
         best_below[parent[cluster]] += own if own > below else below
