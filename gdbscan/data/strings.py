@@ -67,7 +67,6 @@ class StringColumn:
         if array is None:
             return None
         import pyarrow
-        from pyarrow import compute
 
         # The UTF-8 of each string gets a NUL, which moves it as many bytes on as its row.
         offset_type = np.int32 if array.type == pyarrow.string() else np.int64
@@ -77,19 +76,24 @@ class StringColumn:
         starts = np.empty(len(array) + 1, np.intp)
         starts[-1] = int(byte_starts[-1] - byte_starts[0]) + len(array)
         codes = np.empty(starts[-1], np.uint8)
-        empty, nul = (pyarrow.scalar(text, array.type) for text in ("", "\0"))
+        text = np.frombuffer(array.buffers()[2] or b"", np.uint8)
 
         def copy(part: slice) -> bool:
-            starts[part] = byte_starts[part] + np.arange(part.start, part.stop) - byte_starts[0]
-            size = int(byte_starts[part.stop] - byte_starts[part.start]) + part.stop - part.start
-            ended = compute.binary_join_element_wise(array[part], empty, nul)
-            own = np.frombuffer(ended.buffers()[2], np.uint8, size)
-            codes[starts[part.start] :][:size] = own
-            return bool(own.max() < 128)
+            own_bytes = byte_starts[part.start : part.stop + 1]
+            own = own_bytes + np.arange(part.start, part.stop + 1) - byte_starts[0]
+            starts[part] = own[:-1]
+            is_text = np.ones(own[-1] - own[0], bool)
+            is_text[own[1:] - (own[0] + 1)] = False
+            target = codes[own[0] : own[-1]]
+            target.fill(0)
+            target[is_text] = text[own_bytes[0] : own_bytes[-1]]
+            return bool(target.max() < 128)
 
         is_ascii = all(current_run().map_slices(copy, len(array)))
         if is_ascii:
             return cls._from_starts(codes, starts)
+        from pyarrow import compute
+
         lengths = compute.utf8_length(array).to_numpy()
         return cls(_code_points(str(codes.data, "utf-8")), _narrowed(lengths))
 

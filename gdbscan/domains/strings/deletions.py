@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, batches, run_starts
+from gdbscan.arrays import Array, Rows, batches
 from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors
 from gdbscan.domains.strings.filtering import (
     HASH_BITS,
@@ -39,7 +39,7 @@ from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run, current_run
 
-ENTRIES_PER_TASK = Tunable(1 << 16)
+ENTRIES_PER_TASK = Tunable(1 << 17)
 """So many entries stay in the cache between the kernel that makes them and the one that reads."""
 
 _MAX_ENTRIES = 2**31  # A reference has 32 bits for a position.
@@ -208,14 +208,9 @@ class _DeletionSearch(CandidateSearch):
 def _posting_lists(entries: Array, bits: int) -> int:
     """Move a partition's posting lists to its front, and return their total size."""
     counts = np.zeros(min(_SLOTS_PER_ENTRY * len(entries), _MAX_ENTRIES), np.uint8)
-    kept = np.sort(entries[: _drop_lone_entries(entries, bits, counts)])
-    # Two choices of deletions can give one variant, as in "tt", which then needs only one entry.
-    distinct = kept.take(run_starts(kept))
-    size = len(distinct)
-    entries[:size] = distinct
-    if 0 < size < len(entries):
-        entries[size] = ~entries[size - 1]  # Another hash ends the last posting list.
-    return size
+    size = _drop_lone_entries(entries, bits, counts)
+    entries[:size].sort()
+    return _drop_repeats(entries, size) if size else 0
 
 
 @kernel
@@ -293,6 +288,25 @@ def _drop_lone_entries(entries: Array, bits: int, counts: Array) -> int:
         entries[kept] = entries[i]
         kept += np.uint64(counts[slot] > 1)
     return np.intp(kept)  # type: ignore[return-value]
+
+
+@kernel
+@borrowing
+def _drop_repeats(entries: Array, size: int) -> int:
+    """Keep one of each of the first `size` entries, which are sorted. Returns how many are left.
+
+    Repeats arise where two choices of deletions give one variant, as in "tt".
+    """
+    kept = 1
+    previous = entries[0]
+    for i in range(1, size):
+        entry = entries[i]
+        entries[np.uint64(kept)] = entry
+        kept += entry != previous
+        previous = entry
+    if kept < len(entries):
+        entries[kept] = ~previous  # Another hash ends the last posting list.
+    return kept
 
 
 @kernel

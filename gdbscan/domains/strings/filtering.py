@@ -38,6 +38,7 @@ HASH_BITS = np.uint64(32)
 _PACK_A_STRING = 10 * rates.RANDOM_ACCESS
 _LIST_A_PAIR = rates.PAIR / 2  # For each of its two directions.
 _WORK_PER_LABEL = 8  # Components are looked up again after so many random accesses for each id.
+_SHARE_ERROR = 1e-3  # A few pairs of the sample are neighbours by luck, even in sparse data.
 _WORTH_A_SAMPLE = 20 * rates.SETUP  # Only a longer search repays measuring the density.
 
 
@@ -70,7 +71,7 @@ class Filter(Index):
         seconds = _PACK_A_STRING * space.n + self.estimate(space, bounds)
         may_be_dense = bounds.max_steps[-1] > 1 and seconds > _WORTH_A_SAMPLE
         if need.k or (may_be_dense and not self.skips_joined):
-            seconds += _LIST_A_PAIR * space.n**2 * space.share(need.eps)
+            seconds += _LIST_A_PAIR * space.n**2 * max(space.share(need.eps) - _SHARE_ERROR, 0)
         return seconds
 
     @abstractmethod

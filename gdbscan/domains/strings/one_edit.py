@@ -46,6 +46,7 @@ LEAST_PER_TASK = Tunable(1 << 16)
 """A thread's task takes windows until so many strings have been hashed for them."""
 
 _OVERFLOW = -1
+_NO_PAIR = -1
 _WINDOWS_PER_STRING = 3  # Fewer windows take fewer passes, but let more strings into the joins.
 _WIDEST_WINDOW = 8
 _STRINGS_PER_WORD = 4  # The filter has 32 slots in a word, so few strings share one by chance.
@@ -238,7 +239,8 @@ def _join(
 
         # Empty strings have no position, but need one join.
         for i in range(start, max(stop, 1) if count else start):
-            before, kept = _low_bytes(i - start), _low_bytes(max(stop - start - 1, 0))
+            before = _low_bytes(i - start)  # The window's characters before position i.
+            kept = _low_bytes(max(stop - start - 1, 0))  # All that it has without that one.
             for m in range(count):
                 word = words[m]
                 if m >= first_longer:  # It loses its character i.
@@ -255,18 +257,13 @@ def _join(
                         continue
                     a = _start_of(members[m], origin, longer, length)
                     b = _start_of(members[other], origin, longer, length)
-                    # Equal strings count at position 0 only, and a run loses only its first letter.
-                    compared = b + i - 1 if is_shorter else a + i
-                    differs = length > 0 and codes[np.uint64(b + i)] != codes[compared]
-                    if not (differs or i == 0):
-                        continue
-                    after = a + i + (not is_shorter)
-                    if _equal(octets, a, b, i) and _equal(octets, after, b + i + 1, length - i - 1):
+                    edits = _edits_at(codes, octets, a, b, length, i, is_shorter)
+                    if edits != _NO_PAIR:
                         if found == len(out):
                             return _OVERFLOW
                         out[found, P] = first_id + members[m]
                         out[found, Q] = first_id + members[other]
-                        out[found, STEPS] = differs or is_shorter
+                        out[found, STEPS] = edits
                         found += 1
                 if work > _STEPS_PER_PAIR * len(out) + len(codes):
                     return _OVERFLOW
@@ -274,10 +271,30 @@ def _join(
 
 
 @borrowing
-def _start_of(string: np.uint32, origin: int, longer: int, length: int) -> int:
+def _edits_at(
+    codes: Array, octets: Array, a: int, b: int, length: int, i: int, is_shorter: bool
+) -> int:
+    """The 0 or 1 edits between two strings that are equal but for position i, or `_NO_PAIR`.
+
+    The one that starts at b has this length, and the one at a has too, unless it `is_shorter`.
+    """
+    # So that each pair counts once, equal strings do so only at position 0, and a run of equal
+    # letters loses only its first.
+    compared = b + i - 1 if is_shorter else a + i
+    differs = length > 0 and codes[np.uint64(b + i)] != codes[compared]
+    if not (differs or i == 0):
+        return _NO_PAIR
+    after = a + i + (not is_shorter)
+    if _equal(octets, a, b, i) and _equal(octets, after, b + i + 1, length - i - 1):
+        return 1 if differs or is_shorter else 0
+    return _NO_PAIR
+
+
+@borrowing
+def _start_of(string: int, origin: int, longer: int, length: int) -> int:
     """Where one of a window's strings starts, if the first is at the `origin`."""
-    shorter_before = max(np.intp(string) - longer, 0)
-    return origin + string * length - shorter_before  # type: ignore[return-value]
+    shorter_before = max(string - longer, 0)
+    return origin + string * length - shorter_before
 
 
 @borrowing

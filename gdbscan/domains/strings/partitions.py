@@ -19,7 +19,7 @@ from gdbscan.runtime.run import Run
 
 T = TypeVar("T")
 
-_ITEMS_PER_PARTITION = 1 << 15  # So many take a quarter of a megabyte.
+_ITEMS_PER_PARTITION = 1 << 16  # So many take half a megabyte.
 _MAX_BITS = 10  # With more partitions, writing to all of them at once would miss the cache too.
 _COUNT_ONLY = np.empty(0, np.uint64)
 

@@ -143,7 +143,7 @@ def _directory(entries: Array, run: Run) -> Rows:
     def fill(part: slice) -> None:
         # The first entry of a slot also starts the empty slots before it.
         own = entries[max(part.start - 1, 0) : part.stop]
-        slots = hash_slot(_entry_hash(own), size).view(np.intp)  # type: ignore[arg-type]
+        slots = np.asarray(hash_slot(_entry_hash(own), size), np.intp)  # type: ignore[arg-type]
         if not part.start:
             slots = np.append(-1, slots)
         places = np.arange(part.start, part.stop)
