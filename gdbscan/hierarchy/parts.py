@@ -76,8 +76,7 @@ def spanning_forest(bound: Bound, run: Run) -> tuple[Floats, Pairs]:
 def joined_forests(n: int, forests: list[tuple[Rows, Floats, Pairs]]) -> tuple[Floats, Pairs]:
     """The core distances and the forest of all n rows.
 
-    `forests` has the rows, core distances and forest of each part, whose edges number its rows from
-    0.
+    `forests` has the rows, core distances and forest of each part. A part numbers its rows from 0.
     """
     if len(forests) == 1:
         return forests[0][1:]

@@ -34,7 +34,7 @@ class HNSW(gd.Index):
     links : int, default 16
         The paper's M. A vector keeps up to twice this many links in the lowest layer.
     ef_construction : int, default 64
-        How many candidates the search keeps that inserts a vector.
+        How many candidates a search keeps while a vector is inserted.
     ef_search : int, default 16
         How many candidates the search from a row keeps, unless it needs more neighbours than that.
         A new vector has no place in the graph to start from, and keeps four times as many.
@@ -60,9 +60,9 @@ class HNSW(gd.Index):
     ef_construction: int = 64
     ef_search: int = 16
 
-    approximate = True
-    suits_any_radius = True
-    building = 0.7
+    approximate = True  # It may miss neighbours, so it serves only where `index=` names it.
+    suits_any_radius = True  # A graph that was built for one radius serves any smaller one.
+    building = 0.7  # This share of `cost` goes into `build`, and the rest into the queries.
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -71,12 +71,14 @@ class HNSW(gd.Index):
                 raise ValueError(f"{field.name} must be a whole number from 2 up, not {value!r}.")
 
     def refusal(self, space: gd.Space, need: gd.Need) -> str | None:
+        """Why this index cannot serve the space, or None if it can."""
         view = space.view(gd.PointView)
         if view is None or view.power != 2:
             return "it needs dense vectors under the Euclidean or the cosine distance"
         return None
 
     def cost(self, space: gd.Space, need: gd.Need) -> float:
+        """The expected seconds on one core to build the graph and search from every row."""
         view = space.view(gd.PointView)
         if view is None:
             return math.inf

@@ -25,7 +25,9 @@ NONE = -1
 """What faiss puts in place of a row where it has found too few."""
 
 _BATCH = 2048  # Rows for one call of faiss. It takes under a second, after which Ctrl-C is heard.
-_DESCENT = 4  # A search from the top layer keeps this many times more candidates, for like recall.
+# A search that descends from the top layer keeps this many times as many candidates as one that
+# starts at its own row, to reach a similar recall.
+_DESCENT = 4
 _FARTHEST = 6e4  # Scaled coordinates are clipped to this, since 16-bit floats end at 65,504.
 
 
@@ -48,11 +50,13 @@ class Graph:
                 batch = self._scaled(points[start : start + _BATCH])
                 yield _on_threads(run.workers, self._index.add, batch)
 
+        # The run hands out rows in batches of its own, to show progress. `add_up_to` catches up
+        # with each of those in batches of the fixed size.
         for _ in run.stream(add_up_to, np.arange(self.n), threads=False):
             pass
 
     def near_points(self, points: Floats, k: int, ef: int) -> Rows:
-        """About the k nearest rows of each of any points, as a matrix with k columns."""
+        """About the k nearest rows of each point, in k columns. `ef` is HNSW's `ef_search`."""
         options = _keeping(max(_DESCENT * ef, k))
         _, rows = _on_threads(1, self._index.search, self._scaled(points), k, params=options)
         return rows
@@ -92,6 +96,8 @@ class Graph:
 
     def links(self) -> gd.Pairs:
         """Each link of each layer. Two rows may be linked several times, and either way round."""
+        # faiss keeps all links in one array. The slots of row i begin at `starts[i]`, and unused
+        # slots hold NONE.
         heads = faiss.vector_to_array(self._index.hnsw.neighbors)
         starts = faiss.vector_to_array(self._index.hnsw.offsets).astype(np.intp)
         slots = np.flatnonzero(heads != NONE)
@@ -104,14 +110,14 @@ class Graph:
 
 
 def _keeping(candidates: int) -> faiss.SearchParametersHNSW:
-    """The options of a search that keeps so many candidates."""
+    """The options of a search that keeps this number of candidates."""
     options = faiss.SearchParametersHNSW()
     options.efSearch = candidates
     return options
 
 
 def _on_threads(count: int, function: Callable[..., T], *args: Any, **options: Any) -> T:
-    """Call a function of faiss with so many OpenMP threads, and leave its setting as it was.
+    """Call a function of faiss with `count` OpenMP threads, and leave faiss's setting as it was.
 
     OpenMP keeps a pool for each calling thread, which would hang a forked child. So a call on
     several threads is made from a short-lived one, whose pool ends with it.

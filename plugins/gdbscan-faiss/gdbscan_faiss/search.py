@@ -24,13 +24,15 @@ from gdbscan_faiss.graph import NONE, Floats, Graph, Rows
 Mask = NDArray[np.bool_]
 
 _SPARE = 3  # Candidates beyond the k wanted. They show ties, and make up for the graph's rounding.
-_FEWEST_NEAREST = 10  # A row's first candidates hold at least so many nearest rows,
-_MOST_NEAREST = 64  # and at most so many, which keeps their table linear in size.
+# The bounds on how many nearest rows the first search from a row asks for. The upper one keeps the
+# table of these "first candidates" linear in size.
+_FEWEST_NEAREST = 10
+_MOST_NEAREST = 64
 _GROWTH = 4  # A full list is searched again for this many times more candidates.
 _SCAN_FROM = 1 / 8  # A list of this share of all rows is found sooner by a scan.
 _BLOCK = 1 << 15  # The pairs that are measured in one call.
-_RECALL_SAMPLE = 200  # So many rows give the recall to within about 0.01.
-_FRAGMENT = 100  # The cores of a smaller cluster list all their neighbours, to find missed links.
+_RECALL_SAMPLE = 200  # A sample of this many rows gives the recall to within about 0.01.
+_FRAGMENT = 100  # A cluster with fewer cores than this lists their whole balls, for missed links.
 
 
 def points_of(space: gd.Space) -> Floats:
@@ -75,21 +77,25 @@ class GraphSearch(gd.Search):
         return (pairs.nearest(k) for pairs in self.lists(rows, k, eps, kth_distance) if pairs.size)
 
     def kth_distances(self, k: int, eps: float, run: gd.Run) -> Floats | None:
+        """Each row's k-th distance (infinity past eps), or None if the table is too narrow."""
         if k > self._k:
             return None
         distances = self.tabulate(run).distances[:, k - 1]
         return np.where(distances <= eps, distances, np.inf)
 
     def skeleton(self, core: Floats, eps: float, ties: bool, run: gd.Run) -> Iterator[gd.Pairs]:
+        """The few pairs from which a hierarchy takes its spanning forest."""
         return self.edges(core < np.inf, eps, run)
 
     def answers(
         self, balls: gd.Neighborhoods, eps: float, core: gd.Cores, run: gd.Run
     ) -> gd.Textbook | None:
+        """A shortcut for DBSCAN if the core test is a sum of weights, or else None."""
         # Under any other test the cores may be sparse, and would need their whole neighbourhoods.
         return _Answers(self, eps, balls, core, run) if isinstance(core, gd.Additive) else None
 
     def extended(self, space: gd.Space) -> gd.Search | None:
+        """A copy that shares the graph, for a space with new objects after the old rows."""
         return None if space.view(gd.PointView) is None else self.over(space)
 
     def recall(self, run: gd.Run) -> float:
@@ -102,6 +108,7 @@ class GraphSearch(gd.Search):
         truth = self._measured(rows, self._graph.scan(points[rows], points, k, run))
         found = self._candidates(rows, self._k + _SPARE)
         # Distances are compared, and not rows, since any of several that tie is as good.
+        # Column 0 is the row itself, and the last column of `truth` is the true k-th distance.
         hits = (found.distances[:, 1:k] <= truth.distances[:, -1:]).mean()
         return round(float(hits), 4)
 
@@ -131,6 +138,7 @@ class GraphSearch(gd.Search):
 
         links = self._graph.links()
         links = links.where(is_core[links.p] & is_core[links.q])
+        # Each link becomes one integer, lower row first, so that sorting shows the repeats.
         links = gd.Pairs(np.minimum(links.p, links.q), np.maximum(links.p, links.q))
         keys = np.sort(links.p * self.n + links.q)
         keys = keys[np.diff(keys, prepend=-1) > 0]
@@ -138,7 +146,7 @@ class GraphSearch(gd.Search):
         def measure(positions: Rows) -> Iterator[gd.Pairs]:
             for batch in _batches(positions, 1):
                 p, q = np.divmod(keys[batch], self.n)
-                is_new = (table.rows[p] != q[:, None]).all(axis=1)
+                is_new = (table.rows[p] != q[:, None]).all(axis=1)  # Others were yielded above.
                 yield self.space.close(p[is_new], q[is_new], eps)
 
         yield from run.stream(measure, np.arange(len(keys)), self.space.threads)
@@ -158,16 +166,18 @@ class GraphSearch(gd.Search):
                 radii = radii_of(batch, found)
                 is_full = found.distances[:, -1] <= radii
                 full.append(batch[is_full])
+                # A full list yields nothing yet, since its row is searched again.
                 yield found.pairs(batch, np.where(is_full, -np.inf, radii))
             rows = np.concatenate(full)
             width *= _GROWTH
             if width > _SCAN_FROM * self.n:
                 break
+        # The rows that are left scan all rows. They get their whole balls of radius eps.
         for batch in _batches(rows, self.n):
             yield self.space.within(batch, np.arange(self.n), eps)
 
     def _candidates(self, rows: Rows, width: int) -> _Candidates:
-        """So many candidates for each row. Rows from n on are new objects, and not in the graph."""
+        """`width` candidates for each row. Rows from n on are new objects, and not in the graph."""
         table = self._table
         is_new = rows >= self.n
         if table is not None and width == table.rows.shape[1] and not is_new.any():
@@ -214,7 +224,7 @@ class _Answers(gd.Textbook):
             is_core[block.rows] = self.core.test(block)
 
         def radii_of(rows: Rows, found: _Candidates) -> Floats:
-            """A row that its candidates make a core needs no more of them."""
+            """Mark the rows that their candidates make cores. Only the others search further."""
             mark(found.pairs(rows, np.full(len(rows), self._eps)))
             return np.where(is_core[rows], -np.inf, self._eps)
 
@@ -229,7 +239,8 @@ class _Answers(gd.Textbook):
     def links(self, is_core: Mask) -> Rows:
         for pairs in self._search.edges(is_core, self._eps, self.run):
             self.clusters.link(pairs.p, pairs.q, is_core)
-        # A core at the rim of a cluster may have only border objects among its first candidates.
+        # A core at the rim of a cluster may have only border objects among its first candidates,
+        # and so be cut off in a fragment. The cores of small clusters therefore search in full.
         roots = self.clusters.roots(self.rows)
         in_fragments = np.flatnonzero(is_core & (np.bincount(roots)[roots] < _FRAGMENT))
         near = self.neighborhoods
