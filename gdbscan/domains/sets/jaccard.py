@@ -134,8 +134,10 @@ def _read_sets(
 
 
 def first_object(data: Data) -> Any:
-    """The first of a list of objects that is not missing. None for nodes, arrays and frames."""
-    values = None if data.are_nodes else data.unwrapped().values
+    """The first of a list of objects that is not missing. None for any other container."""
+    if data.are_nodes or has_string_series(data.unwrapped()):  # Listing a column takes long.
+        return None
+    values = data.unwrapped().values
     if not isinstance(values, list):
         return None
     return next((item for item in values if not checks.is_missing(item)), None)
@@ -193,7 +195,10 @@ def _read_matrix(data: Data, width: int, multiset: bool, vocabulary: Vocabulary)
         values = _dense_rows(data, width)
     if values.shape[1:] != (width,):
         raise ValueError(f"Expected rows of {width} columns, not the shape {values.shape}.")
-    matrix = canonical(values)
+    # If no entries can cancel and none is counted, `Multisets.of` drops the repeats by itself.
+    is_plain = is_sparse(values) and values.format == "csr" and values.dtype.kind in "biuf"
+    is_ready = is_plain and not multiset and values.data.min(initial=1) > 0
+    matrix = values if is_ready else canonical(values)
     lengths = np.diff(matrix.indptr)
     is_nan = matrix.data != matrix.data
     if is_nan.any():

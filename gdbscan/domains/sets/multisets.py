@@ -156,6 +156,12 @@ class Multisets(NamedTuple):
         at = ranges(self.starts[rows], lengths)
         return Multisets(offsets(lengths), self.tokens[at], self.counts[at], self.sizes[rows])
 
+    def sliced(self, rows: slice) -> "Multisets":
+        """`take` for consecutive rows, whose entries need no copy."""
+        starts = self.starts[rows.start : rows.stop + 1]
+        at = slice(starts[0], starts[-1])
+        return Multisets(starts - starts[0], self.tokens[at], self.counts[at], self.sizes[rows])
+
     def owners(self) -> Rows:
         """The row of each entry."""
         return np.repeat(np.arange(len(self.sizes)), np.diff(self.starts))

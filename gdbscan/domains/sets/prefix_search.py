@@ -31,7 +31,9 @@ from gdbscan.arrays import (
     Floats,
     Rows,
     low_half,
+    offsets,
     pack,
+    ranges,
     ranks,
     sample,
 )
@@ -230,23 +232,34 @@ class PrefixSearch(Search):
     def _index_prefixes(self, share: float) -> _Postings:
         """The postings that find a set if this share of it lies in the query."""
         run, all_sets = current_run(), self.space.sets
+        batches = row_batches(np.diff(all_sets.starts))
+        lengths = np.empty(self.n, np.intp)
+
+        def prefixes(batch: slice) -> tuple[Array, Rows]:
+            """The token and suffix size of each posting of these rows. It fills in `lengths`."""
+            sets = all_sets.sliced(batch)
+            entries, suffix_sizes = sets.prefix_entries(share)
+            lengths[batch] = np.diff(entries.searchsorted(sets.starts))
+            return sets.tokens[entries], suffix_sizes
+
+        found = run.map(prefixes, batches)
+        # Postings are numbered row by row, from the smallest set on. A sort of keys that have the
+        # token above that number then makes the lists, each in order of size.
         smallest_first = self._largest_first[::-1]
+        numbers = offsets(lengths[smallest_first])
+        first_number = np.empty(self.n, np.intp)
+        first_number[smallest_first] = numbers[:-1]
+        count = numbers[-1]
+        keys, rows, suffix_sizes = (np.empty(count, np.intp) for _ in range(3))
 
-        def prefixes(part: slice) -> tuple[Array, Rows, Rows]:
-            """The token, row and suffix size of each posting of these rows."""
-            sets = all_sets.take(smallest_first[part])
-            at, suffix_sizes = sets.prefix_entries(share)
-            return sets.tokens[at], smallest_first[part][sets.owners()[at]], suffix_sizes
+        def fill_keys(i: int) -> None:
+            batch, (tokens, sizes) = batches[i], found[i]
+            at = ranges(first_number[batch], lengths[batch])
+            keys[at] = pack(tokens.astype(np.intp), at)
+            rows[at] = np.repeat(np.arange(batch.start, batch.stop), lengths[batch])
+            suffix_sizes[at] = sizes
 
-        parts = run.map(prefixes, row_batches(np.diff(all_sets.starts)[smallest_first]))
-        tokens, rows, suffix_sizes = run.map(np.concatenate, list(zip(*parts, strict=True)))
-        count = len(rows)
-        keys = np.empty(count, np.intp)
-
-        def fill_keys(part: slice) -> None:
-            keys[part] = pack(tokens[part].astype(np.intp), np.arange(part.start, part.stop))
-
-        run.map_slices(fill_keys, count)
+        run.map(fill_keys, range(len(batches)))
         sorting.sort(keys, run)
         starts = keys.searchsorted(np.arange(self.space.n_tokens + 1) << 32)
         postings = _Postings(starts, keys, np.empty(count), np.empty(count), np.empty(count, "u8"))

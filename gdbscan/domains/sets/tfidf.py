@@ -20,7 +20,7 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Mask, Rows, offsets, ranges, run_starts
 from gdbscan.data import Data
 from gdbscan.data.strings import StringColumn
-from gdbscan.domains.strings.reading import as_strings
+from gdbscan.domains.strings.reading import read_strings
 from gdbscan.domains.vectors.csr import unit_rows
 from gdbscan.domains.vectors.metrics import Cosine
 from gdbscan.domains.vectors.sparse import SparseVectors
@@ -177,13 +177,12 @@ def _count(metric: TfIdf, data: Data) -> _Counts:
 
 
 def _read(data: Data) -> StringColumn:
-    strings, joined = as_strings(data)
-    if isinstance(strings, StringColumn):
-        return strings
+    strings, column = read_strings(data)
     # Tokens would be numbered anew among new objects, which could then not be compared.
-    if strings and not isinstance(data.unwrapped().objects[0], str | bytes | bytearray):
+    is_listed = isinstance(strings, list) and strings
+    if is_listed and not isinstance(data.unwrapped().objects[0], str | bytes | bytearray):
         raise TypeError(data.show(0) + " is no string. Join its words, as with key=' '.join.")
-    return StringColumn.of(strings, joined)
+    return column
 
 
 def _encoded(

@@ -66,12 +66,6 @@ def read_strings(data: Data) -> tuple[list[str] | StringColumn, StringColumn]:
     return listed, column
 
 
-def as_strings(data: Data) -> tuple[Any, str | None]:
-    """`read_strings`, with the text of a list in place of its column."""
-    column = _ready_column(data.unwrapped())
-    return _converted(data.unwrapped()) if column is None else (column, None)
-
-
 def _ready_column(data: Data) -> StringColumn | None:
     """The strings as a column, if that needs no Python object for each."""
     if has_string_series(data):

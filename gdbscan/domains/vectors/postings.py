@@ -90,6 +90,20 @@ class _ProbeOutput(NamedTuple):
     """Of each proposed pair, `p[i]` and `q[i]`."""
 
 
+class _Request(NamedTuple):
+    """What `_probe` is asked, and the index that it searches."""
+
+    queries: RankedRows
+    wanted: Wanted
+    margin: float
+    """A floor stays this far below the similarity that raised it."""
+    members: RankedRows
+    """The indexed rows."""
+    lists: _PostingLists
+    block_components: Array
+    """That of the `_PostingJoin` in a self-join, and otherwise empty."""
+
+
 class _PostingJoin(NamedTuple):
     """What the calls of one pass over all pairs share."""
 
@@ -154,16 +168,10 @@ class PostingSearch(SimilaritySearch):
         while len(tasks):
             if join is not None:
                 wanted = wanted._replace(components=join.components.get())
-            done, count, work = _probe(
-                tasks,
-                queries,
-                wanted,
-                self.margin,
-                self._members,
-                self._lists,
-                block_components,
-                out,
+            request = _Request(
+                queries, wanted, self.margin, self._members, self._lists, block_components
             )
+            done, count, work = _probe(tasks, request, out)
             if join is not None:
                 join.components.charge(work // _STEPS_PER_LOOK_UP + count)
             yield Pairs(out.p[:count].copy(), out.q[:count].copy())
@@ -248,121 +256,142 @@ def _fill(
 
 @kernel
 @borrowing
-def _probe(
-    tasks: Rows,
-    queries: RankedRows,
-    wanted: Wanted,
-    margin: float,
-    members: RankedRows,
-    lists: _PostingLists,
-    block_components: Array,
-    out: _ProbeOutput,
-) -> tuple[int, int, int]:
+def _probe(tasks: Rows, request: _Request, out: _ProbeOutput) -> tuple[int, int, int]:
     """Do tasks while `out` has space. Returns the tasks done, the pairs found and the steps taken.
 
     There are three kinds of search:
 
-    - A self-join, if `block_components` is not empty. A task is a posting, which is compared with
-      the earlier postings of its list.
+    - A self-join. A task is a posting, which is compared with the earlier postings of its list.
     - Balls or nearest neighbours. A task is a row of `queries`. If `wanted.k` is above 0, the floor
       rises to the k-th highest similarity so far.
     - Borůvka's edges, if `wanted.ceilings` is not empty. A task is a row, and the floor rises to
       the best edge so far that leaves its component.
-
-    `members` are the indexed rows. A floor stays `margin` below the similarity that raised it.
     """
-    least, k, components, ceilings, best = wanted
-    starts, columns, cells, suffix_norms = queries
-    n = len(members.starts) - 1
+    _, wanted, margin, members, lists, block_components = request
     is_join = len(block_components) > 0
-    wants_edges = len(ceilings) > 0
-    count = work = 0
-    for done in range(len(tasks)):
+    n = len(members.starts) - 1
+    done = count = work = 0
+    while done < len(tasks) and count + n < len(out.q) and work < _MAX_WORK:
         task = tasks[done]
-        p = lists.rows[task] if is_join else task
-        first = lists.entries[task] if is_join else starts[p]
-        end = starts[p + 1]
-        component = components[p] if len(components) else -1
-        floor = max(least, best[component] - margin) if wants_edges else least
-        if wants_edges and ceilings[p] < floor:
-            continue
-        for at in range(k):
+        done += 1
+        p = np.intp(lists.rows[task]) if is_join else task
+        floor = wanted.floor
+        if len(wanted.ceilings):
+            floor = max(floor, wanted.best[wanted.components[p]] - margin)
+            if wanted.ceilings[p] < floor:
+                continue
+        for at in range(wanted.k):
             out.heaps[0, at] = np.inf
-        count_before = count
-        is_hashed = False
+        end, floor, steps = _search_prefix(p, task if is_join else -1, floor, request, out, count)
+        count = _keep_reaching(p, floor, wanted, n, out, count, end)
+        work += steps
+    return done, count, work
 
-        for entry in range(first, first + 1 if is_join else end):
-            if suffix_norms[entry] < floor:
-                break
-            low = lists.starts[columns[entry]]
-            high = task if is_join else lists.starts[columns[entry] + 1]
-            last = min(end, entry + _LONGEST_SUFFIX)
-            unscreened = suffix_norms[last] if last < end else np.float32(0)
-            while low < high and lists.suffix_norms[low] * suffix_norms[entry] >= floor:
-                block = low // LANES
-                base = block * LANES
-                passed = _bits_between(low - base, min(high - base, LANES))
-                low = base + LANES
-                work += 1
-                witness = block_components[block] if is_join else 0
-                if witness and components[witness - 1] == component:
+
+@borrowing
+def _search_prefix(
+    p: int, own: int, floor: float, request: _Request, out: _ProbeOutput, count: int
+) -> tuple[int, float, int]:
+    """Read the lists of p's prefix, and write the similar rows to `out` from `count` on.
+
+    In a self-join, `own` is a posting of p, and only the part of its list before it is read.
+    Otherwise it is -1. Returns the new count, the floor by then, and the steps taken.
+    """
+    queries, wanted, _, members, lists, block_components = request
+    columns, cells, suffix_norms = queries.columns, queries.cells, queries.suffix_norms
+    components = wanted.components
+    is_join = own >= 0
+    first, end = lists.entries[own] if is_join else queries.starts[p], queries.starts[p + 1]
+    component = components[p] if len(components) else -1
+    is_hashed = False
+    work = end - first
+    for entry in range(first, first + 1 if is_join else end):
+        if suffix_norms[entry] < floor:
+            break
+        low = lists.starts[columns[entry]]
+        high = own if is_join else lists.starts[columns[entry] + 1]
+        last = min(end, entry + _LONGEST_SUFFIX)
+        unscreened = suffix_norms[last] if last < end else np.float32(0)
+        while low < high and lists.suffix_norms[low] * suffix_norms[entry] >= floor:
+            block = low // LANES
+            base = block * LANES
+            passed = _bits_between(low - base, min(high - base, LANES))
+            low = base + LANES
+            work += 1
+            witness = block_components[block] if is_join else 0
+            if witness and components[witness - 1] == component:
+                continue
+            work += last - entry
+            passed &= _screen(
+                lists.signatures, lists.peaks, lists.suffix_norms, block,
+                columns, cells, entry, last, unscreened, np.float32(floor),
+            )  # fmt: skip
+            joined = 0
+            while passed:
+                posting = base + trailing_zeros(np.uint64(passed))
+                passed &= passed - 1
+                q = lists.rows[posting]
+                if len(components) and components[q] == component:
+                    joined += 1
                     continue
-                work += last - entry
-                passed &= _screen(
-                    lists.signatures, lists.peaks, lists.suffix_norms, block,
-                    columns, cells, entry, last, unscreened, np.float32(floor),
-                )  # fmt: skip
-                joined = 0
-                while passed:
-                    posting = base + trailing_zeros(np.uint64(passed))
-                    passed &= passed - 1
-                    q = lists.rows[posting]
-                    if len(components) and components[q] == component:
-                        joined += 1
-                        continue
-                    if wants_edges and ceilings[q] < floor:
-                        continue
-                    if not is_hashed:  # Most tasks never get this far, and are spared the table.
-                        for at in range(np.uint64(first), np.uint64(end)):
-                            out.table[columns[at] & _TABLE - 1] += abs(cells[at])
-                        is_hashed = True
-                    own, stop = lists.entries[posting], members.starts[q + 1]
-                    work += stop - own
-                    if _hashed_product(out.table, members, own, stop) < floor:
-                        continue
+                if len(wanted.ceilings) and wanted.ceilings[q] < floor:
+                    continue
+                if not is_hashed:  # Most tasks never get this far, and are spared the table.
+                    for at in range(np.uint64(first), np.uint64(end)):
+                        out.table[columns[at] & _TABLE - 1] += abs(cells[at])
+                    is_hashed = True
+                start, stop = lists.entries[posting], members.starts[q + 1]
+                work += stop - start
+                if _hashed_product(out.table, members, start, stop) >= floor:
                     similarity = _product_from(entry, queries, p, members, q)
-                    if similarity < floor:
-                        continue
-                    if wants_edges:
-                        similarity = min(similarity, ceilings[p], ceilings[q])
-                        if similarity > best[component]:
-                            best[component] = similarity
-                        floor = max(floor, similarity - margin)
-                    elif k and -similarity < out.heaps[0, 0]:
-                        replace_largest(out.heaps, 0, -similarity)
-                        floor = max(floor, -out.heaps[0, 0] - margin)
-                    out.q[count], out.similarities[count] = q, similarity
-                    count += 1
-                work += joined
-                may_be_whole = is_join and joined > _FEW_SKIPPED
-                if may_be_whole and _all_in(components, component, lists.rows, base):
-                    block_components[block] = p + 1
+                    if similarity >= floor:
+                        floor = _record(p, q, similarity, floor, request, out, count)
+                        count += 1
+            work += joined
+            may_be_whole = is_join and joined > _FEW_SKIPPED
+            if may_be_whole and _all_in(components, component, lists.rows, base):
+                block_components[block] = p + 1
 
-        for at in range(first, end if is_hashed else first):
+    if is_hashed:
+        for at in range(first, end):
             out.table[columns[at] & _TABLE - 1] = 0
-        work += end - first
-        listed, count = count, count_before
-        if floor > 0:  # It may have risen past what was found earlier.
-            for at in range(count_before, listed):
-                out.p[count], out.q[count] = p, out.q[at]
-                count += out.similarities[at] >= floor
-        else:  # Rows that share no column reach it too.
-            for row in range(n):
-                out.p[count], out.q[count] = p, row
-                count += not wants_edges or components[row] != component
-        if count + n >= len(out.q) or work > _MAX_WORK:
-            return done + 1, count, work
-    return len(tasks), count, work
+    return count, floor, work
+
+
+@borrowing
+def _record(
+    p: int, q: int, similarity: float, floor: float, request: _Request, out: _ProbeOutput, at: int
+) -> float:
+    """Write a pair that has reached the floor to `out`, and return the floor for the rest."""
+    _, k, components, ceilings, best = request.wanted
+    if len(ceilings):
+        similarity = min(similarity, min(ceilings[p], ceilings[q]))
+        if similarity > best[components[p]]:
+            best[components[p]] = similarity
+        floor = max(floor, similarity - request.margin)
+    elif k and -similarity < out.heaps[0, 0]:
+        replace_largest(out.heaps, 0, -similarity)
+        floor = max(floor, -out.heaps[0, 0] - request.margin)
+    out.q[at] = q
+    out.similarities[at] = similarity
+    return floor
+
+
+@borrowing
+def _keep_reaching(
+    p: int, floor: float, wanted: Wanted, n: int, out: _ProbeOutput, first: int, last: int
+) -> int:
+    """Keep those of p's pairs `first:last` that reach its final floor, and return their end."""
+    end = first
+    if floor > 0:
+        for at in range(first, last):
+            out.p[end], out.q[end] = p, out.q[at]
+            end += out.similarities[at] >= floor
+    else:  # Rows that share no column reach it too, so all n rows are listed.
+        for row in range(n):
+            out.p[end], out.q[end] = p, row
+            end += not len(wanted.ceilings) or wanted.components[row] != wanted.components[p]
+    return end
 
 
 @operation(types.intp)

@@ -400,3 +400,11 @@ print(result.labels.tolist(), result.representatives())
 def test_dice_on_sets_points_to_jaccard():
     with pytest.raises(TypeError, match=r"'jaccard'.*2 \* d / \(1 \+ d\)"):
         gd.dbscan([{1, 2}, {2, 3}], 0.2, metric="dice")
+
+
+@pytest.mark.parametrize(("repeat", "labels"), [(1, [0, 0, -1]), (-1, [-1, 0, 0])])
+def test_repeated_entries_of_a_matrix_add_up(repeat, labels):
+    columns = [2, 1, 0, 0, 1, 2, 2, 1, 0]
+    rows = sparse.csr_array(([1, 1, 1, 1, 1, 1, repeat, 1, 1], columns, [0, 3, 7, 9]))
+    assert gd.dbscan(rows, 0, 2, metric="jaccard").labels.tolist() == labels
+    assert rows.indices.tolist() == columns
