@@ -248,7 +248,8 @@ def _count_and_link(
     end = first
     marked = -1  # This node's neighbours are marked. Its edges come together.
     for i in range(np.uintp(first), np.uintp(last)):
-        u, v = np.intp(edges[i, 0]), np.intp(edges[i, 1])
+        u: Any = np.intp(edges[i, 0])
+        v: Any = np.intp(edges[i, 1])
         if is_core[u] and find(parent, u) == find(parent, v):
             continue
         if u != marked:
@@ -279,7 +280,8 @@ def _link_cores(tally: _Tally, edges: Array, count: int) -> int:
     """Link the kept edges whose ends have become cores since, and return how many others remain."""
     end = 0
     for i in range(count):
-        u, v = np.intp(edges[i, 0]), np.intp(edges[i, 1])
+        u: Any = np.intp(edges[i, 0])
+        v: Any = np.intp(edges[i, 1])
         if tally.is_core[u] and tally.is_core[v]:
             link(tally.parent, u, v)
         else:

@@ -333,9 +333,8 @@ class PrefixSearch(Search):
             space.calls.value += measured
             if components is not None:
                 components.charge(measured + count)
-            pairs = Pairs(
-                *(found[:count].copy() for found in (out.asking, out.found, out.distances))
-            )
+            asking, found = out.asking[:count].copy(), out.found[:count].copy()
+            pairs = Pairs(asking, found, out.distances[:count].copy())
             if out.stamp[0] < 2**30:  # Past that, the next call's stamps could overflow.
                 self._idle.append(out)
             yield pairs

@@ -274,7 +274,7 @@ def _probe(tasks: Rows, request: _Request, out: _ProbeOutput) -> tuple[int, int,
     while done < len(tasks) and count + n < len(out.q) and work < _MAX_WORK:
         task = tasks[done]
         done += 1
-        p = np.intp(lists.rows[task]) if is_join else task
+        p: Any = np.intp(lists.rows[task]) if is_join else task
         floor = wanted.floor
         if len(wanted.ceilings):
             floor = max(floor, wanted.best[wanted.components[p]] - margin)
