@@ -83,7 +83,7 @@ class SciPyTree(Index):
         return SciPySearch(dense_rows(space))
 
 
-class _NeighborLists(NamedTuple):
+class _NearestLists(NamedTuple):
     """Some rows' nearest neighbours. Each array has a line for each of the rows."""
 
     neighbors: Array
@@ -112,7 +112,7 @@ class SciPySearch(BruteSearch):
         self._power = space.power if self._measures_alike else math.inf
         self._tree = _kd_tree(self._clipped(space.points))
         self._order: Rows = self._tree.indices
-        self._lists: _NeighborLists | None = None
+        self._lists: _NearestLists | None = None
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         for p, q, _ in self._proposals(rows, eps):
@@ -256,7 +256,7 @@ class SciPySearch(BruteSearch):
 
     # Nearest neighbours.
 
-    def _query(self, rows: Rows, size: int, eps: float) -> _NeighborLists:
+    def _query(self, rows: Rows, size: int, eps: float) -> _NearestLists:
         """Lists of so many neighbours. They may hold some that are a little farther than eps."""
         size = min(size, self.n)
         points = self.space.points.take(rows, axis=0)
@@ -271,20 +271,20 @@ class SciPySearch(BruteSearch):
         distances = np.where(is_missing, np.inf, distances.reshape(lengths.shape))
         is_complete = is_missing[:, -1] | (size == self.n)
         reach = np.where(is_complete, np.inf, self._least_distance(lengths[:, -1]))
-        return _NeighborLists(neighbors, distances, reach)
+        return _NearestLists(neighbors, distances, reach)
 
-    def _all_lists(self, size: int, eps: float, run: Run) -> _NeighborLists:
+    def _all_lists(self, size: int, eps: float, run: Run) -> _NearestLists:
         """The lists of all rows, searched on threads."""
         parts = np.array_split(self._order, self.n // 1024 + 1)
         found = run.map(lambda rows: self._query(rows, size, eps), parts, self.n)
         positions = ranks(self._order)
-        return _NeighborLists(
+        return _NearestLists(
             *(np.concatenate(field)[positions] for field in zip(*found, strict=True))
         )
 
     # Borůvka's step.
 
-    def _listed_edges(self, rows: Rows, lists: _NeighborLists, forest: Forest) -> Pairs:
+    def _listed_edges(self, rows: Rows, lists: _NearestLists, forest: Forest) -> Pairs:
         """The lightest edges to other components that the lists of these rows hold."""
         neighbors = lists.neighbors[rows]
         is_apart = forest.components[neighbors] != forest.components[rows, None]
