@@ -22,8 +22,8 @@ from gdbscan.arrays import Array, Rows
 from gdbscan.domains.strings.bands import (
     BLOCK_SIZE,
     WORDS_PER_SLICE,
+    BandScratch,
     Letters,
-    Scratch,
     Steps,
     StringBlocks,
 )
@@ -80,7 +80,7 @@ def sweep(
     text: Letters,
     steps: Steps,
     blocks: StringBlocks,
-    scratch: Scratch,
+    scratch: BandScratch,
     out: Pairs,
     swaps: bool | None,
     indels: bool | None,

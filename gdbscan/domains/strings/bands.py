@@ -109,7 +109,7 @@ class Steps(NamedTuple):
     divides_by_sum: bool
 
 
-class Scratch(NamedTuple):
+class BandScratch(NamedTuple):
     """What one call of a kernel works in."""
 
     heap: Floats
@@ -303,7 +303,7 @@ class _BandSearch(ShrinkingSearch):
 
         request = request.where(slice(_QUERIES_PER_CALL))
         text = self._letters(request.queries, request.later_only)
-        scratch = Scratch(
+        scratch = BandScratch(
             np.empty(max(request.k, 1)),
             aligned_empty((_COUNTER_DIGITS, WORDS_PER_SLICE), np.uint64),
             _zero_slices(3 * self._tallest),
