@@ -90,7 +90,7 @@ class _ProbeOutput(NamedTuple):
     """Of each proposed pair, `p[i]` and `q[i]`."""
 
 
-class _Request(NamedTuple):
+class _ProbeInput(NamedTuple):
     """What `_probe` is asked, and the index that it searches."""
 
     queries: RankedRows
@@ -168,7 +168,7 @@ class PostingSearch(SimilaritySearch):
         while len(tasks):
             if join is not None:
                 wanted = wanted._replace(components=join.components.get())
-            request = _Request(
+            request = _ProbeInput(
                 queries, wanted, self.margin, self._members, self._lists, block_components
             )
             done, count, work = _probe(tasks, request, out)
@@ -256,7 +256,7 @@ def _fill(
 
 @kernel
 @borrowing
-def _probe(tasks: Rows, request: _Request, out: _ProbeOutput) -> tuple[int, int, int]:
+def _probe(tasks: Rows, request: _ProbeInput, out: _ProbeOutput) -> tuple[int, int, int]:
     """Do tasks while `out` has space. Returns the tasks done, the pairs found and the steps taken.
 
     There are three kinds of search:
@@ -290,7 +290,7 @@ def _probe(tasks: Rows, request: _Request, out: _ProbeOutput) -> tuple[int, int,
 
 @borrowing
 def _search_prefix(
-    p: int, own: int, floor: float, request: _Request, out: _ProbeOutput, count: int
+    p: int, own: int, floor: float, request: _ProbeInput, out: _ProbeOutput, count: int
 ) -> tuple[int, float, int]:
     """Read the lists of p's prefix, and write the similar rows to `out` from `count` on.
 
@@ -360,7 +360,13 @@ def _search_prefix(
 
 @borrowing
 def _record(
-    p: int, q: int, similarity: float, floor: float, request: _Request, out: _ProbeOutput, at: int
+    p: int,
+    q: int,
+    similarity: float,
+    floor: float,
+    request: _ProbeInput,
+    out: _ProbeOutput,
+    at: int,
 ) -> float:
     """Write a pair that has reached the floor to `out`, and return the floor for the rest."""
     _, k, components, ceilings, best = request.wanted

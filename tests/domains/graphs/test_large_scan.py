@@ -43,9 +43,8 @@ def assert_is_scan(result, edges, similarity, min_samples, weights=None):
         assert result.labels[node] in (set(clusters[near[node, is_core]]) or {-1})
 
 
-@pytest.mark.parametrize("similarity", [0, 0.1, 0.2, 0.4, 0.5, 0.6, 0.75, 1])
+@pytest.mark.parametrize("similarity", [0, 0.2, 0.4, 0.5, 0.6, 0.75, 1])
 def test_scan_is_its_definition_on_any_number_of_threads(similarity, budget):
-    """Signatures have no, one and several cache lines among these similarities."""
     edges = adjacency(int(100 * similarity))
     weights = np.random.default_rng(0).integers(4, size=N)
     for min_samples, own in [(1, None), (3, None), (20, None), (9, weights)]:
@@ -101,3 +100,10 @@ def test_a_large_graph_needs_no_kernel(similarity, inject):
     for stored in edges, one_way:
         assert_is_scan(gd.scan(sparse.csr_array(stored), similarity), edges, similarity, 3)
     assert not cold.has_started
+
+
+def test_signatures_of_several_cache_lines():
+    """At a low similarity, large neighbourhoods need more than 512 bits."""
+    edges = np.tril(np.random.default_rng(0).random((N, N)) < 0.17, -1)
+    edges |= edges.T
+    assert_is_scan(gd.scan(sparse.csr_array(edges), 0.24, 6), edges, 0.24, 6)
