@@ -9,7 +9,7 @@ in which it gets the points have a fixed size.
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import faiss
 import numpy as np
@@ -42,7 +42,8 @@ class Graph:
         offsets = abs(sample - self._centre).max(axis=1, initial=0)
         self._spread = float(np.median(offsets[offsets > 0])) if offsets.any() else 1.0
 
-        self._index: Any = faiss.index_factory(dimensions, f"HNSW{links},SQfp16")
+        # The type stubs of faiss lack several of the attributes that are used here.
+        self._index = cast(Any, faiss.index_factory(dimensions, f"HNSW{links},SQfp16"))
         self._index.hnsw.efConstruction = ef_construction
 
         def add_up_to(rows: Rows) -> Iterator[None]:

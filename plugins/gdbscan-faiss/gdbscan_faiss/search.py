@@ -65,7 +65,11 @@ class GraphSearch(gd.Search):
         self._graph = graph
         self._ef = ef
         self._k = min(max(k, _FEWEST_NEAREST), _MOST_NEAREST)
-        self._table: _Candidates | None = None  # The first candidates of all rows, once tabulated.
+        # Several steps of a run need each row's first candidates, so they are kept once found.
+        self._width = self._k + _SPARE
+        shape = self.n, self._width
+        self._table = _Candidates(np.empty(shape, np.intp), np.empty(shape))
+        self._is_in_table = np.zeros(self.n, bool)
 
     def within(self, rows: Rows, eps: float) -> Iterator[gd.Pairs]:
         return self.lists(rows, self._k, eps, lambda _, found: np.full(len(found.rows), eps))
@@ -106,26 +110,20 @@ class GraphSearch(gd.Search):
         rows = np.random.default_rng(0).choice(self.n, min(self.n, _RECALL_SAMPLE), replace=False)
         points = points_of(self.space)
         truth = self._measured(rows, self._graph.scan(points[rows], points, k, run))
-        found = self._candidates(rows, self._k + _SPARE)
+        found = self._candidates(rows, self._width)
         # Distances are compared, and not rows, since any of several that tie is as good.
         # Column 0 is the row itself, and the last column of `truth` is the true k-th distance.
         hits = (found.distances[:, 1:k] <= truth.distances[:, -1:]).mean()
         return round(float(hits), 4)
 
     def tabulate(self, run: gd.Run) -> _Candidates:
-        """Find the first candidates of all rows, and keep them for later queries."""
-        if self._table is None:
-            width = self._k + _SPARE
-            table = _Candidates(np.empty((self.n, width), np.intp), np.empty((self.n, width)))
+        """The first candidates of all rows."""
 
-            def fill(rows: Rows) -> Iterator[None]:
-                for batch in _batches(rows, width):
-                    table.rows[batch], table.distances[batch] = self._candidates(batch, width)
-                    yield None
+        def fill(rows: Rows) -> Iterator[_Candidates]:
+            return (self._candidates(batch, self._width) for batch in _batches(rows, self._width))
 
-            for _ in run.stream(fill, np.arange(self.n), self.space.threads):
-                pass
-            self._table = table
+        for _ in run.stream(fill, np.flatnonzero(~self._is_in_table), self.space.threads):
+            pass
         return self._table
 
     def edges(self, is_core: Mask, eps: float, run: gd.Run) -> Iterator[gd.Pairs]:
@@ -177,11 +175,18 @@ class GraphSearch(gd.Search):
             yield self.space.within(batch, np.arange(self.n), eps)
 
     def _candidates(self, rows: Rows, width: int) -> _Candidates:
-        """`width` candidates for each row. Rows from n on are new objects, and not in the graph."""
+        """`width` candidates for each row, from the table if it can hold them."""
+        if width != self._width or (rows >= self.n).any():
+            return self._searched(rows, width)
         table = self._table
+        if len(missing := rows[~self._is_in_table[rows]]):
+            table.rows[missing], table.distances[missing] = self._searched(missing, width)
+            self._is_in_table[missing] = True
+        return _Candidates(table.rows[rows], table.distances[rows])
+
+    def _searched(self, rows: Rows, width: int) -> _Candidates:
+        """Search the graph. Rows from n on are new objects, which it does not hold."""
         is_new = rows >= self.n
-        if table is not None and width == table.rows.shape[1] and not is_new.any():
-            return _Candidates(table.rows[rows], table.distances[rows])
         points = points_of(self.space)
         found = np.empty((len(rows), width), np.intp)
         if is_new.any():
@@ -231,7 +236,6 @@ class _Answers(gd.Textbook):
         def search(rows: Rows) -> Iterator[None]:
             return map(mark, self._search.lists(rows, 0, self._eps, radii_of))
 
-        self._search.tabulate(self.run)
         for _ in self.run.stream(search, self.rows, self.neighborhoods.threads):
             pass
         return is_core

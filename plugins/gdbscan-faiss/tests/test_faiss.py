@@ -69,6 +69,14 @@ def test_hdbscan_is_near_the_exact_result(options):
     assert result.stats["approximate"]
 
 
+def test_no_row_is_searched_twice_under_weights():
+    calls = [
+        gd.hdbscan(X, 25, 10, index="hnsw", weights=weights).stats["distance_calls"]
+        for weights in (None, 1 + (np.arange(len(X)) == 0))
+    ]
+    assert calls[1] < 1.1 * calls[0]
+
+
 def test_groups_that_no_nearest_neighbour_leaves_are_joined_in_the_hierarchy():
     rng = np.random.default_rng(0)
     tight = np.repeat(rng.normal(size=(20, 8)), 60, axis=0) + rng.normal(0, 0.01, (1200, 8))
