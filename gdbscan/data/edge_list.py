@@ -25,7 +25,7 @@ from gdbscan.checks import brief, is_missing
 from gdbscan.data import frames
 from gdbscan.data.containers import check_size, is_igraph
 from gdbscan.data.edge_lengths import length_names
-from gdbscan.data.graph import FEW_EDGES
+from gdbscan.data.graph import takes_kernels
 from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.run import Run, current_run
 
@@ -292,10 +292,11 @@ def _number_integers(sources: Array, targets: Array, run: Run) -> tuple[list[int
         return distinct[names].tolist(), p, q
 
     first_mention = np.full(bound + 1, 2 * m)  # By node. It starts past every mention.
+    is_compiled = takes_kernels(bound + 1, m)
 
     def candidates(part: slice) -> Rows:
         """Mentions by these edges, among which are all first mentions."""
-        if m <= FEW_EDGES():  # A small graph does not wait for the kernel to compile.
+        if not is_compiled:
             return np.arange(2 * part.start, 2 * part.stop)
         return _earliest_mentions(sources, targets, part.start, part.stop, first_mention)
 
