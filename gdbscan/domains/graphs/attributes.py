@@ -99,7 +99,7 @@ class Quantity(ABC):
         """Its value for each edge, or None if the edges have none."""
 
     def merged(self, values: Floats, starts: Rows) -> Floats:
-        """One value for each run of parallel edges."""
+        """One value, by default the least, for the run of parallel edges at each of `starts`."""
         return np.minimum.reduceat(values, starts)
 
 
@@ -110,6 +110,7 @@ class Number(Quantity, ABC):
     name: Hashable
 
     noun = ""
+    """What error messages call the number."""
     most = np.inf
     remedy = ""
     """The advice in the error for an edge that lacks the attribute."""
@@ -125,6 +126,7 @@ class Number(Quantity, ABC):
         )
 
     def _numbers(self, edges: Attributes, name: Hashable) -> Floats:
+        """This attribute of each edge as a float. It raises for a missing or invalid value."""
         if not edges.size:
             return np.empty(0)
         with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
@@ -136,6 +138,7 @@ class Number(Quantity, ABC):
         raise next(filter(None, faults))
 
     def _fault(self, edges: Attributes, i: int, record: Any, name: Hashable) -> ValueError | None:
+        """The error for edge i, whose attributes are `record`, or None if its value is valid."""
         if name not in record:
             return ValueError(
                 f"The {edges.show(i)} has no attribute {name!r}; it has {list(record)}. "
@@ -220,7 +223,11 @@ def _as_floats(values: Iterable[Any], size: int) -> Floats:
 
 
 def _length_attribute(edges: Attributes) -> str | None:
-    """NetworkX's own `weight` if any edge has it, or else the one name that stands for a length."""
+    """The attribute that weight="auto" means, or None to count edges. It raises if in doubt.
+
+    That is "weight" if any edge has it, or else a name that stands for a length. Several such names
+    must agree on every edge. A name that stands for a cost is not taken unasked.
+    """
     if edges.has("weight"):
         return "weight"
     names = sorted(length_names(edges.names)) or _numeric(compound_length_names(edges.names), edges)

@@ -24,7 +24,7 @@ from gdbscan.runtime.jit import tiered
 from gdbscan.runtime.run import Run
 
 _STEP = math.sqrt(2)  # Resolutions that differ by a smaller factor are not told apart.
-_MAX_STEPS = 6  # In each direction. This bounds the time.
+_MAX_STEPS = 6  # The resolution is raised, and lowered, at most this often, to bound the time.
 _DECISIVE = math.log(100)  # Odds of 100 to 1, as a difference of description lengths.
 
 
@@ -55,6 +55,7 @@ def find_communities(
             labels = _best_partition(network, labels)
         is_member, is_core = _members_and_cores(network, labels, min_samples)
 
+    # Go back to the graph's numbering of nodes. A community without a core becomes noise.
     labels = labels[place]
     kept, first_core = np.unique(labels[is_core[place]], return_index=True)
     numbers = np.full(graph.n, NOISE)
@@ -94,7 +95,8 @@ def _best_partition(network: Network, groups: Rows) -> Rows:
     """From resolution 1, go up and then down for as long as the description gets shorter."""
     standard = _Partition.of(network, louvain(network, 1.0, groups), 1.0)
     best = _coarser(network, _finer(network, groups, standard))
-    # Where the model finds no communities at all, it is no judge of their scale.
+    # If the model decisively prefers a single community even to the best partition, it cannot judge
+    # the resolution either, so the standard one is kept.
     return best.labels if best.length < _DECISIVE else standard.labels
 
 
@@ -169,6 +171,7 @@ def _description_length(communities: Network, sizes: Rows, edges: int) -> float:
     own_densities += np.log1p(edges * observed).sum() / 2
 
     n = sizes.sum()
+    # For k communities, these are the logarithms of (n - 1 choose k - 1) and of n! / prod(size!).
     choice_of_sizes = _log_factorials(n - 1) - _log_factorials(len(sizes) - 1, n - len(sizes))
     choice_of_members = _log_factorials(n) - _log_factorials(*sizes.tolist())
     return float(choice_of_sizes + choice_of_members + min(one_density, own_densities))
@@ -177,16 +180,21 @@ def _description_length(communities: Network, sizes: Rows, edges: int) -> float:
 def _divergence(observed: Floats | float, expected: Floats | float) -> float:
     """These shares' terms of the Kullback-Leibler divergence."""
     p, q = np.atleast_1d(observed, expected)
-    counts = (p > 0) & (q > 0)
-    return float(np.sum(p[counts] * np.log(p[counts] / q[counts])))
+    has_term = (p > 0) & (q > 0)
+    return float(np.sum(p[has_term] * np.log(p[has_term] / q[has_term])))
 
 
 def _log_factorials(*numbers: int) -> float:
+    """The logarithm of the product of these numbers' factorials."""
     return math.fsum(math.lgamma(number + 1) for number in numbers)
 
 
 def _members_and_cores(network: Network, labels: Rows, min_samples: float) -> tuple[Mask, Mask]:
-    """A member is a core, or has two edges into its community, one of them to a core."""
+    """Which nodes stay in their community, and which are cores.
+
+    A core has `min_samples - 1` edges into its community, and at least one, as `_count_inside`
+    counts them. Any other member has two such edges, one of them to a core.
+    """
     indptr, heads, _, _, _ = network
     nodes = np.arange(len(labels))
     parts = [nodes[batch] for batch in batches(np.diff(indptr))]
@@ -211,8 +219,8 @@ def _count_inside(
     A leaf, which is a node with one edge, is always in its neighbour's community. So edges to
     leaves count only for a star: a node with more leaves than other neighbours.
 
-    `heads` comes first because `tiered` takes its length for the work. `weight_to` is scratch
-    space, with a 0 for each label.
+    `heads` comes first because `tiered` judges by the first argument's length when to compile.
+    `weight_to` is scratch space, with a 0 for each label.
     """
     indptr, _, weights, _, _ = network
     inside = np.zeros(len(nodes), np.intp)

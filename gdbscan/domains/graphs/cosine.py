@@ -22,7 +22,8 @@ from gdbscan.runtime.policy import is_small
 Double = tuple[float, float]
 
 _SPLITTER = 2.0**27 + 1  # It cuts a float into halves whose products are exact.
-_STEPS_PER_ROW = 50  # So many steps are worth one row, in judging whether an input is small.
+# A step visits one edge. `is_small` takes a number of rows, and this many steps count as one.
+_STEPS_PER_ROW = 50
 _STEPS_PER_CALL = 16 * BLOCK  # Ctrl-C is heard between calls of a kernel.
 
 
@@ -33,7 +34,7 @@ class _NodeVectors(NamedTuple):
     heads: Array
     """The far end of each edge."""
     weights: Floats
-    """The weight of each edge, scaled by a factor of its near end."""
+    """The weight of each edge, times the power of two that brings its near end's `own` below 1."""
     own: Floats
     """Each node's weight to itself, scaled likewise."""
     inverse_norms: Floats
@@ -86,7 +87,8 @@ def _invert_norms(start: int, stop: int, vectors: _NodeVectors) -> None:
         for e in range(indptr[u], indptr[u + 1]):
             square = _add(square, _product(weights[e], weights[e]))
         if own[u]:
-            # One step of Newton's method doubles the digits of the first guess.
+            # One step of Newton's method doubles the digits of the first guess g at
+            # 1 / sqrt(square). It adds g * (1 - square * g**2) / 2.
             guess = 1 / math.sqrt(square[0])
             high, low = _multiply(square, _product(guess, guess))
             out[u, 0] = guess
@@ -95,10 +97,14 @@ def _invert_norms(start: int, stop: int, vectors: _NodeVectors) -> None:
 
 @kernel
 def _cosines(p: Rows, q: Rows, vectors: _NodeVectors) -> Floats:
-    """`WeightVectors.cosines`. It marks the neighbours of `p[i]`, and looks up those of `q[i]`."""
+    """The cosine of each `p[i]` and `q[i]`, or NaN unless they are adjacent.
+
+    It marks the neighbours of u = `p[i]`, and looks up those of v = `q[i]`. The dot product has a
+    term for v, one for each common neighbour, and one for u.
+    """
     indptr, heads, weights, own, inverse = vectors
     cosines = np.full(len(p), np.nan)
-    # For each node next to `p`, 1 more than the position of its edge among those of `p`.
+    # The edge from u to a neighbour w is `before + place[w]`. For any other node, `place` is 0.
     place = np.zeros(len(indptr), np.int32)
     for i in range(len(p)):
         u, v = p[i], q[i]

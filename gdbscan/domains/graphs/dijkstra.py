@@ -36,7 +36,7 @@ NO_TIES = -1.0
 INTERPRETED_STEP = policy.Tunable(2 * rates.PYTHON_CALL)
 """The seconds that one step of a kernel takes without the compiler."""
 
-_COMPILING = 3 * rates.COMPILE_LOOP  # A kernel with `search` in it takes so long to compile.
+_COMPILING = 3 * rates.COMPILE_LOOP  # The seconds to compile a kernel with `search` in it.
 
 
 class WeightedGraph(NamedTuple):
@@ -66,10 +66,11 @@ class PathTree(NamedTuple):
 
 
 def run_kernel(function: Any, items: int, graph: WeightedGraph, *args: Any) -> Iterator[Any]:
-    """The results of a kernel for so many items.
+    """Call a kernel until it has done all of its items, and yield the result of each call.
 
     The kernel is interpreted for as long as the items that are left seem to take less time that
-    way than the wait for the compiler would.
+    way than the wait for the compiler would. `warm_up.charge` takes the time so spent off that
+    wait, so that repeated calls end up compiled.
     """
     warm_up = policy.current().warm_up
     i = 0
@@ -123,7 +124,7 @@ def mark_cores(
         core_distance = tree.distance[count - 1]
         if reached and core_distance <= eps:
             is_core[source] = True
-            # A node close by reaches the same weight through the source.
+            # A node close by reaches the same weight through the source, so it is a core too.
             for s in range(count):
                 if tree.distance[s] + core_distance > surely_within:
                     break
@@ -358,7 +359,7 @@ def _symmetric_distance(
         # The third item gives the heap the type of that in `search`, so numba compiles only one.
         heap = [(backward, s, -1)]
         seen = np.zeros(count, np.bool_)
-        eighths += count // 256
+        eighths += count // 256  # This is for clearing `seen`.
         while s:
             backward, s, _ = heappop(heap)
             if s and not seen[s]:
@@ -376,7 +377,10 @@ def _symmetric_distance(
 
 @borrowing
 def _slot_of(slot: Rows, node: Rows, count: int, v: int) -> int:
-    """The slot of node v, or -1. An entry counts only if that slot is in use and holds v."""
+    """The slot of node v, or -1 if it is not settled.
+
+    `slot[v]` may be stale or uninitialised, so it counts only if that slot is in use and holds v.
+    """
     s = slot[v]
     return s if 0 <= s < count and node[s] == v else -1
 

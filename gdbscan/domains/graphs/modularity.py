@@ -96,7 +96,8 @@ def move_nodes(network: Network, resolution: float, labels: Rows) -> Rows:
             _sweep(network.heads, network, nodes, penalty, labels, volumes, is_pending, *scratch)
         if not is_pending.any():
             break
-    return offsets(np.bincount(labels) > 0)[labels]
+    used_labels_below = offsets(np.bincount(labels) > 0)
+    return used_labels_below[labels]
 
 
 def aggregate(network: Network, labels: Rows) -> Network:
@@ -139,8 +140,10 @@ def _sweep(
 ) -> None:
     """Move each of these nodes that is pending. Its neighbours in other communities then are too.
 
-    `heads` comes first because `tiered` takes its length for the work. The last two arguments are
-    scratch space: one node's weight to each label, left at 0, and the labels that it touches.
+    It updates `labels`, `volumes` and `is_pending`. `penalty` is the resolution over the total
+    strength. The last two arguments are scratch space: one node's weight to each label, left at 0,
+    and the labels that it touches. `heads` comes first because `tiered` judges by the first
+    argument's length when to compile.
     """
     indptr, _, weights, strengths, _ = network
     for u in nodes:
@@ -188,9 +191,11 @@ def _merge_edges(
     new_heads: Array,
     new_weights: Rows,
 ) -> int:
-    """Add the edges of nodes, which come by label, to the `size` edges between communities.
+    """Add the edges of `members`, which are sorted by label, to the edges between communities.
 
-    `entry_of` holds the latest new edge that leads to each community. Returns the new size.
+    It writes those to `new_heads` and `new_weights`, which hold `size` so far, counts them in
+    `degrees`, and returns the new size. `entry_of` holds the latest new edge that leads to each
+    community. If that lies before `first`, it leaves an earlier community, so a new one is needed.
     """
     for u in members:
         own = labels[u]

@@ -28,7 +28,7 @@ class NodeSpace(Space, ABC):
 
     cost = 1000 * rates.RANDOM_ACCESS  # As a guess, one pair takes a visit to a thousand edges.
     sums_paths = False
-    """Whether distances are sums of the graph's `lengths`. If not, only edges have any."""
+    """Whether distances are sums of the graph's `lengths`. If not, only adjacent nodes have one."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph.n)
@@ -36,9 +36,10 @@ class NodeSpace(Space, ABC):
         self.nodes = np.arange(graph.n)
         """The node of each row."""
         self.is_whole = True
-        """Whether each row is the node of its own number."""
+        """Whether this is no subset, so that row i is node i."""
 
     def keep(self, rows: Rows) -> None:
+        """Narrow this copy of the space to these rows, and prepare the look-up of `as_rows`."""
         self.nodes = self.nodes[rows]
         self.is_whole = False
         self._rows_by_node = np.argsort(self.nodes)
@@ -46,6 +47,7 @@ class NodeSpace(Space, ABC):
         self._sorted_nodes = np.append(self.nodes[self._rows_by_node], self.graph.n)
 
     def view(self, kind: type[V]) -> V | None:
+        """Offer the graph's arrays to an index that asks for a `GraphView`."""
         if kind is GraphView:
             indptr, heads, lengths = self.graph
             return cast(
@@ -54,6 +56,7 @@ class NodeSpace(Space, ABC):
         return super().view(kind)
 
     def graph_snapshot(self, graph: Any) -> Graph:
+        """What a result keeps in place of the user's graph, to measure its nodes again later."""
         return self.graph
 
     def as_rows(self, pairs: Pairs) -> Pairs:

@@ -45,7 +45,9 @@ class Dijkstra(Index):
 
 
 class _PathSearch(Search):
-    threads = True
+    """Searches in the graph. `space.nodes` turns rows into nodes, and `as_rows` turns them back."""
+
+    threads = True  # Several threads may search at once.
     space: PathSpace
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
@@ -58,10 +60,16 @@ class _PathSearch(Search):
             yield pairs.nearest(k) if self.space.margin else pairs
 
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats:
+        """Each row's k-th distance, by searches that need not list the nodes that tie with it."""
         search = functools.partial(self.nearest, k=k, eps=eps, ties=False)
         return kth_distances(run.stream(search, np.arange(self.n), threads=True), k, self.n)
 
     def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
+        """A few pairs that contain a minimum spanning forest under the core distances `core`.
+
+        With `ties`, they must serve every such forest. For a subset of the nodes, the result is
+        None, and the caller searches for the edges.
+        """
         space = self.space
         if not space.is_whole:
             return None
@@ -84,12 +92,14 @@ class _PathSearch(Search):
         return run.stream(search, np.flatnonzero(is_core), threads=True)
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
+        """`_Voronoi` if all nodes are rows and the core test adds up weights, or else None."""
         if isinstance(core, Additive) and self.space.is_whole:
             return _Voronoi(balls, core, run, self.space, eps)
         return None
 
     @functools.cached_property
     def _rows_at_node(self) -> Rows:
+        """1 for each node that is a row, and else 0. As weights, they make a search count rows."""
         return np.bincount(self.space.nodes, minlength=self.space.graph.n)
 
 
@@ -100,6 +110,9 @@ class _Voronoi(Textbook):
     lies on a path between their cores, which links them if it is within eps. No other link is
     needed: along any path between two neighbouring cores, every edge that changes cells passes
     this test. Mehlhorn (1988) uses the same cells for Steiner trees.
+
+    `Textbook` supplies `rows` (all row numbers), `core` (the core test), `clusters` (the union-find
+    of the cores) and `run`. The engine calls `cores`, `links` and `borders` in that order.
     """
 
     core: Additive
@@ -113,13 +126,15 @@ class _Voronoi(Textbook):
         self._non_core_balls = PairBuffer(policy.budget(space.n))
 
     def cores(self) -> Mask:
+        """Which nodes are cores. The other nodes' balls are kept, as far as memory allows."""
         is_core = np.zeros(len(self.rows), bool)
-        if not self.core.is_out_of_reach:
+        if not self.core.is_out_of_reach:  # Otherwise even all nodes together weigh too little.
             for pairs in self._mark_cores(is_core):
                 self._non_core_balls.add(pairs)
         return is_core
 
     def links(self, is_core: Mask) -> Rows:
+        """Link the cores of adjacent cells, and return each node's root in `clusters`."""
         if not is_core.any():
             return self.rows
         nearest_core = self.rows.copy()
@@ -154,8 +169,9 @@ class _Voronoi(Textbook):
         return self.clusters.roots(self.rows)
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        """Pairs of a node that is no core and a core within eps of it."""
         for pairs in self._cores_in_reach(is_core):
-            # Distances that were summed from one end only must be measured again.
+            # With a margin, a sum from one end may not be the distance, so it is left out.
             yield Pairs(pairs.p, pairs.q) if self._space.margin else pairs
 
     def _cores_in_reach(self, is_core: Mask) -> Iterator[Pairs]:

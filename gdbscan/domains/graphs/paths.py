@@ -23,9 +23,9 @@ from gdbscan.domains.graphs.reading import read_graph
 from gdbscan.pairs import Pairs
 
 _ROUNDING_PER_EDGE = 2.0**-49  # A generous bound on the relative error of one addition.
-_SAMPLED_SOURCES = 16  # The balls of so many nodes show what share of all pairs are neighbours.
-_NODES_PER_TEST = 4  # Testing one pair takes as long as settling so many nodes.
-_SMALL_GRAPH = 3000  # Up to so many nodes, each of them can afford a search of the whole graph.
+_SAMPLED_SOURCES = 16  # The balls of this many nodes show what share of all pairs are neighbours.
+_NODES_PER_TEST = 4  # Testing one pair takes as long as settling this many nodes.
+_SMALL_GRAPH = 3000  # Up to this many nodes, each of them can afford a search of the whole graph.
 
 _MANY_PAIRS = 64  # Fewer pairs do not repay a table of the distances from hubs.
 _MOST_HUBS = 32  # The table has a row as long as the graph for each.
@@ -52,14 +52,19 @@ class ShortestPath(NodeMeasure):
         return PathSpace(read_graph(data, self.weight))
 
     def is_default_for(self, data: Data) -> bool:
+        """`metric=None` means this metric if the objects are a graph's nodes."""
         return data.are_nodes
 
 
 class PathSpace(NodeSpace):
-    """Nodes under the shortest-path metric. Without lengths, each edge counts 1."""
+    """Nodes under the shortest-path metric. Without lengths, each edge counts 1.
 
-    sums_paths = True
-    suits_workers = False  # Its index searches the graph, and measures no pairs.
+    The space may be a subset of the graph. `p` and `q` are then its rows, and `self.nodes` has the
+    node of each row.
+    """
+
+    sums_paths = True  # Distances are sums of the graph's `lengths`.
+    suits_workers = False  # The index measures no pairs, so other processes would have no work.
 
     rounding: float
     """A bound on the relative error of a path's length, in any order of summing."""
@@ -78,6 +83,7 @@ class PathSpace(NodeSpace):
         self.margin = 0.0 if is_exact or lengths.min() == lengths.max() else self.rounding
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        """The distance of each `p[i]` and `q[i]`. It may be NaN if it is past the cutoff."""
         # One search serves all pairs of a node, so start at the end that is in more of them.
         _, ends, counts = np.unique(np.append(p, q), return_inverse=True, return_counts=True)
         swap = counts[ends[: len(p)]] < counts[ends[len(p) :]]
@@ -91,6 +97,7 @@ class PathSpace(NodeSpace):
         return np.concatenate([np.empty(0), *parts])[which]
 
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
+        """Whether each pair is within eps, by a path through a hub or else by one that has none."""
         hubs = self._hub_table(eps) if len(p) >= _MANY_PAIRS else None
         if hubs is None:
             return super().test(p, q, eps)
@@ -98,7 +105,8 @@ class PathSpace(NodeSpace):
         u, v = self.nodes[p], self.nodes[q]
         through_hub = hubs.shortest_through(u, v)
         is_near = np.asarray(through_hub * (1 + self.rounding) <= eps)
-        # Summed from a hub, a length may round otherwise than from the path's ends.
+        # Summed from a hub, a length may round otherwise than from the path's ends. So a length
+        # within rounding of eps is settled by a path of two edges, or else by a full search.
         in_doubt = ~is_near & (through_hub * (1 - self.rounding) <= eps)
         if in_doubt.any():
             is_near[in_doubt] = hubs.shortest_of_two_edges(u[in_doubt], v[in_doubt]) <= eps
@@ -111,6 +119,7 @@ class PathSpace(NodeSpace):
     def confined(self, groups: Rows) -> "PathSpace":
         """The same rows in a graph with only the edges whose two ends are in one of these groups.
 
+        It serves to pick each cluster's central row, for which longer distances will do.
         Where there are hubs, a search across even a small group would otherwise reach most of the
         graph. A small graph can afford that, and is returned as it is.
         """
@@ -122,11 +131,13 @@ class PathSpace(NodeSpace):
         return PathSpace(inner).take(self.nodes)
 
     def share(self, eps: float) -> float:
+        """An estimate of the fraction of all pairs that are within eps."""
         sources = self.nodes[sample(self.n, _SAMPLED_SOURCES)]
         found = sum(self.as_rows(pairs).size for pairs in self.balls(sources, eps))
         return (found - len(sources)) / max(len(sources) * self.n, 1)
 
     def subset_effort(self, eps: float) -> float:
+        """The least cost of one row's search in a subset of this space, in tests of a pair."""
         # A search crosses its whole ball in the graph, however few of those nodes are rows.
         return self.share(eps) * self.n / _NODES_PER_TEST
 
@@ -174,6 +185,7 @@ class _HubTable:
         self._distances = np.full((len(hubs), graph.n), np.nan)
         no_weights = np.zeros(graph.n, np.intp)
         for row, hub in zip(self._distances, hubs, strict=True):
+            # With no weights, a search never has enough. With no margins, it sums from the hub.
             arguments = np.array([hub]), radius, no_weights, 1, 0.0, 0.0
             for _, nodes, found in dijkstra.run_kernel(dijkstra.balls, 1, self._graph, *arguments):
                 row[nodes] = found
@@ -211,7 +223,7 @@ def _find_hubs(graph: Graph) -> Rows:
 
 
 def _sums_are_exact(lengths: Floats) -> bool:
-    """Whether these are whole multiples of 2**-10, whose total fits in a float's 52 bits."""
+    """Whether no sum of these rounds: they are multiples of 2**-10, and total less than 2**42."""
     if lengths.max(initial=0) >= 2.0**42 / max(len(lengths), 1):
         return False
     units = lengths * 2**10

@@ -27,9 +27,10 @@ from gdbscan.runtime.run import Run
 class _OnEdges(Neighborhood, ABC):
     """A neighbourhood that is the balls of a space of nodes."""
 
-    reads_graph = True
+    reads_graph = True  # The objects are nodes, so a sparse matrix is read as a graph.
 
     def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> Any:
+        """What a result keeps in place of the user's graph, to find neighbours again later."""
         assert isinstance(bound, Balls)
         return bound.space.graph_snapshot(graph)
 
@@ -128,11 +129,16 @@ class Structural(_OnEdges, FindsCommunities):
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         space = in_run(StructuralDistance(self.weight).bind(data), run)
+        # The distance is 1 minus the similarity. "edges" names the index.
         return Balls(space, space.radius(1 - float(self.similarity)), "edges", run)
 
     def communities(
         self, bound: Neighborhoods, data: Data, min_samples: float, run: Run
     ) -> tuple[Rows, Mask]:
+        """The labels and the cores for `scan(graph, "auto")`, which uses no threshold.
+
+        `bound` is what `bind` returned. Only its space is used, so `self.similarity` plays no part.
+        """
         assert bound.space is not None
         space = bound.space.view(StructuralSpace)
         assert space is not None

@@ -44,11 +44,11 @@ from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import Code, aligned_empty, operation
 
-_LINE_WORDS = 8  # Signatures are whole cache lines, each of so many words of 64 bits.
-_ENTRIES_PER_LINE = 4  # They take at most one line for so many entries of the graph.
+_LINE_WORDS = 8  # Signatures are whole cache lines, each of this many words of 64 bits.
+_ENTRIES_PER_LINE = 4  # A signature has at most one line per this many neighbours of a mean node.
 _LEAST_MEAN_DEGREE = 6  # In a sparser graph, a count is as quick as a look at two signatures.
 _GOLDEN = 0x9E3779B1  # A product with 2**32 over the golden ratio spreads consecutive numbers.
-_BATCH = 512  # So many candidates are listed at a time. More would gain less from recent links.
+_BATCH = 512  # Candidates are listed this many at a time. More would gain less from recent links.
 _WORTH_SCREENING = 0.125  # Signatures pay only if at least this share of candidates is not similar.
 
 
@@ -67,25 +67,31 @@ class _Limits(NamedTuple):
 
     eps: float
     floor: float
-    """A similarity that is just too low."""
+    """A similarity that is just too low for a distance within eps."""
     ratio: float
-    """Its square, or 0 if it is negative."""
+    """The square of `floor`, or 0 if that is negative. It is the least ratio of the ends' sizes."""
     least_size: int
     """A smaller node cannot be a core."""
 
 
 class _Tally(NamedTuple):
-    """What all threads update. The first four fields are those of `add_weight`."""
+    """What all threads update. A node is a core once its total reaches the threshold."""
 
     totals: Rows
+    """The weight of each node and of its similar neighbours so far."""
     is_core: Mask
     weights: Rows
     threshold: int
     parent: Rows
+    """The union-find of the cores."""
 
 
 class EdgePass(OnePass):
-    """The answers for all nodes of a graph without weights on its edges."""
+    """SCAN for all nodes of a graph without weights on its edges.
+
+    `OnePass` calls `count_and_link` once, and finds the remaining links and the borders from the
+    edges that it yields. It also supplies `core` (the core test), `clusters` and `run`.
+    """
 
     def __init__(
         self, space: StructuralSpace, eps: float, balls: Neighborhoods, core: Additive, run: Run
@@ -95,6 +101,7 @@ class EdgePass(OnePass):
         self._eps = float(eps)
 
     def count_and_link(self, totals: Rows, is_core: Mask) -> Iterator[Pairs]:
+        """Update `totals`, `is_core` and `clusters`. Yield the similar edges that stay unlinked."""
         space, core = self._space, self.core
         indptr = space.graph.indptr
         parts = space.graph.parts(self.run)
@@ -115,7 +122,10 @@ class EdgePass(OnePass):
             yield unlinked
 
     def unlinked(self) -> None:
-        """The edges between nodes that are too small to be cores have not been tested."""
+        """None, which says that there is no full list of the similar edges outside the cores.
+
+        The edges between nodes that are too small to be cores have not been tested.
+        """
 
     def _signed_nodes(self, parts: list[slice], lines: int) -> _Nodes:
         indptr, heads, _ = self._space.graph
@@ -134,8 +144,8 @@ def _signature_lines(space: StructuralSpace, limits: _Limits) -> int:
     """How many cache lines each signature gets, or 0 if signatures would not pay.
 
     With b bits, about `size_u * size_v / b` neighbours seem common by chance. That should be at
-    most half of the `similarity * sqrt(size_u * size_v)` that are needed. The result gives
-    so many bits to three in four of the sampled candidates that are not similar.
+    most half of the `similarity * sqrt(size_u * size_v)` that are needed. The result has
+    enough bits for three in four of the sampled candidates that are not similar.
     """
     mean_degree = len(space.graph.heads) // space.n
     if mean_degree < _LEAST_MEAN_DEGREE:
@@ -259,7 +269,8 @@ def _count_and_link(
             marked = u
         scale = math.sqrt(sizes[u] * sizes[v])
         needed = math.ceil(limits.floor * scale)
-        needed += 1 - needed / scale > limits.eps  # The reference value decides a tie.
+        # `floor` is a little low, so ask for one more if that count's distance is still past eps.
+        needed += 1 - needed / scale > limits.eps
         if count_marked(marks, indptr, heads, v, needed, needed) < needed:
             continue
         add_weight(totals, is_core, weights[v], threshold, u)
@@ -293,7 +304,11 @@ def _link_cores(tally: _Tally, edges: Array, count: int) -> int:
 
 @operation(types.intp)
 def _bits_only_in(code: Code, signatures: Any, v: Any, u: Any) -> Any:
-    """How many bits are set in the signature of v, but not in that of u."""
+    """How many bits are set in the signature of v, but not in that of u.
+
+    This emits LLVM vector code for `popcount(signatures[v] & ~signatures[u])`, a cache line at a
+    time. Kernels call it without `code`.
+    """
     builder = code.ir
     word = cgutils.intp_t
     line = ir.VectorType(word, _LINE_WORDS)

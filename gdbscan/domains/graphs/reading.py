@@ -32,9 +32,9 @@ from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import SHORTEST_SLICE, Run, current_run
 
-_ASYMMETRY = 1e-6  # By this share an edge's two entries may differ. It is wide enough for float32.
-_ENTRIES_PER_SEARCH = 4  # A search in a row takes as long as checking so many entries.
-_SLICES_PER_TASK = 8  # Such a check is worth a thread only for so many of the shortest slices.
+_ASYMMETRY = 1e-6  # An edge's two entries may differ by this share, which allows for float32.
+_ENTRIES_PER_SEARCH = 4  # A search in a row takes as long as checking this many entries.
+_SLICES_PER_TASK = 8  # A task of `_is_simple` needs this many times `SHORTEST_SLICE` entries.
 
 
 def read_graph(data: Data, weight: Hashable = None) -> Graph:
@@ -62,7 +62,7 @@ def _read(data: Data, quantity: Quantity | None) -> Graph:
     if isinstance(source, EdgeList):
         return _from_edge_list(source, quantity)
     if not is_sparse(source):
-        read_edges(source)  # It says why these are no edges, if they are none.
+        read_edges(source)  # This raises a more exact error if they are not edges at all.
         raise TypeError(
             f"This call takes each row of {brief(source)} as an object, not as an edge. Pass a "
             "networkx.Graph of these edges."
@@ -103,7 +103,10 @@ def _from_edge_list(source: EdgeList, quantity: Quantity | None) -> Graph:
 
 
 def _one_weight_each(nodes: list[Any], p: Rows, q: Rows, weights: Floats, starts: Rows) -> Floats:
-    """An edge may be listed again, as from its other end, but not with another weight."""
+    """The weight of each run of repeats of one edge, where the runs begin at `starts`.
+
+    An edge may be listed again, as from its other end, but not with another weight.
+    """
     least = np.minimum.reduceat(weights, starts)
     most = np.maximum.reduceat(weights, starts)
     agree = np.isclose(least, most, rtol=_ASYMMETRY, atol=0)
@@ -143,6 +146,7 @@ def _from_matrix(matrix: Any, number: Number | None) -> Graph:
     if not is_valid.all():
         i = np.argmin(is_valid)
         raise number.invalid(show_edge(int(edges.p[i]), int(edges.q[i])), lengths[i])
+    # Merge the repeats of each cell, list every edge from both ends, and merge the two directions.
     # SciPy adds True and True to True, so repeated truth values are not ambiguous.
     merge = _merge_directions if matrix.dtype == bool else _merge_repeats
     blocks = list(Graph.of_blocks(n, [edges]).changed(merge).edges(np.arange(n)))
@@ -178,6 +182,7 @@ def _from_canonical_matrix(matrix: Any, number: Number | None) -> Graph | None:
     if number is None:
         return graph
     values = matrix.data.astype(np.float64)
+    # The pattern is symmetric, so the values are too if they read the same by row as by column.
     is_symmetric = np.array_equal(matrix.tocsr().data, matrix.tocsc().data)
     if is_symmetric and number.are_valid(values).all():
         return graph._replace(lengths=values)
@@ -206,8 +211,9 @@ def _is_simple(graph: Graph, run: Run) -> bool:
     cuts = [0, graph.n]
     if n_tasks > 1:  # A sample shows which rows have equal shares of the work.
         p, q, _ = graph.sampled_edges()
-        above = p[p < q]
-        cuts = sorted({*cuts, *above[:: len(above) // n_tasks + 1][1:].tolist()})
+        rows_above_diagonal = p[p < q]
+        step = len(rows_above_diagonal) // n_tasks + 1
+        cuts = sorted({*cuts, *rows_above_diagonal[::step][1:].tolist()})
     counts = run.map(count, list(pairwise(cuts)))
     return min(counts) >= 0 and 2 * sum(counts) == len(heads)
 
@@ -309,7 +315,8 @@ def _from_networkx(source: Any, quantity: Quantity | None) -> Graph:
     records = np.fromiter(chain.from_iterable(map(values, adjacency)), object, len(entries))
 
     mirror = _mirror_entries(records) if has_plain_dicts else None
-    # An entry that is its own mirror must be a loop. If not, the ends do not share their dicts.
+    # An entry that is its own mirror must be a loop. If it is not, the ends do not share their
+    # dicts, and each head is looked up by its node instead.
     unpaired = [] if mirror is None else tails[mirror == entries].tolist()
     if mirror is not None and all(nodes[u] in adjacency[u] for u in unpaired):
         heads = tails[mirror]

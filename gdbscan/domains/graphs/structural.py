@@ -48,13 +48,13 @@ from gdbscan.runtime.jit import borrowing, jitable, kernel, tiered
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
 
-_ROUNDING = 1e-12  # It is far more than the rounding error of a similarity.
+_ROUNDING = 1e-12  # This margin is far more than the rounding error of a similarity.
 _PAIRS_PER_CALL = BLOCK // 8  # Ctrl-C is heard between calls of a kernel.
-_EDGES_PER_CHECK = 16  # A count takes so many edges between two checks of whether it may stop.
+_EDGES_PER_CHECK = 16  # A count takes this many edges between two checks of whether it may stop.
 _EDGES_PER_NODE = 10  # This is a guess, for the estimate of cost.
 _WORD_BITS = 64
 
-_KERNELS = "structural", "counts"  # The compiled counts have this key in the warm-up.
+_KERNELS = "structural", "counts"  # `policy` tracks the wait to compile the counts by this key.
 _SEARCH_AN_EDGE = 4 * rates.RANDOM_ACCESS  # One binary search among all edges takes these seconds.
 
 
@@ -87,9 +87,12 @@ class StructuralSpace(NodeSpace):
 
     Counting common neighbours is quickest if the pairs come in runs of one `p`, and `p` is the
     end of higher degree: its neighbours are marked once, and the other end's are looked up.
+
+    The space may be a subset of the graph. Its methods take rows `p` and `q`, which `self.nodes`
+    turns into nodes `u` and `v`. `as_rows` turns pairs of nodes back.
     """
 
-    is_ratio = True
+    is_ratio = True  # A radius is widened by a rounding error, so that 1 - 0.8 includes 1/5.
 
     def __init__(self, graph: Graph, node_ranks: Rows | None = None) -> None:
         super().__init__(graph)
@@ -107,14 +110,15 @@ class StructuralSpace(NodeSpace):
         _find_mirrors(heads, indptr, mirror)
         similarity = np.empty(len(heads))
 
+        # This fills in `similarity`. It yields only because `run.stream` takes a generator.
         def measure(nodes: Rows) -> Iterator[None]:
             for batch in batches(self.sizes[nodes], _PAIRS_PER_CALL):
                 first, last = nodes[batch][[0, -1]]
                 u = np.repeat(nodes[batch], self.sizes[first : last + 1] - 1)
                 v = heads[indptr[first] : indptr[last + 1]].astype(np.intp)
-                own = np.flatnonzero(_belongs_to_first(u, v, self.sizes[u], self.sizes[v]))
-                found = self._similarities(u[own], v[own], 0.0, math.inf)
-                entries = own + indptr[first]
+                owned = np.flatnonzero(_belongs_to_first(u, v, self.sizes[u], self.sizes[v]))
+                found = self._similarities(u[owned], v[owned], 0.0, math.inf)
+                entries = owned + indptr[first]
                 similarity[entries] = similarity[mirror[entries]] = found
                 yield None
 
@@ -143,11 +147,13 @@ class StructuralSpace(NodeSpace):
         return self._distances(pairs, floor, floor + 2 * _ROUNDING) <= eps
 
     def rank(self, rows: Rows) -> Rows:
+        """The order in which these rows win ties."""
         if self._node_ranks is None:
             return rows
         return ranks(np.argsort(self._node_ranks[self.nodes[rows]]))
 
     def share(self, eps: float) -> float:
+        """An upper bound on the fraction of all pairs within eps: those that are adjacent."""
         return len(self.graph.heads) / max(self.graph.n, 1) ** 2
 
     def candidates(self, rows: Rows, eps: float) -> Iterator[Pairs]:
@@ -194,7 +200,7 @@ class StructuralSpace(NodeSpace):
         return np.where(common > 0, common / scale, np.nan)
 
     def _count_common_by_bits(self, u: Rows, v: Rows) -> Rows:
-        """As `_count_common`, in NumPy, for a graph whose adjacency matrix is small."""
+        """`|N[u] & N[v]|`, or 0 unless adjacent, from the adjacency matrix of a small graph."""
         words, masks = _word_and_mask(v)
         are_adjacent = self._adjacency_bits[words, u] & masks
         common = np.full(len(u), 2)  # The two nodes themselves.
@@ -203,14 +209,15 @@ class StructuralSpace(NodeSpace):
         return np.where(are_adjacent, common, 0)
 
     def _count_common_by_search(self, u: Rows, v: Rows) -> Rows:
-        """As `_count_common`, in NumPy: it looks for an edge from u to each neighbour of v."""
+        """`|N[u] & N[v]|`, or 0 unless adjacent, by a search from u for each neighbour of v."""
         graph = self.graph
         common = np.full(len(u), 2)  # The two nodes themselves.
         degrees = graph.degrees(v)
         for batch in batches(degrees, BLOCK // 8):
             around = graph.heads[ranges(graph.indptr[v[batch]], degrees[batch])]
             is_common = self._are_adjacent(np.repeat(u[batch], degrees[batch]), around)
-            common[batch] += np.diff(offsets(is_common)[offsets(degrees[batch])])
+            common_before_pair = offsets(is_common)[offsets(degrees[batch])]
+            common[batch] += np.diff(common_before_pair)
         return np.where(self._are_adjacent(u, v), common, 0)
 
     def _are_adjacent(self, u: Rows, v: Array) -> Mask:
@@ -270,7 +277,7 @@ class Edges(Index):
     def build(self, space: Space, need: Need, run: Run) -> Search:
         structure = space.view(StructuralSpace)
         assert structure is not None
-        if need.k:
+        if need.k:  # Nearest neighbours will be asked for, and not only balls.
             return _SortedEdges(space, structure, need.eps, run)
         return _PrunedEdges(space, structure)
 
@@ -292,11 +299,13 @@ class _PrunedEdges(Search):
             yield Pairs.concatenate([self.space.close(p, q, eps), _self_pairs(rows[batch])])
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        """The similar edges that belong to these rows. `joined` gives rows' clusters so far."""
         for pairs in self._structure.candidates(positions, eps):
             pairs = pairs.where(joined(pairs.p) != joined(pairs.q))
             yield pairs.where(self.space.test(pairs.p, pairs.q, eps))
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
+        """The compiled pass of `pscan.py` if it applies, or None to let the engine use `pairs`."""
         structure = self._structure
         is_plain = (
             self.space is structure and structure.is_whole and structure.graph.lengths is None
@@ -434,6 +443,7 @@ def _count_common(
         if is_next_to_p[v]:
             scale = math.sqrt((indptr[u + 1] - indptr[u] + 1) * (indptr[v + 1] - indptr[v] + 1))
             needed = math.ceil(floor * scale)
+            # No similarity reaches 2, which stands in for an infinite ceiling.
             plenty = math.ceil(min(ceiling, 2.0) * scale)
             common[i] = count_marked(is_next_to_p, indptr, heads, v, needed, plenty)
         if i + 1 == len(p) or u != p[i + 1]:
