@@ -3,8 +3,9 @@
 Objects have two readings. A *matrix* has a column for each element, with 0 where it is absent. A
 *collection*, such as a set, a mapping to counts or a list, holds the elements themselves.
 
-Equally long rows of numbers could be either. An array is read as a matrix and lists as collections,
-and each is refused only where its values show plainly that the other reading was meant.
+Equally long rows of numbers could be either. An array is read as a matrix. Lists are read as
+collections, unless all are equally long and hold only 0 and 1, which makes them a matrix too. Input
+is refused only where its values show plainly that the other reading was meant.
 
 This file checks and reads the user's objects. `multisets.py` stores and measures what it has read.
 """
@@ -34,8 +35,8 @@ MAX_COUNT = 2**31 - 1
 # These help to tell which of the two readings was meant.
 _SMALL_COUNT = 3  # The median of a matrix of counts is seldom larger.
 _HIGHEST_RATING = 10  # Integers with a larger median are more likely ids than ratings.
-_FEWEST_IDS = 6  # So many counts or ratings are seldom all different.
-_COMPARED_ROWS = 32  # So many rows are measured under both readings, to see if they differ.
+_FEWEST_IDS = 6  # This many values that all differ are ids rather than counts or ratings.
+_COMPARED_ROWS = 32  # This many rows are measured under both readings, to see if they differ.
 
 _chain = itertools.chain.from_iterable
 
@@ -71,11 +72,17 @@ class Jaccard(Measure):
         return _JaccardSpace(data, width, self.multiset)
 
     def is_default_for(self, data: Data) -> bool:
-        if has_string_series(data.unwrapped()):  # A look would make an object of every string.
+        """`metric=None` means Jaccard if the first object is a set or a Counter."""
+        if has_string_series(data.unwrapped()):  # Looking at one string would convert them all.
             return False
         return isinstance(first_object(data), Set | Counter)
 
     def read_leniently(self, data: Data) -> Data:
+        """For `load`: ambiguous objects in a form that `bind` accepts.
+
+        A saved result may hold objects that `_refuse_if_misread` rejects. Lists then become sets or
+        Counters, and an array becomes a sparse matrix, so that the reading is beyond doubt.
+        """
         from scipy import sparse
 
         data = data.unwrapped()
@@ -94,17 +101,23 @@ class _JaccardSpace(SetSpace):
         self._was_list = isinstance(data.values, list)
 
     def learnt(self) -> Hashable:
-        # Lists of 0 and 1 are the rows of a matrix only while all lists are such.
+        """What the distances depend on besides the two objects: for a list, which reading it got.
+
+        Lists of 0 and 1 are the rows of a matrix only while all lists are such, so adding or
+        removing an object can change the reading of the others.
+        """
         if not self._was_list:
             return None
         return self._width or "collections"
 
     def learns_the_same_with(self, some: Callable[[], Data]) -> bool:
+        """Whether all data that include the objects `some()` are sure to get this same reading."""
         if not self._was_list:
             return True
         return self._width is None and _matrix_width(some().unwrapped()) is None
 
     def portable(self, data: Data) -> Any:
+        """The objects as an array for other processes, of which any part reads as the whole did."""
         data = data.unwrapped()
         if self._width is None:
             # As sets, a few of the lists cannot be mistaken for the rows of a matrix.
@@ -195,7 +208,8 @@ def _read_matrix(data: Data, width: int, multiset: bool, vocabulary: Vocabulary)
         values = _dense_rows(data, width)
     if values.shape[1:] != (width,):
         raise ValueError(f"Expected rows of {width} columns, not the shape {values.shape}.")
-    # If no entries can cancel and none is counted, `Multisets.of` drops the repeats by itself.
+    # `canonical` copies the matrix to merge repeated entries and drop zeros. That is needless if
+    # all entries are positive and only presence counts, since `Multisets.of` drops repeats too.
     is_plain = is_sparse(values) and values.format == "csr" and values.dtype.kind in "biuf"
     is_ready = is_plain and not multiset and values.data.min(initial=1) > 0
     matrix = values if is_ready else canonical(values)
@@ -243,13 +257,15 @@ def _read_collections(data: Data, multiset: bool, vocabulary: Vocabulary) -> Ite
         sizes = np.fromiter(map(len, some), np.intp, len(some))
         counts = _counts(list(_chain(item.values() for item in some)), sizes, batch.start)
         present = counts > 0
-        present_per_row = np.diff(offsets(present)[offsets(sizes)])
+        row_starts = offsets(sizes)
+        present_before_row = offsets(present)[row_starts]
+        present_per_row = np.diff(present_before_row)
         yield Batch(present_per_row, ids[present], counts[present])
     _refuse_nan(data, items, vocabulary)
 
 
 def _refuse_nan(data: Data, items: list[Any], vocabulary: Vocabulary) -> None:
-    """Whether two NaNs are one element would depend on how they were made."""
+    """Raise if an element is NaN: a set takes two NaNs as one only if they are the same object."""
     if set(map(type, vocabulary.new_ids)) <= {str, bytes, int, tuple}:
         return
     for element in vocabulary.new_ids:
@@ -262,7 +278,8 @@ def _collection(data: Data, row: int) -> Any:
     """This object as a collection of elements, or an error that says why it is none."""
     item = data.objects[row]
     if isinstance(item, Emptied):
-        return {object()}  # With an element of its own, it shares nothing with any other.
+        # Text cleaning left nothing of this object. A unique element keeps it far from all others.
+        return {object()}
     item = item.tolist() if isinstance(item, np.ndarray) else item
     if checks.is_missing(item):
         raise ValueError(data.show(row) + " is missing. Drop the row, or use an empty set.")
@@ -310,7 +327,7 @@ def _counts(values: Any, lengths: Rows, first_row: int) -> Array:
 
 
 def _numbers(values: list[Any]) -> Array:
-    """NaN stands for whatever is no number."""
+    """These values as floats, with NaN for each that is not a number."""
     numeric = int | float | np.number | np.bool_
     kinds = {kind for kind in set(map(type, values)) if issubclass(kind, numeric)}
     return np.array([value if type(value) in kinds else np.nan for value in values], np.float64)

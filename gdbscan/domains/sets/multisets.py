@@ -47,7 +47,11 @@ EMPTY = 0
 """The id of what an empty set holds."""
 
 Layers = list[dict[Hashable, int]]
-"""The ids so far, each in one of a few dicts, so that new objects copy no large one."""
+"""A map from elements to ids, split into a few dicts from the largest to the smallest.
+
+A space that is extended by new objects shares the large dicts with the original instead of
+copying them.
+"""
 
 V = TypeVar("V")
 
@@ -57,7 +61,7 @@ MARGIN = 1e-9
 # A scan spends these seconds on each pair, and on each entry of a row in `OverlapProduct`.
 _TEST_A_PAIR = 2 * rates.OPERATION
 _MULTIPLY_AN_ENTRY = 20 * rates.SIMD_LANE
-_LAYER_RATIO = 4  # Each dict of `Layers` is more than so many times as large as the next.
+_LAYER_RATIO = 4  # Each dict of `Layers` is more than this many times as large as the next.
 
 
 class Vocabulary:
@@ -115,7 +119,7 @@ class Multisets(NamedTuple):
     @classmethod
     def of(cls, batch: Batch, tokens: Rows) -> "Multisets":
         """The multisets of a batch. `tokens` has the token of each id."""
-        # A key has an entry's row in its upper half and its token in the lower half.
+        # A key is an int64 with an entry's row in the upper half and its token in the lower.
         rows = np.arange(len(batch.lengths))
         empty_rows = pack(rows[batch.lengths == 0], tokens[EMPTY])
         keys = np.append(pack(np.repeat(rows, batch.lengths), tokens[batch.ids]), empty_rows)
@@ -169,8 +173,9 @@ class Multisets(NamedTuple):
     def prefix_entries(self, share: float) -> tuple[Rows, Rows]:
         """The entries of each set's prefix, and the size of the suffix at each of them.
 
-        The suffix at an entry is its set without the rarer tokens. The prefix is the entries at
-        which that is at least this share of the set.
+        The suffix at an entry is its set without the rarer tokens. The prefix is the entries whose
+        suffix is at least this share of the set. Rare tokens are stored last: with the share 0.75,
+        the set {1, 4, 7, 9} has the prefix entries 7 and 9, with the suffix sizes 3 and 4.
         """
         lengths = np.diff(self.starts)
         totals = offsets(self.counts)
@@ -198,8 +203,9 @@ class OverlapProduct:
     """The sizes of the intersections of many rows with many, as a matrix product.
 
     Each pair of a token and a count that occurs in some row is a *feature*. One factor says which
-    features a row has. The other has a row's own count of the feature's token, up to the feature's
-    count. Their product is thus the sum of the lesser counts.
+    features a row has. The other has a row's count of the feature's token, capped at the feature's
+    count. Their product is thus the sum of the lesser counts. For example, {a: 2} has the feature
+    (a, 2), for which {a: 5} has min(5, 2) = 2 in the other factor.
     """
 
     def __init__(self, sets: Multisets) -> None:
@@ -248,12 +254,12 @@ Reader = Callable[[Data, Vocabulary], Iterable[Batch]]
 class SetSpace(Space):
     """The multisets that `read` makes of these objects, and later of new ones."""
 
-    triangle = True
-    is_pairwise = True
-    is_ratio = True
+    triangle = True  # The triangle inequality holds.
+    is_pairwise = True  # A distance depends on its two objects alone.
+    is_ratio = True  # A radius is widened by a rounding error, so that 1 - 0.8 includes 1/5.
     diameter = 1.0
-    suits_workers = False
-    _is_extended = False
+    suits_workers = False  # Other processes would not measure any faster than threads do.
+    _is_extended = False  # Whether `extended` has added objects after the first ones.
 
     def __init__(self, read: Reader, data: Data) -> None:
         super().__init__(0)
@@ -272,13 +278,16 @@ class SetSpace(Space):
         return self._jaccard(p, q, paired_overlaps(self.sets, p, q))
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        # Each extension would have to build the product anew, which a few of the rows do not repay.
+        """The pairs of one of `rows` and one of `others` that are within eps."""
+        # Each extension must build `_product` anew over all rows. For a query of under a quarter of
+        # them, `within_taken` builds one over just the rows of the query.
         if self._is_extended and 4 * (len(rows) + len(others)) < self.n:
             return self.within_taken(rows, others, eps)
         self.calls.value += len(rows) * len(others)
         overlaps = self._product.overlaps(rows, others)
 
-        # A similarity of t takes an overlap of t / (1 + t) times the sum of both sizes.
+        # overlap / (a + b - overlap) >= t for the sizes a and b means that the overlap is at least
+        # (a + b) * t / (1 + t). The casts round that down, so no neighbour is lost.
         t = max(0, 1 - eps - MARGIN)
         for_others = (self.sets.sizes[others] * t / (1 + t)).astype(overlaps.dtype)
         for_rows = (self.sets.sizes[rows] * t / (1 + t)).astype(overlaps.dtype)
@@ -295,6 +304,7 @@ class SetSpace(Space):
         return super().view(kind)
 
     def keep(self, rows: Rows) -> None:
+        """Narrow this copy of the space to these rows, and drop the cached product."""
         self.sets = self.sets.take(rows)
         vars(self).pop("_product", None)
 
@@ -305,6 +315,8 @@ class SetSpace(Space):
         return space
 
     def twins(self, rows: Rows) -> Rows:
+        """For each of these rows, the position of the first one with the same multiset."""
+
         def as_bytes(batch: slice) -> Iterable[bytes]:
             sets = self.sets.take(rows[batch])
             return runs_as_bytes(np.column_stack([sets.tokens, sets.counts]), sets.starts)

@@ -51,18 +51,19 @@ from gdbscan.runtime.run import Run, current_run
 
 _WORD = 64  # The bits in a machine word.
 _MAX_WORK = 1 << 24  # `_probe` returns after about this many steps, so that Ctrl-C is heard.
-_STEPS_PER_TOKEN = 10  # Finding the postings of one token counts as so many steps.
-_OCCURRENCES = 32  # A signature tells so many occurrences of one token apart.
-_BITS_PER_TOKEN = 4  # With so many bits of a signature for each token, few differences cancel.
+_STEPS_PER_TOKEN = 10  # Finding the postings of one token counts as this many steps.
+_OCCURRENCES = 32  # A signature records at most this many occurrences of one token.
+_BITS_PER_TOKEN = 4  # With this many bits of a signature for each token, few differences cancel.
 _FEWEST_WORDS, _MOST_WORDS = 2, 64  # These limit the size of a signature.
-_TIE_SAMPLE = 64  # The nearest neighbours of so many rows show whether ties abound.
-_MANY_TIES = 200  # They do if those rows have so many each.
+_TIE_SAMPLE = 64  # The nearest neighbours of this many rows show whether ties abound.
+_MANY_TIES = 200  # Ties abound if those rows average this many neighbours beyond their k nearest.
 
 
 class _Postings(NamedTuple):
     """The rows with a token in their prefix: `rows[starts[token] : starts[token + 1]]`.
 
-    They are in order of size. Beside each is what a first test needs, so that it reads in sequence.
+    Each list is in order of size. The other arrays hold what `_screen` needs for each posting, so
+    that it reads memory in sequence.
     """
 
     starts: Rows
@@ -71,7 +72,7 @@ class _Postings(NamedTuple):
     suffix_sizes: Floats
     """The size of the set without the tokens that are rarer than this one."""
     folded: Array
-    """Its signature, folded into one word."""
+    """The set's signature, folded into one word by XOR."""
 
 
 class _Indexed(NamedTuple):
@@ -94,7 +95,7 @@ class _Query(NamedTuple):
     k: int = 0
     """If above 0, a row's radius shrinks to its k-th least distance so far."""
     gap: float = 0.0
-    """It shrinks this much further, which leaves out the rows that only tie."""
+    """The radius shrinks this much further, which leaves out the rows that only tie."""
     positions: Rows = np.empty(0, np.intp)
     """If given, each row's position by descending size. Only the earlier row finds a pair."""
     core: Floats = np.empty(0)
@@ -129,7 +130,7 @@ class _SelfJoin(NamedTuple):
 class PrefixSearch(Search):
     """Signs the sets, builds their posting lists on first use, and passes queries to `_probe`."""
 
-    threads = True
+    threads = True  # Several threads may search at once.
     space: SetSpace
 
     def __init__(self, space: SetSpace, need: Need, run: Run) -> None:
@@ -162,9 +163,11 @@ class PrefixSearch(Search):
         return self._search(rows, self._query(eps, k))
 
     def any_nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        """As `nearest`, but rows that only tie with the k-th may be left out."""
         return self._search(rows, self._query(eps, k)._replace(gap=self._gap))
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        """One thread's share of a self-join. `joined` gives rows' components, to skip pairs."""
         join = self._self_join
         if join is None or join.joined != joined or join.query.eps != min(eps, 1):
             jumps = np.zeros(len(self._postings_for_larger.rows), np.intp)
@@ -191,20 +194,24 @@ class PrefixSearch(Search):
         return False
 
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
+        """Each row's k-th distance without listing ties, or None if `nearest` does as well."""
         if not self.finds_minimum_edges:
             return None
         lists = run.stream(lambda rows: self.any_nearest(rows, k, eps), self._all_rows, True)
         return kth_distances(lists, k, self.n)
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        """One round of Borůvka's algorithm: the lightest edges from these rows to other trees."""
         return map(forest.best_edges, self._edges(rows, forest, self._need.eps, 0.0, run))
 
     def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
+        """Edges that contain a minimum spanning forest, or None to let the caller find them."""
         if ties or eps >= 1 or not self.finds_minimum_edges:
             return None
         return self._boruvka_without_ties(core, eps, run)
 
     def extended(self, space: Space) -> Search:
+        """A copy in which the space's new rows can be queries. They find only the old rows."""
         sets = space.view(SetSpace)
         assert sets is not None
         added = np.zeros((sets.n - self.n, self._signatures.shape[1]), np.uint64)
@@ -225,7 +232,9 @@ class PrefixSearch(Search):
     def _postings_for_larger(self) -> _Postings:
         """The postings for queries that are no smaller than the sets that they find.
 
-        A set must share more of itself with a larger one, so a shorter prefix is enough.
+        A set must share more of itself with a larger one, so a shorter prefix is enough. For the
+        similarity t, the overlap is at least t / (1 + t) of both sizes' sum, and so at least
+        2t / (1 + t) of the smaller size.
         """
         return self._index_prefixes(2 * self._similarity / (1 + self._similarity))
 
@@ -276,7 +285,11 @@ class PrefixSearch(Search):
 
     @functools.cached_property
     def _gap(self) -> float:
-        """Half the least difference of two distances, which are fractions of the union's size."""
+        """A step so small that taking it off a distance passes no other distance.
+
+        A distance is a fraction whose denominator, the union's size, is at most u = twice the
+        largest size. Two different such fractions are at least 1 / u**2 apart. This is half that.
+        """
         return 0.5 / (2.0 * float(self.space.sets.sizes.max())) ** 2
 
     def _query(self, eps: float, k: int = 0) -> _Query:
@@ -434,6 +447,7 @@ def _search_prefix(
         similarity, share = _required(radius)
         if suffix_size < similarity * size:
             break
+        # The overlap, at most `suffix_size`, must reach `share * (size + the other's size)`.
         largest = min(suffix_size / share - size, size if is_self_join else np.inf)
         low, high = _postings_of_sizes(postings, sets.tokens[at], similarity * size, largest)
         while low < high and radius >= least_distance:
@@ -516,7 +530,7 @@ def _postings_of_sizes(
 
 @borrowing
 def _first_above(ordered: Floats, low: int, high: int, value: float) -> int:
-    """A binary search between `low` and `high`."""
+    """The first position in `low:high` whose item is above the value, or else `high`."""
     while low < high:
         middle = (low + high) >> 1
         low, high = (low, middle) if ordered[middle] > value else (middle + 1, high)
@@ -527,7 +541,7 @@ def _first_above(ordered: Floats, low: int, high: int, value: float) -> int:
 def _skip_joined(
     postings: _Postings, start: int, end: int, components: Rows, component: int, jumps: Rows
 ) -> int:
-    """The first posting outside this component. Rows stay joined, so the jump is kept."""
+    """The first posting outside this component. Rows stay joined, so `jumps[start]` records it."""
     at = start
     while at < end and components[postings.rows[at]] == component:
         at = max(at + 1, jumps[at])

@@ -84,7 +84,11 @@ class _Counts(NamedTuple):
 
 
 class _TfIdfSpace(SparseVectors):
-    """Its `values` are its `points`: the weights, with each row scaled to the norm 1."""
+    """Strings as TF-IDF rows of the norm 1, under the cosine distance.
+
+    The base class keeps the given rows as `values` and the rows that it measures as `points`. Here
+    the two are one matrix.
+    """
 
     def __init__(self, metric: TfIdf, data: Data) -> None:
         counts = _count(metric, data)
@@ -92,14 +96,16 @@ class _TfIdfSpace(SparseVectors):
         self._documents = data.n
         self._grams = counts.grams
         self._frequencies = counts.frequencies
-        self._unseen: dict[bytes, int] = {}
+        self._unseen: dict[bytes, int] = {}  # The column of each q-gram that only new strings have.
         super().__init__(Cosine(), self._weighted(counts, self._frequencies), data)
-        self.is_pairwise = False
+        self.is_pairwise = False  # A distance depends on all strings, through the weights.
 
     def learnt(self) -> Hashable:
+        """What the weights depend on. Spaces that agree in this give the same distances."""
         return self._documents, self._grams.tobytes(), self._frequencies.tobytes()
 
     def extended(self, data: Data) -> Self:
+        """A copy with these new strings as further rows. The q-grams' weights stay as they are."""
         space = copy.copy(self)
         if not data.n:
             return space
@@ -127,12 +133,14 @@ class _TfIdfSpace(SparseVectors):
         return space
 
     def portable(self, data: Data) -> Any:
+        """Refuse to send parts of the strings to other processes, as for Dask."""
         raise ValueError(
             "'tfidf' learns its weights from all of the strings, which no worker has. Call "
             ".compute() to cluster in one process, or use key=gd.text.qgrams(3)."
         )
 
     def _embedded(self, values: Any, data: Data) -> tuple[Any, Any]:
+        """The base class's values and points. The rows are scaled already, so they are both."""
         return values, values
 
     def _weighted(self, counts: _Counts, frequencies: Rows) -> Any:
@@ -154,6 +162,7 @@ def _count(metric: TfIdf, data: Data) -> _Counts:
     is_emptied = np.zeros(data.n, bool) if column.emptied is None else column.emptied
     alphabet, text, starts, sizes = _encoded(column, is_emptied, q, metric.pad)
     row_bits = data.n.bit_length()
+    # Each of `pairs` will hold a q-gram and a row.
     pairs, tables = _gram_keys(text, ranges(starts, sizes), q, len(alphabet), _KEY_BITS - row_bits)
     pairs <<= row_bits
     pairs |= np.repeat(np.arange(data.n, dtype=np.int32), sizes)
@@ -161,7 +170,7 @@ def _count(metric: TfIdf, data: Data) -> _Counts:
     firsts = run_starts(pairs)
     counts = np.diff(firsts, append=len(pairs)).astype(np.int32)
     pairs = pairs[firsts]
-    del firsts  # A million names have over twenty million q-grams.
+    del firsts  # This frees memory: a million names have over twenty million q-grams.
     column_starts = run_starts(pairs >> row_bits)
     letters = alphabet[_letters(pairs[column_starts] >> row_bits, tables, q, len(alphabet))]
 
@@ -173,12 +182,14 @@ def _count(metric: TfIdf, data: Data) -> _Counts:
         np.concatenate([column_starts, len(pairs) + np.arange(len(emptied) + 1)], dtype=kind),
     )
     matrix = sparse.csc_array(entries, (data.n, len(column_starts) + len(emptied)))
+    # As big-endian bytes, q-grams sort in the order of their letters.
     return _Counts(letters.astype(">u4").view(f"S{4 * q}").ravel(), matrix)
 
 
 def _read(data: Data) -> StringColumn:
     strings, column = read_strings(data)
-    # Tokens would be numbered anew among new objects, which could then not be compared.
+    # `read_strings` also takes lists of tokens, and numbers the tokens anew in each call. New
+    # objects could then not be compared with the clustered ones, so such lists are refused.
     is_listed = isinstance(strings, list) and strings
     if is_listed and not isinstance(data.unwrapped().objects[0], str | bytes | bytearray):
         raise TypeError(data.show(0) + " is no string. Join its words, as with key=' '.join.")
@@ -193,6 +204,8 @@ def _encoded(
     Returns the alphabet, the text as positions in that alphabet, where each string starts in the
     text, and how many q-grams each string has. The alphabet has 0, which is the filler that brings
     a short string to the length q, and then each code point in use plus 1.
+
+    With q = 3 and _ for the filler, "a" and "abcd" become "a__abcd_", or padded " a  abcd ".
     """
     is_used = np.zeros(max(int(column.codes.max(initial=0)), ord(" ")) + 1, bool)
     is_used[column.codes] = is_used[ord(" ")] = True
@@ -201,7 +214,7 @@ def _encoded(
     ends = column.starts[1:] - 1
     text[ends] = letters[ord(" ")] if pad else 0
     lengths = column.lengths.astype(np.intp) + 2 * pad
-    # The NUL after a string has become its last space or its first filler.
+    # In `column`, a NUL ends each string. It has just become the last space or the first filler.
     fillers = np.maximum(q - lengths - (not pad), 0)
     text = np.insert(text, np.repeat(ends + 1, fillers), 0)
     starts = offsets(fillers + 1 + column.lengths)[:-1]
@@ -218,8 +231,8 @@ def _gram_keys(
     """For each position, an integer of at most `bits` bits that sorts as the q-gram there does.
 
     The q-gram's letters are the digits of the integer, in this base. Whenever the integers would
-    grow too large, they are replaced by their ranks among the distinct ones. The distinct ones are
-    returned too, in a table for the offset of the letter after which that happened.
+    grow too large, they are replaced by their ranks among the distinct ones. So that `_letters`
+    can undo that, `tables[offset]` holds the distinct ones that were ranked after that letter.
     """
     keys = np.zeros(len(positions), np.intp)
     tables = {}
