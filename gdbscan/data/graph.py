@@ -32,9 +32,10 @@ AUTO = "auto"
 """As a `weight`: the attribute that is named like a length, or the values of a matrix."""
 
 FEW_EDGES = Tunable(50_000)
-"""Up to so many edges are always read by NumPy, and do not wait for the compiler."""
+"""Up to this many edges are always read by NumPy, and do not wait for the compiler."""
 
-_MANY_EDGES = 8 * BLOCK  # NumPy would take too long over more, in steps that Ctrl-C cannot stop.
+# More edges than this are worth compiling for: NumPy's sort would be long, and deaf to Ctrl-C.
+_MANY_EDGES = 8 * BLOCK
 
 _SAMPLED_EDGES = 500
 _EDGES_PER_TASK = 8 * BLOCK  # Ctrl-C is heard between tasks.
@@ -68,7 +69,7 @@ class Graph(NamedTuple):
 
     @classmethod
     def _by_counting_sort(cls, n: int, p: Array, q: Array, run: Run) -> "Graph":
-        """List each edge but a loop from both ends. Each task takes a slice of the edges."""
+        """List each edge from both ends, and drop loops. Each task takes a slice of the edges."""
         # Each task has n counters of its own, which together must not outgrow the edges.
         n_tasks = min(max(run.workers, len(p) // _EDGES_PER_TASK), len(p) // n + 1)
         ends = (np.array_split(np.ascontiguousarray(end, np.int32), n_tasks) for end in (p, q))
@@ -129,7 +130,8 @@ class Graph(NamedTuple):
     def changed(self, change: Callable[[Pairs], Pairs]) -> "Graph":
         """The graph whose edges are what `change` leaves of each block of these.
 
-        It may drop edges, and reorder those of one node. Blocks keep each step short for Ctrl-C.
+        `change` may drop edges, and reorder those of one node. The edges must have lengths. Blocks
+        keep each step short for Ctrl-C.
         """
         sizes = np.zeros(self.n, np.intp)
         heads = np.empty_like(self.heads)
@@ -175,7 +177,7 @@ class Graph(NamedTuple):
         return Pairs(tails, self.heads[entries].astype(np.intp))
 
     def edges(self, nodes: Rows, sizes: Rows | None = None) -> Iterator[Pairs]:
-        """These nodes' edges, or the first `sizes` of them. All of one node in one block."""
+        """These nodes' edges in blocks, or the first `sizes[i]` of each. No node's are split."""
         sizes = self.degrees(nodes) if sizes is None else sizes
         for batch in batches(sizes, BLOCK // 4):
             entries = ranges(self.indptr[nodes[batch]], sizes[batch])
@@ -185,14 +187,17 @@ class Graph(NamedTuple):
 
 
 def takes_kernels(n: int, edges: int) -> bool:
-    """Whether to read so many edges among n nodes with kernels, and not with NumPy's sort."""
+    """Whether to read this many edges among n nodes with kernels, and not with NumPy's sort."""
     return edges > FEW_EDGES() and (is_compiled(n) or (edges > _MANY_EDGES and not is_small(n)))
 
 
 @kernel
 @borrowing
 def _list_both_ways(p: Array, q: Array, next_free: Rows, heads: Array) -> None:
-    """Write each edge but a loop to the next free entry of both ends. Without `heads`, count."""
+    """Write each edge to the next free entry of both ends, and advance `next_free`. Skip loops.
+
+    If `heads` is empty, nothing is written, so `next_free` only counts each node's edges.
+    """
     for i in range(len(p)):
         u = np.uint32(p[i])  # Unsigned indices spare numba's test for negative ones.
         v = np.uint32(q[i])

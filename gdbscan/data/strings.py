@@ -68,25 +68,26 @@ class StringColumn:
             return None
         import pyarrow
 
-        # The UTF-8 of each string gets a NUL, which moves it as many bytes on as its row.
+        # Arrow's buffer 1 has each string's offset, and buffer 2 the UTF-8 with no separators. A
+        # NUL goes after each string, so string i moves i bytes on: "ab", "c" at 0, 2 go to 0, 3.
         offset_type = np.int32 if array.type == pyarrow.string() else np.int64
-        byte_starts = np.frombuffer(array.buffers()[1], offset_type)[array.offset :][
-            : len(array) + 1
-        ]
+        all_offsets = np.frombuffer(array.buffers()[1], offset_type)
+        byte_starts = all_offsets[array.offset : array.offset + len(array) + 1]
         starts = np.empty(len(array) + 1, np.intp)
         starts[-1] = int(byte_starts[-1] - byte_starts[0]) + len(array)
         codes = np.empty(starts[-1], np.uint8)
         text = np.frombuffer(array.buffers()[2] or b"", np.uint8)
 
         def copy(part: slice) -> bool:
-            own_bytes = byte_starts[part.start : part.stop + 1]
-            own = own_bytes + np.arange(part.start, part.stop + 1) - byte_starts[0]
-            starts[part] = own[:-1]
-            is_text = np.ones(own[-1] - own[0], bool)
-            is_text[own[1:] - (own[0] + 1)] = False
-            target = codes[own[0] : own[-1]]
+            """Fill in `codes` and `starts` for these rows, and return whether all are ASCII."""
+            old_starts = byte_starts[part.start : part.stop + 1]
+            new_starts = old_starts + np.arange(part.start, part.stop + 1) - byte_starts[0]
+            starts[part] = new_starts[:-1]
+            is_text = np.ones(new_starts[-1] - new_starts[0], bool)
+            is_text[new_starts[1:] - (new_starts[0] + 1)] = False
+            target = codes[new_starts[0] : new_starts[-1]]
             target.fill(0)
-            target[is_text] = text[own_bytes[0] : own_bytes[-1]]
+            target[is_text] = text[old_starts[0] : old_starts[-1]]
             return bool(target.max() < 128)
 
         is_ascii = all(current_run().map_slices(copy, len(array)))
@@ -190,12 +191,12 @@ class ColumnData(Data):
 
 
 def has_string_series(data: Data) -> bool:
-    """Whether the objects came as a series of a string type. Asking makes no object of any."""
+    """Whether the objects came as a series of a string type. The check converts none of them."""
     return data.series is not None and frames.has_string_type(data.series)
 
 
 def _arrow_strings(series: Any) -> Any:
-    """The series as one Arrow array with offsets, if that takes no Python objects."""
+    """The series as one Arrow array with offsets, if that needs no Python objects. Else None."""
     arrow = sys.modules.get("pyarrow")  # Importing it would take longer than most lists do.
     storage = getattr(getattr(series, "dtype", None), "storage", "pyarrow")  # pandas has a choice.
     if arrow is None or storage != "pyarrow" or not len(series):

@@ -60,13 +60,14 @@ def unit_rows(values: Any, weights: Floats | None = None) -> Any:
             rows.data = rows.data * weights.take(rows.indices)
         sizes = np.diff(rows.indptr)
         if not sizes.all():
-            empty = rows.indptr[:-1][sizes == 0]
+            empty = rows.indptr[:-1][sizes == 0]  # Where the entry of each empty row goes.
             rows.data = np.insert(rows.data, empty, 1)
             rows.indices = np.insert(rows.indices.astype(np.intp), empty, rows.shape[1])
             sizes = np.maximum(sizes, 1)
         kind = np.int32 if max(rows.shape[1], len(rows.data)) < 2**31 else np.int64
         starts: Array = offsets(sizes).astype(kind)
-        # This division makes parallel rows equal, and keeps their squares in range.
+        # Dividing by the largest magnitude first makes parallel rows equal, and keeps the squares
+        # from overflowing.
         rows.data /= np.repeat(np.maximum.reduceat(abs(rows.data), starts[:-1]), sizes)
         rows.data /= np.repeat(np.sqrt(row_totals(rows.data**2, starts)), sizes)
         entries = rows.data, rows.indices.astype(kind, copy=False), starts
@@ -91,7 +92,10 @@ def row_of_entry(matrix: Any) -> Rows:
 
 
 def without_unused_columns(*matrices: Any) -> tuple[Any, ...]:
-    """Drop the columns that none uses, if there are many. A product takes memory for each."""
+    """The matrices without the columns that none of them uses, if there are very many columns.
+
+    A sparse product takes memory for every column, used or not.
+    """
     if matrices[0].shape[1] < _COLUMNS_PER_ENTRY * sum(matrix.nnz for matrix in matrices):
         return matrices
     used = np.unique(np.concatenate([matrix.indices for matrix in matrices]))

@@ -41,27 +41,27 @@ from gdbscan.runtime.run import Run
 _SUFFIX_SHARE = 0.35
 _TINY = 1e-150  # No product of such entries underflows, which would drop its pair.
 
-_POSTINGS = "inverted", "postings"  # The kernels of `PostingSearch` have this key in the warm-up.
+_POSTINGS = "inverted", "postings"  # `policy` tracks the wait for `PostingSearch` by this key.
 
 # The rest are for the estimates of cost, which decide only which index is used.
 _FEW_ROWS = 1000  # With no more than these, a look at a sample costs more than it saves.
 _NEAREST_SIMILARITY = 0.45  # This is a guess at the similarity of a row and its k-th nearest.
-_NEAREST_PASSES = 3  # A hierarchy searches each row about so often.
-_PRODUCT_SPEED_UP = 10  # `ProductSearch` is so much quicker than a scan of all pairs.
-_SPLIT_STEPS = 6  # Building an `InvertedSearch` takes so many steps with a fixed cost.
+_NEAREST_PASSES = 3  # A hierarchy searches each row about this often.
+_PRODUCT_SPEED_UP = 10  # `ProductSearch` is this many times quicker than a scan of all pairs.
+_SPLIT_STEPS = 6  # Building an `InvertedSearch` takes this many steps with a fixed cost.
 # These count machine operations, in the unit `rates.OPERATION`.
-_SPLIT_AN_ENTRY = 150  # `InvertedSearch` sorts it, and puts it in a prefix or a suffix.
+_SPLIT_AN_ENTRY = 150  # `InvertedSearch` sorts an entry, and puts it in a prefix or a suffix.
 _MULTIPLY_TWO_ENTRIES = 5  # This is one step of SciPy's sparse product.
-_RANK_AN_ENTRY = 50  # `PostingSearch` sorts it by the rarity of its column.
-_SIGN_AN_ENTRY = 10  # It sets the entry's bit in the signature of one posting.
-_SCREEN_AN_ENTRY = 0.1  # It tests the entry against one signature, many of them at a time.
-_ENTRIES_PER_ROW = 5  # Starting on a row takes as long as so many more entries.
+_RANK_AN_ENTRY = 50  # `PostingSearch` sorts an entry by the rarity of its column.
+_SIGN_AN_ENTRY = 10  # `PostingSearch` sets an entry's bit in the signature of one posting.
+_SCREEN_AN_ENTRY = 0.1  # `PostingSearch` tests an entry against one signature, with SIMD.
+_ENTRIES_PER_ROW = 5  # Starting on a row takes as long as this many more entries.
 
 
 class Inverted(Index):
     """Prefix filtering, for wide sparse rows such as TF-IDF vectors."""
 
-    suits_trial = True
+    suits_trial = True  # index="auto" may time a few queries to predict the whole run.
 
     def refusal(self, space: Space, need: Need) -> str | None:
         vectors = space.view(SparseVectors)
@@ -85,7 +85,9 @@ class Inverted(Index):
 
             policy.current().warm_up.finish(_POSTINGS)
             return PostingSearch(vectors, need.eps, run)
-        if _may_use_postings(vectors, need):  # Only the wait has ruled them out.
+        if _may_use_postings(vectors, need):
+            # Only the wait for the compiler has ruled out `PostingSearch`. The time that is lost
+            # without it is taken off that wait, so that repeated calls end up compiling it.
             lost = _job_without_compiler(vectors, need)
             run.at_end(lambda: policy.charge([_POSTINGS], space.n, lost))
         if vectors.has_unit_rows and need.k:
@@ -146,7 +148,7 @@ def _cost_of_postings(vectors: SparseVectors, need: Need) -> float:
     least_similarity = 1 - vectors.limit(need.eps) / 2
     if need.k:
         least_similarity = max(least_similarity, _NEAREST_SIMILARITY)
-    if least_similarity <= 0:  # It lists all pairs.
+    if least_similarity <= 0:  # The search then lists all pairs.
         return n**2 * max(vectors.cost, rates.PAIR)
 
     some = vectors.points[_sampled_rows(n)]
@@ -182,7 +184,7 @@ class InvertedSearch(Search):
         How many multiplications each row's search takes.
     """
 
-    threads = True
+    threads = True  # Several threads may search at once.
     space: SparseVectors
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -204,12 +206,14 @@ class InvertedSearch(Search):
         self.prefixes = sparse.hstack([sparse.csr_array(entries, rows.shape), small_column], "csr")
         self._postings = self.prefixes.T.tocsr()
         sizes = np.diff(self._postings.indptr)
-        self.products = np.diff(offsets(sizes[self.prefixes.indices])[self.prefixes.indptr])
+        products_by_entry = sizes[self.prefixes.indices]
+        self.products = np.diff(offsets(products_by_entry)[self.prefixes.indptr])
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return (self.space.close(p, q, eps) for p, q in self._candidates(rows, eps))
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        """The pairs of these rows with later ones, but for those that `joined` has in one group."""
         for p, q in self._candidates(positions, eps):
             wanted = (p < q) & (joined(p) != joined(q))
             yield self.space.close(p[wanted], q[wanted], eps)
@@ -257,7 +261,11 @@ def _split_rows(rows: Any, limit: float) -> tuple[Mask, Mask, Array, Array]:
     least_norm = math.sqrt(squares.min())
 
     def is_enough(whole: Array, suffix: Array) -> Mask:
-        """From squared norms: whether every row that lacks the prefix's columns is too far."""
+        """From squared norms: whether every row that lacks the prefix's columns is too far.
+
+        Such a row differs by the whole prefix in those columns. In the others, it differs by at
+        least its norm, which is `least_norm` or more, less the norm of the suffix.
+        """
         prefix = whole * (1 - SUM_MARGIN) - suffix
         return prefix + np.maximum(least_norm - np.sqrt(suffix), 0) ** 2 > limit
 

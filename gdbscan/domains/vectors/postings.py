@@ -47,17 +47,18 @@ from gdbscan.runtime.simd import LANES, Code, operation
 _LEVELS = 255  # A posting's suffix norm is rounded up to a multiple of 1 / _LEVELS, to sort it.
 _LONGEST_SUFFIX = 256  # For a suffix of more entries, a signature would rule out nothing.
 
-# The width of a signature is a power of two. It is at most so many bits for each entry of an
+# The width of a signature is a power of two. It is at most this many bits for each entry of an
 # average row, which leaves few bits set by chance.
 _BITS_PER_ENTRY = 17
-_SIGNATURE_BITS = 1 << 32  # All signatures together have at most so many, or the least width.
+_SIGNATURE_BITS = 1 << 32  # All signatures together have at most this many bits, if widths allow.
 _LEAST_WIDTH = 64
 _GREATEST_WIDTH = 1024
 
-_TABLE = 2048  # A query's entries are hashed into so many cells, which stay in the fastest cache.
+_TABLE = 2048  # A query's entries are hashed into this many cells, which stay in the fastest cache.
 _MAX_WORK = 1 << 24  # `_probe` returns after about this many steps, so that Ctrl-C is heard.
-_STEPS_PER_LOOK_UP = 64  # So many of those steps take as long as finding one row's component.
-_FEW_SKIPPED = 3  # A block with more postings than this in the query's component may be all in it.
+_STEPS_PER_LOOK_UP = 64  # This many of those steps take as long as finding one row's component.
+# Once more postings of a block than this were in the query's component, all of it is checked.
+_FEW_SKIPPED = 3
 _BATCH = 512 * LANES  # With whole blocks, no two threads write one word of a signature.
 _NO_BLOCKS = np.empty(0, np.int32)
 
@@ -101,7 +102,7 @@ class _ProbeInput(NamedTuple):
     """The indexed rows."""
     lists: _PostingLists
     block_components: Array
-    """That of the `_PostingJoin` in a self-join, and otherwise empty."""
+    """`_PostingJoin.block_components` in a pass over all pairs (a self-join), and else empty."""
 
 
 class _PostingJoin(NamedTuple):
@@ -114,7 +115,11 @@ class _PostingJoin(NamedTuple):
 
 
 class PostingSearch(SimilaritySearch):
-    """Builds the posting lists for radii up to eps, and passes every query to `_probe`."""
+    """Builds the posting lists for radii up to eps, and passes every query to `_probe`.
+
+    The base class answers balls, nearest neighbours and Borůvka's edges through `_proposed`. It
+    supplies `floor(eps)`, and `margin`, by which floors are lowered so that rounding loses no pair.
+    """
 
     def __init__(self, space: SparseVectors, eps: float, run: Run) -> None:
         super().__init__(space)
@@ -124,6 +129,7 @@ class PostingSearch(SimilaritySearch):
         self._join: _PostingJoin | None = None
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        """One thread's share of all pairs within eps. `joined` gives the components of rows."""
         floor = self.floor(eps)
         if floor <= 0:
             yield from super().pairs(positions, eps, joined)
@@ -144,10 +150,12 @@ class PostingSearch(SimilaritySearch):
             yield self.space.close(p[apart], q[apart], eps)
 
     def extended(self, space: Space) -> "PostingSearch | None":
+        """A copy in which the space's new rows can be queries, or None unless their norm is 1."""
         vectors = space.view(SparseVectors)
         return self.over(vectors) if vectors is not None and vectors.has_unit_rows else None
 
     def _proposed(self, rows: Rows, wanted: Wanted) -> Iterator[Pairs]:
+        """Candidates that include the wanted pairs. Rows from n on are new, and not indexed."""
         if rows.max(initial=0) < self.n:
             return self._probed(rows, self._members, wanted)
         queries = self._ranks.ranked(self.space.points[rows], Run(1))
@@ -203,7 +211,7 @@ def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _Post
     bits = min(_BITS_PER_ENTRY * sizes.mean(), _SIGNATURE_BITS / len(keys), _GREATEST_WIDTH)
     width = max(_LEAST_WIDTH, 2 ** int(np.log2(bits)))
     # A row of `signatures` is padded to an odd number of cache lines, which hold 16 words each.
-    # The rows then fall into different sets of the cache.
+    # The rows then fall into different sets of the cache. `(x | 31) + 17` is an odd multiple of 16.
     blocks = (len(keys) // LANES | 31) + 17
     lists = _PostingLists(
         starts=list_starts,
@@ -265,7 +273,8 @@ def _probe(tasks: Rows, request: _ProbeInput, out: _ProbeOutput) -> tuple[int, i
     - Balls or nearest neighbours. A task is a row of `queries`. If `wanted.k` is above 0, the floor
       rises to the k-th highest similarity so far.
     - Borůvka's edges, if `wanted.ceilings` is not empty. A task is a row, and the floor rises to
-      the best edge so far that leaves its component.
+      the best edge so far that leaves its component. A row's ceiling is the similarity at its core
+      distance, which none of its edges can exceed.
     """
     _, wanted, margin, members, lists, block_components = request
     is_join = len(block_components) > 0
@@ -290,18 +299,18 @@ def _probe(tasks: Rows, request: _ProbeInput, out: _ProbeOutput) -> tuple[int, i
 
 @borrowing
 def _search_prefix(
-    p: int, own: int, floor: float, request: _ProbeInput, out: _ProbeOutput, count: int
+    p: int, p_posting: int, floor: float, request: _ProbeInput, out: _ProbeOutput, count: int
 ) -> tuple[int, float, int]:
     """Read the lists of p's prefix, and write the similar rows to `out` from `count` on.
 
-    In a self-join, `own` is a posting of p, and only the part of its list before it is read.
+    In a self-join, `p_posting` is a posting of p, and only the part of its list before it is read.
     Otherwise it is -1. Returns the new count, the floor by then, and the steps taken.
     """
     queries, wanted, _, members, lists, block_components = request
     columns, cells, suffix_norms = queries.columns, queries.cells, queries.suffix_norms
     components = wanted.components
-    is_join = own >= 0
-    first, end = lists.entries[own] if is_join else queries.starts[p], queries.starts[p + 1]
+    is_join = p_posting >= 0
+    first, end = lists.entries[p_posting] if is_join else queries.starts[p], queries.starts[p + 1]
     component = components[p] if len(components) else -1
     is_hashed = False
     work = end - first
@@ -309,7 +318,7 @@ def _search_prefix(
         if suffix_norms[entry] < floor:
             break
         low = lists.starts[columns[entry]]
-        high = own if is_join else lists.starts[columns[entry] + 1]
+        high = p_posting if is_join else lists.starts[columns[entry] + 1]
         last = min(end, entry + _LONGEST_SUFFIX)
         unscreened = suffix_norms[last] if last < end else np.float32(0)
         while low < high and lists.suffix_norms[low] * suffix_norms[entry] >= floor:
@@ -318,6 +327,7 @@ def _search_prefix(
             passed = _bits_between(low - base, min(high - base, LANES))
             low = base + LANES
             work += 1
+            # Skip a block whose rows are all known to be in p's component.
             witness = block_components[block] if is_join else 0
             if witness and components[witness - 1] == component:
                 continue
@@ -419,6 +429,8 @@ def _screen(
     Only the query's entries whose bits a posting has can be shared. The similarity is at most their
     sum times the posting's peak, and at most their norm times its suffix norm (Hölder's
     inequality). The query's entries past `last` have the norm `unscreened`, and may all be shared.
+
+    This emits LLVM vector code with a lane for each posting. Kernels call it without `code`.
     """
     ir = code.ir
     mask = ir.sub(code.size(signatures, 0), cgutils.intp_t(1))

@@ -18,7 +18,7 @@ from gdbscan.domains.vectors.csr import row_batches
 from gdbscan.domains.vectors.similarity import in_float32
 from gdbscan.runtime.run import Run
 
-_SUM_ERROR = 1e-9  # It is more than a running sum over one batch can lose.
+_SUM_ERROR = 1e-9  # Squared suffix norms are raised by this, so that rounding leaves none too low.
 # With more columns than this for each stored entry, as hashed features have, a table by column
 # would be too large. The used columns are then found by binary search.
 _COLUMNS_PER_ENTRY = 10
@@ -39,13 +39,14 @@ class ColumnRanks:
     """Numbers a matrix's columns from the rarest, which gets 1. All unused columns get 0."""
 
     def __init__(self, points: Any) -> None:
-        self._used: Array | None = None
+        self._used: Array | None = None  # If set, `_ranks` is by position among these columns.
         if points.shape[1] > _COLUMNS_PER_ENTRY * points.nnz:
             self._used, counts = np.unique_counts(points.indices)
         else:
             counts = np.bincount(points.indices, minlength=points.shape[1])
         used = np.flatnonzero(counts)
         self.count = len(used) + 1
+        # The extra last rank, 0, is for columns of new rows that the table does not cover.
         self._ranks = np.zeros(len(counts) + 1, np.int32)
         self._ranks[used] = 1 + ranks(np.argsort(counts[used]))
 
@@ -63,7 +64,8 @@ class ColumnRanks:
             rows.columns[at], rows.cells[at] = some.indices, some.data
             squares = np.square(some.data, dtype=np.float64)
             totals = np.cumsum(squares)
-            remaining = np.repeat(totals[indptr[1:] - 1], np.diff(indptr)) - totals + squares
+            totals_at_row_end = np.repeat(totals[indptr[1:] - 1], np.diff(indptr))
+            remaining = totals_at_row_end - totals + squares
             rows.suffix_norms[at] = np.sqrt(remaining + _SUM_ERROR)
 
         run.map(fill, row_batches(np.diff(starts)))
@@ -87,6 +89,7 @@ def count_postings(rows: RankedRows, floor: float) -> tuple[int, int]:
     # Norms are below 2. With columns 4 apart, a sum of the two sorts by column and then by norm.
     columns = 4.0 * rows.columns[in_prefix]
     keys = np.sort(columns + norms)
+    # An entry's partners are those of its column with a norm from `floor / norms` up.
     partners = keys.searchsorted(columns + 2) - keys.searchsorted(columns + floor / norms)
     with_itself = np.count_nonzero(norms**2 >= floor)
     return len(keys), int(partners.sum() - with_itself)

@@ -38,7 +38,7 @@ from gdbscan.pairs import Pairs
 from gdbscan.runtime import rates
 from gdbscan.runtime.jit import doing_without, kernel, prefers_kernel
 
-# A matrix may be made dense if it then has at most so many cells in all, or for each stored entry.
+# A matrix may be made dense if it then has at most this many cells in all, or per stored entry.
 _MAX_CELLS = 2**28
 _MAX_CELLS_PER_ENTRY = 40
 # A matrix stays sparse only with more cells than this for each stored entry. Each row counts as a
@@ -46,9 +46,9 @@ _MAX_CELLS_PER_ENTRY = 40
 _LEAST_CELLS_PER_ENTRY = 8
 _ENTRIES_PER_ROW = 4
 
-_SAMPLE = 500  # So many rows show which columns are common.
-_UNDERFLOW_MARGIN = 1e-290  # It is more than all terms of a very wide row can lose.
-_UNIT_ERROR = 2e-6  # The squared norm of a row that was scaled in float32 is so near to 1.
+_SAMPLE = 500  # A sample of this many rows shows which columns are common.
+_UNDERFLOW_MARGIN = 1e-290  # This is more than underflow can take from the sum of a wide row.
+_UNIT_ERROR = 2e-6  # The squared norm of a row that was scaled in float32 is this near to 1.
 _SIGN_BIT = np.uint64(1 << 63)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # A product with this odd number mixes bits.
 
@@ -62,6 +62,7 @@ class SparseVectors(NormSpace):
 
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
         super().__init__(norm, values, data)
+        # `cost` is the seconds for each pair in `within`, estimated from its memory accesses.
         if self.power <= 2:  # A product visits the columns that two rows share.
             some = self.points if self.n <= _SAMPLE else self.points[sample(self.n, _SAMPLE)]
             frequencies = np.unique_counts(some.indices).counts / max(some.shape[0], 1)
@@ -74,7 +75,7 @@ class SparseVectors(NormSpace):
     def euclidean_bounds(self, points: Any) -> Any:
         """Rows whose squared Euclidean distance is a lower bound on the sum of these points.
 
-        The power must be at most 2. Below 2, the result has magnitudes only.
+        The power must be at most 2. Below 2, each entry x becomes `abs(x) ** (power / 2)`.
         """
         if self.power == 2:
             return points
@@ -82,17 +83,18 @@ class SparseVectors(NormSpace):
         return type(points)(entries, points.shape)
 
     def safe_limit(self, eps: float) -> float:
-        """`limit`, with a margin for a bound that is added up in another order."""
+        """The largest sum within eps, plus a margin so that rounding in a bound loses no pair."""
         return self.limit(eps) * (1 + SUM_MARGIN) + _UNDERFLOW_MARGIN
 
     @np.errstate(over="ignore")
     def sums(self, p: Rows, q: Rows) -> Floats:
+        """The sum of each `p[i]` and `q[i]`."""
         points = self.points
         if self.power == 2 and prefers_kernel(self.n):
             p, q = np.array(p, np.intp), np.array(q, np.intp)
             sums, share_a_column = _paired_squares(points.indptr, points.indices, points.data, p, q)
         else:
-            with doing_without():
+            with doing_without():  # This time counts towards compiling the kernel.
                 sums, share_a_column = self._sums_by_scipy(p, q)
         if self.norm.is_angular:
             # Unit rows with no shared column are at a right angle, where the sum is exactly 2.
@@ -102,6 +104,7 @@ class SparseVectors(NormSpace):
         return sums
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        """The distances. If sums may overflow or underflow, the differences are consulted too."""
         if self.is_exact or not isinstance(self.norm, Gaps):
             return super().measure(p, q, cutoff)
         distances = np.empty(len(p))
@@ -114,7 +117,7 @@ class SparseVectors(NormSpace):
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         if self.power > 2:
             return super().within(rows, others, eps)
-        # |x|^2 + |y|^2 - 2xy bounds each sum from below, and the reference measures what is left.
+        # |x|^2 + |y|^2 - 2xy bounds each sum from below, and `close` measures the pairs left.
         sides = without_unused_columns(self.points[rows], self.points[others])
         left, right = map(self.euclidean_bounds, sides)
         least = (right @ left.T).toarray()  # Only the few `rows` are transposed.
@@ -127,10 +130,11 @@ class SparseVectors(NormSpace):
         return self.close(rows[i], others[j], eps)
 
     def rank(self, rows: Rows) -> Rows:
-        # Rows are ordered as if they were dense: by the first column in which they differ. Each
-        # row becomes a byte string that sorts in this way. An entry gives two signed integers, for
-        # how early its column is and for its value, and two zeros end the row. So a row's
-        # key has two integers for each entry, in the order of places and of values, and then zeros.
+        """Each row's place in the order of dense rows: by the first column in which two differ."""
+        # Each row becomes a byte string that sorts in this way. An entry gives two integers: how
+        # early its column is, and the bits of its magnitude. Both take the entry's sign, and two
+        # zeros end the row. So [0, 5, -2] gives (2, bits(5)), (-1, -bits(2)), (0, 0). With the sign
+        # bit flipped and in big-endian order, the bytes sort as the integers do.
         some = self.values[rows]
         signs = np.sign(some.data).astype(np.intp)
         places = some.shape[1] - some.indices.astype(np.intp)
@@ -141,6 +145,7 @@ class SparseVectors(NormSpace):
         return ranks(sorted(range(len(rows)), key=keys.__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
+        """For each of these rows, the position of the first that equals it."""
         # Rows are grouped by hash. The few that differ from their group's first are compared whole.
         some = self.values[rows]
         first = first_equal_rows(_row_hashes(some)[:, None])
@@ -152,6 +157,7 @@ class SparseVectors(NormSpace):
 
     @np.errstate(over="ignore")
     def _note_exactness(self, values: Any, points: Any) -> None:
+        """For rows just added, also update `diameter`, `_has_negatives` and `has_unit_rows`."""
         super()._note_exactness(values, points)
         if self.norm.is_angular:
             self._has_negatives |= bool(points.data.min(initial=0) < 0)
@@ -191,6 +197,7 @@ class SparseVectors(NormSpace):
         return [(self.values.indices[span], self.values.data[span]) for span in spans]
 
     def _embedded(self, values: Any, data: Data) -> tuple[Any, Any]:
+        """These values as a sparse matrix, and their points. New rows may come dense."""
         from scipy import sparse
 
         if not is_sparse(values):
@@ -203,6 +210,7 @@ class SparseVectors(NormSpace):
         return values, self.norm.embed_sparse(values)
 
     def _stacked(self, upper: Any, lower: Any) -> Any:
+        """The rows of `upper` and then those of `lower`, which may have more columns."""
         starts = lower.indptr[1:].astype(np.intp) + upper.nnz
         kind = np.int32 if max(starts[-1], lower.shape[1]) < 2**31 else np.int64
         entries = (
@@ -245,7 +253,7 @@ def _row_hashes(matrix: Any) -> Rows:
 def _paired_squares(
     starts: Array, columns: Array, cells: Floats, p: Rows, q: Rows
 ) -> tuple[Floats, Mask]:
-    """`SparseVectors.sums` for the power 2, by merging both rows in the order of their columns.
+    """The squared distance of each pair, by merging both rows in the order of their columns.
 
     The first three arrays are those of the CSR matrix. It also tells which pairs share a column.
     """
