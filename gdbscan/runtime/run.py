@@ -150,8 +150,10 @@ class Run:
                 break
             yield from self._on_this_thread(chunks)
         if chunks.left:
+            # More threads than processors would only take turns, unless the producer waits.
+            at_once = min(self.workers, _PROCESSORS) if chunks.keeps_busy else self.workers
             with blas_limit.single():  # The threads of BLAS would only compete with ours.
-                yield from self._on_threads(chunks, self.workers, share=2 * self.workers)
+                yield from self._on_threads(chunks, at_once, share=2 * at_once)
 
     def map(self, function: Callable[[T], U], items: Sequence[T], rows: int = 0) -> list[U]:
         """`function` of each item, on threads. Each call should be short and release the GIL.
@@ -222,7 +224,7 @@ class Run:
 
         A chunk takes at most about `1 / share` of the rows that are left when it starts.
         """
-        with self._pool(workers) as submit:
+        with self._pool(workers if self.waiters else self.workers) as submit:
             running: dict[Future[list[T]], _ChunkTask[T]] = {}
             while running or chunks.left:
                 while chunks.left and len(running) <= workers:
@@ -298,13 +300,16 @@ class _ChunkTask(Generic[T]):
     def __init__(self, produce: Callable[[Rows], Iterable[T]], rows: Rows) -> None:
         self.size = len(rows)
         self.seconds = 0.0
+        self.busy_seconds = 0.0  # The part of `seconds` that was spent on a processor.
         # This expression puts off even the call of `produce` until a thread resumes it.
         self._items = (item for chunk in [rows] for item in produce(chunk))
 
     def resume(self) -> list[T]:
         """The next item, or none at the end."""
         started = time.perf_counter()
+        busy_before = time.thread_time()
         found = list(itertools.islice(self._items, 1))
+        self.busy_seconds += time.thread_time() - busy_before
         self.seconds += time.perf_counter() - started
         return found
 
@@ -327,6 +332,8 @@ class _Chunks(Generic[T]):
         self._shortest = 1  # So many rows take `_SHORTEST_SECONDS`.
         self.size = size or least
         self.left = len(rows)
+        self.keeps_busy = False
+        """Whether the last chunk spent most of its time on a processor, and not in waiting."""
 
     def next(self, share: int) -> _ChunkTask[T]:
         """The next chunk: at most a share of what is left, so that threads end together."""
@@ -339,6 +346,7 @@ class _Chunks(Generic[T]):
 
     def learn(self, job: _ChunkTask[T]) -> None:
         """Size the next chunks by the time that this one took."""
+        self.keeps_busy = job.busy_seconds > 0.8 * job.seconds
         rows_per_second = job.size / (job.seconds + 1e-9)
         self._shortest = int(rows_per_second * _SHORTEST_SECONDS)
         size = min(rows_per_second * self._seconds, _MAX_GROWTH * job.size)
