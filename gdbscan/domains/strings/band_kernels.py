@@ -5,6 +5,9 @@ the differences between adjacent cells (Myers 1999), and with the transpositions
 *slice* is one value with a bit for each of those strings, and a string's *lane* is its bit. The
 operations on slices are defined at the end of this file.
 
+A block's *height* is the length of its longest string, and its *pad* is how much shorter its
+shortest is. The strings are padded to the height, in front except under Hamming's distance.
+
 A *step* is an edit of the kind that the scorer counts. Each string's steps are counted in binary,
 in a `counter` with a slice for each digit. The count starts at such a value that it overflows when
 the string is past the limit. The slice `alive` has the strings whose count has not overflowed.
@@ -29,7 +32,7 @@ from gdbscan.domains.strings.bands import (
 )
 from gdbscan.domains.strings.bounds import MARGIN
 from gdbscan.domains.strings.filtering import MAX_WORK
-from gdbscan.domains.strings.packed import WORD
+from gdbscan.domains.strings.packed import WORD_BITS
 from gdbscan.domains.strings.scorers import INDELS
 from gdbscan.indexes.shrinking import Scan, drop_beyond, offer
 from gdbscan.pairs import Pairs
@@ -63,8 +66,8 @@ def fill_slices(some: Rows, text: Letters, blocks: StringBlocks, pads_in_front: 
             continue
         for lane in range(blocks.first_ids[block + 1] - blocks.first_ids[block]):
             p = blocks.first_ids[block] + lane
-            word = lane // WORD
-            bit = _ONE << np.uint64(lane % WORD)
+            word = lane // WORD_BITS
+            bit = _ONE << np.uint64(lane % WORD_BITS)
             at, length = text.starts[p], text.lengths[p]
             top = start + height - length if pads_in_front else start
             for i in range(length):
@@ -86,9 +89,12 @@ def sweep(
     indels: bool | None,
     mismatches: bool | None,
 ) -> tuple[int, int]:
-    """`ShrinkingSearch.scan`. `text` has an item for each query, and `heap[0]` is its radius.
+    """Write each query's neighbours to `out`. Returns the numbers of answered queries and of pairs.
 
-    The last three say which kind of step is counted, and are None where it is not theirs.
+    `text` has an item for each query. `heap[0]` is the current radius, which `offer` shrinks in a
+    search for the nearest. Of `swaps`, `indels` and `mismatches`, the kind of step that is counted
+    is True and the rest are None, so that numba drops their branches. For Levenshtein's edits, all
+    three are None.
     """
     first_ids, heights, pads, starts, offsets, table, rows, _ = blocks
     heap, counter, column, block_labels, failed_limits, failed_prefixes = scratch
@@ -108,8 +114,8 @@ def sweep(
             heap[j] = request.radii[query]
         first = found
         work += 1 + count // 8
-        # A block that was too far from a prefix of an earlier query is too far from this one too,
-        # if it has the same prefix and length.
+        # A block that was too far from a prefix of an earlier query is too far from any query with
+        # the same prefix and length. The failures that this query does not inherit are forgotten.
         shared = _shared_with_previous(text, query)
         for block in range(count):
             failed_limits[block] = failed_limits[block] if failed_prefixes[block] <= shared else -1
@@ -166,6 +172,7 @@ def sweep(
             taken = gap
             while not is_empty(alive) and taken <= _limit(steps, heap[0], length, height):
                 level = alive  # These become the strings that took exactly so many steps.
+                # Their counters hold the complement of `limit - taken`, so each XOR gives them a 1.
                 for k in range(digits):
                     level = level & (get(counter, k) ^ filled((limit - taken) >> k & 1))
                 alive = alive & ~level
@@ -173,7 +180,7 @@ def sweep(
                 for word in range(0 if is_empty(level) else WORDS_PER_SLICE):
                     bits = counter[digits, word]
                     while bits:
-                        q = first_ids[block] + WORD * word + trailing_zeros(bits)
+                        q = first_ids[block] + WORD_BITS * word + trailing_zeros(bits)
                         bits &= bits - _ONE
                         work += 4
                         distance = taken / steps.factor
@@ -205,9 +212,9 @@ def _shared_with_previous(text: Letters, query: int) -> int:
     length = text.lengths[query]
     if not query or length != text.lengths[query - 1]:
         return -1
-    own, other = text.starts[query], text.starts[query - 1]
+    current, other = text.starts[query], text.starts[query - 1]
     shared = 0
-    while shared < length and text.symbols[own + shared] == text.symbols[other + shared]:
+    while shared < length and text.symbols[current + shared] == text.symbols[other + shared]:
         shared += 1
     return shared
 
@@ -226,20 +233,21 @@ def _limit(steps: Steps, radius: float, a: int, b: int) -> int:
         return int(min(radius, longest))
     scale = _scale(steps, a, b) if steps.is_ratio else 1
     limit = int(min(radius * steps.factor * scale + MARGIN, longest))
-    return limit - (limit / steps.factor / scale > radius)  # A radius may be just short of a tie.
+    # `MARGIN` admits one step too many if the radius is just below that step's distance.
+    return limit - (limit / steps.factor / scale > radius)
 
 
 @borrowing
 def _lanes(counter: Array, start: int, stop: int) -> Any:
     """The slice with the lanes from `start` up to `stop`. It overwrites `counter[0]`."""
     for word in range(WORDS_PER_SLICE):
-        counter[0, word] = _low_bits(stop - WORD * word) & ~_low_bits(start - WORD * word)
+        counter[0, word] = _low_bits(stop - WORD_BITS * word) & ~_low_bits(start - WORD_BITS * word)
     return get(counter, 0)
 
 
 @borrowing
 def _low_bits(count: int) -> np.uint64:
-    return ~np.uint64(0) if count >= WORD else (_ONE << np.uint64(max(count, 0))) - _ONE
+    return ~np.uint64(0) if count >= WORD_BITS else (_ONE << np.uint64(max(count, 0))) - _ONE
 
 
 @borrowing
@@ -263,7 +271,10 @@ def _count_edits(
     """
     block, start, height, pad, query_start, query_length, limit = task
     goal = height - query_length
-    low = (max(goal - limit, 0) + goal - limit + 1) >> 1  # The first and last diagonal of the band.
+    # The band has the diagonals d = i - j from `low` to `high`. An alignment starts on one from 0
+    # to `pad`, ends on `goal`, and takes a step for each move to the next diagonal. So it can visit
+    # d only if the distance from 0..pad to d, plus that from d to `goal`, is within the limit.
+    low = (max(goal - limit, 0) + goal - limit + 1) >> 1
     high = (min(goal + limit, pad) + goal + limit) >> 1
     digits = _reset(counter, limit + min(goal, 0))
     for i in range(min(high, height)):
@@ -318,7 +329,7 @@ def _count_edits(
 def _count_mismatches(
     table: Array, offsets: Array, symbols: Array, task: _BandComparison, alive: Any, counter: Array
 ) -> Any:
-    """`_count_edits` for Hamming's distance, with the padding at the end."""
+    """The `alive` strings within the limit of Hamming's distance, and the counter's digits."""
     block, start, height, _, query_start, query_length, limit = task
     digits = _reset(counter, limit + min(height - query_length, 0))
     for i in range(height):

@@ -10,6 +10,7 @@ The strings are sorted by descending length, and then by their first characters.
 its position in that order. The strings of a block thus start alike, and most queries are too far
 from all of them after a few characters. A block's *height* is the length of its longest string, to
 which the others are padded. Characters are renumbered as *symbols*, the most frequent first.
+An *emptied* string is one that a key has cleaned down to nothing, and it is near no other.
 
 This file lays out the blocks. `band_kernels` fills the tables, and is apart from it because
 importing it imports numba. `shrinking` turns that one scan into balls and nearest neighbours.
@@ -26,7 +27,7 @@ from gdbscan.arrays import Array, Floats, Mask, Rows, offsets, ranges, ranks
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors
 from gdbscan.domains.strings.filtering import Filter, bounds_in, strings_in
-from gdbscan.domains.strings.packed import WORD
+from gdbscan.domains.strings.packed import WORD_BITS
 from gdbscan.domains.strings.scorers import INDELS, MISMATCHES, SWAPS
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.indexes.shrinking import Scan, ShrinkingSearch
@@ -39,7 +40,7 @@ from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import aligned_empty
 
 WORDS_PER_SLICE = 16
-BLOCK_SIZE = WORD * WORDS_PER_SLICE
+BLOCK_SIZE = WORD_BITS * WORDS_PER_SLICE
 MAX_HEIGHT = Tunable(1 << 13)
 """Longer strings get no slices, and are always candidates."""
 MAX_TABLE_BYTES = Tunable(1 << 28)
@@ -50,7 +51,7 @@ _FEWEST_IN_BLOCK = BLOCK_SIZE // 8  # No block is cut to fewer strings just for 
 _MIN_SYMBOLS = 32  # So many are kept even past `MAX_TABLE_BYTES`, or too many strings look alike.
 _MAX_SYMBOLS = 1 << 14  # Each block has an offset for each symbol, which limits their number.
 _FEW_SYMBOLS = 64  # Nearly every block has all of so few symbols, so each gets slices for all.
-_SORTED_LETTERS = 5  # A byte of so many symbols fits in a 64-bit sort key beside the length.
+_SORTED_LETTERS = 5  # A 64-bit sort key holds the length, and a byte each for so many symbols.
 _SLICE_BYTES = BLOCK_SIZE // 8
 _QUERIES_PER_CALL = 4096  # A call may stop early, so preparing more queries could be a waste.
 _COUNTER_DIGITS = 32  # No count of edits has more binary digits.
@@ -123,15 +124,15 @@ class BandScratch(NamedTuple):
     failed_limits: Rows
     """For each block, a limit within which it has no string for the query, or -1."""
     failed_prefixes: Rows
-    """How many characters of an earlier query showed that. It holds for all that share them."""
+    """For each block, the length of the query's prefix that sufficed to rule the block out."""
 
 
 class Bands(Filter):
     """Counts the edits between the query and every string of a fitting length."""
 
-    building = 0.02
-    extends = True
-    skips_joined = True
+    building = 0.02  # Building the index takes this share of the estimated time.
+    extends = True  # The built blocks answer queries about new strings too.
+    skips_joined = True  # Pairs within one cluster are skipped, so dense data costs no more.
 
     def cost(self, space: Space, need: Need) -> float:
         if not need.k:
@@ -166,6 +167,7 @@ class Bands(Filter):
         return float(queries @ per_query + to_the_end) + _SLICE_A_CHARACTER * len(text.codes)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
+        # Unlike other filters, this one handles emptied strings itself.
         return self.search(strings_in(space), need, run)
 
     def search(self, space: StringSpace, need: Need, run: Run) -> Search:
@@ -215,7 +217,8 @@ def _assign_symbols(frequencies: Rows, most: int) -> tuple[Array, Rows]:
     """The symbol of each code point, and how many of those that occur share each symbol.
 
     If there are more than the `most`, the frequent ones get a symbol each, and the rest share the
-    last quarter of them. One more symbol stands for all the rest, and ends the first array.
+    last quarter of the symbols. One more symbol stands for every code point that does not occur.
+    It also ends the first array, so a clipped look-up of a larger code point finds it.
     """
     present = np.flatnonzero(frequencies)
     count = min(len(present), most)
@@ -231,8 +234,8 @@ def _symbols_in_blocks(text: Letters, first_ids: Rows, count: int) -> Mask:
     has_slices = np.full((len(first_ids) - 1, count), count <= _FEW_SYMBOLS)
     if count > _FEW_SYMBOLS:
         for block, (first, last) in enumerate(itertools.pairwise(first_ids.tolist())):
-            own = text.symbols[ranges(text.starts[first:last], text.lengths[first:last])]
-            has_slices[block, own] = True
+            present = text.symbols[ranges(text.starts[first:last], text.lengths[first:last])]
+            has_slices[block, present] = True
     has_slices[:, -1] = False
     return has_slices
 
@@ -266,6 +269,8 @@ class _BandSearch(ShrinkingSearch):
         self._counts_exactly = (sliced_heights == heights).all() and scorer.exact_up_to == math.inf
         self.is_exact = bool(self._counts_exactly and not self._is_shared.any())
 
+        # A block has sets of `height` slices: set 0 for any symbol, set 1 for the symbols that it
+        # lacks, and then a set for each that it has. `places[block, symbol]` is the symbol's set.
         places = np.where(has_slices, 1 + np.cumsum(has_slices, axis=1), 1)
         starts = offsets(sliced_heights * (has_slices.sum(axis=1) + 2))
         self._blocks = StringBlocks(
@@ -286,7 +291,10 @@ class _BandSearch(ShrinkingSearch):
         )
 
     def _arrange(self, frequencies: Rows, most_symbols: int, first_ids: Rows) -> tuple[Rows, Mask]:
-        """Choose the symbols and sort the strings. Returns the rows, and `_symbols_in_blocks`."""
+        """Choose the symbols and sort the strings, and store both in this search.
+
+        Returns the row of each id, and for each block and symbol whether it gets slices.
+        """
         column, lengths = self.space.column, self._lengths_in(self.space)
         self._symbols, sharers = _assign_symbols(frequencies, most_symbols)
         self._is_shared = sharers > 1
@@ -319,6 +327,7 @@ class _BandSearch(ShrinkingSearch):
             return np.zeros(len(rows), bool)
         symbols, starts, lengths, _ = self._letters(rows)
         lengths = np.maximum(lengths, 0)
+        # A running count of shared symbols is equal at both ends of a query that has none.
         shared_before = offsets(self._is_shared[symbols[ranges(starts, lengths)]])
         return np.asarray(np.diff(shared_before[offsets(lengths)]) == 0)
 

@@ -79,8 +79,10 @@ def unmatched_in_both(bounds: Bounds, a: int, b: int, prefix: int) -> int:
     if bounds.step_kind == INDELS:
         return bounds.max_steps[max(a, b)]
     if bounds.edit_factor:
+        # Both strings have equally many matches, so the shorter has abs(a - b) fewer unmatched.
         return 2 * bounds.max_unmatched[max(a, b)] - abs(a - b)
-    # With m matches and no transposition, Jaro's distance is (2 - m/a - m/b) / 3.
+    # With m matches and no transposition, Jaro's distance is (2 - m/a - m/b) / 3. Transpositions
+    # only add to it, so solving for m at the radius gives the fewest matches of two neighbours.
     matches = (2 - 3 * jaro_radius(bounds, prefix)) * a * b / max(a + b, 1)
     return a + b - 2 * int(np.ceil(matches - MARGIN * a))
 
@@ -88,5 +90,6 @@ def unmatched_in_both(bounds: Bounds, a: int, b: int, prefix: int) -> int:
 @borrowing
 def jaro_radius(bounds: Bounds, prefix: int) -> float:
     """The largest Jaro distance that Winkler's bonus for this common prefix brings within eps."""
+    # The bonus multiplies a distance below `BONUS_BELOW` by 1 - prefix * weight.
     with_bonus = min(bounds.eps / (1 - prefix * bounds.prefix_weight), BONUS_BELOW)
     return max(bounds.eps, with_bonus) + MARGIN

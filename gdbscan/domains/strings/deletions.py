@@ -9,6 +9,8 @@ a string are those that share a variant with it. They are found in three steps, 
    posting list in order of id. Most hashes occur once, and are dropped before the sort.
 3. Each string gets a *reference* to each of its posting lists: its id, followed by a position in
    the entries. Sorting the references brings together those that one query must follow.
+
+Indices are cast to unsigned types, for which numba skips its test for a negative index.
 """
 
 import functools
@@ -49,6 +51,7 @@ _SLOTS_PER_ENTRY = 8  # About one in so many lone entries then escapes `_drop_lo
 _LOW_HALF = np.uint64(2**32 - 1)
 _ONE = np.uint64(1)
 
+# These three are in seconds.
 _STORE_AN_ENTRY = 1.5 * rates.RANDOM_ACCESS
 _TEST_A_CANDIDATE = 2 * rates.RANDOM_ACCESS
 _START_A_LENGTH = 20 * rates.PYTHON_CALL
@@ -57,7 +60,7 @@ _START_A_LENGTH = 20 * rates.PYTHON_CALL
 class Deletions(Filter):
     """Proposes the strings that share a deletion variant with the query."""
 
-    building = 0.6
+    building = 0.6  # Building the index takes this share of the estimated time.
 
     def refusal(self, space: Space, need: Need) -> str | None:
         if refusal := super().refusal(space, need):
@@ -130,7 +133,9 @@ class _DeletionSearch(CandidateSearch):
         # Only the front of each partition stays in use.
         self._starts = starts[:-1]
         spans = list(itertools.starmap(slice, itertools.pairwise(starts.tolist())))
-        self._sizes = np.array(run.map(lambda own: _posting_lists(self._entries[own], bits), spans))
+        self._sizes = np.array(
+            run.map(lambda span: _posting_lists(self._entries[span], bits), spans)
+        )
 
     def propose(self, request: FilterQuery, pairs: Array) -> tuple[int, int]:
         references = self._to_later if request.later_only else self._to_all
@@ -142,15 +147,15 @@ class _DeletionSearch(CandidateSearch):
         for size, lengths in sorted(_lengths_by_size(counts, self.bounds).items(), reverse=True):
             for length in lengths:
                 depths.setdefault(length, []).append(length - size)
-        variants = {key: [math.comb(key, depth) for depth in own] for key, own in depths.items()}
-        total = sum(int(counts[length]) * sum(own) for length, own in variants.items())
+        variants = {key: [math.comb(key, depth) for depth in each] for key, each in depths.items()}
+        total = sum(int(counts[length]) * sum(per_depth) for length, per_depth in variants.items())
         entries_per_task = max(ENTRIES_PER_TASK(), total // _MAX_TASKS)
 
         tasks = []
-        for length, own in variants.items():
+        for length, per_depth in variants.items():
             first_id, count = int(self.text.first_of_length[length]), int(counts[length])
-            step = 1 + entries_per_task // sum(own)
-            shared = length, np.array(depths[length]), np.array(own), sum(own)
+            step = 1 + entries_per_task // sum(per_depth)
+            shared = length, np.array(depths[length]), np.array(per_depth), sum(per_depth)
             for skipped in range(0, count, step):
                 tasks.append(_HashTask(first_id + skipped, min(step, count - skipped), *shared))
         return tasks
@@ -184,22 +189,22 @@ class _DeletionSearch(CandidateSearch):
             count = _refer(self._entries, self._starts[some], self._sizes[some], later_only, out)
             return out[:count]
 
+        # The references are partitioned by the highest bits of their ids. Sorting each partition
+        # then sorts them all.
         id_bits = self.n.bit_length()
         bits = min(partition_bits(int(self._sizes.sum())), id_bits)
         ids_per_partition = 2 ** (id_bits - bits)
         tasks = list(batches(self._sizes, ENTRIES_PER_TASK()))
         run = current_run()
-        items, bounds = partitioned(produce, tasks, int(HASH_BITS) + id_bits - bits, bits, run)
+        items, cuts = partitioned(produce, tasks, int(HASH_BITS) + id_bits - bits, bits, run)
         starts = np.empty(self.n + 1, np.intp)
 
         def sort(partition: int) -> None:
-            own = items[bounds[partition] : bounds[partition + 1]]
-            own.sort()
+            part = items[cuts[partition] : cuts[partition + 1]]
+            part.sort()
             first = partition * ids_per_partition
             ids = np.arange(first, min(first + ids_per_partition, self.n + 1), dtype=np.uint64)
-            starts[first : first + len(ids)] = bounds[partition] + own.searchsorted(
-                ids << HASH_BITS
-            )
+            starts[first : first + len(ids)] = cuts[partition] + part.searchsorted(ids << HASH_BITS)
 
         run.map(sort, range(self.n // ids_per_partition + 1))
         return _References(items, starts)
@@ -228,7 +233,8 @@ def _hash_variants(
 
     A variant's hash is the sum of `(code + 1) * factors[position]`. After j deletions, characters
     lie j positions further forward. `sums[j, i, s]` adds up the first i characters of string s as
-    if they had moved so far, and a variant's hash is then a few differences of these sums.
+    if they had moved so far, and a variant's hash is then a few differences of these sums. With
+    only position i deleted, it is `sums[0, i, s] + sums[1, length, s] - sums[1, i + 1, s]`.
 
     The strings are taken a *tile* at a time, with the loop over them innermost, which vectorizes.
     `hashes` has an item for each string of a tile, and `deleted` a position for each deletion.
@@ -332,7 +338,11 @@ def _refer(entries: Array, starts: Rows, sizes: Rows, later_only: bool, out: Arr
 def _follow(
     request: FilterQuery, references: _References, entries: Array, is_listed: Array, pairs: Array
 ) -> tuple[int, int]:
-    """`CandidateSearch.propose`. `is_listed` is False for each id, before and after."""
+    """List in `pairs` the strings of each query's posting lists, each once.
+
+    Returns the numbers of answered queries and of pairs. `is_listed` is False for each id, before
+    and after.
+    """
     queries = request.queries
     items, starts = references
     count = work = fetched = 0
@@ -344,7 +354,7 @@ def _follow(
         if stop > fetched or not request.later_only:
             fetched = min(stop + FETCHED_AHEAD * request.later_only, len(items))
             for k in range(np.uint64(start), np.uint64(fetched)):
-                work += entries[items[k] & _LOW_HALF] == 0  # Using the value keeps the read.
+                work += entries[items[k] & _LOW_HALF] == 0  # An unused read would be compiled away.
 
         first = count
         is_listed[p] = True  # A string is no candidate of its own.

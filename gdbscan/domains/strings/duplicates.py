@@ -3,6 +3,8 @@
 All threads insert into one hash table with linear probing. A slot belongs to the first string that
 claims it, by compare-and-swap, and then holds the least position of any string equal to that one.
 So the result does not depend on the order of the threads.
+
+Indices are cast to unsigned types, for which numba skips its test for a negative index.
 """
 
 import numpy as np
@@ -59,6 +61,7 @@ def _insert(
                 if not is_equal:
                     slots[i] = slots[i] + 1 & mask
                     continue
+            # An earlier equal string keeps the slot. If it is free or has a later one, i takes it.
             # The swap fails if another thread has just changed the slot, which is then read again.
             if 0 <= holder < i or compare_and_swap(table, slots[i], holder, i):
                 break

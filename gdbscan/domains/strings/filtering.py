@@ -35,8 +35,8 @@ MAX_WORK = 1 << 24
 HASH_BITS = np.uint64(32)
 """The width of a hash."""
 
-_PACK_A_STRING = 10 * rates.RANDOM_ACCESS
-_LIST_A_PAIR = rates.PAIR / 2  # For each of its two directions.
+_PACK_A_STRING = 10 * rates.RANDOM_ACCESS  # In seconds.
+_LIST_A_PAIR = rates.PAIR / 2  # Seconds for each of a pair's two directions.
 _WORK_PER_LABEL = 8  # Components are looked up again after so many random accesses for each id.
 _SHARE_ERROR = 1e-3  # A few pairs of the sample are neighbours by luck, even in sparse data.
 _WORTH_A_SAMPLE = 20 * rates.SETUP  # Only a longer search repays measuring the density.
@@ -52,9 +52,9 @@ class Filter(Index):
         costs it no more.
     """
 
-    compiled = True
-    extends = False
-    suits_trial = True
+    compiled = True  # It needs numba.
+    extends = False  # A built filter cannot answer queries about new strings.
+    suits_trial = True  # A few queries predict the time of a whole run, so "auto" may time them.
     skips_joined = False
 
     def refusal(self, space: Space, need: Need) -> str | None:
@@ -69,6 +69,7 @@ class Filter(Index):
             return rates.SETUP  # All pairs take less, so even the estimate would be a waste.
         bounds = bounds_in(space, need.eps)
         seconds = _PACK_A_STRING * space.n + self.estimate(space, bounds)
+        # Listing the neighbours takes time too, in proportion to their share of all pairs.
         may_be_dense = bounds.max_steps[-1] > 1 and seconds > _WORTH_A_SAMPLE
         if need.k or (may_be_dense and not self.skips_joined):
             seconds += _LIST_A_PAIR * space.n**2 * max(space.share(need.eps) - _SHARE_ERROR, 0)
@@ -82,7 +83,8 @@ class Filter(Index):
         space = strings_in(space)
         if space.emptied is None:
             return self.search(space, need, run)
-        # To a filter, emptied strings would all look like each other's neighbours.
+        # An emptied string is one that a key has cleaned down to nothing, and is near no other.
+        # To a filter they would all look like each other's neighbours, so they are left out.
         kept = np.flatnonzero(space.emptied < 0)
         if not len(kept):
             return BruteSearch(space)
@@ -90,7 +92,7 @@ class Filter(Index):
 
     @abstractmethod
     def search(self, space: StringSpace, need: Need, run: Run) -> Search:
-        """`build`, for a space with no emptied strings (see `gdbscan.emptied`)."""
+        """Build the filter, for a space with no emptied strings."""
 
 
 class FoundPairs(NamedTuple):
@@ -107,7 +109,7 @@ class FoundPairs(NamedTuple):
 class FilterSearch(Search):
     """Turns what `find` finds into balls and pairs."""
 
-    threads = True
+    threads = True  # Several threads may search at once.
     space: StringSpace
 
     def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
@@ -215,13 +217,16 @@ class _WithoutEmptied(Search):
 def decide(
     space: StringSpace, p: Rows, q: Rows, steps: Array, eps: float, joined: Joined | None
 ) -> Pairs:
-    """Those of these pairs of rows that are within eps. rapidfuzz measures the ones in doubt."""
+    """Those of these pairs of rows that are within eps. rapidfuzz measures the ones in doubt.
+
+    `steps` has the edits that a kernel has counted for each pair, or `UNSURE`.
+    """
     scorer, text = space.scorer, space.encoded
     distance = steps.astype(np.float64)
     if scorer.normalized:
         combine = np.add if scorer.divides_by_sum else np.maximum
         distance /= np.maximum(combine(text.lengths[p], text.lengths[q]), 1)
-    exact_up_to = scorer.exact_up_to if text.exact else -1
+    exact_up_to = scorer.exact_up_to if text.exact else -1  # Shared bytes may hide edits.
     is_exact = (steps != UNSURE) & (steps <= exact_up_to)
     if not is_exact.all():
         in_doubt = np.flatnonzero(~is_exact)

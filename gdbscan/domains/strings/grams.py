@@ -12,7 +12,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, batches
 from gdbscan.domains.strings.bounds import Bounds
-from gdbscan.domains.strings.packed import WORD, Encoded, Packed, octets_of
+from gdbscan.domains.strings.packed import WORD_BITS, Encoded, Packed, octets_of
 from gdbscan.runtime.jit import borrowing, kernel, popcount
 from gdbscan.runtime.run import Run
 
@@ -36,7 +36,7 @@ class GramSets(NamedTuple):
 
 
 def gram_sets(text: Packed, whole: Encoded, bounds: Bounds, run: Run) -> GramSets:
-    """The sets of these strings, by id."""
+    """The sets of these strings, by id. `whole` has the same strings, with their statistics."""
     q, words = _plan(whole, bounds)
     bits = np.zeros((len(text.rows), words), np.uint64)
     if words:
@@ -51,7 +51,7 @@ def gram_sets(text: Packed, whole: Encoded, bounds: Bounds, run: Run) -> GramSet
 def sample_gram_sets(some: Encoded, whole: Encoded, bounds: Bounds) -> GramSets:
     """The sets that some strings of the `whole` would get, by row and with no kernel."""
     q, words = _plan(whole, bounds)
-    is_set = np.zeros((len(some.lengths), words * WORD), bool)
+    is_set = np.zeros((len(some.lengths), words * WORD_BITS), bool)
     if words:
         octets = octets_of(np.append(some.codes, np.zeros(8, np.uint8)))
         for row, (start, length) in enumerate(zip(some.starts, some.lengths, strict=False)):
@@ -65,10 +65,12 @@ def _plan(text: Encoded, bounds: Bounds) -> tuple[int, int]:
     """The length of the q-grams, and the words of each set, which are 0 if it would not pay."""
     length = len(text.codes) // len(text.lengths) - 1
     possible = _GRAMS_PER_CHARACTER * (length + 1)
+    # This solves alphabet_size**q = possible. The 0.01 keeps the logarithm's base above 1.
     q = min(round(math.log(possible, text.alphabet_size + 0.01)), _LONGEST_GRAM)
     edits = bounds.edit_factor * bounds.max_unmatched[length]
-    pays = bounds.edit_factor and length > WORD and q * edits < _MOST_DESTROYED * length
-    return q, 2 ** (_BITS_PER_CHARACTER * length).bit_length() // WORD if pays else 0
+    pays = bounds.edit_factor and length > WORD_BITS and q * edits < _MOST_DESTROYED * length
+    # A set has the next power of two above `_BITS_PER_CHARACTER * length` bits.
+    return q, 2 ** (_BITS_PER_CHARACTER * length).bit_length() // WORD_BITS if pays else 0
 
 
 @borrowing
@@ -83,9 +85,10 @@ def share_enough(grams: GramSets, p: int, other: int, edits: int) -> bool:
 @borrowing
 def _bit_of(octets: Any, q: int, words: int) -> Any:
     """The bit, in a set of so many words, of the q-gram that starts these eight characters."""
-    unused = np.uint64(WORD - 8 * q)
+    unused = np.uint64(WORD_BITS - 8 * q)
+    # The two shifts clear all but the first q characters. The 32-bit hash is scaled to the set.
     hashed = (octets << unused >> unused) * _MULTIPLIER >> _HALF
-    return hashed * np.uint64(words * WORD) >> _HALF
+    return hashed * np.uint64(words * WORD_BITS) >> _HALF
 
 
 @kernel
@@ -95,4 +98,4 @@ def _hash_grams(octets: Array, starts: Rows, q: int, bits: Array) -> None:
     for p in range(len(bits)):
         for at in range(starts[p], starts[p + 1] - q + 1):
             bit = _bit_of(octets[np.uint64(at)], q, bits.shape[1])
-            bits[p, bit // np.uint64(WORD)] |= np.uint64(1) << bit % np.uint64(WORD)
+            bits[p, bit // np.uint64(WORD_BITS)] |= np.uint64(1) << bit % np.uint64(WORD_BITS)

@@ -18,7 +18,7 @@ from gdbscan.data import Data
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import Bounds, bounds_for, unmatched_in_both
 from gdbscan.domains.strings.jaro import MAX_PREFIX
-from gdbscan.domains.strings.packed import WORD, Encoded, fixed_signatures
+from gdbscan.domains.strings.packed import WORD_BITS, Encoded, fixed_signatures
 from gdbscan.domains.strings.reading import read_strings
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.growable import appended, with_capacity
@@ -26,7 +26,7 @@ from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.jit import is_compiled, kernel, popcount, trailing_zeros
 
-_FEW_QUERIES = 64  # For more than these, rapidfuzz's own scan repays its preparation.
+_FEW_QUERIES = 64  # For more queries, rapidfuzz's scan repays the work of preparing the strings.
 
 _cached_bounds = functools.lru_cache(16)(bounds_for)
 
@@ -34,10 +34,12 @@ _cached_bounds = functools.lru_cache(16)(bounds_for)
 class GrowingStrings(StringSpace):
     """Keeps the objects as they came, and makes a `StringSpace` of those that are measured.
 
-    Tokens are then numbered afresh, which changes no distance.
+    Tokens are then numbered afresh, which changes no distance. What needs all strings at once comes
+    from `_whole`, a `StringSpace` of all rows that is made on first use.
     """
 
     def __init__(self, space: StringSpace, data: Data) -> None:
+        # `StringSpace.__init__` is skipped, since it would read every object.
         Space.__init__(self, data.n)
         self.scorer = space.scorer
         self.triangle = space.triangle
@@ -49,7 +51,7 @@ class GrowingStrings(StringSpace):
         self._lengths = np.empty(0, np.int32)
         self._signatures = np.empty(0, np.uint64)
         self._add_signatures()
-        # Moved once to where they can grow, these are not copied for each query.
+        # With spare room at their ends, these arrays take new rows without being copied.
         self._objects = with_capacity(self._objects)
         self._lengths = with_capacity(self._lengths)
         self._signatures = with_capacity(self._signatures)
@@ -77,7 +79,9 @@ class GrowingStrings(StringSpace):
     def take(self, rows: Rows) -> StringSpace:  # type: ignore[override]
         space = StringSpace(self.scorer, Data(self._objects[rows].tolist()))
         space.calls = self.calls
-        if space.emptied is not None:  # A row that is taken twice must still be near itself.
+        # A string that cleaning has emptied is near only those with the same number in `emptied`.
+        # The numbers are made the original rows, so a row that is taken twice is near itself.
+        if space.emptied is not None:
             space.emptied = np.where(space.emptied < 0, -1, rows)
         return space
 
@@ -90,6 +94,7 @@ class GrowingStrings(StringSpace):
         space.n = self.n + data.n
         space._objects = appended(self._objects, data.boxed)
         space._add_signatures()
+        # These cached properties, of which `_words` is inherited, lack the new rows.
         vars(space).pop("_whole", None)
         vars(space).pop("_words", None)
         return space
@@ -154,7 +159,7 @@ def _stable_hash(token: Any) -> int:
     """Unlike `hash`, this is the same in the process that loads a pickle."""
     if isinstance(token, str):
         return sum(map(ord, token))
-    is_number = isinstance(token, int | float | np.number) and token == token
+    is_number = isinstance(token, int | float | np.number) and token == token  # Not NaN.
     return hash(token) if is_number else 0
 
 
@@ -172,7 +177,7 @@ def _candidates(
 
     # The others are usually consecutive rows, whose signatures need no copy.
     first = others[0] if len(others) else 0
-    gaps = 0  # This stays 0 if they are.
+    gaps = 0  # This stays 0 if they are consecutive.
     for i in range(len(others)):
         gaps |= others[i] ^ (first + i)
     scanned = signatures[others] if gaps else signatures[first : first + len(others)]
@@ -185,9 +190,9 @@ def _candidates(
             unmatched = unmatched_in_both(bounds, a, b, MAX_PREFIX)  # type: ignore[arg-type]
             allowed[b] = unmatched if unmatched >= abs(a - b) else -1
         most = allowed.max()
-        for start in range(0, len(others), WORD):
+        for start in range(0, len(others), WORD_BITS):
             passed = np.uint64(0)  # A bit for each string. With no branch, this vectorizes.
-            for k in range(np.uint64(min(WORD, len(others) - start))):
+            for k in range(np.uint64(min(WORD_BITS, len(others) - start))):
                 is_alike = popcount(scanned[np.uint64(start) + k] ^ signature) <= most
                 passed |= np.uint64(is_alike) << k
             while passed and count < capacity:

@@ -19,7 +19,8 @@ MAX_PREFIX = 4
 BONUS_BELOW = 0.3
 """Only a Jaro distance below this gets the bonus."""
 
-_HAS_BONUS = 0.285  # A score with a bonus is at most 0.27, and one that is denied it 0.3 or more.
+# A score with a bonus is at most 0.27, and one that is denied it is 0.3 or more. This lies between.
+_HAS_BONUS = 0.285
 _ROUNDING = 1e-14  # The error of a score is less than this.
 
 
@@ -54,7 +55,7 @@ def exact_distances(
 
     without_bonus = score / (1 - prefix / 10)
     m, t = _matches_and_transpositions(1 - without_bonus, a, b)
-    # Jaro's distance is the ratio of these two whole numbers.
+    # Jaro's distance, (2 - m/a - m/b + t/m) / 3, is the ratio of these two whole numbers.
     product = a * b
     denominator = 3 * product * m
     numerator = product * (2 * m + t) - m * m * (a + b)
@@ -68,6 +69,7 @@ def _matches_and_transpositions(similarity: Floats, a: Floats, b: Floats) -> tup
     """The fewest matches that give this similarity with a whole number of transpositions."""
     gain = 1 / a + 1 / b
     total = 3 * similarity - 1  # This is m * gain - t / m.
+    # Since t >= 0, m is at least total / gain.
     m = np.maximum(np.ceil((total - _ROUNDING) / gain), 1)
     t = m * (m * gain - total)
     most = np.minimum(a, b)

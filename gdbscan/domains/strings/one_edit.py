@@ -10,6 +10,8 @@ strings that equal another outside the window take part in its joins. For exampl
 
 All pairs are listed when the index is built. If they outgrow their budget, the index "deletions"
 takes over, or "segments" for long strings. An *id* numbers the strings by descending length.
+
+Indices are cast to unsigned types, for which numba skips its test for a negative index.
 """
 
 import threading
@@ -50,12 +52,13 @@ _NO_PAIR = -1
 _WINDOWS_PER_STRING = 3  # Fewer windows take fewer passes, but let more strings into the joins.
 _WIDEST_WINDOW = 8
 _STRINGS_PER_WORD = 4  # The filter has 32 slots in a word, so few strings share one by chance.
-_SLOTS_PER_MEMBER = 4  # The same for the hash table of a join.
-_STEPS_PER_PAIR = 32  # Joins that take more steps than so many for each pair of `out` give up.
+_SLOTS_PER_MEMBER = 4  # With so many slots in a join's table, few members share one by chance.
+_STEPS_PER_PAIR = 32  # A join gives up after so many steps for each row of its output array.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, for Fibonacci hashing.
 _ONE = np.uint64(1)
 _HALF = np.uint64(32)
 
+# These are seconds: for one string in one window, and for each distinct length.
 _JOIN_IN_A_WINDOW = 2 * rates.RANDOM_ACCESS
 _START_A_LENGTH = 5 * rates.PYTHON_CALL
 
@@ -63,7 +66,7 @@ _START_A_LENGTH = 5 * rates.PYTHON_CALL
 class OneEdit(Filter):
     """Lists all pairs of strings that are equal but for one position."""
 
-    building = 1
+    building = 1  # All of the estimated time goes into building, which lists the pairs.
 
     def refusal(self, space: Space, need: Need) -> str | None:
         if refusal := super().refusal(space, need):
@@ -134,6 +137,7 @@ def _all_pairs(space: StringSpace, eps: float, run: Run) -> Pairs | None:
 
     def run_task(task: slice) -> None:
         some = _Windows(*(column[task] for column in windows))
+        # The size of the output is a guess. If it overflows, the task runs again with more room.
         size = int(some.strings.sum()) + 1000
         while not buffer.overflowed:
             free = max(capacity - buffer.size, 0)
@@ -240,10 +244,11 @@ def _join(
         # Empty strings have no position, but need one join.
         for i in range(start, max(stop, 1) if count else start):
             before = _low_bytes(i - start)  # The window's characters before position i.
-            kept = _low_bytes(max(stop - start - 1, 0))  # All that it has without that one.
+            kept = _low_bytes(max(stop - start - 1, 0))  # The window less one character.
             for m in range(count):
                 word = words[m]
-                if m >= first_longer:  # It loses its character i.
+                # A longer string loses its character i: the later ones move down by a byte.
+                if m >= first_longer:
                     word = word & before | word >> np.uint64(8) & ~before
                 hashes[m] = _mixed(word & kept, np.uint64(outside[members[m]]))
 
@@ -278,8 +283,8 @@ def _edits_at(
 
     The one that starts at b has this length, and the one at a has too, unless it `is_shorter`.
     """
-    # So that each pair counts once, equal strings do so only at position 0, and a run of equal
-    # letters loses only its first.
+    # Each pair must count in one join only. So equal strings count only at position 0, and of a run
+    # of equal letters only the first may be deleted: "book" meets "bok" at position 1, not at 2.
     compared = b + i - 1 if is_shorter else a + i
     differs = length > 0 and codes[np.uint64(b + i)] != codes[compared]
     if not (differs or i == 0):
@@ -340,6 +345,7 @@ def _select_members(
         flags[k] = 0
     for s in range(longer):
         slot, bit = _flag_of(outside[s], size)
+        # This sets the slot's lower bit, and its upper bit too if the lower was set already.
         flags[slot] |= bit | (flags[slot] & bit) << _ONE
     count = 0
     for s in range(np.uint64(longer), np.uint64(strings)):

@@ -33,6 +33,7 @@ def mean_length_and_area(lengths: Rows, is_outlier: Mask) -> tuple[float, float]
     """
     length = float(np.where(is_outlier, MIN_LENGTH(), lengths).mean())
     shares = lengths[is_outlier] / len(lengths)
+    # This sums length * length over all pairs of two different outliers, divided by n**2.
     between_outliers = float(shares.sum() ** 2 - shares @ shares)
     return length, length**2 + between_outliers
 
@@ -59,7 +60,8 @@ def _sufficient_prefix(text: str, alphabet: set[str], length: int) -> str:
     """A prefix with all of the text's subsequences over this alphabet, up to this length.
 
     A string of that length aligns with the prefix as well as with the text, and so each further
-    character costs one insertion. Each round takes in the next occurrence of every letter.
+    character costs one insertion. Each round takes in the next occurrence of every letter,
+    so after r rounds the prefix has every such subsequence of r letters.
     """
     end = 0
     for _ in range(length):

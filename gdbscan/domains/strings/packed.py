@@ -1,7 +1,8 @@
 """Strings as arrays of bytes, which is what the kernels of the string indexes read.
 
 `Encoded` has them in row order, with the statistics that cost estimates need. `Packed` has them
-sorted by descending length. A string's *id* is its position in that order.
+sorted by descending length. A string's *id* is its position in that order. `as_words` gives a third
+form, with a few bits for each character, for Hamming's distance.
 
 Past 256 distinct characters, some must share a byte. Strings then only look closer than they are,
 so no filter loses a pair.
@@ -9,6 +10,8 @@ so no filter loses a pair.
 A *signature* is a 64-bit summary of a string's characters. Each bit stands for a *feature* such as
 "has a second e". If two signatures differ in a bit, one string has a character that no alignment
 can match in the other. So the number of differing bits bounds the edit distance from below.
+
+Indices are cast to unsigned types, for which numba skips its test for a negative index.
 """
 
 from typing import NamedTuple
@@ -22,7 +25,7 @@ from gdbscan.protocols.views import HammingView
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run, current_run
 
-WORD = 64
+WORD_BITS = 64
 """The bits in a machine word."""
 BYTE_VALUES = 256
 
@@ -111,6 +114,7 @@ def _alphabet_size(codes: Array, points: Array) -> float:
     """`Encoded.alphabet_size`, from a sample of the characters without the NULs between strings."""
     some = sample(max(len(codes) - 1, 0), 2000)
     counts = np.bincount(codes[some][points[some] > 0])
+    # Two characters are equal with the chance sum(share**2), and this is its inverse.
     return float((1 + counts.sum() ** 2) / (1 + counts @ counts))
 
 
@@ -135,6 +139,7 @@ def pack_by_length(text: Encoded, run: Run) -> Packed:
     sizes = np.array(
         run.map(lambda part: np.bincount(text.lengths[part], minlength=len(counts)), parts)
     )
+    # `next_ids[part, length]` is the id of that part's first string of that length.
     next_ids = first_of_length + np.cumsum(sizes, axis=0) - sizes
 
     codes = np.empty(total + 9, np.uint8)  # The last octets reach past the last string.
@@ -187,7 +192,8 @@ def as_words(text: Encoded, emptied: Rows | None) -> HammingView:
     """
     n = len(text.lengths)
     longest = max(len(text.histogram) - 1, 0)
-    width = min(longest, WORD + 4 * len(text.codes) // max(n, 1))
+    # A string keeps at most 64 characters more than four times the mean length.
+    width = min(longest, WORD_BITS + 4 * len(text.codes) // max(n, 1))
     is_padded = bool(text.lengths.min(initial=width) < width)
 
     # The bytes that occur are numbered without gaps, to fit in few bits. Padding takes the 0.
@@ -213,7 +219,7 @@ def as_words(text: Encoded, emptied: Rows | None) -> HammingView:
         factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
         words[emptied >= 0] = (emptied[emptied >= 0, None] + 1).astype(np.uint64) * factors
     is_exact = text.exact and largest < BYTE_VALUES and width == longest and emptied is None
-    return HammingView(words, bits, np.arange(words.shape[1] * WORD // bits + 1.0), is_exact)
+    return HammingView(words, bits, np.arange(words.shape[1] * WORD_BITS // bits + 1.0), is_exact)
 
 
 def _byte_counts(text: Encoded, rows: slice) -> Rows:
@@ -232,20 +238,23 @@ def _fixed_bits() -> Array:
     Each further occurrence is 27 bits on, so that it misses the bits of the other letters.
     """
     byte, occurrence = np.indices((BYTE_VALUES, _OCCURRENCES), np.uint64)
-    return np.asarray(np.uint64(1) << (byte + 27 * (occurrence + 1)) % WORD)
+    return np.asarray(np.uint64(1) << (byte + 27 * (occurrence + 1)) % WORD_BITS)
 
 
 _FIXED_BITS = _fixed_bits()
 
 
 def _fitted_bits(features: Rows, strings: int) -> Array:
-    """As `_fixed_bits`, but the features that split so many strings most evenly get their own."""
+    """`bits[byte, k]` as in `_fixed_bits`, fitted to the features of a sample of so many strings.
+
+    The features that split the sample most evenly tell the most pairs apart, and get a bit each.
+    """
     share = np.bincount(features, minlength=BYTE_VALUES * _OCCURRENCES) / strings
     best_first = np.argsort(-share * (1 - share), kind="stable")
 
     rank = np.arange(len(best_first))
     is_unshared = rank < _UNSHARED_BITS
-    bit = np.where(is_unshared, rank, _UNSHARED_BITS + rank % (WORD - _UNSHARED_BITS))
+    bit = np.where(is_unshared, rank, _UNSHARED_BITS + rank % (WORD_BITS - _UNSHARED_BITS))
     # A common feature would set a shared bit in nearly every signature, so it gets none.
     has_bit = is_unshared | (share[best_first] < _RARE)
     bits = np.zeros(len(best_first), np.uint64)
@@ -254,7 +263,7 @@ def _fitted_bits(features: Rows, strings: int) -> Array:
 
 
 def sample_signatures(text: Encoded) -> Array:
-    """About what `fitted_signatures` gives, by row, for a few strings and with no kernel."""
+    """The signatures of a few strings by row, for estimates of cost. No kernel is compiled."""
     rows, features = _features(text, np.arange(len(text.lengths)))
     signatures = np.zeros(len(text.lengths), np.uint64)
     np.bitwise_or.at(signatures, rows, _fitted_bits(features, len(signatures)).ravel()[features])
@@ -292,13 +301,13 @@ def _place(
     """Give each row in this range the next id of its length, and copy it to the `target`.
 
     `sizes` says how many of the rows have each length. They are copied one length at a time, so
-    that the processor can predict the loops.
+    that the processor can predict the loops. `next_ids` is advanced in place.
     """
     codes, starts, rows = target.codes, target.starts, target.rows
     for row in range(np.uint64(first_row), np.uint64(last_row)):
-        own = np.uint64(source_starts[row + np.uint64(1)] - source_starts[row] - 1)
-        rows[np.uint64(next_ids[own])] = row
-        next_ids[own] += 1
+        row_length = np.uint64(source_starts[row + np.uint64(1)] - source_starts[row] - 1)
+        rows[np.uint64(next_ids[row_length])] = row
+        next_ids[row_length] += 1
     for length in range(len(sizes)):
         for p in range(next_ids[length] - sizes[length], next_ids[length]):
             at = np.uint64(source_starts[np.uint64(rows[p])])

@@ -41,6 +41,7 @@ def partitioned(
     run.map(lambda i: _scatter(produce(tasks[i]), shift, counts[i], _COUNT_ONLY), numbers)
 
     starts = offsets(counts.sum(axis=0))
+    # `cursors[task, partition]` is where that task writes its first item of that partition.
     cursors = starts[:-1] + np.cumsum(counts, axis=0) - counts
     items = np.empty(starts[-1], np.uint64)
     run.map(lambda i: _scatter(produce(tasks[i]), shift, cursors[i], items), numbers)

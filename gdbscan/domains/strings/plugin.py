@@ -31,6 +31,7 @@ def gdbscan_metrics() -> dict[str, Measure]:
         "jaro_winkler": KNOWN[rf.JaroWinkler.distance],
         "token_set": TOKEN_SET,
     }
+    # The one name serves both rows of numbers and strings.
     hamming = NumbersOr(Hamming(), string_metric(KNOWN[rf.Hamming.distance]))
     return {"hamming": hamming, **{name: string_metric(scorer) for name, scorer in scorers.items()}}
 

@@ -47,12 +47,16 @@ def look_like_packed_bits(data: Data) -> bool:
         return False
     some = values[:32]
     octets = b"".join(some)
+    # Text rarely has both a control byte below the tab and a byte past ASCII.
     is_binary = bool(octets) and min(octets) < ord("\t") and max(octets) > 127
     return is_binary and len(some[0]) % 4 == 0 and len(set(map(len, some))) == 1
 
 
 def read_strings(data: Data) -> tuple[list[str] | StringColumn, StringColumn]:
-    """One string for each object, in the form in which they came, and as a column."""
+    """One string for each object, twice: as a list, and as a column with all in one buffer.
+
+    Where the data gives a column without any Python strings, that column stands for the list too.
+    """
     data = data.unwrapped()
     column = _ready_column(data)
     if column is not None:
@@ -61,7 +65,8 @@ def read_strings(data: Data) -> tuple[list[str] | StringColumn, StringColumn]:
     listed, joined = _converted(data)
     column = StringColumn.of(listed, joined)
     _check_lengths(column)
-    if listed is not data.objects:  # Emptied lists of tokens have become plain strings.
+    # Converting to plain strings has lost the mark of the objects that a key cleaned to nothing.
+    if listed is not data.objects:
         column.emptied = find_emptied(data.objects)
     return listed, column
 

@@ -41,6 +41,7 @@ class Scorer:
     normalized: bool
     """Whether its distances are ratios from 0 to 1."""
     triangle: bool = False
+    """Whether the triangle inequality holds."""
     edit_factor: int = 0
     """If not 0: at distance d, at most d characters of the longer string lie outside a longest
     common subsequence, and the Levenshtein distance is at most `edit_factor * d`."""
@@ -149,7 +150,7 @@ def _both_forms(
     """The scorers of a rapidfuzz module's `distance` and `normalized_distance`."""
     if module in (rf.Levenshtein, rf.Indel, rf.LCSseq, rf.OSA, rf.DamerauLevenshtein):
         facts["count_edits"] = module.distance
-    is_ratio = module in (rf.Jaro, rf.JaroWinkler)
+    is_ratio = module in (rf.Jaro, rf.JaroWinkler)  # Even their plain `distance` is a ratio.
     return [
         kind(module.distance, is_ratio, triangle, **facts),
         kind(module.normalized_distance, True, **facts),
@@ -218,6 +219,7 @@ def _public_module(function: Callable[..., Any]) -> str:
     """Where users import it from. In rapidfuzz 3, `__module__` names a compiled module instead."""
     modules = {**vars(rf), "fuzz": fuzz}
     owners = [key for key in modules if getattr(modules[key], function.__name__, None) is function]
+    # A public name such as `Levenshtein` is preferred to one with an underscore.
     return min(owners, key=lambda key: "_" in key, default=function.__module__.rpartition(".")[2])
 
 

@@ -21,7 +21,7 @@ from gdbscan.domains.strings.filtering import (
     hash_slot,
 )
 from gdbscan.domains.strings.packed import (
-    WORD,
+    WORD_BITS,
     Encoded,
     Packed,
     fitted_signatures,
@@ -36,6 +36,7 @@ from gdbscan.runtime.run import Run
 from gdbscan.runtime.sorting import sort
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)  # The base of the polynomial hash.
+# These three are in seconds.
 _STORE_A_SEGMENT = 8 * rates.RANDOM_ACCESS
 _LOOK_UP_A_SUBSTRING = 5 * rates.RANDOM_ACCESS
 _TEST_A_CANDIDATE = 2 * rates.RANDOM_ACCESS
@@ -47,6 +48,7 @@ class Segments(Filter):
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         counts = space.encoded.histogram
         segments = _segment_counts(bounds)
+        # `fitting_lengths[a]` is how many lengths occur from that of a's shortest neighbour to a.
         lengths_below = offsets(counts > 0)
         fitting_lengths = lengths_below[1:] - lengths_below[shortest_neighbors(bounds)]
         # For each fitting length, a query tries about segments**2 / 3 positions in all.
@@ -55,7 +57,7 @@ class Segments(Filter):
         seconds = _STORE_A_SEGMENT * mean * space.n + _LOOK_UP_A_SUBSTRING * lookups
         if (
             bounds.edit_factor * bounds.max_unmatched[-1] <= 1
-            and len(space.encoded.codes) <= WORD * space.n
+            and len(space.encoded.codes) <= WORD_BITS * space.n
         ):
             return seconds  # "one_edit" is quicker for such strings, whatever a sample shows.
         # The equal segments in a sample of about 5 sqrt(n) segments are scaled up to all pairs.
@@ -84,6 +86,8 @@ def _equal_segments(text: Encoded, segments: Rows) -> float:
     count = np.repeat(per_string, per_string)
     i = ranges(zeros, per_string)
 
+    # A segment's content is hashed as the sum of its bytes, each times a random factor for its
+    # position. That is a difference of two running sums.
     positions = ranges(zeros, text.lengths + 1)
     factors = np.random.default_rng(0).integers(2**40, size=positions.max() + 1)
     sums = offsets(text.codes * factors[positions])
@@ -116,9 +120,9 @@ class _SegmentSearch(CandidateSearch):
         first_entries = offsets(np.repeat(segments[lengths], counts[lengths]))
 
         def hash_part(ids: slice) -> None:
-            own = entries[first_entries[ids.start] :]
+            out = entries[first_entries[ids.start] :]
             prefixes = np.zeros_like(powers)
-            _hash_segments(self.text, ids.start, ids.stop, segments, powers, prefixes, own)
+            _hash_segments(self.text, ids.start, ids.stop, segments, powers, prefixes, out)
 
         run.map(hash_part, slices_for_threads(self.n, 4 * run.workers))
         sort(entries, run)
@@ -142,8 +146,8 @@ def _directory(entries: Array, run: Run) -> Rows:
 
     def fill(part: slice) -> None:
         # The first entry of a slot also starts the empty slots before it.
-        own = entries[max(part.start - 1, 0) : part.stop]
-        slots = np.asarray(hash_slot(_entry_hash(own), size), np.intp)  # type: ignore[arg-type]
+        some = entries[max(part.start - 1, 0) : part.stop]
+        slots = np.asarray(hash_slot(_entry_hash(some), size), np.intp)  # type: ignore[arg-type]
         if not part.start:
             slots = np.append(-1, slots)
         places = np.arange(part.start, part.stop)
@@ -182,6 +186,7 @@ def _hash_prefixes(text: Packed, p: int, prefixes: Array) -> int:
 @borrowing
 def _key(prefixes: Array, powers: Array, start: int, stop: int, length: int, i: int) -> np.uint64:
     """The hash of a substring as the i-th segment of a string of this length."""
+    # The difference is the substring's polynomial hash, as in Rabin and Karp's search.
     key = (prefixes[stop] - prefixes[start] * powers[stop - start]) * _BASE
     return (key ^ key >> HASH_BITS ^ np.uint64(length << 24 | i)) * _BASE >> HASH_BITS
 
@@ -219,8 +224,9 @@ def _look_up(
     is_listed: Array,
     pairs: Array,
 ) -> tuple[int, int]:
-    """`CandidateSearch.propose`. The query has the length a, and its candidates the length b.
+    """List candidates in `pairs`. Returns the numbers of answered queries and of pairs.
 
+    The query has the length a, and its candidates the length b.
     `prefixes` is for `_hash_prefixes`, and `is_listed` is False for each id, before and after.
     """
     lengths, segments, powers, entries, directory = table
@@ -236,6 +242,8 @@ def _look_up(
             for i in range(k + 1):
                 start = b * i // (k + 1)
                 stop = b * (i + 1) // (k + 1)
+                # The i edits before the segment move it by at most i. The k - i after it must
+                # make up the rest of a - b. And the moved segment must lie within the query.
                 least_move = max(-i, a - b - k + i, -start)
                 most_move = min(i, a - b + k - i, a - stop)
                 for move in range(least_move, most_move + 1):

@@ -7,6 +7,8 @@ loop is vectorized and spends a fraction of a nanosecond on each.
 
 Long strings have every character, and so all have the same signature. The pairs of them that pass
 are therefore compared by their q-grams too (see `grams`).
+
+Indices are cast to unsigned types, for which numba skips its test for a negative index.
 """
 
 import math
@@ -19,7 +21,7 @@ from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors, unmatched
 from gdbscan.domains.strings.filtering import MAX_WORK, CandidateSearch, Filter
 from gdbscan.domains.strings.grams import GramSets, gram_sets, sample_gram_sets, share_enough
 from gdbscan.domains.strings.jaro import MAX_PREFIX
-from gdbscan.domains.strings.packed import WORD, Packed, fitted_signatures, sample_signatures
+from gdbscan.domains.strings.packed import WORD_BITS, Packed, fitted_signatures, sample_signatures
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import FilterQuery, P, Q
 from gdbscan.protocols.indexes import Need, Search
@@ -28,6 +30,7 @@ from gdbscan.runtime import rates
 from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
 from gdbscan.runtime.run import Run
 
+# These four are in seconds. A word is 64 bits of a set of q-grams.
 _SIGN_A_CHARACTER = 4 * rates.OPERATION
 _COMPARE_SIGNATURES = 25 * rates.SIMD_LANE
 _COMPARE_A_WORD = 15 * rates.SIMD_LANE
@@ -37,8 +40,8 @@ _TEST_A_CANDIDATE = 40 * rates.OPERATION
 class Signatures(Filter):
     """Proposes the strings that have nearly the query's characters, in any order."""
 
-    building = 0.005
-    skips_joined = True
+    building = 0.005  # Building the index takes this share of the estimated time.
+    skips_joined = True  # Pairs within one cluster are skipped, so dense data costs no more.
 
     def refusal(self, space: Space, need: Need) -> str | None:
         strings = space.view(StringSpace)
@@ -48,6 +51,7 @@ class Signatures(Filter):
 
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
         counts = space.encoded.histogram
+        # Under Jaro's distances, the estimate takes a neighbour to be at least half as long.
         shortest = shortest_neighbors(bounds) if bounds.edit_factor else np.arange(len(counts)) // 2
         # A string meets the shorter ones that fit, and half of those of its own length.
         shorter = offsets(counts)
@@ -87,7 +91,7 @@ def _verifying_per_pair(space: StringSpace, bounds: Bounds, shortest: Rows) -> f
     # The rest, whose longer lengths are `a`, are verified. Past a machine word, that takes
     # Ukkonen's kernel the square of the steps, and Jaro's distance is left to rapidfuzz.
     if_long = rates.OPERATION * bounds.max_steps[a] ** 2 if bounds.edit_factor else 3 * space.cost
-    seconds = _TEST_A_CANDIDATE + np.where(a > WORD, if_long, 0)
+    seconds = _TEST_A_CANDIDATE + np.where(a > WORD_BITS, if_long, 0)
     return float(step * (comparing + seconds.sum()) / max(len(is_candidate), 1))
 
 
@@ -120,7 +124,11 @@ class _SignatureSearch(CandidateSearch):
 def _scan(
     request: FilterQuery, text: Packed, bounds: Bounds, table: _SignatureTable, pairs: Array
 ) -> tuple[int, int]:
-    """`CandidateSearch.propose`. The query has the length a, and its candidates the length b."""
+    """List candidates in `pairs`. Returns the numbers of answered queries and of pairs.
+
+    The query has the length a, and its candidates the length b. Strings of one length have
+    consecutive ids, the longest first. `words` is 0 where q-grams are not compared.
+    """
     queries, later_only, components, capacity = request
     lengths, signatures, initials, grams = table
     words = grams.bits.shape[1]
@@ -135,16 +143,16 @@ def _scan(
             with_bonus = unmatched_in_both(bounds, a, b, MAX_PREFIX)
             without_bonus = unmatched_in_both(bounds, a, b, 0)
             if with_bonus < abs(a - b):
-                if b < a:
+                if b < a:  # The lengths descend, so the rest are too short as well.
                     break
                 continue
             first = max(text.first_of_length[b], p + 1 if later_only else 0)
             last = text.first_of_length[b - 1] if b else len(components)
             work += (last - first) * (1 + words // 8) + 10
             edits = bounds.edit_factor * bounds.max_unmatched[max(a, b)]
-            for start in range(first, last, WORD):
+            for start in range(first, last, WORD_BITS):
                 passed = np.uint64(0)  # A bit for each string. With no branch, this vectorizes.
-                for k in range(np.uint64(min(WORD, last - start))):
+                for k in range(np.uint64(min(WORD_BITS, last - start))):
                     q = np.uint64(start) + k
                     allowed = with_bonus if initials[q] == initial else without_bonus
                     is_alike = popcount(signatures[q] ^ signature) <= allowed

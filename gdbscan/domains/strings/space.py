@@ -64,8 +64,8 @@ _CACHED = (
     "_initials",
     "_words",
 )
-_KERNELS = "strings", "duplicates"  # The name under which the policy records the wait for those.
-_HANDLE_A_STRING = 0.2 * rates.PYTHON_CALL
+_KERNELS = "strings", "duplicates"  # `policy` knows the kernels of `keep` and `twins` by this name.
+_HANDLE_A_STRING = 0.2 * rates.PYTHON_CALL  # Seconds for one string without those kernels.
 _TOKEN_LISTS = list, tuple, np.ndarray
 _ROWS_PER_GROUP = 64  # So many rows of like length repay a call of their own.
 
@@ -132,9 +132,9 @@ class StringSpace(Space):
         Rows with unlike numbers are infinitely far apart, and no radius makes them neighbours.
     """
 
-    is_pairwise = True
-    suits_workers = False
-    rejects_cheaply = False
+    is_pairwise = True  # A distance depends on its two strings alone.
+    suits_workers = False  # rapidfuzz runs on threads, so `executor=` would gain nothing.
+    rejects_cheaply = False  # In `within`, a far pair is not much cheaper than a near one.
     emptied: Rows | None = None
     _is_outlier: Mask | None = None
     _last_share: tuple[float, float] | None = None
@@ -165,6 +165,7 @@ class StringSpace(Space):
         """Whether the objects are known to be text, whose characters new rows cannot change.
 
         Lists of tokens are not: the character that stands for a token depends on all the others.
+        Only the subclass `GrowingStrings`, which takes in new rows, ever says True.
         """
         return False
 
@@ -222,6 +223,7 @@ class StringSpace(Space):
         return blocks[0] if len(blocks) == 1 else Pairs.concatenate(blocks)
 
     def share(self, eps: float) -> float:
+        """An estimate of the fraction of all pairs that are within eps."""
         # Each filter asks for the same radius, so the last answer is kept.
         if self._last_share is None or self._last_share[0] != eps:
             self._last_share = eps, super().share(eps)
@@ -242,6 +244,7 @@ class StringSpace(Space):
         places = np.arange(len(f"{groups.max():x}"))
         # Each place has 16 characters of its own, above ASCII.
         digits = 128 + 16 * places + numbers // 16**places % 16
+        # Viewing a row of code points as NumPy's text type makes one string of it.
         prefixes = digits.repeat(2, axis=1).astype(np.uint32).view(f"U{2 * len(places)}")
         strings = map(operator.add, _pick(prefixes.ravel().tolist(), groups), self.strings)
         space = StringSpace(self.scorer, Data(list(strings)))
@@ -249,6 +252,7 @@ class StringSpace(Space):
         return space
 
     def keep(self, rows: Rows) -> None:
+        """Narrow this space, which is a shallow copy, to these rows."""
         self.strings = self.column.take(rows) if _repay_kernels(rows) else self.pick(rows)
         self._rows = rows if self._rows is None else self._rows[rows]
         if self.emptied is not None:
@@ -266,6 +270,7 @@ class StringSpace(Space):
         return super().view(kind)
 
     def portable(self, data: Data) -> Any:
+        """The objects in the form in which they are sent to other processes."""
         data = data.unwrapped()
         is_text = data.n and isinstance(data.objects[0], str)
         return StringColumn.of(data.objects) if is_text else data.stacked
@@ -274,9 +279,11 @@ class StringSpace(Space):
         return self._growing.extended(data)
 
     def rank(self, rows: Rows) -> Rows:
+        """The place of each of these rows in sorted order, by which ties are broken."""
         return ranks(sorted(range(len(rows)), key=self.pick(rows).__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
+        """For each of these rows, the position among them of the first equal string."""
         if self.emptied is None and _repay_kernels(rows) and self.encoded.exact:
             return first_equal_strings(self.encoded, rows, current_run())
         strings = self.pick(rows)
@@ -288,8 +295,8 @@ class StringSpace(Space):
     def _growing(self) -> Space:
         from gdbscan.domains.strings.growing import GrowingStrings  # It imports this file.
 
-        own = self._data.unwrapped()
-        return GrowingStrings(self, own if self._rows is None else Data(own.boxed[self._rows]))
+        data = self._data.unwrapped()
+        return GrowingStrings(self, data if self._rows is None else Data(data.boxed[self._rows]))
 
     @functools.cached_property
     def _lengths(self) -> Rows:
@@ -311,11 +318,13 @@ class StringSpace(Space):
     def _by_length(self, rows: Rows, others: Rows, eps: float) -> Iterator[tuple[Rows, Rows]]:
         """Groups of rows of like length, each with the others whose lengths fit."""
         if self.scorer.edit_factor and len(rows) >= 2 * _ROWS_PER_GROUP:
-            own, theirs = self._lengths[rows], self._lengths[others]
-            least, _ = neighbor_lengths(self.scorer, eps, own.max(), own.max())
-            if least > own.min():
-                for group in np.array_split(np.argsort(own), len(rows) // _ROWS_PER_GROUP):
-                    least, most = neighbor_lengths(self.scorer, eps, own[group[0]], own[group[-1]])
+            lengths, theirs = self._lengths[rows], self._lengths[others]
+            least, _ = neighbor_lengths(self.scorer, eps, lengths.max(), lengths.max())
+            if least > lengths.min():
+                for group in np.array_split(np.argsort(lengths), len(rows) // _ROWS_PER_GROUP):
+                    least, most = neighbor_lengths(
+                        self.scorer, eps, lengths[group[0]], lengths[group[-1]]
+                    )
                     yield rows[group], others[(theirs >= least) & (theirs <= most)]
                 return
         yield rows, others

@@ -1,12 +1,15 @@
 """The index "words", for the metric "token_set", which is rapidfuzz's `fuzz.token_set_ratio`.
 
 That distance takes each string as a set of words, and is the lesser of two ratios. The index has a
-lower bound for each, and sends a pair to rapidfuzz if either is within the radius.
+lower bound for each, and sends a pair to rapidfuzz if either is within the radius eps. Below, a and
+b are the lengths of two strings, written as their distinct words with one space between.
 
-1. The first compares the shared words with the whole of either string. Posting lists, which give
-   the strings of each word, yield the length of the shared words.
-2. The second is the Indel distance of the other words, over the sum of both lengths. A character
-   that one string has more often than the other takes an edit, so counts of characters bound it.
+1. The bound on words. If the shared words, written likewise, have the length s, the first ratio is
+   (m - s) / (m + s), where m = min(a, b). It is within eps if (1 + eps) * s >= (1 - eps) * m.
+   Posting lists, which give the strings of each word, yield s.
+2. The bound on characters. The second ratio is the Indel distance of the other words, over a + b.
+   If the strings have c characters in common, in any order, each of the other a + b - 2 * c takes
+   an edit. So this ratio can be within eps only if 2 * c >= (1 - eps) * (a + b).
 """
 
 import itertools
@@ -18,7 +21,7 @@ from gdbscan.arrays import Array, Groups, Rows, first_equal, offsets, ranks, sam
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import MARGIN, Bounds
 from gdbscan.domains.strings.filtering import MAX_WORK, Filter, FilterSearch, FoundPairs
-from gdbscan.domains.strings.packed import BYTE_VALUES, WORD, Encoded, encode
+from gdbscan.domains.strings.packed import BYTE_VALUES, WORD_BITS, Encoded, encode
 from gdbscan.domains.strings.scorers import TOKEN_SET
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import STEPS, UNSURE, FilterQuery, P, Q
@@ -29,8 +32,9 @@ from gdbscan.runtime.jit import kernel, trailing_zeros
 from gdbscan.runtime.run import Run
 
 _BUCKETS = 48  # Characters are counted in so many buckets, so rare ones share theirs.
-_TOO_LONG = 2**16  # The counts of such a string could overflow.
+_TOO_LONG = 2**16  # So many characters could overflow a count, so such a string is not filtered.
 _TILE = 2048  # The counts of so many strings stay in the cache.
+# These two are in seconds.
 _SPLIT_A_STRING = 3 * rates.PYTHON_CALL
 _SCAN_A_PAIR = 40 * rates.SIMD_LANE
 
@@ -38,8 +42,8 @@ _SCAN_A_PAIR = 40 * rates.SIMD_LANE
 class Words(Filter):
     """Proposes the strings that share enough words, or enough characters, with the query."""
 
-    building = 0.01
-    skips_joined = True
+    building = 0.01  # Building the index takes this share of the estimated time.
+    skips_joined = True  # Pairs within one cluster are skipped, so dense data costs no more.
 
     def refusal(self, space: Space, need: Need) -> str | None:
         strings = space.view(StringSpace)
@@ -48,7 +52,8 @@ class Words(Filter):
         return "it needs strings under 'token_set'"
 
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
-        # A sample shows what share of the pairs passes the bound on characters.
+        # A sample shows what share of the pairs passes the bound on characters. `passes` repeats
+        # `by_characters` of `_scan` in NumPy, so change the two together.
         some = _word_table(space.pick(sample(space.n, 50)))
         a, b = np.meshgrid(some.lengths, some.lengths)
         matched = np.minimum(some.counts[:, None], some.counts[..., None]).sum(axis=0)
@@ -64,7 +69,10 @@ class _WordTable(NamedTuple):
     """The distinct words of each string, and the strings of each word."""
 
     lengths: Array
-    """The length of each string's words with spaces between. One of length 0 passes every test."""
+    """The length of each string's words with spaces between.
+
+    It is 0 for a string that has no word or is too long. All pairs of such a string pass.
+    """
     counts: Array
     """`counts[bucket, string]` is how many of those characters fall in this bucket."""
     word_starts: Rows
@@ -99,8 +107,10 @@ def _character_counts(text: Encoded) -> Array:
     """`_WordTable.counts`. The most frequent characters fall in different buckets."""
     n = len(text.lengths)
     codes = np.delete(text.codes, text.starts[1:] - 1)  # This drops the NUL after each string.
+    # The bytes, from the most frequent down, are dealt to the buckets in turn.
     buckets = ranks(np.argsort(-np.bincount(codes, minlength=BYTE_VALUES))) % _BUCKETS
     counts = np.zeros((_BUCKETS, n), np.uint16)
+    # For each character, this is the flat index of `counts[its bucket, its string]`.
     cells = (buckets * n)[codes] + np.repeat(np.arange(n), text.lengths)
     np.add.at(counts.ravel(), cells, np.uint16(1))
     return counts
@@ -128,7 +138,11 @@ def _scan(
 
     Returns how many queries were answered, and how many pairs were written. Two arrays are working
     space: `shared` for the length of the words that each string shares with the query, and
-    `matched` for how many characters each string of a tile has in common with it.
+    `matched` for how many characters each string of a tile has in common with it. `shared` must be
+    all zeros, and is left so.
+
+    Indices are cast to unsigned types, for which numba skips its test for a negative index.
+    The shifts need uint64 too, since `passed` is one.
     """
     queries, later_only, components, capacity = request
     lengths, counts, word_starts, words, word_lengths, posting_starts, postings = table
@@ -144,17 +158,20 @@ def _scan(
             size = min(_TILE, n - start)
             matched[:] = 0
             for bucket in range(_BUCKETS):
-                own = counts[bucket, p]
-                if own:
+                in_query = counts[bucket, p]
+                if in_query:
                     others = counts[bucket, start : start + size]
                     for i in range(size):
-                        matched[i] += min(others[i], own)
-            for part in range(0, size, WORD):
+                        matched[i] += min(others[i], in_query)
+            for part in range(0, size, WORD_BITS):
                 passed = np.uint64(0)  # A bit for each string. With no branch, this vectorizes.
-                for k in range(np.uint64(min(WORD, size - part))):
+                for k in range(np.uint64(min(WORD_BITS, size - part))):
                     q = np.uint64(start + part) + k
                     b = lengths[q]
+                    # `shared` counts a space with each word, but the last word has none after it.
+                    # So the length s of the bound on words is 1 less, or 0 if no word is shared.
                     by_words = (1 + eps) * max(shared[q] - 1, 0) >= (1 - eps) * min(a, b)
+                    # `Words.estimate` repeats this test, so change the two together.
                     by_characters = 2 * matched[np.uint64(part) + k] >= (1 - eps) * (a + b)
                     passes = (by_words | by_characters) & (components[q] != component)
                     passed |= np.uint64(passes) << k

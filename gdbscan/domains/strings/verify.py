@@ -21,7 +21,7 @@ import numpy as np
 from gdbscan.arrays import Array, Rows
 from gdbscan.domains.strings.bounds import Bounds, jaro_radius, unmatched_in_both
 from gdbscan.domains.strings.jaro import MAX_PREFIX
-from gdbscan.domains.strings.packed import BYTE_VALUES, WORD, Packed
+from gdbscan.domains.strings.packed import BYTE_VALUES, WORD_BITS, Packed
 from gdbscan.domains.strings.scorers import EDITS, INDELS, MISMATCHES, SWAPS
 from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
 
@@ -56,7 +56,7 @@ class FilterQuery(NamedTuple):
 
 
 def verify(pairs: Array, text: Packed, bounds: Bounds) -> Array:
-    """Those of these pairs that may be neighbours, with their steps or `UNSURE`."""
+    """The pairs that may be neighbours, with their steps or `UNSURE`. `pairs` is overwritten."""
     codes, starts = text.codes, text.starts
     # For each byte, a bit for each of the first 64 positions at which the query has it.
     positions = np.zeros(BYTE_VALUES, np.uint64)
@@ -114,7 +114,7 @@ def _test_myers(
         b = starts[q + _ONE] - b_start
         limit = max_edits[np.uint64(max(a, b))]
         edits = _myers(positions, codes, a, b_start, b, limit)
-        _write(pairs, kept, p, q, edits if is_final and a <= WORD else UNSURE)
+        _write(pairs, kept, p, q, edits if is_final and a <= WORD_BITS else UNSURE)
         kept += edits <= limit
     return kept
 
@@ -194,8 +194,8 @@ def _fetch(pairs: Array, first: int, codes: Array, starts: Rows) -> None:
     total = np.uint64(0)
     for j in range(first, min(first + FETCHED_AHEAD, len(pairs))):
         total += codes[np.uint64(starts[np.uint32(pairs[j, Q])])]
-    # The compiler would drop reads that have no effect. This one is harmless: the steps are not
-    # counted yet, or will be counted again.
+    # The compiler would drop reads that have no effect, so they decide a write. That write is
+    # harmless: the pair's steps are not counted yet, or will be counted again.
     if total == _ONE:
         pairs[first, STEPS] = UNSURE
 
@@ -205,11 +205,11 @@ def _mark(
     positions: Array, codes: Array, starts: Rows, query: int, old_start: int, old_length: int
 ) -> tuple[int, int]:
     """Change `positions` from the previous query to this one. Returns its start and length."""
-    for k in range(min(old_length, WORD)):
+    for k in range(min(old_length, WORD_BITS)):
         positions[codes[np.uint64(old_start + k)]] = 0
     start = starts[query]
     length = starts[query + 1] - start
-    for k in range(min(length, WORD)):
+    for k in range(min(length, WORD_BITS)):
         positions[codes[np.uint64(start + k)]] |= _ONE << np.uint64(k)
     return start, length
 
@@ -220,14 +220,15 @@ def _myers(positions: Array, codes: Array, a: int, b_start: int, b: int, limit: 
 
     `up` and `down` say where a column of the table rises and falls, and `level` where a cell equals
     the one before it on its diagonal. The count follows the diagonal that ends in the answer, whose
-    values never fall. So it may stop past the limit, and if a > WORD it gives a lower bound.
+    values never fall. So it may stop once it is past the limit. If the query is longer than a
+    machine word, the result is a lower bound.
     """
     distance = abs(a - b)
     if b <= _SHORT:  # Reading on is quicker than a stop that the processor cannot predict.
-        limit = WORD
+        limit = WORD_BITS
     up = ~np.uint64(0)
     down = np.uint64(0)
-    for j in range(min(b, WORD - (a - b))):
+    for j in range(min(b, WORD_BITS - (a - b))):
         equal = positions[codes[np.uint64(b_start + j)]]
         carried = (equal & up) + up
         level = (carried ^ up) | (equal | down)
@@ -248,12 +249,13 @@ def _ukkonen(
     """The steps between two strings, by diagonal transition (Ukkonen 1985; Landau and Vishkin).
 
     After each round, `furthest[middle + d]` is how many characters of the query so many steps can
-    align on diagonal d. Past the limit it returns `limit + 1`, and past `_MANY_STEPS` `UNSURE`.
+    align on diagonal d, which pairs the query's character i with the candidate's i + d. Past the
+    limit it returns `limit + 1`, and past `_MANY_STEPS` it returns `UNSURE`.
     """
     most = min(limit, _MANY_STEPS)
     goal = b - a
     middle = _MANY_STEPS + 1
-    unreached = -2 - _MANY_STEPS
+    unreached = -2 - _MANY_STEPS  # This stays negative, although each round may add 1.
     replaces = kind != INDELS
     furthest[middle] = -1 if replaces else 0
     for taken in range(most + 1):
@@ -265,11 +267,13 @@ def _ukkonen(
         for d in range(low, high + 1):
             here = furthest[np.uint64(middle + d)]
             right = furthest[np.uint64(middle + d + 1)]
+            # The last step is an insertion, a deletion or a replacement, in this order.
             i = max(left, right + 1, here + replaces)
             end = min(a, b - d)
             if kind == SWAPS and 0 <= here < end - 1:
                 x = octets[np.uint64(a_start + here)]
                 y = octets[np.uint64(b_start + here + d)]
+                # The next two characters are swapped if each one's first is the other's second.
                 if np.uint8(x ^ y >> _BYTE) == 0 and np.uint8(y ^ x >> _BYTE) == 0:
                     i = max(i, here + 2)
             while i < end:  # Slide along the equal characters, eight at a time.
@@ -302,7 +306,7 @@ def _jaro_allows(
     prefix = 0
     while prefix < min(a, b, MAX_PREFIX) and codes[a_start + prefix] == codes[b_start + prefix]:
         prefix += 1
-    if max(a, b) > WORD or min(a, b) == 0:
+    if max(a, b) > WORD_BITS or min(a, b) == 0:
         return unmatched_in_both(bounds, a, b, prefix) >= abs(a - b)
 
     # Each character of the candidate takes the first free equal one in its window.
@@ -311,12 +315,13 @@ def _jaro_allows(
     matched_a = matched_b = np.uint64(0)
     for j in range(b):
         free = positions[codes[np.uint64(b_start + j)]] & window & ~matched_a
-        matched_a |= free & (~free + _ONE)
+        matched_a |= free & (~free + _ONE)  # This is the lowest bit of `free`.
         matched_b |= np.uint64(free != 0) << np.uint64(j)
         window = window << _ONE | np.uint64(j < reach)
     matches = popcount(matched_a)
 
-    # The radius leaves this much for the share of the matches that are transposed.
+    # With m matches and t transpositions, Jaro's distance is (2 - m/a - m/b + t/m) / 3. It is
+    # within the radius if t/m is at most `spare`. Two misplaced matches are one transposition.
     spare = matches / a + matches / b - 2 + 3 * jaro_radius(bounds, prefix)
     misplaced = 0
     while matched_a and spare >= 0 and exact:
