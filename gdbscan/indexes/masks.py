@@ -36,14 +36,14 @@ from gdbscan.runtime.run import Run
 COMPARE_A_WORD = Tunable(20 * rates.SIMD_LANE)
 """Seconds for one word of one candidate. The slower that is, the more masks pay."""
 
-_WORD = 64
+_WORD_BITS = 64  # A scan takes so many rows at a time too, with a bit of one word for each.
 _MAX_MASKS = 40  # Each takes a copy of the words, and up to 8 more bytes for each row.
 _MAX_SHOWN_GROUPS = 8  # With more groups than this, a mask shows hardly more of a row.
 _MAX_WORK = 1 << 26  # A kernel returns after so many words, so that Ctrl-C is heard.
 _WORK_PER_PAIR = 20  # Reporting a pair takes about as long as comparing so many words.
 _SAMPLED_WORDS = 512  # About so many words of random pairs show how often a position is equal.
-_SORT_AND_LOOK_UP = 2 * rates.RANDOM_ACCESS  # For one row under one mask.
-_HASH_AND_COPY = 3 * rates.OPERATION  # For one word of that row.
+_SORT_AND_LOOK_UP = 2 * rates.RANDOM_ACCESS  # Seconds for one row under one mask.
+_HASH_AND_COPY = 3 * rates.OPERATION  # Seconds for one word of that row.
 _BUCKET_SLOWDOWN = 4  # A comparison in a short bucket takes this many times one in a long scan.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, for Fibonacci hashing.
 _HALF = np.uint64(32)
@@ -52,8 +52,8 @@ _HALF = np.uint64(32)
 class Masks(Index):
     """Compares the rows that are equal outside some k groups of positions."""
 
-    compiled = True
-    building = 0.02
+    compiled = True  # It needs numba.
+    building = 0.02  # Building the index takes this share of the estimated time.
 
     def refusal(self, space: Space, need: Need) -> str | None:
         if space.view(HammingView) is None:
@@ -85,15 +85,16 @@ def _best_plan(space: Space, need: Need) -> _Plan:
     assert view is not None
     n, width = view.words.shape
     all_pairs = n**2 / 2 * width * COMPARE_A_WORD()
+    # The plan to beat is a scan: one mask that shows nothing.
     best = _Plan(all_pairs, np.zeros((1, width), np.uint64), 1.0)
     k = view.max_mismatches(need.eps)
-    for_each_mask = n * (_SORT_AND_LOOK_UP + width * _HASH_AND_COPY)
-    if k >= _MAX_MASKS or (k + 1) * for_each_mask >= all_pairs:
+    seconds_per_mask = n * (_SORT_AND_LOOK_UP + width * _HASH_AND_COPY)
+    if k >= _MAX_MASKS or (k + 1) * seconds_per_mask >= all_pairs:
         return best
 
     p, q = sample_pairs(n, _SAMPLED_WORDS // width + 64)
     differences = view.words[p] ^ view.words[q]
-    shifts = np.arange(0, _WORD, view.bits, dtype=np.uint64)
+    shifts = np.arange(0, _WORD_BITS, view.bits, dtype=np.uint64)
     fields = np.uint64(2**view.bits - 1) << shifts  # The bits of each position in a word.
     # The information of a position is minus the logarithm of its chance to be equal in two rows.
     equal = np.count_nonzero(differences[:, :, None] & fields == 0, axis=0).ravel()
@@ -101,14 +102,15 @@ def _best_plan(space: Space, need: Need) -> _Plan:
 
     for groups in range(k + 1, k + (_MAX_SHOWN_GROUPS if k else 1) + 1):
         count = math.comb(groups, k)
-        if count > _MAX_MASKS or count * for_each_mask >= best.seconds:
+        if count > _MAX_MASKS or count * seconds_per_mask >= best.seconds:
             break
         masks = _masks(information, fields, groups, k)
-        # Positions that depend on each other are equal more often than by chance.
+        # A mask shows (groups - k) / groups of the information, which gives `by_chance`. Positions
+        # that depend on each other are equal more often, so the sample's share counts if larger.
         by_chance = math.exp(-information.sum() * (groups - k) / groups)
         in_sample = 1 - float((differences[:, None] & masks).any(axis=2).mean())
         share = max(by_chance, in_sample)
-        seconds = count * (for_each_mask + _BUCKET_SLOWDOWN * share * all_pairs)
+        seconds = count * (seconds_per_mask + _BUCKET_SLOWDOWN * share * all_pairs)
         if seconds < best.seconds:
             best = _Plan(seconds, masks, share)
     return best
@@ -122,6 +124,7 @@ def _masks(information: Floats, fields: Array, groups: int, k: int) -> Array:
     positions = np.argsort(-information, kind="stable")
     is_member = np.zeros((groups, len(positions)), np.uint64)
     is_member[np.arange(len(positions)) % groups, positions] = 1
+    # Positions have disjoint bits, so these sums are unions: first by group, then by mask.
     group_bits = is_member.reshape(groups, -1, len(fields)) @ fields
     shown_groups = list(itertools.combinations(range(groups), groups - k))
     return np.asarray(group_bits[shown_groups].sum(axis=1))
@@ -158,7 +161,9 @@ class _MaskSearch(ShrinkingSearch):
             np.empty((len(masks), width, n), np.uint64),
             np.empty((len(masks), n), np.int32),
             np.zeros((len(masks), buckets + 2), np.int32),
-            np.array([sum(1 << top for top in range(view.bits - 1, _WORD, view.bits))], np.uint64),
+            np.array(
+                [sum(1 << top for top in range(view.bits - 1, _WORD_BITS, view.bits))], np.uint64
+            ),
         )
         run.map(
             lambda mask: _sort_by_bucket(view.words, self._tables, mask, np.empty(n, np.uint32)),
@@ -168,11 +173,14 @@ class _MaskSearch(ShrinkingSearch):
     def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
         view = self._view
         heap = np.empty(max(request.k, 1))
-        rest = np.zeros(_WORD, np.intp)
-        own = np.empty(view.words.shape[1], np.uint64)
-        return _scan(request, view.words, view.distances, self._tables, heap, rest, own, out)
+        rest = np.zeros(_WORD_BITS, np.intp)
+        query_words = np.empty(view.words.shape[1], np.uint64)
+        return _scan(
+            request, view.words, view.distances, self._tables, heap, rest, query_words, out
+        )
 
     def extended(self, space: Space) -> Search | None:
+        # The tables serve new rows too, if the larger space codes the old rows in the same words.
         if self._view.coding is None:
             return None
         view = space.view(HammingView)
@@ -216,7 +224,8 @@ def _sort_by_bucket(words: Array, tables: _Tables, mask: int, buckets: Array) ->
         for w in range(width):
             hashed = _mix(hashed, words[row, w] & tables.masks[mask, w])
         buckets[row] = _bucket(hashed, tables)
-    # Each count is kept two places on. Placing the rows then moves each start to its own place.
+    # Bucket b is counted at b + 2, so the running sum leaves its start at b + 1. Placing its rows
+    # advances that item to the bucket's end, which is the start of bucket b + 1, as it should be.
     for row in range(n):
         starts[mask, buckets[row] + np.uint32(2)] += 1
     for bucket in range(2, starts.shape[1]):
@@ -238,20 +247,22 @@ def _scan(
     tables: _Tables,
     heap: Floats,
     rest: Array,
-    own: Array,
+    query_words: Array,
     out: Pairs,
 ) -> tuple[int, int]:
-    """`ShrinkingSearch.scan`. `words` and `distances` are those of the `HammingView`.
+    """Write each query's neighbours to `out`. Returns the numbers of answered queries and of pairs.
+
+    `words` has the rows, and `distances[m]` is the least distance of rows with m mismatches.
 
     With `later_only`, a query is a place and not a row. In each mask's table, the row at that place
     is compared with the later ones of its bucket.
 
-    The other arrays are working space: `heap` for `offer`, `own` for the query's words, and `rest`
-    for the mismatches of 64 candidates in all words but their first.
+    The other arrays are working space: `heap` for `offer`, `query_words` for the current query, and
+    `rest` for the mismatches of 64 candidates in all words but their first.
     """
     masks, sorted_words, rows, starts, _ = tables
     tops = tables.tops[0]
-    width = len(own)
+    width = len(query_words)
     found = work = 0
     limit = 0  # The most mismatches within the radius, which is `heap[0]`.
     for i in range(len(request.queries)):
@@ -264,26 +275,28 @@ def _scan(
         for mask in range(len(masks)):
             hashed = np.uint64(0)
             for w in range(width):
-                own[w] = sorted_words[mask, w, query] if request.later_only else words[query, w]
-                hashed = _mix(hashed, own[w] & masks[mask, w])
+                query_words[w] = (
+                    sorted_words[mask, w, query] if request.later_only else words[query, w]
+                )
+                hashed = _mix(hashed, query_words[w] & masks[mask, w])
             bucket = _bucket(hashed, tables)
             start, stop = starts[mask, bucket], starts[mask, bucket + 1]
             if request.later_only:
                 p, start = rows[mask, query], query + 1
-            work += (stop - start + _WORD) * width
+            work += (stop - start + _WORD_BITS) * width
 
             # The bucket is compared 64 rows at a time.
-            for chunk in range(start, stop, _WORD):
+            for chunk in range(start, stop, _WORD_BITS):
                 while limit > 0 and distances[limit] > heap[0]:
                     limit -= 1
-                base, size = np.uint64(chunk), np.uint64(min(_WORD, stop - chunk))
+                base, size = np.uint64(chunk), np.uint64(min(_WORD_BITS, stop - chunk))
                 for w in range(1, width):
-                    word = own[w]
+                    word = query_words[w]
                     for k in range(size):
                         more = _mismatches(sorted_words[mask, w, base + k] ^ word, tops)
                         rest[k] = more + (rest[k] if w > 1 else 0)
                 passed = np.uint64(0)  # A bit for each row. With no branch, this vectorizes.
-                word = own[0]
+                word = query_words[0]
                 for k in range(size):
                     count = rest[k] + _mismatches(sorted_words[mask, 0, base + k] ^ word, tops)
                     passed |= np.uint64(count <= limit) << k
@@ -292,7 +305,8 @@ def _scan(
                     passed &= passed - np.uint64(1)
                     at = chunk + lane
                     work += _WORK_PER_PAIR
-                    if _first_equal_mask(tables, mask, at, own) == mask:  # Each pair counts once.
+                    # A pair may be equal under several masks, and is reported under the first.
+                    if _first_equal_mask(tables, mask, at, query_words) == mask:
                         count = rest[lane] + _mismatches(sorted_words[mask, 0, at] ^ word, tops)
                         q = rows[mask, at]
                         found = offer(request, heap, p, q, distances[count], out, found)
@@ -304,12 +318,12 @@ def _scan(
 
 
 @borrowing
-def _first_equal_mask(tables: _Tables, table: int, at: int, own: Array) -> int:
-    """The first mask under which the row at this place of a table equals `own`, or -1."""
+def _first_equal_mask(tables: _Tables, table: int, at: int, query_words: Array) -> int:
+    """The first mask under which the row at this place of a table equals `query_words`, or -1."""
     for mask in range(table + 1):
         shown = np.uint64(0)
-        for w in range(len(own)):
-            shown |= (tables.words[table, w, at] ^ own[w]) & tables.masks[mask, w]
+        for w in range(len(query_words)):
+            shown |= (tables.words[table, w, at] ^ query_words[w]) & tables.masks[mask, w]
         if not shown:
             return mask
     return -1

@@ -37,7 +37,7 @@ class Scan(NamedTuple):
     """What a kernel is asked. It answers the queries in order, and may stop after any of them."""
 
     queries: Rows
-    """The rows that ask, or the positions of `Search.pairs`."""
+    """The rows that ask. With `later_only`, they are positions in the index's order of the rows."""
     radii: Floats
     """The radius of each query."""
     k: int = 0
@@ -71,8 +71,8 @@ class ShrinkingSearch(Search):
         For each row, its place in an order in which neighbouring queries read the same memory.
     """
 
-    threads = True
-    finds_minimum_edges = True
+    threads = True  # Several threads may search at once.
+    finds_minimum_edges = True  # Hierarchies call `minimum_edges`, and need not list whole balls.
     is_exact: bool
     most_per_query: int
     positions: Rows | None = None
@@ -86,10 +86,11 @@ class ShrinkingSearch(Search):
         """Write pairs to `out`. Returns how many queries were answered, and how many pairs."""
 
     def are_exact(self, rows: Rows) -> Mask:
-        """Which of these queries get the space's own distances, although not all may."""
+        """Which of these queries get exact distances. Some may, even where `is_exact` is False."""
         return np.full(len(rows), self.is_exact)
 
     def arranged(self, rows: Rows) -> Rows:
+        # Rows that were added to the space after the build have no position to be sorted by.
         if self.space.n > self.n or self.positions is None:
             return rows
         return rows[np.argsort(self.positions[rows])]
@@ -99,6 +100,8 @@ class ShrinkingSearch(Search):
             yield pairs if self.is_exact else self.space.close(pairs.p, pairs.q, eps)
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        # The kernel skips pairs within one cluster, by labels that may be stale. They are looked up
+        # again once the work charged to them exceeds the cost of that, a pass over all rows.
         labels = CachedLabels(_NO_LABELS, lambda: joined(np.arange(self.n)), cost=self.n)
         request = Scan(positions, np.full(len(positions), float(eps)), later_only=True)
         for pairs in self._found(request, labels):
@@ -121,9 +124,11 @@ class ShrinkingSearch(Search):
 
         def search(some: Rows) -> Iterator[Pairs]:
             radii = np.minimum(forest.radii(some), LARGEST)
-            if not forest.ties:  # A bound below eps has its edge, so only a lighter one is wanted.
+            # A radius below eps is the weight of an edge that the row's tree has found already.
+            # Unless ties are wanted, only a strictly lighter edge is of use.
+            if not forest.ties:
                 radii = np.where(radii < self._eps, np.nextafter(radii, -1), radii)
-            is_open = core[some] <= radii
+            is_open = core[some] <= radii  # No edge is lighter than its row's core distance.
             request = Scan(some[is_open], radii[is_open], 1, forest.ties, labels, core)
             return map(forest.best_edges, self._least(request))
 
@@ -140,9 +145,10 @@ class ShrinkingSearch(Search):
             capacity = min(capacity, int(_LONGEST_CALL / self.space.cost) + 1)
         queries = np.require(request.queries, np.intp, ["C", "W"])
         request = request._replace(queries=queries, capacity=capacity)
+        # Sorting the queries by position lets consecutive ones read the same memory.
         if not request.later_only and self.space.n == self.n and self.positions is not None:
             request = request.where(np.argsort(self.positions[queries]))
-        size = capacity + self.most_per_query  # Unused pages cost nothing.
+        size = capacity + self.most_per_query  # The last query may overshoot the capacity.
         while len(request.queries):
             if labels is not None:
                 request = request._replace(labels=labels.get())
@@ -157,6 +163,7 @@ class ShrinkingSearch(Search):
         if self.is_exact:
             yield from self._found(request)
             return
+        # The other queries get lower bounds, so their pairs are measured, and corrected if need be.
         is_sure = self.are_exact(request.queries)
         yield from self._found(request.where(is_sure))
         request = request.where(~is_sure)
@@ -180,11 +187,13 @@ class ShrinkingSearch(Search):
         true_kth = _kth(found._replace(p=query_of_pair), k, len(rows))
         radii = np.minimum(true_kth, request.radii)
 
-        # A query is scanned again, for its whole ball, if its radius has shrunk too far.
+        # The kernel looked no further than `searched`. If the true k-th distance is larger, a
+        # nearer row may have been missed, so the query is scanned again for its whole ball.
         is_repeated = radii > searched
         # Without ties, only a distance strictly below the k-th can improve on what is found.
         wider = radii if request.ties else np.minimum(np.nextafter(true_kth, -1), request.radii)
         again = request._replace(radii=wider, k=0).where(is_repeated)
+        # The second scan finds these pairs again, so their first copies are dropped.
         is_found_again = is_repeated[query_of_pair]
         is_found_again &= np.asarray(proposed.distance) <= wider[query_of_pair]
 
@@ -249,5 +258,5 @@ def drop_beyond(request: Scan, radius: float, out: Pairs, start: int, stop: int)
 @borrowing
 def _radius_after(request: Scan, distance: float) -> float:
     """The largest distance that is still wanted, once k pairs are at most this far."""
-    just_below = distance * (1 - 2.0**-53) - 1e-300  # The next smaller float, also for 0.
+    just_below = distance * (1 - 2.0**-53) - 1e-300  # This is the next smaller float, or < 0 for 0.
     return distance if request.ties else just_below
