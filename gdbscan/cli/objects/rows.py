@@ -24,6 +24,7 @@ from gdbscan.cli.objects import (
     numerals,
 )
 from gdbscan.cli.objects.comparison import Comparison
+from gdbscan.cli.tables import geometries
 from gdbscan.cli.tables.table import Table, fold
 from gdbscan.cli.terminal import count
 
@@ -38,6 +39,8 @@ def gather(
     # The table's column for each name that a predicate mentions.
     mentioned = {name: table.find(name) for name in comparison.mentioned}
     frame = _chosen_columns(table, choice, mentioned)
+    if choice.kind is None and choice.named_key is None:  # Either says how to read the cells.
+        _refuse_geometries(table, [*frame.columns, *mentioned.values()], comparison, frame.columns)
     reader = _CellReader(table, choice, comparison, frame.columns, types)
     if choice.kind:
         kind = choice.kind
@@ -240,6 +243,16 @@ def _check_options(choice: ObjectChoice, kind: str, frame: pl.DataFrame) -> None
             "--split cuts the cells of one --column into a series, a set or tokens, and these "
             f"are {count(frame.width, 'column')} of {kind}. Leave it out, or name one column."
         )
+
+
+def _refuse_geometries(
+    table: Table, names: list[str], comparison: Comparison, compared: list[str]
+) -> None:
+    """Refuse geometries in these columns, unless they are only tested for equality."""
+    for name in names:
+        readers = comparison.readers(name, compared)
+        if not (readers and all(reader.reads_groups for reader in readers)):
+            geometries.check_column(table, name)
 
 
 def _is_quantity(column: pl.Series) -> bool:

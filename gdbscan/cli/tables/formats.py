@@ -13,7 +13,7 @@ from typing import Any
 
 import polars as pl
 
-from gdbscan.cli.tables import delimited, files, json_lines, lines, parquet, workbooks
+from gdbscan.cli.tables import delimited, files, geometries, json_lines, lines, parquet, workbooks
 from gdbscan.cli.tables.table import Table, fold
 from gdbscan.cli.terminal import short
 from gdbscan.protocols.command import Reader, Reading
@@ -55,6 +55,8 @@ def read(path: str, reading: Reading, names: list[str], words: list[str]) -> Tab
     """
     raw = files.read(path)
     format = reading.format or _format_by_name(path) or _format_by_content(raw)
+    if format is None or (reading.format is None and files.suffix(path) == ".json"):
+        geometries.check_file(path, raw)
     content: bytes | str = raw
     needs_mark = False
     if format is None or not registry.lookup("reader", format).binary:

@@ -100,8 +100,9 @@ def _geometries(column: gd.Data) -> Geometries:
     for row in np.flatnonzero(~shapely.is_geometry(geometries)):
         if not _is_missing(geometries[row]):
             raise TypeError(
-                f"Expected Shapely geometries, but got {column.show(row)}. Pick them with key=, "
-                "or parse them, as with key=shapely.from_wkt."
+                f"Expected Shapely geometries, but got {column.show(row)}. In Python, pick them "
+                "with key=, or parse them, as with key=shapely.from_wkt. The gdbscan command "
+                "cannot read geometries."
             )
         geometries[row] = shapely.Point()
     # A geometry that the user has prepared caches what it learns, which is unsafe on threads.
