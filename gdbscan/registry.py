@@ -60,6 +60,9 @@ KINDS = {
         built_in="gdbscan.cli.tables.formats",
     ),
 }
+# How like a known name an unknown one must be to pass for its misspelling. At difflib's default of
+# 0.6, three letters in common make two words of five alike.
+_LEAST_LIKENESS = 0.65
 _BUILT_IN = (
     "gdbscan.spaces.plugin",
     "gdbscan.indexes.plugin",
@@ -206,7 +209,7 @@ class Registry:
             _refuse_clash(claims)
             return claims[0].value
         known = sorted({entry.name for entry in entries})
-        close = difflib.get_close_matches(name.lower(), known)
+        close = difflib.get_close_matches(name.lower(), known, cutoff=_LEAST_LIKENESS)
         advice = f"Choose from {known}."
         if close:
             advice = f"Did you mean {' or '.join(map(repr, close))}?"

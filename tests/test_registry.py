@@ -92,6 +92,7 @@ def test_the_options_of_a_registered_metric(register):
         ("metric", "levenstein", "Did you mean 'levenshtein'"),
         ("metric", "Jaro-Winkler", "Did you mean 'jaro_winkler'"),
         ("metric", "zzz", "Choose from .*'hamming'"),
+        ("index", "faiss", "Choose from .*'brute'"),
         ("index", "BRUTE", "Did you mean 'brute'"),
         ("neighborhood", "neighbours", "Did you mean 'neighbors'"),
         ("core", "minpoints", "Did you mean 'min_points'"),

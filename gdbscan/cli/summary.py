@@ -126,6 +126,11 @@ def _advice(request: Request, result: gd.Clustering) -> list[str]:
     n = len(request.objects.rows)
     row = _unit(request.objects)
     if n and not result.n_clusters:
+        if largest := request.arguments.get("max_cluster_size"):
+            return [
+                f"No cluster is within --max-cluster-size {largest}. "
+                f"Raise it, or try {request.method.if_none}."
+            ]
         fault = f"No {row} is a core."
         remedy = request.method.if_none
     elif n >= _FEW_ROWS and result.sizes.max() > NEARLY_ALL * n:

@@ -57,6 +57,13 @@ def test_hdbscan_adds_its_scores_and_none_for_an_empty_cell(run):
     assert (empty["cluster"], empty["probability"], empty["outlier_score"]) == ("-1", "", "")
 
 
+def test_the_advice_names_a_size_limit_that_leaves_no_cluster(run):
+    options = "-c x,y --method hdbscan --min-cluster-size 30 --max-cluster-size 31"
+    assert max(run.labels(TABLE, options)) == -1
+    assert "No cluster is within --max-cluster-size 31. Raise it" in run.summary
+    assert "is a core" not in run.summary
+
+
 def test_predict_adds_the_scores_of_hdbscan(run):
     run.rows(TABLE, "-c x,y --method hdbscan --save model")
     Path("new.csv").write_text("x,y\n0.5,0.5\n9,9\n1,\n")
@@ -80,6 +87,7 @@ def test_a_graph_by_its_lengths(run, method):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ("--eps 1 --min-cluster-size 5", "or use --method hdbscan or --method optics"),
         ("--method hdbscan --eps 1", "takes no --eps"),
         ("--method snn --k 3 --shared 1 --by w", "takes no --by"),
         ("--eps 1 --xi 0.1", "use --method optics"),

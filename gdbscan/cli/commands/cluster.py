@@ -39,6 +39,7 @@ from gdbscan.errors import UsageError
 from gdbscan.protocols.command import Option
 from gdbscan.registry import PluginError, registry
 
+_MOST_ADVISED = 3  # An error names the methods that take an option, if there are so few.
 _SCHEDULER = value(
     "--scheduler",
     "ADDRESS",
@@ -264,7 +265,8 @@ def _check_options(request: Request, given: list[str]) -> None:
         if option not in method.accepted:
             methods = registry.entries("method")
             others = [entry.name for entry in methods if option in entry.value.accepted]
-            advice = f", or use --method {others[0]}" if len(others) == 1 else ""
+            choices = " or ".join(f"--method {other}" for other in sorted(others))
+            advice = f", or use {choices}" if 0 < len(others) <= _MOST_ADVISED else ""
             raise UsageError(
                 f"--method {name} takes no {_flags_for(option)}. Leave it out{advice}."
             )
