@@ -24,6 +24,7 @@ from gdbscan.hierarchy.optics import Ordering, optics, valley_predictor
 from gdbscan.hierarchy.stabilities import SelectionOptions, Stabilities
 from gdbscan.predicates.measures import bind_space
 from gdbscan.protocols.spaces import Space
+from gdbscan.registry import registry
 from gdbscan.results.predictor import Predictor
 from gdbscan.runtime.run import Run
 from gdbscan.sklearn.fitting import (
@@ -39,6 +40,7 @@ from gdbscan.sklearn.metrics import hierarchy_metric
 # scikit-learn's labels for rows that hold an infinity, or a NaN.
 _INFINITE = -2
 _MISSING = -3
+_SKLEARN_ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 # A row of scikit-learn's dendrogram.
 _MERGE = np.dtype(
     [("left_node", int), ("right_node", int), ("value", float), ("cluster_size", int)]
@@ -236,7 +238,8 @@ class HDBSCAN(cluster.HDBSCAN):
     alpha : float, default 1
         A divisor of the distances. Under any other value, scikit-learn's own code runs.
     algorithm : str, default "auto"
-        It has no effect.
+        The name of a registered index, such as "hnsw" of the plugin gdbscan-faiss. Each of
+        scikit-learn's own values leaves the choice to gdbscan.
     leaf_size : int, default 40
         It has no effect.
     n_jobs : int, optional
@@ -282,7 +285,9 @@ class HDBSCAN(cluster.HDBSCAN):
     estimates".
     """
 
-    _parameter_constraints: ClassVar = constraints_with_any_metric(cluster.HDBSCAN)
+    _parameter_constraints: ClassVar = constraints_with_any_metric(cluster.HDBSCAN) | {
+        "algorithm": [str]
+    }
 
     @falls_back_to(cluster.HDBSCAN)
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -306,6 +311,7 @@ class HDBSCAN(cluster.HDBSCAN):
         array([ 0,  0,  1,  1, -3])
         """
         self._validate_params()
+        index = _index_for(self.algorithm)
         self.__dict__.pop("_single_linkage_tree_", None)  # An earlier fit may have left it.
         if self.alpha != 1:  # gdbscan has no such variant.
             fit_by_sklearn(cluster.HDBSCAN, self, X)
@@ -324,6 +330,7 @@ class HDBSCAN(cluster.HDBSCAN):
             cluster_selection_epsilon=self.cluster_selection_epsilon,
             allow_single_cluster=self.allow_single_cluster,
             metric=metric,
+            index=index,
             **run_options(self),
         )
         # With these options the two libraries' rules differ, so select again by scikit-learn's.
@@ -441,6 +448,14 @@ def _cut_predictor(ordering: Ordering, eps: float, labels: Rows) -> Predictor:
     is_core = (ordering.core_distances <= eps) & (labels != NOISE)
     # That cut may give a border row to another cluster than the nearest, or to none.
     return Predictor(recipe, labels, is_core, looks_up_all=True)
+
+
+def _index_for(algorithm: str) -> str:
+    """The name of the index that `algorithm` asks for."""
+    if algorithm in _SKLEARN_ALGORITHMS:
+        return "auto"
+    registry.lookup("index", algorithm)  # This refuses an unknown name.
+    return algorithm
 
 
 def _check_enough_rows(min_samples: Any, n: int) -> None:

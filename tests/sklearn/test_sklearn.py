@@ -475,3 +475,26 @@ def test_the_result_keeps_the_largest_size():
     fitted = HDBSCAN(max_cluster_size=40).fit(BLOBS)
     assert 0 < fitted.result_.sizes.max() <= 40 < HDBSCAN().fit(BLOBS).result_.sizes.max()
     assert np.array_equal(fitted.result_.hierarchy.select().labels, fitted.labels_)
+
+
+def test_the_algorithm_of_hdbscan_may_name_a_registered_index():
+    class Unwilling(gd.Index):
+        def refusal(self, space, need):
+            return "it was asked"
+
+        cost = build = None
+
+    class Plugin:
+        @gd.hookimpl
+        def gdbscan_indexes(self):
+            return {"unwilling": Unwilling()}
+
+    with pytest.raises(ValueError, match="Unknown index 'unwilling'"):
+        HDBSCAN(algorithm="unwilling").fit(NAMES)
+    gd.register(Plugin)
+    try:
+        with pytest.raises(ValueError, match="it was asked"):
+            HDBSCAN(algorithm="unwilling").fit(NAMES)
+    finally:
+        gd.unregister(Plugin)
+    assert HDBSCAN(3, algorithm="ball_tree").fit(NAMES).labels_.max() == 1
