@@ -7,11 +7,14 @@ of agreement, from `EQUAL` to `DIFFERENT`. The levels are the constants below.
 Most pairs of cells are plainly equal or plainly different. Each distinct cell therefore has a
 *summary* of eight integers, which settles those pairs without a look at the characters. Words and
 trigrams are known by their hashes, so new records need no vocabulary.
+
+The kernel `_compare` has a twin in NumPy, with which a short job need not wait for the compiler.
 """
 
 import enum
+import itertools
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +31,8 @@ from gdbscan.arrays import (
     ranges,
     run_starts,
 )
-from gdbscan.runtime.jit import borrowing, jitable, popcount, tiered
+from gdbscan.runtime import policy, rates
+from gdbscan.runtime.jit import borrowing, jitable, kernel, popcount
 
 EQUAL = 0
 """The cells are equal but for case, accents, punctuation and spaces."""
@@ -52,6 +56,8 @@ _WEIGHTY = 0.4
 _CHARS_PER_STEP = 1 << 15  # NumPy's temporaries then stay in the processor's cache.
 _SPACE = ord(" ")
 _SEPARATOR = "|"  # It stands between texts that are cleaned together, and cleaning keeps it.
+_COMPILING = 4 * rates.COMPILE_LOOP  # The seconds that `_compare` takes to compile.
+_CALLS_PER_COLUMN_PAIR = 50  # Its twin makes so many NumPy calls for each two columns.
 
 # These tell the `Content` of a column.
 _MOST_CATEGORIES = 20  # Categories are also no more than the square root of the rows.
@@ -272,13 +278,16 @@ def _hashed_runs(chars: Array, starts: Rows) -> Rows:
 
 def compare(cells: Rows, values: Values, p: Rows, q: Rows) -> Array:
     """The level of each pair in each column. `cells[row, column]` is one of the values, or -1."""
-    levels = np.empty((len(p), cells.shape[1]), np.uint8)
-    with np.errstate(over="ignore"):  # `popcount` wraps around, also while it is interpreted.
-        _compare(levels.ravel(), cells[p].ravel(), cells[q].ravel(), cells.shape[1], values)
+    left, right, width = cells[p], cells[q], cells.shape[1]
+    without = (left.size + _CALLS_PER_COLUMN_PAIR * width**2) * rates.PYTHON_CALL
+    if not policy.compiles(_compare, len(cells), without, _COMPILING):
+        return _compare_in_numpy(left, right, values)
+    levels = np.empty(left.shape, np.uint8)
+    _compare(levels.ravel(), left.ravel(), right.ravel(), width, values)
     return levels
 
 
-@tiered
+@kernel
 def _compare(levels: Array, left: Rows, right: Rows, width: int, values: Values) -> None:
     """Fill in `levels[i]` for the cells `left[i]` and `right[i]`. A pair has `width` of them."""
     summaries, char_starts, chars, gram_starts, grams, weights = values
@@ -323,6 +332,61 @@ def _compare(levels: Array, left: Rows, right: Rows, width: int, values: Values)
                     levels[j if levels[i] == MISSING else i] = SWAPPED
 
 
+def _compare_in_numpy(left: Rows, right: Rows, values: Values) -> Array:
+    """The levels that `_compare` gives. All three arrays have a row for each pair."""
+    summaries = values.summaries
+    is_known = (left >= 0) & (right >= 0)
+    a, b = left[is_known], right[is_known]
+    numbers, other_numbers = summaries[a, _NUMBERS], summaries[b, _NUMBERS]
+    known = np.where(values.hashes[a] == values.hashes[b], EQUAL, DIFFERENT)
+    at = np.flatnonzero(known == DIFFERENT)
+    at = at[_are_one_edit(values, a[at], b[at])]
+    known[at] = np.where(numbers[at] != other_numbers[at], ONE_DIGIT, ONE_EDIT)
+    at = np.flatnonzero((known == DIFFERENT) & _sketches_overlap(summaries, a, b))
+    cosines = _cosines(values, a[at], b[at]).tolist()
+    known[at] = list(map(_level, cosines, numbers[at].tolist(), other_numbers[at].tolist()))
+    levels = np.full(left.shape, MISSING, np.uint8)
+    levels[is_known] = known
+
+    has_letters = np.zeros(left.shape, bool)
+    for cells in left, right:
+        has_letters[cells >= 0] |= summaries[cells[cells >= 0], _HAS_LETTERS] > 0
+    is_suspect = (levels > HALF_SIMILAR) & has_letters
+    for i, j in itertools.combinations(range(left.shape[1]), 2):
+        at = np.flatnonzero(is_suspect[:, i] & is_suspect[:, j])
+        one = _are_one_edit(values, left[at, i], right[at, j])
+        other = _are_one_edit(values, left[at, j], right[at, i])
+        both = at[one & other]
+        levels[both, i] = levels[both, j] = SWAPPED
+        single = at[(one | other) & (levels[at, i] != SWAPPED) & (levels[at, j] != SWAPPED)]
+        levels[single, np.where(levels[single, i] == MISSING, j, i)] = SWAPPED
+    return levels
+
+
+def _are_one_edit(values: Values, a: Rows, b: Rows) -> Mask:
+    """`_is_one_edit` for each of these pairs of cells, and false where one is missing."""
+    found = (a >= 0) & (b >= 0)
+    found[found] = _may_be_one_edit(values.summaries, a[found], b[found])
+    pairs = zip(a[found].tolist(), b[found].tolist(), strict=True)
+    found[found] = [_is_one_edit(values.chars, values.char_starts, *pair) for pair in pairs]
+    return found
+
+
+def _cosines(values: Values, a: Rows, b: Rows) -> Floats:
+    """`_cosine` for each of these pairs of cells. The terms are added in the same order."""
+    starts, cosines = values.gram_starts, np.empty(len(a))
+    sizes = starts[a + 1] - starts[a], starts[b + 1] - starts[b]
+    for batch in batches(sizes[0] + sizes[1], _CHARS_PER_STEP):
+        pairs, keys, weights = np.arange(len(a[batch])), [], []
+        for cells, counts in zip((a, b), sizes, strict=True):
+            at = ranges(starts[cells[batch]], counts[batch])
+            keys.append(pack(np.repeat(pairs, counts[batch]), values.grams[at]))
+            weights.append(values.weights[at].astype(float))
+        shared, i, j = np.intersect1d(keys[0], keys[1], assume_unique=True, return_indices=True)
+        cosines[batch] = np.bincount(shared >> 32, weights[0][i] * weights[1][j], len(pairs))
+    return cosines
+
+
 @jitable
 def _level(cosine: float, numbers: int, other_numbers: int) -> int:
     """The level of two cells, from the cosine of their trigrams and their filters of numbers."""
@@ -334,12 +398,15 @@ def _level(cosine: float, numbers: int, other_numbers: int) -> int:
 
 
 @borrowing
-def _may_be_one_edit(summaries: Rows, a: int, b: int) -> bool:
-    """Whether their lengths and alphabets allow it. Two single characters never count."""
+def _may_be_one_edit(summaries: Rows, a: Any, b: Any) -> Any:
+    """Whether their lengths and alphabets allow it. Two single characters never count.
+
+    `a` and `b` are two cells, or two arrays of cells. The same holds for `_sketches_overlap`.
+    """
     # One edit removes one character and adds one at most, so it changes at most two bits.
     unlike = popcount(np.int64(summaries[a, _ALPHABET] ^ summaries[b, _ALPHABET]).view(np.uint64))
     length, other = summaries[a, _LENGTH], summaries[b, _LENGTH]
-    return bool((unlike <= 2) & (abs(length - other) <= 1) & (length + other > 2))
+    return (unlike <= 2) & (abs(length - other) <= 1) & (length + other > 2)
 
 
 @borrowing
@@ -360,12 +427,12 @@ def _is_one_edit(chars: Array, starts: Rows, a: int, b: int) -> bool:
 
 
 @borrowing
-def _sketches_overlap(summaries: Rows, a: int, b: int) -> bool:
+def _sketches_overlap(summaries: Rows, a: Any, b: Any) -> Any:
     """Whether they may share a third of one's weighty trigrams. If not, they are different."""
     shared = 0
     for word in range(_SKETCH, _SKETCH + 2):
         shared += popcount(np.int64(summaries[a, word] & summaries[b, word]).view(np.uint64))
-    return bool(3 * shared >= min(summaries[a, _SKETCH_SIZE], summaries[b, _SKETCH_SIZE]))
+    return (3 * shared >= summaries[a, _SKETCH_SIZE]) | (3 * shared >= summaries[b, _SKETCH_SIZE])
 
 
 @borrowing

@@ -10,6 +10,8 @@ import pytest
 
 import gdbscan as gd
 from gdbscan.domains.records import agreement
+from gdbscan.runtime import policy
+from gdbscan.runtime.warm_up import WarmUp
 from gdbscan.testing import check_index, check_metric
 
 sys.path.append(str(Path(__file__).resolve().parents[3] / "benchmarks"))
@@ -52,6 +54,28 @@ def test_levels_of_agreement(first, second, levels):
     cells[:, 1] += np.where(cells[:, 1] < 0, 0, len(parts[0].hashes))
     found = agreement.compare(cells, agreement.Values.concatenate(parts), rows[:1], rows[1:])
     assert found[0].tolist() == [getattr(agreement, level) for level in levels]
+
+
+def test_a_short_job_gets_the_levels_of_the_kernel_without_compiling(monkeypatch):
+    rng = np.random.default_rng(0)
+    words = ["", "", "a", "ann", "nan", "anna", "marlow", "marlowe", "harlow road", "12", "13"]
+    rows = np.arange(300)
+    texts = [[" ".join(rng.choice(words, rng.integers(1, 4))) for _ in rows] for _ in range(4)]
+    columns = [agreement.TextColumn(column, rows) for column in texts]
+    parts = [column.values(column.idf(rows)) for column in columns]
+    values = agreement.Values.concatenate(parts)
+    cells = rng.integers(len(values.hashes), size=(300, 4))
+    cells[rng.random(cells.shape) < 0.1] = -1
+    p, q = rng.integers(300, size=(2, 20_000))
+    with policy.using(small=0, eager=True):
+        expected = agreement.compare(cells, values, p, q)
+    assert len(np.unique(expected)) == agreement.MISSING + 1
+
+    monkeypatch.setattr(WarmUp, "is_cached", lambda self, key: False)
+    with policy.using(eager=False, warm_up=WarmUp()) as first_run:
+        assert np.array_equal(agreement.compare(cells, values, p, q), expected)
+        assert gd.dedupe([("", None), ("?", "")]).n_clusters == 0
+        assert not first_run.warm_up.has_started
 
 
 @pytest.mark.parametrize("maker", TABLES)
