@@ -11,7 +11,10 @@ BLAS would have to finish each product and write it out. This kernel keeps a *ti
 stage, only the queries that may still have a neighbour in the panel go on.
 
 Invariant: the sketches only bound each square. Wherever those bounds leave doubt, the exact
-distance decides. Importing this file imports numba.
+distance decides.
+
+A function marked `@operation` runs at compile time, and writes LLVM instructions through its first
+argument, `code`. The kernel calls it without that argument. Importing this file imports numba.
 """
 
 import functools
@@ -47,7 +50,7 @@ from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, Code, aligned_empty, operation
 
-_BATCH = 384  # So many rows search together, and their sketches stay in the cache.
+_BATCH = 384  # This many rows search together, so that their sketches stay in the cache.
 _TILE_HEIGHT = 6  # The products of this many queries with a panel fit the SIMD registers.
 _ENOUGH_PROPOSALS = BLOCK // 8  # With this many, the kernel starts no further panel.
 _FLOAT32_MARGIN = 1e-6  # More than the relative error of storing a limit as float32.
@@ -61,7 +64,7 @@ class _SketchQueries(NamedTuple):
 
     sketched: Sketched
     after: Rows
-    """Each wants only the positions after this one."""
+    """For each query, a position. The query wants only the later ones."""
     limits: Array
     """The largest square that each wants. The kernel lowers them as it fills the heaps."""
     heaps: Floats
@@ -72,7 +75,7 @@ class _SketchFilter(NamedTuple):
     """What rules out a query and a panel before any product."""
 
     separation: Floats
-    """`separation[home[query], group]` is a lower bound of their squares."""
+    """`separation[home[query], group]` is at most the query's square with any row of the group."""
     home: Rows
     """For each query, its row of `separation`."""
     labels: Floats
@@ -147,6 +150,7 @@ class BlockSearch(Search):
         self._pairs_per_row = 0.0  # The most that `pairs` has found so far.
 
     def arranged(self, rows: Rows) -> Rows:
+        """These rows in the order of their positions. New rows, from n on, sort with row n - 1."""
         return rows[
             np.argsort(self._sketches.position[np.minimum(rows, self.n - 1)], kind="stable")
         ]
@@ -170,12 +174,17 @@ class BlockSearch(Search):
     def pairs(
         self, positions: Rows, eps: float, joined: Joined, with_distances: bool = True
     ) -> Iterator[Pairs]:
-        """Without distances, only the pairs near the radius need to be measured."""
+        """The pairs of some rows with later ones. `joined` gives each row's component so far.
+
+        Here `positions` index the rows in their stored order, without the panels' empty lanes.
+        Without distances, only the pairs near the radius need to be measured.
+        """
         return coalesced(
             self._later_pairs(self._sketches.rows[positions], eps, joined, with_distances)
         )
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        """One round of Borůvka's algorithm: the lightest edges from these rows' components."""
         labels = self._labelled(forest.components.take)
 
         def search(rows: Rows, k: int) -> Iterator[Pairs]:
@@ -195,6 +204,7 @@ class BlockSearch(Search):
         return _BlockPass(self, eps, balls, core, run) if isinstance(core, Additive) else None
 
     def extended(self, space: Space) -> Search | None:
+        """A copy that takes new rows as queries, or None if their sums would not be exact."""
         vectors = space.view(Vectors)
         return self.over(vectors) if vectors is not None and vectors.is_exact else None
 
@@ -209,6 +219,7 @@ class BlockSearch(Search):
             if size > 2 * BLOCK and len(rows) > 1:
                 return None
         whole = _Proposals(*map(np.concatenate, zip(*found, strict=True)))
+        # The limits may have fallen since a pair was proposed. A NaN bound keeps its pair.
         keep = ~(whole.lower > queries.limits[whole.i])
         return self._measured(rows[whole.i[keep]], whole.q[keep], eps)
 
@@ -217,7 +228,9 @@ class BlockSearch(Search):
     ) -> Iterator[Pairs]:
         """The pairs of these rows, which are in the order of their positions, with later ones."""
         labels = CachedLabels(_UNLABELLED, lambda: self._labelled(joined), self.n / 2)
-        # Where earlier calls have found many pairs, the labels pay from the start.
+        # Labels let the kernel skip linked pairs, but looking them up takes a pass over all rows.
+        # So they are refreshed after about n / 2 pairs. Charging the pairs that this call can
+        # expect makes a dense search look them up at once.
         labels.charge(self._pairs_per_row * len(rows))
         for top in range(0, len(rows), _BATCH):
             batch = rows[top : top + _BATCH]
@@ -289,7 +302,7 @@ class BlockSearch(Search):
         return Pairs(p, q, self.space.measure(p, q, eps)).within(eps)
 
     def _confirmed(self, p: Rows, q: Rows, upper: Floats, eps: float) -> Pairs:
-        """The same without distances. An `upper` bound below the limit needs no measuring."""
+        """The pairs within eps, without distances. It measures those that `upper` leaves open."""
         limit = self.space.limit(eps)
         is_near = upper < limit * self._square_scale
         doubtful = np.flatnonzero(~is_near)
@@ -327,25 +340,25 @@ def _propose(
     It returns how many panels are done, and how many pairs it has written into `found`.
     """
     order, occupied, group, _, _, _, errors, stage_ends = panels
-    (rows, _, _, own_errors), after, limits, heaps = queries
+    (own_cells, _, _, own_errors), after, limits, heaps = queries
     separation, home, labels, own_labels = filtering
     active, products, wanted, measured = scratch
     p, q, lower, upper = found
     first_stage = 0  # The stages before this one are not tested on their own.
     done = size = 0
-    while done < len(chosen) and size < _ENOUGH_PROPOSALS and done * rows.size < MAX_STEPS:
+    while done < len(chosen) and size < _ENOUGH_PROPOSALS and done * own_cells.size < MAX_STEPS:
         panel = chosen[done]
         done += 1
         # List the queries that need this panel.
         count = 0
-        for row in range(len(rows)):
-            skipped = min(max(after[row] + 1 - panel * LANES, 0), LANES)
+        for query in range(len(own_cells)):
+            skipped = min(max(after[query] + 1 - panel * LANES, 0), LANES)
             mask = occupied[panel] & (-1 << skipped)
             if len(labels):
-                mask &= not_equal(load(labels, panel * LANES), own_labels[row])
-            wanted[row] = mask
-            active[count] = row  # It is kept only if the count moves on, which takes no branch.
-            count += (mask != 0) & (separation[home[row], group[panel]] <= limits[row])
+                mask &= not_equal(load(labels, panel * LANES), own_labels[query])
+            wanted[query] = mask
+            active[count] = query  # It is kept only if the count moves on, which takes no branch.
+            count += (mask != 0) & (separation[home[query], group[panel]] <= limits[query])
 
         # Multiply stage by stage. Each stage drops the queries that are too far from every row.
         start = 0
@@ -364,21 +377,21 @@ def _propose(
 
         # Write out the pairs of the queries that have passed every stage.
         for i in range(count):
-            row = active[i]
-            _write_squares(queries, row, products, i, panels, panel, measured)
-            hits = wanted[row] & _not_above(measured, limits, row)
+            query = active[i]
+            _write_squares(queries, query, products, i, panels, panel, measured)
+            hits = wanted[query] & _not_above(measured, limits, query)
             while hits:
                 lane = first_lane(hits)
                 hits = without_first(hits)
-                most = measured[lane] * SLACK**2 + own_errors[row] + errors[panel, lane]
-                p[size], q[size] = row, order[panel * LANES + lane]
+                most = measured[lane] * SLACK**2 + own_errors[query] + errors[panel, lane]
+                p[size], q[size] = query, order[panel * LANES + lane]
                 lower[size], upper[size] = measured[lane], most
                 size += 1
-                if heaps.shape[1] and most < heaps[row, 0]:
-                    replace_largest(heaps, row, most)
-                    last_tie = heaps[row, 0] * (1 + _FLOAT32_MARGIN) + tie_margin
-                    limits[row] = min(limits[row], last_tie)
-                    hits &= _not_above(measured, limits, row)
+                if heaps.shape[1] and most < heaps[query, 0]:
+                    replace_largest(heaps, query, most)
+                    last_tie = heaps[query, 0] * (1 + _FLOAT32_MARGIN) + tie_margin
+                    limits[query] = min(limits[query], last_tie)
+                    hits &= _not_above(measured, limits, query)
     return done, size
 
 
@@ -396,7 +409,7 @@ def _multiply(
     _, _, _, cells, _, _, _, stage_ends = panels
     build = code.ir
     places = [build.add(first, first.type(i)) for i in range(_TILE_HEIGHT)]
-    rows = [build.load(code.pointer(active, place)) for place in places]
+    in_tile = [build.load(code.pointer(active, place)) for place in places]
 
     # Start from the products of the earlier stages, and add those of this one.
     is_first = cgutils.is_null(build, start)
@@ -407,18 +420,18 @@ def _multiply(
     ]
     with cgutils.for_range(build, build.load(code.pointer(stage_ends, stage)), start) as axes:
         column = code.load(cells, panel, axes.index, 0)
-        for row, total in zip(rows, totals, strict=True):
-            added = _paired_products(code, code.item(own_cells, row, axes.index), column)
+        for query, total in zip(in_tile, totals, strict=True):
+            added = _paired_products(code, code.item(own_cells, query, axes.index), column)
             build.store(build.add(build.load(total), added), total)
 
     # Keep the queries that may still have a neighbour in the panel.
     are_near = []
-    for row, total in zip(rows, totals, strict=True):
-        squares = _squares(code, queries, row, build.load(total), panels, panel, stage)
-        near = code.mask(build.fcmp_unordered("<=", squares, code.item(limits, row)))
+    for query, total in zip(in_tile, totals, strict=True):
+        squares = _squares(code, queries, query, build.load(total), panels, panel, stage)
+        near = code.mask(build.fcmp_unordered("<=", squares, code.item(limits, query)))
         are_near.append(cgutils.is_not_null(build, near))
-    for place, row, total, is_near in zip(places, rows, totals, are_near, strict=True):
-        build.store(row, code.pointer(active, kept))
+    for place, query, total, is_near in zip(places, in_tile, totals, are_near, strict=True):
+        build.store(query, code.pointer(active, kept))
         code.store(build.load(total), products, kept, 0)
         stays = build.and_(is_near, build.icmp_signed("<", place, count))
         kept = build.add(kept, build.zext(stays, kept.type))
@@ -427,23 +440,25 @@ def _multiply(
 
 @operation(types.void)
 def _write_squares(
-    code: Code, queries: Any, row: Any, products: Any, i: Any, panels: Any, panel: Any, out: Any
+    code: Code, queries: Any, query: Any, products: Any, i: Any, panels: Any, panel: Any, out: Any
 ) -> None:
     """Write into `out` the squares of a query with a panel, from their finished `products[i]`."""
     last = code.ir.sub(code.size(panels[-1], 0), panel.type(1))
-    code.store(_squares(code, queries, row, code.load(products, i, 0), panels, panel, last), out, 0)
+    code.store(
+        _squares(code, queries, query, code.load(products, i, 0), panels, panel, last), out, 0
+    )
 
 
 def _squares(
-    code: Code, queries: Any, row: Any, products: Any, panels: Any, panel: Any, stage: Any
+    code: Code, queries: Any, query: Any, products: Any, panels: Any, panel: Any, stage: Any
 ) -> Any:
     """Write |x|^2 + |y|^2 - 2xy for one query and a panel, given their products up to a stage."""
     (_, own_units, own_squares, _), _, _, _ = queries
     _, _, _, _, units, squares, _, _ = panels
     build = code.ir
-    both = build.fadd(code.load(squares, panel, stage, 0), code.item(own_squares, row, stage))
+    both = build.fadd(code.load(squares, panel, stage, 0), code.item(own_squares, query, stage))
     xy = build.fmul(build.sitofp(products, both.type), code.load(units, panel, 0))
-    return code.call("fmuladd", build.fneg(xy), code.item(own_units, row), both)
+    return code.call("fmuladd", build.fneg(xy), code.item(own_units, query), both)
 
 
 def _paired_products(code: Code, x: Any, y: Any) -> Any:
@@ -456,6 +471,6 @@ def _paired_products(code: Code, x: Any, y: Any) -> Any:
 
 
 @operation(types.intp)
-def _not_above(code: Code, squares: Any, limits: Any, row: Any) -> Any:
-    """The mask of the squares that are at most `limits[row]`, or NaN."""
-    return code.mask(code.ir.fcmp_unordered("<=", code.load(squares, 0), code.item(limits, row)))
+def _not_above(code: Code, squares: Any, limits: Any, query: Any) -> Any:
+    """The mask of the squares that are at most `limits[query]`, or NaN."""
+    return code.mask(code.ir.fcmp_unordered("<=", code.load(squares, 0), code.item(limits, query)))

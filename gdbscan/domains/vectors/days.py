@@ -43,9 +43,11 @@ class Days(Norm):
     power = 1.0
 
     def is_default_for(self, data: Data) -> bool:
+        """Whether `metric=None` should mean this metric: it does for dates and durations."""
         return are_times(data)
 
     def convert_radius(self, eps: Any) -> float | None:
+        """A radius that is a duration, in days. None leaves any other radius as it is."""
         return _in_days(eps) if isinstance(eps, DURATIONS) else None
 
     def read(self, data: Data) -> Array:
@@ -75,7 +77,7 @@ class _Ticks(Gaps):
         super().__init__(metric, values.view(np.int64))
         self._dtype = values.dtype
         self._kind = kind
-        self._day = _ticks_a_day(values)
+        self._day = _ticks_a_day(values)  # The length of a day, in ticks.
 
     def read(self, data: Data) -> Array:
         values: Array = super().read(data)
@@ -87,6 +89,7 @@ class _Ticks(Gaps):
         return values
 
     def embed(self, values: Array, data: Data) -> Floats:
+        """Each time as the ticks since `_origin`, which `Gaps` sets to keep large counts exact."""
         if values.dtype == self._dtype:
             return super().embed(values.view(np.int64), data)
         # Python's integers convert the other unit exactly, and only the division rounds.
@@ -95,6 +98,7 @@ class _Ticks(Gaps):
         return ((ticks - int(self._origin[0]) * day) / day).astype(np.float64)
 
     def rounding(self, values: Array, points: Floats) -> float:
+        """How many ticks a point may be off, or 0 if float64 holds them all exactly."""
         if values.dtype == self._dtype:
             return super().rounding(values.view(np.int64), points)
         largest = float(abs(points).max())
@@ -102,6 +106,7 @@ class _Ticks(Gaps):
         return 0 if are_whole_ticks and largest < MAX_EXACT_INTEGER else largest * EPSILON
 
     def distances(self, left: Array, right: Array) -> Floats:
+        """The days between paired times, measured from their integers and not their points."""
         gaps = self.gaps(left.view(np.int64), right.view(np.int64))
         return abs(gaps[:, 0]) / _ticks_a_day(left)
 
@@ -109,6 +114,7 @@ class _Ticks(Gaps):
         return sums / self._day
 
     def longest(self, eps: Any) -> Any:
+        """How many ticks are in eps days."""
         return eps * self._day
 
 

@@ -68,8 +68,9 @@ class Hamming(Norm):
     """
 
     columns: int = 1
-    power = 0.0
-    is_ratio = True
+    """The number of columns, which is filled in once the rows are known."""
+    power = 0.0  # The sum of two rows counts the columns that differ.
+    is_ratio = True  # A radius is widened by a rounding error, so that `1 - 0.8` takes in 1/5.
 
     def read(self, data: Data) -> Any:
         values = _read_integers(data, takes_categories=True)
@@ -139,7 +140,7 @@ class Bits(Norm):
     That is the squared distance of their bits as rows of 0 and 1.
     """
 
-    has_coordinates = False
+    has_coordinates = False  # The unpacked bits are not offered to plugins as points.
 
     width: int
     """How many bits a cell has. A negative one is in two's complement."""
@@ -208,7 +209,7 @@ class _PackedRows(Vectors):
 
     def __init__(self, norm: Norm, values: Array, data: Data, words: Array) -> None:
         super().__init__(norm, values[:0], data)  # No row is embedded yet.
-        del self.points
+        del self.points  # This uncovers the property below, which embeds the rows on demand.
         self.values = values
         self.words = words
         operations_per_word = 1 if self.bits == 1 else 3  # See `_mismatches`.
@@ -240,17 +241,20 @@ class _PackedRows(Vectors):
         return Pairs(rows[i], others[j], self._distances[counts.ravel()[found]])
 
     def view(self, kind: type[V]) -> V | None:
+        """Offer the packed words to an index that asks for a `HammingView`."""
         if kind is HammingView:
             return cast(V, HammingView(self.words, self.bits, self._distances, True, self._coding))
         return super().view(kind)
 
     def keep(self, rows: Rows) -> None:
+        """Narrow this copy to these rows, and forget what was cached about the others."""
         self.values = self.values[rows]
         self.words = self.words[rows]
         self.probe = None
         vars(self).pop("points", None)
 
     def extended(self, data: Data) -> Any:
+        """A copy of this space with the new objects as rows n and up."""
         if not data.n:
             return copy.copy(self)
         values = self.norm.read(data)
@@ -261,7 +265,7 @@ class _PackedRows(Vectors):
             plain = Vectors(self.norm.fitted(self.values), self.values, Data(range(self.n)))
             plain.names, plain.calls = self.names, self.calls
             return plain.extended(data)
-        # Moved once to where they can grow, these rows are not copied for each `predict`.
+        # The old rows move once into buffers with spare room, so `predict` does not copy them.
         self.values, self.words = with_capacity(self.values), with_capacity(self.words)
         space = copy.copy(self)
         space.n += data.n
@@ -273,6 +277,7 @@ class _PackedRows(Vectors):
         return space
 
     def twins(self, rows: Rows) -> Rows:
+        """For each of these rows, the index among them of the first one that equals it."""
         return first_equal_rows(self.words.take(rows, axis=0))
 
     @property
@@ -289,7 +294,8 @@ class _PackedRows(Vectors):
         if self.bits > 1:
             tops = np.uint64(sum(1 << top for top in range(self.bits - 1, _WORD_BITS, self.bits)))
             # `tops` has each position's highest bit. The addition carries into it if a lower bit
-            # is set, so one bit remains for each position that is not 0.
+            # is set, so one bit remains for each position that is not 0. With 2 bits, the
+            # positions 00 01 10 11 become 00 10 10 10.
             carried = (gaps & ~tops) + ~tops
             gaps = (carried | gaps) & tops
         return np.asarray(np.bitwise_count(gaps))
@@ -321,6 +327,7 @@ class _Categories(_PackedRows):
         super().__init__(norm, values, data, self._words_of(codes))
 
     def radius(self, eps: Any) -> float:
+        """The radius to search with. It objects to one that seems to count columns or bits."""
         radius = super().radius(eps)
         if type(self.norm) is not Hamming:  # scikit-learn takes any radius.
             return radius

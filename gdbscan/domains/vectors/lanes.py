@@ -42,13 +42,14 @@ register_vector(_Lanes, _DOUBLES)
 
 
 class LaneGeometry(NamedTuple):
-    """`Geometry` as kernels take it. numba compiles a kernel apart for each field that is None."""
+    """`Geometry` as kernels take it. A field that is None gets a kernel compiled without it."""
 
     power: float | None
     """None stands for 2, so that the commonest metrics get code that is short and quick."""
     faces: Floats | None
+    """In a periodic box, each axis runs from `-faces[axis]` to `faces[axis]`, where it wraps."""
     max_steps: int
-    """A kernel returns after measuring so many blocks along one axis, so that Ctrl-C is heard."""
+    """A kernel returns after measuring this many blocks along one axis, so that Ctrl-C is heard."""
 
     @classmethod
     def of(cls, geometry: Geometry) -> "LaneGeometry":
@@ -81,8 +82,9 @@ def to_point(code: Code, geometry: Any, blocks: Any, b: Any, others: Any, o: Any
 def to_box(code: Code, geometry: Any, blocks: Any, b: Any, low: Any, high: Any, node: Any) -> Any:
     """The least sums of the points of `blocks[b]` with any point of the node's box.
 
-    With `low` and `high` swapped, it bounds the largest. Rounding never reverses an order, so these
-    bounds hold for the computed sums too, and need no margin.
+    With `low` and `high` swapped, it bounds the largest sums. A smaller gap never rounds to a
+    larger term, so the bounds hold for the computed sums too. Pruning by them thus loses no
+    neighbour, and needs no margin.
     """
     power, faces, _ = geometry
 
@@ -113,7 +115,10 @@ def _between_intervals(code: Code, faces: Any, axis: Any, a: Any, b: Any) -> Any
 
 
 def _or_around(code: Code, gap: Any, faces: Any, axis: Any, a: Any, b: Any) -> Any:
-    """Write the least of this gap and the intervals' two through the faces of a periodic box.
+    """Write the least of the direct gap and the two ways round through a periodic box's faces.
+
+    A way round runs from one interval's upper end to the upper face, and on from the lower face to
+    the other's lower end. With faces at -5 and 5, the way from 4 to -3 is 1 + 2.
 
     Without a box it writes nothing, so open space pays nothing for it.
     """

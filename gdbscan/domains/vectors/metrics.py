@@ -69,12 +69,14 @@ class Minkowski(Norm):
         return self.p >= 1
 
     def is_default_for(self, data: Data) -> bool:
+        """Whether `metric=None` should mean this metric: Euclidean is the one for numbers."""
         return self == Minkowski(2) and are_numbers(data)
 
     def fitted(self, values: Any) -> Norm:
         return Gaps(self, values) if self.box is None else PeriodicGaps(self, values, self.box)
 
     def embed_sparse(self, values: Any) -> Any:
+        """The points of sparse rows, or None if the rows must be made dense."""
         return values if self.box is None else None
 
     def finish(self, sums: Floats) -> Floats:
@@ -122,9 +124,9 @@ class Cosine(Norm):
     Rows of zeros point along one more axis, so they are 0 from each other and 1 from all else.
     """
 
-    triangle = False
-    is_ratio = True
-    is_angular = True
+    triangle = False  # The triangle inequality does not hold.
+    is_ratio = True  # A radius is widened by a rounding error, so that `1 - 0.8` takes in 1/5.
+    is_angular = True  # Every point has the length 1.
 
     def embed(self, values: Array, data: Data) -> Floats:
         points = np.empty((len(values), values.shape[1] + 1))
@@ -162,7 +164,7 @@ class Correlation(Cosine):
         return None
 
     def _centred(self, rows: Array) -> Floats:
-        if long_columns(rows).any():
+        if long_columns(rows).any():  # Integers beyond 2**53 are shifted before they are rounded.
             rows, _ = differences(rows, rows[:, :1])
         rows = rows.astype(np.float64)
         _, exponents = np.frexp(abs(rows).max(axis=1, keepdims=True))
@@ -180,12 +182,13 @@ class Haversine(Norm):
     """
 
     radius: float = EARTH_RADIUS
-    reads_names = True
+    reads_names = True  # The command then passes a frame, with its columns' names.
 
     def __post_init__(self) -> None:
         checks.number("The sphere's radius", self.radius, least=1e-300)
 
     def arranged(self, values: Any, names: list[Any] | None, clustered: list[Any] | None) -> Any:
+        """The values with latitude first. `clustered` names the columns of the clustered rows."""
         if not any(isinstance(name, str | tuple) for name in names or ()):
             names = clustered  # New rows with no names are like the clustered ones.
         if names and len(names) == values.shape[1] == 2 and is_longitude_first(names):
@@ -226,6 +229,7 @@ class NumbersOr(Measure):
         return (self.numbers if starts_with_number(data) else self.others).bind(data)
 
     def read_leniently(self, data: Data) -> Data | None:
+        """For loading a saved result: the rows as numbers, even if `bind` would refuse them."""
         return as_plain_numbers(data)
 
 

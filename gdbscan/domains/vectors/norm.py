@@ -56,18 +56,21 @@ class Norm(Measure):
     def power(self) -> float:
         return 2.0
 
-    # The space copies these three attributes. `Space` says what they mean.
+    # The space copies these three attributes.
 
     @property
     def triangle(self) -> bool:
+        """Whether the triangle inequality holds, so that metric trees may prune."""
         return True
 
     @property
     def is_ratio(self) -> bool:
+        """Whether distances are ratios, so that a radius is widened by a rounding error."""
         return False
 
     @property
     def is_pairwise(self) -> bool:
+        """Whether a distance depends on its two rows alone, and not on the rest of the data."""
         return True
 
     def bind(self, data: Data) -> Space:
@@ -88,6 +91,7 @@ class Norm(Measure):
         return Vectors(self.fitted(values), values, data)
 
     def read_leniently(self, data: Data) -> Data | None:
+        """For loading a saved result: the rows as numbers, even if `bind` would refuse them."""
         return as_plain_numbers(data)
 
     # The steps from objects to distances, in order.
@@ -113,7 +117,7 @@ class Norm(Measure):
         return np.ascontiguousarray(values, np.float64)
 
     def embed_sparse(self, values: Any) -> Any:
-        """The same for sparse rows, or None if the points would be dense."""
+        """The points of sparse rows, or None if the points would be dense."""
         return None
 
     @abstractmethod
@@ -239,7 +243,7 @@ class Gaps(Norm):
 class PeriodicGaps(Gaps):
     """`Gaps` in a periodic box, where each gap is taken the shorter way round."""
 
-    has_coordinates = False
+    has_coordinates = False  # Points in a periodic box are not offered to plugins.
     sides: Floats
 
     def __init__(self, metric: Norm, values: Array, box: float | tuple[float, ...]) -> None:

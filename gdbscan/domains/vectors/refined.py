@@ -152,7 +152,7 @@ class RefinedSearch(Search):
         search = self._search
         assert isinstance(search, LabelledSearch)
         outer = self._approximation.outer
-        if self._core is not forest.core:  # The search prepares anew for each new array.
+        if self._core is not forest.core:  # Reusing one array spares the search its preparation.
             self._core = forest.core
             self._approximate_core = outer(forest.core)
         bounds = np.array(outer(forest.bounds))
@@ -167,11 +167,13 @@ class RefinedSearch(Search):
             yield forest.best_edges(Pairs(p, q, self.space.distances(p, q)))
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
+        """DBSCAN's steps, begun by the index at the `inner` radius, where every pair is true."""
         inner = self._approximation.inner(eps)
         narrower = self._search.answers(balls, inner, core, run) if inner >= 0 else None
         return _Completed(balls, core, run, narrower) if narrower else None
 
     def extended(self, space: Space) -> Search | None:
+        """A copy that takes new rows as queries, approximated in the same unit as the old."""
         old = self._approximation
         approximation = Approximation(dense_rows(space), old.squares, old.unit)
         search = self._search.extended(approximation.space)
@@ -179,7 +181,11 @@ class RefinedSearch(Search):
 
 
 class _Completed(Textbook):
-    """Answers that complete those at the `inner` radius, whose cores and links are all true."""
+    """Completes the cores and links that the index has found at the `inner` radius.
+
+    Those are all true at eps too. The other rows and pairs are checked with exact distances, in
+    the plain passes of `Textbook`.
+    """
 
     def __init__(self, balls: Neighborhoods, core: Cores, run: Run, narrower: Answers) -> None:
         super().__init__(balls, core, run)

@@ -144,6 +144,7 @@ def _read_sparse(data: Data) -> Any:
         )
     values = canonical(rows, np.float64)
     bad_entries = np.flatnonzero(~np.isfinite(values.data))
+    # An entry's row is the last one that starts at or before it.
     refuse(data, np.searchsorted(values.indptr, bad_entries, "right") - 1, _NOT_FINITE)
     return values
 

@@ -48,15 +48,16 @@ class SciPyMetric(Measure):
         return _SciPySpace(self.name, _read(self.name, data), cell_names(data))
 
     def read_leniently(self, data: Data) -> Data | None:
+        """For loading a saved result: the rows as numbers, even if `bind` would refuse them."""
         return as_plain_numbers(data)
 
 
 class _SciPySpace(Space):
     """Dense rows, measured a tile at a time, since each call of `cdist` has a fixed cost."""
 
-    is_ratio = True
-    is_pairwise = True
-    suits_workers = False
+    is_ratio = True  # A radius is widened by a rounding error, so that `1 - 0.8` takes in 1/5.
+    is_pairwise = True  # A distance depends on its two rows alone.
+    suits_workers = False  # It measures in compiled code, so `executor=` would gain nothing.
 
     def __init__(self, name: str, values: Array, names: list[Any] | None) -> None:
         super().__init__(len(values))
@@ -69,7 +70,7 @@ class _SciPySpace(Space):
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         distances = np.empty(len(p))
-        if len(np.unique(q)) < len(np.unique(p)):  # There is a call for each distinct p.
+        if len(np.unique(q)) < len(np.unique(p)):  # Each distinct p takes a call of `cdist`.
             p, q = q, p
         rows, which = np.unique(p, return_inverse=True)
         groups = Groups(which)
@@ -88,9 +89,11 @@ class _SciPySpace(Space):
         return Pairs(p, q, self._corrected(p, q, tile[i, j])).within(eps)
 
     def keep(self, rows: Rows) -> None:
+        """Narrow this copy of the space to these rows."""
         self._set_values(self._values[rows])
 
     def extended(self, data: Data) -> Self:
+        """A copy of this space with the new objects as rows n and up."""
         space = copy.copy(self)
         if data.n:
             values = _read(self._name, data)
@@ -101,9 +104,11 @@ class _SciPySpace(Space):
         return space
 
     def rank(self, rows: Rows) -> Rows:
+        """The rank of each of these rows by value, which breaks ties."""
         return rank_rows(self._values[rows])
 
     def twins(self, rows: Rows) -> Rows | None:
+        """For each of these rows, the index of its first duplicate. Russell-Rao has none."""
         return None if self._name == "russellrao" else first_equal_rows(self._values[rows])
 
     def _set_values(self, values: Array) -> None:

@@ -27,7 +27,7 @@ from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.threads import blas_limit
 
-_DENSE_SHARE = 1 / 24  # A column in so many of the rows is quicker in a dense product.
+_DENSE_SHARE = 1 / 24  # A column that over this share of the rows use is multiplied as dense.
 _GROUPS = 256  # A row's k-th similarity is bounded from the maxima of this many groups of rows.
 _BAND = 250  # Rows multiplied at once. They fit the cache, and a power of two would thrash it.
 _TINY = 1e-18  # The product of two such entries is not 0 in float32.
@@ -64,11 +64,14 @@ class SimilaritySearch(Search):
     finds_minimum_edges = True
     space: SparseVectors
     margin = 1e-4
-    """It covers lengths that are only nearly 1, and a few hundred roundings in float32."""
+    """How far floors are lowered. It covers lengths that are only nearly 1, and a few hundred
+    roundings in float32."""
 
     def floor(self, eps: float) -> float:
         """The least computed similarity within eps. It is above 0 if rows must share a column."""
         floor = 1 - min(self.space.limit(eps), 4) / 2 - self.margin
+        # Rows that share no column have the similarity 0, and lie at the space's `diameter`. Any
+        # shared column gives at least `_TINY**2`, so half of that separates the two cases.
         must_share_column = eps < self.space.diameter < np.inf
         return max(floor, _TINY**2 / 2) if must_share_column else floor
 
@@ -116,8 +119,9 @@ class ProductSearch(SimilaritySearch):
         is_dense = np.diff(by_column.indptr) > _DENSE_SHARE * self.n
         self._dense = by_column[:, is_dense].toarray("C")
         self._sparse = by_column[:, ~is_dense].tocsr()
-        self._height = max(1, BLOCK // 2 // max(self.n, 1))
-        # A hierarchy makes several passes. Four products take less memory than one kept pair.
+        self._height = max(1, BLOCK // 2 // max(self.n, 1))  # The rows that one scan takes.
+        # A hierarchy makes several passes, so all products are kept if they fit. The `budget`
+        # counts pairs, and four products take less memory than one pair.
         self._kept = None
         if self.n**2 <= 4 * budget(self.n):
             self._kept = self._all_products(run)
@@ -128,7 +132,10 @@ class ProductSearch(SimilaritySearch):
         return coalesced(self._scanned(rows[top : top + self._height], wanted) for top in tops)
 
     def _scanned(self, rows: Rows, wanted: Wanted) -> Pairs:
-        """Multiply these rows with all, raise the floor of each, and return what reaches it."""
+        """Multiply these rows with all, raise the floor of each, and return what reaches it.
+
+        In a search for edges, it also raises `wanted.best` in place.
+        """
         floor, k, components, ceilings, best = wanted
         products = self._products(0, rows).T if self._kept is None else self._kept[rows]
         floors = np.full(len(rows), -np.inf)

@@ -34,7 +34,8 @@ UNDERFLOW = 1e-30
 """More than a float32 square can lose by underflow."""
 
 SLACK = 1 + 2.0**-9
-"""A square from the sketches is divided by this, so that their rounding matters only squared."""
+"""A square from the sketches is divided by this. Rounding a point by e then costs the bound only
+a multiple of e^2, and not of e times the distance. `relative_error` has the derivation."""
 
 _LENGTH = 32000  # A sketch is this many units long. So its cells fit 16 bits, and its products 32.
 _LEAST_LENGTH = 1e-16  # A shorter point gets the unit of this length, and loses under `UNDERFLOW`.
@@ -183,7 +184,7 @@ class Panels(NamedTuple):
 
 
 class Sketches:
-    """The sketches of all points, grouped by pivot and laid out in panels.
+    """The sketches of all points, grouped around centres and laid out in panels.
 
     Attributes
     ----------
@@ -252,11 +253,14 @@ def _transposed(array: Array, rows: Rows, run: Run) -> Array:
     return panels
 
 
-def _centres(sketches: Array, run: Run) -> Array:
-    """Two rounds of k-means on a sample. Any centres would give true bounds."""
-    n = len(sketches)
+def _centres(leading: Array, run: Run) -> Array:
+    """The groups' centres, from two rounds of k-means on a sample. Any would give true bounds.
+
+    `leading` has the points' coordinates along the first `_PIVOT_AXES` axes.
+    """
+    n = len(leading)
     count = min(n // _GROUP_SIZE + 1, _MAX_GROUPS)
-    some = sketches[sample(n, _SAMPLE_PER_GROUP * count)]
+    some = leading[sample(n, _SAMPLE_PER_GROUP * count)]
     centres = some[:count].copy()
     for _ in range(2):
         nearest = Groups(_nearest(some, centres, run))
@@ -266,24 +270,25 @@ def _centres(sketches: Array, run: Run) -> Array:
     return centres
 
 
-def _nearest(sketches: Array, centres: Array, run: Run) -> Rows:
-    """The nearest centre of each sketch."""
+def _nearest(leading: Array, centres: Array, run: Run) -> Rows:
+    """The nearest centre of each point, along the leading axes."""
     # The nearest centre c of x has the largest xc - |c|^2 / 2.
     halves = (centres * centres).sum(axis=1) / 2
 
     def nearest(part: slice) -> Rows:
-        return np.asarray((sketches[part] @ centres.T - halves).argmax(axis=1))
+        return np.asarray((leading[part] @ centres.T - halves).argmax(axis=1))
 
-    return np.concatenate(run.map(nearest, _slices(len(sketches))))
+    return np.concatenate(run.map(nearest, _slices(len(leading))))
 
 
 def _separation(
-    sketches: Array, squares: Array, centres: Array, groups: Groups, run: Run
+    leading: Array, squares: Array, centres: Array, groups: Groups, run: Run
 ) -> tuple[Floats, Floats]:
     """The tables `Sketches.separation` and `Sketches.spacing`.
 
     Two groups are projected on the line through their centres. The square of the gap that remains
-    between them is a lower bound for any pair of their points.
+    between them is a lower bound for any pair of their points. With the centres D apart, `between`
+    is D^2 and `gaps` is that gap times D, so the bound is `gaps**2 / between`.
     """
     # reach[i, j] is how far group i gets from its centre towards j's, times their distance.
     reach = np.zeros((len(centres), len(centres)))
@@ -292,7 +297,7 @@ def _separation(
     def measure(i: int) -> None:
         for part in _slices(groups.sizes[i]):
             rows = groups[i][part]
-            along = (sketches[rows] - centres[i]) @ centres.T
+            along = (leading[rows] - centres[i]) @ centres.T
             reach[i] = np.maximum(reach[i], (along - along[:, i, None]).max(axis=0))
             largest_square[i] = np.maximum(largest_square[i], squares[rows].max())
 

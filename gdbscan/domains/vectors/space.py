@@ -57,7 +57,7 @@ _BYTES = np.arange(256)
 class NormSpace(Space):
     """What dense and sparse rows share. `values` are the user's, and `points` their embedding."""
 
-    suits_workers = False
+    suits_workers = False  # It measures on threads, so `executor=` would gain nothing.
     values: Any
     points: Any
     rounding = 0.0
@@ -97,7 +97,7 @@ class NormSpace(Space):
 
     @abstractmethod
     def sums(self, p: Rows, q: Rows) -> Floats:
-        """The reference sum of each `p[i]` and `q[i]`."""
+        """The sum of each `p[i]` and `q[i]`, which every index must agree with."""
 
     def limit(self, eps: float) -> float:
         """The largest sum whose distance is at most eps."""
@@ -106,6 +106,7 @@ class NormSpace(Space):
         return self._limits[eps]
 
     def radius(self, eps: Any) -> float:
+        """The radius to search with, for a user's eps, which may be a duration."""
         converted = self.norm.convert_radius(eps)
         return super().radius(eps if converted is None else converted)
 
@@ -113,11 +114,13 @@ class NormSpace(Space):
         return self.norm.finish(self.sums(p, q))
 
     def keep(self, rows: Rows) -> None:
+        """Narrow this copy of the space to these rows."""
         is_shared = self.points is self.values
         self.values = self.values[rows]
         self.points = self.values if is_shared else self.points[rows]
 
     def extended(self, data: Data) -> Self:
+        """A copy of this space with the new objects as rows n and up."""
         space = copy.copy(self)
         if not data.n:
             return space
@@ -152,8 +155,8 @@ class NormSpace(Space):
         with np.errstate(over="ignore"):
             largest_sum = np.float_power(2 * greatest, self.power) * points.shape[1]
         self.is_huge |= bool(largest_sum > GREATEST_SUM)
-        # Floats have 53 bits, so one of at least this size differs from any other by a gap whose
-        # power does not underflow.
+        # A float of the size x differs from any other by at least x / 2**54. So from the size
+        # `safe` on, a gap raised to the power is at least `LEAST_SUM`, and does not underflow.
         safe = LEAST_SUM ** (1 / self.power) * 2.0**54
         self._has_small_cells |= least < safe
         if self._has_small_cells and self.is_exact:
@@ -217,6 +220,7 @@ class Vectors(NormSpace):
             return term if self.power == math.inf else float(np.float_power(term, 1 / self.power))
 
     def view(self, kind: type[V]) -> V | None:
+        """Offer the points to an index that asks for a `PointView`."""
         if kind is PointView and self.norm.has_coordinates:
             # The rows that `embed` gets have been checked, so no message will show them.
             embed = functools.partial(self.norm.embed, data=Data([]))
@@ -224,6 +228,7 @@ class Vectors(NormSpace):
         return super().view(kind)
 
     def portable(self, data: Data) -> Array:
+        """The rows as an array that can be sent to other processes, such as Dask's workers."""
         self.norm.check_portable()
         return self.values
 
@@ -232,7 +237,7 @@ class Vectors(NormSpace):
         self.probe = None
 
     def extended(self, data: Data) -> Self:
-        # Moved once to where they can grow, these rows are not copied for each `predict`.
+        # The old rows move once into buffers with spare room, so `predict` does not copy them.
         values = with_capacity(self.values)
         self.points = values if self.points is self.values else with_capacity(self.points)
         self.values = values
@@ -241,9 +246,11 @@ class Vectors(NormSpace):
         return space
 
     def rank(self, rows: Rows) -> Rows:
+        """The rank of each of these rows by value, which breaks ties."""
         return rank_rows(self.values[rows])
 
     def twins(self, rows: Rows) -> Rows:
+        """For each of these rows, the index among them of the first one that equals it."""
         return first_equal_rows(self.values.take(rows, axis=0))
 
     def _operations_per_pair(self) -> float:
@@ -348,7 +355,9 @@ def _magnitudes(cells: Floats) -> tuple[float, float]:
     def extremes(part: slice) -> tuple[float, float]:
         sizes = abs(cells[part])
         smallest = sizes.min()
-        if smallest == 0:  # As an unsigned integer, 0 less 1 is the largest of all.
+        if smallest == 0:
+            # Sizes sort as their bits do. Subtracting 1 wraps 0 round to the largest unsigned
+            # integer, so the minimum skips the zeros.
             bits = (sizes.view(np.uint64) - np.uint64(1)).min(keepdims=True) + np.uint64(1)
             smallest = bits.view(np.float64)[0] or math.inf
         return float(smallest), float(sizes.max())

@@ -50,7 +50,7 @@ MAX_MULTIPLIED_POWER = 16
 FILTERED_POWERS = {0: "hamming", 1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
 """The powers for which `maybe_within` has a quick way, with SciPy's name for their sum."""
 
-_CELLS_PER_TASK = 1 << 17  # So many float64 take 1 MB, and fit the cache of one core.
+_CELLS_PER_TASK = 1 << 17  # This many float64 take 1 MB, and fit the cache of one core.
 
 
 class Geometry(NamedTuple):
@@ -107,7 +107,7 @@ def gaps_between(left: Floats, right: Floats, faces: Any) -> Floats:
 
 @np.errstate(over="ignore")
 def differences(left: Array, right: Array) -> tuple[Floats, bool]:
-    """The floats that are nearest to `left - right`, and whether no long gap was rounded."""
+    """The floats that are nearest to `left - right`, and whether all long gaps stayed exact."""
     dtype = common_type([left, right]) if left.dtype != right.dtype else left.dtype
     if dtype.kind in "iu":
         # The unsigned difference of the larger and the smaller cannot overflow.
@@ -196,7 +196,10 @@ def paired_squares(points: Floats, p: Rows, q: Rows) -> Floats:
 @kernel
 @borrowing
 def _write_paired_squares(points: Floats, p: Rows, q: Rows, sums: Floats) -> None:
-    """Each addition has to wait for the one before, so four pairs are summed side by side."""
+    """Write the squared distance of each `p[i]` and `q[i]` into `sums`.
+
+    Each addition has to wait for the one before, so four pairs are summed side by side.
+    """
     last = len(p) - 1
     for i in range(0, len(p), 4):
         j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
@@ -242,7 +245,7 @@ def maybe_within(left: Floats, right: Floats, power: float, limit: float) -> Row
         return np.flatnonzero(cdist(left, right, FILTERED_POWERS[power]) <= limit * (1 + 2 * error))
 
     def half_squares(points: Floats, moved: Floats) -> Floats:
-        """Move the points near the origin, and bound half of each one's square from below."""
+        """Write the points less `left[0]` into `moved`, and bound each |x|^2 / 2 from below."""
         np.subtract(points, left[0], out=moved)
         half = np.einsum("ij,ij->i", moved, moved) * (0.5 - 4 * error)
         return np.where(half > NEAR_OVERFLOW, np.nan, half)  # NaN rules nothing out.
@@ -277,7 +280,7 @@ def roots(sums: Floats, power: float) -> Floats:
 
 
 def _largest_base(near: Floats, goals: Floats, power: float) -> Floats:
-    """Step from these estimates to the largest floats whose terms are at most the goals."""
+    """Step the estimates `near`, in place, to the largest floats with terms at most the goals."""
     moving = np.arange(len(near))
     while len(moving):
         moving = moving[terms(near[moving], power) > goals[moving]]

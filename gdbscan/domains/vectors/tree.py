@@ -31,11 +31,12 @@ MAX_STEPS = 50_000_000
 """A kernel returns after this many SIMD operations on one axis, so that Ctrl-C is heard."""
 
 MAX_DEPTH = 1200
-"""No tree is deeper, even with 2**32 points. A path has at most 63 splits between cells, 1,057 that
-leave out only one in `_MAX_IMBALANCE` of a large node's points, and a few of small nodes."""
+"""No tree is deeper, even with 2**32 points. A path has at most 63 splits between cells, one for
+each bit of a Morton code. Each split of a large node then sheds at least one in `_MAX_IMBALANCE` of
+its points, which can happen about 1,057 times. A few splits of small nodes follow."""
 
 _TASK_SIZE = 1 << 14  # A subtree with up to this many points is one task for a thread.
-_SMALL_NODE = 8 * LANES  # Up to this size a split fills leaves. Above it, it looks for a gap.
+_SMALL_NODE = 8 * LANES  # A node of up to this many points is always split near its median.
 _MAX_IMBALANCE = 64  # A split at the midpoint leaves over one in this many points on each side.
 _SAMPLE_SIZE = 24  # About this many points choose the axis of a split.
 _LEAVES_PER_TASK = 2048  # For a search along one axis. See `leaves_by_task`.
@@ -295,7 +296,7 @@ def partition(keys: Floats, order: Rows | None, start: int, stop: int, pivot: fl
 
 @borrowing
 def pseudorandom(start: int, stop: int, seed: int, offset: int) -> int:
-    """A number from `start` up to `stop` that follows no pattern of the data, for a pivot."""
+    """A number from `start` up to `stop` for a pivot. `seed` and `offset` only scatter it."""
     return start + (seed * _PRIME + offset) % (stop - start)
 
 
@@ -378,6 +379,7 @@ def descend(stop: Rows, right: Rows, position: int, stack: Rows) -> int:
 @borrowing
 def push_children(right: Rows, node: int, home: int, stack: Rows, size: int) -> int:
     """Stack a node's children, the one towards the leaf `home` on top. Return the new size."""
+    # Nodes are in preorder, so the left child is the nearer one if the node comes after `home`.
     nearer = node + 1 if node > home else right[node]
     stack[size] = node + 1 + right[node] - nearer  # The other child.
     stack[size + 1] = nearer
@@ -463,6 +465,8 @@ def _fill_keys(points: Floats, first: int, grid: _MortonGrid, row_bits: int, key
     corner, scale, bits, spread = grid
     d = points.shape[1]
     last_cell = (1 << bits) - 1.0
+    # A cell's number is spread out in two halves, each by one look-up. Shifting the code by one bit
+    # for each axis then interleaves the axes: x = 0b11 and y = 0b00 give 0b1010.
     upper_shift = _TABLE_BITS * d if bits > _TABLE_BITS else 0
     for i in range(len(points)):
         code = 0

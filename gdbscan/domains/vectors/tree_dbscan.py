@@ -15,7 +15,8 @@
 A *position* is a point's place in the order of the tree. A leaf has one point in each *lane* of a
 SIMD vector, and a *mask* is an integer with a bit for each lane. The leaf whose points are walking
 is their *home*. Kernels compare *sums*, such as squared distances, with the *limit*, which is the
-largest sum within eps.
+largest sum within eps. They count their work in *steps*, each of which measures all lanes against
+one box or one point.
 
 Invariant: threads share the union-find array `parent` without a lock. They always link a root to
 a lower one, so no cycle can form, and do so by compare-and-swap, so no link is lost.
@@ -102,9 +103,11 @@ class _Components(NamedTuple):
 
 
 class TreeAnswers(Textbook):
-    """The engine's three questions, answered for a count or a sum of weights.
+    """Finds the cores, links and borders where the core test is a count or a sum of weights.
 
     Its arrays are by position, so that near points are near in memory. What it returns is by row.
+    From `Textbook` come `core`, the test, `rows`, the numbers below n, and `clusters`, a union-find
+    structure that is used by position here.
     """
 
     def __init__(
@@ -151,7 +154,7 @@ class TreeAnswers(Textbook):
         assert isinstance(self.core, Additive)
         weights = _tree_weights(tree, self.core)
         is_heavy = weights.of_node >= weights.threshold
-        if not is_heavy[0]:  # Even all points together are too undecided.
+        if not is_heavy[0]:  # Even all points together weigh too little for a core.
             return np.zeros(len(self.rows), bool)
 
         self._choose_units(is_heavy)
@@ -191,10 +194,10 @@ class TreeAnswers(Textbook):
         return self._searched_borders(np.flatnonzero(~self._is_core))
 
     def deciding_borders(self, is_core: Mask) -> Iterator[Pairs]:
+        """Like `borders`, but one core may stand for all of a point's if they share a cluster."""
         if self._records is not None:
             yield from self._recorded_borders(self._records)
             return
-        # One core is enough for a point that touches one cluster.
         touched = np.full(len(self.rows), _NO_CLUSTER)
         summary = self._summary()
         list(self._run(_find_touched, self._leaves, self._components, summary, touched))
@@ -309,7 +312,8 @@ def _node_weights(tree: Tree, weights: Rows, threshold: int) -> Rows:
         totals = offsets(values)
         return totals[tree.stop] - totals[tree.start]
 
-    # A sum may overflow. That of the high bits alone cannot, and shows where this has happened.
+    # A node's total may overflow int64, but the total without the low 30 bits cannot. Where that
+    # alone passes the threshold, the full total is not used.
     is_over = by_node(weights >> 30) > threshold >> 30
     return np.where(is_over, threshold, np.minimum(by_node(weights), threshold))
 
@@ -347,13 +351,15 @@ def _find_cores(
 
     A point that is not a core never stops early, so its walk meets all its neighbours. They go
     into `records`, whose rows have the point's position, a leaf, and the mask of its neighbours in
-    that leaf. The result is the number of records, or -1 if some are missing.
+    that leaf. It returns how many leaves are done, the steps, and the number of records, which is
+    -1 if some are missing.
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
     of_position, of_node, threshold, adds_whole_nodes = weights
     stack = node_stack()
     lanes_of = node_stack()  # The lanes that need each entry of the stack.
     totals = lane_integers()  # The weight of each lane's neighbours so far.
+    # The records are complete only if no node is added whole, since that lists no neighbours.
     is_complete = not adds_whole_nodes
     done = steps = size = 0
     while (
@@ -579,6 +585,7 @@ def _link_between(
                     summary[node] = only_root
             if only_root >= 0:
                 only_root = find(parent, only_root)
+            # If all the node's cores are one set, drop the lanes that are in that set already.
             near &= not_equal(load(roots, 0), float(only_root))
             if near and (node_right or own_right):  # Split the larger of the two.
                 stack[top + 1], own_stack[top + 1] = node, own

@@ -42,7 +42,7 @@ _INT32 = ir.IntType(32)
 _SQUARINGS = 9
 _M = 2**_SQUARINGS
 _SHORTFALL = 0.55 / _M  # The most by which a term's lower bound is below the term.
-_LEAST_BASE = 0.9  # Below it the power counts as 0, so that no squaring meets a slow subnormal.
+_LEAST_BASE = 0.9  # A smaller 1 - x / m counts as 0, so no squaring meets a slow subnormal.
 _MARGIN = 1e-8  # More than the relative rounding error, here and in the exact test.
 _SAFE = 1e100  # Bandwidths and totals up to this factor from 1 cause no overflow.
 
@@ -55,7 +55,7 @@ class DensityTest(NamedTuple):
     leaf_weights: Floats
     """The total weight of each leaf, in the order of `Tree.leaves`."""
     scale: float
-    """A sum times this is x / m."""
+    """The factor that turns a squared distance into the x / m of the bound above."""
     total: float
     """The density that a core needs."""
 
@@ -140,7 +140,11 @@ def bound_densities(
 
 @operation(types.float64)
 def _lower_bound(code: Code, sums: Any, hits: Any, scale: Any, weights: Any, start: Any) -> Any:
-    """The sum of `weights[start + lane] * (1 - scale * sums[lane]) ** _M` over the `hits`."""
+    """The sum of `weights[start + lane] * (1 - scale * sums[lane]) ** _M` over the `hits`.
+
+    This function runs at compile time, and writes LLVM instructions through `code`. The kernel
+    calls it without that argument.
+    """
     build = code.ir
 
     def every_lane(number: float) -> Any:

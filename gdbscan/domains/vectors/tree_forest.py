@@ -82,12 +82,15 @@ class _Candidates(NamedTuple):
     tails: Rows
     """By component: the position at which its lightest edge starts, or `_NO_EDGE`."""
     heads: Rows
-    """By position, with `weights`: its own lightest edge, if that has lowered a bound."""
+    """By position: the far end of its latest edge to lower a bound. `weights` has that weight."""
     weights: Floats
 
 
 def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Run) -> Pairs:
-    """The forest's edges up to eps, in no order. `core` has the sums that `kth_sums` gives."""
+    """The forest's edges up to eps, in no order.
+
+    `core` has each position's core distance as a sum, and `LANES` spare entries.
+    """
     n = len(tree.order)
     labels, lower, weights, bounds, new_weights = np.empty((5, n + LANES))
     parent, tails, heads, new_tails, new_heads = np.empty((5, n + LANES), np.intp)
@@ -162,6 +165,7 @@ def _join_within_leaves(
     core, labels, lower, parent, tails, heads, weights = growth
     for leaf in leaves:
         first = start[leaf]
+        # A point is denser if its core distance is smaller.
         cores = load(core, first)
         for p in range(first, stop[leaf]):
             sums = to_point(geometry, blocks, block[leaf], blocks, block[leaf], p - first)
@@ -199,6 +203,7 @@ def _lighter_edges(
         home = leaves[done]
         done += 1
         first = start[home]
+        # The test is false for NaN, which marks a leaf with several components.
         if of_node[home] >= 0:
             store(bounds[np.uintp(of_node[home])], limits)
         else:
@@ -257,7 +262,7 @@ def _lighter_edges(
 
 @borrowing
 def _offer(tails: Rows, weights: Floats, component: int, tail: int) -> None:
-    """Make this the tail of the component's edge, unless that is as light already."""
+    """Choose the edge from `tail` for the component, unless its chosen edge is no heavier."""
     while True:
         old = tails[component]
         if old != _NO_EDGE and weights[old] <= weights[tail]:

@@ -62,7 +62,7 @@ _MANY_VALUES = 1000  # For fewer look-ups in that table, a kernel saves nothing.
 
 
 def kth_distances(space: Vectors, tree: Tree, sums: Floats, eps: float, run: Run) -> Floats:
-    """From `kth_sums`, each row's k-th distance, or infinity past eps."""
+    """Turn each position's k-th sum into its row's k-th distance, or infinity past eps."""
     limit = min(space.limit(eps), LARGEST)
     distances = np.empty(space.n)
 
@@ -155,9 +155,10 @@ def _kth_by_insertion(
 def _kth_by_selection(
     tree: Tree, geometry: LaneGeometry, limit: float, leaves: Rows, least: Floats, kth_sums: Floats
 ) -> tuple[int, int]:
-    """The same for a large k. Each lane gathers sums, and keeps the k least whenever it has 2 k.
+    """Fill in `kth_sums` as `_kth_by_insertion` does, but quicker for a large k.
 
-    A lane's sums are `least[lane * capacity :][: sizes[lane]]`, in no order.
+    Each lane gathers sums, and keeps the k least whenever it has 2 k. A lane's sums are
+    `least[lane * capacity :][: sizes[lane]]`, in no order.
     """
     _, start, stop, right, low, high, block, blocks, _ = tree
     stack = node_stack()
@@ -273,7 +274,7 @@ def _relabel(labels: Floats, first: int, stop: int, parent: Rows) -> None:
     for position in range(np.uintp(first), np.uintp(stop)):
         old = np.uintp(labels[position])
         root = parent[old]
-        # This points the label at its root, so for its other points the loop does not run.
+        # The loop also points the old label at its root, which spares its other points the climb.
         while parent[np.uintp(root)] != root:
             root = parent[old] = parent[root]
         labels[position] = root
@@ -307,7 +308,8 @@ class TreeEdges:
 
         distance = np.append(core[tree.order], np.full(LANES, np.inf))
         above = _upper_bounds(distance, self._table)
-        # For each entry of the table, the last sum whose distance is strictly smaller.
+        # The entry `above - 1` may equal the core distance, and so may earlier ones. `smaller[i]`
+        # is the last sum whose distance is strictly below that of entry i, or else 0.
         smaller = self._table_sums[np.maximum(self._table.searchsorted(self._table) - 1, 0)]
         sum_below = np.where(distance < np.inf, smaller[above - 1], np.nan)
         self._cores = _CoreDistances(distance, sum_below, self._table_sums[above])
@@ -315,7 +317,7 @@ class TreeEdges:
     def minimum_edges(
         self, positions: Rows, forest: Forest, components: Labels, run: Run
     ) -> Iterator[Pairs]:
-        """`Search.minimum_edges` from these ascending positions."""
+        """The lightest edges from these ascending positions to other components, and a few more."""
         space = self._space
         geometry = LaneGeometry.of(space.geometry)
         widest = float(forest.bounds.max())
@@ -355,7 +357,10 @@ class _Round(NamedTuple):
 
 
 def sums_above(space: Vectors, radii: Floats) -> Floats:
-    """For each radius, a sum that no pair within it exceeds. A table saves a `limit` for each."""
+    """For each radius, a sum that no pair within it exceeds.
+
+    The sums come from a table, which is quicker than calling `space.limit` for each radius.
+    """
     sums = _spanning_sums(space, radii)
     with np.errstate(over="ignore", invalid="ignore"):
         distances = space.norm.finish(sums[:-1])
@@ -434,7 +439,7 @@ def _propose_edges(
         own_labels = load(of_position, start[home])
         own_cores = load(core_below, start[home])
 
-        end = size  # The leaf's edges lie from `size` up to here. It is -1 after an overflow.
+        end = size  # The leaf's edges lie from `size` up to here. It is -1 if they do not fit.
         while top and active and end >= 0:
             top -= 1
             node = stack[top]

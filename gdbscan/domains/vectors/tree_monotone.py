@@ -74,9 +74,12 @@ class _MonotoneAnswers(TreeAnswers):
     """The answers for a monotone test. `links` and `borders` accept any mask of cores."""
 
     def widened(self, eps: float) -> None:
+        """None, since these answers cannot be carried over to a larger radius."""
         return None
 
     def cores(self) -> Mask:
+        # `allowed` marks the rows that may be cores at all, and `core` is the test that remains.
+        # Each step below clears the rows that fail from `allowed`.
         allowed, core = ungated(self.core, len(self.rows))
         if core is None:
             return allowed
@@ -189,7 +192,7 @@ class _Lists(NamedTuple):
 
     @classmethod
     def empty(cls, count: int, longest: int) -> "_Lists":
-        """Room for so many lists, or for `_ENTRIES` entries and one more list."""
+        """Room for `count` lists with `_ENTRIES` entries in all, and `longest` more to spare."""
         size = _ENTRIES + longest
         return cls(np.zeros(count + 1, np.intp), np.empty(size, np.intp), np.empty(size))
 
@@ -219,7 +222,7 @@ def _some_neighbors(
     order, start, stop, right, low, high, block, blocks, _ = tree
     indptr, found, sums = lists
     measured = lane_floats()
-    path = node_stack()  # The first stack of every point of the leaf `home`.
+    path = node_stack()  # The stack with which each point of the leaf `home` starts its walk.
     stack = node_stack()
     home = depth = done = size = steps = 0
     while (

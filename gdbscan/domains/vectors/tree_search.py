@@ -87,12 +87,14 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         self._radii_and_limits = self._core_and_sums = np.empty(0), np.empty(0)
 
     def arranged(self, rows: Rows) -> Rows:
+        """These rows in the order of the tree. New rows, from n on, sort with row n - 1."""
         return low_half(np.sort(pack(self._positions[np.minimum(rows, self.n - 1)], rows)))
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.nearest(rows, 0, eps)
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        """Each row's k nearest within eps, with their ties. With k = 0, its whole ball."""
         positions = self._positions[np.minimum(rows, self.n - 1)]
         is_new = rows >= self.n
         if is_new.any():
@@ -104,6 +106,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         return (pairs for _, pairs in self._search(queries, k=k if k < self.n else 0))
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        """The pairs of these positions with later ones. `joined` gives each row's component."""
         limits = np.full(len(positions), self.space.limit(eps))
         return self._unjoined(positions, limits, joined, later_only=True)
 
@@ -115,6 +118,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
     def pairs_within_radii(
         self, positions: Rows, radii: Floats, joined: Joined | None, once: bool
     ) -> Iterator[Pairs]:
+        """Like `pairs`, with a radius for each row. With `once`, only later positions are found."""
         for pairs in self._unjoined(positions, self._limits(radii)[positions], joined, once):
             is_within = np.asarray(pairs.distance) <= radii[pairs.p]
             yield pairs.where(is_within & (pairs.p != pairs.q))
@@ -135,7 +139,9 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
             yield from (pairs for _, pairs in self._search(queries, later_only=later_only))
             return
         labels = CachedLabels(_UNLABELLED, lambda: self._labelled(joined(order)), self.n / 2)
-        # Where earlier calls have found many pairs, the labels pay from the start.
+        # Labels let the kernel skip linked pairs, but looking them up takes a pass over all rows.
+        # So they are refreshed after about n / 2 pairs. Charging the pairs that this call can
+        # expect makes a dense search look them up at once.
         labels.charge(self._pairs_per_row * len(positions))
         for done, pairs in self._search(queries, labels.get, later_only=later_only):
             yield pairs
@@ -143,6 +149,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
             self._pairs_per_row = max(self._pairs_per_row, pairs.size / done)
 
     def pairs_across(self, rows: Rows, limits: Floats, labels: Rows, run: Run) -> Iterator[Pairs]:
+        """The pairs (p, q) with p in `rows`, different labels, and a sum up to `limits[p]`."""
         order = self.tree.order
         return self._across(np.sort(self._positions[rows]), limits[order], labels[order], run)
 
@@ -156,12 +163,14 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         return core
 
     def minimum_forest(self, core: Floats, eps: float, run: Run) -> Pairs | None:
+        """The whole forest, or None unless `core` is the array that `kth_distances` last gave."""
         own_core, sums = self._core_and_sums
         if core is not own_core:
             return None
         return minimum_forest(self.space, self.tree, sums, eps, run)
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
+        """One round of Borůvka's algorithm: the lightest edges from these rows' components."""
         if self._edges is None or self._edges.core is not forest.core:
             self._edges = TreeEdges(self.space, self.tree, forest.core)
         labels = self._labelled(forest.components[self.tree.order], run)
@@ -171,6 +180,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         return self._edges.minimum_edges(positions, forest, labels, run)
 
     def extended(self, space: Space) -> Search | None:
+        """A copy that takes new rows as queries, or None if their sums would not be exact."""
         vectors = space.view(Vectors)
         return self.over(vectors) if vectors is not None and vectors.is_exact else None
 
@@ -206,7 +216,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         options = _Options(k, space.tie_margin, later_only)
         while len(queries.rows):
             packet = _Packet(np.zeros((1, space.d, LANES)), np.empty((width, max(k, 1))))
-            found = _Found.empty(capacity, len(queries.rows))
+            found = _Results.empty(capacity, len(queries.rows))
             done, calls, size = _search_packets(
                 self.tree, space.points, geometry, queries, labels(), options, packet, found
             )
@@ -250,7 +260,7 @@ class _Packet(NamedTuple):
     """A max-heap of each query's k least sums. A packet has at most as many queries as heaps."""
 
 
-class _Found(NamedTuple):
+class _Results(NamedTuple):
     """Where `_search_packets` writes its results."""
 
     query: Rows
@@ -261,7 +271,7 @@ class _Found(NamedTuple):
     """For each query, its k-th sum."""
 
     @classmethod
-    def empty(cls, n_pairs: int, n_queries: int) -> "_Found":
+    def empty(cls, n_pairs: int, n_queries: int) -> "_Results":
         query, row = np.empty(n_pairs, np.intp), np.empty(n_pairs, np.intp)
         return cls(query, row, np.empty(n_pairs), np.empty(n_queries))
 
@@ -276,7 +286,7 @@ def _search_packets(
     labels: Labels,
     options: _Options,
     scratch: _Packet,
-    results: _Found,
+    results: _Results,
 ) -> tuple[int, int, int]:
     """Search for as many of the queries as fit, packet by packet.
 
@@ -311,7 +321,7 @@ def _search_packets(
             own_labels[lanes] = of_position[positions[done + lanes]] if len(of_node) else 0
             lanes += 1
 
-        end = size  # The packet's pairs lie from `size` up to here. It is -1 after an overflow.
+        end = size  # The packet's pairs lie from `size` up to here. It is -1 if they do not fit.
         while top and end >= 0:
             top -= 1
             node = stack[top]

@@ -41,6 +41,7 @@ class Mahalanobis(_Euclidean):
 
     @property
     def is_pairwise(self) -> bool:
+        """Whether a distance depends on its two rows alone, as it does if `VI` is given."""
         return self.VI is not None
 
     def fitted(self, values: Array) -> Norm:
@@ -60,6 +61,7 @@ class StandardizedEuclidean(_Euclidean):
 
     @property
     def is_pairwise(self) -> bool:
+        """Whether a distance depends on its two rows alone, as it does if `V` is given."""
         return self.V is not None
 
     def fitted(self, values: Array) -> Norm:
@@ -84,6 +86,7 @@ class _Mapped(Gaps):
         self._factors = factors
 
     def check_portable(self) -> None:
+        """Refuse to run on Dask's workers, each of which would fit another map."""
         # Even with its scales given, the map rounds by the data's centre.
         raise ValueError(
             "This metric learns from all of the data, which no worker has. Scale the columns "
@@ -100,6 +103,7 @@ class _Mapped(Gaps):
         return None
 
     def rounding(self, values: Array, points: Floats) -> float:
+        """How far a point may be off along an axis, or 0 if the points define the distances."""
         if not len(values):
             return 0
         # The map's own rounding counts as part of the metric. But the points are inexact if
@@ -117,6 +121,7 @@ class _Mapped(Gaps):
         return float(largest) * roundings * EPSILON
 
     def gaps(self, left: Array, right: Array) -> Floats:
+        """The mapped differences of paired rows. Subtracting first keeps their digits."""
         return self._mapped(super().gaps(left, right))
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -131,7 +136,8 @@ class _Mapped(Gaps):
 
 def _learnt_map(moved: Floats) -> Floats:
     """The matrix that whitens these rows, which it overwrites."""
-    # With the columns standardized first, one in a small unit is not taken for rounding.
+    # The columns are standardized first. Otherwise `_FLAT` would discard one that merely has small
+    # numbers.
     scales = _inverse_deviations(moved)
     moved *= scales
     variances, axes = eigh(_covariance(moved) if scales.any() else np.eye(len(scales)))
