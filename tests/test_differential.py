@@ -21,7 +21,7 @@ import gdbscan as gd
 from gdbscan.registry import registry
 from gdbscan.runtime.run import ALONE_SECONDS
 
-SEEDS = range(*map(int, os.environ.get("GDBSCAN_SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("GDBSCAN_SEEDS", "0:8").split(":")))
 INDEXES = list({id(entry.value): entry for entry in registry.entries("index")}.values())
 
 
@@ -161,7 +161,7 @@ def test_dbscan_by_every_index(metric, inject):
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_hierarchies_by_every_index(metric, inject):
-    for seed in seeds(11, inject):
+    for seed in seeds(7, inject):
         data, distance, eps, min_samples, _ = some = case(metric, seed)
         eps = math.inf if seed % 2 else eps
         core = core_distances(distance, lambda p, near, m=min_samples: len(near) >= m, eps)

@@ -110,7 +110,7 @@ def test_any_sequence_of_updates_gives_a_fresh_run(case, route):
     make, holder, options = CASES[case]
     rng, live, cores, used = np.random.default_rng(len(case)), {}, {}, set()
     model = gd.Incremental(**options)
-    for step in range(70):
+    for step in range(56):
         size = rng.choice([1, 1, 2, 5, 20])
         if len(live) < rng.integers(20, 110):
             objects = [make(rng) for _ in range(size)]

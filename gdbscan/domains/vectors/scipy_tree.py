@@ -377,7 +377,7 @@ def _is_measured_alike(space: Vectors) -> bool:
     """Whether SciPy's length of a gap gives the space's sum, but for a small relative error."""
     if space.power not in (1, 2, math.inf) or not space.is_exact:
         return False
-    return bool(space.points.min() > -_CLIP and space.points.max() < _CLIP)
+    return bool(space.points.min(initial=0) > -_CLIP and space.points.max(initial=0) < _CLIP)
 
 
 def _kth_smallest(lines: Array, k: int) -> Floats:
