@@ -53,7 +53,8 @@ def dedupe(
     Parameters
     ----------
     data : sequence, array, series or data frame
-        Strings, or records. A missing or empty string matches nothing.
+        Strings, or records. A missing or empty string matches nothing. Nor does "n/a", "unknown",
+        "null" or "none", in any case, in a single column of strings.
     key : callable, column or list of columns, optional
         What is compared: one column of strings, or the columns of records. By default, all columns
         that `by` and `source` do not name.
@@ -228,6 +229,8 @@ def _argument_code(name: str, value: Any, data: Data) -> str | None:
         return None
     if inspect.isfunction(value) and value.__module__ == text.__name__:
         return f"gd.text.{value.__name__}"
+    if type(value) is registry.lookup("key", "without_placeholders"):
+        return _code("gd.key", "'without_placeholders'", legal_forms=repr(value.legal_forms))
     if callable(value) or name.endswith("_link") or (name != "key" and lists_values(value, data)):
         return name
     columns = names_in(value)

@@ -9,6 +9,7 @@ states the rules for users.
 Invariant: the sample is drawn from the sorted values, so no order of rows changes it.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import bind_space
 from gdbscan.protocols.indexes import Need
 from gdbscan.protocols.spaces import Space
+from gdbscan.registry import registry
 from gdbscan.runtime.run import Run
 
 _SAMPLED = 1500  # How many values have their neighbours searched.
@@ -58,9 +60,14 @@ class Approach(NamedTuple):
 def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Run) -> Approach:
     """How to find the duplicates of these strings, within their groups and across their sources."""
     spellings = sorted({value for value in values if isinstance(value, str)})
-    some = [spellings[at] for at in sample(len(spellings), _SAMPLED)]
+    # A placeholder, such as "n/a", stands for a missing value.
+    without_placeholders = registry.lookup("key", "without_placeholders")
+    names = list(itertools.filterfalse(without_placeholders.is_placeholder, spellings))
+    some = [names[at] for at in sample(len(names), _SAMPLED)]
     are_firms = _share(some, _has_legal_form) >= _SHARE_OF_FIRMS
     key = text.without_legal_forms if are_firms else text.clean
+    if len(names) < len(spellings):
+        key = without_placeholders(legal_forms=not are_firms)
     # Codes that differ in one character are not the same, however long they are.
     if _share(some, _CODE.match) > 0.5 and sources is None:
         return Approach(Ball(0.0, "names", key=key))

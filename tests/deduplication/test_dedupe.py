@@ -68,6 +68,26 @@ def test_the_call_gives_the_same_labels(data, arguments):
     )
 
 
+@pytest.mark.parametrize("names", [["Ann Obi", "ANN OBI"], ["Null Ltd", "NULL GmbH"]])
+def test_placeholders_match_nothing(names, tmp_path):
+    placeholders = ["N/A", "n/a", "#N/A", "unknown", " Unknown", "NULL", "null", "None", "(none)"]
+    data = [*names, "NA", "Na", None, *placeholders * 2]
+    expected = [0, 0, 1, 1] + [-1] * 19
+    result = gd.dedupe(data)
+    assert result.labels.tolist() == expected
+    assert eval(result.call, {"gd": gd, "data": data}).labels.tolist() == expected
+    in_frame = gd.dedupe(pl.DataFrame({"name": data}))
+    assert in_frame.labels.tolist() == expected
+    for saved in result, in_frame:
+        saved.save(tmp_path / "names")
+        loaded = gd.load(tmp_path / "names")
+        assert loaded.ball == result.ball
+        new = [names[1], "null", "n/a"]
+        new = new if saved is result else pl.DataFrame({"name": new})
+        assert loaded.predict(new).tolist() == [0, -1, -1]
+        assert gd.dedupe(new, previous=loaded).labels.tolist() == [0, -1, -1]
+
+
 def test_a_saved_result_answers_as_before(tmp_path):
     result = gd.dedupe([*FIRMS, None])
     result.save(tmp_path / "firms")
