@@ -55,6 +55,7 @@ class Segments(Filter):
         lookups = float(counts @ (fitting_lengths * (segments**2 / 3 + 1)))
         mean = float(counts @ segments) / space.n
         seconds = _STORE_A_SEGMENT * mean * space.n + _LOOK_UP_A_SUBSTRING * lookups
+        seconds += rates.SETUP
         if (
             bounds.edit_factor * bounds.max_unmatched[-1] <= 1
             and len(space.encoded.codes) <= WORD_BITS * space.n

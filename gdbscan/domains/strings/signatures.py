@@ -56,10 +56,11 @@ class Signatures(Filter):
         # A string meets the shorter ones that fit, and half of those of its own length.
         shorter = offsets(counts)
         scanned = float(counts @ (shorter[1:] - shorter[shortest] - counts / 2))
+        signing = rates.SETUP + _SIGN_A_CHARACTER * len(space.encoded.codes)
         if bounds.edit_factor and bounds.max_steps[-1] <= 1:
-            return rates.OPERATION * scanned  # "one_edit" is quicker, whatever a sample shows.
+            # "one_edit" is quicker, whatever a sample shows.
+            return signing + rates.OPERATION * scanned
         verifying = _verifying_per_pair(space, bounds, shortest)
-        signing = _SIGN_A_CHARACTER * len(space.encoded.codes)
         return signing + _COMPARE_SIGNATURES * scanned + verifying * space.n**2 / 2
 
     def search(self, space: StringSpace, need: Need, run: Run) -> Search:
