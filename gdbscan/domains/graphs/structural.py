@@ -101,7 +101,9 @@ class StructuralSpace(NodeSpace):
         self.sizes = (np.diff(graph.indptr) + 1).astype(np.int32)
         """`|N[u]|` for each node."""
         self._vectors = None if graph.lengths is None else WeightVectors(graph)
+        """What computes the similarity in a graph with weights. None in one without."""
         self.uses_kernels = _is_worth_compiling(graph)
+        """Whether the graph repays the wait for numba. If not, NumPy gives the same results."""
 
     def edge_similarities(self, run: Run) -> Floats:
         """The similarity of the two ends of each entry of the whole graph."""
@@ -144,6 +146,8 @@ class StructuralSpace(NodeSpace):
             return super().test(p, q, eps)
         self.calls.value += len(p)
         floor = similarity_floor(eps)
+        # The floor and the ceiling lie just on either side of 1 - eps, so a count stops as soon as
+        # the answer is known.
         return self._distances(pairs, floor, floor + 2 * _ROUNDING) <= eps
 
     def rank(self, rows: Rows) -> Rows:
@@ -188,6 +192,9 @@ class StructuralSpace(NodeSpace):
         """NaN for nodes that are not adjacent. `_distances` explains the floor and the ceiling."""
         if self._vectors:
             return self._vectors.cosines(u, v)
+        # There are three ways to count. A small graph can afford an adjacency matrix of bits. A
+        # larger one takes the kernel if that repays compiling, and else binary searches in NumPy.
+        # Only the kernel stops early.
         if is_small(self.graph.n):
             common = self._count_common_by_bits(u, v)
         elif self.uses_kernels:
@@ -307,6 +314,8 @@ class _PrunedEdges(Search):
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         """The compiled pass of `pscan.py` if it applies, or None to let the engine use `pairs`."""
         structure = self._structure
+        # That pass reads the graph itself, so it cannot serve a wrapper, a subset or edge weights.
+        # It also needs a core test that adds up the neighbours' weights, which is `Additive`.
         is_plain = (
             self.space is structure and structure.is_whole and structure.graph.lengths is None
         )

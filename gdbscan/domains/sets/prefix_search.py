@@ -85,7 +85,15 @@ class _Indexed(NamedTuple):
 
 
 class _Query(NamedTuple):
-    """What `_probe` looks for. With the defaults, that is each row's whole ball."""
+    """What `_probe` looks for. An empty array stands for a field that is not given.
+
+    - With the defaults, it finds each row's whole ball.
+    - With `k`, it finds each row's nearest neighbours.
+    - With `positions` and `jumps`, it does a self-join.
+    - With `core`, `bounds`, `jumps` and k = 1, it finds edges for a round of Borůvka's algorithm.
+
+    The kernel writes to `jumps` and `bounds`, which all threads share.
+    """
 
     eps: float
     components: Rows
@@ -144,7 +152,7 @@ class PrefixSearch(Search):
         words = np.clip(-(-wanted_bits // _WORD), _FEWEST_WORDS, _MOST_WORDS)
         self._signatures = np.zeros((space.n, words), np.uint64)
         self._folded = np.empty(space.n, np.uint64)
-        self._idle: list[_Workspace] = []
+        self._idle: list[_Workspace] = []  # The workspaces that no thread is using.
         keys = np.empty(space.n, np.intp)
 
         def prepare(rows: slice) -> None:
@@ -168,6 +176,7 @@ class PrefixSearch(Search):
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         """One thread's share of a self-join. `joined` gives rows' components, to skip pairs."""
+        # The state is made anew only when another pass begins, with another `joined` or radius.
         join = self._self_join
         if join is None or join.joined != joined or join.query.eps != min(eps, 1):
             jumps = np.zeros(len(self._postings_for_larger.rows), np.intp)
@@ -271,6 +280,7 @@ class PrefixSearch(Search):
         run.map(fill_keys, range(len(batches)))
         sorting.sort(keys, run)
         starts = keys.searchsorted(np.arange(self.space.n_tokens + 1) << 32)
+        # `keys` is reused as `postings.rows`: `fill` overwrites each key with its row.
         postings = _Postings(starts, keys, np.empty(count), np.empty(count), np.empty(count, "u8"))
 
         def fill(part: slice) -> None:
@@ -413,7 +423,7 @@ def _probe(
         for at in range(starts[p], starts[p + 1]):
             out.query_counts[tokens[at]] = 0
 
-        if radius >= 1:
+        if radius >= 1:  # Sets with no shared token are within it too, but no list leads to them.
             end = _add_disjoint(p, query, out, end)
             work += n
         count = _keep_within(p, heap[0, 0] if query.k else np.inf, out, count, end)
@@ -433,8 +443,10 @@ def _search_prefix(
     """
     sets, signatures, postings = index
     is_self_join, wants_edges = len(query.positions) > 0, len(query.core) > 0
+    # The component -1 means that no rows are skipped as joined.
     component = query.components[p] if is_self_join or wants_edges else -1
     radius = min(query.eps, query.bounds[component] - query.gap) if wants_edges else query.eps
+    # No mutual reachability is below p's core distance, so a smaller radius ends the search.
     least_distance = query.core[p] if wants_edges else 0.0
     size = suffix_size = sets.sizes[p]
     folded = np.uint64(0)
@@ -450,6 +462,8 @@ def _search_prefix(
         # The overlap, at most `suffix_size`, must reach `share * (size + the other's size)`.
         largest = min(suffix_size / share - size, size if is_self_join else np.inf)
         low, high = _postings_of_sizes(postings, sets.tokens[at], similarity * size, largest)
+        # The postings are screened 64 at a time. Those that pass are tested by their whole
+        # signatures, and only then measured.
         while low < high and radius >= least_distance:
             if component >= 0:
                 low = _skip_joined(postings, low, high, query.components, component, query.jumps)

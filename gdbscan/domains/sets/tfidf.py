@@ -119,17 +119,19 @@ class _TfIdfSpace(SparseVectors):
 
         # Renumber the new rows' columns as those of the space. A q-gram of the clustered strings,
         # or of earlier new ones, keeps its column. Any other gets one past the last.
+        # At first, each column that the clustered strings lack is offered a fresh number.
         columns = self.points.shape[1] + np.cumsum(frequencies == 0) - 1
         shape = data.n, max(self.points.shape[1], columns[-1] + 1)
         columns[known] = places[known]
         space._unseen = dict(self._unseen)
         grams = counts.grams[unseen].tolist()
+        # `setdefault` returns a q-gram's earlier column if it has one, or else records the offer.
         columns[unseen] = list(map(space._unseen.setdefault, grams, columns[unseen].tolist()))
         rows = type(rows)((rows.data, columns[rows.indices], rows.indptr), shape)
         rows.sort_indices()
         space.values = space.points = self._stacked(self.points, rows)
         space.n += data.n
-        space._note_exactness(rows, rows)
+        space._note_exactness(rows, rows)  # The base class updates what it knows of the values.
         return space
 
     def portable(self, data: Data) -> Any:
@@ -176,6 +178,7 @@ def _count(metric: TfIdf, data: Data) -> _Counts:
 
     emptied = np.flatnonzero(is_emptied)
     kind = np.int32 if len(pairs) + len(emptied) < 2**31 else np.int64
+    # These are SciPy's data, row indices and column starts. Each emptied string adds a column.
     entries = (
         np.concatenate([counts, np.ones_like(emptied)], dtype=np.int32),
         np.concatenate([pairs & (2**row_bits - 1), emptied], dtype=kind),

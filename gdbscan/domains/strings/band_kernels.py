@@ -95,6 +95,9 @@ def sweep(
     search for the nearest. Of `swaps`, `indels` and `mismatches`, the kind of step that is counted
     is True and the rest are None, so that numba drops their branches. For Levenshtein's edits, all
     three are None.
+
+    `request.labels` is empty unless rows with the query's label may be skipped. `request.core` is
+    empty except in Borůvka's rounds, where `offer` turns each distance into mutual reachability.
     """
     first_ids, heights, pads, starts, offsets, table, rows, _ = blocks
     heap, counter, column, block_labels, failed_limits, failed_prefixes = scratch
@@ -106,6 +109,8 @@ def sweep(
     found = work = 0
     for query in range(len(request.queries)):
         p = request.queries[query]
+        # With `later_only`, a query comes as an id, and only higher ids are wanted. After these
+        # lines, p is a row in either case.
         first_id = p + 1 if request.later_only else 0
         if request.later_only:
             p = rows[p]
@@ -127,6 +132,7 @@ def sweep(
             up, down = -1, count
             if p < len(rows) and not request.later_only:
                 found = offer(request, heap, p, p, 0.0, out, found)
+        # No mutual reachability is below the query's core distance, so a smaller radius ends it.
         least = request.core[p] if len(request.core) else 0.0
         while (up >= 0 or down < count) and least <= heap[0]:
             goes_down = up < 0 or (down < count and down - home <= home - 1 - up)
@@ -153,7 +159,8 @@ def sweep(
             task = _BandComparison(block, starts[block], height, pad, at, length, limit)
             digits = 0
             if starts[block] == starts[block + 1]:
-                limit = gap  # With no slices, only the lengths tell.
+                # With no slices, all strings are offered at the lower bound `gap`.
+                limit = gap
             elif mismatches is not None:
                 alive, digits = _count_mismatches(
                     table, offsets, text.symbols, task, alive, counter
@@ -164,7 +171,7 @@ def sweep(
                     table, offsets, symbols, task, alive, counter, column, swaps, indels
                 )
                 if is_empty(alive):
-                    if first_lane <= 0:
+                    if first_lane <= 0:  # Only a test of all its strings rules the block out.
                         failed_limits[block], failed_prefixes[block] = limit, read
                     continue
 
@@ -276,6 +283,8 @@ def _count_edits(
     # d only if the distance from 0..pad to d, plus that from d to `goal`, is within the limit.
     low = (max(goal - limit, 0) + goal - limit + 1) >> 1
     high = (min(goal + limit, pad) + goal + limit) >> 1
+    # If the query is the longer, the diagonal starts at -goal steps, which come off the limit.
+    # Otherwise it starts at the number of characters in the first `goal` rows, added just below.
     digits = _reset(counter, limit + min(goal, 0))
     for i in range(min(high, height)):
         put(column, 3 * i, get(table, start + i))
@@ -291,7 +300,9 @@ def _count_edits(
             put(column, 3 * (j + high), get(table, start + j + high))
             put(column, 3 * (j + high) + 1, filled(0))
         top = max(j + low, 0)
-        gains, loses = filled(1), filled(0)  # How the cell above differs from the one on its left.
+        # `gains` and `loses` say where the cell above is 1 more or less than the one on its left.
+        # For row i, `rises` and `falls` are of the previous column, and `rose` and `fell` of this.
+        gains, loses = filled(1), filled(0)
         was_same = get(column, 3 * top - 1) if swaps is not None and top else filled(1)
         goal_is_same = filled(1)
         for i in range(top, min(j + high + 1, height)):

@@ -241,6 +241,17 @@ def _symbols_in_blocks(text: Letters, first_ids: Rows, count: int) -> Mask:
 
 
 class _BandSearch(ShrinkingSearch):
+    """Builds the blocks of the first `self.n` rows, and passes queries to the kernel `sweep`.
+
+    After `extended`, the space has more rows than that. The new ones can be queries, but are in no
+    block.
+
+    The kernel's distances may be only lower bounds, and the base class then measures what it finds.
+    That happens to all queries if a block is too tall for slices or the scorer's steps are not its
+    distance (`_counts_exactly` is False). Otherwise it happens only to a query with a symbol that
+    several characters share (`_is_shared`). `is_exact` says that it happens to none.
+    """
+
     space: StringSpace
 
     def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
@@ -260,6 +271,7 @@ class _BandSearch(ShrinkingSearch):
 
         frequencies = np.bincount(column.codes, minlength=1)
         frequencies[0] -= space.n  # Each string ends with a NUL.
+        # If the table would be too large, the strings are arranged again with fewer symbols.
         rows, has_slices = self._arrange(frequencies, _MAX_SYMBOLS, first_ids)
         # Two more sets of slices in each block stand for any symbol, and for none.
         if _SLICE_BYTES * sliced_heights @ (has_slices.sum(axis=1) + 2) > MAX_TABLE_BYTES():
@@ -301,6 +313,7 @@ class _BandSearch(ShrinkingSearch):
         symbols = self._translated(column)
         keys = _sort_keys(symbols, column.starts[:-1], lengths)
         rows = np.argsort(keys)
+        # The last key of each block but the final one shows where a new string would lie.
         self._last_keys = keys[rows[first_ids[1:-1] - 1]]
         homes = np.repeat(np.arange(len(first_ids)), np.diff(first_ids, append=self.n))
         self._by_id = Letters(symbols, column.starts[rows], lengths[rows], homes)
@@ -332,16 +345,18 @@ class _BandSearch(ShrinkingSearch):
         return np.asarray(np.diff(shared_before[offsets(lengths)]) == 0)
 
     def extended(self, space: Space) -> Search | None:
+        """A copy for queries from new rows, or None for tokens, whose characters may change."""
         strings = space.view(StringSpace)
         return self.over(strings) if strings is not None and strings.is_text else None
 
     @functools.cached_property
     def positions(self) -> Rows:  # type: ignore[override]
+        """The id of each row."""
         return ranks(self._blocks.rows)
 
     def _letters(self, queries: Rows, are_ids: bool = False) -> Letters:
         """These rows, old or new, in the symbols of the blocks."""
-        if self.space.n == self.n:
+        if self.space.n == self.n:  # No row is new, so all have been translated already.
             ids = queries if are_ids else self.positions[queries]
             symbols, *by_id = self._by_id
             return Letters(symbols, *(column[ids] for column in by_id))
@@ -359,5 +374,6 @@ class _BandSearch(ShrinkingSearch):
 
     @staticmethod
     def _lengths_in(space: StringSpace) -> Rows:
+        """Each row's length, or -1 if it is emptied, which sorts it after all others."""
         lengths = space.column.lengths.astype(np.intp)
         return lengths if space.emptied is None else np.where(space.emptied < 0, lengths, -1)

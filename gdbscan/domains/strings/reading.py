@@ -39,7 +39,10 @@ def holds_strings(data: Data) -> bool:
 
 
 def look_like_packed_bits(data: Data) -> bool:
-    """Whether the first objects look like hashes: binary data of one length, in 4-byte words."""
+    """Whether the first objects look like hashes: binary data of one length, in 4-byte words.
+
+    The metric "hamming" then warns that it counts differing bytes, and suggests "hamming_bits".
+    """
     if has_string_series(data.unwrapped()):
         return False
     values = data.unwrapped().values
@@ -65,15 +68,18 @@ def read_strings(data: Data) -> tuple[list[str] | StringColumn, StringColumn]:
     listed, joined = _converted(data)
     column = StringColumn.of(listed, joined)
     _check_lengths(column)
-    # Converting to plain strings has lost the mark of the objects that a key cleaned to nothing.
+    # If text cleaning leaves nothing of an object such as "???", it returns a value of the class
+    # `Emptied`, which must match no other row. The strings made from lists of tokens lack that
+    # class, so such rows are looked for among the original objects.
     if listed is not data.objects:
         column.emptied = find_emptied(data.objects)
     return listed, column
 
 
 def _ready_column(data: Data) -> StringColumn | None:
-    """The strings as a column, if that needs no Python object for each."""
+    """The strings as a column if that needs no Python object for each, or None to use a list."""
     if has_string_series(data):
+        # `of_series` copies Arrow's buffers on threads, which gains little for a few rows.
         return None if is_small(data.n) else StringColumn.of_series(data.series)
     return data.values if isinstance(data.values, StringColumn) else None
 
@@ -132,7 +138,8 @@ def _alphabet(data: Data) -> dict[Hashable, str]:
     if len(distinct) > sys.maxunicode:
         raise ValueError(f"{len(distinct):,} distinct tokens are past the limit of 1,114,111.")
     tokens = list(distinct)
-    # Where tokens have an order, ties between cores follow it.
+    # A border row that is equally near two cores joins the one whose string sorts first. Sorting
+    # the tokens, if they can be compared, keeps that choice independent of the order of the rows.
     with contextlib.suppress(TypeError):
         tokens = sorted(tokens, key=_by_kind)
     return {token: chr(code) for code, token in enumerate(tokens, 1)}

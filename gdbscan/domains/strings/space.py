@@ -53,7 +53,7 @@ SECONDS_PER_CALL = 50 * rates.SETUP
 MANY_ROWS = Tunable(5000)
 """From so many rows on, finding duplicates and taking subsets repay a kernel."""
 
-# What a space has computed from its rows, and must forget when it drops some.
+# The attributes that `keep` deletes, since they are computed from the rows. List any new one here.
 _CACHED = (
     "column",
     "encoded",
@@ -126,7 +126,8 @@ class StringSpace(Space):
     Attributes
     ----------
     strings : list of str, or StringColumn
-        One for each row.
+        One for each row. A large series or subset stays a column, with no Python object for each
+        string. `pick` reads either form.
     emptied : ndarray of int, or None
         If cleaning has emptied some strings: a number of its own for each, and -1 for the rest.
         Rows with unlike numbers are infinitely far apart, and no radius makes them neighbours.
@@ -136,8 +137,8 @@ class StringSpace(Space):
     suits_workers = False  # rapidfuzz runs on threads, so `executor=` would gain nothing.
     rejects_cheaply = False  # In `within`, a far pair is not much cheaper than a near one.
     emptied: Rows | None = None
-    _is_outlier: Mask | None = None
-    _last_share: tuple[float, float] | None = None
+    _is_outlier: Mask | None = None  # None if the data had no outlier.
+    _last_share: tuple[float, float] | None = None  # The last radius and answer of `share`.
 
     def __init__(self, scorer: Scorer, data: Data) -> None:
         super().__init__(data.n)
@@ -171,7 +172,7 @@ class StringSpace(Space):
 
     @functools.cached_property
     def column(self) -> StringColumn:
-        """The strings in one buffer."""
+        """The strings in one buffer. `__init__` sets it, so this runs only after `keep`."""
         if isinstance(self.strings, StringColumn):
             return self.strings
         return StringColumn.of(self.strings)
@@ -204,7 +205,8 @@ class StringSpace(Space):
         return super().test(p, q, min(eps, sys.float_info.max))
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        # Emptied strings and outliers are set aside, and the rest are compared in tiles.
+        # An emptied string pairs only with itself. The pairs of an outlier go through the base
+        # class, which calls `measure`. rapidfuzz compares the remaining rows and others in bulk.
         blocks = []
         if self.emptied is not None:
             blocks.append(_same_number(self.emptied, rows, others))
@@ -276,6 +278,7 @@ class StringSpace(Space):
         return StringColumn.of(data.objects) if is_text else data.stacked
 
     def extended(self, data: Data) -> Space:
+        """This space with more rows, as a `GrowingStrings`, which need not reread the old ones."""
         return self._growing.extended(data)
 
     def rank(self, rows: Rows) -> Rows:
@@ -309,10 +312,12 @@ class StringSpace(Space):
 
     @functools.cached_property
     def _initials(self) -> Array | None:
+        """Each string's first characters for Winkler's bonus, or None for any other scorer."""
         return initials_of(self.strings) if self.scorer.prefix_weight else None
 
     @functools.cached_property
     def _words(self) -> HammingView:
+        """The strings packed into machine words, for the index "masks"."""
         return as_words(self.encoded, self.emptied)
 
     def _by_length(self, rows: Rows, others: Rows, eps: float) -> Iterator[tuple[Rows, Rows]]:
@@ -382,6 +387,7 @@ class StringSpace(Space):
         return scores
 
     def _from_scores(self, scores: Array, p: Rows, q: Rows) -> Floats:
+        """rapidfuzz's scores as distances. Those of Jaro are recomputed as exact ratios."""
         if not self.scorer.is_jaro or not len(scores):
             return self.scorer.distances(scores)
         return exact_distances(scores, p, q, self._lengths, self._initials)

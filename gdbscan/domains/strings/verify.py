@@ -60,11 +60,13 @@ def verify(pairs: Array, text: Packed, bounds: Bounds) -> Array:
     codes, starts = text.codes, text.starts
     # For each byte, a bit for each of the first 64 positions at which the query has it.
     positions = np.zeros(BYTE_VALUES, np.uint64)
-    if not bounds.edit_factor:
+    if not bounds.edit_factor:  # Only Jaro's and Winkler's distances come here with no such factor.
         return pairs[: _test_jaro(pairs, codes, starts, bounds, text.exact, positions)]
     if bounds.step_kind == MISMATCHES:
         return pairs[: _test_hamming(pairs, codes, starts, bounds.max_steps)]
 
+    # Myers' kernel goes first where it is the quicker. It counts Levenshtein's edits, so for other
+    # kinds of step it only drops pairs. Ukkonen's kernel then counts the pairs that are `UNSURE`.
     mean_length = starts[-1] // len(text.rows)
     if mean_length <= _SHORT or bounds.max_steps[mean_length] > _FEW_STEPS:
         max_edits = bounds.edit_factor * bounds.max_unmatched
