@@ -305,6 +305,7 @@ class _Kruskal:
     def link(self) -> None:
         """Join the cores in the sets that were given."""
         for neighborhoods in self._widening():
+            # Search among the cores alone if the relation allows that, and else among all rows.
             subset = neighborhoods.take(self._cores) if neighborhoods.symmetric else None
             searched = subset or neighborhoods
             rows = self._cores if subset else np.arange(neighborhoods.n)
@@ -324,7 +325,8 @@ class _Kruskal:
         if twins is None:
             return np.sort(rows)
         is_named = np.isin(rows, np.concatenate(constraints))
-        # Named rows each get a key of their own, so that none is joined. All other rows share one.
+        # A named row's key is its own position, so that none is joined. All other rows share one
+        # key, the position of the first of them.
         keys = np.where(is_named, np.arange(len(rows)), is_named.argmin())
         firsts = rows[first_equal_in_all([twins, keys])]
         sets.link(rows, firsts, self._rank >= 0)
@@ -361,6 +363,7 @@ class _Kruskal:
         is_asked[self._cores] = True
 
         def search(positions: Rows) -> Iterator[Pairs]:
+            # `pairs` takes a function from rows to numbers, and may skip pairs with equal numbers.
             for pairs in coalesced(searched.pairs(positions, settled.__getitem__)):
                 p = rows[pairs.p]
                 q = rows[pairs.q]

@@ -57,6 +57,7 @@ class Choice(NamedTuple):
     asking: float | None = None
     """The share of rows that will ask for balls, unless all pairs are wanted."""
     search: Search | None = None
+    """None until the index is built. `built` returns a copy that has it."""
 
     @property
     def query_cost(self) -> float:
@@ -78,9 +79,10 @@ class Choice(NamedTuple):
         """This choice or a quicker rival, with its search. The run's statistics will name it."""
         choice = self
         if self.search is None:
+            # Test on a sample what a user claims of the metric, since the index will trust it.
             space.spot_check(need.eps)
             if self.plan.needs_triangle and not space.triangle:
-                spot_check_triangles(space)
+                spot_check_triangles(space)  # To name such an index claims the inequality too.
             choice = self._with_search(space, need, run)
             self.charge_waiting(space, need, self.cost - self.wait, run)
             least = LEAST_TRIED() * (_FEW_ROWS_FACTOR if space.n < MANY_ROWS else 1)
@@ -135,7 +137,7 @@ class Choice(NamedTuple):
         return best._replace(reason=f"the quickest on trial: {', '.join(times)}; {self.reason}")
 
     def charge_waiting(self, space: Space, need: Need, seconds: float, run: Run) -> None:
-        """Count these seconds as lost to the indexes that were passed over for their wait."""
+        """Count these seconds towards compiling the indexes that were passed over for a wait."""
         keys = [index.warm_up_key(need) for index in self.waiting]
         if keys:
             # An earlier charge would start the compiler for the later steps of this very run.

@@ -76,8 +76,10 @@ class ExpandingSearch:
             blocks = self.run.stream(
                 ask, search.arranged(rows), search.threads and self.space.threads
             )
-            for pairs in coalesced(blocks):  # On workers, each `confirm` waits for a round trip.
-                if eps < self.need.eps:
+            # `confirm` tests a user's metric for symmetry. On an executor each call of it waits for
+            # a round trip, so small blocks are merged first.
+            for pairs in coalesced(blocks):
+                if eps < self.need.eps:  # Rows with fewer than k neighbours ask again, further out.
                     owners, which, sizes = np.unique(
                         pairs.p, return_inverse=True, return_counts=True
                     )
@@ -118,6 +120,8 @@ class ExpandingSearch:
         if lists:
             direct_cost += balls.size * per_pair
         for eps in np.unique(np.quantile(radii, _QUANTILES, method="lower")).tolist():
+            # The least radius that pays is taken. It spares the widest search for the rows that it
+            # settles, whose share is `np.mean(radii <= eps)`.
             if above < eps < self.need.eps:
                 choice = choose_index(self._option, self.space, Need(eps), share)
                 # An index that prunes by the triangle inequality narrows its radii by itself, so a
@@ -126,7 +130,7 @@ class ExpandingSearch:
                     continue
                 step_cost = choice.cost + balls.within(eps).size * per_pair
                 if _MARGIN * step_cost < direct_cost * np.mean(radii <= eps):
-                    del balls
+                    del balls  # They are freed before the index is built.
                     return choice.build(self.space, Need(eps), self.run), eps
         return self.widest, self.need.eps
 

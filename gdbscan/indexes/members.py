@@ -1,11 +1,16 @@
 """An index over a set of rows, the "members", that may grow after the index is built.
 
-`Lookup` and `Incremental` use it. Few indexes can insert rows, so the index serves the rows that it
-was built over, and a scan serves the later ones. The index is built again once those scans have
-taken as long as a build does. This is the break-even rule for ski rental, so at most about half of
-the time is wasted.
+The set changes in one of two ways:
 
-An `extended` space is the members' space with new objects as further rows.
+- `Lookup` calls `insert` and `delete`, which change the index in place. They need a dynamic index,
+  such as the M-tree. A deleted member keeps its row, but no search finds it.
+- `Incremental` calls `grown` for a copy with more members, and `balls` to search that. This works
+  under any index: it serves the rows that it holds, and a scan serves the later ones. The index is
+  built again once those scans have taken as long as a build does. This is the break-even rule for
+  ski rental, so at most about half of the time is wasted.
+
+An `extended` space is the members' space with new objects as further rows. An `extended` search
+takes those rows as queries, but still finds only the indexed rows.
 
 Invariant: the indexed rows are the first rows of the space, and together with the scanned rows they
 hold each member exactly once.
@@ -32,7 +37,14 @@ SCANS_PER_BUILD = policy.Tunable(1.0)
 
 @dataclass
 class _Built:
-    """An index over the first `search.n` members."""
+    """An index over the first `search.n` members. While `balls` runs, it is in one of three states.
+
+    - Complete: `search.n == members.n`. Nothing is scanned.
+    - Extended: `search.n` is less, and `search.space is members`. Every row asks the index, and
+      scans the unindexed members.
+    - Behind: `search.n` is less, and `search.space` is an earlier space, since the search could not
+      be extended. Indexed rows do as above, but unindexed rows must scan all members.
+    """
 
     choice: Choice
     search: Search
@@ -79,7 +91,10 @@ class MemberIndex:
         return (self._built or self._rebuild(run)).search
 
     def reused_for(self, choice: Choice, need: Need) -> Choice:
-        """Put the built search into a choice for a narrower need, unless a new one is quicker."""
+        """This choice for a narrower need, with the built search in it if that can stand in.
+
+        It can if it is the same index, and either has the same radius or suits any radius.
+        """
         built = self._built
         if built is None or built.choice.name != choice.name:
             return choice
@@ -143,7 +158,9 @@ class MemberIndex:
     def balls(self, rows: Rows, run: Run) -> Iterator[Pairs]:
         """Each pair of these members' balls once. A ball may come in several blocks."""
         space, eps = self.members, self.need.eps
-        space.spot_check(eps)  # The index may date from a time when there was one object.
+        # Test on a sample what a user claims of a metric, such as the triangle inequality. A build
+        # does so too, but the last one may have had a single object, and so no pair to test.
+        space.spot_check(eps)
         built = self._ready_for(rows, run)
         is_extended = built.search.space is space and built.search.n < space.n
         scan = built.search.scanner() if is_extended else space.within
@@ -153,11 +170,15 @@ class MemberIndex:
             threads = space.threads and built.search.threads
             blocks = run.stream(lambda r: coalesced(self._balls(built, scan, r)), rows, threads)
         for pairs in blocks:
-            space.confirm(pairs, eps)
+            space.confirm(pairs, eps)  # This raises if a user's metric is not symmetric on them.
             yield pairs
 
     def _caught_up(self, run: Run) -> _Built:
-        """The index, after it has taken in the unindexed members or been rebuilt, if that pays."""
+        """The index, after it has taken in the unindexed members or been rebuilt, if that pays.
+
+        This is the first of two rules for rebuilding. `grown` applies it before an update, to the
+        old members, so the work is kept even if the copy is dropped. It has to guess the scans.
+        """
         built = self._built
         if built is None:
             return self._rebuild(run)
@@ -170,7 +191,11 @@ class MemberIndex:
         return self._rebuild(run) if next_scans > built.credit else built
 
     def _ready_for(self, rows: Rows, run: Run) -> _Built:
-        """The index, rebuilt if the scans for these rows would use up its credit."""
+        """The index, rebuilt if the scans for these rows would use up its credit.
+
+        This is the second rule. `balls` applies it once the asking rows are known, so that a large
+        update does not scan for far longer than a build would take.
+        """
         built, space = self._built, self.members
         if built is None:
             return self._rebuild(run)
@@ -182,8 +207,9 @@ class MemberIndex:
             built.search = built.search.extended(space) or built.search
         scanned_pairs = len(rows) * (space.n - indexed)
         if built.search.space is not space:
-            # The index takes no new queries, so unindexed rows must scan the indexed ones too. A
-            # single such row is not counted, since the next one would scan even after a rebuild.
+            # The index is behind, so unindexed rows must scan the indexed ones too. A single such
+            # row is not counted. Where objects come one by one, each is unindexed when it arrives,
+            # so a rebuild would spare only this one scan.
             unindexed_rows = np.count_nonzero(rows >= indexed)
             if unindexed_rows > 1:
                 scanned_pairs += int(unindexed_rows) * indexed
@@ -194,7 +220,7 @@ class MemberIndex:
     ) -> Iterator[Pairs]:
         """The balls of these rows: from the index, and by `scan` among the unindexed members."""
         search, space, eps = built.search, self.members, self.need.eps
-        if search.space is not space:  # The index cannot answer for rows that it does not hold.
+        if search.space is not space:  # The index is behind, and answers only for indexed rows.
             for some, others in self._tiles(rows[rows >= search.n], 0):
                 yield space.within(some, others, eps)
             rows = rows[rows < search.n]

@@ -62,7 +62,7 @@ class QueryIndex:
         self.index = index
         self._wider = wider
         self._kept: Choice | None = None  # The index of the second route, once it is built.
-        self._spent = 0.0  # The seconds that all batches would have taken by the first route.
+        self._spent = 0.0  # The seconds that all batches would have taken by what existed already.
 
     def __getstate__(self) -> dict[str, Any]:
         """The index is left out, and built again when it is needed."""
@@ -78,16 +78,20 @@ class QueryIndex:
         if space.triangle != self.members.triangle:
             return self._scan(space, run)
         if self._kept and self._kept.is_outdated(self.members, self.need):
+            # An index that was passed over for the compiler's wait is ready now, so choose again.
             self._kept = None
-            del self._choice
-        # The first route: `search` is None if only a scan can serve.
+            del self._choice  # This clears the cached property.
+        # What exists already: the kept index, or else the wider one. `search` is None if only a
+        # scan can serve. `seconds` is the estimate of the route that this batch would take so far.
         choice = self._kept or (self._wider.built_choice if self._wider else None)
         search = _extended(choice, space)
         seconds = self._query_cost(choice, space) if choice and search else self.scan_cost(space)
         self._spent += seconds
         if self._kept:
+            # This time counts towards compiling the indexes that were passed over for their wait.
             self._kept.charge_waiting(space, self.need, seconds, run)
-        # `better` is the second route, and `joint` the third.
+        # `better` is the second route, and `joint` the third. An index that the user has named
+        # tries them only if nothing that exists can serve.
         if self.index == "auto" or not search:
             if better := self._worth_keeping():
                 building = 0 if better.search else better.cost - better.query_cost
@@ -96,15 +100,16 @@ class QueryIndex:
                 return joint
             if better:
                 if seconds < _WORTH_A_TRIAL:
-                    better = better._replace(rivals=())
+                    better = better._replace(rivals=())  # Without rivals there is no trial.
                 choice = self._kept = better.built(self.members, self.need, run)
-                # Only now does it show whether this index can take these objects.
+                # Only now does it show whether this index can take these objects. If not, start
+                # again: `_kept` is set now, which leaves the third route or a scan.
                 search = _extended(choice, space)
                 if not search:
                     return self.search_for_new(space, run)
         if not (choice and search):
             return self._scan(space, run)
-        choice.report(run)
+        choice.report(run)  # The run's statistics name the index.
         return search
 
     @functools.cached_property

@@ -6,6 +6,9 @@ bound never exceeds the distance, so a ball under the bound contains the true ba
 For the k nearest, candidates are measured in the order of their bounds, until a bound exceeds the
 k-th distance so far (Seidl and Kriegel 1998). For a spanning forest they are measured in that order
 too, and skipped if their ends are connected by then.
+
+The `distance` of "candidates" is the bound. `space.refine` replaces it by the true distance, which
+is what every search here yields. Only `_lazy_kruskal` uses mutual reachability, and only inside.
 """
 
 from collections.abc import Iterator
@@ -34,7 +37,9 @@ _BATCHES = 200  # The forest is brought up to date this often while they are mea
 class Refining(Index):
     """Another index, built over the `lower_bound` of the space that it serves.
 
-    The four properties are attributes of `Index`, and are simply those of the `inner` index.
+    Four traits are those of the `inner` index: the share of the cost that goes into `building`,
+    whether it may miss neighbours (`approximate`), whether it takes new objects as queries
+    (`extends`), and whether one build serves smaller radii as well (`suits_any_radius`).
     """
 
     inner: Index
@@ -74,7 +79,7 @@ class Refining(Index):
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         bound = _bound_of(space)
-        bound.spot_check(widened(need.eps))
+        bound.spot_check(widened(need.eps))  # This tests a user's claims for it on a sample.
         return RefiningSearch(space, self.inner.build(bound, _of_bound(need), run))
 
     def startup(self, space: Space, need: Need) -> float:
@@ -120,15 +125,17 @@ class RefiningSearch(Search):
         `core` has each row's core distance. With `ties`, the edges of every minimum forest are
         kept.
         """
-        # Rows that are no cores have no edges, so they may pass for one component.
+        # The inner search may skip pairs within one component. Each core is a component by itself.
+        # The other rows have no edges, so they all share the number of the first of them.
         is_core = core < np.inf
-        joined = np.where(is_core, np.arange(self.n), is_core.argmin()).__getitem__
+        component_of = np.where(is_core, np.arange(self.n), is_core.argmin()).__getitem__
         bound = _bound_of(self.space)
         buffer = PairBuffer(_BUDGETS * budget(self.n))
 
         def search(positions: Rows) -> Iterator[Pairs]:
-            for pairs in self._inner.pairs(positions, widened(eps), joined):
+            for pairs in self._inner.pairs(positions, widened(eps), component_of):
                 p, q, distance = pairs.where(is_core[pairs.p] & is_core[pairs.q])
+                # Unlike `within`, the `pairs` of any search may leave the distances out.
                 yield Pairs(p, q, bound.distances(p, q) if distance is None else distance)
 
         if not buffer.extend(run.stream(search, np.arange(self.n), self.threads and bound.threads)):
@@ -182,6 +189,7 @@ class RefiningSearch(Search):
         while start <= places.max(initial=-1):
             asked = np.flatnonzero((start <= places) & (places < stop))
             radius = radii[owner[asked]]
+            # A candidate whose bound equals the k-th distance can at best tie with it.
             may_count = least[asked] <= radius if ties else least[asked] < radius
             asked = asked[may_count | (radius == np.inf)]
             if not len(asked):
@@ -198,21 +206,28 @@ class RefiningSearch(Search):
     def _lazy_kruskal(
         self, candidates: Pairs, core: Floats, eps: float, ties: bool, run: Run
     ) -> Iterator[Pairs]:
-        """Measure candidates from the lightest up, except those that lighter edges have joined."""
+        """Measure candidates from the lightest up, except those that lighter edges have joined.
+
+        An edge's weight is its mutual reachability: `max(core[p], core[q], distance)`. `least` is a
+        lower bound on each weight, and `waiting` holds true weights. The yielded pairs hold plain
+        distances.
+        """
         least = np.maximum(_least_distances(candidates), core[candidates.p])
         least = np.maximum(least, core[candidates.q])
         # Equal weights come in random order, so that a few soon join the ends of the rest.
-        order = sample(candidates.size, candidates.size)
+        order = sample(candidates.size, candidates.size)  # A sample of all is a shuffle.
         order = order[np.argsort(least[order], kind="stable")]
         forest = DisjointSets(self.n)
-        is_vertex = np.ones(self.n, bool)
+        all_cores = np.ones(self.n, bool)  # `link` joins only cores, as all ends here are.
         waiting = Pairs.concatenate([])  # Measured edges that are too heavy to join anything yet.
         for batch in np.array_split(order, _BATCHES):
             if not len(batch):
                 return
             weights = np.asarray(waiting.distance)
+            # An edge may join its ends once no candidate to come can be lighter. With `ties` it
+            # must be strictly lighter than those, or it would hide a candidate of equal weight.
             is_light = weights < least[batch[0]] if ties else weights <= least[batch[0]]
-            forest.link(waiting.p[is_light], waiting.q[is_light], is_vertex)
+            forest.link(waiting.p[is_light], waiting.q[is_light], all_cores)
             asked = candidates.where(batch)
             asked = asked.where(forest.roots(asked.p) != forest.roots(asked.q))
             found = Pairs.concatenate(self._refined_on_threads(asked, eps, run))

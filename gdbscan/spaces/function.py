@@ -8,8 +8,12 @@ pair that a search accepts (`confirm`).
 the order in which the function gets them.
 
 A distance passes through four layers. `measure` applies the lower bound, `_ask` sends the call to
-an executor's workers if there are any, `call` skips strings that cleaning has left empty, and
+an executor's workers if there are any, `call` skips objects that cleaning has left empty, and
 `evaluate` calls the function and validates its results.
+
+A lower bound has one of two forms. A metric or a registered name becomes the space `lower_bound`,
+which an index can search. A plain function becomes `_bound`, which is only called pair by pair.
+`_has_bound` and `_ask_bounds` cover both.
 """
 
 import copy
@@ -153,6 +157,7 @@ class FunctionSpace(Space):
         else:
             self._bounding_function = bound
         self._hold(data, prepared)
+        # This maps a cutoff to the function's further arguments. It is None if there are none.
         self._cutoff = cutoff_arguments(metric.fn, metric.cutoff)
         self.uses_cutoff = bool(self._cutoff or metric.lower_bound)
         self._findings = _Findings()
@@ -193,7 +198,8 @@ class FunctionSpace(Space):
             self._spot_check_bound(a[~near], b[~near], bounds[~near], cutoff)
             asked = asked[near]
             a, b = a[near], b[near]
-        self.calls.value -= len(p) - len(a)  # Only the function's own calls count.
+        # `distances` counts every pair as a call. Take off those that the function does not get.
+        self.calls.value -= len(p) - len(a)
         distance[asked] = self._ask(a, b, cutoff)
         return distance
 
@@ -326,6 +332,7 @@ class FunctionSpace(Space):
             )
 
     def confirm(self, pairs: Pairs, eps: float) -> None:
+        """Raise if these measured pairs differ the other way round, or are below their bound."""
         p, q, there = pairs.where(pairs.p != pairs.q)
         assert there is not None
         a, b = self._oriented(p, q)
@@ -399,6 +406,7 @@ class FunctionSpace(Space):
         metric = self.metric
         self._data = data
         self._prepared = prepared
+        # This marks the objects that cleaning has left empty, or is None.
         self._emptied = find_emptied(data.values) if isinstance(data.values, list) else None
         self.function = PairFunction(metric.fn, prepared, metric.batch)
         self._bound = None

@@ -124,6 +124,8 @@ class PivotSearch(Search):
             )
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        # The labels are each row's cluster so far. They may be stale, and are looked up again once
+        # about n candidates have been charged to them. `joined` is always up to date.
         def look_up() -> Rows:
             return np.where(self.singletons == NONE, NONE, joined(self.singletons))
 
@@ -164,6 +166,9 @@ class PivotSearch(Search):
         def search(chunk: Rows) -> Iterator[Pairs]:
             trees = forest.components
             for found in self._candidates(chunk, forest.radii(chunk), trees, trees[chunk]):
+                # An edge weighs `max(core[p], core[q], distance)`. `found` has lower bounds on the
+                # distances, so `bounded` has lower bounds on the weights. The lightest are measured
+                # first, which shrinks `forest.radii` and so rules out later ones.
                 bounded = reachability(found._replace(p=chunk[found.p]), forest.core)
                 bounded = bounded.where(np.argsort(np.asarray(bounded.distance)))
                 for start in range(0, bounded.size, step):
