@@ -136,6 +136,8 @@ def _answers_by_radius(
         yield from [shared] * len(radii)
         return
     near.prepare()
+    # `of_index` is None unless the index finds clusters by a method of its own, and `widening` is
+    # None unless that method can also be carried from one radius to the next.
     of_index = near.answers(core, run)
     widening = None if of_index is None else of_index.widened(float(radii[0]))
     shared = _shared_answers(radii, widest, core, widening is not None, run)
@@ -143,6 +145,7 @@ def _answers_by_radius(
         yield from [shared] * shared.n_steps
         radii = radii[shared.n_steps :]
         del shared  # Free its pairs.
+    # The remaining radii take route 3. Once widening fails, all later ones get fresh runs.
     for eps in radii.tolist():
         if widening is not None:
             widening = widening.widened(eps)
@@ -209,7 +212,7 @@ def _expected_pairs(radii: Floats, balls: Neighborhoods) -> Floats:
             counts += np.bincount(steps, minlength=len(radii))
         if counts.sum() > BLOCK:
             break
-    others_in_ball = counts.cumsum() / n_asked - 1
+    others_in_ball = counts.cumsum() / n_asked - 1  # Each ball holds its own centre too.
     return others_in_ball * balls.n / 2
 
 
@@ -248,7 +251,11 @@ def _from_all_pairs(
 
 
 def _from_forest(radii: Floats, balls: Balls, core: Cores, run: Run) -> "_SteppedAnswers | None":
-    """Answers from a spanning forest and the core balls, or None if those do not fit."""
+    """Answers from a spanning forest and the core balls, or None if those do not fit.
+
+    The forest's edges link the cores, and their `distance` is the mutual reachability. A core ball,
+    the rows within a row's core distance, has plain distances and serves to place border objects.
+    """
     core_balls = PairBuffer(budget(balls.n))
 
     def keep(pairs: Pairs) -> None:
@@ -307,7 +314,8 @@ class _SteppedAnswers(Answers):
     """The engine's three questions, asked again at each step. Asking for the cores takes a step.
 
     A pair waits until both of its ends are cores, and then links them. Clusters only merge until
-    some core stops being one. Then all are linked anew.
+    some core stops being one, as it may if the core predicate is not monotone. Then all are linked
+    anew. The engine must call `cores`, `links` and then `borders`, in that order, at each step.
     """
 
     def __init__(self, by_step: _PairsByStep, cores_by_step: Iterator[Mask]) -> None:
@@ -339,6 +347,7 @@ class _SteppedAnswers(Answers):
         return self._roots
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
+        # A waiting pair has at most one core, so if `q` is that core, `p` is a border object.
         both_ways = self._waiting, self._waiting.flipped()
         yield Pairs.concatenate(pairs.where(is_core[pairs.q]) for pairs in both_ways)
 

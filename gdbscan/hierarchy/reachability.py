@@ -98,19 +98,24 @@ class ReachabilityGraph:
         OPTICS passes the two callbacks. `on_balls` is shown each vertex's core ball, whole and
         once, except for the centre and for vertices at the `diameter`. `on_long_edges` is shown at
         least every edge that is longer than both its core distances and lies in any minimum forest.
+        A sweep passes only `on_balls`. The balls have plain distances, and the forest has weights.
         """
         core, seeds = self._search_core_balls(on_balls)
         if not self.may_have_cores:
             return core, Pairs.concatenate([])
         with self.run.step("tree"):
+            # An index may build the forest by itself, but shows no edges besides those it takes.
+            # So the general builder serves `on_long_edges`, and the indexes that cannot.
             forest = None if on_long_edges else self._forest_of_index(core)
             if forest is None:
                 builder = ForestBuilder(self.searches, core, on_long_edges)
                 forest = builder.build(seeds, self.diameter)
             if self.searches.space.opaque:
-                # The user's function has yet to prove symmetric on the pairs outside core balls.
+                # An opaque space has the user's own distances. `confirm` tests that they are the
+                # same both ways, here on the forest's edges that lie outside the core balls.
                 long_edges = longer_than_cores(forest, core)
                 self.searches.space.confirm(long_edges, long_edges.longest)
+        # The searches stop short of a finite diameter, at which every row is a core.
         return np.minimum(core, self.diameter), forest
 
     def with_duplicates(self, core: Floats, forest: Pairs) -> tuple[Floats, Pairs]:
@@ -141,6 +146,7 @@ class ReachabilityGraph:
         if not self.may_have_cores:
             return np.full(len(self.duplicates.firsts), np.inf), []
         is_additive = isinstance(self.cores, Additive)
+        # By vertex: its number of rows, for `ball_sizes`. A sum of weights needs neither.
         multiplicity = None if is_additive else np.bincount(self.duplicates.sets)
         seeds: list[Pairs] = []
 
@@ -166,7 +172,8 @@ class ReachabilityGraph:
                 core = self.searches.widest.kth_distances(k, eps, self.run)
             if core is None:
                 # Ties are the rows at the very edge of a ball. A sum of weights can do without
-                # them. Rows that can never be cores search only if `every_ball` is set.
+                # them. Rows that can never be cores search only if `every_ball` is set. This calls
+                # the function of `indexes.core_distances`, which shows each ball to `visit`.
                 needs_ties = on_balls is not None or not is_additive
                 every_ball = on_balls is not None
                 core = core_distances(self.searches, self.cores, visit, needs_ties, every_ball)

@@ -10,9 +10,11 @@ stored. `ForestBuilder.build` merges its components in three stages:
 3. `_finish` finds the rest, mostly by Borůvka's algorithm (1926), in which every component searches
    for its minimum outgoing edge.
 
-Edges are `Pairs` whose `distance` is their weight. A search is *exhaustive* if it measures all
-pairs. A space has *tiles* if it measures a rectangle of pairs at once, and so scans quickly. A
-search *shrinks* if it narrows its own radii as it goes. The *widest* is that at the largest radius.
+Both *pairs* and *edges* are `Pairs`. The `distance` of a pair, as a search lists it, is the plain
+distance or None. That of an edge is its weight, and `reachability` turns pairs into edges.
+
+A search is *exhaustive* if it measures all pairs, and it *shrinks* if it narrows its own radii as
+it goes. A space has *tiles* if it measures a rectangle of pairs at once, and so scans quickly.
 
 Invariant: the edges taken so far are part of one minimum spanning forest. Every edge between two
 components has an end outside the largest, so the rows of that one never need to search.
@@ -74,9 +76,10 @@ class ForestBuilder:
         self._edges = [Pairs.concatenate([])]
         # The component of each row. Components are numbered from 0, and anew after each merge.
         self._labels = np.arange(self._n)
+        # The number of rows in each component, and the label of the component that has the most.
         self._sizes = np.ones(self._n, np.intp)
         self._largest = 0
-        # No edge from a row to another component weighs less than this.
+        # By row: no edge from it to another component weighs less. Infinity means it has none.
         self._lower_bounds = core.copy()
 
     def build(self, seeds: list[Pairs], diameter: float) -> Pairs:
@@ -104,6 +107,8 @@ class ForestBuilder:
             del search  # Free its memory before the next is built.
 
         if diameter < np.inf:
+            # The searches stopped short of the metric's largest distance, so all components that
+            # are still apart lie at just that distance. Row 0 joins them.
             one_of_each = np.unique(self._labels, return_index=True)[1]
             self._merge(Pairs.around(0, one_of_each, np.full(len(one_of_each), diameter)))
         return sorted_by_weight(self._edges, searches.run)
@@ -120,7 +125,7 @@ class ForestBuilder:
         skeleton = search.skeleton(self._core, eps, needs_ties, searches.run)
         if skeleton is not None:
             self._kruskal(skeleton, eps)
-        elif search.finds_minimum_edges:
+        elif search.finds_minimum_edges:  # The index can answer Borůvka's query by itself.
             self._boruvka(search, seeds)
         elif lists_balls:
             self._kruskal(self._list_pairs(search, eps), eps)
@@ -179,8 +184,9 @@ class ForestBuilder:
         # Whole balls meet some pairs twice, but only these rows need to search.
         if not len(rows) or (2 * len(rows) < self._n and search.space.tiles):
             return run.stream(lambda some: search.within(some, radius), rows, threads)
-        # The search may skip pairs whose rows `joined` maps to one component. Rows that are no
-        # cores yet have no edges, so they may pass for part of the largest.
+        # Otherwise each pair is listed once. `joined(rows)` looks up the rows' components, so that
+        # the search can skip the pairs inside one. Rows that are no cores at this radius have no
+        # edges, so they may pass for part of the largest.
         joined = np.where(self._core <= radius, self._labels, self._largest).__getitem__
         positions = np.arange(self._n)
         return run.stream(lambda some: search.pairs(some, radius, joined), positions, threads)
@@ -200,6 +206,7 @@ class ForestBuilder:
             edges = reachability(pairs, self._core).within(min(radius, LARGEST))
             buffer.add(without_parallel_edges(edges))
         self._merge(self._minimum_forest(buffer.blocks))
+        # Every edge that is left between components weighs more than the radius.
         np.maximum(self._lower_bounds, radius, out=self._lower_bounds)
 
     def _parallel_edge_filter(self) -> Callable[[Pairs], Pairs]:
@@ -261,10 +268,11 @@ class ForestBuilder:
                     p, q, weights = edges
                     _keep_minimum_edges(p, q, np.asarray(weights), labels, minimum, ends)
                     self._report(edges)
+                # No row has a lighter outgoing edge than its component, now or after a merge.
                 np.maximum(self._lower_bounds, minimum[labels], out=self._lower_bounds)
 
             found = np.flatnonzero(np.isfinite(minimum))
-            if not len(found):
+            if not len(found):  # No edge within eps joins the components that are left.
                 return
             self._merge(Pairs(ends[found, 0], ends[found, 1], minimum[found]))
 

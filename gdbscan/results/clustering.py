@@ -3,7 +3,13 @@
 This file has the public methods and their checks. The work of the larger ones is done elsewhere:
 `predictor` (predict), `filling`, `splitting`, `chains` (explain), `representatives`, `scores` and
 `views`. Those that search for neighbours again do so through the result's `Recipe`, the record of
-the call that made it. A result of LSDBC has no recipe, and only keeps a way to measure distances.
+the call that made it. A result is in one of three states:
+
+1. It has a `_recipe`, as most do. `_neighborhoods` is then bound from that on first use.
+2. It has no recipe, as under LSDBC, but was given `_neighborhoods`, which only measure distances.
+   `representatives` and `filled` work, and the methods that need a recipe raise.
+3. It was in state 2 and has been through a file or a pickle, which drops `_neighborhoods`. It then
+   answers those two methods from `_representatives` and `_filling`, which were computed on saving.
 """
 
 import copy
@@ -240,7 +246,8 @@ class Clustering(Result, saved_as="Clustering"):
         >>> gd.dbscan([0, 1, 4, 10, 11, 90], 1, 2).filled().labels
         array([0, 0, 0, 1, 1, 1])
         """
-        # A result with no recipe loses its `_neighborhoods` in a file or a pickle.
+        # This is a loaded result with no recipe (state 3). `vars` is asked because reading the
+        # cached property `_neighborhoods` would raise.
         if self._recipe is None and "_neighborhoods" not in vars(self):
             return self._filled_as_saved()
         source = self._recipe or self._neighborhoods
@@ -504,8 +511,10 @@ class Clustering(Result, saved_as="Clustering"):
         return f"<Clustering of {counts}{views.recall_note(self.stats)}>"
 
     def _split(self, eps: float | None, origins: Origins, run: Run) -> "Clustering":
+        """`split` within a run that is open already. `dedupe` calls this too."""
         recipe = copy.copy(self._recipe_for("split"))
-        vars(recipe).update(vars(self._recipe), is_split=True)  # The bound operands are shared.
+        # `copy` drops a recipe's bound predicates, as a pickle does, so they are put back here.
+        vars(recipe).update(vars(self._recipe), is_split=True)
         with run.step("split"):
             labels = split_labels(recipe, self.labels, self.is_core, eps, origins, run)
         is_core = self.is_core & (labels != NOISE)
@@ -543,6 +552,7 @@ class Clustering(Result, saved_as="Clustering"):
 
     @functools.cached_property
     def _representatives(self) -> Rows:
+        """By label. Only rows of one cluster are compared, which `confined` may make quicker."""
         weights = np.ones(self._data.n) if self._weights is None else self._weights.astype(float)
         recipe = self._recipe
         if recipe:
@@ -561,6 +571,7 @@ class Clustering(Result, saved_as="Clustering"):
 
     @functools.cached_property
     def _neighborhoods(self) -> Neighborhoods:
+        """The relation, to test and measure given pairs. To list neighbours, use `_searched`."""
         return self._recipe_for("distances").neighborhoods()
 
     @functools.cached_property

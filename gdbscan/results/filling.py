@@ -86,6 +86,7 @@ def _check_constraints(must_link: Rows, cannot_link: Rows, labels: Rows, data: D
 def _by_recipe(recipe: Recipe, labels: Rows, run: Run) -> Rows:
     """The filled labels, by the rule that suits the first operand that has distances."""
     parts = recipe.parts
+    # The position of that operand among the bound predicates, or None if there is none.
     measured = next((i for i, part in enumerate(parts) if part.has_distances), None)
     space = _space_of(recipe, measured, run)
     order = np.argsort(recipe.rank_by_value(np.arange(len(labels))))
@@ -97,12 +98,15 @@ def _by_recipe(recipe: Recipe, labels: Rows, run: Run) -> Rows:
     widened = list(parts)
     widened[measured or 0] = Balls(space, math.inf, "auto", run)
     near = recipe.neighborhoods(widened)
+    # `view` is None unless the rows are a graph's nodes. Its edges have lengths if the distance is
+    # that of the shortest path. Such a graph with further operands is treated as any other metric.
     view = space.view(GraphView)
     if view is not None and view.lengths is None:
         graph = Graph(view.indptr, view.heads)
         return _along_edges(graph, space, near if len(parts) > 1 else None, labels, order, run)
     if view is not None and len(parts) == 1:
         return _along_paths(view, labels, order)
+    # The groups of `by` are no filter, since `_in_space` searches each group separately.
     has_filters = sum(not isinstance(part, Grouped) for part in parts) > 1
     return _in_space(space, near, has_filters, labels, order, run)
 
@@ -115,6 +119,7 @@ def _space_of(recipe: Recipe, measured: int | None, run: Run) -> Space | None:
         return space if len(recipe.parts) == 1 and space and space.view(GraphView) else None
     predicate, data = recipe.fitted_inputs()[measured]
     space = unchecked(recipe.parts[measured]).space
+    # A relation such as SNN's keeps no space, so its metric is bound again.
     if space is None and isinstance(predicate, MetricNeighborhood):
         return bind_space(predicate.metric, data.select(predicate.key), run)
     return space
@@ -154,7 +159,11 @@ class _NearestSoFar:
 def _in_space(
     space: Space, near: Neighborhoods, has_filters: bool, labels: Rows, order: Rows, run: Run
 ) -> Rows:
-    """Each noise row joins the nearest member that `near` relates to it."""
+    """Each noise row joins the nearest member that `near` relates to it.
+
+    `near` has no radius, only the call's groups and filters. A noise row is *unsettled* until an
+    index has found its member or shown that it has none.
+    """
     nearest = _NearestSoFar(order)
     is_noise = labels == NOISE
     first_duplicate = _first_duplicates(near, is_noise, order)
@@ -243,6 +252,7 @@ def _along_relation(near: Neighborhoods, labels: Rows, order: Rows, run: Run) ->
     while len(layer):
         reached = [np.empty(0, np.intp)]
         for pairs in coalesced(run.stream(near.neighbors, layer, near.threads)):
+            # The ends are swapped, so that `p` is the noise row and `q` the member, as elsewhere.
             q, p, _ = pairs.where(labels[pairs.q] == NOISE)
             reached.append(np.unique(p[~nearest.has_choice(p)]))
             nearest.offer(p, q, near.distances(q, p) if near.has_distances else np.zeros(len(p)))
@@ -281,7 +291,8 @@ def _along_edges(
 
     That is the sum over its edges to the layer before. Only the edges that `near` has count.
     """
-    # Each edge leads from a noise node `p`. Those that lead into the layer before it are kept.
+    # Each edge leads from a noise node `p`. A node's layer is its number of edges from the nearest
+    # member, and only the edges that lead into the layer before are kept.
     blocks = graph.edges(np.flatnonzero(labels == NOISE))
     if near is not None:
         blocks = (block.where(near.test(block.q, block.p)) for block in blocks)

@@ -83,6 +83,7 @@ def average_linkage(
         merged[batch] = some.rows[linkage.grow(eps, by_index, run)]
 
     cluster_sizes = np.bincount(items.clusters)[items.clusters]
+    # An index needs a space. Without one, even a large cluster has all its pairs listed.
     is_searched = (cluster_sizes > LISTED()) & (near.space is not None)
     listed = np.flatnonzero((cluster_sizes > 1) & ~is_searched)
     clusters = Groups(np.unique(items.clusters[listed], return_inverse=True)[1])
@@ -95,7 +96,11 @@ def average_linkage(
 
 
 class _Linkage:
-    """Merges the groups of some whole clusters. A group's number is that of its first item."""
+    """Merges the groups of some whole clusters.
+
+    Here an item is known by its position in `items`, and not by its row. A group's number is the
+    position of its first item. `_groups.labels` has each item's group, and changes in every round.
+    """
 
     def __init__(
         self,
@@ -114,9 +119,10 @@ class _Linkage:
     def grow(self, eps: float, by_index: bool, run: Run) -> Rows:
         """The group of each item at the height eps. `by_index` says to search for close pairs."""
         pairs = self._searcher(eps, run) if by_index else self._all_pairs
-        is_complete = False
+        is_complete = False  # Whether the stored edges were all those up to eps.
         while not is_complete:
             edges, is_complete = self._lowest_edges(self._touching(pairs()), eps * _ROUNDING)
+            # If edges were left out, a merge above the longest stored one could be out of turn.
             limit = eps * _ROUNDING if is_complete else edges.longest
             while edges.size:
                 edges = self._merge_reciprocal(edges).within(limit)
@@ -143,6 +149,7 @@ class _Linkage:
         clusters = self._items.clusters
 
         def search(positions: Rows) -> Iterator[Pairs]:
+            # The second argument maps items to their groups, so pairs inside one may be skipped.
             for pairs in balls.pairs(positions, self._groups.labels.__getitem__):
                 yield pairs.where(clusters[pairs.p] == clusters[pairs.q])
 
@@ -263,7 +270,10 @@ class _Linkage:
         return totals
 
     def _item_totals(self, items: Rows, groups: Rows) -> Floats:
-        """The sum of the distances from `items[i]` to all rows of `groups[i]`."""
+        """The sum of the distances from `items[i]` to all rows of `groups[i]`.
+
+        A forbidden pair makes the sum infinite, which is what keeps their two groups apart.
+        """
         owners = np.repeat(np.arange(len(items)), self._groups.sizes[groups])
         members = self._groups.members(groups)
         p, q = self._items.rows[items[owners]], self._items.rows[members]

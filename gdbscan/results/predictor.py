@@ -6,6 +6,9 @@ members followed by the new objects. The call's border rule then picks one membe
 object, which takes that member's label. `Predictor` does this for one result, and a hierarchy
 subclasses it.
 
+Rows are numbered in two ways. A `Placement` names fitted rows. The relation `near` of a search has
+the members first and then the new objects, and `_members` leads from there back to fitted rows.
+
 Invariant: a fitted object that is passed again gets its own label back. Where a search might not
 give it that, the object is *doubtful*, and is looked up among the fitted ones by its value.
 """
@@ -69,6 +72,7 @@ class Extender:
     """Relates new objects to some rows of a recipe, under its whole neighbourhood and its `by`.
 
     Neighbours past `eps` may be left out. If `k` is not 0, the k nearest members are enough.
+    Each predicate supplies an `Extend`, a function from new objects to its part of the relation.
     """
 
     def __init__(self, recipe: Recipe, members: Rows, eps: float = math.inf, k: int = 0) -> None:
@@ -163,12 +167,14 @@ class Predictor:
         recipe = self._recipe
         new = _with_fitted_columns(Data(objects), recipe)
         if self._needs_graph(new):
+            # The input may be a graph in the form of an adjacency matrix or a table of edges.
             are_edges = is_sparse(objects) or (is_frame(objects) and self._follows_edges)
             nodes = Data(objects, True) if are_edges else new
             return self._place_nodes(nodes, by, run)
         extender = self._extender  # A predicate that cannot predict refuses even no objects.
         if not new.n:
             return Placement.nowhere(0)
+        # The precomputed matrix that was clustered has been passed again.
         if is_matrix(recipe.parts[0]) and by is None and is_same_matrix(recipe.data, new):
             return Placement.as_fitted(np.arange(new.n))
         inputs = new_inputs(recipe, new, by)
@@ -176,7 +182,7 @@ class Predictor:
             return Placement.nowhere(new.n)
 
         placement, is_doubtful = self._search(extender(inputs, run), new, run)
-        if is_doubtful.any():
+        if is_doubtful.any():  # A doubtful object that equals a fitted one takes that one's place.
             groups = [part.values_of(data) for part, data in inputs if isinstance(part, Grouping)]
             identities = _identities(new, groups)
             for row in np.flatnonzero(is_doubtful).tolist():
@@ -210,6 +216,7 @@ class Predictor:
                 rows[chosen.p] = self._members[chosen.q]
                 levels[chosen.p] = chosen.distance
                 is_doubtful[doubtful] = True
+        # For each new object, the row that was searched on its behalf.
         asked = distinct[duplicates.sets]
         return Placement(rows[asked], levels[asked]), is_doubtful[asked]
 
@@ -218,7 +225,8 @@ class Predictor:
     ) -> tuple[Pairs, Rows]:
         """Pick among the members `q` near each new object `p`.
 
-        Returns the chosen pairs, with their levels as `distance`, and any doubtful objects.
+        Returns the chosen pairs, with their levels as `distance`, and any doubtful objects. Here
+        all levels are 0 and no object is doubtful. A hierarchy overrides this, and supplies both.
         """
         if self._recipe.border == "noise":  # Only a core's duplicate is then in its cluster.
             is_equal = near.distances(pairs.p, pairs.q) == 0
@@ -231,20 +239,23 @@ class Predictor:
         recipe = self._recipe
         if is_matrix(recipe.parts[0]):
             return False  # Rows of distances have no value by which to look them up.
-        # A relation that cannot name duplicates may be a user's function. That may put an object
-        # far from itself, or unequal objects at distance 0.
+        # `twins` gives None if the relation cannot name duplicates, and any one row shows that.
+        # Such a relation may be a user's function, which may put an object far from itself, or
+        # unequal objects at distance 0.
         knows_duplicates = near.twins(np.array([near.n - 1])) is not None
         has_exceptions = recipe.border == "noise" or recipe.separates_neighbors
         return self._looks_up_all or has_exceptions or not knows_duplicates
 
     def _border_rule(self, near: Neighborhoods, new: Data) -> Border:
+        """The call's rule for picking among members, which here takes the rows of `near`."""
         border = self._recipe.border
         objects = new
-        if callable(border):
+        if callable(border):  # The user's function is shown objects, by their rows in `near`.
             objects = Data(self._recipe.data.boxed[self._members].tolist() + new.objects)
         ranked = _Ranked(near, lambda rows: self._fitted_neighborhoods.rank(self._members[rows]))
         if self._recipe.priority is not None:
             return _FirstGrown(ranked, self._growth_order)
+        # Under "noise", `_choose` keeps only equal members, and a rule must pick one of those.
         rule = border_rule("nearest" if border == "noise" else border, ranked, objects)
         assert rule is not None
         return rule
@@ -261,12 +272,16 @@ class Predictor:
         return any(predicate.follows_edges(recipe.keys) for predicate in recipe.predicates)
 
     def _place_nodes(self, nodes: Data, by: Any, run: Run) -> Placement:
-        """Fitted nodes keep their places. New ones need the graph in which they have edges."""
+        """Fitted nodes keep their places. New ones need the graph in which they have edges.
+
+        No `Extender` is used here: the predicates are bound anew to that whole graph.
+        """
         fitted_rows = np.array([self._row_of(node) for node in nodes.objects], np.intp)
         placement = Placement.as_fitted(fitted_rows.copy())
         new = np.flatnonzero(fitted_rows == _NO_ROW)
         if not len(new):
             return placement
+        # There are new nodes, so the input must be a graph that also has every fitted node.
         if not nodes.are_nodes or nodes.n - len(new) < len(self._labels):
             raise ValueError(
                 "predict takes nodes of the graph that was clustered, and "
@@ -282,6 +297,7 @@ class Predictor:
             # The new nodes sort first, and the fitted ones follow in their old order.
             node_of_fitted_row = np.argsort(fitted_rows)[len(new) :]
             members = node_of_fitted_row[self._members]
+            # A node joins a member that has it as a neighbour, so a one-way relation is reversed.
             near = Subset(reverse(recipe.neighborhoods(), run), np.append(members, new))
             found, _ = self._search(near, Data(nodes.boxed[new].tolist()), run)
             placement.rows[new], placement.levels[new] = found

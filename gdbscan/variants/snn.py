@@ -5,7 +5,9 @@ itself. Those here are *closed*, and hold it. They are the rows of a sparse matr
 product of two rows counts the objects that they share.
 
 The file has three layers: the public function and predicate, the search for the lists, and the
-relations between lists that the engine then clusters.
+relations between lists that the engine then clusters. `_Sharing` is the relation for `mutual=False`
+and `_MutualSharing` that for the default. Under `duplicates="once"` either one relates distinct
+values, and `_OverDuplicates` wraps it to relate rows.
 """
 
 from collections.abc import Iterator
@@ -190,6 +192,7 @@ class SharedNearest(MetricNeighborhood):
             return _Sharing(lists, self.shared)
         # The paper asks that open + 1 >= shared, where open is what the two open lists share. The
         # closed lists of a mutual pair also share the pair itself, so they need shared + 1.
+        # Multiplying the matrix by its transpose, entry by entry, marks the mutual pairs.
         return _MutualSharing(lists, self.shared + 1, lists.multiply(lists.T).tocsr())
 
     def extender(self, fitted: Fitted) -> Extend:
@@ -201,7 +204,7 @@ class SharedNearest(MetricNeighborhood):
 
         space = bind_space(self.metric, fitted.data.select(self.key), Run())
         relation = fitted.bound
-        value_of_row = None
+        value_of_row = None  # It stays None unless duplicates="once".
         if isinstance(relation, _OverDuplicates):
             value_of_row = relation.value_of_row
             # The lists are those of distinct values, so keep the first row of each value.
@@ -209,11 +212,14 @@ class SharedNearest(MetricNeighborhood):
             relation = relation.inner
         assert isinstance(relation, _Sharing)
         old_lists = relation.lists
+        # Only the mutual form asks whether a new object would be in a fitted object's list.
         radii = _list_radii(space, old_lists, self._length) if self.mutual else None
         queries = BallQueries(space, Need(np.inf, self._length), self.index)
 
         def extend(new: Data, run: Run) -> Neighborhoods:
             n = space.n + new.n
+            # These are blocks of each new object's nearest. New objects are the rows from
+            # `space.n` on, and each counts among its own nearest.
             found = queries.balls(new.select(self.key), run).surroundings()
             listed = Pairs.concatenate(_truncated(_self_first(b), self._length) for b in found)
             # The matrix gets a row and a column for each new object.
@@ -358,12 +364,15 @@ class _Sharing(Neighborhoods):
         return self.n * self._length**2 * _OPERATIONS_PER_PRODUCT * rates.OPERATION
 
     def distances(self, p: Rows, q: Rows) -> Floats:
+        """How many objects short of a full list the two share. This is not the metric's value."""
         return np.where(p == q, 0.0, self._length - self._common(p, q))
 
     def _common(self, p: Rows, q: Rows) -> Rows:
         """How many objects the lists of `p[i]` and `q[i]` share."""
         common = np.empty(len(p), np.intp)
         in_scipy = len(p) * self._length * rates.RANDOM_ACCESS
+        # The kernel and SciPy count the same. `in_scipy` estimates SciPy's seconds, from which
+        # `compiles` decides whether compiling pays.
         if not is_small(self.n) and policy.compiles(
             _count_common, self.n, in_scipy, rates.COMPILE_LOOP
         ):
