@@ -5,7 +5,13 @@ Its methods do three things: show the objects in several forms (`objects`, `colu
 make a new `Data` of some rows or fields (`take`, `select`), and read an argument that has a value
 for each row (`column`).
 
-It is a snapshot: the input is never changed, and later changes to the input do not show.
+A `Data` is in one of three states, which `graph` and `are_nodes` tell apart:
+
+- Ordinary objects have no `graph`.
+- The nodes of a graph have it, and `are_nodes` is true. Their fields are the nodes' attributes.
+- What `select` picked from nodes keeps the `graph`, but `are_nodes` is false.
+
+In any state `values` is the container, and `objects`, `boxed` and `stacked` are made from it.
 """
 
 import contextlib
@@ -95,7 +101,7 @@ class Data:
         if expects_graph and is_sparse(source):  # It is an adjacency matrix.
             self.graph = source
             self.are_nodes = True
-            self.n = source.shape[0]
+            self.n = source.shape[0]  # `values` lists the nodes only on demand.
             return
 
         self.are_nodes = is_graph(source)
@@ -113,6 +119,7 @@ class Data:
             self.is_boxed_column = isinstance(source[0, 0], str | bytes)
 
     def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out the user's graph, though `are_nodes` stays as it is."""
         return vars(self) | {"graph": None}
 
     @functools.cached_property
@@ -241,7 +248,7 @@ class Data:
         is_one_name = isinstance(key, tuple) and is_frame(self.values) and key in (self.names or ())
         names = [key] if is_one_name else names_in(key)
         picked = columns(self.values, names)
-        if picked is not None:
+        if picked is not None:  # The values are a frame or a matrix.
             return Data(picked)
         if len(names) > 1 and self._are_dicts_with(names):
             # A dict may leave out the fields that it does not know.
@@ -293,7 +300,11 @@ class Data:
         }
 
     def hashables(self) -> list[Hashable]:
-        """A stand-in for each object that equals another's only if type and value do."""
+        """A stand-in for each object that equals another's only if type and value do.
+
+        This finds duplicates, which no user's function may be able to tell apart. `groups` has the
+        looser rule.
+        """
         if isinstance(self.values, np.ndarray) and self.values.ndim == 1:
             return list(self.values.tolist())
         if isinstance(self.values, np.ndarray) and self.values.dtype.kind in "iuf":
@@ -307,21 +318,22 @@ class Data:
     def groups(self, name: str) -> Rows:
         """For each row, the first row with an equal value.
 
+        This serves `by=` and `Same`, for which 1 equals 1.0, unlike in `hashables`.
         A missing value is an error, which calls these values by the argument's `name`.
         """
         if is_frame(self.values) and self.values.shape[1]:
             columns = (Data(series) for series in frames.split(self.values))
             return first_equal_in_all([column.groups(name) for column in columns])
         has_times = self.series is not None and frames.holds_times(self.series)
-        own = _typed(self.series) if has_times else self
-        if not isinstance(own.values, np.ndarray):
-            values = all_by_value(own.objects)
-        elif own.values.ndim == 1 and own.values.dtype.kind in "iu":  # No integer is missing.
-            return first_equal_rows(own.values[:, None])
-        elif own.values.ndim == 1 and not own.values.dtype.names:
-            values = own.values.tolist()
-        else:
-            values = all_by_value(list(map(tuple, own.values.tolist())))
+        data = _typed(self.series) if has_times else self
+        if not isinstance(data.values, np.ndarray):
+            values = all_by_value(data.objects)
+        elif data.values.ndim == 1 and data.values.dtype.kind in "iu":  # No integer is missing.
+            return first_equal_rows(data.values[:, None])
+        elif data.values.ndim == 1 and not data.values.dtype.names:
+            values = data.values.tolist()
+        else:  # Each row of a matrix or a structured array becomes a tuple.
+            values = all_by_value(list(map(tuple, data.values.tolist())))
         first = first_equal(values)
         for row in np.flatnonzero(first == np.arange(self.n)).tolist():
             value = values[row]
@@ -349,6 +361,7 @@ class Data:
         return are_dicts and all(name in (self.names or []) for name in names)
 
     def _nodes(self) -> list[Any]:
+        """The graph's node for each row, even if `values` holds what a key picked of them."""
         if isinstance(self.graph, EdgeList):
             return self.graph.names
         return list(self.graph if is_graph(self.graph) else range(self.n))
@@ -403,6 +416,7 @@ class Data:
 
 
 def _has_named_nodes(graph: Any) -> bool:
+    """Whether nodes have names and attributes. Those of an adjacency matrix have only numbers."""
     return is_graph(graph) or isinstance(graph, EdgeList)
 
 

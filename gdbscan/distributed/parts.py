@@ -12,7 +12,9 @@ holds its whole ball. As in MR-DBSCAN (He et al. 2011), clusters are joined thro
 3. `merge`, a single task, joins and numbers the clusters of all parts.
 4. `label` sends the labels to the chunks.
 
-Until the merge, a cluster's *id* is the row of its first core in the collection. Each task takes
+A cluster goes by four numbers in turn. `search` numbers the clusters of its part from 0. `link`
+calls those *fragments*, and adds one for each newly revealed core. Between tasks, a cluster's *id*
+is the row of its first core in the collection. `merge` gives the final *label*. Each task takes
 the job and a run, and an `inbox` of tables from other tasks. `starts` are the chunks' first rows.
 """
 
@@ -60,6 +62,7 @@ def search(
     These tables stay on the worker for `link`:
 
     - "members": those that may yet be in a cluster. The other tables refer to positions in this.
+      `cluster` is NOISE except for the part's cores, and the borders whose choice is final.
     - "clusters": the `first` core of each cluster of the part.
     - "borders": pairs of a border object and a core that it may join.
     - "pairs": the pairs of the undecided members, unless they are too many to keep.
@@ -191,13 +194,21 @@ def link(job: Job, run: Run, searched: Output, inbox: list[Output]) -> Output:
     The inbox has an id for each shared member: NOISE if it is no core, and otherwise the least id
     that any part has for its cluster. A *fragment* is a cluster that `search` found, or a single
     core that only its chunk has revealed.
+
+    Three tables stay on the worker for `label`. Their column "label" still holds a fragment.
+
+    - "members": the fragment of each, or NOISE if it has none yet.
+    - "candidates": each `core` that the border object in `row` may join.
+    - "fragments": for each, the position of its `cluster` among the ids that go to `merge`.
     """
     if not searched.state or not len(searched.state["members"]["row"]):
         return Output()
     members = searched.state["members"]
     rows = members["row"]
-    answers = np.concatenate([rows[:0], *(table["id"] for table in received(inbox))])
-    shared_cores = np.flatnonzero(members["shared"])[answers != NOISE]
+    # The ids come in the order in which `search` reported the shared members. The empty
+    # `rows[:0]` lets an empty inbox be concatenated too.
+    chunk_ids = np.concatenate([rows[:0], *(table["id"] for table in received(inbox))])
+    shared_cores = np.flatnonzero(members["shared"])[chunk_ids != NOISE]
 
     is_core = members["is_core"].copy()
     revealed = shared_cores[~is_core[shared_cores]]
@@ -210,6 +221,7 @@ def link(job: Job, run: Run, searched: Output, inbox: list[Output]) -> Output:
     sets = DisjointSets(len(firsts))
     balls = job.balls(members["value"], run)
     blocks = _link_fragments(searched.state, balls, is_core, fragments, sets, run)
+    # Reading the blocks also unites the fragments, so `sets` is complete only after this call.
     touching = _candidate_cores(job, balls, coalesced(blocks), fragments, firsts)
     touching = touching.where(np.argsort(touching.p))
     objects: Table = {name: members[name] for name in ("value", "object") if name in members}
@@ -221,7 +233,7 @@ def link(job: Job, run: Run, searched: Output, inbox: list[Output]) -> Output:
 
     ids, cluster_of_fragment = _least_ids(sets, rows[firsts])
     cluster_of_shared = cluster_of_fragment[fragments[shared_cores]]
-    equal_ids = _equal_ids(ids, cluster_of_shared, answers[answers != NOISE])
+    equal_ids = _equal_ids(ids, cluster_of_shared, chunk_ids[chunk_ids != NOISE])
     state = {
         "members": {"row": rows, "label": fragments.astype(np.int32), "is_core": is_core},
         "candidates": candidates,
@@ -244,7 +256,7 @@ def _link_fragments(
     """
     yield _as_pairs(state["borders"])
     blocks: Iterable[Pairs]
-    if "pairs" in state:
+    if "pairs" in state:  # `search` had room to keep them.
         blocks = [_as_pairs(state["pairs"])]
     else:
         blocks = _undecided_pairs(balls, state["members"]["undecided"], run)
@@ -348,9 +360,9 @@ def _candidate_cores(
     rule = _border_rule(job, balls)
     kept = []
     for pairs in blocks:
-        if job.border == "first":
+        if job.border == "first":  # Only the cluster matters, so its first core stands for all.
             kept.append(distinct(Pairs(pairs.p, firsts[clusters[pairs.q]])))
-        elif callable(job.border):
+        elif callable(job.border):  # A user's function must see every core.
             kept.append(pairs)
         elif rule is not None:
             # Any two cores may prove to be in different clusters, so each has its own label.
@@ -359,7 +371,10 @@ def _candidate_cores(
 
 
 def _border_rule(job: Job, balls: Balls) -> Border | None:
-    """The job's border rule. It gets no objects, because a part never calls a user's function."""
+    """The job's border rule, or None for border="noise".
+
+    The rule gets no objects, because a part never calls a user's border function.
+    """
     return border_rule(job.border, balls, Data([]))
 
 

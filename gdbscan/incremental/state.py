@@ -59,6 +59,9 @@ class Settings(NamedTuple):
 class State:
     """The objects and their clusters between two updates.
 
+    A state is *empty* if `points` is None, and *pending* if `objects` has deletions that `points`
+    lacks. Otherwise it is up to date. `deleted` leads to a pending state, and `flushed` out of it.
+
     Attributes
     ----------
     points : PointSet or None
@@ -101,7 +104,7 @@ class State:
 
         first_new = self.points.table.n
         points, balls = new._place(rows, keys, run)
-        table.point[rows] = points
+        table.point[rows] = points  # The old state lacks these rows, so no journal is needed.
         new.points = self.points.extended(balls)
         changed = distinct(points)
         contents = new.points.contents(changed)
@@ -122,7 +125,11 @@ class State:
         return new.flushed(run, self.journal) if self.points.balls.space.opaque else new
 
     def flushed(self, run: Run, journal: Journal) -> "State":
-        """The state in which the pending deletions have reached the clusters."""
+        """The state in which the pending deletions have reached the clusters.
+
+        `journal` is that of the state which stays if this fails. When `deleted` flushes at once,
+        that is not this state but the one before it.
+        """
         if not self._pending.n:
             return self
         assert self.points is not None
@@ -136,6 +143,7 @@ class State:
             return new._start_afresh(run)
 
         changed = distinct(table.point[rows])
+        # The changed points are emptied, and then refilled with the live objects that they keep.
         contents = Contents.empty(len(changed), self.points.scale)
         if sum(self.points.table.objects[changed].tolist()) > len(rows):  # Duplicates remain.
             sharing = rows_with(table.point, changed)
@@ -176,7 +184,10 @@ class State:
     def _update(
         self, points: Rows, contents: Contents, first_new: int, run: Run, journal: Journal
     ) -> "State":
-        """Give these points new contents, or start afresh if that turns out to serve better."""
+        """Give these points new contents, or start afresh if that turns out to serve better.
+
+        The points from `first_new` on are new. A deletion passes the number of all points.
+        """
         assert self.points is not None
         try:
             self.points.update(points, contents, first_new, run, journal)
@@ -206,13 +217,15 @@ class State:
         """The point of each new object, and the positions of the objects that get a new point.
 
         The objects are the rows of the space from `first_new` on. Each joins an equal one among
-        the old points `candidates`, or among the objects before it.
+        the old points `candidates`, or among the objects before it. For example, if the candidates
+        [4, 9] hold "a" and "b", and `first_new` is 10, then "b", "c", "c" give [9, 10, 10] and [1].
         """
         positions = np.arange(len(rows))
         if not self._collapses_duplicates or len(candidates) + len(rows) == 1:
             return first_new + positions, positions
         # `first` has, for the candidates and then the objects, the position of the first equal one.
-        # Equal values count once even if a user's function puts a distance between them.
+        # The metric's `twins` finds it, or gives None, and then the keys are compared. They are
+        # also compared if equal values count once, since a user's function may put those apart.
         by_value = self.settings.once and space.opaque
         first = None if by_value else space.twins(np.append(candidates, first_new + positions))
         if first is None:
@@ -220,6 +233,7 @@ class State:
             first = first_equal(self.objects.keys(np.append(oldest, rows)).hashables())
         n_old = len(candidates)
         # The old points are distinct already, so each is the first of a set of equal ones.
+        # `firsts` has the first position of each set, and `sets` the set of each position.
         firsts, sets = Duplicates.of(np.append(np.arange(n_old), first[n_old:]))
         point_of_set = np.append(candidates, first_new + np.arange(len(firsts) - n_old))
         return point_of_set[sets[n_old:]], firsts[n_old:] - n_old
@@ -266,7 +280,7 @@ class State:
         table = self.objects.table
         old_ids = np.full(table.n, NOISE)
         if self.points is not None:
-            has_point = table.point != NO_POINT
+            has_point = table.point != NO_POINT  # Objects that were just inserted may have none.
             old_ids[has_point] = self.points.table.cluster[table.point[has_point]]
             self._next_cluster_id = self.points.next_id
         self.points = None

@@ -3,6 +3,12 @@
 `Ball` is the predicate, and `Balls` is that predicate bound to a space. `BallQueries` finds the
 balls of new objects for `predict`. It searches among the "members": the clustered rows that a new
 object may join, which are usually the cores.
+
+`Ball.eps` has three forms, which most methods of `Ball` tell apart:
+
+- One number (`has_one_radius`) is bound as `Balls`. The other two are bound as `VariableBalls`.
+- A column or a function (`_picks_radii`) also gives the radii of new objects.
+- A list has the radii of the clustered rows alone.
 """
 
 import dataclasses
@@ -116,26 +122,30 @@ class Ball(MetricNeighborhood):
         return [self.eps] if isinstance(self.eps, np.ndarray) else []
 
     def snapshot(self, data: Data) -> Neighborhood:
+        """The predicate that a result keeps. A list of radii is copied, since it may change."""
         if self.has_one_radius or self._picks_radii:
             return self
         return dataclasses.replace(self, eps=self._radii(data))
 
     def extender(self, fitted: Fitted) -> Extend:
+        """For `predict`: a function that finds the balls of new objects among the members."""
         balls = fitted.bound
         if isinstance(balls, VariableBalls):
             return self._variable_extender(balls, fitted)
         assert isinstance(balls, Balls)
         eps = min(balls.eps, fitted.eps)
-        if is_matrix(balls):
+        if is_matrix(balls):  # Under metric="precomputed", new objects are rows of distances.
             return lambda new, run: PrecomputedBalls(
                 new.select(self.key), balls.n, fitted.members, eps
             )
-        # The k nearest of all members may lie in other groups.
+        # Under `by=`, the k nearest of all members may lie in other groups, so whole balls are
+        # listed. `fitted.k` then applies only to a search that is narrowed to one group.
         need = Need(eps, 0 if fitted.grouped else fitted.k)
         queries = BallQueries(balls.space.take(fitted.members), need, self.index, fitted.k)
         return lambda new, run: queries.balls(new.select(self.key), run)
 
     def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> Any:
+        """What a result keeps of a graph: all of it if the radii are picked from its nodes."""
         assert bound.space is not None
         return graph.copy() if self._picks_radii else bound.space.graph_snapshot(graph)
 
@@ -195,7 +205,7 @@ class Balls(Neighborhoods):
     has_distances = True
     needs_check = False
     space: Space
-    _search: Search
+    _search: Search  # `prepare` sets it.
     _is_prepared = False
 
     def __init__(self, space: Space, eps: float, index: str | Index, run: Run) -> None:
@@ -252,6 +262,7 @@ class Balls(Neighborhoods):
 
     def within_groups(self, groups: Rows) -> "Balls | None":
         """One search that keeps these groups apart, if the space offers one."""
+        # The result is a plain `Balls`, which would lose what a subclass overrides.
         if type(self) is not Balls or self.index != "auto":
             return None
         space = self.space.within_groups(groups, self.eps)
@@ -262,7 +273,7 @@ class Balls(Neighborhoods):
         return choose_index(self.index, self.space, Need(self.eps))
 
     def _confirmed(self, pairs: Pairs) -> Pairs:
-        """The same pairs, once the space has checked them for symmetry."""
+        """The same pairs, which a space whose symmetry is in doubt first measures both ways."""
         self.space.confirm(pairs, self.eps)
         return pairs
 
@@ -333,6 +344,7 @@ class NewBalls(Balls):
             blocks = self._search.nearest(rows, k, self.eps)
         else:
             blocks = self._search.within(rows, self.eps)
+        # A row's pair with itself must be in the block of its ball. Rows with no block come last.
         answered = [np.empty(0, np.intp)]
         for pairs in blocks:
             pairs = self._confirmed(pairs.where(pairs.q < self._n_members))

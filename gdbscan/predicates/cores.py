@@ -3,6 +3,14 @@
 A `CorePredicate` holds only parameters. Binding it to a data set gives the `Cores` that the engine
 asks. The base class comes first in this file, then the predicates, and then the bound form of a
 user's function with the check of its claim to be monotone (more neighbours never unmake a core).
+
+There are three ways to bind, for predicates that need ever more of the call. `bind_cores` calls
+`bind_in`, which by default calls `bind_beside`, which by default calls `bind`.
+
+- `bind` gets the objects and their weights, which is all that most predicates need.
+- `bind_beside` also gets the bound neighbourhoods. COPAC's core test reads those.
+- `bind_in` gets the whole `Call`. `Over` needs it to search a neighbourhood of its own, and
+  `Combination` passes it on. Their other ways to bind only make up a `Call`.
 """
 
 from abc import ABC, abstractmethod
@@ -54,7 +62,7 @@ class Call(NamedTuple):
     groups: list[Neighborhoods]
     """The bound `by=`, if the call has one."""
     counted: Mask | None
-    """Under `duplicates="once"`, the rows that count."""
+    """Under `duplicates="once"`, the rows that count. Otherwise None, and all rows count."""
     run: Run
 
     @classmethod
@@ -288,6 +296,7 @@ class KnownCores(CorePredicate):
                         + column.show(row)
                         + ". For a list of rows, pass np.isin(np.arange(n), rows)."
                     )
+        # A `Gated` with no test behind it makes cores of just the rows in its mask.
         return Gated(np.array(values, bool))
 
 
@@ -302,6 +311,7 @@ class Over(CorePredicate):
         return self.bind_in(Call.of(data, weights))
 
     def bind_in(self, call: Call) -> Cores:
+        # `snapshot` reads any per-row values into arrays, which `listed_values` can then give.
         predicate = map_operands(self.neighborhood, lambda part: part.snapshot(call.keys))
         tested = allowing_one_way(predicate).bind(call.keys, call.run)
         if call.counted is not None:  # Rows are duplicates by what this neighbourhood sees.
@@ -310,6 +320,7 @@ class Over(CorePredicate):
             call = call._replace(counted=counted)
         neighborhoods = both([tested, *call.groups])
         cores = bind_cores(self.core, neighborhoods, call)
+        # The cores are found here and now, so the engine sees only a fixed mask.
         return Gated(cores_of(neighborhoods, cores, call.run))
 
     def __repr__(self) -> str:

@@ -1,7 +1,11 @@
 """`Where`: the neighbourhood that a user's test of two objects defines.
 
 `Where` is bound as balls of radius 0, in a space where a pair that fails the test is at distance 1.
-So it shares the calling conventions and the checks of a user's metric.
+So it shares the calling conventions and the checks of a user's metric. There are three cases:
+
+- By default the test must be symmetric, and `confirm` asks pairs the other way round to check.
+- With `symmetrize`, `evaluate` combines both directions, so there is nothing to check.
+- Otherwise a call that allows a one-way relation uses `bind_one_way`, and no pair is turned round.
 """
 
 import copy
@@ -73,8 +77,10 @@ class Where(Neighborhood):
         return _OneWayPairs(in_run(_OneWayTruthSpace(self, data), run), 0, "brute", run)
 
     def extender(self, fitted: Fitted) -> Extend:
+        """For `predict`: a function that tests new objects against the rows that they may join."""
         assert isinstance(fitted.bound, Balls)
         members = fitted.bound.space.take(fitted.members)
+        # The search asks `fn(new, member)`. Unless `outgoing`, `fn(member, new)` is wanted.
         if isinstance(members, _OneWayTruthSpace) and not fitted.outgoing:
             members = members.reversed()
         queries = BallQueries(members, Need(0), "brute")
@@ -88,6 +94,7 @@ class Where(Neighborhood):
         return extend
 
     def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> None:
+        """A result need keep no graph, since the test sees only two objects."""
         return None
 
 
@@ -156,6 +163,7 @@ class _TruthSpace(FunctionSpace):
     def _holds(self, a: Rows, b: Rows) -> Mask:
         results = self.function(a, b)
         # A function that returns numbers is examined once. `_findings` remembers that it passed.
+        # `amounts` has 0 for a result that is a plain yes or no, and otherwise its number.
         if not self._findings.returns_counts:
             numbers = amounts(results)
             if numbers.any():
@@ -176,7 +184,7 @@ class _TruthSpace(FunctionSpace):
         i = np.where(numbers < 0, np.inf, numbers).argmax()
         ends = np.array([a[i], b[i]])
         self.calls.value += len(ends)
-        to_themselves = self._probed(ends)
+        to_themselves = self._probed(ends)  # This is `fn(x, x)` for both objects of that pair.
         is_distance = (abs(to_themselves) <= NEARLY_ZERO * numbers[i]).all()
         is_fraction = not float(numbers[i]).is_integer()
         is_full_score = np.allclose(to_themselves, 1) or np.allclose(to_themselves, 100)

@@ -64,7 +64,10 @@ class Grouped(Neighborhoods):
         self.threads = inner is None or inner.threads
 
     def prepare(self) -> None:
+        # `_groups[g]` has the rows of group g. `rows` has all groups end to end, `starts` where
+        # each begins there, and `labels` the group of each row. Numbers of no group have size 0.
         self._groups = Groups(self.first)
+        # Just the groups that `_is_large` marks have a search. Its rows are positions in the group.
         self._searches: dict[int, Neighborhoods] = {}
         if together := self._one_search():
             together.prepare()
@@ -113,7 +116,11 @@ class Grouped(Neighborhoods):
             yield from self._searched(group, within_group, joined)
 
     def answers(self, core: Cores, run: Run) -> Answers | None:
-        """The largest groups take their index's own answers, and one pass serves the others."""
+        """The cores, links and borders, or None to let the engine find them from `pairs`.
+
+        The largest groups get them from their own indexes. The engine's methods serve the others,
+        through `rest`, a copy in which those largest groups have no pairs.
+        """
         if not self.symmetric:
             return None
         answered = []
@@ -130,8 +137,10 @@ class Grouped(Neighborhoods):
                 rest._searches[group] = Stored(len(members), Pairs.concatenate([]))
         if not answered:
             return None
-        if isinstance(core, Additive):
+        if isinstance(core, Additive):  # A sum of weights needs only one pass over the pairs.
             return _GroupAnswers(OnePass(rest, core, run), answered)
+        # Any other test reads whole neighbourhoods. `Gated` keeps it from the rows that are
+        # answered already, whose neighbourhoods `rest` lacks.
         is_left = np.ones(self.n, bool)
         is_left[np.concatenate([members for members, _ in answered])] = False
         return _GroupAnswers(Textbook(rest, Gated(is_left, core), run), answered)
@@ -184,6 +193,7 @@ class Grouped(Neighborhoods):
         # The estimate takes time, so it is made only if some group depends on it.
         if not ((sizes > _SMALL_GROUP) & (sizes <= largest)).any():
             return _SMALL_GROUP
+        # One row's search costs `subset_effort` tests, so a smaller group is quicker to test.
         return min(max(self.inner.subset_effort(), _SMALL_GROUP), largest)
 
     def _tested(self, rows: Rows, starts: Rows, sizes: Rows) -> Iterator[Pairs]:

@@ -117,7 +117,9 @@ class Nearest(_ByNearest):
         balls = fitted.bound
         assert isinstance(balls, _NearestGraph)
         if fitted.outgoing:
+            # A new object takes its own k nearest. Infinite radii drop none of them.
             return self._own_nearest(fitted, np.full(balls.n, np.inf))
+        # Otherwise it takes the members within whose radii it lies.
         queries = CoverQueries(balls, fitted.members)
         return lambda new, run: Covering(queries, new.select(self.key), run)
 
@@ -162,7 +164,16 @@ class MutualNearest(_ByNearest):
 
 
 class _NearestSearch:
-    """The search for the nearest neighbours of all rows. It runs when it is first needed."""
+    """The search for the nearest neighbours of all rows. It runs when it is first needed.
+
+    It gives the `radii` and the `stored` arcs, in an order that depends on the index:
+
+    - If the index finds radii directly, they come first, and the arcs are the balls of those.
+    - Otherwise the lists of the nearest come first, and the radii are read from them.
+
+    Either way, `stored` is None if the arcs are too many. Without direct radii, a second search
+    then finds the radii, and leaves out the ties.
+    """
 
     def __init__(self, searches: ExpandingSearch, predicate: _ByNearest, data: Data) -> None:
         self.space = searches.space
@@ -185,7 +196,7 @@ class _NearestSearch:
         n = self.space.n
         if self._direct_radii is not None:
             return self._direct_radii
-        if self.stored:
+        if self.stored:  # The arcs lack the row itself, hence the 1 less.
             return kth_distances(self.stored.blocks, self._k - 1, n)
         return kth_distances(self._searches.nearest(np.arange(n), self._k, ties=False), self._k, n)
 
@@ -196,11 +207,14 @@ class _NearestSearch:
         Some indexes find the radii, and then the balls of those, sooner than they list the nearest.
         """
         searches = self._searches
+        # `widest` is the search with no limit on the radius. If it `shrinks`, it narrows its radii
+        # as it goes.
         if self.space.n and searches.shrinks and isinstance(searches.widest, AnyRadiusSearch):
             return searches.widest.kth_distances(self._k, math.inf, searches.run)
         return None
 
     def _arcs(self) -> Iterator[Pairs]:
+        """Each row `p` with each of its nearest others `q`, ties included."""
         rows = np.arange(self.space.n)
         radii = self._direct_radii
         if radii is None:
@@ -227,6 +241,7 @@ class _NearestGraph(VariableBalls):
     """
 
     def __init__(self, nearest: _NearestSearch, index: str | Index, run: Run) -> None:
+        # The empty radii are never read: the property below finds the true ones on demand.
         super().__init__(nearest.space, np.empty(0), index, run)
         self._nearest = nearest
 
@@ -265,12 +280,16 @@ class _NearestGraph(VariableBalls):
         return self.space.twins(rows)  # Duplicates have equal radii.
 
     def _mutual_once(self, arcs: Pairs) -> Pairs:
+        """Of these arcs, those that hold both ways, each from its lower row."""
         ascending = arcs.where(arcs.p < arcs.q)
         return ascending.within(self.radii[ascending.q])
 
 
 class _MutualGraph(_NearestGraph):
-    """`MutualNearest`, bound. It tells rows apart by their numbers, and not by their values."""
+    """`MutualNearest`, bound. The overrides restore the defaults of `Neighborhoods`.
+
+    So ties between cores go by row number, no duplicates are collapsed, and no subset is offered.
+    """
 
     symmetric = True
 
