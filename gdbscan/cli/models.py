@@ -4,6 +4,10 @@ A model is a saved result that also records how its input file was read, so that
 read in the same way. That record is a `ParseSettings`, kept as plain values in `stats["command"]`.
 The names of its fields are part of the file format. A result that was saved from Python has no
 record, and gets one that its objects imply.
+
+So `load` gives settings of three sorts. Those of --save have `headers`. Those of a result from
+Python have none, and know little more than the kind. Those of a graph have only the kind "nodes",
+and are refused. A field that an older file lacks gets its default.
 """
 
 import contextlib
@@ -48,7 +52,7 @@ class ParseSettings:
     choice: ObjectChoice
     """The user's options, with the kind that was used, and with lists and ranges spelt out."""
     headers: dict[str, str] = field(default_factory=dict)
-    """Each column that is needed, with its name as it was written."""
+    """For each needed column, by its unique name in the table, its name in the file's header."""
     mentioned: list[str] = field(default_factory=list)
     """The columns that --neighborhood and --where name."""
     numeric: dict[str, bool] = field(default_factory=dict)
@@ -56,7 +60,7 @@ class ParseSettings:
     calls: dict[str, str] = field(default_factory=dict)
     """The text of --metric, --neighborhood and --where."""
     spellings: list[str] | None = None
-    """The canonical spelling of each cluster."""
+    """The canonical spelling of each cluster, or None if the objects are not text."""
     is_lines: bool = False
     """Whether the file had one string a line, and so no header."""
     times: list[str] = field(default_factory=list)
@@ -64,11 +68,15 @@ class ParseSettings:
     trims_groups: bool = False
     """Whether the group 7.0 was named 7."""
     measured: list[str] = field(default_factory=list)
-    """The key of those metrics in `calls` that name none, if the records have more columns."""
+    """The columns of --column, if the records have others too. A metric in --neighborhood or
+    --where that names no key measures only these."""
 
 
 def prepare(request: Request) -> None:
-    """Before the run: refuse what no file can hold, and let groups keep their values."""
+    """Before the run: refuse what no file can hold, and change `by` in `request.arguments`.
+
+    The groups of --by are otherwise passed as numbers, which would mean nothing in a new file.
+    """
     if request.method.overlaps:
         raise UsageError(
             f"--save keeps one clustering, and {request.method_name} makes many. Leave it out."
@@ -111,14 +119,18 @@ def load(path: str) -> tuple[gd.Clustering, ParseSettings]:
 
 
 def _settings_of_request(request: Request, result: gd.Clustering) -> ParseSettings:
+    """The record of this run. A column is mentioned if a predicate names it, as in `same(day)`."""
     table = request.table
     objects = request.objects
     if request.graph_choice.graph:
         return ParseSettings(ObjectChoice([], "nodes", by=[]))
     mentioned = list(filter(table.has, request.words("neighborhood", "where")))
+    # Without --column the mentioned columns were compared, and they will be for new rows too.
     compared = [] if mentioned and not request.choice.column else objects.sources
     if objects.kind == "records" or any(map(table.has, request.words("core"))):
-        mentioned = mentioned or compared[:1]  # A mention makes each new object a record too.
+        # The objects were records. `rows.gather` makes records whenever a column is mentioned, so
+        # one is listed here even if neither --neighborhood nor --where names any.
+        mentioned = mentioned or compared[:1]
     by = table.select(request.choice.by)
     of_predicates = [name if name in compared else table.find(name) for name in mentioned]
     needed = [*compared, *by, *of_predicates]

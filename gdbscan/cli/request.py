@@ -41,18 +41,21 @@ class Request:
         result = request.call(gd.dbscan)
 
     The options of the groups READING, OBJECTS and GRAPH say how to read, and all others that were
-    given become that function's `arguments`. `read` adds the priorities and the pairs of rows.
+    given become that function's `arguments`. `read` adds those that come from files, such as `key`,
+    `weights` and `must_link`. A sub-command may change `arguments` until it calls.
+
+    A subclass, as in `gdbscan dedupe`, may override `choose_columns` and `neighborhood`.
     """
 
     table: Table
-    """The rows that are written back. Like `objects`, it is set by `read`."""
+    """The rows that are written back. This and the next four exist only after `read`."""
     objects: Objects
     truth: list[Any] | None
-    """The class of each object under --truth."""
+    """The known cluster of each object, or None without --truth."""
     sources: Rows | None
-    """The list of each object under --source."""
+    """A number for the list that each object comes from, or None without --source."""
     marks: list[corrections.Correction]
-    """Those of --corrections."""
+    """The verdicts of --corrections, each on a pair of `spellings`."""
     measured: Sequence[str] = ()
     """The columns that were made the key of the predicates' metrics, if any were."""
 
@@ -63,6 +66,7 @@ class Request:
         self.jobs: int = options.pop("jobs")
         self.quiet: bool = options.pop("quiet")
         self.progress = False if self.quiet else None
+        # `take` removes a dataclass's fields from `options`. What is left becomes `arguments`.
         self.reading = take(Reading, options)
         self.choice = take(ObjectChoice, options)
         self.graph_choice = take(graphs.GraphChoice, options)
@@ -142,7 +146,7 @@ class Request:
         self.choice = dataclasses.replace(self.choice, column=columns)
 
     def neighborhood(self) -> Any:
-        """The run's neighbourhood, as far as it bears on how cells are read."""
+        """That of --neighborhood, or else a ball that only carries the metric to `Comparison`."""
         metric = self.arguments.get("metric", "euclidean" if self.method.reads_points else None)
         return self.arguments.get("neighborhood", gd.Ball(0, metric))
 
@@ -164,6 +168,8 @@ class Request:
         self.objects.notes.append(f"--corrections: {count(len(self.marks), 'mark')}.")
 
     def _comparison(self, mentioned: list[str], counted: list[str]) -> Comparison:
+        """What the predicates ask of the columns. `counted` are those that --core mentions."""
+        # A `KnownCores` predicate may name a column of true and false that marks the cores.
         known = parts_of(self.arguments.get("core"), KnownCores)
         masks = [part.mask for part in known if isinstance(part.mask, str)]
         where = self.arguments.get("where")
@@ -204,12 +210,14 @@ class Request:
         """Make the metrics measure just the columns of --column, and not the mentioned ones too.
 
         This changes `objects.options`. `names_columns` says whether --neighborhood mentions any
-        column. If it does not, the `key` of the whole call can pick the columns for it.
+        column. If it does not, the `key` of the whole call picks the columns for it. If it does,
+        that key would hide the mentioned ones, so `measuring` gives each of its metrics a key
+        instead. The metrics of --where and --core get their keys in this second way in both cases.
         """
         options = objects.options
         if not names_columns:
             options["key"] = objects.columns
-        if objects.data.columns == objects.columns:
+        if objects.data.columns == objects.columns:  # The records have no other columns.
             return
         self.measured = objects.columns
         given = self.arguments | options

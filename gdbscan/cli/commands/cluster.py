@@ -3,6 +3,10 @@
 The command has the shared options of `cli/options.py`, and those that each `Method` declares, in
 `cli/methods.py` or in a plugin. Methods may give one option different types. So its value stays
 text until --method is known, and is then converted.
+
+The options are checked twice: before the file is read, so that a mistake fails at once, and after,
+since reading adds arguments. The result then passes through --split-chains, which gives `unfilled`,
+and through --fill. Both results are kept, since only `unfilled` has the method's own columns.
 """
 
 import contextlib
@@ -118,6 +122,7 @@ def cluster(
     FILE is CSV, TSV, JSON Lines, Parquet, Excel, one string a line or a plugin's format, perhaps
     gzipped; - is standard input. Noise is cluster -1.
     """
+    # `typed` has the methods' own options, still as the user typed them.
     typed = {name: given.pop(_PREFIX + name) for name in _declared_options()}
     typed = {name: text for name, text in typed.items() if text is not None}
     outputs = take(Outputs, given)
@@ -185,7 +190,7 @@ def _check_deduplication(request: Request, split_chains: bool, fill: bool) -> No
 
 
 def _automatic_radius(request: Request) -> float:
-    """The radius that `gd.dbscan` takes for "auto", but under --core and --where too."""
+    """The radius for --eps auto. It is chosen as in `gd.dbscan`, but heeds --core and --where."""
     counts_once = request.arguments.get("duplicates") == "once"
     try:
         eps = request.suggestion("once" if counts_once else None).eps
@@ -203,6 +208,8 @@ def _declared_options() -> dict[str, dict[str, Option]]:
     An option that clashes with the command or an earlier method is left out. Only the method that
     declares it then fails, in `_check_options`.
     """
+    # An option clashes if the command has its flag, or if it is a switch for one method and takes
+    # a value for another.
     shared = {name for option in _SHARED for name in option.opts} | {"--help"}
     declared: dict[str, dict[str, Option]] = {}
     for entry in registry.entries("method"):
@@ -245,7 +252,10 @@ def _converted(request: Request, typed: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_options(request: Request, given: list[str]) -> None:
-    """Refuse an option that the method does not take, and the lack of one that it needs."""
+    """Refuse an option that the method does not take, and the lack of one that it needs.
+
+    `given` has the names of the library's arguments, such as `min_samples`, and not flags.
+    """
     name = request.method_name
     method = request.method
     declared = _declared_options()

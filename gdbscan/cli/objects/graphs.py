@@ -3,6 +3,10 @@
 `Request` calls `gather`. The nodes have a table of their own: the file of --nodes, or one that is
 made from the edges. The graph is a sparse matrix, or a NetworkX graph if the user names a metric or
 predicate, which may read the columns of nodes and edges as attributes.
+
+An edge carries at most one built-in value. That is its length (--length), which adds up along
+paths, or its weight for SCAN (--edge-weight). Both travel as `_EdgeRows.length_column`, and both
+become the matrix's entries or NetworkX's attribute "weight". --weight belongs to the nodes.
 """
 
 import dataclasses
@@ -45,6 +49,7 @@ class GraphChoice:
             if self != GraphChoice() or method.counts_edges:
                 raise UsageError("These options are for a list of edges. Add --graph.")
         elif choice != ObjectChoice(choice.column, by=choice.by, weight=choice.weight):
+            # Some option other than --column, --by and --weight was given.
             raise UsageError("--graph takes no --as, --clean or other option for text.")
         elif self.length is not None and method.counts_edges:
             raise UsageError(f"--method {method_name} takes no --length. Leave it out.")
@@ -83,7 +88,7 @@ class _EdgeRows(NamedTuple):
     """The number of the node at one end of each edge."""
     q: Array
     length_column: str | None
-    """The column of their lengths or, for SCAN, of their weights."""
+    """The column of their lengths or, for SCAN, of their weights. With None, each is 1."""
 
 
 def gather(
@@ -103,6 +108,7 @@ def gather(
         )
         _check_listed(table, ends, names)
 
+    # An operand is a simple predicate. Its `lengths` is "auto" if it leaves the column to us.
     operands = use.comparison.operands
     needs_lengths = not use.counts_edges and any(each.lengths == "auto" for each in operands)
     if graph_choice.length is not None and not needs_lengths:
@@ -119,7 +125,7 @@ def gather(
     if graph_choice.edge_weight is not None:
         _check_weights(edges)
         options["edge_weight"] = True
-    if use.words is None:
+    if use.words is None:  # No metric or predicate is named, so none can read attributes.
         graph = _as_matrix(edges, len(names))
         if not use.counts_edges:
             options["metric"] = "shortest_path"
@@ -365,7 +371,10 @@ def _as_matrix(edges: _EdgeRows, n: int) -> Any:
 def _as_networkx(
     edges: _EdgeRows, nodes: Table, names: pl.Series, words: list[str], masks: Sequence[str]
 ) -> Any:
-    """A graph whose attributes are the columns that `words` name. It is slower than a matrix."""
+    """A graph whose attributes are the columns that `words` name. It is slower than a matrix.
+
+    `masks` name the columns that say which nodes are cores, and so are read as true or false.
+    """
     import networkx
 
     values = _attributes(nodes, [word for word in words if word not in masks])

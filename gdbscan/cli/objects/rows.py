@@ -4,6 +4,10 @@
 ones are those that a predicate names, as `same(day)` does. If any column is mentioned, or the kind
 is "records", each object is a record with a field for each column. Otherwise it is plain: a text,
 a number, a point, a series or a set.
+
+The kind describes only the compared columns, so a record may also have the kind "text". A key is a
+function such as that of --clean. For plain objects the library applies it, and for records this
+module does. The `Comparison` tells which predicates read a column, and so what type it needs.
 """
 
 import contextlib
@@ -34,7 +38,7 @@ def gather(
 ) -> Objects:
     """The objects of a table's rows, with the `key`, `by` and `weights` that go with them.
 
-    `types` are those of a saved model's rows. Without them the cells tell.
+    `predict` passes the `types` of a saved model's rows. If it is None, the cells decide the types.
     """
     # The table's column for each name that a predicate mentions.
     mentioned = {name: table.find(name) for name in comparison.mentioned}
@@ -56,7 +60,7 @@ def gather(
     are_records = bool(mentioned) or kind == "records"
     fields = {column.name: _keyed(column, key if are_records else None) for column in compared}
     for name, column in mentioned.items():
-        if name in comparison.masks:
+        if name in comparison.masks:  # The column says which rows are cores.
             fields[name] = cells.truths(table, table.cells[column])
         elif column in fields:
             fields[name] = fields[column]
@@ -84,6 +88,8 @@ def gather(
     if are_records:
         data = pl.DataFrame({name: column.filter(filled) for name, column in fields.items()})
         gapped = [column.name for column in data if column.has_nulls()]
+        # Under `a | b`, a row that was kept may lack a cell that only `a` reads. The neighbourhood
+        # is then replaced by one in which `a` skips that row.
         neighborhood = comparison.around_gaps(gapped, compared.columns)
         if neighborhood is not None:
             options["neighborhood"] = neighborhood
@@ -124,7 +130,12 @@ def _chosen_columns(table: Table, choice: ObjectChoice, mentioned: dict[str, str
 
 
 class _CellReader:
-    """Makes objects of the cells of the `compared` columns."""
+    """Makes objects of the cells of the `compared` columns.
+
+    `gather` converts the columns with `compared` and `field`, drops the incomplete rows, and then
+    calls `plain` unless it makes records. `objects` does all of that at once for `kinds.guess`,
+    which tries the metric on a few rows.
+    """
 
     def __init__(
         self,
@@ -179,13 +190,14 @@ class _CellReader:
         if self._types and fold(column.name) in self._types.numeric:
             is_numeric = self._types.numeric[fold(column.name)]
             return self._quantities(column) if is_numeric else cells.text(column)
+        # Digits that a typed file stores as text stay text, unless a predicate needs numbers.
         is_code = cells.is_typed_as_codes(self._table, column) and self._takes_any_type(column.name)
         if is_code or self._comparison.is_text(column.name):
             return cells.text(column)
         if not cells.looks_numeric(column):
             return cells.text(column)
         readers = self._comparison.readers(column.name, self._compared)
-        if readers and all(reader.reads_groups for reader in readers):
+        if readers and all(reader.reads_groups for reader in readers):  # Only equality counts.
             with contextlib.suppress(ValueError):  # Groups may be named by numbers and by words.
                 return self._quantities(column)
             return cells.text(column)
@@ -223,7 +235,10 @@ class _CellReader:
         return values if stays_time else numerals.days(values)
 
     def _takes_any_type(self, name: str, measure: gd.Measure | None = None) -> bool:
-        """Whether all predicates that read this column take it as it is, or have this metric."""
+        """Whether all predicates that read this column take it as it is, or have this metric.
+
+        The answer is always no for a column that --core names.
+        """
         return not self._comparison.is_counted(name) and all(
             reader.takes_any_type(self._compared) or (measure and reader.measure == measure)
             for reader in self._comparison.readers(name, self._compared)
