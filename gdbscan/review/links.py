@@ -4,6 +4,9 @@
 noise row. A weakest link is the longest edge of a cluster's minimum spanning tree, and so its
 widest gap. A near miss is the shortest pair from a group to any other, if it is not much longer
 than the radius. Ties go to the lowest rows, so threads change nothing.
+
+All lengths are the metric's plain distances, even for a result of HDBSCAN. Near misses are found by
+searching the result's own predicate again, with a wider radius in place of its own.
 """
 
 import math
@@ -67,7 +70,8 @@ def doubtful_links(result: Clustering, rows: Rows, known: Known, run: Run) -> Li
     The pairs in `known` and in the links are positions in `rows`.
     """
     recipe = result._recipe
-    # The parts are the bound operands of `&` and `|`. The first with a metric is widened below.
+    # The recipe is the record of the call, if the result has one. Its parts are the bound operands
+    # of `&` and `|`. The first with a metric is widened below, and the others apply as they are.
     parts = list(recipe.parts) if recipe else [result.neighborhoods]
     at = next((i for i, part in enumerate(parts) if part.has_distances), 0)
     measured = unchecked(parts[at])  # A wrapper that checks a predicate would hide its class.
@@ -95,7 +99,11 @@ def _reach(eps: float, gaps: Floats, diameter: float) -> float:
 
 
 def _weakest_links(space: Space, eps: float, groups: Rows, same: Rows, run: Run) -> Pairs:
-    """The longest edge of each group's tree. A pair that is known to be the `same` is no gap."""
+    """The longest edge of each group's tree. A pair that is known to be the `same` is no gap.
+
+    Such a pair enters as an edge of length 0. The last `_minimum_forest` merges these edges with
+    the groups' trees, and so drops the longest edge on the path between the two rows.
+    """
     clusters = Groups(groups)
     settled = Pairs(same[:, 0], same[:, 1], np.zeros(len(same)))
     edges = [settled.where(groups[settled.p] == groups[settled.q])]
@@ -112,6 +120,7 @@ def _weakest_links(space: Space, eps: float, groups: Rows, same: Rows, run: Run)
 
     forest = _minimum_forest(Pairs.concatenate(edges), space.n)
     forest = forest.where(np.asarray(forest.distance) > 0)
+    # The least negated length is the longest edge.
     return _least_per_key(groups[forest.p], -np.asarray(forest.distance), forest)
 
 
@@ -128,10 +137,12 @@ def _pairs_within(sizes: Rows) -> Pairs:
 def _indexed_tree(space: Space, eps: float, run: Run) -> Pairs:
     """The minimum spanning tree of a space, which is HDBSCAN's if each row is a core."""
     balls = Balls(space, eps, "auto", run)
+    # Each row weighs 1 and a core needs 1. So core distances are 0, and mutual reachability is the
+    # plain distance. The graph merges equal rows, which `with_duplicates` puts back.
     graph = ReachabilityGraph(balls, Additive(np.ones(space.n, np.intp), 1), run)
     _, forest = graph.with_duplicates(*graph.spanning_forest())
-    # A search with no radius is slow, so it is made only if the tree is still in pieces. That takes
-    # a gap wider than the radius, from a must-link or a noise row that `filled` has given a label.
+    # A search with no radius is slow, so it is made only if the tree is still in pieces. A cluster
+    # has a gap wider than the radius if a must-link joins it, or `filled` has added a noise row.
     is_whole = forest.size == space.n - 1 or eps == math.inf
     return forest if is_whole else _indexed_tree(space, math.inf, run)
 
@@ -157,7 +168,8 @@ def _near_misses(near: Neighborhoods, groups: Rows, known: Known, run: Run) -> P
     marked_different = np.append(pack(a, b), pack(b, a))
 
     def search(positions: Rows) -> Iterator[Pairs]:
-        # Told each row's group, the search may leave out the pairs within one group.
+        # The second argument is a function from rows to their groups. With it, `pairs` may leave
+        # out the pairs within one group, but need not.
         for pairs in coalesced(near.pairs(positions, groups.__getitem__)):
             a, b = groups[pairs.p], groups[pairs.q]
             may_match = (a != b) & ~np.isin(pack(a, b), marked_different)
@@ -167,6 +179,7 @@ def _near_misses(near: Neighborhoods, groups: Rows, known: Known, run: Run) -> P
             yield Pairs(pairs.p, pairs.q, lengths_of(pairs, near))
 
     def shortest(blocks: list[Pairs]) -> list[Pairs]:
+        """One block with each group's shortest pair. Flipping lets both ends count as `p`."""
         pairs = Pairs.concatenate([*blocks, *map(Pairs.flipped, blocks)])
         return [_least_per_key(groups[pairs.p], np.asarray(pairs.distance), pairs)]
 

@@ -5,7 +5,12 @@ The recipe holds the predicates and arguments of the call, from which a loaded r
 `values` turns them into JSON and arrays, and `archive` stores those.
 
 A function or class of the user's own is left out. The file then asks for it: `asks` maps each such
-argument of `load` to the name of the type that the file could not hold.
+argument of `load` to the name of the type that the file could not hold. Encoding such a value
+raises `Foreign`, with one of three outcomes. An argument in `_ASKED` is asked for, the core
+predicate is dropped, and anything else makes `save` fail.
+
+A file may come from anyone, so `load` checks each field. `expect(condition, what)` raises unless
+the condition holds, and `load` reports that as damage. A `Refused` keeps its own message.
 """
 
 import dataclasses
@@ -109,6 +114,7 @@ def load(path: str | os.PathLike[str], **own: Any) -> Any:
     try:
         asks, text, arrays = archive.read(path)
         _check_given(asks, own, path)
+        # The decoder puts the arguments in `own` wherever the file has the tag "asked".
         stored = json.loads(text, object_hook=Decoder(arrays, own))
         is_data_given = own.get("data") is not None
         if is_data_given:
@@ -188,6 +194,7 @@ def _write_recipe(
             del asks["neighborhood"]
             neighborhood = without_metric
             neighborhood["options"]["metric"] = encoded_or_asked("metric", predicate.metric)
+    # Of a `Same`, only the column or function is stored. `_read_recipe` wraps it again.
     by = recipe.by.key if isinstance(recipe.by, Same) else recipe.by
     try:
         core = encode.attempt(recipe.core)
@@ -237,6 +244,7 @@ def _read_data(stored: dict[str, Any], is_given: bool) -> Data:
     is_table = isinstance(source, np.ndarray) or is_frame(source) or is_sparse(source)
     is_known = type(source) is list or is_series(source) or is_table
     expect((is_given or is_known) and type(stored["are_nodes"]) is bool, "the data")
+    # The second argument says whether a sparse matrix is a graph, and not rows of features.
     data = Data(source, stored["are_nodes"] and is_sparse(source))
     if is_given and data.n != n:
         raise Refused(f"data has {data.n:,} objects, but {brief(n)} were clustered. Pass those.")
@@ -253,6 +261,8 @@ def _read_data(stored: dict[str, Any], is_given: bool) -> Data:
 
 def _read_recipe(fields: dict[str, Any], data: Data, asks: dict[str, str]) -> Recipe:
     """The recipe with these stored fields. Nothing is bound until it is used."""
+    # For a graph, `attributes` has the values on the nodes that keys name, and `edges` has each
+    # predicate's copy of the edges. For other objects both are empty.
     attributes = mapping(fields["attributes"])
     expect(all(len(sequence(values)) == data.n for values in attributes.values()), "an attribute")
     border = fields["border"]
