@@ -64,7 +64,7 @@ class _SketchQueries(NamedTuple):
 
     sketched: Sketched
     after: Rows
-    """For each query, a position. The query wants only the later ones."""
+    """For each query, a position past which it searches, or -1 for all. The first is the least."""
     limits: Array
     """The largest square that each wants. The kernel lowers them as it fills the heaps."""
     heaps: Floats
@@ -99,7 +99,7 @@ class _Tile(NamedTuple):
 
 
 class _Proposals(NamedTuple):
-    """The query `i` and the row `q` have a square between `lower` and `upper`."""
+    """The query `i` of a batch and the row `q` have a square between `lower` and `upper`."""
 
     i: Rows
     q: Rows
@@ -133,7 +133,15 @@ class _Scratch(NamedTuple):
 
 
 class BlockSearch(Search):
-    """The search that the index "blocks" builds."""
+    """The search that the index "blocks" builds.
+
+    Every question takes three steps. `_queries` prepares a batch of rows, `_scan` proposes pairs
+    from the sketches, and `_measured` decides them. `_confirmed` replaces the last step for
+    `_BlockPass`, which needs no distances.
+
+    Squares in the kernel are the space's *sums* times `_square_scale`. After `extended`, the space
+    has *new* rows, from `self.n` on, which can be queries but are never found.
+    """
 
     threads = True
     finds_minimum_edges = True
@@ -159,6 +167,7 @@ class BlockSearch(Search):
         return self.nearest(rows, 0, eps)
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
+        """Each row's k nearest within eps, with their ties. With k = 0, its whole ball."""
         if k >= self.n:
             k = 0
         rows = self.arranged(rows)
@@ -192,10 +201,13 @@ class BlockSearch(Search):
                 radii = forest.radii(batch)
                 queries = self._queries(batch, k, sums_above(self.space, radii))
                 for i, q, lower, _ in self._scan(batch, queries, labels):
+                    # An edge weighs at least its length and the core distance of q. `best_edges`
+                    # lowers the radii, so they are read again for each block of proposals.
                     keep = ~(lower > queries.limits[i]) & (forest.core[q] <= forest.radii(batch[i]))
                     yield forest.best_edges(self._measured(batch[i[keep]], q[keep], radii.max()))
 
-        # The nearest outsider of any one row gives a bound to a component that has none.
+        # There are two passes. With k = 1, one row of each component that has no bound yet finds
+        # its nearest outsider, which gives a bound. With k = 0, all rows search within the bounds.
         firsts, _ = forest.one_of_each_first(rows[forest.radii(rows) == np.inf])
         for k, some in ((1, firsts), (0, rows)):
             yield from run.stream(functools.partial(search, k=k), self.arranged(some), threads=True)
@@ -249,6 +261,7 @@ class BlockSearch(Search):
 
     def _labelled(self, labels_of: Joined) -> Floats:
         """The label at each position, as a float, so that `lanes.py` can compare it."""
+        # An empty lane has the row -1. It gets the label of row 0, and the kernel masks it out.
         return labels_of(np.maximum(self._panels.order, 0)).astype(np.float64)
 
     @np.errstate(over="ignore")
@@ -367,7 +380,9 @@ def _propose(
             for first in range(0, count, _TILE_HEIGHT):
                 tile = _Tile(active, products, first, count, kept)
                 kept = _multiply(queries, tile, panels, panel, start, stage)
-            if not start:  # The first test is moved to where it stops about half of the queries.
+            # After a panel's first test, adapt `first_stage` for the next panels, so that the test
+            # stops about half of the queries.
+            if not start:
                 kept_most = 3 * kept > 2 * count
                 kept_few = 4 * kept < count
                 first_stage += kept_most - kept_few
@@ -383,6 +398,7 @@ def _propose(
             while hits:
                 lane = first_lane(hits)
                 hits = without_first(hits)
+                # `measured` is a lower bound of the true square, and `most` an upper bound.
                 most = measured[lane] * SLACK**2 + own_errors[query] + errors[panel, lane]
                 p[size], q[size] = query, order[panel * LANES + lane]
                 lower[size], upper[size] = measured[lane], most

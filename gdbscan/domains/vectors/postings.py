@@ -72,6 +72,7 @@ class _PostingLists(NamedTuple):
     """The position of the posting's entry in the `RankedRows`."""
     rows: Array
     suffix_norms: Array
+    """Unlike those of `RankedRows`, these are rounded up to a multiple of `1 / _LEVELS`."""
     peaks: Array
     """The largest magnitude in the suffix."""
     signatures: Array
@@ -88,7 +89,7 @@ class _ProbeOutput(NamedTuple):
     p: Rows
     q: Rows
     similarities: Floats
-    """Of each proposed pair, `p[i]` and `q[i]`."""
+    """Of `p[i]` and `q[i]`. In a search for edges, it is capped by both rows' ceilings."""
 
 
 class _ProbeInput(NamedTuple):
@@ -126,12 +127,13 @@ class PostingSearch(SimilaritySearch):
         self._ranks = ColumnRanks(space.points)
         self._members = self._ranks.ranked(space.points, run)
         self._lists = _lists(self._members, self._ranks.count, self.floor(eps), run)
+        # `pairs` keeps its state here between calls. Another `joined` function starts a new pass.
         self._join: _PostingJoin | None = None
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         """One thread's share of all pairs within eps. `joined` gives the components of rows."""
         floor = self.floor(eps)
-        if floor <= 0:
+        if floor <= 0:  # Rows that share no column may be neighbours, and no list pairs them.
             yield from super().pairs(positions, eps, joined)
             return
         join = self._join
@@ -215,7 +217,7 @@ def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _Post
     blocks = (len(keys) // LANES | 31) + 17
     lists = _PostingLists(
         starts=list_starts,
-        entries=keys,
+        entries=keys,  # `_fill` strips each key down to its entry, in place.
         rows=np.zeros(blocks * LANES, np.int32),
         suffix_norms=np.zeros(blocks * LANES, np.float32),
         peaks=np.zeros(blocks * LANES, np.float32),
@@ -250,7 +252,7 @@ def _fill(
     for at in range(first, last):
         block, lane = np.uint64(at // LANES), np.uint32(1 << at % LANES)
         end = starts[rows[at] + 1]
-        if end - entries[at] > _LONGEST_SUFFIX:
+        if end - entries[at] > _LONGEST_SUFFIX:  # Set all bits, and bound the peak by the norm.
             peaks[at] = suffix_norms[at]
             for bit in range(len(signatures)):
                 signatures[bit, block] |= lane
@@ -319,11 +321,13 @@ def _search_prefix(
             break
         low = lists.starts[columns[entry]]
         high = p_posting if is_join else lists.starts[columns[entry] + 1]
+        # `_screen` reads p's entries up to `last`. Those past it count only by their norm.
         last = min(end, entry + _LONGEST_SUFFIX)
         unscreened = suffix_norms[last] if last < end else np.float32(0)
         while low < high and lists.suffix_norms[low] * suffix_norms[entry] >= floor:
             block = low // LANES
             base = block * LANES
+            # `passed` is the mask of the block's postings that are still candidates.
             passed = _bits_between(low - base, min(high - base, LANES))
             low = base + LANES
             work += 1
@@ -336,13 +340,13 @@ def _search_prefix(
                 lists.signatures, lists.peaks, lists.suffix_norms, block,
                 columns, cells, entry, last, unscreened, np.float32(floor),
             )  # fmt: skip
-            joined = 0
+            skipped = 0  # How many of them are in p's component already.
             while passed:
                 posting = base + trailing_zeros(np.uint64(passed))
                 passed &= passed - 1
                 q = lists.rows[posting]
                 if len(components) and components[q] == component:
-                    joined += 1
+                    skipped += 1
                     continue
                 if len(wanted.ceilings) and wanted.ceilings[q] < floor:
                     continue
@@ -357,8 +361,8 @@ def _search_prefix(
                     if similarity >= floor:
                         floor = _record(p, q, similarity, floor, request, out, count)
                         count += 1
-            work += joined
-            may_be_whole = is_join and joined > _FEW_SKIPPED
+            work += skipped
+            may_be_whole = is_join and skipped > _FEW_SKIPPED
             if may_be_whole and _all_in(components, component, lists.rows, base):
                 block_components[block] = p + 1
 
@@ -378,7 +382,11 @@ def _record(
     out: _ProbeOutput,
     at: int,
 ) -> float:
-    """Write a pair that has reached the floor to `out`, and return the floor for the rest."""
+    """Write a pair that has reached the floor to `out`, and return the floor for the rest.
+
+    In a search for edges, the similarity becomes that of the pair's mutual reachability, and
+    raises `wanted.best` in place.
+    """
     _, k, components, ceilings, best = request.wanted
     if len(ceilings):
         similarity = min(similarity, min(ceilings[p], ceilings[q]))

@@ -69,7 +69,9 @@ class Approximation:
         norm: Norm = Minkowski(2 if squares else math.inf)
         if exact.power == 0:
             norm = Hamming(exact.d)
-        elif exact.norm.sides is not None:  # Such points are never rounded, so never scaled.
+        elif exact.norm.sides is not None:
+            # Periodic points are inexact only if their sums leave float64's range. `indexes.py`
+            # then passes `squares=False`, so the points are unscaled and the sides still fit.
             norm = Minkowski(math.inf, exact.norm.sides).fitted(points)
         self.space = Vectors(norm, points, Data(range(exact.n)))
         self.space.calls = exact.calls
@@ -114,6 +116,7 @@ class RefinedSearch(Search):
         self.finds_minimum_edges = isinstance(search, LabelledSearch)
         self._approximation = approximation
         self._search = search
+        # The core distances that `minimum_edges` was last given, and their `outer` radii.
         self._core = self._approximate_core = np.empty(0)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
@@ -134,6 +137,8 @@ class RefinedSearch(Search):
                 queries, i, counts = np.unique(proposed.p, return_inverse=True, return_counts=True)
                 distances = self.space.distances(proposed.p, proposed.q)
                 found = Pairs(i, proposed.q, distances).nearest(k)
+                # Both are approximate radii: the one that covers the k-th true distance so far,
+                # and the one that the proposals have reached.
                 needed = outer(_farthest(found, len(queries)))
                 searched = _farthest(proposed._replace(p=i), len(queries))
                 # A query is open if a row beyond those proposed could still be among its nearest.
@@ -144,10 +149,10 @@ class RefinedSearch(Search):
             asked *= 3
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
-        """Search in two passes.
+        """One round of Borůvka's algorithm, in two passes.
 
-        The edges that are approximately lightest give each component a bound. The second pass
-        lists every edge that may be within that bound.
+        The edges that are approximately lightest give each component a bound, since `best_edges`
+        lowers `forest.bounds` in place. The second pass lists every edge that may be within it.
         """
         search = self._search
         assert isinstance(search, LabelledSearch)
@@ -192,7 +197,7 @@ class _Completed(Textbook):
         self._narrower = narrower
 
     def cores(self) -> Mask:
-        self._is_sure = self._narrower.cores()
+        self._is_sure = self._narrower.cores()  # The cores at the inner radius, kept for `links`.
         is_core = self._is_sure.copy()
         balls = self.neighborhoods
         for pairs in self.run.stream(balls.neighbors, np.flatnonzero(~is_core), balls.threads):

@@ -99,6 +99,10 @@ class SciPySearch(BruteSearch):
     A *position* is an index into the rows in the order of the tree's leaves. Rows at consecutive
     positions lie close together. `BruteSearch` supplies `_all` (all row numbers) and `_tiles` (a
     scan of some rows against some others).
+
+    The search has two modes. With `_measures_alike`, the tree uses the space's own power, and
+    serves every question. Without it, the tree compares the largest gap along an axis, which can
+    only propose balls. Nearest neighbours and edges then come from `BruteSearch`.
     """
 
     exhaustive = False  # Unlike brute force, its `minimum_edges` prunes.
@@ -112,6 +116,7 @@ class SciPySearch(BruteSearch):
         self._power = space.power if self._measures_alike else math.inf
         self._tree = _kd_tree(self._clipped(space.points))
         self._order: Rows = self._tree.indices
+        # The lists of all rows, by row. `kth_distances` or else `minimum_edges` makes them.
         self._lists: _NearestLists | None = None
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
@@ -156,6 +161,7 @@ class SciPySearch(BruteSearch):
             return None
         lists = self._lists = self._all_lists(k + _SPARE_NEIGHBORS, eps, run)
         radii = _kth_smallest(lists.distances, k)
+        # Where an unlisted row could be as near as the k-th, `nearest` settles the distance.
         in_doubt = np.flatnonzero(np.minimum(radii, eps) >= lists.reach)
         radii[in_doubt] = np.inf
         for pairs in self.nearest(in_doubt, k, eps):
@@ -181,10 +187,11 @@ class SciPySearch(BruteSearch):
         yield listed
         lightest_unlisted = np.maximum(forest.core[rows], self._lists.reach[rows])
         radii = forest.radii(rows)
-        # Where any edge will do, one that only ties with a listed edge is not wanted.
-        has_edge = np.zeros(len(forest.bounds), bool)
-        has_edge[forest.components[listed.p]] = not forest.ties
-        may_tie = (lightest_unlisted == radii) & ~has_edge[forest.components[rows]]
+        # A component skips the edges that only tie with its bound if it has a listed edge, unless
+        # the forest wants all ties.
+        skips_ties = np.zeros(len(forest.bounds), bool)
+        skips_ties[forest.components[listed.p]] = not forest.ties
+        may_tie = (lightest_unlisted == radii) & ~skips_ties[forest.components[rows]]
         rows = self.arranged(rows[(lightest_unlisted < radii) | may_tie])
         rows = rows[np.argsort(forest.components[rows], kind="stable")]
         groups = [
@@ -201,7 +208,10 @@ class SciPySearch(BruteSearch):
         yield from itertools.chain.from_iterable(found)
 
     def minimum_forest(self, core: Floats, eps: float, run: Run) -> Pairs | None:
-        """Borůvka's rounds in whole-array steps, since an interpreted union-find is slow."""
+        """The whole forest, or None to make the caller run the rounds of `minimum_edges` itself.
+
+        This runs those rounds in whole-array steps, since an interpreted union-find is slow.
+        """
         if not self._measures_alike:
             return None
         rows = np.flatnonzero(core <= min(eps, LARGEST))
@@ -222,6 +232,7 @@ class SciPySearch(BruteSearch):
         return Pairs.concatenate(taken)
 
     def extended(self, space: Space) -> Search:
+        """A copy that takes new rows as queries. It scans if they do not suit the tree's mode."""
         if self._measures_alike and not _is_measured_alike(dense_rows(space)):
             return BruteSearch(self.space).over(space)
         return self.over(space)
@@ -292,7 +303,11 @@ class SciPySearch(BruteSearch):
         return forest.best_edges(Pairs(rows[i], neighbors[i, j], lists.distances[rows[i], j]))
 
     def _edges_across(self, rows: Rows, forest: Forest) -> Iterator[Pairs]:
-        """The lightest edges from these rows of one component, which lie close together."""
+        """The lightest edges from these rows of one component, which lie close together.
+
+        It meets the other components' rows in growing batches, the nearest to these rows' centre
+        first. Each call of `best_edges` may lower the component's bound, which drops more of them.
+        """
         from scipy.spatial.distance import cdist
 
         component = forest.components[rows[0]]
@@ -332,6 +347,8 @@ class SciPySearch(BruteSearch):
 
     def _radius(self, eps: float) -> float:
         """The radius to give SciPy, so that it misses no pair of rows within eps."""
+        # A norm that `rescales` converts eps to a length itself, which `widest_gap` returns. That
+        # also serves a tree that compares single gaps. Otherwise the length is the limit's root.
         if self._measures_alike and not self.space.norm.rescales:
             length = self.space.limit(eps) ** (0.5 if self._power == 2 else 1)
         else:

@@ -8,7 +8,11 @@ two points is the total of their *gaps*, or differences, along the axes, each ra
 power. `norm.finish` turns a sum into a distance.
 
 Invariant: where `is_exact` holds, two rows are within eps exactly if their sum is at most
-`limit(eps)`. Otherwise only `measure` decides.
+`limit(eps)`. Otherwise only `measure` decides. Sums can be inexact in three ways:
+
+- `rounding`: the points were rounded, so no sum is trusted, and all pairs are measured from values.
+- `is_huge`: a sum may overflow. The pairs whose sums are out of range are measured from values.
+- `is_tiny`: a sum may underflow. The same applies, but a large sum can still rule a pair out.
 """
 
 import copy
@@ -55,7 +59,11 @@ _BYTES = np.arange(256)
 
 
 class NormSpace(Space):
-    """What dense and sparse rows share. `values` are the user's, and `points` their embedding."""
+    """What dense and sparse rows share. `values` are the user's, and `points` their embedding.
+
+    The two may be one object, `points is values`. `keep` and `extended` preserve that, so that
+    the rows are held only once.
+    """
 
     suits_workers = False  # It measures on threads, so `executor=` would gain nothing.
     values: Any
@@ -159,6 +167,7 @@ class NormSpace(Space):
         # `safe` on, a gap raised to the power is at least `LEAST_SUM`, and does not underflow.
         safe = LEAST_SUM ** (1 / self.power) * 2.0**54
         self._has_small_cells |= least < safe
+        # Small cells do harm only if two rows differ in nothing else. Sparse rows are not checked.
         if self._has_small_cells and self.is_exact:
             self.is_tiny = is_sparse(points) or _differ_only_below(self.points, safe)
 
@@ -204,16 +213,17 @@ class Vectors(NormSpace):
         return distances
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        if self.rounding or self.is_huge:
+        if self.rounding or self.is_huge:  # `Space.within` calls `measure` on every pair.
             return super().within(rows, others, eps)
         if not self.is_tiny:
             return self._within_limit(rows, others, self.limit(eps))
+        # A sum below `LEAST_SUM` is unreliable, so all such pairs go on to be measured.
         p, q, _ = self._within_limit(rows, others, max(self.limit(eps), LEAST_SUM))
         return self.close(p, q, eps)
 
     def widest_gap(self, eps: float) -> float:
         """The largest gap along one axis of two points within eps, not counting `rounding`."""
-        if self.norm.rescales:
+        if self.norm.rescales:  # Its sums may be out of range, so the norm converts eps itself.
             return float(self.norm.longest(eps)) * (1 + SUM_MARGIN) + UNDERFLOW_MARGIN
         term = self.limit(eps) * (1 + SUM_MARGIN) + UNDERFLOW_MARGIN
         with np.errstate(over="ignore"):
@@ -282,7 +292,10 @@ class Vectors(NormSpace):
 
     @np.errstate(over="ignore")
     def _limit_of_points(self, eps: float) -> float:
-        """`limit`, widened by what inexact points or sums may add."""
+        """The limit that a `PointView` offers to indexes that see only the points.
+
+        It is `limit`, widened by what inexact points or sums may add, so that no pair is lost.
+        """
         if self.power == 0:
             return self.limit(eps)
         if self.is_exact:  # The term of a gap may have underflowed.

@@ -95,7 +95,10 @@ class _Components(NamedTuple):
     """What is known of the cores and their links."""
 
     cores: Rows
-    """By node: for a leaf, the mask of its cores."""
+    """By node: for a leaf, the mask of its cores.
+
+    `links` fills it in. Until then it has only the cores that are known from a smaller radius.
+    """
     pieces: Array
     """By position: for a core, the mask of its piece."""
     parent: Rows
@@ -108,6 +111,14 @@ class TreeAnswers(Textbook):
     Its arrays are by position, so that near points are near in memory. What it returns is by row.
     From `Textbook` come `core`, the test, `rows`, the numbers below n, and `clusters`, a union-find
     structure that is used by position here.
+
+    The engine asks once each, in this order, and each step leaves state for the next:
+
+    1. `cores` sets `_is_core`, `_records`, `_units` and `_leaves` (the units that are no cliques).
+    2. `links` fills in `_components`.
+    3. `borders` or `deciding_borders` reads those.
+
+    The steps work from `_is_core`, since their argument `is_core` is the same mask by row.
     """
 
     def __init__(
@@ -130,8 +141,11 @@ class TreeAnswers(Textbook):
         self._components = _Components(
             np.zeros_like(tree.start), np.empty(n, np.uint32), self.clusters.parent
         )
-        self._known_links: tuple[Rows, Rows] | None = None  # From a smaller radius.
-        self._records: list[Array] | None = []  # The non-cores' neighbours, while they fit.
+        # The pairs of positions that were linked at a smaller radius. Only `widened` sets them.
+        self._known_links: tuple[Rows, Rows] | None = None
+        # The non-cores' neighbours, from `_find_cores`. It becomes None if any are missing, and
+        # the borders then take another walk.
+        self._records: list[Array] | None = []
 
     def widened(self, eps: float) -> Answers | None:
         """The answers at a larger radius, which start from the cores and links found so far."""
@@ -176,8 +190,9 @@ class TreeAnswers(Textbook):
             return self.rows
         components = self._components
         self._link_within_units()
-        if self._known_links is not None:
+        if self._known_links is not None:  # These come second, as that call overwrites `parent`.
             self.clusters.link(*self._known_links, self._is_core)
+        # `_run` is lazy, so `list` drives it to the end.
         list(self._run(_link_between, self._units, components, self._summary()))
 
         roots = np.empty_like(self.rows)
@@ -198,6 +213,7 @@ class TreeAnswers(Textbook):
         if self._records is not None:
             yield from self._recorded_borders(self._records)
             return
+        # A short walk settles the points that touch one cluster. Only the others list their cores.
         touched = np.full(len(self.rows), _NO_CLUSTER)
         summary = self._summary()
         list(self._run(_find_touched, self._leaves, self._components, summary, touched))
@@ -245,7 +261,10 @@ class TreeAnswers(Textbook):
         self._leaves = self._units[~is_clique[self._units]]
 
     def _searched_borders(self, positions: Rows) -> Iterator[Pairs]:
-        """The pairs of these non-cores with cores. The search takes `_is_core` as its labels."""
+        """The pairs of these non-cores with cores.
+
+        With `_is_core` as the labels, a non-core's neighbours with another label are the cores.
+        """
         if len(positions):
             limits = np.broadcast_to(self._limit, len(self.rows))
             yield from self._search_across(positions, limits, self._is_core, self.run)
@@ -260,6 +279,7 @@ class TreeAnswers(Textbook):
 
         def listed(batch: slice) -> Pairs:
             some = np.concatenate(records[batch])
+            # A record is (position, leaf, mask of neighbours). Keep the neighbours that are cores.
             some[:, 2] &= cores[some[:, 1]]
             p, q = np.empty((2, np.bitwise_count(some[:, 2]).sum(dtype=np.intp)), np.intp)
             _list_records(tree.order, tree.start, some, p, q)
@@ -326,7 +346,7 @@ def _units(tree: Tree, is_clique: Mask) -> Rows:
 
 
 def _cores_and_records(*arguments: Any) -> tuple[int, int, Array | None]:
-    """Call `_find_cores`, and return its records in place of their number, or None if too many."""
+    """Call `_find_cores`, and return its records (None if incomplete) in place of their number."""
     records = np.empty((_MAX_RECORDS + 1, 3), np.uint32)  # Those past the limit share the last row.
     done, steps, size = _find_cores(*arguments, records)  # type: ignore[call-arg]
     return done, steps, records[:size].copy() if size >= 0 else None
@@ -576,6 +596,7 @@ def _link_between(
             if not near:
                 continue
 
+            # `only_root` becomes the root of all the node's cores, or stays `_SEVERAL_SETS`.
             only_root = summary[node]
             if only_root == _SEVERAL_SETS:  # Its sets may have been linked since.
                 only_root = _summary_of(

@@ -2,7 +2,8 @@
 
 `TreeSearch` calls both parts. The first finds each point's k-th nearest distance without listing
 its neighbours. The second, `TreeEdges`, finds the lightest edges out of each component, with their
-ties, for any core distances.
+ties, for any core distances. Other searches borrow two helpers: `common_labels` finds the nodes
+that lie in one component, and `sums_above` turns many radii into limits.
 
 The kernels compare *sums*, which are distances before their root is taken, and a *limit* is a
 radius in the same terms. `norm.finish` turns a sum into a distance. A *position* is a point's place
@@ -262,7 +263,7 @@ def _label_nodes(
         if parent is not None:
             is_mixed = not_equal(load(of_position, first), of_position[first]) & points
             old = np.uintp(of_position[first])
-            if is_mixed or parent[old] != np.intp(old):
+            if is_mixed or parent[old] != np.intp(old):  # Otherwise all have their root already.
                 _relabel(of_position, first, stop[node], parent)
         is_mixed = not_equal(load(of_position, first), of_position[first]) & points
         of_node[node] = np.nan if is_mixed else of_position[first]
@@ -301,7 +302,8 @@ class TreeEdges:
         self.core = core
         self._space = space
         self._tree = tree
-        # A table of ascending sums, and their distances, brackets any distance by two sums.
+        # `finish` has no quick inverse, so a table of ascending sums brackets each distance by two
+        # sums. `_table[i]` is the distance of `_table_sums[i]`, whose extra last entry is infinite.
         self._table_sums = _spanning_sums(space, core)
         with np.errstate(over="ignore", invalid="ignore"):
             self._table = space.norm.finish(self._table_sums[:-1])
@@ -317,7 +319,11 @@ class TreeEdges:
     def minimum_edges(
         self, positions: Rows, forest: Forest, components: Labels, run: Run
     ) -> Iterator[Pairs]:
-        """The lightest edges from these ascending positions to other components, and a few more."""
+        """The lightest edges from these ascending positions to other components, and a few more.
+
+        Their ends are rows, and their `distance` is the mutual reachability. `components` is
+        `forest.components` by position and by node.
+        """
         space = self._space
         geometry = LaneGeometry.of(space.geometry)
         widest = float(forest.bounds.max())
@@ -418,6 +424,10 @@ def _propose_edges(
     Each edge that is found lowers the limit of its component. The two rows and the sum of each go
     into `tails`, `heads` and `sums`, as far as they fit. It returns how many positions are done,
     the sums computed, and the number of edges.
+
+    An edge's entry in `sums` is its plain length, while a limit bounds its weight, which takes in
+    both core distances. Edges are ruled out by `core_below` and limits are lowered by `core_above`,
+    so the bracketing loses no lightest edge.
     """
     order, start, stop, right, low, high, block, blocks, _ = tree
     (of_position, of_node), (core, core_below, core_above), shared_limits, tie_margin = state
@@ -472,7 +482,7 @@ def _propose_edges(
                 # No edge of p weighs less than its core distance, so one such edge ends its search.
                 best = hits & at_most(to_leaf, core_below[p])
                 best &= at_most(load(core, start[node]), core[p])
-                if best:
+                if best:  # These edges weigh just the core distance of p.
                     hits = 1 << first_lane(best)
                     active &= ~(1 << lane)
                 while hits:
@@ -490,6 +500,7 @@ def _propose_edges(
             break
 
         # Keep the edges that are within their component's limit, with no branch to mispredict.
+        # This also turns their ends from positions into rows.
         for i in range(size, end):
             p, q = tails[i], heads[i]
             keep = (

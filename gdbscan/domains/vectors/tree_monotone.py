@@ -71,7 +71,11 @@ def tree_answers(
 
 
 class _MonotoneAnswers(TreeAnswers):
-    """The answers for a monotone test. `links` and `borders` accept any mask of cores."""
+    """The answers for a monotone test that is more than a count or a sum of weights.
+
+    Its `cores` leaves no state behind. So `links` sets up, from the mask that it is given, what
+    `TreeAnswers.cores` would have left. `_run` and `_limit` come from `TreeAnswers` too.
+    """
 
     def widened(self, eps: float) -> None:
         """None, since these answers cannot be carried over to a larger radius."""
@@ -90,7 +94,8 @@ class _MonotoneAnswers(TreeAnswers):
             positions = self._left_by_shared_neighbors(core, allowed)
         else:
             positions = np.flatnonzero(allowed[order])
-            # A test's claim to be monotone is checked on its first block, so that has whole balls.
+            # A user's function has its claim to be monotone checked on the first large block that
+            # it tests. This call offers whole balls for that check, and its result is not needed.
             self._test_parts(core, _sampled(positions), len(self.rows) + 1, shared=False)
         allowed[order[self._failures(core, positions, shared=False)]] = False
         return allowed
@@ -99,6 +104,7 @@ class _MonotoneAnswers(TreeAnswers):
         tree = self._tree
         self._is_core = is_core[tree.order]
         self._records = None
+        # A small node is a clique, and is linked without a search, if it holds no non-core.
         self._choose_units(_count_by_node(tree, ~self._is_core) == 0)
         return super().links(is_core)
 
@@ -110,7 +116,10 @@ class _MonotoneAnswers(TreeAnswers):
         return np.flatnonzero(is_open)
 
     def _left_by_shared_neighbors(self, core: Cores, allowed: Mask) -> Rows:
-        """The allowed positions in the leaves whose shared neighbours fail the test."""
+        """The allowed positions in the leaves whose shared neighbours fail the test.
+
+        The allowed points of all other leaves are cores. These positions need a test of their own.
+        """
         tree = self._tree
         leaves = tree.leaves[_count_by_node(tree, allowed[tree.order])[tree.leaves] > 0]
         failed = self._failures(core, tree.start[leaves], shared=True)
@@ -129,7 +138,11 @@ class _MonotoneAnswers(TreeAnswers):
             k += k // 2
 
     def _failures(self, core: Cores, positions: Rows, shared: bool) -> Rows:
-        """The positions that fail with all their neighbours or, if `shared`, all their leaf's."""
+        """The positions that fail the test with all their neighbours.
+
+        With `shared`, each position is the first of a leaf, and stands for that leaf. It is then
+        tested on the neighbours that all the leaf's points have in common.
+        """
         k = self._first_k(core, positions, shared)
         failures = [positions[:0]]
         while len(positions):
@@ -158,7 +171,7 @@ class _MonotoneAnswers(TreeAnswers):
                 done = some[: len(sizes)]
                 some = some[len(sizes) :]
                 distances = space.norm.finish(sums) if core.needs_distances else None
-                if not core.is_aggregate:
+                if not core.is_aggregate:  # Such a test may read the order, so sort each list.
                     pairs = Pairs(np.repeat(np.arange(len(done)), sizes), found, distances)
                     ordered = pairs.by_row(core.needs_distances)
                     found = ordered.neighbors
@@ -255,11 +268,12 @@ def _some_neighbors(
                 top = push_children(right, node, home, stack, top)
                 continue
             if shared:
+                # With its corners swapped, a box gives its largest sums.
                 to_leaf = to_box(geometry, blocks, block[node], high, low, home)
             else:
                 to_leaf = to_point(geometry, blocks, block[node], blocks, block[home], lane)
             hits = at_most(to_leaf, limit) & occupied(start, stop, node)
-            if node == home and not shared:
+            if node == home and not shared:  # The point itself is listed already.
                 hits &= ~lanes
             store(to_leaf, measured)
             while hits and size < full:

@@ -72,7 +72,15 @@ class _Queries(NamedTuple):
 
 
 class TreeSearch(LabelledSearch, AnyRadiusSearch):
-    """The search that the indexes "kdtree" and "grid" build."""
+    """The search that the indexes "kdtree" and "grid" build.
+
+    `self.n` counts the rows in the tree. After `extended`, the space also has *new* rows, from n
+    on, which can be queries but are never found.
+
+    A spanning forest is built in one of two ways. `minimum_forest` builds all of it from the sums
+    that `kth_distances` has kept. Where it declines, or ties are wanted, the caller runs Borůvka's
+    rounds itself through `minimum_edges`, which takes any core distances.
+    """
 
     threads = True
     finds_minimum_edges = True
@@ -81,9 +89,10 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
     def __init__(self, space: Vectors, tree: Tree) -> None:
         super().__init__(space)
         self.tree = tree
-        self._edges: TreeEdges | None = None
+        self._edges: TreeEdges | None = None  # `minimum_edges` keeps it from round to round.
         self._pairs_per_row = 0.0  # The most that `pairs` has found so far.
-        # The latest radii and core distances, each with its sums by position.
+        # Two caches, of `_limits` and of `kth_distances`. Each pairs the latest array of distances
+        # by row with its sums by position, and serves only a caller that passes that very array.
         self._radii_and_limits = self._core_and_sums = np.empty(0), np.empty(0)
 
     def arranged(self, rows: Rows) -> Rows:
@@ -124,7 +133,10 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
             yield pairs.where(is_within & (pairs.p != pairs.q))
 
     def _limits(self, radii: Floats) -> Floats:
-        """By position, a sum that covers the row's radius. Those of the last array are kept."""
+        """By position, a sum that covers the row's radius.
+
+        The sum may be too large, so the callers test each pair against the radius again.
+        """
         if self._radii_and_limits[0] is not radii:
             self._radii_and_limits = radii, sums_above(self.space, radii[self.tree.order])
         return self._radii_and_limits[1]
@@ -207,11 +219,15 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
         k: int = 0,
         later_only: bool = False,
     ) -> Iterator[tuple[int, Pairs]]:
-        """For each call of the kernel: how many more queries are done, and their pairs."""
+        """For each call of the kernel: how many more queries are done, and their pairs.
+
+        A query skips the rows with its own label. `labels` is asked before each call of the
+        kernel, so that it can give fresher ones as the caller links rows.
+        """
         space = self.space
         geometry = LaneGeometry.of(space.geometry)
         finish = space.norm.finish
-        width = LANES
+        width = LANES  # The most queries in one packet.
         capacity = BLOCK // 4
         options = _Options(k, space.tie_margin, later_only)
         while len(queries.rows):
@@ -229,7 +245,7 @@ class TreeSearch(LabelledSearch, AnyRadiusSearch):
                 continue
             i = found.query[:size]
             pairs = Pairs(queries.rows[i], found.row[:size], finish(found.sum[:size]))
-            if k:
+            if k:  # The kernel's margin for ties may have let in pairs past the k-th distance.
                 pairs = pairs.within(finish(found.kth[:done])[i])
             yield done, pairs
             queries = _Queries._make(column[done:] for column in queries)
@@ -368,6 +384,7 @@ def _search_packets(
             break
 
         # Keep the pairs that are within their lane's final limit, with no branch to mispredict.
+        # This also turns the positions in `found` into rows.
         for i in range(size, end):
             keep = sums[i] <= limits[query[i] - done]
             query[size], found[size], sums[size] = query[i], order[found[i]], sums[i]
