@@ -37,6 +37,7 @@ from gdbscan.runtime.sorting import sort
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)  # The base of the polynomial hash.
 # These three are in seconds.
+_READ_A_CHARACTER = 4 * rates.OPERATION  # It goes into a segment's hash and into a signature.
 _STORE_A_SEGMENT = 8 * rates.RANDOM_ACCESS
 _LOOK_UP_A_SUBSTRING = 5 * rates.RANDOM_ACCESS
 _TEST_A_CANDIDATE = 2 * rates.RANDOM_ACCESS
@@ -55,7 +56,7 @@ class Segments(Filter):
         lookups = float(counts @ (fitting_lengths * (segments**2 / 3 + 1)))
         mean = float(counts @ segments) / space.n
         seconds = _STORE_A_SEGMENT * mean * space.n + _LOOK_UP_A_SUBSTRING * lookups
-        seconds += rates.SETUP
+        seconds += rates.SETUP + _READ_A_CHARACTER * len(space.encoded.codes)
         if (
             bounds.edit_factor * bounds.max_unmatched[-1] <= 1
             and len(space.encoded.codes) <= WORD_BITS * space.n
