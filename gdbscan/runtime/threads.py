@@ -1,4 +1,8 @@
-"""How many threads a run may use, under `n_jobs` and the limits that the process has."""
+"""How many threads a run may use, and a cap on those of BLAS while it runs.
+
+`thread_count` turns `n_jobs` into a number. A negative one heeds the limits that the process has.
+`blas_limit` lowers BLAS's threads for the whole process, and restores them when the last run ends.
+"""
 
 import contextlib
 import functools
@@ -72,7 +76,7 @@ class _BlasLimit:
         with self._lock:
             if not self._limits:
                 self._found = _controller().info()
-            limits = self._limits  # The child of a fork gets a new list.
+            limits = self._limits  # Keep this very list, since a fork replaces the attribute.
             limits.append(threads)
             self._apply()
         try:

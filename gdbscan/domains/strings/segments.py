@@ -36,7 +36,7 @@ from gdbscan.runtime.run import Run
 from gdbscan.runtime.sorting import sort
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)  # The base of the polynomial hash.
-# These three are in seconds.
+# These four are in seconds.
 _READ_A_CHARACTER = 4 * rates.OPERATION  # It goes into a segment's hash and into a signature.
 _STORE_A_SEGMENT = 8 * rates.RANDOM_ACCESS
 _LOOK_UP_A_SUBSTRING = 5 * rates.RANDOM_ACCESS
