@@ -60,6 +60,9 @@ def test_the_main_job(run):
         ("-c name --cannot-link pairs.csv --id-column id", "name", {"cannot_link": [(0, 5)]}),
         ("-c name..orders", ["name", "city", "orders"], {}),
         ("-c name,id", ["name", "id"], {}),
+        ("", FIRMS.columns, {}),
+        ("--by half --source list", FIRMS.columns, {"by": "half", "source": "list"}),
+        ("--by half --truth list", ["name", "city", "orders", "id"], {"by": FIRMS["half"]}),
     ],
 )
 def test_options_reach_the_function(run, options, key, same):
@@ -98,6 +101,13 @@ def test_digits_empty_cells_and_few_rows(run, content, expected):
     Path("in.csv").write_text(content)
     assert "Try" not in dedupe(run, "in.csv -c code")
     assert labels() == expected
+
+
+def test_by_default_an_unnamed_index_and_empty_columns_are_not_compared(run):
+    rows = [f'{at},"{name}",NL,,' for at, name in enumerate(NAMES)]
+    Path("in.csv").write_text("\n".join([",name,land,,", *rows]), "utf-8")
+    assert "cluster in.csv -c name --key" in dedupe(run, "in.csv")
+    assert labels() == gd.dedupe(NAMES).labels.tolist()
 
 
 def test_the_printed_words_reach_a_shell_unchanged():
@@ -165,7 +175,7 @@ def test_equal_rows_of_one_source_are_marked_apart(run):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("dedupe in.csv", "Name what to cluster with --column."),
+        ("dedupe in.csv --by name..gap", "No column is left to compare."),
         ("dedupe in.csv -c name --source gap", "Row 2 has no source in the column 'gap'."),
         ("dedupe in.csv --previous m.gdbscan --by city", "had no --by"),
         ("dedupe in.csv --previous m.gdbscan -o m.gdbscan", "is the input file"),

@@ -38,7 +38,8 @@ from gdbscan.deduplication.records import informative_columns
 _COLUMN = value(
     "-c --column --columns",
     "NAMES",
-    "The column of names, or the columns of records: a list a,b or a range a..z. May be repeated.",
+    "The column of names, or the columns of records: a list a,b or a range a..z. May be repeated."
+    "  [default: all that no other option names]",
     multiple=True,
 )
 _PREVIOUS = value(
@@ -58,7 +59,7 @@ _REPEATED = [*only(OBJECTS, "by"), *_KNOWN, *SCORING, *without(READING, "file")]
 Examples:
   Spellings of one name, or records of one person:
     gdbscan dedupe firms.csv -c name -o out.csv
-    gdbscan dedupe people.xlsx -c name,born,street,town -o out.xlsx
+    gdbscan dedupe people.xlsx -o out.xlsx
   Two lists, of which neither has duplicates of its own:
     gdbscan dedupe products.csv -c title --source shop -o out.csv
   Review the clusters in a browser, and apply the marks that you download there:
@@ -104,8 +105,8 @@ class _DedupeRequest(Request):
         columns = table.select(self.choice.column)
         if self.previous is not None:
             self._check_groups(table.select(self.choice.by))
-        elif len(columns) > 1:
-            columns = self._keep_informative(table, columns)
+        elif columns or table.cells.width > 1:
+            columns = self._keep_informative(table, columns or self._free_columns(table))
         kind = "records" if len(columns) > 1 else "text"
         self.choice = dataclasses.replace(self.choice, kind=kind)
 
@@ -113,19 +114,31 @@ class _DedupeRequest(Request):
         """A stand-in that tells `Request` how to read the cells. `gd.dedupe` picks the real one."""
         return gd.Ball(0, "fellegi_sunter" if self.choice.kind == "records" else None)
 
+    def _free_columns(self, table: Table) -> list[str]:
+        """The columns that no option, such as --by or --truth, names."""
+        named = table.select([*self.choice.by, *self.knowledge.columns.values()])
+        free = [name for name in table.cells.columns if name not in named]
+        if not free:
+            raise ValueError(
+                f"No column is left to compare. Name one with --column. {table.listing()}"
+            )
+        return free
+
     def _keep_informative(self, table: Table, columns: list[str]) -> list[str]:
         """Drop the columns that `gd.dedupe` would ignore, and return the others.
 
         They are dropped from `self.choice` too, so that the review page and the printed command
         name only the columns that were compared.
         """
-        texts = pl.DataFrame([cells.text(table.cells[name]) for name in columns])
-        filled = texts.filter(pl.any_horizontal(pl.all().is_not_null()))
-        informative = informative_columns(gd.Data(filled))
-        kept = [name for name in columns if name in informative]
+        kept = columns
+        if len(columns) > 1:
+            texts = pl.DataFrame([cells.text(table.cells[name]) for name in columns])
+            filled = texts.filter(pl.any_horizontal(pl.all().is_not_null()))
+            kept = list(map(str, informative_columns(gd.Data(filled))))
         if kept != columns:
             dropped = ", ".join(name for name in columns if name not in kept)
             table.notes.append(f"Did not compare {dropped}: row ids and constants tell nothing.")
+        if kept != table.select(self.choice.column):
             written = dict(zip(table.cells.columns, table.header, strict=True))
             self.choice = dataclasses.replace(self.choice, column=[written[name] for name in kept])
         return kept
