@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 import reprlib
 from collections.abc import Collection
 from typing import Any
@@ -11,6 +12,9 @@ import numpy as np
 from gdbscan import errors
 
 BORDERS, DUPLICATES = ("nearest", "first", "noise"), ("count", "once")
+
+# "NA" and "N. A." may be a name or initials, so the slash is required.
+_PLACEHOLDER = re.compile(r"\W*(n/a|unknown|null|none)\W*", re.IGNORECASE)
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 60
@@ -63,3 +67,8 @@ def is_missing(value: Any) -> bool:
     return isinstance(value, numbers.Number | np.datetime64 | np.timedelta64) and bool(
         value != value
     )
+
+
+def is_placeholder(value: Any) -> bool:
+    """Whether this is a string such as "n/a" or "(None)", which stands for a missing value."""
+    return isinstance(value, str) and _PLACEHOLDER.fullmatch(value) is not None

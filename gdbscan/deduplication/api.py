@@ -54,7 +54,7 @@ def dedupe(
     ----------
     data : sequence, array, series or data frame
         Strings, or records. A missing or empty string matches nothing. Nor does "n/a", "unknown",
-        "null" or "none", in any case, in a single column of strings.
+        "null" or "none", in any case. In a record, such a cell counts as missing.
     key : callable, column or list of columns, optional
         What is compared: one column of strings, or the columns of records. By default, all columns
         that `by` and `source` do not name.

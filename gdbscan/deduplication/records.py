@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from gdbscan.arrays import sample
-from gdbscan.checks import is_missing
+from gdbscan.checks import is_missing, is_placeholder
 from gdbscan.data import Data, is_frame
 from gdbscan.predicates.ball import Ball
 
@@ -64,7 +64,11 @@ def _column(data: Data, name: Hashable) -> Data:
 
 def _known(column: Data) -> list[str]:
     """The cells that are not missing, as text."""
-    return [str(cell) for cell in column.objects if not is_missing(cell) and str(cell).strip()]
+    return [str(cell) for cell in column.objects if not _is_blank(cell)]
+
+
+def _is_blank(cell: Any) -> bool:
+    return is_missing(cell) or is_placeholder(cell) or not str(cell).strip()
 
 
 def _is_constant(column: Data) -> bool:
@@ -86,5 +90,5 @@ def _is_id(name: Hashable, column: Data, n: int) -> bool:
 
 
 def _holds_words(column: Data) -> bool:
-    cells = [cell for cell in column.objects if not is_missing(cell)]
+    cells = [cell for cell in column.objects if not _is_blank(cell)]
     return all(isinstance(cell, str) for cell in cells) and any(map(str.isalpha, "".join(cells)))

@@ -20,6 +20,7 @@ from rapidfuzz.distance import Prefix
 
 from gdbscan import api, text
 from gdbscan.arrays import Floats, Mask, Rows, boxed, first_equal_in_all, sample
+from gdbscan.checks import is_placeholder
 from gdbscan.data import Data
 from gdbscan.deduplication.radius import TYPO_RADIUS, Excess, across_sources, histogram
 from gdbscan.indexes.choice import choose_index
@@ -60,14 +61,12 @@ class Approach(NamedTuple):
 def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Run) -> Approach:
     """How to find the duplicates of these strings, within their groups and across their sources."""
     spellings = sorted({value for value in values if isinstance(value, str)})
-    # A placeholder, such as "n/a", stands for a missing value.
-    without_placeholders = registry.lookup("key", "without_placeholders")
-    names = list(itertools.filterfalse(without_placeholders.is_placeholder, spellings))
+    names = list(itertools.filterfalse(is_placeholder, spellings))
     some = [names[at] for at in sample(len(names), _SAMPLED)]
     are_firms = _share(some, _has_legal_form) >= _SHARE_OF_FIRMS
     key = text.without_legal_forms if are_firms else text.clean
     if len(names) < len(spellings):
-        key = without_placeholders(legal_forms=not are_firms)
+        key = registry.lookup("key", "without_placeholders")(legal_forms=not are_firms)
     # Codes that differ in one character are not the same, however long they are.
     if _share(some, _CODE.match) > 0.5 and sources is None:
         return Approach(Ball(0.0, "names", key=key))

@@ -181,3 +181,27 @@ def test_the_metric_keeps_the_protocol():
 )
 def test_legal_forms(name, short):
     assert gd.key("without_legal_forms")(name) == short
+
+
+def test_placeholders_in_records_are_missing_cells():
+    def records(gap):
+        return [
+            ("Ann Obi", "ann@x.org", "Leeds"),
+            ("ANN OBI", "ann@x.org", "Leeds"),
+            ("Tom Berg", "tom@y.org", "Hull"),
+            ("Eva Roth", "eva@z.org", "Bath"),
+            ("Raj Patel", gap, gap),
+            ("Mia Wong", gap, gap),
+            (gap, gap, gap),
+            (gap, gap, gap),
+        ]
+
+    for gap in None, "n/a", " Unknown", "(NULL)":
+        result = gd.dedupe(records(gap))
+        assert result.labels.tolist() == [0, 0] + [-1] * 6
+        assert result.predict([("Ann Obi", "ann@x.org", gap), (gap,) * 3]).tolist() == [0, -1]
+
+
+def test_a_column_that_is_constant_but_for_placeholders_is_not_compared():
+    frame = pl.DataFrame({"name": FIRMS, "land": ["NL", "n/a"] * 20})
+    assert gd.dedupe(frame).labels.tolist() == gd.dedupe(FIRMS).labels.tolist()

@@ -4,15 +4,11 @@ A *placeholder* is a string that stands for a missing value, such as "n/a". The 
 emptied string, which is near no other (see `gdbscan.emptied`).
 """
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from gdbscan import checks, text
 from gdbscan.emptied import emptied_string
-
-# "NA" and "N. A." may be a name or initials, so the slash is required.
-_PLACEHOLDER = re.compile(r"\W*(n/a|unknown|null|none)\W*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,11 +27,6 @@ class WithoutPlaceholders:
         checks.one_of("legal_forms", self.legal_forms, (False, True))
 
     def __call__(self, name: Any) -> Any:
-        if self.is_placeholder(name):
+        if checks.is_placeholder(name):
             return emptied_string()
         return text.clean(name) if self.legal_forms else text.without_legal_forms(name)
-
-    @staticmethod
-    def is_placeholder(name: Any) -> bool:
-        """Whether the whole string is one, apart from its case and the punctuation around it."""
-        return isinstance(name, str) and _PLACEHOLDER.fullmatch(name) is not None

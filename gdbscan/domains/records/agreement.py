@@ -31,6 +31,7 @@ from gdbscan.arrays import (
     ranges,
     run_starts,
 )
+from gdbscan.checks import is_placeholder
 from gdbscan.runtime import policy, rates
 from gdbscan.runtime.jit import borrowing, jitable, kernel, popcount
 
@@ -136,6 +137,8 @@ class TextColumn:
     """
 
     def __init__(self, texts: list[str], which: Rows) -> None:
+        # Two records that both say "n/a" do not agree, so such a cell is missing.
+        texts = ["" if is_placeholder(cell) else cell for cell in texts]
         sizes = np.fromiter(map(len, texts), np.intp, len(texts)) + 1
         parts = [_cut(texts[batch]) for batch in batches(sizes, _CHARS_PER_STEP)] or [_cut([])]
         self._cut = cut = _Pieces._make(map(np.concatenate, zip(*parts, strict=True)))
