@@ -135,7 +135,7 @@ class _HeaderRank(NamedTuple):
     n_wanted: int
     """How many of the names that the user has asked for are among its cells."""
     is_typical: bool
-    """Whether it has several cells, half of them are filled, and half of the rows are as wide."""
+    """Whether it has several cells, fills half of the used columns, and half the rows are as wide."""
     n_as_wide: int
     """How many of the top rows have its width, or 0 if it is one cell."""
 
@@ -147,8 +147,9 @@ def _find_header(top: str, separators: str, reading: Reading) -> _Header:
     for separator in separators:
         rows = list(_top_rows(top, separator, reading))
         widths = Counter(len(row.cells) for row in rows)
+        n_used = len({at for row in rows for at, cell in enumerate(row.cells) if cell.strip()})
         eligible = rows[:1] if reading.no_header else rows
-        candidates += [(_rank(row, names, widths), row) for row in eligible]
+        candidates += [(_rank(row, names, widths, n_used), row) for row in eligible]
     if not candidates:
         raise ValueError("The input has only empty cells. Check the step that made it.")
     rank, header = max(candidates, key=lambda candidate: candidate[0])
@@ -157,15 +158,15 @@ def _find_header(top: str, separators: str, reading: Reading) -> _Header:
     return header if len(header.cells) > 1 else header._replace(separator=_NO_SEPARATOR)
 
 
-def _rank(row: _Header, names: set[str], widths: Counter[int]) -> _HeaderRank:
-    """`widths` counts the top rows by their number of cells."""
+def _rank(row: _Header, names: set[str], widths: Counter[int], n_used: int) -> _HeaderRank:
+    """`widths` counts the top rows by their number of cells. They fill `n_used` columns."""
     width = len(row.cells)
     filled = [cell for cell in row.cells if cell.strip()]
     n_wanted = count_named(filled, names)
     if width == 1:
         return _HeaderRank(n_wanted, False, 0)
     # A separator that splits few of the rows is only a character in some cells.
-    is_typical = widths[width] * 2 >= widths.total() and len(filled) * 2 >= width
+    is_typical = widths[width] * 2 >= widths.total() and len(filled) * 2 >= min(width, n_used)
     return _HeaderRank(n_wanted, is_typical, widths[width])
 
 
