@@ -27,7 +27,7 @@ from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime import rates
+from gdbscan.runtime import policy, rates
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
 
@@ -246,6 +246,10 @@ class Lookup:
 
     def _query(self, objects: Any, need: Need) -> list[Found]:
         """Ask about new objects, or about each row, and list the answers in their order."""
+        with policy.current().warm_up.recording():
+            return self._ask(objects, need)
+
+    def _ask(self, objects: Any, need: Need) -> list[Found]:
         members = self._index.members
         space = members if objects is None else self._extended(objects)
         if objects is not None and space.n == members.n:

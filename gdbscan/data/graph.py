@@ -24,8 +24,8 @@ from gdbscan.arrays import (
     unpack,
 )
 from gdbscan.pairs import Pairs
-from gdbscan.runtime.jit import borrowing, is_compiled, kernel, tiered
-from gdbscan.runtime.policy import Tunable, is_small
+from gdbscan.runtime.jit import borrowing, kernel, tiered
+from gdbscan.runtime.policy import Tunable, is_small, prefers_kernel
 from gdbscan.runtime.run import SHORTEST_SLICE, Run
 
 AUTO = "auto"
@@ -188,7 +188,7 @@ class Graph(NamedTuple):
 
 def takes_kernels(n: int, edges: int) -> bool:
     """Whether to read this many edges among n nodes with kernels, and not with NumPy's sort."""
-    return edges > FEW_EDGES() and (is_compiled(n) or (edges > _MANY_EDGES and not is_small(n)))
+    return edges > FEW_EDGES() and not is_small(n) and (edges > _MANY_EDGES or prefers_kernel(n))
 
 
 @kernel

@@ -10,7 +10,8 @@ from gdbscan.arrays import Mask, Rows
 from gdbscan.pairs import Block
 from gdbscan.protocols.cores import Cores
 from gdbscan.runtime.atomics import compare_and_swap
-from gdbscan.runtime.jit import borrowing, doing_without, prefers_kernel, tiered
+from gdbscan.runtime.jit import borrowing, tiered
+from gdbscan.runtime.policy import doing_without, prefers_kernel
 
 MAX_THRESHOLD = 2**61  # A total plus one more weight then stays well within an int64.
 _MARGIN = 1e-9  # For the rounding of a sum in floats.

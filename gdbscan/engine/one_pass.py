@@ -20,7 +20,6 @@ from gdbscan.engine.borders import deciding
 from gdbscan.engine.textbook import Textbook
 from gdbscan.pairs import PairBuffer, Pairs, coalesced
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.runtime.jit import is_compiled
 from gdbscan.runtime.policy import budget, is_small
 from gdbscan.runtime.run import Run
 
@@ -98,9 +97,9 @@ class OnePass(Textbook):
     def _map(self, step: Callable[[Pairs], Pairs], blocks: list[Pairs]) -> list[Pairs]:
         """Apply `step` to each block of kept pairs, on threads if it is compiled."""
         blocks = list(coalesced(blocks))
-        return (
-            self.run.map(step, blocks) if is_compiled(len(self.rows)) else list(map(step, blocks))
-        )
+        if self.clusters.suits_threads:
+            return self.run.map(step, blocks)
+        return [step(pairs) for pairs in blocks]
 
     def _touching(self, is_core: Mask) -> list[Pairs]:
         """The kept pairs that end in a core `q`."""

@@ -16,7 +16,6 @@ from gdbscan.engine.union_find import DisjointSets
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.runtime.jit import is_compiled
 from gdbscan.runtime.run import Run
 
 T = TypeVar("T")
@@ -102,7 +101,7 @@ class Textbook(Answers):
 
         A small input counts and links in NumPy, which only the calling thread may do.
         """
-        if not is_compiled(len(self.rows)):
+        if not self.clusters.suits_threads:
             return map(step, self.pairs())
         return self.run.stream(
             lambda positions: map(step, self.pairs_at(positions)),

@@ -15,7 +15,8 @@ import numpy as np
 
 from gdbscan.arrays import Mask, Rows
 from gdbscan.runtime.atomics import compare_and_swap
-from gdbscan.runtime.jit import borrowing, doing_without, prefers_kernel, tiered
+from gdbscan.runtime.jit import borrowing, tiered
+from gdbscan.runtime.policy import doing_without, is_small, prefers_kernel
 from gdbscan.runtime.run import Run
 
 T = TypeVar("T")
@@ -33,11 +34,16 @@ class DisjointSets:
         self.size = np.ones(n, np.intp)
         self._work_since_flat = 0  # In pairs, since `_hook` last flattened all rows.
 
+    @property
+    def suits_threads(self) -> bool:
+        """Whether the rows are enough for threads to pay, and several may call `link` at once."""
+        n = len(self.parent)
+        return not is_small(n) and prefers_kernel(n)
+
     def link(self, p: Rows, q: Rows, is_core: Mask) -> Mask:
         """Join `p[i]` and `q[i]` wherever both are cores, and say where that was.
 
-        Several threads may call this at once if it takes the compiled loop, as it does once
-        `prefers_kernel` holds. It does not update `size`.
+        Only the compiled loop is safe on threads: see `suits_threads`. It does not update `size`.
         """
         if prefers_kernel(len(self.parent)) or len(p) < _FEW_PAIRS:
             return _link(p, q, is_core, self.parent)
@@ -66,8 +72,10 @@ class DisjointSets:
         return roots
 
     def _hook(self, p: Rows, q: Rows) -> None:
-        """Join these roots in NumPy, by hooking and pointer jumping (Shiloach and Vishkin 1982)."""
-        # Flattening all rows keeps the trees shallow, but is worth its time only now and then.
+        """Join these roots in NumPy, by hooking and pointer jumping (Shiloach and Vishkin 1982).
+
+        Each round hooks the higher root of each pair under the lowest that it is paired with.
+        """
         self._work_since_flat += len(p) + _CALL_OVERHEAD
         apart = p != q
         while apart.any():
@@ -77,6 +85,7 @@ class DisjointSets:
             self._flatten(hooked)
             p, q = self.parent[p], self.parent[q]
             apart = p != q
+        # Flattening all rows keeps the trees shallow, but is worth its time only now and then.
         if self._work_since_flat > len(self.parent):
             self._flatten(np.arange(len(self.parent)))
             self._work_since_flat = 0
@@ -89,16 +98,17 @@ class DisjointSets:
         while len(rows):
             parents = self.parent[rows]
             grandparents = self.parent[parents]
-            is_deep = np.flatnonzero(parents != grandparents)
-            rows = rows[is_deep]
-            self.parent[rows] = grandparents[is_deep]
+            deep = np.flatnonzero(parents != grandparents)
+            rows = rows[deep]
+            self.parent[rows] = grandparents[deep]
 
 
 class CachedLabels(Generic[T]):
     """A copy of each row's component, by which a search skips pairs that are linked already.
 
     Stale labels are safe, since they only skip fewer pairs. Fresh ones take a pass over all rows,
-    so `look_up` is called once the work done under the old ones has passed its `cost`.
+    so `look_up` is called once the work done under the old ones has passed its `cost`. Without a
+    `look_up`, the `initial` labels stay.
     """
 
     def __init__(self, initial: T, look_up: Callable[[], T] | None, cost: float) -> None:
@@ -146,8 +156,8 @@ def link(parent: Rows, p: int, q: int) -> None:
         q = find(parent, q)
         if p == q:
             return
-        hash_p = p * _SCRAMBLER & 0xFFFFFFFF
-        hash_q = q * _SCRAMBLER & 0xFFFFFFFF
+        hash_p = (p * _SCRAMBLER) & 0xFFFFFFFF
+        hash_q = (q * _SCRAMBLER) & 0xFFFFFFFF
         if hash_p < hash_q:
             p, q = q, p
         if compare_and_swap(parent, q, q, p):  # It fails if another thread has just linked q.

@@ -1,8 +1,8 @@
 """The one door to numba, which is imported only when a loop first needs it.
 
 A *kernel* is a loop that numba compiles and Python calls. `kernel` declares one that is always
-compiled, and `tiered` one that is interpreted while its work is slight. A few have a *twin* that
-does the same in NumPy. `jitable` and `borrowing` declare the helpers that kernels call.
+compiled, and `tiered` one that is interpreted while its work is slight. `jitable` and `borrowing`
+declare the helpers that kernels call. Whether a kernel is worth its wait is for `policy.py` to say.
 
 Kernels release the GIL and never use fastmath or numba's own threads, which are unsafe under
 concurrent calls and after a fork.
@@ -15,7 +15,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -27,12 +27,11 @@ from gdbscan.runtime.warm_up import JIT_IS_DISABLED
 F = TypeVar("F", bound=Callable[..., Any])
 
 _INTERPRETED_STEP = 3 * rates.PYTHON_CALL  # One step of a `tiered` loop makes a few calls.
-_TWINS = "twins"  # The key of the kernels that `prefers_kernel` decides on.
 # Division by zero raises nothing, and no time goes into a wrapper that only C would call.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _IMPORTED_AT = time.time()
 _unregistered: list[Callable[..., Any]] = []  # The helpers that numba has not been told of yet.
-_borrowing: set[Callable[..., Any]] = set()
+_borrowing: set[Callable[..., Any]] = set()  # The functions that count no references.
 _starting = threading.RLock()  # It is held to set numba up, and to interpret a `tiered` loop.
 _held_for_fork: list[Any] = []  # This has numba's compiler lock while a fork is under way.
 
@@ -87,34 +86,6 @@ def tiered(function: F) -> F:
         return _run(function, args)
 
     return cast(F, call)
-
-
-def prefers_kernel(n: int) -> bool:
-    """Whether a step over n rows should take its kernel, and not its twin in NumPy.
-
-    Once this is true it stays so. A twin that may take long runs under `doing_without`.
-    """
-    if policy.current().warm_up.has_started:
-        return True
-    return not policy.wait(_TWINS, n, 3 * rates.COMPILE_LOOP)
-
-
-def is_compiled(n: int) -> bool:
-    """Whether n rows are enough for threads to pay, and have the kernels that threads need."""
-    return not policy.is_small(n) and prefers_kernel(n)
-
-
-@contextlib.contextmanager
-def doing_without() -> Iterator[None]:
-    """Time a kernel's twin in NumPy.
-
-    Once the twins have taken as long as the wait for the kernels would, `prefers_kernel` becomes
-    true.
-    """
-    current = policy.current()
-    started = current.clock()
-    yield
-    current.warm_up.charge(_TWINS, current.clock() - started)
 
 
 @jitable
@@ -172,22 +143,28 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
     """numba's dispatcher for a kernel. It compiles, or loads, at each call with new types."""
     with _starting:
         import numba
-        from numba.extending import register_jitable
 
         from gdbscan.runtime.compile_cache import KernelCache
 
-        while _unregistered:
-            helper = _unregistered[-1]
-            counts_references = helper not in _borrowing
-            register_jitable(forceinline=True, _nrt=counts_references, **_OPTIONS)(helper)
-            _unregistered.remove(helper)
+        _register_helpers()
         atomics.register()
         _watch_compiler()
-        options = {"_nrt": False} if function in _borrowing else {}
-        compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
+        # `_nrt` is numba's option for counting references.
+        counting = {"_nrt": False} if function in _borrowing else {}
+        compiled = numba.njit(nogil=True, **_OPTIONS, **counting)(function)
         with contextlib.suppress(RuntimeError):  # numba caches no code that has no source file.
             compiled._cache = KernelCache(function, _IMPORTED_AT)
         return cast(Callable[..., Any], compiled)
+
+
+def _register_helpers() -> None:
+    """Tell numba of the `jitable` functions that have been declared since the last call."""
+    from numba.extending import register_jitable
+
+    while _unregistered:
+        helper = _unregistered[-1]
+        register_jitable(forceinline=True, _nrt=helper not in _borrowing, **_OPTIONS)(helper)
+        _unregistered.remove(helper)
 
 
 @functools.cache

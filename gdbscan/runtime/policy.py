@@ -3,6 +3,10 @@
 A route is one of several ways to the same result: compiled code or NumPy, threads or none, keeping
 pairs in memory or searching for them again. A `key` names some compiled code, as in `warm_up.py`.
 
+Whether to take compiled code depends on the time that is lost without it. A job that can estimate
+that time asks `compiles`. A short step with a *twin* in NumPy cannot: it asks `prefers_kernel`, and
+has its twin timed by `doing_without`.
+
 Tests reach a route on small inputs by injecting a policy: `with using(pair_budget=...)`.
 """
 
@@ -20,6 +24,8 @@ from gdbscan.runtime import rates
 from gdbscan.runtime.warm_up import JIT_IS_DISABLED, WarmUp
 
 T = TypeVar("T")
+
+_TWINS = "twins"  # The one key of all the short kernels that have a twin in NumPy.
 
 
 def _linear_budget(n: int) -> int:
@@ -127,3 +133,17 @@ def compiles(key: Hashable, n: int, without: float, compiling: float = rates.COM
         return False
     current().warm_up.finish(key)
     return True
+
+
+def prefers_kernel(n: int) -> bool:
+    """Whether a step over n rows should take its kernel, not its twin. Once true, it stays so."""
+    return current().warm_up.has_started or not wait(_TWINS, n, 3 * rates.COMPILE_LOOP)
+
+
+@contextlib.contextmanager
+def doing_without() -> Iterator[None]:
+    """Time a twin. Once the twins have taken as long as the wait would, `prefers_kernel` holds."""
+    policy = current()
+    started = policy.clock()
+    yield
+    policy.warm_up.charge(_TWINS, policy.clock() - started)

@@ -1,6 +1,7 @@
 """Progress goes to the user's callback, or to a bar once a run has proved long."""
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -22,11 +23,11 @@ class Progress:
     def __init__(self, option: ProgressOption) -> None:
         if not callable(option):
             one_of("progress, unless a function (done, total),", option, (None, True, False))
-        self._option = False if option is None and not _is_watched() else option
-        self._started = time.perf_counter()
-        self._bar: Any = None
+        self._callback = option if callable(option) else None
+        self._bar_due = _when_bar_is_due(option)
+        self._bar: Any = None  # This is a tqdm once it is due.
         self._done = self._total = 0
-        if self._option is True or self._option is None:
+        if self._bar_due < math.inf:
             jit.watchers.append(self._explain_wait)
 
     def expect(self, rows: int) -> None:
@@ -37,13 +38,13 @@ class Progress:
     def advance(self, rows: int, step: str) -> None:
         """Count so many more rows as done, in the step of this name."""
         self._done = min(self._done + rows, self._total)
-        if callable(self._option):
-            self._option(self._done, self._total)
+        if self._callback is not None:
+            self._callback(self._done, self._total)
         elif self._bar is not None:
             self._bar.total = self._total
             self._bar.set_description(step, refresh=False)
             self._bar.update(self._done - self._bar.n)
-        elif self._wants_bar():
+        elif time.perf_counter() >= self._bar_due:
             from tqdm.auto import tqdm
 
             self._bar = tqdm(
@@ -59,12 +60,8 @@ class Progress:
             jit.watchers.remove(self._explain_wait)
         if self._bar is not None:
             self._bar.close()
-        self._bar, self._option = None, False
-
-    def _wants_bar(self) -> bool:
-        if self._option is not None:
-            return bool(self._option)
-        return time.perf_counter() - self._started >= QUIET_SECONDS()
+        self._bar = self._callback = None
+        self._bar_due = math.inf
 
     def _explain_wait(self) -> None:
         """Say once why the run pauses. `jit` calls its `watchers` before it compiles a kernel."""
@@ -72,6 +69,13 @@ class Progress:
             jit.watchers.remove(self._explain_wait)
             say = print if self._bar is None else self._bar.write
             say("Compiling for a few seconds. Later runs will not wait for this.", file=sys.stderr)
+
+
+def _when_bar_is_due(option: ProgressOption) -> float:
+    """The time by `perf_counter` from which a bar shows. It is infinite if none ever does."""
+    if option is None and _is_watched():
+        return time.perf_counter() + QUIET_SECONDS()
+    return -math.inf if option and not callable(option) else math.inf
 
 
 def _is_watched() -> bool:

@@ -1,4 +1,4 @@
-"""How many threads a run may use, and a cap on those of BLAS while it runs.
+"""How many threads a run may use, the tasks that it gives them, and a cap on those of BLAS.
 
 `thread_count` turns `n_jobs` into a number. A negative one heeds the limits that the process has.
 `blas_limit` lowers BLAS's threads for the whole process, and restores them when the last run ends.
@@ -9,10 +9,14 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from typing import Any, TypeVar
 
 from gdbscan import checks, errors
+from gdbscan.runtime import policy
+
+T = TypeVar("T")
 
 
 def check_n_jobs(n_jobs: int | None) -> None:
@@ -56,14 +60,38 @@ def _usable_cores() -> int:
     return int(min(limits))
 
 
+class TaskGroup:
+    """Tasks that run on a pool's threads, under the policy of the thread that made the group."""
+
+    def __init__(self, pool: Executor) -> None:
+        self._pool = pool
+        self._policy = policy.current()
+        self._pending: set[Future[Any]] = set()
+
+    def submit(self, task: Callable[[], T]) -> Future[T]:
+        future = self._pool.submit(self._do, task)
+        self._pending.add(future)
+        future.add_done_callback(self._pending.discard)
+        return future
+
+    def cancel(self) -> None:
+        """Drop the tasks that have not begun."""
+        for future in self._pending.copy():
+            future.cancel()
+
+    def _do(self, task: Callable[[], T]) -> T:
+        policy.adopt(self._policy)
+        return task()
+
+
 class _BlasLimit:
     """Keeps BLAS to the fewest threads that any run allows, until the last run ends."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._limits: list[int] = []
-        self._found: list[dict[str, Any]] = []
-        self._limiter: Any = None
+        self._limits: list[int] = []  # One for each `at_most` block that is open.
+        self._found: list[dict[str, Any]] = []  # The pools as they were before the first of those.
+        self._limiter: Any = None  # threadpoolctl's handle, by which the limit is undone.
 
     def pools_as_found(self) -> list[dict[str, Any]]:
         """The native thread pools, with the sizes that the user gave them."""

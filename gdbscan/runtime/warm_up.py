@@ -10,9 +10,10 @@ break-even rule for ski rental (Karlin et al. 1988): a process loses at most twi
 A *key* names some compiled code. It is a function, or a tuple such as an index's `warm_up_key`.
 """
 
+import contextlib
 import math
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 from gdbscan.runtime import cache_folders, rates
 
@@ -34,6 +35,7 @@ class WarmUp:
     def __init__(self) -> None:
         self.has_started = False
         self._loaded: set[Hashable] = set()
+        self._unrecorded: set[Hashable] = set()  # These are loaded, but may yet have to compile.
         self._lost: dict[Hashable, float] = {}
         self._total_lost = 0.0
 
@@ -69,7 +71,26 @@ class WarmUp:
         if key not in self._loaded:
             self.has_started = True
             self._loaded.add(key)
+            self._unrecorded.add(key)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Tell later processes of the code that is in use, if this `with` block runs to its end.
+
+        Kernels compile at their first call, which Ctrl-C or an error may prevent.
+        """
+        try:
+            yield
+        except BaseException:
+            self._loaded -= self._take_unrecorded()
+            raise
+        for key in self._take_unrecorded():
             cache_folders.record(_name(key))
+
+    def _take_unrecorded(self) -> set[Hashable]:
+        keys = self._unrecorded.copy()  # Other threads may add to the set.
+        self._unrecorded -= keys
+        return keys
 
     def is_cached(self, key: Hashable) -> bool:
         """Whether the disk cache holds this code."""

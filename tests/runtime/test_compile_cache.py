@@ -35,12 +35,15 @@ print(call())
 
 
 class Installation:
-    """A copy of the package with one more kernel, whose helper is in another file."""
+    """A copy of the package's runtime with one kernel, whose helper is in another file."""
 
     def __init__(self, folder):
         self.folder = folder
         package = Path(gd.__file__).parent
-        shutil.copytree(package, folder / "gdbscan", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(package / "runtime", folder / "gdbscan" / "runtime")
+        for module in package.glob("[a-z]*.py"):
+            shutil.copy(module, folder / "gdbscan")
+        (folder / "gdbscan" / "__init__.py").touch()
         (folder / "gdbscan" / "caller.py").write_text(CALLER)
         self.helper = folder / "gdbscan" / "helper.py"
         self.helper.write_text(HELPER.format(1))
@@ -57,13 +60,24 @@ class Installation:
         return path
 
 
+@pytest.fixture(scope="module")
+def first_use(tmp_path_factory):
+    installation = Installation(tmp_path_factory.mktemp("first") / "installation")
+    assert installation.call() == (1, True)
+    saved = shutil.copytree(installation.folder, installation.folder.with_name("saved"))
+    return installation, saved
+
+
 @pytest.fixture
-def installed(tmp_path):
-    return Installation(tmp_path)
+def installed(first_use):
+    """An installation as it was after its first call. Its cache is tied to its path."""
+    installation, saved = first_use
+    shutil.rmtree(installation.folder)
+    shutil.copytree(saved, installation.folder)
+    return installation
 
 
 def test_an_upgrade_of_a_helper_alone_reaches_the_kernel(installed):
-    assert installed.call() == (1, True)
     old_code = installed.cached(".nbc").read_bytes()
     installed.helper.write_text(HELPER.format(22))
     assert installed.call() == (22, True)
@@ -79,7 +93,6 @@ def test_a_process_that_outlives_an_upgrade_does_not_cache_its_old_code(installe
 
 
 def test_a_damaged_cache_is_filled_again(installed):
-    installed.call()
     for suffix, size in [(".nbi", 0), (".nbc", 100)]:
         os.truncate(installed.cached(suffix), size)
         assert installed.call() == (1, True)
@@ -149,11 +162,11 @@ import gdbscan as gd
 
 rng = np.random.default_rng(0)
 points = rng.random((50_000, 2))
-words = ["".join(row) for row in rng.choice(list("abcdef"), (3500, 7))]
-baskets = [set(row) for row in rng.integers(40, size=(3500, 4)).tolist()]
+words = ["".join(row) for row in rng.choice(list("abcdef"), (3100, 7))]
+baskets = [set(row) for row in rng.integers(40, size=(3100, 4)).tolist()]
 results = [
     gd.dbscan(points, 0.005),
-    gd.hdbscan(points[:3500]),
+    gd.hdbscan(points[:3100]),
     gd.dbscan(words, 1, 2),
     gd.dbscan(baskets, 0.3, 2),
 ]
@@ -172,7 +185,6 @@ def test_large_inputs_need_no_compiler_if_it_is_turned_off():
 
 def test_a_cache_that_was_filled_for_an_image_is_read_though_it_is_read_only(installed):
     folders = "from gdbscan.runtime import cache_folders as f; "
-    assert installed.call() == (1, True)
     (filled,) = (installed.folder / "cache").iterdir()
     own = installed.folder / "own"
     as_user = (

@@ -261,3 +261,35 @@ def test_n_jobs_limits_blas_until_the_last_run_ends(eight_cores):
     assert blas_threads() == {1}
     second.__exit__()
     assert blas_threads() == {8}
+
+
+def test_the_least_of_nested_limits_on_blas_holds(eight_cores):
+    if not blas_threads():
+        pytest.skip("NumPy has no BLAS that threadpoolctl knows")
+    with gd.Run(3):
+        with gd.Run(5):
+            assert blas_threads() == {3}
+            with gd.Run(2):
+                assert blas_threads() == {2}
+            assert blas_threads() == {3}
+        assert blas_threads() == {3}
+    with gd.Run(20):
+        assert blas_threads() == {8}
+
+
+@pytest.mark.parametrize("is_busy", [True, False])
+def test_only_a_search_that_waits_gets_more_threads_than_processors(is_busy, monkeypatch):
+    monkeypatch.setattr(time, "thread_time", time.perf_counter if is_busy else lambda: 0.0)
+    processors = os.cpu_count()
+    under_way, counts = set(), []
+
+    def produce(rows):
+        under_way.add(rows[0])
+        time.sleep(0.04)  # This is longer than a chunk should be, so chunks stay at 64 rows.
+        counts.append(len(under_way))
+        under_way.remove(rows[0])
+        yield len(rows)
+
+    rows = np.arange(64 * 4 * (processors + 6))
+    assert sum(gd.Run(processors + 6).stream(produce, rows, threads=True)) == len(rows)
+    assert (max(counts) <= processors + 1) == is_busy

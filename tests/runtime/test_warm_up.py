@@ -102,11 +102,23 @@ def test_short_jobs_in_a_new_container_never_import_numba(tmp_path):
     assert printed(SHORT_JOBS, tmp_path) == "False\n"
 
 
-def test_a_later_process_knows_what_an_earlier_one_compiled(tmp_path):
+def test_a_later_process_knows_what_an_earlier_one_compiled_to_the_end(tmp_path):
     script = """
+import contextlib
+import gdbscan as gd
+from gdbscan.runtime import policy
 from gdbscan.runtime.warm_up import WarmUp
 print(WarmUp().wait(("index", True)) < 1, WarmUp().wait(("index", False)) < 1)
-WarmUp().finish(("index", True))
+warm_up = WarmUp()
+with policy.using(warm_up=warm_up):
+    with contextlib.suppress(KeyboardInterrupt), gd.Run():
+        warm_up.finish(("index", False))
+        with gd.Run():
+            pass
+        raise KeyboardInterrupt  # It comes before the kernels have compiled.
+    assert warm_up.wait(("index", False)) > 1
+    with gd.Run():
+        warm_up.finish(("index", True))
 """
     assert printed(script, tmp_path) == "False False\n"
     assert printed(script, tmp_path) == "True False\n"

@@ -24,7 +24,8 @@ from gdbscan.domains.strings.space import StringSpace
 from gdbscan.growable import appended, with_capacity
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.jit import is_compiled, kernel, popcount, trailing_zeros
+from gdbscan.runtime.jit import kernel, popcount, trailing_zeros
+from gdbscan.runtime.policy import is_small, prefers_kernel
 
 _FEW_QUERIES = 64  # For more queries, rapidfuzz's scan repays the work of preparing the strings.
 
@@ -133,7 +134,9 @@ class GrowingStrings(StringSpace):
 
     def _add_signatures(self) -> None:
         """Find the lengths and signatures that are missing, if `_candidates` can use them."""
-        if not (self.scorer.edit_factor or self.scorer.is_jaro) or not is_compiled(self.n):
+        if not (self.scorer.edit_factor or self.scorer.is_jaro):
+            return
+        if is_small(self.n) or not prefers_kernel(self.n):
             return
         codes, starts, lengths = _as_bytes(self._objects[len(self._lengths) :].tolist())
         self._longest = int(lengths.max(initial=self._longest))

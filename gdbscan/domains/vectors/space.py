@@ -45,7 +45,7 @@ from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Space
 from gdbscan.protocols.views import PointView
 from gdbscan.runtime import rates
-from gdbscan.runtime.jit import is_compiled
+from gdbscan.runtime.policy import is_small, prefers_kernel
 
 V = TypeVar("V")
 
@@ -193,7 +193,8 @@ class Vectors(NormSpace):
 
     def sums(self, p: Rows, q: Rows) -> Floats:
         is_euclidean = self.power == 2 and not self.is_periodic
-        if is_euclidean and is_compiled(self.n) and len(p) * self.d > _KERNEL_CELLS:
+        is_large = not is_small(self.n) and len(p) * self.d > _KERNEL_CELLS
+        if is_euclidean and is_large and prefers_kernel(self.n):
             return paired_squares(self.points, np.ascontiguousarray(p), np.ascontiguousarray(q))
         return paired_sums(self.points, p, q, self.geometry)
 

@@ -36,7 +36,8 @@ from gdbscan.domains.vectors.sums import SUM_MARGIN, fits_floats, terms
 from gdbscan.growable import appended
 from gdbscan.pairs import Pairs
 from gdbscan.runtime import rates
-from gdbscan.runtime.jit import doing_without, kernel, prefers_kernel
+from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.policy import doing_without, prefers_kernel
 
 # A matrix may be made dense if it then has at most this many cells in all, or per stored entry.
 _MAX_CELLS = 2**28
