@@ -1,11 +1,15 @@
 import contextlib
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 import gdbscan as gd
 from gdbscan.runtime import policy
+
+# A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C would then hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
