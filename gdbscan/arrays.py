@@ -214,7 +214,7 @@ def _factors(d: int) -> Array:
 
 def first_equal_rows(values: Array, hashes: Callable[[Array], Array] = _hashes) -> Rows:
     """For each row, the position of the first that equals it. Any `hashes` give this result."""
-    n, d = values.shape
+    n = len(values)
     # One sort groups the rows by hash: a key has the hash in its high bits and the row below.
     row_bits = n.bit_length()
     keys = np.sort(hashes(values) >> row_bits << row_bits | np.arange(n, dtype=np.uint64))
@@ -223,6 +223,8 @@ def first_equal_rows(values: Array, hashes: Callable[[Array], Array] = _hashes) 
     first = np.empty(n, np.intp)
     first[order] = np.repeat(order[starts], np.diff(starts, append=n))
     # Unequal rows with one hash are rare, and are compared as tuples.
-    clashes = np.unique(np.flatnonzero(values.take(first, axis=0) != values) // d)
+    repeats = np.flatnonzero(first != np.arange(n))
+    differs = values.take(repeats, axis=0) != values.take(first[repeats], axis=0)
+    clashes = repeats[np.unique(np.flatnonzero(differs) // values.shape[1])]
     first[clashes] = clashes[first_equal(map(tuple, values[clashes].tolist()))]
     return first
