@@ -26,7 +26,8 @@ ORDER = """
     lookup hierarchy choosing api scan deduplication
     variants incremental saving plot testing sklearn __init__
     review cli.terminal cli.tables cli.calls cli.objects cli.options cli.methods cli.request
-    cli.columns cli.summary cli.pictures cli.models cli.report cli.outputs cli.commands cli __main__
+    cli.jobs cli.method_options cli.columns cli.summary cli.pictures cli.models cli.report
+    cli.outputs cli.commands cli __main__
 """
 LAYERS = ORDER.split()
 # `save` is a method, and must know every kind of result.

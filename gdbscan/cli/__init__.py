@@ -2,7 +2,7 @@
 
     options, calls                      the command line -> a `request`
     tables                              a file -> its cells, and back
-    objects                             cells -> what is clustered
+    objects                             cells -> what is clustered, held by one of `jobs`
     methods                             objects -> a result
     columns, summary, pictures, models  a result -> what is written
     report, outputs                     the review page, and all of these in turn

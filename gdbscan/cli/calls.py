@@ -3,7 +3,7 @@
 An example is `ball(100, haversine, key=[lat, lon]) & same(day)`. Python's `ast` parses the text,
 which is never run: each called name is looked up in the registry. A bare word is a string. A call
 inside a call is a metric, unless its parameter is annotated as a predicate. `a.f(b)` means
-`f(a, b)`, as in `nearest(5).reversed()`.
+`f(a, b)`, as in `nearest(5).reversed()`. The last three functions look into what a call has made.
 """
 
 import ast
@@ -11,10 +11,13 @@ import dataclasses
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import gdbscan as gd
+from gdbscan.predicates.neighborhood import And
 from gdbscan.registry import registry
+
+T = TypeVar("T")
 
 _CONSTANTS = {"true": True, "false": False, "inf": float("inf")}
 _SYNTAX = set("(&|=:")  # A text without these is only a name, which may have hyphens.
@@ -22,7 +25,9 @@ _SYNTAX = set("(&|=:")  # A text without these is only a name, which may have hy
 Maker = Callable[..., Any]
 """Makes a registered thing from its name and parameters, as `gd.metric` does."""
 
+# By the annotation of a parameter, what makes its value.
 _PREDICATES: dict[Any, Maker] = {gd.Neighborhood: gd.neighborhood, gd.CorePredicate: gd.core}
+# Where the registry keeps what these make.
 _KINDS: dict[Maker, str] = {gd.neighborhood: "neighborhood", gd.core: "core"}
 
 
@@ -69,10 +74,10 @@ class _CallParser:
             case ast.Call(ast.Attribute(first, name), args, keywords):
                 return self._call(ast.Call(ast.Name(name), [first, *args], keywords), make)
             case ast.Call(ast.Name(name), args, keywords):
-                inner = _predicate_parameters(name, make)
-                values = [self._argument(arg, inner.get(at)) for at, arg in enumerate(args)]
+                makers = _predicate_parameters(name, make)
+                values = [self._argument(arg, makers.get(at)) for at, arg in enumerate(args)]
                 options = {
-                    str(key.arg): self._argument(key.value, inner.get(key.arg)) for key in keywords
+                    str(key.arg): self._argument(key.value, makers.get(key.arg)) for key in keywords
                 }
                 return make(name, *values, **options)
         raise SyntaxError
@@ -115,25 +120,31 @@ def _predicate_parameters(name: str, make: Maker) -> dict[Any, Maker]:
     return makers
 
 
-def call_text(thing: Any, kind: str) -> str:
-    """What `parse_call` reads as this registered metric or key. Defaults are left out."""
-    if isinstance(thing, str):
-        return thing
-    actual = parameters_of(thing)
-    for entry in registry.entries(kind):
-        # The registry holds an instance of a metric, but the class of a key.
-        is_variant = bool(actual) and type(thing) in (entry.value, type(entry.value))
-        if entry.value is thing or is_variant:
-            defaults = parameters_of(entry.value)
-            changed = [
-                f"{name}={value!r}" for name, value in actual.items() if value != defaults.get(name)
-            ]
-            return f"{entry.name}({', '.join(changed)})" if changed else entry.name
-    raise ValueError(f"{thing!r} is no registered {kind}.")
-
-
 def parameters_of(thing: Any) -> dict[str, Any]:
     """The parameters of a metric or predicate, which it declares as the fields of a dataclass."""
     if not dataclasses.is_dataclass(thing) or isinstance(thing, type):
         return {}
     return {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}
+
+
+def parts_of(predicate: Any, kind: type[T]) -> list[T]:
+    """The predicates of this class within a core predicate."""
+    if isinstance(predicate, kind):
+        return [predicate]
+    return [found for part in parameters_of(predicate).values() for found in parts_of(part, kind)]
+
+
+def measuring(predicate: Any, columns: list[str]) -> Any:
+    """A copy of a predicate in which each metric that has no key gets these columns as one."""
+    parameters = parameters_of(predicate)
+    if "metric" in parameters and "key" in parameters:
+        has_key = parameters["key"] is not None
+        return predicate if has_key else dataclasses.replace(predicate, key=columns)
+    if isinstance(predicate, And):
+        return And(tuple(measuring(part, columns) for part in predicate.parts))
+    inner = {
+        name: measuring(value, columns)
+        for name, value in parameters.items()
+        if isinstance(value, gd.Neighborhood | gd.CorePredicate)
+    }
+    return dataclasses.replace(predicate, **inner) if inner else predicate

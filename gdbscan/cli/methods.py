@@ -23,7 +23,7 @@ import numpy as np
 import gdbscan as gd
 from gdbscan.arrays import Rows
 from gdbscan.binding import at_least
-from gdbscan.cli.objects.comparison import measuring, parts_of
+from gdbscan.cli.calls import measuring, parts_of
 from gdbscan.cli.options import number
 from gdbscan.cli.terminal import flag_of
 from gdbscan.data import is_frame
@@ -98,27 +98,34 @@ _LOCAL_PCA = (
 
 def _dbscan(data: Any, **options: Any) -> gd.Clustering:
     """DBSCAN, in which a named predicate may take the place of either of its own."""
+    neighborhood = _pop_neighborhood(options)
+    where = options.pop("where", None)
+    reads_other_columns = where is not None or parts_of(options.get("core"), Over)
+    if reads_other_columns and isinstance(options.get("key"), list):
+        # The key of the whole call would hide the other columns from these predicates.
+        neighborhood = measuring(neighborhood, options.pop("key"))
+    if where is not None:
+        neighborhood &= where
+    if "core" not in options:
+        options["core"] = at_least(options.pop("min_samples", _MIN_SAMPLES), options.get("weights"))
+    return gd.cluster(data, neighborhood, **options)
+
+
+def _pop_neighborhood(options: dict[str, Any]) -> Any:
+    """That of --neighborhood, or else the ball of --eps. Their options are removed."""
     ball = _pop(options, "eps", "metric", "index")
-    if "neighborhood" in options and ball:
+    if "neighborhood" not in options:
+        if "eps" not in ball:
+            raise UsageError("Give the radius with --eps, or else a --neighborhood.")
+        return gd.Ball(**ball)
+    if ball:
         raise UsageError(
             f"--neighborhood takes the place of {_first_flag(ball)}. "
             "Combine them there: --neighborhood 'ball(EPS, METRIC) & ...'."
         )
-    if "neighborhood" in options and "where" in options:
-        raise UsageError("--neighborhood takes the place of --where. Combine them there with &.")
-    if "neighborhood" not in options:
-        if "eps" not in ball:
-            raise UsageError("Give the radius with --eps, or else a --neighborhood.")
-        options["neighborhood"] = gd.Ball(**ball)
-    reads_other_columns = "where" in options or parts_of(options.get("core"), Over)
-    if reads_other_columns and isinstance(options.get("key"), list):
-        # The key of the whole call would hide the other columns from these predicates.
-        options["neighborhood"] = measuring(options["neighborhood"], options.pop("key"))
     if "where" in options:
-        options["neighborhood"] &= options.pop("where")
-    if "core" not in options:
-        options["core"] = at_least(options.pop("min_samples", _MIN_SAMPLES), options.get("weights"))
-    return gd.cluster(data, **options)
+        raise UsageError("--neighborhood takes the place of --where. Combine them there with &.")
+    return options.pop("neighborhood")
 
 
 def _adjacent(graph: Any, hops: int = 1, **options: Any) -> gd.Clustering:
@@ -211,15 +218,20 @@ def _variant(
     run: Callable[..., gd.Clustering],
     needs: Sequence[Option | str],
     takes: Sequence[Option | str],
-    **more: Any,
+    if_none: str = _TRY_WIDER,
+    if_one: str = _TRY_NARROWER,
+    overlaps: bool = False,
 ) -> Method:
     """A method with DBSCAN's default and advice. One that takes no metric works on points."""
-    usual: dict[str, Any] = {
-        "if_none": _TRY_WIDER,
-        "if_one": _TRY_NARROWER,
-        "reads_points": "metric" not in takes,
-    }
-    return Method(functools.partial(run, min_samples=_MIN_SAMPLES), needs, takes, **usual | more)
+    return Method(
+        functools.partial(run, min_samples=_MIN_SAMPLES),
+        needs,
+        takes,
+        if_none=if_none,
+        if_one=if_one,
+        reads_points="metric" not in takes,
+        overlaps=overlaps,
+    )
 
 
 @hookimpl

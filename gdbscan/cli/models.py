@@ -18,17 +18,17 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import numpy as np
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli.calls import Maker, parse_call
+from gdbscan.cli.calls import Maker, measuring, parse_call
 from gdbscan.cli.columns import spellings
-from gdbscan.cli.objects import KINDS, ObjectChoice
-from gdbscan.cli.objects.comparison import measuring
-from gdbscan.cli.request import Request
+from gdbscan.cli.jobs import Job, mentioned_in
+from gdbscan.cli.objects import KINDS, ColumnTypes, ObjectChoice
+from gdbscan.cli.objects.comparison import Comparison
 from gdbscan.cli.tables.table import fold
 from gdbscan.cli.terminal import in_the_commands_terms
 from gdbscan.data import is_frame
@@ -40,9 +40,6 @@ _MAKERS: dict[str, Maker] = {
     "neighborhood": gd.neighborhood,
     "where": gd.neighborhood,
 }
-# NumPy's letters for kinds of value.
-_NUMBERS = "iuf"
-_TIMES = "mM"
 
 
 @dataclass(frozen=True)
@@ -72,37 +69,57 @@ class ParseSettings:
     --where that names no key measures only these."""
 
 
-def prepare(request: Request) -> None:
-    """Before the run: refuse what no file can hold, and change `by` in `request.arguments`.
+class SavedModel(NamedTuple):
+    """Saved clusters, and the record of how their rows were read."""
+
+    result: gd.Clustering
+    settings: ParseSettings
+
+    def comparison(self) -> Comparison:
+        """How its rows were compared. A result's recipe has the predicates of its call."""
+        recipe = self.result._recipe
+        if recipe is None:
+            return Comparison(gd.Ball(0), mentioned=self.settings.mentioned)
+        return Comparison(recipe.neighborhood, recipe.where, self.settings.mentioned)
+
+    def types(self) -> ColumnTypes:
+        """The types that its columns were read as."""
+        settings = self.settings
+        has_names = is_frame(self.result._data.values)
+        return ColumnTypes(settings.numeric, settings.times, has_names, settings.trims_groups)
+
+
+def prepare(job: Job) -> None:
+    """Before the run: refuse what no file can hold, and change `by` in `job.arguments`.
 
     The groups of --by are otherwise passed as numbers, which would mean nothing in a new file.
     """
-    if request.method.overlaps:
+    if job.request.method.overlaps:
         raise UsageError(
-            f"--save keeps one clustering, and {request.method_name} makes many. Leave it out."
+            f"--save keeps one clustering, and {job.request.method_name} makes many. Leave it out."
         )
-    data = request.objects.data
+    data = job.objects.data
     if isinstance(data, pl.DataFrame) and pl.Object in data.dtypes:
         raise UsageError(
             "--save cannot keep sets or tokens beside columns that a predicate names. "
             "Use --by and --weight for those columns, or leave out --save."
         )
-    if request.objects.groups is not None:
-        request.arguments["by"] = request.objects.by
+    if job.objects.groups is not None:
+        job.arguments["by"] = job.objects.group_names
 
 
-def save(request: Request, result: gd.Clustering, path: str) -> None:
+def save(job: Job, result: gd.Clustering, path: str) -> None:
     """Write a result with the record of how its rows were read."""
-    record = dataclasses.asdict(_settings_of_request(request, result))
-    if request.choice.named_key is None:  # Earlier releases can then read the record too.
+    record = dataclasses.asdict(_settings_of_job(job, result))
+    if job.choice.named_key is None:  # Earlier releases can then read the record too.
         del record["choice"]["named_key"]
-    if not request.measured:
+    if not job.objects.measured:
         del record["measured"]
     result.stats = result.stats | {"command": record}
     result.save(path)
 
 
-def load(path: str) -> tuple[gd.Clustering, ParseSettings]:
+def load(path: str) -> SavedModel:
     """The clusters in a file of `--save` or of `save()`, and how to read rows for them."""
     with in_the_commands_terms(np.empty(0)):
         result = gd.load(path, **_asked_functions(path))
@@ -115,41 +132,48 @@ def load(path: str) -> tuple[gd.Clustering, ParseSettings]:
             f"{path} holds a graph's clusters, and the command predicts only rows. Predict in "
             "Python, or run `gdbscan cluster` again on all edges."
         )
-    return result, settings
+    return SavedModel(result, settings)
 
 
-def _settings_of_request(request: Request, result: gd.Clustering) -> ParseSettings:
-    """The record of this run. A column is mentioned if a predicate names it, as in `same(day)`."""
-    table = request.table
-    objects = request.objects
-    if request.graph_choice.graph:
+def _settings_of_job(job: Job, result: gd.Clustering) -> ParseSettings:
+    """The record of this run."""
+    table = job.table
+    objects = job.objects
+    if objects.kind == "nodes":
         return ParseSettings(ObjectChoice([], "nodes", by=[]))
-    mentioned = list(filter(table.has, request.words("neighborhood", "where")))
-    # Without --column the mentioned columns were compared, and they will be for new rows too.
-    compared = [] if mentioned and not request.choice.column else objects.sources
-    if objects.kind == "records" or any(map(table.has, request.words("core"))):
-        # The objects were records. `rows.gather` makes records whenever a column is mentioned, so
-        # one is listed here even if neither --neighborhood nor --where names any.
-        mentioned = mentioned or compared[:1]
-    by = table.select(request.choice.by)
-    of_predicates = [name if name in compared else table.find(name) for name in mentioned]
-    needed = [*compared, *by, *of_predicates]
-    written = dict(zip(table.cells.columns, table.header, strict=True))
+    compared, mentioned = _compared_and_mentioned(job)
+    by = table.select(job.choice.by)
+    needed = [
+        *compared,
+        *by,
+        *(name if name in compared else table.find(name) for name in mentioned),
+    ]
     canonical = None
     if objects.texts is not None:
         canonical = spellings(objects, result).fill_null("").to_list()
     return ParseSettings(
-        dataclasses.replace(request.choice, column=compared, kind=objects.kind, by=by, weight=None),
-        headers={name: written[name] for name in needed},
+        dataclasses.replace(job.choice, column=compared, kind=objects.kind, by=by, weight=None),
+        headers=dict(zip(needed, table.as_written(needed), strict=True)),
         mentioned=mentioned,
         numeric=objects.types.numeric,
-        calls={name: call.text for name, call in request.calls.items() if name != "core"},
+        calls={name: call.text for name, call in job.request.calls.items() if name != "core"},
         spellings=canonical,
         is_lines=table.format == "lines",
         times=objects.types.times,
         trims_groups=objects.types.trims_groups,
-        measured=list(request.measured),
+        measured=objects.measured,
     )
+
+
+def _compared_and_mentioned(job: Job) -> tuple[list[str], list[str]]:
+    """The columns that new rows are to get as --column, and as named by predicates."""
+    compared = job.objects.table_columns
+    mentioned = mentioned_in(job.request, job.table, "neighborhood", "where")
+    if mentioned:
+        return (compared if job.choice.column else []), mentioned
+    were_records = job.objects.kind == "records" or mentioned_in(job.request, job.table, "core")
+    # New rows must become records too, and mentioning any column makes them so.
+    return compared, (compared[:1] if were_records else [])
 
 
 def _restored(stored: Any, path: str) -> ParseSettings:
@@ -183,8 +207,8 @@ def _settings_of_objects(result: gd.Clustering) -> ParseSettings:
         return ParseSettings(ObjectChoice(kind="nodes"))
     if is_frame(data.values):
         columns = dict(zip(map(fold, map(str, data.names or ())), data.columns(), strict=True))
-        numeric = {name: _type_of(column) in _NUMBERS + _TIMES for name, column in columns.items()}
-        times = [name for name, column in columns.items() if _type_of(column) in _TIMES]
+        numeric = {name: _content_of(column) != "text" for name, column in columns.items()}
+        times = [name for name, column in columns.items() if _content_of(column) == "times"]
         return ParseSettings(ObjectChoice(kind="records"), numeric=numeric, times=times)
     if isinstance(data.values, np.ndarray) and data.values.ndim == 1:
         kind = "hashes" if data.values.dtype == np.uint64 else "numbers"
@@ -195,14 +219,15 @@ def _settings_of_objects(result: gd.Clustering) -> ParseSettings:
     return ParseSettings(ObjectChoice())
 
 
-def _type_of(column: gd.Data) -> str:
-    """NumPy's letter for the kind of value in a frame's column."""
-    first = next((cell for cell in column.values if cell is not None), None)
+def _content_of(column: gd.Data) -> Literal["numbers", "times", "text"]:
+    """What a frame's column holds, by its first cell."""
     if column.is_categorical:
-        return "O"
-    if isinstance(first, datetime.date | datetime.timedelta):
-        return "M"
-    return "f" if isinstance(first, decimal.Decimal) else np.asarray(first).dtype.kind
+        return "text"
+    first = next((cell for cell in column.values if cell is not None), None)
+    if isinstance(first, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
+        return "times"
+    is_number = isinstance(first, decimal.Decimal) or np.asarray(first).dtype.kind in "iuf"
+    return "numbers" if is_number else "text"
 
 
 def _asked_functions(path: str) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The outputs of `gdbscan cluster` and `gdbscan dedupe`: rows, model, review page and summary.
 
-A sub-command calls `Outputs.read` before it clusters, so that a bad path fails early, and
-`Outputs.write` afterwards.
+A sub-command calls `check` before it reads the input and `prepare` before it clusters, so that what
+cannot be written fails early. It calls `write` with the result.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import gdbscan as gd
 from gdbscan.cli import columns, models, report, summary
+from gdbscan.cli.jobs import Job
 from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files, formats
 from gdbscan.cli.terminal import say
@@ -27,47 +28,54 @@ class Outputs:
     plot: str | None = None
     """Only its path is checked here. The sub-command draws the picture."""
 
-    def read(self, request: Request) -> None:
-        """Read the input, unless an output would fail after the work is done."""
+    def __post_init__(self) -> None:
+        self.output = files.or_piped(self.output)
+
+    def check(self, request: Request) -> None:
+        """Refuse a path that cannot be written, or whose file the run needs."""
         if self.save is not None and files.is_stream(self.save):
             raise UsageError("--save writes only to a file. Name one, such as firms.gdbscan.")
         if self.report is not None:
             self._check_report(request)
-        self.output = files.or_piped(self.output)
-        request.read([self.output, self.plot, self.save, self.report], self.overwrite_input)
-        self.to = formats.output_format(self.output, self.to, request.table)
+        others = [self.plot, self.save, self.report]
+        files.check_overwriting(self.output, request.inputs, self.overwrite_input)
+        files.check_outputs(others, request.inputs)
+        knowledge = request.knowledge
+        lists_of_pairs = [*knowledge.pair_files.values(), *knowledge.corrections]
+        files.check_outputs([self.output, *others], lists_of_pairs)
+
+    def prepare(self, job: Job) -> None:
+        """Settle the format `to`, and refuse rows that it or the model could not hold."""
+        self.to = formats.output_format(self.output, self.to, job.table)
         if self.save:
-            models.prepare(request)
+            models.prepare(job)
 
     def write(
-        self,
-        request: Request,
-        result: gd.Clustering,
-        unfilled: gd.Clustering,
-        choice: Sequence[str] = (),
+        self, job: Job, result: gd.Clustering, unfilled: gd.Clustering, chosen: Sequence[str] = ()
     ) -> None:
         """Write each output that was asked for, and print the summary.
 
-        `unfilled` is the result before --fill. `choice` has the summary's lines about what the
+        `unfilled` is the result before --fill. `chosen` has the summary's lines about what the
         sub-command chose.
         """
         scores = []
-        if request.truth is not None:
-            scores.append(summary.of_scores(result.score(request.truth, noise=request.noise)))
-        request.objects.notes.extend(summary.of_approximation(unfilled))
-        added = columns.of_result(request.table, request.objects, result, unfilled)
+        if job.truth is not None:
+            noise = job.request.knowledge.noise_rule
+            scores.append(summary.of_scores(result.score(job.truth, noise=noise)))
+        job.objects.notes.extend(summary.of_approximation(unfilled))
+        added = columns.of_result(job.table, job.objects, result, unfilled)
         if self.report:
-            notes = [*summary.notes(request.table, request.objects), *choice, *scores]
-            report.write(request, result, notes, self.report)
+            notes = [*summary.notes(job.table, job.objects), *chosen, *scores]
+            report.write(job, result, notes, self.report)
         if self.save:
-            models.save(request, result, self.save)
+            models.save(job, result, self.save)
         if self.output is not None:
-            formats.write(request.table, added, self.output, str(self.to))
+            formats.write(job.table, added, self.output, str(self.to))
         lines = scores
-        if not request.quiet:
-            lines = [*summary.of_result(request, result, added, result is not unfilled)]
-            lines += [*choice, *scores]
-            lines += summary.closing(self.output, self.plot, self.save, self.report)
+        if not job.request.quiet:
+            found = summary.of_result(job, result, added, is_filled=result is not unfilled)
+            closing = summary.closing(self.output, self.plot, self.save, self.report)
+            lines = [*found, *chosen, *scores, *closing]
         say(*lines, err=files.is_standard_output(self.output))
 
     def _check_report(self, request: Request) -> None:

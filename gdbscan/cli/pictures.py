@@ -14,8 +14,8 @@ from typing import Any
 import polars as pl
 
 import gdbscan as gd
+from gdbscan.cli.jobs import Job
 from gdbscan.cli.objects import numerals
-from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files
 from gdbscan.data.coordinates import is_longitude_first
 from gdbscan.errors import UsageError
@@ -44,57 +44,59 @@ def drawing(path: str) -> Iterator[Axes]:
         )
 
 
-def choose(request: Request, asked: str | None) -> str:
-    """The kind of picture that was asked for, or else the first that can show this request.
+def choose(job: Job, asked: str | None) -> str:
+    """The kind of picture that was asked for, or else the first that can show this job.
 
-    For a reachability plot, this also sets a default `max_eps` in `request.arguments`.
+    For a reachability plot, this also sets a default `max_eps` in `job.arguments`.
     """
-    objects = request.objects
-    kinds = [request.method.picture] if request.method.picture else []
+    objects = job.objects
+    method = job.request.method
+    kinds = [method.picture] if method.picture else []
     if objects.kind == "nodes" and len(objects.rows) <= MAX_LAID_OUT:
         kinds.append("graph")
     if objects.kind == "numbers":
         kinds.append("points")
-    if not request.method.overlaps:  # The bars are named after representatives.
+    if not method.overlaps:  # The bars are named after representatives.
         kinds.append("sizes")
     elif not kinds:
         raise UsageError(
-            f"--plot draws {request.method_name} only from columns of numbers. Leave it out."
+            f"--plot draws {job.request.method_name} only from columns of numbers. Leave it out."
         )
-    if asked not in (None, *kinds):
+    if asked is not None and asked not in kinds:
         raise UsageError(
             f"--plot-kind {asked} cannot show {len(objects.rows):,} rows of {objects.kind} under "
-            f"--method {request.method_name}. Use {' or '.join(kinds)}."
+            f"--method {job.request.method_name}. Use {' or '.join(kinds)}."
         )
     kind = asked or kinds[0]
-    if kind == "reachability" and "max_eps" in request.method.accepted:
-        request.arguments.setdefault("max_eps", math.inf)  # The plot shows what lies above a cut.
+    if kind == "reachability" and "max_eps" in method.accepted:
+        job.arguments.setdefault("max_eps", math.inf)  # The plot shows what lies above a cut.
     return kind
 
 
-def draw(request: Request, result: Any, kind: str, ax: Axes) -> None:
+def draw(job: Job, result: Any, kind: str, ax: Axes) -> None:
     """Draw a result in the kind of picture that `choose` gave."""
-    objects = request.objects
+    objects = job.objects
     if kind == "tree":
         gd.plot.condensed_tree(result, ax)
     elif kind == "reachability":
-        gd.plot.reachability(result.ordering, result, ax, eps=request.arguments.get("eps"))
+        gd.plot.reachability(result.ordering, result, ax, eps=job.arguments.get("eps"))
     elif kind == "graph":
         gd.plot.graph(_named(objects.data, objects.names), result, ax)
     elif kind == "points":
-        gd.plot.points(_coordinates(request), result, ax)
+        gd.plot.points(_coordinates(job), result, ax)
     else:
-        gd.plot.sizes(result, ax, names=_names(request))
+        gd.plot.sizes(result, ax, names=_names(job))
 
 
-def _coordinates(request: Request) -> pl.DataFrame:
+def _coordinates(job: Job) -> pl.DataFrame:
     """The points as named columns of numbers."""
-    data = request.objects.data
-    columns = request.objects.columns
+    data = job.objects.data
+    columns = job.objects.columns
     if not isinstance(data, pl.DataFrame):
         data = data.astype(float) if data.dtype == object else data
-        data = pl.DataFrame(dict(zip(columns, data.reshape(-1, len(columns)).T, strict=True)))
-    are_places = request.arguments.get("metric") == gd.metric("haversine")
+        axes = data.reshape(-1, len(columns)).T
+        data = pl.DataFrame(dict(zip(columns, axes, strict=True)))
+    are_places = job.arguments.get("metric") == gd.metric("haversine")
     if are_places and not is_longitude_first(columns):
         columns = columns[::-1]  # The longitude goes across.
     shown = (data[name] for name in columns)
@@ -112,14 +114,14 @@ def _named(graph: Any, names: Any) -> Any:
     return named
 
 
-def _names(request: Request) -> Any:
+def _names(job: Job) -> Any:
     """Each object as the file spells it."""
-    objects = request.objects
+    objects = job.objects
     if objects.names is not None:
         return objects.names
     if objects.texts is not None:
         return objects.texts.gather(objects.rows)
-    shown = [name for name in objects.columns if name in request.table.cells]
-    shown = shown or request.table.cells.columns
-    rows = request.table.cells[objects.rows, shown[:_NAMING_COLUMNS]].iter_rows()
+    shown = [name for name in objects.columns if name in job.table.cells]
+    shown = shown or job.table.cells.columns
+    rows = job.table.cells[objects.rows, shown[:_NAMING_COLUMNS]].iter_rows()
     return [", ".join(map(str, row)) for row in rows]

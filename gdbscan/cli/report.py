@@ -11,44 +11,50 @@ import numpy as np
 
 import gdbscan as gd
 from gdbscan.arrays import Rows, first_equal_in_all
+from gdbscan.cli.jobs import Job
 from gdbscan.cli.objects import corrections
-from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files
 from gdbscan.engine.duplicates import Duplicates
 from gdbscan.review import links, page
 from gdbscan.runtime.run import Run
 
 
-def write(request: Request, result: gd.Clustering, notes: list[str], path: str) -> None:
+def write(job: Job, result: gd.Clustering, notes: list[str], path: str) -> None:
     """Write the page. `notes` say how the clusters were made."""
-    spellings = request.spellings
-    spelling_of_row = spellings.duplicates.sets
     # Equal rows may be in different clusters, as under --cannot-link. Then each has a line.
-    lines = Duplicates.of(first_equal_in_all([spelling_of_row, result.labels + 1]))
-    rows = lines.firsts  # The first row of each line.
-    shown = spelling_of_row[rows]
-    entries = page.PageEntries(
+    lines = Duplicates.of(first_equal_in_all([job.spellings.duplicates.sets, result.labels + 1]))
+    with Run(job.request.n_jobs, job.request.progress) as run:
+        found = links.doubtful_links(result, lines.firsts, _known(job, lines), run)
+    keys = job.spellings.keys
+    marks = [(keys[mark.a], keys[mark.b], mark.verdict) for mark in job.marks]
+    source = job.request.file
+    title = "standard input" if source == files.STREAM else os.path.basename(source)
+    text = page.render(title, notes, _entries(job, result, lines), found, marks)
+    with files.writing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def _entries(job: Job, result: gd.Clustering, lines: Duplicates) -> page.PageEntries:
+    """What each line shows. `lines` has the first row of each line, and the line of each row."""
+    spellings = job.spellings
+    spelling_of_row = spellings.duplicates.sets
+    shown = spelling_of_row[lines.firsts]
+    return page.PageEntries(
         texts=[spellings.texts[at] for at in shown.tolist()],
         keys=[spellings.keys[at] for at in shown.tolist()],
         counts=np.bincount(lines.sets),
-        row_numbers=request.table.row_numbers[request.objects.rows[rows]],
-        labels=result.labels[rows],
+        row_numbers=job.table.row_numbers[job.objects.rows[lines.firsts]],
+        labels=result.labels[lines.firsts],
         is_representative=np.isin(shown, _representatives(result, spelling_of_row)),
     )
 
-    line_of_spelling = lines.sets[spellings.duplicates.firsts]
-    same, different = corrections.pairs(request.marks)
-    sources = None if request.sources is None else request.sources[rows]
-    known = links.Known(line_of_spelling[same], line_of_spelling[different], sources)
-    with Run(request.jobs, request.progress) as run:
-        found = links.doubtful_links(result, rows, known, run)
 
-    keys = spellings.keys
-    marks = [(keys[mark.a], keys[mark.b], mark.verdict) for mark in request.marks]
-    title = "standard input" if request.file == files.STREAM else os.path.basename(request.file)
-    text = page.render(title, notes, entries, found, marks)
-    with files.writing(path) as file:
-        file.write(text.encode(errors="backslashreplace"))
+def _known(job: Job, lines: Duplicates) -> links.Known:
+    """The pairs of lines that the marks or the sources have settled."""
+    line_of_spelling = lines.sets[job.spellings.duplicates.firsts]
+    same, different = corrections.pairs(job.marks)
+    sources = None if job.sources is None else job.sources[lines.firsts]
+    return links.Known(line_of_spelling[same], line_of_spelling[different], sources)
 
 
 def _representatives(result: gd.Clustering, spelling_of_row: Rows) -> Rows:

@@ -1,7 +1,8 @@
 """The summary that the sub-commands print: how a file was read, what was found, and what to try.
 
 Each function returns lines, and its caller prints them. `added` is the frame of new columns that
-`columns` makes: `cluster`, then `role`, and for text `canonical`.
+`columns` makes: `cluster`, then `role`, and for text `canonical`. They are taken by position,
+since one gets another name if the input has its usual one.
 """
 
 from collections.abc import Iterator
@@ -11,9 +12,9 @@ import polars as pl
 
 import gdbscan as gd
 from gdbscan.arrays import Rows
+from gdbscan.cli.jobs import Job
 from gdbscan.cli.objects import Objects
 from gdbscan.cli.options import DEFAULT_METHOD
-from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files
 from gdbscan.cli.tables.table import Table
 from gdbscan.cli.terminal import count, short
@@ -27,22 +28,25 @@ _FEW_ROWS = 20  # Fewer rows may well be one cluster.
 
 
 def of_result(
-    request: Request, result: gd.Clustering, added: pl.DataFrame, is_filled: bool
+    job: Job, result: gd.Clustering, added: pl.DataFrame, is_filled: bool
 ) -> Iterator[str]:
-    """The summary of `gdbscan cluster`, from the columns that it has `added`."""
-    objects = request.objects
+    """The summary of `gdbscan cluster`, from the columns that it has `added`.
+
+    `is_filled` says whether --fill was applied.
+    """
+    objects = job.objects
     labels, roles = added.get_columns()[:2]
-    sizes = np.bincount(labels.to_numpy() + 1, minlength=1)[1:]  # Without the noise, -1.
-    noise_roles = ["noise"] if is_filled else request.method.noise_roles
+    sizes = np.bincount(labels.filter(labels >= 0).to_numpy())
+    noise_roles = ["noise"] if is_filled else job.request.method.noise_roles
     tally = dict.fromkeys(["core", "border", *noise_roles], 0)
     tally |= dict(roles.value_counts().iter_rows())
     shares = ", ".join(f"{n:,} {role}" for role, n in tally.items())
-    row = _unit(objects)
-    yield f"{count(len(labels), row)} in {count(len(sizes[sizes > 0]), 'cluster')}: {shares}."
-    yield from notes(request.table, objects, "Left as noise")
+    clusters = count(int(np.count_nonzero(sizes)), "cluster")
+    yield f"{count(len(labels), _unit(objects))} in {clusters}: {shares}."
+    yield from notes(job.table, objects, "Left as noise")
     yield from _renamed(added)
     if not isinstance(result, gd.Deduplication):  # A list may well have no duplicates.
-        yield from _advice(request, result)
+        yield from _advice(job, result)
     if len(sizes):
         yield from ["", *_largest_clusters(objects, added, sizes), ""]
 
@@ -56,9 +60,9 @@ def _largest_clusters(objects: Objects, added: pl.DataFrame, sizes: Rows) -> Ite
         yield f"{label:>9} {sizes[label]:>9,}  {_spellings(objects, added, label)}".rstrip()
 
 
-def of_filling(request: Request, found: gd.Clustering, filled: gd.Clustering) -> str:
+def of_filling(job: Job, found: gd.Clustering, filled: gd.Clustering) -> str:
     """The line about --fill."""
-    joined = count(int(np.count_nonzero(found.labels != filled.labels)), _unit(request.objects))
+    joined = count(int(np.count_nonzero(found.labels != filled.labels)), _unit(job.objects))
     return f"--fill moved {joined} from the noise to the border of a cluster."
 
 
@@ -121,30 +125,30 @@ def _renamed(added: pl.DataFrame) -> Iterator[str]:
             yield f"The input has a column {name!r}, so the new one is {free!r}."
 
 
-def _advice(request: Request, result: gd.Clustering) -> list[str]:
+def _advice(job: Job, result: gd.Clustering) -> list[str]:
     """What to try if the result tells nothing."""
-    n = len(request.objects.rows)
-    row = _unit(request.objects)
+    n = len(job.objects.rows)
+    row = _unit(job.objects)
     if n and not result.n_clusters:
-        if largest := request.arguments.get("max_cluster_size"):
+        if largest := job.arguments.get("max_cluster_size"):
             return [
                 f"No cluster is within --max-cluster-size {largest}. "
-                f"Raise it, or try {request.method.if_none}."
+                f"Raise it, or try {job.request.method.if_none}."
             ]
         fault = f"No {row} is a core."
-        remedy = request.method.if_none
+        remedy = job.request.method.if_none
     elif n >= _FEW_ROWS and result.sizes.max() > NEARLY_ALL * n:
         fault = f"One cluster holds nearly every {row}."
-        remedy = request.method.if_one
+        remedy = job.request.method.if_one
     else:
         return []
-    if "neighborhood" in request.arguments:
+    if "neighborhood" in job.arguments:
         return [f"{fault} Try a {'narrower' if result.n_clusters else 'wider'} --neighborhood."]
-    if "core" in request.arguments:
+    if "core" in job.arguments:
         remedy = remedy.replace("smaller --min-samples", "looser --core")
         remedy = remedy.replace("larger --min-samples", "stricter --core")
     lines = [f"{fault} Try {remedy}."]
-    if request.method_name == DEFAULT_METHOD:
+    if job.request.method_name == DEFAULT_METHOD:
         lines.append("`gdbscan suggest` finds a radius, and `gdbscan sweep` compares several.")
     return lines
 

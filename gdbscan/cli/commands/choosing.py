@@ -1,6 +1,6 @@
 """`gdbscan suggest` and `gdbscan sweep`, which help to choose a radius.
 
-They call `gd.suggest_eps` and `gd.sweep` on the objects that a `Request` reads from the file. Each
+They call `gd.suggest_eps` and `gd.sweep` on the objects that a `Job` has read from the file. Each
 sub-command below follows the list of its own options.
 """
 
@@ -14,7 +14,8 @@ import polars as pl
 
 import gdbscan as gd
 from gdbscan.choosing.sweep import MAX_RADII
-from gdbscan.cli import pictures, summary
+from gdbscan.cli import jobs, pictures, summary
+from gdbscan.cli.jobs import Job
 from gdbscan.cli.options import (
     JOBS,
     METHOD,
@@ -64,16 +65,17 @@ def suggest(plot: str | None, **given: Any) -> None:
     which the clusters are most stable. Only the number goes to standard output.
     """
     request = Request(given)
-    request.read([plot])
-    suggestion = request.call(gd.suggest_eps)
+    files.check_outputs([plot], request.inputs)
+    job = jobs.read(request)
+    suggestion = job.call(gd.suggest_eps)
     if plot:
         with pictures.drawing(plot) as ax:
             gd.plot.k_distance(suggestion, ax)
     # Round up, so that every core at the suggested radius is still one at the printed number.
     eps = float(decimal.Context(_DIGITS, decimal.ROUND_UP).create_decimal(repr(suggestion.eps)))
-    things = count(len(suggestion.curve), _counted_unit(request))
+    things = count(len(suggestion.curve), _counted_unit(job))
     lines = [
-        *summary.notes(request.table, request.objects),
+        *summary.notes(job.table, job.objects),
         f"Try --eps {eps:g}, where {suggestion.share:.0%} of {things} are cores.",
         " ".join(["`gdbscan sweep` shows the clusters around it.", *summary.written(plot)]),
     ]
@@ -82,15 +84,15 @@ def suggest(plot: str | None, **given: Any) -> None:
     say(f"{eps:g}", err=False)
 
 
-def _counted_unit(request: Request) -> str:
+def _counted_unit(job: Job) -> str:
     """What each point of the k-distance curve stands for."""
-    if request.graph_choice.graph:
+    if job.objects.kind == "nodes":
         return "node"
-    default = "count" if "weights" in request.arguments else "once"
-    return "row" if request.arguments.get("duplicates", default) == "count" else "distinct value"
+    default = "count" if "weights" in job.arguments else "once"
+    return "row" if job.arguments.get("duplicates", default) == "count" else "distinct value"
 
 
-class _Radii(NamedTuple):
+class _Swept(NamedTuple):
     """The value of sweep's --eps or --similarity."""
 
     values: list[float]
@@ -98,10 +100,10 @@ class _Radii(NamedTuple):
     """Whether the values are the two ends of a range, and not a list."""
 
 
-def _list_or_range(text: str) -> _Radii:
+def _list_or_range(text: str) -> _Swept:
     is_range = ".." in text
     parts = text.split("..", 1) if is_range else text.split(",")
-    return _Radii([number(part.strip()) for part in parts], is_range)
+    return _Swept([number(part.strip()) for part in parts], is_range)
 
 
 _OF_SWEEP = [
@@ -148,8 +150,8 @@ Examples:
     no_args_is_help=True,
 )
 def sweep(
-    radii: _Radii | None,
-    similarities: _Radii | None,
+    radii: _Swept | None,
+    similarities: _Swept | None,
     steps: int | None,
     plot: str | None,
     output: str | None,
@@ -165,35 +167,37 @@ def sweep(
     if similarities and (radii or given["metric"] or given["index"]):
         raise UsageError("--similarity takes the place of --eps, --metric and --index.")
     request = Request(given, "scan") if similarities else Request(given)
-    request.read([output, plot])
+    files.check_outputs([output, plot], request.inputs)
+    job = jobs.read(request)
     to = formats.output_format(output, to, None)
-    values = _values(request, swept, steps or _STEPS)
-    scoring = {"truth": request.truth, "noise": request.noise}
+    values = _values(job, swept, steps or _STEPS)
+    scoring = {"truth": job.truth, "noise": request.knowledge.noise_rule}
     if similarities:
-        weight = request.arguments.pop("edge_weight", None)
-        table = request.call(gd.sweep, similarities=values, weight=weight, **scoring)
+        weight = job.arguments.pop("edge_weight", None)
+        table = job.call(gd.sweep, similarities=values, weight=weight, **scoring)
     else:
-        table = request.call(gd.sweep, radii=values, **scoring)
+        table = job.call(gd.sweep, radii=values, **scoring)
     if plot:
         with pictures.drawing(plot) as ax:
             gd.plot.sweep(table, ax)
     if output is not None:
         rows = Table.of(pl.DataFrame(table.columns, nan_to_null=True), to)
         formats.write(rows, pl.DataFrame(), output, to)
-    if not files.is_standard_output(output) and (output is None or not request.quiet):
+    is_also_shown = not request.quiet and not files.is_standard_output(output)
+    if output is None or is_also_shown:
         say(*repr(table).split("\n"), err=False)
     if not request.quiet:
-        lines = [*summary.notes(request.table, request.objects), *_verdict(table, request.method)]
+        lines = [*summary.notes(job.table, job.objects), *_verdict(table, request.method)]
         say(*lines, *summary.written(output, plot), err=files.is_standard_output(output))
 
 
-def _values(request: Request, radii: _Radii | None, steps: int) -> Any:
+def _values(job: Job, swept: _Swept | None, steps: int) -> Any:
     """The values of a list, of a range, or else radii around the suggested one."""
-    if radii is None:
-        return _suggested_radii(request, steps)
-    if not radii.is_range:
-        return radii.values
-    low, high = sorted(radii.values)
+    if swept is None:
+        return _suggested_radii(job, steps)
+    if not swept.is_range:
+        return swept.values
+    low, high = sorted(swept.values)
     # 0..5 means whole numbers, as for edits. A range as short as 0..1 or 1..3 means fractions.
     if isinstance(low, int) and isinstance(high, int) and 2 < high - low < steps:
         return range(low, high + 1)
@@ -201,13 +205,13 @@ def _values(request: Request, radii: _Radii | None, steps: int) -> Any:
     return [float(f"{eps:.12g}") for eps in np.linspace(low, high, steps)]
 
 
-def _suggested_radii(request: Request, steps: int) -> Any:
+def _suggested_radii(job: Job, steps: int) -> Any:
     try:
-        return request.suggestion().radii(steps)
+        return job.suggestion().radii(steps)
     except ValueError as error:
         # If the input is at fault, this trial raises the real error. Only if it passes would --eps
         # help.
-        request.call(gd.sweep, radii=[0], dbcv=False)
+        job.call(gd.sweep, radii=[0], dbcv=False)
         raise ValueError(f"{error} Or give the radii with --eps.") from error
 
 

@@ -11,9 +11,11 @@ import click
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli import models
-from gdbscan.cli.calls import call_text
-from gdbscan.cli.objects import cells
+from gdbscan.cli import jobs, models
+from gdbscan.cli.calls import parameters_of
+from gdbscan.cli.jobs import Job
+from gdbscan.cli.models import ParseSettings, SavedModel
+from gdbscan.cli.objects import ObjectChoice, cells
 from gdbscan.cli.options import (
     JOBS,
     KEEPING,
@@ -34,6 +36,7 @@ from gdbscan.cli.tables import files
 from gdbscan.cli.tables.table import Table
 from gdbscan.cli.terminal import shell_line
 from gdbscan.deduplication.records import informative_columns
+from gdbscan.registry import registry
 
 _COLUMN = value(
     "-c --column --columns",
@@ -81,112 +84,136 @@ def dedupe(previous: str | None, **given: Any) -> None:
     """
     outputs = take(Outputs, given)
     files.check_outputs([outputs.output, outputs.report], [previous] if previous else [])
-    request = _DedupeRequest(given, previous)
-    outputs.read(request)
-    if request.objects.groups is not None:  # As text, groups mean the same in the next file.
-        request.arguments["by"] = request.objects.by
-    result = request.call(gd.dedupe, source=request.sources, previous=request.previous)
-    outputs.write(request, result, result, list(_choice_lines(request, result, outputs)))
+    request = Request(given)
+    earlier = None if previous is None else _load_earlier(previous)
+    if earlier:
+        request.choice = _defaulting_to(earlier.settings, request.choice)
+    outputs.check(request)
+
+    job = _read(request, earlier)
+    outputs.prepare(job)
+    if job.objects.groups is not None:  # As text, groups mean the same in the next file.
+        job.arguments["by"] = job.objects.group_names
+    result = job.call(gd.dedupe, source=job.sources, previous=earlier.result if earlier else None)
+    chosen = _options_of(result.ball)
+    if earlier is None:
+        command = _equivalent_command(job, chosen, result.is_split, outputs)
+        lines = ["This command gives the same clusters, and you can change it:", f"  {command}"]
+    else:
+        lines = [f"Chose {shell_line(chosen)} for these rows and the earlier ones together."]
+    outputs.write(job, result, result, lines)
 
 
-class _DedupeRequest(Request):
-    """A request whose objects are one column of text, or records of text."""
+# The columns.
 
-    def __init__(self, options: dict[str, Any], previous: str | None) -> None:
-        super().__init__(options)
-        self.previous: gd.Clustering | None = None
-        if previous is not None:
-            self.previous, self._earlier = models.load(previous)
-            self._read_as_earlier(previous)
 
-    def choose_columns(self, table: Table) -> None:
-        """Leave out ids and constants. One remaining column is text, and several are records."""
-        super().choose_columns(table)
-        columns = table.select(self.choice.column)
-        if self.previous is not None:
-            self._check_groups(table.select(self.choice.by))
-        elif columns or table.cells.width > 1:
-            columns = self._keep_informative(table, columns or self._free_columns(table))
-        kind = "records" if len(columns) > 1 else "text"
-        self.choice = dataclasses.replace(self.choice, kind=kind)
+def _read(request: Request, earlier: SavedModel | None) -> Job:
+    """Read the file. One column is text, and several are records of text."""
+    table = jobs.read_table(request)
+    choice = jobs.with_default_columns(request, table)
+    if earlier is not None:
+        _check_groups(table.select(choice.by), earlier.settings)
+    elif choice.column or table.cells.width > 1:
+        named = table.select(choice.column)
+        kept = _informative(table, named or _free_columns(request, table))
+        if kept != named:  # The review page and the printed command name only what was compared.
+            choice = dataclasses.replace(choice, column=table.as_written(kept))
+    are_records = len(table.select(choice.column)) > 1
+    choice = dataclasses.replace(choice, kind="records" if are_records else "text")
+    # This ball only tells how to read the cells. `gd.dedupe` chooses the real one.
+    ball = gd.Ball(0, "fellegi_sunter" if are_records else None)
+    return jobs.of_rows(request, table, choice, ball)
 
-    def neighborhood(self) -> Any:
-        """A stand-in that tells `Request` how to read the cells. `gd.dedupe` picks the real one."""
-        return gd.Ball(0, "fellegi_sunter" if self.choice.kind == "records" else None)
 
-    def _free_columns(self, table: Table) -> list[str]:
-        """The columns that no option, such as --by or --truth, names."""
-        named = table.select([*self.choice.by, *self.knowledge.columns.values()])
-        free = [name for name in table.cells.columns if name not in named]
-        if not free:
-            raise ValueError(
-                f"No column is left to compare. Name one with --column. {table.listing()}"
-            )
-        return free
+def _free_columns(request: Request, table: Table) -> list[str]:
+    """The columns that no option, such as --by or --truth, names."""
+    named = table.select([*request.choice.by, *request.knowledge.columns.values()])
+    free = [name for name in table.cells.columns if name not in named]
+    if not free:
+        raise ValueError(f"No column is left to compare. Name one with --column. {table.listing()}")
+    return free
 
-    def _keep_informative(self, table: Table, columns: list[str]) -> list[str]:
-        """Drop the columns that `gd.dedupe` would ignore, and return the others.
 
-        They are dropped from `self.choice` too, so that the review page and the printed command
-        name only the columns that were compared.
-        """
-        kept = columns
-        if len(columns) > 1:
-            texts = pl.DataFrame([cells.text(table.cells[name]) for name in columns])
-            filled = texts.filter(pl.any_horizontal(pl.all().is_not_null()))
-            kept = list(map(str, informative_columns(gd.Data(filled))))
-        if kept != columns:
-            dropped = ", ".join(name for name in columns if name not in kept)
-            table.notes.append(f"Did not compare {dropped}: row ids and constants tell nothing.")
-        if kept != table.select(self.choice.column):
-            written = dict(zip(table.cells.columns, table.header, strict=True))
-            self.choice = dataclasses.replace(self.choice, column=[written[name] for name in kept])
-        return kept
-
-    def _read_as_earlier(self, path: str) -> None:
-        """By default, take the columns of the earlier run."""
-        earlier = self._earlier
-        if earlier.choice.kind not in ("text", "records"):
-            raise ValueError(f"{path} holds no strings or records. Save one with `gdbscan dedupe`.")
-        recipe = self.previous._recipe if self.previous else None
-        if not earlier.headers and recipe and recipe.by:
-            raise ValueError(f"{path} was saved from Python with by=. Go on from it there.")
-        columns = [] if earlier.is_lines else [earlier.headers[n] for n in earlier.choice.column]
-        by = [earlier.headers[name] for name in earlier.choice.by]
-        self.choice = dataclasses.replace(
-            self.choice, column=self.choice.column or columns, by=self.choice.by or by
+def _informative(table: Table, columns: list[str]) -> list[str]:
+    """Those of these columns that `gd.dedupe` would compare. The table's notes name the others."""
+    if len(columns) == 1:
+        return columns
+    texts = pl.DataFrame([cells.text(table.cells[name]) for name in columns])
+    filled = texts.filter(pl.any_horizontal(pl.all().is_not_null()))
+    informative = informative_columns(gd.Data(filled))
+    if dropped := [name for name in columns if name not in informative]:
+        table.notes.append(
+            f"Did not compare {', '.join(dropped)}: row ids and constants tell nothing."
         )
-
-    def _check_groups(self, by: list[str]) -> None:
-        """Refuse other --by columns than before. A saved group includes its columns' names."""
-        earlier = list(self._earlier.choice.by)
-        if by != earlier:
-            had = f"--by {','.join(earlier)}" if earlier else "no --by"
-            raise ValueError(f"The run of --previous had {had}. Use columns of just those names.")
+    return [name for name in columns if name in informative]
 
 
-def _choice_lines(
-    request: _DedupeRequest, result: gd.Deduplication, outputs: Outputs
-) -> Iterator[str]:
-    """The summary's lines about what was chosen."""
-    ball = result.ball
-    chosen = [] if ball.key is None else ["--key", call_text(ball.key, "key")]
-    chosen += ["--metric", call_text(ball.metric, "metric"), "--eps", repr(ball.eps)]
-    if request.previous is not None:
-        yield f"Chose {shell_line(chosen)} for these rows and the earlier ones together."
-        return
-    is_like_option = request.file.startswith("-") and request.file != files.STREAM
-    words = ["gdbscan", "cluster", f"./{request.file}" if is_like_option else request.file]
-    for column in request.choice.column:
+# --previous.
+
+
+def _load_earlier(path: str) -> SavedModel:
+    """The model of --previous, if a run of `dedupe` can go on from it."""
+    result, settings = models.load(path)
+    if settings.choice.kind not in ("text", "records"):
+        raise ValueError(f"{path} holds no strings or records. Save one with `gdbscan dedupe`.")
+    if not settings.headers and result._recipe and result._recipe.by:
+        raise ValueError(f"{path} was saved from Python with by=. Go on from it there.")
+    return SavedModel(result, settings)
+
+
+def _defaulting_to(earlier: ParseSettings, choice: ObjectChoice) -> ObjectChoice:
+    """The user's choice, in which --column and --by default to those of the earlier run."""
+    columns = [] if earlier.is_lines else [earlier.headers[name] for name in earlier.choice.column]
+    by = [earlier.headers[name] for name in earlier.choice.by]
+    return dataclasses.replace(choice, column=choice.column or columns, by=choice.by or by)
+
+
+def _check_groups(by: list[str], earlier: ParseSettings) -> None:
+    """Refuse other --by columns than before. A saved group includes its columns' names."""
+    earlier_by = list(earlier.choice.by)
+    if by != earlier_by:
+        had = f"--by {','.join(earlier_by)}" if earlier_by else "no --by"
+        raise ValueError(f"The run of --previous had {had}. Use columns of just those names.")
+
+
+# The choice, as a command.
+
+
+def _equivalent_command(job: Job, chosen: list[str], is_split: bool, outputs: Outputs) -> str:
+    file = job.request.file
+    is_like_option = file.startswith("-") and file != files.STREAM
+    words = ["gdbscan", "cluster", f"./{file}" if is_like_option else file]
+    for column in job.choice.column:
         words += ["-c", column]
     words += [*chosen, "--min-samples", "2"]
-    if result.is_split:
+    if is_split:
         words.append("--split-chains")
     words += _as_typed(_REPEATED)
     if not outputs.overwrite_input:
         words += _as_typed(only(WRITING, "output", "to"))
-    yield "This command gives the same clusters, and you can change it:"
-    yield "  " + shell_line(words)
+    return shell_line(words)
+
+
+def _options_of(ball: gd.Ball) -> list[str]:
+    key = [] if ball.key is None else ["--key", _call_text(ball.key, "key")]
+    return [*key, "--metric", _call_text(ball.metric, "metric"), "--eps", repr(ball.eps)]
+
+
+def _call_text(thing: Any, kind: str) -> str:
+    """How the user would type this registered metric or key. Defaults are left out."""
+    if isinstance(thing, str):
+        return thing
+    actual = parameters_of(thing)
+    for entry in registry.entries(kind):
+        # The registry holds an instance of a metric, but the class of a key.
+        is_variant = bool(actual) and type(thing) in (entry.value, type(entry.value))
+        if entry.value is thing or is_variant:
+            defaults = parameters_of(entry.value)
+            changed = [
+                f"{name}={value!r}" for name, value in actual.items() if value != defaults.get(name)
+            ]
+            return f"{entry.name}({', '.join(changed)})" if changed else entry.name
+    raise ValueError(f"{thing!r} is no registered {kind}.")
 
 
 def _as_typed(options: list[Any]) -> Iterator[str]:
@@ -196,4 +223,6 @@ def _as_typed(options: list[Any]) -> Iterator[str]:
         values = given[option.name] if option.multiple else [given[option.name]]
         for each in values:
             if each not in (None, False):
-                yield from [option.opts[0]] if option.is_flag else [option.opts[0], each]
+                yield option.opts[0]
+                if not option.is_flag:
+                    yield each

@@ -14,14 +14,14 @@ import polars as pl
 
 import gdbscan as gd
 from gdbscan.cli import columns, models, summary
-from gdbscan.cli.models import ParseSettings
-from gdbscan.cli.objects import ColumnTypes, Objects, cells, rows
+from gdbscan.cli.models import ParseSettings, SavedModel
+from gdbscan.cli.objects import Objects, cells, rows
 from gdbscan.cli.objects.comparison import Comparison
+from gdbscan.cli.objects.gaps import skipping_gaps
 from gdbscan.cli.options import OBJECTS, READING, WRITING, only, take, value
 from gdbscan.cli.tables import files, formats
 from gdbscan.cli.tables.table import Table, unique
 from gdbscan.cli.terminal import count, in_the_commands_terms, say
-from gdbscan.data import is_frame
 from gdbscan.protocols.command import Reading
 
 _OF_PREDICT = [
@@ -63,13 +63,16 @@ def predict(
     They make no new clusters, and those that join none are -1.
     """
     output = files.or_piped(output)
-    files.check_outputs([output], [file], overwrite_input)
+    files.check_overwriting(output, [file], overwrite_input)
     files.check_outputs([output], [model])
-    result, settings = models.load(model)
+    saved = models.load(model)
     if split is not None:
-        choice = dataclasses.replace(settings.choice, split=split)
-        settings = dataclasses.replace(settings, choice=choice)
-    table, objects = _read(file, take(Reading, given), result, settings, list(column))
+        choice = dataclasses.replace(saved.settings.choice, split=split)
+        saved = saved._replace(settings=dataclasses.replace(saved.settings, choice=choice))
+    result, settings = saved
+    # A result that was saved from Python records no columns.
+    read = _read_as_recorded if settings.headers else _read_unrecorded
+    table, objects = read(file, take(Reading, given), list(column), saved)
     _allow_gaps(result, objects)
     to = formats.output_format(output, to, table)
 
@@ -85,7 +88,7 @@ def predict(
 
 def _predicted(result: Any, objects: Objects, quiet: bool) -> dict[str, gd.Column]:
     """Each object's cluster, and its scores if the result can tell them, as HDBSCAN's can."""
-    options = {"by": objects.by, "progress": False if quiet else None}
+    options = {"by": objects.group_names, "progress": False if quiet else None}
     if "scores" not in inspect.signature(result.predict).parameters:
         return {"cluster": gd.Column(result.predict(objects.data, **options), int, missing=-1)}
     labels, strengths, outlier_scores = result.predict(objects.data, scores=True, **options)
@@ -96,45 +99,38 @@ def _predicted(result: Any, objects: Objects, quiet: bool) -> dict[str, gd.Colum
     }
 
 
-def _comparison(result: gd.Clustering, mentioned: list[str]) -> Comparison:
-    """How the model compares rows."""
-    recipe = result._recipe
-    if recipe is None:
-        return Comparison(gd.Ball(0), mentioned)
-    return Comparison(recipe.neighborhood, mentioned, where=recipe.where)
-
-
 def _allow_gaps(result: gd.Clustering, objects: Objects) -> None:
-    """Let the operands of `a | b` pass over the empty cells of the old rows and the new.
-
-    This replaces the recipe of `result`, the record of its call, from which `predict` works.
-    """
-    frames = [
-        data for data in (result._data.values, objects.data) if isinstance(data, pl.DataFrame)
-    ]
+    """Change the result's recipe, so that the operands of `a | b` pass over empty cells."""
+    recipe = result._recipe
+    if recipe is None or len(Comparison(recipe.neighborhood, recipe.where).operands) == 1:
+        return
+    old_and_new = result._data.values, objects.data
+    frames = [data for data in old_and_new if isinstance(data, pl.DataFrame)]
     gapped = [column.name for frame in frames for column in frame if column.has_nulls()]
-    comparison = _comparison(result, [])
-    if result._recipe is not None and len(comparison.operands) > 1:
-        guarded = comparison.around_gaps(gapped, objects.columns)
-        if guarded is not None:
-            result._recipe = dataclasses.replace(result._recipe, neighborhood=guarded)
+    neighborhood = skipping_gaps(recipe.neighborhood, gapped, objects.columns)
+    if neighborhood is not None:
+        result._recipe = dataclasses.replace(recipe, neighborhood=neighborhood)
 
 
-def _read(
-    file: str, reading: Reading, result: gd.Clustering, settings: ParseSettings, named: list[str]
+def _read_unrecorded(
+    file: str, reading: Reading, named: list[str], model: SavedModel
 ) -> tuple[Table, Objects]:
-    """The new rows, and their objects. `named` is the value of --column."""
-    comparison = _comparison(result, settings.mentioned)
-    types = ColumnTypes(
-        settings.numeric, settings.times, is_frame(result._data.values), settings.trims_groups
-    )
-    if not settings.headers:  # It was saved from Python, and so records no columns.
-        table = formats.read(file, reading, named, [])
-        choice = dataclasses.replace(
-            settings.choice, column=named or _usual_columns(table, settings)
-        )
-        return table, rows.gather(table, choice, comparison, types if types.is_frame else None)
+    """The new rows and their objects, for a model without columns. `named` is --column."""
+    table = formats.read(file, reading, named, [])
+    if not named and table.default_column:
+        named = [table.default_column]
+    elif not named and model.settings.choice.kind == "records":
+        named = table.cells.columns
+    choice = dataclasses.replace(model.settings.choice, column=named)
+    types = model.types()
+    return table, rows.gather(table, choice, model.comparison(), types if types.is_frame else None)
 
+
+def _read_as_recorded(
+    file: str, reading: Reading, named: list[str], model: SavedModel
+) -> tuple[Table, Objects]:
+    """The new rows and their objects, read as the model's rows were. `named` is --column."""
+    settings = model.settings
     old_names = [] if settings.is_lines else list(settings.headers.values())
     words = [*old_names, *re.findall(r"\w+", " ".join(old_names))]
     # A single column may come as lines of text, unless the first of them has its name.
@@ -142,21 +138,26 @@ def _read(
     table = formats.read(file, reading, expected, words)
     renamed = _under_old_names(table, _matched_columns(table, settings, named))
     try:
-        return table, rows.gather(renamed, settings.choice, comparison, types)
+        return table, rows.gather(renamed, settings.choice, model.comparison(), model.types())
     except ValueError as error:
         # The model has settled the kind, so this command has no --as.
         raise ValueError(str(error).replace(cells.OR_AS_TEXT, "")) from error
 
 
-def _usual_columns(table: Table, settings: ParseSettings) -> list[str]:
-    """The columns to compare if neither the user nor the model names any."""
-    if table.default_column:
-        return [table.default_column]
-    return table.cells.columns if settings.choice.kind == "records" else []
-
-
 def _matched_columns(table: Table, settings: ParseSettings, named: list[str]) -> dict[str, str]:
     """For each column that the model needs, the new table's column that stands for it."""
+    matched = _matched_by_position(table, settings, named)
+    try:
+        for name, written in settings.headers.items():
+            if name not in matched:
+                matched[name] = table.find(written)
+    except ValueError as error:
+        raise ValueError(f"{error} If they have other names, give those with --column.") from None
+    return matched
+
+
+def _matched_by_position(table: Table, settings: ParseSettings, named: list[str]) -> dict[str, str]:
+    """The new column for each compared old one, or nothing if they must be matched by name."""
     headers = settings.headers
     old = settings.choice.column or [name for name in headers if name not in settings.choice.by]
     has_no_name = settings.is_lines or table.format == "lines"
@@ -167,23 +168,19 @@ def _matched_columns(table: Table, settings: ParseSettings, named: list[str]) ->
     elif table.default_column and len(old) == 1:
         new = [table.default_column]
     else:
-        new = []
-    if new and len(new) != len(old):
+        return {}
+    if len(new) != len(old):
         raise ValueError(
             f"The clusters were made from {count(len(old), 'column')}, {', '.join(old)}. "
             f"Name as many with --column, not {len(new)}."
         )
-    matched = dict(zip(old, new, strict=False))
-    unmatched = [name for name in headers if name not in matched]
-    try:
-        return matched | {name: table.find(headers[name]) for name in unmatched}
-    except ValueError as error:
-        raise ValueError(f"{error} If they have other names, give those with --column.") from None
+    return dict(zip(old, new, strict=True))
 
 
 def _under_old_names(table: Table, matched: dict[str, str]) -> Table:
     """The table with the model's names. Other columns stay: they may show the decimal mark."""
     others = [name for name in table.cells.columns if name not in matched.values()]
-    sources = matched | dict(zip(unique(others, list(matched)), others, strict=True))
+    free_names = unique(others, taken=list(matched))
+    sources = matched | dict(zip(free_names, others, strict=True))
     renamed = pl.DataFrame({name: table.cells[source] for name, source in sources.items()})
     return dataclasses.replace(table, cells=renamed, header=renamed.columns)

@@ -1,8 +1,8 @@
 """From a table to the `Objects` that are clustered: its `rows`, or the nodes of its `graphs`.
 
-This module holds what goes in, an `ObjectChoice`, and what comes out. `cells` and `numerals` read
-single columns, `kinds` guesses what they hold, and `comparison` tells what the predicates need of
-them. A key is a function that gives what is compared of an object, such as its cleaned text.
+This module holds what goes in, an `ObjectChoice`, and what comes out. `kinds` guesses what the
+columns hold, `comparison` tells what the predicates need of them, and `conversion` converts them.
+A key is a function that gives what is compared of an object, such as its cleaned text.
 """
 
 import functools
@@ -59,18 +59,19 @@ class ObjectChoice:
 
     def text_key(self) -> Callable[[Any], Any] | None:
         """The function that gives what is compared of a text, or None for the text itself."""
-        key: Callable[[Any], Any]
+        key = self._key_without_masking()
+        if not self.mask_numbers:
+            return key
+        return gd.text.mask_numbers if key is None else functools.partial(_after_masking, key)
+
+    def _key_without_masking(self) -> Callable[[Any], Any] | None:
         if self.named_key is not None:
-            key = parse_call(self.named_key, registry.key).value
-        elif self.qgrams:
-            key = gd.text.qgrams(self.qgrams, clean=self.clean)
-        elif self.words:
-            key = gd.text.words
-        elif self.clean:
-            key = gd.text.clean
-        else:
-            return gd.text.mask_numbers if self.mask_numbers else None
-        return functools.partial(_after_masking, key) if self.mask_numbers else key
+            return parse_call(self.named_key, registry.key).value
+        if self.qgrams:
+            return gd.text.qgrams(self.qgrams, clean=self.clean)
+        if self.words:
+            return gd.text.words
+        return gd.text.clean if self.clean else None
 
     def key_of(self, kind: str) -> Callable[[Any], Any] | None:
         """The function that gives what is compared of an object of this kind, if it needs one."""
@@ -129,8 +130,8 @@ class Objects:
 
     data: Any
     """What the library's function gets as its first argument."""
-    options: dict[str, Any]
-    """Those of `key`, `by`, `weights` and `neighborhood` that the cells decide."""
+    arguments: dict[str, Any]
+    """The library's arguments that the cells decide, such as `key`, `by` and `weights`."""
     rows: Rows
     """The table's row of each object."""
     columns: list[str]
@@ -139,16 +140,18 @@ class Objects:
     texts: pl.Series | None
     """The text of each of the table's rows, if the objects are text."""
     notes: list[str]
-    """Lines for the summary."""
+    """Lines for the summary, to which later steps add."""
     names: pl.Series | None = None
     """The names of a graph's nodes."""
-    sources: list[str] = field(default_factory=list)
+    table_columns: list[str] = field(default_factory=list)
     """The table's columns that make `columns`."""
     groups: pl.Series | None = None
     """The cells of --by, as a struct for each object."""
     types: ColumnTypes = field(default_factory=ColumnTypes)
+    measured: list[str] = field(default_factory=list)
+    """The columns that were made the key of the predicates' metrics, if any were."""
 
     @property
-    def by(self) -> pl.Series | None:
+    def group_names(self) -> pl.Series | None:
         """Each object's group as a text, which means the same in another file."""
         return None if self.groups is None else self.groups.struct.json_encode()

@@ -1,28 +1,23 @@
 """What the predicates of a run ask of each column: how to read it, and whether it may be empty.
 
-`Request` and `predict` make a `Comparison` before any cell is converted, and `rows` and `graphs`
-consult it. A neighbourhood is a formula of operands joined by `&` and `|`, as in `ball(1, key=x) &
-same(day)`. An operand reads the columns of its `key`, or else the compared ones: those of --column.
-A gap is an empty cell.
+A `Comparison` is made before any cell is converted, and the conversion consults it. A neighbourhood
+is a formula of operands joined by `&` and `|`, as in `ball(1, key=x) & same(day)`. An operand reads
+the columns of its `key`, or else the `compared` ones: those of --column.
 """
 
-import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import gdbscan as gd
 from gdbscan.arrays import Mask
 from gdbscan.cli.calls import parameters_of
-from gdbscan.cli.objects.gaps import WhereFilled
 from gdbscan.cli.tables.table import fold
 from gdbscan.predicates import neighborhood as predicates
 from gdbscan.predicates.measures import as_measure
 from gdbscan.predicates.neighborhood import Derived, Neighborhood
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -71,11 +66,11 @@ class Operand:
         return eps if isinstance(eps, str) else None
 
     @property
-    def lengths(self) -> str | None:
-        """What it takes for the lengths of edges: a column's name, "auto", or None for nothing."""
+    def needs_lengths(self) -> bool:
+        """Whether it adds up the lengths of a graph's edges, but names no column for them."""
         if self.key or not self.takes_metric:
-            return None
-        return "auto" if self.measure is None else parameters_of(self.measure).get("weight")
+            return False
+        return self.measure is None or parameters_of(self.measure).get("weight") == "auto"
 
     def columns(self, compared: Sequence[str]) -> list[str]:
         """What it reads: the columns that it names, or else all that are compared."""
@@ -95,33 +90,29 @@ class Comparison:
 
     neighborhood: Neighborhood
     """That of --neighborhood, or else a ball under --metric."""
-    mentioned: Sequence[str] = ()
-    """The columns that predicates name. They make each object a record."""
-    counted: Sequence[str] = ()
-    """Those of them that the core predicate names."""
     where: Neighborhood | None = None
     """That of --where."""
-    masks: Sequence[str] = ()
-    """The columns that say which rows are cores."""
+    mentioned: Sequence[str] = ()
+    """The columns that any predicate names. They make each object a record."""
+    core_columns: Sequence[str] = ()
+    """Those that --core names."""
+    core_flags: Sequence[str] = ()
+    """Those that say outright which rows are cores."""
 
     @functools.cached_property
     def operands(self) -> list[Operand]:
-        """The simple predicates, from left to right."""
-        return _leaves(self.neighborhood) + self._restrictions
+        """Those of the neighbourhood and of --where, from left to right."""
+        return _leaves(self.neighborhood) + self._operands_of_where
 
     @property
-    def _restrictions(self) -> list[Operand]:
+    def _operands_of_where(self) -> list[Operand]:
         return [] if self.where is None else _leaves(self.where)
 
     @property
     def measure(self) -> gd.Measure | None:
-        """The metric for what --column gives."""
+        """The metric for the compared columns."""
         measures = (operand.measure for operand in _leaves(self.neighborhood) if not operand.key)
         return next((measure for measure in measures if measure is not None), None)
-
-    def readers(self, column: str, compared: Sequence[str]) -> list[Operand]:
-        """The operands that read this column. `compared` are the columns of --column."""
-        return [each for each in self.operands if _is_among(column, each.columns(compared))]
 
     def is_text(self, column: str) -> bool:
         """Whether a metric reads it as text, or names it in its option `categorical`."""
@@ -133,76 +124,53 @@ class Comparison:
                 return True
         return False
 
-    def is_counted(self, column: str) -> bool:
-        """Whether the core predicate reads this column."""
-        return _is_among(column, self.counted)
+    def is_only_grouped(self, column: str, compared: Sequence[str]) -> bool:
+        """Whether the column is read, but only to ask if two of its cells are equal."""
+        readers = self._readers(column, compared)
+        return bool(readers) and all(reader.reads_groups for reader in readers)
 
-    def comparable(self, filled: Mapping[str, Mask], compared: Sequence[str]) -> Mask:
-        """The rows that could have a neighbour, given which cells of each column are filled."""
-
-        def has_cells(operand: Operand) -> Mask:
-            masks = [filled[name] for name in operand.columns(compared) if name in filled]
-            join = operator.or_ if operand.skips_missing else operator.and_
-            return functools.reduce(join, masks or filled.values())
-
-        rows: Mask = self._fold(has_cells, operator.and_, operator.or_)
-        # Some columns are needed whatever the formula: those of --where or --core, and any others.
-        for name, mask in filled.items():
-            restricts = any(_is_among(name, each.columns(compared)) for each in self._restrictions)
-            if restricts or self.is_counted(name) or not self.readers(name, compared):
-                rows = rows & mask
-        return rows
-
-    def around_gaps(self, gapped: Sequence[str], compared: Sequence[str]) -> Neighborhood | None:
-        """The neighbourhood, in which each operand skips the rows that lack a cell that it reads.
-
-        `gapped` names the columns that have empty cells. The answer is None if no operand needs
-        that.
-        """
-
-        def gaps_of(operand: Operand) -> tuple[str, ...]:
-            columns = [] if operand.skips_missing else operand.columns(compared)
-            return tuple(name for name in columns if name in gapped)
-
-        def guarded(operand: Operand) -> Neighborhood:
-            gaps = gaps_of(operand)
-            return WhereFilled(operand.predicate, gaps) if gaps else operand.predicate
-
-        if not self._fold(gaps_of, operator.add, operator.add):
-            return None
-        return self._fold(guarded, operator.and_, operator.or_)
-
-    def _fold(self, of_operand: Callable[[Operand], Any], both: Any, either: Any) -> Any:
-        """A value for each operand, combined by `both` at each `&` and by `either` at each `|`."""
-        return predicates.fold(
-            self.neighborhood,
-            lambda predicate: of_operand(Operand(predicate)),
-            functools.partial(functools.reduce, both),
-            functools.partial(functools.reduce, either),
+    def takes_codes(self, column: str, compared: Sequence[str]) -> bool:
+        """Whether the column's digits may stay text."""
+        return not _is_among(column, self.core_columns) and all(
+            reader.takes_any_type(compared) for reader in self._readers(column, compared)
         )
 
+    def takes_times(self, column: str, compared: Sequence[str]) -> bool:
+        """Whether the column's times may stay times, and need not become numbers."""
+        return not _is_among(column, self.core_columns) and all(
+            reader.takes_any_type(compared) or reader.measure == gd.metric("days")
+            for reader in self._readers(column, compared)
+        )
 
-def parts_of(predicate: Any, kind: type[T]) -> list[T]:
-    """The predicates of this class within a core predicate."""
-    if isinstance(predicate, kind):
-        return [predicate]
-    return [found for part in parameters_of(predicate).values() for found in parts_of(part, kind)]
+    def comparable(self, is_filled: Mapping[str, Mask], compared: Sequence[str]) -> Mask:
+        """The rows that could have a neighbour, given which cells of each column are filled."""
+
+        def has_cells(predicate: Neighborhood) -> Mask:
+            operand = Operand(predicate)
+            named = [is_filled[name] for name in operand.columns(compared) if name in is_filled]
+            masks = named or list(is_filled.values())
+            return _any_of(masks) if operand.skips_missing else _all_of(masks)
+
+        by_formula = predicates.fold(self.neighborhood, has_cells, _all_of, _any_of)
+        required = [is_filled[name] for name in is_filled if self._is_required(name, compared)]
+        return _all_of([by_formula, *required])
+
+    def _is_required(self, column: str, compared: Sequence[str]) -> bool:
+        """Whether a row needs this cell whatever the neighbourhood's formula is."""
+        of_where = [name for each in self._operands_of_where for name in each.columns(compared)]
+        is_unread = not self._readers(column, compared)
+        return is_unread or _is_among(column, [*of_where, *self.core_columns])
+
+    def _readers(self, column: str, compared: Sequence[str]) -> list[Operand]:
+        return [each for each in self.operands if _is_among(column, each.columns(compared))]
 
 
-def measuring(predicate: Any, columns: list[str]) -> Any:
-    """A copy of a predicate in which each metric that has no key gets these columns as one."""
-    parameters = parameters_of(predicate)
-    if "metric" in parameters and "key" in parameters:
-        has_key = parameters["key"] is not None
-        return predicate if has_key else dataclasses.replace(predicate, key=columns)
-    if isinstance(predicate, predicates.And):
-        return predicates.And(tuple(measuring(part, columns) for part in predicate.parts))
-    inner = {
-        name: measuring(value, columns)
-        for name, value in parameters.items()
-        if isinstance(value, Neighborhood | gd.CorePredicate)
-    }
-    return dataclasses.replace(predicate, **inner) if inner else predicate
+def _all_of(masks: list[Mask]) -> Mask:
+    return functools.reduce(operator.and_, masks)
+
+
+def _any_of(masks: list[Mask]) -> Mask:
+    return functools.reduce(operator.or_, masks)
 
 
 def _leaves(formula: Neighborhood) -> list[Operand]:

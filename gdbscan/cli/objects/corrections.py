@@ -10,13 +10,13 @@ import csv
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from gdbscan.arrays import Groups, first_equal
+from gdbscan.arrays import Groups, Rows, first_equal
 from gdbscan.checks import brief
 from gdbscan.cli.objects import Objects, cells
 from gdbscan.cli.tables import formats
@@ -51,18 +51,13 @@ class Spellings:
         self, table: Table, objects: Objects, groups: list[str], others: list[str], has_source: bool
     ) -> None:
         """`groups` are the columns of --by and --source, and `others` those of predicates."""
-        compared = dict.fromkeys([*objects.sources, *others])
+        compared = dict.fromkeys([*objects.table_columns, *others])
         columns = [_text(table.cells[name]) for name in compared]
         columns += [cells.groups(table.cells[name]) for name in groups if name not in compared]
         values = _joined(columns, _BETWEEN_CELLS).gather(objects.rows)
         if has_source:
-            # Equal rows of one list are different things. Their other cells tell them apart.
-            whole = _joined(list(map(_text, table.cells)), _BETWEEN_CELLS).gather(objects.rows)
-            # Rows that are equal in every cell are numbered 0, 1, 2, ... among themselves.
-            repeat = whole.to_frame("row").select(pl.int_range(pl.len()).over("row")).to_series()
-            numbered = _joined([whole, repeat.cast(pl.String)], _BETWEEN_CELLS)
-            # Only a value that occurs more than once is replaced by its whole row and that number.
-            values = numbered.zip_with(values.is_duplicated(), values)
+            # Equal rows of one list are different things, so each is a spelling of its own.
+            values = _unique_texts(table, objects.rows).zip_with(values.is_duplicated(), values)
         self.duplicates = Duplicates.of(first_equal(values.to_list()))
         firsts = self.duplicates.firsts
         shown = _joined(columns, " | ").gather(objects.rows[firsts])
@@ -96,6 +91,13 @@ class Spellings:
         for at, text in enumerate(self.texts):
             found.setdefault(text.strip(), []).append(at)
         return found
+
+
+def _unique_texts(table: Table, rows: Rows) -> pl.Series:
+    """All cells of each of these rows, and then a number that tells wholly equal rows apart."""
+    whole = _joined(list(map(_text, table.cells)), _BETWEEN_CELLS).gather(rows)
+    n_earlier = whole.to_frame("row").select(pl.int_range(pl.len()).over("row")).to_series()
+    return _joined([whole, n_earlier.cast(pl.String)], _BETWEEN_CELLS)
 
 
 def _may_be(written: str, text: str) -> bool:
@@ -143,37 +145,42 @@ def read(paths: Sequence[str], spellings: Spellings) -> list[Correction]:
             marks += _marks_in(path, spellings)
         except ValueError as error:
             raise ValueError(f"In the corrections {path}: {error}") from error
-    _check(marks, spellings)
+    _check_consistent(marks, spellings)
     return marks
 
 
 def pairs(marks: list[Correction]) -> Constraints:
     """The marks as pairs of spellings."""
-    listed = [[mark[:2] for mark in marks if mark.verdict == verdict] for verdict in _VERDICTS]
-    return Constraints(*(np.array(some, np.intp).reshape(-1, 2) for some in listed))
+
+    def marked(verdict: str) -> Rows:
+        listed = [(mark.a, mark.b) for mark in marks if mark.verdict == verdict]
+        return np.array(listed, np.intp).reshape(-1, 2)
+
+    return Constraints(marked("same"), marked("different"))
 
 
 def constraints(marks: list[Correction], spellings: Spellings) -> Constraints:
     """The marks as pairs of objects. All objects with one marked spelling are must-linked too."""
-    firsts, sets = spellings.duplicates  # Each spelling's first object, and each object's spelling.
+    first_object_of, spelling_of = spellings.duplicates
     same, different = pairs(marks)
-    marked = Groups(sets).members(np.unique([*same, *different]).astype(np.intp))
-    originals = firsts[sets[marked]]
-    copies = np.column_stack([originals, marked])[originals != marked]
-    must_link = np.concatenate([firsts[same], copies])
-    return Constraints(must_link, firsts[different])
+    marked_spellings = np.unique([*same, *different]).astype(np.intp)
+    marked = Groups(spelling_of).members(marked_spellings)
+    firsts = first_object_of[spelling_of[marked]]
+    copies = np.column_stack([firsts, marked])[firsts != marked]
+    return Constraints(np.concatenate([first_object_of[same], copies]), first_object_of[different])
 
 
-def _marks_in(path: str, spellings: Spellings) -> Iterator[Correction]:
+def _marks_in(path: str, spellings: Spellings) -> list[Correction]:
     table = _table(path)
     if not all(map(table.has, _COLUMNS)):
         raise ValueError(
             f"It needs the columns verdict, a and b, as --report writes them. {table.listing()}"
         )
     columns = [
-        cells.text(table.cells[table.find(name)]) if table.has(name) else [None] * len(table.cells)
+        cells.text(table.column(name)) if table.has(name) else [None] * len(table.cells)
         for name in [*_COLUMNS, "key_a", "key_b"]
     ]
+    marks = []
     stale: dict[int, str] = {}  # By row, a marked text that the input does not have.
     for row, *written in zip(table.row_numbers.tolist(), *columns, strict=True):
         verdict, a, b, key_a, key_b = _unwrapped(written)
@@ -188,16 +195,21 @@ def _marks_in(path: str, spellings: Spellings) -> Iterator[Correction]:
         if first is None or second is None:
             stale[row] = (a if first is None else b) or ""
         else:
-            yield Correction(first, second, verdict.lower(), f"row {row} of {path}")
+            marks.append(Correction(first, second, verdict.lower(), f"row {row} of {path}"))
     if stale:
-        row, text = next(iter(stale.items()))
-        listed = ", ".join(map(str, list(stale)[:_LISTED]))
-        if len(stale) > _LISTED:
-            listed += ", ..."
-        raise ValueError(
-            f"Row {row} marks {brief(text)}, which the input does not have. Use the columns of the "
-            f"run that was reviewed or, if the input has changed, delete these rows here: {listed}."
-        )
+        raise ValueError(_about_stale(stale))
+    return marks
+
+
+def _about_stale(texts_by_row: dict[int, str]) -> str:
+    """The error for marks on texts that the input does not have."""
+    rows = list(texts_by_row)
+    listed = ", ".join(map(str, rows[:_LISTED])) + (", ..." if len(rows) > _LISTED else "")
+    return (
+        f"Row {rows[0]} marks {brief(texts_by_row[rows[0]])}, which the input does not have. Use "
+        "the columns of the run that was reviewed or, if the input has changed, delete these rows "
+        f"here: {listed}."
+    )
 
 
 def _unwrapped(written: list[Any]) -> list[Any]:
@@ -216,7 +228,7 @@ def _table(path: str) -> Table:
         return formats.read(path, Reading(encoding="latin-1"), _COLUMNS, [])
 
 
-def _check(marks: list[Correction], spellings: Spellings) -> None:
+def _check_consistent(marks: list[Correction], spellings: Spellings) -> None:
     """Raise if a chain of marks joins two spellings that another mark parts."""
     n = len(spellings.keys)
     marked = pairs(marks)
@@ -224,7 +236,7 @@ def _check(marks: list[Correction], spellings: Spellings) -> None:
     if not len(broken):
         return
     a, b = broken[0].tolist()
-    places = {(frozenset(mark[:2]), mark.verdict): mark.place for mark in marks}
+    places = {(frozenset([mark.a, mark.b]), mark.verdict): mark.place for mark in marks}
     parting = places[frozenset([a, b]), "different"]
     texts = spellings.texts
     if a == b:

@@ -1,24 +1,54 @@
-"""A predicate that passes over the rows with empty cells, which `comparison` wraps operands in.
+"""Let the operands of a neighbourhood pass over the rows with gaps, which are empty cells.
 
 Under `a | b`, a row with an empty cell that only `a` reads keeps its neighbours under `b`. So `a`
 is bound to the filled rows alone, and its pairs are renumbered to all rows. Under `a`, each other
 row is near only itself.
 """
 
-from collections.abc import Iterator
+import functools
+import operator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.checks import is_missing
+from gdbscan.cli.objects.comparison import Operand
 from gdbscan.data import Data
 from gdbscan.pairs import Pairs
-from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
+from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood, fold, operands
 from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.results.predictor import Extender, new_inputs
 from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.run import Run
+
+
+def skipping_gaps(
+    formula: Neighborhood, gapped: Sequence[str], compared: Sequence[str]
+) -> Neighborhood | None:
+    """The formula with `WhereFilled` around each operand that needs it, or None if none does.
+
+    `gapped` are the columns that have gaps. An operand with no key reads the `compared` ones.
+    """
+
+    def gaps_of(predicate: Neighborhood) -> tuple[str, ...]:
+        operand = Operand(predicate)
+        columns = [] if operand.skips_missing else operand.columns(compared)
+        return tuple(name for name in columns if name in gapped)
+
+    def wrapped(predicate: Neighborhood) -> Neighborhood:
+        gaps = gaps_of(predicate)
+        return WhereFilled(predicate, gaps) if gaps else predicate
+
+    if not any(map(gaps_of, operands(formula))):
+        return None
+    return fold(
+        formula,
+        wrapped,
+        lambda parts: functools.reduce(operator.and_, parts),
+        lambda parts: functools.reduce(operator.or_, parts),
+    )
 
 
 @dataclass(frozen=True)
@@ -63,7 +93,11 @@ class WhereFilled(Neighborhood):
 
 
 class _Scattered(Neighborhoods):
-    """The neighbourhoods of the filled rows, among other rows that are near only themselves."""
+    """The neighbourhoods of the filled rows, among other rows that are near only themselves.
+
+    The engine calls these methods with rows of the whole table. Each passes the filled ones on to
+    `inner`, which knows them by their positions among the filled rows alone.
+    """
 
     needs_check = False
 
@@ -76,7 +110,7 @@ class _Scattered(Neighborhoods):
         self.recipe = recipe
         self._inner = inner
         self._rows = np.flatnonzero(is_filled)
-        self._positions = np.cumsum(is_filled) - 1  # Of each filled row, among those alone.
+        self._positions = np.cumsum(is_filled) - 1
 
     def prepare(self) -> None:
         if self._inner.n:

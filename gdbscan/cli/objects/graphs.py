@@ -1,15 +1,12 @@
-"""--graph: the file lists edges, and the rows that are clustered and written are the nodes.
+"""--graph: read a file that lists edges, and make the graph whose nodes are clustered.
 
-`Request` calls `gather`. The nodes have a table of their own: the file of --nodes, or one that is
-made from the edges. The graph is a sparse matrix, or a NetworkX graph if the user names a metric or
-predicate, which may read the columns of nodes and edges as attributes.
+The graph is a sparse matrix, or a NetworkX graph if the user names a metric or predicate, which may
+read the columns of nodes and edges as attributes. `nodes` has the table that is written.
 
-An edge carries at most one built-in value. That is its length (--length), which adds up along
-paths, or its weight for SCAN (--edge-weight). Both travel as `_EdgeRows.length_column`, and both
-become the matrix's entries or NetworkX's attribute "weight". --weight belongs to the nodes.
+An edge has a value, which is 1 by default. It is the length (--length), which adds up along paths,
+or the weight for SCAN (--edge-weight). It becomes the matrix's entry or the attribute "weight".
 """
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,9 +15,9 @@ import numpy as np
 import polars as pl
 
 from gdbscan.arrays import Array
-from gdbscan.checks import brief
-from gdbscan.cli.objects import ObjectChoice, Objects, cells
+from gdbscan.cli.objects import ObjectChoice, Objects, cells, numerals
 from gdbscan.cli.objects.comparison import Comparison
+from gdbscan.cli.objects.nodes import NodeTable, node_names
 from gdbscan.cli.tables import formats
 from gdbscan.cli.tables.table import Table, first_true
 from gdbscan.cli.terminal import count, short
@@ -30,7 +27,6 @@ from gdbscan.errors import UsageError
 from gdbscan.protocols.command import Method, Reading
 
 _USUAL_LENGTHS = ("weight", "length", "distance")  # These go before names such as km.
-_NODE_COLUMNS = ("node", "id", "name")
 
 
 @dataclass(frozen=True)
@@ -48,17 +44,18 @@ class GraphChoice:
         if not self.graph:
             if self != GraphChoice() or method.counts_edges:
                 raise UsageError("These options are for a list of edges. Add --graph.")
-        elif choice != ObjectChoice(choice.column, by=choice.by, weight=choice.weight):
-            # Some option other than --column, --by and --weight was given.
+            return
+        only_columns = ObjectChoice(choice.column, by=choice.by, weight=choice.weight)
+        if choice != only_columns:
             raise UsageError("--graph takes no --as, --clean or other option for text.")
-        elif self.length is not None and method.counts_edges:
+        if self.length is not None and method.counts_edges:
             raise UsageError(f"--method {method_name} takes no --length. Leave it out.")
-        elif self.edge_weight is not None and "edge_weight" not in method.accepted:
+        if self.edge_weight is not None and "edge_weight" not in method.accepted:
             raise UsageError(
                 "--edge-weight is for SCAN: `cluster --method scan`, or `sweep --similarity`. For "
                 "the edges' lengths use --length."
             )
-        elif self.nodes is None and (choice.by or choice.weight or self.node_column):
+        if self.nodes is None and (choice.by or choice.weight or self.node_column):
             raise UsageError(
                 "--by, --weight and --node-column name columns of a file of --nodes. "
                 "For the edges' lengths use --length."
@@ -69,13 +66,18 @@ class GraphUse(NamedTuple):
     """What the run will do with the graph."""
 
     method_name: str
-    counts_edges: bool
-    """Whether the method goes by the edges alone, and needs no lengths."""
-    takes_weights: bool
-    """Whether it accepts --edge-weight."""
+    method: Method
     comparison: Comparison
-    words: list[str] | None
-    """The strings in the calls of a named metric or predicate, or None if there is no such call."""
+    has_calls: bool
+    """Whether the user has named a metric or a predicate."""
+    words: list[str]
+    """The strings in those calls, some of which may name columns."""
+
+    @property
+    def needs_lengths(self) -> bool:
+        """Whether a column of lengths must be looked for."""
+        operands = self.comparison.operands
+        return not self.method.counts_edges and any(each.needs_lengths for each in operands)
 
 
 class _EdgeRows(NamedTuple):
@@ -85,10 +87,14 @@ class _EdgeRows(NamedTuple):
     is_edge: pl.Series
     """Whether each of the table's rows is one of them."""
     p: Array
-    """The number of the node at one end of each edge."""
     q: Array
-    length_column: str | None
-    """The column of their lengths or, for SCAN, of their weights. With None, each is 1."""
+    """Like `p`, the number of the node at one end of each edge."""
+    value_column: str | None
+
+    def undirected(self, **columns: Array) -> pl.DataFrame:
+        """A row for each edge, with its ends as `low` and `high`, and then these columns."""
+        ends = {"low": np.minimum(self.p, self.q), "high": np.maximum(self.p, self.q)}
+        return pl.DataFrame(ends | columns)
 
 
 def gather(
@@ -98,61 +104,52 @@ def gather(
     usual = [name for pair in END_NAMES for name in pair]
     table = formats.read(file, reading, list(choice.column or usual), [])
     columns = _end_columns(table, choice.column)
-    ends = [_node_names(table.cells[name]) for name in columns]
-    words = use.words or []
+    ends = [node_names(table.cells[name]) for name in columns]
     if graph_choice.nodes is None:
-        nodes, names = _nodes_of_edges(table, ends)
+        nodes = NodeTable.of_edges(table, ends)
     else:
-        nodes, names = _read_nodes(
-            graph_choice.nodes, graph_choice.node_column, reading, choice, words
+        nodes = NodeTable.read(
+            graph_choice.nodes, graph_choice.node_column, reading, choice, use.words
         )
-        _check_listed(table, ends, names)
+        nodes.check_listed(table, ends)
 
-    # An operand is a simple predicate. Its `lengths` is "auto" if it leaves the column to us.
-    operands = use.comparison.operands
-    needs_lengths = not use.counts_edges and any(each.lengths == "auto" for each in operands)
-    if graph_choice.length is not None and not needs_lengths:
-        raise UsageError("This metric or predicate takes no --length. Leave it out.")
-    length = _length_column(table, graph_choice.length, columns) if needs_lengths else None
-    if graph_choice.edge_weight is not None:
-        length = table.find(graph_choice.edge_weight)
     is_edge = ends[0].is_not_null() & ends[1].is_not_null()
-    # The physical value of an Enum is the position in `names`, which is the node's number.
-    p, q = (end.filter(is_edge).cast(pl.Enum(names)).to_physical().to_numpy() for end in ends)
-    edges = _EdgeRows(table, is_edge, p, q, length)
+    # The physical value of an Enum is the position among the names, which is the node's number.
+    p, q = (end.filter(is_edge).cast(pl.Enum(nodes.names)).to_physical().to_numpy() for end in ends)
+    edges = _EdgeRows(table, is_edge, p, q, _value_column(table, columns, graph_choice, use))
 
-    options = _groups_and_weights(nodes, choice)
+    arguments = nodes.arguments(choice)
     if graph_choice.edge_weight is not None:
         _check_weights(edges)
-        options["edge_weight"] = True
-    if use.words is None:  # No metric or predicate is named, so none can read attributes.
-        graph = _as_matrix(edges, len(names))
-        if not use.counts_edges:
-            options["metric"] = "shortest_path"
+        arguments["edge_weight"] = True
+    if use.has_calls:
+        graph = _as_networkx(edges, nodes, use)
     else:
-        graph = _as_networkx(edges, nodes, names, words, use.comparison.masks)
-    notes = [_note(edges, columns, needs_lengths, use), *table.notes, *cells.alike(names, "nodes")]
-    rows = np.arange(len(names))
-    return nodes, Objects(
-        graph, options, rows, columns, "nodes", texts=None, notes=notes, names=names
+        graph = _as_matrix(edges, len(nodes.names))
+        if not use.method.counts_edges:
+            arguments["metric"] = "shortest_path"
+    notes = [_note(edges, columns, use), *table.notes, *cells.alike(nodes.names, "nodes")]
+    rows = np.arange(len(nodes.names))
+    return nodes.table, Objects(
+        graph, arguments, rows, columns, "nodes", texts=None, notes=notes, names=nodes.names
     )
 
 
-def _note(edges: _EdgeRows, ends: list[str], needs_lengths: bool, use: GraphUse) -> str:
+def _note(edges: _EdgeRows, ends: list[str], use: GraphUse) -> str:
     """The summary's line about how the edges were read."""
     table = edges.table
-    length = edges.length_column
+    column = edges.value_column
     sentences = [f"Read {count(len(edges.p), 'edge')} between {short(' and '.join(ends))}."]
-    if needs_lengths:
-        sentences.append(f"Their lengths are in {length!r}." if length else "Each is 1 long.")
-    elif length:
-        sentences.append(f"Their weights are in {length!r}.")
-    used = [*ends, length, *map(table.find, filter(table.has, use.words or []))]
+    if use.needs_lengths:
+        sentences.append(f"Their lengths are in {column!r}." if column else "Each is 1 long.")
+    elif column:
+        sentences.append(f"Their weights are in {column!r}.")
+    used = [*ends, column, *map(table.find, filter(table.has, use.words))]
     if unused := [name for name in table.cells.columns if name not in used]:
         sentences.append(f"Not used: {short(', '.join(map(repr, unused)))}.")
-        if use.counts_edges and not length:
+        if use.method.counts_edges and not column:
             sentences.append(f"Under --method {use.method_name} all edges count alike.")
-            if use.takes_weights:
+            if "edge_weight" in use.method.accepted:
                 sentences.append("--edge-weight names a column of weights.")
     if others := table.cells.height - len(edges.p):
         sentences.append(f"Found no edge in {count(others, 'row')} with an empty end.")
@@ -182,30 +179,40 @@ def _end_columns(table: Table, named: Sequence[str]) -> list[str]:
     return columns
 
 
-def _length_column(table: Table, named: str | None, ends: list[str]) -> str | None:
-    """The column that holds the edges' lengths, or None if each is 1 long."""
-    if named is not None:
-        return table.find(named)
-    others = [name for name in table.cells.columns if name not in ends]
-    # Try the usual names, then units such as km, and then names that only hold such a word.
-    found = [table.find(name) for name in _USUAL_LENGTHS if table.has(name)]
-    found = found or edge_lengths.length_names(table.cells.columns)
-    if not table.has_header and ends == table.cells.columns[:2]:  # Any third column will do.
-        found = [name for name in table.cells.columns if table.cells[name].count()]
-    found = [name for name in found if name not in ends]
-    found = found or _numeric(table, edge_lengths.compound_length_names(others))
-    costs = _numeric(table, edge_lengths.cost_names(others))
-    if costs and not found:
+def _value_column(table: Table, ends: list[str], choice: GraphChoice, use: GraphUse) -> str | None:
+    """The column of the edges' lengths or weights, or None if each is 1."""
+    if choice.length is not None and not use.needs_lengths:
+        raise UsageError("This metric or predicate takes no --length. Leave it out.")
+    if choice.edge_weight is not None:
+        return table.find(choice.edge_weight)
+    if choice.length is not None:
+        return table.find(choice.length)
+    return _guessed_lengths(table, ends) if use.needs_lengths else None
+
+
+def _guessed_lengths(table: Table, ends: list[str]) -> str | None:
+    """The one column that seems to hold lengths, if there is one."""
+    columns = table.cells.columns
+    others = [name for name in columns if name not in ends]
+    if not table.has_header and ends == columns[:2]:  # Any third column will do.
+        likely = [name for name in others if table.cells[name].count()]
+    else:
+        usual = [table.find(name) for name in _USUAL_LENGTHS if table.has(name)]
+        likely = [name for name in usual or edge_lengths.length_names(columns) if name not in ends]
+    found = likely or _numeric(table, edge_lengths.compound_length_names(others))
+    if len(found) > 1:
+        raise ValueError(
+            f"Both {found[0]!r} and {found[1]!r} could be the lengths. Name one with --length."
+        )
+    if found:
+        return found[0]
+    if costs := _numeric(table, edge_lengths.cost_names(others)):
         raise ValueError(
             f"The column {costs[0]!r} may or may not hold the edges' lengths. Name it with "
             "--length to add it up along paths, or count edges with "
             "--metric 'shortest_path(weight=None)'."
         )
-    if len(found) > 1:
-        raise ValueError(
-            f"Both {found[0]!r} and {found[1]!r} could be the lengths. Name one with --length."
-        )
-    return found[0] if found else None
+    return None
 
 
 def _numeric(table: Table, names: list[str]) -> list[str]:
@@ -214,16 +221,14 @@ def _numeric(table: Table, names: list[str]) -> list[str]:
     return [
         each.name
         for each in columns
-        if cells.looks_numeric(each) and not cells.looks_like_dates(each)
+        if numerals.looks_numeric(each) and not numerals.looks_like_dates(each)
     ]
 
 
-def _lengths(
-    edges: _EdgeRows, what: str = "length", remedy: str = "count edges with --method adjacent"
-) -> Array:
-    """The length or weight of each edge. An empty or negative one is an error."""
+def _values(edges: _EdgeRows, what: str, remedy: str) -> Array:
+    """The value of each edge. An empty or negative one is an error, which calls it `what`."""
     table = edges.table
-    column = edges.length_column
+    column = edges.value_column
     if column is None:
         return np.ones(len(edges.p))
     values = cells.floats(table, table.cells[column], remedy="Mend the cell.")
@@ -239,13 +244,9 @@ def _lengths(
 
 def _check_weights(edges: _EdgeRows) -> None:
     """An edge may be listed again, as from its other end, but not with another weight."""
-    listed = pl.DataFrame(
-        {
-            "low": np.minimum(edges.p, edges.q),
-            "high": np.maximum(edges.p, edges.q),
-            "weight": _lengths(edges, "weight", "leave out --edge-weight"),
-            "row": edges.table.row_numbers[edges.is_edge.to_numpy()],
-        }
+    listed = edges.undirected(
+        weight=_values(edges, "weight", "leave out --edge-weight"),
+        row=edges.table.row_numbers[edges.is_edge.to_numpy()],
     )
     first = pl.col("weight", "row").first().over("low", "high").name.prefix("first_")
     clashes = listed.with_columns(first).filter(pl.col("weight") != pl.col("first_weight"))
@@ -256,99 +257,6 @@ def _check_weights(edges: _EdgeRows) -> None:
         )
 
 
-# The nodes.
-
-
-def _node_names(column: pl.Series) -> pl.Series:
-    """Names are text, so 007 is not 7. But whole numbers that were all saved as 7.0 lose the .0."""
-    names = cells.text(column)
-    if names.str.contains(r"^-?\d+[.,]0+$").all():
-        return names.str.replace(r"[.,]0+$", "")
-    return names
-
-
-def _nodes_of_edges(table: Table, ends: list[pl.Series]) -> tuple[Table, pl.Series]:
-    """A table of the nodes, and their names, in the order in which the edges first name them."""
-    # This interleaves the two columns: both ends of the first edge, then of the second, and so on.
-    row_by_row = np.arange(2 * table.cells.height).reshape(2, -1).T.ravel()
-    mentions = pl.concat(ends).gather(row_by_row).alias("node")
-    first = (mentions.is_first_distinct() & mentions.is_not_null()).arg_true()
-    names = mentions.gather(first)
-    one_type, other_type = (table.cells[end.name].dtype for end in ends)
-    shown = names.cast(one_type) if one_type == other_type and one_type.is_integer() else names
-    # The rest comes from the edges' table, so that the output is a file like theirs.
-    nodes = dataclasses.replace(
-        table,
-        cells=shown.to_frame(),
-        header=["node"],
-        row_numbers=table.row_numbers[first.to_numpy() // 2],
-        notes=[],
-        separator=None if table.separator == " " else table.separator,
-        has_header=True,
-        records=None,
-    )
-    return nodes, names
-
-
-def _read_nodes(
-    path: str, column: str | None, reading: Reading, choice: ObjectChoice, words: list[str]
-) -> tuple[Table, pl.Series]:
-    """The file of --nodes, and the names in its `column`."""
-    reading = dataclasses.replace(reading, format=None, sheet=None, separator=None, no_header=False)
-    named = [*choice.by, *filter(None, [choice.weight, column])]
-    try:
-        table = formats.read(path, reading, named, [*_NODE_COLUMNS, *words])
-    except ValueError as error:
-        raise ValueError(f"In the file of --nodes: {error}") from error
-    name = column or next(filter(table.has, _NODE_COLUMNS), None)
-    if name is None and table.format != "lines":
-        raise ValueError(f"Say which column names the nodes with --node-column. {table.listing()}")
-    names = _filled(table, _node_names(table.cells[table.find(name or "text")]))
-    repeat = first_true(~names.is_first_distinct())
-    if repeat is not None:
-        rows = table.row_numbers[(names == names[repeat]).to_numpy()]
-        raise ValueError(
-            f"Rows {rows[0]} and {rows[1]} of the nodes both name {brief(names[repeat])}. Keep one."
-        )
-    return table, names
-
-
-def _check_listed(table: Table, ends: list[pl.Series], names: pl.Series) -> None:
-    """Refuse an edge whose end the file of --nodes lacks."""
-    for end in ends:
-        at = first_true(~end.is_in(names.implode()))
-        if at is not None:
-            raise ValueError(
-                f"Row {table.row_numbers[at]} of the edges names {brief(end[at])}, which the "
-                f"nodes' column {names.name!r} lacks. Add it there, or name another --node-column."
-            )
-
-
-def _filled(nodes: Table, column: pl.Series) -> pl.Series:
-    """Refuse an empty cell in a column of the nodes, and return the column.
-
-    Such a node cannot just be left out, since that would change the paths between others.
-    """
-    at = first_true(column.is_null())
-    if at is not None:
-        raise ValueError(
-            f"Row {nodes.row_numbers[at]} of the nodes has no {column.name!r}. Fill it in."
-        )
-    return column
-
-
-def _groups_and_weights(nodes: Table, choice: ObjectChoice) -> dict[str, Any]:
-    """The arguments `by` and `weights`, where the user has named their columns."""
-    options = {}
-    if by := [_filled(nodes, cells.groups(nodes.cells[name])) for name in nodes.select(choice.by)]:
-        options["by"] = pl.DataFrame(by).to_struct().rank("dense").to_numpy()
-    if choice.weight:
-        column = nodes.cells[nodes.find(choice.weight)]
-        weights = cells.floats(nodes, column, remedy="Mend the cell.")
-        options["weights"] = _filled(nodes, weights).to_numpy()
-    return options
-
-
 # The graph.
 
 
@@ -356,36 +264,18 @@ def _as_matrix(edges: _EdgeRows, n: int) -> Any:
     """One triangle of the adjacency matrix, with the shortest of the edges between two nodes."""
     from scipy import sparse
 
-    listed = pl.DataFrame(
-        {
-            "low": np.minimum(edges.p, edges.q),
-            "high": np.maximum(edges.p, edges.q),
-            "length": _lengths(edges),
-        }
-    )
+    listed = edges.undirected(length=_values(edges, "length", "count edges with --method adjacent"))
     low, high, shortest = listed.group_by("low", "high", maintain_order=True).min()
     ends = low.to_numpy().astype(np.intp), high.to_numpy().astype(np.intp)
     return sparse.coo_array((shortest.to_numpy(writable=True), ends), (n, n))
 
 
-def _as_networkx(
-    edges: _EdgeRows, nodes: Table, names: pl.Series, words: list[str], masks: Sequence[str]
-) -> Any:
-    """A graph whose attributes are the columns that `words` name. It is slower than a matrix.
-
-    `masks` name the columns that say which nodes are cores, and so are read as true or false.
-    """
+def _as_networkx(edges: _EdgeRows, nodes: NodeTable, use: GraphUse) -> Any:
+    """A graph whose attributes are the columns that the calls name. It is slower than a matrix."""
     import networkx
 
-    values = _attributes(nodes, [word for word in words if word not in masks])
-    on_nodes = {word: _filled(nodes, column) for word, column in values.items()}
-    on_nodes |= {word: cells.truths(nodes, nodes.cells[nodes.find(word)]) for word in masks}
-    on_edges = _attributes(edges.table, words)
-    if edges.length_column:
-        lengths = cells.values(edges.table, edges.table.cells[edges.length_column])
-        on_edges = {"weight": lengths} | on_edges
-    on_edges = {word: column.filter(edges.is_edge) for word, column in on_edges.items()}
-
+    on_nodes = _node_attributes(nodes, use)
+    on_edges = _edge_attributes(edges, use.words)
     p, q = edges.p, edges.q
     is_simple = on_edges.keys() <= {"weight"}
     graph = networkx.Graph() if is_simple else networkx.MultiGraph()
@@ -394,16 +284,33 @@ def _as_networkx(
         order = on_edges["weight"].arg_sort(descending=True, nulls_last=True).to_numpy()
         p, q = p[order], q[order]
         on_edges = {"weight": on_edges["weight"].gather(order)}
-    ids = names.to_numpy()
+    ids = nodes.names.to_numpy()
     graph.add_nodes_from(zip(ids, _records(on_nodes, len(ids)), strict=True))
     graph.add_edges_from(zip(ids[p], ids[q], _records(on_edges, len(p)), strict=True))
     return graph
 
 
-def _attributes(table: Table, words: list[str]) -> dict[str, pl.Series]:
-    """The columns that these words name."""
-    named = filter(table.has, words)
-    return {word: cells.values(table, table.cells[table.find(word)]) for word in named}
+def _node_attributes(nodes: NodeTable, use: GraphUse) -> dict[str, pl.Series]:
+    table = nodes.table
+    flags = use.comparison.core_flags
+    named = [word for word in use.words if word not in flags and table.has(word)]
+    attributes = {word: _attribute(table, table.column(word)) for word in named}
+    nodes.check_filled(*attributes.values())
+    return attributes | {word: cells.truths(table, table.column(word)) for word in flags}
+
+
+def _edge_attributes(edges: _EdgeRows, words: list[str]) -> dict[str, pl.Series]:
+    table = edges.table
+    columns = {"weight": table.cells[edges.value_column]} if edges.value_column else {}
+    columns |= {word: table.column(word) for word in words if table.has(word)}
+    return {word: _attribute(table, each).filter(edges.is_edge) for word, each in columns.items()}
+
+
+def _attribute(table: Table, column: pl.Series) -> pl.Series:
+    """Numbers or text, as the cells look."""
+    if column.dtype.is_nested():
+        return column
+    return cells.numbers(table, column) if numerals.looks_numeric(column) else cells.text(column)
 
 
 def _records(columns: dict[str, pl.Series], size: int) -> list[dict[str, Any]]:

@@ -1,7 +1,8 @@
 """Parse numbers and dates as people write them: with either decimal mark, NA, and any time zone.
 
-`cells` first brings a column of text into `plain` form, and then calls `parse`. Dates must be in
-ISO 8601, since 01/02/2024 can be read in two ways.
+The functions `looks_...` judge from a sample whether a column holds such values. To convert it,
+`cells` brings it into `plain` form and then calls `parse`. Dates must be in ISO 8601, since
+01/02/2024 can be read in two ways. A code is digits that are no quantity, such as 01234.
 """
 
 from typing import Any
@@ -15,12 +16,24 @@ SAMPLE = 1000
 """A column is judged by this many of its cells."""
 ISO_DATE = r"^\d{4}-\d\d-\d\d"
 # By decimal mark, the pattern of a number. Groups of three digits may be set apart by the other
-# mark, a space or an apostrophe: 1,234.5 under ".", and 1.234,5 under ",".
+# mark, a space or an apostrophe.
 WRITTEN = {
-    mark: rf"^[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?$"
-    for mark, other in (".,", ",.")
+    ".": r"^[-+]?(?:\d*|[1-9]\d{0,2}(?:[, ']\d{3})+)(?:\.\d*)?(?:[eE][-+]?\d+)?$",  # 1,234.5
+    ",": r"^[-+]?(?:\d*|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,\d*)?(?:[eE][-+]?\d+)?$",  # 1.234,5
 }
 _MISSING = r"(?i)^(?:#?n/?a|nan|null|none|nat|)$"
+# This also matches what was only meant as a number or a date, such as $5 or 31/01/2024, so that it
+# is refused and not compared by spelling.
+_NUMERIC = "|".join(
+    [
+        r"^[-+−(]?[$€£]?[\d.,\s]*\d\.?(?:[eE][-+]?\d+)?\s?[-)%€]?$",  # 1.5, 1e3, ($5), 7 %
+        r"^\d{4}[-/]\d\d?[-/]\d\d?(?:[T ][\d:.+Z -]+(?:UTC)?)?$",  # 2024-01-31 12:00
+        r"^\d\d?[-/ ](?:\d\d?|\w{3})[-/ ]\d{4}$",  # 31/01/2024, 31 Jan 2024
+    ]
+)
+# Digits that are no quantity: 007, a version such as 1.2.3, or an IP address.
+_CODE = r"^0\d+$|^\d{1,3}\.\d{1,2}\.\d{1,3}$|^\d{1,3}(?:\.\d{1,3}){3}$"
+LEADING_ZERO = r"^\s*0\d+\s*$"
 _TRUTHS = {"false": 0.0, "true": 1.0}
 _TIMES = [f"%Y-%m-%dT{time}{zone}" for time in ("%H:%M:%S%.f", "%H:%M") for zone in ("", "%#z")]
 _TICKS_A_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -37,6 +50,53 @@ def plain(cells: pl.Series) -> pl.Series:
 def is_ascii(cells: pl.Series) -> bool:
     """Whether all cells are ASCII, and so need no normalisation."""
     return cells.str.len_bytes().sum() == cells.str.len_chars().sum()
+
+
+def looks_numeric(cells: pl.Series) -> bool:
+    """Whether most cells are numbers or times. Codes such as 007 are text."""
+    if cells.dtype != pl.String:
+        return cells.dtype.is_numeric() or cells.dtype.is_temporal()
+    sample = sample_of(cells)
+    if sample.str.contains(_CODE).any() or not _mostly(sample, _NUMERIC):
+        return False
+    if cells.str.contains(LEADING_ZERO).any():  # The sample may have missed it.
+        return False
+    # A float would round 16 digits, so such cells are numbers only if they fit in 64 bits.
+    is_long = sample.str.contains(r"^\d{16,}$").any()
+    return not is_long or integers(plain(cells)) is not None
+
+
+def looks_like_dates(cells: pl.Series) -> bool:
+    """Whether most cells are dates, with or without a time of day."""
+    if cells.dtype != pl.String:
+        return cells.dtype in (pl.Date, pl.Datetime)
+    return _mostly(sample_of(cells), ISO_DATE)
+
+
+def looks_like_words(cells: pl.Series) -> bool:
+    """Whether most cells are neither numbers nor times, nor codes that could be numbers."""
+    if cells.dtype != pl.String:
+        return isinstance(cells.dtype, pl.Categorical | pl.Enum)
+    sample = sample_of(cells)
+    return not sample.is_empty() and not _mostly(sample, _NUMERIC)
+
+
+def has_fractions(cells: pl.Series) -> bool:
+    """Whether some cell is a number that is not whole."""
+    if cells.dtype == pl.String:
+        return sample_of(cells).str.contains(r"^[-+]?\d*[.,]\d*[1-9]").any()
+    return cells.dtype.is_float() and (cells.fill_nan(None) % 1 != 0).any()
+
+
+def sample_of(cells: pl.Series) -> pl.Series:
+    """Evenly spaced cells that are not empty, in `plain` form."""
+    cells = cells.drop_nulls()
+    return plain(cells.gather_every(len(cells) // SAMPLE + 1)).drop_nulls()
+
+
+def _mostly(sample: pl.Series, pattern: str) -> bool:
+    """Whether at least half of the cells match."""
+    return sample.str.contains(pattern).sum() * 2 >= max(len(sample), 1)
 
 
 def parse(table: Table, cells: pl.Series) -> pl.Series:
@@ -62,10 +122,11 @@ def _decimal_mark(table: Table, cells: pl.Series) -> str:
     if doubtful.is_empty():
         return "."
     others = table.cells.head(SAMPLE).select(pl.col(pl.String))
-    for evidence in [cells], others.get_columns():
-        marks = {mark for column in evidence for mark in _proven_marks(column)}
-        if len(marks) == 1:
-            return marks.pop()
+    marks = _proven_marks(cells)
+    if len(marks) != 1:
+        marks = set().union(*map(_proven_marks, others))
+    if len(marks) == 1:
+        return marks.pop()
     if not doubtful.str.contains("|".join(WRITTEN.values())).any():
         return "."  # None of them is a number either way.
     raise ValueError(
@@ -74,11 +135,13 @@ def _decimal_mark(table: Table, cells: pl.Series) -> str:
     )
 
 
-def _proven_marks(cells: pl.Series) -> list[str]:
+def _proven_marks(cells: pl.Series) -> set[str]:
     """The decimal marks that some cell proves, by being a number under that mark alone."""
-    point, comma = (cells.str.contains(WRITTEN[mark]) & cells.str.contains(r"\d") for mark in ".,")
+    has_digit = cells.str.contains(r"\d")
+    point = has_digit & cells.str.contains(WRITTEN["."])
+    comma = has_digit & cells.str.contains(WRITTEN[","])
     fits_only = {".": point & ~comma, ",": comma & ~point}
-    return [mark for mark, fits in fits_only.items() if fits.any()]
+    return {mark for mark, fits in fits_only.items() if fits.any()}
 
 
 def integers(cells: pl.Series) -> pl.Series | None:

@@ -62,30 +62,27 @@ def read(text: str, reading: Reading) -> Table:
         text = re.split(r"\r\n|\r|\n", text, maxsplit=header.lines_above)[-1]
     cells = _parse(text, header, reading)
 
-    header_rows = 0 if reading.no_header else 1
-    names = [name or "" for name in cells.row(0)]
     if reading.no_header:
         names = [str(number + 1) for number in range(cells.width)]
-    cells = cells.slice(header_rows)
-    # In a table of one column, "" is an empty cell and a blank line is an empty row.
-    blank = pl.all().str.contains(r"^\s*$" if cells.width > 1 else r"^\s+$").fill_null(True)
-    filled = ~cells.select(pl.all_horizontal(blank)).to_series()
-    cells = cells.filter(filled)
+        first_row = header.rows_above + 1
+    else:
+        names = [name or "" for name in cells.row(0)]
+        cells = cells.slice(1)
+        first_row = header.rows_above + 2
+    is_empty = _are_empty(cells)
+    cells = cells.filter(~is_empty)
     cells.columns = column_names(names)
-
-    row_numbers = np.flatnonzero(filled.to_numpy()) + header.rows_above + header_rows + 1
-    notes = reading_notes(cells, row_numbers, header.rows_above, len(filled) - cells.height)
-    separator = header.separator if cells.width > 1 else None
+    row_numbers = first_row + np.flatnonzero(~is_empty.to_numpy())
     return Table(
         cells,
         names,
         row_numbers,
         format,
-        notes,
-        separator,
+        notes=reading_notes(cells, row_numbers, header.rows_above, int(is_empty.sum())),
+        separator=header.separator if cells.width > 1 else None,
         newline=newline,
         has_header=not reading.no_header,
-        records=cells,
+        original=cells,
     )
 
 
@@ -93,8 +90,7 @@ def write(table: Table, added: pl.DataFrame, format: str, file: Any) -> None:
     """Write the cells of a CSV as they were, and any others so that none passes for a formula."""
     names = pl.Series([name or None for name in table.header], dtype=pl.String)
     cells = table.cells.get_columns()
-    came_from_csv = table.format in SEPARATORS and table.records is not None
-    if not came_from_csv:
+    if table.original_in("csv", "tsv") is None:
         names = _without_formulas(names)
         cells = list(map(_without_formulas, cells))
     header = [*names, *_without_formulas(pl.Series(added.columns, dtype=pl.String))]
@@ -117,6 +113,12 @@ def first_line(text: str) -> str:
     return re.split("[\r\n]", text[:_TOP_CHARACTERS], maxsplit=1)[0]
 
 
+def _are_empty(cells: pl.DataFrame) -> pl.Series:
+    """Which rows hold nothing. In a table of one column, "" is an empty cell and no empty row."""
+    blank = r"^\s*$" if cells.width > 1 else r"^\s+$"
+    return cells.select(pl.all_horizontal(pl.all().str.contains(blank).fill_null(True))).to_series()
+
+
 def _without_formulas(cells: pl.Series) -> pl.Series:
     """These cells with a ' before each text that a spreadsheet would take for a formula."""
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Date, pl.Datetime, pl.Time):
@@ -135,7 +137,7 @@ class _HeaderRank(NamedTuple):
     n_wanted: int
     """How many of the names that the user has asked for are among its cells."""
     is_typical: bool
-    """Whether it has several cells, fills half of the used columns, and half the rows are as wide."""
+    """Whether it fills half of the used columns, and half of the rows are as wide as it is."""
     n_as_wide: int
     """How many of the top rows have its width, or 0 if it is one cell."""
 
@@ -197,9 +199,9 @@ def _follows_rfc_4180(text: str, separator: str, reading: Reading) -> bool:
     Polars misreads any other text without an error, such as the cell 5" disk.
     """
     escaped = rf"\x{ord(separator):02x}"
-    cell = rf'"(?:[^"]|"")*"|[^"{escaped}\r\n]*'
-    if reading.no_quotes:
-        cell = rf"[^{escaped}\r\n]*"
+    quoted = '"(?:[^"]|"")*"'
+    unquoted = rf'[^"{escaped}\r\n]*'
+    cell = rf"[^{escaped}\r\n]*" if reading.no_quotes else f"{quoted}|{unquoted}"
     # The whole text is cells, each of which ends at a separator, a line break or the end.
     whole = rf"\A(?:(?:{cell})(?:{escaped}|\r?\n|\z))*\z"
     return bool(pl.Series([text]).str.contains(whole).item())
@@ -239,7 +241,8 @@ def _rows(text: str, header: _Header, reading: Reading) -> Iterator[Sequence[str
             if len(cells) == width:
                 yield cells
             elif not any(map(str.strip, cells[width:])):
-                yield [*cells, *[None] * width][:width]
+                padding = [None] * (width - len(cells))
+                yield [*cells[:width], *padding]
             else:
                 raise ValueError(
                     f"Line {header.lines_above + lines_read + 1} has {len(cells)} cells, but the "

@@ -13,7 +13,7 @@ import os
 import stat
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,13 +76,14 @@ class Decoded(NamedTuple):
 
 def decode(content: bytes, named: str | None) -> Decoded:
     """Decode by the byte-order mark, else by the `named` encoding, else as UTF-8."""
-    marked = json.detect_encoding(content[:4])
-    encoding = marked if marked in _MARKED else named or "utf-8"
+    detected = json.detect_encoding(content[:4])
+    has_mark = detected in _MARKED
+    encoding = detected if has_mark else named or "utf-8"
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
         line = content[: error.start].decode(encoding, "replace").count("\n") + 1
-        if marked in _MARKED:
+        if has_mark:
             raise ValueError(
                 f"Line {line} is not {encoding} text, though the file's byte-order mark says so. "
                 "Save it again as UTF-8."
@@ -91,7 +92,7 @@ def decode(content: bytes, named: str | None) -> Decoded:
             f"Line {line} is not {encoding} text. Name the file's --encoding, "
             "such as cp1252 or utf-16-le, or save it as UTF-8."
         ) from None
-    if "\0" in text and marked not in _MARKED and named != "utf-8":
+    if "\0" in text and not has_mark and named != "utf-8":
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ValueError(
             f"Line {line} has a NUL character, as UTF-16 without a byte-order mark does. Pass "
@@ -105,64 +106,78 @@ def decode(content: bytes, named: str | None) -> Decoded:
     return Decoded(text, needs_mark=encoding not in ("utf-8", "ascii"))
 
 
-def check_outputs(
-    paths: list[str | None], sources: list[str], overwrite_input: bool | None = None
-) -> None:
-    """Refuse now what would otherwise lose a file, or fail after the work is done.
-
-    `overwrite_input` applies only to the first path. It is None if the command has no such option.
-    """
-    for position, path in enumerate(paths):
-        if path is not None:
-            _check_not_a_source(path, sources, overwrite_input if position == 0 else None)
+def check_outputs(paths: Iterable[str | None], inputs: Sequence[str]) -> None:
+    """Refuse now what would lose an input or another output, or fail after the work is done."""
     named = [path for path in paths if path is not None]
+    for path in named:
+        if source := _replaced_input(path, inputs):
+            raise ValueError(f"The output is the input file {source}. Name another.")
     for a, b in itertools.combinations(named, 2):
-        if os.path.realpath(a) == os.path.realpath(b) or _is_same_file(
-            a, _regular_status(b, sys.stdout)
-        ):
+        has_same_path = os.path.realpath(a) == os.path.realpath(b)
+        if has_same_path or _is_same_file(a, _regular_status(b, sys.stdout)):
             raise ValueError(f"Two outputs would both go to {b}. Name another file for one.")
-    for path in itertools.filterfalse(is_stream, named):
-        if not os.path.basename(path):
-            raise ValueError(f"The output {path!r} has no file name. Give one, such as out.csv.")
-        target = Path(path)
-        atomic.check(target)
-        if not os.access(target if target.exists() else target.resolve().parent, os.W_OK):
-            raise ValueError(f"There is no permission to write {path}. Name another output.")
+    for path in named:
+        if not is_stream(path):
+            _check_writable(path)
 
 
-def _check_not_a_source(path: str, sources: list[str], overwrite_input: bool | None) -> None:
-    for source in sources:
-        if not _is_same_file(path, _regular_status(source, sys.stdin)):
-            continue
-        if suffix(source) in (".xlsx", ".xlsm"):
-            raise ValueError(
-                f"The output is the workbook {source}, which would lose its other sheets, "
-                "formulas and styles. Name another."
-            )
-        if not overwrite_input:
-            remedy = "" if overwrite_input is None else ", or pass --overwrite-input"
-            raise ValueError(f"The output is the input file {source}. Name another{remedy}.")
+def check_overwriting(output: str | None, inputs: Sequence[str], overwrite_input: bool) -> None:
+    """Refuse to write the rows over an input, unless --overwrite-input allows it."""
+    source = None if output is None else _replaced_input(output, inputs)
+    if source and not overwrite_input:
+        raise ValueError(
+            f"The output is the input file {source}. Name another, or pass --overwrite-input."
+        )
+
+
+def _replaced_input(output: str, inputs: Sequence[str]) -> str | None:
+    """The input that this output would replace, if any. A workbook may never be replaced."""
+    for source in inputs:
+        if _is_same_file(output, _regular_status(source, sys.stdin)):
+            if suffix(source) in (".xlsx", ".xlsm"):
+                raise ValueError(
+                    f"The output is the workbook {source}, which would lose its other sheets, "
+                    "formulas and styles. Name another."
+                )
+            return source
+    return None
+
+
+def _check_writable(path: str) -> None:
+    if not os.path.basename(path):
+        raise ValueError(f"The output {path!r} has no file name. Give one, such as out.csv.")
+    target = Path(path)
+    atomic.check(target)
+    if not os.access(target if target.exists() else target.resolve().parent, os.W_OK):
+        raise ValueError(f"There is no permission to write {path}. Name another output.")
 
 
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[Any]:
-    """A binary file. If it is a regular one, it takes the place of `path` once it is complete."""
-    path = STREAM if is_standard_output(path) else path
-    # A terminal would obey control codes in the cells, so the output is escaped first.
-    if path == STREAM and sys.stdout.isatty():
-        shown = io.BytesIO()
-        yield shown
-        text = shown.getvalue().decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n")
-        say(text.removesuffix("\n"), err=False, kept="\t\n")
-        return
-    opened = click.open_file(path, "wb") if is_stream(path) else atomic.replacing(Path(path))
-    with opened as file:
+    """A binary file that writes to `path`, through gzip if its name ends in .gz."""
+    with _opened(path) as file:
         if path.lower().endswith(".gz"):
             with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed:
                 yield packed
         else:
             yield file
         file.flush()
+
+
+def _opened(path: str) -> contextlib.AbstractContextManager[Any]:
+    """A stream is written directly. A regular file is replaced once the new one is complete."""
+    if is_standard_output(path):
+        return _terminal() if sys.stdout.isatty() else click.open_file(STREAM, "wb")
+    return click.open_file(path, "wb") if is_stream(path) else atomic.replacing(Path(path))
+
+
+@contextlib.contextmanager
+def _terminal() -> Iterator[io.BytesIO]:
+    """A buffer that is printed with escapes, since a terminal would obey control codes in cells."""
+    shown = io.BytesIO()
+    yield shown
+    text = shown.getvalue().decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n")
+    say(text.removesuffix("\n"), err=False, kept="\t\n")
 
 
 def _read_all(file: Any) -> bytes:

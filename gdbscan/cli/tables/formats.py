@@ -13,7 +13,16 @@ from typing import Any
 
 import polars as pl
 
-from gdbscan.cli.tables import delimited, files, geometries, json_lines, lines, parquet, workbooks
+from gdbscan.cli.tables import (
+    delimited,
+    files,
+    geometries,
+    json_lines,
+    lines,
+    parquet,
+    workbook_reading,
+    workbook_writing,
+)
 from gdbscan.cli.tables.table import Table, fold
 from gdbscan.cli.terminal import short
 from gdbscan.protocols.command import Reader, Reading
@@ -25,7 +34,7 @@ WRITERS: dict[str, Callable[[Table, pl.DataFrame, Any], None]] = {
     "tsv": lambda table, added, file: delimited.write(table, added, "tsv", file),
     "jsonl": json_lines.write,
     "parquet": parquet.write,
-    "xlsx": workbooks.write,
+    "xlsx": workbook_writing.write,
 }
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods")
 _TOP_CHARACTERS = 100_000  # These show whether a text has tabs.
@@ -41,7 +50,10 @@ def gdbscan_readers() -> dict[str, Reader]:
             parquet.read, [".parquet", ".pq"], binary=True, recognizes=parquet.recognizes
         ),
         "xlsx": Reader(
-            workbooks.read, [".xlsx", ".xlsm"], binary=True, recognizes=workbooks.recognizes
+            workbook_reading.read,
+            [".xlsx", ".xlsm"],
+            binary=True,
+            recognizes=workbook_reading.recognizes,
         ),
         "lines": Reader(lines.read),
     }
@@ -55,33 +67,32 @@ def read(path: str, reading: Reading, names: list[str], words: list[str]) -> Tab
     """
     raw = files.read(path)
     format = reading.format or _format_by_name(path) or _format_by_content(raw)
-    if format is None or (reading.format is None and files.suffix(path) == ".json"):
+    may_be_geojson = reading.format is None and files.suffix(path) == ".json"
+    if format is None or may_be_geojson:
         geometries.check_file(path, raw)
-    content: bytes | str = raw
-    needs_mark = False
-    if format is None or not registry.lookup("reader", format).binary:
-        decoded = files.decode(raw, reading.encoding)
-        _check_text(decoded.text, format)
-        format = format or _format_of_text(decoded, reading, names, words)
-        content, needs_mark = decoded
+    reading = dataclasses.replace(reading, format=format, wanted=names + words)
+    if format is not None and registry.lookup("reader", format).binary:
+        return _parsed(path, raw, reading)
 
+    decoded = files.decode(raw, reading.encoding)
+    _check_text(decoded.text, format)
+    format = format or _format_of_text(decoded, reading, names, words)
+    table = _parsed(path, decoded.text, dataclasses.replace(reading, format=format))
+    return dataclasses.replace(table, bom=table.bom or decoded.needs_mark)
+
+
+def _parsed(path: str, content: bytes | str, reading: Reading) -> Table:
+    """What the reader of `reading.format` makes of a file's content."""
+    format = str(reading.format)
     reader = registry.lookup("reader", format)
     try:
-        found = reader.read(
-            content, dataclasses.replace(reading, format=format, wanted=names + words)
-        )
-        table = _as_table(found, format)
+        table = _as_table(reader.read(content, reading), format)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = short(str(error).partition("\n")[0], 120)
         raise ValueError(
             f"{path} cannot be read ({reason}). Fetch it again, or name its --format."
         ) from None
-    return dataclasses.replace(
-        table,
-        decimal=reading.decimal,
-        bom=table.bom or needs_mark,
-        default_column=reader.default_column,
-    )
+    return dataclasses.replace(table, decimal=reading.decimal, default_column=reader.default_column)
 
 
 def output_format(path: str | None, asked: str | None, table: Table | None) -> str:
@@ -97,7 +108,7 @@ def output_format(path: str | None, asked: str | None, table: Table | None) -> s
     if table and table.format == "parquet" and format != "parquet":
         parquet.check_convertible(table)
     if format == "xlsx" and table:
-        workbooks.check(table)
+        workbook_writing.check(table)
     return format
 
 

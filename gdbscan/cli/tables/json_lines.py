@@ -57,18 +57,19 @@ def read(text: str, reading: Reading) -> Table:
             f"({brief(str(error))}). Mend it, or keep only the keys that are needed."
         ) from None
     return dataclasses.replace(
-        table, cells=cells, header=cells.columns, format="jsonl", records=lines
+        table, cells=cells, header=cells.columns, format="jsonl", original=lines
     )
 
 
 def write(table: Table, added: pl.DataFrame, file: Any) -> None:
     """Write an object for each row, with the added columns as its last keys."""
-    if table.format != "jsonl" or table.records is None:
+    lines = table.original_in("jsonl")
+    if lines is None:
         pl.DataFrame([*map(values.for_json, table.cells), *added]).write_ndjson(file)
         return
     size = BATCH()
     for at in range(0, added.height, size):
-        _write_batch(table.records.slice(at, size), added.slice(at, size), file)
+        _write_batch(lines.slice(at, size), added.slice(at, size), file)
 
 
 def _write_batch(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
@@ -78,7 +79,8 @@ def _write_batch(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
     parts = pl.DataFrame([old, new])  # The CSV writer puts the comma between two cells.
     has_no_keys = old.str.contains(r"^\{\s*$")
     if has_no_keys.any():
-        parts = pl.DataFrame(old + has_no_keys.replace_strict({True: "", False: ","}) + new)
+        comma = has_no_keys.replace_strict({True: "", False: ","})
+        parts = pl.DataFrame(old + comma + new)
     parts.write_csv(file, include_header=False, quote_style="never")
 
 
@@ -89,11 +91,14 @@ def _parse(lines: pl.Series) -> pl.DataFrame:
     if not rounded:
         return cells
     # One float makes floats of a key's integers. As text, the long ones keep their digits.
-    # Integers up to 15 digits are below 2**53, so a float holds them exactly.
-    marked = _marked(lines, r"-?\d{16,}", outside=f"{_STRING}|{_FLOAT}")
-    quoted = marked.str.replace_all("\0", '"')
-    exact = pl.read_ndjson(_joined(quoted), infer_schema_length=None)
+    exact = pl.read_ndjson(_joined(_with_long_integers_quoted(lines)), infer_schema_length=None)
     return cells.with_columns(exact[name] for name in rounded)
+
+
+def _with_long_integers_quoted(lines: pl.Series) -> pl.Series:
+    """An integer is long from 16 digits on. Shorter ones are below 2**53, and so fit in a float."""
+    marked = _marked(lines, r"-?\d{16,}", outside=f"{_STRING}|{_FLOAT}")
+    return marked.str.replace_all("\0", '"')
 
 
 def _schema(lines: pl.Series) -> pl.Schema:
@@ -104,18 +109,18 @@ def _schema(lines: pl.Series) -> pl.Schema:
     that is built from the first lines' types filters out the others.
     """
     first = lines.head(_FIRST)
-    usual = _pattern(pl.Struct(_inferred(first, lines)))
+    usual = _pattern(pl.Struct(_inferred(first, among=lines)))
     if len(usual) > _LONGEST_PATTERN:
-        return _inferred(lines, lines)
+        return _inferred(lines, among=lines)
     rest = lines.slice(_FIRST)
     with contextlib.suppress(pl.exceptions.ComputeError):  # The pattern is nested too deeply.
         rest = rest.filter(~rest.str.contains(f"^{usual}$"))
-    return _inferred(pl.concat([first, rest]), lines)
+    return _inferred(pl.concat([first, rest]), among=lines)
 
 
-def _inferred(some: pl.Series, lines: pl.Series) -> pl.Schema:
-    """The keys and types of `some` of the lines."""
-    _check_keys(some, lines)
+def _inferred(some: pl.Series, among: pl.Series) -> pl.Schema:
+    """The keys and types of `some` lines, which are `among` those of the file."""
+    _check_keys(some, among)
     return pl.scan_ndjson(_joined(some), infer_schema_length=None).collect_schema()
 
 

@@ -54,17 +54,17 @@ def read(content: bytes, reading: Reading) -> Table:
         key.decode(errors="replace"): value.decode(errors="replace")
         for key, value in (stored.schema.metadata or {}).items()
     }
-    return dataclasses.replace(table, header=header, records=stored, metadata=metadata)
+    return dataclasses.replace(table, header=header, original=stored, metadata=metadata)
 
 
 def write(table: Table, added: pl.DataFrame, file: Any) -> None:
     """Write the rows with the added columns. Those from Parquet keep their types and metadata."""
-    if table.format != "parquet" or table.records is None:
+    stored = table.original_in("parquet")
+    if stored is None:
         pl.DataFrame([*table.cells, *added]).write_parquet(file)
         return
     import pyarrow.parquet as pq
 
-    stored = table.records
     for column in added:
         stored = stored.append_column(column.name, column.to_arrow())
     pq.write_table(stored, file, compression="zstd")
@@ -73,8 +73,8 @@ def write(table: Table, added: pl.DataFrame, file: Any) -> None:
 def check_convertible(table: Table) -> None:
     """Refuse the columns that no other format could show."""
     faults = [(column.name, "endless dates") for column in table.cells if _has_far_dates(column)]
-    fields = [] if table.records is None else table.records.schema
-    for field in fields:
+    stored = table.original_in("parquet")
+    for field in [] if stored is None else stored.schema:
         # Arrow knows this type only once pandas is imported. Its numbers mean nothing alone.
         if "pandas.period" in f"{field.type} {field.metadata}":
             faults.append((field.name, "pandas' periods"))
@@ -114,7 +114,8 @@ def _for_polars(column: Any) -> pl.Series:
     """An Arrow column as a series. UUIDs become their usual text."""
     if getattr(column.type, "extension_name", None) == "arrow.uuid":
         stored = column.cast(column.type.storage_type).to_pylist()
-        return pl.Series([one and str(uuid.UUID(bytes=one)) for one in stored], dtype=pl.String)
+        texts = [None if cell is None else str(uuid.UUID(bytes=cell)) for cell in stored]
+        return pl.Series(texts, dtype=pl.String)
     kind = _known_type(column.type)
     return pl.Series(column if kind == column.type else column.cast(kind))
 

@@ -43,9 +43,8 @@ class Table:
     bom: bool = False
     """Whether a CSV of these rows starts with a byte-order mark, which Excel needs."""
     has_header: bool = True
-    records: Any = None
-    """The rows as their own format writes them back: a CSV's cells, the text of JSON objects, a
-    sheet's cells or an Arrow table. None if they are not a file's own rows."""
+    original: Any = None
+    """What the reader keeps for the writer of its own format. See `original_in`."""
     metadata: dict[str, str] = field(default_factory=dict)
     """The key-value metadata of a Parquet file."""
     default_column: str | None = None
@@ -67,6 +66,10 @@ class Table:
             raise ValueError(f"No column {name!r}. {advice}{self.listing()}")
         return found[0]
 
+    def column(self, name: str) -> pl.Series:
+        """The cells of the column that `find` gives."""
+        return self.cells[self.find(name)]
+
     def select(self, specs: Iterable[str]) -> list[str]:
         """The columns of these names, lists `a,b` and ranges `a..z`."""
         columns = self.cells.columns
@@ -81,6 +84,15 @@ class Table:
     def has(self, name: str) -> bool:
         """Whether `find` knows this name."""
         return bool(self._matches(name))
+
+    def as_written(self, columns: Iterable[str]) -> list[str]:
+        """The names that these columns have in the header."""
+        written = dict(zip(self.cells.columns, self.header, strict=True))
+        return [written[column] for column in columns]
+
+    def original_in(self, *formats: str) -> Any:
+        """The `original`, if these are the rows of a file in one of these formats, or else None."""
+        return self.original if self.format in formats else None
 
     def listing(self) -> str:
         """A sentence that names the columns, for an error."""
