@@ -9,6 +9,7 @@ All lengths are the metric's plain distances, even for a result of HDBSCAN. Near
 searching the result's own predicate again, with a wider radius in place of its own.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -101,27 +102,35 @@ def _reach(eps: float, gaps: Floats, diameter: float) -> float:
 def _weakest_links(space: Space, eps: float, groups: Rows, same: Rows, run: Run) -> Pairs:
     """The longest edge of each group's tree. A pair that is known to be the `same` is no gap.
 
-    Such a pair enters as an edge of length 0. The last `_minimum_forest` merges these edges with
-    the groups' trees, and so drops the longest edge on the path between the two rows.
+    Such a pair enters as an edge of length 0. Merging it with its group's tree drops the longest
+    edge on the path between its two rows.
     """
-    clusters = Groups(groups)
     settled = Pairs(same[:, 0], same[:, 1], np.zeros(len(same)))
-    edges = [settled.where(groups[settled.p] == groups[settled.q])]
+    edges = [
+        settled.where(groups[settled.p] == groups[settled.q]),
+        *_trees(space, eps, groups, run),
+    ]
+    forest = _minimum_forest(Pairs.concatenate(edges), space.n)
+    forest = forest.where(np.asarray(forest.distance) > 0)
+    # The least negated length is the longest edge.
+    return _least_per_key(groups[forest.p], -np.asarray(forest.distance), forest)
+
+
+def _trees(space: Space, eps: float, groups: Rows, run: Run) -> list[Pairs]:
+    """The edges of each group's minimum spanning tree, in blocks."""
+    clusters = Groups(groups)
     is_large = clusters.sizes >= INDEXED_FROM()
+    trees = []
     for label in np.flatnonzero(is_large).tolist():
         members = clusters[label]
-        edges.append(_indexed_tree(space.take(members), eps, run).renumbered(members))
+        trees.append(_indexed_tree(space.take(members), eps, run).renumbered(members))
     small = np.flatnonzero(~is_large & (clusters.sizes > 1))
     for batch in batches(clusters.sizes[small] ** 2):
         members = clusters.members(small[batch])
         p, q, _ = _pairs_within(clusters.sizes[small[batch]])
         pairs = Pairs(p, q, space.distances(members[p], members[q]))
-        edges.append(_minimum_forest(pairs, len(members)).renumbered(members))
-
-    forest = _minimum_forest(Pairs.concatenate(edges), space.n)
-    forest = forest.where(np.asarray(forest.distance) > 0)
-    # The least negated length is the longest edge.
-    return _least_per_key(groups[forest.p], -np.asarray(forest.distance), forest)
+        trees.append(_minimum_forest(pairs, len(members)).renumbered(members))
+    return trees
 
 
 def _pairs_within(sizes: Rows) -> Pairs:
@@ -164,39 +173,41 @@ def _minimum_forest(edges: Pairs, n: int) -> Pairs:
 
 def _near_misses(near: Neighborhoods, groups: Rows, known: Known, run: Run) -> Pairs:
     """For each group, its shortest pair of neighbours with another that it might be joined to."""
-    a, b = groups[known.different.T]
-    marked_different = np.append(pack(a, b), pack(b, a))
-
-    def search(positions: Rows) -> Iterator[Pairs]:
-        # The second argument is a function from rows to their groups. With it, `pairs` may leave
-        # out the pairs within one group, but need not.
-        for pairs in coalesced(near.pairs(positions, groups.__getitem__)):
-            a, b = groups[pairs.p], groups[pairs.q]
-            may_match = (a != b) & ~np.isin(pack(a, b), marked_different)
-            if known.sources is not None:
-                may_match &= known.sources[pairs.p] != known.sources[pairs.q]
-            pairs = pairs.where(may_match)
-            yield Pairs(pairs.p, pairs.q, lengths_of(pairs, near))
-
-    def shortest(blocks: list[Pairs]) -> list[Pairs]:
-        """One block with each group's shortest pair. Flipping lets both ends count as `p`."""
-        pairs = Pairs.concatenate([*blocks, *map(Pairs.flipped, blocks)])
-        return [_least_per_key(groups[pairs.p], np.asarray(pairs.distance), pairs)]
-
-    # Keeping only each group's shortest pair from time to time holds the memory linear.
     near.prepare()
+    search = functools.partial(_candidates, near, groups, known)
     blocks: list[Pairs] = []
     n_added = 0
     for pairs in run.stream(search, np.arange(near.n), near.threads):
         blocks.append(pairs)
         n_added += pairs.size
-        if n_added > near.n:
-            blocks, n_added = shortest(blocks), 0
-    found = _ascending(shortest(blocks)[0])
+        if n_added > near.n:  # Thinning the pairs out from time to time holds the memory linear.
+            blocks = [_shortest_per_group(blocks, groups)]
+            n_added = 0
+    found = _ascending(_shortest_per_group(blocks, groups))
     # Two groups that are each other's nearest have one near miss between them.
-    a, b = np.sort([groups[found.p], groups[found.q]], axis=0)
-    found = _least_per_key(pack(a, b), np.asarray(found.distance), found)
+    low, high = np.sort([groups[found.p], groups[found.q]], axis=0)
+    found = _least_per_key(pack(low, high), np.asarray(found.distance), found)
     return found.where(np.lexsort((found.keys(), np.asarray(found.distance))))
+
+
+def _candidates(near: Neighborhoods, groups: Rows, known: Known, share: Rows) -> Iterator[Pairs]:
+    """One thread's `share` of the neighbours whose groups are not known to be different."""
+    marked_p, marked_q = groups[known.different.T]
+    marked_different = np.append(pack(marked_p, marked_q), pack(marked_q, marked_p))
+    # Told each row's group, `pairs` may leave out the pairs within one, but need not.
+    for pairs in coalesced(near.pairs(share, lambda rows: groups[rows])):
+        of_p, of_q = groups[pairs.p], groups[pairs.q]
+        may_match = (of_p != of_q) & ~np.isin(pack(of_p, of_q), marked_different)
+        if known.sources is not None:
+            may_match &= known.sources[pairs.p] != known.sources[pairs.q]
+        pairs = pairs.where(may_match)
+        yield Pairs(pairs.p, pairs.q, lengths_of(pairs, near))
+
+
+def _shortest_per_group(blocks: list[Pairs], groups: Rows) -> Pairs:
+    """Each group's shortest pair, with the group's own row as `p`."""
+    pairs = Pairs.concatenate([*blocks, *map(Pairs.flipped, blocks)])
+    return _least_per_key(groups[pairs.p], np.asarray(pairs.distance), pairs)
 
 
 def _ascending(pairs: Pairs) -> Pairs:

@@ -63,16 +63,11 @@ def render(
 
 
 def _arranged(entries: PageEntries, links: Links) -> dict[str, Any]:
-    """The entries cluster by cluster, from the most doubtful. Single noise entries come last."""
+    """What page.js reads as its `data`: the entries in the page's order, and links among them."""
     groups = groups_of(entries.labels)
-    rows_in = np.bincount(groups, entries.counts)
-    # `lexsort` sorts by its last key first. Groups go by doubt, and then by size.
-    group_order = np.lexsort((-rows_in, -_doubts(groups, links)))
-    place = ranks(group_order)[groups]  # For each entry, its group's place in that order.
-    # Within a group, the representative leads and the commonest spellings follow.
-    order = np.lexsort((-entries.counts, ~entries.is_representative, place, entries.labels < 0))
+    order = _page_order(entries, groups, links)
     position = ranks(order)  # For each entry, its line on the page.
-    starts = np.flatnonzero(np.diff(place[order], prepend=-1))  # Of each group, in `order`.
+    starts = np.flatnonzero(np.diff(groups[order], prepend=-1))  # The first line of each group.
 
     def listed(pairs: Pairs) -> list[tuple[int, int, float]]:
         p, q = np.sort([position[pairs.p], position[pairs.q]], axis=0).tolist()
@@ -89,6 +84,18 @@ def _arranged(entries: PageEntries, links: Links) -> dict[str, Any]:
         "weakest": listed(links.weakest),
         "misses": listed(links.misses),
     }
+
+
+def _page_order(entries: PageEntries, groups: Rows, links: Links) -> Rows:
+    """The entries cluster by cluster, from the most doubtful. Single noise entries come last."""
+    # `lexsort` sorts by its last key first. Groups go by doubt, and then by their number of rows.
+    n_rows = np.bincount(groups, entries.counts)
+    place_of_group = ranks(np.lexsort((-n_rows, -_doubts(groups, links))))
+    is_noise = entries.labels < 0
+    # Within a group, the representative leads and the commonest spellings follow.
+    return np.lexsort(
+        (-entries.counts, ~entries.is_representative, place_of_group[groups], is_noise)
+    )
 
 
 def _doubts(groups: Rows, links: Links) -> Floats:
