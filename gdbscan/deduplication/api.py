@@ -1,31 +1,28 @@
 """`gd.dedupe`: choose the cleaning, the metric and the radius, cluster, and cut the chains.
 
 `strings` and `records` make the choice, and `history` adds the rows of an earlier result. A chain
-is a cluster whose ends are far apart, which `Clustering.split` cuts. The second half of this file
-writes the choice as Python code, for the result's `call`.
+is a cluster whose ends are far apart, which `Clustering.split` cuts.
+`code` writes the result's `call`.
 """
 
-import dataclasses
-import inspect
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan import errors, text
+from gdbscan import errors
 from gdbscan.api import cluster
 from gdbscan.arrays import Rows
 from gdbscan.binding import read_pairs
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, Key
 from gdbscan.data.keys import names_in
-from gdbscan.deduplication import records, strings
+from gdbscan.deduplication import code, records, strings
 from gdbscan.deduplication.history import History
 from gdbscan.deduplication.results import Deduplication
 from gdbscan.docstrings import documented
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import MinPoints
 from gdbscan.predicates.same import lists_values
-from gdbscan.registry import registry
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.splitting import NONE, Origins
 from gdbscan.runtime.progress import ProgressOption
@@ -89,64 +86,82 @@ def dedupe(
     """
     objects = Data(data)
     origins = Origins.read(source, objects)
-    options = {"by": by, "must_link": must_link, "cannot_link": cannot_link}
-    arguments = {"key": key, **options, "source": source}
-    written = {name: _argument_code(name, value, objects) for name, value in arguments.items()}
+    arguments = {"by": by, "must_link": must_link, "cannot_link": cannot_link, "source": source}
     if previous is None:
-        key = _compared(objects, key, [by, source])
-        data = objects.values if objects.series is None else objects.series
-        result, key, approach = _run(data, key, options, origins, n_jobs, progress)
-        return Deduplication(result, _equivalent_call(key, approach, written, objects))
+        values = objects.values if objects.series is None else objects.series
+        compared = _compared(objects, key, [by, source])
+        problem = _Problem(values, compared, by, must_link, cannot_link, origins)
+        solved = _solve(problem, n_jobs, progress)
+        call = code.equivalent_call(objects, solved.key, solved.approach, arguments)
+        return Deduplication(solved.clustering, call)
 
     history = History(previous, objects)
-    key = _compared(objects, history.key(key), [by, source])
-    new_links = read_pairs("must_link", must_link, objects.n)
-    options = {
-        "must_link": np.concatenate([new_links, history.links()]),
-        "cannot_link": read_pairs("cannot_link", cannot_link, objects.n),
-        "by": history.by(by),
-    }
-    origins = history.origins(origins)
-    result, _, _ = _run(history.objects(key), key, options, origins, n_jobs, progress, split=True)
-    return history.continued(result, _code("gd.dedupe", "data", **written, previous="previous"))
+    compared = _compared(objects, history.key(key), [by, source])
+    problem = _Problem(
+        must_link=np.concatenate([read_pairs("must_link", must_link, objects.n), history.links()]),
+        cannot_link=read_pairs("cannot_link", cannot_link, objects.n),
+        by=history.by(by),
+        origins=history.origins(origins),
+        data=history.objects(compared),
+        key=compared,
+        has_history=True,
+    )
+    solved = _solve(problem, n_jobs, progress)
+    return history.continued(solved.clustering, code.continuing_call(objects, key, arguments))
 
 
-def _run(
-    data: Any,
-    key: Key | None,
-    options: dict[str, Any],
-    origins: Origins,
-    n_jobs: int | None,
-    progress: ProgressOption,
-    split: bool = False,
-) -> tuple[Clustering, Key | None, strings.Approach]:
-    """Choose, cluster and cut. It returns the clusters, and the key and approach that it chose.
+class _Problem(NamedTuple):
+    """All rows to de-duplicate, with those of `previous`, and the arguments about them."""
 
-    `options` go to `cluster`. `origins` has each row's source and earlier cluster, which the cut
-    keeps apart. With `split`, chains are cut even if the approach would keep them.
-    """
+    data: Any
+    key: Key | None
+    by: Any
+    must_link: Any
+    cannot_link: Any
+    origins: Origins
+    """Each row's source and earlier cluster. Only the cut keeps those apart."""
+    has_history: bool = False
+
+
+class _Solution(NamedTuple):
+    clustering: Clustering
+    key: Key | None
+    """What was picked from each object."""
+    approach: strings.Approach
+
+
+def _solve(problem: _Problem, n_jobs: int | None, progress: ProgressOption) -> _Solution:
+    """Choose, cluster and cut."""
     with Run(n_jobs, progress) as choosing:
-        objects = Data(data)
-        groups = None if options["by"] is None else objects.column("by", options["by"]).groups("by")
+        objects = Data(problem.data)
+        groups = None if problem.by is None else objects.column("by", problem.by).groups("by")
         with choosing.step("choose"):
-            key, approach = _chosen(objects, key, groups, origins, choosing)
+            key, values = _picked(objects, problem.key)
+            approach = _approach(values, groups, problem.origins, choosing)
 
-    ball = approach.ball
-    running: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress}
+    ball, call_key = approach.ball, key
     if key is None:
         # The ball's key cleans the strings. It is passed as the call's key, since a result keeps
         # that key's output, but would apply a ball's key again at each use.
-        bare = Ball(ball.eps, ball.metric)
-        result = cluster(data, bare, MinPoints(2), key=ball.key, **options, **running)
-    else:
-        result = cluster(data, ball, MinPoints(2), key=key, **options, **running)
+        ball, call_key = Ball(ball.eps, ball.metric), ball.key
+    result = cluster(
+        problem.data,
+        ball,
+        MinPoints(2),
+        key=call_key,
+        by=problem.by,
+        must_link=problem.must_link,
+        cannot_link=problem.cannot_link,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
 
     with Run(n_jobs, progress) as splitting:
-        if approach.split or split:
-            result = result._split(None, origins, splitting)
+        if approach.split or problem.has_history:
+            result = result._split(None, problem.origins, splitting)
     seconds = choosing.stats()["seconds"] | result.stats["seconds"] | splitting.stats()["seconds"]
     result.stats["seconds"] = seconds
-    return result, key, approach
+    return _Solution(result, key, approach)
 
 
 def _compared(data: Data, key: Key | None, others: list[Any]) -> Key | None:
@@ -163,23 +178,27 @@ def _compared(data: Data, key: Key | None, others: list[Any]) -> Key | None:
     return left
 
 
-def _chosen(
-    data: Data, key: Key | None, groups: Rows | None, origins: Origins, run: Run
-) -> tuple[Key | None, strings.Approach]:
-    """What to pick from each object, and the ball in which to compare that."""
+def _picked(data: Data, key: Key | None) -> tuple[Key | None, Data]:
+    """The key without the columns that tell nothing, and the strings or records to choose from."""
     values = data.select(key).as_column()
-    if values.names and not callable(key):
+    if callable(key):
+        return key, values
+    if values.names:
         key = records.informative_columns(values)
-        values = data.select(key).as_column() if len(key) == 1 else values
-    names = [] if key is None or callable(key) else names_in(key)
+        if len(key) == 1:
+            values = data.select(key).as_column()
+    names = [] if key is None else names_in(key)
     if len(names) == 1 and isinstance(names[0], str | int):
-        key = names[0]  # A list of one name would pick records of one field.
+        return names[0], values  # A list of one name would pick records of one field.
+    return key, values
+
+
+def _approach(values: Data, groups: Rows | None, origins: Origins, run: Run) -> strings.Approach:
     has_sources = bool((origins.sources != NONE).any())
     if records.holds_records(values):
-        return key, strings.Approach(records.choose(has_sources))
+        return strings.Approach(records.choose(has_sources))
     _check_strings(values)
-    sources = origins.sources if has_sources else None
-    return key, strings.choose(values.objects, groups, sources, run)
+    return strings.choose(values.objects, groups, origins.sources if has_sources else None, run)
 
 
 def _check_strings(values: Data) -> None:
@@ -193,57 +212,3 @@ def _check_strings(values: Data) -> None:
                 + errors.argument("key")
                 + "."
             )
-
-
-# The call, as code.
-
-
-def _equivalent_call(
-    key: Key | None, approach: strings.Approach, written: dict[str, str | None], data: Data
-) -> str:
-    """The ordinary call that these choices amount to. `written` has the user's arguments."""
-    ball, split = approach
-    options = {name: code for name, code in written.items() if name not in ("key", "source")}
-    eps = repr(ball.eps)
-    metric = _metric_code(ball.metric)
-    picking = _argument_code("key", key, data)
-    cleaning = _argument_code("key", ball.key, data)
-    if picking and cleaning:
-        near = _code("gd.Ball", eps, metric, key=cleaning)
-        call = _code("gd.cluster", "data", near, "gd.MinPoints(2)", key=picking, **options)
-    else:
-        call = _code(
-            "gd.dbscan", "data", eps, "2", metric=metric, key=picking or cleaning, **options
-        )
-    return call + _code(".split", source=written["source"]) if split else call
-
-
-def _code(function: str, *arguments: str, **options: str | None) -> str:
-    named = [f"{name}={code}" for name, code in options.items() if code is not None]
-    return f"{function}({', '.join([*arguments, *named])})"
-
-
-def _argument_code(name: str, value: Any, data: Data) -> str | None:
-    """An argument as code. One that holds values or is the user's function goes by its name."""
-    if value is None:
-        return None
-    if inspect.isfunction(value) and value.__module__ == text.__name__:
-        return f"gd.text.{value.__name__}"
-    if type(value) is registry.lookup("key", "without_placeholders"):
-        return _code("gd.key", "'without_placeholders'", legal_forms=repr(value.legal_forms))
-    if callable(value) or name.endswith("_link") or (name != "key" and lists_values(value, data)):
-        return name
-    columns = names_in(value)
-    if not all(type(column) in (str, int) for column in columns):
-        return name
-    return repr(value if type(value) in (str, int) else columns)
-
-
-def _metric_code(metric: Any) -> str:
-    """A registered metric by its name, with the options that differ from its defaults."""
-    if isinstance(metric, str):
-        return repr(metric)
-    entry = next(entry for entry in registry.entries("metric") if type(entry.value) is type(metric))
-    options = {field.name: getattr(metric, field.name) for field in dataclasses.fields(metric)}
-    changed = {name: repr(v) for name, v in options.items() if v != getattr(entry.value, name)}
-    return _code("gd.metric", repr(entry.name), **changed) if changed else repr(entry.name)

@@ -81,22 +81,25 @@ class History:
         The recipe holds a column or function as a `Same`, and a value for each row as a `Given`.
         """
         earlier = self._recipe.by
+        gives_values = by is not None and lists_values(by, self._batch)
+        rows_of_previous = "The rows of " + errors.argument("previous")
         if earlier is None:
-            if by is not None and lists_values(by, self._batch):
+            if gives_values:
                 raise ValueError(
-                    "The rows of "
-                    + errors.argument("previous")
+                    rows_of_previous
                     + " have no groups. Leave out "
                     + errors.argument("by")
                     + ", or name a column that both have."
                 )
             return by
-        if isinstance(earlier, Same) and (by is None or not lists_values(by, self._batch)):
+        if isinstance(earlier, Same) and not gives_values:
             return earlier.key if by is None else by
         if by is None:
             raise ValueError(
-                "The rows of " + errors.argument("previous") + " are in groups. Pass those of the "
-                "new rows as " + errors.argument("by") + "."
+                rows_of_previous
+                + " are in groups. Pass those of the new rows as "
+                + errors.argument("by")
+                + "."
             )
         assert isinstance(earlier, Same | Given)
         if isinstance(earlier, Given):
@@ -124,19 +127,13 @@ class History:
         They keep their names too, and new clusters are numbered after them.
         """
         n_new = self._batch.n
-        earlier = self._earlier
-        old_names = n_new + earlier.representatives()
-        old_clusters = whole.labels[old_names]  # The label in `whole` of each earlier cluster.
-
-        # A cluster of one earlier row, as `min_samples=1` makes, has become noise. Restore it.
-        is_lost = old_clusters == NOISE
-        old_clusters[is_lost] = whole.n_clusters + np.arange(is_lost.sum())
-        labels = whole.labels.copy()
-        labels[old_names] = old_clusters
-        names = np.append(whole.representatives(), old_names[is_lost])
+        old_names = n_new + self._earlier.representatives()
+        labels, names = _with_singletons(whole, old_names)
+        old_clusters = labels[old_names]  # The present label of each earlier cluster.
 
         # An earlier row that was in no cluster names the one that it has joined.
-        joined = n_new + np.flatnonzero((earlier.labels == NOISE) & (labels[n_new:] != NOISE))
+        has_joined = (self._earlier.labels == NOISE) & (labels[n_new:] != NOISE)
+        joined = n_new + np.flatnonzero(has_joined)
         names[labels[joined]] = joined
         names[old_clusters] = old_names
 
@@ -146,6 +143,17 @@ class History:
         recipe = whole._recipe_for("history")
         history = Clustering(labels, whole.is_core, recipe.data, recipe, None, whole.stats)
         return Continuation(history, names[order], self._batch, call)
+
+
+def _with_singletons(whole: Clustering, rows: Rows) -> tuple[Rows, Rows]:
+    """The labels and names of the clusters, with one more for each of these rows that is noise.
+
+    That restores an earlier cluster of one row, as `min_samples=1` makes.
+    """
+    alone = rows[whole.labels[rows] == NOISE]
+    labels = whole.labels.copy()
+    labels[alone] = whole.n_clusters + np.arange(len(alone))
+    return labels, np.append(whole.representatives(), alone)
 
 
 def _values(groups: Data) -> list[Any]:

@@ -47,6 +47,9 @@ _HARMLESS_SHARE = 0.002  # This many unrelated pairs for each value may be merge
 _HARMLESS_PAIRS = 1.5  # However short the list is, this many unrelated pairs may be merged.
 _ENOUGH_DUPLICATES = 30  # Fewer duplicate pairs do not justify a radius past `TYPO_RADIUS`.
 _MOST_EXTRA_BINS = 3  # The radius is widened by this many bins if every value has a duplicate.
+# `across_sources` divides by the share of rows that have no neighbour by chance. This floor on that
+# share keeps the quotient finite.
+_LEAST_SHARE_ALONE = 0.05
 _ROUNDING = 1e-9  # It keeps a distance such as 0.15 from slipping into the next bin.
 
 
@@ -55,11 +58,11 @@ class Excess(NamedTuple):
 
     pairs: Floats
     unrelated: Floats
-    values: float
+    n_values: float
     """The number of strings, scaled to the sample as `pairs` is."""
 
     @classmethod
-    def of(cls, pairs: Floats, values: float) -> "Excess":
+    def of(cls, pairs: Floats, n_values: float) -> "Excess":
         """Bound the unrelated pairs of each bin from above.
 
         They grow by at least `GROWTH` from bin to bin. So for every j >= i, bin i has at most
@@ -70,7 +73,7 @@ class Excess(NamedTuple):
         upper_counts = pairs + np.sqrt(pairs) + 0.5
         scaled_to_first_bin = upper_counts / growth
         least_from_here_on = np.minimum.accumulate(scaled_to_first_bin[::-1])[::-1]
-        return cls(pairs, np.minimum(least_from_here_on * growth, pairs), values)
+        return cls(pairs, np.minimum(least_from_here_on * growth, pairs), n_values)
 
     @property
     def duplicates(self) -> float:
@@ -82,7 +85,7 @@ class Excess(NamedTuple):
         bins = self._duplicate_bins(ODDS)
         if bins:
             # The bound on unrelated pairs is too high, and most so where duplicates abound.
-            share_with_duplicate = min(1.0, 2 * self.duplicates / self.values)
+            share_with_duplicate = min(1.0, 2 * self.duplicates / self.n_values)
             bins += round(_MOST_EXTRA_BINS * share_with_duplicate**0.5)
         widest = WIDEST if self.duplicates >= _ENOUGH_DUPLICATES else TYPO_RADIUS
         radius = min(bins * STEP, widest)
@@ -108,7 +111,7 @@ class Excess(NamedTuple):
 
     def _harmless_radius(self) -> float:
         """The largest radius up to `TYPO_RADIUS` within which next to no unrelated pair lies."""
-        allowed = max(_HARMLESS_SHARE * self.values, _HARMLESS_PAIRS)
+        allowed = max(_HARMLESS_SHARE * self.n_values, _HARMLESS_PAIRS)
         bins = int((np.cumsum(self.unrelated) <= allowed).sum())
         return min(TYPO_RADIUS, bins * STEP)
 
@@ -135,10 +138,9 @@ def across_sources(others: Floats, own: Floats, ratio: float, max_radius: float)
     error = np.sqrt((near_other + by_chance) / len(others))
 
     # If a share m of the rows has a true match within the radius, near_other is m + (1 - m) *
-    # by_chance. This solves for m, less the sample's error. The floor on the divisor keeps the
-    # estimate finite where chance alone gives every row a neighbour.
-    beyond_chance = (near_other - by_chance - error) / np.maximum(1 - by_chance, STEP)
-    unmatched = 1 - np.max(beyond_chance, initial=0)
+    # by_chance. This solves for m, less the sample's error.
+    matched = (near_other - by_chance - error) / np.maximum(1 - by_chance, _LEAST_SHARE_ALONE)
+    unmatched = 1 - np.max(matched, initial=0)
 
     # The gain is the right matches less the wrong ones. A share `unmatched * by_chance` of the rows
     # has a neighbour but no true match, so the rest of `near_other` is right. Such a neighbour is

@@ -15,9 +15,8 @@ from gdbscan.predicates.ball import Ball
 
 # A name whose last word marks an id, such as "id", "Row", "customer_key" or "customerId".
 _NAME_OF_ID = re.compile(r"(?i:(^|[\W_])(id|uu?id|guid|index|row|key)$)|[a-z]I[dD]$")
-# A counter is a number behind a fixed prefix, such as 17, 17.0 or rec-17. Group 1 is the prefix,
-# and group 2 the number.
-_COUNTER = re.compile(r"(\D*?)(\d{1,18})(\.0)?")
+# A counter is a number behind a fixed prefix, such as 17, 17.0 or rec-17.
+_COUNTER = re.compile(r"(?P<prefix>\D*?)(?P<number>\d{1,18})(\.0)?")
 _SAMPLED_ROWS = 200
 _SPARSEST_COUNTER = 3  # A counter spans up to this many numbers a row, as deleted rows leave gaps.
 
@@ -32,17 +31,7 @@ def choose(has_sources: bool) -> Ball:
 def informative_columns(data: Data) -> list[Hashable]:
     """The columns without row ids and constants, as far as that leaves something to compare."""
     names = list(data.names or [])
-    # A sample rules out most columns as ids or constants. Only the others are read in full.
-    some = data.take(sample(data.n, _SAMPLED_ROWS))
-    some.names = names  # The tuples that a key has picked do not know them.
-    ids: list[Hashable] = []
-    constants: list[Hashable] = []
-    for name, column in zip(names, some.columns(), strict=False):
-        if _is_constant(column):
-            if _is_constant(_column(data, name)):
-                constants.append(name)
-        elif _is_id(name, column, data.n) and _is_id(name, _column(data, name), data.n):
-            ids.append(name)
+    ids, constants = _ids_and_constants(data)
     for dropped in ids + constants, ids:  # If dropping both leaves too little, keep the constants.
         kept = [name for name in names if name not in dropped]
         # A single column is compared as a list of strings, so it must hold words.
@@ -54,6 +43,21 @@ def informative_columns(data: Data) -> list[Hashable]:
 def holds_records(data: Data) -> bool:
     """Whether the objects have several fields, by name or by position."""
     return bool(data.names) or (data.n > 0 and isinstance(data.objects[0], tuple | list))
+
+
+def _ids_and_constants(data: Data) -> tuple[list[Hashable], list[Hashable]]:
+    """A sample rules out most columns as either. Only the others are read in full."""
+    names = list(data.names or [])
+    some = data.take(sample(data.n, _SAMPLED_ROWS))
+    some.names = names  # The tuples that a key has picked do not know them.
+    ids, constants = [], []
+    for name, sampled in zip(names, some.columns(), strict=False):
+        if _is_constant(sampled):
+            if _is_constant(_column(data, name)):
+                constants.append(name)
+        elif _is_id(name, sampled, data.n) and _is_id(name, _column(data, name), data.n):
+            ids.append(name)
+    return ids, constants
 
 
 def _column(data: Data, name: Hashable) -> Data:
@@ -83,9 +87,9 @@ def _is_id(name: Hashable, column: Data, n: int) -> bool:
     if _NAME_OF_ID.search(str(name)):
         return True
     matches: list[Any] = [_COUNTER.fullmatch(cell) for cell in cells]
-    if not all(matches) or len({match[1] for match in matches}) > 1 or " " in cells[0]:
+    if not all(matches) or len({match["prefix"] for match in matches}) > 1 or " " in cells[0]:
         return False
-    numbers = [int(match[2]) for match in matches]
+    numbers = [int(match["number"]) for match in matches]
     return max(numbers) - min(numbers) < _SPARSEST_COUNTER * n
 
 

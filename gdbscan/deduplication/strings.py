@@ -12,14 +12,14 @@ Invariant: the sample is drawn from the sorted values, so no order of rows chang
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from rapidfuzz.distance import Prefix
 
 from gdbscan import api, text
-from gdbscan.arrays import Floats, Mask, Rows, boxed, first_equal_in_all, sample
+from gdbscan.arrays import Array, Floats, Mask, Rows, boxed, first_equal_in_all, sample
 from gdbscan.checks import is_placeholder
 from gdbscan.data import Data
 from gdbscan.deduplication.radius import TYPO_RADIUS, Excess, across_sources, histogram
@@ -63,23 +63,22 @@ def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Ru
     spellings = sorted({value for value in values if isinstance(value, str)})
     names = list(itertools.filterfalse(is_placeholder, spellings))
     some = [names[at] for at in sample(len(names), _SAMPLED)]
-    are_firms = _share(some, _has_legal_form) >= _SHARE_OF_FIRMS
-    key = text.without_legal_forms if are_firms else text.clean
-    if len(names) < len(spellings):
-        key = registry.lookup("key", "without_placeholders")(legal_forms=not are_firms)
+    key = _cleaning(some, has_placeholders=len(names) < len(spellings))
     # Codes that differ in one character are not the same, however long they are.
     if _share(some, _CODE.match) > 0.5 and sources is None:
         return Approach(Ball(0.0, "names", key=key))
+
     cleaned = dict(zip(spellings, map(key, spellings), strict=True))
     strings = [cleaned[value] if isinstance(value, str) else "" for value in values]
-    near = _SampledPairs(strings, groups, sources, run)
-    if near.n <= _FEW:
+    distinct = _DistinctValues.of(strings, groups, sources, run)
+    if distinct.n <= _FEW:
         # Among so few, a typo's q-grams weigh much more than those that two spellings share.
         return Approach(Ball(_RADIUS_AMONG_FEW, api.metric("names", q=2), key=key))
 
-    excess = near.excess()
+    near = _SampledPairs(distinct, run)
+    excess = near.excess(has_sources=sources is not None)
     if sources is not None:
-        radius = max(near.across_sources(), excess.for_groups())
+        radius = max(near.radius_across_sources(), excess.for_groups())
         # Lists that word their names so differently also write their numbers differently.
         metric = api.metric("names", numbers=False) if radius > _REWORDED else "names"
         return Approach(Ball(radius, metric, key=key))
@@ -87,10 +86,18 @@ def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Ru
         return Approach(Ball(0.0, "names", key=key))
     # Where a few things are named very often and in many ways, rare spellings bridge the common
     # ones. Cutting chains averages over rows, so it would ignore those bridges.
-    are_repeated = sum(map(bool, strings)) >= _ROWS_PER_COMMON_VALUE * near.n
-    if are_repeated and excess.duplicates >= _PAIRS_PER_COMMON_VALUE * excess.values:
+    are_repeated = sum(map(bool, strings)) >= _ROWS_PER_COMMON_VALUE * distinct.n
+    if are_repeated and excess.duplicates >= _PAIRS_PER_COMMON_VALUE * excess.n_values:
         return Approach(Ball(excess.for_chains(), "names", key=key), split=False)
     return Approach(Ball(excess.for_groups(), "names", key=key))
+
+
+def _cleaning(names: list[str], has_placeholders: bool) -> Callable[[Any], Any]:
+    """The key that cleans a list, judged by some of its names. A placeholder is such as "n/a"."""
+    are_firms = _share(names, _has_legal_form) >= _SHARE_OF_FIRMS
+    if has_placeholders:
+        return registry.lookup("key", "without_placeholders")(legal_forms=not are_firms)
+    return text.without_legal_forms if are_firms else text.clean
 
 
 def _has_legal_form(name: str) -> bool:
@@ -101,66 +108,72 @@ def _share(strings: list[str], test: Callable[[str], Any]) -> float:
     return sum(bool(test(string)) for string in strings) / max(len(strings), 1)
 
 
-class _SampledPairs:
-    """A sample of the distinct values, each paired with the near values of its group.
+class _DistinctValues(NamedTuple):
+    """An entry for each combination of a non-empty value, a source and a group, sorted so."""
 
-    `n` is the number of distinct values. One that several groups or sources have counts once for
-    each. With at most `_FEW` of them nothing is searched, and no method may be called.
-    """
+    strings: Array
+    groups: Rows
+    sources: Rows
+    space: Space
+    """The metric "names" on the entries."""
 
-    def __init__(
-        self, strings: list[str], groups: Rows | None, sources: Rows | None, run: Run
-    ) -> None:
-        self.strings = strings
-        self._has_sources = sources is not None
+    @classmethod
+    def of(
+        cls, strings: list[str], groups: Rows | None, sources: Rows | None, run: Run
+    ) -> "_DistinctValues":
         space = bind_space("names", Data(strings), run)
+        texts = boxed(strings)
         every = np.arange(len(strings))
         groups = np.zeros_like(every) if groups is None else groups
         sources = np.zeros_like(every) if sources is None else sources
-        # `twins` gives the first row that the metric cannot tell from each. Keep one non-empty row
-        # for each combination of value, group and source.
+        # `twins` gives the first row that the metric cannot tell from each.
         first = first_equal_in_all([np.asarray(space.twins(every)), groups, sources])
-        rows = np.flatnonzero((first == every) & (boxed(strings) != ""))
-        self.n = len(rows)
-        if self.n <= _FEW:
-            return
-
-        # Sort the rows by value, source and group. All else refers to positions in this order.
-        distinct, value = np.unique(np.asarray(space.twins(rows)), return_inverse=True)
-        ranks = space.rank(rows[distinct])[value]
+        rows = np.flatnonzero((first == every) & (texts != ""))
+        # `rank` orders the values in a way that does not depend on their rows.
+        firsts, value_of = np.unique(np.asarray(space.twins(rows)), return_inverse=True)
+        ranks = space.rank(rows[firsts])[value_of]
         rows = rows[np.lexsort((groups[rows], sources[rows], ranks))]
-        self._rows = rows
-        self._groups = groups[rows]
-        self._sources = sources[rows]
-        self._sampled = np.sort(sample(self.n, _SAMPLED))
-        space = space.take(rows)
+        return cls(texts[rows], groups[rows], sources[rows], space.take(rows))
+
+    @property
+    def n(self) -> int:
+        return len(self.strings)
+
+
+class _SampledPairs:
+    """A sample of the distinct values, each paired with the near values of its group."""
+
+    def __init__(self, values: _DistinctValues, run: Run) -> None:
+        self._values = values
+        self._sampled = np.sort(sample(values.n, _SAMPLED))
+        enough = _ENOUGH_PAIRS * min(1, _LARGE / values.n)
         for radius in _SEARCH_RADII:
             self._radius = radius
-            self._pairs, has_enough = self._search(space, run)
-            if has_enough:
+            self._pairs, n_found = self._search(radius, run)
+            if n_found > enough:
                 break
 
-    def excess(self) -> Excess:
-        """The pairs of values that may be duplicates, by distance."""
-        p, q, distance = self._pairs
-        may_match = (self._sources[p] != self._sources[q]) | (not self._has_sources)
+    def excess(self, has_sources: bool) -> Excess:
+        """The pairs that may be duplicates, by distance. Two values of one source are none."""
+        pairs = self._pairs.where(~self._is_in_one_source()) if has_sources else self._pairs
         # A pair is found twice if its other end is sampled too, which has the chance sampled / n.
-        repeats = 1 + len(self._sampled) / self.n
-        pairs = histogram(np.asarray(distance)[may_match], self._radius) / repeats
+        repeats = 1 + len(self._sampled) / self._values.n
+        counts = histogram(np.asarray(pairs.distance), self._radius) / repeats
         # Each pair has two ends, so with this count of values the pairs per value are the list's.
-        return Excess.of(pairs, 2 * len(self._sampled) / repeats)
+        return Excess.of(counts, 2 * len(self._sampled) / repeats)
 
-    def across_sources(self) -> float:
+    def radius_across_sources(self) -> float:
         """The radius that the sources show, or 0."""
         # For each sampled value, count the values of its group in its own source and in others.
-        keys = list(zip(self._groups.tolist(), self._sources.tolist(), strict=True))
+        groups, sources = self._values.groups, self._values.sources
+        keys = list(zip(groups.tolist(), sources.tolist(), strict=True))
         sizes = Counter(keys)
-        own = np.array([sizes[keys[row]] for row in self._sampled.tolist()])
-        others = np.bincount(self._groups)[self._groups[self._sampled]] - own
-        if own.mean() < _LEAST_EVIDENCE:
+        n_own = np.array([sizes[keys[at]] for at in self._sampled.tolist()])
+        n_others = np.bincount(groups)[groups[self._sampled]] - n_own
+        if n_own.mean() < _LEAST_EVIDENCE:
             return 0.0  # Such short lists do not show what is alike by chance.
-        is_own = self._sources[self._pairs.p] == self._sources[self._pairs.q]
-        ratio = float(np.mean(others / own))
+        is_own = self._is_in_one_source()
+        ratio = float(np.mean(n_others / n_own))
         return across_sources(self._nearest(~is_own), self._nearest(is_own), ratio, self._radius)
 
     def are_inflections(self) -> bool:
@@ -168,7 +181,7 @@ class _SampledPairs:
 
         Such pairs are forms of a word, as "walked" and "walker" are, and not typos.
         """
-        words = boxed(self.strings)[self._rows]
+        words = self._values.strings
         p, q, _ = self._pairs.within(TYPO_RADIUS)
         are_phrases = _share(words[self._sampled].tolist(), lambda word: " " in word) > 0.5
         if len(p) < _LEAST_EVIDENCE or are_phrases:
@@ -177,26 +190,29 @@ class _SampledPairs:
         at_end = sum(Prefix.similarity(a, b) >= min(len(a), len(b)) - _ENDING for a, b in pairs)
         return bool(at_end > _SHARE_OF_INFLECTIONS * len(p))
 
+    def _is_in_one_source(self) -> Mask:
+        sources = self._values.sources
+        return np.asarray(sources[self._pairs.p] == sources[self._pairs.q])
+
     def _nearest(self, keep: Mask) -> Floats:
         """Each sampled value's least distance among the pairs to `keep`, or infinity."""
         pairs = self._pairs.where(keep)
-        least = np.full(self.n, np.inf)
+        least = np.full(self._values.n, np.inf)
         np.minimum.at(least, pairs.p, np.asarray(pairs.distance))
         return least[self._sampled]
 
-    def _search(self, space: Space, run: Run) -> tuple[Pairs, bool]:
-        """The sample's pairs, and whether they are enough. Pairs across groups count for that."""
-        need = Need(self._radius)
-        choice = choose_index("auto", space, need, len(self._sampled) / self.n)
+    def _search(self, radius: float, run: Run) -> tuple[Pairs, int]:
+        """The sample's pairs within its groups, and the number of all its pairs."""
+        space, groups = self._values.space, self._values.groups
+        need = Need(radius)
+        choice = choose_index("auto", space, need, len(self._sampled) / space.n)
         index = choice.build(space, need, run)
-
-        def search(rows: Rows) -> Iterator[Pairs]:
-            return index.within(rows, self._radius)
-
-        blocks, size = [], 0
-        for pairs in run.stream(search, self._sampled, index.threads):
-            size += pairs.size
-            in_one_group = self._groups[pairs.p] == self._groups[pairs.q]
+        blocks = []
+        n_found = 0
+        for pairs in run.stream(
+            lambda rows: index.within(rows, radius), self._sampled, index.threads
+        ):
+            n_found += pairs.size
+            in_one_group = groups[pairs.p] == groups[pairs.q]
             blocks.append(pairs.where(in_one_group & (pairs.p != pairs.q)))
-        n_pairs = size - len(self._sampled)  # Each value has also found itself.
-        return Pairs.concatenate(blocks), n_pairs > _ENOUGH_PAIRS * min(1, _LARGE / self.n)
+        return Pairs.concatenate(blocks), n_found - len(self._sampled)  # Each has found itself too.
