@@ -3,20 +3,18 @@
 The engine assumes that each row lists itself, lists no row twice, and is listed by each row that it
 lists. `Checked` is put around any bound predicate that has `needs_check`. It mends the first two,
 and raises an error that names a pair if the third fails.
-
-Symmetry is checked in linear memory by fingerprints. Each row has a random number, and the sum over
-the rows that it lists must equal the sum over the rows that list it.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, sample
 from gdbscan.engine.stored import Stored
-from gdbscan.pairs import Pairs, coalesced
+from gdbscan.pairs import PairBuffer, Pairs, coalesced
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.predicates import Joined, Neighborhoods
+from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 
 # A spot check takes this many random rows, and this many of their neighbours.
@@ -47,29 +45,21 @@ class Checked(Neighborhoods):
         self._show = show
         self._run = run
         self._is_prepared = False
-        self._stored: Stored | None = None
+        self._stored: Stored | None = None  # All pairs, if the check has listed them and they fit.
 
     def prepare(self) -> None:
         if self._is_prepared:
             return
         self.own.prepare()
         self.threads = self.own.threads
-        if self.symmetric:
-            self._check_symmetry()
-        self._is_prepared = True
-
-    def _check_symmetry(self) -> None:
-        """Raise if a pair holds one way only. The pairs are kept if they are few."""
-        if self._overrides("pairs") or self._overrides("answers"):
+        if self.symmetric and (self._overrides("pairs") or self._overrides("answers")):
             # The user wrote these methods to avoid listing all pairs, so only a sample is checked.
-            _exhaust(self._symmetric_pairs(self._sampled_rows()))
-        else:
-            blocks = self._symmetric_pairs(np.arange(self.n))
-            stored = Stored.if_small(self.n, blocks)
-            _exhaust(blocks)  # The check needs every row, even if they are too many to store.
-            self._stored = stored
-            if stored and not self._overrides("test"):
-                self.threads = True  # A search then runs none of the user's code.
+            self._checked_pairs(self._sampled_rows())
+        elif self.symmetric:
+            self._stored = self._checked_pairs(np.arange(self.n))
+        if self._stored and not self._overrides("test"):
+            self.threads = True  # A search then runs none of the user's code.
+        self._is_prepared = True
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         return self._stored.neighbors(rows) if self._stored else self._listed(rows)
@@ -88,13 +78,12 @@ class Checked(Neighborhoods):
         if not self._overrides("test"):
             return super().test(p, q)
         forward = np.asarray(self.own.test(p, q), bool)
-        if not self.symmetric:
-            return np.asarray(forward | (p == q))
-        backward = np.asarray(self.own.test(q, p), bool)
-        one_way = np.flatnonzero(forward != backward)
-        if len(one_way):
-            i = one_way[0]
-            raise self._asymmetry(p[i], q[i]) if forward[i] else self._asymmetry(q[i], p[i])
+        if self.symmetric:
+            backward = np.asarray(self.own.test(q, p), bool)
+            one_way = np.flatnonzero(forward != backward)
+            if len(one_way):
+                i = one_way[0]
+                raise self._asymmetry(p[i], q[i]) if forward[i] else self._asymmetry(q[i], p[i])
         return np.asarray(forward | (p == q))
 
     def effort(self) -> float:
@@ -115,7 +104,8 @@ class Checked(Neighborhoods):
         subset = self.own.take(rows)
         if subset is None:
             return None
-        return Checked(subset, lambda row: self._show(rows[row]), self._run, not self.symmetric)
+        one_way = not self.symmetric
+        return Checked(subset, lambda row: self._show(rows[row]), self._run, one_way)
 
     def _overrides(self, method: str) -> bool:
         """Whether the user's class has its own version of this method of the protocol."""
@@ -139,19 +129,25 @@ class Checked(Neighborhoods):
         neighbors = np.unique(Pairs.concatenate(self._listed(rows)).q)
         return np.union1d(rows, neighbors[sample(len(neighbors), _SAMPLED_NEIGHBORS)])
 
-    def _symmetric_pairs(self, rows: Rows) -> Iterator[Pairs]:
-        """Each pair of these rows once, and at the end an error if one is listed one way only."""
+    def _checked_pairs(self, rows: Rows) -> Stored | None:
+        """Raise if a pair of these rows is listed one way only. Return the pairs if they fit.
+
+        The check takes linear memory. Each row has a random fingerprint, and the sum over the rows
+        that it lists must equal the sum over the rows that list it.
+        """
         fingerprints = np.random.default_rng(0).integers(2**62, size=self.n)
         balance = np.zeros(self.n, np.int64)
         is_asked = np.zeros(self.n, bool)
         is_asked[rows] = True
+        buffer = PairBuffer(budget(self.n))
         for pairs in self._run.stream(self._listed, rows, self.threads):
             pairs = pairs.where(is_asked[pairs.q])
             np.add.at(balance, pairs.p, fingerprints[pairs.q])
             np.subtract.at(balance, pairs.q, fingerprints[pairs.p])
-            yield pairs.where(pairs.p < pairs.q)
+            buffer.add(pairs.where(pairs.p < pairs.q))
         if balance.any():
             raise self._one_way_pair(int(np.flatnonzero(balance)[0]), rows)
+        return None if buffer.overflowed else Stored(self.n, buffer.concatenated())
 
     def _one_way_pair(self, row: int, rows: Rows) -> ValueError:
         """The error for a row whose sums differ. It names a row at the pair's other end."""
@@ -184,8 +180,3 @@ def unchecked(bound: Neighborhoods) -> Neighborhoods:
 def self_pairs(rows: Rows) -> Pairs:
     """Each of these rows as its own neighbour, at distance 0."""
     return Pairs(rows, rows, np.zeros(len(rows)))
-
-
-def _exhaust(blocks: Iterable[Pairs]) -> None:
-    for _ in blocks:
-        pass

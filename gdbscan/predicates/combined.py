@@ -21,24 +21,28 @@ def both(parts: list[Neighborhoods]) -> Neighborhoods:
     Parts such as `Same` that only divide the rows into groups are merged into one `Grouped`. It
     searches each group by itself, provided that the other parts can be narrowed by `take`.
     """
-    groupings: list[Rows] = []
-    others: list[Neighborhoods] = []
-    for part in itertools.chain.from_iterable(map(_conjuncts, parts)):
-        if not isinstance(part, Grouped):
-            others.append(part)
-            continue
-        groupings.append(part.first)
-        if part.inner:
-            others += _conjuncts(part.inner)
+    groupings, others = _groupings_and_others(parts)
     if not others:
         return Grouped(first_equal_in_all(groupings), None)
     inner = _Both(others) if len(others) > 1 else others[0]
     if not groupings:
         return inner
     groups = first_equal_in_all(groupings)
-    # Taking a single row shows whether `inner` offers `take` at all.
-    can_split = not inner.n or inner.take(np.arange(1)) is not None
-    return Grouped(groups, inner) if can_split else _Both([*others, Grouped(groups, None)])
+    offers_take = not inner.n or inner.take(np.arange(1)) is not None
+    return Grouped(groups, inner) if offers_take else _Both([*others, Grouped(groups, None)])
+
+
+def _groupings_and_others(parts: list[Neighborhoods]) -> tuple[list[Rows], list[Neighborhoods]]:
+    """Flatten an intersection. A grouping has, for each row, the first row of its group."""
+    groupings: list[Rows] = []
+    others: list[Neighborhoods] = []
+    for part in itertools.chain.from_iterable(map(_conjuncts, parts)):
+        if isinstance(part, Grouped):
+            groupings.append(part.first)
+            others += _conjuncts(part.inner) if part.inner else []
+        else:
+            others.append(part)
+    return groupings, others
 
 
 class _Combined(Neighborhoods):
@@ -50,17 +54,21 @@ class _Combined(Neighborhoods):
         self.parts = parts
         self.n = parts[0].n
         self.symmetric = all(part.symmetric for part in parts)
-        self._measured = next((part for part in parts if part.has_distances), None)
-        self.has_distances = self._measured is not None
+        self._with_distances = next((part for part in parts if part.has_distances), None)
+        self.has_distances = self._with_distances is not None
         self.calls_function = any(part.calls_function for part in parts)
         self.threads = all(part.threads for part in parts)
 
     def distances(self, p: Rows, q: Rows) -> Floats:
-        return self._measured.distances(p, q) if self._measured else super().distances(p, q)
+        if self._with_distances is None:
+            return super().distances(p, q)
+        return self._with_distances.distances(p, q)
 
     def rank(self, rows: Rows) -> Rows:
         """The key by which a border object picks among equally near cores."""
-        return self._measured.rank(rows) if self._measured and not self.symmetric else rows
+        if self.symmetric or self._with_distances is None:
+            return rows
+        return self._with_distances.rank(rows)
 
     def twins(self, rows: Rows) -> Rows | None:
         """Rows are duplicates if they are so in every part. None if some part cannot tell."""
@@ -115,14 +123,16 @@ class _Both(_Combined):
         return min(part.subset_effort() for part in self._may_propose)
 
     def distances(self, p: Rows, q: Rows) -> Floats:
-        if not (self._measured and self._measured.calls_function):
+        if not (self._with_distances and self._with_distances.calls_function):
             return super().distances(p, q)
+        # A pair that the guards keep from the function is infinitely far.
         allowed = _all_hold(self._guards, p, q)
         distance = np.full(len(p), np.inf)
-        distance[allowed] = self._measured.distances(p[allowed], q[allowed])
+        distance[allowed] = self._with_distances.distances(p[allowed], q[allowed])
         return distance
 
     def within_groups(self, groups: Rows) -> Neighborhoods | None:
+        """The intersection within groups. It is enough that one guard keeps them apart."""
         for guard in self._guards:
             if split := guard.within_groups(groups):
                 return _Both([split if part is guard else part for part in self.parts])
@@ -131,7 +141,7 @@ class _Both(_Combined):
     def _filtered(self, pairs: Pairs) -> Pairs:
         """The proposed pairs that pass. They keep distances only if the proposer defines those."""
         pairs = pairs.where(_all_hold(self._filters, pairs.p, pairs.q))
-        return pairs if self._proposer is self._measured else Pairs(pairs.p, pairs.q)
+        return pairs if self._proposer is self._with_distances else Pairs(pairs.p, pairs.q)
 
 
 class Either(_Combined):

@@ -1,16 +1,12 @@
 """Core predicates, which say when a neighbourhood is dense: the MinWeight of Sander et al. (1998).
 
 A `CorePredicate` holds only parameters. Binding it to a data set gives the `Cores` that the engine
-asks. The base class comes first in this file, then the predicates, and then the bound form of a
-user's function with the check of its claim to be monotone (more neighbours never unmake a core).
+asks. A run binds through `bind_cores`, and a predicate overrides the first of these methods that
+gives it all that it needs:
 
-There are three ways to bind, for predicates that need ever more of the call. `bind_cores` calls
-`bind_in`, which by default calls `bind_beside`, which by default calls `bind`.
-
-- `bind` gets the objects and their weights, which is all that most predicates need.
-- `bind_beside` also gets the bound neighbourhoods. COPAC's core test reads those.
-- `bind_in` gets the whole `Call`. `Over` needs it to search a neighbourhood of its own, and
-  `Combination` passes it on. Their other ways to bind only make up a `Call`.
+- `bind` gets the objects and their weights.
+- `bind_beside` also gets the bound neighbourhoods.
+- `bind_in` gets the whole `Call`.
 """
 
 from abc import ABC, abstractmethod
@@ -21,33 +17,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Array, Mask, Rows, offsets, sample
+from gdbscan.arrays import Array, Mask
 from gdbscan.data import Data, is_series
 from gdbscan.engine.cores_first import cores_of
 from gdbscan.engine.formulas import Gated, ShortCircuit
-from gdbscan.pairs import Block
 from gdbscan.predicates.combined import both
+from gdbscan.predicates.core_function import FunctionCores
+from gdbscan.predicates.directions import allowing_one_way
 from gdbscan.predicates.neighborhood import (
     Neighborhood,
-    allowing_one_way,
     as_neighborhood,
     listed_values,
-    map_operands,
+    snapshot,
 )
 from gdbscan.predicates.weights import one_of_each, read_weights, weight_at_least
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.protocols.spaces import Workers
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.calls import BlockFunction
 
 # What error messages call the first argument of `MinPoints` and of `MinWeight`.
 _NUMBER_OF_POINTS = "The number of points (" + errors.argument("min_samples") + ")"
 _TOTAL_WEIGHT = "The total weight (" + errors.argument("min_samples") + ")"
-
-# The check of monotonicity waits for a block with more than this many pairs of distinct rows.
-_FEW_PAIRS = 8
-_SIZES_TRIED = 8  # That check grows each neighbourhood in this many steps.
 
 
 class Call(NamedTuple):
@@ -64,11 +55,6 @@ class Call(NamedTuple):
     counted: Mask | None
     """Under `duplicates="once"`, the rows that count. Otherwise None, and all rows count."""
     run: Run
-
-    @classmethod
-    def of(cls, data: Data, weights: Array | None) -> "Call":
-        """A call that has nothing but these two."""
-        return cls(data, weights, data, [], [], None, Run())
 
 
 class CorePredicate(ABC):
@@ -276,7 +262,8 @@ class Core(CorePredicate):
         checks.function("Core's first argument", self.fn)
 
     def bind(self, data: Data, weights: Array | None) -> Cores:
-        return _FunctionCores(self, data)
+        function = BlockFunction(self.fn, data, self.batch)
+        return FunctionCores(function, self.monotone, self.distances, self.threads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -300,19 +287,26 @@ class KnownCores(CorePredicate):
         return Gated(np.array(values, bool))
 
 
+class _NeedsCall(CorePredicate):
+    """A predicate that overrides `bind_in`. Outside a run, the other two ways make up a call."""
+
+    def bind(self, data: Data, weights: Array | None) -> Cores:
+        return self.bind_beside([], data, weights)
+
+    def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
+        call = Call(data, weights, keys=data, parts=parts, groups=[], counted=None, run=Run())
+        return self.bind_in(call)
+
+
 @dataclass(frozen=True)
-class Over(CorePredicate):
+class Over(_NeedsCall):
     """`core.over(neighborhood)`. Binding it finds the cores."""
 
     core: CorePredicate
     neighborhood: Neighborhood
 
-    def bind(self, data: Data, weights: Array | None) -> Cores:
-        return self.bind_in(Call.of(data, weights))
-
     def bind_in(self, call: Call) -> Cores:
-        # `snapshot` reads any per-row values into arrays, which `listed_values` can then give.
-        predicate = map_operands(self.neighborhood, lambda part: part.snapshot(call.keys))
+        predicate = snapshot(self.neighborhood, call.keys)
         tested = allowing_one_way(predicate).bind(call.keys, call.run)
         if call.counted is not None:  # Rows are duplicates by what this neighbourhood sees.
             listed = listed_values(predicate)
@@ -328,92 +322,23 @@ class Over(CorePredicate):
 
 
 @dataclass(frozen=True)
-class Combination(CorePredicate):
-    """`first & second` or `first | second`."""
+class Combination(_NeedsCall):
+    """`first & second` or `first | second`. `second` is asked only where the answer is open."""
 
     first: CorePredicate
     operator: str
     second: CorePredicate
 
-    def bind(self, data: Data, weights: Array | None) -> Cores:
-        return self.bind_in(Call.of(data, weights))
-
-    def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
-        return self.bind_in(Call.of(data, weights)._replace(parts=parts))
-
     def bind_in(self, call: Call) -> Cores:
         first = self.first.bind_in(call)
         second = self.second.bind_in(call)
-        # `second` is asked only about the rows for which the answer of `first` equals `ask_if`.
         if self.operator == "|":
             return ShortCircuit(first, second, ask_if=False)
-        # A `Gated` tests only the rows that its mask allows, and with no `core` it is just that
-        # mask. If one operand is such a mask, the other becomes its `core`. The engine can unwrap
-        # that again, and so still finds its fast path.
-        for gate, other in (first, second), (second, first):
-            if isinstance(gate, Gated) and gate.core is None:
-                return Gated(gate.allowed, other)
+        # The engine looks behind the mask of a `Gated`, and still finds the other test's fast path.
+        for one, other in (first, second), (second, first):
+            if isinstance(one, Gated) and one.core is None:  # This operand is only a mask.
+                return Gated(one.allowed, other)
         return ShortCircuit(first, second, ask_if=True)
 
     def __repr__(self) -> str:
         return f"({self.first!r} {self.operator} {self.second!r})"
-
-
-class _FunctionCores(Cores):
-    """`Core`, bound. A claim to be monotone is checked on the first block that is large enough."""
-
-    def __init__(self, core: Core, data: Data) -> None:
-        self._function = BlockFunction(core.fn, data, core.batch, core.distances)
-        self._data = data
-        self._needs_check = core.monotone
-        self.monotone = core.monotone
-        self.needs_distances = core.distances
-        self.threads = core.threads or self._function.compiled
-
-    def test(self, block: Block) -> Mask:
-        if self._needs_check and len(block.neighbors) - len(block.rows) > _FEW_PAIRS:
-            self._needs_check = False
-            check_monotone(self._function, block, self._data)
-        return self._function(block)
-
-    def use_workers(self, workers: Workers) -> None:
-        self._function.use_workers(workers)
-
-
-def check_monotone(test: Callable[[Block], Mask], block: Block, data: Data, most: int = 16) -> None:
-    """Raise if more neighbours unmake a core, in up to `most` of the block's neighbourhoods.
-
-    Each sampled neighbourhood is tested at several sizes, each of which contains the one before.
-    """
-    rng = np.random.default_rng(0)
-    with_others = np.flatnonzero(np.diff(block.indptr) > 1)
-    for i in with_others[sample(len(with_others), most)].tolist():
-        row = block.rows[i]
-        entries = np.arange(block.indptr[i], block.indptr[i + 1])
-        parts = _growing_parts(entries, block.neighbors[entries] == row, rng)
-        lists = [block.neighbors[part] for part in parts]
-        sizes = np.array([len(part) for part in parts])
-        growing = Block(np.full(len(lists), row), offsets(sizes), np.concatenate(lists))
-        if block.distances is not None:
-            growing = growing.with_distances(block.distances[np.concatenate(parts)])
-        passed = test(growing)
-        failures = np.flatnonzero(passed[:-1] & ~passed[1:])
-        if len(failures):
-            fewer = checks.brief(data.boxed[lists[failures[0]]].tolist())
-            more = checks.brief(data.boxed[lists[failures[0] + 1]].tolist())
-            raise ValueError(
-                "The core predicate is not monotone: "
-                + data.show(row)
-                + f" is a core with the neighbours {fewer}, but not with {more}. "
-                "Drop monotone=True."
-            )
-
-
-def _growing_parts(entries: Rows, is_itself: Mask, rng: np.random.Generator) -> list[Rows]:
-    """Nested parts of a neighbourhood, from the row alone to all, in a random order of growth."""
-    # The row is missing from its own list if it is a duplicate that does not count.
-    itself = entries[is_itself]
-    others = rng.permutation(entries[~is_itself])
-    sizes = np.unique(np.geomspace(1, len(others) + 1, _SIZES_TRIED).round().astype(int))
-    lists = [np.sort(np.append(others[: size - 1], itself)) for size in sizes]
-    return [part for part in lists if len(part)]

@@ -4,34 +4,79 @@ In a one-way relation, q may be a neighbour of p without the reverse. These clas
 parameters, and `one_way.py` has the searches. A "formula" is a predicate built with `&` and `|`,
 and its "operands" are the simple predicates in it.
 
-A result keeps the `snapshot` of a predicate, which has its own copy of any per-row values. For
-`predict`, `extender` returns a function that relates new objects to the clustered (`fitted`) ones.
-With `fitted.outgoing`, a new object looks in its own neighbourhood. Without it, it looks for the
-rows that have it in theirs.
+`Neighborhood` describes the methods. `extender` serves `predict`: it relates new objects to the
+clustered (`fitted`) ones. With `fitted.outgoing`, a new object looks in its own neighbourhood.
+Without it, it looks for the rows that have it in theirs.
 """
 
-import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 from gdbscan import checks
+from gdbscan.arrays import Array
 from gdbscan.data import Data
 from gdbscan.predicates.checked import unchecked
 from gdbscan.predicates.combined import Either, both
 from gdbscan.predicates.neighborhood import (
-    Derived,
     Extend,
     Fitted,
     Neighborhood,
     bind_checked,
     fold,
+    listed_values,
     map_operands,
     operands,
+    snapshot,
 )
 from gdbscan.predicates.one_way import BothWays, EitherWay, reverse
 from gdbscan.predicates.radii import VariableBalls
 from gdbscan.predicates.same import Given
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
+
+
+@dataclass(frozen=True)
+class Derived(Neighborhood):
+    """The base of predicates that are made from an `inner` one, and read what that reads."""
+
+    inner: Neighborhood
+
+    @property
+    def reads_graph(self) -> bool:  # type: ignore[override]
+        return self.inner.reads_graph
+
+    def own_key(self) -> Any:
+        return self.inner.own_key()
+
+    def listed_values(self) -> list[Array]:
+        return listed_values(self.inner)
+
+    def reads_all_columns(self) -> bool:
+        return any(part.reads_all_columns() for part in operands(self.inner))
+
+    def follows_edges(self, data: Data) -> bool:
+        return any(part.follows_edges(data) for part in operands(self.inner))
+
+
+class _OneWay(Derived):
+    """An operand that is bound without a check of its symmetry."""
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        return self.inner.bind_one_way(data, run)
+
+    def extender(self, fitted: Fitted) -> Extend:
+        return self.inner.extender(fitted)
+
+    def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> Any:
+        return self.inner.graph_snapshot(bound, graph)
+
+
+def allowing_one_way(predicate: Neighborhood) -> Neighborhood:
+    """The same formula, whose operands are bound with no check of their symmetry.
+
+    The bound operands can still be passed to `extender` and `graph_snapshot` of the original ones.
+    """
+    return map_operands(predicate, _OneWay)
 
 
 @dataclass(frozen=True)
@@ -73,7 +118,7 @@ class Symmetrized(Derived):
         checks.one_of("symmetrized's argument", self.how, ("either", "both"))
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        inner = self._joined([part.bind_one_way(data, run) for part in operands(self.inner)])
+        inner = self._formula_of([part.bind_one_way(data, run) for part in operands(self.inner)])
         if inner.symmetric:
             return inner
         if self.how == "either":
@@ -88,23 +133,22 @@ class Symmetrized(Derived):
             )
         # The bound formula has hidden its operands, so they are bound again.
         parts = [unchecked(part.bind_one_way(fitted.data, Run())) for part in predicates]
-        directions = [
-            [
+
+        def one_direction(outgoing: bool) -> Extend:
+            # The k nearest of one operand need not pass the others, so no list is cut short.
+            extends = [
                 predicate.extender(fitted._replace(bound=part, k=0, outgoing=outgoing))
                 for predicate, part in zip(predicates, parts, strict=True)
             ]
-            for outgoing in (False, True)
-        ]
+            return lambda new, run: self._formula_of([extend(new, run) for extend in extends])
 
-        def extend(new: Data, run: Run) -> Neighborhoods:
-            sides = [self._joined([each(new, run) for each in side]) for side in directions]
-            return Either(sides) if self.how == "either" else both(sides)
-
-        return extend
+        incoming = one_direction(outgoing=False)
+        outgoing = one_direction(outgoing=True)
+        combine = Either if self.how == "either" else both
+        return lambda new, run: combine([incoming(new, run), outgoing(new, run)])
 
     def snapshot(self, data: Data) -> Neighborhood:
-        inner = map_operands(self.inner, lambda part: part.snapshot(data))
-        return dataclasses.replace(self, inner=inner)
+        return Symmetrized(snapshot(self.inner, data), self.how)
 
     def reversed(self) -> Neighborhood:
         return self
@@ -112,7 +156,7 @@ class Symmetrized(Derived):
     def __repr__(self) -> str:
         return f"{self.inner!r}.symmetrized({self.how!r})"
 
-    def _joined(self, parts: list[Neighborhoods]) -> Neighborhoods:
-        """The formula, with these relations as its operands."""
+    def _formula_of(self, parts: list[Neighborhoods]) -> Neighborhoods:
+        """The formula `inner`, with these relations in place of its operands."""
         remaining = iter(parts)
         return fold(self.inner, lambda _: next(remaining), both, Either)

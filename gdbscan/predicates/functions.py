@@ -1,11 +1,7 @@
 """`Where`: the neighbourhood that a user's test of two objects defines.
 
 `Where` is bound as balls of radius 0, in a space where a pair that fails the test is at distance 1.
-So it shares the calling conventions and the checks of a user's metric. There are three cases:
-
-- By default the test must be symmetric, and `confirm` asks pairs the other way round to check.
-- With `symmetrize`, `evaluate` combines both directions, so there is nothing to check.
-- Otherwise a call that allows a one-way relation uses `bind_one_way`, and no pair is turned round.
+So it shares the calling conventions and the checks of a user's metric, whose classes it extends.
 """
 
 import copy
@@ -16,16 +12,20 @@ from typing import Any, Self
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats, Mask, Rows
+from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.pairs import Pairs
-from gdbscan.predicates.ball import BallQueries, Balls
+from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.measures import in_run
 from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
+from gdbscan.predicates.queries import BallQueries
 from gdbscan.protocols.indexes import Need
 from gdbscan.protocols.predicates import Joined, Neighborhoods
+from gdbscan.protocols.spaces import CallCounter
 from gdbscan.runtime.run import Run
-from gdbscan.spaces.calls import NEARLY_ZERO, amounts, truths
+from gdbscan.spaces.calls import Results, telling_numbers, truths
+from gdbscan.spaces.claims import NEARLY_ZERO
+from gdbscan.spaces.distance_function import DistanceFunction
 from gdbscan.spaces.function import FunctionSpace, Metric
 
 
@@ -69,12 +69,15 @@ class Where(Neighborhood):
         checks.one_of("symmetrize", self.symmetrize, (None, "either", "both"))
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        return _PassingPairs(in_run(_TruthSpace(self, data), run), 0, "brute", run)
+        space = in_run(_TruthSpace(self, data), run)
+        return _PassingPairs(space, eps=0, index="brute", run=run)
 
     def bind_one_way(self, data: Data, run: Run) -> Neighborhoods:
+        """`bind`, for a call that allows a one-way relation."""
         if self.symmetrize:
             return self.bind(data, run)
-        return _OneWayPairs(in_run(_OneWayTruthSpace(self, data), run), 0, "brute", run)
+        space = in_run(_OneWayTruthSpace(self, data), run)
+        return _OneWayPairs(space, eps=0, index="brute", run=run)
 
     def extender(self, fitted: Fitted) -> Extend:
         """For `predict`: a function that tests new objects against the rows that they may join."""
@@ -117,85 +120,87 @@ class _OneWayPairs(_PassingPairs):
         return Neighborhoods.pairs(self, positions, joined)
 
 
-class _TruthSpace(FunctionSpace):
-    """The distance is 0 where the function is true, and 1 where it is false."""
+class _TruthFunction(DistanceFunction):
+    """The distance is 0 where the test is true, and 1 where it is false."""
 
     def __init__(self, where: Where, data: Data) -> None:
-        super().__init__(Metric(where.fn, batch=where.batch, threads=where.threads), data)
+        super().__init__(where.fn, data, data, where.batch)
         self._symmetrize = where.symmetrize
-        # A metric may be passed the radius as a cutoff argument. A test never is.
-        self._cutoff = None
+        self._returns_counts = False  # True once its numbers have been accepted as truth values.
 
-    def evaluate(self, a: Rows, b: Rows, cutoff: float) -> Floats:
-        holds = self._holds(a, b)
+    def _evaluate(self, a: Rows, b: Rows, cutoff: float, calls: CallCounter) -> Floats:
+        holds = self._holds(a, b, calls)
         if self._symmetrize:
             undecided = np.flatnonzero(holds if self._symmetrize == "both" else ~holds)
-            self.calls.value += len(undecided)
-            holds[undecided] = self._holds(b[undecided], a[undecided])
+            holds[undecided] = self._holds(b[undecided], a[undecided], calls)
         return np.where(holds, 0.0, 1.0)
 
-    def test(self, p: Rows, q: Rows, eps: float) -> Mask:
-        # Another part has proposed these few pairs, so all of them can be asked both ways.
-        distance = self.distances(p, q)
-        self.confirm(Pairs(p, q, distance), eps)
-        return np.asarray(distance == 0)
-
-    def confirm(self, pairs: Pairs, eps: float) -> None:
-        """Ask these pairs the other way round, and raise if an answer differs."""
-        if not self._symmetrize:
-            super().confirm(pairs, eps)
-
-    def asymmetry(self, a: str, b: str, there: float, back: float) -> str:
-        """The message for such a pair. A distance of 0 is True, hence each `not`."""
-        return (
-            f"The neighbourhood is not symmetric: it is {not there} for "
-            + a
-            + " and "
-            + b
-            + f", but {not back} the other way round. "
-            "Use Where(fn, symmetrize='either') or 'both', "
-            "or pass directed=True to cluster."
-        )
-
-    def refuse_similarity(self, pairs: Pairs) -> None:
-        """Refuse nothing: a test may well be true of an object and itself."""
-
-    def _holds(self, a: Rows, b: Rows) -> Mask:
-        results = self.function(a, b)
-        # A function that returns numbers is examined once. `_findings` remembers that it passed.
-        # `amounts` has 0 for a result that is a plain yes or no, and otherwise its number.
-        if not self._findings.returns_counts:
-            numbers = amounts(results)
-            if numbers.any():
-                self._refuse_unless_count(a, b, results, numbers)
-                self._findings.returns_counts = True
+    def _holds(self, a: Rows, b: Rows, calls: CallCounter) -> Mask:
+        calls.value += len(a)
+        results = self._distance(a, b)
+        if not self._returns_counts and telling_numbers(results).any():
+            self._refuse_unless_count(a, b, results, calls)
+            self._returns_counts = True
         return truths(results)
 
-    def _refuse_unless_count(
-        self, a: Rows, b: Rows, results: list[Any] | Array, numbers: Floats
-    ) -> None:
+    def _refuse_unless_count(self, a: Rows, b: Rows, results: Results, calls: CallCounter) -> None:
         """Raise if the function seems to return a distance or a similarity, not a truth value.
 
         A count, such as `len(a & b)`, does pass as a truth value. The two kinds are told apart by
         what the function gives for an object and itself: 0 for a distance, and 1 or 100 for a
         similarity.
         """
+        numbers = telling_numbers(results)
         # The most telling result is a NaN, a negative number, or else the largest.
         i = np.where(numbers < 0, np.inf, numbers).argmax()
-        ends = np.array([a[i], b[i]])
-        self.calls.value += len(ends)
-        to_themselves = self._probed(ends)  # This is `fn(x, x)` for both objects of that pair.
-        is_distance = (abs(to_themselves) <= NEARLY_ZERO * numbers[i]).all()
-        is_fraction = not float(numbers[i]).is_integer()
+        number = float(numbers[i])
+        calls.value += 2
+        to_themselves = self.to_themselves(np.array([a[i], b[i]]))
+        is_distance = (abs(to_themselves) <= NEARLY_ZERO * number).all()
         is_full_score = np.allclose(to_themselves, 1) or np.allclose(to_themselves, 100)
-        is_similarity = is_fraction and is_full_score
-        if is_distance or is_similarity or not numbers[i] > 0:
+        is_similarity = is_full_score and not number.is_integer()
+        if is_distance or is_similarity or not number > 0:
             raise ValueError(
                 f"The neighbourhood's function gave {results[i]} for "
-                + self._show(a[i], b[i])
+                + self.show(a[i], b[i])
                 + ", which is no truth value. For a distance, pass Ball(eps, fn). Otherwise "
                 "compare the number with a threshold, as in fn(a, b) >= 0.8."
             )
+
+
+class _TruthSpace(FunctionSpace):
+    """The space of a `_TruthFunction`, with the checks of a metric adapted to a test."""
+
+    def __init__(self, where: Where, data: Data) -> None:
+        metric = Metric(where.fn, batch=where.batch, threads=where.threads)
+        super().__init__(metric, _TruthFunction(where, data))
+        self._is_symmetrized = where.symmetrize is not None
+
+    def test(self, p: Rows, q: Rows, eps: float) -> Mask:
+        # The other operand of an `&` has proposed these few pairs, so all can be asked both ways.
+        distance = self.distances(p, q)
+        self.confirm(Pairs(p, q, distance), eps)
+        return np.asarray(distance == 0)
+
+    def confirm(self, pairs: Pairs, eps: float) -> None:
+        """Ask these pairs the other way round, and raise if an answer differs."""
+        if not self._is_symmetrized:
+            super().confirm(pairs, eps)
+
+    def _asymmetry(self, a: str, b: str, there: float, back: float) -> str:
+        """The message that `confirm` raises."""
+        return (
+            f"The neighbourhood is not symmetric: it is {there == 0} for "
+            + a
+            + " and "
+            + b
+            + f", but {back == 0} the other way round. "
+            "Use Where(fn, symmetrize='either') or 'both', "
+            "or pass directed=True to cluster."
+        )
+
+    def _refuse_similarity(self, pairs: Pairs) -> None:
+        """`spot_check` refuses none here: a test may well be true of an object and itself."""
 
 
 class _OneWayTruthSpace(_TruthSpace):
@@ -214,5 +219,5 @@ class _OneWayTruthSpace(_TruthSpace):
 
     def _oriented(self, p: Rows, q: Rows) -> tuple[Rows, Rows]:
         """The rows of the data in the order in which the function gets them."""
-        a, b = self._rows[p], self._rows[q]
+        a, b = self._data_rows[p], self._data_rows[q]
         return (b, a) if self._is_reversed else (a, b)

@@ -7,7 +7,7 @@ That other neighbourhood is `inner`. There are three routes:
   in which all rows are neighbours.
 - If the groups are many and `inner.within_groups` offers it, one search serves them all.
 
-A group is numbered by its first row.
+A group is numbered by its first row, so some numbers have an empty group.
 """
 
 import copy
@@ -64,86 +64,75 @@ class Grouped(Neighborhoods):
         self.threads = inner is None or inner.threads
 
     def prepare(self) -> None:
-        # `_groups[g]` has the rows of group g. `rows` has all groups end to end, `starts` where
-        # each begins there, and `labels` the group of each row. Numbers of no group have size 0.
-        self._groups = Groups(self.first)
-        # Just the groups that `_is_large` marks have a search. Its rows are positions in the group.
-        self._searches: dict[int, Neighborhoods] = {}
-        if together := self._one_search():
-            together.prepare()
-            self.threads &= together.threads
+        groups = Groups(self.first)
+        if together := self._one_search(groups.sizes):
             # That search keeps the groups apart by itself, so all rows pass for one large group.
-            self._groups = Groups(np.zeros(self.n, np.intp))
-            self._is_large = np.ones(1, bool)
-            self._searches[0] = together
-            return
-        self._is_large = self._groups.sizes > self._largest_tested()
-        for group in np.flatnonzero(self._is_large).tolist():
-            members = self._groups[group]
-            search = self.inner.take(members) if self.inner else _Clique(len(members))
-            assert search is not None
+            groups = Groups(np.zeros(self.n, np.intp))
+            searches = {0: together}
+        else:
+            large = np.flatnonzero(groups.sizes > self._largest_tested(groups.sizes))
+            searches = {group: self._search_among(groups[group]) for group in large.tolist()}
+        for search in searches.values():
             search.prepare()
-            self._searches[group] = search
             self.threads &= search.threads
+        self._groups = groups
+        self._searches = searches  # The rows of a search are positions in its group.
+        self._is_large = np.zeros(len(groups), bool)
+        self._is_large[list(searches)] = True
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        groups = self._groups.labels[rows]
-        is_large = self._is_large[groups]
-        small = groups[~is_large]
-        starts = self._groups.starts[small]
-        yield from self._tested(rows[~is_large], starts, self._groups.sizes[small])
-        for group in np.unique(groups[is_large]).tolist():
+        group_of = self._groups.labels[rows]
+        is_large = self._is_large[group_of]
+        small = group_of[~is_large]
+        yield from self._tested(rows[~is_large], self._groups.starts[small], small)
+        for group in np.unique(group_of[is_large]).tolist():
             members = self._groups[group]
-            asked = members.searchsorted(rows[groups == group])
+            asked = members.searchsorted(rows[group_of == group])
             for pairs in self._searches[group].neighbors(asked):
                 yield pairs.renumbered(members)
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
-        """One thread's share of all pairs. Those that are `joined` in a cluster may be skipped."""
-        # The positions count the rows as they are sorted by group.
+        """One thread's share of all pairs. The positions count the rows as sorted by group."""
         rows = self._groups.rows[positions]
-        groups = self._groups.labels[rows]
-        is_large = self._is_large[groups]
-        # In a small group, each row is tested against the rows after it.
-        starts = positions[~is_large] + 1
-        stops = self._groups.starts[groups[~is_large] + 1]
-        if not self.symmetric:  # The rows before it must be tested too.
-            starts = self._groups.starts[groups[~is_large]]
-        for pairs in self._tested(rows[~is_large], starts, stops - starts):
-            yield pairs if self.symmetric else pairs.where(pairs.p != pairs.q)
-        for group in np.unique(groups[is_large]).tolist():
-            within_group = positions[groups == group] - self._groups.starts[group]
+        group_of = self._groups.labels[rows]
+        is_large = self._is_large[group_of]
+        small = group_of[~is_large]
+        if self.symmetric:  # It is enough to test each row against the later ones of its group.
+            yield from self._tested(rows[~is_large], positions[~is_large] + 1, small)
+        else:
+            for pairs in self._tested(rows[~is_large], self._groups.starts[small], small):
+                yield pairs.where(pairs.p != pairs.q)
+        for group in np.unique(group_of[is_large]).tolist():
+            within_group = positions[group_of == group] - self._groups.starts[group]
             yield from self._searched(group, within_group, joined)
 
     def answers(self, core: Cores, run: Run) -> Answers | None:
-        """The cores, links and borders, or None to let the engine find them from `pairs`.
-
-        The largest groups get them from their own indexes. The engine's methods serve the others,
-        through `rest`, a copy in which those largest groups have no pairs.
-        """
+        """The cores, links and borders, if the index of some group finds them by itself."""
         if not self.symmetric:
             return None
-        answered = []
-        rest = copy.copy(self)
-        rest._searches = dict(self._searches)
+        by_index: dict[int, Answers] = {}
         for group, search in self._searches.items():
-            members = self._groups[group]
-            if len(members) < OWN_ANSWERS_FROM():
+            if search.n < OWN_ANSWERS_FROM():
                 continue
-            of_index = search.answers(core.take(members), run)
-            if of_index:
-                answered.append((members, of_index))
-                # The common pass must find no pairs in this group.
-                rest._searches[group] = Stored(len(members), Pairs.concatenate([]))
-        if not answered:
+            if answers := search.answers(core.take(self._groups[group]), run):
+                by_index[group] = answers
+        if not by_index:
             return None
+        rest = self._answers_without(list(by_index), core, run)
+        return _GroupAnswers(rest, [(self._groups[group], by_index[group]) for group in by_index])
+
+    def _answers_without(self, answered: list[int], core: Cores, run: Run) -> Answers:
+        """The engine's own answers, from a copy in which these groups have no pairs."""
+        no_pairs = Pairs.concatenate([])
+        emptied = {group: Stored(self._searches[group].n, no_pairs) for group in answered}
+        rest = copy.copy(self)
+        rest._searches = self._searches | emptied
         if isinstance(core, Additive):  # A sum of weights needs only one pass over the pairs.
-            return _GroupAnswers(OnePass(rest, core, run), answered)
-        # Any other test reads whole neighbourhoods. `Gated` keeps it from the rows that are
-        # answered already, whose neighbourhoods `rest` lacks.
+            return OnePass(rest, core, run)
+        # Any other test reads whole neighbourhoods, so it must not see the rows of those groups.
         is_left = np.ones(self.n, bool)
-        is_left[np.concatenate([members for members, _ in answered])] = False
-        return _GroupAnswers(Textbook(rest, Gated(is_left, core), run), answered)
+        is_left[self._groups.members(np.array(answered))] = False
+        return Textbook(rest, Gated(is_left, core), run)
 
     def test(self, p: Rows, q: Rows) -> Mask:
         holds = np.asarray(self.first[p] == self.first[q])
@@ -164,6 +153,7 @@ class Grouped(Neighborhoods):
         return self.inner.rank(rows) if self.inner else rows
 
     def twins(self, rows: Rows) -> Rows | None:
+        """The position of each row's first duplicate, which must be in the same group."""
         if self.inner is None:
             return first_in_group(self.first[rows])
         inner = self.inner.twins(rows)
@@ -173,9 +163,13 @@ class Grouped(Neighborhoods):
         inner = self.inner.take(rows) if self.inner else None
         return Grouped(first_in_group(self.first[rows]), inner)
 
-    def _one_search(self) -> Neighborhoods | None:
-        """One search for all groups, if `inner` offers it and their pairs are many."""
-        sizes = self._groups.sizes
+    def _search_among(self, members: Rows) -> Neighborhoods:
+        search = self.inner.take(members) if self.inner else _Clique(len(members))
+        assert search is not None
+        return search
+
+    def _one_search(self, sizes: Rows) -> Neighborhoods | None:
+        """One search for groups of these sizes, if `inner` offers it and their pairs are many."""
         if self.inner is None or sizes @ sizes < ONE_SEARCH_FROM() + _TESTS_PER_ROW * self.n:
             return None
         if sizes.max() >= OWN_ANSWERS_FROM() * np.count_nonzero(sizes):
@@ -184,11 +178,10 @@ class Grouped(Neighborhoods):
         numbers = np.cumsum(sizes > 0) - 1
         return self.inner.within_groups(numbers[self.first])
 
-    def _largest_tested(self) -> float:
+    def _largest_tested(self, sizes: Rows) -> float:
         """The size up to which a group's pairs are all tested."""
         if self.inner is None:
             return _SMALL_CLIQUE
-        sizes = self._groups.sizes
         largest = OWN_ANSWERS_FROM() - 1
         # The estimate takes time, so it is made only if some group depends on it.
         if not ((sizes > _SMALL_GROUP) & (sizes <= largest)).any():
@@ -196,8 +189,9 @@ class Grouped(Neighborhoods):
         # One row's search costs `subset_effort` tests, so a smaller group is quicker to test.
         return min(max(self.inner.subset_effort(), _SMALL_GROUP), largest)
 
-    def _tested(self, rows: Rows, starts: Rows, sizes: Rows) -> Iterator[Pairs]:
-        """Test `rows[i]` against `sizes[i]` rows from `starts[i]` on, in the order by group."""
+    def _tested(self, rows: Rows, starts: Rows, group_of: Rows) -> Iterator[Pairs]:
+        """Test each row against those from the position `starts[i]` to the end of its group."""
+        sizes = self._groups.starts[group_of + 1] - starts
         for batch in batches(sizes, _TESTED_AT_ONCE):
             p = np.repeat(rows[batch], sizes[batch])
             q = self._groups.rows[ranges(starts[batch], sizes[batch])]

@@ -75,7 +75,7 @@ class Neighbors(Neighborhood):
         return Neighbors(np.column_stack([p, q]))
 
     def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> None:
-        return None
+        """A result need keep no graph, since the lists are of row numbers."""
 
     def _pairs(self, n: int) -> Pairs:
         if is_sparse(self.fn):
@@ -94,7 +94,7 @@ def _read_pairs(given: Any) -> Rows:
     try:
         pairs = np.asarray(given if hasattr(given, "__array__") else list(given))
     except (TypeError, ValueError):
-        pairs = np.array(None)
+        pairs = np.array(None)  # This fails the test of the shape below.
     if pairs.shape in ((0,), (0, 2)):
         return np.empty((0, 2), np.intp)
     if pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu":

@@ -1,22 +1,24 @@
-"""From what a user passes as `metric=` to a measure, and from there to a space.
+"""From what a user passes as `metric=` to a measure, to a space, and to a relation in that space.
 
 Nothing here knows a kind of object. The registered metrics are asked in turn, built-in ones first.
 """
 
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gdbscan import errors
+from gdbscan.arrays import Floats, Rows
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import Data, Key
 from gdbscan.predicates.neighborhood import Neighborhood
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Measure, Space
-from gdbscan.registry import registry
+from gdbscan.registry import Entry, registry
 from gdbscan.runtime.run import Run
-from gdbscan.spaces.function import Metric
+from gdbscan.spaces.function import FunctionSpace, Metric
 
 MetricOption = Any
 """A registered name, a `Measure`, a rapidfuzz distance, a function of two objects, or None."""
@@ -42,9 +44,37 @@ class MetricNeighborhood(Neighborhood):
         return self.reads_graph
 
 
+class InSpace(Neighborhoods):
+    """The base of bound relations whose distances, ties and duplicates are those of a space."""
+
+    has_distances = True
+    needs_check = False
+    space: Space
+
+    def __init__(self, space: Space, run: Run) -> None:
+        self.n = space.n
+        self.threads = space.threads
+        self.space = space
+        self._run = run
+
+    @property
+    def calls_function(self) -> bool:  # type: ignore[override]
+        return self.space.view(FunctionSpace) is not None
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        # A pair that has no distance gives NaN, and counts as infinitely far.
+        return np.fmin(self.space.distances(p, q), np.inf)
+
+    def rank(self, rows: Rows) -> Rows:
+        return self.space.rank(rows)
+
+    def twins(self, rows: Rows) -> Rows | None:
+        return self.space.twins(rows)
+
+
 def bind_space(metric: MetricOption, data: Data, run: Run) -> Space:
     """The space of these objects under this metric, as a part of this run."""
-    measure = _default(data)[1] if metric is None else as_measure(metric)
+    measure = _default(data).value if metric is None else as_measure(metric)
     return in_run(measure.bind(data), run)
 
 
@@ -70,7 +100,7 @@ def as_measure(metric: MetricOption) -> Measure:
 
 def default_metric(data: Data) -> str:
     """The name of the metric that `metric=None` means for these objects."""
-    return _default(data)[0]
+    return _default(data).name
 
 
 def converted_radius(eps: Any, metric: MetricOption) -> tuple[Any, MetricOption]:
@@ -80,34 +110,34 @@ def converted_radius(eps: Any, metric: MetricOption) -> tuple[Any, MetricOption]
     """
     if isinstance(eps, numbers.Real) and not isinstance(eps, np.timedelta64):
         return eps, metric
-    candidates = _registered() if metric is None else [(metric, as_measure(metric))]
-    for option, measure in candidates:
-        radius = measure.convert_radius(eps)
+    if metric is not None:
+        radius = as_measure(metric).convert_radius(eps)
+        return (eps if radius is None else radius), metric
+    for entry in _registered():
+        radius = entry.value.convert_radius(eps)
         if radius is not None:
-            return radius, option
-    return eps, metric
+            return radius, entry.name
+    return eps, None
 
 
-def _registered() -> Iterator[tuple[str, Measure]]:
-    """Each registered measure with its name, built-in ones first."""
-    for entry in registry.entries("metric"):
-        if isinstance(entry.value, Measure):
-            yield entry.name, entry.value
+def _registered() -> list[Entry]:
+    """The registry's entries whose value is a measure, built-in ones first."""
+    return [entry for entry in registry.entries("metric") if isinstance(entry.value, Measure)]
 
 
 def _recognized(function: Callable[..., Any]) -> Measure | None:
     """A registered metric's faster equivalent of this function, if there is one."""
-    for _, measure in _registered():
-        equivalent = measure.recognize(function)
+    for entry in _registered():
+        equivalent = entry.value.recognize(function)
         if equivalent is not None:
             return equivalent
     return None
 
 
-def _default(data: Data) -> tuple[str, Measure]:
-    for name, measure in _registered():
-        if measure.is_default_for(data):
-            return name, measure
+def _default(data: Data) -> Entry:
+    for entry in _registered():
+        if entry.value.is_default_for(data):
+            return entry
     data = data.unwrapped()
     row = next((row for row, item in enumerate(data.objects) if not is_missing(item)), 0)
     remedy = errors.wording(

@@ -22,11 +22,11 @@ from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
 from gdbscan.indexes.expanding import ExpandingSearch
 from gdbscan.pairs import PairBuffer, Pairs, kth_distances
-from gdbscan.predicates.ball import BallQueries, NewBalls
 from gdbscan.predicates.measures import MetricNeighborhood, MetricOption, bind_space
 from gdbscan.predicates.neighborhood import Extend, Fitted
 from gdbscan.predicates.one_way import StoredArcs
-from gdbscan.predicates.radii import Covering, CoverQueries, VariableBalls
+from gdbscan.predicates.queries import BallQueries, CoverQueries, NewBalls
+from gdbscan.predicates.radii import VariableBalls
 from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.radii import AnyRadiusSearch
@@ -121,7 +121,7 @@ class Nearest(_ByNearest):
             return self._own_nearest(fitted, np.full(balls.n, np.inf))
         # Otherwise it takes the members within whose radii it lies.
         queries = CoverQueries(balls, fitted.members)
-        return lambda new, run: Covering(queries, new.select(self.key), run)
+        return lambda new, run: queries.covering(new.select(self.key), run)
 
 
 @documented
@@ -164,15 +164,10 @@ class MutualNearest(_ByNearest):
 
 
 class _NearestSearch:
-    """The search for the nearest neighbours of all rows. It runs when it is first needed.
+    """The `radii` and the `stored` arcs of all rows. Each is found when it is first needed.
 
-    It gives the `radii` and the `stored` arcs, in an order that depends on the index:
-
-    - If the index finds radii directly, they come first, and the arcs are the balls of those.
-    - Otherwise the lists of the nearest come first, and the radii are read from them.
-
-    Either way, `stored` is None if the arcs are too many. Without direct radii, a second search
-    then finds the radii, and leaves out the ties.
+    Usually the index lists the nearest, and the radii are read from those lists. An index that has
+    `_direct_radii` goes the other way: the arcs are then the balls of those radii.
     """
 
     def __init__(self, searches: ExpandingSearch, predicate: _ByNearest, data: Data) -> None:
@@ -198,7 +193,8 @@ class _NearestSearch:
             return self._direct_radii
         if self.stored:  # The arcs lack the row itself, hence the 1 less.
             return kth_distances(self.stored.blocks, self._k - 1, n)
-        return kth_distances(self._searches.nearest(np.arange(n), self._k, ties=False), self._k, n)
+        lists_without_ties = self._searches.nearest(np.arange(n), self._k, ties=False)
+        return kth_distances(lists_without_ties, self._k, n)
 
     @functools.cached_property
     def _direct_radii(self) -> Floats | None:
@@ -224,7 +220,7 @@ class _NearestSearch:
         assert isinstance(search, AnyRadiusSearch)
 
         def balls(positions: Rows) -> Iterator[Pairs]:
-            return search.pairs_within_radii(positions, radii, None, once=False)
+            return search.pairs_within_radii(positions, radii, joined=None, once=False)
 
         return self._searches.run.stream(balls, rows, search.threads and self.space.threads)
 
@@ -234,15 +230,10 @@ _SEARCHES: weakref.WeakValueDictionary[Hashable, _NearestSearch] = weakref.WeakV
 
 
 class _NearestGraph(VariableBalls):
-    """`Nearest`, bound. Lists that are too long to keep are searched again by their radii.
-
-    `_MutualGraph` shares this code, and sets `symmetric`. An arc from p to q then counts only if p
-    is also within the radius of q.
-    """
+    """`Nearest`, bound. It lists the stored arcs or, if they were too many, searches the balls."""
 
     def __init__(self, nearest: _NearestSearch, index: str | Index, run: Run) -> None:
-        # The empty radii are never read: the property below finds the true ones on demand.
-        super().__init__(nearest.space, np.empty(0), index, run)
+        super().__init__(nearest.space, index, run)
         self._nearest = nearest
 
     @property
@@ -255,21 +246,23 @@ class _NearestGraph(VariableBalls):
             return
         self.threads = True
         if self.symmetric:
-            self.radii  # noqa: B018  (They are found before any thread asks.)
+            self._mutual_radii = self.radii  # They are found here, before any thread asks.
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         stored = self._nearest.stored
         if not stored:
             return super().neighbors(rows)
         lists = stored.neighbors(rows)
-        return (pairs.within(self.radii[pairs.q]) for pairs in lists) if self.symmetric else lists
+        return map(self._mutual, lists) if self.symmetric else lists
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
         stored = self._nearest.stored
         if not stored:
             return super().pairs(positions, joined)
         blocks = stored.pairs(positions, joined)
-        return map(self._mutual_once, blocks) if self.symmetric else blocks
+        if not self.symmetric:
+            return blocks
+        return (self._mutual(arcs.where(arcs.p < arcs.q)) for arcs in blocks)
 
     def effort(self) -> float:
         # In `a & b` the part with the least effort lists the pairs. That should be this one, since
@@ -279,10 +272,9 @@ class _NearestGraph(VariableBalls):
     def twins(self, rows: Rows) -> Rows | None:
         return self.space.twins(rows)  # Duplicates have equal radii.
 
-    def _mutual_once(self, arcs: Pairs) -> Pairs:
-        """Of these arcs, those that hold both ways, each from its lower row."""
-        ascending = arcs.where(arcs.p < arcs.q)
-        return ascending.within(self.radii[ascending.q])
+    def _mutual(self, arcs: Pairs) -> Pairs:
+        """Those of these arcs that hold the other way too."""
+        return arcs.within(self._mutual_radii[arcs.q])
 
 
 class _MutualGraph(_NearestGraph):
@@ -312,7 +304,7 @@ class _NewNearest(NewBalls):
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         for pairs in super().neighbors(rows):
-            nearest = pairs.nearest(self._queries.need.k)
+            nearest = pairs.nearest(self._k)
             yield nearest.within(self._radii[nearest.q])
 
     def test(self, p: Rows, q: Rows) -> Mask:

@@ -116,12 +116,13 @@ class Neighborhood(ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # These methods depend on what `bind` returns. If a subclass replaces `bind`, an inherited
-        # version would be wrong, so it goes back to the default.
+        # These methods depend on what `bind` returns. If one was written beside a `bind` that this
+        # class has replaced, it would be wrong here, so it goes back to the default.
         for method in "bind_one_way", "extender", "graph_snapshot":
-            owner = next(base for base in cls.__mro__ if method in vars(base))
-            if vars(owner).get("bind", cls.bind) is not cls.bind:
-                setattr(cls, method, vars(Neighborhood)[method])
+            inherited_from = next(base for base in cls.__mro__ if method in vars(base))
+            written_for = vars(inherited_from).get("bind")
+            if written_for is not None and written_for is not cls.bind:
+                setattr(cls, method, getattr(Neighborhood, method))
 
     @abstractmethod
     def bind(self, data: Data, run: Run) -> Neighborhoods:
@@ -149,7 +150,8 @@ class Neighborhood(ABC):
             rows = fitted.members_and_new(fitted.bound.n + new.n)
             extended = fitted.bound.extended(new)
             if not (fitted.bound.symmetric or fitted.outgoing):
-                extended = reverse(Checked(extended, str, run, one_way=True), run)
+                # A new object asks for the members that have it as a neighbour.
+                extended = reverse(Checked(extended, show=str, run=run, one_way=True), run)
             return among(extended, rows)
 
         return extend
@@ -278,50 +280,6 @@ class Or(Neighborhood):
         return f"({self.first!r} | {self.second!r})"
 
 
-@dataclass(frozen=True)
-class Derived(Neighborhood):
-    """The base of predicates that are made from an `inner` one, and read what that reads."""
-
-    inner: Neighborhood
-
-    @property
-    def reads_graph(self) -> bool:  # type: ignore[override]
-        return self.inner.reads_graph
-
-    def own_key(self) -> Any:
-        return self.inner.own_key()
-
-    def listed_values(self) -> list[Array]:
-        return listed_values(self.inner)
-
-    def reads_all_columns(self) -> bool:
-        return any(part.reads_all_columns() for part in operands(self.inner))
-
-    def follows_edges(self, data: Data) -> bool:
-        return any(part.follows_edges(data) for part in operands(self.inner))
-
-
-class _OneWay(Derived):
-    """An operand that is bound without a check of its symmetry."""
-
-    def bind(self, data: Data, run: Run) -> Neighborhoods:
-        return self.inner.bind_one_way(data, run)
-
-    def extender(self, fitted: Fitted) -> Extend:
-        return self.inner.extender(fitted)
-
-    def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> Any:
-        return self.inner.graph_snapshot(bound, graph)
-
-
-def allowing_one_way(predicate: Neighborhood) -> Neighborhood:
-    """The same formula, whose operands are bound with no check of their symmetry.
-
-    The bound operands can still be passed to `extender` and `graph_snapshot` of the original ones.
-    """
-    return map_operands(predicate, _OneWay)
-
-
 def as_neighborhood(predicate: Any) -> Neighborhood:
     """The predicate itself, or `Where` for a function of two objects."""
     if isinstance(predicate, Neighborhood):
@@ -358,18 +316,21 @@ def fold(
 
 def operands(predicate: Neighborhood) -> list[Neighborhood]:
     """The operands of all `&` and `|` in a formula, from left to right."""
-    found: list[Neighborhood] = []
-    fold(predicate, found.append, lambda _: None, lambda _: None)
-    return found
+    if isinstance(predicate, And):
+        return [operand for part in predicate.parts for operand in operands(part)]
+    if isinstance(predicate, Or):
+        return operands(predicate.first) + operands(predicate.second)
+    return [predicate]
 
 
 def listed_values(predicate: Neighborhood) -> list[Array]:
     """`Neighborhood.listed_values` of all operands of a formula."""
+    return [values for operand in operands(predicate) for values in operand.listed_values()]
 
-    def joined(lists: list[list[Array]]) -> list[Array]:
-        return [values for each in lists for values in each]
 
-    return fold(predicate, lambda operand: operand.listed_values(), joined, joined)
+def snapshot(predicate: Neighborhood, data: Data) -> Neighborhood:
+    """The same formula, with the `Neighborhood.snapshot` of each operand."""
+    return map_operands(predicate, lambda operand: operand.snapshot(data))
 
 
 def map_operands(

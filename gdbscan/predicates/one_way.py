@@ -19,7 +19,7 @@ from gdbscan.data.graph import Graph
 from gdbscan.pairs import PairBuffer, Pairs, coalesced
 from gdbscan.predicates.checked import self_pairs
 from gdbscan.predicates.combined import Either
-from gdbscan.protocols.predicates import Joined, Neighborhoods
+from gdbscan.protocols.predicates import Joined, Neighborhoods, nothing_joined
 from gdbscan.runtime import rates
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
@@ -49,6 +49,7 @@ class StoredArcs(Neighborhoods):
 
     @functools.cached_property
     def _lists(self) -> Graph:
+        """The arcs by row. A graph needs lengths, so arcs that have none get zeros."""
         blocks = [
             arcs._replace(distance=np.zeros(arcs.size)) if arcs.distance is None else arcs
             for arcs in self.blocks
@@ -95,33 +96,24 @@ def reverse(bound: Neighborhoods, run: Run) -> Neighborhoods:
 
 
 class _Transposed(_Redirected):
-    """A one-way relation, reversed.
-
-    The neighbours of a row come from a pass over all arcs. If the arcs outgrow the memory budget,
-    the rows are cut into ranges ("windows") whose arcs fit, and one window is kept at a time. A row
-    outside it is tested against all rows, until such tests have cost as much as the pass that loads
-    its window.
-    """
+    """A one-way relation, reversed."""
 
     symmetric = False
 
     def __init__(self, inner: Neighborhoods, run: Run) -> None:
         super().__init__(inner, run)
         self._lock = threading.Lock()
-        self._window_of: Rows | None = None
-        self._kept: dict[int, StoredArcs] = {}
-        self._tests_per_pass = 0.0
-        self._tests = 0
+        self._windows: _Windows | None = None  # The first call of `neighbors` makes them.
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         with self._lock:
-            if self._window_of is None:
-                self._window_of = self._plan_windows()
-        windows = self._window_of[rows]
-        for window in np.unique(windows).tolist():
-            asked = rows[windows == window]
+            if self._windows is None:
+                self._windows = _Windows(self.inner, self._run)
+        window_of = self._windows.of_row[rows]
+        for window in np.unique(window_of).tolist():
+            asked = rows[window_of == window]
             with self._lock:
-                stored = self._stored(window, len(asked))
+                stored = self._windows.arcs_if_worthwhile(window, len(asked))
             yield from stored.neighbors(asked) if stored else tested_against_all(self, asked)
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
@@ -135,46 +127,55 @@ class _Transposed(_Redirected):
 
     def take(self, rows: Rows) -> Neighborhoods | None:
         subset = self.inner.take(rows)
-        return subset and reverse(subset, self._run)
+        return None if subset is None else reverse(subset, self._run)
 
-    def _arcs(self) -> Iterator[Pairs]:
-        def search(positions: Rows) -> Iterator[Pairs]:
-            # With the identity as `joined`, no two rows count as linked, so no arc is skipped.
-            return coalesced(self.pairs(positions, lambda rows: rows))
 
-        return self._run.stream(search, np.arange(self.n), self.threads)
+class _Windows:
+    """The reversed arcs of `forward`, by row, for one range of rows (a "window") at a time.
 
-    def _plan_windows(self) -> Rows:
-        """The window of each row. If one holds them all, it is loaded on the way."""
-        sizes = np.ones(self.n, np.intp)
-        buffer = PairBuffer(budget(self.n))
-        for arcs in self._arcs():
+    Each window's arcs fit the memory budget, and loading one takes a pass over all arcs. So the
+    caller tests rows of other windows against all rows, until that has cost as much as a pass.
+    """
+
+    def __init__(self, forward: Neighborhoods, run: Run) -> None:
+        n = self._n = forward.n
+        self._forward = forward
+        self._run = run
+        self.of_row = np.zeros(n, np.intp)
+        self._loaded: dict[int, StoredArcs] = {}  # It has at most one window.
+        self._tests_since_loading = 0
+        sizes = np.ones(n, np.intp)
+        buffer = PairBuffer(budget(n))
+        for arcs in self._all_arcs():
             np.add.at(sizes, arcs.p, 1)
             buffer.add(arcs)
-        window_of = np.zeros(self.n, np.intp)
-        if not buffer.overflowed:
-            self._kept = {0: StoredArcs(self.n, buffer.blocks)}
-            return window_of
-        for window, rows in enumerate(batches(sizes, max(budget(self.n), self.n))):
-            window_of[rows] = window
-        self._tests_per_pass = max(float(sizes.sum()), self.effort() / rates.PAIR)
-        return window_of
+        if not buffer.overflowed:  # One window holds them all.
+            self._loaded[0] = StoredArcs(n, buffer.blocks)
+            return
+        for window, rows in enumerate(batches(sizes, max(budget(n), n))):
+            self.of_row[rows] = window
+        self._tests_per_pass = max(float(sizes.sum()), forward.effort() / rates.PAIR)
 
-    def _stored(self, window: int, asking: int) -> StoredArcs | None:
-        """The arcs of a window, or None if it is still cheaper to test `asking` more rows.
+    def arcs_if_worthwhile(self, window: int, n_asking: int) -> StoredArcs | None:
+        """The arcs of a window, or None if it is still cheaper to test so many more rows."""
+        if window not in self._loaded:
+            self._tests_since_loading += n_asking * self._n
+            if self._tests_since_loading >= self._tests_per_pass:
+                self._load(window)
+        return self._loaded.get(window)
 
-        Loading a window drops the one that was kept before.
-        """
-        if window not in self._kept:
-            self._tests += asking * self.n
-            if self._tests < self._tests_per_pass:
-                return None
-            self._tests = 0
-            self._kept = {}  # The old window is freed before the new one is filled.
-            is_inside = np.asarray(self._window_of) == window
-            blocks = coalesced(arcs.where(is_inside[arcs.p]) for arcs in self._arcs())
-            self._kept = {window: StoredArcs(self.n, blocks)}
-        return self._kept[window]
+    def _load(self, window: int) -> None:
+        self._tests_since_loading = 0
+        self._loaded.clear()  # The old window is freed before the new one is filled.
+        is_inside = self.of_row == window
+        blocks = coalesced(arcs.where(is_inside[arcs.p]) for arcs in self._all_arcs())
+        self._loaded[window] = StoredArcs(self._n, blocks)
+
+    def _all_arcs(self) -> Iterator[Pairs]:
+        def search(positions: Rows) -> Iterator[Pairs]:
+            return coalesced(map(Pairs.flipped, self._forward.pairs(positions, nothing_joined)))
+
+        return self._run.stream(search, np.arange(self._n), self._forward.threads)
 
 
 def tested_against_all(bound: Neighborhoods, rows: Rows) -> Iterator[Pairs]:
@@ -206,7 +207,7 @@ class BothWays(_Redirected):
 
     def take(self, rows: Rows) -> Neighborhoods | None:
         subset = self.inner.take(rows)
-        return subset and BothWays(subset, self._run)
+        return None if subset is None else BothWays(subset, self._run)
 
     def _mutual(self, arcs: Pairs) -> Pairs:
         """Those of these arcs that hold the other way too."""
@@ -250,4 +251,4 @@ class EitherWay(_Redirected):
 
     def take(self, rows: Rows) -> Neighborhoods | None:
         subset = self.inner.take(rows)
-        return subset and EitherWay(subset, self._run)
+        return None if subset is None else EitherWay(subset, self._run)

@@ -15,7 +15,7 @@ from gdbscan.arrays import Array, Floats, Mask, Rows, batches, ranges, run_start
 from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.spaces.precomputed import DenseSpace, SparseSpace, stored_entries
+from gdbscan.spaces.precomputed import DenseSpace, PairTable, SparseSpace, stored_entries
 
 _ROUNDING = 1e-6  # A distance such as `1 - similarity` may fall this far below 0.
 
@@ -70,6 +70,7 @@ class _DenseEntries:
         return np.zeros_like(new), np.full(len(new), len(self._members))
 
     def members_at(self, positions: Rows) -> Rows:
+        """The member of each entry at these positions."""
         return positions
 
     def distances(self, new: Rows, members: Rows) -> Floats:
@@ -88,22 +89,16 @@ class _SparseEntries:
         pairs = pairs.where(pairs.q >= 0)
         # Of an entry that is stored several times, the least value counts.
         pairs = pairs.where(np.lexsort((np.asarray(pairs.distance), pairs.keys())))
-        self._pairs = pairs.where(run_starts(pairs.keys()))
-        # The last key is a sentinel, at which a search for any larger key ends.
-        self._keys = np.append(self._pairs.keys(), np.iinfo(np.intp).max)
-        self._values = np.append(np.asarray(self._pairs.distance), np.nan)
+        self._table = PairTable(pairs.where(run_starts(pairs.keys())))
 
     def spans(self, new: Rows) -> tuple[Rows, Rows]:
-        starts = self._pairs.p.searchsorted(new)
-        return starts, self._pairs.p.searchsorted(new + 1) - starts
+        return self._table.spans(new)
 
     def members_at(self, positions: Rows) -> Rows:
-        return self._pairs.q[positions]
+        return self._table.pairs.q[positions]
 
     def distances(self, new: Rows, members: Rows) -> Floats:
-        asked = Pairs(new, members).keys()
-        positions = self._keys.searchsorted(asked)
-        return np.where(self._keys[positions] == asked, self._values[positions], np.nan)
+        return self._table.distances(new, members)
 
 
 def is_matrix(bound: Neighborhoods) -> bool:

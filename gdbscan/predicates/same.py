@@ -1,21 +1,27 @@
-"""Neighbourhoods of equal keys: `Same`, and the groups of `by=`.
+"""Neighbourhoods by keys: `Same`, which also serves `by=`, and its negation `Different`.
 
-`grouped.py` searches the groups. Here they also keep their values, so that `predict` can put a new
-object in the group with its value. The "members" are the clustered rows that such an object may
-join.
+`grouped.py` searches the groups of equal keys. Here they also keep their values, so that `predict`
+can put a new object in the group with its value. A predicate's `extender` does that, for the
+"members": the clustered rows that a new object may join. Its `snapshot` is what a result keeps,
+with its own copy of any list of keys. `graph_snapshot` is None, since no key reads a graph's edges.
 """
 
+import dataclasses
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Rows
+from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.data import Data, is_frame
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.grouped import Grouped, first_in_group
 from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
+from gdbscan.predicates.one_way import tested_against_all
 from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
 
 # What error messages call all of the values, and one of them.
@@ -98,6 +104,59 @@ class Given(Grouping):
         return new
 
 
+@dataclass(frozen=True, eq=False)
+class Different(Neighborhood):
+    """Neighbours have different keys. Each object is still its own neighbour.
+
+    Parameters
+    ----------
+    key : callable, column, list of columns, or a value for each row, optional
+        What must differ. By default, the whole objects.
+
+    Notes
+    -----
+    In `other & Different(key)` it only tests the pairs of the other part. Alone it tests all pairs.
+
+    Examples
+    --------
+    >>> across_lists = gd.Ball(1) & gd.Different(["a", "b", "a", "a"])
+    >>> gd.cluster([1, 2, 8, 9], across_lists, gd.MinPoints(2)).labels
+    array([ 0,  0, -1, -1])
+    """
+
+    key: Any = None
+
+    def bind(self, data: Data, run: Run) -> Neighborhoods:
+        return _AcrossGroups(Same(self.key).bind(data, run))
+
+    def extender(self, fitted: Fitted) -> Extend:
+        assert isinstance(fitted.bound, _AcrossGroups)
+        if lists_values(self.key, fitted.data):
+            raise TypeError(
+                "predict needs the keys of the new objects, but those of Different were given as "
+                "a list. Cluster with a column or a function as the key."
+            )
+        groups = Same(self.key).extender(fitted._replace(bound=fitted.bound.groups))
+        return lambda new, run: _AcrossGroups(groups(new, run))
+
+    def own_key(self) -> Any:
+        """What it picks from each object. An array, as `snapshot` makes it, picks nothing."""
+        return None if isinstance(self.key, np.ndarray) else self.key
+
+    def listed_values(self) -> list[Array]:
+        """Such an array, in which rows must be equal too to count as duplicates."""
+        return [self.key] if isinstance(self.key, np.ndarray) else []
+
+    def snapshot(self, data: Data) -> Neighborhood:
+        same = Same(self.key).snapshot(data)
+        if not isinstance(same, Given):
+            return self
+        return dataclasses.replace(self, key=Data(same.values).groups("The key"))
+
+    def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> None:
+        return None
+
+
 def with_own_values(predicate: Neighborhood, data: Data, name: str = _VALUES) -> Neighborhood:
     """The predicate, with its own copy of any values for each row. Messages call them `name`."""
     if type(predicate) is Same and lists_values(predicate.key, data):
@@ -138,3 +197,32 @@ class _MemberGroups:
         # position, so a known value gets the number of its member group.
         group_of_new = Data(self._values + values.objects).groups(_VALUE)[len(self._values) :]
         return Grouped(first_in_group(np.append(self._group_of_member, group_of_new)), None)
+
+
+class _AcrossGroups(Neighborhoods):
+    """`Different`, bound: each row with itself and with all rows of other `groups`."""
+
+    threads = True
+    needs_check = False
+
+    def __init__(self, groups: Neighborhoods) -> None:
+        assert isinstance(groups, Grouped)
+        self.n = groups.n
+        self.groups = groups
+
+    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
+        return tested_against_all(self, rows)
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        return np.asarray(~self.groups.test(p, q) | (p == q))
+
+    def effort(self) -> float:
+        """Expected seconds to list all pairs. In `a & b`, the part with less effort lists them."""
+        return self.n**2 * rates.PAIR
+
+    def subset_effort(self) -> float:
+        """The cost of one row's search, in tests of a pair."""
+        return self.n
+
+    def take(self, rows: Rows) -> "_AcrossGroups":
+        return _AcrossGroups(self.groups.take(rows))

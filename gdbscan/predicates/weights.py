@@ -1,20 +1,18 @@
 """Reading weights, and the one rule by which their sum is compared with a total.
 
-Invariant: whether a neighbourhood weighs enough depends on no order of addition. So weights are
-converted to integer "units", whose sums are exact. `WeightScale` has three cases:
+Invariant: whether a neighbourhood weighs enough depends on no order of addition. So a `WeightScale`
+converts weights to integer "units", whose sums are exact. Which scale applies depends on all
+weights of the data set, so a caller that sees them in parts adds up their `WeightKinds` first.
 
-- Whole weights are their own units.
-- A fractional weight becomes its share of the total, times `MAX_THRESHOLD`.
-- Negative or huge weights do not fit the engine's running sums, and are added by `_FullSum`.
-
-The case depends on all weights of the data set, so a caller that sees them in parts adds up their
-`WeightKinds` first. `one_of_each` picks the rows that count under `duplicates="once"`.
+Under `duplicates="once"`, some rows add nothing to a sum. `one_of_each` picks those that do.
 """
 
 import itertools
 import math
 import numbers
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -85,53 +83,100 @@ class WeightKinds(NamedTuple):
         return WeightKinds(*(own - less for own, less in zip(self, other, strict=True)))
 
 
-class WeightScale(NamedTuple):
+@dataclass(frozen=True)
+class WeightScale(ABC):
     """Weights as integers: rows weigh `total` exactly if their `units` add up to `threshold`.
 
     Two scales that are equal give the same units.
     """
 
     total: float
-    has_fractions: bool
-    is_additive: bool
-    """Whether the units are int64 from 0 to the threshold, as `Additive` needs them.
 
-    If not, they are Python's integers, and may be negative.
-    """
+    is_additive = True
+    """Whether the units are int64 from 0 to the threshold, as the engine's `Additive` needs."""
 
-    @classmethod
-    def of(cls, total: float, kinds: WeightKinds) -> "WeightScale":
+    @staticmethod
+    def of(total: float, kinds: WeightKinds) -> "WeightScale":
         """The scale for a data set with these kinds of weight."""
         total = int(total) if isinstance(total, numbers.Integral) else float(total)
-        has_fractions = kinds.fractions > 0
-        fits = total <= MAX_THRESHOLD and not kinds.huge
-        is_additive = not kinds.negative and (has_fractions or fits or _is_trivial(total))
-        return cls(total, has_fractions, is_additive)
+        if kinds.negative:
+            return _LongFractions(total) if kinds.fractions else _LongIntegers(total)
+        if total <= 0 or total == math.inf:
+            return _Foregone(total)
+        if kinds.fractions:
+            return _Shares(total)
+        return _LongIntegers(total) if kinds.huge or total > MAX_THRESHOLD else _Integers(total)
+
+    @property
+    @abstractmethod
+    def threshold(self) -> Any:
+        """The least sum of units that passes: an integer, or for some infinite totals a float."""
+
+    @abstractmethod
+    def units(self, weights: Array) -> Array:
+        """Any of the data set's weights, as integers."""
+
+
+class _Foregone(WeightScale):
+    """No weight is negative, and so every sum reaches this total, or none does."""
+
+    @property
+    def threshold(self) -> int:
+        return int(self.total > 0)
+
+    def units(self, weights: Array) -> Array:
+        return np.zeros(len(weights), np.intp)
+
+
+class _Integers(WeightScale):
+    """Whole weights are their own units."""
+
+    @property
+    def threshold(self) -> int:
+        return math.ceil(self.total)
+
+    def units(self, weights: Array) -> Array:
+        return np.minimum(weights.astype(np.intp), self.threshold)
+
+
+class _Shares(WeightScale):
+    """A weight becomes its share of the total, times `MAX_THRESHOLD`."""
+
+    @property
+    def threshold(self) -> int:
+        return int(MAX_THRESHOLD * (1 - ROUNDING))
+
+    def units(self, weights: Array) -> Array:
+        shares = np.minimum(weights.astype(np.float64, copy=False), self.total) / self.total
+        return np.minimum(np.rint(shares * MAX_THRESHOLD).astype(np.intp), self.threshold)
+
+
+class _LongIntegers(WeightScale):
+    """Whole weights that may be negative or huge, as Python's integers."""
+
+    is_additive = False
 
     @property
     def threshold(self) -> Any:
-        """The least sum of units that passes: an integer, or for some infinite totals a float."""
-        if self.is_additive and _is_trivial(self.total):
-            return int(self.total > 0)
+        return self.total if abs(self.total) == math.inf else math.ceil(self.total)
+
+    def units(self, weights: Array) -> Array:
+        return boxed(list(map(int, weights.tolist())))
+
+
+class _LongFractions(WeightScale):
+    """Fractions that may be negative, as Python's integers that count float units."""
+
+    is_additive = False
+
+    @property
+    def threshold(self) -> Any:
         if abs(self.total) == math.inf:
             return self.total
-        if not self.has_fractions:
-            return math.ceil(self.total)
-        if self.is_additive:
-            return int(MAX_THRESHOLD * (1 - ROUNDING))
         return _least_that_rounds_to(_less_rounding(self.total))
 
     def units(self, weights: Array) -> Array:
-        """Any of the data set's weights, as integers."""
-        if not self.is_additive:
-            convert = _in_float_units if self.has_fractions else int
-            return boxed(list(map(convert, weights.tolist())))
-        if _is_trivial(self.total):
-            return np.zeros(len(weights), np.intp)
-        if self.has_fractions:
-            shares = np.minimum(weights.astype(np.float64, copy=False), self.total) / self.total
-            weights = np.rint(shares * MAX_THRESHOLD)
-        return np.minimum(weights.astype(np.intp), self.threshold)
+        return boxed(list(map(_in_float_units, weights.tolist())))
 
 
 def weight_at_least(total: float, weights: Array, kinds: WeightKinds | None = None) -> Cores:
@@ -142,7 +187,7 @@ def weight_at_least(total: float, weights: Array, kinds: WeightKinds | None = No
     scale = WeightScale.of(total, WeightKinds.of(weights) if kinds is None else kinds)
     if scale.is_additive:
         return Additive(scale.units(weights), scale.threshold)
-    if scale.has_fractions:
+    if isinstance(scale, _LongFractions):
         return _FullSum(_less_rounding(scale.total), weights.astype(np.float64))
     if weights.dtype.kind == "f":
         weights = weights.astype(np.int64)
@@ -172,11 +217,6 @@ class _FullSum(Cores):
         totals = np.zeros(n, object)
         np.add.at(totals, sets, self._weights.astype(object))
         return _FullSum(self._total, totals)
-
-
-def _is_trivial(total: float) -> bool:
-    """Whether weights that are not negative always reach this total, or never do."""
-    return total <= 0 or total == math.inf
 
 
 def _less_rounding(total: float) -> float:
@@ -221,17 +261,23 @@ def one_of_each(
     Rows are duplicates if none of the bound predicates in `parts` tells them apart, and they are
     equal in each of the `listed` arrays. Where a part cannot say, their `keys` are compared.
     """
+    first = _first_duplicates(parts, keys, listed)
+    if weights is None:
+        return np.asarray(first == np.arange(keys.n))
+    heaviest_first = np.lexsort((-weights.astype(float), first))
+    counted = np.zeros(keys.n, bool)
+    counted[heaviest_first[run_starts(first[heaviest_first])]] = True
+    return counted
+
+
+def _first_duplicates(parts: list[Neighborhoods], keys: Data, listed: Sequence[Array]) -> Rows:
+    """For each row, the first row that is its duplicate."""
     rows = np.arange(keys.n)
-    # Equal values count once even if a function puts them apart.
-    firsts = [None if part.calls_function else part.twins(rows) for part in parts]
+    # A user's function is not asked: equal values count once even if it puts them apart.
+    by_part = [part.twins(rows) for part in parts if not part.calls_function]
+    firsts = [first for first in by_part if first is not None]
     # Without distances, all rows of a group are duplicates to the relation, whatever their values.
-    if any(first is None for first in firsts) or not parts[0].has_distances:
+    if len(firsts) < len(parts) or not parts[0].has_distances:
         firsts.append(first_equal(keys.hashables()))
     firsts += [first_equal(values.tolist()) for values in listed]
-    first = first_equal_in_all([first for first in firsts if first is not None])
-    if weights is None:
-        return np.asarray(first == rows)
-    order = np.lexsort((-weights.astype(float), first))
-    counted = np.zeros(keys.n, bool)
-    counted[order[run_starts(first[order])]] = True
-    return counted
+    return first_equal_in_all(firsts)

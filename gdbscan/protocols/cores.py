@@ -151,19 +151,18 @@ class _Merged(_Adapter):
         self._sets = sets
 
     def test(self, block: Block) -> Mask:
-        # `counts` has the rows behind each neighbour, and `indptr` delimits the expanded lists.
-        counts = self._sets.sizes[block.neighbors]
-        indptr = offsets(counts)[block.indptr]
+        set_sizes = self._sets.sizes
+        expanded_indptr = offsets(set_sizes[block.neighbors])[block.indptr]
         passed = np.empty(len(block.rows), bool)
-        for batch in batches(np.diff(indptr)):
-            ends = block.indptr[batch.start : batch.stop + 1]
-            entries = slice(ends[0], ends[-1])
-            starts = indptr[batch.start : batch.stop + 1] - indptr[batch.start]
+        for batch in batches(np.diff(expanded_indptr)):
+            part = sliced(block, batch)
+            indptr = expanded_indptr[batch.start : batch.stop + 1]
             # `rows` keeps the numbers of the sets. That is safe, since an aggregate never reads it.
-            part = Block(block.rows[batch], starts, self._sets.members(block.neighbors[entries]))
-            if block.distances is not None:
-                part = part.with_distances(np.repeat(block.distances[entries], counts[entries]))
-            passed[batch] = self._core.test(part)
+            expanded = Block(part.rows, indptr - indptr[0], self._sets.members(part.neighbors))
+            if part.distances is not None:
+                distances = np.repeat(part.distances, set_sizes[part.neighbors])
+                expanded = expanded.with_distances(distances)
+            passed[batch] = self._core.test(expanded)
         return passed
 
 
@@ -177,3 +176,11 @@ class _Renumbered(_Adapter):
     def test(self, block: Block) -> Mask:
         renumbered = Block(self._rows[block.rows], block.indptr, self._rows[block.neighbors])
         return self._core.test(renumbered.with_distances(block.distances))
+
+
+def sliced(block: Block, rows: slice) -> Block:
+    """The neighbourhoods of a run of the block's rows."""
+    indptr = block.indptr[rows.start : rows.stop + 1]
+    entries = slice(indptr[0], indptr[-1])
+    part = Block(block.rows[rows], indptr - indptr[0], block.neighbors[entries])
+    return part.with_distances(None if block.distances is None else block.distances[entries])

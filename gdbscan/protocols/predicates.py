@@ -21,6 +21,11 @@ Joined = Callable[[Rows], Rows]
 """Maps rows to numbers. Rows with equal numbers are "joined": cores of one cluster already."""
 
 
+def nothing_joined(rows: Rows) -> Rows:
+    """The `Joined` under which `pairs` leaves out no pair."""
+    return rows
+
+
 class Neighborhoods(ABC):
     """A neighbourhood predicate, bound to the rows below `n`. Each row is its own neighbour.
 

@@ -31,9 +31,9 @@ from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.checked import unchecked
 from gdbscan.predicates.combined import Either, both
 from gdbscan.predicates.cores import CorePredicate
+from gdbscan.predicates.directions import allowing_one_way
 from gdbscan.predicates.neighborhood import (
     Neighborhood,
-    allowing_one_way,
     as_neighborhood,
     bind_checked,
     fold,

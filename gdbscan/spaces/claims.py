@@ -1,8 +1,8 @@
-"""Checks of what a user claims of a metric: the triangle inequality, and a correct cutoff.
+"""Tests of what a user claims of a metric, with a margin for rounding.
 
-An index that trusted a false claim would lose neighbours in silence, so each is tested on a sample.
-`widened` and `shell` turn the claims into bounds that indexes can prune by, with a margin for
-rounding.
+The claims are the triangle inequality, symmetry, a lower bound, a correct cutoff, and that it is a
+distance at all. An index that trusted a false one would lose neighbours in silence. `widened` and
+`shell` give indexes the bounds that they may prune by, with the same margin.
 """
 
 from collections.abc import Callable
@@ -10,14 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Floats, Rows, sample
+from gdbscan.arrays import Floats, Mask, Rows, sample
+from gdbscan.data import Data
 from gdbscan.pairs import Pairs
-from gdbscan.protocols.spaces import Space
+from gdbscan.protocols.spaces import CallCounter, Space
+from gdbscan.spaces.distance_function import DistanceFunction
 
 ROUNDING = 1e-6
 """Relative, and wide enough for functions that work in float32."""
 
-_SAMPLE = 12  # So many rows make 220 triangles from only 66 calls.
+NEARLY_ZERO = 1e-3
+"""A distance that should be 0 stays below this after rounding, even as an arccos in float32."""
+
+_TRIANGLE_ROWS = 12  # So many rows make 220 triangles from only 66 calls.
+_CUTOFFS_TRIED = 12
+# So many objects are measured against themselves: a few to suspect a similarity, more to be sure.
+_TO_SUSPECT = 4
+_TO_BE_SURE = 64
 
 
 def widened(radius: Any) -> Any:
@@ -47,10 +56,10 @@ def check_triangles(
     base = to_a[rows == b][0]
     near, far = np.minimum(to_a, to_b), np.maximum(to_a, to_b)
     with np.errstate(over="ignore"):
-        # This compares the longest side of each triangle with the sum of the other two.
-        broken = np.maximum(far, base) > (near + np.minimum(far, base)) * (1 + ROUNDING)
-    if broken.any():
-        i = broken.argmax()
+        longest = np.maximum(far, base)
+        other_two = near + np.minimum(far, base)
+        i = _first(longest > other_two * (1 + ROUNDING))
+    if i is not None:
         corners = [a, b, rows[i]]
         sides = np.array([to_b[i], to_a[i], base])  # Each lies opposite its corner.
         short, middle, long = np.sort(sides)
@@ -68,7 +77,7 @@ def check_triangles(
 
 def spot_check_triangles(space: Space) -> None:
     """Test every triangle of a few rows."""
-    rows = sample(space.n, _SAMPLE)
+    rows = sample(space.n, _TRIANGLE_ROWS)
     p, q = np.triu_indices(len(rows), 1)
     matrix = np.zeros((len(rows), len(rows)))
     matrix[p, q] = matrix[q, p] = space.distances(rows[p], rows[q])
@@ -81,13 +90,34 @@ def spot_check_triangles(space: Space) -> None:
         check_triangles(space.show, rows[i], rows[j], rows, matrix[i], matrix[j])
 
 
+def first_asymmetric(there: Floats, back: Floats, eps: float) -> int | None:
+    """The first pair whose two directions differ, of those that are within eps either way."""
+    if not (there != back).any():
+        return None
+    differs = ~np.isclose(there, back, rtol=ROUNDING, atol=_slack(eps))
+    return _first(differs & (np.minimum(there, back) <= eps))
+
+
+def first_exceeding(bounds: Floats, distances: Floats, eps: float) -> int | None:
+    """The first pair whose lower bound exceeds its distance."""
+    return _first(bounds > distances * (1 + ROUNDING) + _slack(eps))
+
+
+def _slack(eps: float) -> float:
+    return ROUNDING * eps if eps < np.inf else 0
+
+
+def _first(marks: Mask) -> int | None:
+    return int(marks.argmax()) if marks.any() else None
+
+
 def spot_check_cutoff(space: Space, pairs: Pairs, eps: float) -> None:
     """Raise if a cutoff changes the distances of these pairs that are within it.
 
     It tries eps as the cutoff, and then some pairs' own distances, since few random pairs are near.
     """
     _check_cutoff(space, pairs, eps)
-    for i, distance in enumerate(np.asarray(pairs.distance)[:_SAMPLE].tolist()):
+    for i, distance in enumerate(np.asarray(pairs.distance)[:_CUTOFFS_TRIED].tolist()):
         # A fractional distance gets a margin for rounding. A whole one is tried exactly.
         cutoff = distance if distance.is_integer() else distance * (1 + ROUNDING)
         _check_cutoff(space, pairs.where(slice(i, i + 1)), cutoff)
@@ -97,9 +127,9 @@ def _check_cutoff(space: Space, pairs: Pairs, cutoff: float) -> None:
     p, q = pairs.p, pairs.q
     distance = np.asarray(pairs.distance)
     cut = space.distances(p, q, cutoff)
-    wrong = np.where(distance <= cutoff, ~np.isclose(cut, distance, ROUNDING, 0), cut <= cutoff)
-    if wrong.any():
-        i = wrong.argmax()
+    is_changed = ~np.isclose(cut, distance, rtol=ROUNDING, atol=0)
+    i = _first(np.where(distance <= cutoff, is_changed, cut <= cutoff))
+    if i is not None:
         raise ValueError(
             f"With the cutoff {cutoff} the metric gives {cut[i]} for "
             + space.show(p[i])
@@ -108,3 +138,53 @@ def _check_cutoff(space: Space, pairs: Pairs, cutoff: float) -> None:
             + f", which are {distance[i]} apart. Up to the cutoff it must give "
             "the distance, and past it something larger than the cutoff."
         )
+
+
+def refuse_similarity(function: DistanceFunction, pairs: Pairs, calls: CallCounter) -> None:
+    """Raise if the function seems to be a similarity, judging by these measured pairs.
+
+    A similarity is largest for an object and itself, where a distance is least. But a distance need
+    not be 0 there: a DNA read with an unknown base may differ from itself, a rule that keeps
+    objects of one source apart gives inf, and a look-up table gives its default. Those must pass.
+    """
+
+    def to_themselves(rows: Rows) -> Floats:
+        calls.value += len(rows)
+        return function.to_themselves(rows)
+
+    data = function.data
+    if not (to_themselves(sample(data.n, _TO_SUSPECT)) > NEARLY_ZERO).any():
+        return
+    a, b, value = pairs.p, pairs.q, np.asarray(pairs.distance)
+    to_self = np.stack([to_themselves(a), to_themselves(b)])
+    if not _may_be_similarity(value, to_self) or _gives_a_default(data, pairs, to_self):
+        return
+    is_lower_than_self = value < to_self.min(axis=0) * (1 - ROUNDING)
+    of_more_objects = to_themselves(sample(data.n, _TO_BE_SURE))
+    is_never_zero = (to_self > 0).all() and (of_more_objects > 0).all()
+    if is_lower_than_self.any() or is_never_zero:
+        i = is_lower_than_self.argmax()
+        raise ValueError(
+            f"The metric looks like a similarity: it gives {to_self[0, i]} for "
+            + data.show(a[i])
+            + f" and itself, and {value[i]} for "
+            + function.show(a[i], b[i])
+            + ". Pass a distance, which is 0 for equal objects, such as "
+            "lambda a, b: 1 - similarity(a, b). If it is one, return 0 where a is b."
+        )
+
+
+def _may_be_similarity(value: Floats, to_self: Floats) -> bool:
+    """No similarity is infinite, or greater for two objects than for each of them and itself."""
+    if not np.isfinite(to_self).all():
+        return False
+    return bool((value <= to_self.max(axis=0) * (1 + ROUNDING)).all())
+
+
+def _gives_a_default(data: Data, pairs: Pairs, to_self: Floats) -> bool:
+    """Whether most pairs are of unequal objects, and yet get what each gets with itself."""
+    keys = Data(data.boxed[np.append(pairs.p, pairs.q)].tolist()).hashables()
+    both_ends = zip(keys[: pairs.size], keys[pairs.size :], strict=True)
+    are_unequal = np.array([x != y for x, y in both_ends])
+    is_as_to_self = (to_self == pairs.distance).all(axis=0)
+    return bool((are_unequal & is_as_to_self).mean() > 0.5)

@@ -6,7 +6,6 @@ The matrix is checked to be symmetric and not negative, with zeros on its diagon
 """
 
 import contextlib
-from abc import ABC
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +20,7 @@ from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.runtime import rates
 from gdbscan.spaces.claims import ROUNDING
 
-_SAMPLE = 1 << 16  # This many entries show the scale of a matrix.
+_SAMPLED_ENTRIES = 1 << 16  # So many show the scale of a matrix.
 _TILE_SIDE = 512  # A tile and its mirror image stay in the cache.
 _LEAST_SLACK = 1e-12
 
@@ -31,14 +30,7 @@ class Precomputed(Measure):
     """The data is a square matrix, whose entry (i, j) is the distance of rows i and j."""
 
     def bind(self, data: Data) -> Space:
-        matrix = _from_frame(data) if is_frame(data.values) else data.values
-        if not is_sparse(matrix):
-            try:
-                matrix = np.asarray(matrix) if data.n else np.empty((0, 0))
-                if matrix.dtype == object:  # pandas' nullable columns give this.
-                    matrix = matrix.astype(np.float64)
-            except (TypeError, ValueError):  # The rows differ in length, or hold no numbers.
-                matrix = data.boxed
+        matrix = _read_matrix(data)
         if matrix.shape != (data.n, data.n) or matrix.dtype.kind not in "fiub":
             raise ValueError(
                 errors.argument("metric", "precomputed")
@@ -64,12 +56,7 @@ class Precomputed(Measure):
         return Data(coo_array((stored.data[order][firsts], tuple(coordinates)), stored.shape))
 
 
-class _MatrixSpace(Space, ABC):
-    def graph_snapshot(self, graph: Any) -> None:
-        """The matrix says it all, so a result keeps no graph for this space."""
-
-
-class DenseSpace(_MatrixSpace):
+class DenseSpace(Space):
     """A dense matrix. Where rounding makes the two directions differ, the smaller counts."""
 
     cost = 3 * rates.OPERATION  # An entry is gathered, compared and listed.
@@ -80,14 +67,15 @@ class DenseSpace(_MatrixSpace):
         self._matrix = matrix
         self._rows = np.arange(self.n)  # A subset keeps the whole matrix, and these rows of it.
         self._is_whole = True
-        # The slack comes from whole rows, with about `_SAMPLE` entries in all.
-        self._slack = _slack(matrix[sample(self.n, _SAMPLE // (self.n + 1) + 1)])
+        sampled_rows = sample(self.n, _SAMPLED_ENTRIES // (self.n + 1) + 1)
+        self._slack = _slack(matrix[sampled_rows])
         for top in range(0, self.n, _TILE_SIDE):
             for left in range(top, self.n, _TILE_SIDE):
                 self._check_tile(top, left)
         _check_diagonal(self._rows, matrix.diagonal(), self._slack)
 
     def _check_tile(self, top: int, left: int) -> None:
+        """Check a square of the matrix, and its mirror image across the diagonal."""
         there = self._matrix[top : top + _TILE_SIDE, left : left + _TILE_SIDE]
         back = self._matrix[left : left + _TILE_SIDE, top : top + _TILE_SIDE].T
         if np.array_equal(there, back) and there.min() >= 0:
@@ -123,51 +111,77 @@ class DenseSpace(_MatrixSpace):
         self._rows = self._rows[rows]
         self._is_whole = False
 
+    def graph_snapshot(self, graph: Any) -> None:
+        """The matrix says it all, so a result keeps no graph."""
 
-class SparseSpace(_MatrixSpace):
+
+class SparseSpace(Space):
     """A stored entry counts both ways, even if it is zero. A missing one is never a neighbour."""
 
     cost = rates.PAIR
-    entries: Pairs
-    """Each stored pair once, with p < q, in order."""
 
     def __init__(self, matrix: Any) -> None:
         super().__init__(matrix.shape[0])
         stored = stored_entries(matrix)
         p, q = (coordinate.astype(np.intp) for coordinate in stored.coords)
         distance = stored.data.astype(np.float64)
-        self._slack = _slack(distance[:: len(distance) // _SAMPLE + 1])
+        stride = len(distance) // _SAMPLED_ENTRIES + 1
+        self._slack = _slack(distance[::stride])
         _check_diagonal(p[p == q], distance[p == q], self._slack)
-        self._set(Pairs(p, q, distance).where(p != q))
+        self._table = self._checked_table(Pairs(p, q, distance).where(p != q))
+
+    @property
+    def entries(self) -> Pairs:
+        """Each stored pair once, with p < q, in order."""
+        return self._table.pairs
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        asked = Pairs(np.minimum(p, q), np.maximum(p, q)).keys()
-        at = np.searchsorted(self._keys, asked)
-        return np.where(p == q, 0, np.where(self._keys[at] == asked, self._values[at], np.nan))
+        stored = self._table.distances(np.minimum(p, q), np.maximum(p, q))
+        return np.where(p == q, 0, stored)
 
     def keep(self, rows: Rows) -> None:
         # Reads only these rows' entries, since `by=` takes a subset for each of many groups.
-        starts, stops = self.entries.p.searchsorted([rows, rows + 1])
-        p, q, distance = self.entries.where(ranges(starts, stops - starts))
+        p, q, distance = self.entries.where(ranges(*self._table.spans(rows)))
         order = np.argsort(rows)
         # A q that is not among the rows gets some other row's position, and is dropped below.
-        sorted_positions = rows.searchsorted([p, q], sorter=order) % max(len(rows), 1)
-        new_p, new_q = order[sorted_positions]
-        self._set(Pairs(new_p, new_q, distance).where(rows[new_q] == q))
+        new_p, new_q = order.take(rows.searchsorted([p, q], sorter=order), mode="clip")
+        self._table = self._checked_table(Pairs(new_p, new_q, distance).where(rows[new_q] == q))
 
-    def _set(self, pairs: Pairs) -> None:
-        """Keep each pair once, with the least of its entries, which must all agree."""
+    def graph_snapshot(self, graph: Any) -> None:
+        """The matrix says it all, so a result keeps no graph."""
+
+    def _checked_table(self, pairs: Pairs) -> "PairTable":
+        """Each pair once, with the least of its entries, which must all agree."""
         pairs = Pairs(np.minimum(pairs.p, pairs.q), np.maximum(pairs.p, pairs.q), pairs.distance)
         pairs = pairs.where(np.argsort(pairs.keys()))
         assert pairs.distance is not None
         starts = run_starts(pairs.keys())
+        p, q = pairs.p[starts], pairs.q[starts]
         least = np.minimum.reduceat(pairs.distance, starts)
-        self.entries = Pairs(pairs.p[starts], pairs.q[starts], least.clip(0))
         greatest = np.maximum.reduceat(pairs.distance, starts)
-        _check_entries(self.entries.p, self.entries.q, least, greatest, self._slack)
+        _check_entries(p, q, least, greatest, self._slack)
+        return PairTable(Pairs(p, q, least.clip(0)))
+
+
+class PairTable:
+    """Looks up the distances of distinct `pairs`, which are sorted by `p` and then by `q`."""
+
+    def __init__(self, pairs: Pairs) -> None:
+        self.pairs = pairs
         # A last entry that matches nothing keeps every search in bounds.
-        self._keys = np.append(self.entries.keys(), np.iinfo(np.intp).max)
-        self._values = np.append(least.clip(0), np.nan)
+        self._keys = np.append(pairs.keys(), np.iinfo(np.intp).max)
+        self._distances = np.append(np.asarray(pairs.distance), np.nan)
+
+    def distances(self, p: Rows, q: Rows) -> Floats:
+        """NaN for a pair that is not in the table."""
+        asked = Pairs(p, q).keys()
+        positions = self._keys.searchsorted(asked)
+        return np.where(self._keys[positions] == asked, self._distances[positions], np.nan)
+
+    def spans(self, p: Rows) -> tuple[Rows, Rows]:
+        """For each of these `p`, the position of its first pair and the number of its pairs."""
+        starts, stops = self.pairs.p.searchsorted([p, p + 1])
+        return starts, stops - starts
 
 
 def stored_entries(matrix: Any) -> Any:
@@ -215,10 +229,24 @@ def column_order(frame: Data) -> Rows | None:
     return None if by_position < by_label else order
 
 
-def _from_frame(frame: Data) -> Array:
-    matrix = _numbers(frame)
-    order = column_order(frame)
-    return matrix if order is None else matrix[:, order]
+def _read_matrix(data: Data) -> Any:
+    """A sparse matrix or an array, whose shape and type are still to be checked."""
+    matrix = data.values
+    if is_sparse(matrix):
+        return matrix
+    if is_frame(matrix):
+        matrix = _numbers(data)
+        order = column_order(data)
+        if order is not None:
+            matrix = matrix[:, order]
+    if not data.n:
+        return np.empty((0, 0))
+    try:
+        matrix = np.asarray(matrix)
+        # pandas' nullable columns give objects.
+        return matrix.astype(np.float64) if matrix.dtype == object else matrix
+    except (TypeError, ValueError):  # The rows differ in length, or hold no numbers.
+        return data.boxed
 
 
 def _numbers(frame: Data) -> Array:
@@ -255,7 +283,7 @@ def _check_entries(p: Rows, q: Rows, there: Array, back: Array, slack: float) ->
                 + f" is {values[i]}. It must be 0 or "
                 "more; use inf for objects that are never neighbours."
             )
-    differs = ~np.isclose(there, back, ROUNDING, slack)
+    differs = ~np.isclose(there, back, rtol=ROUNDING, atol=slack)
     if differs.any():
         i = differs.argmax()
         raise ValueError(

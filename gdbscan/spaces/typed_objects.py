@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 from numba.core import cgutils
+from numba.core.typing import signature
 from numba.extending import intrinsic, overload
 from numba.typed import List
 
@@ -23,6 +24,7 @@ from gdbscan.data import Data, is_frame
 from gdbscan.data.strings import StringColumn
 
 _NOT_HASHED = -1  # What numba stores in a string whose hash has not been computed yet.
+_FIRST_BYTE, _LENGTH, _WIDTH, _IS_ASCII = range(4)  # The columns of `spans`.
 
 
 class _Arrays(NamedTuple):
@@ -37,7 +39,7 @@ class _Strings(NamedTuple):
 
     buffer: Array
     spans: Rows
-    """For each string: its first byte, its length, its bytes per character, and 1 if ASCII."""
+    """A row for each string. Its width is the number of bytes for a character."""
 
 
 class _NarrowStrings(NamedTuple):
@@ -90,13 +92,15 @@ def _strings(column: StringColumn) -> _Strings | _NarrowStrings:
     never read there.
     """
     highest = np.maximum.reduceat(column.codes, column.starts[:-1])
-    widths = 1 << np.searchsorted([2**8, 2**16], highest, side="right")
+    widths = np.select([highest < 2**8, highest < 2**16], [1, 2], 4)
     firsts = column.starts[:-1] * widths
     copies = []
-    for width in np.unique(widths)[::-1].tolist():
-        copies.append(column.codes.astype(f"u{width}").view(np.uint8))
-        firsts[widths < width] += len(copies[-1])  # Narrower strings lie behind this copy.
-    spans = np.column_stack([firsts, column.lengths.astype(np.intp), widths, highest < 2**7])
+    for width in (4, 2, 1):
+        if (widths == width).any():
+            copies.append(column.codes.astype(f"u{width}").view(np.uint8))
+            firsts[widths < width] += len(copies[-1])  # Narrower strings lie behind this copy.
+    is_ascii = highest < 2**7
+    spans = np.column_stack([firsts, column.lengths.astype(np.intp), widths, is_ascii])
     kind = _NarrowStrings if (widths == 1).all() else _Strings
     return kind(np.concatenate(copies), spans)
 
@@ -115,26 +119,25 @@ def _item(objects: Any, i: Any) -> Any:
 
     def string(objects: Any, i: Any) -> Any:
         buffer, spans = objects
-        return _string(buffer, spans[i, 0], spans[i, 1], spans[i, 2], spans[i, 3])
+        width = spans[i, _WIDTH]
+        return _string(buffer, spans[i, _FIRST_BYTE], spans[i, _LENGTH], width, spans[i, _IS_ASCII])
 
     def narrow_string(objects: Any, i: Any) -> Any:
         buffer, spans = objects
-        return _string(buffer, spans[i, 0], spans[i, 1], np.intp(1), spans[i, 3])
+        width = np.intp(1)
+        return _string(buffer, spans[i, _FIRST_BYTE], spans[i, _LENGTH], width, spans[i, _IS_ASCII])
 
     def element(objects: Any, i: Any) -> Any:
         return objects[i]
 
-    kinds: dict[type | None, Any] = {
-        _Arrays: array,
-        _Strings: string,
-        _NarrowStrings: narrow_string,
-    }
-    return kinds.get(getattr(objects, "instance_class", None), element)
+    tuple_class = getattr(objects, "instance_class", None)  # Only a named tuple's type has one.
+    bodies: dict[Any, Any] = {_Arrays: array, _Strings: string, _NarrowStrings: narrow_string}
+    return bodies.get(tuple_class, element)
 
 
-# An intrinsic is called with the types of its arguments. It returns its signature and a function,
-# here always `write`, that emits the LLVM code. numba releases the value that this returns, so
-# `write` must add a reference (`incref`) to any counted value that it passes through.
+# An intrinsic is called with the types of its arguments. It returns `signature(result, *arguments)`
+# and a function, here always `write`, that emits the LLVM code. numba releases the value that this
+# returns, so `write` must add a reference (`incref`) to any counted value that it passes through.
 
 
 @intrinsic
@@ -143,10 +146,9 @@ def borrowed(_: Any, objects: Any) -> Any:
 
     def uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         if isinstance(kind, types.BaseTuple):
-            parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
-            return context.make_tuple(
-                builder, kind, [uncounted(context, builder, *p) for p in parts]
-            )
+            fields = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+            uncounted_fields = [uncounted(context, builder, *field) for field in fields]
+            return context.make_tuple(builder, kind, uncounted_fields)
         if not isinstance(kind, types.Array):
             context.nrt.incref(builder, kind, value)
             return value
@@ -154,10 +156,10 @@ def borrowed(_: Any, objects: Any) -> Any:
         array.meminfo = cgutils.get_null_value(array.meminfo.type)  # `meminfo` holds the count.
         return array._getvalue()
 
-    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def write(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return uncounted(context, builder, objects, values[0])
 
-    return objects(objects), write
+    return signature(objects, objects), write
 
 
 @intrinsic
@@ -168,23 +170,27 @@ def inlined(_: Any, result: Any) -> Any:
     just been written is marked for LLVM instead.
     """
 
-    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def write(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         written = (each for block in builder.function.blocks for each in block.instructions)
-        # The names of numba's functions are mangled as in C++, unlike those of its runtime.
-        calls = [c for c in written if c.opname == "call" and c.callee.name.startswith("_ZN")]
+        calls = list(filter(_calls_compiled_function, written))
         if calls:
             calls[-1].attributes.add("alwaysinline")
         context.nrt.incref(builder, result, values[0])
         return values[0]
 
-    return result(result), write
+    return signature(result, result), write
+
+
+def _calls_compiled_function(instruction: Any) -> bool:
+    # The names of numba's functions are mangled as in C++, unlike those of its runtime.
+    return instruction.opname == "call" and instruction.callee.name.startswith("_ZN")
 
 
 @intrinsic
 def _string(_: Any, buffer: Any, first: Any, length: Any, width: Any, is_ascii: Any) -> Any:
     """The string that lies in the buffer from its `first` byte on."""
 
-    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def write(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         bytes_ = context.make_array(buffer)(context, builder, values[0]).data
         string = cgutils.create_struct_proxy(types.unicode_type)(context, builder)
         string.data = builder.gep(bytes_, [values[1]])
@@ -194,4 +200,4 @@ def _string(_: Any, buffer: Any, first: Any, length: Any, width: Any, is_ascii: 
         string.hash = string.hash.type(_NOT_HASHED)
         return string._getvalue()
 
-    return types.unicode_type(buffer, first, length, width, is_ascii), write
+    return signature(types.unicode_type, buffer, first, length, width, is_ascii), write

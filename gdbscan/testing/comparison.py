@@ -1,4 +1,4 @@
-"""What the checks share: comparing found pairs with the right ones, and shrinking a failure."""
+"""What the checks share: the right clusters, comparisons of pairs, and shrinking a failure."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Mask, Rows
+from gdbscan.arrays import Array, Floats, Mask, Rows, sample
 from gdbscan.data import Data
+from gdbscan.engine.gdbscan import NOISE
 from gdbscan.pairs import Pairs
 
 MAX_OBJECTS = 2000
@@ -16,6 +17,79 @@ _MAX_LISTED = 10  # A failure lists at most this many objects.
 
 Show = Callable[[Any], str]
 """A function that describes a row, for a message."""
+
+
+def reference(
+    objects: Iterable[Any],
+    neighborhood: Callable[[Any, Any], Any],
+    core: Callable[[Any, list[Any]], Any],
+) -> tuple[Rows, Mask]:
+    """Generalized DBSCAN as the textbook's loop, with no index and no shortcut.
+
+    Parameters
+    ----------
+    objects : iterable
+        The objects to cluster.
+    neighborhood : callable
+        `neighborhood(a, b)` says whether two objects are neighbours.
+    core : callable
+        `core(obj, neighbours)` says whether an object is a core.
+
+    Returns
+    -------
+    labels, is_core : ndarray
+        What `cluster(..., border="first")` must give.
+
+    Notes
+    -----
+    Time and memory are quadratic in the number of objects.
+
+    References
+    ----------
+    Sander, Ester, Kriegel and Xu (1998), "Density-based clustering in spatial databases: the
+    algorithm GDBSCAN and its applications".
+
+    Examples
+    --------
+    >>> reference([0, 1, 5], lambda a, b: abs(a - b) <= 1, lambda _, near: len(near) >= 2)
+    (array([ 0,  0, -1]), array([ True,  True, False]))
+    """
+    items = list(objects)
+    near = [
+        [q for q, b in enumerate(items) if p == q or neighborhood(a, b)]
+        for p, a in enumerate(items)
+    ]
+    is_core = np.array(
+        [bool(core(a, [items[q] for q in near[p]])) for p, a in enumerate(items)], bool
+    )
+    labels = np.full(len(items), NOISE)
+    cluster = 0
+    for start in np.flatnonzero(is_core).tolist():
+        if labels[start] != NOISE:
+            continue
+        labels[start] = cluster
+        seeds = [start]
+        while seeds:
+            for q in near[seeds.pop()]:
+                if labels[q] == NOISE:
+                    labels[q] = cluster
+                    if is_core[q]:
+                        seeds.append(q)
+        cluster += 1
+    return labels, is_core
+
+
+def right_clusters(near: Mask, weights: Rows, total: int) -> tuple[Rows, Mask]:
+    """`reference` for a matrix of neighbours, where those of a core weigh at least `total`."""
+    table = near.tolist()
+    return reference(
+        range(len(near)), lambda p, q: table[p][q], lambda _, rows: weights[rows].sum() >= total
+    )
+
+
+def half_of(n: int) -> Rows:
+    """Just over half of the rows, in ascending order."""
+    return np.sort(sample(n, n // 2 + 1))
 
 
 def check_size(data: Data) -> None:

@@ -1,6 +1,7 @@
 """`check_index`, which tests that a plugin's index finds exactly what a scan of all pairs does.
 
 Each method that the search offers is compared with one matrix, `d`: the distance of each two rows.
+A search's "members" are the rows over which it is built. Any later rows stand for new objects.
 """
 
 from collections.abc import Iterable
@@ -18,9 +19,15 @@ from gdbscan.predicates.weights import weight_at_least
 from gdbscan.protocols.indexes import Forest, Index, Need, Search, reachability
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
-from gdbscan.testing.comparison import Show, assert_none, assert_same_pairs, check_and_shrink
+from gdbscan.testing.comparison import (
+    Show,
+    assert_none,
+    assert_same_pairs,
+    check_and_shrink,
+    right_clusters,
+)
 from gdbscan.testing.metrics import distance_matrix, radii_for, read_for
-from gdbscan.testing.predicates import check_bound, reference
+from gdbscan.testing.predicates import check_bound
 
 _K = 4  # The nearest neighbours that are asked for, and the count that makes a core.
 _LEAST_RECALL = 0.9  # An approximate index must find this share of the neighbours.
@@ -71,23 +78,19 @@ def check_index(
     space = measure.bind(data)
     distances = distance_matrix(space)
     radii = radii_for(distances) if radii is None else list(map(float, radii))
-    is_approximate = False
-    for eps in radii:
-        # A refusal is the test's mistake, not a failure.
-        is_approximate = choose_index(index, space, Need(eps)).plan.approximate
+    # These choices raise if the index refuses, which is the test's mistake and not a failure.
+    plans = [choose_index(index, space, Need(eps)).plan for eps in radii]
 
     def check(rows: Rows) -> None:
         subset = space.take(rows)
         d = distances[np.ix_(rows, rows)]
-        for eps in radii:
+        for eps, plan in zip(radii, plans, strict=True):
             case = _Case(index, subset, d, eps, lambda row: data.show(rows[row]), Run())
             try:
-                if is_approximate:
+                if plan.approximate:
                     _check_approximate(case)
-                    continue
-                check_bound(Balls(subset, eps, index, case.run), d <= eps, d, case.show, case.run)
-                _check_new_objects(case)
-                _check_hierarchy(case)
+                else:
+                    _check_exact(case)
             except AssertionError as error:
                 raise AssertionError(f"At radius {eps}: {error}") from None
 
@@ -104,58 +107,68 @@ class _Case(NamedTuple):
     show: Show
     run: Run
 
-    def search(self, members: int) -> Search:
+    @property
+    def most_rows(self) -> int:
+        """A number of members that leaves a fifth of the rows for new objects."""
+        return self.space.n - self.space.n // 5
+
+    def search(self, n_members: int) -> Search:
         """The index, built over the first rows."""
         need = Need(self.eps, _K)
         choice = choose_index(self.option, self.space, need)
-        return choice.build(self.space.take(np.arange(members)), need, self.run)
+        return choice.build(self.space.take(np.arange(n_members)), need, self.run)
+
+    def balls(self) -> Balls:
+        return Balls(self.space, self.eps, self.option, self.run)
+
+    def are_nearest(self, d: Floats) -> Mask:
+        """In each row of a matrix, the `_K` least distances within eps, and their ties."""
+        kth = np.sort(d, axis=1)[:, min(_K, d.shape[1]) - 1]
+        return d <= np.fmin(kth, self.eps)[:, None]
+
+    def distances_within(self) -> Floats:
+        """`d`, with infinity past eps."""
+        return np.where(self.d <= self.eps, self.d, np.inf)
+
+    def core_distances(self) -> Floats:
+        return np.sort(self.distances_within(), axis=1)[:, _K - 1]
+
+
+# An approximate index.
 
 
 def _check_approximate(case: _Case) -> None:
     """Ask about members and new objects, and then for clusters and hierarchies."""
-    n = case.space.n
-    members = n - n // 5
-    search = case.search(members)
+    search = case.search(case.most_rows)
     if not 0 <= case.run.notes.get("recall", -1) <= 1:
         raise AssertionError('An approximate index must set run.notes["recall"], from 0 to 1.')
     search = search.extended(case.space) or search
     rows = np.arange(search.space.n)
-    d = case.d[: len(rows), :members]
-    kth = np.fmin(np.sort(d, axis=1)[:, min(_K, members) - 1], case.eps)
-    for what, blocks, wanted in (
-        ("within", search.within(rows, case.eps), d <= case.eps),
-        (f"nearest {_K}", search.nearest(rows, _K, case.eps), d <= kth[:, None]),
-    ):
-        found = _true_pairs(case, what, blocks, d)
-        assert_none(~found.diagonal(), lambda p: f"{case.show(p)} is not its own neighbour.")
-        recall = found[wanted].mean()
-        if recall < _LEAST_RECALL:
-            raise AssertionError(f"{what} finds only {recall:.0%} of the neighbours.")
+    d = case.d[: len(rows), : case.most_rows]
+    _check_recall(case, "within", search.within(rows, case.eps), d, d <= case.eps)
+    _check_recall(case, f"nearest {_K}", search.nearest(rows, _K, case.eps), d, case.are_nearest(d))
     _check_approximate_clusters(case)
-    if n >= _K:
+    if case.space.n >= _K:
         _check_approximate_hierarchy(case)
 
 
-def _true_pairs(case: _Case, what: str, blocks: Iterable[Pairs], d: Floats) -> Mask:
-    """The matrix of these pairs. Each must come once, lie within eps, and have its distance."""
+def _check_recall(case: _Case, what: str, blocks: Iterable[Pairs], d: Floats, wanted: Mask) -> None:
+    """Each pair must come once, lie within eps and have its distance, and few may be missing."""
     pairs = Pairs.concatenate(blocks)
     found = np.zeros(d.shape, bool)
     found[pairs.p, pairs.q] = True
     assert_same_pairs(what, [pairs], found & (d <= case.eps), case.show, d)
-    return found
+    assert_none(~found.diagonal(), lambda p: f"{case.show(p)} is not its own neighbour.")
+    recall = found[wanted].mean()
+    if recall < _LEAST_RECALL:
+        raise AssertionError(f"{what} finds only {recall:.0%} of the neighbours.")
 
 
 def _check_approximate_clusters(case: _Case) -> None:
     """Each core must be a true one, and each cluster's cores must share a true cluster."""
-    n = case.space.n
-    core = weight_at_least(_K, np.ones(n, np.intp))
-    labels, is_core = gdbscan(
-        Balls(case.space, case.eps, case.option, case.run), core, None, case.run
-    )
-    near = (case.d <= case.eps).tolist()
-    true_labels, true_cores = reference(
-        range(n), lambda p, q: near[p][q], lambda _, q: len(q) >= _K
-    )
+    ones = np.ones(case.space.n, np.intp)
+    labels, is_core = gdbscan(case.balls(), weight_at_least(_K, ones), None, case.run)
+    true_labels, true_cores = right_clusters(case.d <= case.eps, ones, _K)
     assert_none(is_core & ~true_cores, lambda p: f"{case.show(p)} is wrongly made a core.")
     assert_none(
         is_core & (labels[:, None] == labels) & (true_labels[:, None] != true_labels),
@@ -166,7 +179,7 @@ def _check_approximate_clusters(case: _Case) -> None:
 def _check_approximate_hierarchy(case: _Case) -> None:
     """No core distance and no edge of a skeleton may be too short."""
     search = case.search(case.space.n)
-    core = np.sort(np.where(case.d <= case.eps, case.d, np.inf), axis=1)[:, _K - 1]
+    core = case.core_distances()
     if (found := search.kth_distances(_K, case.eps, case.run)) is not None:
         _assert_core_distances("kth_distances", np.minimum(found, core), core, case.show)
     if (blocks := search.skeleton(core, case.eps, False, case.run)) is not None:
@@ -178,47 +191,54 @@ def _check_approximate_hierarchy(case: _Case) -> None:
             )
 
 
-def _check_new_objects(case: _Case) -> None:
-    """Build over all rows but the last few, which then stand for new objects."""
-    n = case.space.n
-    members = n - n // 5
-    search = case.search(members)
-    _check_queries(case, search.extended(case.space) or search, members)
+# An exact index.
+
+
+def _check_exact(case: _Case) -> None:
+    check_bound(case.balls(), case.d <= case.eps, case.d, case.show, case.run)
+    search = case.search(case.most_rows)
+    _check_queries(case, search.extended(case.space) or search, case.most_rows)
     if search.is_dynamic:
-        search.insert(case.space)
-        _check_queries(case, search, n)
-        search.delete(np.arange(members, n))
-        wanted = case.d[:members] <= case.eps
-        wanted[:, members:] = False
-        found = search.within(np.arange(members), case.eps)
-        assert_same_pairs("After delete, within", found, wanted, case.show)
+        _check_insert_and_delete(case, search)
+    if case.space.n >= _K:
+        _check_hierarchy(case)
 
 
-def _check_queries(case: _Case, search: Search, members: int) -> None:
+def _check_queries(case: _Case, search: Search, n_members: int) -> None:
+    """Ask for the balls of a smaller radius, and for the nearest."""
     rows = np.arange(search.space.n)
-    d = case.d[: len(rows), :members]
+    d = case.d[: len(rows), :n_members]
     smaller = float(d[d <= case.eps / 2].max())
     assert_same_pairs(f"within {smaller}", search.within(rows, smaller), d <= smaller, case.show, d)
-    kth = np.fmin(np.sort(d, axis=1)[:, min(_K, members) - 1], case.eps)
     found = search.nearest(rows, _K, case.eps)
-    assert_same_pairs(f"nearest {_K}", found, d <= kth[:, None], case.show, d)
+    assert_same_pairs(f"nearest {_K}", found, case.are_nearest(d), case.show, d)
+
+
+def _check_insert_and_delete(case: _Case, search: Search) -> None:
+    """Add the last rows to a search over `most_rows`, and take them out again."""
+    kept = case.most_rows
+    search.insert(case.space)
+    _check_queries(case, search, case.space.n)
+    search.delete(np.arange(kept, case.space.n))
+    wanted = case.d[:kept] <= case.eps
+    wanted[:, kept:] = False
+    found = search.within(np.arange(kept), case.eps)
+    assert_same_pairs("After delete, within", found, wanted, case.show)
 
 
 def _check_hierarchy(case: _Case) -> None:
+    """Check each shortcut to core distances and spanning forests that the search offers."""
     n = case.space.n
-    if n < _K:
-        return
     search = case.search(n)
-    within = np.where(case.d <= case.eps, case.d, np.inf)
-    core = np.sort(within, axis=1)[:, _K - 1]
+    core = case.core_distances()
     lists = search.any_nearest(np.arange(n), _K, case.eps)
     _assert_core_distances("any_nearest", kth_distances(lists, _K, n), core, case.show)
     if (found := search.kth_distances(_K, case.eps, case.run)) is not None:
         _assert_core_distances("kth_distances", found, core, case.show)
-        core = found
+        core = found  # `minimum_forest` may know this very array.
 
     # The mutual reachability of each two rows.
-    weights = np.maximum(within, np.maximum.outer(core, core))
+    weights = np.maximum(case.distances_within(), np.maximum.outer(core, core))
     if search.finds_minimum_edges:
         _check_minimum_edges(case, search, core, weights)
     if (forest := search.minimum_forest(core, case.eps, case.run)) is not None:

@@ -10,15 +10,19 @@ import copy
 import functools
 import math
 import pickle
+from collections import Counter
 from typing import Any
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
+from rapidfuzz.process import cdist
 
 from gdbscan.arrays import Floats, Rows, sample
 from gdbscan.data import Data, is_sparse
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption, as_measure, default_metric
 from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.protocols.views import GraphView, HammingView, PointView, SetView, StringView
 from gdbscan.spaces.claims import ROUNDING, check_triangles
 from gdbscan.spaces.function import FunctionSpace
 from gdbscan.testing.comparison import (
@@ -30,11 +34,12 @@ from gdbscan.testing.comparison import (
     assert_same_pairs,
     check_size,
     differs,
+    half_of,
 )
-from gdbscan.testing.views import check_views
 
 _CORNERS = 60  # Every triangle with two corners among this many objects is tested.
 _NEARLY_ZERO = 1e-12
+_MARGIN = 1e-9  # Relative. A view's sums may be added in another order than the space's own.
 
 
 def check_metric(metric: MetricOption, objects: Any) -> None:
@@ -77,7 +82,7 @@ def check_metric(metric: MetricOption, objects: Any) -> None:
         for eps in radii:
             _check_radius(space, d, eps, data.show)
         _check_subsets(space, d, data.show)
-        check_views(space, d, radii, data.show)
+        _check_views(space, d, radii, data.show)
         if data.graph is not None:
             _check_graph_snapshot(measure, space, data, d)
         if space.can_extend:
@@ -106,9 +111,9 @@ def radii_for(d: Floats) -> list[float]:
 
 def _check_axioms(space: Space, d: Floats, show: Show) -> None:
     rows = np.arange(space.n)
-    # A function's space spares the call for a row and itself, so the function is asked directly.
-    function = space.view(FunctionSpace)
-    to_itself = d.diagonal() if function is None else function.call(rows, rows, math.inf)
+    to_itself = d.diagonal()
+    if of_function := space.view(FunctionSpace):  # It gives 0 there without a call.
+        to_itself = of_function.function.distances(rows, rows, math.inf, space.calls)
     tolerance = ROUNDING * radii_for(d)[-1] + _NEARLY_ZERO
     assert_none(
         ~(to_itself <= tolerance), lambda p: f"{show(p)} is {to_itself[p]} from itself, not 0."
@@ -158,7 +163,7 @@ def _check_subsets(space: Space, d: Floats, show: Show) -> None:
     `take` makes a subset, `twins` names duplicates, and `rank` breaks ties. `confined` measures
     only inside groups of rows, where it may lengthen a distance but never shorten one.
     """
-    some = _half_of(space.n)
+    some = half_of(space.n)
     _assert_same_distances("In a subset", space.take(some), some, d, show)
     rows = np.arange(space.n)
     assert_duplicates(space.twins(rows), d, show)
@@ -177,7 +182,7 @@ def _check_learning(measure: Measure, space: Space, data: Data, d: Floats) -> No
     `learnt()` is what a metric takes from the data as a whole, such as the ranges of columns, or
     None. `learns_the_same_with` claims that some objects alone settle that value.
     """
-    old = _half_of(space.n)
+    old = half_of(space.n)
     try:
         half = measure.bind(data.take(old))
     except ValueError:  # A metric may refuse to learn from so few objects.
@@ -204,7 +209,7 @@ def _check_portable(measure: Measure, space: Space, data: Data, d: Floats) -> No
         portable = space.portable(data)
     except ValueError:  # A space may refuse to travel.
         return
-    some = _half_of(space.n)
+    some = half_of(space.n)
     sent = np.asarray(portable.take(some, 0))
     arrived = Data(pickle.loads(pickle.dumps(sent)))
     _assert_same_distances("In portable form", measure.bind(arrived), some, d, data.show)
@@ -229,5 +234,90 @@ def _assert_same_distances(where: str, space: Space, rows: Rows, d: Floats, show
     )
 
 
-def _half_of(n: int) -> Rows:
-    return np.sort(sample(n, n // 2 + 1))
+# Views. Each shows the objects in a form that an index can read, and promises a bound that all
+# neighbours keep. Indexes prune by it, so a view that promises too much loses neighbours.
+
+
+def _check_views(space: Space, d: Floats, radii: list[float], show: Show) -> None:
+    """Check each view that the space offers against `d`, the matrix of its distances."""
+    if (points := space.view(PointView)) is not None:
+        sums = np.array([_sums(points, row) for row in range(space.n)])
+        for eps in radii:
+            _assert_bounded("PointView", sums, points.limit(eps) * (1 + _MARGIN), d, eps, show)
+    if (strings := space.view(StringView)) is not None:
+        listed = list(strings.strings)
+        edits = cdist(listed, listed, scorer=Levenshtein.distance)
+        for eps in radii:
+            _assert_bounded("StringView", edits, strings.max_edits(eps), d, eps, show)
+    if (packed := space.view(HammingView)) is not None:
+        mismatches = np.array([_mismatches(packed, row) for row in range(space.n)])
+        counted = mismatches.astype(np.float64)
+        for eps in radii:
+            _assert_bounded("HammingView", counted, packed.max_mismatches(eps), d, eps, show)
+        if packed.is_exact:
+            _assert_close("HammingView", packed.distances[mismatches], d, show)
+    if (sets := space.view(SetView)) is not None:
+        _assert_close("SetView", _jaccard(sets), d, show)
+    if (graph := space.view(GraphView)) is not None:
+        _check_graph(graph, d, show)
+
+
+def _sums(view: PointView, row: int) -> Floats:
+    """For each point, `sum(abs(difference) ** power)` from this row, which `limit` bounds."""
+    with np.errstate(over="ignore"):
+        gaps = abs(view.points - view.points[row])
+        if view.power == math.inf:
+            return np.asarray(gaps.max(axis=1))
+        terms = gaps > 0 if view.power == 0 else gaps**view.power
+    return np.asarray(terms.sum(axis=1))
+
+
+def _mismatches(view: HammingView, row: int) -> Rows:
+    """For each row, at how many symbols it differs from this one. A symbol has `view.bits` bits."""
+    bits = np.unpackbits((view.words ^ view.words[row]).view(np.uint8), axis=1)
+    return np.asarray(bits.reshape(len(bits), -1, view.bits).any(axis=2).sum(axis=1))
+
+
+def _jaccard(view: SetView) -> Floats:
+    """The Jaccard distance of each two of the view's multisets."""
+    sets = [
+        Counter(dict(zip(view.elements[a:b].tolist(), view.counts[a:b].tolist(), strict=True)))
+        for a, b in zip(view.indptr[:-1], view.indptr[1:], strict=True)
+    ]
+    return np.array(
+        [[1 - (a & b).total() / (a | b).total() if a or b else 0 for b in sets] for a in sets]
+    )
+
+
+def _check_graph(view: GraphView, d: Floats, show: Show) -> None:
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import dijkstra
+
+    n = len(view.indptr) - 1
+    lengths = np.ones(len(view.heads)) if view.lengths is None else view.lengths
+    matrix = csr_array((lengths, view.heads, view.indptr), shape=(n, n))
+    paths = dijkstra(matrix, indices=view.nodes)[:, view.nodes]
+    if view.lengths is None:
+        # A view without lengths promises that only adjacent nodes have a finite distance.
+        _assert_bounded("GraphView", paths, 1, d, math.inf, show)
+    else:
+        _assert_close("GraphView", paths, np.fmin(d, np.inf), show)
+
+
+def _assert_bounded(
+    name: str, values: Floats, bound: float, d: Floats, eps: float, show: Show
+) -> None:
+    assert_none(
+        (d <= eps) & (values > bound),
+        lambda p, q: (
+            f"The {name} rules out {show(p)} and {show(q)} at radius {eps}: they have "
+            f"{values[p, q]} there, past its bound of {bound}. But they are {d[p, q]} apart."
+        ),
+    )
+
+
+def _assert_close(name: str, values: Floats, d: Floats, show: Show) -> None:
+    assert_none(
+        ~np.isclose(values, d, rtol=_MARGIN, atol=0),
+        lambda p, q: f"The {name} has {values[p, q]} for {show(p)} and {show(q)}, not {d[p, q]}.",
+    )

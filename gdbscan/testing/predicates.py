@@ -1,11 +1,11 @@
-"""`check_neighborhood` and `check_core`, which test a plugin's predicates, and `reference`.
+"""`check_neighborhood` and `check_core`, which test a plugin's predicates.
 
-A bound predicate can be asked in several ways: for lists, pairs, single tests, subsets and new
-objects. These checks compare each of them with one boolean matrix, `near`, in which `near[p, q]`
-says whether q is a neighbour of p.
+A predicate that is bound to objects can be asked in several ways: for lists, pairs, single tests,
+subsets and new objects. Each is compared with one boolean matrix, `near`, in which `near[p, q]`
+says whether q is a neighbour of p. `show` describes a row for a message.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,20 +13,22 @@ import numpy as np
 from gdbscan.arrays import Floats, Mask, Rows, offsets, sample
 from gdbscan.data import Data
 from gdbscan.engine.borders import border_rule
-from gdbscan.engine.gdbscan import NOISE, gdbscan
+from gdbscan.engine.gdbscan import gdbscan
 from gdbscan.pairs import Block, Pairs
 from gdbscan.predicates.checked import unchecked
-from gdbscan.predicates.cores import as_core, check_monotone
+from gdbscan.predicates.core_function import check_monotone
+from gdbscan.predicates.cores import as_core
+from gdbscan.predicates.directions import allowing_one_way
 from gdbscan.predicates.neighborhood import (
+    Extend,
     Fitted,
     Neighborhood,
-    allowing_one_way,
     as_neighborhood,
     operands,
 )
 from gdbscan.predicates.weights import read_weights, weight_at_least
 from gdbscan.protocols.cores import Cores
-from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.protocols.predicates import Neighborhoods, nothing_joined
 from gdbscan.runtime.run import Run
 from gdbscan.testing.comparison import (
     Show,
@@ -36,69 +38,11 @@ from gdbscan.testing.comparison import (
     assert_none,
     assert_same_pairs,
     check_size,
+    half_of,
+    right_clusters,
 )
 
 _NEIGHBORHOOD_SIZES = 16  # `check_core` tries this many sizes, from one row to all.
-
-
-def reference(
-    objects: Iterable[Any],
-    neighborhood: Callable[[Any, Any], Any],
-    core: Callable[[Any, list[Any]], Any],
-) -> tuple[Rows, Mask]:
-    """Generalized DBSCAN as the textbook's loop, with no index and no shortcut.
-
-    Parameters
-    ----------
-    objects : iterable
-        The objects to cluster.
-    neighborhood : callable
-        `neighborhood(a, b)` says whether two objects are neighbours.
-    core : callable
-        `core(obj, neighbours)` says whether an object is a core.
-
-    Returns
-    -------
-    labels, is_core : ndarray
-        What `cluster(..., border="first")` must give.
-
-    Notes
-    -----
-    Time and memory are quadratic in the number of objects.
-
-    References
-    ----------
-    Sander, Ester, Kriegel and Xu (1998), "Density-based clustering in spatial databases: the
-    algorithm GDBSCAN and its applications".
-
-    Examples
-    --------
-    >>> reference([0, 1, 5], lambda a, b: abs(a - b) <= 1, lambda _, near: len(near) >= 2)
-    (array([ 0,  0, -1]), array([ True,  True, False]))
-    """
-    items = list(objects)
-    near = [
-        [q for q, b in enumerate(items) if p == q or neighborhood(a, b)]
-        for p, a in enumerate(items)
-    ]
-    is_core = np.array(
-        [bool(core(a, [items[q] for q in near[p]])) for p, a in enumerate(items)], bool
-    )
-    labels = np.full(len(items), NOISE)
-    cluster = 0
-    for start in np.flatnonzero(is_core).tolist():
-        if labels[start] != NOISE:
-            continue
-        labels[start] = cluster
-        seeds = [start]
-        while seeds:
-            for q in near[seeds.pop()]:
-                if labels[q] == NOISE:
-                    labels[q] = cluster
-                    if is_core[q]:
-                        seeds.append(q)
-        cluster += 1
-    return labels, is_core
 
 
 def check_neighborhood(
@@ -176,9 +120,7 @@ def _check_extender(predicate: Neighborhood, data: Data, run: Run) -> None:
     neighbourhood. Without it, it lists those that have it in theirs.
     """
     whole = predicate.bind(data, run)
-    try:
-        predicate.extender(Fitted(unchecked(whole), data, np.arange(data.n)))
-    except TypeError:  # This is how a predicate says that it cannot place new objects.
+    if not _extender_if_any(predicate, Fitted(unchecked(whole), data, np.arange(data.n))):
         return
     old = np.sort(sample(data.n, (data.n + 1) // 2))
     old_data = data.take(old)
@@ -189,34 +131,41 @@ def _check_extender(predicate: Neighborhood, data: Data, run: Run) -> None:
         return
     near = _relation(whole)
 
-    def is_pairwise(row: int) -> bool:
-        """Whether this object's neighbours seem not to depend on which others are bound."""
+    def depends_on_the_others(new_row: int) -> bool:
+        """Whether this object's neighbours change with the objects that are bound beside it."""
         # Such a metric depends on the data as a whole, as on the ranges of columns.
         if bound.space is not None and bound.space.learnt() is not None:
-            return False
-        rows = np.append(old, row)
+            return True
+        rows = np.append(old, new_row)
         together = _relation(predicate.bind(data.take(rows), run))
         is_as_in_whole = np.array_equal(together, near[np.ix_(rows, rows)])
-        return is_as_in_whole and np.array_equal(together[:-1, :-1], among_old)
+        return not (is_as_in_whole and np.array_equal(together[:-1, :-1], among_old))
+
+    def check_batch(extend: Extend, new: Rows, lists: Mask) -> None:
+        found = _members_listed(extend(data.take(new), run), len(members), len(new))
+        wrong = np.argwhere(found != lists[np.ix_(new, old[members])])
+        if len(wrong) and not depends_on_the_others(new[wrong[0, 0]]):
+            i, j = wrong[0]
+            raise AssertionError(
+                f"extender {'wrongly gives' if found[i, j] else 'lost'} the member "
+                f"{data.show(old[members[j]])} for the new object {data.show(new[i])}."
+            )
 
     # Some fitted rows are no members, as border objects and noise are none in a real result.
     members = np.flatnonzero(np.arange(len(old)) % 3 != 1)
     batches = np.array_split(np.setdiff1d(np.arange(data.n), old), 2)
-    for outgoing in (False,) if bound.symmetric else (False, True):
+    for outgoing in [False] if bound.symmetric else [False, True]:
         fitted = Fitted(unchecked(bound), old_data, members, outgoing=outgoing)
-        try:
-            extend = predicate.extender(fitted)
-        except TypeError:
-            continue
-        for new in filter(len, batches):
-            found = _members_listed(extend(data.take(new), run), len(members), len(new))
-            wanted = (near if outgoing else near.T)[np.ix_(new, old[members])]
-            for i, j in np.argwhere(found != wanted)[:1].tolist():
-                if is_pairwise(new[i]):
-                    raise AssertionError(
-                        f"extender {'wrongly gives' if found[i, j] else 'lost'} the member "
-                        f"{data.show(old[members[j]])} for the new object {data.show(new[i])}."
-                    )
+        if extend := _extender_if_any(predicate, fitted):
+            for new in filter(len, batches):
+                check_batch(extend, new, near if outgoing else near.T)
+
+
+def _extender_if_any(predicate: Neighborhood, fitted: Fitted) -> Extend | None:
+    try:
+        return predicate.extender(fitted)
+    except TypeError:  # This is how a predicate says that it cannot place new objects.
+        return None
 
 
 def _members_listed(extended: Neighborhoods, n_members: int, n_new: int) -> Mask:
@@ -243,7 +192,7 @@ def _relation(bound: Neighborhoods) -> Mask:
 
 
 def _check_subset(bound: Neighborhoods, near: Mask, show: Show) -> None:
-    some = np.sort(sample(bound.n, bound.n // 2 + 1))
+    some = half_of(bound.n)
     if subset := bound.take(some):
         subset.prepare()
         found = subset.neighbors(np.arange(len(some)))
@@ -263,9 +212,6 @@ def check_bound(
     assert_none(
         blocks_by_row > 1, lambda p: f"The neighbours of {show(p)} come in more than one block."
     )
-
-    def nothing_joined(rows: Rows) -> Rows:
-        return rows
 
     once = Pairs.concatenate(p for chunk in chunks for p in bound.pairs(chunk, nothing_joined))
     both_ways = [once, once.flipped()] if bound.symmetric else [once]
@@ -289,10 +235,7 @@ def _check_clusters(
     """The engine, with any shortcuts of `bound`, must give the clusters of `reference`."""
     first = border_rule("first", bound, Data([]))
     labels, is_core = gdbscan(bound, weight_at_least(total, weights), first, run)
-    table = near.tolist()
-    right_labels, right_cores = reference(
-        range(bound.n), lambda p, q: table[p][q], lambda _, q: weights[q].sum() >= total
-    )
+    right_labels, right_cores = right_clusters(near, weights, total)
     unit = "points" if weights.min() else "weight, with the weights 0, 1, 2, 0, ..."
     where = f"A shortcut is wrong. Where a core needs {total} {unit},"
     assert_none(
@@ -355,18 +298,25 @@ def check_core(
                 check_monotone(bound.test, block, data, most=data.n)
             for row, near in enumerate(lists):
                 alone = _block(bound, np.array([row]), [near], data.n)
-                answers = {"alone in its block": bool(bound.test(alone)[0])}
-                if definition:
-                    arguments = [data.objects[row], data.boxed[near].tolist()]
-                    if bound.needs_distances:
-                        arguments.append(alone.distances)
-                    answers["by the definition"] = bool(definition(*arguments))
-                for how, answer in answers.items():
+                for how, answer in _answers_alone(bound, definition, alone, data).items():
                     if answer != together[row]:
                         raise AssertionError(
                             f"With the neighbours {near.tolist()}, the test of {data.show(row)} "
                             f"gives {together[row]}, but {answer} {how}."
                         )
+
+
+def _answers_alone(
+    bound: Cores, definition: Callable[..., Any] | None, block: Block, data: Data
+) -> dict[str, bool]:
+    """Whether the one row of this block is a core, by each way to ask."""
+    answers = {"alone in its block": bool(bound.test(block)[0])}
+    if definition:
+        arguments = [data.objects[block.rows[0]], data.boxed[block.neighbors].tolist()]
+        if bound.needs_distances:
+            arguments.append(block.distances)
+        answers["by the definition"] = bool(definition(*arguments))
+    return answers
 
 
 def _block(bound: Cores, rows: Rows, lists: list[Rows], n: int) -> Block:

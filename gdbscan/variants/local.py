@@ -29,10 +29,11 @@ from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sparse import densified
 from gdbscan.engine.formulas import Gated
 from gdbscan.pairs import Block, Pairs, coalesced
-from gdbscan.predicates.ball import BallQueries, Balls
+from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.cores import CorePredicate, MinPoints
 from gdbscan.predicates.measures import in_run
 from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
+from gdbscan.predicates.queries import BallQueries, NewBalls
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.predicates import Joined, Neighborhoods
@@ -135,7 +136,9 @@ class LocalNeighborhood(Neighborhood):
     def fit(self, space: Vectors, run: Run) -> Balls:
         """Learn the models of these points, and return their balls."""
 
-    def extended_balls(self, fitted: Balls, models: LocalModels, around: Balls, run: Run) -> Balls:
+    def extended_balls(
+        self, fitted: Balls, models: LocalModels, around: NewBalls, run: Run
+    ) -> Balls:
         """For `predict`: balls like the `fitted` ones, over the old and the new `models`.
 
         `around` has the Euclidean surroundings of the new points.
@@ -246,7 +249,9 @@ class LocalBall(LocalNeighborhood):
         models = self.model(space.points, self._summaries(space, balls, run), run)
         return _NarrowedBalls(models, balls)
 
-    def extended_balls(self, fitted: Balls, models: LocalModels, around: Balls, run: Run) -> Balls:
+    def extended_balls(
+        self, fitted: Balls, models: LocalModels, around: NewBalls, run: Run
+    ) -> Balls:
         return _NarrowedBalls(models, around)
 
     def _summaries(self, space: Vectors, balls: "_EuclideanBalls", run: Run) -> Floats:
@@ -307,7 +312,7 @@ class _NarrowedBalls(Balls):
     So the Euclidean balls of the same radius hold all neighbours, and serve as the index.
     """
 
-    def __init__(self, models: Space, euclidean: Balls) -> None:
+    def __init__(self, models: Space, euclidean: Balls | NewBalls) -> None:
         self.n = models.n
         self.threads = True
         self.space = models
@@ -334,7 +339,9 @@ class _NarrowedBalls(Balls):
         return self._euclidean.effort()
 
     def take(self, rows: Rows) -> "_NarrowedBalls":
-        return _NarrowedBalls(self.space.take(rows), self._euclidean.take(rows))
+        euclidean = self._euclidean.take(rows)
+        assert euclidean is not None
+        return _NarrowedBalls(self.space.take(rows), euclidean)
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,9 @@ from gdbscan.docstrings import documented
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption
 from gdbscan.pairs import Pairs
-from gdbscan.predicates.ball import BallQueries
 from gdbscan.predicates.measures import MetricNeighborhood, MetricOption, bind_space
 from gdbscan.predicates.neighborhood import Extend, Fitted
+from gdbscan.predicates.queries import BallQueries
 from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.predicates import Joined, Neighborhoods
 from gdbscan.protocols.spaces import Space

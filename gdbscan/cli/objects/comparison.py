@@ -16,8 +16,9 @@ from gdbscan.arrays import Mask
 from gdbscan.cli.calls import parameters_of
 from gdbscan.cli.tables.table import fold
 from gdbscan.predicates import neighborhood as predicates
+from gdbscan.predicates.directions import Derived
 from gdbscan.predicates.measures import as_measure
-from gdbscan.predicates.neighborhood import Derived, Neighborhood
+from gdbscan.predicates.neighborhood import Neighborhood
 
 
 @dataclass(frozen=True)
